@@ -1,0 +1,48 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+UV := $(BIN)/uv
+READY := $(VENV)/.ready
+LOCK := $(UV) pip compile --quiet --no-header --no-annotate --python-version 3.11
+
+.PHONY: setup demo test lint check bench lock clean
+
+setup: $(READY)
+
+$(UV):
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet uv
+
+# Compiled bytecode halves the time that importing TensorFlow takes.
+$(READY): pyproject.toml requirements.lock | $(UV)
+	$(UV) pip install --quiet --python $(VENV) --compile-bytecode -r requirements.lock
+	$(UV) pip install --quiet --python $(VENV) --no-deps --editable .
+	touch $@
+
+demo: $(READY)
+	$(BIN)/sqlrec -f examples/quickstart.sql
+
+test: $(READY)
+	$(BIN)/pytest
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+check: lint test
+
+build/deepctr/.ready: benchmarks/peers/deepctr.lock | $(UV)
+	$(UV) venv --quiet --clear --python 3.11 build/deepctr
+	$(UV) pip install --quiet --python build/deepctr --compile-bytecode -r $<
+	touch $@
+
+bench: $(READY) build/deepctr/.ready
+	$(BIN)/python benchmarks/clicks.py --deepctr-python build/deepctr/bin/python $(BENCH_ARGS)
+
+lock: | $(UV)
+	$(LOCK) --universal --all-extras pyproject.toml -o requirements.lock
+	$(LOCK) benchmarks/peers/deepctr.in -o benchmarks/peers/deepctr.lock
+
+clean:
+	rm -rf $(VENV) build dist .mypy_cache .pytest_cache .ruff_cache .hypothesis

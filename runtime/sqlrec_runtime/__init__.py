@@ -1,0 +1,19 @@
+"""What generated programs import. TensorFlow loads only when a task is asked for."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_LAZY = {
+    "train": "sqlrec_runtime.tasks.train",
+    "predict": "sqlrec_runtime.tasks.predict",
+    "evaluate": "sqlrec_runtime.tasks.evaluate",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    import_module("sqlrec_runtime.backend").load()
+    return getattr(import_module(_LAZY[name]), name)

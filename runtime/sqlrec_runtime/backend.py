@@ -1,0 +1,62 @@
+"""Loads TensorFlow and Keras quietly, and says what the processor can do."""
+
+import gc
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+from sqlrec_runtime.errors import Error
+
+
+@cache
+def load() -> None:
+    if "keras" not in sys.modules:
+        os.environ["KERAS_BACKEND"] = "tensorflow"
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    with _native_stderr_dropped(), _garbage_collection_paused():
+        import keras
+        import tensorflow as tf
+
+        tf.config.list_physical_devices()
+    tf.get_logger().setLevel("ERROR")
+    if keras.backend.backend() != "tensorflow":
+        raise Error(
+            f"Keras is already running on {keras.backend.backend()} in this process, and sqlrec "
+            "needs TensorFlow. Set KERAS_BACKEND=tensorflow before importing Keras."
+        )
+
+
+@cache
+def has_fast_bfloat16() -> bool:
+    with suppress(OSError):
+        flags = Path("/proc/cpuinfo").read_text()
+        return "avx512_bf16" in flags or "amx_bf16" in flags
+    return False
+
+
+@contextmanager
+def _native_stderr_dropped() -> Iterator[None]:
+    # TensorFlow's C++ logs a few lines before it reads its log level.
+    saved = os.dup(2)
+    try:
+        with Path(os.devnull).open("w") as devnull:
+            os.dup2(devnull.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+@contextmanager
+def _garbage_collection_paused() -> Iterator[None]:
+    # The import makes millions of objects and no garbage.
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,1 @@
+"""Fused embedding tables and their sparse optimizers."""

@@ -1,0 +1,76 @@
+"""From a batch's row numbers to its embeddings, through each distinct row once."""
+
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from sqlrec_runtime.features.encoded import TableIds
+from sqlrec_runtime.features.fields import TableLayout
+
+# With L2, a table of up to this many batches' ids is updated whole, as a dense trainer would.
+_WHOLE_TABLE_BATCHES = 4
+_WHOLE_TABLE_ROWS = 4096
+
+
+class Lookup(NamedTuple):
+    rows: tf.Tensor  # The table rows to fetch. The rest index into those.
+    single: tf.Tensor
+    items: tf.Tensor
+    cells: tf.Tensor  # For each item: example * pooled fields + field
+    weights: tf.Tensor
+
+    @classmethod
+    def signature(cls, layout: TableLayout, batch_size: int | None) -> "Lookup":
+        vector = tf.TensorSpec([None], tf.int32)
+        single = tf.TensorSpec([batch_size, len(layout.single)], tf.int32)
+        return cls(vector, single, vector, vector, tf.TensorSpec([None], tf.float32))
+
+
+class LookupPlanner:
+    """Finds the distinct rows on the host, ahead of the step, without sorting or hashing."""
+
+    def __init__(self, layout: TableLayout, training: bool) -> None:
+        self._marks = np.empty(layout.capacity, np.int32)
+        self._may_take_all = training and layout.kind.l2 > 0
+
+    def plan(self, ids: TableIds) -> Lookup:
+        used = np.concatenate([ids.single.ravel(), ids.items])
+        if self._may_take_all and len(self._marks) <= max(_WHOLE_TABLE_BATCHES * len(used), _WHOLE_TABLE_ROWS):
+            rows, indexes = np.arange(len(self._marks), dtype=np.int32), used
+        else:
+            rows, indexes = self._distinct(used)
+        cells = np.repeat(np.arange(ids.lengths.size, dtype=np.int32), ids.lengths.ravel())
+        single = indexes[: ids.single.size].reshape(ids.single.shape)
+        return Lookup(rows, single, indexes[ids.single.size :], cells, ids.weights)
+
+    def _distinct(self, used: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        # Each use writes its position on its row's mark. One of them stays, and stands for the row.
+        positions = np.arange(len(used), dtype=np.int32)
+        self._marks[used] = positions
+        rows = used[self._marks.take(used) == positions]
+        self._marks[rows] = positions[: len(rows)]
+        return rows, self._marks.take(used)
+
+
+def embed(weights: tf.Tensor, lookup: Lookup, layout: TableLayout) -> tf.Tensor:
+    """(batch, fields, width), from the weights of `lookup.rows`."""
+    single = tf.gather(weights, lookup.single)
+    if not layout.pooled:
+        return single
+    batch, fields = lookup.single.shape[0] or tf.shape(lookup.single)[0], len(layout.pooled)
+    items = tf.gather(weights, lookup.items) * lookup.weights[:, None]
+    pooled = tf.math.unsorted_segment_sum(items, lookup.cells, batch * fields)
+    return tf.concat([single, tf.reshape(pooled, (batch, fields, layout.kind.width))], axis=1)
+
+
+def row_gradients(gradient: tf.Tensor, lookup: Lookup, layout: TableLayout) -> tf.Tensor:
+    """The reverse of `embed`: sums the fields' gradients into one for each of `lookup.rows`."""
+    count, singles = tf.size(lookup.rows), len(layout.single)
+    if not layout.pooled:
+        return tf.math.unsorted_segment_sum(gradient, lookup.single, count)
+    pooled = tf.reshape(gradient[:, singles:], (-1, layout.kind.width))
+    items = tf.gather(pooled, lookup.cells) * lookup.weights[:, None]
+    return tf.math.unsorted_segment_sum(
+        gradient[:, :singles], lookup.single, count
+    ) + tf.math.unsorted_segment_sum(items, lookup.items, count)

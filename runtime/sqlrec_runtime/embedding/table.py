@@ -1,0 +1,75 @@
+"""One variable for all columns of a kind."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import tensorflow as tf
+
+from sqlrec_runtime.embedding import optimizers
+from sqlrec_runtime.spec.tables import TableKind
+
+CHUNK_BYTES = 32 * 2**20
+INITIAL_DEVIATION = 0.01
+
+
+class Table:
+    """A row holds its weights and, in training, the optimizer's slots beside them.
+
+    So a step reads and writes each row once, and its cost follows the batch, not the table.
+    """
+
+    def __init__(self, kind: TableKind, capacity: int, trainable: bool) -> None:
+        self.kind = kind
+        self.capacity = capacity
+        self._slots = optimizers.initial_slots(kind.optimizer) if trainable else []
+        self.row_size = kind.width * (1 + len(self._slots))
+        with tf.device("CPU:0"):
+            shape = (capacity, self.row_size)
+            self._variable = tf.Variable(lambda: tf.zeros(shape), trainable=False)
+
+    def fetch(self, rows: tf.Tensor) -> tf.Tensor:
+        """Whole rows, for `weights_of` and `apply_gradients`."""
+        return self._variable.sparse_read(rows)
+
+    def weights_of(self, fetched: tf.Tensor) -> tf.Tensor:
+        return fetched[:, : self.kind.width]
+
+    def apply_gradients(
+        self,
+        rows: tf.Tensor,
+        fetched: tf.Tensor,
+        gradient: tf.Tensor,
+        rate_factor: tf.Tensor,
+        step: tf.Tensor,
+    ) -> None:
+        """One update of distinct rows."""
+        parts = tf.split(fetched, 1 + len(self._slots), axis=1)
+        if self.kind.l2:
+            gradient += self.kind.l2 * parts[0]
+        parts = optimizers.update(self.kind.optimizer, parts, gradient, rate_factor, step)
+        self._variable.scatter_update(tf.IndexedSlices(tf.concat(parts, axis=1), rows))
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        return self.fetch(rows).numpy()
+
+    def write(self, rows: np.ndarray, values: np.ndarray) -> None:
+        self._variable.scatter_update(tf.IndexedSlices(tf.constant(values), tf.constant(rows)))
+
+    def with_fresh_slots(self, weights: np.ndarray) -> np.ndarray:
+        values = np.empty((len(weights), self.row_size), np.float32)
+        values[:, : self.kind.width] = weights
+        values[:, self.kind.width :] = np.repeat(self._slots, self.kind.width)
+        return values
+
+    def reset(self, rows: np.ndarray, random: np.random.Generator) -> None:
+        """Small random embeddings, zero first-order weights and fresh slots."""
+        for chunk in self.chunks(rows):
+            weights = np.zeros((len(chunk), self.kind.width), np.float32)
+            normal = random.standard_normal((len(chunk), self.kind.dim), np.float32)
+            weights[:, : self.kind.dim] = normal * INITIAL_DEVIATION
+            self.write(chunk, self.with_fresh_slots(weights))
+
+    def chunks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        """`rows` in pieces small enough to hold in memory at once."""
+        size = max(1, CHUNK_BYTES // (4 * self.row_size))
+        return (rows[start : start + size] for start in range(0, len(rows), size))

@@ -1,0 +1,47 @@
+"""The base of every error that a user can cause, and help with wording one."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+_SECRET = re.compile(
+    r"""(://[^\s:/@'"]{0,256}:)[^\s'"]{1,256}(?=@)"""
+    r"""|(\b(?:password|passwd|pwd)=)[^\s&;'"]+""",
+    re.IGNORECASE,
+)
+
+
+class Error(Exception):
+    """A fault in a statement, its data or its surroundings. The message names the fix."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(redact(message))
+
+
+def redact(text: str) -> str:
+    """Hide the passwords of URLs and connection strings."""
+    return _SECRET.sub(lambda match: f"{match[1] or match[2]}***", text)
+
+
+def closest(word: str, candidates: Iterable[str], cutoff: float = 0.6) -> str | None:
+    by_folded = {candidate.casefold(): candidate for candidate in candidates}
+    matches = difflib.get_close_matches(word.casefold()[:200], by_folded, n=1, cutoff=cutoff)
+    return by_folded[matches[0]] if matches else None
+
+
+def suggest(word: str, candidates: Iterable[str]) -> str:
+    """A sentence to end a message with: the likely spelling, or else the choices."""
+    names = list(candidates)
+    if match := closest(word, names):
+        return f" Did you mean {match}?"
+    return f" Choose from: {listing(names, 20)}." if names else ""
+
+
+def listing(items: Iterable[object], limit: int = 8) -> str:
+    texts = [str(item) for item in items]
+    more = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + more
+
+
+def count_of(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

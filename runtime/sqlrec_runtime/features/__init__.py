@@ -1,0 +1,1 @@
+"""Arrow batches to the arrays that a model trains on."""

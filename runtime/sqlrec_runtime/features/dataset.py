@@ -1,0 +1,38 @@
+"""A staged query result, read in batches of bounded size."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.spec.names import ColumnNames
+
+_BATCH_BYTES = 64 * 2**20
+_MAX_BATCH_ROWS = 131_072
+
+
+class Dataset:
+    def __init__(self, path: Path, title: str = "The query") -> None:
+        try:
+            self._file = pq.ParquetFile(path, pre_buffer=False)
+        except (OSError, pa.ArrowInvalid) as error:
+            raise Error(f"Cannot read {path} as Parquet: {error}") from None
+        self.path = path
+        self.title = title
+        self.rows: int = self._file.metadata.num_rows
+        self.columns = ColumnNames(self._file.schema_arrow.names)
+
+    def batches(self, columns: Iterable[str]) -> Iterator[dict[str, pa.Array]]:
+        """The named columns, under the names asked for."""
+        names = self.columns.bind_all(columns, self.title)
+        stored = list(dict.fromkeys(names.values()))
+        for batch in self._file.iter_batches(self._batch_rows(), columns=stored):
+            yield {name: batch.column(spelling) for name, spelling in names.items()}
+
+    def _batch_rows(self) -> int:
+        metadata = self._file.metadata
+        size = sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))
+        row_bytes = max(size / max(self.rows, 1), 12 * metadata.num_columns)
+        return int(min(_MAX_BATCH_ROWS, max(256, _BATCH_BYTES / row_bytes)))

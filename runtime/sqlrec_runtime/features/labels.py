@@ -1,0 +1,81 @@
+"""Labels and row weights as arrays."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from sqlrec_runtime.errors import Error, count_of, listing
+from sqlrec_runtime.features.dataset import Dataset
+from sqlrec_runtime.features.values import distinct_ids, floats, id_text, reading
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.spec.columns import Label
+from sqlrec_runtime.spec.events import Notice
+
+
+@dataclass(frozen=True)
+class Targets:
+    labels: np.ndarray  # A class's index or a value; NaN where there is none
+    weights: np.ndarray | None
+
+    @classmethod
+    def joined(cls, parts: list["Targets"]) -> "Targets":
+        """Where only some parts have weights, the others' rows weigh 1."""
+        labels = np.concatenate([part.labels for part in parts])
+        if all(part.weights is None for part in parts):
+            return cls(labels, None)
+        weights = [np.ones(len(p.labels)) if p.weights is None else p.weights for p in parts]
+        return cls(labels, np.concatenate(weights))
+
+    def labelled(self) -> np.ndarray:
+        return np.flatnonzero(~np.isnan(self.labels))
+
+    def take(self, rows: np.ndarray) -> "Targets":
+        return Targets(self.labels[rows], None if self.weights is None else self.weights[rows])
+
+
+def read_targets(dataset: Dataset, label: Label, weight: str | None) -> Targets:
+    labels, weights = [np.zeros(0, np.float32)], [np.zeros(0, np.float32)]
+    for columns in dataset.batches([label.column, *([weight] if weight else [])]):
+        with reading(label.column, columns[label.column], "labels"):
+            labels.append(_encode(label, columns[label.column]))
+        if weight:
+            with reading(weight, columns[weight], "numbers"):
+                weights.append(floats(columns[weight]))
+    targets = Targets(np.concatenate(labels), np.concatenate(weights) if weight else None)
+
+    labelled = targets.labelled()
+    if not len(labelled):
+        cause = f"has no label in {label.column}" if dataset.rows else "returned no rows"
+        raise Error(f"{dataset.title} {cause}. Check its filters and joins.")
+    if skipped := dataset.rows - len(labelled):
+        emit(Notice(f"Skipped {count_of(skipped, 'row')} with no label in {label.column}."))
+    if targets.weights is not None:
+        _check_weights(str(weight), targets.weights[labelled])
+    return targets
+
+
+def _encode(label: Label, array: pa.Array) -> np.ndarray:
+    if label.task == "regression":
+        values = floats(array)
+        return np.where(np.isfinite(values), values, np.nan)
+    classes = [id_text(pa.array([value]))[0].as_py() for value in label.classes]
+    indexes = {None: np.nan} | {text: float(index) for index, text in enumerate(classes)}
+    codes, ids = distinct_ids(array)
+    texts = ids.to_pylist()
+    if unknown := [text for text in texts if text not in indexes]:
+        raise Error(
+            f"The label {label.column} holds {listing(map(repr, unknown), 3)}, and the model's "
+            f"classes are {listing(map(repr, label.classes))}. Filter out or map the other values."
+        )
+    return np.array([indexes[text] for text in texts], np.float32)[codes]
+
+
+def _check_weights(column: str, weights: np.ndarray) -> None:
+    if bad := np.count_nonzero(~(np.isfinite(weights) & (weights >= 0))):
+        raise Error(
+            f"The weight {column} is NULL, negative or infinite in {count_of(int(bad), 'row')}. "
+            "Weights must be numbers of 0 or more: use coalesce, or filter those rows out."
+        )
+    if not weights.any():
+        raise Error(f"The weight {column} is 0 in every row, so no row counts.")

@@ -1,0 +1,82 @@
+"""Numbers and vectors, scaled so that any magnitude or skew trains."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.features.values import flatten, floats
+from sqlrec_runtime.spec.columns import Number
+
+_LINEAR_RANGE = 3.0
+_LIMIT = 12.0
+_NORMAL_10_TO_90 = 2.563
+
+
+def read_matrix(feature: Number, array: pa.Array) -> np.ndarray:
+    """(rows, size) in float64. A NULL or empty vector is a row of NaN."""
+    items, lengths = flatten(array, feature.delimiter)
+    values = floats(items)
+    if (lengths == feature.size).all():
+        return values.reshape(len(array), feature.size)
+    full = lengths == feature.size
+    known = np.bincount(np.repeat(np.arange(len(array)), lengths), ~np.isnan(values), len(array))
+    if (wrong := ~full & (known > 0)).any():
+        raise Error(
+            f"The column {feature.column} must hold {feature.size} numbers in each row, but a row "
+            f"has {lengths[wrong][0]}. Mend the rows, or correct the shape given to DENSE."
+        )
+    matrix = np.full((len(array), feature.size), np.nan)
+    matrix[full] = values[np.repeat(full, lengths)].reshape(-1, feature.size)
+    return matrix
+
+
+@dataclass(frozen=True)
+class Scaler:
+    """3 asinh((x - center) / spread / 3), within ±12: linear in the bulk, a log in the tails.
+
+    NULL becomes 0. If training met NULLs, one more output is 1 where the input was NULL.
+    """
+
+    center: np.ndarray
+    spread: np.ndarray
+    flags_nulls: bool
+
+    @classmethod
+    def fit(cls, sample: np.ndarray, has_nulls: bool) -> "Scaler":
+        center, spread = np.array([_center_and_spread(column) for column in sample.T]).T
+        return cls(center, spread, has_nulls)
+
+    @property
+    def width(self) -> int:
+        return len(self.center) + self.flags_nulls
+
+    def scale(self, matrix: np.ndarray) -> np.ndarray:
+        missing = np.isnan(matrix)
+        with np.errstate(over="ignore"):
+            standard = ((matrix - self.center) / (self.spread * _LINEAR_RANGE)).astype(np.float32)
+        scaled = np.clip(np.arcsinh(standard) * _LINEAR_RANGE, -_LIMIT, _LIMIT)
+        scaled[missing] = 0
+        return np.column_stack([scaled, missing.any(axis=1)]) if self.flags_nulls else scaled
+
+    def to_json(self) -> dict[str, Any]:
+        center, spread = self.center.tolist(), self.spread.tolist()
+        return {"center": center, "spread": spread, "flags_nulls": self.flags_nulls}
+
+    @classmethod
+    def from_json(cls, state: dict[str, Any]) -> "Scaler":
+        return cls(np.array(state["center"]), np.array(state["spread"]), state["flags_nulls"])
+
+
+def _center_and_spread(column: np.ndarray) -> tuple[float, float]:
+    values = np.clip(column[np.isfinite(column)], -1e300, 1e300)
+    if not len(values):
+        return 0.0, 1.0
+    low, center, high = np.quantile(values, [0.1, 0.5, 0.9])
+    if high > low:
+        return center, (high - low) / _NORMAL_10_TO_90
+    # Mostly one value: measure the others' distance from it.
+    others = np.abs(values[values != center] - center)
+    return center, float(np.median(others)) if len(others) else max(abs(center), 1.0)

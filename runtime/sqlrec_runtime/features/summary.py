@@ -1,0 +1,60 @@
+"""What became of each column, in words."""
+
+from collections import defaultdict
+
+from sqlrec_runtime.features.encoder import Encoder, Tally
+from sqlrec_runtime.features.fields import Field
+from sqlrec_runtime.features.vocabulary import Vocabulary
+from sqlrec_runtime.spec.columns import LINEAR_GROUP, Bins, Calendar, Hashed, Number
+from sqlrec_runtime.spec.metadata import FeatureSummary
+
+
+def summarize(encoder: Encoder, tally: Tally) -> list[FeatureSummary]:
+    """A row for each column in each group."""
+    fields: dict[tuple[str, str], list[Field]] = defaultdict(list)
+    numbers: dict[tuple[str, str], list[Number]] = defaultdict(list)
+    nulls: dict[str, int] = {}
+    for each in encoder.fields:
+        fields[each.feature.column, each.feature.group].append(each)
+        nulls[each.feature.column] = tally.nulls[each.name]
+    for index, number in enumerate(encoder.numbers):
+        numbers[number.column, number.group].append(number)
+        nulls[number.column] = tally.nulls[index]
+
+    rows = []
+    for key in dict.fromkeys((feature.column, feature.group) for feature in encoder.features):
+        column, group = key
+        dims = [each.feature.dim for each in fields[key] if group != LINEAR_GROUP]
+        dims += [number.size for number in numbers[key] if number.size > 1]
+        indexers = [each.indexer for each in fields[key]]
+        ids = [len(indexer.ids) for indexer in indexers if isinstance(indexer, Vocabulary)]
+        rows.append(
+            FeatureSummary(
+                column=column,
+                kind=_kind(numbers[key], fields[key]),
+                group=group,
+                dim=max(dims, default=None),
+                ids=max(ids, default=None),
+                nulls=nulls[column],
+            )
+        )
+    return rows
+
+
+def _kind(numbers: list[Number], fields: list[Field]) -> str:
+    kinds = ["number" if number.size == 1 else "dense vector" for number in numbers]
+    parts = []
+    for each in fields:
+        category = each.feature.category
+        pooled = "pooled " if each.feature.pooled else ""
+        if isinstance(category, Calendar):
+            parts.append(category.part)
+        elif isinstance(category, Bins):
+            kinds.append("number" if numbers else "bins")
+        elif isinstance(category, Hashed):
+            kinds.append(f"{pooled}hashed category")
+        else:
+            kinds.append(f"{pooled}category")
+    if parts:
+        kinds.append(f"calendar categories ({', '.join(parts)})")
+    return " + ".join(dict.fromkeys(kinds))

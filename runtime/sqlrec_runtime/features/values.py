@@ -1,0 +1,143 @@
+"""Reads a column as ids, numbers or lists, whatever type it arrives in."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sqlrec_runtime.errors import Error
+
+_INT64_RANGE = 2.0**63
+
+
+@contextmanager
+def reading(column: str, array: pa.Array, wanted: str) -> Iterator[None]:
+    """Turns Arrow's complaint about a column into an error that names it."""
+    try:
+        yield
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+        detail = f" ({error})" if isinstance(error, pa.ArrowInvalid) else ""
+        raise Error(
+            f"The column {column} must hold {wanted}, but it is {array.type}{detail}. "
+            "Cast or clean it in the query."
+        ) from None
+
+
+def is_list(kind: pa.DataType) -> bool:
+    types = pa.types
+    return types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
+
+
+def is_text(kind: pa.DataType) -> bool:
+    types = pa.types
+    return types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind)
+
+
+def plain(array: pa.Array) -> pa.Array:
+    """The same values, in a type that Arrow's kernels take."""
+    if isinstance(array, pa.ChunkedArray):
+        array = array.combine_chunks()
+    if isinstance(array.type, pa.UuidType):
+        return pa.array([value and str(value) for value in array.to_pylist()], pa.string())
+    if isinstance(array.type, pa.BaseExtensionType):
+        return plain(array.storage)
+    if pa.types.is_dictionary(array.type):
+        return plain(array.dictionary).take(array.indices)
+    if pa.types.is_null(array.type) or pa.types.is_string_view(array.type):
+        return array.cast(pa.string())
+    return array.cast(pa.float32()) if pa.types.is_float16(array.type) else array
+
+
+def distinct_ids(array: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    """The distinct values as canonical text, NULL included, and each row's index into them."""
+    encoded = pc.dictionary_encode(plain(array), null_encoding="encode")
+    return encoded.indices.to_numpy(), id_text(encoded.dictionary)
+
+
+def id_text(array: pa.Array) -> pa.Array:
+    """One text for each id across types: 17, 17.0 and '17' are the same id, and '017' is not."""
+    kind = array.type
+    if pa.types.is_boolean(kind):
+        array = array.cast(pa.int8())
+    elif pa.types.is_floating(kind):
+        return _float_text(array)
+    elif pa.types.is_decimal(kind) and kind.scale:
+        return pa.array([_decimal_text(value) for value in array.to_pylist()], pa.string())
+    elif pa.types.is_timestamp(kind):
+        text = array.cast(pa.timestamp("us"), safe=False).cast(pa.string())
+        return pc.replace_substring_regex(text, r"( 00:00:00)?\.000000$", "")
+    elif pa.types.is_binary(kind) or pa.types.is_fixed_size_binary(kind):
+        texts = [None if value is None else value.hex() for value in array.to_pylist()]
+        return pa.array(texts, pa.string())
+    return array.cast(pa.string())
+
+
+def _float_text(array: pa.Array) -> pa.Array:
+    values = array.to_numpy(zero_copy_only=False)
+    whole = (np.abs(values) < _INT64_RANGE) & (values == np.floor(values))
+    integers = pa.array(np.where(whole, values, 0).astype(np.int64)).cast(pa.string())
+    return pc.if_else(whole, integers, pa.array(values, mask=np.isnan(values)).cast(pa.string()))
+
+
+def _decimal_text(value: Decimal | None) -> str | None:
+    if value is None:
+        return None
+    text = format(value, "f")
+    return text.rstrip("0").rstrip(".") if "." in text else text
+
+
+def floats(array: pa.Array) -> np.ndarray:
+    """float64, with NaN for NULL. A moment is its seconds since 1970."""
+    array = plain(array)
+    if is_text(array.type):
+        array = _blank_as_null(array)
+    elif pa.types.is_timestamp(array.type) or pa.types.is_date(array.type):
+        return floats(moments(array).cast(pa.int64())) / 1e6
+    return array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+
+def moments(array: pa.Array) -> pa.Array:
+    """Timestamps in UTC, without a zone. Times of day stay as they are."""
+    array = plain(array)
+    if pa.types.is_time(array.type):
+        return array
+    if is_text(array.type):
+        array = _blank_as_null(array)
+        zoned = pc.any(pc.match_substring_regex(array, r":\d\d(\.\d+)?(Z|[+-]\d\d(:?\d\d)?)$"))
+        array = array.cast(pa.timestamp("us", "UTC" if zoned.as_py() else None))
+    elif not (pa.types.is_timestamp(array.type) or pa.types.is_date(array.type)):
+        raise pa.ArrowTypeError("not a date or time")
+    return array.cast(pa.timestamp("us"), safe=False)
+
+
+def flatten(array: pa.Array, delimiter: str | None) -> tuple[pa.Array, np.ndarray]:
+    """The items of all lists, and each row's count of them. A NULL row counts as one NULL item."""
+    array = plain(array)
+    if is_list(array.type):
+        lists = array
+    elif delimiter is not None and is_text(array.type):
+        return _split(array, delimiter)
+    else:
+        return array, np.ones(len(array), np.int64)
+    lengths = pc.list_value_length(lists).fill_null(1).to_numpy().astype(np.int64)
+    items = plain(lists.flatten())
+    if lists.null_count:
+        absent = np.repeat(lists.is_null().to_numpy(zero_copy_only=False), lengths)
+        items = items.take(pa.array(np.cumsum(~absent) - 1, mask=absent))
+    return items, lengths
+
+
+def _split(text: pa.Array, delimiter: str) -> tuple[pa.Array, np.ndarray]:
+    items, lengths = flatten(pc.split_pattern(text, delimiter), None)
+    items = pc.utf8_trim_whitespace(items)
+    kept = pc.not_equal(items, "").fill_null(True).to_numpy(zero_copy_only=False)
+    rows = np.repeat(np.arange(len(text)), lengths)
+    return items.filter(kept), np.bincount(rows[kept], minlength=len(text))
+
+
+def _blank_as_null(text: pa.Array) -> pa.Array:
+    text = pc.utf8_trim_whitespace(text)
+    return pc.if_else(pc.equal(text, ""), None, text)

@@ -1,0 +1,41 @@
+"""A stored model, scoring in the caller's own process."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from sqlrec_runtime.features.encoded import Encoded
+from sqlrec_runtime.features.encoder import Tally
+from sqlrec_runtime.frames import to_arrow
+from sqlrec_runtime.saving.model import load_model
+from sqlrec_runtime.spec.metadata import ModelMetadata
+from sqlrec_runtime.spec.outputs import choose_output
+from sqlrec_runtime.spec.settings import predict_settings
+from sqlrec_runtime.store.store import StoredModel
+from sqlrec_runtime.tasks.predict import prediction_arrays
+
+_ROWS_AT_A_TIME = 131_072
+
+
+class LoadedModel:
+    def __init__(self, stored: StoredModel) -> None:
+        self.metadata: ModelMetadata = stored.metadata
+        self._model = load_model(stored)
+
+    def predict(
+        self, frame: Any, output: Literal["probability", "class"] | None = None
+    ) -> np.ndarray:
+        """What TO PREDICT would write for each row of a pandas, Polars or Arrow frame."""
+        model = self._model
+        kind = choose_output(self.metadata, predict_settings({"predict.output": output}).output)
+        table = to_arrow(frame, model.encoder.columns)
+        outputs = [np.zeros((0, model.objective.label.outputs), np.float32)]
+        for start in range(0, len(table), _ROWS_AT_A_TIME):
+            part = table.slice(start, _ROWS_AT_A_TIME)
+            columns = dict(zip(model.encoder.columns, part.columns, strict=True))
+            outputs.append(model.outputs(Encoded.of(model.encoder.encode(columns, Tally()))))
+        target = prediction_arrays(model.objective, np.concatenate(outputs), kind)[0]
+        return target.to_numpy(zero_copy_only=False, writable=True)
+
+    def __repr__(self) -> str:
+        return f"<{self.metadata.type} {self.metadata.name}@{self.metadata.version}>"

@@ -1,0 +1,46 @@
+"""Layers that several models share."""
+
+from collections.abc import Sequence
+
+import keras
+import tensorflow as tf
+
+
+class MLP(keras.layers.Layer):
+    """Dense layers, each followed by its activation, batch norm and dropout."""
+
+    def __init__(
+        self, units: Sequence[int], activation: str, batch_norm: bool, dropout: float
+    ) -> None:
+        super().__init__()
+        self.stack = []
+        for size in units:
+            self.stack.append(keras.layers.Dense(size, activation))
+            if batch_norm:
+                # Keras's 0.99 leaves the moving statistics far behind in a short training.
+                self.stack.append(keras.layers.BatchNormalization(momentum=0.9))
+            if dropout:
+                self.stack.append(keras.layers.Dropout(dropout))
+
+    def call(self, values: tf.Tensor, training: bool = False) -> tf.Tensor:
+        for layer in self.stack:
+            values = layer(values, training=training)
+        return values
+
+
+def output_layer(outputs: int) -> keras.layers.Dense:
+    """The last layer stays float32: bfloat16's eight bits are too coarse for a logit."""
+    return keras.layers.Dense(outputs, use_bias=False, dtype="float32")
+
+
+def flatten_inputs(embeddings: tf.Tensor, numbers: tf.Tensor) -> tf.Tensor:
+    """(batch, fields, dim) and (batch, n) as one (batch, fields * dim + n)."""
+    _, fields, dim = embeddings.shape
+    flat = tf.reshape(embeddings, (tf.shape(embeddings)[0], fields * dim))
+    return tf.concat([flat, numbers], axis=1)
+
+
+def pairwise_interactions(embeddings: tf.Tensor) -> tf.Tensor:
+    """Σ_{i<j} v_i * v_j for each dimension, as ((Σ v)² - Σ v²) / 2 (Rendle, 2010)."""
+    values = tf.cast(embeddings, tf.float32)
+    return (tf.square(tf.reduce_sum(values, 1)) - tf.reduce_sum(tf.square(values), 1)) / 2

@@ -1,0 +1,63 @@
+"""Where the runtime's events go: to the worker's pipe, or in a program run alone to stderr."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sqlrec_runtime.spec.events import Event, Finished, Listener, Notice, Progress, Started
+
+_PROGRESS_SECONDS = 0.1
+_listener: Listener | None = None
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    global _listener
+    previous, _listener = _listener, listener
+    try:
+        yield
+    finally:
+        _listener = previous
+
+
+def has_listener() -> bool:
+    return _listener is not None
+
+
+def emit(event: Event) -> None:
+    if _listener is not None:
+        _listener(event)
+    elif isinstance(event, Notice):
+        print(("Warning: " if event.warning else "") + event.text, file=sys.stderr)
+    elif isinstance(event, Started):
+        print(f"{event.phase}…", file=sys.stderr)
+    elif isinstance(event, Finished):
+        print(", ".join(f"{name}: {value}" for name, value in event.result.items()))
+
+
+class Meter:
+    """Reports a phase's progress, a few times a second and at its end.
+
+    If `repeats`, `total` is one epoch of an unknown number.
+    """
+
+    def __init__(self, phase: str, total: int, done: int = 0, repeats: bool = False) -> None:
+        emit(Started(phase))
+        self._phase = phase
+        self._total = total
+        self._repeats = repeats
+        self._done = self._done_at_start = done
+        self._started = time.monotonic()
+        self._reported = 0.0
+
+    def advance(self, rows: int, loss: float | None = None, step: int | None = None) -> None:
+        self._done += rows
+        now, done, epoch = time.monotonic(), self._done, None
+        if now - self._reported < _PROGRESS_SECONDS and done != self._total:
+            return
+        self._reported = now
+        rate = (done - self._done_at_start) / max(now - self._started, 1e-9)
+        if self._repeats:
+            epoch, done = (done - 1) // self._total + 1, (done - 1) % self._total + 1
+        emit(Progress(self._phase, done, self._total, rate, loss, step, epoch))

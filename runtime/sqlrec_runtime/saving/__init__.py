@@ -1,0 +1,1 @@
+"""A model's files: what a version holds beside its manifest."""

@@ -1,0 +1,1 @@
+"""All that the front and the runtime share. Nothing here loads TensorFlow."""

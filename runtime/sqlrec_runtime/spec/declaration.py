@@ -1,0 +1,101 @@
+"""How options are declared, and how values are checked against a declaration."""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, TypeVar, get_args, get_origin
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from sqlrec_runtime.errors import Error, suggest
+
+
+class OptionError(Error):
+    """An option's name or value is wrong. The front turns `option` into a caret."""
+
+    def __init__(self, option: str, message: str, in_value: bool = True) -> None:
+        super().__init__(message)
+        self.option = option
+        self.in_value = in_value
+
+
+class OptionGroup(BaseModel):
+    """The options under one prefix. Checks, completion, help and docs all come from these."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False, protected_namespaces=()
+    )
+
+
+def option(default: Any, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, **limits)
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("it should be a number")
+    return value
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _as_names(value: Any) -> Any:
+    if isinstance(value, str):
+        return [name.strip() for name in value.split(",") if name.strip()]
+    return _as_list(value)
+
+
+def _as_text(value: Any) -> Any:
+    return str(value) if isinstance(value, int) and not isinstance(value, bool) else value
+
+
+Numeric = BeforeValidator(_not_boolean)
+Listed = BeforeValidator(_as_list)
+Folded = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+
+Count = Annotated[int, Field(ge=1, le=2**53), Numeric]
+Whole = Annotated[int, Field(ge=0, le=2**53), Numeric]
+Positive = Annotated[float, Field(gt=0), Numeric]
+NonNegative = Annotated[float, Field(ge=0), Numeric]
+Rate = Annotated[float, Field(ge=0, lt=1), Numeric]
+ColumnName = Annotated[str, BeforeValidator(_as_text)]
+Names = Annotated[list[ColumnName], BeforeValidator(_as_names)]
+
+Group = TypeVar("Group", bound=OptionGroup)
+
+
+def read_group(group: type[Group], prefix: str, values: Mapping[str, Any]) -> Group:
+    """The group as set by those of `values` whose names start with `prefix`."""
+    names = {prefix + name: name for name in group.model_fields}
+    try:
+        return group(**{names[name]: value for name, value in values.items() if name in names})
+    except ValidationError as error:
+        fault = error.errors()[0]
+        field = str(fault["loc"][0])
+        name, value = prefix + field, fault["input"]
+        if fault["type"] == "literal_error":
+            choices = literal_choices(group.model_fields[field].annotation)
+            message = f"{name} cannot be {_spelled(value)}.{suggest(str(value), choices)}"
+        elif fault["type"] == "value_error":
+            message = f"{name} cannot be {_spelled(value)}: {fault['ctx']['error']}"
+        else:
+            rule = fault["msg"].partition(",")[0].replace("Input", "it").replace("a valid ", "a ")
+            message = f"{name} cannot be {_spelled(value)}: {rule.replace('a int', 'an int')}"
+        raise OptionError(name, message if message[-1] in ".?" else f"{message}.") from None
+
+
+def literal_choices(annotation: Any) -> list[str]:
+    if isinstance(annotation, str):
+        return [annotation]
+    parts = (
+        get_args(annotation)[:1] if get_origin(annotation) is Annotated else get_args(annotation)
+    )
+    return [choice for part in parts for choice in literal_choices(part)]
+
+
+def names_in(groups: Iterable[tuple[str, type[OptionGroup]]]) -> list[str]:
+    return [prefix + name for prefix, group in groups for name in group.model_fields]
+
+
+def _spelled(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else repr(value)[:60]

@@ -1,0 +1,73 @@
+"""The one stream through which work reports. Each shell renders it in its own way."""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import Any, get_args
+
+
+@dataclass(frozen=True)
+class Started:
+    """A phase begins, such as the query or the encoding."""
+
+    phase: str
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Rows done in the current phase. If its end is unknown, in the current `epoch` instead."""
+
+    phase: str
+    done: int
+    total: int
+    rows_per_second: float
+    loss: float | None = None
+    step: int | None = None
+    epoch: int | None = None
+
+
+@dataclass(frozen=True)
+class Validated:
+    step: int
+    epoch: float
+    training_loss: float
+    loss: float
+    best: bool
+
+
+@dataclass(frozen=True)
+class Notice:
+    text: str
+    warning: bool = False
+
+
+@dataclass(frozen=True)
+class Features:
+    """What became of each column: the rows of SHOW FEATURES."""
+
+    rows: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Finished:
+    result: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Failed:
+    message: str
+
+
+Event = Started | Progress | Validated | Notice | Features | Finished | Failed
+Listener = Callable[[Event], None]
+
+_TYPES = {event_type.__name__: event_type for event_type in get_args(Event)}
+
+
+def to_json(event: Event) -> str:
+    return json.dumps({"event": type(event).__name__, **asdict(event)})
+
+
+def from_json(line: str | bytes) -> Event:
+    fields = json.loads(line)
+    return _TYPES[fields.pop("event")](**fields)

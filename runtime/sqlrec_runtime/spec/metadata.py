@@ -1,0 +1,39 @@
+"""What a stored model says about itself."""
+
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from sqlrec_runtime.spec.columns import Feature, Label
+
+
+class FeatureSummary(BaseModel):
+    """A row of SHOW FEATURES."""
+
+    column: str
+    kind: str
+    group: str
+    dim: int | None
+    ids: int | None
+    nulls: int
+
+
+class ModelMetadata(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    name: str = ""
+    version: int = 0
+    type: str
+    created: datetime
+    statement: str
+    program: str
+    features: list[Feature]
+    labels: list[Label]
+    options: dict[str, Any]
+    summary: list[FeatureSummary]
+    metrics: dict[str, float | None]
+    rows: int
+    steps: int
+    seconds: float
+    libraries: dict[str, str]

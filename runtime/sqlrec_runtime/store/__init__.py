@@ -1,0 +1,1 @@
+"""Models by name and version, over a folder or an object store."""

@@ -1,0 +1,31 @@
+"""What a model store needs of the place that holds its bytes."""
+
+from typing import NamedTuple, Protocol
+
+
+class Blob(NamedTuple):
+    key: str
+    modified: float
+
+
+class Blobs(Protocol):
+    """Keys are paths with slashes. A write appears whole or not at all."""
+
+    @property
+    def location(self) -> str:
+        """The full address, as messages and generated programs give it. It holds no secret."""
+
+    def get(self, key: str) -> bytes | None: ...
+
+    def put(self, key: str, data: bytes | memoryview) -> None: ...
+
+    def create(self, key: str, data: bytes) -> bool:
+        """Write only if the key is new. Of racing writers, exactly one gets True."""
+
+    def delete(self, key: str) -> None: ...
+
+    def blobs(self, prefix: str) -> list[Blob]:
+        """Everything under a prefix that ends in a slash."""
+
+    def folders(self) -> list[str]:
+        """The first parts of all keys."""

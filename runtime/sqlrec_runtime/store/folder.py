@@ -1,0 +1,95 @@
+"""Blobs as files in a folder."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.store.blobs import Blob
+
+
+class FolderBlobs:
+    def __init__(self, root: Path) -> None:
+        self._root = root.expanduser().absolute()
+
+    @property
+    def location(self) -> str:
+        return str(self._root)
+
+    def get(self, key: str) -> bytes | None:
+        with self._explained("read"), suppress(FileNotFoundError):
+            return (self._root / key).read_bytes()
+        return None
+
+    def put(self, key: str, data: bytes | memoryview) -> None:
+        with self._draft(key, data) as draft:
+            draft.replace(self._root / key)
+
+    def create(self, key: str, data: bytes) -> bool:
+        with self._draft(key, data) as draft:
+            try:
+                os.link(draft, self._root / key)
+            except FileExistsError:
+                return False
+        return True
+
+    def delete(self, key: str) -> None:
+        path = self._root / key
+        with self._explained("change"):
+            path.unlink(missing_ok=True)
+        # Only an upload's own folder is safe to remove: no other writer will make a file in it.
+        if path.parent.parent.name == "files":
+            with suppress(OSError):
+                path.parent.rmdir()
+
+    def blobs(self, prefix: str) -> list[Blob]:
+        found = []
+        for folder, _, names in os.walk(self._root / prefix, onerror=self._listing_failed):
+            for path in (Path(folder, name) for name in names):
+                with suppress(FileNotFoundError):
+                    found.append(
+                        Blob(path.relative_to(self._root).as_posix(), path.stat().st_mtime)
+                    )
+        return sorted(found)
+
+    def folders(self) -> list[str]:
+        with self._explained("read"), suppress(FileNotFoundError):
+            return sorted(path.name for path in self._root.iterdir() if path.is_dir())
+        return []
+
+    @contextmanager
+    def _draft(self, key: str, data: bytes | memoryview) -> Iterator[Path]:
+        """A complete file beside the key's, to be given its name in one step."""
+        folder = (self._root / key).parent
+        draft = folder / f".draft-{uuid.uuid4().hex}"
+        with self._explained("write to"):
+            folder.mkdir(parents=True, exist_ok=True)
+            try:
+                with draft.open("wb") as file:
+                    file.write(data)
+                    file.flush()
+                    os.fsync(file.fileno())
+                yield draft
+            finally:
+                draft.unlink(missing_ok=True)
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+    def _listing_failed(self, error: OSError) -> None:
+        with self._explained("read"), suppress(FileNotFoundError):
+            raise error
+
+    @contextmanager
+    def _explained(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise Error(
+                f"Cannot {action} the model store {self._root}: {error.strerror}. "
+                "Mend that, or choose another store with --models."
+            ) from None

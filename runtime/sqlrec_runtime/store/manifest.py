@@ -1,0 +1,60 @@
+"""The small file that commits a version: its metadata and the checksums of its files."""
+
+import hashlib
+import json
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.spec.metadata import ModelMetadata
+
+FORMAT = 1
+
+
+class DamagedError(Error):
+    """Stored bytes do not match their checksum."""
+
+
+class StoredFile(BaseModel):
+    key: str  # Under the model's name. It may lie in an earlier version's upload.
+    size: int
+    sha256: str
+
+
+class Manifest(BaseModel):
+    job: str
+    metadata: ModelMetadata
+    files: dict[str, StoredFile]
+
+    def to_bytes(self) -> bytes:
+        body = {"format": FORMAT, **self.model_dump(mode="json")}
+        return json.dumps({**body, "sha256": _checksum(body)}, indent=1).encode()
+
+    @classmethod
+    def from_bytes(cls, data: bytes, model: str) -> "Manifest":
+        damaged = DamagedError(
+            f"The manifest of {model} is damaged: its checksum does not match. "
+            "Restore it from a backup, or use another version."
+        )
+        try:
+            body = json.loads(data)
+            checksum, stored_format = body.pop("sha256", None), int(body["format"])
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise damaged from None
+        newer = Error(
+            f"{model} was saved by a newer sqlrec (model format {stored_format}; this one reads "
+            f"up to {FORMAT}), or uses features that this one lacks. Upgrade sqlrec."
+        )
+        if stored_format > FORMAT:
+            raise newer
+        if checksum != _checksum(body):
+            raise damaged
+        try:
+            return cls.model_validate(body)
+        except ValidationError:
+            raise newer from None
+
+
+def _checksum(body: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()

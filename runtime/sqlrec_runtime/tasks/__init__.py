@@ -1,0 +1,1 @@
+"""What a generated program does: one function for each statement."""

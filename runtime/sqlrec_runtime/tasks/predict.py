@@ -1,0 +1,61 @@
+"""TO PREDICT."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sqlrec_runtime.features.dataset import Dataset
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.saving.model import load_model
+from sqlrec_runtime.spec.events import Finished, Started
+from sqlrec_runtime.spec.outputs import Output, choose_output
+from sqlrec_runtime.spec.settings import predict_settings
+from sqlrec_runtime.store.references import ModelRef
+from sqlrec_runtime.store.store import open_store
+from sqlrec_runtime.tasks.job import Job, task
+from sqlrec_runtime.tasks.scoring import score
+from sqlrec_runtime.training.objective import Objective
+
+
+@task
+def predict(
+    program: str,
+    *,
+    data: str,
+    model: str,
+    store: str,
+    column: str,
+    options: Mapping[str, Any],
+    output: str,
+) -> None:
+    """Write the predictions to the Parquet file `output`, row for row with `data`."""
+    job, settings = Job(program), predict_settings(options)
+    emit(Started("Loading the model"))
+    stored = open_store(store).open(ModelRef.parse(model))
+    kind = choose_output(stored.metadata, settings.output)
+    loaded, dataset = load_model(stored), Dataset(job.folder / data)
+
+    def table(outputs: np.ndarray) -> pa.Table:
+        arrays = prediction_arrays(loaded.objective, outputs, kind)
+        return pa.table(dict(zip([column, f"{column}_probability"], arrays, strict=False)))
+
+    schema = table(np.zeros((0, loaded.objective.label.outputs))).schema
+    with pq.ParquetWriter(job.folder / output, schema, use_dictionary=False) as writer:
+        for outputs in score(loaded, dataset, settings.batch_size):
+            writer.write_table(table(outputs))
+    emit(Finished({"rows": dataset.rows, "output": str(job.folder / output)}))
+
+
+def prediction_arrays(objective: Objective, outputs: np.ndarray, kind: Output) -> list[pa.Array]:
+    """The target column, and for a class its probability too."""
+    predictions = objective.predictions(outputs)
+    if predictions.ndim == 1:
+        indexes, probabilities = (predictions >= 0.5).astype(np.int8), predictions
+    else:
+        indexes, probabilities = predictions.argmax(axis=1), predictions.max(axis=1)
+    if kind == "class":
+        return [pa.array(objective.label.classes).take(indexes), pa.array(probabilities)]
+    return [pa.array(probabilities)]

@@ -1,0 +1,92 @@
+"""How long to train, in batches of what size, and when to slow down or stop."""
+
+import math
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+
+from sqlrec_runtime.spec.options import TrainOptions
+
+_BATCH_RANGE = (8, 2048)
+_STEPS_PER_EPOCH = 128
+_CHECKS_PER_EPOCH = 4
+_CHECK_RANGE = (32, 512)
+_PATIENCE = 4
+_MAX_EPOCHS = 100
+_MIN_STEP_LIMIT = 4_000
+_UNWATCHED_STEPS = 50
+_MIN_GAIN = 1e-4
+_RATE_CUT = 0.1
+
+
+def default_batch_size(rows: int) -> int:
+    """The power of two that gives about 128 steps an epoch."""
+    size = 2 ** round(math.log2(max(rows / _STEPS_PER_EPOCH, 1)))
+    return int(min(max(size, _BATCH_RANGE[0]), _BATCH_RANGE[1]))
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: int
+    check_every: int
+    patience: int | None = None  # None runs all the steps and keeps the last weights
+    cuts: tuple[int, ...] = ()  # The steps at which the learning rate is cut
+    open_ended: bool = False  # `steps` is only a safety limit
+
+    @classmethod
+    def of(cls, options: TrainOptions, steps_per_epoch: int) -> "Plan":
+        check_every = math.ceil(steps_per_epoch / _CHECKS_PER_EPOCH)
+        check_every = min(max(check_every, _CHECK_RANGE[0]), _CHECK_RANGE[1])
+        limits = [options.max_steps, options.epoch and options.epoch * steps_per_epoch]
+        if any(limits):
+            steps = min(limit for limit in limits if limit)
+            if options.patience is None:
+                check_every = max(check_every, steps_per_epoch)
+            return cls(steps, check_every, options.patience)
+        steps = max(_MAX_EPOCHS * steps_per_epoch, _MIN_STEP_LIMIT)
+        return cls(steps, check_every, options.patience or _PATIENCE, open_ended=True)
+
+    def unwatched(self) -> "Plan":
+        """The plan for a run that should stop early, but has no rows to validate on."""
+        steps = _UNWATCHED_STEPS if self.open_ended else self.steps
+        return replace(self, steps=steps, patience=None, open_ended=False)
+
+    def replaying(self, state: "LoopState", stretch: float) -> "Plan":
+        """The run that gave `state`'s weights, over `stretch` times as many rows."""
+        cuts = tuple(round(cut * stretch) for cut in state.cuts)
+        steps = max(1, round(state.updates * stretch))
+        return replace(self, steps=steps, patience=None, cuts=cuts, open_ended=False)
+
+
+class Verdict(Enum):
+    BEST = auto()
+    GO_ON = auto()
+    SLOW_DOWN = auto()
+    STOP = auto()
+
+
+@dataclass
+class LoopState:
+    step: int = 0  # The position in the data
+    updates: int = 0  # The steps behind the current weights: going back to the best undoes some
+    cuts: list[int] = field(default_factory=list)
+    best_loss: float = math.inf
+    best_updates: int = 0
+    stale_checks: int = 0
+
+    @property
+    def rate_factor(self) -> float:
+        return _RATE_CUT ** len(self.cuts)
+
+    def judge(self, loss: float, patience: int) -> Verdict:
+        """At a first plateau, go back to the best weights and cut the rate. At a second, stop."""
+        if loss < self.best_loss - _MIN_GAIN:
+            self.best_loss, self.best_updates, self.stale_checks = loss, self.updates, 0
+            return Verdict.BEST
+        self.stale_checks += 1
+        if self.stale_checks < patience:
+            return Verdict.GO_ON
+        if self.cuts:
+            return Verdict.STOP
+        self.updates, self.stale_checks = self.best_updates, 0
+        self.cuts.append(self.updates)
+        return Verdict.SLOW_DOWN

@@ -1,0 +1,57 @@
+"""Shuffles the labelled rows and holds some out."""
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.features.dataset import Dataset
+from sqlrec_runtime.features.labels import Targets
+from sqlrec_runtime.features.values import plain, reading
+from sqlrec_runtime.spec.sql import parquet_source, quote_name
+
+
+def shuffled_rows(dataset: Dataset, columns: list[str], targets: Targets, seed: int) -> np.ndarray:
+    """The labelled rows, in an order that depends on their values and not on their places.
+
+    Joins and GROUP BY return rows in a different order each time. A seed must still fix the run.
+    """
+    names = sorted(set(dataset.columns.bind_all(columns, dataset.title).values()))
+    with duckdb.connect() as database:
+        query = f"SELECT hash({', '.join(map(quote_name, names))}) AS key"
+        keys = database.sql(f"{query} FROM {parquet_source(dataset.path)}").fetchnumpy()["key"]
+    rows = targets.labelled().astype(np.int32 if dataset.rows < 2**31 else np.int64)
+    rows = rows[np.argsort(np.asarray(keys)[rows])]
+    np.random.default_rng(seed).shuffle(rows)
+    return rows
+
+
+def hold_out_at_random(rows: np.ndarray, classes: np.ndarray | None, share: float) -> np.ndarray:
+    """A mask over `rows`. Each class gives its share, and keeps at least one row for training."""
+    held = np.zeros(len(rows), bool)
+    classes = np.zeros(len(rows), np.int16) if classes is None else classes.astype(np.int16)
+    order = np.argsort(classes, kind="stable")
+    counts = np.bincount(classes)
+    quotas = np.diff(np.round(np.cumsum(counts) * share), prepend=0).astype(int)
+    for start, count, quota in zip(np.cumsum(counts) - counts, counts, quotas, strict=True):
+        held[order[start : start + max(0, min(quota, count - 1))]] = True
+    return held
+
+
+def hold_out_latest(dataset: Dataset, column: str, rows: np.ndarray, share: float) -> np.ndarray:
+    """A mask over `rows`, as near to `share` as whole values of `column` allow. NULLs train."""
+    values = pa.concat_arrays([plain(batch[column]) for batch in dataset.batches([column])])
+    with reading(column, values, "values that can be ordered"):
+        values = values.take(rows)
+        known = values.filter(pc.invert(pc.is_null(values, nan_is_null=True)))
+        counted = pa.Table.from_struct_array(pc.value_counts(known))
+        counted = counted.sort_by([("values", "descending")])
+    if len(counted) < 2:
+        raise Error(
+            f"validation.by needs at least two different values in {column}, to hold out the "
+            "later. Use validation.split alone, or select more rows."
+        )
+    held_counts = np.cumsum(counted["counts"].to_numpy())[:-1]
+    earliest_held = counted["values"][int(np.abs(held_counts - share * len(rows)).argmin())]
+    return pc.greater_equal(values, earliest_held).fill_null(False).to_numpy(zero_copy_only=False)

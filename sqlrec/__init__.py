@@ -1,0 +1,56 @@
+"""Recommendation models trained from SQL."""
+
+from __future__ import annotations
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from sqlrec_runtime import __version__
+from sqlrec_runtime.errors import Error
+
+if TYPE_CHECKING:
+    from sqlrec.result import Result
+    from sqlrec.session import Session
+    from sqlrec_runtime.loaded import LoadedModel
+    from sqlrec_runtime.spec.events import Listener
+
+__all__ = ["Error", "Result", "Session", "__version__", "connect", "load_model"]
+
+
+def connect(
+    data_source: str | os.PathLike[str] | None = None,
+    models: str | os.PathLike[str] | None = None,
+    *,
+    listener: Listener | None = None,
+) -> Session:
+    """Open a session. Both places default to the environment's settings, then to ./.sqlrec.
+
+    `listener` is called with every event. Without one, notices and warnings go to stderr.
+    """
+    from sqlrec.session import Session
+    from sqlrec.settings import Settings
+
+    return Session(Settings.resolve(data_source, models), listener)
+
+
+def load_model(model: str, models: str | os.PathLike[str] | None = None) -> LoadedModel:
+    """Load `name`, `name@3` or `name@alias` into this process. This imports TensorFlow."""
+    from sqlrec.settings import Settings
+    from sqlrec_runtime import backend
+    from sqlrec_runtime.store.references import ModelRef
+    from sqlrec_runtime.store.store import open_store
+
+    ref = ModelRef.parse(model)
+    stored = open_store(ref.store or Settings.resolve(None, models).models).open(ref)
+    backend.load()
+    from sqlrec_runtime.loaded import LoadedModel
+
+    return LoadedModel(stored)
+
+
+def __getattr__(name: str) -> Any:
+    # Lazy, so that the command line starts quickly.
+    if name in ("Result", "Session"):
+        return getattr(import_module(f"sqlrec.{name.lower()}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

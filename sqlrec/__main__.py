@@ -1,0 +1,3 @@
+from sqlrec.shell.cli import main
+
+main()

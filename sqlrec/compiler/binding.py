@@ -1,0 +1,105 @@
+"""Gives each of the query's columns its part in a training. It needs their names alone."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+from sqlrec.compiler.check import CheckedTrain
+from sqlrec.compiler.columns import Request
+from sqlrec.compiler.options import at
+from sqlrec.language import syntax
+from sqlrec_runtime.errors import Error, suggest
+from sqlrec_runtime.spec.declaration import OptionError
+from sqlrec_runtime.spec.names import ColumnNames
+
+
+@dataclass(frozen=True)
+class Binding:
+    label: str
+    # In the query's order. A request without functions leaves the choice to derivation.
+    features: list[tuple[str, Request]]
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(column for column, _ in self.features))
+
+
+def bind(statement: syntax.Train, checked: CheckedTrain, columns: list[str]) -> Binding:
+    source, names = statement.source, ColumnNames(columns)
+    with at(source, statement.labels[0]):
+        label = names.bind(statement.labels[0].text)
+    with at(source, statement.model_type, statement.options):
+        ignored, set_aside = _named_by_options(checked, names, label)
+    candidates = [name for name in columns if name not in {label, *ignored, *set_aside}]
+
+    # Of several entries that take a column into a group, the most specific ones count.
+    claims: dict[str, list[tuple[int, Request]]] = defaultdict(list)
+    for request in checked.requests:
+        with at(source, request.selector):
+            exact, matched = _match(request.selector, names, candidates)
+            if label in matched:
+                raise Error(f"{label} is the label, so it cannot be a feature too.")
+            if ignored.intersection(matched):
+                raise Error(f"{matched[0]} is also in train.ignore. Remove it from one of them.")
+        for column in matched:
+            claims[column].append((2 if exact else int(bool(request.functions)), request))
+
+    groups = {clause.group.text.lower() for clause in statement.columns if clause.group}
+    unlisted = Request(syntax.Star(span=statement.model_type.span))
+    for column in candidates if len(groups) < 2 else ():
+        claims.setdefault(column, [(0, unlisted)])
+    features = [
+        (column, request)
+        for column in columns
+        for rank, request in claims.get(column, ())
+        if rank == max(other for other, rival in claims[column] if rival.group == request.group)
+    ]
+    if not features:
+        message = f"The query has no feature. Select more columns than the label {label}."
+        raise source.error(message, statement.query.span)
+    return Binding(label, features)
+
+
+def _named_by_options(
+    checked: CheckedTrain, names: ColumnNames, label: str
+) -> tuple[set[str], set[str]]:
+    """The ignored columns, and those that are no features unless listed."""
+
+    def bound(option: str, name: str) -> str:
+        try:
+            column = names.bind(name)
+        except Error as error:
+            raise OptionError(option, str(error)) from None
+        if column == label and option != "validation.by":
+            raise OptionError(option, f"{label} is the label, so it cannot be in {option}.")
+        return column
+
+    settings = checked.settings
+    others = {
+        "train.weight": settings.train.weight,
+        "model.weight_column": settings.task.weight_column,
+        "validation.by": settings.validation.by,
+    }
+    ignored = {bound("train.ignore", name) for name in settings.train.ignore}
+    return ignored, {bound(option, name) for option, name in others.items() if name is not None}
+
+
+def _match(
+    selector: syntax.Name | syntax.Star, names: ColumnNames, candidates: list[str]
+) -> tuple[bool, list[str]]:
+    """Whether the selector is one column's name, and the columns that it takes."""
+    if isinstance(selector, syntax.Star):
+        return False, candidates
+    if not selector.quoted or names.find(selector.text):
+        return True, [names.bind(selector.text)]
+    try:
+        pattern = re.compile(selector.text, re.IGNORECASE)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise Error(f"This is no column's name, nor a regular expression ({error}).") from None
+    matched = [name for name in candidates if pattern.fullmatch(name)]
+    if not matched:
+        hint = suggest(selector.text, names.names)
+        raise Error(
+            f"No feature column is named {selector.text}, or matches it as a pattern.{hint}"
+        )
+    return False, matched

@@ -1,0 +1,48 @@
+"""WITH clauses as plain values, and errors traced back to their place in the statement."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from sqlrec.language import syntax
+from sqlrec.language.source import Source, StatementError
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.spec.declaration import OptionError
+
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+
+
+def option_values(source: Source, options: Sequence[syntax.Option]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for option in options:
+        name = option.name.text.lower()
+        if name in values:
+            raise source.error(f"{name} is set twice. Remove one.", option.name.span)
+        values[name] = value_of(source, option.value)
+    return values
+
+
+def value_of(source: Source, expression: syntax.Expression) -> Any:
+    match expression:
+        case syntax.Number(value):
+            return value
+        case syntax.Name(text, quoted):
+            return text if quoted else _WORDS.get(text.lower(), text)
+        case syntax.List(items):
+            return [value_of(source, item) for item in items]
+    raise source.error("Expected a number, a word, a string or a list.", expression.span)
+
+
+@contextmanager
+def at(source: Source, node: syntax.Node, options: Sequence[syntax.Option] = ()) -> Iterator[None]:
+    """Give errors of the block a caret: under the option that they name, or else under `node`."""
+    try:
+        yield
+    except StatementError:
+        raise
+    except Error as error:
+        if isinstance(error, OptionError):
+            for option in options:
+                if option.name.text.lower() == error.option:
+                    node = option.value if error.in_value else option.name
+        raise source.error(str(error), node.span) from None

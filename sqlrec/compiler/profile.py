@@ -1,0 +1,187 @@
+"""Measures staged columns with DuckDB. Every fact that derivation uses holds for all rows."""
+
+import re
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+import duckdb
+from duckdb.sqltypes import DuckDBPyType
+
+from sqlrec.database.base import Stage
+from sqlrec_runtime.spec.sql import parquet_source
+
+_COLUMNS_AT_A_TIME = 64
+_PEEKED_ROWS = 1000
+_NUMBER = r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*"
+_NUMBERS = rf"{_NUMBER}(,{_NUMBER})*"
+_INTEGERS = r"\s*-?\d+\s*(,\s*-?\d+\s*)*"
+
+
+class Kind(Enum):
+    TEXT = auto()
+    BOOLEAN = auto()
+    INTEGER = auto()
+    FLOAT = auto()
+    MOMENT = auto()
+    TIME = auto()
+    OTHER = auto()
+
+
+_KINDS = {
+    Kind.TEXT: r"varchar|enum|uuid|blob|null",
+    Kind.BOOLEAN: r"boolean",
+    Kind.INTEGER: r"u?(tiny|small|big|huge)int|u?integer",
+    Kind.FLOAT: r"float|double|decimal",
+    Kind.MOMENT: r"date|timestamp.*",
+    Kind.TIME: r"time|time_ns",
+}
+
+
+@dataclass
+class Profile:
+    name: str
+    type: str
+    kind: Kind  # Of a list, its items'
+    is_list: bool
+    count: int = 0  # Values that are not NULL
+    distinct: int = 0  # Among whole numbers
+    whole: bool = False
+    largest: float = 0.0
+    shortest: int = 0  # Items in a list or in comma-separated numbers, empty ones aside
+    longest: int = 0
+    is_numbers: bool = False  # Text of comma-separated numbers
+    is_integers: bool = False
+    days: float = 0.0  # From the first moment to the last
+    has_times: bool = False
+    delimiter_hint: str | None = None
+
+
+class Profiler:
+    def __init__(self, stage: Stage) -> None:
+        self.rows = stage.rows
+        self._stage = stage
+        self._connection = duckdb.connect(
+            config={"temp_directory": str(stage.path.parent / "spill")}
+        )
+        self._connection.execute("SET enable_progress_bar = false")
+        relation = self._connection.sql(stage.select())
+        self._types = dict(zip(stage.columns, relation.types, strict=True))
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def describe(self, name: str) -> Profile:
+        """What the type alone says."""
+        kind = self._types[name]
+        is_list = kind.id in ("list", "array")
+        return Profile(name, str(kind), _kind_of(kind.children[0][1] if is_list else kind), is_list)
+
+    def profile(self, names: list[str]) -> dict[str, Profile]:
+        profiles = [self.describe(name) for name in names]
+        for start in range(0, len(profiles), _COLUMNS_AT_A_TIME):
+            self._measure(profiles[start : start + _COLUMNS_AT_A_TIME])
+        return {profile.name: profile for profile in profiles}
+
+    def typical_count(self, name: str) -> float:
+        """How often a row's value occurs, as a geometric mean over the rows."""
+        column = self._stage.expression(name)
+        counts = self._select("count(*) AS n", f"WHERE {column} IS NOT NULL GROUP BY {column}")
+        return self._query(f"SELECT exp(sum(n * ln(n)) / sum(n)) FROM ({counts})")[0][0] or 0.0
+
+    def value_counts(self, name: str, limit: int) -> list[tuple[Any, int]]:
+        """Up to `limit` of the distinct values, ascending. NaN and infinity count as NULL."""
+        column, profile = self._stage.expression(name), self.describe(name)
+        known = f"isfinite({column}::DOUBLE)" if profile.kind is Kind.FLOAT else f"{column} NOTNULL"
+        value = f"{column}::VARCHAR" if profile.kind is Kind.TEXT else column
+        clauses = f"WHERE {known} GROUP BY 1 ORDER BY 1 LIMIT {limit}"
+        return self._query(self._select(f"{value}, count(*)", clauses))
+
+    def _measure(self, profiles: list[Profile]) -> None:
+        texts = [p for p in profiles if p.type == "VARCHAR"]
+        suspects = self._peek(texts) if texts else set()
+        wanted = [
+            (profile, fact, sql)
+            for profile in profiles
+            for fact, sql in _facts(
+                profile, self._stage.expression(profile.name), profile.name in suspects
+            ).items()
+        ]
+        if wanted:
+            values = self._query(self._select(", ".join(sql for _, _, sql in wanted)))[0]
+            for (profile, fact, _), value in zip(wanted, values, strict=True):
+                if value is not None:
+                    setattr(profile, fact, value)
+
+    def _peek(self, texts: list[Profile]) -> set[str]:
+        """The text columns whose first rows do not already rule out lists of numbers."""
+        columns = ", ".join(self._stage.expression(profile.name) for profile in texts)
+        rows = self._query(self._select(columns, f"LIMIT {_PEEKED_ROWS}"))
+        suspects = set()
+        for profile, values in zip(texts, zip(*rows, strict=True), strict=False):
+            known = [value[:1000] for value in values if value and value.strip()]
+            if all(re.fullmatch(r"[-+.,\d\seE]*", value) for value in known):
+                suspects.add(profile.name)
+            profile.delimiter_hint = _likely_delimiter(known)
+        return suspects
+
+    def _select(self, columns: str, clauses: str = "") -> str:
+        return f"SELECT {columns} FROM {parquet_source(self._stage.path)} {clauses}"
+
+    def _query(self, sql: str) -> list[tuple[Any, ...]]:
+        return self._connection.execute(sql).fetchall()
+
+
+def _kind_of(kind: Any) -> Kind:
+    name = kind.id if isinstance(kind, DuckDBPyType) else ""
+    return next((k for k, pattern in _KINDS.items() if re.fullmatch(pattern, name)), Kind.OTHER)
+
+
+def _facts(profile: Profile, column: str, may_be_numbers: bool) -> dict[str, str]:
+    """The aggregate that measures each fact that matters for this type."""
+    if profile.is_list:
+        length = f"nullif(len({column}), 0)"
+        facts = {"shortest": f"min({length})", "longest": f"max({length})"}
+        if profile.kind is Kind.FLOAT:
+            fractions = f"list_filter({column}, lambda x: x != floor(x))"
+            facts["whole"] = f"bool_and(len({fractions}) = 0)"
+        return facts
+    if profile.kind is Kind.INTEGER:
+        return {
+            "count": f"count({column})",
+            "distinct": f"count(DISTINCT {column})",
+            "whole": "true",
+        }
+    if profile.kind is Kind.FLOAT:
+        finite = f"CASE WHEN isfinite({column}::DOUBLE) THEN {column} END"
+        return {
+            "count": f"count({finite})",
+            "distinct": f"count(DISTINCT CASE WHEN {column} = floor({column}) THEN {finite} END)",
+            "whole": f"bool_and({finite} = floor({column}))",
+            "largest": f"max(abs({finite}))::DOUBLE",
+        }
+    if profile.kind is Kind.MOMENT:
+        seconds = f"epoch({column})"
+        return {
+            "days": f"(max({seconds}) - min({seconds})) / 86400",
+            "has_times": f"bool_or({seconds} % 86400 != 0)",
+        }
+    if may_be_numbers:
+        text = f"nullif(trim({column}), '')"
+        length = f"len({text}) - len(replace({text}, ',', '')) + 1"
+        return {
+            "is_numbers": f"bool_and(regexp_full_match({text}, '{_NUMBERS}'))",
+            "is_integers": f"bool_and(regexp_full_match({text}, '{_INTEGERS}'))",
+            "shortest": f"min({length})",
+            "longest": f"max({length})",
+        }
+    return {}
+
+
+def _likely_delimiter(values: list[str]) -> str | None:
+    """A mark between the items of many values. Prose puts a space after its commas."""
+    for mark in "|;,":
+        between = re.compile(rf"\S{re.escape(mark)}" + (r"\S" if mark == "," else ""))
+        if sum(bool(between.search(value)) for value in values) > len(values) / 4:
+            return mark
+    return None

@@ -1,0 +1,78 @@
+"""Writes programs. Whatever a user typed enters them only as an escaped literal."""
+
+import dataclasses
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from sqlrec_runtime import __version__
+
+
+def write_program(folder: Path, task: str, statement: str, **values: Any) -> Path:
+    program = folder / "program.py"
+    text = _environment().get_template(f"{task}.py.j2").render(**values)
+    program.write_text(text, encoding="utf-8")
+    (folder / "statement.sql").write_bytes(statement.encode())
+    return program
+
+
+def literal(value: Any) -> str:
+    """Python source for a plain value, or for a dataclass of plain values."""
+    if isinstance(value, str):
+        return '"' + "".join('\\"' if char == '"' else repr(char)[1:-1] for char in value) + '"'
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(literal, value))}]"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{literal(k)}: {literal(v)}" for k, v in value.items()) + "}"
+    if dataclasses.is_dataclass(value):
+        return f"{type(value).__name__}({', '.join(_arguments(value))})"
+    if isinstance(value, bool | int | float | None):
+        return repr(value)
+    raise TypeError(f"{type(value).__name__} has no literal")
+
+
+def _arguments(value: Any) -> list[str]:
+    first, *rest = dataclasses.fields(value)
+    arguments = [literal(getattr(value, first.name))]
+    for field in rest:
+        default = field.default_factory() if callable(field.default_factory) else field.default
+        if getattr(value, field.name) != default:
+            arguments.append(f"{field.name}={literal(getattr(value, field.name))}")
+    return arguments
+
+
+def _class_names(value: Any) -> set[str]:
+    if isinstance(value, list | tuple):
+        return set().union(*map(_class_names, value))
+    if dataclasses.is_dataclass(value):
+        parts = [getattr(value, field.name) for field in dataclasses.fields(value)]
+        return {type(value).__name__} | _class_names(parts)
+    return set()
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    package = Path(__file__).parents[1]
+    # An editable install has no copy of the templates inside the package.
+    folder = (
+        package / "_templates"
+        if (package / "_templates").is_dir()
+        else package.parent / "templates"
+    )
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(folder),
+        undefined=jinja2.StrictUndefined,
+        keep_trailing_newline=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: value if isinstance(value, _Code) else literal(value),
+    )
+    environment.filters["imports"] = lambda value: _Code(", ".join(sorted(_class_names(value))))
+    environment.globals["version"] = _Code(__version__)
+    return environment
+
+
+class _Code(str):
+    """Text of our own. Everything else that a template prints goes through `literal`."""

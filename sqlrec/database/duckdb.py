@@ -1,0 +1,229 @@
+"""Embedded DuckDB."""
+
+import json
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+from duckdb.sqltypes import DuckDBPyType
+
+from sqlrec.database.base import Database, DatabaseError, Stage, TableName
+from sqlrec.database.duckdb_file import SharedFile, in_transaction
+from sqlrec.database.fetch import fetch
+from sqlrec.result import Result
+from sqlrec_runtime.errors import Error, count_of, suggest
+from sqlrec_runtime.spec.events import Listener
+from sqlrec_runtime.spec.sql import quote_name, quote_text
+
+_BATCH_ROWS = 65_536
+# A stage is read a few times and then removed, so it is written for speed, not size.
+_STAGE_OPTIONS = (
+    "FORMAT parquet, COMPRESSION uncompressed, WRITE_BLOOM_FILTER false, DICTIONARY_SIZE_LIMIT 2000"
+)
+# Parquet would round these or cannot hold them, so they are staged as text.
+_STAGED_AS_TEXT = {
+    "hugeint", "uhugeint", "bignum", "bit", "interval", "time with time zone", "uuid", "variant",
+}  # fmt: skip
+_KEPT_BY_PARQUET = {
+    "boolean", "tinyint", "smallint", "integer", "bigint", "float", "double", "date", "null",
+}  # fmt: skip
+_CHANGES = {"INSERT": "inserted", "UPDATE": "updated", "DELETE": "deleted", "COPY": "copied"}
+
+
+class DuckDB(Database):
+    def __init__(self, path: Path | None, lock_timeout: float, emit: Listener) -> None:
+        self._connection = duckdb.connect()
+        # With replacements on, a missing table would be looked for among our own variables.
+        self._connection.execute("SET enable_progress_bar = false")
+        self._connection.execute("SET python_enable_replacements = false")
+        self._file = path and SharedFile(self._connection, path, lock_timeout, emit)
+        self._rehearsing = False
+
+    def execute(self, sql: str, max_rows: int | None = None) -> Result:
+        with self._opened() as connection:
+            kinds = [statement.type.name for statement in connection.extract_statements(sql)]
+            kind = kinds[-1] if kinds else "NOTHING"
+            if kind == "NOTHING" or (kind == "TRANSACTION" and self._rehearsing):
+                return Result()
+            relation = connection.sql(sql)
+            names = [] if relation is None else relation.columns
+            if kind == "SELECT" or names not in ([], ["Count"], ["Success"]):
+                return _fetch(relation, max_rows)
+            changed = relation.fetchall() if names == ["Count"] else []
+            if not changed:
+                return Result(message="Done.")
+            return Result(
+                message=f"{count_of(changed[0][0], 'row')} {_CHANGES.get(kind, 'written')}."
+            )
+
+    def query_columns(self, query: str) -> list[str]:
+        with self._opened() as connection:
+            return _distinct_names(connection.sql(query).columns)
+
+    def stage(self, query: str, path: Path) -> Stage:
+        with self._opened() as connection:
+            relation = connection.sql(query)
+            types = dict(zip(_distinct_names(relation.columns), relation.types, strict=True))
+            columns = ", ".join(
+                f"{_staged(f'#{position}', kind)} AS {quote_name(name)}"
+                for position, (name, kind) in enumerate(types.items(), 1)
+            )
+            view = f"staged_{uuid.uuid4().hex}"
+            copy = f"COPY (SELECT {columns} FROM {view}) TO {quote_text(str(path))}"
+            relation.query(view, f"{copy} ({_STAGE_OPTIONS})")
+        native = {
+            name: str(kind) for name, kind in types.items() if kind.id not in _KEPT_BY_PARQUET
+        }
+        return Stage(path, list(types), _row_count(path), native)
+
+    def table_columns(self, table: TableName) -> list[str] | None:
+        with self._opened() as connection:
+            place = self._locate(table)
+            found = connection.execute(
+                "SELECT column_name, table_type FROM information_schema.columns "
+                "JOIN information_schema.tables USING (table_catalog, table_schema, table_name) "
+                "WHERE table_catalog = ? AND table_schema = ? AND lower(table_name) = lower(?)",
+                place,
+            ).fetchall()
+        if found and found[0][1] == "VIEW":
+            raise Error(f"{'.'.join(table)} is a view or a data frame. Write to another name.")
+        return [name for name, _ in found] or None
+
+    def reads(self, query: str, table: TableName) -> bool:
+        with self._opened() as connection:
+            target = ".".join(self._locate(table)).replace('"', "").lower()
+            # The optimizer drops scans that it can answer without, and they count too.
+            connection.execute("PRAGMA disable_optimizer")
+            try:
+                plan = connection.sql(query).explain(format="json")
+            finally:
+                with suppress(duckdb.Error):
+                    connection.execute("PRAGMA enable_optimizer")
+        return target in (name.replace('"', "").lower() for name in _scanned(json.loads(plan)))
+
+    def replace_table(self, table: TableName, stages: list[Stage]) -> None:
+        with self._opened() as connection:
+            place = self._locate(table)
+            kind = "TEMP TABLE" if place[0] == "temp" else "TABLE"
+            name = ".".join(map(quote_name, place))
+            connection.execute(f"CREATE OR REPLACE {kind} {name} AS {_side_by_side(stages)}")
+
+    def read_stages(self, stages: list[Stage], max_rows: int | None = None) -> Result:
+        with self._opened() as connection:
+            return _fetch(connection.sql(_side_by_side(stages)), max_rows)
+
+    def register(self, name: str, table: pa.Table) -> None:
+        with self._opened() as connection:
+            connection.register(name, table)
+
+    @contextmanager
+    def rehearsal(self) -> Iterator[None]:
+        with self._opened() as connection:
+            if in_transaction(connection):
+                raise Error("A transaction is open. COMMIT it or ROLLBACK first.")
+            connection.execute("BEGIN")
+            self._rehearsing = True
+            try:
+                yield
+            finally:
+                self._rehearsing = False
+                connection.execute("ROLLBACK")
+
+    def close(self) -> None:
+        self._connection.close()
+
+    @contextmanager
+    def _opened(self) -> Iterator[duckdb.DuckDBPyConnection]:
+        try:
+            with self._file.attached() if self._file else nullcontext():
+                yield self._connection
+        except (duckdb.Error, pa.ArrowException, OSError, RuntimeError) as error:
+            if isinstance(error, duckdb.InterruptException) or str(error) == "Query interrupted":
+                raise KeyboardInterrupt from None
+            raise DatabaseError(str(error).strip()) from None
+
+    def _locate(self, table: TableName) -> tuple[str, str, str]:
+        """The catalog, schema and name that a later SELECT would take this name for."""
+        *prefix, name = table
+        schemas = self._connection.execute(
+            "SELECT database_name, schema_name, database_name = current_database(), "
+            "schema_name = current_schema() FROM duckdb_schemas() ORDER BY 3 DESC, 4 DESC"
+        ).fetchall()
+        if not prefix:
+            temporary = self._connection.execute(
+                "SELECT 1 FROM information_schema.tables "
+                "WHERE table_catalog = 'temp' AND lower(table_name) = lower(?)",
+                [name],
+            ).fetchall()
+            return ("temp", "main", name) if temporary else (schemas[0][0], schemas[0][1], name)
+        wanted = [part.lower() for part in prefix]
+        for catalog, schema, is_current, _ in schemas:
+            spellings = [[catalog, schema], [schema] * is_current, [catalog] * (schema == "main")]
+            if wanted in ([part.lower() for part in spelling] for spelling in spellings):
+                return catalog, schema, name
+        known = [schema for _, schema, is_current, _ in schemas if is_current]
+        raise Error(
+            f"There is no schema {'.'.join(prefix)} for the table {name}. Make it with "
+            f"CREATE SCHEMA.{suggest(prefix[-1], known)}"
+        )
+
+
+def _fetch(relation: duckdb.DuckDBPyRelation, max_rows: int | None) -> Result:
+    size = _BATCH_ROWS if max_rows is None else max_rows + 1
+    with relation.to_arrow_reader(size) as reader:
+        result = fetch(reader.schema, iter(reader), max_rows)
+    table = result.arrow().rename_columns(_distinct_names(result.columns))
+    for index, kind in enumerate(relation.types):
+        # Every sum of integers is a HUGEINT, which Arrow would make a decimal.
+        if kind.id == "hugeint":
+            with suppress(pa.ArrowInvalid):
+                integers = table.column(index).cast(pa.int64())
+                table = table.set_column(index, table.column_names[index], integers)
+    return Result(table, truncated=result.truncated)
+
+
+def _distinct_names(names: list[str]) -> list[str]:
+    """A repeated name gets a number, as in CREATE TABLE AS."""
+    taken: dict[str, str] = {}
+    for name in names:
+        candidate, number = name, 0
+        while candidate.lower() in taken:
+            number += 1
+            candidate = f"{name}_{number}"
+        taken[candidate.lower()] = candidate
+    return list(taken.values())
+
+
+def _needs_text(kind: DuckDBPyType) -> bool:
+    if kind.id in ("list", "array", "struct", "map", "union"):
+        children = (child for _, child in kind.children if isinstance(child, DuckDBPyType))
+        return any(map(_needs_text, children))
+    return kind.id in _STAGED_AS_TEXT
+
+
+def _staged(column: str, kind: DuckDBPyType) -> str:
+    if not _needs_text(kind):
+        return column
+    return f"CAST({column} AS {'VARCHAR[]' if kind.id in ('list', 'array') else 'VARCHAR'})"
+
+
+def _row_count(path: Path) -> int:
+    import pyarrow.parquet as pq
+
+    return pq.read_metadata(path).num_rows
+
+
+def _side_by_side(stages: list[Stage]) -> str:
+    parts = (f"({stage.select()})" for stage in stages if stage.columns)
+    return "SELECT * FROM " + " POSITIONAL JOIN ".join(parts)
+
+
+def _scanned(nodes: list[dict[str, Any]]) -> Iterator[str]:
+    for node in nodes:
+        if "Table" in node.get("extra_info", {}):
+            yield node["extra_info"]["Table"]
+        yield from _scanned(node.get("children", []))

@@ -1,0 +1,162 @@
+"""The parser's lower half: reads tokens, names and values, and words its errors."""
+
+import re
+from collections.abc import Callable
+from typing import TypeVar
+
+from sqlrec.language import syntax
+from sqlrec.language.lexer import Kind, Token, unquote
+from sqlrec.language.limits import MAX_NESTING
+from sqlrec.language.source import Source, Span, StatementError
+from sqlrec_runtime.errors import closest
+
+Item = TypeVar("Item")
+_END = "the end of the statement"
+_CLAUSE_KEYWORDS = {"WITH", "COLUMN", "LABEL", "USING", "INTO", "FOR", "AS"}
+
+
+class Cursor:
+    def __init__(self, source: Source, tokens: list[Token]) -> None:
+        self.source = source
+        self._tokens = tokens
+        self._index = 0
+        self._depth = 0
+        self._tried: list[str] = []  # What would have been accepted at this token
+
+    def peek(self, ahead: int = 0) -> Token:
+        return self._tokens[min(self._index + ahead, len(self._tokens) - 1)]
+
+    def advance(self) -> Token:
+        token = self.peek()
+        self._index += 1
+        self._tried = []
+        return token
+
+    def accept(self, *words: str) -> bool:
+        """Step over these keywords or symbols if they come next."""
+        if all(_spells(self.peek(ahead), word) for ahead, word in enumerate(words)):
+            for _ in words:
+                self.advance()
+            return True
+        self._tried.append(" ".join(words))
+        return False
+
+    def expect(self, *words: str) -> None:
+        for word in words:
+            if not self.accept(word):
+                raise self.unexpected()
+
+    def expect_end(self) -> None:
+        if self.peek().kind is not Kind.END:
+            raise self.unexpected(_END)
+
+    def unexpected(self, wanted: str | None = None) -> StatementError:
+        token = self.peek()
+        choices = [word if word[0].isalpha() else f"'{word}'" for word in self._tried]
+        choices = list(dict.fromkeys([*choices, wanted] if wanted else choices))
+        either = " or ".join(filter(None, [", ".join(choices[:-1]), choices[-1]]))
+        found = _END if token.kind is Kind.END else token.text[:40]
+        return self.source.error(f"Expected {either}, but found {found}.{self._hint()}", token.span)
+
+    def _hint(self) -> str:
+        token, previous = self.peek(), self._tokens[max(self._index - 1, 0)]
+        if token.kind is Kind.WORD and (near := closest(token.text, self._tried, cutoff=0.7)):
+            return f" Did you mean {near}?"
+        if "," in self._tried and previous.text.upper() in _CLAUSE_KEYWORDS:
+            return f" {previous.text} was read as a name: is a name missing before it?"
+        if "," in self._tried and self.peek(1).text in ("=", "("):
+            return " Is a comma missing before it?"
+        return ""
+
+    def since(self, start: Token) -> Span:
+        return Span(start.span.start, self._tokens[self._index - 1].span.end)
+
+    def separated(self, item: Callable[[], Item]) -> tuple[Item, ...]:
+        items = [item()]
+        while self.accept(","):
+            items.append(item())
+        return tuple(items)
+
+    def query(self) -> syntax.Query:
+        if self.peek().kind is not Kind.QUERY or not self.peek().text.strip():
+            raise self.unexpected("a query")
+        token = self.advance()
+        return syntax.Query(token.text, span=token.span)
+
+    def name(self, wanted: str) -> syntax.Name:
+        token = self.peek()
+        if token.kind not in (Kind.WORD, Kind.NUMBER, Kind.QUOTED):
+            raise self.unexpected(wanted)
+        self.advance()
+        quoted = token.kind is Kind.QUOTED
+        return syntax.Name(unquote(token.text) if quoted else token.text, quoted, span=token.span)
+
+    def path(self, wanted: str, longest: int) -> syntax.Path:
+        """A dotted name. The lexer keeps dots inside words, so it may come as several tokens."""
+        first = self.peek()
+        pieces = [self.name(wanted)]
+        while self.peek().span.start == pieces[-1].span.end and self.peek().kind in (
+            Kind.WORD,
+            Kind.QUOTED,
+        ):
+            pieces.append(self.name(wanted))
+        parts: list[str | None] = []  # None is a dot
+        for piece in pieces:
+            bits = [piece.text] if piece.quoted else re.findall(r"\.|[^.]+", piece.text)
+            parts += [None if bit == "." and not piece.quoted else bit for bit in bits]
+        names, dots = parts[::2], parts[1::2]
+        if len(names) == len(dots) or not all(names) or any(dot is not None for dot in dots):
+            raise self.source.error(f"Expected {wanted}.", self.since(first))
+        if len(names) > longest:
+            raise self.source.error(f"Too many dots: expected {wanted}.", self.since(first))
+        return syntax.Path(tuple(map(str, names)), span=self.since(first))
+
+    def option(self) -> syntax.Option:
+        first = self.peek()
+        name = self.name("an option, such as train.epoch = 3")
+        self.expect("=")
+        return syntax.Option(name, self.expression("a value"), span=self.since(first))
+
+    def expression(self, wanted: str) -> syntax.Expression:
+        token = self.peek()
+        if token.kind is Kind.NUMBER:
+            self.advance()
+            whole = token.text.lstrip("+-").isdigit()
+            return syntax.Number(int(token.text) if whole else float(token.text), span=token.span)
+        if _spells(token, "*"):
+            return syntax.Star(span=self.advance().span)
+        if _spells(token, "["):
+            items = self._bracketed("]", lambda: self.expression("a value"))
+            return syntax.List(items, span=self.since(token))
+        name = self.name(wanted)
+        return self._call(name, token) if _spells(self.peek(), "(") else name
+
+    def _call(self, function: syntax.Name, first: Token) -> syntax.Call:
+        arguments: list[syntax.Expression] = []
+        keywords: list[syntax.Option] = []
+        for item in self._bracketed(")", self._argument):
+            if isinstance(item, syntax.Option):
+                keywords.append(item)
+            elif keywords:
+                raise self.source.error("Put key = value arguments last.", item.span)
+            else:
+                arguments.append(item)
+        return syntax.Call(function, tuple(arguments), tuple(keywords), span=self.since(first))
+
+    def _argument(self) -> syntax.Expression | syntax.Option:
+        return self.option() if _spells(self.peek(1), "=") else self.expression("an argument")
+
+    def _bracketed(self, closer: str, item: Callable[[], Item]) -> tuple[Item, ...]:
+        opener = self.advance()
+        self._depth += 1
+        if self._depth > MAX_NESTING:
+            message = f"Brackets can be nested at most {MAX_NESTING} deep."
+            raise self.source.error(message, opener.span)
+        items = () if _spells(self.peek(), closer) else self.separated(item)
+        self.expect(closer)
+        self._depth -= 1
+        return items
+
+
+def _spells(token: Token, word: str) -> bool:
+    return token.kind in (Kind.WORD, Kind.SYMBOL) and token.text.upper() == word

@@ -1,0 +1,98 @@
+"""Tokens of sqlrec's own clauses. Queries are never lexed here: each is one opaque token."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from sqlrec.language.limits import MAX_CLAUSE_TOKENS, MAX_NUMBER_LENGTH
+from sqlrec.language.source import Source, Span
+
+
+class Kind(Enum):
+    SPACE = auto()
+    NUMBER = auto()
+    WORD = auto()
+    QUOTED = auto()
+    SYMBOL = auto()
+    UNCLOSED = auto()
+    OTHER = auto()
+    QUERY = auto()
+    END = auto()
+
+
+_CURLY_QUOTES = "\u2018\u2019\u201c\u201d"
+_WORD_CHARACTER = rf"(?:[\w.:@]|-(?!-)|/(?!\*)|[^\x00-\xa0\s{_CURLY_QUOTES}])"
+_TOKEN = re.compile(
+    rf"""(?P<SPACE>[\s\ufeff]++|--[^\n]*+|/\*.*?\*/)
+       | (?P<NUMBER>[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?(?!{_WORD_CHARACTER}))
+       | (?P<WORD>{_WORD_CHARACTER}++)
+       | (?P<QUOTED>'(?:[^'\\]|\\.|'')*+' | "(?:[^"\\]|\\.|"")*+" | `(?:[^`]|``)*+`)
+       | (?P<SYMBOL>[,=()\[\]*;])
+       | (?P<UNCLOSED>(?:['"`]|/\*).*)
+       | (?P<OTHER>.)""",
+    re.VERBOSE | re.DOTALL,
+)
+
+
+@dataclass(frozen=True)
+class Token:
+    kind: Kind
+    text: str
+    span: Span
+
+
+def scan(text: str, start: int = 0, end: int | None = None) -> Iterator[Token]:
+    """Every token but spaces and comments. This never fails: faults are tokens too."""
+    for match in _TOKEN.finditer(text, start, len(text) if end is None else end):
+        if match.lastgroup != "SPACE":
+            yield Token(Kind[str(match.lastgroup)], match[0], Span(*match.span()))
+
+
+def tokenize(source: Source, queries: Sequence[Span]) -> list[Token]:
+    """The tokens of one statement, whose queries lie at `queries`."""
+    tokens: list[Token] = []
+    position = 0
+    for query in queries:
+        tokens += _checked(source, position, query.start)
+        tokens.append(Token(Kind.QUERY, source.text[query.start : query.end], query))
+        position = query.end
+    tokens += _checked(source, position, len(source.text))
+    end = tokens[-1].span.end if tokens else 0
+    return [*tokens, Token(Kind.END, "", Span(end, end))]
+
+
+def _checked(source: Source, start: int, end: int) -> Iterator[Token]:
+    for count, token in enumerate(scan(source.text, start, end)):
+        if fault := _fault(token):
+            raise source.error(fault, token.span)
+        if count == MAX_CLAUSE_TOKENS:
+            limit = f"{MAX_CLAUSE_TOKENS:,} words and symbols"
+            raise source.error(f"The clauses are longer than the limit of {limit}.", token.span)
+        yield token
+
+
+def _fault(token: Token) -> str | None:
+    if token.kind is Kind.UNCLOSED:
+        return f"This {'comment' if token.text[0] == '/' else 'quote'} is never closed."
+    if token.kind is Kind.NUMBER and len(token.text) > MAX_NUMBER_LENGTH:
+        return f"A number can have at most {MAX_NUMBER_LENGTH} characters."
+    if token.kind is Kind.OTHER:
+        if token.text in _CURLY_QUOTES:
+            return "This is a typographic quote. Use ' or \"."
+        return f"Unexpected {token.text!r}. Put names and values that hold it in quotes."
+    return None
+
+
+def unquote(text: str) -> str:
+    quote, body = text[0], text[1:-1]
+    if quote == "`":
+        return body.replace("``", "`")
+    return re.sub(rf"""\\(['"\\])|{quote}({quote})""", lambda match: match[1] or match[2], body)
+
+
+def escape(text: str, quote: str, backslashes: bool = True) -> str:
+    """`text` as it must stand between two `quote` characters."""
+    if backslashes and quote != "`":
+        text = text.replace("\\", "\\\\")
+    return text.replace(quote, quote * 2)

@@ -1,0 +1,222 @@
+"""The grammar. Each method reads the rule in its docstring."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from sqlrec.language import syntax
+from sqlrec.language.cursor import Cursor
+from sqlrec.language.lexer import Kind, tokenize
+from sqlrec.language.limits import MAX_COLUMNS, MAX_SCRIPT_CHARACTERS
+from sqlrec.language.source import Source, Span
+from sqlrec.language.splitter import SQLFLOW_ONLY_VERBS, split
+from sqlrec.language.variables import Substituter
+from sqlrec_runtime.errors import Error
+
+
+def parse(
+    script: str, variables: Mapping[str, object] | None = None, dialect: str = "duckdb"
+) -> list[syntax.Statement]:
+    """The statements of a script, with their variables filled in."""
+    script = _readable(script)
+    substituter = Substituter(script, variables or {}, dialect)
+    statements: list[syntax.Statement] = []
+    position, line, column = 0, 1, 1
+    for piece in split(script, dialect):
+        start = piece.regions[0].span.start
+        line, column = Source(script[position:start], line, column).position(start - position)
+        position = start
+        text, queries = "", []
+        for region in piece.regions:
+            filled = substituter.fill(region)
+            if region.is_query:
+                queries.append(Span(len(text), len(text) + len(filled)))
+            text += filled
+        source = Source(text, line, column)
+        statement = _Parser(source, tokenize(source, queries)).statement()
+        statements.append(replace(statement, source=source))
+    return statements
+
+
+def _readable(script: str) -> str:
+    if len(script) > MAX_SCRIPT_CHARACTERS:
+        raise Error(
+            f"The script is longer than the limit of {MAX_SCRIPT_CHARACTERS:,} characters. "
+            "Split it, or keep its data in a file: SELECT * FROM 'data.csv'."
+        )
+    script = script.removeprefix("\ufeff")
+    try:
+        offset = script.find("\0")
+        script.encode()
+    except UnicodeEncodeError as error:
+        offset = error.start
+    if offset >= 0:
+        message = "This character is not text. Save the script as UTF-8."
+        raise Source(script).error(message, Span(offset, offset + 1))
+    return script
+
+
+class _Parser(Cursor):
+    def statement(self) -> syntax.Statement:
+        statement = self._query_statement() if self._starts_with_query() else self._command()
+        self.expect_end()
+        return statement
+
+    def _starts_with_query(self) -> bool:
+        return self.peek().kind is Kind.QUERY or self.peek().text.upper() == "TO"
+
+    def _query_statement(self) -> syntax.Statement:
+        """query [TO verb …]"""
+        query = self.query()
+        if self.peek().kind is Kind.END:
+            return syntax.Sql(query)
+        self.expect("TO")
+        verb = self.peek()
+        if verb.text.upper() in SQLFLOW_ONLY_VERBS:
+            message = f"SQLFlow's TO {verb.text.upper()} is not supported."
+            raise self.source.error(message, verb.span)
+        rules = {
+            "TRAIN": self._train,
+            "PREDICT": self._predict,
+            "EVALUATE": self._evaluate,
+            "EXPLAIN": self._explain,
+            "RECOMMEND": self._recommend,
+            "PROMOTE": self._promote,
+        }
+        for keyword, rule in rules.items():
+            if self.accept(keyword):
+                return rule(query)
+        raise self.unexpected()
+
+    def _train(self, query: syntax.Query) -> syntax.Train:
+        """Model [WITH options] {COLUMN …} [LABEL name {, name}] [USING [IF EXISTS] model] INTO name
+
+        As in SQLFlow, LABEL may also come before COLUMN.
+        """
+        model_type = self.name("a model, such as DeepFM")
+        options = self._options()
+        columns = self._column_clauses()
+        labels = self.separated(self._label) if self.accept("LABEL") else ()
+        columns += self._column_clauses()
+        warm_start, if_exists = None, False
+        if self.accept("USING"):
+            if_exists = self.accept("IF", "EXISTS")
+            warm_start = self._model()
+        self.expect("INTO")
+        into = self.name("a name for the model")
+        if sum(len(clause.columns) for clause in columns) > MAX_COLUMNS:
+            message = f"A statement can list at most {MAX_COLUMNS:,} columns."
+            raise self.source.error(message, columns[-1].columns[-1].span)
+        return syntax.Train(
+            query, model_type, into, options, columns, labels, warm_start, if_exists
+        )
+
+    def _column_clauses(self) -> tuple[syntax.ColumnClause, ...]:
+        """{COLUMN column {, column} [FOR group]}"""
+        clauses = []
+        while self.accept("COLUMN"):
+            columns = self.separated(lambda: self.expression("a column"))
+            group = self.name("a group") if self.accept("FOR") else None
+            clauses.append(syntax.ColumnClause(columns, group))
+        return tuple(clauses)
+
+    def _predict(self, query: syntax.Query) -> syntax.Predict:
+        """[[schema.]table.]column [WITH options] USING model"""
+        target = self.path("a column or table.column to write", longest=4)
+        *table, column = target.parts
+        options = self._options()
+        self.expect("USING")
+        path = replace(target, parts=tuple(table)) if table else None
+        return syntax.Predict(query, path, column, self._model(), options)
+
+    def _evaluate(self, query: syntax.Query) -> syntax.Evaluate:
+        """model [WITH options] [LABEL name] [INTO table]"""
+        model, options = self._model(), self._options()
+        label = self._label() if self.accept("LABEL") else None
+        return syntax.Evaluate(query, model, options, label, self._into())
+
+    def _explain(self, query: syntax.Query) -> syntax.Explain:
+        """model [WITH options] [USING explainer] [INTO table]"""
+        model, options = self._model(), self._options()
+        explainer = self.name("an explainer") if self.accept("USING") else None
+        return syntax.Explain(query, model, options, explainer, self._into())
+
+    def _recommend(self, query: syntax.Query) -> syntax.Recommend:
+        """k FROM (query) [EXCEPT (query)] [WITH options] USING model [INTO table]"""
+        k = self.peek()
+        if k.kind is not Kind.NUMBER or not k.text.isdigit() or int(k.text) == 0:
+            raise self.unexpected("the number of items for each user, such as 10")
+        self.advance()
+        self.expect("FROM")
+        items = self._subquery()
+        seen = self._subquery() if self.accept("EXCEPT") else None
+        options = self._options()
+        self.expect("USING")
+        model = self._model()
+        return syntax.Recommend(query, int(k.text), items, model, seen, options, self._into())
+
+    def _promote(self, query: syntax.Query) -> syntax.Promote:
+        """model AS alias [WITH options]"""
+        model = self._model()
+        self.expect("AS")
+        return syntax.Promote(query, model, self.name("an alias"), self._options())
+
+    def _command(self) -> syntax.Statement:
+        if self.accept("SHOW"):
+            return self._show()
+        if self.accept("ALTER", "MODEL"):
+            return self._alter()
+        if self.accept("DROP", "MODEL"):
+            return self._drop()
+        self.expect("EXPORT", "MODEL")
+        return self._export()
+
+    def _show(self) -> syntax.Statement:
+        """MODELS | (VERSIONS | TRAIN | FEATURES) model | EMBEDDINGS model COLUMN name [INTO …]"""
+        if self.accept("MODELS"):
+            return syntax.ShowModels()
+        if self.accept("VERSIONS"):
+            return syntax.ShowVersions(self._model())
+        if self.accept("TRAIN"):
+            return syntax.ShowTrain(self._model())
+        if self.accept("FEATURES"):
+            return syntax.ShowFeatures(self._model())
+        self.expect("EMBEDDINGS")
+        model = self._model()
+        self.expect("COLUMN")
+        return syntax.ShowEmbeddings(model, self.name("a column"), self._into())
+
+    def _alter(self) -> syntax.AlterModel:
+        """model (SET | DROP) ALIAS alias"""
+        model = self._model()
+        drop = not self.accept("SET")
+        self.expect(*(("DROP", "ALIAS") if drop else ("ALIAS",)))
+        return syntax.AlterModel(model, self.name("an alias"), drop)
+
+    def _drop(self) -> syntax.DropModel:
+        """[IF EXISTS] model [CASCADE]"""
+        if_exists = self.accept("IF", "EXISTS")
+        return syntax.DropModel(self._model(), if_exists, self.accept("CASCADE"))
+
+    def _export(self) -> syntax.ExportModel:
+        """model TO 'folder' [WITH options]"""
+        model = self._model()
+        self.expect("TO")
+        return syntax.ExportModel(model, self.name("a folder"), self._options())
+
+    def _options(self) -> tuple[syntax.Option, ...]:
+        return self.separated(self.option) if self.accept("WITH") else ()
+
+    def _model(self) -> syntax.Name:
+        return self.name("the name of a trained model")
+
+    def _label(self) -> syntax.Name:
+        return self.name("the label's column")
+
+    def _into(self) -> syntax.Path | None:
+        return self.path("a table", longest=3) if self.accept("INTO") else None
+
+    def _subquery(self) -> syntax.Query:
+        self.expect("(")
+        query = self.query()
+        self.expect(")")
+        return query

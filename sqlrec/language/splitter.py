@@ -1,0 +1,179 @@
+"""Finds where statements end, and where a query gives way to sqlrec's clauses."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from sqlrec.language.dialect import SqlToken, sql_tokens
+from sqlrec.language.lexer import Kind, scan
+from sqlrec.language.source import Source, Span, StatementError
+from sqlrec_runtime.errors import closest
+
+VERBS = ("TRAIN", "PREDICT", "EVALUATE", "EXPLAIN", "RECOMMEND", "PROMOTE")
+SQLFLOW_ONLY_VERBS = ("RUN", "MAXIMIZE", "MINIMIZE")
+_QUERY_STARTS = {"SELECT", "WITH", "FROM", "VALUES", "TABLE", "PIVOT", "UNPIVOT", "(", "TO"}
+_SHOWN_FOR_A_MODEL = {"VERSIONS", "TRAIN", "FEATURES", "EMBEDDINGS"}
+_ROUTINES = {"TRIGGER", "FUNCTION", "PROCEDURE", "EVENT"}
+_UNCOUNTED_BLOCKS = {"IF", "LOOP", "WHILE", "REPEAT"}
+_BLANK = re.compile(r"(?:\s++|--[^\n]*+|/\*.*?\*/)*+", re.DOTALL)
+
+
+class UnfinishedError(StatementError):
+    """The script ends inside a quote, a comment or a bracket."""
+
+
+@dataclass(frozen=True)
+class Region:
+    """A stretch of one statement: a query for the database, or else sqlrec's clauses."""
+
+    span: Span
+    is_query: bool
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One statement, without its semicolon."""
+
+    regions: tuple[Region, ...]
+    terminated: bool
+
+
+def split(script: str, dialect: str) -> Iterator[Piece]:
+    splitter = _Splitter(script, dialect)
+    position = 0
+    while position < len(script):
+        regions, position = splitter.statement(position)
+        if regions:
+            yield Piece(tuple(regions), terminated=position < len(script))
+        position += 1
+
+
+class _Splitter:
+    def __init__(self, script: str, dialect: str) -> None:
+        self._script = script
+        self._dialect = dialect
+
+    def statement(self, start: int) -> tuple[list[Region], int]:
+        """The regions of the statement at `start`, and the place of its semicolon."""
+        tokens, stop = self._read_sql(start, _find_stop)
+        body = tokens[:stop]
+        regions = [Region(Span(body[0].span.start, body[-1].span.end), True)] if body else []
+        if stop is None:
+            return regions, len(self._script)
+        if tokens[stop].text == ";":
+            return regions, tokens[stop].span.start
+        clauses, end = self._read_clauses(body[-1].span.end if body else tokens[stop].span.start)
+        return regions + clauses, end
+
+    def _read_sql(
+        self, start: int, find_stop: Callable[[list[SqlToken]], int | None]
+    ) -> tuple[list[SqlToken], int | None]:
+        # What follows the stop need not be SQL, so read in growing windows rather than all at once.
+        end = start
+        while True:
+            end = self._script.find(";", start + 2 * (end - start)) + 1 or len(self._script)
+            tokens, clean = sql_tokens(self._script, start, end, self._dialect)
+            stop = find_stop(tokens)
+            if stop is not None:
+                return tokens, stop
+            if end == len(self._script):
+                if clean:
+                    return tokens, None
+                blank = _BLANK.match(self._script, tokens[-1].span.end if tokens else start)
+                raise self._unfinished(
+                    "This quote or comment is never closed, or this literal is malformed.",
+                    blank.end() if blank else start,
+                )
+
+    def _read_clauses(self, start: int) -> tuple[list[Region], int]:
+        opening = [token.text.upper() for token in islice(scan(self._script, start), 2)]
+        regions: list[Region] = []
+        while True:
+            previous, last = "", start
+            for token in scan(self._script, start):
+                if token.text == ";":
+                    return [*regions, Region(Span(start, last), False)], token.span.start
+                last = token.span.end
+                opens_query = token.text == "(" and previous in ("FROM", "EXCEPT")
+                if opens_query and opening == ["TO", "RECOMMEND"]:
+                    break
+                previous = token.text.upper() if token.kind is Kind.WORD else ""
+            else:
+                return [*regions, Region(Span(start, last), False)], len(self._script)
+            tokens, stop = self._read_sql(last, _find_closing_bracket)
+            if stop is None or tokens[stop].text == ";":
+                raise self._unfinished("This bracket is never closed.", last - 1)
+            regions.append(Region(Span(start, last), False))
+            start = tokens[stop].span.start
+            regions.append(Region(Span(last, start), True))
+
+    def _unfinished(self, message: str, offset: int) -> UnfinishedError:
+        error = Source(self._script).error(message, Span(offset, offset + 1))
+        return UnfinishedError(str(error), error.line, error.column)
+
+
+def _find_stop(tokens: list[SqlToken]) -> int | None:
+    """The index of the semicolon, or of the first token of sqlrec's clauses."""
+    words = [token.text.upper() for token in tokens]
+    if not words:
+        return None
+    if _is_model_statement(words):
+        return 0
+    if words[0] == "CREATE" and _is_routine(words):
+        return _find_routine_end(words)
+    depth = 0
+    for index, word in enumerate(words):
+        if word == ";":
+            return index
+        depth += (word in ("(", "[", "{")) - (word in (")", "]", "}"))
+        if word == "TO" and depth == 0 and words[0] in _QUERY_STARTS and _is_verb(words, index):
+            return index
+    return None
+
+
+def _is_model_statement(words: list[str]) -> bool:
+    first, second, third = [*words, ";", ";"][:3]
+    if first == "SHOW":
+        # To DuckDB, a bare `SHOW train` describes a table.
+        has_model = second in _SHOWN_FOR_A_MODEL and third not in (";", ".")
+        return has_model or (second == "MODELS" and third != ".")
+    return first in ("ALTER", "DROP", "EXPORT") and second == "MODEL"
+
+
+def _is_verb(words: list[str], index: int) -> bool:
+    if index + 1 == len(words) or (index and words[index - 1] in (".", "AS", "SIMILAR")):
+        return False
+    # A near miss counts too, so that the parser can say "did you mean".
+    word = words[index + 1]
+    return word.isalpha() and closest(word, VERBS + SQLFLOW_ONLY_VERBS, cutoff=0.75) is not None
+
+
+def _is_routine(words: list[str]) -> bool:
+    kinds = (word for word in words[1:12] if word in _ROUTINES | {"TABLE", "VIEW", "INDEX", ";"})
+    return next(kinds, None) in _ROUTINES
+
+
+def _find_routine_end(words: list[str]) -> int | None:
+    """A trigger's or procedure's body holds semicolons of its own, between BEGIN and END."""
+    depth = 0
+    for index, word in enumerate(words):
+        before = words[index - 1]
+        if word == ";" and depth <= 0:
+            return index
+        if word in ("BEGIN", "CASE") and before not in ("END", "."):
+            depth += 1
+        elif word == "END" and before != ".":
+            depth -= 1
+        elif word in _UNCOUNTED_BLOCKS and before == "END":
+            depth += 1
+    return None
+
+
+def _find_closing_bracket(tokens: list[SqlToken]) -> int | None:
+    depth = 1
+    for index, token in enumerate(tokens):
+        depth += (token.text == "(") - (token.text == ")")
+        if depth == 0 or token.text == ";":
+            return index
+    return None

@@ -1,0 +1,187 @@
+"""The syntax tree. Spans take no part in equality, so two spellings of a statement are equal."""
+
+from dataclasses import dataclass, field
+
+from sqlrec.language.source import Source, Span
+
+Scalar = bool | int | float | str
+
+
+@dataclass(frozen=True)
+class Node:
+    span: Span = field(default=Span(0, 0), compare=False, repr=False, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Name(Node):
+    """A bare word, or text in quotes. Its place decides whether it is a name or a string."""
+
+    text: str
+    quoted: bool = False
+
+
+@dataclass(frozen=True)
+class Number(Node):
+    value: int | float
+
+
+@dataclass(frozen=True)
+class Star(Node):
+    pass
+
+
+@dataclass(frozen=True)
+class List(Node):
+    items: tuple["Expression", ...]
+
+
+@dataclass(frozen=True)
+class Option(Node):
+    name: Name
+    value: "Expression"
+
+
+@dataclass(frozen=True)
+class Call(Node):
+    function: Name
+    arguments: tuple["Expression", ...]
+    keywords: tuple[Option, ...] = ()
+
+
+Expression = Name | Number | Star | List | Call
+
+
+@dataclass(frozen=True)
+class ColumnClause(Node):
+    columns: tuple[Expression, ...]
+    group: Name | None = None
+
+
+@dataclass(frozen=True)
+class Query(Node):
+    """SQL for the database, byte for byte."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Path(Node):
+    """A dotted name, such as schema.table."""
+
+    parts: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Statement:
+    source: Source = field(default=Source(""), compare=False, repr=False, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Sql(Statement):
+    query: Query
+
+
+@dataclass(frozen=True)
+class Train(Statement):
+    query: Query
+    model_type: Name
+    into: Name
+    options: tuple[Option, ...] = ()
+    columns: tuple[ColumnClause, ...] = ()
+    labels: tuple[Name, ...] = ()
+    warm_start: Name | None = None
+    if_exists: bool = False
+
+
+@dataclass(frozen=True)
+class Predict(Statement):
+    query: Query
+    table: Path | None
+    column: str
+    model: Name
+    options: tuple[Option, ...] = ()
+
+
+@dataclass(frozen=True)
+class Evaluate(Statement):
+    query: Query
+    model: Name
+    options: tuple[Option, ...] = ()
+    label: Name | None = None
+    into: Path | None = None
+
+
+@dataclass(frozen=True)
+class Explain(Statement):
+    query: Query
+    model: Name
+    options: tuple[Option, ...] = ()
+    explainer: Name | None = None
+    into: Path | None = None
+
+
+@dataclass(frozen=True)
+class Recommend(Statement):
+    query: Query
+    k: int
+    items: Query
+    model: Name
+    seen: Query | None = None
+    options: tuple[Option, ...] = ()
+    into: Path | None = None
+
+
+@dataclass(frozen=True)
+class Promote(Statement):
+    query: Query
+    model: Name
+    alias: Name
+    options: tuple[Option, ...] = ()
+
+
+@dataclass(frozen=True)
+class ShowModels(Statement):
+    pass
+
+
+@dataclass(frozen=True)
+class ShowVersions(Statement):
+    model: Name
+
+
+@dataclass(frozen=True)
+class ShowTrain(Statement):
+    model: Name
+
+
+@dataclass(frozen=True)
+class ShowFeatures(Statement):
+    model: Name
+
+
+@dataclass(frozen=True)
+class ShowEmbeddings(Statement):
+    model: Name
+    column: Name
+    into: Path | None = None
+
+
+@dataclass(frozen=True)
+class AlterModel(Statement):
+    model: Name
+    alias: Name
+    drop: bool = False
+
+
+@dataclass(frozen=True)
+class DropModel(Statement):
+    model: Name
+    if_exists: bool = False
+    cascade: bool = False
+
+
+@dataclass(frozen=True)
+class ExportModel(Statement):
+    model: Name
+    folder: Name
+    options: tuple[Option, ...] = ()

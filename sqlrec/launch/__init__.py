@@ -1,0 +1,1 @@
+"""Where programs run, and the folders that they run in."""

@@ -1,0 +1,113 @@
+"""The front's handle on a worker process."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import weakref
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+from sqlrec.settings import DATA_SOURCE_VARIABLES
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.spec import events
+
+_DATABASE_VARIABLES = (*DATA_SOURCE_VARIABLES, "PGPASSWORD", "MYSQL_PWD")
+
+
+class Worker:
+    """Starts on demand and stays warm. Stopping a program ends the process: the next is new."""
+
+    def __init__(self) -> None:
+        self._process: _Process | None = None
+
+    def start(self) -> None:
+        """Begin loading TensorFlow, without waiting for it."""
+        if self._process is None or not self._process.is_alive():
+            self.stop()
+            self._process = _Process()
+
+    def run(self, program: Path, job: str, emit: events.Listener) -> dict[str, Any]:
+        self.start()
+        assert self._process is not None
+        try:
+            outcome = self._process.run(program, job, emit)
+        except BaseException:
+            self.stop()
+            raise
+        if isinstance(outcome, events.Failed):
+            raise Error(outcome.message)
+        return outcome.result
+
+    def stop(self) -> None:
+        if self._process is not None:
+            self._process.kill()
+            self._process = None
+
+
+class _Process:
+    def __init__(self) -> None:
+        reading, writing = os.pipe()
+        self._events = os.fdopen(reading, "rb")
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        output = 2 if os.environ.get("SQLREC_DEBUG") else self._log
+        try:
+            # -P keeps a user's own keras.py from shadowing a library. In a session of its own,
+            # the worker does not get the terminal's Ctrl-C.
+            self._child = subprocess.Popen(
+                [sys.executable, "-P", "-m", "sqlrec_runtime.worker", str(writing)],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                pass_fds=[writing],
+                env={k: v for k, v in os.environ.items() if k not in _DATABASE_VARIABLES},
+                start_new_session=True,
+            )
+        finally:
+            os.close(writing)
+        self.kill = weakref.finalize(self, _kill, self._child, [self._events, self._log])
+
+    def is_alive(self) -> bool:
+        return self._child.poll() is None
+
+    def run(
+        self, program: Path, job: str, emit: events.Listener
+    ) -> events.Finished | events.Failed:
+        assert self._child.stdin is not None
+        request = {"program": str(program), "job": job, "directory": str(Path.cwd())}
+        with suppress(BrokenPipeError):
+            self._child.stdin.write(json.dumps(request).encode() + b"\n")
+            self._child.stdin.flush()
+        for line in self._events:
+            if not line.endswith(b"\n"):
+                break
+            event = events.from_json(line)
+            if isinstance(event, events.Finished | events.Failed):
+                return event
+            emit(event)
+        raise Error(self._cause_of_death())
+
+    def _cause_of_death(self) -> str:
+        code = self._child.wait()
+        if code == -signal.SIGKILL:
+            return (
+                "The worker process was killed. If nobody did that, the system ran out of memory: "
+                "lower embedding.dim or the batch size, or raise embedding.min_count."
+            )
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 2000))
+        last_line = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+        how = f"signal {-code}" if code < 0 else f"exit code {code}"
+        said = f" Its last output: {last_line}" if last_line else ""
+        return f"The worker process ended with {how}. Set SQLREC_DEBUG=1 to see its log.{said}"
+
+
+def _kill(child: "subprocess.Popen[bytes]", files: list[IO[bytes]]) -> None:
+    child.kill()
+    child.wait()
+    for file in (child.stdin, *files):
+        with suppress(OSError):
+            assert file is not None
+            file.close()

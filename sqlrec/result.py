@@ -1,0 +1,61 @@
+"""What a statement returns."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Result:
+    """A table of rows. A statement that returns none gives an empty one, and a `message`."""
+
+    def __init__(
+        self, table: pa.Table | None = None, message: str = "", truncated: bool = False
+    ) -> None:
+        self._table = table
+        self.message = message
+        self.truncated = truncated  # More rows exist than a shell asked for.
+
+    @classmethod
+    def of(cls, rows: list[dict[str, Any]], types: dict[str, pa.DataType] | None = None) -> Result:
+        """`types` gives the leading columns. Any other column holds a metric."""
+        fields = dict(types or {})
+        fields |= {name: pa.float64() for row in rows for name in row if name not in fields}
+        return cls(pa.Table.from_pylist(rows, pa.schema(fields)))
+
+    @property
+    def returns_rows(self) -> bool:
+        return self._table is not None
+
+    @property
+    def columns(self) -> list[str]:
+        return self.arrow().column_names
+
+    def arrow(self) -> pa.Table:
+        return pa.table({}) if self._table is None else self._table
+
+    def rows(self) -> list[dict[str, Any]]:
+        return self.arrow().to_pylist()
+
+    def df(self) -> pd.DataFrame:
+        """As pandas. Integers beside NULLs stay integers, so that no id becomes a float."""
+        import pandas as pd
+
+        table = self.arrow()
+        frame = table.to_pandas()
+        for index, column in enumerate(table.columns):
+            if column.null_count and pa.types.is_integer(column.type):
+                nullable = str(column.type).replace("uint", "UInt").replace("int", "Int")
+                frame.isetitem(index, pd.api.types.pandas_dtype(nullable).__from_arrow__(column))
+        return frame
+
+    def __repr__(self) -> str:
+        from sqlrec.shell.table import PREVIEW_ROWS, table_lines
+
+        if not self.returns_rows:
+            return self.message
+        return "\n".join(table_lines(self, max_rows=PREVIEW_ROWS))

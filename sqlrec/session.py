@@ -1,0 +1,190 @@
+"""The public API. The command line, the REPL and the magic are thin layers on it.
+
+Imports are late on purpose: plain SQL need not wait for the compiler, nor a misspelled option
+for the database.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from sqlrec.database import open_database
+from sqlrec.database.base import Database, DatabaseError
+from sqlrec.database.sources import DataSource
+from sqlrec.language import syntax
+from sqlrec.language.parser import parse
+from sqlrec.launch.scratch import scratch_folder
+from sqlrec.launch.worker import Worker
+from sqlrec.settings import Settings
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.spec.events import Event, Listener, Notice
+
+if TYPE_CHECKING:
+    from sqlrec.result import Result
+    from sqlrec.statements.context import Context
+
+Variables = Mapping[str, object] | None
+
+
+class Session:
+    """A database connection, a model store and a warm worker. Use it from one thread at a time."""
+
+    def __init__(self, settings: Settings, listener: Listener | None = None) -> None:
+        self.settings = settings
+        self.listener: Listener = listener or _print_notice
+        self._source = DataSource.parse(settings.data_source)
+        self._database: Database | None = None
+        self._worker = Worker()
+        self._closed = False
+
+    def sql(self, script: str, variables: Variables = None) -> Result:
+        """Run a script up to its first error, and return its last statement's result."""
+        statements = self.check(script, variables)
+        from sqlrec.result import Result
+
+        last = Result()
+        for result in self.run(statements):
+            last = result
+        return last
+
+    def check(self, script: str, variables: Variables = None) -> list[syntax.Statement]:
+        """Parse a whole script, and check its model and option names. No data is read."""
+        statements = parse(script, variables, self._source.dialect)
+        for statement in statements:
+            if "${" in statement.source.text:
+                self._emit(Notice("${…} is passed on as it is. Variables are written {{name}}."))
+            if not isinstance(statement, syntax.Sql):
+                from sqlrec.compiler.check import check
+
+                check(statement)
+        return statements
+
+    def run(
+        self, statements: list[syntax.Statement], max_rows: int | None = None
+    ) -> Iterator[Result]:
+        """Run checked statements, yielding each one's result, cut to `max_rows`."""
+        self._require_open()
+        if any(map(_has_program, statements)):
+            self._worker.start()  # TensorFlow loads while the queries run.
+        for statement in statements:
+            with _located(statement):
+                result = self._execute(statement, max_rows)
+            yield result
+
+    def compile(
+        self, script: str, folder: str | os.PathLike[str], variables: Variables = None
+    ) -> list[Path]:
+        """Write folder/<n>/program.py and its input for each statement n that has a program.
+
+        The plain SQL before them runs, so that the queries find their tables, and is rolled back.
+        """
+        statements = self.check(script, variables)
+        numbers = [n for n, statement in enumerate(statements, 1) if _has_program(statement)]
+        if not numbers:
+            raise Error("Nothing to compile: no statement trains, predicts or evaluates.")
+        folders = {number: Path(folder).absolute() / str(number) for number in numbers}
+        for program in (each / "program.py" for each in folders.values()):
+            if program.exists():
+                raise Error(
+                    f"{program} exists, and may hold edits. Remove it, or compile elsewhere."
+                )
+        from sqlrec.statements.dispatch import PROGRAMS
+
+        context, programs = replace(self._context(None), compiling=True), []
+        with self.database.rehearsal():
+            for number, statement in enumerate(statements[: numbers[-1]], 1):
+                with _located(statement):
+                    if isinstance(statement, syntax.Sql):
+                        self.database.execute(statement.query.text, max_rows=0)
+                    elif number in folders:
+                        folders[number].mkdir(parents=True, exist_ok=True)
+                        steps = PROGRAMS[type(statement)](statement)
+                        programs.append(steps.prepare(context, folders[number]))
+        return programs
+
+    def register(self, name: str, frame: Any) -> None:
+        """Make a pandas, Polars or Arrow data frame, as it is now, a table of this session."""
+        from sqlrec_runtime.frames import to_arrow
+
+        self.database.register(name, to_arrow(frame))
+
+    @property
+    def database(self) -> Database:
+        self._require_open()
+        if self._database is None:
+            self._database = open_database(self._source, self.settings.lock_timeout, self._emit)
+        return self._database
+
+    def close(self) -> None:
+        self._closed = True
+        self._worker.stop()
+        if self._database is not None:
+            self._database.close()
+            self._database = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _execute(self, statement: syntax.Statement, max_rows: int | None) -> Result:
+        if isinstance(statement, syntax.Sql):
+            return self.database.execute(statement.query.text, max_rows)
+        from sqlrec.statements.dispatch import COMMANDS, PROGRAMS
+
+        context = self._context(max_rows)
+        if type(statement) in COMMANDS:
+            return COMMANDS[type(statement)](statement, context)
+        steps = PROGRAMS[type(statement)](statement)
+        if steps.quiet:
+            context = replace(context, emit=self._emit_notices)
+        with scratch_folder(self.settings.jobs) as folder:
+            program = steps.prepare(context, folder)
+            outcome = self._worker.run(program, uuid.uuid4().hex, context.emit)
+            return steps.publish(context, folder, outcome)
+
+    def _context(self, max_rows: int | None) -> Context:
+        from sqlrec.statements.context import Context
+
+        return Context(lambda: self.database, self.settings.models, self._emit, max_rows)
+
+    def _emit(self, event: Event) -> None:
+        self.listener(event)
+
+    def _emit_notices(self, event: Event) -> None:
+        if isinstance(event, Notice):
+            self.listener(event)
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise Error("The session is closed. Open another with sqlrec.connect().")
+
+
+def _has_program(statement: syntax.Statement) -> bool:
+    return isinstance(statement, syntax.Train | syntax.Predict | syntax.Evaluate)
+
+
+@contextmanager
+def _located(statement: syntax.Statement) -> Iterator[None]:
+    """The database counts lines from the statement's start, so say where that is."""
+    try:
+        yield
+    except DatabaseError as error:
+        if statement.source.line == 1:
+            raise
+        raise DatabaseError(f"In the statement at line {statement.source.line}: {error}") from None
+    except OSError as error:
+        raise Error(f"Cannot read or write a file: {error}") from None
+
+
+def _print_notice(event: Event) -> None:
+    if isinstance(event, Notice):
+        print(("Warning: " if event.warning else "") + event.text, file=sys.stderr)

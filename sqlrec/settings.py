@@ -1,0 +1,42 @@
+"""Where the data, the models and the jobs are: from arguments, the environment, then defaults."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+Place = str | os.PathLike[str] | None
+
+DATA_SOURCE_VARIABLES = ("SQLREC_DATASOURCE", "SQLFLOW_DATASOURCE")
+
+
+@dataclass(frozen=True)
+class Settings:
+    data_source: str = field(repr=False)  # It may hold a password.
+    models: str
+    home: Path
+    lock_timeout: float = 30.0
+
+    @classmethod
+    def resolve(cls, data_source: Place = None, models: Place = None) -> "Settings":
+        home = Path(os.environ.get("SQLREC_HOME") or ".sqlrec").expanduser().absolute()
+        source = _first(data_source, *map(os.environ.get, DATA_SOURCE_VARIABLES))
+        store = _first(models, os.environ.get("SQLREC_MODELS"))
+        return cls(
+            _anchored(source) if source else str(home / "data.duckdb"),
+            _anchored(store) if store else str(home / "models"),
+            home,
+        )
+
+    @property
+    def jobs(self) -> Path:
+        return self.home / "jobs"
+
+
+def _first(*places: Place) -> str | None:
+    return next((os.fspath(place) for place in places if place), None)
+
+
+def _anchored(place: str) -> str:
+    """A path that keeps its meaning when the working folder changes."""
+    is_path = "://" not in place and place != ":memory:"
+    return str(Path(place).expanduser().absolute()) if is_path else place

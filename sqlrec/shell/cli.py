@@ -1,0 +1,107 @@
+"""The `sqlrec` command."""
+
+import io
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from sqlrec import __version__
+from sqlrec.session import Session
+from sqlrec.shell.cells import printable
+from sqlrec.shell.flags import Flags, pass_flags, script_flags
+from sqlrec.shell.progress import ProgressDisplay
+from sqlrec_runtime.errors import Error, count_of, redact
+
+INTERRUPTED = 130
+
+
+@click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="sqlrec")
+@script_flags
+@click.pass_context
+def cli(context: click.Context) -> None:
+    """Train recommendation models from SQL.
+
+    Without a command, runs the script given by -e, -f or a pipe.
+    """
+    if context.invoked_subcommand is None:
+        context.invoke(run)
+
+
+@cli.command()
+@script_flags
+@pass_flags
+def run(flags: Flags) -> None:
+    """Run a script, up to its first error."""
+    script = flags.script()
+    with _session(flags) as (session, display):
+        for result in session.run(session.check(script, flags.variables)):
+            display.clear()
+            if result.returns_rows:
+                from sqlrec.shell.formats import write_result
+
+                write_result(result, flags.format, sys.stdout, display)
+
+
+@cli.command()
+@script_flags
+@pass_flags
+def check(flags: Flags) -> None:
+    """Parse a script and check its names. No database is needed."""
+    script = flags.script()
+    with _session(flags) as (session, _):
+        statements = session.check(script, flags.variables)
+    click.echo(f"{count_of(len(statements), 'statement')} checked.", err=True)
+
+
+@cli.command("compile")
+@script_flags
+@click.option("-o", "--output", required=True, metavar="DIR", help="The folder to write to.")
+@pass_flags
+def compile_script(flags: Flags, output: str) -> None:
+    """Write DIR/<n>/program.py and its input for statement n."""
+    script = flags.script()
+    with _session(flags) as (session, _):
+        programs = session.compile(script, output, flags.variables)
+    for program in programs:
+        click.echo(Path(output, program.parent.name, program.name))
+
+
+@contextmanager
+def _session(flags: Flags) -> Iterator[tuple[Session, ProgressDisplay]]:
+    display = ProgressDisplay(sys.stderr)
+    try:
+        with Session(flags.settings, display) as session:
+            yield session, display
+    finally:
+        display.clear()
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    sys.exit(_exit_code())
+
+
+def _exit_code() -> int:
+    try:
+        return cli.main(prog_name="sqlrec", standalone_mode=False) or 0
+    except click.ClickException as error:
+        error.message = redact(error.message)
+        error.show()
+        return error.exit_code
+    except (click.Abort, KeyboardInterrupt):
+        click.echo("Interrupted.", err=True)
+        return INTERRUPTED
+    except (Error, OSError) as error:
+        if os.environ.get("SQLREC_DEBUG"):
+            raise
+        click.echo(click.style("Error: ", fg="red", bold=True) + printable(str(error)), err=True)
+        return 1

@@ -1,0 +1,79 @@
+"""The flags that every command takes, before or after its name."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import click
+
+from sqlrec.settings import Settings
+from sqlrec.shell.scripts import read_script
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+FORMATS = ("table", "csv", "excel", "json")
+
+
+@dataclass
+class Flags:
+    data_source: str | None = None
+    models: str | None = None
+    format: str = "table"
+    variables: dict[str, object] = field(default_factory=dict)
+    sql: list[str] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)
+
+    @property
+    def settings(self) -> Settings:
+        return Settings.resolve(self.data_source, self.models)
+
+    def script(self) -> str:
+        if self.files and (self.sql or len(self.files) > 1):
+            raise click.UsageError("Give one -f FILE, or -e SQL, but not both.")
+        if self.sql:
+            return "\n;".join(self.sql)
+        if not self.files and click.get_text_stream("stdin").isatty():
+            raise click.UsageError("Give -e SQL or -f FILE, or pipe a script in.")
+        return read_script(self.files[0] if self.files else "-")
+
+
+pass_flags = click.make_pass_decorator(Flags, ensure=True)
+
+
+def _remember(context: click.Context, parameter: click.Parameter, value: Any) -> None:
+    flags, name = context.ensure_object(Flags), str(parameter.name)
+    if name == "variables":
+        for assignment in value:
+            variable, equals, text = assignment.partition("=")
+            if not equals or not variable.isidentifier():
+                raise click.BadParameter("write it as NAME=VALUE, such as day=2026-01-31.")
+            flags.variables[variable] = text
+    elif isinstance(value, tuple):
+        getattr(flags, name).extend(value)
+    elif value:
+        setattr(flags, name, value)
+
+
+def _flag(*names: str, **settings: Any) -> Callable[[Command], Command]:
+    return click.option(*names, expose_value=False, callback=_remember, **settings)
+
+
+def common_flags(command: Command) -> Command:
+    flags = [
+        _flag(
+            "-d", "--data-source", metavar="URL", help="The database: a .duckdb file or :memory:."
+        ),
+        _flag("-m", "--models", metavar="URL", help="The model store: a folder."),
+        _flag("--var", "variables", metavar="NAME=VALUE", multiple=True, help="Sets {{NAME}}."),
+        _flag("--format", type=click.Choice(FORMATS, False), help="How rows are printed."),
+    ]
+    for flag in reversed(flags):
+        command = flag(command)
+    return command
+
+
+def script_flags(command: Command) -> Command:
+    file = _flag(
+        "-f", "--file", "files", metavar="FILE", multiple=True, help="A script; - is stdin."
+    )
+    sql = _flag("-e", "-c", "--execute", "sql", metavar="SQL", multiple=True, help="Statements.")
+    return sql(file(common_flags(command)))

@@ -1,0 +1,98 @@
+"""Shows events on a stream: a live bar on a terminal, and plain lines anywhere else."""
+
+import time
+from typing import TextIO
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from sqlrec.shell import wording
+from sqlrec_runtime.spec import events
+
+_LOG_SECONDS = 10.0
+
+
+class ProgressDisplay:
+    """A listener. Call `clear` before anything else writes to the terminal."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._console = Console(file=stream, force_terminal=stream.isatty(), highlight=False)
+        self._animated = self._console.is_terminal and not self._console.is_dumb_terminal
+        if not stream.isatty():
+            self._console.width = 200
+        self._live: Live | None = None
+        self._logged = time.monotonic()
+        self._last_check: events.Validated | None = None
+
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case events.Notice():
+                self._say(wording.notice_text(event), "yellow" if event.warning else "")
+            case events.Features():
+                self._show_features(event)
+            case events.Started() if self._animated:
+                self._last_check = None
+                self._update(Spinner("dots", Text(event.phase), style="cyan"))
+            case events.Progress() if self._animated:
+                self._update(self._bar(event))
+            case events.Progress() if self._log_is_due():
+                share = f"{event.done / max(event.total, 1):.0%}"
+                self._say(f"{event.phase} {share} · {wording.progress_text(event)}")
+            case events.Validated() if self._animated:
+                self._last_check = event
+            case events.Validated() if self._log_is_due():
+                self._say(wording.validation_text(event))
+
+    def clear(self) -> None:
+        if self._live is not None:
+            self._live.stop()
+            self._live = None
+        self._logged = time.monotonic()
+
+    def _say(self, text: str, style: str = "") -> None:
+        self._console.print(Text(text, style), soft_wrap=True)
+
+    def _log_is_due(self) -> bool:
+        if time.monotonic() - self._logged < _LOG_SECONDS:
+            return False
+        self._logged = time.monotonic()
+        return True
+
+    def _update(self, view: RenderableType) -> None:
+        if self._live is None:
+            self._live = Live(
+                view,
+                console=self._console,
+                transient=True,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            self._live.start()
+        self._live.update(view, refresh=True)
+
+    def _bar(self, progress: events.Progress) -> RenderableType:
+        width = max(10, min(30, self._console.width - 68))
+        bar = ProgressBar(progress.total, progress.done, width, complete_style="cyan")
+        share = f"{progress.done / max(progress.total, 1):4.0%}"
+        line = Table.grid(padding=(0, 1))
+        line.add_row(
+            progress.phase, bar, share, Text(wording.progress_text(progress), no_wrap=True)
+        )
+        if self._last_check is None:
+            return line
+        return Group(line, Text(wording.validation_text(self._last_check), "dim"))
+
+    def _show_features(self, features: events.Features) -> None:
+        names, rows, remark = wording.feature_cells(features.rows)
+        table = Table(box=None, header_style="bold", pad_edge=False)
+        for name in names:
+            table.add_column(name, justify="right" if name in ("dim", "ids", "nulls") else "left")
+        for row in rows:
+            table.add_row(*map(Text, row))
+        self._console.print(table)
+        if remark:
+            self._say(remark, "dim")

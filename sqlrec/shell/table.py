@@ -1,0 +1,121 @@
+"""A result as lines of text for people."""
+
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from typing import Any
+
+import click
+import pyarrow as pa
+from rich.cells import cell_len, set_cell_size
+
+from sqlrec.result import Result
+from sqlrec.shell.cells import display_text, printable
+from sqlrec_runtime.errors import count_of
+
+PREVIEW_ROWS = 40
+_NARROWEST = 12
+
+
+def table_lines(
+    result: Result, max_rows: int | None = None, width: int | None = None, styled: bool = False
+) -> Iterator[str]:
+    """With `width`, long text is cut to fit, and what still does not fit is shown as records."""
+    table = result.arrow().slice(0, max_rows)
+    names = [printable(name).replace("\n", " ") for name in table.column_names]
+    columns = [[display_text(value) for value in column.to_pylist()] for column in table.columns]
+    numeric = [is_numeric(column.type) for column in table.columns]
+    widths = [_width([name, *cells]) for name, cells in zip(names, columns, strict=True)]
+    if width is not None and len(table):
+        fitted = _fitted(widths, numeric, names, width)
+        if fitted is None or (len(table) == 1 and fitted != widths):
+            yield from record_lines(result, max_rows, styled)
+            return
+        widths = fitted
+    yield from grid_lines(names, list(zip(*columns, strict=True)), widths, numeric, styled)
+    if len(table) != 1 or result.truncated or len(result.arrow()) > 1:
+        yield _style(row_count_text(result, len(table)), styled, dim=True)
+
+
+def grid_lines(
+    names: Sequence[str],
+    rows: Sequence[Sequence[str]],
+    widths: Sequence[int],
+    numeric: Sequence[bool],
+    styled: bool,
+) -> Iterator[str]:
+    bar = _style("│", styled, dim=True)
+
+    def rule(left: str, middle: str, right: str) -> str:
+        return _style(left + middle.join("─" * (w + 2) for w in widths) + right, styled, dim=True)
+
+    def line(cells: Sequence[str], **style: Any) -> str:
+        padded = map(_padded, cells, widths, numeric)
+        shown = (_style(cell, styled, **style) if style else cell for cell in padded)
+        return f"{bar} " + f" {bar} ".join(shown) + f" {bar}"
+
+    yield rule("┌", "┬", "┐")
+    yield line(names, bold=True)
+    if rows:
+        yield rule("├", "┼", "┤")
+    for row in rows:
+        yield from map(line, zip_longest(*(cell.split("\n") for cell in row), fillvalue=""))
+    yield rule("└", "┴", "┘")
+
+
+def record_lines(
+    result: Result, max_rows: int | None = None, styled: bool = False
+) -> Iterator[str]:
+    """Each row as a block of names and values, as psql's \\x shows it."""
+    table = result.arrow().slice(0, max_rows)
+    names = [printable(name).replace("\n", " ") for name in table.column_names]
+    width = _width(names)
+    bar = _style("│", styled, dim=True)
+    for number, row in enumerate(
+        zip(*(column.to_pylist() for column in table.columns), strict=True)
+    ):
+        yield _style(f"─ row {number + 1} ".ljust(width + 12, "─"), styled, dim=True)
+        for name, value in zip(names, row, strict=True):
+            for label, text in zip_longest([name], display_text(value).split("\n"), fillvalue=""):
+                yield f"{_style(_padded(label, width, False), styled, bold=True)} {bar} {text}"
+    if len(table) != 1 or result.truncated or len(result.arrow()) > 1:
+        yield _style(row_count_text(result, len(table)), styled, dim=True)
+
+
+def row_count_text(result: Result, shown: int) -> str:
+    total = len(result.arrow())
+    if result.truncated:
+        return f"The first {count_of(shown, 'row')}; there are more."
+    return f"The first {shown:,} of {total:,} rows" if shown < total else count_of(total, "row")
+
+
+def is_numeric(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+
+
+def _width(cells: list[str]) -> int:
+    return max((cell_len(line) for cell in cells for line in cell.split("\n")), default=0)
+
+
+def _fitted(
+    widths: list[int], numeric: list[bool], names: list[str], room: int
+) -> list[int] | None:
+    """Narrows the widest text columns. Numbers and names are never cut."""
+    for cap in range(min(max(widths), room), _NARROWEST - 1, -1) or [_NARROWEST]:
+        fitted = [
+            width if is_number else min(width, max(cap, cell_len(name)))
+            for width, is_number, name in zip(widths, numeric, names, strict=True)
+        ]
+        if sum(fitted) + 3 * len(fitted) + 1 <= room:
+            return fitted
+    return None
+
+
+def _padded(text: str, width: int, right: bool) -> str:
+    spare = width - cell_len(text)
+    if spare < 0:
+        return set_cell_size(text, width - 1) + "…"
+    return " " * spare + text if right else text + " " * spare
+
+
+def _style(text: str, styled: bool, **style: Any) -> str:
+    return click.style(text, **style) if styled else text

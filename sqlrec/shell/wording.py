@@ -1,0 +1,57 @@
+"""Events in words, the same in every shell and log."""
+
+from typing import Any
+
+from sqlrec.shell.cells import printable
+from sqlrec_runtime.spec.events import Notice, Progress, Validated
+
+_SHOWN_FEATURES = 40
+
+
+def notice_text(notice: Notice) -> str:
+    return ("Warning: " if notice.warning else "") + printable(notice.text)
+
+
+def progress_text(progress: Progress) -> str:
+    parts = [f"{short_number(progress.rows_per_second)} rows/s"]
+    if progress.loss is not None:
+        parts.append(
+            f"loss {progress.loss:.4f}" if progress.loss < 1e4 else f"loss {progress.loss:.3g}"
+        )
+    if progress.rows_per_second and progress.done < progress.total:
+        left = duration_text((progress.total - progress.done) / progress.rows_per_second)
+        parts.append(f"{left} left" + (f" in epoch {progress.epoch}" if progress.epoch else ""))
+    return " · ".join(parts)
+
+
+def validation_text(check: Validated) -> str:
+    return (
+        f"epoch {check.epoch:.2f}: training loss {check.training_loss:.5g}, "
+        f"validation loss {check.loss:.5g}{' (best)' if check.best else ''}"
+    )
+
+
+def feature_cells(rows: list[dict[str, Any]]) -> tuple[list[str], list[list[str]], str]:
+    """A heading, the first rows, and a remark on any that are left out."""
+    names = [name for name in rows[0] if name != "group" or len({r[name] for r in rows}) > 1]
+    cells = [
+        [
+            f"{row[name]:,}" if isinstance(row[name], int) else printable(row[name] or "")
+            for name in names
+        ]
+        for row in rows[:_SHOWN_FEATURES]
+    ]
+    more = len(rows) - len(cells)
+    return names, cells, f"and {more:,} more: see SHOW FEATURES" if more else ""
+
+
+def short_number(value: float) -> str:
+    if value >= 1e6:
+        return f"{value / 1e6:.1f}M"
+    return f"{value / 1e3:.1f}k" if value >= 1e3 else f"{value:.0f}"
+
+
+def duration_text(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}:{minutes:02}:{seconds:02}" if hours else f"{minutes}:{seconds:02}"

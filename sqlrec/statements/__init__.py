@@ -1,0 +1,1 @@
+"""Carries out sqlrec's statements: a module for each kind."""

@@ -1,0 +1,95 @@
+"""What a statement runs in, and the steps that statements with a program share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sqlrec.compiler.check import check_column_count, model_ref
+from sqlrec.compiler.options import at
+from sqlrec.database.base import Database, Stage
+from sqlrec.language import syntax
+from sqlrec.language.source import Source
+from sqlrec.result import Result
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.spec.events import Listener, Started
+from sqlrec_runtime.store.references import ModelRef
+from sqlrec_runtime.store.store import MissingModelError, ModelStore, StoredModel, open_store
+
+
+@dataclass(frozen=True)
+class Context:
+    open_database: Callable[[], Database]
+    models: str
+    emit: Listener
+    max_rows: int | None = None
+    compiling: bool = False  # Programs are only written, so their models need not exist yet.
+
+    @property
+    def database(self) -> Database:
+        return self.open_database()
+
+    def store(self, ref: ModelRef | None = None) -> ModelStore:
+        return open_store(ref.store if ref and ref.store else self.models)
+
+    def open_model(self, source: Source, name: syntax.Name) -> StoredModel:
+        ref = model_ref(source, name)
+        with at(source, name):
+            return self.store(ref).open(ref)
+
+    def model_to_run(self, source: Source, name: syntax.Name) -> "ModelToRun":
+        ref = model_ref(source, name)
+        with at(source, name):
+            store = self.store(ref)
+            try:
+                stored = store.open(ref)
+            except MissingModelError:
+                if not self.compiling:
+                    raise
+                return ModelToRun(str(ref), store.location, None)
+        # Pinned, so that a version saved meanwhile cannot take the place of the one that is named.
+        return ModelToRun(str(ref if self.compiling else stored), store.location, stored)
+
+    def columns_of(self, source: Source, query: syntax.Query) -> list[str]:
+        columns = self.database.query_columns(query.text)
+        check_column_count(source, query, columns)
+        return columns
+
+    def stage(self, query: str, path: Path) -> Stage:
+        self.emit(Started("Running the query"))
+        return self.database.stage(query, path)
+
+    def check_target(
+        self, source: Source, query: syntax.Query, table: syntax.Path
+    ) -> list[str] | None:
+        """The columns of a table about to be written, or None if it is new."""
+        with at(source, table):
+            columns = self.database.table_columns(table.parts)
+            if columns is not None and self.database.reads(query.text, table.parts):
+                raise Error(
+                    f"The query reads {'.'.join(table.parts)}, and the result would replace that "
+                    "whole table. Write to another table."
+                )
+        return columns
+
+
+@dataclass(frozen=True)
+class ModelToRun:
+    reference: str
+    store: str
+    stored: StoredModel | None
+
+
+class ProgramStatement(ABC):
+    """A statement that stages its query and writes a program, which a worker then runs."""
+
+    quiet = False
+
+    @abstractmethod
+    def prepare(self, context: Context, folder: Path) -> Path:
+        """Write the program and its input into `folder`."""
+
+    @abstractmethod
+    def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:
+        """Turn what the program left into the statement's result."""

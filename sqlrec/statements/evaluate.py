@@ -1,0 +1,64 @@
+"""TO EVALUATE."""
+
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sqlrec.compiler.options import at, option_values
+from sqlrec.compiler.render import write_program
+from sqlrec.database.base import Stage
+from sqlrec.language import syntax
+from sqlrec.result import Result
+from sqlrec.statements.context import Context, ProgramStatement
+from sqlrec_runtime.spec.columns import columns_of
+from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.metrics import metrics_for
+from sqlrec_runtime.spec.names import ColumnNames
+from sqlrec_runtime.spec.settings import evaluate_settings
+
+
+class Evaluate(ProgramStatement):
+    def __init__(self, statement: syntax.Evaluate) -> None:
+        self._statement = statement
+        self._values = option_values(statement.source, statement.options)
+
+    def prepare(self, context: Context, folder: Path) -> Path:
+        statement, source = self._statement, self._statement.source
+        self._model = context.model_to_run(source, statement.model)
+        columns = ColumnNames(context.columns_of(source, statement.query))
+        label = None
+        if statement.label is not None:
+            with at(source, statement.label):
+                label = columns.bind(statement.label.text)
+        if stored := self._model.stored:
+            trained_label = stored.metadata.labels[0]
+            with at(source, statement.model, statement.options):
+                metrics_for(trained_label.task, evaluate_settings(self._values).metrics)
+                columns.bind_all(
+                    [*columns_of(stored.metadata.features), label or trained_label.column]
+                )
+        if statement.into is not None:
+            context.check_target(source, statement.query, statement.into)
+        context.stage(statement.query.text, folder / "input.parquet")
+        return write_program(
+            folder,
+            "evaluate",
+            source.text,
+            model=self._model.reference,
+            store=self._model.store,
+            label=label,
+            options=self._values,
+        )
+
+    def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:
+        context.emit(Notice(f"Evaluated {self._model.reference}."))
+        result = Result.of([outcome], {"loss": pa.float64(), "rows": pa.int64()})
+        if self._statement.into is not None:
+            path = folder / "output.parquet"
+            pq.write_table(result.arrow(), path)
+            context.database.replace_table(
+                self._statement.into.parts, [Stage(path, result.columns, 1)]
+            )
+        return result

@@ -1,0 +1,85 @@
+"""TO PREDICT."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sqlrec.compiler.options import at, option_values
+from sqlrec.compiler.render import write_program
+from sqlrec.database.base import Stage
+from sqlrec.language import syntax
+from sqlrec.result import Result
+from sqlrec.statements.context import Context, ProgramStatement
+from sqlrec_runtime.spec.columns import columns_of
+from sqlrec_runtime.spec.events import Notice, Started
+from sqlrec_runtime.spec.names import ColumnNames
+from sqlrec_runtime.spec.outputs import choose_output
+from sqlrec_runtime.spec.settings import predict_settings
+
+_RESULT_TYPES = {
+    "table": pa.string(),
+    "rows": pa.int64(),
+    "model": pa.string(),
+    "version": pa.int64(),
+}
+
+
+class Predict(ProgramStatement):
+    def __init__(self, statement: syntax.Predict) -> None:
+        self._statement = statement
+        self._source = statement.source
+        self._values = option_values(statement.source, statement.options)
+        self._settings = predict_settings(self._values)
+
+    def prepare(self, context: Context, folder: Path) -> Path:
+        statement, source = self._statement, self._source
+        self._model = context.model_to_run(source, statement.model)
+        columns = ColumnNames(context.columns_of(source, statement.query))
+        if stored := self._model.stored:
+            with at(source, statement.model, statement.options):
+                choose_output(stored.metadata, self._settings.output)
+                columns.bind_all(columns_of(stored.metadata.features))
+        self._check_table(context)
+        self._input = context.stage(statement.query.text, folder / "input.parquet")
+        return write_program(
+            folder,
+            "predict",
+            source.text,
+            model=self._model.reference,
+            store=self._model.store,
+            column=statement.column,
+            options={name: value for name, value in self._values.items() if name != "predict.mode"},
+        )
+
+    def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:
+        path, table, stored = folder / "output.parquet", self._statement.table, self._model.stored
+        assert stored is not None
+        output = Stage(path, pq.read_schema(path).names, outcome["rows"])
+        written = {name.lower() for name in output.columns}
+        kept = [name for name in self._input.columns if name.lower() not in written]
+        stages = [replace(self._input, columns=kept), output]
+        if table is None:
+            context.emit(Notice(f"Predicted with {stored}."))
+            return context.database.read_stages(stages, context.max_rows)
+        context.emit(Started("Writing the table"))
+        self._check_table(context)  # Another process may have made it meanwhile.
+        context.database.replace_table(table.parts, stages)
+        row = [".".join(table.parts), output.rows, stored.name, stored.metadata.version]
+        return Result.of([dict(zip(_RESULT_TYPES, row, strict=True))], _RESULT_TYPES)
+
+    def _check_table(self, context: Context) -> None:
+        table, column = self._statement.table, self._statement.column
+        if table is None:
+            return
+        columns = context.check_target(self._source, self._statement.query, table)
+        if columns is None or self._settings.mode or ColumnNames(columns).find(column):
+            return
+        raise self._source.error(
+            f"The table {'.'.join(table.parts)} exists and has no column {column}, so it holds "
+            "other data. TO PREDICT writes a whole table: choose a new name, or add "
+            "WITH predict.mode = replace to replace this one.",
+            table.span,
+        )
