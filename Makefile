@@ -5,7 +5,7 @@ UV := $(BIN)/uv
 READY := $(VENV)/.ready
 LOCK := $(UV) pip compile --quiet --no-header --no-annotate --python-version 3.11
 
-.PHONY: setup demo test lint check bench lock clean
+.PHONY: setup demo test lint check docs bench lock clean
 
 setup: $(READY)
 
@@ -31,6 +31,9 @@ lint: $(READY)
 	$(BIN)/mypy
 
 check: lint test
+
+docs: $(READY)
+	$(BIN)/python -m sqlrec.shell.reference > docs/options.md
 
 build/deepctr/.ready: benchmarks/peers/deepctr.lock | $(UV)
 	$(UV) venv --quiet --clear --python 3.11 build/deepctr

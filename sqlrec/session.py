@@ -38,7 +38,7 @@ class Session:
 
     def __init__(self, settings: Settings, listener: Listener | None = None) -> None:
         self.settings = settings
-        self.listener: Listener = listener or _print_notice
+        self.listener: Listener = _print_notice if listener is None else listener
         self._source = DataSource.parse(settings.data_source)
         self._database: Database | None = None
         self._worker = Worker()

@@ -22,7 +22,8 @@ from sqlrec_runtime.spec.sql import quote_name, quote_text
 _BATCH_ROWS = 65_536
 # A stage is read a few times and then removed, so it is written for speed, not size.
 _STAGE_OPTIONS = (
-    "FORMAT parquet, COMPRESSION uncompressed, WRITE_BLOOM_FILTER false, DICTIONARY_SIZE_LIMIT 2000"
+    "FORMAT parquet, COMPRESSION uncompressed, "
+    "WRITE_BLOOM_FILTER false, DICTIONARY_SIZE_LIMIT 20000"
 )
 # Parquet would round these or cannot hold them, so they are staged as text.
 _STAGED_AS_TEXT = {

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 
-from sqlglot.tokens import TokenType
+from sqlglot.tokenizer_core import TokenType
 
 from sqlrec.language.dialect import SqlToken, sql_tokens, strings_take_backslashes
 from sqlrec.language.lexer import Kind, escape, scan, unquote

@@ -94,8 +94,9 @@ def _exit_code() -> int:
     try:
         return cli.main(prog_name="sqlrec", standalone_mode=False) or 0
     except click.ClickException as error:
-        error.message = redact(error.message)
-        error.show()
+        usage = io.StringIO()
+        error.show(usage)
+        click.echo(redact(usage.getvalue()), err=True, nl=False)
         return error.exit_code
     except (click.Abort, KeyboardInterrupt):
         click.echo("Interrupted.", err=True)

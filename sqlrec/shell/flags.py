@@ -1,5 +1,6 @@
 """The flags that every command takes, before or after its name."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -31,7 +32,7 @@ class Flags:
             raise click.UsageError("Give one -f FILE, or -e SQL, but not both.")
         if self.sql:
             return "\n;".join(self.sql)
-        if not self.files and click.get_text_stream("stdin").isatty():
+        if not self.files and sys.stdin.isatty():
             raise click.UsageError("Give -e SQL or -f FILE, or pipe a script in.")
         return read_script(self.files[0] if self.files else "-")
 

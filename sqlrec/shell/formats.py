@@ -20,6 +20,7 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
 def write_result(result: Result, format_name: str, stream: TextIO, emit: Listener) -> None:
+    pieces: Iterator[str]
     if format_name == "table":
         width = shutil.get_terminal_size().columns if stream.isatty() else None
         lines = table_lines(result, width=width, styled=takes_colour(stream))

@@ -8,7 +8,7 @@ import tensorflow as tf
 from sqlrec_runtime.features.encoded import TableIds
 from sqlrec_runtime.features.fields import TableLayout
 
-# With L2, a table of up to this many batches' ids is updated whole, as a dense trainer would.
+# With L2, a table within either of these sizes is updated whole, as a dense trainer would.
 _WHOLE_TABLE_BATCHES = 4
 _WHOLE_TABLE_ROWS = 4096
 
@@ -30,13 +30,14 @@ class Lookup(NamedTuple):
 class LookupPlanner:
     """Finds the distinct rows on the host, ahead of the step, without sorting or hashing."""
 
-    def __init__(self, layout: TableLayout, training: bool) -> None:
+    def __init__(self, layout: TableLayout, regularizes: bool = False) -> None:
         self._marks = np.empty(layout.capacity, np.int32)
-        self._may_take_all = training and layout.kind.l2 > 0
+        self._regularizes = regularizes
 
     def plan(self, ids: TableIds) -> Lookup:
         used = np.concatenate([ids.single.ravel(), ids.items])
-        if self._may_take_all and len(self._marks) <= max(_WHOLE_TABLE_BATCHES * len(used), _WHOLE_TABLE_ROWS):
+        is_small = len(self._marks) <= max(_WHOLE_TABLE_BATCHES * len(used), _WHOLE_TABLE_ROWS)
+        if self._regularizes and is_small:
             rows, indexes = np.arange(len(self._marks), dtype=np.int32), used
         else:
             rows, indexes = self._distinct(used)
@@ -51,6 +52,30 @@ class LookupPlanner:
         rows = used[self._marks.take(used) == positions]
         self._marks[rows] = positions[: len(rows)]
         return rows, self._marks.take(used)
+
+
+class LookupPadder:
+    """Pads lookups to sizes that seldom change, since XLA compiles anew for each size."""
+
+    def __init__(self, layout: TableLayout) -> None:
+        self._spare_row = layout.capacity
+        self._rows = self._items = 0
+
+    def pad(self, lookup: Lookup) -> Lookup:
+        if len(lookup.rows) > self._rows:
+            self._rows = min(_with_headroom(len(lookup.rows)), self._spare_row)
+        if len(lookup.items) > self._items:
+            self._items = _with_headroom(len(lookup.items))
+        rows = _padded(lookup.rows, self._rows, self._spare_row)
+        return Lookup(rows, lookup.single, *(_padded(part, self._items, 0) for part in lookup[2:]))
+
+
+def _with_headroom(size: int) -> int:
+    return int(1.02 * size + 4 * size**0.5)
+
+
+def _padded(array: np.ndarray, size: int, filler: int) -> np.ndarray:
+    return np.concatenate([array, np.full(size - len(array), filler, array.dtype)])
 
 
 def embed(weights: tf.Tensor, lookup: Lookup, layout: TableLayout) -> tf.Tensor:

@@ -10,6 +10,8 @@ from sqlrec_runtime.spec.tables import TableKind
 
 CHUNK_BYTES = 32 * 2**20
 INITIAL_DEVIATION = 0.01
+# A first-order weight must move the logit by itself, so it is held back less.
+_FIRST_ORDER_L2 = 0.1
 
 
 class Table:
@@ -24,36 +26,33 @@ class Table:
         self._slots = optimizers.initial_slots(kind.optimizer) if trainable else []
         self.row_size = kind.width * (1 + len(self._slots))
         with tf.device("CPU:0"):
-            shape = (capacity, self.row_size)
+            shape = (capacity + 1, self.row_size)  # The last row takes a batch's padding.
             self._variable = tf.Variable(lambda: tf.zeros(shape), trainable=False)
 
     def fetch(self, rows: tf.Tensor) -> tf.Tensor:
-        """Whole rows, for `weights_of` and `apply_gradients`."""
+        """Whole rows, for `weights_of` and `updated`."""
         return self._variable.sparse_read(rows)
 
     def weights_of(self, fetched: tf.Tensor) -> tf.Tensor:
         return fetched[:, : self.kind.width]
 
-    def apply_gradients(
-        self,
-        rows: tf.Tensor,
-        fetched: tf.Tensor,
-        gradient: tf.Tensor,
-        rate_factor: tf.Tensor,
-        step: tf.Tensor,
-    ) -> None:
-        """One update of distinct rows."""
+    def updated(
+        self, fetched: tf.Tensor, gradient: tf.Tensor, rate_factor: tf.Tensor, step: tf.Tensor
+    ) -> tf.Tensor:
+        """The rows after one update, for `write`. It is pure arithmetic, so it can be compiled."""
         parts = tf.split(fetched, 1 + len(self._slots), axis=1)
         if self.kind.l2:
-            gradient += self.kind.l2 * parts[0]
+            shares = [1.0] * self.kind.dim + [_FIRST_ORDER_L2] * self.kind.linear
+            gradient += parts[0] * (self.kind.l2 * np.array(shares, np.float32))
         parts = optimizers.update(self.kind.optimizer, parts, gradient, rate_factor, step)
-        self._variable.scatter_update(tf.IndexedSlices(tf.concat(parts, axis=1), rows))
+        return tf.concat(parts, axis=1)
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         return self.fetch(rows).numpy()
 
-    def write(self, rows: np.ndarray, values: np.ndarray) -> None:
-        self._variable.scatter_update(tf.IndexedSlices(tf.constant(values), tf.constant(rows)))
+    def write(self, rows: np.ndarray | tf.Tensor, values: np.ndarray | tf.Tensor) -> None:
+        slices = tf.IndexedSlices(tf.convert_to_tensor(values), tf.convert_to_tensor(rows))
+        self._variable.scatter_update(slices)
 
     def with_fresh_slots(self, weights: np.ndarray) -> np.ndarray:
         values = np.empty((len(weights), self.row_size), np.float32)

@@ -16,7 +16,8 @@ _MAX_BATCH_ROWS = 131_072
 class Dataset:
     def __init__(self, path: Path, title: str = "The query") -> None:
         try:
-            self._file = pq.ParquetFile(path, pre_buffer=False)
+            coded = _dictionary_coded(pq.read_metadata(path))
+            self._file = pq.ParquetFile(path, pre_buffer=False, read_dictionary=coded)
         except (OSError, pa.ArrowInvalid) as error:
             raise Error(f"Cannot read {path} as Parquet: {error}") from None
         self.path = path
@@ -36,3 +37,17 @@ class Dataset:
         size = sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))
         row_bytes = max(size / max(self.rows, 1), 12 * metadata.num_columns)
         return int(min(_MAX_BATCH_ROWS, max(256, _BATCH_BYTES / row_bytes)))
+
+
+def _dictionary_coded(metadata: pq.FileMetaData) -> list[str]:
+    """Text columns that the file already holds as distinct values and indexes."""
+    if not metadata.num_row_groups:
+        return []
+    chunks = map(metadata.row_group(0).column, range(metadata.num_columns))
+    return [
+        chunk.path_in_schema
+        for chunk in chunks
+        if chunk.has_dictionary_page
+        and chunk.physical_type == "BYTE_ARRAY"
+        and "." not in chunk.path_in_schema
+    ]

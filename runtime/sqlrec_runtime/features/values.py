@@ -53,6 +53,9 @@ def plain(array: pa.Array) -> pa.Array:
 
 def distinct_ids(array: pa.Array) -> tuple[np.ndarray, pa.Array]:
     """The distinct values as canonical text, NULL included, and each row's index into them."""
+    if isinstance(array, pa.DictionaryArray) and len(array.dictionary) <= len(array):
+        ids = pa.concat_arrays([id_text(plain(array.dictionary)), pa.nulls(1, pa.string())])
+        return array.indices.cast(pa.int32()).fill_null(len(ids) - 1).to_numpy(), ids
     encoded = pc.dictionary_encode(plain(array), null_encoding="encode")
     return encoded.indices.to_numpy(), id_text(encoded.dictionary)
 

@@ -1,16 +1,17 @@
 """Collision-free ids: counted, admitted, then looked up."""
 
-from itertools import repeat
+from itertools import count, repeat
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sqlrec_runtime.features.values import distinct_ids, id_text, plain
+from sqlrec_runtime.features.values import distinct_ids
 
 NULL = 0
 RARE = 1
 _MERGE_ABOVE = 500_000
+_ARROW_UP_TO = 4
 
 
 class IdCounter:
@@ -21,9 +22,10 @@ class IdCounter:
         self._merged = self._unmerged = 0
 
     def add(self, values: pa.Array) -> None:
-        counted = pc.value_counts(plain(values))
-        ids = id_text(counted.field("values")).cast(pa.large_string())
-        self._parts.append(pa.table({"id": ids, "count": counted.field("counts")}))
+        codes, ids = distinct_ids(values)
+        counts = np.bincount(codes, minlength=len(ids))
+        part = pa.table({"id": ids.cast(pa.large_string()), "count": counts})
+        self._parts.append(part if counts.all() else part.filter(counts > 0))
         self._unmerged += len(ids)
         if self._unmerged > max(self._merged, _MERGE_ABOVE):
             self.totals()
@@ -46,7 +48,7 @@ class Vocabulary:
     def __init__(self) -> None:
         self.ids = pa.array([], pa.large_string())
         self.counts = np.zeros(0, np.int64)
-        self._indexes: dict[str | None, int] = {None: NULL}
+        self._indexes: dict[str | None, int] | None = None
 
     @property
     def size(self) -> int:
@@ -54,19 +56,17 @@ class Vocabulary:
 
     def admit(self, totals: pa.Table, min_count: int) -> None:
         """Add these counts, and give an index to each new id that is common enough."""
-        known = self._find(totals["id"].combine_chunks()) if len(self.ids) else RARE
-        is_new = np.broadcast_to(known == RARE, len(totals))
-        counts = totals["count"].to_numpy()
-        if not is_new.all():
-            self.counts[np.asarray(known)[~is_new] - self.fixed] += counts[~is_new]
+        known, counts = self._find(totals["id"].combine_chunks()), totals["count"].to_numpy()
+        is_new = known == RARE
+        self.counts[known[~is_new] - self.fixed] += counts[~is_new]
         # Sorted, so that row order cannot change the model, and common ids lie together in memory.
         new = totals.filter(is_new & (counts >= min_count))
         new = new.sort_by([("count", "descending"), ("id", "ascending")])
         self.extend(new["id"].combine_chunks(), new["count"].to_numpy())
 
     def extend(self, ids: pa.Array, counts: np.ndarray) -> None:
-        indexes = range(self.size, self.size + len(ids))
-        self._indexes.update(zip(ids.to_numpy(zero_copy_only=False), indexes, strict=True))
+        if self._indexes is not None:
+            self._indexes.update(_numbered(ids, self.size))
         self.ids = pa.concat_arrays([self.ids, ids.cast(pa.large_string())])
         self.counts = np.concatenate([self.counts, counts])
 
@@ -75,5 +75,16 @@ class Vocabulary:
         return self._find(ids)[codes]
 
     def _find(self, ids: pa.Array) -> np.ndarray:
+        # Arrow is faster, but hashes the whole vocabulary anew each time. A dict is kept.
+        if len(self.ids) <= _ARROW_UP_TO * len(ids):
+            places = pc.index_in(ids.cast(pa.large_string()), self.ids).fill_null(RARE - self.fixed)
+            is_null = ids.is_null().to_numpy(zero_copy_only=False)
+            return np.where(is_null, NULL, places.to_numpy() + self.fixed)
+        if self._indexes is None:
+            self._indexes = {None: NULL} | _numbered(self.ids, self.fixed)
         found = map(self._indexes.get, ids.to_numpy(zero_copy_only=False), repeat(RARE))
         return np.fromiter(found, np.int32, len(ids))
+
+
+def _numbered(ids: pa.Array, first: int) -> dict[str | None, int]:
+    return dict(zip(ids.to_numpy(zero_copy_only=False), count(first), strict=False))

@@ -90,9 +90,17 @@ class EmbeddingOptions(OptionGroup):
         16, "The width of embeddings that state none."
     )
     min_count: Whole = option(2, "Times that an id must occur to get its own row.")
-    l2: NonNegative = option(0.0, "Adds l2 * weight to the gradient of the rows in each batch.")
+    l2: NonNegative | None = option(
+        None,
+        "Adds l2 * weight to the gradients of embeddings, and a tenth of that to those of "
+        "first-order weights. By default, 20 / training rows.",
+    )
     optimizer: OptimizerName | None = option(None, "The tables' optimizer, if not the model's.")
-    learning_rate: Positive | None = option(None, "The tables' step size, if not the model's.")
+    learning_rate: Positive | None = option(
+        None,
+        "The tables' step size. By default it is optimizer.learning_rate if that is set, and "
+        "else for Adam 0.03 / fields, between 0.001 and 0.01.",
+    )
 
 
 class PredictOptions(OptionGroup):

@@ -1,7 +1,8 @@
 """A statement's options, checked as a whole and sorted into their groups."""
 
+import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sqlrec_runtime.errors import closest, suggest
@@ -22,6 +23,10 @@ Groups = list[tuple[str, type[OptionGroup]]]
 
 PREDICT_GROUPS: Groups = [("predict.", PredictOptions)]
 EVALUATE_GROUPS: Groups = [("validation.", MetricOptions)]
+
+# The default L2 is a normal prior on embeddings, so it fades as rows grow.
+_PRIOR_PRECISION = 20.0
+_MAX_DEFAULT_L2 = 0.1
 
 # Part of the language, but not built yet. Naming them beats guessing at a misspelling.
 _UNAVAILABLE = {
@@ -148,6 +153,20 @@ class TrainSettings:
         asked = self.validation.model_dump(exclude_defaults=True, exclude={"split"})
         return self.stops_early or bool(asked)
 
+    def suited_to(self, rows: int, fields: int) -> "TrainSettings":
+        """With the defaults that depend on the data filled in."""
+        defaults = {"l2": min(_PRIOR_PRECISION / rows, _MAX_DEFAULT_L2)}
+        is_adam = (self.embedding.optimizer or self.optimizer.name) == "Adam"
+        if is_adam and "learning_rate" not in self.optimizer.model_fields_set:
+            # A row is updated seldom, so it needs long steps; but every field adds to the logit.
+            defaults["learning_rate"] = min(max(0.03 / max(fields, 1), 0.001), 0.01)
+        embedding = self.embedding.model_copy(
+            update=defaults | self.embedding.model_dump(exclude_none=True)
+        )
+        batch_size = self.train.batch_size or _default_batch_size(rows)
+        train = self.train.model_copy(update={"batch_size": batch_size})
+        return replace(self, embedding=embedding, train=train)
+
     def for_column(self, feature: Embedding) -> EmbeddingOptions:
         return self.embedding.model_copy(update=check_column_options(feature.options))
 
@@ -174,3 +193,8 @@ class TrainSettings:
             for prefix, group in zip(prefixes, groups, strict=True)
             for name, value in group.model_dump(exclude_none=True).items()
         }
+
+
+def _default_batch_size(rows: int) -> int:
+    """The power of two that gives about 128 steps an epoch."""
+    return 2 ** min(max(round(math.log2(rows / 128)), 3), 11)

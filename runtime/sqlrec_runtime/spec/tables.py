@@ -28,7 +28,7 @@ class TableKind:
             0 if feature.group == LINEAR_GROUP else feature.dim,
             0 if feature.group == DEEP_GROUP else outputs,
             settings.table_optimizer(options),
-            options.l2,
+            options.l2 or 0.0,
         )
 
     @property

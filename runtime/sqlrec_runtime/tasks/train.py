@@ -17,7 +17,7 @@ from sqlrec_runtime.features.labels import read_targets
 from sqlrec_runtime.models.catalog import find_model
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.saving.model import save_model
-from sqlrec_runtime.spec.columns import Feature, Label, columns_of
+from sqlrec_runtime.spec.columns import Embedding, Feature, Label, columns_of
 from sqlrec_runtime.spec.events import Finished, Notice, Started
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.metrics import metrics_for
@@ -66,6 +66,8 @@ def train(
         everything.append(read(validation_data, "validation.select", weighted=False))
     training, validation = _split(everything, label, settings)
 
+    fields = sum(isinstance(feature, Embedding) for feature in features)
+    settings = settings.suited_to(len(training.rows), fields)
     fitter = Fitter(features, label, settings, job.folder)
     fitted, metrics = fitter.fit([training], validation), {}
     if validation is not None:
@@ -86,7 +88,7 @@ def train(
             program=job.program.read_text("utf-8"),
             features=features,
             labels=[label],
-            options=settings.values() | {"train.batch_size": fitted.history.batch_size},
+            options=settings.values(),
             summary=fitted.summary,
             metrics=metrics,
             rows=fitted.history.rows,

@@ -43,7 +43,7 @@ class Feed:
         self._examples = examples
         self._objective = model.objective
         self._seed = seed
-        self._planners = [LookupPlanner(layout, training=True) for layout in model.encoder.layouts]
+        self._planners = [LookupPlanner(each, each.kind.l2 > 0) for each in model.encoder.layouts]
         self._hiders = [_IdHider(layout) for layout in model.encoder.layouts]
         weights = examples.targets.weights
         self._mean_weight = 1.0 if weights is None else weights[examples.rows].mean()

@@ -27,7 +27,7 @@ from sqlrec_runtime.training.loop import Loop, require_finite
 from sqlrec_runtime.training.model import NeuralModel
 from sqlrec_runtime.training.network import build_network
 from sqlrec_runtime.training.objective import Objective
-from sqlrec_runtime.training.schedule import LoopState, Plan, default_batch_size
+from sqlrec_runtime.training.schedule import LoopState, Plan
 from sqlrec_runtime.training.step import Trainer
 
 # XLA takes about a second to compile, which a shorter run does not win back.
@@ -46,7 +46,6 @@ class Rows(NamedTuple):
 class History(NamedTuple):
     state: LoopState
     rows: int
-    batch_size: int
     steps_per_epoch: int
 
 
@@ -91,8 +90,8 @@ class Fitter:
             options.precision == "auto" and has_fast_bfloat16()
         )
         model = self._new_model(encoder, training, bfloat16)
-        batch_size = options.batch_size or default_batch_size(len(training.rows))
-        feed = Feed(model, training, replay.batch_size if replay else batch_size, options.seed)
+        assert options.batch_size is not None
+        feed = Feed(model, training, options.batch_size, options.seed)
         plan = self._plan(feed, held_out is not None, replay)
         expected_steps = 4 * feed.steps_per_epoch if plan.open_ended else plan.steps
         xla = expected_steps >= _XLA_FROM_STEPS
@@ -107,7 +106,7 @@ class Fitter:
         # No loss has seen the last update.
         probe = model.outputs(training.data, training.rows[:_PROBED_ROWS])
         require_finite(float(np.abs(probe).max()), loop.state.step)
-        history = History(loop.state, feed.rows, feed.batch_size, feed.steps_per_epoch)
+        history = History(loop.state, feed.rows, feed.steps_per_epoch)
         return Fitted(model, trainer.optimizer, summary, history, held_out)
 
     def _encode(self, encoder: Encoder, parts: list[Rows], tally: Tally) -> Examples:

@@ -42,7 +42,7 @@ class NeuralModel:
     ) -> np.ndarray:
         """The raw outputs for `rows` of `data`, or for all of it."""
         rows = np.arange(len(data)) if rows is None else rows
-        planners = [LookupPlanner(layout, training=False) for layout in self.encoder.layouts]
+        planners = [LookupPlanner(layout) for layout in self.encoder.layouts]
         outputs = np.empty((len(rows), self.objective.label.outputs), np.float32)
         for start in range(0, len(rows), batch_size):
             batch = data.take(rows[start : start + batch_size])

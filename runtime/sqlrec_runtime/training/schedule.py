@@ -1,4 +1,4 @@
-"""How long to train, in batches of what size, and when to slow down or stop."""
+"""How long to train, and when to slow down or stop."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -6,8 +6,6 @@ from enum import Enum, auto
 
 from sqlrec_runtime.spec.options import TrainOptions
 
-_BATCH_RANGE = (8, 2048)
-_STEPS_PER_EPOCH = 128
 _CHECKS_PER_EPOCH = 4
 _CHECK_RANGE = (32, 512)
 _PATIENCE = 4
@@ -16,12 +14,6 @@ _MIN_STEP_LIMIT = 4_000
 _UNWATCHED_STEPS = 50
 _MIN_GAIN = 1e-4
 _RATE_CUT = 0.1
-
-
-def default_batch_size(rows: int) -> int:
-    """The power of two that gives about 128 steps an epoch."""
-    size = 2 ** round(math.log2(max(rows / _STEPS_PER_EPOCH, 1)))
-    return int(min(max(size, _BATCH_RANGE[0]), _BATCH_RANGE[1]))
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ def shuffled_rows(dataset: Dataset, columns: list[str], targets: Targets, seed: 
     with duckdb.connect() as database:
         query = f"SELECT hash({', '.join(map(quote_name, names))}) AS key"
         keys = database.sql(f"{query} FROM {parquet_source(dataset.path)}").fetchnumpy()["key"]
-    rows = targets.labelled().astype(np.int32 if dataset.rows < 2**31 else np.int64)
+    rows = targets.labelled()
     rows = rows[np.argsort(np.asarray(keys)[rows])]
     np.random.default_rng(seed).shuffle(rows)
     return rows

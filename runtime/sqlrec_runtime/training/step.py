@@ -1,10 +1,12 @@
 """One update: gather → dense model → segment sum → sparse optimizer."""
 
+from functools import partial
+
 import keras
 import numpy as np
 import tensorflow as tf
 
-from sqlrec_runtime.embedding.lookup import Lookup, row_gradients
+from sqlrec_runtime.embedding.lookup import Lookup, LookupPadder, row_gradients
 from sqlrec_runtime.spec.optimizers import Optimizer
 from sqlrec_runtime.training.feed import Step
 from sqlrec_runtime.training.model import NeuralModel, traced
@@ -17,8 +19,11 @@ class Trainer:
         self._rate_factor = tf.Variable(1.0, trainable=False)
         self.optimizer = getattr(keras.optimizers, spec.name)(**spec.model_dump())
         self.optimizer.build(model.network.trainable_variables)
-        # Only the dense half is compiled: the tables' shapes change from batch to batch.
-        self._dense = tf.function(self._dense_step, jit_compile=xla, autograph=False)
+        # The arithmetic is compiled. Reading and writing the tables is faster without.
+        compiled = partial(tf.function, jit_compile=xla, autograph=False)
+        self._dense = compiled(self._dense_step)
+        self._sparse = [compiled(partial(self._sparse_step, i)) for i in range(len(model.tables))]
+        self._padders = [LookupPadder(layout) for layout in model.encoder.layouts] if xla else []
         vector = tf.TensorSpec([batch_size], tf.float32)
         self._update = traced(self._step, (*model.signature(batch_size), vector, vector))
 
@@ -33,7 +38,10 @@ class Trainer:
 
     def train(self, step: Step) -> float:
         """Returns the batch's loss before the update."""
-        return float(np.asarray(self._update(*step)))
+        padded = [
+            padder.pad(lookup) for padder, lookup in zip(self._padders, step.lookups, strict=False)
+        ]
+        return float(np.asarray(self._update(padded or step.lookups, *step[1:])))
 
     def _step(
         self, lookups: list[Lookup], numbers: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor
@@ -42,12 +50,16 @@ class Trainer:
         number = tf.cast(self.optimizer.iterations, tf.float32) + 1
         fetched, embedded = model.fetch(lookups)
         loss, gradients = self._dense(embedded, numbers, targets, weights)
-        for table, layout, lookup, rows, gradient in zip(
-            model.tables, model.encoder.layouts, lookups, fetched, gradients, strict=True
-        ):
-            summed = row_gradients(gradient, lookup, layout)
-            table.apply_gradients(lookup.rows, rows, summed, self._rate_factor, number)
+        for index, (table, lookup) in enumerate(zip(model.tables, lookups, strict=True)):
+            updated = self._sparse[index](fetched[index], gradients[index], lookup, number)
+            table.write(lookup.rows, updated)
         return loss
+
+    def _sparse_step(
+        self, index: int, fetched: tf.Tensor, gradient: tf.Tensor, lookup: Lookup, number: tf.Tensor
+    ) -> tf.Tensor:
+        summed = row_gradients(gradient, lookup, self.model.encoder.layouts[index])
+        return self.model.tables[index].updated(fetched, summed, self._rate_factor, number)
 
     def _dense_step(
         self, embedded: list[tf.Tensor], numbers: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor

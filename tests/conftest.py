@@ -1,0 +1,51 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from sqlrec.launch.worker import Worker
+from sqlrec_runtime import backend
+from support import Recorder, Workspace
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+backend.load()
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Every test runs in an empty folder, with none of the developer's settings."""
+    monkeypatch.chdir(tmp_path)
+    for name in ("SQLREC_HOME", "SQLREC_DATASOURCE", "SQLREC_MODELS", "SQLFLOW_DATASOURCE"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="session")
+def warm_worker():
+    worker = Worker()
+    yield worker
+    worker.stop()
+
+
+@pytest.fixture
+def db(tmp_path, warm_worker):
+    """A new database and store, with the worker that all tests share."""
+    with Workspace(tmp_path, warm_worker, Recorder()) as workspace:
+        yield workspace
+
+
+@pytest.fixture(scope="module")
+def shared_db(tmp_path_factory, warm_worker):
+    """The same for a whole file, whose tests share a trained model."""
+    with Workspace(tmp_path_factory.mktemp("shared"), warm_worker, Recorder()) as workspace:
+        yield workspace
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("SQLREC_TEST_DATA")
+    if folder and Path(folder, "adult").is_dir():
+        return Path(folder).absolute()
+    message = "SQLREC_TEST_DATA does not name a folder with adult/ and movielens/"
+    return pytest.fail(message) if os.environ.get("CI") else pytest.skip(message)

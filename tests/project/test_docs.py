@@ -1,0 +1,53 @@
+"""The examples of the docs run, and the generated page is current."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from sqlrec.shell import reference
+from sqlrec.shell.cli import cli
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+QUICKSTART = (ROOT / "examples/quickstart.sql").read_text()
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def test_quickstart(db):
+    _, trained, measured, written, best = db.run(db.check(QUICKSTART))
+    assert trained.rows()[0]["version"] == 1
+    assert measured.rows()[0]["auc"] > 0.8
+    assert written.rows()[0]["rows"] == 8160
+    assert best.rows()[0]["click_probability"] > 0.7
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if blocks(p, "sql") + blocks(p, "python")], ids=lambda p: p.name
+)
+def test_examples_run(db, page):
+    db.sql(QUICKSTART.partition(";\n")[0].replace("range(60000)", "range(0, 60000, 8)"))
+    for script in blocks(page, "sql"):
+        db.sql(script)
+    for program in blocks(page, "python"):
+        done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+
+
+def test_the_options_page_is_current():
+    assert (ROOT / "docs/options.md").read_text() == reference.markdown(), "run `make docs`"
+
+
+def test_every_command_is_documented():
+    text = "".join(page.read_text() for page in PAGES)
+    assert [name for name in cli.commands if not re.search(rf"sqlrec \[?{name}\b", text)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -1,0 +1,24 @@
+"""Models saved in each released format still open, and score as they did."""
+
+import json
+
+import numpy as np
+import pytest
+
+from sqlrec_runtime.store.manifest import FORMAT
+from support import ROOT
+
+FIXTURES = ROOT / "tests/fixtures"
+EXPECTED = json.loads((FIXTURES / "scores.json").read_text())
+
+
+def test_every_format_has_a_fixture():
+    manifests = FIXTURES.glob("models/*/versions/*.json")
+    assert {json.loads(file.read_text())["format"] for file in manifests} == {*range(1, FORMAT + 1)}
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_stored_model_scores_as_it_did(shared_db, name):
+    url = f"'{(FIXTURES / 'models' / name).as_uri()}'"
+    scores = shared_db.scores(EXPECTED[name]["query"], url)
+    np.testing.assert_allclose(scores, EXPECTED[name]["scores"], rtol=1e-4, atol=1e-5)

@@ -1,0 +1,173 @@
+"""The fast path against plain references: NumPy for the model, dense Keras for the updates."""
+
+import keras
+import numpy as np
+import pyarrow as pa
+import pytest
+import tensorflow as tf
+
+from parts import fit
+from sqlrec_runtime.embedding.lookup import LookupPlanner, embed, row_gradients
+from sqlrec_runtime.embedding.table import Table
+from sqlrec_runtime.features.encoded import Encoded, TableIds
+from sqlrec_runtime.features.encoder import Tally
+from sqlrec_runtime.features.fields import TableLayout
+from sqlrec_runtime.features.labels import Targets
+from sqlrec_runtime.spec import optimizers
+from sqlrec_runtime.spec.columns import Category, Embedding, Hashed, Label, Number
+from sqlrec_runtime.spec.tables import TableKind
+from sqlrec_runtime.training.feed import Examples, Feed
+from sqlrec_runtime.training.snapshot import Snapshot
+from sqlrec_runtime.training.step import Trainer
+
+RANDOM = np.random.default_rng(0)
+COLUMNS = {
+    "tags": pa.array([list(RANDOM.integers(5, size=RANDOM.integers(4))) for _ in range(64)]),
+    "u": pa.array(RANDOM.integers(9, size=64)),
+    "i": pa.array(RANDOM.integers(9, size=64)),
+    "x": pa.array(RANDOM.normal(size=64)),
+    "y": pa.array(RANDOM.integers(2, size=64)),
+}
+FEATURES = [
+    Embedding(Category("u"), 4),
+    Embedding(Hashed("i", 7), 4),
+    Embedding(Category("tags", pooled=True), 4, "sqrtn"),
+    Number("x"),
+]
+LABEL = Label("y", "binary", [0, 1])
+
+
+def small_model(**options):
+    options = {"train.epoch": 2, "model.hidden_units": [5], "train.precision": "float32"} | options
+    model = fit(COLUMNS, FEATURES, LABEL, options).model
+    return model, Encoded.of(model.encoder.encode(COLUMNS, Tally()))
+
+
+def examples_of(data, weights=None):
+    return Examples(data, Targets(COLUMNS["y"].to_numpy().astype("f"), weights), np.arange(64))
+
+
+def all_rows(table):
+    return table.read(np.arange(table.capacity))
+
+
+def test_deepfm_follows_the_papers_formula():
+    model, data = small_model(**{"optimizer.learning_rate": 0.05})
+    table = all_rows(model.tables[0])[:, :5]
+    hidden, head, inputs = (
+        model.network.model.deep.stack[0],
+        model.network.model.head,
+        model.network.arrange,
+    )
+    expected = []
+    for row in range(64):
+        vectors = []
+        for field in model.encoder.fields:
+            value = COLUMNS[field.name][row].as_py()
+            ids = pa.array(value if field.feature.pooled else [value], pa.int64())
+            found = table[field.rows[field.indexer.index(ids)]]
+            vectors.append(found.sum(axis=0) / np.sqrt(max(len(found), 1)))
+        x, v = data.data.numbers[row], np.array(vectors)[:, :4]
+        first = np.array(vectors)[:, 4].sum() + x @ inputs.kernel.numpy() + inputs.bias.numpy()
+        second = sum(v[i] @ v[j] for i in range(3) for j in range(i))
+        deep = np.maximum(np.append(v, x) @ hidden.kernel.numpy() + hidden.bias.numpy(), 0)
+        expected.append(first + second + deep @ head.kernel.numpy())
+    np.testing.assert_allclose(model.outputs(data, batch_size=10), expected, atol=1e-5)
+
+
+SPECS = [
+    optimizers.Adam(learning_rate=0.1, beta_1=0.8),
+    optimizers.Adagrad(),
+    optimizers.SGD(),
+    optimizers.SGD(momentum=0.9),
+    optimizers.SGD(momentum=0.9, nesterov=True),
+]
+
+
+@pytest.mark.parametrize("spec", SPECS, ids=repr)
+def test_a_sparse_optimizer_equals_its_dense_keras_twin(spec):
+    table = Table(TableKind(3, 1, spec, l2=0.1), 6, trainable=True)
+    table.reset(np.arange(6), np.random.default_rng(0))
+    start, touched = all_rows(table), np.array([4, 0, 2], np.int32)
+    dense = keras.Variable(start[touched, :4])
+    twin = getattr(keras.optimizers, spec.name)(**spec.model_dump())
+    for step in range(1, 9):
+        gradient = tf.constant(RANDOM.normal(size=(3, 4)), tf.float32)
+        twin.apply([gradient + dense * tf.constant([0.1, 0.1, 0.1, 0.01])], [dense])
+        table.write(
+            touched, table.updated(table.fetch(touched), gradient, 1.0, tf.constant(float(step)))
+        )
+    np.testing.assert_allclose(all_rows(table)[touched, :4], dense.numpy(), rtol=1e-4, atol=1e-6)
+    np.testing.assert_array_equal(all_rows(table)[[1, 3, 5]], start[[1, 3, 5]])
+
+
+def test_row_gradients_equal_automatic_differentiation():
+    layout = TableLayout(TableKind(2, 1, optimizers.SGD(), 0), [None] * 3, [None] * 2, 50)
+    lengths = RANDOM.integers(4, size=(8, 2))
+    items = RANDOM.integers(50, size=lengths.sum(), dtype=np.int32)
+    single = RANDOM.integers(50, size=(8, 3), dtype=np.int32)
+    ids = TableIds(single, lengths, items, RANDOM.random(len(items), np.float32))
+    lookup = LookupPlanner(layout).plan(ids)
+    assert sorted(lookup.rows) == sorted({*single.ravel(), *items})
+    np.testing.assert_array_equal(lookup.rows[lookup.single], single)
+
+    weights, upstream = tf.random.normal((len(lookup.rows), 3)), tf.random.normal((8, 5, 3))
+    with tf.GradientTape() as tape:
+        tape.watch(weights)
+        total = tf.reduce_sum(embed(weights, lookup, layout) * upstream)
+    expected = tf.convert_to_tensor(tape.gradient(total, weights))
+    np.testing.assert_allclose(row_gradients(upstream, lookup, layout), expected, atol=1e-5)
+
+
+def test_the_compiled_step_equals_the_plain_one():
+    scores = []
+    for xla in (False, True):
+        model, data = small_model(**{"embedding.l2": 0})
+        trainer = Trainer(model, optimizers.SGD(), 16, xla)
+        steps = Feed(model, examples_of(data), 16, seed=0).steps(0)
+        for _ in range(10):
+            trainer.train(next(steps))
+        scores.append(model.outputs(data))
+    np.testing.assert_allclose(*scores, atol=1e-4)
+
+
+def test_an_epoch_weighs_each_row_once_and_any_step_can_be_made_again():
+    model, data = small_model()
+    feed = Feed(model, examples_of(data), 24, seed=1)
+    steps = feed.steps(0)
+    first = [next(steps) for _ in range(6)]
+    epochs = [
+        np.concatenate([s.numbers[s.weights > 0, 0] for s in first[i : i + 3]]) for i in (0, 3)
+    ]
+    assert sorted(epochs[0]) == sorted(epochs[1]) == sorted(data.data.numbers[:, 0])
+    assert list(epochs[0]) != list(epochs[1])
+    np.testing.assert_equal(next(Feed(model, examples_of(data), 24, seed=1).steps(4)), first[4])
+
+
+def test_a_snapshot_brings_everything_back(tmp_path):
+    model, data = small_model(**{"model.batch_norm": True, "model.dropout": 0.5})
+    trainer = Trainer(model, optimizers.Adam(), 4, xla=False)
+    snapshot, steps = Snapshot(trainer, tmp_path), Feed(model, examples_of(data), 4, 0).steps(0)
+
+    def train():
+        for _, step in zip(range(3), steps, strict=False):
+            trainer.train(step)
+            snapshot.note(step)
+        return all_rows(model.tables[0]), [each.numpy() for each in trainer.dense_variables]
+
+    train(), snapshot.take()
+    kept = train()
+    snapshot.take()
+    assert not np.array_equal(train()[0], kept[0])
+    snapshot.restore()
+    np.testing.assert_equal(
+        (all_rows(model.tables[0]), [v.numpy() for v in trainer.dense_variables]), kept
+    )
+
+
+def test_columns_of_one_kind_share_a_table():
+    columns = {f"c{n}": COLUMNS["u"] for n in range(6)} | {"y": COLUMNS["y"]}
+    features = [Embedding(Category(f"c{n}"), 4) for n in range(4)]
+    features += [Embedding(Category("c4"), 8), Embedding(Category("c5"), 4, options={"l2": 0.5})]
+    model = fit(columns, features, LABEL, {"train.epoch": 1}).model
+    assert [len(layout.fields) for layout in model.encoder.layouts] == [4, 1, 1]

@@ -1,0 +1,116 @@
+import csv
+import io
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from support import CLICKS, SQLREC, children_of, cli, is_running, wait_until
+
+ENDLESS = """FROM clicks TO TRAIN DeepFM
+WITH train.epoch = 100000, train.log_every_n_iter = 10 LABEL clicked INTO m"""
+
+
+def test_json_is_a_line_for_each_statement_that_returns_rows():
+    script = """CREATE TABLE t AS SELECT 2::HUGEINT << 100 AS big, 0.10 AS d, 'nan'::DOUBLE AS x,
+        DATE '2026-01-31' AS day, ['点'] AS l, {'a': NULL} AS s; FROM t; FROM t WHERE false"""
+    first, second = cli("--format", "json", "-c", script).stdout.splitlines()
+    assert json.loads(first) == [
+        {"big": 2**101, "d": 0.1, "x": None, "day": "2026-01-31", "l": ["点"], "s": {"a": None}}
+    ]
+    assert second == "[]"
+
+
+def test_csv_is_exact_and_excel_is_safe():
+    script = """SELECT NULL AS "a,b", '' AS e, 'x"y\nz' AS q, '=1+1' AS f, -1.5 AS n,
+        0.1::DOUBLE + 0.2 AS d"""
+    exact, excel = (cli("run", "--format", name, "-e", script) for name in ("csv", "excel"))
+    assert exact.stdout == '"a,b",e,q,f,n,d\n,"","x""y\nz",=1+1,-1.5,0.30000000000000004\n'
+    assert "formula" in exact.stderr and excel.stderr == ""
+    assert list(csv.reader(io.StringIO(excel.stdout)))[1][3:5] == ["'=1+1", "-1.5"]
+
+
+def test_a_piped_table_has_no_colour_and_shows_escapes_as_text():
+    done = cli(
+        input="SELECT chr(27) || '[31m' AS 点击, 12 AS n", env=os.environ | {"FORCE_COLOR": "1"}
+    )
+    assert done.stdout.splitlines() == [
+        "┌──────────┬────┐",
+        "│ 点击     │  n │",
+        "├──────────┼────┤",
+        "│ \\x1b[31m │ 12 │",
+        "└──────────┴────┘",
+    ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_script_as_windows_saves_it(tmp_path, encoding):
+    (tmp_path / "s.sql").write_bytes("SELECT '{{a}}' AS é;\r\nSELECT {{b}} AS n".encode(encoding))
+    done = cli(
+        "--var", "a=x=y", "-d", ":memory:", "run", "-f", "s.sql", "--var", "b=2", "--format", "csv"
+    )
+    assert done.stdout == "é\nx=y\nn\n2\n"
+    assert not (tmp_path / ".sqlrec").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "says"),
+    [
+        (["-e", "FROM nothing"], 1, "does not exist"),
+        (["-f", "absent.sql"], 1, "Cannot read absent.sql"),
+        (["-d", "/dev/null/x.duckdb", "-e", "SELECT 1"], 1, "Cannot create"),
+        (["--var", "oops", "-e", "SELECT 1"], 2, "NAME=VALUE"),
+        (["-e", "SELECT 1", "-f", "x.sql"], 2, "not both"),
+        (["postgresql://me:hunter2@127.0.0.1/db"], 2, "No such command"),
+        (["check", "-e", "FROM t TO TRAIN DeepMF LABEL y INTO m"], 1, "Did you mean DeepFM?"),
+        (["check", "-e", "FROM t TO TRAIN DeepFM LABEL y INTO m; FROM u"], 0, "2 statements"),
+    ],
+)
+def test_exit_codes(arguments, code, says):
+    done = cli(*arguments)
+    assert (done.returncode, done.stdout) == (code, "")
+    assert says in done.stderr
+    assert "Traceback" not in done.stderr and "hunter2" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("script", "unneeded"),
+    [
+        ("SELECT 1", {"pydantic", "pandas", "jinja2"}),
+        ("FROM t TO TRAIN DeepFM WITH train.epochs = 1 LABEL y INTO m", {"duckdb", "pyarrow"}),
+    ],
+)
+def test_quick_answers_load_nothing_heavy(script, unneeded):
+    command = [sys.executable, "-X", "importtime", "-m", "sqlrec", "-e", script]
+    log = subprocess.run(command, capture_output=True, text=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert "sqlglot" in imported
+    assert not imported & {"tensorflow", "keras", "sklearn", *unneeded}
+
+
+def test_a_closed_pipe_is_no_error():
+    done = subprocess.run(
+        f"{SQLREC} --format csv -e 'FROM range(1000000)' | head -1", shell=True, capture_output=True
+    )
+    assert (done.stdout, done.stderr) == (b"range\n", b"")
+
+
+@pytest.mark.parametrize(("sent", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_a_stopped_training_leaves_no_worker_and_no_version(db, sent, code):
+    db.sql(CLICKS)
+    secret = os.environ | {"SQLREC_DATASOURCE": db.settings.data_source}
+    with subprocess.Popen(
+        [SQLREC, "-e", ENDLESS], stderr=subprocess.PIPE, text=True, env=secret
+    ) as front:
+        assert any(line.startswith("Step") for line in front.stderr)
+        (worker,) = children_of(front.pid)
+        with open(f"/proc/{worker}/environ") as environment:  # noqa: PTH123
+            assert "SQLREC_DATASOURCE" not in environment.read()
+        front.send_signal(sent)
+        assert "Traceback" not in front.stderr.read()
+        assert front.wait() == code
+    wait_until(lambda: not is_running(worker))
+    assert db.rows("SHOW MODELS") == []

@@ -1,0 +1,109 @@
+"""Helpers that several test files share."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import sqlrec
+from sqlrec.session import Session
+from sqlrec.settings import Settings
+from sqlrec_runtime.spec import events
+
+ROOT = Path(__file__).parents[1]
+SQLREC = str(Path(sys.executable).with_name("sqlrec"))
+QUICK = "train.epoch = 1, model.hidden_units = [8]"
+
+# Even users click, 90% of the time, and odd ones 10%.
+CLICKS = """
+CREATE TABLE clicks AS
+SELECT n % 40 AS user_id, 'item' || (hash('i' || n) % 10) AS item, sin(n) AS price,
+       (n % 2 = 0) != (hash('noise' || n) % 10 = 0) AS clicked
+FROM range(2000) t(n)
+"""
+
+
+class Recorder(list):
+    def __call__(self, event):
+        self.append(event)
+
+    def of(self, kind):
+        return [event for event in self if isinstance(event, kind)]
+
+    @property
+    def notices(self):
+        return "\n".join(notice.text for notice in self.of(events.Notice))
+
+
+class Workspace(Session):
+    """A session in its own folder that borrows a worker."""
+
+    def __init__(self, folder, worker, recorder):
+        home = folder / ".sqlrec"
+        super().__init__(Settings(str(home / "data.duckdb"), str(home / "models"), home), recorder)
+        self.events, self.models = recorder, home / "models"
+        self._own_worker, self._worker = self._worker, worker
+
+    def close(self):
+        self._worker = self._own_worker
+        super().close()
+
+    def rows(self, script, **variables):
+        return self.sql(script, variables).rows()
+
+    def row(self, script, **variables):
+        (row,) = self.rows(script, **variables)
+        return row
+
+    def value(self, script, **variables):
+        (value,) = self.row(script, **variables).values()
+        return value
+
+    def scores(self, query, model="m"):
+        return np.array([row["p"] for row in self.rows(f"{query} TO PREDICT p USING {model}")])
+
+    def features(self, model="m"):
+        return {row["column"]: row for row in self.rows(f"SHOW FEATURES {model}")}
+
+    def load(self, model="m"):
+        return sqlrec.load_model(model, self.models)
+
+    def error(self, script, **variables):
+        with pytest.raises(sqlrec.Error) as caught:
+            self.sql(script, variables)
+        return str(caught.value)
+
+
+def cli(*arguments, **options):
+    return subprocess.run(
+        [SQLREC, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options
+    )
+
+
+def underlined(message):
+    """The text that an error's carets point at."""
+    line, carets = str(message).splitlines()[-2:]
+    return line[carets.index("^") : carets.rindex("^") + 1]
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return value
+
+
+def children_of(pid):
+    files = Path(f"/proc/{pid}/task").glob("*/children")
+    return [int(child) for file in files for child in file.read_text().split()]
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
