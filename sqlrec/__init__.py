@@ -49,6 +49,14 @@ def load_model(model: str, models: str | os.PathLike[str] | None = None) -> Load
     return LoadedModel(stored)
 
 
+def load_ipython_extension(shell: Any) -> None:
+    import_module("sqlrec.shell.notebook.magic").load(shell)
+
+
+def unload_ipython_extension(shell: Any) -> None:
+    import_module("sqlrec.shell.notebook.magic").unload(shell)
+
+
 def __getattr__(name: str) -> Any:
     # Lazy, so that the command line starts quickly.
     if name in ("Result", "Session"):

@@ -59,3 +59,8 @@ class Result:
         if not self.returns_rows:
             return self.message
         return "\n".join(table_lines(self, max_rows=PREVIEW_ROWS))
+
+    def _repr_html_(self) -> str | None:
+        from sqlrec.shell.notebook.html import result_html
+
+        return result_html(self) if self.returns_rows else None

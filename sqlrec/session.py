@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import os
 import sys
-import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -20,6 +19,7 @@ from sqlrec.database.base import Database, DatabaseError
 from sqlrec.database.sources import DataSource
 from sqlrec.language import syntax
 from sqlrec.language.parser import parse
+from sqlrec.launch.attempt import Attempt
 from sqlrec.launch.scratch import scratch_folder
 from sqlrec.launch.worker import Worker
 from sqlrec.settings import Settings
@@ -44,6 +44,25 @@ class Session:
         self._worker = Worker()
         self._closed = False
 
+    @classmethod
+    def opened(cls, settings: Settings, listener: Listener | None = None) -> Self:
+        """A session whose database has answered."""
+        session = cls(settings, listener)
+        try:
+            session.database.execute("SELECT 1")
+        except BaseException:
+            session.close()
+            raise
+        return session
+
+    @property
+    def dialect(self) -> str:
+        return self._source.dialect
+
+    @property
+    def in_memory(self) -> bool:
+        return self._source.in_memory
+
     def sql(self, script: str, variables: Variables = None) -> Result:
         """Run a script up to its first error, and return its last statement's result."""
         statements = self.check(script, variables)
@@ -56,7 +75,7 @@ class Session:
 
     def check(self, script: str, variables: Variables = None) -> list[syntax.Statement]:
         """Parse a whole script, and check its model and option names. No data is read."""
-        statements = parse(script, variables, self._source.dialect)
+        statements = parse(script, variables, self.dialect)
         for statement in statements:
             if "${" in statement.source.text:
                 self._emit(Notice("${…} is passed on as it is. Variables are written {{name}}."))
@@ -70,13 +89,26 @@ class Session:
         self, statements: list[syntax.Statement], max_rows: int | None = None
     ) -> Iterator[Result]:
         """Run checked statements, yielding each one's result, cut to `max_rows`."""
-        self._require_open()
-        if any(map(_has_program, statements)):
-            self._worker.start()  # TensorFlow loads while the queries run.
+        self.warm_up(statements)
         for statement in statements:
-            with _located(statement):
-                result = self._execute(statement, max_rows)
-            yield result
+            yield self.execute(statement, max_rows)
+
+    def warm_up(self, statements: list[syntax.Statement] | None = None) -> None:
+        """Start loading TensorFlow in the worker, if any of `statements` will need it."""
+        self._require_open()
+        if statements is None or any(map(_has_program, statements)):
+            self._worker.start()
+
+    def execute(
+        self,
+        statement: syntax.Statement,
+        max_rows: int | None = None,
+        attempt: Attempt | None = None,
+    ) -> Result:
+        with _located(statement):
+            if isinstance(statement, syntax.Sql):
+                return self.database.execute(statement.query.text, max_rows)
+            return self._execute(statement, max_rows, attempt)
 
     def compile(
         self, script: str, folder: str | os.PathLike[str], variables: Variables = None
@@ -97,7 +129,7 @@ class Session:
                 )
         from sqlrec.statements.dispatch import PROGRAMS
 
-        context, programs = replace(self._context(None), compiling=True), []
+        context, programs = replace(self._context(None), compiling=True, resumable=True), []
         with self.database.rehearsal():
             for number, statement in enumerate(statements[: numbers[-1]], 1):
                 with _located(statement):
@@ -135,20 +167,23 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _execute(self, statement: syntax.Statement, max_rows: int | None) -> Result:
-        if isinstance(statement, syntax.Sql):
-            return self.database.execute(statement.query.text, max_rows)
+    def _execute(
+        self, statement: syntax.Statement, max_rows: int | None, attempt: Attempt | None
+    ) -> Result:
         from sqlrec.statements.dispatch import COMMANDS, PROGRAMS
 
-        context = self._context(max_rows)
+        context = replace(self._context(max_rows), resumable=attempt is not None)
         if type(statement) in COMMANDS:
             return COMMANDS[type(statement)](statement, context)
         steps = PROGRAMS[type(statement)](statement)
         if steps.quiet:
             context = replace(context, emit=self._emit_notices)
+        if attempt is not None:
+            outcome = self._worker.run(attempt.prepare(steps, context), attempt.id, context.emit)
+            return steps.publish(context, attempt.folder, outcome)
         with scratch_folder(self.settings.jobs) as folder:
             program = steps.prepare(context, folder)
-            outcome = self._worker.run(program, uuid.uuid4().hex, context.emit)
+            outcome = self._worker.run(program, None, context.emit)
             return steps.publish(context, folder, outcome)
 
     def _context(self, max_rows: int | None) -> Context:

@@ -15,6 +15,7 @@ class Settings:
     models: str
     home: Path
     lock_timeout: float = 30.0
+    trust_code: bool = False
 
     @classmethod
     def resolve(cls, data_source: Place = None, models: Place = None) -> "Settings":
@@ -22,8 +23,8 @@ class Settings:
         source = _first(data_source, *map(os.environ.get, DATA_SOURCE_VARIABLES))
         store = _first(models, os.environ.get("SQLREC_MODELS"))
         return cls(
-            _anchored(source) if source else str(home / "data.duckdb"),
-            _anchored(store) if store else str(home / "models"),
+            anchored(source) if source else str(home / "data.duckdb"),
+            anchored(store) if store else str(home / "models"),
             home,
         )
 
@@ -36,7 +37,7 @@ def _first(*places: Place) -> str | None:
     return next((os.fspath(place) for place in places if place), None)
 
 
-def _anchored(place: str) -> str:
+def anchored(place: str) -> str:
     """A path that keeps its meaning when the working folder changes."""
     is_path = "://" not in place and place != ":memory:"
     return str(Path(place).expanduser().absolute()) if is_path else place

@@ -6,9 +6,11 @@ from collections.abc import Iterable
 
 _SECRET = re.compile(
     r"""(://[^\s:/@'"]{0,256}:)[^\s'"]{1,256}(?=@)"""
-    r"""|(\b(?:password|passwd|pwd)=)[^\s&;'"]+""",
+    r"""|(\b(?:password|passwd|pwd)=)[^\s&;'"]+"""
+    r"""|(\b(?:password|secret|session_token|identified\s+by)\s+')(?!\{\{\w+\}\}')(?:[^']|'')+""",
     re.IGNORECASE,
 )
+_SECRET_NAME = re.compile(r"passw|(^|_)(pass|pwd?)$|secret|token$|(access|api)_?key", re.IGNORECASE)
 
 
 class Error(Exception):
@@ -19,8 +21,12 @@ class Error(Exception):
 
 
 def redact(text: str) -> str:
-    """Hide the passwords of URLs and connection strings."""
-    return _SECRET.sub(lambda match: f"{match[1] or match[2]}***", text)
+    """Hide the passwords of URLs, connection strings and SQL."""
+    return _SECRET.sub(lambda match: f"{match[1] or match[2] or match[3]}***", text)
+
+
+def is_secret(variable: str, value: str) -> bool:
+    return bool(_SECRET_NAME.search(variable)) or redact(value) != value
 
 
 def closest(word: str, candidates: Iterable[str], cutoff: float = 0.6) -> str | None:

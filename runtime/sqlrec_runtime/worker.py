@@ -58,6 +58,7 @@ def _run(request: dict[str, str], pipe: TextIO) -> None:
         pipe.write(events.to_json(event) + "\n")
 
     os.environ["SQLREC_JOB_ID"] = request["job"]
+    os.environ["SQLREC_RESUMABLE"] = request["resumable"]
     try:
         os.chdir(request["directory"])
         with reporting.listening(send):

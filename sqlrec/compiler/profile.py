@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-import duckdb
 from duckdb.sqltypes import DuckDBPyType
 
 from sqlrec.database.base import Stage
-from sqlrec_runtime.spec.sql import parquet_source
+from sqlrec_runtime.spec.sql import parquet_source, quiet_duckdb
 
 _COLUMNS_AT_A_TIME = 64
 _PEEKED_ROWS = 1000
@@ -61,10 +60,7 @@ class Profiler:
     def __init__(self, stage: Stage) -> None:
         self.rows = stage.rows
         self._stage = stage
-        self._connection = duckdb.connect(
-            config={"temp_directory": str(stage.path.parent / "spill")}
-        )
-        self._connection.execute("SET enable_progress_bar = false")
+        self._connection = quiet_duckdb(temp_directory=str(stage.path.parent / "spill"))
         relation = self._connection.sql(stage.select())
         self._types = dict(zip(stage.columns, relation.types, strict=True))
 

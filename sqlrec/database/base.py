@@ -45,6 +45,14 @@ class Stage:
         return f"SELECT {columns} FROM {parquet_source(self.path)}"
 
 
+@dataclass(frozen=True)
+class TableInfo:
+    name: str  # With its schema, unless that is the current one
+    reference: str  # The same, with any quotes that SQL needs
+    kind: str
+    columns: dict[str, str]  # Names and types
+
+
 class Database(ABC):
     """A list of stages stands for their columns side by side, row for row."""
 
@@ -78,6 +86,20 @@ class Database(ABC):
     @abstractmethod
     def register(self, name: str, table: pa.Table) -> None:
         """Make a data frame a table, for this session alone."""
+
+    @abstractmethod
+    def unregister(self, name: str) -> None: ...
+
+    @abstractmethod
+    def tables(self) -> list[TableInfo]: ...
+
+    @abstractmethod
+    def spelled(self, name: str) -> str:
+        """A name as SQL must have it: in quotes only where it needs them."""
+
+    @abstractmethod
+    def browsing(self) -> AbstractContextManager[None]:
+        """For completion: the block fails rather than wait, or disturb an open transaction."""
 
     @abstractmethod
     def rehearsal(self) -> AbstractContextManager[None]:

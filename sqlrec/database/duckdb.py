@@ -4,6 +4,7 @@ import json
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,14 @@ import duckdb
 import pyarrow as pa
 from duckdb.sqltypes import DuckDBPyType
 
-from sqlrec.database.base import Database, DatabaseError, Stage, TableName
+from sqlrec.database.base import Database, DatabaseError, Stage, TableInfo, TableName
 from sqlrec.database.duckdb_file import SharedFile, in_transaction
 from sqlrec.database.fetch import fetch
+from sqlrec.database.interrupts import interruptible
 from sqlrec.result import Result
 from sqlrec_runtime.errors import Error, count_of, suggest
 from sqlrec_runtime.spec.events import Listener
-from sqlrec_runtime.spec.sql import quote_name, quote_text
+from sqlrec_runtime.spec.sql import quiet_duckdb, quote_name, quote_text
 
 _BATCH_ROWS = 65_536
 # A stage is read a few times and then removed, so it is written for speed, not size.
@@ -33,13 +35,24 @@ _KEPT_BY_PARQUET = {
     "boolean", "tinyint", "smallint", "integer", "bigint", "float", "double", "date", "null",
 }  # fmt: skip
 _CHANGES = {"INSERT": "inserted", "UPDATE": "updated", "DELETE": "deleted", "COPY": "copied"}
+_TABLES = """
+SELECT CASE WHEN table_catalog NOT IN (current_database(), 'temp')
+            THEN [table_catalog, table_schema, table_name]
+            WHEN table_catalog != 'temp' AND table_schema != current_schema()
+            THEN [table_schema, table_name] ELSE [table_name] END AS path,
+       CASE table_type WHEN 'VIEW' THEN 'view' WHEN 'BASE TABLE' THEN 'table'
+                       ELSE 'temporary table' END AS kind,
+       list((column_name, data_type) ORDER BY ordinal_position)
+FROM information_schema.columns
+JOIN information_schema.tables USING (table_catalog, table_schema, table_name)
+GROUP BY path, kind ORDER BY len(path), path
+"""
 
 
 class DuckDB(Database):
     def __init__(self, path: Path | None, lock_timeout: float, emit: Listener) -> None:
-        self._connection = duckdb.connect()
+        self._connection = quiet_duckdb()
         # With replacements on, a missing table would be looked for among our own variables.
-        self._connection.execute("SET enable_progress_bar = false")
         self._connection.execute("SET python_enable_replacements = false")
         self._file = path and SharedFile(self._connection, path, lock_timeout, emit)
         self._rehearsing = False
@@ -53,7 +66,7 @@ class DuckDB(Database):
             relation = connection.sql(sql)
             names = [] if relation is None else relation.columns
             if kind == "SELECT" or names not in ([], ["Count"], ["Success"]):
-                return _fetch(relation, max_rows)
+                return interruptible(lambda: _fetch(relation, max_rows), connection.interrupt)
             changed = relation.fetchall() if names == ["Count"] else []
             if not changed:
                 return Result(message="Done.")
@@ -115,11 +128,34 @@ class DuckDB(Database):
 
     def read_stages(self, stages: list[Stage], max_rows: int | None = None) -> Result:
         with self._opened() as connection:
-            return _fetch(connection.sql(_side_by_side(stages)), max_rows)
+            relation = connection.sql(_side_by_side(stages))
+            return interruptible(lambda: _fetch(relation, max_rows), connection.interrupt)
 
     def register(self, name: str, table: pa.Table) -> None:
         with self._opened() as connection:
             connection.register(name, table)
+
+    def unregister(self, name: str) -> None:
+        with suppress(duckdb.Error):  # A failed transaction takes nothing but ROLLBACK.
+            self._connection.unregister(name)
+
+    def tables(self) -> list[TableInfo]:
+        with self._opened() as connection:
+            found = connection.execute(_TABLES).fetchall()
+        return [
+            TableInfo(".".join(path), ".".join(map(self.spelled, path)), kind, dict(columns))
+            for path, kind, columns in found
+        ]
+
+    def spelled(self, name: str) -> str:
+        return name if name.isidentifier() and name.lower() not in _reserved() else quote_name(name)
+
+    @contextmanager
+    def browsing(self) -> Iterator[None]:
+        if in_transaction(self._connection):
+            raise Error("A transaction is open.")
+        with self._opened(timeout=0):
+            yield
 
     @contextmanager
     def rehearsal(self) -> Iterator[None]:
@@ -138,10 +174,14 @@ class DuckDB(Database):
         self._connection.close()
 
     @contextmanager
-    def _opened(self) -> Iterator[duckdb.DuckDBPyConnection]:
+    def _opened(self, timeout: float | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
         try:
-            with self._file.attached() if self._file else nullcontext():
-                yield self._connection
+            with self._file.attached(timeout) if self._file else nullcontext():
+                try:
+                    yield self._connection
+                except (KeyboardInterrupt, SystemExit, RuntimeError):
+                    self._connection.interrupt()  # Its other threads would go on with the query.
+                    raise
         except (duckdb.Error, pa.ArrowException, OSError, RuntimeError) as error:
             if isinstance(error, duckdb.InterruptException) or str(error) == "Query interrupted":
                 raise KeyboardInterrupt from None
@@ -171,6 +211,13 @@ class DuckDB(Database):
             f"There is no schema {'.'.join(prefix)} for the table {name}. Make it with "
             f"CREATE SCHEMA.{suggest(prefix[-1], known)}"
         )
+
+
+@cache
+def _reserved() -> set[str]:
+    query = "SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category != 'unreserved'"
+    with duckdb.connect() as connection:
+        return {word for (word,) in connection.execute(query).fetchall()}
 
 
 def _fetch(relation: duckdb.DuckDBPyRelation, max_rows: int | None) -> Result:

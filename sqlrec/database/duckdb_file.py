@@ -32,20 +32,23 @@ class SharedFile:
         stem = path.name.lstrip(".").partition(".")[0] or "data"
         self._catalog = quote_name(f"{stem}_db" if stem.lower() in _RESERVED_CATALOGS else stem)
         self._search_path = ""
+        self._users = 0
         self._attached = False
 
     @contextmanager
-    def attached(self) -> Iterator[None]:
+    def attached(self, timeout: float | None = None) -> Iterator[None]:
         """An open transaction keeps the file until it ends."""
+        self._users += 1
         try:
             if not self._attached:
-                self._attach()
+                self._attach(self._timeout if timeout is None else timeout)
             yield
         finally:
-            if self._attached and not in_transaction(self._connection):
+            self._users -= 1
+            if self._attached and not self._users and not in_transaction(self._connection):
                 self._detach()
 
-    def _attach(self) -> None:
+    def _attach(self, timeout: float) -> None:
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -55,14 +58,16 @@ class SharedFile:
             ) from None
         read_only = self._path.exists() and not os.access(self._path, os.W_OK)
         options = "TYPE duckdb, READ_ONLY" if read_only else "TYPE duckdb"
-        self._when_free(f"ATTACH {quote_text(str(self._path))} AS {self._catalog} ({options})")
+        self._when_free(
+            f"ATTACH {quote_text(str(self._path))} AS {self._catalog} ({options})", timeout
+        )
         self._attached = True
         self._connection.execute(f"USE {self._catalog}")
         if self._search_path:
             with suppress(duckdb.CatalogException):  # Its schema has been dropped since.
                 self._connection.execute(f"SET search_path = {quote_text(self._search_path)}")
 
-    def _when_free(self, attach: str) -> None:
+    def _when_free(self, attach: str, timeout: float) -> None:
         started, announced = time.monotonic(), False
         while True:
             try:
@@ -72,11 +77,11 @@ class SharedFile:
                 if not any(sign in str(error) for sign in _IN_USE):
                     raise
                 waited = time.monotonic() - started
-                if waited > self._timeout:
+                if waited > timeout:
                     holder = str(error).partition("is held in ")[2].partition(". See")[0]
                     raise Error(
                         f"{self._path} is still in use by {holder or 'another connection'} after "
-                        f"{self._timeout:g} s. Close it there, or let its statement or "
+                        f"{timeout:g} s. Close it there, or let its statement or "
                         "transaction end, then try again."
                     ) from None
             if waited > _QUIET_SECONDS and not announced:

@@ -13,6 +13,10 @@ class DataSource:
     dialect: str  # sqlglot's name for it
     path: Path | None  # None is in memory
 
+    @property
+    def in_memory(self) -> bool:
+        return self.path is None
+
     @classmethod
     def parse(cls, address: str) -> "DataSource":
         scheme, separator, rest = address.partition("://")

@@ -49,6 +49,14 @@ def split(script: str, dialect: str) -> Iterator[Piece]:
         position += 1
 
 
+def is_finished(script: str, dialect: str) -> bool:
+    """Whether a prompt needs no more lines: every statement has its semicolon."""
+    try:
+        return all(piece.terminated for piece in split(script, dialect))
+    except UnfinishedError:
+        return False
+
+
 class _Splitter:
     def __init__(self, script: str, dialect: str) -> None:
         self._script = script

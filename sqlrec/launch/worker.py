@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import uuid
 import weakref
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +17,10 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec import events
 
 _DATABASE_VARIABLES = (*DATA_SOURCE_VARIABLES, "PGPASSWORD", "MYSQL_PWD")
+
+
+class WorkerDiedError(Error):
+    """The process ended in the middle of a program."""
 
 
 class Worker:
@@ -30,11 +35,18 @@ class Worker:
             self.stop()
             self._process = _Process()
 
-    def run(self, program: Path, job: str, emit: events.Listener) -> dict[str, Any]:
+    def run(self, program: Path, job: str | None, emit: events.Listener) -> dict[str, Any]:
+        """With a `job` id, the program keeps checkpoints, and a later run goes on from them."""
+        request = {
+            "program": str(program),
+            "job": job or uuid.uuid4().hex,
+            "resumable": "1" if job else "0",
+            "directory": str(Path.cwd()),
+        }
         self.start()
         assert self._process is not None
         try:
-            outcome = self._process.run(program, job, emit)
+            outcome = self._process.run(request, emit)
         except BaseException:
             self.stop()
             raise
@@ -74,10 +86,9 @@ class _Process:
         return self._child.poll() is None
 
     def run(
-        self, program: Path, job: str, emit: events.Listener
+        self, request: dict[str, str], emit: events.Listener
     ) -> events.Finished | events.Failed:
         assert self._child.stdin is not None
-        request = {"program": str(program), "job": job, "directory": str(Path.cwd())}
         with suppress(BrokenPipeError):
             self._child.stdin.write(json.dumps(request).encode() + b"\n")
             self._child.stdin.flush()
@@ -88,7 +99,7 @@ class _Process:
             if isinstance(event, events.Finished | events.Failed):
                 return event
             emit(event)
-        raise Error(self._cause_of_death())
+        raise WorkerDiedError(self._cause_of_death())
 
     def _cause_of_death(self) -> str:
         code = self._child.wait()

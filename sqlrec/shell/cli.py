@@ -4,17 +4,16 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from pathlib import Path
 
 import click
 
 from sqlrec import __version__
-from sqlrec.session import Session
+from sqlrec.shell import job_commands
 from sqlrec.shell.cells import printable
+from sqlrec.shell.console import Console, Quit
 from sqlrec.shell.flags import Flags, pass_flags, script_flags
-from sqlrec.shell.progress import ProgressDisplay
 from sqlrec_runtime.errors import Error, count_of, redact
 
 INTERRUPTED = 130
@@ -27,10 +26,18 @@ INTERRUPTED = 130
 def cli(context: click.Context) -> None:
     """Train recommendation models from SQL.
 
-    Without a command, runs the script given by -e, -f or a pipe.
+    Without a command, runs the script given by -e, -f or a pipe, or else starts the REPL.
     """
-    if context.invoked_subcommand is None:
+    if context.invoked_subcommand is not None:
+        return
+    flags = context.ensure_object(Flags)
+    if flags.sql or flags.files or not sys.stdin.isatty():
         context.invoke(run)
+        return
+    from sqlrec.shell.repl.prompt import run_repl
+
+    with Console(flags, interactive=True) as console:
+        run_repl(console)
 
 
 @cli.command()
@@ -39,13 +46,8 @@ def cli(context: click.Context) -> None:
 def run(flags: Flags) -> None:
     """Run a script, up to its first error."""
     script = flags.script()
-    with _session(flags) as (session, display):
-        for result in session.run(session.check(script, flags.variables)):
-            display.clear()
-            if result.returns_rows:
-                from sqlrec.shell.formats import write_result
-
-                write_result(result, flags.format, sys.stdout, display)
+    with Console(flags) as console, suppress(Quit):
+        console.run(script)
 
 
 @cli.command()
@@ -54,8 +56,8 @@ def run(flags: Flags) -> None:
 def check(flags: Flags) -> None:
     """Parse a script and check its names. No database is needed."""
     script = flags.script()
-    with _session(flags) as (session, _):
-        statements = session.check(script, flags.variables)
+    with Console(flags) as console:
+        statements = console.session.check(script, flags.variables)
     click.echo(f"{count_of(len(statements), 'statement')} checked.", err=True)
 
 
@@ -66,20 +68,14 @@ def check(flags: Flags) -> None:
 def compile_script(flags: Flags, output: str) -> None:
     """Write DIR/<n>/program.py and its input for statement n."""
     script = flags.script()
-    with _session(flags) as (session, _):
-        programs = session.compile(script, output, flags.variables)
+    with Console(flags) as console:
+        programs = console.session.compile(script, output, flags.variables)
     for program in programs:
         click.echo(Path(output, program.parent.name, program.name))
 
 
-@contextmanager
-def _session(flags: Flags) -> Iterator[tuple[Session, ProgressDisplay]]:
-    display = ProgressDisplay(sys.stderr)
-    try:
-        with Session(flags.settings, display) as session:
-            yield session, display
-    finally:
-        display.clear()
+for command in job_commands.COMMANDS:
+    cli.add_command(command)
 
 
 def main() -> None:

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import click
@@ -19,13 +19,14 @@ class Flags:
     data_source: str | None = None
     models: str | None = None
     format: str = "table"
-    variables: dict[str, object] = field(default_factory=dict)
+    trust_code: bool = False
+    variables: dict[str, str] = field(default_factory=dict)
     sql: list[str] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
 
     @property
     def settings(self) -> Settings:
-        return Settings.resolve(self.data_source, self.models)
+        return replace(Settings.resolve(self.data_source, self.models), trust_code=self.trust_code)
 
     def script(self) -> str:
         if self.files and (self.sql or len(self.files) > 1):

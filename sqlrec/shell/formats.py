@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from sqlrec.result import Result
 from sqlrec.shell.cells import exact_text, json_text, printable
-from sqlrec.shell.table import table_lines
+from sqlrec.shell.table import record_lines, table_lines
 from sqlrec_runtime.spec.events import Listener, Notice
 
 _BATCH_ROWS = 10_000
@@ -19,11 +19,18 @@ _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
-def write_result(result: Result, format_name: str, stream: TextIO, emit: Listener) -> None:
+def write_result(
+    result: Result, format_name: str, stream: TextIO, emit: Listener, expanded: bool = False
+) -> None:
     pieces: Iterator[str]
     if format_name == "table":
         width = shutil.get_terminal_size().columns if stream.isatty() else None
-        lines = table_lines(result, width=width, styled=takes_colour(stream))
+        styled = takes_colour(stream)
+        lines = (
+            record_lines(result, None, styled)
+            if expanded
+            else table_lines(result, None, width, styled)
+        )
         pieces = (line + "\n" for line in lines)
     elif format_name == "json":
         pieces = _json(result.arrow())

@@ -40,8 +40,7 @@ class ProgressDisplay:
             case events.Progress() if self._animated:
                 self._update(self._bar(event))
             case events.Progress() if self._log_is_due():
-                share = f"{event.done / max(event.total, 1):.0%}"
-                self._say(f"{event.phase} {share} · {wording.progress_text(event)}")
+                self._say(wording.log_text(event))
             case events.Validated() if self._animated:
                 self._last_check = event
             case events.Validated() if self._log_is_due():
@@ -90,7 +89,9 @@ class ProgressDisplay:
         names, rows, remark = wording.feature_cells(features.rows)
         table = Table(box=None, header_style="bold", pad_edge=False)
         for name in names:
-            table.add_column(name, justify="right" if name in ("dim", "ids", "nulls") else "left")
+            table.add_column(
+                name, justify="right" if name in wording.NUMERIC_FEATURE_CELLS else "left"
+            )
         for row in rows:
             table.add_row(*map(Text, row))
         self._console.print(table)

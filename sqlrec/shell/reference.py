@@ -9,6 +9,13 @@ from sqlrec_runtime.spec.declaration import literal_choices
 from sqlrec_runtime.spec.optimizers import OPTIMIZERS
 from sqlrec_runtime.spec.settings import Groups
 
+SHARED_GROUPS: Groups = [
+    ("train.", options.TrainOptions),
+    ("validation.", options.ValidationOptions),
+    ("embedding.", options.EmbeddingOptions),
+    ("predict.", options.PredictOptions),
+]
+
 
 class OptionHelp(NamedTuple):
     name: str
@@ -45,10 +52,8 @@ def markdown() -> str:
             text = option.text.replace("*", "\\*")
             lines.append(f"| `{option.name}` | {default} | {text} |")
 
-    section("## Training", [("train.", options.TrainOptions)])
-    section("## Validation", [("validation.", options.ValidationOptions)])
-    section("## Embeddings", [("embedding.", options.EmbeddingOptions)])
-    section("## Prediction", [("predict.", options.PredictOptions)])
+    for prefix, group in SHARED_GROUPS:
+        section(f"## {prefix[:-1]}", [(prefix, group)])
     section("## Models", [("model.", options.TaskOptions)], "Every model takes these.")
     for model in MODELS:
         section(f"### {model.name}", [("model.", model.options)], model.summary)

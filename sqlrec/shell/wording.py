@@ -3,9 +3,30 @@
 from typing import Any
 
 from sqlrec.shell.cells import printable
-from sqlrec_runtime.spec.events import Notice, Progress, Validated
+from sqlrec_runtime.spec.events import Event, Failed, Features, Notice, Progress, Started, Validated
 
+NUMERIC_FEATURE_CELLS = ("dim", "ids", "nulls")
 _SHOWN_FEATURES = 40
+
+
+def log_text(event: Event) -> str:
+    """An event as plain text that stands alone."""
+    match event:
+        case Notice():
+            return notice_text(event)
+        case Started(phase):
+            return phase
+        case Progress(phase, done, total):
+            return f"{phase} {done / max(total, 1):.0%} · {progress_text(event)}"
+        case Validated():
+            return validation_text(event)
+        case Features(rows):
+            _, cells, more = feature_cells(rows)
+            lines = [f"{row[0]}: {row[1]}" for row in cells] + [more] * bool(more)
+            return "\n    ".join(["Features", *lines])
+        case Failed(message):
+            return f"Error: {printable(message)}"
+    return ""
 
 
 def notice_text(notice: Notice) -> str:

@@ -25,6 +25,7 @@ class Context:
     emit: Listener
     max_rows: int | None = None
     compiling: bool = False  # Programs are only written, so their models need not exist yet.
+    resumable: bool = False  # A program's folder outlasts a failure.
 
     @property
     def database(self) -> Database:
@@ -85,6 +86,7 @@ class ProgramStatement(ABC):
     """A statement that stages its query and writes a program, which a worker then runs."""
 
     quiet = False
+    resumable = False  # `publish` works without `prepare` having run in this process.
 
     @abstractmethod
     def prepare(self, context: Context, folder: Path) -> Path:

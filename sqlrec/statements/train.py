@@ -38,6 +38,8 @@ _FRONT_OPTIONS = {
 
 
 class Train(ProgramStatement):
+    resumable = True
+
     def __init__(self, statement: syntax.Train) -> None:
         self._statement = statement
         self._source = statement.source
@@ -51,6 +53,8 @@ class Train(ProgramStatement):
             store = context.store(checked.into)
             if not context.compiling:
                 store.check_writable(checked.into.name)
+        if not context.resumable and any("checkpoint" in name for name in checked.values):
+            context.emit(Notice("Checkpoints are written only in jobs: see `sqlrec submit`."))
         binding = bind(statement, checked, context.columns_of(self._source, statement.query))
         self._check_validation_query(context, binding)
 

@@ -152,7 +152,6 @@ def test_a_snapshot_brings_everything_back(tmp_path):
     def train():
         for _, step in zip(range(3), steps, strict=False):
             trainer.train(step)
-            snapshot.note(step)
         return all_rows(model.tables[0]), [each.numpy() for each in trainer.dense_variables]
 
     train(), snapshot.take()

@@ -25,6 +25,7 @@ class Table:
         self.capacity = capacity
         self._slots = optimizers.initial_slots(kind.optimizer) if trainable else []
         self.row_size = kind.width * (1 + len(self._slots))
+        self._watchers: list[np.ndarray] = []
         with tf.device("CPU:0"):
             shape = (capacity + 1, self.row_size)  # The last row takes a batch's padding.
             self._variable = tf.Variable(lambda: tf.zeros(shape), trainable=False)
@@ -39,7 +40,7 @@ class Table:
     def updated(
         self, fetched: tf.Tensor, gradient: tf.Tensor, rate_factor: tf.Tensor, step: tf.Tensor
     ) -> tf.Tensor:
-        """The rows after one update, for `write`. It is pure arithmetic, so it can be compiled."""
+        """The rows after one update, for `store`. It is pure arithmetic, so it can be compiled."""
         parts = tf.split(fetched, 1 + len(self._slots), axis=1)
         if self.kind.l2:
             shares = [1.0] * self.kind.dim + [_FIRST_ORDER_L2] * self.kind.linear
@@ -50,9 +51,22 @@ class Table:
     def read(self, rows: np.ndarray) -> np.ndarray:
         return self.fetch(rows).numpy()
 
-    def write(self, rows: np.ndarray | tf.Tensor, values: np.ndarray | tf.Tensor) -> None:
-        slices = tf.IndexedSlices(tf.convert_to_tensor(values), tf.convert_to_tensor(rows))
-        self._variable.scatter_update(slices)
+    def write(self, rows: np.ndarray, values: np.ndarray) -> None:
+        self.store(tf.convert_to_tensor(rows), tf.convert_to_tensor(values))
+        self.note_changes(rows)
+
+    def store(self, rows: tf.Tensor, values: tf.Tensor) -> None:
+        """`write` for graphs, whose caller must call `note_changes`."""
+        self._variable.scatter_update(tf.IndexedSlices(values, rows))
+
+    def watch(self) -> np.ndarray:
+        """A mask in which each row is set, now and whenever it changes. Its owner clears it."""
+        self._watchers.append(np.ones(self.capacity, bool))
+        return self._watchers[-1]
+
+    def note_changes(self, rows: np.ndarray) -> None:
+        for mask in self._watchers:
+            mask[rows] = True
 
     def with_fresh_slots(self, weights: np.ndarray) -> np.ndarray:
         values = np.empty((len(weights), self.row_size), np.float32)

@@ -44,7 +44,9 @@ class Inputs(keras.layers.Layer):
         self.built = True
 
     def call(self, tables: list[tf.Tensor], numbers: tf.Tensor) -> dict[str, Any]:
-        linear = tf.matmul(_select(numbers, self._linear_numbers), self.kernel) + self.bias
+        linear = tf.zeros((tf.shape(numbers)[0], 1)) + self.bias
+        if self._linear_numbers:  # On Intel processors, an empty product aborts the process.
+            linear += tf.matmul(_select(numbers, self._linear_numbers), self.kernel)
         for table, dim, has_linear in zip(tables, self._dims, self._has_linear, strict=True):
             if has_linear:
                 linear += tf.reduce_sum(table[:, :, dim:], axis=1)

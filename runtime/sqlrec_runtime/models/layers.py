@@ -36,6 +36,8 @@ def output_layer(outputs: int) -> keras.layers.Dense:
 def flatten_inputs(embeddings: tf.Tensor, numbers: tf.Tensor) -> tf.Tensor:
     """(batch, fields, dim) and (batch, n) as one (batch, fields * dim + n)."""
     _, fields, dim = embeddings.shape
+    if not fields + numbers.shape[1]:  # oneDNN aborts at a layer with no inputs.
+        return tf.zeros((tf.shape(numbers)[0], 1), numbers.dtype)
     flat = tf.reshape(embeddings, (tf.shape(embeddings)[0], fields * dim))
     return tf.concat([flat, numbers], axis=1)
 

@@ -51,7 +51,7 @@ OPTIMIZERS: dict[str, type[Optimizer]] = {kind.name: kind for kind in (Adam, Ada
 _TF1_NAMES = {"gradientdescent": "SGD"}
 
 
-def _canonical(name: str) -> str:
+def canonical_optimizer(name: str) -> str:
     folded = name.lower().removesuffix("optimizer")
     spellings = {known.lower(): known for known in OPTIMIZERS} | _TF1_NAMES
     if folded not in spellings:
@@ -59,4 +59,4 @@ def _canonical(name: str) -> str:
     return spellings[folded]
 
 
-OptimizerName = Annotated[str, AfterValidator(_canonical)]
+OptimizerName = Annotated[str, AfterValidator(canonical_optimizer)]

@@ -51,6 +51,13 @@ class TrainOptions(OptionGroup):
     precision: Annotated[Literal["auto", "float32", "bfloat16"], Folded] = option(
         "auto", "The dense layers' arithmetic in training. auto is bfloat16 where it is faster."
     )
+    save_checkpoints_steps: Count | None = option(
+        None, "In a submitted job, write a checkpoint every this many steps."
+    )
+    save_checkpoints_secs: Positive | None = option(
+        None, "The same, by seconds. With neither option, every 600."
+    )
+    keep_checkpoint_max: Count = option(2, "Checkpoints kept, in case the newest is damaged.")
     log_every_n_iter: Count | None = option(None, "Also report the loss every this many steps.")
     verbose: Annotated[int, Field(ge=0, le=2)] = option(
         1, "0 reports only notices and warnings; 1 and 2 add the features and progress."

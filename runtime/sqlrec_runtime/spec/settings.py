@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sqlrec_runtime.errors import closest, suggest
-from sqlrec_runtime.models.catalog import ModelType
+from sqlrec_runtime.errors import Error, closest, suggest
+from sqlrec_runtime.models.catalog import ModelType, find_model
 from sqlrec_runtime.spec.columns import Embedding
 from sqlrec_runtime.spec.declaration import OptionError, OptionGroup, names_in, read_group
-from sqlrec_runtime.spec.optimizers import OPTIMIZERS, Optimizer
+from sqlrec_runtime.spec.optimizers import OPTIMIZERS, Optimizer, canonical_optimizer
 from sqlrec_runtime.spec.options import (
     EmbeddingOptions,
     MetricOptions,
@@ -30,8 +31,8 @@ _MAX_DEFAULT_L2 = 0.1
 
 # Part of the language, but not built yet. Naming them beats guessing at a misspelling.
 _UNAVAILABLE = {
-    "train.": "micro_batches negative_sample_rate online_by save_checkpoints_steps "
-    "save_checkpoints_secs keep_checkpoint_max save_model_every keep_versions tensorboard "
+    "train.": "micro_batches negative_sample_rate online_by "
+    "save_model_every keep_versions tensorboard "
     "profile_steps intra_threads inter_threads num_workers num_ps num_evaluator max_restarts "
     "worker_cpu worker_gpu worker_memory ps_cpu ps_gpu ps_memory evaluator_cpu evaluator_gpu "
     "evaluator_memory",
@@ -52,6 +53,18 @@ def train_groups(model: ModelType, optimizer: str = "Adam") -> Groups:
         ("train.", TrainOptions),
         ("validation.", ValidationOptions),
     ]
+
+
+def option_groups(verb: str, model_name: str, typed: Mapping[str, str]) -> Groups:
+    """The options that an unfinished statement could still take."""
+    if verb != "TRAIN":
+        return {"PREDICT": PREDICT_GROUPS, "EVALUATE": EVALUATE_GROUPS}.get(verb, [])
+    optimizer = "Adam"
+    with suppress(ValueError):
+        optimizer = canonical_optimizer(typed.get("model.optimizer", "").strip("'\""))
+    with suppress(Error):
+        return train_groups(find_model(model_name), optimizer)
+    return []
 
 
 def check_names(names: Iterable[str], groups: Groups, owner: str) -> None:

@@ -1,7 +1,12 @@
 """Names, strings and files as DuckDB's SQL spells them."""
 
 import glob
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import duckdb
 
 
 def quote_name(name: str) -> str:
@@ -15,3 +20,13 @@ def quote_text(text: str) -> str:
 def parquet_source(path: Path) -> str:
     """Exactly this file: its path is no pattern, and a folder such as day=1 is no column."""
     return f"read_parquet({quote_text(glob.escape(str(path)))}, hive_partitioning = false)"
+
+
+def quiet_duckdb(**config: Any) -> "duckdb.DuckDBPyConnection":
+    """A connection in memory that draws no progress bar of its own."""
+    import duckdb
+
+    connection = duckdb.connect(config=config)
+    with suppress(duckdb.InvalidInputException):  # In Jupyter without ipywidgets, it has none.
+        connection.execute("SET enable_progress_bar = false")
+    return connection

@@ -11,7 +11,8 @@ from sqlrec_runtime.store.blobs import Blob
 
 
 class FolderBlobs:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, title: str = "the model store") -> None:
+        self._title = title
         self._root = root.expanduser().absolute()
 
     @property
@@ -39,8 +40,8 @@ class FolderBlobs:
         path = self._root / key
         with self._explained("change"):
             path.unlink(missing_ok=True)
-        # Only an upload's own folder is safe to remove: no other writer will make a file in it.
-        if path.parent.parent.name == "files":
+        # Only these are safe to remove: no other writer will make a file in them.
+        if path.parent.parent.name == "files" or path.parent.name.isdecimal():
             with suppress(OSError):
                 path.parent.rmdir()
 
@@ -90,6 +91,6 @@ class FolderBlobs:
             yield
         except OSError as error:
             raise Error(
-                f"Cannot {action} the model store {self._root}: {error.strerror}. "
-                "Mend that, or choose another store with --models."
+                f"Cannot {action} {self._title} {self._root}: {error.strerror}. "
+                "Mend that, or choose another place for it."
             ) from None

@@ -20,6 +20,8 @@ class Job:
         self.program = Path(program).absolute()
         self.folder = self.program.parent
         self.id = os.environ.get("SQLREC_JOB_ID") or uuid.uuid4().hex
+        # A live session's folder ends with its statement, so checkpoints would serve nobody.
+        self.resumable = os.environ.get("SQLREC_RESUMABLE") != "0"
 
     @property
     def statement(self) -> str:

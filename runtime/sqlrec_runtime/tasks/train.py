@@ -3,6 +3,7 @@
 import platform
 import time
 from collections.abc import Mapping
+from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
@@ -15,7 +16,7 @@ from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.features.dataset import Dataset
 from sqlrec_runtime.features.labels import read_targets
 from sqlrec_runtime.models.catalog import find_model
-from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.reporting import emit, has_listener
 from sqlrec_runtime.saving.model import save_model
 from sqlrec_runtime.spec.columns import Embedding, Feature, Label, columns_of
 from sqlrec_runtime.spec.events import Finished, Notice, Started
@@ -23,9 +24,11 @@ from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.metrics import metrics_for
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.store.references import ModelRef
-from sqlrec_runtime.store.store import open_store
+from sqlrec_runtime.store.store import ModelStore, open_store
 from sqlrec_runtime.tasks.job import Job, task
-from sqlrec_runtime.training.fit import Fitted, Fitter, Rows
+from sqlrec_runtime.tasks.journal import Journal
+from sqlrec_runtime.training.fit import Fitted, Fitter, History, Rows
+from sqlrec_runtime.training.schedule import LoopState
 from sqlrec_runtime.training.split import hold_out_at_random, hold_out_latest, shuffled_rows
 
 _DEFAULT_SPLIT = 0.1
@@ -53,6 +56,11 @@ def train(
     if not features:
         raise Error("There are no features to train on.")
 
+    journal = Journal(job, [data, *filter(None, [validation_data])]) if job.resumable else None
+    if journal is not None and (saved := _saved_before(journal, models, name, job)):
+        _finish(saved, journal)
+        return
+
     def read(file: str, title: str, weighted: bool) -> Rows:
         dataset = Dataset(job.folder / file, title)
         weight = settings.weight_column
@@ -68,15 +76,8 @@ def train(
 
     fields = sum(isinstance(feature, Embedding) for feature in features)
     settings = settings.suited_to(len(training.rows), fields)
-    fitter = Fitter(features, label, settings, job.folder)
-    fitted, metrics = fitter.fit([training], validation), {}
-    if validation is not None:
-        metrics = _measure(fitted, metric_names)
-        if settings.validation.refit:
-            emit(Notice("Training again, on the validation rows too."))
-            history = fitted.history
-            del fitted  # Its tables may take most of the memory.
-            fitted = fitter.fit(everything, None, replay=history)
+    fitter = Fitter(features, label, settings, job.folder, journal.blobs if journal else None)
+    fitted, metrics = _fit(fitter, everything, training, validation, metric_names, journal)
 
     emit(Started("Saving"))
     with models.upload(name) as upload:
@@ -97,8 +98,51 @@ def train(
             libraries=_libraries(),
         )
         version = models.commit(name, upload, metadata, job.id)
-    result = {"model": name, "version": version, "rows": metadata.rows, "seconds": metadata.seconds}
-    emit(Finished(result | metrics))
+    _finish(metadata.model_copy(update={"name": name, "version": version}), journal)
+
+
+def _saved_before(
+    journal: Journal, models: ModelStore, name: str, job: Job
+) -> ModelMetadata | None:
+    """The version that an earlier attempt committed, just before it was killed."""
+    versions, attempt = models.versions(name), journal.recall("attempt")
+    if attempt is None:
+        journal.note("attempt", {"job": job.id, "newest": max(versions, default=0)})
+        return None
+    job.id = attempt["job"]
+    later = (models.open_version(name, each) for each in versions if each > attempt["newest"])
+    return next((stored.metadata for stored in later if stored.manifest.job == job.id), None)
+
+
+def _fit(
+    fitter: Fitter,
+    everything: list[Rows],
+    training: Rows,
+    validation: Rows | None,
+    metric_names: list[str],
+    journal: Journal | None,
+) -> tuple[Fitted, dict[str, Any]]:
+    if noted := journal and journal.recall("validated"):
+        metrics, (state, *sizes) = noted
+        return fitter.fit(everything, None, History(LoopState(**state), *sizes)), metrics
+    fitted = fitter.fit([training], validation)
+    if validation is None:
+        return fitted, {}
+    metrics, history = _measure(fitted, metric_names), fitted.history
+    if not fitter.settings.validation.refit:
+        return fitted, metrics
+    if journal is not None:
+        journal.note("validated", [metrics, [asdict(history.state), *history[1:]]])
+    emit(Notice("Training again, on the validation rows too."))
+    del fitted  # Its tables may take most of the memory.
+    return fitter.fit(everything, None, replay=history), metrics
+
+
+def _finish(saved: ModelMetadata, journal: Journal | None) -> None:
+    if journal is not None and not has_listener():  # A front removes the folder once it knows.
+        journal.clear()
+    result = {"model": saved.name, "version": saved.version, "rows": saved.rows}
+    emit(Finished(result | {"seconds": saved.seconds} | saved.metrics))
 
 
 def _split(

@@ -22,6 +22,8 @@ from sqlrec_runtime.spec.columns import Feature, Label
 from sqlrec_runtime.spec.events import Features, Started
 from sqlrec_runtime.spec.metadata import FeatureSummary
 from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.store.blobs import Blobs
+from sqlrec_runtime.training.checkpoints import Checkpoints
 from sqlrec_runtime.training.feed import Examples, Feed
 from sqlrec_runtime.training.loop import Loop, require_finite
 from sqlrec_runtime.training.model import NeuralModel
@@ -63,6 +65,7 @@ class Fitter:
     label: Label
     settings: TrainSettings
     folder: Path
+    checkpoints: Blobs | None = None
 
     def fit(
         self, parts: list[Rows], validation: Rows | None, replay: History | None = None
@@ -96,7 +99,13 @@ class Fitter:
         expected_steps = 4 * feed.steps_per_epoch if plan.open_ended else plan.steps
         xla = expected_steps >= _XLA_FROM_STEPS
         trainer = Trainer(model, self.settings.optimizer, feed.batch_size, xla)
-        loop = Loop(trainer, feed, plan, held_out, self.folder, options.log_every_n_iter)
+        phase = "fit/" if replay is None else "refit/"
+        checkpoints = (
+            Checkpoints(self.checkpoints, phase, trainer, options) if self.checkpoints else None
+        )
+        loop = Loop(
+            trainer, feed, plan, held_out, self.folder, options.log_every_n_iter, checkpoints
+        )
         loop.run()
 
         if bfloat16:

@@ -7,6 +7,7 @@ from pathlib import Path
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.spec.events import Notice, Validated
+from sqlrec_runtime.training.checkpoints import Checkpoints
 from sqlrec_runtime.training.feed import Examples, Feed, Step
 from sqlrec_runtime.training.schedule import LoopState, Plan, Verdict
 from sqlrec_runtime.training.snapshot import Snapshot
@@ -25,6 +26,7 @@ class Loop:
         validation: Examples | None,
         folder: Path,
         log_every: int | None,
+        checkpoints: Checkpoints | None,
     ) -> None:
         self.state = LoopState()
         self._trainer = trainer
@@ -34,9 +36,12 @@ class Loop:
         self._validation = validation
         self._log_every = log_every
         self._best = Snapshot(trainer, folder) if plan.patience else None
-        self._recent_loss = 0.0
+        self._checkpoints = checkpoints
 
     def run(self) -> None:
+        if self._checkpoints is not None:
+            self.state = self._checkpoints.restore(self._best) or self.state
+            self._trainer.set_rate_factor(self.state.rate_factor)
         state, feed, plan = self.state, self._feed, self._plan
         total = feed.rows if plan.open_ended else feed.rows_before(plan.steps)
         meter = Meter("Training", total, feed.rows_before(state.step), repeats=plan.open_ended)
@@ -48,13 +53,15 @@ class Loop:
                 due = state.step % plan.check_every == 0 or state.step == plan.steps
                 if due and self._check() is Verdict.STOP:
                     break
+                if self._checkpoints is not None and self._checkpoints.is_due(state.step):
+                    self._checkpoints.save(state, self._best)
         if self._best is not None:
             self._best.restore()
             state.updates = state.best_updates
 
     @property
     def _shown_loss(self) -> float:
-        return self._objective.in_label_units(self._recent_loss)
+        return self._objective.in_label_units(self.state.recent_loss)
 
     def _train(self, step: Step, rows: int) -> None:
         state = self.state
@@ -65,10 +72,8 @@ class Loop:
         state.step += 1
         state.updates += 1
         require_finite(loss, state.step)
-        if self._best is not None:
-            self._best.note(step)
         share = rows / self._feed.batch_size
-        self._recent_loss += (loss - share * self._recent_loss) / min(state.step, _LOSS_MEMORY)
+        state.recent_loss += (loss - share * state.recent_loss) / min(state.step, _LOSS_MEMORY)
         if self._log_every and state.step % self._log_every == 0:
             emit(Notice(f"Step {state.step:,}: loss {self._shown_loss:.5g}"))
 

@@ -64,6 +64,7 @@ class LoopState:
     best_loss: float = math.inf
     best_updates: int = 0
     stale_checks: int = 0
+    recent_loss: float = 0.0
 
     @property
     def rate_factor(self) -> float:

@@ -38,6 +38,8 @@ class Trainer:
 
     def train(self, step: Step) -> float:
         """Returns the batch's loss before the update."""
+        for table, lookup in zip(self.model.tables, step.lookups, strict=True):
+            table.note_changes(lookup.rows)
         padded = [
             padder.pad(lookup) for padder, lookup in zip(self._padders, step.lookups, strict=False)
         ]
@@ -52,7 +54,7 @@ class Trainer:
         loss, gradients = self._dense(embedded, numbers, targets, weights)
         for index, (table, lookup) in enumerate(zip(model.tables, lookups, strict=True)):
             updated = self._sparse[index](fetched[index], gradients[index], lookup, number)
-            table.write(lookup.rows, updated)
+            table.store(lookup.rows, updated)
         return loss
 
     def _sparse_step(

@@ -1,0 +1,1 @@
+"""Submitted scripts: their records, the process that drives each, and control over them."""

@@ -1,0 +1,165 @@
+"""Starts, stops and resumes jobs."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from sqlrec.jobs.record import JobFolder, Record
+from sqlrec.settings import DATA_SOURCE_VARIABLES, Settings
+from sqlrec_runtime.errors import Error, is_secret, listing, redact
+
+_GRACE_SECONDS = 15.0
+
+
+@dataclass(frozen=True)
+class Orders:
+    """What may hold secrets."""
+
+    script: str
+    variables: dict[str, str]
+    data_source: str
+
+
+def submit(settings: Settings, orders: Orders, name: str, statements: int) -> JobFolder:
+    job = JobFolder.create(settings.jobs)
+    withheld = [name for name, value in orders.variables.items() if is_secret(name, value)]
+    job.script.write_bytes(redact(orders.script).encode())
+    job.log.touch()
+    record = Record(
+        script=name,
+        statements=statements,
+        directory=str(Path.cwd()),
+        data_source=redact(orders.data_source),
+        models=settings.models,
+        trust_code=settings.trust_code,
+        variables={k: value for k, value in orders.variables.items() if k not in withheld},
+        withheld=withheld,
+        script_is_redacted=redact(orders.script) != orders.script,
+    )
+    lock = job.lock()
+    try:
+        _start(job, record, orders, lock)
+    finally:
+        os.close(lock)
+    return job
+
+
+def resume(
+    job: JobFolder, script: str | None, variables: Mapping[str, str], given: Mapping[str, object]
+) -> None:
+    """`given` holds the settings that flags set anew."""
+    lock = job.lock()
+    try:
+        record = job.read()
+        if record.state == "succeeded":
+            raise Error(f"Job {job.id} has succeeded, so there is nothing to resume.")
+        if given.get("models") not in (None, record.models):
+            raise Error(f"Job {job.id} keeps its models in {record.models}. Leave out --models.")
+        record.trust_code |= bool(given.get("trust_code"))
+        orders = Orders(
+            _script(job, record, script),
+            _variables(job, record, variables),
+            str(given.get("data_source") or _data_source(job, record)),
+        )
+        record.data_source = redact(orders.data_source)
+        job.cancel_request.unlink(missing_ok=True)
+        _start(job, record, orders, lock)
+    finally:
+        os.close(lock)
+
+
+def wait(job: JobFolder, seconds: float | None = None) -> Record:
+    deadline = None if seconds is None else time.monotonic() + seconds
+    while (record := job.status()).state == "running":
+        if deadline is not None and time.monotonic() >= deadline:
+            break
+        time.sleep(0.1)
+    return record
+
+
+def cancel(job: JobFolder) -> Record:
+    record = job.status()
+    if record.state != "running":
+        return record
+    if record.host != socket.gethostname():
+        raise Error(f"Job {job.id} runs on {record.host}. Cancel it there.")
+    job.cancel_request.touch()
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        # While the lock is held the driver lives, so the process id is still its own.
+        if record.state == "running" and record.pid:
+            with suppress(ProcessLookupError):
+                os.kill(record.pid, number)
+        record = wait(job, _GRACE_SECONDS)
+    return record
+
+
+def remove(job: JobFolder) -> None:
+    lock = job.lock()
+    try:
+        shutil.rmtree(job.path)
+    finally:
+        os.close(lock)
+
+
+def _start(job: JobFolder, record: Record, orders: Orders, lock: int) -> None:
+    if not Path(record.directory).is_dir():
+        raise Error(f"Job {job.id} ran in {record.directory}, which is gone. Make it again.")
+    record.state, record.ended, record.error = "running", None, ""
+    with (job.path / "driver.log").open("ab") as crashes:
+        driver = subprocess.Popen(
+            [sys.executable, "-P", "-m", "sqlrec.jobs.driver", str(job.path)],
+            stdin=subprocess.PIPE,
+            stdout=crashes,
+            stderr=crashes,
+            cwd=record.directory,
+            pass_fds=[lock],
+            start_new_session=True,
+        )
+    record.host, record.pid = socket.gethostname(), driver.pid
+    job.write(record)  # The driver reads it only once its orders have come.
+    assert driver.stdin is not None
+    with driver.stdin as pipe:
+        pipe.write(json.dumps(asdict(orders)).encode())
+
+
+def _script(job: JobFolder, record: Record, given: str | None) -> str:
+    stored = job.script.read_bytes().decode()
+    if given is not None and redact(given) != stored:
+        raise Error(f"That is not the script of job {job.id}. Submit it as a new job.")
+    if given is None and record.script_is_redacted:
+        raise Error(
+            f"The script of job {job.id} holds a secret, which was not kept. "
+            f"Give the script again: sqlrec resume {job.id} -f FILE."
+        )
+    return given or stored
+
+
+def _variables(job: JobFolder, record: Record, given: Mapping[str, str]) -> dict[str, str]:
+    if missing := [name for name in record.withheld if name not in given]:
+        raise Error(f"Secrets are not kept with a job. Give {listing(missing)} again with --var.")
+    if changed := [
+        name for name, value in record.variables.items() if given.get(name, value) != value
+    ]:
+        raise Error(f"Job {job.id} has run with another {listing(changed)}. Submit a new job.")
+    return record.variables | dict(given)
+
+
+def _data_source(job: JobFolder, record: Record) -> str:
+    if "***" not in record.data_source:
+        return record.data_source
+    for address in filter(None, map(os.environ.get, DATA_SOURCE_VARIABLES)):
+        if redact(address) == record.data_source:
+            return address
+    raise Error(
+        f"Job {job.id} uses {record.data_source}, whose password was not kept. "
+        "Give the URL again, with --data-source or SQLREC_DATASOURCE."
+    )

@@ -1,0 +1,112 @@
+"""The detached front that runs one job's script.
+
+    python -m sqlrec.jobs.driver JOB_FOLDER
+
+Its script, variables and data source come on stdin, since they may hold secrets.
+"""
+
+import json
+import shutil
+import signal
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from sqlrec.jobs.log import KEPT_ROWS, LogWriter
+from sqlrec.jobs.record import JobFolder, Record
+from sqlrec.jobs.recovery import Recovery
+from sqlrec.language import syntax
+from sqlrec.launch.attempt import Attempt
+from sqlrec.launch.worker import WorkerDiedError
+from sqlrec.session import Session
+from sqlrec.settings import Settings
+from sqlrec_runtime.errors import Error, listing
+from sqlrec_runtime.spec.events import Failed, Notice
+
+# Nobody is waiting at a prompt, so a job outwaits another's long query.
+_LOCK_SECONDS = 3600.0
+_ENDINGS = {"succeeded": "succeeded", "cancelled": "was cancelled"}
+
+
+def main() -> None:
+    job = JobFolder(Path(sys.argv[1]))
+    signal.signal(signal.SIGTERM, _interrupt)
+    signal.signal(signal.SIGINT, _interrupt)
+    orders = json.load(sys.stdin)
+    record = job.read()
+    log = LogWriter(job, [orders["variables"][name] for name in record.withheld])
+    try:
+        _run(job, record, orders, log)
+        record.state = "succeeded"
+    except KeyboardInterrupt:
+        cancelled = job.cancel_request.exists()
+        record.state = "cancelled" if cancelled else "failed"
+        record.error = "" if cancelled else "The job was stopped by a signal."
+    except Exception as error:
+        kind = "" if isinstance(error, Error) else f"{type(error).__name__}: "
+        record.state, record.error = "failed", log.masked(f"{kind}{error}")
+    _ignore_signals()
+    if record.state == "succeeded":
+        job.clear_work()
+    log(Failed(record.error) if record.error else Notice(f"The job {_ENDINGS[record.state]}."))
+    record.ended = time.time()
+    job.write(record)
+
+
+def _run(job: JobFolder, record: Record, orders: dict[str, Any], log: LogWriter) -> None:
+    home = job.path.parents[1]
+    settings = Settings(
+        orders["data_source"], record.models, home, _LOCK_SECONDS, record.trust_code
+    )
+    with Session(settings, log) as session:
+        statements = session.check(orders["script"], orders["variables"])
+        recovery = Recovery.plan(statements[: record.done], session.dialect, session.in_memory)
+        if recovery.lost:
+            tables = listing(sorted(set(recovery.lost.values())))
+            log(Notice(f"These temporary tables cannot be restored: {tables}.", warning=True))
+        session.warm_up(statements[recovery.first :])
+        for setting in recovery.replayed:
+            session.execute(setting, max_rows=0)
+        for number, statement in enumerate(statements[recovery.first :], recovery.first + 1):
+            summary = _shortened(log.masked(statement.source.text))
+            log(Notice(f"Statement {number} of {len(statements)}: {summary}"))
+            attempt = Attempt(f"{job.id}-{number}", job.work(number))
+            if not attempt.is_prepared:
+                recovery.require_tables(statement)
+            if not recovery.is_moot(statement):
+                _execute(session, statement, attempt, number, log)
+            record.done = number
+            job.write(record)
+            shutil.rmtree(attempt.folder, ignore_errors=True)
+
+
+def _execute(
+    session: Session, statement: syntax.Statement, attempt: Attempt, number: int, log: LogWriter
+) -> None:
+    try:
+        log.result(number, session.execute(statement, KEPT_ROWS, attempt))
+    except Error as error:
+        # The fault may lie in the rows. With no training to lose, read them anew next time.
+        if not isinstance(error, WorkerDiedError) and not attempt.has_checkpoints:
+            shutil.rmtree(attempt.folder, ignore_errors=True)
+        raise
+
+
+def _shortened(statement: str) -> str:
+    text = " ".join(statement.split())
+    return text if len(text) <= 100 else f"{text[:40]} … {text[-57:]}"
+
+
+def _interrupt(*_: object) -> None:
+    _ignore_signals()
+    raise KeyboardInterrupt
+
+
+def _ignore_signals() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,132 @@
+"""A job's folder.
+
+job.json      what was submitted, and how far it has come
+script.sql    the script
+lock          held by the driver while it lives, so the system frees it at any death
+log.jsonl     see log.py
+work/<n>/     the staged rows, program and checkpoints of statement n, until it is done
+"""
+
+import fcntl
+import json
+import os
+import secrets
+import shutil
+import string
+import time
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from sqlrec_runtime.errors import Error, closest
+from sqlrec_runtime.store.folder import FolderBlobs
+
+State = Literal["running", "succeeded", "failed", "cancelled"]
+DIED = "The job's process died: it was killed, or the machine went down."
+
+
+@dataclass
+class Record:
+    """No field holds a secret: those reach the driver through a pipe."""
+
+    script: str  # Its name, for people
+    statements: int
+    directory: str
+    data_source: str
+    models: str
+    trust_code: bool = False
+    variables: dict[str, str] = field(default_factory=dict)
+    withheld: list[str] = field(default_factory=list)  # Variables that hold secrets
+    script_is_redacted: bool = False
+    submitted: float = field(default_factory=time.time)
+    state: State = "running"
+    done: int = 0  # Statements
+    ended: float | None = None
+    error: str = ""
+    host: str = ""
+    pid: int = 0
+
+
+class JobFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.id = path.name
+        self.log = path / "log.jsonl"
+        self.script = path / "script.sql"
+        self.cancel_request = path / "cancel"
+
+    @classmethod
+    def create(cls, jobs: Path) -> "JobFolder":
+        # It starts with a letter, so that it is no number in a spreadsheet, and is a host name.
+        tail = (secrets.choice(string.ascii_lowercase + string.digits) for _ in range(7))
+        path = jobs / (secrets.choice(string.ascii_lowercase) + "".join(tail))
+        try:
+            path.mkdir(mode=0o700, parents=True)
+        except OSError as error:
+            raise Error(
+                f"Cannot create a job in {jobs}: {error.strerror}. "
+                "Set SQLREC_HOME to a folder that you can write to."
+            ) from None
+        return cls(path)
+
+    @classmethod
+    def all(cls, jobs: Path) -> list["JobFolder"]:
+        return [cls(file.parent) for file in jobs.glob("*/job.json")]
+
+    @classmethod
+    def find(cls, jobs: Path, job_id: str) -> "JobFolder":
+        known = {job.id: job for job in cls.all(jobs)}
+        if job_id not in known:
+            near = closest(job_id, known)
+            hint = f"Did you mean {near}?" if near else "`sqlrec jobs` lists what is there."
+            raise Error(f"There is no job {job_id} in {jobs}. {hint}")
+        return known[job_id]
+
+    def work(self, statement: int) -> Path:
+        return self.path / "work" / str(statement)
+
+    def clear_work(self) -> None:
+        shutil.rmtree(self.path / "work", ignore_errors=True)
+
+    def write(self, record: Record) -> None:
+        blobs = FolderBlobs(self.path, "the job folder")
+        blobs.put("job.json", json.dumps(asdict(record), indent=1).encode())
+
+    def read(self) -> Record:
+        """The record as written. `status` also knows whether its driver still lives."""
+        try:
+            return Record(**json.loads((self.path / "job.json").read_bytes()))
+        except (OSError, ValueError, TypeError):
+            raise Error(f"The record of job {self.id} is damaged. Remove {self.path}.") from None
+
+    def status(self) -> Record:
+        descriptor = self._try_lock(fcntl.LOCK_SH)
+        try:
+            record = self.read()
+        finally:
+            if descriptor is not None:
+                os.close(descriptor)
+        if descriptor is None:
+            record.state = "running"
+        elif record.state == "running":
+            cancelled = self.cancel_request.exists()
+            record.state, record.error = ("cancelled", "") if cancelled else ("failed", DIED)
+            record.ended = (self.log if self.log.exists() else self.path).stat().st_mtime
+        return record
+
+    def lock(self) -> int:
+        """A descriptor that holds the job for as long as any process has it open."""
+        for _ in range(25):  # A look at the status holds it for an instant.
+            if (descriptor := self._try_lock(fcntl.LOCK_EX)) is not None:
+                return descriptor
+            time.sleep(0.02)
+        raise Error(f"Job {self.id} is running. Wait for it, or cancel it first.")
+
+    def _try_lock(self, kind: int) -> int | None:
+        descriptor = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            return None
+        return descriptor

@@ -1,0 +1,175 @@
+"""psql's backslash commands, and DuckDB's spellings of them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from fnmatch import fnmatch
+from typing import NamedTuple
+
+import click
+import pyarrow as pa
+
+from sqlrec.result import Result
+from sqlrec.settings import anchored
+from sqlrec.shell.cells import printable
+from sqlrec.shell.console import Console, Quit
+from sqlrec.shell.scripts import read_script
+from sqlrec_runtime.errors import Error, closest, is_secret, redact, suggest
+
+_MAX_INCLUDES = 16
+
+
+class Command(NamedTuple):
+    names: tuple[str, ...]
+    argument: str
+    summary: str
+    run: Callable[[Console, str], None]
+
+
+def run_command(console: Console, line: str) -> None:
+    name, argument = [*line.strip().removesuffix(";").split(None, 1), ""][:2]
+    commands = {each: command for command in COMMANDS for each in command.names}
+    command = commands.get(name.lower())
+    if command is None:
+        near = closest(name, commands, cutoff=0.7)
+        hint = f"Did you mean {near}?" if near else "\\? lists the commands."
+        raise Error(f"There is no command {name}. {hint}")
+    if argument and not command.argument:
+        raise Error(f"{name} takes no argument.")
+    if not argument and command.argument[:1].isalpha():
+        raise Error(f"Write {name} {command.argument}.")
+    command.run(console, argument.strip())
+
+
+def _quit(console: Console, _: str) -> None:
+    raise Quit
+
+
+def _list_commands(console: Console, _: str) -> None:
+    for command in COMMANDS:
+        first, *others = command.names
+        also = click.style(f" Also {', '.join(others)}", dim=True) if others else ""
+        usage = click.style(f"{first} {command.argument}".ljust(20), bold=True)
+        click.echo(f"{usage} {command.summary}{also}")
+    click.echo("\nTab completes, Ctrl-R searches the history, and Ctrl-C stops a statement.")
+
+
+def _help(console: Console, topic: str) -> None:
+    from sqlrec.shell.help import help_lines
+
+    for line in help_lines(topic):
+        click.echo(line)
+
+
+def _list_tables(console: Console, pattern: str) -> None:
+    tables = console.session.database.tables()
+    rows = [
+        {"name": table.name, "type": table.kind, "columns": len(table.columns)}
+        for table in tables
+        if fnmatch(table.name.lower(), _unquoted(pattern).lower() or "*")
+    ]
+    console.show(Result.of(rows, {"name": pa.string(), "type": pa.string(), "columns": pa.int64()}))
+
+
+def _describe(console: Console, name: str) -> None:
+    if not name:
+        _list_tables(console, "")
+        return
+    tables = {table.name.lower(): table for table in console.session.database.tables()}
+    table = tables.get(name.replace('"', "").replace("`", "").lower())
+    if table is None:
+        raise Error(f"There is no table {name}.{suggest(name, tables)}")
+    rows = [{"column": column, "type": kind} for column, kind in table.columns.items()]
+    console.show(Result.of(rows, {"column": pa.string(), "type": pa.string()}))
+
+
+def _include(console: Console, file: str) -> None:
+    if len(console.included) >= _MAX_INCLUDES:
+        raise Error(
+            f"Files are included more than {_MAX_INCLUDES} deep. Does {file} include itself?"
+        )
+    console.included.append(file)
+    try:
+        console.run(read_script(_unquoted(file)))
+    finally:
+        console.included.pop()
+
+
+def _edit(console: Console, file: str) -> None:
+    if not console.interactive:
+        raise Error("\\e needs a terminal.")
+    try:
+        if file:
+            click.edit(filename=_unquoted(file))
+            console.next_input = read_script(_unquoted(file)).strip()
+        else:
+            edited = click.edit(console.last_sql, extension=".sql", require_save=False)
+            console.next_input = (edited or "").strip()
+    except click.ClickException as error:
+        raise Error(f"{error.message}. Set EDITOR to your editor's command.") from None
+
+
+def _switch(attribute: str, title: str) -> Callable[[Console, str], None]:
+    def switch(console: Console, word: str) -> None:
+        if word.lower() not in ("", "on", "off"):
+            raise Error(f"Expected on or off, not {word}.")
+        value = word.lower() == "on" if word else not getattr(console, attribute)
+        setattr(console, attribute, value)
+        console.say(f"{title} is {'on' if value else 'off'}.")
+
+    return switch
+
+
+def _limit_rows(console: Console, count: str) -> None:
+    if not (count.lower() == "all" or (count.isdecimal() and 0 < int(count) < 2**31)):
+        raise Error(f"Expected a number of rows or all, not {count}.")
+    console.max_rows = int(count) if count.isdecimal() else None
+
+
+def _connect(console: Console, address: str) -> None:
+    if address:
+        console.connect(replace(console.session.settings, data_source=anchored(_unquoted(address))))
+    settings = console.session.settings
+    console.say(f"Connected to {redact(settings.data_source)}, with models in {settings.models}.")
+
+
+def _set(console: Console, assignment: str) -> None:
+    if not assignment:
+        for name, value in sorted(console.variables.items()):
+            click.echo(printable(f"{name} = {'***' if is_secret(name, value) else repr(value)}"))
+        return
+    name, value = [*assignment.split(None, 1), ""][:2]
+    if "=" in name:
+        name, _, value = assignment.partition("=")
+    if not name.isidentifier():
+        raise Error(f"{name} is not a variable's name. Write \\set day 2026-01-31.")
+    console.variables[name] = _unquoted(value.removeprefix("= "))
+
+
+def _unset(console: Console, name: str) -> None:
+    if console.variables.pop(name, None) is None:
+        raise Error(f"The variable {name} is not set.{suggest(name, console.variables)}")
+
+
+def _unquoted(text: str) -> str:
+    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
+        return text[1:-1].replace(text[0] * 2, text[0])
+    return text
+
+
+COMMANDS = [
+    Command(("\\?", ".help", "help"), "", "List these commands.", _list_commands),
+    Command(("\\h",), "[MODEL | topic]", "Show the statements, or a model's options.", _help),
+    Command(("\\dt", ".tables"), "[PATTERN]", "List tables and views.", _list_tables),
+    Command(("\\d",), "[TABLE]", "List a table's columns.", _describe),
+    Command(("\\i", ".read"), "FILE", "Run a script.", _include),
+    Command(("\\e",), "[FILE]", "Edit the last statement in $EDITOR.", _edit),
+    Command(
+        ("\\x",), "[on | off]", "Show each row as a block.", _switch("expanded", "Expanded display")
+    ),
+    Command(("\\timing",), "[on | off]", "Time each statement.", _switch("timing", "Timing")),
+    Command(("\\rows",), "N | all", "Set how many rows of a result are shown.", _limit_rows),
+    Command(("\\c",), "[URL]", "Connect to another database.", _connect),
+    Command(("\\set",), "[NAME VALUE]", "Set {{NAME}}, or list the variables.", _set),
+    Command(("\\unset",), "NAME", "Remove a variable.", _unset),
+    Command(("\\q", ".quit", ".exit", "exit", "quit"), "", "Leave.", _quit),
+]

@@ -1,0 +1,57 @@
+"""What \\h prints."""
+
+import shutil
+import textwrap
+from collections.abc import Iterator
+
+import click
+
+from sqlrec.compiler.columns import USAGE
+from sqlrec.shell.reference import SHARED_GROUPS, describe
+from sqlrec_runtime.errors import Error, suggest
+from sqlrec_runtime.models.catalog import MODELS
+from sqlrec_runtime.spec.options import TaskOptions
+from sqlrec_runtime.spec.settings import Groups
+
+_STATEMENTS = """\
+query TO TRAIN Model [WITH options] {COLUMN columns [FOR group]} LABEL name INTO name
+query TO PREDICT [[schema.]table.]column [WITH options] USING model
+query TO EVALUATE model [WITH options] [LABEL name] [INTO table]
+SHOW MODELS | SHOW VERSIONS name | SHOW TRAIN model | SHOW FEATURES model
+ALTER MODEL model (SET | DROP) ALIAS alias
+DROP MODEL [IF EXISTS] model [CASCADE]"""
+
+
+def help_lines(topic: str) -> Iterator[str]:
+    folded = topic.lower().removeprefix("to ").removesuffix(".")
+    models = {model.name.lower(): model for model in MODELS}
+    topics = {prefix.removesuffix("."): [(prefix, group)] for prefix, group in SHARED_GROUPS}
+    statements = [line for line in _STATEMENTS.splitlines() if folded.upper() in line.split()]
+    if not topic:
+        yield _STATEMENTS
+        yield ""
+        yield from _wrapped("Models: " + ", ".join(model.name for model in MODELS))
+        yield from _wrapped(f"\\h takes a model, COLUMN, or one of: {', '.join(topics)}")
+    elif folded in models:
+        model = models[folded]
+        yield f"{click.style(model.name, bold=True)}: {model.summary}\n"
+        yield from _options([("model.", model.options), ("model.", TaskOptions)])
+    elif folded in ("column", "columns") or topic.upper() in USAGE.keys() - {"EMBEDDING"}:
+        yield from [USAGE[topic.upper()]] if topic.upper() in USAGE else USAGE.values()
+    elif folded in topics or statements:
+        yield from statements
+        yield from _options(topics.get(folded, []))
+    else:
+        known = [*(model.name for model in MODELS), *topics, "COLUMN"]
+        raise Error(f"There is no help on {topic}.{suggest(topic, known)}")
+
+
+def _options(groups: Groups) -> Iterator[str]:
+    for option in describe(groups):
+        yield click.style(option.name, fg="cyan") + (option.default and f" = {option.default}")
+        yield from _wrapped(option.text, "    ")
+
+
+def _wrapped(text: str, indent: str = "") -> list[str]:
+    width = min(shutil.get_terminal_size().columns, 100)
+    return textwrap.wrap(text, width, initial_indent=indent, subsequent_indent="    ")

@@ -1,0 +1,165 @@
+"""The commands that submit and manage jobs."""
+
+import sys
+import time
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from sqlrec.jobs import control
+from sqlrec.jobs.record import DIED, JobFolder, Record
+from sqlrec.session import Session
+from sqlrec.shell import wording
+from sqlrec.shell.flags import Flags, common_flags, pass_flags, script_flags
+from sqlrec_runtime.errors import Error, count_of, redact
+from sqlrec_runtime.spec import events
+
+if TYPE_CHECKING:
+    from sqlrec.result import Result
+
+_job_id = click.argument("job_id", metavar="ID")
+
+
+@click.command()
+@script_flags
+@click.option("--dry-run", is_flag=True, help="Check the script, and start nothing.")
+@pass_flags
+def submit(flags: Flags, dry_run: bool) -> None:
+    """Run a script in the background, and print its job id."""
+    script, settings = flags.script(), flags.settings
+    with Session(settings) as session:
+        count = len(session.check(script, flags.variables))
+    if not count:
+        raise Error("The script has no statements.")
+    if dry_run:
+        click.echo(f"Would run {count_of(count, 'statement')} on {redact(settings.data_source)}.")
+        return
+    orders = control.Orders(script, flags.variables, settings.data_source)
+    name = flags.files[0] if flags.files else "-e" if flags.sql else "-"
+    click.echo(control.submit(settings, orders, name, count).id)
+
+
+@click.command()
+@common_flags
+@pass_flags
+def jobs(flags: Flags) -> None:
+    """List the jobs, newest first."""
+    import pyarrow as pa
+
+    from sqlrec.result import Result
+
+    rows = []
+    for job in JobFolder.all(flags.settings.jobs):
+        try:
+            rows.append((job.status(), job.id))
+        except Error as error:  # One damaged record must not hide the others.
+            _to_stderr(events.Notice(str(error), warning=True))
+    rows.sort(key=lambda row: -row[0].submitted)
+    types = dict.fromkeys(("id", "state", "statement"), pa.string())
+    types |= {"submitted": pa.timestamp("s", "UTC"), "seconds": pa.int64()}
+    types |= dict.fromkeys(("script", "error"), pa.string())
+    _print(Result.of([_row(*row) for row in rows], types), flags)
+
+
+@click.command()
+@common_flags
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the job ends.")
+@_job_id
+@pass_flags
+def logs(flags: Flags, job_id: str, follow: bool) -> None:
+    """Print a job's progress and results."""
+    from sqlrec.jobs.log import read_log
+    from sqlrec.result import Result
+
+    job = JobFolder.find(flags.settings.jobs, job_id)
+    data_only = flags.format != "table"
+    for moment, item in read_log(job, follow):
+        if isinstance(item, Result):
+            _print(item, flags)
+        else:
+            stamp = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
+            click.echo(f"{stamp}  {wording.log_text(item)}", err=data_only)
+    if job.status().error == DIED:
+        click.echo(f"Error: {DIED}", err=data_only)
+
+
+@click.command()
+@common_flags
+@click.option("--timeout", type=click.FloatRange(0), metavar="SECONDS", help="Give up after this.")
+@_job_id
+@pass_flags
+def wait(flags: Flags, job_id: str, timeout: float | None) -> None:
+    """Wait for a job to end. Exits with 0 if it succeeded."""
+    record = control.wait(JobFolder.find(flags.settings.jobs, job_id), timeout)
+    click.echo(record.state)
+    if record.state == "running":
+        raise Error(f"Job {job_id} is still running after {timeout:g} s.")
+    if record.state != "succeeded":
+        cause = f"failed at statement {record.done + 1}: {record.error}"
+        cause = cause if record.state == "failed" else "was cancelled."
+        raise Error(f"Job {job_id} {cause}\nTo go on from there: sqlrec resume {job_id}")
+
+
+@click.command()
+@common_flags
+@_job_id
+@pass_flags
+def cancel(flags: Flags, job_id: str) -> None:
+    """Stop a job. It can still be resumed."""
+    record = control.cancel(JobFolder.find(flags.settings.jobs, job_id))
+    if record.state != "cancelled":
+        click.echo(f"Job {job_id} had already {record.state}.", err=True)
+    click.echo(record.state)
+
+
+@click.command()
+@script_flags
+@_job_id
+@pass_flags
+def resume(flags: Flags, job_id: str) -> None:
+    """Go on with a failed or cancelled job, from where it stopped."""
+    settings = flags.settings
+    job = JobFolder.find(settings.jobs, job_id)
+    names = ("data_source", "models", "trust_code")
+    given = {name: getattr(settings, name) for name in names if getattr(flags, name)}
+    script = flags.script() if flags.sql or flags.files else None
+    control.resume(job, script, flags.variables, given)
+    click.echo(job.id)
+
+
+@click.command()
+@common_flags
+@_job_id
+@pass_flags
+def remove(flags: Flags, job_id: str) -> None:
+    """Delete an ended job's log, staged rows and checkpoints."""
+    control.remove(JobFolder.find(flags.settings.jobs, job_id))
+
+
+COMMANDS = [submit, jobs, logs, wait, cancel, resume, remove]
+
+
+def _row(record: Record, job_id: str) -> dict[str, Any]:
+    return {
+        "id": job_id,
+        "state": record.state,
+        "statement": f"{min(record.done + 1, record.statements)} of {record.statements}",
+        "submitted": datetime.fromtimestamp(int(record.submitted), UTC),
+        "seconds": round((record.ended or time.time()) - record.submitted),
+        "script": record.script,
+        "error": record.error.partition("\n")[0],
+    }
+
+
+def _print(result: "Result", flags: Flags) -> None:
+    from sqlrec.shell.formats import write_result
+
+    write_result(result, flags.format, sys.stdout, _to_stderr)
+    if result.truncated and flags.format != "table":
+        text = f"A job's log keeps only the first {len(result.arrow()):,} rows of a result."
+        _to_stderr(events.Notice(text, warning=True))
+
+
+def _to_stderr(event: events.Event) -> None:
+    click.echo(wording.log_text(event), err=True)

@@ -1,0 +1,1 @@
+"""The Jupyter magics, and HTML for results and progress."""

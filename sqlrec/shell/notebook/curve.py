@@ -1,0 +1,45 @@
+"""The training curve, as SVG that suits a light or a dark page."""
+
+from collections.abc import Mapping
+
+Points = list[tuple[int, float]]
+
+_WIDTH, _HEIGHT = 520, 170
+_LEFT, _RIGHT, _TOP, _BOTTOM = 56, 508, 24, 148
+_COLOURS = ("#3b82f6", "#f97316")
+_MAX_POINTS = 300
+
+
+def curve_svg(series: Mapping[str, Points]) -> str:
+    points = [point for each in series.values() for point in each]
+    if len({step for step, _ in points}) < 3:
+        return ""
+    last = max(step for step, _ in points)
+    low, high = min(loss for _, loss in points), max(loss for _, loss in points)
+
+    def x(step: float) -> float:
+        return _LEFT + (_RIGHT - _LEFT) * step / last
+
+    def y(loss: float) -> float:
+        return _BOTTOM - (_BOTTOM - _TOP) * (loss - low) / ((high - low) or 1)
+
+    parts = [
+        _text(_LEFT, _BOTTOM + 16, "0", "start"),
+        _text(_RIGHT, _BOTTOM + 16, f"{last:,} steps"),
+    ]
+    for loss in (low, (low + high) / 2, high):
+        rule = f'd="M{_LEFT} {y(loss):.1f}H{_RIGHT}" stroke="currentColor" opacity="0.15"'
+        parts += [f"<path {rule}/>", _text(_LEFT - 6, y(loss) + 4, f"{loss:.3g}")]
+    for index, (name, each) in enumerate(series.items()):
+        if each:
+            shown = [*each[:: len(each) // _MAX_POINTS + 1], each[-1]]
+            line = " ".join(f"{x(step):.1f},{y(loss):.1f}" for step, loss in shown)
+            stroke = f'stroke="{_COLOURS[index]}" stroke-width="2" stroke-linecap="round"'
+            parts.append(f'<polyline points="{line}" fill="none" {stroke}/>')
+            parts.append(_text(_LEFT + 100 * index, 12, name, "start", _COLOURS[index]))
+    size = f'width="{_WIDTH}" height="{_HEIGHT}" font-size="11" style="margin:10px 0 4px"'
+    return f'<svg {size} role="img" aria-label="Training curve">{"".join(parts)}</svg>'
+
+
+def _text(x: float, y: float, text: str, anchor: str = "end", fill: str = "currentColor") -> str:
+    return f'<text x="{x}" y="{y:.1f}" text-anchor="{anchor}" fill="{fill}">{text}</text>'

@@ -1,0 +1,46 @@
+"""Results as HTML. All text is escaped."""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+
+from sqlrec.result import Result
+from sqlrec.shell.cells import display_text, printable
+from sqlrec.shell.table import PREVIEW_ROWS, is_numeric, row_count_text
+
+_LONGEST_CELL = 2000
+
+
+def result_html(result: Result) -> str:
+    table = result.arrow().slice(0, PREVIEW_ROWS)
+    rows = zip(*(map(_cell_text, column.to_pylist()) for column in table.columns), strict=True)
+    html = table_html(table.column_names, rows, [is_numeric(each.type) for each in table.columns])
+    is_whole_row = len(result.arrow()) == 1 and not result.truncated
+    return block(html if is_whole_row else html + remark(row_count_text(result, len(table))))
+
+
+def table_html(names: Sequence[str], rows: Iterable[Sequence[str]], numeric: Sequence[bool]) -> str:
+    def line(tag: str, cells: Sequence[str]) -> str:
+        styles = ("right" if is_number else "left;white-space:pre-wrap" for is_number in numeric)
+        parts = (
+            f'<{tag} style="text-align:{style}">{escape(cell)}</{tag}>'
+            for cell, style in zip(cells, styles, strict=True)
+        )
+        return f"<tr>{''.join(parts)}</tr>"
+
+    head, body = line("th", [*map(printable, names)]), "".join(line("td", row) for row in rows)
+    return f'<table style="margin:4px 0"><thead>{head}</thead><tbody>{body}</tbody></table>'
+
+
+def remark(text: str, warning: bool = False) -> str:
+    style = "border-left:3px solid #e6a100;padding-left:6px" if warning else "opacity:0.7"
+    return f'<div style="{style};white-space:pre-wrap">{escape(printable(text))}</div>'
+
+
+def block(html: str) -> str:
+    """Text between two dollar signs stays text here."""
+    return f'<div class="tex2jax_ignore mathjax_ignore" style="overflow-x:auto">{html}</div>'
+
+
+def _cell_text(value: object) -> str:
+    text = display_text(value)
+    return text if len(text) <= _LONGEST_CELL else text[:_LONGEST_CELL] + "…"

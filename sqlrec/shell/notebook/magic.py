@@ -1,0 +1,188 @@
+"""%sqlrec and %%sqlrec."""
+
+import re
+import shlex
+import sys
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+from IPython.core import magic
+from IPython.display import display
+
+from sqlrec.language import syntax
+from sqlrec.language.tables import queries_of, tables_named
+from sqlrec.result import Result
+from sqlrec.session import Session
+from sqlrec.settings import Settings, anchored
+from sqlrec.shell.cells import printable
+from sqlrec.shell.notebook.progress import NotebookDisplay
+from sqlrec.shell.progress import ProgressDisplay
+from sqlrec.shell.table import PREVIEW_ROWS
+from sqlrec_runtime import errors
+from sqlrec_runtime.frames import is_frame
+from sqlrec_runtime.spec.events import Notice
+
+_ASSIGNMENT = re.compile(r"\s*([^\W\d]\w*)\s*<<")
+_ADDRESS = re.compile(r"[\w+]+://.*|:memory:|.+\.(duckdb|db|sqlite3?)|\{\{(\w+)\}\}")
+_SETTINGS = {
+    "-d": "data_source",
+    "--data-source": "data_source",
+    "-m": "models",
+    "--models": "models",
+}
+
+
+class Error(errors.Error):
+    """Shown as its message alone. It is still an exception, so "Run All" stops at it."""
+
+    def _render_traceback_(self) -> list[str]:
+        return [f"\x1b[1;31mError:\x1b[0m {printable(str(self))}"]
+
+
+class Interrupted(KeyboardInterrupt):
+    def _render_traceback_(self) -> list[str]:
+        return ["Interrupted. The statement was stopped."]
+
+
+@magic.magics_class
+class SqlrecMagics(magic.Magics):
+    def __init__(self, shell: Any) -> None:
+        super().__init__(shell)
+        in_kernel = hasattr(shell, "kernel")
+        self._display = NotebookDisplay() if in_kernel else ProgressDisplay(sys.stderr)
+        self._session: Session | None = None
+
+    @magic.no_var_expand
+    @magic.needs_local_scope
+    @magic.line_cell_magic("sqlrec")
+    def sqlrec(self, line: str, cell: str | None = None, local_ns: Any = None) -> Result | None:
+        """Run SQL and sqlrec's statements.
+
+        %sqlrec URL [--models URL] [--trust-code]    connect
+        r = %sqlrec SELECT …                         run one line, and keep its result
+        %%sqlrec [r <<]                              run a cell, and perhaps keep its last result
+
+        The notebook's data frames are tables, and {{name}} is the value of its variable.
+        """
+        try:
+            return self._run(line, cell, ChainMap(local_ns or {}, self.shell.user_ns))
+        except errors.Error as error:
+            raise Error(str(error)) from None
+        except KeyboardInterrupt:
+            raise Interrupted from None
+        finally:
+            self._display.clear()
+
+    def close(self) -> None:
+        if self._session is not None:
+            self._session.close()
+
+    def _run(self, line: str, cell: str | None, names: Mapping[str, Any]) -> Result | None:
+        target = None
+        if assignment := _ASSIGNMENT.match(line):
+            target, line = assignment[1], line[assignment.end() :]
+        if changes := _read_settings(line, names):
+            self._connect(changes)
+            line = ""
+        session = self._session = self._session or Session(Settings.resolve(), self._display)
+        if cell is None and not line.strip():
+            where = f"{errors.redact(session.settings.data_source)}, with models in"
+            self._display(Notice(f"Connected to {where} {session.settings.models}."))
+            return None
+        script = line if cell is None else f"{line}\n{cell}" if line.strip() else cell
+        statements = session.check(script, names)
+        session.warm_up(statements)
+        result = None
+        for statement in statements:
+            if result is not None:
+                display(result)
+            # Only a result that can be kept is fetched whole.
+            is_kept = statement is statements[-1] and (cell is None or target)
+            with _frames_as_tables(session, statement, names):
+                result = session.execute(statement, None if is_kept else PREVIEW_ROWS)
+            self._display.clear()
+        if target:
+            self.shell.user_ns[target] = result
+        elif result is not None and result.truncated:
+            display(result)
+        else:
+            return result
+        return None
+
+    def _connect(self, changes: dict[str, Any]) -> None:
+        old = self._session.settings if self._session else Settings.resolve()
+        if self._session is not None and replace(old, **changes).data_source == old.data_source:
+            self._session.settings = replace(old, **changes)
+            return
+        session = Session.opened(replace(old, **changes), self._display)
+        self.close()
+        self._session = session
+
+
+def _read_settings(line: str, names: Mapping[str, Any]) -> dict[str, Any]:
+    """What a line such as `URL --models URL` sets. A line of SQL sets nothing."""
+    try:
+        words = shlex.split(line)
+    except ValueError:
+        return {}
+    first = words[0] if words else ""
+    if not (_ADDRESS.fullmatch(first) or re.match(r"--?[a-z]", first)):
+        return {}
+    changes: dict[str, Any] = {}
+    while words:
+        word = words.pop(0)
+        if word == "--trust-code":
+            changes["trust_code"] = True
+            continue
+        setting, value = "data_source", word
+        if word in _SETTINGS and words:
+            setting, value = _SETTINGS[word], words.pop(0)
+        elif word is not first or word.startswith("-"):
+            raise Error(f"Unexpected {word}. Write %sqlrec URL [--models URL] [--trust-code].")
+        if variable := re.fullmatch(r"\{\{(\w+)\}\}", value):
+            if variable[1] not in names:
+                raise Error(f"The variable {variable[1]} is not set.")
+            value = str(names[variable[1]])
+        changes[setting] = anchored(value)
+    return changes
+
+
+@contextmanager
+def _frames_as_tables(
+    session: Session, statement: syntax.Statement, names: Mapping[str, Any]
+) -> Iterator[None]:
+    """Lends a statement the frames that it names, as they are now."""
+    frames = {name: value for name, value in names.items() if is_frame(value)}
+    queries = queries_of(statement) if frames else ()
+    named = {
+        name[0] for sql in queries for name in tables_named(sql, session.dialect) if not name[1:]
+    }
+    by_folded = {name.lower(): name for name in frames}
+    wanted = {name if name in frames else by_folded.get(name.lower(), "") for name in named} - {""}
+    tables = {table.name.lower() for table in session.database.tables()} if wanted else set()
+    with ExitStack() as lent:
+        for name in sorted(wanted):
+            if name.lower() in tables:
+                text = f"{name} is the database's table. To read the data frame, rename it."
+                session.listener(Notice(text))
+            else:
+                session.register(name, frames[name])
+                lent.callback(session.database.unregister, name)
+        yield
+
+
+def load(shell: Any) -> None:
+    magics = SqlrecMagics(shell)
+    shell.register_magics(magics)
+    for kind in ("line", "cell"):
+        shell.register_magic_function(magics.sqlrec, kind, "sqlflow")
+
+
+def unload(shell: Any) -> None:
+    shell.magics_manager.registry.pop(SqlrecMagics.__name__).close()
+    for magics in shell.magics_manager.magics.values():
+        for name in ("sqlrec", "sqlflow"):
+            magics.pop(name, None)

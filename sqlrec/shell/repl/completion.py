@@ -1,0 +1,168 @@
+"""Completion that knows its place in the statement."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
+from prompt_toolkit.document import Document
+
+from sqlrec.compiler.columns import USAGE
+from sqlrec.database.base import Database, TableInfo
+from sqlrec.shell.cells import printable
+from sqlrec.shell.commands import COMMANDS
+from sqlrec.shell.console import Console
+from sqlrec.shell.reference import OptionHelp, describe
+from sqlrec.shell.repl.place import Place, Want, place_at
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.models.catalog import MODELS
+from sqlrec_runtime.spec.settings import option_groups
+from sqlrec_runtime.store.store import open_store
+
+Item = TypeVar("Item")
+Choices = dict[str, str]  # The text to insert, and what is shown beside it
+
+_FILE = re.compile(r"(?:^\s*(?:\\i|\\e|\.read)\s+|\b(?:FROM|JOIN)\s+')([^'\n]*)$", re.IGNORECASE)
+_COLUMN_OPTIONS = re.compile(r".*[._](ignore|weight|by|column|group|segment|col)")
+
+
+class SqlCompleter(Completer):
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._known: dict[str, list[Any]] = {}
+
+    def forget(self) -> None:
+        """A statement has run, so tables and models may have changed."""
+        self._known.clear()
+
+    def get_completions(self, document: Document, event: CompleteEvent) -> Iterator[Completion]:
+        before = document.text_before_cursor
+        if file := _FILE.search(before):
+            yield from PathCompleter(expanduser=True).get_completions(Document(file[1]), event)
+            return
+        if re.fullmatch(r"\s*[\\.]\S*", before):
+            word = before.strip()
+            choices = {name: each.summary for each in COMMANDS for name in each.names}
+        else:
+            line = document.current_line_before_cursor
+            in_quotes = line.count('"') % 2
+            word = line[line.rindex('"') :] if in_quotes else re.split(r"[^\w.@]", line)[-1]
+            if not word and not event.completion_requested:
+                return
+            choices = self._choices(before[: len(before) - len(word)], word, document.text)
+        for text in _matching(word, choices):
+            yield Completion(text, -len(word), display_meta=printable(choices[text]))
+
+    def _choices(self, before: str, word: str, whole: str) -> Choices:
+        if before.lstrip().startswith("\\"):
+            wants = {"\\d": Want.TABLE, "\\dt": Want.TABLE, "\\h": Want.MODEL_TYPE}
+            place = Place(wants.get(before.strip(), Want.NOTHING))
+        else:
+            place = place_at(before)
+        keywords = [each.lower() if word.islower() else each for each in place.keywords]
+        return self._names(place, word, whole) | dict.fromkeys(keywords, "")
+
+    def _names(self, place: Place, word: str, whole: str) -> Choices:
+        match place.want:
+            case Want.TABLE:
+                return {table.reference: table.kind for table in self._tables()}
+            case Want.TABLE_COLUMN:
+                qualifier = word[: word.rfind(".") + 1]
+                return {qualifier + k: v for k, v in self._table_columns(whole, qualifier).items()}
+            case Want.QUERY_COLUMN:
+                return self._query_columns(place.query)
+            case Want.FEATURE:
+                return self._query_columns(place.query) | USAGE
+            case Want.MODEL_TYPE:
+                return {model.name: model.summary for model in MODELS}
+            case Want.STORED_MODEL:
+                return self._stored(word)
+            case Want.OPTION:
+                unset = (each for each in _options(place) if each.name not in place.options)
+                return {option.name: option.description for option in unset}
+            case Want.VALUE:
+                return self._values(place)
+            case Want.GROUP:
+                models = (each for each in MODELS if each.name.lower() == place.model_type.lower())
+                return {group: "" for model in models for group in model.groups}
+        return {}
+
+    def _values(self, place: Place) -> Choices:
+        name = next(reversed(place.options), "")
+        if _COLUMN_OPTIONS.fullmatch(name):
+            return self._query_columns(place.query)
+        for option in _options(place):
+            if option.name == name:
+                is_switch = option.default in ("true", "false")
+                return dict.fromkeys(["true", "false"] if is_switch else option.choices, "")
+        return {}
+
+    def _tables(self) -> list[TableInfo]:
+        return self._from_database("tables", lambda database: database.tables())
+
+    def _table_columns(self, statement: str, qualifier: str = "") -> Choices:
+        """Those of the table that `qualifier` stands for, else of those named, else of all."""
+        tables = self._tables()
+
+        def named(after: str) -> list[TableInfo]:
+            patterns = (rf"(?<!\w){re.escape(table.name)}\"?{after}" for table in tables)
+            found = (re.search(pattern, statement, re.IGNORECASE) for pattern in patterns)
+            return [table for table, match in zip(tables, found, strict=True) if match]
+
+        alias = re.escape(qualifier[:-1])
+        meant = [table for table in tables if f"{table.name}.".lower() == qualifier.lower()]
+        meant = meant or (named(rf"\s+(AS\s+)?{alias}\b") if alias else [])
+        return {
+            self._quoted(column): kind.lower()
+            for table in meant or named(r"(?!\w)") or tables
+            for column, kind in table.columns.items()
+        }
+
+    def _query_columns(self, query: str) -> Choices:
+        names = self._from_database(query, lambda database: database.query_columns(query))
+        return {self._quoted(name): "column" for name in names} or self._table_columns(query)
+
+    def _stored(self, word: str) -> Choices:
+        store, name = self._console.session.settings.models, word.lower().partition("@")[0]
+
+        def tags() -> list[str]:
+            models = open_store(store)
+            found = [*models.aliases(name).current(), *reversed(models.versions(name))]
+            return [f"{name}@{tag}" for tag in found]
+
+        names = self._cached("models", lambda: open_store(store).names())
+        if "@" in word and name in names:
+            names = self._cached(f"{name}@", tags)
+        return dict.fromkeys(names, "model")
+
+    def _quoted(self, name: str) -> str:
+        return self._console.session.database.spelled(name)
+
+    def _from_database(self, key: str, read: Callable[[Database], list[Item]]) -> list[Item]:
+        def browse() -> list[Item]:
+            database = self._console.session.database
+            with database.browsing():
+                return read(database)
+
+        return self._cached(key, browse)
+
+    def _cached(self, key: str, read: Callable[[], list[Item]]) -> list[Item]:
+        if key not in self._known:
+            self._known[key] = []
+            with suppress(Error):  # Completion offers less, and never gets in the way.
+                self._known[key] = read()
+        return self._known[key]
+
+
+def _options(place: Place) -> list[OptionHelp]:
+    return describe(option_groups(place.verb, place.model_type, place.options))
+
+
+def _matching(word: str, choices: Choices) -> list[str]:
+    """Those that start with the word, then those with a later part that does."""
+    folded = word.lower().lstrip('"')
+    texts = [text for text in choices if text.isprintable()]
+    first = [text for text in texts if text.lower().lstrip('"`').startswith(folded)]
+    later = [text for text in texts if f".{folded}" in text.lower() and text not in first]
+    return [] if first == [word] and not later else first + later

@@ -1,0 +1,162 @@
+"""What may be typed at the end of an unfinished statement."""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from itertools import pairwise
+
+from sqlrec.language.lexer import Kind, Token, scan
+from sqlrec.language.splitter import VERBS
+
+_STARTS = [
+    "SELECT",
+    "FROM",
+    "WITH",
+    "CREATE",
+    "INSERT",
+    "UPDATE",
+    "DELETE",
+    "DROP",
+    "ALTER",
+    "SHOW",
+    "DESCRIBE",
+    "EXPORT",
+]
+_QUERY_WORDS = [
+    "FROM",
+    "WHERE",
+    "JOIN",
+    "LEFT JOIN",
+    "USING",
+    "ON",
+    "AS",
+    "AND",
+    "OR",
+    "NOT",
+    "NULL",
+    "GROUP BY",
+    "ORDER BY",
+    "HAVING",
+    "LIMIT",
+    "UNION",
+    "DISTINCT",
+    "CASE",
+    "WHEN",
+    "THEN",
+    "ELSE",
+    "END",
+    "SELECT",
+]
+_CLAUSES = {
+    "TRAIN": ["WITH", "COLUMN", "FOR", "LABEL", "USING", "INTO"],
+    "PREDICT": ["WITH", "USING"],
+    "EVALUATE": ["WITH", "LABEL", "INTO"],
+    "EXPLAIN": ["WITH", "USING", "INTO"],
+    "RECOMMEND": ["FROM", "EXCEPT", "WITH", "USING", "INTO"],
+    "PROMOTE": ["AS", "WITH"],
+}
+_SHOWN = ["MODELS", "VERSIONS", "TRAIN", "FEATURES", "EMBEDDINGS", "TABLES"]
+_BEFORE_A_TABLE = {"FROM", "JOIN", "INTO", "UPDATE", "TABLE", "DESCRIBE", "SUMMARIZE"}
+_BEFORE_A_COLUMN = {"SELECT", "WHERE", "BY", "ON", "AND", "OR", "NOT", "HAVING", "WHEN", ",", "("}
+
+
+class Want(Enum):
+    NOTHING = auto()
+    TABLE = auto()
+    TABLE_COLUMN = auto()  # Of the tables that the statement names
+    QUERY_COLUMN = auto()
+    FEATURE = auto()  # A column of the query, or a column function
+    MODEL_TYPE = auto()
+    STORED_MODEL = auto()
+    OPTION = auto()
+    VALUE = auto()
+    GROUP = auto()
+    EXPLAINER = auto()
+
+
+@dataclass
+class Place:
+    want: Want
+    keywords: list[str] = field(default_factory=list)
+    query: str = ""  # The text before TO
+    verb: str = ""
+    model_type: str = ""
+    options: dict[str, str] = field(default_factory=dict)  # Those so far, the last perhaps unset
+
+
+def place_at(before: str) -> Place:
+    """`before` is the text up to the word that is being typed."""
+    tokens = list(scan(before))
+    ends = [index for index, token in enumerate(tokens) if token.text == ";"]
+    tokens = tokens[ends[-1] + 1 :] if ends else tokens
+    if not tokens:
+        return Place(Want.NOTHING, _STARTS)
+    if tokens[-1].kind is Kind.UNCLOSED or "--" in before[tokens[-1].span.end :].split("\n")[-1]:
+        return Place(Want.NOTHING)
+    words = [token.text.upper() for token in tokens]
+    if words[0] in ("SHOW", "DROP", "ALTER", "EXPORT") and (place := _in_command(words)):
+        return place
+    for index, pair in enumerate(pairwise(words)):
+        if pair[0] == "TO" and pair[1] in VERBS:
+            place = _in_clauses(tokens[index + 2 :], pair[1])
+            place.query = before[tokens[0].span.start : tokens[index].span.start]
+            return place
+    return _in_query(words)
+
+
+def _in_query(words: list[str]) -> Place:
+    if words[-1] == "TO":
+        return Place(Want.NOTHING, list(VERBS))
+    if words[-1] in _BEFORE_A_TABLE:
+        return Place(Want.TABLE)
+    if words[-1] in _BEFORE_A_COLUMN:
+        return Place(Want.TABLE_COLUMN)
+    return Place(Want.TABLE_COLUMN, [*_QUERY_WORDS, *(f"TO {verb}" for verb in VERBS)])
+
+
+def _in_command(words: list[str]) -> Place | None:
+    if len(words) == 1:
+        return Place(Want.NOTHING, _SHOWN if words[0] == "SHOW" else ["MODEL", "TABLE", "VIEW"])
+    if words[1] != "MODEL" and words[:2] not in (["SHOW", word] for word in _SHOWN[1:-1]):
+        return None
+    if len(words) == 2 or words[-1] == "EXISTS":
+        return Place(Want.STORED_MODEL)
+    following = {"ALTER": ["SET ALIAS", "DROP ALIAS"], "DROP": ["CASCADE"], "EXPORT": ["TO"]}
+    return Place(Want.NOTHING, following.get(words[0], []) if len(words) == 3 else [])
+
+
+def _in_clauses(tokens: list[Token], verb: str) -> Place:
+    words = [token.text.upper() for token in tokens]
+    if not words:
+        first = {"TRAIN": Want.MODEL_TYPE, "PREDICT": Want.NOTHING, "RECOMMEND": Want.NOTHING}
+        return Place(first.get(verb, Want.STORED_MODEL), verb=verb)
+    clause, start, depth = "", 0, 0
+    options: dict[str, str] = {}
+    for index, word in enumerate(words):
+        depth += (word in ("(", "[")) - (word in (")", "]"))
+        is_name = clause and (index == start + 1 or words[index - 1] in (",", "="))
+        if word in _CLAUSES[verb] and not depth and not is_name:
+            clause, start = word, index
+        elif word == "=" and clause == "WITH":
+            options[words[index - 1].lower()] = "".join(
+                t.text for t in tokens[index + 1 : index + 2]
+            )
+    if depth > 0 and clause in ("FROM", "EXCEPT"):
+        return _in_query(words)
+    place = Place(Want.NOTHING, verb=verb, model_type=tokens[0].text, options=options)
+    if clause == "WITH" and words[-1] == "=":
+        place.want = Want.VALUE
+    elif clause and (start == len(words) - 1 or words[-1] in (",", "(", "[", "EXISTS")):
+        place.want = Want.NOTHING if depth and clause == "WITH" else _opening(clause, verb)
+    elif not depth:
+        later = _CLAUSES[verb][_CLAUSES[verb].index(clause) + 1 if clause else 0 :]
+        place.keywords = ["COLUMN", *later] if clause == "FOR" else later
+    return place
+
+
+def _opening(clause: str, verb: str) -> Want:
+    if clause == "INTO":
+        return Want.STORED_MODEL if verb == "TRAIN" else Want.TABLE
+    if clause == "USING":
+        return Want.EXPLAINER if verb == "EXPLAIN" else Want.STORED_MODEL
+    wants = {"WITH": Want.OPTION, "COLUMN": Want.FEATURE, "LABEL": Want.QUERY_COLUMN}
+    return (wants | {"FOR": Want.GROUP}).get(clause, Want.NOTHING)
