@@ -23,18 +23,22 @@ def connect(
     models: str | os.PathLike[str] | None = None,
     *,
     listener: Listener | None = None,
+    trust_code: bool = False,
 ) -> Session:
     """Open a session. Both places default to the environment's settings, then to ./.sqlrec.
 
     `listener` is called with every event. Without one, notices and warnings go to stderr.
+    `trust_code` allows models of users' own from a remote store.
     """
     from sqlrec.session import Session
     from sqlrec.settings import Settings
 
-    return Session(Settings.resolve(data_source, models), listener)
+    return Session(Settings.resolve(data_source, models, trust_code), listener)
 
 
-def load_model(model: str, models: str | os.PathLike[str] | None = None) -> LoadedModel:
+def load_model(
+    model: str, models: str | os.PathLike[str] | None = None, trust_code: bool = False
+) -> LoadedModel:
     """Load `name`, `name@3` or `name@alias` into this process. This imports TensorFlow."""
     from sqlrec.settings import Settings
     from sqlrec_runtime import backend
@@ -43,6 +47,7 @@ def load_model(model: str, models: str | os.PathLike[str] | None = None) -> Load
 
     ref = ModelRef.parse(model)
     stored = open_store(ref.store or Settings.resolve(None, models).models).open(ref)
+    stored.require_trust(trust_code)
     backend.load()
     from sqlrec_runtime.loaded import LoadedModel
 

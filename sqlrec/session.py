@@ -82,7 +82,8 @@ class Session:
             if not isinstance(statement, syntax.Sql):
                 from sqlrec.compiler.check import check
 
-                check(statement)
+                for text in check(statement):
+                    self._emit(Notice(text))
         return statements
 
     def run(
@@ -120,7 +121,7 @@ class Session:
         statements = self.check(script, variables)
         numbers = [n for n, statement in enumerate(statements, 1) if _has_program(statement)]
         if not numbers:
-            raise Error("Nothing to compile: no statement trains, predicts or evaluates.")
+            raise Error("Nothing to compile: no statement trains, predicts, evaluates or explains.")
         folders = {number: Path(folder).absolute() / str(number) for number in numbers}
         for program in (each / "program.py" for each in folders.values()):
             if program.exists():
@@ -179,17 +180,24 @@ class Session:
         if steps.quiet:
             context = replace(context, emit=self._emit_notices)
         if attempt is not None:
-            outcome = self._worker.run(attempt.prepare(steps, context), attempt.id, context.emit)
+            program = attempt.prepare(steps, context)
+            outcome = self._worker.run(program, attempt.id, context.emit, steps.needs_new_process)
             return steps.publish(context, attempt.folder, outcome)
         with scratch_folder(self.settings.jobs) as folder:
             program = steps.prepare(context, folder)
-            outcome = self._worker.run(program, None, context.emit)
+            outcome = self._worker.run(program, None, context.emit, steps.needs_new_process)
             return steps.publish(context, folder, outcome)
 
     def _context(self, max_rows: int | None) -> Context:
         from sqlrec.statements.context import Context
 
-        return Context(lambda: self.database, self.settings.models, self._emit, max_rows)
+        return Context(
+            lambda: self.database,
+            self.settings.models,
+            self._emit,
+            max_rows,
+            self.settings.trust_code,
+        )
 
     def _emit(self, event: Event) -> None:
         self.listener(event)
@@ -204,7 +212,7 @@ class Session:
 
 
 def _has_program(statement: syntax.Statement) -> bool:
-    return isinstance(statement, syntax.Train | syntax.Predict | syntax.Evaluate)
+    return isinstance(statement, syntax.Train | syntax.Predict | syntax.Evaluate | syntax.Explain)
 
 
 @contextmanager

@@ -18,7 +18,9 @@ class Settings:
     trust_code: bool = False
 
     @classmethod
-    def resolve(cls, data_source: Place = None, models: Place = None) -> "Settings":
+    def resolve(
+        cls, data_source: Place = None, models: Place = None, trust_code: bool = False
+    ) -> "Settings":
         home = Path(os.environ.get("SQLREC_HOME") or ".sqlrec").expanduser().absolute()
         source = _first(data_source, *map(os.environ.get, DATA_SOURCE_VARIABLES))
         store = _first(models, os.environ.get("SQLREC_MODELS"))
@@ -26,6 +28,7 @@ class Settings:
             anchored(source) if source else str(home / "data.duckdb"),
             anchored(store) if store else str(home / "models"),
             home,
+            trust_code=trust_code,
         )
 
     @property

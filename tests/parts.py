@@ -8,11 +8,15 @@ import pyarrow.parquet as pq
 
 from sqlrec_runtime.features import statistics
 from sqlrec_runtime.features.dataset import Dataset
-from sqlrec_runtime.features.encoder import Encoder
+from sqlrec_runtime.features.encoded import Encoded
+from sqlrec_runtime.features.encoder import Encoder, Tally
 from sqlrec_runtime.features.labels import read_targets
 from sqlrec_runtime.models.catalog import find_model
 from sqlrec_runtime.spec.settings import TrainSettings
-from sqlrec_runtime.training.fit import Fitter, Rows
+from sqlrec_runtime.training.feed import Examples, Feed
+from sqlrec_runtime.training.fit import NetworkFitter
+from sqlrec_runtime.training.fitter import Rows
+from sqlrec_runtime.training.step import Trainer
 
 
 def settings_of(options=None, model="DeepFM"):
@@ -27,13 +31,39 @@ def dataset_of(columns):
 def fitted_encoder(columns, features, options=None):
     dataset, settings = dataset_of(columns), settings_of(options)
     encoder = Encoder(features, settings, 1)
-    statistics.fit(encoder, [(dataset, np.arange(dataset.rows))], settings, 1)
+    statistics.fit(encoder, [(dataset, np.arange(dataset.rows))], 1)
     return encoder
 
 
 def fit(columns, features, label, options, model="DeepFM"):
     dataset = dataset_of(columns)
     rows = Rows(dataset, read_targets(dataset, label, None), np.arange(dataset.rows))
-    return Fitter(
-        features, label, settings_of(options, model).suited_to(dataset.rows, 1), Path.cwd()
-    ).fit([rows], None)
+    settings = settings_of(options, model).suited_to(dataset.rows, 1)
+    return NetworkFitter(features, label, settings, Path.cwd()).fit([rows], None)
+
+
+def untrained(columns, features, label, options=None, model="DeepFM"):
+    """A float32 model as a run starts with it, and its examples."""
+    dataset = dataset_of(columns)
+    settings = settings_of(options, model).suited_to(dataset.rows, 1)
+    encoder, rows = Encoder(features, settings, label.outputs), np.arange(dataset.rows)
+    statistics.fit(encoder, [(dataset, rows)], label.outputs)
+    data = Encoded.of(encoder.encode(columns, Tally()))
+    examples = Examples(data, read_targets(dataset, label, settings.weight_column), rows)
+    fitter = NetworkFitter(features, label, settings, Path.cwd())
+    return fitter._new_model(encoder, {}, examples, bfloat16=False), examples
+
+
+def take_steps(model, examples, batch_size, count, xla=False):
+    """Returns each step's loss."""
+    trainer, steps = Trainer(model, batch_size, xla), Feed(model, examples, batch_size, 0).steps(0)
+    return [trainer.train(next(steps)) for _ in range(count)]
+
+
+def all_rows(table):
+    return table.read(np.arange(table.capacity))
+
+
+def all_weights(model):
+    tables = [all_rows(table)[:, : table.kind.width] for table in model.tables]
+    return np.concatenate([each.ravel() for each in (*tables, *model.network.get_weights())])

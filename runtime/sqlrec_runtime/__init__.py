@@ -9,6 +9,10 @@ _LAZY = {
     "train": "sqlrec_runtime.tasks.train",
     "predict": "sqlrec_runtime.tasks.predict",
     "evaluate": "sqlrec_runtime.tasks.evaluate",
+    "explain": "sqlrec_runtime.tasks.explain",
+    "Estimator": "sqlrec_runtime.models.estimator",
+    "EstimatorSpec": "sqlrec_runtime.models.estimator",
+    "Mode": "sqlrec_runtime.models.estimator",
 }
 
 

@@ -3,6 +3,9 @@
 import difflib
 import re
 from collections.abc import Iterable
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
 
 _SECRET = re.compile(
     r"""(://[^\s:/@'"]{0,256}:)[^\s'"]{1,256}(?=@)"""
@@ -31,7 +34,10 @@ def is_secret(variable: str, value: str) -> bool:
 
 def closest(word: str, candidates: Iterable[str], cutoff: float = 0.6) -> str | None:
     by_folded = {candidate.casefold(): candidate for candidate in candidates}
-    matches = difflib.get_close_matches(word.casefold()[:200], by_folded, n=1, cutoff=cutoff)
+    matches = difflib.get_close_matches(word.casefold()[:200], by_folded, cutoff=cutoff)
+    matches.sort(
+        key=lambda match: sorted(match) != sorted(word.casefold())
+    )  # Swapped letters first
     return by_folded[matches[0]] if matches else None
 
 
@@ -51,3 +57,13 @@ def listing(items: Iterable[object], limit: int = 8) -> str:
 
 def count_of(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def require_extra(module: str, extra: str, user: str) -> None:
+    if find_spec(module) is None:
+        raise Error(f"{user} need the package {module}. Install it: pip install 'sqlrec[{extra}]'")
+
+
+def import_extra(module: str, extra: str, user: str) -> Any:
+    require_extra(module, extra, user)
+    return import_module(module)

@@ -9,8 +9,9 @@ from sqlrec_runtime.features.encoder import Tally
 from sqlrec_runtime.frames import to_arrow
 from sqlrec_runtime.saving.model import load_model
 from sqlrec_runtime.spec.metadata import ModelMetadata
+from sqlrec_runtime.spec.options import PredictOptions
 from sqlrec_runtime.spec.outputs import choose_output
-from sqlrec_runtime.spec.settings import predict_settings
+from sqlrec_runtime.spec.settings import statement_settings
 from sqlrec_runtime.store.store import StoredModel
 from sqlrec_runtime.tasks.predict import prediction_arrays
 
@@ -27,13 +28,16 @@ class LoadedModel:
     ) -> np.ndarray:
         """What TO PREDICT would write for each row of a pandas, Polars or Arrow frame."""
         model = self._model
-        kind = choose_output(self.metadata, predict_settings({"predict.output": output}).output)
+        settings = statement_settings("PREDICT", PredictOptions, {"predict.output": output})
+        kind = choose_output(self.metadata, settings.output)
         table = to_arrow(frame, model.encoder.columns)
         outputs = [np.zeros((0, model.objective.label.outputs), np.float32)]
         for start in range(0, len(table), _ROWS_AT_A_TIME):
             part = table.slice(start, _ROWS_AT_A_TIME)
             columns = dict(zip(model.encoder.columns, part.columns, strict=True))
             outputs.append(model.outputs(Encoded.of(model.encoder.encode(columns, Tally()))))
+        if model.objective.label.size > 1:
+            return model.objective.predictions(np.concatenate(outputs))
         target = prediction_arrays(model.objective, np.concatenate(outputs), kind)[0]
         return target.to_numpy(zero_copy_only=False, writable=True)
 

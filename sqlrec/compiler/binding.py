@@ -2,14 +2,17 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from sqlrec.compiler.check import CheckedTrain
+from sqlrec.compiler.check import CheckedTrain, missing_label_text
 from sqlrec.compiler.columns import Request
+from sqlrec.compiler.derive import columns_requested
 from sqlrec.compiler.options import at
 from sqlrec.language import syntax
 from sqlrec_runtime.errors import Error, suggest
+from sqlrec_runtime.spec.columns import columns_of
 from sqlrec_runtime.spec.declaration import OptionError
+from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.names import ColumnNames
 
 
@@ -21,39 +24,64 @@ class Binding:
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(column for column, _ in self.features))
+        return columns_requested(self.features)
 
 
-def bind(statement: syntax.Train, checked: CheckedTrain, columns: list[str]) -> Binding:
+def bind(
+    statement: syntax.Train,
+    checked: CheckedTrain,
+    columns: list[str],
+    base: ModelMetadata | None = None,
+) -> Binding:
     source, names = statement.source, ColumnNames(columns)
-    with at(source, statement.labels[0]):
-        label = names.bind(statement.labels[0].text)
+    if base is not None:
+        with at(source, statement.query):
+            names.bind_all(columns_of(base.features))
+    if not statement.labels and base is None:
+        raise source.error(missing_label_text(checked.settings.model_type), statement.into.span)
+    with at(source, (*statement.labels, statement.query)[0]):
+        label = names.bind(
+            statement.labels[0].text if statement.labels or not base else base.labels[0].column
+        )
     with at(source, statement.model_type, statement.options):
         ignored, set_aside = _named_by_options(checked, names, label)
     candidates = [name for name in columns if name not in {label, *ignored, *set_aside}]
 
     # Of several entries that take a column into a group, the most specific ones count.
     claims: dict[str, list[tuple[int, Request]]] = defaultdict(list)
-    for request in checked.requests:
+    crosses = []
+
+    def match(request: Request) -> tuple[bool, list[str]]:
         with at(source, request.selector):
             exact, matched = _match(request.selector, names, candidates)
             if label in matched:
                 raise Error(f"{label} is the label, so it cannot be a feature too.")
             if ignored.intersection(matched):
                 raise Error(f"{matched[0]} is also in train.ignore. Remove it from one of them.")
+        return exact, matched
+
+    for request in checked.requests:
+        if request.parts:
+            found = [(part, column) for part in request.parts for column in match(part)[1]]
+            parts = (replace(part, selector=syntax.Name(column)) for part, column in found)
+            crosses.append((found[0][1], replace(request, parts=tuple(parts))))
+            continue
+        exact, matched = match(request)
         for column in matched:
             claims[column].append((2 if exact else int(bool(request.functions)), request))
 
     groups = {clause.group.text.lower() for clause in statement.columns if clause.group}
     unlisted = Request(syntax.Star(span=statement.model_type.span))
+    crossed = set(columns_requested(crosses))
     for column in candidates if len(groups) < 2 else ():
-        claims.setdefault(column, [(0, unlisted)])
+        if column not in crossed:
+            claims.setdefault(column, [(0, unlisted)])
     features = [
         (column, request)
         for column in columns
         for rank, request in claims.get(column, ())
         if rank == max(other for other, rival in claims[column] if rival.group == request.group)
-    ]
+    ] + crosses
     if not features:
         message = f"The query has no feature. Select more columns than the label {label}."
         raise source.error(message, statement.query.span)
@@ -81,6 +109,10 @@ def _named_by_options(
         "validation.by": settings.validation.by,
     }
     ignored = {bound("train.ignore", name) for name in settings.train.ignore}
+    if settings.validation.group is not None:
+        group = bound("validation.group", settings.validation.group)
+        if settings.model_type.name == "XGBRanker":  # A query's own id says nothing within it.
+            others["validation.group"] = group
     return ignored, {bound(option, name) for option, name in others.items() if name is not None}
 
 

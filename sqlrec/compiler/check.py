@@ -1,5 +1,6 @@
 """Checks what needs no database and no store: the names and values of models and options."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,12 +9,21 @@ from sqlrec.compiler.options import at, option_values
 from sqlrec.language import syntax
 from sqlrec.language.limits import MAX_COLUMNS
 from sqlrec.language.source import Source
-from sqlrec_runtime.models.catalog import find_model
-from sqlrec_runtime.spec.settings import TrainSettings, evaluate_settings, predict_settings
+from sqlrec_runtime.errors import require_extra
+from sqlrec_runtime.models.catalog import ModelType, find_model
+from sqlrec_runtime.models.own import require_module
+from sqlrec_runtime.spec.declaration import OptionError
+from sqlrec_runtime.spec.explainers import check_explainer
+from sqlrec_runtime.spec.moot import moot_options
+from sqlrec_runtime.spec.settings import (
+    STATEMENT_GROUPS,
+    TrainSettings,
+    statement_settings,
+)
+from sqlrec_runtime.spec.trees import purpose_of
 from sqlrec_runtime.store.references import ModelRef, parse_alias
 
 _UNAVAILABLE = {
-    syntax.Explain: "TO EXPLAIN",
     syntax.Recommend: "TO RECOMMEND",
     syntax.Promote: "TO PROMOTE",
     syntax.ShowEmbeddings: "SHOW EMBEDDINGS",
@@ -29,22 +39,18 @@ class CheckedTrain:
     requests: list[Request] = field(default_factory=list)
 
 
-def check(statement: syntax.Statement) -> None:
+def check(statement: syntax.Statement) -> list[str]:
+    """Returns notices about the options that will change nothing."""
     source = statement.source
     if type(statement) in _UNAVAILABLE:
         message = f"{_UNAVAILABLE[type(statement)]} is not available in this release."
         raise source.error(message, statement.model.span)  # type: ignore[attr-defined]
     match statement:
         case syntax.Train():
-            check_train(statement)
-        case syntax.Predict(model=model, options=options):
-            with at(source, model, options):
-                predict_settings(option_values(source, options))
-            model_ref(source, model)
-        case syntax.Evaluate(model=model, options=options):
-            with at(source, model, options):
-                evaluate_settings(option_values(source, options))
-            model_ref(source, model)
+            checked = check_train(statement)
+            return _notices(checked.values, checked.settings.model_type)
+        case syntax.Predict() | syntax.Evaluate() | syntax.Explain():
+            return _notices(_check_scoring(statement))
         case syntax.AlterModel(model=model, alias=alias):
             model_ref(source, model)
             with at(source, alias):
@@ -56,6 +62,27 @@ def check(statement: syntax.Statement) -> None:
             model_ref(source, model)
         case syntax.DropModel(model=model):
             model_ref(source, model)
+    return []
+
+
+def _notices(values: dict[str, Any], model: ModelType | None = None) -> list[str]:
+    return [
+        f"{name} has no effect here: {why}." for name, why in moot_options(values, model).items()
+    ]
+
+
+def _check_scoring(statement: syntax.Predict | syntax.Evaluate | syntax.Explain) -> dict[str, Any]:
+    source, verb = statement.source, type(statement).__name__.upper()
+    values = option_values(source, statement.options)
+    with at(source, statement.model, statement.options):
+        statement_settings(verb, STATEMENT_GROUPS[verb][0][1], values)
+        if values.get("summary.file"):
+            require_extra("matplotlib", "plots", "Pictures")
+    model_ref(source, statement.model)
+    if isinstance(statement, syntax.Explain) and statement.explainer is not None:
+        with at(source, statement.explainer):
+            check_explainer(statement.explainer.text)
+    return values
 
 
 def check_train(statement: syntax.Train) -> CheckedTrain:
@@ -63,21 +90,41 @@ def check_train(statement: syntax.Train) -> CheckedTrain:
     with at(source, statement.model_type, statement.options):
         model_type = find_model(statement.model_type.text)
         values = option_values(source, statement.options)
-        settings = TrainSettings.read(model_type, values)
+        settings = _read_settings(model_type, values, statement.warm_start is not None)
+        purpose_of(settings)
+        if model_type.trees:
+            require_extra("xgboost", "xgboost", "Tree models")
+        if model_type.is_own:
+            require_module(model_type.name)
     requests = read_requests(source, statement.columns, model_type.groups)
     into = model_ref(source, statement.into)
     if not into.is_bare:
         message = "INTO takes a name without @: each training adds the next version."
         raise source.error(message, statement.into.span)
     if statement.warm_start is not None:
-        message = "Warm start (USING) is not available in this release."
-        raise source.error(message, statement.warm_start.span)
-    if not statement.labels:
-        message = f"{model_type.name} needs a label. Add LABEL and its column before INTO."
-        raise source.error(message, statement.into.span)
+        model_ref(source, statement.warm_start)
+    elif not statement.labels:
+        raise source.error(missing_label_text(model_type), statement.into.span)
     if len(statement.labels) > 1:
         raise source.error(f"{model_type.name} takes one label.", statement.labels[1].span)
     return CheckedTrain(settings, values, into, requests)
+
+
+def _read_settings(model: ModelType, values: dict[str, Any], inherits: bool) -> TrainSettings:
+    """The arguments of an optimizer or loss that is inherited are checked once it is known."""
+    if inherits:
+        with suppress(OptionError):
+            return TrainSettings.read(model, values)
+        values = {
+            k: v
+            for k, v in values.items()
+            if not k.partition(".")[0].endswith(("optimizer", "loss"))
+        }
+    return TrainSettings.read(model, values)
+
+
+def missing_label_text(model: ModelType) -> str:
+    return f"{model.name} needs a label. Add LABEL and its column before INTO."
 
 
 def model_ref(source: Source, name: syntax.Name) -> ModelRef:

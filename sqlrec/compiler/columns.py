@@ -1,34 +1,41 @@
 """Reads COLUMN clauses into requests, checking all that needs no data."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from math import prod
-from typing import Any
+from itertools import pairwise
+from typing import Any, get_args
 
-from sqlrec.compiler.options import at, option_values, value_of
+from sqlrec.compiler.arguments import Arguments
+from sqlrec.compiler.options import at, option_values
 from sqlrec.language import syntax
 from sqlrec.language.source import Source
 from sqlrec_runtime.errors import suggest
-from sqlrec_runtime.spec.columns import DEFAULT_GROUP, MAX_DIM, Combiner
+from sqlrec_runtime.spec.columns import DEFAULT_GROUP, MAX_DIM, MAX_SEQUENCE, Combiner, Initializer
+from sqlrec_runtime.spec.options import AdmissionOptions
 from sqlrec_runtime.spec.settings import check_column_options
 
 USAGE = {
-    "DENSE": "DENSE(name [, shape [, delimiter]])",
-    "SPARSE": "SPARSE(name [, shape [, delimiter]])",
+    "DENSE": "DENSE(name [, shape [, delimiter [, dtype]]])",
+    "SPARSE": "SPARSE(name [, shape [, delimiter [, dtype [, kv_delimiter [, weight_dtype]]]]])",
     "CATEGORY": "CATEGORY(source [, key = value …])",
+    "CATEGORY_ID": "CATEGORY_ID(source, n [, delimiter])",
     "CATEGORY_HASH": "CATEGORY_HASH(source, buckets [, delimiter])",
-    "EMBEDDING": "EMBEDDING(category [, dim [, sum | mean | sqrtn]] [, key = value …])",
+    "SEQ_CATEGORY_ID": "SEQ_CATEGORY_ID(source, n [, delimiter])",
+    "WEIGHTED_CATEGORY": "WEIGHTED_CATEGORY(category)",
+    "CROSS": "CROSS([a, b, …], buckets)",
+    "BUCKET": "BUCKET(source, boundary | [boundaries] | count = n)",
+    "EMBEDDING": "EMBEDDING(category [, dim [, sum | mean | sqrtn [, initializer]]] [, key = value …])",
+    "INDICATOR": "INDICATOR(category)",
+    "SEQUENCE": "SEQUENCE(source, length [, share = column])",
 }
-_UNAVAILABLE = (
-    "CATEGORY_ID",
-    "SEQ_CATEGORY_ID",
-    "WEIGHTED_CATEGORY",
-    "CROSS",
-    "BUCKET",
-    "INDICATOR",
-    "SEQUENCE",
-)
-_COMBINERS: dict[str, Combiner] = {"sum": "sum", "mean": "mean", "sqrtn": "sqrtn"}
+_SOURCES = ("DENSE", "SPARSE")
+_ID_LISTS = (*_SOURCES, "CATEGORY", "CATEGORY_ID", "CATEGORY_HASH")
+_CROSSABLE = (*_ID_LISTS, "WEIGHTED_CATEGORY", "BUCKET")
+_CATEGORIES = (*_CROSSABLE, "SEQ_CATEGORY_ID", "CROSS")
+_NUMBER_TYPES = ("int", "float", "int32", "int64", "float32", "float64")
+_MAX_BINS = 10_000
+_MAX_CROSSED = 16
 
 
 @dataclass(frozen=True)
@@ -40,10 +47,21 @@ class Request:
     group: str = DEFAULT_GROUP
     size: int | None = None
     delimiter: str | None = None
+    dtype: str | None = None
+    pairs: str | None = None
     buckets: int | None = None
+    boundaries: tuple[float, ...] = ()
+    bins: int | None = None
+    parts: tuple["Request", ...] = ()  # Of a cross
     dim: int | None = None
     combiner: Combiner = "sum"
+    initializer: Initializer | None = None
+    length: int | None = None
+    share: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
+
+    def uses(self, *functions: str) -> bool:
+        return not set(functions).isdisjoint(self.functions)
 
 
 def read_requests(
@@ -68,118 +86,124 @@ def _read(source: Source, expression: syntax.Expression) -> Request:
     if not isinstance(expression, syntax.Call):
         raise source.error("Expected a column or a column function.", expression.span)
     function = expression.function.text.upper()
+    function = "DENSE" if function == "NUMERIC" else function  # Early SQLFlow's name for it
     if function not in _READERS:
         message = f"There is no column function {function}.{suggest(function, USAGE)}"
-        if function in _UNAVAILABLE:
-            message = f"{function} is not available in this release."
         raise source.error(message, expression.function.span)
-    arguments = _Arguments(source, expression, function)
+    arguments = Arguments(source, expression, USAGE[function])
     request = _READERS[function](arguments)
     arguments.finish()
     return replace(request, functions=(*request.functions, function))
 
 
-def _dense(arguments: "_Arguments") -> Request:
-    return replace(arguments.inner(), size=arguments.shape(), delimiter=arguments.delimiter())
+def _inner(
+    arguments: Arguments, allowed: Sequence[str], expression: syntax.Expression | None = None
+) -> Request:
+    request = _read(arguments.source, expression or arguments.expression())
+    if request.functions and request.functions[-1] not in allowed:
+        raise arguments.fault(f"{request.functions[-1]} cannot stand inside {arguments.function}.")
+    return request
 
 
-def _category(arguments: "_Arguments") -> Request:
-    return arguments.with_options(arguments.inner("DENSE", "SPARSE"))
+def _dense(arguments: Arguments) -> Request:
+    inner, size, delimiter = _inner(arguments, ()), arguments.shape(), arguments.delimiter()
+    return replace(
+        inner, size=size, delimiter=delimiter, dtype=arguments.word((*_NUMBER_TYPES, "string"))
+    )
 
 
-def _category_hash(arguments: "_Arguments") -> Request:
-    inner = arguments.inner("DENSE", "SPARSE")
+def _sparse(arguments: Arguments) -> Request:
+    request = replace(_dense(arguments), pairs=arguments.delimiter())
+    if request.pairs is not None and request.pairs == request.delimiter:
+        raise arguments.fault("The two delimiters must differ.")
+    arguments.word(_NUMBER_TYPES)  # Weights of any of these types are read as floats.
+    return request
+
+
+def _category(arguments: Arguments) -> Request:
+    return _with_options(arguments, _inner(arguments, _SOURCES))
+
+
+def _bucketed_ids(arguments: Arguments) -> Request:
+    inner = _inner(arguments, _SOURCES)
     buckets = arguments.count("the number of buckets", required=True)
     return replace(inner, buckets=buckets, delimiter=arguments.delimiter() or inner.delimiter)
 
 
-def _embedding(arguments: "_Arguments") -> Request:
-    inner = arguments.inner("DENSE", "SPARSE", "CATEGORY", "CATEGORY_HASH")
+def _cross(arguments: Arguments) -> Request:
+    listed = arguments.expression()
+    if not isinstance(listed, syntax.List) or not 2 <= len(listed.items) <= _MAX_CROSSED:
+        raise arguments.fault(f"Expected a list of 2 to {_MAX_CROSSED} columns.")
+    parts = tuple(_inner(arguments, _CROSSABLE, item) for item in listed.items)
+    if any(part.options or part.dim for part in parts):
+        raise arguments.fault(
+            "The parts of a cross have no embedding, so they take no key = value."
+        )
+    buckets = arguments.count("the number of buckets", required=True)
+    return Request(parts[0].selector, parts=parts, buckets=buckets)
+
+
+def _bucket(arguments: Arguments) -> Request:
+    inner, value = _inner(arguments, ["DENSE"]), arguments.value()
+    if value is None:
+        bins = arguments.count("boundaries, or count = n", True, _MAX_BINS, keyword="count")
+        if bins == 1:
+            raise arguments.fault("One bin says nothing.")
+        return replace(inner, bins=bins)
+    cuts = value if isinstance(value, list) else [value]
+    are_numbers = all(
+        type(cut) in (int, float) and abs(cut) < 1e308 and math.isfinite(cut) for cut in cuts
+    )
+    if not (cuts and are_numbers and all(a < b for a, b in pairwise(cuts))):
+        raise arguments.fault("Expected a number, or a list of rising numbers.")
+    return replace(inner, boundaries=tuple(map(float, cuts)))
+
+
+def _embedding(arguments: Arguments) -> Request:
+    inner = _inner(arguments, (*_CATEGORIES, "SEQUENCE"))
     dim = arguments.count("the dim", limit=MAX_DIM)
-    combiner = _COMBINERS[arguments.word(list(_COMBINERS)) or "sum"]
-    return arguments.with_options(replace(inner, dim=dim or inner.dim, combiner=combiner))
+    combiner = arguments.word(get_args(Combiner)) or inner.combiner
+    initializer = arguments.word(get_args(Initializer))
+    request = replace(inner, dim=dim or inner.dim, combiner=combiner, initializer=initializer)
+    return _with_options(arguments, request)
 
 
-_READERS: dict[str, Callable[["_Arguments"], Request]] = {
+def _sequence(arguments: Arguments) -> Request:
+    inner = _inner(arguments, _ID_LISTS)
+    length = arguments.count("the length", required=True, limit=MAX_SEQUENCE)
+    share = arguments.value("share")
+    if share is not None and (not isinstance(share, str) or inner.uses(*_ID_LISTS[2:])):
+        raise arguments.fault("share names a column, whose category the sequence then takes.")
+    return replace(inner, length=length, share=share)
+
+
+_READERS: dict[str, Callable[[Arguments], Request]] = {
     "DENSE": _dense,
-    "SPARSE": _dense,
+    "SPARSE": _sparse,
     "CATEGORY": _category,
-    "CATEGORY_HASH": _category_hash,
+    "CATEGORY_ID": _bucketed_ids,
+    "CATEGORY_HASH": _bucketed_ids,
+    "SEQ_CATEGORY_ID": _bucketed_ids,
+    "WEIGHTED_CATEGORY": lambda arguments: _inner(arguments, _ID_LISTS),
+    "CROSS": _cross,
+    "BUCKET": _bucket,
     "EMBEDDING": _embedding,
+    "INDICATOR": lambda arguments: _inner(arguments, _CATEGORIES),
+    "SEQUENCE": _sequence,
 }
 
 
-class _Arguments:
-    """A call's arguments, taken one at a time. One that is absent or `none` reads as None."""
-
-    def __init__(self, source: Source, call: syntax.Call, function: str) -> None:
-        self._source = source
-        self._call = call
-        self._function = function
-        self._left = list(call.arguments)
-        self._keywords = call.keywords
-        self._last: syntax.Node = call
-
-    def inner(self, *allowed: str) -> Request:
-        if not self._left:
-            raise self._fault("A column is missing.")
-        self._last = expression = self._left.pop(0)
-        request = _read(self._source, expression)
-        if request.functions and request.functions[-1] not in allowed:
-            raise self._fault(f"{request.functions[-1]} cannot stand inside {self._function}.")
-        return request
-
-    def count(self, what: str, required: bool = False, limit: int = 2**53) -> int | None:
-        value = self._value()
-        if value is None and not required:
-            return None
-        if isinstance(value, float) and value.is_integer():
-            value = int(value)
-        if type(value) is not int or not 1 <= value <= limit:
-            bound = f"from 1 to {limit:,}" if limit < 2**53 else "of 1 or more"
-            raise self._fault(f"Expected {what}: a whole number {bound}.")
-        return value
-
-    def shape(self) -> int | None:
-        value = self._value()
-        sizes = value if isinstance(value, list) else [value]
-        if value is not None and not (sizes and all(type(n) is int and n > 0 for n in sizes)):
-            raise self._fault("Expected a shape, such as 4, [2, 2] or none.")
-        return None if value is None else prod(sizes)
-
-    def delimiter(self) -> str | None:
-        value = self._value()
-        if value is not None and not (isinstance(value, str) and value):
-            raise self._fault("Expected a delimiter: COMMA, or a string such as '|'.")
-        return "," if value and value.upper() == "COMMA" else value
-
-    def word(self, choices: Sequence[str]) -> str | None:
-        value = self._value()
-        if value is not None and str(value).lower() not in choices:
-            raise self._fault(f"Expected {' or '.join(choices)}.")
-        return value and value.lower()
-
-    def with_options(self, request: Request) -> Request:
-        keywords, self._keywords = self._keywords, ()
-        with at(self._source, self._call, keywords):
-            options = request.options | check_column_options(option_values(self._source, keywords))
-        if "dim" in options and request.dim is not None:
-            raise self._fault("The dim is given twice.")
-        if "min_count" in options and request.buckets is not None:
-            raise self._fault("min_count does nothing for hashed ids, which are not counted.")
-        return replace(request, dim=options.pop("dim", request.dim), options=options)
-
-    def finish(self) -> None:
-        if extra := [*self._left, *self._keywords]:
-            self._last = extra[0]
-            raise self._fault(f"{self._function} does not take this argument.")
-
-    def _value(self) -> Any:
-        if not self._left:
-            self._last = self._call
-            return None
-        self._last = expression = self._left.pop(0)
-        return value_of(self._source, expression)
-
-    def _fault(self, message: str) -> Exception:
-        return self._source.error(f"{message} Write {USAGE[self._function]}.", self._last.span)
+def _with_options(arguments: Arguments, request: Request) -> Request:
+    keywords = arguments.keywords()
+    with at(arguments.source, arguments.call, keywords):
+        options = request.options | check_column_options(option_values(arguments.source, keywords))
+    if "dim" in options and request.dim is not None:
+        raise arguments.fault("The dim is given twice.")
+    if request.share is not None and (options.keys() - {"dim"} or request.initializer):
+        raise arguments.fault(
+            f"This sequence shares the embedding of {request.share}: set it there."
+        )
+    if request.buckets is not None or request.uses("BUCKET"):
+        for name in options.keys() & AdmissionOptions.model_fields.keys():
+            raise arguments.fault(f"{name} does nothing for ids in buckets, which are not counted.")
+    return replace(request, dim=options.pop("dim", request.dim), options=options)

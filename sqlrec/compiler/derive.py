@@ -1,29 +1,39 @@
 """Chooses each column's features from its request and its profile."""
 
 import re
+from dataclasses import replace
 
+from sqlrec.compiler.adapt import adapted, with_owner
+from sqlrec.compiler.categories import category_of, dense
 from sqlrec.compiler.columns import Request
+from sqlrec.compiler.options import at
 from sqlrec.compiler.profile import Kind, Profile, Profiler
-from sqlrec_runtime.errors import Error
+from sqlrec.language import syntax
+from sqlrec.language.source import Source
+from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.columns import (
+    MAX_SEQUENCE,
     AnyCategory,
     Bins,
     Calendar,
     CalendarPart,
     Category,
+    Crossed,
     Embedding,
     Feature,
-    Hashed,
+    Ids,
+    Indicator,
     Number,
+    SimpleCategory,
 )
 from sqlrec_runtime.spec.events import Listener, Notice
+from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.spec.sql import quote_text
 
 _MAX_BINS = 64
 _ROWS_PER_BIN = 50
 _REPEATS = 5  # Integers that typically occur this often are worth a row each.
 _SEASON_DAYS = 90
-_EXACT_FLOATS = {"FLOAT": 2.0**24, "DOUBLE": 2.0**53}
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _ID_WORD = re.compile(
     r"(u|uu|gu|user|item|movie|product|ad|shop|store|customer|device|session|video|author|"
@@ -35,28 +45,90 @@ def named_like_an_id(name: str) -> bool:
     return any(_ID_WORD.fullmatch(word.lower()) for word in _WORD.findall(name))
 
 
-class Deriver:
-    def __init__(self, profiler: Profiler, default_dim: int, emit: Listener) -> None:
+def derive_features(
+    source: Source,
+    profiler: Profiler,
+    requests: list[tuple[str, Request]],
+    settings: TrainSettings,
+    emit: Listener,
+    inherited: list[Feature] | None = None,
+) -> list[Feature]:
+    deriver = _Deriver(profiler, columns_requested(requests), settings, emit)
+    found: list[tuple[Feature, Request]] = []
+    for column, request in requests:
+        with at(source, request.selector):
+            found += [(each, request) for each in deriver.features(column, request)]
+    features: dict[str, Feature] = {}
+    for feature, request in found:
+        with at(source, request.selector):
+            if isinstance(feature, Embedding) and feature.share is not None:
+                feature = with_owner(feature, inherited or [each for each, _ in found], request.dim)
+            features |= {repr(each): each for each in adapted(feature, settings)}
+    embedded = dict.fromkeys(
+        f.column for f, request in found if request.uses("EMBEDDING", "SEQUENCE")
+    )
+    if embedded and settings.model_type.trees:
+        emit(
+            Notice(
+                f"A tree model has no embeddings, so it splits on the ids of {listing(embedded)}."
+            )
+        )
+    return list(features.values())
+
+
+def columns_requested(requests: list[tuple[str, Request]]) -> list[str]:
+    crossed = (_name(part) for _, request in requests for part in request.parts)
+    return list(dict.fromkeys([*(column for column, _ in requests), *crossed]))
+
+
+def _name(part: Request) -> str:
+    assert isinstance(part.selector, syntax.Name)
+    return part.selector.text
+
+
+class _Deriver:
+    def __init__(
+        self, profiler: Profiler, columns: list[str], settings: TrainSettings, emit: Listener
+    ) -> None:
         self._profiler = profiler
-        self._default_dim = default_dim
+        self._profiles = profiler.profile(columns)
+        self._settings = settings
         self._emit = emit
 
-    def features(self, profile: Profile, request: Request) -> list[Feature]:
+    def features(self, column: str, request: Request) -> list[Feature]:
+        profile = self._profile(column)
+        if not request.functions:
+            return self._derived(profile, request)
+        if request.functions == ("DENSE",):
+            return [dense(profile, request)]
+        category: AnyCategory
+        if request.parts:
+            parts = tuple(
+                self._category(self._profile(_name(part)), part) for part in request.parts
+            )
+            category = Crossed(parts, request.buckets or 1)
+        else:
+            category = self._category(profile, request)
+        if request.uses("INDICATOR"):
+            return [Indicator(category, options=request.options, group=request.group)]
+        if request.uses("SEQ_CATEGORY_ID") and isinstance(category, Ids):
+            longest = self._profiler.items(profile, category).longest
+            request = replace(request, length=min(max(longest, 1), MAX_SEQUENCE))
+        return [self._embedded(category, request)]
+
+    def _profile(self, column: str) -> Profile:
+        profile = self._profiles[column]
         if profile.kind is Kind.OTHER:
             raise Error(
                 f"The column {profile.name} is {profile.type}, which cannot be a feature. Turn it "
                 "into numbers, text or lists in the query, or add it to train.ignore."
             )
-        if not request.functions:
-            return self._derived(profile, request)
-        if request.functions == ("DENSE",):
-            return [_dense(profile, request)]
-        return [self._embedded(self._category(profile, request), request)]
+        return profile
 
     def _derived(self, profile: Profile, request: Request) -> list[Feature]:
         name = profile.name
         if _is_vector(profile):
-            return [_dense(profile, request)]
+            return [dense(profile, request)]
         if profile.is_list or profile.kind in (Kind.TEXT, Kind.BOOLEAN):
             if profile.delimiter_hint:
                 self._hint_at_sparse(profile)
@@ -65,6 +137,8 @@ class Deriver:
             return [self._embedded(Calendar(name, part), request) for part in _parts(profile)]
         if profile.whole and named_like_an_id(name):
             return [self._embedded(self._category(profile, request), request)]
+        if self._settings.model_type.trees:  # They find their own bins.
+            return [Number(name)]
 
         bins = max(2, min(_MAX_BINS, self._profiler.rows // _ROWS_PER_BIN))
         categories: list[AnyCategory] = [Bins(name, bins)]
@@ -81,25 +155,20 @@ class Deriver:
             mean > 1.2 and self._profiler.typical_count(profile.name) >= _REPEATS
         )
 
-    def _category(self, profile: Profile, request: Request) -> Category | Hashed:
-        delimiter = request.delimiter
-        if delimiter is None and profile.kind is Kind.TEXT and not profile.is_list:
-            is_id_lists = profile.is_integers and profile.longest > 1
-            delimiter = "," if is_id_lists or "SPARSE" in request.functions else None
-        pooled = profile.is_list or delimiter is not None
-        if profile.largest > _EXACT_FLOATS.get(profile.type, float("inf")):
-            text = (
-                f"{profile.name} is a {profile.type} too large to tell ids apart, so some may have "
-                "merged. Keep ids as integers or text."
-            )
-            self._emit(Notice(text, warning=True))
-        if request.buckets is not None:
-            return Hashed(profile.name, request.buckets, pooled, delimiter)
-        return Category(profile.name, pooled, delimiter)
+    def _category(self, profile: Profile, request: Request) -> SimpleCategory:
+        return category_of(self._profiler, profile, request, self._emit)
 
     def _embedded(self, category: AnyCategory, request: Request) -> Embedding:
-        dim = request.dim or self._default_dim
-        return Embedding(category, dim, request.combiner, request.options, request.group)
+        return Embedding(
+            category,
+            request.dim or self._settings.embedding.dim,
+            request.combiner,
+            request.initializer,
+            request.length,
+            request.share,
+            options=request.options,
+            group=request.group,
+        )
 
     def _hint_at_sparse(self, profile: Profile) -> None:
         name = profile.name if profile.name.isidentifier() else quote_text(profile.name)
@@ -114,33 +183,12 @@ def _is_vector(profile: Profile) -> bool:
     same_length = profile.shortest == profile.longest
     if profile.is_list:
         return (
-            profile.kind is Kind.FLOAT
+            not profile.is_map
+            and profile.kind is Kind.FLOAT
             and profile.longest > 0
             and (same_length or not profile.whole)
         )
     return profile.is_numbers and same_length and profile.longest > 1
-
-
-def _dense(profile: Profile, request: Request) -> Number:
-    name, size, delimiter = profile.name, request.size, request.delimiter
-    if profile.kind is Kind.TEXT and not profile.is_list:
-        if delimiter not in (None, ","):
-            return Number(name, size or _unknown_size(name), delimiter, request.group)
-        delimiter = ","
-    if profile.shortest != profile.longest:
-        raise Error(
-            f"The column {name} has from {profile.shortest} to {profile.longest} numbers in a row, "
-            f"and a dense vector needs equally many. Pad it in the query, or if these are ids, "
-            f"write CATEGORY({name})."
-        )
-    found = profile.longest or 1
-    if size not in (None, found):
-        raise Error(f"The shape asks for {size} numbers in each row, but {name} has {found}.")
-    return Number(name, found, delimiter if found > 1 else None, request.group)
-
-
-def _unknown_size(name: str) -> int:
-    raise Error(f"Give DENSE the number of values in {name}, as its second argument.")
 
 
 def _parts(profile: Profile) -> list[CalendarPart]:

@@ -4,12 +4,14 @@ import re
 from decimal import Decimal
 from typing import Any
 
-from sqlrec.compiler.profile import Kind, Profiler
+from sqlrec.compiler.profile import Kind, Profile, Profiler
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.columns import Label, LabelValue
 from sqlrec_runtime.spec.declaration import OptionError
+from sqlrec_runtime.spec.losses import LOSSES
 from sqlrec_runtime.spec.options import MAX_CLASSES
 from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.trees import purpose_of
 
 _MAX_INTEGER_CLASSES = 20
 _POSITIVE = re.compile(r"1|t(rue)?|y(es)?|pos(itive)?|click(ed)?|liked?|buy|bought")
@@ -17,9 +19,23 @@ _NEGATIVE = re.compile(r"0|-1|f(alse)?|neg(ative)?|skip(ped)?|n|none|(no|not|non
 
 
 def derive_label(profiler: Profiler, column: str, settings: TrainSettings) -> Label:
+    label = _derived(profiler, column, settings)
+    if settings.loss is not None and label.task not in LOSSES[settings.loss].tasks:
+        raise OptionError(
+            "model.loss", f"{settings.loss} does not suit the {label.task} label {column}."
+        )
+    return label
+
+
+def _derived(profiler: Profiler, column: str, settings: TrainSettings) -> Label:
     profile = profiler.describe(column)
+    if (size := settings.task.label_dimension) is not None:
+        return _vector(profile, size, settings)
     if profile.is_list or profile.kind in (Kind.MOMENT, Kind.TIME, Kind.OTHER):
-        raise Error(f"The label {column} is {profile.type}. It must be a number, text or boolean.")
+        hint = " For several numbers, set model.label_dimension." * profile.is_list
+        raise Error(
+            f"The label {column} is {profile.type}. It must be a number, text or boolean.{hint}"
+        )
     counts = {_plain(value): n for value, n in profiler.value_counts(column, MAX_CLASSES + 1)}
     if not counts:
         raise Error(f"The label {column} is NULL in every row. Check the query's joins.")
@@ -38,7 +54,26 @@ def derive_label(profiler: Profiler, column: str, settings: TrainSettings) -> La
     return Label(column, "binary", sorted(classes, key=lambda value: value == positive))
 
 
-def describe_label(label: Label) -> str:
+def _vector(profile: Profile, size: int, settings: TrainSettings) -> Label:
+    if purpose_of(settings) == "classifier" or _asked_classes(settings):
+        raise OptionError(
+            "model.label_dimension", "model.label_dimension is for regression.", False
+        )
+    if size > 1 and not profile.is_list and profile.kind is not Kind.TEXT:
+        message = f"{profile.name} is {profile.type}, not a list of {size} numbers."
+        raise OptionError("model.label_dimension", message)
+    return Label(profile.name, "regression", size=size)
+
+
+def _asked_classes(settings: TrainSettings) -> int | None:
+    vocabulary = settings.task.label_vocabulary
+    from_trees = settings.keywords.get("num_class") if settings.model_type.trees else None
+    return settings.task.n_classes or from_trees or (len(vocabulary) if vocabulary else None)
+
+
+def describe_label(label: Label, settings: TrainSettings) -> str:
+    if label.size > 1:
+        return f"The label {label.column} is {label.size} numbers to predict (regression)."
     if label.task == "regression":
         return f"The label {label.column} is a number to predict (regression)."
     if label.task == "binary":
@@ -46,7 +81,7 @@ def describe_label(label: Label) -> str:
         return f"The label {label.column} is binary; the positive class is {positive}."
     text = f"The label {label.column} has {len(label.classes):,} classes: "
     text += f"{listing(map(spelled, label.classes))}."
-    if isinstance(label.classes[0], int):
+    if isinstance(label.classes[0], int) and not (purpose_of(settings) or _asked_classes(settings)):
         text += " To predict it as a number instead, cast it to DOUBLE."
     return text
 
@@ -63,7 +98,17 @@ def _classes(
     column: str, kind: Kind, counts: dict[LabelValue, int], settings: TrainSettings
 ) -> list[LabelValue] | None:
     """None means regression."""
-    values, asked = list(counts), settings.task.n_classes
+    values, asked, purpose = list(counts), _asked_classes(settings), purpose_of(settings)
+    tasks = LOSSES[settings.loss].tasks if settings.loss else ("binary", "multiclass")
+    if purpose == "regressor":
+        if asked is not None:
+            raise Error("This model predicts a number, so it has no classes to set.")
+        if kind is Kind.TEXT:
+            raise Error(f"The label {column} is text, and this model predicts a number. Cast it.")
+        return None
+    implied = "binary" if len(values) == 2 else "multiclass"
+    if implied not in tasks and not (purpose or asked or kind is Kind.TEXT):
+        return None
     if (vocabulary := settings.task.label_vocabulary) is not None:
         classes = [_among(values, value, absent=value) for value in vocabulary]
         if missing := [value for value in values if value not in classes]:
@@ -80,12 +125,19 @@ def _classes(
             return values
         if kind in (Kind.INTEGER, Kind.FLOAT) and all(value in range(asked) for value in values):
             return [type(values[0])(index) for index in range(asked)]
-        message = f"model.n_classes is {asked}, but {column} holds {listing(map(spelled, values))}."
-        raise OptionError("model.n_classes", message)
-    if kind is Kind.TEXT and len(values) > MAX_CLASSES:
+        option = "model.n_classes" if settings.task.n_classes else "num_class"
+        message = f"{option} is {asked}, but {column} holds {listing(map(spelled, values))}."
+        raise OptionError(option, message)
+    if (
+        purpose
+        and any(isinstance(v, float) and not v.is_integer() for v in values)
+        and len(values) > 2
+    ):
+        raise Error(f"The label {column} holds fractions, not classes. Train a regressor instead.")
+    if (purpose or kind is Kind.TEXT) and len(values) > MAX_CLASSES:
         raise Error(f"The label {column} has more than {MAX_CLASSES:,} classes. Is it an id?")
     few_integers = len(values) <= min(_MAX_INTEGER_CLASSES, sum(counts.values()) / 2)
-    if len(values) == 2 or kind is Kind.TEXT or (kind is Kind.INTEGER and few_integers):
+    if purpose or len(values) == 2 or kind is Kind.TEXT or (kind is Kind.INTEGER and few_integers):
         return values
     return None
 

@@ -3,12 +3,13 @@
 import re
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any
+from typing import Any, NamedTuple
 
 from duckdb.sqltypes import DuckDBPyType
 
 from sqlrec.database.base import Stage
-from sqlrec_runtime.spec.sql import parquet_source, quiet_duckdb
+from sqlrec_runtime.spec.columns import Ids
+from sqlrec_runtime.spec.sql import parquet_source, quiet_duckdb, quote_text
 
 _COLUMNS_AT_A_TIME = 64
 _PEEKED_ROWS = 1000
@@ -43,6 +44,7 @@ class Profile:
     type: str
     kind: Kind  # Of a list, its items'
     is_list: bool
+    is_map: bool = False  # A list of ids, each with a weight
     count: int = 0  # Values that are not NULL
     distinct: int = 0  # Among whole numbers
     whole: bool = False
@@ -54,6 +56,13 @@ class Profile:
     days: float = 0.0  # From the first moment to the last
     has_times: bool = False
     delimiter_hint: str | None = None
+
+
+class ItemFacts(NamedTuple):
+    are_integers: bool
+    lowest: int
+    highest: int
+    longest: int
 
 
 class Profiler:
@@ -70,6 +79,8 @@ class Profiler:
     def describe(self, name: str) -> Profile:
         """What the type alone says."""
         kind = self._types[name]
+        if kind.id == "map" and _kind_of(kind.children[1][1]) in (Kind.INTEGER, Kind.FLOAT):
+            return Profile(name, str(kind), _kind_of(kind.children[0][1]), True, is_map=True)
         is_list = kind.id in ("list", "array")
         return Profile(name, str(kind), _kind_of(kind.children[0][1] if is_list else kind), is_list)
 
@@ -84,6 +95,38 @@ class Profiler:
         column = self._stage.expression(name)
         counts = self._select("count(*) AS n", f"WHERE {column} IS NOT NULL GROUP BY {column}")
         return self._query(f"SELECT exp(sum(n * ln(n)) / sum(n)) FROM ({counts})")[0][0] or 0.0
+
+    def items(self, profile: Profile, ids: Ids) -> ItemFacts:
+        """About the ids that a column holds, read as `ids` says."""
+        column = self._stage.expression(profile.name)
+        lists = (
+            f"map_keys({column})"
+            if profile.is_map
+            else column
+            if profile.is_list
+            else f"[{column}]"
+        )
+        if ids.delimiter is not None and not profile.is_list:
+            split = f"string_split({column}::VARCHAR, {quote_text(ids.delimiter)})"
+            lists = f"[trim(x) FOR x IN {split} IF trim(x) != '']"
+        text = "item::INTEGER::VARCHAR" if profile.kind is Kind.BOOLEAN else "item::VARCHAR"
+        if ids.pairs is not None:
+            text = f"trim(split_part({text}, {quote_text(ids.pairs)}, 1))"
+        pattern = r"0|-?[1-9]\d{0,17}" if profile.kind is not Kind.FLOAT else r"-?\d{1,18}(\.0*)?"
+        number = f"TRY_CAST({text} AS BIGINT)"
+        facts = f"bool_and(regexp_full_match({text}, '{pattern}')), min({number}), max({number}), max(n)"
+        items = self._select(f"unnest({lists}) AS item, len({lists}) AS n")
+        found = self._query(f"SELECT {facts} FROM ({items}) WHERE {text} != 'nan'")[0]
+        return ItemFacts(found[0] is not False, *(value or 0 for value in found[1:]))
+
+    def sparse_form(self, name: str) -> tuple[str, bool]:
+        """The delimiter of a text column, and whether all its items are index:value pairs."""
+        text = f"nullif(trim({self._stage.expression(name)}::VARCHAR), '')"
+        pair = r"[^:,\s]+:[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+        patterns = (rf"{pair}(\s*,\s*{pair})*,?", rf"{pair}( +{pair})*")
+        facts = ", ".join(f"bool_and(regexp_full_match({text}, '{each}'))" for each in patterns)
+        by_commas, by_spaces = self._query(self._select(facts))[0]
+        return " " if by_spaces and not by_commas else ",", bool(by_commas or by_spaces)
 
     def value_counts(self, name: str, limit: int) -> list[tuple[Any, int]]:
         """Up to `limit` of the distinct values, ascending. NaN and infinity count as NULL."""
@@ -135,6 +178,8 @@ def _kind_of(kind: Any) -> Kind:
 
 def _facts(profile: Profile, column: str, may_be_numbers: bool) -> dict[str, str]:
     """The aggregate that measures each fact that matters for this type."""
+    if profile.is_map:
+        return {}
     if profile.is_list:
         length = f"nullif(len({column}), 0)"
         facts = {"shortest": f"min({length})", "longest": f"max({length})"}

@@ -34,7 +34,7 @@ def literal(value: Any) -> str:
 
 
 def _arguments(value: Any) -> list[str]:
-    first, *rest = dataclasses.fields(value)
+    first, *rest = sorted(dataclasses.fields(value), key=lambda field: bool(field.kw_only))
     arguments = [literal(getattr(value, first.name))]
     for field in rest:
         default = field.default_factory() if callable(field.default_factory) else field.default

@@ -33,6 +33,12 @@ class Stage:
     # DuckDB's own type for each column whose type Parquet may not keep
     types: dict[str, str] = field(default_factory=dict)
 
+    @classmethod
+    def of(cls, path: Path) -> Stage:
+        import pyarrow.parquet as pq
+
+        return cls(path, pq.read_schema(path).names, pq.read_metadata(path).num_rows)
+
     def expression(self, column: str) -> str:
         """DuckDB's SQL for a column as the query returned it."""
         name = quote_name(column)

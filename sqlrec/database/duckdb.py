@@ -63,7 +63,7 @@ class DuckDB(Database):
             kind = kinds[-1] if kinds else "NOTHING"
             if kind == "NOTHING" or (kind == "TRANSACTION" and self._rehearsing):
                 return Result()
-            relation = connection.sql(sql)
+            relation = interruptible(lambda: connection.sql(sql), connection.interrupt)
             names = [] if relation is None else relation.columns
             if kind == "SELECT" or names not in ([], ["Count"], ["Success"]):
                 return interruptible(lambda: _fetch(relation, max_rows), connection.interrupt)
@@ -88,11 +88,13 @@ class DuckDB(Database):
             )
             view = f"staged_{uuid.uuid4().hex}"
             copy = f"COPY (SELECT {columns} FROM {view}) TO {quote_text(str(path))}"
-            relation.query(view, f"{copy} ({_STAGE_OPTIONS})")
+            interruptible(
+                lambda: relation.query(view, f"{copy} ({_STAGE_OPTIONS})"), connection.interrupt
+            )
         native = {
             name: str(kind) for name, kind in types.items() if kind.id not in _KEPT_BY_PARQUET
         }
-        return Stage(path, list(types), _row_count(path), native)
+        return Stage(path, list(types), Stage.of(path).rows, native)
 
     def table_columns(self, table: TableName) -> list[str] | None:
         with self._opened() as connection:
@@ -257,12 +259,6 @@ def _staged(column: str, kind: DuckDBPyType) -> str:
     if not _needs_text(kind):
         return column
     return f"CAST({column} AS {'VARCHAR[]' if kind.id in ('list', 'array') else 'VARCHAR'})"
-
-
-def _row_count(path: Path) -> int:
-    import pyarrow.parquet as pq
-
-    return pq.read_metadata(path).num_rows
 
 
 def _side_by_side(stages: list[Stage]) -> str:

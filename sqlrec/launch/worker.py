@@ -35,8 +35,15 @@ class Worker:
             self.stop()
             self._process = _Process()
 
-    def run(self, program: Path, job: str | None, emit: events.Listener) -> dict[str, Any]:
-        """With a `job` id, the program keeps checkpoints, and a later run goes on from them."""
+    def run(
+        self, program: Path, job: str | None, emit: events.Listener, alone: bool = False
+    ) -> dict[str, Any]:
+        """With a `job` id, the program keeps checkpoints, and a later run goes on from them.
+
+        If `alone`, it shares its process with no other program.
+        """
+        if alone and self._process is not None and self._process.is_used:
+            self.stop()
         request = {
             "program": str(program),
             "job": job or uuid.uuid4().hex,
@@ -50,6 +57,9 @@ class Worker:
         except BaseException:
             self.stop()
             raise
+        if alone:
+            self.stop()
+            self.start()
         if isinstance(outcome, events.Failed):
             raise Error(outcome.message)
         return outcome.result
@@ -62,6 +72,7 @@ class Worker:
 
 class _Process:
     def __init__(self) -> None:
+        self.is_used = False
         reading, writing = os.pipe()
         self._events = os.fdopen(reading, "rb")
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
@@ -89,6 +100,7 @@ class _Process:
         self, request: dict[str, str], emit: events.Listener
     ) -> events.Finished | events.Failed:
         assert self._child.stdin is not None
+        self.is_used = True
         with suppress(BrokenPipeError):
             self._child.stdin.write(json.dumps(request).encode() + b"\n")
             self._child.stdin.flush()

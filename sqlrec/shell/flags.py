@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import click
@@ -26,7 +26,7 @@ class Flags:
 
     @property
     def settings(self) -> Settings:
-        return replace(Settings.resolve(self.data_source, self.models), trust_code=self.trust_code)
+        return Settings.resolve(self.data_source, self.models, self.trust_code)
 
     def script(self) -> str:
         if self.files and (self.sql or len(self.files) > 1):
@@ -67,6 +67,7 @@ def common_flags(command: Command) -> Command:
         _flag("-m", "--models", metavar="URL", help="The model store: a folder."),
         _flag("--var", "variables", metavar="NAME=VALUE", multiple=True, help="Sets {{NAME}}."),
         _flag("--format", type=click.Choice(FORMATS, False), help="How rows are printed."),
+        _flag("--trust-code", is_flag=True, help="Allow users' own models from a remote store."),
     ]
     for flag in reversed(flags):
         command = flag(command)

@@ -7,16 +7,17 @@ from collections.abc import Iterator
 import click
 
 from sqlrec.compiler.columns import USAGE
-from sqlrec.shell.reference import SHARED_GROUPS, describe
+from sqlrec.shell.reference import SHARED_GROUPS, describe, model_groups
 from sqlrec_runtime.errors import Error, suggest
 from sqlrec_runtime.models.catalog import MODELS
-from sqlrec_runtime.spec.options import TaskOptions
 from sqlrec_runtime.spec.settings import Groups
 
 _STATEMENTS = """\
-query TO TRAIN Model [WITH options] {COLUMN columns [FOR group]} LABEL name INTO name
+query TO TRAIN Model [WITH options] {COLUMN columns [FOR group]} LABEL name
+    [USING [IF EXISTS] model] INTO name
 query TO PREDICT [[schema.]table.]column [WITH options] USING model
 query TO EVALUATE model [WITH options] [LABEL name] [INTO table]
+query TO EXPLAIN model [WITH options] [USING explainer] [INTO table]
 SHOW MODELS | SHOW VERSIONS name | SHOW TRAIN model | SHOW FEATURES model
 ALTER MODEL model (SET | DROP) ALIAS alias
 DROP MODEL [IF EXISTS] model [CASCADE]"""
@@ -35,7 +36,7 @@ def help_lines(topic: str) -> Iterator[str]:
     elif folded in models:
         model = models[folded]
         yield f"{click.style(model.name, bold=True)}: {model.summary}\n"
-        yield from _options([("model.", model.options), ("model.", TaskOptions)])
+        yield from _options(model_groups(model))
     elif folded in ("column", "columns") or topic.upper() in USAGE.keys() - {"EMBEDDING"}:
         yield from [USAGE[topic.upper()]] if topic.upper() in USAGE else USAGE.values()
     elif folded in topics or statements:

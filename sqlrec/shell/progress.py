@@ -34,6 +34,12 @@ class ProgressDisplay:
                 self._say(wording.notice_text(event), "yellow" if event.warning else "")
             case events.Features():
                 self._show_features(event)
+            case events.Chart():
+                self._say(event.measure, "bold")
+                for name, bar, value in wording.chart_cells(
+                    event, min(max(self._console.width - 42, 10), 40)
+                ):
+                    self._console.print(Text.assemble(name, " ", (bar, "cyan"), " ", value))
             case events.Started() if self._animated:
                 self._last_check = None
                 self._update(Spinner("dots", Text(event.phase), style="cyan"))

@@ -1,12 +1,15 @@
 """The options, as their declarations describe them. `make docs` prints this as docs/options.md."""
 
 import json
+from itertools import groupby
 from typing import NamedTuple
 
-from sqlrec_runtime.models.catalog import MODELS
+from sqlrec_runtime.models.catalog import MODELS, ModelType
 from sqlrec_runtime.spec import options
 from sqlrec_runtime.spec.declaration import literal_choices
-from sqlrec_runtime.spec.optimizers import OPTIMIZERS
+from sqlrec_runtime.spec.losses import LOSSES
+from sqlrec_runtime.spec.metrics import METRICS
+from sqlrec_runtime.spec.optimizers import OPTIMIZERS, Optimizer
 from sqlrec_runtime.spec.settings import Groups
 
 SHARED_GROUPS: Groups = [
@@ -14,7 +17,9 @@ SHARED_GROUPS: Groups = [
     ("validation.", options.ValidationOptions),
     ("embedding.", options.EmbeddingOptions),
     ("predict.", options.PredictOptions),
+    ("summary.", options.SummaryOptions),
 ]
+_NETWORK_GROUPS: Groups = [("model.", options.OneOptimizer), ("model.", options.LossChoice)]
 
 
 class OptionHelp(NamedTuple):
@@ -34,32 +39,71 @@ def describe(groups: Groups) -> list[OptionHelp]:
             prefix + name,
             "" if field.default is None else json.dumps(field.default).replace('"', ""),
             field.description or "",
-            list(OPTIMIZERS) if name.endswith("optimizer") else literal_choices(field.annotation),
+            list(OPTIMIZERS)
+            if name.endswith("optimizer")
+            else list(LOSSES)
+            if name == "loss"
+            else literal_choices(field.annotation),
         )
         for prefix, group in groups
         for name, field in group.model_fields.items()
     ]
 
 
+def own_groups(model: ModelType) -> Groups:
+    """The options that set a model apart."""
+    groups: Groups = [(model.prefix, model.options)]
+    if model.trees:
+        return [*groups, ("train.", options.RoundOptions)]
+    return [*groups, ("model.", options.TwoOptimizers)] if model.is_combined else groups
+
+
+def model_groups(model: ModelType) -> Groups:
+    shared = [] if model.trees else _NETWORK_GROUPS[model.is_combined :]
+    return [*own_groups(model), *shared, ("model.", options.TaskOptions)]
+
+
 def markdown() -> str:
     lines = ["# Options", "", "This page is made from the options' declarations by `make docs`."]
 
-    def section(title: str, groups: Groups, summary: str = "") -> None:
-        lines.extend(["", title, "", *([summary, ""] if summary else [])])
-        lines.extend(["| Option | Default | Meaning |", "|---|---|---|"])
-        for option in describe(groups):
+    def section(title: str, described: list[OptionHelp], summary: str = "") -> None:
+        lines.extend(["", title, *(["", summary] if summary else [])])
+        lines.extend(["", "| Option | Default | Meaning |", "|---|---|---|"] if described else [])
+        for option in described:
             default = option.default and f"`{option.default}`"
             text = option.text.replace("*", "\\*")
             lines.append(f"| `{option.name}` | {default} | {text} |")
 
     for prefix, group in SHARED_GROUPS:
-        section(f"## {prefix[:-1]}", [(prefix, group)])
-    section("## Models", [("model.", options.TaskOptions)], "Every model takes these.")
-    for model in MODELS:
-        section(f"### {model.name}", [("model.", model.options)], model.summary)
-    lines += ["", "## Optimizers", "", "TensorFlow 1's names work too, such as `AdagradOptimizer`."]
+        others = [("", options.ExplainOptions)] if group is options.SummaryOptions else []
+        section(f"## {prefix[:-1]}", describe([(prefix, group), *others]))
+    shared = describe([("model.", options.TaskOptions), *_NETWORK_GROUPS])
+    section("## Models", shared, "Every model takes these; a tree model has no optimizer or loss.")
+    for groups, alike in groupby(MODELS, own_groups):
+        models = list(alike)
+        summaries = {each.summary: each.name for each in reversed(models)}
+        texts = [f"- `{each.name}`: {each.summary}" for each in models]
+        summary = "\n".join(texts) if len(summaries) > 1 else models[0].summary
+        section(f"### {', '.join(each.name for each in models)}", describe(groups), summary)
+
+    common = describe([("optimizer.", Optimizer)])
+    summary = "All take these. TensorFlow 1's names work too, such as `AdagradOptimizer`."
+    section("## Optimizers", common, summary)
     for name, optimizer in OPTIMIZERS.items():
-        section(f"### {name}", [("optimizer.", optimizer)])
+        section(
+            f"### {name}", [o for o in describe([("optimizer.", optimizer)]) if o not in common]
+        )
+
+    lines += ["", "## Losses", "", "| `model.loss` | Labels | Arguments |", "|---|---|---|"]
+    for name, loss in LOSSES.items():
+        arguments = (
+            f"`{o.name} = {o.default}`: {o.text}" for o in describe([("loss.", loss.options)])
+        )
+        lines.append(f"| `{name}` | {', '.join(loss.tasks)} | {' '.join(arguments)} |")
+    lines += ["", "## Metrics", "", "| Metric | Labels | Also spelled |", "|---|---|---|"]
+    for name, metric in METRICS.items():
+        spellings = ", ".join(f"`{each}`" for each in metric.spellings.split())
+        lines.append(f"| `{name}` | {', '.join(metric.tasks)} | {spellings} |")
     return "\n".join(lines) + "\n"
 
 

@@ -2,8 +2,19 @@
 
 from typing import Any
 
+from rich.cells import cell_len
+
 from sqlrec.shell.cells import printable
-from sqlrec_runtime.spec.events import Event, Failed, Features, Notice, Progress, Started, Validated
+from sqlrec_runtime.spec.events import (
+    Chart,
+    Event,
+    Failed,
+    Features,
+    Notice,
+    Progress,
+    Started,
+    Validated,
+)
 
 NUMERIC_FEATURE_CELLS = ("dim", "ids", "nulls")
 _SHOWN_FEATURES = 40
@@ -24,6 +35,8 @@ def log_text(event: Event) -> str:
             _, cells, more = feature_cells(rows)
             lines = [f"{row[0]}: {row[1]}" for row in cells] + [more] * bool(more)
             return "\n    ".join(["Features", *lines])
+        case Chart():
+            return "\n    ".join([event.measure, *map(" ".join, chart_cells(event))])
         case Failed(message):
             return f"Error: {printable(message)}"
     return ""
@@ -64,6 +77,18 @@ def feature_cells(rows: list[dict[str, Any]]) -> tuple[list[str], list[list[str]
     ]
     more = len(rows) - len(cells)
     return names, cells, f"and {more:,} more: see SHOW FEATURES" if more else ""
+
+
+def chart_cells(chart: Chart, width: int = 40) -> list[tuple[str, str, str]]:
+    """Each column's name, bar and value, padded to line up."""
+    names = [printable(name).replace("\n", " ")[:30] for name in chart.names]
+    longest, largest = max(map(cell_len, names)), max(*chart.values, 1e-300)
+    cells = []
+    for name, value in zip(names, chart.values, strict=True):
+        whole, eighths = divmod(round(8 * width * max(value, 0) / largest), 8)
+        bar = "█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip()
+        cells.append((name + " " * (longest - cell_len(name)), bar.ljust(width), f"{value:.3g}"))
+    return cells
 
 
 def short_number(value: float) -> str:

@@ -24,6 +24,7 @@ class Context:
     models: str
     emit: Listener
     max_rows: int | None = None
+    trust_code: bool = False
     compiling: bool = False  # Programs are only written, so their models need not exist yet.
     resumable: bool = False  # A program's folder outlasts a failure.
 
@@ -49,6 +50,7 @@ class Context:
                 if not self.compiling:
                     raise
                 return ModelToRun(str(ref), store.location, None)
+            stored.require_trust(self.trust_code)
         # Pinned, so that a version saved meanwhile cannot take the place of the one that is named.
         return ModelToRun(str(ref if self.compiling else stored), store.location, stored)
 
@@ -87,6 +89,7 @@ class ProgramStatement(ABC):
 
     quiet = False
     resumable = False  # `publish` works without `prepare` having run in this process.
+    needs_new_process = False  # So that an edited module is read again, or threads can be set
 
     @abstractmethod
     def prepare(self, context: Context, folder: Path) -> Path:
@@ -95,3 +98,7 @@ class ProgramStatement(ABC):
     @abstractmethod
     def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:
         """Turn what the program left into the statement's result."""
+
+    def _use(self, model: ModelToRun) -> ModelToRun:
+        self.needs_new_process = model.stored is not None and model.stored.runs_own_code
+        return model

@@ -8,6 +8,7 @@ from sqlrec.result import Result
 from sqlrec.statements import models
 from sqlrec.statements.context import Context, ProgramStatement
 from sqlrec.statements.evaluate import Evaluate
+from sqlrec.statements.explain import Explain
 from sqlrec.statements.predict import Predict
 from sqlrec.statements.train import Train
 
@@ -15,6 +16,7 @@ PROGRAMS: dict[type[syntax.Statement], Callable[[Any], ProgramStatement]] = {
     syntax.Train: Train,
     syntax.Predict: Predict,
     syntax.Evaluate: Evaluate,
+    syntax.Explain: Explain,
 }
 
 COMMANDS: dict[type[syntax.Statement], Callable[[Any, Context], Result]] = {

@@ -16,7 +16,8 @@ from sqlrec_runtime.spec.columns import columns_of
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.metrics import metrics_for
 from sqlrec_runtime.spec.names import ColumnNames
-from sqlrec_runtime.spec.settings import evaluate_settings
+from sqlrec_runtime.spec.options import MetricOptions
+from sqlrec_runtime.spec.settings import statement_settings
 
 
 class Evaluate(ProgramStatement):
@@ -26,7 +27,7 @@ class Evaluate(ProgramStatement):
 
     def prepare(self, context: Context, folder: Path) -> Path:
         statement, source = self._statement, self._statement.source
-        self._model = context.model_to_run(source, statement.model)
+        self._model = self._use(context.model_to_run(source, statement.model))
         columns = ColumnNames(context.columns_of(source, statement.query))
         label = None
         if statement.label is not None:
@@ -35,7 +36,10 @@ class Evaluate(ProgramStatement):
         if stored := self._model.stored:
             trained_label = stored.metadata.labels[0]
             with at(source, statement.model, statement.options):
-                metrics_for(trained_label.task, evaluate_settings(self._values).metrics)
+                settings = statement_settings("EVALUATE", MetricOptions, self._values)
+                metrics_for(trained_label.task, settings.metrics, settings.group)
+                if settings.group is not None:
+                    columns.bind(settings.group)
                 columns.bind_all(
                     [*columns_of(stored.metadata.features), label or trained_label.column]
                 )
@@ -58,7 +62,5 @@ class Evaluate(ProgramStatement):
         if self._statement.into is not None:
             path = folder / "output.parquet"
             pq.write_table(result.arrow(), path)
-            context.database.replace_table(
-                self._statement.into.parts, [Stage(path, result.columns, 1)]
-            )
+            context.database.replace_table(self._statement.into.parts, [Stage.of(path)])
         return result

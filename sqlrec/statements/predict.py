@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from sqlrec.compiler.options import at, option_values
 from sqlrec.compiler.render import write_program
@@ -16,8 +15,9 @@ from sqlrec.statements.context import Context, ProgramStatement
 from sqlrec_runtime.spec.columns import columns_of
 from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.spec.names import ColumnNames
+from sqlrec_runtime.spec.options import PredictOptions
 from sqlrec_runtime.spec.outputs import choose_output
-from sqlrec_runtime.spec.settings import predict_settings
+from sqlrec_runtime.spec.settings import statement_settings
 
 _RESULT_TYPES = {
     "table": pa.string(),
@@ -32,11 +32,11 @@ class Predict(ProgramStatement):
         self._statement = statement
         self._source = statement.source
         self._values = option_values(statement.source, statement.options)
-        self._settings = predict_settings(self._values)
+        self._settings = statement_settings("PREDICT", PredictOptions, self._values)
 
     def prepare(self, context: Context, folder: Path) -> Path:
         statement, source = self._statement, self._source
-        self._model = context.model_to_run(source, statement.model)
+        self._model = self._use(context.model_to_run(source, statement.model))
         columns = ColumnNames(context.columns_of(source, statement.query))
         if stored := self._model.stored:
             with at(source, statement.model, statement.options):
@@ -57,7 +57,7 @@ class Predict(ProgramStatement):
     def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:
         path, table, stored = folder / "output.parquet", self._statement.table, self._model.stored
         assert stored is not None
-        output = Stage(path, pq.read_schema(path).names, outcome["rows"])
+        output = Stage.of(path)
         written = {name.lower() for name in output.columns}
         kept = [name for name in self._input.columns if name.lower() not in written]
         stages = [replace(self._input, columns=kept), output]

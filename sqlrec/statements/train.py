@@ -1,14 +1,16 @@
 """TO TRAIN."""
 
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from sqlrec.compiler.binding import Binding, bind
-from sqlrec.compiler.check import check_train
-from sqlrec.compiler.derive import Deriver
+from sqlrec.compiler.check import check_train, model_ref
+from sqlrec.compiler.derive import derive_features
+from sqlrec.compiler.inherit import inherited_features, inherited_label
 from sqlrec.compiler.label import derive_label, describe_label
 from sqlrec.compiler.options import at
 from sqlrec.compiler.profile import Profiler
@@ -17,13 +19,18 @@ from sqlrec.database.base import Stage
 from sqlrec.language import syntax
 from sqlrec.result import Result
 from sqlrec.statements.context import Context, ProgramStatement
-from sqlrec_runtime.errors import Error
-from sqlrec_runtime.spec.columns import Embedding, Feature, Label
+from sqlrec_runtime.errors import Error, listing
+from sqlrec_runtime.spec.columns import Feature, Label, columns_of
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.spec.metrics import metrics_for
+from sqlrec_runtime.spec.moot import moot_options
 from sqlrec_runtime.spec.names import ColumnNames
-from sqlrec_runtime.spec.tables import hashed_rows, require_memory
+from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.tables import fixed_sizes, require_memory
+from sqlrec_runtime.spec.trees import TreePlan
+from sqlrec_runtime.spec.warm_start import check_inheritance, inherit_options
+from sqlrec_runtime.store.store import MissingModelError, StoredModel
 
 _RESULT_TYPES = {"model": pa.string(), "version": pa.int64(), "rows": pa.int64()}
 # The front acts on these itself. In the program, editing them would change nothing.
@@ -33,6 +40,7 @@ _FRONT_OPTIONS = {
     "train.verbose",
     "model.n_classes",
     "model.label_vocabulary",
+    "model.label_dimension",
     "validation.select",
 }
 
@@ -44,74 +52,139 @@ class Train(ProgramStatement):
         self._statement = statement
         self._source = statement.source
         self._checked = check_train(statement)
-        self._settings = self._checked.settings
-        self.quiet = self._settings.train.verbose == 0
+        self._base: StoredModel | None = None
+        options = self._settings.train
+        self.quiet = options.verbose == 0
+        threads = not self._settings.model_type.trees and (
+            options.intra_threads or options.inter_threads
+        )
+        self.needs_new_process = self._settings.model_type.is_own or bool(threads)
+
+    @property
+    def _settings(self) -> TrainSettings:
+        return self._checked.settings
 
     def prepare(self, context: Context, folder: Path) -> Path:
-        statement, checked, settings = self._statement, self._checked, self._settings
+        statement, into = self._statement, self._checked.into
         with at(self._source, statement.into):
-            store = context.store(checked.into)
+            store = context.store(into)
             if not context.compiling:
-                store.check_writable(checked.into.name)
-        if not context.resumable and any("checkpoint" in name for name in checked.values):
+                store.check_writable(into.name)
+        if not context.resumable and any("checkpoint" in name for name in self._options()):
             context.emit(Notice("Checkpoints are written only in jobs: see `sqlrec submit`."))
-        binding = bind(statement, checked, context.columns_of(self._source, statement.query))
+        self._inherit(context)
+        columns = context.columns_of(self._source, statement.query)
+        binding = bind(
+            statement, self._checked, columns, self._base.metadata if self._base else None
+        )
         self._check_validation_query(context, binding)
 
         stage = context.stage(statement.query.text, folder / "input.parquet")
         if not stage.rows:
             message = "The query returned no rows to train on. Check its filters and joins."
             raise self._source.error(message, statement.query.span)
-        if settings.validation.select is not None:
-            context.stage(settings.validation.select, folder / "validation.parquet")
+        if (select := self._settings.validation.select) is not None:
+            context.stage(select, folder / "validation.parquet")
         label, features = self._derive(context, stage, binding)
-
-        # The model's defaults are written out, so that they are there to edit.
-        options = {f"model.{name}": value for name, value in settings.model.model_dump().items()}
-        resolved = settings.values()
-        options |= {n: resolved[n] for n in checked.values if n in resolved.keys() - _FRONT_OPTIONS}
+        base_store = self._base and self._base.blobs.location
         return write_program(
             folder,
             "train",
             self._source.text,
-            model=settings.model_type.name,
+            model=self._settings.model_type.name,
             features=features,
             label=label,
-            options=options,
-            has_validation_data=settings.validation.select is not None,
-            into=checked.into.name,
+            options=self._options(),
+            has_validation_data=select is not None,
+            warm_start=self._base and str(self._base),
+            warm_start_store=None if base_store == store.location else base_store,
+            into=into.name,
             store=store.location,
         )
 
     def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:
         return Result.of([outcome], _RESULT_TYPES)
 
+    def _options(self) -> dict[str, Any]:
+        """The model's defaults are written out too, so that they are there to edit."""
+        model, values = self._settings.model_type, self._checked.values
+        options = {model.prefix + name: value for name, value in self._settings.keywords.items()}
+        resolved, left_out = (
+            self._settings.values(),
+            _FRONT_OPTIONS | moot_options(values, model).keys(),
+        )
+        return options | {
+            name: resolved[name] for name in values if name in resolved.keys() - left_out
+        }
+
+    def _inherit(self, context: Context) -> None:
+        statement, model, values = self._statement, self._settings.model_type, self._checked.values
+        if statement.warm_start is None:
+            return
+        ref = model_ref(self._source, statement.warm_start)
+        with at(self._source, statement.warm_start, statement.options):
+            try:
+                self._base = context.store(ref).open(ref)
+            except MissingModelError:
+                if not statement.if_exists:
+                    raise
+                context.emit(Notice(f"There is no {ref} yet, so training starts cold."))
+            else:
+                self._base.require_trust(context.trust_code)
+                values = inherit_options(self._base.metadata, model, values)
+                context.emit(Notice(f"Going on from {self._base}."))
+            self._checked = replace(
+                self._checked, values=values, settings=TrainSettings.read(model, values)
+            )
+
     def _check_validation_query(self, context: Context, binding: Binding) -> None:
         if (query := self._settings.validation.select) is None:
             return
+        needed = columns_of(self._base.metadata.features) if self._base else binding.columns
         with at(self._source, self._statement.model_type, self._statement.options):
             try:
                 columns = ColumnNames(context.database.query_columns(query))
-                columns.bind_all([*binding.columns, binding.label], "validation.select")
+                columns.bind_all([*needed, binding.label], "validation.select")
             except Error as error:
                 raise OptionError("validation.select", str(error)) from None
 
     def _derive(
         self, context: Context, stage: Stage, binding: Binding
     ) -> tuple[Label, list[Feature]]:
-        statement, settings = self._statement, self._settings
+        statement, settings, base = self._statement, self._settings, self._base
         context.emit(Started("Deriving features"))
-        features: dict[str, Feature] = {}
         with closing(Profiler(stage)) as profiler:
-            with at(self._source, statement.labels[0], statement.options):
-                label = derive_label(profiler, binding.label, settings)
-                metrics_for(label.task, settings.validation.metrics)
-            context.emit(Notice(describe_label(label)))
-            profiles = profiler.profile(binding.columns)
-            deriver = Deriver(profiler, settings.embedding.dim, context.emit)
-            for column, request in binding.features:
-                with at(self._source, request.selector):
-                    features |= {repr(f): f for f in deriver.features(profiles[column], request)}
-        embeddings = [feature for feature in features.values() if isinstance(feature, Embedding)]
-        require_memory(embeddings, hashed_rows(embeddings), settings, label.outputs)
-        return label, list(features.values())
+            with at(self._source, (*statement.labels, statement.into)[0], statement.options):
+                if base is None:
+                    label = derive_label(profiler, binding.label, settings)
+                else:
+                    label = inherited_label(base, binding.label, settings)
+                _check_task(label, settings)
+            context.emit(Notice(describe_label(label, settings)))
+            requests = [pair for pair in binding.features if base is None or pair[1].functions]
+            features = derive_features(
+                self._source,
+                profiler,
+                requests,
+                settings,
+                context.emit,
+                base.metadata.features if base else None,
+            )
+        if base is not None:
+            with at(self._source, statement.warm_start or statement.into, statement.options):
+                features = inherited_features(base, features)
+                check_inheritance(base.metadata, settings, features, label)
+            known = {name.lower() for name in columns_of(features)}
+            if unused := [name for name in binding.columns if name.lower() not in known]:
+                text = f"{base} has no {listing(unused)}, and a warm start cannot add columns."
+                context.emit(
+                    Notice(f"{text} To hush this, add them to train.ignore.", warning=True)
+                )
+        require_memory(fixed_sizes(features), settings, label.outputs)
+        return label, features
+
+
+def _check_task(label: Label, settings: TrainSettings) -> None:
+    metrics_for(label.task, settings.validation.metrics, settings.validation.group)
+    if settings.model_type.trees:
+        TreePlan.of(settings, label)

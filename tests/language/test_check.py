@@ -40,7 +40,7 @@ from support import CLICKS, underlined
         ("DeepFM WITH validation.select = 'SELECT 1 a' LABEL clicked", "'SELECT 1 a'", "lacks"),
         ("DeepFM COLUMN EMBEDING(item) LABEL clicked", "EMBEDING", "Did you mean EMBEDDING?"),
         ("DeepFM COLUMN EMBEDDING(item, 0) LABEL clicked", "0", "from 1 to 4,096"),
-        ("DeepFM COLUMN EMBEDDING(item, 4, avg) LABEL clicked", "avg", "sum or mean or sqrtn"),
+        ("DeepFM COLUMN EMBEDDING(item, 4, avg) LABEL clicked", "avg", "sum, mean or sqrtn"),
         ("DeepFM COLUMN CATEGORY(item, mincount = 1) LABEL clicked", "mincount", "mean min_count?"),
         ("DeepFM COLUMN CATEGORY(item, 5) LABEL clicked", "5", "does not take"),
         ("DeepFM COLUMN CATEGORY_HASH(item) LABEL clicked", "CATEGORY_HASH(item)", "buckets"),

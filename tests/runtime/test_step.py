@@ -1,17 +1,15 @@
-"""The fast path against plain references: NumPy for the model, dense Keras for the updates."""
+"""The fast path against plain references: NumPy for the model, whole batches for the updates."""
 
-import keras
 import numpy as np
 import pyarrow as pa
 import pytest
 import tensorflow as tf
 
-from parts import fit
+from parts import all_rows, all_weights, fit, take_steps, untrained
 from sqlrec_runtime.embedding.lookup import LookupPlanner, embed, row_gradients
-from sqlrec_runtime.embedding.table import Table
 from sqlrec_runtime.features.encoded import Encoded, TableIds
 from sqlrec_runtime.features.encoder import Tally
-from sqlrec_runtime.features.fields import TableLayout
+from sqlrec_runtime.features.fields import Field, TableLayout
 from sqlrec_runtime.features.labels import Targets
 from sqlrec_runtime.spec import optimizers
 from sqlrec_runtime.spec.columns import Category, Embedding, Hashed, Label, Number
@@ -47,10 +45,6 @@ def examples_of(data, weights=None):
     return Examples(data, Targets(COLUMNS["y"].to_numpy().astype("f"), weights), np.arange(64))
 
 
-def all_rows(table):
-    return table.read(np.arange(table.capacity))
-
-
 def test_deepfm_follows_the_papers_formula():
     model, data = small_model(**{"optimizer.learning_rate": 0.05})
     table = all_rows(model.tables[0])[:, :5]
@@ -75,34 +69,9 @@ def test_deepfm_follows_the_papers_formula():
     np.testing.assert_allclose(model.outputs(data, batch_size=10), expected, atol=1e-5)
 
 
-SPECS = [
-    optimizers.Adam(learning_rate=0.1, beta_1=0.8),
-    optimizers.Adagrad(),
-    optimizers.SGD(),
-    optimizers.SGD(momentum=0.9),
-    optimizers.SGD(momentum=0.9, nesterov=True),
-]
-
-
-@pytest.mark.parametrize("spec", SPECS, ids=repr)
-def test_a_sparse_optimizer_equals_its_dense_keras_twin(spec):
-    table = Table(TableKind(3, 1, spec, l2=0.1), 6, trainable=True)
-    table.reset(np.arange(6), np.random.default_rng(0))
-    start, touched = all_rows(table), np.array([4, 0, 2], np.int32)
-    dense = keras.Variable(start[touched, :4])
-    twin = getattr(keras.optimizers, spec.name)(**spec.model_dump())
-    for step in range(1, 9):
-        gradient = tf.constant(RANDOM.normal(size=(3, 4)), tf.float32)
-        twin.apply([gradient + dense * tf.constant([0.1, 0.1, 0.1, 0.01])], [dense])
-        table.write(
-            touched, table.updated(table.fetch(touched), gradient, 1.0, tf.constant(float(step)))
-        )
-    np.testing.assert_allclose(all_rows(table)[touched, :4], dense.numpy(), rtol=1e-4, atol=1e-6)
-    np.testing.assert_array_equal(all_rows(table)[[1, 3, 5]], start[[1, 3, 5]])
-
-
 def test_row_gradients_equal_automatic_differentiation():
-    layout = TableLayout(TableKind(2, 1, optimizers.SGD(), 0), [None] * 3, [None] * 2, 50)
+    field, kind = Field("u", FEATURES[0], None), TableKind(2, 1, optimizers.SGD(), 0)
+    layout = TableLayout(kind, single=[field] * 3, pooled=[field] * 2, capacity=50)
     lengths = RANDOM.integers(4, size=(8, 2))
     items = RANDOM.integers(50, size=lengths.sum(), dtype=np.int32)
     single = RANDOM.integers(50, size=(8, 3), dtype=np.int32)
@@ -122,13 +91,33 @@ def test_row_gradients_equal_automatic_differentiation():
 def test_the_compiled_step_equals_the_plain_one():
     scores = []
     for xla in (False, True):
-        model, data = small_model(**{"embedding.l2": 0})
-        trainer = Trainer(model, optimizers.SGD(), 16, xla)
-        steps = Feed(model, examples_of(data), 16, seed=0).steps(0)
-        for _ in range(10):
-            trainer.train(next(steps))
+        model, data = small_model(**{"embedding.l2": 0, "model.optimizer": "SGD"})
+        take_steps(model, examples_of(data), 16, 10, xla)
         scores.append(model.outputs(data))
     np.testing.assert_allclose(*scores, atol=1e-4)
+
+
+@pytest.mark.parametrize(("count", "xla"), [(4, False), (4, True), (5, False), (7, True)])
+def test_micro_batches_give_the_update_of_one_large_batch(count, xla):
+    columns = COLUMNS | {"w": pa.array(np.linspace(0.1, 3, 64))}
+    features = [*FEATURES, Embedding(Category("tags", pooled=True), 3, length=2)]
+    # Momentum, unlike Adam, shows an error in the gradients' scale.
+    options = {"model.hidden_units": [5], "model.optimizer": "Momentum", "train.weight": "w"}
+    results = []
+    for micro_batches, compiled in ((1, False), (count, xla)):
+        chosen = options | {"train.micro_batches": micro_batches}
+        model, examples = untrained(columns, features, LABEL, chosen)
+        start = all_weights(model)
+        losses = take_steps(model, examples, 24, 4, compiled)
+        results.append(np.append(all_weights(model) - start, losses))
+    assert np.abs(results[0][:-4]).max() > 0.01
+    np.testing.assert_allclose(*results, atol=2e-6)
+
+
+def test_a_run_joins_micro_batches_of_the_batch_size():
+    small, _ = small_model(**{"train.batch_size": 8, "train.micro_batches": 3})
+    large, _ = small_model(**{"train.batch_size": 24})
+    np.testing.assert_allclose(all_weights(small), all_weights(large), atol=1e-5)
 
 
 def test_an_epoch_weighs_each_row_once_and_any_step_can_be_made_again():
@@ -146,7 +135,7 @@ def test_an_epoch_weighs_each_row_once_and_any_step_can_be_made_again():
 
 def test_a_snapshot_brings_everything_back(tmp_path):
     model, data = small_model(**{"model.batch_norm": True, "model.dropout": 0.5})
-    trainer = Trainer(model, optimizers.Adam(), 4, xla=False)
+    trainer = Trainer(model, 4, xla=False)
     snapshot, steps = Snapshot(trainer, tmp_path), Feed(model, examples_of(data), 4, 0).steps(0)
 
     def train():

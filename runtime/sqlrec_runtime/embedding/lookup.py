@@ -17,7 +17,7 @@ class Lookup(NamedTuple):
     rows: tf.Tensor  # The table rows to fetch. The rest index into those.
     single: tf.Tensor
     items: tf.Tensor
-    cells: tf.Tensor  # For each item: example * pooled fields + field
+    cells: tf.Tensor  # For each item: example * the layout's cells + its own cell
     weights: tf.Tensor
 
     @classmethod
@@ -83,7 +83,7 @@ def embed(weights: tf.Tensor, lookup: Lookup, layout: TableLayout) -> tf.Tensor:
     single = tf.gather(weights, lookup.single)
     if not layout.pooled:
         return single
-    batch, fields = lookup.single.shape[0] or tf.shape(lookup.single)[0], len(layout.pooled)
+    batch, fields = lookup.single.shape[0] or tf.shape(lookup.single)[0], layout.cells
     items = tf.gather(weights, lookup.items) * lookup.weights[:, None]
     pooled = tf.math.unsorted_segment_sum(items, lookup.cells, batch * fields)
     return tf.concat([single, tf.reshape(pooled, (batch, fields, layout.kind.width))], axis=1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -23,7 +24,7 @@ class Table:
     def __init__(self, kind: TableKind, capacity: int, trainable: bool) -> None:
         self.kind = kind
         self.capacity = capacity
-        self._slots = optimizers.initial_slots(kind.optimizer) if trainable else []
+        self._slots = kind.optimizer.slots if trainable else []
         self.row_size = kind.width * (1 + len(self._slots))
         self._watchers: list[np.ndarray] = []
         with tf.device("CPU:0"):
@@ -74,15 +75,32 @@ class Table:
         values[:, self.kind.width :] = np.repeat(self._slots, self.kind.width)
         return values
 
-    def reset(self, rows: np.ndarray, random: np.random.Generator) -> None:
-        """Small random embeddings, zero first-order weights and fresh slots."""
+    def reset(
+        self, rows: np.ndarray, random: np.random.Generator, initializer: str | None = None
+    ) -> None:
+        """Random embeddings, by default small ones, zero first-order weights and fresh slots."""
         for chunk in self.chunks(rows):
             weights = np.zeros((len(chunk), self.kind.width), np.float32)
-            normal = random.standard_normal((len(chunk), self.kind.dim), np.float32)
-            weights[:, : self.kind.dim] = normal * INITIAL_DEVIATION
+            shape = (len(chunk), self.kind.dim)
+            if initializer is None or not self.kind.dim:
+                weights[:, : shape[1]] = (
+                    random.standard_normal(shape, np.float32) * INITIAL_DEVIATION
+                )
+            else:
+                weights[:, : shape[1]] = _drawn(initializer, shape, len(rows))
             self.write(chunk, self.with_fresh_slots(weights))
 
     def chunks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         """`rows` in pieces small enough to hold in memory at once."""
         size = max(1, CHUNK_BYTES // (4 * self.row_size))
         return (rows[start : start + size] for start in range(0, len(rows), size))
+
+
+def _drawn(name: str, shape: tuple[int, int], all_rows: int) -> np.ndarray:
+    """Some rows of a matrix of `all_rows`, whose size sets Glorot's and He's scale."""
+    initializer = keras.initializers.get(name)
+    values = np.asarray(initializer(shape))
+    if not isinstance(initializer, keras.initializers.VarianceScaling):
+        return values
+    fan_out = shape[1] if initializer.mode == "fan_avg" else 0
+    return values * np.sqrt((shape[0] + fan_out) / (all_rows + fan_out))

@@ -9,6 +9,7 @@ from sqlrec_runtime.features.values import distinct_ids, floats, moments
 from sqlrec_runtime.features.vocabulary import NULL
 from sqlrec_runtime.spec.columns import CalendarPart
 
+_CACHED_CELLS = 16_384
 # Each part's Arrow function, first value and number of values
 _CALENDAR = {
     "weekday": ("day_of_week", 0, 7),
@@ -19,7 +20,7 @@ _CALENDAR = {
 
 
 class Buckets:
-    count: int
+    count: int = 0
 
     @property
     def size(self) -> int:
@@ -44,6 +45,19 @@ class HashBuckets(Buckets):
         return np.where(ids.is_null().to_numpy(zero_copy_only=False), NULL, buckets + 1)[codes]
 
 
+class IndexBuckets(Buckets):
+    """The last bucket takes whatever is not a whole number in range."""
+
+    def __init__(self, buckets: int) -> None:
+        self.count = buckets + 1
+
+    def index(self, values: pa.Array) -> np.ndarray:
+        codes, ids = distinct_ids(values)
+        is_number = pc.match_substring_regex(ids, r"^(0|[1-9][0-9]{0,17})$")
+        numbers = pc.if_else(is_number, ids, str(self.count)).cast(pa.int64())
+        return np.minimum(numbers.fill_null(NULL - 1).to_numpy() + 1, self.count)[codes]
+
+
 class CalendarBuckets(Buckets):
     def __init__(self, part: CalendarPart) -> None:
         self._function, self._first, self.count = _CALENDAR[part]
@@ -54,16 +68,47 @@ class CalendarBuckets(Buckets):
 
 
 class NumberBuckets(Buckets):
-    """Bucket b runs from boundaries[b - 1] up to, but without, boundaries[b]."""
+    """Bucket b runs from boundaries[b - 1] up to, but without, boundaries[b].
 
-    def __init__(self, boundaries: np.ndarray) -> None:
+    Values come in vectors of `places`, and each place has buckets of its own.
+    """
+
+    def __init__(self, boundaries: np.ndarray, places: int = 1) -> None:
+        self._places = places
+        self.cut_at(boundaries)
+
+    def cut_at(self, boundaries: np.ndarray) -> None:
         self.boundaries = boundaries
-        self.count = len(boundaries) + 1
+        self.count = (len(boundaries) + 1) * self._places
 
     def index(self, values: pa.Array) -> np.ndarray:
         numbers = floats(values)
         buckets = np.searchsorted(self.boundaries, numbers, side="right")
+        buckets += np.arange(len(numbers)) % self._places * (len(self.boundaries) + 1)
         return np.where(np.isnan(numbers), NULL, buckets + 1)
+
+
+def bin_together(buckets: list[NumberBuckets], values: list[np.ndarray]) -> np.ndarray:
+    """The (columns, rows) indexes, by one binary search that steps through all columns at once."""
+    rows = len(values[0]) if values else 0
+    width = 1 << max((len(each.boundaries) for each in buckets), default=0).bit_length()
+    table = np.full((len(buckets), width), np.nan)  # No number is at least NaN.
+    for row, each in zip(table, buckets, strict=True):
+        row[: len(each.boundaries)] = each.boundaries
+    indexes = np.empty((len(buckets), rows), np.int32)
+    size = max(1, _CACHED_CELLS // max(rows, 1))
+    for first in range(0, len(buckets), size):
+        for start in range(0, rows, _CACHED_CELLS):
+            stretch = slice(start, start + _CACHED_CELLS)
+            numbers = np.stack([column[stretch] for column in values[first : first + size]])
+            origins = np.arange(first, first + len(numbers))[:, None] * width
+            places, step = np.repeat(origins, numbers.shape[1], axis=1), width
+            while step := step // 2:
+                places += (
+                    table.reshape(-1)[step - 1 :].take(places, mode="wrap") <= numbers
+                ) * step
+            indexes[first : first + size, stretch] = (places - origins + 1) * (numbers == numbers)
+    return indexes
 
 
 def quantile_boundaries(sample: np.ndarray, count: int) -> np.ndarray:

@@ -1,32 +1,25 @@
 """Turns columns into table row numbers and scaled floats, the same way in training and scoring."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
-import pyarrow as pa
 
+from sqlrec_runtime.features.buckets import IndexBuckets, NumberBuckets, bin_together
+from sqlrec_runtime.features.categories import Columns, Items, numbers_of, read_indexes
 from sqlrec_runtime.features.dataset import Dataset
 from sqlrec_runtime.features.encoded import Batch, TableIds, runs
-from sqlrec_runtime.features.fields import Field, TableLayout, lay_out
+from sqlrec_runtime.features.fields import Field, Layout, lay_out
 from sqlrec_runtime.features.numbers import Scaler, read_matrix
 from sqlrec_runtime.features.parallel import in_order
-from sqlrec_runtime.features.values import flatten, reading
+from sqlrec_runtime.features.values import reading
 from sqlrec_runtime.features.vocabulary import NULL, RARE, Vocabulary
-from sqlrec_runtime.spec.columns import (
-    Bins,
-    Calendar,
-    Category,
-    Embedding,
-    Feature,
-    Hashed,
-    Number,
-    columns_of,
-)
+from sqlrec_runtime.spec.columns import Bins, Categorical, Feature, Number, columns_of
 from sqlrec_runtime.spec.settings import TrainSettings
 
-Columns = Mapping[str, pa.Array]
+# Each feature's encoding: a field's table rows, or the values of the number with that index
+Parts = dict[Field | int, Items]
 
 
 @dataclass
@@ -38,79 +31,93 @@ class Tally:
 
 
 class Encoder:
+    """A batch holds the ids of each table, and last those of the fields without one."""
+
     def __init__(self, features: list[Feature], settings: TrainSettings, outputs: int) -> None:
         self.features = features
+        self.settings = settings
         self.columns = columns_of(features)
         self.numbers = [feature for feature in features if isinstance(feature, Number)]
-        embeddings = [feature for feature in features if isinstance(feature, Embedding)]
-        self.fields, self.layouts = lay_out(embeddings, settings, outputs)
-        self.scalers: list[Scaler] = []
+        categorical: list[Categorical] = [
+            each for each in features if isinstance(each, Categorical)
+        ]
+        self.fields, self.layouts, self.plain = lay_out(categorical, settings, outputs)
+        self.sequences = [each for layout in self.layouts for each in layout.sequences]
+        self.scalers: list[Scaler] = []  # Trees have none: they take numbers as they are.
+        self._reads: dict[Field | int, list[str]] = {
+            f: columns_of([f.feature]) for f in self.fields
+        }
+        self._reads |= {index: [number.column] for index, number in enumerate(self.numbers)}
+
+    def allocate(self) -> None:
+        for layout in self.layouts:
+            layout.allocate()
+        self.plain.allocate()
 
     def encode(self, columns: Columns, tally: Tally) -> Batch:
-        count = len(columns[self.columns[0]])
-        tables = [self._table_ids(layout, columns, count, tally) for layout in self.layouts]
-        blocks = [np.zeros((count, 0), np.float32)]
-        for index, (feature, scaler) in enumerate(zip(self.numbers, self.scalers, strict=True)):
-            matrix = number_values(feature, columns)
-            tally.nulls[index] += int(np.isnan(matrix).all(axis=1).sum())
-            blocks.append(scaler.scale(matrix))
+        return self.assemble(self.parts(columns, tally), len(columns[self.columns[0]]))
+
+    def readers_of(self, column: str) -> list[Field | int]:
+        return [key for key, names in self._reads.items() if column in names]
+
+    def parts(
+        self, columns: Columns, tally: Tally, wanted: Collection[Field | int] | None = None
+    ) -> Parts:
+        keys = self._reads if wanted is None else wanted
+        binned = [key for key in keys if isinstance(key, Field) and _is_plain_bin(key)]
+        parts: Parts = dict(_binned(binned, columns, tally))
+        for key in keys:
+            if isinstance(key, int):
+                matrix = number_values(self.numbers[key], columns)
+                tally.nulls[key] += int(np.isnan(matrix).all(axis=1).sum())
+                parts[key] = Items(
+                    self.scalers[key].scale(matrix) if self.scalers else _single(matrix)
+                )
+            elif key not in parts:
+                parts[key] = _rows(key, columns, tally)
+        return parts
+
+    def assemble(self, parts: Parts, count: int) -> Batch:
+        layouts: list[Layout] = [*self.layouts, self.plain]
+        blocks = [np.zeros((count, 0)), *(parts[i].values for i in range(len(self.numbers)))]
+        tables = [_table_ids(layout, parts, count) for layout in layouts]
         return Batch(tables, np.concatenate(blocks, axis=1, dtype=np.float32))
 
-    def _table_ids(
-        self, layout: TableLayout, columns: Columns, count: int, tally: Tally
-    ) -> TableIds:
-        single = np.empty((len(layout.single), count), np.int32)
-        for position, each in enumerate(layout.single):
-            single[position] = _rows(each, columns, tally)[0]
-        pooled = [_rows(each, columns, tally) for each in layout.pooled]
-        lengths = np.empty((count, len(pooled)), np.int32)
-        for position, (_, field_lengths) in enumerate(pooled):
-            lengths[:, position] = field_lengths
-        starts = (np.cumsum(lengths) - lengths.ravel()).reshape(lengths.shape)
-        items = np.empty(lengths.sum(), np.int32)
-        weights = np.empty(len(items), np.float32)
-        for position, (each, (rows, sizes)) in enumerate(zip(layout.pooled, pooled, strict=True)):
-            places = runs(starts[:, position], lengths[:, position])
-            items[places] = rows
-            weights[places] = _pooling_weights(each.feature.combiner, sizes)
-        return TableIds(np.ascontiguousarray(single.T), lengths, items, weights)
+    def number_groups(self) -> list[str]:
+        """The group of each number that a network sees."""
+        groups = [
+            [number.group] * scaler.width
+            for number, scaler in zip(self.numbers, self.scalers, strict=True)
+        ]
+        groups += [[each.feature.group] * each.indexer.size for each in self.plain.fields]
+        return [group for each in groups for group in each]
+
+    @property
+    def dense_width(self) -> int:
+        return (
+            sum(scaler.width for scaler in self.scalers) + self.plain.capacity + len(self.sequences)
+        )
+
+    def dense(self, batch: Batch) -> np.ndarray:
+        """What a network takes beside the embeddings: numbers, indicators, sequences' lengths."""
+        if not self.plain.fields and not self.sequences:
+            return batch.numbers
+        count, plain = len(batch.numbers), batch.tables[-1]
+        indicators = np.zeros((count, self.plain.capacity), np.float32)
+        examples = np.repeat(np.arange(count), plain.lengths.sum(axis=1))
+        np.add.at(indicators, (examples, plain.items), plain.weights)
+        blocks = [batch.numbers, indicators]
+        for layout, ids in zip(self.layouts, batch.tables, strict=False):
+            start = len(layout.pooled) - len(layout.sequences)
+            for each in layout.sequences:
+                blocks.append(ids.lengths[:, start : start + each.cells].sum(axis=1, keepdims=True))
+                start += each.cells
+        return np.concatenate(blocks, axis=1, dtype=np.float32)
 
 
 def number_values(feature: Number, columns: Columns) -> np.ndarray:
     with reading(feature.column, columns[feature.column], "numbers"):
         return read_matrix(feature, columns[feature.column])
-
-
-def field_values(feature: Embedding, columns: Columns) -> tuple[pa.Array, np.ndarray]:
-    """A field's values, and for a pooled one how many of them each row has."""
-    category, array = feature.category, columns[feature.column]
-    if isinstance(category, Category | Hashed) and category.pooled:
-        return flatten(array, category.delimiter)
-    return array, np.zeros(0, np.int64)
-
-
-def expected_values(feature: Embedding) -> str:
-    if isinstance(feature.category, Bins):
-        return "numbers"
-    if isinstance(feature.category, Calendar):
-        return "dates or times"
-    return "lists of ids" if feature.pooled else "one id in each row"
-
-
-def _rows(each: Field, columns: Columns, tally: Tally) -> tuple[np.ndarray, np.ndarray]:
-    column = each.feature.column
-    with reading(column, columns[column], expected_values(each.feature)):
-        values, lengths = field_values(each.feature, columns)
-        indexes = each.indexer.index(values)
-    tally.nulls[each.name] += int(np.count_nonzero(indexes == NULL))
-    if isinstance(each.indexer, Vocabulary):
-        tally.unseen[each.name] += int(np.count_nonzero(indexes == RARE))
-    return each.rows[indexes], lengths
-
-
-def _pooling_weights(combiner: str, lengths: np.ndarray) -> np.ndarray:
-    power = {"sum": 0.0, "sqrtn": -0.5, "mean": -1.0}[combiner]
-    return np.repeat(np.maximum(lengths, 1) ** power, lengths)
 
 
 def encode_all(encoder: Encoder, dataset: Dataset, tally: Tally) -> Iterator[Batch]:
@@ -124,3 +131,79 @@ def encode_all(encoder: Encoder, dataset: Dataset, tally: Tally) -> Iterator[Bat
         tally.nulls.update(own.nulls)
         tally.unseen.update(own.unseen)
         yield batch
+
+
+def _single(matrix: np.ndarray) -> np.ndarray:
+    largest = float(np.finfo(np.float32).max)
+    return np.clip(matrix, -largest, largest)
+
+
+def _is_plain_bin(each: Field) -> bool:
+    return isinstance(each.feature.category, Bins) and not each.feature.pooled
+
+
+def _binned(fields: list[Field], columns: Columns, tally: Tally) -> Iterator[tuple[Field, Items]]:
+    buckets, values = [], []
+    for each in fields:
+        assert isinstance(each.indexer, NumberBuckets) and isinstance(each.feature.category, Bins)
+        buckets.append(each.indexer)
+        values.append(number_values(numbers_of(each.feature.category), columns)[:, 0])
+    for each, indexes in zip(fields, bin_together(buckets, values), strict=True):
+        tally.nulls[each.name] += len(indexes) - int(np.count_nonzero(indexes))
+        yield each, Items(each.rows[indexes])
+
+
+def _rows(each: Field, columns: Columns, tally: Tally) -> Items:
+    indexer = each.source.indexer
+    indexes, lengths, weights = read_indexes(each.feature.category, indexer, columns)
+    tally.nulls[each.name] += int(np.count_nonzero(indexes == NULL))
+    if isinstance(indexer, Vocabulary | IndexBuckets):
+        shared = RARE if isinstance(indexer, Vocabulary) else indexer.count
+        tally.unseen[each.name] += int(np.count_nonzero(indexes == shared))
+    items = Items(each.source.rows[indexes], lengths, weights)
+    return _last_ids(items, indexes != NULL, each.length) if each.length else items
+
+
+def _last_ids(items: Items, is_id: np.ndarray, length: int) -> Items:
+    lengths = np.ones(len(is_id), np.int64) if items.lengths is None else items.lengths
+    counts = np.bincount(np.repeat(np.arange(len(lengths)), lengths)[is_id], minlength=len(lengths))
+    kept = np.minimum(counts, length)
+    places = np.flatnonzero(is_id)[runs(np.cumsum(counts) - kept, kept)]
+    weights = None if items.weights is None else items.weights[places]
+    return Items(items.values[places], kept, weights)
+
+
+def _table_ids(layout: Layout, parts: Parts, count: int) -> TableIds:
+    single = np.empty((len(layout.single), count), np.int32)
+    for position, each in enumerate(layout.single):
+        single[position] = parts[each].values
+
+    totals = np.empty((count, len(layout.pooled)), np.int32)
+    for position, each in enumerate(layout.pooled):
+        lengths = parts[each].lengths
+        totals[:, position] = 1 if lengths is None else lengths
+    starts = (np.cumsum(totals) - totals.ravel()).reshape(totals.shape)
+    items = np.empty(totals.sum(), np.int32)
+    weights = np.empty(len(items), np.float32)
+    cells: list[np.ndarray] = [np.zeros((count, 0), np.int32)]
+    for position, each in enumerate(layout.pooled):
+        sizes = totals[:, position]
+        places = runs(starts[:, position], sizes)
+        items[places] = parts[each].values
+        weights[places] = _shares(
+            "sum" if each.length else each.combiner, sizes, parts[each].weights
+        )
+        cells.append(np.arange(each.length) < sizes[:, None] if each.length else sizes[:, None])
+    lengths = np.concatenate(cells, axis=1, dtype=np.int32)
+    return TableIds(np.ascontiguousarray(single.T), lengths, items, weights)
+
+
+def _shares(combiner: str, lengths: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """As in TensorFlow: `mean` divides by the weights' sum, and `sqrtn` by their norm."""
+    weights = np.ones(lengths.sum()) if weights is None else weights
+    if combiner == "sum":
+        return weights
+    rows = np.repeat(np.arange(len(lengths)), lengths)
+    totals = np.bincount(rows, weights if combiner == "mean" else np.square(weights))
+    divisors = (totals if combiner == "mean" else np.sqrt(totals))[rows]
+    return np.divide(weights, divisors, out=np.zeros(len(rows)), where=divisors != 0)

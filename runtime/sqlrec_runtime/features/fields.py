@@ -1,13 +1,13 @@
-"""Each embedded column's place in the fused tables."""
+"""Each categorical column's place: in a fused table, or among the plain inputs."""
 
 from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from sqlrec_runtime.features.buckets import Buckets, CalendarBuckets, HashBuckets, NumberBuckets
-from sqlrec_runtime.features.vocabulary import Vocabulary
-from sqlrec_runtime.spec.columns import AnyCategory, Bins, Calendar, Embedding, Hashed
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.features.categories import Indexer, new_indexer
+from sqlrec_runtime.spec.columns import Categorical, Embedding, Indicator
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.spec.tables import TableKind
 
@@ -17,47 +17,116 @@ class Field:
     """An indexer numbers a column's ids from 0, and `rows` maps those numbers to table rows."""
 
     name: str
-    feature: Embedding
-    indexer: Vocabulary | Buckets
-    table: int
+    feature: Categorical
+    indexer: Indexer
+    table: int | None = None
     rows: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int32))
+    owner: "Field | None" = None  # The field whose indexer and rows this one borrows
+
+    @property
+    def source(self) -> "Field":
+        return self.owner or self
+
+    @property
+    def length(self) -> int | None:
+        return getattr(self.feature, "length", None)
+
+    @property
+    def cells(self) -> int:
+        """A pooled field sums its ids into one cell. A sequence has a cell for each place."""
+        return self.length or 1
+
+    @property
+    def combiner(self) -> str:
+        return getattr(self.feature, "combiner", "sum")
 
 
-@dataclass(eq=False)
-class TableLayout:
-    """The fields of one table, and which of its rows are given out."""
-
-    kind: TableKind
+@dataclass(eq=False, kw_only=True)
+class Layout:
     single: list[Field] = field(default_factory=list)
-    pooled: list[Field] = field(default_factory=list)
+    pooled: list[Field] = field(default_factory=list)  # Sequences come last.
     capacity: int = 0
 
     @property
     def fields(self) -> list[Field]:
         return self.single + self.pooled
 
+    @property
+    def cells(self) -> int:
+        return sum(each.cells for each in self.pooled)
+
+
+@dataclass(eq=False)
+class TableLayout(Layout):
+    """The fields of one table, and which of its rows are given out."""
+
+    kind: TableKind
+
+    @property
+    def owners(self) -> list[Field]:
+        return [each for each in self.fields if each.owner is None]
+
+    @property
+    def sequences(self) -> list[Field]:
+        return [each for each in self.pooled if each.length]
+
     def allocate(self) -> None:
         """Give a row to every id that has none."""
-        for each in self.fields:
+        for each in self.owners:
             start, self.capacity = self.capacity, self.capacity + each.indexer.size - len(each.rows)
             each.rows = np.concatenate([each.rows, np.arange(start, self.capacity, dtype=np.int32)])
 
 
+class PlainLayout(Layout):
+    """Fields without a table. An indicator's rows are places in one vector of `capacity`."""
+
+    def allocate(self) -> None:
+        self.capacity = 0
+        for each in self.fields:
+            each.rows = np.arange(each.indexer.size, dtype=np.int32)
+            if isinstance(each.feature, Indicator):
+                each.rows += self.capacity
+                self.capacity += each.indexer.size
+
+
 def lay_out(
-    features: list[Embedding], settings: TrainSettings, outputs: int
-) -> tuple[list[Field], list[TableLayout]]:
+    features: list[Categorical], settings: TrainSettings, outputs: int
+) -> tuple[list[Field], list[TableLayout], PlainLayout]:
+    names = _field_names(features)
+    fields = [Field(n, f, new_indexer(f.category)) for n, f in zip(names, features, strict=True)]
     layouts: dict[TableKind, TableLayout] = {}
-    fields = []
-    for name, feature in zip(_field_names(features), features, strict=True):
-        kind = TableKind.of(feature, settings, outputs)
-        layout = layouts.setdefault(kind, TableLayout(kind))
-        fields.append(Field(name, feature, _indexer(feature.category), list(layouts).index(kind)))
-        (layout.pooled if feature.pooled else layout.single).append(fields[-1])
-    return fields, list(layouts.values())
+    plain = PlainLayout()
+    for each in sorted(fields, key=lambda each: bool(each.length)):
+        layout: Layout = plain
+        if isinstance(each.feature, Embedding):
+            each.owner = _owner(each.feature, fields)
+            assert isinstance(each.source.feature, Embedding)
+            kind = TableKind.of(each.source.feature, settings, outputs)
+            layout = layouts.setdefault(kind, TableLayout(kind))
+            each.table = list(layouts).index(kind)
+        is_pooled = each.feature.pooled or isinstance(each.feature, Indicator)
+        (layout.pooled if is_pooled else layout.single).append(each)
+    return fields, list(layouts.values()), plain
 
 
-def _field_names(features: list[Embedding]) -> list[str]:
-    """The column's name, and for its further embeddings name:2, name:3 and so on."""
+def _owner(feature: Embedding, fields: list[Field]) -> Field | None:
+    if feature.share is None:
+        return None
+    wanted = (feature.share, None, feature.category.type, feature.dim)
+    for each in fields:
+        other = each.feature
+        if (
+            isinstance(other, Embedding)
+            and (other.column, other.share, other.category.type, other.dim) == wanted
+        ):
+            return each
+    raise Error(
+        f"{feature.column} shares {feature.share}, which has no embedding of its kind and dim."
+    )
+
+
+def _field_names(features: list[Categorical]) -> list[str]:
+    """The column's name, and for its further fields name:2, name:3 and so on."""
     names: dict[str, None] = {}
     uses: Counter[str] = Counter()
     for feature in features:
@@ -67,13 +136,3 @@ def _field_names(features: list[Embedding]) -> list[str]:
             name = f"{feature.column}:{uses[feature.column] + 1}"
         names[name] = None
     return list(names)
-
-
-def _indexer(category: AnyCategory) -> Vocabulary | Buckets:
-    if isinstance(category, Hashed):
-        return HashBuckets(category.buckets)
-    if isinstance(category, Calendar):
-        return CalendarBuckets(category.part)
-    if isinstance(category, Bins):
-        return NumberBuckets(np.zeros(0))
-    return Vocabulary()

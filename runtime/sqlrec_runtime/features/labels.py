@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sqlrec_runtime.errors import Error, count_of, listing
 from sqlrec_runtime.features.dataset import Dataset
-from sqlrec_runtime.features.values import distinct_ids, floats, id_text, reading
+from sqlrec_runtime.features.numbers import read_matrix
+from sqlrec_runtime.features.values import distinct_ids, floats, id_text, plain, reading
 from sqlrec_runtime.reporting import emit
-from sqlrec_runtime.spec.columns import Label
+from sqlrec_runtime.spec.columns import Label, Number
 from sqlrec_runtime.spec.events import Notice
 
 
@@ -17,32 +19,40 @@ from sqlrec_runtime.spec.events import Notice
 class Targets:
     labels: np.ndarray  # A class's index or a value; NaN where there is none
     weights: np.ndarray | None
+    groups: np.ndarray | None = None  # A number for each value of validation.group
 
     @classmethod
     def joined(cls, parts: list["Targets"]) -> "Targets":
-        """Where only some parts have weights, the others' rows weigh 1."""
-        labels = np.concatenate([part.labels for part in parts])
-        if all(part.weights is None for part in parts):
-            return cls(labels, None)
-        weights = [np.ones(len(p.labels)) if p.weights is None else p.weights for p in parts]
-        return cls(labels, np.concatenate(weights))
+        """Where only some parts have weights, the others' rows weigh 1. Parts share no group."""
+        labels, weights = np.concatenate([part.labels for part in parts]), None
+        if any(part.weights is not None for part in parts):
+            each = [np.ones(len(p.labels)) if p.weights is None else p.weights for p in parts]
+            weights = np.concatenate(each)
+        groups = [p.groups * len(parts) + i for i, p in enumerate(parts) if p.groups is not None]
+        return cls(labels, weights, np.concatenate(groups) if groups else None)
 
     def labelled(self) -> np.ndarray:
-        return np.flatnonzero(~np.isnan(self.labels))
+        missing = np.isnan(self.labels)
+        return np.flatnonzero(~(missing if missing.ndim == 1 else missing.any(axis=1)))
 
     def take(self, rows: np.ndarray) -> "Targets":
-        return Targets(self.labels[rows], None if self.weights is None else self.weights[rows])
+        weights, groups = (None if a is None else a[rows] for a in (self.weights, self.groups))
+        return Targets(self.labels[rows], weights, groups)
 
 
-def read_targets(dataset: Dataset, label: Label, weight: str | None) -> Targets:
-    labels, weights = [np.zeros(0, np.float32)], [np.zeros(0, np.float32)]
+def read_targets(
+    dataset: Dataset, label: Label, weight: str | None, group: str | None = None
+) -> Targets:
+    labels = [np.zeros((0, label.size) if label.size > 1 else 0, np.float32)]
+    weights = [np.zeros(0, np.float32)]
     for columns in dataset.batches([label.column, *([weight] if weight else [])]):
         with reading(label.column, columns[label.column], "labels"):
             labels.append(_encode(label, columns[label.column]))
         if weight:
             with reading(weight, columns[weight], "numbers"):
                 weights.append(floats(columns[weight]))
-    targets = Targets(np.concatenate(labels), np.concatenate(weights) if weight else None)
+    groups = read_codes(dataset, group)[0] if group else None
+    targets = Targets(np.concatenate(labels), np.concatenate(weights) if weight else None, groups)
 
     labelled = targets.labelled()
     if not len(labelled):
@@ -55,9 +65,23 @@ def read_targets(dataset: Dataset, label: Label, weight: str | None) -> Targets:
     return targets
 
 
+def read_codes(dataset: Dataset, column: str) -> tuple[np.ndarray, pa.Array]:
+    """Each row's index into the column's distinct values, which are in order, with NULL last."""
+    parts = [plain(batch[column]) for batch in dataset.batches([column])] or [pa.nulls(0)]
+    with reading(column, parts[0], "one value in each row"):
+        values = pa.concat_arrays(parts)
+        distinct = pc.unique(values).sort()
+        return pc.index_in(values, distinct).to_numpy().astype(np.int64), distinct
+
+
 def _encode(label: Label, array: pa.Array) -> np.ndarray:
     if label.task == "regression":
-        values = floats(array)
+        is_vector = label.size > 1
+        values = (
+            read_matrix(Number(label.column, label.size, ","), array)
+            if is_vector
+            else floats(array)
+        )
         return np.where(np.isfinite(values), values, np.nan)
     classes = [id_text(pa.array([value]))[0].as_py() for value in label.classes]
     indexes = {None: np.nan} | {text: float(index) for index, text in enumerate(classes)}

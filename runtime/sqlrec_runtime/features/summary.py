@@ -5,8 +5,16 @@ from collections import defaultdict
 from sqlrec_runtime.features.encoder import Encoder, Tally
 from sqlrec_runtime.features.fields import Field
 from sqlrec_runtime.features.vocabulary import Vocabulary
-from sqlrec_runtime.spec.columns import LINEAR_GROUP, Bins, Calendar, Hashed, Number
+from sqlrec_runtime.spec.columns import Bins, Calendar, Indicator, Number
 from sqlrec_runtime.spec.metadata import FeatureSummary
+
+_KINDS = {
+    "category": "category",
+    "hashed": "hashed category",
+    "indexed": "indexed category",
+    "bins": "bins",
+    "crossed": "cross",
+}
 
 
 def summarize(encoder: Encoder, tally: Tally) -> list[FeatureSummary]:
@@ -24,9 +32,10 @@ def summarize(encoder: Encoder, tally: Tally) -> list[FeatureSummary]:
     rows = []
     for key in dict.fromkeys((feature.column, feature.group) for feature in encoder.features):
         column, group = key
-        dims = [each.feature.dim for each in fields[key] if group != LINEAR_GROUP]
+        tables = [encoder.layouts[each.table] for each in fields[key] if each.table is not None]
+        dims = [table.kind.dim for table in tables if table.kind.dim]
         dims += [number.size for number in numbers[key] if number.size > 1]
-        indexers = [each.indexer for each in fields[key]]
+        indexers = [each.source.indexer for each in fields[key]]
         ids = [len(indexer.ids) for indexer in indexers if isinstance(indexer, Vocabulary)]
         rows.append(
             FeatureSummary(
@@ -46,15 +55,18 @@ def _kind(numbers: list[Number], fields: list[Field]) -> str:
     parts = []
     for each in fields:
         category = each.feature.category
-        pooled = "pooled " if each.feature.pooled else ""
         if isinstance(category, Calendar):
             parts.append(category.part)
-        elif isinstance(category, Bins):
-            kinds.append("number" if numbers else "bins")
-        elif isinstance(category, Hashed):
-            kinds.append(f"{pooled}hashed category")
+        elif isinstance(category, Bins) and numbers:
+            kinds.append("number")
+        elif each.length:
+            kinds.append(f"sequence of {each.length}")
         else:
-            kinds.append(f"{pooled}category")
+            pooled = (
+                "weighted " if getattr(category, "pairs", None) else "pooled " * category.pooled
+            )
+            indicator = " as indicators" * isinstance(each.feature, Indicator)
+            kinds.append(pooled + _KINDS[category.type] + indicator)
     if parts:
         kinds.append(f"calendar categories ({', '.join(parts)})")
     return " + ".join(dict.fromkeys(kinds))

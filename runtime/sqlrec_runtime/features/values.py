@@ -133,6 +133,28 @@ def flatten(array: pa.Array, delimiter: str | None) -> tuple[pa.Array, np.ndarra
     return items, lengths
 
 
+def weighted_items(
+    array: pa.Array, delimiter: str | None, pairs: str | None
+) -> tuple[pa.Array, np.ndarray, np.ndarray | None]:
+    """As `flatten`, with the weights of a map or of id:weight pairs. An absent weight is 1."""
+    array = plain(array)
+    if pa.types.is_map(array.type):
+        entry = pa.struct([array.type.key_field, array.type.item_field])
+        entries, lengths = flatten(array.cast(pa.list_(entry)), None)
+        ids, weights = (pc.struct_field(entries, [index]) for index in range(2))
+    else:
+        ids, lengths = flatten(array, delimiter)
+        if pairs is None or not is_text(ids.type):
+            return ids, lengths, None
+        halves = pc.split_pattern(ids, pairs, max_splits=1, reverse=True)
+        halves = pc.list_slice(halves, 0, 2, return_fixed_size_list=True)
+        ids, weights = (pc.utf8_trim_whitespace(pc.list_element(halves, i)) for i in range(2))
+    numbers = floats(weights)
+    if np.isinf(numbers).any():
+        raise pa.ArrowInvalid("a weight is infinite")
+    return ids, lengths, np.nan_to_num(numbers, nan=1.0)
+
+
 def _split(text: pa.Array, delimiter: str) -> tuple[pa.Array, np.ndarray]:
     items, lengths = flatten(pc.split_pattern(text, delimiter), None)
     items = pc.utf8_trim_whitespace(items)

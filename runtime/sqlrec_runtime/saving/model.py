@@ -1,76 +1,145 @@
 """Saves and loads a whole model. Nothing stored is ever run as code.
 
-encoder.json       bin boundaries, and the scales of numbers and of the label
-network.weights.h5 the dense weights, in Keras's format
-optimizer.npz      the dense optimizer's state
-tables/…           see tables.py
+encoder.json        bin boundaries, and the scales of numbers and of the label
+vocabularies.arrow  the ids of the categories that have no table
+background.arrow    typical values of each column, for explanations
+network.weights.h5  the dense weights, in Keras's format
+optimizer.npz       the dense optimizers' state
+tables/…            see tables.py
+xgboost.json        instead of those three, a tree model in XGBoost's format
 """
 
 import io
 import json
 import tempfile
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
+import pyarrow as pa
 
 from sqlrec_runtime.embedding.table import Table
+from sqlrec_runtime.errors import Error
 from sqlrec_runtime.features.buckets import NumberBuckets
+from sqlrec_runtime.features.categories import learned_bins
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.numbers import Scaler
 from sqlrec_runtime.models.catalog import find_model
-from sqlrec_runtime.saving.tables import load_keys, load_rows, save_tables
+from sqlrec_runtime.saving.tables import (
+    Chunks,
+    load_keys,
+    load_rows,
+    save_tables,
+    save_vocabularies,
+)
+from sqlrec_runtime.spec.columns import Label
+from sqlrec_runtime.spec.losses import LossOptions
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.store.store import StoredModel, Upload
-from sqlrec_runtime.training.model import NeuralModel
-from sqlrec_runtime.training.network import build_network
+from sqlrec_runtime.training.fitter import Fitted
+from sqlrec_runtime.training.model import Model, NeuralModel
+from sqlrec_runtime.training.network import Network, build_network
 from sqlrec_runtime.training.objective import Objective
+from sqlrec_runtime.trees.model import BOOSTER_FILE, TreeModel, load_booster
 
 _WEIGHTS = "network.weights.h5"
 
 
-def save_model(upload: Upload, model: NeuralModel, optimizer: keras.Optimizer) -> None:
+def save_model(upload: Upload, fitted: Fitted) -> None:
+    model = fitted.model
     upload.add("encoder.json", json.dumps(_statistics(model)).encode())
+    save_vocabularies(upload, model.encoder)
+    sink, background = io.BytesIO(), fitted.prepared.background
+    with pa.ipc.new_stream(sink, background.schema) as writer:
+        writer.write_table(background)
+    upload.add("background.arrow", sink.getbuffer())
+    if isinstance(model, TreeModel):
+        upload.add(BOOSTER_FILE, bytes(model.booster.save_raw("json")))
+        return
+    assert isinstance(model, NeuralModel)
     with tempfile.TemporaryDirectory() as folder:
         model.network.save_weights(Path(folder, _WEIGHTS))
         upload.add(_WEIGHTS, Path(folder, _WEIGHTS).read_bytes())
     sink = io.BytesIO()
-    np.savez(sink, *(variable.numpy() for variable in optimizer.variables), allow_pickle=False)
+    np.savez(sink, *fitted.optimizer_state, allow_pickle=False)
     upload.add("optimizer.npz", sink.getbuffer())
     save_tables(upload, model.encoder, model.tables)
 
 
-def load_model(stored: StoredModel) -> NeuralModel:
+def load_model(stored: StoredModel) -> Model:
     """The model as scoring needs it: in float32, without optimizer state."""
     metadata, label = stored.metadata, stored.metadata.labels[0]
     settings = TrainSettings.read(find_model(metadata.type), metadata.options)
-    statistics = json.loads(stored.read("encoder.json"))
     encoder = Encoder(metadata.features, settings, label.outputs)
-    encoder.scalers = [Scaler.from_json(state) for state in statistics["scalers"]]
-    for each in encoder.fields:
-        if each.name in statistics["boundaries"]:
-            each.indexer = NumberBuckets(np.array(statistics["boundaries"][each.name]))
-    chunks = load_keys(stored, encoder)
-    for layout in encoder.layouts:
-        layout.allocate()
+    chunks = restore_encoder(stored, encoder)
+    encoder.allocate()
+    objective = restore_objective(stored, label, settings)
+    if settings.model_type.trees:
+        return TreeModel(encoder, objective, load_booster(stored))
     tables = [Table(layout.kind, layout.capacity, trainable=False) for layout in encoder.layouts]
-    load_rows(stored, chunks, tables)
+    load_rows(stored, chunks, tables, with_slots=False)
+    network = build_network(encoder, objective)
+    restore_network(stored, network)
+    return NeuralModel(encoder, objective, tables, network)
 
-    network = build_network(encoder, settings, label.outputs)
-    with tempfile.TemporaryDirectory() as folder:
+
+def load_background(stored: StoredModel) -> pa.Table:
+    return pa.ipc.open_stream(stored.read("background.arrow")).read_all()
+
+
+def restore_encoder(stored: StoredModel, encoder: Encoder) -> Chunks:
+    statistics = json.loads(stored.read("encoder.json"))
+    encoder.scalers = [Scaler.from_json(state) for state in statistics["scalers"]]
+    for name, buckets in _learned_bins(encoder):
+        buckets.cut_at(np.array(statistics["boundaries"][name]))
+    return load_keys(stored, encoder)
+
+
+def restore_objective(stored: StoredModel, label: Label, settings: TrainSettings) -> Objective:
+    scales = json.loads(stored.read("encoder.json"))["labels"][0]
+    arguments = settings.group(LossOptions).model_dump()
+    return Objective(label, **scales, loss=settings.loss, arguments=arguments)
+
+
+def restore_network(stored: StoredModel, network: Network) -> None:
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         Path(folder, _WEIGHTS).write_bytes(stored.read(_WEIGHTS))
-        network.load_weights(Path(folder, _WEIGHTS))
-    return NeuralModel(encoder, tables, network, Objective(label, **statistics["labels"][0]))
+        try:
+            network.load_weights(Path(folder, _WEIGHTS))
+        except ValueError as error:
+            layers = str(error).partition("could not be loaded:")[2] or str(error)
+            raise Error(
+                f"The weights of {stored} do not fit {network.kind.name} as it is now: its code or "
+                f"its model.* options have changed. Restore them, or train anew. {layers.strip()[:300]}"
+            ) from None
 
 
-def _statistics(model: NeuralModel) -> dict[str, Any]:
+def restore_optimizers(stored: StoredModel, variables: list[keras.Variable]) -> None:
+    with np.load(io.BytesIO(stored.read("optimizer.npz")), allow_pickle=False) as file:
+        values = [file[f"arr_{index}"] for index in range(len(file.files))]
+    if [value.shape for value in values] != [tuple(variable.shape) for variable in variables]:
+        raise Error(f"The optimizer state of {stored} does not fit its model's code as it is now.")
+    for variable, value in zip(variables, values, strict=True):
+        variable.assign(value)
+
+
+def _learned_bins(encoder: Encoder) -> Iterator[tuple[str, NumberBuckets]]:
+    for each in encoder.fields:
+        for number, (_, buckets) in enumerate(learned_bins(each.feature.category, each.indexer)):
+            yield each.name + (f"#{number + 1}" if number else ""), buckets
+
+
+def _statistics(model: Model) -> dict[str, Any]:
+    objective = model.objective
     return {
         "scalers": [scaler.to_json() for scaler in model.encoder.scalers],
         "boundaries": {
-            each.name: each.indexer.boundaries.tolist()
-            for each in model.encoder.fields
-            if isinstance(each.indexer, NumberBuckets)
+            name: each.boundaries.tolist() for name, each in _learned_bins(model.encoder)
         },
-        "labels": [{"center": model.objective.center, "spread": model.objective.spread}],
+        "labels": [
+            {"center": objective.center, "spread": objective.spread, "link": objective.link}
+        ],
     }

@@ -21,6 +21,8 @@ from sqlrec_runtime.features.fields import Field
 from sqlrec_runtime.features.vocabulary import Vocabulary
 from sqlrec_runtime.store.store import StoredModel, Upload
 
+_VOCABULARIES = "vocabularies.arrow"
+
 
 class Run(NamedTuple):
     """Some of one field's rows, which lie together in a chunk."""
@@ -36,7 +38,7 @@ def save_tables(upload: Upload, encoder: Encoder, tables: list[Table]) -> None:
     chunks = (
         (table, runs)
         for table, layout in zip(tables, encoder.layouts, strict=True)
-        for runs in _chunked(layout.fields, max(1, CHUNK_BYTES // (4 * table.row_size)))
+        for runs in _chunked(layout.owners, max(1, CHUNK_BYTES // (4 * table.row_size)))
     )
     for number, (table, runs) in enumerate(chunks):
         values = table.read(np.concatenate([run.field.rows[run.indexes] for run in runs]))
@@ -45,12 +47,20 @@ def save_tables(upload: Upload, encoder: Encoder, tables: list[Table]) -> None:
         upload.add(f"tables/{number:05}.slots.npy", _array_file(values[:, table.kind.width :]))
 
 
+def save_vocabularies(upload: Upload, encoder: Encoder) -> None:
+    """The keys of the fields that have no table."""
+    fields = [each for each in encoder.plain.fields if isinstance(each.indexer, Vocabulary)]
+    if fields:
+        runs = [Run(each, np.arange(each.indexer.size, dtype=np.int32)) for each in fields]
+        upload.add(_VOCABULARIES, _keys_file(runs))
+
+
 def load_keys(stored: StoredModel, encoder: Encoder) -> Chunks:
     """Fills the vocabularies, and says which rows each chunk holds."""
     fields = {each.name: each for each in encoder.fields}
     chunks: Chunks = defaultdict(list)
-    for file in stored.files("tables/"):
-        if not file.endswith(".keys.arrow"):
+    for file in stored.files("tables/") + stored.files(_VOCABULARIES):
+        if not file.endswith(".arrow"):
             continue
         for keys in pa.ipc.open_stream(stored.read(file)):
             each = fields[keys["field"][0].as_py()]
@@ -61,17 +71,19 @@ def load_keys(stored: StoredModel, encoder: Encoder) -> Chunks:
                 each.indexer.extend(
                     keys["id"].filter(is_id), keys["count"].filter(is_id).to_numpy()
                 )
-            chunks[file.removesuffix(".keys.arrow")].append(Run(each, indexes))
+            if each.table is not None:
+                chunks[file.removesuffix(".keys.arrow")].append(Run(each, indexes))
     return chunks
 
 
-def load_rows(stored: StoredModel, chunks: Chunks, tables: list[Table]) -> None:
+def load_rows(stored: StoredModel, chunks: Chunks, tables: list[Table], with_slots: bool) -> None:
     for chunk, runs in chunks.items():
-        weights = np.load(io.BytesIO(stored.read(f"{chunk}.weights.npy")), allow_pickle=False)
+        files = [f"{chunk}.{part}.npy" for part in ("weights", "slots")[: 1 + with_slots]]
+        rows = np.hstack([np.load(io.BytesIO(stored.read(f)), allow_pickle=False) for f in files])
         ends = np.cumsum([len(run.indexes) for run in runs])
-        for run, values in zip(runs, np.split(weights, ends[:-1]), strict=True):
-            table = tables[run.field.table]
-            table.write(run.field.rows[run.indexes], table.with_fresh_slots(values))
+        for run, values in zip(runs, np.split(rows, ends[:-1]), strict=True):
+            assert run.field.table is not None
+            tables[run.field.table].write(run.field.rows[run.indexes], values)
 
 
 def _chunked(fields: list[Field], size: int) -> Iterator[list[Run]]:

@@ -3,6 +3,7 @@
 A category turns a column into ids. A feature hands a category or a column to the model.
 """
 
+from collections.abc import Iterable
 from dataclasses import field
 from typing import Annotated, Any, Literal
 
@@ -11,9 +12,14 @@ from pydantic.dataclasses import dataclass
 
 MAX_DIM = 4096
 MAX_BUCKETS = 2**31 - 2**20  # Row numbers are 32-bit
+MAX_SEQUENCE = 4096
 
 Combiner = Literal["sum", "mean", "sqrtn"]
 CalendarPart = Literal["weekday", "hour", "day", "month"]
+Initializer = Literal[
+    "zeros", "ones", "random_normal", "random_uniform", "truncated_normal",
+    "glorot_normal", "glorot_uniform", "he_normal", "he_uniform",
+]  # fmt: skip
 Task = Literal["binary", "multiclass", "regression"]
 LabelValue = bool | int | float | str
 
@@ -22,6 +28,7 @@ LINEAR_GROUP = "linear_feature_columns"
 DEEP_GROUP = "dnn_feature_columns"
 
 _CONFIG = ConfigDict(extra="forbid", defer_build=True)
+_Size = Annotated[int, Field(ge=1)]
 
 
 def _tag(name: str) -> Any:
@@ -29,33 +36,58 @@ def _tag(name: str) -> Any:
 
 
 @dataclass(frozen=True, config=_CONFIG)
-class Category:
-    """Each id has its own row. A pooled column holds lists, or text split at `delimiter`."""
+class Ids:
+    """A pooled column holds lists, maps from id to weight, or text split at `delimiter`.
+
+    With `pairs`, each item is an id, that mark, and the id's weight.
+    """
 
     column: str
-    pooled: bool = False
-    delimiter: str | None = None
+    pooled: bool = field(default=False, kw_only=True)
+    delimiter: str | None = field(default=None, kw_only=True)
+    pairs: str | None = field(default=None, kw_only=True)
+
+
+@dataclass(frozen=True, config=_CONFIG)
+class Category(Ids):
+    """Each id has its own row."""
+
     type: Literal["category"] = _tag("category")
 
 
 @dataclass(frozen=True, config=_CONFIG)
-class Hashed:
+class Hashed(Ids):
     """Ids share `buckets` rows, by TensorFlow's to_hash_bucket_fast."""
 
-    column: str
-    buckets: Annotated[int, Field(ge=1)]
-    pooled: bool = False
-    delimiter: str | None = None
+    buckets: _Size
     type: Literal["hashed"] = _tag("hashed")
 
 
 @dataclass(frozen=True, config=_CONFIG)
+class Indexed(Ids):
+    """Whole numbers from 0 to `buckets` - 1 have a row each, and all other values share one."""
+
+    buckets: _Size
+    type: Literal["indexed"] = _tag("indexed")
+
+
+@dataclass(frozen=True, config=_CONFIG)
 class Bins:
-    """A number's bin, of at most `count` that hold about equally many training rows."""
+    """A number's bin: by `boundaries`, or one of at most `count` that hold equally many rows.
+
+    Each of a vector's `size` numbers has bins of its own.
+    """
 
     column: str
-    count: Annotated[int, Field(ge=2)]
+    count: Annotated[int, Field(ge=2)] | None = None
+    boundaries: tuple[float, ...] = ()
+    size: _Size = 1
+    delimiter: str | None = None
     type: Literal["bins"] = _tag("bins")
+
+    @property
+    def pooled(self) -> bool:
+        return self.size > 1
 
 
 @dataclass(frozen=True, config=_CONFIG)
@@ -66,20 +98,41 @@ class Calendar:
     part: CalendarPart
     type: Literal["calendar"] = _tag("calendar")
 
+    @property
+    def pooled(self) -> bool:
+        return False
 
-AnyCategory = Annotated[Category | Hashed | Bins | Calendar, Field(discriminator="type")]
+
+SimpleCategory = Category | Hashed | Indexed | Bins | Calendar
 
 
 @dataclass(frozen=True, config=_CONFIG)
-class Embedding:
-    """A learned vector for each id. `options` are embedding.* options for this column alone."""
+class Crossed:
+    """Each combination of the parts' ids, hashed into `buckets` rows."""
+
+    parts: tuple[Annotated[SimpleCategory, Field(discriminator="type")], ...]
+    buckets: _Size
+    type: Literal["crossed"] = _tag("crossed")
+
+    @property
+    def column(self) -> str:
+        return "_X_".join(part.column for part in self.parts)
+
+    @property
+    def pooled(self) -> bool:
+        return any(part.pooled for part in self.parts)
+
+
+AnyCategory = Annotated[SimpleCategory | Crossed, Field(discriminator="type")]
+
+
+@dataclass(frozen=True, config=_CONFIG)
+class Categorical:
+    """`options` are embedding.* options for this column alone."""
 
     category: AnyCategory
-    dim: Annotated[int, Field(ge=1, le=MAX_DIM)]
-    combiner: Combiner = "sum"
-    options: dict[str, Any] = field(default_factory=dict)
-    group: str = DEFAULT_GROUP
-    type: Literal["embedding"] = _tag("embedding")
+    options: dict[str, Any] = field(default_factory=dict, kw_only=True)
+    group: str = field(default=DEFAULT_GROUP, kw_only=True)
 
     @property
     def column(self) -> str:
@@ -87,35 +140,78 @@ class Embedding:
 
     @property
     def pooled(self) -> bool:
-        return isinstance(self.category, Category | Hashed) and self.category.pooled
+        return self.category.pooled
+
+
+@dataclass(frozen=True, config=_CONFIG)
+class Embedding(Categorical):
+    """A learned vector for each id.
+
+    With `length`, the model also gets a list's last ids in order. With `share`, the ids and their
+    vectors are those of that other column.
+    """
+
+    dim: Annotated[int, Field(ge=1, le=MAX_DIM)]
+    combiner: Combiner = "sum"
+    initializer: Initializer | None = None
+    length: Annotated[int, Field(ge=1, le=MAX_SEQUENCE)] | None = None
+    share: str | None = None
+    type: Literal["embedding"] = _tag("embedding")
+
+    @property
+    def pooled(self) -> bool:
+        return self.category.pooled or self.length is not None
+
+
+@dataclass(frozen=True, config=_CONFIG)
+class Indicator(Categorical):
+    """A number for each possible id: how often the row has it, or its weight."""
+
+    type: Literal["indicator"] = _tag("indicator")
+
+
+@dataclass(frozen=True, config=_CONFIG)
+class Code(Categorical):
+    """The id's number, for trees that split on categories themselves."""
+
+    type: Literal["code"] = _tag("code")
 
 
 @dataclass(frozen=True, config=_CONFIG)
 class Number:
-    """A scaled number, or `size` of them: a list, or text split at `delimiter`."""
+    """A number, or `size` of them: a list, or text split at `delimiter`."""
 
     column: str
-    size: Annotated[int, Field(ge=1)] = 1
+    size: _Size = 1
     delimiter: str | None = None
     group: str = DEFAULT_GROUP
     type: Literal["number"] = _tag("number")
 
 
-Feature = Annotated[Embedding | Number, Field(discriminator="type")]
+Feature = Annotated[Embedding | Indicator | Code | Number, Field(discriminator="type")]
 
 
 @dataclass(frozen=True, config=_CONFIG)
 class Label:
-    """What to predict. A binary label's classes are [negative, positive]."""
+    """What to predict. A binary label's classes are [negative, positive].
+
+    A regression's label may be a vector of `size` numbers.
+    """
 
     column: str
     task: Task
     classes: list[LabelValue] = field(default_factory=list)
+    size: _Size = 1
 
     @property
     def outputs(self) -> int:
-        return len(self.classes) if self.task == "multiclass" else 1
+        return len(self.classes) if self.task == "multiclass" else self.size
 
 
-def columns_of(features: list[Feature]) -> list[str]:
-    return list(dict.fromkeys(feature.column for feature in features))
+def columns_of(features: Iterable[Categorical | Number]) -> list[str]:
+    """The query's columns that these features read."""
+    names: list[str] = []
+    for feature in features:
+        source = feature if isinstance(feature, Number) else feature.category
+        names += [part.column for part in getattr(source, "parts", [source])]
+    return list(dict.fromkeys(names))

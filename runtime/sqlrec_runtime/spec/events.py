@@ -49,6 +49,19 @@ class Features:
 
 
 @dataclass(frozen=True)
+class Chart:
+    """An explanation. Kinds other than bar also have, for each name, a value for some rows."""
+
+    measure: str
+    names: list[str]
+    values: list[float]
+    kind: str = "bar"
+    alpha: float = 1.0
+    contributions: list[list[float]] = field(default_factory=list)
+    ranks: list[list[float | None]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Finished:
     result: dict[str, Any] = field(default_factory=dict)
 
@@ -58,7 +71,7 @@ class Failed:
     message: str
 
 
-Event = Started | Progress | Validated | Notice | Features | Finished | Failed
+Event = Started | Progress | Validated | Notice | Features | Chart | Finished | Failed
 Listener = Callable[[Event], None]
 
 _TYPES = {event_type.__name__: event_type for event_type in get_args(Event)}

@@ -37,3 +37,4 @@ class ModelMetadata(BaseModel):
     steps: int
     seconds: float
     libraries: dict[str, str]
+    warm_start: str | None = None  # The version that it went on from

@@ -1,28 +1,65 @@
 """The names of the metrics, and the tasks that each one suits."""
 
+import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from sqlrec_runtime.errors import suggest
 from sqlrec_runtime.spec.columns import Task
 from sqlrec_runtime.spec.declaration import OptionError
 
+
+class Metric(NamedTuple):
+    tasks: tuple[Task, ...]
+    spellings: str = ""  # Keras's and scikit-learn's
+    lower_is_better: bool = False
+
+
 _BINARY: tuple[Task, ...] = ("binary",)
 _CLASSES: tuple[Task, ...] = ("binary", "multiclass")
 _VALUES: tuple[Task, ...] = ("binary", "regression")
+_ALL: tuple[Task, ...] = ("binary", "multiclass", "regression")
 
-METRICS: dict[str, tuple[Task, ...]] = {
-    "auc": _CLASSES,
-    "pr_auc": _BINARY,
-    "logloss": _CLASSES,
-    "calibration": _VALUES,
-    "accuracy": _CLASSES,
-    "precision": _CLASSES,
-    "recall": _CLASSES,
-    "f1": _CLASSES,
-    "rmse": _VALUES,
-    "mae": _VALUES,
-    "r2": _VALUES,
+METRICS = {
+    "auc": Metric(_CLASSES, "roc_auc_score"),
+    "pr_auc": Metric(_BINARY, "average_precision_score"),
+    "logloss": Metric(
+        _CLASSES, "BinaryCrossentropy CategoricalCrossentropy SparseCategoricalCrossentropy", True
+    ),
+    "calibration": Metric(_VALUES),
+    "accuracy": Metric(
+        _CLASSES, "accuracy_score BinaryAccuracy CategoricalAccuracy SparseCategoricalAccuracy"
+    ),
+    "balanced_accuracy": Metric(_CLASSES, "balanced_accuracy_score"),
+    "top_5_accuracy": Metric(
+        ("multiclass",), "TopKCategoricalAccuracy SparseTopKCategoricalAccuracy"
+    ),
+    "error_rate": Metric(_CLASSES, "zero_one_loss hamming_loss", True),
+    "precision": Metric(_CLASSES, "precision_score"),
+    "recall": Metric(_CLASSES, "recall_score"),
+    "f1": Metric(_CLASSES, "f1_score"),
+    "jaccard": Metric(_CLASSES, "jaccard_score"),
+    "kappa": Metric(_CLASSES, "cohen_kappa_score"),
+    "mcc": Metric(_CLASSES, "matthews_corrcoef"),
+    "hinge": Metric(_BINARY, "hinge_loss", True),
+    "true_positives": Metric(_BINARY),
+    "true_negatives": Metric(_BINARY),
+    "false_positives": Metric(_BINARY, "", True),
+    "false_negatives": Metric(_BINARY, "", True),
+    "rmse": Metric(_VALUES, "root_mean_squared_error", True),
+    "mse": Metric(_ALL, "mean_squared_error brier_score_loss", True),
+    "mae": Metric(_ALL, "mean_absolute_error", True),
+    "median_ae": Metric(_VALUES, "median_absolute_error", True),
+    "mape": Metric(("regression",), "mean_absolute_percentage_error", True),
+    "mape_percent": Metric(("regression",), "", True),
+    "msle": Metric(_VALUES, "mean_squared_log_error MeanSquaredLogarithmicError", True),
+    "r2": Metric(_VALUES, "r2_score"),
+    "explained_variance": Metric(_VALUES, "explained_variance_score"),
+    "gauc": Metric(_BINARY),
+    "ndcg@k": Metric(_VALUES),
+    "recall@k": Metric(_VALUES),
 }
+GROUPED = ("gauc", "ndcg@k", "recall@k")
 
 DEFAULT_METRICS: dict[Task, list[str]] = {
     "binary": ["auc", "logloss", "calibration", "accuracy"],
@@ -31,16 +68,50 @@ DEFAULT_METRICS: dict[Task, list[str]] = {
 }
 
 
+def _folded(name: str) -> str:
+    return name.lower().replace("_", "")
+
+
+_SPELLINGS = {
+    _folded(spelling): name
+    for name, metric in METRICS.items()
+    for spelling in (name, *metric.spellings.split())
+}
+
+
 def canonical_metric(name: str) -> str:
-    if name.lower() not in METRICS:
+    if name.lower() == "meanabsolutepercentageerror":  # Keras's is a hundred times scikit-learn's.
+        return "mape_percent"
+    if name.lower().endswith("@k"):
+        raise ValueError(f"k stands for a number, as in {name[:-1]}10.")
+    folded = re.sub(r"@[1-9][0-9]{0,8}$", "@k", _folded(name))
+    if folded not in _SPELLINGS:
         raise ValueError(f"there is no metric {name}.{suggest(name, METRICS)}")
-    return name.lower()
+    return _SPELLINGS[folded]
 
 
-def metrics_for(task: Task, asked: Sequence[str] | None) -> list[str]:
+def is_metric(name: str) -> bool:
+    try:
+        return bool(canonical_metric(name))
+    except ValueError:
+        return False
+
+
+def metrics_for(
+    task: Task, asked: Sequence[str] | None, group: str | None, option: str = "validation.metrics"
+) -> list[str]:
     for name in asked or ():
-        if task not in METRICS[canonical_metric(name)]:
-            suitable = ", ".join(metric for metric, tasks in METRICS.items() if task in tasks)
-            message = f"{name} does not suit a {task} label. Choose from: {suitable}."
-            raise OptionError("validation.metrics", message)
-    return list(dict.fromkeys(asked or DEFAULT_METRICS[task]))
+        if task not in METRICS[canonical_metric(name)].tasks:
+            suitable = ", ".join(each for each, metric in METRICS.items() if task in metric.tasks)
+            raise OptionError(
+                option, f"{name} does not suit a {task} label. Choose from: {suitable}."
+            )
+        if canonical_metric(name) in GROUPED and group is None:
+            message = (
+                f"{name} compares the rows of each user or query. Name that in validation.group."
+            )
+            raise OptionError(option, message)
+    grouped = (
+        {"binary": ["gauc", "ndcg@10"], "regression": ["ndcg@10"]}.get(task, []) if group else []
+    )
+    return list(dict.fromkeys(asked or DEFAULT_METRICS[task] + grouped))

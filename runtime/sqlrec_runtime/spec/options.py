@@ -9,6 +9,7 @@ from sqlrec_runtime.spec.declaration import (
     ColumnName,
     Count,
     Folded,
+    Listed,
     Names,
     NonNegative,
     Numeric,
@@ -17,6 +18,7 @@ from sqlrec_runtime.spec.declaration import (
     Whole,
     option,
 )
+from sqlrec_runtime.spec.losses import LossName
 from sqlrec_runtime.spec.metrics import canonical_metric
 from sqlrec_runtime.spec.optimizers import OptimizerName
 
@@ -27,6 +29,21 @@ def _known_metrics(names: list[str]) -> list[str]:
     for name in names:
         canonical_metric(name)
     return names
+
+
+def _step_range(steps: list[int]) -> list[int]:
+    if len(steps) not in (1, 2) or steps != sorted(steps):
+        raise ValueError("give a count, or [first, last]")
+    return steps
+
+
+def _picture_file(name: str) -> str:
+    if not name.lower().endswith((".png", ".svg", ".pdf")):
+        raise ValueError("it should end in .png, .svg or .pdf")
+    return name
+
+
+_Threads = Annotated[int, Field(ge=1, le=1024), Numeric]
 
 
 class TrainOptions(OptionGroup):
@@ -51,6 +68,9 @@ class TrainOptions(OptionGroup):
     precision: Annotated[Literal["auto", "float32", "bfloat16"], Folded] = option(
         "auto", "The dense layers' arithmetic in training. auto is bfloat16 where it is faster."
     )
+    micro_batches: Annotated[int, Field(ge=1, le=4096), Numeric] = option(
+        1, "Batches whose gradients make one update, as if they were one large batch."
+    )
     save_checkpoints_steps: Count | None = option(
         None, "In a submitted job, write a checkpoint every this many steps."
     )
@@ -63,11 +83,26 @@ class TrainOptions(OptionGroup):
         1, "0 reports only notices and warnings; 1 and 2 add the features and progress."
     )
 
+    tensorboard: str | None = option(None, "A folder for TensorBoard's event files.")
+    profile_steps: Annotated[list[Count], Listed, AfterValidator(_step_range)] | None = option(
+        None, "Trace this many steps, or [first, last], into train.tensorboard or else ./profile."
+    )
+    intra_threads: _Threads | None = option(None, "Threads within one operation.")
+    inter_threads: _Threads | None = option(None, "Operations that run at once.")
+
+
+class RoundOptions(OptionGroup):
+    num_boost_round: Count | None = option(None, "A tree model's rounds. By default, 100.")
+
 
 class MetricOptions(OptionGroup):
     metrics: Annotated[Names, AfterValidator(_known_metrics)] | None = option(
         None, "A list, or one comma-separated string. The default depends on the label."
     )
+    group: ColumnName | None = option(
+        None, "The user or query within which gauc, ndcg@k and recall@k compare rows."
+    )
+    steps: Count | None = option(None, "Measure only this many batches of the training's size.")
 
 
 class ValidationOptions(MetricOptions):
@@ -78,25 +113,50 @@ class ValidationOptions(MetricOptions):
     by: ColumnName | None = option(None, "Hold out the rows that are latest by this column.")
     refit: bool = option(False, "After validating, train again on all rows, for as many epochs.")
 
+    start_delay_secs: NonNegative = option(0.0, "Seconds of training before the first check.")
+    throttle_secs: NonNegative = option(0.0, "The least seconds between two checks.")
+
+
+class OneOptimizer(OptionGroup):
+    optimizer: OptimizerName | None = option(
+        None, "Adam by default, or Ftrl for a linear estimator. optimizer.* sets its arguments."
+    )
+
+
+class TwoOptimizers(OptionGroup):
+    dnn_optimizer: OptimizerName = option("Adam", "The deep part's; see dnn_optimizer.*.")
+    linear_optimizer: OptimizerName = option("Ftrl", "The linear part's; see linear_optimizer.*.")
+
+
+class LossChoice(OptionGroup):
+    loss: LossName | None = option(
+        None, "By default, cross-entropy or squared error. loss.* sets its arguments."
+    )
+
 
 class TaskOptions(OptionGroup):
     """The model.* options that every model has."""
 
-    optimizer: OptimizerName = option("Adam", "The optimizer; optimizer.* sets its arguments.")
     n_classes: Annotated[int, Field(ge=2, le=MAX_CLASSES), Numeric] | None = option(
         None, "The number of classes. Whole-number labels are then taken to run from 0."
     )
     label_vocabulary: Annotated[list[LabelValue], Field(min_length=2)] | None = option(
         None, "The classes, in order. Of two, the second is the positive one."
     )
+    label_dimension: Annotated[int, Field(ge=1, le=MAX_CLASSES), Numeric] | None = option(
+        None, "A regression's label is a list, or comma-separated text, of this many numbers."
+    )
     weight_column: ColumnName | None = option(None, "SQLFlow's name for train.weight.")
 
 
-class EmbeddingOptions(OptionGroup):
+class AdmissionOptions(OptionGroup):
+    min_count: Whole = option(2, "Times that an id must occur to get its own row.")
+
+
+class EmbeddingOptions(AdmissionOptions):
     dim: Annotated[int, Field(ge=1, le=MAX_DIM), Numeric] = option(
         16, "The width of embeddings that state none."
     )
-    min_count: Whole = option(2, "Times that an id must occur to get its own row.")
     l2: NonNegative | None = option(
         None,
         "Adds l2 * weight to the gradients of embeddings, and a tenth of that to those of "
@@ -118,3 +178,19 @@ class PredictOptions(OptionGroup):
         None, "replace also replaces a table that lacks the target column."
     )
     batch_size: Count = option(8192, "Rows scored at a time.")
+
+
+class SummaryOptions(OptionGroup):
+    plot_type: Annotated[Literal["bar", "dot", "violin", "decision"], Folded] = option(
+        "bar", "The picture. All but bar show single rows; a terminal always gets bars."
+    )
+    max_display: Annotated[int, Field(ge=1, le=200), Numeric] = option(20, "Columns in the plot.")
+    sort: bool = option(True, "Order them by importance, rather than as in the query.")
+    alpha: Annotated[float, Field(gt=0, le=1), Numeric] = option(1.0, "The picture's opacity.")
+    file: Annotated[str, AfterValidator(_picture_file)] | None = option(
+        None, "Also save the picture, as .png, .svg or .pdf."
+    )
+
+
+class ExplainOptions(OptionGroup):
+    label_col: ColumnName | None = option(None, "The label, if it is not named as in training.")

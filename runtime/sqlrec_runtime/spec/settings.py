@@ -4,26 +4,26 @@ import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlrec_runtime.errors import Error, closest, suggest
 from sqlrec_runtime.models.catalog import ModelType, find_model
-from sqlrec_runtime.spec.columns import Embedding
+from sqlrec_runtime.spec import options as declared
+from sqlrec_runtime.spec.columns import LINEAR_GROUP, Categorical
 from sqlrec_runtime.spec.declaration import OptionError, OptionGroup, names_in, read_group
-from sqlrec_runtime.spec.optimizers import OPTIMIZERS, Optimizer, canonical_optimizer
-from sqlrec_runtime.spec.options import (
-    EmbeddingOptions,
-    MetricOptions,
-    PredictOptions,
-    TaskOptions,
-    TrainOptions,
-    ValidationOptions,
-)
+from sqlrec_runtime.spec.losses import LOSSES, LossOptions
+from sqlrec_runtime.spec.moot import moot_options
+from sqlrec_runtime.spec.optimizers import OPTIMIZERS, Moments, Optimizer, for_tables
+from sqlrec_runtime.spec.options import EmbeddingOptions
 
+Group = TypeVar("Group", bound=OptionGroup)
 Groups = list[tuple[str, type[OptionGroup]]]
 
-PREDICT_GROUPS: Groups = [("predict.", PredictOptions)]
-EVALUATE_GROUPS: Groups = [("validation.", MetricOptions)]
+STATEMENT_GROUPS: dict[str, Groups] = {
+    "PREDICT": [("predict.", declared.PredictOptions)],
+    "EVALUATE": [("validation.", declared.MetricOptions)],
+    "EXPLAIN": [("summary.", declared.SummaryOptions), ("", declared.ExplainOptions)],
+}
 
 # The default L2 is a normal prior on embeddings, so it fades as rows grow.
 _PRIOR_PRECISION = 20.0
@@ -31,39 +31,40 @@ _MAX_DEFAULT_L2 = 0.1
 
 # Part of the language, but not built yet. Naming them beats guessing at a misspelling.
 _UNAVAILABLE = {
-    "train.": "micro_batches negative_sample_rate online_by "
-    "save_model_every keep_versions tensorboard "
-    "profile_steps intra_threads inter_threads num_workers num_ps num_evaluator max_restarts "
+    "train.": "negative_sample_rate online_by save_model_every keep_versions "
+    "num_workers num_ps num_evaluator max_restarts "
     "worker_cpu worker_gpu worker_memory ps_cpu ps_gpu ps_memory evaluator_cpu evaluator_gpu "
     "evaluator_memory",
-    "validation.": "group segment steps start_delay_secs throttle_secs",
-    "model.": "loss label_dimension",
+    "validation.": "segment",
     "embedding.": "admission bloom_capacity bloom_error evict_after_steps evict_below_l2 max_ids "
     "fallback_buckets dynamic_dim",
     "predict.": "partition_by",
 }
 
 
-def train_groups(model: ModelType, optimizer: str = "Adam") -> Groups:
-    return [
-        ("model.", model.options),
-        ("model.", TaskOptions),
-        ("optimizer.", OPTIMIZERS[optimizer]),
-        ("embedding.", EmbeddingOptions),
-        ("train.", TrainOptions),
-        ("validation.", ValidationOptions),
-    ]
+def train_groups(model: ModelType, values: Mapping[str, Any]) -> Groups:
+    """The options that a model takes. Those of its optimizers and loss depend on `values`."""
+    groups: Groups = [(model.prefix, model.options), ("model.", declared.TaskOptions)]
+    if model.trees:
+        groups += [("embedding.", declared.AdmissionOptions), ("train.", declared.RoundOptions)]
+    else:
+        choosers = declared.TwoOptimizers if model.is_combined else declared.OneOptimizer
+        chosen = read_group(choosers, "model.", values).model_dump()
+        groups += [("model.", choosers), ("model.", declared.LossChoice)]
+        groups += [(f"{k}.", OPTIMIZERS[name or model.optimizer]) for k, name in chosen.items()]
+        loss = read_group(declared.LossChoice, "model.", values).loss
+        groups += [("loss.", LOSSES[loss].options if loss else LossOptions)]
+        groups += [("embedding.", EmbeddingOptions)]
+    return [*groups, ("train.", declared.TrainOptions), ("validation.", declared.ValidationOptions)]
 
 
 def option_groups(verb: str, model_name: str, typed: Mapping[str, str]) -> Groups:
     """The options that an unfinished statement could still take."""
     if verb != "TRAIN":
-        return {"PREDICT": PREDICT_GROUPS, "EVALUATE": EVALUATE_GROUPS}.get(verb, [])
-    optimizer = "Adam"
-    with suppress(ValueError):
-        optimizer = canonical_optimizer(typed.get("model.optimizer", "").strip("'\""))
-    with suppress(Error):
-        return train_groups(find_model(model_name), optimizer)
+        return STATEMENT_GROUPS.get(verb, [])
+    for values in ({name: text.strip("'\"") for name, text in typed.items() if text}, {}):
+        with suppress(Error):
+            return train_groups(find_model(model_name), values)
     return []
 
 
@@ -78,7 +79,9 @@ def check_names(names: Iterable[str], groups: Groups, owner: str) -> None:
         # The right name under the wrong prefix is as common as a misspelling.
         by_short = {option.rpartition(".")[2]: option for option in reversed(known)}
         siblings = {
-            option.rpartition(".")[2]: option for option in known if option.startswith(prefix + ".")
+            option.rpartition(".")[2]: option
+            for option in known
+            if option.rpartition(".")[0] == prefix
         }
         near = (
             by_short.get(short)
@@ -87,17 +90,17 @@ def check_names(names: Iterable[str], groups: Groups, owner: str) -> None:
             or closest(name, known, cutoff=0.85)
         )
         hint = f" Did you mean {near}?" if near else suggest("", siblings.values() or known)
+        if prefix == "loss" and not siblings:
+            hint = " loss.* are the arguments of the loss that model.loss names."
         raise OptionError(name, f"{owner} has no option {name}.{hint}", in_value=False)
 
 
-def predict_settings(values: Mapping[str, Any]) -> PredictOptions:
-    check_names(values, PREDICT_GROUPS, "TO PREDICT")
-    return read_group(PredictOptions, "predict.", values)
-
-
-def evaluate_settings(values: Mapping[str, Any]) -> MetricOptions:
-    check_names(values, EVALUATE_GROUPS, "TO EVALUATE")
-    return read_group(MetricOptions, "validation.", values)
+def statement_settings(verb: str, group: type[Group], values: Mapping[str, Any]) -> Group:
+    """One group of the options of a statement other than TO TRAIN."""
+    groups, moot = STATEMENT_GROUPS[verb], moot_options(values)
+    check_names((name for name in values if name not in moot), groups, f"TO {verb}")
+    read = {each: read_group(each, prefix, values) for prefix, each in groups}
+    return read[group]  # type: ignore[return-value]
 
 
 def check_column_options(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -109,28 +112,90 @@ def check_column_options(values: Mapping[str, Any]) -> dict[str, Any]:
 @dataclass(frozen=True)
 class TrainSettings:
     model_type: ModelType
-    model: OptionGroup
-    task: TaskOptions
-    optimizer: Optimizer
-    embedding: EmbeddingOptions
-    train: TrainOptions
-    validation: ValidationOptions
+    groups: tuple[tuple[str, OptionGroup], ...]  # Each with its prefix
+    keywords: dict[str, Any]  # For the model's constructor, or XGBoost
 
     @classmethod
     def read(cls, model_type: ModelType, values: Mapping[str, Any]) -> "TrainSettings":
-        task = read_group(TaskOptions, "model.", values)
-        check_names(values, train_groups(model_type, task.optimizer), model_type.name)
-        settings = cls(
-            model_type,
-            read_group(model_type.options, "model.", values),
-            task,
-            read_group(OPTIMIZERS[task.optimizer], "optimizer.", values),
-            read_group(EmbeddingOptions, "embedding.", values),
-            read_group(TrainOptions, "train.", values),
-            read_group(ValidationOptions, "validation.", values),
+        declared_groups = train_groups(model_type, values)
+        known = {*names_in(declared_groups), *moot_options(values, model_type)}
+        keywords = {
+            name.removeprefix("model."): value
+            for name, value in values.items()
+            if model_type.is_own and name.startswith("model.") and name not in known
+        }
+        known |= {f"model.{name}" for name in keywords}
+        check_names(
+            (name for name in values if name not in known), declared_groups, model_type.name
         )
+        groups = tuple(
+            (prefix, read_group(each, prefix, values)) for prefix, each in declared_groups
+        )
+        settings = cls(model_type, groups, groups[0][1].model_dump(exclude_none=True) | keywords)
         settings._check_combinations()
         return settings
+
+    def group(self, kind: type[Group], prefix: str = "") -> Group:
+        """A group that the model lacks has its defaults."""
+        found = (
+            each for at, each in self.groups if isinstance(each, kind) and at.startswith(prefix)
+        )
+        return next(found, None) or kind()
+
+    @property
+    def task(self) -> declared.TaskOptions:
+        return self.group(declared.TaskOptions)
+
+    @property
+    def train(self) -> declared.TrainOptions:
+        return self.group(declared.TrainOptions)
+
+    @property
+    def validation(self) -> declared.ValidationOptions:
+        return self.group(declared.ValidationOptions)
+
+    @property
+    def embedding(self) -> EmbeddingOptions:
+        admission = self.group(declared.AdmissionOptions)
+        if isinstance(admission, EmbeddingOptions):
+            return admission
+        return EmbeddingOptions(**admission.model_dump())
+
+    @property
+    def optimizer(self) -> Optimizer:
+        """Of a model with two, the deep part's."""
+        return self.group(Optimizer)
+
+    @property
+    def linear_optimizer(self) -> Optimizer:
+        return self.group(Optimizer, "linear_" if self.model_type.is_combined else "")
+
+    @property
+    def loss(self) -> str | None:
+        return self.group(declared.LossChoice).loss
+
+    @property
+    def weight_column(self) -> str | None:
+        return self.train.weight or self.task.weight_column
+
+    @property
+    def patience(self) -> int | None:
+        return self.train.patience or self.keywords.get("early_stopping_rounds")
+
+    @property
+    def stops_early(self) -> bool:
+        unbounded = self.train.epoch is None and self.train.max_steps is None
+        return self.patience is not None or (unbounded and not self.model_type.trees)
+
+    @property
+    def validates(self) -> bool:
+        return self._needs_validation or bool(self.validation.split)
+
+    @property
+    def _needs_validation(self) -> bool:
+        others = {"split", "group"} if self.model_type.trees else {"split"}
+        asked = self.validation.model_dump(exclude_defaults=True, exclude=others)
+        return self.stops_early or bool(asked)
 
     def _check_combinations(self) -> None:
         validation = self.validation
@@ -147,65 +212,60 @@ class TrainSettings:
         if self.train.weight and self.task.weight_column not in (None, self.train.weight):
             message = "Give train.weight or model.weight_column, not both."
             raise OptionError("model.weight_column", message, in_value=False)
-
-    @property
-    def weight_column(self) -> str | None:
-        return self.train.weight or self.task.weight_column
-
-    @property
-    def stops_early(self) -> bool:
-        train = self.train
-        return train.patience is not None or (train.epoch is None and train.max_steps is None)
-
-    @property
-    def validates(self) -> bool:
-        return self._needs_validation or bool(self.validation.split)
-
-    @property
-    def _needs_validation(self) -> bool:
-        asked = self.validation.model_dump(exclude_defaults=True, exclude={"split"})
-        return self.stops_early or bool(asked)
+        for prefix, group in self.groups:
+            if isinstance(group, Optimizer) and group.clipnorm and group.clipvalue:
+                message = f"Give {prefix}clipnorm or {prefix}clipvalue, not both."
+                raise OptionError(f"{prefix}clipnorm", message, in_value=False)
 
     def suited_to(self, rows: int, fields: int) -> "TrainSettings":
         """With the defaults that depend on the data filled in."""
-        defaults = {"l2": min(_PRIOR_PRECISION / rows, _MAX_DEFAULT_L2)}
-        is_adam = (self.embedding.optimizer or self.optimizer.name) == "Adam"
-        if is_adam and "learning_rate" not in self.optimizer.model_fields_set:
-            # A row is updated seldom, so it needs long steps; but every field adds to the logit.
-            defaults["learning_rate"] = min(max(0.03 / max(fields, 1), 0.001), 0.01)
-        embedding = self.embedding.model_copy(
-            update=defaults | self.embedding.model_dump(exclude_none=True)
+        if self.model_type.trees:
+            return self
+        embedding, optimizer = {"l2": min(_PRIOR_PRECISION / rows, _MAX_DEFAULT_L2)}, {}
+        if "learning_rate" not in self.optimizer.model_fields_set:
+            # Few rows give few steps, and those must be longer.
+            rate = min(max(0.1 / math.sqrt(rows), 0.001), 0.01)
+            if self.optimizer.learning_rate == Optimizer().learning_rate:
+                optimizer["learning_rate"] = rate
+            if issubclass(OPTIMIZERS[self.embedding.optimizer or self.optimizer.name], Moments):
+                # A row is updated seldom, so it needs long steps; but every field adds to the logit.
+                embedding["learning_rate"] = min(max(0.03 / max(fields, 1), rate), 0.01)
+        defaults: list[tuple[OptionGroup, Mapping[str, Any]]] = [
+            (self.optimizer, optimizer),
+            (self.embedding, embedding | self.embedding.model_dump(exclude_none=True)),
+            (self.train, {"batch_size": self.train.batch_size or _default_batch_size(rows)}),
+        ]
+        filled = {id(group): group.model_copy(update=update) for group, update in defaults}
+        return replace(
+            self, groups=tuple((at, filled.get(id(each), each)) for at, each in self.groups)
         )
-        batch_size = self.train.batch_size or _default_batch_size(rows)
-        train = self.train.model_copy(update={"batch_size": batch_size})
-        return replace(self, embedding=embedding, train=train)
 
-    def for_column(self, feature: Embedding) -> EmbeddingOptions:
+    def for_column(self, feature: Categorical) -> EmbeddingOptions:
+        if not feature.options:
+            return self.embedding
         return self.embedding.model_copy(update=check_column_options(feature.options))
 
-    def table_optimizer(self, options: EmbeddingOptions) -> Optimizer:
-        optimizer = self.optimizer
+    def table_optimizer(self, feature: Categorical) -> Optimizer:
+        options, optimizer = self.for_column(feature), self.optimizer
+        if self.model_type.is_combined and feature.group == LINEAR_GROUP:
+            options, optimizer = EmbeddingOptions(**feature.options), self.linear_optimizer
+        rate = options.learning_rate
         if options.optimizer not in (None, optimizer.name):
             optimizer = OPTIMIZERS[str(options.optimizer)]()
-        rate = options.learning_rate or optimizer.learning_rate
-        return optimizer.model_copy(update={"learning_rate": rate})
+        if (
+            options.optimizer != self.embedding.optimizer
+        ):  # The shared rate suits another optimizer.
+            rate = feature.options.get("learning_rate")
+        return for_tables(optimizer).model_copy(update={"learning_rate": rate} if rate else {})
 
     def values(self) -> dict[str, Any]:
         """Every option that has a value, defaults included, since defaults may change."""
-        groups = [
-            self.model,
-            self.task,
-            self.optimizer,
-            self.embedding,
-            self.train,
-            self.validation,
-        ]
-        prefixes = [prefix for prefix, _ in train_groups(self.model_type)]
-        return {
-            prefix + name: value
-            for prefix, group in zip(prefixes, groups, strict=True)
-            for name, value in group.model_dump(exclude_none=True).items()
-        }
+        values = {self.model_type.prefix + name: value for name, value in self.keywords.items()}
+        for prefix, group in self.groups:
+            values |= {prefix + k: v for k, v in group.model_dump(exclude_none=True).items()}
+            if isinstance(group, Optimizer):
+                values[f"model.{prefix[:-1]}"] = group.name
+        return values
 
 
 def _default_batch_size(rows: int) -> int:

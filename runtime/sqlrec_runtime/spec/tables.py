@@ -1,15 +1,28 @@
 """Which embeddings share a table, and whether the tables fit in memory."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.spec.columns import DEEP_GROUP, LINEAR_GROUP, MAX_BUCKETS, Embedding, Hashed
+from sqlrec_runtime.models.catalog import ModelType
+from sqlrec_runtime.spec.columns import (
+    DEEP_GROUP,
+    LINEAR_GROUP,
+    MAX_BUCKETS,
+    Category,
+    Embedding,
+    Feature,
+)
 from sqlrec_runtime.spec.optimizers import Optimizer
 from sqlrec_runtime.spec.settings import TrainSettings
+
+
+def has_part(model: ModelType, group: str, part: str) -> bool:
+    """Whether the columns of `group` reach the model's linear or deep `part`."""
+    return part in model.groups and (group == part or group not in (LINEAR_GROUP, DEEP_GROUP))
 
 
 @dataclass(frozen=True)
@@ -23,12 +36,12 @@ class TableKind:
 
     @classmethod
     def of(cls, feature: Embedding, settings: TrainSettings, outputs: int) -> "TableKind":
-        options = settings.for_column(feature)
+        model = settings.model_type
         return cls(
-            0 if feature.group == LINEAR_GROUP else feature.dim,
-            0 if feature.group == DEEP_GROUP else outputs,
-            settings.table_optimizer(options),
-            options.l2 or 0.0,
+            feature.dim if has_part(model, feature.group, DEEP_GROUP) else 0,
+            outputs if has_part(model, feature.group, LINEAR_GROUP) else 0,
+            settings.table_optimizer(feature),
+            settings.for_column(feature).l2 or 0.0,
         )
 
     @property
@@ -37,38 +50,35 @@ class TableKind:
 
 
 def require_memory(
-    features: list[Embedding], rows: Mapping[int, int], settings: TrainSettings, outputs: int
+    tables: list[tuple[Embedding, int]], settings: TrainSettings, outputs: int
 ) -> None:
-    """Refuses tables that cannot fit. `rows` has the sizes known so far, by feature index."""
-    sizes = {}
-    for index, count in rows.items():
-        kind = TableKind.of(features[index], settings, outputs)
-        sizes[index] = 4 * count * kind.width * (1 + kind.optimizer.slots)
-    needed, limit = sum(sizes.values()), memory_limit()
-    if needed <= 0.9 * limit and sum(rows.values()) <= MAX_BUCKETS:
+    """Refuses embeddings, each given with its rows, that cannot fit."""
+    kinds = [TableKind.of(feature, settings, outputs) for feature, _ in tables]
+    sizes = [
+        4 * rows * kind.width * (1 + len(kind.optimizer.slots))
+        for kind, (_, rows) in zip(kinds, tables, strict=True)
+    ]
+    needed, limit = sum(sizes), memory_limit()
+    if needed <= 0.9 * limit and sum(rows for _, rows in tables) <= MAX_BUCKETS:
         return
-    index = max(sizes, key=lambda index: sizes[index])
-    largest = features[index]
-    fix = "Lower the bucket count of its CATEGORY_HASH"
-    if not isinstance(largest.category, Hashed):
+    largest, rows = tables[sizes.index(max(sizes))]
+    fix = "Lower the bucket count of its CATEGORY_HASH, CATEGORY_ID or CROSS"
+    if isinstance(largest.category, Category):
         fix = "Raise embedding.min_count, or use CATEGORY_HASH"
     room = f"this machine has {_gib(limit)}"
     if needed <= 0.9 * limit:
         room = f"can have at most {MAX_BUCKETS:,} rows"
     raise Error(
         f"The embedding tables need {_gib(needed)} of memory with their optimizer state, and "
-        f"{room}. The largest is {largest.column}: {rows[index]:,} rows of dim {largest.dim}. "
+        f"{room}. The largest is {largest.column}: {rows:,} rows of dim {largest.dim}. "
         f"{fix}, or lower its dim (embedding.dim)."
     )
 
 
-def hashed_rows(features: list[Embedding]) -> dict[int, int]:
+def fixed_sizes(features: Iterable[Feature]) -> list[tuple[Embedding, int]]:
     """The sizes that are known before any data is read."""
-    return {
-        index: feature.category.buckets
-        for index, feature in enumerate(features)
-        if isinstance(feature.category, Hashed)
-    }
+    owners = (each for each in features if isinstance(each, Embedding) and each.share is None)
+    return [(each, getattr(each.category, "buckets", 0)) for each in owners]
 
 
 def memory_limit() -> int:

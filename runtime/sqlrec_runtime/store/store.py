@@ -18,6 +18,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from sqlrec_runtime.errors import Error, closest, listing
+from sqlrec_runtime.models.catalog import find_model
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.store.aliases import Aliases
 from sqlrec_runtime.store.blobs import Blobs
@@ -57,6 +58,18 @@ class StoredModel:
 
     def __str__(self) -> str:
         return f"{self.name}@{self.metadata.version}"
+
+    @property
+    def runs_own_code(self) -> bool:
+        return find_model(self.metadata.type).is_own
+
+    def require_trust(self, trusted: bool) -> None:
+        """Whoever can write to a remote store could name any installed function as the model."""
+        if self.runs_own_code and "://" in self.blobs.location and not trusted:
+            raise Error(
+                f"{self} in {self.blobs.location} is a {self.metadata.type}: loading it imports and "
+                "runs that code. If you trust the store, add --trust-code, or trust_code=True."
+            )
 
     def files(self, prefix: str) -> list[str]:
         return [file for file in self.manifest.files if file.startswith(prefix)]

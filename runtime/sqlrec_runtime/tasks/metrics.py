@@ -3,7 +3,8 @@
 import math
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,88 +12,159 @@ from sklearn import metrics
 
 from sqlrec_runtime.features.labels import Targets
 from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.metrics import canonical_metric
+from sqlrec_runtime.spec.metrics import canonical_metric, metrics_for
+from sqlrec_runtime.tasks import ranking
+from sqlrec_runtime.training.feed import Examples
+from sqlrec_runtime.training.model import Model
 from sqlrec_runtime.training.objective import Objective
 
 
 @dataclass(frozen=True)
 class _Scored:
+    label: Label
     labels: np.ndarray
     predictions: np.ndarray
     weights: np.ndarray | None
+    raw_scores: np.ndarray
 
     @property
     def is_multiclass(self) -> bool:
-        return self.predictions.ndim == 2
+        return self.label.task == "multiclass"
 
     @property
     def classes(self) -> np.ndarray:
         return self.predictions.argmax(axis=1) if self.is_multiclass else self.predictions >= 0.5
 
     def mean(self, values: np.ndarray) -> float:
-        return float(np.average(values, weights=self.weights))
+        return float(np.average(values, 0, self.weights).mean())
 
     def of_values(self, metric: Callable[..., float]) -> float:
-        return metric(self.labels, self.predictions, sample_weight=self.weights)
+        """Of several classes, the values are the classes themselves, or else their indexes."""
+        if not self.is_multiclass:
+            return metric(self.labels, self.predictions, sample_weight=self.weights)
+        values = np.array(self.label.classes)
+        values = values if values.dtype.kind in "if" else np.arange(len(values))
+        return metric(
+            values[self.labels.astype(int)], values[self.classes], sample_weight=self.weights
+        )
 
     def of_classes(self, metric: Callable[..., float]) -> float:
-        labels, classes = self.labels.astype(int), self.classes.astype(int)
+        return metric(self.labels.astype(int), self.classes.astype(int), sample_weight=self.weights)
+
+    def averaged(self, metric: Callable[..., float]) -> float:
         average = "macro" if self.is_multiclass else "binary"
-        return metric(labels, classes, average=average, sample_weight=self.weights, zero_division=0)
+        return self.of_classes(partial(metric, average=average, zero_division=0))
+
+    def count(self, predicted: bool, actual: bool) -> float:
+        hits = (self.classes == predicted) & (self.labels == actual)
+        return float(hits.sum() if self.weights is None else hits @ self.weights)
 
 
-def _ranking(scored: _Scored, metric: Callable[..., float]) -> float:
+def _ordering(scored: _Scored, metric: Callable[..., float]) -> float:
     """For several classes, the mean over those present of each against the rest."""
-    present = np.unique(
-        scored.labels if scored.weights is None else scored.labels[scored.weights > 0]
-    )
+    weights = scored.weights
+    present = np.unique(scored.labels if weights is None else scored.labels[weights > 0])
     if len(present) < 2:
         return math.nan
     if not scored.is_multiclass:
         return scored.of_values(metric)
     against_rest = (
-        _Scored(scored.labels == index, scored.predictions[:, int(index)], scored.weights)
+        metric(scored.labels == index, scored.predictions[:, int(index)], sample_weight=weights)
         for index in present
     )
-    return float(np.mean([each.of_values(metric) for each in against_rest]))
+    return float(np.mean(list(against_rest)))
 
 
-def _logloss(scored: _Scored) -> float:
-    probabilities = scored.predictions
+def _of_label(scored: _Scored) -> np.ndarray:
+    """The probability that each row gives to its own class."""
     if scored.is_multiclass:
-        of_label = probabilities[np.arange(len(probabilities)), scored.labels.astype(int)]
-    else:
-        of_label = np.where(scored.labels == 1, probabilities, 1 - probabilities)
-    return scored.mean(-np.log(np.maximum(of_label, np.finfo(float).eps)))
+        return scored.predictions[np.arange(len(scored.labels)), scored.labels.astype(int)]
+    return np.where(scored.labels == 1, scored.predictions, 1 - scored.predictions)
+
+
+def _msle(scored: _Scored) -> float:
+    if scored.labels.min() < 0:
+        return math.nan
+    at_least_0 = replace(scored, predictions=np.maximum(scored.predictions, 0))
+    return at_least_0.of_values(metrics.mean_squared_log_error)
 
 
 _METRICS: dict[str, Callable[[_Scored], float]] = {
-    "auc": lambda scored: _ranking(scored, metrics.roc_auc_score),
-    "pr_auc": lambda scored: _ranking(scored, metrics.average_precision_score),
-    "logloss": _logloss,
+    "auc": lambda s: _ordering(s, metrics.roc_auc_score),
+    "pr_auc": lambda s: _ordering(s, metrics.average_precision_score),
+    "logloss": lambda s: s.mean(-np.log(np.maximum(_of_label(s), np.finfo(float).eps))),
     "calibration": lambda s: s.mean(s.predictions) / (s.mean(s.labels) or math.nan),
-    "accuracy": lambda scored: scored.mean(scored.classes == scored.labels),
-    "precision": lambda scored: scored.of_classes(metrics.precision_score),
-    "recall": lambda scored: scored.of_classes(metrics.recall_score),
-    "f1": lambda scored: scored.of_classes(metrics.f1_score),
-    "rmse": lambda scored: scored.of_values(metrics.root_mean_squared_error),
-    "mae": lambda scored: scored.of_values(metrics.mean_absolute_error),
+    "accuracy": lambda s: s.mean(s.classes == s.labels),
+    "balanced_accuracy": lambda s: s.of_classes(metrics.balanced_accuracy_score),
+    "top_5_accuracy": lambda s: s.mean((s.predictions > _of_label(s)[:, None]).sum(axis=1) < 5),
+    "error_rate": lambda s: s.mean(s.classes != s.labels),
+    "precision": lambda s: s.averaged(metrics.precision_score),
+    "recall": lambda s: s.averaged(metrics.recall_score),
+    "f1": lambda s: s.averaged(metrics.f1_score),
+    "jaccard": lambda s: s.averaged(metrics.jaccard_score),
+    "kappa": lambda s: s.of_classes(metrics.cohen_kappa_score),
+    "mcc": lambda s: s.of_classes(metrics.matthews_corrcoef),
+    "hinge": lambda s: s.mean(np.maximum(0, 1 - (2 * s.labels - 1) * s.raw_scores[:, 0])),
+    "true_positives": lambda s: s.count(predicted=True, actual=True),
+    "true_negatives": lambda s: s.count(predicted=False, actual=False),
+    "false_positives": lambda s: s.count(predicted=True, actual=False),
+    "false_negatives": lambda s: s.count(predicted=False, actual=True),
+    "rmse": lambda s: s.of_values(metrics.root_mean_squared_error),
+    "mse": lambda s: s.of_values(metrics.mean_squared_error),
+    "mae": lambda s: s.of_values(metrics.mean_absolute_error),
+    "median_ae": lambda s: s.of_values(metrics.median_absolute_error),
+    "mape": lambda s: s.of_values(metrics.mean_absolute_percentage_error),
+    "mape_percent": lambda s: 100 * s.of_values(metrics.mean_absolute_percentage_error),
+    "msle": _msle,
     "r2": lambda s: s.of_values(metrics.r2_score) if np.ptp(s.labels) else math.nan,
+    "explained_variance": lambda s: s.of_values(metrics.explained_variance_score),
 }
 
 
 def measure(
-    objective: Objective, outputs: np.ndarray, targets: Targets, names: list[str]
+    objective: Objective,
+    outputs: np.ndarray,
+    targets: Targets,
+    names: list[str],
+    losses: np.ndarray | None = None,
+    quiet: bool = False,
 ) -> dict[str, Any]:
     """The loss, then each metric under the name that it was asked for by."""
     labels = targets.labels.astype(np.float64)
-    scored = _Scored(labels, objective.predictions(outputs), targets.weights)
-    values = {"loss": objective.in_label_units(objective.mean_loss(outputs, targets))}
-    with warnings.catch_warnings(action="ignore"):
-        values |= {name: float(_METRICS[canonical_metric(name)](scored)) for name in names}
-    if undefined := [name for name, value in values.items() if not math.isfinite(value)]:
+    losses = objective.row_losses(outputs, targets.labels) if losses is None else losses
+    mean_loss = float(np.average(losses.astype(np.float64), weights=targets.weights))
+    values = {"loss": objective.in_label_units(mean_loss)}
+    if names:
+        predictions, raw_scores = objective.predictions(outputs), objective.raw_scores(outputs)
+        scored = _Scored(objective.label, labels, predictions, targets.weights, raw_scores)
+        with warnings.catch_warnings(action="ignore"):
+            values |= {name: float(_value(name, scored, targets)) for name in names}
+    undefined = [name for name, value in values.items() if not math.isfinite(value)]
+    if undefined and not quiet:
         cause = ": the label has only one value there" if not np.ptp(labels) else ""
         text = f"{' and '.join(undefined)} cannot be computed on the rows measured{cause}."
         emit(Notice(text, warning=True))
     return {name: None if name in undefined else value for name, value in values.items()}
+
+
+def measure_model(model: Model, examples: Examples, quiet: bool = False) -> dict[str, Any]:
+    """The validation metrics of a model in training."""
+    options, (data, targets, rows) = model.encoder.settings.validation, examples
+    names = metrics_for(model.objective.label.task, options.metrics, options.group)
+    outputs, targets = model.outputs(data, rows), targets.take(rows)
+    losses = model.losses(data, rows, targets.labels, outputs)
+    return measure(model.objective, outputs, targets, names, losses, quiet)
+
+
+def _value(name: str, scored: _Scored, targets: Targets) -> float:
+    canonical = canonical_metric(name)
+    if canonical in _METRICS:
+        return _METRICS[canonical](scored)
+    assert targets.groups is not None
+    ranked = ranking.Ranked(scored.labels, scored.raw_scores[:, 0], targets.groups)
+    if canonical == "gauc":
+        return ranked.group_auc()
+    k = int(name.partition("@")[2])
+    return ranked.ndcg(k) if canonical == "ndcg@k" else ranked.recall(k)

@@ -9,14 +9,12 @@ import pyarrow.parquet as pq
 
 from sqlrec_runtime.features.dataset import Dataset
 from sqlrec_runtime.reporting import emit
-from sqlrec_runtime.saving.model import load_model
-from sqlrec_runtime.spec.events import Finished, Started
+from sqlrec_runtime.spec.events import Finished
+from sqlrec_runtime.spec.options import PredictOptions
 from sqlrec_runtime.spec.outputs import Output, choose_output
-from sqlrec_runtime.spec.settings import predict_settings
-from sqlrec_runtime.store.references import ModelRef
-from sqlrec_runtime.store.store import open_store
+from sqlrec_runtime.spec.settings import statement_settings
 from sqlrec_runtime.tasks.job import Job, task
-from sqlrec_runtime.tasks.scoring import score
+from sqlrec_runtime.tasks.scoring import open_model, stretches
 from sqlrec_runtime.training.objective import Objective
 
 
@@ -32,11 +30,9 @@ def predict(
     output: str,
 ) -> None:
     """Write the predictions to the Parquet file `output`, row for row with `data`."""
-    job, settings = Job(program), predict_settings(options)
-    emit(Started("Loading the model"))
-    stored = open_store(store).open(ModelRef.parse(model))
-    kind = choose_output(stored.metadata, settings.output)
-    loaded, dataset = load_model(stored), Dataset(job.folder / data)
+    job, settings = Job(program), statement_settings("PREDICT", PredictOptions, options)
+    stored, loaded = open_model(store, model)
+    kind, dataset = choose_output(stored.metadata, settings.output), Dataset(job.folder / data)
 
     def table(outputs: np.ndarray) -> pa.Table:
         arrays = prediction_arrays(loaded.objective, outputs, kind)
@@ -44,14 +40,17 @@ def predict(
 
     schema = table(np.zeros((0, loaded.objective.label.outputs))).schema
     with pq.ParquetWriter(job.folder / output, schema, use_dictionary=False) as writer:
-        for outputs in score(loaded, dataset, settings.batch_size):
-            writer.write_table(table(outputs))
+        for stretch in stretches(loaded, dataset):
+            writer.write_table(table(loaded.outputs(stretch, batch_size=settings.batch_size)))
     emit(Finished({"rows": dataset.rows, "output": str(job.folder / output)}))
 
 
 def prediction_arrays(objective: Objective, outputs: np.ndarray, kind: Output) -> list[pa.Array]:
     """The target column, and for a class its probability too."""
     predictions = objective.predictions(outputs)
+    if (size := objective.label.size) > 1:
+        vectors = pa.FixedSizeListArray.from_arrays(predictions.ravel(), size)
+        return [vectors.cast(pa.list_(pa.float64()))]
     if predictions.ndim == 1:
         indexes, probabilities = (predictions >= 0.5).astype(np.int8), predictions
     else:

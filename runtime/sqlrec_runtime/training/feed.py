@@ -36,14 +36,25 @@ class Step(NamedTuple):
 
 
 class Feed:
-    def __init__(self, model: NeuralModel, examples: Examples, batch_size: int, seed: int) -> None:
+    def __init__(
+        self,
+        model: NeuralModel,
+        examples: Examples,
+        batch_size: int,
+        seed: int,
+        whole_tables: bool = True,
+    ) -> None:
+        """Without `whole_tables`, L2 leaves alone the rows that no batch uses, however few."""
         self.rows = len(examples.rows)
         self.batch_size = min(batch_size, self.rows)
         self.steps_per_epoch = math.ceil(self.rows / self.batch_size)
         self._examples = examples
         self._objective = model.objective
+        self._encoder = model.encoder
         self._seed = seed
-        self._planners = [LookupPlanner(each, each.kind.l2 > 0) for each in model.encoder.layouts]
+        self._planners = [
+            LookupPlanner(each, whole_tables and each.kind.l2 > 0) for each in model.encoder.layouts
+        ]
         self._hiders = [_IdHider(layout) for layout in model.encoder.layouts]
         weights = examples.targets.weights
         self._mean_weight = 1.0 if weights is None else weights[examples.rows].mean()
@@ -72,10 +83,12 @@ class Feed:
 
         random = np.random.default_rng([self._seed, _UNSEEN, step])
         lookups = []
-        for ids, hider, planner in zip(batch.tables, self._hiders, self._planners, strict=True):
+        for ids, hider, planner in zip(batch.tables, self._hiders, self._planners, strict=False):
             hider.hide_some(ids, random)
             lookups.append(planner.plan(ids))
-        return Step(lookups, batch.numbers, self._objective.targets(targets.labels), weights)
+        return Step(
+            lookups, self._encoder.dense(batch), self._objective.targets(targets.labels), weights
+        )
 
 
 class _IdHider:
@@ -93,7 +106,9 @@ class _IdHider:
 
 
 def _rare_rows(fields: list[Field]) -> np.ndarray:
-    return np.array([f.rows[RARE] if isinstance(f.indexer, Vocabulary) else -1 for f in fields])
+    """One for each cell."""
+    sources = [each.source for each in fields for _ in range(each.cells)]
+    return np.array([f.rows[RARE] if isinstance(f.indexer, Vocabulary) else -1 for f in sources])
 
 
 def _some_places(size: int, random: np.random.Generator) -> np.ndarray:

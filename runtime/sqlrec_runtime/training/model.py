@@ -1,6 +1,7 @@
 """A whole model in memory, and scoring with it."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,23 +12,47 @@ from sqlrec_runtime.embedding.lookup import Lookup, LookupPlanner, embed
 from sqlrec_runtime.embedding.table import Table
 from sqlrec_runtime.features.encoded import Encoded
 from sqlrec_runtime.features.encoder import Encoder
+from sqlrec_runtime.models.estimator import Estimator
 from sqlrec_runtime.training.network import Network
 from sqlrec_runtime.training.objective import Objective
 
-_SCORING_BATCH = 8192
+SCORING_BATCH = 8192
+_MAX_BATCH_FLOATS = 2**25
 
 
 @dataclass(frozen=True)
-class NeuralModel:
+class Model(ABC):
     encoder: Encoder
-    tables: list[Table]
-    network: Network
     objective: Objective
 
-    def signature(self, batch_size: int | None) -> tuple[list[Lookup], tf.TensorSpec]:
-        width = sum(scaler.width for scaler in self.encoder.scalers)
+    @abstractmethod
+    def outputs(
+        self, data: Encoded, rows: np.ndarray | None = None, batch_size: int = SCORING_BATCH
+    ) -> np.ndarray:
+        """The raw outputs for `rows` of `data`, or for all of it."""
+
+    def losses(
+        self, data: Encoded, rows: np.ndarray, labels: np.ndarray, outputs: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The loss of each of `rows`. Their `outputs`, if at hand, may spare a second pass."""
+        return self.objective.row_losses(
+            self.outputs(data, rows) if outputs is None else outputs, labels
+        )
+
+
+@dataclass(frozen=True)
+class NeuralModel(Model):
+    tables: list[Table]
+    network: Network
+
+    def signature(
+        self, batch_size: int | None
+    ) -> tuple[list[Lookup], tf.TensorSpec, tf.TensorSpec]:
+        """Of the lookups, the dense inputs and the labels."""
         lookups = [Lookup.signature(layout, batch_size) for layout in self.encoder.layouts]
-        return lookups, tf.TensorSpec([batch_size, width], tf.float32)
+        size = self.objective.label.size
+        labels = tf.TensorSpec([batch_size, size] if size > 1 else [batch_size], tf.float32)
+        return lookups, tf.TensorSpec([batch_size, self.encoder.dense_width], tf.float32), labels
 
     def fetch(self, lookups: list[Lookup]) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
         """Each table's whole rows, and its (batch, fields, width) embeddings."""
@@ -38,24 +63,49 @@ class NeuralModel:
         return fetched, embedded
 
     def outputs(
-        self, data: Encoded, rows: np.ndarray | None = None, batch_size: int = _SCORING_BATCH
+        self, data: Encoded, rows: np.ndarray | None = None, batch_size: int = SCORING_BATCH
     ) -> np.ndarray:
-        """The raw outputs for `rows` of `data`, or for all of it."""
         rows = np.arange(len(data)) if rows is None else rows
-        planners = [LookupPlanner(layout) for layout in self.encoder.layouts]
         outputs = np.empty((len(rows), self.objective.label.outputs), np.float32)
-        for start in range(0, len(rows), batch_size):
-            batch = data.take(rows[start : start + batch_size])
-            lookups = [each.plan(ids) for each, ids in zip(planners, batch.tables, strict=True)]
-            outputs[start : start + batch_size] = self._forward(lookups, batch.numbers)
+        for part, inputs in self._batches(data, rows, batch_size):
+            outputs[part] = self._forward(*inputs)
         return outputs
 
-    @cached_property
-    def _forward(self) -> Callable[[list[Lookup], np.ndarray], tf.Tensor]:
-        def forward(lookups: list[Lookup], numbers: tf.Tensor) -> tf.Tensor:
-            return self.network(self.fetch(lookups)[1], numbers, training=False)
+    def losses(
+        self, data: Encoded, rows: np.ndarray, labels: np.ndarray, outputs: np.ndarray | None = None
+    ) -> np.ndarray:
+        if not (isinstance(self.network.model, Estimator) and self.network.kind.is_own):
+            return super().losses(data, rows, labels, outputs)
+        losses, targets = np.empty(len(rows), np.float32), self.objective.targets(labels)
+        for part, inputs in self._batches(data, rows, SCORING_BATCH):
+            losses[part] = self._own_losses(*inputs, targets[part])
+        return losses
 
-        return traced(forward, self.signature(None))
+    def _batches(
+        self, data: Encoded, rows: np.ndarray, size: int
+    ) -> Iterator[tuple[slice, tuple[list[Lookup], np.ndarray]]]:
+        layouts = self.encoder.layouts
+        floats = sum((len(each.single) + each.cells) * each.kind.width for each in layouts)
+        size = max(1, min(size, _MAX_BATCH_FLOATS // (floats + self.encoder.dense_width + 1)))
+        planners = [LookupPlanner(layout) for layout in layouts]
+        for start in range(0, len(rows), size):
+            batch = data.take(rows[start : start + size])
+            lookups = [each.plan(ids) for each, ids in zip(planners, batch.tables, strict=False)]
+            yield slice(start, start + size), (lookups, self.encoder.dense(batch))
+
+    @cached_property
+    def _forward(self) -> Callable[..., tf.Tensor]:
+        def forward(lookups: list[Lookup], numbers: tf.Tensor) -> tf.Tensor:
+            return self.network.call(self.fetch(lookups)[1], numbers).outputs
+
+        return traced(forward, self.signature(None)[:2])
+
+    @cached_property
+    def _own_losses(self) -> Callable[..., tf.Tensor]:
+        def losses(lookups: list[Lookup], numbers: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+            return self.network.call(self.fetch(lookups)[1], numbers, labels).losses
+
+        return traced(losses, self.signature(None))
 
 
 def traced(

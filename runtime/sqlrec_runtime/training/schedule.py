@@ -23,6 +23,8 @@ class Plan:
     patience: int | None = None  # None runs all the steps and keeps the last weights
     cuts: tuple[int, ...] = ()  # The steps at which the learning rate is cut
     open_ended: bool = False  # `steps` is only a safety limit
+    first_check_seconds: float = 0.0
+    seconds_between_checks: float = 0.0
 
     @classmethod
     def of(cls, options: TrainOptions, steps_per_epoch: int) -> "Plan":

@@ -5,11 +5,53 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sqlrec_runtime.errors import Error
+from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.features.dataset import Dataset
 from sqlrec_runtime.features.labels import Targets
 from sqlrec_runtime.features.values import plain, reading
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.spec.columns import Label
+from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.spec.sql import parquet_source, quote_name
+from sqlrec_runtime.training.fitter import Rows
+
+_DEFAULT_SPLIT = 0.1
+_FEW_ROWS = 50
+
+
+def split_rows(
+    everything: list[Rows], label: Label, settings: TrainSettings
+) -> tuple[Rows, Rows | None]:
+    (dataset, targets, rows), options = everything[0], settings.validation
+    if len(rows) < _FEW_ROWS:
+        text = f"Only {count_of(len(rows), 'row')} to train on: too few for a model to rely on."
+        emit(Notice(text, warning=True))
+    if len(everything) == 2:
+        return everything[0], everything[1]
+    if not settings.validates:
+        return everything[0], None
+
+    share = options.split or _DEFAULT_SPLIT
+    if options.by is not None:
+        held = hold_out_latest(dataset, options.by, rows, share)
+        emit(
+            Notice(f"Validating on the latest {count_of(int(held.sum()), 'row')} by {options.by}.")
+        )
+    elif targets.groups is not None and settings.model_type.name == "XGBRanker":
+        groups = targets.groups[rows]  # A ranker is judged on whole groups.
+        firsts = groups[np.sort(np.unique(groups, return_index=True)[1])]
+        held = np.isin(groups, firsts[: round(share * len(firsts))])
+    else:
+        classes = None if label.task == "regression" else targets.labels[rows]
+        held = hold_out_at_random(rows, classes, share)
+    if not held.any():
+        emit(Notice("There are too few rows to hold any out, so none are validated.", warning=True))
+        return everything[0], None
+    parts = Rows(dataset, targets, rows[~held]), Rows(dataset, targets, rows[held])
+    if targets.weights is not None and not all(targets.weights[part.rows].any() for part in parts):
+        raise Error("All training rows or all validation rows have weight 0. Change the split.")
+    return parts
 
 
 def shuffled_rows(dataset: Dataset, columns: list[str], targets: Targets, seed: int) -> np.ndarray:

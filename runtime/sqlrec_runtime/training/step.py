@@ -1,5 +1,6 @@
 """One update: gather → dense model → segment sum → sparse optimizer."""
 
+import math
 from functools import partial
 
 import keras
@@ -7,34 +8,53 @@ import numpy as np
 import tensorflow as tf
 
 from sqlrec_runtime.embedding.lookup import Lookup, LookupPadder, row_gradients
-from sqlrec_runtime.spec.optimizers import Optimizer
 from sqlrec_runtime.training.feed import Step
 from sqlrec_runtime.training.model import NeuralModel, traced
+from sqlrec_runtime.training.optimizers import dense_optimizer
+
+Tensors = list[tf.Tensor]
 
 
 class Trainer:
-    def __init__(self, model: NeuralModel, spec: Optimizer, batch_size: int, xla: bool) -> None:
+    """`batch_size` rows give one update. They pass through the network in micro-batches."""
+
+    def __init__(self, model: NeuralModel, batch_size: int, xla: bool) -> None:
         self.model = model
-        self._rate = spec.learning_rate
+        self._batch_size = batch_size
+        self._micro_batches = min(model.encoder.settings.train.micro_batches, batch_size)
+        self._groups = _optimizer_groups(model)
+        self._variables = [variable for _, variables in self._groups for variable in variables]
+        for optimizer, variables in self._groups:
+            if not optimizer.built:
+                optimizer.build(variables)
+        # A schedule of the user's own has no rate to cut.
+        self._rates = {
+            index: float(optimizer.learning_rate)
+            for index, (optimizer, _) in enumerate(self._groups)
+            if isinstance(optimizer.learning_rate, keras.Variable)
+        }
         self._rate_factor = tf.Variable(1.0, trainable=False)
-        self.optimizer = getattr(keras.optimizers, spec.name)(**spec.model_dump())
-        self.optimizer.build(model.network.trainable_variables)
         # The arithmetic is compiled. Reading and writing the tables is faster without.
         compiled = partial(tf.function, jit_compile=xla, autograph=False)
         self._dense = compiled(self._dense_step)
         self._sparse = [compiled(partial(self._sparse_step, i)) for i in range(len(model.tables))]
         self._padders = [LookupPadder(layout) for layout in model.encoder.layouts] if xla else []
-        vector = tf.TensorSpec([batch_size], tf.float32)
-        self._update = traced(self._step, (*model.signature(batch_size), vector, vector))
+        weights = tf.TensorSpec([batch_size], tf.float32)
+        self._update = traced(self._step, (*model.signature(batch_size), weights))
+
+    @property
+    def optimizer_variables(self) -> list[keras.Variable]:
+        return [variable for optimizer, _ in self._groups for variable in optimizer.variables]
 
     @property
     def dense_variables(self) -> list[keras.Variable]:
-        """All state outside the tables: weights, dropout's random state and the optimizer's."""
-        return [*self.model.network.variables, *self.optimizer.variables]
+        """All state outside the tables: weights, dropout's random state and the optimizers'."""
+        return [*self.model.network.variables, *self.optimizer_variables]
 
     def set_rate_factor(self, factor: float) -> None:
         self._rate_factor.assign(factor)
-        self.optimizer.learning_rate = self._rate * factor
+        for index, rate in self._rates.items():
+            self._groups[index][0].learning_rate = rate * factor
 
     def train(self, step: Step) -> float:
         """Returns the batch's loss before the update."""
@@ -49,7 +69,7 @@ class Trainer:
         self, lookups: list[Lookup], numbers: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor
     ) -> tf.Tensor:
         model = self.model
-        number = tf.cast(self.optimizer.iterations, tf.float32) + 1
+        number = tf.cast(self._groups[0][0].iterations, tf.float32) + 1
         fetched, embedded = model.fetch(lookups)
         loss, gradients = self._dense(embedded, numbers, targets, weights)
         for index, (table, lookup) in enumerate(zip(model.tables, lookups, strict=True)):
@@ -63,18 +83,74 @@ class Trainer:
         summed = row_gradients(gradient, lookup, self.model.encoder.layouts[index])
         return self.model.tables[index].updated(fetched, summed, self._rate_factor, number)
 
-    def _dense_step(
-        self, embedded: list[tf.Tensor], numbers: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor
-    ) -> tuple[tf.Tensor, list[tf.Tensor]]:
+    def _dense_step(self, *batch: tf.Tensor | Tensors) -> tuple[tf.Tensor, Tensors]:
+        find = self._gradients if self._micro_batches == 1 else self._accumulated
+        loss, for_tables, for_variables = find(*batch)
+        remaining = iter(for_variables)
+        for optimizer, variables in self._groups:
+            optimizer.apply([next(remaining) for _ in variables], variables)
+        return loss, for_tables
+
+    def _gradients(
+        self, embedded: Tensors, numbers: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor
+    ) -> tuple[tf.Tensor, Tensors, Tensors]:
+        """These rows' share of the batch's loss, and its gradients."""
         network = self.model.network
-        variables = network.trainable_variables
         with tf.GradientTape() as tape:
             tape.watch(embedded)
-            outputs = network(embedded, numbers, training=True)
-            loss = tf.reduce_mean(self.model.objective.losses(outputs, targets) * weights)
-            total = tf.add_n([loss, *network.losses])
-        for_tables, for_variables = tape.gradient(
-            total, [embedded, [v.value for v in variables]], unconnected_gradients="zero"
+            losses = network(embedded, numbers, targets, training=True).losses
+            loss = tf.reduce_sum(losses * weights) / self._batch_size
+            total = tf.add_n([loss, *(each / self._micro_batches for each in network.losses)])
+        sources = [embedded, [variable.value for variable in self._variables]]
+        gradients = tape.gradient(total, sources, unconnected_gradients="zero")
+        return loss, *tf.nest.map_structure(tf.convert_to_tensor, gradients)
+
+    def _accumulated(
+        self, embedded: Tensors, numbers: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor
+    ) -> tuple[tf.Tensor, Tensors, Tensors]:
+        count, rows = self._micro_batches, self._batch_size
+        size = math.ceil(rows / count)
+
+        def add(
+            index: tf.Tensor, loss: tf.Tensor, parts: Tensors, sums: Tensors
+        ) -> tuple[object, ...]:
+            places = index * size + tf.range(size)  # Any past the end wrap round, with no weight.
+            take = partial(tf.gather, indices=places % rows)
+            shares = take(weights) * tf.cast(places < rows, tf.float32)
+            found = self._gradients([*map(take, embedded)], take(numbers), take(targets), shares)
+            parts = [part.write(index, each) for part, each in zip(parts, found[1], strict=True)]
+            return index + 1, loss + found[0], parts, [*map(tf.add, sums, found[2])]
+
+        parts = [
+            tf.TensorArray(tf.float32, count, element_shape=(size, *e.shape[1:])) for e in embedded
+        ]
+        start = (0, 0.0, parts, [tf.zeros(variable.shape) for variable in self._variables])
+        _, loss, parts, sums = tf.while_loop(
+            lambda index, *_: index < count,
+            add,
+            start,
+            parallel_iterations=1,
+            maximum_iterations=count,
         )
-        self.optimizer.apply([tf.convert_to_tensor(each) for each in for_variables], variables)
-        return loss, [tf.convert_to_tensor(each) for each in for_tables]
+        for_tables = [
+            tf.reshape(part.stack(), (count * size, *each.shape[1:]))[:rows]
+            for part, each in zip(parts, embedded, strict=True)
+        ]
+        return loss, for_tables, sums
+
+
+def _optimizer_groups(model: NeuralModel) -> list[tuple[keras.Optimizer, list[keras.Variable]]]:
+    """Each variable goes to the first optimizer that claims it."""
+    network, settings = model.network, model.encoder.settings
+    claims = list(network.own_optimizers.pairs)
+    if settings.model_type.is_combined:
+        linear = [network.arrange.kernel, network.arrange.bias]
+        claims.append((dense_optimizer(settings.linear_optimizer), linear))
+    claims.append((dense_optimizer(settings.optimizer), network.trainable_variables))
+    free = {id(each) for each in network.trainable_variables if math.prod(each.shape)}
+    groups = []
+    for optimizer, variables in claims:
+        if taken := [each for each in variables if id(each) in free]:
+            groups.append((optimizer, taken))
+            free -= set(map(id, taken))
+    return groups

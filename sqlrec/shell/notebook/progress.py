@@ -1,7 +1,9 @@
 """Shows a statement's events in one output, which is redrawn as they come."""
 
 import time
+from base64 import b64encode
 from html import escape
+from importlib.util import find_spec
 from typing import Any
 
 from IPython.display import display
@@ -9,6 +11,7 @@ from IPython.display import display
 from sqlrec.shell import wording
 from sqlrec.shell.notebook.curve import Points, curve_svg
 from sqlrec.shell.notebook.html import block, remark, table_html
+from sqlrec_runtime.explaining.pictures import draw
 from sqlrec_runtime.spec import events
 
 _REDRAW_SECONDS = 0.25
@@ -29,6 +32,9 @@ class NotebookDisplay:
                 names, rows, more = wording.feature_cells(event.rows)
                 numeric = [name in wording.NUMERIC_FEATURE_CELLS for name in names]
                 self._notes.append(table_html(names, rows, numeric) + (more and remark(more)))
+            case events.Chart():
+                self._text.append(wording.log_text(event))
+                self._notes.append(_picture(event))
             case events.Started():
                 self._status = _bar(event.phase, "", "")
             case events.Validated():
@@ -77,3 +83,11 @@ class NotebookDisplay:
 def _bar(phase: str, amount: str, text: str) -> str:
     bar = f'<progress{amount} style="width:200px;margin:0 8px;vertical-align:middle"></progress>'
     return f"<div>{escape(phase)}{bar}{escape(text)}</div>"
+
+
+def _picture(chart: events.Chart) -> str:
+    if find_spec("matplotlib") is None:
+        hint = remark("For a picture: pip install 'sqlrec[plots]'")
+        return f"<pre>{escape(wording.log_text(chart))}</pre>{hint}"
+    data = b64encode(draw(chart, "png")).decode()
+    return f'<img alt="{escape(chart.measure)}" src="data:image/png;base64,{data}" width="700">'

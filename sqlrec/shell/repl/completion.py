@@ -17,6 +17,7 @@ from sqlrec.shell.reference import OptionHelp, describe
 from sqlrec.shell.repl.place import Place, Want, place_at
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.models.catalog import MODELS
+from sqlrec_runtime.spec.explainers import EXPLAINERS
 from sqlrec_runtime.spec.settings import option_groups
 from sqlrec_runtime.store.store import open_store
 
@@ -83,6 +84,8 @@ class SqlCompleter(Completer):
                 return {option.name: option.description for option in unset}
             case Want.VALUE:
                 return self._values(place)
+            case Want.EXPLAINER:
+                return EXPLAINERS
             case Want.GROUP:
                 models = (each for each in MODELS if each.name.lower() == place.model_type.lower())
                 return {group: "" for model in models for group in model.groups}

@@ -1,0 +1,1 @@
+"""Why a model gives its scores, by the query's own columns."""

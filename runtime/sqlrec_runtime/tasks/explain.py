@@ -1,0 +1,169 @@
+"""TO EXPLAIN."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.explaining import pictures
+from sqlrec_runtime.explaining.contributions import Explainer
+from sqlrec_runtime.explaining.permutation import permutation_importance
+from sqlrec_runtime.features.categories import Columns
+from sqlrec_runtime.features.dataset import Dataset
+from sqlrec_runtime.features.labels import read_targets
+from sqlrec_runtime.features.values import floats, plain
+from sqlrec_runtime.reporting import Meter, emit
+from sqlrec_runtime.saving.model import load_background
+from sqlrec_runtime.spec.events import Chart, Finished, Notice
+from sqlrec_runtime.spec.explainers import check_explainer
+from sqlrec_runtime.spec.options import ExplainOptions, SummaryOptions
+from sqlrec_runtime.spec.settings import statement_settings
+from sqlrec_runtime.tasks.job import Job, task
+from sqlrec_runtime.tasks.scoring import open_model, require_rows
+from sqlrec_runtime.training.model import Model
+from sqlrec_runtime.trees.model import TreeModel
+
+_SHUFFLED_ROWS = 20_000
+_PLOTTED_ROWS = 500
+_ROWS_AT_A_TIME = 4096
+
+
+@task
+def explain(
+    program: str,
+    *,
+    data: str,
+    model: str,
+    store: str,
+    explainer: str | None,
+    options: Mapping[str, Any],
+    output: str,
+) -> None:
+    """Write the explanation to the Parquet file `output`, and draw it."""
+    job, summary = Job(program), statement_settings("EXPLAIN", SummaryOptions, options)
+    stored, loaded = open_model(store, model)
+    explainer = check_explainer(explainer, stored.metadata)
+    dataset, path = Dataset(job.folder / data), job.folder / output
+    names, shap = loaded.encoder.columns, Explainer(loaded, load_background(stored))
+    if explainer == "XGBoostExplainer":
+        assert isinstance(loaded, TreeModel)
+        splits = loaded.split_totals("weight")
+        gains = loaded.split_totals("total_gain") / np.maximum(splits, 1e-9)
+        measure, importance = "Splits", splits
+        _write_ranking(path, names, fscore=splits, gain=gains)
+    elif explainer is None:
+        label = statement_settings("EXPLAIN", ExplainOptions, options).label_col
+        measure, importance = _shuffle_columns(loaded, dataset, label)
+        _write_ranking(path, names, importance=importance)
+    else:
+        measure, importance = (
+            "Mean size of the contribution",
+            _write_contributions(path, shap, dataset),
+        )
+
+    shown = np.argsort(-importance, kind="stable")[: summary.max_display]
+    shown = shown if summary.sort else np.sort(shown)
+    chart = Chart(
+        measure,
+        [names[i] for i in shown],
+        importance[shown].tolist(),
+        summary.plot_type,
+        summary.alpha,
+    )
+    if summary.plot_type != "bar":
+        require_rows(dataset)
+        columns = _take(dataset, names, _sample(np.arange(dataset.rows), _PLOTTED_ROWS))
+        contributions = shap.contributions(columns)[:, shown].T.tolist()
+        chart = replace(
+            chart, contributions=contributions, ranks=[_ranks(columns[k]) for k in chart.names]
+        )
+    emit(chart)
+    if summary.file is not None:
+        pictures.save(chart, Path(summary.file).expanduser())
+        emit(Notice(f"The plot is in {summary.file}."))
+    emit(Finished({"output": str(path)}))
+
+
+def _shuffle_columns(model: Model, dataset: Dataset, column: str | None) -> tuple[str, np.ndarray]:
+    require_rows(dataset)
+    label, labels, rows = model.objective.label, None, np.arange(dataset.rows)
+    if column is not None or dataset.columns.find(label.column):
+        targets = read_targets(dataset, replace(label, column=column or label.column), None)
+        labels, rows = targets.labels, targets.labelled()
+    else:
+        emit(
+            Notice(
+                f"The query lacks the label {label.column}, so the change in scores is measured."
+            )
+        )
+    if len(rows) < 2:
+        raise Error(
+            "Shuffling a column needs at least two rows. To explain one, add USING ShapExplainer."
+        )
+    if len(rows) > _SHUFFLED_ROWS:
+        emit(Notice(f"Measured on {_SHUFFLED_ROWS:,} of the {len(rows):,} rows, chosen at random."))
+    rows = _sample(rows, _SHUFFLED_ROWS)
+    columns = _take(dataset, model.encoder.columns, rows)
+    importance = permutation_importance(model, columns, None if labels is None else labels[rows])
+    return (
+        f"{'Change in the score' if labels is None else 'Rise in the loss'} when shuffled",
+        importance,
+    )
+
+
+def _write_ranking(path: Path, names: list[str], **measures: np.ndarray) -> None:
+    table = pa.table({"feature": names, **measures})
+    pq.write_table(table.sort_by([(name, "descending") for name in measures]), path)
+
+
+def _write_contributions(path: Path, shap: Explainer, dataset: Dataset) -> np.ndarray:
+    require_rows(dataset)
+    names = shap.model.encoder.columns
+    base = "base_value"
+    while base in map(str.lower, names):
+        base += "_"
+    schema = pa.schema(dict.fromkeys([*names, base], pa.float64()))
+    totals, meter = np.zeros(len(names)), Meter("Explaining", dataset.rows)
+    with pq.ParquetWriter(path, schema, use_dictionary=False) as writer:
+        for batch in dataset.batches(names):
+            for start in range(0, len(batch[names[0]]), _ROWS_AT_A_TIME):
+                part = {name: array.slice(start, _ROWS_AT_A_TIME) for name, array in batch.items()}
+                found = shap.contributions(part)
+                writer.write_table(pa.table(list(found.T), schema=schema))
+                totals += np.abs(found[:, :-1]).sum(axis=0)
+                meter.advance(len(found))
+    return totals / dataset.rows
+
+
+def _sample(rows: np.ndarray, size: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).choice(rows, min(size, len(rows)), replace=False))
+
+
+def _take(dataset: Dataset, names: list[str], rows: np.ndarray) -> Columns:
+    parts, start = [], 0
+    for batch in dataset.batches(names):
+        end = start + len(batch[names[0]])
+        here = rows[(rows >= start) & (rows < end)] - start
+        parts.append({name: plain(array.take(here)) for name, array in batch.items()})
+        start = end
+    return {name: pa.concat_arrays([part[name] for part in parts]) for name in names}
+
+
+def _ranks(array: pa.Array) -> list[float | None]:
+    """Where each number lies among the others, from 0 to 1. Other values have no rank."""
+    kind = array.type
+    if (not pa.types.is_primitive(kind) and not pa.types.is_decimal(kind)) or pa.types.is_time(
+        kind
+    ):
+        return [None] * len(array)
+    values = floats(array)
+    known = np.sort(values[~np.isnan(values)])
+    ranks = (np.searchsorted(known, values) + np.searchsorted(known, values, "right")) / 2
+    return [
+        None if np.isnan(v) else rank / len(known) for v, rank in zip(values, ranks, strict=True)
+    ]

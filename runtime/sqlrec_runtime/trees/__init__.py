@@ -1,0 +1,1 @@
+"""Tree models: estimators that fit the encoded arrays themselves, through XGBoost."""

@@ -1,0 +1,71 @@
+"""Gives each kind of model its features in the form that it can use."""
+
+from dataclasses import replace
+
+from sqlrec_runtime.errors import Error, listing
+from sqlrec_runtime.spec.columns import (
+    DEEP_GROUP,
+    DEFAULT_GROUP,
+    LINEAR_GROUP,
+    Category,
+    Code,
+    Embedding,
+    Feature,
+    Indicator,
+    Number,
+)
+from sqlrec_runtime.spec.names import ColumnNames
+from sqlrec_runtime.spec.options import AdmissionOptions
+from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.tables import has_part
+from sqlrec_runtime.spec.trees import booster_of
+
+
+def adapted(feature: Feature, settings: TrainSettings) -> list[Feature]:
+    model = settings.model_type
+    if model.is_combined and feature.group == DEFAULT_GROUP:  # Each part has its own optimizer.
+        parts = (replace(feature, group=group) for group in (LINEAR_GROUP, DEEP_GROUP))
+        return [each for part in parts for each in adapted(part, settings)]
+    if isinstance(feature, Number):
+        return [feature]
+    if model.trees:
+        if others := feature.options.keys() - AdmissionOptions.model_fields.keys():
+            raise Error(f"A tree model has no embeddings, so it takes no {listing(others)}.")
+        is_code = not feature.category.pooled and booster_of(settings) != "gblinear"
+        kind = Code if is_code and not isinstance(feature, Indicator) else Indicator
+        return [kind(feature.category, options=feature.options)]
+    if isinstance(feature, Indicator) and not has_part(model, feature.group, DEEP_GROUP):
+        # A weight for each id is the same model, and its cost follows the batch.
+        return [Embedding(feature.category, 1, options=feature.options, group=feature.group)]
+    return [feature]
+
+
+def with_owner(sequence: Embedding, features: list[Feature], dim: int | None) -> Embedding:
+    """A sequence takes the category and the dim of the column that it shares."""
+    assert sequence.share is not None
+    owners = {
+        each.column: each
+        for each in reversed(features)
+        if isinstance(each, Embedding)
+        and each.share is None
+        and each.category.type in ("category", "hashed", "indexed")
+    }
+    name = ColumnNames(owners).find(sequence.share)
+    if name is None:
+        raise Error(
+            f"{sequence.column} shares {sequence.share}, which is no category of this model. "
+            f"Select it, and list it as CATEGORY({sequence.share})."
+        )
+    owner, ids = owners[name], sequence.category
+    if dim not in (None, owner.dim):
+        raise Error(
+            f"{sequence.column} shares {name}, whose dim is {owner.dim}. Leave its own out."
+        )
+    assert isinstance(ids, Category)
+    layout = {
+        "column": ids.column,
+        "pooled": ids.pooled,
+        "delimiter": ids.delimiter,
+        "pairs": ids.pairs,
+    }
+    return replace(sequence, category=replace(owner.category, **layout), dim=owner.dim, share=name)  # type: ignore[arg-type]

@@ -1,0 +1,97 @@
+"""The category that a column function asks for, given what its column holds."""
+
+from dataclasses import replace
+
+from sqlrec.compiler.columns import Request
+from sqlrec.compiler.profile import Kind, Profile, Profiler
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.spec.columns import Bins, Category, Hashed, Indexed, Number, SimpleCategory
+from sqlrec_runtime.spec.events import Listener, Notice
+
+_EXACT_FLOATS = {"FLOAT": 2.0**24, "DOUBLE": 2.0**53}
+
+
+def category_of(
+    profiler: Profiler, profile: Profile, request: Request, emit: Listener
+) -> SimpleCategory:
+    if request.uses("BUCKET"):
+        numbers = dense(profile, request)
+        return Bins(profile.name, request.bins, request.boundaries, numbers.size, numbers.delimiter)
+    if profile.largest > _EXACT_FLOATS.get(profile.type, float("inf")):
+        text = (
+            f"{profile.name} is a {profile.type} too large to tell ids apart, so some may have "
+            "merged. Keep ids as integers or text."
+        )
+        emit(Notice(text, warning=True))
+    ids = _ids(profiler, profile, request)
+    layout = {"pooled": ids.pooled, "delimiter": ids.delimiter, "pairs": ids.pairs}
+    is_indexed = request.uses("CATEGORY_ID", "SEQ_CATEGORY_ID")
+    is_shaped = request.uses("SPARSE") and not request.uses("CATEGORY", "CATEGORY_HASH")
+    size = request.buckets if is_indexed else request.size if is_shaped else None
+    wants_integers = (request.dtype or "").startswith("int")
+    items = profiler.items(profile, ids) if size or wants_integers else None
+    if items and wants_integers and not items.are_integers and not request.uses("CATEGORY_HASH"):
+        raise Error(f"{profile.name} holds ids that are not integers. Make its dtype string.")
+    if request.uses("CATEGORY_HASH"):
+        return Hashed(profile.name, request.buckets or 1, **layout)  # type: ignore[arg-type]
+    if not size or items is None:
+        return ids
+    if items.are_integers and request.dtype != "string":
+        if items.lowest >= 0 and items.highest < size:
+            return Indexed(profile.name, size, **layout)  # type: ignore[arg-type]
+        if is_indexed:
+            raise Error(
+                f"{profile.name} holds ids from {items.lowest} to {items.highest}, and n = {size} "
+                f"allows 0 to {size - 1}. Raise n, or use CATEGORY, which needs none."
+            )
+    emit(
+        Notice(f"The ids in {profile.name} are not numbers below {size}, so they get a vocabulary.")
+    )
+    return ids
+
+
+def _ids(profiler: Profiler, profile: Profile, request: Request) -> Category:
+    ids = Category(profile.name, pooled=profile.is_list, pairs=request.pairs)
+    weighted = request.uses("WEIGHTED_CATEGORY")
+    if profile.kind is not Kind.TEXT or profile.is_map:
+        if (weighted or request.pairs) and not profile.is_map:
+            raise Error(f"{profile.name} has no weights. Those come as 'id:weight' text, or a MAP.")
+        return replace(ids, pairs=None)
+    delimiter = request.delimiter
+    if delimiter is None and not profile.is_list:
+        if request.uses("SPARSE", "WEIGHTED_CATEGORY"):
+            delimiter, has_pairs = profiler.sparse_form(profile.name)
+            ids = replace(ids, pairs=ids.pairs or (":" if has_pairs else None))
+        elif request.uses("SEQUENCE", "SEQ_CATEGORY_ID") or (
+            profile.is_integers and profile.longest > 1
+        ):
+            delimiter = profile.delimiter_hint or ","
+    pairs = ids.pairs or (":" if weighted else None)
+    return Category(
+        profile.name,
+        pooled=profile.is_list or delimiter is not None,
+        delimiter=delimiter,
+        pairs=pairs,
+    )
+
+
+def dense(profile: Profile, request: Request) -> Number:
+    name, size, delimiter = profile.name, request.size, request.delimiter
+    if request.dtype == "string" or profile.is_map:
+        raise Error(f"{name} is not numbers. Write CATEGORY({name}).")
+    if profile.kind is Kind.TEXT and not profile.is_list:
+        if delimiter not in (None, ","):
+            if size is None:
+                raise Error(f"Give DENSE the number of values in {name}, as its second argument.")
+            return Number(name, size, delimiter, request.group)
+        delimiter = ","
+    if profile.shortest != profile.longest:
+        raise Error(
+            f"The column {name} has from {profile.shortest} to {profile.longest} numbers in a row, "
+            f"and a dense vector needs equally many. Pad it in the query, or if these are ids, "
+            f"write CATEGORY({name})."
+        )
+    found = profile.longest or 1
+    if size not in (None, found):
+        raise Error(f"The shape asks for {size} numbers in each row, but {name} has {found}.")
+    return Number(name, found, delimiter if found > 1 else None, request.group)

@@ -1,0 +1,60 @@
+"""TO EXPLAIN."""
+
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from sqlrec.compiler.options import at, option_values
+from sqlrec.compiler.render import write_program
+from sqlrec.database.base import Stage
+from sqlrec.language import syntax
+from sqlrec.result import Result
+from sqlrec.statements.context import Context, ProgramStatement
+from sqlrec_runtime.spec.columns import columns_of
+from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.explainers import check_explainer
+from sqlrec_runtime.spec.names import ColumnNames
+from sqlrec_runtime.spec.options import ExplainOptions
+from sqlrec_runtime.spec.settings import statement_settings
+
+
+class Explain(ProgramStatement):
+    def __init__(self, statement: syntax.Explain) -> None:
+        self._statement = statement
+        self._values = option_values(statement.source, statement.options)
+        self._explainer = check_explainer(statement.explainer.text if statement.explainer else None)
+
+    def prepare(self, context: Context, folder: Path) -> Path:
+        statement, source = self._statement, self._statement.source
+        self._model = self._use(context.model_to_run(source, statement.model))
+        columns = ColumnNames(context.columns_of(source, statement.query))
+        if stored := self._model.stored:
+            with at(source, statement.explainer or statement.model):
+                check_explainer(self._explainer, stored.metadata)
+            with at(source, statement.model):
+                columns.bind_all(columns_of(stored.metadata.features))
+                if label := statement_settings("EXPLAIN", ExplainOptions, self._values).label_col:
+                    columns.bind(label)
+        if statement.into is not None:
+            context.check_target(source, statement.query, statement.into)
+        context.stage(statement.query.text, folder / "input.parquet")
+        return write_program(
+            folder,
+            "explain",
+            source.text,
+            model=self._model.reference,
+            store=self._model.store,
+            explainer=self._explainer,
+            options=self._values,
+        )
+
+    def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:
+        context.emit(Notice(f"Explained {self._model.reference}."))
+        output, into = Stage.of(folder / "output.parquet"), self._statement.into
+        if into is not None:
+            context.database.replace_table(into.parts, [output])
+            if self._explainer not in (None, "XGBoostExplainer"):
+                row = {"table": ".".join(into.parts), "rows": output.rows}
+                return Result.of([row], {"table": pa.string(), "rows": pa.int64()})
+        return context.database.read_stages([output], context.max_rows)

@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+
+from support import underlined
+
+DAY = "SELECT {first} + n % 20 AS user_id, sin(n) * {scale} AS x, n % 2 AS y FROM range(800) t(n)"
+FIRST, SECOND = DAY.format(first=0, scale=1), DAY.format(first=11, scale=50)
+
+
+@pytest.fixture(scope="module")
+def db(shared_db):
+    shared_db.sql(f"""{FIRST} TO TRAIN DeepFM WITH train.epoch = 3, model.hidden_units = [4],
+        embedding.dim = 3 LABEL y USING IF EXISTS base INTO base""")
+    return shared_db
+
+
+def embeddings(db, name):
+    model = db.load(name)._model
+    field = model.encoder.fields[0]
+    rows = model.tables[0].read(field.rows[2:])
+    return dict(zip(field.indexer.ids.to_pylist(), rows, strict=True))
+
+
+def test_old_rows_carry_over_and_new_ids_get_rows(db):
+    assert "starts cold" in db.events.notices
+    db.sql(
+        f"SELECT *, 1 AS extra FROM ({SECOND}) TO TRAIN DeepFM WITH train.epoch = 3 USING base INTO m"
+    )
+    assert "has no extra" in db.events.notices
+    old, new = embeddings(db, "base"), embeddings(db, "m")
+    assert set(new) == {str(n) for n in range(31)}
+    np.testing.assert_array_equal(
+        [new[str(n)] for n in range(11)], [old[str(n)] for n in range(11)]
+    )
+    assert db.row(f"{SECOND} TO EVALUATE m")["auc"] > 0.99
+    base, model = db.load("base"), db.load()
+    assert (model.metadata.warm_start, model.metadata.steps) == ("base@1", 2 * base.metadata.steps)
+    assert model._model.encoder.scalers[0].to_json() == base._model.encoder.scalers[0].to_json()
+
+
+def test_two_halves_equal_one_run_so_the_optimizers_state_carries_over(db):
+    # One batch of all rows, hashed so that no id is hidden at random
+    clause = "train.batch_size = 800, train.precision = float32, embedding.l2 = 0"
+    train = f"{FIRST} TO TRAIN DeepFM WITH {clause}, train.max_steps ="
+    columns = "COLUMN CATEGORY_HASH(user_id, 99), DENSE(x) LABEL y"
+    db.sql(f"{train} 8 {columns} INTO whole; {train} 4 {columns} INTO half")
+    db.sql(f"{train} 4 {columns} USING half INTO half")
+    np.testing.assert_allclose(db.scores(FIRST, "half"), db.scores(FIRST, "whole"), atol=1e-4)
+
+
+def test_trees_go_on_boosting(db):
+    script = f"""{FIRST} TO TRAIN xgboost.gbtree WITH train.num_boost_round = 2 LABEL y
+        USING IF EXISTS trees INTO trees; {FIRST} TO EVALUATE trees"""
+    assert db.row(script)["loss"] > 1.5 * db.row(script)["loss"]
+    assert db.load("trees")._model.booster.num_boosted_rounds() == 4
+
+
+@pytest.mark.parametrize(
+    ("clause", "place", "words"),
+    [
+        ("DeepFM WITH model.hidden_units = [5]", "[5]", "model.hidden_units is [4] in base@1"),
+        ("DeepFM WITH model.optimizer = SGD", "SGD", "model.optimizer is Adam"),
+        ("DeepFM WITH model.n_classes = 3", "3", "keeps them"),
+        ("DeepFM COLUMN EMBEDDING(user_id, 8)", "base", "user_id as a category of dim 3"),
+        ("DNNClassifier", "base", "is a DeepFM"),
+    ],
+)
+def test_a_mismatch_is_named(db, clause, place, words):
+    message = db.error(f"{FIRST} TO TRAIN {clause} USING base INTO m")
+    assert words in message and underlined(message) == place
+
+
+def test_a_missing_column_or_model_is_named(db):
+    assert "needs: x" in db.error("SELECT 1 AS user_id, 1 AS y TO TRAIN DeepFM USING base INTO m")
+    assert "Did you mean base?" in db.error(f"{FIRST} TO TRAIN DeepFM USING bass INTO m")
