@@ -5,7 +5,7 @@ UV := $(BIN)/uv
 READY := $(VENV)/.ready
 LOCK := $(UV) pip compile --quiet --no-header --no-annotate --python-version 3.11
 
-.PHONY: setup demo test lint check docs bench lock clean
+.PHONY: setup demo test lint check docs bench bench-databases lock clean
 
 setup: $(READY)
 
@@ -42,6 +42,9 @@ build/deepctr/.ready: benchmarks/peers/deepctr.lock | $(UV)
 
 bench: $(READY) build/deepctr/.ready
 	$(BIN)/python benchmarks/clicks.py --deepctr-python build/deepctr/bin/python $(BENCH_ARGS)
+
+bench-databases: $(READY)
+	PYTHONPATH=tests $(BIN)/python benchmarks/databases.py
 
 lock: | $(UV)
 	$(LOCK) --universal --all-extras pyproject.toml -o requirements.lock

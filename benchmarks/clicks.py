@@ -5,11 +5,7 @@ Timings drift between runs and machines, so only ratios within one run mean anyt
 
 import argparse
 import json
-import os
-import platform
-import re
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -18,8 +14,10 @@ from typing import NamedTuple
 
 import duckdb
 import numpy as np
-from make_clicks import CARDINALITY, query
 from sklearn.metrics import roc_auc_score
+
+from make_clicks import CARDINALITY, query
+from measuring import machine, output_of
 
 HERE = Path(__file__).parent
 TRAIN = """SELECT * EXCLUDE p FROM 'train.parquet' TO TRAIN DeepFM
@@ -32,14 +30,6 @@ SAME_COLUMNS = r'COLUMN EMBEDDING("C\d+", 16), DENSE("I\d+")'
 class Run(NamedTuple):
     seconds: float
     auc: float
-
-
-def output_of(command: list[str], folder: Path) -> str:
-    environment = {k: v for k, v in os.environ.items() if not k.startswith(("SQLREC", "SQLFLOW"))}
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stderr)
-    return done.stdout
 
 
 def run_sqlrec(folder: Path, columns: str) -> Run:
@@ -59,13 +49,6 @@ def run_deepctr(folder: Path, python: Path, labels: np.ndarray) -> Run:
     printed = output_of([str(python), script, "train.parquet", "test.parquet", "."], folder)
     saved_at = json.loads(printed.splitlines()[-1])["saved_at"]
     return Run(saved_at - started, roc_auc_score(labels, np.load(folder / "deepctr.npy")))
-
-
-def machine() -> str:
-    info = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
-    name = re.search(r"model name\s*: (.*)", info)
-    precision = "bfloat16" if re.search("avx512_bf16|amx_bf16", info) else "float32"
-    return f"{os.cpu_count()} cores of {name[1] if name else platform.machine()}, {precision}"
 
 
 def main() -> None:

@@ -41,9 +41,11 @@ class Recorder(list):
 class Workspace(Session):
     """A session in its own folder that borrows a worker."""
 
-    def __init__(self, folder, worker, recorder):
+    def __init__(self, folder, worker, recorder, address=None):
         home = folder / ".sqlrec"
-        super().__init__(Settings(str(home / "data.duckdb"), str(home / "models"), home), recorder)
+        super().__init__(
+            Settings(address or str(home / "data.duckdb"), str(home / "models"), home), recorder
+        )
         self.events, self.models = recorder, home / "models"
         self._own_worker, self._worker = self._worker, worker
 

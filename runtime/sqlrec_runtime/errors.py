@@ -13,6 +13,10 @@ _SECRET = re.compile(
     r"""|(\b(?:password|secret|session_token|identified\s+by)\s+')(?!\{\{\w+\}\}')(?:[^']|'')+""",
     re.IGNORECASE,
 )
+# A line that is an address, perhaps after a command: there a password may hold any character.
+_ADDRESS = re.compile(
+    r"""^((?:\\\w+\s+)?['"]?[\w+]+://[^\s:/@]*:)(?!\d+/).+(?=@[^@\s]*$)""", re.MULTILINE
+)
 _SECRET_NAME = re.compile(r"passw|(^|_)(pass|pwd?)$|secret|token$|(access|api)_?key", re.IGNORECASE)
 
 
@@ -25,6 +29,7 @@ class Error(Exception):
 
 def redact(text: str) -> str:
     """Hide the passwords of URLs, connection strings and SQL."""
+    text = _ADDRESS.sub(r"\1***", text)
     return _SECRET.sub(lambda match: f"{match[1] or match[2] or match[3]}***", text)
 
 

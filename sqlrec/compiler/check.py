@@ -76,6 +76,7 @@ def _check_scoring(statement: syntax.Predict | syntax.Evaluate | syntax.Explain)
     values = option_values(source, statement.options)
     with at(source, statement.model, statement.options):
         statement_settings(verb, STATEMENT_GROUPS[verb][0][1], values)
+        _check_write(statement, values)
         if values.get("summary.file"):
             require_extra("matplotlib", "plots", "Pictures")
     model_ref(source, statement.model)
@@ -83,6 +84,18 @@ def _check_scoring(statement: syntax.Predict | syntax.Evaluate | syntax.Explain)
         with at(source, statement.explainer):
             check_explainer(statement.explainer.text)
     return values
+
+
+def _check_write(statement: syntax.Statement, values: dict[str, Any]) -> None:
+    given = [name for name in ("predict.mode", "predict.partition_by") if values.get(name)]
+    if given and getattr(statement, "table", None) is None:
+        raise OptionError(
+            given[0], f"{given[0]} needs a table: write TO PREDICT table.column.", False
+        )
+    if len(given) == 2 and values["predict.mode"].lower() == "append":
+        raise OptionError(
+            "predict.mode", "predict.partition_by replaces rows. Leave predict.mode out."
+        )
 
 
 def check_train(statement: syntax.Train) -> CheckedTrain:

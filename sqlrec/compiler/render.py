@@ -8,13 +8,14 @@ from typing import Any
 import jinja2
 
 from sqlrec_runtime import __version__
+from sqlrec_runtime.errors import redact
 
 
 def write_program(folder: Path, task: str, statement: str, **values: Any) -> Path:
     program = folder / "program.py"
     text = _environment().get_template(f"{task}.py.j2").render(**values)
     program.write_text(text, encoding="utf-8")
-    (folder / "statement.sql").write_bytes(statement.encode())
+    (folder / "statement.sql").write_bytes(redact(statement).encode())
     return program
 
 

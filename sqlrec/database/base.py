@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sqlrec_runtime.errors import Error
+from sqlrec_runtime.errors import Error, listing
+from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.sql import parquet_source, quote_name
 
 if TYPE_CHECKING:
@@ -32,12 +33,17 @@ class Stage:
     rows: int
     # DuckDB's own type for each column whose type Parquet may not keep
     types: dict[str, str] = field(default_factory=dict)
+    # From any other database: its own types. `types` then says what some columns stand for.
+    native: dict[str, str] | None = None
 
     @classmethod
     def of(cls, path: Path) -> Stage:
         import pyarrow.parquet as pq
 
         return cls(path, pq.read_schema(path).names, pq.read_metadata(path).num_rows)
+
+    def as_returned(self) -> Stage:
+        return self if self.native is None else replace(self, types={})
 
     def expression(self, column: str) -> str:
         """DuckDB's SQL for a column as the query returned it."""
@@ -49,6 +55,46 @@ class Stage:
             f"{self.expression(name)} AS {quote_name(name)}" for name in self.columns
         )
         return f"SELECT {columns} FROM {parquet_source(self.path)}"
+
+
+def side_by_side(stages: list[Stage]) -> str:
+    parts = (f"({stage.select()})" for stage in stages if stage.columns)
+    return "SELECT * FROM " + " POSITIONAL JOIN ".join(parts)
+
+
+def distinct_names(names: list[str]) -> list[str]:
+    """A repeated name gets a number, as in DuckDB's CREATE TABLE AS."""
+    taken: dict[str, str] = {}
+    for name in names:
+        candidate, number = name, 0
+        while candidate.lower() in taken:
+            number += 1
+            candidate = f"{name}_{number}"
+        taken[candidate.lower()] = candidate
+    return list(taken.values())
+
+
+@dataclass(frozen=True)
+class Write:
+    """What becomes of a table's rows: by default, all are replaced."""
+
+    append: bool = False
+    partition_by: str | None = None  # Only rows with one of the new values in this column go.
+
+    @property
+    def keeps_rows(self) -> bool:
+        return self.append or self.partition_by is not None
+
+    def bind(self, table: TableName, columns: list[str], existing: list[str]) -> dict[str, str]:
+        """The table's spelling of each new column."""
+        names = ColumnNames(existing)
+        found = {column: names.find(column) for column in columns}
+        if missing := [column for column, match in found.items() if match is None]:
+            raise Error(
+                f"The table {'.'.join(table)} has no column {listing(missing)}, so these rows "
+                "cannot join its own. Leave that out of the query, or add it with ALTER TABLE."
+            )
+        return {column: str(match) for column, match in found.items()}
 
 
 @dataclass(frozen=True)
@@ -83,8 +129,12 @@ class Database(ABC):
         """Whether a query reads an existing table, through views too."""
 
     @abstractmethod
-    def replace_table(self, table: TableName, stages: list[Stage]) -> None:
-        """Create or replace a table. If that fails, the old one stays whole."""
+    def write_table(self, table: TableName, stages: list[Stage], write: Write) -> None:
+        """Creates the table if it is new. If the write fails, an old one stays whole."""
+
+    def folded(self, name: str) -> str:
+        """A name that a statement gives to something new, as the database would take it."""
+        return name
 
     @abstractmethod
     def read_stages(self, stages: list[Stage], max_rows: int | None = None) -> Result: ...

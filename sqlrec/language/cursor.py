@@ -102,14 +102,16 @@ class Cursor:
             pieces.append(self.name(wanted))
         parts: list[str | None] = []  # None is a dot
         for piece in pieces:
-            bits = [piece.text] if piece.quoted else re.findall(r"\.|[^.]+", piece.text)
+            bits = (
+                [syntax.Quoted(piece.text)] if piece.quoted else re.findall(r"\.|[^.]+", piece.text)
+            )
             parts += [None if bit == "." and not piece.quoted else bit for bit in bits]
         names, dots = parts[::2], parts[1::2]
         if len(names) == len(dots) or not all(names) or any(dot is not None for dot in dots):
             raise self.source.error(f"Expected {wanted}.", self.since(first))
         if len(names) > longest:
             raise self.source.error(f"Too many dots: expected {wanted}.", self.since(first))
-        return syntax.Path(tuple(map(str, names)), span=self.since(first))
+        return syntax.Path(tuple(filter(None, names)), span=self.since(first))
 
     def option(self) -> syntax.Option:
         first = self.peek()

@@ -64,6 +64,10 @@ class Query(Node):
     text: str
 
 
+class Quoted(str):
+    """A part of a path that was in quotes, so no database folds its case."""
+
+
 @dataclass(frozen=True)
 class Path(Node):
     """A dotted name, such as schema.table."""

@@ -61,10 +61,8 @@ def _flag(*names: str, **settings: Any) -> Callable[[Command], Command]:
 
 def common_flags(command: Command) -> Command:
     flags = [
-        _flag(
-            "-d", "--data-source", metavar="URL", help="The database: a .duckdb file or :memory:."
-        ),
-        _flag("-m", "--models", metavar="URL", help="The model store: a folder."),
+        _flag("-d", "--data-source", metavar="URL", help="The database: a URL or a file."),
+        _flag("-m", "--models", metavar="URL", help="The model store: a folder, oss:// or s3://."),
         _flag("--var", "variables", metavar="NAME=VALUE", multiple=True, help="Sets {{NAME}}."),
         _flag("--format", type=click.Choice(FORMATS, False), help="How rows are printed."),
         _flag("--trust-code", is_flag=True, help="Allow users' own models from a remote store."),

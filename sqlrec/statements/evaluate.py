@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from sqlrec.compiler.options import at, option_values
 from sqlrec.compiler.render import write_program
-from sqlrec.database.base import Stage
+from sqlrec.database.base import Stage, Write
 from sqlrec.language import syntax
 from sqlrec.result import Result
 from sqlrec.statements.context import Context, ProgramStatement
@@ -62,5 +62,5 @@ class Evaluate(ProgramStatement):
         if self._statement.into is not None:
             path = folder / "output.parquet"
             pq.write_table(result.arrow(), path)
-            context.database.replace_table(self._statement.into.parts, [Stage.of(path)])
+            context.database.write_table(self._statement.into.parts, [Stage.of(path)], Write())
         return result

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from sqlrec.compiler.options import at, option_values
 from sqlrec.compiler.render import write_program
-from sqlrec.database.base import Stage
+from sqlrec.database.base import Stage, Write
 from sqlrec.language import syntax
 from sqlrec.result import Result
 from sqlrec.statements.context import Context, ProgramStatement
@@ -53,7 +53,7 @@ class Explain(ProgramStatement):
         context.emit(Notice(f"Explained {self._model.reference}."))
         output, into = Stage.of(folder / "output.parquet"), self._statement.into
         if into is not None:
-            context.database.replace_table(into.parts, [output])
+            context.database.write_table(into.parts, [output], Write())
             if self._explainer not in (None, "XGBoostExplainer"):
                 row = {"table": ".".join(into.parts), "rows": output.rows}
                 return Result.of([row], {"table": pa.string(), "rows": pa.int64()})

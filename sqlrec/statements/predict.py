@@ -8,17 +8,20 @@ import pyarrow as pa
 
 from sqlrec.compiler.options import at, option_values
 from sqlrec.compiler.render import write_program
-from sqlrec.database.base import Stage
+from sqlrec.database.base import Stage, Write
 from sqlrec.language import syntax
 from sqlrec.result import Result
 from sqlrec.statements.context import Context, ProgramStatement
+from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.columns import columns_of
+from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.options import PredictOptions
 from sqlrec_runtime.spec.outputs import choose_output
 from sqlrec_runtime.spec.settings import statement_settings
 
+_FRONT_OPTIONS = ("predict.mode", "predict.partition_by")
 _RESULT_TYPES = {
     "table": pa.string(),
     "rows": pa.int64(),
@@ -42,7 +45,9 @@ class Predict(ProgramStatement):
             with at(source, statement.model, statement.options):
                 choose_output(stored.metadata, self._settings.output)
                 columns.bind_all(columns_of(stored.metadata.features))
-        self._check_table(context)
+        with at(source, statement.model, statement.options):
+            self._write = self._way_to_write(columns)
+        self._check_table(context, columns.names)
         self._input = context.stage(statement.query.text, folder / "input.parquet")
         return write_program(
             folder,
@@ -50,8 +55,10 @@ class Predict(ProgramStatement):
             source.text,
             model=self._model.reference,
             store=self._model.store,
-            column=statement.column,
-            options={name: value for name, value in self._values.items() if name != "predict.mode"},
+            column=context.database.folded(statement.column),
+            options={
+                name: value for name, value in self._values.items() if name not in _FRONT_OPTIONS
+            },
         )
 
     def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:
@@ -65,16 +72,28 @@ class Predict(ProgramStatement):
             context.emit(Notice(f"Predicted with {stored}."))
             return context.database.read_stages(stages, context.max_rows)
         context.emit(Started("Writing the table"))
-        self._check_table(context)  # Another process may have made it meanwhile.
-        context.database.replace_table(table.parts, stages)
+        self._check_table(context, kept)  # Another process may have made it meanwhile.
+        context.database.write_table(table.parts, stages, self._write)
         row = [".".join(table.parts), output.rows, stored.name, stored.metadata.version]
         return Result.of([dict(zip(_RESULT_TYPES, row, strict=True))], _RESULT_TYPES)
 
-    def _check_table(self, context: Context) -> None:
+    def _way_to_write(self, columns: ColumnNames) -> Write:
+        key = self._settings.partition_by
+        if key is not None and key.lower() == self._statement.column.lower():
+            raise OptionError("predict.partition_by", f"{key} is the target. Name another column.")
+        try:
+            return Write(self._settings.mode == "append", key and columns.bind(key))
+        except Error as error:
+            raise OptionError("predict.partition_by", str(error)) from None
+
+    def _check_table(self, context: Context, selected: list[str]) -> None:
         table, column = self._statement.table, self._statement.column
         if table is None:
             return
         columns = context.check_target(self._source, self._statement.query, table)
+        if columns is not None and self._write.keeps_rows:
+            with at(self._source, table):
+                self._write.bind(table.parts, [*selected, column], columns)
         if columns is None or self._settings.mode or ColumnNames(columns).find(column):
             return
         raise self._source.error(

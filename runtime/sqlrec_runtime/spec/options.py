@@ -78,6 +78,9 @@ class TrainOptions(OptionGroup):
         None, "The same, by seconds. With neither option, every 600."
     )
     keep_checkpoint_max: Count = option(2, "Checkpoints kept, in case the newest is damaged.")
+    keep_versions: Count | None = option(
+        None, "After saving, drop all but this many of the newest versions and those with an alias."
+    )
     log_every_n_iter: Count | None = option(None, "Also report the loss every this many steps.")
     verbose: Annotated[int, Field(ge=0, le=2)] = option(
         1, "0 reports only notices and warnings; 1 and 2 add the features and progress."
@@ -174,8 +177,11 @@ class PredictOptions(OptionGroup):
     output: Annotated[Literal["probability", "class"], Folded] | None = option(
         None, "What to write for a label with classes."
     )
-    mode: Annotated[Literal["replace"], Folded] | None = option(
-        None, "replace also replaces a table that lacks the target column."
+    mode: Annotated[Literal["replace", "append"], Folded] | None = option(
+        None, "append adds to the table. replace also replaces one that lacks the target column."
+    )
+    partition_by: ColumnName | None = option(
+        None, "Replace only the rows whose value in this column occurs in the result."
     )
     batch_size: Count = option(8192, "Rows scored at a time.")
 

@@ -31,14 +31,13 @@ _MAX_DEFAULT_L2 = 0.1
 
 # Part of the language, but not built yet. Naming them beats guessing at a misspelling.
 _UNAVAILABLE = {
-    "train.": "negative_sample_rate online_by save_model_every keep_versions "
+    "train.": "negative_sample_rate online_by save_model_every "
     "num_workers num_ps num_evaluator max_restarts "
     "worker_cpu worker_gpu worker_memory ps_cpu ps_gpu ps_memory evaluator_cpu evaluator_gpu "
     "evaluator_memory",
     "validation.": "segment",
     "embedding.": "admission bloom_capacity bloom_error evict_after_steps evict_below_l2 max_ids "
     "fallback_buckets dynamic_dim",
-    "predict.": "partition_by",
 }
 
 

@@ -1,5 +1,7 @@
 """Shuffles the labelled rows and holds some out."""
 
+from typing import Any
+
 import duckdb
 import numpy as np
 import pyarrow as pa
@@ -61,12 +63,25 @@ def shuffled_rows(dataset: Dataset, columns: list[str], targets: Targets, seed: 
     """
     names = sorted(set(dataset.columns.bind_all(columns, dataset.title).values()))
     with duckdb.connect() as database:
-        query = f"SELECT hash({', '.join(map(quote_name, names))}) AS key"
-        keys = database.sql(f"{query} FROM {parquet_source(dataset.path)}").fetchnumpy()["key"]
+        staged = database.sql(f"FROM {parquet_source(dataset.path)}")
+        types = dict(zip(dataset.columns.names, staged.types, strict=True))
+        values = ", ".join(_as_any_database_has_it(name, types[name]) for name in names)
+        keys = staged.project(f"hash({values}) AS key").fetchnumpy()["key"]
     rows = targets.labelled()
     rows = rows[np.argsort(np.asarray(keys)[rows])]
     np.random.default_rng(seed).shuffle(rows)
     return rows
+
+
+def _as_any_database_has_it(name: str, kind: Any) -> str:
+    """One has booleans and decimals where another has integers and floats."""
+    column = quote_name(name)
+    if kind.id in ("float", "decimal"):
+        is_whole = kind.id == "decimal" and not dict(kind.children)["scale"]
+        return f"{column}::{'HUGEINT' if is_whole else 'DOUBLE'}"
+    if kind.id == "boolean" or kind.id.endswith(("int", "integer")):
+        return f"{column}::HUGEINT"
+    return f"{column}::VARCHAR" if kind.id in ("date", "timestamp") else column
 
 
 def hold_out_at_random(rows: np.ndarray, classes: np.ndarray | None, share: float) -> np.ndarray:

@@ -1,0 +1,144 @@
+"""One SQLAlchemy connection, which comes back after a server has dropped it."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import sqlalchemy as sa
+
+from sqlrec.database.base import DatabaseError
+from sqlrec_runtime.errors import Error, redact
+from sqlrec_runtime.spec.events import Listener, Notice
+
+_LINK = re.compile(r"\s*\(Background on this error at: \S+\)")
+
+
+class Link:
+    """With `autocommit`, a user's own BEGIN and COMMIT work as typed."""
+
+    def __init__(
+        self,
+        url: str | sa.URL,
+        emit: Listener,
+        prepare: Callable[[], None],
+        autocommit: bool = True,
+        **arguments: Any,
+    ) -> None:
+        self._autocommit = autocommit
+        self._emit = emit
+        self._prepare = prepare
+        self._arguments = arguments
+        self._connection: sa.Connection | None = None
+        self.settings: list[str] = []  # Run again on a new connection
+        try:
+            self.url = sa.make_url(url)
+        except (sa.exc.ArgumentError, ValueError):
+            raise Error(
+                "The data source is not a valid URL. Write it as "
+                "postgresql://user:password@host:5432/database."
+            ) from None
+        self.engine = self._engine()
+
+    @property
+    def connection(self) -> sa.Connection:
+        if self._connection is None:
+            try:
+                connection = self.engine.connect()
+            except Exception as error:
+                raise DatabaseError(
+                    f"Cannot connect to {self._address}: {self._text(error)}"
+                ) from None
+            if self._autocommit:
+                connection.execution_options(isolation_level="AUTOCOMMIT")
+            self._connection = connection.execution_options(no_parameters=True)
+            self._prepare()
+            for statement in self.settings:
+                self.run(statement)
+        return self._connection
+
+    @property
+    def driver(self) -> Any:
+        return self.connection.connection.driver_connection
+
+    @property
+    def is_open(self) -> bool:
+        return self._connection is not None
+
+    def run(self, sql: str) -> list[Any]:
+        result = self.connection.exec_driver_sql(sql)
+        return list(result) if result.returns_rows else []
+
+    def revive(self) -> None:
+        """A long training outlasts many a server's patience with an idle connection."""
+        if self._connection is None:
+            return
+        try:
+            if not self._connection.invalidated and self.engine.dialect.do_ping(self.driver):
+                return
+        except Exception:
+            pass
+        self.close()
+        text = "The database connection was lost, with any temporary tables. Connecting again."
+        self._emit(Notice(text, warning=True))
+
+    def switch(self, database: str) -> None:
+        """The old connection ends only once the new one works."""
+        old = self.url, self.engine, self._connection, self.settings
+        self.url, self._connection, self.settings = self.url.set(database=database), None, []
+        self.engine = self._engine()
+        try:
+            self.run("SELECT 1")
+        except BaseException:
+            self.url, self.engine, self._connection, self.settings = old
+            raise
+        if old[2] is not None:
+            old[2].invalidate()
+
+    def close(self) -> None:
+        if self._connection is not None:
+            with suppress(Exception):
+                self._connection.invalidate()
+                self._connection.close()
+            self._connection = None
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (
+            sa.exc.SQLAlchemyError,
+            self.engine.dialect.loaded_dbapi.Error,
+            UnicodeError,
+        ) as error:
+            raise DatabaseError(self._text(error)) from None
+
+    def _engine(self) -> sa.Engine:
+        try:
+            arguments = {k: v for k, v in self._arguments.items() if k not in self.url.query}
+            return sa.create_engine(self.url, poolclass=sa.NullPool, connect_args=arguments)
+        except sa.exc.NoSuchModuleError:
+            raise Error(
+                f"SQLAlchemy has no dialect for {self.url.drivername}://. Check the spelling, or "
+                "install that database's SQLAlchemy package."
+            ) from None
+        except ImportError as error:
+            raise Error(
+                f"{self.url.drivername}:// needs a driver. Install it: pip install {error.name}"
+            ) from None
+        except (sa.exc.ArgumentError, ValueError, TypeError) as error:
+            raise Error(f"Cannot use {self._address}: {self._text(error)}") from None
+
+    @property
+    def _address(self) -> str:
+        return redact(self.url.set(query={}).render_as_string())
+
+    def _text(self, error: BaseException) -> str:
+        cause = getattr(error, "orig", None) or error
+        is_numbered = len(cause.args) == 2 and isinstance(cause.args[0], int)
+        text = _LINK.sub("", str(cause.args[1] if is_numbered else cause)).strip()
+        # A password that is also the user's name, or is very short, would blank ordinary words.
+        secret = str(self.url.password or "")
+        return (
+            text.replace(secret, "***") if len(secret) > 3 and secret != self.url.username else text
+        )

@@ -1,0 +1,84 @@
+"""Staged rows on their way into a table, as text or as Python's values."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+from duckdb.sqltypes import DuckDBPyType
+
+from sqlrec.database.base import Stage, side_by_side
+from sqlrec.database.staging import BATCH_CELLS
+from sqlrec_runtime.spec.sql import quiet_duckdb, quote_name
+
+NESTED = ("list", "array", "struct", "map", "union")
+INTEGER_DIGITS = {
+    "tinyint": 3, "utinyint": 3, "smallint": 4, "usmallint": 5, "integer": 9, "uinteger": 10,
+    "bigint": 18, "ubigint": 20, "hugeint": 39, "uhugeint": 39,
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Outgoing:
+    name: str
+    type: DuckDBPyType
+    native: str | None  # Its type in this same database, if it came from there
+
+
+# DuckDB's SQL for a column, in the form that the database takes
+Spelling = Callable[[str, DuckDBPyType], str]
+
+
+class OutgoingRows:
+    def __init__(self, stages: list[Stage]) -> None:
+        self._query = side_by_side([stage.as_returned() for stage in stages])
+        native = {
+            name: (stage.native or {}).get(name) for stage in stages for name in stage.columns
+        }
+        with quiet_duckdb() as connection:
+            relation = connection.sql(self._query)
+            pairs = zip(relation.columns, relation.types, strict=True)
+            self.columns = [Outgoing(name, kind, native[name]) for name, kind in pairs]
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    def batches(self, spelling: Spelling) -> Iterator[pa.RecordBatch]:
+        columns = ", ".join(
+            f"{spelling(quote_name(column.name), column.type)} AS c{index}"
+            for index, column in enumerate(self.columns)
+        )
+        with closing(quiet_duckdb()) as connection:
+            connection.execute("SET TimeZone = 'UTC'")
+            relation = connection.sql(f"SELECT {columns} FROM ({self._query})")
+            yield from relation.to_arrow_reader(max(1, BATCH_CELLS // len(self.columns)))
+
+    def tuples(self, spelling: Spelling) -> Iterator[list[tuple[Any, ...]]]:
+        for batch in self.batches(spelling):
+            yield list(zip(*map(_values, batch.columns), strict=True))
+
+
+def _values(array: pa.Array) -> list[Any]:
+    # Through NumPy it is many times faster, where that keeps the values as they are.
+    is_plain = pa.types.is_primitive(array.type) and not pa.types.is_temporal(array.type)
+    if array.type == pa.string() or (is_plain and not array.null_count):
+        return array.to_numpy(zero_copy_only=False).tolist()
+    return array.to_pylist()
+
+
+def plain_spelling(column: str, kind: DuckDBPyType) -> str:
+    """For a database without lists or zones: JSON text, and UTC."""
+    if kind.id in NESTED:
+        return f"to_json({column})::VARCHAR"
+    if kind.id == "timestamp with time zone":
+        return f"{column}::TIMESTAMP::VARCHAR"
+    if kind.id in ("float", "double"):
+        return (
+            f"nullif({column}::VARCHAR::DOUBLE, 'nan')"
+            if kind.id == "float"
+            else f"nullif({column}, 'nan')"
+        )
+    is_plain = kind.id in ("boolean", "blob") or INTEGER_DIGITS.get(kind.id, 99) <= 18
+    return column if is_plain else f"{column}::VARCHAR"

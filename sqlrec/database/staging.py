@@ -1,0 +1,184 @@
+"""Streams a driver's rows into a stage, in bounded memory and without changing a value."""
+
+import json
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from sqlrec.database.base import Stage, distinct_names
+from sqlrec_runtime.spec.sql import parquet_source, quiet_duckdb, quote_name
+
+BATCH_CELLS = 400_000
+# Marks the text of decimals whose digits are not declared
+DECIMAL_TEXT = pa.large_string()
+_GROUP_BYTES = 16 * 2**20
+_DECIMAL = r"^-?0*(?P<whole>\d*)\.?(?P<fraction>\d*)$"
+_MAX_DIGITS = 38
+
+
+@dataclass(frozen=True)
+class Column:
+    """Without a `type`, all of the column's values decide it."""
+
+    name: str
+    type: pa.DataType | None = None
+    native: str | None = None  # As the database would declare it
+    stands_for: str | None = None  # DuckDB's type, if every value turns out to be one
+
+
+Batches = Iterable[Sequence[pa.Array]]
+
+
+def write_stage(path: Path, columns: list[Column], batches: Batches) -> Stage:
+    names = distinct_names([column.name for column in columns])
+    if all(column.type is not None and column.type != DECIMAL_TEXT for column in columns):
+        _write(path, pa.schema(zip(names, (c.type for c in columns), strict=True)), batches)
+    else:
+        _write_spooled(path, names, columns, batches)
+    by_name, schema = dict(zip(names, columns, strict=True)), pq.read_schema(path)
+    types = {name: c.stands_for for name, c in by_name.items() if c.stands_for}
+    # Too many digits for a decimal: they pass through as text, and are a number to a model.
+    types |= {field.name: "DOUBLE" for field in schema if field.type == DECIMAL_TEXT}
+    native = {name: column.native for name, column in by_name.items() if column.native}
+    return replace(Stage.of(path), types=_confirmed(path, types), native=native)
+
+
+def python_batches(cursor: Any, width: int, max_rows: int | None) -> Iterator[list[pa.Array]]:
+    size = max(1, BATCH_CELLS // 4 // max(width, 1)) if max_rows is None else max_rows + 1
+    while rows := cursor.fetchmany(size):
+        yield list(map(_array_of, zip(*rows, strict=True)))
+        if max_rows is not None:
+            return
+
+
+def _array_of(values: Sequence[Any]) -> pa.Array:
+    """Python's values under one type, or else as text."""
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds.isdisjoint({Decimal, dict, UUID}) and (len(kinds) <= 1 or kinds == {int, float}):
+        with suppress(pa.ArrowException, OverflowError, TypeError):
+            return pa.array(values)
+    texts = [None if value is None else _text(value) for value in values]
+    return pa.array(texts, DECIMAL_TEXT if kinds <= {Decimal, int, float} else pa.string())
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, dict | list):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    if isinstance(value, bytes):
+        return value.hex()
+    return format(value, "f") if isinstance(value, Decimal) else str(value)
+
+
+def _write(path: Path, schema: pa.Schema, batches: Batches) -> None:
+    held: list[pa.RecordBatch] = []
+    with pq.ParquetWriter(
+        path, schema, compression="none", dictionary_pagesize_limit=2**18
+    ) as writer:
+        for arrays in batches:
+            held.append(pa.record_batch(list(arrays), schema=schema))
+            if sum(batch.nbytes for batch in held) >= _GROUP_BYTES:
+                writer.write_table(pa.Table.from_batches(held))
+                held = []
+        if held:
+            writer.write_table(pa.Table.from_batches(held))
+
+
+def _write_spooled(path: Path, names: list[str], columns: list[Column], batches: Batches) -> None:
+    """The rows wait in a file until the last one has had its say on the types."""
+    findings = [_Finding(column) for column in columns]
+    with tempfile.TemporaryFile(dir=path.parent) as spool:
+        count = 0
+        for arrays in batches:
+            for finding, array in zip(findings, arrays, strict=True):
+                finding.add(array)
+            batch = pa.record_batch(list(arrays), names)
+            with pa.ipc.new_stream(spool, batch.schema) as writer:
+                writer.write_batch(batch)
+            count += 1
+        schema = pa.schema(zip(names, (finding.type for finding in findings), strict=True))
+        spool.seek(0)
+
+        def again() -> Iterator[list[pa.Array]]:
+            for _ in range(count):
+                (batch,) = pa.ipc.open_stream(spool)
+                yield [
+                    _cast(array, kind)
+                    for array, kind in zip(batch.columns, schema.types, strict=True)
+                ]
+
+        _write(path, schema, again())
+
+
+def _cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    if kind in (pa.string(), DECIMAL_TEXT) and array.type != kind:
+        return pa.array([None if v is None else _text(v) for v in array.to_pylist()], kind)
+    return array.cast(kind)
+
+
+class _Finding:
+    """The narrowest type that holds all of a column's batches exactly."""
+
+    def __init__(self, column: Column) -> None:
+        self._column = column
+        self._types: set[pa.DataType] = set()
+        self._whole = self._fraction = 0
+        self._fits = True  # A decimal's values in 38 digits, and an integer's in a float
+
+    def add(self, array: pa.Array) -> None:
+        if array.null_count == len(array):
+            return
+        self._types.add(array.type)
+        if array.type == DECIMAL_TEXT:
+            parts = pc.extract_regex(array, _DECIMAL)
+            self._fits &= parts.null_count == array.null_count
+            whole, fraction = (
+                pc.max(pc.binary_length(parts.field(i))).as_py() or 0 for i in (0, 1)
+            )
+            self._whole, self._fraction = max(self._whole, whole), max(self._fraction, fraction)
+        elif pa.types.is_integer(array.type):
+            self._fits &= all(abs(end) <= 2**53 for end in pc.min_max(array).as_py().values())
+
+    @property
+    def type(self) -> pa.DataType:
+        types = self._types or {self._column.type or pa.string()}
+        if types == {DECIMAL_TEXT}:
+            digits = self._whole + self._fraction
+            fits = self._fits and digits <= _MAX_DIGITS
+            return pa.decimal128(max(digits, 1), self._fraction) if fits else DECIMAL_TEXT
+        if len(types) == 1:
+            return next(iter(types))
+        if types <= {DECIMAL_TEXT, pa.int64(), pa.float64()} and (
+            DECIMAL_TEXT in types or not self._fits
+        ):
+            return DECIMAL_TEXT
+        if types.isdisjoint({pa.binary(), DECIMAL_TEXT}):
+            with suppress(pa.ArrowException):
+                schemas = [pa.schema([("x", kind)]) for kind in self._types]
+                return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+        return pa.string()
+
+
+def _confirmed(path: Path, types: dict[str, str]) -> dict[str, str]:
+    if not types:
+        return {}
+    checks = []
+    for name, kind in types.items():
+        text = f"{quote_name(name)}::VARCHAR"
+        test = (
+            f"{text} IN ('0', '1')" if kind == "BOOLEAN" else f"TRY_CAST({text} AS {kind}) NOTNULL"
+        )
+        checks.append(f"bool_and({text} ISNULL OR {test})")
+    with quiet_duckdb() as connection:
+        (found,) = connection.sql(
+            f"SELECT {', '.join(checks)} FROM {parquet_source(path)}"
+        ).fetchall()
+    return {name: kind for (name, kind), holds in zip(types.items(), found, strict=True) if holds}
