@@ -12,9 +12,19 @@ import duckdb
 import pyarrow as pa
 from duckdb.sqltypes import DuckDBPyType
 
-from sqlrec.database.base import Database, DatabaseError, Stage, TableInfo, TableName
+from sqlrec.database.base import (
+    Database,
+    DatabaseError,
+    Stage,
+    TableInfo,
+    TableName,
+    Write,
+    distinct_names,
+    side_by_side,
+)
 from sqlrec.database.duckdb_file import SharedFile, in_transaction
 from sqlrec.database.fetch import fetch
+from sqlrec.database.files.views import FileViews
 from sqlrec.database.interrupts import interruptible
 from sqlrec.result import Result
 from sqlrec_runtime.errors import Error, count_of, suggest
@@ -55,10 +65,11 @@ class DuckDB(Database):
         # With replacements on, a missing table would be looked for among our own variables.
         self._connection.execute("SET python_enable_replacements = false")
         self._file = path and SharedFile(self._connection, path, lock_timeout, emit)
+        self._views = FileViews(self._connection, emit)
         self._rehearsing = False
 
     def execute(self, sql: str, max_rows: int | None = None) -> Result:
-        with self._opened() as connection:
+        with self._opened() as connection, self._views.over(sql) as sql:
             kinds = [statement.type.name for statement in connection.extract_statements(sql)]
             kind = kinds[-1] if kinds else "NOTHING"
             if kind == "NOTHING" or (kind == "TRANSACTION" and self._rehearsing):
@@ -75,13 +86,13 @@ class DuckDB(Database):
             )
 
     def query_columns(self, query: str) -> list[str]:
-        with self._opened() as connection:
-            return _distinct_names(connection.sql(query).columns)
+        with self._opened() as connection, self._views.over(query) as query:
+            return distinct_names(connection.sql(query).columns)
 
     def stage(self, query: str, path: Path) -> Stage:
-        with self._opened() as connection:
+        with self._opened() as connection, self._views.over(query) as query:
             relation = connection.sql(query)
-            types = dict(zip(_distinct_names(relation.columns), relation.types, strict=True))
+            types = dict(zip(distinct_names(relation.columns), relation.types, strict=True))
             columns = ", ".join(
                 f"{_staged(f'#{position}', kind)} AS {quote_name(name)}"
                 for position, (name, kind) in enumerate(types.items(), 1)
@@ -110,7 +121,7 @@ class DuckDB(Database):
         return [name for name, _ in found] or None
 
     def reads(self, query: str, table: TableName) -> bool:
-        with self._opened() as connection:
+        with self._opened() as connection, self._views.over(query) as query:
             target = ".".join(self._locate(table)).replace('"', "").lower()
             # The optimizer drops scans that it can answer without, and they count too.
             connection.execute("PRAGMA disable_optimizer")
@@ -121,16 +132,31 @@ class DuckDB(Database):
                     connection.execute("PRAGMA enable_optimizer")
         return target in (name.replace('"', "").lower() for name in _scanned(json.loads(plan)))
 
-    def replace_table(self, table: TableName, stages: list[Stage]) -> None:
+    def write_table(self, table: TableName, stages: list[Stage], write: Write) -> None:
         with self._opened() as connection:
-            place = self._locate(table)
-            kind = "TEMP TABLE" if place[0] == "temp" else "TABLE"
+            place, rows = self._locate(table), side_by_side(stages)
             name = ".".join(map(quote_name, place))
-            connection.execute(f"CREATE OR REPLACE {kind} {name} AS {_side_by_side(stages)}")
+            existing = self.table_columns(table) if write.keeps_rows else None
+            if existing is None:
+                kind = "TEMP TABLE" if place[0] == "temp" else "TABLE"
+                connection.execute(f"CREATE OR REPLACE {kind} {name} AS {rows}")
+                return
+            spellings = write.bind(
+                table, [each for stage in stages for each in stage.columns], existing
+            )
+            with self._transaction():
+                if write.partition_by is not None:
+                    old, new = map(quote_name, (spellings[write.partition_by], write.partition_by))
+                    value = f"cast_to_type({new}, (SELECT {old} FROM {name} LIMIT 0))"
+                    values = f"SELECT DISTINCT {value} AS v FROM ({rows})"
+                    connection.execute(
+                        f"DELETE FROM {name} AS t USING ({values}) n WHERE t.{old} IS NOT DISTINCT FROM n.v"
+                    )
+                connection.execute(f"INSERT INTO {name} BY NAME {rows}")
 
     def read_stages(self, stages: list[Stage], max_rows: int | None = None) -> Result:
         with self._opened() as connection:
-            relation = connection.sql(_side_by_side(stages))
+            relation = connection.sql(side_by_side(stages))
             return interruptible(lambda: _fetch(relation, max_rows), connection.interrupt)
 
     def register(self, name: str, table: pa.Table) -> None:
@@ -157,7 +183,11 @@ class DuckDB(Database):
         if in_transaction(self._connection):
             raise Error("A transaction is open.")
         with self._opened(timeout=0):
-            yield
+            self._views.browsing = True
+            try:
+                yield
+            finally:
+                self._views.browsing = False
 
     @contextmanager
     def rehearsal(self) -> Iterator[None]:
@@ -174,6 +204,20 @@ class DuckDB(Database):
 
     def close(self) -> None:
         self._connection.close()
+        self._views.close()
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        if in_transaction(self._connection):
+            yield
+            return
+        self._connection.execute("BEGIN")
+        try:
+            yield
+        except BaseException:
+            self._connection.execute("ROLLBACK")
+            raise
+        self._connection.execute("COMMIT")
 
     @contextmanager
     def _opened(self, timeout: float | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
@@ -226,7 +270,7 @@ def _fetch(relation: duckdb.DuckDBPyRelation, max_rows: int | None) -> Result:
     size = _BATCH_ROWS if max_rows is None else max_rows + 1
     with relation.to_arrow_reader(size) as reader:
         result = fetch(reader.schema, iter(reader), max_rows)
-    table = result.arrow().rename_columns(_distinct_names(result.columns))
+    table = result.arrow().rename_columns(distinct_names(result.columns))
     for index, kind in enumerate(relation.types):
         # Every sum of integers is a HUGEINT, which Arrow would make a decimal.
         if kind.id == "hugeint":
@@ -234,18 +278,6 @@ def _fetch(relation: duckdb.DuckDBPyRelation, max_rows: int | None) -> Result:
                 integers = table.column(index).cast(pa.int64())
                 table = table.set_column(index, table.column_names[index], integers)
     return Result(table, truncated=result.truncated)
-
-
-def _distinct_names(names: list[str]) -> list[str]:
-    """A repeated name gets a number, as in CREATE TABLE AS."""
-    taken: dict[str, str] = {}
-    for name in names:
-        candidate, number = name, 0
-        while candidate.lower() in taken:
-            number += 1
-            candidate = f"{name}_{number}"
-        taken[candidate.lower()] = candidate
-    return list(taken.values())
 
 
 def _needs_text(kind: DuckDBPyType) -> bool:
@@ -259,11 +291,6 @@ def _staged(column: str, kind: DuckDBPyType) -> str:
     if not _needs_text(kind):
         return column
     return f"CAST({column} AS {'VARCHAR[]' if kind.id in ('list', 'array') else 'VARCHAR'})"
-
-
-def _side_by_side(stages: list[Stage]) -> str:
-    parts = (f"({stage.select()})" for stage in stages if stage.columns)
-    return "SELECT * FROM " + " POSITIONAL JOIN ".join(parts)
 
 
 def _scanned(nodes: list[dict[str, Any]]) -> Iterator[str]:

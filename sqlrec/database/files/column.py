@@ -1,0 +1,60 @@
+"""One column of text cells, and the questions that typing it asks."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from sqlrec.database.files.cells import Bench, Cells
+from sqlrec.database.files.kinds import PADDING, kind_of, kind_sql, narrowed, unless_missing
+from sqlrec.database.files.options import Unclear, shown
+from sqlrec_runtime.spec.sql import quote_text
+
+
+@dataclass
+class Column:
+    name: str
+    cell: str  # Its name in `source`
+    source: str
+    files: list[Cells]
+    bench: Bench
+
+    @property
+    def trimmed(self) -> str:
+        return f"nullif(trim({self.cell}, {quote_text(PADDING)}), '')"
+
+    @property
+    def text(self) -> str:
+        return f"nfc_normalize(replace({self.trimmed}, chr(13) || chr(10), chr(10)))"
+
+    @property
+    def value(self) -> str:
+        """For a column that is not text, where n/a means NULL."""
+        return unless_missing(narrowed(self.trimmed))
+
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        """How many cells there are of each kind, empty ones aside."""
+        cells = f"SELECT {self.trimmed} AS t, count(*) AS n FROM {self.source} GROUP BY t"
+        distinct = f"SELECT {narrowed('t')} AS v, n FROM ({cells}) WHERE t IS NOT NULL"
+        return dict(self.bench.ask(f"SELECT {kind_sql('v')}, sum(n) FROM ({distinct}) GROUP BY 1"))
+
+    def measure(self, *aggregates: str) -> tuple[Any, ...]:
+        """Aggregates over v, the distinct values, which t spells as the file does."""
+        cells = f"SELECT DISTINCT {self.cell} FROM {self.source}"
+        values = f"SELECT {self.trimmed} AS t, {self.value} AS v FROM ({cells})"
+        return self.bench.ask(f"SELECT {', '.join(aggregates)} FROM ({values}) WHERE v NOTNULL")[0]
+
+    def cite(self, kinds: Collection[str] = (), value: str | None = None) -> str:
+        """The first cell of one of these kinds, or with this value, and where it is."""
+        for file in self.files:
+            index = [name.lower() for name in file.names].index(self.name.lower())
+            for number, cells in file.rows():
+                cell = cells[index]
+                if cell == value or (kinds and cell and kind_of(cell) in kinds):
+                    return f"{file.path}, line {number}: {shown(cell)} in the column {self.name}"
+        return f"{self.files[0].path}: a value in the column {self.name}"
+
+    def unclear(self, problem: str, flags: str = "") -> Unclear:
+        as_text = f"--text {quote_text(self.name)} to keep the column as text"
+        return Unclear(problem, f"{flags}, or {as_text}" if flags else as_text)

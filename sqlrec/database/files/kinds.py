@@ -1,0 +1,92 @@
+"""What a cell looks like. Each pattern must mean the same to Python and to DuckDB's RE2."""
+
+import re
+
+from sqlrec_runtime.spec.sql import quote_text
+
+PADDING = " \t\u00a0\u202f\u3000\ufeff\u200b\r\n"
+GAPS = " '\u2019\u00a0\u202f\u2009"  # Between thousands
+MINUS = "\u2212\u2013"
+WIDE_DIGITS = "".join(map(chr, range(0xFF10, 0xFF1A))) + "\uff0e\uff0c\uff0d"
+NARROW_DIGITS = "0123456789.,-"
+_NARROW = str.maketrans(WIDE_DIGITS, NARROW_DIGITS)
+
+CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?"
+ZONE = r"(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)"
+TIME_OF_DATE = rf"(?:T|,? +)({CLOCK}) ?([AaPp][Mm])? ?({ZONE})?"
+_MONTH = (
+    "(?i:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    "|sep(?:tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
+)
+_EXPONENT = r"(?:[eE][+-]?\d{1,3})"
+_LEAD = r"[1-9]\d{0,2}"
+
+
+def _signed(digits: str) -> str:
+    return rf"[-+{MINUS}]?(?:{digits})|\((?:{digits})\)|(?:{digits})-"
+
+
+def _decimal(mark: str, group: str) -> str:
+    grouped = rf"{_LEAD}(?:[{group}{GAPS}]\d{{3}})+|[1-9]\d?(?:[{group}]\d\d)+[{group}]\d{{3}}"
+    return _signed(rf"(?:0|[1-9]\d*)?[{mark}]\d+{_EXPONENT}?|(?:{grouped})(?:[{mark}]\d+)?")
+
+
+def _dated(day: str) -> str:
+    return f"(?:{day})(?:{TIME_OF_DATE})?"
+
+
+# The first that matches is the cell's kind; with none, it is "text".
+_KINDS = {
+    "missing": rf"(?i:n/?a|null|none|nan)|\\N|[-?{MINUS}]|#(?:N/A|DIV/0!|NAME\?|[A-Z]{{3,5}}!)",
+    "code": r"0\d+(?:\.0)?|\+\d{7,}",
+    "integer": _signed(rf"0|[1-9]\d*|{_LEAD}(?:[{GAPS}]\d{{3}})+"),
+    "address": r"\d{1,3}(?:\.\d{1,3}){3}",
+    "point or thousands": _signed(rf"{_LEAD}\.\d{{3}}"),
+    "comma or thousands": _signed(rf"{_LEAD},\d{{3}}"),
+    "point": _decimal(".", ","),
+    "comma": _decimal(",", "."),
+    "float": _signed(rf"\d{_EXPONENT}|(?i:inf|infinity)"),
+    "year first": _dated(r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}"),
+    "year last": _dated(r"\d{1,2}[-/.]\d{1,2}[-/.]\d{4}"),
+    "short year": _dated(r"\d{1,2}/\d{1,2}/\d\d|\d\d[-.]\d\d[-.]\d\d"),
+    "named month": _dated(
+        rf"\d{{1,2}}\.?[- ]{_MONTH}[-, ]+(?:\d\d)?\d\d|{_MONTH}\.? \d{{1,2}},? \d{{4}}"
+    ),
+    "time": r"(?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d{1,6})?",
+    "boolean": "(?i:true|false)|[Yy]es|[Nn]o",
+    "amount": r"-?[$€£¥] ?-?\d[\d.,]*|-?\d[\d.,]*(?: ?[%$€£¥]| [^\d ]{1,5})",
+}
+_COMPILED = {kind: re.compile(pattern, re.ASCII) for kind, pattern in _KINDS.items()}
+
+NUMBERS = frozenset(
+    {"integer", "point or thousands", "comma or thousands", "point", "comma", "float"}
+)
+DATES = frozenset({"year first", "year last", "short year", "named month"})
+VALUES = NUMBERS | DATES | {"code", "time"}  # What a column's name is unlikely to look like
+
+
+def kind_of(cell: str) -> str:
+    if not cell:
+        return "missing"
+    cell = cell.translate(_NARROW)
+    return next((kind for kind, pattern in _COMPILED.items() if pattern.fullmatch(cell)), "text")
+
+
+def kind_sql(cell: str) -> str:
+    cases = " ".join(
+        f"WHEN {matches(cell, pattern)} THEN '{kind}'" for kind, pattern in _KINDS.items()
+    )
+    return f"CASE {cases} ELSE 'text' END"
+
+
+def matches(cell: str, pattern: str) -> str:
+    return f"regexp_full_match({cell}, {quote_text(pattern)})"
+
+
+def narrowed(cell: str) -> str:
+    wide = f"translate({cell}, '{WIDE_DIGITS}', '{NARROW_DIGITS}')"
+    return f"CASE WHEN strlen({cell}) = length({cell}) THEN {cell} ELSE {wide} END"
+
+
+def unless_missing(cell: str) -> str:
+    return f"CASE WHEN NOT {matches(cell, _KINDS['missing'])} THEN {cell} END"

@@ -1,0 +1,180 @@
+"""Finds the table among a file's rows: below any titles, above any totals."""
+
+import re
+import unicodedata
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from sqlrec.database.base import distinct_names
+from sqlrec.database.files.kinds import VALUES, kind_of
+from sqlrec.database.files.options import Options, Unclear, shown
+from sqlrec.database.files.records import Row
+from sqlrec_runtime.errors import Error, count_of
+
+HEAD_ROWS = 200
+_TITLE_ROWS = 30
+_FOOTER_ROWS = 10
+_TOTAL = re.compile(
+    r"((grand|sub) ?)?(totals?|totale|totaal|sum|summe|gesamt|suma|合计|总计|合計|итого):?", re.I
+)
+_HEADER_FLAGS = "--header-row N (0 for none), and --first-row N if the data starts further down"
+
+
+@dataclass(frozen=True)
+class Layout:
+    names: list[str]
+    header: list[str]  # As written; empty if there is none
+    first_line: int
+    typed: list[int]  # The columns that start with numbers or dates
+
+
+def find_layout(
+    path: Path, head: list[Row], options: Options, warn: Callable[[str], None]
+) -> Layout:
+    rows = [row for row in head if any(row[1]) and row[0] <= (options.last_row or row[0])]
+    if not rows:
+        raise Error(f"{path} is empty. Export it again.")
+    if options.header_row is None:
+        header = _find_header(path, rows, options, warn)
+    else:
+        header = next((row for row in rows if row[0] == options.header_row), None)
+        if options.header_row and not header:
+            raise Error(f"{path} has no names on line {options.header_row}. Check --header-row.")
+    first_line = options.first_row or (header[0] + 1 if header else 1)
+    if header and first_line <= header[0]:
+        raise Error(f"--first-row must be below the header of {path}, on line {header[0]}.")
+    body = [row for row in rows if row[0] >= first_line]
+    cells = _trimmed(header[1]) if header else []
+    width = len(cells) if header else _usual_length(body or rows)
+    if header:  # A last column may have values but no name.
+        width = max([width, *(min(len(_trimmed(row)), len(header[1])) for _, row in body)])
+    cells += [""] * (width - len(cells))
+    digits = len(str(width - 1))
+    names = [
+        unicodedata.normalize("NFC", " ".join(cell.split())) or f"column{index:0{digits}}"
+        for index, cell in enumerate(cells)
+    ]
+    return Layout(distinct_names(names), cells if header else [], first_line, _typed(body, width))
+
+
+def data_rows(
+    path: Path, rows: Iterable[Row], layout: Layout, options: Options, warn: Callable[[str], None]
+) -> Iterator[Row]:
+    held: deque[Row] = deque()
+    width = len(layout.names)
+    for row in rows:
+        if options.last_row and row[0] > options.last_row:
+            break
+        if row[0] < layout.first_line or not any(row[1]):
+            continue
+        if layout.typed and row[1][:width] == layout.header:  # Files were joined end to end.
+            continue
+        held.append(row)
+        if len(held) > _FOOTER_ROWS:
+            yield _fitted(path, held.popleft(), width)
+    while held and not options.last_row and is_footer(held[-1][1], layout):
+        number, cells = held.pop()
+        warn(f"{path}, line {number}: left out the footer {_shown(cells)}. --last-row keeps it.")
+    for row in held:
+        yield _fitted(path, row, width)
+
+
+def is_footer(cells: list[str], layout: Layout) -> bool:
+    label, *others = (cell for cell in cells if cell)
+    width = len(layout.names)
+    out_of_place = cells.index(label) in layout.typed or len(cells) < width
+    if _TOTAL.fullmatch(label):
+        return out_of_place or (bool(others) and all(kind_of(cell) in VALUES for cell in others))
+    is_note = not others and kind_of(label) not in VALUES | {"missing"}
+    return is_note and out_of_place and width > 1
+
+
+def _find_header(
+    path: Path, rows: list[Row], options: Options, warn: Callable[[str], None]
+) -> Row | None:
+    length = _usual_length(rows)
+    width = max(len(_trimmed(cells)) for _, cells in rows if len(cells) == length)
+    wide = [
+        index
+        for index, (_, cells) in enumerate(rows[:_TITLE_ROWS])
+        if len(cells) >= width and _filled(cells) + (not cells[0] and width == 2) > width / 2
+    ]
+    start = wide[0] if wide else 0
+    # Details of an export can be as wide as a narrow table, but a blank row sets them apart.
+    for index in wide[1:]:
+        after_blank = rows[index][0] > rows[index - 1][0] + 1
+        if after_blank and _is_all_names(rows[index][1], _typed(rows[index + 1 :], width), width):
+            start = index
+            break
+    (number, cells), below = rows[start], rows[start + 1 :]
+    kinds = [kind_of(cell) for cell in cells] + ["missing"] * width
+    typed = _typed(below, width)
+    if VALUES.intersection(kinds) and not any(kinds[index] == "text" for index in typed):
+        if start:
+            raise Unclear(
+                f"{path}, line {rows[start - 1][0]}: {_shown(rows[start - 1][1])} does not name "
+                f"the {width} columns below it.",
+                f"--separator, or {_HEADER_FLAGS}",
+            )
+        warn(f"{path} starts with values, {_shown(cells)}, not names. --header-row 1 overrules.")
+        return None
+    if len(below) > 1 and not options.first_row and below[0][1] != cells:
+        second = [kind_of(cell) for cell in below[0][1]] + ["missing"] * width
+        words = [index for index in _typed(below[1:], width) if second[index] == "text"]
+        if words and not VALUES.intersection(second):
+            raise Unclear(
+                f"{path}, line {below[0][0]}: {_shown(below[0][1])} looks like a second header "
+                "or a row of units.",
+                _HEADER_FLAGS,
+            )
+    if start:
+        warn(
+            f"{path}: took line {number} for the header, and left out {count_of(start, 'title row')}"
+            f" from {_shown(rows[0][1])} on. --header-row names another."
+        )
+    return rows[start]
+
+
+def _is_all_names(cells: list[str], typed: list[int], width: int) -> bool:
+    return bool(typed) and all(kind_of(cell) == "text" for cell in cells[:width])
+
+
+def _typed(rows: list[Row], width: int) -> list[int]:
+    def is_typed(index: int) -> bool:
+        kinds = [kind_of(cells[index]) for _, cells in rows[:20] if index < len(cells)]
+        return sum(kind in VALUES for kind in kinds) > kinds.count("text")
+
+    return list(filter(is_typed, range(width)))
+
+
+def _usual_length(rows: list[Row]) -> int:
+    counts = Counter(len(cells) for _, cells in rows)
+    # Lines of one cell are titles and notes, unless nearly all are such.
+    if counts[1] < 0.9 * len(rows):
+        del counts[1]
+    return max(counts, key=counts.__getitem__)
+
+
+def _fitted(path: Path, row: Row, width: int) -> Row:
+    number, cells = row
+    if len(cells) < width or any(cells[width:]):
+        raise Unclear(
+            f"{path}, line {number}: {_shown(cells)} has {count_of(len(cells), 'cell')}, but the "
+            f"table has {width}. A cell that holds the separator needs quotes.",
+            "--separator, --header-row N or --last-row N",
+        )
+    return number, cells[:width]
+
+
+def _filled(cells: list[str]) -> int:
+    return len(cells) - cells.count("")
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    return cells[: max((index for index, cell in enumerate(cells, 1) if cell), default=0)]
+
+
+def _shown(cells: list[str]) -> str:
+    return shown(", ".join(filter(None, cells)))

@@ -1,0 +1,97 @@
+"""Columns of numbers."""
+
+from sqlrec.database.files.column import Column
+from sqlrec.database.files.kinds import GAPS, MINUS, matches
+from sqlrec_runtime.spec.sql import quote_text
+
+_MARKS = {"point": ".", "comma": ","}
+_DOUBLE_DIGITS = 17  # The most that printing a double takes
+_EXACT_DIGITS = 15  # The most that a double always keeps
+_DECIMAL_DIGITS = 38
+_FLAGS = "--decimal point or --decimal comma"
+
+
+def proven_marks(column: Column) -> set[str]:
+    return _MARKS.keys() & column.counts.keys()
+
+
+def number_sql(column: Column, marks_of_file: set[str]) -> str:
+    mark = _decimal_mark(column, marks_of_file)
+    number = _plain("v", mark)
+    whole = f"length(regexp_extract({number}, '[0-9]+'))"
+    integral = matches(number, r"-?\d+(\.0+)?")
+    significant = f"length(trim(replace(ltrim({number}, '-'), '.', ''), '0'))"
+    # Spreadsheets show and save a long id as 1.23457E+15.
+    rounded = matches(number, r"\d\.\d+(E\+1[1-9]|e\+1[5-9])")
+    digits, scale, precision, all_integral, has_point, has_exponent, suspect = column.measure(
+        f"max({whole})",
+        f"max(length(split_part({number}, '.', 2)))",
+        f"max({significant})",
+        f"bool_and({integral})",
+        f"bool_or(contains({number}, '.'))",
+        f"bool_or(regexp_matches({number}, '[a-zA-Z]'))",
+        f"min(t) FILTER ({rounded})",
+    )
+    _warn_of_lists(column)
+    plain = _plain(column.value, mark)
+    if all_integral and (not has_point or digits > _EXACT_DIGITS):
+        integer = f"split_part({plain}, '.', 1)"
+        fits = f"bool_and(TRY_CAST(split_part({number}, '.', 1) AS BIGINT) NOTNULL)"
+        return f"CAST({integer} AS BIGINT)" if column.measure(fits)[0] else integer
+    if digits > _EXACT_DIGITS or precision > _DOUBLE_DIGITS:
+        if not has_exponent and digits + scale <= _DECIMAL_DIGITS:
+            return f"CAST({plain} AS DECIMAL({digits + scale}, {scale}))"
+        (long,) = column.measure(f"min(t) FILTER ({whole} > {_EXACT_DIGITS})")
+        if long:
+            raise column.unclear(
+                f"{column.cite(value=long)} would be rounded, since other values there are floats."
+            )
+    if suspect:
+        column.bench.warn(
+            f"{column.cite(value=suspect)} may be an id that a spreadsheet has rounded. If so, "
+            "export the column again as text."
+        )
+    return f"CAST({plain} AS DOUBLE)"
+
+
+def _warn_of_lists(column: Column) -> None:
+    """101,205 or 101 205 may be two ids. No list of ids has a fraction."""
+    if column.bench.options.decimal or not all(file.point_is_usual for file in column.files):
+        return
+    listed, has_point = column.measure(
+        "min(t) FILTER (regexp_matches(v, '[, ]'))", "bool_or(contains(v, '.'))"
+    )
+    if listed and not has_point:
+        column.bench.warn(
+            f"{column.cite(value=listed)} was read as one number. --text keeps a list as it is."
+        )
+
+
+def _decimal_mark(column: Column, marks_of_file: set[str]) -> str:
+    proven, chosen = proven_marks(column), column.bench.options.decimal
+    if chosen and (wrong := proven - {chosen}):
+        raise column.unclear(f"{column.cite(wrong)} does not fit --decimal {chosen}.")
+    if len(proven) > 1:
+        raise column.unclear(
+            f"{column.cite({'comma'})} has a decimal comma, but {column.cite({'point'})} a point."
+        )
+    if chosen or proven:
+        return chosen or proven.pop()
+    doubtful = {"point or thousands", "comma or thousands"} & column.counts.keys()
+    point_is_usual = all(file.point_is_usual for file in column.files)
+    if doubtful == {"point or thousands"} and point_is_usual:
+        if "comma" not in marks_of_file:
+            return "point"
+    elif not doubtful:
+        return "point"
+    elif len(marks_of_file) == 1:
+        return next(iter(marks_of_file))
+    raise column.unclear(f"{column.cite(doubtful)} may be a fraction or thousands.", _FLAGS)
+
+
+def _plain(value: str, mark: str) -> str:
+    """The number as SQL writes it."""
+    dropped = GAPS + ")" + ("," if mark == "point" else ".")
+    old, new = _MARKS[mark] + MINUS + "(" + dropped, "." + "-" * (len(MINUS) + 1)
+    signed = f"ltrim(translate({value}, {quote_text(old)}, '{new}'), '+')"
+    return rf"regexp_replace({signed}, '^(.*)-$', '-\1')"

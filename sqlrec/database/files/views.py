@@ -1,0 +1,131 @@
+"""Takes over FROM 'x.csv' in DuckDB, with a temporary view that is named like the file."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import duckdb
+
+from sqlrec.database.files.references import Reference, find_references, matching_files
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.spec.events import Listener, Notice
+from sqlrec_runtime.spec.sql import quote_name, quote_text
+
+_BROWSING_BYTES = 200_000
+_CATALOG = """
+SELECT lower(view_name), sql FROM duckdb_views() WHERE NOT internal
+UNION ALL SELECT lower(table_name), '' FROM duckdb_tables()
+"""
+
+
+@dataclass
+class _Findings:
+    stamp: list[tuple[Path, int, int, int]]
+    folder: TemporaryDirectory[str]
+    query: str
+    untold: list[str]
+
+
+class FileViews:
+    def __init__(self, connection: duckdb.DuckDBPyConnection, emit: Listener) -> None:
+        self._connection = connection
+        self._emit = emit
+        self._findings: dict[str, _Findings] = {}
+        self.browsing = False  # Then a large file that is new is left to DuckDB's own guess.
+
+    @contextmanager
+    def over(self, sql: str) -> Iterator[str]:
+        """The views last for the block. It gets the statement to run."""
+        references = find_references(sql)
+        created = []
+        try:
+            for name, paths in self._files(references).items():
+                if query := self._query(name, paths):
+                    self._connection.execute(f"CREATE TEMP VIEW {quote_name(name)} AS {query}")
+                    created.append(name)
+            yield _with_aliases(sql, [each for each in references if each.name in created])
+        finally:
+            for name in created:
+                with suppress(duckdb.Error):  # A failed transaction drops it when it rolls back.
+                    self._connection.execute(f"DROP VIEW IF EXISTS temp.main.{quote_name(name)}")
+
+    def close(self) -> None:
+        while self._findings:
+            self._findings.popitem()[1].folder.cleanup()
+
+    def _files(self, references: list[Reference]) -> dict[str, list[Path]]:
+        """The files behind these names, also through the user's own views."""
+        if not references:
+            return {}
+        catalog: dict[str, list[str]] = {}
+        for name, definition in self._connection.execute(_CATALOG).fetchall():
+            catalog.setdefault(name, []).append(definition or "")
+        files: dict[str, list[Path]] = {}
+        tables, pending = set(catalog), list(references)
+        while pending:
+            reference = pending.pop()
+            name = reference.name
+            table = (name if reference.is_quoted else name.rpartition(".")[2]).lower()
+            if table in tables:
+                for definition in catalog.pop(table, []):
+                    pending += find_references(definition)
+            elif reference.is_file and (paths := matching_files(name)):
+                if twin := next((n for n in files if n != name and n.lower() == name.lower()), ""):
+                    raise Error(f"{name} and {twin} differ only in case. Write one as ./{name}.")
+                files[name] = paths
+        return files
+
+    def _query(self, name: str, paths: list[Path]) -> str | None:
+        stats = {path.absolute(): path.stat() for path in paths}
+        stamp = [(path, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in stats.items()]
+        if name not in self._findings or self._findings[name].stamp != stamp:
+            if self.browsing and sum(s.st_size for s in stats.values()) > _BROWSING_BYTES:
+                return None
+            if stale := self._findings.pop(name, None):
+                stale.folder.cleanup()
+            folder = TemporaryDirectory(prefix="sqlrec-")
+            try:
+                self._findings[name] = _Findings(stamp, folder, *_read(name, paths, folder.name))
+            except BaseException:
+                folder.cleanup()
+                raise
+        findings = self._findings[name]
+        while findings.untold and not self.browsing:
+            self._emit(Notice(findings.untold.pop(0), warning=True))
+        return findings.query
+
+
+def _read(name: str, paths: list[Path], folder: str) -> tuple[str, list[str]]:
+    from sqlrec.database.files.options import Options, Unclear
+    from sqlrec.database.files.reader import read_files
+
+    try:
+        reading = read_files(paths, Options(), Path(folder))
+    except Unclear as error:
+        raise Error(
+            f"{error.problem} Correct the file, or load it by `sqlrec import {quote_text(name)} "
+            f"TABLE` with {error.flags}."
+        ) from None
+    return reading.query, [
+        re.sub(r"\. (--[a-z-]+)", r". `sqlrec import` with \1", text) for text in reading.warnings
+    ]
+
+
+def _with_aliases(sql: str, references: list[Reference]) -> str:
+    """DuckDB calls 'ratings.csv' ratings, and a view has no second name: add it where it is used."""
+    for reference in reversed(references):
+        before, after = sql[: reference.start], sql[reference.end :]
+        table = sql[reference.start : reference.end]
+        if not reference.is_quoted:
+            table = quote_name(reference.name)
+        stem = Path(reference.name).name.partition(".")[0]
+        qualifies = rf"""(?<![\w'/]){re.escape(stem)}"?\."""
+        if stem and not reference.has_alias and re.search(qualifies, f"{before} {after}", re.I):
+            table += f" AS {quote_name(stem)}"
+        sql = before + table + after
+    return sql

@@ -1,0 +1,92 @@
+"""Excel workbooks."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import closing
+from datetime import datetime, time
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import openpyxl
+
+from sqlrec.database.files.cells import Bench, Cells
+from sqlrec.database.files.kinds import PADDING
+from sqlrec.database.files.layout import HEAD_ROWS, data_rows, find_layout
+from sqlrec.database.files.options import Unclear
+from sqlrec.database.files.records import Row
+from sqlrec_runtime.errors import Error, listing, suggest
+
+
+def read_workbook(path: Path, bench: Bench) -> Cells:
+    options = bench.options
+    options.refuse("a workbook", "separator", "encoding")
+    try:
+        with warnings.catch_warnings(action="ignore"):  # They are about styles and drawings.
+            ragged = list(_sheet_rows(path, options.sheet))
+    except (BadZipFile, KeyError, ValueError, SyntaxError) as error:
+        raise Error(
+            f"{path} is not a readable workbook ({error}). Save it again as .xlsx."
+        ) from None
+    width = max((len(cells) for _, cells in ragged), default=0)
+    sheet = [(number, cells + [""] * (width - len(cells))) for number, cells in ragged]
+    above = max(options.header_row or 0, options.first_row or 0)
+    layout = find_layout(path, sheet[: above + HEAD_ROWS], options, bench.warn)
+
+    def rows() -> Iterator[Row]:
+        return data_rows(path, sheet, layout, options, bench.warn)
+
+    return Cells(path, layout.names, bench.copy(rows(), len(layout.names)), rows)
+
+
+def _sheet_rows(path: Path, name: str | None) -> Iterator[Row]:
+    with (
+        path.open("rb") as file,
+        closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as values,
+        closing(openpyxl.load_workbook(file, read_only=True)) as formulas,
+    ):
+        for sheet in (*values.worksheets, *formulas.worksheets):
+            sheet.reset_dimensions()  # Some programs record a wrong size.
+        name = _choose_sheet(path, values, name)
+        for number, pair in enumerate(zip(values[name], formulas[name], strict=True), 1):
+            for cell, written in zip(*pair, strict=True):
+                if written.data_type == "f" and cell.value is None and cell.data_type == "n":
+                    raise Error(
+                        f"{path}, cell {written.coordinate}: the formula {written.value} has no "
+                        "saved result. Open the workbook in a spreadsheet, and save it."
+                    )
+            yield number, [_text(cell) for cell in pair[0]]
+
+
+def _choose_sheet(path: Path, book: Any, name: str | None) -> str:
+    names = [sheet.title for sheet in book.worksheets]
+    if name is not None:
+        if name not in names:
+            raise Error(f"{path} has no sheet {name}.{suggest(name, names)}")
+        return name
+    filled = [
+        sheet.title
+        for sheet in book.worksheets
+        if sheet.sheet_state == "visible"
+        and any(value is not None for row in sheet.values for value in row)
+    ]
+    if len(filled) > 1:
+        raise Unclear(f"{path} has several sheets: {listing(filled)}.", "--sheet NAME")
+    return (filled or names)[0]
+
+
+def _text(cell: Any) -> str:
+    value = cell.value
+    if value is None:
+        return ""
+    if isinstance(value, datetime):
+        return str(value.date() if value.time() == time() else value)
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+        value = int(value)
+    if isinstance(value, float):
+        # A fourth decimal keeps 1.234 from looking like thousands.
+        return re.sub(r"(\.\d{3})$", r"\g<1>0", repr(value))
+    if type(value) is int and re.fullmatch("00+", cell.number_format):
+        return str(value).zfill(len(cell.number_format))
+    return str(value).strip(PADDING)

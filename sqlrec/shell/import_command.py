@@ -1,0 +1,96 @@
+"""The command that loads a file into a table of any database."""
+
+import codecs
+import re
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import click
+
+from sqlrec.database.base import Stage, TableName, Write
+from sqlrec.launch.scratch import scratch_folder
+from sqlrec.shell.cells import printable
+from sqlrec.shell.console import Console
+from sqlrec.shell.flags import Flags, common_flags, pass_flags
+from sqlrec_runtime.errors import Error, count_of
+from sqlrec_runtime.spec.events import Listener, Notice
+
+_NAME = r'"(?:[^"]|"")+"|`[^`]+`|[^."`]+'
+
+
+def _table(_: click.Context, __: click.Parameter, text: str) -> TableName:
+    if not re.fullmatch(rf"(?:{_NAME})(?:\.(?:{_NAME})){{0,2}}", text):
+        raise click.BadParameter('write it as table or schema.table, with "…" around a dot.')
+    parts = re.findall(_NAME, text)
+    return tuple(part[1:-1].replace('""', '"') if part[0] in '"`' else part for part in parts)
+
+
+def _separator(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
+    if text in ("tab", r"\t"):
+        return "\t"
+    if text is not None and (len(text) != 1 or text in '"\r\n'):
+        raise click.BadParameter("give one character other than a quote, or the word tab.")
+    return text
+
+
+def _encoding(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
+    if name is None:
+        return None
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise click.BadParameter(f"{name} is unknown. Try utf-8, cp1252 or gbk.") from None
+    return codecs.lookup(name).name
+
+
+@click.command("import")
+@click.argument("file")
+@click.argument("table", callback=_table)
+@click.option("--replace", is_flag=True, help="Replace the table if it exists.")
+@click.option("--append", is_flag=True, help="Add to the table if it exists.")
+@click.option("--separator", metavar="CHAR", callback=_separator, help="Between cells; or: tab.")
+@click.option("--decimal", type=click.Choice(["point", "comma"]), help="The decimal mark.")
+@click.option("--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="For 01/02/03.")
+@click.option("--encoding", metavar="NAME", callback=_encoding, help="Such as cp1251 or gbk.")
+@click.option("--sheet", metavar="NAME", help="The sheet of a workbook.")
+@click.option("--header-row", type=click.IntRange(0), metavar="N", help="Its line; 0 for none.")
+@click.option("--first-row", type=click.IntRange(1), metavar="N", help="The first line of data.")
+@click.option("--last-row", type=click.IntRange(1), metavar="N", help="The last line of data.")
+@click.option("--text", metavar="COLUMN", multiple=True, help="Keep this column as text.")
+@common_flags
+@pass_flags
+def import_file(
+    flags: Flags, /, file: str, table: TableName, replace: bool, append: bool, **options: Any
+) -> None:
+    """Load a CSV, TSV, JSON, Parquet or xlsx file, or a pattern's files, into a table."""
+    if replace and append:
+        raise click.UsageError("Give --replace or --append, but not both.")
+    if (options["first_row"] or 0) > (options["last_row"] or float("inf")):
+        raise click.UsageError("--last-row is above --first-row.")
+    name = ".".join(table)
+    with Console(flags) as console, scratch_folder(flags.settings.jobs) as folder:
+        database = console.session.database
+        if database.table_columns(table) is not None and not (replace or append):
+            raise Error(f"The table {name} exists. Add --replace or --append, or use another name.")
+        if console.session.in_memory:
+            raise Error("A table in :memory: would end with this command. Give -d a database.")
+        stage = _stage(file, options, folder, console.display)
+        database.write_table(table, [stage], Write(append=append))
+    click.echo(printable(f"{count_of(stage.rows, 'row')} imported into {name}."), err=True)
+
+
+def _stage(file: str, options: dict[str, Any], folder: Path, emit: Listener) -> Stage:
+    from sqlrec.database.duckdb import DuckDB
+    from sqlrec.database.files.options import Options
+    from sqlrec.database.files.reader import read_files
+    from sqlrec.database.files.references import matching_files
+
+    paths = matching_files(file)
+    if not paths:
+        raise Error(f"No file matches {file}. Give a file, or a pattern such as 'logs/*.csv'.")
+    reading = read_files(paths, Options(**options), folder)
+    for text in reading.warnings:
+        emit(Notice(text, warning=True))
+    with closing(DuckDB(None, 0, emit)) as local:
+        return local.stage(reading.query, folder / "rows.parquet")
