@@ -102,6 +102,8 @@ def test_a_type_that_changes_late(files, late, first, last):
         ("id,name\n1,Москва\n".encode("cp1251"), "line 2.*--encoding"),
         (gzip.compress(CLEAN.encode())[:-9], "cut short"),
         ("\n", "is empty"),
+        ("title\nA, B\nC\nD\n", "line 2.*has 2 cells"),
+        ("id,t\n1,a\n2,b\n\nA3,c\n4,d\n", "line 5.*header or data"),
     ],
     ids=lambda value: value[-20:] if isinstance(value, str) else "bytes",
 )
@@ -124,6 +126,14 @@ def test_what_is_unclear_is_an_error(files, content, message):
 def test_a_guess_is_told_once(files, content, warning):
     assert files.read(content) == files.rows("FROM 'f.csv'")
     assert [warning in text for text in files.warnings] == [True]
+
+
+def test_an_odd_last_id_is_no_footer(files):
+    assert files.read("id,v\n1,a\n2,b\nA3,\n") == [("1", "a"), ("2", "b"), ("A3", None)]
+
+
+def test_details_as_wide_as_the_table(files):
+    assert files.read("Report,Sales\nBy,Ann\n\nid,v\n1,a\n") == [(1, "a")]
 
 
 def test_one_column_settles_another(files):

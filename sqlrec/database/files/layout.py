@@ -88,7 +88,8 @@ def is_footer(cells: list[str], layout: Layout) -> bool:
     if _TOTAL.fullmatch(label):
         return out_of_place or (bool(others) and all(kind_of(cell) in VALUES for cell in others))
     is_note = not others and kind_of(label) not in VALUES | {"missing"}
-    return is_note and out_of_place and width > 1
+    # One word in a whole row is more likely an odd id.
+    return is_note and out_of_place and width > 1 and (" " in label or len(cells) < width)
 
 
 def _find_header(
@@ -104,8 +105,15 @@ def _find_header(
     start = wide[0] if wide else 0
     # Details of an export can be as wide as a narrow table, but a blank row sets them apart.
     for index in wide[1:]:
-        after_blank = rows[index][0] > rows[index - 1][0] + 1
-        if after_blank and _is_all_names(rows[index][1], _typed(rows[index + 1 :], width), width):
+        number, cells = rows[index]
+        if number == rows[index - 1][0] + 1 or any(kind_of(c) != "text" for c in cells[:width]):
+            continue
+        if typed := _typed(rows[index + 1 :], width):
+            if set(typed) <= set(_typed(rows[start + 1 : index], width)):
+                raise Unclear(
+                    f"{path}, line {number}: {_shown(cells)} may be a header or data.",
+                    f"{_HEADER_FLAGS}, or --last-row N",
+                )
             start = index
             break
     (number, cells), below = rows[start], rows[start + 1 :]
@@ -137,10 +145,6 @@ def _find_header(
     return rows[start]
 
 
-def _is_all_names(cells: list[str], typed: list[int], width: int) -> bool:
-    return bool(typed) and all(kind_of(cell) == "text" for cell in cells[:width])
-
-
 def _typed(rows: list[Row], width: int) -> list[int]:
     def is_typed(index: int) -> bool:
         kinds = [kind_of(cells[index]) for _, cells in rows[:20] if index < len(cells)]
@@ -151,8 +155,8 @@ def _typed(rows: list[Row], width: int) -> list[int]:
 
 def _usual_length(rows: list[Row]) -> int:
     counts = Counter(len(cells) for _, cells in rows)
-    # Lines of one cell are titles and notes, unless nearly all are such.
-    if counts[1] < 0.9 * len(rows):
+    # Lines of one cell are titles and notes, unless they make up the file to its end.
+    if counts[1] <= len(rows) * (0.5 if len(rows[-1][1]) == 1 else 0.9):
         del counts[1]
     return max(counts, key=counts.__getitem__)
 
