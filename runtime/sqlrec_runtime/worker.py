@@ -14,11 +14,12 @@ import runpy
 import sys
 import threading
 import traceback
-from typing import TextIO
+from typing import Any, TextIO
 
 from sqlrec_runtime import backend, reporting
 from sqlrec_runtime.errors import Error, redact
 from sqlrec_runtime.spec import events
+from sqlrec_runtime.store.locations import store_variables
 
 # Keras imports these if it can, for features that we do not use. That takes over a second.
 _UNUSED_BY_KERAS = ("sklearn", "scipy", "matplotlib", "jax", "torch", "IPython")
@@ -53,12 +54,15 @@ def _warm_up() -> None:
     gc.freeze()
 
 
-def _run(request: dict[str, str], pipe: TextIO) -> None:
+def _run(request: dict[str, Any], pipe: TextIO) -> None:
     def send(event: events.Event) -> None:
         pipe.write(events.to_json(event) + "\n")
 
     os.environ["SQLREC_JOB_ID"] = request["job"]
     os.environ["SQLREC_RESUMABLE"] = request["resumable"]
+    for name in store_variables():
+        del os.environ[name]
+    os.environ.update(request["store_variables"])
     try:
         os.chdir(request["directory"])
         with reporting.listening(send):

@@ -15,6 +15,7 @@ from typing import IO, Any
 from sqlrec.settings import DATA_SOURCE_VARIABLES
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec import events
+from sqlrec_runtime.store.locations import store_variables
 
 _DATABASE_VARIABLES = (*DATA_SOURCE_VARIABLES, "PGPASSWORD", "MYSQL_PWD")
 
@@ -49,6 +50,8 @@ class Worker:
             "job": job or uuid.uuid4().hex,
             "resumable": "1" if job else "0",
             "directory": str(Path.cwd()),
+            # They may have changed since the process started.
+            "store_variables": store_variables(),
         }
         self.start()
         assert self._process is not None
@@ -97,7 +100,7 @@ class _Process:
         return self._child.poll() is None
 
     def run(
-        self, request: dict[str, str], emit: events.Listener
+        self, request: dict[str, Any], emit: events.Listener
     ) -> events.Finished | events.Failed:
         assert self._child.stdin is not None
         self.is_used = True

@@ -62,9 +62,9 @@ def alter_model(statement: syntax.AlterModel, context: Context) -> Result:
         aliases.point(alias, version)
         return Result(message=f"{ref.name}@{alias} is now version {version}.")
     target = aliases.current().get(alias)
-    if target is None or not (ref.is_bare or target == version):
+    is_its_own = target is not None and (ref.is_bare or target == version)
+    if not (is_its_own and aliases.move(alias, None, expected=target)):
         raise statement.source.error(f"{ref} has no alias {alias}.", statement.alias.span)
-    aliases.point(alias, None)
     return Result(message=f"Dropped the alias {alias} of {ref.name}@{target}.")
 
 
@@ -90,6 +90,8 @@ def _rows(
         try:
             metadata = store.open_version(name, version).metadata
             row |= {"type": metadata.type, "created": metadata.created, **metadata.metrics}
+        except MissingModelError:  # Dropped since it was listed
+            continue
         except Error as error:  # One unreadable version must not hide the others.
             context.emit(Notice(str(error), warning=True))
         rows.append(row)

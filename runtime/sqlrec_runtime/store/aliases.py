@@ -1,43 +1,110 @@
-"""An alias is a numbered log of create-only entries, so moving one is a compare-and-swap."""
+"""A name's aliases are a numbered log of create-only entries, so a change is a compare-and-swap.
 
-import json
+Each entry holds all the aliases. A drop is an entry too, so of a drop and a move to the same
+version, one sees the other.
+"""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
 
 from sqlrec_runtime.store.blobs import Blobs
 from sqlrec_runtime.store.manifest import DamagedError
+from sqlrec_runtime.store.versions import MissingModelError, Versions
+
+
+class _Entry(BaseModel):
+    aliases: dict[str, int]
+    dropping: list[int]  # Versions that are given up, and may not have their tombstones yet
+
+
+class _SingleAlias(BaseModel):
+    """An entry of aliases/<alias>/, which counts in a store that has no common log yet."""
+
+    version: int | None
+
+
+Record = TypeVar("Record", bound=BaseModel)
 
 
 class Aliases:
     def __init__(self, blobs: Blobs, name: str) -> None:
         self._blobs = blobs
+        self._name = name
         self._prefix = f"{name}/aliases/"
 
     def current(self) -> dict[str, int]:
         """Each alias that is set, with its version."""
-        targets = {alias: self._read(alias, entry) for alias, entry in self._heads().items()}
-        return {alias: version for alias, version in targets.items() if version is not None}
+        return dict(sorted(self._head()[1].aliases.items()))
 
     def point(self, alias: str, version: int | None) -> None:
         """Move an alias, or with None remove it."""
-        entry = json.dumps({"version": version}).encode()
-        while not self._blobs.create(self._key(alias, self._heads().get(alias, 0) + 1), entry):
+        while not self.move(alias, version, self.current().get(alias)):
             pass
 
-    def _heads(self) -> dict[str, int]:
+    def move(self, alias: str, version: int | None, expected: int | None) -> bool:
+        """The same, only if the alias now names `expected`, or with None is not set."""
+        while True:
+            number, entry, live = self._state()
+            if entry.aliases.pop(alias, None) != expected:
+                return False
+            if version is not None:
+                if version not in live or version in entry.dropping:
+                    raise MissingModelError(
+                        f"There is no {self._name}@{version} in {self._blobs.location}, or it is "
+                        f"being dropped. Give the alias {alias} to another version."
+                    )
+                entry.aliases[alias] = version
+            if self._append(number, entry):
+                return True
+
+    def give_up(self, choose: Callable[[list[int], dict[str, int]], list[int]]) -> list[int]:
+        """Close versions to aliases for good, and remove those that they have.
+
+        `choose` picks them, given the versions and the aliases. It runs again if an alias moves.
+        """
+        while True:
+            number, entry, live = self._state()
+            chosen = choose(live, entry.aliases)
+            kept = {alias: at for alias, at in entry.aliases.items() if at not in chosen}
+            dropping = sorted({*entry.dropping, *chosen})
+            if not chosen or self._append(number, _Entry(aliases=kept, dropping=dropping)):
+                return chosen
+
+    def given_up(self) -> list[int]:
+        """The versions that still need their tombstones."""
+        return self._state()[1].dropping
+
+    def _state(self) -> tuple[int, _Entry, list[int]]:
+        # In this order: an entry forgets a dropped version only once its tombstone can be seen.
+        number, entry = self._head()
+        live = Versions(self._blobs, self._name).numbers().live
+        entry.dropping = [version for version in entry.dropping if version in live]
+        return number, entry, live
+
+    def _head(self) -> tuple[int, _Entry]:
         heads: dict[str, int] = {}
         for blob in self._blobs.blobs(self._prefix):
-            alias, _, file = blob.key.removeprefix(self._prefix).partition("/")
+            alias, _, file = blob.key.removeprefix(self._prefix).rpartition("/")
             if (number := file.removesuffix(".json")).isdecimal():
                 heads[alias] = max(heads.get(alias, 0), int(number))
-        return heads
+        if "" in heads:
+            return heads[""], self._read(f"{heads['']:08}.json", _Entry)
+        singles = {
+            a: self._read(f"{a}/{n:08}.json", _SingleAlias).version for a, n in heads.items()
+        }
+        return 0, _Entry(aliases={alias: at for alias, at in singles.items() if at}, dropping=[])
 
-    def _read(self, alias: str, entry: int) -> int | None:
-        key = self._key(alias, entry)
+    def _read(self, file: str, kind: type[Record]) -> Record:
         try:
-            return json.loads(self._blobs.get(key) or b"")["version"]
-        except (ValueError, KeyError, TypeError):
+            return kind.model_validate_json(self._blobs.get(self._prefix + file) or b"")
+        except (ValidationError, DamagedError):
             raise DamagedError(
-                f"{key} in {self._blobs.location} is damaged. Set the alias {alias} again."
+                f"{self._prefix}{file} in {self._blobs.location} is damaged. Restore it, or delete "
+                "it to get the aliases as they were before their last change."
             ) from None
 
-    def _key(self, alias: str, entry: int) -> str:
-        return f"{self._prefix}{alias}/{entry:08}.json"
+    def _append(self, head: int, entry: _Entry) -> bool:
+        key = f"{self._prefix}{head + 1:08}.json"
+        return self._blobs.create(key, entry.model_dump_json().encode())

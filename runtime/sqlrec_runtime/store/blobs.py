@@ -29,3 +29,6 @@ class Blobs(Protocol):
 
     def folders(self) -> list[str]:
         """The first parts of all keys."""
+
+    def discard_unfinished(self, prefix: str) -> None:
+        """Remove what interrupted writes left under a prefix. Writes in progress there may fail."""

@@ -9,6 +9,8 @@ from pathlib import Path
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.store.blobs import Blob
 
+DRAFT = ".draft-"
+
 
 class FolderBlobs:
     def __init__(self, root: Path, title: str = "the model store") -> None:
@@ -41,9 +43,11 @@ class FolderBlobs:
         with self._explained("change"):
             path.unlink(missing_ok=True)
         # Only these are safe to remove: no other writer will make a file in them.
-        if path.parent.parent.name == "files" or path.parent.name.isdecimal():
-            with suppress(OSError):
-                path.parent.rmdir()
+        parts = key.split("/")
+        depth = len(parts) - 3 if parts[1:2] == ["files"] else int(path.parent.name.isdecimal())
+        with suppress(OSError):
+            for folder in path.parents[: max(depth, 0)]:
+                folder.rmdir()
 
     def blobs(self, prefix: str) -> list[Blob]:
         found = []
@@ -60,11 +64,16 @@ class FolderBlobs:
             return sorted(path.name for path in self._root.iterdir() if path.is_dir())
         return []
 
+    def discard_unfinished(self, prefix: str) -> None:
+        for blob in self.blobs(prefix):
+            if blob.key.rpartition("/")[2].startswith(DRAFT):
+                self.delete(blob.key)
+
     @contextmanager
     def _draft(self, key: str, data: bytes | memoryview) -> Iterator[Path]:
         """A complete file beside the key's, to be given its name in one step."""
         folder = (self._root / key).parent
-        draft = folder / f".draft-{uuid.uuid4().hex}"
+        draft = folder / f"{DRAFT}{uuid.uuid4().hex}"
         with self._explained("write to"):
             folder.mkdir(parents=True, exist_ok=True)
             try:

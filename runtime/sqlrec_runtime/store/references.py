@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from sqlrec_runtime.errors import Error
+from sqlrec_runtime.store.locations import check_location
 
 _NAME = re.compile(r"\w+(?:[.-]\w+)*")
 _MAX_NAME_BYTES = 200
@@ -23,6 +24,8 @@ class ModelRef:
             store, _, text = text.rpartition("/")
             if not store.partition("://")[2]:
                 raise Error("A model URL ends in the model's name: 's3://bucket/models/ctr@3'.")
+            # Options after the name may be keys, which the message about a name would repeat.
+            check_location(f"{store}/{text.replace('@', '')}" if "?" in text else store)
         name, at, tag = text.lower().partition("@")
         _check(name, "model name")
         if not at:

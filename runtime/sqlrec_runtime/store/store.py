@@ -1,106 +1,33 @@
 """Immutable, numbered versions of named models.
 
 <name>/files/<upload>/…          a version's files
-<name>/uploads/<upload>          marks an upload that is not committed yet
+<name>/uploads/…                 see lease.py
 <name>/versions/00000003.json    the manifest; creating it commits the version
 <name>/versions/00000003.dropped a tombstone
-<name>/aliases/<alias>/…         see aliases.py
+<name>/aliases/…                 see aliases.py
 """
 
-import hashlib
-import re
-import time
-import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 from sqlrec_runtime.errors import Error, closest, listing
-from sqlrec_runtime.models.catalog import find_model
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.store.aliases import Aliases
 from sqlrec_runtime.store.blobs import Blobs
-from sqlrec_runtime.store.folder import FolderBlobs
-from sqlrec_runtime.store.manifest import DamagedError, Manifest, StoredFile
+from sqlrec_runtime.store.lease import Lease
+from sqlrec_runtime.store.locations import open_blobs
+from sqlrec_runtime.store.manifest import Manifest
 from sqlrec_runtime.store.references import ModelRef, is_name
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.sweeper import Sweeper
+from sqlrec_runtime.store.upload import Upload
+from sqlrec_runtime.store.versions import MissingModelError, Versions
 
-ABANDONED_AFTER_SECONDS = 24 * 3600
-_VERSION_FILE = re.compile(r"/versions/([0-9]+)\.(json|dropped)$")
-
-
-class MissingModelError(Error):
-    pass
+__all__ = ["MissingModelError", "ModelStore", "StoredModel", "Upload", "open_blobs", "open_store"]
 
 
 def open_store(location: str) -> "ModelStore":
-    if "://" not in location:
-        return ModelStore(FolderBlobs(Path(location)))
-    url = urlsplit(location)
-    if url.scheme == "file":
-        host = "" if url.netloc == "localhost" else url.netloc
-        return ModelStore(FolderBlobs(Path(unquote(host + url.path))))
-    raise Error(f"{url.scheme}:// model stores are not supported in this release. Use a folder.")
-
-
-@dataclass(frozen=True)
-class StoredModel:
-    """One version. Every read is checked against the manifest."""
-
-    blobs: Blobs
-    name: str
-    manifest: Manifest
-
-    @property
-    def metadata(self) -> ModelMetadata:
-        return self.manifest.metadata
-
-    def __str__(self) -> str:
-        return f"{self.name}@{self.metadata.version}"
-
-    @property
-    def runs_own_code(self) -> bool:
-        return find_model(self.metadata.type).is_own
-
-    def require_trust(self, trusted: bool) -> None:
-        """Whoever can write to a remote store could name any installed function as the model."""
-        if self.runs_own_code and "://" in self.blobs.location and not trusted:
-            raise Error(
-                f"{self} in {self.blobs.location} is a {self.metadata.type}: loading it imports and "
-                "runs that code. If you trust the store, add --trust-code, or trust_code=True."
-            )
-
-    def files(self, prefix: str) -> list[str]:
-        return [file for file in self.manifest.files if file.startswith(prefix)]
-
-    def read(self, file: str) -> bytes:
-        stored = self.manifest.files[file]
-        key = f"{self.name}/{stored.key}"
-        data = None if ".." in key.split("/") else self.blobs.get(key)
-        if data is None or hashlib.sha256(data).hexdigest() != stored.sha256:
-            fault = "is missing" if data is None else "does not match its checksum"
-            raise DamagedError(
-                f"{self} is damaged: {key} in {self.blobs.location} {fault}. "
-                "Restore it from a backup, or use another version."
-            )
-        return data
-
-
-class Upload:
-    """Files on their way to becoming a version."""
-
-    def __init__(self, blobs: Blobs, name: str) -> None:
-        self._blobs = blobs
-        self._name = name
-        self.id = uuid.uuid4().hex
-        self.files: dict[str, StoredFile] = {}
-
-    def add(self, file: str, data: bytes | memoryview) -> None:
-        key = f"files/{self.id}/{file}"
-        self._blobs.put(f"{self._name}/{key}", data)
-        checksum = hashlib.sha256(data).hexdigest()
-        self.files[file] = StoredFile(key=key, size=len(data), sha256=checksum)
+    return ModelStore(open_blobs(location))
 
 
 class ModelStore:
@@ -112,13 +39,14 @@ class ModelStore:
         return [name for name in self._blobs.folders() if is_name(name) and self.versions(name)]
 
     def versions(self, name: str) -> list[int]:
-        used, dropped = self._numbers(name)
-        return sorted(used - dropped)
+        return Versions(self._blobs, name).numbers().live
 
     def aliases(self, name: str) -> Aliases:
         return Aliases(self._blobs, name)
 
     def resolve(self, ref: ModelRef) -> int:
+        # Before the versions, or an alias just moved to a new one would seem to name nothing.
+        aliases = self.aliases(ref.name).current() if ref.alias else {}
         versions = self.versions(ref.name)
         if not versions:
             near = closest(ref.name, self.names())
@@ -126,7 +54,6 @@ class ModelStore:
             raise MissingModelError(f"There is no model {ref.name} in {self.location}. {hint}")
         if ref.is_bare:
             return versions[-1]
-        aliases = self.aliases(ref.name).current() if ref.alias else {}
         version = aliases.get(ref.alias) if ref.alias else ref.version
         if version not in versions:
             choices = f"Its versions are {listing(reversed(versions))}."
@@ -141,8 +68,7 @@ class ModelStore:
         return self.open_version(ref.name, self.resolve(ref))
 
     def open_version(self, name: str, version: int) -> StoredModel:
-        data = self._blobs.get(_version_key(name, version, "json")) or b""
-        manifest = Manifest.from_bytes(data, f"{name}@{version} in {self.location}")
+        manifest = Versions(self._blobs, name).manifest(version)
         # The keys decide, so that a model's folder can be copied under another name.
         metadata = manifest.metadata.model_copy(update={"name": name, "version": version})
         return StoredModel(self._blobs, name, manifest.model_copy(update={"metadata": metadata}))
@@ -156,80 +82,89 @@ class ModelStore:
     def upload(self, name: str) -> Iterator[Upload]:
         """Whatever is not committed when the block ends is removed."""
         upload = Upload(self._blobs, name)
-        self._blobs.put(f"{name}/uploads/{upload.id}", b"")
-        try:
-            yield upload
-        except BaseException:
-            with suppress(Error):
-                self._clear_upload(name, upload.id)
-            raise
-        self._blobs.delete(f"{name}/uploads/{upload.id}")
+        with upload.lease.kept_alive():
+            try:
+                yield upload
+            except BaseException:
+                # A manifest that got no answer may yet arrive. Then a later sweep decides.
+                if not upload.in_doubt:
+                    self._end(name, upload.lease, sweep=True)
+                raise
+        uncommitted = bool(upload.files) and upload.version is None
+        self._end(name, upload.lease, sweep=uncommitted or bool(upload.lease.pinned))
 
     def commit(self, name: str, upload: Upload, metadata: ModelMetadata, job: str) -> int:
-        while True:
-            version = max(self._numbers(name)[0], default=0) + 1
+        versions, lease = Versions(self._blobs, name), upload.lease
+        lost = Error(
+            f"The save of {name} stood still for over a day, so its files in {self.location} "
+            "were cleared as abandoned. Run it again."
+        )
+        lease.renew()
+        if not lease.is_held():
+            raise lost
+        while upload.version is None:
+            version = max(versions.numbers().used, default=0) + 1
             numbered = metadata.model_copy(update={"name": name, "version": version})
-            manifest = Manifest(job=job, metadata=numbered, files=upload.files)
-            if self._blobs.create(_version_key(name, version, "json"), manifest.to_bytes()):
-                break
+            upload.in_doubt = True
+            if versions.create(version, Manifest(job=job, metadata=numbered, files=upload.files)):
+                upload.version = version
+            upload.in_doubt = False
+        held = True
         with suppress(Error):  # The version stands, whether or not tidying up works.
-            self._clear_abandoned_uploads(name)
-        return version
+            # A sweeper ends the lease and then reads the versions, so one side sees the other.
+            if held := lease.is_held():
+                Sweeper(self._blobs, name).clear_abandoned(lease.id)
+        if not held:
+            self.drop(ModelRef(name, upload.version), cascade=True)
+            raise lost
+        return upload.version
 
     def drop(self, ref: ModelRef, cascade: bool) -> list[int]:
         """Drop one version, or with a bare name all of them."""
-        name, version = ref.name, self.resolve(ref)
-        versions = self.versions(name) if ref.is_bare else [version]
-        aliases = self.aliases(name)
-        held = {alias: target for alias, target in aliases.current().items() if target in versions}
-        if held and not cascade:
-            users = listing(f"{alias} (version {target})" for alias, target in held.items())
-            raise Error(
-                f"{ref} is in use under an alias: {users}. "
-                "Move the alias first, or add CASCADE to drop it too."
-            )
-        for alias in held:
-            aliases.point(alias, None)
-        keys: set[str] = set()
-        for version in versions:
-            with suppress(DamagedError):
-                keys |= self._keys_of(name, [version])
-            self._blobs.put(_version_key(name, version, "dropped"), b"")
-            # The key stays taken, or a slow writer could commit under this number.
-            self._blobs.put(_version_key(name, version, "json"), b"")
-        self._delete_unreachable(name, keys)
-        return versions
+        version = self.resolve(ref)
 
-    def _numbers(self, name: str) -> tuple[set[int], set[int]]:
-        """Every version number ever used, and those that were dropped."""
-        keys = (blob.key for blob in self._blobs.blobs(f"{name}/versions/"))
-        matches = [match for key in keys if (match := _VERSION_FILE.search(key))]
-        dropped = {int(match[1]) for match in matches if match[2] == "dropped"}
-        return {int(match[1]) for match in matches}, dropped
+        def choose(versions: list[int], aliases: dict[str, int]) -> list[int]:
+            chosen = versions if ref.is_bare else [version]
+            held = [f"{alias} (version {at})" for alias, at in aliases.items() if at in chosen]
+            if held and not cascade:
+                raise Error(
+                    f"{ref} is in use under an alias: {listing(sorted(held))}. "
+                    "Move the alias first, or add CASCADE to drop it too."
+                )
+            return chosen
 
-    def _keys_of(self, name: str, versions: Iterable[int]) -> set[str]:
-        manifests = (self.open_version(name, version).manifest for version in versions)
-        return {f"{name}/{file.key}" for each in manifests for file in each.files.values()}
+        return self._drop(ref.name, choose)
 
-    def _delete_unreachable(self, name: str, keys: set[str]) -> None:
-        try:
-            reachable = self._keys_of(name, self.versions(name))
-        except Error:  # A manifest that cannot be read may need any of them.
-            return
-        stored = {blob.key for blob in self._blobs.blobs(f"{name}/files/")}
-        for key in (keys & stored) - reachable:
-            self._blobs.delete(key)
+    def keep_newest(self, name: str, count: int) -> list[int]:
+        """Drop all but the `count` newest versions and those with an alias. Returns the dropped."""
+        if count < 1:
+            raise ValueError("count must be at least 1")
 
-    def _clear_upload(self, name: str, upload: str) -> None:
-        keys = {blob.key for blob in self._blobs.blobs(f"{name}/files/{upload}/")}
-        self._delete_unreachable(name, keys)
-        self._blobs.delete(f"{name}/uploads/{upload}")
+        def choose(versions: list[int], aliases: dict[str, int]) -> list[int]:
+            return [version for version in versions[:-count] if version not in aliases.values()]
 
-    def _clear_abandoned_uploads(self, name: str) -> None:
-        for marker in self._blobs.blobs(f"{name}/uploads/"):
-            if time.time() - marker.modified > ABANDONED_AFTER_SECONDS:
-                self._clear_upload(name, marker.key.rpartition("/")[2])
+        return self._drop(name, choose)
 
+    def _drop(
+        self, name: str, choose: Callable[[list[int], dict[str, int]], list[int]]
+    ) -> list[int]:
+        aliases, lease = self.aliases(name), Lease(self._blobs, name)
+        if not choose(self.versions(name), aliases.current()):
+            return []
+        with lease.kept_alive():  # If the drop is cut short, this makes a later save finish it.
+            chosen = aliases.give_up(choose)
+            for version in chosen:
+                Versions(self._blobs, name).bury(version)
+            with suppress(Error):
+                Sweeper(self._blobs, name).clear_abandoned(lease.id)
+        self._end(name, lease, sweep=True)
+        return chosen
 
-def _version_key(name: str, version: int, ending: str) -> str:
-    return f"{name}/versions/{version:08}.{ending}"
+    def _end(self, name: str, lease: Lease, sweep: bool) -> None:
+        """What cannot be cleared now is cleared later, as abandoned."""
+        with suppress(Error):
+            lease.release()
+            if not sweep or Sweeper(self._blobs, name).sweep():
+                # Even a save that went well leaves one, if the reply that began it was lost.
+                self._blobs.discard_unfinished(f"{name}/files/{lease.id}/")
+                lease.forget()

@@ -13,7 +13,7 @@ from typing import Any
 import tensorflow as tf
 
 from sqlrec_runtime import __version__
-from sqlrec_runtime.errors import Error
+from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.features.dataset import Dataset
 from sqlrec_runtime.features.labels import read_targets
 from sqlrec_runtime.models.catalog import find_model
@@ -67,6 +67,7 @@ def train(
         )  # Fail now, rather than after the encoding.
     journal = Journal(job, [data, *filter(None, [validation_data])]) if job.resumable else None
     if journal is not None and (saved := _saved_before(journal, models, name, job)):
+        _keep_newest(models, name, settings.train.keep_versions)
         _finish(saved, journal)
         return
     base = (
@@ -128,6 +129,7 @@ def train(
             warm_start=str(base) if base else None,
         )
         version = models.commit(name, upload, metadata, job.id)
+    _keep_newest(models, name, settings.train.keep_versions)
     _finish(metadata.model_copy(update={"name": name, "version": version}), journal)
 
 
@@ -203,6 +205,15 @@ def _fit(
     emit(Notice("Training again, on the validation rows too."))
     del fitted  # Its tables may take most of the memory.
     return fitter.fit(everything, None, replay=history), metrics
+
+
+def _keep_newest(models: ModelStore, name: str, count: int | None) -> None:
+    try:
+        if count and (dropped := models.keep_newest(name, count)):
+            versions = listing(f"{name}@{version}" for version in dropped)
+            emit(Notice(f"Dropped {versions}, as train.keep_versions is {count}."))
+    except Error as error:  # The new version stands.
+        emit(Notice(f"Older versions of {name} were not dropped. {error}", warning=True))
 
 
 def _finish(saved: ModelMetadata, journal: Journal | None) -> None:

@@ -1,0 +1,82 @@
+"""Local copies of a remote store's files, named by their SHA-256.
+
+There are no locks: an entry appears by a rename, and each read checks it.
+"""
+
+import hashlib
+import os
+import re
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+from sqlrec_runtime.errors import Error
+
+_DEFAULT_MIB = 4096
+_DRAFT_SECONDS = 3600
+_CHECKSUM = re.compile(r"[0-9a-f]{64}")
+_DRAFT = re.compile(r"[0-9a-f]{32}\.draft")
+
+
+class Cache:
+    """A failure to read or write it only costs a download."""
+
+    def __init__(self, folder: Path, limit: int) -> None:
+        self._folder = folder
+        self._limit = limit
+
+    @classmethod
+    def from_environment(cls) -> "Cache | None":
+        size = os.environ.get("SQLREC_CACHE_MB") or str(_DEFAULT_MIB)
+        if not size.isdecimal():
+            raise Error(f"SQLREC_CACHE_MB is {size!r}. Give a whole number, or 0 for no cache.")
+        usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "sqlrec")
+        try:
+            folder = Path(os.environ.get("SQLREC_CACHE") or usual).expanduser()
+        except RuntimeError:  # A container's user may have no home.
+            return None
+        return cls(folder / "files", int(size) * 2**20) if int(size) else None
+
+    def get(self, checksum: str) -> bytes | None:
+        if not _CHECKSUM.fullmatch(checksum):  # It comes from a manifest, and becomes a path.
+            return None
+        try:
+            data = (self._folder / checksum).read_bytes()
+        except OSError:
+            return None
+        if hashlib.sha256(data).hexdigest() != checksum:
+            return None
+        with suppress(OSError):
+            os.utime(self._folder / checksum)
+        return data
+
+    def put(self, checksum: str, data: bytes) -> None:
+        """`checksum` has been checked against `data`."""
+        if len(data) > self._limit:
+            return
+        draft = self._folder / f"{uuid.uuid4().hex}.draft"
+        with suppress(OSError):
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            try:
+                draft.write_bytes(data)
+                draft.replace(self._folder / checksum)
+            finally:
+                draft.unlink(missing_ok=True)
+            self._evict()
+
+    def _evict(self) -> None:
+        """Remove the least recently used entries, and no file that is not the cache's own."""
+        entries = []
+        for path in self._folder.iterdir():
+            with suppress(FileNotFoundError):
+                status = path.stat()
+                if _CHECKSUM.fullmatch(path.name):
+                    entries.append((status.st_mtime_ns, status.st_size, path))
+                elif _DRAFT.fullmatch(path.name) and time.time() - status.st_mtime > _DRAFT_SECONDS:
+                    path.unlink()
+        total = 0
+        for _, size, path in sorted(entries, reverse=True):
+            total += size
+            if total > self._limit:
+                path.unlink(missing_ok=True)

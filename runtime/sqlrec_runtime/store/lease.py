@@ -1,0 +1,64 @@
+"""A writer's sign that its files are in use, although no manifest lists them yet.
+
+uploads/<id>           the lease itself; written once, so that losing it is final
+uploads/<id>.alive     rewritten while the writer lives; it stays until the leftovers are gone
+uploads/<id>.<version> the keys of an earlier version, whose files the writer reuses
+"""
+
+import json
+import threading
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.store.blobs import Blobs
+
+RENEW_SECONDS = 600.0
+
+
+class Lease:
+    def __init__(self, blobs: Blobs, name: str) -> None:
+        self.id = uuid.uuid4().hex
+        self.pinned: set[int] = set()
+        self._blobs = blobs
+        self._key = f"{name}/uploads/{self.id}"
+
+    @contextmanager
+    def kept_alive(self) -> Iterator[None]:
+        # Create-only, so that a store that cannot do that is refused before any work is done.
+        self._blobs.create(self._key, b"")
+        self.renew()
+        ended = threading.Event()
+
+        def beat() -> None:
+            while not ended.wait(RENEW_SECONDS):
+                with suppress(Error):
+                    self.renew()
+
+        thread = threading.Thread(target=beat, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            thread.join()
+
+    def renew(self) -> None:
+        self._blobs.put(f"{self._key}.alive", b"")
+
+    def pin(self, version: int, keys: Iterable[str]) -> None:
+        self._blobs.put(f"{self._key}.{version}", json.dumps(sorted(keys)).encode())
+        self.pinned.add(version)
+
+    def is_held(self) -> bool:
+        return self._blobs.get(self._key) is not None
+
+    def release(self) -> None:
+        self._blobs.delete(self._key)
+        for version in self.pinned:
+            self._blobs.delete(f"{self._key}.{version}")
+
+    def forget(self) -> None:
+        """Say that nothing is left to clear."""
+        self._blobs.delete(f"{self._key}.alive")

@@ -1,0 +1,72 @@
+"""From a path or URL to the blobs that it names."""
+
+import os
+import re
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from sqlrec_runtime.errors import Error, require_extra
+from sqlrec_runtime.store.blobs import Blobs
+from sqlrec_runtime.store.folder import FolderBlobs
+
+_KEYS = {
+    "oss": "OSS_ACCESS_KEY_ID and OSS_ACCESS_KEY_SECRET",
+    "s3": "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+}
+_BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{1,253}[A-Za-z0-9]")
+_VARIABLES = ("AWS_", "OSS_", "SQLREC_CACHE", "XDG_CACHE_HOME")
+
+
+def open_blobs(location: str, title: str = "the model store") -> Blobs:
+    """`title` is what messages call the place."""
+    check_location(location)
+    scheme, is_url, rest = location.partition("://")
+    scheme = scheme.lower()
+    if not is_url:
+        return FolderBlobs(Path(location), title)
+    if scheme == "file":
+        url = urlsplit(location)
+        host = "" if url.netloc == "localhost" else url.netloc
+        return FolderBlobs(Path(unquote(host + url.path)), title)
+
+    # Each SDK takes a good part of a second to import.
+    from sqlrec_runtime.store.remote import RemoteBlobs
+
+    bucket, *folders = filter(None, rest.split("/"))
+    address, prefix = "/".join([f"{scheme}://{bucket}", *folders]), "/".join([*folders, ""])
+    if scheme == "oss":
+        from sqlrec_runtime.store.oss import OssBucket
+
+        return RemoteBlobs(OssBucket(bucket), prefix, address, title)
+    require_extra("boto3", "s3", "s3:// stores")
+    from sqlrec_runtime.store.s3 import S3Bucket
+
+    return RemoteBlobs(S3Bucket(bucket), prefix, address, title)
+
+
+def check_location(location: str) -> None:
+    """Refuse a URL that cannot be a store. It may hold keys, so no message repeats it."""
+    scheme, is_url, rest = location.partition("://")
+    scheme = scheme.lower()
+    if not is_url or scheme == "file":
+        return
+    if scheme not in _KEYS:
+        raise Error(
+            f"{scheme[:20]}:// model stores are not supported. "
+            "Use a folder, oss://bucket/prefix or s3://bucket/prefix."
+        )
+    bucket, *folders = rest.split("/")
+    if ":" in bucket or re.search(r"[@?#]", rest):
+        raise Error(
+            f"A store's URL takes no keys, host or options. Write {scheme}://bucket/prefix, "
+            f"and set {_KEYS[scheme]}."
+        )
+    if not _BUCKET.fullmatch(bucket) or {".", ".."} & set(folders) or not rest.isprintable():
+        raise Error(
+            f"The store's URL has no valid bucket and prefix. Write {scheme}://bucket/prefix."
+        )
+
+
+def store_variables() -> dict[str, str]:
+    """The part of the environment that says how to reach a store. It holds secrets."""
+    return {name: value for name, value in os.environ.items() if name.startswith(_VARIABLES)}

@@ -1,0 +1,209 @@
+"""Blobs in a bucket: retries, checksums, parts and pages, the same for every service."""
+
+import hashlib
+import random
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.store.blobs import Blob
+from sqlrec_runtime.store.bucket import CORRUPTED, ELSEWHERE, UNREACHABLE, Bucket, Fault, Page
+from sqlrec_runtime.store.manifest import DamagedError
+
+T = TypeVar("T")
+
+PART_BYTES = 16 * 2**20
+PAUSES = (0.2, 0.4, 0.8, 1.6, 3.2, 6.4)  # The most seconds before each further attempt
+_MAX_PARTS = 10_000
+_THREADS = 4
+_PROBE = ".create-only"
+_BAD_KEYS = {
+    "ExpiredToken",
+    "InvalidAccessKeyId",
+    "InvalidSecurityToken",
+    "InvalidToken",
+    "SecurityTokenExpired",
+    "SignatureDoesNotMatch",
+}
+
+
+class RemoteBlobs:
+    def __init__(self, bucket: Bucket, prefix: str, location: str, title: str) -> None:
+        self._bucket = bucket
+        self._prefix = prefix
+        self._title = title
+        self._refuses_overwrites = False
+        self.location = location
+
+    def get(self, key: str) -> bytes | None:
+        def checked() -> bytes:
+            data, tags = self._bucket.get(self._prefix + key)
+            # A tool that copied the object may have left its tags behind.
+            if "sha256" in tags and tags["sha256"] != hashlib.sha256(data).hexdigest():
+                raise Fault(CORRUPTED)
+            return data
+
+        with self._explained("read"), _ignoring("NoSuchKey"):
+            try:
+                return _retried(checked)
+            except Fault as fault:
+                if fault.code != CORRUPTED:
+                    raise
+                raise DamagedError(
+                    f"{key} in {self.location} is damaged: it does not match its checksum. "
+                    "Restore it from a backup."
+                ) from None
+        return None
+
+    def put(self, key: str, data: bytes | memoryview) -> None:
+        key, tags = self._prefix + key, _tags(data)
+        with self._explained("write to"):
+            if memoryview(data).nbytes > PART_BYTES:
+                self._put_in_parts(key, memoryview(data).cast("B"), tags)
+            else:
+                _retried(self._bucket.put, key, bytes(data), tags, False)
+
+    def create(self, key: str, data: bytes) -> bool:
+        key, tags, attempts = self._prefix + key, _tags(data), 0
+
+        def attempt() -> bool:
+            nonlocal attempts
+            attempts += 1
+            return self._bucket.put(key, data, tags, True)
+
+        with self._explained("write to"):
+            self._require_create_only()
+            # An attempt whose reply was lost may itself be what took the key.
+            return _retried(attempt) or (attempts > 1 and self._holds(key, tags))
+
+    def delete(self, key: str) -> None:
+        with self._explained("delete from"), _ignoring("NoSuchKey"):
+            _retried(self._bucket.delete, self._prefix + key)
+
+    def blobs(self, prefix: str) -> list[Blob]:
+        listed = (blob for page in self._pages(prefix, "") for blob in page.blobs)
+        # Consoles make an empty object for each folder.
+        return sorted(
+            Blob(blob.key.removeprefix(self._prefix), blob.modified)
+            for blob in listed
+            if not blob.key.endswith("/") and blob.key != self._prefix + _PROBE
+        )
+
+    def folders(self) -> list[str]:
+        listed = (folder for page in self._pages("", "/") for folder in page.folders)
+        return sorted({folder.removeprefix(self._prefix).removesuffix("/") for folder in listed})
+
+    def discard_unfinished(self, prefix: str) -> None:
+        with self._explained("delete from"):
+            for key, upload in _retried(self._bucket.unfinished, self._prefix + prefix):
+                with _ignoring("NoSuchUpload"):
+                    _retried(self._bucket.abort, key, upload)
+
+    def _pages(self, prefix: str, delimiter: str) -> Iterator[Page]:
+        token: str | None = ""
+        while token is not None:
+            with self._explained("list"):
+                page = _retried(self._bucket.page, self._prefix + prefix, delimiter, token)
+            yield page
+            token = page.next
+
+    def _put_in_parts(self, key: str, data: memoryview, tags: dict[str, str]) -> None:
+        size = max(PART_BYTES, -(-len(data) // _MAX_PARTS))
+        upload = _retried(self._bucket.begin, key, tags)
+
+        def send(start: int) -> Any:
+            part = bytes(data[start : start + size])
+            return _retried(self._bucket.put_part, key, upload, start // size + 1, part)
+
+        try:
+            with ThreadPoolExecutor(_THREADS) as pool:
+                parts = list(pool.map(send, range(0, len(data), size)))
+            try:
+                _retried(self._bucket.complete, key, upload, parts)
+            except Fault as fault:  # An attempt whose reply was lost has used up the id.
+                if fault.code != "NoSuchUpload" or not self._holds(key, tags):
+                    raise
+        except BaseException:
+            with suppress(Fault):
+                self._bucket.abort(key, upload)
+            raise
+
+    def _holds(self, key: str, tags: dict[str, str]) -> bool:
+        """Whether the object is from this very write. Another writer may send the same bytes."""
+        with _ignoring("NoSuchKey"):
+            return _retried(self._bucket.tags, key).get("write") == tags["write"]
+        return False
+
+    def _require_create_only(self) -> None:
+        """Try it out: that needs no further permission, and covers every look-alike server."""
+        if self._refuses_overwrites:
+            return
+        probe = self._prefix + _PROBE
+        if all(_retried(self._bucket.put, probe, b"", {}, True) for _ in range(2)):
+            raise Error(
+                f"Cannot write to {self._title} {self.location}: it lets a create-only write "
+                f"overwrite, so two writers could lose each other's work. {self._bucket.advice.overwrites}"
+            )
+        self._refuses_overwrites = True
+
+    @contextmanager
+    def _explained(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except Fault as fault:
+            raise Error(
+                f"Cannot {action} {self._title} {self.location}: {self._cause(fault)}"
+            ) from None
+
+    def _cause(self, fault: Fault) -> str:
+        advice, tries = self._bucket.advice, f"{len(PAUSES) + 1} attempts"
+        if fault.code == UNREACHABLE:
+            return f"no answer in {tries}. Check the network, and {advice.endpoint}."
+        if fault.code == CORRUPTED:
+            return f"the data did not match its checksum in {tries}. Check the network."
+        if fault.code == "NoSuchBucket":
+            return f"the bucket does not exist. Create it, or check its name and {advice.endpoint}."
+        if fault.code == ELSEWHERE:
+            return f"the bucket is in another region. Check {advice.endpoint}."
+        if fault.code in _BAD_KEYS:
+            return f"the keys are wrong or have expired ({fault.code}). Check {advice.keys}."
+        if fault.code == "RequestTimeTooSkewed":
+            return "this machine's clock is too far from the server's. Set the clock."
+        if fault.status in (401, 403):
+            return (
+                f"permission denied ({fault.code}). Let the keys list, read, write and delete "
+                f"under that prefix, or check {advice.keys}."
+            )
+        answer = f"the server answered {fault.status} {fault.code}".strip()
+        if fault.is_transient:
+            return f"{answer}, after {tries}. Try again later."
+        return f"{answer}. Check {advice.endpoint}."
+
+
+def _tags(data: bytes | memoryview) -> dict[str, str]:
+    return {"sha256": hashlib.sha256(data).hexdigest(), "write": uuid.uuid4().hex}
+
+
+def _retried(request: Callable[..., T], *arguments: object) -> T:
+    for pause in PAUSES:
+        try:
+            return request(*arguments)
+        except Fault as fault:
+            if not fault.is_transient:
+                raise
+        # The system's source, so that a retry does not shift a seeded run's random numbers.
+        time.sleep(random.SystemRandom().uniform(pause / 2, pause))
+    return request(*arguments)
+
+
+@contextmanager
+def _ignoring(code: str) -> Iterator[None]:
+    try:
+        yield
+    except Fault as fault:
+        if fault.code != code:
+            raise

@@ -1,0 +1,45 @@
+"""Files on their way to becoming a version."""
+
+import hashlib
+
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.store.blobs import Blobs
+from sqlrec_runtime.store.lease import Lease
+from sqlrec_runtime.store.manifest import StoredFile
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.versions import Versions
+
+
+class Upload:
+    def __init__(self, blobs: Blobs, name: str) -> None:
+        self._blobs = blobs
+        self._name = name
+        self._checked: set[int] = set()
+        self.lease = Lease(blobs, name)
+        self.files: dict[str, StoredFile] = {}
+        self.version: int | None = None  # Once it is committed
+        self.in_doubt = False  # A manifest was sent, and no answer has come.
+
+    def add(self, file: str, data: bytes | memoryview) -> None:
+        key = f"files/{self.lease.id}/{file}"
+        self._blobs.put(f"{self._name}/{key}", data)
+        checksum = hashlib.sha256(data).hexdigest()
+        self.files[file] = StoredFile(key=key, size=memoryview(data).nbytes, sha256=checksum)
+
+    def reuse(self, file: str, stored_model: StoredModel, its_file: str) -> None:
+        """List a file of an earlier version as `file`, without copying it.
+
+        From here on, a drop of that version leaves the file. If it is dropped already, this fails.
+        """
+        if (stored_model.name, stored_model.blobs.location) != (self._name, self._blobs.location):
+            raise Error(
+                f"{self._name} in {self._blobs.location} cannot share files with {stored_model} in "
+                f"{stored_model.blobs.location}. Start from a version of the same name and store."
+            )
+        version, files = stored_model.metadata.version, stored_model.manifest.files
+        if version not in self._checked:
+            # A drop writes its tombstone and then reads the pins, so one side sees the other.
+            self.lease.pin(version, (each.key for each in files.values()))
+            Versions(self._blobs, self._name).require_not_dropped(version)
+            self._checked.add(version)
+        self.files[file] = files[its_file]
