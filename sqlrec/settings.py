@@ -4,6 +4,8 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from sqlrec_runtime.store.locations import check_location
+
 Place = str | os.PathLike[str] | None
 
 DATA_SOURCE_VARIABLES = ("SQLREC_DATASOURCE", "SQLFLOW_DATASOURCE")
@@ -24,6 +26,7 @@ class Settings:
         home = Path(os.environ.get("SQLREC_HOME") or ".sqlrec").expanduser().absolute()
         source = _first(data_source, *map(os.environ.get, DATA_SOURCE_VARIABLES))
         store = _first(models, os.environ.get("SQLREC_MODELS"))
+        check_location(store or "")
         return cls(
             anchored(source) if source else str(home / "data.duckdb"),
             anchored(store) if store else str(home / "models"),

@@ -17,6 +17,9 @@ _SECRET = re.compile(
 _ADDRESS = re.compile(
     r"""^((?:\\\w+\s+)?['"]?[\w+]+://[^\s:/@]*:)(?!\d+/).+(?=@[^@\s]*$)""", re.MULTILINE
 )
+_STORE_KEYS = re.compile(
+    r"""(\b(?:s3|oss)://)(?:[^\s/:'"]*:[^\s@'"]*(?=@)|([^\s?'"]*\?)[^\s'"]+)"""
+)
 _SECRET_NAME = re.compile(r"passw|(^|_)(pass|pwd?)$|secret|token$|(access|api)_?key", re.IGNORECASE)
 
 
@@ -29,7 +32,7 @@ class Error(Exception):
 
 def redact(text: str) -> str:
     """Hide the passwords of URLs, connection strings and SQL."""
-    text = _ADDRESS.sub(r"\1***", text)
+    text = _STORE_KEYS.sub(r"\1\2***", _ADDRESS.sub(r"\1***", text))
     return _SECRET.sub(lambda match: f"{match[1] or match[2] or match[3]}***", text)
 
 

@@ -340,3 +340,14 @@ def test_a_password_appears_nowhere(open_db, kind, tmp_path):
     texts = [(done.stdout + done.stderr).encode() for done in outputs]
     files = [file.read_bytes() for file in Path(".sqlrec").rglob("*") if file.is_file()]
     assert not [each for each in (*texts, *files, *seen) if PASSWORD.encode() in each]
+
+
+def test_a_file_is_imported(db):
+    Path("orders.csv").write_text("Orders\n\nid;price;day\n007;1,50;31.01.2026\n010;;28.02.2026\n")
+    done = cli("import", "orders.csv", "orders", "-d", db.address)
+    assert done.returncode == 0, done.stderr
+    rows = db.rows("SELECT * FROM orders ORDER BY id")
+    assert [(row["id"], row["price"], str(row["day"])) for row in rows] == [
+        ("007", 1.5, "2026-01-31"),
+        ("010", None, "2026-02-28"),
+    ]

@@ -68,3 +68,9 @@ def test_a_script_is_checked_whole_before_any_of_it_runs(db):
 def test_sqlflow_variables_get_a_notice(db):
     assert db.value("SELECT '${day}'") == "${day}"
     assert "{{name}}" in db.events.notices
+
+
+@pytest.mark.parametrize("url", ["s3://hunter2:hunter2@bucket/m", "oss://bucket/m?secret=hunter2"])
+def test_keys_in_a_model_url_are_not_repeated(db, url):
+    message = db.error(f"SHOW TRAIN '{url}'")
+    assert "takes no keys" in message and "hunter2" not in message
