@@ -5,7 +5,7 @@ UV := $(BIN)/uv
 READY := $(VENV)/.ready
 LOCK := $(UV) pip compile --quiet --no-header --no-annotate --python-version 3.11
 
-.PHONY: setup demo test lint check docs bench bench-databases lock clean
+.PHONY: setup demo test lint check docs bench bench-databases bench-embeddings lock clean
 
 setup: $(READY)
 
@@ -45,6 +45,9 @@ bench: $(READY) build/deepctr/.ready
 
 bench-databases: $(READY)
 	PYTHONPATH=tests $(BIN)/python benchmarks/databases.py
+
+bench-embeddings: $(READY)
+	$(BIN)/python benchmarks/embeddings.py
 
 lock: | $(UV)
 	$(LOCK) --universal --all-extras pyproject.toml -o requirements.lock

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sqlrec_runtime.embedding.lifecycle import open_rows
 from sqlrec_runtime.features import statistics
 from sqlrec_runtime.features.dataset import Dataset
 from sqlrec_runtime.features.encoded import Encoded
@@ -14,7 +15,7 @@ from sqlrec_runtime.features.labels import read_targets
 from sqlrec_runtime.models.catalog import find_model
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.training.feed import Examples, Feed
-from sqlrec_runtime.training.fit import NetworkFitter
+from sqlrec_runtime.training.fit import Learner, NetworkFitter
 from sqlrec_runtime.training.fitter import Rows
 from sqlrec_runtime.training.step import Trainer
 
@@ -45,13 +46,16 @@ def fit(columns, features, label, options, model="DeepFM"):
 def untrained(columns, features, label, options=None, model="DeepFM"):
     """A float32 model as a run starts with it, and its examples."""
     dataset = dataset_of(columns)
+    options = {"train.precision": "float32"} | (options or {})
     settings = settings_of(options, model).suited_to(dataset.rows, 1)
-    encoder, rows = Encoder(features, settings, label.outputs), np.arange(dataset.rows)
+    learner = Learner(NetworkFitter(features, label, settings, Path.cwd()))
+    encoder, rows = learner.encoder, np.arange(dataset.rows)
     statistics.fit(encoder, [(dataset, rows)], label.outputs)
     data = Encoded.of(encoder.encode(columns, Tally()))
     examples = Examples(data, read_targets(dataset, label, settings.weight_column), rows)
-    fitter = NetworkFitter(features, label, settings, Path.cwd())
-    return fitter._new_model(encoder, {}, examples, bfloat16=False), examples
+    model = learner.new_model(examples)
+    open_rows(encoder, model.tables)
+    return model, examples
 
 
 def take_steps(model, examples, batch_size, count, xla=False):

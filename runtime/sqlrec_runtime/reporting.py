@@ -33,7 +33,8 @@ def emit(event: Event) -> None:
     elif isinstance(event, Started):
         print(f"{event.phase}…", file=sys.stderr)
     elif isinstance(event, Finished):
-        print(", ".join(f"{name}: {value}" for name, value in event.result.items()))
+        for row in event.result.get("results", [event.result]):
+            print(", ".join(f"{name}: {value}" for name, value in row.items()))
 
 
 class Meter:

@@ -7,6 +7,7 @@ from sqlrec_runtime.spec.columns import (
     DEEP_GROUP,
     DEFAULT_GROUP,
     LINEAR_GROUP,
+    Categorical,
     Category,
     Code,
     Embedding,
@@ -14,8 +15,10 @@ from sqlrec_runtime.spec.columns import (
     Indicator,
     Number,
 )
+from sqlrec_runtime.spec.declaration import OptionError
+from sqlrec_runtime.spec.events import Listener, Notice
 from sqlrec_runtime.spec.names import ColumnNames
-from sqlrec_runtime.spec.options import AdmissionOptions
+from sqlrec_runtime.spec.options import AdmissionOptions, VocabularyOptions
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.spec.tables import has_part
 from sqlrec_runtime.spec.trees import booster_of
@@ -69,3 +72,32 @@ def with_owner(sequence: Embedding, features: list[Feature], dim: int | None) ->
         "pairs": ids.pairs,
     }
     return replace(sequence, category=replace(owner.category, **layout), dim=owner.dim, share=name)  # type: ignore[arg-type]
+
+
+def check_vocabularies(
+    features: list[Feature], settings: TrainSettings, typed: list[str], emit: Listener
+) -> None:
+    """No option about ids goes without effect in silence."""
+    counted = [
+        f for f in features if isinstance(f, Categorical) and isinstance(f.category, Category)
+    ]
+    for feature in counted:
+        if not isinstance(feature, Embedding) and (
+            others := feature.options.keys() - AdmissionOptions.model_fields.keys()
+        ):
+            raise Error(f"{feature.column} has no embedding, so it takes no {listing(others)}.")
+    uses_bloom = [settings.for_column(feature).admission == "bloom" for feature in counted]
+    for feature, is_bloom in zip(counted, uses_bloom, strict=True):
+        if not is_bloom and any(name.startswith("bloom_") for name in feature.options):
+            raise Error(f"The bloom_* options of {feature.column} need admission = bloom.")
+    for name in typed:
+        short = name.removeprefix("embedding.")
+        if short.startswith("bloom_") and not any(uses_bloom):
+            raise OptionError(name, f"{name} needs embedding.admission = bloom.", in_value=False)
+        users = (
+            counted
+            if short in AdmissionOptions.model_fields
+            else [f for f in counted if isinstance(f, Embedding)]
+        )
+        if short in VocabularyOptions.model_fields and not users:
+            emit(Notice(f"{name} has no effect here: no column has ids with rows of their own."))

@@ -107,6 +107,7 @@ def _named_by_options(
         "train.weight": settings.train.weight,
         "model.weight_column": settings.task.weight_column,
         "validation.by": settings.validation.by,
+        "train.online_by": settings.train.online_by,
     }
     ignored = {bound("train.ignore", name) for name in settings.train.ignore}
     if settings.validation.group is not None:

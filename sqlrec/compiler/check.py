@@ -15,6 +15,7 @@ from sqlrec_runtime.models.own import require_module
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.explainers import check_explainer
 from sqlrec_runtime.spec.moot import moot_options
+from sqlrec_runtime.spec.options import ExportOptions
 from sqlrec_runtime.spec.settings import (
     STATEMENT_GROUPS,
     TrainSettings,
@@ -26,8 +27,6 @@ from sqlrec_runtime.store.references import ModelRef, parse_alias
 _UNAVAILABLE = {
     syntax.Recommend: "TO RECOMMEND",
     syntax.Promote: "TO PROMOTE",
-    syntax.ShowEmbeddings: "SHOW EMBEDDINGS",
-    syntax.ExportModel: "EXPORT MODEL",
 }
 
 
@@ -60,7 +59,9 @@ def check(statement: syntax.Statement) -> list[str]:
                 raise source.error("SHOW VERSIONS takes a name without @.", model.span)
         case syntax.ShowTrain(model=model) | syntax.ShowFeatures(model=model):
             model_ref(source, model)
-        case syntax.DropModel(model=model):
+        case syntax.ExportModel():
+            check_export(statement)
+        case syntax.DropModel(model=model) | syntax.ShowEmbeddings(model=model):
             model_ref(source, model)
     return []
 
@@ -96,6 +97,22 @@ def _check_write(statement: syntax.Statement, values: dict[str, Any]) -> None:
         raise OptionError(
             "predict.mode", "predict.partition_by replaces rows. Leave predict.mode out."
         )
+
+
+def check_export(statement: syntax.ExportModel) -> ExportOptions:
+    source = statement.source
+    model_ref(source, statement.model)
+    with at(source, statement.model, statement.options):
+        options = statement_settings(
+            "EXPORT", ExportOptions, option_values(source, statement.options)
+        )
+        if options.since is not None and options.format != "delta":
+            raise OptionError("export.since", "export.since needs export.format = delta.", False)
+        if options.format != "delta":
+            raise OptionError(
+                "export.format", "Only export.format = delta is available in this release."
+            )
+    return options
 
 
 def check_train(statement: syntax.Train) -> CheckedTrain:

@@ -12,7 +12,7 @@ from sqlrec.language import syntax
 from sqlrec.language.source import Source
 from sqlrec_runtime.errors import suggest
 from sqlrec_runtime.spec.columns import DEFAULT_GROUP, MAX_DIM, MAX_SEQUENCE, Combiner, Initializer
-from sqlrec_runtime.spec.options import AdmissionOptions
+from sqlrec_runtime.spec.options import VocabularyOptions
 from sqlrec_runtime.spec.settings import check_column_options
 
 USAGE = {
@@ -204,6 +204,6 @@ def _with_options(arguments: Arguments, request: Request) -> Request:
             f"This sequence shares the embedding of {request.share}: set it there."
         )
     if request.buckets is not None or request.uses("BUCKET"):
-        for name in options.keys() & AdmissionOptions.model_fields.keys():
+        for name in options.keys() & VocabularyOptions.model_fields.keys():
             raise arguments.fault(f"{name} does nothing for ids in buckets, which are not counted.")
     return replace(request, dim=options.pop("dim", request.dim), options=options)

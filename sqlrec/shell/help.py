@@ -19,6 +19,8 @@ query TO PREDICT [[schema.]table.]column [WITH options] USING model
 query TO EVALUATE model [WITH options] [LABEL name] [INTO table]
 query TO EXPLAIN model [WITH options] [USING explainer] [INTO table]
 SHOW MODELS | SHOW VERSIONS name | SHOW TRAIN model | SHOW FEATURES model
+SHOW EMBEDDINGS model COLUMN name [INTO table]
+EXPORT MODEL model TO 'folder' [WITH options]
 ALTER MODEL model (SET | DROP) ALIAS alias
 DROP MODEL [IF EXISTS] model [CASCADE]"""
 

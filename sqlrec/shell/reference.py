@@ -18,6 +18,7 @@ SHARED_GROUPS: Groups = [
     ("embedding.", options.EmbeddingOptions),
     ("predict.", options.PredictOptions),
     ("summary.", options.SummaryOptions),
+    ("export.", options.ExportOptions),
 ]
 _NETWORK_GROUPS: Groups = [("model.", options.OneOptimizer), ("model.", options.LossChoice)]
 

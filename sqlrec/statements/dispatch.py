@@ -7,8 +7,10 @@ from sqlrec.language import syntax
 from sqlrec.result import Result
 from sqlrec.statements import models
 from sqlrec.statements.context import Context, ProgramStatement
+from sqlrec.statements.embeddings import show_embeddings
 from sqlrec.statements.evaluate import Evaluate
 from sqlrec.statements.explain import Explain
+from sqlrec.statements.export import export_delta
 from sqlrec.statements.predict import Predict
 from sqlrec.statements.train import Train
 
@@ -24,6 +26,8 @@ COMMANDS: dict[type[syntax.Statement], Callable[[Any, Context], Result]] = {
     syntax.ShowVersions: models.show_versions,
     syntax.ShowTrain: models.show_train,
     syntax.ShowFeatures: models.show_features,
+    syntax.ShowEmbeddings: show_embeddings,
+    syntax.ExportModel: export_delta,
     syntax.AlterModel: models.alter_model,
     syntax.DropModel: models.drop_model,
 }

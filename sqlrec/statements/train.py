@@ -1,12 +1,14 @@
 """TO TRAIN."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
+from sqlrec.compiler.adapt import check_vocabularies
 from sqlrec.compiler.binding import Binding, bind
 from sqlrec.compiler.check import check_train, model_ref
 from sqlrec.compiler.derive import derive_features
@@ -33,6 +35,12 @@ from sqlrec_runtime.spec.warm_start import check_inheritance, inherit_options
 from sqlrec_runtime.store.store import MissingModelError, StoredModel
 
 _RESULT_TYPES = {"model": pa.string(), "version": pa.int64(), "rows": pa.int64()}
+_SLICE_TYPES = {
+    "seconds": pa.float64(),
+    "slice": pa.string(),
+    "admitted": pa.int64(),
+    "evicted": pa.int64(),
+}
 # The front acts on these itself. In the program, editing them would change nothing.
 _FRONT_OPTIONS = {
     "train.ignore",
@@ -103,7 +111,14 @@ class Train(ProgramStatement):
         )
 
     def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:
-        return Result.of([outcome], _RESULT_TYPES)
+        if (column := self._settings.train.online_by) is None:
+            return Result.of(outcome["results"], _RESULT_TYPES)
+        table = Result.of(outcome["results"], _RESULT_TYPES | _SLICE_TYPES).arrow()
+        schema = pq.read_schema(folder / "input.parquet")
+        with suppress(pa.ArrowException):  # A slice is named by its value's text.
+            slices = table["slice"].cast(schema.field(ColumnNames(schema.names).bind(column)).type)
+            table = table.set_column(table.column_names.index("slice"), "slice", slices)
+        return Result(table)
 
     def _options(self) -> dict[str, Any]:
         """The model's defaults are written out too, so that they are there to edit."""
@@ -180,6 +195,13 @@ class Train(ProgramStatement):
                 context.emit(
                     Notice(f"{text} To hush this, add them to train.ignore.", warning=True)
                 )
+        with at(self._source, statement.model_type, statement.options):
+            check_vocabularies(
+                features,
+                settings,
+                [each.name.text.lower() for each in statement.options],
+                context.emit,
+            )
         require_memory(fixed_sizes(features), settings, label.outputs)
         return label, features
 

@@ -25,6 +25,7 @@ from sqlrec_runtime.features.encoder import Tally
 from sqlrec_runtime.features.numbers import Scaler, read_matrix
 from sqlrec_runtime.features.values import distinct_ids, flatten
 from sqlrec_runtime.spec.columns import Category, Embedding, Number
+from sqlrec_runtime.spec.options import AdmissionOptions
 
 
 @pytest.mark.parametrize(
@@ -56,16 +57,22 @@ def test_an_id_has_one_text(array, texts):
     st.lists(st.lists(st.none() | st.integers(0, 20), max_size=30), min_size=1), st.integers(1, 3)
 )
 def test_vocabulary_against_a_counter(batches, min_count):
-    counter, admitted = vocabulary.IdCounter(), vocabulary.Vocabulary()
+    counter, admitted = (
+        vocabulary.IdCounter(),
+        vocabulary.Vocabulary(AdmissionOptions(min_count=min_count)),
+    )
     for index, batch in enumerate(batches):
         counter.add(pa.array(batch, pa.int64()))
         if index % 2:
             counter.totals()
-    admitted.admit(counter.totals(), min_count)
+    admitted.admit(counter.totals(), 1)
 
     counts = Counter(str(value) for batch in batches for value in batch if value is not None)
     expected = {text: count for text, count in counts.items() if count >= min_count}
-    assert dict(zip(admitted.ids.to_pylist(), admitted.counts, strict=True)) == expected
+    assert (
+        dict(zip(admitted.admitted.texts.to_pylist(), admitted.admitted.counts, strict=True))
+        == expected
+    )
     null, *indexes = admitted.index(pa.array([None, *range(22)]))
     own = [index for value, index in enumerate(indexes) if str(value) in expected]
     assert null == vocabulary.NULL

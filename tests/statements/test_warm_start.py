@@ -18,7 +18,7 @@ def embeddings(db, name):
     model = db.load(name)._model
     field = model.encoder.fields[0]
     rows = model.tables[0].read(field.rows[2:])
-    return dict(zip(field.indexer.ids.to_pylist(), rows, strict=True))
+    return dict(zip(field.indexer.admitted.texts.to_pylist(), rows, strict=True))
 
 
 def test_old_rows_carry_over_and_new_ids_get_rows(db):

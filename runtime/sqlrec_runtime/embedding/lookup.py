@@ -57,16 +57,15 @@ class LookupPlanner:
 class LookupPadder:
     """Pads lookups to sizes that seldom change, since XLA compiles anew for each size."""
 
-    def __init__(self, layout: TableLayout) -> None:
-        self._spare_row = layout.capacity
+    def __init__(self) -> None:
         self._rows = self._items = 0
 
-    def pad(self, lookup: Lookup) -> Lookup:
+    def pad(self, lookup: Lookup, spare_row: int) -> Lookup:
         if len(lookup.rows) > self._rows:
-            self._rows = min(_with_headroom(len(lookup.rows)), self._spare_row)
+            self._rows = min(_with_headroom(len(lookup.rows)), spare_row)
         if len(lookup.items) > self._items:
             self._items = _with_headroom(len(lookup.items))
-        rows = _padded(lookup.rows, self._rows, self._spare_row)
+        rows = _padded(lookup.rows, self._rows, spare_row)
         return Lookup(rows, lookup.single, *(_padded(part, self._items, 0) for part in lookup[2:]))
 
 

@@ -1,4 +1,4 @@
-"""One variable for all columns of a kind."""
+"""One table for all columns of a kind."""
 
 from collections.abc import Iterator
 
@@ -7,6 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from sqlrec_runtime.embedding import optimizers
+from sqlrec_runtime.embedding.blocks import BlockShelf
+from sqlrec_runtime.embedding.shelf import LocalShelf, NewShelf, Shelf
 from sqlrec_runtime.spec.tables import TableKind
 
 CHUNK_BYTES = 32 * 2**20
@@ -21,19 +23,34 @@ class Table:
     So a step reads and writes each row once, and its cost follows the batch, not the table.
     """
 
-    def __init__(self, kind: TableKind, capacity: int, trainable: bool) -> None:
+    def __init__(
+        self, kind: TableKind, capacity: int, trainable: bool, new_shelf: NewShelf = LocalShelf
+    ) -> None:
         self.kind = kind
         self.capacity = capacity
         self._slots = kind.optimizer.slots if trainable else []
         self.row_size = kind.width * (1 + len(self._slots))
         self._watchers: list[np.ndarray] = []
-        with tf.device("CPU:0"):
-            shape = (capacity + 1, self.row_size)  # The last row takes a batch's padding.
-            self._variable = tf.Variable(lambda: tf.zeros(shape), trainable=False)
+        self.last_steps = np.zeros(capacity, np.int64)  # When each row was last used
+        rows = capacity + 1  # The last takes a batch's padding.
+        self.blocks = BlockShelf(kind, self._slots, rows, new_shelf) if kind.blocks > 1 else None
+        self._shelf: Shelf = self.blocks or new_shelf(rows, self.row_size, tf.float32)
+
+    def make_room(self, capacity: int) -> None:
+        """Growing copies the table, so it leaves room to spare."""
+        if capacity > self.capacity:
+            self.capacity, self._watchers = max(capacity, self.capacity + self.capacity // 4), []
+            self._shelf.grow(self.capacity + 1)
+            self.last_steps = np.pad(self.last_steps, (0, self.capacity - len(self.last_steps)))
+
+    def keep(self, rows: np.ndarray) -> None:
+        """Frees all other rows, and numbers these from 0."""
+        self._shelf.keep(np.append(rows, self.capacity).astype(np.int32))
+        self.capacity, self.last_steps, self._watchers = len(rows), self.last_steps[rows], []
 
     def fetch(self, rows: tf.Tensor) -> tf.Tensor:
         """Whole rows, for `weights_of` and `updated`."""
-        return self._variable.sparse_read(rows)
+        return self._shelf.fetch(rows)
 
     def weights_of(self, fetched: tf.Tensor) -> tf.Tensor:
         return fetched[:, : self.kind.width]
@@ -56,9 +73,9 @@ class Table:
         self.store(tf.convert_to_tensor(rows), tf.convert_to_tensor(values))
         self.note_changes(rows)
 
-    def store(self, rows: tf.Tensor, values: tf.Tensor) -> None:
+    def store(self, rows: tf.Tensor, values: tf.Tensor, fetched: tf.Tensor | None = None) -> None:
         """`write` for graphs, whose caller must call `note_changes`."""
-        self._variable.scatter_update(tf.IndexedSlices(values, rows))
+        self._shelf.store(rows, values, fetched)
 
     def watch(self) -> np.ndarray:
         """A mask in which each row is set, now and whenever it changes. Its owner clears it."""
@@ -89,6 +106,10 @@ class Table:
             else:
                 weights[:, : shape[1]] = _drawn(initializer, shape, len(rows))
             self.write(chunk, self.with_fresh_slots(weights))
+
+    def copy_weights(self, sources: np.ndarray, rows: np.ndarray) -> None:
+        for origins, chunk in zip(self.chunks(sources), self.chunks(rows), strict=True):
+            self.write(chunk, self.with_fresh_slots(self.read(origins)[:, : self.kind.width]))
 
     def chunks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         """`rows` in pieces small enough to hold in memory at once."""

@@ -3,9 +3,8 @@
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import tensorflow as tf
 
-from sqlrec_runtime.features.values import distinct_ids, floats, moments
+from sqlrec_runtime.features.values import distinct_ids, floats, hash_buckets, moments
 from sqlrec_runtime.features.vocabulary import NULL
 from sqlrec_runtime.spec.columns import CalendarPart
 
@@ -40,8 +39,7 @@ class HashBuckets(Buckets):
 
     def index(self, values: pa.Array) -> np.ndarray:
         codes, ids = distinct_ids(values)
-        texts = tf.constant(ids.fill_null("").to_numpy(zero_copy_only=False), tf.string)
-        buckets = tf.strings.to_hash_bucket_fast(texts, self.count).numpy()
+        buckets = hash_buckets(ids, self.count)
         return np.where(ids.is_null().to_numpy(zero_copy_only=False), NULL, buckets + 1)[codes]
 
 

@@ -28,6 +28,7 @@ from sqlrec_runtime.spec.columns import (
     Indexed,
     Number,
 )
+from sqlrec_runtime.spec.options import AdmissionOptions
 
 Columns = Mapping[str, pa.Array]
 Indexer = Vocabulary | Buckets
@@ -48,7 +49,9 @@ class CrossBuckets(HashBuckets):
         self.parts = [new_indexer(part) for part in category.parts]
 
 
-def new_indexer(category: AnyCategory) -> Indexer:
+def new_indexer(
+    category: AnyCategory, options: AdmissionOptions | None = None, shared: int = 1
+) -> Indexer:
     match category:
         case Hashed():
             return HashBuckets(category.buckets)
@@ -60,7 +63,7 @@ def new_indexer(category: AnyCategory) -> Indexer:
             return NumberBuckets(np.array(category.boundaries), category.size)
         case Crossed():
             return CrossBuckets(category)
-    return Vocabulary()
+    return Vocabulary(options or AdmissionOptions(), shared)
 
 
 def learned_bins(category: AnyCategory, indexer: Indexer) -> Iterator[tuple[Bins, NumberBuckets]]:

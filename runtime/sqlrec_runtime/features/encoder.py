@@ -43,11 +43,17 @@ class Encoder:
         ]
         self.fields, self.layouts, self.plain = lay_out(categorical, settings, outputs)
         self.sequences = [each for layout in self.layouts for each in layout.sequences]
+        self.run = 0  # The trainings and slices so far, warm starts included
+        self.clock = 0  # Their steps
         self.scalers: list[Scaler] = []  # Trees have none: they take numbers as they are.
         self._reads: dict[Field | int, list[str]] = {
             f: columns_of([f.feature]) for f in self.fields
         }
         self._reads |= {index: [number.column] for index, number in enumerate(self.numbers)}
+
+    def vocabularies(self) -> list[tuple[Field, Vocabulary]]:
+        owners = (each for each in self.fields if each.owner is None)
+        return [(each, each.indexer) for each in owners if isinstance(each.indexer, Vocabulary)]
 
     def allocate(self) -> None:
         for layout in self.layouts:
@@ -157,9 +163,12 @@ def _rows(each: Field, columns: Columns, tally: Tally) -> Items:
     indexer = each.source.indexer
     indexes, lengths, weights = read_indexes(each.feature.category, indexer, columns)
     tally.nulls[each.name] += int(np.count_nonzero(indexes == NULL))
-    if isinstance(indexer, Vocabulary | IndexBuckets):
-        shared = RARE if isinstance(indexer, Vocabulary) else indexer.count
-        tally.unseen[each.name] += int(np.count_nonzero(indexes == shared))
+    if isinstance(indexer, Vocabulary):
+        tally.unseen[each.name] += int(
+            np.count_nonzero((indexes >= RARE) & (indexes < indexer.fixed))
+        )
+    elif isinstance(indexer, IndexBuckets):
+        tally.unseen[each.name] += int(np.count_nonzero(indexes == indexer.count))
     items = Items(each.source.rows[indexes], lengths, weights)
     return _last_ids(items, indexes != NULL, each.length) if each.length else items
 

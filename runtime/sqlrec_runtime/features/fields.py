@@ -7,6 +7,7 @@ import numpy as np
 
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.features.categories import Indexer, new_indexer
+from sqlrec_runtime.features.vocabulary import Vocabulary
 from sqlrec_runtime.spec.columns import Categorical, Embedding, Indicator
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.spec.tables import TableKind
@@ -14,7 +15,10 @@ from sqlrec_runtime.spec.tables import TableKind
 
 @dataclass(eq=False)
 class Field:
-    """An indexer numbers a column's ids from 0, and `rows` maps those numbers to table rows."""
+    """An indexer numbers a column's ids from 0, and `rows` maps those numbers to table rows.
+
+    An evicted id's row is -1.
+    """
 
     name: str
     feature: Categorical
@@ -22,6 +26,7 @@ class Field:
     table: int | None = None
     rows: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int32))
     owner: "Field | None" = None  # The field whose indexer and rows this one borrows
+    opened: int = 0  # How many of the rows have been given their first values
 
     @property
     def source(self) -> "Field":
@@ -61,6 +66,7 @@ class TableLayout(Layout):
     """The fields of one table, and which of its rows are given out."""
 
     kind: TableKind
+    free: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int32))
 
     @property
     def owners(self) -> list[Field]:
@@ -73,8 +79,26 @@ class TableLayout(Layout):
     def allocate(self) -> None:
         """Give a row to every id that has none."""
         for each in self.owners:
-            start, self.capacity = self.capacity, self.capacity + each.indexer.size - len(each.rows)
-            each.rows = np.concatenate([each.rows, np.arange(start, self.capacity, dtype=np.int32)])
+            rows = np.zeros(each.indexer.size - len(each.rows), np.int32)
+            if isinstance(each.indexer, Vocabulary):
+                counts = each.indexer.admitted.counts[max(len(each.rows) - each.indexer.fixed, 0) :]
+                rows[len(rows) - len(counts) :][counts == 0] = -1
+            count = len(rows) + int(rows.sum())
+            reused, self.free = self.free[:count], self.free[count:]
+            start, self.capacity = self.capacity, self.capacity + count - len(reused)
+            rows[rows == 0] = np.concatenate(
+                [reused, np.arange(start, self.capacity, dtype=np.int32)]
+            )
+            each.rows = np.concatenate([each.rows, rows])
+
+    def release(self, each: Field, indexes: np.ndarray) -> None:
+        """Take back the rows of ids that have been evicted."""
+        assert isinstance(each.indexer, Vocabulary)
+        self.free = np.concatenate([self.free, each.rows[indexes]])
+        each.rows[indexes], fixed = -1, each.indexer.fixed
+        if (kept := each.indexer.admitted.compact()) is not None:
+            each.rows = np.concatenate([each.rows[:fixed], each.rows[fixed + kept]])
+            each.opened = len(each.rows)
 
 
 class PlainLayout(Layout):
@@ -93,7 +117,7 @@ def lay_out(
     features: list[Categorical], settings: TrainSettings, outputs: int
 ) -> tuple[list[Field], list[TableLayout], PlainLayout]:
     names = _field_names(features)
-    fields = [Field(n, f, new_indexer(f.category)) for n, f in zip(names, features, strict=True)]
+    fields = [Field(n, f, _indexer(f, settings)) for n, f in zip(names, features, strict=True)]
     layouts: dict[TableKind, TableLayout] = {}
     plain = PlainLayout()
     for each in sorted(fields, key=lambda each: bool(each.length)):
@@ -107,6 +131,13 @@ def lay_out(
         is_pooled = each.feature.pooled or isinstance(each.feature, Indicator)
         (layout.pooled if is_pooled else layout.single).append(each)
     return fields, list(layouts.values()), plain
+
+
+def _indexer(feature: Categorical, settings: TrainSettings) -> Indexer:
+    options = settings.for_column(feature)
+    return new_indexer(
+        feature.category, options, options.fallback_buckets if isinstance(feature, Embedding) else 1
+    )
 
 
 def _owner(feature: Embedding, fields: list[Field]) -> Field | None:

@@ -30,13 +30,14 @@ def fit(
     parts: list[tuple[Dataset, np.ndarray]],
     outputs: int,
     scaled: bool = True,
-    inherited: bool = False,
 ) -> pa.Table:
     """Learn vocabularies, bins and scales from these rows, which come in a random order.
 
-    If `inherited`, only the vocabularies change. Returns typical values of each column, for
+    After a first run, only the vocabularies change. Returns typical values of each column, for
     explanations to compare with. Each column is shuffled alone, so no row is a real one.
     """
+    encoder.run += 1
+    inherited = encoder.run > 1
     counts, sampler = _Counts(encoder, inherited), _Sampler(encoder, scaled, inherited)
     sampled_share = sampler.rows / sum(len(rows) for _, rows in parts)
     meter = Meter("Counting", sum(dataset.rows for dataset, _ in parts))
@@ -84,7 +85,7 @@ def _require_room(encoder: Encoder, outputs: int) -> None:
 
 class _Counts:
     def __init__(self, encoder: Encoder, inherited: bool) -> None:
-        self._settings = encoder.settings
+        self._run = encoder.run
         # An indicator's ids are inputs of the first layer, whose size a warm start cannot change.
         self._readers = [
             (each.source, each.feature.category)
@@ -93,22 +94,26 @@ class _Counts:
             and not (inherited and isinstance(each.feature, Indicator))
         ]
         self._counters = {owner: IdCounter() for owner, _ in self._readers}
+        for _, vocabulary in encoder.vocabularies():
+            vocabulary.forget_pending(encoder.run)
 
     def add(self, columns: Columns) -> None:
         list(in_order(partial(self._count, columns), self._counters))
 
     def admit(self) -> None:
-        def admit_to(each: Field) -> None:
-            assert isinstance(each.indexer, Vocabulary)
-            min_count = self._settings.for_column(each.feature).min_count
-            each.indexer.admit(self._counters.pop(each).totals(), min_count)
+        list(in_order(self._admit, self._counters))
 
-        list(in_order(admit_to, list(self._counters)))
+    def _admit(self, each: Field) -> None:
+        assert isinstance(each.indexer, Vocabulary)
+        counter, self._counters[each] = self._counters[each], IdCounter()
+        each.indexer.admit(counter.totals(), self._run)
 
     def _count(self, columns: Columns, each: Field) -> None:
         for category in (category for owner, category in self._readers if owner is each):
             with reading(category.column, columns[category.column], "one id in each row"):
                 self._counters[each].add(read_ids(category, columns))
+        if isinstance(each.indexer, Vocabulary) and each.indexer.bloom is not None:
+            self._admit(each)  # Batch by batch, so that rare ids never gather in memory.
 
 
 class _Sampler:

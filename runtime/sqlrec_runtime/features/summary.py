@@ -36,7 +36,7 @@ def summarize(encoder: Encoder, tally: Tally) -> list[FeatureSummary]:
         dims = [table.kind.dim for table in tables if table.kind.dim]
         dims += [number.size for number in numbers[key] if number.size > 1]
         indexers = [each.source.indexer for each in fields[key]]
-        ids = [len(indexer.ids) for indexer in indexers if isinstance(indexer, Vocabulary)]
+        ids = [len(indexer.admitted) for indexer in indexers if isinstance(indexer, Vocabulary)]
         rows.append(
             FeatureSummary(
                 column=column,

@@ -7,6 +7,7 @@ from decimal import Decimal
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import tensorflow as tf
 
 from sqlrec_runtime.errors import Error
 
@@ -58,6 +59,12 @@ def distinct_ids(array: pa.Array) -> tuple[np.ndarray, pa.Array]:
         return array.indices.cast(pa.int32()).fill_null(len(ids) - 1).to_numpy(), ids
     encoded = pc.dictionary_encode(plain(array), null_encoding="encode")
     return encoded.indices.to_numpy(), id_text(encoded.dictionary)
+
+
+def hash_buckets(ids: pa.Array, count: int) -> np.ndarray:
+    """TensorFlow's own, so that an exported model finds the same. NULL's has no meaning."""
+    texts = tf.constant(ids.fill_null("").to_numpy(zero_copy_only=False), tf.string)
+    return tf.strings.to_hash_bucket_fast(texts, count).numpy()
 
 
 def id_text(array: pa.Array) -> pa.Array:

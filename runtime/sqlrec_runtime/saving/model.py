@@ -1,12 +1,12 @@
 """Saves and loads a whole model. Nothing stored is ever run as code.
 
-encoder.json        bin boundaries, and the scales of numbers and of the label
+encoder.json        bin boundaries, scales, the fields' shapes, and the runs and steps so far
 vocabularies.arrow  the ids of the categories that have no table
 background.arrow    typical values of each column, for explanations
 network.weights.h5  the dense weights, in Keras's format
 optimizer.npz       the dense optimizers' state
-tables/…            see tables.py
-xgboost.json        instead of those three, a tree model in XGBoost's format
+tables/…, pending/… see tables.py and pending.py
+xgboost.json        instead of a network, a tree model in XGBoost's format
 """
 
 import io
@@ -23,16 +23,18 @@ import pyarrow as pa
 
 from sqlrec_runtime.embedding.table import Table
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.features.buckets import NumberBuckets
+from sqlrec_runtime.features.buckets import IndexBuckets, NumberBuckets
 from sqlrec_runtime.features.categories import learned_bins
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.numbers import Scaler
+from sqlrec_runtime.features.vocabulary import Vocabulary
 from sqlrec_runtime.models.catalog import find_model
+from sqlrec_runtime.saving.layers import save_layer
+from sqlrec_runtime.saving.pending import load_pending
 from sqlrec_runtime.saving.tables import (
     Chunks,
     load_keys,
     load_rows,
-    save_tables,
     save_vocabularies,
 )
 from sqlrec_runtime.spec.columns import Label
@@ -48,9 +50,11 @@ from sqlrec_runtime.trees.model import BOOSTER_FILE, TreeModel, load_booster
 _WEIGHTS = "network.weights.h5"
 
 
-def save_model(upload: Upload, fitted: Fitted) -> None:
+def save_model(upload: Upload, fitted: Fitted, previous: StoredModel | None) -> None:
+    """The tables may be written as a delta on `previous`, an earlier save of the same ones."""
     model = fitted.model
-    upload.add("encoder.json", json.dumps(_statistics(model)).encode())
+    layers = save_layer(upload, model.encoder, getattr(model, "tables", []), previous)
+    upload.add("encoder.json", json.dumps(_statistics(model) | {"layers": layers}).encode())
     save_vocabularies(upload, model.encoder)
     sink, background = io.BytesIO(), fitted.prepared.background
     with pa.ipc.new_stream(sink, background.schema) as writer:
@@ -66,7 +70,6 @@ def save_model(upload: Upload, fitted: Fitted) -> None:
     sink = io.BytesIO()
     np.savez(sink, *fitted.optimizer_state, allow_pickle=False)
     upload.add("optimizer.npz", sink.getbuffer())
-    save_tables(upload, model.encoder, model.tables)
 
 
 def load_model(stored: StoredModel) -> Model:
@@ -90,11 +93,14 @@ def load_background(stored: StoredModel) -> pa.Table:
     return pa.ipc.open_stream(stored.read("background.arrow")).read_all()
 
 
-def restore_encoder(stored: StoredModel, encoder: Encoder) -> Chunks:
+def restore_encoder(stored: StoredModel, encoder: Encoder, to_train: bool = False) -> Chunks:
     statistics = json.loads(stored.read("encoder.json"))
     encoder.scalers = [Scaler.from_json(state) for state in statistics["scalers"]]
     for name, buckets in _learned_bins(encoder):
         buckets.cut_at(np.array(statistics["boundaries"][name]))
+    encoder.run, encoder.clock = statistics["run"], statistics["clock"]
+    if to_train:
+        load_pending(stored, encoder)
     return load_keys(stored, encoder)
 
 
@@ -132,9 +138,33 @@ def _learned_bins(encoder: Encoder) -> Iterator[tuple[str, NumberBuckets]]:
             yield each.name + (f"#{number + 1}" if number else ""), buckets
 
 
+def _shapes(encoder: Encoder) -> Iterator[tuple[str, dict[str, Any]]]:
+    """What a reader of the tables needs to know, without an encoder."""
+    for layout in encoder.layouts:
+        for each in layout.fields:
+            indexer = each.source.indexer
+            counted = isinstance(indexer, Vocabulary)
+            yield (
+                each.name,
+                {
+                    "column": each.source.feature.column,
+                    "owner": each.source.name,
+                    "dim": layout.kind.dim,
+                    "linear": layout.kind.linear,
+                    "counted": counted,
+                    "first_shared": 1
+                    if counted
+                    else indexer.size - isinstance(indexer, IndexBuckets),
+                },
+            )
+
+
 def _statistics(model: Model) -> dict[str, Any]:
     objective = model.objective
     return {
+        "run": model.encoder.run,
+        "clock": model.encoder.clock,
+        "fields": dict(_shapes(model.encoder)),
         "scalers": [scaler.to_json() for scaler in model.encoder.scalers],
         "boundaries": {
             name: each.boundaries.tolist() for name, each in _learned_bins(model.encoder)

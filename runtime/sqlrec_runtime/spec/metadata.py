@@ -38,3 +38,4 @@ class ModelMetadata(BaseModel):
     seconds: float
     libraries: dict[str, str]
     warm_start: str | None = None  # The version that it went on from
+    slices: dict[str, dict[str, int]] = {}  # By train.online_by: those seen, with their rows

@@ -1,8 +1,8 @@
 """Every option that does not belong to one model."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from sqlrec_runtime.spec.columns import MAX_DIM, LabelValue
 from sqlrec_runtime.spec.declaration import (
@@ -35,6 +35,19 @@ def _step_range(steps: list[int]) -> list[int]:
     if len(steps) not in (1, 2) or steps != sorted(steps):
         raise ValueError("give a count, or [first, last]")
     return steps
+
+
+def _block_counts(value: Any) -> Any:
+    blocks = {True: 4, False: 1}[value] if isinstance(value, bool) else value
+    if isinstance(blocks, int) and not 1 <= blocks <= 16:
+        raise ValueError("give true, 1 to 16 blocks, or a list of counts")
+    return [10**power for power in range(1, blocks)] if isinstance(blocks, int) else blocks
+
+
+def _rising(counts: list[int]) -> list[int]:
+    if counts != sorted(set(counts)):
+        raise ValueError("the counts should rise")
+    return counts
 
 
 def _picture_file(name: str) -> str:
@@ -78,6 +91,12 @@ class TrainOptions(OptionGroup):
         None, "The same, by seconds. With neither option, every 600."
     )
     keep_checkpoint_max: Count = option(2, "Checkpoints kept, in case the newest is damaged.")
+    online_by: ColumnName | None = option(
+        None, "Take this column's values in order: score each slice, then train on it."
+    )
+    save_model_every: Count | None = option(
+        None, "Online: also save a version every this many slices."
+    )
     keep_versions: Count | None = option(
         None, "After saving, drop all but this many of the newest versions and those with an alias."
     )
@@ -154,9 +173,48 @@ class TaskOptions(OptionGroup):
 
 class AdmissionOptions(OptionGroup):
     min_count: Whole = option(2, "Times that an id must occur to get its own row.")
+    admission: Annotated[Literal["exact", "bloom"], Folded] = option(
+        "exact", "How ids without a row are counted: one by one, or in a counting Bloom filter."
+    )
+    bloom_capacity: Annotated[int, Field(ge=1, le=10**10), Numeric] = option(
+        1_000_000, "The ids that a column's filter is sized for."
+    )
+    bloom_error: Annotated[float, Field(ge=1e-9, lt=1), Numeric] = option(
+        0.01, "The share of ids that a full filter admits too early."
+    )
+    pending_runs: Annotated[int, Field(ge=1, le=10**6), Numeric] = option(
+        10, "Runs or slices for which the count of an id without a row is kept."
+    )
 
 
-class EmbeddingOptions(AdmissionOptions):
+class VocabularyOptions(AdmissionOptions):
+    """Those that need ids with rows of their own."""
+
+    evict_after_steps: Whole | None = option(
+        None, "Evict ids unused for more than this many steps."
+    )
+    evict_below_l2: Positive | None = option(
+        None, "Evict ids for which 0.5 * sum(w²) is below this."
+    )
+    max_ids: Count | None = option(None, "Evict a column's least used ids, down to this many.")
+    fallback_buckets: Annotated[int, Field(ge=1, le=10**9), Numeric] = option(
+        1, "Hashed rows that ids share until they are admitted, and then start from."
+    )
+    dynamic_dim: Annotated[list[Count], BeforeValidator(_block_counts), AfterValidator(_rising)] = (
+        option(
+            [],
+            "The counts at which an id gains one more of its embedding's equal blocks. "
+            "true is [10, 100, 1000], and a number of blocks goes on in the same way.",
+        )
+    )
+
+    @property
+    def evicts(self) -> bool:
+        limits = (self.evict_after_steps, self.evict_below_l2, self.max_ids)
+        return any(limit is not None for limit in limits)
+
+
+class EmbeddingOptions(VocabularyOptions):
     dim: Annotated[int, Field(ge=1, le=MAX_DIM), Numeric] = option(
         16, "The width of embeddings that state none."
     )
@@ -200,3 +258,10 @@ class SummaryOptions(OptionGroup):
 
 class ExplainOptions(OptionGroup):
     label_col: ColumnName | None = option(None, "The label, if it is not named as in training.")
+
+
+class ExportOptions(OptionGroup):
+    format: Annotated[Literal["savedmodel", "delta"], Folded] = option(
+        "savedmodel", "A model to serve, or the embeddings that changed, as Parquet."
+    )
+    since: Count | None = option(None, "For a delta: the version that the reader already has.")

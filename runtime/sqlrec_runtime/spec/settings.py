@@ -23,21 +23,21 @@ STATEMENT_GROUPS: dict[str, Groups] = {
     "PREDICT": [("predict.", declared.PredictOptions)],
     "EVALUATE": [("validation.", declared.MetricOptions)],
     "EXPLAIN": [("summary.", declared.SummaryOptions), ("", declared.ExplainOptions)],
+    "EXPORT": [("export.", declared.ExportOptions)],
 }
 
 # The default L2 is a normal prior on embeddings, so it fades as rows grow.
 _PRIOR_PRECISION = 20.0
 _MAX_DEFAULT_L2 = 0.1
+_LARGEST_COUNTER = 255
 
 # Part of the language, but not built yet. Naming them beats guessing at a misspelling.
 _UNAVAILABLE = {
-    "train.": "negative_sample_rate online_by save_model_every "
+    "train.": "negative_sample_rate "
     "num_workers num_ps num_evaluator max_restarts "
     "worker_cpu worker_gpu worker_memory ps_cpu ps_gpu ps_memory evaluator_cpu evaluator_gpu "
     "evaluator_memory",
     "validation.": "segment",
-    "embedding.": "admission bloom_capacity bloom_error evict_after_steps evict_below_l2 max_ids "
-    "fallback_buckets dynamic_dim",
 }
 
 
@@ -97,7 +97,11 @@ def check_names(names: Iterable[str], groups: Groups, owner: str) -> None:
 def statement_settings(verb: str, group: type[Group], values: Mapping[str, Any]) -> Group:
     """One group of the options of a statement other than TO TRAIN."""
     groups, moot = STATEMENT_GROUPS[verb], moot_options(values)
-    check_names((name for name in values if name not in moot), groups, f"TO {verb}")
+    check_names(
+        (name for name in values if name not in moot),
+        groups,
+        "EXPORT MODEL" if verb == "EXPORT" else f"TO {verb}",
+    )
     read = {each: read_group(each, prefix, values) for prefix, each in groups}
     return read[group]  # type: ignore[return-value]
 
@@ -183,7 +187,7 @@ class TrainSettings:
 
     @property
     def stops_early(self) -> bool:
-        unbounded = self.train.epoch is None and self.train.max_steps is None
+        unbounded = not (self.train.epoch or self.train.max_steps or self.train.online_by)
         return self.patience is not None or (unbounded and not self.model_type.trees)
 
     @property
@@ -198,6 +202,7 @@ class TrainSettings:
 
     def _check_combinations(self) -> None:
         validation = self.validation
+        self._check_online()
         for name in ("split", "by"):
             if validation.select is not None and getattr(validation, name) is not None:
                 message = f"Give validation.select or validation.{name}, not both."
@@ -215,6 +220,22 @@ class TrainSettings:
             if isinstance(group, Optimizer) and group.clipnorm and group.clipvalue:
                 message = f"Give {prefix}clipnorm or {prefix}clipvalue, not both."
                 raise OptionError(f"{prefix}clipnorm", message, in_value=False)
+
+    def _check_online(self) -> None:
+        if self.train.online_by is None:
+            if self.train.save_model_every:
+                message = "train.save_model_every counts slices, so it needs train.online_by."
+                raise OptionError("train.save_model_every", message, in_value=False)
+            return
+        if self.model_type.trees:
+            raise OptionError("train.online_by", "Tree models cannot train online.", in_value=False)
+        asked = self.validation.model_dump(exclude_defaults=True, exclude={"metrics", "group"})
+        for name in [
+            *(f"validation.{each}" for each in asked),
+            *["train.patience"] * bool(self.patience),
+        ]:
+            message = f"Online, each slice is scored before it is trained on. Leave {name} out."
+            raise OptionError(name, message, in_value=False)
 
     def suited_to(self, rows: int, fields: int) -> "TrainSettings":
         """With the defaults that depend on the data filled in."""
@@ -240,9 +261,13 @@ class TrainSettings:
         )
 
     def for_column(self, feature: Categorical) -> EmbeddingOptions:
-        if not feature.options:
-            return self.embedding
-        return self.embedding.model_copy(update=check_column_options(feature.options))
+        options = self.embedding
+        if feature.options:
+            options = options.model_copy(update=check_column_options(feature.options))
+        if options.admission == "bloom" and options.min_count > _LARGEST_COUNTER:
+            message = f"A Bloom filter counts up to {_LARGEST_COUNTER}. Lower min_count."
+            raise OptionError("embedding.min_count", message)
+        return options
 
     def table_optimizer(self, feature: Categorical) -> Optimizer:
         options, optimizer = self.for_column(feature), self.optimizer

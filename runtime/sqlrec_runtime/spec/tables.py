@@ -33,15 +33,26 @@ class TableKind:
     linear: int
     optimizer: Optimizer
     l2: float
+    blocks: int = 1
 
     @classmethod
     def of(cls, feature: Embedding, settings: TrainSettings, outputs: int) -> "TableKind":
-        model = settings.model_type
+        model, options = settings.model_type, settings.for_column(feature)
+        dim = feature.dim if has_part(model, feature.group, DEEP_GROUP) else 0
+        blocks = (
+            1 + len(options.dynamic_dim) if dim and isinstance(feature.category, Category) else 1
+        )
+        if dim % blocks:
+            raise Error(
+                f"dynamic_dim cuts the embedding of {feature.column} into {blocks} equal blocks, "
+                f"and its dim is {dim}. Choose a multiple of {blocks}."
+            )
         return cls(
-            feature.dim if has_part(model, feature.group, DEEP_GROUP) else 0,
+            dim,
             outputs if has_part(model, feature.group, LINEAR_GROUP) else 0,
             settings.table_optimizer(feature),
-            settings.for_column(feature).l2 or 0.0,
+            options.l2 or 0.0,
+            blocks,
         )
 
     @property
@@ -55,7 +66,7 @@ def require_memory(
     """Refuses embeddings, each given with its rows, that cannot fit."""
     kinds = [TableKind.of(feature, settings, outputs) for feature, _ in tables]
     sizes = [
-        4 * rows * kind.width * (1 + len(kind.optimizer.slots))
+        4 * rows * (kind.dim // kind.blocks + kind.linear) * (1 + len(kind.optimizer.slots))
         for kind, (_, rows) in zip(kinds, tables, strict=True)
     ]
     needed, limit = sum(sizes), memory_limit()

@@ -6,11 +6,12 @@ from typing import Any
 
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.models.catalog import ModelType, find_model
-from sqlrec_runtime.spec.columns import Categorical, Embedding, Feature, Label
+from sqlrec_runtime.spec.columns import Categorical, Category, Embedding, Feature, Label
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.losses import LOSSES
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.optimizers import Optimizer
+from sqlrec_runtime.spec.options import EmbeddingOptions
 from sqlrec_runtime.spec.settings import TrainSettings
 
 _NOT_INHERITED = (
@@ -95,6 +96,12 @@ def _check_features(
     for old, new in zip(base.features, features, strict=True):
         if without_options(old) != without_options(new):
             raise Error(f"In {_named(base)}, {old.column} is {old}. A warm start cannot change it.")
+        if (
+            isinstance(old, Categorical)
+            and isinstance(new, Categorical)
+            and isinstance(old.category, Category)
+        ):
+            _check_vocabulary(base, before.for_column(old), settings.for_column(new))
         if isinstance(old, Embedding) and isinstance(new, Embedding):
             was, now = before.table_optimizer(old).name, settings.table_optimizer(new).name
             if was != now:
@@ -102,6 +109,13 @@ def _check_features(
                 raise OptionError(
                     "embedding.optimizer", f"{message}, and its state does not suit {now}."
                 )
+
+
+def _check_vocabulary(base: ModelMetadata, was: EmbeddingOptions, now: EmbeddingOptions) -> None:
+    sizes = ("bloom_capacity", "bloom_error") if was.admission == "bloom" else ()
+    for name in ("admission", "fallback_buckets", "dynamic_dim", *sizes):
+        if getattr(was, name) != getattr(now, name):
+            raise _changed(base, f"embedding.{name}", getattr(was, name), getattr(now, name))
 
 
 def _require_same_model(base: ModelMetadata, model: ModelType) -> None:

@@ -1,41 +1,36 @@
 """TO TRAIN: choose the rows, fit, measure, save."""
 
-import platform
-import sys
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
-from sqlrec_runtime import __version__
-from sqlrec_runtime.errors import Error, listing
+from sqlrec_runtime.errors import Error
 from sqlrec_runtime.features.dataset import Dataset
-from sqlrec_runtime.features.labels import read_targets
 from sqlrec_runtime.models.catalog import find_model
 from sqlrec_runtime.models.own import constructor
 from sqlrec_runtime.reporting import emit, has_listener
-from sqlrec_runtime.saving.model import save_model
-from sqlrec_runtime.spec.columns import Embedding, Feature, Label, columns_of
-from sqlrec_runtime.spec.events import Finished, Notice, Started
+from sqlrec_runtime.spec.columns import Feature, Label
+from sqlrec_runtime.spec.events import Finished, Notice
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.metrics import metrics_for
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.spec.warm_start import check_inheritance
 from sqlrec_runtime.store.references import ModelRef
-from sqlrec_runtime.store.store import ModelStore, open_store
+from sqlrec_runtime.store.store import open_store
 from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.journal import Journal
+from sqlrec_runtime.tasks.recipe import Recipe
 from sqlrec_runtime.tasks.scoring import first_rows
 from sqlrec_runtime.training.board import Board
 from sqlrec_runtime.training.fit import NetworkFitter
 from sqlrec_runtime.training.fitter import Fitted, Fitter, History, Rows
 from sqlrec_runtime.training.schedule import LoopState
-from sqlrec_runtime.training.split import shuffled_rows, split_rows
+from sqlrec_runtime.training.split import split_rows
 
 
 @task
@@ -54,9 +49,8 @@ def train(
     warm_start_store: str | None = None,
 ) -> None:
     """Train on the Parquet file `data`, and save a new version of `into`."""
-    started = time.monotonic()
     job, settings = Job(program), TrainSettings.read(find_model(model), options)
-    name, models = ModelRef.parse(into).name, open_store(store)
+    recipe = Recipe(job, features, label, open_store(store), ModelRef.parse(into).name)
     metrics_for(label.task, settings.validation.metrics, settings.validation.group)
     if not features:
         raise Error("There are no features to train on.")
@@ -66,9 +60,11 @@ def train(
             model, label.outputs, settings.keywords
         )  # Fail now, rather than after the encoding.
     journal = Journal(job, [data, *filter(None, [validation_data])]) if job.resumable else None
-    if journal is not None and (saved := _saved_before(journal, models, name, job)):
-        _keep_newest(models, name, settings.train.keep_versions)
-        _finish(saved, journal)
+    if journal is not None:
+        recipe.recall(journal)
+    if recipe.saved_before is not None and settings.train.online_by is None:
+        recipe.keep_newest(settings.train.keep_versions)
+        _finish([_result(recipe.saved_before.metadata)], journal)
         return
     base = (
         open_store(warm_start_store or store).open(ModelRef.parse(warm_start))
@@ -78,59 +74,46 @@ def train(
     if base is not None:
         check_inheritance(base.metadata, settings, features, label)
 
-    def read(file: str, title: str, weighted: bool) -> Rows:
-        dataset = Dataset(job.folder / file, title)
-        weight = settings.weight_column
-        weight = weight if weight and (weighted or dataset.columns.find(weight)) else None
-        targets = read_targets(dataset, label, weight, settings.validation.group)
-        columns = [
-            *columns_of(features),
-            label.column,
-            *filter(None, [weight, settings.validation.group]),
-        ]
-        return Rows(dataset, targets, shuffled_rows(dataset, columns, targets, settings.train.seed))
+    dataset = Dataset(job.folder / data)
+    with _board(settings.train.tensorboard, recipe.name) as board:
+        checkpoints = journal.blobs if journal else None
+        fitter = _fitter_for(settings)(
+            features, label, settings, job.folder, base, checkpoints, board
+        )
+        if settings.train.online_by is not None:
+            from sqlrec_runtime.tasks.online import train_online
 
-    everything = [read(data, "The query", weighted=True)]
-    if validation_data is not None:
-        everything.append(read(validation_data, "validation.select", weighted=False))
-    training, validation = split_rows(everything, label, settings)
-    fields = sum(isinstance(feature, Embedding) for feature in features)
-    settings = settings.suited_to(len(training.rows), fields)
+            results = train_online(recipe, fitter, dataset, journal)
+        else:
+            everything = [recipe.read(dataset, settings)]
+            if validation_data is not None:
+                held_out = Dataset(job.folder / validation_data, "validation.select")
+                everything.append(recipe.read(held_out, settings, needs_weight=False))
+            results = [_train_once(recipe, fitter, everything, journal)]
+    _finish(results, journal)
+
+
+def _train_once(
+    recipe: Recipe, fitter: Fitter, everything: list[Rows], journal: Journal | None
+) -> dict[str, Any]:
+    training, validation = split_rows(everything, fitter.label, fitter.settings)
+    settings, base = fitter.settings.suited_to(len(training.rows), recipe.fields), fitter.base
     if validation is not None and not settings.model_type.trees:
         rows = first_rows(
             validation.rows, settings.validation.steps, settings.train.batch_size or 1
         )
         validation = validation._replace(rows=rows)
-
-    with _board(settings.train.tensorboard, name) as board:
-        checkpoints = journal.blobs if journal else None
-        fitter = _fitter_for(settings)(
-            features, label, settings, job.folder, base, checkpoints, board
-        )
-        fitted, metrics = _fit(fitter, everything, training, validation, journal)
-
-    emit(Started("Saving"))
-    with models.upload(name) as upload:
-        save_model(upload, fitted)
-        metadata = ModelMetadata(
-            type=settings.model_type.name,
-            created=datetime.now(UTC),
-            statement=job.statement,
-            program=job.program.read_text("utf-8"),
-            features=features,
-            labels=[label],
-            options=settings.values(),
-            summary=fitted.prepared.summary,
-            metrics=metrics,
-            rows=fitted.history.rows,
-            steps=fitted.history.state.updates + (base.metadata.steps if base else 0),
-            seconds=round(time.monotonic() - started, 2),
-            libraries=_libraries(),
-            warm_start=str(base) if base else None,
-        )
-        version = models.commit(name, upload, metadata, job.id)
-    _keep_newest(models, name, settings.train.keep_versions)
-    _finish(metadata.model_copy(update={"name": name, "version": version}), journal)
+    fitted, metrics = _fit(
+        replace(fitter, settings=settings), everything, training, validation, journal
+    )
+    steps = fitted.history.state.updates + (base.metadata.steps if base else 0)
+    facts = {
+        "metrics": metrics,
+        "rows": fitted.history.rows,
+        "steps": steps,
+        "slices": base.metadata.slices if base else {},
+    }
+    return _result(recipe.save(fitted, settings, base, base, **facts).metadata)
 
 
 def _fitter_for(settings: TrainSettings) -> type[Fitter]:
@@ -167,19 +150,6 @@ def _board(folder: str | None, name: str) -> Iterator[Board | None]:
         yield board
 
 
-def _saved_before(
-    journal: Journal, models: ModelStore, name: str, job: Job
-) -> ModelMetadata | None:
-    """The version that an earlier attempt committed, just before it was killed."""
-    versions, attempt = models.versions(name), journal.recall("attempt")
-    if attempt is None:
-        journal.note("attempt", {"job": job.id, "newest": max(versions, default=0)})
-        return None
-    job.id = attempt["job"]
-    later = (models.open_version(name, each) for each in versions if each > attempt["newest"])
-    return next((stored.metadata for stored in later if stored.manifest.job == job.id), None)
-
-
 def _fit(
     fitter: Fitter,
     everything: list[Rows],
@@ -207,23 +177,12 @@ def _fit(
     return fitter.fit(everything, None, replay=history), metrics
 
 
-def _keep_newest(models: ModelStore, name: str, count: int | None) -> None:
-    try:
-        if count and (dropped := models.keep_newest(name, count)):
-            versions = listing(f"{name}@{version}" for version in dropped)
-            emit(Notice(f"Dropped {versions}, as train.keep_versions is {count}."))
-    except Error as error:  # The new version stands.
-        emit(Notice(f"Older versions of {name} were not dropped. {error}", warning=True))
+def _result(saved: ModelMetadata) -> dict[str, Any]:
+    result = {"model": saved.name, "version": saved.version, "rows": saved.rows}
+    return result | {"seconds": saved.seconds} | saved.metrics
 
 
-def _finish(saved: ModelMetadata, journal: Journal | None) -> None:
+def _finish(results: list[dict[str, Any]], journal: Journal | None) -> None:
     if journal is not None and not has_listener():  # A front removes the folder once it knows.
         journal.clear()
-    result = {"model": saved.name, "version": saved.version, "rows": saved.rows}
-    emit(Finished(result | {"seconds": saved.seconds} | saved.metrics))
-
-
-def _libraries() -> dict[str, str]:
-    names = [name for name in ("tensorflow", "keras", "numpy", "xgboost") if name in sys.modules]
-    versions: dict[str, str] = {name: sys.modules[name].__version__ for name in names}
-    return {"sqlrec": __version__, "python": platform.python_version(), **versions}
+    emit(Finished({"results": results}))

@@ -93,7 +93,7 @@ class Checkpoints:
     def _parts(self, best: Snapshot | None) -> Iterator[tuple[str, list[np.ndarray]]]:
         for index, (table, changed) in enumerate(zip(self._tables, self._changed, strict=True)):
             for part, rows in enumerate(table.chunks(np.flatnonzero(changed))):
-                yield f"rows-{index}-{part}", [rows, table.read(rows)]
+                yield f"rows-{index}-{part}", [rows, table.read(rows), table.last_steps[rows]]
         yield "dense", [variable.numpy() for variable in self._trainer.dense_variables]
         if best is not None and best.dense:
             yield "best", best.dense
@@ -105,7 +105,9 @@ class Checkpoints:
             arrays = self._read(link, name)
             kind, *place = name.split("-")
             if kind == "rows":
-                self._tables[int(place[0])].write(*arrays)
+                table, (rows, values, steps) = self._tables[int(place[0])], arrays
+                table.write(rows, values)
+                table.last_steps[rows] = steps
             elif kind == "dense":
                 for variable, value in zip(self._trainer.dense_variables, arrays, strict=True):
                     variable.assign(value)

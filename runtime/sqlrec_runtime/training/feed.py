@@ -3,7 +3,7 @@
 import math
 from collections.abc import Generator
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,12 +46,12 @@ class Feed:
     ) -> None:
         """Without `whole_tables`, L2 leaves alone the rows that no batch uses, however few."""
         self.rows = len(examples.rows)
-        self.batch_size = min(batch_size, self.rows)
+        self.batch_size = batch_size
         self.steps_per_epoch = math.ceil(self.rows / self.batch_size)
         self._examples = examples
         self._objective = model.objective
         self._encoder = model.encoder
-        self._seed = seed
+        self._seed = [seed, model.encoder.run - 1]
         self._planners = [
             LookupPlanner(each, whole_tables and each.kind.l2 > 0) for each in model.encoder.layouts
         ]
@@ -70,7 +70,7 @@ class Feed:
     def _step(self, step: int) -> Step:
         epoch, position = divmod(step, self.steps_per_epoch)
         if epoch != self._epoch:
-            shuffle = np.random.default_rng([self._seed, _SHUFFLE, epoch])
+            shuffle = np.random.default_rng([*self._seed, _SHUFFLE, epoch])
             self._epoch, self._order = epoch, shuffle.permutation(self._examples.rows)
         # An epoch's last batch is filled with rows of no weight: shapes never change, and batch
         # norm always sees a full batch of real rows.
@@ -81,7 +81,7 @@ class Feed:
         if targets.weights is not None:
             weights *= targets.weights / self._mean_weight
 
-        random = np.random.default_rng([self._seed, _UNSEEN, step])
+        random = np.random.default_rng([*self._seed, _UNSEEN, step])
         lookups = []
         for ids, hider, planner in zip(batch.tables, self._hiders, self._planners, strict=False):
             hider.hide_some(ids, random)
@@ -98,22 +98,28 @@ class _IdHider:
     def hide_some(self, ids: TableIds, random: np.random.Generator) -> None:
         if ids.single.size:
             places = _some_places(ids.single.size, random)
-            _hide(ids.single.reshape(-1), places, self._single[places % len(self._single)])
+            _hide(ids.single.reshape(-1), places, self._single[places % len(self._single)], random)
         if ids.items.size:
             places = _some_places(ids.items.size, random)
             cells = np.searchsorted(np.cumsum(ids.lengths), places, side="right")
-            _hide(ids.items, places, self._pooled[cells % len(self._pooled)])
+            _hide(ids.items, places, self._pooled[cells % len(self._pooled)], random)
 
 
 def _rare_rows(fields: list[Field]) -> np.ndarray:
-    """One for each cell."""
+    """For each cell, the first of its shared rows, which lie together, and how many there are."""
     sources = [each.source for each in fields for _ in range(each.cells)]
-    return np.array([f.rows[RARE] if isinstance(f.indexer, Vocabulary) else -1 for f in sources])
+    shared: list[Any] = [
+        f.rows[RARE : f.indexer.fixed] if isinstance(f.indexer, Vocabulary) else [] for f in sources
+    ]
+    return np.array([(rows[0], len(rows)) if len(rows) else (0, 0) for rows in shared])
 
 
 def _some_places(size: int, random: np.random.Generator) -> np.ndarray:
     return random.integers(size, size=random.binomial(size, UNSEEN_RATE))
 
 
-def _hide(ids: np.ndarray, places: np.ndarray, rare_rows: np.ndarray) -> None:
-    ids[places[rare_rows >= 0]] = rare_rows[rare_rows >= 0]
+def _hide(
+    ids: np.ndarray, places: np.ndarray, rare_rows: np.ndarray, random: np.random.Generator
+) -> None:
+    firsts, counts = rare_rows[rare_rows[:, 1] > 0].T
+    ids[places[rare_rows[:, 1] > 0]] = firsts + random.integers(counts)

@@ -1,4 +1,4 @@
-"""One run of a network, from staged rows to a trained model."""
+"""Runs of a network: admit, train, evict. A later run goes on with the same tables."""
 
 import gc
 from dataclasses import replace
@@ -7,13 +7,15 @@ import keras
 import numpy as np
 
 from sqlrec_runtime.backend import has_fast_bfloat16
+from sqlrec_runtime.embedding import lifecycle
 from sqlrec_runtime.embedding.table import Table
-from sqlrec_runtime.errors import Error
-from sqlrec_runtime.features.encoder import Encoder
+from sqlrec_runtime.errors import Error, count_of
+from sqlrec_runtime.features.encoder import Encoder, Tally
+from sqlrec_runtime.features.summary import summarize
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.saving import model as saving
-from sqlrec_runtime.saving.tables import Chunks, load_rows
-from sqlrec_runtime.spec.events import Started
+from sqlrec_runtime.saving.tables import load_rows
+from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.training.checkpoints import Checkpoints
 from sqlrec_runtime.training.feed import Examples, Feed
 from sqlrec_runtime.training.fitter import Fitted, Fitter, History, Rows
@@ -36,89 +38,155 @@ class NetworkFitter(Fitter):
     ) -> Fitted:
         if replay is not None:
             gc.collect()
-        options, is_own = self.settings.train, self.settings.model_type.is_own
-        encoder = Encoder(self.features, self.settings, self.label.outputs)
-        chunks = saving.restore_encoder(self.base, encoder) if self.base else {}
-        prepared = self._prepare(encoder, parts, validation, scaled=True, announce=replay is None)
-        training = prepared.training
+        fitted = Learner(self).run(parts, validation, replay)
+        if fitted.evicted:
+            emit(Notice(f"Evicted {count_of(fitted.evicted, 'id')}."))
+        return fitted
 
-        emit(Started("Building the model"))
+
+class Learner:
+    """`runs` is how many runs are to come."""
+
+    def __init__(self, fitter: Fitter, runs: int = 1) -> None:
+        self._fitter = fitter
+        self._settings = settings = fitter.settings
+        self._runs = runs
+        self.encoder = Encoder(fitter.features, settings, fitter.label.outputs)
+        self._chunks = (
+            saving.restore_encoder(fitter.base, self.encoder, to_train=True) if fitter.base else {}
+        )
         # A user's own code may not be written for mixed precision, nor for XLA.
-        is_faster = options.precision == "auto" and has_fast_bfloat16() and not is_own
-        bfloat16 = options.precision == "bfloat16" or is_faster
-        model = self._new_model(encoder, chunks, training, bfloat16)
-        assert options.batch_size is not None
-        batch_size = options.batch_size * options.micro_batches
-        feed = Feed(model, training, batch_size, options.seed, whole_tables=self.base is None)
-        plan = self._plan(feed, prepared.validation is not None, replay)
-        expected_steps = 4 * feed.steps_per_epoch if plan.open_ended else plan.steps
-        trainer = Trainer(
-            model, feed.batch_size, xla=expected_steps >= _XLA_FROM_STEPS and not is_own
+        precision, is_own = settings.train.precision, settings.model_type.is_own
+        self._bfloat16 = precision == "bfloat16" or (
+            precision == "auto" and has_fast_bfloat16() and not is_own
         )
-        if self.base is not None:
-            saving.restore_optimizers(self.base, trainer.optimizer_variables)
-        phase = "fit/" if replay is None else "refit/"
-        checkpoints = (
-            Checkpoints(self.checkpoints, phase, trainer, options) if self.checkpoints else None
+        self._model: NeuralModel | None = None
+        self._scorer: NeuralModel | None = None
+        self._trainer: Trainer | None = None
+        self._weighed_at = -1
+
+    def scorer(self) -> NeuralModel | None:
+        """The model as it stands, in float32. None before a cold start's first run."""
+        if self._model is None and self._fitter.base is not None:
+            self.encoder.allocate()
+            self._model = self.new_model(None)
+        if self._model is None or not self._bfloat16:
+            return self._model
+        if self._scorer is None:
+            self._scorer = replace(
+                self._model, network=build_network(self.encoder, self._model.objective)
+            )
+        self._scorer.network.set_weights(self._model.network.get_weights())
+        return self._scorer
+
+    def run(
+        self, parts: list[Rows], validation: Rows | None, replay: History | None = None
+    ) -> Fitted:
+        fitter, encoder, is_first = self._fitter, self.encoder, self._trainer is None
+        prepared = fitter.prepare(
+            encoder, parts, validation, scaled=True, announce=is_first and replay is None
         )
-        watched = options if replay is None else options.model_copy(update={"profile_steps": None})
-        with observing(model, watched, self.board if replay is None else None) as observers:
-            loop = Loop(
-                trainer, feed, plan, prepared.validation, self.folder, observers, checkpoints
-            )
-            loop.run()
-
-        if bfloat16:
-            network = build_network(encoder, model.objective)
-            network.set_weights(model.network.get_weights())
-            model = replace(model, network=network)
-        # No loss has seen the last update.
-        probe = float(np.abs(model.outputs(training.data, training.rows[:_PROBED_ROWS])).max())
-        if is_own and np.isnan(probe):
+        training = prepared.training
+        model = self._model = self._model or self.new_model(training)
+        admitted = lifecycle.open_rows(encoder, model.tables)
+        if training.targets.weights is not None and not model.network.has_row_losses:
             raise Error(
-                f"The model {self.settings.model_type.name} predicts NaN, so no version was saved. "
-                "An EstimatorSpec's predictions must be probabilities: give logits as `logits`."
-            )
-        require_finite(probe, loop.state.step)
-        history = History(loop.state, feed.rows, feed.steps_per_epoch)
-        return Fitted(model, prepared, history, [v.numpy() for v in trainer.optimizer_variables])
-
-    def _new_model(
-        self, encoder: Encoder, chunks: Chunks, training: Examples, bfloat16: bool
-    ) -> NeuralModel:
-        seed = self.settings.train.seed
-        keras.utils.set_random_seed(seed)
-        random = np.random.default_rng(seed)
-        tables = [Table(layout.kind, layout.capacity, trainable=True) for layout in encoder.layouts]
-        for table, layout in zip(tables, encoder.layouts, strict=True):
-            table.reset(np.arange(table.capacity, dtype=np.int32), random)
-            for each in layout.owners:
-                if initializer := getattr(each.feature, "initializer", None):
-                    table.reset(each.rows, random, initializer)
-
-        targets = training.targets.take(training.rows)
-        if self.base is None:
-            scaled = scales_labels(self.settings.model_type)
-            objective = Objective.fit(self.label, targets, self.settings, scaled)
-        else:
-            objective = saving.restore_objective(self.base, self.label, self.settings)
-        network = build_network(encoder, objective, bfloat16)
-        if targets.weights is not None and not network.has_row_losses:
-            raise Error(
-                f"The model {self.settings.model_type.name} gives one loss for a whole batch, so "
+                f"The model {self._settings.model_type.name} gives one loss for a whole batch, so "
                 "rows cannot be weighted. Return a loss for each row from model_fn."
             )
-        if self.base is None:
-            network.arrange.bias.assign(objective.prior(targets))
+        history = self._train(model, training, prepared.validation, replay)
+
+        scorer = self.scorer()
+        assert scorer is not None and self._trainer is not None
+        # No loss has seen the last update.
+        probe = float(np.abs(scorer.outputs(training.data, training.rows[:_PROBED_ROWS])).max())
+        if self._settings.model_type.is_own and np.isnan(probe):
+            raise Error(
+                f"The model {self._settings.model_type.name} predicts NaN, so no version was saved. "
+                "An EstimatorSpec's predictions must be probabilities: give logits as `logits`."
+            )
+        require_finite(probe, history.state.step)
+        encoder.clock += history.state.step
+        evicted = lifecycle.evict(encoder, model.tables, self._weighed_at)
+        self._weighed_at = encoder.clock
+        if evicted:  # The model is measured as it will be saved.
+            held_out = validation and fitter.encode(encoder, [validation], Tally())
+            prepared = prepared._replace(
+                validation=held_out, summary=summarize(encoder, prepared.tally)
+            )
+        state = [variable.numpy() for variable in self._trainer.optimizer_variables]
+        return Fitted(scorer, prepared, history, state, admitted=admitted, evicted=evicted)
+
+    def new_model(self, training: Examples | None) -> NeuralModel:
+        emit(Started("Building the model"))
+        base, label, settings, encoder = (
+            self._fitter.base,
+            self._fitter.label,
+            self._settings,
+            self.encoder,
+        )
+        keras.utils.set_random_seed(settings.train.seed)
+        tables = [Table(layout.kind, layout.capacity, trainable=True) for layout in encoder.layouts]
+        if base is not None:
+            objective = saving.restore_objective(base, label, settings)
+            network = build_network(encoder, objective, self._bfloat16)
+            saving.restore_network(base, network)
+            load_rows(base, self._chunks, tables, with_slots=True)
+            self._chunks = {}
         else:
-            saving.restore_network(self.base, network)
-            load_rows(self.base, chunks, tables, with_slots=True)
+            assert training is not None
+            targets = training.targets.take(training.rows)
+            objective = Objective.fit(label, targets, settings, scales_labels(settings.model_type))
+            network = build_network(encoder, objective, self._bfloat16)
+            network.arrange.bias.assign(objective.prior(targets))
         return NeuralModel(encoder, objective, tables, network)
 
+    def _train(
+        self,
+        model: NeuralModel,
+        training: Examples,
+        validation: Examples | None,
+        replay: History | None,
+    ) -> History:
+        fitter, options, encoder = self._fitter, self._settings.train, self.encoder
+        assert options.batch_size is not None
+        batch_size = options.batch_size * options.micro_batches
+        if self._runs == 1:
+            batch_size = min(batch_size, len(training.rows))
+        # L2 on a whole table would change rows that no batch uses, and so hide their age.
+        ages = any(self._settings.for_column(each.feature).evicts for each in encoder.fields)
+        feed = Feed(
+            model, training, batch_size, options.seed, whole_tables=encoder.run == 1 and not ages
+        )
+        plan = self._plan(feed, validation is not None, replay)
+        is_first = self._trainer is None
+        if self._trainer is None:
+            steps = (4 * feed.steps_per_epoch if plan.open_ended else plan.steps) * self._runs
+            self._trainer = Trainer(
+                model,
+                batch_size,
+                xla=steps >= _XLA_FROM_STEPS and not self._settings.model_type.is_own,
+            )
+            if fitter.base is not None:
+                saving.restore_optimizers(fitter.base, self._trainer.optimizer_variables)
+        phase, blobs = "fit/" if replay is None else "refit/", fitter.checkpoints
+        checkpoints = Checkpoints(blobs, phase, self._trainer, options) if blobs else None
+        watched = (
+            options
+            if is_first and replay is None
+            else options.model_copy(update={"profile_steps": None})
+        )
+        with observing(model, watched, fitter.board if replay is None else None) as observers:
+            loop = Loop(
+                self._trainer, feed, plan, validation, fitter.folder, observers, checkpoints
+            )
+            loop.run()
+        return History(loop.state, feed.rows, feed.steps_per_epoch)
+
     def _plan(self, feed: Feed, validated: bool, replay: History | None) -> Plan:
-        validation = self.settings.validation
+        validation = self._settings.validation
         plan = replace(
-            Plan.of(self.settings.train, feed.steps_per_epoch),
+            Plan.of(self._settings.train, feed.steps_per_epoch),
             first_check_seconds=validation.start_delay_secs,
             seconds_between_checks=validation.throttle_secs,
         )

@@ -47,6 +47,7 @@ class Prepared(NamedTuple):
     validation: Examples | None
     summary: list[FeatureSummary]
     background: pa.Table
+    tally: Tally
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,8 @@ class Fitted:
     history: History
     optimizer_state: list[np.ndarray] = field(default_factory=list)
     metrics: dict[str, Any] = field(default_factory=dict)  # Any that the model measured itself
+    admitted: int = 0
+    evicted: int = 0
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,7 @@ class Fitter(ABC):
     ) -> Fitted:
         """Train on `parts`. With `replay`, take the course that an earlier run found best."""
 
-    def _prepare(
+    def prepare(
         self,
         encoder: Encoder,
         parts: list[Rows],
@@ -83,21 +86,19 @@ class Fitter(ABC):
         announce: bool,
     ) -> Prepared:
         counted = [(part.dataset, part.rows) for part in parts]
-        background = statistics.fit(
-            encoder, counted, self.label.outputs, scaled, self.base is not None
-        )
+        background = statistics.fit(encoder, counted, self.label.outputs, scaled)
         tally, held_out = Tally(), None
-        training = self._encode(encoder, parts, tally)
+        training = self.encode(encoder, parts, tally)
         if validation is not None and validation.dataset is parts[0].dataset:
             held_out = training._replace(rows=validation.rows)
         elif validation is not None:
-            held_out = self._encode(encoder, [validation], Tally())
+            held_out = self.encode(encoder, [validation], Tally())
         summary = summarize(encoder, tally)
         if announce:
             emit(Features([row.model_dump() for row in summary]))
-        return Prepared(training, held_out, summary, background)
+        return Prepared(training, held_out, summary, background, tally)
 
-    def _encode(self, encoder: Encoder, parts: list[Rows], tally: Tally) -> Examples:
+    def encode(self, encoder: Encoder, parts: list[Rows], tally: Tally) -> Examples:
         sizes = [part.dataset.rows for part in parts]
         meter = Meter("Encoding", sum(sizes))
 

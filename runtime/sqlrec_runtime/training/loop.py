@@ -36,6 +36,7 @@ class Loop:
         self.state = LoopState()
         self._trainer = trainer
         self._objective = trainer.model.objective
+        self._clock = trainer.model.encoder.clock
         self._feed = feed
         self._plan = plan
         self._validation = validation and validation._replace(rows=validation.rows[:_CHECKED_ROWS])
@@ -79,6 +80,8 @@ class Loop:
         loss = self._trainer.train(step)
         state.step += 1
         state.updates += 1
+        for table, lookup in zip(self._trainer.model.tables, step.lookups, strict=True):
+            table.last_steps[lookup.rows] = self._clock + state.step
         require_finite(loss, state.step)
         share = rows / self._feed.batch_size
         state.recent_loss += (loss - share * state.recent_loss) / min(state.step, _LOSS_MEMORY)

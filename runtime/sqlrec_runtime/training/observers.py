@@ -65,16 +65,20 @@ class _TensorBoard(Observer):
     def before_step(self, number: int, step: Step) -> None:
         if number == 1 or number % _HISTOGRAM_STEPS == 0:
             for name, values in self._activations(step).items():
-                self._board.histogram(f"activations/{name}", values, number)
+                self._board.histogram(
+                    f"activations/{name}", values, self._model.encoder.clock + number
+                )
 
     def after_step(self, number: int, loss: float) -> None:
         if number == 1 or number % _BOARD_STEPS == 0:
-            self._board.training(loss, number)
+            self._board.training(loss, self._model.encoder.clock + number)
 
     def validated(self, number: int, examples: Examples) -> None:
         from sqlrec_runtime.tasks.metrics import measure_model
 
-        self._board.validation(measure_model(self._model, examples, quiet=True), number)
+        self._board.validation(
+            measure_model(self._model, examples, quiet=True), self._model.encoder.clock + number
+        )
 
     def _activations(self, step: Step) -> dict[str, np.ndarray]:
         """Runs the batch once outside any graph, with each innermost layer's output noted."""

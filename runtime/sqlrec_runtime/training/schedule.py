@@ -30,7 +30,8 @@ class Plan:
     def of(cls, options: TrainOptions, steps_per_epoch: int) -> "Plan":
         check_every = math.ceil(steps_per_epoch / _CHECKS_PER_EPOCH)
         check_every = min(max(check_every, _CHECK_RANGE[0]), _CHECK_RANGE[1])
-        limits = [options.max_steps, options.epoch and options.epoch * steps_per_epoch]
+        epochs = options.epoch or (1 if options.online_by and not options.max_steps else None)
+        limits = [options.max_steps, epochs and epochs * steps_per_epoch]
         if any(limits):
             steps = min(limit for limit in limits if limit)
             if options.patience is None:

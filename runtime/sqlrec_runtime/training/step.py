@@ -38,7 +38,7 @@ class Trainer:
         compiled = partial(tf.function, jit_compile=xla, autograph=False)
         self._dense = compiled(self._dense_step)
         self._sparse = [compiled(partial(self._sparse_step, i)) for i in range(len(model.tables))]
-        self._padders = [LookupPadder(layout) for layout in model.encoder.layouts] if xla else []
+        self._padders = [LookupPadder() for _ in model.tables] if xla else []
         weights = tf.TensorSpec([batch_size], tf.float32)
         self._update = traced(self._step, (*model.signature(batch_size), weights))
 
@@ -60,9 +60,8 @@ class Trainer:
         """Returns the batch's loss before the update."""
         for table, lookup in zip(self.model.tables, step.lookups, strict=True):
             table.note_changes(lookup.rows)
-        padded = [
-            padder.pad(lookup) for padder, lookup in zip(self._padders, step.lookups, strict=False)
-        ]
+        parts = zip(self._padders, step.lookups, self.model.tables, strict=False)
+        padded = [padder.pad(lookup, table.capacity) for padder, lookup, table in parts]
         return float(np.asarray(self._update(padded or step.lookups, *step[1:])))
 
     def _step(
@@ -74,7 +73,7 @@ class Trainer:
         loss, gradients = self._dense(embedded, numbers, targets, weights)
         for index, (table, lookup) in enumerate(zip(model.tables, lookups, strict=True)):
             updated = self._sparse[index](fetched[index], gradients[index], lookup, number)
-            table.store(lookup.rows, updated)
+            table.store(lookup.rows, updated, fetched[index])
         return loss
 
     def _sparse_step(

@@ -34,8 +34,8 @@ class TreeFitter(Fitter):
         plan = TreePlan.of(self.settings, self.label)
         encoder = Encoder(self.features, self.settings, self.label.outputs)
         if self.base is not None:
-            restore_encoder(self.base, encoder)
-        prepared = self._prepare(encoder, parts, validation, plan.is_linear, replay is None)
+            restore_encoder(self.base, encoder, to_train=True)
+        prepared = self.prepare(encoder, parts, validation, plan.is_linear, replay is None)
         objective = Objective(self.label, link=plan.link)
         with _xgboost_speaking():
             training = _Scored(encoder, objective, plan, prepared.training)

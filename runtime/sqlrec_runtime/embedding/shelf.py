@@ -1,0 +1,47 @@
+"""Where a table's numbers lie."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+import tensorflow as tf
+
+
+class Shelf(Protocol):
+    """Rows of equal size. New ones are zeros."""
+
+    def fetch(self, rows: tf.Tensor) -> tf.Tensor: ...
+
+    def store(self, rows: tf.Tensor, values: tf.Tensor, fetched: tf.Tensor | None = None) -> None:
+        """Given what was `fetched`, changes that others have made since then are kept."""
+
+    def grow(self, rows: int) -> None: ...
+
+    def keep(self, rows: np.ndarray) -> None:
+        """Only these rows stay, in this order."""
+
+
+NewShelf = Callable[[int, int, tf.DType], Shelf]
+
+
+class LocalShelf:
+    def __init__(self, rows: int, size: int, dtype: tf.DType) -> None:
+        with tf.device("CPU:0"):  # Its length is open, so that graphs outlast a change of it.
+            self._variable = tf.Variable(
+                lambda: tf.zeros((rows, size), dtype), False, shape=(None, size)
+            )
+        self._rows = rows
+
+    def fetch(self, rows: tf.Tensor) -> tf.Tensor:
+        return self._variable.sparse_read(rows)
+
+    def store(self, rows: tf.Tensor, values: tf.Tensor, fetched: tf.Tensor | None = None) -> None:
+        self._variable.scatter_update(tf.IndexedSlices(values, rows))
+
+    def grow(self, rows: int) -> None:
+        self._variable.assign(tf.pad(self._variable, [(0, rows - self._rows), (0, 0)]))
+        self._rows = rows
+
+    def keep(self, rows: np.ndarray) -> None:
+        self._variable.assign(self.fetch(rows))
+        self._rows = len(rows)

@@ -1,0 +1,165 @@
+"""Online training: each slice is scored, then admitted, trained on and evicted."""
+
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sqlrec_runtime.features.dataset import Dataset
+from sqlrec_runtime.features.encoder import Tally
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.metrics import metrics_for
+from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.store.references import ModelRef
+from sqlrec_runtime.store.store import StoredModel, open_store
+from sqlrec_runtime.tasks import slices
+from sqlrec_runtime.tasks.journal import Journal
+from sqlrec_runtime.tasks.metrics import measure_model
+from sqlrec_runtime.tasks.recipe import Recipe
+from sqlrec_runtime.training.checkpoints import DEFAULT_SECONDS
+from sqlrec_runtime.training.fit import Learner
+from sqlrec_runtime.training.fitter import Fitted, Fitter
+
+_CHECKPOINT = "online"
+
+
+def train_online(
+    recipe: Recipe, fitter: Fitter, dataset: Dataset, journal: Journal | None
+) -> list[dict[str, Any]]:
+    """Returns a row for each slice."""
+    column, label, base = str(fitter.settings.train.online_by), fitter.label, fitter.base
+    found = slices.find_slices(dataset, column, label.column)
+    seen = dict(base.metadata.slices.get(column.lower(), {})) if base else {}
+    to_do = slices.unseen(found, seen)
+    if not to_do:
+        emit(Notice("There is no new slice, so no version was saved."))
+        return []
+    settings = fitter.settings.suited_to(
+        max(sum(each.labelled for each in to_do) // len(to_do), 1), recipe.fields
+    )
+    options, keeper = settings.train, _Keeper(recipe, journal, settings.train.keep_checkpoint_max)
+    previous = recipe.saved_before or base
+    start = keeper.furthest(previous)
+    done = [
+        each
+        for each in to_do
+        if start and each.name in start.metadata.slices.get(column.lower(), {})
+    ]
+    results, left = keeper.results(len(done), recipe.saved_before), to_do[len(done) :]
+    if not left:
+        return results
+    if done:
+        emit(Notice(f"Going on after the slice {done[-1].name}."))
+    seen |= {each.name: each.labelled for each in done}
+    fitter = replace(fitter, settings=settings, base=start, checkpoints=None)
+    learner = Learner(fitter, runs=len(left) + 1)
+    names = metrics_for(label.task, settings.validation.metrics, settings.validation.group)
+    rows, steps, kept_step = 0, start.metadata.steps if start else 0, learner.encoder.clock
+
+    with tempfile.TemporaryDirectory(dir=fitter.folder) as folder:
+        for each, part in zip(
+            left, slices.datasets(dataset, column, found, left, Path(folder)), strict=True
+        ):
+            scorer, started = learner.scorer(), time.monotonic()
+            examples = recipe.read(part, settings)
+            metrics: dict[str, Any] = dict.fromkeys(["loss", *names])
+            if scorer is not None:
+                metrics = measure_model(
+                    scorer, fitter.encode(learner.encoder, [examples], Tally()), quiet=True
+                )
+                if fitter.board is not None:
+                    fitter.board.validation(metrics, learner.encoder.clock)
+            fitted = learner.run([examples], None)
+            seen[each.name], rows, steps = (
+                each.labelled,
+                rows + fitted.history.rows,
+                steps + fitted.history.state.updates,
+            )
+            result: dict[str, Any] = {
+                "model": recipe.name,
+                "version": None,
+                "rows": fitted.history.rows,
+            }
+            result |= {"seconds": round(time.monotonic() - started, 2), "slice": each.name}
+            results.append(
+                result | {"admitted": fitted.admitted, "evicted": fitted.evicted} | metrics
+            )
+            emit(Notice(_summary(results[-1], names[0])))
+
+            known = (base.metadata.slices if base else {}) | {column.lower(): seen}
+            facts = {"metrics": metrics, "rows": rows, "steps": steps, "slices": known}
+            keeper.note(results)
+            if each is left[-1] or len(results) % (options.save_model_every or len(to_do)) == 0:
+                previous = recipe.save(fitted, settings, base, previous, **facts)
+                results[-1]["version"] = previous.metadata.version
+                keeper.note(results)
+            elif keeper.is_due(
+                learner.encoder.clock - kept_step,
+                options.save_checkpoints_steps,
+                options.save_checkpoints_secs,
+            ):
+                keeper.keep(fitted, settings, base, facts)
+                kept_step = learner.encoder.clock
+    return results
+
+
+def _summary(result: dict[str, Any], metric: str) -> str:
+    score = "" if result[metric] is None else f"{metric} {result[metric]:.4f} before training, "
+    return (
+        f"Slice {result['slice']}: {score}{result['admitted']:,} ids admitted, "
+        f"{result['evicted']:,} evicted."
+    )
+
+
+class _Keeper:
+    """A job's checkpoints between slices, which are versions in a store of its own."""
+
+    def __init__(self, recipe: Recipe, journal: Journal | None, count: int) -> None:
+        self._recipe = recipe
+        self._journal = journal
+        self._count = count
+        self._store = open_store(f"{journal.blobs.location}/models") if journal else None
+        has_one = self._store is not None and self._store.versions(_CHECKPOINT)
+        self._last = self._store.open(ModelRef(_CHECKPOINT)) if self._store and has_one else None
+        self._kept_at = time.monotonic()
+
+    def furthest(self, saved: StoredModel | None) -> StoredModel | None:
+        if self._last is not None and (
+            saved is None or self._last.metadata.steps > saved.metadata.steps
+        ):
+            return self._last
+        self._last = None  # What follows does not build on it.
+        return saved
+
+    def results(self, count: int, saved: StoredModel | None) -> list[dict[str, Any]]:
+        results = (self._journal.recall("slices") or [])[:count] if self._journal else []
+        if (
+            results and saved is not None and self._last is None
+        ):  # The kill may have come before the note.
+            results[-1]["version"] = saved.metadata.version
+        return results
+
+    def note(self, results: list[dict[str, Any]]) -> None:
+        if self._journal is not None:
+            self._journal.note("slices", results)
+
+    def is_due(self, steps: int, every_steps: int | None, every_seconds: float | None) -> bool:
+        seconds = every_seconds or (None if every_steps else DEFAULT_SECONDS)
+        is_late = seconds is not None and time.monotonic() - self._kept_at >= seconds
+        return self._store is not None and (is_late or steps >= (every_steps or steps + 1))
+
+    def keep(
+        self,
+        fitted: Fitted,
+        settings: TrainSettings,
+        base: StoredModel | None,
+        facts: dict[str, Any],
+    ) -> None:
+        assert self._store is not None
+        self._last = self._recipe.save_in(
+            self._store, _CHECKPOINT, fitted, settings, base, self._last, **facts
+        )
+        self._store.keep_newest(_CHECKPOINT, self._count)
+        self._kept_at = time.monotonic()
