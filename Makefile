@@ -5,7 +5,7 @@ UV := $(BIN)/uv
 READY := $(VENV)/.ready
 LOCK := $(UV) pip compile --quiet --no-header --no-annotate --python-version 3.11
 
-.PHONY: setup demo test lint check docs bench bench-databases bench-embeddings lock clean
+.PHONY: setup demo test lint check docs bench bench-cluster bench-databases bench-embeddings lock clean
 
 setup: $(READY)
 
@@ -48,6 +48,9 @@ bench-databases: $(READY)
 
 bench-embeddings: $(READY)
 	$(BIN)/python benchmarks/embeddings.py
+
+bench-cluster: $(READY)
+	$(BIN)/python benchmarks/cluster.py
 
 lock: | $(UV)
 	$(LOCK) --universal --all-extras pyproject.toml -o requirements.lock

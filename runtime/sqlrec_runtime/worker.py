@@ -29,7 +29,7 @@ def main() -> None:
     requests: queue.SimpleQueue[str] = queue.SimpleQueue()
     threading.Thread(target=_read_requests, args=(requests,), daemon=True).start()
     with os.fdopen(int(sys.argv[1]), "w", buffering=1) as pipe:
-        _warm_up()
+        warm_up()
         while True:
             _run(json.loads(requests.get()), pipe)
             _tidy_up()
@@ -41,7 +41,7 @@ def _read_requests(requests: "queue.SimpleQueue[str]") -> None:
     os._exit(0)
 
 
-def _warm_up() -> None:
+def warm_up() -> None:
     hidden = [name for name in _UNUSED_BY_KERAS if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
@@ -63,10 +63,15 @@ def _run(request: dict[str, Any], pipe: TextIO) -> None:
     for name in store_variables():
         del os.environ[name]
     os.environ.update(request["store_variables"])
+    run_program(request["program"], send, request["directory"])
+
+
+def run_program(program: str, send: events.Listener, directory: str = ".") -> None:
+    """Its last event is Finished or Failed."""
     try:
-        os.chdir(request["directory"])
+        os.chdir(directory)
         with reporting.listening(send):
-            runpy.run_path(request["program"], run_name="__main__")
+            runpy.run_path(program, run_name="__main__")
     except Error as error:
         send(events.Failed(str(error)))
     except OSError as error:

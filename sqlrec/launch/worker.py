@@ -17,7 +17,7 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec import events
 from sqlrec_runtime.store.locations import store_variables
 
-_DATABASE_VARIABLES = (*DATA_SOURCE_VARIABLES, "PGPASSWORD", "MYSQL_PWD")
+_WITHHELD_VARIABLES = (*DATA_SOURCE_VARIABLES, "PGPASSWORD", "MYSQL_PWD", "TF_CONFIG")
 
 
 class WorkerDiedError(Error):
@@ -89,7 +89,7 @@ class _Process:
                 stdout=output,
                 stderr=output,
                 pass_fds=[writing],
-                env={k: v for k, v in os.environ.items() if k not in _DATABASE_VARIABLES},
+                env={k: v for k, v in os.environ.items() if k not in _WITHHELD_VARIABLES},
                 start_new_session=True,
             )
         finally:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import click
 
 from sqlrec.compiler.columns import USAGE
-from sqlrec.shell.reference import SHARED_GROUPS, describe, model_groups
+from sqlrec.shell.reference import SHARED_GROUPS, describe, model_groups, topic_of
 from sqlrec_runtime.errors import Error, suggest
 from sqlrec_runtime.models.catalog import MODELS
 from sqlrec_runtime.spec.settings import Groups
@@ -28,7 +28,7 @@ DROP MODEL [IF EXISTS] model [CASCADE]"""
 def help_lines(topic: str) -> Iterator[str]:
     folded = topic.lower().removeprefix("to ").removesuffix(".")
     models = {model.name.lower(): model for model in MODELS}
-    topics = {prefix.removesuffix("."): [(prefix, group)] for prefix, group in SHARED_GROUPS}
+    topics = {topic_of(prefix, group): [(prefix, group)] for prefix, group in SHARED_GROUPS}
     statements = [line for line in _STATEMENTS.splitlines() if folded.upper() in line.split()]
     if not topic:
         yield _STATEMENTS

@@ -130,6 +130,22 @@ def resume(flags: Flags, job_id: str) -> None:
 
 @click.command()
 @common_flags
+@click.option("--workers", type=click.IntRange(1, 1024), help="The new number of workers.")
+@click.option("--ps", type=click.IntRange(0, 1024), help="The new number of parameter servers.")
+@_job_id
+@pass_flags
+def scale(flags: Flags, job_id: str, workers: int | None, ps: int | None) -> None:
+    """Reshape a job's cluster, through a checkpoint."""
+    from sqlrec.jobs import scaling
+
+    if workers is None and ps is None:
+        raise click.UsageError("Give --workers, --ps or both.")
+    shape = scaling.scale(JobFolder.find(flags.settings.jobs, job_id), workers, ps)
+    click.echo(f"Job {job_id} now has {shape}." if shape else "The training ended first.", err=True)
+
+
+@click.command()
+@common_flags
 @_job_id
 @pass_flags
 def remove(flags: Flags, job_id: str) -> None:
@@ -137,7 +153,7 @@ def remove(flags: Flags, job_id: str) -> None:
     control.remove(JobFolder.find(flags.settings.jobs, job_id))
 
 
-COMMANDS = [submit, jobs, logs, wait, cancel, resume, remove]
+COMMANDS = [submit, jobs, logs, wait, cancel, resume, scale, remove]
 
 
 def _row(record: Record, job_id: str) -> dict[str, Any]:

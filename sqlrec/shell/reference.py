@@ -14,6 +14,7 @@ from sqlrec_runtime.spec.settings import Groups
 
 SHARED_GROUPS: Groups = [
     ("train.", options.TrainOptions),
+    ("train.", options.ClusterOptions),
     ("validation.", options.ValidationOptions),
     ("embedding.", options.EmbeddingOptions),
     ("predict.", options.PredictOptions),
@@ -51,6 +52,10 @@ def describe(groups: Groups) -> list[OptionHelp]:
     ]
 
 
+def topic_of(prefix: str, group: type) -> str:
+    return "cluster" if group is options.ClusterOptions else prefix.removesuffix(".")
+
+
 def own_groups(model: ModelType) -> Groups:
     """The options that set a model apart."""
     groups: Groups = [(model.prefix, model.options)]
@@ -77,7 +82,7 @@ def markdown() -> str:
 
     for prefix, group in SHARED_GROUPS:
         others = [("", options.ExplainOptions)] if group is options.SummaryOptions else []
-        section(f"## {prefix[:-1]}", describe([(prefix, group), *others]))
+        section(f"## {topic_of(prefix, group)}", describe([(prefix, group), *others]))
     shared = describe([("model.", options.TaskOptions), *_NETWORK_GROUPS])
     section("## Models", shared, "Every model takes these; a tree model has no optimizer or loss.")
     for groups, alike in groupby(MODELS, own_groups):

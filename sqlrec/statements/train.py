@@ -22,6 +22,7 @@ from sqlrec.language import syntax
 from sqlrec.result import Result
 from sqlrec.statements.context import Context, ProgramStatement
 from sqlrec_runtime.errors import Error, listing
+from sqlrec_runtime.spec.cluster import Shape
 from sqlrec_runtime.spec.columns import Feature, Label, columns_of
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.events import Notice, Started
@@ -78,8 +79,11 @@ class Train(ProgramStatement):
             store = context.store(into)
             if not context.compiling:
                 store.check_writable(into.name)
-        if not context.resumable and any("checkpoint" in name for name in self._options()):
-            context.emit(Notice("Checkpoints are written only in jobs: see `sqlrec submit`."))
+        keeps_checkpoints = context.resumable or Shape.of(self._settings.cluster).is_cluster
+        if not keeps_checkpoints and any("checkpoint" in name for name in self._options()):
+            context.emit(
+                Notice("Checkpoints are written only in jobs and clusters: see `sqlrec submit`.")
+            )
         self._inherit(context)
         columns = context.columns_of(self._source, statement.query)
         binding = bind(

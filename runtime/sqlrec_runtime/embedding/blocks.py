@@ -18,9 +18,11 @@ class BlockShelf:
     def __init__(self, kind: TableKind, slots: list[float], rows: int, new_shelf: NewShelf) -> None:
         self._kind, self._parts = kind, 1 + len(slots)
         self._width = kind.dim // kind.blocks
-        self._head = new_shelf(rows, self._parts * (self._width + kind.linear), tf.float32)
-        self._places = new_shelf(rows, kind.blocks - 1, tf.int32)
-        self._tail = new_shelf(2, self._parts * self._width, tf.float32)
+        self._head = new_shelf(
+            rows, self._parts * (self._width + kind.linear), tf.float32, self._width + kind.linear
+        )
+        self._places = new_shelf(rows, kind.blocks - 1, tf.int32, 0)
+        self._tail = new_shelf(2, self._parts * self._width, tf.float32, self._width)
         self._blank = np.repeat(np.array([0, *slots], np.float32), self._width)
         self._tail.store(tf.constant([_MISSING]), tf.constant(self._blank[None]))
         self._free = np.zeros(0, np.int32)

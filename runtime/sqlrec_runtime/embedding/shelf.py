@@ -21,11 +21,12 @@ class Shelf(Protocol):
         """Only these rows stay, in this order."""
 
 
-NewShelf = Callable[[int, int, tf.DType], Shelf]
+# From the rows, their size and type, and how many numbers at their start are weights
+NewShelf = Callable[[int, int, tf.DType, int], Shelf]
 
 
 class LocalShelf:
-    def __init__(self, rows: int, size: int, dtype: tf.DType) -> None:
+    def __init__(self, rows: int, size: int, dtype: tf.DType, weights: int) -> None:
         with tf.device("CPU:0"):  # Its length is open, so that graphs outlast a change of it.
             self._variable = tf.Variable(
                 lambda: tf.zeros((rows, size), dtype), False, shape=(None, size)

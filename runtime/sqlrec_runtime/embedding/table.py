@@ -34,7 +34,7 @@ class Table:
         self.last_steps = np.zeros(capacity, np.int64)  # When each row was last used
         rows = capacity + 1  # The last takes a batch's padding.
         self.blocks = BlockShelf(kind, self._slots, rows, new_shelf) if kind.blocks > 1 else None
-        self._shelf: Shelf = self.blocks or new_shelf(rows, self.row_size, tf.float32)
+        self._shelf: Shelf = self.blocks or new_shelf(rows, self.row_size, tf.float32, kind.width)
 
     def make_room(self, capacity: int) -> None:
         """Growing copies the table, so it leaves room to spare."""

@@ -1,5 +1,6 @@
 """Options that a script may bring and that mean nothing for its model. Each gets a notice."""
 
+import re
 from collections.abc import Iterable
 
 from sqlrec_runtime.models.catalog import ModelType
@@ -19,8 +20,14 @@ _NETWORKS_ONLY = (
     "train.profile_steps train.inter_threads validation.steps validation.start_delay_secs "
     "validation.throttle_secs"
 )
-_CLUSTERS = ("train.num_workers", "train.num_ps", "train.num_evaluator", "train.max_restarts")
-_ROLES = ("train.worker_", "train.ps_", "train.evaluator_")
+_CLUSTERS = (
+    "train.num_workers",
+    "train.num_ps",
+    "train.num_evaluator",
+    "train.max_restarts",
+    "train.peer_timeout_secs",
+)
+_RESOURCE = re.compile(r"train\.(worker|ps|evaluator)_(cpu|gpu|memory)")
 
 
 def moot_options(names: Iterable[str], model: ModelType | None = None) -> dict[str, str]:
@@ -31,6 +38,6 @@ def moot_options(names: Iterable[str], model: ModelType | None = None) -> dict[s
             reasons[name] = _NO_MEANING[name]
         elif model and model.trees and name in _NETWORKS_ONLY.split():
             reasons[name] = "a tree model runs its rounds on all rows"
-        elif model and model.trees and (name in _CLUSTERS or name.startswith(_ROLES)):
+        elif model and model.trees and (name in _CLUSTERS or _RESOURCE.fullmatch(name)):
             reasons[name] = "a tree model trains in one process"
     return reasons

@@ -56,6 +56,7 @@ def _picture_file(name: str) -> str:
     return name
 
 
+_Gpus = Annotated[int, Field(ge=0, multiple_of=100), Numeric]
 _Threads = Annotated[int, Field(ge=1, le=1024), Numeric]
 
 
@@ -85,10 +86,10 @@ class TrainOptions(OptionGroup):
         1, "Batches whose gradients make one update, as if they were one large batch."
     )
     save_checkpoints_steps: Count | None = option(
-        None, "In a submitted job, write a checkpoint every this many steps."
+        None, "In a job or a cluster, write a checkpoint every this many steps."
     )
     save_checkpoints_secs: Positive | None = option(
-        None, "The same, by seconds. With neither option, every 600."
+        None, "The same, by seconds. With neither option, every 600, or in a cluster 60."
     )
     keep_checkpoint_max: Count = option(2, "Checkpoints kept, in case the newest is damaged.")
     online_by: ColumnName | None = option(
@@ -111,6 +112,35 @@ class TrainOptions(OptionGroup):
     )
     intra_threads: _Threads | None = option(None, "Threads within one operation.")
     inter_threads: _Threads | None = option(None, "Operations that run at once.")
+
+
+def _resource(role: str, what: str) -> Any:
+    return option(None, f"On Kubernetes, each {role}'s {what}.")
+
+
+class ClusterOptions(OptionGroup):
+    num_workers: Annotated[int, Field(ge=1, le=1024), Numeric] | None = option(
+        None, "Processes that train, each on batches of train.batch_size."
+    )
+    num_ps: Annotated[int, Field(ge=0, le=1024), Numeric] = option(
+        0, "Parameter servers. With any, training is asynchronous and the tables are sharded."
+    )
+    num_evaluator: Annotated[int, Field(ge=0, le=1), Numeric] = option(
+        0, "1 validates each checkpoint in a process of its own."
+    )
+    max_restarts: Whole = option(3, "How often a cluster goes on from its checkpoint after a loss.")
+    peer_timeout_secs: Annotated[float, Field(ge=5), Numeric] = option(
+        600.0, "How long a process waits for the others before it gives them up."
+    )
+    worker_cpu: Count | None = _resource("worker", "cores, in hundredths")
+    worker_gpu: _Gpus | None = _resource("worker", "GPUs, in hundredths")
+    worker_memory: Count | None = _resource("worker", "memory in MiB")
+    ps_cpu: Count | None = _resource("server", "cores, in hundredths")
+    ps_gpu: _Gpus | None = _resource("server", "GPUs, in hundredths")
+    ps_memory: Count | None = _resource("server", "memory in MiB")
+    evaluator_cpu: Count | None = _resource("evaluator", "cores, in hundredths")
+    evaluator_gpu: _Gpus | None = _resource("evaluator", "GPUs, in hundredths")
+    evaluator_memory: Count | None = _resource("evaluator", "memory in MiB")
 
 
 class RoundOptions(OptionGroup):

@@ -33,10 +33,7 @@ _LARGEST_COUNTER = 255
 
 # Part of the language, but not built yet. Naming them beats guessing at a misspelling.
 _UNAVAILABLE = {
-    "train.": "negative_sample_rate "
-    "num_workers num_ps num_evaluator max_restarts "
-    "worker_cpu worker_gpu worker_memory ps_cpu ps_gpu ps_memory evaluator_cpu evaluator_gpu "
-    "evaluator_memory",
+    "train.": "negative_sample_rate",
     "validation.": "segment",
 }
 
@@ -53,7 +50,7 @@ def train_groups(model: ModelType, values: Mapping[str, Any]) -> Groups:
         groups += [(f"{k}.", OPTIMIZERS[name or model.optimizer]) for k, name in chosen.items()]
         loss = read_group(declared.LossChoice, "model.", values).loss
         groups += [("loss.", LOSSES[loss].options if loss else LossOptions)]
-        groups += [("embedding.", EmbeddingOptions)]
+        groups += [("embedding.", EmbeddingOptions), ("train.", declared.ClusterOptions)]
     return [*groups, ("train.", declared.TrainOptions), ("validation.", declared.ValidationOptions)]
 
 
@@ -154,6 +151,10 @@ class TrainSettings:
         return self.group(declared.TrainOptions)
 
     @property
+    def cluster(self) -> declared.ClusterOptions:
+        return self.group(declared.ClusterOptions)
+
+    @property
     def validation(self) -> declared.ValidationOptions:
         return self.group(declared.ValidationOptions)
 
@@ -198,7 +199,7 @@ class TrainSettings:
     def _needs_validation(self) -> bool:
         others = {"split", "group"} if self.model_type.trees else {"split"}
         asked = self.validation.model_dump(exclude_defaults=True, exclude=others)
-        return self.stops_early or bool(asked)
+        return self.stops_early or bool(asked or self.cluster.num_evaluator)
 
     def _check_combinations(self) -> None:
         validation = self.validation
@@ -229,6 +230,9 @@ class TrainSettings:
             return
         if self.model_type.trees:
             raise OptionError("train.online_by", "Tree models cannot train online.", in_value=False)
+        if (self.cluster.num_workers or 1) > 1 or self.cluster.num_ps or self.cluster.num_evaluator:
+            message = "Online training runs in one process. On a cluster, warm-start each slice with USING."
+            raise OptionError("train.online_by", message, in_value=False)
         asked = self.validation.model_dump(exclude_defaults=True, exclude={"metrics", "group"})
         for name in [
             *(f"validation.{each}" for each in asked),

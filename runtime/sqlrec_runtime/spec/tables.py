@@ -69,14 +69,17 @@ def require_memory(
         4 * rows * (kind.dim // kind.blocks + kind.linear) * (1 + len(kind.optimizer.slots))
         for kind, (_, rows) in zip(kinds, tables, strict=True)
     ]
-    needed, limit = sum(sizes), memory_limit()
+    needed, limit, servers = sum(sizes), memory_limit(), settings.cluster.num_ps
+    if servers or settings.cluster.worker_memory:
+        asked = settings.cluster.ps_memory if servers else settings.cluster.worker_memory
+        limit = (servers or 1) * (asked * 2**20 if asked else limit)
     if needed <= 0.9 * limit and sum(rows for _, rows in tables) <= MAX_BUCKETS:
         return
     largest, rows = tables[sizes.index(max(sizes))]
     fix = "Lower the bucket count of its CATEGORY_HASH, CATEGORY_ID or CROSS"
     if isinstance(largest.category, Category):
         fix = "Raise embedding.min_count, or use CATEGORY_HASH"
-    room = f"this machine has {_gib(limit)}"
+    room = f"{'the servers have' if servers else 'this machine has'} {_gib(limit)}"
     if needed <= 0.9 * limit:
         room = f"can have at most {MAX_BUCKETS:,} rows"
     raise Error(

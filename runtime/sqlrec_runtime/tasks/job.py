@@ -1,5 +1,6 @@
 """A program's surroundings: its folder, and how its failures reach the user."""
 
+import json
 import os
 import uuid
 from collections.abc import Callable
@@ -11,6 +12,10 @@ import tensorflow as tf
 
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.reporting import has_listener
+from sqlrec_runtime.spec.cluster import PLACE_VARIABLE
+from sqlrec_runtime.store.store import ModelStore, open_store
+
+MIRRORS_VARIABLE = "SQLREC_STORE_MIRRORS"
 
 Parameters = ParamSpec("Parameters")
 
@@ -19,9 +24,16 @@ class Job:
     def __init__(self, program: str) -> None:
         self.program = Path(program).absolute()
         self.folder = self.program.parent
+        self.place = os.environ.get(PLACE_VARIABLE) or str(self.folder)  # Of its checkpoints
         self.id = os.environ.get("SQLREC_JOB_ID") or uuid.uuid4().hex
         # A live session's folder ends with its statement, so checkpoints would serve nobody.
         self.resumable = os.environ.get("SQLREC_RESUMABLE") != "0"
+
+    def store(self, location: str) -> ModelStore:
+        """A cluster without a network has a folder in the place of each remote store."""
+        return open_store(
+            json.loads(os.environ.get(MIRRORS_VARIABLE, "{}")).get(location, location)
+        )
 
     @property
     def statement(self) -> str:

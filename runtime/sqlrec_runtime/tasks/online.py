@@ -18,9 +18,9 @@ from sqlrec_runtime.tasks import slices
 from sqlrec_runtime.tasks.journal import Journal
 from sqlrec_runtime.tasks.metrics import measure_model
 from sqlrec_runtime.tasks.recipe import Recipe
-from sqlrec_runtime.training.checkpoints import DEFAULT_SECONDS
 from sqlrec_runtime.training.fit import Learner
 from sqlrec_runtime.training.fitter import Fitted, Fitter
+from sqlrec_runtime.training.team import Team
 
 _CHECKPOINT = "online"
 
@@ -146,7 +146,7 @@ class _Keeper:
             self._journal.note("slices", results)
 
     def is_due(self, steps: int, every_steps: int | None, every_seconds: float | None) -> bool:
-        seconds = every_seconds or (None if every_steps else DEFAULT_SECONDS)
+        seconds = every_seconds or (None if every_steps else Team.checkpoint_seconds)
         is_late = seconds is not None and time.monotonic() - self._kept_at >= seconds
         return self._store is not None and (is_late or steps >= (every_steps or steps + 1))
 

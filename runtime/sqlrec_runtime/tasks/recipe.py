@@ -45,11 +45,12 @@ class Recipe:
         columns = [*columns_of(self.features), self.label.column, *filter(None, [weight, group])]
         return Rows(dataset, targets, shuffled_rows(dataset, columns, targets, settings.train.seed))
 
-    def recall(self, journal: Journal) -> None:
-        versions, attempt = self.models.versions(self.name), journal.recall("attempt")
+    def recall(self, journal: Journal) -> bool:
+        """Whether an earlier attempt has saved a version."""
+        versions, attempt = self.models.versions(self.name), journal.read("attempt")
         if attempt is None:
             journal.note("attempt", {"job": self.job.id, "newest": max(versions, default=0)})
-            return
+            return False
         self.job.id = attempt["job"]
         later = (
             self.models.open_version(self.name, v)
@@ -57,6 +58,7 @@ class Recipe:
             if v > attempt["newest"]
         )
         self.saved_before = next((each for each in later if each.manifest.job == self.job.id), None)
+        return self.saved_before is not None
 
     def save(
         self,

@@ -1,7 +1,8 @@
 """TO TRAIN: choose the rows, fit, measure, save."""
 
+import sys
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,6 +15,7 @@ from sqlrec_runtime.features.dataset import Dataset
 from sqlrec_runtime.models.catalog import find_model
 from sqlrec_runtime.models.own import constructor
 from sqlrec_runtime.reporting import emit, has_listener
+from sqlrec_runtime.spec.cluster import Member, Shape
 from sqlrec_runtime.spec.columns import Feature, Label
 from sqlrec_runtime.spec.events import Finished, Notice
 from sqlrec_runtime.spec.metadata import ModelMetadata
@@ -21,7 +23,7 @@ from sqlrec_runtime.spec.metrics import metrics_for
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.spec.warm_start import check_inheritance
 from sqlrec_runtime.store.references import ModelRef
-from sqlrec_runtime.store.store import open_store
+from sqlrec_runtime.store.store import StoredModel
 from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.journal import Journal
 from sqlrec_runtime.tasks.recipe import Recipe
@@ -31,6 +33,7 @@ from sqlrec_runtime.training.fit import NetworkFitter
 from sqlrec_runtime.training.fitter import Fitted, Fitter, History, Rows
 from sqlrec_runtime.training.schedule import LoopState
 from sqlrec_runtime.training.split import split_rows
+from sqlrec_runtime.training.team import Team
 
 
 @task
@@ -50,7 +53,7 @@ def train(
 ) -> None:
     """Train on the Parquet file `data`, and save a new version of `into`."""
     job, settings = Job(program), TrainSettings.read(find_model(model), options)
-    recipe = Recipe(job, features, label, open_store(store), ModelRef.parse(into).name)
+    recipe = Recipe(job, features, label, job.store(store), ModelRef.parse(into).name)
     metrics_for(label.task, settings.validation.metrics, settings.validation.group)
     if not features:
         raise Error("There are no features to train on.")
@@ -59,43 +62,75 @@ def train(
         constructor(
             model, label.outputs, settings.keywords
         )  # Fail now, rather than after the encoding.
-    journal = Journal(job, [data, *filter(None, [validation_data])]) if job.resumable else None
-    if journal is not None:
-        recipe.recall(journal)
-    if recipe.saved_before is not None and settings.train.online_by is None:
-        recipe.keep_newest(settings.train.keep_versions)
-        _finish([_result(recipe.saved_before.metadata)], journal)
-        return
-    base = (
-        open_store(warm_start_store or store).open(ModelRef.parse(warm_start))
-        if warm_start
-        else None
-    )
-    if base is not None:
-        check_inheritance(base.metadata, settings, features, label)
+    member, inputs = Member.find(_arguments(program)), [data, *filter(None, [validation_data])]
 
-    dataset = Dataset(job.folder / data)
-    with _board(settings.train.tensorboard, recipe.name) as board:
-        checkpoints = journal.blobs if journal else None
+    def open_base() -> StoredModel | None:
+        if warm_start is None:
+            return None
+        base = job.store(warm_start_store or store).open(ModelRef.parse(warm_start))
+        check_inheritance(base.metadata, settings, features, label)
+        return base
+
+    if member is None and Shape.of(settings.cluster).is_cluster:
+        from sqlrec_runtime.cluster.local import train_here
+
+        _finish([train_here(recipe, settings, open_base())], Journal(job, inputs, Team()))
+        return
+    with _joined(member, settings, job) as team:
+        journal = Journal(job, inputs, team) if job.resumable else None
+        was_saved = journal is not None and team.agreed(lambda: recipe.recall(journal))
+        if was_saved and settings.train.online_by is None:
+            results = [_result(recipe.saved_before.metadata)] if recipe.saved_before else []
+            recipe.keep_newest(settings.train.keep_versions if team.is_chief else None)
+        else:
+            results = _train(recipe, settings, open_base(), inputs, journal, team)
+    _finish(results, journal)
+
+
+def _arguments(program: str) -> list[str]:
+    """Those of a program that was started by hand."""
+    started = Path(sys.orig_argv[-len(sys.argv)]).absolute()
+    return sys.argv[1:] if started == Path(program).absolute() else []
+
+
+def _joined(
+    member: Member | None, settings: TrainSettings, job: Job
+) -> AbstractContextManager[Team]:
+    if member is None:
+        return nullcontext(Team())
+    from sqlrec_runtime.cluster.joining import joined
+
+    return joined(member, settings, job)
+
+
+def _train(
+    recipe: Recipe,
+    settings: TrainSettings,
+    base: StoredModel | None,
+    inputs: list[str],
+    journal: Journal | None,
+    team: Team,
+) -> list[dict[str, Any]]:
+    job, features, label = recipe.job, recipe.features, recipe.label
+    dataset, checkpoints = Dataset(job.folder / inputs[0]), journal.blobs if journal else None
+    with _board(settings.train.tensorboard if team.is_chief else None, recipe.name) as board:
         fitter = _fitter_for(settings)(
-            features, label, settings, job.folder, base, checkpoints, board
+            features, label, settings, job.folder, base, checkpoints, board, team
         )
         if settings.train.online_by is not None:
             from sqlrec_runtime.tasks.online import train_online
 
-            results = train_online(recipe, fitter, dataset, journal)
-        else:
-            everything = [recipe.read(dataset, settings)]
-            if validation_data is not None:
-                held_out = Dataset(job.folder / validation_data, "validation.select")
-                everything.append(recipe.read(held_out, settings, needs_weight=False))
-            results = [_train_once(recipe, fitter, everything, journal)]
-    _finish(results, journal)
+            return train_online(recipe, fitter, dataset, journal)
+        everything = [recipe.read(dataset, settings)]
+        for file in inputs[1:]:
+            held_out = Dataset(job.folder / file, "validation.select")
+            everything.append(recipe.read(held_out, settings, needs_weight=False))
+        return _train_once(recipe, fitter, everything, journal)
 
 
 def _train_once(
     recipe: Recipe, fitter: Fitter, everything: list[Rows], journal: Journal | None
-) -> dict[str, Any]:
+) -> list[dict[str, Any]]:
     training, validation = split_rows(everything, fitter.label, fitter.settings)
     settings, base = fitter.settings.suited_to(len(training.rows), recipe.fields), fitter.base
     if validation is not None and not settings.model_type.trees:
@@ -106,6 +141,8 @@ def _train_once(
     fitted, metrics = _fit(
         replace(fitter, settings=settings), everything, training, validation, journal
     )
+    if not fitter.team.is_chief:
+        return []
     steps = fitted.history.state.updates + (base.metadata.steps if base else 0)
     facts = {
         "metrics": metrics,
@@ -113,7 +150,7 @@ def _train_once(
         "steps": steps,
         "slices": base.metadata.slices if base else {},
     }
-    return _result(recipe.save(fitted, settings, base, base, **facts).metadata)
+    return [_result(recipe.save(fitted, settings, base, base, **facts).metadata)]
 
 
 def _fitter_for(settings: TrainSettings) -> type[Fitter]:
@@ -166,7 +203,10 @@ def _fit(
     # scikit-learn takes a second to import, which a run without validation need not wait for.
     from sqlrec_runtime.tasks.metrics import measure_model
 
-    metrics = measure_model(fitted.model, fitted.prepared.validation) | fitted.metrics
+    metrics = (
+        measure_model(fitted.model, fitted.prepared.validation) if fitter.team.is_chief else {}
+    )
+    metrics |= fitted.metrics
     history = fitted.history
     if not fitter.settings.validation.refit:
         return fitted, metrics

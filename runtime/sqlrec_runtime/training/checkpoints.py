@@ -25,14 +25,17 @@ from sqlrec_runtime.store.blobs import Blobs
 from sqlrec_runtime.training.schedule import LoopState
 from sqlrec_runtime.training.snapshot import Snapshot
 from sqlrec_runtime.training.step import Trainer
+from sqlrec_runtime.training.team import Team
 
-DEFAULT_SECONDS = 600.0
 _LONGEST_CHAIN = 16
 _UNREADABLE = (ValueError, KeyError, EOFError, zipfile.BadZipFile)
 
 
 class Checkpoints:
-    def __init__(self, blobs: Blobs, prefix: str, trainer: Trainer, options: TrainOptions) -> None:
+    def __init__(
+        self, blobs: Blobs, prefix: str, trainer: Trainer, options: TrainOptions, team: Team
+    ) -> None:
+        self._team = team
         self._blobs = blobs
         self._prefix = prefix
         self._trainer = trainer
@@ -40,7 +43,7 @@ class Checkpoints:
         self._changed = [table.watch() for table in self._tables]
         self._every_steps = options.save_checkpoints_steps
         self._every_seconds = options.save_checkpoints_secs or (
-            None if self._every_steps else DEFAULT_SECONDS
+            None if self._every_steps else team.checkpoint_seconds
         )
         self._keep = options.keep_checkpoint_max
         self._saved_at = time.monotonic()
@@ -48,6 +51,8 @@ class Checkpoints:
         self._chain_rows = 0
 
     def is_due(self, step: int) -> bool:
+        if not self._team.is_chief:
+            return False
         if self._every_steps and step % self._every_steps == 0:
             return True
         seconds = self._every_seconds
@@ -77,7 +82,14 @@ class Checkpoints:
 
     def restore(self, best: Snapshot | None) -> LoopState | None:
         """Load the newest checkpoint that is whole, if there is one."""
-        for step in reversed(self._steps()):
+        own, self._blobs = self._blobs, self._team.shared(self._blobs)
+        try:
+            return self._restore(best)
+        finally:
+            self._blobs = own
+
+    def _restore(self, best: Snapshot | None) -> LoopState | None:
+        for step in reversed(self.steps()):
             try:
                 # Read it all first, so that a damaged one changes nothing.
                 for link, name in self._needed(step):
@@ -123,7 +135,7 @@ class Checkpoints:
             yield from ((link, name) for name in names if link == step or name.startswith("rows"))
 
     def _prune(self, newest: int) -> None:
-        kept = [step for step in self._steps() if step <= newest][-self._keep :]
+        kept = [step for step in self.steps() if step <= newest][-self._keep :]
         needed = set(kept)
         for step in kept:
             try:
@@ -135,7 +147,7 @@ class Checkpoints:
             if self._step_of(key) not in needed:
                 self._blobs.delete(key)
 
-    def _steps(self) -> list[int]:
+    def steps(self) -> list[int]:
         keys = (blob.key for blob in self._blobs.blobs(self._prefix))
         return sorted(self._step_of(key) for key in keys if key.endswith("/state.json"))
 

@@ -21,7 +21,7 @@ from sqlrec_runtime.training.feed import Examples, Feed
 from sqlrec_runtime.training.fitter import Fitted, Fitter, History, Rows
 from sqlrec_runtime.training.loop import Loop, require_finite
 from sqlrec_runtime.training.model import NeuralModel
-from sqlrec_runtime.training.network import build_network, scales_labels
+from sqlrec_runtime.training.network import Network, build_network, scales_labels
 from sqlrec_runtime.training.objective import Objective
 from sqlrec_runtime.training.observers import observing
 from sqlrec_runtime.training.schedule import Plan
@@ -51,6 +51,7 @@ class Learner:
         self._fitter = fitter
         self._settings = settings = fitter.settings
         self._runs = runs
+        self._team = fitter.team
         self.encoder = Encoder(fitter.features, settings, fitter.label.outputs)
         self._chunks = (
             saving.restore_encoder(fitter.base, self.encoder, to_train=True) if fitter.base else {}
@@ -126,10 +127,13 @@ class Learner:
             self.encoder,
         )
         keras.utils.set_random_seed(settings.train.seed)
-        tables = [Table(layout.kind, layout.capacity, trainable=True) for layout in encoder.layouts]
+        tables = [
+            Table(layout.kind, layout.capacity, True, self._team.new_shelf)
+            for layout in encoder.layouts
+        ]
         if base is not None:
             objective = saving.restore_objective(base, label, settings)
-            network = build_network(encoder, objective, self._bfloat16)
+            network = self._new_network(objective)
             saving.restore_network(base, network)
             load_rows(base, self._chunks, tables, with_slots=True)
             self._chunks = {}
@@ -137,9 +141,13 @@ class Learner:
             assert training is not None
             targets = training.targets.take(training.rows)
             objective = Objective.fit(label, targets, settings, scales_labels(settings.model_type))
-            network = build_network(encoder, objective, self._bfloat16)
+            network = self._new_network(objective)
             network.arrange.bias.assign(objective.prior(targets))
         return NeuralModel(encoder, objective, tables, network)
+
+    def _new_network(self, objective: Objective) -> Network:
+        with self._team.placing():
+            return build_network(self.encoder, objective, self._bfloat16)
 
     def _train(
         self,
@@ -150,7 +158,7 @@ class Learner:
     ) -> History:
         fitter, options, encoder = self._fitter, self._settings.train, self.encoder
         assert options.batch_size is not None
-        batch_size = options.batch_size * options.micro_batches
+        batch_size = options.batch_size * options.micro_batches * self._team.batches
         if self._runs == 1:
             batch_size = min(batch_size, len(training.rows))
         # L2 on a whole table would change rows that no batch uses, and so hide their age.
@@ -162,7 +170,7 @@ class Learner:
         is_first = self._trainer is None
         if self._trainer is None:
             steps = (4 * feed.steps_per_epoch if plan.open_ended else plan.steps) * self._runs
-            self._trainer = Trainer(
+            self._trainer = self._team.trainer(
                 model,
                 batch_size,
                 xla=steps >= _XLA_FROM_STEPS and not self._settings.model_type.is_own,
@@ -170,17 +178,26 @@ class Learner:
             if fitter.base is not None:
                 saving.restore_optimizers(fitter.base, self._trainer.optimizer_variables)
         phase, blobs = "fit/" if replay is None else "refit/", fitter.checkpoints
-        checkpoints = Checkpoints(blobs, phase, self._trainer, options) if blobs else None
+        checkpoints = (
+            Checkpoints(blobs, phase, self._trainer, options, self._team) if blobs else None
+        )
         watched = (
             options
-            if is_first and replay is None
+            if is_first and replay is None and self._team.is_chief
             else options.model_copy(update={"profile_steps": None})
         )
         with observing(model, watched, fitter.board if replay is None else None) as observers:
             loop = Loop(
-                self._trainer, feed, plan, validation, fitter.folder, observers, checkpoints
+                self._trainer,
+                feed,
+                plan,
+                validation,
+                fitter.folder,
+                observers,
+                checkpoints,
+                self._team,
             )
-            loop.run()
+            self._team.drive(loop)
         return History(loop.state, feed.rows, feed.steps_per_epoch)
 
     def _plan(self, feed: Feed, validated: bool, replay: History | None) -> Plan:

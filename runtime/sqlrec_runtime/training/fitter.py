@@ -26,6 +26,7 @@ from sqlrec_runtime.training.board import Board
 from sqlrec_runtime.training.feed import Examples
 from sqlrec_runtime.training.model import Model
 from sqlrec_runtime.training.schedule import LoopState
+from sqlrec_runtime.training.team import Team
 
 
 class Rows(NamedTuple):
@@ -70,6 +71,7 @@ class Fitter(ABC):
     base: StoredModel | None = None  # The version that a warm start goes on from
     checkpoints: Blobs | None = None
     board: Board | None = None
+    team: Team = field(default_factory=Team)
 
     @abstractmethod
     def fit(

@@ -17,6 +17,7 @@ from sqlrec_runtime.training.observers import Observer
 from sqlrec_runtime.training.schedule import LoopState, Plan, Verdict
 from sqlrec_runtime.training.snapshot import Snapshot
 from sqlrec_runtime.training.step import Trainer
+from sqlrec_runtime.training.team import Team
 
 _CHECKED_ROWS = 50_000
 _LOSS_MEMORY = 50
@@ -32,25 +33,38 @@ class Loop:
         folder: Path,
         observers: Sequence[Observer] = (),
         checkpoints: Checkpoints | None = None,
+        team: Team | None = None,
     ) -> None:
         self.state = LoopState()
-        self._trainer = trainer
+        self.trainer = trainer
         self._objective = trainer.model.objective
         self._clock = trainer.model.encoder.clock
         self._feed = feed
         self._plan = plan
-        self._validation = validation and validation._replace(rows=validation.rows[:_CHECKED_ROWS])
-        self._observers = observers
-        self._checkpoints = checkpoints
+        self.validation = validation
+        self.observers = list(observers)
+        self._team = team or Team()
+        self.checkpoints = checkpoints
         self._best = Snapshot(trainer, folder) if plan.patience else None
         self._next_check_at = time.monotonic() + plan.first_check_seconds
         self._checked_step = 0
+        self._hands_over = False
+        self.handed_over_step = 0
+        self._ending: Exception | None = None
+
+    def hand_over_checks(self) -> None:
+        """At each check, write a checkpoint for another process to measure."""
+        self._hands_over = True
+
+    def stop_with(self, ending: Exception) -> None:
+        """Raise this after the step in hand, once a checkpoint holds it."""
+        self._ending = ending
 
     def run(self) -> None:
-        if self._checkpoints is not None:
-            self.state = self._checkpoints.restore(self._best) or self.state
+        if self.checkpoints is not None:
+            self.state = self.checkpoints.restore(self._best) or self.state
         state, feed, plan = self.state, self._feed, self._plan
-        self._trainer.set_rate_factor(state.rate_factor)
+        self.trainer.set_rate_factor(state.rate_factor)
         total = feed.rows if plan.open_ended else feed.rows_before(plan.steps)
         meter = Meter("Training", total, feed.rows_before(state.step), repeats=plan.open_ended)
         with closing(feed.steps(state.step)) as steps:
@@ -58,10 +72,11 @@ class Loop:
                 rows = feed.rows_before(state.step + 1) - feed.rows_before(state.step)
                 self._train(next(steps), rows)
                 meter.advance(rows, self._shown_loss, state.step)
-                if self._check_is_due() and self._check() is Verdict.STOP:
+                is_check = state.step % plan.check_every == 0 or state.step == plan.steps
+                if is_check and self._check() is Verdict.STOP:
                     break
-                if self._checkpoints is not None and self._checkpoints.is_due(state.step):
-                    self._checkpoints.save(state, self._best)
+                self._write_any_checkpoint()
+        self.trainer.settle()
         if self._best is not None:
             self._best.restore()
             state.updates = state.best_updates
@@ -74,38 +89,62 @@ class Loop:
         state = self.state
         if state.step in self._plan.cuts:
             state.cuts.append(state.step)
-            self._trainer.set_rate_factor(state.rate_factor)
-        for observer in self._observers:
+            self.trainer.set_rate_factor(state.rate_factor)
+        for observer in self.observers:
             observer.before_step(state.step + 1, step)
-        loss = self._trainer.train(step)
+        loss = self.trainer.train(step)
         state.step += 1
         state.updates += 1
-        for table, lookup in zip(self._trainer.model.tables, step.lookups, strict=True):
+        for table, lookup in zip(self.trainer.model.tables, step.lookups, strict=True):
             table.last_steps[lookup.rows] = self._clock + state.step
         require_finite(loss, state.step)
         share = rows / self._feed.batch_size
         state.recent_loss += (loss - share * state.recent_loss) / min(state.step, _LOSS_MEMORY)
-        for observer in self._observers:
+        for observer in self.observers:
             observer.after_step(state.step, self._shown_loss)
 
-    def _check_is_due(self) -> bool:
+    def _write_any_checkpoint(self) -> None:
+        step, checkpoints = self.state.step, self.checkpoints
+        if checkpoints and (
+            self._ending or step == self.handed_over_step or checkpoints.is_due(step)
+        ):
+            self.trainer.settle()
+            checkpoints.save(self.state, self._best)
+        if self._ending:
+            raise self._ending
+
+    def _validation_loss(self) -> float | None:
+        """None if the check is put off, or left to another process."""
         step, plan = self.state.step, self._plan
-        if step % plan.check_every:
-            return step == plan.steps
         # Only checks can end an open-ended run, so no delay holds them off for a whole epoch.
         overdue = plan.open_ended and step - self._checked_step >= self._feed.steps_per_epoch
-        return step == plan.steps or overdue or time.monotonic() >= self._next_check_at
+        if self.validation is None or not (
+            step == plan.steps or overdue or time.monotonic() >= self._next_check_at
+        ):
+            return None
+        self._checked_step, self._next_check_at = (
+            step,
+            time.monotonic() + plan.seconds_between_checks,
+        )
+        if self._hands_over:
+            self.handed_over_step = step
+            if not plan.patience:
+                return None
+        self.trainer.settle()
+        data, targets, rows = checked = self.validation._replace(
+            rows=self.validation.rows[:_CHECKED_ROWS]
+        )
+        targets = targets.take(rows)
+        losses = self.trainer.model.losses(data, rows, targets.labels)
+        for observer in self.observers:
+            observer.validated(step, checked)
+        return float(np.average(losses.astype(np.float64), weights=targets.weights))
 
     def _check(self) -> Verdict:
-        if self._validation is None:
+        if self.validation is None or (loss := self._team.agreed(self._validation_loss)) is None:
             return Verdict.GO_ON
-        state, (data, targets, rows) = self.state, self._validation
-        targets = targets.take(rows)
-        losses = self._trainer.model.losses(data, rows, targets.labels)
-        loss = float(np.average(losses.astype(np.float64), weights=targets.weights))
+        state = self.state
         require_finite(loss, state.step)
-        for observer in self._observers:
-            observer.validated(state.step, self._validation)
         verdict = Verdict.GO_ON
         if self._best is not None and self._plan.patience:
             verdict = state.judge(loss, self._plan.patience)
@@ -113,11 +152,9 @@ class Loop:
                 self._best.take()
             elif verdict is Verdict.SLOW_DOWN:
                 self._best.restore()
-                self._trainer.set_rate_factor(state.rate_factor)
+                self.trainer.set_rate_factor(state.rate_factor)
         epoch, shown = state.step / self._feed.steps_per_epoch, self._objective.in_label_units(loss)
         emit(Validated(state.step, epoch, self._shown_loss, shown, verdict is Verdict.BEST))
-        self._checked_step = state.step
-        self._next_check_at = time.monotonic() + self._plan.seconds_between_checks
         return verdict
 
 

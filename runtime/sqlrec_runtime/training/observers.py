@@ -28,6 +28,8 @@ class Observer:
 
     def validated(self, number: int, examples: Examples) -> None: ...
 
+    def evaluated(self, number: int, metrics: dict[str, Any]) -> None: ...
+
     def close(self) -> None: ...
 
 
@@ -79,6 +81,9 @@ class _TensorBoard(Observer):
         self._board.validation(
             measure_model(self._model, examples, quiet=True), self._model.encoder.clock + number
         )
+
+    def evaluated(self, number: int, metrics: dict[str, Any]) -> None:
+        self._board.validation(metrics, self._model.encoder.clock + number)
 
     def _activations(self, step: Step) -> dict[str, np.ndarray]:
         """Runs the batch once outside any graph, with each innermost layer's output noted."""

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import keras
 import numpy as np
@@ -16,31 +17,29 @@ Tensors = list[tf.Tensor]
 
 
 class Trainer:
-    """`batch_size` rows give one update. They pass through the network in micro-batches."""
+    """`batch_size` rows give one update. This process runs one of their `shares`, in micro-batches."""
 
-    def __init__(self, model: NeuralModel, batch_size: int, xla: bool) -> None:
+    def __init__(self, model: NeuralModel, batch_size: int, xla: bool, shares: int = 1) -> None:
         self.model = model
         self._batch_size = batch_size
-        self._micro_batches = min(model.encoder.settings.train.micro_batches, batch_size)
-        self._groups = _optimizer_groups(model)
+        self._own_rows = math.ceil(batch_size / shares)
+        self._micro_batches = min(model.encoder.settings.train.micro_batches, self._own_rows)
+        self._passes = self._micro_batches * shares
+        self._build_optimizers()
         self._variables = [variable for _, variables in self._groups for variable in variables]
-        for optimizer, variables in self._groups:
-            if not optimizer.built:
-                optimizer.build(variables)
         # A schedule of the user's own has no rate to cut.
         self._rates = {
             index: float(optimizer.learning_rate)
             for index, (optimizer, _) in enumerate(self._groups)
             if isinstance(optimizer.learning_rate, keras.Variable)
         }
-        self._rate_factor = tf.Variable(1.0, trainable=False)
         # The arithmetic is compiled. Reading and writing the tables is faster without.
         compiled = partial(tf.function, jit_compile=xla, autograph=False)
         self._dense = compiled(self._dense_step)
         self._sparse = [compiled(partial(self._sparse_step, i)) for i in range(len(model.tables))]
         self._padders = [LookupPadder() for _ in model.tables] if xla else []
-        weights = tf.TensorSpec([batch_size], tf.float32)
-        self._update = traced(self._step, (*model.signature(batch_size), weights))
+        weights = tf.TensorSpec([self._own_rows], tf.float32)
+        self._update = self._trace((*model.signature(self._own_rows), weights))
 
     @property
     def optimizer_variables(self) -> list[keras.Variable]:
@@ -64,13 +63,28 @@ class Trainer:
         padded = [padder.pad(lookup, table.capacity) for padder, lookup, table in parts]
         return float(np.asarray(self._update(padded or step.lookups, *step[1:])))
 
+    def settle(self) -> None:
+        """Returns once every step so far has had its effect."""
+
+    def _build_optimizers(self) -> None:
+        self._groups = _optimizer_groups(self.model)
+        self._rate_factor = tf.Variable(1.0, trainable=False)
+        for optimizer, variables in self._groups:
+            if not optimizer.built:
+                optimizer.build(variables)
+
+    def _trace(self, signature: tuple[Any, ...]) -> Any:
+        return traced(self._step, signature)
+
+    def _number(self) -> tf.Tensor:
+        return tf.cast(self._groups[0][0].iterations, tf.float32) + 1
+
     def _step(
-        self, lookups: list[Lookup], numbers: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor
+        self, lookups: list[Lookup], *batch: tf.Tensor, number: tf.Tensor | None = None
     ) -> tf.Tensor:
-        model = self.model
-        number = tf.cast(self._groups[0][0].iterations, tf.float32) + 1
+        model, number = self.model, self._number() if number is None else number
         fetched, embedded = model.fetch(lookups)
-        loss, gradients = self._dense(embedded, numbers, targets, weights)
+        loss, gradients = self._dense(embedded, *batch)
         for index, (table, lookup) in enumerate(zip(model.tables, lookups, strict=True)):
             updated = self._sparse[index](fetched[index], gradients[index], lookup, number)
             table.store(lookup.rows, updated, fetched[index])
@@ -83,12 +97,19 @@ class Trainer:
         return self.model.tables[index].updated(fetched, summed, self._rate_factor, number)
 
     def _dense_step(self, *batch: tf.Tensor | Tensors) -> tuple[tf.Tensor, Tensors]:
-        find = self._gradients if self._micro_batches == 1 else self._accumulated
-        loss, for_tables, for_variables = find(*batch)
-        remaining = iter(for_variables)
+        loss, for_tables, for_variables = self._loss_and_gradients(*batch)
+        self._apply(for_variables)
+        return loss, for_tables
+
+    def _loss_and_gradients(
+        self, *batch: tf.Tensor | Tensors
+    ) -> tuple[tf.Tensor, Tensors, Tensors]:
+        return (self._gradients if self._micro_batches == 1 else self._accumulated)(*batch)
+
+    def _apply(self, gradients: Tensors) -> None:
+        remaining = iter(gradients)
         for optimizer, variables in self._groups:
             optimizer.apply([next(remaining) for _ in variables], variables)
-        return loss, for_tables
 
     def _gradients(
         self, embedded: Tensors, numbers: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor
@@ -99,7 +120,7 @@ class Trainer:
             tape.watch(embedded)
             losses = network(embedded, numbers, targets, training=True).losses
             loss = tf.reduce_sum(losses * weights) / self._batch_size
-            total = tf.add_n([loss, *(each / self._micro_batches for each in network.losses)])
+            total = tf.add_n([loss, *(each / self._passes for each in network.losses)])
         sources = [embedded, [variable.value for variable in self._variables]]
         gradients = tape.gradient(total, sources, unconnected_gradients="zero")
         return loss, *tf.nest.map_structure(tf.convert_to_tensor, gradients)
@@ -107,7 +128,7 @@ class Trainer:
     def _accumulated(
         self, embedded: Tensors, numbers: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor
     ) -> tuple[tf.Tensor, Tensors, Tensors]:
-        count, rows = self._micro_batches, self._batch_size
+        count, rows = self._micro_batches, self._own_rows
         size = math.ceil(rows / count)
 
         def add(

@@ -1,0 +1,124 @@
+"""A cluster's shape and roles, as its launchers and its members both know them."""
+
+import argparse
+import json
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+
+from sqlrec_runtime.errors import Error, count_of
+from sqlrec_runtime.spec.options import ClusterOptions
+from sqlrec_runtime.store.blobs import Blobs
+
+# Exit codes that ask a launcher to start the cluster again, from its last checkpoint
+PEER_LOST = 75
+RESHAPE = 76
+
+PLACE_VARIABLE = "SQLREC_JOB_PLACE"  # Where all hosts can read a job's checkpoints
+SCALE_FILE = "scale.json"  # There: the shape that has been asked for
+STATUS_FILE = "cluster.json"  # In the job's folder: the shape that is running
+_ROLES = ("chief", "worker", "ps", "evaluator")
+
+
+@dataclass(frozen=True)
+class Shape:
+    workers: int = 1
+    servers: int = 0
+    evaluators: int = 0
+
+    @classmethod
+    def of(cls, options: ClusterOptions) -> "Shape":
+        return cls(options.num_workers or 1, options.num_ps, options.num_evaluator)
+
+    @property
+    def is_cluster(self) -> bool:
+        return self != Shape()
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """By role. Without servers, the first worker is the chief."""
+        counts = (int(self.servers > 0), self.workers, self.servers, self.evaluators)
+        return {role: count for role, count in zip(_ROLES, counts, strict=True) if count}
+
+    @property
+    def chief(self) -> tuple[str, int]:
+        return "chief" if self.servers else "worker", 0
+
+    def __str__(self) -> str:
+        counts = {"worker": self.workers, "server": self.servers, "evaluator": self.evaluators}
+        return " and ".join(count_of(count, role) for role, count in counts.items() if count)
+
+    def as_asked(self, place: Blobs) -> "Shape":
+        """After any `sqlrec scale`."""
+        return Shape(**(asdict(self) | json.loads(place.get(SCALE_FILE) or b"{}")))
+
+    def tf_config(self, address_of: Callable[[str, int], str], role: str, index: int) -> str:
+        hosts = {
+            name: [address_of(name, i) for i in range(count)] for name, count in self.counts.items()
+        }
+        return json.dumps({"cluster": hosts, "task": {"type": role, "index": index}})
+
+
+@dataclass(frozen=True)
+class Member:
+    """This process, and the addresses of all."""
+
+    hosts: dict[str, list[str]]
+    role: str
+    index: int
+
+    @classmethod
+    def find(cls, arguments: Sequence[str]) -> "Member | None":
+        """From a program's flags, or else from TF_CONFIG."""
+        parser = argparse.ArgumentParser("program.py", allow_abbrev=False)
+        for role in _ROLES:
+            parser.add_argument(f"--{role}_hosts", metavar="HOST:PORT,…", default="")
+        parser.add_argument("--job_name", choices=_ROLES, default="worker")
+        parser.add_argument("--task_index", type=int, default=0)
+        flags = parser.parse_args(arguments)
+        if arguments:
+            hosts = {
+                role: getattr(flags, f"{role}_hosts").replace(",", " ").split() for role in _ROLES
+            }
+            return cls._checked(hosts, flags.job_name, flags.task_index)
+        try:
+            config = json.loads(
+                os.environ.get("TF_CONFIG", "").replace('"master"', '"chief"') or "{}"
+            )
+            if not config.get("cluster"):
+                return None
+            return cls._checked(
+                config["cluster"], config["task"]["type"], int(config["task"]["index"])
+            )
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise Error(
+                'TF_CONFIG must be JSON such as {"cluster": {"worker": ["a:2222", "b:2222"]}, '
+                '"task": {"type": "worker", "index": 0}}.'
+            ) from None
+
+    @classmethod
+    def _checked(cls, hosts: dict[str, list[str]], role: str, index: int) -> "Member":
+        hosts = {name: list(addresses) for name, addresses in hosts.items() if addresses}
+        for name, addresses in hosts.items():
+            if name not in _ROLES or not all(
+                each.rpartition(":")[2].isdecimal() for each in addresses
+            ):
+                raise Error(f"A cluster has {', '.join(_ROLES)}, each as host:port. Check {name}.")
+        if "worker" not in hosts and ("ps" in hosts or "chief" not in hosts):
+            raise Error("The cluster has no worker. Give --worker_hosts.")
+        if role != "evaluator" and not 0 <= index < len(hosts.get(role, ())):
+            raise Error(f"The cluster has no {role} {index}. Its tasks count from 0.")
+        return cls(hosts, role, index)
+
+    @property
+    def shape(self) -> Shape:
+        chief, workers, servers, evaluators = (len(self.hosts.get(role, ())) for role in _ROLES)
+        return Shape(workers + chief * (not servers), servers, evaluators)
+
+    @property
+    def is_chief(self) -> bool:
+        return (self.role, self.index) == ("chief" if "chief" in self.hosts else "worker", 0)
+
+    @property
+    def training_hosts(self) -> dict[str, list[str]]:
+        return {role: addresses for role, addresses in self.hosts.items() if role != "evaluator"}
