@@ -181,6 +181,8 @@ class Session:
             context = replace(context, emit=self._emit_notices)
         if attempt is not None:
             program = attempt.prepare(steps, context)
+            if attempt.launch is not None:
+                return steps.publish(context, attempt.folder, attempt.launch(context.emit))
             outcome = self._worker.run(program, attempt.id, context.emit, steps.needs_new_process)
             return steps.publish(context, attempt.folder, outcome)
         with scratch_folder(self.settings.jobs) as folder:

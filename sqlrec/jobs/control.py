@@ -13,7 +13,9 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from sqlrec.jobs.record import JobFolder, Record
+from sqlrec.jobs.record import DIED, JobFolder, Record
+from sqlrec.launch.code import Code
+from sqlrec.launch.kubernetes.target import Target
 from sqlrec.settings import DATA_SOURCE_VARIABLES, Settings
 from sqlrec_runtime.errors import Error, is_secret, listing, redact
 
@@ -29,8 +31,21 @@ class Orders:
     data_source: str
 
 
-def submit(settings: Settings, orders: Orders, name: str, statements: int) -> JobFolder:
+def submit(
+    settings: Settings,
+    orders: Orders,
+    name: str,
+    statements: int,
+    target: Target | None = None,
+    code: Code | None = None,
+) -> JobFolder:
     job = JobFolder.create(settings.jobs)
+    if code is not None:
+        try:
+            code.copy_to(job.code)
+        except OSError as error:
+            shutil.rmtree(job.path)
+            raise Error(f"Cannot copy --code into the job's folder: {error}") from None
     withheld = [name for name, value in orders.variables.items() if is_secret(name, value)]
     job.script.write_bytes(redact(orders.script).encode())
     job.log.touch()
@@ -44,6 +59,7 @@ def submit(settings: Settings, orders: Orders, name: str, statements: int) -> Jo
         variables={k: value for k, value in orders.variables.items() if k not in withheld},
         withheld=withheld,
         script_is_redacted=redact(orders.script) != orders.script,
+        target=target,
     )
     lock = job.lock()
     try:
@@ -88,8 +104,46 @@ def wait(job: JobFolder, seconds: float | None = None) -> Record:
 
 def cancel(job: JobFolder) -> Record:
     record = job.status()
-    if record.state != "running":
+    if record.state == "running":
+        record = _stop_driver(job, record)
+    if record.target is None or record.state == "running":
         return record
+    # Pods outlive a driver that has died, or that was cut off from the cluster.
+    lock = job.lock()
+    try:
+        _withdraw(job, record, keep_checkpoints=record.state != "succeeded")
+        if record.error == DIED:
+            job.cancel_request.touch()
+    finally:
+        os.close(lock)
+    return job.status()
+
+
+def remove(job: JobFolder) -> None:
+    lock = job.lock()
+    try:
+        try:
+            record = job.read()
+        except Error:  # A damaged record must not keep its folder alive.
+            record = None
+        if record is not None and record.state != "succeeded":
+            try:
+                _withdraw(job, record, keep_checkpoints=False)
+            except Error as error:
+                raise Error(f"{error} If it is gone for good, delete {job.path}.") from None
+        shutil.rmtree(job.path)
+    finally:
+        os.close(lock)
+
+
+def _withdraw(job: JobFolder, record: Record, keep_checkpoints: bool) -> None:
+    if record.target is not None:
+        from sqlrec.launch.kubernetes.launcher import withdraw
+
+        withdraw(record.target, record.models, job.id, keep_checkpoints)
+
+
+def _stop_driver(job: JobFolder, record: Record) -> Record:
     if record.host != socket.gethostname():
         raise Error(f"Job {job.id} runs on {record.host}. Cancel it there.")
     job.cancel_request.touch()
@@ -100,14 +154,6 @@ def cancel(job: JobFolder) -> Record:
                 os.kill(record.pid, number)
         record = wait(job, _GRACE_SECONDS)
     return record
-
-
-def remove(job: JobFolder) -> None:
-    lock = job.lock()
-    try:
-        shutil.rmtree(job.path)
-    finally:
-        os.close(lock)
 
 
 def _start(job: JobFolder, record: Record, orders: Orders, lock: int) -> None:

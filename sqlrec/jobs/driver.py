@@ -10,6 +10,7 @@ import shutil
 import signal
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from sqlrec.jobs.record import JobFolder, Record
 from sqlrec.jobs.recovery import Recovery
 from sqlrec.language import syntax
 from sqlrec.launch.attempt import Attempt
+from sqlrec.launch.code import make_importable
 from sqlrec.launch.worker import WorkerDiedError
 from sqlrec.session import Session
 from sqlrec.settings import Settings
@@ -59,19 +61,27 @@ def _run(job: JobFolder, record: Record, orders: dict[str, Any], log: LogWriter)
     settings = Settings(
         orders["data_source"], record.models, home, _LOCK_SECONDS, record.trust_code
     )
+    if job.code.exists():
+        make_importable(job.code)
     with Session(settings, log) as session:
         statements = session.check(orders["script"], orders["variables"])
         recovery = Recovery.plan(statements[: record.done], session.dialect, session.in_memory)
         if recovery.lost:
             tables = listing(sorted(set(recovery.lost.values())))
             log(Notice(f"These temporary tables cannot be restored: {tables}.", warning=True))
-        session.warm_up(statements[recovery.first :])
+        session.warm_up(
+            [
+                each
+                for each in statements[recovery.first :]
+                if not (record.target and isinstance(each, syntax.Train))
+            ]
+        )
         for setting in recovery.replayed:
             session.execute(setting, max_rows=0)
         for number, statement in enumerate(statements[recovery.first :], recovery.first + 1):
             summary = _shortened(log.masked(statement.source.text))
             log(Notice(f"Statement {number} of {len(statements)}: {summary}"))
-            attempt = Attempt(f"{job.id}-{number}", job.work(number))
+            attempt = _attempt(job, record, statement, number)
             if not attempt.is_prepared:
                 recovery.require_tables(statement)
             if not recovery.is_moot(statement):
@@ -79,6 +89,18 @@ def _run(job: JobFolder, record: Record, orders: dict[str, Any], log: LogWriter)
             record.done = number
             job.write(record)
             shutil.rmtree(attempt.folder, ignore_errors=True)
+
+
+def _attempt(job: JobFolder, record: Record, statement: syntax.Statement, number: int) -> Attempt:
+    if record.target is None or not isinstance(statement, syntax.Train):
+        return Attempt(f"{job.id}-{number}", job.work(number))
+    from sqlrec.compiler.check import check_train
+    from sqlrec.launch.kubernetes.launcher import launch
+    from sqlrec.launch.kubernetes.manifests import Training
+
+    options, folder = check_train(statement).settings.cluster, job.work(number)
+    training = Training(record.target, record.models, job.id, number, options)
+    return Attempt(training.id, folder, partial(launch, training, folder, job.code))
 
 
 def _execute(

@@ -3,6 +3,7 @@
 job.json      what was submitted, and how far it has come
 script.sql    the script
 lock          held by the driver while it lives, so the system frees it at any death
+code/         a copy of --code
 log.jsonl     see log.py
 work/<n>/     the staged rows, program and checkpoints of statement n, until it is done
 """
@@ -18,6 +19,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from sqlrec.launch.kubernetes.target import Target
 from sqlrec_runtime.errors import Error, closest
 from sqlrec_runtime.store.folder import FolderBlobs
 
@@ -38,6 +40,7 @@ class Record:
     variables: dict[str, str] = field(default_factory=dict)
     withheld: list[str] = field(default_factory=list)  # Variables that hold secrets
     script_is_redacted: bool = False
+    target: Target | None = None  # If it trains on Kubernetes
     submitted: float = field(default_factory=time.time)
     state: State = "running"
     done: int = 0  # Statements
@@ -53,6 +56,7 @@ class JobFolder:
         self.id = path.name
         self.log = path / "log.jsonl"
         self.script = path / "script.sql"
+        self.code = path / "code"
         self.cancel_request = path / "cancel"
 
     @classmethod
@@ -95,8 +99,10 @@ class JobFolder:
     def read(self) -> Record:
         """The record as written. `status` also knows whether its driver still lives."""
         try:
-            return Record(**json.loads((self.path / "job.json").read_bytes()))
-        except (OSError, ValueError, TypeError):
+            fields = json.loads((self.path / "job.json").read_bytes())
+            target = fields.pop("target", None)
+            return Record(**fields, target=target and Target(**target))
+        except (OSError, ValueError, TypeError, AttributeError):
             raise Error(f"The record of job {self.id} is damaged. Remove {self.path}.") from None
 
     def status(self) -> Record:

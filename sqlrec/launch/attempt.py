@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import os
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sqlrec.statements.context import Context, ProgramStatement
+    from sqlrec_runtime.spec.events import Listener
+
+REMOTE_CHECKPOINTS = "remote-checkpoints"  # A file that says that the store may hold some
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,7 @@ class Attempt:
 
     id: str
     folder: Path
+    launch: Callable[[Listener], dict[str, Any]] | None = None  # In the place of the local worker
 
     @property
     def is_prepared(self) -> bool:
@@ -25,7 +30,8 @@ class Attempt:
 
     @property
     def has_checkpoints(self) -> bool:
-        return any(self.folder.glob("checkpoints/**/state.json"))
+        is_remote = (self.folder / REMOTE_CHECKPOINTS).exists()
+        return is_remote or any(self.folder.glob("checkpoints/**/state.json"))
 
     def prepare(self, steps: ProgramStatement, context: Context) -> Path:
         if not self.is_prepared:

@@ -3,12 +3,15 @@
 import sys
 import time
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from sqlrec.jobs import control
 from sqlrec.jobs.record import DIED, JobFolder, Record
+from sqlrec.launch.code import Code
+from sqlrec.launch.kubernetes.target import Target
 from sqlrec.session import Session
 from sqlrec.shell import wording
 from sqlrec.shell.flags import Flags, common_flags, pass_flags, script_flags
@@ -23,21 +26,48 @@ _job_id = click.argument("job_id", metavar="ID")
 
 @click.command()
 @script_flags
-@click.option("--dry-run", is_flag=True, help="Check the script, and start nothing.")
+@click.option("--on", type=click.Choice(["kubernetes"]), help="Where each TO TRAIN runs.")
+@click.option("--image", metavar="IMAGE", help="The pods' image, built from the Dockerfile.")
+@click.option("--namespace", metavar="NS", help="By default, that of the current context.")
+@click.option("--secret", metavar="NAME", help="The Secret with the model store's variables.")
+@click.option(
+    "--code",
+    type=click.Path(exists=True, path_type=Path),
+    help="Your own models: a file or folder.",
+)
+@click.option(
+    "--dry-run", is_flag=True, help="Check the script, print any manifests, start nothing."
+)
 @pass_flags
-def submit(flags: Flags, dry_run: bool) -> None:
+def submit(flags: Flags, /, on: str | None, code: Path | None, dry_run: bool, **where: Any) -> None:
     """Run a script in the background, and print its job id."""
+    if on is None and (given := [name for name, value in where.items() if value is not None]):
+        raise click.UsageError(f"--{given[0]} needs --on kubernetes.")
+    if on is not None and where["image"] is None:
+        raise click.UsageError("--on kubernetes needs --image.")
     script, settings = flags.script(), flags.settings
+    target, shipped = Target(**where) if on else None, Code.at(code) if code else None
+    if shipped is not None:
+        sys.path.append(str(shipped.root))  # The check looks for the models' modules.
     with Session(settings) as session:
-        count = len(session.check(script, flags.variables))
-    if not count:
+        statements = session.check(script, flags.variables)
+    if not (count := len(statements)):
         raise Error("The script has no statements.")
+    if target is not None:
+        from sqlrec.launch.kubernetes.plan import Plan
+
+        plan = Plan(target, settings.models, statements, shipped)
+        plan.warn(_to_stderr)
+        if dry_run:
+            click.echo(plan.as_yaml(), nl=False)
+            return
+        target = plan.approved()
     if dry_run:
         click.echo(f"Would run {count_of(count, 'statement')} on {redact(settings.data_source)}.")
         return
     orders = control.Orders(script, flags.variables, settings.data_source)
     name = flags.files[0] if flags.files else "-e" if flags.sql else "-"
-    click.echo(control.submit(settings, orders, name, count).id)
+    click.echo(control.submit(settings, orders, name, count, target, shipped).id)
 
 
 @click.command()

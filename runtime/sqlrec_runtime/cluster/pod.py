@@ -1,0 +1,184 @@
+"""What a Kubernetes pod runs. It fetches the job's folder, plays its part, and reports back.
+
+    python -m sqlrec_runtime.cluster.pod NAME ROLE [--shape WORKERS SERVERS EVALUATORS]
+
+NAME is that of one start of the cluster. A pod shares only SQLREC_JOB_PLACE with the front:
+
+folder/index.json       the files of the job's folder, and the number of parts of each
+folder/<n>/<part>       the bytes of its nth file
+reports/NAME/<n>        the chief's events, in order
+reports/NAME/failure    why any member gave up
+"""
+
+import argparse
+import json
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from sqlrec_runtime import __version__
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.spec import events
+from sqlrec_runtime.spec.cluster import PLACE_VARIABLE, Shape
+from sqlrec_runtime.store.blobs import Blobs
+from sqlrec_runtime.store.locations import open_blobs
+
+PORT = 2222
+GAVE_UP = 78  # The exit code for a fault that a restart would only repeat
+CODE_FOLDER = "code"
+_INDEX = "folder/index.json"
+_PART_BYTES = 16 * 2**20
+_PROGRESS_SECONDS = 5.0
+_NAME_SECONDS = 60.0
+
+
+def put_folder(place: Blobs, files: dict[str, Path]) -> None:
+    """`files` are keyed by their paths in the pod."""
+    counts = dict.fromkeys(files, 0)
+    for number, (name, path) in enumerate(files.items()):
+        with path.open("rb") as file:
+            while part := file.read(_PART_BYTES):
+                place.put(f"folder/{number}/{counts[name]}", part)
+                counts[name] += 1
+    place.put(_INDEX, json.dumps({"version": __version__, "files": counts}).encode())
+
+
+def fetch_folder(place: Blobs, folder: Path, with_rows: bool) -> None:
+    index = json.loads(_required(place, _INDEX))
+    if index["version"] != __version__:
+        raise Error(
+            f"The image has sqlrec {__version__}, and the job was written by {index['version']}. "
+            "Build the image from the version that submits."
+        )
+    for number, (name, count) in enumerate(index["files"].items()):
+        path = folder / name
+        if not path.resolve().is_relative_to(folder.resolve()):
+            raise Error(f"The job's folder in {place.location} is damaged. Resume the job.")
+        if with_rows or path.parent != folder or path.suffix != ".parquet":
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("wb") as file:
+                for part in range(count):
+                    file.write(_required(place, f"folder/{number}/{part}"))
+
+
+def report_key(name: str, entry: int | str) -> str:
+    return f"reports/{name}/{entry}"
+
+
+def _required(place: Blobs, key: str) -> bytes:
+    if (data := place.get(key)) is None:
+        raise Error(
+            f"The pod finds no {key} in {place.location}. "
+            "Check that the Secret names the store that the job was submitted to."
+        )
+    return data
+
+
+class _Reporter:
+    """A listener. It writes at once, since a member that loses a peer exits without warning."""
+
+    def __init__(self, place: Blobs, name: str, is_chief: bool) -> None:
+        self._place = place
+        self._name = name
+        self._is_chief = is_chief
+        self._lock = threading.Lock()
+        self._unsent: deque[events.Event] = deque()
+        self._sent = 0
+        self._progress_at = -_PROGRESS_SECONDS
+
+    def __call__(self, event: events.Event) -> None:
+        if isinstance(event, events.Failed):
+            with suppress(Error):
+                self._place.put(report_key(self._name, "failure"), event.message.encode())
+            _give_up(event.message)
+        if isinstance(event, events.Progress):
+            if time.monotonic() - self._progress_at < _PROGRESS_SECONDS:
+                return
+            self._progress_at = time.monotonic()
+        print(events.to_json(event), flush=True)
+        if self._is_chief:
+            self._send(event)
+
+    def _send(self, event: events.Event) -> None:
+        # An outage of the store delays the news, and does not end the training.
+        with self._lock, suppress(Error):
+            self._unsent.append(event)
+            while self._unsent:
+                data = events.to_json(self._unsent[0]).encode()
+                self._place.put(report_key(self._name, self._sent), data)
+                self._unsent.popleft()
+                self._sent += 1
+
+
+def _host(name: str, role: str, index: int) -> str:
+    """What an Indexed Job and a headless Service call a pod."""
+    return f"{name}-{role}-{index}.{name}"
+
+
+def _await_names(name: str, shape: Shape) -> None:
+    """A pod has no name until it has started, and gRPC is slow to ask a second time."""
+    deadline = time.monotonic() + _NAME_SECONDS
+    for role, count in shape.counts.items():
+        for host in map(partial(_host, name, role), range(count)):
+            while time.monotonic() < deadline:
+                with suppress(OSError):
+                    socket.gethostbyname(host)
+                    break
+                time.sleep(0.5)
+
+
+def _give_up(message: str) -> None:
+    # Kubernetes keeps the end of the log, which reaches the front even if the store does not.
+    print(" ".join(message.split()), file=sys.stderr, flush=True)
+    os._exit(GAVE_UP)
+
+
+def _play(name: str, role: str, shape: Shape | None) -> None:
+    if not (index := os.environ.get("JOB_COMPLETION_INDEX", "")).isdecimal():
+        raise Error("JOB_COMPLETION_INDEX is not set. Run this in a pod of an Indexed Job.")
+    place, folder = open_blobs(os.environ[PLACE_VARIABLE], "the job's folder"), Path.cwd()
+    is_chief = shape is None or (role, int(index)) == shape.chief
+    only_serves = shape is not None and shape.servers > 0 and role in ("worker", "ps")
+    fetch_folder(place, folder, with_rows=not only_serves)
+    (folder / CODE_FOLDER).mkdir(exist_ok=True)
+    os.environ.pop("TF_CONFIG", None)
+    if shape is not None:
+        os.environ["TF_CONFIG"] = shape.tf_config(
+            lambda *task: f"{_host(name, *task)}:{PORT}", role, int(index)
+        )
+        _await_names(name, shape)
+    from sqlrec_runtime.worker import run_program, warm_up
+
+    warm_up()
+    run_program(str(folder / "program.py"), _Reporter(place, name, is_chief), CODE_FOLDER)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("sqlrec_runtime.cluster.pod")
+    parser.add_argument("name")
+    parser.add_argument("role", choices=Shape(1, 1, 1).counts)
+    parser.add_argument("--shape", type=int, nargs=3, help="Without it, the pod trains alone.")
+    flags = parser.parse_args()
+    # A container's first process ignores the signals for which it has no handler.
+    signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
+    try:
+        _play(flags.name, flags.role, flags.shape and Shape(*flags.shape))
+    except Error as error:
+        _give_up(str(error))
+    except OSError as error:
+        _give_up(f"The pod cannot write the job's folder to its disk: {error}")
+    except SystemExit as ending:
+        if ending.code:
+            raise
+    os._exit(0)  # An orderly exit would wait for peers that are gone.
+
+
+if __name__ == "__main__":
+    main()

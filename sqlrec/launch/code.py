@@ -1,0 +1,68 @@
+"""The files of `submit --code`: users' own models, which travel with a job."""
+
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from sqlrec_runtime.errors import Error, listing
+
+_MAX_BYTES = 100 * 2**20
+_LIBRARIES = {"keras", "numpy", "pandas", "pyarrow", "sqlrec", "sqlrec_runtime", "tensorflow"}
+
+
+@dataclass(frozen=True)
+class Code:
+    root: Path  # Imports start here.
+    files: list[Path]
+
+    @classmethod
+    def at(cls, path: Path) -> "Code":
+        """A module, a package, or a folder of them."""
+        path = Path(os.path.normpath(path.absolute()))
+        is_importable = path.is_file() or (path / "__init__.py").exists()
+        code = cls(
+            path.parent if is_importable else path, [path] if path.is_file() else files_in(path)
+        )
+        if not any(file.suffix == ".py" for file in code.files):
+            raise Error(f"--code {path} has no .py file. Give a module, or a folder of modules.")
+        if (size := sum(file.stat().st_size for file in code.files)) > _MAX_BYTES:
+            raise Error(
+                f"--code {path} holds {size >> 20:,} MiB, and the limit is {_MAX_BYTES >> 20}. "
+                "Give a folder with the models' code alone."
+            )
+        if hidden := code.modules & (_LIBRARIES | sys.stdlib_module_names):
+            raise Error(
+                f"--code {path} would hide the library {listing(sorted(hidden))}. Rename your file."
+            )
+        return code
+
+    @property
+    def modules(self) -> set[str]:
+        names = (file.relative_to(self.root) for file in self.files if file.suffix == ".py")
+        return {name.parts[0].removesuffix(".py") for name in names}
+
+    def copy_to(self, folder: Path) -> None:
+        for file in self.files:
+            copy = folder / file.relative_to(self.root)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Hidden files are left out, since they often hold keys. So are caches and environments."""
+    files = []
+    for path in sorted(folder.glob("[!.]*")):
+        if path.is_file():
+            files.append(path)
+        elif not (path.is_symlink() or path.name == "__pycache__" or any(path.glob("pyvenv.cfg"))):
+            files += files_in(path)
+    return files
+
+
+def make_importable(root: Path) -> None:
+    """In this process, and in the workers that it starts."""
+    sys.path.append(str(root))
+    paths = filter(None, [str(root), os.environ.get("PYTHONPATH")])
+    os.environ["PYTHONPATH"] = os.pathsep.join(paths)

@@ -1,0 +1,137 @@
+"""The few calls that a job makes to Kubernetes, with their failures put into words."""
+
+import json
+import os
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sqlrec.launch.kubernetes.manifests import JOB_LABEL, Manifest
+from sqlrec.launch.kubernetes.target import Target
+from sqlrec_runtime.errors import Error, import_extra
+
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_REQUEST_SECONDS = (5, 30)  # To connect, and to be answered
+_ENDING_SECONDS = 60.0
+_KINDS = {
+    "Event": ("CoreV1Api", "event"),
+    "Job": ("BatchV1Api", "job"),
+    "NetworkPolicy": ("NetworkingV1Api", "network_policy"),
+    "Pod": ("CoreV1Api", "pod"),
+    "Secret": ("CoreV1Api", "secret"),
+    "Service": ("CoreV1Api", "service"),
+}
+
+
+class ApiError(Error):
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status  # 0 if there was no answer
+
+
+class Api:
+    def __init__(self, target: Target) -> None:
+        """`self.target` has the context and the namespace filled in."""
+        self._library = import_extra("kubernetes", "kubernetes", "Jobs on Kubernetes")
+        configuration = self._library.client.Configuration()
+        try:
+            context, namespace = self._configure(configuration, target.context)
+        except Exception as error:  # Of many kinds, and their text may quote a key.
+            wanted = f"the context {target.context}" if target.context else "a current context"
+            raise Error(
+                f"Found no usable Kubernetes configuration ({type(error).__name__}). "
+                f"Set KUBECONFIG to a file with {wanted}."
+            ) from None
+        configuration.retries = 0
+        self._host = configuration.host
+        self._client = self._library.client.ApiClient(configuration)
+        self.target = replace(target, context=context, namespace=target.namespace or namespace)
+
+    def create(self, manifest: Manifest, dry_run: bool = False) -> None:
+        self._call("create", manifest["kind"], body=manifest, dry_run="All" if dry_run else None)
+
+    def find(self, kind: str, label: str, value: str) -> list[Manifest]:
+        return self._call("list", kind, label_selector=f"{label}={value}")["items"]
+
+    def last_warning(self, name: str) -> str:
+        """What Kubernetes has to say about an object, if the account may hear it."""
+        with suppress(ApiError):
+            selector = f"involvedObject.name={name},type=Warning"
+            for event in reversed(self._call("list", "Event", field_selector=selector)["items"]):
+                return event.get("message", "")
+        return ""
+
+    def require_secret(self, name: str) -> None:
+        try:
+            self._call("read", "Secret", name=name)
+        except ApiError as error:
+            if error.status == 404:
+                raise Error(
+                    f"The namespace {self.target.namespace} has no Secret {name}. Create it with "
+                    f"the store's variables: kubectl create secret generic {name} --from-env-file FILE"
+                ) from None
+            if error.status != 403:  # An account may use a Secret that it may not read.
+                raise
+
+    def remove(self, job: str) -> None:
+        """The policy goes last, when the pods that it guards have ended."""
+        self._delete("Job", job)
+        deadline = time.monotonic() + _ENDING_SECONDS
+        # The pods of a node that is lost never end.
+        while self._delete("Pod", job) and time.monotonic() < deadline:
+            time.sleep(0.3)
+        self._delete("Service", job)
+        self._delete("NetworkPolicy", job)
+
+    def _delete(self, kind: str, job: str) -> bool:
+        """Whether there were any."""
+        found = [each["metadata"] for each in self.find(kind, JOB_LABEL, job)]
+        for name in (each["name"] for each in found if "deletionTimestamp" not in each):
+            try:
+                self._call("delete", kind, name=name, propagation_policy="Background")
+            except ApiError as error:
+                if error.status != 404:
+                    raise
+        return bool(found)
+
+    def _configure(self, configuration: Any, context: str | None) -> tuple[str | None, str]:
+        config = self._library.config
+        files = os.environ.get("KUBECONFIG") or str(Path.home() / ".kube/config")
+        has_file = "KUBECONFIG" in os.environ or Path(files).exists()
+        if not has_file and context is None and "KUBERNETES_SERVICE_HOST" in os.environ:
+            config.load_incluster_config(configuration)
+            return None, _OWN_NAMESPACE.read_text().strip()
+        config.load_kube_config(files, context, configuration)
+        contexts, current = config.list_kube_config_contexts(files)
+        chosen = next((each for each in contexts if each["name"] == context), current)
+        return chosen["name"], chosen["context"].get("namespace", "default")
+
+    def _call(self, verb: str, kind: str, **arguments: Any) -> Any:
+        from urllib3.exceptions import HTTPError
+
+        group, noun = _KINDS[kind]
+        client, namespace = self._library.client, self.target.namespace
+        method = getattr(getattr(client, group)(self._client), f"{verb}_namespaced_{noun}")
+        try:
+            reply = method(namespace=namespace, _request_timeout=_REQUEST_SECONDS, **arguments)
+            return self._client.sanitize_for_serialization(reply)
+        except client.ApiException as error:
+            status, cause = error.status or 0, error.reason
+            with suppress(ValueError, TypeError, KeyError):
+                cause = json.loads(error.body)["message"]
+        except (HTTPError, OSError) as error:
+            status, cause = 0, type(error).__name__
+        if not status:
+            raise ApiError(
+                f"Cannot reach Kubernetes at {self._host} ({cause}). Check the network and KUBECONFIG."
+            )
+        advice = {
+            401: " Log in to the cluster again.",
+            403: " Ask for the rights that docs/kubernetes.md lists.",
+            404: " Check --namespace.",
+        }.get(status, "")
+        raise ApiError(
+            f"Kubernetes would not {verb} a {kind} in {namespace}: {cause}.{advice}", status
+        )

@@ -1,0 +1,132 @@
+"""Reads from the pods and Jobs of one start whether it lives, is lost, or will never begin."""
+
+import time
+from collections.abc import Callable
+
+from sqlrec.launch.kubernetes.manifests import ROLE_LABEL, Manifest, is_dispensable
+from sqlrec_runtime.cluster.pod import GAVE_UP
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.spec.cluster import PEER_LOST, Shape
+from sqlrec_runtime.spec.events import Listener, Notice
+
+_INDEX = "batch.kubernetes.io/job-completion-index"
+_IMAGE_ADVICE = "Check --image, and that the cluster may pull it."
+# These seldom mend themselves, whereas an autoscaler may take minutes to bring a node.
+_HOPELESS = {
+    "CreateContainerConfigError": "Check --secret.",
+    "CreateContainerError": "Check --image.",
+    "ErrImageNeverPull": _IMAGE_ADVICE,
+    "ErrImagePull": _IMAGE_ADVICE,
+    "ImagePullBackOff": _IMAGE_ADVICE,
+    "InvalidImageName": _IMAGE_ADVICE,
+}
+_HOPELESS_SECONDS = 60.0
+_SLOW_ADVICE = "Ask for less cpu, gpu or memory, or wait longer with train.peer_timeout_secs."
+
+
+class Health:
+    def __init__(
+        self, shape: Shape, patience: float, emit: Listener, last_warning: Callable[[str], str]
+    ) -> None:
+        self._shape = shape
+        self._patience = patience
+        self._emit = emit
+        self._last_warning = last_warning
+        self._began = time.monotonic()
+        self._hopeless_since: dict[str, float] = {}
+        self._told: set[str] = set()
+        self.has_started = False
+
+    def loss(self, jobs: list[Manifest], pods: list[Manifest]) -> str | None:
+        """What calls for a new start, if anything does. Raises if none would help."""
+        if len(jobs) < len(self._shape.counts):
+            raise Error("Someone has deleted the training's Jobs from Kubernetes.")
+        ended = [pod for pod in pods if _phase(pod) in ("Failed", "Succeeded")]
+        for pod in ended:
+            if _ending(pod).get("exitCode") == GAVE_UP:
+                raise Error(_last_words(pod) or f"{_title(pod)} gave up.")
+        # One that has lost a peer is a victim, so any other is the better cause to name.
+        for pod in sorted(ended, key=lambda pod: _ending(pod).get("exitCode") == PEER_LOST):
+            if _phase(pod) == "Succeeded" and _task(pod) != self._shape.chief:
+                continue
+            if not is_dispensable(_task(pod)[0], self._shape):
+                return _obituary(pod)
+            text = f"{_obituary(pod)}. It starts again, and training goes on."
+            self._tell(pod["metadata"]["name"], text)
+        for job in jobs:  # A pod that was evicted or deleted leaves only this trace.
+            if failure := _condition(job, "Failed", "True"):
+                return f"The Job {job['metadata']['name']} lost a pod ({failure.get('reason')})"
+        if not self.has_started:
+            self._check_start(jobs, pods)
+        return None
+
+    def _check_start(self, jobs: list[Manifest], pods: list[Manifest]) -> None:
+        started = {_task(pod) for pod in pods if _phase(pod) != "Pending"}
+        self.has_started = len(started) >= sum(self._shape.counts.values())
+        if self.has_started:
+            return
+        now, cause, advice = time.monotonic(), "", _SLOW_ADVICE
+        for pod in (pod for pod in pods if _phase(pod) == "Pending"):
+            obstacle = _condition(pod, "PodScheduled", "False") or _state(pod).get("waiting", {})
+            reason = obstacle.get("reason", "Pending")
+            text = f"{_title(pod)} cannot start ({reason}): {obstacle.get('message', '')}"
+            text = text.rstrip(".: ") + "."
+            if "message" in obstacle:
+                cause, advice = text, _HOPELESS.get(reason, _SLOW_ADVICE)
+                self._tell(reason, text)
+            if reason in _HOPELESS:
+                since = self._hopeless_since.setdefault(pod["metadata"]["name"], now)
+                if now - since > _HOPELESS_SECONDS:
+                    raise Error(f"{text} {_HOPELESS[reason]}")
+        if now - self._began > self._patience:
+            warnings = (self._last_warning(job["metadata"]["name"]) for job in jobs)
+            cause = cause or next(filter(None, warnings), "Kubernetes gives no reason.")
+            raise Error(f"Not all pods started in {self._patience:g} s. {cause} {advice}")
+
+    def _tell(self, subject: str, text: str) -> None:
+        if subject not in self._told:
+            self._told.add(subject)
+            self._emit(Notice(text, warning=True))
+
+
+def _phase(pod: Manifest) -> str:
+    return pod["status"].get("phase", "Pending")
+
+
+def _task(pod: Manifest) -> tuple[str, int]:
+    return pod["metadata"]["labels"][ROLE_LABEL], int(pod["metadata"]["annotations"][_INDEX])
+
+
+def _title(pod: Manifest) -> str:
+    role, index = _task(pod)
+    return {"ps": f"The server {index}", "worker": f"The worker {index}"}.get(role, f"The {role}")
+
+
+def _condition(thing: Manifest, kind: str, status: str) -> Manifest:
+    conditions = thing.get("status", {}).get("conditions", [])
+    return next((c for c in conditions if (c["type"], c["status"]) == (kind, status)), {})
+
+
+def _state(pod: Manifest) -> Manifest:
+    statuses = pod["status"].get("containerStatuses", [])  # A cluster may add containers.
+    return next((each.get("state", {}) for each in statuses if each["name"] == "sqlrec"), {})
+
+
+def _ending(pod: Manifest) -> Manifest:
+    return _state(pod).get("terminated", {})
+
+
+def _last_words(pod: Manifest) -> str:
+    return _ending(pod).get("message", "").strip().rpartition("\n")[2]
+
+
+def _obituary(pod: Manifest) -> str:
+    ending, role = _ending(pod), _task(pod)[0].replace("chief", "worker")
+    if ending.get("reason") == "OOMKilled":
+        return f"{_title(pod)} ran out of memory (raise train.{role}_memory)"
+    if ending.get("exitCode") == PEER_LOST:
+        return f"{_title(pod)} lost a peer"
+    if "reason" in pod["status"] or not ending:
+        return f"{_title(pod)} was lost ({pod['status'].get('message', 'no reason is given')})"
+    words = f" ({_last_words(pod)[:300]})" if _last_words(pod) else ""
+    return f"{_title(pod)} ended with code {ending['exitCode']}{words}"

@@ -1,0 +1,153 @@
+"""The objects of one training. They are built as data, so no text of a user's becomes syntax."""
+
+from dataclasses import astuple, dataclass
+from typing import Any
+
+from sqlrec.launch.kubernetes.target import Target, place_of
+from sqlrec_runtime.cluster.pod import GAVE_UP, PORT
+from sqlrec_runtime.spec.cluster import PLACE_VARIABLE, Shape
+from sqlrec_runtime.spec.options import ClusterOptions
+
+Manifest = dict[str, Any]
+
+JOB_LABEL = "sqlrec/job"
+START_LABEL = "sqlrec/start"
+ROLE_LABEL = "sqlrec/role"
+_USER = 10001  # As in the Dockerfile
+_FOLDER = "/job"
+_MAX_REPLACEMENTS = 20
+_LINGER_SECONDS = 24 * 3600  # Kubernetes removes an ended Job that no front is left to remove.
+
+
+def is_dispensable(role: str, shape: Shape) -> bool:
+    """Whether training goes on while such a pod is replaced."""
+    return role == "evaluator" or (role == "worker" and shape.servers > 0)
+
+
+@dataclass(frozen=True)
+class Training:
+    target: Target
+    models: str
+    job: str
+    statement: int
+    options: ClusterOptions
+
+    @property
+    def id(self) -> str:
+        return f"{self.job}-{self.statement}"
+
+    @property
+    def place(self) -> str:
+        return f"{place_of(self.models, self.job)}/{self.statement}"
+
+    def name(self, start: str) -> str:
+        """Each start has its own host names, so a pod that is left over cannot join the next."""
+        return f"sqlrec-{self.id}-{start}"
+
+    def manifests(self, name: str, shape: Shape) -> list[Manifest]:
+        """The policy comes first, so that no port is ever open without it."""
+        jobs = [self._job(name, shape, role) for role in shape.counts]
+        return [self._policy(name), self._service(name), *jobs]
+
+    def _labels(self, name: str) -> dict[str, str]:
+        return {JOB_LABEL: self.job, START_LABEL: name}
+
+    def _object(self, api: str, kind: str, name: str, spec: Manifest, suffix: str = "") -> Manifest:
+        labels = {"app.kubernetes.io/managed-by": "sqlrec"} | self._labels(name)
+        metadata: Manifest = {"name": name + suffix, "labels": labels}
+        if self.target.namespace:
+            metadata["namespace"] = self.target.namespace
+        return {"apiVersion": api, "kind": kind, "metadata": metadata, "spec": spec}
+
+    def _policy(self, name: str) -> Manifest:
+        spec = {
+            "podSelector": {"matchLabels": self._labels(name)},
+            "policyTypes": ["Ingress"],
+            "ingress": [{"from": [{"podSelector": {"matchLabels": self._labels(name)}}]}],
+        }
+        return self._object("networking.k8s.io/v1", "NetworkPolicy", name, spec)
+
+    def _service(self, name: str) -> Manifest:
+        spec = {
+            "clusterIP": "None",
+            "publishNotReadyAddresses": True,
+            "selector": self._labels(name),
+            "ports": [{"name": "tensorflow", "port": PORT}],
+        }
+        return self._object("v1", "Service", name, spec)
+
+    def _job(self, name: str, shape: Shape, role: str) -> Manifest:
+        pod = {
+            "restartPolicy": "Never",
+            "subdomain": name,
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "terminationGracePeriodSeconds": 5,
+            "securityContext": {
+                "runAsNonRoot": True,
+                "runAsUser": _USER,
+                "runAsGroup": _USER,
+                "fsGroup": _USER,
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            "containers": [self._container(name, shape, role)],
+            "volumes": [{"name": volume, "emptyDir": {}} for volume in ("job", "tmp")],
+        }
+        gave_up = {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [GAVE_UP]}}
+        spec = {
+            "completionMode": "Indexed",
+            "completions": shape.counts[role],
+            "parallelism": shape.counts[role],
+            # The others must all start again together, which the front sees to.
+            "backoffLimit": _MAX_REPLACEMENTS if is_dispensable(role, shape) else 0,
+            "podFailurePolicy": {"rules": [gave_up]},
+            "ttlSecondsAfterFinished": _LINGER_SECONDS,
+            "template": {
+                "metadata": {"labels": self._labels(name) | {ROLE_LABEL: role}},
+                "spec": pod,
+            },
+        }
+        return self._object("batch/v1", "Job", name, spec, f"-{role}")
+
+    def _container(self, name: str, shape: Shape, role: str) -> Manifest:
+        command = ["python", "-P", "-m", "sqlrec_runtime.cluster.pod", name, role]
+        if Shape.of(self.options).is_cluster:
+            command += ["--shape", *map(str, astuple(shape))]
+        variables = {
+            "SQLREC_JOB_ID": self.id,
+            PLACE_VARIABLE: self.place.replace("$", "$$"),  # Kubernetes would expand $(NAME).
+            "HOME": _FOLDER,
+        }
+        cpu, gpu, memory = (
+            getattr(self.options, f"{'worker' if role == 'chief' else role}_{resource}")
+            for resource in ("cpu", "gpu", "memory")
+        )
+        resources = {}
+        if cpu:
+            resources["cpu"] = f"{cpu * 10}m"
+            variables["TF_NUM_INTRAOP_THREADS"] = str(-(-cpu // 100))  # It would count the node's.
+        if memory:
+            resources["memory"] = f"{memory}Mi"
+        if gpu and role != "chief":  # Beside servers, the chief takes no steps.
+            resources["nvidia.com/gpu"] = str(gpu // 100)
+        secret = self.target.secret
+        return {
+            "name": "sqlrec",
+            "image": self.target.image,
+            "command": command,
+            "workingDir": _FOLDER,
+            "env": [{"name": key, "value": value} for key, value in variables.items()],
+            "envFrom": [{"secretRef": {"name": secret}}] if secret else [],
+            "ports": [{"name": "tensorflow", "containerPort": PORT}],
+            "resources": {"requests": resources, "limits": dict(resources)},
+            "securityContext": {
+                "allowPrivilegeEscalation": False,
+                "readOnlyRootFilesystem": True,
+                "capabilities": {"drop": ["ALL"]},
+            },
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+            "volumeMounts": [
+                {"name": "job", "mountPath": _FOLDER},
+                {"name": "tmp", "mountPath": "/tmp"},
+            ],
+        }

@@ -1,0 +1,32 @@
+"""Where a job's pods run, and where their files lie."""
+
+import re
+from dataclasses import dataclass
+
+from sqlrec_runtime.errors import Error
+
+_LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+
+
+@dataclass(frozen=True)
+class Target:
+    image: str
+    namespace: str | None = None
+    secret: str | None = None
+    context: str | None = None  # Of the kubeconfig. A job keeps to the one that it began with.
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.:/@-]*", self.image):
+            raise Error(f"--image {self.image!r} is no image's name. Write it as REPOSITORY:TAG.")
+        for flag, name, pattern in (
+            ("--namespace", self.namespace, _LABEL),
+            ("--secret", self.secret, rf"{_LABEL}(\.{_LABEL})*"),
+        ):
+            # The value is not repeated: it may be a key, given in the place of its Secret's name.
+            if name is not None and not re.fullmatch(pattern, name):
+                raise Error(f"{flag} takes a Kubernetes name: small letters, digits and hyphens.")
+
+
+def place_of(models: str, job: str) -> str:
+    """Each statement has a folder under it. No model's name starts with a dot."""
+    return f"{models.rstrip('/')}/.jobs/{job}"

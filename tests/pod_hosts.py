@@ -1,0 +1,119 @@
+"""Stands in for a kubelet: runs each pod's command in a network namespace, on a disk of its own.
+
+The namespaces hang on one bridge, where the only other address is a door to the S3 server.
+"""
+
+import base64
+import ctypes
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+from control_plane import unavailable
+from object_stores import Server
+
+_NETWORK = "192.0.2"
+# The new disk hides the submitting side's files. `ip netns exec` keeps these mounts private.
+_ENTER = (
+    'mount --bind "$1" /etc/hosts && mount -t tmpfs none "$2" && cd "$2" && shift 2 && exec "$@"'
+)
+
+
+def _ip(arguments):
+    subprocess.run(["ip", *arguments.split()], check=True, capture_output=True)
+
+
+class PodHosts(ExitStack):
+    def __init__(self, plane, namespace, store, disk, logs):
+        super().__init__()
+        self._plane, self._namespace, self._disk, self._logs = plane, namespace, disk, logs
+        self._hub = f"sqlrec-{secrets.token_hex(3)}"
+        self._names = logs / "hosts"
+        self._names.write_text("127.0.0.1 localhost\n")
+        self._seen, self.running = set(), {}
+        try:
+            self._add_namespace(self._hub)
+        except (OSError, subprocess.CalledProcessError):
+            unavailable("This test needs iproute2, and the right to make network namespaces")
+        _ip(f"-n {self._hub} link add hub type bridge")
+        _ip(f"-n {self._hub} address add {_NETWORK}.1/24 dev hub")
+        _ip(f"-n {self._hub} link set hub up")
+        with ThreadPoolExecutor(1) as thread:  # It alone enters the namespace.
+            door = thread.submit(self._open_door, store).result()
+        threading.Thread(target=door.serve_forever, args=(0.02,), daemon=True).start()
+        self.callback(door.server_close)
+        self.callback(door.shutdown)
+        self.store_endpoint = door.endpoint
+
+    def tend(self):
+        """Starts the new pods, reports those that have ended, and kills those that are deleted."""
+        pods = {pod.metadata.name: pod for pod in self._plane.pods(self._namespace)}
+        for name in pods.keys() - self._seen:
+            self._seen.add(name)
+            self.running[name] = self._start(pods[name])
+            self._plane.report(pods[name], "Running", running={})
+        for name, process in list(self.running.items()):
+            if name not in pods:
+                self.running.pop(name).kill()
+            elif (code := process.poll()) is not None:
+                del self.running[name]
+                words = (self._logs / name).read_text()[-2000:] if code else ""
+                ending = {"exitCode": code if code >= 0 else 128 - code, "message": words}
+                phase = "Failed" if code else "Succeeded"
+                self._plane.report(pods[name], phase, running=None, terminated=ending)
+
+    def _add_namespace(self, name):
+        _ip(f"netns add {name}")
+        self.callback(_ip, f"netns delete {name}")
+        _ip(f"-n {name} link set lo up")
+
+    def _open_door(self, store):
+        with Path("/run/netns", self._hub).open() as namespace:
+            assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
+        door = Server(f"{_NETWORK}.1", 0, store.backend, store.url)
+        door.lock = store.lock
+        return door
+
+    def _start(self, pod):
+        number = len(self._seen) + 1
+        host, address = f"{self._hub}-{number}", f"{_NETWORK}.{number}"
+        self._add_namespace(host)
+        _ip(f"-n {self._hub} link add pod{number} type veth peer name eth0 netns {host}")
+        _ip(f"-n {self._hub} link set pod{number} master hub up")
+        _ip(f"-n {host} address add {address}/24 dev eth0")
+        _ip(f"-n {host} link set eth0 up")
+        with self._names.open("a") as names:
+            names.write(f"{address} {pod.spec.hostname}.{pod.spec.subdomain}\n")
+        (container,) = pod.spec.containers
+        enter = [shutil.which("ip"), "netns", "exec", host, "sh", "-c", _ENTER, "sh"]
+        with (self._logs / pod.metadata.name).open("w") as log:
+            process = subprocess.Popen(
+                [*enter, self._names, self._disk, *container.command],
+                env=self._environment(pod, container),
+                stdout=log,
+                stderr=log,
+            )
+        self.callback(process.wait)
+        self.callback(process.kill)
+        return process
+
+    def _environment(self, pod, container):
+        variables = {"PATH": f"{Path(sys.executable).parent}:{os.defpath}"}
+        for source in container.env_from:
+            secret = self._plane.core.read_namespaced_secret(
+                source.secret_ref.name, self._namespace
+            )
+            variables |= {
+                name: base64.b64decode(text).decode() for name, text in secret.data.items()
+            }
+        fields = pod.metadata.labels | pod.metadata.annotations
+        for each in container.env:
+            value = each.value or fields[each.value_from.field_ref.field_path.split("'")[1]]
+            variables[each.name] = str(self._disk) if value == container.working_dir else value
+        return variables
