@@ -5,7 +5,7 @@ UV := $(BIN)/uv
 READY := $(VENV)/.ready
 LOCK := $(UV) pip compile --quiet --no-header --no-annotate --python-version 3.11
 
-.PHONY: setup demo test lint check docs bench bench-cluster bench-databases bench-embeddings lock clean
+.PHONY: setup demo test lint check docs bench bench-cluster bench-databases bench-embeddings bench-zoo lock clean
 
 setup: $(READY)
 
@@ -23,7 +23,7 @@ demo: $(READY)
 	$(BIN)/sqlrec -f examples/quickstart.sql
 
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -51,6 +51,9 @@ bench-embeddings: $(READY)
 
 bench-cluster: $(READY)
 	$(BIN)/python benchmarks/cluster.py
+
+bench-zoo: $(READY)
+	$(BIN)/python benchmarks/zoo.py
 
 lock: | $(UV)
 	$(LOCK) --universal --all-extras pyproject.toml -o requirements.lock

@@ -121,7 +121,7 @@ class Session:
         statements = self.check(script, variables)
         numbers = [n for n, statement in enumerate(statements, 1) if _has_program(statement)]
         if not numbers:
-            raise Error("Nothing to compile: no statement trains, predicts, evaluates or explains.")
+            raise Error("Nothing to compile: no statement trains a model or runs one.")
         folders = {number: Path(folder).absolute() / str(number) for number in numbers}
         for program in (each / "program.py" for each in folders.values()):
             if program.exists():
@@ -174,7 +174,7 @@ class Session:
         from sqlrec.statements.dispatch import COMMANDS, PROGRAMS
 
         context = replace(self._context(max_rows), resumable=attempt is not None)
-        if type(statement) in COMMANDS:
+        if not _has_program(statement):
             return COMMANDS[type(statement)](statement, context)
         steps = PROGRAMS[type(statement)](statement)
         if steps.quiet:
@@ -214,7 +214,11 @@ class Session:
 
 
 def _has_program(statement: syntax.Statement) -> bool:
-    return isinstance(statement, syntax.Train | syntax.Predict | syntax.Evaluate | syntax.Explain)
+    if isinstance(statement, syntax.ExportModel):
+        from sqlrec.compiler.check import check_export
+
+        return check_export(statement).format != "delta"
+    return hasattr(statement, "query") and not isinstance(statement, syntax.Sql)
 
 
 @contextmanager

@@ -10,10 +10,10 @@ from sqlrec_runtime.frames import to_arrow
 from sqlrec_runtime.saving.model import load_model
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.options import PredictOptions
-from sqlrec_runtime.spec.outputs import choose_output
+from sqlrec_runtime.spec.outputs import choose_outputs
 from sqlrec_runtime.spec.settings import statement_settings
 from sqlrec_runtime.store.store import StoredModel
-from sqlrec_runtime.tasks.predict import prediction_arrays
+from sqlrec_runtime.tasks.predict import prediction_columns
 
 _ROWS_AT_A_TIME = 131_072
 
@@ -26,20 +26,25 @@ class LoadedModel:
     def predict(
         self, frame: Any, output: Literal["probability", "class"] | None = None
     ) -> np.ndarray:
-        """What TO PREDICT would write for each row of a pandas, Polars or Arrow frame."""
+        """What TO PREDICT would write for each row of a pandas, Polars or Arrow frame.
+
+        Several labels give a column each.
+        """
         model = self._model
         settings = statement_settings("PREDICT", PredictOptions, {"predict.output": output})
-        kind = choose_output(self.metadata, settings.output)
+        kinds = choose_outputs(self.metadata, settings.output, "p")
         table = to_arrow(frame, model.encoder.columns)
         outputs = [np.zeros((0, model.objective.label.outputs), np.float32)]
         for start in range(0, len(table), _ROWS_AT_A_TIME):
             part = table.slice(start, _ROWS_AT_A_TIME)
             columns = dict(zip(model.encoder.columns, part.columns, strict=True))
             outputs.append(model.outputs(Encoded.of(model.encoder.encode(columns, Tally()))))
-        if model.objective.label.size > 1:
+        label = model.objective.label
+        if label.task == "regression":
             return model.objective.predictions(np.concatenate(outputs))
-        target = prediction_arrays(model.objective, np.concatenate(outputs), kind)[0]
-        return target.to_numpy(zero_copy_only=False, writable=True)
+        found = prediction_columns(model.objective, np.concatenate(outputs), kinds)
+        targets = [found[name].to_numpy(zero_copy_only=False, writable=True) for name in kinds]
+        return np.column_stack(targets) if label.task == "several" else targets[0]
 
     def __repr__(self) -> str:
         return f"<{self.metadata.type} {self.metadata.name}@{self.metadata.version}>"

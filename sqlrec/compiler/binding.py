@@ -18,7 +18,7 @@ from sqlrec_runtime.spec.names import ColumnNames
 
 @dataclass(frozen=True)
 class Binding:
-    label: str
+    labels: list[str]
     # In the query's order. A request without functions leaves the choice to derivation.
     features: list[tuple[str, Request]]
 
@@ -37,15 +37,20 @@ def bind(
     if base is not None:
         with at(source, statement.query):
             names.bind_all(columns_of(base.features))
-    if not statement.labels and base is None:
-        raise source.error(missing_label_text(checked.settings.model_type), statement.into.span)
-    with at(source, (*statement.labels, statement.query)[0]):
-        label = names.bind(
-            statement.labels[0].text if statement.labels or not base else base.labels[0].column
-        )
+    model = checked.settings.model_type
+    if not statement.labels and base is None and not model.retrieves:
+        raise source.error(missing_label_text(model), statement.into.span)
+    inherited = [
+        syntax.Name(name, span=statement.query.span)
+        for name in (base.label.columns if base else ())
+    ]
+    labels = []
+    for name in statement.labels or inherited:
+        with at(source, name):
+            labels.append(names.bind(name.text))
     with at(source, statement.model_type, statement.options):
-        ignored, set_aside = _named_by_options(checked, names, label)
-    candidates = [name for name in columns if name not in {label, *ignored, *set_aside}]
+        ignored, set_aside = _named_by_options(checked, names, labels)
+    candidates = [name for name in columns if name not in {*labels, *ignored, *set_aside}]
 
     # Of several entries that take a column into a group, the most specific ones count.
     claims: dict[str, list[tuple[int, Request]]] = defaultdict(list)
@@ -54,7 +59,7 @@ def bind(
     def match(request: Request) -> tuple[bool, list[str]]:
         with at(source, request.selector):
             exact, matched = _match(request.selector, names, candidates)
-            if label in matched:
+            for label in set(labels).intersection(matched):
                 raise Error(f"{label} is the label, so it cannot be a feature too.")
             if ignored.intersection(matched):
                 raise Error(f"{matched[0]} is also in train.ignore. Remove it from one of them.")
@@ -83,13 +88,13 @@ def bind(
         if rank == max(other for other, rival in claims[column] if rival.group == request.group)
     ] + crosses
     if not features:
-        message = f"The query has no feature. Select more columns than the label {label}."
+        message = "The query has no feature. Select more columns than the label."
         raise source.error(message, statement.query.span)
-    return Binding(label, features)
+    return Binding(labels, features)
 
 
 def _named_by_options(
-    checked: CheckedTrain, names: ColumnNames, label: str
+    checked: CheckedTrain, names: ColumnNames, labels: list[str]
 ) -> tuple[set[str], set[str]]:
     """The ignored columns, and those that are no features unless listed."""
 
@@ -98,8 +103,8 @@ def _named_by_options(
             column = names.bind(name)
         except Error as error:
             raise OptionError(option, str(error)) from None
-        if column == label and option != "validation.by":
-            raise OptionError(option, f"{label} is the label, so it cannot be in {option}.")
+        if column in labels and option not in ("validation.by", "validation.segment"):
+            raise OptionError(option, f"{column} is the label, so it cannot be in {option}.")
         return column
 
     settings = checked.settings
@@ -110,6 +115,8 @@ def _named_by_options(
         "train.online_by": settings.train.online_by,
     }
     ignored = {bound("train.ignore", name) for name in settings.train.ignore}
+    if settings.validation.segment is not None:
+        bound("validation.segment", settings.validation.segment)
     if settings.validation.group is not None:
         group = bound("validation.group", settings.validation.group)
         if settings.model_type.name == "XGBRanker":  # A query's own id says nothing within it.

@@ -24,11 +24,6 @@ from sqlrec_runtime.spec.settings import (
 from sqlrec_runtime.spec.trees import purpose_of
 from sqlrec_runtime.store.references import ModelRef, parse_alias
 
-_UNAVAILABLE = {
-    syntax.Recommend: "TO RECOMMEND",
-    syntax.Promote: "TO PROMOTE",
-}
-
 
 @dataclass(frozen=True)
 class CheckedTrain:
@@ -41,14 +36,17 @@ class CheckedTrain:
 def check(statement: syntax.Statement) -> list[str]:
     """Returns notices about the options that will change nothing."""
     source = statement.source
-    if type(statement) in _UNAVAILABLE:
-        message = f"{_UNAVAILABLE[type(statement)]} is not available in this release."
-        raise source.error(message, statement.model.span)  # type: ignore[attr-defined]
     match statement:
         case syntax.Train():
             checked = check_train(statement)
             return _notices(checked.values, checked.settings.model_type)
-        case syntax.Predict() | syntax.Evaluate() | syntax.Explain():
+        case (
+            syntax.Predict()
+            | syntax.Evaluate()
+            | syntax.Explain()
+            | syntax.Recommend()
+            | syntax.Promote()
+        ):
             return _notices(_check_scoring(statement))
         case syntax.AlterModel(model=model, alias=alias):
             model_ref(source, model)
@@ -72,7 +70,13 @@ def _notices(values: dict[str, Any], model: ModelType | None = None) -> list[str
     ]
 
 
-def _check_scoring(statement: syntax.Predict | syntax.Evaluate | syntax.Explain) -> dict[str, Any]:
+def _check_scoring(
+    statement: syntax.Predict
+    | syntax.Evaluate
+    | syntax.Explain
+    | syntax.Recommend
+    | syntax.Promote,
+) -> dict[str, Any]:
     source, verb = statement.source, type(statement).__name__.upper()
     values = option_values(source, statement.options)
     with at(source, statement.model, statement.options):
@@ -81,6 +85,9 @@ def _check_scoring(statement: syntax.Predict | syntax.Evaluate | syntax.Explain)
         if values.get("summary.file"):
             require_extra("matplotlib", "plots", "Pictures")
     model_ref(source, statement.model)
+    if isinstance(statement, syntax.Promote):
+        with at(source, statement.alias):
+            parse_alias(statement.alias.text)
     if isinstance(statement, syntax.Explain) and statement.explainer is not None:
         with at(source, statement.explainer):
             check_explainer(statement.explainer.text)
@@ -108,10 +115,6 @@ def check_export(statement: syntax.ExportModel) -> ExportOptions:
         )
         if options.since is not None and options.format != "delta":
             raise OptionError("export.since", "export.since needs export.format = delta.", False)
-        if options.format != "delta":
-            raise OptionError(
-                "export.format", "Only export.format = delta is available in this release."
-            )
     return options
 
 
@@ -133,11 +136,27 @@ def check_train(statement: syntax.Train) -> CheckedTrain:
         raise source.error(message, statement.into.span)
     if statement.warm_start is not None:
         model_ref(source, statement.warm_start)
-    elif not statement.labels:
+    elif not statement.labels and not model_type.retrieves:
         raise source.error(missing_label_text(model_type), statement.into.span)
-    if len(statement.labels) > 1:
-        raise source.error(f"{model_type.name} takes one label.", statement.labels[1].span)
+    else:
+        _check_columns(statement, model_type, requests)
+    if len({label.text.lower() for label in statement.labels}) < len(statement.labels):
+        raise source.error("A label is named twice.", statement.labels[-1].span)
+    if len(statement.labels) > 1 and not model_type.has_many_labels:
+        raise source.error(
+            f"{model_type.name} takes one label. MMoE takes several.", statement.labels[1].span
+        )
     return CheckedTrain(settings, values, into, requests)
+
+
+def _check_columns(statement: syntax.Train, model: ModelType, requests: list[Request]) -> None:
+    message = None
+    if model.retrieves and {request.group for request in requests} != {"user", "item"}:
+        message = f"{model.name} needs each column on a side: COLUMN … FOR user COLUMN … FOR item."
+    if model.name == "DIN" and not any(request.share for request in requests):
+        message = "DIN needs a history, such as COLUMN SEQUENCE(history, 50, share = item_id)."
+    if message is not None:
+        raise statement.source.error(message, statement.model_type.span)
 
 
 def _read_settings(model: ModelType, values: dict[str, Any], inherits: bool) -> TrainSettings:

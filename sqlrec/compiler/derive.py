@@ -1,6 +1,7 @@
 """Chooses each column's features from its request and its profile."""
 
 import re
+from collections import Counter
 from dataclasses import replace
 
 from sqlrec.compiler.adapt import adapted, with_owner
@@ -33,6 +34,7 @@ from sqlrec_runtime.spec.sql import quote_text
 _MAX_BINS = 64
 _ROWS_PER_BIN = 50
 _REPEATS = 5  # Integers that typically occur this often are worth a row each.
+_ROWS_TO_TELL = 100
 _SEASON_DAYS = 90
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _ID_WORD = re.compile(
@@ -55,9 +57,11 @@ def derive_features(
 ) -> list[Feature]:
     deriver = _Deriver(profiler, columns_requested(requests), settings, emit)
     found: list[tuple[Feature, Request]] = []
+    sizes = Counter(request.group for _, request in requests)
     for column, request in requests:
+        is_side = request.group in ("user", "item") and sizes[request.group] == 1
         with at(source, request.selector):
-            found += [(each, request) for each in deriver.features(column, request)]
+            found += [(each, request) for each in deriver.features(column, request, is_side)]
     features: dict[str, Feature] = {}
     for feature, request in found:
         with at(source, request.selector):
@@ -95,8 +99,12 @@ class _Deriver:
         self._settings = settings
         self._emit = emit
 
-    def features(self, column: str, request: Request) -> list[Feature]:
+    def features(self, column: str, request: Request, is_side: bool) -> list[Feature]:
         profile = self._profile(column)
+        if not (is_side or request.parts or request.uses("DENSE", "BUCKET", "SPARSE")):
+            self._warn_if_unique(profile)
+        if is_side and profile.whole and not profile.is_list and not request.functions:
+            return [self._embedded(self._category(profile, request), request)]
         if not request.functions:
             return self._derived(profile, request)
         if request.functions == ("DENSE",):
@@ -169,6 +177,18 @@ class _Deriver:
             options=request.options,
             group=request.group,
         )
+
+    def _warn_if_unique(self, profile: Profile) -> None:
+        if (
+            self._profiler.rows >= _ROWS_TO_TELL
+            and not _is_vector(profile)
+            and self._profiler.is_unique(profile)
+        ):
+            text = (
+                f"{profile.name} is different in every row. If it only names or numbers the rows, "
+                "nothing can be learned from it: add it to train.ignore."
+            )
+            self._emit(Notice(text, warning=True))
 
     def _hint_at_sparse(self, profile: Profile) -> None:
         name = profile.name if profile.name.isidentifier() else quote_text(profile.name)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.spec.columns import Categorical, Feature, Label, Number
+from sqlrec_runtime.spec.columns import Categorical, Feature, Label, Number, as_one
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.store.store import StoredModel
@@ -33,7 +33,11 @@ def inherited_features(base: StoredModel, asked: list[Feature]) -> list[Feature]
     return features
 
 
-def inherited_label(base: StoredModel, column: str, settings: TrainSettings) -> Label:
+def inherited_label(base: StoredModel, columns: list[str], settings: TrainSettings) -> Label:
+    if len(columns) != len(base.metadata.label.columns):
+        raise Error(
+            f"The labels of {base} are: {base.metadata.label.column or 'none'}. A warm start keeps them."
+        )
     label, task = base.metadata.labels[0], settings.task
     classes = [str(each).lower() for each in label.classes]
     vocabulary = [str(each).lower() for each in task.label_vocabulary or classes]
@@ -48,7 +52,12 @@ def inherited_label(base: StoredModel, column: str, settings: TrainSettings) -> 
         if differs:
             message = f"The classes of {base} are {label.classes}, and a warm start keeps them."
             raise OptionError(option, f"{message} Leave {option} out.")
-    return replace(label, column=column)
+    return as_one(
+        [
+            replace(each, column=name)
+            for each, name in zip(base.metadata.labels, columns or [""], strict=True)
+        ]
+    )
 
 
 def _declared(feature: Feature) -> tuple[object, ...]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlrec.compiler.profile import Kind, Profile, Profiler
 from sqlrec_runtime.errors import Error, listing
-from sqlrec_runtime.spec.columns import Label, LabelValue
+from sqlrec_runtime.spec.columns import Label, LabelValue, as_one
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.losses import LOSSES
 from sqlrec_runtime.spec.options import MAX_CLASSES
@@ -18,7 +18,29 @@ _POSITIVE = re.compile(r"1|t(rue)?|y(es)?|pos(itive)?|click(ed)?|liked?|buy|boug
 _NEGATIVE = re.compile(r"0|-1|f(alse)?|neg(ative)?|skip(ped)?|n|none|(no|not|non)([ _-].*)?")
 
 
-def derive_label(profiler: Profiler, column: str, settings: TrainSettings) -> Label:
+def derive_labels(profiler: Profiler, columns: list[str], settings: TrainSettings) -> Label:
+    if not settings.model_type.retrieves:
+        labels = [_derive_label(profiler, column, settings) for column in columns]
+        if len(labels) > 1 and any(label.size > 1 for label in labels):
+            raise OptionError(
+                "model.label_dimension", "Each of several labels is one number.", False
+            )
+        return as_one(labels)
+    if settings.loss is not None:
+        raise OptionError("model.loss", "TwoTower has a loss of its own.", in_value=False)
+    if not columns:
+        return Label("", "retrieval")
+    counts = profiler.value_counts(columns[0], 3)
+    if [value for value, _ in counts] == [1]:
+        return Label(columns[0], "retrieval", [type(counts[0][0])(0), counts[0][0]])
+    if (label := _derive_label(profiler, columns[0], settings)).task != "binary":
+        raise Error(
+            f"TwoTower learns from positive rows, so {columns[0]} must be binary. Or leave LABEL out."
+        )
+    return Label(label.column, "retrieval", label.classes)
+
+
+def _derive_label(profiler: Profiler, column: str, settings: TrainSettings) -> Label:
     label = _derived(profiler, column, settings)
     if settings.loss is not None and label.task not in LOSSES[settings.loss].tasks:
         raise OptionError(
@@ -72,6 +94,15 @@ def _asked_classes(settings: TrainSettings) -> int | None:
 
 
 def describe_label(label: Label, settings: TrainSettings) -> str:
+    if label.task == "several":
+        return " ".join(describe_label(part, settings) for part in label.parts)
+    if label.task == "retrieval":
+        rows = (
+            f"Each row whose {label.column} is {spelled(label.classes[1])}"
+            if label.column
+            else "Each row"
+        )
+        return f"{rows} is a positive pair. The negatives are the other items of its batch."
     if label.size > 1:
         return f"The label {label.column} is {label.size} numbers to predict (regression)."
     if label.task == "regression":

@@ -56,6 +56,7 @@ class Profile:
     days: float = 0.0  # From the first moment to the last
     has_times: bool = False
     delimiter_hint: str | None = None
+    repeats: bool = False  # Among the first rows of text
 
 
 class ItemFacts(NamedTuple):
@@ -89,6 +90,13 @@ class Profiler:
         for start in range(0, len(profiles), _COLUMNS_AT_A_TIME):
             self._measure(profiles[start : start + _COLUMNS_AT_A_TIME])
         return {profile.name: profile for profile in profiles}
+
+    def is_unique(self, profile: Profile) -> bool:
+        """Whether no integer or text occurs twice."""
+        if profile.is_list or profile.kind is not Kind.TEXT or profile.repeats:
+            return profile.kind is Kind.INTEGER and profile.distinct == self.rows
+        distinct = f"count(DISTINCT hash({self._stage.expression(profile.name)}))"
+        return self._query(self._select(distinct))[0][0] == self.rows
 
     def typical_count(self, name: str) -> float:
         """How often a row's value occurs, as a geometric mean over the rows."""
@@ -161,6 +169,7 @@ class Profiler:
             known = [value[:1000] for value in values if value and value.strip()]
             if all(re.fullmatch(r"[-+.,\d\seE]*", value) for value in known):
                 suspects.add(profile.name)
+            profile.repeats = len(set(values)) < len(values)
             profile.delimiter_hint = _likely_delimiter(known)
         return suspects
 

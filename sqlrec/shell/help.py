@@ -18,6 +18,8 @@ query TO TRAIN Model [WITH options] {COLUMN columns [FOR group]} LABEL name
 query TO PREDICT [[schema.]table.]column [WITH options] USING model
 query TO EVALUATE model [WITH options] [LABEL name] [INTO table]
 query TO EXPLAIN model [WITH options] [USING explainer] [INTO table]
+query TO RECOMMEND k FROM (query) [EXCEPT (query)] [WITH options] USING model [INTO table]
+query TO PROMOTE model AS alias [WITH options]
 SHOW MODELS | SHOW VERSIONS name | SHOW TRAIN model | SHOW FEATURES model
 SHOW EMBEDDINGS model COLUMN name [INTO table]
 EXPORT MODEL model TO 'folder' [WITH options]

@@ -19,6 +19,8 @@ SHARED_GROUPS: Groups = [
     ("embedding.", options.EmbeddingOptions),
     ("predict.", options.PredictOptions),
     ("summary.", options.SummaryOptions),
+    ("recommend.", options.RecommendOptions),
+    ("promote.", options.PromoteOptions),
     ("export.", options.ExportOptions),
 ]
 _NETWORK_GROUPS: Groups = [("model.", options.OneOptimizer), ("model.", options.LossChoice)]

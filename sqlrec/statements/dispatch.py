@@ -10,8 +10,10 @@ from sqlrec.statements.context import Context, ProgramStatement
 from sqlrec.statements.embeddings import show_embeddings
 from sqlrec.statements.evaluate import Evaluate
 from sqlrec.statements.explain import Explain
-from sqlrec.statements.export import export_delta
+from sqlrec.statements.export import Export, export_delta
 from sqlrec.statements.predict import Predict
+from sqlrec.statements.promote import Promote
+from sqlrec.statements.recommend import Recommend
 from sqlrec.statements.train import Train
 
 PROGRAMS: dict[type[syntax.Statement], Callable[[Any], ProgramStatement]] = {
@@ -19,6 +21,9 @@ PROGRAMS: dict[type[syntax.Statement], Callable[[Any], ProgramStatement]] = {
     syntax.Predict: Predict,
     syntax.Evaluate: Evaluate,
     syntax.Explain: Explain,
+    syntax.Recommend: Recommend,
+    syntax.Promote: Promote,
+    syntax.ExportModel: Export,
 }
 
 COMMANDS: dict[type[syntax.Statement], Callable[[Any, Context], Result]] = {

@@ -1,5 +1,6 @@
 """TO EVALUATE."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from sqlrec.database.base import Stage, Write
 from sqlrec.language import syntax
 from sqlrec.result import Result
 from sqlrec.statements.context import Context, ProgramStatement
+from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.columns import columns_of
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.metrics import metrics_for
@@ -34,18 +36,25 @@ class Evaluate(ProgramStatement):
             with at(source, statement.label):
                 label = columns.bind(statement.label.text)
         if stored := self._model.stored:
-            trained_label = stored.metadata.labels[0]
+            trained_label = stored.metadata.label
             with at(source, statement.model, statement.options):
                 settings = statement_settings("EVALUATE", MetricOptions, self._values)
-                metrics_for(trained_label.task, settings.metrics, settings.group)
-                if settings.group is not None:
-                    columns.bind(settings.group)
+                metrics_for(trained_label, settings.metrics, settings.group)
+                for name in filter(None, (settings.group, settings.segment)):
+                    columns.bind(name)
+                if label and len(trained_label.columns) != 1:
+                    raise Error(
+                        f"LABEL suits only a model with one label, and {stored} is none. Leave it out."
+                    )
                 columns.bind_all(
-                    [*columns_of(stored.metadata.features), label or trained_label.column]
+                    [
+                        *columns_of(stored.metadata.features),
+                        *([label] if label else trained_label.columns),
+                    ]
                 )
         if statement.into is not None:
             context.check_target(source, statement.query, statement.into)
-        context.stage(statement.query.text, folder / "input.parquet")
+        self._input = context.stage(statement.query.text, folder / "input.parquet")
         return write_program(
             folder,
             "evaluate",
@@ -58,9 +67,18 @@ class Evaluate(ProgramStatement):
 
     def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:
         context.emit(Notice(f"Evaluated {self._model.reference}."))
-        result = Result.of([outcome], {"loss": pa.float64(), "rows": pa.int64()})
+        measured = Result.of(outcome["results"], {"loss": pa.float64(), "rows": pa.int64()})
+        pq.write_table(measured.arrow(), folder / "output.parquet")
+        stages = [Stage.of(folder / "output.parquet")]
+        if self._values.get("validation.segment"):
+            values = Stage.of(folder / "segments.parquet")
+            if values.columns[0].lower() in map(str.lower, measured.columns):
+                raise Error(
+                    f"The result has a column {values.columns[0]} of its own. Rename the segment's."
+                )
+            stages.insert(
+                0, replace(self._input, path=values.path, columns=values.columns, rows=values.rows)
+            )
         if self._statement.into is not None:
-            path = folder / "output.parquet"
-            pq.write_table(result.arrow(), path)
-            context.database.write_table(self._statement.into.parts, [Stage.of(path)], Write())
-        return result
+            context.database.write_table(self._statement.into.parts, stages, Write())
+        return context.database.read_stages(stages, context.max_rows) if stages[1:] else measured

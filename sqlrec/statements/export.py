@@ -5,14 +5,16 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
 from sqlrec.compiler.check import check_export, model_ref
 from sqlrec.compiler.options import at
+from sqlrec.compiler.render import write_program
 from sqlrec.language import syntax
 from sqlrec.result import Result
-from sqlrec.statements.context import Context
+from sqlrec.statements.context import Context, ProgramStatement
 from sqlrec.statements.embeddings import write_delta
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.declaration import OptionError
@@ -25,6 +27,30 @@ _RESULT_TYPES = {
     "format": pa.string(),
     "path": pa.string(),
 }
+
+
+class Export(ProgramStatement):
+    def __init__(self, statement: syntax.ExportModel) -> None:
+        self._statement = statement
+
+    def prepare(self, context: Context, folder: Path) -> Path:
+        statement, source = self._statement, self._statement.source
+        self._model = self._use(context.model_to_run(source, statement.model))
+        if self._model.stored and not context.compiling:
+            with at(source, statement.folder):
+                _target(statement, self._model.stored)
+        return write_program(
+            folder, "export", source.text, model=self._model.reference, store=self._model.store
+        )
+
+    def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:
+        stored = self._model.stored
+        assert stored is not None
+        target = _target(self._statement, stored)
+        with _appearing_whole(target) as draft:
+            for path in Path(outcome["output"]).iterdir():
+                shutil.move(path, draft)
+        return _result(stored, outcome["format"], target)
 
 
 def export_delta(statement: syntax.ExportModel, context: Context) -> Result:

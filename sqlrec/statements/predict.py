@@ -18,7 +18,7 @@ from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.options import PredictOptions
-from sqlrec_runtime.spec.outputs import choose_output
+from sqlrec_runtime.spec.outputs import choose_outputs
 from sqlrec_runtime.spec.settings import statement_settings
 
 _FRONT_OPTIONS = ("predict.mode", "predict.partition_by")
@@ -34,6 +34,7 @@ class Predict(ProgramStatement):
     def __init__(self, statement: syntax.Predict) -> None:
         self._statement = statement
         self._source = statement.source
+        self._targets = [statement.column]
         self._values = option_values(statement.source, statement.options)
         self._settings = statement_settings("PREDICT", PredictOptions, self._values)
 
@@ -43,7 +44,9 @@ class Predict(ProgramStatement):
         columns = ColumnNames(context.columns_of(source, statement.query))
         if stored := self._model.stored:
             with at(source, statement.model, statement.options):
-                choose_output(stored.metadata, self._settings.output)
+                self._targets = list(
+                    choose_outputs(stored.metadata, self._settings.output, statement.column)
+                )
                 columns.bind_all(columns_of(stored.metadata.features))
         with at(source, statement.model, statement.options):
             self._write = self._way_to_write(columns)
@@ -87,13 +90,13 @@ class Predict(ProgramStatement):
             raise OptionError("predict.partition_by", str(error)) from None
 
     def _check_table(self, context: Context, selected: list[str]) -> None:
-        table, column = self._statement.table, self._statement.column
+        table, column = self._statement.table, self._targets[0]
         if table is None:
             return
         columns = context.check_target(self._source, self._statement.query, table)
         if columns is not None and self._write.keeps_rows:
             with at(self._source, table):
-                self._write.bind(table.parts, [*selected, column], columns)
+                self._write.bind(table.parts, [*selected, *self._targets], columns)
         if columns is None or self._settings.mode or ColumnNames(columns).find(column):
             return
         raise self._source.error(

@@ -13,7 +13,7 @@ from sqlrec.compiler.binding import Binding, bind
 from sqlrec.compiler.check import check_train, model_ref
 from sqlrec.compiler.derive import derive_features
 from sqlrec.compiler.inherit import inherited_features, inherited_label
-from sqlrec.compiler.label import derive_label, describe_label
+from sqlrec.compiler.label import derive_labels, describe_label
 from sqlrec.compiler.options import at
 from sqlrec.compiler.profile import Profiler
 from sqlrec.compiler.render import write_program
@@ -105,7 +105,7 @@ class Train(ProgramStatement):
             self._source.text,
             model=self._settings.model_type.name,
             features=features,
-            label=label,
+            label=list(label.parts) if label.task == "several" else label,
             options=self._options(),
             has_validation_data=select is not None,
             warm_start=self._base and str(self._base),
@@ -163,7 +163,7 @@ class Train(ProgramStatement):
         with at(self._source, self._statement.model_type, self._statement.options):
             try:
                 columns = ColumnNames(context.database.query_columns(query))
-                columns.bind_all([*needed, binding.label], "validation.select")
+                columns.bind_all([*needed, *binding.labels], "validation.select")
             except Error as error:
                 raise OptionError("validation.select", str(error)) from None
 
@@ -175,9 +175,9 @@ class Train(ProgramStatement):
         with closing(Profiler(stage)) as profiler:
             with at(self._source, (*statement.labels, statement.into)[0], statement.options):
                 if base is None:
-                    label = derive_label(profiler, binding.label, settings)
+                    label = derive_labels(profiler, binding.labels, settings)
                 else:
-                    label = inherited_label(base, binding.label, settings)
+                    label = inherited_label(base, binding.labels, settings)
                 _check_task(label, settings)
             context.emit(Notice(describe_label(label, settings)))
             requests = [pair for pair in binding.features if base is None or pair[1].functions]
@@ -211,6 +211,10 @@ class Train(ProgramStatement):
 
 
 def _check_task(label: Label, settings: TrainSettings) -> None:
-    metrics_for(label.task, settings.validation.metrics, settings.validation.group)
+    metrics_for(label, settings.validation.metrics, settings.validation.group)
+    if settings.train.negative_sample_rate < 1 and label.task != "binary":
+        raise OptionError(
+            "train.negative_sample_rate", "Only one binary label has negatives to sample.", False
+        )
     if settings.model_type.trees:
         TreePlan.of(settings, label)

@@ -27,3 +27,17 @@ def test_ad_clicks(db):
 def test_online(db):
     assert len(run(db, "online.sql")) == 5
     assert db.load("feed").metadata.metrics["auc"] > 0.7
+
+
+def test_movielens(db, real_data):
+    rows = run(db, "movielens.sql", data=real_data / "movielens")
+    assert [row["place"] for row in rows] == list(range(1, 11)) and rows[-1]["chance"] > 0.8
+
+
+def test_nightly(db):
+    db.sql((ROOT / "examples/quickstart.sql").read_text().partition(";\n")[0])
+    for day in (11, 12, 12):
+        run(db, "nightly.sql", day=f"2026-03-{day}")
+    assert db.load("nightly@prod").metadata.warm_start is not None
+    expected = db.value("SELECT count(*) FROM daily_clicks WHERE day(day) IN (12, 13)")
+    assert db.value("SELECT count(*) FROM nightly_scores") == expected

@@ -31,8 +31,9 @@ class Explainer:
         outputs = model.outputs(data)
         # Of several classes the predicted one is explained, and of a vector its mean.
         shares = np.full(outputs.shape, 1 / outputs.shape[1])
-        if model.objective.label.task == "multiclass":
-            shares = np.eye(outputs.shape[1])[outputs.argmax(axis=1)]
+        first, own_outputs = model.objective.parts[0]  # Of several labels, the first
+        if first.label.task == "multiclass" or first is not model.objective:
+            shares = np.eye(outputs.shape[1])[outputs[:, own_outputs].argmax(axis=1)]
         if isinstance(model, TreeModel):
             return np.einsum("roc,ro->rc", model.contributions(data), shares)
         return self._sampled(columns, own, shares)

@@ -34,7 +34,7 @@ Columns = Mapping[str, pa.Array]
 Indexer = Vocabulary | Buckets
 
 # Control characters, so that no two combinations of ordinary ids give the same text
-_CROSS_MARK, _CROSS_NULL = "\x1f", "\x1e"
+CROSS_MARK, CROSS_NULL = "\x1f", "\x1e"
 
 
 class Items(NamedTuple):
@@ -115,7 +115,7 @@ def _combinations(category: Crossed, indexer: CrossBuckets, columns: Columns) ->
             with reading(part.column, columns[part.column], _expected(part)):
                 items = _values(part, columns[part.column])
                 codes, ids = distinct_ids(items.values)
-            text = ids.fill_null(_CROSS_NULL).take(codes)
+            text = ids.fill_null(CROSS_NULL).take(codes)
         else:
             items = read_indexes(part, part_indexer, columns)
             text = pa.array(items.values).cast(pa.string())
@@ -126,7 +126,7 @@ def _combinations(category: Crossed, indexer: CrossBuckets, columns: Columns) ->
         texts = [*(each.take(earlier) for each in texts), text.take(own)]
         weights = weights[earlier] * (1 if items.weights is None else items.weights[own])
         lengths = lengths * sizes
-    joined = pc.binary_join_element_wise(*texts, _CROSS_MARK)
+    joined = pc.binary_join_element_wise(*texts, CROSS_MARK)
     return Items(joined, lengths, weights) if category.pooled else Items(joined)
 
 

@@ -46,10 +46,8 @@ class Encoder:
         self.run = 0  # The trainings and slices so far, warm starts included
         self.clock = 0  # Their steps
         self.scalers: list[Scaler] = []  # Trees have none: they take numbers as they are.
-        self._reads: dict[Field | int, list[str]] = {
-            f: columns_of([f.feature]) for f in self.fields
-        }
-        self._reads |= {index: [number.column] for index, number in enumerate(self.numbers)}
+        self.reads: dict[Field | int, list[str]] = {f: columns_of([f.feature]) for f in self.fields}
+        self.reads |= {index: [number.column] for index, number in enumerate(self.numbers)}
 
     def vocabularies(self) -> list[tuple[Field, Vocabulary]]:
         owners = (each for each in self.fields if each.owner is None)
@@ -64,12 +62,12 @@ class Encoder:
         return self.assemble(self.parts(columns, tally), len(columns[self.columns[0]]))
 
     def readers_of(self, column: str) -> list[Field | int]:
-        return [key for key, names in self._reads.items() if column in names]
+        return [key for key, names in self.reads.items() if column in names]
 
     def parts(
         self, columns: Columns, tally: Tally, wanted: Collection[Field | int] | None = None
     ) -> Parts:
-        keys = self._reads if wanted is None else wanted
+        keys = self.reads if wanted is None else wanted
         binned = [key for key in keys if isinstance(key, Field) and _is_plain_bin(key)]
         parts: Parts = dict(_binned(binned, columns, tally))
         for key in keys:

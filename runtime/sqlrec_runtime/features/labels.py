@@ -1,6 +1,6 @@
 """Labels and row weights as arrays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,7 @@ class Targets:
     labels: np.ndarray  # A class's index or a value; NaN where there is none
     weights: np.ndarray | None
     groups: np.ndarray | None = None  # A number for each value of validation.group
+    items: np.ndarray | None = None  # For retrieval: one for each item
 
     @classmethod
     def joined(cls, parts: list["Targets"]) -> "Targets":
@@ -28,16 +29,24 @@ class Targets:
         if any(part.weights is not None for part in parts):
             each = [np.ones(len(p.labels)) if p.weights is None else p.weights for p in parts]
             weights = np.concatenate(each)
+        if items := [part.items for part in parts if part.items is not None]:
+            users = np.concatenate([part.groups for part in parts if part.groups is not None])
+            return cls(labels, weights, users, np.concatenate(items))
         groups = [p.groups * len(parts) + i for i, p in enumerate(parts) if p.groups is not None]
         return cls(labels, weights, np.concatenate(groups) if groups else None)
 
     def labelled(self) -> np.ndarray:
         missing = np.isnan(self.labels)
-        return np.flatnonzero(~(missing if missing.ndim == 1 else missing.any(axis=1)))
+        return np.flatnonzero(~(missing if missing.ndim == 1 else missing.all(axis=1)))
 
     def take(self, rows: np.ndarray) -> "Targets":
-        weights, groups = (None if a is None else a[rows] for a in (self.weights, self.groups))
-        return Targets(self.labels[rows], weights, groups)
+        others = (self.weights, self.groups, self.items)
+        return Targets(
+            self.labels[rows], *(None if each is None else each[rows] for each in others)
+        )
+
+    def of_label(self, index: int) -> "Targets":
+        return replace(self, labels=self.labels[:, index])
 
 
 def read_targets(
@@ -45,9 +54,15 @@ def read_targets(
 ) -> Targets:
     labels = [np.zeros((0, label.size) if label.size > 1 else 0, np.float32)]
     weights = [np.zeros(0, np.float32)]
-    for columns in dataset.batches([label.column, *([weight] if weight else [])]):
-        with reading(label.column, columns[label.column], "labels"):
-            labels.append(_encode(label, columns[label.column]))
+    for columns in dataset.batches(
+        [*(label.columns or dataset.columns.names[:1]), *filter(None, [weight])]
+    ):
+        encoded = []
+        for part in label.parts if label.columns else ():
+            with reading(part.column, columns[part.column], "labels"):
+                encoded.append(_encode(part, columns[part.column]))
+        encoded = encoded or [np.ones(len(next(iter(columns.values()))))]
+        labels.append(np.column_stack(encoded) if label.task == "several" else encoded[0])
         if weight:
             with reading(weight, columns[weight], "numbers"):
                 weights.append(floats(columns[weight]))
@@ -82,7 +97,10 @@ def _encode(label: Label, array: pa.Array) -> np.ndarray:
             if is_vector
             else floats(array)
         )
-        return np.where(np.isfinite(values), values, np.nan)
+        is_known = (
+            np.isfinite(values).all(axis=1, keepdims=True) if is_vector else np.isfinite(values)
+        )
+        return np.where(is_known, values, np.nan)
     classes = [id_text(pa.array([value]))[0].as_py() for value in label.classes]
     indexes = {None: np.nan} | {text: float(index) for index, text in enumerate(classes)}
     codes, ids = distinct_ids(array)

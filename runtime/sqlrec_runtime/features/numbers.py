@@ -10,8 +10,8 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.features.values import flatten, floats
 from sqlrec_runtime.spec.columns import Number
 
-_LINEAR_RANGE = 3.0
-_LIMIT = 12.0
+LINEAR_RANGE = 3.0
+LIMIT = 12.0
 _NORMAL_10_TO_90 = 2.563
 
 
@@ -56,8 +56,8 @@ class Scaler:
     def scale(self, matrix: np.ndarray) -> np.ndarray:
         missing = np.isnan(matrix)
         with np.errstate(over="ignore"):
-            standard = ((matrix - self.center) / (self.spread * _LINEAR_RANGE)).astype(np.float32)
-        scaled = np.clip(np.arcsinh(standard) * _LINEAR_RANGE, -_LIMIT, _LIMIT)
+            standard = ((matrix - self.center) / (self.spread * LINEAR_RANGE)).astype(np.float32)
+        scaled = np.clip(np.arcsinh(standard) * LINEAR_RANGE, -LIMIT, LIMIT)
         scaled[missing] = 0
         return np.column_stack([scaled, missing.any(axis=1)]) if self.flags_nulls else scaled
 

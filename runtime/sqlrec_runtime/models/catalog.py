@@ -1,44 +1,15 @@
 """The built-in models and their options. A model's options are its constructor's keywords."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
-
-from pydantic import BeforeValidator, Field
+from typing import Any, Literal
 
 from sqlrec_runtime.errors import Error, suggest
+from sqlrec_runtime.models import zoo_options as zoo
 from sqlrec_runtime.models.tree_options import BoostedTreesOptions, XGBoostOptions
 from sqlrec_runtime.spec.columns import DEEP_GROUP, DEFAULT_GROUP, LINEAR_GROUP
-from sqlrec_runtime.spec.declaration import Listed, Numeric, OptionGroup, Rate, option
+from sqlrec_runtime.spec.declaration import OptionGroup
 
-Units = Annotated[
-    list[Annotated[int, Field(ge=1, le=65_536), Numeric]], Field(max_length=64), Listed
-]
-Activation = Annotated[
-    Literal["relu", "gelu", "silu", "swish", "elu", "selu", "leaky_relu", "tanh", "sigmoid"],
-    # SQLFlow scripts write tf.nn.relu.
-    BeforeValidator(lambda name: str(name).lower().rpartition(".")[2]),
-]
 Purpose = Literal["classifier", "regressor"]
-
-
-class MLPOptions(OptionGroup):
-    hidden_units: Units = option([256, 128], "The sizes of the hidden layers.")
-    dropout: Rate = option(0.0, "The share of hidden units dropped in training.")
-    batch_norm: bool = option(False, "Normalize after each hidden layer's activation.")
-    activation_fn: Activation = option("relu", "The hidden layers' activation.")
-
-
-class DeepFMOptions(MLPOptions):
-    final_hidden_units: Units = option(
-        [], "If set, the three parts are joined and pass through these layers, as in DeepRec."
-    )
-
-
-class CombinedOptions(OptionGroup):
-    dnn_hidden_units: Units = option([256, 128], "The sizes of the hidden layers.")
-    dnn_dropout: Rate = option(0.0, "The share of hidden units dropped in training.")
-    dnn_activation_fn: Activation = option("relu", "The hidden layers' activation.")
-    batch_norm: bool = option(False, "Normalize after each hidden layer's activation.")
 
 
 @dataclass(frozen=True)
@@ -53,6 +24,9 @@ class ModelType:
     trees: bool = False
     is_own: bool = False
     is_combined: bool = False  # Its linear and deep parts have an optimizer each.
+    has_many_labels: bool = False
+    retrieves: bool = False  # It has a user and an item side, and learns from positives alone.
+    defaults: tuple[tuple[str, Any], ...] = ()  # For shared options
 
     @property
     def prefix(self) -> str:
@@ -77,9 +51,65 @@ _TREES = {"groups": (DEFAULT_GROUP,), "trees": True}
 
 MODELS = [
     ModelType(
-        "DeepFM", "deepfm.DeepFM", DeepFMOptions, "A factorization machine beside a deep network."
+        "DeepFM",
+        "deepfm.DeepFM",
+        zoo.DeepFMOptions,
+        "A factorization machine beside a deep network.",
     ),
-    *_pair("DNN", "premade.DNN", MLPOptions, "A deep network.", groups=(DEFAULT_GROUP, DEEP_GROUP)),
+    ModelType(
+        "LR",
+        "shallow.LR",
+        OptionGroup,
+        "A weight for each id and number.",
+        (DEFAULT_GROUP, LINEAR_GROUP),
+    ),
+    ModelType(
+        "FM", "shallow.FM", OptionGroup, "A factorization machine: every pair of fields interacts."
+    ),
+    ModelType(
+        "WideDeep", "wide_deep.WideDeep", zoo.MLPOptions, "A linear model beside a deep network."
+    ),
+    ModelType(
+        "DCNv2", "dcn.DCNv2", zoo.DCNOptions, "Cross layers, which multiply the inputs explicitly."
+    ),
+    ModelType(
+        "xDeepFM",
+        "xdeepfm.XDeepFM",
+        zoo.XDeepFMOptions,
+        "Products of several fields, beside a deep network.",
+    ),
+    ModelType("AutoInt", "autoint.AutoInt", zoo.AutoIntOptions, "Self-attention among the fields."),
+    ModelType(
+        "FinalMLP",
+        "final_mlp.FinalMLP",
+        zoo.FinalMLPOptions,
+        "Two gated networks, fused by a bilinear form.",
+    ),
+    ModelType(
+        "DLRM", "dlrm.DLRM", zoo.DLRMOptions, "A network over the dot products of all fields."
+    ),
+    ModelType(
+        "DIN", "din.DIN", zoo.DINOptions, "Attention of the candidate item over a user's history."
+    ),
+    ModelType(
+        "MMoE",
+        "mmoe.MMoE",
+        zoo.MMoEOptions,
+        "Experts that several labels share.",
+        has_many_labels=True,
+    ),
+    ModelType(
+        "TwoTower",
+        "two_tower.TwoTower",
+        zoo.TwoTowerOptions,
+        "A vector for each user and item, for retrieval.",
+        ("user", "item"),
+        retrieves=True,
+        defaults=(("embedding.dim", 64),),
+    ),
+    *_pair(
+        "DNN", "premade.DNN", zoo.MLPOptions, "A deep network.", groups=(DEFAULT_GROUP, DEEP_GROUP)
+    ),
     *_pair(
         "Linear",
         "premade.Linear",
@@ -91,7 +121,7 @@ MODELS = [
     *_pair(
         "DNNLinearCombined",
         "premade.DNNLinearCombined",
-        CombinedOptions,
+        zoo.CombinedOptions,
         "A linear model beside a deep network, each with its own optimizer.",
         is_combined=True,
     ),
@@ -104,7 +134,6 @@ MODELS = [
     _xgboost("XGBRanker", "gbtree", "Boosted trees that rank the rows of each validation.group."),
 ]
 
-_UNAVAILABLE = "LR FM WideDeep DCNv2 xDeepFM AutoInt FinalMLP DLRM DIN MMoE TwoTower"
 _SQLFLOW_ONLY = "kmeans randomforests dnnestimator linearestimator dnnlinearcombinedestimator"
 _SQLFLOW_PACKAGES = ("sqlflow_models.", "tf.estimator.", "xgboost.")
 
@@ -116,8 +145,6 @@ def find_model(name: str) -> ModelType:
     if model := by_name.get(name.lower()) or by_name.get(short):
         return model
     known = [model.name for model in MODELS]
-    if short in _UNAVAILABLE.lower().split():
-        raise Error(f"The model {name} is not supported in this release.{suggest('', known)}")
     if (package and package != "xgboost.") or short in _SQLFLOW_ONLY.split():
         raise Error(f"SQLFlow's model {name} is not supported.{suggest(short, known)}")
     if not package and "." in name and all(part.isidentifier() for part in name.split(".")):

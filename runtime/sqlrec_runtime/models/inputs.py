@@ -20,6 +20,8 @@ class Inputs(keras.layers.Layer):
     fields      each column's own embedding, by name; a list's or a sequence's is pooled
     sequences   (batch, length, dim) by name, oldest first and padded with zeros at the end
     masks       (batch, length) by name: true where a sequence has an id
+    candidates  (batch, dim) by a sequence's name: the embedding of the column that it shares
+    groups      for a model with sides: each side's own `embeddings` and `numbers`
     """
 
     def __init__(self, encoder: Encoder, outputs: int) -> None:
@@ -62,10 +64,33 @@ class Inputs(keras.layers.Layer):
                 block = tf.einsum("bfw,fwd->bfd", block, next(projections))
             blocks.append(block)
         no_fields = tf.zeros((tf.shape(numbers)[0], 0, self._dim))
+        embeddings, shared = (
+            tf.concat(blocks, axis=1) if blocks else no_fields,
+            [each for each in self._encoder.sequences if each.owner],
+        )
+        inputs["candidates"] = {each.name: inputs["fields"][each.source.name] for each in shared}
+        if self._encoder.settings.model_type.retrieves:
+            inputs["groups"] = {
+                side: self._side(side, embeddings, numbers) for side in ("user", "item")
+            }
         return inputs | {
-            "embeddings": tf.concat(blocks, axis=1) if blocks else no_fields,
+            "embeddings": embeddings,
             "numbers": _select(numbers, self._deep_numbers),
             "linear": linear,
+        }
+
+    def _side(self, side: str, embeddings: tf.Tensor, numbers: tf.Tensor) -> dict[str, tf.Tensor]:
+        groups = {each.name: each.feature.group for each in self._encoder.fields}
+        own = {
+            "embeddings": (
+                embeddings,
+                [groups[name] for width in self._groups for name in width.names],
+            ),
+            "numbers": (numbers, self._encoder.number_groups()),
+        }
+        return {
+            key: _select(tensor, tuple(index for index, group in enumerate(found) if group == side))
+            for key, (tensor, found) in own.items()
         }
 
     def _pool_sequences(

@@ -1,9 +1,12 @@
 """Layers that several models share."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 import tensorflow as tf
+
+from sqlrec_runtime.errors import Error
 
 
 class MLP(keras.layers.Layer):
@@ -21,6 +24,13 @@ class MLP(keras.layers.Layer):
                 self.stack.append(keras.layers.BatchNormalization(momentum=0.9))
             if dropout:
                 self.stack.append(keras.layers.Dropout(dropout))
+
+    @classmethod
+    def of(
+        cls, hidden_units: Sequence[int], activation_fn: str, batch_norm: bool, dropout: float
+    ) -> "MLP":
+        """From a model's options."""
+        return cls(hidden_units, activation_fn, batch_norm, dropout)
 
     def call(self, values: tf.Tensor, training: bool = False) -> tf.Tensor:
         for layer in self.stack:
@@ -40,6 +50,14 @@ def flatten_inputs(embeddings: tf.Tensor, numbers: tf.Tensor) -> tf.Tensor:
         return tf.zeros((tf.shape(numbers)[0], 1), numbers.dtype)
     flat = tf.reshape(embeddings, (tf.shape(embeddings)[0], fields * dim))
     return tf.concat([flat, numbers], axis=1)
+
+
+def fields_of(inputs: dict[str, Any]) -> tf.Tensor:
+    if not inputs["embeddings"].shape[1]:
+        raise Error(
+            "This model relates embeddings, and no column has one. Leave DENSE out for some."
+        )
+    return inputs["embeddings"]
 
 
 def pairwise_interactions(embeddings: tf.Tensor) -> tf.Tensor:

@@ -45,6 +45,7 @@ from sqlrec_runtime.training.fitter import Fitted
 from sqlrec_runtime.training.model import Model, NeuralModel
 from sqlrec_runtime.training.network import Network, build_network
 from sqlrec_runtime.training.objective import Objective
+from sqlrec_runtime.training.several import Several
 from sqlrec_runtime.trees.model import BOOSTER_FILE, TreeModel, load_booster
 
 _WEIGHTS = "network.weights.h5"
@@ -74,7 +75,7 @@ def save_model(upload: Upload, fitted: Fitted, previous: StoredModel | None) -> 
 
 def load_model(stored: StoredModel) -> Model:
     """The model as scoring needs it: in float32, without optimizer state."""
-    metadata, label = stored.metadata, stored.metadata.labels[0]
+    metadata, label = stored.metadata, stored.metadata.label
     settings = TrainSettings.read(find_model(metadata.type), metadata.options)
     encoder = Encoder(metadata.features, settings, label.outputs)
     chunks = restore_encoder(stored, encoder)
@@ -105,9 +106,13 @@ def restore_encoder(stored: StoredModel, encoder: Encoder, to_train: bool = Fals
 
 
 def restore_objective(stored: StoredModel, label: Label, settings: TrainSettings) -> Objective:
-    scales = json.loads(stored.read("encoder.json"))["labels"][0]
+    scales = json.loads(stored.read("encoder.json"))["labels"]
     arguments = settings.group(LossOptions).model_dump()
-    return Objective(label, **scales, loss=settings.loss, arguments=arguments)
+    parts = [
+        Objective(part, **own, loss=settings.loss, arguments=arguments)
+        for part, own in zip(label.parts, scales, strict=True)
+    ]
+    return Several(label, each=tuple(parts)) if label.task == "several" else parts[0]
 
 
 def restore_network(stored: StoredModel, network: Network) -> None:
@@ -160,7 +165,6 @@ def _shapes(encoder: Encoder) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _statistics(model: Model) -> dict[str, Any]:
-    objective = model.objective
     return {
         "run": model.encoder.run,
         "clock": model.encoder.clock,
@@ -170,6 +174,7 @@ def _statistics(model: Model) -> dict[str, Any]:
             name: each.boundaries.tolist() for name, each in _learned_bins(model.encoder)
         },
         "labels": [
-            {"center": objective.center, "spread": objective.spread, "link": objective.link}
+            {"center": each.center, "spread": each.spread, "link": each.link, "shift": each.shift}
+            for each, _ in model.objective.parts
         ],
     }

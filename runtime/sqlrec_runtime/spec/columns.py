@@ -20,7 +20,7 @@ Initializer = Literal[
     "zeros", "ones", "random_normal", "random_uniform", "truncated_normal",
     "glorot_normal", "glorot_uniform", "he_normal", "he_uniform",
 ]  # fmt: skip
-Task = Literal["binary", "multiclass", "regression"]
+Task = Literal["binary", "multiclass", "regression", "retrieval", "several"]
 LabelValue = bool | int | float | str
 
 DEFAULT_GROUP = "feature_columns"
@@ -195,7 +195,8 @@ Feature = Annotated[Embedding | Indicator | Code | Number, Field(discriminator="
 class Label:
     """What to predict. A binary label's classes are [negative, positive].
 
-    A regression's label may be a vector of `size` numbers.
+    A regression's label may be a vector of `size` numbers. Retrieval needs no column: with one,
+    only its positive rows count.
     """
 
     column: str
@@ -206,6 +207,42 @@ class Label:
     @property
     def outputs(self) -> int:
         return len(self.classes) if self.task == "multiclass" else self.size
+
+    @property
+    def width(self) -> int:
+        """How many numbers a row's target is. Retrieval's are its item and that item's popularity."""
+        return 2 if self.task == "retrieval" else self.size
+
+    @property
+    def parts(self) -> tuple["Label", ...]:
+        return (self,)
+
+    @property
+    def columns(self) -> list[str]:
+        return [part.column for part in self.parts if part.column]
+
+
+@dataclass(frozen=True, config=_CONFIG)
+class _Labels(Label):
+    each: tuple[Label, ...] = ()
+
+    @property
+    def outputs(self) -> int:
+        return sum(part.outputs for part in self.each)
+
+    @property
+    def parts(self) -> tuple[Label, ...]:
+        return self.each
+
+
+def as_one(labels: Label | list[Label]) -> Label:
+    """Several labels as one, whose targets have a column for each."""
+    parts = [labels] if isinstance(labels, Label) else labels
+    if len(parts) == 1:
+        return parts[0]
+    return _Labels(
+        ", ".join(part.column for part in parts), "several", size=len(parts), each=tuple(parts)
+    )
 
 
 def columns_of(features: Iterable[Categorical | Number]) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from sqlrec_runtime.spec.columns import Feature, Label
+from sqlrec_runtime.spec.columns import Feature, Label, as_one
 
 
 class FeatureSummary(BaseModel):
@@ -39,3 +39,7 @@ class ModelMetadata(BaseModel):
     libraries: dict[str, str]
     warm_start: str | None = None  # The version that it went on from
     slices: dict[str, dict[str, int]] = {}  # By train.online_by: those seen, with their rows
+
+    @property
+    def label(self) -> Label:
+        return as_one(self.labels)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from sqlrec_runtime.errors import suggest
-from sqlrec_runtime.spec.columns import Task
+from sqlrec_runtime.spec.columns import Label, Task
 from sqlrec_runtime.spec.declaration import OptionError
 
 
@@ -56,8 +56,8 @@ METRICS = {
     "r2": Metric(_VALUES, "r2_score"),
     "explained_variance": Metric(_VALUES, "explained_variance_score"),
     "gauc": Metric(_BINARY),
-    "ndcg@k": Metric(_VALUES),
-    "recall@k": Metric(_VALUES),
+    "ndcg@k": Metric((*_VALUES, "retrieval")),
+    "recall@k": Metric((*_VALUES, "retrieval")),
 }
 GROUPED = ("gauc", "ndcg@k", "recall@k")
 
@@ -65,6 +65,7 @@ DEFAULT_METRICS: dict[Task, list[str]] = {
     "binary": ["auc", "logloss", "calibration", "accuracy"],
     "multiclass": ["accuracy", "logloss"],
     "regression": ["rmse", "mae", "r2"],
+    "retrieval": ["recall@10", "ndcg@10"],
 }
 
 
@@ -98,15 +99,63 @@ def is_metric(name: str) -> bool:
 
 
 def metrics_for(
-    task: Task, asked: Sequence[str] | None, group: str | None, option: str = "validation.metrics"
+    label: Label, asked: Sequence[str] | None, group: str | None, option: str = "validation.metrics"
+) -> list[str]:
+    """Of several labels, each gets those that suit it, as metric_label."""
+    if label.task != "several":
+        return _metrics_of(label.task, asked, group, option)
+    for name in asked or ():
+        if not any(_suits(name, part.task) for part in label.parts):
+            _metrics_of(label.parts[0].task, [name], group, option)
+    names = []
+    for part in label.parts:
+        own = asked and [name for name in asked if _suits(name, part.task)]
+        names += [
+            f"{name}_{part.column}"
+            for name in (_metrics_of(part.task, own, group, option) if own != [] else ())
+        ]
+    return names
+
+
+def of_part(name: str, part: Label) -> str | None:
+    """The metric in a name such as auc_clicked, if it is this label's."""
+    metric = name[: -len(part.column) - 1]
+    return (
+        metric if name.lower().endswith(f"_{part.column.lower()}") and is_metric(metric) else None
+    )
+
+
+def promotion_metric(label: Label, asked: str | None, group: str | None) -> tuple[str, str, int]:
+    """Its name as shown, the metric itself, and the index of its label."""
+    first = label.parts[0]
+    name = metric = asked or {"regression": "rmse", "retrieval": "recall@10"}.get(first.task, "auc")
+    named = [
+        (own, i)
+        for i, part in enumerate(label.parts)
+        if label.parts[1:] and (own := of_part(name, part))
+    ]
+    metric, index = named[0] if named else (metric, 0)
+    try:
+        _metrics_of(label.parts[index].task, [metric], group, "promote.metric")
+    except ValueError as error:
+        raise OptionError("promote.metric", f"promote.metric cannot be {name}: {error}") from None
+    return name, metric, index
+
+
+def _suits(name: str, task: Task) -> bool:
+    return task in METRICS[canonical_metric(name)].tasks
+
+
+def _metrics_of(
+    task: Task, asked: Sequence[str] | None, group: str | None, option: str
 ) -> list[str]:
     for name in asked or ():
-        if task not in METRICS[canonical_metric(name)].tasks:
+        if not _suits(name, task):
             suitable = ", ".join(each for each, metric in METRICS.items() if task in metric.tasks)
             raise OptionError(
                 option, f"{name} does not suit a {task} label. Choose from: {suitable}."
             )
-        if canonical_metric(name) in GROUPED and group is None:
+        if canonical_metric(name) in GROUPED and group is None and task != "retrieval":
             message = (
                 f"{name} compares the rows of each user or query. Name that in validation.group."
             )

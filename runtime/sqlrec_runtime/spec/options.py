@@ -92,6 +92,10 @@ class TrainOptions(OptionGroup):
         None, "The same, by seconds. With neither option, every 600, or in a cluster 60."
     )
     keep_checkpoint_max: Count = option(2, "Checkpoints kept, in case the newest is damaged.")
+    negative_sample_rate: Annotated[float, Field(gt=0, le=1), Numeric] = option(
+        1.0,
+        "Train on this share of a binary label's negative rows. The probabilities are corrected.",
+    )
     online_by: ColumnName | None = option(
         None, "Take this column's values in order: score each slice, then train on it."
     )
@@ -147,13 +151,17 @@ class RoundOptions(OptionGroup):
     num_boost_round: Count | None = option(None, "A tree model's rounds. By default, 100.")
 
 
-class MetricOptions(OptionGroup):
-    metrics: Annotated[Names, AfterValidator(_known_metrics)] | None = option(
-        None, "A list, or one comma-separated string. The default depends on the label."
-    )
+class GroupOptions(OptionGroup):
     group: ColumnName | None = option(
         None, "The user or query within which gauc, ndcg@k and recall@k compare rows."
     )
+
+
+class MetricOptions(GroupOptions):
+    metrics: Annotated[Names, AfterValidator(_known_metrics)] | None = option(
+        None, "A list, or one comma-separated string. The default depends on the label."
+    )
+    segment: ColumnName | None = option(None, "Measure each value of this column by itself.")
     steps: Count | None = option(None, "Measure only this many batches of the training's size.")
 
 
@@ -251,7 +259,7 @@ class EmbeddingOptions(VocabularyOptions):
     l2: NonNegative | None = option(
         None,
         "Adds l2 * weight to the gradients of embeddings, and a tenth of that to those of "
-        "first-order weights. By default, 20 / training rows.",
+        "first-order weights. By default, 20 / training rows, and for TwoTower a tenth of that.",
     )
     optimizer: OptimizerName | None = option(None, "The tables' optimizer, if not the model's.")
     learning_rate: Positive | None = option(
@@ -295,3 +303,16 @@ class ExportOptions(OptionGroup):
         "savedmodel", "A model to serve, or the embeddings that changed, as Parquet."
     )
     since: Count | None = option(None, "For a delta: the version that the reader already has.")
+
+
+class RecommendOptions(OptionGroup):
+    label: ColumnName | None = option(
+        None, "Of several labels, the one to rank by. By default, the first."
+    )
+
+
+class PromoteOptions(OptionGroup):
+    metric: str | None = option(None, "What must be better. By default auc, rmse or recall@10.")
+    min_gain: Annotated[float, Numeric] = option(
+        0.0, "The gain that the 95% interval must lie above. It may be negative."
+    )

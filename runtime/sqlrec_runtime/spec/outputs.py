@@ -1,21 +1,49 @@
-"""What TO PREDICT writes for a model."""
+"""What TO PREDICT and TO RECOMMEND give for a model."""
 
 from typing import Literal
 
+from sqlrec_runtime.errors import Error, suggest
 from sqlrec_runtime.models.catalog import find_model
+from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.metadata import ModelMetadata
+from sqlrec_runtime.spec.names import ColumnNames
 
 Output = Literal["value", "probability", "class"]
 
 
-def choose_output(metadata: ModelMetadata, asked: Literal["probability", "class"] | None) -> Output:
-    task = metadata.labels[0].task
-    if task != "regression":
-        model = find_model(metadata.type)
-        classifies = task == "multiclass" or model.trees or model.purpose == "classifier"
-        return asked or ("class" if classifies else "probability")
-    if asked:
+def choose_outputs(
+    metadata: ModelMetadata, asked: Literal["probability", "class"] | None, column: str
+) -> dict[str, Output]:
+    """For each label, its column's name and what that holds."""
+    model, labels = find_model(metadata.type), metadata.labels
+    if asked and not any(label.task in ("binary", "multiclass") for label in labels):
         message = f"{metadata.name} predicts a number, which has no {asked}. Remove predict.output."
         raise OptionError("predict.output", message)
-    return "value"
+
+    def output_of(label: Label) -> Output:
+        if label.task not in ("binary", "multiclass"):
+            return "value"
+        classifies = label.task == "multiclass" or model.trees or model.purpose == "classifier"
+        return asked or ("class" if classifies else "probability")
+
+    return {
+        column if len(labels) == 1 else f"{column}_{label.column}": output_of(label)
+        for label in labels
+    }
+
+
+def ranked_label(label: Label, asked: str | None) -> int:
+    """The index of the label by which items are ranked."""
+    columns = [part.column for part in label.parts]
+    name = ColumnNames(columns).find(asked) if asked else columns[0]
+    if name is None:
+        raise OptionError(
+            "recommend.label", f"The model has no label {asked}.{suggest(str(asked), columns)}"
+        )
+    part = label.parts[columns.index(name)]
+    if part.task == "multiclass" or part.size > 1:
+        raise Error(
+            f"{part.column} has no single score to rank by. Train on a binary label or a number."
+        )
+    return columns.index(name)

@@ -23,19 +23,16 @@ STATEMENT_GROUPS: dict[str, Groups] = {
     "PREDICT": [("predict.", declared.PredictOptions)],
     "EVALUATE": [("validation.", declared.MetricOptions)],
     "EXPLAIN": [("summary.", declared.SummaryOptions), ("", declared.ExplainOptions)],
+    "RECOMMEND": [("recommend.", declared.RecommendOptions)],
+    "PROMOTE": [("promote.", declared.PromoteOptions), ("validation.", declared.GroupOptions)],
     "EXPORT": [("export.", declared.ExportOptions)],
 }
 
 # The default L2 is a normal prior on embeddings, so it fades as rows grow.
 _PRIOR_PRECISION = 20.0
+_RETRIEVAL_PRIOR_PRECISION = 2.0  # One dot product must tell all items apart.
 _MAX_DEFAULT_L2 = 0.1
 _LARGEST_COUNTER = 255
-
-# Part of the language, but not built yet. Naming them beats guessing at a misspelling.
-_UNAVAILABLE = {
-    "train.": "negative_sample_rate",
-    "validation.": "segment",
-}
 
 
 def train_groups(model: ModelType, values: Mapping[str, Any]) -> Groups:
@@ -69,9 +66,7 @@ def check_names(names: Iterable[str], groups: Groups, owner: str) -> None:
     for name in names:
         if name in known:
             continue
-        prefix, dot, short = name.rpartition(".")
-        if short in _UNAVAILABLE.get(prefix + dot, "").split():
-            raise OptionError(name, f"{name} is not available in this release.", in_value=False)
+        prefix, _, short = name.rpartition(".")
         # The right name under the wrong prefix is as common as a misspelling.
         by_short = {option.rpartition(".")[2]: option for option in reversed(known)}
         siblings = {
@@ -117,6 +112,7 @@ class TrainSettings:
 
     @classmethod
     def read(cls, model_type: ModelType, values: Mapping[str, Any]) -> "TrainSettings":
+        values = dict(model_type.defaults) | dict(values)
         declared_groups = train_groups(model_type, values)
         known = {*names_in(declared_groups), *moot_options(values, model_type)}
         keywords = {
@@ -245,7 +241,8 @@ class TrainSettings:
         """With the defaults that depend on the data filled in."""
         if self.model_type.trees:
             return self
-        embedding, optimizer = {"l2": min(_PRIOR_PRECISION / rows, _MAX_DEFAULT_L2)}, {}
+        prior = _RETRIEVAL_PRIOR_PRECISION if self.model_type.retrieves else _PRIOR_PRECISION
+        embedding, optimizer = {"l2": min(prior / rows, _MAX_DEFAULT_L2)}, {}
         if "learning_rate" not in self.optimizer.model_fields_set:
             # Few rows give few steps, and those must be longer.
             rate = min(max(0.1 / math.sqrt(rows), 0.001), 0.01)

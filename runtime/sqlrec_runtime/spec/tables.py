@@ -22,6 +22,8 @@ from sqlrec_runtime.spec.settings import TrainSettings
 
 def has_part(model: ModelType, group: str, part: str) -> bool:
     """Whether the columns of `group` reach the model's linear or deep `part`."""
+    if model.retrieves:
+        return part == DEEP_GROUP
     return part in model.groups and (group == part or group not in (LINEAR_GROUP, DEEP_GROUP))
 
 

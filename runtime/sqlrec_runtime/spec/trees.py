@@ -60,7 +60,7 @@ class TreePlan:
         metrics = given.pop("eval_metric", [])
         own_metrics = [name.lower() for name in metrics if XGBOOST_METRIC.fullmatch(name.lower())]
         ours = [name for name in metrics if name.lower() not in own_metrics]
-        metrics_for(label.task, ours, settings.validation.group, "eval_metric")
+        metrics_for(label, ours, settings.validation.group, "eval_metric")
 
         trees, rounds = (
             given.pop("n_estimators", None),

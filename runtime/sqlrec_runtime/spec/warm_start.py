@@ -76,9 +76,11 @@ def check_inheritance(
                 if old.get(prefix + k) != new.get(prefix + k)
             )
             raise _changed(base, prefix + name, old[prefix + name], new[prefix + name])
-    if replace(label, column="") != replace(base.labels[0], column=""):
+    if [replace(each, column="") for each in label.parts] != [
+        replace(each, column="") for each in base.labels
+    ]:
         raise Error(
-            f"{_named(base)} predicts {base.labels[0]}, and a warm start cannot change that."
+            f"{_named(base)} predicts {base.label.column}, and a warm start cannot change that."
         )
     _check_features(base, before, settings, features)
 

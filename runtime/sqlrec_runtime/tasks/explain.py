@@ -92,7 +92,11 @@ def explain(
 def _shuffle_columns(model: Model, dataset: Dataset, column: str | None) -> tuple[str, np.ndarray]:
     require_rows(dataset)
     label, labels, rows = model.objective.label, None, np.arange(dataset.rows)
-    if column is not None or dataset.columns.find(label.column):
+    if column is not None and label.task in ("several", "retrieval"):
+        raise Error("label_col suits only a model with one label. Leave it out.")
+    if label.task == "retrieval":
+        pass  # Its loss depends on the other rows, so the change in scores says more.
+    elif column is not None or all(map(dataset.columns.find, label.columns)):
         targets = read_targets(dataset, replace(label, column=column or label.column), None)
         labels, rows = targets.labels, targets.labelled()
     else:

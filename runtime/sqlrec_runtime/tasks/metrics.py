@@ -14,11 +14,12 @@ from sqlrec_runtime.features.labels import Targets
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.metrics import canonical_metric, metrics_for
+from sqlrec_runtime.spec.metrics import GROUPED, canonical_metric, metrics_for, of_part
 from sqlrec_runtime.tasks import ranking
 from sqlrec_runtime.training.feed import Examples
 from sqlrec_runtime.training.model import Model
 from sqlrec_runtime.training.objective import Objective
+from sqlrec_runtime.training.retrieval import user_metrics
 
 
 @dataclass(frozen=True)
@@ -135,8 +136,25 @@ def measure(
     labels = targets.labels.astype(np.float64)
     losses = objective.row_losses(outputs, targets.labels) if losses is None else losses
     mean_loss = float(np.average(losses.astype(np.float64), weights=targets.weights))
-    values = {"loss": objective.in_label_units(mean_loss)}
-    if names:
+    values: dict[str, Any] = {"loss": objective.in_label_units(mean_loss)}
+    for index, (part, own) in enumerate(
+        objective.parts if objective.label.task == "several" else ()
+    ):
+        wanted = {name: metric for name in names if (metric := of_part(name, part.label))}
+        rows, found = targets.of_label(index).labelled(), dict.fromkeys(wanted.values())
+        if len(rows):
+            found = measure(
+                part,
+                outputs[rows, own],
+                targets.of_label(index).take(rows),
+                list(found),
+                quiet=True,
+            )
+        values |= {
+            name: math.nan if found[metric] is None else found[metric]
+            for name, metric in wanted.items()
+        }
+    if names and objective.label.task != "several":
         predictions, raw_scores = objective.predictions(outputs), objective.raw_scores(outputs)
         scored = _Scored(objective.label, labels, predictions, targets.weights, raw_scores)
         with warnings.catch_warnings(action="ignore"):
@@ -151,19 +169,63 @@ def measure(
 
 def measure_model(model: Model, examples: Examples, quiet: bool = False) -> dict[str, Any]:
     """The validation metrics of a model in training."""
-    options, (data, targets, rows) = model.encoder.settings.validation, examples
-    names = metrics_for(model.objective.label.task, options.metrics, options.group)
-    outputs, targets = model.outputs(data, rows), targets.take(rows)
+    options = model.encoder.settings.validation
+    return measure_examples(
+        model, examples, metrics_for(model.objective.label, options.metrics, options.group), quiet
+    )
+
+
+def measure_examples(
+    model: Model, examples: Examples, names: list[str], quiet: bool = False
+) -> dict[str, Any]:
+    data, rows, targets = examples.data, examples.rows, examples.targets.take(examples.rows)
+    outputs = model.outputs(data, rows)
     losses = model.losses(data, rows, targets.labels, outputs)
-    return measure(model.objective, outputs, targets, names, losses, quiet)
+    if model.objective.label.task != "retrieval":
+        return measure(model.objective, outputs, targets, names, losses, quiet)
+    found = user_metrics(model, examples, names)
+    return {"loss": float(losses.mean())} | {
+        name: float(each.mean()) for name, each in found.items()
+    }
+
+
+def reweighable(
+    name: str, objective: Objective, outputs: np.ndarray, targets: Targets, units: np.ndarray
+) -> Callable[[np.ndarray], float]:
+    """The metric, as a function of how often each unit counts. `units` has each row's."""
+    labels, raw_scores = targets.labels.astype(np.float64), objective.raw_scores(outputs)
+    scored = _Scored(objective.label, labels, objective.predictions(outputs), None, raw_scores)
+    canonical = canonical_metric(name)
+    if canonical in GROUPED:
+        return _by_group(name, scored, units).mean
+    if canonical != "auc" or scored.is_multiclass:
+        return lambda counts: _METRICS[canonical](replace(scored, weights=counts[units]))
+    ties = np.unique(raw_scores[:, 0], return_inverse=True)[1]
+
+    def auc(counts: np.ndarray) -> float:
+        """Without sorting again."""
+        positives, negatives = (
+            np.bincount(ties, counts[units] * each) for each in (labels, 1 - labels)
+        )
+        return (
+            positives @ (negatives.cumsum() - negatives / 2) / (positives.sum() * negatives.sum())
+        )
+
+    return auc
 
 
 def _value(name: str, scored: _Scored, targets: Targets) -> float:
-    canonical = canonical_metric(name)
-    if canonical in _METRICS:
-        return _METRICS[canonical](scored)
+    if canonical_metric(name) not in GROUPED:
+        return _METRICS[canonical_metric(name)](scored)
     assert targets.groups is not None
-    ranked = ranking.Ranked(scored.labels, scored.raw_scores[:, 0], targets.groups)
+    return _by_group(name, scored, targets.groups).mean()
+
+
+def _by_group(name: str, scored: _Scored, groups: np.ndarray) -> ranking.Shares:
+    ranked, canonical = (
+        ranking.Ranked(scored.labels, scored.raw_scores[:, 0], groups),
+        canonical_metric(name),
+    )
     if canonical == "gauc":
         return ranked.group_auc()
     k = int(name.partition("@")[2])

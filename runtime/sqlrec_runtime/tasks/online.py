@@ -30,7 +30,7 @@ def train_online(
 ) -> list[dict[str, Any]]:
     """Returns a row for each slice."""
     column, label, base = str(fitter.settings.train.online_by), fitter.label, fitter.base
-    found = slices.find_slices(dataset, column, label.column)
+    found = slices.find_slices(dataset, column, (label.columns or [column])[0])
     seen = dict(base.metadata.slices.get(column.lower(), {})) if base else {}
     to_do = slices.unseen(found, seen)
     if not to_do:
@@ -55,7 +55,7 @@ def train_online(
     seen |= {each.name: each.labelled for each in done}
     fitter = replace(fitter, settings=settings, base=start, checkpoints=None)
     learner = Learner(fitter, runs=len(left) + 1)
-    names = metrics_for(label.task, settings.validation.metrics, settings.validation.group)
+    names = metrics_for(label, settings.validation.metrics, settings.validation.group)
     rows, steps, kept_step = 0, start.metadata.steps if start else 0, learner.encoder.clock
 
     with tempfile.TemporaryDirectory(dir=fitter.folder) as folder:

@@ -11,7 +11,7 @@ from sqlrec_runtime.features.dataset import Dataset
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Finished
 from sqlrec_runtime.spec.options import PredictOptions
-from sqlrec_runtime.spec.outputs import Output, choose_output
+from sqlrec_runtime.spec.outputs import Output, choose_outputs
 from sqlrec_runtime.spec.settings import statement_settings
 from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.scoring import open_model, stretches
@@ -32,11 +32,13 @@ def predict(
     """Write the predictions to the Parquet file `output`, row for row with `data`."""
     job, settings = Job(program), statement_settings("PREDICT", PredictOptions, options)
     stored, loaded = open_model(store, model)
-    kind, dataset = choose_output(stored.metadata, settings.output), Dataset(job.folder / data)
+    kinds, dataset = (
+        choose_outputs(stored.metadata, settings.output, column),
+        Dataset(job.folder / data),
+    )
 
     def table(outputs: np.ndarray) -> pa.Table:
-        arrays = prediction_arrays(loaded.objective, outputs, kind)
-        return pa.table(dict(zip([column, f"{column}_probability"], arrays, strict=False)))
+        return pa.table(prediction_columns(loaded.objective, outputs, kinds))
 
     schema = table(np.zeros((0, loaded.objective.label.outputs))).schema
     with pq.ParquetWriter(job.folder / output, schema, use_dictionary=False) as writer:
@@ -45,7 +47,18 @@ def predict(
     emit(Finished({"rows": dataset.rows, "output": str(job.folder / output)}))
 
 
-def prediction_arrays(objective: Objective, outputs: np.ndarray, kind: Output) -> list[pa.Array]:
+def prediction_columns(
+    objective: Objective, outputs: np.ndarray, kinds: dict[str, Output]
+) -> dict[str, pa.Array]:
+    columns: dict[str, pa.Array] = {}
+    for (part, own), (name, kind) in zip(objective.parts, kinds.items(), strict=True):
+        columns.update(
+            zip([name, f"{name}_probability"], _arrays(part, outputs[:, own], kind), strict=False)
+        )
+    return columns
+
+
+def _arrays(objective: Objective, outputs: np.ndarray, kind: Output) -> list[pa.Array]:
     """The target column, and for a class its probability too."""
     predictions = objective.predictions(outputs)
     if (size := objective.label.size) > 1:

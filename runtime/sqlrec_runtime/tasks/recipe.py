@@ -10,7 +10,7 @@ from typing import Any
 from sqlrec_runtime import __version__
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.features.dataset import Dataset
-from sqlrec_runtime.features.labels import read_targets
+from sqlrec_runtime.features.pairs import targets_of
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.saving.model import save_model
 from sqlrec_runtime.spec.columns import Embedding, Feature, Label, columns_of
@@ -41,8 +41,8 @@ class Recipe:
     def read(self, dataset: Dataset, settings: TrainSettings, needs_weight: bool = True) -> Rows:
         weight, group = settings.weight_column, settings.validation.group
         weight = weight if weight and (needs_weight or dataset.columns.find(weight)) else None
-        targets = read_targets(dataset, self.label, weight, group)
-        columns = [*columns_of(self.features), self.label.column, *filter(None, [weight, group])]
+        targets = targets_of(dataset, self.label, self.features, weight, group)
+        columns = [*columns_of(self.features), *self.label.columns, *filter(None, [weight, group])]
         return Rows(dataset, targets, shuffled_rows(dataset, columns, targets, settings.train.seed))
 
     def recall(self, journal: Journal) -> bool:
@@ -91,7 +91,7 @@ class Recipe:
                 statement=self.job.statement,
                 program=self.job.program.read_text("utf-8"),
                 features=self.features,
-                labels=[self.label],
+                labels=list(self.label.parts),
                 options=settings.values(),
                 summary=fitted.prepared.summary,
                 seconds=round(time.monotonic() - self.started, 2),

@@ -3,17 +3,22 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pyarrow as pa
 
 from sqlrec_runtime.errors import Error, count_of, listing
 from sqlrec_runtime.features.dataset import Dataset
-from sqlrec_runtime.features.encoded import Encoded
+from sqlrec_runtime.features.encoded import Encoded, spill
 from sqlrec_runtime.features.encoder import Tally, encode_all
+from sqlrec_runtime.features.labels import Targets, read_codes
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.saving.model import load_model
 from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import StoredModel, open_store
+from sqlrec_runtime.training.feed import Examples
 from sqlrec_runtime.training.model import Model
+
+_MAX_SEGMENTS = 10_000
 
 
 def open_model(store: str, model: str) -> tuple[StoredModel, Model]:
@@ -28,10 +33,44 @@ def stretches(model: Model, dataset: Dataset, phase: str = "Scoring") -> Iterato
     for batch in encode_all(model.encoder, dataset, tally):
         yield Encoded.of(batch)
         meter.advance(len(batch.numbers))
+    report_unseen(tally)
+
+
+def report_unseen(tally: Tally) -> None:
     if unseen := +tally.unseen:
         columns = listing(f"{name} ({count:,})" for name, count in unseen.most_common())
         total = count_of(unseen.total(), "value")
         emit(Notice(f"{total} unseen or rare in training took the shared row: {columns}."))
+
+
+def score_rows(
+    model: Model, dataset: Dataset, targets: Targets, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The outputs and losses of `rows`, which rise."""
+    outputs, losses, start = [], [], 0
+    for stretch in stretches(model, dataset):
+        here = rows[slice(*np.searchsorted(rows, [start, start + len(stretch)]))]
+        outputs.append(model.outputs(stretch, here - start))
+        losses.append(model.losses(stretch, here - start, targets.labels[here], outputs[-1]))
+        start += len(stretch)
+    return np.concatenate(outputs), np.concatenate(losses)
+
+
+def examples_of(model: Model, dataset: Dataset, targets: Targets, rows: np.ndarray) -> Examples:
+    batches = (stretch.data for stretch in stretches(model, dataset, "Encoding"))
+    return Examples(spill(batches, dataset.path.parent), targets, rows)
+
+
+def segments(dataset: Dataset, column: str, rows: np.ndarray) -> tuple[pa.Array, list[np.ndarray]]:
+    """The column's values, and for each its places in `rows`."""
+    codes, values = read_codes(dataset, column)
+    order = np.argsort(codes[rows], kind="stable")
+    present, starts = np.unique(codes[rows][order], return_index=True)
+    if len(present) > _MAX_SEGMENTS:
+        raise Error(
+            f"{column} has {len(present):,} values, and the limit is {_MAX_SEGMENTS:,} segments."
+        )
+    return values.take(present), np.split(order, starts[1:])
 
 
 def first_rows(rows: np.ndarray, steps: int | None, batch_size: int) -> np.ndarray:

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from sqlrec_runtime.errors import Error
@@ -16,7 +17,7 @@ from sqlrec_runtime.models.catalog import find_model
 from sqlrec_runtime.models.own import constructor
 from sqlrec_runtime.reporting import emit, has_listener
 from sqlrec_runtime.spec.cluster import Member, Shape
-from sqlrec_runtime.spec.columns import Feature, Label
+from sqlrec_runtime.spec.columns import Feature, Label, as_one
 from sqlrec_runtime.spec.events import Finished, Notice
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.metrics import metrics_for
@@ -27,13 +28,15 @@ from sqlrec_runtime.store.store import StoredModel
 from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.journal import Journal
 from sqlrec_runtime.tasks.recipe import Recipe
-from sqlrec_runtime.tasks.scoring import first_rows
+from sqlrec_runtime.tasks.scoring import first_rows, segments
 from sqlrec_runtime.training.board import Board
 from sqlrec_runtime.training.fit import NetworkFitter
 from sqlrec_runtime.training.fitter import Fitted, Fitter, History, Rows
 from sqlrec_runtime.training.schedule import LoopState
 from sqlrec_runtime.training.split import split_rows
 from sqlrec_runtime.training.team import Team
+
+_SHOWN_SEGMENTS = 50
 
 
 @task
@@ -43,7 +46,7 @@ def train(
     data: str,
     model: str,
     features: list[Feature],
-    label: Label,
+    label: Label | list[Label],
     options: Mapping[str, Any],
     into: str,
     store: str,
@@ -52,9 +55,10 @@ def train(
     warm_start_store: str | None = None,
 ) -> None:
     """Train on the Parquet file `data`, and save a new version of `into`."""
+    label = as_one(label)
     job, settings = Job(program), TrainSettings.read(find_model(model), options)
     recipe = Recipe(job, features, label, job.store(store), ModelRef.parse(into).name)
-    metrics_for(label.task, settings.validation.metrics, settings.validation.group)
+    metrics_for(label, settings.validation.metrics, settings.validation.group)
     if not features:
         raise Error("There are no features to train on.")
     _set_threads(settings)
@@ -132,7 +136,13 @@ def _train_once(
     recipe: Recipe, fitter: Fitter, everything: list[Rows], journal: Journal | None
 ) -> list[dict[str, Any]]:
     training, validation = split_rows(everything, fitter.label, fitter.settings)
-    settings, base = fitter.settings.suited_to(len(training.rows), recipe.fields), fitter.base
+    dropped = 1 - fitter.settings.train.negative_sample_rate
+    count = len(training.rows) - int(
+        dropped * np.count_nonzero(training.targets.labels[training.rows] == 0)
+    )
+    settings, base = fitter.settings.suited_to(count, recipe.fields), fitter.base
+    if fitter.label.task == "retrieval" and validation is not None:
+        emit(Notice("The validation loss that is shown is 1 - recall@10, over all items."))
     if validation is not None and not settings.model_type.trees:
         rows = first_rows(
             validation.rows, settings.validation.steps, settings.train.batch_size or 1
@@ -207,6 +217,8 @@ def _fit(
         measure_model(fitted.model, fitted.prepared.validation) if fitter.team.is_chief else {}
     )
     metrics |= fitted.metrics
+    if (segment := fitter.settings.validation.segment) and validation and fitter.team.is_chief:
+        _report_segments(fitted, validation.dataset, segment)
     history = fitted.history
     if not fitter.settings.validation.refit:
         return fitted, metrics
@@ -215,6 +227,24 @@ def _fit(
     emit(Notice("Training again, on the validation rows too."))
     del fitted  # Its tables may take most of the memory.
     return fitter.fit(everything, None, replay=history), metrics
+
+
+def _report_segments(fitted: Fitted, dataset: Dataset, column: str) -> None:
+    from sqlrec_runtime.tasks.metrics import measure_model
+
+    held_out = fitted.prepared.validation
+    assert held_out is not None
+    values, parts = segments(dataset, column, held_out.rows)
+    for value, part in zip(values[:_SHOWN_SEGMENTS].to_pylist(), parts, strict=False):
+        metrics = measure_model(
+            fitted.model, held_out._replace(rows=held_out.rows[part]), quiet=True
+        )
+        found = ", ".join(
+            f"{name} {each:.4g}" for name, each in metrics.items() if each is not None
+        )
+        emit(Notice(f"{column} = {value}: {len(part):,} rows, {found}"))
+    if len(parts) > _SHOWN_SEGMENTS:
+        emit(Notice(f"TO EVALUATE gives all {len(parts):,} segments."))
 
 
 def _result(saved: ModelMetadata) -> dict[str, Any]:

@@ -26,6 +26,9 @@ class Examples(NamedTuple):
     data: Encoded
     targets: Targets
     rows: np.ndarray
+    # For retrieval: the training rows, and any more rows whose items compete
+    known: "Examples | None" = None
+    others: np.ndarray | None = None
 
 
 class Step(NamedTuple):

@@ -12,10 +12,12 @@ from sqlrec_runtime.embedding.table import Table
 from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.features.encoder import Encoder, Tally
 from sqlrec_runtime.features.summary import summarize
+from sqlrec_runtime.models.estimator import Estimator
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.saving import model as saving
 from sqlrec_runtime.saving.tables import load_rows
 from sqlrec_runtime.spec.events import Notice, Started
+from sqlrec_runtime.training.calibration import fitted_shift, with_fewer_negatives
 from sqlrec_runtime.training.checkpoints import Checkpoints
 from sqlrec_runtime.training.feed import Examples, Feed
 from sqlrec_runtime.training.fitter import Fitted, Fitter, History, Rows
@@ -25,6 +27,7 @@ from sqlrec_runtime.training.network import Network, build_network, scales_label
 from sqlrec_runtime.training.objective import Objective
 from sqlrec_runtime.training.observers import observing
 from sqlrec_runtime.training.schedule import Plan
+from sqlrec_runtime.training.several import fit_objective
 from sqlrec_runtime.training.step import Trainer
 
 # XLA takes about a second to compile, which a shorter run does not win back.
@@ -87,7 +90,8 @@ class Learner:
         prepared = fitter.prepare(
             encoder, parts, validation, scaled=True, announce=is_first and replay is None
         )
-        training = prepared.training
+        rate = self._settings.train.negative_sample_rate
+        training = with_fewer_negatives(prepared.training, rate) if rate < 1 else prepared.training
         model = self._model = self._model or self.new_model(training)
         admitted = lifecycle.open_rows(encoder, model.tables)
         if training.targets.weights is not None and not model.network.has_row_losses:
@@ -95,6 +99,7 @@ class Learner:
                 f"The model {self._settings.model_type.name} gives one loss for a whole batch, so "
                 "rows cannot be weighted. Return a loss for each row from model_fn."
             )
+        model.objective.shift = float(np.log(rate))
         history = self._train(model, training, prepared.validation, replay)
 
         scorer = self.scorer()
@@ -107,11 +112,19 @@ class Learner:
                 "An EstimatorSpec's predictions must be probabilities: give logits as `logits`."
             )
         require_finite(probe, history.state.step)
+        has_own_loss = self._settings.model_type.is_own and isinstance(
+            model.network.model, Estimator
+        )
+        is_likelihood = self._settings.loss is None and not has_own_loss
+        if fitter.label.task == "binary" and (is_likelihood or rate < 1):
+            model.objective.shift = fitted_shift(scorer, prepared.training, model.objective.shift)
         encoder.clock += history.state.step
         evicted = lifecycle.evict(encoder, model.tables, self._weighed_at)
         self._weighed_at = encoder.clock
         if evicted:  # The model is measured as it will be saved.
             held_out = validation and fitter.encode(encoder, [validation], Tally())
+            if held_out and fitter.label.task == "retrieval":
+                held_out = held_out._replace(known=fitter.encode(encoder, parts, Tally()))
             prepared = prepared._replace(
                 validation=held_out, summary=summarize(encoder, prepared.tally)
             )
@@ -140,7 +153,7 @@ class Learner:
         else:
             assert training is not None
             targets = training.targets.take(training.rows)
-            objective = Objective.fit(label, targets, settings, scales_labels(settings.model_type))
+            objective = fit_objective(label, targets, settings, scales_labels(settings.model_type))
             network = self._new_network(objective)
             network.arrange.bias.assign(objective.prior(targets))
         return NeuralModel(encoder, objective, tables, network)
@@ -207,6 +220,8 @@ class Learner:
             first_check_seconds=validation.start_delay_secs,
             seconds_between_checks=validation.throttle_secs,
         )
+        if self._settings.model_type.retrieves and plan.patience and not self._settings.patience:
+            plan = replace(plan, patience=2 * plan.patience)  # A recall is noisier than a loss.
         if plan.patience is None or validated:
             return plan
         if replay is None:

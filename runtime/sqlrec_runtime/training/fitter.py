@@ -24,6 +24,7 @@ from sqlrec_runtime.store.blobs import Blobs
 from sqlrec_runtime.store.store import StoredModel
 from sqlrec_runtime.training.board import Board
 from sqlrec_runtime.training.feed import Examples
+from sqlrec_runtime.training.leaks import warn_of_leaks
 from sqlrec_runtime.training.model import Model
 from sqlrec_runtime.training.schedule import LoopState
 from sqlrec_runtime.training.team import Team
@@ -95,9 +96,11 @@ class Fitter(ABC):
             held_out = training._replace(rows=validation.rows)
         elif validation is not None:
             held_out = self.encode(encoder, [validation], Tally())
+        held_out = held_out and held_out._replace(known=training)
         summary = summarize(encoder, tally)
         if announce:
             emit(Features([row.model_dump() for row in summary]))
+            warn_of_leaks(encoder, self.label, training)
         return Prepared(training, held_out, summary, background, tally)
 
     def encode(self, encoder: Encoder, parts: list[Rows], tally: Tally) -> Examples:

@@ -14,6 +14,7 @@ from sqlrec_runtime.spec.events import Validated
 from sqlrec_runtime.training.checkpoints import Checkpoints
 from sqlrec_runtime.training.feed import Examples, Feed, Step
 from sqlrec_runtime.training.observers import Observer
+from sqlrec_runtime.training.retrieval import CHECKED_SCORES, user_metrics
 from sqlrec_runtime.training.schedule import LoopState, Plan, Verdict
 from sqlrec_runtime.training.snapshot import Snapshot
 from sqlrec_runtime.training.step import Trainer
@@ -131,13 +132,18 @@ class Loop:
             if not plan.patience:
                 return None
         self.trainer.settle()
-        data, targets, rows = checked = self.validation._replace(
-            rows=self.validation.rows[:_CHECKED_ROWS]
+        model, checked = (
+            self.trainer.model,
+            self.validation._replace(rows=self.validation.rows[:_CHECKED_ROWS]),
         )
-        targets = targets.take(rows)
-        losses = self.trainer.model.losses(data, rows, targets.labels)
         for observer in self.observers:
             observer.validated(step, checked)
+        if model.objective.label.task == "retrieval":
+            return 1 - float(
+                user_metrics(model, checked, ["recall@10"], CHECKED_SCORES)["recall@10"].mean()
+            )
+        targets = checked.targets.take(checked.rows)
+        losses = model.losses(checked.data, checked.rows, targets.labels)
         return float(np.average(losses.astype(np.float64), weights=targets.weights))
 
     def _check(self) -> Verdict:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import tensorflow as tf
@@ -17,6 +17,7 @@ from sqlrec_runtime.training.network import Network
 from sqlrec_runtime.training.objective import Objective
 
 SCORING_BATCH = 8192
+_IN_BATCH_ROWS = 1024
 _MAX_BATCH_FLOATS = 2**25
 
 
@@ -50,7 +51,7 @@ class NeuralModel(Model):
     ) -> tuple[list[Lookup], tf.TensorSpec, tf.TensorSpec]:
         """Of the lookups, the dense inputs and the labels."""
         lookups = [Lookup.signature(layout, batch_size) for layout in self.encoder.layouts]
-        size = self.objective.label.size
+        size = self.objective.label.width
         labels = tf.TensorSpec([batch_size, size] if size > 1 else [batch_size], tf.float32)
         return lookups, tf.TensorSpec([batch_size, self.encoder.dense_width], tf.float32), labels
 
@@ -74,12 +75,21 @@ class NeuralModel(Model):
     def losses(
         self, data: Encoded, rows: np.ndarray, labels: np.ndarray, outputs: np.ndarray | None = None
     ) -> np.ndarray:
-        if not (isinstance(self.network.model, Estimator) and self.network.kind.is_own):
+        kind = self.network.kind
+        if not (kind.retrieves or (kind.is_own and isinstance(self.network.model, Estimator))):
             return super().losses(data, rows, labels, outputs)
         losses, targets = np.empty(len(rows), np.float32), self.objective.targets(labels)
-        for part, inputs in self._batches(data, rows, SCORING_BATCH):
+        for part, inputs in self._batches(
+            data, rows, _IN_BATCH_ROWS if kind.retrieves else SCORING_BATCH
+        ):
             losses[part] = self._own_losses(*inputs, targets[part])
         return losses
+
+    def vectors(self, data: Encoded, rows: np.ndarray, side: str) -> np.ndarray:
+        tower = self._towers[side]
+        return np.concatenate(
+            [tower(*inputs) for _, inputs in self._batches(data, rows, SCORING_BATCH)]
+        )
 
     def _batches(
         self, data: Encoded, rows: np.ndarray, size: int
@@ -99,6 +109,16 @@ class NeuralModel(Model):
             return self.network.call(self.fetch(lookups)[1], numbers).outputs
 
         return traced(forward, self.signature(None)[:2])
+
+    @cached_property
+    def _towers(self) -> dict[str, Callable[..., tf.Tensor]]:
+        def vector(side: int, lookups: list[Lookup], numbers: tf.Tensor) -> tf.Tensor:
+            return self.network.vectors(self.fetch(lookups)[1], numbers)[side]
+
+        signature = self.signature(None)[:2]
+        return {
+            side: traced(partial(vector, i), signature) for i, side in enumerate(("user", "item"))
+        }
 
     @cached_property
     def _own_losses(self) -> Callable[..., tf.Tensor]:

@@ -52,6 +52,10 @@ class Network(keras.Model):
             outputs = self._shaped(self.model(self._accepted(inputs), training=training))
         return Scored(outputs, None if labels is None else self.objective.losses(outputs, labels))
 
+    def vectors(self, tables: list[tf.Tensor], numbers: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """A retrieval model's user and item vectors."""
+        return self.model.vectors(self.arrange(tables, numbers))
+
     def users_code(self) -> AbstractContextManager[None]:
         return own.users_code(self.kind.name) if self.kind.is_own else nullcontext()
 
@@ -143,7 +147,11 @@ def scales_labels(kind: ModelType) -> bool:
 def build_network(encoder: Encoder, objective: Objective, bfloat16: bool = False) -> Network:
     kind, label = encoder.settings.model_type, objective.label
     with _precision(bfloat16):
-        model = _construct(kind, label.outputs, encoder.settings.keywords)
+        model = _construct(
+            kind,
+            [part.outputs for part in label.parts] if kind.has_many_labels else label.outputs,
+            encoder.settings.keywords,
+        )
         if isinstance(model, Estimator):
             model.objective, model.built = objective, True
         network = Network(Inputs(encoder, label.outputs), model, objective, kind)
@@ -158,14 +166,14 @@ def build_network(encoder: Encoder, objective: Objective, bfloat16: bool = False
         if isinstance(model, Estimator):
             # Only a call in training mode shows its optimizers. That call must leave no trace.
             before = [(variable, variable.numpy()) for variable in network.variables]
-            labels = tf.zeros((_PROBE_ROWS, label.size) if label.size > 1 else _PROBE_ROWS)
+            labels = tf.zeros((_PROBE_ROWS, label.width) if label.width > 1 else _PROBE_ROWS)
             network.call(tables, numbers, labels, training=True)
             for variable, value in before:
                 variable.assign(value)
     return network
 
 
-def _construct(kind: ModelType, outputs: int, keywords: dict[str, Any]) -> keras.Layer:
+def _construct(kind: ModelType, outputs: Any, keywords: dict[str, Any]) -> keras.Layer:
     if not kind.is_own:
         module, _, name = kind.factory.rpartition(".")
         factory = getattr(import_module(f"sqlrec_runtime.models.{module}"), name)

@@ -26,7 +26,7 @@ _KERAS_FUNCTIONS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass
 class Objective:
     """A regression trains on (label - center) / spread, so that its units do not matter."""
 
@@ -36,6 +36,12 @@ class Objective:
     link: Link = "identity"  # A regression's output is this function of its prediction.
     loss: str | None = None
     arguments: dict[str, Any] = field(default_factory=dict)
+    shift: float = 0.0  # Added to a binary label's logit, except in training
+
+    @property
+    def parts(self) -> list[tuple["Objective", slice]]:
+        """Each label's own objective, and its outputs."""
+        return [(self, slice(None))]
 
     @classmethod
     def fit(
@@ -56,6 +62,8 @@ class Objective:
 
     def prior(self, training: Targets) -> np.ndarray:
         """The best outputs that ignore the features, for the bias to start from."""
+        if self.label.task == "retrieval":
+            return np.zeros(1)
         if self.label.task == "regression":
             means = np.average(self.targets(training.labels), 0, training.weights)
             return np.reshape(means * (self.link == "identity"), self.label.size)
@@ -83,7 +91,9 @@ class Objective:
         return losses / self.in_label_units(1.0)
 
     def row_losses(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        return self.losses(tf.constant(outputs), tf.constant(self.targets(labels))).numpy()
+        return self.losses(
+            tf.constant(outputs + np.float32(self.shift)), tf.constant(self.targets(labels))
+        ).numpy()
 
     def in_label_units(self, loss: float) -> float:
         percent = 100 if self.loss == "MeanAbsolutePercentageError" else 1
@@ -91,7 +101,7 @@ class Objective:
 
     def raw_scores(self, outputs: np.ndarray) -> np.ndarray:
         """Logits, or a regression's values, or under a link what it makes of them."""
-        values = outputs.astype(np.float64)
+        values = outputs.astype(np.float64) + self.shift
         return (
             values + np.log(self.spread)
             if self.link == "log"

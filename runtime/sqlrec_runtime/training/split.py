@@ -1,21 +1,18 @@
 """Shuffles the labelled rows and holds some out."""
 
-from typing import Any
-
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.features.dataset import Dataset
+from sqlrec_runtime.features.keys import row_keys
 from sqlrec_runtime.features.labels import Targets
 from sqlrec_runtime.features.values import plain, reading
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.settings import TrainSettings
-from sqlrec_runtime.spec.sql import parquet_source, quote_name
 from sqlrec_runtime.training.fitter import Rows
 
 _DEFAULT_SPLIT = 0.1
@@ -45,7 +42,7 @@ def split_rows(
         firsts = groups[np.sort(np.unique(groups, return_index=True)[1])]
         held = np.isin(groups, firsts[: round(share * len(firsts))])
     else:
-        classes = None if label.task == "regression" else targets.labels[rows]
+        classes = targets.labels[rows] if label.task in ("binary", "multiclass") else None
         held = hold_out_at_random(rows, classes, share)
     if not held.any():
         emit(Notice("There are too few rows to hold any out, so none are validated.", warning=True))
@@ -61,27 +58,11 @@ def shuffled_rows(dataset: Dataset, columns: list[str], targets: Targets, seed: 
 
     Joins and GROUP BY return rows in a different order each time. A seed must still fix the run.
     """
-    names = sorted(set(dataset.columns.bind_all(columns, dataset.title).values()))
-    with duckdb.connect() as database:
-        staged = database.sql(f"FROM {parquet_source(dataset.path)}")
-        types = dict(zip(dataset.columns.names, staged.types, strict=True))
-        values = ", ".join(_as_any_database_has_it(name, types[name]) for name in names)
-        keys = staged.project(f"hash({values}) AS key").fetchnumpy()["key"]
+    keys = row_keys(dataset, columns)
     rows = targets.labelled()
-    rows = rows[np.argsort(np.asarray(keys)[rows])]
+    rows = rows[np.argsort(keys[rows])]
     np.random.default_rng(seed).shuffle(rows)
     return rows
-
-
-def _as_any_database_has_it(name: str, kind: Any) -> str:
-    """One has booleans and decimals where another has integers and floats."""
-    column = quote_name(name)
-    if kind.id in ("float", "decimal"):
-        is_whole = kind.id == "decimal" and not dict(kind.children)["scale"]
-        return f"{column}::{'HUGEINT' if is_whole else 'DOUBLE'}"
-    if kind.id == "boolean" or kind.id.endswith(("int", "integer")):
-        return f"{column}::HUGEINT"
-    return f"{column}::VARCHAR" if kind.id in ("date", "timestamp") else column
 
 
 def hold_out_at_random(rows: np.ndarray, classes: np.ndarray | None, share: float) -> np.ndarray:

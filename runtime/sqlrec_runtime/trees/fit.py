@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from sqlrec_runtime.spec.events import Notice, Validated
 from sqlrec_runtime.spec.metrics import METRICS, canonical_metric
 from sqlrec_runtime.spec.trees import TreePlan
 from sqlrec_runtime.tasks.metrics import measure
+from sqlrec_runtime.training.calibration import with_fewer_negatives
 from sqlrec_runtime.training.feed import Examples
 from sqlrec_runtime.training.fitter import Fitted, Fitter, History, Rows
 from sqlrec_runtime.training.objective import Objective
@@ -36,6 +38,14 @@ class TreeFitter(Fitter):
         if self.base is not None:
             restore_encoder(self.base, encoder, to_train=True)
         prepared = self.prepare(encoder, parts, validation, plan.is_linear, replay is None)
+        if (rate := self.settings.train.negative_sample_rate) < 1:
+            # By weights, so that the booster needs no correction wherever it is exported to.
+            kept = with_fewer_negatives(prepared.training, rate)
+            weights = np.where(kept.targets.labels == 0, 1 / rate, 1.0)
+            weights *= 1 if kept.targets.weights is None else kept.targets.weights
+            prepared = prepared._replace(
+                training=kept._replace(targets=replace(kept.targets, weights=weights))
+            )
         objective = Objective(self.label, link=plan.link)
         with _xgboost_speaking():
             training = _Scored(encoder, objective, plan, prepared.training)
@@ -99,7 +109,7 @@ class _Scored:
     def __init__(
         self, encoder: Encoder, objective: Objective, plan: TreePlan, examples: Examples
     ) -> None:
-        data, targets, rows = examples
+        data, targets, rows = examples[:3]
         info: dict[str, Any] = {"weight": targets.take(rows).weights}
         if plan.is_ranker and targets.groups is not None:
             rows = rows[np.argsort(targets.groups[rows], kind="stable")]

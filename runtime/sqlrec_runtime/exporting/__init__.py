@@ -1,0 +1,1 @@
+"""A model that serves without sqlrec: its encoding, said again in TensorFlow's own operations."""

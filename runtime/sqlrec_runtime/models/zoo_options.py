@@ -1,0 +1,81 @@
+"""The options of the networks. They are their constructors' keywords."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from sqlrec_runtime.spec.declaration import Folded, Listed, Numeric, OptionGroup, Rate, option
+
+Units = Annotated[
+    list[Annotated[int, Field(ge=1, le=65_536), Numeric]], Field(max_length=64), Listed
+]
+Few = Annotated[int, Field(ge=1, le=64), Numeric]
+Width = Annotated[int, Field(ge=1, le=4096), Numeric]
+Activation = Annotated[
+    Literal["relu", "gelu", "silu", "swish", "elu", "selu", "leaky_relu", "tanh", "sigmoid"],
+    # SQLFlow scripts write tf.nn.relu.
+    BeforeValidator(lambda name: str(name).lower().rpartition(".")[2]),
+]
+
+
+class MLPOptions(OptionGroup):
+    hidden_units: Units = option([256, 128], "The sizes of the hidden layers.")
+    dropout: Rate = option(0.0, "The share of hidden units dropped in training.")
+    batch_norm: bool = option(False, "Normalize after each hidden layer's activation.")
+    activation_fn: Activation = option("relu", "The hidden layers' activation.")
+
+
+class DeepFMOptions(MLPOptions):
+    final_hidden_units: Units = option(
+        [], "If set, the three parts are joined and pass through these layers, as in DeepRec."
+    )
+
+
+class DCNOptions(MLPOptions):
+    cross_layers: Few = option(2, "Each adds one to the degree of the interactions.")
+    low_rank: Width | None = option(None, "The rank of a cross layer's matrix. By default, full.")
+    structure: Annotated[Literal["parallel", "stacked"], Folded] = option(
+        "parallel", "Where the hidden layers stand."
+    )
+
+
+class XDeepFMOptions(MLPOptions):
+    cin_units: Annotated[Units, Field(min_length=1)] = option(
+        [16, 16], "The maps in each interaction layer."
+    )
+
+
+class AutoIntOptions(MLPOptions):
+    attention_layers: Few = option(2, "Layers of self-attention.")
+    num_heads: Few = option(2, "Heads in each.")
+    attention_dim: Width = option(8, "The width of a head.")
+
+
+class FinalMLPOptions(MLPOptions):
+    second_hidden_units: Units = option([128], "The second stream's layers.")
+    num_heads: Few = option(4, "The parts in which the streams' outputs are fused.")
+
+
+class DLRMOptions(MLPOptions):
+    bottom_hidden_units: Units = option([64], "The layers over the numbers.")
+
+
+class DINOptions(MLPOptions):
+    attention_hidden_units: Units = option([32], "The layers that weigh each past item.")
+
+
+class MMoEOptions(MLPOptions):
+    hidden_units: Annotated[Units, Field(min_length=1)] = option([128], "Each expert's layers.")
+    num_experts: Few = option(4, "The experts that the labels share.")
+    tower_hidden_units: Units = option([64], "Each label's own layers.")
+
+
+class TwoTowerOptions(MLPOptions):
+    hidden_units: Units = option([], "Layers in each tower, beside the sum of its embeddings.")
+
+
+class CombinedOptions(OptionGroup):
+    dnn_hidden_units: Units = option([256, 128], "The sizes of the hidden layers.")
+    dnn_dropout: Rate = option(0.0, "The share of hidden units dropped in training.")
+    dnn_activation_fn: Activation = option("relu", "The hidden layers' activation.")
+    batch_norm: bool = option(False, "Normalize after each hidden layer's activation.")

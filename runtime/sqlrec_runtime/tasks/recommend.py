@@ -1,0 +1,149 @@
+"""TO RECOMMEND."""
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import tensorflow as tf
+
+from sqlrec_runtime.features.dataset import Dataset
+from sqlrec_runtime.reporting import Meter, emit
+from sqlrec_runtime.saving.model import load_background
+from sqlrec_runtime.spec.events import Finished
+from sqlrec_runtime.spec.names import ColumnNames
+from sqlrec_runtime.spec.options import RecommendOptions
+from sqlrec_runtime.spec.settings import statement_settings
+from sqlrec_runtime.spec.sql import parquet_source, quiet_duckdb, quote_name
+from sqlrec_runtime.tasks.job import Job, task
+from sqlrec_runtime.tasks.pairing import Pairing
+from sqlrec_runtime.tasks.scoring import open_model
+
+OUTPUTS = ("users_out.parquet", "items_out.parquet", "scores.parquet")
+_BLOCK_SCORES = 2**24
+_BLOCK_USERS = 16_384
+_GROUP_ROWS = 100_000
+
+
+@task
+def recommend(
+    program: str,
+    *,
+    users: str,
+    items: str,
+    seen: str | None,
+    k: int,
+    model: str,
+    store: str,
+    options: Mapping[str, Any],
+) -> None:
+    """Write each user's best k items to three Parquet files, which go together row for row."""
+    job, settings = Job(program), statement_settings("RECOMMEND", RecommendOptions, options)
+    stored, loaded = open_model(store, model)
+    sides = Dataset(job.folder / users), Dataset(job.folder / items)
+    (user_rows, user_table), (item_rows, item_table) = map(_distinct, sides)
+    pairs = np.zeros((2, 0), np.int64)
+    if seen is not None:
+        pairs = _seen_pairs(sides, Dataset(job.folder / seen), (user_rows, item_rows))
+    pairing = Pairing(loaded, load_background(stored), user_table, item_table, settings.label)
+    size = min(
+        max(1, min(_BLOCK_SCORES, pairing.block_pairs) // max(len(item_table), 1)), _BLOCK_USERS
+    )
+    meter, scores_schema = (
+        Meter("Recommending", len(user_table)),
+        pa.schema({"score": pa.float64(), "rank": pa.int64()}),
+    )
+
+    with ExitStack() as files:
+        schemas = user_table.schema, item_table.schema, scores_schema
+        writers = [
+            files.enter_context(pq.ParquetWriter(job.folder / f, s))
+            for f, s in zip(OUTPUTS, schemas, strict=True)
+        ]
+        found: list[tuple[np.ndarray, ...]] = []
+        for start in range(0, len(user_table) if len(item_table) else 0, size):
+            end = min(start + size, len(user_table))
+            own = pairs[:, slice(*np.searchsorted(pairs[0], [start, end]))]
+            found.append(_best(pairing.scores(start, end), own, start, k, pairing.shown))
+            if end == len(user_table) or sum(len(each[0]) for each in found) >= _GROUP_ROWS:
+                who, what, scores, ranks = map(np.concatenate, zip(*found, strict=True))
+                tables = (
+                    user_table.take(who),
+                    item_table.take(what),
+                    pa.table([scores, ranks], schema=scores_schema),
+                )
+                for writer, table in zip(writers, tables, strict=True):
+                    writer.write_table(table)
+                found = []
+            meter.advance(end - start)
+    pairing.report_unseen()
+    emit(Finished({"outputs": [str(job.folder / file) for file in OUTPUTS]}))
+
+
+def _best(
+    scores: np.ndarray,
+    seen: np.ndarray,
+    first: int,
+    k: int,
+    shown: Callable[[np.ndarray], np.ndarray],
+) -> tuple[np.ndarray, ...]:
+    """Of equal scores, the item that the query gave first wins."""
+    scores[seen[0] - first, seen[1]] = -np.inf
+    values, items = (each.numpy() for each in tf.math.top_k(scores, min(k, scores.shape[1])))
+    users, places = np.nonzero(values > -np.inf)
+    return users + first, items[users, places], shown(values[users, places]), places + 1
+
+
+def _numbered(dataset: Dataset) -> str:
+    return (
+        f"(SELECT *, row_number() OVER () - 1 AS {_number_name(dataset)} FROM "
+        f"{parquet_source(dataset.path)})"
+    )
+
+
+def _number_name(dataset: Dataset) -> str:
+    return "n" * (1 + max(map(len, dataset.columns.names)))
+
+
+def _distinct(dataset: Dataset) -> tuple[np.ndarray, pa.Table]:
+    """The first of each set of equal rows, and their numbers."""
+    columns = ", ".join(map(quote_name, dataset.columns.names))
+    query = f"SELECT min({_number_name(dataset)}) FROM {_numbered(dataset)} GROUP BY {columns} ORDER BY 1"
+    with quiet_duckdb() as database:
+        rows = database.sql(query).to_arrow_table()[0].to_numpy()
+    return rows, pq.ParquetFile(dataset.path).read().take(rows).combine_chunks()
+
+
+def _seen_pairs(
+    sides: tuple[Dataset, Dataset], seen: Dataset, kept: tuple[np.ndarray, np.ndarray]
+) -> np.ndarray:
+    """Users' and items' places among the distinct rows, in the users' order."""
+    with quiet_duckdb() as database:
+
+        def types(dataset: Dataset) -> dict[str, Any]:
+            found = database.sql(f"FROM {parquet_source(dataset.path)}").types
+            return dict(zip(dataset.columns.names, found, strict=True))
+
+        joins, seen_types = "", types(seen)
+        for alias, side in zip("ui", sides, strict=True):
+            tests = []
+            for name, kind in types(side).items():
+                if match := ColumnNames(seen_types).find(name):
+                    cast = "::VARCHAR" * (
+                        (kind.id == "varchar") != (seen_types[match].id == "varchar")
+                    )
+                    tests.append(
+                        f"{alias}.{quote_name(name)}{cast} IS NOT DISTINCT FROM s.{quote_name(match)}{cast}"
+                    )
+            joins += f" JOIN {_numbered(side)} {alias} ON {' AND '.join(tests)}"
+        numbers = f"u.{_number_name(sides[0])} AS a, i.{_number_name(sides[1])} AS b"
+        found = database.sql(
+            f"SELECT {numbers} FROM {parquet_source(seen.path)} s {joins} ORDER BY 1"
+        ).fetchnumpy()
+    rows = [np.asarray(found[name], np.int64) for name in "ab"]
+    is_kept = np.isin(rows[0], kept[0]) & np.isin(rows[1], kept[1])
+    return np.stack(
+        [np.searchsorted(own, each[is_kept]) for own, each in zip(kept, rows, strict=True)]
+    )
