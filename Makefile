@@ -4,8 +4,9 @@ BIN := $(VENV)/bin
 UV := $(BIN)/uv
 READY := $(VENV)/.ready
 LOCK := $(UV) pip compile --quiet --no-header --no-annotate --python-version 3.11
+DEEPCTR := --deepctr-python build/deepctr/bin/python
 
-.PHONY: setup demo test lint check docs bench bench-cluster bench-databases bench-embeddings bench-zoo lock clean
+.PHONY: setup demo test lint check docs bench bench-extremes lock clean
 
 setup: $(READY)
 
@@ -40,20 +41,20 @@ build/deepctr/.ready: benchmarks/peers/deepctr.lock | $(UV)
 	$(UV) pip install --quiet --python build/deepctr --compile-bytecode -r $<
 	touch $@
 
-bench: $(READY) build/deepctr/.ready
-	$(BIN)/python benchmarks/clicks.py --deepctr-python build/deepctr/bin/python $(BENCH_ARGS)
+build/torch/.ready:
+	$(PYTHON) -m venv --clear build/torch
+	build/torch/bin/pip install --quiet torch==2.13.0 numpy
+	touch $@
 
-bench-databases: $(READY)
-	PYTHONPATH=tests $(BIN)/python benchmarks/databases.py
+bench: $(READY) build/deepctr/.ready build/torch/.ready
+	$(BIN)/python benchmarks/training.py $(DEEPCTR) --torch-python build/torch/bin/python $(BENCH_ARGS)
 
-bench-embeddings: $(READY)
-	$(BIN)/python benchmarks/embeddings.py
+bench-extremes: $(READY) build/deepctr/.ready
+	$(BIN)/python benchmarks/extremes.py $(DEEPCTR)
 
-bench-cluster: $(READY)
-	$(BIN)/python benchmarks/cluster.py
-
-bench-zoo: $(READY)
-	$(BIN)/python benchmarks/zoo.py
+# cluster, databases, defaults, embeddings, zoo
+bench-%: $(READY)
+	PYTHONPATH=tests $(BIN)/python benchmarks/$*.py
 
 lock: | $(UV)
 	$(LOCK) --universal --all-extras pyproject.toml -o requirements.lock

@@ -6,12 +6,12 @@ import numpy as np
 
 from sqlrec_runtime.features.encoded import Encoded
 from sqlrec_runtime.features.encoder import Tally
-from sqlrec_runtime.frames import to_arrow
+from sqlrec_runtime.frames import arrays_of
 from sqlrec_runtime.saving.model import load_model
+from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.options import PredictOptions
 from sqlrec_runtime.spec.outputs import choose_outputs
-from sqlrec_runtime.spec.settings import statement_settings
 from sqlrec_runtime.store.store import StoredModel
 from sqlrec_runtime.tasks.predict import prediction_columns
 
@@ -22,6 +22,9 @@ class LoadedModel:
     def __init__(self, stored: StoredModel) -> None:
         self.metadata: ModelMetadata = stored.metadata
         self._model = load_model(stored)
+        self._kinds = choose_outputs(self.metadata, None, "p")
+        for _, vocabulary in self._model.encoder.vocabularies():
+            vocabulary.prepare_for_small_batches()
 
     def predict(
         self, frame: Any, output: Literal["probability", "class"] | None = None
@@ -30,15 +33,22 @@ class LoadedModel:
 
         Several labels give a column each.
         """
-        model = self._model
-        settings = statement_settings("PREDICT", PredictOptions, {"predict.output": output})
-        kinds = choose_outputs(self.metadata, settings.output, "p")
-        table = to_arrow(frame, model.encoder.columns)
-        outputs = [np.zeros((0, model.objective.label.outputs), np.float32)]
-        for start in range(0, len(table), _ROWS_AT_A_TIME):
-            part = table.slice(start, _ROWS_AT_A_TIME)
-            columns = dict(zip(model.encoder.columns, part.columns, strict=True))
-            outputs.append(model.outputs(Encoded.of(model.encoder.encode(columns, Tally()))))
+        model, kinds = self._model, self._kinds
+        if output is not None:
+            settings = statement_settings("PREDICT", PredictOptions, {"predict.output": output})
+            kinds = choose_outputs(self.metadata, settings.output, "p")
+        columns = arrays_of(frame, model.encoder.columns)
+        outputs, count = [np.zeros((0, model.objective.label.outputs), np.float32)], len(columns[0])
+        for start in range(0, count, _ROWS_AT_A_TIME):
+            parts = (
+                columns
+                if count <= _ROWS_AT_A_TIME
+                else [each.slice(start, _ROWS_AT_A_TIME) for each in columns]
+            )
+            batch = model.encoder.encode(
+                dict(zip(model.encoder.columns, parts, strict=True)), Tally()
+            )
+            outputs.append(model.outputs(Encoded.of(batch)))
         label = model.objective.label
         if label.task == "regression":
             return model.objective.predictions(np.concatenate(outputs))

@@ -14,13 +14,10 @@ from sqlrec_runtime.models.catalog import ModelType, find_model
 from sqlrec_runtime.models.own import require_module
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.explainers import check_explainer
+from sqlrec_runtime.spec.groups import STATEMENT_GROUPS, statement_settings
 from sqlrec_runtime.spec.moot import moot_options
 from sqlrec_runtime.spec.options import ExportOptions
-from sqlrec_runtime.spec.settings import (
-    STATEMENT_GROUPS,
-    TrainSettings,
-    statement_settings,
-)
+from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.spec.trees import purpose_of
 from sqlrec_runtime.store.references import ModelRef, parse_alias
 

@@ -36,7 +36,7 @@ _SETTING = re.compile(r"(USE|SET(?! (LOCAL|GLOBAL|TRANSACTION|PASSWORD|STATEMENT
 
 
 class Answer(NamedTuple):
-    columns: list[Column]  # None, for a statement that returns no rows
+    columns: list[Column]  # Empty for a statement that returns no rows
     batches: Batches = ()
     changed: int = -1
 

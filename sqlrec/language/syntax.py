@@ -4,8 +4,6 @@ from dataclasses import dataclass, field
 
 from sqlrec.language.source import Source, Span
 
-Scalar = bool | int | float | str
-
 
 @dataclass(frozen=True)
 class Node:

@@ -10,7 +10,7 @@ from sqlrec.compiler.columns import USAGE
 from sqlrec.shell.reference import SHARED_GROUPS, describe, model_groups, topic_of
 from sqlrec_runtime.errors import Error, suggest
 from sqlrec_runtime.models.catalog import MODELS
-from sqlrec_runtime.spec.settings import Groups
+from sqlrec_runtime.spec.groups import Groups
 
 _STATEMENTS = """\
 query TO TRAIN Model [WITH options] {COLUMN columns [FOR group]} LABEL name

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from sqlrec_runtime.models.catalog import MODELS, ModelType
 from sqlrec_runtime.spec import options
 from sqlrec_runtime.spec.declaration import literal_choices
+from sqlrec_runtime.spec.groups import Groups
 from sqlrec_runtime.spec.losses import LOSSES
 from sqlrec_runtime.spec.metrics import METRICS
 from sqlrec_runtime.spec.optimizers import OPTIMIZERS, Optimizer
-from sqlrec_runtime.spec.settings import Groups
 
 SHARED_GROUPS: Groups = [
     ("train.", options.TrainOptions),

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from sqlrec.compiler.check import check_column_count, model_ref
 from sqlrec.compiler.options import at
-from sqlrec.database.base import Database, Stage
+from sqlrec.database.base import Database, Stage, Write
 from sqlrec.language import syntax
 from sqlrec.language.source import Source
 from sqlrec.result import Result
@@ -62,6 +64,20 @@ class Context:
     def stage(self, query: str, path: Path) -> Stage:
         self.emit(Started("Running the query"))
         return self.database.stage(query, path)
+
+    def write(
+        self,
+        table: syntax.Path,
+        stages: list[Stage],
+        model: StoredModel | None,
+        write: Write | None = None,
+    ) -> Result:
+        """Returns the row that says what was written, and by which model."""
+        assert model is not None
+        self.emit(Started("Writing the table"))
+        self.database.write_table(table.parts, stages, write or Write())
+        row = {"table": ".".join(table.parts), "rows": stages[-1].rows, "model": model.name}
+        return Result(pa.Table.from_pylist([row | {"version": model.metadata.version}]))
 
     def check_target(
         self, source: Source, query: syntax.Query, table: syntax.Path

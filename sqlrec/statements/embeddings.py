@@ -9,7 +9,7 @@ import duckdb
 import pyarrow as pa
 
 from sqlrec.compiler.options import at
-from sqlrec.database.base import Stage, Write
+from sqlrec.database.base import Stage
 from sqlrec.language import syntax
 from sqlrec.result import Result
 from sqlrec.statements.context import Context
@@ -63,11 +63,7 @@ def show_embeddings(statement: syntax.ShowEmbeddings, context: Context) -> Resul
         stage = Stage.of(folder / "shown.parquet")
         if statement.into is None:
             return context.database.read_stages([stage], context.max_rows)
-        context.database.write_table(statement.into.parts, [stage], Write())
-    return Result.of(
-        [{"table": ".".join(statement.into.parts), "rows": stage.rows}],
-        {"table": pa.string(), "rows": pa.int64()},
-    )
+        return context.write(statement.into, [stage], stored)
 
 
 def write_delta(stored: StoredModel, since: StoredModel | None, folder: Path) -> None:

@@ -16,10 +16,10 @@ from sqlrec.statements.context import Context, ProgramStatement
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.columns import columns_of
 from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.metrics import metrics_for
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.options import MetricOptions
-from sqlrec_runtime.spec.settings import statement_settings
 
 
 class Evaluate(ProgramStatement):

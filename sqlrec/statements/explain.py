@@ -3,20 +3,18 @@
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
 from sqlrec.compiler.options import at, option_values
 from sqlrec.compiler.render import write_program
-from sqlrec.database.base import Stage, Write
+from sqlrec.database.base import Stage
 from sqlrec.language import syntax
 from sqlrec.result import Result
 from sqlrec.statements.context import Context, ProgramStatement
 from sqlrec_runtime.spec.columns import columns_of
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.explainers import check_explainer
+from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.options import ExplainOptions
-from sqlrec_runtime.spec.settings import statement_settings
 
 
 class Explain(ProgramStatement):
@@ -53,8 +51,7 @@ class Explain(ProgramStatement):
         context.emit(Notice(f"Explained {self._model.reference}."))
         output, into = Stage.of(folder / "output.parquet"), self._statement.into
         if into is not None:
-            context.database.write_table(into.parts, [output], Write())
+            written = context.write(into, [output], self._model.stored)
             if self._explainer not in (None, "XGBoostExplainer"):
-                row = {"table": ".".join(into.parts), "rows": output.rows}
-                return Result.of([row], {"table": pa.string(), "rows": pa.int64()})
+                return written
         return context.database.read_stages([output], context.max_rows)

@@ -4,8 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
 from sqlrec.compiler.options import at, option_values
 from sqlrec.compiler.render import write_program
 from sqlrec.database.base import Stage, Write
@@ -15,19 +13,13 @@ from sqlrec.statements.context import Context, ProgramStatement
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.columns import columns_of
 from sqlrec_runtime.spec.declaration import OptionError
-from sqlrec_runtime.spec.events import Notice, Started
+from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.options import PredictOptions
 from sqlrec_runtime.spec.outputs import choose_outputs
-from sqlrec_runtime.spec.settings import statement_settings
 
 _FRONT_OPTIONS = ("predict.mode", "predict.partition_by")
-_RESULT_TYPES = {
-    "table": pa.string(),
-    "rows": pa.int64(),
-    "model": pa.string(),
-    "version": pa.int64(),
-}
 
 
 class Predict(ProgramStatement):
@@ -66,7 +58,6 @@ class Predict(ProgramStatement):
 
     def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:
         path, table, stored = folder / "output.parquet", self._statement.table, self._model.stored
-        assert stored is not None
         output = Stage.of(path)
         written = {name.lower() for name in output.columns}
         kept = [name for name in self._input.columns if name.lower() not in written]
@@ -74,11 +65,8 @@ class Predict(ProgramStatement):
         if table is None:
             context.emit(Notice(f"Predicted with {stored}."))
             return context.database.read_stages(stages, context.max_rows)
-        context.emit(Started("Writing the table"))
         self._check_table(context, kept)  # Another process may have made it meanwhile.
-        context.database.write_table(table.parts, stages, self._write)
-        row = [".".join(table.parts), output.rows, stored.name, stored.metadata.version]
-        return Result.of([dict(zip(_RESULT_TYPES, row, strict=True))], _RESULT_TYPES)
+        return context.write(table, stages, stored, self._write)
 
     def _way_to_write(self, columns: ColumnNames) -> Write:
         key = self._settings.partition_by

@@ -4,26 +4,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
 from sqlrec.compiler.options import at, option_values
 from sqlrec.compiler.render import write_program
-from sqlrec.database.base import Stage, Write
+from sqlrec.database.base import Stage
 from sqlrec.language import syntax
 from sqlrec.result import Result
 from sqlrec.statements.context import Context, ProgramStatement
 from sqlrec_runtime.errors import listing
 from sqlrec_runtime.spec.columns import columns_of
-from sqlrec_runtime.spec.events import Notice, Started
+from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.outputs import ranked_label
-
-_RESULT_TYPES = {
-    "table": pa.string(),
-    "rows": pa.int64(),
-    "model": pa.string(),
-    "version": pa.int64(),
-}
 
 
 class Recommend(ProgramStatement):
@@ -70,14 +61,10 @@ class Recommend(ProgramStatement):
             for old, new in zip(self._stages, sides, strict=False)
         ]
         into, stored = self._statement.into, self._model.stored
-        assert stored is not None
         if into is None:
             context.emit(Notice(f"Recommended with {stored}."))
             return context.database.read_stages([*stages, scores], context.max_rows)
-        context.emit(Started("Writing the table"))
-        context.database.write_table(into.parts, [*stages, scores], Write())
-        row = [".".join(into.parts), scores.rows, stored.name, stored.metadata.version]
-        return Result.of([dict(zip(_RESULT_TYPES, row, strict=True))], _RESULT_TYPES)
+        return context.write(into, [*stages, scores], stored)
 
     def _check_names(self, context: Context, columns: dict[str, list[str]]) -> None:
         statement, source = self._statement, self._statement.source

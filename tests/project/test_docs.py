@@ -6,8 +6,18 @@ import sys
 
 import pytest
 
+from sqlrec.compiler.columns import USAGE
+from sqlrec.language import syntax
 from sqlrec.shell import reference
 from sqlrec.shell.cli import cli
+from sqlrec.statements import dispatch
+from sqlrec_runtime.models.catalog import MODELS
+from sqlrec_runtime.spec.declaration import names_in
+from sqlrec_runtime.spec.explainers import EXPLAINERS
+from sqlrec_runtime.spec.groups import STATEMENT_GROUPS, train_groups
+from sqlrec_runtime.spec.losses import LOSSES
+from sqlrec_runtime.spec.metrics import METRICS
+from sqlrec_runtime.spec.optimizers import OPTIMIZERS
 from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -51,3 +61,26 @@ def test_every_command_is_documented():
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_statement_function_model_option_and_flag_is_documented():
+    text = "".join(page.read_text() for page in PAGES)
+    statements = [kind.__name__ for kind in (*dispatch.PROGRAMS, *dispatch.COMMANDS)]
+    assert set(statements) == {kind.__name__ for kind in syntax.Statement.__subclasses__()} - {
+        "Sql"
+    }
+    words = [re.findall("[A-Z][a-z]+", name) for name in statements]
+    wanted = [" ".join(each if each[1:] else ["TO", *each]).upper() for each in words]
+    wanted += [f"`{name}(" for name in USAGE] + [
+        f"`{name}`" for name in (*EXPLAINERS, *METRICS, *LOSSES)
+    ]
+    wanted += [model.name for model in MODELS] + list(OPTIMIZERS)
+    groups = [each for model in MODELS for each in train_groups(model, {})]
+    groups += [each for found in STATEMENT_GROUPS.values() for each in found]
+    # The combined estimators' two optimizers take the arguments of any optimizer.
+    wanted += [f"`{re.sub('^(dnn|linear)_', '', name)}`" for name in names_in(groups)]
+    commands = cli.commands.values()
+    wanted += [
+        min(p.opts, key=len) for each in commands for p in each.params if p.opts[0].startswith("-")
+    ]
+    assert sorted({name for name in wanted if name not in text}) == []

@@ -111,7 +111,7 @@ def test_binning_together_equals_searching_each_column(rows):
     cuts = [np.arange(count) - count // 2.0 for count in (0, 1, 2, 3, 7, 8, 31)]
     choices = [*np.arange(-20, 20, 0.5), NAN, INF, -INF]
     values = [random.choice(choices, rows) for _ in cuts]
-    found = bin_together([NumberBuckets(each) for each in cuts], values)
+    found = bin_together([NumberBuckets(each) for each in cuts], np.array(values))
     for indexes, boundaries, numbers in zip(found, cuts, values, strict=True):
         expected = np.searchsorted(boundaries, numbers, side="right") + 1
         np.testing.assert_array_equal(indexes, np.where(np.isnan(numbers), 0, expected))

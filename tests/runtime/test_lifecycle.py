@@ -30,6 +30,7 @@ def test_an_id_set_is_a_dictionary_even_if_fingerprints_collide(collide, changes
     with pytest.MonkeyPatch.context() as patch:
         if collide:
             patch.setattr(id_set, "_mixed", lambda values: values % np.uint64(3))
+            patch.setattr(id_set, "_WORD", 0)
         for count, (added, removed) in enumerate(changes, 1):
             ids.put(pa.array(sorted(added), pa.string()), np.full(len(added), count), 0)
             numbers = ids.find(pa.array(sorted(removed), pa.string()))

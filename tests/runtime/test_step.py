@@ -1,5 +1,6 @@
 """The fast path against plain references: NumPy for the model, whole batches for the updates."""
 
+import keras
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -159,3 +160,28 @@ def test_columns_of_one_kind_share_a_table():
     features += [Embedding(Category("c4"), 8), Embedding(Category("c5"), 4, options={"l2": 0.5})]
     model = fit(columns, features, LABEL, {"train.epoch": 1}).model
     assert [len(layout.fields) for layout in model.encoder.layouts] == [4, 1, 1]
+
+
+@pytest.mark.parametrize(("buckets", "rows"), [(50, "auto"), (9000, "all")])
+def test_l2_on_all_rows_equals_a_dense_trainers(buckets, rows):
+    features = [Embedding(Hashed(name, buckets), 3) for name in "ui"]
+    options = {"embedding.l2": 0.1, "embedding.l2_rows": rows, "optimizer.learning_rate": 0.01}
+    model, examples = untrained(COLUMNS, features, LABEL, options, "FM")
+    ids, labels = examples.data.data.tables[0].single, examples.targets.labels
+    table, bias = (
+        keras.Variable(all_rows(model.tables[0])[:, :4]),
+        keras.Variable(model.network.arrange.bias.numpy()),
+    )
+    dense = keras.optimizers.Adam(0.01)
+    for _ in range(10):
+        with tf.GradientTape() as tape:
+            u, i = (tf.gather(table.value, each) for each in ids.T)
+            logits = bias.value + u[:, 3] + i[:, 3] + tf.reduce_sum(u[:, :3] * i[:, :3], 1)
+            loss = tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(labels, logits))
+            loss += tf.reduce_sum(table.value**2 * [0.05, 0.05, 0.05, 0.005])
+        dense.apply(
+            [*map(tf.convert_to_tensor, tape.gradient(loss, [table.value, bias.value]))],
+            [table, bias],
+        )
+    take_steps(model, examples, 64, 10)
+    np.testing.assert_allclose(all_rows(model.tables[0])[:, :4], table.numpy(), atol=1e-5)

@@ -11,6 +11,7 @@ from sqlrec_runtime.features.fields import TableLayout
 # With L2, a table within either of these sizes is updated whole, as a dense trainer would.
 _WHOLE_TABLE_BATCHES = 4
 _WHOLE_TABLE_ROWS = 4096
+_FEW_IDS = 16_384
 
 
 class Lookup(NamedTuple):
@@ -32,13 +33,18 @@ class LookupPlanner:
 
     def __init__(self, layout: TableLayout, regularizes: bool = False) -> None:
         self._marks = np.empty(layout.capacity, np.int32)
-        self._regularizes = regularizes
+        self._whole_if_small = regularizes and layout.kind.l2_rows == "auto"
+        self._always_whole = layout.kind.l2 > 0 and layout.kind.l2_rows == "all"
 
-    def plan(self, ids: TableIds) -> Lookup:
+    def plan(self, ids: TableIds, to_update: bool = True) -> Lookup:
+        """Only to read them, rows may be fetched more than once, or all."""
         used = np.concatenate([ids.single.ravel(), ids.items])
         is_small = len(self._marks) <= max(_WHOLE_TABLE_BATCHES * len(used), _WHOLE_TABLE_ROWS)
-        if self._regularizes and is_small:
+        is_whole = self._always_whole or (self._whole_if_small and is_small)
+        if is_whole if to_update else len(self._marks) <= len(used):
             rows, indexes = np.arange(len(self._marks), dtype=np.int32), used
+        elif not to_update and len(used) <= _FEW_IDS:
+            rows, indexes = used, np.arange(len(used), dtype=np.int32)
         else:
             rows, indexes = self._distinct(used)
         cells = np.repeat(np.arange(ids.lengths.size, dtype=np.int32), ids.lengths.ravel())

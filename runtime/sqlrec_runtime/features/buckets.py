@@ -86,9 +86,9 @@ class NumberBuckets(Buckets):
         return np.where(np.isnan(numbers), NULL, buckets + 1)
 
 
-def bin_together(buckets: list[NumberBuckets], values: list[np.ndarray]) -> np.ndarray:
+def bin_together(buckets: list[NumberBuckets], values: np.ndarray) -> np.ndarray:
     """The (columns, rows) indexes, by one binary search that steps through all columns at once."""
-    rows = len(values[0]) if values else 0
+    rows = values.shape[1]
     width = 1 << max((len(each.boundaries) for each in buckets), default=0).bit_length()
     table = np.full((len(buckets), width), np.nan)  # No number is at least NaN.
     for row, each in zip(table, buckets, strict=True):
@@ -98,7 +98,7 @@ def bin_together(buckets: list[NumberBuckets], values: list[np.ndarray]) -> np.n
     for first in range(0, len(buckets), size):
         for start in range(0, rows, _CACHED_CELLS):
             stretch = slice(start, start + _CACHED_CELLS)
-            numbers = np.stack([column[stretch] for column in values[first : first + size]])
+            numbers = values[first : first + size, stretch]
             origins = np.arange(first, first + len(numbers))[:, None] * width
             places, step = np.repeat(origins, numbers.shape[1], axis=1), width
             while step := step // 2:

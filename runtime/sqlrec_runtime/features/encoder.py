@@ -3,21 +3,24 @@
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from typing import cast
 
 import numpy as np
+import pyarrow as pa
 
 from sqlrec_runtime.features.buckets import IndexBuckets, NumberBuckets, bin_together
 from sqlrec_runtime.features.categories import Columns, Items, numbers_of, read_indexes
 from sqlrec_runtime.features.dataset import Dataset
 from sqlrec_runtime.features.encoded import Batch, TableIds, runs
 from sqlrec_runtime.features.fields import Field, Layout, lay_out
-from sqlrec_runtime.features.numbers import Scaler, read_matrix
+from sqlrec_runtime.features.numbers import Scaler, read_matrix, scale_together
 from sqlrec_runtime.features.parallel import in_order
 from sqlrec_runtime.features.values import reading
 from sqlrec_runtime.features.vocabulary import NULL, RARE, Vocabulary
 from sqlrec_runtime.spec.columns import Bins, Categorical, Feature, Number, columns_of
 from sqlrec_runtime.spec.settings import TrainSettings
 
+_NUMERIC = {kind.id for kind in (pa.int16(), pa.int32(), pa.int64(), pa.float32(), pa.float64())}
 # Each feature's encoding: a field's table rows, or the values of the number with that index
 Parts = dict[Field | int, Items]
 
@@ -48,6 +51,12 @@ class Encoder:
         self.scalers: list[Scaler] = []  # Trees have none: they take numbers as they are.
         self.reads: dict[Field | int, list[str]] = {f: columns_of([f.feature]) for f in self.fields}
         self.reads |= {index: [number.column] for index, number in enumerate(self.numbers)}
+        bins = [(each, each.feature.category) for each in self.fields]
+        sources: dict[Field | int, Number] = dict(enumerate(self.numbers))
+        sources |= {
+            each: numbers_of(category) for each, category in bins if isinstance(category, Bins)
+        }
+        self._scalars = {key: source for key, source in sources.items() if source.size == 1}
 
     def vocabularies(self) -> list[tuple[Field, Vocabulary]]:
         owners = (each for each in self.fields if each.owner is None)
@@ -68,17 +77,49 @@ class Encoder:
         self, columns: Columns, tally: Tally, wanted: Collection[Field | int] | None = None
     ) -> Parts:
         keys = self.reads if wanted is None else wanted
-        binned = [key for key in keys if isinstance(key, Field) and _is_plain_bin(key)]
-        parts: Parts = dict(_binned(binned, columns, tally))
-        for key in keys:
+        scalars = [key for key in keys if key in self._scalars]
+        parts = self._scalar_parts(scalars, columns, tally) if scalars else {}
+        for key in (key for key in keys if key not in parts):
             if isinstance(key, int):
                 matrix = number_values(self.numbers[key], columns)
                 tally.nulls[key] += int(np.isnan(matrix).all(axis=1).sum())
                 parts[key] = Items(
                     self.scalers[key].scale(matrix) if self.scalers else _single(matrix)
                 )
-            elif key not in parts:
+            else:
                 parts[key] = _rows(key, columns, tally)
+        return parts
+
+    def _scalar_parts(self, keys: list[Field | int], columns: Columns, tally: Tally) -> Parts:
+        """Single numbers and their bins, all columns at once."""
+        matrix = np.empty((len(keys), len(columns[self._scalars[keys[0]].column])))
+        for row, source in zip(matrix, map(self._scalars.__getitem__, keys), strict=True):
+            array = columns[source.column]
+            row[:] = (
+                array.to_numpy(zero_copy_only=False)
+                if array.type.id in _NUMERIC
+                else number_values(source, columns)[:, 0]
+            )
+        nulls = np.count_nonzero(np.isnan(matrix), axis=1)
+        for place in np.flatnonzero(nulls):
+            key = keys[place]
+            tally.nulls[key if isinstance(key, int) else key.name] += int(nulls[place])
+        is_number = np.array([isinstance(key, int) for key in keys])
+        numbers = [key for key in keys if isinstance(key, int)]
+        fields = [key for key in keys if isinstance(key, Field)]
+        parts: Parts = {}
+        if numbers:
+            values = matrix[is_number] if fields else matrix
+            scalers = [self.scalers[key] for key in numbers] if self.scalers else []
+            scaled = scale_together(scalers, values) if scalers else _single(values)[:, :, None]
+            parts.update(zip(numbers, map(Items, scaled), strict=True))
+        if fields:
+            buckets = cast(list[NumberBuckets], [each.indexer for each in fields])
+            found = bin_together(buckets, matrix[~is_number] if numbers else matrix)
+            parts.update(
+                (each, Items(each.rows.take(indexes)))
+                for each, indexes in zip(fields, found, strict=True)
+            )
         return parts
 
     def assemble(self, parts: Parts, count: int) -> Batch:
@@ -140,21 +181,6 @@ def encode_all(encoder: Encoder, dataset: Dataset, tally: Tally) -> Iterator[Bat
 def _single(matrix: np.ndarray) -> np.ndarray:
     largest = float(np.finfo(np.float32).max)
     return np.clip(matrix, -largest, largest)
-
-
-def _is_plain_bin(each: Field) -> bool:
-    return isinstance(each.feature.category, Bins) and not each.feature.pooled
-
-
-def _binned(fields: list[Field], columns: Columns, tally: Tally) -> Iterator[tuple[Field, Items]]:
-    buckets, values = [], []
-    for each in fields:
-        assert isinstance(each.indexer, NumberBuckets) and isinstance(each.feature.category, Bins)
-        buckets.append(each.indexer)
-        values.append(number_values(numbers_of(each.feature.category), columns)[:, 0])
-    for each, indexes in zip(fields, bin_together(buckets, values), strict=True):
-        tally.nulls[each.name] += len(indexes) - int(np.count_nonzero(indexes))
-        yield each, Items(each.rows[indexes])
 
 
 def _rows(each: Field, columns: Columns, tally: Tally) -> Items:

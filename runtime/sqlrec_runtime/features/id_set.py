@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 ABSENT = -1
+_WORD = 8
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _TAILS = np.array([2 ** (8 * size) - 1 for size in range(9)], np.uint64)
 _HASHED_AT_A_TIME = 1 << 20
@@ -140,12 +141,24 @@ class IdSet:
         places, open_ = (hashes & np.uint64(mask)).astype(np.int64), np.arange(len(ids))
         while len(open_):
             self._probe(open_, hashes, places, found)
-            # Two ids may share a fingerprint, so the text decides.
             open_ = open_[found[open_] != ABSENT]
-            same = pc.equal(self.texts.take(found[open_]), ids.take(open_)).fill_null(False)
-            open_ = open_[~same.to_numpy(zero_copy_only=False) | (self.counts[found[open_]] == 0)]
+            open_ = open_[~self._is_live_and_same(found[open_], ids, open_)]
             found[open_], places[open_] = ABSENT, (places[open_] + 1) & mask
         return found
+
+    def _is_live_and_same(
+        self, numbers: np.ndarray, ids: pa.Array, places: np.ndarray
+    ) -> np.ndarray:
+        """Two ids may share a fingerprint, unless they are of one length and fit into one word."""
+        offsets, lengths = (
+            self._offsets.values,
+            pc.binary_length(ids).fill_null(-1).to_numpy()[places],
+        )
+        same = offsets[numbers + 1] - offsets[numbers] == lengths
+        if (longer := np.flatnonzero(same & (lengths > _WORD))).size:
+            equal = pc.equal(self.texts.take(numbers[longer]), ids.take(places[longer]))
+            same[longer] = equal.to_numpy(zero_copy_only=False)
+        return same if len(self) == self.size else same & (self.counts[numbers] != 0)
 
     def _probe(
         self, open_: np.ndarray, hashes: np.ndarray, places: np.ndarray, found: np.ndarray

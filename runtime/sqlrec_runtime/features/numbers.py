@@ -12,6 +12,7 @@ from sqlrec_runtime.spec.columns import Number
 
 LINEAR_RANGE = 3.0
 LIMIT = 12.0
+_EXTREME = np.float32(np.sinh(LIMIT / LINEAR_RANGE))
 _NORMAL_10_TO_90 = 2.563
 
 
@@ -55,10 +56,7 @@ class Scaler:
 
     def scale(self, matrix: np.ndarray) -> np.ndarray:
         missing = np.isnan(matrix)
-        with np.errstate(over="ignore"):
-            standard = ((matrix - self.center) / (self.spread * LINEAR_RANGE)).astype(np.float32)
-        scaled = np.clip(np.arcsinh(standard) * LINEAR_RANGE, -LIMIT, LIMIT)
-        scaled[missing] = 0
+        scaled = _scaled(matrix, self.center, self.spread, missing)
         return np.column_stack([scaled, missing.any(axis=1)]) if self.flags_nulls else scaled
 
     def to_json(self) -> dict[str, Any]:
@@ -68,6 +66,32 @@ class Scaler:
     @classmethod
     def from_json(cls, state: dict[str, Any]) -> "Scaler":
         return cls(np.array(state["center"]), np.array(state["spread"]), state["flags_nulls"])
+
+
+def scale_together(scalers: list[Scaler], columns: np.ndarray) -> list[np.ndarray]:
+    """What each scaler makes of its own row of `columns`."""
+    centers, spreads = np.array([(each.center, each.spread) for each in scalers]).transpose(1, 0, 2)
+    missing = np.isnan(columns)
+    both = np.stack(
+        [_scaled(columns, centers, spreads, missing), missing], axis=1, dtype=np.float32
+    )
+    return [pair[: each.width].T for each, pair in zip(scalers, both, strict=True)]
+
+
+def _scaled(
+    values: np.ndarray, center: np.ndarray, spread: np.ndarray, missing: np.ndarray
+) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        standard = values - center
+        standard /= spread * LINEAR_RANGE
+        standard = standard.astype(np.float32)
+    # asinh by its logarithm, which NumPy has in vector instructions
+    sizes = np.minimum(np.abs(standard), _EXTREME)
+    sizes += np.sqrt(np.square(sizes) + 1)
+    scaled = np.copysign(np.log(sizes, out=sizes), standard, out=sizes)
+    scaled *= LINEAR_RANGE
+    scaled[missing] = 0
+    return scaled
 
 
 def _center_and_spread(column: np.ndarray) -> tuple[float, float]:

@@ -261,6 +261,11 @@ class EmbeddingOptions(VocabularyOptions):
         "Adds l2 * weight to the gradients of embeddings, and a tenth of that to those of "
         "first-order weights. By default, 20 / training rows, and for TwoTower a tenth of that.",
     )
+    l2_rows: Annotated[Literal["auto", "batch", "all"], Folded] = option(
+        "auto",
+        "The rows that a step updates when l2 is on. all is a dense trainer's L2, at a cost that "
+        "grows with the table; auto is that for a small table in its first run.",
+    )
     optimizer: OptimizerName | None = option(None, "The tables' optimizer, if not the model's.")
     learning_rate: Positive | None = option(
         None,

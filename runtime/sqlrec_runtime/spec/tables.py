@@ -36,6 +36,7 @@ class TableKind:
     optimizer: Optimizer
     l2: float
     blocks: int = 1
+    l2_rows: str = "auto"
 
     @classmethod
     def of(cls, feature: Embedding, settings: TrainSettings, outputs: int) -> "TableKind":
@@ -44,6 +45,10 @@ class TableKind:
         blocks = (
             1 + len(options.dynamic_dim) if dim and isinstance(feature.category, Category) else 1
         )
+        if options.l2_rows == "all" and options.evict_after_steps is not None:
+            raise Error(
+                "With l2_rows = all every step uses every row, so evict_after_steps cannot work."
+            )
         if dim % blocks:
             raise Error(
                 f"dynamic_dim cuts the embedding of {feature.column} into {blocks} equal blocks, "
@@ -55,6 +60,7 @@ class TableKind:
             settings.table_optimizer(feature),
             options.l2 or 0.0,
             blocks,
+            options.l2_rows,
         )
 
     @property

@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 from sqlrec_runtime.features.dataset import Dataset
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Finished
+from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.options import PredictOptions
 from sqlrec_runtime.spec.outputs import Output, choose_outputs
-from sqlrec_runtime.spec.settings import statement_settings
 from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.scoring import open_model, stretches
 from sqlrec_runtime.training.objective import Objective

@@ -68,7 +68,7 @@ class NeuralModel(Model):
     ) -> np.ndarray:
         rows = np.arange(len(data)) if rows is None else rows
         outputs = np.empty((len(rows), self.objective.label.outputs), np.float32)
-        for part, inputs in self._batches(data, rows, batch_size):
+        for part, inputs in self.batches(data, rows, batch_size):
             outputs[part] = self._forward(*inputs)
         return outputs
 
@@ -79,7 +79,7 @@ class NeuralModel(Model):
         if not (kind.retrieves or (kind.is_own and isinstance(self.network.model, Estimator))):
             return super().losses(data, rows, labels, outputs)
         losses, targets = np.empty(len(rows), np.float32), self.objective.targets(labels)
-        for part, inputs in self._batches(
+        for part, inputs in self.batches(
             data, rows, _IN_BATCH_ROWS if kind.retrieves else SCORING_BATCH
         ):
             losses[part] = self._own_losses(*inputs, targets[part])
@@ -88,10 +88,10 @@ class NeuralModel(Model):
     def vectors(self, data: Encoded, rows: np.ndarray, side: str) -> np.ndarray:
         tower = self._towers[side]
         return np.concatenate(
-            [tower(*inputs) for _, inputs in self._batches(data, rows, SCORING_BATCH)]
+            [tower(*inputs) for _, inputs in self.batches(data, rows, SCORING_BATCH)]
         )
 
-    def _batches(
+    def batches(
         self, data: Encoded, rows: np.ndarray, size: int
     ) -> Iterator[tuple[slice, tuple[list[Lookup], np.ndarray]]]:
         layouts = self.encoder.layouts
@@ -100,7 +100,10 @@ class NeuralModel(Model):
         planners = [LookupPlanner(layout) for layout in layouts]
         for start in range(0, len(rows), size):
             batch = data.take(rows[start : start + size])
-            lookups = [each.plan(ids) for each, ids in zip(planners, batch.tables, strict=False)]
+            lookups = [
+                each.plan(ids, to_update=False)
+                for each, ids in zip(planners, batch.tables, strict=False)
+            ]
             yield slice(start, start + size), (lookups, self.encoder.dense(batch))
 
     @cached_property
