@@ -68,7 +68,7 @@ def test_versions_saved_by_other_processes_are_all_kept_and_used(trained):
 
 
 def test_a_damaged_file_is_a_checksum_error(trained):
-    (file,) = trained.models.glob("m/files/*/tables/00000.weights.npy")
+    (file,) = trained.models.glob("m/files/*/tables/000-00000.weights.npy")
     file.write_bytes(file.read_bytes()[:-1] + b"\x01")
     assert "does not match its checksum" in trained.error("FROM clicks TO PREDICT p USING m")
     with pytest.raises(sqlrec.Error, match="checksum"):

@@ -64,11 +64,12 @@ class Inputs(keras.layers.Layer):
                 block = tf.einsum("bfw,fwd->bfd", block, next(projections))
             blocks.append(block)
         no_fields = tf.zeros((tf.shape(numbers)[0], 0, self._dim))
-        embeddings, shared = (
-            tf.concat(blocks, axis=1) if blocks else no_fields,
-            [each for each in self._encoder.sequences if each.owner],
-        )
-        inputs["candidates"] = {each.name: inputs["fields"][each.source.name] for each in shared}
+        embeddings = tf.concat(blocks, axis=1) if blocks else no_fields
+        inputs["candidates"] = {
+            each.name: inputs["fields"][each.owner.name]
+            for each in self._encoder.sequences
+            if each.owner and each.owner.name in inputs["fields"]  # Linear models have no fields.
+        }
         if self._encoder.settings.model_type.retrieves:
             inputs["groups"] = {
                 side: self._side(side, embeddings, numbers) for side in ("user", "item")
