@@ -47,9 +47,9 @@ class Workload(NamedTuple):
 
 
 WORKLOADS = {
-    "clicks": Workload(None, 16, [400, 400, 400], 489, None),
+    "clicks": Workload(None, 16, [400, 400, 400], 400, None),
     "deeprec": Workload([10_000] * 26, 64, [1024, 256, 32], 150, 40),
-    "huge": Workload(CARDINALITY, 16, [400, 400, 400], 489, 8),
+    "huge": Workload(CARDINALITY, 16, [400, 400, 400], 400, 8),
 }
 
 

@@ -51,7 +51,9 @@ def main(workload: dict) -> dict:
     model = DeepFM(columns, columns, dnn_hidden_units=tuple(workload["units"]))
     model.compile("adam", "binary_crossentropy")
     ends = []
-    clock = tf.keras.callbacks.LambdaCallback(on_batch_end=lambda *_: ends.append(time.time()))
+    clock = tf.keras.callbacks.LambdaCallback(
+        on_batch_end=lambda *_, **__: ends.append(time.time())
+    )
     model.fit(inputs, train["clicked"].to_numpy(), batch_size=BATCH, verbose=0, callbacks=[clock])
     ends = ends[len(ends) // 4 :]
     found = {"rows_per_second": (len(ends) - 1) * BATCH / (ends[-1] - ends[0])}
