@@ -67,13 +67,13 @@ def test_collective_workers(db, submit, real_data, alone):
     ("options", "task"), [("train.num_workers = 2", "worker-1"), ("train.num_ps = 1", "ps-0")]
 )
 def test_a_stalled_peer_times_out_and_restarts_are_limited(submit, options, task):
+    """The wait outlasts TensorFlow's own heartbeat of 10 s, and a slow start on a busy machine."""
     job = submit(f"""{CLICKS.partition(" AS")[2]} TO TRAIN DeepFM WITH {options}, train.epoch = 9999,
-        train.save_checkpoints_steps = 20, train.peer_timeout_secs = 6, train.max_restarts = 0
+        train.save_checkpoints_steps = 20, train.peer_timeout_secs = 20, train.max_restarts = 0
         LABEL clicked INTO m""")
     job.checkpoint_after(0)
     job.signal(task, signal.SIGSTOP)
     assert job.finish() == "failed"
-    assert (
-        "No peer has answered for 6 s" in job.log() and "max_restarts = 0 is used up" in job.log()
-    )
+    log = job.log()
+    assert "No peer has answered for 20 s" in log and "max_restarts = 0 is used up" in log, log
     assert not list(Path(".sqlrec").glob("models/m/versions/*"))

@@ -8,6 +8,8 @@ from typing import Any, cast
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.protobuf.config_pb2 import ConfigProto
+from tensorflow.python.eager import context
 
 from sqlrec_runtime.cluster.members import Members
 from sqlrec_runtime.embedding.lookup import Lookup, row_gradients
@@ -29,6 +31,7 @@ class Collective(Members):
         resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
             cluster, task_type=member.role, task_id=member.index, rpc_layer="grpc"
         )
+        _slow_the_heartbeat(member, settings.cluster.peer_timeout_secs)
         self._strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver)
         self.size = member.shape.workers
         self.rank = member.index + (member.role == "worker" and "chief" in member.hosts)
@@ -57,6 +60,22 @@ class Collective(Members):
     def finish(self) -> None:
         super().finish()
         self.agreed(lambda: None)  # One that left early would be taken for lost.
+
+
+def _slow_the_heartbeat(member: Member, seconds: float) -> None:
+    """Else TensorFlow gives a silent peer up after 5 to 10 s. It has no public setting for this."""
+    hosts = member.training_hosts
+    config = ConfigProto().experimental.coordination_config
+    jobs = [
+        config.coordinated_job_list.add(name=role, num_tasks=len(hosts[role])) for role in hosts
+    ]
+    context.context().configure_coordination_service(
+        service_type="standalone",
+        service_leader=f"/job:{'chief' if 'chief' in hosts else 'worker'}/task:0",
+        # Half of it may have passed when the peer stalls, and our own watch is to fire first.
+        heartbeat_timeout_in_ms=int(4000 * seconds),
+        coordinated_jobs=jobs,
+    )
 
 
 class _ChiefsBlobs:

@@ -54,8 +54,8 @@ def joined(member: Member, settings: TrainSettings, job: Job) -> Iterator[Team]:
     except _OWN_FAULTS:
         raise
     except tf.errors.OpError as error:
-        cause = " ".join(error.message.split())[:200]
-        emit(Notice(f"The {member.role} lost touch with its cluster: {cause}", warning=True))
+        text = f"The {member.role} lost touch with its cluster: {_cause(error)}"
+        emit(Notice(text, warning=True))
         _end(PEER_LOST)
     finally:
         finished.set()
@@ -67,6 +67,13 @@ def _team(member: Member, settings: TrainSettings, job: Job) -> Team:
     if member.shape.servers:
         return Coordinator(member, settings, job)
     return (Collective if member.shape.workers > 1 else Members)(member, settings, job)
+
+
+def _cause(error: tf.errors.OpError) -> str:
+    """TensorFlow's message, less the Python stack of the op, which it indents."""
+    skipped = (" ", "\t", "Graph execution error", "Detected at node")
+    lines = [line for line in error.message.splitlines() if line and not line.startswith(skipped)]
+    return " ".join(lines)[:200]
 
 
 def _watch(seconds: float, finished: threading.Event) -> None:
