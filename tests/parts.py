@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 from sqlrec_runtime.embedding.lifecycle import open_rows
 from sqlrec_runtime.features import statistics
 from sqlrec_runtime.features.dataset import Dataset
-from sqlrec_runtime.features.encoded import Encoded
-from sqlrec_runtime.features.encoder import Encoder, Tally
+from sqlrec_runtime.features.encoded import Encoded, Tally
+from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.labels import read_targets
 from sqlrec_runtime.models.catalog import find_model
 from sqlrec_runtime.spec.settings import TrainSettings

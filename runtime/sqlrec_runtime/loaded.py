@@ -4,8 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from sqlrec_runtime.features.encoded import Encoded
-from sqlrec_runtime.features.encoder import Tally
+from sqlrec_runtime.features.encoded import Encoded, Tally
 from sqlrec_runtime.frames import arrays_of
 from sqlrec_runtime.saving.model import load_model
 from sqlrec_runtime.spec.groups import statement_settings

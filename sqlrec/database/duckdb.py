@@ -1,7 +1,6 @@
 """Embedded DuckDB."""
 
 import json
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
@@ -26,17 +25,14 @@ from sqlrec.database.duckdb_file import SharedFile, in_transaction
 from sqlrec.database.fetch import fetch
 from sqlrec.database.files.views import FileViews
 from sqlrec.database.interrupts import interruptible
+from sqlrec.database.staging import write_batches
 from sqlrec.result import Result
 from sqlrec_runtime.errors import Error, count_of, suggest
 from sqlrec_runtime.spec.events import Listener
-from sqlrec_runtime.spec.sql import quiet_duckdb, quote_name, quote_text
+from sqlrec_runtime.spec.sql import quiet_duckdb, quote_name
 
 _BATCH_ROWS = 65_536
-# A stage is read a few times and then removed, so it is written for speed, not size.
-_STAGE_OPTIONS = (
-    "FORMAT parquet, COMPRESSION uncompressed, "
-    "WRITE_BLOOM_FILTER false, DICTIONARY_SIZE_LIMIT 20000"
-)
+_STAGED_CELLS = 1_000_000
 # Parquet would round these or cannot hold them, so they are staged as text.
 _STAGED_AS_TEXT = {
     "hugeint", "uhugeint", "bignum", "bit", "interval", "time with time zone", "uuid", "variant",
@@ -97,11 +93,8 @@ class DuckDB(Database):
                 f"{_staged(f'#{position}', kind)} AS {quote_name(name)}"
                 for position, (name, kind) in enumerate(types.items(), 1)
             )
-            view = f"staged_{uuid.uuid4().hex}"
-            copy = f"COPY (SELECT {columns} FROM {view}) TO {quote_text(str(path))}"
-            interruptible(
-                lambda: relation.query(view, f"{copy} ({_STAGE_OPTIONS})"), connection.interrupt
-            )
+            rows = relation.project(columns)
+            interruptible(lambda: _write_stage(rows, path), connection.interrupt)
         native = {
             name: str(kind) for name, kind in types.items() if kind.id not in _KEPT_BY_PARQUET
         }
@@ -278,6 +271,15 @@ def _fetch(relation: duckdb.DuckDBPyRelation, max_rows: int | None) -> Result:
                 integers = table.column(index).cast(pa.int64())
                 table = table.set_column(index, table.column_names[index], integers)
     return Result(table, truncated=result.truncated)
+
+
+def _write_stage(rows: duckdb.DuckDBPyRelation, path: Path) -> None:
+    """Through Arrow, since COPY is slower, and holds rows back in proportion to its memory limit."""
+    if any("UNION(" in str(kind) for kind in rows.types):  # Arrow cannot write these to Parquet.
+        rows.write_parquet(str(path))
+        return
+    with rows.to_arrow_reader(max(2048, _STAGED_CELLS // len(rows.columns))) as reader:
+        write_batches(path, reader.schema, reader, store_schema=False)
 
 
 def _needs_text(kind: DuckDBPyType) -> bool:

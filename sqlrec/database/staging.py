@@ -3,6 +3,7 @@
 import json
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -20,7 +21,8 @@ from sqlrec_runtime.spec.sql import parquet_source, quiet_duckdb, quote_name
 BATCH_CELLS = 400_000
 # Marks the text of decimals whose digits are not declared
 DECIMAL_TEXT = pa.large_string()
-_GROUP_BYTES = 16 * 2**20
+_GROUP_BYTES = 32 * 2**20
+_GROUP_ROWS = 131_072
 _DECIMAL = r"^-?0*(?P<whole>\d*)\.?(?P<fraction>\d*)$"
 _MAX_DIGITS = 38
 
@@ -78,18 +80,46 @@ def _text(value: Any) -> str:
     return format(value, "f") if isinstance(value, Decimal) else str(value)
 
 
+def write_batches(
+    path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch], store_schema: bool
+) -> None:
+    """A stage is read a few times and then removed, so it is written for speed, not size.
+
+    Text stays a dictionary however many values it has: that is the form in which it is encoded.
+    """
+    texts = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
+    writer = pq.ParquetWriter(
+        path,
+        schema,
+        compression="none",
+        use_dictionary=texts,
+        dictionary_pagesize_limit=_GROUP_BYTES,
+        write_statistics=False,
+        store_schema=store_schema,
+    )
+    with writer, ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(lambda: None)
+        for group in _groups(batches):
+            writing.result()
+            writing = pool.submit(writer.write_table, group, len(group))
+        writing.result()
+
+
+def _groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    held, size, rows = [], 0, 0
+    for batch in filter(len, batches):
+        held.append(batch)
+        size, rows = size + batch.get_total_buffer_size(), rows + len(batch)
+        if size >= _GROUP_BYTES or rows >= _GROUP_ROWS:
+            yield pa.Table.from_batches(held)
+            held, size, rows = [], 0, 0
+    if held:
+        yield pa.Table.from_batches(held)
+
+
 def _write(path: Path, schema: pa.Schema, batches: Batches) -> None:
-    held: list[pa.RecordBatch] = []
-    with pq.ParquetWriter(
-        path, schema, compression="none", dictionary_pagesize_limit=2**18
-    ) as writer:
-        for arrays in batches:
-            held.append(pa.record_batch(list(arrays), schema=schema))
-            if sum(batch.nbytes for batch in held) >= _GROUP_BYTES:
-                writer.write_table(pa.Table.from_batches(held))
-                held = []
-        if held:
-            writer.write_table(pa.Table.from_batches(held))
+    rows = (pa.record_batch(list(arrays), schema=schema) for arrays in batches)
+    write_batches(path, schema, rows, store_schema=True)
 
 
 def _write_spooled(path: Path, names: list[str], columns: list[Column], batches: Batches) -> None:

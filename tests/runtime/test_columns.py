@@ -10,9 +10,8 @@ import tensorflow as tf
 from parts import all_rows, fitted_encoder, take_steps, untrained
 from sqlrec import Error
 from sqlrec_runtime.embedding.lookup import LookupPlanner
-from sqlrec_runtime.features.buckets import NumberBuckets, bin_together
 from sqlrec_runtime.features.categories import new_indexer, read_indexes
-from sqlrec_runtime.features.encoder import Tally
+from sqlrec_runtime.features.encoded import Tally
 from sqlrec_runtime.spec.columns import (
     DEEP_GROUP,
     LINEAR_GROUP,
@@ -103,18 +102,6 @@ def test_counted_bins_are_learned_also_inside_a_cross():
     fields = inputs_of(features, **columns)["fields"]
     assert list(fields["x"][:, 0]) == [2, 1, 2, 1]
     assert list(fields["x_X_c"][:, 0]) == hashed("2+a", "1+a", "2+b", "1+b")
-
-
-@pytest.mark.parametrize("rows", [0, 1, 50, 6000, 20_000])
-def test_binning_together_equals_searching_each_column(rows):
-    random = np.random.default_rng(rows)
-    cuts = [np.arange(count) - count // 2.0 for count in (0, 1, 2, 3, 7, 8, 31)]
-    choices = [*np.arange(-20, 20, 0.5), NAN, INF, -INF]
-    values = [random.choice(choices, rows) for _ in cuts]
-    found = bin_together([NumberBuckets(each) for each in cuts], np.array(values))
-    for indexes, boundaries, numbers in zip(found, cuts, values, strict=True):
-        expected = np.searchsorted(boundaries, numbers, side="right") + 1
-        np.testing.assert_array_equal(indexes, np.where(np.isnan(numbers), 0, expected))
 
 
 def test_a_cross_hashes_the_ids_of_its_parts():

@@ -20,8 +20,7 @@ from sqlrec_runtime.features.buckets import (
     NumberBuckets,
     quantile_boundaries,
 )
-from sqlrec_runtime.features.encoded import Encoded, spill
-from sqlrec_runtime.features.encoder import Tally
+from sqlrec_runtime.features.encoded import Encoded, Tally, spill
 from sqlrec_runtime.features.numbers import Scaler, read_matrix
 from sqlrec_runtime.features.values import distinct_ids, flatten
 from sqlrec_runtime.spec.columns import Category, Embedding, Number

@@ -7,13 +7,13 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from parts import fit, fitted_encoder
-from sqlrec_runtime.embedding import lookup
-from sqlrec_runtime.features.encoded import Encoded
-from sqlrec_runtime.features.encoder import Tally
+from parts import fitted_encoder
+from sqlrec_runtime.embedding.lookup import Lookup, LookupPlanner
+from sqlrec_runtime.features.binner import Binner
+from sqlrec_runtime.features.encoded import Encoded, Tally
 from sqlrec_runtime.features.numbers import read_matrix
 from sqlrec_runtime.frames import arrays_of
-from sqlrec_runtime.spec.columns import Bins, Category, Embedding, Label, Number
+from sqlrec_runtime.spec.columns import Bins, Category, Embedding, Number
 
 RANDOM = np.random.default_rng(0)
 
@@ -39,6 +39,44 @@ def test_numbers_scaled_and_binned_together_equal_the_formula_for_each():
     np.testing.assert_allclose(batch.numbers, np.column_stack(expected), atol=2e-6)
 
 
+@pytest.mark.parametrize("rows", [0, 1, 50, 6000, 20_000])
+def test_binning_together_equals_searching_each_column(rows):
+    random = np.random.default_rng(rows)
+    cuts = [np.arange(count) - count // 2.0 for count in (0, 1, 2, 3, 7, 8, 31)]
+    cuts += [np.unique(random.standard_cauchy(count) ** 5) for count in (5, 64, 300)]
+    cuts += map(np.array, [[-1.7e308, 0, 1.7e308], [0, 5e-324, 1e-320], [1e301, 1e302], [0.1, 0.3]])
+    values = []
+    for each in cuts:
+        near = [each, np.nextafter(each, -np.inf), np.nextafter(each, np.inf)]
+        choices = np.concatenate([*near, np.arange(-20, 20, 0.5), [np.nan, np.inf, -np.inf]])
+        values.append(random.choice(choices, rows))
+    found = Binner(cuts, [np.arange(len(each) + 2) for each in cuts]).labels(np.array(values))
+    for indexes, boundaries, numbers in zip(found, cuts, values, strict=True):
+        expected = np.searchsorted(boundaries, numbers, side="right") + 1
+        np.testing.assert_array_equal(indexes, np.where(np.isnan(numbers), 0, expected))
+
+
+@pytest.mark.parametrize("kinds", [("float32",) * 3, ("int64",) * 3, ("float64", "int8", "string")])
+def test_encoding_at_once_equals_encoding_column_by_column(kinds):
+    values = RANDOM.integers(-50, 50, (3, 400))
+    columns = {
+        name: pa.array(each, mask=each > limit).cast(kind)
+        for name, each, kind, limit in zip("abc", values, kinds, (40, 99, 0), strict=True)
+    }
+    columns["v"] = pa.array(RANDOM.normal(size=(400, 2)).tolist())
+    features = [Number("b"), Number("v", 2), Number("a"), Number("c")]
+    features += [
+        Embedding(Bins("c", 5), 2),
+        Embedding(Category("b"), 2),
+        Embedding(Bins("a", 9), 2),
+    ]
+    features += [Embedding(Bins("b", boundaries=(0, 7)), 3), Embedding(Bins("v", 3, size=2), 2)]
+    encoder, tally, plain_tally = fitted_encoder(columns, features), Tally(), Tally()
+    batch, plain = encoder.encode(columns, tally), encoder.parts(columns, plain_tally)
+    np.testing.assert_equal(batch, encoder.assemble(plain, 400))
+    assert +tally.nulls == +plain_tally.nulls and tally.nulls["c"] == columns["c"].null_count
+
+
 @pytest.mark.parametrize("kind", [pa.int64(), pa.float64(), pa.string(), pa.large_string()])
 def test_a_small_batchs_dict_finds_the_same_ids(kind):
     known = pa.array(["", *map(str, range(1, 10**10, 10**8))] * 2)
@@ -53,20 +91,17 @@ def test_a_small_batchs_dict_finds_the_same_ids(kind):
     assert list(vocabulary.index(asked)) == list(expected) and list(expected[1:3]) == [0, 1]
 
 
-def test_every_way_to_look_rows_up_gives_the_same_scores(monkeypatch):
-    columns = {
-        "u": pa.array(RANDOM.integers(300, size=900)),
-        "y": pa.array(RANDOM.integers(2, size=900)),
-    }
-    model = fit(
-        columns, [Embedding(Category("u"), 4)], Label("y", "binary", [0, 1]), {"train.epoch": 1}
-    ).model
-    data = Encoded.of(model.encoder.encode(columns, Tally()))
-    whole_table, as_they_come = model.outputs(data), model.outputs(data, batch_size=100)
-    monkeypatch.setattr(lookup, "_FEW_IDS", 0)
-    np.testing.assert_allclose(
-        [whole_table, as_they_come], [model.outputs(data, batch_size=100)] * 2, atol=1e-6
-    )
+@pytest.mark.parametrize("options", ["", ", embedding.dynamic_dim = true"])
+def test_rows_read_directly_equal_rows_read_through_the_distinct_ones(db, options):
+    db.sql(f"""CREATE TABLE t AS SELECT n % 300 AS user_id, [n % 7, n % 11] AS tags, n % 3 = 0 AS y
+        FROM range(900) t(n); FROM t TO TRAIN DeepFM WITH train.epoch = 1 {options} LABEL y INTO m""")
+    model, rows = db.load()._model, db.sql("FROM t").arrow().to_batches()[0]
+    data = Encoded.of(
+        model.encoder.encode(dict(zip(rows.column_names, rows, strict=True)), Tally())
+    ).data
+    ids, (layout,) = data.tables[0], model.encoder.layouts
+    distinct = model.fetch([LookupPlanner(layout).plan(ids)])[1]
+    np.testing.assert_array_equal(model.embedded([Lookup.of(ids)]), distinct)
 
 
 def test_pandas_columns_convert_as_arrow_would():

@@ -1,5 +1,7 @@
 """The fast path against plain references: NumPy for the model, whole batches for the updates."""
 
+from functools import partial
+
 import keras
 import numpy as np
 import pyarrow as pa
@@ -8,8 +10,7 @@ import tensorflow as tf
 
 from parts import all_rows, all_weights, fit, take_steps, untrained
 from sqlrec_runtime.embedding.lookup import LookupPlanner, embed, row_gradients
-from sqlrec_runtime.features.encoded import Encoded, TableIds
-from sqlrec_runtime.features.encoder import Tally
+from sqlrec_runtime.features.encoded import Encoded, TableIds, Tally
 from sqlrec_runtime.features.fields import Field, TableLayout
 from sqlrec_runtime.features.labels import Targets
 from sqlrec_runtime.spec import optimizers
@@ -84,7 +85,7 @@ def test_row_gradients_equal_automatic_differentiation():
     weights, upstream = tf.random.normal((len(lookup.rows), 3)), tf.random.normal((8, 5, 3))
     with tf.GradientTape() as tape:
         tape.watch(weights)
-        total = tf.reduce_sum(embed(weights, lookup, layout) * upstream)
+        total = tf.reduce_sum(embed(partial(tf.gather, weights), lookup, layout) * upstream)
     expected = tf.convert_to_tensor(tape.gradient(total, weights))
     np.testing.assert_allclose(row_gradients(upstream, lookup, layout), expected, atol=1e-5)
 

@@ -56,6 +56,7 @@ def evict(encoder: Encoder, tables: list[Table], weighed_since: int) -> int:
                 evicted += len(indexes)
         if len(layout.free) > layout.capacity / 2:
             _shrink(layout, table)
+            encoder.allocate()
     return evicted
 
 

@@ -1,6 +1,7 @@
 """From a batch's row numbers to its embeddings, through each distinct row once."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -11,7 +12,8 @@ from sqlrec_runtime.features.fields import TableLayout
 # With L2, a table within either of these sizes is updated whole, as a dense trainer would.
 _WHOLE_TABLE_BATCHES = 4
 _WHOLE_TABLE_ROWS = 4096
-_FEW_IDS = 16_384
+
+WholeTable = Literal["never", "if small", "always"]
 
 
 class Lookup(NamedTuple):
@@ -20,6 +22,12 @@ class Lookup(NamedTuple):
     items: tf.Tensor
     cells: tf.Tensor  # For each item: example * the layout's cells + its own cell
     weights: tf.Tensor
+
+    @classmethod
+    def of(cls, ids: TableIds) -> "Lookup":
+        """With no rows to fetch first: it indexes into the table itself."""
+        cells = np.repeat(np.arange(ids.lengths.size, dtype=np.int32), ids.lengths.ravel())
+        return cls(np.zeros(0, np.int32), ids.single, ids.items, cells, ids.weights)
 
     @classmethod
     def signature(cls, layout: TableLayout, batch_size: int | None) -> "Lookup":
@@ -31,25 +39,26 @@ class Lookup(NamedTuple):
 class LookupPlanner:
     """Finds the distinct rows on the host, ahead of the step, without sorting or hashing."""
 
-    def __init__(self, layout: TableLayout, regularizes: bool = False) -> None:
+    def __init__(self, layout: TableLayout, whole: WholeTable = "never") -> None:
         self._marks = np.empty(layout.capacity, np.int32)
-        self._whole_if_small = regularizes and layout.kind.l2_rows == "auto"
-        self._always_whole = layout.kind.l2 > 0 and layout.kind.l2_rows == "all"
+        self._whole = whole
 
-    def plan(self, ids: TableIds, to_update: bool = True) -> Lookup:
-        """Only to read them, rows may be fetched more than once, or all."""
+    @classmethod
+    def for_training(cls, layout: TableLayout, may_be_whole: bool) -> "LookupPlanner":
+        kind = layout.kind
+        if kind.l2 and kind.l2_rows == "all":
+            return cls(layout, "always")
+        is_optional = kind.l2 and kind.l2_rows == "auto" and may_be_whole
+        return cls(layout, "if small" if is_optional else "never")
+
+    def plan(self, ids: TableIds) -> Lookup:
         used = np.concatenate([ids.single.ravel(), ids.items])
         is_small = len(self._marks) <= max(_WHOLE_TABLE_BATCHES * len(used), _WHOLE_TABLE_ROWS)
-        is_whole = self._always_whole or (self._whole_if_small and is_small)
-        if is_whole if to_update else len(self._marks) <= len(used):
-            rows, indexes = np.arange(len(self._marks), dtype=np.int32), used
-        elif not to_update and len(used) <= _FEW_IDS:
-            rows, indexes = used, np.arange(len(used), dtype=np.int32)
-        else:
-            rows, indexes = self._distinct(used)
-        cells = np.repeat(np.arange(ids.lengths.size, dtype=np.int32), ids.lengths.ravel())
+        if self._whole == "always" or (self._whole == "if small" and is_small):
+            return Lookup.of(ids)._replace(rows=np.arange(len(self._marks), dtype=np.int32))
+        rows, indexes = self._distinct(used)
         single = indexes[: ids.single.size].reshape(ids.single.shape)
-        return Lookup(rows, single, indexes[ids.single.size :], cells, ids.weights)
+        return Lookup.of(ids)._replace(rows=rows, single=single, items=indexes[ids.single.size :])
 
     def _distinct(self, used: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # Each use writes its position on its row's mark. One of them stays, and stands for the row.
@@ -83,15 +92,15 @@ def _padded(array: np.ndarray, size: int, filler: int) -> np.ndarray:
     return np.concatenate([array, np.full(size - len(array), filler, array.dtype)])
 
 
-def embed(weights: tf.Tensor, lookup: Lookup, layout: TableLayout) -> tf.Tensor:
-    """(batch, fields, width), from the weights of `lookup.rows`."""
-    single = tf.gather(weights, lookup.single)
+def embed(take: Callable[[tf.Tensor], tf.Tensor], lookup: Lookup, layout: TableLayout) -> tf.Tensor:
+    """(batch, fields, width). `take` gives the weights for a vector of the lookup's indexes."""
+    batch, width = lookup.single.shape[0] or tf.shape(lookup.single)[0], layout.kind.width
+    single = tf.reshape(take(tf.reshape(lookup.single, [-1])), (batch, len(layout.single), width))
     if not layout.pooled:
         return single
-    batch, fields = lookup.single.shape[0] or tf.shape(lookup.single)[0], layout.cells
-    items = tf.gather(weights, lookup.items) * lookup.weights[:, None]
-    pooled = tf.math.unsorted_segment_sum(items, lookup.cells, batch * fields)
-    return tf.concat([single, tf.reshape(pooled, (batch, fields, layout.kind.width))], axis=1)
+    items = take(lookup.items) * lookup.weights[:, None]
+    pooled = tf.math.unsorted_segment_sum(items, lookup.cells, batch * layout.cells)
+    return tf.concat([single, tf.reshape(pooled, (batch, layout.cells, width))], axis=1)
 
 
 def row_gradients(gradient: tf.Tensor, lookup: Lookup, layout: TableLayout) -> tf.Tensor:

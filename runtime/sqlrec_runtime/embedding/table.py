@@ -28,6 +28,7 @@ class Table:
     ) -> None:
         self.kind = kind
         self.capacity = capacity
+        self.trainable = trainable
         self._slots = kind.optimizer.slots if trainable else []
         self.row_size = kind.width * (1 + len(self._slots))
         self._watchers: list[np.ndarray] = []

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from sqlrec_runtime.features.categories import Columns
-from sqlrec_runtime.features.encoded import Encoded
-from sqlrec_runtime.features.encoder import Parts, Tally
+from sqlrec_runtime.features.encoded import Encoded, Tally
+from sqlrec_runtime.features.encoder import Parts
 from sqlrec_runtime.training.model import Model
 from sqlrec_runtime.trees.model import TreeModel
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from sqlrec_runtime.features.categories import Columns
-from sqlrec_runtime.features.encoded import Encoded
-from sqlrec_runtime.features.encoder import Parts, Tally
+from sqlrec_runtime.features.encoded import Encoded, Tally
+from sqlrec_runtime.features.encoder import Parts
 from sqlrec_runtime.reporting import Meter
 from sqlrec_runtime.training.model import Model
 

@@ -13,8 +13,7 @@ import tensorflow as tf
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.exporting.graph import Encoding, Tensors
 from sqlrec_runtime.exporting.signature import Input, inputs_of
-from sqlrec_runtime.features.encoded import Encoded
-from sqlrec_runtime.features.encoder import Tally
+from sqlrec_runtime.features.encoded import Encoded, Tally
 from sqlrec_runtime.features.values import is_list, is_text, plain
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.outputs import choose_outputs

@@ -8,7 +8,6 @@ from sqlrec_runtime.features.values import distinct_ids, floats, hash_buckets, m
 from sqlrec_runtime.features.vocabulary import NULL
 from sqlrec_runtime.spec.columns import CalendarPart
 
-_CACHED_CELLS = 16_384
 # Each part's Arrow function, first value and number of values
 _CALENDAR = {
     "weekday": ("day_of_week", 0, 7),
@@ -84,29 +83,6 @@ class NumberBuckets(Buckets):
         buckets = np.searchsorted(self.boundaries, numbers, side="right")
         buckets += np.arange(len(numbers)) % self._places * (len(self.boundaries) + 1)
         return np.where(np.isnan(numbers), NULL, buckets + 1)
-
-
-def bin_together(buckets: list[NumberBuckets], values: np.ndarray) -> np.ndarray:
-    """The (columns, rows) indexes, by one binary search that steps through all columns at once."""
-    rows = values.shape[1]
-    width = 1 << max((len(each.boundaries) for each in buckets), default=0).bit_length()
-    table = np.full((len(buckets), width), np.nan)  # No number is at least NaN.
-    for row, each in zip(table, buckets, strict=True):
-        row[: len(each.boundaries)] = each.boundaries
-    indexes = np.empty((len(buckets), rows), np.int32)
-    size = max(1, _CACHED_CELLS // max(rows, 1))
-    for first in range(0, len(buckets), size):
-        for start in range(0, rows, _CACHED_CELLS):
-            stretch = slice(start, start + _CACHED_CELLS)
-            numbers = values[first : first + size, stretch]
-            origins = np.arange(first, first + len(numbers))[:, None] * width
-            places, step = np.repeat(origins, numbers.shape[1], axis=1), width
-            while step := step // 2:
-                places += (
-                    table.reshape(-1)[step - 1 :].take(places, mode="wrap") <= numbers
-                ) * step
-            indexes[first : first + size, stretch] = (places - origins + 1) * (numbers == numbers)
-    return indexes
 
 
 def quantile_boundaries(sample: np.ndarray, count: int) -> np.ndarray:

@@ -29,8 +29,11 @@ class Dataset:
         """The named columns, under the names asked for."""
         names = self.columns.bind_all(columns, self.title)
         stored = list(dict.fromkeys(names.values()))
-        for batch in self._file.iter_batches(self._batch_rows(), columns=stored):
-            yield {name: batch.column(spelling) for name, spelling in names.items()}
+        size = self._batch_rows()
+        # A batch that ran on into the next group would be cut there, as each has its dictionaries.
+        for group in range(self._file.num_row_groups):
+            for batch in self._file.iter_batches(size, [group], stored):
+                yield {name: batch.column(spelling) for name, spelling in names.items()}
 
     def _batch_rows(self) -> int:
         metadata = self._file.metadata

@@ -1,8 +1,9 @@
 """Rows as table row numbers and floats, in memory or in mapped files."""
 
 import tempfile
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +22,14 @@ class TableIds(NamedTuple):
 class Batch(NamedTuple):
     tables: list[TableIds]
     numbers: np.ndarray
+
+
+@dataclass
+class Tally:
+    """What encoding met, by feature: fields by name and numbers by their index."""
+
+    nulls: Counter[str | int] = field(default_factory=Counter)
+    unseen: Counter[str] = field(default_factory=Counter)
 
 
 @dataclass(frozen=True)

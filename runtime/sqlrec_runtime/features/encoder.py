@@ -1,36 +1,24 @@
 """Turns columns into table row numbers and scaled floats, the same way in training and scoring."""
 
-from collections import Counter
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
-from typing import cast
+from itertools import accumulate
 
 import numpy as np
-import pyarrow as pa
 
-from sqlrec_runtime.features.buckets import IndexBuckets, NumberBuckets, bin_together
-from sqlrec_runtime.features.categories import Columns, Items, numbers_of, read_indexes
+from sqlrec_runtime.features.buckets import IndexBuckets
+from sqlrec_runtime.features.categories import Columns, Items, read_indexes
 from sqlrec_runtime.features.dataset import Dataset
-from sqlrec_runtime.features.encoded import Batch, TableIds, runs
+from sqlrec_runtime.features.encoded import Batch, TableIds, Tally, runs
 from sqlrec_runtime.features.fields import Field, Layout, lay_out
-from sqlrec_runtime.features.numbers import Scaler, read_matrix, scale_together
+from sqlrec_runtime.features.numbers import Scaler, number_values
 from sqlrec_runtime.features.parallel import in_order
-from sqlrec_runtime.features.values import reading
+from sqlrec_runtime.features.scalars import Scalars
 from sqlrec_runtime.features.vocabulary import NULL, RARE, Vocabulary
-from sqlrec_runtime.spec.columns import Bins, Categorical, Feature, Number, columns_of
+from sqlrec_runtime.spec.columns import Categorical, Feature, Number, columns_of
 from sqlrec_runtime.spec.settings import TrainSettings
 
-_NUMERIC = {kind.id for kind in (pa.int16(), pa.int32(), pa.int64(), pa.float32(), pa.float64())}
 # Each feature's encoding: a field's table rows, or the values of the number with that index
 Parts = dict[Field | int, Items]
-
-
-@dataclass
-class Tally:
-    """What encoding met, by feature: fields by name and numbers by their index."""
-
-    nulls: Counter[str | int] = field(default_factory=Counter)
-    unseen: Counter[str] = field(default_factory=Counter)
 
 
 class Encoder:
@@ -51,24 +39,30 @@ class Encoder:
         self.scalers: list[Scaler] = []  # Trees have none: they take numbers as they are.
         self.reads: dict[Field | int, list[str]] = {f: columns_of([f.feature]) for f in self.fields}
         self.reads |= {index: [number.column] for index, number in enumerate(self.numbers)}
-        bins = [(each, each.feature.category) for each in self.fields]
-        sources: dict[Field | int, Number] = dict(enumerate(self.numbers))
-        sources |= {
-            each: numbers_of(category) for each, category in bins if isinstance(category, Bins)
-        }
-        self._scalars = {key: source for key, source in sources.items() if source.size == 1}
 
     def vocabularies(self) -> list[tuple[Field, Vocabulary]]:
         owners = (each for each in self.fields if each.owner is None)
         return [(each, each.indexer) for each in owners if isinstance(each.indexer, Vocabulary)]
 
+    @property
+    def number_widths(self) -> list[int]:
+        """How many of a batch's numbers each feature gives."""
+        return [each.width for each in self.scalers] or [each.size for each in self.numbers]
+
     def allocate(self) -> None:
+        """Gives every id a row. It must follow any change of the ids, rows, bins or scales."""
+        layouts: list[Layout] = [*self.layouts, self.plain]
         for layout in self.layouts:
             layout.allocate()
         self.plain.allocate()
+        self._scalars = Scalars(self.numbers, self.scalers, layouts)
+        self._others = [key for key in self.reads if key not in self._scalars.keys]
 
     def encode(self, columns: Columns, tally: Tally) -> Batch:
-        return self.assemble(self.parts(columns, tally), len(columns[self.columns[0]]))
+        parts = self.parts(columns, tally, self._others)
+        batch = self.assemble(parts, len(columns[self.columns[0]]))
+        self._scalars.fill(batch, columns, tally)
+        return batch
 
     def readers_of(self, column: str) -> list[Field | int]:
         return [key for key, names in self.reads.items() if column in names]
@@ -76,10 +70,8 @@ class Encoder:
     def parts(
         self, columns: Columns, tally: Tally, wanted: Collection[Field | int] | None = None
     ) -> Parts:
-        keys = self.reads if wanted is None else wanted
-        scalars = [key for key in keys if key in self._scalars]
-        parts = self._scalar_parts(scalars, columns, tally) if scalars else {}
-        for key in (key for key in keys if key not in parts):
+        parts: Parts = {}
+        for key in self.reads if wanted is None else wanted:
             if isinstance(key, int):
                 matrix = number_values(self.numbers[key], columns)
                 tally.nulls[key] += int(np.isnan(matrix).all(axis=1).sum())
@@ -90,43 +82,14 @@ class Encoder:
                 parts[key] = _rows(key, columns, tally)
         return parts
 
-    def _scalar_parts(self, keys: list[Field | int], columns: Columns, tally: Tally) -> Parts:
-        """Single numbers and their bins, all columns at once."""
-        matrix = np.empty((len(keys), len(columns[self._scalars[keys[0]].column])))
-        for row, source in zip(matrix, map(self._scalars.__getitem__, keys), strict=True):
-            array = columns[source.column]
-            row[:] = (
-                array.to_numpy(zero_copy_only=False)
-                if array.type.id in _NUMERIC
-                else number_values(source, columns)[:, 0]
-            )
-        nulls = np.count_nonzero(np.isnan(matrix), axis=1)
-        for place in np.flatnonzero(nulls):
-            key = keys[place]
-            tally.nulls[key if isinstance(key, int) else key.name] += int(nulls[place])
-        is_number = np.array([isinstance(key, int) for key in keys])
-        numbers = [key for key in keys if isinstance(key, int)]
-        fields = [key for key in keys if isinstance(key, Field)]
-        parts: Parts = {}
-        if numbers:
-            values = matrix[is_number] if fields else matrix
-            scalers = [self.scalers[key] for key in numbers] if self.scalers else []
-            scaled = scale_together(scalers, values) if scalers else _single(values)[:, :, None]
-            parts.update(zip(numbers, map(Items, scaled), strict=True))
-        if fields:
-            buckets = cast(list[NumberBuckets], [each.indexer for each in fields])
-            found = bin_together(buckets, matrix[~is_number] if numbers else matrix)
-            parts.update(
-                (each, Items(each.rows.take(indexes)))
-                for each, indexes in zip(fields, found, strict=True)
-            )
-        return parts
-
     def assemble(self, parts: Parts, count: int) -> Batch:
+        """The places of single values that `parts` lacks are left to be filled."""
+        starts = list(accumulate(self.number_widths, initial=0))
+        numbers = np.empty((count, starts[-1]), np.float32)
+        for key in (key for key in parts if isinstance(key, int)):
+            numbers[:, starts[key] : starts[key + 1]] = parts[key].values
         layouts: list[Layout] = [*self.layouts, self.plain]
-        blocks = [np.zeros((count, 0)), *(parts[i].values for i in range(len(self.numbers)))]
-        tables = [_table_ids(layout, parts, count) for layout in layouts]
-        return Batch(tables, np.concatenate(blocks, axis=1, dtype=np.float32))
+        return Batch([_table_ids(layout, parts, count) for layout in layouts], numbers)
 
     def number_groups(self) -> list[str]:
         """The group of each number that a network sees."""
@@ -158,11 +121,6 @@ class Encoder:
                 blocks.append(ids.lengths[:, start : start + each.cells].sum(axis=1, keepdims=True))
                 start += each.cells
         return np.concatenate(blocks, axis=1, dtype=np.float32)
-
-
-def number_values(feature: Number, columns: Columns) -> np.ndarray:
-    with reading(feature.column, columns[feature.column], "numbers"):
-        return read_matrix(feature, columns[feature.column])
 
 
 def encode_all(encoder: Encoder, dataset: Dataset, tally: Tally) -> Iterator[Batch]:
@@ -207,9 +165,12 @@ def _last_ids(items: Items, is_id: np.ndarray, length: int) -> Items:
 
 
 def _table_ids(layout: Layout, parts: Parts, count: int) -> TableIds:
-    single = np.empty((len(layout.single), count), np.int32)
-    for position, each in enumerate(layout.single):
-        single[position] = parts[each].values
+    single = np.empty((count, len(layout.single)), np.int32)
+    if given := [place for place, each in enumerate(layout.single) if each in parts]:
+        single[:, given] = np.array([parts[layout.single[place]].values for place in given]).T
+    if not layout.pooled:
+        no_cells = np.zeros((count, 0), np.int32)
+        return TableIds(single, no_cells, np.zeros(0, np.int32), np.zeros(0, np.float32))
 
     totals = np.empty((count, len(layout.pooled)), np.int32)
     for position, each in enumerate(layout.pooled):
@@ -218,7 +179,7 @@ def _table_ids(layout: Layout, parts: Parts, count: int) -> TableIds:
     starts = (np.cumsum(totals) - totals.ravel()).reshape(totals.shape)
     items = np.empty(totals.sum(), np.int32)
     weights = np.empty(len(items), np.float32)
-    cells: list[np.ndarray] = [np.zeros((count, 0), np.int32)]
+    cells = []
     for position, each in enumerate(layout.pooled):
         sizes = totals[:, position]
         places = runs(starts[:, position], sizes)
@@ -228,7 +189,7 @@ def _table_ids(layout: Layout, parts: Parts, count: int) -> TableIds:
         )
         cells.append(np.arange(each.length) < sizes[:, None] if each.length else sizes[:, None])
     lengths = np.concatenate(cells, axis=1, dtype=np.int32)
-    return TableIds(np.ascontiguousarray(single.T), lengths, items, weights)
+    return TableIds(single, lengths, items, weights)
 
 
 def _shares(combiner: str, lengths: np.ndarray, weights: np.ndarray | None) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Numbers and vectors, scaled so that any magnitude or skew trains."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,13 +8,18 @@ import numpy as np
 import pyarrow as pa
 
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.features.values import flatten, floats
+from sqlrec_runtime.features.values import flatten, floats, reading
 from sqlrec_runtime.spec.columns import Number
 
 LINEAR_RANGE = 3.0
 LIMIT = 12.0
 _EXTREME = np.float32(np.sinh(LIMIT / LINEAR_RANGE))
 _NORMAL_10_TO_90 = 2.563
+
+
+def number_values(feature: Number, columns: Mapping[str, pa.Array]) -> np.ndarray:
+    with reading(feature.column, columns[feature.column], "numbers"):
+        return read_matrix(feature, columns[feature.column])
 
 
 def read_matrix(feature: Number, array: pa.Array) -> np.ndarray:
@@ -56,8 +62,8 @@ class Scaler:
 
     def scale(self, matrix: np.ndarray) -> np.ndarray:
         missing = np.isnan(matrix)
-        scaled = _scaled(matrix, self.center, self.spread, missing)
-        return np.column_stack([scaled, missing.any(axis=1)]) if self.flags_nulls else scaled
+        values = scaled(matrix, self.center, self.spread, missing)
+        return np.column_stack([values, missing.any(axis=1)]) if self.flags_nulls else values
 
     def to_json(self) -> dict[str, Any]:
         center, spread = self.center.tolist(), self.spread.tolist()
@@ -68,17 +74,7 @@ class Scaler:
         return cls(np.array(state["center"]), np.array(state["spread"]), state["flags_nulls"])
 
 
-def scale_together(scalers: list[Scaler], columns: np.ndarray) -> list[np.ndarray]:
-    """What each scaler makes of its own row of `columns`."""
-    centers, spreads = np.array([(each.center, each.spread) for each in scalers]).transpose(1, 0, 2)
-    missing = np.isnan(columns)
-    both = np.stack(
-        [_scaled(columns, centers, spreads, missing), missing], axis=1, dtype=np.float32
-    )
-    return [pair[: each.width].T for each, pair in zip(scalers, both, strict=True)]
-
-
-def _scaled(
+def scaled(
     values: np.ndarray, center: np.ndarray, spread: np.ndarray, missing: np.ndarray
 ) -> np.ndarray:
     with np.errstate(over="ignore"):
@@ -88,10 +84,10 @@ def _scaled(
     # asinh by its logarithm, which NumPy has in vector instructions
     sizes = np.minimum(np.abs(standard), _EXTREME)
     sizes += np.sqrt(np.square(sizes) + 1)
-    scaled = np.copysign(np.log(sizes, out=sizes), standard, out=sizes)
-    scaled *= LINEAR_RANGE
-    scaled[missing] = 0
-    return scaled
+    np.copysign(np.log(sizes, out=sizes), standard, out=sizes)
+    sizes *= LINEAR_RANGE
+    sizes[missing] = 0
+    return sizes
 
 
 def _center_and_spread(column: np.ndarray) -> tuple[float, float]:

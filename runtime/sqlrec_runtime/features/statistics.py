@@ -9,9 +9,9 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.features.buckets import quantile_boundaries
 from sqlrec_runtime.features.categories import Columns, learned_bins, numbers_of, read_ids
 from sqlrec_runtime.features.dataset import Dataset
-from sqlrec_runtime.features.encoder import Encoder, number_values
+from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.fields import Field
-from sqlrec_runtime.features.numbers import Scaler
+from sqlrec_runtime.features.numbers import Scaler, number_values
 from sqlrec_runtime.features.parallel import in_order
 from sqlrec_runtime.features.values import plain, reading
 from sqlrec_runtime.features.vocabulary import IdCounter, Vocabulary

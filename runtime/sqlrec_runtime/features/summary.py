@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 
-from sqlrec_runtime.features.encoder import Encoder, Tally
+from sqlrec_runtime.features.encoded import Tally
+from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.fields import Field
 from sqlrec_runtime.features.vocabulary import Vocabulary
 from sqlrec_runtime.spec.columns import Bins, Calendar, Indicator, Number

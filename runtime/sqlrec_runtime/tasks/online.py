@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sqlrec_runtime.features.dataset import Dataset
-from sqlrec_runtime.features.encoder import Tally
+from sqlrec_runtime.features.encoded import Tally
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.metrics import metrics_for

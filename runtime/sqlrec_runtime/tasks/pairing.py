@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from sqlrec_runtime.features.categories import Items
-from sqlrec_runtime.features.encoded import Encoded, runs
-from sqlrec_runtime.features.encoder import Parts, Tally
+from sqlrec_runtime.features.encoded import Encoded, Tally, runs
+from sqlrec_runtime.features.encoder import Parts
 from sqlrec_runtime.features.fields import Field
 from sqlrec_runtime.spec.columns import columns_of
 from sqlrec_runtime.spec.names import ColumnNames

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from sqlrec_runtime.errors import Error, count_of, listing
 from sqlrec_runtime.features.dataset import Dataset
-from sqlrec_runtime.features.encoded import Encoded, spill
-from sqlrec_runtime.features.encoder import Tally, encode_all
+from sqlrec_runtime.features.encoded import Encoded, Tally, spill
+from sqlrec_runtime.features.encoder import encode_all
 from sqlrec_runtime.features.labels import Targets, read_codes
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.saving.model import load_model

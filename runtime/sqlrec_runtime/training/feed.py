@@ -56,7 +56,7 @@ class Feed:
         self._encoder = model.encoder
         self._seed = [seed, model.encoder.run - 1]
         self._planners = [
-            LookupPlanner(each, whole_tables and each.kind.l2 > 0) for each in model.encoder.layouts
+            LookupPlanner.for_training(each, whole_tables) for each in model.encoder.layouts
         ]
         self._hiders = [_IdHider(layout) for layout in model.encoder.layouts]
         weights = examples.targets.weights

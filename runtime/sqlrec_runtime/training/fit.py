@@ -10,7 +10,8 @@ from sqlrec_runtime.backend import has_fast_bfloat16
 from sqlrec_runtime.embedding import lifecycle
 from sqlrec_runtime.embedding.table import Table
 from sqlrec_runtime.errors import Error, count_of
-from sqlrec_runtime.features.encoder import Encoder, Tally
+from sqlrec_runtime.features.encoded import Tally
+from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.summary import summarize
 from sqlrec_runtime.models.estimator import Estimator
 from sqlrec_runtime.reporting import emit

@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from sqlrec_runtime.features import statistics
 from sqlrec_runtime.features.dataset import Dataset
-from sqlrec_runtime.features.encoded import Batch, spill
-from sqlrec_runtime.features.encoder import Encoder, Tally, encode_all
+from sqlrec_runtime.features.encoded import Batch, Tally, spill
+from sqlrec_runtime.features.encoder import Encoder, encode_all
 from sqlrec_runtime.features.labels import Targets
 from sqlrec_runtime.features.summary import summarize
 from sqlrec_runtime.reporting import Meter, emit

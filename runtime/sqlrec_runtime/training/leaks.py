@@ -46,8 +46,7 @@ def _columns(
 ) -> Iterator[tuple[str, np.ndarray, bool]]:
     """Each input's column and values, and whether those are in an order."""
     batch = examples.data.take(rows)
-    widths = [scaler.width for scaler in encoder.scalers] or [each.size for each in encoder.numbers]
-    starts = np.cumsum([0, *widths])
+    starts = np.cumsum([0, *encoder.number_widths])
     for number, start in zip(encoder.numbers, starts, strict=False):
         if number.size == 1:
             yield number.column, batch.numbers[:, start], True

@@ -60,8 +60,17 @@ class NeuralModel(Model):
         fetched, embedded = [], []
         for table, lookup, layout in zip(self.tables, lookups, self.encoder.layouts, strict=True):
             fetched.append(table.fetch(lookup.rows))
-            embedded.append(embed(table.weights_of(fetched[-1]), lookup, layout))
+            embedded.append(
+                embed(partial(tf.gather, table.weights_of(fetched[-1])), lookup, layout)
+            )
         return fetched, embedded
+
+    def embedded(self, lookups: list[Lookup]) -> list[tf.Tensor]:
+        """For the lookups of `batches`."""
+        if self._is_training:
+            return self.fetch(lookups)[1]
+        parts = zip(self.tables, lookups, self.encoder.layouts, strict=True)
+        return [embed(table.fetch, lookup, layout) for table, lookup, layout in parts]
 
     def outputs(
         self, data: Encoded, rows: np.ndarray | None = None, batch_size: int = SCORING_BATCH
@@ -97,26 +106,28 @@ class NeuralModel(Model):
         layouts = self.encoder.layouts
         floats = sum((len(each.single) + each.cells) * each.kind.width for each in layouts)
         size = max(1, min(size, _MAX_BATCH_FLOATS // (floats + self.encoder.dense_width + 1)))
-        planners = [LookupPlanner(layout) for layout in layouts]
+        plans = [LookupPlanner(each).plan if self._is_training else Lookup.of for each in layouts]
         for start in range(0, len(rows), size):
             batch = data.take(rows[start : start + size])
-            lookups = [
-                each.plan(ids, to_update=False)
-                for each, ids in zip(planners, batch.tables, strict=False)
-            ]
+            lookups = [plan(ids) for plan, ids in zip(plans, batch.tables, strict=False)]
             yield slice(start, start + size), (lookups, self.encoder.dense(batch))
+
+    @property
+    def _is_training(self) -> bool:
+        """Then rows have slots and may lie on servers, so each distinct one is fetched once."""
+        return any(table.trainable for table in self.tables)
 
     @cached_property
     def _forward(self) -> Callable[..., tf.Tensor]:
         def forward(lookups: list[Lookup], numbers: tf.Tensor) -> tf.Tensor:
-            return self.network.call(self.fetch(lookups)[1], numbers).outputs
+            return self.network.call(self.embedded(lookups), numbers).outputs
 
         return traced(forward, self.signature(None)[:2])
 
     @cached_property
     def _towers(self) -> dict[str, Callable[..., tf.Tensor]]:
         def vector(side: int, lookups: list[Lookup], numbers: tf.Tensor) -> tf.Tensor:
-            return self.network.vectors(self.fetch(lookups)[1], numbers)[side]
+            return self.network.vectors(self.embedded(lookups), numbers)[side]
 
         signature = self.signature(None)[:2]
         return {
@@ -126,7 +137,7 @@ class NeuralModel(Model):
     @cached_property
     def _own_losses(self) -> Callable[..., tf.Tensor]:
         def losses(lookups: list[Lookup], numbers: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-            return self.network.call(self.fetch(lookups)[1], numbers, labels).losses
+            return self.network.call(self.embedded(lookups), numbers, labels).losses
 
         return traced(losses, self.signature(None))
 

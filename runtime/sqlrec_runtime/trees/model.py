@@ -90,7 +90,7 @@ class TreeModel(Model):
         from scipy import sparse
 
         encoder, plain = self.encoder, self.encoder.plain
-        widths = [s.width for s in encoder.scalers] or [number.size for number in encoder.numbers]
+        widths = encoder.number_widths
         widths += [1] * len(plain.single) + [each.indexer.size for each in plain.pooled]
         features: list[Categorical | Number] = [
             *encoder.numbers,
