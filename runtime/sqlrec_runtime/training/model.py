@@ -145,10 +145,15 @@ class NeuralModel(Model):
 def traced(
     function: Callable[..., tf.Tensor], signature: tuple[object, ...]
 ) -> Callable[..., tf.Tensor]:
-    """`function` as a graph. Flat arguments spare each call most of tf.function's checks."""
+    """`function` as a graph, called past tf.function's checks, which take a millisecond."""
 
     def flat(*tensors: tf.Tensor) -> tf.Tensor:
         return function(*tf.nest.pack_sequence_as(signature, tensors))
 
     graph = tf.function(flat, autograph=False).get_concrete_function(*tf.nest.flatten(signature))
-    return lambda *arguments: graph(*map(tf.convert_to_tensor, tf.nest.flatten(arguments)))
+
+    def call(*arguments: object) -> tf.Tensor:
+        tensors = map(tf.convert_to_tensor, tf.nest.flatten(arguments))
+        return graph.inference_fn.call_preflattened([*tensors, *graph.captured_inputs])
+
+    return call

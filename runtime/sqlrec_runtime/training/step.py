@@ -1,6 +1,7 @@
 """One update: gather → dense model → segment sum → sparse optimizer."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -34,9 +35,10 @@ class Trainer:
             if isinstance(optimizer.learning_rate, keras.Variable)
         }
         # The arithmetic is compiled. Reading and writing the tables is faster without.
-        compiled = partial(tf.function, jit_compile=xla, autograph=False)
-        self._dense = compiled(self._dense_step)
-        self._sparse = [compiled(partial(self._sparse_step, i)) for i in range(len(model.tables))]
+        self._dense = compiled(self._dense_step, xla)
+        self._sparse = [
+            compiled(partial(self._sparse_step, i), xla) for i in range(len(model.tables))
+        ]
         self._padders = [LookupPadder() for _ in model.tables] if xla else []
         weights = tf.TensorSpec([self._own_rows], tf.float32)
         self._update = self._trace((*model.signature(self._own_rows), weights))
@@ -157,6 +159,10 @@ class Trainer:
             for part, each in zip(parts, embedded, strict=True)
         ]
         return loss, for_tables, sums
+
+
+def compiled(function: Callable[..., Any], xla: bool) -> Callable[..., Any]:
+    return tf.function(function, jit_compile=True, autograph=False) if xla else function
 
 
 def _optimizer_groups(model: NeuralModel) -> list[tuple[keras.Optimizer, list[keras.Variable]]]:
