@@ -52,7 +52,7 @@ bench: $(READY) build/deepctr/.ready build/torch/.ready
 bench-extremes: $(READY) build/deepctr/.ready
 	$(BIN)/python benchmarks/extremes.py $(DEEPCTR)
 
-# cluster, databases, defaults, embeddings, zoo
+# cluster, databases, defaults, embeddings, l2, zoo
 bench-%: $(READY)
 	PYTHONPATH=tests $(BIN)/python benchmarks/$*.py
 
