@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from sqlrec.database.base import Stage, TableName, Write
+from sqlrec.language.syntax import Quoted
 from sqlrec.launch.scratch import scratch_folder
 from sqlrec.shell.cells import printable
 from sqlrec.shell.console import Console
@@ -22,8 +23,10 @@ _NAME = r'"(?:[^"]|"")+"|`[^`]+`|[^."`]+'
 def _table(_: click.Context, __: click.Parameter, text: str) -> TableName:
     if not re.fullmatch(rf"(?:{_NAME})(?:\.(?:{_NAME})){{0,2}}", text):
         raise click.BadParameter('write it as table or schema.table, with "…" around a dot.')
-    parts = re.findall(_NAME, text)
-    return tuple(part[1:-1].replace('""', '"') if part[0] in '"`' else part for part in parts)
+    return tuple(
+        Quoted(part[1:-1].replace('""', '"')) if part[0] in '"`' else part
+        for part in re.findall(_NAME, text)
+    )
 
 
 def _separator(_: click.Context, __: click.Parameter, text: str | None) -> str | None:

@@ -351,3 +351,11 @@ def test_a_file_is_imported(db):
         ("007", 1.5, "2026-01-31"),
         ("010", None, "2026-02-28"),
     ]
+
+
+def test_an_imported_table_keeps_the_case_of_a_quoted_name(open_db):
+    db = open_db("postgres")
+    Path("orders.csv").write_text("id\n7\n")
+    for name in ('"Orders"', "Returns"):
+        assert cli("import", "orders.csv", name, "-d", db.address).returncode == 0
+        assert db.value(f"SELECT id FROM {name}") == 7
