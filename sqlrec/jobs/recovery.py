@@ -44,17 +44,20 @@ class Recovery:
         if not self.lost:
             return
         opening = self._opening(statement)
-        made = _CREATE.match(opening)
-        target = _name(made) if made else None
         if opening.startswith("DROP "):
             return
-        for name in self._names_in(statement) & self.lost.keys() - {target}:
+        made = _CREATE.match(opening)
+        target = _name(made) if made else ""
+        read = self._names_in(statement) - {target}
+        if made:  # A table may be made anew from its own rows.
+            read |= self._names_in_sql(self._after_as(statement.source.text))
+        for name in read & self.lost.keys():
             raise Error(
                 f"The statement at line {statement.source.line} needs the temporary table "
                 f"{self.lost[name]}, which ended with the job's process and cannot be restored. "
                 "Submit the rest of the script with the statements that make that table."
             )
-        self.lost.pop(target or "", None)
+        self.lost.pop(target, None)
 
     def is_moot(self, statement: syntax.Statement) -> bool:
         """Whether it only drops what is already lost."""
@@ -88,8 +91,14 @@ class Recovery:
             self.replayed = [each for each, view in views if not view or _name(view) not in dropped]
 
     def _names_in(self, statement: syntax.Statement) -> set[str]:
-        queries = queries_of(statement)
-        return {name[-1].lower() for sql in queries for name in tables_named(sql, self.dialect)}
+        return set().union(*map(self._names_in_sql, queries_of(statement)))
+
+    def _names_in_sql(self, sql: str) -> set[str]:
+        return {name[-1].lower() for name in tables_named(sql, self.dialect)}
+
+    def _after_as(self, create: str) -> str:
+        tokens, _ = sql_tokens(create, 0, len(create), self.dialect)
+        return next((create[each.span.end :] for each in tokens if each.text.upper() == "AS"), "")
 
     def _opening(self, statement: syntax.Statement) -> str:
         """The first words of plain SQL, in capitals and without comments."""

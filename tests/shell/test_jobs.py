@@ -146,6 +146,19 @@ def test_a_lost_temporary_table_is_named_and_never_swapped_for_a_lasting_one(db)
     assert "needs the temporary table recent" in cli("wait", job).stderr
 
 
+def test_a_lost_temporary_table_is_not_made_again_from_a_lasting_one(db):
+    db.sql("CREATE TABLE recent AS SELECT 'lasting' AS kind")
+    start = "CREATE TEMP TABLE recent AS SELECT 'temporary' AS kind; FROM late"
+    refined, remade = (
+        submit(f"{start}; CREATE OR REPLACE TEMP TABLE recent AS {query}; FROM recent")
+        for query in ("FROM recent WHERE kind != ''", "SELECT 'new' AS kind")
+    )
+    cli("wait", refined), cli("wait", remade), db.sql("CREATE TABLE late(n INT)")
+    cli("resume", refined), cli("resume", remade)
+    assert "needs the temporary table recent" in cli("wait", refined).stderr
+    assert cli("wait", remade).returncode == 0
+
+
 def test_secrets_are_not_kept_and_are_asked_for_again(db):
     script = "SELECT length('x://ann:hunter2@host') + length('{{api_token}}') AS n FROM late"
     job = submit(script, "--var", "api_token=hunter3")
