@@ -19,6 +19,9 @@ class Settings:
     lock_timeout: float = 30.0
     trust_code: bool = False
 
+    def __post_init__(self) -> None:
+        check_location(self.models)
+
     @classmethod
     def resolve(
         cls, data_source: Place = None, models: Place = None, trust_code: bool = False
@@ -26,7 +29,6 @@ class Settings:
         home = Path(os.environ.get("SQLREC_HOME") or ".sqlrec").expanduser().absolute()
         source = _first(data_source, *map(os.environ.get, DATA_SOURCE_VARIABLES))
         store = _first(models, os.environ.get("SQLREC_MODELS"))
-        check_location(store or "")
         return cls(
             anchored(source) if source else str(home / "data.duckdb"),
             anchored(store) if store else str(home / "models"),

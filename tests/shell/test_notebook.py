@@ -93,3 +93,8 @@ def test_connecting(tmp_path):
         assert "not supported" in error["evalue"] and "hunter2" not in str(error)
         assert html_of(kernel.run("%sqlrec FROM t")[0])
         assert (tmp_path / "shop.duckdb").exists()
+
+
+def test_a_store_with_keys_in_its_url_is_refused_and_not_shown(kernel):
+    (error,) = kernel.run("store = 's3://ann:hunter2@bucket/m'\n%sqlrec --models {{store}}")
+    assert "hunter2" not in str(error) and "takes no keys" in error["evalue"]
