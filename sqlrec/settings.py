@@ -26,7 +26,7 @@ class Settings:
     def resolve(
         cls, data_source: Place = None, models: Place = None, trust_code: bool = False
     ) -> "Settings":
-        home = Path(os.environ.get("SQLREC_HOME") or ".sqlrec").expanduser().absolute()
+        home = full_path(os.environ.get("SQLREC_HOME") or ".sqlrec")
         source = _first(data_source, *map(os.environ.get, DATA_SOURCE_VARIABLES))
         store = _first(models, os.environ.get("SQLREC_MODELS"))
         return cls(
@@ -48,4 +48,9 @@ def _first(*places: Place) -> str | None:
 def anchored(place: str) -> str:
     """A path that keeps its meaning when the working folder changes."""
     is_path = "://" not in place and place != ":memory:"
-    return str(Path(place).expanduser().absolute()) if is_path else place
+    return str(full_path(place)) if is_path else place
+
+
+def full_path(text: str) -> Path:
+    """As in a shell, a ~ that names no user stays as it is. Path.expanduser would raise."""
+    return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111

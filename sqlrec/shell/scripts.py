@@ -2,9 +2,9 @@
 
 import codecs
 import sys
-from pathlib import Path
 
 from sqlrec.language.limits import MAX_SCRIPT_CHARACTERS
+from sqlrec.settings import full_path
 from sqlrec_runtime.errors import Error
 
 _MAX_BYTES = 4 * MAX_SCRIPT_CHARACTERS
@@ -17,7 +17,7 @@ def read_script(file: str) -> str:
         if file == "-":
             data = sys.stdin.buffer.read(_MAX_BYTES + 1)
         else:
-            with Path(file).expanduser().open("rb") as stream:
+            with full_path(file).open("rb") as stream:
                 data = stream.read(_MAX_BYTES + 1)
     except OSError as error:
         raise Error(f"Cannot read {file}: {error.strerror}.") from None

@@ -14,6 +14,7 @@ from sqlrec.compiler.options import at
 from sqlrec.compiler.render import write_program
 from sqlrec.language import syntax
 from sqlrec.result import Result
+from sqlrec.settings import full_path
 from sqlrec.statements.context import Context, ProgramStatement
 from sqlrec.statements.embeddings import write_delta
 from sqlrec_runtime.errors import Error
@@ -79,7 +80,7 @@ def export_delta(statement: syntax.ExportModel, context: Context) -> Result:
 def _target(statement: syntax.ExportModel, stored: StoredModel) -> Path:
     if "://" in statement.folder.text:
         raise Error("EXPORT MODEL writes to a folder on this machine. Copy it from there.")
-    target = Path(statement.folder.text).expanduser().absolute() / str(stored.metadata.version)
+    target = full_path(statement.folder.text) / str(stored.metadata.version)
     if target.exists():
         raise Error(
             f"{target} exists, and an export never overwrites. Remove it, or choose another folder."

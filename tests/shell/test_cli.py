@@ -114,3 +114,11 @@ def test_a_stopped_training_leaves_no_worker_and_no_version(db, sent, code):
         assert front.wait() == code
     wait_until(lambda: not is_running(worker))
     assert db.rows("SHOW MODELS") == []
+
+
+@pytest.mark.parametrize("flag", ["-f", "-d", "-m"])
+def test_a_tilde_that_names_no_user_is_part_of_the_path(flag, tmp_path):
+    if flag == "-f":
+        (tmp_path / "~draft").write_text("SELECT 1")
+    done = cli(flag, "~draft", input="SELECT 1; SHOW MODELS")
+    assert (done.returncode, done.stderr) == (0, "")
