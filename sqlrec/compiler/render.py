@@ -1,6 +1,7 @@
 """Writes programs. Whatever a user typed enters them only as an escaped literal."""
 
 import dataclasses
+import math
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,8 @@ def literal(value: Any) -> str:
         return "{" + ", ".join(f"{literal(k)}: {literal(v)}" for k, v in value.items()) + "}"
     if dataclasses.is_dataclass(value):
         return f"{type(value).__name__}({', '.join(_arguments(value))})"
+    if isinstance(value, float) and not math.isfinite(value):
+        return f'float("{value}")'
     if isinstance(value, bool | int | float | None):
         return repr(value)
     raise TypeError(f"{type(value).__name__} has no literal")

@@ -42,3 +42,9 @@ def test_faults_name_the_line_and_an_edit_is_read_anew(db):
     assert "Did you mean model.units?" in db.error(f"{CLICKS}; {script}")
     Path("mine.py").write_text("def net(outputs, unit):\n    return outputs / 0")
     assert "mine.py, line 2: ZeroDivisionError" in db.error(script)
+
+
+def test_an_infinite_option_reaches_the_model(db):
+    Path("capped.py").write_text("def net(outputs, cap):\n    raise ValueError(f'cap is {cap}')")
+    script = "FROM clicks TO TRAIN capped.net WITH model.cap = -1e999 LABEL clicked INTO m"
+    assert "cap is -inf" in db.error(f"{CLICKS}; {script}")
