@@ -69,7 +69,7 @@ def train_here(recipe: Recipe, settings: TrainSettings, base: StoredModel | None
 
 def _supervised(orders: dict[str, Any], environment: dict[str, str]) -> dict[str, Any]:
     reading, writing = os.pipe()
-    command = [sys.executable, "-P", "-m", "sqlrec_runtime.cluster.supervisor", str(writing)]
+    command = [sys.executable, "-P", "-m", "sqlrec_runtime.cluster", str(writing)]
     log = None if os.environ.get("SQLREC_DEBUG") else subprocess.DEVNULL
     with (
         os.fdopen(reading, "rb") as pipe,

@@ -76,12 +76,11 @@ class _Listener(Observer):
             time.sleep(0.1)
 
     def _report(self) -> int:
+        """Passes on the evaluator's new findings, and returns the step of the latest."""
         place = self._team.place
         for blob in place.blobs(EVALUATIONS) if self._team.member.shape.evaluators else ():
-            if (
-                blob.key.endswith(".json")
-                and (step := int(blob.key[len(EVALUATIONS) : -5])) > self._reported
-            ):
+            name, _, ending = blob.key.removeprefix(EVALUATIONS).partition(".")
+            if ending == "json" and (step := int(name)) > self._reported:
                 metrics = json.loads(place.get(blob.key) or b"{}")
                 values = ", ".join(f"{k} {v:.5g}" for k, v in metrics.items() if v is not None)
                 emit(Notice(f"The evaluator at step {step:,}: {values}"))

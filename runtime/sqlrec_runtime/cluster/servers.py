@@ -106,9 +106,8 @@ class _QueueTrainer(Trainer):
         self._queue = queue
         self._chunk: list[list[np.ndarray]] = []
         self._scheduled: deque[Any] = deque()
-        self._done: int | None = (
-            None  # The steps so far. Counting them on a server would lose some.
-        )
+        # The steps so far. Counting them on a server would lose some.
+        self._done: int | None = None
         self._loss: float | None = None
         super().__init__(model, batch_size, xla=False)
 

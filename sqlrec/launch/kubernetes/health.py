@@ -3,8 +3,9 @@
 import time
 from collections.abc import Callable
 
-from sqlrec.launch.kubernetes.manifests import ROLE_LABEL, Manifest, is_dispensable
+from sqlrec.launch.kubernetes.manifests import ROLE_LABEL, Manifest
 from sqlrec_runtime.cluster.pod import GAVE_UP
+from sqlrec_runtime.cluster.roles import Task, is_dispensable, title_of
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.cluster import PEER_LOST, Shape
 from sqlrec_runtime.spec.events import Listener, Notice
@@ -93,13 +94,12 @@ def _phase(pod: Manifest) -> str:
     return pod["status"].get("phase", "Pending")
 
 
-def _task(pod: Manifest) -> tuple[str, int]:
+def _task(pod: Manifest) -> Task:
     return pod["metadata"]["labels"][ROLE_LABEL], int(pod["metadata"]["annotations"][_INDEX])
 
 
 def _title(pod: Manifest) -> str:
-    role, index = _task(pod)
-    return {"ps": f"The server {index}", "worker": f"The worker {index}"}.get(role, f"The {role}")
+    return title_of(_task(pod))
 
 
 def _condition(thing: Manifest, kind: str, status: str) -> Manifest:

@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlrec.launch.kubernetes.target import Target, place_of
 from sqlrec_runtime.cluster.pod import GAVE_UP, PORT
+from sqlrec_runtime.cluster.roles import MAX_REPLACEMENTS, is_dispensable
 from sqlrec_runtime.spec.cluster import PLACE_VARIABLE, Shape
 from sqlrec_runtime.spec.options import ClusterOptions
 
@@ -15,13 +16,7 @@ START_LABEL = "sqlrec/start"
 ROLE_LABEL = "sqlrec/role"
 _USER = 10001  # As in the Dockerfile
 _FOLDER = "/job"
-_MAX_REPLACEMENTS = 20
 _LINGER_SECONDS = 24 * 3600  # Kubernetes removes an ended Job that no front is left to remove.
-
-
-def is_dispensable(role: str, shape: Shape) -> bool:
-    """Whether training goes on while such a pod is replaced."""
-    return role == "evaluator" or (role == "worker" and shape.servers > 0)
 
 
 @dataclass(frozen=True)
@@ -99,7 +94,7 @@ class Training:
             "completions": shape.counts[role],
             "parallelism": shape.counts[role],
             # The others must all start again together, which the front sees to.
-            "backoffLimit": _MAX_REPLACEMENTS if is_dispensable(role, shape) else 0,
+            "backoffLimit": MAX_REPLACEMENTS if is_dispensable(role, shape) else 0,
             "podFailurePolicy": {"rules": [gave_up]},
             "ttlSecondsAfterFinished": _LINGER_SECONDS,
             "template": {
