@@ -1,7 +1,7 @@
 """One SQLAlchemy connection, which comes back after a server has dropped it."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -21,13 +21,13 @@ class Link:
         self,
         url: str | sa.URL,
         emit: Listener,
-        prepare: Callable[[], None],
+        preamble: str | None = None,
         autocommit: bool = True,
         **arguments: Any,
     ) -> None:
         self._autocommit = autocommit
         self._emit = emit
-        self._prepare = prepare
+        self._preamble = preamble  # Run first on each connection
         self._arguments = arguments
         self._connection: sa.Connection | None = None
         self.settings: list[str] = []  # Run again on a new connection
@@ -52,8 +52,7 @@ class Link:
             if self._autocommit:
                 connection.execution_options(isolation_level="AUTOCOMMIT")
             self._connection = connection.execution_options(no_parameters=True)
-            self._prepare()
-            for statement in self.settings:
+            for statement in filter(None, [self._preamble, *self.settings]):
                 self.run(statement)
         return self._connection
 
@@ -84,7 +83,8 @@ class Link:
 
     def switch(self, database: str) -> None:
         """The old connection ends only once the new one works."""
-        old = self.url, self.engine, self._connection, self.settings
+        connection = self._connection
+        old = self.url, self.engine, connection, self.settings
         self.url, self._connection, self.settings = self.url.set(database=database), None, []
         self.engine = self._engine()
         try:
@@ -92,8 +92,8 @@ class Link:
         except BaseException:
             self.url, self.engine, self._connection, self.settings = old
             raise
-        if old[2] is not None:
-            old[2].invalidate()
+        if connection is not None:
+            connection.invalidate()
 
     def close(self) -> None:
         if self._connection is not None:

@@ -9,7 +9,7 @@ from duckdb.sqltypes import DuckDBPyType
 
 from sqlrec.database.connection import Link
 from sqlrec.database.outgoing import INTEGER_DIGITS, OutgoingRows, plain_spelling
-from sqlrec.database.server import QUERY_STARTS, Answer, Place, Server
+from sqlrec.database.server import Answer, Place, Server
 from sqlrec.database.sources import DataSource
 from sqlrec.database.staging import Column, python_batches
 from sqlrec_runtime.errors import Error
@@ -33,7 +33,7 @@ class Generic(Server):
     undoes_ddl = False
 
     def _open(self, source: DataSource, lock_timeout: float) -> Link:
-        return Link(source.url, self._emit, lambda: None, autocommit=False)
+        return Link(source.url, self._emit, autocommit=False)
 
     @contextmanager
     def rehearsal(self) -> Iterator[None]:
@@ -46,10 +46,9 @@ class Generic(Server):
 
     @contextmanager
     def _answer(self, sql: str, max_rows: int | None) -> Iterator[Answer]:
-        opening = self._opening(sql).partition(" ")[0]
-        if opening in ("BEGIN", "START", "ROLLBACK"):
+        if self._first_word(sql) in ("BEGIN", "START", "ROLLBACK"):
             raise Error("With this database's driver every statement commits by itself.")
-        options = {"stream_results": opening in QUERY_STARTS}
+        options = {"stream_results": self._is_query(sql)}
         with (
             self._transaction(),
             self._link.connection.exec_driver_sql(sql, execution_options=options) as result,

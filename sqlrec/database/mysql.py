@@ -1,5 +1,6 @@
 """MySQL and MariaDB, through PyMySQL."""
 
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,13 +15,14 @@ from pymysql.constants import FIELD_TYPE, FLAG, SERVER_STATUS
 from sqlrec.database.base import DatabaseError
 from sqlrec.database.connection import Link
 from sqlrec.database.outgoing import INTEGER_DIGITS, NESTED, Outgoing, OutgoingRows, plain_spelling
-from sqlrec.database.server import QUERY_STARTS, Answer, Place
+from sqlrec.database.server import Answer, Place
 from sqlrec.database.sources import DataSource
 from sqlrec.database.staging import BATCH_CELLS, DECIMAL_TEXT, Column
 from sqlrec.database.writing import BulkWriter
 from sqlrec_runtime.errors import Error
 
 _SPARE = "_sqlrec_"  # Starts the name of a table that is on its way in or out
+_SPARE_NAME = re.compile(rf"(?P<token>{_SPARE}[0-9a-f]{{32}})_(new|old)")
 _BINARY_CHARSET = 63
 _INTEGERS = {
     FIELD_TYPE.TINY: "TINYINT",
@@ -54,7 +56,7 @@ class MySQL(BulkWriter):
     undoes_ddl = False
 
     def _open(self, source: DataSource, lock_timeout: float) -> Link:
-        return Link(source.url, self._emit, lambda: None, charset="utf8mb4", connect_timeout=15)
+        return Link(source.url, self._emit, charset="utf8mb4", connect_timeout=15)
 
     @contextmanager
     def _answer(self, sql: str, max_rows: int | None) -> Iterator[Answer]:
@@ -70,10 +72,9 @@ class MySQL(BulkWriter):
             yield Answer(columns, _batches(cursor, columns, max_rows), cursor.rowcount)
         finally:
             # The server would send the rest, however long.
-            is_query = self._opening(sql).partition(" ")[0] in QUERY_STARTS
             with suppress(pymysql.Error, sa.exc.SQLAlchemyError):
                 if (
-                    is_query
+                    self._is_query(sql)
                     and cursor._result.unbuffered_active
                     and len(cursor.fetchmany(1000)) == 1000
                 ):
@@ -109,19 +110,16 @@ class MySQL(BulkWriter):
             return "INT" if digits < 10 else "BIGINT" if digits < 19 else f"DECIMAL({digits}, 0)"
         if kind.id in NESTED:
             return "JSON"
-        return (
-            str(kind)
-            if kind.id == "decimal"
-            else "DATETIME(6)"
-            if kind.id.startswith("timestamp")
-            else "LONGTEXT"
-        )
+        if kind.id == "decimal":
+            return str(kind)
+        return "DATETIME(6)" if kind.id.startswith("timestamp") else "LONGTEXT"
 
     def _definition(self, rows: OutgoingRows) -> str:
         return f"{super()._definition(rows)} CHARACTER SET utf8mb4"
 
     def _load(self, table: str, rows: OutgoingRows) -> None:
-        insert = f"INSERT INTO {table.replace('%', '%%')} VALUES ({', '.join(['%s'] * len(rows.columns))})"
+        marks = ", ".join(["%s"] * len(rows.columns))
+        insert = f"INSERT INTO {table.replace('%', '%%')} VALUES ({marks})"
         with self._transaction(), self._link.driver.cursor() as cursor:
             for batch in self._until_stopped(rows.tuples(plain_spelling)):
                 cursor.executemany(insert, batch)
@@ -153,17 +151,8 @@ class MySQL(BulkWriter):
 
     def _clear_leftovers(self, schema: str | None) -> None:
         for name in self._inspector().get_table_names(schema):
-            token, _, end = name.rpartition("_")
-            is_ours = (
-                token.startswith(_SPARE)
-                and token.removeprefix(_SPARE).isalnum()
-                and len(token) == 40
-            )
-            if (
-                is_ours
-                and end in ("new", "old")
-                and self._link.run(f"SELECT IS_FREE_LOCK('{token}')")[0][0]
-            ):
+            spare = _SPARE_NAME.fullmatch(name)
+            if spare and self._link.run(f"SELECT IS_FREE_LOCK('{spare['token']}')")[0][0]:
                 with suppress(sa.exc.SQLAlchemyError):
                     self._link.run(f"DROP TABLE IF EXISTS {self._qualified(Place(schema, name))}")
 

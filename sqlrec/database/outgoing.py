@@ -74,11 +74,9 @@ def plain_spelling(column: str, kind: DuckDBPyType) -> str:
         return f"to_json({column})::VARCHAR"
     if kind.id == "timestamp with time zone":
         return f"{column}::TIMESTAMP::VARCHAR"
-    if kind.id in ("float", "double"):
-        return (
-            f"nullif({column}::VARCHAR::DOUBLE, 'nan')"
-            if kind.id == "float"
-            else f"nullif({column}, 'nan')"
-        )
+    if kind.id == "float":  # Through its text, or 0.1 would become 0.10000000149.
+        return f"nullif({column}::VARCHAR::DOUBLE, 'nan')"
+    if kind.id == "double":
+        return f"nullif({column}, 'nan')"
     is_plain = kind.id in ("boolean", "blob") or INTEGER_DIGITS.get(kind.id, 99) <= 18
     return column if is_plain else f"{column}::VARCHAR"

@@ -15,7 +15,7 @@ from sqlrec.database import postgres_text
 from sqlrec.database.base import DatabaseError, TableName
 from sqlrec.database.connection import Link
 from sqlrec.database.outgoing import Outgoing, OutgoingRows
-from sqlrec.database.server import QUERY_STARTS, Answer, Place
+from sqlrec.database.server import Answer, Place
 from sqlrec.database.sources import DataSource
 from sqlrec.database.staging import Column
 from sqlrec.database.writing import BulkWriter
@@ -31,17 +31,15 @@ _DEPENDED_ON = "2BP01"
 
 class Postgres(BulkWriter):
     def _open(self, source: DataSource, lock_timeout: float) -> Link:
-        def prepare() -> None:
-            self._link.run(
-                "SET DateStyle = ISO; SET bytea_output = hex; SET extra_float_digits = 3"
-            )
-
-        arguments: dict[str, Any] = {
-            "connect_timeout": 15,
-            "client_encoding": "utf8",
-            "application_name": "sqlrec",
-        }
-        return Link(source.url, self._emit, prepare, prepare_threshold=None, **arguments)
+        return Link(
+            source.url,
+            self._emit,
+            preamble="SET DateStyle = ISO; SET bytea_output = hex; SET extra_float_digits = 3",
+            connect_timeout=15,
+            client_encoding="utf8",
+            application_name="sqlrec",
+            prepare_threshold=None,
+        )
 
     def execute(self, sql: str, max_rows: int | None = None) -> Result:
         if (use := _USE.fullmatch(sql)) is None:
@@ -59,8 +57,7 @@ class Postgres(BulkWriter):
 
     @contextmanager
     def _answer(self, sql: str, max_rows: int | None) -> Iterator[Answer]:
-        is_query = self._opening(sql).partition(" ")[0] in QUERY_STARTS
-        columns = self._described(sql) if is_query else []
+        columns = self._described(sql) if self._is_query(sql) else []
         with self._link.driver.cursor() as cursor:
             if columns and max_rows is None:
                 with cursor.copy(f"COPY ({sql}\n) TO STDOUT (FORMAT csv)") as copy:
@@ -148,7 +145,7 @@ class Postgres(BulkWriter):
             self._link.run(f"DROP TABLE {waiting}")
 
     def _empty(self, place: Place, like: str, rows: OutgoingRows) -> None:
-        """Leaves an empty table with the new columns: the same one, where its shape or a view asks."""
+        """Leaves an empty table with the new columns: the old one, if it fits or has a view."""
         table = self._qualified(place)
         old, new = (
             {c.name: c.native for c in self._described(f"TABLE {each}")} for each in (table, like)

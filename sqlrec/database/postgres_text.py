@@ -39,6 +39,7 @@ _DECLARED = {
     "struct": "jsonb",
     "map": "jsonb",
 }
+_INTEGERS = {"smallint": 4, "integer": 9, "bigint": 18}  # The digits that each always holds
 _ELEMENT = re.compile(r'"((?:[^"\\]|\\.)*)"|([^,]+)', re.DOTALL)
 
 
@@ -66,9 +67,8 @@ def read_csv(data: bytes | bytearray, columns: list[Column]) -> list[pa.Array]:
         c.type if parsed else pa.string() for c, parsed in zip(columns, is_parsed, strict=True)
     ]
     table = csv.read_csv(
-        pa.BufferReader(
-            pa.py_buffer(b"\n" + data)
-        ),  # So that no value is taken for a byte-order mark
+        # The skipped line keeps the first value from being taken for a byte-order mark.
+        pa.BufferReader(pa.py_buffer(b"\n" + data)),
         csv.ReadOptions(
             use_threads=False, block_size=len(data) + 2, column_names=names, skip_rows=1
         ),
@@ -107,13 +107,11 @@ def _parse(text: pa.Array, kind: pa.DataType) -> pa.Array:
         moments = pc.binary_join_element_wise("1970-01-01", text, " ").cast(pa.timestamp("us"))
         return moments.cast(pa.int64()).cast(kind)
     if pa.types.is_temporal(kind):  # DuckDB's infinities are the extreme integers.
-        ends, storage = (
-            pc.ends_with(text, "infinity"),
-            pa.int32() if kind == pa.date32() else pa.int64(),
-        )
+        is_infinite = pc.ends_with(text, "infinity")
+        storage = pa.int32() if kind == pa.date32() else pa.int64()
         top = 2 ** (storage.bit_width - 1) - 1
         extremes = pc.if_else(pc.starts_with(text, "-"), -top, top).cast(storage).view(kind)
-        return pc.if_else(ends, extremes, pc.if_else(ends, None, text).cast(kind))
+        return pc.if_else(is_infinite, extremes, pc.if_else(is_infinite, None, text).cast(kind))
     return text.cast(kind)
 
 
@@ -145,15 +143,7 @@ def declared(kind: DuckDBPyType) -> str:
         assert isinstance(item, DuckDBPyType)
         return "jsonb" if item.id in NESTED else f"{declared(item)}[]"
     if digits := INTEGER_DIGITS.get(kind.id):
-        return (
-            "smallint"
-            if digits < 5
-            else "integer"
-            if digits < 10
-            else "bigint"
-            if digits < 19
-            else "numeric"
-        )
+        return next((name for name, most in _INTEGERS.items() if digits <= most), "numeric")
     if kind.id == "decimal":
         return str(kind).lower().replace("decimal", "numeric")
     return _DECLARED.get(kind.id, "timestamp" if kind.id.startswith("timestamp") else "text")

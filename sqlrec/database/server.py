@@ -26,7 +26,7 @@ from sqlrec_runtime.errors import Error, count_of, suggest
 from sqlrec_runtime.spec.events import Listener
 
 Item = TypeVar("Item")
-QUERY_STARTS = ("SELECT", "WITH", "VALUES", "TABLE", "(")
+_QUERY_STARTS = ("SELECT", "WITH", "VALUES", "TABLE", "(")
 _CHANGES = {"INSERT": "inserted", "UPDATE": "updated", "DELETE": "deleted"}
 _TRANSACTION = re.compile(r"(BEGIN|START TRANSACTION|COMMIT|END|ROLLBACK)\b(?! TO\b)")
 _UNDONE = re.compile(
@@ -89,7 +89,7 @@ class Server(Database):
         if self._rehearsing and not self.undoes_ddl and not _UNDONE.match(opening):
             raise Error(
                 f"Compiling undoes the plain SQL that it runs, and this database cannot undo "
-                f"{opening.partition(' ')[0]}. Run that statement first, and compile the rest."
+                f"{self._first_word(sql)}. Run that statement first, and compile the rest."
             )
         with tempfile.TemporaryDirectory() as folder:
             found = self._call(lambda: self._run(sql, Path(folder, "rows.parquet"), max_rows))
@@ -97,7 +97,7 @@ class Server(Database):
                 self._link.settings.append(sql)
             if isinstance(found, Stage):
                 return self.read_stages([found], max_rows)
-        verb = _CHANGES.get(opening.partition(" ")[0])
+        verb = _CHANGES.get(self._first_word(sql))
         return Result(
             message=f"{count_of(found, 'row')} {verb}." if verb and found >= 0 else "Done."
         )
@@ -292,6 +292,12 @@ class Server(Database):
     def _opening(self, sql: str) -> str:
         tokens, _ = sql_tokens(sql, 0, min(len(sql), 4000), self._dialect)
         return " ".join(token.text.upper() for token in tokens[:3])
+
+    def _first_word(self, sql: str) -> str:
+        return self._opening(sql).partition(" ")[0]
+
+    def _is_query(self, sql: str) -> bool:
+        return self._first_word(sql) in _QUERY_STARTS
 
 
 def _spelling(name: str, known: list[str]) -> str:

@@ -5,12 +5,14 @@ import sqlite3
 import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from typing import cast
 
 import sqlalchemy as sa
 
+from sqlrec.database.base import TableName
 from sqlrec.database.connection import Link
 from sqlrec.database.outgoing import INTEGER_DIGITS, Outgoing, OutgoingRows, plain_spelling
-from sqlrec.database.server import QUERY_STARTS, Answer, Place
+from sqlrec.database.server import Answer, Place
 from sqlrec.database.sources import DataSource
 from sqlrec.database.staging import Column, python_batches
 from sqlrec.database.writing import BulkWriter
@@ -37,12 +39,12 @@ class SQLite(BulkWriter):
 
     def _open(self, source: DataSource, lock_timeout: float) -> Link:
         url = source.url or sa.URL.create("sqlite", database=str(source.path or ":memory:"))
-        return Link(url, self._emit, lambda: None, timeout=lock_timeout, check_same_thread=False)
+        return Link(url, self._emit, timeout=lock_timeout, check_same_thread=False)
 
     @contextmanager
     def _answer(self, sql: str, max_rows: int | None) -> Iterator[Answer]:
         declared: list[tuple[str, str]] = []
-        if self._opening(sql).partition(" ")[0] in QUERY_STARTS:
+        if self._is_query(sql):
             with suppress(sqlite3.Error):  # Running it will say what is wrong.
                 declared = self._described(sql)
         with closing(self._link.driver.execute(sql)) as cursor:
@@ -86,7 +88,7 @@ class SQLite(BulkWriter):
         if INTEGER_DIGITS.get(kind.id, 99) <= 18:
             return "INTEGER"
         # SQLite would round a longer decimal to a float.
-        if kind.id == "decimal" and dict(kind.children)["precision"] <= _EXACT_DIGITS:  # type: ignore[operator]
+        if kind.id == "decimal" and cast(int, dict(kind.children)["precision"]) <= _EXACT_DIGITS:
             return str(kind)
         return _DECLARED.get(kind.id, "TIMESTAMP" if kind.id.startswith("timestamp") else "TEXT")
 
@@ -112,7 +114,7 @@ class SQLite(BulkWriter):
                 self._link.run(f"CREATE TABLE {table} {self._definition(rows)}")
             self._load(table, rows)
 
-    def _locate(self, table: tuple[str, ...]) -> Place:
+    def _locate(self, table: TableName) -> Place:
         temporary = (
             self._inspector().get_temp_table_names() + self._inspector().get_temp_view_names()
         )

@@ -32,6 +32,10 @@ class Column:
         """For a column that is not text, where n/a means NULL."""
         return unless_missing(narrowed(self.trimmed))
 
+    @property
+    def point_is_usual(self) -> bool:
+        return all(file.point_is_usual for file in self.files)
+
     @cached_property
     def counts(self) -> dict[str, int]:
         """How many cells there are of each kind, empty ones aside."""

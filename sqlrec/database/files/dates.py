@@ -6,6 +6,7 @@ from sqlrec_runtime.spec.sql import quote_text
 
 _NUMERIC = {"dmy": "%d-%m-%y", "mdy": "%m-%d-%y", "ymd": "%y-%m-%d"}
 _NAMED = ["%d-%b-%y", "%d-%B-%y", "%d-%b-%Y", "%d-%B-%Y", "%b-%d-%Y", "%B-%d-%Y"]
+_AMBIGUOUS = {"year last", "short year"}  # The kinds of cell that do not show their order
 _DOTTED = r"\d+\.\d+\.\d{4}.*"
 _TIME = quote_text(TIME_OF_DATE + "$")
 
@@ -14,7 +15,7 @@ def possible_orders(column: Column) -> set[str]:
     """The orders of day, month and year under which every value is a date."""
     kinds, chosen = column.counts.keys() & DATES, column.bench.options.date_order
     orders = [chosen] if chosen else list(_NUMERIC)
-    if not kinds & {"year last", "short year"}:
+    if not kinds & _AMBIGUOUS:
         orders = orders[:1]
     elif not chosen and column.measure(f"bool_and({matches('v', _DOTTED)})")[0]:
         orders = ["dmy"]  # Nobody writes the month first with dots.
@@ -27,11 +28,11 @@ def possible_orders(column: Column) -> set[str]:
         _, bad = min(found, key=lambda failures: int(failures[0]))
         order = f"--date-order {chosen}" if chosen else "the order of the other dates"
         raise column.unclear(f"{column.cite(value=bad)} is no date, or does not follow {order}.")
-    return possible if kinds & {"year last", "short year"} else set(_NUMERIC)
+    return possible if kinds & _AMBIGUOUS else set(_NUMERIC)
 
 
 def date_sql(column: Column, orders: set[str], orders_of_file: set[str]) -> str:
-    if len(orders) > 1 and (doubtful := column.counts.keys() & {"year last", "short year"}):
+    if len(orders) > 1 and (doubtful := column.counts.keys() & _AMBIGUOUS):
         orders = orders & orders_of_file
         if len(orders) != 1:
             raise column.unclear(

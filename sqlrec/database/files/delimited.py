@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sqlrec.database.files.cells import Bench, Cells, csv_source
 from sqlrec.database.files.encoding import find_encoding, is_gzip, open_bytes, read_lines
-from sqlrec.database.files.layout import HEAD_ROWS, Layout, data_rows, find_layout, is_footer
+from sqlrec.database.files.layout import Layout, data_rows, find_layout, head_length, is_footer
 from sqlrec.database.files.records import Row, find_separator, split_rows
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.sql import quote_text
@@ -22,14 +22,13 @@ def read_delimited(path: Path, bench: Bench, in_place: bool) -> Cells:
     options = bench.options
     options.refuse("a text file", "sheet")
     encoding = options.encoding or find_encoding(path, bench.warn)
-    above = max(options.header_row or 0, options.first_row or 0)
-    lines = list(islice(read_lines(path, encoding), above + HEAD_ROWS))
+    lines = list(islice(read_lines(path, encoding), head_length(options)))
     separator = options.separator or find_separator(path, lines[(options.header_row or 1) - 1 :])
 
     def all_rows() -> Iterator[Row]:
         return split_rows(path, read_lines(path, encoding), separator)
 
-    head = list(islice(all_rows(), above + HEAD_ROWS))
+    head = list(islice(all_rows(), head_length(options)))
     layout = find_layout(path, head, options, bench.warn)
 
     def rows() -> Iterator[Row]:

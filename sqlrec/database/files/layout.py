@@ -13,7 +13,7 @@ from sqlrec.database.files.options import Options, Unclear, shown
 from sqlrec.database.files.records import Row
 from sqlrec_runtime.errors import Error, count_of
 
-HEAD_ROWS = 200
+_HEAD_ROWS = 200
 _TITLE_ROWS = 30
 _FOOTER_ROWS = 10
 _TOTAL = re.compile(
@@ -28,6 +28,11 @@ class Layout:
     header: list[str]  # As written; empty if there is none
     first_line: int
     typed: list[int]  # The columns that start with numbers or dates
+
+
+def head_length(options: Options) -> int:
+    """How many rows `find_layout` needs."""
+    return max(options.header_row or 0, options.first_row or 0) + _HEAD_ROWS
 
 
 def find_layout(
@@ -139,8 +144,9 @@ def _find_header(
             )
     if start:
         warn(
-            f"{path}: took line {number} for the header, and left out {count_of(start, 'title row')}"
-            f" from {_shown(rows[0][1])} on. --header-row names another."
+            f"{path}: took line {number} for the header, and left out "
+            f"{count_of(start, 'title row')} from {_shown(rows[0][1])} on. "
+            "--header-row names another."
         )
     return rows[start]
 

@@ -56,7 +56,7 @@ def number_sql(column: Column, marks_of_file: set[str]) -> str:
 
 def _warn_of_lists(column: Column) -> None:
     """101,205 or 101 205 may be two ids. No list of ids has a fraction."""
-    if column.bench.options.decimal or not all(file.point_is_usual for file in column.files):
+    if column.bench.options.decimal or not column.point_is_usual:
         return
     listed, has_point = column.measure(
         "min(t) FILTER (regexp_matches(v, '[, ]'))", "bool_or(contains(v, '.'))"
@@ -78,8 +78,7 @@ def _decimal_mark(column: Column, marks_of_file: set[str]) -> str:
     if chosen or proven:
         return chosen or proven.pop()
     doubtful = {"point or thousands", "comma or thousands"} & column.counts.keys()
-    point_is_usual = all(file.point_is_usual for file in column.files)
-    if doubtful == {"point or thousands"} and point_is_usual:
+    if doubtful == {"point or thousands"} and column.point_is_usual:
         if "comma" not in marks_of_file:
             return "point"
     elif not doubtful:

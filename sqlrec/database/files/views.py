@@ -117,7 +117,7 @@ def _read(name: str, paths: list[Path], folder: str) -> tuple[str, list[str]]:
 
 
 def _with_aliases(sql: str, references: list[Reference]) -> str:
-    """DuckDB calls 'ratings.csv' ratings, and a view has no second name: add it where it is used."""
+    """DuckDB calls 'ratings.csv' ratings, and a view has no second name: add it where needed."""
     for reference in reversed(references):
         before, after = sql[: reference.start], sql[reference.end :]
         table = sql[reference.start : reference.end]

@@ -13,7 +13,7 @@ import openpyxl
 
 from sqlrec.database.files.cells import Bench, Cells
 from sqlrec.database.files.kinds import PADDING
-from sqlrec.database.files.layout import HEAD_ROWS, data_rows, find_layout
+from sqlrec.database.files.layout import data_rows, find_layout, head_length
 from sqlrec.database.files.options import Unclear
 from sqlrec.database.files.records import Row
 from sqlrec_runtime.errors import Error, listing, suggest
@@ -31,8 +31,7 @@ def read_workbook(path: Path, bench: Bench) -> Cells:
         ) from None
     width = max((len(cells) for _, cells in ragged), default=0)
     sheet = [(number, cells + [""] * (width - len(cells))) for number, cells in ragged]
-    above = max(options.header_row or 0, options.first_row or 0)
-    layout = find_layout(path, sheet[: above + HEAD_ROWS], options, bench.warn)
+    layout = find_layout(path, sheet[: head_length(options)], options, bench.warn)
 
     def rows() -> Iterator[Row]:
         return data_rows(path, sheet, layout, options, bench.warn)
