@@ -61,11 +61,8 @@ def submit(
         script_is_redacted=redact(orders.script) != orders.script,
         target=target,
     )
-    lock = job.lock()
-    try:
+    with job.locked() as lock:
         _start(job, record, orders, lock)
-    finally:
-        os.close(lock)
     return job
 
 
@@ -73,8 +70,7 @@ def resume(
     job: JobFolder, script: str | None, variables: Mapping[str, str], given: Mapping[str, object]
 ) -> None:
     """`given` holds the settings that flags set anew."""
-    lock = job.lock()
-    try:
+    with job.locked() as lock:
         record = job.read()
         if record.state == "succeeded":
             raise Error(f"Job {job.id} has succeeded, so there is nothing to resume.")
@@ -89,8 +85,6 @@ def resume(
         record.data_source = redact(orders.data_source)
         job.cancel_request.unlink(missing_ok=True)
         _start(job, record, orders, lock)
-    finally:
-        os.close(lock)
 
 
 def wait(job: JobFolder, seconds: float | None = None) -> Record:
@@ -109,19 +103,15 @@ def cancel(job: JobFolder) -> Record:
     if record.target is None or record.state == "running":
         return record
     # Pods outlive a driver that has died, or that was cut off from the cluster.
-    lock = job.lock()
-    try:
+    with job.locked():
         _withdraw(job, record, keep_checkpoints=record.state != "succeeded")
         if record.error == DIED:
             job.cancel_request.touch()
-    finally:
-        os.close(lock)
     return job.status()
 
 
 def remove(job: JobFolder) -> None:
-    lock = job.lock()
-    try:
+    with job.locked():
         try:
             record = job.read()
         except Error:  # A damaged record must not keep its folder alive.
@@ -132,8 +122,6 @@ def remove(job: JobFolder) -> None:
             except Error as error:
                 raise Error(f"{error} If it is gone for good, delete {job.path}.") from None
         shutil.rmtree(job.path)
-    finally:
-        os.close(lock)
 
 
 def _withdraw(job: JobFolder, record: Record, keep_checkpoints: bool) -> None:

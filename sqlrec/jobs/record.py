@@ -15,6 +15,8 @@ import secrets
 import shutil
 import string
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -120,8 +122,16 @@ class JobFolder:
             record.ended = (self.log if self.log.exists() else self.path).stat().st_mtime
         return record
 
-    def lock(self) -> int:
-        """A descriptor that holds the job for as long as any process has it open."""
+    @contextmanager
+    def locked(self) -> Iterator[int]:
+        """Holds the job. A process that inherits the descriptor holds it on after the block."""
+        descriptor = self._await_lock()
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+    def _await_lock(self) -> int:
         for _ in range(25):  # A look at the status holds it for an instant.
             if (descriptor := self._try_lock(fcntl.LOCK_EX)) is not None:
                 return descriptor
