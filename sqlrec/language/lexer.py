@@ -21,11 +21,12 @@ class Kind(Enum):
     END = auto()
 
 
+NUMBER = r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?"
 _CURLY_QUOTES = "\u2018\u2019\u201c\u201d"
 _WORD_CHARACTER = rf"(?:[\w.:@]|-(?!-)|/(?!\*)|[^\x00-\xa0\s{_CURLY_QUOTES}])"
 _TOKEN = re.compile(
     rf"""(?P<SPACE>[\s\ufeff]++|--[^\n]*+|/\*.*?\*/)
-       | (?P<NUMBER>[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?(?!{_WORD_CHARACTER}))
+       | (?P<NUMBER>{NUMBER}(?!{_WORD_CHARACTER}))
        | (?P<WORD>{_WORD_CHARACTER}++)
        | (?P<QUOTED>'(?:[^'\\]|\\.|'')*+' | "(?:[^"\\]|\\.|"")*+" | `(?:[^`]|``)*+`)
        | (?P<SYMBOL>[,=()\[\]*;])

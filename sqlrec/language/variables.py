@@ -7,14 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 from sqlglot.tokenizer_core import TokenType
 
 from sqlrec.language.dialect import SqlToken, sql_tokens, strings_take_backslashes
-from sqlrec.language.lexer import Kind, escape, scan, unquote
+from sqlrec.language.lexer import NUMBER, Kind, escape, scan, unquote
 from sqlrec.language.source import Source, Span
 from sqlrec.language.splitter import Region
 from sqlrec_runtime.errors import closest
 
 _VARIABLE = re.compile(r"\{\{([^\W\d]\w*)\}\}")
-_NUMBER = r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?"
-_BARE_VALUE = re.compile(rf"{_NUMBER}|[^\W\d]\w*+(?:\.[^\W\d]\w*+)*+")
+_BARE_VALUE = re.compile(rf"{NUMBER}|[^\W\d]\w*+(?:\.[^\W\d]\w*+)*+")
 
 
 class Substituter:

@@ -11,10 +11,10 @@ import click
 
 from sqlrec import __version__
 from sqlrec.shell import job_commands
-from sqlrec.shell.cells import printable
 from sqlrec.shell.console import Console, Quit
 from sqlrec.shell.flags import Flags, pass_flags, script_flags
 from sqlrec.shell.import_command import import_file
+from sqlrec.shell.wording import error_text
 from sqlrec_runtime.errors import Error, count_of, redact
 
 INTERRUPTED = 130
@@ -101,5 +101,5 @@ def _exit_code() -> int:
     except (Error, OSError) as error:
         if os.environ.get("SQLREC_DEBUG"):
             raise
-        click.echo(click.style("Error: ", fg="red", bold=True) + printable(str(error)), err=True)
+        click.echo(error_text(error), err=True)
         return 1

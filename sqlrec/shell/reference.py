@@ -2,7 +2,7 @@
 
 import json
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlrec_runtime.models.catalog import MODELS, ModelType
 from sqlrec_runtime.spec import options
@@ -43,15 +43,17 @@ def describe(groups: Groups) -> list[OptionHelp]:
             prefix + name,
             "" if field.default is None else json.dumps(field.default).replace('"', ""),
             field.description or "",
-            list(OPTIMIZERS)
-            if name.endswith("optimizer")
-            else list(LOSSES)
-            if name == "loss"
-            else literal_choices(field.annotation),
+            _choices(name, field.annotation),
         )
         for prefix, group in groups
         for name, field in group.model_fields.items()
     ]
+
+
+def _choices(name: str, annotation: Any) -> list[str]:
+    if name.endswith("optimizer"):
+        return list(OPTIMIZERS)
+    return list(LOSSES) if name == "loss" else literal_choices(annotation)
 
 
 def topic_of(prefix: str, group: type) -> str:

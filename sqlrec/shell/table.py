@@ -21,7 +21,7 @@ def table_lines(
 ) -> Iterator[str]:
     """With `width`, long text is cut to fit, and what still does not fit is shown as records."""
     table = result.arrow().slice(0, max_rows)
-    names = [printable(name).replace("\n", " ") for name in table.column_names]
+    names = _headings(table)
     columns = [[display_text(value) for value in column.to_pylist()] for column in table.columns]
     numeric = [is_numeric(column.type) for column in table.columns]
     widths = [_width([name, *cells]) for name, cells in zip(names, columns, strict=True)]
@@ -31,12 +31,12 @@ def table_lines(
             yield from record_lines(result, max_rows, styled)
             return
         widths = fitted
-    yield from grid_lines(names, list(zip(*columns, strict=True)), widths, numeric, styled)
-    if len(table) != 1 or result.truncated or len(result.arrow()) > 1:
+    yield from _grid_lines(names, list(zip(*columns, strict=True)), widths, numeric, styled)
+    if not is_single_row(result):
         yield _style(row_count_text(result, len(table)), styled, dim=True)
 
 
-def grid_lines(
+def _grid_lines(
     names: Sequence[str],
     rows: Sequence[Sequence[str]],
     widths: Sequence[int],
@@ -67,7 +67,7 @@ def record_lines(
 ) -> Iterator[str]:
     """Each row as a block of names and values, as psql's \\x shows it."""
     table = result.arrow().slice(0, max_rows)
-    names = [printable(name).replace("\n", " ") for name in table.column_names]
+    names = _headings(table)
     width = _width(names)
     bar = _style("│", styled, dim=True)
     for number, row in enumerate(
@@ -77,8 +77,13 @@ def record_lines(
         for name, value in zip(names, row, strict=True):
             for label, text in zip_longest([name], display_text(value).split("\n"), fillvalue=""):
                 yield f"{_style(_padded(label, width, False), styled, bold=True)} {bar} {text}"
-    if len(table) != 1 or result.truncated or len(result.arrow()) > 1:
+    if not is_single_row(result):
         yield _style(row_count_text(result, len(table)), styled, dim=True)
+
+
+def is_single_row(result: Result) -> bool:
+    """Such a result needs no count under it."""
+    return len(result.arrow()) == 1 and not result.truncated
 
 
 def row_count_text(result: Result, shown: int) -> str:
@@ -90,6 +95,10 @@ def row_count_text(result: Result, shown: int) -> str:
 
 def is_numeric(kind: pa.DataType) -> bool:
     return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+
+
+def _headings(table: pa.Table) -> list[str]:
+    return [printable(name).replace("\n", " ") for name in table.column_names]
 
 
 def _width(cells: list[str]) -> int:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import click
 from rich.cells import cell_len
 
 from sqlrec.shell.cells import printable
@@ -40,6 +41,11 @@ def log_text(event: Event) -> str:
         case Failed(message):
             return f"Error: {printable(message)}"
     return ""
+
+
+def error_text(error: BaseException) -> str:
+    """With colour, for click.echo."""
+    return click.style("Error: ", fg="red", bold=True) + printable(str(error))
 
 
 def notice_text(notice: Notice) -> str:

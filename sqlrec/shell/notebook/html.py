@@ -5,7 +5,7 @@ from html import escape
 
 from sqlrec.result import Result
 from sqlrec.shell.cells import display_text, printable
-from sqlrec.shell.table import PREVIEW_ROWS, is_numeric, row_count_text
+from sqlrec.shell.table import PREVIEW_ROWS, is_numeric, is_single_row, row_count_text
 
 _LONGEST_CELL = 2000
 
@@ -14,8 +14,9 @@ def result_html(result: Result) -> str:
     table = result.arrow().slice(0, PREVIEW_ROWS)
     rows = zip(*(map(_cell_text, column.to_pylist()) for column in table.columns), strict=True)
     html = table_html(table.column_names, rows, [is_numeric(each.type) for each in table.columns])
-    is_whole_row = len(result.arrow()) == 1 and not result.truncated
-    return block(html if is_whole_row else html + remark(row_count_text(result, len(table))))
+    if not is_single_row(result):
+        html += remark(row_count_text(result, len(table)))
+    return block(html)
 
 
 def table_html(names: Sequence[str], rows: Iterable[Sequence[str]], numeric: Sequence[bool]) -> str:

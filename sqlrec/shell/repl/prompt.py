@@ -13,12 +13,12 @@ from prompt_toolkit.lexers import PygmentsLexer
 
 from sqlrec import __version__
 from sqlrec.language.splitter import VERBS, is_finished
-from sqlrec.shell.cells import printable
 from sqlrec.shell.console import COMMAND, Console, Quit
 from sqlrec.shell.repl.completion import SqlCompleter
 from sqlrec.shell.repl.highlighting import STYLE, StatementLexer
 from sqlrec.shell.repl.history import PrivateHistory
 from sqlrec.shell.table import PREVIEW_ROWS
+from sqlrec.shell.wording import error_text
 from sqlrec_runtime.errors import Error, redact
 
 _NEEDS_A_WORKER = re.compile(rf"\bTO\s+({'|'.join(VERBS)})\b", re.IGNORECASE)
@@ -66,7 +66,7 @@ def run_repl(console: Console) -> None:
         except KeyboardInterrupt:
             click.secho("\rInterrupted.", fg="yellow", err=True)
         except (Error, OSError) as error:
-            click.echo(click.style("Error: ", "red", bold=True) + printable(str(error)), err=True)
+            click.echo(error_text(error), err=True)
         completer.forget()
 
 
