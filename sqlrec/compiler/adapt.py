@@ -1,6 +1,7 @@
 """Gives each kind of model its features in the form that it can use."""
 
 from dataclasses import replace
+from typing import Any
 
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.columns import (
@@ -65,13 +66,13 @@ def with_owner(sequence: Embedding, features: list[Feature], dim: int | None) ->
             f"{sequence.column} shares {name}, whose dim is {owner.dim}. Leave its own out."
         )
     assert isinstance(ids, Category)
-    layout = {
+    layout: dict[str, Any] = {
         "column": ids.column,
         "pooled": ids.pooled,
         "delimiter": ids.delimiter,
         "pairs": ids.pairs,
     }
-    return replace(sequence, category=replace(owner.category, **layout), dim=owner.dim, share=name)  # type: ignore[arg-type]
+    return replace(sequence, category=replace(owner.category, **layout), dim=owner.dim, share=name)
 
 
 def check_vocabularies(

@@ -5,8 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from sqlrec.compiler.check import CheckedTrain, missing_label_text
-from sqlrec.compiler.columns import Request
-from sqlrec.compiler.derive import columns_requested
+from sqlrec.compiler.columns import Request, columns_requested
 from sqlrec.compiler.options import at
 from sqlrec.language import syntax
 from sqlrec_runtime.errors import Error, suggest

@@ -1,6 +1,7 @@
 """The category that a column function asks for, given what its column holds."""
 
 from dataclasses import replace
+from typing import Any
 
 from sqlrec.compiler.columns import Request
 from sqlrec.compiler.profile import Kind, Profile, Profiler
@@ -24,7 +25,7 @@ def category_of(
         )
         emit(Notice(text, warning=True))
     ids = _ids(profiler, profile, request)
-    layout = {"pooled": ids.pooled, "delimiter": ids.delimiter, "pairs": ids.pairs}
+    layout: dict[str, Any] = {"pooled": ids.pooled, "delimiter": ids.delimiter, "pairs": ids.pairs}
     is_indexed = request.uses("CATEGORY_ID", "SEQ_CATEGORY_ID")
     is_shaped = request.uses("SPARSE") and not request.uses("CATEGORY", "CATEGORY_HASH")
     size = request.buckets if is_indexed else request.size if is_shaped else None
@@ -33,12 +34,12 @@ def category_of(
     if items and wants_integers and not items.are_integers and not request.uses("CATEGORY_HASH"):
         raise Error(f"{profile.name} holds ids that are not integers. Make its dtype string.")
     if request.uses("CATEGORY_HASH"):
-        return Hashed(profile.name, request.buckets or 1, **layout)  # type: ignore[arg-type]
+        return Hashed(profile.name, request.buckets or 1, **layout)
     if not size or items is None:
         return ids
     if items.are_integers and request.dtype != "string":
         if items.lowest >= 0 and items.highest < size:
-            return Indexed(profile.name, size, **layout)  # type: ignore[arg-type]
+            return Indexed(profile.name, size, **layout)
         if is_indexed:
             raise Error(
                 f"{profile.name} holds ids from {items.lowest} to {items.highest}, and n = {size} "

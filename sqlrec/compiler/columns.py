@@ -25,7 +25,9 @@ USAGE = {
     "WEIGHTED_CATEGORY": "WEIGHTED_CATEGORY(category)",
     "CROSS": "CROSS([a, b, …], buckets)",
     "BUCKET": "BUCKET(source, boundary | [boundaries] | count = n)",
-    "EMBEDDING": "EMBEDDING(category [, dim [, sum | mean | sqrtn [, initializer]]] [, key = value …])",
+    "EMBEDDING": (
+        "EMBEDDING(category [, dim [, sum | mean | sqrtn [, initializer]]] [, key = value …])"
+    ),
     "INDICATOR": "INDICATOR(category)",
     "SEQUENCE": "SEQUENCE(source, length [, share = column])",
 }
@@ -60,8 +62,19 @@ class Request:
     share: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def column(self) -> str:
+        """Of a cross's part that has been bound."""
+        assert isinstance(self.selector, syntax.Name)
+        return self.selector.text
+
     def uses(self, *functions: str) -> bool:
         return not set(functions).isdisjoint(self.functions)
+
+
+def columns_requested(requests: list[tuple[str, Request]]) -> list[str]:
+    crossed = (part.column for _, request in requests for part in request.parts)
+    return list(dict.fromkeys([*(column for column, _ in requests), *crossed]))
 
 
 def read_requests(

@@ -6,10 +6,9 @@ from dataclasses import replace
 
 from sqlrec.compiler.adapt import adapted, with_owner
 from sqlrec.compiler.categories import category_of, dense
-from sqlrec.compiler.columns import Request
+from sqlrec.compiler.columns import Request, columns_requested
 from sqlrec.compiler.options import at
 from sqlrec.compiler.profile import Kind, Profile, Profiler
-from sqlrec.language import syntax
 from sqlrec.language.source import Source
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.columns import (
@@ -80,16 +79,6 @@ def derive_features(
     return list(features.values())
 
 
-def columns_requested(requests: list[tuple[str, Request]]) -> list[str]:
-    crossed = (_name(part) for _, request in requests for part in request.parts)
-    return list(dict.fromkeys([*(column for column, _ in requests), *crossed]))
-
-
-def _name(part: Request) -> str:
-    assert isinstance(part.selector, syntax.Name)
-    return part.selector.text
-
-
 class _Deriver:
     def __init__(
         self, profiler: Profiler, columns: list[str], settings: TrainSettings, emit: Listener
@@ -112,7 +101,7 @@ class _Deriver:
         category: AnyCategory
         if request.parts:
             parts = tuple(
-                self._category(self._profile(_name(part)), part) for part in request.parts
+                self._category(self._profile(part.column), part) for part in request.parts
             )
             category = Crossed(parts, request.buckets or 1)
         else:

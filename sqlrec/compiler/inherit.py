@@ -35,9 +35,8 @@ def inherited_features(base: StoredModel, asked: list[Feature]) -> list[Feature]
 
 def inherited_label(base: StoredModel, columns: list[str], settings: TrainSettings) -> Label:
     if len(columns) != len(base.metadata.label.columns):
-        raise Error(
-            f"The labels of {base} are: {base.metadata.label.column or 'none'}. A warm start keeps them."
-        )
+        names = base.metadata.label.column or "none"
+        raise Error(f"The labels of {base} are: {names}. A warm start keeps them.")
     label, task = base.metadata.labels[0], settings.task
     classes = [str(each).lower() for each in label.classes]
     vocabulary = [str(each).lower() for each in task.label_vocabulary or classes]

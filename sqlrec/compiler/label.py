@@ -35,7 +35,8 @@ def derive_labels(profiler: Profiler, columns: list[str], settings: TrainSetting
         return Label(columns[0], "retrieval", [type(counts[0][0])(0), counts[0][0]])
     if (label := _derive_label(profiler, columns[0], settings)).task != "binary":
         raise Error(
-            f"TwoTower learns from positive rows, so {columns[0]} must be binary. Or leave LABEL out."
+            f"TwoTower learns from positive rows, so {columns[0]} must be binary. "
+            "Or leave LABEL out."
         )
     return Label(label.column, "retrieval", label.classes)
 

@@ -107,14 +107,11 @@ class Profiler:
     def items(self, profile: Profile, ids: Ids) -> ItemFacts:
         """About the ids that a column holds, read as `ids` says."""
         column = self._stage.expression(profile.name)
-        lists = (
-            f"map_keys({column})"
-            if profile.is_map
-            else column
-            if profile.is_list
-            else f"[{column}]"
-        )
-        if ids.delimiter is not None and not profile.is_list:
+        if profile.is_list:
+            lists = f"map_keys({column})" if profile.is_map else column
+        elif ids.delimiter is None:
+            lists = f"[{column}]"
+        else:
             split = f"string_split({column}::VARCHAR, {quote_text(ids.delimiter)})"
             lists = f"[trim(x) FOR x IN {split} IF trim(x) != '']"
         text = "item::INTEGER::VARCHAR" if profile.kind is Kind.BOOLEAN else "item::VARCHAR"
@@ -122,7 +119,8 @@ class Profiler:
             text = f"trim(split_part({text}, {quote_text(ids.pairs)}, 1))"
         pattern = r"0|-?[1-9]\d{0,17}" if profile.kind is not Kind.FLOAT else r"-?\d{1,18}(\.0*)?"
         number = f"TRY_CAST({text} AS BIGINT)"
-        facts = f"bool_and(regexp_full_match({text}, '{pattern}')), min({number}), max({number}), max(n)"
+        are_integers = f"bool_and(regexp_full_match({text}, '{pattern}'))"
+        facts = f"{are_integers}, min({number}), max({number}), max(n)"
         items = self._select(f"unnest({lists}) AS item, len({lists}) AS n")
         found = self._query(f"SELECT {facts} FROM ({items}) WHERE {text} != 'nan'")[0]
         return ItemFacts(found[0] is not False, *(value or 0 for value in found[1:]))

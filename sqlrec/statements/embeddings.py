@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -80,8 +81,8 @@ def write_delta(stored: StoredModel, since: StoredModel | None, folder: Path) ->
 
 def _id_type(database: duckdb.DuckDBPyConnection, stored: StoredModel, column: str) -> str:
     typical = pa.ipc.open_stream(stored.read("background.arrow")).read_all().select([column])
-    kind = database.from_arrow(typical).types[0]
-    kind = kind.children[0][1] if kind.id in ("list", "array", "map") else kind  # type: ignore[assignment]
+    kind: Any = database.from_arrow(typical).types[0]
+    kind = kind.children[0][1] if kind.id in ("list", "array", "map") else kind
     return "VARCHAR" if kind.id == "blob" else str(kind)
 
 

@@ -44,7 +44,8 @@ class Evaluate(ProgramStatement):
                     columns.bind(name)
                 if label and len(trained_label.columns) != 1:
                     raise Error(
-                        f"LABEL suits only a model with one label, and {stored} is none. Leave it out."
+                        f"LABEL suits only a model with one label, and {stored} is none. "
+                        "Leave it out."
                     )
                 columns.bind_all(
                     [

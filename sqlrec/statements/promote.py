@@ -33,9 +33,8 @@ class Promote(ProgramStatement):
         if candidate := self._model.stored:
             store = open_store(self._model.store)
             with at(source, statement.model, statement.options):
-                if (
-                    version := store.aliases(candidate.name).current().get(self._alias)
-                ) is not None:
+                version = store.aliases(candidate.name).current().get(self._alias)
+                if version is not None:
                     self._current = store.open_version(candidate.name, version)
                     self._current.require_trust(context.trust_code)
                     self.needs_new_process |= self._current.runs_own_code
@@ -57,15 +56,7 @@ class Promote(ProgramStatement):
         name = f"{candidate.name}@{self._alias}"
         if not outcome["promoted"]:
             context.emit(Notice(f"{name} stays {current}: {candidate} is not clearly better."))
-        elif (
-            open_store(self._model.store)
-            .aliases(candidate.name)
-            .move(
-                self._alias,
-                candidate.metadata.version,
-                current.metadata.version if current else None,
-            )
-        ):
+        elif self._move_alias(candidate):
             context.emit(Notice(f"{name} is now {candidate}."))
         else:
             raise Error(
@@ -73,19 +64,20 @@ class Promote(ProgramStatement):
             )
         return Result.of([outcome], {"promoted": pa.bool_(), "metric": pa.string()})
 
+    def _move_alias(self, candidate: StoredModel) -> bool:
+        """False if it no longer names the version that the candidate was compared with."""
+        aliases = open_store(self._model.store).aliases(candidate.name)
+        compared = self._current.metadata.version if self._current else None
+        return aliases.move(self._alias, candidate.metadata.version, expected=compared)
+
     def _check(self, candidate: StoredModel, columns: ColumnNames) -> None:
         label, group = candidate.metadata.label, self._values.get("validation.group")
         promotion_metric(label, self._values.get("promote.metric"), group)
         models = [each.metadata for each in (candidate, self._current) if each]
-        if (
-            len(
-                {
-                    str([(part.task, part.classes, part.size) for part in each.labels])
-                    for each in models
-                }
-            )
-            > 1
-        ):
+        targets = {
+            str([(part.task, part.classes, part.size) for part in each.labels]) for each in models
+        }
+        if len(targets) > 1:
             raise Error(
                 f"{candidate} and {self._current} predict different things, so they cannot be "
                 "compared. To move the alias all the same, use ALTER MODEL."

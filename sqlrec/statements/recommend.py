@@ -25,23 +25,21 @@ class Recommend(ProgramStatement):
     def prepare(self, context: Context, folder: Path) -> Path:
         statement, source = self._statement, self._statement.source
         self._model = self._use(context.model_to_run(source, statement.model))
-        queries = {"users": statement.query, "items": statement.items, "seen": statement.seen}
-        columns = {
-            name: context.columns_of(source, query) for name, query in queries.items() if query
-        }
+        queries = {"users": statement.query, "items": statement.items}
+        if statement.seen is not None:
+            queries["seen"] = statement.seen
+        columns = {name: context.columns_of(source, query) for name, query in queries.items()}
         self._check_names(context, columns)
         if stored := self._model.stored:
             with at(source, statement.model, statement.options):
                 ranked_label(stored.metadata.label, self._values.get("recommend.label"))
                 both = ColumnNames(columns["users"] + columns["items"])
                 both.bind_all(columns_of(stored.metadata.features), "Each of the two queries")
-        for query in filter(None, queries.values()) if statement.into else ():
-            assert statement.into is not None
-            context.check_target(source, query, statement.into)
+        if statement.into is not None:
+            for query in queries.values():
+                context.check_target(source, query, statement.into)
         self._stages = [
-            context.stage(query.text, folder / f"{name}.parquet")
-            for name, query in queries.items()
-            if query
+            context.stage(query.text, folder / f"{name}.parquet") for name, query in queries.items()
         ]
         return write_program(
             folder,

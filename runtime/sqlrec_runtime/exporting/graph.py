@@ -35,7 +35,7 @@ class Encoding(tf.Module):
                 )
             if isinstance(vocabulary := each.indexer, Vocabulary):
                 ids = vocabulary.admitted.texts.take(live[vocabulary.fixed :] - vocabulary.fixed)
-                # Unlike a static table's, its keys are saved outside the graph, which has a limit of 2 GB.
+                # A static table's keys would be saved in the graph, which has a limit of 2 GB.
                 self.vocabularies[key] = tf.lookup.experimental.MutableHashTable(
                     tf.string, tf.int64, -1
                 )
@@ -76,7 +76,7 @@ class Encoding(tf.Module):
                     each.source, each.feature.category, each.source.indexer, columns, count
                 )
                 if each.length:
-                    items = _last(items, count, each.length)
+                    items = _last(items, each.length)
                     lengths.append(
                         tf.math.unsorted_segment_sum(
                             tf.ones((tf.size(items.rows), 1)), items.rows, count
@@ -185,7 +185,7 @@ def _binned(matrix: tf.Tensor, boundaries: np.ndarray) -> values.Items:
     return values.Items(indexes, is_null, places // size, tf.ones_like(numbers))
 
 
-def _last(items: values.Items, count: tf.Tensor, length: int) -> values.Items:
+def _last(items: values.Items, length: int) -> values.Items:
     def only(items: values.Items, kept: tf.Tensor) -> values.Items:
         return values.Items(*(each[kept] for each in items[:4]))
 

@@ -159,7 +159,8 @@ def _check(
             continue
         wanted = np.array(array.to_pylist(), float)
         if not np.allclose(served[name], wanted, _TOLERANCE, _TOLERANCE * scale):
+            gap = np.abs(served[name] - wanted).max()
             raise Error(
-                f"The exported model's {name} is off by up to {np.abs(served[name] - wanted).max():.3g}, "
-                "so nothing was written. If ids are floats near 0, cast them to text and train again."
+                f"The exported model's {name} is off by up to {gap:.3g}, so nothing was written. "
+                "If ids are floats near 0, cast them to text and train again."
             )

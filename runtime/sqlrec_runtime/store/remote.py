@@ -146,7 +146,8 @@ class RemoteBlobs:
         if all(_retried(self._bucket.put, probe, b"", {}, True) for _ in range(2)):
             raise Error(
                 f"Cannot write to {self._title} {self.location}: it lets a create-only write "
-                f"overwrite, so two writers could lose each other's work. {self._bucket.advice.overwrites}"
+                f"overwrite, so two writers could lose each other's work. "
+                f"{self._bucket.advice.overwrites}"
             )
         self._refuses_overwrites = True
 

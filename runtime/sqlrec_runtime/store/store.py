@@ -55,14 +55,14 @@ class ModelStore:
         if ref.is_bare:
             return versions[-1]
         version = aliases.get(ref.alias) if ref.alias else ref.version
-        if version not in versions:
+        if version is None or version not in versions:
             choices = f"Its versions are {listing(reversed(versions))}."
             if ref.alias:
                 choices = (
                     f"Its aliases are {listing(aliases)}." if aliases else "It has no aliases."
                 )
             raise MissingModelError(f"There is no {ref} in {self.location}. {choices}")
-        return int(version or 0)
+        return version
 
     def open(self, ref: ModelRef) -> StoredModel:
         return self.open_version(ref.name, self.resolve(ref))

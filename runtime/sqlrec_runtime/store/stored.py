@@ -39,8 +39,8 @@ class StoredModel:
         """Whoever can write to a remote store could name any installed function as the model."""
         if self.runs_own_code and self.is_remote and not trusted:
             raise Error(
-                f"{self} in {self.blobs.location} is a {self.metadata.type}: loading it imports and "
-                "runs that code. If you trust the store, add --trust-code, or trust_code=True."
+                f"{self} in {self.blobs.location} is a {self.metadata.type}: loading it imports "
+                "and runs that code. If you trust the store, add --trust-code, or trust_code=True."
             )
 
     def files(self, prefix: str) -> list[str]:

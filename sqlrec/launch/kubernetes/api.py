@@ -70,7 +70,8 @@ class Api:
             if error.status == 404:
                 raise Error(
                     f"The namespace {self.target.namespace} has no Secret {name}. Create it with "
-                    f"the store's variables: kubectl create secret generic {name} --from-env-file FILE"
+                    f"the store's variables: kubectl create secret generic {name} "
+                    "--from-env-file FILE"
                 ) from None
             if error.status != 403:  # An account may use a Secret that it may not read.
                 raise
@@ -125,7 +126,8 @@ class Api:
             status, cause = 0, type(error).__name__
         if not status:
             raise ApiError(
-                f"Cannot reach Kubernetes at {self._host} ({cause}). Check the network and KUBECONFIG."
+                f"Cannot reach Kubernetes at {self._host} ({cause}). "
+                "Check the network and KUBECONFIG."
             )
         advice = {
             401: " Log in to the cluster again.",
