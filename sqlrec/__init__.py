@@ -45,6 +45,8 @@ def load_model(
     from sqlrec_runtime.store.references import ModelRef
     from sqlrec_runtime.store.store import open_store
 
+    if not isinstance(model, str):
+        raise Error(f"A model is named by text such as 'ctr@3', not {type(model).__name__}.")
     ref = ModelRef.parse(model)
     stored = open_store(ref.store or Settings.resolve(None, models).models).open(ref)
     stored.require_trust(trust_code)

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
+
+from sqlrec_runtime.spec.sql import quiet_duckdb
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,14 +43,19 @@ class Result:
         return pa.table({}) if self._table is None else self._table
 
     def rows(self) -> list[dict[str, Any]]:
-        return self.arrow().to_pylist()
+        names = self.columns
+        return [dict(zip(names, row, strict=True)) for row in python_rows(self.arrow())]
 
     def df(self) -> pd.DataFrame:
         """As pandas. Integers beside NULLs stay integers, so that no id becomes a float."""
         import pandas as pd
 
         table = self.arrow()
-        frame = table.to_pandas()
+        try:
+            frame = table.to_pandas()
+        except (OverflowError, ValueError):
+            frame = pd.DataFrame(dict(enumerate(map(_series, table.columns))))
+            frame.columns = pd.Index(table.column_names)
         for index, column in enumerate(table.columns):
             if column.null_count and pa.types.is_integer(column.type):
                 nullable = str(column.type).replace("uint", "UInt").replace("int", "Int")
@@ -64,3 +73,26 @@ class Result:
         from sqlrec.shell.notebook.html import result_html
 
         return result_html(self) if self.returns_rows else None
+
+
+def python_rows(table: pa.Table | pa.RecordBatch) -> Iterator[tuple[Any, ...]]:
+    return zip(*map(python_values, table.columns), strict=True)
+
+
+def python_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
+    """A date that Python cannot hold, such as infinity, comes as its text."""
+    with suppress(OverflowError, ValueError):
+        return column.to_pylist()
+    with quiet_duckdb() as database:
+        texts = database.from_arrow(pa.table({"v": column})).project("v::VARCHAR").fetchall()
+    values = [text for (text,) in texts]
+    for index, scalar in enumerate(column):
+        with suppress(OverflowError, ValueError):
+            values[index] = scalar.as_py()
+    return values
+
+
+def _series(column: pa.ChunkedArray) -> pd.Series[Any] | list[Any]:
+    with suppress(OverflowError, ValueError):
+        return column.to_pandas()
+    return python_values(column)

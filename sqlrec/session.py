@@ -19,6 +19,7 @@ from sqlrec.database.base import Database, DatabaseError
 from sqlrec.database.sources import DataSource
 from sqlrec.language import syntax
 from sqlrec.language.parser import parse
+from sqlrec.language.splitter import near_miss
 from sqlrec.launch.attempt import Attempt
 from sqlrec.launch.scratch import scratch_folder
 from sqlrec.launch.worker import Worker
@@ -75,6 +76,8 @@ class Session:
 
     def check(self, script: str, variables: Variables = None) -> list[syntax.Statement]:
         """Parse a whole script, and check its model and option names. No data is read."""
+        if not isinstance(script, str):
+            raise Error(f"A script is text, not {type(script).__name__}.")
         statements = parse(script, variables, self.dialect)
         for statement in statements:
             if "${" in statement.source.text:
@@ -227,9 +230,14 @@ def _located(statement: syntax.Statement) -> Iterator[None]:
     try:
         yield
     except DatabaseError as error:
-        if statement.source.line == 1:
-            raise
-        raise DatabaseError(f"In the statement at line {statement.source.line}: {error}") from None
+        line = statement.source.line
+        place = f"In the statement at line {line}: " if line > 1 else ""
+        hint = (
+            near_miss(statement.source.text, str(error))
+            if isinstance(statement, syntax.Sql)
+            else ""
+        )
+        raise DatabaseError(f"{place}{error}{hint}") from None
     except OSError as error:
         raise Error(f"Cannot read or write a file: {error}") from None
 

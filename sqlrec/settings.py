@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from sqlrec_runtime.paths import full_path
 from sqlrec_runtime.store.locations import check_location
 
 Place = str | os.PathLike[str] | None
@@ -49,8 +50,3 @@ def anchored(place: str) -> str:
     """A path that keeps its meaning when the working folder changes."""
     is_path = "://" not in place and place != ":memory:"
     return str(full_path(place)) if is_path else place
-
-
-def full_path(text: str) -> Path:
-    """As in a shell, a ~ that names no user stays as it is. Path.expanduser would raise."""
-    return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111

@@ -1,9 +1,12 @@
 """Users' data frames as Arrow, without an id passing through a float."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from sqlrec_runtime.errors import Error
@@ -18,8 +21,8 @@ def is_frame(value: object) -> bool:
 
 def to_arrow(frame: Any) -> pa.Table:
     if _is_pandas(frame) or isinstance(frame, Mapping):
-        names = [str(name) for name in frame]
-        return pa.table(arrays_of(frame, names), names=names)
+        columns = _columns_of(frame)
+        return pa.table(_converted(columns, list(columns)), names=list(columns))
     if not is_frame(frame):
         raise Error(f"Expected a pandas, Polars or Arrow data frame, not {type(frame).__name__}.")
     return frame.to_arrow() if hasattr(frame, "to_arrow") else pa.table(frame)
@@ -27,16 +30,29 @@ def to_arrow(frame: Any) -> pa.Table:
 
 def arrays_of(frame: Any, wanted: Sequence[str]) -> list[pa.Array]:
     """These columns, bound by name and in this order."""
-    if not (_is_pandas(frame) or isinstance(frame, Mapping)):
-        table = to_arrow(frame)
-        return [_whole(table[name]) for name in _chosen(table.column_names, wanted)]
+    if _is_pandas(frame) or isinstance(frame, Mapping):
+        columns = _columns_of(frame)
+        return _converted(columns, _chosen(list(columns), wanted))
+    table = to_arrow(frame)
+    return [_whole(table[name]) for name in _chosen(table.column_names, wanted)]
+
+
+def _columns_of(frame: Any) -> dict[str, Callable[[], Any]]:
+    """How to get each column. The named levels of a pandas index are columns too."""
     labels = list(frame)
-    columns = {str(name): name for name in labels}
+    columns: dict[str, Callable[[], Any]] = {
+        str(label): partial(frame.__getitem__, label) for label in labels
+    }
     if len(columns) < len(labels):
         raise Error("The data frame has two columns with the same name. Rename one.")
-    arrays = [
-        _whole(_column(name, frame[columns[name]])) for name in _chosen(list(columns), wanted)
-    ]
+    levels = frame.index.names if _is_pandas(frame) else ()
+    named = (level for level in levels if level is not None and str(level) not in columns)
+    index = {str(level): partial(frame.index.get_level_values, level) for level in named}
+    return {**index, **columns}
+
+
+def _converted(columns: Mapping[str, Callable[[], Any]], names: list[str]) -> list[pa.Array]:
+    arrays = [_whole(_column(name, columns[name]())) for name in names]
     if len({len(array) for array in arrays}) > 1:
         raise Error("The columns differ in length.")
     return arrays
@@ -56,17 +72,44 @@ def _chosen(names: list[str], wanted: Sequence[str]) -> list[str]:
 
 
 def _column(name: str, values: Any) -> pa.Array:
-    try:  # pandas's own arrays convert themselves, several times faster.
-        held = getattr(values, "array", None)
-        if hasattr(held, "__arrow_array__"):
-            return held.__arrow_array__()  # type: ignore[union-attr]
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError):
-        pass
-    try:
-        return pa.array(values, pa.uint64(), from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError):
-        raise Error(
-            f"The column {name} mixes types, or holds objects that a table cannot. "
-            "Convert it first, as with .astype('string')."
-        ) from None
+    held = getattr(values, "array", values)
+    if isinstance(held, str | bytes) or not isinstance(held, Sized):
+        raise Error(f"The column {name} is a single value. Give a list, with a value for each row.")
+    if _is_of_ranges(getattr(held, "dtype", None)):
+        codes, ranges = values.factorize()
+        return pa.array(map(str, ranges), pa.string()).take(pa.array(codes, mask=codes < 0))
+    for convert in (_natively, partial(pa.array, type=pa.uint64(), from_pandas=True)):
+        with suppress(pa.ArrowException, OverflowError, TypeError):
+            return convert(values)
+    raise Error(
+        f"The column {name} mixes types, or holds objects that a table cannot. "
+        "Convert it first, as with .astype('string')."
+    )
+
+
+def _is_of_ranges(dtype: Any) -> bool:
+    """Periods and intervals, as from pd.cut, are taken as the text that pandas shows."""
+    categories = getattr(dtype, "categories", None)
+    kind = dtype if categories is None else categories.dtype
+    return type(kind).__name__ in ("PeriodDtype", "IntervalDtype")
+
+
+def _natively(values: Any) -> pa.Array:
+    held = getattr(values, "array", None)
+    if hasattr(held, "__arrow_array__"):  # pandas's own arrays convert themselves, much faster.
+        return held.__arrow_array__()  # type: ignore[union-attr]
+    if getattr(values, "dtype", object) == np.object_ and (pair := _first_pair(values)):
+        kind = pa.map_(pa.scalar(pair[0]).type, pa.float64())
+        with suppress(pa.ArrowException):
+            return pa.array(values, kind, from_pandas=True)
+    return pa.array(values, from_pandas=True)
+
+
+def _first_pair(values: Any) -> tuple[Any, Any] | None:
+    """A map comes to pandas as lists of (key, value)."""
+    for value in values:
+        if isinstance(value, list) and value:
+            return value[0] if isinstance(value[0], tuple) and len(value[0]) == 2 else None
+        if value is not None and not isinstance(value, list):
+            return None
+    return None

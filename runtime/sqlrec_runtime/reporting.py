@@ -55,6 +55,8 @@ class Meter:
     def advance(self, rows: int, loss: float | None = None, step: int | None = None) -> None:
         self._done += rows
         now, done, epoch = time.monotonic(), self._done, None
+        if step is not None and not self._reported:  # The first step also compiles.
+            self._started, self._done_at_start = now, done
         if now - self._reported < _PROGRESS_SECONDS and done != self._total:
             return
         self._reported = now

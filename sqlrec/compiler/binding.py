@@ -9,7 +9,6 @@ from sqlrec.compiler.columns import Request, columns_requested
 from sqlrec.compiler.options import at
 from sqlrec.language import syntax
 from sqlrec_runtime.errors import Error, suggest
-from sqlrec_runtime.spec.columns import columns_of
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.names import ColumnNames
@@ -35,7 +34,7 @@ def bind(
     source, names = statement.source, ColumnNames(columns)
     if base is not None:
         with at(source, statement.query):
-            names.bind_all(columns_of(base.features))
+            names.bind_all(base.columns)
     model = checked.settings.model_type
     if not statement.labels and base is None and not model.retrieves:
         raise source.error(missing_label_text(model), statement.into.span)
@@ -67,6 +66,8 @@ def bind(
     for request in checked.requests:
         if request.parts:
             found = [(part, column) for part in request.parts for column in match(part)[1]]
+            if not found:
+                raise source.error("This cross matches no feature column.", request.selector.span)
             parts = (replace(part, selector=syntax.Name(column)) for part, column in found)
             crosses.append((found[0][1], replace(request, parts=tuple(parts))))
             continue

@@ -175,6 +175,8 @@ def _bucket(arguments: Arguments) -> Request:
 def _embedding(arguments: Arguments) -> Request:
     inner = _inner(arguments, (*_CATEGORIES, "SEQUENCE"))
     dim = arguments.count("the dim", limit=MAX_DIM)
+    if dim and inner.dim:
+        raise arguments.fault("The dim is given twice.")
     combiner = arguments.word(get_args(Combiner)) or inner.combiner
     initializer = arguments.word(get_args(Initializer))
     request = replace(inner, dim=dim or inner.dim, combiner=combiner, initializer=initializer)

@@ -6,14 +6,15 @@ from typing import Any
 
 from sqlrec.compiler.profile import Kind, Profile, Profiler
 from sqlrec_runtime.errors import Error, listing
-from sqlrec_runtime.spec.columns import Label, LabelValue, as_one
+from sqlrec_runtime.spec.columns import Label, LabelValue, as_one, spelled
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.losses import LOSSES
 from sqlrec_runtime.spec.options import MAX_CLASSES
 from sqlrec_runtime.spec.settings import TrainSettings
-from sqlrec_runtime.spec.trees import purpose_of
+from sqlrec_runtime.spec.trees import purpose_of, ranks
 
 _MAX_INTEGER_CLASSES = 20
+_NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _POSITIVE = re.compile(r"1|t(rue)?|y(es)?|pos(itive)?|click(ed)?|liked?|buy|bought")
 _NEGATIVE = re.compile(r"0|-1|f(alse)?|neg(ative)?|skip(ped)?|n|none|(no|not|non)([ _-].*)?")
 
@@ -106,6 +107,8 @@ def describe_label(label: Label, settings: TrainSettings) -> str:
         return f"{rows} is a positive pair. The negatives are the other items of its batch."
     if label.size > 1:
         return f"The label {label.column} is {label.size} numbers to predict (regression)."
+    if label.task == "regression" and ranks(settings):
+        return f"The label {label.column} is the relevance to rank by."
     if label.task == "regression":
         return f"The label {label.column} is a number to predict (regression)."
     if label.task == "binary":
@@ -113,13 +116,12 @@ def describe_label(label: Label, settings: TrainSettings) -> str:
         return f"The label {label.column} is binary; the positive class is {positive}."
     text = f"The label {label.column} has {len(label.classes):,} classes: "
     text += f"{listing(map(spelled, label.classes))}."
-    if isinstance(label.classes[0], int) and not (purpose_of(settings) or _asked_classes(settings)):
+    are_numbers = all(_NUMBER.fullmatch(str(value)) for value in label.classes)
+    if are_numbers and not (purpose_of(settings) or _asked_classes(settings)):
         text += " To predict it as a number instead, cast it to DOUBLE."
+    if any(not str(value).strip() for value in label.classes):
+        text += " Blank text is a class too: to skip those rows, make it NULL."
     return text
-
-
-def spelled(value: LabelValue) -> str:
-    return str(value).lower() if isinstance(value, bool) else repr(value)
 
 
 def _plain(value: Any) -> LabelValue:

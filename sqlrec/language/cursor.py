@@ -62,6 +62,10 @@ class Cursor:
         token, previous = self.peek(), self._tokens[max(self._index - 1, 0)]
         if token.kind is Kind.WORD and (near := closest(token.text, self._tried, cutoff=0.7)):
             return f" Did you mean {near}?"
+        if "=" in self._tried and self._tokens[max(self._index - 2, 0)].text == ",":
+            return " Several values for one option go in brackets: [a, b]."
+        if previous.text.upper() == "USING" and "WITH" in self._tried:
+            return " USING was read as the model's name: leave it out."
         if "," in self._tried and previous.text.upper() in _CLAUSE_KEYWORDS:
             return f" {previous.text} was read as a name: is a name missing before it?"
         if "," in self._tried and self.peek(1).text in ("=", "("):

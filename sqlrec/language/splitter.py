@@ -57,6 +57,16 @@ def is_finished(script: str, dialect: str) -> bool:
         return False
 
 
+def near_miss(sql: str, complaint: str) -> str:
+    """A hint for SQL that the database could not parse, and that may have been meant for us."""
+    if "syntax" not in complaint.lower():
+        return ""
+    if re.match(r"\s*SHOW\s+MODEL\b", sql, re.I):
+        return "\nDid you mean SHOW MODELS, or SHOW VERSIONS name?"
+    verb = re.search(rf"\b({'|'.join(VERBS)})\s.*\b(INTO|USING)\s", sql[-10_000:], re.I | re.S)
+    return f"\nDid you mean TO {verb[1].upper()}?" if verb else ""
+
+
 class _Splitter:
     def __init__(self, script: str, dialect: str) -> None:
         self._script = script

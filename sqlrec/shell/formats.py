@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 import pyarrow as pa
 
-from sqlrec.result import Result
+from sqlrec.result import Result, python_rows
 from sqlrec.shell.cells import exact_text, json_text, printable
 from sqlrec.shell.table import record_lines, table_lines
 from sqlrec_runtime.spec.events import Listener, Notice
@@ -48,7 +48,7 @@ def takes_colour(stream: TextIO) -> bool:
 
 def _rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:
     for batch in table.to_batches(_BATCH_ROWS):
-        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+        yield from python_rows(batch)
 
 
 def _json(table: pa.Table) -> Iterator[str]:

@@ -88,7 +88,12 @@ def markdown() -> str:
         others = [("", options.ExplainOptions)] if group is options.SummaryOptions else []
         section(f"## {topic_of(prefix, group)}", describe([(prefix, group), *others]))
     shared = describe([("model.", options.TaskOptions), *_NETWORK_GROUPS])
-    section("## Models", shared, "Every model takes these; a tree model has no optimizer or loss.")
+    section(
+        "## Models",
+        shared,
+        "Every model takes these. A tree model has no optimizer or loss, and a combined one has "
+        "two optimizers of its own.",
+    )
     for groups, alike in groupby(MODELS, own_groups):
         models = list(alike)
         summaries = {each.summary: each.name for each in reversed(models)}

@@ -4,8 +4,8 @@ import codecs
 import sys
 
 from sqlrec.language.limits import MAX_SCRIPT_CHARACTERS
-from sqlrec.settings import full_path
 from sqlrec_runtime.errors import Error
+from sqlrec_runtime.paths import full_path
 
 _MAX_BYTES = 4 * MAX_SCRIPT_CHARACTERS
 

@@ -8,7 +8,7 @@ import click
 import pyarrow as pa
 from rich.cells import cell_len, set_cell_size
 
-from sqlrec.result import Result
+from sqlrec.result import Result, python_rows, python_values
 from sqlrec.shell.cells import display_text, printable
 from sqlrec_runtime.errors import count_of
 
@@ -22,7 +22,7 @@ def table_lines(
     """With `width`, long text is cut to fit, and what still does not fit is shown as records."""
     table = result.arrow().slice(0, max_rows)
     names = _headings(table)
-    columns = [[display_text(value) for value in column.to_pylist()] for column in table.columns]
+    columns = [[display_text(value) for value in python_values(column)] for column in table.columns]
     numeric = [is_numeric(column.type) for column in table.columns]
     widths = [_width([name, *cells]) for name, cells in zip(names, columns, strict=True)]
     if width is not None and len(table):
@@ -70,9 +70,7 @@ def record_lines(
     names = _headings(table)
     width = _width(names)
     bar = _style("│", styled, dim=True)
-    for number, row in enumerate(
-        zip(*(column.to_pylist() for column in table.columns), strict=True)
-    ):
+    for number, row in enumerate(python_rows(table)):
         yield _style(f"─ row {number + 1} ".ljust(width + 12, "─"), styled, dim=True)
         for name, value in zip(names, row, strict=True):
             for label, text in zip_longest([name], display_text(value).split("\n"), fillvalue=""):

@@ -53,7 +53,7 @@ def notice_text(notice: Notice) -> str:
 
 
 def progress_text(progress: Progress) -> str:
-    parts = [f"{short_number(progress.rows_per_second)} rows/s"]
+    parts = [f"{short_number(progress.rows_per_second)} rows/s"] if progress.rows_per_second else []
     if progress.loss is not None:
         parts.append(
             f"loss {progress.loss:.4f}" if progress.loss < 1e4 else f"loss {progress.loss:.3g}"

@@ -14,7 +14,8 @@ from sqlrec.database.base import Stage
 from sqlrec.language import syntax
 from sqlrec.result import Result
 from sqlrec.statements.context import Context
-from sqlrec_runtime.errors import Error, suggest
+from sqlrec_runtime.errors import Error, listing, suggest
+from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.sql import quiet_duckdb, quote_text
 from sqlrec_runtime.store.embeddings import embedded_fields, rows_query
@@ -41,11 +42,14 @@ def show_embeddings(statement: syntax.ShowEmbeddings, context: Context) -> Resul
         if name is None:
             hint = suggest(statement.column.text, fields)
             raise Error(f"{stored} has no embedding of {statement.column.text}.{hint}")
+    alike = [name, *(each for each in fields if each.rpartition(":")[0] == name)]
     # Of a column in both parts of a model, the deep part's
-    name = max(
-        (name, *(k for k in fields if k.rpartition(":")[0] == name)),
-        key=lambda k: bool(fields[k]["dim"]),
-    )
+    name, *others = [each for each in alike if fields[each]["dim"]] or alike
+    if others:
+        text = f"{statement.column.text} has {len(others) + 1} embeddings, in the order of SHOW "
+        context.emit(
+            Notice(f"{text}FEATURES. This is the first: for more, name {listing(others)}.")
+        )
     name = fields[name]["owner"]
     if statement.into is not None:
         with at(statement.source, statement.into):

@@ -14,7 +14,6 @@ from sqlrec.language import syntax
 from sqlrec.result import Result
 from sqlrec.statements.context import Context, ProgramStatement
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.spec.columns import columns_of
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.metrics import metrics_for
@@ -44,12 +43,12 @@ class Evaluate(ProgramStatement):
                     columns.bind(name)
                 if label and len(trained_label.columns) != 1:
                     raise Error(
-                        f"LABEL suits only a model with one label, and {stored} is none. "
-                        "Leave it out."
+                        f"LABEL renames a model's one label, and {stored} has "
+                        f"{len(trained_label.columns)}. Leave it out."
                     )
                 columns.bind_all(
                     [
-                        *columns_of(stored.metadata.features),
+                        *stored.metadata.columns,
                         *([label] if label else trained_label.columns),
                     ]
                 )
@@ -81,5 +80,5 @@ class Evaluate(ProgramStatement):
                 0, replace(self._input, path=values.path, columns=values.columns, rows=values.rows)
             )
         if self._statement.into is not None:
-            context.database.write_table(self._statement.into.parts, stages, Write())
+            context.write_table(self._statement.into, stages, Write())
         return context.database.read_stages(stages, context.max_rows) if stages[1:] else measured

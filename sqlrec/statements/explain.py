@@ -9,7 +9,6 @@ from sqlrec.database.base import Stage
 from sqlrec.language import syntax
 from sqlrec.result import Result
 from sqlrec.statements.context import Context, ProgramStatement
-from sqlrec_runtime.spec.columns import columns_of
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.explainers import check_explainer
 from sqlrec_runtime.spec.groups import statement_settings
@@ -31,7 +30,7 @@ class Explain(ProgramStatement):
             with at(source, statement.explainer or statement.model):
                 check_explainer(self._explainer, stored.metadata)
             with at(source, statement.model):
-                columns.bind_all(columns_of(stored.metadata.features))
+                columns.bind_all(stored.metadata.columns)
                 if label := statement_settings("EXPLAIN", ExplainOptions, self._values).label_col:
                     columns.bind(label)
         if statement.into is not None:

@@ -14,10 +14,10 @@ from sqlrec.compiler.options import at
 from sqlrec.compiler.render import write_program
 from sqlrec.language import syntax
 from sqlrec.result import Result
-from sqlrec.settings import full_path
 from sqlrec.statements.context import Context, ProgramStatement
 from sqlrec.statements.embeddings import write_delta
 from sqlrec_runtime.errors import Error
+from sqlrec_runtime.paths import full_path
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import MissingModelError, StoredModel

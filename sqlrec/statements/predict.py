@@ -11,7 +11,6 @@ from sqlrec.language import syntax
 from sqlrec.result import Result
 from sqlrec.statements.context import Context, ProgramStatement
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.spec.columns import columns_of
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.groups import statement_settings
@@ -39,7 +38,7 @@ class Predict(ProgramStatement):
                 self._targets = list(
                     choose_outputs(stored.metadata, self._settings.output, statement.column)
                 )
-                columns.bind_all(columns_of(stored.metadata.features))
+                columns.bind_all(stored.metadata.columns)
         with at(source, statement.model, statement.options):
             self._write = self._way_to_write(columns)
         self._check_table(context, columns.names)

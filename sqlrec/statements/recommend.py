@@ -11,7 +11,6 @@ from sqlrec.language import syntax
 from sqlrec.result import Result
 from sqlrec.statements.context import Context, ProgramStatement
 from sqlrec_runtime.errors import listing
-from sqlrec_runtime.spec.columns import columns_of
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.outputs import ranked_label
@@ -34,7 +33,7 @@ class Recommend(ProgramStatement):
             with at(source, statement.model, statement.options):
                 ranked_label(stored.metadata.label, self._values.get("recommend.label"))
                 both = ColumnNames(columns["users"] + columns["items"])
-                both.bind_all(columns_of(stored.metadata.features), "Each of the two queries")
+                both.bind_all(stored.metadata.columns, "Each of the two queries")
         if statement.into is not None:
             for query in queries.values():
                 context.check_target(source, query, statement.into)

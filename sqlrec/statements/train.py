@@ -159,7 +159,7 @@ class Train(ProgramStatement):
     def _check_validation_query(self, context: Context, binding: Binding) -> None:
         if (query := self._settings.validation.select) is None:
             return
-        needed = columns_of(self._base.metadata.features) if self._base else binding.columns
+        needed = self._base.metadata.columns if self._base else binding.columns
         with at(self._source, self._statement.model_type, self._statement.options):
             try:
                 columns = ColumnNames(context.database.query_columns(query))

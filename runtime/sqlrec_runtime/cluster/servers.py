@@ -1,5 +1,6 @@
 """Asynchronous training: servers hold the model, and workers take steps from the chief's queue."""
 
+import hashlib
 import socket
 import time
 from collections import deque
@@ -28,7 +29,7 @@ _PROBE_SECONDS = 2.0
 
 def serve(member: Member, timeout: float) -> bool:
     """Runs a server or a worker until the chief lets it go. False if the chief is gone instead."""
-    farewell = _farewell(member.hosts[member.role][member.index])
+    farewell = _farewell(member, member.hosts[member.role][member.index])
     farewell.unlink(missing_ok=True)
     server = _start_server(member)
     host, _, port = (member.hosts.get("chief") or member.hosts["worker"])[0].rpartition(":")
@@ -54,9 +55,11 @@ def _start_server(member: Member) -> Any:
     return tf.distribute.Server(cluster, member.role, member.index, protocol="grpc")
 
 
-def _farewell(address: str) -> Path:
+def _farewell(member: Member, address: str) -> Path:
     """TensorFlow has no call that stops a server, so the chief has it write this file."""
-    return Path("/tmp", "sqlrec-" + "".join(char if char.isalnum() else "-" for char in address))
+    # Clusters in network namespaces of their own may draw the same port, but not all the same.
+    everyone = repr((address, sorted(member.training_hosts.items())))
+    return Path("/tmp", f"sqlrec-{hashlib.sha256(everyone.encode()).hexdigest()[:32]}")
 
 
 class Coordinator(Members):
@@ -95,7 +98,7 @@ class Coordinator(Members):
                         suppress(tf.errors.OpError),
                         tf.device(f"/job:{role}/task:{index}/device:CPU:0"),
                     ):
-                        tf.io.write_file(str(_farewell(address)), "")
+                        tf.io.write_file(str(_farewell(self.member, address)), "")
 
 
 class _QueueTrainer(Trainer):

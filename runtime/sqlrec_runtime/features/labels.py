@@ -11,7 +11,7 @@ from sqlrec_runtime.features.dataset import Dataset
 from sqlrec_runtime.features.numbers import read_matrix
 from sqlrec_runtime.features.values import distinct_ids, floats, id_text, plain, reading
 from sqlrec_runtime.reporting import emit
-from sqlrec_runtime.spec.columns import Label, Number
+from sqlrec_runtime.spec.columns import Label, Number, spelled
 from sqlrec_runtime.spec.events import Notice
 
 
@@ -103,12 +103,14 @@ def _encode(label: Label, array: pa.Array) -> np.ndarray:
         return np.where(is_known, values, np.nan)
     classes = [id_text(pa.array([value]))[0].as_py() for value in label.classes]
     indexes = {None: np.nan} | {text: float(index) for index, text in enumerate(classes)}
+    if isinstance(label.classes[0], bool):  # As they are once cast to text
+        indexes |= {spelled(value): float(index) for index, value in enumerate(label.classes)}
     codes, ids = distinct_ids(array)
     texts = ids.to_pylist()
     if unknown := [text for text in texts if text not in indexes]:
         raise Error(
             f"The label {label.column} holds {listing(map(repr, unknown), 3)}, and the model's "
-            f"classes are {listing(map(repr, label.classes))}. Filter out or map the other values."
+            f"classes are {listing(map(spelled, label.classes))}. Filter out or map the other values."
         )
     return np.array([indexes[text] for text in texts], np.float32)[codes]
 

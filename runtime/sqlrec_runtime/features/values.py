@@ -1,5 +1,6 @@
 """Reads a column as ids, numbers or lists, whatever type it arrives in."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from decimal import Decimal
@@ -20,11 +21,20 @@ def reading(column: str, array: pa.Array, wanted: str) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+        example = re.search(r"Failed to parse [\w ]+: ('.*') as a scalar", str(error))
         detail = f" ({error})" if isinstance(error, pa.ArrowInvalid) else ""
         raise Error(
-            f"The column {column} must hold {wanted}, but it is {array.type}{detail}. "
-            "Cast or clean it in the query."
+            f"The column {column} must hold {wanted}, but it is {_type_name(array.type)}"
+            f"{f', such as {example[1][:60]}' if example else detail}. Cast or clean it in the query."
         ) from None
+
+
+def _type_name(kind: pa.DataType) -> str:
+    if pa.types.is_dictionary(kind):
+        return _type_name(kind.value_type)
+    if is_list(kind):
+        return f"a list of {_type_name(kind.value_type)}"
+    return "text" if is_text(kind) else str(kind)
 
 
 def is_list(kind: pa.DataType) -> bool:

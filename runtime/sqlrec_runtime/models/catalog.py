@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sqlrec_runtime.errors import Error, suggest
+from sqlrec_runtime.errors import Error, closest, listing, suggest
 from sqlrec_runtime.models import zoo_options as zoo
 from sqlrec_runtime.models.tree_options import BoostedTreesOptions, XGBoostOptions
 from sqlrec_runtime.spec.columns import DEEP_GROUP, DEFAULT_GROUP, LINEAR_GROUP
@@ -146,7 +146,9 @@ def find_model(name: str) -> ModelType:
         return model
     known = [model.name for model in MODELS]
     if (package and package != "xgboost.") or short in _SQLFLOW_ONLY.split():
-        raise Error(f"SQLFlow's model {name} is not supported.{suggest(short, known)}")
+        near = closest(short, known, cutoff=0.8)
+        hint = f"Did you mean {near}?" if near else f"Choose from: {listing(known, len(known))}."
+        raise Error(f"SQLFlow's model {name} is not supported. {hint}")
     if not package and "." in name and all(part.isidentifier() for part in name.split(".")):
         return ModelType(name, name, OptionGroup, "A model of your own.", is_own=True)
     raise Error(f"There is no model {name}.{suggest(name, known)}")

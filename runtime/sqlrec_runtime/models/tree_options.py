@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, create_model
 from sqlrec_runtime.spec.declaration import (
     Count,
     Folded,
+    Listed,
     Names,
     NonNegative,
     Numeric,
@@ -20,6 +21,7 @@ from sqlrec_runtime.spec.metrics import canonical_metric
 
 _Share = Annotated[float, Field(gt=0, le=1), Numeric]
 _Chance = Annotated[float, Field(ge=0, le=1), Numeric]
+_Sign = Annotated[int, Field(ge=-1, le=1), Numeric]
 _Objective = Literal[
     "binary:logistic", "binary:logitraw", "binary:hinge", "multi:softprob", "multi:softmax",
     "reg:squarederror", "reg:linear", "reg:squaredlogerror", "reg:logistic", "reg:pseudohubererror",
@@ -78,7 +80,7 @@ _PARAMETERS: dict[str, tuple[Any, str]] = {
     "num_parallel_tree": (Count, "The trees in a round."),
     "max_cat_to_onehot": (Count, "Categories with fewer ids are split one against the rest."),
     "max_cat_threshold": (Count, "The most ids on one side of a split."),
-    "monotone_constraints": (list[Literal[-1, 0, 1]] | str, "1, 0 or -1 for each input."),
+    "monotone_constraints": (Annotated[list[_Sign], Listed], "1, 0 or -1 for each input."),
     "sample_type": (Literal["uniform", "weighted"], "dart: how trees are dropped."),
     "normalize_type": (Literal["tree", "forest"], "dart: how new trees are scaled."),
     "rate_drop": (_Chance, "dart: the share of trees dropped."),

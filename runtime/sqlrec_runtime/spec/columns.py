@@ -235,6 +235,10 @@ class _Labels(Label):
         return self.each
 
 
+def spelled(value: LabelValue) -> str:
+    return str(value).lower() if isinstance(value, bool) else repr(value)
+
+
 def as_one(labels: Label | list[Label]) -> Label:
     """Several labels as one, whose targets have a column for each."""
     parts = [labels] if isinstance(labels, Label) else labels

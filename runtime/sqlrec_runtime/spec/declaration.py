@@ -1,5 +1,6 @@
 """How options are declared, and how values are checked against a declaration."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
@@ -36,11 +37,15 @@ def _not_boolean(value: Any) -> Any:
 
 
 def _as_list(value: Any) -> Any:
+    if isinstance(value, str) and (inside := re.fullmatch(r"\[(.*)\]|\((.*)\)", value.strip())):
+        # A list that came as text, as a variable's does
+        items = (item.strip(" '\"") for item in (inside[1] or inside[2] or "").split(","))
+        return list(filter(None, items))
     return value if isinstance(value, list | tuple) else [value]
 
 
 def _as_names(value: Any) -> Any:
-    if isinstance(value, str):
+    if isinstance(value, str) and not value.startswith("["):
         return [name.strip() for name in value.split(",") if name.strip()]
     return _as_list(value)
 

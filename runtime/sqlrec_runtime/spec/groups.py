@@ -65,15 +65,21 @@ def check_names(names: Iterable[str], groups: Groups, owner: str) -> None:
             for option in known
             if option.rpartition(".")[0] == prefix
         }
+        is_part = (
+            option for option in known if option.startswith(prefix) and option.endswith(f"_{short}")
+        )
         near = (
-            by_short.get(short)
+            (prefix == "model" and next(is_part, None))
+            or by_short.get(short)
             or siblings.get(closest(short, siblings) or "")
             or by_short.get(closest(short, by_short, cutoff=0.75) or "")
             or closest(name, known, cutoff=0.85)
         )
         hint = f" Did you mean {near}?" if near else suggest("", siblings.values() or known)
         if prefix == "loss" and not siblings:
-            hint = " loss.* are the arguments of the loss that model.loss names."
+            hint = (
+                " loss.* are the arguments of a loss: name it too, as in model.loss = Crossentropy."
+            )
         raise OptionError(name, f"{owner} has no option {name}.{hint}", in_value=False)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from sqlrec_runtime.spec.columns import Feature, Label, as_one
+from sqlrec_runtime.spec.columns import Feature, Label, as_one, columns_of
 
 
 class FeatureSummary(BaseModel):
@@ -43,3 +43,8 @@ class ModelMetadata(BaseModel):
     @property
     def label(self) -> Label:
         return as_one(self.labels)
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that scoring reads."""
+        return columns_of(self.features)

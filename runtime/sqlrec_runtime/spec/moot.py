@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from sqlrec_runtime.models.catalog import ModelType
+from sqlrec_runtime.spec.columns import DEFAULT_GROUP, LINEAR_GROUP
 
 _NO_MEANING = {
     "model.n_batches_per_layer": "trees are grown on all rows at once",
@@ -27,6 +28,7 @@ _CLUSTERS = (
     "train.max_restarts",
     "train.peer_timeout_secs",
 )
+_VECTORS_ONLY = ("embedding.dim", "embedding.dynamic_dim")
 _RESOURCE = re.compile(r"train\.(worker|ps|evaluator)_(cpu|gpu|memory)")
 
 
@@ -40,4 +42,6 @@ def moot_options(names: Iterable[str], model: ModelType | None = None) -> dict[s
             reasons[name] = "a tree model runs its rounds on all rows"
         elif model and model.trees and (name in _CLUSTERS or _RESOURCE.fullmatch(name)):
             reasons[name] = "a tree model trains in one process"
+        elif model and name in _VECTORS_ONLY and model.groups == (DEFAULT_GROUP, LINEAR_GROUP):
+            reasons[name] = "a linear model has one weight for each id"
     return reasons

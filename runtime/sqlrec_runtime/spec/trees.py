@@ -38,6 +38,10 @@ def purpose_of(settings: TrainSettings) -> Purpose | None:
     return implied
 
 
+def ranks(settings: TrainSettings) -> bool:
+    return settings.model_type.trees and (_objective(settings) or "").startswith("rank")
+
+
 def _objective(settings: TrainSettings) -> str | None:
     default = "rank:pairwise" if settings.model_type.name == "XGBRanker" else None
     return settings.keywords.get("objective", default)
@@ -57,6 +61,8 @@ class TreePlan:
             if given.setdefault(own_name, value) != value:
                 raise OptionError(name, f"{name} is another name for {own_name}. Give one.", False)
         given.pop("early_stopping_rounds", None)
+        if signs := given.get("monotone_constraints"):
+            given["monotone_constraints"] = f"({','.join(map(str, signs))})"
         metrics = given.pop("eval_metric", [])
         own_metrics = [name.lower() for name in metrics if XGBOOST_METRIC.fullmatch(name.lower())]
         ours = [name for name in metrics if name.lower() not in own_metrics]
@@ -84,7 +90,7 @@ class TreePlan:
         elif label.task == "multiclass":
             message = f"{label.column} has {len(label.classes)} classes. Use multi:softprob."
             raise OptionError("objective", message)
-        if objective.startswith("rank") and settings.weight_column and settings.validation.group:
+        if ranks(settings) and settings.weight_column and settings.validation.group:
             raise OptionError("train.weight", "A ranker cannot weigh single rows.", in_value=False)
         return cls(parameters, rounds or trees or _ROUNDS, metrics)
 

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sqlrec_runtime.errors import Error
+from sqlrec_runtime.paths import full_path
 
 _DEFAULT_MIB = 4096
 _DRAFT_SECONDS = 3600
@@ -33,7 +34,7 @@ class Cache:
             raise Error(f"SQLREC_CACHE_MB is {size!r}. Give a whole number, or 0 for no cache.")
         usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "sqlrec")
         try:
-            folder = Path(os.environ.get("SQLREC_CACHE") or usual).expanduser()
+            folder = full_path(os.environ.get("SQLREC_CACHE") or usual)
         except RuntimeError:  # A container's user may have no home.
             return None
         return cls(folder / "files", int(size) * 2**20) if int(size) else None

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sqlrec_runtime.errors import Error
+from sqlrec_runtime.paths import full_path
 from sqlrec_runtime.store.blobs import Blob
 
 DRAFT = ".draft-"
@@ -15,7 +16,7 @@ DRAFT = ".draft-"
 class FolderBlobs:
     def __init__(self, root: Path, title: str = "the model store") -> None:
         self._title = title
-        self._root = root.expanduser().absolute()
+        self._root = full_path(root)
 
     @property
     def location(self) -> str:

@@ -17,6 +17,7 @@ from sqlrec_runtime.features.categories import Columns
 from sqlrec_runtime.features.dataset import Dataset
 from sqlrec_runtime.features.labels import read_targets
 from sqlrec_runtime.features.values import floats, plain
+from sqlrec_runtime.paths import full_path
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.saving.model import load_background
 from sqlrec_runtime.spec.events import Chart, Finished, Notice
@@ -84,7 +85,7 @@ def explain(
         )
     emit(chart)
     if summary.file is not None:
-        pictures.save(chart, Path(summary.file).expanduser())
+        pictures.save(chart, full_path(summary.file))
         emit(Notice(f"The plot is in {summary.file}."))
     emit(Finished({"output": str(path)}))
 

@@ -25,6 +25,7 @@ class Job:
         self.program = Path(program).absolute()
         self.folder = self.program.parent
         self.place = os.environ.get(PLACE_VARIABLE) or str(self.folder)  # Of its checkpoints
+        self.is_in_pod = PLACE_VARIABLE in os.environ
         self.id = os.environ.get("SQLREC_JOB_ID") or uuid.uuid4().hex
         # A live session's folder ends with its statement, so checkpoints would serve nobody.
         self.resumable = os.environ.get("SQLREC_RESUMABLE") != "0"

@@ -15,6 +15,7 @@ from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.metrics import GROUPED, canonical_metric, metrics_for, of_part
+from sqlrec_runtime.spec.trees import ranks
 from sqlrec_runtime.tasks import ranking
 from sqlrec_runtime.training.feed import Examples
 from sqlrec_runtime.training.model import Model
@@ -169,9 +170,12 @@ def measure(
 
 def measure_model(model: Model, examples: Examples, quiet: bool = False) -> dict[str, Any]:
     """The validation metrics of a model in training."""
-    options = model.encoder.settings.validation
+    settings = model.encoder.settings
+    asked, group = settings.validation.metrics, settings.validation.group
+    if not asked and ranks(settings):  # Its scores only order the rows: errors mean nothing.
+        return measure_examples(model, examples, ["ndcg@10"] if group else [], quiet)
     return measure_examples(
-        model, examples, metrics_for(model.objective.label, options.metrics, options.group), quiet
+        model, examples, metrics_for(model.objective.label, asked, group), quiet
     )
 
 

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from sqlrec_runtime.errors import Error
+from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.features.dataset import Dataset
 from sqlrec_runtime.models.catalog import find_model
 from sqlrec_runtime.models.own import constructor
+from sqlrec_runtime.paths import full_path
 from sqlrec_runtime.reporting import emit, has_listener
 from sqlrec_runtime.spec.cluster import Member, Shape
 from sqlrec_runtime.spec.columns import Feature, Label, as_one
@@ -37,6 +38,7 @@ from sqlrec_runtime.training.split import split_rows
 from sqlrec_runtime.training.team import Team
 
 _SHOWN_SEGMENTS = 50
+_SHAPE = {"num_workers", "num_ps", "num_evaluator"}
 
 
 @task
@@ -80,6 +82,13 @@ def train(
 
         _finish([train_here(recipe, settings, open_base())], Journal(job, inputs, Team()))
         return
+    if (
+        member is None
+        and not job.is_in_pod
+        and (unused := settings.cluster.model_fields_set - _SHAPE)
+    ):
+        names = listing(f"train.{name}" for name in sorted(unused))
+        emit(Notice(f"One process trains here, and these are for a cluster: {names}."))
     with _joined(member, settings, job) as team:
         journal = Journal(job, inputs, team) if job.resumable else None
         was_saved = journal is not None and team.agreed(lambda: recipe.recall(journal))
@@ -191,7 +200,7 @@ def _board(folder: str | None, name: str) -> Iterator[Board | None]:
     if folder is None:
         yield None
         return
-    run = Path(folder).expanduser() / name / datetime.now(UTC).strftime("%Y%m%d-%H%M%S.%f")[:-3]
+    run = full_path(folder) / name / datetime.now(UTC).strftime("%Y%m%d-%H%M%S.%f")[:-3]
     with closing(Board(run)) as board:
         emit(Notice(f"To watch: tensorboard --logdir {folder}"))
         yield board

@@ -100,6 +100,10 @@ class Learner:
                 f"The model {self._settings.model_type.name} gives one loss for a whole batch, so "
                 "rows cannot be weighted. Return a loss for each row from model_fn."
             )
+        is_own = self._settings.model_type.is_own
+        has_own_loss = is_own and isinstance(model.network.model, Estimator)
+        if has_own_loss and self._settings.loss and is_first:
+            emit(Notice("model.loss counts only where model_fn calls self.objective.losses."))
         model.objective.shift = float(np.log(rate))
         history = self._train(model, training, prepared.validation, replay)
 
@@ -107,15 +111,12 @@ class Learner:
         assert scorer is not None and self._trainer is not None
         # No loss has seen the last update.
         probe = float(np.abs(scorer.outputs(training.data, training.rows[:_PROBED_ROWS])).max())
-        if self._settings.model_type.is_own and np.isnan(probe):
+        if is_own and np.isnan(probe):
             raise Error(
                 f"The model {self._settings.model_type.name} predicts NaN, so no version was saved. "
                 "An EstimatorSpec's predictions must be probabilities: give logits as `logits`."
             )
         require_finite(probe, history.state.step)
-        has_own_loss = self._settings.model_type.is_own and isinstance(
-            model.network.model, Estimator
-        )
         is_likelihood = self._settings.loss is None and not has_own_loss
         if fitter.label.task == "binary" and (is_likelihood or rate < 1):
             model.objective.shift = fitted_shift(scorer, prepared.training, model.objective.shift)

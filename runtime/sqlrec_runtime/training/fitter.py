@@ -24,7 +24,7 @@ from sqlrec_runtime.store.blobs import Blobs
 from sqlrec_runtime.store.store import StoredModel
 from sqlrec_runtime.training.board import Board
 from sqlrec_runtime.training.feed import Examples
-from sqlrec_runtime.training.leaks import warn_of_leaks
+from sqlrec_runtime.training.leaks import warn_of_leaks, warn_of_one_class
 from sqlrec_runtime.training.model import Model
 from sqlrec_runtime.training.schedule import LoopState
 from sqlrec_runtime.training.team import Team
@@ -98,6 +98,7 @@ class Fitter(ABC):
             held_out = self.encode(encoder, [validation], Tally())
         held_out = held_out and held_out._replace(known=training)
         summary = summarize(encoder, tally)
+        warn_of_one_class(self.label, training)
         if announce:
             emit(Features([row.model_dump() for row in summary]))
             warn_of_leaks(encoder, self.label, training)

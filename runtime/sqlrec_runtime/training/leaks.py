@@ -1,4 +1,4 @@
-"""Looks for a feature that alone gives the label away."""
+"""Looks for faults in the training rows: one class alone, or a feature that gives the label away."""
 
 from collections.abc import Iterator
 
@@ -6,13 +6,29 @@ import numpy as np
 
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.reporting import emit
-from sqlrec_runtime.spec.columns import Label
+from sqlrec_runtime.spec.columns import Label, spelled
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.training.feed import Examples
 
 _SAMPLE = 2000
 _LEAST_ROWS = 100
 _EXPLAINED = 0.97
+
+
+def warn_of_one_class(label: Label, examples: Examples) -> None:
+    """The query as a whole may have several, and a warm start inherits them."""
+    for index, part in enumerate(label.parts):
+        targets = examples.targets.of_label(index) if label.task == "several" else examples.targets
+        if part.task not in ("binary", "multiclass"):
+            continue
+        labels = targets.labels[examples.rows]
+        known = labels[~np.isnan(labels)]
+        if len(known) and known.min() == known.max():
+            text = (
+                f"{part.column} is {spelled(part.classes[int(known[0])])} in every training row, so "
+                "the model will lean to that class. Have the other outcomes not arrived yet?"
+            )
+            emit(Notice(text, warning=True))
 
 
 def warn_of_leaks(encoder: Encoder, label: Label, examples: Examples) -> None:

@@ -34,6 +34,9 @@ class TreeFitter(Fitter):
         self, parts: list[Rows], validation: Rows | None, replay: History | None = None
     ) -> Fitted:
         plan = TreePlan.of(self.settings, self.label)
+        if plan.is_ranker and self.settings.validation.group is None and replay is None:
+            text = "All rows are ranked as one list. Name each user or query in validation.group."
+            emit(Notice(text, warning=True))
         encoder = Encoder(self.features, self.settings, self.label.outputs)
         if self.base is not None:
             restore_encoder(self.base, encoder, to_train=True)
@@ -92,7 +95,9 @@ class TreeFitter(Fitter):
             values = held_out.measure(booster, list({"loss": 0, watched: 0}))
             if self.board is not None:
                 self.board.validation(values, done)
-            score = (values[watched] or 0.0) * (1 if _lower_is_better(watched) else -1)
+            # A metric that these rows leave undefined cannot choose the round.
+            judge = "loss" if values[watched] is None else watched
+            score = (values[judge] or 0.0) * (1 if _lower_is_better(judge) else -1)
             if is_best := bool(patience) and score < best[0]:
                 best = (score, done, booster.copy() if plan.rewrites_trees else None)
             emit(Validated(done, done, loss, values["loss"] or 0.0, is_best))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from sqlrec.result import Result
+from sqlrec.result import Result, python_rows
 from sqlrec.shell.cells import display_text, printable
 from sqlrec.shell.table import PREVIEW_ROWS, is_numeric, is_single_row, row_count_text
 
@@ -12,7 +12,7 @@ _LONGEST_CELL = 2000
 
 def result_html(result: Result) -> str:
     table = result.arrow().slice(0, PREVIEW_ROWS)
-    rows = zip(*(map(_cell_text, column.to_pylist()) for column in table.columns), strict=True)
+    rows = ([*map(_cell_text, row)] for row in python_rows(table))
     html = table_html(table.column_names, rows, [is_numeric(each.type) for each in table.columns])
     if not is_single_row(result):
         html += remark(row_count_text(result, len(table)))
