@@ -1,5 +1,6 @@
 """Loads TensorFlow and Keras quietly, and says what the processor can do."""
 
+import ctypes
 import gc
 import os
 import sys
@@ -35,6 +36,15 @@ def has_fast_bfloat16() -> bool:
         flags = Path("/proc/cpuinfo").read_text()
         return "avx512_bf16" in flags or "amx_bf16" in flags
     return False
+
+
+def return_free_memory() -> None:
+    """Allocators keep what was freed, for the next phase, which will ask for other sizes."""
+    import pyarrow as pa
+
+    pa.default_memory_pool().release_unused()
+    with suppress(AttributeError, OSError):  # Only glibc has it.
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextmanager

@@ -86,6 +86,7 @@ def _tidy_up() -> None:
     import keras
 
     keras.backend.clear_session(free_memory=True)
+    backend.return_free_memory()
 
 
 if __name__ == "__main__":

@@ -103,6 +103,7 @@ def write_batches(
             writing.result()
             writing = pool.submit(writer.write_table, group, len(group))
         writing.result()
+    pa.default_memory_pool().release_unused()
 
 
 def _groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:

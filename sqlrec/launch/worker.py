@@ -18,6 +18,13 @@ from sqlrec_runtime.spec import events
 from sqlrec_runtime.store.locations import store_variables
 
 _WITHHELD_VARIABLES = (*DATA_SOURCE_VARIABLES, "PGPASSWORD", "MYSQL_PWD", "TF_CONFIG")
+# By default glibc gives each step's tensors back to the system, and the next step faults them in.
+_MALLOC = {
+    "mmap_threshold": 32 * 2**20,
+    "trim_threshold": 128 * 2**20,
+    "top_pad": 64 * 2**20,
+    "hugetlb": 1,
+}
 
 
 class WorkerDiedError(Error):
@@ -89,7 +96,7 @@ class _Process:
                 stdout=output,
                 stderr=output,
                 pass_fds=[writing],
-                env={k: v for k, v in os.environ.items() if k not in _WITHHELD_VARIABLES},
+                env=_environment(),
                 start_new_session=True,
             )
         finally:
@@ -128,6 +135,12 @@ class _Process:
         how = f"signal {-code}" if code < 0 else f"exit code {code}"
         said = f" Its last output: {last_line}" if last_line else ""
         return f"The worker process ended with {how}. Set SQLREC_DEBUG=1 to see its log.{said}"
+
+
+def _environment() -> dict[str, str]:
+    tunables = ":".join(f"glibc.malloc.{name}={value}" for name, value in _MALLOC.items())
+    inherited = {k: v for k, v in os.environ.items() if k not in _WITHHELD_VARIABLES}
+    return {"GLIBC_TUNABLES": tunables} | inherited
 
 
 def _kill(child: "subprocess.Popen[bytes]", files: list[IO[bytes]]) -> None:

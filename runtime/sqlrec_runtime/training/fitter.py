@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from sqlrec_runtime.backend import return_free_memory
 from sqlrec_runtime.features import statistics
 from sqlrec_runtime.features.dataset import Dataset
 from sqlrec_runtime.features.encoded import Batch, Tally, spill
@@ -102,6 +103,7 @@ class Fitter(ABC):
         if announce:
             emit(Features([row.model_dump() for row in summary]))
             warn_of_leaks(encoder, self.label, training)
+        return_free_memory()
         return Prepared(training, held_out, summary, background, tally)
 
     def encode(self, encoder: Encoder, parts: list[Rows], tally: Tally) -> Examples:
