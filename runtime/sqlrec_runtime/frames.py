@@ -39,7 +39,7 @@ def arrays_of(frame: Any, wanted: Sequence[str]) -> list[pa.Array]:
 
 def _columns_of(frame: Any) -> dict[str, Callable[[], Any]]:
     """How to get each column. The named levels of a pandas index are columns too."""
-    labels = list(frame)
+    labels = frame.columns.tolist() if _is_pandas(frame) else list(frame)
     columns: dict[str, Callable[[], Any]] = {
         str(label): partial(frame.__getitem__, label) for label in labels
     }
@@ -73,14 +73,16 @@ def _chosen(names: list[str], wanted: Sequence[str]) -> list[str]:
 
 def _column(name: str, values: Any) -> pa.Array:
     held = getattr(values, "array", values)
-    if isinstance(held, str | bytes) or not isinstance(held, Sized):
-        raise Error(f"The column {name} is a single value. Give a list, with a value for each row.")
     if _is_of_ranges(getattr(held, "dtype", None)):
         codes, ranges = values.factorize()
         return pa.array(map(str, ranges), pa.string()).take(pa.array(codes, mask=codes < 0))
-    for convert in (_natively, partial(pa.array, type=pa.uint64(), from_pandas=True)):
+    if hasattr(held, "__arrow_array__"):  # pandas's own arrays convert themselves, much faster.
+        return held.__arrow_array__()
+    if isinstance(held, str | bytes) or not isinstance(held, Sized):
+        raise Error(f"The column {name} is a single value. Give a list, with a value for each row.")
+    for kind in (_map_type(values), None, pa.uint64()):
         with suppress(pa.ArrowException, OverflowError, TypeError):
-            return convert(values)
+            return pa.array(values, kind, from_pandas=True)
     raise Error(
         f"The column {name} mixes types, or holds objects that a table cannot. "
         "Convert it first, as with .astype('string')."
@@ -94,22 +96,12 @@ def _is_of_ranges(dtype: Any) -> bool:
     return type(kind).__name__ in ("PeriodDtype", "IntervalDtype")
 
 
-def _natively(values: Any) -> pa.Array:
-    held = getattr(values, "array", None)
-    if hasattr(held, "__arrow_array__"):  # pandas's own arrays convert themselves, much faster.
-        return held.__arrow_array__()  # type: ignore[union-attr]
-    if getattr(values, "dtype", object) == np.object_ and (pair := _first_pair(values)):
-        kind = pa.map_(pa.scalar(pair[0]).type, pa.float64())
-        with suppress(pa.ArrowException):
-            return pa.array(values, kind, from_pandas=True)
-    return pa.array(values, from_pandas=True)
-
-
-def _first_pair(values: Any) -> tuple[Any, Any] | None:
+def _map_type(values: Any) -> pa.DataType | None:
     """A map comes to pandas as lists of (key, value)."""
-    for value in values:
-        if isinstance(value, list) and value:
-            return value[0] if isinstance(value[0], tuple) and len(value[0]) == 2 else None
-        if value is not None and not isinstance(value, list):
-            return None
+    for value in values if getattr(values, "dtype", object) == np.object_ else ():
+        if value is None or (isinstance(value, list) and not value):
+            continue
+        if isinstance(value, list) and isinstance(pair := value[0], tuple) and len(pair) == 2:
+            return pa.map_(pa.scalar(pair[0]).type, pa.float64())
+        break
     return None

@@ -2,10 +2,12 @@
 
 from decimal import Decimal
 
+import keras
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+import tensorflow as tf
 
 from parts import fitted_encoder
 from sqlrec_runtime.embedding.lookup import Lookup, LookupPlanner
@@ -14,6 +16,8 @@ from sqlrec_runtime.features.encoded import Encoded, Tally
 from sqlrec_runtime.features.numbers import read_matrix
 from sqlrec_runtime.frames import arrays_of
 from sqlrec_runtime.spec.columns import Bins, Category, Embedding, Number
+from sqlrec_runtime.spec.optimizers import Adam
+from sqlrec_runtime.training.optimizers import dense_optimizer
 
 RANDOM = np.random.default_rng(0)
 
@@ -102,6 +106,19 @@ def test_rows_read_directly_equal_rows_read_through_the_distinct_ones(db, option
     ids, (layout,) = data.tables[0], model.encoder.layouts
     distinct = model.fetch([LookupPlanner(layout).plan(ids)])[1]
     np.testing.assert_array_equal(model.embedded([Lookup.of(ids)]), distinct)
+
+
+@pytest.mark.parametrize("arguments", [{}, {"weight_decay": 0.1, "clipnorm": 0.5, "epsilon": 0.01}])
+def test_fused_adam_equals_kerass(arguments):
+    gradients, found = RANDOM.normal(size=(20, 3, 4)).astype(np.float32), []
+    spec = Adam(learning_rate=0.1, **arguments)
+    for optimizer in (dense_optimizer(spec), keras.optimizers.Adam(**spec.model_dump())):
+        variable = keras.Variable(np.ones((3, 4), np.float32))
+        for gradient in gradients:
+            optimizer.apply([tf.constant(gradient)], [variable])
+        found.append([variable.numpy(), *(each.numpy() for each in optimizer.variables)])
+    for fused, plain in zip(*found, strict=True):
+        np.testing.assert_allclose(fused, plain, rtol=1e-4, atol=1e-5)
 
 
 def test_pandas_columns_convert_as_arrow_would():

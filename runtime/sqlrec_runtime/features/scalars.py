@@ -88,12 +88,12 @@ class Scalars:
         return _Binned(_places(sources), _places(places), Binner(boundaries, rows))
 
     def _read(self, columns: Columns) -> np.ndarray:
-        """(sources, rows) in float64, with NaN for NULL."""
+        """(sources, rows), with NaN for NULL."""
         arrays = [columns[source.column] for source in self._sources]
         kinds = set(map(type, arrays))
         if len(kinds) == 1 and kinds <= _NUMERIC:
             joined = pa.concat_arrays(arrays).to_numpy(zero_copy_only=False)
-            return joined.astype(np.float64, copy=False).reshape(len(arrays), len(arrays[0]))
+            return joined.reshape(len(arrays), len(arrays[0]))
         matrix = np.empty((len(arrays), len(arrays[0])))
         for row, source, array in zip(matrix, self._sources, arrays, strict=True):
             is_plain = type(array) in _NUMERIC

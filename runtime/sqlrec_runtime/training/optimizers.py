@@ -1,6 +1,7 @@
 """The dense variables' optimizers."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import keras
 import tensorflow as tf
@@ -21,7 +22,30 @@ def dense_optimizer(spec: specs.Optimizer) -> keras.Optimizer:
     if spec.name in _FLOORS:
         name, floor = _FLOORS[spec.name]
         arguments[name] = max(arguments[name], floor)
-    return getattr(keras.optimizers, _KERAS_NAMES.get(spec.name, spec.name))(**arguments)
+    name = _KERAS_NAMES.get(spec.name, spec.name)
+    if name == "Adam" and not arguments.get("amsgrad"):
+        return _FusedAdam(**arguments, name="adam")
+    return getattr(keras.optimizers, name)(**arguments)
+
+
+class _FusedAdam(keras.optimizers.Adam):
+    """One operation for each variable in place of twenty, which a small model waits for."""
+
+    def update_step(self, gradient: tf.Tensor, variable: tf.Variable, rate: tf.Tensor) -> None:
+        index, typed = self._get_variable_index(variable), partial(tf.cast, dtype=variable.dtype)
+        step, beta_1, beta_2 = typed(self.iterations + 1), typed(self.beta_1), typed(self.beta_2)
+        tf.raw_ops.ResourceApplyAdam(
+            var=variable.handle,
+            m=self._momentums[index].handle,
+            v=self._velocities[index].handle,
+            beta1_power=beta_1**step,
+            beta2_power=beta_2**step,
+            lr=typed(rate),
+            beta1=beta_1,
+            beta2=beta_2,
+            epsilon=self.epsilon,
+            grad=typed(gradient),
+        )
 
 
 class _ByTableRule(keras.Optimizer):
