@@ -7,7 +7,7 @@ from sqlrec_runtime.training.model import Model
 
 _ROWS_OF_A_CLASS = 8192
 _PRIOR_PRECISION = 1.0  # Holds the shift where the rows say little, as when they are separable
-_WARM_PRIOR_PRECISION = 25.0  # A few new rows must not outvote all that the model has seen.
+_LEAST_NEW_ROWS = 25  # Of each class. Fewer must not outvote all that a model has seen before.
 
 
 def with_fewer_negatives(examples: Examples, rate: float) -> Examples:
@@ -21,9 +21,8 @@ def fitted_shift(model: Model, examples: Examples, expected: float) -> float:
     """The intercept that suits the rows best. The last steps leave it off by their noise."""
     data, targets, rows = examples[:3]
     classes = [rows[targets.labels[rows] == value] for value in (0, 1)]
-    if not all(map(len, classes)):
+    if min(map(len, classes)) < (1 if model.encoder.run == 1 else _LEAST_NEW_ROWS):
         return expected
-    precision = _PRIOR_PRECISION if model.encoder.run == 1 else _WARM_PRIOR_PRECISION
     samples = [each[:_ROWS_OF_A_CLASS] for each in classes]
     shares = [len(each) / len(sample) for each, sample in zip(classes, samples, strict=True)]
     weights, sample = np.repeat(shares, list(map(len, samples))), np.concatenate(samples)
@@ -34,6 +33,6 @@ def fitted_shift(model: Model, examples: Examples, expected: float) -> float:
     for _ in range(32):
         shift = (low + high) / 2
         chances = np.exp(-np.logaddexp(0, -logits - shift))
-        slope = weights @ (chances - labels) + precision * (shift - expected)
+        slope = weights @ (chances - labels) + _PRIOR_PRECISION * (shift - expected)
         low, high = (low, shift) if slope > 0 else (shift, high)
     return (low + high) / 2
