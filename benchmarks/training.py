@@ -20,6 +20,7 @@ from sklearn.metrics import roc_auc_score
 import sqlrec
 from make_clicks import CARDINALITY, query
 from measuring import SQLREC, machine, measured, output_of
+from sqlrec.launch.worker import GLIBC_TUNABLES
 from sqlrec_runtime import backend
 from sqlrec_runtime.spec.events import Event, Progress
 
@@ -55,7 +56,10 @@ WORKLOADS = {
 
 def peer(python: Path, script: str, workload: Workload, folder: Path) -> dict:
     facts = workload._asdict() | {"file": "train.parquet", "bfloat16": backend.has_fast_bfloat16()}
-    printed = output_of([str(python.absolute()), str(PEERS / script), json.dumps(facts)], folder)
+    # The tuned peer gets our worker's allocator settings too.
+    tuned = ["env", f"GLIBC_TUNABLES={GLIBC_TUNABLES}"] if script.startswith("torch") else []
+    command = [*tuned, str(python.absolute()), str(PEERS / script), json.dumps(facts)]
+    printed = output_of(command, folder)
     return json.loads(printed.splitlines()[-1])
 
 

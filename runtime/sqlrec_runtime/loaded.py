@@ -12,7 +12,7 @@ from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.options import PredictOptions
 from sqlrec_runtime.spec.outputs import choose_outputs
 from sqlrec_runtime.store.store import StoredModel
-from sqlrec_runtime.tasks.predict import prediction_columns
+from sqlrec_runtime.training.predictions import prediction_columns
 
 _ROWS_AT_A_TIME = 131_072
 

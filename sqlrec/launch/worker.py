@@ -19,12 +19,10 @@ from sqlrec_runtime.store.locations import store_variables
 
 _WITHHELD_VARIABLES = (*DATA_SOURCE_VARIABLES, "PGPASSWORD", "MYSQL_PWD", "TF_CONFIG")
 # By default glibc gives each step's tensors back to the system, and the next step faults them in.
-_MALLOC = {
-    "mmap_threshold": 32 * 2**20,
-    "trim_threshold": 128 * 2**20,
-    "top_pad": 64 * 2**20,
-    "hugetlb": 1,
-}
+GLIBC_TUNABLES = (
+    f"glibc.malloc.mmap_threshold={32 * 2**20}:glibc.malloc.trim_threshold={128 * 2**20}:"
+    f"glibc.malloc.top_pad={64 * 2**20}:glibc.malloc.hugetlb=1"
+)
 
 
 class WorkerDiedError(Error):
@@ -138,9 +136,8 @@ class _Process:
 
 
 def _environment() -> dict[str, str]:
-    tunables = ":".join(f"glibc.malloc.{name}={value}" for name, value in _MALLOC.items())
     inherited = {k: v for k, v in os.environ.items() if k not in _WITHHELD_VARIABLES}
-    return {"GLIBC_TUNABLES": tunables} | inherited
+    return {"GLIBC_TUNABLES": GLIBC_TUNABLES} | inherited
 
 
 def _kill(child: "subprocess.Popen[bytes]", files: list[IO[bytes]]) -> None:

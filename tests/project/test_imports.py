@@ -12,12 +12,21 @@ def modules_in(package):
         yield path, ".".join(path.relative_to(package.parent).with_suffix("").parts)
 
 
+def imported_by(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            yield from (getattr(node, "module", None) or alias.name for alias in node.names)
+
+
 def test_the_runtime_never_imports_the_front():
     for path, _ in modules_in(ROOT / "runtime/sqlrec_runtime"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                names = [getattr(node, "module", None) or alias.name for alias in node.names]
-                assert "sqlrec" not in [name.partition(".")[0] for name in names], path
+        assert "sqlrec" not in [name.partition(".")[0] for name in imported_by(path)], path
+
+
+def test_the_tasks_are_the_runtimes_top_layer():
+    for path, module in modules_in(ROOT / "runtime/sqlrec_runtime"):
+        if module.split(".")[1] not in ("tasks", "worker"):
+            assert not [name for name in imported_by(path) if ".tasks" in name], path
 
 
 def test_the_front_never_imports_tensorflow():

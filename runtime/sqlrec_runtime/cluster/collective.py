@@ -13,10 +13,10 @@ from tensorflow.python.eager import context
 
 from sqlrec_runtime.cluster.members import Members
 from sqlrec_runtime.embedding.lookup import Lookup, row_gradients
+from sqlrec_runtime.running.job import Job
 from sqlrec_runtime.spec.cluster import Member
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.store.blobs import Blob, Blobs
-from sqlrec_runtime.tasks.job import Job
 from sqlrec_runtime.training.feed import Step
 from sqlrec_runtime.training.model import NeuralModel
 from sqlrec_runtime.training.step import Trainer

@@ -28,7 +28,7 @@ class Evaluator(Members):
         return None
 
     def drive(self, loop: Loop) -> None:
-        from sqlrec_runtime.tasks.metrics import measure_model
+        from sqlrec_runtime.measuring.metrics import measure_model
 
         step, seen_at = 0, time.monotonic()
         while time.monotonic() - seen_at < _PATIENCE * self.settings.cluster.peer_timeout_secs:

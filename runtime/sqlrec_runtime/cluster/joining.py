@@ -16,10 +16,10 @@ from sqlrec_runtime.cluster.members import Members, ReshapeRequest
 from sqlrec_runtime.cluster.servers import Coordinator, serve
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.running.job import Job
 from sqlrec_runtime.spec.cluster import PEER_LOST, RESHAPE, Member
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.settings import TrainSettings
-from sqlrec_runtime.tasks.job import Job
 from sqlrec_runtime.training.team import Team
 
 # These say that the model is at fault, and not the network.

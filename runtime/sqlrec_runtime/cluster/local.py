@@ -9,14 +9,14 @@ from typing import Any
 
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.running.job import MIRRORS_VARIABLE
+from sqlrec_runtime.running.recipe import Recipe
 from sqlrec_runtime.spec import events
 from sqlrec_runtime.spec.cluster import PLACE_VARIABLE, STATUS_FILE, Shape
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.store import mirror
 from sqlrec_runtime.store.locations import store_variables
 from sqlrec_runtime.store.store import StoredModel, open_store
-from sqlrec_runtime.tasks.job import MIRRORS_VARIABLE
-from sqlrec_runtime.tasks.recipe import Recipe
 
 _RESOURCES = ("_cpu", "_gpu", "_memory")
 

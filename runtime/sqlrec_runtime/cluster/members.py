@@ -6,11 +6,11 @@ from contextlib import suppress
 
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.running.job import Job
 from sqlrec_runtime.spec.cluster import Member
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.store.locations import open_blobs
-from sqlrec_runtime.tasks.job import Job
 from sqlrec_runtime.training.loop import Loop
 from sqlrec_runtime.training.observers import Observer
 from sqlrec_runtime.training.team import Team

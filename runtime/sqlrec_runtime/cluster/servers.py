@@ -15,9 +15,9 @@ import tensorflow as tf
 from sqlrec_runtime.cluster.members import Members
 from sqlrec_runtime.cluster.sharded import ShardedShelf
 from sqlrec_runtime.embedding.shelf import NewShelf
+from sqlrec_runtime.running.job import Job
 from sqlrec_runtime.spec.cluster import Member
 from sqlrec_runtime.spec.settings import TrainSettings
-from sqlrec_runtime.tasks.job import Job
 from sqlrec_runtime.training.feed import Step
 from sqlrec_runtime.training.model import NeuralModel
 from sqlrec_runtime.training.step import Tensors, Trainer

@@ -17,9 +17,9 @@ from sqlrec_runtime.features.encoded import Encoded, Tally
 from sqlrec_runtime.features.values import is_list, is_text, plain
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.outputs import choose_outputs
-from sqlrec_runtime.tasks.predict import prediction_columns
 from sqlrec_runtime.training.model import NeuralModel
 from sqlrec_runtime.training.objective import Objective
+from sqlrec_runtime.training.predictions import prediction_columns
 
 _TOLERANCE = 1e-5
 _NOTES = [

@@ -19,12 +19,12 @@ from sqlrec_runtime.features.labels import read_targets
 from sqlrec_runtime.features.values import floats, plain
 from sqlrec_runtime.paths import full_path
 from sqlrec_runtime.reporting import Meter, emit
+from sqlrec_runtime.running.job import Job, task
 from sqlrec_runtime.saving.model import load_background
 from sqlrec_runtime.spec.events import Chart, Finished, Notice
 from sqlrec_runtime.spec.explainers import check_explainer
 from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.options import ExplainOptions, SummaryOptions
-from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.scoring import open_model, require_rows
 from sqlrec_runtime.training.model import Model
 from sqlrec_runtime.trees.model import TreeModel

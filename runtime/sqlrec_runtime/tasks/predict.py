@@ -9,13 +9,13 @@ import pyarrow.parquet as pq
 
 from sqlrec_runtime.features.dataset import Dataset
 from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.running.job import Job, task
 from sqlrec_runtime.spec.events import Finished
 from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.options import PredictOptions
-from sqlrec_runtime.spec.outputs import Output, choose_outputs
-from sqlrec_runtime.tasks.job import Job, task
+from sqlrec_runtime.spec.outputs import choose_outputs
 from sqlrec_runtime.tasks.scoring import open_model, stretches
-from sqlrec_runtime.training.objective import Objective
+from sqlrec_runtime.training.predictions import prediction_columns
 
 
 @task
@@ -45,29 +45,3 @@ def predict(
         for stretch in stretches(loaded, dataset):
             writer.write_table(table(loaded.outputs(stretch, batch_size=settings.batch_size)))
     emit(Finished({"rows": dataset.rows, "output": str(job.folder / output)}))
-
-
-def prediction_columns(
-    objective: Objective, outputs: np.ndarray, kinds: dict[str, Output]
-) -> dict[str, pa.Array]:
-    columns: dict[str, pa.Array] = {}
-    for (part, own), (name, kind) in zip(objective.parts, kinds.items(), strict=True):
-        columns.update(
-            zip([name, f"{name}_probability"], _arrays(part, outputs[:, own], kind), strict=False)
-        )
-    return columns
-
-
-def _arrays(objective: Objective, outputs: np.ndarray, kind: Output) -> list[pa.Array]:
-    """The target column, and for a class its probability too."""
-    predictions = objective.predictions(outputs)
-    if (size := objective.label.size) > 1:
-        vectors = pa.FixedSizeListArray.from_arrays(predictions.ravel(), size)
-        return [vectors.cast(pa.list_(pa.float64()))]
-    if predictions.ndim == 1:
-        indexes, probabilities = (predictions >= 0.5).astype(np.int8), predictions
-    else:
-        indexes, probabilities = predictions.argmax(axis=1), predictions.max(axis=1)
-    if kind == "class":
-        return [pa.array(objective.label.classes).take(indexes), pa.array(probabilities)]
-    return [pa.array(probabilities)]

@@ -10,13 +10,13 @@ import numpy as np
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.features.dataset import Dataset
 from sqlrec_runtime.features.pairs import targets_of
+from sqlrec_runtime.measuring.metrics import reweighable
 from sqlrec_runtime.reporting import Meter, emit
+from sqlrec_runtime.running.job import Job, task
 from sqlrec_runtime.spec.events import Finished
 from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.metrics import METRICS, canonical_metric, promotion_metric
 from sqlrec_runtime.spec.options import GroupOptions, PromoteOptions
-from sqlrec_runtime.tasks.job import Job, task
-from sqlrec_runtime.tasks.metrics import reweighable
 from sqlrec_runtime.tasks.scoring import examples_of, open_model, score_rows
 from sqlrec_runtime.training.retrieval import user_metrics
 

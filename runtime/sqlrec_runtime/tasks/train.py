@@ -17,6 +17,9 @@ from sqlrec_runtime.models.catalog import find_model
 from sqlrec_runtime.models.own import constructor
 from sqlrec_runtime.paths import full_path
 from sqlrec_runtime.reporting import emit, has_listener
+from sqlrec_runtime.running.job import Job, task
+from sqlrec_runtime.running.journal import Journal
+from sqlrec_runtime.running.recipe import Recipe
 from sqlrec_runtime.spec.cluster import Member, Shape
 from sqlrec_runtime.spec.columns import Feature, Label, as_one
 from sqlrec_runtime.spec.events import Finished, Notice
@@ -26,9 +29,6 @@ from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.spec.warm_start import check_inheritance
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import StoredModel
-from sqlrec_runtime.tasks.job import Job, task
-from sqlrec_runtime.tasks.journal import Journal
-from sqlrec_runtime.tasks.recipe import Recipe
 from sqlrec_runtime.tasks.scoring import first_rows, segments
 from sqlrec_runtime.training.board import Board
 from sqlrec_runtime.training.fit import NetworkFitter
@@ -220,7 +220,7 @@ def _fit(
     if fitted.prepared.validation is None:
         return fitted, {}
     # scikit-learn takes a second to import, which a run without validation need not wait for.
-    from sqlrec_runtime.tasks.metrics import measure_model
+    from sqlrec_runtime.measuring.metrics import measure_model
 
     metrics = (
         measure_model(fitted.model, fitted.prepared.validation) if fitter.team.is_chief else {}
@@ -239,7 +239,7 @@ def _fit(
 
 
 def _report_segments(fitted: Fitted, dataset: Dataset, column: str) -> None:
-    from sqlrec_runtime.tasks.metrics import measure_model
+    from sqlrec_runtime.measuring.metrics import measure_model
 
     held_out = fitted.prepared.validation
     assert held_out is not None

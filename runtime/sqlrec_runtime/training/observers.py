@@ -76,7 +76,7 @@ class _TensorBoard(Observer):
             self._board.training(loss, self._model.encoder.clock + number)
 
     def validated(self, number: int, examples: Examples) -> None:
-        from sqlrec_runtime.tasks.metrics import measure_model
+        from sqlrec_runtime.measuring.metrics import measure_model
 
         self._board.validation(
             measure_model(self._model, examples, quiet=True), self._model.encoder.clock + number

@@ -12,13 +12,13 @@ import numpy as np
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.labels import Targets
+from sqlrec_runtime.measuring.metrics import measure
 from sqlrec_runtime.models.tree_options import XGBOOST_METRIC
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.saving.model import restore_encoder
 from sqlrec_runtime.spec.events import Notice, Validated
 from sqlrec_runtime.spec.metrics import METRICS, canonical_metric
 from sqlrec_runtime.spec.trees import TreePlan
-from sqlrec_runtime.tasks.metrics import measure
 from sqlrec_runtime.training.calibration import with_fewer_negatives
 from sqlrec_runtime.training.feed import Examples
 from sqlrec_runtime.training.fitter import Fitted, Fitter, History, Rows

@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import Any
 
 from sqlrec_runtime.errors import Error
+from sqlrec_runtime.running.job import Job
 from sqlrec_runtime.store.locations import open_blobs
-from sqlrec_runtime.tasks.job import Job
 from sqlrec_runtime.training.team import Team
 
 

@@ -11,12 +11,12 @@ import numpy as np
 from sklearn import metrics
 
 from sqlrec_runtime.features.labels import Targets
+from sqlrec_runtime.measuring import ranking
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.metrics import GROUPED, canonical_metric, metrics_for, of_part
 from sqlrec_runtime.spec.trees import ranks
-from sqlrec_runtime.tasks import ranking
 from sqlrec_runtime.training.feed import Examples
 from sqlrec_runtime.training.model import Model
 from sqlrec_runtime.training.objective import Objective

@@ -12,14 +12,14 @@ from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.features.dataset import Dataset
 from sqlrec_runtime.features.pairs import targets_of
 from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.running.job import Job
+from sqlrec_runtime.running.journal import Journal
 from sqlrec_runtime.saving.model import save_model
 from sqlrec_runtime.spec.columns import Embedding, Feature, Label, columns_of
 from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.store.store import ModelStore, StoredModel
-from sqlrec_runtime.tasks.job import Job
-from sqlrec_runtime.tasks.journal import Journal
 from sqlrec_runtime.training.fitter import Fitted, Rows
 from sqlrec_runtime.training.split import shuffled_rows
 
