@@ -138,7 +138,7 @@ def end_to_end(folder: Path) -> tuple[float, float, float]:
 
 def one_round(folder: Path, deepctr: Path, torch: Path) -> dict[str, float]:
     found = dict(zip(("seconds", "auc", "predict"), end_to_end(folder), strict=True))
-    flops = matmul_rate()
+    rates = [matmul_rate()]
     for name, workload in WORKLOADS.items():
         started, theirs = time.time(), peer(deepctr, "deepctr_deepfm.py", workload, folder)
         if name == "clicks":
@@ -151,23 +151,22 @@ def one_round(folder: Path, deepctr: Path, torch: Path) -> dict[str, float]:
                 "deepctr predict": theirs["predict_seconds"],
             }
         encode_for_torch(workload, folder)
-        weights = sum(a * b for a, b in pairwise([26 * workload.dim + 13, *workload.units, 1]))
         found |= {
             f"{name} deepctr": theirs["rows_per_second"],
             f"{name} torch": peer(torch, "torch_deepfm.py", workload, folder)["rows_per_second"],
             f"{name} sqlrec": our_rate(workload, folder),
-            f"{name} limit": flops / (6 * weights),  # Forward, and backward twice
         }
-        print(found, file=sys.stderr)
-    return found
+        rates.append(matmul_rate())
+    print(found, rates, file=sys.stderr)
+    return found | {"flops": max(rates)}
 
 
 def report(found: dict[str, float]) -> None:
     print("| Training rows/s | sqlrec | DeepCTR | PyTorch | Matmul limit |\n|---|--:|--:|--:|--:|")
-    for name in WORKLOADS:
-        ours, *peers, limit = (
-            found[f"{name} {each}"] for each in ("sqlrec", "deepctr", "torch", "limit")
-        )
+    for name, workload in WORKLOADS.items():
+        ours, *peers = (found[f"{name} {each}"] for each in ("sqlrec", "deepctr", "torch"))
+        weights = sum(a * b for a, b in pairwise([26 * workload.dim + 13, *workload.units, 1]))
+        limit = found["flops"] / (6 * weights)  # Forward, and backward twice
         cells = " | ".join(f"{rate:,.0f} ({ours / rate:.2f}x)" for rate in peers)
         print(f"| `{name}` | {ours:,.0f} | {cells} | {limit:,.0f} ({ours / limit:.0%}) |")
     print("\n| `clicks` | sqlrec | DeepCTR |\n|---|--:|--:|")
@@ -196,7 +195,9 @@ def main() -> None:
             for _ in range(args.repeats)
         ]
     print(f"On {machine()}; medians of {args.repeats}. In brackets, sqlrec's speed against each.\n")
-    report({key: statistics.median(each[key] for each in rounds) for key in rounds[0]})
+    medians = {key: statistics.median(each[key] for each in rounds) for key in rounds[0]}
+    # On shared cores a slow moment would lower the limit, and flatter us.
+    report(medians | {"flops": max(each["flops"] for each in rounds)})
 
 
 if __name__ == "__main__":
