@@ -94,7 +94,8 @@ def write_batches(
         compression="none",
         use_dictionary=texts,
         dictionary_pagesize_limit=_GROUP_BYTES,
-        write_statistics=False,
+        # A job's journal tells one input from another by these ranges.
+        write_statistics=[name for name in schema.names if name not in texts],
         store_schema=store_schema,
     )
     with writer, ThreadPoolExecutor(1) as pool:

@@ -89,3 +89,11 @@ def test_evaluate_into_a_table_in_a_schema(db):
 def test_a_temporary_table_of_that_name_is_the_one_replaced(db):
     db.sql("CREATE TEMP TABLE scratch AS SELECT 1 AS p; FROM clicks TO PREDICT scratch.p USING m")
     assert db.value("SELECT count(*) FROM scratch") == 2000
+
+
+def test_stages_that_differ_in_an_early_number_end_differently(db, tmp_path):
+    endings = set()
+    for first in (0, -1):
+        query = f"SELECT if(n = 0, {first}, n) AS x FROM range(50000) t(n)"
+        endings.add(db.database.stage(query, tmp_path / "rows.parquet").path.read_bytes()[-1000:])
+    assert len(endings) == 2
