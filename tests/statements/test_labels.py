@@ -22,11 +22,11 @@ def test_binary_labels_state_the_positive_class(db, positive, negative):
     low, high = db.scores("SELECT unnest(['g0', 'g1']) AS g")
     assert low < 0.2 and high > 0.8
     assert db.row("FROM t TO EVALUATE m")["rows"] == 540
-    row = db.row("SELECT 'g0' AS g TO PREDICT p WITH predict.output = class USING m")
-    assert (row["p"], row["p_probability"]) == (
-        db.value(f"SELECT {negative}"),
-        pytest.approx(low, 1e-5),
+    # The same two rows, since a batch of another size rounds differently
+    row, _ = db.rows(
+        "SELECT unnest(['g0', 'g1']) AS g TO PREDICT p WITH predict.output = class USING m"
     )
+    assert (row["p"], row["p_probability"]) == (db.value(f"SELECT {negative}"), pytest.approx(low))
 
 
 def test_unknown_words_make_the_rarer_class_positive_unless_told(db):
