@@ -62,18 +62,6 @@ def side_by_side(stages: list[Stage]) -> str:
     return "SELECT * FROM " + " POSITIONAL JOIN ".join(parts)
 
 
-def distinct_names(names: list[str]) -> list[str]:
-    """A repeated name gets a number, as in DuckDB's CREATE TABLE AS."""
-    taken: dict[str, str] = {}
-    for name in names:
-        candidate, number = name, 0
-        while candidate.lower() in taken:
-            number += 1
-            candidate = f"{name}_{number}"
-        taken[candidate.lower()] = candidate
-    return list(taken.values())
-
-
 @dataclass(frozen=True)
 class Write:
     """What becomes of a table's rows: by default, all are replaced."""

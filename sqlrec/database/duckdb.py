@@ -18,18 +18,17 @@ from sqlrec.database.base import (
     TableInfo,
     TableName,
     Write,
-    distinct_names,
     side_by_side,
 )
 from sqlrec.database.duckdb_file import SharedFile, in_transaction
 from sqlrec.database.fetch import fetch
-from sqlrec.database.files.views import FileViews
-from sqlrec.database.interrupts import interruptible
 from sqlrec.database.staging import write_batches
+from sqlrec.files.views import FileViews
+from sqlrec.interrupts import interruptible
 from sqlrec.result import Result
 from sqlrec_runtime.errors import Error, count_of, suggest
 from sqlrec_runtime.spec.events import Listener
-from sqlrec_runtime.spec.sql import quiet_duckdb, quote_name
+from sqlrec_runtime.spec.sql import distinct_names, quiet_duckdb, quote_name
 
 _BATCH_ROWS = 65_536
 _STAGED_CELLS = 1_000_000

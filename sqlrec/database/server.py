@@ -12,18 +12,19 @@ from typing import Any, NamedTuple, TypeVar
 import pyarrow as pa
 import sqlalchemy as sa
 
-from sqlrec.database.base import Database, Stage, TableInfo, TableName, Write, distinct_names
+from sqlrec.database.base import Database, Stage, TableInfo, TableName, Write
 from sqlrec.database.connection import Link
 from sqlrec.database.duckdb import DuckDB
-from sqlrec.database.interrupts import interruptible
 from sqlrec.database.outgoing import OutgoingRows
 from sqlrec.database.sources import DataSource
 from sqlrec.database.staging import Batches, Column, write_stage
+from sqlrec.interrupts import interruptible
 from sqlrec.language.dialect import sql_tokens
 from sqlrec.language.tables import tables_named
 from sqlrec.result import Result
 from sqlrec_runtime.errors import Error, count_of, suggest
 from sqlrec_runtime.spec.events import Listener
+from sqlrec_runtime.spec.sql import distinct_names
 
 Item = TypeVar("Item")
 _QUERY_STARTS = ("SELECT", "WITH", "VALUES", "TABLE", "(")

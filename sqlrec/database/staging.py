@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from sqlrec.database.base import Stage, distinct_names
-from sqlrec_runtime.spec.sql import parquet_source, quiet_duckdb, quote_name
+from sqlrec.database.base import Stage
+from sqlrec_runtime.spec.sql import distinct_names, parquet_source, quiet_duckdb, quote_name
 
 BATCH_CELLS = 400_000
 # Marks the text of decimals whose digits are not declared

@@ -85,9 +85,9 @@ def import_file(
 
 def _stage(file: str, options: dict[str, Any], folder: Path, emit: Listener) -> Stage:
     from sqlrec.database.duckdb import DuckDB
-    from sqlrec.database.files.options import Options
-    from sqlrec.database.files.reader import read_files
-    from sqlrec.database.files.references import matching_files
+    from sqlrec.files.options import Options
+    from sqlrec.files.reader import read_files
+    from sqlrec.files.references import matching_files
 
     paths = matching_files(file)
     if not paths:

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from sqlrec.database.duckdb import DuckDB
-from sqlrec.database.files import delimited
+from sqlrec.files import delimited
 
 
 class Files:

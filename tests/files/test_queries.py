@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from sqlrec.database.files import reader
+from sqlrec.files import reader
 from sqlrec_runtime.errors import Error
 
 

@@ -17,6 +17,18 @@ def quote_text(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
+def distinct_names(names: list[str]) -> list[str]:
+    """A repeated name gets a number, as in DuckDB's CREATE TABLE AS."""
+    taken: dict[str, str] = {}
+    for name in names:
+        candidate, number = name, 0
+        while candidate.lower() in taken:
+            number += 1
+            candidate = f"{name}_{number}"
+        taken[candidate.lower()] = candidate
+    return list(taken.values())
+
+
 def parquet_source(path: Path) -> str:
     """Exactly this file: its path is no pattern, and a folder such as day=1 is no column."""
     return f"read_parquet({quote_text(glob.escape(str(path)))}, hive_partitioning = false)"

@@ -10,11 +10,11 @@ from urllib.parse import unquote
 
 import duckdb
 
-from sqlrec.database.files.cells import Bench, Cells
-from sqlrec.database.files.columns import Untidy, typed_query
-from sqlrec.database.files.delimited import read_delimited
-from sqlrec.database.files.json_lines import read_json
-from sqlrec.database.files.options import Options
+from sqlrec.files.cells import Bench, Cells
+from sqlrec.files.columns import Untidy, typed_query
+from sqlrec.files.delimited import read_delimited
+from sqlrec.files.json_lines import read_json
+from sqlrec.files.options import Options
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.sql import quiet_duckdb, quote_text
 
@@ -66,7 +66,7 @@ def _read(paths: list[Path], bench: Bench, in_place: bool) -> Reading:
 
 def _cells(path: Path, bench: Bench, in_place: bool) -> Cells:
     if _format(path) == "workbook":
-        from sqlrec.database.files.workbook import read_workbook
+        from sqlrec.files.workbook import read_workbook
 
         return read_workbook(path, bench)
     if _format(path) == "json":

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from sqlrec.database.files.cells import Bench, Cells, exactly
-from sqlrec.database.files.encoding import find_encoding, is_gzip, open_bytes, read_lines
-from sqlrec.database.files.records import Row
+from sqlrec.files.cells import Bench, Cells, exactly
+from sqlrec.files.encoding import find_encoding, is_gzip, open_bytes, read_lines
+from sqlrec.files.records import Row
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.sql import quote_name, quote_text
 

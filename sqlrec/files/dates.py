@@ -1,7 +1,7 @@
 """Columns of dates and timestamps."""
 
-from sqlrec.database.files.column import Column
-from sqlrec.database.files.kinds import DATES, TIME_OF_DATE, matches
+from sqlrec.files.column import Column
+from sqlrec.files.kinds import DATES, TIME_OF_DATE, matches
 from sqlrec_runtime.spec.sql import quote_text
 
 _NUMERIC = {"dmy": "%d-%m-%y", "mdy": "%m-%d-%y", "ymd": "%y-%m-%d"}

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from sqlrec.database.base import distinct_names
-from sqlrec.database.files.kinds import VALUES, kind_of
-from sqlrec.database.files.options import Options, Unclear, shown
-from sqlrec.database.files.records import Row
+from sqlrec.files.kinds import VALUES, kind_of
+from sqlrec.files.options import Options, Unclear, shown
+from sqlrec.files.records import Row
 from sqlrec_runtime.errors import Error, count_of
+from sqlrec_runtime.spec.sql import distinct_names
 
 _HEAD_ROWS = 200
 _TITLE_ROWS = 30

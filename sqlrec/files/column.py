@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from sqlrec.database.files.cells import Bench, Cells
-from sqlrec.database.files.kinds import PADDING, kind_of, kind_sql, narrowed, unless_missing
-from sqlrec.database.files.options import Unclear, shown
+from sqlrec.files.cells import Bench, Cells
+from sqlrec.files.kinds import PADDING, kind_of, kind_sql, narrowed, unless_missing
+from sqlrec.files.options import Unclear, shown
 from sqlrec_runtime.spec.sql import quote_text
 
 

@@ -8,11 +8,11 @@ import re
 from collections import Counter
 from itertools import islice
 
-from sqlrec.database.files.cells import Bench, Cells
-from sqlrec.database.files.column import Column
-from sqlrec.database.files.dates import date_sql, possible_orders
-from sqlrec.database.files.kinds import DATES, NUMBERS, VALUES, kind_of, matches
-from sqlrec.database.files.numbers import number_sql, proven_marks
+from sqlrec.files.cells import Bench, Cells
+from sqlrec.files.column import Column
+from sqlrec.files.dates import date_sql, possible_orders
+from sqlrec.files.kinds import DATES, NUMBERS, VALUES, kind_of, matches
+from sqlrec.files.numbers import number_sql, proven_marks
 from sqlrec_runtime.errors import Error, count_of, suggest
 from sqlrec_runtime.spec.sql import quote_name, quote_text
 

@@ -11,11 +11,11 @@ from zipfile import BadZipFile
 
 import openpyxl
 
-from sqlrec.database.files.cells import Bench, Cells
-from sqlrec.database.files.kinds import PADDING
-from sqlrec.database.files.layout import data_rows, find_layout, head_length
-from sqlrec.database.files.options import Unclear
-from sqlrec.database.files.records import Row
+from sqlrec.files.cells import Bench, Cells
+from sqlrec.files.kinds import PADDING
+from sqlrec.files.layout import data_rows, find_layout, head_length
+from sqlrec.files.options import Unclear
+from sqlrec.files.records import Row
 from sqlrec_runtime.errors import Error, listing, suggest
 
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from sqlrec.database.files.cells import Bench, Cells, csv_source
-from sqlrec.database.files.encoding import find_encoding, is_gzip, open_bytes, read_lines
-from sqlrec.database.files.layout import Layout, data_rows, find_layout, head_length, is_footer
-from sqlrec.database.files.records import Row, find_separator, split_rows
+from sqlrec.files.cells import Bench, Cells, csv_source
+from sqlrec.files.encoding import find_encoding, is_gzip, open_bytes, read_lines
+from sqlrec.files.layout import Layout, data_rows, find_layout, head_length, is_footer
+from sqlrec.files.records import Row, find_separator, split_rows
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.sql import quote_text
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import duckdb
 
-from sqlrec.database.files.options import Options
-from sqlrec.database.files.records import Row
-from sqlrec.database.interrupts import interruptible
+from sqlrec.files.options import Options
+from sqlrec.files.records import Row
+from sqlrec.interrupts import interruptible
 from sqlrec_runtime.spec.sql import quote_text
 
 

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 import duckdb
 
-from sqlrec.database.files.references import Reference, find_references, matching_files
+from sqlrec.files.references import Reference, find_references, matching_files
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.events import Listener, Notice
 from sqlrec_runtime.spec.sql import quote_name, quote_text
@@ -101,8 +101,8 @@ class FileViews:
 
 
 def _read(name: str, paths: list[Path], folder: str) -> tuple[str, list[str]]:
-    from sqlrec.database.files.options import Options, Unclear
-    from sqlrec.database.files.reader import read_files
+    from sqlrec.files.options import Options, Unclear
+    from sqlrec.files.reader import read_files
 
     try:
         reading = read_files(paths, Options(), Path(folder))

@@ -1,7 +1,7 @@
 """Columns of numbers."""
 
-from sqlrec.database.files.column import Column
-from sqlrec.database.files.kinds import GAPS, MINUS, matches
+from sqlrec.files.column import Column
+from sqlrec.files.kinds import GAPS, MINUS, matches
 from sqlrec_runtime.spec.sql import quote_text
 
 _MARKS = {"point": ".", "comma": ","}

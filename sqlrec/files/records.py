@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from sqlrec.database.files.kinds import PADDING
-from sqlrec.database.files.options import shown
+from sqlrec.files.kinds import PADDING
+from sqlrec.files.options import shown
 from sqlrec_runtime.errors import Error
 
 Row = tuple[int, list[str]]  # The number of its first line, and its cells

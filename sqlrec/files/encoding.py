@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from sqlrec.database.files.options import Unclear, shown
+from sqlrec.files.options import Unclear, shown
 from sqlrec_runtime.errors import Error
 
 _MARKS = {
