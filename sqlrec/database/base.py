@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sqlrec_runtime.errors import Error, listing
+from sqlrec_runtime.spec.events import Listener, Notice
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.sql import parquet_source, quote_name
 
@@ -62,10 +63,12 @@ def side_by_side(stages: list[Stage]) -> str:
     return "SELECT * FROM " + " POSITIONAL JOIN ".join(parts)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Write:
-    """What becomes of a table's rows: by default, all are replaced."""
+    """Who writes a table, and what becomes of its rows: by default, all are replaced."""
 
+    verb: str | None = None  # The one whose result this is; None for a user's own rows
+    replace: bool = False  # The user asked in so many words for the old rows to go.
     append: bool = False
     partition_by: str | None = None  # Only rows with one of the new values in this column go.
 
@@ -96,6 +99,8 @@ class TableInfo:
 class Database(ABC):
     """A list of stages stands for their columns side by side, row for row."""
 
+    _emit: Listener
+
     @abstractmethod
     def execute(self, sql: str, max_rows: int | None = None) -> Result:
         """Run one statement, unchanged."""
@@ -116,9 +121,17 @@ class Database(ABC):
     def reads(self, query: str, table: TableName) -> bool:
         """Whether a query reads an existing table, through views too."""
 
-    @abstractmethod
     def write_table(self, table: TableName, stages: list[Stage], write: Write) -> None:
         """Creates the table if it is new. If the write fails, an old one stays whole."""
+        before = None if write.keeps_rows or not write.verb else self.table_columns(table)
+        self._write_table(table, stages, write)
+        written = {name.lower() for stage in stages for name in stage.columns}
+        if gone := [name for name in before or () if name.lower() not in written]:
+            text = f"Replaced the table {'.'.join(table)}, which also had {listing(gone)}."
+            self._emit(Notice(text, warning=True))
+
+    @abstractmethod
+    def _write_table(self, table: TableName, stages: list[Stage], write: Write) -> None: ...
 
     def folded(self, name: str) -> str:
         """A name that a statement gives to something new, as the database would take it."""

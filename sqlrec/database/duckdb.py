@@ -56,6 +56,7 @@ GROUP BY path, kind ORDER BY len(path), path
 
 class DuckDB(Database):
     def __init__(self, path: Path | None, lock_timeout: float, emit: Listener) -> None:
+        self._emit = emit
         self._connection = quiet_duckdb()
         # With replacements on, a missing table would be looked for among our own variables.
         self._connection.execute("SET python_enable_replacements = false")
@@ -124,7 +125,7 @@ class DuckDB(Database):
                     connection.execute("PRAGMA enable_optimizer")
         return target in (name.replace('"', "").lower() for name in _scanned(json.loads(plan)))
 
-    def write_table(self, table: TableName, stages: list[Stage], write: Write) -> None:
+    def _write_table(self, table: TableName, stages: list[Stage], write: Write) -> None:
         with self._opened() as connection:
             place, rows = self._locate(table), side_by_side(stages)
             name = ".".join(map(quote_name, place))

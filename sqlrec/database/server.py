@@ -140,7 +140,7 @@ class Server(Database):
 
         return self._call(lambda: search(query, self._locate(table), set()))
 
-    def write_table(self, table: TableName, stages: list[Stage], write: Write) -> None:
+    def _write_table(self, table: TableName, stages: list[Stage], write: Write) -> None:
         def work() -> None:
             place, rows = self._locate(table), OutgoingRows(stages)
             existing = self._columns(place) if write.keeps_rows else None

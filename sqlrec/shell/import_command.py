@@ -79,7 +79,7 @@ def import_file(
         if console.session.in_memory:
             raise Error("A table in :memory: would end with this command. Give -d a database.")
         stage = _stage(file, options, folder, console.display)
-        database.write_table(table, [stage], Write(append=append))
+        database.write_table(table, [stage], Write(append=append, replace=replace))
     click.echo(printable(f"{count_of(stage.rows, 'row')} imported into {name}."), err=True)
 
 

@@ -14,8 +14,8 @@ from sqlrec.database.base import Database, Stage, Write
 from sqlrec.language import syntax
 from sqlrec.language.source import Source
 from sqlrec.result import Result
-from sqlrec_runtime.errors import Error, listing
-from sqlrec_runtime.spec.events import Listener, Notice, Started
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.spec.events import Listener, Started
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import MissingModelError, ModelStore, StoredModel, open_store
 
@@ -66,26 +66,14 @@ class Context:
         return self.database.stage(query, path)
 
     def write(
-        self,
-        table: syntax.Path,
-        stages: list[Stage],
-        model: StoredModel | None,
-        write: Write | None = None,
+        self, table: syntax.Path, stages: list[Stage], model: StoredModel | None, write: Write
     ) -> Result:
         """Returns the row that says what was written, and by which model."""
         assert model is not None
         self.emit(Started("Writing the table"))
-        self.write_table(table, stages, write or Write())
+        self.database.write_table(table.parts, stages, write)
         row = {"table": ".".join(table.parts), "rows": stages[-1].rows, "model": model.name}
         return Result(pa.Table.from_pylist([row | {"version": model.metadata.version}]))
-
-    def write_table(self, table: syntax.Path, stages: list[Stage], write: Write) -> None:
-        before = None if write.keeps_rows else self.database.table_columns(table.parts)
-        self.database.write_table(table.parts, stages, write)
-        written = {name.lower() for stage in stages for name in stage.columns}
-        if gone := [name for name in before or () if name.lower() not in written]:
-            text = f"Replaced the table {'.'.join(table.parts)}, which also had {listing(gone)}."
-            self.emit(Notice(text, warning=True))
 
     def check_target(
         self, source: Source, query: syntax.Query, table: syntax.Path

@@ -10,7 +10,7 @@ import duckdb
 import pyarrow as pa
 
 from sqlrec.compiler.options import at
-from sqlrec.database.base import Stage
+from sqlrec.database.base import Stage, Write
 from sqlrec.language import syntax
 from sqlrec.result import Result
 from sqlrec.statements.context import Context
@@ -68,7 +68,7 @@ def show_embeddings(statement: syntax.ShowEmbeddings, context: Context) -> Resul
         stage = Stage.of(folder / "shown.parquet")
         if statement.into is None:
             return context.database.read_stages([stage], context.max_rows)
-        return context.write(statement.into, [stage], stored)
+        return context.write(statement.into, [stage], stored, Write(verb="EMBEDDINGS"))
 
 
 def write_delta(stored: StoredModel, since: StoredModel | None, folder: Path) -> None:

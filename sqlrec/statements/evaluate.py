@@ -80,5 +80,5 @@ class Evaluate(ProgramStatement):
                 0, replace(self._input, path=values.path, columns=values.columns, rows=values.rows)
             )
         if self._statement.into is not None:
-            context.write_table(self._statement.into, stages, Write())
+            context.database.write_table(self._statement.into.parts, stages, Write(verb="EVALUATE"))
         return context.database.read_stages(stages, context.max_rows) if stages[1:] else measured

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlrec.compiler.options import at, option_values
 from sqlrec.compiler.render import write_program
-from sqlrec.database.base import Stage
+from sqlrec.database.base import Stage, Write
 from sqlrec.language import syntax
 from sqlrec.result import Result
 from sqlrec.statements.context import Context, ProgramStatement
@@ -50,7 +50,7 @@ class Explain(ProgramStatement):
         context.emit(Notice(f"Explained {self._model.reference}."))
         output, into = Stage.of(folder / "output.parquet"), self._statement.into
         if into is not None:
-            written = context.write(into, [output], self._model.stored)
+            written = context.write(into, [output], self._model.stored, Write(verb="EXPLAIN"))
             if self._explainer not in (None, "XGBoostExplainer"):
                 return written
         return context.database.read_stages([output], context.max_rows)

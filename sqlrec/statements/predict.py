@@ -72,7 +72,12 @@ class Predict(ProgramStatement):
         if key is not None and key.lower() == self._statement.column.lower():
             raise OptionError("predict.partition_by", f"{key} is the target. Name another column.")
         try:
-            return Write(self._settings.mode == "append", key and columns.bind(key))
+            return Write(
+                verb="PREDICT",
+                append=self._settings.mode == "append",
+                partition_by=key and columns.bind(key),
+                replace=self._settings.mode == "replace",
+            )
         except Error as error:
             raise OptionError("predict.partition_by", str(error)) from None
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlrec.compiler.options import at, option_values
 from sqlrec.compiler.render import write_program
-from sqlrec.database.base import Stage
+from sqlrec.database.base import Stage, Write
 from sqlrec.language import syntax
 from sqlrec.result import Result
 from sqlrec.statements.context import Context, ProgramStatement
@@ -61,7 +61,7 @@ class Recommend(ProgramStatement):
         if into is None:
             context.emit(Notice(f"Recommended with {stored}."))
             return context.database.read_stages([*stages, scores], context.max_rows)
-        return context.write(into, [*stages, scores], stored)
+        return context.write(into, [*stages, scores], stored, Write(verb="RECOMMEND"))
 
     def _check_names(self, context: Context, columns: dict[str, list[str]]) -> None:
         statement, source = self._statement, self._statement.source
