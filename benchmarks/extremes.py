@@ -71,8 +71,8 @@ def wide(folder: Path, deepctr: Path | None) -> None:
     )
 
     model = sqlrec.load_model("wide", folder)._model
+    from sqlrec_runtime.families.network.training.model import traced
     from sqlrec_runtime.features.encoded import Encoded, Tally
-    from sqlrec_runtime.training.model import traced
 
     embed = traced(lambda lookups: model.embedded(lookups)[0], model.signature(None)[:1])
     batch = {name: array.slice(0, BATCH) for name, array in columns.items()}

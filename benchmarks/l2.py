@@ -13,7 +13,7 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 import sqlrec
-from sqlrec_runtime import backend
+from sqlrec_runtime.families.network.models import backend
 
 RATINGS = """CREATE TABLE t AS SELECT userId, movieId, rating >= 4 AS y,
     (userId * 7 + movieId * 13 + timestamp) % 10 AS fold FROM '{{data}}/movielens/ratings.csv'"""

@@ -21,7 +21,7 @@ import sqlrec
 from make_clicks import CARDINALITY, query
 from measuring import SQLREC, machine, measured, output_of
 from sqlrec.launch.worker import GLIBC_TUNABLES
-from sqlrec_runtime import backend
+from sqlrec_runtime.families.network.models import backend
 from sqlrec_runtime.spec.events import Event, Progress
 
 PEERS = Path(__file__).parent.absolute() / "peers"

@@ -10,7 +10,7 @@ import numpy as np
 
 import sqlrec
 from measuring import SQLREC, machine, measured
-from sqlrec_runtime import backend
+from sqlrec_runtime.families.network.models import backend
 from sqlrec_runtime.spec.events import Event, Progress
 
 MODELS = "LR FM WideDeep DeepFM DCNv2 xDeepFM AutoInt FinalMLP DLRM DIN MMoE xgboost.gbtree".split()  # noqa: SIM905

@@ -12,7 +12,7 @@ from sqlrec_runtime.errors import Error
 if TYPE_CHECKING:
     from sqlrec.result import Result
     from sqlrec.session import Session
-    from sqlrec_runtime.loaded import LoadedModel
+    from sqlrec_runtime.serving.loaded import LoadedModel
     from sqlrec_runtime.spec.events import Listener
 
 __all__ = ["Error", "Result", "Session", "__version__", "connect", "load_model"]
@@ -41,7 +41,7 @@ def load_model(
 ) -> LoadedModel:
     """Load `name`, `name@3` or `name@alias` into this process. This imports TensorFlow."""
     from sqlrec.settings import Settings
-    from sqlrec_runtime import backend
+    from sqlrec_runtime.families.network.models import backend
     from sqlrec_runtime.store.references import ModelRef
     from sqlrec_runtime.store.store import open_store
 
@@ -51,7 +51,7 @@ def load_model(
     stored = open_store(ref.store or Settings.resolve(None, models).models).open(ref)
     stored.require_trust(trust_code)
     backend.load()
-    from sqlrec_runtime.loaded import LoadedModel
+    from sqlrec_runtime.serving.loaded import LoadedModel
 
     return LoadedModel(stored)
 

@@ -147,7 +147,7 @@ class Session:
 
     def register(self, name: str, frame: Any) -> None:
         """Make a pandas, Polars or Arrow data frame, as it is now, a table of this session."""
-        from sqlrec_runtime.frames import to_arrow
+        from sqlrec_runtime.data.frames import to_arrow
 
         self.database.register(name, to_arrow(frame))
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 from sqlrec.launch.worker import Worker
-from sqlrec_runtime import backend
+from sqlrec_runtime.families.network.models import backend
 from support import Recorder, Workspace
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -6,18 +6,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sqlrec_runtime.embedding.lifecycle import open_rows
+from sqlrec_runtime.data.dataset import Dataset
+from sqlrec_runtime.data.labels import read_targets
+from sqlrec_runtime.families.network.embedding.lifecycle import open_rows
+from sqlrec_runtime.families.network.training.feed import Examples, Feed
+from sqlrec_runtime.families.network.training.learner import Learner, NetworkFitter
+from sqlrec_runtime.families.network.training.step import Trainer
+from sqlrec_runtime.families.rows import Rows
 from sqlrec_runtime.features import statistics
-from sqlrec_runtime.features.dataset import Dataset
 from sqlrec_runtime.features.encoded import Encoded, Tally
 from sqlrec_runtime.features.encoder import Encoder
-from sqlrec_runtime.features.labels import read_targets
-from sqlrec_runtime.models.catalog import find_model
+from sqlrec_runtime.spec.catalog import find_model
 from sqlrec_runtime.spec.settings import TrainSettings
-from sqlrec_runtime.training.feed import Examples, Feed
-from sqlrec_runtime.training.fit import Learner, NetworkFitter
-from sqlrec_runtime.training.fitter import Rows
-from sqlrec_runtime.training.step import Trainer
 
 
 def settings_of(options=None, model="DeepFM"):

@@ -13,14 +13,14 @@ _LAZY = {
     "recommend": "sqlrec_runtime.tasks.recommend",
     "promote": "sqlrec_runtime.tasks.promote",
     "export": "sqlrec_runtime.tasks.export",
-    "Estimator": "sqlrec_runtime.models.estimator",
-    "EstimatorSpec": "sqlrec_runtime.models.estimator",
-    "Mode": "sqlrec_runtime.models.estimator",
+    "Estimator": "sqlrec_runtime.families.network.models.estimator",
+    "EstimatorSpec": "sqlrec_runtime.families.network.models.estimator",
+    "Mode": "sqlrec_runtime.families.network.models.estimator",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    import_module("sqlrec_runtime.backend").load()
+    import_module("sqlrec_runtime.families.network.models.backend").load()
     return getattr(import_module(_LAZY[name]), name)

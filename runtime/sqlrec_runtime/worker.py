@@ -16,8 +16,9 @@ import threading
 import traceback
 from typing import Any, TextIO
 
-from sqlrec_runtime import backend, reporting
+from sqlrec_runtime import reporting
 from sqlrec_runtime.errors import Error, redact
+from sqlrec_runtime.families.network.models import backend
 from sqlrec_runtime.spec import events
 from sqlrec_runtime.store.locations import store_variables
 

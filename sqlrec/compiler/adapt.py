@@ -4,6 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from sqlrec_runtime.errors import Error, listing
+from sqlrec_runtime.families.network.table_kinds import has_part
+from sqlrec_runtime.families.trees.settings import booster_of
 from sqlrec_runtime.spec.columns import (
     DEEP_GROUP,
     DEFAULT_GROUP,
@@ -21,8 +23,6 @@ from sqlrec_runtime.spec.events import Listener, Notice
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.options import AdmissionOptions, VocabularyOptions
 from sqlrec_runtime.spec.settings import TrainSettings
-from sqlrec_runtime.spec.tables import has_part
-from sqlrec_runtime.spec.trees import booster_of
 
 
 def adapted(feature: Feature, settings: TrainSettings) -> list[Feature]:

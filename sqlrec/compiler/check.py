@@ -10,15 +10,15 @@ from sqlrec.language import syntax
 from sqlrec.language.limits import MAX_COLUMNS
 from sqlrec.language.source import Source
 from sqlrec_runtime.errors import require_extra
-from sqlrec_runtime.models.catalog import ModelType, find_model
-from sqlrec_runtime.models.own import require_module
+from sqlrec_runtime.families.network.custom_model import require_module
+from sqlrec_runtime.families.trees.settings import purpose_of
+from sqlrec_runtime.spec.catalog import ModelType, find_model
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.explainers import check_explainer
 from sqlrec_runtime.spec.groups import STATEMENT_GROUPS, statement_settings
-from sqlrec_runtime.spec.moot import moot_options
+from sqlrec_runtime.spec.ignored_options import moot_options
 from sqlrec_runtime.spec.options import ExportOptions
 from sqlrec_runtime.spec.settings import TrainSettings
-from sqlrec_runtime.spec.trees import purpose_of
 from sqlrec_runtime.store.references import ModelRef, parse_alias
 
 

@@ -6,12 +6,12 @@ from typing import Any
 
 from sqlrec.compiler.profile import Kind, Profile, Profiler
 from sqlrec_runtime.errors import Error, listing
+from sqlrec_runtime.families.trees.settings import purpose_of, ranks
 from sqlrec_runtime.spec.columns import Label, LabelValue, as_one, spelled
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.losses import LOSSES
 from sqlrec_runtime.spec.options import MAX_CLASSES
 from sqlrec_runtime.spec.settings import TrainSettings
-from sqlrec_runtime.spec.trees import purpose_of, ranks
 
 _MAX_INTEGER_CLASSES = 20
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")

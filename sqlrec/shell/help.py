@@ -9,7 +9,7 @@ import click
 from sqlrec.compiler.columns import USAGE
 from sqlrec.shell.reference import SHARED_GROUPS, describe, model_groups, topic_of
 from sqlrec_runtime.errors import Error, suggest
-from sqlrec_runtime.models.catalog import MODELS
+from sqlrec_runtime.spec.catalog import MODELS
 from sqlrec_runtime.spec.groups import Groups
 
 _STATEMENTS = """\

@@ -4,8 +4,8 @@ import json
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from sqlrec_runtime.models.catalog import MODELS, ModelType
 from sqlrec_runtime.spec import options
+from sqlrec_runtime.spec.catalog import MODELS, ModelType
 from sqlrec_runtime.spec.declaration import literal_choices
 from sqlrec_runtime.spec.groups import Groups
 from sqlrec_runtime.spec.losses import LOSSES

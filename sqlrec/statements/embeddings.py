@@ -15,10 +15,10 @@ from sqlrec.language import syntax
 from sqlrec.result import Result
 from sqlrec.statements.context import Context
 from sqlrec_runtime.errors import Error, listing, suggest
+from sqlrec_runtime.families.network.stored_rows import embedded_fields, rows_query
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.sql import quiet_duckdb, quote_text
-from sqlrec_runtime.store.embeddings import embedded_fields, rows_query
 from sqlrec_runtime.store.store import StoredModel
 
 _DIFFERENCE = """

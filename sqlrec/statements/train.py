@@ -22,16 +22,16 @@ from sqlrec.language import syntax
 from sqlrec.result import Result
 from sqlrec.statements.context import Context, ProgramStatement
 from sqlrec_runtime.errors import Error, listing
+from sqlrec_runtime.families.network.table_kinds import fixed_sizes, require_memory
+from sqlrec_runtime.families.trees.settings import TreePlan
 from sqlrec_runtime.spec.cluster import Shape
 from sqlrec_runtime.spec.columns import Feature, Label, columns_of
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.events import Notice, Started
+from sqlrec_runtime.spec.ignored_options import moot_options
 from sqlrec_runtime.spec.metrics import metrics_for
-from sqlrec_runtime.spec.moot import moot_options
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.settings import TrainSettings
-from sqlrec_runtime.spec.tables import fixed_sizes, require_memory
-from sqlrec_runtime.spec.trees import TreePlan
 from sqlrec_runtime.spec.warm_start import check_inheritance, inherit_options
 from sqlrec_runtime.store.store import MissingModelError, StoredModel
 

@@ -11,7 +11,7 @@ from sqlrec.language import syntax
 from sqlrec.shell import reference
 from sqlrec.shell.cli import cli
 from sqlrec.statements import dispatch
-from sqlrec_runtime.models.catalog import MODELS
+from sqlrec_runtime.spec.catalog import MODELS
 from sqlrec_runtime.spec.declaration import names_in
 from sqlrec_runtime.spec.explainers import EXPLAINERS
 from sqlrec_runtime.spec.groups import STATEMENT_GROUPS, train_groups

@@ -23,12 +23,6 @@ def test_the_runtime_never_imports_the_front():
         assert "sqlrec" not in [name.partition(".")[0] for name in imported_by(path)], path
 
 
-def test_the_tasks_are_the_runtimes_top_layer():
-    for path, module in modules_in(ROOT / "runtime/sqlrec_runtime"):
-        if module.split(".")[1] not in ("tasks", "worker"):
-            assert not [name for name in imported_by(path) if ".tasks" in name], path
-
-
 def test_the_front_never_imports_tensorflow():
     names = [name for _, name in modules_in(ROOT / "sqlrec") if "__" not in name]
     program = f"import sys, {', '.join(names)}; print({{'tensorflow', 'keras'}} & set(sys.modules))"

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from sqlrec_runtime.families.network.training.step import Trainer
 from sqlrec_runtime.store.store import ModelStore
-from sqlrec_runtime.training.step import Trainer
 from support import CLICKS
 
 # More ids than a few batches touch, so that checkpoints hold changes alone.

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from parts import all_rows, fitted_encoder, take_steps, untrained
 from sqlrec import Error
-from sqlrec_runtime.embedding.lookup import LookupPlanner
+from sqlrec_runtime.families.network.embedding.lookup import LookupPlanner
 from sqlrec_runtime.features.categories import new_indexer, read_indexes
 from sqlrec_runtime.features.encoded import Tally
 from sqlrec_runtime.spec.columns import (
@@ -281,7 +281,9 @@ DEVIATIONS = {
 
 @pytest.mark.parametrize("chunk_rows", [10_000, 120])
 def test_each_column_of_a_table_has_its_own_initializer(chunk_rows, monkeypatch):
-    monkeypatch.setattr("sqlrec_runtime.embedding.table.CHUNK_BYTES", chunk_rows * 4 * 21 * 3)
+    monkeypatch.setattr(
+        "sqlrec_runtime.families.network.embedding.table.CHUNK_BYTES", chunk_rows * 4 * 21 * 3
+    )
     names = [None, *get_args(Initializer)]
     features = [Embedding(Hashed("c", 499), 20, initializer=name) for name in names]
     model, again = (model_of(features, c=[1, 2])[0] for _ in range(2))

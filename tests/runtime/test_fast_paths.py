@@ -10,14 +10,14 @@ import pytest
 import tensorflow as tf
 
 from parts import fitted_encoder
-from sqlrec_runtime.embedding.lookup import Lookup, LookupPlanner
+from sqlrec_runtime.data.frames import arrays_of
+from sqlrec_runtime.families.network.embedding.lookup import Lookup, LookupPlanner
+from sqlrec_runtime.families.network.training.optimizers import dense_optimizer
 from sqlrec_runtime.features.binner import Binner
 from sqlrec_runtime.features.encoded import Encoded, Tally
 from sqlrec_runtime.features.numbers import read_matrix
-from sqlrec_runtime.frames import arrays_of
 from sqlrec_runtime.spec.columns import Bins, Category, Embedding, Number
 from sqlrec_runtime.spec.optimizers import Adam
-from sqlrec_runtime.training.optimizers import dense_optimizer
 
 RANDOM = np.random.default_rng(0)
 

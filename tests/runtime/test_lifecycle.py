@@ -10,14 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from parts import dataset_of, settings_of
-from sqlrec_runtime.embedding import lifecycle
+from sqlrec_runtime.data.labels import read_targets
+from sqlrec_runtime.families.network.embedding import lifecycle
+from sqlrec_runtime.families.network.training.learner import Learner, NetworkFitter
+from sqlrec_runtime.families.rows import Rows
 from sqlrec_runtime.features import id_set
-from sqlrec_runtime.features.labels import read_targets
 from sqlrec_runtime.features.vocabulary import Vocabulary
 from sqlrec_runtime.spec.columns import Category, Embedding, Label
 from sqlrec_runtime.spec.options import AdmissionOptions
-from sqlrec_runtime.training.fit import Learner, NetworkFitter
-from sqlrec_runtime.training.fitter import Rows
 
 LABEL = Label("y", "binary", [0, 1])
 TEXTS = st.sets(st.text("ab点", max_size=3).map(lambda text: text * len(text) ** 2), max_size=12)

@@ -9,10 +9,10 @@ from keras import losses
 
 from parts import settings_of
 from sqlrec import Error
-from sqlrec_runtime.features.labels import Targets
+from sqlrec_runtime.data.labels import Targets
+from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.losses import LOSSES
-from sqlrec_runtime.training.objective import Objective
 
 RANDOM = np.random.default_rng(0)
 LABELS = {

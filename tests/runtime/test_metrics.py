@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from sklearn import metrics as sk
 
-from sqlrec_runtime.features.labels import Targets
-from sqlrec_runtime.measuring.metrics import measure
+from sqlrec_runtime.data.labels import Targets
+from sqlrec_runtime.metrics.objective import Objective
+from sqlrec_runtime.metrics.rows import measure
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.metrics import GROUPED, METRICS, canonical_metric
-from sqlrec_runtime.training.objective import Objective
 
 RANDOM = np.random.default_rng(0)
 BINARY = Objective(Label("y", "binary", [0, 1]))

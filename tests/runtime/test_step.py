@@ -9,16 +9,16 @@ import pytest
 import tensorflow as tf
 
 from parts import all_rows, all_weights, fit, take_steps, untrained
-from sqlrec_runtime.embedding.lookup import LookupPlanner, embed, row_gradients
+from sqlrec_runtime.data.labels import Targets
+from sqlrec_runtime.families.network.embedding.lookup import LookupPlanner, embed, row_gradients
+from sqlrec_runtime.families.network.table_kinds import TableKind
+from sqlrec_runtime.families.network.training.feed import Examples, Feed
+from sqlrec_runtime.families.network.training.snapshot import Snapshot
+from sqlrec_runtime.families.network.training.step import Trainer
 from sqlrec_runtime.features.encoded import Encoded, TableIds, Tally
 from sqlrec_runtime.features.fields import Field, TableLayout
-from sqlrec_runtime.features.labels import Targets
 from sqlrec_runtime.spec import optimizers
 from sqlrec_runtime.spec.columns import Category, Embedding, Hashed, Label, Number
-from sqlrec_runtime.spec.tables import TableKind
-from sqlrec_runtime.training.feed import Examples, Feed
-from sqlrec_runtime.training.snapshot import Snapshot
-from sqlrec_runtime.training.step import Trainer
 
 RANDOM = np.random.default_rng(0)
 COLUMNS = {

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from sqlrec_runtime.saving import layers
+from sqlrec_runtime.families.network.training import deltas as layers
+from sqlrec_runtime.families.network.training.learner import Learner
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import open_store
-from sqlrec_runtime.training.fit import Learner
 from support import underlined
 
 # Each day, a tenth of the ads are new, and a few rows have ids that never return.

@@ -1,1 +1,1 @@
-"""Training on several processes, through tf.distribute, and starting them on this machine."""
+"""Starts the processes of a cluster: on this machine, or each in its pod."""

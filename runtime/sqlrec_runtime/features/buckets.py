@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sqlrec_runtime.features.values import distinct_ids, floats, hash_buckets, moments
+from sqlrec_runtime.data.values import distinct_ids, floats, hash_buckets, moments
 from sqlrec_runtime.features.vocabulary import NULL
 from sqlrec_runtime.spec.columns import CalendarPart
 

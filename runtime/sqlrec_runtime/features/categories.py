@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sqlrec_runtime.data.values import distinct_ids, reading, weighted_items
 from sqlrec_runtime.features.buckets import (
     Buckets,
     CalendarBuckets,
@@ -16,7 +17,6 @@ from sqlrec_runtime.features.buckets import (
 )
 from sqlrec_runtime.features.encoded import runs
 from sqlrec_runtime.features.numbers import read_matrix
-from sqlrec_runtime.features.values import distinct_ids, reading, weighted_items
 from sqlrec_runtime.features.vocabulary import Vocabulary
 from sqlrec_runtime.spec.columns import (
     AnyCategory,

@@ -5,15 +5,15 @@ from itertools import accumulate
 
 import numpy as np
 
+from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.features.buckets import IndexBuckets
 from sqlrec_runtime.features.categories import Columns, Items, read_indexes
-from sqlrec_runtime.features.dataset import Dataset
 from sqlrec_runtime.features.encoded import Batch, TableIds, Tally, runs
 from sqlrec_runtime.features.fields import Field, Layout, lay_out
 from sqlrec_runtime.features.numbers import Scaler, number_values
-from sqlrec_runtime.features.parallel import in_order
 from sqlrec_runtime.features.scalars import Scalars
 from sqlrec_runtime.features.vocabulary import NULL, RARE, Vocabulary
+from sqlrec_runtime.parallel import in_order
 from sqlrec_runtime.spec.columns import Categorical, Feature, Number, columns_of
 from sqlrec_runtime.spec.settings import TrainSettings
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sqlrec_runtime.errors import Error
+from sqlrec_runtime.families.network.table_kinds import TableKind
 from sqlrec_runtime.features.categories import Indexer, new_indexer
 from sqlrec_runtime.features.vocabulary import Vocabulary
 from sqlrec_runtime.spec.columns import Categorical, Embedding, Indicator
 from sqlrec_runtime.spec.settings import TrainSettings
-from sqlrec_runtime.spec.tables import TableKind
 
 
 @dataclass(eq=False)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from sqlrec_runtime.data.values import flatten, floats, reading
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.features.values import flatten, floats, reading
 from sqlrec_runtime.spec.columns import Number
 
 LINEAR_RANGE = 3.0

@@ -5,19 +5,19 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from sqlrec_runtime.data.dataset import Dataset
+from sqlrec_runtime.data.values import plain, reading
 from sqlrec_runtime.errors import Error
+from sqlrec_runtime.families.network.table_kinds import require_memory
 from sqlrec_runtime.features.buckets import quantile_boundaries
 from sqlrec_runtime.features.categories import Columns, learned_bins, numbers_of, read_ids
-from sqlrec_runtime.features.dataset import Dataset
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.fields import Field
 from sqlrec_runtime.features.numbers import Scaler, number_values
-from sqlrec_runtime.features.parallel import in_order
-from sqlrec_runtime.features.values import plain, reading
 from sqlrec_runtime.features.vocabulary import IdCounter, Vocabulary
+from sqlrec_runtime.parallel import in_order
 from sqlrec_runtime.reporting import Meter
 from sqlrec_runtime.spec.columns import Category, Embedding, Indicator, Number
-from sqlrec_runtime.spec.tables import require_memory
 
 MAX_INDICATORS = 50_000
 _SAMPLE_CELLS = 20_000_000

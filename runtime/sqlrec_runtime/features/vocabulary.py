@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sqlrec_runtime.data.values import distinct_ids, hash_buckets, id_text, plain
 from sqlrec_runtime.features.bloom import CountingBloom
 from sqlrec_runtime.features.id_set import ABSENT, IdSet
-from sqlrec_runtime.features.values import distinct_ids, hash_buckets, id_text, plain
 from sqlrec_runtime.spec.options import AdmissionOptions
 
 NULL = 0

@@ -1,7 +1,7 @@
 """The names that TO EXPLAIN's USING takes."""
 
 from sqlrec_runtime.errors import Error, suggest
-from sqlrec_runtime.models.catalog import find_model
+from sqlrec_runtime.spec.catalog import find_model
 from sqlrec_runtime.spec.metadata import ModelMetadata
 
 EXPLAINERS = {

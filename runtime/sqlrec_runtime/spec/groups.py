@@ -5,11 +5,11 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from sqlrec_runtime.errors import Error, closest, suggest
-from sqlrec_runtime.models.catalog import ModelType, find_model
 from sqlrec_runtime.spec import options as declared
+from sqlrec_runtime.spec.catalog import ModelType, find_model
 from sqlrec_runtime.spec.declaration import OptionError, OptionGroup, names_in, read_group
+from sqlrec_runtime.spec.ignored_options import moot_options
 from sqlrec_runtime.spec.losses import LOSSES, LossOptions
-from sqlrec_runtime.spec.moot import moot_options
 from sqlrec_runtime.spec.optimizers import OPTIMIZERS
 from sqlrec_runtime.spec.options import EmbeddingOptions
 

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from sqlrec_runtime.errors import Error, suggest
-from sqlrec_runtime.models.catalog import find_model
+from sqlrec_runtime.spec.catalog import find_model
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.metadata import ModelMetadata

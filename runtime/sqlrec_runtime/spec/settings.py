@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sqlrec_runtime.models.catalog import ModelType
 from sqlrec_runtime.spec import options as declared
+from sqlrec_runtime.spec.catalog import ModelType
 from sqlrec_runtime.spec.columns import LINEAR_GROUP, Categorical
 from sqlrec_runtime.spec.declaration import OptionError, OptionGroup, names_in, read_group
 from sqlrec_runtime.spec.groups import Group, check_column_options, check_names, train_groups
-from sqlrec_runtime.spec.moot import moot_options
+from sqlrec_runtime.spec.ignored_options import moot_options
 from sqlrec_runtime.spec.optimizers import OPTIMIZERS, Moments, Optimizer, for_tables
 from sqlrec_runtime.spec.options import EmbeddingOptions
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.models.catalog import ModelType, find_model
+from sqlrec_runtime.spec.catalog import ModelType, find_model
 from sqlrec_runtime.spec.columns import Categorical, Category, Embedding, Feature, Label
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.losses import LOSSES
@@ -41,7 +41,7 @@ def inherit_options(
             if chosen != inherited[name]:
                 raise _changed(base, name, inherited[name], chosen)
     if model.trees:
-        from sqlrec_runtime.models.tree_options import XGBOOST_ALIASES
+        from sqlrec_runtime.families.trees.options import XGBOOST_ALIASES
 
         given = {XGBOOST_ALIASES.get(name, name) for name in typed}
         inherited = {k: v for k, v in inherited.items() if XGBOOST_ALIASES.get(k, k) not in given}

@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass
 
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.models.catalog import find_model
+from sqlrec_runtime.spec.catalog import find_model
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.store.blobs import Blobs
 from sqlrec_runtime.store.cache import Cache

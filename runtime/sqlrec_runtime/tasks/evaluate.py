@@ -8,17 +8,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sqlrec_runtime.features.dataset import Dataset
-from sqlrec_runtime.features.pairs import targets_of
-from sqlrec_runtime.measuring.metrics import measure, measure_examples
+from sqlrec_runtime.data.dataset import Dataset
+from sqlrec_runtime.data.positives import targets_of
+from sqlrec_runtime.families.network.training.model import SCORING_BATCH
+from sqlrec_runtime.metrics.rows import measure, measure_examples
 from sqlrec_runtime.reporting import emit
-from sqlrec_runtime.running.job import Job, task
 from sqlrec_runtime.spec.events import Finished
 from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.metrics import metrics_for
 from sqlrec_runtime.spec.options import MetricOptions
+from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.scoring import examples_of, first_rows, open_model, score_rows, segments
-from sqlrec_runtime.training.model import SCORING_BATCH
 
 
 @task

@@ -9,25 +9,25 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sqlrec_runtime.data.dataset import Dataset
+from sqlrec_runtime.data.labels import read_targets
+from sqlrec_runtime.data.values import floats, plain
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.explaining import pictures
-from sqlrec_runtime.explaining.contributions import Explainer
-from sqlrec_runtime.explaining.permutation import permutation_importance
+from sqlrec_runtime.families.network.training.model import Model
+from sqlrec_runtime.families.network.training.saving import load_background
+from sqlrec_runtime.families.trees.scorer import TreeModel
 from sqlrec_runtime.features.categories import Columns
-from sqlrec_runtime.features.dataset import Dataset
-from sqlrec_runtime.features.labels import read_targets
-from sqlrec_runtime.features.values import floats, plain
 from sqlrec_runtime.paths import full_path
 from sqlrec_runtime.reporting import Meter, emit
-from sqlrec_runtime.running.job import Job, task
-from sqlrec_runtime.saving.model import load_background
+from sqlrec_runtime.scoring import pictures
+from sqlrec_runtime.scoring.contributions import Explainer
+from sqlrec_runtime.scoring.permutation import permutation_importance
 from sqlrec_runtime.spec.events import Chart, Finished, Notice
 from sqlrec_runtime.spec.explainers import check_explainer
 from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.options import ExplainOptions, SummaryOptions
+from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.scoring import open_model, require_rows
-from sqlrec_runtime.training.model import Model
-from sqlrec_runtime.trees.model import TreeModel
 
 _SHUFFLED_ROWS = 20_000
 _PLOTTED_ROWS = 500

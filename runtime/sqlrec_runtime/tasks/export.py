@@ -6,18 +6,18 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from sqlrec_runtime.exporting.saved_model import write_saved_model
+from sqlrec_runtime.families.network.saved_model.writer import write_saved_model
+from sqlrec_runtime.families.network.training.model import NeuralModel
+from sqlrec_runtime.families.network.training.saving import load_background
+from sqlrec_runtime.families.trees.scorer import TreeModel
 from sqlrec_runtime.features.buckets import NumberBuckets
 from sqlrec_runtime.features.vocabulary import Vocabulary
 from sqlrec_runtime.reporting import emit
-from sqlrec_runtime.running.job import Job, task
-from sqlrec_runtime.saving.model import load_background
 from sqlrec_runtime.spec.columns import AnyCategory
 from sqlrec_runtime.spec.events import Finished, Started
 from sqlrec_runtime.store.store import StoredModel
+from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.scoring import open_model
-from sqlrec_runtime.training.model import NeuralModel
-from sqlrec_runtime.trees.model import TreeModel
 
 _TREE_NOTES = [
     "`inputs` are the matrix's columns in order. NULL is missing.",

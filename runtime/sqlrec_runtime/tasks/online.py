@@ -6,21 +6,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from sqlrec_runtime.features.dataset import Dataset
+from sqlrec_runtime.data import slices
+from sqlrec_runtime.data.dataset import Dataset
+from sqlrec_runtime.families.network.training.learner import Learner
+from sqlrec_runtime.families.network.training.team import Team
+from sqlrec_runtime.families.rows import Fitted, Fitter
 from sqlrec_runtime.features.encoded import Tally
-from sqlrec_runtime.measuring.metrics import measure_model
+from sqlrec_runtime.metrics.rows import measure_model
 from sqlrec_runtime.reporting import emit
-from sqlrec_runtime.running.journal import Journal
-from sqlrec_runtime.running.recipe import Recipe
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.metrics import metrics_for
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import StoredModel, open_store
-from sqlrec_runtime.tasks import slices
-from sqlrec_runtime.training.fit import Learner
-from sqlrec_runtime.training.fitter import Fitted, Fitter
-from sqlrec_runtime.training.team import Team
+from sqlrec_runtime.tasks.journal import Journal
+from sqlrec_runtime.tasks.recipe import Recipe
 
 _CHECKPOINT = "online"
 

@@ -7,15 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sqlrec_runtime.features.dataset import Dataset
+from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.reporting import emit
-from sqlrec_runtime.running.job import Job, task
+from sqlrec_runtime.scoring.outputs import prediction_columns
 from sqlrec_runtime.spec.events import Finished
 from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.options import PredictOptions
 from sqlrec_runtime.spec.outputs import choose_outputs
+from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.scoring import open_model, stretches
-from sqlrec_runtime.training.predictions import prediction_columns
 
 
 @task

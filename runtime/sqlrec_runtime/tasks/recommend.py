@@ -9,16 +9,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import tensorflow as tf
 
-from sqlrec_runtime.features.dataset import Dataset
+from sqlrec_runtime.data.dataset import Dataset
+from sqlrec_runtime.families.network.training.saving import load_background
 from sqlrec_runtime.reporting import Meter, emit
-from sqlrec_runtime.running.job import Job, task
-from sqlrec_runtime.saving.model import load_background
+from sqlrec_runtime.scoring.pairs import Pairing
 from sqlrec_runtime.spec.events import Finished
 from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.options import RecommendOptions
 from sqlrec_runtime.spec.sql import parquet_source, quiet_duckdb, quote_name
-from sqlrec_runtime.tasks.pairing import Pairing
+from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.scoring import open_model
 
 OUTPUTS = ("users_out.parquet", "items_out.parquet", "scores.parquet")

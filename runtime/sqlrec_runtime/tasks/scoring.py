@@ -5,18 +5,18 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from sqlrec_runtime.data.dataset import Dataset
+from sqlrec_runtime.data.labels import Targets, read_codes
 from sqlrec_runtime.errors import Error, count_of, listing
-from sqlrec_runtime.features.dataset import Dataset
+from sqlrec_runtime.families.network.training.feed import Examples
+from sqlrec_runtime.families.network.training.model import Model
+from sqlrec_runtime.families.network.training.saving import load_model
 from sqlrec_runtime.features.encoded import Encoded, Tally, spill
 from sqlrec_runtime.features.encoder import encode_all
-from sqlrec_runtime.features.labels import Targets, read_codes
 from sqlrec_runtime.reporting import Meter, emit
-from sqlrec_runtime.saving.model import load_model
 from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import StoredModel, open_store
-from sqlrec_runtime.training.feed import Examples
-from sqlrec_runtime.training.model import Model
 
 _MAX_SEGMENTS = 10_000
 

@@ -11,15 +11,18 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from sqlrec_runtime.data.dataset import Dataset
+from sqlrec_runtime.data.split import split_rows
 from sqlrec_runtime.errors import Error, listing
-from sqlrec_runtime.features.dataset import Dataset
-from sqlrec_runtime.models.catalog import find_model
-from sqlrec_runtime.models.own import constructor
+from sqlrec_runtime.families.board import Board
+from sqlrec_runtime.families.network.custom_model import constructor
+from sqlrec_runtime.families.network.training.learner import NetworkFitter
+from sqlrec_runtime.families.network.training.schedule import LoopState
+from sqlrec_runtime.families.network.training.team import Team
+from sqlrec_runtime.families.rows import Fitted, Fitter, History, Rows
 from sqlrec_runtime.paths import full_path
 from sqlrec_runtime.reporting import emit, has_listener
-from sqlrec_runtime.running.job import Job, task
-from sqlrec_runtime.running.journal import Journal
-from sqlrec_runtime.running.recipe import Recipe
+from sqlrec_runtime.spec.catalog import find_model
 from sqlrec_runtime.spec.cluster import Member, Shape
 from sqlrec_runtime.spec.columns import Feature, Label, as_one
 from sqlrec_runtime.spec.events import Finished, Notice
@@ -29,13 +32,10 @@ from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.spec.warm_start import check_inheritance
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import StoredModel
+from sqlrec_runtime.tasks.job import Job, task
+from sqlrec_runtime.tasks.journal import Journal
+from sqlrec_runtime.tasks.recipe import Recipe
 from sqlrec_runtime.tasks.scoring import first_rows, segments
-from sqlrec_runtime.training.board import Board
-from sqlrec_runtime.training.fit import NetworkFitter
-from sqlrec_runtime.training.fitter import Fitted, Fitter, History, Rows
-from sqlrec_runtime.training.schedule import LoopState
-from sqlrec_runtime.training.split import split_rows
-from sqlrec_runtime.training.team import Team
 
 _SHOWN_SEGMENTS = 50
 _SHAPE = {"num_workers", "num_ps", "num_evaluator"}
@@ -78,7 +78,7 @@ def train(
         return base
 
     if member is None and Shape.of(settings.cluster).is_cluster:
-        from sqlrec_runtime.cluster.local import train_here
+        from sqlrec_runtime.tasks.local_cluster import train_here
 
         _finish([train_here(recipe, settings, open_base())], Journal(job, inputs, Team()))
         return
@@ -111,7 +111,7 @@ def _joined(
 ) -> AbstractContextManager[Team]:
     if member is None:
         return nullcontext(Team())
-    from sqlrec_runtime.cluster.joining import joined
+    from sqlrec_runtime.families.network.cluster.joining import joined
 
     return joined(member, settings, job)
 
@@ -175,7 +175,7 @@ def _train_once(
 def _fitter_for(settings: TrainSettings) -> type[Fitter]:
     if not settings.model_type.trees:
         return NetworkFitter
-    from sqlrec_runtime.trees.fit import TreeFitter
+    from sqlrec_runtime.families.trees.boosting import TreeFitter
 
     return TreeFitter
 
@@ -220,7 +220,7 @@ def _fit(
     if fitted.prepared.validation is None:
         return fitted, {}
     # scikit-learn takes a second to import, which a run without validation need not wait for.
-    from sqlrec_runtime.measuring.metrics import measure_model
+    from sqlrec_runtime.metrics.rows import measure_model
 
     metrics = (
         measure_model(fitted.model, fitted.prepared.validation) if fitter.team.is_chief else {}
@@ -239,7 +239,7 @@ def _fit(
 
 
 def _report_segments(fitted: Fitted, dataset: Dataset, column: str) -> None:
-    from sqlrec_runtime.measuring.metrics import measure_model
+    from sqlrec_runtime.metrics.rows import measure_model
 
     held_out = fitted.prepared.validation
     assert held_out is not None

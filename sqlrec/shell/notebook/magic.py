@@ -22,7 +22,7 @@ from sqlrec.shell.notebook.progress import NotebookDisplay
 from sqlrec.shell.progress import ProgressDisplay
 from sqlrec.shell.table import PREVIEW_ROWS
 from sqlrec_runtime import errors
-from sqlrec_runtime.frames import is_frame
+from sqlrec_runtime.data.frames import is_frame
 from sqlrec_runtime.spec.events import Notice
 
 _ASSIGNMENT = re.compile(r"\s*([^\W\d]\w*)\s*<<")

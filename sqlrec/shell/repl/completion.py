@@ -16,7 +16,7 @@ from sqlrec.shell.console import Console
 from sqlrec.shell.reference import OptionHelp, describe
 from sqlrec.shell.repl.place import Place, Want, place_at
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.models.catalog import MODELS
+from sqlrec_runtime.spec.catalog import MODELS
 from sqlrec_runtime.spec.explainers import EXPLAINERS
 from sqlrec_runtime.spec.groups import option_groups
 from sqlrec_runtime.store.store import open_store

@@ -1,0 +1,1 @@
+"""Staged rows as they are: their values, labels, splits and slices."""

@@ -1,0 +1,125 @@
+"""Labels and row weights as arrays."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sqlrec_runtime.data.dataset import Dataset
+from sqlrec_runtime.data.values import distinct_ids, floats, id_text, plain, reading
+from sqlrec_runtime.errors import Error, count_of, listing
+from sqlrec_runtime.features.numbers import read_matrix
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.spec.columns import Label, Number, spelled
+from sqlrec_runtime.spec.events import Notice
+
+
+@dataclass(frozen=True)
+class Targets:
+    labels: np.ndarray  # A class's index or a value; NaN where there is none
+    weights: np.ndarray | None
+    groups: np.ndarray | None = None  # A number for each value of validation.group
+    items: np.ndarray | None = None  # For retrieval: one for each item
+
+    @classmethod
+    def joined(cls, parts: list["Targets"]) -> "Targets":
+        """Where only some parts have weights, the others' rows weigh 1. Parts share no group."""
+        labels, weights = np.concatenate([part.labels for part in parts]), None
+        if any(part.weights is not None for part in parts):
+            each = [np.ones(len(p.labels)) if p.weights is None else p.weights for p in parts]
+            weights = np.concatenate(each)
+        if items := [part.items for part in parts if part.items is not None]:
+            users = np.concatenate([part.groups for part in parts if part.groups is not None])
+            return cls(labels, weights, users, np.concatenate(items))
+        groups = [p.groups * len(parts) + i for i, p in enumerate(parts) if p.groups is not None]
+        return cls(labels, weights, np.concatenate(groups) if groups else None)
+
+    def labelled(self) -> np.ndarray:
+        missing = np.isnan(self.labels)
+        return np.flatnonzero(~(missing if missing.ndim == 1 else missing.all(axis=1)))
+
+    def take(self, rows: np.ndarray) -> "Targets":
+        others = (self.weights, self.groups, self.items)
+        return Targets(
+            self.labels[rows], *(None if each is None else each[rows] for each in others)
+        )
+
+    def of_label(self, index: int) -> "Targets":
+        return replace(self, labels=self.labels[:, index])
+
+
+def read_targets(
+    dataset: Dataset, label: Label, weight: str | None, group: str | None = None
+) -> Targets:
+    labels = [np.zeros((0, label.size) if label.size > 1 else 0, np.float32)]
+    weights = [np.zeros(0, np.float32)]
+    for columns in dataset.batches(
+        [*(label.columns or dataset.columns.names[:1]), *filter(None, [weight])]
+    ):
+        encoded = []
+        for part in label.parts if label.columns else ():
+            with reading(part.column, columns[part.column], "labels"):
+                encoded.append(_encode(part, columns[part.column]))
+        encoded = encoded or [np.ones(len(next(iter(columns.values()))))]
+        labels.append(np.column_stack(encoded) if label.task == "several" else encoded[0])
+        if weight:
+            with reading(weight, columns[weight], "numbers"):
+                weights.append(floats(columns[weight]))
+    groups = read_codes(dataset, group)[0] if group else None
+    targets = Targets(np.concatenate(labels), np.concatenate(weights) if weight else None, groups)
+
+    labelled = targets.labelled()
+    if not len(labelled):
+        cause = f"has no label in {label.column}" if dataset.rows else "returned no rows"
+        raise Error(f"{dataset.title} {cause}. Check its filters and joins.")
+    if skipped := dataset.rows - len(labelled):
+        emit(Notice(f"Skipped {count_of(skipped, 'row')} with no label in {label.column}."))
+    if targets.weights is not None:
+        _check_weights(str(weight), targets.weights[labelled])
+    return targets
+
+
+def read_codes(dataset: Dataset, column: str) -> tuple[np.ndarray, pa.Array]:
+    """Each row's index into the column's distinct values, which are in order, with NULL last."""
+    parts = [plain(batch[column]) for batch in dataset.batches([column])] or [pa.nulls(0)]
+    with reading(column, parts[0], "one value in each row"):
+        values = pa.concat_arrays(parts)
+        distinct = pc.unique(values).sort()
+        return pc.index_in(values, distinct).to_numpy().astype(np.int64), distinct
+
+
+def _encode(label: Label, array: pa.Array) -> np.ndarray:
+    if label.task == "regression":
+        is_vector = label.size > 1
+        values = (
+            read_matrix(Number(label.column, label.size, ","), array)
+            if is_vector
+            else floats(array)
+        )
+        is_known = (
+            np.isfinite(values).all(axis=1, keepdims=True) if is_vector else np.isfinite(values)
+        )
+        return np.where(is_known, values, np.nan)
+    classes = [id_text(pa.array([value]))[0].as_py() for value in label.classes]
+    indexes = {None: np.nan} | {text: float(index) for index, text in enumerate(classes)}
+    if isinstance(label.classes[0], bool):  # As they are once cast to text
+        indexes |= {spelled(value): float(index) for index, value in enumerate(label.classes)}
+    codes, ids = distinct_ids(array)
+    texts = ids.to_pylist()
+    if unknown := [text for text in texts if text not in indexes]:
+        raise Error(
+            f"The label {label.column} holds {listing(map(repr, unknown), 3)}, and the model's "
+            f"classes are {listing(map(spelled, label.classes))}. Filter out or map the other values."
+        )
+    return np.array([indexes[text] for text in texts], np.float32)[codes]
+
+
+def _check_weights(column: str, weights: np.ndarray) -> None:
+    if bad := np.count_nonzero(~(np.isfinite(weights) & (weights >= 0))):
+        raise Error(
+            f"The weight {column} is NULL, negative or infinite in {count_of(int(bad), 'row')}. "
+            "Weights must be numbers of 0 or more: use coalesce, or filter those rows out."
+        )
+    if not weights.any():
+        raise Error(f"The weight {column} is 0 in every row, so no row counts.")

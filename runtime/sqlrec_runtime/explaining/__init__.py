@@ -1,1 +1,0 @@
-"""Why a model gives its scores, by the query's own columns."""

@@ -1,0 +1,1 @@
+"""A package for each family of models, and what the families share."""

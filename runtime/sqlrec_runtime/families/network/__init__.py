@@ -1,0 +1,1 @@
+"""Networks over embedding tables. They train with TensorFlow, and score without it."""

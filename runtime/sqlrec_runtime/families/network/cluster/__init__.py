@@ -1,0 +1,1 @@
+"""The two strategies of tf.distribute, each a team for the one training loop."""

@@ -1,0 +1,146 @@
+"""Synchronous training: every worker holds the whole model, and all add up their gradients."""
+
+import json
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.protobuf.config_pb2 import ConfigProto
+from tensorflow.python.eager import context
+
+from sqlrec_runtime.families.network.cluster.members import Members
+from sqlrec_runtime.families.network.embedding.lookup import Lookup, row_gradients
+from sqlrec_runtime.families.network.training.feed import Step
+from sqlrec_runtime.families.network.training.model import NeuralModel
+from sqlrec_runtime.families.network.training.step import Trainer
+from sqlrec_runtime.spec.cluster import Member
+from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.store.blobs import Blob, Blobs
+from sqlrec_runtime.tasks.job import Job
+
+
+class Collective(Members):
+    """The variables are plain ones, seeded alike, and stay alike since all get the same sums."""
+
+    def __init__(self, member: Member, settings: TrainSettings, job: Job) -> None:
+        super().__init__(member, settings, job)
+        cluster = tf.train.ClusterSpec(member.training_hosts)
+        resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
+            cluster, task_type=member.role, task_id=member.index, rpc_layer="grpc"
+        )
+        _slow_the_heartbeat(member, settings.cluster.peer_timeout_secs)
+        self._strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver)
+        self.size = member.shape.workers
+        self.rank = member.index + (member.role == "worker" and "chief" in member.hosts)
+
+    def summed(self, tensor: tf.Tensor) -> tf.Tensor:
+        return self._strategy.reduce(tf.distribute.ReduceOp.SUM, tensor, axis=None)
+
+    def trainer(self, model: NeuralModel, batch_size: int, xla: bool) -> Trainer:
+        return _CollectiveTrainer(self, model, batch_size, xla)
+
+    def agreed(self, decide: Callable[[], Any]) -> Any:
+        return json.loads(self.broadcast(lambda: json.dumps(decide()).encode()) or b"")
+
+    def broadcast(self, read: Callable[[], bytes | None]) -> bytes | None:
+        """The others add zeros to the chief's bytes."""
+        data = read() if self.is_chief else b""
+        size = int(self.summed(tf.constant([-1 if data is None else len(data)], tf.int64))[0])
+        if size < 0:
+            return None
+        words = np.frombuffer((data or b"").ljust(size + 8 - size % 8, b"\0"), np.int64)
+        return self.summed(tf.constant(words)).numpy().tobytes()[:size]
+
+    def shared(self, blobs: Blobs) -> Blobs:
+        return cast(Blobs, _ChiefsBlobs(self, blobs))
+
+    def finish(self) -> None:
+        super().finish()
+        self.agreed(lambda: None)  # One that left early would be taken for lost.
+
+
+def _slow_the_heartbeat(member: Member, seconds: float) -> None:
+    """Else TensorFlow gives a silent peer up after 5 to 10 s. It has no public setting for this."""
+    hosts = member.training_hosts
+    config = ConfigProto().experimental.coordination_config
+    jobs = [
+        config.coordinated_job_list.add(name=role, num_tasks=len(hosts[role])) for role in hosts
+    ]
+    context.context().configure_coordination_service(
+        service_type="standalone",
+        service_leader=f"/job:{'chief' if 'chief' in hosts else 'worker'}/task:0",
+        # Half of it may have passed when the peer stalls, and our own watch is to fire first.
+        heartbeat_timeout_in_ms=int(4000 * seconds),
+        coordinated_jobs=jobs,
+    )
+
+
+class _ChiefsBlobs:
+    """For reading alone."""
+
+    def __init__(self, team: Collective, blobs: Blobs) -> None:
+        self._team = team
+        self._blobs = blobs
+
+    def get(self, key: str) -> bytes | None:
+        return self._team.broadcast(partial(self._blobs.get, key))
+
+    def blobs(self, prefix: str) -> list[Blob]:
+        return [Blob(*each) for each in self._team.agreed(partial(self._blobs.blobs, prefix))]
+
+
+class _CollectiveTrainer(Trainer):
+    """Each worker makes the whole batch and runs its share. So all update the same table rows."""
+
+    def __init__(self, team: Collective, model: NeuralModel, batch_size: int, xla: bool) -> None:
+        self._team = team
+        self._find = tf.function(self._loss_and_gradients, jit_compile=xla, autograph=False)
+        self._apply_all = tf.function(self._apply, jit_compile=xla, autograph=False)
+        super().__init__(model, batch_size, xla, shares=team.size)
+
+    def train(self, step: Step) -> float:
+        size = math.ceil(len(step.weights) / self._team.size)
+        # The last share reaches back, into rows that then weigh nothing, so all are equally long.
+        start = min(self._team.rank * size, len(step.weights) - size)
+        own = slice(start, start + size)
+        weights = step.weights[own] * (np.arange(start, start + size) >= self._team.rank * size)
+        lookups = []
+        for lookup, layout in zip(step.lookups, self.model.encoder.layouts, strict=True):
+            items = slice(
+                *np.searchsorted(lookup.cells, [own.start * layout.cells, own.stop * layout.cells])
+            )
+            cells = lookup.cells[items] - start * layout.cells
+            lookups.append(
+                Lookup(
+                    lookup.rows,
+                    lookup.single[own],
+                    lookup.items[items],
+                    cells,
+                    lookup.weights[items],
+                )
+            )
+        return super().train(Step(lookups, step.numbers[own], step.targets[own], weights))
+
+    def _step(
+        self, lookups: list[Lookup], *batch: tf.Tensor, number: tf.Tensor | None = None
+    ) -> tf.Tensor:
+        model, number = self.model, self._number()
+        fetched, embedded = model.fetch(lookups)
+        loss, for_fields, for_variables = self._find(embedded, *batch)
+        for_rows = list(map(row_gradients, for_fields, lookups, model.encoder.layouts))
+        parts = [loss, *for_rows, *for_variables]
+        flat = self._team.summed(tf.concat([tf.reshape(part, [-1]) for part in parts], 0))
+        sums = tf.split(flat, tf.stack([tf.size(part) for part in parts]), num=len(parts))
+        loss, *sums = (
+            tf.ensure_shape(tf.reshape(total, tf.shape(part)), part.shape)
+            for total, part in zip(sums, parts, strict=True)
+        )
+        self._apply_all(sums[len(lookups) :])
+        for table, lookup, rows, gradient in zip(
+            model.tables, lookups, fetched, sums, strict=False
+        ):
+            table.store(lookup.rows, table.updated(rows, gradient, self._rate_factor, number))
+        return loss

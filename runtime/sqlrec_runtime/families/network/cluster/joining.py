@@ -1,0 +1,96 @@
+"""Gives a process its part in a cluster, and ends it so that a launcher knows what to do."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+import tensorflow as tf
+
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.families.network.cluster.collective import Collective
+from sqlrec_runtime.families.network.cluster.evaluator import Evaluator
+from sqlrec_runtime.families.network.cluster.members import Members, ReshapeRequest
+from sqlrec_runtime.families.network.cluster.servers import Coordinator, serve
+from sqlrec_runtime.families.network.training.team import Team
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.spec.cluster import PEER_LOST, RESHAPE, Member
+from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.tasks.job import Job
+
+# These say that the model is at fault, and not the network.
+_OWN_FAULTS = (tf.errors.ResourceExhaustedError, tf.errors.UnimplementedError)
+_IDLE_SHARE = 0.002
+
+
+@contextmanager
+def joined(member: Member, settings: TrainSettings, job: Job) -> Iterator[Team]:
+    if settings.model_type.trees or settings.train.online_by:
+        raise Error("Tree models and online training run in one process. Leave the cluster out.")
+    seconds = settings.cluster.peer_timeout_secs
+    tf.config.set_visible_devices(tf.config.list_physical_devices("GPU")[:1], "GPU")
+    if member.shape.servers and member.role != "evaluator" and not member.is_chief:
+        _end(0 if serve(member, seconds) else PEER_LOST)
+    finished = threading.Event()
+    if member.role != "evaluator":
+        threading.Thread(target=_watch, args=(seconds, finished), daemon=True).start()
+    try:
+        team = _team(member, settings, job)
+        try:
+            yield team
+        except Error:
+            if member.shape.servers:
+                team.finish()
+            raise
+        if not team.is_chief:  # The chief may be long in saving.
+            finished.set()
+        team.finish()
+    except ReshapeRequest:
+        _end(RESHAPE)
+    except _OWN_FAULTS:
+        raise
+    except tf.errors.OpError as error:
+        text = f"The {member.role} lost touch with its cluster: {_cause(error)}"
+        emit(Notice(text, warning=True))
+        _end(PEER_LOST)
+    finally:
+        finished.set()
+
+
+def _team(member: Member, settings: TrainSettings, job: Job) -> Team:
+    if member.role == "evaluator":
+        return Evaluator(member, settings, job)
+    if member.shape.servers:
+        return Coordinator(member, settings, job)
+    return (Collective if member.shape.workers > 1 else Members)(member, settings, job)
+
+
+def _cause(error: tf.errors.OpError) -> str:
+    """TensorFlow's message, less the Python stack of the op, which it indents."""
+    skipped = (" ", "\t", "Graph execution error", "Detected at node")
+    lines = [line for line in error.message.splitlines() if line and not line.startswith(skipped)]
+    return " ".join(lines)[:200]
+
+
+def _watch(seconds: float, finished: threading.Event) -> None:
+    """A peer that stalls leaves the main thread waiting, wherever it may be, and using no CPU."""
+    clock = time.pthread_getcpuclockid(threading.main_thread().ident or 0)
+    used, since = time.clock_gettime(clock), time.monotonic()
+    while not finished.wait(min(seconds / 4, 5)):
+        if (now := time.clock_gettime(clock)) - used > _IDLE_SHARE * seconds:
+            used, since = now, time.monotonic()
+        elif time.monotonic() - since > seconds:
+            text = f"No peer has answered for {seconds:g} s (train.peer_timeout_secs)."
+            emit(Notice(text, warning=True))
+            _end(PEER_LOST)
+
+
+def _end(code: int) -> NoReturn:
+    # An orderly exit would wait for the very peers that are gone.
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(code)

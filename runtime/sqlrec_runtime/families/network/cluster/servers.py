@@ -1,0 +1,188 @@
+"""Asynchronous training: servers hold the model, and workers take steps from the chief's queue."""
+
+import hashlib
+import socket
+import time
+from collections import deque
+from contextlib import AbstractContextManager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from sqlrec_runtime.families.network.cluster.members import Members
+from sqlrec_runtime.families.network.cluster.sharded import ShardedShelf
+from sqlrec_runtime.families.network.embedding.storage import NewShelf
+from sqlrec_runtime.families.network.training.feed import Step
+from sqlrec_runtime.families.network.training.model import NeuralModel
+from sqlrec_runtime.families.network.training.step import Tensors, Trainer
+from sqlrec_runtime.spec.cluster import Member
+from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.tasks.job import Job
+
+_DENSE_DEVICE = "/job:ps/task:0/device:CPU:0"
+_STEPS_IN_A_CHUNK = 10
+_PROBE_SECONDS = 2.0
+
+
+def serve(member: Member, timeout: float) -> bool:
+    """Runs a server or a worker until the chief lets it go. False if the chief is gone instead."""
+    farewell = _farewell(member, member.hosts[member.role][member.index])
+    farewell.unlink(missing_ok=True)
+    server = _start_server(member)
+    host, _, port = (member.hosts.get("chief") or member.hosts["worker"])[0].rpartition(":")
+    answered_at = probed_at = time.monotonic()
+    while server and not farewell.exists():
+        time.sleep(0.1)
+        if time.monotonic() - probed_at > _PROBE_SECONDS:
+            probed_at = time.monotonic()
+            with (
+                suppress(OSError),
+                socket.create_connection((host.strip("[]"), int(port)), _PROBE_SECONDS),
+            ):
+                answered_at = time.monotonic()
+            if time.monotonic() - answered_at > timeout:
+                return False
+    farewell.unlink()
+    time.sleep(0.5)  # For the reply to reach the chief
+    return True
+
+
+def _start_server(member: Member) -> Any:
+    cluster = tf.train.ClusterSpec(member.training_hosts)
+    return tf.distribute.Server(cluster, member.role, member.index, protocol="grpc")
+
+
+def _farewell(member: Member, address: str) -> Path:
+    """TensorFlow has no call that stops a server, so the chief has it write this file."""
+    # Clusters in network namespaces of their own may draw the same port, but not all the same.
+    everyone = repr((address, sorted(member.training_hosts.items())))
+    return Path("/tmp", f"sqlrec-{hashlib.sha256(everyone.encode()).hexdigest()[:32]}")
+
+
+class Coordinator(Members):
+    def __init__(self, member: Member, settings: TrainSettings, job: Job) -> None:
+        super().__init__(member, settings, job)
+        hosts = member.training_hosts
+        if "chief" not in hosts:  # The first worker is both.
+            self._server = _start_server(member)
+            with socket.create_server(("", 0)) as probe:
+                hosts = hosts | {
+                    "chief": [f"{hosts['worker'][0].rpartition(':')[0]}:{probe.getsockname()[1]}"]
+                }
+        resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
+            tf.train.ClusterSpec(hosts), task_type="chief", task_id=0, rpc_layer="grpc"
+        )
+        self._queue = tf.distribute.coordinator.ClusterCoordinator(
+            tf.distribute.ParameterServerStrategy(resolver)
+        )
+
+    @property
+    def new_shelf(self) -> NewShelf:
+        return partial(ShardedShelf, self.member.shape.servers)
+
+    def placing(self) -> AbstractContextManager[Any]:
+        return tf.device(_DENSE_DEVICE)
+
+    def trainer(self, model: NeuralModel, batch_size: int, xla: bool) -> Trainer:
+        return _QueueTrainer(self, self._queue, model, batch_size)
+
+    def finish(self) -> None:
+        super().finish()
+        for role in ("worker", "ps"):
+            for index, address in enumerate(self.member.hosts[role]):
+                if (role, index) != (self.member.role, self.member.index):
+                    with (
+                        suppress(tf.errors.OpError),
+                        tf.device(f"/job:{role}/task:{index}/device:CPU:0"),
+                    ):
+                        tf.io.write_file(str(_farewell(self.member, address)), "")
+
+
+class _QueueTrainer(Trainer):
+    """A chunk of steps goes to whichever worker is free, and to another if that one is lost."""
+
+    def __init__(self, team: Coordinator, queue: Any, model: NeuralModel, batch_size: int) -> None:
+        self._team = team
+        self._queue = queue
+        self._chunk: list[list[np.ndarray]] = []
+        self._scheduled: deque[Any] = deque()
+        # The steps so far. Counting them on a server would lose some.
+        self._done: int | None = None
+        self._loss: float | None = None
+        super().__init__(model, batch_size, xla=False)
+
+    def _build_optimizers(self) -> None:
+        with self._team.placing():
+            super()._build_optimizers()
+
+    def _apply(self, gradients: Tensors) -> None:
+        with self._team.placing():  # So that the slots need not travel
+            super()._apply(gradients)
+
+    def _trace(self, signature: tuple[Any, ...]) -> Any:
+        specs = tf.nest.flatten(signature)
+
+        def run_chunk(first: tf.Tensor, bounds: tf.Tensor, *joined: tf.Tensor) -> tf.Tensor:
+            def run_step(index: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+                parts = [
+                    tf.ensure_shape(each[bounds[index, n] : bounds[index + 1, n]], spec.shape)
+                    for n, (each, spec) in enumerate(zip(joined, specs, strict=True))
+                ]
+                number = first + tf.cast(index, tf.float32)
+                return index + 1, total + self._step(
+                    *tf.nest.pack_sequence_as(signature, parts), number=number
+                )
+
+            count = tf.shape(bounds)[0] - 1
+            total = tf.while_loop(
+                lambda index, _: index < count, run_step, (0, 0.0), parallel_iterations=1
+            )[1]
+            return total / tf.cast(count, tf.float32)
+
+        joined = [tf.TensorSpec([None, *spec.shape[1:]], spec.dtype) for spec in specs]
+        heading = tf.TensorSpec([]), tf.TensorSpec([None, len(specs)], tf.int32)
+        return tf.function(run_chunk, autograph=False).get_concrete_function(*heading, *joined)
+
+    def train(self, step: Step) -> float:
+        """Returns the loss of the latest chunk to come back."""
+        for table, lookup in zip(self.model.tables, step.lookups, strict=True):
+            table.note_changes(lookup.rows)
+        self._chunk.append(tf.nest.flatten(step))
+        if self._loss is None:
+            self.settle()
+        elif len(self._chunk) == _STEPS_IN_A_CHUNK:
+            self._schedule()
+            self._wait(2 * self._team.member.shape.workers)
+        return float(self._loss or 0.0)
+
+    def settle(self) -> None:
+        if self._chunk:
+            self._schedule()
+        self._wait(0)
+        self._queue.join()
+        if self._done is not None:
+            for optimizer, _ in self._groups:
+                optimizer.iterations.assign(self._done)
+        self._done = None
+
+    def _schedule(self) -> None:
+        if self._done is None:
+            self._done = int(self._groups[0][0].iterations.numpy())
+        bounds = np.cumsum(
+            [[0] * len(self._chunk[0]), *([*map(len, step)] for step in self._chunk)], 0, np.int32
+        )
+        joined = [tf.constant(np.concatenate(parts)) for parts in zip(*self._chunk, strict=True)]
+        arguments = (tf.constant(self._done + 1, tf.float32), tf.constant(bounds), *joined)
+        self._scheduled.append(self._queue.schedule(self._update, arguments))
+        self._done, self._chunk = self._done + len(self._chunk), []
+
+    def _wait(self, left: int) -> None:
+        while len(self._scheduled) > left:
+            try:
+                self._loss = float(self._scheduled.popleft().fetch())
+            except Exception:
+                self._queue.join()  # It raises the first cause.
+                raise

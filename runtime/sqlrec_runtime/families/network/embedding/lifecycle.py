@@ -1,0 +1,97 @@
+"""What happens to the tables between runs: admitted ids get rows, and evicted ids give them back."""
+
+import numpy as np
+
+from sqlrec_runtime.families.network.embedding.table import Table
+from sqlrec_runtime.features.encoder import Encoder
+from sqlrec_runtime.features.fields import Field, TableLayout
+from sqlrec_runtime.features.vocabulary import Vocabulary
+from sqlrec_runtime.spec.options import EmbeddingOptions
+
+
+def open_rows(encoder: Encoder, tables: list[Table]) -> int:
+    """Gives the rows of new ids their first values, and returns how many ids that is."""
+    random, admitted = np.random.default_rng([encoder.settings.train.seed, encoder.run]), 0
+    for layout, table in zip(encoder.layouts, tables, strict=True):
+        table.make_room(layout.capacity)
+        for each in layout.owners:
+            vocabulary, first = each.indexer, each.opened
+            each.opened = len(each.rows)
+            if isinstance(vocabulary, Vocabulary):
+                met = vocabulary.fixed + np.flatnonzero(vocabulary.admitted.runs == encoder.run)
+                table.last_steps[each.rows[met]] = encoder.clock + 1
+                admitted += each.opened - max(first, vocabulary.fixed)
+                if table.blocks is not None:
+                    _widen(each, vocabulary, met, encoder.settings.for_column(each.feature), table)
+            table.reset(each.rows[first:], random, getattr(each.feature, "initializer", None))
+            if isinstance(vocabulary, Vocabulary) and first and vocabulary.fixed > 2:
+                ids = vocabulary.admitted.texts.slice(first - vocabulary.fixed)
+                table.copy_weights(each.rows[vocabulary.shared_index(ids)], each.rows[first:])
+    return admitted
+
+
+def _widen(
+    each: Field, vocabulary: Vocabulary, met: np.ndarray, options: EmbeddingOptions, table: Table
+) -> None:
+    assert table.blocks is not None
+    counts = vocabulary.admitted.counts[met - vocabulary.fixed]
+    table.blocks.set_blocks(each.rows[: vocabulary.fixed], table.kind.blocks)
+    table.blocks.set_blocks(
+        each.rows[met], 1 + np.searchsorted(options.dynamic_dim, counts, "right")
+    )
+
+
+def evict(encoder: Encoder, tables: list[Table], weighed_since: int) -> int:
+    """Returns how many ids went. Rows unchanged since that step have been weighed before."""
+    evicted = 0
+    for layout, table in zip(encoder.layouts, tables, strict=True):
+        for each in layout.owners:
+            options, vocabulary = encoder.settings.for_column(each.feature), each.indexer
+            if isinstance(vocabulary, Vocabulary) and options.evicts:
+                indexes = _to_evict(each, vocabulary, options, table, encoder.clock, weighed_since)
+                vocabulary.evict(indexes, encoder.run)
+                if table.blocks is not None:
+                    table.blocks.set_blocks(each.rows[indexes], 1)
+                layout.release(each, indexes)
+                evicted += len(indexes)
+        if len(layout.free) > layout.capacity / 2:
+            _shrink(layout, table)
+            encoder.allocate()
+    return evicted
+
+
+def _to_evict(
+    each: Field,
+    vocabulary: Vocabulary,
+    options: EmbeddingOptions,
+    table: Table,
+    clock: int,
+    weighed_since: int,
+) -> np.ndarray:
+    counts, rows = vocabulary.admitted.counts, each.rows[vocabulary.fixed :]
+    stays, steps = counts > 0, table.last_steps[rows]
+    if options.evict_after_steps is not None:
+        stays &= clock - steps <= options.evict_after_steps
+    if options.evict_below_l2 is not None:
+        for places in table.chunks(np.flatnonzero(stays & (steps > weighed_since))):
+            weights = table.read(rows[places])[:, : table.kind.dim or table.kind.linear]
+            stays[places] = 0.5 * np.square(weights).sum(axis=1) >= options.evict_below_l2
+    if (
+        options.max_ids is not None
+        and (extra := int(np.count_nonzero(stays)) - options.max_ids) > 0
+    ):
+        places = np.flatnonzero(stays)
+        # Only the least used need sorting. Of those used equally often, the oldest go first.
+        places = places[counts[places] <= np.partition(counts[places], extra - 1)[extra - 1]]
+        stays[places[np.lexsort((steps[places], counts[places]))[:extra]]] = False
+    return vocabulary.fixed + np.flatnonzero(~stays & (counts > 0))
+
+
+def _shrink(layout: TableLayout, table: Table) -> None:
+    kept = np.setdiff1d(np.arange(layout.capacity, dtype=np.int32), layout.free)
+    table.keep(kept)
+    for each in layout.owners:
+        each.rows = np.where(each.rows < 0, each.rows, np.searchsorted(kept, each.rows)).astype(
+            np.int32
+        )
+    layout.capacity, layout.free = len(kept), layout.free[:0]

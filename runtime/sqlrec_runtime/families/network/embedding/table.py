@@ -1,0 +1,128 @@
+"""One table for all columns of a kind."""
+
+from collections.abc import Iterator
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from sqlrec_runtime.families.network.embedding import optimizers
+from sqlrec_runtime.families.network.embedding.blocks import BlockShelf
+from sqlrec_runtime.families.network.embedding.storage import LocalShelf, NewShelf, Shelf
+from sqlrec_runtime.families.network.table_kinds import TableKind
+
+CHUNK_BYTES = 32 * 2**20
+INITIAL_DEVIATION = 0.01
+# A first-order weight must move the logit by itself, so it is held back less.
+_FIRST_ORDER_L2 = 0.1
+
+
+class Table:
+    """A row holds its weights and, in training, the optimizer's slots beside them.
+
+    So a step reads and writes each row once, and its cost follows the batch, not the table.
+    """
+
+    def __init__(
+        self, kind: TableKind, capacity: int, trainable: bool, new_shelf: NewShelf = LocalShelf
+    ) -> None:
+        self.kind = kind
+        self.capacity = capacity
+        self.trainable = trainable
+        self._slots = kind.optimizer.slots if trainable else []
+        self.row_size = kind.width * (1 + len(self._slots))
+        self._watchers: list[np.ndarray] = []
+        self.last_steps = np.zeros(capacity, np.int64)  # When each row was last used
+        rows = capacity + 1  # The last takes a batch's padding.
+        self.blocks = BlockShelf(kind, self._slots, rows, new_shelf) if kind.blocks > 1 else None
+        self._shelf: Shelf = self.blocks or new_shelf(rows, self.row_size, tf.float32, kind.width)
+
+    def make_room(self, capacity: int) -> None:
+        """Growing copies the table, so it leaves room to spare."""
+        if capacity > self.capacity:
+            self.capacity, self._watchers = max(capacity, self.capacity + self.capacity // 4), []
+            self._shelf.grow(self.capacity + 1)
+            self.last_steps = np.pad(self.last_steps, (0, self.capacity - len(self.last_steps)))
+
+    def keep(self, rows: np.ndarray) -> None:
+        """Frees all other rows, and numbers these from 0."""
+        self._shelf.keep(np.append(rows, self.capacity).astype(np.int32))
+        self.capacity, self.last_steps, self._watchers = len(rows), self.last_steps[rows], []
+
+    def fetch(self, rows: tf.Tensor) -> tf.Tensor:
+        """Whole rows, for `weights_of` and `updated`."""
+        return self._shelf.fetch(rows)
+
+    def weights_of(self, fetched: tf.Tensor) -> tf.Tensor:
+        return fetched[:, : self.kind.width]
+
+    def updated(
+        self, fetched: tf.Tensor, gradient: tf.Tensor, rate_factor: tf.Tensor, step: tf.Tensor
+    ) -> tf.Tensor:
+        """The rows after one update, for `store`. It is pure arithmetic, so it can be compiled."""
+        parts = tf.split(fetched, 1 + len(self._slots), axis=1)
+        if self.kind.l2:
+            shares = [1.0] * self.kind.dim + [_FIRST_ORDER_L2] * self.kind.linear
+            gradient += parts[0] * (self.kind.l2 * np.array(shares, np.float32))
+        parts = optimizers.update(self.kind.optimizer, parts, gradient, rate_factor, step)
+        return tf.concat(parts, axis=1)
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        return self.fetch(rows).numpy()
+
+    def write(self, rows: np.ndarray, values: np.ndarray) -> None:
+        self.store(tf.convert_to_tensor(rows), tf.convert_to_tensor(values))
+        self.note_changes(rows)
+
+    def store(self, rows: tf.Tensor, values: tf.Tensor, fetched: tf.Tensor | None = None) -> None:
+        """`write` for graphs, whose caller must call `note_changes`."""
+        self._shelf.store(rows, values, fetched)
+
+    def watch(self) -> np.ndarray:
+        """A mask in which each row is set, now and whenever it changes. Its owner clears it."""
+        self._watchers.append(np.ones(self.capacity, bool))
+        return self._watchers[-1]
+
+    def note_changes(self, rows: np.ndarray) -> None:
+        for mask in self._watchers:
+            mask[rows] = True
+
+    def with_fresh_slots(self, weights: np.ndarray) -> np.ndarray:
+        values = np.empty((len(weights), self.row_size), np.float32)
+        values[:, : self.kind.width] = weights
+        values[:, self.kind.width :] = np.repeat(self._slots, self.kind.width)
+        return values
+
+    def reset(
+        self, rows: np.ndarray, random: np.random.Generator, initializer: str | None = None
+    ) -> None:
+        """Random embeddings, by default small ones, zero first-order weights and fresh slots."""
+        for chunk in self.chunks(rows):
+            weights = np.zeros((len(chunk), self.kind.width), np.float32)
+            shape = (len(chunk), self.kind.dim)
+            if initializer is None or not self.kind.dim:
+                weights[:, : shape[1]] = (
+                    random.standard_normal(shape, np.float32) * INITIAL_DEVIATION
+                )
+            else:
+                weights[:, : shape[1]] = _drawn(initializer, shape, len(rows))
+            self.write(chunk, self.with_fresh_slots(weights))
+
+    def copy_weights(self, sources: np.ndarray, rows: np.ndarray) -> None:
+        for origins, chunk in zip(self.chunks(sources), self.chunks(rows), strict=True):
+            self.write(chunk, self.with_fresh_slots(self.read(origins)[:, : self.kind.width]))
+
+    def chunks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        """`rows` in pieces small enough to hold in memory at once."""
+        size = max(1, CHUNK_BYTES // (4 * self.row_size))
+        return (rows[start : start + size] for start in range(0, len(rows), size))
+
+
+def _drawn(name: str, shape: tuple[int, int], all_rows: int) -> np.ndarray:
+    """Some rows of a matrix of `all_rows`, whose size sets Glorot's and He's scale."""
+    initializer = keras.initializers.get(name)
+    values = np.asarray(initializer(shape))
+    if not isinstance(initializer, keras.initializers.VarianceScaling):
+        return values
+    fan_out = shape[1] if initializer.mode == "fan_avg" else 0
+    return values * np.sqrt((shape[0] + fan_out) / (all_rows + fan_out))

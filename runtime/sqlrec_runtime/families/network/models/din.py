@@ -1,0 +1,48 @@
+"""The Deep Interest Network (Zhou et al., 2018, arXiv:1706.06978)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from sqlrec_runtime.families.network.models.layers import MLP, flatten_inputs, output_layer
+
+
+class Interest(keras.layers.Layer):
+    """u = Σ_j a(e_j, v) e_j, for a history e and a candidate v. The weights need not sum to 1."""
+
+    def __init__(self, units: Sequence[int]) -> None:
+        super().__init__(autocast=False)
+        self.unit = MLP(units, "silu", batch_norm=False, dropout=0)  # Dice is a normalized SiLU.
+        self.weight = output_layer(1)
+
+    def call(self, history: tf.Tensor, candidate: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
+        # Embeddings start small. By direction, a match shows from the first step.
+        history, candidate = (tf.math.l2_normalize(each, -1, 1e-6) for each in (history, candidate))
+        wide = tf.broadcast_to(candidate[:, None], tf.shape(history))
+        product = history * wide
+        pairs = [history, wide, history - wide, product, tf.reduce_sum(product, -1, keepdims=True)]
+        weights = self.weight(self.unit(tf.concat(pairs, axis=-1))) * present[:, :, None]
+        interest = tf.reduce_sum(weights * history, axis=1)
+        return tf.concat([interest, tf.reduce_sum(interest * candidate, 1, keepdims=True)], axis=1)
+
+
+class DIN(keras.Model):
+    """logit = MLP(v_1 … v_n, numbers, u): a u for each sequence that shares a candidate's table"""
+
+    def __init__(self, outputs: int, attention_hidden_units: Sequence[int], **mlp: Any) -> None:
+        super().__init__(autocast=False)
+        self.units = tuple(attention_hidden_units)
+        self.deep = MLP.of(**mlp)
+        self.head = output_layer(outputs)
+
+    def build(self, shapes: dict[str, Any]) -> None:
+        self.interests = [Interest(self.units) for _ in shapes["candidates"]]
+
+    def call(self, inputs: dict[str, Any], training: bool = False) -> tf.Tensor:
+        parts = [flatten_inputs(inputs["embeddings"], inputs["numbers"])]
+        for interest, name in zip(self.interests, sorted(inputs["candidates"]), strict=True):
+            present = tf.cast(inputs["masks"][name], tf.float32)
+            parts.append(interest(inputs["sequences"][name], inputs["candidates"][name], present))
+        return inputs["linear"] + self.head(self.deep(tf.concat(parts, axis=1), training=training))

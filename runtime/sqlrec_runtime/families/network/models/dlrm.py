@@ -1,0 +1,41 @@
+"""DLRM (Naumov et al., 2019, arXiv:1906.00091)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from sqlrec_runtime.families.network.models.layers import MLP, output_layer
+
+
+class DLRM(keras.Model):
+    """logit = top(z, all <a, b> among z and v_1 … v_n), where z = bottom(numbers)"""
+
+    def __init__(
+        self,
+        outputs: int,
+        hidden_units: Sequence[int],
+        bottom_hidden_units: Sequence[int],
+        **mlp: Any,
+    ) -> None:
+        super().__init__(autocast=False)
+        self.bottom = MLP.of(bottom_hidden_units, **mlp)
+        self.top = MLP.of(hidden_units, **mlp)
+        self.head = output_layer(outputs)
+
+    def build(self, shapes: dict[str, Any]) -> None:
+        self.to_field = keras.layers.Dense(shapes["embeddings"][-1], dtype="float32")
+
+    def call(self, inputs: dict[str, Any], training: bool = False) -> tf.Tensor:
+        # The constant gives the bottom network an input where there are no numbers.
+        numbers = tf.pad(inputs["numbers"], [(0, 0), (0, 1)], constant_values=1)
+        dense = self.to_field(self.bottom(numbers, training=training))
+        fields = tf.concat([dense[:, None], inputs["embeddings"]], axis=1)
+        count = fields.shape[1]
+        products = tf.reshape(tf.matmul(fields, fields, transpose_b=True), (-1, count * count))
+        pairs = tf.gather(products, np.flatnonzero(np.tri(count, k=-1)), axis=1)
+        return inputs["linear"] + self.head(
+            self.top(tf.concat([dense, pairs], 1), training=training)
+        )

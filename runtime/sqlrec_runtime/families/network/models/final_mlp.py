@@ -1,0 +1,61 @@
+"""FinalMLP (Mao et al., 2023, arXiv:2304.00902)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.families.network.models.layers import MLP, flatten_inputs, output_layer
+
+
+class Stream(keras.layers.Layer):
+    """MLP(2 sigmoid(g) * x). The gate g is learned, and is the same for every row."""
+
+    def __init__(self, **mlp: Any) -> None:
+        super().__init__()
+        self.mlp = MLP.of(**mlp)
+
+    def build(self, shape: tuple[int, ...]) -> None:
+        self.gate = self.add_weight((shape[-1],), "zeros")
+
+    def call(self, values: tf.Tensor, training: bool = False) -> tf.Tensor:
+        return self.mlp(2 * tf.sigmoid(self.gate) * values, training=training)
+
+
+class FinalMLP(keras.Model):
+    """logit = w_1·o_1 + w_2·o_2 + Σ_h o_1h W_h o_2h, over the heads h of two streams' outputs."""
+
+    def __init__(
+        self,
+        outputs: int,
+        hidden_units: Sequence[int],
+        second_hidden_units: Sequence[int],
+        num_heads: int,
+        **mlp: Any,
+    ) -> None:
+        super().__init__(autocast=False)
+        sizes = [units[-1] if units else 0 for units in (hidden_units, second_hidden_units)]
+        if not all(sizes) or any(size % num_heads for size in sizes):
+            raise Error(
+                f"Each of FinalMLP's streams must end in a multiple of model.num_heads, {num_heads}."
+            )
+        self.streams = [
+            Stream(hidden_units=units, **mlp) for units in (hidden_units, second_hidden_units)
+        ]
+        shape = (num_heads, *(size // num_heads for size in sizes), outputs)
+        self.bilinear = self.add_weight(
+            shape, keras.initializers.RandomNormal(stddev=0.01), autocast=False
+        )
+        self.head = output_layer(outputs)
+
+    def call(self, inputs: dict[str, Any], training: bool = False) -> tf.Tensor:
+        flat = flatten_inputs(inputs["embeddings"], inputs["numbers"])
+        first, second = (
+            tf.cast(each(flat, training=training), tf.float32) for each in self.streams
+        )
+        heads, rows, columns, _ = self.bilinear.shape
+        left = tf.einsum("bhi,hijo->bhjo", tf.reshape(first, (-1, heads, rows)), self.bilinear)
+        fused = tf.reduce_sum(left * tf.reshape(second, (-1, heads, columns, 1)), axis=(1, 2))
+        return inputs["linear"] + self.head(tf.concat([first, second], axis=1)) + fused

@@ -1,0 +1,137 @@
+"""Arranges the tables' outputs as the dict that every model takes."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from sqlrec_runtime.families.network.table_kinds import has_part
+from sqlrec_runtime.features.encoder import Encoder
+from sqlrec_runtime.features.fields import TableLayout
+from sqlrec_runtime.spec.columns import DEEP_GROUP, LINEAR_GROUP
+
+_POOLING_POWERS = {"sum": 0.0, "sqrtn": -0.5, "mean": -1.0}
+
+
+class Inputs(keras.layers.Layer):
+    """embeddings  (batch, fields, dim); fields of other widths are projected to `dim`
+    numbers     (batch, n): scaled numbers, then indicators
+    linear      (batch, outputs): a bias, plus a weight for each id and each number
+    fields      each column's own embedding, by name; a list's or a sequence's is pooled
+    sequences   (batch, length, dim) by name, oldest first and padded with zeros at the end
+    masks       (batch, length) by name: true where a sequence has an id
+    candidates  (batch, dim) by a sequence's name: the embedding of the column that it shares
+    groups      for a model with sides: each side's own `embeddings` and `numbers`
+    """
+
+    def __init__(self, encoder: Encoder, outputs: int) -> None:
+        super().__init__(dtype="float32")
+        self._encoder = encoder
+        widths = sorted({layout.kind.dim for layout in encoder.layouts} - {0})
+        self._dim = widths[0] if len(widths) == 1 else encoder.settings.embedding.dim
+        self._groups = tuple(_WidthGroup(encoder, width) for width in widths)
+        self.projections = [
+            self.add_weight((len(group.names), group.width, self._dim), _projection(group.width))
+            for group in self._groups
+            if group.width != self._dim
+        ]
+        model, groups = encoder.settings.model_type, encoder.number_groups()
+        self._deep_numbers, self._linear_numbers = (
+            tuple(index for index, group in enumerate(groups) if has_part(model, group, part))
+            for part in (DEEP_GROUP, LINEAR_GROUP)
+        )
+        self.kernel = self.add_weight((len(self._linear_numbers), outputs), "zeros")
+        self.bias = self.add_weight((outputs,), "zeros")
+        self.built = True
+
+    def call(self, tables: list[tf.Tensor], numbers: tf.Tensor) -> dict[str, Any]:
+        inputs: dict[str, Any] = {"fields": {}, "sequences": {}, "masks": {}}
+        linear = tf.zeros((tf.shape(numbers)[0], 1)) + self.bias
+        if self._linear_numbers:  # On Intel processors, an empty product aborts the process.
+            linear += tf.matmul(_select(numbers, self._linear_numbers), self.kernel)
+        pooled = []
+        for table, layout in zip(tables, self._encoder.layouts, strict=True):
+            pooled.append(self._pool_sequences(table, layout, numbers, inputs))
+            if layout.kind.linear:
+                linear += tf.reduce_sum(pooled[-1][:, :, layout.kind.dim :], axis=1)
+
+        blocks, projections = [], iter(self.projections)
+        for group in self._groups:
+            block = tf.concat([pooled[index][:, :, : group.width] for index in group.tables], 1)
+            block = _select(block, group.order)
+            inputs["fields"].update(zip(group.names, tf.unstack(block, axis=1), strict=True))
+            if group.width != self._dim:
+                block = tf.einsum("bfw,fwd->bfd", block, next(projections))
+            blocks.append(block)
+        no_fields = tf.zeros((tf.shape(numbers)[0], 0, self._dim))
+        embeddings = tf.concat(blocks, axis=1) if blocks else no_fields
+        inputs["candidates"] = {
+            each.name: inputs["fields"][each.owner.name]
+            for each in self._encoder.sequences
+            if each.owner and each.owner.name in inputs["fields"]  # Linear models have no fields.
+        }
+        if self._encoder.settings.model_type.retrieves:
+            inputs["groups"] = {
+                side: self._side(side, embeddings, numbers) for side in ("user", "item")
+            }
+        return inputs | {
+            "embeddings": embeddings,
+            "numbers": _select(numbers, self._deep_numbers),
+            "linear": linear,
+        }
+
+    def _side(self, side: str, embeddings: tf.Tensor, numbers: tf.Tensor) -> dict[str, tf.Tensor]:
+        groups = {each.name: each.feature.group for each in self._encoder.fields}
+        own = {
+            "embeddings": (
+                embeddings,
+                [groups[name] for width in self._groups for name in width.names],
+            ),
+            "numbers": (numbers, self._encoder.number_groups()),
+        }
+        return {
+            key: _select(tensor, tuple(index for index, group in enumerate(found) if group == side))
+            for key, (tensor, found) in own.items()
+        }
+
+    def _pool_sequences(
+        self, table: tf.Tensor, layout: TableLayout, numbers: tf.Tensor, inputs: dict[str, Any]
+    ) -> tf.Tensor:
+        """The table with one place for each field. Its sequences go into `inputs` whole."""
+        if not layout.sequences:
+            return table
+        sizes = [each.cells for each in layout.sequences]
+        rest, *sequences = tf.split(table, [table.shape[1] - sum(sizes), *sizes], axis=1)
+        parts, all_sequences, kind = [rest], self._encoder.sequences, layout.kind
+        for each, sequence in zip(layout.sequences, sequences, strict=True):
+            length = numbers[:, all_sequences.index(each) - len(all_sequences)]
+            inputs["sequences"][each.name] = sequence[:, :, : kind.dim]
+            inputs["masks"][each.name] = tf.range(each.cells, dtype=tf.float32) < length[:, None]
+            share = tf.maximum(length, 1) ** _POOLING_POWERS[each.combiner]
+            # A borrowed first-order weight says what the id does as the other column.
+            kept = [1.0] * kind.dim + [float(each.owner is None)] * kind.linear
+            parts.append(tf.reduce_sum(sequence, 1, keepdims=True) * share[:, None, None] * kept)
+        return tf.concat(parts, axis=1)
+
+
+class _WidthGroup:
+    """The fields of one width, in an order that does not depend on how tables are shared."""
+
+    def __init__(self, encoder: Encoder, width: int) -> None:
+        self.width = width
+        self.tables = [i for i, layout in enumerate(encoder.layouts) if layout.kind.dim == width]
+        stored = [each for index in self.tables for each in encoder.layouts[index].fields]
+        places = {each: place for place, each in enumerate(stored)}
+        fields = sorted(filter(places.__contains__, encoder.fields), key=lambda f: f.feature.pooled)
+        self.order = tuple(places[each] for each in fields)
+        self.names = [each.name for each in fields]
+
+
+def _projection(width: int) -> keras.Initializer:
+    return keras.initializers.RandomNormal(stddev=width**-0.5)
+
+
+def _select(tensor: tf.Tensor, indexes: tuple[int, ...]) -> tf.Tensor:
+    if list(indexes) == list(range(tensor.shape[1])):
+        return tensor
+    return tf.gather(tensor, tf.constant(list(indexes), tf.int32), axis=1)

@@ -1,0 +1,36 @@
+"""The multi-gate mixture of experts (Ma et al., KDD 2018)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from sqlrec_runtime.families.network.models.layers import MLP, flatten_inputs, output_layer
+
+
+class MMoE(keras.Model):
+    """y_k = tower_k(Σ_i softmax(W_k x)_i expert_i(x)), for each label k"""
+
+    def __init__(
+        self,
+        outputs: Sequence[int],
+        hidden_units: Sequence[int],
+        num_experts: int,
+        tower_hidden_units: Sequence[int],
+        **mlp: Any,
+    ) -> None:
+        super().__init__(autocast=False)
+        self.experts = [MLP.of(hidden_units, **mlp) for _ in range(num_experts)]
+        self.gates = [keras.layers.Dense(num_experts, "softmax") for _ in outputs]
+        self.towers = [MLP.of(tower_hidden_units, **mlp) for _ in outputs]
+        self.heads = [output_layer(size) for size in outputs]
+
+    def call(self, inputs: dict[str, Any], training: bool = False) -> tf.Tensor:
+        flat = flatten_inputs(inputs["embeddings"], inputs["numbers"])
+        experts = tf.stack([expert(flat, training=training) for expert in self.experts], axis=1)
+        logits = [
+            head(tower(tf.reduce_sum(gate(flat)[:, :, None] * experts, axis=1), training=training))
+            for gate, tower, head in zip(self.gates, self.towers, self.heads, strict=True)
+        ]
+        return inputs["linear"] + tf.concat(logits, axis=1)

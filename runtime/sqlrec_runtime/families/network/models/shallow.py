@@ -1,0 +1,33 @@
+"""Logistic regression, and the factorization machine (Rendle, 2010)."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from sqlrec_runtime.families.network.models.layers import output_layer, pairwise_interactions
+
+
+class LR(keras.Model):
+    """logit = b + Σ w_i x_i"""
+
+    def __init__(self, outputs: int) -> None:
+        super().__init__(autocast=False)
+
+    def call(self, inputs: dict[str, Any], training: bool = False) -> tf.Tensor:
+        return inputs["linear"]
+
+
+class FM(keras.Model):
+    """logit = b + Σ w_i x_i + Σ_{i<j} <v_i, v_j>"""
+
+    def __init__(self, outputs: int) -> None:
+        super().__init__(autocast=False)
+        # One sum would add the same to every class, which a softmax ignores.
+        self.head = output_layer(outputs) if outputs > 1 else None
+
+    def call(self, inputs: dict[str, Any], training: bool = False) -> tf.Tensor:
+        pairs = pairwise_interactions(inputs["embeddings"])
+        return inputs["linear"] + (
+            self.head(pairs) if self.head else tf.reduce_sum(pairs, 1, keepdims=True)
+        )

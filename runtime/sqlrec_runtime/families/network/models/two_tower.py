@@ -1,0 +1,64 @@
+"""Two towers, trained on in-batch negatives that are corrected for popularity (Yi et al., 2019)."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from sqlrec_runtime.families.network.models.estimator import Estimator, EstimatorSpec, Mode
+from sqlrec_runtime.families.network.models.layers import MLP, flatten_inputs
+
+
+class Tower(keras.layers.Layer):
+    """Σ v_i, plus a layer over the numbers, or with hidden units a network over everything."""
+
+    def __init__(self, **mlp: Any) -> None:
+        super().__init__(autocast=False)
+        self.deep = MLP.of(**mlp)
+
+    def build(self, side_shape: dict[str, Any]) -> None:
+        if self.deep.stack or side_shape["numbers"][1]:
+            self.last = keras.layers.Dense(
+                side_shape["embeddings"][2], use_bias=False, dtype="float32"
+            )
+
+    def call(self, side: dict[str, tf.Tensor], training: bool = False) -> tf.Tensor:
+        vector, numbers = tf.reduce_sum(side["embeddings"], axis=1), side["numbers"]
+        if self.deep.stack:
+            return vector + self.last(
+                self.deep(flatten_inputs(side["embeddings"], numbers), training=training)
+            )
+        return vector + self.last(numbers) if numbers.shape[1] else vector
+
+
+class TwoTower(Estimator):
+    """s(u, i) = <user(u), item(i)>, and loss = -log softmax_j(s(u, j) - log q_j)_i
+
+    j runs over the batch's items. They come by their popularity q, which the correction undoes.
+    """
+
+    def __init__(self, outputs: int, **mlp: Any) -> None:
+        super().__init__()
+        self.user, self.item = Tower(**mlp), Tower(**mlp)
+
+    def vectors(
+        self, features: dict[str, Any], training: bool = False
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        sides = features["groups"]
+        return self.user(sides["user"], training=training), self.item(
+            sides["item"], training=training
+        )
+
+    def model_fn(
+        self, features: dict[str, Any], labels: tf.Tensor | None, mode: Mode
+    ) -> EstimatorSpec:
+        users, items = self.vectors(features, mode is Mode.TRAIN)
+        scores = tf.reduce_sum(users * items, axis=1)
+        if labels is None:
+            return EstimatorSpec(mode, logits=scores)
+        codes, log_shares = labels[:, 0], labels[:, 1]
+        logits = tf.matmul(users, items, transpose_b=True) - log_shares
+        # A row's own item is no negative, wherever else it occurs in the batch.
+        is_repeat = tf.cast(codes[:, None] == codes, tf.float32) - tf.eye(tf.shape(codes)[0])
+        loss = tf.reduce_logsumexp(logits - 1e9 * is_repeat, axis=1) - (scores - log_shares)
+        return EstimatorSpec(mode, logits=scores, loss=loss)

@@ -1,0 +1,21 @@
+"""Wide & Deep (Cheng et al., 2016, arXiv:1606.07792)."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from sqlrec_runtime.families.network.models.layers import MLP, flatten_inputs, output_layer
+
+
+class WideDeep(keras.Model):
+    """logit = Σ w_i x_i + MLP(v_1 … v_n, numbers). CROSS columns give the wide part its products."""
+
+    def __init__(self, outputs: int, **mlp: Any) -> None:
+        super().__init__(autocast=False)
+        self.deep = MLP.of(**mlp)
+        self.head = output_layer(outputs)
+
+    def call(self, inputs: dict[str, Any], training: bool = False) -> tf.Tensor:
+        flat = flatten_inputs(inputs["embeddings"], inputs["numbers"])
+        return inputs["linear"] + self.head(self.deep(flat, training=training))

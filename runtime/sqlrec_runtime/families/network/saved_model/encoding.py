@@ -1,0 +1,215 @@
+"""features/encoder.py again, on tensors: from raw columns to what the network takes."""
+
+import numpy as np
+import tensorflow as tf
+
+from sqlrec_runtime.families.network.saved_model import values
+from sqlrec_runtime.families.network.saved_model.signature import Input
+from sqlrec_runtime.families.network.training.model import NeuralModel
+from sqlrec_runtime.features.buckets import NumberBuckets
+from sqlrec_runtime.features.categories import CROSS_MARK, CROSS_NULL, CrossBuckets, Indexer
+from sqlrec_runtime.features.fields import Field
+from sqlrec_runtime.features.numbers import LIMIT, LINEAR_RANGE
+from sqlrec_runtime.features.vocabulary import NULL, RARE, Vocabulary
+from sqlrec_runtime.spec.columns import AnyCategory, Bins, Calendar, Category, Crossed, Hashed, Ids
+
+Tensors = dict[str, tf.Tensor]
+
+
+class Encoding(tf.Module):
+    """Each field has a variable of its own, in the order of its indexes."""
+
+    def __init__(self, model: NeuralModel, inputs: list[Input]) -> None:
+        super().__init__()
+        encoder = model.encoder
+        self._encoder = encoder
+        self._input = {each.column: each for each in inputs}.__getitem__
+        self._number = {each: number for number, each in enumerate(encoder.fields)}.__getitem__
+        self.embeddings, self.vocabularies = {}, {}
+        for each in (each for each in encoder.fields if each.owner is None):
+            key, live = str(self._number(each)), np.flatnonzero(each.rows >= 0)
+            if each.table is not None:
+                table = model.tables[each.table]
+                self.embeddings[key] = tf.Variable(
+                    table.read(each.rows[live])[:, : table.kind.width], False
+                )
+            if isinstance(vocabulary := each.indexer, Vocabulary):
+                ids = vocabulary.admitted.texts.take(live[vocabulary.fixed :] - vocabulary.fixed)
+                # A static table's keys would be saved in the graph, which has a limit of 2 GB.
+                self.vocabularies[key] = tf.lookup.experimental.MutableHashTable(
+                    tf.string, tf.int64, -1
+                )
+                texts = tf.constant(ids.to_numpy(zero_copy_only=False), tf.string)
+                self.vocabularies[key].insert(texts, np.arange(vocabulary.fixed, len(live)))
+
+    def encode(self, columns: Tensors) -> tuple[list[tf.Tensor], tf.Tensor]:
+        encoder = self._encoder
+        count = tf.shape(columns[encoder.columns[0]], tf.int64)[0]
+        dense, lengths, embedded = [tf.zeros((count, 0))], [], []
+        for number, scaler in zip(encoder.numbers, encoder.scalers, strict=True):
+            matrix = values.matrix(
+                self._items(columns, number.column, number.delimiter), count, number.size
+            )
+            standard = tf.cast(
+                (matrix - scaler.center) / (scaler.spread * LINEAR_RANGE), tf.float32
+            )
+            missing = tf.math.is_nan(matrix)
+            dense.append(
+                tf.where(
+                    missing, 0.0, tf.clip_by_value(tf.asinh(standard) * LINEAR_RANGE, -LIMIT, LIMIT)
+                )
+            )
+            if scaler.flags_nulls:
+                dense.append(tf.cast(tf.reduce_any(missing, 1, keepdims=True), tf.float32))
+        for each in encoder.plain.fields:
+            items = self._indexes(each, each.feature.category, each.indexer, columns, count)
+            places = tf.stack([items.rows, items.values], axis=1)
+            dense.append(
+                tf.scatter_nd(
+                    places, tf.cast(items.weights, tf.float32), (count, each.indexer.size)
+                )
+            )
+        for layout in encoder.layouts:
+            cells = []
+            for each in layout.fields:
+                items = self._indexes(
+                    each.source, each.feature.category, each.source.indexer, columns, count
+                )
+                if each.length:
+                    items = _last(items, each.length)
+                    lengths.append(
+                        tf.math.unsorted_segment_sum(
+                            tf.ones((tf.size(items.rows), 1)), items.rows, count
+                        )
+                    )
+                cells.append(
+                    _cells(each, self.embeddings[str(self._number(each.source))], items, count)
+                )
+            embedded.append(tf.concat(cells, axis=1))
+        return embedded, tf.ensure_shape(tf.concat(dense + lengths, 1), (None, encoder.dense_width))
+
+    def _items(
+        self, columns: Tensors, name: str, delimiter: str | None = None, pairs: str | None = None
+    ) -> values.Items:
+        return values.items_of(self._input(name), columns[name], delimiter, pairs)
+
+    def _indexes(
+        self,
+        owner: Field,
+        category: AnyCategory,
+        indexer: Indexer,
+        columns: Tensors,
+        count: tf.Tensor,
+    ) -> values.Items:
+        if isinstance(category, Crossed):
+            assert isinstance(indexer, CrossBuckets)
+            items = self._combinations(owner, category, indexer, columns, count)
+            return items._replace(
+                values=tf.strings.to_hash_bucket_fast(items.values, category.buckets) + 1
+            )
+        items = self._items(
+            columns,
+            category.column,
+            getattr(category, "delimiter", None),
+            getattr(category, "pairs", None),
+        )
+        if isinstance(category, Bins):
+            assert isinstance(indexer, NumberBuckets)
+            return _binned(values.matrix(items, count, category.size), indexer.boundaries)
+        if isinstance(category, Calendar):
+            indexes = values.calendar(items.values)[category.part] + int(
+                category.part in ("weekday", "hour")
+            )
+        else:
+            indexes = self._id_indexes(owner, category, indexer, values.texts(items))
+        return items._replace(values=tf.where(items.is_null, tf.constant(NULL, tf.int64), indexes))
+
+    def _id_indexes(
+        self, owner: Field, category: Ids, indexer: Indexer, texts: tf.Tensor
+    ) -> tf.Tensor:
+        if isinstance(indexer, Vocabulary):
+            found = self.vocabularies[str(self._number(owner))].lookup(texts)
+            shared = RARE + tf.strings.to_hash_bucket_fast(texts, indexer.fixed - RARE)
+            return tf.ensure_shape(tf.where(found < 0, shared, found), [None])
+        if isinstance(category, Hashed):
+            return tf.strings.to_hash_bucket_fast(texts, category.buckets) + 1
+        is_number = tf.strings.regex_full_match(texts, r"0|[1-9][0-9]{0,17}")
+        return tf.minimum(
+            tf.strings.to_number(tf.where(is_number, texts, str(indexer.count)), tf.int64) + 1,
+            indexer.count,
+        )
+
+    def _combinations(
+        self,
+        owner: Field,
+        category: Crossed,
+        indexer: CrossBuckets,
+        columns: Tensors,
+        count: tf.Tensor,
+    ) -> values.Items:
+        rows, weights = tf.range(count), tf.ones([count], tf.float64)
+        parts: list[tf.Tensor] = []
+        for part, part_indexer in zip(category.parts, indexer.parts, strict=True):
+            if isinstance(part, Category):
+                items = self._items(columns, part.column, part.delimiter, part.pairs)
+                text = tf.where(items.is_null, CROSS_NULL, values.texts(items))
+            else:
+                items = self._indexes(owner, part, part_indexer, columns, count)
+                text = tf.strings.as_string(items.values)
+            own = tf.ragged.range(
+                *(tf.searchsorted(items.rows, rows, side, tf.int64) for side in ("left", "right"))
+            )
+            earlier = own.value_rowids()
+            parts = [
+                *(tf.gather(each, earlier) for each in parts),
+                tf.gather(text, own.flat_values),
+            ]
+            rows, weights = (
+                tf.gather(rows, earlier),
+                tf.gather(weights, earlier) * tf.gather(items.weights, own.flat_values),
+            )
+        return values.Items(
+            tf.strings.join(parts, CROSS_MARK), tf.zeros_like(rows, tf.bool), rows, weights
+        )
+
+
+def _binned(matrix: tf.Tensor, boundaries: np.ndarray) -> values.Items:
+    numbers, size = tf.reshape(matrix, [-1]), matrix.shape[1]
+    places, is_null = tf.range(tf.size(numbers, tf.int64)), tf.math.is_nan(numbers)
+    buckets = tf.searchsorted(
+        tf.constant(np.append(-np.inf, boundaries)), numbers, "right", tf.int64
+    )
+    indexes = tf.where(
+        is_null, tf.constant(NULL, tf.int64), buckets + places % size * (len(boundaries) + 1)
+    )
+    return values.Items(indexes, is_null, places // size, tf.ones_like(numbers))
+
+
+def _last(items: values.Items, length: int) -> values.Items:
+    def only(items: values.Items, kept: tf.Tensor) -> values.Items:
+        return values.Items(*(each[kept] for each in items[:4]))
+
+    items = only(items, ~items.is_null)
+    after = tf.searchsorted(items.rows, items.rows, "right") - tf.range(tf.size(items.rows))
+    return only(items, after <= length)
+
+
+def _cells(each: Field, table: tf.Variable, items: values.Items, count: tf.Tensor) -> tf.Tensor:
+    """(batch, the field's cells, width)"""
+    weights, cells = items.weights, items.rows * each.cells
+    if each.length:
+        cells += tf.range(tf.size(cells, tf.int64)) - tf.searchsorted(
+            items.rows, items.rows, out_type=tf.int64
+        )
+    elif each.combiner != "sum":
+        totals = tf.math.unsorted_segment_sum(
+            weights if each.combiner == "mean" else weights**2, items.rows, count
+        )
+        weights = tf.math.divide_no_nan(
+            weights, tf.gather(totals if each.combiner == "mean" else tf.sqrt(totals), items.rows)
+        )
+    vectors = tf.gather(table, items.values) * tf.cast(weights, tf.float32)[:, None]
+    return tf.reshape(
+        tf.math.unsorted_segment_sum(vectors, cells, count * each.cells),
+        (-1, each.cells, table.shape[1]),
+    )

@@ -1,0 +1,117 @@
+"""features/values.py again, on tensors: a column as ids, numbers or calendar parts."""
+
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from sqlrec_runtime.families.network.saved_model.signature import MARKS, Input
+
+_DAY = 86_400 * 10**6
+_MAX_DECIMALS = 22
+
+
+class Items(NamedTuple):
+    values: tf.Tensor
+    is_null: tf.Tensor
+    rows: tf.Tensor  # Each item's row, rising
+    weights: tf.Tensor
+    meaning: str = ""
+
+
+def items_of(
+    column: Input, tensor: tf.Tensor, delimiter: str | None = None, pairs: str | None = None
+) -> Items:
+    null, padding = (tf.constant(mark, tensor.dtype) for mark in MARKS[column.dtype])
+    if column.is_list:
+        places = tf.where(tensor != padding)
+        values, rows = tf.gather_nd(tensor, places), places[:, 0]
+    elif delimiter is not None and column.dtype == "string":
+        split = tf.strings.split(tensor, delimiter)
+        values = tf.strings.strip(split.flat_values)
+        values, rows = values[values != ""], split.value_rowids()[values != ""]
+    else:
+        values, rows = tensor, tf.range(tf.size(tensor, tf.int64))
+    is_null = tf.math.is_nan(values) if values.dtype.is_floating else values == null
+    weights, pairs = tf.ones_like(rows, tf.float64), ":" if column.meaning == "map" else pairs
+    if pairs is not None and column.dtype == "string":
+        pattern = "(?s)^(.*)" + "".join(f"\\x{{{ord(char):x}}}" for char in pairs) + "(.*)$"
+        has_weight = tf.strings.regex_full_match(values, pattern)
+        given = _parsed(tf.where(has_weight, tf.strings.regex_replace(values, pattern, r"\2"), ""))
+        weights = tf.where(tf.math.is_nan(given), weights, given)
+        values = tf.strings.strip(tf.strings.regex_replace(values, pattern, r"\1"))
+    return Items(values, is_null, rows, weights, column.meaning)
+
+
+def numbers(items: Items) -> tf.Tensor:
+    """float64, with NaN for NULL."""
+    if items.values.dtype == tf.string:
+        return _parsed(tf.where(items.is_null, "", items.values))
+    values = tf.cast(items.values, tf.float64) / (1e6 if items.meaning == "timestamp" else 1)
+    return tf.where(items.is_null, tf.constant(np.nan, tf.float64), values)
+
+
+def matrix(items: Items, count: tf.Tensor, size: int) -> tf.Tensor:
+    """A NULL or empty vector is a row of NaN. A vector of another length is an error."""
+    values = numbers(items)
+    lists = tf.RaggedTensor.from_value_rowids(values, items.rows, count, validate=False)
+    known = tf.reduce_any(~tf.math.is_nan(lists), axis=1)
+    check = tf.debugging.Assert(
+        tf.reduce_all(~known | (lists.row_lengths() == size)), [f"Expected {size} numbers in a row"]
+    )
+    with tf.control_dependencies([check]):
+        return tf.ensure_shape(lists.to_tensor(np.nan, shape=[None, size]), [None, size])
+
+
+def texts(items: Items) -> tf.Tensor:
+    """Each id's one text."""
+    values = items.values
+    if values.dtype == tf.string:
+        return values
+    if items.meaning in ("time", "timestamp"):
+        return _moment_texts(tf.where(items.is_null, tf.zeros_like(values), values), items.meaning)
+    if values.dtype == tf.int64:
+        return tf.strings.as_string(values)
+    # The shortest decimals that give the number back
+    found = tf.strings.as_string(values, precision=_MAX_DECIMALS)
+    for decimals in range(_MAX_DECIMALS - 1, 0, -1):
+        shorter = tf.strings.as_string(values, precision=decimals)
+        found = tf.where(tf.strings.to_number(shorter, values.dtype) == values, shorter, found)
+    is_whole = (values == tf.floor(values)) & (tf.abs(values) < 2.0**63)
+    return tf.where(is_whole, tf.strings.as_string(tf.cast(values, tf.int64)), found)
+
+
+def calendar(microseconds: tf.Tensor) -> dict[str, tf.Tensor]:
+    """The Gregorian date, counted in eras of 400 years that start in March."""
+    days = microseconds // _DAY
+    era, day_of_era = (days + 719_468) // 146_097, (days + 719_468) % 146_097
+    year = (day_of_era - day_of_era // 1460 + day_of_era // 36_524 - day_of_era // 146_096) // 365
+    day_of_year = day_of_era - (365 * year + year // 4 - year // 100)
+    from_march = (5 * day_of_year + 2) // 153
+    return {
+        "year": era * 400 + year + from_march // 10,
+        "month": (from_march + 2) % 12 + 1,
+        "day": day_of_year - (153 * from_march + 2) // 5 + 1,
+        "weekday": (days + 3) % 7,
+        "hour": microseconds % _DAY // (3600 * 10**6),
+    }
+
+
+def _moment_texts(microseconds: tf.Tensor, meaning: str) -> tf.Tensor:
+    def joined(separator: str, *parts: tuple[tf.Tensor, int]) -> tf.Tensor:
+        return tf.strings.join(
+            [tf.strings.as_string(v, width=w, fill="0") for v, w in parts], separator
+        )
+
+    parts, seconds = calendar(microseconds), microseconds // 10**6
+    clock = joined(":", (parts["hour"], 2), (seconds // 60 % 60, 2), (seconds % 60, 2))
+    clock += "." + joined("", (microseconds % 10**6, 6))
+    if meaning == "time":
+        return clock
+    date = joined("-", (parts["year"], 4), (parts["month"], 2), (parts["day"], 2))
+    return tf.strings.regex_replace(date + " " + clock, r"( 00:00:00)?\.000000$", "")
+
+
+def _parsed(text: tf.Tensor) -> tf.Tensor:
+    text = tf.strings.strip(text)
+    return tf.strings.to_number(tf.where(text == "", "nan", text), tf.float64)

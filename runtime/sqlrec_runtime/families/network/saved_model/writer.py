@@ -1,0 +1,165 @@
+"""Writes a SavedModel, and holds it against the model's own scores."""
+
+import json
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+from sqlrec_runtime.data.values import is_list, is_text, plain
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.families.network.saved_model.encoding import Encoding, Tensors
+from sqlrec_runtime.families.network.saved_model.signature import Input, inputs_of
+from sqlrec_runtime.families.network.training.model import NeuralModel
+from sqlrec_runtime.features.encoded import Encoded, Tally
+from sqlrec_runtime.metrics.objective import Objective
+from sqlrec_runtime.scoring.outputs import prediction_columns
+from sqlrec_runtime.spec.metadata import ModelMetadata
+from sqlrec_runtime.spec.outputs import choose_outputs
+
+_TOLERANCE = 1e-5
+_NOTES = [
+    "A list is a row of a matrix, filled up at its end with `padding`. A NULL list is one `null`.",
+    "Text that the model splits is sent whole.",
+]
+
+
+def write_saved_model(
+    model: NeuralModel, metadata: ModelMetadata, typical: pa.Table, folder: Path
+) -> None:
+    inputs = inputs_of(model.encoder, typical.schema)
+    names = _tensor_names([each.column for each in inputs])
+    module = Encoding(model, inputs)
+    module.network_weights = [variable.value for variable in model.network.variables]
+
+    def serve(*tensors: tf.Tensor) -> Tensors:
+        embedded, numbers = module.encode(
+            {each.column: t for each, t in zip(inputs, tensors, strict=True)}
+        )
+        found = _predictions(
+            model.objective, metadata, model.network.call(embedded, numbers).outputs
+        )
+        if metadata.label.task == "retrieval":
+            found["user_embedding"], found["item_embedding"] = model.network.vectors(
+                embedded, numbers
+            )
+        return found
+
+    specs = [
+        tf.TensorSpec(each.spec.shape, each.dtype, name)
+        for each, name in zip(inputs, names, strict=True)
+    ]
+    signature = tf.function(serve, input_signature=specs, autograph=False).get_concrete_function()
+    with warnings.catch_warnings(action="ignore"):
+        tf.saved_model.save(module, str(folder), {"serving_default": signature})
+    described = {
+        "model": f"{metadata.name}@{metadata.version}",
+        "signature": "serving_default",
+        "inputs": {
+            name: {"column": each.column, **each.described()}
+            for each, name in zip(inputs, names, strict=True)
+        },
+        "outputs": {name: each.dtype.name for name, each in signature.structured_outputs.items()},
+        "notes": _NOTES,
+    }
+    (folder / "signature.json").write_text(
+        json.dumps(described, indent=1, ensure_ascii=False), "utf-8"
+    )
+    _check(model, metadata, dict(zip(names, inputs, strict=True)), _trial_rows(typical), folder)
+
+
+def _tensor_names(columns: list[str]) -> list[str]:
+    """A column's own name, where TensorFlow allows it."""
+    names: list[str] = []
+    for number, column in enumerate(columns):
+        name = column if re.fullmatch(r"[A-Za-z]\w*", column, re.ASCII) else f"column_{number}"
+        while name.lower() in map(str.lower, names) or (name != column and name in columns):
+            name += "_"
+        names.append(name)
+    return names
+
+
+def _predictions(objective: Objective, metadata: ModelMetadata, outputs: tf.Tensor) -> Tensors:
+    """The columns of TO PREDICT prediction. Of several labels, `prediction` is also the first's."""
+    found: Tensors = {}
+    for (part, own), (name, kind) in zip(
+        objective.parts, choose_outputs(metadata, None, "prediction").items(), strict=True
+    ):
+        values, task = tf.cast(outputs[:, own], tf.float64) + part.shift, part.label.task
+        values = (
+            tf.exp(values) * part.spread
+            if part.link == "log"
+            else values * part.spread + part.center
+        )
+        if task == "multiclass":
+            values, classes = tf.reduce_max(tf.nn.softmax(values), 1), tf.argmax(values, 1)
+        elif task == "binary":
+            values, classes = tf.sigmoid(values[:, 0]), tf.cast(values[:, 0] >= 0, tf.int64)
+        elif part.label.size == 1:
+            values = values[:, 0]
+        if kind == "class":
+            known = np.array(part.label.classes)
+            found |= {name: tf.gather(known, classes), f"{name}_probability": values}
+        else:
+            found[name] = values
+    return {"prediction": tf.identity(next(iter(found.values())))} | found
+
+
+def _trial_rows(typical: pa.Table) -> dict[str, pa.Array]:
+    """Typical rows, then the same with NULLs here and there, a row of NULLs, and unseen values."""
+    random, count, columns = np.random.default_rng(0), len(typical), {}
+    for name in typical.column_names:
+        array = plain(typical[name])
+        holes = array.take(pa.array(np.arange(count), mask=random.random(count) < 0.3))
+        columns[name] = pa.concat_arrays([array, holes, pa.nulls(1, array.type), _unseen(array)])
+    return columns
+
+
+def _unseen(array: pa.Array) -> pa.Array:
+    kind = array.type
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+        return pa.array([2 ** min(kind.bit_width - 1, 40) - 3]).cast(kind, safe=False)
+    if is_text(kind) and (known := array.drop_null().to_pylist()):
+        # Digits are changed for digits, so that text of numbers stays such.
+        text = known[0]
+        is_date = re.match(r"\d{4}-\d\d-\d\d", text)
+        return pa.array(
+            [text if is_date else re.sub(r"\d+|[a-df-z]+", lambda m: m[0] * 2, text)], kind
+        )
+    return (
+        pa.array([[]], kind)
+        if is_list(kind) and not pa.types.is_fixed_size_list(kind)
+        else array[:1]
+    )
+
+
+def _check(
+    model: NeuralModel,
+    metadata: ModelMetadata,
+    inputs: dict[str, Input],
+    rows: dict[str, pa.Array],
+    folder: Path,
+) -> None:
+    outputs = model.outputs(Encoded.of(model.encoder.encode(rows, Tally())))
+    expected = prediction_columns(
+        model.objective, outputs, choose_outputs(metadata, None, "prediction")
+    )
+    loaded: Any = tf.saved_model.load(str(folder))
+    served = loaded.signatures["serving_default"](
+        **{name: each.tensor(rows[each.column]) for name, each in inputs.items()}
+    )
+    scale = max(part.spread for part, _ in model.objective.parts)
+    for name, array in expected.items():
+        if f"{name}_probability" in expected:
+            continue
+        wanted = np.array(array.to_pylist(), float)
+        if not np.allclose(served[name], wanted, _TOLERANCE, _TOLERANCE * scale):
+            gap = np.abs(served[name] - wanted).max()
+            raise Error(
+                f"The exported model's {name} is off by up to {gap:.3g}, so nothing was written. "
+                "If ids are floats near 0, cast them to text and train again."
+            )

@@ -1,0 +1,115 @@
+"""Which embeddings share a table, and whether the tables fit in memory."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.spec.catalog import ModelType
+from sqlrec_runtime.spec.columns import (
+    DEEP_GROUP,
+    LINEAR_GROUP,
+    MAX_BUCKETS,
+    Category,
+    Embedding,
+    Feature,
+)
+from sqlrec_runtime.spec.optimizers import Optimizer
+from sqlrec_runtime.spec.settings import TrainSettings
+
+
+def has_part(model: ModelType, group: str, part: str) -> bool:
+    """Whether the columns of `group` reach the model's linear or deep `part`."""
+    if model.retrieves:
+        return part == DEEP_GROUP
+    return part in model.groups and (group == part or group not in (LINEAR_GROUP, DEEP_GROUP))
+
+
+@dataclass(frozen=True)
+class TableKind:
+    """Columns of one kind share a table. A row is `dim` floats, then `linear` first-order ones."""
+
+    dim: int
+    linear: int
+    optimizer: Optimizer
+    l2: float
+    blocks: int = 1
+    l2_rows: str = "auto"
+
+    @classmethod
+    def of(cls, feature: Embedding, settings: TrainSettings, outputs: int) -> "TableKind":
+        model, options = settings.model_type, settings.for_column(feature)
+        dim = feature.dim if has_part(model, feature.group, DEEP_GROUP) else 0
+        blocks = (
+            1 + len(options.dynamic_dim) if dim and isinstance(feature.category, Category) else 1
+        )
+        if options.l2_rows == "all" and options.evict_after_steps is not None:
+            raise Error(
+                "With l2_rows = all every step uses every row, so evict_after_steps cannot work."
+            )
+        if dim % blocks:
+            raise Error(
+                f"dynamic_dim cuts the embedding of {feature.column} into {blocks} equal blocks, "
+                f"and its dim is {dim}. Choose a multiple of {blocks}."
+            )
+        return cls(
+            dim,
+            outputs if has_part(model, feature.group, LINEAR_GROUP) else 0,
+            settings.table_optimizer(feature),
+            options.l2 or 0.0,
+            blocks,
+            options.l2_rows,
+        )
+
+    @property
+    def width(self) -> int:
+        return self.dim + self.linear
+
+
+def require_memory(
+    tables: list[tuple[Embedding, int]], settings: TrainSettings, outputs: int
+) -> None:
+    """Refuses embeddings, each given with its rows, that cannot fit."""
+    kinds = [TableKind.of(feature, settings, outputs) for feature, _ in tables]
+    sizes = [
+        4 * rows * (kind.dim // kind.blocks + kind.linear) * (1 + len(kind.optimizer.slots))
+        for kind, (_, rows) in zip(kinds, tables, strict=True)
+    ]
+    needed, limit, servers = sum(sizes), memory_limit(), settings.cluster.num_ps
+    if servers or settings.cluster.worker_memory:
+        asked = settings.cluster.ps_memory if servers else settings.cluster.worker_memory
+        limit = (servers or 1) * (asked * 2**20 if asked else limit)
+    if needed <= 0.9 * limit and sum(rows for _, rows in tables) <= MAX_BUCKETS:
+        return
+    largest, rows = tables[sizes.index(max(sizes))]
+    fix = "Lower the bucket count of its CATEGORY_HASH, CATEGORY_ID or CROSS"
+    if isinstance(largest.category, Category):
+        fix = "Raise embedding.min_count, or use CATEGORY_HASH"
+    room = f"{'the servers have' if servers else 'this machine has'} {_gib(limit)}"
+    if needed <= 0.9 * limit:
+        room = f"can have at most {MAX_BUCKETS:,} rows"
+    raise Error(
+        f"The embedding tables need {_gib(needed)} of memory with their optimizer state, and "
+        f"{room}. The largest is {largest.column}: {rows:,} rows of dim {largest.dim}. "
+        f"{fix}, or lower its dim (embedding.dim)."
+    )
+
+
+def fixed_sizes(features: Iterable[Feature]) -> list[tuple[Embedding, int]]:
+    """The sizes that are known before any data is read."""
+    owners = (each for each in features if isinstance(each, Embedding) and each.share is None)
+    return [(each, getattr(each.category, "buckets", 0)) for each in owners]
+
+
+def memory_limit() -> int:
+    limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for file in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            limit = min(limit, int(Path(file).read_text()))
+    return limit
+
+
+def _gib(size: int) -> str:
+    return f"{size / 2**30:,.1f} GiB"

@@ -1,0 +1,166 @@
+"""All that a killed training needs to go on as if it had not been stopped.
+
+The rows are counted and encoded again, which gives the same row numbers. The rest is here:
+
+    <step>/dense.npz     weights, dropout's random state and the dense optimizer's state
+    <step>/rows-*.npz    table rows with their slots: all, or those changed since the last checkpoint
+    <step>/best-*.npz    the best state so far, where it differs from the present one
+    <step>/state.json    the loop's state and the checkpoints that this builds on; written last
+"""
+
+import io
+import json
+import time
+import zipfile
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from sqlrec_runtime.families.network.training.schedule import LoopState
+from sqlrec_runtime.families.network.training.snapshot import Snapshot
+from sqlrec_runtime.families.network.training.step import Trainer
+from sqlrec_runtime.families.network.training.team import Team
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.options import TrainOptions
+from sqlrec_runtime.store.blobs import Blobs
+
+_LONGEST_CHAIN = 16
+_UNREADABLE = (ValueError, KeyError, EOFError, zipfile.BadZipFile)
+
+
+class Checkpoints:
+    def __init__(
+        self, blobs: Blobs, prefix: str, trainer: Trainer, options: TrainOptions, team: Team
+    ) -> None:
+        self._team = team
+        self._blobs = blobs
+        self._prefix = prefix
+        self._trainer = trainer
+        self._tables = trainer.model.tables
+        self._changed = [table.watch() for table in self._tables]
+        self._every_steps = options.save_checkpoints_steps
+        self._every_seconds = options.save_checkpoints_secs or (
+            None if self._every_steps else team.checkpoint_seconds
+        )
+        self._keep = options.keep_checkpoint_max
+        self._saved_at = time.monotonic()
+        self._chain: list[int] = []  # A full checkpoint, then the changes since
+        self._chain_rows = 0
+
+    def is_due(self, step: int) -> bool:
+        if not self._team.is_chief:
+            return False
+        if self._every_steps and step % self._every_steps == 0:
+            return True
+        seconds = self._every_seconds
+        return seconds is not None and time.monotonic() - self._saved_at >= seconds
+
+    def save(self, state: LoopState, best: Snapshot | None) -> None:
+        changed = sum(map(np.count_nonzero, self._changed))
+        self._chain_rows += int(changed)
+        outgrown = self._chain_rows >= sum(table.capacity for table in self._tables)
+        if outgrown or not 0 < len(self._chain) < _LONGEST_CHAIN:
+            self._chain, self._chain_rows = [], 0
+            for mask in self._changed:
+                mask[:] = True
+        self._chain.append(state.step)
+        files = []
+        for name, arrays in self._parts(best):
+            sink = io.BytesIO()
+            np.savez(sink, *arrays, allow_pickle=False)
+            self._blobs.put(self._key(state.step, f"{name}.npz"), sink.getbuffer())
+            files.append(name)
+        record = {"loop": asdict(state), "chain": self._chain, "files": files}
+        self._blobs.put(self._key(state.step, "state.json"), json.dumps(record).encode())
+        for mask in self._changed:
+            mask[:] = False
+        self._prune(state.step)
+        self._saved_at = time.monotonic()
+
+    def restore(self, best: Snapshot | None) -> LoopState | None:
+        """Load the newest checkpoint that is whole, if there is one."""
+        own, self._blobs = self._blobs, self._team.shared(self._blobs)
+        try:
+            return self._restore(best)
+        finally:
+            self._blobs = own
+
+    def _restore(self, best: Snapshot | None) -> LoopState | None:
+        for step in reversed(self.steps()):
+            try:
+                # Read it all first, so that a damaged one changes nothing.
+                for link, name in self._needed(step):
+                    self._read(link, name)
+            except _UNREADABLE:
+                emit(Notice(f"The checkpoint of step {step:,} is damaged.", warning=True))
+                continue
+            self._load(step, best)
+            emit(Notice(f"Going on from the checkpoint of step {step:,}."))
+            return LoopState(**self._record(step)["loop"])
+        return None
+
+    def _parts(self, best: Snapshot | None) -> Iterator[tuple[str, list[np.ndarray]]]:
+        for index, (table, changed) in enumerate(zip(self._tables, self._changed, strict=True)):
+            for part, rows in enumerate(table.chunks(np.flatnonzero(changed))):
+                yield f"rows-{index}-{part}", [rows, table.read(rows), table.last_steps[rows]]
+        yield "dense", [variable.numpy() for variable in self._trainer.dense_variables]
+        if best is not None and best.dense:
+            yield "best", best.dense
+            for part, (index, rows, values) in enumerate(best.differences()):
+                yield f"best-{index}-{part}", [rows, values]
+
+    def _load(self, step: int, best: Snapshot | None) -> None:
+        for link, name in self._needed(step):
+            arrays = self._read(link, name)
+            kind, *place = name.split("-")
+            if kind == "rows":
+                table, (rows, values, steps) = self._tables[int(place[0])], arrays
+                table.write(rows, values)
+                table.last_steps[rows] = steps
+            elif kind == "dense":
+                for variable, value in zip(self._trainer.dense_variables, arrays, strict=True):
+                    variable.assign(value)
+            elif best is not None and place:
+                best.set_rows(int(place[0]), *arrays)
+            elif best is not None:
+                best.take()
+                best.dense = arrays
+
+    def _needed(self, step: int) -> Iterator[tuple[int, str]]:
+        for link in self._record(step)["chain"]:
+            names = self._record(link)["files"]
+            yield from ((link, name) for name in names if link == step or name.startswith("rows"))
+
+    def _prune(self, newest: int) -> None:
+        kept = [step for step in self.steps() if step <= newest][-self._keep :]
+        needed = set(kept)
+        for step in kept:
+            try:
+                needed.update(self._record(step)["chain"])
+            except _UNREADABLE:
+                continue
+        keys = [blob.key for blob in self._blobs.blobs(self._prefix)]
+        for key in sorted(keys, key=lambda key: not key.endswith("state.json")):
+            if self._step_of(key) not in needed:
+                self._blobs.delete(key)
+
+    def steps(self) -> list[int]:
+        keys = (blob.key for blob in self._blobs.blobs(self._prefix))
+        return sorted(self._step_of(key) for key in keys if key.endswith("/state.json"))
+
+    def _step_of(self, key: str) -> int:
+        return int(key.removeprefix(self._prefix).partition("/")[0])
+
+    def _record(self, step: int) -> dict[str, Any]:
+        return json.loads(self._blobs.get(self._key(step, "state.json")) or b"")
+
+    def _read(self, step: int, name: str) -> list[np.ndarray]:
+        data = self._blobs.get(self._key(step, f"{name}.npz")) or b""
+        with np.load(io.BytesIO(data), allow_pickle=False) as file:
+            return [file[f"arr_{index}"] for index in range(len(file.files))]
+
+    def _key(self, step: int, file: str) -> str:
+        return f"{self._prefix}{step:012}/{file}"

@@ -1,0 +1,128 @@
+"""Batches in a global shuffle. A batch depends only on the seed and its step number."""
+
+import math
+from collections.abc import Generator
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sqlrec_runtime.data.labels import Targets
+from sqlrec_runtime.families.network.embedding.lookup import Lookup, LookupPlanner
+from sqlrec_runtime.families.network.training.model import NeuralModel
+from sqlrec_runtime.features.encoded import Encoded, TableIds
+from sqlrec_runtime.features.fields import Field, TableLayout
+from sqlrec_runtime.features.vocabulary import RARE, Vocabulary
+from sqlrec_runtime.parallel import in_order
+
+# This share of ids is shown as unseen, so that their shared row learns even if no id is rare.
+UNSEEN_RATE = 0.01
+_SHUFFLE, _UNSEEN = range(2)
+
+
+class Examples(NamedTuple):
+    """Some rows of an encoded data set."""
+
+    data: Encoded
+    targets: Targets
+    rows: np.ndarray
+    # For retrieval: the training rows, and any more rows whose items compete
+    known: "Examples | None" = None
+    others: np.ndarray | None = None
+
+
+class Step(NamedTuple):
+    lookups: list[Lookup]
+    numbers: np.ndarray
+    targets: np.ndarray
+    weights: np.ndarray
+
+
+class Feed:
+    def __init__(
+        self,
+        model: NeuralModel,
+        examples: Examples,
+        batch_size: int,
+        seed: int,
+        whole_tables: bool = True,
+    ) -> None:
+        """Without `whole_tables`, L2 leaves alone the rows that no batch uses, however few."""
+        self.rows = len(examples.rows)
+        self.batch_size = batch_size
+        self.steps_per_epoch = math.ceil(self.rows / self.batch_size)
+        self._examples = examples
+        self._objective = model.objective
+        self._encoder = model.encoder
+        self._seed = [seed, model.encoder.run - 1]
+        self._planners = [
+            LookupPlanner.for_training(each, whole_tables) for each in model.encoder.layouts
+        ]
+        self._hiders = [_IdHider(layout) for layout in model.encoder.layouts]
+        weights = examples.targets.weights
+        self._mean_weight = 1.0 if weights is None else weights[examples.rows].mean()
+        self._epoch, self._order = -1, examples.rows
+
+    def rows_before(self, step: int) -> int:
+        epochs, rest = divmod(step, self.steps_per_epoch)
+        return epochs * self.rows + rest * self.batch_size
+
+    def steps(self, first: int) -> Generator[Step, None, None]:
+        return in_order(self._step, count(first), threads=1)
+
+    def _step(self, step: int) -> Step:
+        epoch, position = divmod(step, self.steps_per_epoch)
+        if epoch != self._epoch:
+            shuffle = np.random.default_rng([*self._seed, _SHUFFLE, epoch])
+            self._epoch, self._order = epoch, shuffle.permutation(self._examples.rows)
+        # An epoch's last batch is filled with rows of no weight: shapes never change, and batch
+        # norm always sees a full batch of real rows.
+        places = np.arange(position * self.batch_size, (position + 1) * self.batch_size)
+        rows = self._order.take(places, mode="wrap")
+        batch, targets = self._examples.data.take(rows), self._examples.targets.take(rows)
+        weights = (places < self.rows).astype(np.float32)
+        if targets.weights is not None:
+            weights *= targets.weights / self._mean_weight
+
+        random = np.random.default_rng([*self._seed, _UNSEEN, step])
+        lookups = []
+        for ids, hider, planner in zip(batch.tables, self._hiders, self._planners, strict=False):
+            hider.hide_some(ids, random)
+            lookups.append(planner.plan(ids))
+        return Step(
+            lookups, self._encoder.dense(batch), self._objective.targets(targets.labels), weights
+        )
+
+
+class _IdHider:
+    def __init__(self, layout: TableLayout) -> None:
+        self._single, self._pooled = _rare_rows(layout.single), _rare_rows(layout.pooled)
+
+    def hide_some(self, ids: TableIds, random: np.random.Generator) -> None:
+        if ids.single.size:
+            places = _some_places(ids.single.size, random)
+            _hide(ids.single.reshape(-1), places, self._single[places % len(self._single)], random)
+        if ids.items.size:
+            places = _some_places(ids.items.size, random)
+            cells = np.searchsorted(np.cumsum(ids.lengths), places, side="right")
+            _hide(ids.items, places, self._pooled[cells % len(self._pooled)], random)
+
+
+def _rare_rows(fields: list[Field]) -> np.ndarray:
+    """For each cell, the first of its shared rows, which lie together, and how many there are."""
+    sources = [each.source for each in fields for _ in range(each.cells)]
+    shared: list[Any] = [
+        f.rows[RARE : f.indexer.fixed] if isinstance(f.indexer, Vocabulary) else [] for f in sources
+    ]
+    return np.array([(rows[0], len(rows)) if len(rows) else (0, 0) for rows in shared])
+
+
+def _some_places(size: int, random: np.random.Generator) -> np.ndarray:
+    return random.integers(size, size=random.binomial(size, UNSEEN_RATE))
+
+
+def _hide(
+    ids: np.ndarray, places: np.ndarray, rare_rows: np.ndarray, random: np.random.Generator
+) -> None:
+    firsts, counts = rare_rows[rare_rows[:, 1] > 0].T
+    ids[places[rare_rows[:, 1] > 0]] = firsts + random.integers(counts)

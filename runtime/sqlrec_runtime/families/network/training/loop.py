@@ -1,0 +1,172 @@
+"""Runs steps, validates between them, and keeps the best weights."""
+
+import math
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.families.network.training.checkpoints import Checkpoints
+from sqlrec_runtime.families.network.training.feed import Examples, Feed, Step
+from sqlrec_runtime.families.network.training.observers import Observer
+from sqlrec_runtime.families.network.training.schedule import LoopState, Plan, Verdict
+from sqlrec_runtime.families.network.training.snapshot import Snapshot
+from sqlrec_runtime.families.network.training.step import Trainer
+from sqlrec_runtime.families.network.training.team import Team
+from sqlrec_runtime.reporting import Meter, emit
+from sqlrec_runtime.scoring.item_ranks import CHECKED_SCORES, user_metrics
+from sqlrec_runtime.spec.events import Validated
+
+_CHECKED_ROWS = 50_000
+_LOSS_MEMORY = 50
+
+
+class Loop:
+    def __init__(
+        self,
+        trainer: Trainer,
+        feed: Feed,
+        plan: Plan,
+        validation: Examples | None,
+        folder: Path,
+        observers: Sequence[Observer] = (),
+        checkpoints: Checkpoints | None = None,
+        team: Team | None = None,
+    ) -> None:
+        self.state = LoopState()
+        self.trainer = trainer
+        self._objective = trainer.model.objective
+        self._clock = trainer.model.encoder.clock
+        self._feed = feed
+        self._plan = plan
+        self.validation = validation
+        self.observers = list(observers)
+        self._team = team or Team()
+        self.checkpoints = checkpoints
+        self._best = Snapshot(trainer, folder) if plan.patience else None
+        self._next_check_at = time.monotonic() + plan.first_check_seconds
+        self._checked_step = 0
+        self._hands_over = False
+        self.handed_over_step = 0
+        self._ending: Exception | None = None
+
+    def hand_over_checks(self) -> None:
+        """At each check, write a checkpoint for another process to measure."""
+        self._hands_over = True
+
+    def stop_with(self, ending: Exception) -> None:
+        """Raise this after the step in hand, once a checkpoint holds it."""
+        self._ending = ending
+
+    def run(self) -> None:
+        if self.checkpoints is not None:
+            self.state = self.checkpoints.restore(self._best) or self.state
+        state, feed, plan = self.state, self._feed, self._plan
+        self.trainer.set_rate_factor(state.rate_factor)
+        total = feed.rows if plan.open_ended else feed.rows_before(plan.steps)
+        meter = Meter("Training", total, feed.rows_before(state.step), repeats=plan.open_ended)
+        with closing(feed.steps(state.step)) as steps:
+            while state.step < plan.steps:
+                rows = feed.rows_before(state.step + 1) - feed.rows_before(state.step)
+                self._train(next(steps), rows)
+                meter.advance(rows, self._shown_loss, state.step)
+                is_check = state.step % plan.check_every == 0 or state.step == plan.steps
+                if is_check and self._check() is Verdict.STOP:
+                    break
+                self._write_any_checkpoint()
+        self.trainer.settle()
+        if self._best is not None:
+            self._best.restore()
+            state.updates = state.best_updates
+
+    @property
+    def _shown_loss(self) -> float:
+        return self._objective.in_label_units(self.state.recent_loss)
+
+    def _train(self, step: Step, rows: int) -> None:
+        state = self.state
+        if state.step in self._plan.cuts:
+            state.cuts.append(state.step)
+            self.trainer.set_rate_factor(state.rate_factor)
+        for observer in self.observers:
+            observer.before_step(state.step + 1, step)
+        loss = self.trainer.train(step)
+        state.step += 1
+        state.updates += 1
+        for table, lookup in zip(self.trainer.model.tables, step.lookups, strict=True):
+            table.last_steps[lookup.rows] = self._clock + state.step
+        require_finite(loss, state.step)
+        share = rows / self._feed.batch_size
+        state.recent_loss += (loss - share * state.recent_loss) / min(state.step, _LOSS_MEMORY)
+        for observer in self.observers:
+            observer.after_step(state.step, self._shown_loss)
+
+    def _write_any_checkpoint(self) -> None:
+        step, checkpoints = self.state.step, self.checkpoints
+        if checkpoints and (
+            self._ending or step == self.handed_over_step or checkpoints.is_due(step)
+        ):
+            self.trainer.settle()
+            checkpoints.save(self.state, self._best)
+        if self._ending:
+            raise self._ending
+
+    def _validation_loss(self) -> float | None:
+        """None if the check is put off, or left to another process."""
+        step, plan = self.state.step, self._plan
+        # Only checks can end an open-ended run, so no delay holds them off for a whole epoch.
+        overdue = plan.open_ended and step - self._checked_step >= self._feed.steps_per_epoch
+        if self.validation is None or not (
+            step == plan.steps or overdue or time.monotonic() >= self._next_check_at
+        ):
+            return None
+        self._checked_step, self._next_check_at = (
+            step,
+            time.monotonic() + plan.seconds_between_checks,
+        )
+        if self._hands_over:
+            self.handed_over_step = step
+            if not plan.patience:
+                return None
+        self.trainer.settle()
+        model, checked = (
+            self.trainer.model,
+            self.validation._replace(rows=self.validation.rows[:_CHECKED_ROWS]),
+        )
+        for observer in self.observers:
+            observer.validated(step, checked)
+        if model.objective.label.task == "retrieval":
+            return 1 - float(
+                user_metrics(model, checked, ["recall@10"], CHECKED_SCORES)["recall@10"].mean()
+            )
+        targets = checked.targets.take(checked.rows)
+        losses = model.losses(checked.data, checked.rows, targets.labels)
+        return float(np.average(losses.astype(np.float64), weights=targets.weights))
+
+    def _check(self) -> Verdict:
+        if self.validation is None or (loss := self._team.agreed(self._validation_loss)) is None:
+            return Verdict.GO_ON
+        state = self.state
+        require_finite(loss, state.step)
+        verdict = Verdict.GO_ON
+        if self._best is not None and self._plan.patience:
+            verdict = state.judge(loss, self._plan.patience)
+            if verdict is Verdict.BEST:
+                self._best.take()
+            elif verdict is Verdict.SLOW_DOWN:
+                self._best.restore()
+                self.trainer.set_rate_factor(state.rate_factor)
+        epoch, shown = state.step / self._feed.steps_per_epoch, self._objective.in_label_units(loss)
+        emit(Validated(state.step, epoch, self._shown_loss, shown, verdict is Verdict.BEST))
+        return verdict
+
+
+def require_finite(value: float, step: int) -> None:
+    if not math.isfinite(value):
+        raise Error(
+            f"The loss turned NaN or infinite at step {step:,}, so no version was saved. "
+            "Lower optimizer.learning_rate, and look for extreme labels or weights."
+        )

@@ -1,0 +1,182 @@
+"""One update: gather → dense model → segment sum → sparse optimizer."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from sqlrec_runtime.families.network.embedding.lookup import Lookup, LookupPadder, row_gradients
+from sqlrec_runtime.families.network.training.feed import Step
+from sqlrec_runtime.families.network.training.model import NeuralModel, traced
+from sqlrec_runtime.families.network.training.optimizers import dense_optimizer
+
+Tensors = list[tf.Tensor]
+
+
+class Trainer:
+    """`batch_size` rows give one update. This process runs one of their `shares`, in micro-batches."""
+
+    def __init__(self, model: NeuralModel, batch_size: int, xla: bool, shares: int = 1) -> None:
+        self.model = model
+        self._batch_size = batch_size
+        self._own_rows = math.ceil(batch_size / shares)
+        self._micro_batches = min(model.encoder.settings.train.micro_batches, self._own_rows)
+        self._passes = self._micro_batches * shares
+        self._build_optimizers()
+        self._variables = [variable for _, variables in self._groups for variable in variables]
+        # A schedule of the user's own has no rate to cut.
+        self._rates = {
+            index: float(optimizer.learning_rate)
+            for index, (optimizer, _) in enumerate(self._groups)
+            if isinstance(optimizer.learning_rate, keras.Variable)
+        }
+        # The arithmetic is compiled. Reading and writing the tables is faster without.
+        self._dense = compiled(self._dense_step, xla)
+        self._sparse = [
+            compiled(partial(self._sparse_step, i), xla) for i in range(len(model.tables))
+        ]
+        self._padders = [LookupPadder() for _ in model.tables] if xla else []
+        weights = tf.TensorSpec([self._own_rows], tf.float32)
+        self._update = self._trace((*model.signature(self._own_rows), weights))
+
+    @property
+    def optimizer_variables(self) -> list[keras.Variable]:
+        return [variable for optimizer, _ in self._groups for variable in optimizer.variables]
+
+    @property
+    def dense_variables(self) -> list[keras.Variable]:
+        """All state outside the tables: weights, dropout's random state and the optimizers'."""
+        return [*self.model.network.variables, *self.optimizer_variables]
+
+    def set_rate_factor(self, factor: float) -> None:
+        self._rate_factor.assign(factor)
+        for index, rate in self._rates.items():
+            self._groups[index][0].learning_rate = rate * factor
+
+    def train(self, step: Step) -> float:
+        """Returns the batch's loss before the update."""
+        for table, lookup in zip(self.model.tables, step.lookups, strict=True):
+            table.note_changes(lookup.rows)
+        parts = zip(self._padders, step.lookups, self.model.tables, strict=False)
+        padded = [padder.pad(lookup, table.capacity) for padder, lookup, table in parts]
+        return float(np.asarray(self._update(padded or step.lookups, *step[1:])))
+
+    def settle(self) -> None:
+        """Returns once every step so far has had its effect."""
+
+    def _build_optimizers(self) -> None:
+        self._groups = _optimizer_groups(self.model)
+        self._rate_factor = tf.Variable(1.0, trainable=False)
+        for optimizer, variables in self._groups:
+            if not optimizer.built:
+                optimizer.build(variables)
+
+    def _trace(self, signature: tuple[Any, ...]) -> Any:
+        return traced(self._step, signature)
+
+    def _number(self) -> tf.Tensor:
+        return tf.cast(self._groups[0][0].iterations, tf.float32) + 1
+
+    def _step(
+        self, lookups: list[Lookup], *batch: tf.Tensor, number: tf.Tensor | None = None
+    ) -> tf.Tensor:
+        model, number = self.model, self._number() if number is None else number
+        fetched, embedded = model.fetch(lookups)
+        loss, gradients = self._dense(embedded, *batch)
+        for index, (table, lookup) in enumerate(zip(model.tables, lookups, strict=True)):
+            updated = self._sparse[index](fetched[index], gradients[index], lookup, number)
+            table.store(lookup.rows, updated, fetched[index])
+        return loss
+
+    def _sparse_step(
+        self, index: int, fetched: tf.Tensor, gradient: tf.Tensor, lookup: Lookup, number: tf.Tensor
+    ) -> tf.Tensor:
+        summed = row_gradients(gradient, lookup, self.model.encoder.layouts[index])
+        return self.model.tables[index].updated(fetched, summed, self._rate_factor, number)
+
+    def _dense_step(self, *batch: tf.Tensor | Tensors) -> tuple[tf.Tensor, Tensors]:
+        loss, for_tables, for_variables = self._loss_and_gradients(*batch)
+        self._apply(for_variables)
+        return loss, for_tables
+
+    def _loss_and_gradients(
+        self, *batch: tf.Tensor | Tensors
+    ) -> tuple[tf.Tensor, Tensors, Tensors]:
+        return (self._gradients if self._micro_batches == 1 else self._accumulated)(*batch)
+
+    def _apply(self, gradients: Tensors) -> None:
+        remaining = iter(gradients)
+        for optimizer, variables in self._groups:
+            optimizer.apply([next(remaining) for _ in variables], variables)
+
+    def _gradients(
+        self, embedded: Tensors, numbers: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor
+    ) -> tuple[tf.Tensor, Tensors, Tensors]:
+        """These rows' share of the batch's loss, and its gradients."""
+        network = self.model.network
+        with tf.GradientTape() as tape:
+            tape.watch(embedded)
+            losses = network(embedded, numbers, targets, training=True).losses
+            loss = tf.reduce_sum(losses * weights) / self._batch_size
+            total = tf.add_n([loss, *(each / self._passes for each in network.losses)])
+        sources = [embedded, [variable.value for variable in self._variables]]
+        gradients = tape.gradient(total, sources, unconnected_gradients="zero")
+        return loss, *tf.nest.map_structure(tf.convert_to_tensor, gradients)
+
+    def _accumulated(
+        self, embedded: Tensors, numbers: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor
+    ) -> tuple[tf.Tensor, Tensors, Tensors]:
+        count, rows = self._micro_batches, self._own_rows
+        size = math.ceil(rows / count)
+
+        def add(
+            index: tf.Tensor, loss: tf.Tensor, parts: Tensors, sums: Tensors
+        ) -> tuple[object, ...]:
+            places = index * size + tf.range(size)  # Any past the end wrap round, with no weight.
+            take = partial(tf.gather, indices=places % rows)
+            shares = take(weights) * tf.cast(places < rows, tf.float32)
+            found = self._gradients([*map(take, embedded)], take(numbers), take(targets), shares)
+            parts = [part.write(index, each) for part, each in zip(parts, found[1], strict=True)]
+            return index + 1, loss + found[0], parts, [*map(tf.add, sums, found[2])]
+
+        parts = [
+            tf.TensorArray(tf.float32, count, element_shape=(size, *e.shape[1:])) for e in embedded
+        ]
+        start = (0, 0.0, parts, [tf.zeros(variable.shape) for variable in self._variables])
+        _, loss, parts, sums = tf.while_loop(
+            lambda index, *_: index < count,
+            add,
+            start,
+            parallel_iterations=1,
+            maximum_iterations=count,
+        )
+        for_tables = [
+            tf.reshape(part.stack(), (count * size, *each.shape[1:]))[:rows]
+            for part, each in zip(parts, embedded, strict=True)
+        ]
+        return loss, for_tables, sums
+
+
+def compiled(function: Callable[..., Any], xla: bool) -> Callable[..., Any]:
+    return tf.function(function, jit_compile=True, autograph=False) if xla else function
+
+
+def _optimizer_groups(model: NeuralModel) -> list[tuple[keras.Optimizer, list[keras.Variable]]]:
+    """Each variable goes to the first optimizer that claims it."""
+    network, settings = model.network, model.encoder.settings
+    claims = list(network.own_optimizers.pairs)
+    if settings.model_type.is_combined:
+        linear = [network.arrange.kernel, network.arrange.bias]
+        claims.append((dense_optimizer(settings.linear_optimizer), linear))
+    claims.append((dense_optimizer(settings.optimizer), network.trainable_variables))
+    free = {id(each) for each in network.trainable_variables if math.prod(each.shape)}
+    groups = []
+    for optimizer, variables in claims:
+        if taken := [each for each in variables if id(each) in free]:
+            groups.append((optimizer, taken))
+            free -= set(map(id, taken))
+    return groups

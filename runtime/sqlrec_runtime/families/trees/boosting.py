@@ -1,0 +1,170 @@
+"""One run of XGBoost."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sqlrec_runtime.data.labels import Targets
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.families.network.training.calibration import with_fewer_negatives
+from sqlrec_runtime.families.network.training.feed import Examples
+from sqlrec_runtime.families.network.training.saving import restore_encoder
+from sqlrec_runtime.families.network.training.schedule import LoopState
+from sqlrec_runtime.families.rows import Fitted, Fitter, History, Rows
+from sqlrec_runtime.families.trees.options import XGBOOST_METRIC
+from sqlrec_runtime.families.trees.scorer import (
+    TreeModel,
+    as_outputs,
+    load_booster,
+    matrix_of,
+    xgboost,
+)
+from sqlrec_runtime.families.trees.settings import TreePlan
+from sqlrec_runtime.features.encoder import Encoder
+from sqlrec_runtime.metrics.objective import Objective
+from sqlrec_runtime.metrics.rows import measure
+from sqlrec_runtime.reporting import Meter, emit
+from sqlrec_runtime.spec.events import Notice, Validated
+from sqlrec_runtime.spec.metrics import METRICS, canonical_metric
+
+_HIGHER_IS_BETTER = ("aucpr", "pre", "ndcg", "map")
+
+
+class TreeFitter(Fitter):
+    def fit(
+        self, parts: list[Rows], validation: Rows | None, replay: History | None = None
+    ) -> Fitted:
+        plan = TreePlan.of(self.settings, self.label)
+        if plan.is_ranker and self.settings.validation.group is None and replay is None:
+            text = "All rows are ranked as one list. Name each user or query in validation.group."
+            emit(Notice(text, warning=True))
+        encoder = Encoder(self.features, self.settings, self.label.outputs)
+        if self.base is not None:
+            restore_encoder(self.base, encoder, to_train=True)
+        prepared = self.prepare(encoder, parts, validation, plan.is_linear, replay is None)
+        if (rate := self.settings.train.negative_sample_rate) < 1:
+            # By weights, so that the booster needs no correction wherever it is exported to.
+            kept = with_fewer_negatives(prepared.training, rate)
+            weights = np.where(kept.targets.labels == 0, 1 / rate, 1.0)
+            weights *= 1 if kept.targets.weights is None else kept.targets.weights
+            prepared = prepared._replace(
+                training=kept._replace(targets=replace(kept.targets, weights=weights))
+            )
+        objective = Objective(self.label, link=plan.link)
+        with _xgboost_speaking():
+            training = _Scored(encoder, objective, plan, prepared.training)
+            held_out = prepared.validation and _Scored(
+                encoder, objective, plan, prepared.validation
+            )
+            booster, rounds = self._boost(plan, training, held_out, replay)
+            metrics = (held_out or training).measure(booster, plan.metrics)
+        if held_out is None and metrics:
+            values = ", ".join(f"{k} {v:.5g}" for k, v in metrics.items() if v is not None)
+            emit(Notice(f"On the training rows: {values}. Set validation.split to hold some out."))
+        history = History(LoopState(rounds, rounds), len(prepared.training.rows), 1)
+        return Fitted(TreeModel(encoder, objective, booster), prepared, history, metrics=metrics)
+
+    def _boost(
+        self,
+        plan: TreePlan,
+        training: "_Scored",
+        held_out: "_Scored | None",
+        replay: History | None,
+    ) -> tuple[Any, int]:
+        matrices = [each.matrix for each in (training, held_out) if each]
+        earlier = load_booster(self.base) if self.base else None
+        booster = xgboost().Booster(plan.parameters, matrices, model_file=earlier)
+        first = booster.num_boosted_rounds()
+        rounds = replay.state.updates if replay else plan.rounds
+        patience, log_every = self.settings.patience, self.settings.train.log_every_n_iter
+        watched = plan.metrics[-1] if plan.metrics else "loss"
+        best: tuple[float, int, Any] = (np.inf, 0, None)
+        rows = training.matrix.num_row()
+        meter = Meter("Training", rounds * rows)
+        for done in range(1, rounds + 1):
+            booster.update(training.matrix, first + done - 1)
+            loss = training.measure(booster, ["loss"])["loss"]
+            if loss is None:
+                raise Error("The loss turned NaN or infinite, so no version was saved. Lower eta.")
+            meter.advance(rows, loss, done)
+            if log_every and done % log_every == 0:
+                emit(Notice(f"Round {done:,}: loss {loss:.5g}"))
+            if self.board is not None:
+                self.board.training(loss, done)
+            if held_out is None:
+                continue
+            values = held_out.measure(booster, list({"loss": 0, watched: 0}))
+            if self.board is not None:
+                self.board.validation(values, done)
+            # A metric that these rows leave undefined cannot choose the round.
+            judge = "loss" if values[watched] is None else watched
+            score = (values[judge] or 0.0) * (1 if _lower_is_better(judge) else -1)
+            if is_best := bool(patience) and score < best[0]:
+                best = (score, done, booster.copy() if plan.rewrites_trees else None)
+            emit(Validated(done, done, loss, values["loss"] or 0.0, is_best))
+            if patience and done - best[1] >= patience:
+                break
+        if best[1]:
+            return best[2] or booster[: first + best[1]], best[1]
+        return booster, rounds
+
+
+class _Scored:
+    """Rows as XGBoost holds them, so that it can keep their predictions from round to round."""
+
+    def __init__(
+        self, encoder: Encoder, objective: Objective, plan: TreePlan, examples: Examples
+    ) -> None:
+        data, targets, rows = examples[:3]
+        info: dict[str, Any] = {"weight": targets.take(rows).weights}
+        if plan.is_ranker and targets.groups is not None:
+            rows = rows[np.argsort(targets.groups[rows], kind="stable")]
+            info = {"qid": np.unique(targets.groups[rows], return_inverse=True)[1]}
+        self._targets: Targets = targets.take(rows)
+        self._objective = objective
+        self.matrix = matrix_of(encoder, data.take(rows), label=self._targets.labels, **info)
+
+    def measure(self, booster: Any, names: list[str]) -> dict[str, Any]:
+        if not names:
+            return {}
+        margins = booster.predict(self.matrix, output_margin=True, strict_shape=True)
+        outputs = as_outputs(margins, self._objective.label.outputs)
+        own = [name for name in names if XGBOOST_METRIC.fullmatch(name.lower())]
+        ours = [name for name in names if name not in (*own, "loss")]
+        values = measure(self._objective, outputs, self._targets, ours, quiet=True)
+        if own:
+            printed = booster.eval(self.matrix).split("\t")[1:]
+            found = dict(each.removeprefix("eval-").rsplit(":", 1) for each in printed)
+            values |= {name: float(found[name.lower()]) for name in own}
+        return {name: values[name] for name in names}
+
+
+def _lower_is_better(name: str) -> bool:
+    if name == "loss" or XGBOOST_METRIC.fullmatch(name.lower()):
+        return not name.lower().startswith(_HIGHER_IS_BETTER)
+    return METRICS[canonical_metric(name)].lower_is_better
+
+
+@contextmanager
+def _xgboost_speaking() -> Iterator[None]:
+    """Passes on its warnings and errors, without their times, source files and stack."""
+
+    def tidy(message: object) -> str:
+        text = str(message).partition("Stack trace")[0]
+        return " ".join(re.sub(r"\[[\d:]+\] (WARNING: )?\S+:\d+:", "", text).split())
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        try:
+            yield
+        except xgboost().core.XGBoostError as error:
+            raise Error(f"XGBoost refused: {tidy(error)}") from None
+    for text in dict.fromkeys(
+        tidy(each.message) for each in caught if "WARNING" in str(each.message)
+    ):
+        emit(Notice(f"XGBoost: {text}", warning=True))

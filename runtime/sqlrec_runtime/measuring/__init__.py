@@ -1,1 +1,0 @@
-"""Metrics of a model's outputs."""

@@ -1,0 +1,236 @@
+"""Computes the metrics. One that the rows leave undefined is None."""
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn import metrics
+
+from sqlrec_runtime.data.labels import Targets
+from sqlrec_runtime.families.network.training.feed import Examples
+from sqlrec_runtime.families.network.training.model import Model
+from sqlrec_runtime.families.trees.settings import ranks
+from sqlrec_runtime.metrics import groups as ranking
+from sqlrec_runtime.metrics.objective import Objective
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.scoring.item_ranks import user_metrics
+from sqlrec_runtime.spec.columns import Label
+from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.metrics import GROUPED, canonical_metric, metrics_for, of_part
+
+
+@dataclass(frozen=True)
+class _Scored:
+    label: Label
+    labels: np.ndarray
+    predictions: np.ndarray
+    weights: np.ndarray | None
+    raw_scores: np.ndarray
+
+    @property
+    def is_multiclass(self) -> bool:
+        return self.label.task == "multiclass"
+
+    @property
+    def classes(self) -> np.ndarray:
+        return self.predictions.argmax(axis=1) if self.is_multiclass else self.predictions >= 0.5
+
+    def mean(self, values: np.ndarray) -> float:
+        return float(np.average(values, 0, self.weights).mean())
+
+    def of_values(self, metric: Callable[..., float]) -> float:
+        """Of several classes, the values are the classes themselves, or else their indexes."""
+        if not self.is_multiclass:
+            return metric(self.labels, self.predictions, sample_weight=self.weights)
+        values = np.array(self.label.classes)
+        values = values if values.dtype.kind in "if" else np.arange(len(values))
+        return metric(
+            values[self.labels.astype(int)], values[self.classes], sample_weight=self.weights
+        )
+
+    def of_classes(self, metric: Callable[..., float]) -> float:
+        return metric(self.labels.astype(int), self.classes.astype(int), sample_weight=self.weights)
+
+    def averaged(self, metric: Callable[..., float]) -> float:
+        average = "macro" if self.is_multiclass else "binary"
+        return self.of_classes(partial(metric, average=average, zero_division=0))
+
+    def count(self, predicted: bool, actual: bool) -> float:
+        hits = (self.classes == predicted) & (self.labels == actual)
+        return float(hits.sum() if self.weights is None else hits @ self.weights)
+
+
+def _ordering(scored: _Scored, metric: Callable[..., float]) -> float:
+    """For several classes, the mean over those present of each against the rest."""
+    weights = scored.weights
+    present = np.unique(scored.labels if weights is None else scored.labels[weights > 0])
+    if len(present) < 2:
+        return math.nan
+    if not scored.is_multiclass:
+        return scored.of_values(metric)
+    against_rest = (
+        metric(scored.labels == index, scored.predictions[:, int(index)], sample_weight=weights)
+        for index in present
+    )
+    return float(np.mean(list(against_rest)))
+
+
+def _of_label(scored: _Scored) -> np.ndarray:
+    """The probability that each row gives to its own class."""
+    if scored.is_multiclass:
+        return scored.predictions[np.arange(len(scored.labels)), scored.labels.astype(int)]
+    return np.where(scored.labels == 1, scored.predictions, 1 - scored.predictions)
+
+
+def _msle(scored: _Scored) -> float:
+    if scored.labels.min() < 0:
+        return math.nan
+    at_least_0 = replace(scored, predictions=np.maximum(scored.predictions, 0))
+    return at_least_0.of_values(metrics.mean_squared_log_error)
+
+
+_METRICS: dict[str, Callable[[_Scored], float]] = {
+    "auc": lambda s: _ordering(s, metrics.roc_auc_score),
+    "pr_auc": lambda s: _ordering(s, metrics.average_precision_score),
+    "logloss": lambda s: s.mean(-np.log(np.maximum(_of_label(s), np.finfo(float).eps))),
+    "calibration": lambda s: s.mean(s.predictions) / (s.mean(s.labels) or math.nan),
+    "accuracy": lambda s: s.mean(s.classes == s.labels),
+    "balanced_accuracy": lambda s: s.of_classes(metrics.balanced_accuracy_score),
+    "top_5_accuracy": lambda s: s.mean((s.predictions > _of_label(s)[:, None]).sum(axis=1) < 5),
+    "error_rate": lambda s: s.mean(s.classes != s.labels),
+    "precision": lambda s: s.averaged(metrics.precision_score),
+    "recall": lambda s: s.averaged(metrics.recall_score),
+    "f1": lambda s: s.averaged(metrics.f1_score),
+    "jaccard": lambda s: s.averaged(metrics.jaccard_score),
+    "kappa": lambda s: s.of_classes(metrics.cohen_kappa_score),
+    "mcc": lambda s: s.of_classes(metrics.matthews_corrcoef),
+    "hinge": lambda s: s.mean(np.maximum(0, 1 - (2 * s.labels - 1) * s.raw_scores[:, 0])),
+    "true_positives": lambda s: s.count(predicted=True, actual=True),
+    "true_negatives": lambda s: s.count(predicted=False, actual=False),
+    "false_positives": lambda s: s.count(predicted=True, actual=False),
+    "false_negatives": lambda s: s.count(predicted=False, actual=True),
+    "rmse": lambda s: s.of_values(metrics.root_mean_squared_error),
+    "mse": lambda s: s.of_values(metrics.mean_squared_error),
+    "mae": lambda s: s.of_values(metrics.mean_absolute_error),
+    "median_ae": lambda s: s.of_values(metrics.median_absolute_error),
+    "mape": lambda s: s.of_values(metrics.mean_absolute_percentage_error),
+    "mape_percent": lambda s: 100 * s.of_values(metrics.mean_absolute_percentage_error),
+    "msle": _msle,
+    "r2": lambda s: s.of_values(metrics.r2_score) if np.ptp(s.labels) else math.nan,
+    "explained_variance": lambda s: s.of_values(metrics.explained_variance_score),
+}
+
+
+def measure(
+    objective: Objective,
+    outputs: np.ndarray,
+    targets: Targets,
+    names: list[str],
+    losses: np.ndarray | None = None,
+    quiet: bool = False,
+) -> dict[str, Any]:
+    """The loss, then each metric under the name that it was asked for by."""
+    labels = targets.labels.astype(np.float64)
+    losses = objective.row_losses(outputs, targets.labels) if losses is None else losses
+    mean_loss = float(np.average(losses.astype(np.float64), weights=targets.weights))
+    values: dict[str, Any] = {"loss": objective.in_label_units(mean_loss)}
+    for index, (part, own) in enumerate(
+        objective.parts if objective.label.task == "several" else ()
+    ):
+        wanted = {name: metric for name in names if (metric := of_part(name, part.label))}
+        rows, found = targets.of_label(index).labelled(), dict.fromkeys(wanted.values())
+        if len(rows):
+            found = measure(
+                part,
+                outputs[rows, own],
+                targets.of_label(index).take(rows),
+                list(found),
+                quiet=True,
+            )
+        values |= {
+            name: math.nan if found[metric] is None else found[metric]
+            for name, metric in wanted.items()
+        }
+    if names and objective.label.task != "several":
+        predictions, raw_scores = objective.predictions(outputs), objective.raw_scores(outputs)
+        scored = _Scored(objective.label, labels, predictions, targets.weights, raw_scores)
+        with warnings.catch_warnings(action="ignore"):
+            values |= {name: float(_value(name, scored, targets)) for name in names}
+    undefined = [name for name, value in values.items() if not math.isfinite(value)]
+    if undefined and not quiet:
+        cause = ": the label has only one value there" if not np.ptp(labels) else ""
+        text = f"{' and '.join(undefined)} cannot be computed on the rows measured{cause}."
+        emit(Notice(text, warning=True))
+    return {name: None if name in undefined else value for name, value in values.items()}
+
+
+def measure_model(model: Model, examples: Examples, quiet: bool = False) -> dict[str, Any]:
+    """The validation metrics of a model in training."""
+    settings = model.encoder.settings
+    asked, group = settings.validation.metrics, settings.validation.group
+    if not asked and ranks(settings):  # Its scores only order the rows: errors mean nothing.
+        return measure_examples(model, examples, ["ndcg@10"] if group else [], quiet)
+    return measure_examples(
+        model, examples, metrics_for(model.objective.label, asked, group), quiet
+    )
+
+
+def measure_examples(
+    model: Model, examples: Examples, names: list[str], quiet: bool = False
+) -> dict[str, Any]:
+    data, rows, targets = examples.data, examples.rows, examples.targets.take(examples.rows)
+    outputs = model.outputs(data, rows)
+    losses = model.losses(data, rows, targets.labels, outputs)
+    if model.objective.label.task != "retrieval":
+        return measure(model.objective, outputs, targets, names, losses, quiet)
+    found = user_metrics(model, examples, names)
+    return {"loss": float(losses.mean())} | {
+        name: float(each.mean()) for name, each in found.items()
+    }
+
+
+def reweighable(
+    name: str, objective: Objective, outputs: np.ndarray, targets: Targets, units: np.ndarray
+) -> Callable[[np.ndarray], float]:
+    """The metric, as a function of how often each unit counts. `units` has each row's."""
+    labels, raw_scores = targets.labels.astype(np.float64), objective.raw_scores(outputs)
+    scored = _Scored(objective.label, labels, objective.predictions(outputs), None, raw_scores)
+    canonical = canonical_metric(name)
+    if canonical in GROUPED:
+        return _by_group(name, scored, units).mean
+    if canonical != "auc" or scored.is_multiclass:
+        return lambda counts: _METRICS[canonical](replace(scored, weights=counts[units]))
+    ties = np.unique(raw_scores[:, 0], return_inverse=True)[1]
+
+    def auc(counts: np.ndarray) -> float:
+        """Without sorting again."""
+        positives, negatives = (
+            np.bincount(ties, counts[units] * each) for each in (labels, 1 - labels)
+        )
+        return (
+            positives @ (negatives.cumsum() - negatives / 2) / (positives.sum() * negatives.sum())
+        )
+
+    return auc
+
+
+def _value(name: str, scored: _Scored, targets: Targets) -> float:
+    if canonical_metric(name) not in GROUPED:
+        return _METRICS[canonical_metric(name)](scored)
+    assert targets.groups is not None
+    return _by_group(name, scored, targets.groups).mean()
+
+
+def _by_group(name: str, scored: _Scored, groups: np.ndarray) -> ranking.Shares:
+    ranked, canonical = (
+        ranking.Ranked(scored.labels, scored.raw_scores[:, 0], groups),
+        canonical_metric(name),
+    )
+    if canonical == "gauc":
+        return ranked.group_auc()
+    k = int(name.partition("@")[2])
+    return ranked.ndcg(k) if canonical == "ndcg@k" else ranked.recall(k)

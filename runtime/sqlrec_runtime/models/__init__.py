@@ -1,1 +1,0 @@
-"""A file for each model. The catalog declares their options without loading TensorFlow."""

@@ -1,1 +1,0 @@
-"""A program's folder and journal, and the recipe that a training turns into a version."""

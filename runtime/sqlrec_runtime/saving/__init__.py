@@ -1,1 +1,0 @@
-"""A model's files: what a version holds beside its manifest."""

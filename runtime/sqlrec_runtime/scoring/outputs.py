@@ -1,0 +1,33 @@
+"""A model's outputs as the columns that users get."""
+
+import numpy as np
+import pyarrow as pa
+
+from sqlrec_runtime.metrics.objective import Objective
+from sqlrec_runtime.spec.outputs import Output
+
+
+def prediction_columns(
+    objective: Objective, outputs: np.ndarray, kinds: dict[str, Output]
+) -> dict[str, pa.Array]:
+    columns: dict[str, pa.Array] = {}
+    for (part, own), (name, kind) in zip(objective.parts, kinds.items(), strict=True):
+        columns.update(
+            zip([name, f"{name}_probability"], _arrays(part, outputs[:, own], kind), strict=False)
+        )
+    return columns
+
+
+def _arrays(objective: Objective, outputs: np.ndarray, kind: Output) -> list[pa.Array]:
+    """The target column, and for a class its probability too."""
+    predictions = objective.predictions(outputs)
+    if (size := objective.label.size) > 1:
+        vectors = pa.FixedSizeListArray.from_arrays(predictions.ravel(), size)
+        return [vectors.cast(pa.list_(pa.float64()))]
+    if predictions.ndim == 1:
+        indexes, probabilities = (predictions >= 0.5).astype(np.int8), predictions
+    else:
+        indexes, probabilities = predictions.argmax(axis=1), predictions.max(axis=1)
+    if kind == "class":
+        return [pa.array(objective.label.classes).take(indexes), pa.array(probabilities)]
+    return [pa.array(probabilities)]

@@ -1,0 +1,37 @@
+"""Permutation importance (Breiman, 2001): how much a model suffers when one column is shuffled."""
+
+import numpy as np
+
+from sqlrec_runtime.families.network.training.model import Model
+from sqlrec_runtime.features.categories import Columns
+from sqlrec_runtime.features.encoded import Encoded, Tally
+from sqlrec_runtime.features.encoder import Parts
+from sqlrec_runtime.reporting import Meter
+
+_ENOUGH_ROWS = 20_000  # Fewer rows are shuffled more often.
+_REPEATS = (1, 10)
+
+
+def permutation_importance(model: Model, columns: Columns, labels: np.ndarray | None) -> np.ndarray:
+    """For each column, the rise in the loss, or without labels the mean change in the raw score."""
+    encoder, objective = model.encoder, model.objective
+    count = len(columns[encoder.columns[0]])
+    rows, parts = np.arange(count), encoder.parts(columns, Tally())
+
+    def scores(changed: Parts) -> np.ndarray:
+        data = Encoded.of(encoder.assemble(parts | changed, count))
+        if labels is None:
+            return objective.raw_scores(model.outputs(data))
+        return model.losses(data, rows, labels).astype(np.float64) * objective.in_label_units(1.0)
+
+    intact, random = scores({}), np.random.default_rng(0)
+    orders = [random.permutation(count) for _ in range(np.clip(_ENOUGH_ROWS // count, *_REPEATS))]
+    importance = np.zeros(len(encoder.columns))
+    meter = Meter("Explaining", count * len(orders) * len(importance))
+    for index, name in enumerate(encoder.columns):
+        for order in orders:
+            shuffled = {**columns, name: columns[name].take(order)}
+            change = scores(encoder.parts(shuffled, Tally(), encoder.readers_of(name))) - intact
+            importance[index] += (np.abs(change) if labels is None else change).mean() / len(orders)
+            meter.advance(count)
+    return importance

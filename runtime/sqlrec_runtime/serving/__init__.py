@@ -1,0 +1,1 @@
+"""Stored models in a caller's own process."""

@@ -1,0 +1,53 @@
+"""What earlier attempts at a training have left in its folder."""
+
+import hashlib
+import json
+import shutil
+from contextlib import suppress
+from typing import Any
+
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.families.network.training.team import Team
+from sqlrec_runtime.store.locations import open_blobs
+from sqlrec_runtime.tasks.job import Job
+
+
+class Journal:
+    """Checkpoints and small notes. They hold for one program and its input, as they were."""
+
+    def __init__(self, job: Job, inputs: list[str], team: Team) -> None:
+        self._team = team
+        self.blobs = open_blobs(f"{job.place}/checkpoints", "the checkpoint folder")
+        digest = hashlib.sha256(job.program.read_bytes())
+        for file in inputs:
+            with suppress(OSError), (job.folder / file).open("rb") as stream:
+                # Parquet ends in the size and the range of every column.
+                stream.seek(max(0, stream.seek(0, 2) - 2**16))
+                digest.update(stream.read())
+        if team.agreed(digest.hexdigest) not in (None, digest.hexdigest()):
+            raise Error(
+                "This host's program or input differs from the chief's. Copy the folder again."
+            )
+        if self.recall("program") != digest.hexdigest():
+            self.clear()
+            self.note("program", digest.hexdigest())
+
+    def recall(self, name: str) -> Any:
+        return self._team.agreed(lambda: self.read(name))
+
+    def read(self, name: str) -> Any:
+        """For the chief alone."""
+        return json.loads(self.blobs.get(f"{name}.json") or b"null")
+
+    def note(self, name: str, value: Any) -> None:
+        if self._team.is_chief:
+            self.blobs.put(f"{name}.json", json.dumps(value).encode())
+
+    def clear(self) -> None:
+        if not self._team.is_chief:
+            return
+        if "://" not in self.blobs.location:
+            shutil.rmtree(self.blobs.location, ignore_errors=True)
+            return
+        for blob in self.blobs.blobs(""):
+            self.blobs.delete(blob.key)

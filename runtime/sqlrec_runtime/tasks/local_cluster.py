@@ -1,0 +1,96 @@
+"""Starts a cluster on this machine. It has no network, so it is lent the stores as folders."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import asdict
+from typing import Any
+
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.spec import events
+from sqlrec_runtime.spec.cluster import PLACE_VARIABLE, STATUS_FILE, Shape
+from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.store import mirror
+from sqlrec_runtime.store.locations import store_variables
+from sqlrec_runtime.store.store import StoredModel, open_store
+from sqlrec_runtime.tasks.job import MIRRORS_VARIABLE
+from sqlrec_runtime.tasks.recipe import Recipe
+
+_RESOURCES = ("_cpu", "_gpu", "_memory")
+
+
+def train_here(recipe: Recipe, settings: TrainSettings, base: StoredModel | None) -> dict[str, Any]:
+    """Returns the chief's result."""
+    job, options = recipe.job, settings.cluster
+    if asked := [
+        f"train.{name}" for name in sorted(options.model_fields_set) if name.endswith(_RESOURCES)
+    ]:
+        emit(events.Notice(f"{', '.join(asked)} take effect only on Kubernetes."))
+    stores = [recipe.models.location, *([base.blobs.location] if base else [])]
+    mirrors = {
+        url: str(job.folder / "stores" / str(stores.index(url))) for url in stores if "://" in url
+    }
+    if base is not None and base.is_remote:
+        mirror.copy_into(mirrors[base.blobs.location], base)
+    hidden = {
+        *store_variables(),
+        PLACE_VARIABLE,
+        "TF_CONFIG",
+        "http_proxy",
+        "https_proxy",
+        "grpc_proxy",
+    }
+    environment = {name: value for name, value in os.environ.items() if name not in hidden}
+    environment |= {
+        "SQLREC_JOB_ID": job.id,
+        "SQLREC_RESUMABLE": "1",
+        MIRRORS_VARIABLE: json.dumps(mirrors),
+    }
+    orders = {
+        "program": str(job.program),
+        "shape": asdict(Shape.of(options)),
+        "max_restarts": options.max_restarts,
+    }
+    try:
+        (result,) = _supervised(orders, environment)["results"]
+    finally:
+        (job.folder / STATUS_FILE).unlink(missing_ok=True)
+    if recipe.models.location in mirrors:
+        emit(events.Started("Saving"))
+        saved = open_store(mirrors[recipe.models.location]).open_version(
+            recipe.name, result["version"]
+        )
+        result["version"] = mirror.commit_copy(saved, recipe.models, base, job.id)
+        recipe.keep_newest(settings.train.keep_versions)
+    return result
+
+
+def _supervised(orders: dict[str, Any], environment: dict[str, str]) -> dict[str, Any]:
+    reading, writing = os.pipe()
+    command = [sys.executable, "-P", "-m", "sqlrec_runtime.cluster", str(writing)]
+    log = None if os.environ.get("SQLREC_DEBUG") else subprocess.DEVNULL
+    with (
+        os.fdopen(reading, "rb") as pipe,
+        subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            pass_fds=[writing],
+            env=environment,
+            start_new_session=True,
+        ) as supervisor,
+    ):
+        os.close(writing)
+        assert supervisor.stdin is not None
+        supervisor.stdin.write(json.dumps(orders).encode() + b"\n")
+        supervisor.stdin.flush()
+        for event in map(events.from_json, pipe):
+            if isinstance(event, events.Finished):
+                return event.result
+            if isinstance(event, events.Failed):
+                raise Error(event.message)
+            emit(event)
+    raise Error(f"The cluster's supervisor ended with code {supervisor.returncode}. Run it again.")

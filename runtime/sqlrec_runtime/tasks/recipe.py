@@ -1,0 +1,116 @@
+"""What a training's program asks for, and how its outcome becomes a version."""
+
+import platform
+import sys
+import time
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlrec_runtime import __version__
+from sqlrec_runtime.data.dataset import Dataset
+from sqlrec_runtime.data.positives import targets_of
+from sqlrec_runtime.data.split import shuffled_rows
+from sqlrec_runtime.errors import Error, listing
+from sqlrec_runtime.families.network.training.saving import save_model
+from sqlrec_runtime.families.rows import Fitted, Rows
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.spec.columns import Embedding, Feature, Label, columns_of
+from sqlrec_runtime.spec.events import Notice, Started
+from sqlrec_runtime.spec.metadata import ModelMetadata
+from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.store.store import ModelStore, StoredModel
+from sqlrec_runtime.tasks.job import Job
+from sqlrec_runtime.tasks.journal import Journal
+
+
+@dataclass
+class Recipe:
+    job: Job
+    features: list[Feature]
+    label: Label
+    models: ModelStore
+    name: str
+    started: float = field(default_factory=time.monotonic)
+    saved_before: StoredModel | None = None  # By an earlier attempt at this job
+
+    @property
+    def fields(self) -> int:
+        return sum(isinstance(feature, Embedding) for feature in self.features)
+
+    def read(self, dataset: Dataset, settings: TrainSettings, needs_weight: bool = True) -> Rows:
+        weight, group = settings.weight_column, settings.validation.group
+        weight = weight if weight and (needs_weight or dataset.columns.find(weight)) else None
+        targets = targets_of(dataset, self.label, self.features, weight, group)
+        columns = [*columns_of(self.features), *self.label.columns, *filter(None, [weight, group])]
+        return Rows(dataset, targets, shuffled_rows(dataset, columns, targets, settings.train.seed))
+
+    def recall(self, journal: Journal) -> bool:
+        """Whether an earlier attempt has saved a version."""
+        versions, attempt = self.models.versions(self.name), journal.read("attempt")
+        if attempt is None:
+            journal.note("attempt", {"job": self.job.id, "newest": max(versions, default=0)})
+            return False
+        self.job.id = attempt["job"]
+        later = (
+            self.models.open_version(self.name, v)
+            for v in reversed(versions)
+            if v > attempt["newest"]
+        )
+        self.saved_before = next((each for each in later if each.manifest.job == self.job.id), None)
+        return self.saved_before is not None
+
+    def save(
+        self,
+        fitted: Fitted,
+        settings: TrainSettings,
+        base: StoredModel | None,
+        previous: StoredModel | None,
+        **facts: Any,
+    ) -> StoredModel:
+        emit(Started("Saving"))
+        saved = self.save_in(self.models, self.name, fitted, settings, base, previous, **facts)
+        self.keep_newest(settings.train.keep_versions)
+        return saved
+
+    def save_in(
+        self,
+        models: ModelStore,
+        name: str,
+        fitted: Fitted,
+        settings: TrainSettings,
+        base: StoredModel | None,
+        previous: StoredModel | None,
+        **facts: Any,
+    ) -> StoredModel:
+        with models.upload(name) as upload:
+            save_model(upload, fitted, previous)
+            metadata = ModelMetadata(
+                type=settings.model_type.name,
+                created=datetime.now(UTC),
+                statement=self.job.statement,
+                program=self.job.program.read_text("utf-8"),
+                features=self.features,
+                labels=list(self.label.parts),
+                options=settings.values(),
+                summary=fitted.prepared.summary,
+                seconds=round(time.monotonic() - self.started, 2),
+                libraries=_libraries(),
+                warm_start=str(base) if base else None,
+                **facts,
+            )
+            return models.open_version(name, models.commit(name, upload, metadata, self.job.id))
+
+    def keep_newest(self, count: int | None) -> None:
+        try:
+            if count and (dropped := self.models.keep_newest(self.name, count)):
+                versions = listing(f"{self.name}@{version}" for version in dropped)
+                emit(Notice(f"Dropped {versions}, as train.keep_versions is {count}."))
+        except Error as error:  # The new version stands.
+            emit(Notice(f"Older versions of {self.name} were not dropped. {error}", warning=True))
+
+
+def _libraries() -> dict[str, str]:
+    names = [name for name in ("tensorflow", "keras", "numpy", "xgboost") if name in sys.modules]
+    versions: dict[str, str] = {name: sys.modules[name].__version__ for name in names}
+    return {"sqlrec": __version__, "python": platform.python_version(), **versions}
