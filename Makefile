@@ -6,7 +6,7 @@ READY := $(VENV)/.ready
 LOCK := $(UV) pip compile --quiet --no-header --no-annotate --python-version 3.11
 DEEPCTR := --deepctr-python build/deepctr/bin/python
 
-.PHONY: setup demo test lint check docs bench bench-extremes lock clean
+.PHONY: setup demo test test-release lint check docs bench bench-extremes lock clean
 
 setup: $(READY)
 
@@ -25,6 +25,10 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# What earlier releases made is kept in build/releases, or in SQLREC_TEST_RELEASES.
+test-release: $(READY)
+	$(BIN)/pytest --confcutdir tests/release -o pythonpath=tests/release tests/release
 
 lint: $(READY)
 	$(BIN)/ruff check .

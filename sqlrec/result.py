@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from sqlrec_runtime.spec.sql import quiet_duckdb
+from sqlrec.display.cells import python_rows, python_values
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -63,33 +62,16 @@ class Result:
         return frame
 
     def __repr__(self) -> str:
-        from sqlrec.shell.table import PREVIEW_ROWS, table_lines
+        from sqlrec.display.table import PREVIEW_ROWS, table_lines
 
         if not self.returns_rows:
             return self.message
         return "\n".join(table_lines(self, max_rows=PREVIEW_ROWS))
 
     def _repr_html_(self) -> str | None:
-        from sqlrec.shell.notebook.html import result_html
+        from sqlrec.display.html import result_html
 
         return result_html(self) if self.returns_rows else None
-
-
-def python_rows(table: pa.Table | pa.RecordBatch) -> Iterator[tuple[Any, ...]]:
-    return zip(*map(python_values, table.columns), strict=True)
-
-
-def python_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
-    """A date that Python cannot hold, such as infinity, comes as its text."""
-    with suppress(OverflowError, ValueError):
-        return column.to_pylist()
-    with quiet_duckdb() as database:
-        texts = database.from_arrow(pa.table({"v": column})).project("v::VARCHAR").fetchall()
-    values = [text for (text,) in texts]
-    for index, scalar in enumerate(column):
-        with suppress(OverflowError, ValueError):
-            values[index] = scalar.as_py()
-    return values
 
 
 def _series(column: pa.ChunkedArray) -> pd.Series[Any] | list[Any]:

@@ -8,23 +8,27 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Self
 
 from sqlrec.database import open_database
-from sqlrec.database.base import Database, DatabaseError
+from sqlrec.database.base import Database, DatabaseError, HoldsFrames, Transactional
 from sqlrec.database.sources import DataSource
 from sqlrec.language import syntax
 from sqlrec.language.parser import parse
 from sqlrec.language.splitter import near_miss
+from sqlrec.language.verbs import verb_of
 from sqlrec.launch.attempt import Attempt
-from sqlrec.launch.scratch import scratch_folder
 from sqlrec.launch.worker import Worker
 from sqlrec.settings import Settings
 from sqlrec_runtime.errors import Error
+from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.events import Event, Listener, Notice
 
 if TYPE_CHECKING:
@@ -32,10 +36,11 @@ if TYPE_CHECKING:
     from sqlrec.statements.context import Context
 
 Variables = Mapping[str, object] | None
+_RESTARTS = 10
 
 
 class Session:
-    """A database connection, a model store and a warm worker. Use it from one thread at a time."""
+    """A database connection, a model store and a warm worker. Threads' statements take turns."""
 
     def __init__(self, settings: Settings, listener: Listener | None = None) -> None:
         self.settings = settings
@@ -44,6 +49,9 @@ class Session:
         self._database: Database | None = None
         self._worker = Worker()
         self._closed = False
+        self._turn = threading.RLock()
+        # Asked before a write sets old rows aside. Without it, the answer is yes.
+        self.confirm: Callable[[str], bool] | None = None
 
     @classmethod
     def opened(cls, settings: Settings, listener: Listener | None = None) -> Self:
@@ -101,7 +109,8 @@ class Session:
         """Start loading TensorFlow in the worker, if any of `statements` will need it."""
         self._require_open()
         if statements is None or any(map(_has_program, statements)):
-            self._worker.start()
+            with self._turn:
+                self._worker.start()
 
     def execute(
         self,
@@ -109,7 +118,7 @@ class Session:
         max_rows: int | None = None,
         attempt: Attempt | None = None,
     ) -> Result:
-        with _located(statement):
+        with self._turn, _located(statement):
             if isinstance(statement, syntax.Sql):
                 return self.database.execute(statement.query.text, max_rows)
             return self._execute(statement, max_rows, attempt)
@@ -131,17 +140,17 @@ class Session:
                 raise Error(
                     f"{program} exists, and may hold edits. Remove it, or compile elsewhere."
                 )
-        from sqlrec.statements.dispatch import PROGRAMS
-
         context, programs = replace(self._context(None), compiling=True, resumable=True), []
-        with self.database.rehearsal():
+        if not isinstance(self.database, Transactional):
+            raise Error("Compiling must undo the plain SQL that it runs, and this database cannot.")
+        with self._turn, self.database.rehearsal():
             for number, statement in enumerate(statements[: numbers[-1]], 1):
                 with _located(statement):
                     if isinstance(statement, syntax.Sql):
                         self.database.execute(statement.query.text, max_rows=0)
                     elif number in folders:
                         folders[number].mkdir(parents=True, exist_ok=True)
-                        steps = PROGRAMS[type(statement)](statement)
+                        steps = _runner(statement)(statement)
                         programs.append(steps.prepare(context, folders[number]))
         return programs
 
@@ -149,14 +158,21 @@ class Session:
         """Make a pandas, Polars or Arrow data frame, as it is now, a table of this session."""
         from sqlrec_runtime.data.frames import to_arrow
 
-        self.database.register(name, to_arrow(frame))
+        with self._turn:
+            self._frames(name).register(name, to_arrow(frame))
+
+    def unregister(self, name: str) -> None:
+        with self._turn:
+            self._frames(name).unregister(name)
 
     @property
     def database(self) -> Database:
         self._require_open()
-        if self._database is None:
-            self._database = open_database(self._source, self.settings.lock_timeout, self._emit)
-        return self._database
+        with self._turn:
+            if self._database is None:
+                self._database = open_database(self._source, self.settings.lock_timeout, self._emit)
+            self._database.confirm = self.confirm
+            return self._database
 
     def close(self) -> None:
         self._closed = True
@@ -174,12 +190,29 @@ class Session:
     def _execute(
         self, statement: syntax.Statement, max_rows: int | None, attempt: Attempt | None
     ) -> Result:
-        from sqlrec.statements.dispatch import COMMANDS, PROGRAMS
-
         context = replace(self._context(max_rows), resumable=attempt is not None)
-        if not _has_program(statement):
-            return COMMANDS[type(statement)](statement, context)
-        steps = PROGRAMS[type(statement)](statement)
+        with ExitStack() as held:
+            folder = cache(lambda: held.enter_context(scratch_folder(self.settings.jobs)))
+            for _ in range(_RESTARTS):
+                try:
+                    return self._try(statement, context, attempt, folder)
+                except Error as error:
+                    if (attempt and attempt.is_prepared) or not context.lost_its_model(error):
+                        raise
+            return self._try(statement, context, attempt, folder)
+
+    def _try(
+        self,
+        statement: syntax.Statement,
+        context: Context,
+        attempt: Attempt | None,
+        folder: Callable[[], Path],
+    ) -> Result:
+        if not _has_template(statement):
+            return _runner(statement)(statement, context)
+        steps = _runner(statement)(statement)
+        if (result := steps.shortcut(context)) is not None:
+            return result
         if steps.quiet:
             context = replace(context, emit=self._emit_notices)
         if attempt is not None:
@@ -188,10 +221,17 @@ class Session:
                 return steps.publish(context, attempt.folder, attempt.launch(context.emit))
             outcome = self._worker.run(program, attempt.id, context.emit, steps.needs_new_process)
             return steps.publish(context, attempt.folder, outcome)
-        with scratch_folder(self.settings.jobs) as folder:
-            program = steps.prepare(context, folder)
-            outcome = self._worker.run(program, None, context.emit, steps.needs_new_process)
-            return steps.publish(context, folder, outcome)
+        program = steps.prepare(context, folder())
+        outcome = self._worker.run(program, None, context.emit, steps.needs_new_process)
+        return steps.publish(context, folder(), outcome)
+
+    def _frames(self, name: str) -> HoldsFrames:
+        if not isinstance(self.database, HoldsFrames):
+            raise Error(
+                f"A data frame such as {name} can be a table only on DuckDB. "
+                "Save it as a file, and load that with `sqlrec import`."
+            )
+        return self.database
 
     def _context(self, max_rows: int | None) -> Context:
         from sqlrec.statements.context import Context
@@ -221,7 +261,17 @@ def _has_program(statement: syntax.Statement) -> bool:
         from sqlrec.compiler.check import check_export
 
         return check_export(statement).format != "delta"
-    return hasattr(statement, "query") and not isinstance(statement, syntax.Sql)
+    return _has_template(statement)
+
+
+def _has_template(statement: syntax.Statement) -> bool:
+    return (verb := verb_of(statement)) is not None and verb.template is not None
+
+
+def _runner(statement: syntax.Statement) -> Any:
+    verb = verb_of(statement)
+    assert verb is not None
+    return resolve_name(f"sqlrec.statements.{verb.runner}")
 
 
 @contextmanager
@@ -237,7 +287,7 @@ def _located(statement: syntax.Statement) -> Iterator[None]:
             if isinstance(statement, syntax.Sql)
             else ""
         )
-        raise DatabaseError(f"{place}{error}{hint}") from None
+        raise DatabaseError(statement.source.hide_secrets(f"{place}{error}{hint}")) from None
     except OSError as error:
         raise Error(f"Cannot read or write a file: {error}") from None
 

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from sqlrec.addresses import data_source_address, store_address
 from sqlrec_runtime.paths import full_path
 from sqlrec_runtime.store.locations import check_location
 
@@ -31,8 +32,8 @@ class Settings:
         source = _first(data_source, *map(os.environ.get, DATA_SOURCE_VARIABLES))
         store = _first(models, os.environ.get("SQLREC_MODELS"))
         return cls(
-            anchored(source) if source else str(home / "data.duckdb"),
-            anchored(store) if store else str(home / "models"),
+            data_source_address(source) if source else str(home / "data.duckdb"),
+            store_address(store) if store else str(home / "models"),
             home,
             trust_code=trust_code,
         )
@@ -44,9 +45,3 @@ class Settings:
 
 def _first(*places: Place) -> str | None:
     return next((os.fspath(place) for place in places if place), None)
-
-
-def anchored(place: str) -> str:
-    """A path that keeps its meaning when the working folder changes."""
-    is_path = "://" not in place and place != ":memory:"
-    return str(full_path(place)) if is_path else place

@@ -63,12 +63,12 @@ class ControlPlane:
 
 @contextmanager
 def control_plane(folder):
-    places = [os.environ.get("SQLREC_TEST_KUBERNETES", ROOT / "build/kubernetes/bin")]
+    places = [os.environ.get("SQLREC_TEST_PROGRAMS", ROOT / "build/servers/bin")]
     path = os.pathsep.join(map(str, [*places, os.environ["PATH"]]))
     names = ("etcd", "kube-apiserver", "kube-controller-manager")
     programs = {name: shutil.which(name, path=path) for name in names}
     if not all(programs.values()):
-        unavailable(f"SQLREC_TEST_KUBERNETES does not name a folder with {', '.join(names)}")
+        unavailable(f"SQLREC_TEST_PROGRAMS does not name a folder with {', '.join(names)}")
     with ExitStack() as stack:
         probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(3)]
         etcd, peers, port = (probe.getsockname()[1] for probe in probes)

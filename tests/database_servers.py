@@ -1,4 +1,4 @@
-"""Throwaway PostgreSQL and MariaDB servers, on loopback."""
+"""Throwaway PostgreSQL, PgBouncer, MariaDB and MySQL servers, on loopback."""
 
 import os
 import shutil
@@ -10,14 +10,33 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
 import sqlalchemy as sa
 
 PASSWORD = "pa55-w0rd.s3cr3t"
+_PROGRAMS = Path(__file__).parents[1] / "build/servers/bin"
 IS_ROOT = os.geteuid() == 0
 
 
 class NotInstalledError(Exception):
     pass
+
+
+def program(name):
+    """From the folder in SQLREC_TEST_PROGRAMS, where .ci/run installs conda-forge's programs."""
+    path = Path(os.environ.get("SQLREC_TEST_PROGRAMS", _PROGRAMS), name).absolute()
+    if not path.is_file():
+        raise NotInstalledError(f"SQLREC_TEST_PROGRAMS names no folder with {name}")
+    return path
+
+
+def served(start):
+    """For a fixture. In CI, a missing server is a failure."""
+    try:
+        with start() as server:
+            yield server
+    except NotInstalledError as error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
 
 
 def free_port():
@@ -85,6 +104,49 @@ def mariadb():
         options = (
             f"--socket={folder}/socket --port={port} --bind-address=127.0.0.1 --skip-name-resolve "
             f"--init-file={folder}/start.sql --character-set-server=utf8mb4"
+        )
+        url = f"mysql+pymysql://tester:{PASSWORD}@127.0.0.1:{port}/"
+        with _serving([server, *common, *options.split()], folder, url, signal.SIGKILL):
+            yield url
+
+
+@contextmanager
+def pgbouncer(postgres_url):
+    """In transaction mode, and handing out its connections in turn."""
+    server = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+    if server is None:
+        raise NotInstalledError("PgBouncer is not installed")
+    port, account = free_port(), {"user": "postgres"} if IS_ROOT else {}
+    with tempfile.TemporaryDirectory() as folder:
+        if IS_ROOT:
+            shutil.chown(folder, "postgres")
+        Path(folder, "users").write_text(f'"tester" "{PASSWORD}"\n')
+        Path(folder, "ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={sa.make_url(postgres_url).port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = scram-sha-256\nauth_file = users\npool_mode = transaction\n"
+            "default_pool_size = 3\nserver_round_robin = 1\nserver_idle_timeout = 5\n"
+        )
+        url = f"postgresql://tester:{PASSWORD}@127.0.0.1:{port}/"
+        with _serving([server, "ini"], folder, url + "postgres", signal.SIGKILL, **account):
+            yield url
+
+
+@contextmanager
+def mysql():
+    """Oracle's, set up as cloud providers often have it."""
+    server, port = program("mysqld"), free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        common = ["--no-defaults", f"--datadir={folder}/data", *["--user=root"] * IS_ROOT]
+        subprocess.run([server, *common, "--initialize-insecure"], check=True, capture_output=True)
+        Path(folder, "start.sql").write_text(
+            f"CREATE USER tester@'%' IDENTIFIED BY '{PASSWORD}';\n"
+            "GRANT ALL ON *.* TO tester@'%' WITH GRANT OPTION;\n"
+        )
+        options = (
+            f"--socket={folder}/socket --port={port} --bind-address=127.0.0.1 --skip-name-resolve "
+            f"--init-file={folder}/start.sql --collation-server=utf8mb4_unicode_ci --mysqlx=OFF "
+            "--skip-log-bin --innodb-flush-log-at-trx-commit=0 --innodb-doublewrite=OFF"
         )
         url = f"mysql+pymysql://tester:{PASSWORD}@127.0.0.1:{port}/"
         with _serving([server, *common, *options.split()], folder, url, signal.SIGKILL):

@@ -37,6 +37,8 @@ class FakeOss:
     def __call__(self, method, target, headers, body, page_size=None):
         url = urlsplit(target)
         bucket, _, key = unquote(url.path)[1:].partition("/")
+        if headers.get("host", "").startswith("localhost"):  # The bucket's custom domain
+            bucket, key = self.bucket, unquote(url.path)[1:]
         query = dict(parse_qsl(url.query, keep_blank_values=True))
         given = dict(re.findall(r"(\w+)=([^, ]+)", headers.get("authorization", "")))
         key_id = given.get("Credential", "").partition("/")[0]

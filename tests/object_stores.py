@@ -9,13 +9,17 @@ import http.client
 import logging
 import os
 import re
+import subprocess
+import tempfile
 import threading
 import uuid
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlencode
 
 import fake_oss
+from database_servers import free_port, program
+from support import wait_until
 
 LOOPBACK = "127.0.0.1"
 
@@ -140,15 +144,50 @@ def s3_server(host=LOOPBACK, port=0):
         bucket = f"bucket-{uuid.uuid4().hex[:8]}"  # All of a process's moto servers share buckets.
         assert forward("PUT", f"/{bucket}", {}, b"")[0] == 200
         with _serving(Server(host, port, forward, f"s3://{bucket}/models")) as server:
-            server.environment = {
-                "AWS_ACCESS_KEY_ID": "dummy-s3-key-id",
-                "AWS_SECRET_ACCESS_KEY": "dummy-s3-secret",
-                "AWS_ENDPOINT_URL": server.endpoint,
-                "AWS_DEFAULT_REGION": "us-east-1",
-                "AWS_EC2_METADATA_DISABLED": "true",
-                "AWS_CONFIG_FILE": os.devnull,
-                "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-            }
+            server.environment = _s3_environment(server.endpoint)
             yield server
     finally:
         moto.stop()
+
+
+class Minio:
+    url = "s3://bucket/models"
+
+    def __init__(self, port):
+        self.environment = _s3_environment(f"http://{LOOPBACK}:{port}")
+
+    def reset(self):
+        """It cannot be told to fail, so there is nothing to forget."""
+
+
+@contextmanager
+def minio_server():
+    def is_ready():
+        with suppress(OSError), closing(http.client.HTTPConnection(LOOPBACK, port)) as connection:
+            connection.request("GET", "/minio/health/cluster")
+            return connection.getresponse().status == 200
+
+    binary, port = program("minio"), free_port()
+    settings = {"MINIO_ROOT_USER": "dummy-s3-key-id", "MINIO_ROOT_PASSWORD": "dummy-s3-secret"}
+    settings |= {"MINIO_BROWSER": "off", "MINIO_UPDATE": "off"}
+    with tempfile.TemporaryDirectory() as folder:
+        os.makedirs(f"{folder}/data/bucket")  # noqa: PTH103
+        command = [binary, "server", "--quiet", "--address", f"{LOOPBACK}:{port}", "data"]
+        with subprocess.Popen(command, cwd=folder, env=settings | {"HOME": folder}) as process:
+            try:
+                wait_until(is_ready)
+                yield Minio(port)
+            finally:
+                process.kill()
+
+
+def _s3_environment(endpoint):
+    return {
+        "AWS_ACCESS_KEY_ID": "dummy-s3-key-id",
+        "AWS_SECRET_ACCESS_KEY": "dummy-s3-secret",
+        "AWS_ENDPOINT_URL": endpoint,
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    }

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pkgutil import resolve_name
 from typing import Any
 
 from sqlrec.compiler.columns import Request, read_requests
@@ -9,6 +10,7 @@ from sqlrec.compiler.options import at, option_values
 from sqlrec.language import syntax
 from sqlrec.language.limits import MAX_COLUMNS
 from sqlrec.language.source import Source
+from sqlrec.language.verbs import verb_of
 from sqlrec_runtime.errors import require_extra
 from sqlrec_runtime.families.network.custom_model import require_module
 from sqlrec_runtime.families.trees.settings import purpose_of
@@ -32,33 +34,29 @@ class CheckedTrain:
 
 def check(statement: syntax.Statement) -> list[str]:
     """Returns notices about the options that will change nothing."""
-    source = statement.source
-    match statement:
-        case syntax.Train():
-            checked = check_train(statement)
-            return _notices(checked.values, checked.settings.model_type)
-        case (
-            syntax.Predict()
-            | syntax.Evaluate()
-            | syntax.Explain()
-            | syntax.Recommend()
-            | syntax.Promote()
-        ):
-            return _notices(_check_scoring(statement))
-        case syntax.AlterModel(model=model, alias=alias):
-            model_ref(source, model)
-            with at(source, alias):
-                parse_alias(alias.text)
-        case syntax.ShowVersions(model=model):
-            if not model_ref(source, model).is_bare:
-                raise source.error("SHOW VERSIONS takes a name without @.", model.span)
-        case syntax.ShowTrain(model=model) | syntax.ShowFeatures(model=model):
-            model_ref(source, model)
-        case syntax.ExportModel():
-            check_export(statement)
-        case syntax.DropModel(model=model) | syntax.ShowEmbeddings(model=model):
-            model_ref(source, model)
-    return []
+    verb = verb_of(statement)
+    return (resolve_name(f"{__name__}:{verb.check}")(statement) if verb else None) or []
+
+
+def check_training(statement: syntax.Train) -> list[str]:
+    checked = check_train(statement)
+    return _notices(checked.values, checked.settings.model_type)
+
+
+def check_model(statement: Any) -> None:
+    if hasattr(statement, "model"):
+        model_ref(statement.source, statement.model)
+
+
+def check_alias(statement: syntax.AlterModel | syntax.Promote) -> None:
+    check_model(statement)
+    with at(statement.source, statement.alias):
+        parse_alias(statement.alias.text)
+
+
+def check_versions(statement: syntax.ShowVersions) -> None:
+    if not model_ref(statement.source, statement.model).is_bare:
+        raise statement.source.error("SHOW VERSIONS takes a name without @.", statement.model.span)
 
 
 def _notices(values: dict[str, Any], model: ModelType | None = None) -> list[str]:
@@ -67,33 +65,47 @@ def _notices(values: dict[str, Any], model: ModelType | None = None) -> list[str
     ]
 
 
-def _check_scoring(
-    statement: syntax.Predict
-    | syntax.Evaluate
-    | syntax.Explain
-    | syntax.Recommend
-    | syntax.Promote,
-) -> dict[str, Any]:
+def check_scoring(statement: Any) -> list[str]:
+    """For any statement that runs a stored model on a query's rows."""
     source, verb = statement.source, type(statement).__name__.upper()
     values = option_values(source, statement.options)
     with at(source, statement.model, statement.options):
         statement_settings(verb, STATEMENT_GROUPS[verb][0][1], values)
-        _check_write(statement, values)
-        if values.get("summary.file"):
+    check_model(statement)
+    return _notices(values)
+
+
+def check_predict(statement: syntax.Predict) -> list[str]:
+    notices = check_scoring(statement)
+    with at(statement.source, statement.model, statement.options):
+        _check_write(statement, option_values(statement.source, statement.options))
+    return notices
+
+
+def check_explain(statement: syntax.Explain) -> list[str]:
+    notices, source = check_scoring(statement), statement.source
+    if option_values(source, statement.options).get("summary.file"):
+        with at(source, statement.model):
             require_extra("matplotlib", "plots", "Pictures")
-    model_ref(source, statement.model)
-    if isinstance(statement, syntax.Promote):
-        with at(source, statement.alias):
-            parse_alias(statement.alias.text)
-    if isinstance(statement, syntax.Explain) and statement.explainer is not None:
+    if statement.explainer is not None:
         with at(source, statement.explainer):
             check_explainer(statement.explainer.text)
-    return values
+    return notices
 
 
-def _check_write(statement: syntax.Statement, values: dict[str, Any]) -> None:
+def check_promote(statement: syntax.Promote) -> list[str]:
+    notices = check_scoring(statement)
+    check_alias(statement)
+    return notices
+
+
+def check_exporting(statement: syntax.ExportModel) -> None:
+    check_export(statement)
+
+
+def _check_write(statement: syntax.Predict, values: dict[str, Any]) -> None:
     given = [name for name in ("predict.mode", "predict.partition_by") if values.get(name)]
-    if given and getattr(statement, "table", None) is None:
+    if given and statement.table is None:
         raise OptionError(
             given[0], f"{given[0]} needs a table: write TO PREDICT table.column.", False
         )

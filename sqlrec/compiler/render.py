@@ -8,15 +8,19 @@ from typing import Any
 
 import jinja2
 
+from sqlrec.language.syntax import Statement
+from sqlrec.language.verbs import verb_of
 from sqlrec_runtime import __version__
 from sqlrec_runtime.errors import redact
 
 
-def write_program(folder: Path, task: str, statement: str, **values: Any) -> Path:
+def write_program(folder: Path, statement: Statement, **values: Any) -> Path:
+    verb = verb_of(statement)
+    assert verb is not None
     program = folder / "program.py"
-    text = _environment().get_template(f"{task}.py.j2").render(**values)
+    text = _environment().get_template(f"{verb.template}.py.j2").render(**values)
     program.write_text(text, encoding="utf-8")
-    (folder / "statement.sql").write_bytes(redact(statement).encode())
+    (folder / "statement.sql").write_bytes(redact(statement.source.masked).encode())
     return program
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.events import Listener, Notice
@@ -16,9 +17,19 @@ from sqlrec_runtime.spec.sql import parquet_source, quote_name
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from sqlrec.database.writers.base import TableWriter
+    from sqlrec.database.writers.safeguard import Safeguard
     from sqlrec.result import Result
 
 TableName = tuple[str, ...]
+
+
+class Place(NamedTuple):
+    """Where a table is, in the database's own spelling."""
+
+    schema: str | None
+    name: str
+    catalog: str | None = None
 
 
 class DatabaseError(Error):
@@ -97,9 +108,14 @@ class TableInfo:
 
 
 class Database(ABC):
-    """A list of stages stands for their columns side by side, row for row."""
+    """What every database does. The protocols below are what only some can.
+
+    A list of stages stands for their columns side by side, row for row.
+    """
 
     _emit: Listener
+    # Asked before a write copies rows that it would replace. Without it, the answer is yes.
+    confirm: Callable[[str], bool] | None = None
 
     @abstractmethod
     def execute(self, sql: str, max_rows: int | None = None) -> Result:
@@ -123,15 +139,30 @@ class Database(ABC):
 
     def write_table(self, table: TableName, stages: list[Stage], write: Write) -> None:
         """Creates the table if it is new. If the write fails, an old one stays whole."""
+        from sqlrec.database.writers.safeguard import NeedsConsent, Safeguard
+
+        name, rows = ".".join(table), stages[-1].rows
         before = None if write.keeps_rows or not write.verb else self.table_columns(table)
-        self._write_table(table, stages, write)
+        guard = Safeguard(name, write, rows, asks=self.confirm is not None)
+        try:
+            writer = self._write_table(table, stages, guard)
+        except NeedsConsent as asked:
+            if self.confirm and not self.confirm(asked.copy.question):
+                raise Error(f"Nothing was written, and {name} is as it was.") from None
+            guard = Safeguard(name, write, rows, asks=False)
+            writer = self._write_table(table, stages, guard)
         written = {name.lower() for stage in stages for name in stage.columns}
-        if gone := [name for name in before or () if name.lower() not in written]:
-            text = f"Replaced the table {'.'.join(table)}, which also had {listing(gone)}."
+        if guard.copy:
+            self._emit(Notice(guard.copy.warning(writer.restoring, writer.is_marked), warning=True))
+        elif gone := [name for name in before or () if name.lower() not in written]:
+            text = f"Replaced the table {name}, which also had {listing(gone)}."
             self._emit(Notice(text, warning=True))
 
     @abstractmethod
-    def _write_table(self, table: TableName, stages: list[Stage], write: Write) -> None: ...
+    def _write_table(
+        self, table: TableName, stages: list[Stage], guard: Safeguard
+    ) -> TableWriter[Any]:
+        """Returns the writer that has done it."""
 
     def folded(self, name: str) -> str:
         """A name that a statement gives to something new, as the database would take it."""
@@ -141,26 +172,34 @@ class Database(ABC):
     def read_stages(self, stages: list[Stage], max_rows: int | None = None) -> Result: ...
 
     @abstractmethod
-    def register(self, name: str, table: pa.Table) -> None:
-        """Make a data frame a table, for this session alone."""
-
-    @abstractmethod
-    def unregister(self, name: str) -> None: ...
-
-    @abstractmethod
-    def tables(self) -> list[TableInfo]: ...
-
-    @abstractmethod
     def spelled(self, name: str) -> str:
         """A name as SQL must have it: in quotes only where it needs them."""
 
     @abstractmethod
+    def close(self) -> None: ...
+
+
+@runtime_checkable
+class HoldsFrames(Protocol):
+    def register(self, name: str, table: pa.Table) -> None:
+        """Make a data frame a table, for this session alone."""
+
+    def unregister(self, name: str) -> None: ...
+
+
+@runtime_checkable
+class Browsable(Protocol):
+    def tables(self) -> list[TableInfo]: ...
+
     def browsing(self) -> AbstractContextManager[None]:
         """For completion: the block fails rather than wait, or disturb an open transaction."""
 
-    @abstractmethod
+
+@runtime_checkable
+class Transactional(Protocol):
     def rehearsal(self) -> AbstractContextManager[None]:
         """Undo, at the end of the block, all that it changed in the database."""
 
-    @abstractmethod
-    def close(self) -> None: ...
+
+def tables_of(database: Database) -> list[TableInfo]:
+    return database.tables() if isinstance(database, Browsable) else []

@@ -11,10 +11,10 @@ from sqlrec.database.base import DatabaseError
 from sqlrec_runtime.errors import Error, redact
 from sqlrec_runtime.spec.events import Listener, Notice
 
-_LINK = re.compile(r"\s*\(Background on this error at: \S+\)")
+_HELP_LINK = re.compile(r"\s*\(Background on this error at: \S+\)")
 
 
-class Link:
+class Connection:
     """With `autocommit`, a user's own BEGIN and COMMIT work as typed."""
 
     def __init__(
@@ -41,7 +41,7 @@ class Link:
         self.engine = self._engine()
 
     @property
-    def connection(self) -> sa.Connection:
+    def opened(self) -> sa.Connection:
         if self._connection is None:
             try:
                 connection = self.engine.connect()
@@ -58,28 +58,29 @@ class Link:
 
     @property
     def driver(self) -> Any:
-        return self.connection.connection.driver_connection
+        return self.opened.connection.driver_connection
 
     @property
     def is_open(self) -> bool:
         return self._connection is not None
 
     def run(self, sql: str) -> list[Any]:
-        result = self.connection.exec_driver_sql(sql)
+        result = self.opened.exec_driver_sql(sql)
         return list(result) if result.returns_rows else []
 
-    def revive(self) -> None:
-        """A long training outlasts many a server's patience with an idle connection."""
+    def reconnect_if_lost(self) -> bool:
+        """A server may drop a connection that is idle during a long training."""
         if self._connection is None:
-            return
+            return False
         try:
             if not self._connection.invalidated and self.engine.dialect.do_ping(self.driver):
-                return
+                return False
         except Exception:
             pass
         self.close()
         text = "The database connection was lost, with any temporary tables. Connecting again."
         self._emit(Notice(text, warning=True))
+        return True
 
     def switch(self, database: str) -> None:
         """The old connection ends only once the new one works."""
@@ -136,7 +137,7 @@ class Link:
     def _text(self, error: BaseException) -> str:
         cause = getattr(error, "orig", None) or error
         is_numbered = len(cause.args) == 2 and isinstance(cause.args[0], int)
-        text = _LINK.sub("", str(cause.args[1] if is_numbered else cause)).strip()
+        text = _HELP_LINK.sub("", str(cause.args[1] if is_numbered else cause)).strip()
         # A password that is also the user's name, or is very short, would blank ordinary words.
         secret = str(self.url.password or "")
         return (

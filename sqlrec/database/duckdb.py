@@ -14,15 +14,19 @@ from duckdb.sqltypes import DuckDBPyType
 from sqlrec.database.base import (
     Database,
     DatabaseError,
+    Place,
     Stage,
     TableInfo,
     TableName,
-    Write,
     side_by_side,
 )
 from sqlrec.database.duckdb_file import SharedFile, in_transaction
 from sqlrec.database.fetch import fetch
+from sqlrec.database.sources import DataSource
 from sqlrec.database.staging import write_batches
+from sqlrec.database.writers.duckdb import DuckDBWriter
+from sqlrec.database.writers.outgoing import OutgoingRows
+from sqlrec.database.writers.safeguard import Safeguard
 from sqlrec.files.views import FileViews
 from sqlrec.interrupts import interruptible
 from sqlrec.result import Result
@@ -55,14 +59,20 @@ GROUP BY path, kind ORDER BY len(path), path
 
 
 class DuckDB(Database):
-    def __init__(self, path: Path | None, lock_timeout: float, emit: Listener) -> None:
+    dialect = "duckdb"
+
+    def __init__(self, source: DataSource, lock_timeout: float, emit: Listener) -> None:
         self._emit = emit
         self._connection = quiet_duckdb()
         # With replacements on, a missing table would be looked for among our own variables.
         self._connection.execute("SET python_enable_replacements = false")
-        self._file = path and SharedFile(self._connection, path, lock_timeout, emit)
+        self._file = source.path and SharedFile(self._connection, source.path, lock_timeout, emit)
         self._views = FileViews(self._connection, emit)
         self._rehearsing = False
+
+    @classmethod
+    def in_memory(cls, emit: Listener) -> "DuckDB":
+        return cls(DataSource.parse(":memory:"), 0, emit)
 
     def execute(self, sql: str, max_rows: int | None = None) -> Result:
         with self._opened() as connection, self._views.over(sql) as sql:
@@ -101,21 +111,15 @@ class DuckDB(Database):
         return Stage(path, list(types), Stage.of(path).rows, native)
 
     def table_columns(self, table: TableName) -> list[str] | None:
-        with self._opened() as connection:
-            place = self._locate(table)
-            found = connection.execute(
-                "SELECT column_name, table_type FROM information_schema.columns "
-                "JOIN information_schema.tables USING (table_catalog, table_schema, table_name) "
-                "WHERE table_catalog = ? AND table_schema = ? AND lower(table_name) = lower(?)",
-                place,
-            ).fetchall()
+        with self._opened():
+            found = self._columns(self._locate(table))
         if found and found[0][1] == "VIEW":
             raise Error(f"{'.'.join(table)} is a view or a data frame. Write to another name.")
         return [name for name, _ in found] or None
 
     def reads(self, query: str, table: TableName) -> bool:
         with self._opened() as connection, self._views.over(query) as query:
-            target = ".".join(self._locate(table)).replace('"', "").lower()
+            target = self.qualified(self._locate(table)).replace('"', "").lower()
             # The optimizer drops scans that it can answer without, and they count too.
             connection.execute("PRAGMA disable_optimizer")
             try:
@@ -125,27 +129,11 @@ class DuckDB(Database):
                     connection.execute("PRAGMA enable_optimizer")
         return target in (name.replace('"', "").lower() for name in _scanned(json.loads(plan)))
 
-    def _write_table(self, table: TableName, stages: list[Stage], write: Write) -> None:
-        with self._opened() as connection:
-            place, rows = self._locate(table), side_by_side(stages)
-            name = ".".join(map(quote_name, place))
-            existing = self.table_columns(table) if write.keeps_rows else None
-            if existing is None:
-                kind = "TEMP TABLE" if place[0] == "temp" else "TABLE"
-                connection.execute(f"CREATE OR REPLACE {kind} {name} AS {rows}")
-                return
-            spellings = write.bind(
-                table, [each for stage in stages for each in stage.columns], existing
-            )
-            with self._transaction():
-                if write.partition_by is not None:
-                    old, new = map(quote_name, (spellings[write.partition_by], write.partition_by))
-                    value = f"cast_to_type({new}, (SELECT {old} FROM {name} LIMIT 0))"
-                    values = f"SELECT DISTINCT {value} AS v FROM ({rows})"
-                    connection.execute(
-                        f"DELETE FROM {name} AS t USING ({values}) n WHERE t.{old} IS NOT DISTINCT FROM n.v"
-                    )
-                connection.execute(f"INSERT INTO {name} BY NAME {rows}")
+    def _write_table(self, table: TableName, stages: list[Stage], guard: Safeguard) -> DuckDBWriter:
+        with self._opened():
+            writer = DuckDBWriter(self, table, self._locate(table), OutgoingRows(stages), guard)
+            writer.write()
+        return writer
 
     def read_stages(self, stages: list[Stage], max_rows: int | None = None) -> Result:
         with self._opened() as connection:
@@ -199,8 +187,30 @@ class DuckDB(Database):
         self._connection.close()
         self._views.close()
 
+    def run(self, sql: str) -> list[Any]:
+        return self._connection.execute(sql).fetchall()
+
+    def columns_at(self, place: Place) -> list[str] | None:
+        return [name for name, _ in self._columns(place)] or None
+
+    def quote(self, name: str) -> str:
+        return quote_name(name)
+
+    def qualified(self, place: Place) -> str:
+        return ".".join(quote_name(str(part)) for part in (place.catalog, place.schema, place.name))
+
+    def _columns(self, place: Place) -> list[tuple[str, str]]:
+        """Each one's name, and whether it is of a table or a view."""
+        return self._connection.execute(
+            "SELECT column_name, table_type FROM information_schema.columns "
+            "JOIN information_schema.tables USING (table_catalog, table_schema, table_name) "
+            "WHERE table_schema = ? AND lower(table_name) = lower(?) AND table_catalog = ? "
+            "ORDER BY ordinal_position",
+            list(place),
+        ).fetchall()
+
     @contextmanager
-    def _transaction(self) -> Iterator[None]:
+    def transaction(self) -> Iterator[None]:
         if in_transaction(self._connection):
             yield
             return
@@ -226,7 +236,7 @@ class DuckDB(Database):
                 raise KeyboardInterrupt from None
             raise DatabaseError(str(error).strip()) from None
 
-    def _locate(self, table: TableName) -> tuple[str, str, str]:
+    def _locate(self, table: TableName) -> Place:
         """The catalog, schema and name that a later SELECT would take this name for."""
         *prefix, name = table
         schemas = self._connection.execute(
@@ -239,12 +249,13 @@ class DuckDB(Database):
                 "WHERE table_catalog = 'temp' AND lower(table_name) = lower(?)",
                 [name],
             ).fetchall()
-            return ("temp", "main", name) if temporary else (schemas[0][0], schemas[0][1], name)
+            catalog, schema = ("temp", "main") if temporary else schemas[0][:2]
+            return Place(schema, name, catalog)
         wanted = [part.lower() for part in prefix]
         for catalog, schema, is_current, _ in schemas:
             spellings = [[catalog, schema], [schema] * is_current, [catalog] * (schema == "main")]
             if wanted in ([part.lower() for part in spelling] for spelling in spellings):
-                return catalog, schema, name
+                return Place(schema, name, catalog)
         known = [schema for _, schema, is_current, _ in schemas if is_current]
         raise Error(
             f"There is no schema {'.'.join(prefix)} for the table {name}. Make it with "

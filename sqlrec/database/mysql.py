@@ -1,9 +1,9 @@
 """MySQL and MariaDB, through PyMySQL."""
 
-import re
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -12,17 +12,14 @@ import pymysql
 import sqlalchemy as sa
 from pymysql.constants import FIELD_TYPE, FLAG, SERVER_STATUS
 
-from sqlrec.database.base import DatabaseError
-from sqlrec.database.connection import Link
-from sqlrec.database.outgoing import INTEGER_DIGITS, NESTED, Outgoing, OutgoingRows, plain_spelling
-from sqlrec.database.server import Answer, Place
+from sqlrec.database.base import Place, Stage, TableInfo
+from sqlrec.database.client import Answer, SqlAlchemyDatabase
+from sqlrec.database.connection import Connection
 from sqlrec.database.sources import DataSource
 from sqlrec.database.staging import BATCH_CELLS, DECIMAL_TEXT, Column
-from sqlrec.database.writing import BulkWriter
+from sqlrec.database.writers.mysql import HIDDEN_KEY, MySQLWriter
 from sqlrec_runtime.errors import Error
 
-_SPARE = "_sqlrec_"  # Starts the name of a table that is on its way in or out
-_SPARE_NAME = re.compile(rf"(?P<token>{_SPARE}[0-9a-f]{{32}})_(new|old)")
 _BINARY_CHARSET = 63
 _INTEGERS = {
     FIELD_TYPE.TINY: "TINYINT",
@@ -39,28 +36,63 @@ _OTHERS = {
     FIELD_TYPE.JSON: (pa.string(), "JSON"),
     FIELD_TYPE.NULL: (pa.string(), "TEXT"),
 }
-_DECLARED = {
-    "boolean": "BOOLEAN",
-    "float": "FLOAT",
-    "double": "DOUBLE",
-    "blob": "LONGBLOB",
-    "date": "DATE",
-    "time": "TIME(6)",
-    "ubigint": "BIGINT UNSIGNED",
-    "uuid": "CHAR(36)",
-}
 _DUPLICATE_NAME = 1060
 
 
-class MySQL(BulkWriter):
+class MySQL(SqlAlchemyDatabase):
+    writer = MySQLWriter
     undoes_ddl = False
 
-    def _open(self, source: DataSource, lock_timeout: float) -> Link:
-        return Link(source.url, self._emit, charset="utf8mb4", connect_timeout=15)
+    def _open(self, source: DataSource, lock_timeout: float) -> Connection:
+        return Connection(source.url, self._emit, charset="utf8mb4", connect_timeout=15)
+
+    def stage(self, query: str, path: Path) -> Stage:
+        stage = super().stage(query, path)
+        native = stage.native or {}
+        texts = [name for name, kind in native.items() if kind.startswith(("VARCHAR", "LONGTEXT"))]
+        for name, collation in self._call(lambda: self._collations(query, texts)).items():
+            native[name] += f" COLLATE {collation}"
+        return stage
+
+    def tables(self) -> list[TableInfo]:
+        return [
+            replace(table, columns={k: v for k, v in table.columns.items() if k != HIDDEN_KEY})
+            for table in super().tables()
+        ]
+
+    def literal(self, text: str | None) -> str:
+        return self.connection.driver.escape(text)
+
+    def run_apart(self, sql: str) -> None:
+        """On a connection of its own, so that no open transaction is committed."""
+        with self.connection.engine.connect() as other:
+            other.exec_driver_sql(sql, execution_options={"no_parameters": True})
+
+    def _collations(self, query: str, columns: list[str]) -> dict[str, str]:
+        """Text keeps its collation in a result table, or MySQL would not join it to its source."""
+        if not columns:
+            return {}
+        asked = ", ".join(f"COLLATION(MAX({self.quote(name)}))" for name in columns)
+        try:
+            with self.connection.driver.cursor() as cursor:
+                cursor.execute(f"({query}\n) LIMIT 0")
+                stored = {each.name for each in cursor._result.fields if each.org_table}
+            ((own, *found),) = self.run(
+                f"SELECT @@collation_connection, {asked} "
+                f"FROM (SELECT * FROM ({query}\n) q LIMIT 0) z"
+            )
+        except (pymysql.ProgrammingError, pymysql.OperationalError, sa.exc.DBAPIError):
+            return {}  # Not every statement that returns rows can be a subquery.
+        # A literal has the connection's collation, and should take the database's.
+        return {
+            name: collation
+            for name, collation in zip(columns, found, strict=True)
+            if collation != "binary" and (collation != own or name in stored)
+        }
 
     @contextmanager
     def _answer(self, sql: str, max_rows: int | None) -> Iterator[Answer]:
-        driver = self._link.driver
+        driver = self.connection.driver
         cursor, decoders = driver.cursor(pymysql.cursors.SSCursor), driver.decoders
         driver.decoders = {}  # Arrow parses the text many times faster.
         try:
@@ -84,92 +116,25 @@ class MySQL(BulkWriter):
 
     def _names(self, query: str) -> list[str]:
         try:
-            result = self._link.connection.exec_driver_sql(
+            result = self.connection.opened.exec_driver_sql(
                 f"SELECT * FROM ({query}\n) AS q LIMIT 0"
             )
         except sa.exc.DBAPIError as error:
             if error.orig is None or error.orig.args[0] != _DUPLICATE_NAME:
                 raise
-            result = self._link.connection.exec_driver_sql(f"({query}\n) LIMIT 0")
+            result = self.connection.opened.exec_driver_sql(f"({query}\n) LIMIT 0")
         with result:
             return list(result.keys())
 
-    def _in_transaction(self) -> bool:
-        self._link.driver.ping(reconnect=False)  # An error's reply carries no status.
-        return bool(self._link.driver.server_status & SERVER_STATUS.SERVER_STATUS_IN_TRANS)
+    def in_transaction(self) -> bool:
+        self.connection.driver.ping(reconnect=False)  # An error's reply carries no status.
+        return bool(self.connection.driver.server_status & SERVER_STATUS.SERVER_STATUS_IN_TRANS)
 
     def _cancel(self) -> None:
-        with self._link.engine.connect() as other:
-            other.exec_driver_sql(f"KILL QUERY {self._link.driver.thread_id():d}")
-
-    def _declared(self, column: Outgoing) -> str:
-        kind = column.type
-        if kind.id in _DECLARED:
-            return _DECLARED[kind.id]
-        if digits := INTEGER_DIGITS.get(kind.id):
-            return "INT" if digits < 10 else "BIGINT" if digits < 19 else f"DECIMAL({digits}, 0)"
-        if kind.id in NESTED:
-            return "JSON"
-        if kind.id == "decimal":
-            return str(kind)
-        return "DATETIME(6)" if kind.id.startswith("timestamp") else "LONGTEXT"
-
-    def _definition(self, rows: OutgoingRows) -> str:
-        return f"{super()._definition(rows)} CHARACTER SET utf8mb4"
-
-    def _load(self, table: str, rows: OutgoingRows) -> None:
-        marks = ", ".join(["%s"] * len(rows.columns))
-        insert = f"INSERT INTO {table.replace('%', '%%')} VALUES ({marks})"
-        with self._transaction(), self._link.driver.cursor() as cursor:
-            for batch in self._until_stopped(rows.tuples(plain_spelling)):
-                cursor.executemany(insert, batch)
-
-    def _replace(self, place: Place, rows: OutgoingRows) -> None:
-        if self._in_transaction():
-            raise Error("MySQL would commit the open transaction to replace a table. COMMIT first.")
-        self._clear_leftovers(place.schema)
-        token, table = _SPARE + uuid.uuid4().hex, self._qualified(place)
-        new, old = (
-            self._qualified(Place(place.schema, f"{token}_{end}")) for end in ("new", "old")
-        )
-        self._link.run(f"DO GET_LOCK('{token}', 0)")  # The server frees it if we die.
-        try:
-            self._link.run(f"CREATE TABLE {new} {self._definition(rows)}")
-            exists = self._columns(place) is not None
-            if exists and self._shape(table) == self._shape(new):  # Then it keeps its indexes.
-                self._link.run(f"DROP TABLE {new}")
-                self._link.run(f"CREATE TABLE {new} LIKE {table}")
-            self._load(new, rows)
-            self._link.run(f"RENAME TABLE {f'{table} TO {old}, ' * exists}{new} TO {table}")
-        finally:
-            with suppress(sa.exc.SQLAlchemyError):
-                self._link.run(f"DROP TABLE IF EXISTS {new}, {old}")
-                self._link.run(f"DO RELEASE_LOCK('{token}')")
-
-    def _shape(self, table: str) -> list[tuple[str, str]]:
-        return [tuple(row[:2]) for row in self._link.run(f"SHOW COLUMNS FROM {table}")]
-
-    def _clear_leftovers(self, schema: str | None) -> None:
-        for name in self._inspector().get_table_names(schema):
-            spare = _SPARE_NAME.fullmatch(name)
-            if spare and self._link.run(f"SELECT IS_FREE_LOCK('{spare['token']}')")[0][0]:
-                with suppress(sa.exc.SQLAlchemyError):
-                    self._link.run(f"DROP TABLE IF EXISTS {self._qualified(Place(schema, name))}")
-
-    def _merge(
-        self, place: Place, rows: OutgoingRows, spellings: dict[str, str], partition: str | None
-    ) -> None:
-        options = self._inspector().get_table_options(place.name, place.schema)
-        engine = options.get(f"{self._link.engine.dialect.name}_engine", "")
-        if engine.lower() in ("myisam", "aria", "memory", "csv", "archive"):
-            raise DatabaseError(
-                f"{place.name} is a {engine} table, in which a failed write cannot be undone. "
-                f"Convert it: ALTER TABLE {place.name} ENGINE = InnoDB."
-            )
-        super()._merge(place, rows, spellings, partition)
+        self.run_apart(f"KILL QUERY {self.connection.driver.thread_id():d}")
 
     def _current_schema(self) -> str | None:
-        return self._link.run("SELECT DATABASE()")[0][0]
+        return self.run("SELECT DATABASE()")[0][0]
 
     def _schemas(self) -> list[str | None]:
         return [*filter(None, [self._current_schema()])]

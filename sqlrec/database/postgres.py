@@ -3,38 +3,45 @@
 import re
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import psycopg
 import pyarrow as pa
-import sqlalchemy as sa
 from psycopg.pq import ExecStatus, TransactionStatus
 
 from sqlrec.database import postgres_text
-from sqlrec.database.base import DatabaseError, TableName
-from sqlrec.database.connection import Link
-from sqlrec.database.outgoing import Outgoing, OutgoingRows
-from sqlrec.database.server import Answer, Place
+from sqlrec.database.base import DatabaseError, Place, TableName
+from sqlrec.database.client import Answer, SqlAlchemyDatabase
+from sqlrec.database.connection import Connection
 from sqlrec.database.sources import DataSource
 from sqlrec.database.staging import Column
-from sqlrec.database.writing import BulkWriter
+from sqlrec.database.writers.postgres import PostgresWriter
 from sqlrec.language.syntax import Quoted
 from sqlrec.result import Result
 from sqlrec_runtime.errors import Error
 
 _CHUNK_BYTES = 4 * 2**20
-_MAX_NAME_BYTES = 63
 _USE = re.compile(r'\s*USE\s+(?:"([^"]+)"|([\w$-]+))\s*', re.IGNORECASE)
-_DEPENDED_ON = "2BP01"
+_FORMATS = ("DateStyle = ISO", "bytea_output = hex", "extra_float_digits = 3")
+# Rows of a partition, or of a table that inherits, are rows of the tables above it too.
+_RELATIVES = """
+WITH RECURSIVE start(id) AS (SELECT to_regclass(%s)::oid),
+     above(id) AS (TABLE start UNION SELECT inhparent FROM pg_inherits JOIN above ON inhrelid = id),
+     below(id) AS (TABLE start UNION SELECT inhrelid FROM pg_inherits JOIN below ON inhparent = id)
+SELECT nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+WHERE c.oid IN (TABLE above UNION TABLE below)"""
 
 
-class Postgres(BulkWriter):
-    def _open(self, source: DataSource, lock_timeout: float) -> Link:
-        return Link(
+class Postgres(SqlAlchemyDatabase):
+    writer = PostgresWriter
+    begin = "; ".join(["BEGIN", *(f"SET LOCAL {each}" for each in _FORMATS)])
+
+    def _open(self, source: DataSource, lock_timeout: float) -> Connection:
+        return Connection(
             source.url,
             self._emit,
-            preamble="SET DateStyle = ISO; SET bytea_output = hex; SET extra_float_digits = 3",
+            preamble="; ".join(f"SET {each}" for each in _FORMATS),
             connect_timeout=15,
             client_encoding="utf8",
             application_name="sqlrec",
@@ -45,11 +52,11 @@ class Postgres(BulkWriter):
         if (use := _USE.fullmatch(sql)) is None:
             return super().execute(sql, max_rows)
         name = use[1] or use[2].lower()
-        if name in self._call(lambda: self._inspector().get_schema_names()):
-            return super().execute(f"SET search_path = {self._quote(name)}, public")
+        if name in self._call(lambda: self.inspector().get_schema_names()):
+            return super().execute(f"SET search_path = {self.quote(name)}, public")
         if self._was_in_transaction:
             raise Error(f"There is no schema {name}, and a transaction cannot change its database.")
-        self._call(lambda: self._link.switch(name))
+        self._call(lambda: self.connection.switch(name))
         return Result(message="Done.")
 
     def folded(self, name: str) -> str:
@@ -57,8 +64,12 @@ class Postgres(BulkWriter):
 
     @contextmanager
     def _answer(self, sql: str, max_rows: int | None) -> Iterator[Answer]:
-        columns = self._described(sql) if self._is_query(sql) else []
-        with self._link.driver.cursor() as cursor:
+        is_query = self._is_query(sql)
+        with (
+            self._on_one_server() if is_query else nullcontext(),
+            self.connection.driver.cursor() as cursor,
+        ):
+            columns = self.described(sql) if is_query else []
             if columns and max_rows is None:
                 with cursor.copy(f"COPY ({sql}\n) TO STDOUT (FORMAT csv)") as copy:
                     yield Answer(columns, _copied(copy, columns))
@@ -76,108 +87,56 @@ class Postgres(BulkWriter):
     def _fetch_some(self, cursor: Any, sql: str, max_rows: int) -> bool:
         """False for a query that changes data, which a cursor cannot hold."""
         name = f"sqlrec_{uuid.uuid4().hex}"
-        with suppress(psycopg.errors.FeatureNotSupported), self._transaction():
+        with suppress(psycopg.errors.FeatureNotSupported), self.transaction():
             cursor.execute(f"DECLARE {name} CURSOR FOR {sql}")
             cursor.execute(f"FETCH {max_rows + 1} FROM {name}")
-            self._link.run(f"CLOSE {name}")
+            self.run(f"CLOSE {name}")
             return True
         return False
 
     def _names(self, query: str) -> list[str]:
-        return [column.name for column in self._described(query)]
+        return [column.name for column in self.described(query)]
 
-    def _described(self, query: str) -> list[Column]:
-        connection = self._link.driver.pgconn
-        result = connection.prepare(b"", query.encode())
-        if result.status != ExecStatus.COMMAND_OK:
-            raise DatabaseError(result.get_error_message())
-        return self._columns_of(connection.describe_prepared(b""))
+    def described(self, query: str) -> list[Column]:
+        with self._on_one_server():
+            connection = self.connection.driver.pgconn
+            result = connection.prepare(b"", query.encode())
+            if result.status != ExecStatus.COMMAND_OK:
+                raise DatabaseError(result.get_error_message())
+            return self._columns_of(connection.describe_prepared(b""))
+
+    @contextmanager
+    def _on_one_server(self) -> Iterator[None]:
+        """Between transactions, a pooler such as PgBouncer may pass us to another session."""
+        with nullcontext() if self.in_transaction() else self.transaction():
+            yield
+
+    def _note_temporary_tables(self, sql: str) -> None:
+        if self._first_word(sql) not in ("BEGIN", "START", "SET", "SAVEPOINT", "LOCK"):
+            query = "SELECT relname FROM pg_class WHERE relnamespace = pg_my_temp_schema()"
+            found = self.run(f"{query} AND relkind IN ('r', 'v', 'p')")
+            self._temporary.set_live([name for (name,) in found])
+
+    def _sharing_rows(self, place: Place) -> list[Place]:
+        found = self.connection.driver.execute(_RELATIVES, [self.qualified(place)])
+        return [place, *(Place(*row) for row in found)]
 
     def _columns_of(self, result: Any) -> list[Column]:
         fields = range(result.nfields)
         if not fields:
             return []
         pairs = ", ".join(f"({i}, {result.ftype(i)}, {result.fmod(i)})" for i in fields)
-        types = self._link.run(
+        types = self.run(
             f"SELECT format_type(t::oid, m) FROM (VALUES {pairs}) v(i, t, m) ORDER BY i"
         )
         return [postgres_text.column_of(result.fname(i).decode(), types[i][0]) for i in fields]
 
-    def _in_transaction(self) -> bool:
-        status = self._link.driver.info.transaction_status
+    def in_transaction(self) -> bool:
+        status = self.connection.driver.info.transaction_status
         return status in (TransactionStatus.INTRANS, TransactionStatus.INERROR)
 
     def _cancel(self) -> None:
-        self._link.driver.cancel_safe(timeout=5)
-
-    def _declared(self, column: Outgoing) -> str:
-        return postgres_text.declared(column.type)
-
-    def _load(self, table: str, rows: OutgoingRows) -> None:
-        with (
-            self._link.driver.cursor() as cursor,
-            cursor.copy(f"COPY {table} FROM STDIN (FORMAT csv)") as copy,
-        ):
-            for batch in self._until_stopped(rows.batches(postgres_text.spelling)):
-                copy.write(postgres_text.write_csv(batch))
-
-    def _replace(self, place: Place, rows: OutgoingRows) -> None:
-        for name in (place.name, *rows.names):
-            if len(name.encode()) > _MAX_NAME_BYTES:
-                raise Error(
-                    f"PostgreSQL would cut the name {name} to {_MAX_NAME_BYTES} bytes. Shorten it."
-                )
-        table, waiting = self._qualified(place), f"sqlrec_{uuid.uuid4().hex}"
-        with self._transaction():
-            if self._columns(place) is None:
-                self._link.run(f"CREATE TABLE {table} {self._definition(rows)}")
-                self._load(table, rows)
-                return
-            # Until the rows are here, readers of the old table are not held up.
-            self._link.run(f"CREATE TEMPORARY TABLE {waiting} {self._definition(rows)}")
-            self._load(waiting, rows)
-            self._link.run(f"LOCK TABLE {table}")
-            self._empty(place, waiting, rows)
-            columns = ", ".join(map(self._quote, rows.names))
-            self._link.run(
-                f"INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE SELECT * FROM {waiting}"
-            )
-            self._link.run(f"DROP TABLE {waiting}")
-
-    def _empty(self, place: Place, like: str, rows: OutgoingRows) -> None:
-        """Leaves an empty table with the new columns: the old one, if it fits or has a view."""
-        table = self._qualified(place)
-        old, new = (
-            {c.name: c.native for c in self._described(f"TABLE {each}")} for each in (table, like)
-        )
-        if list(old.items()) != list(new.items()):
-            try:
-                with self._transaction():
-                    self._link.run(f"DROP TABLE {table}")
-                    self._link.run(f"CREATE TABLE {table} {self._definition(rows)}")
-                return
-            except sa.exc.DBAPIError as error:
-                if getattr(error.orig, "sqlstate", None) != _DEPENDED_ON:
-                    raise
-        self._link.run(f"TRUNCATE {table}")
-        changes = [f"DROP COLUMN {self._quote(name)}" for name in old if name not in new]
-        for name, kind in new.items():
-            if name not in old:
-                changes.append(f"ADD COLUMN {self._quote(name)} {kind}")
-            elif old[name] != kind:
-                changes.append(f"ALTER COLUMN {self._quote(name)} TYPE {kind} USING NULL")
-        try:
-            if changes:
-                self._link.run(f"ALTER TABLE {table} {', '.join(changes)}")
-        except sa.exc.DBAPIError as error:
-            detail = str(error.orig).partition("HINT")[0].strip()
-            raise Error(
-                f"A view needs a column of {place.name} that the result lacks, or has in another "
-                f"type. Select that column as it was, or drop the view. {detail}"
-            ) from None
-
-    def _lock(self, table: str) -> None:
-        self._link.run(f"LOCK TABLE {table} IN SHARE ROW EXCLUSIVE MODE")
+        self.connection.driver.cancel_safe(timeout=5)
 
     def _locate(self, table: TableName) -> Place:
         """A bare name means the first of its kind along the search path."""
@@ -187,21 +146,21 @@ class Postgres(BulkWriter):
         )
         name = self.folded(table[-1])
         found = (
-            self._link.driver.execute(query, [self._quote(name)]).fetchone()
+            self.connection.driver.execute(query, [self.quote(name)]).fetchone()
             if len(table) == 1
             else None
         )
         return Place(found[0], name) if found else super()._locate(table)
 
-    def _views(self, schema: str | None) -> list[str]:
-        return super()._views(schema) + self._inspector().get_materialized_view_names(schema)
+    def views(self, schema: str | None) -> list[str]:
+        return super().views(schema) + self.inspector().get_materialized_view_names(schema)
 
     def _current_schema(self) -> str | None:
-        return self._link.run("SELECT current_schema()")[0][0]
+        return self.run("SELECT current_schema()")[0][0]
 
     def _schemas(self) -> list[str | None]:
         return [
-            name for name in self._inspector().get_schema_names() if name != "information_schema"
+            name for name in self.inspector().get_schema_names() if name != "information_schema"
         ]
 
 

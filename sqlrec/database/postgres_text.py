@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from duckdb.sqltypes import DuckDBPyType
 from pyarrow import csv
 
-from sqlrec.database.outgoing import INTEGER_DIGITS, NESTED
 from sqlrec.database.staging import DECIMAL_TEXT, Column
+from sqlrec.database.writers.outgoing import INTEGER_DIGITS, NESTED
 from sqlrec_runtime.errors import Error
 
 _TYPES = {

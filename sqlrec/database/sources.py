@@ -13,20 +13,45 @@ _SQLFLOW_ONLY = ("hive", "maxcompute", "alisa")
 _SQLITE_HEADER = b"SQLite format 3\0"
 _GO_ADDRESS = re.compile(r"(?:([^:@]*)(?::(.*))?@)?tcp\(([^()]*)\)/([^?]*)(?:\?(.*))?", re.DOTALL)
 _GO_PARAMETERS = {"maxAllowedPacket", "parseTime", "loc", "multiStatements", "interpolateParams"}
-_DRIVERS = {
-    "postgres": "postgresql+psycopg",
-    "postgresql": "postgresql+psycopg",
-    "mysql": "mysql+pymysql",
-    "mariadb": "mariadb+pymysql",
-}
-_KINDS = {"postgresql+psycopg": "postgres", "mysql+pymysql": "mysql", "mariadb+pymysql": "mysql"}
 # sqlglot's names, where they differ
 _DIALECTS = {"postgresql": "postgres", "mariadb": "mysql", "mssql": "tsql"}
 
 
 @dataclass(frozen=True)
+class DatabaseKind:
+    implementation: str  # Imported only when it is used
+    schemes: tuple[str, ...] = ()
+    backends: tuple[str, ...] = ()  # SQLAlchemy's name for each scheme, where that differs
+    driver: str = ""  # The module that it needs
+    extra: str | None = None  # What installs that
+
+
+DUCKDB = DatabaseKind("sqlrec.database.duckdb:DuckDB", ("duckdb",))
+SQLITE = DatabaseKind("sqlrec.database.sqlite:SQLite", ("sqlite", "sqlite+pysqlite"))
+GENERIC = DatabaseKind("sqlrec.database.generic:Generic")
+DATABASES = (
+    DUCKDB,
+    SQLITE,
+    DatabaseKind(
+        "sqlrec.database.postgres:Postgres",
+        ("postgresql", "postgres"),
+        ("postgresql+psycopg", "postgresql+psycopg"),
+        "psycopg",
+        "postgres",
+    ),
+    DatabaseKind(
+        "sqlrec.database.mysql:MySQL",
+        ("mysql", "mariadb"),
+        ("mysql+pymysql", "mariadb+pymysql"),
+        "pymysql",
+        "mysql",
+    ),
+)
+
+
+@dataclass(frozen=True)
 class DataSource:
-    kind: str  # duckdb, sqlite, postgres, mysql or generic
+    kind: DatabaseKind
     dialect: str
     path: Path | None = None  # Of an embedded database that is not in memory
     url: str = field(default="", repr=False)
@@ -39,23 +64,22 @@ class DataSource:
     def parse(cls, address: str) -> "DataSource":
         scheme, separator, rest = address.partition("://")
         if not separator:
-            return cls._embedded("sqlite" if _is_sqlite(Path(address)) else "duckdb", address)
+            return cls._embedded(SQLITE if _is_sqlite(Path(address)) else DUCKDB, address)
         if scheme in _SQLFLOW_ONLY:
             raise Error(f"SQLFlow's {scheme}:// data sources are not supported.")
-        if scheme == "duckdb" or (scheme in ("sqlite", "sqlite+pysqlite") and "?" not in rest):
+        kind = next((k for k in DATABASES if scheme in k.schemes + k.backends), GENERIC)
+        if kind is DUCKDB or (kind is SQLITE and "?" not in rest):
             # As in SQLAlchemy, three slashes start a relative path and four an absolute one.
-            return cls._embedded(scheme[:6], rest.removeprefix("/"))
-        scheme = _DRIVERS.get(scheme, scheme)
-        kind = (
-            "sqlite" if scheme in ("sqlite", "sqlite+pysqlite") else _KINDS.get(scheme, "generic")
-        )
+            return cls._embedded(kind, rest.removeprefix("/"))
+        scheme = dict(zip(kind.schemes, kind.backends, strict=False)).get(scheme, scheme)
         backend = scheme.partition("+")[0]
         dialect = _DIALECTS.get(backend, backend if backend in DIALECT_MODULE_NAMES else "")
         return cls(kind, dialect, url=f"{scheme}://{_standard(rest)}")
 
     @classmethod
-    def _embedded(cls, kind: str, location: str) -> "DataSource":
-        return cls(kind, kind, None if location in ("", ":memory:") else Path(location).absolute())
+    def _embedded(cls, kind: DatabaseKind, location: str) -> "DataSource":
+        path = None if location in ("", ":memory:") else Path(location).absolute()
+        return cls(kind, kind.schemes[0], path)
 
 
 def _is_sqlite(path: Path) -> bool:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import duckdb
 
 from sqlrec.files.references import Reference, find_references, matching_files
 from sqlrec_runtime.errors import Error
+from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.events import Listener, Notice
 from sqlrec_runtime.spec.sql import quote_name, quote_text
 
@@ -26,7 +26,7 @@ UNION ALL SELECT lower(table_name), '' FROM duckdb_tables()
 @dataclass
 class _Findings:
     stamp: list[tuple[Path, int, int, int]]
-    folder: TemporaryDirectory[str]
+    folder: ExitStack  # Closing it removes the files behind the query.
     query: str
     untold: list[str]
 
@@ -56,7 +56,7 @@ class FileViews:
 
     def close(self) -> None:
         while self._findings:
-            self._findings.popitem()[1].folder.cleanup()
+            self._findings.popitem()[1].folder.close()
 
     def _files(self, references: list[Reference]) -> dict[str, list[Path]]:
         """The files behind these names, also through the user's own views."""
@@ -87,25 +87,22 @@ class FileViews:
             if self.browsing and sum(s.st_size for s in stats.values()) > _BROWSING_BYTES:
                 return None
             if stale := self._findings.pop(name, None):
-                stale.folder.cleanup()
-            folder = TemporaryDirectory(prefix="sqlrec-")
-            try:
-                self._findings[name] = _Findings(stamp, folder, *_read(name, paths, folder.name))
-            except BaseException:
-                folder.cleanup()
-                raise
+                stale.folder.close()
+            with ExitStack() as held:
+                query, warnings = _read(name, paths, held.enter_context(scratch_folder()))
+                self._findings[name] = _Findings(stamp, held.pop_all(), query, warnings)
         findings = self._findings[name]
         while findings.untold and not self.browsing:
             self._emit(Notice(findings.untold.pop(0), warning=True))
         return findings.query
 
 
-def _read(name: str, paths: list[Path], folder: str) -> tuple[str, list[str]]:
+def _read(name: str, paths: list[Path], folder: Path) -> tuple[str, list[str]]:
     from sqlrec.files.options import Options, Unclear
     from sqlrec.files.reader import read_files
 
     try:
-        reading = read_files(paths, Options(), Path(folder))
+        reading = read_files(paths, Options(), folder)
     except Unclear as error:
         raise Error(
             f"{error.problem} Correct the file, or load it by `sqlrec import {quote_text(name)} "

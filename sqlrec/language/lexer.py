@@ -22,6 +22,7 @@ class Kind(Enum):
 
 
 NUMBER = r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?"
+_TOO_LONG = f"The clauses are longer than the limit of {MAX_CLAUSE_TOKENS:,} words and symbols."
 _CURLY_QUOTES = "\u2018\u2019\u201c\u201d"
 _WORD_CHARACTER = rf"(?:[\w.:@]|-(?!-)|/(?!\*)|[^\x00-\xa0\s{_CURLY_QUOTES}])"
 _TOKEN = re.compile(
@@ -63,13 +64,24 @@ def tokenize(source: Source, queries: Sequence[Span]) -> list[Token]:
     return [*tokens, Token(Kind.END, "", Span(end, end))]
 
 
+def refuse_long_clauses(script: str, start: int) -> None:
+    """Counts without making tokens, up to the statement's end or the first query inside it."""
+    if len(script) - start <= MAX_CLAUSE_TOKENS:
+        return
+    count = 0
+    for match in _TOKEN.finditer(script, start):
+        if match[0] == ";" or match[0].upper() == "FROM":
+            return
+        if (count := count + (match.lastgroup != "SPACE")) > MAX_CLAUSE_TOKENS:
+            raise Source(script).error(_TOO_LONG, Span(*match.span()))
+
+
 def _checked(source: Source, start: int, end: int) -> Iterator[Token]:
     for count, token in enumerate(scan(source.text, start, end)):
         if fault := _fault(token):
             raise source.error(fault, token.span)
         if count == MAX_CLAUSE_TOKENS:
-            limit = f"{MAX_CLAUSE_TOKENS:,} words and symbols"
-            raise source.error(f"The clauses are longer than the limit of {limit}.", token.span)
+            raise source.error(_TOO_LONG, token.span)
         yield token
 
 

@@ -1,6 +1,6 @@
 """The grammar. Each method reads the rule in its docstring."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from sqlrec.language import syntax
@@ -10,7 +10,8 @@ from sqlrec.language.limits import MAX_COLUMNS, MAX_SCRIPT_CHARACTERS
 from sqlrec.language.source import Source, Span
 from sqlrec.language.splitter import SQLFLOW_ONLY_VERBS, split
 from sqlrec.language.variables import Substituter
-from sqlrec_runtime.errors import Error
+from sqlrec.language.verbs import VERBS, words_after
+from sqlrec_runtime.errors import Error, is_secret
 
 
 def parse(
@@ -19,6 +20,8 @@ def parse(
     """The statements of a script, with their variables filled in."""
     script = _readable(script)
     substituter = Substituter(script, variables or {}, dialect)
+    secrets = {k: str(v) for k, v in (variables or {}).items() if is_secret(k, str(v))}
+    masker = Substituter(script, {**(variables or {}), **dict.fromkeys(secrets, "***")}, dialect)
     statements: list[syntax.Statement] = []
     position, line, column = 0, 1, 1
     for piece in split(script, dialect):
@@ -31,7 +34,8 @@ def parse(
             if region.is_query:
                 queries.append(Span(len(text), len(text) + len(filled)))
             text += filled
-        source = Source(text, line, column)
+        masked = "".join(map(masker.fill, piece.regions)) if secrets else text
+        source = Source(text, line, column, masked, tuple(secrets.values()))
         statement = _Parser(source, tokenize(source, queries)).statement()
         statements.append(replace(statement, source=source))
     return statements
@@ -57,7 +61,11 @@ def _readable(script: str) -> str:
 
 class _Parser(Cursor):
     def statement(self) -> syntax.Statement:
-        statement = self._query_statement() if self._starts_with_query() else self._command()
+        statement = (
+            self._query_statement()
+            if self._starts_with_query()
+            else self._rule(self.advance().text.upper())()
+        )
         self.expect_end()
         return statement
 
@@ -74,18 +82,15 @@ class _Parser(Cursor):
         if verb.text.upper() in SQLFLOW_ONLY_VERBS:
             message = f"SQLFlow's TO {verb.text.upper()} is not supported."
             raise self.source.error(message, verb.span)
-        rules = {
-            "TRAIN": self._train,
-            "PREDICT": self._predict,
-            "EVALUATE": self._evaluate,
-            "EXPLAIN": self._explain,
-            "RECOMMEND": self._recommend,
-            "PROMOTE": self._promote,
-        }
-        for keyword, rule in rules.items():
-            if self.accept(keyword):
-                return rule(query)
-        raise self.unexpected()
+        return self._rule("TO")(query)
+
+    def _rule(self, first: str) -> Callable[..., syntax.Statement]:
+        """The method for the verb that the next word completes."""
+        second = next((word for word in words_after(first) if self.accept(word)), None)
+        if second is None:
+            raise self.unexpected()
+        verb = next(verb for verb in VERBS if verb.keywords == f"{first} {second}")
+        return getattr(self, f"_{verb.rule}")
 
     def _train(self, query: syntax.Query) -> syntax.Train:
         """Model [WITH options] {COLUMN …} [LABEL name {, name}] [USING [IF EXISTS] model] INTO name
@@ -160,27 +165,20 @@ class _Parser(Cursor):
         self.expect("AS")
         return syntax.Promote(query, model, self.name("an alias"), self._options())
 
-    def _command(self) -> syntax.Statement:
-        if self.accept("SHOW"):
-            return self._show()
-        if self.accept("ALTER", "MODEL"):
-            return self._alter()
-        if self.accept("DROP", "MODEL"):
-            return self._drop()
-        self.expect("EXPORT", "MODEL")
-        return self._export()
+    def _show_models(self) -> syntax.ShowModels:
+        return syntax.ShowModels()
 
-    def _show(self) -> syntax.Statement:
-        """MODELS | (VERSIONS | TRAIN | FEATURES) model | EMBEDDINGS model COLUMN name [INTO …]"""
-        if self.accept("MODELS"):
-            return syntax.ShowModels()
-        if self.accept("VERSIONS"):
-            return syntax.ShowVersions(self._model())
-        if self.accept("TRAIN"):
-            return syntax.ShowTrain(self._model())
-        if self.accept("FEATURES"):
-            return syntax.ShowFeatures(self._model())
-        self.expect("EMBEDDINGS")
+    def _show_versions(self) -> syntax.ShowVersions:
+        return syntax.ShowVersions(self._model())
+
+    def _show_train(self) -> syntax.ShowTrain:
+        return syntax.ShowTrain(self._model())
+
+    def _show_features(self) -> syntax.ShowFeatures:
+        return syntax.ShowFeatures(self._model())
+
+    def _show_embeddings(self) -> syntax.ShowEmbeddings:
+        """model COLUMN name [INTO table]"""
         model = self._model()
         self.expect("COLUMN")
         return syntax.ShowEmbeddings(model, self.name("a column"), self._into())

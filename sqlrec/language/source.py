@@ -1,7 +1,7 @@
 """A statement's text, and errors that point into it."""
 
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sqlrec_runtime.errors import Error
@@ -30,6 +30,15 @@ class Source:
     text: str
     line: int = 1
     column: int = 1
+    masked: str = field(default="", compare=False)  # The text to keep, without secret variables
+    secrets: tuple[str, ...] = field(default=(), compare=False, repr=False)
+
+    def hide_secrets(self, text: str) -> str:
+        """Keeps the text's length. A very short value would blank ordinary words."""
+        for secret in self.secrets:
+            for spelling in (secret, secret.replace("'", "''")) if len(secret) > 3 else ():
+                text = text.replace(spelling, "*" * len(spelling))
+        return text
 
     def position(self, offset: int) -> tuple[int, int]:
         line_start = self.text.rfind("\n", 0, offset) + 1
@@ -38,8 +47,9 @@ class Source:
 
     def error(self, message: str, span: Span) -> StatementError:
         line, column = self.position(span.start)
-        before = self.text[self.text.rfind("\n", 0, span.start) + 1 : span.start]
-        rest = self.text[span.start :].partition("\n")[0].rstrip("\r")
+        text, message = self.hide_secrets(self.text), self.hide_secrets(message)
+        before = text[text.rfind("\n", 0, span.start) + 1 : span.start]
+        rest = text[span.start :].partition("\n")[0].rstrip("\r")
         if len(before) > _CONTEXT_CHARACTERS:
             before = "…" + before[-_CONTEXT_CHARACTERS:]
         if len(rest) > _CONTEXT_CHARACTERS:

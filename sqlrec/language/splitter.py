@@ -3,20 +3,23 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 
-from sqlrec.language.dialect import SqlToken, sql_tokens
-from sqlrec.language.lexer import Kind, scan
+from sqlrec.language.dialect import SqlToken, sql_tokens, strings_take_backslashes
+from sqlrec.language.lexer import Kind, refuse_long_clauses, scan
 from sqlrec.language.source import Source, Span, StatementError
+from sqlrec.language.verbs import VERBS, words_after
 from sqlrec_runtime.errors import closest
 
-VERBS = ("TRAIN", "PREDICT", "EVALUATE", "EXPLAIN", "RECOMMEND", "PROMOTE")
 SQLFLOW_ONLY_VERBS = ("RUN", "MAXIMIZE", "MINIMIZE")
 _QUERY_STARTS = {"SELECT", "WITH", "FROM", "VALUES", "TABLE", "PIVOT", "UNPIVOT", "(", "TO"}
-_SHOWN_FOR_A_MODEL = {"VERSIONS", "TRAIN", "FEATURES", "EMBEDDINGS"}
+_QUERY_VERBS = words_after("TO")
+_COMMANDS = {verb.keywords for verb in VERBS if not verb.keywords.startswith("TO ")}
 _ROUTINES = {"TRIGGER", "FUNCTION", "PROCEDURE", "EVENT"}
 _UNCOUNTED_BLOCKS = {"IF", "LOOP", "WHILE", "REPEAT"}
 _BLANK = re.compile(r"(?:\s++|--[^\n]*+|/\*.*?\*/)*+", re.DOTALL)
+_WINDOW_END = re.compile(r";|\bTO\s+\w*", re.IGNORECASE)
 
 
 class UnfinishedError(StatementError):
@@ -63,7 +66,9 @@ def near_miss(sql: str, complaint: str) -> str:
         return ""
     if re.match(r"\s*SHOW\s+MODEL\b", sql, re.I):
         return "\nDid you mean SHOW MODELS, or SHOW VERSIONS name?"
-    verb = re.search(rf"\b({'|'.join(VERBS)})\s.*\b(INTO|USING)\s", sql[-10_000:], re.I | re.S)
+    verb = re.search(
+        rf"\b({'|'.join(_QUERY_VERBS)})\s.*\b(INTO|USING)\s", sql[-10_000:], re.I | re.S
+    )
     return f"\nDid you mean TO {verb[1].upper()}?" if verb else ""
 
 
@@ -74,6 +79,10 @@ class _Splitter:
 
     def statement(self, start: int) -> tuple[list[Region], int]:
         """The regions of the statement at `start`, and the place of its semicolon."""
+        plain = _plain_sql(self._dialect).match(self._script, start)
+        if plain and self._script[plain.end() : plain.end() + 1] in ("", ";"):
+            end = max(plain.end("first"), plain.end("last"))
+            return [Region(Span(plain.start("first"), end), True)], plain.end()
         tokens, stop = self._read_sql(start, _find_stop)
         body = tokens[:stop]
         regions = [Region(Span(body[0].span.start, body[-1].span.end), True)] if body else []
@@ -90,7 +99,8 @@ class _Splitter:
         # What follows the stop need not be SQL, so read in growing windows rather than all at once.
         end = start
         while True:
-            end = self._script.find(";", start + 2 * (end - start)) + 1 or len(self._script)
+            found = _WINDOW_END.search(self._script, start + 2 * (end - start))
+            end = found.end() if found else len(self._script)
             tokens, clean = sql_tokens(self._script, start, end, self._dialect)
             stop = find_stop(tokens)
             if stop is not None:
@@ -105,6 +115,7 @@ class _Splitter:
                 )
 
     def _read_clauses(self, start: int) -> tuple[list[Region], int]:
+        refuse_long_clauses(self._script, start)
         opening = [token.text.upper() for token in islice(scan(self._script, start), 2)]
         regions: list[Region] = []
         while True:
@@ -131,6 +142,21 @@ class _Splitter:
         return UnfinishedError(str(error), error.line, error.column)
 
 
+@cache
+def _plain_sql(dialect: str) -> re.Pattern[str]:
+    """Passes quickly over SQL with nothing that needs the tokenizer, such as a long INSERT."""
+    if dialect not in ("duckdb", "postgres", "mysql", "sqlite"):
+        return re.compile("(?!)")
+    # Some backslashes depend on a prefix, as in E'…'.
+    escaped = r"\\." if strings_take_backslashes(dialect) else "(?!)"
+    text = rf"""'(?:[^'\\]++|{escaped})*+'|"[^"\\]*+"|`[^`\\]*+`|\[[^\]'"`;\\]*+\]"""
+    word = r"(?!(?:TO|MODELS?|SHOW|BEGIN)\b)\w++"
+    token = rf"{text}|{word}|[(),.=<>+*:%|&!~^?@]|-(?!-)|/(?![*/])"
+    blank = r"(?:\s++|--[ \t][^\r\n]*+|/\*[^*/+!]*+\*/)*+"
+    pattern = rf"{blank}(?P<first>{token})(?:{blank}(?P<last>{token}))*{blank}"
+    return re.compile(pattern, re.IGNORECASE | re.DOTALL)
+
+
 def _find_stop(tokens: list[SqlToken]) -> int | None:
     """The index of the semicolon, or of the first token of sqlrec's clauses."""
     words = [token.text.upper() for token in tokens]
@@ -152,11 +178,9 @@ def _find_stop(tokens: list[SqlToken]) -> int | None:
 
 def _is_model_statement(words: list[str]) -> bool:
     first, second, third = [*words, ";", ";"][:3]
-    if first == "SHOW":
-        # To DuckDB, a bare `SHOW train` describes a table.
-        has_model = second in _SHOWN_FOR_A_MODEL and third not in (";", ".")
-        return has_model or (second == "MODELS" and third != ".")
-    return first in ("ALTER", "DROP", "EXPORT") and second == "MODEL"
+    # To DuckDB, a bare `SHOW train` describes a table.
+    is_table = first == "SHOW" and (third == "." or (third == ";" and second != "MODELS"))
+    return f"{first} {second}" in _COMMANDS and not is_table
 
 
 def _is_verb(words: list[str], index: int) -> bool:
@@ -164,7 +188,9 @@ def _is_verb(words: list[str], index: int) -> bool:
         return False
     # A near miss counts too, so that the parser can say "did you mean".
     word = words[index + 1]
-    return word.isalpha() and closest(word, VERBS + SQLFLOW_ONLY_VERBS, cutoff=0.75) is not None
+    return (
+        word.isalpha() and closest(word, _QUERY_VERBS + SQLFLOW_ONLY_VERBS, cutoff=0.75) is not None
+    )
 
 
 def _is_routine(words: list[str]) -> bool:

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import click
 import pyarrow as pa
 
+from sqlrec.addresses import data_source_address
+from sqlrec.database.base import tables_of
+from sqlrec.display.cells import printable
 from sqlrec.result import Result
-from sqlrec.settings import anchored
-from sqlrec.shell.cells import printable
 from sqlrec.shell.console import Console, Quit
 from sqlrec.shell.scripts import read_script
 from sqlrec_runtime.errors import Error, closest, is_secret, redact, suggest
@@ -61,7 +62,7 @@ def _help(console: Console, topic: str) -> None:
 
 
 def _list_tables(console: Console, pattern: str) -> None:
-    tables = console.session.database.tables()
+    tables = tables_of(console.session.database)
     rows = [
         {"name": table.name, "type": table.kind, "columns": len(table.columns)}
         for table in tables
@@ -74,7 +75,7 @@ def _describe(console: Console, name: str) -> None:
     if not name:
         _list_tables(console, "")
         return
-    tables = {table.name.lower(): table for table in console.session.database.tables()}
+    tables = {table.name.lower(): table for table in tables_of(console.session.database)}
     table = tables.get(name.replace('"', "").replace("`", "").lower())
     if table is None:
         raise Error(f"There is no table {name}.{suggest(name, tables)}")
@@ -127,7 +128,9 @@ def _limit_rows(console: Console, count: str) -> None:
 
 def _connect(console: Console, address: str) -> None:
     if address:
-        console.connect(replace(console.session.settings, data_source=anchored(_unquoted(address))))
+        console.connect(
+            replace(console.session.settings, data_source=data_source_address(_unquoted(address)))
+        )
     settings = console.session.settings
     console.say(f"Connected to {redact(settings.data_source)}, with models in {settings.models}.")
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Self
 
 import click
 
+from sqlrec.display.cells import printable
 from sqlrec.language.splitter import is_finished
 from sqlrec.session import Session
 from sqlrec.settings import Settings
-from sqlrec.shell.cells import printable
 from sqlrec.shell.flags import Flags
 from sqlrec.shell.progress import ProgressDisplay
 
@@ -29,6 +29,7 @@ class Console:
     def __init__(self, flags: Flags, interactive: bool = False) -> None:
         self.display = ProgressDisplay(sys.stderr)
         self.session = Session(flags.settings, self.display)
+        self.session.confirm = self._confirm if interactive else None
         self.variables = dict(flags.variables)
         self.interactive = interactive
         self.format = flags.format
@@ -52,6 +53,7 @@ class Console:
     def connect(self, settings: Settings) -> None:
         """The old session ends only once the new one works."""
         session = Session.opened(settings, self.display)
+        session.confirm = self.session.confirm
         self.session.close()
         self.session = session
 
@@ -73,6 +75,13 @@ class Console:
     def __exit__(self, *_: object) -> None:
         self.session.close()
         self.display.clear()
+
+    def _confirm(self, question: str) -> bool:
+        self.display.clear()
+        try:
+            return click.confirm(printable(question), err=True)
+        except click.Abort:
+            return False
 
     def _run_sql(self, script: str) -> None:
         self.last_sql = script.strip() or self.last_sql

@@ -8,9 +8,9 @@ from typing import Any, TextIO
 
 import pyarrow as pa
 
-from sqlrec.result import Result, python_rows
-from sqlrec.shell.cells import exact_text, json_text, printable
-from sqlrec.shell.table import record_lines, table_lines
+from sqlrec.display.cells import exact_text, json_text, printable, python_rows
+from sqlrec.display.table import record_lines, table_lines
+from sqlrec.result import Result
 from sqlrec_runtime.spec.events import Listener, Notice
 
 _BATCH_ROWS = 10_000

@@ -9,12 +9,12 @@ from typing import Any
 import click
 
 from sqlrec.database.base import Stage, TableName, Write
+from sqlrec.display.cells import printable
 from sqlrec.language.syntax import Quoted
-from sqlrec.launch.scratch import scratch_folder
-from sqlrec.shell.cells import printable
 from sqlrec.shell.console import Console
 from sqlrec.shell.flags import Flags, common_flags, pass_flags
 from sqlrec_runtime.errors import Error, count_of
+from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.events import Listener, Notice
 
 _NAME = r'"(?:[^"]|"")+"|`[^`]+`|[^."`]+'
@@ -95,5 +95,5 @@ def _stage(file: str, options: dict[str, Any], folder: Path, emit: Listener) -> 
     reading = read_files(paths, Options(**options), folder)
     for text in reading.warnings:
         emit(Notice(text, warning=True))
-    with closing(DuckDB(None, 0, emit)) as local:
+    with closing(DuckDB.in_memory(emit)) as local:
         return local.stage(reading.query, folder / "rows.parquet")

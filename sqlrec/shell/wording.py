@@ -5,7 +5,7 @@ from typing import Any
 import click
 from rich.cells import cell_len
 
-from sqlrec.shell.cells import printable
+from sqlrec.display.cells import printable
 from sqlrec_runtime.spec.events import (
     Chart,
     Event,

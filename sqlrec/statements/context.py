@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,9 @@ class Context:
     trust_code: bool = False
     compiling: bool = False  # Programs are only written, so their models need not exist yet.
     resumable: bool = False  # A program's folder outlasts a failure.
+    # If a version that `m` or `m@prod` named is dropped meanwhile, the statement starts again.
+    chosen: list[tuple[ModelStore, StoredModel]] = field(default_factory=list)
+    staged: dict[Path, Stage] = field(default_factory=dict)
 
     @property
     def database(self) -> Database:
@@ -37,17 +40,31 @@ class Context:
     def store(self, ref: ModelRef | None = None) -> ModelStore:
         return open_store(ref.store if ref and ref.store else self.models)
 
+    def open(self, ref: ModelRef) -> StoredModel:
+        store = self.store(ref)
+        stored = store.open(ref)
+        if ref.version is None:
+            self.chosen.append((store, stored))
+        return stored
+
+    def lost_its_model(self, error: Error) -> bool:
+        chosen, self.chosen[:] = list(self.chosen), []
+        return any(
+            str(stored) in str(error) and stored.metadata.version not in store.versions(stored.name)
+            for store, stored in chosen
+        )
+
     def open_model(self, source: Source, name: syntax.Name) -> StoredModel:
         ref = model_ref(source, name)
         with at(source, name):
-            return self.store(ref).open(ref)
+            return self.open(ref)
 
     def model_to_run(self, source: Source, name: syntax.Name) -> "ModelToRun":
         ref = model_ref(source, name)
         with at(source, name):
             store = self.store(ref)
             try:
-                stored = store.open(ref)
+                stored = self.open(ref)
             except MissingModelError:
                 if not self.compiling:
                     raise
@@ -62,8 +79,10 @@ class Context:
         return columns
 
     def stage(self, query: str, path: Path) -> Stage:
-        self.emit(Started("Running the query"))
-        return self.database.stage(query, path)
+        if not (path in self.staged and path.exists()):
+            self.emit(Started("Running the query"))
+            self.staged[path] = self.database.stage(query, path)
+        return self.staged[path]
 
     def write(
         self, table: syntax.Path, stages: list[Stage], model: StoredModel | None, write: Write
@@ -102,6 +121,10 @@ class ProgramStatement(ABC):
     quiet = False
     resumable = False  # `publish` works without `prepare` having run in this process.
     needs_new_process = False  # So that an edited module is read again, or threads can be set
+
+    def shortcut(self, context: Context) -> Result | None:
+        """The statement's result, if it can be had without a program."""
+        return None
 
     @abstractmethod
     def prepare(self, context: Context, folder: Path) -> Path:

@@ -1,6 +1,5 @@
 """SHOW EMBEDDINGS, and EXPORT MODEL's deltas. Both read the store alone."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +15,7 @@ from sqlrec.result import Result
 from sqlrec.statements.context import Context
 from sqlrec_runtime.errors import Error, listing, suggest
 from sqlrec_runtime.families.network.stored_rows import embedded_fields, rows_query
+from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.sql import quiet_duckdb, quote_text
@@ -34,7 +34,7 @@ _DELTA_FILES = {
 }
 
 
-def show_embeddings(statement: syntax.ShowEmbeddings, context: Context) -> Result:
+def show(statement: syntax.ShowEmbeddings, context: Context) -> Result:
     stored = context.open_model(statement.source, statement.model)
     fields = embedded_fields(stored)
     with at(statement.source, statement.column):
@@ -93,8 +93,8 @@ def _id_type(database: duckdb.DuckDBPyConnection, stored: StoredModel, column: s
 @contextmanager
 def _workspace() -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
     with (
-        tempfile.TemporaryDirectory() as folder,
+        scratch_folder() as folder,
         quiet_duckdb(temp_directory=f"{folder}/spill") as database,
     ):
         database.execute("SET TimeZone = 'UTC'")
-        yield database, Path(folder)
+        yield database, folder

@@ -57,8 +57,7 @@ class Evaluate(ProgramStatement):
         self._input = context.stage(statement.query.text, folder / "input.parquet")
         return write_program(
             folder,
-            "evaluate",
-            source.text,
+            statement,
             model=self._model.reference,
             store=self._model.store,
             label=label,

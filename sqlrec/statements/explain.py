@@ -38,8 +38,7 @@ class Explain(ProgramStatement):
         context.stage(statement.query.text, folder / "input.parquet")
         return write_program(
             folder,
-            "explain",
-            source.text,
+            statement,
             model=self._model.reference,
             store=self._model.store,
             explainer=self._explainer,

@@ -1,7 +1,6 @@
 """EXPORT MODEL."""
 
 import shutil
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,7 +17,9 @@ from sqlrec.statements.context import Context, ProgramStatement
 from sqlrec.statements.embeddings import write_delta
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.paths import full_path
+from sqlrec_runtime.scratch import held_folder
 from sqlrec_runtime.spec.declaration import OptionError
+from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import MissingModelError, StoredModel
 
@@ -28,11 +29,28 @@ _RESULT_TYPES = {
     "format": pa.string(),
     "path": pa.string(),
 }
+_FORMATS = {
+    "saved_model.pb": "savedmodel",
+    "model.onnx": "onnx",
+    "delta.parquet": "delta",
+    "model.json": "xgboost",
+}
 
 
 class Export(ProgramStatement):
     def __init__(self, statement: syntax.ExportModel) -> None:
         self._statement = statement
+        self._options = check_export(statement)
+
+    def shortcut(self, context: Context) -> Result | None:
+        statement = self._statement
+        stored = context.open_model(statement.source, statement.model)
+        if self._options.if_exists == "skip" and (target := _place(statement, stored)).exists():
+            context.emit(Notice(f"{target} exists, so {stored} is not exported again."))
+            return _result(stored, _format_at(target), target)
+        return (
+            _export_delta(statement, stored, context) if self._options.format == "delta" else None
+        )
 
     def prepare(self, context: Context, folder: Path) -> Path:
         statement, source = self._statement, self._statement.source
@@ -41,7 +59,7 @@ class Export(ProgramStatement):
             with at(source, statement.folder):
                 _target(statement, self._model.stored)
         return write_program(
-            folder, "export", source.text, model=self._model.reference, store=self._model.store
+            folder, statement, model=self._model.reference, store=self._model.store
         )
 
     def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:
@@ -54,9 +72,9 @@ class Export(ProgramStatement):
         return _result(stored, outcome["format"], target)
 
 
-def export_delta(statement: syntax.ExportModel, context: Context) -> Result:
+def _export_delta(statement: syntax.ExportModel, stored: StoredModel, context: Context) -> Result:
     source, number = statement.source, check_export(statement).since
-    stored, since = context.open_model(source, statement.model), None
+    since = None
     with at(source, statement.folder, statement.options):
         if number is not None:
             if number >= stored.metadata.version:
@@ -77,31 +95,41 @@ def export_delta(statement: syntax.ExportModel, context: Context) -> Result:
     return _result(stored, "delta", target)
 
 
-def _target(statement: syntax.ExportModel, stored: StoredModel) -> Path:
+def _place(statement: syntax.ExportModel, stored: StoredModel) -> Path:
     if "://" in statement.folder.text:
-        raise Error("EXPORT MODEL writes to a folder on this machine. Copy it from there.")
-    target = full_path(statement.folder.text) / str(stored.metadata.version)
-    if target.exists():
+        raise statement.source.error(
+            "EXPORT MODEL writes to a folder on this machine. Copy it from there.",
+            statement.folder.span,
+        )
+    return full_path(statement.folder.text) / str(stored.metadata.version)
+
+
+def _target(statement: syntax.ExportModel, stored: StoredModel) -> Path:
+    if (target := _place(statement, stored)).exists():
         raise Error(
-            f"{target} exists, and an export never overwrites. Remove it, or choose another folder."
+            f"{target} exists, and an export never overwrites. Remove it, choose another folder, "
+            "or add WITH export.if_exists = skip."
         )
     return target
+
+
+def _format_at(target: Path) -> str | None:
+    return next((kind for file, kind in _FORMATS.items() if (target / file).exists()), None)
 
 
 @contextmanager
 def _appearing_whole(target: Path) -> Iterator[Path]:
     """A server that watches the folder never sees half of a version."""
-    draft = target.with_name(f".draft-{uuid.uuid4().hex}")
     try:
-        draft.mkdir(parents=True)
-        yield draft
-        draft.rename(target)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with held_folder(target.parent, ".draft-") as holder:
+            (draft := holder / target.name).mkdir()
+            yield draft
+            draft.rename(target)
     except OSError as error:
         raise Error(f"Cannot write {target}: {error.strerror}.") from None
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
 
 
-def _result(stored: StoredModel, kind: str, target: Path) -> Result:
+def _result(stored: StoredModel, kind: str | None, target: Path) -> Result:
     row = [stored.name, stored.metadata.version, kind, str(target)]
     return Result.of([dict(zip(_RESULT_TYPES, row, strict=True))], _RESULT_TYPES)

@@ -11,6 +11,7 @@ from sqlrec.result import Result
 from sqlrec.statements.context import Context
 from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.store.manifest import DamagedError
 from sqlrec_runtime.store.references import parse_alias
 from sqlrec_runtime.store.store import MissingModelError, ModelStore
 
@@ -72,7 +73,9 @@ def drop_model(statement: syntax.DropModel, context: Context) -> Result:
     ref = model_ref(statement.source, statement.model)
     with at(statement.source, statement.model):
         try:
-            dropped = context.store(ref).drop(ref, statement.cascade)
+            dropped = context.store(ref).drop(
+                ref, statement.cascade, lambda text: context.emit(Notice(text, warning=True))
+            )
         except MissingModelError:
             if not statement.if_exists:
                 raise
@@ -83,7 +86,11 @@ def drop_model(statement: syntax.DropModel, context: Context) -> Result:
 def _rows(
     store: ModelStore, name: str, versions: list[int], context: Context
 ) -> list[dict[str, Any]]:
-    aliases, rows = store.aliases(name).current(), []
+    aliases, rows = {}, []
+    try:
+        aliases = store.aliases(name).current()
+    except DamagedError as error:
+        context.emit(Notice(str(error), warning=True))
     for version in versions:
         names = ", ".join(alias for alias, target in aliases.items() if target == version)
         row: dict[str, Any] = {"model": name, "version": version, "aliases": names}

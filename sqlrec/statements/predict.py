@@ -45,8 +45,7 @@ class Predict(ProgramStatement):
         self._input = context.stage(statement.query.text, folder / "input.parquet")
         return write_program(
             folder,
-            "predict",
-            source.text,
+            statement,
             model=self._model.reference,
             store=self._model.store,
             column=context.database.folded(statement.column),

@@ -42,8 +42,7 @@ class Promote(ProgramStatement):
         context.stage(statement.query.text, folder / "input.parquet")
         return write_program(
             folder,
-            "promote",
-            source.text,
+            statement,
             candidate=self._model.reference,
             current=str(self._current) if self._current else None,
             store=self._model.store,

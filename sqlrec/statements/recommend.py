@@ -42,8 +42,7 @@ class Recommend(ProgramStatement):
         ]
         return write_program(
             folder,
-            "recommend",
-            source.text,
+            statement,
             seen="seen.parquet" if statement.seen else None,
             k=statement.k,
             model=self._model.reference,

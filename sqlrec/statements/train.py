@@ -101,8 +101,7 @@ class Train(ProgramStatement):
         base_store = self._base and self._base.blobs.location
         return write_program(
             folder,
-            "train",
-            self._source.text,
+            statement,
             model=self._settings.model_type.name,
             features=features,
             label=list(label.parts) if label.task == "several" else label,
@@ -143,7 +142,7 @@ class Train(ProgramStatement):
         ref = model_ref(self._source, statement.warm_start)
         with at(self._source, statement.warm_start, statement.options):
             try:
-                self._base = context.store(ref).open(ref)
+                self._base = context.open(ref)
             except MissingModelError:
                 if not statement.if_exists:
                     raise

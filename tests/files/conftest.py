@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from sqlrec.database.duckdb import DuckDB
+from sqlrec.database.sources import DataSource
 from sqlrec.files import delimited
 
 
@@ -11,7 +12,9 @@ class Files:
 
     def __init__(self):
         self.warnings = []
-        self.database = DuckDB(Path("data.duckdb"), 5, lambda note: self.warnings.append(note.text))
+        self.database = DuckDB(
+            DataSource.parse("data.duckdb"), 5, lambda note: self.warnings.append(note.text)
+        )
 
     def rows(self, sql):
         return [tuple(row.values()) for row in self.database.execute(sql).arrow().to_pylist()]

@@ -1,6 +1,10 @@
+import random
+import re
+
 import pytest
 
-from sqlrec.language import syntax
+import sqlrec
+from sqlrec.language import splitter, syntax
 from sqlrec.language.parser import parse
 
 
@@ -68,3 +72,34 @@ def test_byte_order_mark_and_crlf():
 def test_each_dialect_has_its_own_strings():
     assert len(parse(r"SELECT 'a\'; SELECT 2 -- '", dialect="duckdb")) == 2
     assert len(parse(r"SELECT 'a\'; SELECT 2 -- '", dialect="mysql")) == 1
+
+
+@pytest.mark.parametrize("dialect", ["duckdb", "postgres", "mysql", "sqlite"])
+def test_a_long_insert_is_split_without_the_tokenizer(dialect, monkeypatch):
+    monkeypatch.setattr(splitter, "sql_tokens", None)
+    insert = "INSERT INTO t VALUES " + ", ".join(["(-1.5, 'it''s; TO TRAIN', NULL)"] * 50_000)
+    statements = parse(f"-- a dump\n{insert} /* end */;\nSELECT 1", None, dialect)
+    assert [each.query.text for each in statements] == [insert, "SELECT 1"]
+
+
+@pytest.mark.parametrize("dialect", ["duckdb", "postgres", "mysql", "sqlite"])
+def test_the_quick_way_splits_as_the_tokenizer_does(dialect, monkeypatch):
+    def pieces(script):
+        try:
+            return list(splitter.split(script, dialect))
+        except splitter.UnfinishedError:
+            return None
+
+    parts = [*";;'\"`[]\\$#-/*() \n", "--", "-- ", "/*", "*/", "a", "E", "1", "'x'", "SELECT "]
+    chance = random.Random(0)
+    scripts = ["SELECT " + "".join(chance.choices(parts, k=7)) for _ in range(3000)]
+    quick = list(map(pieces, scripts))
+    monkeypatch.setattr(splitter, "_plain_sql", lambda _: re.compile("(?!)"))
+    for script, found in zip(scripts, quick, strict=True):
+        assert pieces(script) == found, script
+
+
+def test_a_clause_past_the_limit_is_refused_before_it_is_tokenized(monkeypatch):
+    monkeypatch.setattr(splitter, "scan", None)
+    with pytest.raises(sqlrec.Error, match="longer than the limit"):
+        parse(f"SELECT 1 TO TRAIN DeepFM WITH a = [{'1,' * 2_000_000}1] INTO m")

@@ -8,9 +8,9 @@ import pytest
 
 from sqlrec.compiler.columns import USAGE
 from sqlrec.language import syntax
+from sqlrec.language.verbs import VERBS
 from sqlrec.shell import reference
 from sqlrec.shell.cli import cli
-from sqlrec.statements import dispatch
 from sqlrec_runtime.spec.catalog import MODELS
 from sqlrec_runtime.spec.declaration import names_in
 from sqlrec_runtime.spec.explainers import EXPLAINERS
@@ -65,7 +65,7 @@ def test_links_lead_somewhere(page):
 
 def test_every_statement_function_model_option_and_flag_is_documented():
     text = "".join(page.read_text() for page in PAGES)
-    statements = [kind.__name__ for kind in (*dispatch.PROGRAMS, *dispatch.COMMANDS)]
+    statements = [verb.node.__name__ for verb in VERBS]
     assert set(statements) == {kind.__name__ for kind in syntax.Statement.__subclasses__()} - {
         "Sql"
     }

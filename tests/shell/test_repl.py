@@ -136,3 +136,15 @@ def test_piped_input_has_no_prompt_or_colour_and_takes_commands():
     done = cli("--format", "json", input=script)
     assert done.stdout == '[{"n": 3, "text": "\\n\\\\q\\n"}]\n[]\n'
     assert done.returncode == 1 and "line 7" in done.stderr and "\x1b" not in done.stderr
+
+
+def test_it_asks_before_it_sets_a_table_aside(terminal, db):
+    db.sql("FROM clicks TO TRAIN XGBClassifier WITH train.num_boost_round = 1 LABEL clicked INTO m")
+    db.sql("CREATE TABLE users AS FROM range(1000)")
+    for answer, outcome, rows in (("n", "Nothing was written", 1000), ("y", "To restore it", 1)):
+        terminal.type("FROM clicks TO EVALUATE m INTO users;\r")
+        terminal.wait_for(lambda: terminal.text.rstrip().endswith("[y/N]:"))
+        terminal.type(f"{answer}\r")
+        terminal.wait_for(outcome)
+        terminal.wait_for_prompt()
+        assert db.value("SELECT count(*) FROM users") == rows

@@ -2,7 +2,8 @@ import uuid
 
 import pytest
 
-from object_stores import oss_server, s3_server
+from database_servers import served
+from object_stores import minio_server, oss_server, s3_server
 from sqlrec_runtime.store import remote
 from sqlrec_runtime.store.locations import open_blobs, store_variables
 from sqlrec_runtime.store.store import open_store
@@ -20,6 +21,11 @@ def oss():
         yield server
 
 
+@pytest.fixture(scope="session")
+def minio():
+    yield from served(minio_server)
+
+
 @pytest.fixture(autouse=True)
 def no_real_store(monkeypatch, tmp_path):
     for name in store_variables():
@@ -30,7 +36,7 @@ def no_real_store(monkeypatch, tmp_path):
     monkeypatch.setattr(remote, "PART_BYTES", 5 * 2**20)
 
 
-@pytest.fixture(params=["folder", "s3", "oss"])
+@pytest.fixture(params=["folder", "s3", "oss", "minio"])
 def kind(request):
     return request.param
 

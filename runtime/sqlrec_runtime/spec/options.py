@@ -279,7 +279,7 @@ class PredictOptions(OptionGroup):
         None, "What to write for a label with classes."
     )
     mode: Annotated[Literal["replace", "append"], Folded] | None = option(
-        None, "append adds to the table. replace also replaces one that lacks the target column."
+        None, "append adds to the table. replace replaces any table, and keeps no copy of its rows."
     )
     partition_by: ColumnName | None = option(
         None, "Replace only the rows whose value in this column occurs in the result."
@@ -304,10 +304,14 @@ class ExplainOptions(OptionGroup):
 
 
 class ExportOptions(OptionGroup):
-    format: Annotated[Literal["savedmodel", "delta"], Folded] = option(
-        "savedmodel", "A model to serve, or the embeddings that changed, as Parquet."
+    format: Annotated[Literal["savedmodel", "onnx", "delta"], Folded] = option(
+        "savedmodel",
+        "A model to serve, its dense graph and tables, or the embeddings that changed.",
     )
     since: Count | None = option(None, "For a delta: the version that the reader already has.")
+    if_exists: Annotated[Literal["fail", "skip"], Folded] = option(
+        "fail", "What to do if the version's folder exists."
+    )
 
 
 class RecommendOptions(OptionGroup):

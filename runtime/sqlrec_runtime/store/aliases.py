@@ -5,6 +5,7 @@ version, one sees the other.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -72,6 +73,17 @@ class Aliases:
             if not chosen or self._append(number, _Entry(aliases=kept, dropping=dropping)):
                 return chosen
 
+    def last_readable(self) -> dict[str, int]:
+        """The aliases before the changes whose entries are damaged."""
+        for number in range(self._heads().get("", 0), 0, -1):
+            with suppress(DamagedError):
+                return self._read(f"{number:08}.json", _Entry).aliases
+        return {}
+
+    def start_anew(self) -> None:
+        """With no aliases, whatever the damaged entry held."""
+        self._append(self._heads().get("", 0), _Entry(aliases={}, dropping=[]))
+
     def given_up(self) -> list[int]:
         """The versions that still need their tombstones."""
         return self._state()[1].dropping
@@ -83,13 +95,16 @@ class Aliases:
         entry.dropping = [version for version in entry.dropping if version in live]
         return number, entry, live
 
-    def _head(self) -> tuple[int, _Entry]:
+    def _heads(self) -> dict[str, int]:
         heads: dict[str, int] = {}
         for blob in self._blobs.blobs(self._prefix):
             alias, _, file = blob.key.removeprefix(self._prefix).rpartition("/")
             if (number := file.removesuffix(".json")).isdecimal():
                 heads[alias] = max(heads.get(alias, 0), int(number))
-        if "" in heads:
+        return heads
+
+    def _head(self) -> tuple[int, _Entry]:
+        if "" in (heads := self._heads()):
             return heads[""], self._read(f"{heads['']:08}.json", _Entry)
         singles = {
             a: self._read(f"{a}/{n:08}.json", _SingleAlias).version for a, n in heads.items()

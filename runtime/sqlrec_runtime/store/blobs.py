@@ -2,6 +2,12 @@
 
 from typing import NamedTuple, Protocol
 
+from sqlrec_runtime.errors import Error
+
+
+class FullError(Error):
+    """The store has no room for a write."""
+
 
 class Blob(NamedTuple):
     key: str

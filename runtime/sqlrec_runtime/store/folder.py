@@ -1,5 +1,6 @@
 """Blobs as files in a folder."""
 
+import errno
 import os
 import uuid
 from collections.abc import Iterator
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.paths import full_path
-from sqlrec_runtime.store.blobs import Blob
+from sqlrec_runtime.store.blobs import Blob, FullError
 
 DRAFT = ".draft-"
 
@@ -100,7 +101,8 @@ class FolderBlobs:
         try:
             yield
         except OSError as error:
-            raise Error(
+            kind = FullError if error.errno in (errno.ENOSPC, errno.EDQUOT) else Error
+            raise kind(
                 f"Cannot {action} {self._title} {self._root}: {error.strerror}. "
                 "Mend that, or choose another place for it."
             ) from None

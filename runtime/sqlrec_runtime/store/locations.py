@@ -14,7 +14,7 @@ _KEYS = {
     "s3": "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
 }
 _BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{1,253}[A-Za-z0-9]")
-_VARIABLES = ("AWS_", "OSS_", "SQLREC_CACHE", "XDG_CACHE_HOME")
+_VARIABLES = ("AWS_", "OSS_", "ALIBABA_CLOUD_", "SQLREC_CACHE", "XDG_CACHE_HOME")
 
 
 def open_blobs(location: str, title: str = "the model store") -> Blobs:

@@ -1,6 +1,5 @@
 """Alibaba Cloud's Object Storage Service, through oss2."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -22,7 +21,9 @@ from sqlrec_runtime.store.bucket import (
     Fault,
     Page,
 )
+from sqlrec_runtime.store.oss_keys import credentials_provider, variable
 
+_NOT_PUBLIC = "PublicEndpointForbidden"
 _TAG = "x-oss-meta-"
 _ENDPOINT = re.compile(r"https?://[\w.-]+(:\d+)?/?")
 _REGIONAL = re.compile(r"//oss-(?!accelerate)([a-z0-9-]+?)(?:-internal)?\.aliyuncs\.com")
@@ -30,25 +31,23 @@ _REGIONAL = re.compile(r"//oss-(?!accelerate)([a-z0-9-]+?)(?:-internal)?\.aliyun
 
 class OssBucket:
     advice = Advice(
-        keys="OSS_ACCESS_KEY_ID, OSS_ACCESS_KEY_SECRET and OSS_SESSION_TOKEN",
+        keys="OSS_ACCESS_KEY_ID, OSS_ACCESS_KEY_SECRET and OSS_SESSION_TOKEN, or use a RAM role",
         endpoint="OSS_ENDPOINT and OSS_REGION",
         overwrites="OSS does so once versioning is enabled or suspended: use a bucket that never "
         "had versioning.",
     )
 
     def __init__(self, name: str) -> None:
-        key, secret = _variable("OSS_ACCESS_KEY_ID"), _variable("OSS_ACCESS_KEY_SECRET")
-        if not (key and secret):
-            raise Error(
-                f"There are no keys for oss://{name}. "
-                "Set OSS_ACCESS_KEY_ID and OSS_ACCESS_KEY_SECRET."
-            )
-        token = _variable("OSS_SESSION_TOKEN")
-        auth = oss2.ProviderAuthV4(oss2.credentials.StaticCredentialsProvider(key, secret, token))
+        auth = oss2.ProviderAuthV4(credentials_provider(name))
         endpoint, region = endpoint_and_region()
         try:
             self._bucket = oss2.Bucket(
-                auth, endpoint, name, region=region, connect_timeout=(CONNECT_SECONDS, READ_SECONDS)
+                auth,
+                endpoint,
+                name,
+                is_cname=_is_custom_domain(),
+                region=region,
+                connect_timeout=(CONNECT_SECONDS, READ_SECONDS),
             )
         except (exceptions.ClientError, ValueError):
             raise Error(
@@ -117,7 +116,7 @@ class OssBucket:
 
 def endpoint_and_region() -> tuple[str, str]:
     """Either of Alibaba's own gives the other."""
-    endpoint, region = _variable("OSS_ENDPOINT"), _variable("OSS_REGION").removeprefix("oss-")
+    endpoint, region = variable("OSS_ENDPOINT"), variable("OSS_REGION").removeprefix("oss-")
     if not (endpoint or region):
         raise Error("An oss:// store needs OSS_REGION, such as cn-hangzhou, or OSS_ENDPOINT.")
     endpoint = endpoint or f"oss-{region}.aliyuncs.com"
@@ -135,11 +134,14 @@ def endpoint_and_region() -> tuple[str, str]:
     return endpoint, region
 
 
-def _variable(name: str) -> str:
-    value = os.environ.get(name, "").strip()
-    if not (value.isascii() and value.isprintable()):
-        raise Error(f"{name} holds a character that cannot be part of it. Set it again.")
-    return value
+def _is_custom_domain() -> bool:
+    """Then the endpoint stands for the bucket, whose name must not be put before it."""
+    setting = variable("OSS_CNAME").lower()
+    if setting not in ("", "true", "1", "false", "0"):
+        raise Error("OSS_CNAME is neither true nor false. Set it again.")
+    if setting in ("true", "1") and not variable("OSS_ENDPOINT"):
+        raise Error("OSS_CNAME needs the bucket's custom domain in OSS_ENDPOINT.")
+    return setting in ("true", "1")
 
 
 def _headers(tags: Mapping[str, str]) -> dict[str, str]:
@@ -160,7 +162,7 @@ def _faults() -> Iterator[None]:
     except (exceptions.RequestError, OSError):  # oss2 does not wrap a failure inside a body.
         raise Fault(UNREACHABLE) from None
     except exceptions.OssError as error:
-        if error.status == 403 and "Endpoint" in error.details:
+        if error.status == 403 and "Endpoint" in error.details and error.code != _NOT_PUBLIC:
             raise Fault(ELSEWHERE) from None
         raise Fault(error.code, error.status) from None
     except (ParseError, RuntimeError):  # oss2 reports a missing element as a RuntimeError.

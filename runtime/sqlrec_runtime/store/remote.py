@@ -170,6 +170,11 @@ class RemoteBlobs:
             return f"the bucket does not exist. Create it, or check its name and {advice.endpoint}."
         if fault.code == ELSEWHERE:
             return f"the bucket is in another region. Check {advice.endpoint}."
+        if fault.code == "PublicEndpointForbidden":
+            return (
+                "this account may not use OSS's public endpoint. Bind a custom domain to the "
+                "bucket, put it in OSS_ENDPOINT and set OSS_CNAME=true, or use the internal endpoint."
+            )
         if fault.code in _BAD_KEYS:
             return f"the keys are wrong or have expired ({fault.code}). Check {advice.keys}."
         if fault.code == "RequestTimeTooSkewed":

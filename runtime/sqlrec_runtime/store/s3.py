@@ -103,10 +103,20 @@ class S3Bucket:
         self._call("abort_multipart_upload", Key=key, UploadId=upload)
 
     def unfinished(self, prefix: str) -> list[tuple[str, str]]:
+        try:
+            # MinIO takes the prefix for a whole key, and so finds nothing under a folder.
+            return self._uploads(prefix, Prefix=prefix) or self._uploads(prefix)
+        except Fault as fault:
+            if fault.status not in (400, 403):  # The keys may be limited to the prefix.
+                raise
+            return self._uploads(prefix, Prefix=prefix)
+
+    def _uploads(self, prefix: str, **asked: str) -> list[tuple[str, str]]:
         with self._faults():
             paginator = self._client.get_paginator("list_multipart_uploads")
-            pages = paginator.paginate(Bucket=self._name, Prefix=prefix)
-            return [(row["Key"], row["UploadId"]) for p in pages for row in p.get("Uploads", [])]
+            pages = paginator.paginate(Bucket=self._name, **asked)
+            rows = (row for page in pages for row in page.get("Uploads", []))
+            return [(row["Key"], row["UploadId"]) for row in rows if row["Key"].startswith(prefix)]
 
     def _call(self, operation: str, **arguments: Any) -> Any:
         with self._faults():

@@ -9,14 +9,15 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import TypeVar
 
 from sqlrec_runtime.errors import Error, closest, listing
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.store.aliases import Aliases
-from sqlrec_runtime.store.blobs import Blobs
+from sqlrec_runtime.store.blobs import Blobs, FullError
 from sqlrec_runtime.store.lease import Lease
 from sqlrec_runtime.store.locations import open_blobs
-from sqlrec_runtime.store.manifest import Manifest
+from sqlrec_runtime.store.manifest import DamagedError, Manifest
 from sqlrec_runtime.store.references import ModelRef, is_name
 from sqlrec_runtime.store.stored import StoredModel
 from sqlrec_runtime.store.sweeper import Sweeper
@@ -24,6 +25,9 @@ from sqlrec_runtime.store.upload import Upload
 from sqlrec_runtime.store.versions import MissingModelError, Versions
 
 __all__ = ["MissingModelError", "ModelStore", "StoredModel", "Upload", "open_blobs", "open_store"]
+
+Loaded = TypeVar("Loaded")
+Choice = Callable[[list[int], dict[str, int]], list[int]]  # From the versions and the aliases
 
 
 def open_store(location: str) -> "ModelStore":
@@ -65,7 +69,17 @@ class ModelStore:
         return version
 
     def open(self, ref: ModelRef) -> StoredModel:
-        return self.open_version(ref.name, self.resolve(ref))
+        return self.load(ref, lambda stored: stored)
+
+    def load(self, ref: ModelRef, read: Callable[[StoredModel], Loaded]) -> Loaded:
+        """If the version is dropped while it is read, the one that `ref` now names is taken."""
+        while True:
+            version = self.resolve(ref)
+            try:
+                return read(self.open_version(ref.name, version))
+            except MissingModelError:
+                if self.resolve(ref) == version:
+                    raise
 
     def open_version(self, name: str, version: int) -> StoredModel:
         manifest = Versions(self._blobs, name).manifest(version)
@@ -88,10 +102,11 @@ class ModelStore:
             except BaseException:
                 # A manifest that got no answer may yet arrive. Then a later sweep decides.
                 if not upload.in_doubt:
-                    self._end(name, upload.lease, sweep=True)
+                    self._end(name, upload.lease, Sweeper(self._blobs, name))
                 raise
         uncommitted = bool(upload.files) and upload.version is None
-        self._end(name, upload.lease, sweep=uncommitted or bool(upload.lease.pinned))
+        needs_sweep = uncommitted or upload.lease.pinned
+        self._end(name, upload.lease, Sweeper(self._blobs, name) if needs_sweep else None)
 
     def commit(self, name: str, upload: Upload, metadata: ModelMetadata, job: str) -> int:
         versions, lease = Versions(self._blobs, name), upload.lease
@@ -119,7 +134,9 @@ class ModelStore:
             raise lost
         return upload.version
 
-    def drop(self, ref: ModelRef, cascade: bool) -> list[int]:
+    def drop(
+        self, ref: ModelRef, cascade: bool, warn: Callable[[str], object] = lambda _: None
+    ) -> list[int]:
         """Drop one version, or with a bare name all of them."""
         version = self.resolve(ref)
 
@@ -133,7 +150,10 @@ class ModelStore:
                 )
             return chosen
 
-        return self._drop(ref.name, choose)
+        try:
+            return self._drop(ref.name, choose, warn)
+        except (FullError, DamagedError):
+            return self._drop_without_log(ref.name, choose, warn)
 
     def keep_newest(self, name: str, count: int) -> list[int]:
         """Drop all but the `count` newest versions and those with an alias. Returns the dropped."""
@@ -143,28 +163,60 @@ class ModelStore:
         def choose(versions: list[int], aliases: dict[str, int]) -> list[int]:
             return [version for version in versions[:-count] if version not in aliases.values()]
 
-        return self._drop(name, choose)
+        return self._drop(name, choose, lambda _: None)
 
-    def _drop(
-        self, name: str, choose: Callable[[list[int], dict[str, int]], list[int]]
-    ) -> list[int]:
+    def _drop(self, name: str, choose: Choice, warn: Callable[[str], object]) -> list[int]:
         aliases, lease = self.aliases(name), Lease(self._blobs, name)
         if not choose(self.versions(name), aliases.current()):
             return []
         with lease.kept_alive():  # If the drop is cut short, this makes a later save finish it.
-            chosen = aliases.give_up(choose)
-            for version in chosen:
-                Versions(self._blobs, name).bury(version)
+            try:
+                chosen = aliases.give_up(choose)
+            except FullError:
+                self._end(name, lease, None)
+                raise
+            sweeper = self._bury(name, chosen)
             with suppress(Error):
                 Sweeper(self._blobs, name).clear_abandoned(lease.id)
-        self._end(name, lease, sweep=True)
+        self._end(name, lease, sweeper)
+        for text in sweeper.damage:
+            warn(text)
         return chosen
 
-    def _end(self, name: str, lease: Lease, sweep: bool) -> None:
+    def _drop_without_log(
+        self, name: str, choose: Choice, warn: Callable[[str], object]
+    ) -> list[int]:
+        """For a full disk or a damaged log of aliases. Tombstones are empty, and so need no room."""
+        aliases, is_damaged = self.aliases(name), False
+        try:
+            current = aliases.current()
+        except DamagedError as error:
+            current, is_damaged = aliases.last_readable(), True
+            warn(str(error))
+        chosen = choose(self.versions(name), current)
+        sweeper = self._bury(name, chosen)
+        sweeper.sweep()
+        for text in sweeper.damage:
+            warn(text)
+        if not is_damaged:
+            with suppress(FullError):
+                aliases.give_up(lambda *_: chosen)
+        elif not self.versions(name):
+            aliases.start_anew()
+        return chosen
+
+    def _bury(self, name: str, chosen: list[int]) -> Sweeper:
+        versions, released = Versions(self._blobs, name), set()
+        for version in chosen:
+            released |= versions.mentioned_keys(version)
+            versions.bury(version)
+        return Sweeper(self._blobs, name, released)
+
+    def _end(self, name: str, lease: Lease, sweeper: Sweeper | None) -> None:
         """What cannot be cleared now is cleared later, as abandoned."""
         with suppress(Error):
             lease.release()
-            if not sweep or Sweeper(self._blobs, name).sweep():
+            if sweeper is None or sweeper.sweep():
                 # Even a save that went well leaves one, if the reply that began it was lost.
                 self._blobs.discard_unfinished(f"{name}/files/{lease.id}/")
                 lease.forget()

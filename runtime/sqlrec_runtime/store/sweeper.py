@@ -2,11 +2,13 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Set
 
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.store.aliases import Aliases
 from sqlrec_runtime.store.blobs import Blob, Blobs
 from sqlrec_runtime.store.folder import DRAFT
+from sqlrec_runtime.store.manifest import DamagedError
 from sqlrec_runtime.store.versions import MissingModelError, Versions
 
 ABANDONED_AFTER_SECONDS = 24 * 3600
@@ -14,7 +16,10 @@ _ATTEMPTS = 3
 
 
 class Sweeper:
-    def __init__(self, blobs: Blobs, name: str) -> None:
+    def __init__(self, blobs: Blobs, name: str, released: Set[str] = frozenset()) -> None:
+        """`released` holds the keys of the versions that were just dropped."""
+        self.damage: list[str] = []
+        self._released = released
         self._blobs = blobs
         self._name = name
         self._versions = Versions(blobs, name)
@@ -44,12 +49,12 @@ class Sweeper:
                 self._blobs.delete(blob.key)
 
     def sweep(self) -> bool:
-        """False if other writers kept changing the versions, so that nothing was deleted."""
+        """False if other writers kept changing the versions, or a damaged one hides its files."""
         for _ in range(_ATTEMPTS):
             if (unneeded := self._unneeded()) is not None:
                 for key in unneeded:
                     self._blobs.delete(key)
-                return True
+                return not self.damage
         return False
 
     def _unneeded(self) -> list[str] | None:
@@ -61,15 +66,21 @@ class Sweeper:
         writing, needed = self._in_use()
         if self._versions.numbers() != numbers:
             return None
-        try:  # Any other failure ends the sweep: an unreadable manifest may need any file.
-            for version in numbers.live:
+        self.damage = []
+        for version in numbers.live:
+            try:
                 needed.update(file.key for file in self._versions.manifest(version).files.values())
-        except MissingModelError:
-            return None
-        keys = (blob.key.removeprefix(f"{self._name}/") for blob in files)
+            except MissingModelError:
+                return None
+            except DamagedError as error:
+                self.damage.append(str(error))
+                needed |= self._versions.mentioned_keys(version)
+        keys = {blob.key.removeprefix(f"{self._name}/") for blob in files}
+        if self.damage:  # Any file that no manifest names may be the damaged version's.
+            keys &= self._released
         return [
             f"{self._name}/{key}"
-            for key in keys
+            for key in sorted(keys)
             if key not in needed and key.split("/")[1] not in writing
         ]
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.store.blobs import Blobs
-from sqlrec_runtime.store.manifest import Manifest
+from sqlrec_runtime.store.manifest import DamagedError, Manifest
 
 _FILE = re.compile(r"/versions/([0-9]+)\.(json|dropped)$")
 
@@ -39,6 +39,14 @@ class Versions:
         if not data:
             self.require_not_dropped(version)
         return Manifest.from_bytes(data or b"", f"{self._name}@{version} in {self._blobs.location}")
+
+    def mentioned_keys(self, version: int) -> set[str]:
+        """The files that a manifest names, as far as it can still be read."""
+        try:
+            data = self._blobs.get(self._key(version, "json")) or b""
+        except DamagedError:
+            return set()
+        return set(re.findall(r'"(files/[^"]+)"', data.decode(errors="replace")))
 
     def require_not_dropped(self, version: int) -> None:
         if self._blobs.get(self._key(version, "dropped")) is not None:

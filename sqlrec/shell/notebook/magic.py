@@ -12,15 +12,17 @@ from typing import Any
 from IPython.core import magic
 from IPython.display import display
 
+from sqlrec.addresses import data_source_address, store_address
+from sqlrec.database.base import tables_of
+from sqlrec.display.cells import printable
+from sqlrec.display.table import PREVIEW_ROWS
 from sqlrec.language import syntax
 from sqlrec.language.tables import queries_of, tables_named
 from sqlrec.result import Result
 from sqlrec.session import Session
-from sqlrec.settings import Settings, anchored
-from sqlrec.shell.cells import printable
+from sqlrec.settings import Settings
 from sqlrec.shell.notebook.progress import NotebookDisplay
 from sqlrec.shell.progress import ProgressDisplay
-from sqlrec.shell.table import PREVIEW_ROWS
 from sqlrec_runtime import errors
 from sqlrec_runtime.data.frames import is_frame
 from sqlrec_runtime.spec.events import Notice
@@ -146,7 +148,7 @@ def _read_settings(line: str, names: Mapping[str, Any]) -> dict[str, Any]:
             if variable[1] not in names:
                 raise Error(f"The variable {variable[1]} is not set.")
             value = str(names[variable[1]])
-        changes[setting] = anchored(value)
+        changes[setting] = (store_address if setting == "models" else data_source_address)(value)
     return changes
 
 
@@ -162,7 +164,7 @@ def _frames_as_tables(
     }
     by_folded = {name.lower(): name for name in frames}
     wanted = {name if name in frames else by_folded.get(name.lower(), "") for name in named} - {""}
-    tables = {table.name.lower() for table in session.database.tables()} if wanted else set()
+    tables = {table.name.lower() for table in tables_of(session.database)} if wanted else set()
     with ExitStack() as lent:
         for name in sorted(wanted):
             if name.lower() in tables:
@@ -170,7 +172,7 @@ def _frames_as_tables(
                 session.listener(Notice(text))
             else:
                 session.register(name, frames[name])
-                lent.callback(session.database.unregister, name)
+                lent.callback(session.unregister, name)
         yield
 
 

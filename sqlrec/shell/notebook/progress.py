@@ -8,9 +8,9 @@ from typing import Any
 
 from IPython.display import display
 
+from sqlrec.display.html import block, remark, table_html
 from sqlrec.shell import wording
 from sqlrec.shell.notebook.curve import Points, curve_svg
-from sqlrec.shell.notebook.html import block, remark, table_html
 from sqlrec_runtime.scoring.pictures import draw
 from sqlrec_runtime.spec import events
 

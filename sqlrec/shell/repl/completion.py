@@ -9,8 +9,8 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion, Path
 from prompt_toolkit.document import Document
 
 from sqlrec.compiler.columns import USAGE
-from sqlrec.database.base import Database, TableInfo
-from sqlrec.shell.cells import printable
+from sqlrec.database.base import Browsable, Database, TableInfo, tables_of
+from sqlrec.display.cells import printable
 from sqlrec.shell.commands import COMMANDS
 from sqlrec.shell.console import Console
 from sqlrec.shell.reference import OptionHelp, describe
@@ -102,7 +102,7 @@ class SqlCompleter(Completer):
         return {}
 
     def _tables(self) -> list[TableInfo]:
-        return self._from_database("tables", lambda database: database.tables())
+        return self._from_database("tables", tables_of)
 
     def _table_columns(self, statement: str, qualifier: str = "") -> Choices:
         """Those of the table that `qualifier` stands for, else of those named, else of all."""
@@ -145,6 +145,8 @@ class SqlCompleter(Completer):
     def _from_database(self, key: str, read: Callable[[Database], list[Item]]) -> list[Item]:
         def browse() -> list[Item]:
             database = self._console.session.database
+            if not isinstance(database, Browsable):
+                return []
             with database.browsing():
                 return read(database)
 

@@ -8,9 +8,18 @@ from pygments.lexers.sql import SqlLexer
 from pygments.token import Keyword, Name, Operator
 
 from sqlrec.compiler.columns import USAGE
-from sqlrec.language.splitter import VERBS
+from sqlrec.language.verbs import words_after
 
-_KEYWORDS = (*VERBS, "LABEL", "MODEL", "MODELS", "VERSIONS", "FEATURES", "EMBEDDINGS", "EXCLUDE")
+_KEYWORDS = (
+    *words_after("TO"),
+    "LABEL",
+    "MODEL",
+    "MODELS",
+    "VERSIONS",
+    "FEATURES",
+    "EMBEDDINGS",
+    "EXCLUDE",
+)
 
 
 class StatementLexer(SqlLexer):

@@ -5,7 +5,7 @@ from enum import Enum, auto
 from itertools import pairwise
 
 from sqlrec.language.lexer import Kind, Token, scan
-from sqlrec.language.splitter import VERBS
+from sqlrec.language.verbs import words_after
 
 _STARTS = [
     "SELECT",
@@ -96,7 +96,7 @@ def place_at(before: str) -> Place:
     if words[0] in ("SHOW", "DROP", "ALTER", "EXPORT") and (place := _in_command(words)):
         return place
     for index, pair in enumerate(pairwise(words)):
-        if pair[0] == "TO" and pair[1] in VERBS:
+        if pair[0] == "TO" and pair[1] in words_after("TO"):
             place = _in_clauses(tokens[index + 2 :], pair[1])
             place.query = before[tokens[0].span.start : tokens[index].span.start]
             return place
@@ -105,12 +105,12 @@ def place_at(before: str) -> Place:
 
 def _in_query(words: list[str]) -> Place:
     if words[-1] == "TO":
-        return Place(Want.NOTHING, list(VERBS))
+        return Place(Want.NOTHING, list(words_after("TO")))
     if words[-1] in _BEFORE_A_TABLE:
         return Place(Want.TABLE)
     if words[-1] in _BEFORE_A_COLUMN:
         return Place(Want.TABLE_COLUMN)
-    return Place(Want.TABLE_COLUMN, [*_QUERY_WORDS, *(f"TO {verb}" for verb in VERBS)])
+    return Place(Want.TABLE_COLUMN, [*_QUERY_WORDS, *(f"TO {verb}" for verb in words_after("TO"))])
 
 
 def _in_command(words: list[str]) -> Place | None:

@@ -12,16 +12,17 @@ from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.lexers import PygmentsLexer
 
 from sqlrec import __version__
-from sqlrec.language.splitter import VERBS, is_finished
+from sqlrec.display.table import PREVIEW_ROWS
+from sqlrec.language.splitter import is_finished
+from sqlrec.language.verbs import words_after
 from sqlrec.shell.console import COMMAND, Console, Quit
 from sqlrec.shell.repl.completion import SqlCompleter
 from sqlrec.shell.repl.highlighting import STYLE, StatementLexer
 from sqlrec.shell.repl.history import PrivateHistory
-from sqlrec.shell.table import PREVIEW_ROWS
 from sqlrec.shell.wording import error_text
 from sqlrec_runtime.errors import Error, redact
 
-_NEEDS_A_WORKER = re.compile(rf"\bTO\s+({'|'.join(VERBS)})\b", re.IGNORECASE)
+_NEEDS_A_WORKER = re.compile(rf"\bTO\s+({'|'.join(words_after('TO'))})\b", re.IGNORECASE)
 
 
 def run_repl(console: Console) -> None:

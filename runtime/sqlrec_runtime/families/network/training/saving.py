@@ -11,7 +11,6 @@ xgboost.json        instead of a network, a tree model in XGBoost's format
 
 import io
 import json
-import tempfile
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -42,6 +41,7 @@ from sqlrec_runtime.features.pending import load_pending
 from sqlrec_runtime.features.vocabulary import Vocabulary
 from sqlrec_runtime.metrics.multitask import Several
 from sqlrec_runtime.metrics.objective import Objective
+from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.catalog import find_model
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.losses import LossOptions
@@ -65,7 +65,7 @@ def save_model(upload: Upload, fitted: Fitted, previous: StoredModel | None) -> 
         upload.add(BOOSTER_FILE, bytes(model.booster.save_raw("json")))
         return
     assert isinstance(model, NeuralModel)
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch_folder() as folder:
         model.network.save_weights(Path(folder, _WEIGHTS))
         upload.add(_WEIGHTS, Path(folder, _WEIGHTS).read_bytes())
     sink = io.BytesIO()
@@ -116,7 +116,7 @@ def restore_objective(stored: StoredModel, label: Label, settings: TrainSettings
 
 
 def restore_network(stored: StoredModel, network: Network) -> None:
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+    with scratch_folder() as folder, warnings.catch_warnings(action="ignore"):
         Path(folder, _WEIGHTS).write_bytes(stored.read(_WEIGHTS))
         try:
             network.load_weights(Path(folder, _WEIGHTS))

@@ -1,16 +1,20 @@
 """A result as lines of text for people."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 import pyarrow as pa
 from rich.cells import cell_len, set_cell_size
 
-from sqlrec.result import Result, python_rows, python_values
-from sqlrec.shell.cells import display_text, printable
+from sqlrec.display.cells import display_text, printable, python_rows, python_values
 from sqlrec_runtime.errors import count_of
+
+if TYPE_CHECKING:
+    from sqlrec.result import Result
 
 PREVIEW_ROWS = 40
 _NARROWEST = 12

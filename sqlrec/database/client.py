@@ -1,28 +1,31 @@
 """What all databases behind SQLAlchemy share."""
 
 import re
-import tempfile
 import threading
+import uuid
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-import pyarrow as pa
 import sqlalchemy as sa
 
-from sqlrec.database.base import Database, Stage, TableInfo, TableName, Write
-from sqlrec.database.connection import Link
+from sqlrec.database.base import Database, Place, Stage, TableInfo, TableName
+from sqlrec.database.connection import Connection
 from sqlrec.database.duckdb import DuckDB
-from sqlrec.database.outgoing import OutgoingRows
 from sqlrec.database.sources import DataSource
 from sqlrec.database.staging import Batches, Column, write_stage
+from sqlrec.database.temporary import TemporaryTables
+from sqlrec.database.writers.base import TableWriter
+from sqlrec.database.writers.outgoing import OutgoingRows
+from sqlrec.database.writers.safeguard import Safeguard
 from sqlrec.interrupts import interruptible
 from sqlrec.language.dialect import sql_tokens
 from sqlrec.language.tables import tables_named
 from sqlrec.result import Result
 from sqlrec_runtime.errors import Error, count_of, suggest
+from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.events import Listener
 from sqlrec_runtime.spec.sql import distinct_names
 
@@ -42,23 +45,24 @@ class Answer(NamedTuple):
     changed: int = -1
 
 
-class Place(NamedTuple):
-    schema: str | None
-    name: str
+class SqlAlchemyDatabase(Database):
+    """Its public methods beyond those of Database are for its writer."""
 
-
-class Server(Database):
+    writer: type[TableWriter[Any]]
     undoes_ddl = True
+    begin = "BEGIN"
 
     def __init__(self, source: DataSource, lock_timeout: float, emit: Listener) -> None:
-        self._dialect = source.dialect
+        self.dialect = source.dialect
         self._emit = emit
-        self._link = self._open(source, lock_timeout)
+        self.connection = self._open(source, lock_timeout)
+        self._temporary = TemporaryTables(source.dialect)
+        self._after_transaction: list[str] = []
         self._stopping = threading.Event()
         self._rehearsing = self._was_in_transaction = False
 
     @abstractmethod
-    def _open(self, source: DataSource, lock_timeout: float) -> Link: ...
+    def _open(self, source: DataSource, lock_timeout: float) -> Connection: ...
 
     @abstractmethod
     def _answer(self, sql: str, max_rows: int | None) -> AbstractContextManager[Answer]:
@@ -68,20 +72,11 @@ class Server(Database):
     def _names(self, query: str) -> list[str]: ...
 
     @abstractmethod
-    def _in_transaction(self) -> bool: ...
+    def in_transaction(self) -> bool: ...
 
     @abstractmethod
     def _cancel(self) -> None:
         """Called from another thread."""
-
-    @abstractmethod
-    def _merge(
-        self, place: Place, rows: OutgoingRows, spellings: dict[str, str], partition: str | None
-    ) -> None:
-        """Add the rows, in place of any that share their values in `partition`."""
-
-    @abstractmethod
-    def _replace(self, place: Place, rows: OutgoingRows) -> None: ...
 
     def execute(self, sql: str, max_rows: int | None = None) -> Result:
         opening = self._opening(sql)
@@ -92,10 +87,10 @@ class Server(Database):
                 f"Compiling undoes the plain SQL that it runs, and this database cannot undo "
                 f"{self._first_word(sql)}. Run that statement first, and compile the rest."
             )
-        with tempfile.TemporaryDirectory() as folder:
-            found = self._call(lambda: self._run(sql, Path(folder, "rows.parquet"), max_rows))
+        with scratch_folder() as folder:
+            found = self._call(lambda: self._run(sql, folder / "rows.parquet", max_rows), sql)
             if _SETTING.match(opening) and not self._was_in_transaction:
-                self._link.settings.append(sql)
+                self.connection.settings.append(sql)
             if isinstance(found, Stage):
                 return self.read_stages([found], max_rows)
         verb = _CHANGES.get(self._first_word(sql))
@@ -104,70 +99,64 @@ class Server(Database):
         )
 
     def query_columns(self, query: str) -> list[str]:
-        return distinct_names(self._call(lambda: self._names(query)))
+        return distinct_names(self._call(lambda: self._names(query), query))
 
     def stage(self, query: str, path: Path) -> Stage:
-        found = self._call(lambda: self._run(query, path, None))
+        found = self._call(lambda: self._run(query, path, None), query)
         if not isinstance(found, Stage):
             raise Error("This statement returns no rows. Write a query.")
         return found
 
     def read_stages(self, stages: list[Stage], max_rows: int | None = None) -> Result:
-        with closing(DuckDB(None, 0, self._emit)) as local:
+        with closing(DuckDB.in_memory(self._emit)) as local:
             return local.read_stages([stage.as_returned() for stage in stages], max_rows)
 
     def table_columns(self, table: TableName) -> list[str] | None:
         def find() -> list[str] | None:
+            self._temporary.check_name(table)
             place = self._locate(table)
-            if place.name in self._views(place.schema):
+            if place.name in self.views(place.schema):
                 raise Error(f"{'.'.join(table)} is a view. Write to another name.")
-            return self._columns(place)
+            return self.columns_at(place)
 
         return self._call(find)
 
     def reads(self, query: str, table: TableName) -> bool:
-        def search(sql: str, target: Place, seen: set[Place]) -> bool:
-            for name in tables_named(sql, self._dialect):
+        def search(sql: str, targets: set[Place], seen: set[Place]) -> bool:
+            for name in tables_named(sql, self.dialect):
                 with suppress(Error):
                     place = self._locate(name[-2:])
-                    if (place.schema, place.name.lower()) == (target.schema, target.name.lower()):
+                    if place._replace(name=place.name.lower()) in targets:
                         return True
-                    if place not in seen and place.name in self._views(place.schema):
+                    if place not in seen and place.name in self.views(place.schema):
                         seen.add(place)
-                        if search(self._view_definition(place), target, seen):
+                        if search(self._view_definition(place), targets, seen):
                             return True
             return False
 
-        return self._call(lambda: search(query, self._locate(table), set()))
+        def find() -> bool:
+            places = self._sharing_rows(self._locate(table))
+            return search(query, {each._replace(name=each.name.lower()) for each in places}, set())
 
-    def _write_table(self, table: TableName, stages: list[Stage], write: Write) -> None:
-        def work() -> None:
-            place, rows = self._locate(table), OutgoingRows(stages)
-            existing = self._columns(place) if write.keeps_rows else None
-            if existing is None:
-                self._replace(place, rows)
-            else:
-                self._merge(
-                    place, rows, write.bind(table, rows.names, existing), write.partition_by
-                )
+        return self._call(find)
 
-        self._call(work)
+    def _write_table(
+        self, table: TableName, stages: list[Stage], guard: Safeguard
+    ) -> TableWriter[Any]:
+        def work() -> TableWriter[Any]:
+            self._temporary.check_name(table)
+            writer = self.writer(self, table, self._locate(table), OutgoingRows(stages), guard)
+            writer.write()
+            return writer
 
-    def register(self, name: str, table: pa.Table) -> None:
-        raise Error(
-            f"A data frame such as {name} can be a table only on DuckDB. "
-            "Save it as a file, and load that with `sqlrec import`."
-        )
-
-    def unregister(self, name: str) -> None:
-        pass  # None can have been registered.
+        return self._call(work)
 
     def tables(self) -> list[TableInfo]:
         def find() -> Iterator[TableInfo]:
-            inspector = self._inspector()
+            inspector = self.inspector()
             for schema in self._schemas():
                 shown = None if schema == self._current_schema() else schema
-                views = self._views(schema)
+                views = self.views(schema)
                 found = inspector.get_multi_columns(schema, kind=sa.engine.ObjectKind.ANY)
                 for (_, name), columns in sorted(found.items()):
                     path = [*filter(None, [shown]), name]
@@ -179,8 +168,8 @@ class Server(Database):
 
     def spelled(self, name: str) -> str:
         is_plain = name.isidentifier() and self.folded(name) == name
-        reserved = self._link.engine.dialect.identifier_preparer.reserved_words
-        return name if is_plain and name.lower() not in reserved else self._quote(name)
+        reserved = self.connection.engine.dialect.identifier_preparer.reserved_words
+        return name if is_plain and name.lower() not in reserved else self.quote(name)
 
     @contextmanager
     def browsing(self) -> Iterator[None]:
@@ -192,41 +181,88 @@ class Server(Database):
     def rehearsal(self) -> Iterator[None]:
         if self._was_in_transaction:
             raise Error("A transaction is open. COMMIT it or ROLLBACK first.")
-        self._call(lambda: self._link.run("BEGIN"))
+        self._call(lambda: self.run("BEGIN"))
         self._rehearsing = True
         try:
             yield
         finally:
             self._rehearsing = False
-            self._call(lambda: self._link.run("ROLLBACK"))
+            self._call(lambda: self.run("ROLLBACK"))
 
     def close(self) -> None:
-        self._link.close()
+        self.connection.close()
 
-    def _call(self, work: Callable[[], Item]) -> Item:
+    def run(self, sql: str) -> list[Any]:
+        return self.connection.run(sql)
+
+    def attempt(self, sql: str) -> bool:
+        """Runs a statement whose failure does no harm, and returns whether it worked."""
+        try:
+            with self.transaction() if self.undoes_ddl else nullcontext():
+                self.run(sql)
+        except sa.exc.DBAPIError as error:
+            if error.connection_invalidated or self._stopping.is_set():
+                raise
+            return False
+        return True
+
+    def after_transaction(self, sql: str) -> None:
+        """Attempts a statement that would commit: now, or once the open transaction has ended."""
+        if self.in_transaction():
+            self._after_transaction.append(sql)
+        else:
+            self.attempt(sql)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Inside a user's own transaction, it is a part of that."""
+        nested, point = self.in_transaction(), f"SAVEPOINT sqlrec_{uuid.uuid4().hex}"
+        self.run(point if nested else self.begin)
+        try:
+            yield
+            self.run(f"RELEASE {point}" if nested else "COMMIT")
+        except BaseException:
+            with suppress(sa.exc.SQLAlchemyError):
+                self.run(f"ROLLBACK TO {point}" if nested else "ROLLBACK")
+            raise
+
+    def whole_number_columns(self, place: Place) -> set[str]:
+        def is_whole(kind: Any) -> bool:
+            if isinstance(kind, sa.Numeric) and not isinstance(kind, sa.Float):
+                return kind.precision is not None and not kind.scale
+            return isinstance(kind, sa.Integer | sa.Boolean)
+
+        columns = self.inspector().get_columns(place.name, place.schema)
+        return {column["name"] for column in columns if is_whole(column["type"])}
+
+    def _call(self, work: Callable[[], Item], sql: str = "") -> Item:
         """Every use of the connection passes here, so that Ctrl-C can stop it."""
 
         def guarded() -> Item:
             try:
-                with self._link.explained():
-                    if not self._was_in_transaction:  # Its loss must be an error.
-                        self._link.revive()
+                with self.connection.explained():
+                    # A transaction that was lost with the connection must fail, not go on.
+                    if not self._was_in_transaction and self.connection.reconnect_if_lost():
+                        self._temporary.lose()
+                    self._temporary.check_sql(sql)
                     return work()
             finally:
                 self._was_in_transaction = False
                 with suppress(Exception):
-                    self._was_in_transaction = self._link.is_open and self._in_transaction()
+                    self._was_in_transaction = self.connection.is_open and self.in_transaction()
+                    while self._after_transaction and not self._was_in_transaction:
+                        self.attempt(self._after_transaction.pop(0))
 
         def cancel() -> None:
             self._stopping.set()
             with suppress(Exception):
-                if self._link.is_open:
+                if self.connection.is_open:
                     self._cancel()
 
         self._stopping.clear()
         return interruptible(guarded, cancel)
 
-    def _until_stopped(self, items: Iterable[Item]) -> Iterator[Item]:
+    def until_stopped(self, items: Iterable[Item]) -> Iterator[Item]:
         for item in items:
             if self._stopping.is_set():
                 raise Error("The statement was stopped.")
@@ -234,17 +270,26 @@ class Server(Database):
 
     def _run(self, sql: str, path: Path, max_rows: int | None) -> Stage | int:
         with self._answer(sql, max_rows) as answer:
-            if not answer.columns:
-                return answer.changed
-            return write_stage(path, answer.columns, self._until_stopped(answer.batches))
+            found: Stage | int = answer.changed
+            if answer.columns:
+                found = write_stage(path, answer.columns, self.until_stopped(answer.batches))
+        self._note_temporary_tables(sql)
+        return found
+
+    def _note_temporary_tables(self, sql: str) -> None:
+        self._temporary.follow(sql, self._first_word(sql))
+
+    def _sharing_rows(self, place: Place) -> list[Place]:
+        """The table, and any others through which its rows can be read."""
+        return [place]
 
     def _locate(self, table: TableName) -> Place:
         """An existing table as it is spelled, whatever case it was typed in; else a new one."""
         *prefix, name = map(self.folded, table)
-        schema, known = self._current_schema(), self._inspector().get_schema_names()
+        schema, known = self._current_schema(), self.inspector().get_schema_names()
         if prefix:
             schema = _spelling(prefix[-1], known)
-            if schema not in known or prefix[:-1] not in ([], [self._link.url.database]):
+            if schema not in known or prefix[:-1] not in ([], [self.connection.url.database]):
                 message = f"There is no schema {'.'.join(prefix)} for the table {name}."
                 raise Error(f"{message} Make it with CREATE SCHEMA.{suggest(prefix[-1], known)}")
         elif schema is None and known:
@@ -253,45 +298,47 @@ class Server(Database):
             )
         return Place(
             schema,
-            _spelling(name, [*self._inspector().get_table_names(schema), *self._views(schema)]),
+            _spelling(name, [*self.inspector().get_table_names(schema), *self.views(schema)]),
         )
 
-    def _columns(self, place: Place) -> list[str] | None:
-        if not self._inspector().has_table(place.name, place.schema):
+    def columns_at(self, place: Place) -> list[str] | None:
+        if not self.inspector().has_table(place.name, place.schema):
             return None
-        return self._names(f"SELECT * FROM {self._qualified(place)}")
+        return self._names(f"SELECT * FROM {self.qualified(place)}")
 
-    def _views(self, schema: str | None) -> list[str]:
-        return self._inspector().get_view_names(schema)
+    def views(self, schema: str | None) -> list[str]:
+        return self.inspector().get_view_names(schema)
 
     def _view_definition(self, place: Place) -> str:
-        return self._inspector().get_view_definition(place.name, place.schema)
+        return self.inspector().get_view_definition(place.name, place.schema)
 
     def _current_schema(self) -> str | None:
-        return self._inspector().default_schema_name
+        return self.inspector().default_schema_name
 
     def _schemas(self) -> list[str | None]:
         """Those that are listed."""
         return [self._current_schema()]
 
-    def _inspector(self) -> sa.Inspector:
-        return sa.inspect(self._link.connection)
+    def inspector(self) -> sa.Inspector:
+        return sa.inspect(self.connection.opened)
 
     def _type_text(self, kind: Any) -> str:
         return (
-            "" if isinstance(kind, sa.types.NullType) else kind.compile(self._link.engine.dialect)
+            ""
+            if isinstance(kind, sa.types.NullType)
+            else kind.compile(self.connection.engine.dialect)
         )
 
-    def _quote(self, name: str) -> str:
-        quoted = self._link.engine.dialect.identifier_preparer.quote_identifier(name)
+    def quote(self, name: str) -> str:
+        quoted = self.connection.engine.dialect.identifier_preparer.quote_identifier(name)
         # SQLAlchemy doubles % for drivers that take parameters, and we pass none.
         return quoted.replace("%%", "%") if quoted.count("%") > name.count("%") else quoted
 
-    def _qualified(self, place: Place) -> str:
-        return ".".join(self._quote(part) for part in place if part is not None)
+    def qualified(self, place: Place) -> str:
+        return ".".join(self.quote(part) for part in place if part is not None)
 
     def _opening(self, sql: str) -> str:
-        tokens, _ = sql_tokens(sql, 0, min(len(sql), 4000), self._dialect)
+        tokens, _ = sql_tokens(sql, 0, min(len(sql), 4000), self.dialect)
         return " ".join(token.text.upper() for token in tokens[:3])
 
     def _first_word(self, sql: str) -> str:

@@ -13,6 +13,7 @@ from sqlrec.database.staging import BATCH_CELLS
 from sqlrec_runtime.spec.sql import quiet_duckdb, quote_name
 
 NESTED = ("list", "array", "struct", "map", "union")
+_FRACTIONAL = ("float", "double", "decimal", "varchar")
 INTEGER_DIGITS = {
     "tinyint": 3, "utinyint": 3, "smallint": 4, "usmallint": 5, "integer": 9, "uinteger": 10,
     "bigint": 18, "ubigint": 20, "hugeint": 39, "uhugeint": 39,
@@ -32,18 +33,28 @@ Spelling = Callable[[str, DuckDBPyType], str]
 
 class OutgoingRows:
     def __init__(self, stages: list[Stage]) -> None:
-        self._query = side_by_side([stage.as_returned() for stage in stages])
+        self.query = side_by_side([stage.as_returned() for stage in stages])
         native = {
             name: (stage.native or {}).get(name) for stage in stages for name in stage.columns
         }
         with quiet_duckdb() as connection:
-            relation = connection.sql(self._query)
+            relation = connection.sql(self.query)
             pairs = zip(relation.columns, relation.types, strict=True)
             self.columns = [Outgoing(name, kind, native[name]) for name, kind in pairs]
 
     @property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
+
+    def count_distinct(self, column: str) -> int:
+        return self._value(f"SELECT count(*) FROM (SELECT DISTINCT {quote_name(column)} FROM rows)")
+
+    def first_fraction(self, column: str) -> float | None:
+        """A value of the column that is a number, but no whole one."""
+        if next(each.type.id for each in self.columns if each.name == column) not in _FRACTIONAL:
+            return None
+        numbers = f"SELECT TRY_CAST({quote_name(column)} AS DOUBLE) AS x FROM rows"
+        return self._value(f"SELECT any_value(x) FROM ({numbers}) WHERE x != trunc(x)")
 
     def batches(self, spelling: Spelling) -> Iterator[pa.RecordBatch]:
         columns = ", ".join(
@@ -52,12 +63,16 @@ class OutgoingRows:
         )
         with closing(quiet_duckdb()) as connection:
             connection.execute("SET TimeZone = 'UTC'")
-            relation = connection.sql(f"SELECT {columns} FROM ({self._query})")
+            relation = connection.sql(f"SELECT {columns} FROM ({self.query})")
             yield from relation.to_arrow_reader(max(1, BATCH_CELLS // len(self.columns)))
 
     def tuples(self, spelling: Spelling) -> Iterator[list[tuple[Any, ...]]]:
         for batch in self.batches(spelling):
             yield list(zip(*map(_values, batch.columns), strict=True))
+
+    def _value(self, query: str) -> Any:
+        with quiet_duckdb() as connection:
+            return connection.sql(f"WITH rows AS ({self.query}) {query}").fetchall()[0][0]
 
 
 def _values(array: pa.Array) -> list[Any]:

@@ -1,11 +1,16 @@
 """Results as HTML. All text is escaped."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
 from html import escape
+from typing import TYPE_CHECKING
 
-from sqlrec.result import Result, python_rows
-from sqlrec.shell.cells import display_text, printable
-from sqlrec.shell.table import PREVIEW_ROWS, is_numeric, is_single_row, row_count_text
+from sqlrec.display.cells import display_text, printable, python_rows
+from sqlrec.display.table import PREVIEW_ROWS, is_numeric, is_single_row, row_count_text
+
+if TYPE_CHECKING:
+    from sqlrec.result import Result
 
 _LONGEST_CELL = 2000
 

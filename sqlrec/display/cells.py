@@ -3,9 +3,15 @@
 import json
 import math
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
+
+import pyarrow as pa
+
+from sqlrec_runtime.spec.sql import quiet_duckdb
 
 # Control characters but the line feed, and the marks that reorder text
 _UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -59,3 +65,20 @@ def display_text(value: Any) -> str:
 def printable(text: str) -> str:
     """Text that a terminal shows and does not obey."""
     return _UNSAFE.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def python_rows(table: pa.Table | pa.RecordBatch) -> Iterator[tuple[Any, ...]]:
+    return zip(*map(python_values, table.columns), strict=True)
+
+
+def python_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
+    """A date that Python cannot hold, such as infinity, comes as its text."""
+    with suppress(OverflowError, ValueError):
+        return column.to_pylist()
+    with quiet_duckdb() as database:
+        texts = database.from_arrow(pa.table({"v": column})).project("v::VARCHAR").fetchall()
+    values = [text for (text,) in texts]
+    for index, scalar in enumerate(column):
+        with suppress(OverflowError, ValueError):
+            values[index] = scalar.as_py()
+    return values

@@ -1,0 +1,65 @@
+"""Folders for work in progress. One that a killed process left is cleared by a later one."""
+
+import fcntl
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from sqlrec_runtime.errors import Error
+
+# A new folder is not locked in the instant after it is made.
+_GRACE_SECONDS = 60
+_FULL = ("No space left on device", "Disk quota exceeded")
+
+
+@contextmanager
+def scratch_folder(jobs: Path | None = None) -> Iterator[Path]:
+    """Under `jobs`, if that can be written, or else in the system's temporary folder."""
+    parent, prefix, setting = Path(tempfile.gettempdir()), "sqlrec-scratch-", "TMPDIR"
+    if jobs is not None:
+        with suppress(OSError):
+            (jobs / ".scratch").mkdir(parents=True, exist_ok=True)
+            if os.access(jobs / ".scratch", os.W_OK):
+                parent, prefix, setting = jobs / ".scratch", "", "SQLREC_HOME"
+    try:
+        with held_folder(parent, prefix) as folder:
+            yield folder
+    except Exception as error:
+        # Libraries and the worker report a full disk in many ways. Our own errors name the place.
+        text = str(error)
+        if not any(sign in text for sign in _FULL) or text.startswith(("Cannot write", "The disk")):
+            raise
+        raise Error(
+            f"The disk is full. sqlrec's scratch files are in {parent}: free space there, or set "
+            f"{setting} to another folder. ({text.strip().splitlines()[-1][:300]})"
+        ) from None
+
+
+@contextmanager
+def held_folder(parent: Path, prefix: str) -> Iterator[Path]:
+    """A new folder, locked while in use. The system frees the lock of a killed process."""
+    for other in parent.glob(f"{prefix}*"):
+        with suppress(OSError):
+            if time.time() - other.stat().st_mtime > _GRACE_SECONDS:
+                with _locked(other):
+                    shutil.rmtree(other)
+    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
+    try:
+        with _locked(folder):
+            yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(descriptor)

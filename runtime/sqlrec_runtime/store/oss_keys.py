@@ -1,0 +1,64 @@
+"""The keys for OSS: fixed ones, or a RAM role's, which Alibaba's library renews in time."""
+
+import os
+from importlib import import_module
+from typing import Any
+
+import oss2
+
+from sqlrec_runtime.errors import Error, require_extra
+
+# Each is used only when its variable is set, so that nothing asks a metadata service unbidden.
+_ROLES = {
+    "ALIBABA_CLOUD_CREDENTIALS_URI": ("uri", "URLCredentialsProvider", "uri"),
+    "ALIBABA_CLOUD_OIDC_TOKEN_FILE": ("oidc", "OIDCRoleArnCredentialsProvider", "oidc_token_file_path"),
+    "ALIBABA_CLOUD_ECS_METADATA": ("ecs_ram_role", "EcsRamRoleCredentialsProvider", "role_name"),
+}  # fmt: skip
+
+
+def credentials_provider(bucket: str) -> Any:
+    key, secret = variable("OSS_ACCESS_KEY_ID"), variable("OSS_ACCESS_KEY_SECRET")
+    if key and secret:
+        return oss2.credentials.StaticCredentialsProvider(
+            key, secret, variable("OSS_SESSION_TOKEN")
+        )
+    if name := next(filter(variable, _ROLES), None):
+        require_extra("alibabacloud_credentials", "ram", "A RAM role's keys")
+        return _RoleKeys(name)
+    raise Error(
+        f"There are no keys for oss://{bucket}. Set OSS_ACCESS_KEY_ID and OSS_ACCESS_KEY_SECRET, "
+        f"or for a RAM role one of {', '.join(_ROLES)}."
+    )
+
+
+def variable(name: str) -> str:
+    value = os.environ.get(name, "").strip()
+    if not (value.isascii() and value.isprintable()):
+        raise Error(f"{name} holds a character that cannot be part of it. Set it again.")
+    return value
+
+
+class _RoleKeys:
+    """oss2 asks for the keys before each request."""
+
+    def __init__(self, setting: str) -> None:
+        self._setting = setting
+        self._provider: Any = None
+
+    def get_credentials(self) -> Any:
+        module, provider, argument = _ROLES[self._setting]
+        try:
+            if self._provider is None:
+                kind = getattr(
+                    import_module(f"alibabacloud_credentials.provider.{module}"), provider
+                )
+                self._provider = kind(**{argument: variable(self._setting)})
+            keys = self._provider.get_credentials()
+        except Exception as error:  # Its text may quote the reply, and so a key.
+            raise Error(
+                f"Cannot get keys for OSS through {self._setting} ({type(error).__name__}). "
+                "Check that variable, and the role."
+            ) from None
+        return oss2.credentials.Credentials(
+            keys.get_access_key_id(), keys.get_access_key_secret(), keys.get_security_token()
+        )

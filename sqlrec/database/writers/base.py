@@ -1,0 +1,240 @@
+"""What every writer has, and the steps of a write in the SQL that most databases share."""
+
+from __future__ import annotations
+
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+
+from sqlrec.database.base import Place, TableName
+from sqlrec.database.writers.outgoing import OutgoingRows
+from sqlrec.database.writers.safeguard import MAX_PARTITIONS, Copy, Fingerprint, Safeguard
+from sqlrec.language.dialect import sql_tokens
+from sqlrec_runtime.errors import Error
+
+if TYPE_CHECKING:
+    from sqlrec.database.client import SqlAlchemyDatabase
+    from sqlrec.database.writers.outgoing import Outgoing
+
+
+class SqlRunner(Protocol):
+    """What a writer needs of its database."""
+
+    dialect: str
+
+    def run(self, sql: str) -> list[Any]: ...
+
+    def transaction(self) -> AbstractContextManager[None]: ...
+
+    def columns_at(self, place: Place) -> list[str] | None: ...
+
+    def quote(self, name: str) -> str: ...
+
+    def qualified(self, place: Place) -> str: ...
+
+    def spelled(self, name: str) -> str: ...
+
+
+Runner = TypeVar("Runner", bound=SqlRunner)
+Client = TypeVar("Client", bound="SqlAlchemyDatabase")
+
+
+class TableWriter(ABC, Generic[Runner]):
+    """Makes one write into one table. A copy of old rows and the write succeed or fail together."""
+
+    max_name_bytes = 255
+
+    def __init__(
+        self, db: Runner, name: TableName, place: Place, rows: OutgoingRows, guard: Safeguard
+    ) -> None:
+        self.restoring: list[str] = []  # The statements that bring the copied rows back
+        self.is_marked = True
+        self._db, self._name, self._place, self._rows, self._guard = db, name, place, rows, guard
+        self._table = db.qualified(place)
+        self._targets = {column: column for column in rows.names}  # The table's spelling of each
+
+    def write(self) -> None:
+        write = self._guard.write
+        existing = self._db.columns_at(self._place) if write.keeps_rows else None
+        if existing is None:
+            self._replace()
+            return
+        self._targets = write.bind(self._name, self._rows.names, existing)
+        self._refuse_rounding()
+        self._merge()
+
+    @abstractmethod
+    def comment(self) -> str: ...
+
+    @abstractmethod
+    def fingerprint(self) -> Fingerprint: ...
+
+    @abstractmethod
+    def partitions(self, only_incoming: bool) -> list[Fingerprint]: ...
+
+    def name_beside(self, suffix: str) -> str | None:
+        stem = self._place.name.encode()[: self.max_name_bytes - len(suffix)]
+        name = stem.decode(errors="ignore") + suffix
+        return name if self._db.columns_at(self._place._replace(name=name)) is None else None
+
+    @abstractmethod
+    def _replace(self) -> None:
+        """Create the table, or replace all of its rows."""
+
+    @abstractmethod
+    def _merge(self) -> None:
+        """Add the rows, in place of any in the same partitions."""
+
+    @abstractmethod
+    def _whole_number_columns(self) -> set[str]:
+        """Those in which the database would round a fraction without a word."""
+
+    def _refill(self, copy: Copy) -> str:
+        return f"INSERT INTO {self._shown()} SELECT * FROM {self._shown(copy.name)}"
+
+    def _rename_back(self, copy: Copy) -> list[str]:
+        name = self._db.spelled(self._place.name)
+        return [
+            f"DROP TABLE {self._shown()}",
+            f"ALTER TABLE {self._shown(copy.name)} RENAME TO {name}",
+        ]
+
+    def _refuse_rounding(self) -> None:
+        whole = self._whole_number_columns()
+        for column, target in self._targets.items():
+            if target in whole and (value := self._rows.first_fraction(column)) is not None:
+                raise Error(
+                    f"The column {target} of {'.'.join(self._name)} holds no fractions, so it "
+                    f"would change values such as {value:.3g}. Make it DOUBLE PRECISION with "
+                    "ALTER TABLE, or write to another column or table."
+                )
+
+    @property
+    def _key(self) -> str:
+        return self._db.quote(self._targets[str(self._guard.write.partition_by)])
+
+    def _listed(self, columns: Iterable[str]) -> str:
+        return ", ".join(map(self._db.quote, columns))
+
+    def _beside(self, name: str) -> str:
+        return self._db.qualified(self._place._replace(name=name))
+
+    def _shown(self, name: str | None = None) -> str:
+        """The table, or one beside it, as the user would type it."""
+        prefix = [self._place.catalog, self._place.schema] if self._name[1:] else []
+        return ".".join(map(self._db.spelled, filter(None, [*prefix, name or self._place.name])))
+
+
+class SqlWriter(TableWriter[Runner]):
+    """For a database whose SQL we write ourselves."""
+
+    _waiting = ""  # Where the new rows of a merge are, in the types of the table
+
+    def fingerprint(self) -> Fingerprint:
+        return self._fingerprints("")[0]
+
+    def partitions(self, only_incoming: bool) -> list[Fingerprint]:
+        where = f"WHERE {self._is_in(self._waiting)}" if only_incoming else ""
+        key = self._key
+        return self._fingerprints(
+            f"{where} GROUP BY {key} ORDER BY {key} DESC LIMIT {MAX_PARTITIONS + 1}"
+        )
+
+    @abstractmethod
+    def _summary(self, columns: list[str]) -> str:
+        """An aggregate whose value changes when any row does. The columns are quoted."""
+
+    @abstractmethod
+    def _set_comment(self, text: str) -> None: ...
+
+    @abstractmethod
+    def _rows_waiting(self) -> AbstractContextManager[str]:
+        """Loads the new rows beside the table, so that it is locked only briefly."""
+
+    def _merge(self) -> None:
+        is_partitioned = self._guard.write.partition_by is not None
+        with self._db.transaction(), self._rows_waiting() as self._waiting:
+            self._lock()
+            if is_partitioned:
+                self._clear_partitions()
+            columns = self._listed(self._targets.values())
+            self._db.run(
+                f"INSERT INTO {self._table} ({columns}) SELECT {columns} FROM {self._waiting}"
+            )
+            if is_partitioned:
+                self._set_comment(self._guard.comment_after(self, merged=True))
+
+    def _clear_partitions(self) -> None:
+        incoming = self._rows.count_distinct(str(self._guard.write.partition_by))
+        condition = self._is_in(self._waiting)
+        if copy := self._guard.before_replacing_partitions(self, incoming):
+            self._copy_rows(copy, "1 = 1" if copy.is_whole else condition)
+            saved = self._shown(copy.name)
+            where = "" if copy.is_whole else f" WHERE {self._is_in(self._beside(copy.name), saved)}"
+            self.restoring = [f"DELETE FROM {self._shown()}{where}", self._refill(copy)]
+        self._db.run(f"DELETE FROM {self._table} WHERE {condition}")
+
+    def _copy_rows(self, copy: Copy, condition: str = "1 = 1") -> None:
+        rows = f"SELECT * FROM {self._table} WHERE {condition}"
+        self._db.run(f"CREATE TABLE {self._beside(copy.name)} AS {rows}")
+
+    def _lock(self) -> None:
+        """Keeps other writers out until the transaction ends, where it alone would not."""
+
+    def _fingerprints(self, clauses: str) -> list[Fingerprint]:
+        columns = self._db.columns_at(self._place) or []
+        summary = self._summary([self._db.quote(column) for column in columns])
+        found = self._db.run(f"SELECT count(*), {summary} FROM {self._table} {clauses}")
+        return [Fingerprint.of(row, columns) for row in found]
+
+    def _is_in(self, other: str, shown_as: str | None = None) -> str:
+        """The condition for a row in one of the partitions that another table has."""
+        key = self._key
+        has_null = self._db.run(f"SELECT 1 FROM {other} WHERE {key} IS NULL LIMIT 1")
+        return f"({key} IN (SELECT {key} FROM {shown_as or other}){f' OR {key} IS NULL' * bool(has_null)})"
+
+    def _applies(self, index: str, old_columns: Iterable[str]) -> bool:
+        """Whether the new rows have every column that the SQL of an old index names."""
+        lost = {name.lower() for name in old_columns} - {name.lower() for name in self._rows.names}
+        texts = [token.text for token in sql_tokens(index, 0, len(index), self._db.dialect)[0]]
+        return lost.isdisjoint(text.strip("\"'`[]").lower() for text in texts[texts.index("(") :])
+
+
+class BulkWriter(SqlWriter[Client]):
+    """For a database that has temporary tables, and whose types we declare ourselves."""
+
+    drop_temporary = "DROP TABLE"
+
+    @abstractmethod
+    def _declared(self, column: Outgoing) -> str:
+        """The type for a column that came from elsewhere."""
+
+    @abstractmethod
+    def _load(self, table: str) -> None: ...
+
+    def _shape(self) -> dict[str, str]:
+        return {each.name: each.native or self._declared(each) for each in self._rows.columns}
+
+    def _definition(self, *more: str) -> str:
+        columns = (f"{self._db.quote(name)} {kind}" for name, kind in self._shape().items())
+        return f"({', '.join([*columns, *more])})"
+
+    def _rows_waiting(self) -> AbstractContextManager[str]:
+        columns = self._listed(self._targets.values())
+        return self._temporary(f"AS SELECT {columns} FROM {self._table} LIMIT 0")
+
+    @contextmanager
+    def _temporary(self, definition: str) -> Iterator[str]:
+        """A table of the new rows. Use it inside a transaction: a pooler may switch after one."""
+        name = self._db.quote(f"sqlrec_{uuid.uuid4().hex}")
+        self._db.run(f"CREATE TEMPORARY TABLE {name} {definition}")
+        try:
+            self._load(name)
+            yield name
+        except BaseException:
+            with suppress(Exception):
+                self._db.run(f"{self.drop_temporary} {name}")
+            raise
+        self._db.run(f"{self.drop_temporary} {name}")

@@ -1,0 +1,82 @@
+"""Writes into DuckDB, which reads the staged files itself."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from sqlrec.database.writers.base import SqlWriter
+from sqlrec.database.writers.outgoing import INTEGER_DIGITS
+from sqlrec.database.writers.safeguard import Copy
+from sqlrec.language.dialect import sql_tokens
+from sqlrec_runtime.spec.sql import quote_name, quote_text
+
+if TYPE_CHECKING:
+    from sqlrec.database.duckdb import DuckDB  # noqa: F401
+
+
+class DuckDBWriter(SqlWriter["DuckDB"]):
+    def comment(self) -> str:
+        return self._described("duckdb_tables()", "comment")[0][0] or ""
+
+    def _replace(self) -> None:
+        run = self._db.run
+        with self._db.transaction():
+            old, copy = self._db.columns_at(self._place), None
+            indexes = self._described("duckdb_indexes()", "index_name, is_unique, sql")
+            if old is not None:
+                copy = self._guard.before_replacing(self)
+            if copy:
+                for name, _, _ in indexes:  # They would stop the rename.
+                    run(f"DROP INDEX {self._beside(name)}")
+                run(f"ALTER TABLE {self._table} RENAME TO {quote_name(copy.name)}")
+                self.restoring = self._rename_back(copy) + [sql[:-1] for _, _, sql in indexes]
+            run(f"CREATE OR REPLACE {self._kind} {self._table} AS {self._rows.query}")
+            self._set_comment(self._guard.comment_after(self))
+            for name, is_unique, sql in indexes:
+                if self._applies(sql, old or ()) and not (is_unique and copy):
+                    opening = f"CREATE {'UNIQUE ' * is_unique}INDEX {quote_name(name)}"
+                    run(f"{opening} ON {self._table} {self._index_keys(sql)}")
+
+    @contextmanager
+    def _rows_waiting(self) -> Iterator[str]:
+        columns = ", ".join(
+            f"cast_to_type({quote_name(new)}, (SELECT {old} FROM {self._table} LIMIT 0)) AS {old}"
+            for new, old in zip(self._targets, map(quote_name, self._targets.values()), strict=True)
+        )
+        yield f"(SELECT {columns} FROM ({self._rows.query}))"
+
+    def _copy_rows(self, copy: Copy, condition: str = "1 = 1") -> None:
+        rows = f"FROM {self._table} WHERE {condition}"
+        self._db.run(f"CREATE {self._kind} {self._beside(copy.name)} AS {rows}")
+
+    def _summary(self, columns: list[str]) -> str:
+        return f"sum(hash({', '.join(columns)}))"
+
+    def _set_comment(self, text: str) -> None:
+        self._db.run(f"COMMENT ON TABLE {self._table} IS {quote_text(text) if text else 'NULL'}")
+
+    def _whole_number_columns(self) -> set[str]:
+        found = self._described("duckdb_columns()", "column_name, lower(data_type), numeric_scale")
+        return {
+            name
+            for name, kind, scale in found
+            if kind in (*INTEGER_DIGITS, "boolean") or (kind.startswith("decimal") and not scale)
+        }
+
+    def _index_keys(self, sql: str) -> str:
+        """What follows the table's name, which the old SQL may not qualify."""
+        tokens, _ = sql_tokens(sql, 0, len(sql), "duckdb")
+        return sql[next(t.span.start for t in tokens if t.text.upper() in ("(", "USING")) :]
+
+    @property
+    def _kind(self) -> str:
+        return "TEMP TABLE" if self._place.catalog == "temp" else "TABLE"
+
+    def _described(self, listing: str, columns: str) -> list[Any]:
+        schema, name, catalog = (quote_text(str(part)) for part in self._place)
+        return self._db.run(
+            f"SELECT {columns} FROM {listing} WHERE database_name = {catalog} "
+            f"AND schema_name = {schema} AND lower(table_name) = lower({name})"
+        )

@@ -1,0 +1,162 @@
+"""Writes into PostgreSQL by COPY, each in one transaction."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import sqlalchemy as sa
+from psycopg.sql import Literal
+
+from sqlrec.database import postgres_text
+from sqlrec.database.writers.base import BulkWriter
+from sqlrec.database.writers.outgoing import Outgoing
+from sqlrec.database.writers.safeguard import Copy
+from sqlrec_runtime.errors import Error
+
+if TYPE_CHECKING:
+    from sqlrec.database.postgres import Postgres  # noqa: F401
+
+Shape = dict[str, str]  # Columns and their types, in order
+
+_HAS_VIEWS = """
+SELECT 1 FROM pg_depend WHERE refobjid = {table}::regclass AND classid = 'pg_rewrite'::regclass"""
+# Dropping one of these would lose more than its values.
+_COLUMNS_IN_USE = """
+SELECT attname FROM pg_attribute WHERE attrelid = {table}::regclass AND attnum > 0 AND (
+    attacl IS NOT NULL OR attnotnull OR col_description(attrelid, attnum) IS NOT NULL OR attinhcount > 0
+    OR EXISTS (SELECT FROM pg_depend WHERE (refobjid, refobjsubid) = (attrelid, attnum)
+                                        OR (objid, objsubid) = (attrelid, attnum)))"""
+_GRANTS = """
+SELECT privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
+FROM pg_class, aclexplode(relacl) WHERE oid = {table}::regclass AND grantee != relowner"""
+_PLAIN_INDEXES = """
+SELECT substring(pg_get_indexdef(indexrelid) FROM ' USING .*') FROM pg_index
+WHERE indrelid = {table}::regclass AND NOT indisunique AND NOT indisexclusion"""
+
+
+class PostgresWriter(BulkWriter["Postgres"]):
+    max_name_bytes = 63
+
+    def comment(self) -> str:
+        return self._ask("SELECT obj_description({table}::regclass, 'pg_class')")[0][0] or ""
+
+    def _replace(self) -> None:
+        for name in (self._place.name, *self._rows.names):
+            if len(name.encode()) > self.max_name_bytes:
+                raise Error(
+                    f"PostgreSQL would cut the name {name} to {self.max_name_bytes} bytes. "
+                    "Shorten it."
+                )
+        is_new = self._db.columns_at(self._place) is None
+        with self._db.transaction():
+            if is_new:
+                self._db.run(f"CREATE TABLE {self._table} {self._definition()}")
+                self._load(self._table)
+            else:
+                # Until the rows are here, readers of the old table are not held up.
+                with self._temporary(self._definition()) as waiting:
+                    self._db.run(f"LOCK TABLE {self._table}")
+                    self._make_room(self._shape_of(waiting))
+                    self._db.run(
+                        f"INSERT INTO {self._table} ({self._listed(self._rows.names)}) "
+                        f"OVERRIDING SYSTEM VALUE SELECT * FROM {waiting}"
+                    )
+            self._set_comment(self._guard.comment_after(self))
+
+    def _make_room(self, new: Shape) -> None:
+        """Leaves an empty table with the new columns: the same table, wherever it can be."""
+        old = self._shape_of(self._table)
+        copy = self._guard.before_replacing(self)
+        if copy and not old.items() <= new.items() and not self._ask(_HAS_VIEWS):
+            self._set_aside(copy, old)
+            return
+        if copy:
+            self._copy_rows(copy)
+            undo = self._changes(new, old, moved=[])
+            self.restoring = [f"TRUNCATE {self._shown()}"]
+            self.restoring += [f"ALTER TABLE {self._shown()} {undo}"] * bool(undo)
+            self.restoring += [self._refill(copy)]
+        self._db.run(f"TRUNCATE {self._table}")
+        try:
+            if changes := self._changes(old, new, self._misplaced(old, new)):
+                self._db.run(f"ALTER TABLE {self._table} {changes}")
+        except sa.exc.DBAPIError as error:
+            detail = str(error.orig).partition("HINT")[0].strip()
+            raise Error(
+                f"A view or a constraint needs a column of {self._place.name} that the result "
+                f"lacks, or has in another type. Select that column as it was, or drop what "
+                f"needs it. {detail}"
+            ) from None
+
+    def _set_aside(self, copy: Copy, old: Shape) -> None:
+        """A table of other data is renamed, so that it keeps its keys, defaults and triggers."""
+        run = self._db.run
+        grants, indexes = self._ask(_GRANTS), self._ask(_PLAIN_INDEXES)
+        run(f"ALTER TABLE {self._table} RENAME TO {self._db.quote(copy.name)}")
+        run(f"CREATE TABLE {self._table} {self._definition()}")
+        for privilege, role in grants:
+            run(f"GRANT {privilege} ON {self._table} TO {role}")
+        for (keys,) in indexes:
+            if self._applies(keys, old):
+                self._db.attempt(f"CREATE INDEX ON {self._table}{keys}")
+        self.restoring = self._rename_back(copy)
+
+    def _misplaced(self, old: Shape, new: Shape) -> list[str]:
+        """The columns to drop and add again, so that all come in the result's order."""
+        kept, order = [name for name in old if name in new], list(new)
+        same = next((n for n, name in enumerate(kept) if name != order[n]), len(kept))
+        in_use = {name for (name,) in self._ask(_COLUMNS_IN_USE)}
+        return kept[same:] if in_use.isdisjoint(kept[same:]) else []
+
+    def _changes(self, old: Shape, new: Shape, moved: list[str]) -> str:
+        spelled = self._db.spelled
+        changes = [f"DROP COLUMN {spelled(n)}" for n in old if n not in new or n in moved]
+        for name, kind in new.items():
+            if name not in old or name in moved:
+                changes.append(f"ADD COLUMN {spelled(name)} {kind}")
+            elif old[name] != kind:
+                changes.append(f"ALTER COLUMN {spelled(name)} TYPE {kind} USING NULL")
+        return ", ".join(changes)
+
+    def _refill(self, copy: Copy) -> str:
+        query = "SELECT attname FROM pg_attribute WHERE attrelid = {table}::regclass AND attnum > 0"
+        found = self._ask(f"{query} AND NOT attisdropped AND attgenerated = '' ORDER BY attnum")
+        columns = ", ".join(self._db.spelled(name) for (name,) in found)
+        return (
+            f"INSERT INTO {self._shown()} ({columns}) OVERRIDING SYSTEM VALUE "
+            f"SELECT {columns} FROM {self._shown(copy.name)}"
+        )
+
+    def _summary(self, columns: list[str]) -> str:
+        # A row's xmin is the transaction that wrote it, and far cheaper to read than its values.
+        if self._ask("SELECT 1 FROM pg_foreign_table WHERE ftrelid = {table}::regclass"):
+            return "0"
+        return "sum(xmin::text::bigint)"
+
+    def _set_comment(self, text: str) -> None:
+        if text != self.comment():  # Only the table's owner may.
+            comment = Literal(text).as_string()
+            self.is_marked = self._db.attempt(f"COMMENT ON TABLE {self._table} IS {comment}")
+
+    def _whole_number_columns(self) -> set[str]:
+        return self._db.whole_number_columns(self._place)
+
+    def _declared(self, column: Outgoing) -> str:
+        return postgres_text.declared(column.type)
+
+    def _load(self, table: str) -> None:
+        with (
+            self._db.connection.driver.cursor() as cursor,
+            cursor.copy(f"COPY {table} FROM STDIN (FORMAT csv)") as copy,
+        ):
+            for batch in self._db.until_stopped(self._rows.batches(postgres_text.spelling)):
+                copy.write(postgres_text.write_csv(batch))
+
+    def _lock(self) -> None:
+        self._db.run(f"LOCK TABLE {self._table} IN SHARE ROW EXCLUSIVE MODE")
+
+    def _shape_of(self, table: str) -> Shape:
+        return {each.name: str(each.native) for each in self._db.described(f"TABLE {table}")}
+
+    def _ask(self, query: str) -> list[Any]:
+        return self._db.run(query.format(table=Literal(self._table).as_string()))

@@ -1,0 +1,192 @@
+"""Decides what a write may replace and what it must keep, for every database.
+
+A result table's comment carries a mark: the verb that wrote it, and fingerprints of its rows.
+Rows that the mark does not vouch for are copied before they are replaced.
+"""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import NamedTuple, Protocol
+
+from sqlrec.database.base import Write
+from sqlrec_runtime.errors import count_of
+
+MAX_PARTITIONS = 100  # So many fingerprints fit in a comment of MySQL's.
+_MARK = re.compile(r" ?\[sqlrec ([A-Z]+) (whole|parts) (\w+|-)((?: \w+)*)\]")
+
+
+class Fingerprint(NamedTuple):
+    rows: int
+    digest: str
+
+    @classmethod
+    def of(cls, summary: Sequence[object], columns: list[str]) -> "Fingerprint":
+        """`summary` is the count of some rows, then values that change when any of them does."""
+        text = repr([*map(str, summary), *columns])
+        return cls(int(str(summary[0])), hashlib.sha256(text.encode()).hexdigest()[:10])
+
+
+class Target(Protocol):
+    """The table that is written."""
+
+    def comment(self) -> str: ...
+
+    def fingerprint(self) -> Fingerprint: ...
+
+    def partitions(self, only_incoming: bool) -> list[Fingerprint]:
+        """One for each value of the partition column, up to one more than MAX_PARTITIONS."""
+
+    def name_beside(self, suffix: str) -> str | None:
+        """The table's name with a suffix, or None if that is taken."""
+
+
+@dataclass(frozen=True)
+class Mark:
+    verb: str
+    is_whole: bool  # One statement's whole result
+    table: str | None  # The digest of all rows
+    partitions: tuple[str, ...] = ()  # Those of the partitions that were written last
+
+    @classmethod
+    def find(cls, comment: str) -> "Mark | None":
+        if (found := _MARK.search(comment)) is None:
+            return None
+        verb, extent, table, partitions = found.groups()
+        return cls(
+            verb, extent == "whole", None if table == "-" else table, tuple(partitions.split())
+        )
+
+    def __str__(self) -> str:
+        words = [self.verb, "whole" if self.is_whole else "parts", self.table or "-"]
+        return f"[sqlrec {' '.join([*words, *self.partitions])}]"
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Old rows that must be kept, in a table of this name."""
+
+    name: str
+    is_whole: bool
+    reason: str  # A sentence's first half
+    rows: str  # Such as "its 3 rows"
+
+    @property
+    def question(self) -> str:
+        return f"{self.reason}. Go on, and keep {self.rows} in {self.name}?"
+
+    def warning(self, restoring: list[str], is_marked: bool) -> str:
+        text = f"{self.reason}, so sqlrec kept {self.rows} in {self.name}. "
+        if not is_marked:
+            text += (
+                "The table cannot take sqlrec's mark, so each run will make a copy: drop the "
+                "table before the statement, or write WITH predict.mode = replace. "
+            )
+        return f"{text}To restore it: {'; '.join(restoring)};"
+
+
+class NeedsConsent(Exception):
+    """Leaves the write's transaction, so that no lock is held while the user thinks."""
+
+    def __init__(self, copy: Copy) -> None:
+        self.copy = copy
+
+
+class Safeguard:
+    """Serves one write. A writer calls `before_…` with the table locked, then `comment_after`."""
+
+    def __init__(self, name: str, write: Write, new_rows: int, asks: bool) -> None:
+        self.write = write
+        self.copy: Copy | None = None
+        self._name = name
+        self._new_rows = new_rows
+        self._asks = asks
+        self._comment = ""
+        self._mark: Mark | None = None
+        self._owns_every_row = True
+
+    def before_replacing(self, table: Target) -> Copy | None:
+        self._read_mark(table)
+        if self.write.replace and self._new_rows:
+            return None
+        found, mark = table.fingerprint(), self._mark
+        if not found.rows:
+            return None
+        if not self._new_rows:
+            reason = f"There are no rows to write into {self._name}"
+        elif mark is None or mark.verb != self.write.verb:
+            reason = f"The table {self._name} {self._origin()}"
+        elif not mark.is_whole:
+            reason = f"The table {self._name} was written in parts, by partition_by or append"
+        elif mark.table != found.digest:
+            reason = f"The table {self._name} has changed since it was written"
+        else:
+            return None
+        return self._keep(table, True, reason, f"its {count_of(found.rows, 'row')}")
+
+    def before_replacing_partitions(self, table: Target, incoming: int) -> Copy | None:
+        """`incoming` counts the partitions in the new rows."""
+        self._read_mark(table)
+        mark = self._mark if self._mark and self._mark.verb == self.write.verb else None
+        old = table.partitions(only_incoming=True)
+        known = set(mark.partitions if mark else ())
+        are_known = len(old) <= MAX_PARTITIONS and all(each.digest in known for each in old)
+        is_broad = incoming > MAX_PARTITIONS
+        # Reading the whole table is the last resort: a history may be very long.
+        self._owns_every_row = bool(
+            mark
+            and mark.table
+            and (is_broad or not are_known or not mark.partitions)
+            and mark.table == table.fingerprint().digest
+        )
+        if are_known or self._owns_every_row or self.write.replace:
+            return None
+        reason = f"The table {self._name} has rows in these partitions that were not "
+        reason += f"written by {_statement(self.write.verb)}, or have changed since"
+        if not is_broad:
+            rows = sum(each.rows for each in old)
+            return self._keep(table, False, reason, f"{count_of(rows, 'row')} of it")
+        # Too many to track one by one. After a whole copy, one digest vouches for them all.
+        self._owns_every_row = True
+        return self._keep(table, True, reason, f"its {count_of(table.fingerprint().rows, 'row')}")
+
+    def comment_after(self, table: Target, merged: bool = False) -> str:
+        """The user's own comment, with the mark of what the table holds now."""
+        text, verb = _MARK.sub("", self._comment), self.write.verb
+        if verb is None:
+            return text
+        if self.write.partition_by is None:
+            mark = Mark(verb, not self.write.append, table.fingerprint().digest)
+        else:
+            found = table.partitions(only_incoming=merged and not self._owns_every_row)
+            is_broad = self._owns_every_row and len(found) > MAX_PARTITIONS
+            if is_broad and merged:  # The newest are the likeliest to be written again.
+                found = table.partitions(only_incoming=True) + found
+            earlier = self._mark.partitions if self._mark and self._mark.verb == verb else ()
+            digests = tuple(dict.fromkeys([*(each.digest for each in found), *earlier]))
+            whole = table.fingerprint().digest if is_broad else None
+            mark = Mark(verb, False, whole, digests[:MAX_PARTITIONS])
+        return f"{text} {mark}".lstrip()
+
+    def _read_mark(self, table: Target) -> None:
+        self._comment = table.comment()
+        self._mark = Mark.find(self._comment)
+
+    def _origin(self) -> str:
+        if self._mark is not None:
+            return f"was written by {_statement(self._mark.verb)}"
+        return f"is not marked as a result of {_statement(self.write.verb)}"
+
+    def _keep(self, table: Target, is_whole: bool, reason: str, rows: str) -> Copy:
+        suffixes = ("_replaced" if n == 1 else f"_replaced_{n}" for n in count(1))
+        name = next(filter(None, map(table.name_beside, suffixes)))
+        self.copy = Copy(name, is_whole, reason, rows)
+        if self._asks:
+            raise NeedsConsent(self.copy)
+        return self.copy
+
+
+def _statement(verb: str | None) -> str:
+    return {None: "sqlrec", "EMBEDDINGS": "SHOW EMBEDDINGS"}.get(verb, f"TO {verb}")

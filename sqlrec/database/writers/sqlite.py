@@ -1,0 +1,144 @@
+"""Writes into SQLite, each in one transaction."""
+
+from __future__ import annotations
+
+import marshal
+import re
+import uuid
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, cast
+
+from sqlrec.database.writers.base import BulkWriter
+from sqlrec.database.writers.outgoing import INTEGER_DIGITS, Outgoing, plain_spelling
+from sqlrec.database.writers.safeguard import Copy
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.spec.sql import quote_text
+
+if TYPE_CHECKING:
+    from sqlrec.database.sqlite import SQLite  # noqa: F401
+
+_DECLARED = {
+    "boolean": "BOOLEAN",
+    "float": "REAL",
+    "double": "REAL",
+    "blob": "BLOB",
+    "date": "DATE",
+}
+_EXACT_DIGITS = 15
+_MAX_ARGUMENTS = 100
+# SQLite has no comments on tables. A trigger that never fires holds ours, and goes where it goes.
+_MARK = "sqlrec_mark_"
+
+
+class SQLiteWriter(BulkWriter["SQLite"]):
+    def comment(self) -> str:
+        found = (re.search(r"SELECT '(.*)'", sql) for _, sql in self._marks())
+        return next((each[1] for each in found if each), "")
+
+    def _replace(self) -> None:
+        run = self._db.run
+        with self._db.transaction():
+            old = self._db.columns_at(self._place)
+            copy = None if old is None else self._guard.before_replacing(self)
+            if old is not None:
+                self._refuse_cascade()
+            shape = list(self._shape().items())
+            if old is not None and self._db.described(f"SELECT * FROM {self._table}") == shape:
+                if copy:
+                    self._copy_rows(copy)
+                    self.restoring = [f"DELETE FROM {self._shown()}", self._refill(copy)]
+                run(f"DELETE FROM {self._table}")
+                self._load(self._table)
+            else:
+                self._rebuild(old or [], copy)
+            self._set_comment(self._guard.comment_after(self))
+
+    def _rebuild(self, old: list[str], copy: Copy | None) -> None:
+        run, indexes = self._db.run, self._attached("index")
+        if copy:
+            for name, _ in indexes:  # The new table takes their names.
+                run(f"DROP INDEX {self._beside(name)}")
+            with self._views_left_alone():
+                run(f"ALTER TABLE {self._table} RENAME TO {self._db.quote(copy.name)}")
+            self.restoring = self._rename_back(copy) + [sql for _, sql in indexes]
+            if self._db.views(self._place.schema):
+                legacy = "PRAGMA legacy_alter_table"
+                self.restoring = [f"{legacy} = ON", *self.restoring, f"{legacy} = OFF"]
+        run(f"DROP TABLE IF EXISTS {self._table}")
+        run(f"CREATE TABLE {self._table} {self._definition()}")
+        self._load(self._table)
+        schema = self._db.quote(str(self._place.schema))
+        for _, sql in indexes:
+            if self._applies(sql, old):
+                self._db.attempt(sql.replace("INDEX ", f"INDEX {schema}.", 1))
+
+    def _refuse_cascade(self) -> None:
+        """With foreign keys on, emptying a table can delete another's rows."""
+        if self._db.run("PRAGMA foreign_keys")[0][0] and (
+            found := self._db.run(
+                f"SELECT m.name FROM {self._beside('sqlite_master')} m, pragma_foreign_key_list(m.name) k "
+                f"WHERE m.type = 'table' AND lower(k.\"table\") = lower({quote_text(self._place.name)})"
+            )
+        ):
+            raise Error(
+                f"A foreign key of {found[0][0]} refers to {self._place.name}. Write to another table."
+            )
+
+    @contextmanager
+    def _views_left_alone(self) -> Iterator[None]:
+        """Else a view would follow the renamed table."""
+        before = self._db.run("PRAGMA legacy_alter_table")[0][0]
+        self._db.run("PRAGMA legacy_alter_table = ON")
+        try:
+            yield
+        finally:
+            self._db.run(f"PRAGMA legacy_alter_table = {before:d}")
+
+    def _summary(self, columns: list[str]) -> str:
+        self._db.connection.driver.create_function("sqlrec_hash", -1, _hash, deterministic=True)
+        starts = range(0, len(columns), _MAX_ARGUMENTS)
+        return ", ".join(
+            f"sum(sqlrec_hash({', '.join(columns[n : n + _MAX_ARGUMENTS])}))" for n in starts
+        )
+
+    def _set_comment(self, text: str) -> None:
+        for name, _ in self._marks():
+            self._db.run(f"DROP TRIGGER {self._beside(name)}")
+        if text:
+            self._db.run(
+                f"CREATE TRIGGER {self._beside(_MARK + uuid.uuid4().hex)} AFTER UPDATE OF _sqlrec "
+                f"ON {self._db.quote(self._place.name)} BEGIN SELECT {quote_text(text)}; END"
+            )
+
+    def _marks(self) -> list[tuple[str, str]]:
+        return [each for each in self._attached("trigger") if each[0].startswith(_MARK)]
+
+    def _attached(self, kind: str) -> list[tuple[str, str]]:
+        return self._db.run(
+            f"SELECT name, sql FROM {self._beside('sqlite_master')} WHERE type = '{kind}' "
+            f"AND sql NOTNULL AND lower(tbl_name) = lower({quote_text(self._place.name)})"
+        )
+
+    def _whole_number_columns(self) -> set[str]:
+        return set()  # A column of any type keeps a fraction as it is.
+
+    def _declared(self, column: Outgoing) -> str:
+        kind = column.type
+        if INTEGER_DIGITS.get(kind.id, 99) <= 18:
+            return "INTEGER"
+        # SQLite would round a longer decimal to a float.
+        if kind.id == "decimal" and cast(int, dict(kind.children)["precision"]) <= _EXACT_DIGITS:
+            return str(kind)
+        return _DECLARED.get(kind.id, "TIMESTAMP" if kind.id.startswith("timestamp") else "TEXT")
+
+    def _load(self, table: str) -> None:
+        insert = f"INSERT INTO {table} VALUES ({', '.join('?' * len(self._rows.columns))})"
+        for batch in self._db.until_stopped(self._rows.tuples(plain_spelling)):
+            self._db.connection.driver.executemany(insert, batch)
+
+
+def _hash(*values: object) -> int:
+    # Version 2 writes equal values alike, whether or not they are one object.
+    return zlib.crc32(marshal.dumps(values, 2))  # type: ignore[arg-type]

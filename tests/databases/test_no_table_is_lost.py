@@ -1,0 +1,337 @@
+"""What a write may replace, and what it must keep."""
+
+import random
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import sqlrec
+from database_servers import administer
+from sqlrec.database.base import Write
+from sqlrec.database.duckdb import DuckDB
+from sqlrec.database.writers import generic
+from sqlrec.database.writers.safeguard import Safeguard
+from support import cli
+
+USERS = """CREATE TABLE users (user_id INT PRIMARY KEY, name VARCHAR(9) DEFAULT 'x', p FLOAT);
+    INSERT INTO users VALUES (1, 'ann', 0.5), (2, 'bo', NULL), (3, NULL, 1)"""
+RESULT = Write(verb="PREDICT")
+BY_DAY = Write(verb="PREDICT", partition_by="day")
+
+
+def write(db, query, how=RESULT, table="t"):
+    """Writes the rows of a DuckDB query, and returns the notices."""
+    db.events.clear()
+    stage = DuckDB.in_memory(print).stage(query, Path("rows.parquet").absolute())
+    db.database.write_table((table,), [stage], how)
+    return db.events.notices
+
+
+def days(*numbers, p=0.5):
+    return f"SELECT unnest({list(numbers)})::INT AS day, {p}::DOUBLE AS p"
+
+
+def contents(db, table="t"):
+    return Counter(tuple(row.values()) for row in db.rows(f"SELECT * FROM {table}"))
+
+
+def names(db):
+    return sorted(table.name for table in db.database.tables())
+
+
+def restore(db, notices):
+    db.sql(notices.rpartition("To restore it: ")[2])
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "SELECT 1 AS user_id TO PREDICT users.p USING {m}",
+        "SELECT 1 AS user_id, 1 AS y TO EVALUATE {m} INTO users",
+        "SELECT 1 AS user_id, 1 AS y UNION SELECT 2, 0 TO EXPLAIN {m} INTO users",
+        "SELECT 1 AS user_id TO RECOMMEND 2 FROM (SELECT 1 AS i UNION SELECT 2) USING {m} INTO users",
+        "SHOW EMBEDDINGS {m} COLUMN user_id INTO users",
+    ],
+    ids=["predict", "evaluate", "explain", "recommend", "embeddings"],
+)
+def test_a_slip_keeps_the_users_table_and_says_how_to_restore_it(db, model, statement):
+    db.sql(USERS)
+    before = db.rows("SELECT * FROM users ORDER BY 1")
+    db.sql(statement.format(m=model))
+    notices = db.events.notices
+    assert "kept its 3 rows in users_replaced" in notices
+    assert db.rows("SELECT * FROM users_replaced ORDER BY 1") == before
+    assert db.rows("SELECT * FROM users ORDER BY 1") != before
+    db.sql(statement.format(m=model))
+    assert names(db) == ["users", "users_replaced"], "its own result needs no copy"
+    restore(db, notices.partition("\n")[0] if notices.startswith("The") else notices)
+    assert db.rows("SELECT * FROM users ORDER BY 1") == before
+    if db.kind != "generic":
+        db.error("INSERT INTO users VALUES (1, 'again', 0)")  # It has its key still.
+
+
+def test_a_table_of_the_same_shape_under_a_view_is_restored(db):
+    db.sql("""CREATE TABLE t (day INTEGER, p DOUBLE PRECISION); INSERT INTO t VALUES (1, 0), (2, 1);
+        CREATE VIEW v AS SELECT day FROM t""")
+    notices = write(db, days(7))
+    assert contents(db, "v") == {(7,): 1}
+    restore(db, notices)
+    assert contents(db) == {(1, 0): 1, (2, 1): 1} and len(contents(db, "v")) == 2
+
+
+@pytest.mark.parametrize("kind", ["duckdb", "sqlite", "postgres", "mysql"])
+def test_a_table_of_another_shape_under_a_view_is_restored(open_db, kind):
+    db = open_db(kind)
+    db.sql("""CREATE TABLE t (day INTEGER, note TEXT); INSERT INTO t VALUES (1, 'a');
+        CREATE VIEW v AS SELECT day FROM t; CREATE INDEX by_day ON t (day)""")
+    notices = write(db, days(7))
+    assert contents(db, "v") == {(7,): 1}
+    restore(db, notices)
+    assert contents(db) == {(1, "a"): 1} and contents(db, "v") == {(1,): 1}
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda db: write(db, days(3), Write(verb="EVALUATE")), "was written by TO EVALUATE"),
+        (lambda db: write(db, days(3), Write(replace=True)), "is not marked"),
+        (lambda db: write(db, days(3), Write(verb="PREDICT", append=True)), "has changed"),
+        (lambda db: write(db, days(3), BY_DAY), "in parts"),
+        (lambda db: db.sql("INSERT INTO t VALUES (9, 0)"), "has changed"),
+        (lambda db: db.sql("DELETE FROM t WHERE day = 1"), "has changed"),
+        (lambda db: db.sql("ALTER TABLE t ADD COLUMN note INT"), "has changed"),
+    ],
+    ids=["verb", "import", "append", "partition", "insert", "delete", "column"],
+)
+def test_only_a_verbs_own_whole_result_goes_without_a_copy(db, change, reason):
+    for _ in range(2):
+        assert write(db, days(1, 2)) == "" and names(db) == ["t"]
+    change(db)
+    before, known = contents(db), names(db)
+    assert reason in write(db, days(5))
+    (copy,) = set(names(db)) - set(known)
+    assert copy == ("t_replaced_2" if known[1:] else "t_replaced")
+    assert contents(db, copy) == before and contents(db) == {(5, 0.5): 1}
+
+
+@pytest.mark.parametrize("kind", ["duckdb", "sqlite", "postgres", "mariadb", "mysql"])
+def test_a_corrected_value_is_kept(open_db, kind):
+    db = open_db(kind)
+    write(db, days(1, 2))
+    db.sql("UPDATE t SET p = 1 WHERE day = 2")
+    assert "has changed" in write(db, days(1, 2))
+    assert contents(db, "t_replaced") == {(1, 0.5): 1, (2, 1): 1}
+
+
+@pytest.mark.parametrize("how", [RESULT, Write(verb="PREDICT", replace=True), Write(replace=True)])
+def test_an_empty_result_keeps_the_old_rows(db, how):
+    write(db, days(1, 2))
+    assert "There are no rows" in write(db, f"{days(1)} LIMIT 0", how)
+    assert not contents(db) and len(contents(db, "t_replaced")) == 2
+    assert write(db, f"{days(1)} LIMIT 0", how) == write(db, days(1), how) == ""
+
+
+def test_an_explicit_replace_needs_no_copy(db, model):
+    db.sql(USERS)
+    db.sql(f"SELECT 1 AS user_id TO PREDICT users.p WITH predict.mode = replace USING {model}")
+    assert names(db) == ["users"] and "which also had name" in db.events.notices
+
+
+def test_import_goes_by_the_same_rule(db, model):
+    Path("full.csv").write_text("user_id,y\n1,0\n2,1\n")
+    Path("header.csv").write_text("user_id,y\n")
+    for _ in range(2):
+        assert cli("import", "full.csv", "t", "--replace", "-d", db.address).returncode == 0
+    db.sql(f"SELECT 1 AS user_id, 1 AS y TO EVALUATE {model} INTO t")
+    done = cli("import", "header.csv", "t", "--replace", "-d", db.address)
+    assert done.returncode == 0 and "t_replaced_2" in done.stderr
+    assert [len(contents(db, name)) for name in names(db)] == [0, 2, 1]
+
+
+def test_partitions_are_replaced_freely_only_if_they_are_ours(db):
+    db.sql("CREATE TABLE t (day INT, p FLOAT); INSERT INTO t VALUES (1, 0), (2, 0), (NULL, 0)")
+    for p in (0.25, 0.5):
+        assert write(db, days(3, 4, p=p), BY_DAY) == ""
+    db.sql("DELETE FROM t WHERE day = 3")
+    assert write(db, days(4, 5), BY_DAY) == ""
+    before = contents(db)
+    notices = write(db, f"{days(2)} UNION ALL SELECT NULL, 1", BY_DAY)
+    assert contents(db, "t_replaced") == {(2, 0): 1, (None, 0): 1}
+    assert write(db, days(2, 5), BY_DAY) == ""
+    restore(db, notices)
+    assert contents(db) == before
+    assert write(db, days(1), Write(verb="PREDICT", partition_by="day", replace=True)) == ""
+
+
+@pytest.mark.parametrize("users_own", [False, True])
+def test_very_many_partitions_leave_one_copy_at_most(db, users_own):
+    write(db, days(*range(300)), Write() if users_own else RESULT)
+    for start in (0, 150, 900, 100):
+        write(db, days(*range(start, start + 200), p=start), BY_DAY)
+    assert write(db, days(1), BY_DAY) == ""
+    assert names(db) == ["t", "t_replaced"][: 1 + users_own]
+
+
+@pytest.mark.parametrize("kind", ["duckdb", "sqlite", "postgres", "mysql"])
+def test_a_copy_is_part_of_an_open_transaction(open_db, kind):
+    db = open_db(kind)
+    db.sql("CREATE TABLE t (day INT, p FLOAT); INSERT INTO t VALUES (1, 0); BEGIN")
+    write(db, days(1), BY_DAY)
+    db.sql("ROLLBACK; BEGIN")
+    assert contents(db) == {(1, 0): 1}
+    write(db, days(1), BY_DAY)
+    db.sql("COMMIT")
+    assert write(db, days(1), BY_DAY) == ""
+    assert sum((contents(db, name) for name in names(db)[1:]), Counter()) == {(1, 0): 1}
+
+
+def test_a_no_leaves_the_table_as_it_was(db):
+    db.sql(USERS)
+    asked = []
+    db.confirm = lambda question: asked.append(question) or len(asked) > 1
+    with pytest.raises(sqlrec.Error, match="Nothing was written"):
+        write(db, days(1), table="users")
+    assert names(db) == ["users"] and len(contents(db, "users")) == 3
+    for _ in range(2):
+        write(db, days(1), table="users")
+    assert len(asked) == 2 and "keep its 3 rows in users_replaced?" in asked[0]
+
+
+@pytest.mark.parametrize("kind", ["duckdb", "sqlite", "postgres", "mariadb", "mysql"])
+def test_indexes_stay_when_the_result_gains_a_column(open_db, kind):
+    db = open_db(kind)
+    write(db, days(1))
+    db.sql("CREATE INDEX by_day ON t (day)")
+    if kind == "postgres":
+        db.sql("GRANT SELECT ON t TO PUBLIC; COMMENT ON TABLE t IS 'Ours. '")
+        assert write(db, days(1)) == ""
+    assert write(db, "SELECT 2 AS day, 'a' AS more, 0.5::DOUBLE AS p") == ""
+    assert db.sql("SELECT * FROM t").columns == ["day", "more", "p"]
+    db.sql("DROP INDEX by_day" + " ON t" * (db.kind == "mysql"))
+    if kind == "postgres":
+        assert db.value("SELECT has_table_privilege('public', 't', 'SELECT')")
+        assert db.value("SELECT obj_description('t'::regclass)").startswith("Ours.")
+
+
+@pytest.mark.parametrize("kind", ["INT", "BOOLEAN", "DECIMAL(9, 0)"])
+@pytest.mark.parametrize("how", [Write(verb="PREDICT", append=True), BY_DAY])
+def test_a_probability_is_never_rounded(db, kind, how):
+    db.sql(f"CREATE TABLE t (day BIGINT, p {kind})")
+    if db.kind != "sqlite":
+        with pytest.raises(sqlrec.Error, match=r"p of t holds no fractions.* 0\.25"):
+            write(db, days(1, p=0.25), how)
+        how = RESULT
+    write(db, days(1, p=0.25), how)
+    assert contents(db) == {(1, 0.25): 1}
+
+
+def test_a_query_may_not_read_its_target_through_a_partition(open_db, model):
+    db = open_db("postgres")
+    db.sql("""CREATE TABLE ev (user_id INT, p FLOAT) PARTITION BY RANGE (user_id);
+        CREATE TABLE ev_new PARTITION OF ev FOR VALUES FROM (0) TO (5);
+        CREATE TABLE ev_old PARTITION OF ev DEFAULT; INSERT INTO ev VALUES (1, 0), (7, 0)""")
+    for source, target in (("ev_new", "ev"), ("ev", "ev_new")):
+        error = db.error(f"SELECT * FROM {source} TO PREDICT {target}.p USING {model}")
+        assert f"The query reads {target}" in error
+    assert len(contents(db, "ev")) == 2
+
+
+def test_one_who_may_only_write_rows_is_told_how_to_avoid_copies(open_db):
+    owner, other = open_db("postgres"), open_db("postgres")
+    role = owner.address[-20:]
+    owner.sql(f"""CREATE TABLE t (day INT, p DOUBLE PRECISION); CREATE ROLE r{role};
+        GRANT ALL ON t TO r{role}; GRANT ALL ON SCHEMA public TO r{role}""")
+    other.sql(f"USE {owner.address.rpartition('/')[2]}; SET ROLE r{role}")
+    write(other, days(1))
+    assert "predict.mode = replace" in write(other, days(2))
+
+
+def test_without_transactions_nothing_is_dropped_before_its_replacement_is_whole(open_db):
+    db = open_db("generic")
+    db.sql(USERS)
+    administer(
+        db.address,
+        """CREATE FUNCTION refuse() RETURNS event_trigger LANGUAGE plpgsql AS
+           $$ BEGIN RAISE 'a table needs an engine'; END $$""",
+        "CREATE EVENT TRIGGER r ON ddl_command_start WHEN TAG IN ('CREATE TABLE') EXECUTE FUNCTION refuse()",
+    )
+    db.database.connection.opened.execution_options(isolation_level="AUTOCOMMIT")
+    with pytest.raises(sqlrec.Error, match="needs an engine"):
+        write(db, days(1), Write(replace=True), "users")
+    assert len(contents(db, "users")) == 3
+
+
+def test_the_generic_path_sends_what_warehouses_accept(open_db):
+    db, sent = open_db("generic"), []
+    write(db, days(1))
+    generic.sa.event.listen(
+        db.database.connection.opened,
+        "before_cursor_execute",
+        lambda _, __, sql, ___, ____, many: sent.append((sql, many)),
+    )
+    write(db, "SELECT n::INT AS day, 0.5::DOUBLE AS p FROM range(2500) t(n)")
+    assert [many for sql, many in sent if sql.startswith("INSERT")] == [False] * 4
+    assert [sql for sql, _ in sent if sql.startswith("DELETE")] == [
+        "DELETE FROM public.t WHERE true"
+    ]
+
+
+class Fault(Exception):
+    pass
+
+
+def fail(*_, **__):
+    raise Fault
+
+
+@pytest.mark.parametrize("kind", ["duckdb", "sqlite", "postgres", "mysql"])
+@pytest.mark.parametrize("seed", range(3))
+def test_no_sequence_of_writes_loses_a_users_row(open_db, kind, seed, monkeypatch):
+    """Each row has an id of its own in p. Those of the user are negative."""
+    db, chance, users = open_db(kind), random.Random(seed), set()
+
+    def everything():
+        return {name: contents(db, name) for name in names(db)}
+
+    def ids(table):
+        return {row["p"] for row in db.rows(f"SELECT p FROM {table}")}
+
+    for step in range(1, 31):
+        table, verb = chance.choice("ab"), chance.choice(["PREDICT"] * 4 + ["EVALUATE", None])
+        exists, action = table in names(db), chance.random()
+        if action < 0.3:
+            db.sql(f"CREATE TABLE IF NOT EXISTS {table} (day INTEGER, p DOUBLE PRECISION)")
+            if action < 0.1:
+                db.sql(f"UPDATE {table} SET p = {-step} WHERE p > 0 AND day = 1")
+            else:
+                db.sql(f"INSERT INTO {table} (day, p) VALUES ({chance.randrange(3)}, {-step})")
+            users |= {-step} & ids(table)
+            continue
+        mode = chance.choice(["whole", "whole", "replace", "append", "partition"])
+        how = Write(
+            verb=verb,
+            replace=mode == "replace",
+            append=mode == "append",
+            partition_by="day" if mode == "partition" and verb else None,
+        )
+        extra = ", 1 AS more" * (not how.keeps_rows and chance.random() < 0.3)
+        query = days(*chance.sample(range(4), 2), p=step if verb else -step) + extra
+        query += " LIMIT 0" * (is_empty := chance.random() < 0.2)
+        before = everything()
+        if chance.random() < 0.2 and not how.append:
+            with monkeypatch.context() as patch:  # After the copy and the new rows are in place
+                patch.setattr(Safeguard, "comment_after", fail)
+                with pytest.raises(Fault):
+                    write(db, query, how, table)
+            assert everything() == before
+            continue
+        if how.replace and not is_empty and exists:
+            users -= ids(table)
+        write(db, query, how, table)
+        users |= {-step} & ids(table)
+        assert users <= set().union(*map(ids, names(db))), (step, how)
+        if verb:
+            known = names(db)
+            write(db, query, how, table)
+            assert names(db) == known, "the same statement again makes no copy"

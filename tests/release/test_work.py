@@ -1,0 +1,83 @@
+"""What a release stored still opens, and means the same."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import scenario
+
+
+def assert_same(found, expected, tolerance=1e-5):
+    """Columns of values, of which only floats may differ, by their rounding."""
+    assert list(found) == list(expected)
+    for name, values in expected.items():
+        assert len(found[name]) == len(values), name
+        for ours, theirs in zip(found[name], values, strict=True):
+            assert ours == pytest.approx(theirs, rel=tolerance, abs=tolerance), name
+
+
+@pytest.mark.parametrize("model", scenario.VERSIONS)
+def test_a_model_gives_the_same_scores(release, session, model):
+    assert_same(scenario.predicted(session, model), release.record["predicted"][model])
+    assert_same(
+        {"p": scenario.loaded_scores(session, model)}, {"p": release.record["loaded"][model]}
+    )
+
+
+@pytest.mark.parametrize("question", scenario.QUESTIONS, ids=lambda text: text[:50])
+def test_a_statement_gives_the_same_answer(release, session, question):
+    found = scenario.plain(session.sql(question).arrow())
+    assert_same(found, release.record["answers"][question], tolerance=1e-4)
+
+
+@pytest.mark.parametrize("name", scenario.MODELS)
+def test_a_warm_start_keeps_what_the_model_knew(release, session, name):
+    """It sees a sixth of the users, so what it knows of the others was stored."""
+    query, model, _, columns = scenario.MODELS[name]
+    options = "train.num_boost_round = 1" if name == "trees" else "train.max_steps = 1"
+    if name == "online":  # A slice that is new to it, so that the next delta lies on the old ones
+        query, options = query.replace("day,", "4 AS day,"), f"{options}, train.online_by = day"
+    label = "".join(columns.partition("LABEL")[1:])
+    session.sql(f"""FROM ({query}) WHERE user_id < 10 TO TRAIN {model} WITH {options} {label}
+        USING {name} INTO {name}""")
+    try:
+        (_, after), (_, before) = (
+            list(scores.items())[-1]
+            for scores in (scenario.predicted(session, name), release.record["predicted"][name])
+        )
+        assert after != before
+        assert np.corrcoef(after[:148], before[:148])[0, 1] > 0.95
+    finally:
+        newest = max(row["version"] for row in session.sql(f"SHOW VERSIONS {name}").rows())
+        session.sql(f"DROP MODEL {name}@{newest}")
+    assert_same(scenario.predicted(session, name), release.record["predicted"][name])
+
+
+def test_its_programs_run(release, session):
+    printed = scenario.run_programs([*scenario.PROGRAMS, *scenario.TRAINING_PROGRAMS])
+    for name, found in scenario.program_outputs().items():
+        assert_same(found, release.record["outputs"][name], tolerance=1e-4)
+    assert "auc" in printed and "promoted" in printed
+    assert list(Path("programs/export/1/exported").rglob("saved_model.pb"))
+    for name in scenario.TRAINING_PROGRAMS:
+        kept, trained = (session.sql(f"SHOW FEATURES {m}").rows() for m in (f"kept_{name}", name))
+        assert kept == trained
+        if name != "towers":
+            (measured,) = session.sql(f"FROM clicks TO EVALUATE kept_{name}").rows()
+            assert measured.get("auc", measured.get("auc_clicked")) > 0.8, name
+        session.sql(f"DROP MODEL kept_{name}")
+
+
+def test_its_killed_job_goes_on_from_its_checkpoint(release, session):
+    job, step = release.record["job"], release.record["checkpoint"]
+    (listed,) = json.loads(scenario.command("jobs", "--format", "json"))
+    assert (listed["id"], listed["state"]) == (job, "failed")
+    scenario.command("resume", job)
+    scenario.command("wait", job)
+    assert f"checkpoint of step {step:,}" in scenario.command("logs", job)
+    assert session.sql("FROM steps").rows() == [{"step": 1}, {"step": 2}]
+    scores = scenario.loaded_scores(session, "resumed")
+    session.sql("DROP MODEL resumed")
+    np.testing.assert_allclose(scores, release.record["resumed"], atol=1e-3)
