@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from sqlrec.session import Session
     from sqlrec_runtime.serving.loaded import LoadedModel
     from sqlrec_runtime.spec.events import Listener
+    from sqlrec_runtime.store.stored import StoredModel
 
 __all__ = ["Error", "Result", "Session", "__version__", "connect", "load_model"]
 
@@ -39,21 +40,21 @@ def connect(
 def load_model(
     model: str, models: str | os.PathLike[str] | None = None, trust_code: bool = False
 ) -> LoadedModel:
-    """Load `name`, `name@3` or `name@alias` into this process. This imports TensorFlow."""
+    """Load `name`, `name@3` or `name@alias` into this process."""
     from sqlrec.settings import Settings
-    from sqlrec_runtime.families.network.models import backend
+    from sqlrec_runtime.serving.loaded import LoadedModel
     from sqlrec_runtime.store.references import ModelRef
     from sqlrec_runtime.store.store import open_store
 
     if not isinstance(model, str):
         raise Error(f"A model is named by text such as 'ctr@3', not {type(model).__name__}.")
     ref = ModelRef.parse(model)
-    stored = open_store(ref.store or Settings.resolve(None, models).models).open(ref)
-    stored.require_trust(trust_code)
-    backend.load()
-    from sqlrec_runtime.serving.loaded import LoadedModel
 
-    return LoadedModel(stored)
+    def load(stored: StoredModel) -> LoadedModel:
+        stored.require_trust(trust_code)
+        return LoadedModel(stored)
+
+    return open_store(ref.store or Settings.resolve(None, models).models).load(ref, load)
 
 
 def load_ipython_extension(shell: Any) -> None:

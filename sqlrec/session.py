@@ -106,11 +106,15 @@ class Session:
             yield self.execute(statement, max_rows)
 
     def warm_up(self, statements: list[syntax.Statement] | None = None) -> None:
-        """Start loading TensorFlow in the worker, if any of `statements` will need it."""
+        """Start the worker, if any of `statements` needs it. Without them, get ready to train."""
         self._require_open()
-        if statements is None or any(map(_has_program, statements)):
-            with self._turn:
-                self._worker.start()
+        if statements is not None and not any(map(_has_program, statements)):
+            return
+        trained = [
+            each.model_type.text for each in statements or () if isinstance(each, syntax.Train)
+        ]
+        with self._turn:
+            self._worker.start("DeepFM" if statements is None else next(iter(trained), None))
 
     def execute(
         self,

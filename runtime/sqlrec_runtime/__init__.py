@@ -1,4 +1,4 @@
-"""What generated programs import. TensorFlow loads only when a task is asked for."""
+"""What generated programs import. Each name loads when it is asked for."""
 
 from importlib import import_module
 from typing import Any
@@ -22,5 +22,6 @@ _LAZY = {
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    import_module("sqlrec_runtime.families.network.models.backend").load()
+    if ".network." in _LAZY[name]:  # TensorFlow is to load quietly.
+        import_module("sqlrec_runtime.families.network.models.backend").load()
     return getattr(import_module(_LAZY[name]), name)

@@ -1,4 +1,4 @@
-"""Works ahead on threads. Arrow, NumPy and TensorFlow release the interpreter's lock."""
+"""Works ahead on threads. Arrow, NumPy and the models' libraries release the interpreter's lock."""
 
 import os
 from collections import deque
@@ -9,11 +9,11 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Output = TypeVar("Output")
 
-_THREADS = min(os.cpu_count() or 1, 4)
+THREADS = min(os.cpu_count() or 1, 4)
 
 
 def in_order(
-    function: Callable[[Item], Output], items: Iterable[Item], threads: int = _THREADS
+    function: Callable[[Item], Output], items: Iterable[Item], threads: int = THREADS
 ) -> Generator[Output, None, None]:
     """Like map, with only a few results waiting at a time."""
     pool = ThreadPoolExecutor(threads)

@@ -1,9 +1,9 @@
-"""A process that keeps TensorFlow loaded and runs programs, one after another.
+"""A process that keeps its libraries loaded and runs programs, one after another.
 
     python -m sqlrec_runtime.worker EVENTS_FD
 
-Each line of stdin names a program. When stdin closes the front is gone, and the worker exits at
-once, whatever it is doing.
+Each line of stdin names a program, or a model whose libraries to load ahead. When stdin
+closes the front is gone, and the worker exits at once, whatever it is doing.
 """
 
 import gc
@@ -14,26 +14,30 @@ import runpy
 import sys
 import threading
 import traceback
+from contextlib import suppress
+from importlib import import_module
 from typing import Any, TextIO
 
 from sqlrec_runtime import reporting
 from sqlrec_runtime.errors import Error, redact
-from sqlrec_runtime.families.network.models import backend
+from sqlrec_runtime.memory import return_free_memory
 from sqlrec_runtime.spec import events
 from sqlrec_runtime.store.locations import store_variables
-
-# Keras imports these if it can, for features that we do not use. That takes over a second.
-_UNUSED_BY_KERAS = ("sklearn", "scipy", "matplotlib", "jax", "torch", "IPython")
 
 
 def main() -> None:
     requests: queue.SimpleQueue[str] = queue.SimpleQueue()
     threading.Thread(target=_read_requests, args=(requests,), daemon=True).start()
     with os.fdopen(int(sys.argv[1]), "w", buffering=1) as pipe:
-        warm_up()
+        import_module("sqlrec_runtime.tasks.predict")
         while True:
-            _run(json.loads(requests.get()), pipe)
-            _tidy_up()
+            request = json.loads(requests.get())
+            if "program" in request:
+                _run(request, pipe)
+                _tidy_up()
+            else:
+                with suppress(Error):  # The program will say what is wrong.
+                    warm_up(request["model"])
 
 
 def _read_requests(requests: "queue.SimpleQueue[str]") -> None:
@@ -42,16 +46,14 @@ def _read_requests(requests: "queue.SimpleQueue[str]") -> None:
     os._exit(0)
 
 
-def warm_up() -> None:
-    hidden = [name for name in _UNUSED_BY_KERAS if name not in sys.modules]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-    try:
-        backend.load()
-    finally:
-        for name in hidden:
-            del sys.modules[name]
-    import sqlrec_runtime.tasks.train  # noqa: F401
+def warm_up(model: str = "DeepFM") -> None:
+    """Loads what the training of such a model needs."""
+    from sqlrec_runtime.families.base import family_of
+    from sqlrec_runtime.spec.catalog import find_model
 
+    with reporting.listening(lambda _: None):
+        family_of(find_model(model)).warm_up()
+    import_module("sqlrec_runtime.tasks.train")
     gc.freeze()
 
 
@@ -84,10 +86,9 @@ def run_program(program: str, send: events.Listener, directory: str = ".") -> No
 
 
 def _tidy_up() -> None:
-    import keras
-
-    keras.backend.clear_session(free_memory=True)
-    backend.return_free_memory()
+    if keras := sys.modules.get("keras"):
+        keras.backend.clear_session(free_memory=True)
+    return_free_memory()
 
 
 if __name__ == "__main__":

@@ -1,47 +1,20 @@
-"""Gives each kind of model its features in the form that it can use."""
+"""Sequences that share a column's embedding, and the check of options about ids."""
 
 from dataclasses import replace
 from typing import Any
 
 from sqlrec_runtime.errors import Error, listing
-from sqlrec_runtime.families.network.table_kinds import has_part
-from sqlrec_runtime.families.trees.settings import booster_of
 from sqlrec_runtime.spec.columns import (
-    DEEP_GROUP,
-    DEFAULT_GROUP,
-    LINEAR_GROUP,
     Categorical,
     Category,
-    Code,
     Embedding,
     Feature,
-    Indicator,
-    Number,
 )
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.events import Listener, Notice
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.options import AdmissionOptions, VocabularyOptions
 from sqlrec_runtime.spec.settings import TrainSettings
-
-
-def adapted(feature: Feature, settings: TrainSettings) -> list[Feature]:
-    model = settings.model_type
-    if model.is_combined and feature.group == DEFAULT_GROUP:  # Each part has its own optimizer.
-        parts = (replace(feature, group=group) for group in (LINEAR_GROUP, DEEP_GROUP))
-        return [each for part in parts for each in adapted(part, settings)]
-    if isinstance(feature, Number):
-        return [feature]
-    if model.trees:
-        if others := feature.options.keys() - AdmissionOptions.model_fields.keys():
-            raise Error(f"A tree model has no embeddings, so it takes no {listing(others)}.")
-        is_code = not feature.category.pooled and booster_of(settings) != "gblinear"
-        kind = Code if is_code and not isinstance(feature, Indicator) else Indicator
-        return [kind(feature.category, options=feature.options)]
-    if isinstance(feature, Indicator) and not has_part(model, feature.group, DEEP_GROUP):
-        # A weight for each id is the same model, and its cost follows the batch.
-        return [Embedding(feature.category, 1, options=feature.options, group=feature.group)]
-    return [feature]
 
 
 def with_owner(sequence: Embedding, features: list[Feature], dim: int | None) -> Embedding:

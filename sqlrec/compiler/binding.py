@@ -36,7 +36,7 @@ def bind(
         with at(source, statement.query):
             names.bind_all(base.columns)
     model = checked.settings.model_type
-    if not statement.labels and base is None and not model.retrieves:
+    if not statement.labels and base is None and not model.learns_from_positives:
         raise source.error(missing_label_text(model), statement.into.span)
     inherited = [
         syntax.Name(name, span=statement.query.span)
@@ -119,7 +119,7 @@ def _named_by_options(
         bound("validation.segment", settings.validation.segment)
     if settings.validation.group is not None:
         group = bound("validation.group", settings.validation.group)
-        if settings.model_type.name == "XGBRanker":  # A query's own id says nothing within it.
+        if settings.ranks:  # A query's own id says nothing within it.
             others["validation.group"] = group
     return ignored, {bound(option, name) for option, name in others.items() if name is not None}
 

@@ -12,13 +12,12 @@ from sqlrec.language.limits import MAX_COLUMNS
 from sqlrec.language.source import Source
 from sqlrec.language.verbs import verb_of
 from sqlrec_runtime.errors import require_extra
-from sqlrec_runtime.families.network.custom_model import require_module
-from sqlrec_runtime.families.trees.settings import purpose_of
-from sqlrec_runtime.spec.catalog import ModelType, find_model
+from sqlrec_runtime.spec.catalog import find_model
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.explainers import check_explainer
 from sqlrec_runtime.spec.groups import STATEMENT_GROUPS, statement_settings
-from sqlrec_runtime.spec.ignored_options import moot_options
+from sqlrec_runtime.spec.ignored_options import ignored_options
+from sqlrec_runtime.spec.models import ModelType
 from sqlrec_runtime.spec.options import ExportOptions
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.store.references import ModelRef, parse_alias
@@ -61,7 +60,7 @@ def check_versions(statement: syntax.ShowVersions) -> None:
 
 def _notices(values: dict[str, Any], model: ModelType | None = None) -> list[str]:
     return [
-        f"{name} has no effect here: {why}." for name, why in moot_options(values, model).items()
+        f"{name} has no effect here: {why}." for name, why in ignored_options(values, model).items()
     ]
 
 
@@ -133,11 +132,7 @@ def check_train(statement: syntax.Train) -> CheckedTrain:
         model_type = find_model(statement.model_type.text)
         values = option_values(source, statement.options)
         settings = _read_settings(model_type, values, statement.warm_start is not None)
-        purpose_of(settings)
-        if model_type.trees:
-            require_extra("xgboost", "xgboost", "Tree models")
-        if model_type.is_own:
-            require_module(model_type.name)
+        model_type.check_installed()
     requests = read_requests(source, statement.columns, model_type.groups)
     into = model_ref(source, statement.into)
     if not into.is_bare:
@@ -145,13 +140,13 @@ def check_train(statement: syntax.Train) -> CheckedTrain:
         raise source.error(message, statement.into.span)
     if statement.warm_start is not None:
         model_ref(source, statement.warm_start)
-    elif not statement.labels and not model_type.retrieves:
+    elif not statement.labels and not model_type.learns_from_positives:
         raise source.error(missing_label_text(model_type), statement.into.span)
     else:
         _check_columns(statement, model_type, requests)
     if len({label.text.lower() for label in statement.labels}) < len(statement.labels):
         raise source.error("A label is named twice.", statement.labels[-1].span)
-    if len(statement.labels) > 1 and not model_type.has_many_labels:
+    if len(statement.labels) > 1 and not model_type.takes_several_labels:
         raise source.error(
             f"{model_type.name} takes one label. MMoE takes several.", statement.labels[1].span
         )
@@ -159,12 +154,8 @@ def check_train(statement: syntax.Train) -> CheckedTrain:
 
 
 def _check_columns(statement: syntax.Train, model: ModelType, requests: list[Request]) -> None:
-    message = None
-    if model.retrieves and {request.group for request in requests} != {"user", "item"}:
-        message = f"{model.name} needs each column on a side: COLUMN … FOR user COLUMN … FOR item."
-    if model.name == "DIN" and not any(request.share for request in requests):
-        message = "DIN needs a history, such as COLUMN SEQUENCE(history, 50, share = item_id)."
-    if message is not None:
+    groups, has_history = {each.group for each in requests}, any(each.share for each in requests)
+    if message := model.column_fault(groups, has_history):
         raise statement.source.error(message, statement.model_type.span)
 
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from dataclasses import replace
 
-from sqlrec.compiler.adapt import adapted, with_owner
+from sqlrec.compiler.adapt import with_owner
 from sqlrec.compiler.categories import category_of, dense
 from sqlrec.compiler.columns import Request, columns_requested
 from sqlrec.compiler.options import at
@@ -66,14 +66,14 @@ def derive_features(
         with at(source, request.selector):
             if isinstance(feature, Embedding) and feature.share is not None:
                 feature = with_owner(feature, inherited or [each for each, _ in found], request.dim)
-            features |= {repr(each): each for each in adapted(feature, settings)}
+            features |= {repr(each): each for each in settings.adapted(feature)}
     embedded = dict.fromkeys(
         f.column for f, request in found if request.uses("EMBEDDING", "SEQUENCE")
     )
-    if embedded and settings.model_type.trees:
+    if embedded and not settings.embeds:
         emit(
             Notice(
-                f"A tree model has no embeddings, so it splits on the ids of {listing(embedded)}."
+                f"{settings.title} has no embeddings, so it takes the ids of {listing(embedded)}."
             )
         )
     return list(features.values())
@@ -134,7 +134,7 @@ class _Deriver:
             return [self._embedded(Calendar(name, part), request) for part in _parts(profile)]
         if profile.whole and named_like_an_id(name):
             return [self._embedded(self._category(profile, request), request)]
-        if self._settings.model_type.trees:  # They find their own bins.
+        if not self._settings.embeds:
             return [Number(name)]
 
         bins = max(2, min(_MAX_BINS, self._profiler.rows // _ROWS_PER_BIN))

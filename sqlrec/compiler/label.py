@@ -6,7 +6,6 @@ from typing import Any
 
 from sqlrec.compiler.profile import Kind, Profile, Profiler
 from sqlrec_runtime.errors import Error, listing
-from sqlrec_runtime.families.trees.settings import purpose_of, ranks
 from sqlrec_runtime.spec.columns import Label, LabelValue, as_one, spelled
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.losses import LOSSES
@@ -20,7 +19,7 @@ _NEGATIVE = re.compile(r"0|-1|f(alse)?|neg(ative)?|skip(ped)?|n|none|(no|not|non
 
 
 def derive_labels(profiler: Profiler, columns: list[str], settings: TrainSettings) -> Label:
-    if not settings.model_type.retrieves:
+    if not settings.model_type.learns_from_positives:
         labels = [_derive_label(profiler, column, settings) for column in columns]
         if len(labels) > 1 and any(label.size > 1 for label in labels):
             raise OptionError(
@@ -28,7 +27,9 @@ def derive_labels(profiler: Profiler, columns: list[str], settings: TrainSetting
             )
         return as_one(labels)
     if settings.loss is not None:
-        raise OptionError("model.loss", "TwoTower has a loss of its own.", in_value=False)
+        raise OptionError(
+            "model.loss", f"{settings.model_type.name} has a loss of its own.", in_value=False
+        )
     if not columns:
         return Label("", "retrieval")
     counts = profiler.value_counts(columns[0], 3)
@@ -36,7 +37,7 @@ def derive_labels(profiler: Profiler, columns: list[str], settings: TrainSetting
         return Label(columns[0], "retrieval", [type(counts[0][0])(0), counts[0][0]])
     if (label := _derive_label(profiler, columns[0], settings)).task != "binary":
         raise Error(
-            f"TwoTower learns from positive rows, so {columns[0]} must be binary. "
+            f"{settings.model_type.name} learns from positive rows, so {columns[0]} must be binary. "
             "Or leave LABEL out."
         )
     return Label(label.column, "retrieval", label.classes)
@@ -79,7 +80,7 @@ def _derived(profiler: Profiler, column: str, settings: TrainSettings) -> Label:
 
 
 def _vector(profile: Profile, size: int, settings: TrainSettings) -> Label:
-    if purpose_of(settings) == "classifier" or _asked_classes(settings):
+    if settings.purpose == "classifier" or settings.class_count:
         raise OptionError(
             "model.label_dimension", "model.label_dimension is for regression.", False
         )
@@ -87,12 +88,6 @@ def _vector(profile: Profile, size: int, settings: TrainSettings) -> Label:
         message = f"{profile.name} is {profile.type}, not a list of {size} numbers."
         raise OptionError("model.label_dimension", message)
     return Label(profile.name, "regression", size=size)
-
-
-def _asked_classes(settings: TrainSettings) -> int | None:
-    vocabulary = settings.task.label_vocabulary
-    from_trees = settings.keywords.get("num_class") if settings.model_type.trees else None
-    return settings.task.n_classes or from_trees or (len(vocabulary) if vocabulary else None)
 
 
 def describe_label(label: Label, settings: TrainSettings) -> str:
@@ -107,7 +102,7 @@ def describe_label(label: Label, settings: TrainSettings) -> str:
         return f"{rows} is a positive pair. The negatives are the other items of its batch."
     if label.size > 1:
         return f"The label {label.column} is {label.size} numbers to predict (regression)."
-    if label.task == "regression" and ranks(settings):
+    if label.task == "regression" and settings.ranks:
         return f"The label {label.column} is the relevance to rank by."
     if label.task == "regression":
         return f"The label {label.column} is a number to predict (regression)."
@@ -117,7 +112,7 @@ def describe_label(label: Label, settings: TrainSettings) -> str:
     text = f"The label {label.column} has {len(label.classes):,} classes: "
     text += f"{listing(map(spelled, label.classes))}."
     are_numbers = all(_NUMBER.fullmatch(str(value)) for value in label.classes)
-    if are_numbers and not (purpose_of(settings) or _asked_classes(settings)):
+    if are_numbers and not (settings.purpose or settings.class_count):
         text += " To predict it as a number instead, cast it to DOUBLE."
     if any(not str(value).strip() for value in label.classes):
         text += " Blank text is a class too: to skip those rows, make it NULL."
@@ -132,7 +127,7 @@ def _classes(
     column: str, kind: Kind, counts: dict[LabelValue, int], settings: TrainSettings
 ) -> list[LabelValue] | None:
     """None means regression."""
-    values, asked, purpose = list(counts), _asked_classes(settings), purpose_of(settings)
+    values, asked, purpose = list(counts), settings.class_count, settings.purpose
     tasks = LOSSES[settings.loss].tasks if settings.loss else ("binary", "multiclass")
     if purpose == "regressor":
         if asked is not None:

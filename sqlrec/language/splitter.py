@@ -149,7 +149,9 @@ def _plain_sql(dialect: str) -> re.Pattern[str]:
         return re.compile("(?!)")
     # Some backslashes depend on a prefix, as in E'…'.
     escaped = r"\\." if strings_take_backslashes(dialect) else "(?!)"
-    text = rf"""'(?:[^'\\]++|{escaped})*+'|"[^"\\]*+"|`[^`\\]*+`|\[[^\]'"`;\\]*+\]"""
+    text = rf"""'(?:[^'\\]++|{escaped})*+'|"[^"\\]*+\""""
+    text += r"|`[^`\\]*+`" if dialect in ("mysql", "sqlite") else ""
+    text += r"|\[[\w ]*+\]" if dialect == "sqlite" else r"|[\[\]]"
     word = r"(?!(?:TO|MODELS?|SHOW|BEGIN)\b)\w++"
     token = rf"{text}|{word}|[(),.=<>+*:%|&!~^?@]|-(?!-)|/(?![*/])"
     blank = r"(?:\s++|--[ \t][^\r\n]*+|/\*[^*/+!]*+\*/)*+"

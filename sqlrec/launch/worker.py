@@ -35,11 +35,14 @@ class Worker:
     def __init__(self) -> None:
         self._process: _Process | None = None
 
-    def start(self) -> None:
-        """Begin loading TensorFlow, without waiting for it."""
+    def start(self, model: str | None = None) -> None:
+        """Begins to load what programs need, and what trains `model`, without waiting for it."""
         if self._process is None or not self._process.is_alive():
             self.stop()
             self._process = _Process()
+        if model is not None and model not in self._process.warmed:
+            self._process.warmed.add(model)
+            self._process.send({"model": model})
 
     def run(
         self, program: Path, job: str | None, emit: events.Listener, alone: bool = False
@@ -66,8 +69,9 @@ class Worker:
             self.stop()
             raise
         if alone:
+            warmed = self._process.warmed
             self.stop()
-            self.start()
+            self.start(next(iter(warmed), None))
         if isinstance(outcome, events.Failed):
             raise Error(outcome.message)
         return outcome.result
@@ -81,6 +85,7 @@ class Worker:
 class _Process:
     def __init__(self) -> None:
         self.is_used = False
+        self.warmed: set[str] = set()
         reading, writing = os.pipe()
         self._events = os.fdopen(reading, "rb")
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
@@ -104,14 +109,17 @@ class _Process:
     def is_alive(self) -> bool:
         return self._child.poll() is None
 
-    def run(
-        self, request: dict[str, Any], emit: events.Listener
-    ) -> events.Finished | events.Failed:
+    def send(self, request: dict[str, Any]) -> None:
         assert self._child.stdin is not None
-        self.is_used = True
         with suppress(BrokenPipeError):
             self._child.stdin.write(json.dumps(request).encode() + b"\n")
             self._child.stdin.flush()
+
+    def run(
+        self, request: dict[str, Any], emit: events.Listener
+    ) -> events.Finished | events.Failed:
+        self.is_used = True
+        self.send(request)
         for line in self._events:
             if not line.endswith(b"\n"):
                 break

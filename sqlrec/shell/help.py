@@ -7,10 +7,10 @@ from collections.abc import Iterator
 import click
 
 from sqlrec.compiler.columns import USAGE
-from sqlrec.shell.reference import SHARED_GROUPS, describe, model_groups, topic_of
+from sqlrec.shell.reference import SHARED_GROUPS, describe, topic_of
 from sqlrec_runtime.errors import Error, suggest
-from sqlrec_runtime.spec.catalog import MODELS
-from sqlrec_runtime.spec.groups import Groups
+from sqlrec_runtime.spec.catalog import all_models
+from sqlrec_runtime.spec.models import Groups
 
 _STATEMENTS = """\
 query TO TRAIN Model [WITH options] {COLUMN columns [FOR group]} LABEL name
@@ -29,25 +29,25 @@ DROP MODEL [IF EXISTS] model [CASCADE]"""
 
 def help_lines(topic: str) -> Iterator[str]:
     folded = topic.lower().removeprefix("to ").removesuffix(".")
-    models = {model.name.lower(): model for model in MODELS}
+    models = {model.name.lower(): model for model in all_models()}
     topics = {topic_of(prefix, group): [(prefix, group)] for prefix, group in SHARED_GROUPS}
     statements = [line for line in _STATEMENTS.splitlines() if folded.upper() in line.split()]
     if not topic:
         yield _STATEMENTS
         yield ""
-        yield from _wrapped("Models: " + ", ".join(model.name for model in MODELS))
+        yield from _wrapped("Models: " + ", ".join(model.name for model in all_models()))
         yield from _wrapped(f"\\h takes a model, COLUMN, or one of: {', '.join(topics)}")
     elif folded in models:
         model = models[folded]
         yield f"{click.style(model.name, bold=True)}: {model.summary}\n"
-        yield from _options(model_groups(model))
+        yield from _options(model.help_groups)
     elif folded in ("column", "columns") or topic.upper() in USAGE.keys() - {"EMBEDDING"}:
         yield from [USAGE[topic.upper()]] if topic.upper() in USAGE else USAGE.values()
     elif folded in topics or statements:
         yield from statements
         yield from _options(topics.get(folded, []))
     else:
-        known = [*(model.name for model in MODELS), *topics, "COLUMN"]
+        known = [*(model.name for model in all_models()), *topics, "COLUMN"]
         raise Error(f"There is no help on {topic}.{suggest(topic, known)}")
 
 

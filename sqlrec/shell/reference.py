@@ -5,11 +5,11 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from sqlrec_runtime.spec import options
-from sqlrec_runtime.spec.catalog import MODELS, ModelType
+from sqlrec_runtime.spec.catalog import all_models
 from sqlrec_runtime.spec.declaration import literal_choices
-from sqlrec_runtime.spec.groups import Groups
 from sqlrec_runtime.spec.losses import LOSSES
 from sqlrec_runtime.spec.metrics import METRICS
+from sqlrec_runtime.spec.models import Groups
 from sqlrec_runtime.spec.optimizers import OPTIMIZERS, Optimizer
 
 SHARED_GROUPS: Groups = [
@@ -60,19 +60,6 @@ def topic_of(prefix: str, group: type) -> str:
     return "cluster" if group is options.ClusterOptions else prefix.removesuffix(".")
 
 
-def own_groups(model: ModelType) -> Groups:
-    """The options that set a model apart."""
-    groups: Groups = [(model.prefix, model.options)]
-    if model.trees:
-        return [*groups, ("train.", options.RoundOptions)]
-    return [*groups, ("model.", options.TwoOptimizers)] if model.is_combined else groups
-
-
-def model_groups(model: ModelType) -> Groups:
-    shared = [] if model.trees else _NETWORK_GROUPS[model.is_combined :]
-    return [*own_groups(model), *shared, ("model.", options.TaskOptions)]
-
-
 def markdown() -> str:
     lines = ["# Options", "", "This page is made from the options' declarations by `make docs`."]
 
@@ -94,7 +81,7 @@ def markdown() -> str:
         "Every model takes these. A tree model has no optimizer or loss, and a combined one has "
         "two optimizers of its own.",
     )
-    for groups, alike in groupby(MODELS, own_groups):
+    for groups, alike in groupby(all_models(), lambda model: model.own_groups):
         models = list(alike)
         summaries = {each.summary: each.name for each in reversed(models)}
         texts = [f"- `{each.name}`: {each.summary}" for each in models]

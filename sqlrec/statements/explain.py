@@ -10,7 +10,7 @@ from sqlrec.language import syntax
 from sqlrec.result import Result
 from sqlrec.statements.context import Context, ProgramStatement
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.explainers import check_explainer
+from sqlrec_runtime.spec.explainers import SPLIT_COUNTS, check_explainer
 from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.options import ExplainOptions
@@ -50,6 +50,6 @@ class Explain(ProgramStatement):
         output, into = Stage.of(folder / "output.parquet"), self._statement.into
         if into is not None:
             written = context.write(into, [output], self._model.stored, Write(verb="EXPLAIN"))
-            if self._explainer not in (None, "XGBoostExplainer"):
+            if self._explainer not in (None, SPLIT_COUNTS):
                 return written
         return context.database.read_stages([output], context.max_rows)

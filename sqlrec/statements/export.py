@@ -59,7 +59,11 @@ class Export(ProgramStatement):
             with at(source, statement.folder):
                 _target(statement, self._model.stored)
         return write_program(
-            folder, statement, model=self._model.reference, store=self._model.store
+            folder,
+            statement,
+            model=self._model.reference,
+            store=self._model.store,
+            format=self._options.format,
         )
 
     def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:

@@ -22,14 +22,11 @@ from sqlrec.language import syntax
 from sqlrec.result import Result
 from sqlrec.statements.context import Context, ProgramStatement
 from sqlrec_runtime.errors import Error, listing
-from sqlrec_runtime.families.network.table_kinds import fixed_sizes, require_memory
-from sqlrec_runtime.families.trees.settings import TreePlan
 from sqlrec_runtime.spec.cluster import Shape
 from sqlrec_runtime.spec.columns import Feature, Label, columns_of
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.events import Notice, Started
-from sqlrec_runtime.spec.ignored_options import moot_options
-from sqlrec_runtime.spec.metrics import metrics_for
+from sqlrec_runtime.spec.ignored_options import ignored_options
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.spec.warm_start import check_inheritance, inherit_options
@@ -62,12 +59,8 @@ class Train(ProgramStatement):
         self._source = statement.source
         self._checked = check_train(statement)
         self._base: StoredModel | None = None
-        options = self._settings.train
-        self.quiet = options.verbose == 0
-        threads = not self._settings.model_type.trees and (
-            options.intra_threads or options.inter_threads
-        )
-        self.needs_new_process = self._settings.model_type.is_own or bool(threads)
+        self.quiet = self._settings.train.verbose == 0
+        self.needs_new_process = self._settings.needs_new_process
 
     @property
     def _settings(self) -> TrainSettings:
@@ -129,7 +122,7 @@ class Train(ProgramStatement):
         options = {model.prefix + name: value for name, value in self._settings.keywords.items()}
         resolved, left_out = (
             self._settings.values(),
-            _FRONT_OPTIONS | moot_options(values, model).keys(),
+            _FRONT_OPTIONS | ignored_options(values, model).keys(),
         )
         return options | {
             name: resolved[name] for name in values if name in resolved.keys() - left_out
@@ -177,7 +170,7 @@ class Train(ProgramStatement):
                     label = derive_labels(profiler, binding.labels, settings)
                 else:
                     label = inherited_label(base, binding.labels, settings)
-                _check_task(label, settings)
+                settings.check_label(label)
             context.emit(Notice(describe_label(label, settings)))
             requests = [pair for pair in binding.features if base is None or pair[1].functions]
             features = derive_features(
@@ -205,15 +198,5 @@ class Train(ProgramStatement):
                 [each.name.text.lower() for each in statement.options],
                 context.emit,
             )
-        require_memory(fixed_sizes(features), settings, label.outputs)
+        settings.check_features(features, label)
         return label, features
-
-
-def _check_task(label: Label, settings: TrainSettings) -> None:
-    metrics_for(label, settings.validation.metrics, settings.validation.group)
-    if settings.train.negative_sample_rate < 1 and label.task != "binary":
-        raise OptionError(
-            "train.negative_sample_rate", "Only one binary label has negatives to sample.", False
-        )
-    if settings.model_type.trees:
-        TreePlan.of(settings, label)

@@ -11,10 +11,10 @@ from sqlrec.language import syntax
 from sqlrec.language.verbs import VERBS
 from sqlrec.shell import reference
 from sqlrec.shell.cli import cli
-from sqlrec_runtime.spec.catalog import MODELS
+from sqlrec_runtime.spec.catalog import all_models
 from sqlrec_runtime.spec.declaration import names_in
 from sqlrec_runtime.spec.explainers import EXPLAINERS
-from sqlrec_runtime.spec.groups import STATEMENT_GROUPS, train_groups
+from sqlrec_runtime.spec.groups import STATEMENT_GROUPS
 from sqlrec_runtime.spec.losses import LOSSES
 from sqlrec_runtime.spec.metrics import METRICS
 from sqlrec_runtime.spec.optimizers import OPTIMIZERS
@@ -74,8 +74,8 @@ def test_every_statement_function_model_option_and_flag_is_documented():
     wanted += [f"`{name}(" for name in USAGE] + [
         f"`{name}`" for name in (*EXPLAINERS, *METRICS, *LOSSES)
     ]
-    wanted += [model.name for model in MODELS] + list(OPTIMIZERS)
-    groups = [each for model in MODELS for each in train_groups(model, {})]
+    wanted += [model.name for model in all_models()] + list(OPTIMIZERS)
+    groups = [each for model in all_models() for each in model.option_groups({})]
     groups += [each for found in STATEMENT_GROUPS.values() for each in found]
     # The combined estimators' two optimizers take the arguments of any optimizer.
     wanted += [f"`{re.sub('^(dnn|linear)_', '', name)}`" for name in names_in(groups)]

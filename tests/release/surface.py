@@ -185,7 +185,7 @@ def python_names():
 
 def _parameters(value):
     """Each one's name, whether it can be given by position, and whether it must be given."""
-    if not (inspect.isfunction(value) or dataclasses.is_dataclass(value)):
+    if not (inspect.isfunction(value) or (dataclasses.is_dataclass(value) and callable(value))):
         return []
     return [
         [each.name, each.kind != each.KEYWORD_ONLY, each.default is each.empty]

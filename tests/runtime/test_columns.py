@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import tensorflow as tf
+from sqlrec_runtime.features.categories import new_indexer, read_indexes
 
 from parts import all_rows, fitted_encoder, take_steps, untrained
 from sqlrec import Error
 from sqlrec_runtime.families.network.embedding.lookup import LookupPlanner
-from sqlrec_runtime.features.categories import new_indexer, read_indexes
 from sqlrec_runtime.features.encoded import Tally
 from sqlrec_runtime.spec.columns import (
     DEEP_GROUP,

@@ -10,19 +10,19 @@ import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
-
-from parts import fitted_encoder
-from sqlrec import Error
-from sqlrec_runtime.data.values import distinct_ids, flatten
-from sqlrec_runtime.features import vocabulary
 from sqlrec_runtime.features.buckets import (
     CalendarBuckets,
     HashBuckets,
     NumberBuckets,
     quantile_boundaries,
 )
+
+from parts import fitted_encoder
+from sqlrec import Error
+from sqlrec_runtime.data.values import distinct_ids, flatten
+from sqlrec_runtime.features import vocabulary
 from sqlrec_runtime.features.encoded import Encoded, Tally, spill
-from sqlrec_runtime.features.numbers import Scaler, read_matrix
+from sqlrec_runtime.features.kinds.numbers import Scaler, read_matrix
 from sqlrec_runtime.spec.columns import Category, Embedding, Number
 from sqlrec_runtime.spec.options import AdmissionOptions
 

@@ -15,7 +15,7 @@ from sqlrec_runtime.families.network.embedding.lookup import Lookup, LookupPlann
 from sqlrec_runtime.families.network.training.optimizers import dense_optimizer
 from sqlrec_runtime.features.binner import Binner
 from sqlrec_runtime.features.encoded import Encoded, Tally
-from sqlrec_runtime.features.numbers import read_matrix
+from sqlrec_runtime.features.kinds.numbers import read_matrix
 from sqlrec_runtime.spec.columns import Bins, Category, Embedding, Number
 from sqlrec_runtime.spec.optimizers import Adam
 

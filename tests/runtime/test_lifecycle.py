@@ -8,14 +8,14 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sqlrec_runtime.families.rows import Rows
 
 from parts import dataset_of, settings_of
 from sqlrec_runtime.data.labels import read_targets
 from sqlrec_runtime.families.network.embedding import lifecycle
 from sqlrec_runtime.families.network.training.learner import Learner, NetworkFitter
-from sqlrec_runtime.families.rows import Rows
 from sqlrec_runtime.features import id_set
-from sqlrec_runtime.features.vocabulary import Vocabulary
+from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
 from sqlrec_runtime.spec.columns import Category, Embedding, Label
 from sqlrec_runtime.spec.options import AdmissionOptions
 

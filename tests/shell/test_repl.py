@@ -143,7 +143,7 @@ def test_it_asks_before_it_sets_a_table_aside(terminal, db):
     db.sql("CREATE TABLE users AS FROM range(1000)")
     for answer, outcome, rows in (("n", "Nothing was written", 1000), ("y", "To restore it", 1)):
         terminal.type("FROM clicks TO EVALUATE m INTO users;\r")
-        terminal.wait_for(lambda: terminal.text.rstrip().endswith("[y/N]:"))
+        terminal.wait_for(lambda: terminal.text.replace("\n", "").rstrip().endswith("[y/N]:"))
         terminal.type(f"{answer}\r")
         terminal.wait_for(outcome)
         terminal.wait_for_prompt()

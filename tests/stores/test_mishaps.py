@@ -161,6 +161,7 @@ def test_unfinished_multipart_uploads_are_cleared(blobs):
 def test_a_custom_domain_stands_for_the_bucket(server, location, monkeypatch):
     monkeypatch.setenv("OSS_ENDPOINT", f"http://localhost:{server.server_port}")
     monkeypatch.setenv("OSS_CNAME", "true")
+    monkeypatch.setattr("oss2.utils.is_ip_or_localhost", lambda _: False)  # It stands for a domain.
     store = open_store(location)
     save(store)
     assert read(store, "m") == b"weights"

@@ -150,7 +150,9 @@ for line in sys.stdin:
 def test_a_kill_at_any_write_leaves_whole_versions_and_is_cleared_up(location, kind, monkeypatch):
     command, states, open_uploads = [sys.executable, "-c", KILLER, location], set(), 0
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as killer:
-        for writes in itertools.count(1, {"folder": 1, "oss": 2, "s3": 3}[kind]):  # For speed
+        for writes in itertools.count(
+            1, {"folder": 1, "oss": 2, "s3": 3, "minio": 3}[kind]
+        ):  # For speed
             blobs = open_blobs(f"{location}/{writes}")
             store = ModelStore(blobs)
             save(store, b"old")

@@ -97,7 +97,7 @@ class Supervisor:
         return True
 
     def _start_all(self) -> None:
-        self._shape: Shape = Shape(**self._orders["shape"]).as_asked(self._folder)
+        self._shape: Shape = Shape(**self._orders["shape"]).as_asked(self._folder.get)
         tasks = [(role, i) for role, count in self._shape.counts.items() for i in range(count)]
         with ExitStack() as held:
             probes = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in tasks]

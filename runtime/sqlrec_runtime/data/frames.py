@@ -12,6 +12,8 @@ import pyarrow as pa
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.names import ColumnNames
 
+_PLAIN = {pa.string(), pa.large_string(), pa.int64(), pa.int32(), pa.float64(), pa.bool_()}
+
 
 def is_frame(value: object) -> bool:
     polars = sys.modules.get("polars")
@@ -30,11 +32,53 @@ def to_arrow(frame: Any) -> pa.Table:
 
 def arrays_of(frame: Any, wanted: Sequence[str]) -> list[pa.Array]:
     """These columns, bound by name and in this order."""
+    if isinstance(frame, list) and all(isinstance(row, Mapping) for row in frame):
+        names = dict.fromkeys(name for row in frame for name in row) or dict.fromkeys(wanted)
+        frame = {name: [row.get(name) for row in frame] for name in names}
     if _is_pandas(frame) or isinstance(frame, Mapping):
         columns = _columns_of(frame)
         return _converted(columns, _chosen(list(columns), wanted))
     table = to_arrow(frame)
     return [_whole(table[name]) for name in _chosen(table.column_names, wanted)]
+
+
+def few_rows_of(frame: Any, wanted: Sequence[str], limit: int) -> list[list[Any]] | None:
+    """The same columns as lists, if that is cheap: few rows, and names that are spelled exactly."""
+    try:
+        if isinstance(frame, list):
+            return (
+                [[row[name] for row in frame] for name in wanted] if len(frame) <= limit else None
+            )
+        if isinstance(frame, Mapping):
+            lists = [frame[name] for name in wanted]
+            are_few = all(type(each) is list and len(each) == len(lists[0]) for each in lists)
+            return lists if are_few and len(lists[0]) <= limit else None
+        if not is_frame(frame) or len(frame) > limit:
+            return None
+        if _is_pandas(frame):
+            return _pandas_lists(frame, wanted)
+        table = frame if isinstance(frame, pa.Table | pa.RecordBatch) else to_arrow(frame)
+        return [_plain_list(table.column(name)) for name in wanted]
+    except (KeyError, TypeError):
+        return None
+
+
+def _pandas_lists(frame: Any, wanted: Sequence[str]) -> list[list[Any]]:
+    # A Series for each column would take longer than the scoring.
+    places = {name: place for place, name in enumerate(frame.columns.tolist())}
+    if len(places) < len(frame.columns) or not hasattr(frame, "_get_column_array"):
+        raise KeyError
+    lists = []
+    for name in wanted:
+        held = frame._get_column_array(places[name])
+        is_plain = type(held) is np.ndarray and held.dtype.char in "?bhilqBHILQd"
+        lists.append(held.tolist() if is_plain else _plain_list(array_of(name, held)))
+    return lists
+
+
+def _plain_list(array: pa.Array) -> list[Any]:
+    """Any other type is more than Python's values can say, and stays as it is."""
+    return array.to_pylist() if array.type in _PLAIN else _whole(array)
 
 
 def _columns_of(frame: Any) -> dict[str, Callable[[], Any]]:
@@ -52,7 +96,7 @@ def _columns_of(frame: Any) -> dict[str, Callable[[], Any]]:
 
 
 def _converted(columns: Mapping[str, Callable[[], Any]], names: list[str]) -> list[pa.Array]:
-    arrays = [_whole(_column(name, columns[name]())) for name in names]
+    arrays = [_whole(array_of(name, columns[name]())) for name in names]
     if len({len(array) for array in arrays}) > 1:
         raise Error("The columns differ in length.")
     return arrays
@@ -71,7 +115,9 @@ def _chosen(names: list[str], wanted: Sequence[str]) -> list[str]:
     return list(ColumnNames(names).bind_all(wanted, "The data frame").values())
 
 
-def _column(name: str, values: Any) -> pa.Array:
+def array_of(name: str, values: Any) -> pa.Array:
+    if isinstance(values, pa.Array):
+        return values
     held = getattr(values, "array", values)
     if _is_of_ranges(getattr(held, "dtype", None)):
         codes, ranges = values.factorize()

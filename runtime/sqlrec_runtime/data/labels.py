@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sqlrec_runtime.data.dataset import Dataset
-from sqlrec_runtime.data.values import distinct_ids, floats, id_text, plain, reading
+from sqlrec_runtime.data.ids import distinct_ids, id_text
+from sqlrec_runtime.data.values import floats, plain, read_matrix, reading
 from sqlrec_runtime.errors import Error, count_of, listing
-from sqlrec_runtime.features.numbers import read_matrix
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.columns import Label, Number, spelled
 from sqlrec_runtime.spec.events import Notice

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import pyarrow.parquet as pq
 
 from sqlrec_runtime.data.dataset import Dataset
-from sqlrec_runtime.data.values import id_text, plain, reading
+from sqlrec_runtime.data.ids import id_text
+from sqlrec_runtime.data.values import plain, reading
 from sqlrec_runtime.errors import Error, count_of, listing
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Notice

@@ -1,5 +1,7 @@
 """Shuffles the labelled rows and holds some out."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,7 +11,6 @@ from sqlrec_runtime.data.labels import Targets
 from sqlrec_runtime.data.row_keys import row_keys
 from sqlrec_runtime.data.values import plain, reading
 from sqlrec_runtime.errors import Error, count_of
-from sqlrec_runtime.families.rows import Rows
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Notice
@@ -17,6 +18,14 @@ from sqlrec_runtime.spec.settings import TrainSettings
 
 _DEFAULT_SPLIT = 0.1
 _FEW_ROWS = 50
+
+
+class Rows(NamedTuple):
+    """Some rows of a staged data set, in a random order."""
+
+    dataset: Dataset
+    targets: Targets
+    rows: np.ndarray
 
 
 def split_rows(
@@ -37,7 +46,7 @@ def split_rows(
         emit(
             Notice(f"Validating on the latest {count_of(int(held.sum()), 'row')} by {options.by}.")
         )
-    elif targets.groups is not None and settings.model_type.name == "XGBRanker":
+    elif targets.groups is not None and settings.ranks:
         groups = targets.groups[rows]  # A ranker is judged on whole groups.
         firsts = groups[np.sort(np.unique(groups, return_index=True)[1])]
         held = np.isin(groups, firsts[: round(share * len(firsts))])

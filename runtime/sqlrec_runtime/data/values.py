@@ -1,18 +1,15 @@
-"""Reads a column as ids, numbers or lists, whatever type it arrives in."""
+"""Reads a column as numbers, moments or lists, whatever type it arrives in."""
 
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import tensorflow as tf
 
 from sqlrec_runtime.errors import Error
-
-_INT64_RANGE = 2.0**63
+from sqlrec_runtime.spec.columns import Number
 
 
 @contextmanager
@@ -62,53 +59,6 @@ def plain(array: pa.Array) -> pa.Array:
     return array.cast(pa.float32()) if pa.types.is_float16(array.type) else array
 
 
-def distinct_ids(array: pa.Array) -> tuple[np.ndarray, pa.Array]:
-    """The distinct values as canonical text, NULL included, and each row's index into them."""
-    if isinstance(array, pa.DictionaryArray) and len(array.dictionary) <= len(array):
-        ids = pa.concat_arrays([id_text(plain(array.dictionary)), pa.nulls(1, pa.string())])
-        return array.indices.cast(pa.int32()).fill_null(len(ids) - 1).to_numpy(), ids
-    encoded = pc.dictionary_encode(plain(array), null_encoding="encode")
-    return encoded.indices.to_numpy(), id_text(encoded.dictionary)
-
-
-def hash_buckets(ids: pa.Array, count: int) -> np.ndarray:
-    """TensorFlow's own, so that an exported model finds the same. NULL's has no meaning."""
-    texts = tf.constant(ids.fill_null("").to_numpy(zero_copy_only=False), tf.string)
-    return tf.strings.to_hash_bucket_fast(texts, count).numpy()
-
-
-def id_text(array: pa.Array) -> pa.Array:
-    """One text for each id across types: 17, 17.0 and '17' are the same id, and '017' is not."""
-    kind = array.type
-    if pa.types.is_boolean(kind):
-        array = array.cast(pa.int8())
-    elif pa.types.is_floating(kind):
-        return _float_text(array)
-    elif pa.types.is_decimal(kind) and kind.scale:
-        return pa.array([_decimal_text(value) for value in array.to_pylist()], pa.string())
-    elif pa.types.is_timestamp(kind):
-        text = array.cast(pa.timestamp("us"), safe=False).cast(pa.string())
-        return pc.replace_substring_regex(text, r"( 00:00:00)?\.000000$", "")
-    elif pa.types.is_binary(kind) or pa.types.is_fixed_size_binary(kind):
-        texts = [None if value is None else value.hex() for value in array.to_pylist()]
-        return pa.array(texts, pa.string())
-    return array.cast(pa.string())
-
-
-def _float_text(array: pa.Array) -> pa.Array:
-    values = array.to_numpy(zero_copy_only=False)
-    whole = (np.abs(values) < _INT64_RANGE) & (values == np.floor(values))
-    integers = pa.array(np.where(whole, values, 0).astype(np.int64)).cast(pa.string())
-    return pc.if_else(whole, integers, pa.array(values, mask=np.isnan(values)).cast(pa.string()))
-
-
-def _decimal_text(value: Decimal | None) -> str | None:
-    if value is None:
-        return None
-    text = format(value, "f")
-    return text.rstrip("0").rstrip(".") if "." in text else text
-
-
 def floats(array: pa.Array) -> np.ndarray:
     """float64, with NaN for NULL. A moment is its seconds since 1970."""
     array = plain(array)
@@ -117,6 +67,24 @@ def floats(array: pa.Array) -> np.ndarray:
     elif pa.types.is_timestamp(array.type) or pa.types.is_date(array.type):
         return floats(moments(array).cast(pa.int64())) / 1e6
     return array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+
+def read_matrix(feature: Number, array: pa.Array) -> np.ndarray:
+    """(rows, size) in float64. A NULL or empty vector is a row of NaN."""
+    items, lengths = flatten(array, feature.delimiter)
+    values = floats(items)
+    if (lengths == feature.size).all():
+        return values.reshape(len(array), feature.size)
+    full = lengths == feature.size
+    known = np.bincount(np.repeat(np.arange(len(array)), lengths), ~np.isnan(values), len(array))
+    if (wrong := ~full & (known > 0)).any():
+        raise Error(
+            f"The column {feature.column} must hold {feature.size} numbers in each row, but a row "
+            f"has {lengths[wrong][0]}. Mend the rows, or correct the shape given to DENSE."
+        )
+    matrix = np.full((len(array), feature.size), np.nan)
+    matrix[full] = values[np.repeat(full, lengths)].reshape(-1, feature.size)
+    return matrix
 
 
 def moments(array: pa.Array) -> pa.Array:

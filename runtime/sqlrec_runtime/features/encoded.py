@@ -1,4 +1,4 @@
-"""Rows as table row numbers and floats, in memory or in mapped files."""
+"""Rows as each field's own indexes and floats, in memory or in mapped files."""
 
 import tempfile
 from collections import Counter
@@ -9,18 +9,34 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sqlrec_runtime.data.labels import Targets
 
-class TableIds(NamedTuple):
-    """One table's row numbers for a run of examples."""
+
+class Ids(NamedTuple):
+    """The indexes of a run of examples."""
 
     single: np.ndarray  # (examples, fields with one id each)
     lengths: np.ndarray  # (examples, pooled fields): how many items each has
     items: np.ndarray  # The pooled ids, example by example and field by field
     weights: np.ndarray  # Each item's share of its sum, with the combiner applied
 
+    def item_fields(self) -> np.ndarray:
+        """For each item, its place among the pooled fields."""
+        examples, fields = self.lengths.shape
+        return np.repeat(np.tile(np.arange(fields), examples), self.lengths.ravel())
+
+    def of_pooled(self, places: list[int]) -> "Ids":
+        """With only these pooled fields, which are in order."""
+        if len(places) == self.lengths.shape[1]:
+            return self
+        is_wanted = np.zeros(self.lengths.shape[1], bool)
+        is_wanted[places] = True
+        kept = is_wanted[self.item_fields()]
+        return Ids(self.single, self.lengths[:, places], self.items[kept], self.weights[kept])
+
 
 class Batch(NamedTuple):
-    tables: list[TableIds]
+    ids: Ids
     numbers: np.ndarray
 
 
@@ -30,6 +46,12 @@ class Tally:
 
     nulls: Counter[str | int] = field(default_factory=Counter)
     unseen: Counter[str] = field(default_factory=Counter)
+    values: Counter[str] = field(default_factory=Counter)  # NULLs and unseen ones included
+
+    def add(self, other: "Tally") -> None:
+        self.nulls.update(other.nulls)
+        self.unseen.update(other.unseen)
+        self.values.update(other.values)
 
 
 @dataclass(frozen=True)
@@ -37,26 +59,42 @@ class Encoded:
     """Any number of examples, from which batches are taken in any order."""
 
     data: Batch
-    starts: list[np.ndarray]  # For each table, where each example's items start
+    starts: np.ndarray  # Where each example's items start
 
     @classmethod
     def of(cls, data: Batch) -> "Encoded":
-        totals = [ids.lengths.sum(axis=1) if ids.items.size else np.zeros(0) for ids in data.tables]
-        return cls(data, [np.cumsum(total) - total for total in totals])
+        totals = data.ids.lengths.sum(axis=1) if data.ids.items.size else np.zeros(0)
+        return cls(data, np.cumsum(totals) - totals)
 
     def __len__(self) -> int:
         return len(self.data.numbers)
 
     def take(self, examples: np.ndarray) -> Batch:
-        tables = []
-        for ids, starts in zip(self.data.tables, self.starts, strict=True):
-            lengths = ids.lengths.take(examples, axis=0)
-            items = np.zeros(0, np.int64)
-            if ids.items.size:
-                items = runs(starts[examples], lengths.sum(axis=1))
-            single = ids.single.take(examples, axis=0)
-            tables.append(TableIds(single, lengths, ids.items[items], ids.weights[items]))
-        return Batch(tables, self.data.numbers.take(examples, axis=0))
+        ids, items = self.data.ids, np.zeros(0, np.int64)
+        lengths = ids.lengths.take(examples, axis=0)
+        if ids.items.size:
+            items = runs(self.starts[examples], lengths.sum(axis=1))
+        taken = Ids(
+            ids.single.take(examples, axis=0), lengths, ids.items[items], ids.weights[items]
+        )
+        return Batch(taken, self.data.numbers.take(examples, axis=0))
+
+
+class Examples(NamedTuple):
+    """Some rows of an encoded data set, with their labels."""
+
+    data: Encoded
+    targets: Targets
+    rows: np.ndarray
+    # For retrieval: the training rows, and any more rows whose items compete
+    known: "Examples | None" = None
+    others: np.ndarray | None = None
+
+    def with_fewer_negatives(self, rate: float) -> "Examples":
+        """The rows are in a random order, so an even spread over them is a fair sample."""
+        is_negative = self.targets.labels[self.rows] == 0
+        quota = np.ceil(np.cumsum(is_negative) * rate)
+        return self._replace(rows=self.rows[~is_negative | (np.diff(quota, prepend=0) > 0)])
 
 
 def runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -69,14 +107,12 @@ def spill(batches: Iterable[Batch], folder: Path) -> Encoded:
     """Joins one or more batches in mapped files, which vanish with the process."""
     files: list[_GrowingArray] = []
     for batch in batches:
-        arrays = [batch.numbers, *(array for ids in batch.tables for array in ids)]
+        arrays = [batch.numbers, *batch.ids]
         files = files or [_GrowingArray(array, folder) for array in arrays]
         for file, array in zip(files, arrays, strict=True):
             file.append(array)
     numbers, *rest = [file.mapped() for file in files]
-    step = len(TableIds._fields)
-    tables = [TableIds(*rest[start : start + step]) for start in range(0, len(rest), step)]
-    return Encoded.of(Batch(tables, numbers))
+    return Encoded.of(Batch(Ids(*rest), numbers))
 
 
 class _GrowingArray:

@@ -1,42 +1,44 @@
-"""Turns columns into table row numbers and scaled floats, the same way in training and scoring."""
+"""Turns columns into indexes and scaled floats, the same way in training and in scoring.
 
-from collections.abc import Collection, Iterator
+It knows nothing of models, so one fitted encoder and its encoded rows can serve several fits.
+"""
+
+from collections.abc import Callable, Collection, Iterator
 from itertools import accumulate
 
 import numpy as np
 
 from sqlrec_runtime.data.dataset import Dataset
-from sqlrec_runtime.features.buckets import IndexBuckets
-from sqlrec_runtime.features.categories import Columns, Items, read_indexes
-from sqlrec_runtime.features.encoded import Batch, TableIds, Tally, runs
-from sqlrec_runtime.features.fields import Field, Layout, lay_out
-from sqlrec_runtime.features.numbers import Scaler, number_values
+from sqlrec_runtime.features.encoded import Batch, Ids, Tally, runs
+from sqlrec_runtime.features.fields import Field, new_fields
+from sqlrec_runtime.features.kinds.base import NULL, Columns, Items
+from sqlrec_runtime.features.kinds.numbers import Scaler, number_values
+from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
 from sqlrec_runtime.features.scalars import Scalars
-from sqlrec_runtime.features.vocabulary import NULL, RARE, Vocabulary
 from sqlrec_runtime.parallel import in_order
-from sqlrec_runtime.spec.columns import Categorical, Feature, Number, columns_of
-from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.columns import Categorical, Feature, Indicator, Number, columns_of
+from sqlrec_runtime.spec.options import EmbeddingOptions
 
-# Each feature's encoding: a field's table rows, or the values of the number with that index
+# Each feature's encoding: a field's indexes, or the values of the number with that index
 Parts = dict[Field | int, Items]
 
 
 class Encoder:
-    """A batch holds the ids of each table, and last those of the fields without one."""
+    """`options_of` says how a column's ids are counted, and how many indexes rare ones share."""
 
-    def __init__(self, features: list[Feature], settings: TrainSettings, outputs: int) -> None:
+    def __init__(
+        self, features: list[Feature], options_of: Callable[[Categorical], EmbeddingOptions]
+    ) -> None:
         self.features = features
-        self.settings = settings
         self.columns = columns_of(features)
-        self.numbers = [feature for feature in features if isinstance(feature, Number)]
-        categorical: list[Categorical] = [
-            each for each in features if isinstance(each, Categorical)
-        ]
-        self.fields, self.layouts, self.plain = lay_out(categorical, settings, outputs)
-        self.sequences = [each for layout in self.layouts for each in layout.sequences]
+        self.numbers = [each for each in features if isinstance(each, Number)]
+        self.fields = new_fields([f for f in features if isinstance(f, Categorical)], options_of)
+        # The order of a batch's ids. Sequences come last.
+        self.single = [each for each in self.fields if not each.is_pooled]
+        self.pooled = sorted((f for f in self.fields if f.is_pooled), key=lambda f: bool(f.length))
+        self.indicators = [each for each in self.pooled if isinstance(each.feature, Indicator)]
         self.run = 0  # The trainings and slices so far, warm starts included
-        self.clock = 0  # Their steps
-        self.scalers: list[Scaler] = []  # Trees have none: they take numbers as they are.
+        self.scalers: list[Scaler] = []  # Without them, numbers stay as they are.
         self.reads: dict[Field | int, list[str]] = {f: columns_of([f.feature]) for f in self.fields}
         self.reads |= {index: [number.column] for index, number in enumerate(self.numbers)}
 
@@ -49,19 +51,19 @@ class Encoder:
         """How many of a batch's numbers each feature gives."""
         return [each.width for each in self.scalers] or [each.size for each in self.numbers]
 
-    def allocate(self) -> None:
-        """Gives every id a row. It must follow any change of the ids, rows, bins or scales."""
-        layouts: list[Layout] = [*self.layouts, self.plain]
-        for layout in self.layouts:
-            layout.allocate()
-        self.plain.allocate()
-        self._scalars = Scalars(self.numbers, self.scalers, layouts)
-        self._others = [key for key in self.reads if key not in self._scalars.keys]
+    @property
+    def indicator_width(self) -> int:
+        return sum(each.indexer.size for each in self.indicators)
+
+    def settle(self) -> None:
+        """Must follow any change of the bins or the scales."""
+        self.scalars = Scalars(self.numbers, self.scalers, self.single)
+        self._others = [key for key in self.reads if key not in self.scalars.keys]
 
     def encode(self, columns: Columns, tally: Tally) -> Batch:
         parts = self.parts(columns, tally, self._others)
         batch = self.assemble(parts, len(columns[self.columns[0]]))
-        self._scalars.fill(batch, columns, tally)
+        self.scalars.fill(batch, columns, tally)
         return batch
 
     def readers_of(self, column: str) -> list[Field | int]:
@@ -75,11 +77,10 @@ class Encoder:
             if isinstance(key, int):
                 matrix = number_values(self.numbers[key], columns)
                 tally.nulls[key] += int(np.isnan(matrix).all(axis=1).sum())
-                parts[key] = Items(
-                    self.scalers[key].scale(matrix) if self.scalers else _single(matrix)
-                )
+                values = self.scalers[key].scale(matrix) if self.scalers else _in_float32(matrix)
+                parts[key] = Items(values)
             else:
-                parts[key] = _rows(key, columns, tally)
+                parts[key] = _indexes(key, columns, tally)
         return parts
 
     def assemble(self, parts: Parts, count: int) -> Batch:
@@ -88,39 +89,17 @@ class Encoder:
         numbers = np.empty((count, starts[-1]), np.float32)
         for key in (key for key in parts if isinstance(key, int)):
             numbers[:, starts[key] : starts[key + 1]] = parts[key].values
-        layouts: list[Layout] = [*self.layouts, self.plain]
-        return Batch([_table_ids(layout, parts, count) for layout in layouts], numbers)
+        single = np.empty((count, len(self.single)), np.int32)
+        if given := [place for place, each in enumerate(self.single) if each in parts]:
+            single[:, given] = np.array([parts[self.single[place]].values for place in given]).T
+        return Batch(Ids(single, *_pooled_ids(self.pooled, parts, count)), numbers)
 
-    def number_groups(self) -> list[str]:
-        """The group of each number that a network sees."""
-        groups = [
-            [number.group] * scaler.width
-            for number, scaler in zip(self.numbers, self.scalers, strict=True)
-        ]
-        groups += [[each.feature.group] * each.indexer.size for each in self.plain.fields]
-        return [group for each in groups for group in each]
-
-    @property
-    def dense_width(self) -> int:
-        return (
-            sum(scaler.width for scaler in self.scalers) + self.plain.capacity + len(self.sequences)
-        )
-
-    def dense(self, batch: Batch) -> np.ndarray:
-        """What a network takes beside the embeddings: numbers, indicators, sequences' lengths."""
-        if not self.plain.fields and not self.sequences:
-            return batch.numbers
-        count, plain = len(batch.numbers), batch.tables[-1]
-        indicators = np.zeros((count, self.plain.capacity), np.float32)
-        examples = np.repeat(np.arange(count), plain.lengths.sum(axis=1))
-        np.add.at(indicators, (examples, plain.items), plain.weights)
-        blocks = [batch.numbers, indicators]
-        for layout, ids in zip(self.layouts, batch.tables, strict=False):
-            start = len(layout.pooled) - len(layout.sequences)
-            for each in layout.sequences:
-                blocks.append(ids.lengths[:, start : start + each.cells].sum(axis=1, keepdims=True))
-                start += each.cells
-        return np.concatenate(blocks, axis=1, dtype=np.float32)
+    def indicator_cells(self, batch: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The indicators as a sparse matrix: each cell's example, column and value."""
+        starts = np.cumsum([0, *(each.indexer.size for each in self.indicators)])
+        ids = batch.ids.of_pooled([self.pooled.index(each) for each in self.indicators])
+        examples = np.repeat(np.arange(len(batch.numbers)), ids.lengths.sum(axis=1))
+        return examples, ids.items + starts[ids.item_fields()], ids.weights
 
 
 def encode_all(encoder: Encoder, dataset: Dataset, tally: Tally) -> Iterator[Batch]:
@@ -131,28 +110,47 @@ def encode_all(encoder: Encoder, dataset: Dataset, tally: Tally) -> Iterator[Bat
         return encoder.encode(columns, own), own
 
     for batch, own in in_order(encode, dataset.batches(encoder.columns)):
-        tally.nulls.update(own.nulls)
-        tally.unseen.update(own.unseen)
+        tally.add(own)
         yield batch
 
 
-def _single(matrix: np.ndarray) -> np.ndarray:
+def _in_float32(matrix: np.ndarray) -> np.ndarray:
     largest = float(np.finfo(np.float32).max)
     return np.clip(matrix, -largest, largest)
 
 
-def _rows(each: Field, columns: Columns, tally: Tally) -> Items:
+def _indexes(each: Field, columns: Columns, tally: Tally) -> Items:
     indexer = each.source.indexer
-    indexes, lengths, weights = read_indexes(each.feature.category, indexer, columns)
+    items = indexer.read(each.feature.category, columns)
+    indexes = items.values
+    tally.values[each.name] += len(indexes)
     tally.nulls[each.name] += int(np.count_nonzero(indexes == NULL))
-    if isinstance(indexer, Vocabulary):
-        tally.unseen[each.name] += int(
-            np.count_nonzero((indexes >= RARE) & (indexes < indexer.fixed))
-        )
-    elif isinstance(indexer, IndexBuckets):
-        tally.unseen[each.name] += int(np.count_nonzero(indexes == indexer.count))
-    items = Items(each.source.rows[indexes], lengths, weights)
+    if indexer.first_shared < indexer.fixed:
+        is_shared = (indexes >= indexer.first_shared) & (indexes < indexer.fixed)
+        tally.unseen[each.name] += int(np.count_nonzero(is_shared))
     return _last_ids(items, indexes != NULL, each.length) if each.length else items
+
+
+def _pooled_ids(
+    fields: list[Field], parts: Parts, count: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    lengths = np.empty((count, len(fields)), np.int32)
+    if not fields:
+        return lengths, np.zeros(0, np.int32), np.zeros(0, np.float32)
+    for position, each in enumerate(fields):
+        own = parts[each].lengths
+        lengths[:, position] = 1 if own is None else own
+    starts = (np.cumsum(lengths) - lengths.ravel()).reshape(lengths.shape)
+    items = np.empty(lengths.sum(), np.int32)
+    weights = np.empty(len(items), np.float32)
+    for position, each in enumerate(fields):
+        sizes = lengths[:, position]
+        places = runs(starts[:, position], sizes)
+        items[places] = parts[each].values
+        weights[places] = _shares(
+            "sum" if each.length else each.combiner, sizes, parts[each].weights
+        )
+    return lengths, items, weights
 
 
 def _last_ids(items: Items, is_id: np.ndarray, length: int) -> Items:
@@ -162,34 +160,6 @@ def _last_ids(items: Items, is_id: np.ndarray, length: int) -> Items:
     places = np.flatnonzero(is_id)[runs(np.cumsum(counts) - kept, kept)]
     weights = None if items.weights is None else items.weights[places]
     return Items(items.values[places], kept, weights)
-
-
-def _table_ids(layout: Layout, parts: Parts, count: int) -> TableIds:
-    single = np.empty((count, len(layout.single)), np.int32)
-    if given := [place for place, each in enumerate(layout.single) if each in parts]:
-        single[:, given] = np.array([parts[layout.single[place]].values for place in given]).T
-    if not layout.pooled:
-        no_cells = np.zeros((count, 0), np.int32)
-        return TableIds(single, no_cells, np.zeros(0, np.int32), np.zeros(0, np.float32))
-
-    totals = np.empty((count, len(layout.pooled)), np.int32)
-    for position, each in enumerate(layout.pooled):
-        lengths = parts[each].lengths
-        totals[:, position] = 1 if lengths is None else lengths
-    starts = (np.cumsum(totals) - totals.ravel()).reshape(totals.shape)
-    items = np.empty(totals.sum(), np.int32)
-    weights = np.empty(len(items), np.float32)
-    cells = []
-    for position, each in enumerate(layout.pooled):
-        sizes = totals[:, position]
-        places = runs(starts[:, position], sizes)
-        items[places] = parts[each].values
-        weights[places] = _shares(
-            "sum" if each.length else each.combiner, sizes, parts[each].weights
-        )
-        cells.append(np.arange(each.length) < sizes[:, None] if each.length else sizes[:, None])
-    lengths = np.concatenate(cells, axis=1, dtype=np.int32)
-    return TableIds(single, lengths, items, weights)
 
 
 def _shares(combiner: str, lengths: np.ndarray, weights: np.ndarray | None) -> np.ndarray:

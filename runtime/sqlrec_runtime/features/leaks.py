@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sqlrec_runtime.families.network.training.feed import Examples
+from sqlrec_runtime.features.encoded import Examples
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.columns import Label, spelled
@@ -66,9 +66,8 @@ def _columns(
     for number, start in zip(encoder.numbers, starts, strict=False):
         if number.size == 1:
             yield number.column, batch.numbers[:, start], True
-    for layout, ids in zip([*encoder.layouts, encoder.plain], batch.tables, strict=True):
-        for each, values in zip(layout.single, ids.single.T, strict=True):
-            yield each.feature.column, values, False
+    for each, values in zip(encoder.single, batch.ids.single.T, strict=True):
+        yield each.feature.column, values, False
 
 
 def _explains(values: np.ndarray, is_ordered: bool, labels: np.ndarray, label: Label) -> bool:

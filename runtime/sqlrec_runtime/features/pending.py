@@ -9,10 +9,10 @@ import io
 import numpy as np
 import pyarrow as pa
 
-from sqlrec_runtime.families.network.training.table_files import arrow_file, field_column
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.fields import Field
 from sqlrec_runtime.features.id_set import ABSENT
+from sqlrec_runtime.features.saving import arrow_file, field_column
 from sqlrec_runtime.store.store import StoredModel, Upload
 
 

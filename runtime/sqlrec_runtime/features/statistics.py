@@ -7,19 +7,15 @@ import pyarrow as pa
 
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.values import plain, reading
-from sqlrec_runtime.errors import Error
-from sqlrec_runtime.families.network.table_kinds import require_memory
-from sqlrec_runtime.features.buckets import quantile_boundaries
-from sqlrec_runtime.features.categories import Columns, learned_bins, numbers_of, read_ids
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.fields import Field
-from sqlrec_runtime.features.numbers import Scaler, number_values
-from sqlrec_runtime.features.vocabulary import IdCounter, Vocabulary
+from sqlrec_runtime.features.kinds.base import Columns
+from sqlrec_runtime.features.kinds.numbers import Scaler, number_values
+from sqlrec_runtime.features.kinds.vocabulary import IdCounter, Vocabulary
 from sqlrec_runtime.parallel import in_order
 from sqlrec_runtime.reporting import Meter
-from sqlrec_runtime.spec.columns import Category, Embedding, Indicator, Number
+from sqlrec_runtime.spec.columns import Category, Indicator, Number
 
-MAX_INDICATORS = 50_000
 _SAMPLE_CELLS = 20_000_000
 _SAMPLE_ROWS = (2_000, 100_000)
 _BACKGROUND_ROWS = 32
@@ -28,7 +24,6 @@ _BACKGROUND_ROWS = 32
 def fit(
     encoder: Encoder,
     parts: list[tuple[Dataset, np.ndarray]],
-    outputs: int,
     scaled: bool = True,
 ) -> pa.Table:
     """Learn vocabularies, bins and scales from these rows, which come in a random order.
@@ -63,24 +58,10 @@ def fit(
             start = end
     counts.admit()
     sampler.apply()
-    _require_room(encoder, outputs)
-    encoder.allocate()
+    encoder.settle()
     table, ranks = pa.concat_tables(typical), np.argsort(np.argsort(typical_rows))
     random = np.random.default_rng(0)
     return pa.table({k: table[k].take(random.permutation(ranks)) for k in table.column_names})
-
-
-def _require_room(encoder: Encoder, outputs: int) -> None:
-    owners = [each for layout in encoder.layouts for each in layout.owners]
-    sizes = [(f.feature, f.indexer.size) for f in owners if isinstance(f.feature, Embedding)]
-    require_memory(sizes, encoder.settings, outputs)
-    width = sum(each.indexer.size for each in encoder.plain.fields)
-    if width > MAX_INDICATORS and not encoder.settings.model_type.trees:
-        widest = max(encoder.plain.fields, key=lambda each: each.indexer.size)
-        raise Error(
-            f"The INDICATOR columns come to {width:,} numbers in a row, and the limit is "
-            f"{MAX_INDICATORS:,}. The widest is {widest.name}: use EMBEDDING for it."
-        )
 
 
 class _Counts:
@@ -110,8 +91,9 @@ class _Counts:
 
     def _count(self, columns: Columns, each: Field) -> None:
         for category in (category for owner, category in self._readers if owner is each):
-            with reading(category.column, columns[category.column], "one id in each row"):
-                self._counters[each].add(read_ids(category, columns))
+            array = columns[category.column]
+            with reading(category.column, array, each.indexer.expected(category)):
+                self._counters[each].add(each.indexer.values(category, array).values)
         if isinstance(each.indexer, Vocabulary) and each.indexer.bloom is not None:
             self._admit(each)  # Batch by batch, so that rare ids never gather in memory.
 
@@ -122,11 +104,11 @@ class _Sampler:
     def __init__(self, encoder: Encoder, scaled: bool, inherited: bool) -> None:
         self._encoder = encoder
         fields = [] if inherited else encoder.fields
-        self._bins = [pair for f in fields for pair in learned_bins(f.feature.category, f.indexer)]
+        self._bins = [bins for each in fields for bins in each.indexer.learned_bins()]
         # Without their groups, so that features over the same values share one sample
         numbers = encoder.numbers if scaled and not inherited else []
         self._numbers = [Number(each.column, each.size, each.delimiter) for each in numbers]
-        sources = [*self._numbers, *(numbers_of(bins) for bins, _ in self._bins)]
+        sources = [*self._numbers, *(bins.source for bins in self._bins)]
         self._parts: dict[Number, list[np.ndarray]] = {source: [] for source in sources}
         self._with_nulls: set[Number] = set()
         width = sum(source.size for source in self._parts)
@@ -140,9 +122,8 @@ class _Sampler:
                 self._with_nulls.add(source)
 
     def apply(self) -> None:
-        for bins, buckets in self._bins:
-            sample = np.concatenate(self._parts[numbers_of(bins)]).ravel()
-            buckets.cut_at(quantile_boundaries(sample, bins.count or 0))
+        for bins in self._bins:
+            bins.learn(np.concatenate(self._parts[bins.source]).ravel())
         self._encoder.scalers += [
             Scaler.fit(np.concatenate(self._parts[source]), source in self._with_nulls)
             for source in self._numbers

@@ -1,25 +1,18 @@
 """What became of each column, in words."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 from sqlrec_runtime.features.encoded import Tally
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.fields import Field
-from sqlrec_runtime.features.vocabulary import Vocabulary
+from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
 from sqlrec_runtime.spec.columns import Bins, Calendar, Indicator, Number
 from sqlrec_runtime.spec.metadata import FeatureSummary
 
-_KINDS = {
-    "category": "category",
-    "hashed": "hashed category",
-    "indexed": "indexed category",
-    "bins": "bins",
-    "crossed": "cross",
-}
 
-
-def summarize(encoder: Encoder, tally: Tally) -> list[FeatureSummary]:
-    """A row for each column in each group."""
+def summarize(encoder: Encoder, tally: Tally, dims_of: Mapping[Field, int]) -> list[FeatureSummary]:
+    """A row for each column in each group. `dims_of` has the fields that the model embeds."""
     fields: dict[tuple[str, str], list[Field]] = defaultdict(list)
     numbers: dict[tuple[str, str], list[Number]] = defaultdict(list)
     nulls: dict[str, int] = {}
@@ -33,8 +26,7 @@ def summarize(encoder: Encoder, tally: Tally) -> list[FeatureSummary]:
     rows = []
     for key in dict.fromkeys((feature.column, feature.group) for feature in encoder.features):
         column, group = key
-        tables = [encoder.layouts[each.table] for each in fields[key] if each.table is not None]
-        dims = [table.kind.dim for table in tables if table.kind.dim]
+        dims = [dim for each in fields[key] if (dim := dims_of.get(each))]
         dims += [number.size for number in numbers[key] if number.size > 1]
         indexers = [each.source.indexer for each in fields[key]]
         ids = [len(indexer.admitted) for indexer in indexers if isinstance(indexer, Vocabulary)]
@@ -67,7 +59,7 @@ def _kind(numbers: list[Number], fields: list[Field]) -> str:
                 "weighted " if getattr(category, "pairs", None) else "pooled " * category.pooled
             )
             indicator = " as indicators" * isinstance(each.feature, Indicator)
-            kinds.append(pooled + _KINDS[category.type] + indicator)
+            kinds.append(pooled + each.indexer.title + indicator)
     if parts:
         kinds.append(f"calendar categories ({', '.join(parts)})")
     return " + ".join(dict.fromkeys(kinds))

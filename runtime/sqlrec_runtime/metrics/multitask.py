@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import tensorflow as tf
 
 from sqlrec_runtime.data.labels import Targets
 from sqlrec_runtime.metrics.objective import Objective
@@ -13,7 +12,7 @@ from sqlrec_runtime.spec.settings import TrainSettings
 
 
 @dataclass
-class Several(Objective):
+class MultitaskObjective(Objective):
     """Labels have a column each, with NaN where a row lacks that one."""
 
     each: tuple[Objective, ...] = ()
@@ -35,15 +34,12 @@ class Several(Objective):
             [part.targets(labels[:, index]) for index, part in enumerate(self.each)]
         )
 
-    def losses(self, outputs: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
-        known = ~tf.math.is_nan(targets)
-        targets, weights = tf.where(known, targets, 0.0), tf.cast(known, tf.float32)
-        return tf.add_n(
-            [
-                part.losses(outputs[:, own], targets[:, index]) * weights[:, index]
-                for index, (part, own) in enumerate(self.parts)
-            ]
-        )
+    def row_losses(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        total = np.zeros(len(outputs))
+        for index, (part, own) in enumerate(self.parts):
+            known = ~np.isnan(labels[:, index])
+            total[known] += part.row_losses(outputs[known, own], labels[known, index])
+        return total
 
     def in_label_units(self, loss: float) -> float:
         return loss
@@ -58,7 +54,7 @@ def fit_objective(
     if label.task != "several":
         return Objective.fit(label, training, settings, scaled)
     pairs = zip(label.parts, _known(training), strict=True)
-    return Several(
+    return MultitaskObjective(
         label, each=tuple(Objective.fit(part, known, settings, scaled) for part, known in pairs)
     )
 

@@ -3,27 +3,16 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-import keras
 import numpy as np
-import tensorflow as tf
 
 from sqlrec_runtime.data.labels import Targets
 from sqlrec_runtime.errors import Error
+from sqlrec_runtime.metrics.losses import VALUE_LOSSES, class_losses
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.losses import LOSSES, LossOptions, default_loss
 from sqlrec_runtime.spec.settings import TrainSettings
 
 Link = Literal["identity", "log", "logit"]
-
-_KERAS_FUNCTIONS = {
-    "MeanSquaredError": keras.losses.mean_squared_error,
-    "MeanAbsoluteError": keras.losses.mean_absolute_error,
-    "Huber": keras.losses.huber,
-    "LogCosh": keras.losses.log_cosh,
-    "MeanAbsolutePercentageError": keras.losses.mean_absolute_percentage_error,
-    "MeanSquaredLogarithmicError": keras.losses.mean_squared_logarithmic_error,
-    "Poisson": keras.losses.poisson,
-}
 
 
 @dataclass
@@ -75,29 +64,27 @@ class Objective:
     def targets(self, labels: np.ndarray) -> np.ndarray:
         return ((labels - self.center) / self.spread).astype(np.float32)
 
-    def losses(self, outputs: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
-        """One loss for each row."""
-        name = self._loss_name
-        if name not in _KERAS_FUNCTIONS:
-            return _class_losses(name, outputs, targets, **self.arguments)
-        link = "logit" if self.label.task == "binary" else self.link
-        values = {"identity": tf.identity, "log": tf.exp, "logit": tf.sigmoid}[link](outputs)
-        targets = tf.reshape(targets, (-1, self.label.size))
-        if name == "MeanSquaredError":  # The same without units, in which it could overflow
-            return tf.reduce_mean(tf.square(values - targets), axis=1)
-        losses = _KERAS_FUNCTIONS[name](
-            targets * self.spread, values * self.spread, **self.arguments
-        )
-        return losses / self.in_label_units(1.0)
-
     def row_losses(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        return self.losses(
-            tf.constant(outputs + np.float32(self.shift)), tf.constant(self.targets(labels))
-        ).numpy()
+        """One loss for each row, in the units that training sees."""
+        name, values = self.loss_name, outputs.astype(np.float64) + self.shift
+        targets = (labels - self.center) / self.spread
+        with np.errstate(all="ignore"):
+            if name not in VALUE_LOSSES:
+                return class_losses(name, values, targets, **self.arguments)
+            if self.label.task == "binary" or self.link == "logit":
+                values = np.exp(-np.logaddexp(0, -values))
+            elif self.link == "log":
+                values = np.exp(values)
+            targets = targets.reshape(-1, self.label.size)
+            units = 1.0 if name == "MeanSquaredError" else self.spread  # Its square could overflow.
+            losses = VALUE_LOSSES[name](targets * units, values * units, **self.arguments)
+        return losses.mean(axis=1) / (
+            1.0 if name == "MeanSquaredError" else self.in_label_units(1.0)
+        )
 
     def in_label_units(self, loss: float) -> float:
         percent = 100 if self.loss == "MeanAbsolutePercentageError" else 1
-        return loss * percent * self.spread ** LOSSES[self._loss_name].power
+        return loss * percent * self.spread ** LOSSES[self.loss_name].power
 
     def raw_scores(self, outputs: np.ndarray) -> np.ndarray:
         """Logits, or a regression's values, or under a link what it makes of them."""
@@ -120,24 +107,5 @@ class Objective:
         return values[:, 0] if self.label.size == 1 else values
 
     @property
-    def _loss_name(self) -> str:
+    def loss_name(self) -> str:
         return self.loss or default_loss(self.label.task)
-
-
-def _class_losses(
-    name: str, logits: tf.Tensor, targets: tf.Tensor, label_smoothing: float = 0, gamma: float = 0
-) -> tf.Tensor:
-    classes = logits.shape[1]
-    if classes == 1:
-        truth, logits = tf.cast(targets, tf.float32), logits[:, 0]
-        margins = (2 * truth - 1) * logits
-        smoothed = truth * (1 - label_smoothing) + label_smoothing / 2
-        entropies = tf.nn.sigmoid_cross_entropy_with_logits(smoothed, logits)
-    else:
-        truth = tf.one_hot(tf.cast(targets, tf.int32), classes)
-        margins = tf.reduce_sum(truth * logits, 1) - tf.reduce_max(logits - 1e9 * truth, 1)
-        smoothed = truth * (1 - label_smoothing) + label_smoothing / classes
-        entropies = -tf.reduce_sum(smoothed * tf.nn.log_softmax(logits), 1)
-    if name.endswith("Hinge"):
-        return tf.nn.relu(1 - margins) ** (2 if name == "SquaredHinge" else 1)
-    return tf.maximum(1 - tf.exp(-entropies), 1e-12) ** gamma * entropies if gamma else entropies

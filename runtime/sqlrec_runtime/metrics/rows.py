@@ -11,16 +11,12 @@ import numpy as np
 from sklearn import metrics
 
 from sqlrec_runtime.data.labels import Targets
-from sqlrec_runtime.families.network.training.feed import Examples
-from sqlrec_runtime.families.network.training.model import Model
-from sqlrec_runtime.families.trees.settings import ranks
 from sqlrec_runtime.metrics import groups as ranking
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.reporting import emit
-from sqlrec_runtime.scoring.item_ranks import user_metrics
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.metrics import GROUPED, canonical_metric, metrics_for, of_part
+from sqlrec_runtime.spec.metrics import GROUPED, canonical_metric, of_part
 
 
 @dataclass(frozen=True)
@@ -166,31 +162,6 @@ def measure(
         text = f"{' and '.join(undefined)} cannot be computed on the rows measured{cause}."
         emit(Notice(text, warning=True))
     return {name: None if name in undefined else value for name, value in values.items()}
-
-
-def measure_model(model: Model, examples: Examples, quiet: bool = False) -> dict[str, Any]:
-    """The validation metrics of a model in training."""
-    settings = model.encoder.settings
-    asked, group = settings.validation.metrics, settings.validation.group
-    if not asked and ranks(settings):  # Its scores only order the rows: errors mean nothing.
-        return measure_examples(model, examples, ["ndcg@10"] if group else [], quiet)
-    return measure_examples(
-        model, examples, metrics_for(model.objective.label, asked, group), quiet
-    )
-
-
-def measure_examples(
-    model: Model, examples: Examples, names: list[str], quiet: bool = False
-) -> dict[str, Any]:
-    data, rows, targets = examples.data, examples.rows, examples.targets.take(examples.rows)
-    outputs = model.outputs(data, rows)
-    losses = model.losses(data, rows, targets.labels, outputs)
-    if model.objective.label.task != "retrieval":
-        return measure(model.objective, outputs, targets, names, losses, quiet)
-    found = user_metrics(model, examples, names)
-    return {"loss": float(losses.mean())} | {
-        name: float(each.mean()) for name, each in found.items()
-    }
 
 
 def reweighable(

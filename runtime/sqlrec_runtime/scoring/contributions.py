@@ -10,16 +10,15 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from sqlrec_runtime.families.network.training.model import Model
-from sqlrec_runtime.families.trees.scorer import TreeModel
-from sqlrec_runtime.features.categories import Columns
 from sqlrec_runtime.features.encoded import Encoded, Tally
 from sqlrec_runtime.features.encoder import Parts
+from sqlrec_runtime.features.kinds.base import Columns
+from sqlrec_runtime.scoring.scorer import KnowsContributions, Scorer
 
 
 @dataclass(frozen=True)
 class Explainer:
-    model: Model
+    model: Scorer
     background: pa.Table
 
     def contributions(self, columns: Columns) -> np.ndarray:
@@ -34,7 +33,7 @@ class Explainer:
         first, own_outputs = model.objective.parts[0]  # Of several labels, the first
         if first.label.task == "multiclass" or first is not model.objective:
             shares = np.eye(outputs.shape[1])[outputs[:, own_outputs].argmax(axis=1)]
-        if isinstance(model, TreeModel):
+        if isinstance(model, KnowsContributions):
             return np.einsum("roc,ro->rc", model.contributions(data), shares)
         return self._sampled(columns, own, shares)
 

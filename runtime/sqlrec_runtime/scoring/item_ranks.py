@@ -4,19 +4,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sqlrec_runtime.families.network.training.feed import Examples
-from sqlrec_runtime.families.network.training.model import Model, NeuralModel
-from sqlrec_runtime.features.encoded import runs
+from sqlrec_runtime.features.encoded import Examples, runs
+from sqlrec_runtime.scoring.scorer import HasTowers, Scorer
 
 _BLOCK_SCORES = 2**23
 CHECKED_SCORES = 2**29
 
 
 def user_metrics(
-    model: Model, examples: Examples, names: list[str], max_scores: int = 2**35
+    model: Scorer, examples: Examples, names: list[str], max_scores: int = 2**35
 ) -> dict[str, np.ndarray]:
     """A value for each user. The items that a user has in the training rows are left out."""
-    assert isinstance(model, NeuralModel) and examples.targets.groups is not None
+    assert isinstance(model, HasTowers) and examples.targets.groups is not None
     catalog, vectors = _catalog(model, examples)
     users = examples.targets.groups[examples.rows]
     # If there is too much to score, whole users are left out.
@@ -46,7 +45,7 @@ def _pairs(examples: Examples, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return examples.targets.groups[rows], examples.targets.items[rows]
 
 
-def _catalog(model: NeuralModel, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
+def _catalog(model: HasTowers, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
     keys, vectors = [], []
     for each in filter(None, (examples.known, examples)):
         rows = each.rows if each.others is None else each.others
@@ -58,7 +57,7 @@ def _catalog(model: NeuralModel, examples: Examples) -> tuple[np.ndarray, np.nda
 
 
 def _ranks(
-    model: NeuralModel,
+    model: HasTowers,
     examples: Examples,
     rows: np.ndarray,
     catalog: np.ndarray,

@@ -3,15 +3,15 @@
 import numpy as np
 import pyarrow as pa
 
-from sqlrec_runtime.families.network.training.model import Model, NeuralModel
-from sqlrec_runtime.features.categories import Items
 from sqlrec_runtime.features.encoded import Encoded, Tally, runs
 from sqlrec_runtime.features.encoder import Parts
 from sqlrec_runtime.features.fields import Field
+from sqlrec_runtime.features.kinds.base import Items
+from sqlrec_runtime.scoring.datasets import report_unseen
+from sqlrec_runtime.scoring.scorer import HasTowers, Scorer
 from sqlrec_runtime.spec.columns import columns_of
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.outputs import ranked_label
-from sqlrec_runtime.tasks.scoring import report_unseen
 
 _PAIRS_AT_A_TIME = 65_536
 
@@ -19,7 +19,7 @@ _PAIRS_AT_A_TIME = 65_536
 class Pairing:
     def __init__(
         self,
-        model: Model,
+        model: Scorer,
         background: pa.Table,
         users: pa.Table,
         items: pa.Table,
@@ -46,7 +46,7 @@ class Pairing:
         user_side = columns_of(each for each in self._encoder.features if each.group == "user")
         item_side = columns_of(each for each in self._encoder.features if each.group == "item")
         if (
-            user_side
+            isinstance(model, HasTowers)
             and self._users.keys() >= set(user_side)
             and self._items.keys() >= set(item_side)
             and len(items)
@@ -93,7 +93,7 @@ class Pairing:
         return {column: table[name].combine_chunks() for column, name in found.items() if name}
 
     def _vectors(self, parts: Parts, count: int, side: str) -> np.ndarray:
-        assert isinstance(self._model, NeuralModel)
+        assert isinstance(self._model, HasTowers)
         blocks = []
         for start in range(0, count, _PAIRS_AT_A_TIME):
             rows = np.arange(start, min(start + _PAIRS_AT_A_TIME, count))

@@ -2,17 +2,19 @@
 
 import numpy as np
 
-from sqlrec_runtime.families.network.training.model import Model
-from sqlrec_runtime.features.categories import Columns
 from sqlrec_runtime.features.encoded import Encoded, Tally
 from sqlrec_runtime.features.encoder import Parts
+from sqlrec_runtime.features.kinds.base import Columns
 from sqlrec_runtime.reporting import Meter
+from sqlrec_runtime.scoring.scorer import Scorer
 
 _ENOUGH_ROWS = 20_000  # Fewer rows are shuffled more often.
 _REPEATS = (1, 10)
 
 
-def permutation_importance(model: Model, columns: Columns, labels: np.ndarray | None) -> np.ndarray:
+def permutation_importance(
+    model: Scorer, columns: Columns, labels: np.ndarray | None
+) -> np.ndarray:
     """For each column, the rise in the loss, or without labels the mean change in the raw score."""
     encoder, objective = model.encoder, model.objective
     count = len(columns[encoder.columns[0]])

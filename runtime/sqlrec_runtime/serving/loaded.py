@@ -1,59 +1,76 @@
 """A stored model, scoring in the caller's own process."""
 
+from collections.abc import Iterator
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
 
-from sqlrec_runtime.data.frames import arrays_of
-from sqlrec_runtime.families.network.training.saving import load_model
-from sqlrec_runtime.features.encoded import Encoded, Tally
+from sqlrec_runtime.data.frames import arrays_of, few_rows_of
+from sqlrec_runtime.families.base import load_scorer
+from sqlrec_runtime.features.encoded import Batch, Encoded, Tally
+from sqlrec_runtime.features.few_rows import FewRowsEncoder
 from sqlrec_runtime.scoring.outputs import prediction_columns
 from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.options import PredictOptions
-from sqlrec_runtime.spec.outputs import choose_outputs
+from sqlrec_runtime.spec.outputs import Output, choose_outputs
 from sqlrec_runtime.store.store import StoredModel
 
 _ROWS_AT_A_TIME = 131_072
+_FEW_ROWS = 512
 
 
 class LoadedModel:
+    """Threads may share it."""
+
     def __init__(self, stored: StoredModel) -> None:
         self.metadata: ModelMetadata = stored.metadata
-        self._model = load_model(stored)
+        self._scorer = load_scorer(stored)
         self._kinds = choose_outputs(self.metadata, None, "p")
-        for _, vocabulary in self._model.encoder.vocabularies():
-            vocabulary.prepare_for_small_batches()
 
     def predict(
         self, frame: Any, output: Literal["probability", "class"] | None = None
     ) -> np.ndarray:
-        """What TO PREDICT would write for each row of a pandas, Polars or Arrow frame.
-
-        Several labels give a column each.
-        """
-        model, kinds = self._model, self._kinds
+        """What TO PREDICT would write for each row of a pandas, Polars or Arrow frame, or of a
+        list of dicts. Several labels give a column each."""
+        scorer, kinds = self._scorer, self._kinds
         if output is not None:
             settings = statement_settings("PREDICT", PredictOptions, {"predict.output": output})
             kinds = choose_outputs(self.metadata, settings.output, "p")
-        columns = arrays_of(frame, model.encoder.columns)
-        outputs, count = [np.zeros((0, model.objective.label.outputs), np.float32)], len(columns[0])
-        for start in range(0, count, _ROWS_AT_A_TIME):
-            parts = (
-                columns
-                if count <= _ROWS_AT_A_TIME
-                else [each.slice(start, _ROWS_AT_A_TIME) for each in columns]
-            )
-            batch = model.encoder.encode(
-                dict(zip(model.encoder.columns, parts, strict=True)), Tally()
-            )
-            outputs.append(model.outputs(Encoded.of(batch)))
-        label = model.objective.label
-        if label.task == "regression":
-            return model.objective.predictions(np.concatenate(outputs))
-        found = prediction_columns(model.objective, np.concatenate(outputs), kinds)
+        finish = partial(self._targets, kinds)
+        found = []
+        for batch in self._encoded(frame):
+            if len(batch.numbers) * scorer.floats_per_row <= scorer.max_batch_floats:
+                found.append(finish(scorer.score(batch)))
+            else:
+                found += scorer.in_batches(Encoded.of(batch), finish)
+        if len(found) == 1:
+            return found[0]
+        return np.concatenate(found or [finish(np.zeros((0, scorer.objective.label.outputs)))])
+
+    def _encoded(self, frame: Any) -> Iterator[Batch]:
+        encoder = self._scorer.encoder
+        lists = few_rows_of(frame, encoder.columns, _FEW_ROWS)
+        if lists is not None and len(lists[0]):
+            yield self._few_rows.encode(lists, Tally())
+            return
+        columns = dict(zip(encoder.columns, arrays_of(frame, encoder.columns), strict=True))
+        for start in range(0, len(columns[encoder.columns[0]]), _ROWS_AT_A_TIME):
+            part = {name: array.slice(start, _ROWS_AT_A_TIME) for name, array in columns.items()}
+            yield encoder.encode(part, Tally())
+
+    def _targets(self, kinds: dict[str, Output], outputs: np.ndarray) -> np.ndarray:
+        objective = self._scorer.objective
+        if objective.label.task in ("regression", "binary") and "class" not in kinds.values():
+            return objective.predictions(outputs)
+        found = prediction_columns(objective, outputs, kinds)
         targets = [found[name].to_numpy(zero_copy_only=False, writable=True) for name in kinds]
-        return np.column_stack(targets) if label.task == "several" else targets[0]
+        return np.column_stack(targets) if objective.label.task == "several" else targets[0]
+
+    @cached_property
+    def _few_rows(self) -> FewRowsEncoder:
+        return FewRowsEncoder(self._scorer.encoder)
 
     def __repr__(self) -> str:
         return f"<{self.metadata.type} {self.metadata.name}@{self.metadata.version}>"

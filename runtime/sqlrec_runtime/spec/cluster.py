@@ -8,7 +8,6 @@ from dataclasses import asdict, dataclass
 
 from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.spec.options import ClusterOptions
-from sqlrec_runtime.store.blobs import Blobs
 
 # Exit codes that ask a launcher to start the cluster again, from its last checkpoint
 PEER_LOST = 75
@@ -48,9 +47,9 @@ class Shape:
         counts = {"worker": self.workers, "server": self.servers, "evaluator": self.evaluators}
         return " and ".join(count_of(count, role) for role, count in counts.items() if count)
 
-    def as_asked(self, place: Blobs) -> "Shape":
-        """After any `sqlrec scale`."""
-        return Shape(**(asdict(self) | json.loads(place.get(SCALE_FILE) or b"{}")))
+    def as_asked(self, read: Callable[[str], bytes | None]) -> "Shape":
+        """After any `sqlrec scale`. `read` gets a file from the job's place."""
+        return Shape(**(asdict(self) | json.loads(read(SCALE_FILE) or b"{}")))
 
     def tf_config(self, address_of: Callable[[str, int], str], role: str, index: int) -> str:
         hosts = {

@@ -4,10 +4,11 @@ from sqlrec_runtime.errors import Error, suggest
 from sqlrec_runtime.spec.catalog import find_model
 from sqlrec_runtime.spec.metadata import ModelMetadata
 
+SPLIT_COUNTS = "XGBoostExplainer"
 EXPLAINERS = {
     "TreeExplainer": "Each row's contributions, for any model.",
     "ShapExplainer": "The same as TreeExplainer.",
-    "XGBoostExplainer": "How often a tree model splits on each column, and the gain.",
+    SPLIT_COUNTS: "How often a tree model splits on each column, and the gain.",
 }
 
 
@@ -17,10 +18,6 @@ def check_explainer(name: str | None, model: ModelMetadata | None = None) -> str
     found = next((each for each in EXPLAINERS if each.lower() == name.lower()), None)
     if found is None:
         raise Error(f"There is no explainer {name}.{suggest(name, EXPLAINERS)}")
-    if found == "XGBoostExplainer" and model is not None:
-        kind = find_model(model.type)
-        if not kind.trees or model.options.get("booster", kind.factory) == "gblinear":
-            raise Error(
-                f"XGBoostExplainer counts splits, and {model.type} has none. Use TreeExplainer."
-            )
+    if found == SPLIT_COUNTS and model and not find_model(model.type).counts_splits(model.options):
+        raise Error(f"{found} counts splits, and {model.type} has none. Use TreeExplainer.")
     return found

@@ -6,15 +6,13 @@ from typing import Any, TypeVar
 
 from sqlrec_runtime.errors import Error, closest, suggest
 from sqlrec_runtime.spec import options as declared
-from sqlrec_runtime.spec.catalog import ModelType, find_model
+from sqlrec_runtime.spec.catalog import find_model
 from sqlrec_runtime.spec.declaration import OptionError, OptionGroup, names_in, read_group
-from sqlrec_runtime.spec.ignored_options import moot_options
-from sqlrec_runtime.spec.losses import LOSSES, LossOptions
-from sqlrec_runtime.spec.optimizers import OPTIMIZERS
+from sqlrec_runtime.spec.ignored_options import ignored_options
+from sqlrec_runtime.spec.models import Groups
 from sqlrec_runtime.spec.options import EmbeddingOptions
 
 Group = TypeVar("Group", bound=OptionGroup)
-Groups = list[tuple[str, type[OptionGroup]]]
 
 STATEMENT_GROUPS: dict[str, Groups] = {
     "PREDICT": [("predict.", declared.PredictOptions)],
@@ -26,29 +24,13 @@ STATEMENT_GROUPS: dict[str, Groups] = {
 }
 
 
-def train_groups(model: ModelType, values: Mapping[str, Any]) -> Groups:
-    """The options that a model takes. Those of its optimizers and loss depend on `values`."""
-    groups: Groups = [(model.prefix, model.options), ("model.", declared.TaskOptions)]
-    if model.trees:
-        groups += [("embedding.", declared.AdmissionOptions), ("train.", declared.RoundOptions)]
-    else:
-        choosers = declared.TwoOptimizers if model.is_combined else declared.OneOptimizer
-        chosen = read_group(choosers, "model.", values).model_dump()
-        groups += [("model.", choosers), ("model.", declared.LossChoice)]
-        groups += [(f"{k}.", OPTIMIZERS[name or model.optimizer]) for k, name in chosen.items()]
-        loss = read_group(declared.LossChoice, "model.", values).loss
-        groups += [("loss.", LOSSES[loss].options if loss else LossOptions)]
-        groups += [("embedding.", EmbeddingOptions), ("train.", declared.ClusterOptions)]
-    return [*groups, ("train.", declared.TrainOptions), ("validation.", declared.ValidationOptions)]
-
-
 def option_groups(verb: str, model_name: str, typed: Mapping[str, str]) -> Groups:
     """The options that an unfinished statement could still take."""
     if verb != "TRAIN":
         return STATEMENT_GROUPS.get(verb, [])
     for values in ({name: text.strip("'\"") for name, text in typed.items() if text}, {}):
         with suppress(Error):
-            return train_groups(find_model(model_name), values)
+            return find_model(model_name).option_groups(values)
     return []
 
 
@@ -85,9 +67,9 @@ def check_names(names: Iterable[str], groups: Groups, owner: str) -> None:
 
 def statement_settings(verb: str, group: type[Group], values: Mapping[str, Any]) -> Group:
     """One group of the options of a statement other than TO TRAIN."""
-    groups, moot = STATEMENT_GROUPS[verb], moot_options(values)
+    groups, ignored = STATEMENT_GROUPS[verb], ignored_options(values)
     check_names(
-        (name for name in values if name not in moot),
+        (name for name in values if name not in ignored),
         groups,
         "EXPORT MODEL" if verb == "EXPORT" else f"TO {verb}",
     )

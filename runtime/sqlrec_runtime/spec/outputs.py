@@ -24,7 +24,7 @@ def choose_outputs(
     def output_of(label: Label) -> Output:
         if label.task not in ("binary", "multiclass"):
             return "value"
-        classifies = label.task == "multiclass" or model.trees or model.purpose == "classifier"
+        classifies = label.task == "multiclass" or model.predicts_classes
         return asked or ("class" if classifies else "probability")
 
     return {

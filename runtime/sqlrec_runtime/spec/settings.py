@@ -1,41 +1,43 @@
 """A statement's options, checked as a whole and sorted into their groups."""
 
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 from sqlrec_runtime.spec import options as declared
-from sqlrec_runtime.spec.catalog import ModelType
-from sqlrec_runtime.spec.columns import LINEAR_GROUP, Categorical
+from sqlrec_runtime.spec.columns import Categorical, Code, Feature, Indicator, Label, Number
 from sqlrec_runtime.spec.declaration import OptionError, OptionGroup, names_in, read_group
-from sqlrec_runtime.spec.groups import Group, check_column_options, check_names, train_groups
-from sqlrec_runtime.spec.ignored_options import moot_options
-from sqlrec_runtime.spec.optimizers import OPTIMIZERS, Moments, Optimizer, for_tables
+from sqlrec_runtime.spec.groups import Group, check_column_options, check_names
+from sqlrec_runtime.spec.ignored_options import ignored_options
+from sqlrec_runtime.spec.metrics import metrics_for
+from sqlrec_runtime.spec.models import ModelType, Purpose
+from sqlrec_runtime.spec.optimizers import Optimizer
 from sqlrec_runtime.spec.options import EmbeddingOptions
 
-# The default L2 is a normal prior on embeddings, so it fades as rows grow.
-_PRIOR_PRECISION = 20.0
-_RETRIEVAL_PRIOR_PRECISION = 2.0  # One dot product must tell all items apart.
-_MAX_DEFAULT_L2 = 0.1
 _LARGEST_COUNTER = 255
 
 
 @dataclass(frozen=True)
 class TrainSettings:
+    """A family subclasses this, for what its options mean. `read` picks the class."""
+
     model_type: ModelType
     groups: tuple[tuple[str, OptionGroup], ...]  # Each with its prefix
     keywords: dict[str, Any]  # For the model's constructor, or XGBoost
 
+    title: ClassVar[str] = "This model"  # As a message's subject
+    embeds: ClassVar[bool] = False  # Whether ids, and the bins of numbers, get vectors
+    trains_online: ClassVar[bool] = False
+
     @classmethod
     def read(cls, model_type: ModelType, values: Mapping[str, Any]) -> "TrainSettings":
         values = dict(model_type.defaults) | dict(values)
-        declared_groups = train_groups(model_type, values)
-        known = {*names_in(declared_groups), *moot_options(values, model_type)}
+        declared_groups = model_type.option_groups(values)
+        known = {*names_in(declared_groups), *ignored_options(values, model_type)}
         keywords = {
             name.removeprefix("model."): value
             for name, value in values.items()
-            if model_type.is_own and name.startswith("model.") and name not in known
+            if model_type.takes_undeclared(name) and name not in known
         }
         known |= {f"model.{name}" for name in keywords}
         check_names(
@@ -44,7 +46,8 @@ class TrainSettings:
         groups = tuple(
             (prefix, read_group(each, prefix, values)) for prefix, each in declared_groups
         )
-        settings = cls(model_type, groups, groups[0][1].model_dump(exclude_none=True) | keywords)
+        keywords = groups[0][1].model_dump(exclude_none=True) | keywords
+        settings = model_type.settings_class(model_type, groups, keywords)
         settings._check_combinations()
         return settings
 
@@ -79,15 +82,6 @@ class TrainSettings:
         return EmbeddingOptions(**admission.model_dump())
 
     @property
-    def optimizer(self) -> Optimizer:
-        """Of a model with two, the deep part's."""
-        return self.group(Optimizer)
-
-    @property
-    def linear_optimizer(self) -> Optimizer:
-        return self.group(Optimizer, "linear_" if self.model_type.is_combined else "")
-
-    @property
     def loss(self) -> str | None:
         return self.group(declared.LossChoice).loss
 
@@ -97,12 +91,30 @@ class TrainSettings:
 
     @property
     def patience(self) -> int | None:
-        return self.train.patience or self.keywords.get("early_stopping_rounds")
+        return self.train.patience
 
     @property
     def stops_early(self) -> bool:
-        unbounded = not (self.train.epoch or self.train.max_steps or self.train.online_by)
-        return self.patience is not None or (unbounded and not self.model_type.trees)
+        return self.patience is not None
+
+    @property
+    def purpose(self) -> Purpose | None:
+        """What the model's name or its options say of the label."""
+        return self.model_type.purpose
+
+    @property
+    def ranks(self) -> bool:
+        """Whether scores only order the rows within each validation.group."""
+        return False
+
+    @property
+    def class_count(self) -> int | None:
+        return self.task.n_classes or len(self.task.label_vocabulary or ()) or None
+
+    @property
+    def needs_new_process(self) -> bool:
+        """So that an edited module is read again, or a library's threads can still be set."""
+        return self.model_type.module is not None
 
     @property
     def validates(self) -> bool:
@@ -110,9 +122,49 @@ class TrainSettings:
 
     @property
     def _needs_validation(self) -> bool:
-        others = {"split", "group"} if self.model_type.trees else {"split"}
-        asked = self.validation.model_dump(exclude_defaults=True, exclude=others)
-        return self.stops_early or bool(asked or self.cluster.num_evaluator)
+        asked = self.validation.model_dump(exclude_defaults=True, exclude={"split", "group"})
+        return self.stops_early or bool(asked)
+
+    def metric_names(self, label: Label) -> list[str]:
+        """Those that validation reports."""
+        asked, group = self.validation.metrics, self.validation.group
+        if not asked and self.ranks:  # Errors mean nothing for its scores.
+            return ["ndcg@10"] if group else []
+        return metrics_for(label, asked, group)
+
+    def adapted(self, feature: Feature) -> list[Feature]:
+        """A feature in the forms that the model can use: by default, no embeddings."""
+        if isinstance(feature, Number | Indicator):
+            return [feature]
+        kind = Indicator if feature.category.pooled else Code
+        return [kind(feature.category, options=feature.options)]
+
+    def check_label(self, label: Label) -> None:
+        metrics_for(label, self.validation.metrics, self.validation.group)
+        if self.train.negative_sample_rate < 1 and label.task != "binary":
+            message = "Only one binary label has negatives to sample."
+            raise OptionError("train.negative_sample_rate", message, in_value=False)
+
+    def check_features(self, features: list[Feature], label: Label) -> None:
+        """Refuses what cannot be trained, before any data is read."""
+
+    def suited_to(self, rows: int, features: list[Feature]) -> "TrainSettings":
+        """With the defaults that depend on the data filled in."""
+        return self
+
+    def is_fixed(self, option: str, earlier: Mapping[str, Any]) -> bool:
+        """Whether a warm start must keep the value that this option has in `earlier`."""
+        return False
+
+    @classmethod
+    def overridden(cls, option: str, typed: Mapping[str, Any]) -> bool:
+        """Whether a warm start that types these options does not inherit that one."""
+        return False
+
+    def check_warm_start(
+        self, before: "TrainSettings", pairs: list[tuple[Feature, Feature]], base: str
+    ) -> None:
+        """Refuses any other change that the stored state does not suit."""
 
     def _check_combinations(self) -> None:
         validation = self.validation
@@ -141,8 +193,8 @@ class TrainSettings:
                 message = "train.save_model_every counts slices, so it needs train.online_by."
                 raise OptionError("train.save_model_every", message, in_value=False)
             return
-        if self.model_type.trees:
-            raise OptionError("train.online_by", "Tree models cannot train online.", in_value=False)
+        if not self.trains_online:
+            raise OptionError("train.online_by", f"{self.title} cannot train online.", False)
         if (self.cluster.num_workers or 1) > 1 or self.cluster.num_ps or self.cluster.num_evaluator:
             message = "Online training runs in one process. On a cluster, warm-start each slice with USING."
             raise OptionError("train.online_by", message, in_value=False)
@@ -154,30 +206,6 @@ class TrainSettings:
             message = f"Online, each slice is scored before it is trained on. Leave {name} out."
             raise OptionError(name, message, in_value=False)
 
-    def suited_to(self, rows: int, fields: int) -> "TrainSettings":
-        """With the defaults that depend on the data filled in."""
-        if self.model_type.trees:
-            return self
-        prior = _RETRIEVAL_PRIOR_PRECISION if self.model_type.retrieves else _PRIOR_PRECISION
-        embedding, optimizer = {"l2": min(prior / rows, _MAX_DEFAULT_L2)}, {}
-        if "learning_rate" not in self.optimizer.model_fields_set:
-            # Few rows give few steps, and those must be longer.
-            rate = min(max(0.1 / math.sqrt(rows), 0.001), 0.01)
-            if self.optimizer.learning_rate == Optimizer().learning_rate:
-                optimizer["learning_rate"] = rate
-            if issubclass(OPTIMIZERS[self.embedding.optimizer or self.optimizer.name], Moments):
-                # A row is updated seldom, so it needs long steps; but every field adds to the logit.
-                embedding["learning_rate"] = min(max(0.03 / max(fields, 1), rate), 0.01)
-        defaults: list[tuple[OptionGroup, Mapping[str, Any]]] = [
-            (self.optimizer, optimizer),
-            (self.embedding, embedding | self.embedding.model_dump(exclude_none=True)),
-            (self.train, {"batch_size": self.train.batch_size or _default_batch_size(rows)}),
-        ]
-        filled = {id(group): group.model_copy(update=update) for group, update in defaults}
-        return replace(
-            self, groups=tuple((at, filled.get(id(each), each)) for at, each in self.groups)
-        )
-
     def for_column(self, feature: Categorical) -> EmbeddingOptions:
         options = self.embedding
         if feature.options:
@@ -187,19 +215,6 @@ class TrainSettings:
             raise OptionError("embedding.min_count", message)
         return options
 
-    def table_optimizer(self, feature: Categorical) -> Optimizer:
-        options, optimizer = self.for_column(feature), self.optimizer
-        if self.model_type.is_combined and feature.group == LINEAR_GROUP:
-            options, optimizer = EmbeddingOptions(**feature.options), self.linear_optimizer
-        rate = options.learning_rate
-        if options.optimizer not in (None, optimizer.name):
-            optimizer = OPTIMIZERS[str(options.optimizer)]()
-        if (
-            options.optimizer != self.embedding.optimizer
-        ):  # The shared rate suits another optimizer.
-            rate = feature.options.get("learning_rate")
-        return for_tables(optimizer).model_copy(update={"learning_rate": rate} if rate else {})
-
     def values(self) -> dict[str, Any]:
         """Every option that has a value, defaults included, since defaults may change."""
         values = {self.model_type.prefix + name: value for name, value in self.keywords.items()}
@@ -208,8 +223,3 @@ class TrainSettings:
             if isinstance(group, Optimizer):
                 values[f"model.{prefix[:-1]}"] = group.name
         return values
-
-
-def _default_batch_size(rows: int) -> int:
-    """The power of two that gives about 128 steps an epoch."""
-    return 2 ** min(max(round(math.log2(rows / 128)), 3), 11)

@@ -39,6 +39,9 @@ class Cache:
             return None
         return cls(folder / "files", int(size) * 2**20) if int(size) else None
 
+    def path(self, checksum: str) -> Path:
+        return self._folder / checksum
+
     def get(self, checksum: str) -> bytes | None:
         if not _CHECKSUM.fullmatch(checksum):  # It comes from a manifest, and becomes a path.
             return None

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.metadata import ModelMetadata
 
-FORMAT = 1
+FORMAT = 2
 
 
 class DamagedError(Error):

@@ -1,7 +1,12 @@
 """One version of a model, for reading."""
 
 import hashlib
+import json
+import mmap
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.catalog import find_model
@@ -33,7 +38,7 @@ class StoredModel:
 
     @property
     def runs_own_code(self) -> bool:
-        return find_model(self.metadata.type).is_own
+        return find_model(self.metadata.type).module is not None
 
     def require_trust(self, trusted: bool) -> None:
         """Whoever can write to a remote store could name any installed function as the model."""
@@ -56,6 +61,25 @@ class StoredModel:
             cache.put(stored.sha256, data)
         return data
 
+    def json(self, file: str) -> Any:
+        # Format 1 keeps in encoder.json what later ones have in files of their own.
+        return json.loads(self.read(file if file in self.manifest.files else "encoder.json"))
+
+    def map(self, file: str) -> bytes | mmap.mmap:
+        """As `read`, but from the disk's own pages, which processes share, wherever it can."""
+        stored = self.manifest.files[file]
+        if not self.is_remote:
+            mapped = _mapped(Path(self.blobs.location, self.name, stored.key), stored.sha256)
+            return mapped or self.read(file)
+        if (cache := Cache.from_environment()) is None or not stored.sha256.isalnum():
+            return self.read(file)
+        if mapped := _mapped(cache.path(stored.sha256), stored.sha256):
+            with suppress(OSError):
+                cache.path(stored.sha256).touch()
+            return mapped
+        data = self.read(file)
+        return _mapped(cache.path(stored.sha256), stored.sha256) or data
+
     def _fetch(self, stored: StoredFile) -> bytes:
         key = f"{self.name}/{stored.key}"
         data = None if ".." in key.split("/") else self.blobs.get(key)
@@ -68,3 +92,11 @@ class StoredModel:
                 "Restore it from a backup, or use another version."
             )
         return data
+
+
+def _mapped(path: Path, checksum: str) -> mmap.mmap | None:
+    """None if the file is missing or damaged. A mapping outlasts the file's removal."""
+    with suppress(OSError, ValueError), path.open("rb") as file:
+        if hashlib.file_digest(file, "sha256").hexdigest() == checksum:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return None

@@ -10,15 +10,16 @@ import pyarrow.parquet as pq
 
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.positives import targets_of
-from sqlrec_runtime.families.network.training.model import SCORING_BATCH
-from sqlrec_runtime.metrics.rows import measure, measure_examples
+from sqlrec_runtime.metrics.rows import measure
 from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.scoring.datasets import examples_of, first_rows, score_rows, segments
+from sqlrec_runtime.scoring.measuring import measure_examples
+from sqlrec_runtime.scoring.scorer import SCORING_BATCH
 from sqlrec_runtime.spec.events import Finished
 from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.metrics import metrics_for
 from sqlrec_runtime.spec.options import MetricOptions
-from sqlrec_runtime.tasks.job import Job, task
-from sqlrec_runtime.tasks.scoring import examples_of, first_rows, open_model, score_rows, segments
+from sqlrec_runtime.tasks.job import Job, open_model, task
 
 
 @task

@@ -13,21 +13,20 @@ from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.labels import read_targets
 from sqlrec_runtime.data.values import floats, plain
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.families.network.training.model import Model
-from sqlrec_runtime.families.network.training.saving import load_background
-from sqlrec_runtime.families.trees.scorer import TreeModel
-from sqlrec_runtime.features.categories import Columns
+from sqlrec_runtime.features.kinds.base import Columns
+from sqlrec_runtime.features.saving import load_background
 from sqlrec_runtime.paths import full_path
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.scoring import pictures
 from sqlrec_runtime.scoring.contributions import Explainer
+from sqlrec_runtime.scoring.datasets import require_rows
 from sqlrec_runtime.scoring.permutation import permutation_importance
+from sqlrec_runtime.scoring.scorer import CountsSplits, Scorer
 from sqlrec_runtime.spec.events import Chart, Finished, Notice
-from sqlrec_runtime.spec.explainers import check_explainer
+from sqlrec_runtime.spec.explainers import SPLIT_COUNTS, check_explainer
 from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.options import ExplainOptions, SummaryOptions
-from sqlrec_runtime.tasks.job import Job, task
-from sqlrec_runtime.tasks.scoring import open_model, require_rows
+from sqlrec_runtime.tasks.job import Job, open_model, task
 
 _SHUFFLED_ROWS = 20_000
 _PLOTTED_ROWS = 500
@@ -51,8 +50,8 @@ def explain(
     explainer = check_explainer(explainer, stored.metadata)
     dataset, path = Dataset(job.folder / data), job.folder / output
     names, shap = loaded.encoder.columns, Explainer(loaded, load_background(stored))
-    if explainer == "XGBoostExplainer":
-        assert isinstance(loaded, TreeModel)
+    if explainer == SPLIT_COUNTS:
+        assert isinstance(loaded, CountsSplits)
         splits = loaded.split_totals("weight")
         gains = loaded.split_totals("total_gain") / np.maximum(splits, 1e-9)
         measure, importance = "Splits", splits
@@ -90,7 +89,7 @@ def explain(
     emit(Finished({"output": str(path)}))
 
 
-def _shuffle_columns(model: Model, dataset: Dataset, column: str | None) -> tuple[str, np.ndarray]:
+def _shuffle_columns(model: Scorer, dataset: Dataset, column: str | None) -> tuple[str, np.ndarray]:
     require_rows(dataset)
     label, labels, rows = model.objective.label, None, np.arange(dataset.rows)
     if column is not None and label.task in ("several", "retrieval"):

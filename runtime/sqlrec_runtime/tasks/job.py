@@ -8,12 +8,14 @@ from functools import wraps
 from pathlib import Path
 from typing import ParamSpec
 
-import tensorflow as tf
-
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.reporting import has_listener
+from sqlrec_runtime.families.base import load_scorer
+from sqlrec_runtime.reporting import emit, has_listener
+from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.spec.cluster import PLACE_VARIABLE
-from sqlrec_runtime.store.store import ModelStore, open_store
+from sqlrec_runtime.spec.events import Started
+from sqlrec_runtime.store.references import ModelRef
+from sqlrec_runtime.store.store import ModelStore, StoredModel, open_store
 
 MIRRORS_VARIABLE = "SQLREC_STORE_MIRRORS"
 
@@ -42,13 +44,20 @@ class Job:
         return file.read_bytes().decode() if file.exists() else ""
 
 
+def open_model(store: str, model: str) -> tuple[StoredModel, Scorer]:
+    emit(Started("Loading the model"))
+    return open_store(store).load(
+        ModelRef.parse(model), lambda stored: (stored, load_scorer(stored))
+    )
+
+
 def task(function: Callable[Parameters, None]) -> Callable[Parameters, None]:
     @wraps(function)
     def run(*args: Parameters.args, **kwargs: Parameters.kwargs) -> None:
         try:
             try:
                 function(*args, **kwargs)
-            except (MemoryError, tf.errors.ResourceExhaustedError):
+            except MemoryError:
                 raise Error(
                     "There is not enough memory for this model. "
                     "Lower model.hidden_units, embedding.dim or the batch size."

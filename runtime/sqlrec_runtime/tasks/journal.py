@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.families.network.training.team import Team
+from sqlrec_runtime.families.base import Team
 from sqlrec_runtime.store.locations import open_blobs
 from sqlrec_runtime.tasks.job import Job
 
@@ -18,19 +18,16 @@ class Journal:
     def __init__(self, job: Job, inputs: list[str], team: Team) -> None:
         self._team = team
         self.blobs = open_blobs(f"{job.place}/checkpoints", "the checkpoint folder")
-        digest = hashlib.sha256(job.program.read_bytes())
-        for file in inputs:
-            with suppress(OSError), (job.folder / file).open("rb") as stream:
-                # Parquet ends in the size and the range of every column.
-                stream.seek(max(0, stream.seek(0, 2) - 2**16))
-                digest.update(stream.read())
-        if team.agreed(digest.hexdigest) not in (None, digest.hexdigest()):
+        found = _digests(job, inputs)
+        if team.agreed(lambda: found) not in (None, found):
             raise Error(
                 "This host's program or input differs from the chief's. Copy the folder again."
             )
-        if self.recall("program") != digest.hexdigest():
+        # The first release noted only the first digest.
+        if self.recall("program") != found[0] or self.recall("input") not in (None, found[1]):
             self.clear()
-            self.note("program", digest.hexdigest())
+            self.note("program", found[0])
+        self.note("input", found[1])
 
     def recall(self, name: str) -> Any:
         return self._team.agreed(lambda: self.read(name))
@@ -51,3 +48,14 @@ class Journal:
             return
         for blob in self.blobs.blobs(""):
             self.blobs.delete(blob.key)
+
+
+def _digests(job: Job, inputs: list[str]) -> list[str]:
+    """Of the program with the end of each input, and of the inputs whole."""
+    ends, whole = hashlib.sha256(job.program.read_bytes()), hashlib.sha256()
+    for file in inputs:
+        with suppress(OSError), (job.folder / file).open("rb") as stream:
+            whole.update(hashlib.file_digest(stream, "sha256").digest())
+            stream.seek(max(0, stream.seek(0, 2) - 2**16))
+            ends.update(stream.read())
+    return [ends.hexdigest(), whole.hexdigest()]

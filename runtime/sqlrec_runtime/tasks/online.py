@@ -8,37 +8,36 @@ from typing import Any
 
 from sqlrec_runtime.data import slices
 from sqlrec_runtime.data.dataset import Dataset
-from sqlrec_runtime.families.network.training.learner import Learner
-from sqlrec_runtime.families.network.training.team import Team
-from sqlrec_runtime.families.rows import Fitted, Fitter
+from sqlrec_runtime.families.base import Fitted, OnlineLearner, Team, Training, TrainsOnline
 from sqlrec_runtime.features.encoded import Tally
-from sqlrec_runtime.metrics.rows import measure_model
+from sqlrec_runtime.features.preparing import encode_rows
 from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.scoring.measuring import measure_examples
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.metrics import metrics_for
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import StoredModel, open_store
 from sqlrec_runtime.tasks.journal import Journal
+from sqlrec_runtime.tasks.plausibility import labels_are_implausible
 from sqlrec_runtime.tasks.recipe import Recipe
 
 _CHECKPOINT = "online"
 
 
 def train_online(
-    recipe: Recipe, fitter: Fitter, dataset: Dataset, journal: Journal | None
+    recipe: Recipe, training: Training, dataset: Dataset, journal: Journal | None
 ) -> list[dict[str, Any]]:
     """Returns a row for each slice."""
-    column, label, base = str(fitter.settings.train.online_by), fitter.label, fitter.base
+    column, label, base = str(training.settings.train.online_by), training.label, training.base
     found = slices.find_slices(dataset, column, (label.columns or [column])[0])
     seen = dict(base.metadata.slices.get(column.lower(), {})) if base else {}
     to_do = slices.unseen(found, seen)
     if not to_do:
         emit(Notice("There is no new slice, so no version was saved."))
         return []
-    settings = fitter.settings.suited_to(
-        max(sum(each.labelled for each in to_do) // len(to_do), 1), recipe.fields
-    )
+    typical_rows = max(sum(each.labelled for each in to_do) // len(to_do), 1)
+    settings = training.settings.suited_to(typical_rows, recipe.features)
     options, keeper = settings.train, _Keeper(recipe, journal, settings.train.keep_checkpoint_max)
     previous = recipe.saved_before or base
     start = keeper.furthest(previous)
@@ -47,18 +46,27 @@ def train_online(
         for each in to_do
         if start and each.name in start.metadata.slices.get(column.lower(), {})
     ]
-    results, left = keeper.results(len(done), recipe.saved_before), to_do[len(done) :]
+    results = keeper.results(len(done), recipe.saved_before)
+    left = [each for each in to_do if each not in done]
     if not left:
         return results
     if done:
         emit(Notice(f"Going on after the slice {done[-1].name}."))
     seen |= {each.name: each.labelled for each in done}
-    fitter = replace(fitter, settings=settings, base=start, checkpoints=None)
-    learner = Learner(fitter, runs=len(left) + 1)
+    training = replace(training, settings=settings, base=start, checkpoints=None)
+    assert isinstance(recipe.family, TrainsOnline)
+    learner = recipe.family.learner(training, len(to_do), typical_rows)
     names = metrics_for(label, settings.validation.metrics, settings.validation.group)
-    rows, steps, kept_step = 0, start.metadata.steps if start else 0, learner.encoder.clock
+    rows, steps, kept_step = 0, start.metadata.steps if start else 0, learner.clock
 
-    with tempfile.TemporaryDirectory(dir=fitter.folder) as folder:
+    def save(fitted: Fitted, facts: dict[str, Any]) -> None:
+        nonlocal previous
+        previous = recipe.save(fitted, settings, base, previous, **facts)
+        results[-1]["version"] = previous.metadata.version
+        keeper.note(results)
+
+    fitted, facts = None, {}
+    with tempfile.TemporaryDirectory(dir=training.folder) as folder:
         for each, part in zip(
             left, slices.datasets(dataset, column, found, left, Path(folder)), strict=True
         ):
@@ -66,21 +74,23 @@ def train_online(
             examples = recipe.read(part, settings)
             metrics: dict[str, Any] = dict.fromkeys(["loss", *names])
             if scorer is not None:
-                metrics = measure_model(
-                    scorer, fitter.encode(learner.encoder, [examples], Tally()), quiet=True
-                )
-                if fitter.board is not None:
-                    fitter.board.validation(metrics, learner.encoder.clock)
-            fitted = learner.run([examples], None)
+                if labels_are_implausible(examples, label, lambda scorer=scorer: scorer):  # type: ignore[misc]
+                    emit(Notice(f"The slice {each.name} waits for a later run."))
+                    continue
+                encoded = encode_rows(learner.encoder, [examples], training.folder, Tally())
+                metrics = measure_examples(scorer, encoded, names, quiet=True)
+                if training.board is not None:
+                    training.board.validation(metrics, learner.clock)
+            fitted = learner.learn(examples)
             seen[each.name], rows, steps = (
                 each.labelled,
-                rows + fitted.history.rows,
-                steps + fitted.history.state.updates,
+                rows + fitted.rows,
+                steps + fitted.steps,
             )
             result: dict[str, Any] = {
                 "model": recipe.name,
                 "version": None,
-                "rows": fitted.history.rows,
+                "rows": fitted.rows,
             }
             result |= {"seconds": round(time.monotonic() - started, 2), "slice": each.name}
             results.append(
@@ -91,17 +101,20 @@ def train_online(
             known = (base.metadata.slices if base else {}) | {column.lower(): seen}
             facts = {"metrics": metrics, "rows": rows, "steps": steps, "slices": known}
             keeper.note(results)
-            if each is left[-1] or len(results) % (options.save_model_every or len(to_do)) == 0:
-                previous = recipe.save(fitted, settings, base, previous, **facts)
-                results[-1]["version"] = previous.metadata.version
-                keeper.note(results)
+            if len(results) % (options.save_model_every or len(to_do)) == 0:
+                save(fitted, facts)
             elif keeper.is_due(
-                learner.encoder.clock - kept_step,
+                learner.clock - kept_step,
                 options.save_checkpoints_steps,
                 options.save_checkpoints_secs,
             ):
-                keeper.keep(fitted, settings, base, facts)
-                kept_step = learner.encoder.clock
+                keeper.keep(learner, fitted, settings, base, facts)
+                kept_step = learner.clock
+    if results and results[-1]["version"] is None:
+        if fitted is not None:
+            save(fitted, facts)
+        elif start is not None:  # All that was left since the checkpoint has to wait.
+            results[-1]["version"] = recipe.save_unchanged(start).metadata.version
     return results
 
 
@@ -152,6 +165,7 @@ class _Keeper:
 
     def keep(
         self,
+        learner: OnlineLearner,
         fitted: Fitted,
         settings: TrainSettings,
         base: StoredModel | None,
@@ -159,7 +173,14 @@ class _Keeper:
     ) -> None:
         assert self._store is not None
         self._last = self._recipe.save_in(
-            self._store, _CHECKPOINT, fitted, settings, base, self._last, **facts
+            self._store,
+            _CHECKPOINT,
+            learner.save_checkpoint,
+            fitted,
+            settings,
+            base,
+            self._last,
+            **facts,
         )
         self._store.keep_newest(_CHECKPOINT, self._count)
         self._kept_at = time.monotonic()

@@ -9,13 +9,13 @@ import pyarrow.parquet as pq
 
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.scoring.datasets import stretches
 from sqlrec_runtime.scoring.outputs import prediction_columns
 from sqlrec_runtime.spec.events import Finished
 from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.options import PredictOptions
 from sqlrec_runtime.spec.outputs import choose_outputs
-from sqlrec_runtime.tasks.job import Job, task
-from sqlrec_runtime.tasks.scoring import open_model, stretches
+from sqlrec_runtime.tasks.job import Job, open_model, task
 
 
 @task
@@ -43,5 +43,6 @@ def predict(
     schema = table(np.zeros((0, loaded.objective.label.outputs))).schema
     with pq.ParquetWriter(job.folder / output, schema, use_dictionary=False) as writer:
         for stretch in stretches(loaded, dataset):
-            writer.write_table(table(loaded.outputs(stretch, batch_size=settings.batch_size)))
+            batches = loaded.in_batches(stretch, table, batch_size=settings.batch_size)
+            writer.write_table(pa.concat_tables(batches))
     emit(Finished({"rows": dataset.rows, "output": str(job.folder / output)}))

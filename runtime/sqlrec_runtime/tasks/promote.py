@@ -12,13 +12,13 @@ from sqlrec_runtime.data.positives import targets_of
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.metrics.rows import reweighable
 from sqlrec_runtime.reporting import Meter, emit
+from sqlrec_runtime.scoring.datasets import examples_of, score_rows
 from sqlrec_runtime.scoring.item_ranks import user_metrics
 from sqlrec_runtime.spec.events import Finished
 from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.metrics import METRICS, canonical_metric, promotion_metric
 from sqlrec_runtime.spec.options import GroupOptions, PromoteOptions
-from sqlrec_runtime.tasks.job import Job, task
-from sqlrec_runtime.tasks.scoring import examples_of, open_model, score_rows
+from sqlrec_runtime.tasks.job import Job, open_model, task
 
 _RESAMPLES = (200, 1000)
 _RESAMPLED_ROWS = 50_000_000

@@ -3,6 +3,7 @@
 import platform
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
@@ -10,16 +11,15 @@ from typing import Any
 from sqlrec_runtime import __version__
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.positives import targets_of
-from sqlrec_runtime.data.split import shuffled_rows
+from sqlrec_runtime.data.split import Rows, shuffled_rows
 from sqlrec_runtime.errors import Error, listing
-from sqlrec_runtime.families.network.training.saving import save_model
-from sqlrec_runtime.families.rows import Fitted, Rows
+from sqlrec_runtime.families.base import Family, Fitted
 from sqlrec_runtime.reporting import emit
-from sqlrec_runtime.spec.columns import Embedding, Feature, Label, columns_of
+from sqlrec_runtime.spec.columns import Feature, Label, columns_of
 from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.settings import TrainSettings
-from sqlrec_runtime.store.store import ModelStore, StoredModel
+from sqlrec_runtime.store.store import ModelStore, StoredModel, Upload
 from sqlrec_runtime.tasks.job import Job
 from sqlrec_runtime.tasks.journal import Journal
 
@@ -27,16 +27,13 @@ from sqlrec_runtime.tasks.journal import Journal
 @dataclass
 class Recipe:
     job: Job
+    family: Family
     features: list[Feature]
     label: Label
     models: ModelStore
     name: str
     started: float = field(default_factory=time.monotonic)
     saved_before: StoredModel | None = None  # By an earlier attempt at this job
-
-    @property
-    def fields(self) -> int:
-        return sum(isinstance(feature, Embedding) for feature in self.features)
 
     def read(self, dataset: Dataset, settings: TrainSettings, needs_weight: bool = True) -> Rows:
         weight, group = settings.weight_column, settings.validation.group
@@ -69,7 +66,9 @@ class Recipe:
         **facts: Any,
     ) -> StoredModel:
         emit(Started("Saving"))
-        saved = self.save_in(self.models, self.name, fitted, settings, base, previous, **facts)
+        saved = self.save_in(
+            self.models, self.name, self.family.save, fitted, settings, base, previous, **facts
+        )
         self.keep_newest(settings.train.keep_versions)
         return saved
 
@@ -77,6 +76,7 @@ class Recipe:
         self,
         models: ModelStore,
         name: str,
+        write: Callable[[Upload, Fitted, StoredModel | None], None],
         fitted: Fitted,
         settings: TrainSettings,
         base: StoredModel | None,
@@ -84,7 +84,7 @@ class Recipe:
         **facts: Any,
     ) -> StoredModel:
         with models.upload(name) as upload:
-            save_model(upload, fitted, previous)
+            write(upload, fitted, previous)
             metadata = ModelMetadata(
                 type=settings.model_type.name,
                 created=datetime.now(UTC),
@@ -101,6 +101,22 @@ class Recipe:
             )
             return models.open_version(name, models.commit(name, upload, metadata, self.job.id))
 
+    def save_unchanged(self, base: StoredModel) -> StoredModel:
+        """A new version with the files of `base`, so that INTO names a model all the same."""
+        emit(Started("Saving"))
+        facts = {"created": datetime.now(UTC), "statement": self.job.statement, "rows": 0}
+        facts |= {"metrics": {}, "seconds": 0.0, "warm_start": str(base)}
+        is_beside = (base.name, base.blobs.location) == (self.name, self.models.location)
+        with self.models.upload(self.name) as upload:
+            for file in base.files(""):
+                if is_beside:
+                    upload.reuse(file, base, file)
+                else:
+                    upload.add(file, base.read(file))
+            metadata = base.metadata.model_copy(update=facts)
+            version = self.models.commit(self.name, upload, metadata, self.job.id)
+        return self.models.open_version(self.name, version)
+
     def keep_newest(self, count: int | None) -> None:
         try:
             if count and (dropped := self.models.keep_newest(self.name, count)):
@@ -111,6 +127,8 @@ class Recipe:
 
 
 def _libraries() -> dict[str, str]:
-    names = [name for name in ("tensorflow", "keras", "numpy", "xgboost") if name in sys.modules]
+    names = [
+        name for name in ("tensorflow", "keras", "numpy", "onnx", "xgboost") if name in sys.modules
+    ]
     versions: dict[str, str] = {name: sys.modules[name].__version__ for name in names}
     return {"sqlrec": __version__, "python": platform.python_version(), **versions}

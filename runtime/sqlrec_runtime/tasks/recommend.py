@@ -7,19 +7,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-import tensorflow as tf
 
 from sqlrec_runtime.data.dataset import Dataset
-from sqlrec_runtime.families.network.training.saving import load_background
+from sqlrec_runtime.features.saving import load_background
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.scoring.pairs import Pairing
+from sqlrec_runtime.scoring.top_k import top_k
 from sqlrec_runtime.spec.events import Finished
 from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.options import RecommendOptions
 from sqlrec_runtime.spec.sql import parquet_source, quiet_duckdb, quote_name
-from sqlrec_runtime.tasks.job import Job, task
-from sqlrec_runtime.tasks.scoring import open_model
+from sqlrec_runtime.tasks.job import Job, open_model, task
 
 OUTPUTS = ("users_out.parquet", "items_out.parquet", "scores.parquet")
 _BLOCK_SCORES = 2**24
@@ -91,7 +90,7 @@ def _best(
 ) -> tuple[np.ndarray, ...]:
     """Of equal scores, the item that the query gave first wins."""
     scores[seen[0] - first, seen[1]] = -np.inf
-    values, items = (each.numpy() for each in tf.math.top_k(scores, min(k, scores.shape[1])))
+    values, items = top_k(scores, k)
     users, places = np.nonzero(values > -np.inf)
     return users + first, items[users, places], shown(values[users, places]), places + 1
 

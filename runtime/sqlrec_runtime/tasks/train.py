@@ -3,25 +3,31 @@
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
-from dataclasses import asdict, replace
+from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from sqlrec_runtime.data.dataset import Dataset
-from sqlrec_runtime.data.split import split_rows
+from sqlrec_runtime.data.split import Rows, split_rows
 from sqlrec_runtime.errors import Error, listing
+from sqlrec_runtime.families.base import (
+    Family,
+    Fitted,
+    Team,
+    Training,
+    TrainsOnClusters,
+    family_of,
+    load_scorer,
+)
 from sqlrec_runtime.families.board import Board
-from sqlrec_runtime.families.network.custom_model import constructor
-from sqlrec_runtime.families.network.training.learner import NetworkFitter
-from sqlrec_runtime.families.network.training.schedule import LoopState
-from sqlrec_runtime.families.network.training.team import Team
-from sqlrec_runtime.families.rows import Fitted, Fitter, History, Rows
 from sqlrec_runtime.paths import full_path
 from sqlrec_runtime.reporting import emit, has_listener
+from sqlrec_runtime.scoring.datasets import first_rows, segments
+from sqlrec_runtime.scoring.measuring import measure_examples
 from sqlrec_runtime.spec.catalog import find_model
 from sqlrec_runtime.spec.cluster import Member, Shape
 from sqlrec_runtime.spec.columns import Feature, Label, as_one
@@ -34,8 +40,8 @@ from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import StoredModel
 from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.journal import Journal
+from sqlrec_runtime.tasks.plausibility import labels_are_implausible
 from sqlrec_runtime.tasks.recipe import Recipe
-from sqlrec_runtime.tasks.scoring import first_rows, segments
 
 _SHOWN_SEGMENTS = 50
 _SHAPE = {"num_workers", "num_ps", "num_evaluator"}
@@ -59,15 +65,12 @@ def train(
     """Train on the Parquet file `data`, and save a new version of `into`."""
     label = as_one(label)
     job, settings = Job(program), TrainSettings.read(find_model(model), options)
-    recipe = Recipe(job, features, label, job.store(store), ModelRef.parse(into).name)
+    family = family_of(settings.model_type)
+    recipe = Recipe(job, family, features, label, job.store(store), ModelRef.parse(into).name)
     metrics_for(label, settings.validation.metrics, settings.validation.group)
     if not features:
         raise Error("There are no features to train on.")
-    _set_threads(settings)
-    if settings.model_type.is_own:
-        constructor(
-            model, label.outputs, settings.keywords
-        )  # Fail now, rather than after the encoding.
+    family.set_up(settings, label)
     member, inputs = Member.find(_arguments(program)), [data, *filter(None, [validation_data])]
 
     def open_base() -> StoredModel | None:
@@ -89,7 +92,7 @@ def train(
     ):
         names = listing(f"train.{name}" for name in sorted(unused))
         emit(Notice(f"One process trains here, and these are for a cluster: {names}."))
-    with _joined(member, settings, job) as team:
+    with _joined(family, member, settings, job) as team:
         journal = Journal(job, inputs, team) if job.resumable else None
         was_saved = journal is not None and team.agreed(lambda: recipe.recall(journal))
         if was_saved and settings.train.online_by is None:
@@ -107,13 +110,14 @@ def _arguments(program: str) -> list[str]:
 
 
 def _joined(
-    member: Member | None, settings: TrainSettings, job: Job
+    family: Family, member: Member | None, settings: TrainSettings, job: Job
 ) -> AbstractContextManager[Team]:
     if member is None:
         return nullcontext(Team())
-    from sqlrec_runtime.families.network.cluster.joining import joined
-
-    return joined(member, settings, job)
+    if not isinstance(family, TrainsOnClusters) or settings.train.online_by:
+        what = "Online training" if settings.train.online_by else settings.title
+        raise Error(f"{what} runs in one process. Leave the cluster out.")
+    return family.joined(member, settings, job.place)
 
 
 def _train(
@@ -127,72 +131,44 @@ def _train(
     job, features, label = recipe.job, recipe.features, recipe.label
     dataset, checkpoints = Dataset(job.folder / inputs[0]), journal.blobs if journal else None
     with _board(settings.train.tensorboard if team.is_chief else None, recipe.name) as board:
-        fitter = _fitter_for(settings)(
-            features, label, settings, job.folder, base, checkpoints, board, team
-        )
+        training = Training(features, label, settings, job.folder, base, checkpoints, board, team)
         if settings.train.online_by is not None:
             from sqlrec_runtime.tasks.online import train_online
 
-            return train_online(recipe, fitter, dataset, journal)
+            return train_online(recipe, training, dataset, journal)
         everything = [recipe.read(dataset, settings)]
         for file in inputs[1:]:
             held_out = Dataset(job.folder / file, "validation.select")
             everything.append(recipe.read(held_out, settings, needs_weight=False))
-        return _train_once(recipe, fitter, everything, journal)
+        return _train_once(recipe, training, everything, journal)
 
 
 def _train_once(
-    recipe: Recipe, fitter: Fitter, everything: list[Rows], journal: Journal | None
+    recipe: Recipe, training: Training, everything: list[Rows], journal: Journal | None
 ) -> list[dict[str, Any]]:
-    training, validation = split_rows(everything, fitter.label, fitter.settings)
-    dropped = 1 - fitter.settings.train.negative_sample_rate
-    count = len(training.rows) - int(
-        dropped * np.count_nonzero(training.targets.labels[training.rows] == 0)
-    )
-    settings, base = fitter.settings.suited_to(count, recipe.fields), fitter.base
-    if fitter.label.task == "retrieval" and validation is not None:
+    base, is_chief = training.base, training.team.is_chief
+    if base and labels_are_implausible(everything[0], training.label, partial(load_scorer, base)):
+        return [_result(recipe.save_unchanged(base).metadata)] if is_chief else []
+    rows, validation = split_rows(everything, training.label, training.settings)
+    dropped = 1 - training.settings.train.negative_sample_rate
+    count = len(rows.rows) - int(dropped * np.count_nonzero(rows.targets.labels[rows.rows] == 0))
+    settings = training.settings.suited_to(count, recipe.features)
+    if training.label.task == "retrieval" and validation is not None:
         emit(Notice("The validation loss that is shown is 1 - recall@10, over all items."))
-    if validation is not None and not settings.model_type.trees:
-        rows = first_rows(
-            validation.rows, settings.validation.steps, settings.train.batch_size or 1
-        )
-        validation = validation._replace(rows=rows)
-    fitted, metrics = _fit(
-        replace(fitter, settings=settings), everything, training, validation, journal
-    )
-    if not fitter.team.is_chief:
+    if validation is not None and not settings.model_type.why_ignored("validation.steps"):
+        steps, batch_size = settings.validation.steps, settings.train.batch_size or 1
+        validation = validation._replace(rows=first_rows(validation.rows, steps, batch_size))
+    training = replace(training, settings=settings)
+    fitted, metrics = _fit(recipe.family, training, everything, rows, validation, journal)
+    if not is_chief:
         return []
-    steps = fitted.history.state.updates + (base.metadata.steps if base else 0)
     facts = {
         "metrics": metrics,
-        "rows": fitted.history.rows,
-        "steps": steps,
+        "rows": fitted.rows,
+        "steps": fitted.steps + (base.metadata.steps if base else 0),
         "slices": base.metadata.slices if base else {},
     }
     return [_result(recipe.save(fitted, settings, base, base, **facts).metadata)]
-
-
-def _fitter_for(settings: TrainSettings) -> type[Fitter]:
-    if not settings.model_type.trees:
-        return NetworkFitter
-    from sqlrec_runtime.families.trees.boosting import TreeFitter
-
-    return TreeFitter
-
-
-def _set_threads(settings: TrainSettings) -> None:
-    if settings.model_type.trees:
-        return
-    threading, options = tf.config.threading, settings.train
-    try:
-        if options.intra_threads:
-            threading.set_intra_op_parallelism_threads(options.intra_threads)
-        if options.inter_threads:
-            threading.set_inter_op_parallelism_threads(options.inter_threads)
-    except RuntimeError:
-        raise Error(
-            "The thread options need a process in which TensorFlow has not run yet."
-        ) from None
 
 
 @contextmanager
@@ -207,46 +183,45 @@ def _board(folder: str | None, name: str) -> Iterator[Board | None]:
 
 
 def _fit(
-    fitter: Fitter,
+    family: Family,
+    training: Training,
     everything: list[Rows],
-    training: Rows,
+    rows: Rows,
     validation: Rows | None,
     journal: Journal | None,
 ) -> tuple[Fitted, dict[str, Any]]:
+    def refit(course: Any) -> Fitted:
+        return family.fit(training, family.prepare(training, everything, None, False), course)
+
     if noted := journal and journal.recall("validated"):
-        metrics, (state, *sizes) = noted
-        return fitter.fit(everything, None, History(LoopState(**state), *sizes)), metrics
-    fitted = fitter.fit([training], validation)
-    if fitted.prepared.validation is None:
+        return refit(noted[1]), noted[0]
+    fitted = family.fit(training, family.prepare(training, [rows], validation))
+    held_out, options = fitted.prepared.validation, training.settings.validation
+    if held_out is None or validation is None:
         return fitted, {}
-    # scikit-learn takes a second to import, which a run without validation need not wait for.
-    from sqlrec_runtime.metrics.rows import measure_model
-
-    metrics = (
-        measure_model(fitted.model, fitted.prepared.validation) if fitter.team.is_chief else {}
-    )
-    metrics |= fitted.metrics
-    if (segment := fitter.settings.validation.segment) and validation and fitter.team.is_chief:
-        _report_segments(fitted, validation.dataset, segment)
-    history = fitted.history
-    if not fitter.settings.validation.refit:
+    metrics = {}
+    if training.team.is_chief:
+        names = training.settings.metric_names(training.label)
+        metrics = measure_examples(fitted.scorer, held_out, names) | fitted.metrics
+        if options.segment:
+            _report_segments(fitted, names, validation.dataset, options.segment)
+    if not options.refit:
         return fitted, metrics
+    course = fitted.course
     if journal is not None:
-        journal.note("validated", [metrics, [asdict(history.state), *history[1:]]])
+        journal.note("validated", [metrics, course])
     emit(Notice("Training again, on the validation rows too."))
-    del fitted  # Its tables may take most of the memory.
-    return fitter.fit(everything, None, replay=history), metrics
+    del fitted, held_out  # Its tables may take most of the memory.
+    return refit(course), metrics
 
 
-def _report_segments(fitted: Fitted, dataset: Dataset, column: str) -> None:
-    from sqlrec_runtime.metrics.rows import measure_model
-
+def _report_segments(fitted: Fitted, names: list[str], dataset: Dataset, column: str) -> None:
     held_out = fitted.prepared.validation
     assert held_out is not None
     values, parts = segments(dataset, column, held_out.rows)
     for value, part in zip(values[:_SHOWN_SEGMENTS].to_pylist(), parts, strict=False):
-        metrics = measure_model(
-            fitted.model, held_out._replace(rows=held_out.rows[part]), quiet=True
+        metrics = measure_examples(
+            fitted.scorer, held_out._replace(rows=held_out.rows[part]), names, quiet=True
         )
         found = ", ".join(
             f"{name} {each:.4g}" for name, each in metrics.items() if each is not None

@@ -104,7 +104,12 @@ class MySQLWriter(BulkWriter["MySQL"]):
             raise
 
     def _copy_rows(self, copy: Copy, condition: str = "1 = 1") -> None:
-        create = f"CREATE TABLE {self._beside(copy.name)} LIKE {self._table}"
+        declared = [
+            f"{self._db.quote(name)} {kind}" + f" COLLATE {collation}" * bool(collation)
+            for name, kind, collation in self._stored()
+        ]
+        definition = ", ".join([*declared, *self._required_key()])
+        create = f"CREATE TABLE {self._beside(copy.name)} ({definition})"
         if self._is_nested:  # On this connection it would commit the user's transaction.
             self._db.run_apart(create)
         else:  # Ours has changed nothing yet, and MariaDB's could not use a table newer than itself.
@@ -121,10 +126,14 @@ class MySQLWriter(BulkWriter["MySQL"]):
         columns = self._stored_columns()
         return f"INSERT INTO {self._shown()} ({columns}) SELECT {columns} FROM {self._shown(copy.name)}"
 
-    def _stored_columns(self) -> str:
-        found = self._db.run(f"SHOW COLUMNS FROM {self._table}")
+    def _stored(self) -> list[tuple[str, str, str]]:
+        """The name, type and collation of each column that holds values of its own."""
         generated = re.compile("(VIRTUAL|STORED) GENERATED")
-        return ", ".join(self._db.spelled(row[0]) for row in found if not generated.search(row[5]))
+        found = self._db.run(f"SHOW FULL COLUMNS FROM {self._table}")
+        return [row[:3] for row in found if row[0] != HIDDEN_KEY and not generated.search(row[6])]
+
+    def _stored_columns(self) -> str:
+        return ", ".join(self._db.spelled(name) for name, _, _ in self._stored())
 
     def _rows_waiting(self) -> AbstractContextManager[str]:
         columns, key = self._listed(self._targets.values()), "".join(self._required_key())

@@ -94,7 +94,7 @@ class _Launcher:
             self._api.remove(self._training.job)
 
     def _asked(self) -> Shape:
-        return Shape.of(self._training.options).as_asked(self._here)
+        return Shape.of(self._training.options).as_asked(self._here.get)
 
     def _ask_for(self, shape: Shape) -> None:
         self._place.put(SCALE_FILE, json.dumps(asdict(shape)).encode())

@@ -70,8 +70,8 @@ class Plan:
                 "train.tensorboard would write to a pod's disk, which ends with it. Leave it out."
             )
             raise source.error(message, statement.model_type.span)
-        module = settings.model_type.name.partition(".")[0]
-        if settings.model_type.is_own and (code is None or module not in code.modules):
+        module = settings.model_type.module
+        if module and (code is None or module not in code.modules):
             self._warnings.append(
                 f"The image must have the module {module}, or --code must ship it."
             )

@@ -16,7 +16,7 @@ from sqlrec.shell.console import Console
 from sqlrec.shell.reference import OptionHelp, describe
 from sqlrec.shell.repl.place import Place, Want, place_at
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.spec.catalog import MODELS
+from sqlrec_runtime.spec.catalog import all_models
 from sqlrec_runtime.spec.explainers import EXPLAINERS
 from sqlrec_runtime.spec.groups import option_groups
 from sqlrec_runtime.store.store import open_store
@@ -76,7 +76,7 @@ class SqlCompleter(Completer):
             case Want.FEATURE:
                 return self._query_columns(place.query) | USAGE
             case Want.MODEL_TYPE:
-                return {model.name: model.summary for model in MODELS}
+                return {model.name: model.summary for model in all_models()}
             case Want.STORED_MODEL:
                 return self._stored(word)
             case Want.OPTION:
@@ -87,7 +87,9 @@ class SqlCompleter(Completer):
             case Want.EXPLAINER:
                 return EXPLAINERS
             case Want.GROUP:
-                models = (each for each in MODELS if each.name.lower() == place.model_type.lower())
+                models = (
+                    each for each in all_models() if each.name.lower() == place.model_type.lower()
+                )
                 return {group: "" for model in models for group in model.groups}
         return {}
 

@@ -54,7 +54,7 @@ _CLAUSES = {
     "RECOMMEND": ["FROM", "EXCEPT", "WITH", "USING", "INTO"],
     "PROMOTE": ["AS", "WITH"],
 }
-_SHOWN = ["MODELS", "VERSIONS", "TRAIN", "FEATURES", "EMBEDDINGS", "TABLES"]
+_SHOWN = [*words_after("SHOW"), "TABLES"]
 _BEFORE_A_TABLE = {"FROM", "JOIN", "INTO", "UPDATE", "TABLE", "DESCRIBE", "SUMMARIZE"}
 _BEFORE_A_COLUMN = {"SELECT", "WHERE", "BY", "ON", "AND", "OR", "NOT", "HAVING", "WHEN", ",", "("}
 

@@ -1,7 +1,6 @@
 """A version's embedding rows as a table, read without TensorFlow."""
 
 import io
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -29,7 +28,7 @@ _SCHEMA = pa.schema(
 
 
 def embedded_fields(stored: StoredModel) -> dict[str, dict[str, Any]]:
-    return json.loads(stored.read("encoder.json"))["fields"]
+    return stored.json("tables.json").get("fields", {})
 
 
 def rows_query(stored: StoredModel, path: Path, field: str | None = None) -> str:

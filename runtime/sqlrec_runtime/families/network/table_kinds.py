@@ -1,13 +1,14 @@
 """Which embeddings share a table, and whether the tables fit in memory."""
 
-import os
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from typing import cast
 
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.spec.catalog import ModelType
+from sqlrec_runtime.families.network.layout import Layout, TableLayout
+from sqlrec_runtime.families.network.settings import NetworkSettings
+from sqlrec_runtime.features.encoder import Encoder
+from sqlrec_runtime.memory import memory_limit
 from sqlrec_runtime.spec.columns import (
     DEEP_GROUP,
     LINEAR_GROUP,
@@ -19,12 +20,7 @@ from sqlrec_runtime.spec.columns import (
 from sqlrec_runtime.spec.optimizers import Optimizer
 from sqlrec_runtime.spec.settings import TrainSettings
 
-
-def has_part(model: ModelType, group: str, part: str) -> bool:
-    """Whether the columns of `group` reach the model's linear or deep `part`."""
-    if model.retrieves:
-        return part == DEEP_GROUP
-    return part in model.groups and (group == part or group not in (LINEAR_GROUP, DEEP_GROUP))
+MAX_INDICATORS = 50_000
 
 
 @dataclass(frozen=True)
@@ -39,9 +35,9 @@ class TableKind:
     l2_rows: str = "auto"
 
     @classmethod
-    def of(cls, feature: Embedding, settings: TrainSettings, outputs: int) -> "TableKind":
-        model, options = settings.model_type, settings.for_column(feature)
-        dim = feature.dim if has_part(model, feature.group, DEEP_GROUP) else 0
+    def of(cls, feature: Embedding, settings: NetworkSettings, outputs: int) -> "TableKind":
+        model, options = settings.network_type, settings.for_column(feature)
+        dim = feature.dim if model.reaches(feature.group, DEEP_GROUP) else 0
         blocks = (
             1 + len(options.dynamic_dim) if dim and isinstance(feature.category, Category) else 1
         )
@@ -56,7 +52,7 @@ class TableKind:
             )
         return cls(
             dim,
-            outputs if has_part(model, feature.group, LINEAR_GROUP) else 0,
+            outputs if model.reaches(feature.group, LINEAR_GROUP) else 0,
             settings.table_optimizer(feature),
             options.l2 or 0.0,
             blocks,
@@ -68,8 +64,29 @@ class TableKind:
         return self.dim + self.linear
 
 
+TrainedLayout = TableLayout[TableKind]
+
+
+def training_layout(encoder: Encoder, settings: TrainSettings, outputs: int) -> Layout[TableKind]:
+    own = cast(NetworkSettings, settings)
+    return Layout(encoder, lambda each: TableKind.of(cast(Embedding, each.feature), own, outputs))
+
+
+def require_room(layout: Layout[TableKind], settings: TrainSettings, outputs: int) -> None:
+    """Once the ids are counted."""
+    owners = [each for table in layout.tables for each in table.owners]
+    sizes = [(cast(Embedding, each.feature), each.indexer.size) for each in owners]
+    require_memory(sizes, cast(NetworkSettings, settings), outputs)
+    if (width := layout.encoder.indicator_width) > MAX_INDICATORS:
+        widest = max(layout.encoder.indicators, key=lambda each: each.indexer.size)
+        raise Error(
+            f"The INDICATOR columns come to {width:,} numbers in a row, and the limit is "
+            f"{MAX_INDICATORS:,}. The widest is {widest.name}: use EMBEDDING for it."
+        )
+
+
 def require_memory(
-    tables: list[tuple[Embedding, int]], settings: TrainSettings, outputs: int
+    tables: list[tuple[Embedding, int]], settings: NetworkSettings, outputs: int
 ) -> None:
     """Refuses embeddings, each given with its rows, that cannot fit."""
     kinds = [TableKind.of(feature, settings, outputs) for feature, _ in tables]
@@ -101,14 +118,6 @@ def fixed_sizes(features: Iterable[Feature]) -> list[tuple[Embedding, int]]:
     """The sizes that are known before any data is read."""
     owners = (each for each in features if isinstance(each, Embedding) and each.share is None)
     return [(each, getattr(each.category, "buckets", 0)) for each in owners]
-
-
-def memory_limit() -> int:
-    limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    for file in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            limit = min(limit, int(Path(file).read_text()))
-    return limit
 
 
 def _gib(size: int) -> str:

@@ -11,21 +11,20 @@ import numpy as np
 
 from sqlrec_runtime.data.labels import Targets
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.families.network.training.calibration import with_fewer_negatives
-from sqlrec_runtime.families.network.training.feed import Examples
-from sqlrec_runtime.families.network.training.saving import restore_encoder
-from sqlrec_runtime.families.network.training.schedule import LoopState
-from sqlrec_runtime.families.rows import Fitted, Fitter, History, Rows
+from sqlrec_runtime.families.base import Fitted, Training
 from sqlrec_runtime.families.trees.options import XGBOOST_METRIC
+from sqlrec_runtime.families.trees.plan import TreePlan
 from sqlrec_runtime.families.trees.scorer import (
-    TreeModel,
+    TreeScorer,
     as_outputs,
     load_booster,
     matrix_of,
     xgboost,
 )
-from sqlrec_runtime.families.trees.settings import TreePlan
+from sqlrec_runtime.families.trees.settings import TreeSettings
+from sqlrec_runtime.features.encoded import Examples
 from sqlrec_runtime.features.encoder import Encoder
+from sqlrec_runtime.features.preparing import Prepared
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.metrics.rows import measure
 from sqlrec_runtime.reporting import Meter, emit
@@ -35,83 +34,75 @@ from sqlrec_runtime.spec.metrics import METRICS, canonical_metric
 _HIGHER_IS_BETTER = ("aucpr", "pre", "ndcg", "map")
 
 
-class TreeFitter(Fitter):
-    def fit(
-        self, parts: list[Rows], validation: Rows | None, replay: History | None = None
-    ) -> Fitted:
-        plan = TreePlan.of(self.settings, self.label)
-        if plan.is_ranker and self.settings.validation.group is None and replay is None:
-            text = "All rows are ranked as one list. Name each user or query in validation.group."
-            emit(Notice(text, warning=True))
-        encoder = Encoder(self.features, self.settings, self.label.outputs)
-        if self.base is not None:
-            restore_encoder(self.base, encoder, to_train=True)
-        prepared = self.prepare(encoder, parts, validation, plan.is_linear, replay is None)
-        if (rate := self.settings.train.negative_sample_rate) < 1:
-            # By weights, so that the booster needs no correction wherever it is exported to.
-            kept = with_fewer_negatives(prepared.training, rate)
-            weights = np.where(kept.targets.labels == 0, 1 / rate, 1.0)
-            weights *= 1 if kept.targets.weights is None else kept.targets.weights
-            prepared = prepared._replace(
-                training=kept._replace(targets=replace(kept.targets, weights=weights))
-            )
-        objective = Objective(self.label, link=plan.link)
-        with _xgboost_speaking():
-            training = _Scored(encoder, objective, plan, prepared.training)
-            held_out = prepared.validation and _Scored(
-                encoder, objective, plan, prepared.validation
-            )
-            booster, rounds = self._boost(plan, training, held_out, replay)
-            metrics = (held_out or training).measure(booster, plan.metrics)
-        if held_out is None and metrics:
-            values = ", ".join(f"{k} {v:.5g}" for k, v in metrics.items() if v is not None)
-            emit(Notice(f"On the training rows: {values}. Set validation.split to hold some out."))
-        history = History(LoopState(rounds, rounds), len(prepared.training.rows), 1)
-        return Fitted(TreeModel(encoder, objective, booster), prepared, history, metrics=metrics)
+def fit_booster(training: Training, prepared: Prepared, fixed_rounds: int | None) -> Fitted:
+    settings, encoder, examples = training.settings, prepared.encoder, prepared.training
+    assert isinstance(settings, TreeSettings)
+    plan = TreePlan.of(settings, training.label)
+    if plan.is_ranker and settings.validation.group is None and fixed_rounds is None:
+        text = "All rows are ranked as one list. Name each user or query in validation.group."
+        emit(Notice(text, warning=True))
+    if (rate := settings.train.negative_sample_rate) < 1:
+        # By weights, so that the booster needs no correction wherever it is exported to.
+        kept = examples.with_fewer_negatives(rate)
+        weights = np.where(kept.targets.labels == 0, 1 / rate, 1.0)
+        weights *= 1 if kept.targets.weights is None else kept.targets.weights
+        examples = kept._replace(targets=replace(kept.targets, weights=weights))
+    objective = Objective(training.label, link=plan.link)
+    with _xgboost_speaking():
+        fitted_on = _Scored(encoder, objective, plan, examples)
+        held_out = prepared.validation and _Scored(encoder, objective, plan, prepared.validation)
+        booster, rounds = _boost(training, plan, fitted_on, held_out, fixed_rounds)
+        metrics = (held_out or fitted_on).measure(booster, plan.metrics)
+    if held_out is None and metrics:
+        values = ", ".join(f"{k} {v:.5g}" for k, v in metrics.items() if v is not None)
+        emit(Notice(f"On the training rows: {values}. Set validation.split to hold some out."))
+    scorer = TreeScorer(encoder, objective, booster)
+    return Fitted(scorer, prepared, len(examples.rows), rounds, [{"updates": rounds}], metrics)
 
-    def _boost(
-        self,
-        plan: TreePlan,
-        training: "_Scored",
-        held_out: "_Scored | None",
-        replay: History | None,
-    ) -> tuple[Any, int]:
-        matrices = [each.matrix for each in (training, held_out) if each]
-        earlier = load_booster(self.base) if self.base else None
-        booster = xgboost().Booster(plan.parameters, matrices, model_file=earlier)
-        first = booster.num_boosted_rounds()
-        rounds = replay.state.updates if replay else plan.rounds
-        patience, log_every = self.settings.patience, self.settings.train.log_every_n_iter
-        watched = plan.metrics[-1] if plan.metrics else "loss"
-        best: tuple[float, int, Any] = (np.inf, 0, None)
-        rows = training.matrix.num_row()
-        meter = Meter("Training", rounds * rows)
-        for done in range(1, rounds + 1):
-            booster.update(training.matrix, first + done - 1)
-            loss = training.measure(booster, ["loss"])["loss"]
-            if loss is None:
-                raise Error("The loss turned NaN or infinite, so no version was saved. Lower eta.")
-            meter.advance(rows, loss, done)
-            if log_every and done % log_every == 0:
-                emit(Notice(f"Round {done:,}: loss {loss:.5g}"))
-            if self.board is not None:
-                self.board.training(loss, done)
-            if held_out is None:
-                continue
-            values = held_out.measure(booster, list({"loss": 0, watched: 0}))
-            if self.board is not None:
-                self.board.validation(values, done)
-            # A metric that these rows leave undefined cannot choose the round.
-            judge = "loss" if values[watched] is None else watched
-            score = (values[judge] or 0.0) * (1 if _lower_is_better(judge) else -1)
-            if is_best := bool(patience) and score < best[0]:
-                best = (score, done, booster.copy() if plan.rewrites_trees else None)
-            emit(Validated(done, done, loss, values["loss"] or 0.0, is_best))
-            if patience and done - best[1] >= patience:
-                break
-        if best[1]:
-            return best[2] or booster[: first + best[1]], best[1]
-        return booster, rounds
+
+def _boost(
+    training: Training,
+    plan: TreePlan,
+    fitted_on: "_Scored",
+    held_out: "_Scored | None",
+    fixed_rounds: int | None,
+) -> tuple[Any, int]:
+    matrices = [each.matrix for each in (fitted_on, held_out) if each]
+    earlier = load_booster(training.base) if training.base else None
+    booster = xgboost().Booster(plan.parameters, matrices, model_file=earlier)
+    first = booster.num_boosted_rounds()
+    rounds = fixed_rounds or plan.rounds
+    patience, log_every = training.settings.patience, training.settings.train.log_every_n_iter
+    watched = plan.metrics[-1] if plan.metrics else "loss"
+    best: tuple[float, int, Any] = (np.inf, 0, None)
+    rows = fitted_on.matrix.num_row()
+    meter = Meter("Training", rounds * rows)
+    for done in range(1, rounds + 1):
+        booster.update(fitted_on.matrix, first + done - 1)
+        loss = fitted_on.measure(booster, ["loss"])["loss"]
+        if loss is None:
+            raise Error("The loss turned NaN or infinite, so no version was saved. Lower eta.")
+        meter.advance(rows, loss, done)
+        if log_every and done % log_every == 0:
+            emit(Notice(f"Round {done:,}: loss {loss:.5g}"))
+        if training.board is not None:
+            training.board.training(loss, done)
+        if held_out is None:
+            continue
+        values = held_out.measure(booster, list({"loss": 0, watched: 0}))
+        if training.board is not None:
+            training.board.validation(values, done)
+        # A metric that these rows leave undefined cannot choose the round.
+        judge = "loss" if values[watched] is None else watched
+        score = (values[judge] or 0.0) * (1 if _lower_is_better(judge) else -1)
+        if is_best := bool(patience) and score < best[0]:
+            best = (score, done, booster.copy() if plan.rewrites_trees else None)
+        emit(Validated(done, done, loss, values["loss"] or 0.0, is_best))
+        if patience and done - best[1] >= patience:
+            break
+    if best[1]:
+        return best[2] or booster[: first + best[1]], best[1]
+    return booster, rounds
 
 
 class _Scored:

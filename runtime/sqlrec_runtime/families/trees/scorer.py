@@ -1,16 +1,20 @@
 """A trained booster, and the matrices that it reads."""
 
-from dataclasses import dataclass
+import threading
+from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sqlrec_runtime.errors import import_extra
-from sqlrec_runtime.families.network.training.model import SCORING_BATCH, Model
+from sqlrec_runtime.errors import Error, import_extra
+from sqlrec_runtime.families.trees.export import write_booster
 from sqlrec_runtime.features.encoded import Batch, Encoded
 from sqlrec_runtime.features.encoder import Encoder
-from sqlrec_runtime.features.vocabulary import NULL
+from sqlrec_runtime.features.kinds.base import NULL
+from sqlrec_runtime.metrics.objective import Objective
+from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.spec.columns import Categorical, Number, columns_of
 from sqlrec_runtime.store.store import StoredModel
 
@@ -31,39 +35,42 @@ def load_booster(stored: StoredModel) -> "Booster":
 
 def matrix_of(encoder: Encoder, batch: Batch, **info: Any) -> "DMatrix":
     """The numbers, then the categories' codes, then the indicators. NULL is missing."""
-    ids = batch.tables[-1]
+    ids, width = batch.ids, encoder.indicator_width
     codes = np.where(ids.single == NULL, np.nan, ids.single)
     values: Any = np.concatenate([batch.numbers, codes], axis=1, dtype=np.float32)
-    types = ["q"] * batch.numbers.shape[1] + ["c"] * codes.shape[1] + ["q"] * encoder.plain.capacity
-    if encoder.plain.capacity:
+    types = ["q"] * batch.numbers.shape[1] + ["c"] * codes.shape[1] + ["q"] * width
+    if width:
         from scipy import sparse
 
         # Zeros are stored too, since to XGBoost an absent cell is missing.
         known = np.nonzero(~np.isnan(values))
-        examples = np.repeat(np.arange(len(values)), ids.lengths.sum(axis=1))
-        places = np.append(known[0], examples), np.append(known[1], ids.items + values.shape[1])
-        cells = np.append(values[known], ids.weights)
+        examples, columns, weights = encoder.indicator_cells(batch)
+        places = np.append(known[0], examples), np.append(known[1], columns + values.shape[1])
+        cells = np.append(values[known], weights)
         values = sparse.csr_matrix((cells, places), shape=(len(values), len(types)))
     return xgboost().DMatrix(values, feature_types=types, enable_categorical=True, **info)
 
 
-@dataclass(frozen=True)
-class TreeModel(Model):
+@dataclass
+class TreeScorer(Scorer):
+    encoder: Encoder
+    objective: Objective
     booster: "Booster"
+    _turn: threading.Lock = field(default_factory=threading.Lock)
 
-    def outputs(
-        self, data: Encoded, rows: np.ndarray | None = None, batch_size: int = SCORING_BATCH
-    ) -> np.ndarray:
-        rows = np.arange(len(data)) if rows is None else rows
-        outputs = np.empty((len(rows), self.objective.label.outputs), np.float32)
-        for start in range(0, len(rows), batch_size):
-            matrix = matrix_of(self.encoder, data.take(rows[start : start + batch_size]))
+    def score(self, batch: Batch) -> np.ndarray:
+        matrix = matrix_of(self.encoder, batch)
+        with self._turn:  # A linear booster is not safe under threads, and each uses all cores.
             margins = self.booster.predict(matrix, output_margin=True, strict_shape=True)
-            outputs[start : start + batch_size] = as_outputs(margins, outputs.shape[1])
-        return outputs
+        return as_outputs(margins, self.objective.label.outputs)
+
+    def export(self, stored: StoredModel, folder: Path, wanted: str) -> str:
+        if wanted == "onnx":
+            raise Error(f"{stored} is exported in XGBoost's own format. Leave export.format out.")
+        write_booster(self.booster, self.encoder, stored, folder)
+        return "xgboost"
 
     def contributions(self, data: Encoded) -> np.ndarray:
-        """Exact SHAP values: (rows, outputs, columns + 1), with the base value last."""
         outputs, shares = self.objective.label.outputs, self._shares
         size = max(1, _MAX_CONTRIBUTIONS // (shares.shape[0] * (outputs + 1)))
         parts = []
@@ -78,7 +85,6 @@ class TreeModel(Model):
         return np.concatenate(parts)
 
     def split_totals(self, kind: str) -> np.ndarray:
-        """XGBoost's `weight` or `total_gain`, for each column."""
         totals = np.zeros(self._shares.shape[0])
         for name, value in self.booster.get_score(importance_type=kind).items():
             totals[int(name.removeprefix("f"))] = value
@@ -89,12 +95,12 @@ class TreeModel(Model):
         """From the matrix's columns to the query's. The columns of a cross share it equally."""
         from scipy import sparse
 
-        encoder, plain = self.encoder, self.encoder.plain
+        encoder = self.encoder
         widths = encoder.number_widths
-        widths += [1] * len(plain.single) + [each.indexer.size for each in plain.pooled]
+        widths += [1] * len(encoder.single) + [each.indexer.size for each in encoder.pooled]
         features: list[Categorical | Number] = [
             *encoder.numbers,
-            *(each.feature for each in plain.fields),
+            *(each.feature for each in (*encoder.single, *encoder.pooled)),
         ]
         places = {name: index for index, name in enumerate(encoder.columns)}
         shares = sparse.lil_matrix((len(features) + 1, len(places) + 1))

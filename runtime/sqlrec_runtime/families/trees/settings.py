@@ -1,116 +1,78 @@
-"""A tree model's options, in XGBoost's own terms."""
+"""What a tree model's options mean for its label, its features and a warm start."""
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Any, cast
 
-from sqlrec_runtime.families.trees.options import (
-    BOOSTED_TREES_NAMES,
-    XGBOOST_ALIASES,
-    XGBOOST_METRIC,
-)
-from sqlrec_runtime.spec.catalog import Purpose
-from sqlrec_runtime.spec.columns import Label
+from sqlrec_runtime.errors import Error, listing
+from sqlrec_runtime.families.trees.declaration import TreeType
+from sqlrec_runtime.families.trees.options import XGBOOST_ALIASES
+from sqlrec_runtime.spec.columns import Code, Feature, Indicator, Label, Number
 from sqlrec_runtime.spec.declaration import OptionError
-from sqlrec_runtime.spec.metrics import metrics_for
-from sqlrec_runtime.spec.options import RoundOptions
+from sqlrec_runtime.spec.models import Purpose
+from sqlrec_runtime.spec.options import AdmissionOptions
 from sqlrec_runtime.spec.settings import TrainSettings
 
-_ROUNDS = 100
-_FOREST = {"eta": 1.0, "subsample": 0.8, "colsample_bynode": 0.8, "lambda": 1e-5}
-_OBJECTIVES = {"binary": "binary:logistic", "multiclass": "multi:softprob"}
-_LINKS: dict[str, Literal["log", "logit"]] = {
-    "count:poisson": "log",
-    "reg:gamma": "log",
-    "reg:tweedie": "log",
-    "reg:logistic": "logit",
-}
 
+class TreeSettings(TrainSettings):
+    title = "A tree model"
 
-def booster_of(settings: TrainSettings) -> str:
-    return settings.keywords.get("booster", settings.model_type.factory)
+    @property
+    def tree_type(self) -> TreeType:
+        return cast(TreeType, self.model_type)
 
+    @property
+    def booster(self) -> str:
+        return self.keywords.get("booster", self.tree_type.booster)
 
-def purpose_of(settings: TrainSettings) -> Purpose | None:
-    """What the model's name or its objective says of the label."""
-    named = settings.model_type.purpose
-    objective = _objective(settings) if settings.model_type.trees else None
-    if objective is None:
-        return named
-    implied: Purpose = "classifier" if objective.startswith(("binary", "multi")) else "regressor"
-    if named not in (None, implied):
-        raise OptionError("objective", f"{objective} does not suit {settings.model_type.name}.")
-    return implied
+    @property
+    def objective(self) -> str | None:
+        return self.keywords.get("objective", self.tree_type.objective)
 
+    @property
+    def purpose(self) -> Purpose | None:
+        if self.objective is None:
+            return self.model_type.purpose
+        return "classifier" if self.objective.startswith(("binary", "multi")) else "regressor"
 
-def ranks(settings: TrainSettings) -> bool:
-    return settings.model_type.trees and (_objective(settings) or "").startswith("rank")
+    @property
+    def ranks(self) -> bool:
+        return (self.objective or "").startswith("rank")
 
+    @property
+    def class_count(self) -> int | None:
+        return self.task.n_classes or self.keywords.get("num_class") or super().class_count
 
-def _objective(settings: TrainSettings) -> str | None:
-    default = "rank:pairwise" if settings.model_type.name == "XGBRanker" else None
-    return settings.keywords.get("objective", default)
+    @property
+    def patience(self) -> int | None:
+        return self.train.patience or self.keywords.get("early_stopping_rounds")
 
+    def adapted(self, feature: Feature) -> list[Feature]:
+        if isinstance(feature, Number):
+            return [feature]
+        if others := feature.options.keys() - AdmissionOptions.model_fields.keys():
+            raise Error(f"A tree model has no embeddings, so it takes no {listing(others)}.")
+        is_code = not feature.category.pooled and self.booster != "gblinear"
+        kind = Code if is_code and not isinstance(feature, Indicator) else Indicator
+        return [kind(feature.category, options=feature.options)]
 
-@dataclass(frozen=True)
-class TreePlan:
-    parameters: dict[str, Any]
-    rounds: int
-    metrics: list[str]
+    def check_label(self, label: Label) -> None:
+        from sqlrec_runtime.families.trees.plan import TreePlan
+
+        super().check_label(label)
+        TreePlan.of(self, label)
+
+    def is_fixed(self, option: str, earlier: Mapping[str, Any]) -> bool:
+        return option in ("objective", "booster", "num_class") and option in earlier
 
     @classmethod
-    def of(cls, settings: TrainSettings, label: Label) -> "TreePlan":
-        given: dict[str, Any] = {}
-        for name, value in settings.keywords.items():
-            own_name = (BOOSTED_TREES_NAMES | XGBOOST_ALIASES).get(name, name)
-            if given.setdefault(own_name, value) != value:
-                raise OptionError(name, f"{name} is another name for {own_name}. Give one.", False)
-        given.pop("early_stopping_rounds", None)
-        if signs := given.get("monotone_constraints"):
-            given["monotone_constraints"] = f"({','.join(map(str, signs))})"
-        metrics = given.pop("eval_metric", [])
-        own_metrics = [name.lower() for name in metrics if XGBOOST_METRIC.fullmatch(name.lower())]
-        ours = [name for name in metrics if name.lower() not in own_metrics]
-        metrics_for(label, ours, settings.validation.group, "eval_metric")
+    def overridden(cls, option: str, typed: Mapping[str, Any]) -> bool:
+        given = {XGBOOST_ALIASES.get(name, name) for name in typed}
+        is_per_run = option in ("early_stopping_rounds", "eval_metric")
+        return is_per_run or XGBOOST_ALIASES.get(option, option) in given
 
-        trees, rounds = (
-            given.pop("n_estimators", None),
-            settings.group(RoundOptions).num_boost_round,
-        )
-        defaults: dict[str, Any] = {"seed": settings.train.seed, "booster": booster_of(settings)}
-        if settings.model_type.name.startswith("XGBRF"):
-            defaults |= _FOREST | {"num_parallel_tree": trees or _ROUNDS}
-            trees = 1
-        if defaults["booster"] == "gblinear":  # Its default updater gives another model each time.
-            defaults["updater"] = "coord_descent"
-        if settings.train.intra_threads:
-            defaults["nthread"] = settings.train.intra_threads
-        parameters = defaults | given | ({"eval_metric": own_metrics} if own_metrics else {})
-
-        objective = _objective(settings) or _OBJECTIVES.get(label.task, "reg:squarederror")
-        parameters["objective"] = objective.replace("reg:linear", "reg:squarederror")
-        parameters.pop("num_class", None)
-        if objective.startswith("multi"):
-            parameters["num_class"] = len(label.classes)
-        elif label.task == "multiclass":
-            message = f"{label.column} has {len(label.classes)} classes. Use multi:softprob."
-            raise OptionError("objective", message)
-        if ranks(settings) and settings.weight_column and settings.validation.group:
-            raise OptionError("train.weight", "A ranker cannot weigh single rows.", in_value=False)
-        return cls(parameters, rounds or trees or _ROUNDS, metrics)
-
-    @property
-    def link(self) -> Literal["identity", "log", "logit"]:
-        return _LINKS.get(self.parameters["objective"], "identity")
-
-    @property
-    def is_linear(self) -> bool:
-        return self.parameters["booster"] == "gblinear"
-
-    @property
-    def is_ranker(self) -> bool:
-        return self.parameters["objective"].startswith("rank")
-
-    @property
-    def rewrites_trees(self) -> bool:
-        """Whether a round changes what earlier ones made, so that it cannot just be cut off."""
-        return self.parameters["booster"] != "gbtree"
+    def _check_combinations(self) -> None:
+        super()._check_combinations()
+        if self.model_type.purpose not in (None, self.purpose):
+            raise OptionError(
+                "objective", f"{self.objective} does not suit {self.model_type.name}."
+            )

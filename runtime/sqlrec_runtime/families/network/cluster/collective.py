@@ -19,14 +19,13 @@ from sqlrec_runtime.families.network.training.step import Trainer
 from sqlrec_runtime.spec.cluster import Member
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.store.blobs import Blob, Blobs
-from sqlrec_runtime.tasks.job import Job
 
 
 class Collective(Members):
     """The variables are plain ones, seeded alike, and stay alike since all get the same sums."""
 
-    def __init__(self, member: Member, settings: TrainSettings, job: Job) -> None:
-        super().__init__(member, settings, job)
+    def __init__(self, member: Member, settings: TrainSettings, place: str) -> None:
+        super().__init__(member, settings, place)
         cluster = tf.train.ClusterSpec(member.training_hosts)
         resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
             cluster, task_type=member.role, task_id=member.index, rpc_layer="grpc"
@@ -108,7 +107,7 @@ class _CollectiveTrainer(Trainer):
         own = slice(start, start + size)
         weights = step.weights[own] * (np.arange(start, start + size) >= self._team.rank * size)
         lookups = []
-        for lookup, layout in zip(step.lookups, self.model.encoder.layouts, strict=True):
+        for lookup, layout in zip(step.lookups, self.model.layout.tables, strict=True):
             items = slice(
                 *np.searchsorted(lookup.cells, [own.start * layout.cells, own.stop * layout.cells])
             )
@@ -130,7 +129,7 @@ class _CollectiveTrainer(Trainer):
         model, number = self.model, self._number()
         fetched, embedded = model.fetch(lookups)
         loss, for_fields, for_variables = self._find(embedded, *batch)
-        for_rows = list(map(row_gradients, for_fields, lookups, model.encoder.layouts))
+        for_rows = list(map(row_gradients, for_fields, lookups, model.layout.tables))
         parts = [loss, *for_rows, *for_variables]
         flat = self._team.summed(tf.concat([tf.reshape(part, [-1]) for part in parts], 0))
         sums = tf.split(flat, tf.stack([tf.size(part) for part in parts]), num=len(parts))

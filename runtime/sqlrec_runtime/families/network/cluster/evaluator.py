@@ -28,8 +28,6 @@ class Evaluator(Members):
         return None
 
     def drive(self, loop: Loop) -> None:
-        from sqlrec_runtime.metrics.rows import measure_model
-
         step, seen_at = 0, time.monotonic()
         while time.monotonic() - seen_at < _PATIENCE * self.settings.cluster.peer_timeout_secs:
             assert loop.checkpoints is not None
@@ -43,7 +41,7 @@ class Evaluator(Members):
             if state is None or loop.validation is None:
                 time.sleep(0.2)
                 continue
-            metrics = measure_model(loop.trainer.model, loop.validation, quiet=True)
+            metrics = loop.trainer.model.measure(loop.validation)
             self.place.put(f"{EVALUATIONS}{state.step:012}.json", json.dumps(metrics).encode())
             step, seen_at = state.step, time.monotonic()
         raise SystemExit(0)

@@ -15,12 +15,11 @@ from sqlrec_runtime.families.network.cluster.collective import Collective
 from sqlrec_runtime.families.network.cluster.evaluator import Evaluator
 from sqlrec_runtime.families.network.cluster.members import Members, ReshapeRequest
 from sqlrec_runtime.families.network.cluster.servers import Coordinator, serve
-from sqlrec_runtime.families.network.training.team import Team
+from sqlrec_runtime.families.network.training.team import NetworkTeam
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.cluster import PEER_LOST, RESHAPE, Member
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.settings import TrainSettings
-from sqlrec_runtime.tasks.job import Job
 
 # These say that the model is at fault, and not the network.
 _OWN_FAULTS = (tf.errors.ResourceExhaustedError, tf.errors.UnimplementedError)
@@ -28,9 +27,7 @@ _IDLE_SHARE = 0.002
 
 
 @contextmanager
-def joined(member: Member, settings: TrainSettings, job: Job) -> Iterator[Team]:
-    if settings.model_type.trees or settings.train.online_by:
-        raise Error("Tree models and online training run in one process. Leave the cluster out.")
+def joined(member: Member, settings: TrainSettings, place: str) -> Iterator[NetworkTeam]:
     seconds = settings.cluster.peer_timeout_secs
     tf.config.set_visible_devices(tf.config.list_physical_devices("GPU")[:1], "GPU")
     if member.shape.servers and member.role != "evaluator" and not member.is_chief:
@@ -39,7 +36,7 @@ def joined(member: Member, settings: TrainSettings, job: Job) -> Iterator[Team]:
     if member.role != "evaluator":
         threading.Thread(target=_watch, args=(seconds, finished), daemon=True).start()
     try:
-        team = _team(member, settings, job)
+        team = _team(member, settings, place)
         try:
             yield team
         except Error:
@@ -61,12 +58,12 @@ def joined(member: Member, settings: TrainSettings, job: Job) -> Iterator[Team]:
         finished.set()
 
 
-def _team(member: Member, settings: TrainSettings, job: Job) -> Team:
+def _team(member: Member, settings: TrainSettings, place: str) -> NetworkTeam:
     if member.role == "evaluator":
-        return Evaluator(member, settings, job)
+        return Evaluator(member, settings, place)
     if member.shape.servers:
-        return Coordinator(member, settings, job)
-    return (Collective if member.shape.workers > 1 else Members)(member, settings, job)
+        return Coordinator(member, settings, place)
+    return (Collective if member.shape.workers > 1 else Members)(member, settings, place)
 
 
 def _cause(error: tf.errors.OpError) -> str:

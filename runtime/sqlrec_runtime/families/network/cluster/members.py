@@ -7,13 +7,12 @@ from contextlib import suppress
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.families.network.training.loop import Loop
 from sqlrec_runtime.families.network.training.observers import Observer
-from sqlrec_runtime.families.network.training.team import Team
+from sqlrec_runtime.families.network.training.team import NetworkTeam
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.cluster import Member
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.store.locations import open_blobs
-from sqlrec_runtime.tasks.job import Job
 
 EVALUATIONS = "checkpoints/evaluations/"
 STOP = f"{EVALUATIONS}stop"
@@ -25,14 +24,14 @@ class ReshapeRequest(Exception):
     """A checkpoint has been written for a cluster of another shape."""
 
 
-class Members(Team):
+class Members(NetworkTeam):
     checkpoint_seconds = 60.0  # Among many processes, one fails sooner.
 
-    def __init__(self, member: Member, settings: TrainSettings, job: Job) -> None:
+    def __init__(self, member: Member, settings: TrainSettings, place: str) -> None:
         self.member = member
         self.settings = settings
         self.is_chief = member.is_chief
-        self.place = open_blobs(job.place, "the job's folder")
+        self.place = open_blobs(place, "the job's folder")
         if not member.shape.servers:
             # The statement's number, so that scaling changes neither the batches nor their order
             self.batches = settings.cluster.num_workers or member.shape.workers
@@ -65,7 +64,7 @@ class _Listener(Observer):
         if time.monotonic() - self._polled_at < _POLL_SECONDS:
             return
         shape = self._team.member.shape
-        if shape.as_asked(self._team.place) != shape:
+        if shape.as_asked(self._team.place.get) != shape:
             self._loop.stop_with(ReshapeRequest())
         self._report()
         self._polled_at = time.monotonic()

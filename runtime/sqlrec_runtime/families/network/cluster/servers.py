@@ -20,7 +20,6 @@ from sqlrec_runtime.families.network.training.model import NeuralModel
 from sqlrec_runtime.families.network.training.step import Tensors, Trainer
 from sqlrec_runtime.spec.cluster import Member
 from sqlrec_runtime.spec.settings import TrainSettings
-from sqlrec_runtime.tasks.job import Job
 
 _DENSE_DEVICE = "/job:ps/task:0/device:CPU:0"
 _STEPS_IN_A_CHUNK = 10
@@ -63,8 +62,8 @@ def _farewell(member: Member, address: str) -> Path:
 
 
 class Coordinator(Members):
-    def __init__(self, member: Member, settings: TrainSettings, job: Job) -> None:
-        super().__init__(member, settings, job)
+    def __init__(self, member: Member, settings: TrainSettings, place: str) -> None:
+        super().__init__(member, settings, place)
         hosts = member.training_hosts
         if "chief" not in hosts:  # The first worker is both.
             self._server = _start_server(member)

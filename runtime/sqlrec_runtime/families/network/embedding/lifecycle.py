@@ -3,72 +3,86 @@
 import numpy as np
 
 from sqlrec_runtime.families.network.embedding.table import Table
-from sqlrec_runtime.features.encoder import Encoder
-from sqlrec_runtime.features.fields import Field, TableLayout
-from sqlrec_runtime.features.vocabulary import Vocabulary
+from sqlrec_runtime.families.network.layout import Layout
+from sqlrec_runtime.families.network.table_kinds import TableKind, TrainedLayout
+from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
 from sqlrec_runtime.spec.options import EmbeddingOptions
+from sqlrec_runtime.spec.settings import TrainSettings
 
 
-def open_rows(encoder: Encoder, tables: list[Table]) -> int:
+def open_rows(
+    whole: Layout[TableKind], tables: list[Table], settings: TrainSettings, clock: int
+) -> int:
     """Gives the rows of new ids their first values, and returns how many ids that is."""
-    random, admitted = np.random.default_rng([encoder.settings.train.seed, encoder.run]), 0
-    for layout, table in zip(encoder.layouts, tables, strict=True):
+    run = whole.encoder.run
+    random, admitted = np.random.default_rng([settings.train.seed, run]), 0
+    for layout, table in zip(whole.tables, tables, strict=True):
         table.make_room(layout.capacity)
         for each in layout.owners:
-            vocabulary, first = each.indexer, each.opened
-            each.opened = len(each.rows)
+            vocabulary, rows, first = each.indexer, layout.rows[each], layout.opened.get(each, 0)
+            layout.opened[each] = len(rows)
             if isinstance(vocabulary, Vocabulary):
-                met = vocabulary.fixed + np.flatnonzero(vocabulary.admitted.runs == encoder.run)
-                table.last_steps[each.rows[met]] = encoder.clock + 1
-                admitted += each.opened - max(first, vocabulary.fixed)
+                met = vocabulary.fixed + np.flatnonzero(vocabulary.admitted.runs == run)
+                table.last_steps[rows[met]] = clock + 1
+                admitted += len(rows) - max(first, vocabulary.fixed)
                 if table.blocks is not None:
-                    _widen(each, vocabulary, met, encoder.settings.for_column(each.feature), table)
-            table.reset(each.rows[first:], random, getattr(each.feature, "initializer", None))
+                    _widen(rows, vocabulary, met, settings.for_column(each.feature), table)
+            table.reset(rows[first:], random, getattr(each.feature, "initializer", None))
             if isinstance(vocabulary, Vocabulary) and first and vocabulary.fixed > 2:
                 ids = vocabulary.admitted.texts.slice(first - vocabulary.fixed)
-                table.copy_weights(each.rows[vocabulary.shared_index(ids)], each.rows[first:])
+                table.copy_weights(rows[vocabulary.shared_index(ids)], rows[first:])
     return admitted
 
 
 def _widen(
-    each: Field, vocabulary: Vocabulary, met: np.ndarray, options: EmbeddingOptions, table: Table
+    rows: np.ndarray,
+    vocabulary: Vocabulary,
+    met: np.ndarray,
+    options: EmbeddingOptions,
+    table: Table,
 ) -> None:
     assert table.blocks is not None
     counts = vocabulary.admitted.counts[met - vocabulary.fixed]
-    table.blocks.set_blocks(each.rows[: vocabulary.fixed], table.kind.blocks)
-    table.blocks.set_blocks(
-        each.rows[met], 1 + np.searchsorted(options.dynamic_dim, counts, "right")
-    )
+    table.blocks.set_blocks(rows[: vocabulary.fixed], table.kind.blocks)
+    table.blocks.set_blocks(rows[met], 1 + np.searchsorted(options.dynamic_dim, counts, "right"))
 
 
-def evict(encoder: Encoder, tables: list[Table], weighed_since: int) -> int:
+def evict(
+    whole: Layout[TableKind],
+    tables: list[Table],
+    settings: TrainSettings,
+    clock: int,
+    weighed_since: int,
+) -> int:
     """Returns how many ids went. Rows unchanged since that step have been weighed before."""
     evicted = 0
-    for layout, table in zip(encoder.layouts, tables, strict=True):
+    for layout, table in zip(whole.tables, tables, strict=True):
         for each in layout.owners:
-            options, vocabulary = encoder.settings.for_column(each.feature), each.indexer
+            options, vocabulary = settings.for_column(each.feature), each.indexer
             if isinstance(vocabulary, Vocabulary) and options.evicts:
-                indexes = _to_evict(each, vocabulary, options, table, encoder.clock, weighed_since)
-                vocabulary.evict(indexes, encoder.run)
+                rows = layout.rows[each]
+                indexes = _to_evict(rows, vocabulary, options, table, clock, weighed_since)
+                vocabulary.evict(indexes, whole.encoder.run)
                 if table.blocks is not None:
-                    table.blocks.set_blocks(each.rows[indexes], 1)
+                    table.blocks.set_blocks(rows[indexes], 1)
                 layout.release(each, indexes)
                 evicted += len(indexes)
         if len(layout.free) > layout.capacity / 2:
             _shrink(layout, table)
-            encoder.allocate()
+        if evicted:
+            layout.settle(whole.encoder)
     return evicted
 
 
 def _to_evict(
-    each: Field,
+    rows: np.ndarray,
     vocabulary: Vocabulary,
     options: EmbeddingOptions,
     table: Table,
     clock: int,
     weighed_since: int,
 ) -> np.ndarray:
-    counts, rows = vocabulary.admitted.counts, each.rows[vocabulary.fixed :]
+    counts, rows = vocabulary.admitted.counts, rows[vocabulary.fixed :]
     stays, steps = counts > 0, table.last_steps[rows]
     if options.evict_after_steps is not None:
         stays &= clock - steps <= options.evict_after_steps
@@ -87,11 +101,9 @@ def _to_evict(
     return vocabulary.fixed + np.flatnonzero(~stays & (counts > 0))
 
 
-def _shrink(layout: TableLayout, table: Table) -> None:
+def _shrink(layout: TrainedLayout, table: Table) -> None:
     kept = np.setdiff1d(np.arange(layout.capacity, dtype=np.int32), layout.free)
     table.keep(kept)
-    for each in layout.owners:
-        each.rows = np.where(each.rows < 0, each.rows, np.searchsorted(kept, each.rows)).astype(
-            np.int32
-        )
+    for each, rows in layout.rows.items():
+        layout.rows[each] = np.where(rows < 0, rows, np.searchsorted(kept, rows)).astype(np.int32)
     layout.capacity, layout.free = len(kept), layout.free[:0]

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from sqlrec_runtime.features.encoded import TableIds
-from sqlrec_runtime.features.fields import TableLayout
+from sqlrec_runtime.families.network.table_kinds import TrainedLayout
+from sqlrec_runtime.features.encoded import Ids
 
 # With L2, a table within either of these sizes is updated whole, as a dense trainer would.
 _WHOLE_TABLE_BATCHES = 4
@@ -24,13 +24,13 @@ class Lookup(NamedTuple):
     weights: tf.Tensor
 
     @classmethod
-    def of(cls, ids: TableIds) -> "Lookup":
+    def of(cls, ids: Ids) -> "Lookup":
         """With no rows to fetch first: it indexes into the table itself."""
         cells = np.repeat(np.arange(ids.lengths.size, dtype=np.int32), ids.lengths.ravel())
         return cls(np.zeros(0, np.int32), ids.single, ids.items, cells, ids.weights)
 
     @classmethod
-    def signature(cls, layout: TableLayout, batch_size: int | None) -> "Lookup":
+    def signature(cls, layout: TrainedLayout, batch_size: int | None) -> "Lookup":
         vector = tf.TensorSpec([None], tf.int32)
         single = tf.TensorSpec([batch_size, len(layout.single)], tf.int32)
         return cls(vector, single, vector, vector, tf.TensorSpec([None], tf.float32))
@@ -39,19 +39,19 @@ class Lookup(NamedTuple):
 class LookupPlanner:
     """Finds the distinct rows on the host, ahead of the step, without sorting or hashing."""
 
-    def __init__(self, layout: TableLayout, whole: WholeTable = "never") -> None:
+    def __init__(self, layout: TrainedLayout, whole: WholeTable = "never") -> None:
         self._marks = np.empty(layout.capacity, np.int32)
         self._whole = whole
 
     @classmethod
-    def for_training(cls, layout: TableLayout, may_be_whole: bool) -> "LookupPlanner":
+    def for_training(cls, layout: TrainedLayout, may_be_whole: bool) -> "LookupPlanner":
         kind = layout.kind
         if kind.l2 and kind.l2_rows == "all":
             return cls(layout, "always")
         is_optional = kind.l2 and kind.l2_rows == "auto" and may_be_whole
         return cls(layout, "if small" if is_optional else "never")
 
-    def plan(self, ids: TableIds) -> Lookup:
+    def plan(self, ids: Ids) -> Lookup:
         used = np.concatenate([ids.single.ravel(), ids.items])
         is_small = len(self._marks) <= max(_WHOLE_TABLE_BATCHES * len(used), _WHOLE_TABLE_ROWS)
         if self._whole == "always" or (self._whole == "if small" and is_small):
@@ -92,7 +92,9 @@ def _padded(array: np.ndarray, size: int, filler: int) -> np.ndarray:
     return np.concatenate([array, np.full(size - len(array), filler, array.dtype)])
 
 
-def embed(take: Callable[[tf.Tensor], tf.Tensor], lookup: Lookup, layout: TableLayout) -> tf.Tensor:
+def embed(
+    take: Callable[[tf.Tensor], tf.Tensor], lookup: Lookup, layout: TrainedLayout
+) -> tf.Tensor:
     """(batch, fields, width). `take` gives the weights for a vector of the lookup's indexes."""
     batch, width = lookup.single.shape[0] or tf.shape(lookup.single)[0], layout.kind.width
     single = tf.reshape(take(tf.reshape(lookup.single, [-1])), (batch, len(layout.single), width))
@@ -103,7 +105,7 @@ def embed(take: Callable[[tf.Tensor], tf.Tensor], lookup: Lookup, layout: TableL
     return tf.concat([single, tf.reshape(pooled, (batch, layout.cells, width))], axis=1)
 
 
-def row_gradients(gradient: tf.Tensor, lookup: Lookup, layout: TableLayout) -> tf.Tensor:
+def row_gradients(gradient: tf.Tensor, lookup: Lookup, layout: TrainedLayout) -> tf.Tensor:
     """The reverse of `embed`: sums the fields' gradients into one for each of `lookup.rows`."""
     count, singles = tf.size(lookup.rows), len(layout.single)
     if not layout.pooled:

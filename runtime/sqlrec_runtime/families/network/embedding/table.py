@@ -18,18 +18,15 @@ _FIRST_ORDER_L2 = 0.1
 
 
 class Table:
-    """A row holds its weights and, in training, the optimizer's slots beside them.
+    """A row holds its weights and the optimizer's slots beside them.
 
     So a step reads and writes each row once, and its cost follows the batch, not the table.
     """
 
-    def __init__(
-        self, kind: TableKind, capacity: int, trainable: bool, new_shelf: NewShelf = LocalShelf
-    ) -> None:
+    def __init__(self, kind: TableKind, capacity: int, new_shelf: NewShelf = LocalShelf) -> None:
         self.kind = kind
         self.capacity = capacity
-        self.trainable = trainable
-        self._slots = kind.optimizer.slots if trainable else []
+        self._slots = kind.optimizer.slots
         self.row_size = kind.width * (1 + len(self._slots))
         self._watchers: list[np.ndarray] = []
         self.last_steps = np.zeros(capacity, np.int64)  # When each row was last used

@@ -1,6 +1,5 @@
 """Loads TensorFlow and Keras quietly, and says what the processor can do."""
 
-import ctypes
 import gc
 import os
 import sys
@@ -10,6 +9,10 @@ from functools import cache
 from pathlib import Path
 
 from sqlrec_runtime.errors import Error
+from sqlrec_runtime.reporting import has_listener
+
+# Keras imports these if it can, for features that we do not use. That takes over a second.
+_UNUSED_BY_KERAS = ("sklearn", "scipy", "matplotlib", "jax", "torch", "IPython")
 
 
 @cache
@@ -17,7 +20,7 @@ def load() -> None:
     if "keras" not in sys.modules:
         os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    with _native_stderr_dropped(), _garbage_collection_paused():
+    with _native_stderr_dropped(), _garbage_collection_paused(), _unused_libraries_hidden():
         import keras
         import tensorflow as tf
 
@@ -38,13 +41,16 @@ def has_fast_bfloat16() -> bool:
     return False
 
 
-def return_free_memory() -> None:
-    """Allocators keep what was freed, for the next phase, which will ask for other sizes."""
-    import pyarrow as pa
-
-    pa.default_memory_pool().release_unused()
-    with suppress(AttributeError, OSError):  # Only glibc has it.
-        ctypes.CDLL(None).malloc_trim(0)
+@contextmanager
+def _unused_libraries_hidden() -> Iterator[None]:
+    """Only in a process of our own. A user's may want those features."""
+    hidden = [name for name in _UNUSED_BY_KERAS if name not in sys.modules and has_listener()]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]
 
 
 @contextmanager

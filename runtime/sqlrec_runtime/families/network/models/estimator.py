@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import keras
 import tensorflow as tf
 
-from sqlrec_runtime.metrics.objective import Objective
+from sqlrec_runtime.families.network.models.losses import TensorObjective
 
 
 class Mode(StrEnum):
@@ -41,7 +41,7 @@ class Estimator(keras.layers.Layer):
     # If true, a regression's labels come standardized, and predictions are scaled back.
     scales_labels: ClassVar[bool] = False
     # Set before the first call. `objective.losses(logits, labels)` is the statement's own loss.
-    objective: Objective
+    objective: TensorObjective
 
     def model_fn(
         self, features: dict[str, Any], labels: tf.Tensor | None, mode: Mode

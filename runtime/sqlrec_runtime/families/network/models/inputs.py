@@ -5,9 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from sqlrec_runtime.families.network.table_kinds import has_part
-from sqlrec_runtime.features.encoder import Encoder
-from sqlrec_runtime.features.fields import TableLayout
+from sqlrec_runtime.families.network.declaration import NetworkType
+from sqlrec_runtime.families.network.layout import Layout, TableLayout
 from sqlrec_runtime.spec.columns import DEEP_GROUP, LINEAR_GROUP
 
 _POOLING_POWERS = {"sum": 0.0, "sqrtn": -0.5, "mean": -1.0}
@@ -24,20 +23,21 @@ class Inputs(keras.layers.Layer):
     groups      for a model with sides: each side's own `embeddings` and `numbers`
     """
 
-    def __init__(self, encoder: Encoder, outputs: int) -> None:
+    def __init__(self, layout: Layout[Any], model: NetworkType, dim: int, outputs: int) -> None:
         super().__init__(dtype="float32")
-        self._encoder = encoder
-        widths = sorted({layout.kind.dim for layout in encoder.layouts} - {0})
-        self._dim = widths[0] if len(widths) == 1 else encoder.settings.embedding.dim
-        self._groups = tuple(_WidthGroup(encoder, width) for width in widths)
+        self.layout = layout
+        self._sides = model.groups if model.learns_from_positives else ()
+        widths = sorted({table.kind.dim for table in layout.tables} - {0})
+        self._dim = widths[0] if len(widths) == 1 else dim
+        self._groups = tuple(_WidthGroup(layout, width) for width in widths)
         self.projections = [
             self.add_weight((len(group.names), group.width, self._dim), _projection(group.width))
             for group in self._groups
             if group.width != self._dim
         ]
-        model, groups = encoder.settings.model_type, encoder.number_groups()
+        groups = layout.number_groups()
         self._deep_numbers, self._linear_numbers = (
-            tuple(index for index, group in enumerate(groups) if has_part(model, group, part))
+            tuple(index for index, group in enumerate(groups) if model.reaches(group, part))
             for part in (DEEP_GROUP, LINEAR_GROUP)
         )
         self.kernel = self.add_weight((len(self._linear_numbers), outputs), "zeros")
@@ -50,7 +50,7 @@ class Inputs(keras.layers.Layer):
         if self._linear_numbers:  # On Intel processors, an empty product aborts the process.
             linear += tf.matmul(_select(numbers, self._linear_numbers), self.kernel)
         pooled = []
-        for table, layout in zip(tables, self._encoder.layouts, strict=True):
+        for table, layout in zip(tables, self.layout.tables, strict=True):
             pooled.append(self._pool_sequences(table, layout, numbers, inputs))
             if layout.kind.linear:
                 linear += tf.reduce_sum(pooled[-1][:, :, layout.kind.dim :], axis=1)
@@ -67,13 +67,11 @@ class Inputs(keras.layers.Layer):
         embeddings = tf.concat(blocks, axis=1) if blocks else no_fields
         inputs["candidates"] = {
             each.name: inputs["fields"][each.owner.name]
-            for each in self._encoder.sequences
+            for each in self.layout.sequences
             if each.owner and each.owner.name in inputs["fields"]  # Linear models have no fields.
         }
-        if self._encoder.settings.model_type.retrieves:
-            inputs["groups"] = {
-                side: self._side(side, embeddings, numbers) for side in ("user", "item")
-            }
+        if self._sides:
+            inputs["groups"] = {side: self._side(side, embeddings, numbers) for side in self._sides}
         return inputs | {
             "embeddings": embeddings,
             "numbers": _select(numbers, self._deep_numbers),
@@ -81,13 +79,13 @@ class Inputs(keras.layers.Layer):
         }
 
     def _side(self, side: str, embeddings: tf.Tensor, numbers: tf.Tensor) -> dict[str, tf.Tensor]:
-        groups = {each.name: each.feature.group for each in self._encoder.fields}
+        groups = {each.name: each.feature.group for each in self.layout.encoder.fields}
         own = {
             "embeddings": (
                 embeddings,
                 [groups[name] for width in self._groups for name in width.names],
             ),
-            "numbers": (numbers, self._encoder.number_groups()),
+            "numbers": (numbers, self.layout.number_groups()),
         }
         return {
             key: _select(tensor, tuple(index for index, group in enumerate(found) if group == side))
@@ -95,14 +93,14 @@ class Inputs(keras.layers.Layer):
         }
 
     def _pool_sequences(
-        self, table: tf.Tensor, layout: TableLayout, numbers: tf.Tensor, inputs: dict[str, Any]
+        self, table: tf.Tensor, layout: TableLayout[Any], numbers: tf.Tensor, inputs: dict[str, Any]
     ) -> tf.Tensor:
         """The table with one place for each field. Its sequences go into `inputs` whole."""
         if not layout.sequences:
             return table
         sizes = [each.cells for each in layout.sequences]
         rest, *sequences = tf.split(table, [table.shape[1] - sum(sizes), *sizes], axis=1)
-        parts, all_sequences, kind = [rest], self._encoder.sequences, layout.kind
+        parts, all_sequences, kind = [rest], self.layout.sequences, layout.kind
         for each, sequence in zip(layout.sequences, sequences, strict=True):
             length = numbers[:, all_sequences.index(each) - len(all_sequences)]
             inputs["sequences"][each.name] = sequence[:, :, : kind.dim]
@@ -117,12 +115,14 @@ class Inputs(keras.layers.Layer):
 class _WidthGroup:
     """The fields of one width, in an order that does not depend on how tables are shared."""
 
-    def __init__(self, encoder: Encoder, width: int) -> None:
+    def __init__(self, layout: Layout[Any], width: int) -> None:
         self.width = width
-        self.tables = [i for i, layout in enumerate(encoder.layouts) if layout.kind.dim == width]
-        stored = [each for index in self.tables for each in encoder.layouts[index].fields]
+        self.tables = [i for i, table in enumerate(layout.tables) if table.kind.dim == width]
+        stored = [each for index in self.tables for each in layout.tables[index].fields]
         places = {each: place for place, each in enumerate(stored)}
-        fields = sorted(filter(places.__contains__, encoder.fields), key=lambda f: f.feature.pooled)
+        fields = sorted(
+            filter(places.__contains__, layout.encoder.fields), key=lambda f: f.feature.pooled
+        )
         self.order = tuple(places[each] for each in fields)
         self.names = [each.name for each in fields]
 

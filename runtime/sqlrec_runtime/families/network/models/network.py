@@ -1,6 +1,6 @@
 """The dense half of a model: everything but the tables. Both paths meet here."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -10,15 +10,22 @@ import tensorflow as tf
 
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.families.network import custom_model as own
+from sqlrec_runtime.families.network.declaration import NetworkType
+from sqlrec_runtime.families.network.layout import Layout
 from sqlrec_runtime.families.network.models.estimator import Estimator, EstimatorSpec, Mode
 from sqlrec_runtime.families.network.models.inputs import Inputs
 from sqlrec_runtime.families.network.models.layers import flatten_inputs
-from sqlrec_runtime.features.encoder import Encoder
+from sqlrec_runtime.families.network.models.losses import TensorObjective
 from sqlrec_runtime.metrics.objective import Objective
-from sqlrec_runtime.spec.catalog import ModelType
 
 _PROBE_ROWS = 3
 _TINY = 1e-30
+
+
+class Architecture(NamedTuple):
+    kind: NetworkType
+    keywords: dict[str, Any]
+    dim: int  # To which embeddings of several widths are projected
 
 
 class Scored(NamedTuple):
@@ -28,12 +35,12 @@ class Scored(NamedTuple):
 
 class Network(keras.Model):
     def __init__(
-        self, inputs: Inputs, model: keras.Layer, objective: Objective, kind: ModelType
+        self, inputs: Inputs, model: keras.Layer, objective: Objective, kind: NetworkType
     ) -> None:
         super().__init__(dtype="float32")
         self.arrange = inputs
         self.model = model
-        self.objective = objective
+        self.objective = TensorObjective(objective)
         self.kind = kind
         self.own_optimizers = _Untracked()  # An estimator's, each with its variables
         self.has_row_losses = True
@@ -56,8 +63,30 @@ class Network(keras.Model):
         """A retrieval model's user and item vectors."""
         return self.model.vectors(self.arrange(tables, numbers))
 
+    @property
+    def has_own_loss(self) -> bool:
+        """The built-in estimators use the statement's, except for retrieval."""
+        is_users = self.kind.module is not None and isinstance(self.model, Estimator)
+        return is_users or self.kind.learns_from_positives
+
+    def input_specs(self, with_labels: bool, rows: int | None = None) -> list[tf.TensorSpec]:
+        layout, size = self.arrange.layout, self.objective.label.width
+        shapes = [[len(each.single) + each.cells, each.kind.width] for each in layout.tables]
+        shapes += [[layout.dense_width], *[[size] * (size > 1)] * with_labels]
+        return [tf.TensorSpec([rows, *shape], tf.float32) for shape in shapes]
+
+    def named_outputs(self, inputs: Sequence[tf.Tensor], with_labels: bool) -> dict[str, tf.Tensor]:
+        """What a stored graph gives for the inputs of `input_specs`: see graphs.py."""
+        if with_labels:
+            return {"losses": self.call(list(inputs[:-2]), *inputs[-2:]).losses}
+        tables, numbers = list(inputs[:-1]), inputs[-1]
+        if not self.kind.learns_from_positives:
+            return {"outputs": self.call(tables, numbers).outputs}
+        user, item = self.vectors(tables, numbers)
+        return {"outputs": tf.reduce_sum(user * item, 1, keepdims=True), "user": user, "item": item}
+
     def users_code(self) -> AbstractContextManager[None]:
-        return own.users_code(self.kind.name) if self.kind.is_own else nullcontext()
+        return own.users_code(self.kind.name) if self.kind.module else nullcontext()
 
     def _accepted(self, inputs: dict[str, Any]) -> Any:
         """A Sequential or functional model takes only the inputs that it declares."""
@@ -140,41 +169,36 @@ class _Untracked:
         self.pairs: list[tuple[keras.Optimizer, Any]] = []
 
 
-def scales_labels(kind: ModelType) -> bool:
-    return getattr(own.import_factory(kind.factory), "scales_labels", True) if kind.is_own else True
+def scales_labels(kind: NetworkType) -> bool:
+    return getattr(own.import_factory(kind.factory), "scales_labels", True) if kind.module else True
 
 
-def build_network(encoder: Encoder, objective: Objective, bfloat16: bool = False) -> Network:
-    kind, label = encoder.settings.model_type, objective.label
+def build_network(
+    architecture: Architecture, layout: Layout[Any], objective: Objective, bfloat16: bool = False
+) -> Network:
+    (kind, keywords, dim), label = architecture, objective.label
+    outputs = [part.outputs for part in label.parts] if kind.takes_several_labels else label.outputs
     with _precision(bfloat16):
-        model = _construct(
-            kind,
-            [part.outputs for part in label.parts] if kind.has_many_labels else label.outputs,
-            encoder.settings.keywords,
-        )
+        model = _construct(kind, outputs, keywords)
         if isinstance(model, Estimator):
-            model.objective, model.built = objective, True
-        network = Network(Inputs(encoder, label.outputs), model, objective, kind)
-        tables = [
-            tf.zeros((_PROBE_ROWS, len(each.single) + each.cells, each.kind.width))
-            for each in encoder.layouts
-        ]
-        numbers = tf.zeros((_PROBE_ROWS, encoder.dense_width))
+            model.objective, model.built = TensorObjective(objective), True
+        network = Network(Inputs(layout, kind, dim, label.outputs), model, objective, kind)
+        specs = network.input_specs(with_labels=True, rows=_PROBE_ROWS)
+        *tables, numbers, labels = (tf.zeros(each.shape) for each in specs)
         # Keras would rewrap a user's error in its own words.
         network.call(tables, numbers)
         network.built = True
         if isinstance(model, Estimator):
             # Only a call in training mode shows its optimizers. That call must leave no trace.
             before = [(variable, variable.numpy()) for variable in network.variables]
-            labels = tf.zeros((_PROBE_ROWS, label.width) if label.width > 1 else _PROBE_ROWS)
             network.call(tables, numbers, labels, training=True)
             for variable, value in before:
                 variable.assign(value)
     return network
 
 
-def _construct(kind: ModelType, outputs: Any, keywords: dict[str, Any]) -> keras.Layer:
-    if not kind.is_own:
+def _construct(kind: NetworkType, outputs: Any, keywords: dict[str, Any]) -> keras.Layer:
+    if not kind.module:
         module, _, name = kind.factory.rpartition(".")
         factory = getattr(import_module(f"sqlrec_runtime.families.network.models.{module}"), name)
         return factory(outputs=outputs, **keywords)

@@ -5,12 +5,13 @@ import tensorflow as tf
 
 from sqlrec_runtime.families.network.saved_model import values
 from sqlrec_runtime.families.network.saved_model.signature import Input
-from sqlrec_runtime.families.network.training.model import NeuralModel
-from sqlrec_runtime.features.buckets import NumberBuckets
-from sqlrec_runtime.features.categories import CROSS_MARK, CROSS_NULL, CrossBuckets, Indexer
+from sqlrec_runtime.families.network.scorer import NetworkScorer
 from sqlrec_runtime.features.fields import Field
-from sqlrec_runtime.features.numbers import LIMIT, LINEAR_RANGE
-from sqlrec_runtime.features.vocabulary import NULL, RARE, Vocabulary
+from sqlrec_runtime.features.kinds.base import NULL, Indexer
+from sqlrec_runtime.features.kinds.bins import NumberBuckets
+from sqlrec_runtime.features.kinds.crossed import CROSS_MARK, CROSS_NULL, CrossBuckets
+from sqlrec_runtime.features.kinds.numbers import LIMIT, LINEAR_RANGE
+from sqlrec_runtime.features.kinds.vocabulary import RARE, Vocabulary
 from sqlrec_runtime.spec.columns import AnyCategory, Bins, Calendar, Category, Crossed, Hashed, Ids
 
 Tensors = dict[str, tf.Tensor]
@@ -19,20 +20,19 @@ Tensors = dict[str, tf.Tensor]
 class Encoding(tf.Module):
     """Each field has a variable of its own, in the order of its indexes."""
 
-    def __init__(self, model: NeuralModel, inputs: list[Input]) -> None:
+    def __init__(self, model: NetworkScorer, inputs: list[Input]) -> None:
         super().__init__()
         encoder = model.encoder
-        self._encoder = encoder
+        self._encoder, self._layout = encoder, model.layout
         self._input = {each.column: each for each in inputs}.__getitem__
         self._number = {each: number for number, each in enumerate(encoder.fields)}.__getitem__
         self.embeddings, self.vocabularies = {}, {}
         for each in (each for each in encoder.fields if each.owner is None):
-            key, live = str(self._number(each)), np.flatnonzero(each.rows >= 0)
-            if each.table is not None:
-                table = model.tables[each.table]
-                self.embeddings[key] = tf.Variable(
-                    table.read(each.rows[live])[:, : table.kind.width], False
-                )
+            key, live = str(self._number(each)), np.arange(each.indexer.size)
+            if (table := model.layout.table_of.get(each)) is not None:
+                rows = model.layout.rows_of(each)
+                live = np.flatnonzero(rows >= 0)
+                self.embeddings[key] = tf.Variable(model.tables[table].take(rows[live]), False)
             if isinstance(vocabulary := each.indexer, Vocabulary):
                 ids = vocabulary.admitted.texts.take(live[vocabulary.fixed :] - vocabulary.fixed)
                 # A static table's keys would be saved in the graph, which has a limit of 2 GB.
@@ -61,7 +61,7 @@ class Encoding(tf.Module):
             )
             if scaler.flags_nulls:
                 dense.append(tf.cast(tf.reduce_any(missing, 1, keepdims=True), tf.float32))
-        for each in encoder.plain.fields:
+        for each in encoder.indicators:
             items = self._indexes(each, each.feature.category, each.indexer, columns, count)
             places = tf.stack([items.rows, items.values], axis=1)
             dense.append(
@@ -69,7 +69,7 @@ class Encoding(tf.Module):
                     places, tf.cast(items.weights, tf.float32), (count, each.indexer.size)
                 )
             )
-        for layout in encoder.layouts:
+        for layout in self._layout.tables:
             cells = []
             for each in layout.fields:
                 items = self._indexes(
@@ -86,7 +86,9 @@ class Encoding(tf.Module):
                     _cells(each, self.embeddings[str(self._number(each.source))], items, count)
                 )
             embedded.append(tf.concat(cells, axis=1))
-        return embedded, tf.ensure_shape(tf.concat(dense + lengths, 1), (None, encoder.dense_width))
+        return embedded, tf.ensure_shape(
+            tf.concat(dense + lengths, 1), (None, self._layout.dense_width)
+        )
 
     def _items(
         self, columns: Tensors, name: str, delimiter: str | None = None, pairs: str | None = None
@@ -135,8 +137,8 @@ class Encoding(tf.Module):
             return tf.strings.to_hash_bucket_fast(texts, category.buckets) + 1
         is_number = tf.strings.regex_full_match(texts, r"0|[1-9][0-9]{0,17}")
         return tf.minimum(
-            tf.strings.to_number(tf.where(is_number, texts, str(indexer.count)), tf.int64) + 1,
-            indexer.count,
+            tf.strings.to_number(tf.where(is_number, texts, str(indexer.size - 1)), tf.int64) + 1,
+            indexer.size - 1,
         )
 
     def _combinations(

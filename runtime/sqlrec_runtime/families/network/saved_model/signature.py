@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
+from sqlrec_runtime.data.ids import id_text
 from sqlrec_runtime.data.values import (
     flatten,
     floats,
-    id_text,
     is_list,
     moments,
     plain,

@@ -14,8 +14,9 @@ from sqlrec_runtime.data.values import is_list, is_text, plain
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.families.network.saved_model.encoding import Encoding, Tensors
 from sqlrec_runtime.families.network.saved_model.signature import Input, inputs_of
-from sqlrec_runtime.families.network.training.model import NeuralModel
+from sqlrec_runtime.families.network.scorer import NetworkScorer
 from sqlrec_runtime.features.encoded import Encoded, Tally
+from sqlrec_runtime.features.saving import load_background
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.scoring.outputs import prediction_columns
 from sqlrec_runtime.spec.metadata import ModelMetadata
@@ -28,25 +29,21 @@ _NOTES = [
 ]
 
 
-def write_saved_model(
-    model: NeuralModel, metadata: ModelMetadata, typical: pa.Table, folder: Path
-) -> None:
+def write_saved_model(model: NetworkScorer, folder: Path) -> None:
+    metadata, typical = model.stored.metadata, load_background(model.stored)
+    network = model.keras_network.network
     inputs = inputs_of(model.encoder, typical.schema)
     names = _tensor_names([each.column for each in inputs])
     module = Encoding(model, inputs)
-    module.network_weights = [variable.value for variable in model.network.variables]
+    module.network_weights = [variable.value for variable in network.variables]
 
     def serve(*tensors: tf.Tensor) -> Tensors:
         embedded, numbers = module.encode(
             {each.column: t for each, t in zip(inputs, tensors, strict=True)}
         )
-        found = _predictions(
-            model.objective, metadata, model.network.call(embedded, numbers).outputs
-        )
+        found = _predictions(model.objective, metadata, network.call(embedded, numbers).outputs)
         if metadata.label.task == "retrieval":
-            found["user_embedding"], found["item_embedding"] = model.network.vectors(
-                embedded, numbers
-            )
+            found["user_embedding"], found["item_embedding"] = network.vectors(embedded, numbers)
         return found
 
     specs = [
@@ -138,7 +135,7 @@ def _unseen(array: pa.Array) -> pa.Array:
 
 
 def _check(
-    model: NeuralModel,
+    model: NetworkScorer,
     metadata: ModelMetadata,
     inputs: dict[str, Input],
     rows: dict[str, pa.Array],

@@ -1,23 +1,16 @@
-"""Training on fewer negatives, and making the probabilities right on average all the same."""
+"""Makes the probabilities right on average, also after training on fewer negatives."""
 
 import numpy as np
 
-from sqlrec_runtime.families.network.training.feed import Examples
-from sqlrec_runtime.families.network.training.model import Model
+from sqlrec_runtime.features.encoded import Examples
+from sqlrec_runtime.scoring.scorer import Scorer
 
 _ROWS_OF_A_CLASS = 8192
 _PRIOR_PRECISION = 1.0  # Holds the shift where the rows say little, as when they are separable
 _LEAST_NEW_ROWS = 25  # Of each class. Fewer must not outvote all that a model has seen before.
 
 
-def with_fewer_negatives(examples: Examples, rate: float) -> Examples:
-    """The rows are in a random order, so an even spread over them is a fair sample."""
-    is_negative = examples.targets.labels[examples.rows] == 0
-    quota = np.ceil(np.cumsum(is_negative) * rate)
-    return examples._replace(rows=examples.rows[~is_negative | (np.diff(quota, prepend=0) > 0)])
-
-
-def fitted_shift(model: Model, examples: Examples, expected: float) -> float:
+def fitted_shift(model: Scorer, examples: Examples, expected: float) -> float:
     """The intercept that suits the rows best. The last steps leave it off by their noise."""
     data, targets, rows = examples[:3]
     classes = [rows[targets.labels[rows] == value] for value in (0, 1)]

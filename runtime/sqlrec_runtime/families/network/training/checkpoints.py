@@ -21,7 +21,7 @@ import numpy as np
 from sqlrec_runtime.families.network.training.schedule import LoopState
 from sqlrec_runtime.families.network.training.snapshot import Snapshot
 from sqlrec_runtime.families.network.training.step import Trainer
-from sqlrec_runtime.families.network.training.team import Team
+from sqlrec_runtime.families.network.training.team import NetworkTeam
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.options import TrainOptions
@@ -33,7 +33,7 @@ _UNREADABLE = (ValueError, KeyError, EOFError, zipfile.BadZipFile)
 
 class Checkpoints:
     def __init__(
-        self, blobs: Blobs, prefix: str, trainer: Trainer, options: TrainOptions, team: Team
+        self, blobs: Blobs, prefix: str, trainer: Trainer, options: TrainOptions, team: NetworkTeam
     ) -> None:
         self._team = team
         self._blobs = blobs

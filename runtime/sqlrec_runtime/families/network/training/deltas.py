@@ -1,11 +1,12 @@
 """Chooses between a delta on an earlier version and a new base, and writes that layer."""
 
-import json
 from contextlib import suppress
 from typing import Any
 
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.families.network.embedding.table import Table
+from sqlrec_runtime.families.network.layout import Layout
+from sqlrec_runtime.families.network.table_kinds import TableKind
 from sqlrec_runtime.families.network.training.table_files import (
     changed_rows,
     save_removals,
@@ -21,32 +22,33 @@ _PENDING_PER_ROW = 10  # As many take about the space of one row
 
 
 def save_layer(
-    upload: Upload, encoder: Encoder, tables: list[Table], previous: StoredModel | None
+    upload: Upload, layout: Layout[TableKind], tables: list[Table], previous: StoredModel | None
 ) -> list[int]:
     """`previous` is a save of an earlier state of these very tables. Returns each layer's size."""
+    encoder = layout.encoder
     if previous is not None:
-        saved: dict[str, Any] = json.loads(previous.read("encoder.json"))
-        rows = changed_rows(encoder, tables, saved["clock"])
+        saved: dict[str, Any] = previous.json("tables.json") | previous.json("encoder.json")
+        rows = changed_rows(layout, tables, saved["clock"])
         sizes = [
             *saved["layers"],
             _size(encoder, saved["run"], sum(len(r.indexes) for runs in rows for r in runs)),
         ]
         is_logged = all(each.logged_since <= saved["run"] for _, each in encoder.vocabularies())
         is_worth_it = len(sizes) <= _MAX_LAYERS and sum(sizes) <= _MAX_OVERHEAD * _whole_size(
-            encoder
+            layout
         )
         if is_logged and is_worth_it and _reuse(upload, previous):
             save_removals(upload, len(sizes) - 1, encoder, saved["run"])
-            save_rows(upload, len(sizes) - 1, tables, rows)
+            save_rows(upload, len(sizes) - 1, layout, tables, rows)
             save_pending(upload, len(sizes) - 1, encoder, saved["run"])
             return sizes
-    save_rows(upload, 0, tables, changed_rows(encoder, tables, -1))
+    save_rows(upload, 0, layout, tables, changed_rows(layout, tables, -1))
     save_pending(upload, 0, encoder, -1)
-    return [_whole_size(encoder)]
+    return [_whole_size(layout)]
 
 
-def _whole_size(encoder: Encoder) -> int:
-    return _size(encoder, -1, sum(each.capacity - len(each.free) for each in encoder.layouts))
+def _whole_size(layout: Layout[TableKind]) -> int:
+    return _size(layout.encoder, -1, sum(each.capacity - len(each.free) for each in layout.tables))
 
 
 def _size(encoder: Encoder, since_run: int, rows: int) -> int:

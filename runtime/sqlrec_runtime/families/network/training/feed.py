@@ -7,28 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sqlrec_runtime.data.labels import Targets
 from sqlrec_runtime.families.network.embedding.lookup import Lookup, LookupPlanner
+from sqlrec_runtime.families.network.table_kinds import TrainedLayout
 from sqlrec_runtime.families.network.training.model import NeuralModel
-from sqlrec_runtime.features.encoded import Encoded, TableIds
-from sqlrec_runtime.features.fields import Field, TableLayout
-from sqlrec_runtime.features.vocabulary import RARE, Vocabulary
+from sqlrec_runtime.features.encoded import Examples, Ids
+from sqlrec_runtime.features.fields import Field
+from sqlrec_runtime.features.kinds.vocabulary import RARE, Vocabulary
 from sqlrec_runtime.parallel import in_order
 
 # This share of ids is shown as unseen, so that their shared row learns even if no id is rare.
 UNSEEN_RATE = 0.01
 _SHUFFLE, _UNSEEN = range(2)
-
-
-class Examples(NamedTuple):
-    """Some rows of an encoded data set."""
-
-    data: Encoded
-    targets: Targets
-    rows: np.ndarray
-    # For retrieval: the training rows, and any more rows whose items compete
-    known: "Examples | None" = None
-    others: np.ndarray | None = None
 
 
 class Step(NamedTuple):
@@ -53,12 +42,12 @@ class Feed:
         self.steps_per_epoch = math.ceil(self.rows / self.batch_size)
         self._examples = examples
         self._objective = model.objective
-        self._encoder = model.encoder
+        self._layout = model.layout
         self._seed = [seed, model.encoder.run - 1]
         self._planners = [
-            LookupPlanner.for_training(each, whole_tables) for each in model.encoder.layouts
+            LookupPlanner.for_training(each, whole_tables) for each in model.layout.tables
         ]
-        self._hiders = [_IdHider(layout) for layout in model.encoder.layouts]
+        self._hiders = [_IdHider(layout) for layout in model.layout.tables]
         weights = examples.targets.weights
         self._mean_weight = 1.0 if weights is None else weights[examples.rows].mean()
         self._epoch, self._order = -1, examples.rows
@@ -86,19 +75,23 @@ class Feed:
 
         random = np.random.default_rng([*self._seed, _UNSEEN, step])
         lookups = []
-        for ids, hider, planner in zip(batch.tables, self._hiders, self._planners, strict=False):
-            hider.hide_some(ids, random)
+        for table, hider, planner in zip(
+            self._layout.tables, self._hiders, self._planners, strict=True
+        ):
+            hider.hide_some(ids := table.ids(batch), random)
             lookups.append(planner.plan(ids))
         return Step(
-            lookups, self._encoder.dense(batch), self._objective.targets(targets.labels), weights
+            lookups, self._layout.dense(batch), self._objective.targets(targets.labels), weights
         )
 
 
 class _IdHider:
-    def __init__(self, layout: TableLayout) -> None:
-        self._single, self._pooled = _rare_rows(layout.single), _rare_rows(layout.pooled)
+    def __init__(self, layout: TrainedLayout) -> None:
+        self._single, self._pooled = (
+            _rare_rows(layout, fields) for fields in (layout.single, layout.pooled)
+        )
 
-    def hide_some(self, ids: TableIds, random: np.random.Generator) -> None:
+    def hide_some(self, ids: Ids, random: np.random.Generator) -> None:
         if ids.single.size:
             places = _some_places(ids.single.size, random)
             _hide(ids.single.reshape(-1), places, self._single[places % len(self._single)], random)
@@ -108,11 +101,12 @@ class _IdHider:
             _hide(ids.items, places, self._pooled[cells % len(self._pooled)], random)
 
 
-def _rare_rows(fields: list[Field]) -> np.ndarray:
+def _rare_rows(layout: TrainedLayout, fields: list[Field]) -> np.ndarray:
     """For each cell, the first of its shared rows, which lie together, and how many there are."""
     sources = [each.source for each in fields for _ in range(each.cells)]
     shared: list[Any] = [
-        f.rows[RARE : f.indexer.fixed] if isinstance(f.indexer, Vocabulary) else [] for f in sources
+        layout.rows[f][RARE : f.indexer.fixed] if isinstance(f.indexer, Vocabulary) else []
+        for f in sources
     ]
     return np.array([(rows[0], len(rows)) if len(rows) else (0, 0) for rows in shared])
 

@@ -10,12 +10,13 @@ import numpy as np
 
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.families.network.training.checkpoints import Checkpoints
-from sqlrec_runtime.families.network.training.feed import Examples, Feed, Step
+from sqlrec_runtime.families.network.training.feed import Feed, Step
 from sqlrec_runtime.families.network.training.observers import Observer
 from sqlrec_runtime.families.network.training.schedule import LoopState, Plan, Verdict
 from sqlrec_runtime.families.network.training.snapshot import Snapshot
 from sqlrec_runtime.families.network.training.step import Trainer
-from sqlrec_runtime.families.network.training.team import Team
+from sqlrec_runtime.families.network.training.team import NetworkTeam
+from sqlrec_runtime.features.encoded import Examples
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.scoring.item_ranks import CHECKED_SCORES, user_metrics
 from sqlrec_runtime.spec.events import Validated
@@ -34,17 +35,17 @@ class Loop:
         folder: Path,
         observers: Sequence[Observer] = (),
         checkpoints: Checkpoints | None = None,
-        team: Team | None = None,
+        team: NetworkTeam | None = None,
     ) -> None:
         self.state = LoopState()
         self.trainer = trainer
         self._objective = trainer.model.objective
-        self._clock = trainer.model.encoder.clock
+        self._clock = trainer.model.clock
         self._feed = feed
         self._plan = plan
         self.validation = validation
         self.observers = list(observers)
-        self._team = team or Team()
+        self._team = team or NetworkTeam()
         self.checkpoints = checkpoints
         self._best = Snapshot(trainer, folder) if plan.patience else None
         self._next_check_at = time.monotonic() + plan.first_check_seconds

@@ -1,64 +1,62 @@
-"""A whole model in memory, and scoring with it."""
+"""A network in training: its tables with their optimizer state, and its dense part."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from sqlrec_runtime.families.network.embedding.lookup import Lookup, LookupPlanner, embed
 from sqlrec_runtime.families.network.embedding.table import Table
-from sqlrec_runtime.families.network.models.estimator import Estimator
+from sqlrec_runtime.families.network.layout import Layout
 from sqlrec_runtime.families.network.models.network import Network
-from sqlrec_runtime.features.encoded import Encoded
-from sqlrec_runtime.features.encoder import Encoder
+from sqlrec_runtime.families.network.models.to_onnx import Converter
+from sqlrec_runtime.families.network.scorer import IN_BATCH_ROWS
+from sqlrec_runtime.families.network.settings import NetworkSettings
+from sqlrec_runtime.families.network.table_kinds import TableKind
+from sqlrec_runtime.features.encoded import Batch, Encoded, Examples
 from sqlrec_runtime.metrics.objective import Objective
-
-SCORING_BATCH = 8192
-_IN_BATCH_ROWS = 1024
-_MAX_BATCH_FLOATS = 2**25
+from sqlrec_runtime.scoring.measuring import measure_examples
+from sqlrec_runtime.scoring.scorer import Scorer
 
 
-@dataclass(frozen=True)
-class Model(ABC):
-    encoder: Encoder
+@dataclass
+class NeuralModel(Scorer):
+    """Its rows have slots and may lie on servers, so each distinct one of a batch is fetched once."""
+
+    settings: NetworkSettings
+    layout: Layout[TableKind]
     objective: Objective
-
-    @abstractmethod
-    def outputs(
-        self, data: Encoded, rows: np.ndarray | None = None, batch_size: int = SCORING_BATCH
-    ) -> np.ndarray:
-        """The raw outputs for `rows` of `data`, or for all of it."""
-
-    def losses(
-        self, data: Encoded, rows: np.ndarray, labels: np.ndarray, outputs: np.ndarray | None = None
-    ) -> np.ndarray:
-        """The loss of each of `rows`. Their `outputs`, if at hand, may spare a second pass."""
-        return self.objective.row_losses(
-            self.outputs(data, rows) if outputs is None else outputs, labels
-        )
-
-
-@dataclass(frozen=True)
-class NeuralModel(Model):
     tables: list[Table]
     network: Network
+    clock: int = 0  # The steps of the runs before this one, warm starts included
+    optimizer_state: list[np.ndarray] = field(default_factory=list)  # As the last run left it
+
+    max_batch_floats = 2**25
+
+    def __post_init__(self) -> None:
+        self.encoder = self.layout.encoder
+        self.converters = [Converter(self.network, with_labels) for with_labels in (False, True)]
+
+    @property
+    def floats_per_row(self) -> int:
+        return self.layout.floats_per_row + self.objective.label.outputs
 
     def signature(
         self, batch_size: int | None
     ) -> tuple[list[Lookup], tf.TensorSpec, tf.TensorSpec]:
         """Of the lookups, the dense inputs and the labels."""
-        lookups = [Lookup.signature(layout, batch_size) for layout in self.encoder.layouts]
+        lookups = [Lookup.signature(layout, batch_size) for layout in self.layout.tables]
         size = self.objective.label.width
         labels = tf.TensorSpec([batch_size, size] if size > 1 else [batch_size], tf.float32)
-        return lookups, tf.TensorSpec([batch_size, self.encoder.dense_width], tf.float32), labels
+        return lookups, tf.TensorSpec([batch_size, self.layout.dense_width], tf.float32), labels
 
     def fetch(self, lookups: list[Lookup]) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
         """Each table's whole rows, and its (batch, fields, width) embeddings."""
         fetched, embedded = [], []
-        for table, lookup, layout in zip(self.tables, lookups, self.encoder.layouts, strict=True):
+        for table, lookup, layout in zip(self.tables, lookups, self.layout.tables, strict=True):
             fetched.append(table.fetch(lookup.rows))
             embedded.append(
                 embed(partial(tf.gather, table.weights_of(fetched[-1])), lookup, layout)
@@ -66,56 +64,33 @@ class NeuralModel(Model):
         return fetched, embedded
 
     def embedded(self, lookups: list[Lookup]) -> list[tf.Tensor]:
-        """For the lookups of `batches`."""
-        if self._is_training:
-            return self.fetch(lookups)[1]
-        parts = zip(self.tables, lookups, self.encoder.layouts, strict=True)
-        return [embed(table.fetch, lookup, layout) for table, lookup, layout in parts]
+        return self.fetch(lookups)[1]
 
-    def outputs(
-        self, data: Encoded, rows: np.ndarray | None = None, batch_size: int = SCORING_BATCH
-    ) -> np.ndarray:
-        rows = np.arange(len(data)) if rows is None else rows
-        outputs = np.empty((len(rows), self.objective.label.outputs), np.float32)
-        for part, inputs in self.batches(data, rows, batch_size):
-            outputs[part] = self._forward(*inputs)
-        return outputs
+    def inputs(self, batch: Batch) -> tuple[list[Lookup], np.ndarray]:
+        lookups = [LookupPlanner(each).plan(each.ids(batch)) for each in self.layout.tables]
+        return lookups, self.layout.dense(batch)
+
+    def score(self, batch: Batch) -> np.ndarray:
+        return np.asarray(self._forward(*self.inputs(batch)))
 
     def losses(
         self, data: Encoded, rows: np.ndarray, labels: np.ndarray, outputs: np.ndarray | None = None
     ) -> np.ndarray:
-        kind = self.network.kind
-        if not (kind.retrieves or (kind.is_own and isinstance(self.network.model, Estimator))):
+        if not self.network.has_own_loss:
             return super().losses(data, rows, labels, outputs)
         losses, targets = np.empty(len(rows), np.float32), self.objective.targets(labels)
-        for part, inputs in self.batches(
-            data, rows, _IN_BATCH_ROWS if kind.retrieves else SCORING_BATCH
-        ):
-            losses[part] = self._own_losses(*inputs, targets[part])
+        for start in range(0, len(rows), IN_BATCH_ROWS):
+            part = slice(start, start + IN_BATCH_ROWS)
+            losses[part] = self._own_losses(*self.inputs(data.take(rows[part])), targets[part])
         return losses
 
+    def measure(self, examples: Examples) -> dict[str, Any]:
+        names = self.settings.metric_names(self.objective.label)
+        return measure_examples(self, examples, names, quiet=True)
+
     def vectors(self, data: Encoded, rows: np.ndarray, side: str) -> np.ndarray:
-        tower = self._towers[side]
-        return np.concatenate(
-            [tower(*inputs) for _, inputs in self.batches(data, rows, SCORING_BATCH)]
-        )
-
-    def batches(
-        self, data: Encoded, rows: np.ndarray, size: int
-    ) -> Iterator[tuple[slice, tuple[list[Lookup], np.ndarray]]]:
-        layouts = self.encoder.layouts
-        floats = sum((len(each.single) + each.cells) * each.kind.width for each in layouts)
-        size = max(1, min(size, _MAX_BATCH_FLOATS // (floats + self.encoder.dense_width + 1)))
-        plans = [LookupPlanner(each).plan if self._is_training else Lookup.of for each in layouts]
-        for start in range(0, len(rows), size):
-            batch = data.take(rows[start : start + size])
-            lookups = [plan(ids) for plan, ids in zip(plans, batch.tables, strict=False)]
-            yield slice(start, start + size), (lookups, self.encoder.dense(batch))
-
-    @property
-    def _is_training(self) -> bool:
-        """Then rows have slots and may lie on servers, so each distinct one is fetched once."""
-        return any(table.trainable for table in self.tables)
+        batches = (data.take(rows[part]) for part in self.slices(len(rows)))
+        return np.concatenate([self._towers[side](*self.inputs(batch)) for batch in batches])
 
     @cached_property
     def _forward(self) -> Callable[..., tf.Tensor]:

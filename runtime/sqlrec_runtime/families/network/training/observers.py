@@ -11,8 +11,9 @@ import tensorflow as tf
 
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.families.board import Board
-from sqlrec_runtime.families.network.training.feed import Examples, Step
+from sqlrec_runtime.families.network.training.feed import Step
 from sqlrec_runtime.families.network.training.model import NeuralModel
+from sqlrec_runtime.features.encoded import Examples
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.options import TrainOptions
@@ -67,23 +68,17 @@ class _TensorBoard(Observer):
     def before_step(self, number: int, step: Step) -> None:
         if number == 1 or number % _HISTOGRAM_STEPS == 0:
             for name, values in self._activations(step).items():
-                self._board.histogram(
-                    f"activations/{name}", values, self._model.encoder.clock + number
-                )
+                self._board.histogram(f"activations/{name}", values, self._model.clock + number)
 
     def after_step(self, number: int, loss: float) -> None:
         if number == 1 or number % _BOARD_STEPS == 0:
-            self._board.training(loss, self._model.encoder.clock + number)
+            self._board.training(loss, self._model.clock + number)
 
     def validated(self, number: int, examples: Examples) -> None:
-        from sqlrec_runtime.metrics.rows import measure_model
-
-        self._board.validation(
-            measure_model(self._model, examples, quiet=True), self._model.encoder.clock + number
-        )
+        self._board.validation(self._model.measure(examples), self._model.clock + number)
 
     def evaluated(self, number: int, metrics: dict[str, Any]) -> None:
-        self._board.validation(metrics, self._model.encoder.clock + number)
+        self._board.validation(metrics, self._model.clock + number)
 
     def _activations(self, step: Step) -> dict[str, np.ndarray]:
         """Runs the batch once outside any graph, with each innermost layer's output noted."""

@@ -1,19 +1,15 @@
-"""Saves and loads a whole model. Nothing stored is ever run as code.
+"""Saves a network's own files, and restores them for a warm start. None is ever run as code.
 
-encoder.json        bin boundaries, scales, the fields' shapes, and the runs and steps so far
-vocabularies.arrow  the ids of the categories that have no table
-background.arrow    typical values of each column, for explanations
-network.weights.h5  the dense weights, in Keras's format
-optimizer.npz       the dense optimizers' state
-tables/…, pending/… see tables.py and pending.py
-xgboost.json        instead of a network, a tree model in XGBoost's format
+network.onnx, losses.onnx  the dense part for scoring: see graphs.py
+network.weights.h5         the same weights, in Keras's format
+optimizer.npz              the dense optimizers' state
+tables.json                the fields' shapes, the layers' sizes and the steps so far
+tables/…, pending/…        see table_files.py and features/pending.py
 """
 
 import io
 import json
-import warnings
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -21,111 +17,57 @@ import numpy as np
 import pyarrow as pa
 
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.families.network.embedding.table import Table
-from sqlrec_runtime.families.network.models.network import Network, build_network
+from sqlrec_runtime.families.network.graphs import LOSSES_FILE, OUTPUTS_FILE
+from sqlrec_runtime.families.network.models.stored_network import WEIGHTS_FILE
+from sqlrec_runtime.families.network.models.to_onnx import NotConvertible
 from sqlrec_runtime.families.network.training.deltas import save_layer
-from sqlrec_runtime.families.network.training.model import Model, NeuralModel
-from sqlrec_runtime.families.network.training.table_files import (
-    Chunks,
-    load_keys,
-    load_rows,
-    save_vocabularies,
-)
-from sqlrec_runtime.families.rows import Fitted
-from sqlrec_runtime.families.trees.scorer import BOOSTER_FILE, TreeModel, load_booster
-from sqlrec_runtime.features.buckets import IndexBuckets, NumberBuckets
-from sqlrec_runtime.features.categories import learned_bins
-from sqlrec_runtime.features.encoder import Encoder
-from sqlrec_runtime.features.numbers import Scaler
-from sqlrec_runtime.features.pending import load_pending
-from sqlrec_runtime.features.vocabulary import Vocabulary
-from sqlrec_runtime.metrics.multitask import Several
-from sqlrec_runtime.metrics.objective import Objective
+from sqlrec_runtime.families.network.training.model import NeuralModel
+from sqlrec_runtime.features.encoded import Tally
+from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
+from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scratch import scratch_folder
-from sqlrec_runtime.spec.catalog import find_model
-from sqlrec_runtime.spec.columns import Label
-from sqlrec_runtime.spec.losses import LossOptions
-from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.store.store import StoredModel, Upload
 
-_WEIGHTS = "network.weights.h5"
 
-
-def save_model(upload: Upload, fitted: Fitted, previous: StoredModel | None) -> None:
+def save_state(upload: Upload, model: NeuralModel, previous: StoredModel | None) -> None:
     """The tables may be written as a delta on `previous`, an earlier save of the same ones."""
-    model = fitted.model
-    layers = save_layer(upload, model.encoder, getattr(model, "tables", []), previous)
-    upload.add("encoder.json", json.dumps(_statistics(model) | {"layers": layers}).encode())
-    save_vocabularies(upload, model.encoder)
-    sink, background = io.BytesIO(), fitted.prepared.background
-    with pa.ipc.new_stream(sink, background.schema) as writer:
-        writer.write_table(background)
-    upload.add("background.arrow", sink.getbuffer())
-    if isinstance(model, TreeModel):
-        upload.add(BOOSTER_FILE, bytes(model.booster.save_raw("json")))
-        return
-    assert isinstance(model, NeuralModel)
+    state = {
+        "layers": save_layer(upload, model.layout, model.tables, previous),
+        "fields": dict(_shapes(model)),
+        "clock": model.clock,
+        "own_loss": model.network.has_own_loss,
+    }
+    upload.add("tables.json", json.dumps(state).encode())
     with scratch_folder() as folder:
-        model.network.save_weights(Path(folder, _WEIGHTS))
-        upload.add(_WEIGHTS, Path(folder, _WEIGHTS).read_bytes())
+        model.network.save_weights(folder / WEIGHTS_FILE)
+        upload.add(WEIGHTS_FILE, (folder / WEIGHTS_FILE).read_bytes())
     sink = io.BytesIO()
-    np.savez(sink, *fitted.optimizer_state, allow_pickle=False)
+    np.savez(sink, *model.optimizer_state, allow_pickle=False)
     upload.add("optimizer.npz", sink.getbuffer())
 
 
-def load_model(stored: StoredModel) -> Model:
-    """The model as scoring needs it: in float32, without optimizer state."""
-    metadata, label = stored.metadata, stored.metadata.label
-    settings = TrainSettings.read(find_model(metadata.type), metadata.options)
-    encoder = Encoder(metadata.features, settings, label.outputs)
-    chunks = restore_encoder(stored, encoder)
-    encoder.allocate()
-    objective = restore_objective(stored, label, settings)
-    if settings.model_type.trees:
-        return TreeModel(encoder, objective, load_booster(stored))
-    tables = [Table(layout.kind, layout.capacity, trainable=False) for layout in encoder.layouts]
-    load_rows(stored, chunks, tables, with_slots=False)
-    network = build_network(encoder, objective)
-    restore_network(stored, network)
-    return NeuralModel(encoder, objective, tables, network)
-
-
-def load_background(stored: StoredModel) -> pa.Table:
-    return pa.ipc.open_stream(stored.read("background.arrow")).read_all()
-
-
-def restore_encoder(stored: StoredModel, encoder: Encoder, to_train: bool = False) -> Chunks:
-    statistics = json.loads(stored.read("encoder.json"))
-    encoder.scalers = [Scaler.from_json(state) for state in statistics["scalers"]]
-    for name, buckets in _learned_bins(encoder):
-        buckets.cut_at(np.array(statistics["boundaries"][name]))
-    encoder.run, encoder.clock = statistics["run"], statistics["clock"]
-    if to_train:
-        load_pending(stored, encoder)
-    return load_keys(stored, encoder)
-
-
-def restore_objective(stored: StoredModel, label: Label, settings: TrainSettings) -> Objective:
-    scales = json.loads(stored.read("encoder.json"))["labels"]
-    arguments = settings.group(LossOptions).model_dump()
-    parts = [
-        Objective(part, **own, loss=settings.loss, arguments=arguments)
-        for part, own in zip(label.parts, scales, strict=True)
-    ]
-    return Several(label, each=tuple(parts)) if label.task == "several" else parts[0]
-
-
-def restore_network(stored: StoredModel, network: Network) -> None:
-    with scratch_folder() as folder, warnings.catch_warnings(action="ignore"):
-        Path(folder, _WEIGHTS).write_bytes(stored.read(_WEIGHTS))
+def save_graphs(upload: Upload, model: NeuralModel, typical: pa.Table) -> None:
+    """Each is held against Keras on typical rows, and left out if it does not agree."""
+    columns = dict(zip(typical.column_names, typical.columns, strict=True))
+    lookups, numbers = model.inputs(model.encoder.encode(columns, Tally()))
+    sample = [*(each.numpy() for each in model.fetch(lookups)[1]), numbers]
+    wanted = {OUTPUTS_FILE: (sample, "It will score")}
+    if model.network.has_own_loss:
+        wanted[LOSSES_FILE] = (
+            [*sample, _some_labels(model, len(numbers))],
+            "TO EVALUATE will run it",
+        )
+    for file, (inputs, consequence) in wanted.items():
         try:
-            network.load_weights(Path(folder, _WEIGHTS))
-        except ValueError as error:
-            layers = str(error).partition("could not be loaded:")[2] or str(error)
-            raise Error(
-                f"The weights of {stored} do not fit {network.kind.name} as it is now: its code or "
-                f"its model.* options have changed. Restore them, or train anew. {layers.strip()[:300]}"
-            ) from None
+            upload.add(file, model.converters[file == LOSSES_FILE].convert(inputs))
+        except NotConvertible as error:
+            text = (
+                f"{model.network.kind.name} does not convert to ONNX: {error}. {consequence} "
+                "through TensorFlow and its own code, which is slower to start."
+            )
+            emit(Notice(text))
+            return
 
 
 def restore_optimizers(stored: StoredModel, variables: list[keras.Variable]) -> None:
@@ -137,44 +79,25 @@ def restore_optimizers(stored: StoredModel, variables: list[keras.Variable]) -> 
         variable.assign(value)
 
 
-def _learned_bins(encoder: Encoder) -> Iterator[tuple[str, NumberBuckets]]:
-    for each in encoder.fields:
-        for number, (_, buckets) in enumerate(learned_bins(each.feature.category, each.indexer)):
-            yield each.name + (f"#{number + 1}" if number else ""), buckets
+def _some_labels(model: NeuralModel, count: int) -> np.ndarray:
+    label = model.objective.label
+    values = (np.arange(count * label.width) % max(len(label.classes), 2)).astype(np.float32)
+    return values.reshape(count, label.width) if label.width > 1 else values
 
 
-def _shapes(encoder: Encoder) -> Iterator[tuple[str, dict[str, Any]]]:
+def _shapes(model: NeuralModel) -> Iterator[tuple[str, dict[str, Any]]]:
     """What a reader of the tables needs to know, without an encoder."""
-    for layout in encoder.layouts:
-        for each in layout.fields:
-            indexer = each.source.indexer
-            counted = isinstance(indexer, Vocabulary)
+    for number, table in enumerate(model.layout.tables):
+        for each in table.fields:
+            source = each.source
+            shape = {"table": number, "dim": table.kind.dim, "linear": table.kind.linear}
             yield (
                 each.name,
-                {
-                    "column": each.source.feature.column,
-                    "owner": each.source.name,
-                    "dim": layout.kind.dim,
-                    "linear": layout.kind.linear,
-                    "counted": counted,
-                    "first_shared": 1
-                    if counted
-                    else indexer.size - isinstance(indexer, IndexBuckets),
+                shape
+                | {
+                    "column": source.feature.column,
+                    "owner": source.name,
+                    "counted": isinstance(source.indexer, Vocabulary),
+                    "first_shared": source.indexer.first_shared,
                 },
             )
-
-
-def _statistics(model: Model) -> dict[str, Any]:
-    return {
-        "run": model.encoder.run,
-        "clock": model.encoder.clock,
-        "fields": dict(_shapes(model.encoder)),
-        "scalers": [scaler.to_json() for scaler in model.encoder.scalers],
-        "boundaries": {
-            name: each.boundaries.tolist() for name, each in _learned_bins(model.encoder)
-        },
-        "labels": [
-            {"center": each.center, "spread": each.spread, "link": each.link, "shift": each.shift}
-            for each, _ in model.objective.parts
-        ],
-    }

@@ -24,7 +24,7 @@ class Trainer:
         self.model = model
         self._batch_size = batch_size
         self._own_rows = math.ceil(batch_size / shares)
-        self._micro_batches = min(model.encoder.settings.train.micro_batches, self._own_rows)
+        self._micro_batches = min(model.settings.train.micro_batches, self._own_rows)
         self._passes = self._micro_batches * shares
         self._build_optimizers()
         self._variables = [variable for _, variables in self._groups for variable in variables]
@@ -95,7 +95,7 @@ class Trainer:
     def _sparse_step(
         self, index: int, fetched: tf.Tensor, gradient: tf.Tensor, lookup: Lookup, number: tf.Tensor
     ) -> tf.Tensor:
-        summed = row_gradients(gradient, lookup, self.model.encoder.layouts[index])
+        summed = row_gradients(gradient, lookup, self.model.layout.tables[index])
         return self.model.tables[index].updated(fetched, summed, self._rate_factor, number)
 
     def _dense_step(self, *batch: tf.Tensor | Tensors) -> tuple[tf.Tensor, Tensors]:
@@ -167,9 +167,9 @@ def compiled(function: Callable[..., Any], xla: bool) -> Callable[..., Any]:
 
 def _optimizer_groups(model: NeuralModel) -> list[tuple[keras.Optimizer, list[keras.Variable]]]:
     """Each variable goes to the first optimizer that claims it."""
-    network, settings = model.network, model.encoder.settings
+    network, settings = model.network, model.settings
     claims = list(network.own_optimizers.pairs)
-    if settings.model_type.is_combined:
+    if settings.has_linear_optimizer:
         linear = [network.arrange.kernel, network.arrange.bias]
         claims.append((dense_optimizer(settings.linear_optimizer), linear))
     claims.append((dense_optimizer(settings.optimizer), network.trainable_variables))

@@ -1,9 +1,9 @@
 """What a training needs to know of the processes that share it. By default there are none."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
+from sqlrec_runtime.families.base import Team
 from sqlrec_runtime.families.network.embedding.storage import LocalShelf, NewShelf
 from sqlrec_runtime.families.network.training.model import NeuralModel
 from sqlrec_runtime.families.network.training.step import Trainer
@@ -13,10 +13,8 @@ if TYPE_CHECKING:
     from sqlrec_runtime.families.network.training.loop import Loop
 
 
-class Team:
-    is_chief = True  # It alone validates, reports and writes.
+class NetworkTeam(Team):
     batches = 1  # How many of train.batch_size make one update
-    checkpoint_seconds = 600.0
 
     @property
     def new_shelf(self) -> NewShelf:
@@ -28,10 +26,6 @@ class Team:
 
     def trainer(self, model: NeuralModel, batch_size: int, xla: bool) -> Trainer:
         return Trainer(model, batch_size, xla)
-
-    def agreed(self, decide: Callable[[], Any]) -> Any:
-        """The chief runs `decide`, and all get its result, which must be JSON."""
-        return decide()
 
     def shared(self, blobs: Blobs) -> Blobs:
         """The chief's blobs, for all to read in the same order."""

@@ -8,26 +8,16 @@ import pyarrow as pa
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.labels import Targets, read_codes
 from sqlrec_runtime.errors import Error, count_of, listing
-from sqlrec_runtime.families.network.training.feed import Examples
-from sqlrec_runtime.families.network.training.model import Model
-from sqlrec_runtime.families.network.training.saving import load_model
-from sqlrec_runtime.features.encoded import Encoded, Tally, spill
+from sqlrec_runtime.features.encoded import Encoded, Examples, Tally, spill
 from sqlrec_runtime.features.encoder import encode_all
 from sqlrec_runtime.reporting import Meter, emit
-from sqlrec_runtime.spec.events import Notice, Started
-from sqlrec_runtime.store.references import ModelRef
-from sqlrec_runtime.store.store import StoredModel, open_store
+from sqlrec_runtime.scoring.scorer import Scorer
+from sqlrec_runtime.spec.events import Notice
 
 _MAX_SEGMENTS = 10_000
 
 
-def open_model(store: str, model: str) -> tuple[StoredModel, Model]:
-    emit(Started("Loading the model"))
-    stored = open_store(store).open(ModelRef.parse(model))
-    return stored, load_model(stored)
-
-
-def stretches(model: Model, dataset: Dataset, phase: str = "Scoring") -> Iterator[Encoded]:
+def stretches(model: Scorer, dataset: Dataset, phase: str = "Scoring") -> Iterator[Encoded]:
     """The rows in their order, encoded a stretch at a time."""
     tally, meter = Tally(), Meter(phase, dataset.rows)
     for batch in encode_all(model.encoder, dataset, tally):
@@ -44,7 +34,7 @@ def report_unseen(tally: Tally) -> None:
 
 
 def score_rows(
-    model: Model, dataset: Dataset, targets: Targets, rows: np.ndarray
+    model: Scorer, dataset: Dataset, targets: Targets, rows: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The outputs and losses of `rows`, which rise."""
     outputs, losses, start = [], [], 0
@@ -56,7 +46,7 @@ def score_rows(
     return np.concatenate(outputs), np.concatenate(losses)
 
 
-def examples_of(model: Model, dataset: Dataset, targets: Targets, rows: np.ndarray) -> Examples:
+def examples_of(model: Scorer, dataset: Dataset, targets: Targets, rows: np.ndarray) -> Examples:
     batches = (stretch.data for stretch in stretches(model, dataset, "Encoding"))
     return Examples(spill(batches, dataset.path.parent), targets, rows)
 

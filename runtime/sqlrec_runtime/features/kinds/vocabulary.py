@@ -1,22 +1,19 @@
 """Collision-free ids: counted, admitted, looked up and evicted."""
 
-from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sqlrec_runtime.data.values import distinct_ids, hash_buckets, id_text, plain
+from sqlrec_runtime.data.ids import distinct_ids, hash_buckets
 from sqlrec_runtime.features.bloom import CountingBloom
 from sqlrec_runtime.features.id_set import ABSENT, IdSet
+from sqlrec_runtime.features.kinds.base import NULL, Indexer
 from sqlrec_runtime.spec.options import AdmissionOptions
 
-NULL = 0
 RARE = 1
 _MERGE_ABOVE = 500_000
-_FEW = 1024
-_LARGEST_DICT = 2_000_000
 
 
 class IdCounter:
@@ -53,8 +50,12 @@ class Removal(NamedTuple):
     was_pending: bool
 
 
-class Vocabulary:
+class Vocabulary(Indexer):
     """Index 0 is NULL. Then come the `shared` rows of rare and unseen ids, and the admitted ids."""
+
+    title = "category"
+    first_shared = RARE
+    fixed = RARE + 1
 
     def __init__(self, options: AdmissionOptions, shared: int = 1) -> None:
         self.options = options
@@ -67,15 +68,12 @@ class Vocabulary:
         )
         self.removals: list[Removal] = []  # For a delta: all that came after `logged_since`
         self.logged_since = 0
-        self._by_text: dict[str | None, int] | None = None
 
     @property
     def size(self) -> int:
         return self.fixed + self.admitted.size
 
     def index(self, values: pa.Array) -> np.ndarray:
-        if (found := self._index_few(values)) is not None:
-            return found
         codes, ids = distinct_ids(values)
         indexes = self.admitted.find(ids)
         is_absent = indexes == ABSENT
@@ -83,26 +81,6 @@ class Vocabulary:
         if is_absent.any():
             indexes[is_absent] = self.shared_index(ids.filter(is_absent))
         return indexes[codes]
-
-    def prepare_for_small_batches(self) -> None:
-        """For a vocabulary that will not change. On a few ids, a dict beats any array operation."""
-        if self.fixed == RARE + 1 and len(self.admitted) <= _LARGEST_DICT:
-            live = np.flatnonzero(self.admitted.counts)
-            texts = self.admitted.texts.take(live).to_numpy(zero_copy_only=False)
-            self._by_text = {None: NULL} | dict(
-                zip(texts, (live + self.fixed).tolist(), strict=True)
-            )
-
-    def _index_few(self, values: pa.Array) -> np.ndarray | None:
-        if self._by_text is None or len(values) > _FEW:
-            return None
-        if isinstance(values, pa.ChunkedArray) or values.type not in (
-            pa.string(),
-            pa.large_string(),
-        ):
-            values = id_text(plain(values))
-        found = map(self._by_text.get, values.to_numpy(zero_copy_only=False), repeat(RARE))
-        return np.fromiter(found, np.int64, len(values))
 
     def shared_index(self, ids: pa.Array) -> np.ndarray:
         """Where these ids go without a row of their own."""

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from sqlrec_runtime.data.values import flatten, floats, reading
-from sqlrec_runtime.errors import Error
+from sqlrec_runtime.data.values import read_matrix, reading
 from sqlrec_runtime.spec.columns import Number
 
 LINEAR_RANGE = 3.0
@@ -20,24 +19,6 @@ _NORMAL_10_TO_90 = 2.563
 def number_values(feature: Number, columns: Mapping[str, pa.Array]) -> np.ndarray:
     with reading(feature.column, columns[feature.column], "numbers"):
         return read_matrix(feature, columns[feature.column])
-
-
-def read_matrix(feature: Number, array: pa.Array) -> np.ndarray:
-    """(rows, size) in float64. A NULL or empty vector is a row of NaN."""
-    items, lengths = flatten(array, feature.delimiter)
-    values = floats(items)
-    if (lengths == feature.size).all():
-        return values.reshape(len(array), feature.size)
-    full = lengths == feature.size
-    known = np.bincount(np.repeat(np.arange(len(array)), lengths), ~np.isnan(values), len(array))
-    if (wrong := ~full & (known > 0)).any():
-        raise Error(
-            f"The column {feature.column} must hold {feature.size} numbers in each row, but a row "
-            f"has {lengths[wrong][0]}. Mend the rows, or correct the shape given to DENSE."
-        )
-    matrix = np.full((len(array), feature.size), np.nan)
-    matrix[full] = values[np.repeat(full, lengths)].reshape(-1, feature.size)
-    return matrix
 
 
 @dataclass(frozen=True)

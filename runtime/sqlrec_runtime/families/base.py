@@ -1,0 +1,173 @@
+"""What a family of models must do, and the optional protocols for what only some can.
+
+Data flows one way: rows → `prepare` → a fitted encoder and encoded rows → `fit` → `save` → `load`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, Protocol, runtime_checkable
+
+from sqlrec_runtime.data.split import Rows
+from sqlrec_runtime.families.board import Board
+from sqlrec_runtime.features.encoder import Encoder
+from sqlrec_runtime.features.fields import Field
+from sqlrec_runtime.features.pending import load_pending, save_pending
+from sqlrec_runtime.features.preparing import Prepared, prepare
+from sqlrec_runtime.features.saving import Chunks, load_encoder, restore_encoder, save_encoder
+from sqlrec_runtime.metrics.objective import Objective
+from sqlrec_runtime.metrics.saving import load_objective, save_objective
+from sqlrec_runtime.scoring.scorer import Scorer
+from sqlrec_runtime.spec.catalog import find_model
+from sqlrec_runtime.spec.cluster import Member
+from sqlrec_runtime.spec.columns import Feature, Label
+from sqlrec_runtime.spec.models import ModelType
+from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.store.blobs import Blobs
+from sqlrec_runtime.store.store import StoredModel, Upload
+
+
+class Team:
+    """The processes that share a training. By default there is one."""
+
+    is_chief = True  # It alone validates, reports and writes.
+    checkpoint_seconds = 600.0
+
+    def agreed(self, decide: Callable[[], Any]) -> Any:
+        """The chief runs `decide`, and all get its result, which must be JSON."""
+        return decide()
+
+
+@dataclass(frozen=True)
+class Training:
+    """What is to be fitted, and where."""
+
+    features: list[Feature]
+    label: Label
+    settings: TrainSettings
+    folder: Path
+    base: StoredModel | None = None  # The version that a warm start goes on from
+    checkpoints: Blobs | None = None
+    board: Board | None = None
+    team: Team = field(default_factory=Team)
+
+    def new_encoder(self) -> tuple[Encoder, Chunks]:
+        """For a warm start, as the base left it, and which ids lie in each of its chunks."""
+        encoder = Encoder(self.features, self.settings.for_column)
+        if self.base is None:
+            return encoder, {}
+        chunks = restore_encoder(self.base, encoder)
+        load_pending(self.base, encoder)
+        return encoder, chunks
+
+
+@dataclass(frozen=True)
+class Fitted:
+    scorer: Scorer
+    prepared: Prepared
+    rows: int
+    steps: int
+    course: Any = None  # JSON, from which a later fit can do the same on more rows
+    metrics: dict[str, Any] = field(default_factory=dict)  # Any that the model measured itself
+    admitted: int = 0
+    evicted: int = 0
+
+
+class Family(ABC):
+    def warm_up(self) -> None:  # noqa: B027
+        """Imports what training needs, while the front still runs the query."""
+
+    def set_up(self, settings: TrainSettings, label: Label) -> None:  # noqa: B027
+        """Before any data is read, so that a fault shows early."""
+
+    def scales_numbers(self, training: Training) -> bool:
+        return True
+
+    def embedding_dims(self, training: Training, encoder: Encoder) -> Mapping[Field, int]:
+        """For SHOW FEATURES. It may refuse an encoder that is too large for the model."""
+        return {}
+
+    def prepare(
+        self, training: Training, parts: list[Rows], validation: Rows | None, announce: bool = True
+    ) -> Prepared:
+        """One pass to fit an encoder and one to encode. Any number of fits may then share it."""
+        encoder, chunks = training.new_encoder()
+        return prepare(
+            encoder,
+            training.label,
+            parts,
+            validation,
+            training.folder,
+            scaled=self.scales_numbers(training),
+            dims_of=lambda: self.embedding_dims(training, encoder),
+            announce=announce,
+        )._replace(stored_chunks=chunks)
+
+    @abstractmethod
+    def fit(self, training: Training, prepared: Prepared, course: Any = None) -> Fitted:
+        """With an earlier fit's `course`, it does what that found best, without validating."""
+
+    def save(self, upload: Upload, fitted: Fitted, previous: StoredModel | None) -> None:
+        """`previous` is an earlier save of the same model, whose files may be reused."""
+        save_pending(upload, 0, fitted.scorer.encoder, -1)
+        self.save_encoding(upload, fitted)
+        self.save_model(upload, fitted)
+
+    def save_encoding(
+        self, upload: Upload, fitted: Fitted, elsewhere: Collection[Field] = ()
+    ) -> None:
+        save_encoder(upload, fitted.scorer.encoder, fitted.prepared.background, elsewhere)
+        save_objective(upload, fitted.scorer.objective)
+
+    @abstractmethod
+    def save_model(self, upload: Upload, fitted: Fitted) -> None:
+        """Adds the family's own files. Nothing in them may be run as code."""
+
+    def load(self, stored: StoredModel) -> Scorer:
+        encoder, chunks = load_encoder(stored)
+        return self.load_model(stored, encoder, load_objective(stored), chunks)
+
+    @abstractmethod
+    def load_model(
+        self, stored: StoredModel, encoder: Encoder, objective: Objective, chunks: Chunks
+    ) -> Scorer: ...
+
+
+class OnlineLearner(Protocol):
+    """A model that goes on learning from one slice to the next."""
+
+    encoder: Encoder
+    clock: int  # Its steps so far
+
+    def scorer(self) -> Scorer | None:
+        """The model as it stands. None before a cold start's first slice."""
+
+    def learn(self, rows: Rows) -> Fitted: ...
+
+    def save_checkpoint(self, upload: Upload, fitted: Fitted, previous: StoredModel | None) -> None:
+        """As `Family.save`, less what only scoring needs."""
+
+
+@runtime_checkable
+class TrainsOnline(Protocol):
+    def learner(self, training: Training, slices: int, rows: int) -> OnlineLearner:
+        """For a job of so many slices in all, of about so many rows each."""
+
+
+@runtime_checkable
+class TrainsOnClusters(Protocol):
+    def joined(
+        self, member: Member, settings: TrainSettings, place: str
+    ) -> AbstractContextManager[Team]:
+        """This process's part in a cluster, whose checkpoints are at `place`."""
+
+
+def family_of(model: ModelType) -> Family:
+    return resolve_name(model.family)()
+
+
+def load_scorer(stored: StoredModel) -> Scorer:
+    return family_of(find_model(stored.metadata.type)).load(stored)

@@ -1,0 +1,209 @@
+"""The networks that a statement can name."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from sqlrec_runtime.families.network import options as zoo
+from sqlrec_runtime.families.network.custom_model import require_module
+from sqlrec_runtime.spec import options as declared
+from sqlrec_runtime.spec.columns import DEEP_GROUP, DEFAULT_GROUP, LINEAR_GROUP
+from sqlrec_runtime.spec.declaration import OptionGroup, read_group
+from sqlrec_runtime.spec.losses import LOSSES, LossOptions
+from sqlrec_runtime.spec.models import Groups, ModelType, Purpose
+from sqlrec_runtime.spec.optimizers import OPTIMIZERS
+from sqlrec_runtime.spec.settings import TrainSettings
+
+_LINEAR_ONLY = (DEFAULT_GROUP, LINEAR_GROUP)
+
+
+@dataclass(frozen=True)
+class NetworkType(ModelType):
+    groups: tuple[str, ...] = (DEFAULT_GROUP, LINEAR_GROUP, DEEP_GROUP)
+    factory: str = ""  # module.Name, under models/. Its keywords are the model's options.
+    optimizer: str = "Adam"
+
+    family = "sqlrec_runtime.families.network.family:Networks"
+    optimizer_choice: ClassVar[type[OptionGroup]] = declared.OneOptimizer
+
+    @property
+    def settings_class(self) -> type[TrainSettings]:
+        from sqlrec_runtime.families.network.settings import NetworkSettings
+
+        return NetworkSettings
+
+    @property
+    def help_groups(self) -> Groups:
+        shared: Groups = [("model.", self.optimizer_choice), ("model.", declared.LossChoice)]
+        return list(dict.fromkeys([*self.own_groups, *shared, *super().help_groups]))
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """The groups among which a column without a group is divided."""
+        return (DEFAULT_GROUP,)
+
+    def family_groups(self, values: Mapping[str, Any]) -> Groups:
+        chosen = read_group(self.optimizer_choice, "model.", values).model_dump()
+        loss = read_group(declared.LossChoice, "model.", values).loss
+        return [
+            ("model.", self.optimizer_choice),
+            ("model.", declared.LossChoice),
+            *((f"{part}.", OPTIMIZERS[name or self.optimizer]) for part, name in chosen.items()),
+            ("loss.", LOSSES[loss].options if loss else LossOptions),
+            ("embedding.", declared.EmbeddingOptions),
+            ("train.", declared.ClusterOptions),
+        ]
+
+    def why_ignored(self, option: str) -> str | None:
+        if option in ("embedding.dim", "embedding.dynamic_dim") and self.groups == _LINEAR_ONLY:
+            return "a linear model has one weight for each id"
+        return None
+
+    def reaches(self, group: str, part: str) -> bool:
+        """Whether the columns of `group` reach the model's linear or deep `part`."""
+        return part in self.groups and (group == part or group not in (LINEAR_GROUP, DEEP_GROUP))
+
+
+class CombinedType(NetworkType):
+    """Its linear and deep parts have an optimizer each."""
+
+    optimizer_choice = declared.TwoOptimizers
+
+    @property
+    def own_groups(self) -> Groups:
+        return [*super().own_groups, ("model.", declared.TwoOptimizers)]
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return LINEAR_GROUP, DEEP_GROUP
+
+
+class HistoryType(NetworkType):
+    def column_fault(self, groups: Collection[str], has_history: bool) -> str | None:
+        example = "COLUMN SEQUENCE(history, 50, share = item_id)"
+        return None if has_history else f"{self.name} needs a history, such as {example}."
+
+
+class MultitaskType(NetworkType):
+    takes_several_labels = True
+
+
+class TowersType(NetworkType):
+    learns_from_positives = True
+
+    def column_fault(self, groups: Collection[str], has_history: bool) -> str | None:
+        if set(groups) == set(self.groups):
+            return None
+        return f"{self.name} needs each column on a side: COLUMN … FOR user COLUMN … FOR item."
+
+    def reaches(self, group: str, part: str) -> bool:
+        return part == DEEP_GROUP
+
+
+class CustomModel(NetworkType):
+    """A user's own, named by its import path."""
+
+    @classmethod
+    def named(cls, name: str) -> "CustomModel":
+        return cls(name, OptionGroup, "A model of your own.", factory=name)
+
+    @property
+    def module(self) -> str:
+        return self.name.partition(".")[0]
+
+    def takes_undeclared(self, option: str) -> bool:
+        return option.startswith("model.")
+
+    def check_installed(self) -> None:
+        require_module(self.name)
+
+
+def _pair(
+    kind: type[NetworkType], name: str, options: type[OptionGroup], summary: str, **traits: Any
+) -> list[ModelType]:
+    purposes: tuple[Purpose, ...] = ("classifier", "regressor")
+    return [
+        kind(
+            name + each.title(), options, summary, purpose=each, factory=f"premade.{name}", **traits
+        )
+        for each in purposes
+    ]
+
+
+_WEIGHTS = "A weight for each id and number."
+
+MODELS: list[ModelType] = [
+    NetworkType(
+        "DeepFM",
+        zoo.DeepFMOptions,
+        "A factorization machine beside a deep network.",
+        factory="deepfm.DeepFM",
+    ),
+    NetworkType("LR", OptionGroup, _WEIGHTS, _LINEAR_ONLY, factory="shallow.LR"),
+    NetworkType(
+        "FM",
+        OptionGroup,
+        "A factorization machine: every pair of fields interacts.",
+        factory="shallow.FM",
+    ),
+    NetworkType(
+        "WideDeep",
+        zoo.MLPOptions,
+        "A linear model beside a deep network.",
+        factory="wide_deep.WideDeep",
+    ),
+    NetworkType(
+        "DCNv2",
+        zoo.DCNOptions,
+        "Cross layers, which multiply the inputs explicitly.",
+        factory="dcn.DCNv2",
+    ),
+    NetworkType(
+        "xDeepFM",
+        zoo.XDeepFMOptions,
+        "Products of several fields, beside a deep network.",
+        factory="xdeepfm.XDeepFM",
+    ),
+    NetworkType(
+        "AutoInt", zoo.AutoIntOptions, "Self-attention among the fields.", factory="autoint.AutoInt"
+    ),
+    NetworkType(
+        "FinalMLP",
+        zoo.FinalMLPOptions,
+        "Two gated networks, fused by a bilinear form.",
+        factory="final_mlp.FinalMLP",
+    ),
+    NetworkType(
+        "DLRM",
+        zoo.DLRMOptions,
+        "A network over the dot products of all fields.",
+        factory="dlrm.DLRM",
+    ),
+    HistoryType(
+        "DIN",
+        zoo.DINOptions,
+        "Attention of the candidate item over a user's history.",
+        factory="din.DIN",
+    ),
+    MultitaskType(
+        "MMoE", zoo.MMoEOptions, "Experts that several labels share.", factory="mmoe.MMoE"
+    ),
+    TowersType(
+        "TwoTower",
+        zoo.TwoTowerOptions,
+        "A vector for each user and item, for retrieval.",
+        ("user", "item"),
+        defaults=(("embedding.dim", 64),),
+        factory="two_tower.TwoTower",
+    ),
+    *_pair(
+        NetworkType, "DNN", zoo.MLPOptions, "A deep network.", groups=(DEFAULT_GROUP, DEEP_GROUP)
+    ),
+    *_pair(NetworkType, "Linear", OptionGroup, _WEIGHTS, groups=_LINEAR_ONLY, optimizer="Ftrl"),
+    *_pair(
+        CombinedType,
+        "DNNLinearCombined",
+        zoo.CombinedOptions,
+        "A linear model beside a deep network, each with its own optimizer.",
+    ),
+]

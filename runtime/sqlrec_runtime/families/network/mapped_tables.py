@@ -1,0 +1,105 @@
+"""A stored model's embedding tables, mapped from their files. training/table_files.py writes them."""
+
+import io
+from typing import NamedTuple
+
+import numpy as np
+
+from sqlrec_runtime.families.network.layout import Layout, TableLayout
+from sqlrec_runtime.features.encoded import Ids
+from sqlrec_runtime.features.encoder import Encoder
+from sqlrec_runtime.features.saving import Chunks
+from sqlrec_runtime.store.store import StoredModel
+
+_HEADER_BYTES = 4096
+
+
+class StoredKind(NamedTuple):
+    dim: int
+    linear: int
+    table: int
+
+    @property
+    def width(self) -> int:
+        return self.dim + self.linear
+
+
+class MappedTable:
+    """Its rows are numbered through its chunks, one after another."""
+
+    def __init__(self, layout: TableLayout[StoredKind], chunks: list[np.ndarray]) -> None:
+        self._layout, self._chunks = layout, chunks
+        self._starts = np.cumsum([0, *map(len, chunks)])[:-1]
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        kind = self._layout.kind
+        if len(self._chunks) == 1 and self._chunks[0].shape[1] == kind.width:
+            return self._chunks[0].take(rows, axis=0)
+        found = np.zeros((len(rows), kind.width), np.float32)
+        numbers = self._starts.searchsorted(rows, "right") - 1
+        order = numbers.astype(np.int16 if len(self._chunks) < 2**15 else np.int32).argsort(
+            kind="stable"
+        )
+        ends = np.bincount(numbers).cumsum().tolist()
+        for chunk, first, start, end in zip(
+            self._chunks, self._starts, [0, *ends], ends, strict=False
+        ):
+            if start < end:
+                places = order[start:end]
+                values = chunk.take(rows[places] - first, axis=0)
+                if chunk.shape[1] == kind.width:
+                    found[places] = values
+                else:  # Of dynamic_dim's blocks, these ids have only the first few.
+                    held = chunk.shape[1] - kind.linear
+                    found[places, :held], found[places, kind.dim :] = np.split(
+                        values, [held], axis=1
+                    )
+        return found
+
+    def embed(self, ids: Ids) -> np.ndarray:
+        """(batch, cells, width), as embedding/lookup.py gives in training."""
+        count, width = len(ids.single), self._layout.kind.width
+        single = self.take(ids.single.ravel()).reshape(count, ids.single.shape[1], width)
+        if not self._layout.pooled:
+            return single
+        sizes = ids.lengths.ravel()
+        pooled, filled = np.zeros((len(sizes), width), np.float32), np.flatnonzero(sizes)
+        if len(filled):
+            items = self.take(ids.items) * ids.weights[:, None]
+            pooled[filled] = np.add.reduceat(items, (sizes.cumsum() - sizes)[filled])
+        return np.concatenate([single, pooled.reshape(count, ids.lengths.shape[1], width)], axis=1)
+
+
+def map_tables(
+    stored: StoredModel, encoder: Encoder, chunks: Chunks
+) -> tuple[Layout[StoredKind], list[MappedTable]]:
+    shapes = stored.json("tables.json")["fields"]
+
+    def kind_of(name: str) -> StoredKind:
+        return StoredKind(shapes[name]["dim"], shapes[name]["linear"], shapes[name].get("table", 0))
+
+    layout = Layout(encoder, lambda each: kind_of(each.name))
+    arrays: list[list[np.ndarray]] = [[] for _ in layout.tables]
+    for table in layout.tables:
+        table.rows = {each: np.full(each.indexer.size, -1, np.int32) for each in table.owners}
+    for name, runs in chunks.items():  # A later layer's row takes the place of an earlier one's.
+        number = layout.table_of[runs[0].field]
+        table = layout.tables[number]
+        arrays[number].append(_mapped_array(stored, f"{name}.weights.npy"))
+        for run in runs:
+            start, table.capacity = table.capacity, table.capacity + len(run.indexes)
+            table.rows[run.field][run.indexes] = np.arange(start, table.capacity)
+    for each, vocabulary in encoder.vocabularies():
+        if each in layout.table_of:  # A later layer may have removed an id.
+            layout.rows_of(each)[vocabulary.fixed :][vocabulary.admitted.counts == 0] = -1
+    for table in layout.tables:
+        table.settle(encoder)
+    return layout, list(map(MappedTable, layout.tables, arrays))
+
+
+def _mapped_array(stored: StoredModel, file: str) -> np.ndarray:
+    data = stored.map(file)
+    header = io.BytesIO(data[:_HEADER_BYTES])
+    np.lib.format.read_magic(header)
+    shape, _, _ = np.lib.format.read_array_header_1_0(header)
+    return np.frombuffer(data, np.float32, offset=header.tell()).reshape(shape)

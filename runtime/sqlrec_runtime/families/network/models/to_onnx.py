@@ -1,0 +1,96 @@
+"""Converts a network to ONNX, and holds the result against Keras. The only user of tf2onnx."""
+
+import logging
+import re
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from sqlrec_runtime.families.network.graphs import input_names, onnx_graph
+from sqlrec_runtime.families.network.models.network import Network
+
+_OPSET = 18
+_TOLERANCE = 5e-5  # Of the largest output, or of 1
+
+
+class NotConvertible(Exception):
+    pass
+
+
+class Converter:
+    """The graph is made once, with the weights as inputs. Each `convert` fills in their values."""
+
+    def __init__(self, network: Network, with_labels: bool) -> None:
+        self._network, self._with_labels = network, with_labels
+        self._weights = [each for each in network.variables if each.dtype == "float32"]
+        self._template: Any = None
+
+    def convert(self, sample: Sequence[np.ndarray]) -> bytes:
+        """`sample` holds a few rows of each input."""
+        if self._template is not None:
+            try:
+                return self._checked(sample)
+            except NotConvertible:  # The user's code may have variables that Keras does not know.
+                pass
+        self._template = self._traced()
+        return self._checked(sample)
+
+    def _traced(self) -> Any:
+        import tf2onnx
+
+        specs = self._network.input_specs(self._with_labels)
+        count, names = len(specs), input_names(len(specs) - 1 - self._with_labels)
+        specs = [
+            tf.TensorSpec(each.shape, each.dtype, n) for each, n in zip(specs, names, strict=False)
+        ]
+        specs += [
+            tf.TensorSpec(w.shape, w.dtype, f"weight_{n}") for n, w in enumerate(self._weights)
+        ]
+
+        def function(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
+            with keras.StatelessScope(list(zip(self._weights, tensors[count:], strict=True))):
+                return self._network.named_outputs(tensors[:count], self._with_labels)
+
+        logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                traced = tf.function(function, autograph=False)
+                model, _ = tf2onnx.convert.from_function(traced, specs, opset=_OPSET)
+        except Exception as error:
+            raise NotConvertible(_first_line(error)) from None
+        order = ["outputs", "user", "item", "losses"]
+        model.graph.output.sort(key=lambda each: order.index(each.name))
+        return model
+
+    def _checked(self, sample: Sequence[np.ndarray]) -> bytes:
+        from onnx import ModelProto, numpy_helper
+
+        model = ModelProto()
+        model.CopyFrom(self._template)
+        for each in [each for each in model.graph.input if each.name.startswith("weight_")]:
+            values = self._weights[int(each.name.removeprefix("weight_"))].numpy()
+            model.graph.initializer.append(numpy_helper.from_array(values, each.name))
+            model.graph.input.remove(each)
+        try:
+            data = model.SerializeToString()
+            graph = onnx_graph(data, len(sample) - 1 - self._with_labels)
+            # Another number of rows shows a graph in which that number has become a constant.
+            trials = [(rows, graph(rows)) for rows in (sample, [each[:1] for each in sample])]
+        except Exception as error:
+            raise NotConvertible(_first_line(error)) from None
+        for rows, found in trials:
+            expected = self._network.named_outputs(list(map(tf.constant, rows)), self._with_labels)
+            for ours, theirs in zip(found, map(np.asarray, expected.values()), strict=True):
+                limit = _TOLERANCE * max(1.0, float(np.nan_to_num(np.abs(theirs)).max(initial=0)))
+                if ours.shape != theirs.shape or not np.allclose(ours, theirs, 0, limit, True):
+                    raise NotConvertible("its outputs differ from Keras's")
+        return data
+
+
+def _first_line(error: Exception) -> str:
+    unknown = re.search(r"No Op registered for (\w+)", str(error))
+    return f"ONNX lacks {unknown[1]}" if unknown else str(error).strip().partition("\n")[0][:200]

@@ -1,0 +1,87 @@
+"""export.format = onnx: the dense graph, each field's table, and how to get from columns to both."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import TypeAdapter
+
+from sqlrec_runtime.families.network.graphs import OUTPUTS_FILE
+from sqlrec_runtime.features.fields import Field
+from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
+from sqlrec_runtime.spec.columns import AnyCategory
+
+if TYPE_CHECKING:
+    from sqlrec_runtime.families.network.scorer import NetworkScorer
+
+_ROWS_AT_A_TIME = 1 << 18
+_NOTES = [
+    "A table input is (batch, cells, width): the vectors of its fields, in order. A list's cell is "
+    "their sum, mean or sqrtn. A sequence has `cells` places, oldest first, then zeros.",
+    "A field's file has a row for each index. 0 is NULL, and bucket b is b + 1. In a vocabulary, "
+    "an id without a row takes the index 1 + fingerprint64(id) % shared.",
+    "`numbers` has, for each number, 3 asinh((x - center) / spread / 3) within ±12, with 0 for NULL "
+    "and then 1 for NULL if `flags_nulls`; the indicators' counts; and each sequence's length.",
+    "A label's raw score is (output + shift) * spread + center, or with a log link "
+    "log(spread) + output. Of classes it is a logit.",
+]
+
+
+def write_onnx(scorer: "NetworkScorer", folder: Path) -> None:
+    stored, encoder, layout = scorer.stored, scorer.encoder, scorer.layout
+    has_graph = OUTPUTS_FILE in stored.manifest.files
+    graph = stored.read(OUTPUTS_FILE) if has_graph else scorer.keras_network.as_onnx(scorer)
+    (folder / "model.onnx").write_bytes(graph)
+    (folder / "tables").mkdir()
+    files = {f: f"tables/{n}.parquet" for n, f in enumerate(encoder.fields) if f.owner is None}
+    for each, file in files.items():
+        _write_table(scorer, each, folder / file)
+
+    def described(each: Field) -> dict[str, Any]:
+        indexer = each.source.indexer
+        found = {"name": each.name, "file": files[each.source], "cells": each.cells}
+        found["category"] = TypeAdapter(AnyCategory).dump_python(each.feature.category, mode="json")
+        found["boundaries"] = [bins.boundaries.tolist() for bins in indexer.learned_bins()]
+        return found | {"combiner": each.combiner, "shared": indexer.fixed - indexer.first_shared}
+
+    inputs: dict[str, Any] = {
+        f"table_{n}": list(map(described, table.fields)) for n, table in enumerate(layout.tables)
+    }
+    scales = zip(encoder.numbers, encoder.scalers, strict=True)
+    inputs["numbers"] = {
+        "numbers": [{"column": number.column, **scaler.to_json()} for number, scaler in scales],
+        "indicators": list(map(described, encoder.indicators)),
+        "sequences": [each.name for each in layout.sequences],
+    }
+    labels = [
+        {"column": part.label.column, "task": part.label.task, "classes": part.label.classes}
+        | {name: getattr(part, name) for name in ("center", "spread", "link", "shift")}
+        for part, _ in scorer.objective.parts
+    ]
+    signature = {"model": str(stored), "inputs": inputs, "labels": labels, "notes": _NOTES}
+    (folder / "signature.json").write_text(
+        json.dumps(signature, indent=1, ensure_ascii=False), "utf-8"
+    )
+
+
+def _write_table(scorer: "NetworkScorer", each: Field, path: Path) -> None:
+    """An indicator's has no vectors."""
+    table, indexer = scorer.layout.table_of.get(each), each.indexer
+    rows = np.arange(indexer.size) if table is None else scorer.layout.rows_of(each)
+    schema = pa.schema(
+        {"index": pa.int64(), "id": pa.large_string(), "vector": pa.list_(pa.float32())}
+    )
+    live = np.flatnonzero(rows >= 0)
+    with pq.ParquetWriter(path, schema) as writer:
+        for indexes in np.split(live, range(_ROWS_AT_A_TIME, len(live), _ROWS_AT_A_TIME)):
+            ids = vectors = pa.nulls(len(indexes))
+            if isinstance(indexer, Vocabulary):
+                numbers = pa.array(indexes - indexer.fixed, mask=indexes < indexer.fixed)
+                ids = indexer.admitted.texts.take(numbers)
+            if table is not None:
+                values = scorer.tables[table].take(rows[indexes])
+                vectors = pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
+            writer.write_table(pa.table([indexes, ids, vectors], schema.names).cast(schema))

@@ -1,0 +1,46 @@
+"""A network that goes on from slice to slice, with the same tables."""
+
+from typing import TYPE_CHECKING
+
+from sqlrec_runtime.data.split import Rows
+from sqlrec_runtime.families.base import Fitted, Training
+from sqlrec_runtime.families.network.training.learner import Learner
+from sqlrec_runtime.features.preparing import prepare
+from sqlrec_runtime.scoring.scorer import Scorer
+from sqlrec_runtime.store.store import StoredModel, Upload
+
+if TYPE_CHECKING:
+    from sqlrec_runtime.families.network.family import Networks
+
+
+class OnlineNetwork:
+    def __init__(self, family: "Networks", training: Training, slices: int, rows: int) -> None:
+        self._family, self._training = family, training
+        self.encoder, chunks = training.new_encoder()
+        self._learner = Learner(training, self.encoder, chunks, job=(slices, rows))
+        self._is_first = True
+
+    @property
+    def clock(self) -> int:
+        return self._learner.clock
+
+    def scorer(self) -> Scorer | None:
+        return self._learner.scorer()
+
+    def learn(self, rows: Rows) -> Fitted:
+        training = self._training
+        prepared = prepare(
+            self.encoder,
+            training.label,
+            [rows],
+            None,
+            training.folder,
+            scaled=True,
+            dims_of=lambda: self._family.embedding_dims(training, self.encoder),
+            announce=self._is_first,
+        )
+        self._is_first = False
+        return self._learner.run(prepared)
+
+    def save_checkpoint(self, upload: Upload, fitted: Fitted, previous: StoredModel | None) -> None:
+        self._family.save_state(upload, fitted, previous)

@@ -1,0 +1,89 @@
+"""The tree models that a statement can name."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sqlrec_runtime.errors import require_extra
+from sqlrec_runtime.families.trees.options import BoostedTreesOptions, XGBoostOptions
+from sqlrec_runtime.spec import options as declared
+from sqlrec_runtime.spec.declaration import OptionGroup
+from sqlrec_runtime.spec.models import Groups, ModelType, Purpose
+from sqlrec_runtime.spec.settings import TrainSettings
+
+_OF_NETWORKS = re.compile(
+    r"train\.(epoch|batch_size|max_steps|precision|micro_batches|save_checkpoints_(steps|secs)"
+    r"|keep_checkpoint_max|profile_steps|inter_threads)"
+    r"|validation\.(steps|start_delay_secs|throttle_secs)"
+)
+_OF_CLUSTERS = re.compile(
+    r"train\.(num_(workers|ps|evaluator)|max_restarts|peer_timeout_secs"
+    r"|(worker|ps|evaluator)_(cpu|gpu|memory))"
+)
+
+
+@dataclass(frozen=True)
+class TreeType(ModelType):
+    booster: str = "gbtree"
+    objective: str | None = None  # Without one, the label decides.
+    is_forest: bool = False
+
+    family = "sqlrec_runtime.families.trees.family:Trees"
+
+    @property
+    def settings_class(self) -> type[TrainSettings]:
+        from sqlrec_runtime.families.trees.settings import TreeSettings
+
+        return TreeSettings
+
+    @property
+    def prefix(self) -> str:
+        return "" if self.options is XGBoostOptions else "model."
+
+    @property
+    def own_groups(self) -> Groups:
+        return [*super().own_groups, ("train.", declared.RoundOptions)]
+
+    @property
+    def predicts_classes(self) -> bool:
+        return True
+
+    def family_groups(self, values: Mapping[str, Any]) -> Groups:
+        return [*super().family_groups(values), ("train.", declared.RoundOptions)]
+
+    def why_ignored(self, option: str) -> str | None:
+        if _OF_NETWORKS.fullmatch(option):
+            return "a tree model runs its rounds on all rows"
+        return "a tree model trains in one process" if _OF_CLUSTERS.fullmatch(option) else None
+
+    def check_installed(self) -> None:
+        require_extra("xgboost", "xgboost", "Tree models")
+
+    def counts_splits(self, options: Mapping[str, Any]) -> bool:
+        return options.get("booster", self.booster) != "gblinear"
+
+
+def _pair(name: str, options: type[OptionGroup], summary: str, **traits: Any) -> list[ModelType]:
+    purposes: tuple[Purpose, ...] = ("classifier", "regressor")
+    return [
+        TreeType(name + each.title(), options, summary, purpose=each, **traits) for each in purposes
+    ]
+
+
+MODELS: list[ModelType] = [
+    *_pair("BoostedTrees", BoostedTreesOptions, "Boosted trees, by XGBoost."),
+    TreeType("xgboost.gbtree", XGBoostOptions, "XGBoost's boosted trees."),
+    TreeType(
+        "xgboost.dart", XGBoostOptions, "XGBoost's boosted trees with dropout.", booster="dart"
+    ),
+    TreeType("xgboost.gblinear", XGBoostOptions, "XGBoost's linear model.", booster="gblinear"),
+    *_pair("XGB", XGBoostOptions, "XGBoost's boosted trees."),
+    *_pair("XGBRF", XGBoostOptions, "XGBoost's random forest.", is_forest=True),
+    TreeType(
+        "XGBRanker",
+        XGBoostOptions,
+        "Boosted trees that rank the rows of each validation.group.",
+        objective="rank:pairwise",
+    ),
+]

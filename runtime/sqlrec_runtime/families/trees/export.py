@@ -1,0 +1,47 @@
+"""A booster in XGBoost's own format, with a description of its inputs."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from sqlrec_runtime.features.encoder import Encoder
+from sqlrec_runtime.features.kinds.bins import NumberBuckets
+from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
+from sqlrec_runtime.spec.columns import AnyCategory
+from sqlrec_runtime.store.store import StoredModel
+
+_NOTES = [
+    "`inputs` are the matrix's columns in order. NULL is missing.",
+    "A category's code is its index: 0 for NULL, 1 for any id not in `ids`, and from 2 those in `ids`. "
+    "In buckets, it is the bucket's number plus 1.",
+    "Indicators are a column for each index, missing where the row lacks it.",
+]
+
+
+def write_booster(booster: Any, encoder: Encoder, stored: StoredModel, folder: Path) -> None:
+    inputs = []
+    for index, number in enumerate(encoder.numbers):
+        scaling = {"scaling": encoder.scalers[index].to_json()} if encoder.scalers else {}
+        inputs.append({"column": number.column, "as": "numbers", "size": number.size, **scaling})
+    for each in [*encoder.single, *encoder.pooled]:
+        described: dict[str, Any] = {"column": each.feature.column, "as": each.feature.type}  # type: ignore[attr-defined]
+        described["category"] = TypeAdapter(AnyCategory).dump_python(
+            each.feature.category, mode="json"
+        )
+        if isinstance(each.indexer, Vocabulary):
+            described["ids"] = each.indexer.admitted.texts.to_pylist()
+        elif isinstance(each.indexer, NumberBuckets):
+            described["boundaries"] = each.indexer.boundaries.tolist()
+        inputs.append(described | {"indexes": each.indexer.size})
+    booster.save_model(folder / "model.json")
+    signature = {
+        "model": str(stored),
+        "inputs": inputs,
+        "classes": stored.metadata.label.classes,
+        "notes": _NOTES,
+    }
+    (folder / "signature.json").write_text(
+        json.dumps(signature, indent=1, ensure_ascii=False), "utf-8"
+    )

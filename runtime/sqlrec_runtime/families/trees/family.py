@@ -1,0 +1,35 @@
+"""The family of XGBoost's models."""
+
+from typing import Any
+
+from sqlrec_runtime.families.base import Family, Fitted, Training
+from sqlrec_runtime.families.trees.scorer import BOOSTER_FILE, TreeScorer, load_booster, xgboost
+from sqlrec_runtime.families.trees.settings import TreeSettings
+from sqlrec_runtime.features.encoder import Encoder
+from sqlrec_runtime.features.preparing import Prepared
+from sqlrec_runtime.features.saving import Chunks
+from sqlrec_runtime.metrics.objective import Objective
+from sqlrec_runtime.store.store import StoredModel, Upload
+
+
+class Trees(Family):
+    def warm_up(self) -> None:
+        xgboost()
+
+    def scales_numbers(self, training: Training) -> bool:
+        assert isinstance(training.settings, TreeSettings)
+        return training.settings.booster == "gblinear"
+
+    def fit(self, training: Training, prepared: Prepared, course: Any = None) -> Fitted:
+        from sqlrec_runtime.families.trees.boosting import fit_booster
+
+        return fit_booster(training, prepared, course[0]["updates"] if course else None)
+
+    def save_model(self, upload: Upload, fitted: Fitted) -> None:
+        assert isinstance(fitted.scorer, TreeScorer)
+        upload.add(BOOSTER_FILE, bytes(fitted.scorer.booster.save_raw("json")))
+
+    def load_model(
+        self, stored: StoredModel, encoder: Encoder, objective: Objective, chunks: Chunks
+    ) -> TreeScorer:
+        return TreeScorer(encoder, objective, load_booster(stored))

@@ -1,0 +1,86 @@
+"""A tree model's options, in XGBoost's own terms."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from sqlrec_runtime.families.trees.options import (
+    BOOSTED_TREES_NAMES,
+    XGBOOST_ALIASES,
+    XGBOOST_METRIC,
+)
+from sqlrec_runtime.families.trees.settings import TreeSettings
+from sqlrec_runtime.spec.columns import Label
+from sqlrec_runtime.spec.declaration import OptionError
+from sqlrec_runtime.spec.metrics import metrics_for
+from sqlrec_runtime.spec.options import RoundOptions
+
+_ROUNDS = 100
+_FOREST = {"eta": 1.0, "subsample": 0.8, "colsample_bynode": 0.8, "lambda": 1e-5}
+_OBJECTIVES = {"binary": "binary:logistic", "multiclass": "multi:softprob"}
+_LINKS: dict[str, Literal["log", "logit"]] = {
+    "count:poisson": "log",
+    "reg:gamma": "log",
+    "reg:tweedie": "log",
+    "reg:logistic": "logit",
+}
+
+
+@dataclass(frozen=True)
+class TreePlan:
+    parameters: dict[str, Any]
+    rounds: int
+    metrics: list[str]
+
+    @classmethod
+    def of(cls, settings: TreeSettings, label: Label) -> "TreePlan":
+        given: dict[str, Any] = {}
+        for name, value in settings.keywords.items():
+            own_name = (BOOSTED_TREES_NAMES | XGBOOST_ALIASES).get(name, name)
+            if given.setdefault(own_name, value) != value:
+                raise OptionError(name, f"{name} is another name for {own_name}. Give one.", False)
+        given.pop("early_stopping_rounds", None)
+        if signs := given.get("monotone_constraints"):
+            given["monotone_constraints"] = f"({','.join(map(str, signs))})"
+        metrics = given.pop("eval_metric", [])
+        own_metrics = [name.lower() for name in metrics if XGBOOST_METRIC.fullmatch(name.lower())]
+        ours = [name for name in metrics if name.lower() not in own_metrics]
+        metrics_for(label, ours, settings.validation.group, "eval_metric")
+
+        trees, rounds = (
+            given.pop("n_estimators", None),
+            settings.group(RoundOptions).num_boost_round,
+        )
+        defaults: dict[str, Any] = {"seed": settings.train.seed, "booster": settings.booster}
+        if settings.tree_type.is_forest:
+            defaults |= _FOREST | {"num_parallel_tree": trees or _ROUNDS}
+            trees = 1
+        if defaults["booster"] == "gblinear":  # Its default updater gives another model each time.
+            defaults["updater"] = "coord_descent"
+        if settings.train.intra_threads:
+            defaults["nthread"] = settings.train.intra_threads
+        parameters = defaults | given | ({"eval_metric": own_metrics} if own_metrics else {})
+
+        objective = settings.objective or _OBJECTIVES.get(label.task, "reg:squarederror")
+        parameters["objective"] = objective.replace("reg:linear", "reg:squarederror")
+        parameters.pop("num_class", None)
+        if objective.startswith("multi"):
+            parameters["num_class"] = len(label.classes)
+        elif label.task == "multiclass":
+            message = f"{label.column} has {len(label.classes)} classes. Use multi:softprob."
+            raise OptionError("objective", message)
+        if settings.ranks and settings.weight_column and settings.validation.group:
+            raise OptionError("train.weight", "A ranker cannot weigh single rows.", in_value=False)
+        return cls(parameters, rounds or trees or _ROUNDS, metrics)
+
+    @property
+    def link(self) -> Literal["identity", "log", "logit"]:
+        return _LINKS.get(self.parameters["objective"], "identity")
+
+    @property
+    def is_ranker(self) -> bool:
+        return self.parameters["objective"].startswith("rank")
+
+    @property
+    def rewrites_trees(self) -> bool:
+        """Whether a round changes what earlier ones made, so that it cannot just be cut off."""
+        return self.parameters["booster"] != "gbtree"

@@ -1,0 +1,94 @@
+"""Encodes a few rows of Python's values. Arrow's cost for each column would outweigh the work."""
+
+from collections.abc import Sequence
+from itertools import chain, repeat
+from typing import Any
+
+import numpy as np
+
+from sqlrec_runtime.data.frames import array_of
+from sqlrec_runtime.features.encoded import Batch, Tally
+from sqlrec_runtime.features.encoder import Encoder
+from sqlrec_runtime.features.fields import Field
+from sqlrec_runtime.features.kinds.base import NULL
+from sqlrec_runtime.features.kinds.vocabulary import RARE, Vocabulary
+
+_LARGEST_DICT = 2_000_000
+_NUMBERS = {int, float, bool, type(None)}
+_UNKNOWN = -1
+
+
+class FewRowsEncoder:
+    """Gives what the encoder gives. Any value that is not plain goes through the encoder itself."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder = encoder
+        places = {name: place for place, name in enumerate(encoder.columns)}
+        self._number_columns = [places[source.column] for source in encoder.scalars.sources]
+        self._fields = [each for each in encoder.single if _fits_a_dict(each)]
+        self._id_columns = [places[each.feature.column] for each in self._fields]
+        self._id_places = np.array([encoder.single.index(each) for each in self._fields], int)
+        self._indexes = [_as_dict(each.source.indexer) for each in self._fields]
+        direct = {*encoder.scalars.keys, *self._fields}
+        self._others = [key for key in encoder.reads if key not in direct]
+
+    def encode(self, columns: Sequence[list[Any]], tally: Tally) -> Batch:
+        """`columns` are in the order of the encoder's."""
+        encoder, others = self._encoder, list(self._others)
+        found = []
+        for each, indexes, column in zip(
+            self._fields, self._indexes, self._id_columns, strict=True
+        ):
+            own = _looked_up(indexes, columns[column])
+            if own is None:
+                others.append(each)
+            found.append(own or [NULL] * len(columns[0]))
+        numbers = [columns[place] for place in self._number_columns]
+        are_plain = all(type(each) is list for each in numbers) and _NUMBERS.issuperset(
+            map(type, chain(*numbers))
+        )
+        names = {name for key in others for name in encoder.reads[key]}
+        names |= set() if are_plain else {each.column for each in encoder.scalars.sources}
+        arrays = {name: array_of(name, columns[encoder.columns.index(name)]) for name in names}
+
+        parts = encoder.parts(arrays, tally, others)
+        batch = encoder.assemble(parts, len(columns[0]))
+        if found:
+            direct = (
+                [n for n, each in enumerate(self._fields) if each not in parts] if parts else ...
+            )
+            batch.ids.single[:, self._id_places[direct]] = np.array(found, np.int32)[direct].T
+        if not are_plain:
+            encoder.scalars.fill(batch, arrays, tally)
+        elif numbers:
+            encoder.scalars.write(batch, np.array(numbers, np.float64))
+        return batch
+
+
+def _fits_a_dict(each: Field) -> bool:
+    ids = each.source.indexer
+    return isinstance(ids, Vocabulary) and ids.fixed == RARE + 1 and ids.size <= _LARGEST_DICT
+
+
+def _as_dict(vocabulary: Any) -> dict[str | None, int]:
+    live = np.flatnonzero(vocabulary.admitted.counts)
+    texts = vocabulary.admitted.texts.take(live).to_numpy(zero_copy_only=False)
+    return dict(zip([None, *texts], [NULL, *(live + vocabulary.fixed).tolist()], strict=True))
+
+
+def _looked_up(indexes: dict[str | None, int], values: list[Any]) -> list[int] | None:
+    """None if a value is neither text, a whole number nor NULL."""
+    if type(values) is not list:
+        return None
+    try:
+        found = list(map(indexes.get, values, repeat(_UNKNOWN)))
+    except TypeError:  # A list, where one id should be
+        return None
+    if _UNKNOWN not in found:
+        return found
+    for place, value in enumerate(values):
+        if found[place] == _UNKNOWN:
+            if type(value) not in (str, int):
+                return None
+            found[place] = indexes.get(str(value), RARE)
+    return found

@@ -1,0 +1,29 @@
+"""A module for each kind of feature: what it learns from the training rows, and how it encodes."""
+
+from sqlrec_runtime.features.kinds.base import Indexer
+from sqlrec_runtime.features.kinds.bins import NumberBuckets
+from sqlrec_runtime.features.kinds.calendar import CalendarBuckets
+from sqlrec_runtime.features.kinds.crossed import CrossBuckets
+from sqlrec_runtime.features.kinds.hashed import HashBuckets
+from sqlrec_runtime.features.kinds.indexed import IndexBuckets
+from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
+from sqlrec_runtime.spec.columns import AnyCategory, Bins, Calendar, Crossed, Hashed, Indexed
+from sqlrec_runtime.spec.options import AdmissionOptions
+
+
+def new_indexer(
+    category: AnyCategory, options: AdmissionOptions | None = None, shared: int = 1
+) -> Indexer:
+    """`options` and the number of `shared` indexes are for a vocabulary."""
+    match category:
+        case Hashed():
+            return HashBuckets(category.buckets)
+        case Indexed():
+            return IndexBuckets(category.buckets)
+        case Calendar():
+            return CalendarBuckets(category.part)
+        case Bins():
+            return NumberBuckets(category)
+        case Crossed():
+            return CrossBuckets(category.buckets, [new_indexer(part) for part in category.parts])
+    return Vocabulary(options or AdmissionOptions(), shared)

@@ -1,0 +1,80 @@
+"""What every kind of category does: it gives each value an index."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from sqlrec_runtime.data.values import reading, weighted_items
+
+if TYPE_CHECKING:
+    from sqlrec_runtime.features.kinds.bins import NumberBuckets
+
+Columns = Mapping[str, pa.Array]
+NULL = 0  # The index of NULL, in every kind
+
+
+class Items(NamedTuple):
+    values: pa.Array | np.ndarray
+    lengths: np.ndarray | None = None  # How many each row has, unless each has one
+    weights: np.ndarray | None = None
+
+
+class Indexer(ABC):
+    """Methods take the category, since a sequence reads its own column with another's indexer."""
+
+    title: ClassVar[str]  # As SHOW FEATURES names the kind
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """How many indexes there are."""
+
+    @property
+    def fixed(self) -> int:
+        """How many of them, from 0 on, do not depend on the ids that training met."""
+        return self.size
+
+    @property
+    def first_shared(self) -> int:
+        """From here up to `fixed`, indexes take the values that have none of their own."""
+        return self.size
+
+    @abstractmethod
+    def index(self, values: pa.Array) -> np.ndarray: ...
+
+    def read(self, category: Any, columns: Columns) -> Items:
+        """Each row's indexes."""
+        with reading(category.column, columns[category.column], self.expected(category)):
+            items = self.values(category, columns[category.column])
+            return items._replace(values=self.index(items.values))
+
+    def values(self, category: Any, array: pa.Array) -> Items:
+        """What `index` takes, from a column as it comes."""
+        if not category.pooled:
+            return Items(array)
+        return Items(*weighted_items(array, category.delimiter, category.pairs))
+
+    def expected(self, category: Any) -> str:
+        """What the column must hold, for a message."""
+        if category.pairs:
+            return f"lists of id{category.pairs}weight"
+        return "lists of ids" if category.pooled else "one id in each row"
+
+    def learned_bins(self) -> Iterator[NumberBuckets]:
+        """The bins whose boundaries come from the training rows."""
+        return iter(())
+
+
+class Buckets(Indexer):
+    """A fixed number of buckets. Bucket b has the index b + 1."""
+
+    count: int
+
+    @property
+    def size(self) -> int:
+        return self.count + 1

@@ -1,0 +1,57 @@
+"""CROSS: each combination of several columns' values, hashed."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sqlrec_runtime.data.ids import distinct_ids
+from sqlrec_runtime.data.values import reading
+from sqlrec_runtime.features.encoded import runs
+from sqlrec_runtime.features.kinds.base import Columns, Indexer, Items
+from sqlrec_runtime.features.kinds.bins import NumberBuckets
+from sqlrec_runtime.features.kinds.hashed import HashBuckets
+from sqlrec_runtime.spec.columns import Category, Crossed
+
+# Control characters, so that no two combinations of ordinary ids give the same text
+CROSS_MARK, CROSS_NULL = "\x1f", "\x1e"
+
+
+class CrossBuckets(HashBuckets):
+    title = "cross"
+
+    def __init__(self, count: int, parts: list[Indexer]) -> None:
+        super().__init__(count)
+        self.parts = parts
+
+    def learned_bins(self) -> Iterator[NumberBuckets]:
+        return (bins for part in self.parts for bins in part.learned_bins())
+
+    def read(self, category: Crossed, columns: Columns) -> Items:
+        """There is one text for each way to take an id from each part. Their weights multiply."""
+        count = len(columns[category.parts[0].column])
+        texts: list[pa.Array] = []
+        lengths, weights = np.ones(count, np.int64), np.ones(count)
+        for part, indexer in zip(category.parts, self.parts, strict=True):
+            items = self._texts(part, indexer, columns)
+            sizes = np.ones(count, np.int64) if items.lengths is None else items.lengths
+            rows = np.repeat(np.arange(count), lengths)
+            earlier = np.repeat(np.arange(len(rows)), sizes[rows])
+            own = runs((np.cumsum(sizes) - sizes)[rows], sizes[rows])
+            texts = [*(each.take(earlier) for each in texts), items.values.take(own)]
+            weights = weights[earlier] * (1 if items.weights is None else items.weights[own])
+            lengths = lengths * sizes
+        indexes = self.index(pc.binary_join_element_wise(*texts, CROSS_MARK))
+        return Items(indexes, lengths, weights) if category.pooled else Items(indexes)
+
+    def _texts(self, part: Any, indexer: Indexer, columns: Columns) -> Items:
+        """An id stands for itself, and any other value for its index."""
+        if not isinstance(part, Category):
+            items = indexer.read(part, columns)
+            return items._replace(values=pa.array(items.values).cast(pa.string()))
+        with reading(part.column, columns[part.column], indexer.expected(part)):
+            items = indexer.values(part, columns[part.column])
+            codes, ids = distinct_ids(items.values)
+        return items._replace(values=ids.fill_null(CROSS_NULL).take(codes))

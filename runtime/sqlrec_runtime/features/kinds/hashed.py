@@ -1,0 +1,19 @@
+"""CATEGORY_HASH: ids share a fixed number of buckets."""
+
+import numpy as np
+import pyarrow as pa
+
+from sqlrec_runtime.data.ids import distinct_ids, hash_buckets
+from sqlrec_runtime.features.kinds.base import NULL, Buckets
+
+
+class HashBuckets(Buckets):
+    title = "hashed category"
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+
+    def index(self, values: pa.Array) -> np.ndarray:
+        codes, ids = distinct_ids(values)
+        buckets = hash_buckets(ids, self.count)
+        return np.where(ids.is_null().to_numpy(zero_copy_only=False), NULL, buckets + 1)[codes]

@@ -1,0 +1,27 @@
+"""CATEGORY_ID: a whole number is its own bucket."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sqlrec_runtime.data.ids import distinct_ids
+from sqlrec_runtime.features.kinds.base import NULL, Buckets
+
+
+class IndexBuckets(Buckets):
+    """The last bucket takes whatever is not a whole number in range."""
+
+    title = "indexed category"
+
+    def __init__(self, buckets: int) -> None:
+        self.count = buckets + 1
+
+    @property
+    def first_shared(self) -> int:
+        return self.count
+
+    def index(self, values: pa.Array) -> np.ndarray:
+        codes, ids = distinct_ids(values)
+        is_number = pc.match_substring_regex(ids, r"^(0|[1-9][0-9]{0,17})$")
+        numbers = pc.if_else(is_number, ids, str(self.count)).cast(pa.int64())
+        return np.minimum(numbers.fill_null(NULL - 1).to_numpy() + 1, self.count)[codes]

@@ -1,0 +1,161 @@
+"""A fitted encoder in a stored model.
+
+encoder.json        bin boundaries, scales, the shared indexes of each field, and the runs so far
+vocabularies.arrow  the ids of each vocabulary, with their counts
+tables/….arrow      instead, ids that a model stores beside their rows, in layers: see `load_keys`
+background.arrow    typical values of each column, for explanations
+"""
+
+import io
+import json
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from sqlrec_runtime.features.encoder import Encoder
+from sqlrec_runtime.features.fields import Field
+from sqlrec_runtime.features.id_set import ABSENT
+from sqlrec_runtime.features.kinds.bins import NumberBuckets
+from sqlrec_runtime.features.kinds.numbers import Scaler
+from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
+from sqlrec_runtime.spec.columns import Categorical
+from sqlrec_runtime.spec.options import EmbeddingOptions
+from sqlrec_runtime.store.store import StoredModel, Upload
+
+_VOCABULARIES = "vocabularies.arrow"
+
+
+class Run(NamedTuple):
+    """Some of one field's indexes, which lie together in a file."""
+
+    field: Field
+    indexes: np.ndarray
+    steps: np.ndarray | None = None  # When each was last trained
+
+
+Chunks = dict[str, list[Run]]  # By the start of their files' names
+
+
+def save_encoder(
+    upload: Upload, encoder: Encoder, background: pa.Table, elsewhere: Collection[Field] = ()
+) -> None:
+    """The model itself stores the ids of the fields in `elsewhere`."""
+    state = {
+        "run": encoder.run,
+        "scalers": [scaler.to_json() for scaler in encoder.scalers],
+        "boundaries": {name: each.boundaries.tolist() for name, each in _learned_bins(encoder)},
+        "fixed": {each.name: vocabulary.fixed for each, vocabulary in encoder.vocabularies()},
+    }
+    upload.add("encoder.json", json.dumps(state).encode())
+    runs = [Run(f, np.arange(ids.size)) for f, ids in encoder.vocabularies() if f not in elsewhere]
+    if runs:
+        keys = [key_batch(run, np.zeros(len(run.indexes), np.int64)) for run in runs]
+        upload.add(_VOCABULARIES, arrow_file(keys))
+    sink = io.BytesIO()
+    with pa.ipc.new_stream(sink, background.schema) as writer:
+        writer.write_table(background)
+    upload.add("background.arrow", sink.getbuffer())
+
+
+def load_encoder(stored: StoredModel) -> tuple[Encoder, Chunks]:
+    """As scoring needs it. No option of the training is read, let alone checked."""
+    encoder = Encoder(stored.metadata.features, lambda feature: _shared_rows(stored, feature))
+    return encoder, restore_encoder(stored, encoder)
+
+
+def restore_encoder(stored: StoredModel, encoder: Encoder) -> Chunks:
+    """Fills a new encoder of the same features."""
+    state = stored.json("encoder.json")
+    encoder.run = state["run"]
+    encoder.scalers = [Scaler.from_json(each) for each in state["scalers"]]
+    for name, buckets in _learned_bins(encoder):
+        buckets.cut_at(np.array(state["boundaries"][name]))
+    for each, vocabulary in encoder.vocabularies() if "fixed" in state else ():
+        vocabulary.fixed = state["fixed"][each.name]
+    encoder.settle()
+    return load_keys(stored, encoder)
+
+
+def load_background(stored: StoredModel) -> pa.Table:
+    return pa.ipc.open_stream(stored.read("background.arrow")).read_all()
+
+
+def load_keys(stored: StoredModel, encoder: Encoder) -> Chunks:
+    """Fills the vocabularies, and says which indexes each of the model's chunks holds.
+
+    Layer 000 is the base. Each later one first removes ids, and then adds or updates some.
+    """
+    fields = {each.name: each for each in encoder.fields}
+    chunks: Chunks = {}
+    layered = [file for file in stored.files("tables/") if file.endswith(".arrow")]
+    layered.sort(key=lambda file: (file[:10], "removed" not in file))
+    for file in layered + stored.files(_VOCABULARIES):
+        for keys in pa.ipc.open_stream(stored.read(file)):
+            each = fields[keys["field"][0].as_py()]
+            if "removed" in file:
+                assert isinstance(each.indexer, Vocabulary)
+                numbers = each.indexer.admitted.find(keys["id"])
+                each.indexer.admitted.remove(numbers[numbers != ABSENT])
+                continue
+            indexes = keys["bucket"].fill_null(0).to_numpy().copy()
+            if isinstance(each.indexer, Vocabulary):
+                is_id, ids = keys["id"].is_valid().to_numpy(False), each.indexer.admitted
+                add = ids.append if file.startswith(("tables/000", _VOCABULARIES)) else ids.put
+                numbers = add(keys["id"].filter(is_id), keys["count"].filter(is_id).to_numpy(), 0)
+                indexes[is_id] = each.indexer.fixed + numbers
+            if file != _VOCABULARIES:
+                run = Run(each, indexes, keys["step"].to_numpy())
+                chunks.setdefault(file.removesuffix(".keys.arrow"), []).append(run)
+    return chunks
+
+
+def key_batch(run: Run, steps: np.ndarray) -> pa.RecordBatch:
+    indexer, size = run.field.indexer, len(run.indexes)
+    is_id = run.indexes >= indexer.fixed
+    ids, counts = pa.nulls(size, pa.large_string()), pa.nulls(size, pa.int64())
+    if isinstance(indexer, Vocabulary):
+        places = pa.array(run.indexes - indexer.fixed, mask=~is_id)
+        ids, counts = (
+            indexer.admitted.texts.take(places),
+            pa.array(indexer.admitted.counts).take(places),
+        )
+    buckets = pa.array(run.indexes.astype(np.int32), mask=is_id)
+    return pa.record_batch(
+        {
+            "field": field_column(run.field, size),
+            "id": ids,
+            "bucket": buckets,
+            "count": counts,
+            "step": steps,
+        }
+    )
+
+
+def field_column(each: Field, size: int) -> pa.Array:
+    return pa.DictionaryArray.from_arrays(np.zeros(size, np.int8), [each.name])
+
+
+def arrow_file(batches: list[pa.RecordBatch]) -> memoryview:
+    sink = io.BytesIO()
+    with pa.ipc.new_stream(
+        sink, batches[0].schema, options=pa.ipc.IpcWriteOptions(compression="lz4")
+    ) as writer:
+        for batch in batches:
+            writer.write_batch(batch)
+    return sink.getbuffer()
+
+
+def _shared_rows(stored: StoredModel, feature: Categorical) -> EmbeddingOptions:
+    """Format 1 has their number only among its options."""
+    shared: Any = stored.metadata.options.get("embedding.fallback_buckets", 1)
+    return EmbeddingOptions.model_construct(
+        fallback_buckets=feature.options.get("fallback_buckets", shared)
+    )
+
+
+def _learned_bins(encoder: Encoder) -> Iterator[tuple[str, NumberBuckets]]:
+    for each in encoder.fields:
+        for number, buckets in enumerate(each.indexer.learned_bins()):
+            yield each.name + (f"#{number + 1}" if number else ""), buckets

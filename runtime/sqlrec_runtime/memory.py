@@ -1,0 +1,23 @@
+"""How much memory there is, and giving back what is free."""
+
+import ctypes
+import os
+from contextlib import suppress
+from pathlib import Path
+
+
+def memory_limit() -> int:
+    limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for file in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            limit = min(limit, int(Path(file).read_text()))
+    return limit
+
+
+def return_free_memory() -> None:
+    """Allocators keep what was freed, for the next phase, which will ask for other sizes."""
+    import pyarrow as pa
+
+    pa.default_memory_pool().release_unused()
+    with suppress(AttributeError, OSError):  # Only glibc has it.
+        ctypes.CDLL(None).malloc_trim(0)

@@ -1,0 +1,47 @@
+"""Each loss in NumPy, for measuring. A network trains on the same ones in TensorFlow."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+_EPSILON = 1e-7  # Keras's
+
+
+def _huber(truth: np.ndarray, values: np.ndarray, delta: float = 1.0) -> np.ndarray:
+    errors = np.abs(values - truth)
+    return np.where(errors <= delta, errors**2 / 2, delta * (errors - delta / 2))
+
+
+def _log1p(values: np.ndarray) -> np.ndarray:
+    return np.log1p(np.maximum(values, _EPSILON))
+
+
+# From the truth and the predicted values
+VALUE_LOSSES: dict[str, Callable[..., np.ndarray]] = {
+    "MeanSquaredError": lambda y, p: np.square(p - y),
+    "MeanAbsoluteError": lambda y, p: np.abs(p - y),
+    "Huber": _huber,
+    "LogCosh": lambda y, p: np.logaddexp(p - y, y - p) - np.log(2),
+    "MeanAbsolutePercentageError": lambda y, p: (
+        100 * np.abs(p - y) / np.maximum(np.abs(y), _EPSILON)
+    ),
+    "MeanSquaredLogarithmicError": lambda y, p: np.square(_log1p(p) - _log1p(y)),
+    "Poisson": lambda y, p: p - y * np.log(p + _EPSILON),
+}
+
+
+def class_losses(
+    name: str, logits: np.ndarray, truth: np.ndarray, label_smoothing: float = 0, gamma: float = 0
+) -> np.ndarray:
+    if logits.shape[1] == 1:  # One logit stands for two classes, of which the first has 0.
+        logits = np.column_stack([np.zeros(len(logits)), logits])
+    places = np.arange(len(logits)), truth.astype(np.intp)
+    own = logits[places]
+    if name.endswith("Hinge"):
+        others = logits.copy()
+        others[places] = -np.inf
+        return np.maximum(1 - own + others.max(axis=1), 0) ** (2 if name == "SquaredHinge" else 1)
+    top = logits.max(axis=1)
+    entropies = top + np.log(np.exp(logits - top[:, None]).sum(axis=1))
+    entropies -= (1 - label_smoothing) * own + label_smoothing * logits.mean(axis=1)
+    return np.maximum(-np.expm1(-entropies), 1e-12) ** gamma * entropies

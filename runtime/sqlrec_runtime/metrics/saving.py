@@ -1,0 +1,37 @@
+"""An objective in a stored model: objective.json has each label's scale and link, and the loss."""
+
+import json
+
+from sqlrec_runtime.metrics.multitask import MultitaskObjective
+from sqlrec_runtime.metrics.objective import Objective
+from sqlrec_runtime.spec.columns import Label
+from sqlrec_runtime.spec.losses import LossOptions
+from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.store.store import StoredModel, Upload
+
+
+def save_objective(upload: Upload, objective: Objective) -> None:
+    parts = [part for part, _ in objective.parts]
+    labels = [{k: getattr(p, k) for k in ("center", "spread", "link", "shift")} for p in parts]
+    state = {"labels": labels, "loss": parts[0].loss, "arguments": parts[0].arguments}
+    upload.add("objective.json", json.dumps(state).encode())
+
+
+def load_objective(
+    stored: StoredModel, label: Label | None = None, settings: TrainSettings | None = None
+) -> Objective:
+    """A warm start gives its own label and settings, since it may rename one and change the loss."""
+    state, label = stored.json("objective.json"), label or stored.metadata.label
+    if settings is not None:
+        loss, arguments = settings.loss, settings.group(LossOptions).model_dump()
+    elif "loss" in state:
+        loss, arguments = state["loss"], state["arguments"]
+    else:  # Format 1
+        options = stored.metadata.options
+        loss = options.get("model.loss")
+        arguments = {k[5:]: value for k, value in options.items() if k.startswith("loss.")}
+    parts = [
+        Objective(part, **scale, loss=loss, arguments=arguments)
+        for part, scale in zip(label.parts, state["labels"], strict=True)
+    ]
+    return MultitaskObjective(label, each=tuple(parts)) if label.task == "several" else parts[0]

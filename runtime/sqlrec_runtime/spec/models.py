@@ -1,0 +1,95 @@
+"""What a family declares about each of its models. Declaring imports nothing heavy."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from sqlrec_runtime.spec import options as declared
+from sqlrec_runtime.spec.columns import DEFAULT_GROUP
+from sqlrec_runtime.spec.declaration import OptionGroup
+
+if TYPE_CHECKING:
+    from sqlrec_runtime.spec.settings import TrainSettings
+
+Purpose = Literal["classifier", "regressor"]
+Groups = list[tuple[str, type[OptionGroup]]]  # Each with its prefix
+
+
+@dataclass(frozen=True)
+class ModelType:
+    """A family subclasses this, and overrides what its models do differently."""
+
+    name: str
+    options: type[OptionGroup]
+    summary: str
+    groups: tuple[str, ...] = (DEFAULT_GROUP,)  # What may follow COLUMN … FOR
+    purpose: Purpose | None = None  # Without one, the label decides.
+    defaults: tuple[tuple[str, Any], ...] = ()  # For shared options
+
+    family: ClassVar[str]  # "module:Class" of the Family that fits, saves and loads it
+    takes_several_labels: ClassVar[bool] = False
+    learns_from_positives: ClassVar[bool] = False  # Then its task is retrieval, and LABEL optional.
+
+    @property
+    def settings_class(self) -> type[TrainSettings]:
+        from sqlrec_runtime.spec.settings import TrainSettings
+
+        return TrainSettings
+
+    @property
+    def prefix(self) -> str:
+        """Of its own options."""
+        return "model."
+
+    @property
+    def own_groups(self) -> Groups:
+        """The options that set it apart, as the docs list them."""
+        return [(self.prefix, self.options)]
+
+    @property
+    def help_groups(self) -> Groups:
+        return [*self.own_groups, ("model.", declared.TaskOptions)]
+
+    @property
+    def module(self) -> str | None:
+        """A user's module that it imports and runs."""
+        return None
+
+    @property
+    def predicts_classes(self) -> bool:
+        """Whether TO PREDICT gives a binary label's class, rather than its probability."""
+        return self.purpose == "classifier"
+
+    def option_groups(self, values: Mapping[str, Any]) -> Groups:
+        """All that it takes, its own first. Some groups may depend on `values`."""
+        return [
+            (self.prefix, self.options),
+            ("model.", declared.TaskOptions),
+            *self.family_groups(values),
+            ("train.", declared.TrainOptions),
+            ("validation.", declared.ValidationOptions),
+        ]
+
+    def family_groups(self, values: Mapping[str, Any]) -> Groups:
+        return [("embedding.", declared.AdmissionOptions)]
+
+    def takes_undeclared(self, option: str) -> bool:
+        """Whether it passes such an option on, unchecked."""
+        return False
+
+    def why_ignored(self, option: str) -> str | None:
+        """The reason, if an option that scripts may bring means nothing to it."""
+        return None
+
+    def check_installed(self) -> None:
+        """Fails if it needs something that this machine lacks."""
+
+    def column_fault(self, groups: Collection[str], has_history: bool) -> str | None:
+        """What a statement's COLUMN clauses lack, given the groups that they name."""
+        return None
+
+    def counts_splits(self, options: Mapping[str, Any]) -> bool:
+        """Whether a model that was trained with these options has splits to count."""
+        return False

@@ -1,0 +1,58 @@
+"""Guards a trained model against labels that have not arrived yet, or were lost on the way."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from sqlrec_runtime.data.split import Rows
+from sqlrec_runtime.features.encoded import Encoded, Tally
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.scoring.scorer import Scorer
+from sqlrec_runtime.spec.columns import Label, spelled
+from sqlrec_runtime.spec.events import Notice
+
+_LEAST_SHARE = 0.01  # Of the expected rows of a class
+_LEAST_EXPECTED = 20  # Chance gives none of so many twice in a billion times.
+_SAMPLED_ROWS = 4096
+
+
+def labels_are_implausible(rows: Rows, label: Label, load: Callable[[], Scorer]) -> bool:
+    """Whether a class that the model expects in these rows is all but absent. It warns if so."""
+    for index, part in enumerate(label.parts):
+        if part.task not in ("binary", "multiclass"):
+            continue
+        targets = rows.targets.of_label(index) if label.task == "several" else rows.targets
+        labels = targets.labels[rows.rows]
+        counts = np.bincount(labels[~np.isnan(labels)].astype(int), minlength=len(part.classes))
+        common = int(counts.argmax())
+        total, others = int(counts.sum()), int(counts.sum() - counts[common])
+        if total < _LEAST_EXPECTED or others > _LEAST_SHARE * total:
+            continue
+        expected = total * (1 - _mean_chances(load(), rows, index)[common])
+        if expected >= _LEAST_EXPECTED and others < _LEAST_SHARE * expected:
+            where = f"all but {others:,} training rows" if others else "every training row"
+            text = (
+                f"{part.column} is {spelled(part.classes[common])} in {where}, where the model "
+                f"expects about {expected:,.0f} of the {total:,} to be otherwise. Nothing was "
+                "learned from them. Have the other outcomes not arrived yet? If the labels are "
+                "right, train without USING."
+            )
+            emit(Notice(text, warning=True))
+            return True
+    return False
+
+
+def _mean_chances(scorer: Scorer, rows: Rows, index: int) -> np.ndarray:
+    (objective, own), step = (
+        scorer.objective.parts[index],
+        max(1, rows.dataset.rows // _SAMPLED_ROWS),
+    )
+    chances = []
+    for columns in rows.dataset.batches(scorer.encoder.columns):
+        sample = {
+            name: array.take(np.arange(0, len(array), step)) for name, array in columns.items()
+        }
+        outputs = scorer.outputs(Encoded.of(scorer.encoder.encode(sample, Tally())))
+        chances.append(objective.predictions(outputs[:, own]))
+    mean = np.concatenate(chances).mean(axis=0)
+    return mean if mean.ndim else np.array([1 - mean, mean])
