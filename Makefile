@@ -34,6 +34,7 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 check: lint test
 
@@ -56,9 +57,9 @@ bench: $(READY) build/deepctr/.ready build/torch/.ready
 bench-extremes: $(READY) build/deepctr/.ready
 	$(BIN)/python benchmarks/extremes.py $(DEEPCTR)
 
-# cluster, databases, defaults, embeddings, l2, zoo
+# cluster, databases, defaults, embeddings, files, l2, scoring, zoo
 bench-%: $(READY)
-	PYTHONPATH=tests $(BIN)/python benchmarks/$*.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/$*.py $(BENCH_ARGS)
 
 lock: | $(UV)
 	$(LOCK) --universal --all-extras pyproject.toml -o requirements.lock

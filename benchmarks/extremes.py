@@ -15,6 +15,7 @@ import pyarrow as pa
 import sqlrec
 from make_clicks import CARDINALITY, query
 from measuring import SQLREC, machine, measured, output_of
+from sqlrec_runtime.features.encoded import Tally
 from sqlrec_runtime.spec.events import Event, Progress
 from training import PEERS, WORKLOADS
 
@@ -70,17 +71,11 @@ def wide(folder: Path, deepctr: Path | None) -> None:
         f"| 1,000 BUCKET columns: from a new session to the first step | {first_steps[0]:.1f} s |"
     )
 
-    model = sqlrec.load_model("wide", folder)._model
-    from sqlrec_runtime.families.network.training.model import traced
-    from sqlrec_runtime.features.encoded import Encoded, Tally
-
-    embed = traced(lambda lookups: model.embedded(lookups)[0], model.signature(None)[:1])
+    model = sqlrec.load_model("wide", folder)._scorer
     batch = {name: array.slice(0, BATCH) for name, array in columns.items()}
 
     def forward() -> None:
-        data = Encoded.of(model.encoder.encode(batch, Tally()))
-        ((_, (lookups, _)),) = model.batches(data, np.arange(BATCH), BATCH)
-        embed(lookups)
+        model.inputs(model.encoder.encode(batch, Tally()))
 
     ours = median_seconds(forward, 40)
     print(f"| The same: 256 raw rows to their embeddings | {1000 * ours:.1f} ms |")

@@ -219,15 +219,13 @@ class Session:
             return result
         if steps.quiet:
             context = replace(context, emit=self._emit_notices)
-        if attempt is not None:
-            program = attempt.prepare(steps, context)
-            if attempt.launch is not None:
-                return steps.publish(context, attempt.folder, attempt.launch(context.emit))
-            outcome = self._worker.run(program, attempt.id, context.emit, steps.needs_new_process)
-            return steps.publish(context, attempt.folder, outcome)
-        program = steps.prepare(context, folder())
-        outcome = self._worker.run(program, None, context.emit, steps.needs_new_process)
-        return steps.publish(context, folder(), outcome)
+        place = attempt.folder if attempt else folder()
+        program = attempt.prepare(steps, context) if attempt else steps.prepare(context, place)
+        if attempt and attempt.launch:
+            return steps.publish(context, place, attempt.launch(context.emit))
+        job, alone = attempt.id if attempt else None, steps.needs_new_process
+        with self._worker.running(program, job, context.emit, alone) as running:
+            return steps.finish(context, place, running)
 
     def _frames(self, name: str) -> HoldsFrames:
         if not isinstance(self.database, HoldsFrames):

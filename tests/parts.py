@@ -8,13 +8,14 @@ import pyarrow.parquet as pq
 
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.labels import read_targets
+from sqlrec_runtime.data.split import Rows
+from sqlrec_runtime.families.base import Training, family_of
 from sqlrec_runtime.families.network.embedding.lifecycle import open_rows
-from sqlrec_runtime.families.network.training.feed import Examples, Feed
-from sqlrec_runtime.families.network.training.learner import Learner, NetworkFitter
+from sqlrec_runtime.families.network.training.feed import Feed
+from sqlrec_runtime.families.network.training.learner import Learner
 from sqlrec_runtime.families.network.training.step import Trainer
-from sqlrec_runtime.families.rows import Rows
 from sqlrec_runtime.features import statistics
-from sqlrec_runtime.features.encoded import Encoded, Tally
+from sqlrec_runtime.features.encoded import Encoded, Examples, Tally
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.spec.catalog import find_model
 from sqlrec_runtime.spec.settings import TrainSettings
@@ -31,30 +32,43 @@ def dataset_of(columns):
 
 def fitted_encoder(columns, features, options=None):
     dataset, settings = dataset_of(columns), settings_of(options)
-    encoder = Encoder(features, settings, 1)
-    statistics.fit(encoder, [(dataset, np.arange(dataset.rows))], 1)
+    encoder = Encoder(features, settings.for_column)
+    statistics.fit(encoder, [(dataset, np.arange(dataset.rows))])
     return encoder
 
 
 def fit(columns, features, label, options, model="DeepFM"):
     dataset = dataset_of(columns)
     rows = Rows(dataset, read_targets(dataset, label, None), np.arange(dataset.rows))
-    settings = settings_of(options, model).suited_to(dataset.rows, 1)
-    return NetworkFitter(features, label, settings, Path.cwd()).fit([rows], None)
+    settings = settings_of(options, model).suited_to(dataset.rows, features[:1])
+    training, family = (
+        Training(features, label, settings, Path.cwd()),
+        family_of(settings.model_type),
+    )
+    return family.fit(training, family.prepare(training, [rows], None))
+
+
+def in_training(stored):
+    """A stored network as a warm start has it: in TensorFlow from its tables on."""
+    metadata = stored.metadata
+    settings = settings_of(metadata.options | {"train.precision": "float32"}, metadata.type)
+    training = Training(metadata.features, metadata.label, settings, Path.cwd(), stored)
+    return Learner(training, *training.new_encoder()).scorer()
 
 
 def untrained(columns, features, label, options=None, model="DeepFM"):
     """A float32 model as a run starts with it, and its examples."""
     dataset = dataset_of(columns)
     options = {"train.precision": "float32"} | (options or {})
-    settings = settings_of(options, model).suited_to(dataset.rows, 1)
-    learner = Learner(NetworkFitter(features, label, settings, Path.cwd()))
-    encoder, rows = learner.encoder, np.arange(dataset.rows)
-    statistics.fit(encoder, [(dataset, rows)], label.outputs)
+    settings = settings_of(options, model).suited_to(dataset.rows, features[:1])
+    encoder, rows = Encoder(features, settings.for_column), np.arange(dataset.rows)
+    statistics.fit(encoder, [(dataset, rows)])
+    learner = Learner(Training(features, label, settings, Path.cwd()), encoder, None)
+    learner.layout.allocate()
     data = Encoded.of(encoder.encode(columns, Tally()))
     examples = Examples(data, read_targets(dataset, label, settings.weight_column), rows)
     model = learner.new_model(examples)
-    open_rows(encoder, model.tables)
+    open_rows(model.layout, model.tables, settings, 0)
     return model, examples
 
 

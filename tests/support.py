@@ -1,5 +1,6 @@
 """Helpers that several test files share."""
 
+import runpy
 import subprocess
 import sys
 import time
@@ -84,6 +85,12 @@ def cli(*arguments, **options):
     return subprocess.run(
         [SQLREC, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options
     )
+
+
+def run_here(db, statement, folder):
+    """Compiles a statement, and returns what runs its program in this process."""
+    (program,) = db.compile(statement, folder)
+    return lambda: runpy.run_path(str(program), run_name="__main__")
 
 
 def underlined(message):

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
+from sqlrec_runtime.data.parts import files_of, follow
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.events import Listener, Notice
 from sqlrec_runtime.spec.names import ColumnNames
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from sqlrec.result import Result
 
 TableName = tuple[str, ...]
+_MAX_UNIONS = 256
 
 
 class Place(NamedTuple):
@@ -38,7 +40,7 @@ class DatabaseError(Error):
 
 @dataclass(frozen=True)
 class Stage:
-    """Rows in a Parquet file."""
+    """Rows in a Parquet file, or in a folder of parts."""
 
     path: Path
     columns: list[str]
@@ -47,12 +49,16 @@ class Stage:
     types: dict[str, str] = field(default_factory=dict)
     # From any other database: its own types. `types` then says what some columns stand for.
     native: dict[str, str] | None = None
+    # While parts are still being written: what to call when the next one is late. It may raise.
+    meanwhile: Callable[[], object] | None = None
 
     @classmethod
     def of(cls, path: Path) -> Stage:
         import pyarrow.parquet as pq
 
-        return cls(path, pq.read_schema(path).names, pq.read_metadata(path).num_rows)
+        files = files_of(path)
+        rows = sum(pq.read_metadata(file).num_rows for file in files)
+        return cls(path, pq.read_schema(files[0]).names, rows)
 
     def as_returned(self) -> Stage:
         return self if self.native is None else replace(self, types={})
@@ -70,6 +76,24 @@ class Stage:
 
 
 def side_by_side(stages: list[Stage]) -> str:
+    """DuckDB's SQL for all their rows. It waits for any parts that are still to come."""
+    parts = list(part_by_part(stages))
+    # A positional join runs on one thread, and several of them run on all.
+    return " UNION ALL ".join(parts) if len(parts) <= _MAX_UNIONS else _joined(stages)
+
+
+def part_by_part(stages: list[Stage]) -> Iterator[str]:
+    """The same for each part in turn. Stages in parts are cut alike."""
+    last = stages[-1]
+    if not last.path.is_dir():
+        yield _joined(stages)
+        return
+    files = files_of(last.path) if last.meanwhile is None else follow(last.path, last.meanwhile)
+    for file in files:
+        yield _joined([replace(stage, path=stage.path / file.name) for stage in stages])
+
+
+def _joined(stages: list[Stage]) -> str:
     parts = (f"({stage.select()})" for stage in stages if stage.columns)
     return "SELECT * FROM " + " POSITIONAL JOIN ".join(parts)
 
@@ -114,6 +138,8 @@ class Database(ABC):
     """
 
     _emit: Listener
+    # Whether a write may wait for rows that are still being scored, without holding others up
+    loads_while_scoring = False
     # Asked before a write copies rows that it would replace. Without it, the answer is yes.
     confirm: Callable[[str], bool] | None = None
 

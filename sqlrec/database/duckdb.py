@@ -30,6 +30,7 @@ from sqlrec.database.writers.safeguard import Safeguard
 from sqlrec.files.views import FileViews
 from sqlrec.interrupts import interruptible
 from sqlrec.result import Result
+from sqlrec_runtime.data.parts import is_in_parts, new_part
 from sqlrec_runtime.errors import Error, count_of, suggest
 from sqlrec_runtime.spec.events import Listener
 from sqlrec_runtime.spec.sql import distinct_names, quiet_duckdb, quote_name
@@ -287,7 +288,8 @@ def _fetch(relation: duckdb.DuckDBPyRelation, max_rows: int | None) -> Result:
 def _write_stage(rows: duckdb.DuckDBPyRelation, path: Path) -> None:
     """Through Arrow, since COPY is slower, and holds rows back in proportion to its memory limit."""
     if any("UNION(" in str(kind) for kind in rows.types):  # Arrow cannot write these to Parquet.
-        rows.write_parquet(str(path))
+        with new_part(path, 0) if is_in_parts(path) else nullcontext(path) as file:
+            rows.write_parquet(str(file))
         return
     with rows.to_arrow_reader(max(2048, _STAGED_CELLS // len(rows.columns))) as reader:
         write_batches(path, reader.schema, reader, store_schema=False)

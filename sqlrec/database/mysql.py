@@ -41,6 +41,7 @@ _DUPLICATE_NAME = 1060
 
 class MySQL(SqlAlchemyDatabase):
     writer = MySQLWriter
+    loads_while_scoring = True
     undoes_ddl = False
 
     def _open(self, source: DataSource, lock_timeout: float) -> Connection:

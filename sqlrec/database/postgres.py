@@ -35,6 +35,7 @@ WHERE c.oid IN (TABLE above UNION TABLE below)"""
 
 class Postgres(SqlAlchemyDatabase):
     writer = PostgresWriter
+    loads_while_scoring = True
     begin = "; ".join(["BEGIN", *(f"SET LOCAL {each}" for each in _FORMATS)])
 
     def _open(self, source: DataSource, lock_timeout: float) -> Connection:

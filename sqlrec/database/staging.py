@@ -4,9 +4,10 @@ import json
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import Any
 from uuid import UUID
@@ -16,6 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sqlrec.database.base import Stage
+from sqlrec_runtime.data.parts import files_of, is_in_parts, new_part
 from sqlrec_runtime.spec.sql import distinct_names, parquet_source, quiet_duckdb, quote_name
 
 BATCH_CELLS = 400_000
@@ -46,7 +48,7 @@ def write_stage(path: Path, columns: list[Column], batches: Batches) -> Stage:
         _write(path, pa.schema(zip(names, (c.type for c in columns), strict=True)), batches)
     else:
         _write_spooled(path, names, columns, batches)
-    by_name, schema = dict(zip(names, columns, strict=True)), pq.read_schema(path)
+    by_name, schema = dict(zip(names, columns, strict=True)), pq.read_schema(files_of(path)[0])
     types = {name: c.stands_for for name, c in by_name.items() if c.stands_for}
     # Too many digits for a decimal: they pass through as text, and are a number to a model.
     types |= {field.name: "DOUBLE" for field in schema if field.type == DECIMAL_TEXT}
@@ -88,22 +90,33 @@ def write_batches(
     Text stays a dictionary however many values it has: that is the form in which it is encoded.
     """
     texts = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
-    writer = pq.ParquetWriter(
-        path,
-        schema,
+    open_writer = partial(
+        pq.ParquetWriter,
+        schema=schema,
         compression="none",
         use_dictionary=texts,
         dictionary_pagesize_limit=_GROUP_BYTES,
-        # A job's journal tells one input from another by these ranges.
+        # With these ranges, DuckDB skips what a filter rules out.
         write_statistics=[name for name in schema.names if name not in texts],
         store_schema=store_schema,
     )
-    with writer, ThreadPoolExecutor(1) as pool:
+    with ExitStack() as files, ThreadPoolExecutor(1) as pool:
+        whole = None if is_in_parts(path) else files.enter_context(open_writer(path))
+
+        def write(number: int, group: pa.Table) -> None:
+            if whole is not None:
+                whole.write_table(group, len(group))
+                return
+            with new_part(path, number) as draft, open_writer(draft) as writer:
+                writer.write_table(group, max(len(group), 1))
+
         writing = pool.submit(lambda: None)
-        for group in _groups(batches):
+        for number, group in enumerate(_groups(batches)):
             writing.result()
-            writing = pool.submit(writer.write_table, group, len(group))
+            writing = pool.submit(write, number, group)
         writing.result()
+        if not path.exists():
+            write(0, schema.empty_table())
     pa.default_memory_pool().release_unused()
 
 

@@ -2,13 +2,15 @@
 
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
 import tempfile
 import uuid
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -44,12 +46,13 @@ class Worker:
             self._process.warmed.add(model)
             self._process.send({"model": model})
 
-    def run(
+    @contextmanager
+    def running(
         self, program: Path, job: str | None, emit: events.Listener, alone: bool = False
-    ) -> dict[str, Any]:
+    ) -> Iterator["Running"]:
         """With a `job` id, the program keeps checkpoints, and a later run goes on from them.
 
-        If `alone`, it shares its process with no other program.
+        If `alone`, it shares its process with no other program. It is stopped when the block ends.
         """
         if alone and self._process is not None and self._process.is_used:
             self.stop()
@@ -63,18 +66,17 @@ class Worker:
         }
         self.start()
         assert self._process is not None
+        process, running = self._process, Running(self._process, emit)
         try:
-            outcome = self._process.run(request, emit)
-        except BaseException:
-            self.stop()
-            raise
-        if alone:
-            warmed = self._process.warmed
-            self.stop()
-            self.start(next(iter(warmed), None))
-        if isinstance(outcome, events.Failed):
-            raise Error(outcome.message)
-        return outcome.result
+            process.is_used = True
+            process.send(request)
+            yield running
+        finally:
+            if not running.has_ended:
+                self.stop()
+            elif alone:
+                self.stop()
+                self.start(next(iter(process.warmed), None))
 
     def stop(self) -> None:
         if self._process is not None:
@@ -82,12 +84,40 @@ class Worker:
             self._process = None
 
 
+class Running:
+    """A program in the worker. Its events are passed on as they are read."""
+
+    def __init__(self, process: "_Process", emit: events.Listener) -> None:
+        self._process, self._emit = process, emit
+        self._outcome: events.Finished | events.Failed | None = None
+
+    @property
+    def has_ended(self) -> bool:
+        return self._outcome is not None
+
+    def poll(self, timeout: float | None = 0) -> None:
+        """Reads the events so far, and raises if the program has failed."""
+        while self._outcome is None and (event := self._process.next_event(timeout)):
+            if isinstance(event, events.Finished | events.Failed):
+                self._outcome = event
+            else:
+                self._emit(event)
+        if isinstance(self._outcome, events.Failed):
+            raise Error(self._outcome.message)
+
+    def wait(self) -> dict[str, Any]:
+        self.poll(timeout=None)
+        assert isinstance(self._outcome, events.Finished)
+        return self._outcome.result
+
+
 class _Process:
     def __init__(self) -> None:
         self.is_used = False
         self.warmed: set[str] = set()
         reading, writing = os.pipe()
-        self._events = os.fdopen(reading, "rb")
+        self._events = os.fdopen(reading, "rb", buffering=0)
+        self._unread = b""
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         output = 2 if os.environ.get("SQLREC_DEBUG") else self._log
         try:
@@ -115,19 +145,18 @@ class _Process:
             self._child.stdin.write(json.dumps(request).encode() + b"\n")
             self._child.stdin.flush()
 
-    def run(
-        self, request: dict[str, Any], emit: events.Listener
-    ) -> events.Finished | events.Failed:
-        self.is_used = True
-        self.send(request)
-        for line in self._events:
-            if not line.endswith(b"\n"):
-                break
-            event = events.from_json(line)
-            if isinstance(event, events.Finished | events.Failed):
-                return event
-            emit(event)
-        raise WorkerDiedError(self._cause_of_death())
+    def next_event(self, timeout: float | None) -> events.Event | None:
+        while b"\n" not in self._unread:
+            # Not select(), which refuses the high descriptors of a process with many open files.
+            waiting = select.poll()
+            waiting.register(self._events, select.POLLIN)
+            if not waiting.poll(timeout and 1000 * timeout):
+                return None
+            if not (data := self._events.read(1 << 16)):
+                raise WorkerDiedError(self._cause_of_death())
+            self._unread += data
+        line, _, self._unread = self._unread.partition(b"\n")
+        return events.from_json(line)
 
     def _cause_of_death(self) -> str:
         code = self._child.wait()

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import pyarrow as pa
 
@@ -115,6 +115,15 @@ class ModelToRun:
     stored: StoredModel | None
 
 
+class Program(Protocol):
+    """One that has been started."""
+
+    def poll(self) -> None:
+        """Raises if it has failed."""
+
+    def wait(self) -> dict[str, Any]: ...
+
+
 class ProgramStatement(ABC):
     """A statement that stages its query and writes a program, which a worker then runs."""
 
@@ -133,6 +142,10 @@ class ProgramStatement(ABC):
     @abstractmethod
     def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:
         """Turn what the program left into the statement's result."""
+
+    def finish(self, context: Context, folder: Path, program: Program) -> Result:
+        """A statement may override this, to go on with its own work while the program runs."""
+        return self.publish(context, folder, program.wait())
 
     def _use(self, model: ModelToRun) -> ModelToRun:
         self.needs_new_process = model.stored is not None and model.stored.runs_own_code

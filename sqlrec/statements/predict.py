@@ -1,4 +1,4 @@
-"""TO PREDICT."""
+"""TO PREDICT. The query, the scoring and a server's load of the result run side by side."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +9,8 @@ from sqlrec.compiler.render import write_program
 from sqlrec.database.base import Stage, Write
 from sqlrec.language import syntax
 from sqlrec.result import Result
-from sqlrec.statements.context import Context, ProgramStatement
+from sqlrec.statements.context import Context, Program, ProgramStatement
+from sqlrec_runtime.data import parts
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.events import Notice
@@ -42,10 +43,14 @@ class Predict(ProgramStatement):
         with at(source, statement.model, statement.options):
             self._write = self._way_to_write(columns)
         self._check_table(context, columns.names)
-        self._input = context.stage(statement.query.text, folder / "input.parquet")
+        ending = ".parquet" * context.compiling  # Else the rows come in parts: see `finish`.
+        if context.compiling:
+            context.stage(statement.query.text, folder / "input.parquet")
         return write_program(
             folder,
             statement,
+            data=f"input{ending}",
+            output=f"output{ending}",
             model=self._model.reference,
             store=self._model.store,
             column=context.database.folded(statement.column),
@@ -54,9 +59,23 @@ class Predict(ProgramStatement):
             },
         )
 
+    def finish(self, context: Context, folder: Path, program: Program) -> Result:
+        self._input = context.stage(self._statement.query.text, folder / "input")
+        parts.complete(self._input.path)
+        is_long = len(parts.files_of(self._input.path)) > 1
+        if not (is_long and self._statement.table and context.database.loads_while_scoring):
+            return super().finish(context, folder, program)
+        next(parts.follow(folder / "output", program.poll))
+        output = replace(Stage.of(folder / "output"), rows=self._input.rows, meanwhile=program.poll)
+        result = self._deliver(context, output)
+        program.wait()
+        return result
+
     def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:
-        path, table, stored = folder / "output.parquet", self._statement.table, self._model.stored
-        output = Stage.of(path)
+        return self._deliver(context, Stage.of(folder / "output"))
+
+    def _deliver(self, context: Context, output: Stage) -> Result:
+        table, stored = self._statement.table, self._model.stored
         written = {name.lower() for name in output.columns}
         kept = [name for name in self._input.columns if name.lower() not in written]
         stages = [replace(self._input, columns=kept), output]

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from database_servers import PASSWORD, administer
-from sqlrec.database import staging
+from sqlrec.database import duckdb, postgres, staging
 from sqlrec.database.base import Write
 from sqlrec.database.writers import outgoing
 from support import QUICK, cli, wait_until
@@ -213,6 +213,37 @@ def test_a_write_that_fails_halfway_changes_nothing(db, model, option, monkeypat
     assert db.value("SELECT p FROM scored") == 0.5
 
 
+@pytest.mark.parametrize("option", ["batch_size = 50", "partition_by = day"])
+def test_rows_in_many_parts_keep_their_own_scores(db, model, option, monkeypatch):
+    for module, limit in (
+        (staging, "BATCH_CELLS"),
+        (staging, "_GROUP_ROWS"),
+        (postgres, "_CHUNK_BYTES"),
+    ):
+        monkeypatch.setattr(module, limit, 100)
+    monkeypatch.setattr(duckdb, "_STAGED_CELLS", 1)
+    fill(db)
+    query = "SELECT c.user_id, c.day FROM clicks c, (SELECT DISTINCT item FROM clicks) i"
+    for _ in range(2):
+        db.sql(f"{query} TO PREDICT s.p WITH predict.{option} USING {model}")
+    rows = db.sql("SELECT * FROM s").arrow()
+    assert len(rows) == 4200
+    np.testing.assert_allclose(rows["p"], db.load(model.strip("'")).predict(rows), atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["postgres", "mysql"])
+def test_a_fault_in_a_late_part_undoes_the_load(open_db, kind, monkeypatch):
+    monkeypatch.setattr(staging, "_GROUP_ROWS", 50)
+    monkeypatch.setattr(staging, "BATCH_CELLS", 100)
+    monkeypatch.setattr("sqlrec.database.mysql.BATCH_CELLS", 100)
+    monkeypatch.setattr(postgres, "_CHUNK_BYTES", 100)
+    db, rows = open_db(kind), f"{NUMBERS} CASE WHEN n = 999 THEN {{}} ELSE '1' END AS x FROM r"
+    db.sql(f"{NUMBERS} n / 7.0 AS x, n AS y FROM r TO TRAIN XGBRegressor LABEL y INTO m")
+    db.sql(rows.format("'2'") + " TO PREDICT s.p USING m")
+    assert "must hold numbers" in db.error(rows.format("'two'") + " TO PREDICT s.p USING m")
+    assert db.value("SELECT count(*) FROM s") == 999 and len(db.database.tables()) == 1
+
+
 WRITER = """
 import os, signal, sys, pathlib, threading, sqlrec
 from sqlrec.database.base import Write
@@ -275,6 +306,8 @@ def test_leftovers_of_a_write_in_progress_are_left_alone(open_db, model):
 @pytest.mark.parametrize("kind", ["sqlite", "postgres", "mariadb", "mysql"])
 def test_a_long_query_is_cut_or_stopped_and_the_session_goes_on(open_db, kind):
     db = open_db(kind)
+    if kind == "mysql":  # Its hash join would give no row before it had them all.
+        db.sql("SET optimizer_switch = 'block_nested_loop=off'")
     db.sql("CREATE TEMPORARY TABLE kept (a INT); INSERT INTO kept VALUES (5)")
     (result,) = db.run(db.check(HUGE), max_rows=3)
     assert result.truncated and len(result.rows()) == 3

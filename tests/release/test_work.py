@@ -15,7 +15,9 @@ def assert_same(found, expected, tolerance=1e-5):
     for name, values in expected.items():
         assert len(found[name]) == len(values), name
         for ours, theirs in zip(found[name], values, strict=True):
-            assert ours == pytest.approx(theirs, rel=tolerance, abs=tolerance), name
+            if isinstance(theirs, float | list):
+                theirs = pytest.approx(theirs, rel=tolerance, abs=tolerance)
+            assert ours == theirs, name
 
 
 @pytest.mark.parametrize("model", scenario.VERSIONS)

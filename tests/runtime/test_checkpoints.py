@@ -4,8 +4,10 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
+from sqlrec_runtime.families.network.models import backend
 from sqlrec_runtime.families.network.training.step import Trainer
 from sqlrec_runtime.store.store import ModelStore
 from support import CLICKS
@@ -22,7 +24,8 @@ class Killed(BaseException):
 
 
 @pytest.fixture
-def run(db, monkeypatch):
+def run(db, monkeypatch, request):
+    monkeypatch.setattr(backend, "has_fast_bfloat16", lambda: getattr(request, "param", False))
     db.sql(CLICKS)
     (program,) = db.compile(STATEMENT, "out")
     train = Trainer.train
@@ -47,6 +50,7 @@ def run(db, monkeypatch):
     return run
 
 
+@pytest.mark.parametrize("run", [False, True], ids=["float32", "bfloat16"], indirect=True)
 def test_any_number_of_kills_and_a_damaged_checkpoint_change_nothing(db, run, capsys):
     total = run()
     assert not Path("out/1/checkpoints").exists()
@@ -80,3 +84,16 @@ def test_a_kill_just_after_the_commit_does_not_save_twice(db, run, monkeypatch):
     monkeypatch.setattr(ModelStore, "commit", commit_and_die)
     assert (run(), run()) == (None, 0)
     assert len(db.rows("SHOW VERSIONS m")) == 1
+
+
+def test_other_rows_with_the_same_ending_start_anew(run, capsys):
+    path, padding = Path("out/1/input.parquet"), {"padding": "x" * 100_000}
+    table = pq.read_table(path).replace_schema_metadata(padding)
+    ends = []
+    for rows in (table, table.take(np.arange(len(table))[::-1])):
+        pq.write_table(rows, path, compression="none", use_dictionary=False)
+        ends.append(path.read_bytes()[-(2**16) :])
+        run(steps=15)
+    assert ends[0] == ends[1] and "Going on" not in capsys.readouterr().err
+    run(steps=1)
+    assert "Going on" in capsys.readouterr().err

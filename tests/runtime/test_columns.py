@@ -6,12 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import tensorflow as tf
-from sqlrec_runtime.features.categories import new_indexer, read_indexes
 
 from parts import all_rows, fitted_encoder, take_steps, untrained
 from sqlrec import Error
-from sqlrec_runtime.families.network.embedding.lookup import LookupPlanner
 from sqlrec_runtime.features.encoded import Tally
+from sqlrec_runtime.features.kinds import new_indexer
 from sqlrec_runtime.spec.columns import (
     DEEP_GROUP,
     LINEAR_GROUP,
@@ -40,7 +39,7 @@ def arrays(columns):
 
 def read(category, **columns):
     """The indexes, each row's count of them, and their weights."""
-    items = read_indexes(category, new_indexer(category), arrays(columns))
+    items = new_indexer(category).read(category, arrays(columns))
     return [None if each is None else list(each) for each in items]
 
 
@@ -58,14 +57,14 @@ def model_of(features, model="DeepFM", **columns):
 def inputs_of(features, model="DeepFM", **columns):
     """What a model is given, when each weight of a category's index i is i and the bias is 0."""
     model, examples = model_of(features, model, **columns)
-    layouts, batch = model.encoder.layouts, examples.data.data
+    layouts, batch = model.layout.tables, examples.data.data
     for table, layout in zip(model.tables, layouts, strict=True):
         for field in layout.owners:
-            weights = np.outer(np.arange(len(field.rows)), np.ones(table.kind.width))
-            table.write(field.rows, table.with_fresh_slots(weights))
+            weights = np.outer(np.arange(len(layout.rows[field])), np.ones(table.kind.width))
+            table.write(layout.rows[field], table.with_fresh_slots(weights))
     model.network.arrange.bias.assign([0])
-    lookups = [LookupPlanner(a).plan(b) for a, b in zip(layouts, batch.tables, strict=False)]
-    embedded, numbers = model.fetch(lookups)[1], tf.constant(model.encoder.dense(batch))
+    lookups, numbers = model.inputs(batch)
+    embedded, numbers = model.fetch(lookups)[1], tf.constant(numbers)
     return tf.nest.map_structure(np.asarray, model.network.arrange(embedded, numbers))
 
 
@@ -188,7 +187,7 @@ def test_indicators_count_ids_or_add_their_weights():
 def test_a_code_is_the_ids_index():
     columns = arrays({"a": ["x", "y", "y", "x", "y", "z", None], "b": range(7)})
     encoder = fitted_encoder(columns, [Code(Category("a")), Code(Indexed("b", 5))])
-    codes = encoder.encode(columns, Tally()).tables[-1].single
+    codes = encoder.encode(columns, Tally()).ids.single
     assert codes.T.tolist() == [[3, 2, 2, 3, 2, 1, 0], [1, 2, 3, 4, 5, 6, 6]]
 
 
@@ -289,7 +288,7 @@ def test_each_column_of_a_table_has_its_own_initializer(chunk_rows, monkeypatch)
     model, again = (model_of(features, c=[1, 2])[0] for _ in range(2))
     (rows,) = map(all_rows, model.tables)
     for name, field in zip(names, model.encoder.fields, strict=True):
-        weights = rows[field.rows, :20]
+        weights = rows[model.layout.rows_of(field), :20]
         assert weights.mean() == pytest.approx(float(name == "ones"), abs=0.003)
         assert weights.std() == pytest.approx(DEVIATIONS[name], rel=0.03)
     assert not rows[:, 20:].any()

@@ -10,20 +10,18 @@ import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
-from sqlrec_runtime.features.buckets import (
-    CalendarBuckets,
-    HashBuckets,
-    NumberBuckets,
-    quantile_boundaries,
-)
 
 from parts import fitted_encoder
 from sqlrec import Error
-from sqlrec_runtime.data.values import distinct_ids, flatten
-from sqlrec_runtime.features import vocabulary
+from sqlrec_runtime.data.ids import distinct_ids
+from sqlrec_runtime.data.values import flatten, read_matrix
 from sqlrec_runtime.features.encoded import Encoded, Tally, spill
-from sqlrec_runtime.features.kinds.numbers import Scaler, read_matrix
-from sqlrec_runtime.spec.columns import Category, Embedding, Number
+from sqlrec_runtime.features.kinds import vocabulary
+from sqlrec_runtime.features.kinds.bins import NumberBuckets, quantile_boundaries
+from sqlrec_runtime.features.kinds.calendar import CalendarBuckets
+from sqlrec_runtime.features.kinds.hashed import HashBuckets
+from sqlrec_runtime.features.kinds.numbers import Scaler
+from sqlrec_runtime.spec.columns import Bins, Category, Embedding, Number
 from sqlrec_runtime.spec.options import AdmissionOptions
 
 
@@ -100,7 +98,7 @@ def test_bins():
     mostly_zero = np.concatenate([np.zeros(10_000), np.arange(1.0, 100)])
     assert len(quantile_boundaries(mostly_zero, 8)) == 7
     values = pa.array([None, float("nan"), -float("inf"), 1.9, 2, float("inf")])
-    assert list(NumberBuckets(np.array([2.0])).index(values)) == [0, 0, 1, 1, 2, 2]
+    assert list(NumberBuckets(Bins("x", boundaries=[2.0])).index(values)) == [0, 0, 1, 1, 2, 2]
 
 
 def test_scaling():
@@ -146,4 +144,4 @@ def test_batches_come_back_from_the_mapped_files_in_any_order():
         Encoded.of(encode([0, 1, 2, 3])),
     ):
         np.testing.assert_equal(data.take(order), encode(order))
-    assert list(encode([3]).tables[0].weights) == pytest.approx([1 / 3] * 3)
+    assert list(encode([3]).ids.weights) == pytest.approx([1 / 3] * 3)

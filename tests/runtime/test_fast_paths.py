@@ -11,11 +11,11 @@ import tensorflow as tf
 
 from parts import fitted_encoder
 from sqlrec_runtime.data.frames import arrays_of
-from sqlrec_runtime.families.network.embedding.lookup import Lookup, LookupPlanner
+from sqlrec_runtime.data.values import read_matrix
 from sqlrec_runtime.families.network.training.optimizers import dense_optimizer
 from sqlrec_runtime.features.binner import Binner
-from sqlrec_runtime.features.encoded import Encoded, Tally
-from sqlrec_runtime.features.kinds.numbers import read_matrix
+from sqlrec_runtime.features.encoded import Tally
+from sqlrec_runtime.features.few_rows import FewRowsEncoder
 from sqlrec_runtime.spec.columns import Bins, Category, Embedding, Number
 from sqlrec_runtime.spec.optimizers import Adam
 
@@ -39,7 +39,7 @@ def test_numbers_scaled_and_binned_together_equal_the_formula_for_each():
         scaled = np.clip(3 * np.arcsinh((x - scaler.center) / scaler.spread / 3), -12, 12)
         expected += [np.nan_to_num(scaled), np.isnan(x)][: scaler.width]
         bins = np.where(np.isnan(x), 0, np.digitize(x, field.indexer.boundaries) + 1)
-        np.testing.assert_array_equal(batch.tables[0].single[:, place], field.rows[bins])
+        np.testing.assert_array_equal(batch.ids.single[:, place], bins)
     np.testing.assert_allclose(batch.numbers, np.column_stack(expected), atol=2e-6)
 
 
@@ -81,31 +81,20 @@ def test_encoding_at_once_equals_encoding_column_by_column(kinds):
     assert +tally.nulls == +plain_tally.nulls and tally.nulls["c"] == columns["c"].null_count
 
 
-@pytest.mark.parametrize("kind", [pa.int64(), pa.float64(), pa.string(), pa.large_string()])
-def test_a_small_batchs_dict_finds_the_same_ids(kind):
-    known = pa.array(["", *map(str, range(1, 10**10, 10**8))] * 2)
-    vocabulary = fitted_encoder({"u": known}, [Embedding(Category("u"), 2)]).fields[0].indexer
-    asked = (
-        pa.array([1, None, 2, 10**8 + 1, 9 * 10**9 + 1])
-        .cast(kind if kind != pa.large_string() else pa.string())
-        .cast(kind)
-    )
-    expected = vocabulary.index(asked)
-    vocabulary.prepare_for_small_batches()
-    assert list(vocabulary.index(asked)) == list(expected) and list(expected[1:3]) == [0, 1]
-
-
-@pytest.mark.parametrize("options", ["", ", embedding.dynamic_dim = true"])
-def test_rows_read_directly_equal_rows_read_through_the_distinct_ones(db, options):
-    db.sql(f"""CREATE TABLE t AS SELECT n % 300 AS user_id, [n % 7, n % 11] AS tags, n % 3 = 0 AS y
-        FROM range(900) t(n); FROM t TO TRAIN DeepFM WITH train.epoch = 1 {options} LABEL y INTO m""")
-    model, rows = db.load()._model, db.sql("FROM t").arrow().to_batches()[0]
-    data = Encoded.of(
-        model.encoder.encode(dict(zip(rows.column_names, rows, strict=True)), Tally())
-    ).data
-    ids, (layout,) = data.tables[0], model.encoder.layouts
-    distinct = model.fetch([LookupPlanner(layout).plan(ids)])[1]
-    np.testing.assert_array_equal(model.embedded([Lookup.of(ids)]), distinct)
+@pytest.mark.parametrize(
+    "ids", [[1, None, 2], ["1", "", None], [1.0, 2.5, np.nan], [True, False, None], ["x", "3", "3"]]
+)
+@pytest.mark.parametrize("numbers", [[0.5, None, 9], ["1", "", "2.5"], [Decimal(1)] * 3])
+def test_a_few_rows_encode_as_many_do(ids, numbers):
+    known = {"u": ["", "1", "3", "x"] * 2, "x": [None, *range(7)], "v": [[1], [2, 1]] * 4}
+    features = [Embedding(Category("u"), 2), Number("x"), Embedding(Bins("x", 3), 2)]
+    encoder = fitted_encoder(known, [*features, Embedding(Category("v", pooled=True), 2)])
+    lists = [ids, numbers, [[1], None, [5, 2]]]
+    arrays = {
+        name: pa.array(each, from_pandas=True) for name, each in zip("uxv", lists, strict=True)
+    }
+    found = FewRowsEncoder(encoder).encode(lists, Tally())
+    np.testing.assert_equal(found, encoder.encode(arrays, Tally()))
 
 
 @pytest.mark.parametrize("arguments", [{}, {"weight_decay": 0.1, "clipnorm": 0.5, "epsilon": 0.01}])

@@ -8,12 +8,12 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sqlrec_runtime.families.rows import Rows
 
 from parts import dataset_of, settings_of
 from sqlrec_runtime.data.labels import read_targets
+from sqlrec_runtime.data.split import Rows
+from sqlrec_runtime.families.base import Training, family_of
 from sqlrec_runtime.families.network.embedding import lifecycle
-from sqlrec_runtime.families.network.training.learner import Learner, NetworkFitter
 from sqlrec_runtime.features import id_set
 from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
 from sqlrec_runtime.spec.columns import Category, Embedding, Label
@@ -94,22 +94,32 @@ class Online:
         settings = settings_of(
             options | {"train.epoch": 1, "train.batch_size": 256, "model.hidden_units": [2]}
         )
-        fitter = NetworkFitter(
-            [Embedding(Category("u"), 4)], LABEL, settings.suited_to(99, 1), Path.cwd()
-        )
-        self.learner = Learner(fitter, runs=2)
+        features = [Embedding(Category("u"), 4)]
+        self.settings = settings.suited_to(99, features)
+        training = Training(features, LABEL, self.settings, Path.cwd())
+        self.learner = family_of(settings.model_type).learner(training, slices=1, rows=99)
         self.field = self.learner.encoder.fields[0]
 
     def run(self, ids):
         dataset = dataset_of({"u": ids, "y": np.arange(len(ids)) % 2})
-        fitted = self.learner.run(
-            [Rows(dataset, read_targets(dataset, LABEL, None), np.arange(len(ids)))], None
-        )
-        self.table = fitted.model.tables[0]
+        rows = Rows(dataset, read_targets(dataset, LABEL, None), np.arange(len(ids)))
+        fitted = self.learner.learn(rows)
+        self.layout, (self.table,) = fitted.scorer.layout, fitted.scorer.tables
         return fitted
 
+    @property
+    def places(self):
+        return self.layout.rows_of(self.field)
+
     def rows(self, *ids):
-        return self.table.read(self.field.rows[self.field.indexer.index(pa.array(ids))])
+        return self.table.read(self.places[self.field.indexer.index(pa.array(ids))])
+
+    def admit(self, counts):
+        """As the second run would begin. Returns how many ids get rows."""
+        self.learner.encoder.run = 2
+        self.field.indexer.admit(totals(counts), 2)
+        self.layout.allocate()
+        return lifecycle.open_rows(self.layout, [self.table], self.settings, 1)
 
 
 @pytest.mark.parametrize(
@@ -144,7 +154,7 @@ def test_runs_follow_the_rules(rule):
             admitted,
             pending,
         )
-        rows = online.field.rows[online.field.rows >= 0]
+        rows = online.places[online.places >= 0]
         assert len(set(rows)) == len(rows) == len(admitted) + 2 and fitted.evicted == len(gone)
     if "evict_after_steps" in rule:
         assert online.table.capacity <= 2.5 * len(rows), "the memory is given back"
@@ -159,23 +169,17 @@ def test_eviction_by_weight_and_a_reused_row_is_reset():
         map(str, ids[heavy])
     )
 
-    encoder = evicting.learner.encoder
-    freed, encoder.run = encoder.layouts[0].free[0], 2
-    evicting.field.indexer.admit(totals({99: 1}), 2)
-    encoder.allocate()
-    lifecycle.open_rows(encoder, [evicting.table])
-    assert evicting.field.rows[-1] == freed and not evicting.rows(99)[0, 4:].any()
+    freed = evicting.layout.tables[0].free[0]
+    evicting.admit({99: 1})
+    assert evicting.places[-1] == freed and not evicting.rows(99)[0, 4:].any()
 
 
 def test_an_admitted_id_starts_from_its_hashed_row():
     online = Online(min_count=2, fallback_buckets=8)
     online.run(np.arange(100))
-    hashed, encoder = online.rows(*range(100)), online.learner.encoder
+    hashed = online.rows(*range(100))
     assert len(np.unique(hashed, axis=0)) == 8
-    encoder.run = 2
-    online.field.indexer.admit(totals({5: 1, 6: 1}), 2)
-    encoder.allocate()
-    assert lifecycle.open_rows(encoder, [online.table]) == 2
+    assert online.admit({5: 1, 6: 1}) == 2
     np.testing.assert_array_equal(online.rows(5, 6)[:, :5], hashed[5:7, :5])
 
 

@@ -10,6 +10,7 @@ from keras import losses
 from parts import settings_of
 from sqlrec import Error
 from sqlrec_runtime.data.labels import Targets
+from sqlrec_runtime.families.network.models.losses import TensorObjective
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.losses import LOSSES
@@ -78,8 +79,11 @@ def test_gradients_stay_finite_for_confident_outputs(name, kind, arguments):
     )
     with tf.GradientTape() as tape:
         tape.watch(outputs)
-        found = objective.losses(outputs, tf.constant(objective.targets(labels)))
+        found = TensorObjective(objective).losses(outputs, tf.constant(objective.targets(labels)))
     assert np.isfinite(tape.gradient(found, outputs)).all()
+    mild = outputs / 10
+    trained = TensorObjective(objective).losses(mild, tf.constant(objective.targets(labels)))
+    np.testing.assert_allclose(trained, objective.row_losses(mild.numpy(), labels), 1e-4, 1e-5)
 
 
 def test_a_relative_loss_refuses_negative_labels():

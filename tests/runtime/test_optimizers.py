@@ -48,7 +48,7 @@ def described(spec):
 
 
 def new_table(spec, l2=0.0):
-    table = Table(TableKind(3, 1, spec, l2), 6, trainable=True)
+    table = Table(TableKind(3, 1, spec, l2), 6)
     table.reset(np.arange(6), np.random.default_rng(0))
     return table
 

@@ -11,12 +11,13 @@ import tensorflow as tf
 from parts import all_rows, all_weights, fit, take_steps, untrained
 from sqlrec_runtime.data.labels import Targets
 from sqlrec_runtime.families.network.embedding.lookup import LookupPlanner, embed, row_gradients
+from sqlrec_runtime.families.network.layout import TableLayout
 from sqlrec_runtime.families.network.table_kinds import TableKind
-from sqlrec_runtime.families.network.training.feed import Examples, Feed
+from sqlrec_runtime.families.network.training.feed import Feed
 from sqlrec_runtime.families.network.training.snapshot import Snapshot
 from sqlrec_runtime.families.network.training.step import Trainer
-from sqlrec_runtime.features.encoded import Encoded, TableIds, Tally
-from sqlrec_runtime.features.fields import Field, TableLayout
+from sqlrec_runtime.features.encoded import Encoded, Examples, Ids, Tally
+from sqlrec_runtime.features.fields import Field
 from sqlrec_runtime.spec import optimizers
 from sqlrec_runtime.spec.columns import Category, Embedding, Hashed, Label, Number
 
@@ -39,7 +40,7 @@ LABEL = Label("y", "binary", [0, 1])
 
 def small_model(**options):
     options = {"train.epoch": 2, "model.hidden_units": [5], "train.precision": "float32"} | options
-    model = fit(COLUMNS, FEATURES, LABEL, options).model
+    model = fit(COLUMNS, FEATURES, LABEL, options).scorer
     return model, Encoded.of(model.encoder.encode(COLUMNS, Tally()))
 
 
@@ -61,7 +62,7 @@ def test_deepfm_follows_the_papers_formula():
         for field in model.encoder.fields:
             value = COLUMNS[field.name][row].as_py()
             ids = pa.array(value if field.feature.pooled else [value], pa.int64())
-            found = table[field.rows[field.indexer.index(ids)]]
+            found = table[model.layout.rows_of(field)[field.indexer.index(ids)]]
             vectors.append(found.sum(axis=0) / np.sqrt(max(len(found), 1)))
         x, v = data.data.numbers[row], np.array(vectors)[:, :4]
         first = np.array(vectors)[:, 4].sum() + x @ inputs.kernel.numpy() + inputs.bias.numpy()
@@ -77,7 +78,7 @@ def test_row_gradients_equal_automatic_differentiation():
     lengths = RANDOM.integers(4, size=(8, 2))
     items = RANDOM.integers(50, size=lengths.sum(), dtype=np.int32)
     single = RANDOM.integers(50, size=(8, 3), dtype=np.int32)
-    ids = TableIds(single, lengths, items, RANDOM.random(len(items), np.float32))
+    ids = Ids(single, lengths, items, RANDOM.random(len(items), np.float32))
     lookup = LookupPlanner(layout).plan(ids)
     assert sorted(lookup.rows) == sorted({*single.ravel(), *items})
     np.testing.assert_array_equal(lookup.rows[lookup.single], single)
@@ -160,7 +161,7 @@ def test_columns_of_one_kind_share_a_table():
     features = [Embedding(Category(f"c{n}"), 4) for n in range(4)]
     features += [Embedding(Category("c4"), 8), Embedding(Category("c5"), 4, options={"l2": 0.5})]
     model = fit(columns, features, LABEL, {"train.epoch": 1}).model
-    assert [len(layout.fields) for layout in model.encoder.layouts] == [4, 1, 1]
+    assert [len(layout.fields) for layout in model.layout.tables] == [4, 1, 1]
 
 
 @pytest.mark.parametrize(("buckets", "rows"), [(50, "auto"), (9000, "all")])
@@ -168,7 +169,7 @@ def test_l2_on_all_rows_equals_a_dense_trainers(buckets, rows):
     features = [Embedding(Hashed(name, buckets), 3) for name in "ui"]
     options = {"embedding.l2": 0.1, "embedding.l2_rows": rows, "optimizer.learning_rate": 0.01}
     model, examples = untrained(COLUMNS, features, LABEL, options, "FM")
-    ids, labels = examples.data.data.tables[0].single, examples.targets.labels
+    ids, labels = model.layout.tables[0].ids(examples.data.data).single, examples.targets.labels
     table, bias = (
         keras.Variable(all_rows(model.tables[0])[:, :4]),
         keras.Variable(model.network.arrange.bias.numpy()),

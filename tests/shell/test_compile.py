@@ -68,7 +68,7 @@ def test_the_program_is_what_runs_and_can_be_edited(db, tmp_path):
     assert run_alone(program).returncode == 0
     assert {name: row["dim"] for name, row in db.features().items()} == {"user_id": 7, "price": 16}
     model = db.load()
-    assert [layer.units for layer in model._model.network.model.deep.stack] == [5]
+    assert [layer.units for layer in model._scorer.keras_network.network.model.deep.stack] == [5]
     assert model.metadata.program == program.read_text()
 
     program.write_text(edited.replace("train.epoch", "train.epochs"))

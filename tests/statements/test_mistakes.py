@@ -31,7 +31,7 @@ def test_replacing_a_table_of_other_columns_is_warned_of(trained):
     trained.sql("FROM clicks TO EVALUATE m INTO report; FROM clicks TO EVALUATE m INTO report")
     assert "Replaced" not in trained.events.notices
     trained.sql("CREATE TABLE people AS SELECT 1 AS age; FROM clicks TO EVALUATE m INTO people")
-    assert "Replaced the table people, which also had age." in trained.events.notices
+    assert "kept its 1 row in people_replaced" in trained.events.notices
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-import runpy
+import shutil
 from datetime import date
 from pathlib import Path
 
@@ -6,11 +6,12 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from sqlrec_runtime.families.network.models import backend
 from sqlrec_runtime.families.network.training import deltas as layers
 from sqlrec_runtime.families.network.training.learner import Learner
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import open_store
-from support import underlined
+from support import run_here, underlined
 
 # Each day, a tenth of the ads are new, and a few rows have ids that never return.
 DRIFT = """CREATE TABLE events AS
@@ -86,11 +87,6 @@ COLUMN EMBEDDING(user_id, 8, max_ids = 3010, dynamic_dim = [4], fallback_buckets
        CATEGORY_HASH(item, 50) LABEL y INTO """
 
 
-def run_here(db, statement, folder):
-    (program,) = db.compile(statement, folder)
-    return lambda: runpy.run_path(str(program), run_name="__main__")
-
-
 def embeddings(db, model):
     return {
         str(row["id"]): row["embedding"]
@@ -98,7 +94,16 @@ def embeddings(db, model):
     }
 
 
-def test_a_base_and_its_deltas_equal_a_full_save_and_outlast_a_drop(db, monkeypatch):
+@pytest.fixture(params=["float32", "bfloat16"])
+def precision(request, db, monkeypatch):
+    """Programs that run in this process train in it, on any processor."""
+    monkeypatch.setattr(backend, "has_fast_bfloat16", lambda: request.param == "bfloat16")
+    yield request.param
+    for name in ("layered", "full", "calm", "killed"):
+        shutil.rmtree(db.models / name, ignore_errors=True)
+
+
+def test_a_base_and_its_deltas_equal_a_full_save_and_outlast_a_drop(db, precision, monkeypatch):
     run_here(db, DELTAS + "layered", "a")()
     monkeypatch.setattr(layers, "_MAX_LAYERS", 0)
     run_here(db, DELTAS + "full", "b")()
@@ -121,7 +126,8 @@ def test_a_base_and_its_deltas_equal_a_full_save_and_outlast_a_drop(db, monkeypa
     db.sql("; ".join(f"DROP MODEL layered@{version}" for version in range(1, 5)))
     for name in ("layered", "full"):  # Their optimizer state and pending counts are the same too.
         db.sql(
-            f"{WIDE} TO TRAIN DeepFM WITH train.max_steps = 2, train.ignore = day USING {name} INTO {name}"
+            f"{WIDE} TO TRAIN DeepFM WITH train.max_steps = 2, train.ignore = day, "
+            f"train.precision = {precision} USING {name} INTO {name}"
         )
     for version in (5, 6):
         np.testing.assert_array_equal(
@@ -133,7 +139,7 @@ class Killed(BaseException):
     pass
 
 
-def test_a_killed_job_goes_on_after_its_last_slice(db, monkeypatch, capsys):
+def test_a_killed_job_goes_on_after_its_last_slice(db, precision, monkeypatch, capsys):
     statement, learn, runs = DELTAS.replace("every = 1", "every = 2"), Learner.run, []
     run_here(db, statement + "calm", "a")()
 
@@ -174,10 +180,10 @@ def test_show_embeddings_gives_the_original_values(db):
         y FROM range(10) t(n)
         TO TRAIN DeepFM WITH train.epoch = 1, embedding.dim = 2 LABEL y INTO shown;
         SHOW EMBEDDINGS shown COLUMN USER_ID INTO vectors""")
-    rows, model = db.rows("FROM vectors"), db.load("shown")._model
+    rows, model = db.rows("FROM vectors"), db.load("shown")._scorer
     assert [(row["id"] - 2**53, row["count"]) for row in rows] == [(0, 4), (1, 3), (2, 3)]
     np.testing.assert_array_equal(
-        [row["embedding"] for row in rows], model.tables[0].read(np.arange(2, 5))[:, :2]
+        [row["embedding"] for row in rows], model.tables[0].take(np.arange(2, 5))[:, :2]
     )
     assert db.row("SHOW EMBEDDINGS shown COLUMN days")["id"] == date(2026, 1, 1)
     assert "Did you mean user_id?" in db.error("SHOW EMBEDDINGS shown COLUMN userid")

@@ -32,7 +32,8 @@ def test_an_example_trains_and_loads_like_a_built_in(db, model):
     if model.endswith("Costly"):
         np.testing.assert_allclose(db.scores("FROM clicks"), scores, atol=1e-6)
         file.unlink()
-        assert "needs the Python module own_estimator" in db.error("FROM clicks TO EVALUATE m")
+        assert db.row("FROM clicks TO EVALUATE m")["loss"] == pytest.approx(row["loss"], abs=1e-5)
+        assert "needs the Python module own_estimator" in db.error("EXPORT MODEL m TO 'x'")
 
 
 def test_faults_name_the_line_and_an_edit_is_read_anew(db):

@@ -111,8 +111,8 @@ def test_the_two_parts_have_their_own_columns_and_optimizers(db):
     model = db.load()
     assert model.metadata.steps == 100
     # Ftrl's L1 zeroes the linear part alone.
-    assert not model._model.network.arrange.kernel.numpy().any()
-    assert not any(table.read(np.arange(table.capacity)).any() for table in model._model.tables)
+    assert not model._scorer.keras_network.network.arrange.kernel.numpy().any()
+    assert not any(chunk.any() for table in model._scorer.tables for chunk in table._chunks)
 
 
 def test_a_booster_is_xgboosts_own_with_categories_and_missing_values(db):

@@ -73,8 +73,8 @@ def test_l2_shrinks_what_ids_can_say(clicks):
     spreads = []
     for l2 in (0, 100):
         train(clicks, f"train.epoch = 2, model.hidden_units = [], embedding.l2 = {l2}")
-        tables = clicks.load()._model.tables
-        spreads.append(np.abs(tables[0].read(np.arange(tables[0].capacity))[:, :16]).mean())
+        tables = clicks.load()._scorer.tables
+        spreads.append(np.abs(tables[0]._chunks[0][:, :16]).mean())
     assert spreads[1] < spreads[0] / 10
 
 

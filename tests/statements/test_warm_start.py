@@ -15,9 +15,9 @@ def db(shared_db):
 
 
 def embeddings(db, name):
-    model = db.load(name)._model
+    model = db.load(name)._scorer
     field = model.encoder.fields[0]
-    rows = model.tables[0].read(field.rows[2:])
+    rows = model.tables[0].take(model.layout.rows_of(field)[2:])
     return dict(zip(field.indexer.admitted.texts.to_pylist(), rows, strict=True))
 
 
@@ -35,7 +35,7 @@ def test_old_rows_carry_over_and_new_ids_get_rows(db):
     assert db.row(f"{SECOND} TO EVALUATE m")["auc"] > 0.99
     base, model = db.load("base"), db.load()
     assert (model.metadata.warm_start, model.metadata.steps) == ("base@1", 2 * base.metadata.steps)
-    assert model._model.encoder.scalers[0].to_json() == base._model.encoder.scalers[0].to_json()
+    assert model._scorer.encoder.scalers[0].to_json() == base._scorer.encoder.scalers[0].to_json()
 
 
 def test_two_halves_equal_one_run_so_the_optimizers_state_carries_over(db):
@@ -52,7 +52,7 @@ def test_trees_go_on_boosting(db):
     script = f"""{FIRST} TO TRAIN xgboost.gbtree WITH train.num_boost_round = 2 LABEL y
         USING IF EXISTS trees INTO trees; {FIRST} TO EVALUATE trees"""
     assert db.row(script)["loss"] > 1.5 * db.row(script)["loss"]
-    assert db.load("trees")._model.booster.num_boosted_rounds() == 4
+    assert db.load("trees")._scorer.booster.num_boosted_rounds() == 4
 
 
 @pytest.mark.parametrize(
@@ -73,3 +73,25 @@ def test_a_mismatch_is_named(db, clause, place, words):
 def test_a_missing_column_or_model_is_named(db):
     assert "needs: x" in db.error("SELECT 1 AS user_id, 1 AS y TO TRAIN DeepFM USING base INTO m")
     assert "Did you mean base?" in db.error(f"{FIRST} TO TRAIN DeepFM USING bass INTO m")
+
+
+@pytest.mark.parametrize("model", ["DeepFM WITH train.epoch = 2", "XGBClassifier"])
+@pytest.mark.parametrize("late", ["false", "n = 5"], ids=["none", "one"])
+def test_nothing_is_learned_from_labels_that_have_not_arrived(db, model, late):
+    rows = "SELECT n % 50 AS user_id, {} AS y FROM range(3000) t(n)"
+    right, train = rows.format("n % 10 < 3"), f"TO TRAIN {model} LABEL y"
+    db.sql(f"{right} {train} INTO early; {rows.format(late)} {train} USING early INTO early")
+    assert "Nothing was learned" in db.events.notices
+    newest = db.rows("SHOW VERSIONS early")[-1]["version"]
+    measured = [db.row(f"{right} TO EVALUATE early@{newest - back}") for back in (0, 1)]
+    assert measured[0] == measured[1]
+
+
+def test_an_online_slice_of_such_labels_waits(db):
+    rows = (
+        "SELECT n // 1000 AS day, n % 50 AS user_id, n % 10 < 3 AND {} AS y FROM range(3000) t(n)"
+    )
+    train = "TO TRAIN FM WITH train.online_by = day LABEL y USING IF EXISTS daily INTO daily"
+    first = db.rows(f"{rows.format('day < 2')} {train}")
+    assert [(row["slice"], row["version"]) for row in first] == [(0, None), (1, 1)]
+    assert [row["slice"] for row in db.rows(f"{rows.format('true')} {train}")] == [2]

@@ -30,8 +30,9 @@ def distinct_names(names: list[str]) -> list[str]:
 
 
 def parquet_source(path: Path) -> str:
-    """Exactly this file: its path is no pattern, and a folder such as day=1 is no column."""
-    return f"read_parquet({quote_text(glob.escape(str(path)))}, hive_partitioning = false)"
+    """Exactly this file, or a folder's parts: the path is no pattern, and day=1 is no column."""
+    pattern = glob.escape(str(path)) + "/*.parquet" * path.is_dir()
+    return f"read_parquet({quote_text(pattern)}, hive_partitioning = false)"
 
 
 def quiet_duckdb(**config: Any) -> "duckdb.DuckDBPyConnection":

@@ -1,15 +1,19 @@
 """TO PREDICT."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sqlrec_runtime.data import parts
 from sqlrec_runtime.data.dataset import Dataset
-from sqlrec_runtime.reporting import emit
-from sqlrec_runtime.scoring.datasets import stretches
+from sqlrec_runtime.features.encoded import Encoded, Tally
+from sqlrec_runtime.features.encoder import encode_all
+from sqlrec_runtime.reporting import Meter, emit
+from sqlrec_runtime.scoring.datasets import report_unseen
 from sqlrec_runtime.scoring.outputs import prediction_columns
 from sqlrec_runtime.spec.events import Finished
 from sqlrec_runtime.spec.groups import statement_settings
@@ -29,20 +33,39 @@ def predict(
     options: Mapping[str, Any],
     output: str,
 ) -> None:
-    """Write the predictions to the Parquet file `output`, row for row with `data`."""
+    """Write the predictions to the Parquet file `output`, row for row with `data`.
+
+    If both are folders, each part of `data` is scored as it appears, into a part of `output`.
+    """
     job, settings = Job(program), statement_settings("PREDICT", PredictOptions, options)
     stored, loaded = open_model(store, model)
-    kinds, dataset = (
-        choose_outputs(stored.metadata, settings.output, column),
-        Dataset(job.folder / data),
-    )
+    kinds = choose_outputs(stored.metadata, settings.output, column)
+    source, target, tally = job.folder / data, job.folder / output, Tally()
+    meter, done = None, 0
 
     def table(outputs: np.ndarray) -> pa.Table:
         return pa.table(prediction_columns(loaded.objective, outputs, kinds))
 
-    schema = table(np.zeros((0, loaded.objective.label.outputs))).schema
-    with pq.ParquetWriter(job.folder / output, schema, use_dictionary=False) as writer:
-        for stretch in stretches(loaded, dataset):
-            batches = loaded.in_batches(stretch, table, batch_size=settings.batch_size)
-            writer.write_table(pa.concat_tables(batches))
-    emit(Finished({"rows": dataset.rows, "output": str(job.folder / output)}))
+    def score(file: Path, into: Path) -> None:
+        nonlocal meter, done
+        schema = table(np.zeros((0, loaded.objective.label.outputs))).schema
+        with pq.ParquetWriter(into, schema, use_dictionary=False, compression="none") as writer:
+            for batch in encode_all(loaded.encoder, Dataset(file), tally):
+                if meter is None and (file == source or parts.is_complete(source)):
+                    total = sum(pq.read_metadata(each).num_rows for each in parts.files_of(source))
+                    meter = Meter("Scoring", total, done)
+                scored = loaded.in_batches(Encoded.of(batch), table, None, settings.batch_size)
+                writer.write_table(pa.concat_tables(scored))
+                done += len(batch.numbers)
+                if meter is not None:
+                    meter.advance(len(batch.numbers))
+
+    if parts.is_in_parts(source) and not source.is_file():
+        for number, part in enumerate(parts.follow(source)):
+            with parts.new_part(target, number) as draft:
+                score(part, draft)
+        parts.complete(target)
+    else:
+        score(source, target)
+    report_unseen(tally)
+    emit(Finished({"rows": done, "output": str(target)}))

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 from duckdb.sqltypes import DuckDBPyType
 
-from sqlrec.database.base import Stage, side_by_side
+from sqlrec.database.base import Stage, part_by_part, side_by_side
 from sqlrec.database.staging import BATCH_CELLS
 from sqlrec_runtime.spec.sql import quiet_duckdb, quote_name
 
@@ -33,14 +33,18 @@ Spelling = Callable[[str, DuckDBPyType], str]
 
 class OutgoingRows:
     def __init__(self, stages: list[Stage]) -> None:
-        self.query = side_by_side([stage.as_returned() for stage in stages])
+        self._stages = [stage.as_returned() for stage in stages]
         native = {
             name: (stage.native or {}).get(name) for stage in stages for name in stage.columns
         }
         with quiet_duckdb() as connection:
-            relation = connection.sql(self.query)
+            relation = connection.sql(next(part_by_part(self._stages)))
             pairs = zip(relation.columns, relation.types, strict=True)
             self.columns = [Outgoing(name, kind, native[name]) for name, kind in pairs]
+
+    @property
+    def query(self) -> str:
+        return side_by_side(self._stages)
 
     @property
     def names(self) -> list[str]:
@@ -63,8 +67,9 @@ class OutgoingRows:
         )
         with closing(quiet_duckdb()) as connection:
             connection.execute("SET TimeZone = 'UTC'")
-            relation = connection.sql(f"SELECT {columns} FROM ({self.query})")
-            yield from relation.to_arrow_reader(max(1, BATCH_CELLS // len(self.columns)))
+            for part in part_by_part(self._stages):
+                relation = connection.sql(f"SELECT {columns} FROM ({part})")
+                yield from relation.to_arrow_reader(max(1, BATCH_CELLS // len(self.columns)))
 
     def tuples(self, spelling: Spelling) -> Iterator[list[tuple[Any, ...]]]:
         for batch in self.batches(spelling):

@@ -1,0 +1,34 @@
+from dataclasses import dataclass
+
+import numpy as np
+
+from sqlrec_runtime.families.base import Family, Fitted
+from sqlrec_runtime.features.encoder import Encoder
+from sqlrec_runtime.metrics.objective import Objective
+from sqlrec_runtime.scoring.scorer import Scorer
+
+
+@dataclass
+class MeansScorer(Scorer):
+    encoder: Encoder
+    objective: Objective
+    logits: np.ndarray
+
+    def score(self, batch):
+        return self.logits[batch.ids.single[:, :1]]
+
+
+class Means(Family):
+    def fit(self, training, prepared, course=None):
+        data, targets, rows = prepared.training[:3]
+        ids, size = data.take(rows).ids.single[:, 0], prepared.encoder.single[0].indexer.size
+        counts = [np.bincount(ids, targets.labels[rows] == value, size) for value in (0, 1)]
+        no, yes = np.log(np.array(counts) + training.settings.keywords["smoothing"])
+        scorer = MeansScorer(prepared.encoder, Objective(training.label), yes - no)
+        return Fitted(scorer, prepared, len(rows), steps=1)
+
+    def save_model(self, upload, fitted):
+        upload.add("logits", fitted.scorer.logits.tobytes())
+
+    def load_model(self, stored, encoder, objective, chunks):
+        return MeansScorer(encoder, objective, np.frombuffer(stored.read("logits")))
