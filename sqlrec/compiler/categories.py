@@ -25,6 +25,18 @@ def category_of(
         )
         emit(Notice(text, warning=True))
     ids = _ids(profiler, profile, request)
+    if (
+        (mark := profile.delimiter_hint)
+        and ids.delimiter not in (None, mark)
+        and not request.delimiter
+    ):
+        text = f"{profile.name} is split at {ids.delimiter!r}, but it holds {mark!r} between ids."
+        emit(
+            Notice(
+                f"{text} To split there, write SPARSE({profile.name}, none, '{mark}').",
+                warning=True,
+            )
+        )
     layout: dict[str, Any] = {"pooled": ids.pooled, "delimiter": ids.delimiter, "pairs": ids.pairs}
     is_indexed = request.uses("CATEGORY_ID", "SEQ_CATEGORY_ID")
     is_shaped = request.uses("SPARSE") and not request.uses("CATEGORY", "CATEGORY_HASH")
@@ -67,6 +79,8 @@ def _ids(profiler: Profiler, profile: Profile, request: Request) -> Category:
             profile.is_integers and profile.longest > 1
         ):
             delimiter = profile.delimiter_hint or ","
+        if delimiter == "," and profile.is_spaced and not profile.delimiter_hint:
+            delimiter = " "
     pairs = ids.pairs or (":" if weighted else None)
     return Category(
         profile.name,

@@ -127,7 +127,9 @@ class _Deriver:
         if _is_vector(profile):
             return [dense(profile, request)]
         if profile.is_list or profile.kind in (Kind.TEXT, Kind.BOOLEAN):
-            if profile.delimiter_hint:
+            if profile.is_bracketed:  # A list, which its file or database could hold only as text
+                return [self._embedded(Category(name, pooled=True, delimiter=","), request)]
+            if profile.delimiter_hint or profile.is_spaced:
                 self._hint_at_sparse(profile)
             return [self._embedded(Category(name, pooled=profile.is_list), request)]
         if profile.kind in (Kind.MOMENT, Kind.TIME):
@@ -183,7 +185,7 @@ class _Deriver:
         name = profile.name if profile.name.isidentifier() else quote_text(profile.name)
         text = (
             f"{profile.name} looks like a list, but each whole text is taken as one id. "
-            f"To pool its items, add COLUMN SPARSE({name}, none, '{profile.delimiter_hint}')."
+            f"To pool its items, add COLUMN SPARSE({name}, none, '{profile.delimiter_hint or ' '}')."
         )
         self._emit(Notice(text))
 

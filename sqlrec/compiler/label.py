@@ -1,8 +1,11 @@
 """Chooses the task and the classes from the label's values."""
 
 import re
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
+
+import pyarrow as pa
 
 from sqlrec.compiler.profile import Kind, Profile, Profiler
 from sqlrec_runtime.errors import Error, listing
@@ -61,7 +64,9 @@ def _derived(profiler: Profiler, column: str, settings: TrainSettings) -> Label:
         raise Error(
             f"The label {column} is {profile.type}. It must be a number, text or boolean.{hint}"
         )
-    counts = {_plain(value): n for value, n in profiler.value_counts(column, MAX_CLASSES + 1)}
+    counts = _merged(
+        {_plain(value): n for value, n in profiler.value_counts(column, MAX_CLASSES + 1)}
+    )
     if not counts:
         raise Error(f"The label {column} is NULL in every row. Check the query's joins.")
     if len(counts) == 1:
@@ -77,6 +82,39 @@ def _derived(profiler: Profiler, column: str, settings: TrainSettings) -> Label:
         return Label(column, "multiclass", classes) if classes else Label(column, "regression")
     positive = _positive(column, classes, counts, settings)
     return Label(column, "binary", sorted(classes, key=lambda value: value == positive))
+
+
+def _merged(counts: dict[LabelValue, int]) -> dict[LabelValue, int]:
+    """Spellings of one value, such as Yes and yes, are one class, named by the commonest."""
+    if not all(isinstance(value, str) for value in counts):
+        return counts
+    from sqlrec_runtime.data.ids import canonical_ids
+
+    spellings: dict[str, list[LabelValue]] = {}
+    for value, form in zip(
+        counts, canonical_ids(pa.array(counts, pa.string())).to_pylist(), strict=True
+    ):
+        spellings.setdefault(form, []).append(value)
+    return {
+        max(each, key=counts.__getitem__): sum(map(counts.__getitem__, each))
+        for each in spellings.values()
+    }
+
+
+def with_earlier_positives(label: Label, earlier: list[Label], settings: TrainSettings) -> Label:
+    """Which of two words is the positive class may hang on their counts, and must not flip."""
+    if settings.train.positive_label is not None or settings.task.label_vocabulary:
+        return label
+    orders = {(each.column.lower(), frozenset(each.classes)): each.classes for each in earlier}
+    parts = [
+        replace(
+            part, classes=orders.get((part.column.lower(), frozenset(part.classes)), part.classes)
+        )
+        if part.task == "binary" and isinstance(part.classes[0], str)
+        else part
+        for part in label.parts
+    ]
+    return as_one(parts)
 
 
 def _vector(profile: Profile, size: int, settings: TrainSettings) -> Label:

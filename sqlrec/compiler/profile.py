@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 from duckdb.sqltypes import DuckDBPyType
 
 from sqlrec.database.base import Stage
-from sqlrec_runtime.spec.columns import Ids
+from sqlrec_runtime.spec.columns import BRACKETED, Ids
 from sqlrec_runtime.spec.sql import parquet_source, quiet_duckdb, quote_text
 
 _COLUMNS_AT_A_TIME = 64
 _PEEKED_ROWS = 1000
 _NUMBER = r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*"
 _NUMBERS = rf"{_NUMBER}(,{_NUMBER})*"
+_SPACED_IDS = re.compile(r"(\s*+[A-Za-z_]*+\d\w*+)++\s*+")
 _INTEGERS = r"\s*-?\d+\s*(,\s*-?\d+\s*)*"
 
 
@@ -56,6 +57,8 @@ class Profile:
     days: float = 0.0  # From the first moment to the last
     has_times: bool = False
     delimiter_hint: str | None = None
+    is_bracketed: bool = False  # Text such as [1, 2]
+    is_spaced: bool = False  # Text of ids with spaces between them
     repeats: bool = False  # Among the first rows of text
 
 
@@ -113,6 +116,8 @@ class Profiler:
             lists = f"[{column}]"
         else:
             split = f"string_split({column}::VARCHAR, {quote_text(ids.delimiter)})"
+            if profile.is_bracketed:
+                split = f"regexp_extract_all({column}, '[^][{{}}, \"'']+')"
             lists = f"[trim(x) FOR x IN {split} IF trim(x) != '']"
         text = "item::INTEGER::VARCHAR" if profile.kind is Kind.BOOLEAN else "item::VARCHAR"
         if ids.pairs is not None:
@@ -169,6 +174,11 @@ class Profiler:
                 suspects.add(profile.name)
             profile.repeats = len(set(values)) < len(values)
             profile.delimiter_hint = _likely_delimiter(known)
+            whole = [value for value in values if value and value.strip()]
+            profile.is_bracketed = bool(whole) and all(re.match(BRACKETED, each) for each in whole)
+            profile.is_spaced = any(" " in each.strip() for each in known) and all(
+                _SPACED_IDS.fullmatch(each) for each in whole
+            )
         return suspects
 
     def _select(self, columns: str, clauses: str = "") -> str:

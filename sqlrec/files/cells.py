@@ -1,19 +1,21 @@
-"""A file's cells as a table of text that DuckDB can scan."""
+"""A file's cells as a table of text in DuckDB, and the questions that typing a column asks."""
 
-import csv
 import glob
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
-from sqlrec.files.options import Options
-from sqlrec.files.records import Row
+from sqlrec.files.kinds import PADDING, kind_of, kind_sql, narrowed, unless_missing
+from sqlrec.files.options import Options, Unclear, shown
 from sqlrec.interrupts import interruptible
 from sqlrec_runtime.spec.sql import quote_text
+
+Row = tuple[int, list[str]]  # The number of its first line, and its cells
 
 
 @dataclass
@@ -36,31 +38,74 @@ class Bench:
     warnings: list[str] = field(default_factory=list)
 
     def warn(self, text: str) -> None:
-        if text not in self.warnings:
-            self.warnings.append(text)
+        self.warnings += [text] * (text not in self.warnings)
 
     def ask(self, query: str) -> list[tuple[Any, ...]]:
         connection = self.connection
         return interruptible(lambda: connection.execute(query).fetchall(), connection.interrupt)
 
-    def new_file(self) -> Path:
-        return self.folder / uuid.uuid4().hex
+    def written(self, pieces: Iterable[str]) -> Path:
+        with (path := self.folder / uuid.uuid4().hex).open("w", encoding="utf-8") as file:
+            file.writelines(pieces)
+        return path
 
-    def copy(self, rows: Iterable[Row], width: int) -> str:
-        """The source of a tidy copy of these rows."""
-        path = self.new_file()
-        with path.open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows(cells for _, cells in rows)
-        return csv_source(path, width, "delim = ',', new_line = '\\r\\n', max_line_size = 16000000")
+    def new_table(self, query: str) -> str:
+        self.ask(f"CREATE TABLE {(name := f't{uuid.uuid4().hex}')} AS {query}")
+        return name
 
 
 def exactly(path: Path) -> str:
     return quote_text(glob.escape(str(path.absolute())))
 
 
-def csv_source(path: Path, width: int, settings: str) -> str:
-    columns = ", ".join(f"c{index}: 'VARCHAR'" for index in range(width))
-    return (
-        f"read_csv({exactly(path)}, columns = {{{columns}}}, auto_detect = false, header = false, "
-        f"""quote = '"', escape = '"', hive_partitioning = false, {settings})"""
-    )
+@dataclass
+class Column:
+    name: str
+    cell: str  # Its name in `source`
+    source: str
+    files: list[Cells]
+    bench: Bench
+
+    @property
+    def trimmed(self) -> str:
+        return f"nullif(trim({self.cell}, {quote_text(PADDING)}), '')"
+
+    @property
+    def text(self) -> str:
+        return f"nfc_normalize(replace({self.trimmed}, chr(13) || chr(10), chr(10)))"
+
+    @property
+    def value(self) -> str:
+        """For a column that is not text, where n/a means NULL."""
+        return unless_missing(narrowed(self.trimmed))
+
+    @property
+    def point_is_usual(self) -> bool:
+        return all(file.point_is_usual for file in self.files)
+
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        """How many cells there are of each kind, empty ones aside."""
+        cells = f"SELECT {self.trimmed} AS t, count(*) AS n FROM {self.source} GROUP BY t"
+        distinct = f"SELECT {narrowed('t')} AS v, n FROM ({cells}) WHERE t IS NOT NULL"
+        return dict(self.bench.ask(f"SELECT {kind_sql('v')}, sum(n) FROM ({distinct}) GROUP BY 1"))
+
+    def measure(self, *aggregates: str) -> tuple[Any, ...]:
+        """Aggregates over v, the distinct values, which t spells as the file does."""
+        cells = f"SELECT DISTINCT {self.cell} FROM {self.source}"
+        values = f"SELECT {self.trimmed} AS t, {self.value} AS v FROM ({cells})"
+        return self.bench.ask(f"SELECT {', '.join(aggregates)} FROM ({values}) WHERE v NOTNULL")[0]
+
+    def cite(self, kinds: Collection[str] = (), value: str | None = None) -> str:
+        """The first cell of one of these kinds, or with this value, and where it is."""
+        for file in self.files:
+            index = [name.lower() for name in file.names].index(self.name.lower())
+            for number, cells in file.rows():
+                cell = cells[index]
+                if cell == value or (kinds and cell and kind_of(cell) in kinds):
+                    return f"{file.path}, line {number}: {shown(cell)} in the column {self.name}"
+        return f"{self.files[0].path}: a value in the column {self.name}"
+
+    def unclear(self, problem: str, flags: str = "") -> Unclear:
+        as_text = f"--text {quote_text(self.name)} to keep the column as text"
+        return Unclear(problem, f"{flags}, or {as_text}" if flags else as_text)

@@ -8,13 +8,12 @@ import re
 from collections import Counter
 from itertools import islice
 
-from sqlrec.files.cells import Bench, Cells
-from sqlrec.files.column import Column
+from sqlrec.files.cells import Bench, Cells, Column
 from sqlrec.files.dates import date_sql, possible_orders
 from sqlrec.files.kinds import DATES, NUMBERS, VALUES, kind_of, matches
 from sqlrec.files.numbers import number_sql, proven_marks
 from sqlrec_runtime.errors import Error, count_of, suggest
-from sqlrec_runtime.spec.sql import quote_name, quote_text
+from sqlrec_runtime.spec.sql import quote_name
 
 _SAMPLE_ROWS = 200
 _FAMILIES = {"number": NUMBERS, "date": DATES, "time": {"time"}, "boolean": {"boolean"}}
@@ -23,11 +22,7 @@ _DAY_NAME = re.compile(r"(^|[\W_])(date|day|datum|dt|time|timestamp|at)($|[\W_])
 _SERIAL_DAY = re.compile(r"[34]\d{4}([.,]\d+)?")
 
 
-class Untidy(Exception):
-    """A file that was left in place has rows that only a tidy copy gets right."""
-
-
-def typed_query(files: list[Cells], source: str, bench: Bench, tidy: bool) -> str:
+def typed_query(files: list[Cells], source: str, bench: Bench) -> str:
     first = files[0]
     columns = [Column(name, f"c{n}", source, files, bench) for n, name in enumerate(first.names)]
     as_text = {name.lower() for name in bench.options.text}
@@ -49,7 +44,7 @@ def typed_query(files: list[Cells], source: str, bench: Bench, tidy: bool) -> st
                     f"{column.cite(value=values[0])} may be a spreadsheet's number for a date, and "
                     "stays a number. For the date, add it to DATE '1899-12-30'."
                 )
-    proven = _prove(columns, proposed, tidy)
+    proven = _prove(columns, proposed)
     for column in columns:
         if column.cell in proven:
             chosen[column.cell] = f"CAST({column.cell} AS {proposed[column.cell]})"
@@ -57,6 +52,9 @@ def typed_query(files: list[Cells], source: str, bench: Bench, tidy: bool) -> st
             chosen[column.cell] = column.text
     marks = {"point" for cell in proven if proposed[cell] == "DOUBLE"}
     chosen |= _examine([column for column in columns if column.cell not in chosen], marks)
+    is_named = [not re.fullmatch(r"column\d+", name) for name in first.names]
+    while any(is_named) and not is_named.pop(0) and not columns[0].counts:
+        columns.pop(0)  # A sheet's empty margin
     selected = ", ".join(f"{chosen[each.cell]} AS {quote_name(each.name)}" for each in columns)
     return f"SELECT {selected} FROM {source}"
 
@@ -77,28 +75,12 @@ def _propose(values: list[str], bench: Bench) -> str:
     return ""
 
 
-def _prove(columns: list[Column], proposed: dict[str, str], tidy: bool) -> set[str]:
+def _prove(columns: list[Column], proposed: dict[str, str]) -> set[str]:
     """The columns in which every cell is the plain spelling of the proposed type."""
     tests = {cell: _is_plain(cell, kind) for cell, kind in proposed.items() if kind}
-    untidy = "false"
-    if not tidy:
-        # A blank row, or the header again. CASE keeps most rows to one test.
-        first, cells = columns[0], ", ".join(column.cell for column in columns)
-        untidy = (
-            f"CASE WHEN {first.cell} IS NULL OR {first.cell} < '!' THEN trim(concat({cells})) = '' "
-            f"ELSE ends_with({first.cell}, {quote_text(first.name)}) END"
-        )
-    aggregates = [f"bool_or({untidy})", *(f"bool_and({test})" for test in tests.values())]
-    bench, source = columns[0].bench, columns[0].source
-    is_untidy, *passed = bench.ask(f"SELECT {', '.join(aggregates)} FROM {source}")[0]
-    failed = [cell for cell, is_plain in zip(tests, passed, strict=True) if is_plain is False]
-    if failed and not tidy and not is_untidy:
-        # DuckDB takes a quote after padding for part of the text.
-        quoted = " OR ".join(matches(cell, r' +".*') for cell in failed)
-        is_untidy = bench.ask(f"SELECT bool_or({quoted}) FROM {source}")[0][0]
-    if is_untidy:
-        raise Untidy
-    return tests.keys() - failed
+    proofs = ", ".join(["count(*)", *(f"bool_and({test})" for test in tests.values())])
+    _, *passed = columns[0].bench.ask(f"SELECT {proofs} FROM {columns[0].source}")[0]
+    return {cell for cell, is_plain in zip(tests, passed, strict=True) if is_plain is not False}
 
 
 def _is_plain(cell: str, kind: str) -> str:

@@ -1,6 +1,6 @@
 """Columns of dates and timestamps."""
 
-from sqlrec.files.column import Column
+from sqlrec.files.cells import Column
 from sqlrec.files.kinds import DATES, TIME_OF_DATE, matches
 from sqlrec_runtime.spec.sql import quote_text
 

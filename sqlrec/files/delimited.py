@@ -1,74 +1,139 @@
-"""CSV, TSV and their kin."""
+"""CSV, TSV and their kin. DuckDB parses them once, into a table of text."""
 
-import os
+import re
+from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from statistics import mode
 
-from sqlrec.files.cells import Bench, Cells, csv_source
-from sqlrec.files.encoding import find_encoding, is_gzip, open_bytes, read_lines
-from sqlrec.files.layout import Layout, data_rows, find_layout, head_length, is_footer
-from sqlrec.files.records import Row, find_separator, split_rows
-from sqlrec_runtime.errors import Error
+import duckdb
+
+from sqlrec.files.cells import Bench, Cells, Row, exactly
+from sqlrec.files.dialect import MAX_LINE, Dialect, mend_quotes
+from sqlrec.files.layout import Layout, find_layout, is_footer, listed, misfit
+from sqlrec.files.options import Unclear
+from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.spec.sql import quote_text
 
-# A smaller file is always tidied in Python, which takes no time worth saving.
-IN_PLACE_BYTES = 200_000
-_TAIL_BYTES = 65_536
+_HEAD_ROWS, _FOOTER_ROWS = 200, 10
+_SPARE_CELLS = 4  # Beyond the header's. They may be there if they are empty.
+_SPARSE_LINE = re.compile(r"[-+]?[\d.]+( +(\w+:)?\w+:[-+.\deE]+)+ *(#.*)?\s*")
 
 
-def read_delimited(path: Path, bench: Bench, in_place: bool) -> Cells:
-    """Scanning the cells of a file left `in_place` fails if its rows turn out to need tidying."""
+def read_delimited(path: Path, text: Path, bench: Bench, stand_ins: dict[str, str]) -> Cells:
+    """`stand_ins` are characters that take the place of others in `text`."""
     options = bench.options
-    options.refuse("a text file", "sheet")
-    encoding = options.encoding or find_encoding(path, bench.warn)
-    lines = list(islice(read_lines(path, encoding), head_length(options)))
-    separator = options.separator or find_separator(path, lines[(options.header_row or 1) - 1 :])
-
-    def all_rows() -> Iterator[Row]:
-        return split_rows(path, read_lines(path, encoding), separator)
-
-    head = list(islice(all_rows(), head_length(options)))
-    layout = find_layout(path, head, options, bench.warn)
-
-    def rows() -> Iterator[Row]:
-        return data_rows(path, all_rows(), layout, options, bench.warn)
-
-    starts_plainly = layout.first_line <= 2 and all(
-        number == index and len(cells) == len(layout.names)
-        for index, (number, cells) in enumerate(head[:2], 1)
-    )
-    if (
-        in_place
-        and starts_plainly
-        and encoding == "utf-8"
-        and not options.last_row
-        and path.stat().st_size >= IN_PLACE_BYTES
-        and _ends_plainly(path, separator, layout)
-    ):
-        source = _in_place(path, separator, layout)
-    else:
-        source = bench.copy(rows(), len(layout.names))
-    return Cells(path, layout.names, source, rows, point_is_usual=separator != ";")
-
-
-def _in_place(path: Path, separator: str, layout: Layout) -> str:
-    width = len(layout.names)
-    settings = (
-        f"delim = {quote_text(separator)}, skip = {layout.first_line - 1}, strict_mode = true, "
-        f"compression = '{'gzip' if is_gzip(path) else 'none'}'"
-    )
-    return csv_source(path, width, settings)
-
-
-def _ends_plainly(path: Path, separator: str, layout: Layout) -> bool:
-    with open_bytes(path) as file:
-        file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
-        last = file.read().rstrip(b"\r\n").rpartition(b"\n")[2].decode(errors="replace")
-    try:
-        return all(
-            any(cells) and not is_footer(cells, layout)
-            for _, cells in split_rows(path, [last], separator)
+    length = max(options.header_row or 0, options.first_row or 0) + _HEAD_ROWS
+    head = list(islice(_lines(text), length))
+    if not options.separator and sum(map(bool, map(_SPARSE_LINE.fullmatch, head))) > len(head) / 2:
+        raise Error(
+            f"{path} has the lines of libsvm or libffm. Read it as SELECT split_part(x, ' ', 1)::"
+            f"DOUBLE AS label, x[instr(x, ' '):] AS features FROM read_csv({quote_text(str(path))}, "
+            "columns = {x: TEXT}, header = false), and train with COLUMN SPARSE(features)."
         )
-    except Error:
-        return False
+    dialect = Dialect.of(head[(options.header_row or 1) - 1 :], options.separator)
+    width = mode(line.count(dialect.separator) + 1 for line in head)
+    if len(mark := dialect.separator) > 1 or not mark.isascii():
+        text = bench.written(line.replace(mark, "\x1f") for line in _lines(text))
+        dialect, stand_ins = dialect._replace(separator="\x1f"), stand_ins | {"\x1f": mark}
+    file = _File(path, text, dialect, stand_ins, length, replace(bench, warnings=[]))
+    with suppress(Unclear, duckdb.InvalidInputException):
+        cells = file.parse(is_mended=False)
+        bench.warnings += file.bench.warnings
+        return cells
+    mended = bench.written(mend_quotes(path, text.read_text("utf-8"), dialect[0], width, bench))
+    return replace(file, text=mended, bench=bench).parse(is_mended=True)
+
+
+@dataclass
+class _File:
+    path: Path
+    text: Path
+    dialect: Dialect
+    stand_ins: dict[str, str]
+    head_length: int
+    bench: Bench
+
+    def parse(self, is_mended: bool) -> Cells:
+        path, bench, mark = self.path, self.bench, quote_text(self.dialect.separator)
+        head = list(islice(self.dialect.rows(_lines(self.text)), self.head_length))
+        layout = find_layout(path, head, bench.options, bench.warn)
+        width = len(layout.names)
+        cells = [f"c{index}" for index in range(width)]
+        try:
+            table = self._load(head, layout)
+        except duckdb.InvalidInputException:
+            deque(self._rows(layout, strict=True) if is_mended else (), 0)
+            raise
+        self._drop_notes(table, layout)
+        # A quote that DuckDB has left in a cell, or that has taken in whole rows
+        doubtful = " OR ".join(
+            f"starts_with({c}, '\"') OR CASE WHEN contains({c}, chr(10)) THEN len(split({c}, {mark}))"
+            f" - 1 = {width - 1} * (len(split({c}, chr(10))) - 1) END"
+            for c in cells[:400]
+        )
+        found = f"size != {width}" if is_mended else f"size != {width} OR {doubtful}"
+        if bench.ask(f"SELECT 1 FROM {table} WHERE {found} LIMIT 1"):
+            deque(self._rows(layout, strict=True) if is_mended else (), 0)
+            raise Unclear(f"{path} has rows of different lengths.", "--separator")
+        source = f"(SELECT {', '.join(cells)} FROM {table})"
+        is_usual = self.dialect.separator != ";"
+        return Cells(path, layout.names, source, lambda: self._rows(layout), frozenset(), is_usual)
+
+    def _rows(self, layout: Layout, strict: bool = False) -> Iterator[Row]:
+        width = len(layout.names)
+        for number, cells in self.dialect.rows(_lines(self.text)):
+            if number >= layout.first_line and any(cells) and not layout.is_header(cells):
+                if len(cells) >= width and not any(cells[width:]):
+                    yield number, cells[:width]
+                elif strict and not cells[0].startswith("#"):
+                    raise misfit(self.path, number, cells, width)
+
+    def _load(self, head: list[Row], layout: Layout) -> str:
+        """`size` is how many cells a row has, without empty ones beyond the header's."""
+        width, (mark, quote) = len(layout.names), map(quote_text, self.dialect)
+        raw = [f"r{n}" for n in range(max(width, *(len(row) for _, row in head)) + _SPARE_CELLS)]
+        values = raw[:width]
+        for stand_in, meaning in self.stand_ins.items():
+            values = [f"replace({v}, '{stand_in}', {quote_text(meaning)})" for v in values]
+        cells = [f"nullif(nullif(trim({v}), ''), '\\N') AS c{n}" for n, v in enumerate(values)]
+        size = (
+            f"CASE WHEN trim(concat({', '.join(raw[width:])})) != '' THEN {width + 1} WHEN "
+            f"{raw[width - 1]} NOTNULL THEN {width} ELSE list_count([{', '.join(raw)}]) END AS size"
+        )
+        names = [(n, quote_text(name)) for n, name in enumerate(layout.header) if name]
+        again = " AND ".join(f"ends_with(c{n}, {name})" for n, name in names if layout.typed)
+        query = (
+            f"FROM (SELECT {', '.join(cells)}, {size} FROM read_csv({exactly(self.text)}, "
+            f"columns = {{{', '.join(f'{each}: TEXT' for each in raw)}}}, delim = {mark}, "
+            f"quote = {quote}, escape = {quote}, skip = {sum(n < layout.first_line for n, _ in head)}"
+            ", auto_detect = false, header = false, hive_partitioning = false, compression = none, "
+            f"null_padding = true, nullstr = chr(0), max_line_size = {MAX_LINE}, parallel = true)) "
+            f"WHERE (coalesce({', '.join(f'c{n}' for n in range(width))}) NOTNULL OR size > {width}) "
+            f"AND ({again or 'false'}) IS NOT true"
+        )
+        with suppress(duckdb.Error):  # Only one thread can pad rows and follow a quote over lines.
+            return self.bench.new_table(query)
+        return self.bench.new_table(query.replace(", parallel = true)", ", parallel = false)"))
+
+    def _drop_notes(self, table: str, layout: Layout) -> None:
+        bench, width = self.bench, len(layout.names)
+        last = bench.ask(f"SELECT rowid, * FROM {table} ORDER BY 1 DESC LIMIT {_FOOTER_ROWS}")
+        for back, (place, *values, size) in enumerate(last, 1):
+            row = [value or "" for value in values[:size]]
+            if bench.options.last_row or size > width or not is_footer(row, layout):
+                break
+            filled = (n for n, line in enumerate(_lines(self.text), 1) if re.search(r"\w", line))
+            line = f"{self.path}, line {deque(filled, back)[0]}"
+            bench.warn(f"{line}: left out the footer {listed(row)}. --last-row keeps it.")
+            bench.ask(f"DELETE FROM {table} WHERE rowid = {place}")
+        if count := bench.ask(f"DELETE FROM {table} WHERE size != {width} AND c0 LIKE '#%'")[0][0]:
+            bench.warn(f"{self.path}: left out {count_of(count, 'line')} of comments.")
+
+
+def _lines(text: Path) -> Iterator[str]:
+    with text.open(encoding="utf-8", newline="\n") as file:
+        yield from file

@@ -2,23 +2,23 @@
 
 import re
 import unicodedata
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from sqlrec.files.cells import Row
 from sqlrec.files.kinds import VALUES, kind_of
-from sqlrec.files.options import Options, Unclear, shown
-from sqlrec.files.records import Row
+from sqlrec.files.options import Empty, Options, Unclear, shown
 from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.spec.sql import distinct_names
 
-_HEAD_ROWS = 200
 _TITLE_ROWS = 30
-_FOOTER_ROWS = 10
 _TOTAL = re.compile(
     r"((grand|sub) ?)?(totals?|totale|totaal|sum|summe|gesamt|suma|合计|总计|合計|итого):?", re.I
 )
+_RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
+_ID = re.compile(r"(?=(.*\d){3})[A-Z\d-]{8,}|(?=.*\d)[a-f\d-]{8,}")
 _HEADER_FLAGS = "--header-row N (0 for none), and --first-row N if the data starts further down"
 
 
@@ -29,18 +29,17 @@ class Layout:
     first_line: int
     typed: list[int]  # The columns that start with numbers or dates
 
-
-def head_length(options: Options) -> int:
-    """How many rows `find_layout` needs."""
-    return max(options.header_row or 0, options.first_row or 0) + _HEAD_ROWS
+    def is_header(self, cells: list[str]) -> bool:
+        """It comes again where files were joined end to end."""
+        return bool(self.typed) and cells[: len(self.names)] == self.header
 
 
 def find_layout(
     path: Path, head: list[Row], options: Options, warn: Callable[[str], None]
 ) -> Layout:
-    rows = [row for row in head if any(row[1]) and row[0] <= (options.last_row or row[0])]
+    rows = [row for row in head if any(row[1])]
     if not rows:
-        raise Error(f"{path} is empty. Export it again.")
+        raise Empty
     if options.header_row is None:
         header = _find_header(path, rows, options, warn)
     else:
@@ -56,34 +55,12 @@ def find_layout(
     if header:  # A last column may have values but no name.
         width = max([width, *(min(len(_trimmed(row)), len(header[1])) for _, row in body)])
     cells += [""] * (width - len(cells))
+    is_recbole = all(map(_RECBOLE_TYPE.search, cells))
     digits = len(str(width - 1))
-    names = [
-        unicodedata.normalize("NFC", " ".join(cell.split())) or f"column{index:0{digits}}"
-        for index, cell in enumerate(cells)
-    ]
+    spelled = [_RECBOLE_TYPE.sub("", cell) for cell in cells] if is_recbole else cells
+    tidy = (unicodedata.normalize("NFC", " ".join(cell.split())) for cell in spelled)
+    names = [name or f"column{index:0{digits}}" for index, name in enumerate(tidy)]
     return Layout(distinct_names(names), cells if header else [], first_line, _typed(body, width))
-
-
-def data_rows(
-    path: Path, rows: Iterable[Row], layout: Layout, options: Options, warn: Callable[[str], None]
-) -> Iterator[Row]:
-    held: deque[Row] = deque()
-    width = len(layout.names)
-    for row in rows:
-        if options.last_row and row[0] > options.last_row:
-            break
-        if row[0] < layout.first_line or not any(row[1]):
-            continue
-        if layout.typed and row[1][:width] == layout.header:  # Files were joined end to end.
-            continue
-        held.append(row)
-        if len(held) > _FOOTER_ROWS:
-            yield _fitted(path, held.popleft(), width)
-    while held and not options.last_row and is_footer(held[-1][1], layout):
-        number, cells = held.pop()
-        warn(f"{path}, line {number}: left out the footer {_shown(cells)}. --last-row keeps it.")
-    for row in held:
-        yield _fitted(path, row, width)
 
 
 def is_footer(cells: list[str], layout: Layout) -> bool:
@@ -102,11 +79,13 @@ def _find_header(
 ) -> Row | None:
     length = _usual_length(rows)
     width = max(len(_trimmed(cells)) for _, cells in rows if len(cells) == length)
-    wide = [
-        index
-        for index, (_, cells) in enumerate(rows[:_TITLE_ROWS])
-        if len(cells) >= width and _filled(cells) + (not cells[0] and width == 2) > width / 2
-    ]
+
+    def is_wide(cells: list[str]) -> bool:
+        filled = _filled(cells) + (not cells[0] and width == 2)
+        is_sparse_data = kind_of(cells[0]) in VALUES and filled > 1
+        return len(cells) >= width and (filled > width / 2 or is_sparse_data)
+
+    wide = [index for index, (_, cells) in enumerate(rows[:_TITLE_ROWS]) if is_wide(cells)]
     start = wide[0] if wide else 0
     # Details of an export can be as wide as a narrow table, but a blank row sets them apart.
     for index in wide[1:]:
@@ -116,39 +95,54 @@ def _find_header(
         if typed := _typed(rows[index + 1 :], width):
             if set(typed) <= set(_typed(rows[start + 1 : index], width)):
                 raise Unclear(
-                    f"{path}, line {number}: {_shown(cells)} may be a header or data.",
+                    f"{path}, line {number}: {listed(cells)} may be a header or data.",
                     f"{_HEADER_FLAGS}, or --last-row N",
                 )
             start = index
             break
     (number, cells), below = rows[start], rows[start + 1 :]
-    kinds = [kind_of(cell) for cell in cells] + ["missing"] * width
-    typed = _typed(below, width)
-    if VALUES.intersection(kinds) and not any(kinds[index] == "text" for index in typed):
+    if _is_like_the_rest(cells, below, width):
         if start:
             raise Unclear(
-                f"{path}, line {rows[start - 1][0]}: {_shown(rows[start - 1][1])} does not name "
+                f"{path}, line {rows[start - 1][0]}: {listed(rows[start - 1][1])} does not name "
                 f"the {width} columns below it.",
                 f"--separator, or {_HEADER_FLAGS}",
             )
-        warn(f"{path} starts with values, {_shown(cells)}, not names. --header-row 1 overrules.")
+        warn(f"{path} starts with values, {listed(cells)}, not names. --header-row 1 overrules.")
         return None
     if len(below) > 1 and not options.first_row and below[0][1] != cells:
         second = [kind_of(cell) for cell in below[0][1]] + ["missing"] * width
         words = [index for index in _typed(below[1:], width) if second[index] == "text"]
         if words and not VALUES.intersection(second):
             raise Unclear(
-                f"{path}, line {below[0][0]}: {_shown(below[0][1])} looks like a second header "
+                f"{path}, line {below[0][0]}: {listed(below[0][1])} looks like a second header "
                 "or a row of units.",
                 _HEADER_FLAGS,
             )
     if start:
         warn(
             f"{path}: took line {number} for the header, and left out "
-            f"{count_of(start, 'title row')} from {_shown(rows[0][1])} on. "
+            f"{count_of(start, 'title row')} from {listed(rows[0][1])} on. "
             "--header-row names another."
         )
     return rows[start]
+
+
+def _is_like_the_rest(cells: list[str], below: list[Row], width: int) -> bool:
+    """Whether a row has values or ids where the others do, and no name above a number."""
+    others = [row for _, row in below if row != cells and len(row) >= width]
+
+    def is_id(index: int, cell: str) -> bool:
+        stem = re.sub(r"\d+", "0", cell)
+        is_numbered = "0" in stem and any(re.sub(r"\d+", "0", row[index]) == stem for row in others)
+        return is_numbered or bool(_ID.fullmatch(cell) and others)
+
+    kinds = [kind_of(cell) for cell in cells[:width]]
+    words = {n for n, kind in enumerate(kinds) if kind == "text" and not is_id(n, cells[n])}
+    if VALUES.intersection(kinds):
+        return words.isdisjoint(_typed(below, width))
+    recur = all(any(row[index] == cells[index] for row in others) for index in words)
+    return recur and len(words) < kinds.count("text")
 
 
 def _typed(rows: list[Row], width: int) -> list[int]:
@@ -167,15 +161,12 @@ def _usual_length(rows: list[Row]) -> int:
     return max(counts, key=counts.__getitem__)
 
 
-def _fitted(path: Path, row: Row, width: int) -> Row:
-    number, cells = row
-    if len(cells) < width or any(cells[width:]):
-        raise Unclear(
-            f"{path}, line {number}: {_shown(cells)} has {count_of(len(cells), 'cell')}, but the "
-            f"table has {width}. A cell that holds the separator needs quotes.",
-            "--separator, --header-row N or --last-row N",
-        )
-    return number, cells[:width]
+def misfit(path: Path, number: int, cells: list[str], width: int) -> Unclear:
+    return Unclear(
+        f"{path}, line {number}: {listed(cells)} has {count_of(len(cells), 'cell')}, but the "
+        f"table has {width}. A cell that holds the separator needs quotes.",
+        "--separator, --header-row N or --last-row N",
+    )
 
 
 def _filled(cells: list[str]) -> int:
@@ -186,5 +177,5 @@ def _trimmed(cells: list[str]) -> list[str]:
     return cells[: max((index for index, cell in enumerate(cells, 1) if cell), default=0)]
 
 
-def _shown(cells: list[str]) -> str:
+def listed(cells: list[str]) -> str:
     return shown(", ".join(filter(None, cells)))

@@ -1,6 +1,6 @@
 """Columns of numbers."""
 
-from sqlrec.files.column import Column
+from sqlrec.files.cells import Column
 from sqlrec.files.kinds import GAPS, MINUS, matches
 from sqlrec_runtime.spec.sql import quote_text
 

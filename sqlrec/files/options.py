@@ -35,5 +35,9 @@ class Unclear(Error):
         self.problem, self.flags = problem, flags
 
 
+class Empty(Exception):
+    """A file without a row."""
+
+
 def shown(value: str) -> str:
     return repr(value if len(value) <= 60 else value[:60] + "…")

@@ -1,77 +1,75 @@
-"""From the name of a file, or a pattern, to a query of its typed rows."""
+"""From the name of a file, a pattern or a folder, to a query of its typed rows."""
 
-import glob
 import re
-import zlib
-from dataclasses import dataclass, fields, replace
-from gzip import BadGzipFile
+from contextlib import suppress
+from dataclasses import fields, replace
 from pathlib import Path
 from urllib.parse import unquote
 
 import duckdb
 
-from sqlrec.files.cells import Bench, Cells
-from sqlrec.files.columns import Untidy, typed_query
+from sqlrec.files.cells import Bench, Cells, exactly
+from sqlrec.files.columns import typed_query
 from sqlrec.files.delimited import read_delimited
 from sqlrec.files.json_lines import read_json
-from sqlrec.files.options import Options
+from sqlrec.files.options import Empty, Options
+from sqlrec.files.text import as_text
 from sqlrec_runtime.errors import Error, listing
-from sqlrec_runtime.spec.sql import quiet_duckdb, quote_text
+from sqlrec_runtime.scratch import held_folder
+from sqlrec_runtime.spec.sql import parquet_source, quiet_duckdb, quote_text
+
+_MEMORY = "2GB"  # Beyond that, DuckDB keeps the cells on the disk.
+_MAX_WARNINGS = 20
 
 
-@dataclass(frozen=True)
-class Reading:
-    query: str
-    warnings: list[str]
-
-
-def read_files(paths: list[Path], options: Options, folder: Path) -> Reading:
-    """The query holds while the files stay as they are and `folder` keeps its tidy copies."""
-    formats = set(map(_format, paths))
-    if len(formats) > 1:
-        raise Error(f"{listing(paths)} are of different formats. Use a narrower pattern.")
-    if formats == {"parquet"}:
+def read_files(paths: list[Path], options: Options, folder: Path) -> tuple[str, list[str]]:
+    """The query and the warnings. The query holds while `folder` keeps its typed copy."""
+    paths, typed = (
+        [path for path in paths if path.stat().st_size] or paths,
+        folder / "typed.parquet",
+    )
+    if all(map(_is_parquet, paths)):
         options.refuse("Parquet", *(field.name for field in fields(options)))
-        names = ", ".join(quote_text(glob.escape(str(path))) for path in paths)
         # Without union_by_name, every file is cast to the types of the first.
-        return Reading(f"FROM read_parquet([{names}], union_by_name = true)", [])
+        return f"FROM read_parquet([{', '.join(map(exactly, paths))}], union_by_name = true)", []
     try:
-        with quiet_duckdb(temp_directory=str(folder)) as connection:
-            if formats == {"text"}:
-                try:
-                    return _read(paths, Bench(connection, folder, options), in_place=True)
-                except (Untidy, duckdb.InvalidInputException, duckdb.ConversionException):
-                    pass
-            return _read(paths, Bench(connection, folder, options), in_place=False)
-    except (EOFError, zlib.error, BadGzipFile) as error:
-        raise Error(f"{listing(paths)} is cut short or damaged ({error}). Copy it again.") from None
+        with (
+            held_folder(folder, "work") as work,
+            quiet_duckdb(temp_directory=str(work), memory_limit=_MEMORY) as connection,
+        ):
+            bench, files = Bench(connection, work, options), []
+            for path in paths:
+                with suppress(Empty):  # Spark writes a part for each partition, even without rows.
+                    files.append(_with_partitions(_cells(path, bench)))
+            if not files:
+                raise Error(f"{listing(paths)} is empty. Export it again.")
+            query = typed_query(files, _union(files), bench)
+            bench.ask(f"COPY ({query}) TO {quote_text(str(typed))} (DICTIONARY_SIZE_LIMIT 0)")
     except duckdb.InterruptException:
         raise KeyboardInterrupt from None
     except duckdb.Error as error:
         cause = str(error).partition("\n\n")[0].strip()
         raise Error(f"Cannot read {listing(paths)}: {cause}") from None
+    return f"FROM {parquet_source(typed)}", bench.warnings[:_MAX_WARNINGS]
 
 
-def _format(path: Path) -> str:
-    ending = Path(path.name.lower().removesuffix(".gz")).suffix
-    if ending in (".json", ".jsonl", ".ndjson"):
-        return "json"
-    return {".parquet": "parquet", ".xlsx": "workbook", ".xlsm": "workbook"}.get(ending, "text")
+def _is_parquet(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(5) == b"PAR1\x15" or path.suffix == ".parquet"
 
 
-def _read(paths: list[Path], bench: Bench, in_place: bool) -> Reading:
-    files = [_with_partitions(_cells(path, bench, in_place)) for path in paths]
-    return Reading(typed_query(files, _union(files), bench, not in_place), bench.warnings)
-
-
-def _cells(path: Path, bench: Bench, in_place: bool) -> Cells:
-    if _format(path) == "workbook":
+def _cells(path: Path, bench: Bench) -> Cells:
+    if path.suffix.lower() in (".xlsx", ".xlsm"):
         from sqlrec.files.workbook import read_workbook
 
         return read_workbook(path, bench)
-    if _format(path) == "json":
-        return read_json(path, bench)
-    return read_delimited(path, bench, in_place)
+    with (text := as_text(path, bench)).open("rb") as file:
+        if not (start := file.read(4096).strip()):
+            raise Empty
+    if re.search(r"\.(nd)?jsonl?\b", path.name.lower()) or re.match(rb'(\[\s*)?{\s*"', start):
+        return read_json(path, text, bench)
+    bench.options.refuse("a text file", "sheet")
+    return read_delimited(path, text, bench, {})
 
 
 def _with_partitions(cells: Cells) -> Cells:
@@ -79,26 +77,20 @@ def _with_partitions(cells: Cells) -> Cells:
     found = (re.fullmatch(r"(\w+)=(.*)", part) for part in cells.path.parent.parts)
     taken = set(map(str.lower, cells.names))
     extra = {each[1]: unquote(each[2]) for each in found if each and each[1].lower() not in taken}
-    if not extra:
-        return cells
-    values = list(extra.values())
-    added = ", ".join(
-        f"{quote_text(value)} AS c{index}" for index, value in enumerate(values, len(cells.names))
-    )
+    values = [value.replace("__HIVE_DEFAULT_PARTITION__", "") for value in extra.values()]
+    numbered = enumerate(map(quote_text, values), len(cells.names))
+    added = "".join(f", nullif({value}, '') AS c{index}" for index, value in numbered)
     return replace(
         cells,
         names=[*cells.names, *extra],
-        source=f"(SELECT *, {added} FROM {cells.source})",
+        source=f"(SELECT *{added} FROM {cells.source})",
         rows=lambda: ((number, row + values) for number, row in cells.rows()),
     )
 
 
 def _union(files: list[Cells]) -> str:
-    first = files[0]
-    if len(files) == 1:
-        return first.source
+    first, selects = files[0], []
     settled = frozenset.intersection(*(file.settled for file in files))
-    selects = []
     for file in files:
         places = {name.lower(): index for index, name in enumerate(file.names)}
         if differing := places.keys() ^ set(map(str.lower, first.names)):

@@ -22,6 +22,7 @@ _NOT_AN_ALIAS = _AFTER_TABLES | {
     "ASOF", "POSITIONAL", "SEMI", "ANTI", "TABLESAMPLE",
 }  # fmt: skip
 _FILE = re.compile(r"\.((csv|tsv|json|jsonl|ndjson)(\.gz)?|xlsx|xlsm)$|[*?].*\.parquet$", re.I)
+_DUCKDBS_OWN = re.compile(r"\.(parquet|duckdb|d?db|sqlite3?|avro|arrows?|vortex)$", re.I)
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,13 @@ class Reference:
     end: int
     is_quoted: bool
     has_alias: bool
+    is_string: bool
 
     @property
     def is_file(self) -> bool:
-        return bool(_FILE.search(self.name)) and "://" not in self.name
+        """Any name in single quotes may be one, and another if its ending says so."""
+        is_ours = self.is_string and not _DUCKDBS_OWN.search(self.name)
+        return (is_ours or bool(_FILE.search(self.name))) and "://" not in self.name
 
 
 def find_references(sql: str) -> list[Reference]:
@@ -64,7 +68,7 @@ def find_references(sql: str) -> list[Reference]:
             is_quoted = quote in "'\"" and quote not in text[1:-1].replace(quote * 2, "")
             name = text[1:-1].replace(quote * 2, quote) if is_quoted else text.replace('"', "")
             has_alias = words[index + 1] not in _NOT_AN_ALIAS or words[index - 1] == ":"
-            found.append(Reference(name, *token.span(), is_quoted, has_alias))
+            found.append(Reference(name, *token.span(), is_quoted, has_alias, quote == "'"))
     return found
 
 
@@ -72,5 +76,12 @@ def matching_files(name: str) -> list[Path]:
     path = Path(name).expanduser() if name.startswith("~/") else Path(name)
     if path.is_file():
         return [path]
-    matches = map(Path, sorted(glob.glob(str(path), recursive=True)))  # noqa: PTH207
-    return [match for match in matches if match.is_file()]
+    matches = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
+    files = _inside(path) if path.is_dir() else filter(Path.is_file, matches)
+    return sorted(file for file in files if file.name != "_SUCCESS")
+
+
+def _inside(folder: Path) -> list[Path]:
+    """As Spark and Hive read one: without what starts with _ or a dot."""
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return [each for each in files if not re.search(r"(^|/)[_.]", str(each.relative_to(folder)))]

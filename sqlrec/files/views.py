@@ -102,15 +102,13 @@ def _read(name: str, paths: list[Path], folder: Path) -> tuple[str, list[str]]:
     from sqlrec.files.reader import read_files
 
     try:
-        reading = read_files(paths, Options(), folder)
+        query, warnings = read_files(paths, Options(), folder)
     except Unclear as error:
         raise Error(
             f"{error.problem} Correct the file, or load it by `sqlrec import {quote_text(name)} "
             f"TABLE` with {error.flags}."
         ) from None
-    return reading.query, [
-        re.sub(r"\. (--[a-z-]+)", r". `sqlrec import` with \1", text) for text in reading.warnings
-    ]
+    return query, [re.sub(r"\. (--[a-z-]+)", r". `sqlrec import` with \1", w) for w in warnings]
 
 
 def _with_aliases(sql: str, references: list[Reference]) -> str:

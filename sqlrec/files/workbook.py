@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from datetime import datetime, time
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,10 @@ from zipfile import BadZipFile
 
 import openpyxl
 
-from sqlrec.files.cells import Bench, Cells
+from sqlrec.files.cells import Bench, Cells, Row
+from sqlrec.files.delimited import read_delimited
 from sqlrec.files.kinds import PADDING
-from sqlrec.files.layout import data_rows, find_layout, head_length
 from sqlrec.files.options import Unclear
-from sqlrec.files.records import Row
 from sqlrec_runtime.errors import Error, listing, suggest
 
 
@@ -29,14 +29,14 @@ def read_workbook(path: Path, bench: Bench) -> Cells:
         raise Error(
             f"{path} is not a readable workbook ({error}). Save it again as .xlsx."
         ) from None
-    width = max((len(cells) for _, cells in ragged), default=0)
-    sheet = [(number, cells + [""] * (width - len(cells))) for number, cells in ragged]
-    layout = find_layout(path, sheet[: head_length(options)], options, bench.warn)
-
-    def rows() -> Iterator[Row]:
-        return data_rows(path, sheet, layout, options, bench.warn)
-
-    return Cells(path, layout.names, bench.copy(rows(), len(layout.names)), rows)
+    filled = (index for _, cells in ragged for index, cell in enumerate(cells) if cell)
+    margin, width = min(filled, default=0), max((len(cells) for _, cells in ragged), default=0)
+    rows = ((cells + [""] * width)[margin:width] for _, cells in ragged)
+    lines = (",".join('"' + cell.replace('"', '""') + '"' for cell in row) for row in rows)
+    # With a stand-in for line breaks, a line's number stays its row's.
+    text = bench.written(re.sub(r"\r?\n|\r", "\x1e", line) + "\n" for line in lines)
+    bench = replace(bench, options=replace(options, separator=","))
+    return read_delimited(path, text, bench, {"\x1e": "\n"})
 
 
 def _sheet_rows(path: Path, name: str | None) -> Iterator[Row]:

@@ -32,8 +32,10 @@ def _table(_: click.Context, __: click.Parameter, text: str) -> TableName:
 def _separator(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
     if text in ("tab", r"\t"):
         return "\t"
-    if text is not None and (len(text) != 1 or text in '"\r\n'):
-        raise click.BadParameter("give one character other than a quote, or the word tab.")
+    if text in (r"\x01", r"\001"):
+        return "\x01"
+    if text is not None and (not text or set(text) & set('"\r\n')):
+        raise click.BadParameter("give characters other than a quote, or the word tab.")
     return text
 
 
@@ -52,7 +54,7 @@ def _encoding(_: click.Context, __: click.Parameter, name: str | None) -> str | 
 @click.argument("table", callback=_table)
 @click.option("--replace", is_flag=True, help="Replace the table if it exists.")
 @click.option("--append", is_flag=True, help="Add to the table if it exists.")
-@click.option("--separator", metavar="CHAR", callback=_separator, help="Between cells; or: tab.")
+@click.option("--separator", metavar="TEXT", callback=_separator, help="Between cells; or: tab.")
 @click.option("--decimal", type=click.Choice(["point", "comma"]), help="The decimal mark.")
 @click.option("--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="For 01/02/03.")
 @click.option("--encoding", metavar="NAME", callback=_encoding, help="Such as cp1251 or gbk.")
@@ -66,7 +68,7 @@ def _encoding(_: click.Context, __: click.Parameter, name: str | None) -> str | 
 def import_file(
     flags: Flags, /, file: str, table: TableName, replace: bool, append: bool, **options: Any
 ) -> None:
-    """Load a CSV, TSV, JSON, Parquet or xlsx file, or a pattern's files, into a table."""
+    """Load a CSV, TSV, JSON, Parquet or xlsx file, a pattern's files or a folder, into a table."""
     if replace and append:
         raise click.UsageError("Give --replace or --append, but not both.")
     if (options["first_row"] or 0) > (options["last_row"] or float("inf")):
@@ -92,8 +94,8 @@ def _stage(file: str, options: dict[str, Any], folder: Path, emit: Listener) -> 
     paths = matching_files(file)
     if not paths:
         raise Error(f"No file matches {file}. Give a file, or a pattern such as 'logs/*.csv'.")
-    reading = read_files(paths, Options(**options), folder)
-    for text in reading.warnings:
+    query, warnings = read_files(paths, Options(**options), folder)
+    for text in warnings:
         emit(Notice(text, warning=True))
     with closing(DuckDB.in_memory(emit)) as local:
-        return local.stage(reading.query, folder / "rows.parquet")
+        return local.stage(query, folder / "rows.parquet")

@@ -31,6 +31,8 @@ class Context:
     resumable: bool = False  # A program's folder outlasts a failure.
     # If a version that `m` or `m@prod` named is dropped meanwhile, the statement starts again.
     chosen: list[tuple[ModelStore, StoredModel]] = field(default_factory=list)
+    # In compiling: what the trainings so far will save, by their stores and names
+    planned: dict[tuple[str, str], StoredModel] = field(default_factory=dict)
     staged: dict[Path, Stage] = field(default_factory=dict)
 
     @property
@@ -42,6 +44,8 @@ class Context:
 
     def open(self, ref: ModelRef) -> StoredModel:
         store = self.store(ref)
+        if ref.is_bare and (planned := self.planned.get((store.location, ref.name))):
+            return planned
         stored = store.open(ref)
         if ref.version is None:
             self.chosen.append((store, stored))

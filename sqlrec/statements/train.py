@@ -2,6 +2,7 @@
 
 from contextlib import closing, suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,8 @@ from sqlrec.compiler.binding import Binding, bind
 from sqlrec.compiler.check import check_train, model_ref
 from sqlrec.compiler.derive import derive_features
 from sqlrec.compiler.inherit import inherited_features, inherited_label
-from sqlrec.compiler.label import derive_labels, describe_label
-from sqlrec.compiler.options import at
+from sqlrec.compiler.label import derive_labels, describe_label, with_earlier_positives
+from sqlrec.compiler.options import at, option_values
 from sqlrec.compiler.profile import Profiler
 from sqlrec.compiler.render import write_program
 from sqlrec.database.base import Stage
@@ -27,9 +28,10 @@ from sqlrec_runtime.spec.columns import Feature, Label, columns_of
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.spec.ignored_options import ignored_options
+from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.settings import TrainSettings
-from sqlrec_runtime.spec.warm_start import check_inheritance, inherit_options
+from sqlrec_runtime.spec.warm_start import check_inheritance, inherited_options
 from sqlrec_runtime.store.store import MissingModelError, StoredModel
 
 _RESULT_TYPES = {"model": pa.string(), "version": pa.int64(), "rows": pa.int64()}
@@ -91,6 +93,8 @@ class Train(ProgramStatement):
         if (select := self._settings.validation.select) is not None:
             context.stage(select, folder / "validation.parquet")
         label, features = self._derive(context, stage, binding)
+        if context.compiling:
+            context.planned[store.location, into.name] = store.planned(self._plan(label, features))
         base_store = self._base and self._base.blobs.location
         return write_program(
             folder,
@@ -102,6 +106,7 @@ class Train(ProgramStatement):
             has_validation_data=select is not None,
             warm_start=self._base and str(self._base),
             warm_start_store=None if base_store == store.location else base_store,
+            inherits=bool(self._base and not self._base.metadata.version),
             into=into.name,
             store=store.location,
         )
@@ -120,6 +125,8 @@ class Train(ProgramStatement):
         """The model's defaults are written out too, so that they are there to edit."""
         model, values = self._settings.model_type, self._checked.values
         options = {model.prefix + name: value for name, value in self._settings.keywords.items()}
+        if self._base and not self._base.metadata.version:  # The program will inherit the rest.
+            values = option_values(self._source, self._statement.options)
         resolved, left_out = (
             self._settings.values(),
             _FRONT_OPTIONS | ignored_options(values, model).keys(),
@@ -127,6 +134,26 @@ class Train(ProgramStatement):
         return options | {
             name: resolved[name] for name in values if name in resolved.keys() - left_out
         }
+
+    def _plan(self, label: Label, features: list[Feature]) -> ModelMetadata:
+        """What later statements of a compiled script can know of the model."""
+        unknown: dict[str, Any] = {"summary": [], "metrics": {}, "libraries": {}}
+        unknown |= {"statement": "", "program": "", "rows": 0, "steps": 0, "seconds": 0}
+        return ModelMetadata(
+            name=self._checked.into.name,
+            type=self._settings.model_type.name,
+            created=datetime.now(UTC),
+            features=features,
+            labels=list(label.parts),
+            options=self._settings.values(),
+            **unknown,
+        )
+
+    def _earlier_labels(self, context: Context) -> list[Label]:
+        try:
+            return context.store(self._checked.into).open(self._checked.into).metadata.labels
+        except Error:
+            return []
 
     def _inherit(self, context: Context) -> None:
         statement, model, values = self._statement, self._settings.model_type, self._checked.values
@@ -142,7 +169,7 @@ class Train(ProgramStatement):
                 context.emit(Notice(f"There is no {ref} yet, so training starts cold."))
             else:
                 self._base.require_trust(context.trust_code)
-                values = inherit_options(self._base.metadata, model, values)
+                values = inherited_options(self._base.metadata, model, values)
                 context.emit(Notice(f"Going on from {self._base}."))
             self._checked = replace(
                 self._checked, values=values, settings=TrainSettings.read(model, values)
@@ -168,6 +195,7 @@ class Train(ProgramStatement):
             with at(self._source, (*statement.labels, statement.into)[0], statement.options):
                 if base is None:
                     label = derive_labels(profiler, binding.labels, settings)
+                    label = with_earlier_positives(label, self._earlier_labels(context), settings)
                 else:
                     label = inherited_label(base, binding.labels, settings)
                 settings.check_label(label)

@@ -4,7 +4,6 @@ import pytest
 
 from sqlrec.database.duckdb import DuckDB
 from sqlrec.database.sources import DataSource
-from sqlrec.files import delimited
 
 
 class Files:
@@ -29,10 +28,3 @@ def files():
     files = Files()
     yield files
     files.database.close()
-
-
-@pytest.fixture(params=["copied", "in place"])
-def either_way(request, monkeypatch):
-    """Large files take another path, which must give the same rows."""
-    if request.param == "in place":
-        monkeypatch.setattr(delimited, "IN_PLACE_BYTES", 0)

@@ -8,8 +8,6 @@ import pytest
 
 from sqlrec_runtime.errors import Error
 
-pytestmark = pytest.mark.usefixtures("either_way")
-
 HEADER = "id,zip,name,price\n"
 BODY = '9007199254740993,01234,"Núñez, J",1234.5\n2,90210,"B ""o"" b",-0.75\n'
 CLEAN = HEADER + BODY
@@ -99,7 +97,7 @@ def test_a_type_that_changes_late(files, late, first, last):
         (CLEAN + "3,12345,a,b,1.5\n" + BODY, "line 4.*has 5 cells"),
         (CLEAN + '3,12345,"a,1.5\n' + BODY, "line 4.*quote"),
         (HEADER + "-,-,-,EUR\n" + BODY, "line 2.*units.*--first-row"),
-        ("id,name\n1,Москва\n".encode("cp1251"), "line 2.*--encoding"),
+        ("id,name\n1,Москва\n".encode("cp1251"), "1,Ìîñêâà.*--encoding"),
         (gzip.compress(CLEAN.encode())[:-9], "cut short"),
         ("\n", "is empty"),
         ("title\nA, B\nC\nD\n", "line 2.*has 2 cells"),

@@ -185,7 +185,17 @@ def python_names():
 
 def _parameters(value):
     """Each one's name, whether it can be given by position, and whether it must be given."""
-    if not (inspect.isfunction(value) or (dataclasses.is_dataclass(value) and callable(value))):
+    if dataclasses.is_dataclass(value) and callable(value):
+        missing = dataclasses.MISSING
+        return [
+            [
+                each.name,
+                not each.kw_only,
+                each.default is missing and each.default_factory is missing,
+            ]
+            for each in dataclasses.fields(value)
+        ]
+    if not inspect.isfunction(value):
         return []
     return [
         [each.name, each.kind != each.KEYWORD_ONLY, each.default is each.empty]

@@ -1,5 +1,10 @@
-"""The one rule for when two values are the same id."""
+"""The one rule for when two values are the same id or category.
 
+A value is spelled as text. Two are the same if their spellings have one canonical form: true, 'yes'
+and 1; 3, 3.0 and '3.0'; text and its bytes; a date or a time, and its ISO text. '007' is not 7.
+"""
+
+from collections.abc import Callable
 from decimal import Decimal
 
 import farmhash
@@ -7,18 +12,82 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sqlrec_runtime.data.values import plain
+from sqlrec_runtime.data.values import is_text, plain
+
+Spelling = Callable[[pa.Array], pa.Array]
 
 _INT64_RANGE = 2.0**63
+_DAY, _CLOCK = r"\d{4}-\d\d-\d\d", r"\d\d:\d\d"
+# From a spelling to its canonical form, in order. They are RE2's, so exports apply the very same.
+REWRITES = (
+    (r"^(?i:true|yes)$", "1"),
+    (r"^(?i:false|no|-0\.0+)$", "0"),
+    (r"^(-?(?:0|[1-9]\d*))\.0+$", r"\1"),
+    (rf"^({_DAY})[T ]({_CLOCK}[:.\d]*?)(?: ?(?:Z|UTC|\+00(?::?00)?))?$", r"\1 \2"),
+    (rf"^({_DAY} {_CLOCK})$", r"\1:00"),
+    (rf"^((?:{_DAY} )?{_CLOCK}:\d\d)(?:(\.\d*[1-9])0*|\.0+)$", r"\1\2"),
+    (rf"^({_DAY}) 00:00:00$", r"\1"),
+)
+# Only for an id that is not known as it is. '1.10' may be a version, or the number 1.1.
+LOOSE_REWRITES = ((r"^\s+|\s+$", ""), *REWRITES, (r"^(-?\d+\.\d*[1-9])0+$", r"\1"))
+# No other spelling is changed by any of them.
+MAY_CHANGE = rf"^(?:(?i:true|false|yes|no)$|-?\d+\.\d*0$|{_DAY}[T ]|{_CLOCK}:|\s)|\s$"
 
 
-def distinct_ids(array: pa.Array) -> tuple[np.ndarray, pa.Array]:
-    """The distinct values as canonical text, NULL included, and each row's index into them."""
+def spelled_ids(array: pa.Array) -> pa.Array:
+    """Each value as text. Bytes that are no text become hexadecimal."""
+    return _spelled(array, _bytes_as_text)
+
+
+def canonical_ids(array: pa.Array) -> pa.Array:
+    is_settled = pa.types.is_integer(array.type) or pa.types.is_boolean(array.type)
+    return spelled_ids(array) if is_settled else rewritten(spelled_ids(array), REWRITES)
+
+
+def rewritten(texts: pa.Array, rewrites: tuple[tuple[str, str], ...]) -> pa.Array:
+    chosen = pc.match_substring_regex(texts, MAY_CHANGE).fill_null(False)
+    if not chosen.true_count:
+        return texts
+    changed = texts.filter(chosen)
+    for pattern, replacement in rewrites:
+        changed = pc.replace_substring_regex(changed, pattern, replacement)
+    return pc.replace_with_mask(texts, chosen, changed)
+
+
+def first_format_spelling(typical: pa.Array) -> Spelling:
+    """How a model of format 1 spells a column, so that its hashed ids keep their buckets.
+
+    It hashed each value's own spelling, and all bytes as hexadecimal. `typical` holds some of the
+    values that it was trained on: they show how it would have seen a value of another type.
+    """
+    kind, seen = typical.type, _spelled(typical, bytes.hex)
+    known = dict(zip(canonical_ids(typical).to_pylist(), seen.to_pylist(), strict=True))
+
+    def spell(array: pa.Array) -> pa.Array:
+        if array.type == kind or (is_text(array.type) and is_text(kind)):
+            return _spelled(array, bytes.hex)
+        if _is_bytes(kind) and is_text(array.type):
+            return _spelled(array.cast(pa.binary()), bytes.hex)
+        texts = _spelled(array, bytes.hex if _is_bytes(kind) else _bytes_as_text)
+        pairs = zip(canonical_ids(array).to_pylist(), texts.to_pylist(), strict=True)
+        is_typed = is_text(array.type)  # Then the training's values were of another type.
+        return pa.array(
+            [known.get(key, key if is_typed else own) for key, own in pairs], pa.string()
+        )
+
+    return spell
+
+
+def distinct_ids(array: pa.Array, spell: Spelling = canonical_ids) -> tuple[np.ndarray, pa.Array]:
+    """The distinct values as text, NULL included, and each row's index into them.
+
+    Several of them may have one text.
+    """
     if isinstance(array, pa.DictionaryArray) and len(array.dictionary) <= len(array):
-        ids = pa.concat_arrays([id_text(plain(array.dictionary)), pa.nulls(1, pa.string())])
+        ids = pa.concat_arrays([spell(plain(array.dictionary)), pa.nulls(1, pa.string())])
         return array.indices.cast(pa.int32()).fill_null(len(ids) - 1).to_numpy(), ids
     encoded = pc.dictionary_encode(plain(array), null_encoding="encode")
-    return encoded.indices.to_numpy(), id_text(encoded.dictionary)
+    return encoded.indices.to_numpy(), spell(encoded.dictionary)
 
 
 def hash_buckets(ids: pa.Array, count: int) -> np.ndarray:
@@ -28,8 +97,7 @@ def hash_buckets(ids: pa.Array, count: int) -> np.ndarray:
     return (hashes % np.uint64(count)).astype(np.int64)
 
 
-def id_text(array: pa.Array) -> pa.Array:
-    """One text for each id across types: 17, 17.0 and '17' are the same id, and '017' is not."""
+def _spelled(array: pa.Array, bytes_text: Callable[[bytes], str]) -> pa.Array:
     kind = array.type
     if pa.types.is_boolean(kind):
         array = array.cast(pa.int8())
@@ -40,10 +108,19 @@ def id_text(array: pa.Array) -> pa.Array:
     elif pa.types.is_timestamp(kind):
         text = array.cast(pa.timestamp("us"), safe=False).cast(pa.string())
         return pc.replace_substring_regex(text, r"( 00:00:00)?\.000000$", "")
-    elif pa.types.is_binary(kind) or pa.types.is_fixed_size_binary(kind):
-        texts = [None if value is None else value.hex() for value in array.to_pylist()]
-        return pa.array(texts, pa.string())
+    elif _is_bytes(kind):
+        return pa.array([v if v is None else bytes_text(v) for v in array.to_pylist()], pa.string())
     return array.cast(pa.string())
+
+
+def _is_bytes(kind: pa.DataType) -> bool:
+    types = pa.types
+    return types.is_binary(kind) or types.is_large_binary(kind) or types.is_fixed_size_binary(kind)
+
+
+def _bytes_as_text(value: bytes) -> str:
+    text = value.decode(errors="surrogateescape")
+    return text if text.isprintable() else value.hex()
 
 
 def _float_text(array: pa.Array) -> pa.Array:

@@ -7,12 +7,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sqlrec_runtime.data.dataset import Dataset
-from sqlrec_runtime.data.ids import distinct_ids, id_text
-from sqlrec_runtime.data.values import floats, plain, read_matrix, reading
+from sqlrec_runtime.data.ids import canonical_ids, distinct_ids, spelled_ids
+from sqlrec_runtime.data.values import floats, is_text, plain, read_matrix, reading
 from sqlrec_runtime.errors import Error, count_of, listing
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.columns import Label, Number, spelled
 from sqlrec_runtime.spec.events import Notice
+
+_EXACT_FLOATS = 2**24
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,8 @@ class Targets:
             weights = np.concatenate(each)
         if items := [part.items for part in parts if part.items is not None]:
             users = np.concatenate([part.groups for part in parts if part.groups is not None])
-            return cls(labels, weights, users, np.concatenate(items))
+            keys, positive = np.concatenate(items), ~np.isnan(labels[:, 0])
+            return cls(item_labels(keys, positive), weights, users, keys)
         groups = [p.groups * len(parts) + i for i, p in enumerate(parts) if p.groups is not None]
         return cls(labels, weights, np.concatenate(groups) if groups else None)
 
@@ -47,6 +50,16 @@ class Targets:
 
     def of_label(self, index: int) -> "Targets":
         return replace(self, labels=self.labels[:, index])
+
+
+def item_labels(items: np.ndarray, positive: np.ndarray) -> np.ndarray:
+    """For retrieval: each positive row's item, numbered among these rows, and the log of its share."""
+    _, codes, counts = np.unique(items[positive], return_inverse=True, return_counts=True)
+    labels = np.full((len(items), 2), np.nan, np.float32)
+    labels[positive] = np.column_stack(
+        [codes % _EXACT_FLOATS, np.log(counts / counts.sum())[codes]]
+    )
+    return labels
 
 
 def read_targets(
@@ -86,7 +99,12 @@ def read_codes(dataset: Dataset, column: str) -> tuple[np.ndarray, pa.Array]:
     with reading(column, parts[0], "one value in each row"):
         values = pa.concat_arrays(parts)
         distinct = pc.unique(values).sort()
-        return pc.index_in(values, distinct).to_numpy().astype(np.int64), distinct
+        codes = pc.index_in(values, distinct).to_numpy().astype(np.int64)
+        if not is_text(distinct.type):
+            return codes, distinct
+    # Of several spellings of one id, the first stands for all.
+    same = pc.dictionary_encode(canonical_ids(distinct), null_encoding="encode").indices.to_numpy()
+    return same.astype(np.int64)[codes], distinct.take(np.unique(same, return_index=True)[1])
 
 
 def _encode(label: Label, array: pa.Array) -> np.ndarray:
@@ -101,12 +119,13 @@ def _encode(label: Label, array: pa.Array) -> np.ndarray:
             np.isfinite(values).all(axis=1, keepdims=True) if is_vector else np.isfinite(values)
         )
         return np.where(is_known, values, np.nan)
-    classes = [id_text(pa.array([value]))[0].as_py() for value in label.classes]
-    indexes = {None: np.nan} | {text: float(index) for index, text in enumerate(classes)}
-    if isinstance(label.classes[0], bool):  # As they are once cast to text
-        indexes |= {spelled(value): float(index) for index, value in enumerate(label.classes)}
-    codes, ids = distinct_ids(array)
-    texts = ids.to_pylist()
+    classes = [pa.array([value]) for value in label.classes]
+    indexes: dict[str | None, float] = {None: np.nan}
+    for spell in (canonical_ids, spelled_ids):  # A class's own spelling counts first.
+        indexes |= {spell(each)[0].as_py(): float(index) for index, each in enumerate(classes)}
+    codes, ids = distinct_ids(array, spelled_ids)
+    pairs = zip(ids.to_pylist(), canonical_ids(ids).to_pylist(), strict=True)
+    texts = [own if own in indexes else form if form in indexes else own for own, form in pairs]
     if unknown := [text for text in texts if text not in indexes]:
         raise Error(
             f"The label {label.column} holds {listing(map(repr, unknown), 3)}, and the model's "

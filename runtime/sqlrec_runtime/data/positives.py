@@ -1,14 +1,14 @@
 """What a retrieval model has for labels: who the user is, which item it is, and how popular."""
 
-import numpy as np
-
 from sqlrec_runtime.data.dataset import Dataset
-from sqlrec_runtime.data.labels import Targets, read_targets
+from sqlrec_runtime.data.labels import Targets, item_labels, read_targets
 from sqlrec_runtime.data.row_keys import row_keys
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.columns import Category, Feature, Label, columns_of
 
-_EXACT_FLOATS = 2**24
+
+class NoPositives(Error):
+    pass
 
 
 def targets_of(
@@ -19,15 +19,12 @@ def targets_of(
         return targets
     positive = targets.labels == 1
     if not positive.any():
-        raise Error(f"{dataset.title} has no positive row, and TwoTower learns from those alone.")
+        raise NoPositives(
+            f"{dataset.title} has no positive row, and retrieval learns from those alone."
+        )
     users = targets.groups if group else row_keys(dataset, _identity(features, "user"))
     items = row_keys(dataset, columns_of(each for each in features if each.group == "item"))
-    _, codes, counts = np.unique(items[positive], return_inverse=True, return_counts=True)
-    labels = np.full((dataset.rows, 2), np.nan, np.float32)
-    labels[positive] = np.column_stack(
-        [codes % _EXACT_FLOATS, np.log(counts / counts.sum())[codes]]
-    )
-    return Targets(labels, targets.weights, users, items)
+    return Targets(item_labels(items, positive), targets.weights, users, items)
 
 
 def _identity(features: list[Feature], side: str) -> list[str]:

@@ -4,10 +4,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sqlrec_runtime.data.dataset import Dataset
-from sqlrec_runtime.data.ids import id_text
+from sqlrec_runtime.data.ids import canonical_ids, spelled_ids
+from sqlrec_runtime.data.time_order import time_ranks
 from sqlrec_runtime.data.values import plain, reading
 from sqlrec_runtime.errors import Error, count_of, listing
 from sqlrec_runtime.reporting import emit
@@ -21,13 +24,16 @@ class Slice(NamedTuple):
     name: str
     rows: int
     labelled: int
+    value: pa.Array  # Its one value, in the column's own type
 
 
-def find_slices(dataset: Dataset, column: str, label: str) -> list[Slice]:
-    key, label = (quote_name(dataset.columns.bind(name)) for name in (column, label))
+def find_slices(dataset: Dataset, column: str, labels: list[str]) -> list[Slice]:
+    """In order of time. A row is labelled if it has any of the `labels`."""
+    key, *known = (quote_name(dataset.columns.bind(name)) for name in (column, *labels))
+    has_label = " OR ".join(f"{name} NOTNULL" for name in known) or "true"
     query = (
-        f"SELECT {key}, count(*), count({label}) FROM {parquet_source(dataset.path)} GROUP "
-        "BY 1 ORDER BY 1"
+        f"SELECT {key}, count(*), count(*) FILTER ({has_label}) FROM {parquet_source(dataset.path)} "
+        "GROUP BY 1 ORDER BY 1"
     )
     with quiet_duckdb() as database:
         keys, rows, labelled = (
@@ -38,13 +44,23 @@ def find_slices(dataset: Dataset, column: str, label: str) -> list[Slice]:
             f"{column} has over {MAX_SLICES:,} values. Round it in the query, as to days or hours."
         )
     with reading(column, keys, "one value in each row"):
-        names = id_text(plain(keys)).to_pylist()
+        names = spelled_ids(keys := plain(keys)).to_pylist()
     if None in names:
         raise Error(
             f"{column} is NULL in {count_of(rows[-1].as_py(), 'row')}, which so have no slice. "
             "Filter them out."
         )
-    return list(map(Slice, names, rows.to_pylist(), labelled.to_pylist()))
+    values = (keys.slice(place, 1) for place in range(len(keys)))
+    found = list(map(Slice, names, rows.to_pylist(), labelled.to_pylist(), values))
+    return [found[place] for place in np.argsort(time_ranks(column, keys))]
+
+
+def respelled(seen: dict[str, int], slices: list[Slice]) -> dict[str, int]:
+    """The slices that a model has seen, under the names that they have in these rows."""
+    old, new = (pa.array(names, pa.string()) for names in (list(seen), [s.name for s in slices]))
+    today = dict(zip(canonical_ids(new).to_pylist(), new.to_pylist(), strict=True))
+    forms = zip(seen, canonical_ids(old).to_pylist(), strict=True)
+    return {today.get(form, name): seen[name] for name, form in forms}
 
 
 def unseen(slices: list[Slice], seen: dict[str, int]) -> list[Slice]:
@@ -82,10 +98,15 @@ def datasets(
         folder / "slice.parquet",
         {each.name for each in wanted},
     )
+    order = pa.table(
+        {"value": pa.concat_arrays([s.value for s in slices]), "place": range(len(slices))}
+    )
     query = (
-        f"FROM {parquet_source(dataset.path)} ORDER BY {quote_name(dataset.columns.bind(column))}"
+        f"SELECT t.* FROM {parquet_source(dataset.path)} t JOIN slices s "
+        f"ON t.{quote_name(dataset.columns.bind(column))} = s.value ORDER BY s.place"
     )
     with quiet_duckdb(temp_directory=str(folder / "spill")) as database:
+        database.register("slices", order)
         database.execute(
             f"COPY ({query}) TO {quote_text(str(ordered))} (FORMAT parquet, COMPRESSION uncompressed)"
         )

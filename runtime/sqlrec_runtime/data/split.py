@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.labels import Targets
 from sqlrec_runtime.data.row_keys import row_keys
+from sqlrec_runtime.data.time_order import time_ranks
 from sqlrec_runtime.data.values import plain, reading
 from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.reporting import emit
@@ -92,13 +93,13 @@ def hold_out_latest(dataset: Dataset, column: str, rows: np.ndarray, share: floa
     with reading(column, values, "values that can be ordered"):
         values = values.take(rows)
         known = values.filter(pc.invert(pc.is_null(values, nan_is_null=True)))
-        counted = pa.Table.from_struct_array(pc.value_counts(known))
-        counted = counted.sort_by([("values", "descending")])
-    if len(counted) < 2:
+        distinct = pc.unique(known)
+        places = pc.index_in(values, distinct).fill_null(-1).to_numpy()
+        ranks = np.append(time_ranks(column, distinct), -1)[places]
+    if len(distinct) < 2:
         raise Error(
             f"validation.by needs at least two different values in {column}, to hold out the "
             "later. Use validation.split alone, or select more rows."
         )
-    held_counts = np.cumsum(counted["counts"].to_numpy())[:-1]
-    earliest_held = counted["values"][int(np.abs(held_counts - share * len(rows)).argmin())]
-    return pc.greater_equal(values, earliest_held).fill_null(False).to_numpy(zero_copy_only=False)
+    held_counts = np.cumsum(np.bincount(ranks[ranks >= 0])[::-1])[:-1]
+    return ranks >= len(distinct) - 1 - int(np.abs(held_counts - share * len(rows)).argmin())

@@ -2,14 +2,25 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.spec.columns import Number
+from sqlrec_runtime.spec.columns import BRACKETED, Number
+
+# RE2's patterns, so that exports apply the very same
+NUMBER_WORDS = (
+    ("^(?i:true|yes)$", "1"),
+    ("^(?i:false|no)$", "0"),
+    (r"^(?i:n/?a|null|none|[-?])$", "nan"),
+)
+ITEM_MARK = "\x00"
+SPACES = r"[\s\v\x{1c}-\x{1f}\x{85}\p{Z}]"  # What Arrow trims
+BRACKETS_AND_QUOTES = r"""^\s*[\[{]\s*["']?|["']?\s*[\]}]\s*$"""
+BETWEEN_ITEMS = r"""["']\s*,?\s*["']|["']?\s*,\s*["']?"""
 
 
 @contextmanager
@@ -63,7 +74,10 @@ def floats(array: pa.Array) -> np.ndarray:
     """float64, with NaN for NULL. A moment is its seconds since 1970."""
     array = plain(array)
     if is_text(array.type):
-        array = _blank_as_null(array)
+        with suppress(pa.ArrowInvalid):
+            return _blank_as_null(array).cast(pa.float64()).to_numpy(zero_copy_only=False)
+        for word, number in NUMBER_WORDS:
+            array = pc.replace_substring_regex(_blank_as_null(array), word, number)
     elif pa.types.is_timestamp(array.type) or pa.types.is_date(array.type):
         return floats(moments(array).cast(pa.int64())) / 1e6
     return array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
@@ -92,8 +106,15 @@ def moments(array: pa.Array) -> pa.Array:
     array = plain(array)
     if pa.types.is_time(array.type):
         return array
+    if array.is_null(nan_is_null=True).false_count == 0:  # pandas makes such a column float.
+        return pa.nulls(len(array), pa.timestamp("us"))
     if is_text(array.type):
         array = _blank_as_null(array)
+        if pc.all(pc.match_substring_regex(array, r"^\d\d:\d\d(:|$)")).as_py():
+            return pc.binary_join_element_wise("1970-01-01", array.cast(pa.string()), " ").cast(
+                "timestamp[us]"
+            )
+        array = pc.replace_substring_regex(array, " ?UTC$", "Z")
         zoned = pc.any(pc.match_substring_regex(array, r":\d\d(\.\d+)?(Z|[+-]\d\d(:?\d\d)?)$"))
         array = array.cast(pa.timestamp("us", "UTC" if zoned.as_py() else None))
     elif not (pa.types.is_timestamp(array.type) or pa.types.is_date(array.type)):
@@ -106,6 +127,12 @@ def flatten(array: pa.Array, delimiter: str | None) -> tuple[pa.Array, np.ndarra
     array = plain(array)
     if is_list(array.type):
         lists = array
+    elif (
+        is_text(array.type) and (is_listed := pc.match_substring_regex(array, BRACKETED)).true_count
+    ):
+        return _split(
+            pc.if_else(is_listed, _unbracketed(array), _marked(array, delimiter)), ITEM_MARK
+        )
     elif delimiter is not None and is_text(array.type):
         return _split(array, delimiter)
     else:
@@ -138,6 +165,20 @@ def weighted_items(
     if np.isinf(numbers).any():
         raise pa.ArrowInvalid("a weight is infinite")
     return ids, lengths, np.nan_to_num(numbers, nan=1.0)
+
+
+def _marked(text: pa.Array, delimiter: str | None) -> pa.Array:
+    return text if delimiter is None else pc.replace_substring(text, delimiter, ITEM_MARK)
+
+
+def _unbracketed(text: pa.Array) -> pa.Array:
+    """Its items, with ITEM_MARK between them. Without commas or quotes, spaces part them."""
+    bare = pc.replace_substring_regex(text, BRACKETS_AND_QUOTES, "")
+    return pc.if_else(
+        pc.match_substring_regex(text, """[,"']"""),
+        pc.replace_substring_regex(bare, BETWEEN_ITEMS, ITEM_MARK),
+        pc.replace_substring_regex(bare, r"\s+", ITEM_MARK),
+    )
 
 
 def _split(text: pa.Array, delimiter: str) -> tuple[pa.Array, np.ndarray]:

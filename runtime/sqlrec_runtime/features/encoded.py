@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from sqlrec_runtime.data.labels import Targets
 
@@ -47,11 +48,13 @@ class Tally:
     nulls: Counter[str | int] = field(default_factory=Counter)
     unseen: Counter[str] = field(default_factory=Counter)
     values: Counter[str] = field(default_factory=Counter)  # NULLs and unseen ones included
+    strangers: dict[str, pa.Array] = field(default_factory=dict)  # Some unseen ids, if most are
 
     def add(self, other: "Tally") -> None:
         self.nulls.update(other.nulls)
         self.unseen.update(other.unseen)
         self.values.update(other.values)
+        self.strangers = other.strangers | self.strangers
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from itertools import accumulate
 import numpy as np
 
 from sqlrec_runtime.data.dataset import Dataset
+from sqlrec_runtime.data.ids import spelled_ids
+from sqlrec_runtime.data.values import plain
 from sqlrec_runtime.features.encoded import Batch, Ids, Tally, runs
 from sqlrec_runtime.features.fields import Field, new_fields
 from sqlrec_runtime.features.kinds.base import NULL, Columns, Items
@@ -37,6 +39,7 @@ class Encoder:
         self.single = [each for each in self.fields if not each.is_pooled]
         self.pooled = sorted((f for f in self.fields if f.is_pooled), key=lambda f: bool(f.length))
         self.indicators = [each for each in self.pooled if isinstance(each.feature, Indicator)]
+        self.id_rule = 2  # 1 for a model of format 1, and for any that went on from one
         self.run = 0  # The trainings and slices so far, warm starts included
         self.scalers: list[Scaler] = []  # Without them, numbers stay as they are.
         self.reads: dict[Field | int, list[str]] = {f: columns_of([f.feature]) for f in self.fields}
@@ -127,7 +130,13 @@ def _indexes(each: Field, columns: Columns, tally: Tally) -> Items:
     tally.nulls[each.name] += int(np.count_nonzero(indexes == NULL))
     if indexer.first_shared < indexer.fixed:
         is_shared = (indexes >= indexer.first_shared) & (indexes < indexer.fixed)
-        tally.unseen[each.name] += int(np.count_nonzero(is_shared))
+        tally.unseen[each.name] += (count := int(np.count_nonzero(is_shared)))
+        if count > np.count_nonzero(indexes) / 2 and each.name not in tally.strangers:
+            category = each.feature.category
+            values = indexer.values(category, columns[category.column]).values
+            tally.strangers[each.name] = spelled_ids(
+                plain(values.take(np.flatnonzero(is_shared)[:99]))
+            )
     return _last_ids(items, indexes != NULL, each.length) if each.length else items
 
 

@@ -1,5 +1,6 @@
 """Encodes a few rows of Python's values. Arrow's cost for each column would outweigh the work."""
 
+import re
 from collections.abc import Sequence
 from itertools import chain, repeat
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sqlrec_runtime.data.frames import array_of
+from sqlrec_runtime.data.ids import MAY_CHANGE
 from sqlrec_runtime.features.encoded import Batch, Tally
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.fields import Field
@@ -16,6 +18,7 @@ from sqlrec_runtime.features.kinds.vocabulary import RARE, Vocabulary
 _LARGEST_DICT = 2_000_000
 _NUMBERS = {int, float, bool, type(None)}
 _UNKNOWN = -1
+_MAY_CHANGE = re.compile(MAY_CHANGE).search
 
 
 class FewRowsEncoder:
@@ -64,20 +67,31 @@ class FewRowsEncoder:
             encoder.scalars.write(batch, np.array(numbers, np.float64))
         return batch
 
+    def mostly_unseen(self, batch: Batch) -> set[str]:
+        """The columns that may deserve a warning. One or two rows never do."""
+        if len(batch.numbers) < 20:
+            return set()
+        shares = (batch.ids.single[:, self._id_places] == RARE).mean(axis=0)
+        return {self._fields[place].feature.column for place in np.flatnonzero(shares >= 0.9)}
+
 
 def _fits_a_dict(each: Field) -> bool:
     ids = each.source.indexer
-    return isinstance(ids, Vocabulary) and ids.fixed == RARE + 1 and ids.size <= _LARGEST_DICT
+    is_plain = isinstance(ids, Vocabulary) and ids.fixed == RARE + 1 and not each.source.holds_hex
+    return is_plain and ids.size <= _LARGEST_DICT
 
 
 def _as_dict(vocabulary: Any) -> dict[str | None, int]:
     live = np.flatnonzero(vocabulary.admitted.counts)
     texts = vocabulary.admitted.texts.take(live).to_numpy(zero_copy_only=False)
-    return dict(zip([None, *texts], [NULL, *(live + vocabulary.fixed).tolist()], strict=True))
+    aliases = {text: number + vocabulary.fixed for text, number in vocabulary.aliases.items()}
+    return aliases | dict(
+        zip([None, *texts], [NULL, *(live + vocabulary.fixed).tolist()], strict=True)
+    )
 
 
 def _looked_up(indexes: dict[str | None, int], values: list[Any]) -> list[int] | None:
-    """None if a value is neither text, a whole number nor NULL."""
+    """None if a value is unknown, and its spelling is not plainly final."""
     if type(values) is not list:
         return None
     try:
@@ -88,7 +102,7 @@ def _looked_up(indexes: dict[str | None, int], values: list[Any]) -> list[int] |
         return found
     for place, value in enumerate(values):
         if found[place] == _UNKNOWN:
-            if type(value) not in (str, int):
+            if type(value) is not int and (type(value) is not str or _MAY_CHANGE(value)):
                 return None
             found[place] = indexes.get(str(value), RARE)
     return found

@@ -17,6 +17,7 @@ class Field:
     feature: Categorical
     indexer: Indexer
     owner: "Field | None" = None  # The field whose indexer this one borrows
+    holds_hex: bool = False  # Format 1 kept any bytes so.
 
     @property
     def source(self) -> "Field":

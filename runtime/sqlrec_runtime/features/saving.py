@@ -14,13 +14,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from sqlrec_runtime.data.ids import first_format_spelling
+from sqlrec_runtime.data.values import plain, weighted_items
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.fields import Field
 from sqlrec_runtime.features.id_set import ABSENT
 from sqlrec_runtime.features.kinds.bins import NumberBuckets
 from sqlrec_runtime.features.kinds.numbers import Scaler
 from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
-from sqlrec_runtime.spec.columns import Categorical
+from sqlrec_runtime.spec.columns import Categorical, Ids
 from sqlrec_runtime.spec.options import EmbeddingOptions
 from sqlrec_runtime.store.store import StoredModel, Upload
 
@@ -44,6 +46,7 @@ def save_encoder(
     """The model itself stores the ids of the fields in `elsewhere`."""
     state = {
         "run": encoder.run,
+        "id_rule": encoder.id_rule,
         "scalers": [scaler.to_json() for scaler in encoder.scalers],
         "boundaries": {name: each.boundaries.tolist() for name, each in _learned_bins(encoder)},
         "fixed": {each.name: vocabulary.fixed for each, vocabulary in encoder.vocabularies()},
@@ -74,6 +77,9 @@ def restore_encoder(stored: StoredModel, encoder: Encoder) -> Chunks:
         buckets.cut_at(np.array(state["boundaries"][name]))
     for each, vocabulary in encoder.vocabularies() if "fixed" in state else ():
         vocabulary.fixed = state["fixed"][each.name]
+    encoder.id_rule = state.get("id_rule", 1)
+    if encoder.id_rule == 1:
+        _keep_first_spellings(encoder, load_background(stored))
     encoder.settle()
     return load_keys(stored, encoder)
 
@@ -145,6 +151,23 @@ def arrow_file(batches: list[pa.RecordBatch]) -> memoryview:
         for batch in batches:
             writer.write_batch(batch)
     return sink.getbuffer()
+
+
+def _keep_first_spellings(encoder: Encoder, typical: pa.Table) -> None:
+    def values_of(category: Any) -> pa.Array:
+        array, pairs = typical[category.column], getattr(category, "pairs", None)
+        if not isinstance(category, Ids):
+            return pa.nulls(0, pa.string())
+        return (
+            weighted_items(array, category.delimiter, pairs)[0] if category.pooled else plain(array)
+        )
+
+    for each in encoder.fields:
+        category = each.feature.category
+        each.indexer.use_spelling(category, lambda part: first_format_spelling(values_of(part)))
+        each.holds_hex = (
+            pa.types.is_binary(values_of(category).type) if isinstance(category, Ids) else False
+        )
 
 
 def _shared_rows(stored: StoredModel, feature: Categorical) -> EmbeddingOptions:

@@ -74,7 +74,7 @@ class _Counts:
             if isinstance(each.feature.category, Category)
             and not (inherited and isinstance(each.feature, Indicator))
         ]
-        self._counters = {owner: IdCounter() for owner, _ in self._readers}
+        self._counters = {owner: IdCounter(owner.indexer.spell) for owner, _ in self._readers}
         for _, vocabulary in encoder.vocabularies():
             vocabulary.forget_pending(encoder.run)
 
@@ -86,7 +86,7 @@ class _Counts:
 
     def _admit(self, each: Field) -> None:
         assert isinstance(each.indexer, Vocabulary)
-        counter, self._counters[each] = self._counters[each], IdCounter()
+        counter, self._counters[each] = self._counters[each], IdCounter(each.indexer.spell)
         each.indexer.admit(counter.totals(), self._run)
 
     def _count(self, columns: Columns, each: Field) -> None:

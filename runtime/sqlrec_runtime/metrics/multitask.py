@@ -62,4 +62,6 @@ def fit_objective(
 def _known(targets: Targets) -> Iterator[Targets]:
     for index in range(targets.labels.shape[1]):
         own = targets.of_label(index)
-        yield own.take(own.labelled())
+        known = own.take(own.labelled())
+        # A first online slice may lack a label. Its scale and prior are then neutral.
+        yield known if len(known.labels) else Targets(np.array([0.0, 1.0]), None)

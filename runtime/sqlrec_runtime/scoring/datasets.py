@@ -7,11 +7,12 @@ import pyarrow as pa
 
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.labels import Targets, read_codes
-from sqlrec_runtime.errors import Error, count_of, listing
+from sqlrec_runtime.errors import Error
 from sqlrec_runtime.features.encoded import Encoded, Examples, Tally, spill
 from sqlrec_runtime.features.encoder import encode_all
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.scoring.scorer import Scorer
+from sqlrec_runtime.scoring.unseen import report_unseen
 from sqlrec_runtime.spec.events import Notice
 
 _MAX_SEGMENTS = 10_000
@@ -23,14 +24,7 @@ def stretches(model: Scorer, dataset: Dataset, phase: str = "Scoring") -> Iterat
     for batch in encode_all(model.encoder, dataset, tally):
         yield Encoded.of(batch)
         meter.advance(len(batch.numbers))
-    report_unseen(tally)
-
-
-def report_unseen(tally: Tally) -> None:
-    if unseen := +tally.unseen:
-        columns = listing(f"{name} ({count:,})" for name, count in unseen.most_common())
-        total = count_of(unseen.total(), "value")
-        emit(Notice(f"{total} unseen or rare in training took the shared row: {columns}."))
+    report_unseen(model.encoder, tally)
 
 
 def score_rows(

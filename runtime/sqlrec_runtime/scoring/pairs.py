@@ -7,8 +7,8 @@ from sqlrec_runtime.features.encoded import Encoded, Tally, runs
 from sqlrec_runtime.features.encoder import Parts
 from sqlrec_runtime.features.fields import Field
 from sqlrec_runtime.features.kinds.base import Items
-from sqlrec_runtime.scoring.datasets import report_unseen
 from sqlrec_runtime.scoring.scorer import HasTowers, Scorer
+from sqlrec_runtime.scoring.unseen import report_unseen
 from sqlrec_runtime.spec.columns import columns_of
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.outputs import ranked_label
@@ -85,7 +85,7 @@ class Pairing:
         return self._objective.predictions(outputs[:, None])
 
     def report_unseen(self) -> None:
-        report_unseen(self._tally)
+        report_unseen(self._encoder, self._tally)
 
     def _bound(self, table: pa.Table) -> dict[str, pa.Array]:
         names = ColumnNames(table.column_names)

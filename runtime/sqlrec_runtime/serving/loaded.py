@@ -10,7 +10,10 @@ from sqlrec_runtime.data.frames import arrays_of, few_rows_of
 from sqlrec_runtime.families.base import load_scorer
 from sqlrec_runtime.features.encoded import Batch, Encoded, Tally
 from sqlrec_runtime.features.few_rows import FewRowsEncoder
+from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.outputs import prediction_columns
+from sqlrec_runtime.scoring.unseen import unknown_columns
+from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.options import PredictOptions
@@ -27,6 +30,7 @@ class LoadedModel:
     def __init__(self, stored: StoredModel) -> None:
         self.metadata: ModelMetadata = stored.metadata
         self._scorer = load_scorer(stored)
+        self._warned: set[str] = set()
         self._kinds = choose_outputs(self.metadata, None, "p")
 
     def predict(
@@ -51,14 +55,24 @@ class LoadedModel:
 
     def _encoded(self, frame: Any) -> Iterator[Batch]:
         encoder = self._scorer.encoder
+        suspects: set[str] = set()
         lists = few_rows_of(frame, encoder.columns, _FEW_ROWS)
         if lists is not None and len(lists[0]):
-            yield self._few_rows.encode(lists, Tally())
-            return
+            yield (batch := self._few_rows.encode(lists, Tally()))
+            if not (suspects := self._few_rows.mostly_unseen(batch) - self._warned):
+                return
+        tally = Tally()
         columns = dict(zip(encoder.columns, arrays_of(frame, encoder.columns), strict=True))
         for start in range(0, len(columns[encoder.columns[0]]), _ROWS_AT_A_TIME):
             part = {name: array.slice(start, _ROWS_AT_A_TIME) for name, array in columns.items()}
-            yield encoder.encode(part, Tally())
+            batch = encoder.encode(part, tally)
+            if lists is None:  # Else they are encoded again only for the warning.
+                yield batch
+        for column, text in unknown_columns(encoder, tally).items():
+            if column not in self._warned:
+                self._warned.add(column)
+                emit(Notice(text, warning=True))
+        self._warned |= suspects
 
     def _targets(self, kinds: dict[str, Output], outputs: np.ndarray) -> np.ndarray:
         objective = self._scorer.objective

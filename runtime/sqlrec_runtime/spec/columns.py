@@ -26,6 +26,8 @@ LabelValue = bool | int | float | str
 DEFAULT_GROUP = "feature_columns"
 LINEAR_GROUP = "linear_feature_columns"
 DEEP_GROUP = "dnn_feature_columns"
+# A list as JSON, Python, NumPy or PostgreSQL writes it. It is split wherever a list is expected.
+BRACKETED = r"^\s*(?:\[[^\[\]{}]*\]|\{[^\[\]{}:]*\})\s*$"
 
 _CONFIG = ConfigDict(extra="forbid", defer_build=True)
 _Size = Annotated[int, Field(ge=1)]

@@ -139,7 +139,8 @@ def promotion_metric(label: Label, asked: str | None, group: str | None) -> tupl
         _metrics_of(label.parts[index].task, [metric], group, "promote.metric")
     except ValueError as error:
         raise OptionError("promote.metric", f"promote.metric cannot be {name}: {error}") from None
-    return name, metric, index
+    is_unsaid = label.parts[1:] and not named
+    return f"{name}_{first.column}" if is_unsaid else name, metric, index
 
 
 def _suits(name: str, task: Task) -> bool:

@@ -16,7 +16,7 @@ from sqlrec_runtime.spec.settings import TrainSettings
 _NOT_INHERITED = ("train.", "validation.", "model.weight_column")
 
 
-def inherit_options(
+def inherited_options(
     base: ModelMetadata, model: ModelType, typed: Mapping[str, Any]
 ) -> dict[str, Any]:
     _require_same_model(base, model)

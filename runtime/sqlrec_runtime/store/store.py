@@ -87,6 +87,12 @@ class ModelStore:
         metadata = manifest.metadata.model_copy(update={"name": name, "version": version})
         return StoredModel(self._blobs, name, manifest.model_copy(update={"metadata": metadata}))
 
+    def planned(self, metadata: ModelMetadata) -> StoredModel:
+        """A version that is still to be trained, and so has no files."""
+        return StoredModel(
+            self._blobs, metadata.name, Manifest(job="", metadata=metadata, files={})
+        )
+
     def check_writable(self, name: str) -> None:
         """Fail now, rather than after a long training."""
         with self.upload(name):

@@ -30,7 +30,7 @@ class StoredModel:
         return self.manifest.metadata
 
     def __str__(self) -> str:
-        return f"{self.name}@{self.metadata.version}"
+        return f"{self.name}@{self.metadata.version}" if self.metadata.version else self.name
 
     @property
     def is_remote(self) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 from sqlrec_runtime.data import slices
 from sqlrec_runtime.data.dataset import Dataset
+from sqlrec_runtime.data.positives import NoPositives
 from sqlrec_runtime.families.base import Fitted, OnlineLearner, Team, Training, TrainsOnline
 from sqlrec_runtime.features.encoded import Tally
 from sqlrec_runtime.features.preparing import encode_rows
@@ -30,8 +31,8 @@ def train_online(
 ) -> list[dict[str, Any]]:
     """Returns a row for each slice."""
     column, label, base = str(training.settings.train.online_by), training.label, training.base
-    found = slices.find_slices(dataset, column, (label.columns or [column])[0])
-    seen = dict(base.metadata.slices.get(column.lower(), {})) if base else {}
+    found = slices.find_slices(dataset, column, label.columns)
+    seen = slices.respelled(base.metadata.slices.get(column.lower(), {}), found) if base else {}
     to_do = slices.unseen(found, seen)
     if not to_do:
         emit(Notice("There is no new slice, so no version was saved."))
@@ -71,7 +72,11 @@ def train_online(
             left, slices.datasets(dataset, column, found, left, Path(folder)), strict=True
         ):
             scorer, started = learner.scorer(), time.monotonic()
-            examples = recipe.read(part, settings)
+            try:
+                examples = recipe.read(part, settings)
+            except NoPositives as error:
+                emit(Notice(f"{error} It is passed over."))
+                continue
             metrics: dict[str, Any] = dict.fromkeys(["loss", *names])
             if scorer is not None:
                 if labels_are_implausible(examples, label, lambda scorer=scorer: scorer):  # type: ignore[misc]

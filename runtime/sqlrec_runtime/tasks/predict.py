@@ -13,8 +13,8 @@ from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.features.encoded import Encoded, Tally
 from sqlrec_runtime.features.encoder import encode_all
 from sqlrec_runtime.reporting import Meter, emit
-from sqlrec_runtime.scoring.datasets import report_unseen
 from sqlrec_runtime.scoring.outputs import prediction_columns
+from sqlrec_runtime.scoring.unseen import report_unseen
 from sqlrec_runtime.spec.events import Finished
 from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.options import PredictOptions
@@ -67,5 +67,5 @@ def predict(
         parts.complete(target)
     else:
         score(source, target)
-    report_unseen(tally)
+    report_unseen(loaded.encoder, tally)
     emit(Finished({"rows": done, "output": str(target)}))

@@ -9,11 +9,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sqlrec_runtime.data.dataset import Dataset
+from sqlrec_runtime.errors import listing
 from sqlrec_runtime.features.saving import load_background
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.scoring.pairs import Pairing
+from sqlrec_runtime.scoring.seen import seen_pairs
 from sqlrec_runtime.scoring.top_k import top_k
-from sqlrec_runtime.spec.events import Finished
+from sqlrec_runtime.spec.events import Finished, Notice
 from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.options import RecommendOptions
@@ -41,11 +43,11 @@ def recommend(
     """Write each user's best k items to three Parquet files, which go together row for row."""
     job, settings = Job(program), statement_settings("RECOMMEND", RecommendOptions, options)
     stored, loaded = open_model(store, model)
-    sides = Dataset(job.folder / users), Dataset(job.folder / items)
-    (user_rows, user_table), (item_rows, item_table) = map(_distinct, sides)
+    user_table, item_table = (_distinct(Dataset(job.folder / file)) for file in (users, items))
+    _warn_of_twins(item_table, loaded.encoder.columns)
     pairs = np.zeros((2, 0), np.int64)
     if seen is not None:
-        pairs = _seen_pairs(sides, Dataset(job.folder / seen), (user_rows, item_rows))
+        pairs = seen_pairs(user_table, item_table, pq.ParquetFile(job.folder / seen).read())
     pairing = Pairing(loaded, load_background(stored), user_table, item_table, settings.label)
     size = min(
         max(1, min(_BLOCK_SCORES, pairing.block_pairs) // max(len(item_table), 1)), _BLOCK_USERS
@@ -106,43 +108,24 @@ def _number_name(dataset: Dataset) -> str:
     return "n" * (1 + max(map(len, dataset.columns.names)))
 
 
-def _distinct(dataset: Dataset) -> tuple[np.ndarray, pa.Table]:
-    """The first of each set of equal rows, and their numbers."""
+def _distinct(dataset: Dataset) -> pa.Table:
+    """The first of each set of equal rows."""
     columns = ", ".join(map(quote_name, dataset.columns.names))
     query = f"SELECT min({_number_name(dataset)}) FROM {_numbered(dataset)} GROUP BY {columns} ORDER BY 1"
     with quiet_duckdb() as database:
         rows = database.sql(query).to_arrow_table()[0].to_numpy()
-    return rows, pq.ParquetFile(dataset.path).read().take(rows).combine_chunks()
+    return pq.ParquetFile(dataset.path).read().take(rows).combine_chunks()
 
 
-def _seen_pairs(
-    sides: tuple[Dataset, Dataset], seen: Dataset, kept: tuple[np.ndarray, np.ndarray]
-) -> np.ndarray:
-    """Users' and items' places among the distinct rows, in the users' order."""
+def _warn_of_twins(items: pa.Table, read: list[str]) -> None:
+    used = list(filter(None, map(ColumnNames(items.column_names).find, read)))
+    if not used or not (ignored := [name for name in items.column_names if name not in used]):
+        return
     with quiet_duckdb() as database:
-
-        def types(dataset: Dataset) -> dict[str, Any]:
-            found = database.sql(f"FROM {parquet_source(dataset.path)}").types
-            return dict(zip(dataset.columns.names, found, strict=True))
-
-        joins, seen_types = "", types(seen)
-        for alias, side in zip("ui", sides, strict=True):
-            tests = []
-            for name, kind in types(side).items():
-                if match := ColumnNames(seen_types).find(name):
-                    cast = "::VARCHAR" * (
-                        (kind.id == "varchar") != (seen_types[match].id == "varchar")
-                    )
-                    tests.append(
-                        f"{alias}.{quote_name(name)}{cast} IS NOT DISTINCT FROM s.{quote_name(match)}{cast}"
-                    )
-            joins += f" JOIN {_numbered(side)} {alias} ON {' AND '.join(tests)}"
-        numbers = f"u.{_number_name(sides[0])} AS a, i.{_number_name(sides[1])} AS b"
-        found = database.sql(
-            f"SELECT {numbers} FROM {parquet_source(seen.path)} s {joins} ORDER BY 1"
-        ).fetchnumpy()
-    rows = [np.asarray(found[name], np.int64) for name in "ab"]
-    is_kept = np.isin(rows[0], kept[0]) & np.isin(rows[1], kept[1])
-    return np.stack(
-        [np.searchsorted(own, each[is_kept]) for own, each in zip(kept, rows, strict=True)]
-    )
+        distinct = len(database.from_arrow(items.select(used)).distinct())
+    if distinct < len(items):
+        text = (
+            f"The model ignores {listing(ignored)}, and sees only {distinct:,} different items among "
+            f"the {len(items):,}. So a list may repeat one {listing(used)}: select each once."
+        )
+        emit(Notice(text, warning=True))

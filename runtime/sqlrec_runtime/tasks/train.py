@@ -35,7 +35,7 @@ from sqlrec_runtime.spec.events import Finished, Notice
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.metrics import metrics_for
 from sqlrec_runtime.spec.settings import TrainSettings
-from sqlrec_runtime.spec.warm_start import check_inheritance
+from sqlrec_runtime.spec.warm_start import check_inheritance, inherited_options
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import StoredModel
 from sqlrec_runtime.tasks.job import Job, task
@@ -61,10 +61,18 @@ def train(
     validation_data: str | None = None,
     warm_start: str | None = None,
     warm_start_store: str | None = None,
+    inherit_options: bool = False,
 ) -> None:
-    """Train on the Parquet file `data`, and save a new version of `into`."""
+    """Train on the Parquet file `data`, and save a new version of `into`.
+
+    With `inherit_options`, those that are not given come from the version that `warm_start` names.
+    """
     label = as_one(label)
-    job, settings = Job(program), TrainSettings.read(find_model(model), options)
+    job, kind = Job(program), find_model(model)
+    if inherit_options and warm_start:
+        earlier = job.store(warm_start_store or store).open(ModelRef.parse(warm_start))
+        options = inherited_options(earlier.metadata, kind, options)
+    settings = TrainSettings.read(kind, options)
     family = family_of(settings.model_type)
     recipe = Recipe(job, family, features, label, job.store(store), ModelRef.parse(into).name)
     metrics_for(label, settings.validation.metrics, settings.validation.group)

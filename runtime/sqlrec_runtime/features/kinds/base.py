@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from sqlrec_runtime.data.ids import Spelling, canonical_ids
 from sqlrec_runtime.data.values import reading, weighted_items
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ class Indexer(ABC):
     """Methods take the category, since a sequence reads its own column with another's indexer."""
 
     title: ClassVar[str]  # As SHOW FEATURES names the kind
+    spell: Spelling = staticmethod(canonical_ids)  # How it writes an id as text
 
     @property
     @abstractmethod
@@ -64,6 +66,10 @@ class Indexer(ABC):
         if category.pairs:
             return f"lists of id{category.pairs}weight"
         return "lists of ids" if category.pooled else "one id in each row"
+
+    def use_spelling(self, category: Any, spelling_of: Callable[[Any], Spelling]) -> None:
+        """For a stored model that spelled ids in another way. `spelling_of` takes a category."""
+        self.spell = spelling_of(category)
 
     def learned_bins(self) -> Iterator[NumberBuckets]:
         """The bins whose boundaries come from the training rows."""

@@ -1,13 +1,13 @@
 """CROSS: each combination of several columns' values, hashed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sqlrec_runtime.data.ids import distinct_ids
+from sqlrec_runtime.data.ids import Spelling, canonical_ids, distinct_ids, spelled_ids
 from sqlrec_runtime.data.values import reading
 from sqlrec_runtime.features.encoded import runs
 from sqlrec_runtime.features.kinds.base import Columns, Indexer, Items
@@ -25,6 +25,13 @@ class CrossBuckets(HashBuckets):
     def __init__(self, count: int, parts: list[Indexer]) -> None:
         super().__init__(count)
         self.parts = parts
+        self.spell = spelled_ids  # Its parts are canonical already.
+        for part in parts:
+            part.spell = canonical_ids
+
+    def use_spelling(self, category: Crossed, spelling_of: Callable[[Any], Spelling]) -> None:
+        for part, indexer in zip(category.parts, self.parts, strict=True):
+            indexer.use_spelling(part, spelling_of)
 
     def learned_bins(self) -> Iterator[NumberBuckets]:
         return (bins for part in self.parts for bins in part.learned_bins())
@@ -53,5 +60,5 @@ class CrossBuckets(HashBuckets):
             return items._replace(values=pa.array(items.values).cast(pa.string()))
         with reading(part.column, columns[part.column], indexer.expected(part)):
             items = indexer.values(part, columns[part.column])
-            codes, ids = distinct_ids(items.values)
+            codes, ids = distinct_ids(items.values, indexer.spell)
         return items._replace(values=ids.fill_null(CROSS_NULL).take(codes))

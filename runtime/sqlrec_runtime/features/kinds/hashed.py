@@ -14,6 +14,6 @@ class HashBuckets(Buckets):
         self.count = count
 
     def index(self, values: pa.Array) -> np.ndarray:
-        codes, ids = distinct_ids(values)
+        codes, ids = distinct_ids(values, self.spell)
         buckets = hash_buckets(ids, self.count)
         return np.where(ids.is_null().to_numpy(zero_copy_only=False), NULL, buckets + 1)[codes]

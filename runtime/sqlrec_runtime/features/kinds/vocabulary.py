@@ -1,12 +1,22 @@
 """Collision-free ids: counted, admitted, looked up and evicted."""
 
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sqlrec_runtime.data.ids import distinct_ids, hash_buckets
+from sqlrec_runtime.data.ids import (
+    LOOSE_REWRITES,
+    REWRITES,
+    Spelling,
+    canonical_ids,
+    distinct_ids,
+    hash_buckets,
+    rewritten,
+    spelled_ids,
+)
 from sqlrec_runtime.features.bloom import CountingBloom
 from sqlrec_runtime.features.id_set import ABSENT, IdSet
 from sqlrec_runtime.features.kinds.base import NULL, Indexer
@@ -14,17 +24,21 @@ from sqlrec_runtime.spec.options import AdmissionOptions
 
 RARE = 1
 _MERGE_ABOVE = 500_000
+_LARGEST_FLAG = 3
+# Finding the aliases reads the whole vocabulary, which other ids need not wait for.
+_ALIAS_SHAPE = r"^(?:[-\d.: ]+|[tfynTFYN])$"
 
 
 class IdCounter:
     """Counts occurrences in memory that follows the number of distinct ids."""
 
-    def __init__(self) -> None:
+    def __init__(self, spell: Spelling = spelled_ids) -> None:
+        self._spell = spell
         self._parts: list[pa.Table] = []
         self._merged = self._unmerged = 0
 
     def add(self, values: pa.Array) -> None:
-        codes, ids = distinct_ids(values)
+        codes, ids = distinct_ids(values, self._spell)
         counts = np.bincount(codes, minlength=len(ids))
         part = pa.table({"id": ids.cast(pa.large_string()), "count": counts})
         self._parts.append(part if counts.all() else part.filter(counts > 0))
@@ -51,11 +65,15 @@ class Removal(NamedTuple):
 
 
 class Vocabulary(Indexer):
-    """Index 0 is NULL. Then come the `shared` rows of rare and unseen ids, and the admitted ids."""
+    """Index 0 is NULL. Then come the `shared` rows of rare and unseen ids, and the admitted ids.
+
+    An id is kept as training most often spelled it, and found by any spelling of the same id.
+    """
 
     title = "category"
     first_shared = RARE
     fixed = RARE + 1
+    spell = staticmethod(spelled_ids)
 
     def __init__(self, options: AdmissionOptions, shared: int = 1) -> None:
         self.options = options
@@ -68,27 +86,93 @@ class Vocabulary(Indexer):
         )
         self.removals: list[Removal] = []  # For a delta: all that came after `logged_since`
         self.logged_since = 0
+        self._aliases: dict[str, int] | None = None
 
     @property
     def size(self) -> int:
         return self.fixed + self.admitted.size
 
     def index(self, values: pa.Array) -> np.ndarray:
-        codes, ids = distinct_ids(values)
-        indexes = self.admitted.find(ids)
+        codes, ids = distinct_ids(values, self.spell)
+        indexes = self._find(ids)
         is_absent = indexes == ABSENT
         indexes += self.fixed
         if is_absent.any():
             indexes[is_absent] = self.shared_index(ids.filter(is_absent))
         return indexes[codes]
 
+    @property
+    def aliases(self) -> dict[str, int]:
+        """The numbers of the admitted ids by their loose forms, where those differ from them."""
+        if self._aliases is None:
+            texts, live = self.admitted.texts, self.admitted.counts > 0
+            loose = rewritten(texts, LOOSE_REWRITES)
+            # The commonest spelling comes first, and so is written last.
+            numbers = np.flatnonzero(pc.not_equal(texts, loose).to_numpy(False) & live)[::-1]
+            found = dict(zip(loose.take(numbers).to_pylist(), numbers.tolist(), strict=True))
+            found = self._letters(loose, live) | found
+            is_free = self.admitted.find(pa.array(found, pa.string())) == ABSENT
+            self._aliases = {key: found[key] for key in compress(found, is_free)}
+        return self._aliases
+
+    def _letters(self, loose: pa.Array, live: np.ndarray) -> dict[str, int]:
+        """t and f, or y and n, mean true and false only in a column of little else."""
+        if len(self.admitted) > _LARGEST_FLAG:
+            return {}
+        numbers = {loose[n].as_py().lower(): int(n) for n in np.flatnonzero(live)}
+        for true, false in ("10", "tf", "yn"):
+            if {true, false} <= numbers.keys():
+                return dict.fromkeys("1tTyY", numbers[true]) | dict.fromkeys(
+                    "0fFnN", numbers[false]
+                )
+        return {}
+
+    def _find(self, ids: pa.Array) -> np.ndarray:
+        """Each id's number: by its own spelling, or else by its loose form."""
+        numbers = self.admitted.find(ids)
+        absent = np.flatnonzero(numbers == ABSENT)
+        if not len(absent) or not len(self.admitted):
+            return numbers
+        own = ids.take(absent)
+        if (forms := rewritten(own, LOOSE_REWRITES)) is not own:
+            numbers[absent] = self.admitted.find(forms)
+        may_be_alias = pc.match_substring_regex(forms, _ALIAS_SHAPE).true_count
+        if may_be_alias and self.aliases:
+            places = pc.index_in(forms, pa.array(self.aliases, forms.type)).fill_null(-1).to_numpy()
+            found = np.array([*self.aliases.values(), ABSENT])[places]
+            numbers[absent] = np.where(numbers[absent] == ABSENT, found, numbers[absent])
+        return numbers
+
+    def _merged(self, totals: pa.Table) -> pa.Table:
+        """One row for each id, in the spelling that is admitted already, or else the commonest."""
+        ids = totals["id"].combine_chunks()
+        forms, known = rewritten(ids, REWRITES), self.admitted.texts
+        if forms is ids and not (len(self.admitted) and self.aliases):
+            return totals
+        live = known.filter(self.admitted.counts > 0)
+        kept = pc.if_else(
+            pc.is_in(ids, live), ids, live.take(pc.index_in(forms, rewritten(live, REWRITES)))
+        )
+        table = totals.set_column(0, "id", pc.coalesce(kept, ids))
+        table = table.append_column("key", pc.coalesce(kept, forms))
+        table = table.sort_by([("count", "descending"), ("id", "ascending")])
+        merged = table.group_by("key", use_threads=False).aggregate(
+            [("id", "first"), ("count", "sum")]
+        )
+        return pa.table({"id": merged["id_first"], "count": merged["count_sum"]})
+
     def shared_index(self, ids: pa.Array) -> np.ndarray:
         """Where these ids go without a row of their own."""
-        buckets = hash_buckets(ids, self.fixed - RARE) if self.fixed > RARE + 1 else 0
+        buckets: np.ndarray | int = 0
+        if self.fixed > RARE + 1:
+            buckets = hash_buckets(
+                canonical_ids(ids) if self.spell is spelled_ids else ids, self.fixed - RARE
+            )
         return np.where(ids.is_null().to_numpy(zero_copy_only=False), NULL, RARE + buckets)
 
     def admit(self, totals: pa.Table, run: int) -> None:
         """Add these counts, and give an index to each new id that is now common enough."""
+        totals, self._aliases = self._merged(totals), None
         ids, counts = totals["id"].combine_chunks(), totals["count"].to_numpy()
         known = self.admitted.find(ids)
         if not (is_new := known == ABSENT).all():
@@ -103,6 +187,7 @@ class Vocabulary(Indexer):
 
     def evict(self, indexes: np.ndarray, run: int) -> None:
         self._remove(self.admitted, indexes - self.fixed, run)
+        self._aliases = None
 
     def forget_pending(self, run: int) -> None:
         """At the start of a run, so that what it is about to count stays."""

@@ -3,6 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
+from sqlrec_runtime.data.ids import LOOSE_REWRITES, REWRITES
 from sqlrec_runtime.families.network.saved_model import values
 from sqlrec_runtime.families.network.saved_model.signature import Input
 from sqlrec_runtime.families.network.scorer import NetworkScorer
@@ -41,6 +42,9 @@ class Encoding(tf.Module):
                 )
                 texts = tf.constant(ids.to_numpy(zero_copy_only=False), tf.string)
                 self.vocabularies[key].insert(texts, np.arange(vocabulary.fixed, len(live)))
+                if aliases := vocabulary.aliases:
+                    places = np.searchsorted(live, vocabulary.fixed + np.array([*aliases.values()]))
+                    self.vocabularies[key].insert(tf.constant(list(aliases)), places)
 
     def encode(self, columns: Tensors) -> tuple[list[tf.Tensor], tf.Tensor]:
         encoder = self._encoder
@@ -91,9 +95,18 @@ class Encoding(tf.Module):
         )
 
     def _items(
-        self, columns: Tensors, name: str, delimiter: str | None = None, pairs: str | None = None
+        self,
+        columns: Tensors,
+        name: str,
+        delimiter: str | None = None,
+        pairs: str | None = None,
+        is_pooled: bool = False,
     ) -> values.Items:
-        return values.items_of(self._input(name), columns[name], delimiter, pairs)
+        return values.items_of(self._input(name), columns[name], delimiter, pairs, is_pooled)
+
+    def _hashed(self, texts: tf.Tensor) -> tf.Tensor:
+        """As an id is spelled for hashing."""
+        return texts if self._encoder.id_rule == 1 else values.rewritten(texts, REWRITES)
 
     def _indexes(
         self,
@@ -114,6 +127,7 @@ class Encoding(tf.Module):
             category.column,
             getattr(category, "delimiter", None),
             getattr(category, "pairs", None),
+            category.pooled,
         )
         if isinstance(category, Bins):
             assert isinstance(indexer, NumberBuckets)
@@ -130,11 +144,18 @@ class Encoding(tf.Module):
         self, owner: Field, category: Ids, indexer: Indexer, texts: tf.Tensor
     ) -> tf.Tensor:
         if isinstance(indexer, Vocabulary):
-            found = self.vocabularies[str(self._number(owner))].lookup(texts)
-            shared = RARE + tf.strings.to_hash_bucket_fast(texts, indexer.fixed - RARE)
+            table = self.vocabularies[str(self._number(owner))]
+            found = table.lookup(texts)
+            found = tf.where(
+                found < 0, table.lookup(values.rewritten(texts, LOOSE_REWRITES)), found
+            )
+            shared = RARE + tf.strings.to_hash_bucket_fast(
+                self._hashed(texts), indexer.fixed - RARE
+            )
             return tf.ensure_shape(tf.where(found < 0, shared, found), [None])
         if isinstance(category, Hashed):
-            return tf.strings.to_hash_bucket_fast(texts, category.buckets) + 1
+            return tf.strings.to_hash_bucket_fast(self._hashed(texts), category.buckets) + 1
+        texts = values.rewritten(texts, REWRITES)
         is_number = tf.strings.regex_full_match(texts, r"0|[1-9][0-9]{0,17}")
         return tf.minimum(
             tf.strings.to_number(tf.where(is_number, texts, str(indexer.size - 1)), tf.int64) + 1,
@@ -153,8 +174,8 @@ class Encoding(tf.Module):
         parts: list[tf.Tensor] = []
         for part, part_indexer in zip(category.parts, indexer.parts, strict=True):
             if isinstance(part, Category):
-                items = self._items(columns, part.column, part.delimiter, part.pairs)
-                text = tf.where(items.is_null, CROSS_NULL, values.texts(items))
+                items = self._items(columns, part.column, part.delimiter, part.pairs, part.pooled)
+                text = tf.where(items.is_null, CROSS_NULL, self._hashed(values.texts(items)))
             else:
                 items = self._indexes(owner, part, part_indexer, columns, count)
                 text = tf.strings.as_string(items.values)

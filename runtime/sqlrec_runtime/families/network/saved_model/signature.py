@@ -1,13 +1,13 @@
 """The tensor that stands for each column, and how values are put into it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from sqlrec_runtime.data.ids import id_text
+from sqlrec_runtime.data.ids import first_format_spelling, spelled_ids
 from sqlrec_runtime.data.values import (
     flatten,
     floats,
@@ -32,7 +32,8 @@ _MEANINGS = {
     "timestamp": "microseconds since 1970-01-01 in UTC; a date is its midnight",
     "time": "microseconds since midnight",
     "map": "each item is id:weight",
-    "binary": "lower-case hexadecimal",
+    "binary": "the text that the bytes spell, or else their lower-case hexadecimal",
+    "hexadecimal": "the bytes in lower-case hexadecimal",
 }
 
 
@@ -79,13 +80,13 @@ class Input:
         if self.meaning == "map":
             ids, lengths, weights = weighted_items(array, None, None)
             pairs = zip(
-                id_text(ids).to_pylist(), weights if weights is not None else (), strict=True
+                spelled_ids(ids).to_pylist(), weights if weights is not None else (), strict=True
             )
             items = pa.array(
                 [None if key is None else f"{key}:{weight}" for key, weight in pairs], pa.string()
             )
         else:
-            items, lengths = flatten(array, None)
+            items, lengths = flatten(array, None) if self.is_list else (plain(array), np.ones(0))
         values = self._values(items)
         if not self.is_list:
             return tf.constant(values, self.dtype)
@@ -98,7 +99,9 @@ class Input:
             return floats(items).astype(self.dtype)
         if self.meaning in ("time", "timestamp"):
             items = items.cast(pa.time64("us")) if self.meaning == "time" else moments(items)
-        typed = id_text(items) if self.dtype == "string" else items.cast(pa.int64())
+        if self.meaning == "hexadecimal":
+            items = first_format_spelling(items)(items)
+        typed = spelled_ids(items) if self.dtype == "string" else items.cast(pa.int64())
         return typed.fill_null(MARKS[self.dtype][0]).to_numpy(zero_copy_only=False)
 
 
@@ -106,4 +109,6 @@ def inputs_of(encoder: Encoder, schema: pa.Schema) -> list[Input]:
     calendars = {
         f.feature.column for f in encoder.fields if isinstance(f.feature.category, Calendar)
     }
-    return [Input.of(name, schema.field(name).type, name in calendars) for name in encoder.columns]
+    found = [Input.of(name, schema.field(name).type, name in calendars) for name in encoder.columns]
+    binary = "hexadecimal" if encoder.id_rule == 1 else "binary"
+    return [replace(each, meaning=binary) if each.meaning == "binary" else each for each in found]

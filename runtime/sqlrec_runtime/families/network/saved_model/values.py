@@ -1,11 +1,13 @@
-"""features/values.py again, on tensors: a column as ids, numbers or calendar parts."""
+"""data/values.py again, on tensors: a column as ids, numbers or calendar parts."""
 
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from sqlrec_runtime.data import values as rules
 from sqlrec_runtime.families.network.saved_model.signature import MARKS, Input
+from sqlrec_runtime.spec.columns import BRACKETED
 
 _DAY = 86_400 * 10**6
 _MAX_DECIMALS = 22
@@ -20,26 +22,31 @@ class Items(NamedTuple):
 
 
 def items_of(
-    column: Input, tensor: tf.Tensor, delimiter: str | None = None, pairs: str | None = None
+    column: Input,
+    tensor: tf.Tensor,
+    delimiter: str | None = None,
+    pairs: str | None = None,
+    is_pooled: bool = False,
 ) -> Items:
     null, padding = (tf.constant(mark, tensor.dtype) for mark in MARKS[column.dtype])
+    is_pooled = is_pooled or delimiter is not None
     if column.is_list:
         places = tf.where(tensor != padding)
         values, rows = tf.gather_nd(tensor, places), places[:, 0]
-    elif delimiter is not None and column.dtype == "string":
-        split = tf.strings.split(tensor, delimiter)
-        values = tf.strings.strip(split.flat_values)
+    elif is_pooled and column.dtype == "string":
+        split = tf.strings.split(_marked(tensor, delimiter), rules.ITEM_MARK)
+        values = _trimmed(split.flat_values)
         values, rows = values[values != ""], split.value_rowids()[values != ""]
     else:
         values, rows = tensor, tf.range(tf.size(tensor, tf.int64))
     is_null = tf.math.is_nan(values) if values.dtype.is_floating else values == null
     weights, pairs = tf.ones_like(rows, tf.float64), ":" if column.meaning == "map" else pairs
     if pairs is not None and column.dtype == "string":
-        pattern = "(?s)^(.*)" + "".join(f"\\x{{{ord(char):x}}}" for char in pairs) + "(.*)$"
+        pattern = "(?s)^(.*)" + _literal(pairs) + "(.*)$"
         has_weight = tf.strings.regex_full_match(values, pattern)
         given = _parsed(tf.where(has_weight, tf.strings.regex_replace(values, pattern, r"\2"), ""))
         weights = tf.where(tf.math.is_nan(given), weights, given)
-        values = tf.strings.strip(tf.strings.regex_replace(values, pattern, r"\1"))
+        values = _trimmed(tf.strings.regex_replace(values, pattern, r"\1"))
     return Items(values, is_null, rows, weights, column.meaning)
 
 
@@ -113,5 +120,31 @@ def _moment_texts(microseconds: tf.Tensor, meaning: str) -> tf.Tensor:
 
 
 def _parsed(text: tf.Tensor) -> tf.Tensor:
-    text = tf.strings.strip(text)
+    text = rewritten(_trimmed(text), rules.NUMBER_WORDS)
     return tf.strings.to_number(tf.where(text == "", "nan", text), tf.float64)
+
+
+def rewritten(text: tf.Tensor, rewrites: tuple[tuple[str, str], ...]) -> tf.Tensor:
+    for pattern, replacement in rewrites:
+        text = tf.strings.regex_replace(text, pattern, replacement)
+    return text
+
+
+def _marked(text: tf.Tensor, delimiter: str | None) -> tf.Tensor:
+    """With ITEM_MARK between its items."""
+    replace, mark = tf.strings.regex_replace, rules.ITEM_MARK
+    bare = replace(text, rules.BRACKETS_AND_QUOTES, "")
+    has_marks = tf.strings.regex_full_match(text, """(?s).*[,"'].*""")
+    items = tf.where(
+        has_marks, replace(bare, rules.BETWEEN_ITEMS, mark), replace(bare, r"\s+", mark)
+    )
+    plain = text if delimiter is None else replace(text, _literal(delimiter), mark)
+    return tf.where(tf.strings.regex_full_match(text, BRACKETED), items, plain)
+
+
+def _trimmed(text: tf.Tensor) -> tf.Tensor:
+    return tf.strings.regex_replace(text, f"^{rules.SPACES}+|{rules.SPACES}+$", "")
+
+
+def _literal(text: str) -> str:
+    return "".join(f"\\x{{{ord(char):x}}}" for char in text)

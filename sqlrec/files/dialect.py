@@ -1,0 +1,85 @@
+"""What separates and quotes the cells of a text file."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from sqlrec.files.cells import Bench, Row
+from sqlrec.files.kinds import PADDING, VALUES, kind_of
+from sqlrec.files.options import shown
+from sqlrec_runtime.errors import Error
+
+# On a tie the earlier wins, since a comma may be a decimal mark, or a part of a film's title.
+_SEPARATORS = ("\x01", "::", "\t", ";", ",", "|")
+_IN_PROSE = ",; "
+_HINT = re.compile(r'"?sep=(.)"?\s*')
+MAX_LINE = 16_000_000
+csv.field_size_limit(max(MAX_LINE, csv.field_size_limit()))
+
+
+class Dialect(NamedTuple):
+    separator: str
+    quote: str = '"'
+
+    @classmethod
+    def of(cls, head: list[str], separator: str | None) -> "Dialect":
+        hint = _HINT.fullmatch(head[0]) if head else None
+        separator = separator or (hint[1] if hint else _likeliest(head))
+        quoted = re.compile("(^|{0})'[^']*'({0}|$)".format(re.escape(separator)))
+        is_single = sum(bool(quoted.search(line)) for line in head) > len(head) / 2
+        return cls(separator, "'" if is_single and '"' not in "".join(head) else '"')
+
+    def rows(self, lines: Iterable[str]) -> Iterator[Row]:
+        """For a file's first lines, and to find a line. DuckDB parses the rest."""
+        lines = ("" if _HINT.fullmatch(x) else x.replace(self.separator, "\x1f") for x in lines)
+        reader = csv.reader(lines, delimiter="\x1f", quotechar=self.quote, skipinitialspace=True)
+        number = 1
+        for cells in reader:
+            yield number, [cell.replace("\x1f", self.separator).strip(PADDING) for cell in cells]
+            number = reader.line_num + 1
+
+
+def _likeliest(head: list[str]) -> str:
+    """The separator that gives the most rows of one width."""
+
+    def agreeing_rows(separator: str) -> int:
+        widths = Counter(len(cells) for _, cells in Dialect(separator).rows(head) if any(cells))
+        found = max((rows for width, rows in widths.items() if width > 1), default=0)
+        return found if separator != "::" or found > widths.total() / 2 else 0
+
+    if agreeing_rows(best := max(_SEPARATORS, key=agreeing_rows)):
+        return best
+    rows = [line.split() for line in head[1:] if line.strip() and kind_of(line.strip()) == "text"]
+    are_values = all(sum(kind_of(cell) in VALUES for cell in cells) > 1 for cells in rows)
+    return " " if len(rows) >= len(head) / 2 and are_values else ","
+
+
+def mend_quotes(path: Path, text: str, separator: str, width: int, bench: Bench) -> Iterator[str]:
+    """Quotes as DuckDB wants them, from backslashes, padding, and quotes that are only text."""
+    mark, done = re.escape(separator), 0
+    is_escaped = re.search(rf'\\"[^{mark}\n"]|\\""[{mark}\n]', text)
+    inside, escape = (r'[^"\\]++|\\.', r'["\\](["\\])') if is_escaped else ('[^"]++', '"(")')
+    quoted = re.compile(rf' *"((?:{inside}|"")*+)" *?(?={mark}|$)', re.S | re.M)
+    opening = re.compile(rf'(?:^|(?<={mark})) *("[^{mark}\n]*)', re.M)
+    while found := opening.search(text, done):
+        yield text[done : found.start()]
+        whole = quoted.match(text, found.start())
+        lines = whole[1].count("\n") if whole else 0
+        takes_rows = whole and lines and whole[1].count(separator) == lines * (width - 1) > 0
+        if whole and (separator in _IN_PROSE or not takes_rows):
+            cell, done = re.sub(escape, r"\1", whole[1]), whole.end()
+            if takes_rows and lines > 2:
+                bench.warn(f"{path}: {shown(cell)} is one cell, with what look like whole rows.")
+        elif found[1].count('"') > 1 or separator not in _IN_PROSE:
+            cell, done = found[1], found.end()
+        else:
+            line = text.count("\n", 0, found.start()) + 1
+            raise Error(
+                f"{path}, line {line}: the quote that opens {shown(found[1])} does not close at "
+                'the end of a cell. Close it, and write a quote inside a cell as "".'
+            )
+        yield '"' + cell.replace('"', '""') + '"'
+    yield text[done:]
