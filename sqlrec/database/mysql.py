@@ -67,6 +67,8 @@ class MySQL(SqlAlchemyDatabase):
     def run_apart(self, sql: str) -> None:
         """On a connection of its own, so that no open transaction is committed."""
         with self.connection.engine.connect() as other:
+            # The server cannot see a deadlock with our first connection, and would wait a year.
+            other.exec_driver_sql("SET lock_wait_timeout = 30")
             other.exec_driver_sql(sql, execution_options={"no_parameters": True})
 
     def _collations(self, query: str, columns: list[str]) -> dict[str, str]:

@@ -58,7 +58,8 @@ class _File:
     bench: Bench
 
     def parse(self, is_mended: bool) -> Cells:
-        path, bench, mark = self.path, self.bench, quote_text(self.dialect.separator)
+        path, bench, mark = self.path, self.bench, self.dialect.separator
+        mark = quote_text(self.stand_ins.get(mark, mark))
         head = list(islice(self.dialect.rows(_lines(self.text)), self.head_length))
         layout = find_layout(path, head, bench.options, bench.warn)
         width = len(layout.names)

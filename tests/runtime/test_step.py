@@ -160,7 +160,7 @@ def test_columns_of_one_kind_share_a_table():
     columns = {f"c{n}": COLUMNS["u"] for n in range(6)} | {"y": COLUMNS["y"]}
     features = [Embedding(Category(f"c{n}"), 4) for n in range(4)]
     features += [Embedding(Category("c4"), 8), Embedding(Category("c5"), 4, options={"l2": 0.5})]
-    model = fit(columns, features, LABEL, {"train.epoch": 1}).model
+    model = fit(columns, features, LABEL, {"train.epoch": 1}).scorer
     assert [len(layout.fields) for layout in model.layout.tables] == [4, 1, 1]
 
 

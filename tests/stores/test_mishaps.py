@@ -14,6 +14,7 @@ import pytest
 
 import fake_oss
 import sqlrec
+from sqlrec.statements.context import Context
 from sqlrec_runtime.spec.events import Started
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import open_store
@@ -109,24 +110,27 @@ def test_a_damaged_manifest_stops_no_drop_and_keeps_its_files(store, blobs):
 @pytest.mark.parametrize(
     "statement", ["TO PREDICT p USING m", "TO EVALUATE m", "TO PROMOTE m AS a"]
 )
-def test_a_version_dropped_under_a_statement_gives_way_to_the_newest(db, statement):
-    db.sql(f"{CLICKS}; {TREES} INTO m; CREATE SEQUENCE runs")
+def test_a_version_dropped_under_a_statement_gives_way_to_the_newest(db, statement, monkeypatch):
+    db.sql(f"{CLICKS}; {TREES} INTO m")
     store = open_store(str(db.models))
 
-    def retrain(event):
-        db.events(event)
-        if isinstance(event, Started) and store.versions("m") == [1]:
+    columns_of = Context.columns_of
+
+    def retrain_meanwhile(*arguments):
+        if store.versions("m") == [1]:
             old = store.open(ModelRef("m"))
             with store.upload("m") as upload:
                 for file in old.files(""):
                     upload.add(file, old.read(file))
                 store.commit("m", upload, old.metadata, "job")
             store.keep_newest("m", 1)
+        return columns_of(*arguments)
 
-    db.listener = retrain
-    db.sql(f"SELECT *, nextval('runs') AS run FROM clicks {statement}")
+    monkeypatch.setattr(Context, "columns_of", retrain_meanwhile)  # After the name is resolved
+    db.events.clear()
+    db.sql(f"FROM clicks {statement}")
     assert "m@2" in db.events.notices
-    assert db.value("SELECT nextval('runs')") == 2001, "the query ran once"
+    assert db.events.count(Started("Running the query")) == 1
     assert "no m@1" in db.error("FROM clicks TO PREDICT p USING m@1")
 
 

@@ -77,7 +77,10 @@ class TableWriter(ABC, Generic[Runner]):
     def name_beside(self, suffix: str) -> str | None:
         stem = self._place.name.encode()[: self.max_name_bytes - len(suffix)]
         name = stem.decode(errors="ignore") + suffix
-        return name if self._db.columns_at(self._place._replace(name=name)) is None else None
+        return None if self._is_taken(name) else name
+
+    def _is_taken(self, name: str) -> bool:
+        return self._db.columns_at(self._place._replace(name=name)) is not None
 
     @abstractmethod
     def _replace(self) -> None:
@@ -171,8 +174,11 @@ class SqlWriter(TableWriter[Runner]):
         condition = self._is_in(self._waiting)
         if copy := self._guard.before_replacing_partitions(self, incoming):
             self._copy_rows(copy, "1 = 1" if copy.is_whole else condition)
-            saved = self._shown(copy.name)
-            where = "" if copy.is_whole else f" WHERE {self._is_in(self._beside(copy.name), saved)}"
+            # MySQL cannot read the copy in a transaction that is older than it.
+            saved = self._is_in(
+                self._shown(copy.name), f"(SELECT * FROM {self._table} WHERE {condition}) o"
+            )
+            where = "" if copy.is_whole else f" WHERE {saved}"
             self.restoring = [f"DELETE FROM {self._shown()}{where}", self._refill(copy)]
         self._db.run(f"DELETE FROM {self._table} WHERE {condition}")
 
@@ -189,11 +195,11 @@ class SqlWriter(TableWriter[Runner]):
         found = self._db.run(f"SELECT count(*), {summary} FROM {self._table} {clauses}")
         return [Fingerprint.of(row, columns) for row in found]
 
-    def _is_in(self, other: str, shown_as: str | None = None) -> str:
+    def _is_in(self, other: str, same_rows: str | None = None) -> str:
         """The condition for a row in one of the partitions that another table has."""
         key = self._key
-        has_null = self._db.run(f"SELECT 1 FROM {other} WHERE {key} IS NULL LIMIT 1")
-        return f"({key} IN (SELECT {key} FROM {shown_as or other}){f' OR {key} IS NULL' * bool(has_null)})"
+        has_null = self._db.run(f"SELECT 1 FROM {same_rows or other} WHERE {key} IS NULL LIMIT 1")
+        return f"({key} IN (SELECT {key} FROM {other}){f' OR {key} IS NULL' * bool(has_null)})"
 
     def _applies(self, index: str, old_columns: Iterable[str]) -> bool:
         """Whether the new rows have every column that the SQL of an old index names."""

@@ -184,8 +184,12 @@ class MySQLWriter(BulkWriter["MySQL"]):
         """Each column's name, type and collation."""
         return [tuple(row[:3]) for row in self._db.run(f"SHOW FULL COLUMNS FROM {table}")]
 
-    def _about(self, fact: str) -> str:
-        schema, name = map(self._db.literal, self._place[:2])
+    def _is_taken(self, name: str) -> bool:
+        # Asking the table itself would lock its name, even a free one, until the transaction ends.
+        return bool(self._about("TABLE_NAME", name))
+
+    def _about(self, fact: str, table: str | None = None) -> str:
+        schema, name = map(self._db.literal, (self._place.schema, table or self._place.name))
         found = self._db.run(
             f"SELECT {fact} FROM information_schema.TABLES "
             f"WHERE TABLE_SCHEMA = {schema} AND TABLE_NAME = {name}"
