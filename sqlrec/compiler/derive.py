@@ -129,7 +129,10 @@ class _Deriver:
         if profile.is_list or profile.kind in (Kind.TEXT, Kind.BOOLEAN):
             if profile.is_bracketed:  # A list, which its file or database could hold only as text
                 return [self._embedded(Category(name, pooled=True, delimiter=","), request)]
-            if profile.delimiter_hint or profile.is_spaced:
+            if profile.is_nested:
+                text = f"{name} looks like JSON, but each whole text is taken as one id."
+                self._emit(Notice(f"{text} Select its fields as columns in the query."))
+            elif profile.delimiter_hint or profile.is_spaced:
                 self._hint_at_sparse(profile)
             return [self._embedded(Category(name, pooled=profile.is_list), request)]
         if profile.kind in (Kind.MOMENT, Kind.TIME):

@@ -13,6 +13,7 @@ from sqlrec_runtime.spec.sql import parquet_source, quiet_duckdb, quote_text
 
 _COLUMNS_AT_A_TIME = 64
 _PEEKED_ROWS = 1000
+_NESTED = re.compile(r"\s*(\[.*\]|\{.*\})\s*", re.DOTALL)
 _NUMBER = r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*"
 _NUMBERS = rf"{_NUMBER}(,{_NUMBER})*"
 _SPACED_IDS = re.compile(r"(\s*+[A-Za-z_]*+\d\w*+)++\s*+")
@@ -58,6 +59,7 @@ class Profile:
     has_times: bool = False
     delimiter_hint: str | None = None
     is_bracketed: bool = False  # Text such as [1, 2]
+    is_nested: bool = False  # Text such as {"a": 1} or [[1], [2]]
     is_spaced: bool = False  # Text of ids with spaces between them
     repeats: bool = False  # Among the first rows of text
 
@@ -176,6 +178,7 @@ class Profiler:
             profile.delimiter_hint = _likely_delimiter(known)
             whole = [value for value in values if value and value.strip()]
             profile.is_bracketed = bool(whole) and all(re.match(BRACKETED, each) for each in whole)
+            profile.is_nested = bool(whole) and all(map(_NESTED.fullmatch, whole))
             profile.is_spaced = any(" " in each.strip() for each in known) and all(
                 _SPACED_IDS.fullmatch(each) for each in whole
             )

@@ -25,7 +25,7 @@ RELEASES = [
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 CACHE = Path(os.environ.get("SQLREC_TEST_RELEASES") or ROOT / "build/releases").absolute()
-RUN_BY_A_RELEASE = ["make_work.py", "scenario.py", "surface.py"]
+RUN_BY_A_RELEASE = ["make_work.py", "scenario.py", "spellings.py", "surface.py"]
 
 
 @dataclass

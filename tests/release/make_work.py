@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 import scenario
+import spellings
 import sqlrec
 import surface
 
@@ -30,6 +31,7 @@ def main(folder):
         for name, statement in (scenario.PROGRAMS | trainings).items():
             session.compile(statement, f"programs/{name}")
         record = {
+            "spellings": spellings.train(session),
             "predicted": {name: scenario.predicted(session, name) for name in scenario.VERSIONS},
             "loaded": {name: scenario.loaded_scores(session, name) for name in scenario.VERSIONS},
             "answers": {q: scenario.plain(session.sql(q).arrow()) for q in scenario.QUESTIONS},

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import scenario
+import spellings
 
 
 def assert_same(found, expected, tolerance=1e-5):
@@ -26,6 +27,13 @@ def test_a_model_gives_the_same_scores(release, session, model):
     assert_same(
         {"p": scenario.loaded_scores(session, model)}, {"p": release.record["loaded"][model]}
     )
+
+
+@pytest.mark.parametrize("model", spellings.MODELS)
+def test_a_model_knows_its_ids_in_any_spelling(release, session, model):
+    for query in (spellings.ROWS, spellings.AS_TEXT):
+        found = spellings.scores(session, model, query)
+        assert_same({"p": found}, {"p": release.record["spellings"][model]})
 
 
 @pytest.mark.parametrize("question", scenario.QUESTIONS, ids=lambda text: text[:50])
