@@ -1,5 +1,7 @@
 """Values as text: exact for files, and safe and short for people."""
 
+from __future__ import annotations
+
 import json
 import math
 import re
@@ -7,11 +9,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
-from typing import Any
-
-import pyarrow as pa
+from typing import TYPE_CHECKING, Any
 
 from sqlrec_runtime.spec.sql import quiet_duckdb
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 # Control characters but the line feed, and the marks that reorder text
 _UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -75,6 +78,8 @@ def python_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
     """A date that Python cannot hold, such as infinity, comes as its text."""
     with suppress(OverflowError, ValueError):
         return column.to_pylist()
+    import pyarrow as pa
+
     with quiet_duckdb() as database:
         texts = database.from_arrow(pa.table({"v": column})).project("v::VARCHAR").fetchall()
     values = [text for (text,) in texts]

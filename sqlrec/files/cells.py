@@ -29,8 +29,8 @@ class Cells:
 
 
 @dataclass
-class Bench:
-    """What one reading works with."""
+class Reading:
+    """The connection, scratch folder, options and warnings of one reading."""
 
     connection: duckdb.DuckDBPyConnection
     folder: Path
@@ -64,7 +64,7 @@ class Column:
     cell: str  # Its name in `source`
     source: str
     files: list[Cells]
-    bench: Bench
+    reading: Reading
 
     @property
     def trimmed(self) -> str:
@@ -88,13 +88,17 @@ class Column:
         """How many cells there are of each kind, empty ones aside."""
         cells = f"SELECT {self.trimmed} AS t, count(*) AS n FROM {self.source} GROUP BY t"
         distinct = f"SELECT {narrowed('t')} AS v, n FROM ({cells}) WHERE t IS NOT NULL"
-        return dict(self.bench.ask(f"SELECT {kind_sql('v')}, sum(n) FROM ({distinct}) GROUP BY 1"))
+        return dict(
+            self.reading.ask(f"SELECT {kind_sql('v')}, sum(n) FROM ({distinct}) GROUP BY 1")
+        )
 
     def measure(self, *aggregates: str) -> tuple[Any, ...]:
         """Aggregates over v, the distinct values, which t spells as the file does."""
         cells = f"SELECT DISTINCT {self.cell} FROM {self.source}"
         values = f"SELECT {self.trimmed} AS t, {self.value} AS v FROM ({cells})"
-        return self.bench.ask(f"SELECT {', '.join(aggregates)} FROM ({values}) WHERE v NOTNULL")[0]
+        return self.reading.ask(f"SELECT {', '.join(aggregates)} FROM ({values}) WHERE v NOTNULL")[
+            0
+        ]
 
     def cite(self, kinds: Collection[str] = (), value: str | None = None) -> str:
         """The first cell of one of these kinds, or with this value, and where it is."""

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from itertools import islice
 
-from sqlrec.files.cells import Bench, Cells, Column
+from sqlrec.files.cells import Cells, Column, Reading
 from sqlrec.files.dates import date_sql, possible_orders
 from sqlrec.files.kinds import DATES, NUMBERS, VALUES, kind_of, matches
 from sqlrec.files.numbers import number_sql, proven_marks
@@ -22,11 +22,11 @@ _DAY_NAME = re.compile(r"(^|[\W_])(date|day|datum|dt|time|timestamp|at)($|[\W_])
 _SERIAL_DAY = re.compile(r"[34]\d{4}([.,]\d+)?")
 
 
-def typed_query(files: list[Cells], source: str, bench: Bench) -> str:
+def typed_query(files: list[Cells], source: str, reading: Reading) -> str:
     first = files[0]
-    columns = [Column(name, f"c{n}", source, files, bench) for n, name in enumerate(first.names)]
-    as_text = {name.lower() for name in bench.options.text}
-    for name in bench.options.text:
+    columns = [Column(name, f"c{n}", source, files, reading) for n, name in enumerate(first.names)]
+    as_text = {name.lower() for name in reading.options.text}
+    for name in reading.options.text:
         if name.lower() not in map(str.lower, first.names):
             raise Error(f"--text: {first.path} has no column {name}.{suggest(name, first.names)}")
     sample = [cells for _, cells in islice(first.rows(), _SAMPLE_ROWS)]
@@ -38,9 +38,9 @@ def typed_query(files: list[Cells], source: str, bench: Bench) -> str:
             proposed[column.cell] = "VARCHAR"
         else:
             values = [cells[index] for cells in sample if cells[index]]
-            proposed[column.cell] = _propose(values, bench)
+            proposed[column.cell] = _propose(values, reading)
             if values and _DAY_NAME.search(column.name) and all(map(_SERIAL_DAY.fullmatch, values)):
-                bench.warn(
+                reading.warn(
                     f"{column.cite(value=values[0])} may be a spreadsheet's number for a date, and "
                     "stays a number. For the date, add it to DATE '1899-12-30'."
                 )
@@ -59,7 +59,7 @@ def typed_query(files: list[Cells], source: str, bench: Bench) -> str:
     return f"SELECT {selected} FROM {source}"
 
 
-def _propose(values: list[str], bench: Bench) -> str:
+def _propose(values: list[str], reading: Reading) -> str:
     """A type, or nothing if the column needs a close look."""
     kinds = Counter(map(kind_of, values))
     words = kinds["text"] + kinds["address"]
@@ -67,7 +67,7 @@ def _propose(values: list[str], bench: Bench) -> str:
         return "VARCHAR"
     if kinds.keys() == {"integer"}:
         return "BIGINT"
-    if "point" in kinds and kinds.keys() <= NUMBERS and bench.options.decimal != "comma":
+    if "point" in kinds and kinds.keys() <= NUMBERS and reading.options.decimal != "comma":
         # Grouped thousands are of that kind too, and fail the proof.
         return "DOUBLE"
     if kinds.keys() == {"year first"}:
@@ -79,7 +79,7 @@ def _prove(columns: list[Column], proposed: dict[str, str]) -> set[str]:
     """The columns in which every cell is the plain spelling of the proposed type."""
     tests = {cell: _is_plain(cell, kind) for cell, kind in proposed.items() if kind}
     proofs = ", ".join(["count(*)", *(f"bool_and({test})" for test in tests.values())])
-    _, *passed = columns[0].bench.ask(f"SELECT {proofs} FROM {columns[0].source}")[0]
+    _, *passed = columns[0].reading.ask(f"SELECT {proofs} FROM {columns[0].source}")[0]
     return {cell for cell, is_plain in zip(tests, passed, strict=True) if is_plain is not False}
 
 
@@ -115,7 +115,7 @@ def _examine(columns: list[Column], marks: set[str]) -> dict[str, str]:
         else:
             chosen[column.cell] = f"CAST({column.value} AS {family})"
         if missing := column.counts.get("missing"):
-            column.bench.warn(
+            column.reading.warn(
                 f"{column.cite({'missing'})} was read as NULL ({count_of(missing, 'such cell')})."
             )
     return chosen
@@ -129,7 +129,7 @@ def _family(column: Column) -> str:
     if total and not strays:
         return family
     if counts.get("amount", 0) > total / 2:
-        column.bench.warn(
+        column.reading.warn(
             f"{column.cite({'amount'})} has a unit, so the column is text. For numbers, move the "
             "unit to the header."
         )
@@ -139,5 +139,5 @@ def _family(column: Column) -> str:
         is_measure = family == "date" or counts.keys() & NUMBERS - {"integer", "float"}
         if is_measure and sizes[family] >= 0.75 * total:
             raise column.unclear(f"{problem}.")
-        column.bench.warn(f"{problem}, so the column is text.")
+        column.reading.warn(f"{problem}, so the column is text.")
     return "text"

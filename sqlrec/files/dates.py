@@ -13,7 +13,7 @@ _TIME = quote_text(TIME_OF_DATE + "$")
 
 def possible_orders(column: Column) -> set[str]:
     """The orders of day, month and year under which every value is a date."""
-    kinds, chosen = column.counts.keys() & DATES, column.bench.options.date_order
+    kinds, chosen = column.counts.keys() & DATES, column.reading.options.date_order
     orders = [chosen] if chosen else list(_NUMERIC)
     if not kinds & _AMBIGUOUS:
         orders = orders[:1]

@@ -11,7 +11,7 @@ from statistics import mode
 
 import duckdb
 
-from sqlrec.files.cells import Bench, Cells, Row, exactly
+from sqlrec.files.cells import Cells, Reading, Row, exactly
 from sqlrec.files.dialect import MAX_LINE, Dialect, mend_quotes
 from sqlrec.files.layout import Layout, find_layout, is_footer, listed, misfit
 from sqlrec.files.options import Unclear
@@ -23,9 +23,9 @@ _SPARE_CELLS = 4  # Beyond the header's. They may be there if they are empty.
 _SPARSE_LINE = re.compile(r"[-+]?[\d.]+( +(\w+:)?\w+:[-+.\deE]+)+ *(#.*)?\s*")
 
 
-def read_delimited(path: Path, text: Path, bench: Bench, stand_ins: dict[str, str]) -> Cells:
+def read_delimited(path: Path, text: Path, reading: Reading, stand_ins: dict[str, str]) -> Cells:
     """`stand_ins` are characters that take the place of others in `text`."""
-    options = bench.options
+    options = reading.options
     length = max(options.header_row or 0, options.first_row or 0) + _HEAD_ROWS
     head = list(islice(_lines(text), length))
     if not options.separator and sum(map(bool, map(_SPARSE_LINE.fullmatch, head))) > len(head) / 2:
@@ -37,15 +37,15 @@ def read_delimited(path: Path, text: Path, bench: Bench, stand_ins: dict[str, st
     dialect = Dialect.of(head[(options.header_row or 1) - 1 :], options.separator)
     width = mode(line.count(dialect.separator) + 1 for line in head)
     if len(mark := dialect.separator) > 1 or not mark.isascii():
-        text = bench.written(line.replace(mark, "\x1f") for line in _lines(text))
+        text = reading.written(line.replace(mark, "\x1f") for line in _lines(text))
         dialect, stand_ins = dialect._replace(separator="\x1f"), stand_ins | {"\x1f": mark}
-    file = _File(path, text, dialect, stand_ins, length, replace(bench, warnings=[]))
+    file = _File(path, text, dialect, stand_ins, length, replace(reading, warnings=[]))
     with suppress(Unclear, duckdb.InvalidInputException):
         cells = file.parse(is_mended=False)
-        bench.warnings += file.bench.warnings
+        reading.warnings += file.reading.warnings
         return cells
-    mended = bench.written(mend_quotes(path, text.read_text("utf-8"), dialect[0], width, bench))
-    return replace(file, text=mended, bench=bench).parse(is_mended=True)
+    mended = reading.written(mend_quotes(path, text.read_text("utf-8"), dialect[0], width, reading))
+    return replace(file, text=mended, reading=reading).parse(is_mended=True)
 
 
 @dataclass
@@ -55,13 +55,13 @@ class _File:
     dialect: Dialect
     stand_ins: dict[str, str]
     head_length: int
-    bench: Bench
+    reading: Reading
 
     def parse(self, is_mended: bool) -> Cells:
-        path, bench, mark = self.path, self.bench, self.dialect.separator
+        path, reading, mark = self.path, self.reading, self.dialect.separator
         mark = quote_text(self.stand_ins.get(mark, mark))
         head = list(islice(self.dialect.rows(_lines(self.text)), self.head_length))
-        layout = find_layout(path, head, bench.options, bench.warn)
+        layout = find_layout(path, head, reading.options, reading.warn)
         width = len(layout.names)
         cells = [f"c{index}" for index in range(width)]
         try:
@@ -77,7 +77,7 @@ class _File:
             for c in cells[:400]
         )
         found = f"size != {width}" if is_mended else f"size != {width} OR {doubtful}"
-        if bench.ask(f"SELECT 1 FROM {table} WHERE {found} LIMIT 1"):
+        if reading.ask(f"SELECT 1 FROM {table} WHERE {found} LIMIT 1"):
             deque(self._rows(layout, strict=True) if is_mended else (), 0)
             raise Unclear(f"{path} has rows of different lengths.", "--separator")
         source = f"(SELECT {', '.join(cells)} FROM {table})"
@@ -117,22 +117,24 @@ class _File:
             f"AND ({again or 'false'}) IS NOT true"
         )
         with suppress(duckdb.Error):  # Only one thread can pad rows and follow a quote over lines.
-            return self.bench.new_table(query)
-        return self.bench.new_table(query.replace(", parallel = true)", ", parallel = false)"))
+            return self.reading.new_table(query)
+        return self.reading.new_table(query.replace(", parallel = true)", ", parallel = false)"))
 
     def _drop_notes(self, table: str, layout: Layout) -> None:
-        bench, width = self.bench, len(layout.names)
-        last = bench.ask(f"SELECT rowid, * FROM {table} ORDER BY 1 DESC LIMIT {_FOOTER_ROWS}")
+        reading, width = self.reading, len(layout.names)
+        last = reading.ask(f"SELECT rowid, * FROM {table} ORDER BY 1 DESC LIMIT {_FOOTER_ROWS}")
         for back, (place, *values, size) in enumerate(last, 1):
             row = [value or "" for value in values[:size]]
-            if bench.options.last_row or size > width or not is_footer(row, layout):
+            if reading.options.last_row or size > width or not is_footer(row, layout):
                 break
             filled = (n for n, line in enumerate(_lines(self.text), 1) if re.search(r"\w", line))
             line = f"{self.path}, line {deque(filled, back)[0]}"
-            bench.warn(f"{line}: left out the footer {listed(row)}. --last-row keeps it.")
-            bench.ask(f"DELETE FROM {table} WHERE rowid = {place}")
-        if count := bench.ask(f"DELETE FROM {table} WHERE size != {width} AND c0 LIKE '#%'")[0][0]:
-            bench.warn(f"{self.path}: left out {count_of(count, 'line')} of comments.")
+            reading.warn(f"{line}: left out the footer {listed(row)}. --last-row keeps it.")
+            reading.ask(f"DELETE FROM {table} WHERE rowid = {place}")
+        if count := reading.ask(f"DELETE FROM {table} WHERE size != {width} AND c0 LIKE '#%'")[0][
+            0
+        ]:
+            reading.warn(f"{self.path}: left out {count_of(count, 'line')} of comments.")
 
 
 def _lines(text: Path) -> Iterator[str]:

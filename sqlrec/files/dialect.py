@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from sqlrec.files.cells import Bench, Row
+from sqlrec.files.cells import Reading, Row
 from sqlrec.files.kinds import PADDING, VALUES, kind_of
 from sqlrec.files.options import shown
 from sqlrec_runtime.errors import Error
@@ -57,7 +57,9 @@ def _likeliest(head: list[str]) -> str:
     return " " if len(rows) >= len(head) / 2 and are_values else ","
 
 
-def mend_quotes(path: Path, text: str, separator: str, width: int, bench: Bench) -> Iterator[str]:
+def mend_quotes(
+    path: Path, text: str, separator: str, width: int, reading: Reading
+) -> Iterator[str]:
     """Quotes as DuckDB wants them, from backslashes, padding, and quotes that are only text."""
     mark, done = re.escape(separator), 0
     is_escaped = re.search(rf'\\"[^{mark}\n"]|\\""[{mark}\n]', text)
@@ -72,7 +74,7 @@ def mend_quotes(path: Path, text: str, separator: str, width: int, bench: Bench)
         if whole and (separator in _IN_PROSE or not takes_rows):
             cell, done = re.sub(escape, r"\1", whole[1]), whole.end()
             if takes_rows and lines > 2:
-                bench.warn(f"{path}: {shown(cell)} is one cell, with what look like whole rows.")
+                reading.warn(f"{path}: {shown(cell)} is one cell, with what look like whole rows.")
         elif found[1].count('"') > 1 or separator not in _IN_PROSE:
             cell, done = found[1], found.end()
         else:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import duckdb
 
-from sqlrec.files.cells import Bench, Cells, Row, exactly
+from sqlrec.files.cells import Cells, Reading, Row, exactly
 from sqlrec.files.kinds import DATES, kind_of
 from sqlrec_runtime.spec.sql import quote_name, quote_text
 
@@ -14,17 +14,17 @@ from sqlrec_runtime.spec.sql import quote_name, quote_text
 _RETYPED = ("DOUBLE", "HUGEINT", "UBIGINT", "JSON", "DATE", "TIMESTAMP")
 
 
-def read_json(path: Path, text: Path, bench: Bench) -> Cells:
-    options = bench.options
+def read_json(path: Path, text: Path, reading: Reading) -> Cells:
+    options = reading.options
     options.refuse("JSON", "separator", "sheet", "header_row", "first_row", "last_row", "decimal")
     call = f"read_json({exactly(text)}, compression = 'uncompressed', hive_partitioning = false"
     describe = f"DESCRIBE FROM {call}, sample_size = -1, map_inference_threshold = -1"
     try:
-        types = {name: kind for name, kind, *_ in bench.ask(f"{describe})")}
+        types = {name: kind for name, kind, *_ in reading.ask(f"{describe})")}
     except duckdb.NotImplementedException:
-        types = {name: kind for name, kind, *_ in bench.ask(f"{describe}, ignore_errors = true)")}
+        types = {name: kind for name, kind, *_ in reading.ask(f"{describe}, ignore_errors = true)")}
         types = {name: "JSON" if "STRUCT(" in kind else kind for name, kind in types.items()}
-        bench.warn(
+        reading.warn(
             f"{path} has nested keys that differ only in case, so its objects stay JSON text."
         )
     as_text = set(map(str.lower, options.text))
@@ -38,10 +38,10 @@ def read_json(path: Path, text: Path, bench: Bench) -> Cells:
         for name, kind in types.items()
     )
     aliases = ", ".join(f"c{index}" for index in range(len(types)))
-    table = bench.new_table(f"FROM {call}, columns = {{{columns}}}) AS cells({aliases})")
+    table = reading.new_table(f"FROM {call}, columns = {{{columns}}}) AS cells({aliases})")
 
     def rows() -> Iterator[Row]:
-        cursor = bench.connection.cursor().execute(f"SELECT COLUMNS(*)::VARCHAR FROM {table}")
+        cursor = reading.connection.cursor().execute(f"SELECT COLUMNS(*)::VARCHAR FROM {table}")
         for number, record in enumerate(iter(cursor.fetchone, None), 1):
             yield number, [cell or "" for cell in record]
 

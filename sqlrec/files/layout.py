@@ -81,7 +81,7 @@ def _find_header(
     width = max(len(_trimmed(cells)) for _, cells in rows if len(cells) == length)
 
     def is_wide(cells: list[str]) -> bool:
-        filled = _filled(cells) + (not cells[0] and width == 2)
+        filled = len(cells) - cells.count("") + (not cells[0] and width == 2)
         is_sparse_data = kind_of(cells[0]) in VALUES and filled > 1
         return len(cells) >= width and (filled > width / 2 or is_sparse_data)
 
@@ -167,10 +167,6 @@ def misfit(path: Path, number: int, cells: list[str], width: int) -> Unclear:
         f"table has {width}. A cell that holds the separator needs quotes.",
         "--separator, --header-row N or --last-row N",
     )
-
-
-def _filled(cells: list[str]) -> int:
-    return len(cells) - cells.count("")
 
 
 def _trimmed(cells: list[str]) -> list[str]:

@@ -47,7 +47,7 @@ def number_sql(column: Column, marks_of_file: set[str]) -> str:
                 f"{column.cite(value=long)} would be rounded, since other values there are floats."
             )
     if suspect:
-        column.bench.warn(
+        column.reading.warn(
             f"{column.cite(value=suspect)} may be an id that a spreadsheet has rounded. If so, "
             "export the column again as text."
         )
@@ -56,19 +56,19 @@ def number_sql(column: Column, marks_of_file: set[str]) -> str:
 
 def _warn_of_lists(column: Column) -> None:
     """101,205 or 101 205 may be two ids. No list of ids has a fraction."""
-    if column.bench.options.decimal or not column.point_is_usual:
+    if column.reading.options.decimal or not column.point_is_usual:
         return
     listed, has_point = column.measure(
         "min(t) FILTER (regexp_matches(v, '[, ]'))", "bool_or(contains(v, '.'))"
     )
     if listed and not has_point:
-        column.bench.warn(
+        column.reading.warn(
             f"{column.cite(value=listed)} was read as one number. --text keeps a list as it is."
         )
 
 
 def _decimal_mark(column: Column, marks_of_file: set[str]) -> str:
-    proven, chosen = proven_marks(column), column.bench.options.decimal
+    proven, chosen = proven_marks(column), column.reading.options.decimal
     if chosen and (wrong := proven - {chosen}):
         raise column.unclear(f"{column.cite(wrong)} does not fit --decimal {chosen}.")
     if len(proven) > 1:

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 import duckdb
 
-from sqlrec.files.cells import Bench, Cells, exactly
+from sqlrec.files.cells import Cells, Reading, exactly
 from sqlrec.files.columns import typed_query
 from sqlrec.files.delimited import read_delimited
 from sqlrec.files.json_lines import read_json
@@ -24,10 +24,8 @@ _MAX_WARNINGS = 20
 
 def read_files(paths: list[Path], options: Options, folder: Path) -> tuple[str, list[str]]:
     """The query and the warnings. The query holds while `folder` keeps its typed copy."""
-    paths, typed = (
-        [path for path in paths if path.stat().st_size] or paths,
-        folder / "typed.parquet",
-    )
+    paths = [path for path in paths if path.stat().st_size] or paths
+    typed = folder / "typed.parquet"
     if all(map(_is_parquet, paths)):
         options.refuse("Parquet", *(field.name for field in fields(options)))
         # Without union_by_name, every file is cast to the types of the first.
@@ -37,20 +35,20 @@ def read_files(paths: list[Path], options: Options, folder: Path) -> tuple[str, 
             held_folder(folder, "work") as work,
             quiet_duckdb(temp_directory=str(work), memory_limit=_MEMORY) as connection,
         ):
-            bench, files = Bench(connection, work, options), []
+            reading, files = Reading(connection, work, options), []
             for path in paths:
                 with suppress(Empty):  # Spark writes a part for each partition, even without rows.
-                    files.append(_with_partitions(_cells(path, bench)))
+                    files.append(_with_partitions(_cells(path, reading)))
             if not files:
                 raise Error(f"{listing(paths)} is empty. Export it again.")
-            query = typed_query(files, _union(files), bench)
-            bench.ask(f"COPY ({query}) TO {quote_text(str(typed))} (DICTIONARY_SIZE_LIMIT 0)")
+            query = typed_query(files, _union(files), reading)
+            reading.ask(f"COPY ({query}) TO {quote_text(str(typed))} (DICTIONARY_SIZE_LIMIT 0)")
     except duckdb.InterruptException:
         raise KeyboardInterrupt from None
     except duckdb.Error as error:
         cause = str(error).partition("\n\n")[0].strip()
         raise Error(f"Cannot read {listing(paths)}: {cause}") from None
-    return f"FROM {parquet_source(typed)}", bench.warnings[:_MAX_WARNINGS]
+    return f"FROM {parquet_source(typed)}", reading.warnings[:_MAX_WARNINGS]
 
 
 def _is_parquet(path: Path) -> bool:
@@ -58,18 +56,18 @@ def _is_parquet(path: Path) -> bool:
         return file.read(5) == b"PAR1\x15" or path.suffix == ".parquet"
 
 
-def _cells(path: Path, bench: Bench) -> Cells:
+def _cells(path: Path, reading: Reading) -> Cells:
     if path.suffix.lower() in (".xlsx", ".xlsm"):
         from sqlrec.files.workbook import read_workbook
 
-        return read_workbook(path, bench)
-    with (text := as_text(path, bench)).open("rb") as file:
+        return read_workbook(path, reading)
+    with (text := as_text(path, reading)).open("rb") as file:
         if not (start := file.read(4096).strip()):
             raise Empty
     if re.search(r"\.(nd)?jsonl?\b", path.name.lower()) or re.match(rb'(\[\s*)?{\s*"', start):
-        return read_json(path, text, bench)
-    bench.options.refuse("a text file", "sheet")
-    return read_delimited(path, text, bench, {})
+        return read_json(path, text, reading)
+    reading.options.refuse("a text file", "sheet")
+    return read_delimited(path, text, reading, {})
 
 
 def _with_partitions(cells: Cells) -> Cells:

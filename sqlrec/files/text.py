@@ -1,10 +1,9 @@
 """From a file's bytes to plain UTF-8 with line feeds, which is what DuckDB reads."""
 
-import codecs
 import re
 import zipfile
 from functools import partial
-from io import BufferedReader, TextIOWrapper
+from io import TextIOWrapper
 from itertools import islice
 from pathlib import Path
 from typing import IO
@@ -12,7 +11,7 @@ from typing import IO
 import charset_normalizer
 import fsspec
 
-from sqlrec.files.cells import Bench
+from sqlrec.files.cells import Reading
 from sqlrec.files.options import Unclear, shown
 from sqlrec_runtime.errors import Error, listing
 
@@ -21,15 +20,14 @@ _FLAGS = "--encoding NAME, such as cp1252, cp1251, gbk or shift_jis"
 _WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 
 
-def as_text(path: Path, bench: Bench) -> Path:
-    """The file itself, if it is that already, or else a copy, which ends at --last-row."""
-    encoding = bench.options.encoding
+def as_text(path: Path, reading: Reading) -> Path:
+    """A copy in the work folder, which ends at --last-row."""
+    encoding, last = reading.options.encoding, reading.options.last_row
     try:
-        try:
-            return _recoded(path, encoding or "utf-8", bench)
-        except UnicodeDecodeError as error:
-            encoding = encoding or _encoding_of(path, error.object, bench)
-            return _recoded(path, encoding, bench)
+        encoding = encoding or _encoding_of(path, reading)
+        with TextIOWrapper(_open(path), encoding) as text:
+            pieces = islice(text, last) if last else iter(partial(text.read, _BLOCK), "")
+            return reading.written(piece.removeprefix("\ufeff") for piece in pieces)
     except UnicodeError as error:
         raise Unclear(f"{path} is not all {encoding}, or is cut short ({error}).", _FLAGS) from None
     except (Error, PermissionError):
@@ -49,23 +47,14 @@ def _open(path: Path) -> IO[bytes]:
     return fsspec.compression.compr[codec](file, mode="rb")
 
 
-def _recoded(path: Path, encoding: str, bench: Bench) -> Path:
-    last, is_utf8 = bench.options.last_row, encoding == "utf-8"
+def _encoding_of(path: Path, reading: Reading) -> str:
+    """Valid UTF-8 is not put to a guess, which can go wrong on rows of digits and codes."""
     with _open(path) as file:
-        if is_utf8 and b"\0" in (start := file.read(4096)):
-            raise UnicodeDecodeError(encoding, start, 0, 1, "a zero byte")
-        file.seek(0)
-        blocks = codecs.iterdecode(iter(partial(file.read, _BLOCK), b""), encoding)
-        is_plain = is_utf8 and type(file) is BufferedReader and not last
-        if is_plain and not any("\r" in text or "\ufeff" in text for text in blocks):
-            return path
-        file.seek(0)
-        text = TextIOWrapper(file, "utf-8-sig" if is_utf8 else encoding)
-        return bench.written(islice(text, last) if last else iter(partial(text.read, _BLOCK), ""))
-
-
-def _encoding_of(path: Path, block: bytes, bench: Bench) -> str:
-    """From the bytes in which UTF-8 failed."""
+        block = file.read(_BLOCK)
+        while block and b"\0" not in block[:4096] and _is_utf8(block := block + file.readline()):
+            block = file.read(_BLOCK)
+    if not block:
+        return "utf-8"
     odd = [line for line in block.splitlines(True) if not line.isascii()][:500]
     sample, names = (block, _WIDE) if b"\0" in block else (b"".join(odd), ["cp1252"])
     best = charset_normalizer.from_bytes(sample, cp_isolation=names).best()
@@ -76,7 +65,11 @@ def _encoding_of(path: Path, block: bytes, bench: Bench) -> str:
     example = shown(odd[0].decode("cp1252", "replace").strip())
     if best is None or any("\ufffd" not in line.decode(errors="replace") for line in odd):
         raise Unclear(f"{path} is not all UTF-8, nor does it look like cp1252: {example}.", _FLAGS)
-    bench.warn(
+    reading.warn(
         f"{path} is not UTF-8, so it was read as cp1252: {example}. --encoding names another."
     )
     return "cp1252"
+
+
+def _is_utf8(block: bytes) -> bool:
+    return block.isascii() or len(block.decode(errors="ignore").encode()) == len(block)

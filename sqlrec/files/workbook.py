@@ -12,15 +12,15 @@ from zipfile import BadZipFile
 
 import openpyxl
 
-from sqlrec.files.cells import Bench, Cells, Row
+from sqlrec.files.cells import Cells, Reading
 from sqlrec.files.delimited import read_delimited
 from sqlrec.files.kinds import PADDING
 from sqlrec.files.options import Unclear
 from sqlrec_runtime.errors import Error, listing, suggest
 
 
-def read_workbook(path: Path, bench: Bench) -> Cells:
-    options = bench.options
+def read_workbook(path: Path, reading: Reading) -> Cells:
+    options = reading.options
     options.refuse("a workbook", "separator", "encoding")
     try:
         with warnings.catch_warnings(action="ignore"):  # They are about styles and drawings.
@@ -29,17 +29,17 @@ def read_workbook(path: Path, bench: Bench) -> Cells:
         raise Error(
             f"{path} is not a readable workbook ({error}). Save it again as .xlsx."
         ) from None
-    filled = (index for _, cells in ragged for index, cell in enumerate(cells) if cell)
-    margin, width = min(filled, default=0), max((len(cells) for _, cells in ragged), default=0)
-    rows = ((cells + [""] * width)[margin:width] for _, cells in ragged)
+    filled = (index for cells in ragged for index, cell in enumerate(cells) if cell)
+    margin, width = min(filled, default=0), max((len(cells) for cells in ragged), default=0)
+    rows = ((cells + [""] * width)[margin:width] for cells in ragged)
     lines = (",".join('"' + cell.replace('"', '""') + '"' for cell in row) for row in rows)
     # With a stand-in for line breaks, a line's number stays its row's.
-    text = bench.written(re.sub(r"\r?\n|\r", "\x1e", line) + "\n" for line in lines)
-    bench = replace(bench, options=replace(options, separator=","))
-    return read_delimited(path, text, bench, {"\x1e": "\n"})
+    text = reading.written(re.sub(r"\r?\n|\r", "\x1e", line) + "\n" for line in lines)
+    reading = replace(reading, options=replace(options, separator=","))
+    return read_delimited(path, text, reading, {"\x1e": "\n"})
 
 
-def _sheet_rows(path: Path, name: str | None) -> Iterator[Row]:
+def _sheet_rows(path: Path, name: str | None) -> Iterator[list[str]]:
     with (
         path.open("rb") as file,
         closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as values,
@@ -48,14 +48,14 @@ def _sheet_rows(path: Path, name: str | None) -> Iterator[Row]:
         for sheet in (*values.worksheets, *formulas.worksheets):
             sheet.reset_dimensions()  # Some programs record a wrong size.
         name = _choose_sheet(path, values, name)
-        for number, pair in enumerate(zip(values[name], formulas[name], strict=True), 1):
+        for pair in zip(values[name], formulas[name], strict=True):
             for cell, written in zip(*pair, strict=True):
                 if written.data_type == "f" and cell.value is None and cell.data_type == "n":
                     raise Error(
                         f"{path}, cell {written.coordinate}: the formula {written.value} has no "
                         "saved result. Open the workbook in a spreadsheet, and save it."
                     )
-            yield number, [_text(cell) for cell in pair[0]]
+            yield [_text(cell) for cell in pair[0]]
 
 
 def _choose_sheet(path: Path, book: Any, name: str | None) -> str:
