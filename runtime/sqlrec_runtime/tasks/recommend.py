@@ -12,7 +12,7 @@ from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.errors import listing
 from sqlrec_runtime.features.saving import load_background
 from sqlrec_runtime.reporting import Meter, emit
-from sqlrec_runtime.scoring.pairs import Pairing
+from sqlrec_runtime.scoring.all_pairs import PairScorer
 from sqlrec_runtime.scoring.seen import seen_pairs
 from sqlrec_runtime.scoring.top_k import top_k
 from sqlrec_runtime.spec.events import Finished, Notice
@@ -48,9 +48,11 @@ def recommend(
     pairs = np.zeros((2, 0), np.int64)
     if seen is not None:
         pairs = seen_pairs(user_table, item_table, pq.ParquetFile(job.folder / seen).read())
-    pairing = Pairing(loaded, load_background(stored), user_table, item_table, settings.label)
+    pair_scorer = PairScorer(
+        loaded, load_background(stored), user_table, item_table, settings.label
+    )
     size = min(
-        max(1, min(_BLOCK_SCORES, pairing.block_pairs) // max(len(item_table), 1)), _BLOCK_USERS
+        max(1, min(_BLOCK_SCORES, pair_scorer.block_pairs) // max(len(item_table), 1)), _BLOCK_USERS
     )
     meter, scores_schema = (
         Meter("Recommending", len(user_table)),
@@ -67,7 +69,7 @@ def recommend(
         for start in range(0, len(user_table) if len(item_table) else 0, size):
             end = min(start + size, len(user_table))
             own = pairs[:, slice(*np.searchsorted(pairs[0], [start, end]))]
-            found.append(_best(pairing.scores(start, end), own, start, k, pairing.shown))
+            found.append(_best(pair_scorer.scores(start, end), own, start, k, pair_scorer.shown))
             if end == len(user_table) or sum(len(each[0]) for each in found) >= _GROUP_ROWS:
                 who, what, scores, ranks = map(np.concatenate, zip(*found, strict=True))
                 tables = (
@@ -79,7 +81,7 @@ def recommend(
                     writer.write_table(table)
                 found = []
             meter.advance(end - start)
-    pairing.report_unseen()
+    pair_scorer.report_unseen()
     emit(Finished({"outputs": [str(job.folder / file) for file in OUTPUTS]}))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from sqlrec_runtime.families.network.cluster.members import EVALUATIONS, STOP, Members
-from sqlrec_runtime.families.network.embedding.storage import NewShelf
+from sqlrec_runtime.families.network.embedding.storage import NewStorage
 from sqlrec_runtime.families.network.training.loop import Loop
 from sqlrec_runtime.families.network.training.model import NeuralModel
 from sqlrec_runtime.families.network.training.step import Trainer
@@ -18,8 +18,8 @@ _PATIENCE = 6  # Times train.peer_timeout_secs without a new checkpoint
 
 class Evaluator(Members):
     @property
-    def new_shelf(self) -> NewShelf:
-        return _MappedShelf
+    def new_storage(self) -> NewStorage:
+        return _MappedStorage
 
     def trainer(self, model: NeuralModel, batch_size: int, xla: bool) -> Trainer:
         return Trainer(model, batch_size, xla=False)
@@ -47,7 +47,7 @@ class Evaluator(Members):
         raise SystemExit(0)
 
 
-class _MappedShelf:
+class _MappedStorage:
     """In a file, since the tables may be larger than one machine's memory."""
 
     def __init__(self, rows: int, size: int, dtype: tf.DType, weights: int) -> None:

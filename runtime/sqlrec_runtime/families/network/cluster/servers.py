@@ -13,8 +13,8 @@ import numpy as np
 import tensorflow as tf
 
 from sqlrec_runtime.families.network.cluster.members import Members
-from sqlrec_runtime.families.network.cluster.sharded import ShardedShelf
-from sqlrec_runtime.families.network.embedding.storage import NewShelf
+from sqlrec_runtime.families.network.cluster.sharded import ShardedStorage
+from sqlrec_runtime.families.network.embedding.storage import NewStorage
 from sqlrec_runtime.families.network.training.feed import Step
 from sqlrec_runtime.families.network.training.model import NeuralModel
 from sqlrec_runtime.families.network.training.step import Tensors, Trainer
@@ -79,8 +79,8 @@ class Coordinator(Members):
         )
 
     @property
-    def new_shelf(self) -> NewShelf:
-        return partial(ShardedShelf, self.member.shape.servers)
+    def new_storage(self) -> NewStorage:
+        return partial(ShardedStorage, self.member.shape.servers)
 
     def placing(self) -> AbstractContextManager[Any]:
         return tf.device(_DENSE_DEVICE)

@@ -6,7 +6,7 @@ import tensorflow as tf
 _MOVED_AT_A_TIME = 65_536
 
 
-class ShardedShelf:
+class ShardedStorage:
     """Row r is row r // n of server r % n.
 
     Workers add their changes to the first `weights` numbers of a row, so that none is lost. The

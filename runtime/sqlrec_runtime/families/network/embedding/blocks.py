@@ -3,26 +3,28 @@
 import numpy as np
 import tensorflow as tf
 
-from sqlrec_runtime.families.network.embedding.storage import NewShelf
+from sqlrec_runtime.families.network.embedding.storage import NewStorage
 from sqlrec_runtime.families.network.table_kinds import TableKind
 
 _MISSING, _DISCARDED = range(2)  # The block that a missing one reads, and the one it writes
 
 
-class BlockShelf:
-    """Looks like a shelf of whole rows, in which the blocks that a row lacks stay zero.
+class BlockStorage:
+    """Looks like storage of whole rows, in which the blocks that a row lacks stay zero.
 
     The first block and the first-order weights lie in `head`. `places` points into `tail`.
     """
 
-    def __init__(self, kind: TableKind, slots: list[float], rows: int, new_shelf: NewShelf) -> None:
+    def __init__(
+        self, kind: TableKind, slots: list[float], rows: int, new_storage: NewStorage
+    ) -> None:
         self._kind, self._parts = kind, 1 + len(slots)
         self._width = kind.dim // kind.blocks
-        self._head = new_shelf(
+        self._head = new_storage(
             rows, self._parts * (self._width + kind.linear), tf.float32, self._width + kind.linear
         )
-        self._places = new_shelf(rows, kind.blocks - 1, tf.int32, 0)
-        self._tail = new_shelf(2, self._parts * self._width, tf.float32, self._width)
+        self._places = new_storage(rows, kind.blocks - 1, tf.int32, 0)
+        self._tail = new_storage(2, self._parts * self._width, tf.float32, self._width)
         self._blank = np.repeat(np.array([0, *slots], np.float32), self._width)
         self._tail.store(tf.constant([_MISSING]), tf.constant(self._blank[None]))
         self._free = np.zeros(0, np.int32)

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 
-class Shelf(Protocol):
+class Storage(Protocol):
     """Rows of equal size. New ones are zeros."""
 
     def fetch(self, rows: tf.Tensor) -> tf.Tensor: ...
@@ -22,10 +22,10 @@ class Shelf(Protocol):
 
 
 # From the rows, their size and type, and how many numbers at their start are weights
-NewShelf = Callable[[int, int, tf.DType, int], Shelf]
+NewStorage = Callable[[int, int, tf.DType, int], Storage]
 
 
-class LocalShelf:
+class LocalStorage:
     def __init__(self, rows: int, size: int, dtype: tf.DType, weights: int) -> None:
         with tf.device("CPU:0"):  # Its length is open, so that graphs outlast a change of it.
             self._variable = tf.Variable(

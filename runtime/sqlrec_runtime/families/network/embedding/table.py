@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from sqlrec_runtime.families.network.embedding import optimizers
-from sqlrec_runtime.families.network.embedding.blocks import BlockShelf
-from sqlrec_runtime.families.network.embedding.storage import LocalShelf, NewShelf, Shelf
+from sqlrec_runtime.families.network.embedding.blocks import BlockStorage
+from sqlrec_runtime.families.network.embedding.storage import LocalStorage, NewStorage, Storage
 from sqlrec_runtime.families.network.table_kinds import TableKind
 
 CHUNK_BYTES = 32 * 2**20
@@ -23,7 +23,9 @@ class Table:
     So a step reads and writes each row once, and its cost follows the batch, not the table.
     """
 
-    def __init__(self, kind: TableKind, capacity: int, new_shelf: NewShelf = LocalShelf) -> None:
+    def __init__(
+        self, kind: TableKind, capacity: int, new_storage: NewStorage = LocalStorage
+    ) -> None:
         self.kind = kind
         self.capacity = capacity
         self._slots = kind.optimizer.slots
@@ -31,24 +33,28 @@ class Table:
         self._watchers: list[np.ndarray] = []
         self.last_steps = np.zeros(capacity, np.int64)  # When each row was last used
         rows = capacity + 1  # The last takes a batch's padding.
-        self.blocks = BlockShelf(kind, self._slots, rows, new_shelf) if kind.blocks > 1 else None
-        self._shelf: Shelf = self.blocks or new_shelf(rows, self.row_size, tf.float32, kind.width)
+        self.blocks = (
+            BlockStorage(kind, self._slots, rows, new_storage) if kind.blocks > 1 else None
+        )
+        self._storage: Storage = self.blocks or new_storage(
+            rows, self.row_size, tf.float32, kind.width
+        )
 
     def make_room(self, capacity: int) -> None:
         """Growing copies the table, so it leaves room to spare."""
         if capacity > self.capacity:
             self.capacity, self._watchers = max(capacity, self.capacity + self.capacity // 4), []
-            self._shelf.grow(self.capacity + 1)
+            self._storage.grow(self.capacity + 1)
             self.last_steps = np.pad(self.last_steps, (0, self.capacity - len(self.last_steps)))
 
     def keep(self, rows: np.ndarray) -> None:
         """Frees all other rows, and numbers these from 0."""
-        self._shelf.keep(np.append(rows, self.capacity).astype(np.int32))
+        self._storage.keep(np.append(rows, self.capacity).astype(np.int32))
         self.capacity, self.last_steps, self._watchers = len(rows), self.last_steps[rows], []
 
     def fetch(self, rows: tf.Tensor) -> tf.Tensor:
         """Whole rows, for `weights_of` and `updated`."""
-        return self._shelf.fetch(rows)
+        return self._storage.fetch(rows)
 
     def weights_of(self, fetched: tf.Tensor) -> tf.Tensor:
         return fetched[:, : self.kind.width]
@@ -73,7 +79,7 @@ class Table:
 
     def store(self, rows: tf.Tensor, values: tf.Tensor, fetched: tf.Tensor | None = None) -> None:
         """`write` for graphs, whose caller must call `note_changes`."""
-        self._shelf.store(rows, values, fetched)
+        self._storage.store(rows, values, fetched)
 
     def watch(self) -> np.ndarray:
         """A mask in which each row is set, now and whenever it changes. Its owner clears it."""

@@ -172,7 +172,7 @@ class Learner:
         emit(Started("Building the model"))
         base, label, settings = self._training.base, self._training.label, self._settings
         keras.utils.set_random_seed(settings.train.seed)
-        tables = [Table(t.kind, t.capacity, self._team.new_shelf) for t in self.layout.tables]
+        tables = [Table(t.kind, t.capacity, self._team.new_storage) for t in self.layout.tables]
         if base is not None:
             objective = load_objective(base, label, settings)
             network = self._new_network(objective)

@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from sqlrec_runtime.families.base import Team
-from sqlrec_runtime.families.network.embedding.storage import LocalShelf, NewShelf
+from sqlrec_runtime.families.network.embedding.storage import LocalStorage, NewStorage
 from sqlrec_runtime.families.network.training.model import NeuralModel
 from sqlrec_runtime.families.network.training.step import Trainer
 from sqlrec_runtime.store.blobs import Blobs
@@ -17,8 +17,8 @@ class NetworkTeam(Team):
     batches = 1  # How many of train.batch_size make one update
 
     @property
-    def new_shelf(self) -> NewShelf:
-        return LocalShelf
+    def new_storage(self) -> NewStorage:
+        return LocalStorage
 
     def placing(self) -> AbstractContextManager[Any]:
         """Dense variables are made inside this."""

@@ -16,7 +16,7 @@ from sqlrec_runtime.spec.outputs import ranked_label
 _PAIRS_AT_A_TIME = 65_536
 
 
-class Pairing:
+class PairScorer:
     def __init__(
         self,
         model: Scorer,
