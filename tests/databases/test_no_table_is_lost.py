@@ -205,7 +205,7 @@ def test_indexes_stay_when_the_result_gains_a_column(open_db, kind):
     db.sql("CREATE INDEX by_day ON t (day)")
     if kind == "postgres":
         db.sql("GRANT SELECT ON t TO PUBLIC; COMMENT ON TABLE t IS 'Ours. '")
-        assert write(db, days(1)) == ""
+        assert "t_replaced" in write(db, days(1)), "a new comment takes the mark's place"
     assert write(db, "SELECT 2 AS day, 'a' AS more, 0.5::DOUBLE AS p") == ""
     assert db.sql("SELECT * FROM t").columns == ["day", "more", "p"]
     db.sql("DROP INDEX by_day" + " ON t" * (db.kind == "mysql"))
@@ -257,6 +257,7 @@ def test_without_transactions_nothing_is_dropped_before_its_replacement_is_whole
         "CREATE EVENT TRIGGER r ON ddl_command_start WHEN TAG IN ('CREATE TABLE') EXECUTE FUNCTION refuse()",
     )
     db.database.connection.opened.execution_options(isolation_level="AUTOCOMMIT")
+    db.database.connection.engine.dialect.supports_server_side_cursors = False
     with pytest.raises(sqlrec.Error, match="needs an engine"):
         write(db, days(1), Write(replace=True), "users")
     assert len(contents(db, "users")) == 3
