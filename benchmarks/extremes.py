@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 
 import sqlrec
-from make_clicks import CARDINALITY, query
+from make_clicks import query
 from measuring import SQLREC, machine, measured, output_of
 from sqlrec_runtime.features.encoded import Tally
 from sqlrec_runtime.spec.events import Event, Progress
-from training import PEERS, WORKLOADS
+from training import PEERS
 
 COLUMNS, BOUNDARIES, DIM, BATCH = 1000, 100, 8, 256
 
@@ -36,12 +36,6 @@ def clicks(folder: Path, rows: int, max_ids: int) -> None:
 
 
 def small(folder: Path) -> None:
-    clicks(folder, 200_000, max(CARDINALITY))
-    output_of([*SQLREC, "-e", WORKLOADS["clicks"].statement("train.max_steps = 20")], folder)
-    frame = duckdb.read_parquet(str(folder / "train.parquet")).limit(100).df()
-    model = sqlrec.load_model("m", folder / ".sqlrec/models")
-    seconds = median_seconds(lambda: model.predict(frame), 200)
-    print(f"| `predict` on 100 rows of `clicks`, from pandas | {1000 * seconds:.1f} ms |")
     script = """SELECT n % 40 AS user_id, 'i' || n % 9 AS item, sin(n) AS price, hash(n) % 4 <
         1 + n % 2 * 2 AS y
         FROM range(2000) t(n) TO TRAIN DeepFM LABEL y INTO m"""

@@ -96,9 +96,8 @@ class Column:
         """Aggregates over v, the distinct values, which t spells as the file does."""
         cells = f"SELECT DISTINCT {self.cell} FROM {self.source}"
         values = f"SELECT {self.trimmed} AS t, {self.value} AS v FROM ({cells})"
-        return self.reading.ask(f"SELECT {', '.join(aggregates)} FROM ({values}) WHERE v NOTNULL")[
-            0
-        ]
+        query = f"SELECT {', '.join(aggregates)} FROM ({values}) WHERE v NOTNULL"
+        return self.reading.ask(query)[0]
 
     def cite(self, kinds: Collection[str] = (), value: str | None = None) -> str:
         """The first cell of one of these kinds, or with this value, and where it is."""

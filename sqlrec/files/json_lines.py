@@ -1,5 +1,6 @@
 """JSON Lines, and JSON arrays of objects."""
 
+import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -8,6 +9,7 @@ import duckdb
 
 from sqlrec.files.cells import Cells, Reading, Row, exactly
 from sqlrec.files.kinds import DATES, kind_of
+from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.sql import quote_name, quote_text
 
 # DuckDB would round long ids in these, guess the order of a date, or keep the quotes of a string.
@@ -21,6 +23,11 @@ def read_json(path: Path, text: Path, reading: Reading) -> Cells:
     describe = f"DESCRIBE FROM {call}, sample_size = -1, map_inference_threshold = -1"
     try:
         types = {name: kind for name, kind, *_ in reading.ask(f"{describe})")}
+    except duckdb.InvalidInputException as error:
+        if not (found := re.search(r"Malformed JSON.* (\d+): ([^.]*)", str(error))):
+            raise
+        record = int(found[1]) - 1  # DuckDB names the one after it.
+        raise Error(f"{path}, record {record}, is not JSON ({found[2]}). Correct it.") from None
     except duckdb.NotImplementedException:
         types = {name: kind for name, kind, *_ in reading.ask(f"{describe}, ignore_errors = true)")}
         types = {name: "JSON" if "STRUCT(" in kind else kind for name, kind in types.items()}

@@ -1,6 +1,6 @@
 """What a user can say about a file that does not speak for itself."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 from sqlrec_runtime.errors import Error, listing
 
@@ -18,12 +18,8 @@ class Options:
     text: tuple[str, ...] = ()
 
     def refuse(self, kind: str, *names: str) -> None:
-        given = [
-            "--" + field.name.replace("_", "-")
-            for field in fields(self)
-            if field.name in names and getattr(self, field.name) != field.default
-        ]
-        if given:
+        changed = (name for name in names if getattr(self, name) != getattr(Options, name))
+        if given := ["--" + name.replace("_", "-") for name in changed]:
             raise Error(f"{listing(given)} does not apply to {kind}. Leave it out.")
 
 

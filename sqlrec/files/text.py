@@ -58,9 +58,9 @@ def _encoding_of(path: Path, reading: Reading) -> str:
     odd = [line for line in block.splitlines(True) if not line.isascii()][:500]
     sample, names = (block, _WIDE) if b"\0" in block else (b"".join(odd), ["cp1252"])
     best = charset_normalizer.from_bytes(sample, cp_isolation=names).best()
-    if best is None and names is _WIDE:
-        raise Error(f"{path} is not text. Save it as CSV, JSON lines, .xlsx or Parquet.")
-    if best is not None and names is _WIDE:
+    if names is _WIDE:
+        if best is None:
+            raise Error(f"{path} is not text. Save it as CSV, JSON lines, .xlsx or Parquet.")
         return best.encoding
     example = shown(odd[0].decode("cp1252", "replace").strip())
     if best is None or any("\ufffd" not in line.decode(errors="replace") for line in odd):

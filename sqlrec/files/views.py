@@ -113,14 +113,12 @@ def _read(name: str, paths: list[Path], folder: Path) -> tuple[str, list[str]]:
 
 def _with_aliases(sql: str, references: list[Reference]) -> str:
     """DuckDB calls 'ratings.csv' ratings, and a view has no second name: add it where needed."""
-    for reference in reversed(references):
-        before, after = sql[: reference.start], sql[reference.end :]
-        table = sql[reference.start : reference.end]
-        if not reference.is_quoted:
-            table = quote_name(reference.name)
-        stem = Path(reference.name).name.partition(".")[0]
+    for each in reversed(references):
+        before, after = sql[: each.start], sql[each.end :]
+        table = sql[each.start : each.end] if each.is_quoted else quote_name(each.name)
+        stem = Path(each.name).name.partition(".")[0]
         qualifies = rf"""(?<![\w'/]){re.escape(stem)}"?\."""
-        if stem and not reference.has_alias and re.search(qualifies, f"{before} {after}", re.I):
+        if stem and not each.has_alias and re.search(qualifies, f"{before} {after}", re.I):
             table += f" AS {quote_name(stem)}"
         sql = before + table + after
     return sql

@@ -21,9 +21,18 @@ def test_json_lines(files, encoding):
     ]
 
 
-def test_broken_json_names_its_line(files):
-    with pytest.raises(Error, match=r"f\.jsonl.*line \d"):
-        files.read('{"a": 1}\n{"a": \n{"a": 3}\n', "f.jsonl")
+@pytest.mark.parametrize(
+    ("text", "record"),
+    [
+        ('{"a": 1}\n{"a": \n{"a": 3}\n', 2),
+        ('# export\n{"a": 1}\n', 1),
+        ('{"a": 1}\n{"a": 2}\n{"a": 3, "b', 3),
+        ('[{"a": 1},\n{"a": 2}, {a: 3}]', 3),
+    ],
+)
+def test_broken_json_names_its_record(files, text, record):
+    with pytest.raises(Error, match=rf"f\.jsonl, record {record}, is not JSON"):
+        files.read(text, "f.jsonl")
 
 
 def test_a_workbook(files):
