@@ -75,6 +75,21 @@ class Net(keras.Model):
     assert "needs the Python module odd" in db.error("FROM clicks TO EVALUATE m")
 
 
+def test_operations_that_the_converter_lacks_are_rewritten(db, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("smooth.py").write_text("""
+import keras, tensorflow as tf
+class Net(keras.Model):
+    def call(self, inputs):
+        x = inputs["linear"]
+        return tf.math.log1p(x * x) + tf.math.expm1(x / 4) - tf.math.erfc(x)
+""")
+    trained = db.row(f"""{CLICKS}; FROM clicks TO TRAIN smooth.Net WITH train.epoch = 2,
+        validation.select = 'FROM clicks' LABEL clicked INTO m""")
+    Path("smooth.py").unlink()
+    assert db.row("FROM clicks TO EVALUATE m")["loss"] == pytest.approx(trained["loss"], abs=1e-5)
+
+
 def test_an_onnx_export_scores_by_its_signature_alone(db):
     db.sql(f"{CLICKS}; {TRAIN}")
     statement = "EXPORT MODEL m TO 'out' WITH export.format = onnx, export.if_exists = skip"

@@ -15,6 +15,12 @@ from sqlrec_runtime.families.network.models.network import Network
 
 _OPSET = 18
 _TOLERANCE = 5e-5  # Of the largest output, or of 1
+# Operations of common losses and activations that tf2onnx lacks, as two steps on x and 1
+_REWRITES = {
+    "Log1p": (("Add", "x", "one"), ("Log", "step")),
+    "Expm1": (("Exp", "x"), ("Sub", "step", "one")),
+    "Erfc": (("Erf", "x"), ("Sub", "one", "step")),
+}
 
 
 class NotConvertible(Exception):
@@ -55,11 +61,14 @@ class Converter:
             with keras.StatelessScope(list(zip(self._weights, tensors[count:], strict=True))):
                 return self._network.named_outputs(tensors[:count], self._with_labels)
 
+        handlers = {name: (_rewrite, []) for name in _REWRITES}
         logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
         try:
             with warnings.catch_warnings(action="ignore"):
                 traced = tf.function(function, autograph=False)
-                model, _ = tf2onnx.convert.from_function(traced, specs, opset=_OPSET)
+                model, _ = tf2onnx.convert.from_function(
+                    traced, specs, opset=_OPSET, custom_op_handlers=handlers
+                )
         except Exception as error:
             raise NotConvertible(_first_line(error)) from None
         order = ["outputs", "user", "item", "losses"]
@@ -89,6 +98,15 @@ class Converter:
                 if ours.shape != theirs.shape or not np.allclose(ours, theirs, 0, limit, True):
                     raise NotConvertible("its outputs differ from Keras's")
         return data
+
+
+def _rewrite(graph: Any, node: Any, *_: Any) -> None:
+    (first, *first_inputs), (second, *second_inputs) = _REWRITES[node.type]
+    one = graph.make_const(f"{node.name}_one", np.ones((), np.float32))
+    values = {"x": node.input[0], "one": one.output[0]}
+    values["step"] = graph.make_node(first, [values[each] for each in first_inputs]).output[0]
+    node.type = second
+    graph.replace_inputs(node, [values[each] for each in second_inputs])
 
 
 def _first_line(error: Exception) -> str:
