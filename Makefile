@@ -4,9 +4,11 @@ BIN := $(VENV)/bin
 UV := $(BIN)/uv
 READY := $(VENV)/.ready
 LOCK := $(UV) pip compile --quiet --no-header --no-annotate --python-version 3.11
+FAST_TESTS := tests/language tests/files --ignore tests/files/test_sources_agree.py \
+	tests/runtime/test_metrics.py tests/shell/test_completion.py tests/statements/test_database.py
 DEEPCTR := --deepctr-python build/deepctr/bin/python
 
-.PHONY: setup demo test test-release lint check docs bench bench-extremes lock clean
+.PHONY: setup demo test test-fast test-release lint check docs bench bench-extremes lock clean
 
 setup: $(READY)
 
@@ -25,6 +27,9 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-fast: $(READY)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(FAST_TESTS)
 
 # What earlier releases made is kept in build/releases, or in SQLREC_TEST_RELEASES.
 test-release: $(READY)

@@ -6,12 +6,10 @@ import pytest
 from hypothesis import settings
 
 from sqlrec.launch.worker import Worker
-from sqlrec_runtime.families.network.models import backend
 from support import Recorder, Workspace
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
-backend.load()
 # A run started in the background inherits an ignored Ctrl-C, and so would the shells under test.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
