@@ -97,6 +97,21 @@ def test_a_few_rows_encode_as_many_do(ids, numbers):
     np.testing.assert_equal(found, encoder.encode(arrays, Tally()))
 
 
+@pytest.mark.parametrize(
+    "ids",
+    [
+        [3.0, 7.0, -0.0, 1.1, 0.5, 0.25, 1e-7, 1e19, 2.0**60, np.inf, np.nan, 100_000.0, None],
+        [3, 7, 0, 2**60, 2**60 + 1, 2**60 + 2, 8, None],
+    ],
+)
+def test_numbers_are_looked_up_as_ids_without_arrow(ids, monkeypatch):
+    known = ["3.0", "007", "0", "1.10", "0.5", "1e-7", "1e+19", "1e5", "inf", 2**60, 2**60 + 1]
+    encoder = fitted_encoder({"u": list(map(str, known)) * 2}, [Embedding(Category("u"), 2)])
+    expected = encoder.encode({"u": pa.array(ids, from_pandas=True)}, Tally())
+    monkeypatch.delattr("sqlrec_runtime.features.few_rows.array_of")
+    np.testing.assert_equal(FewRowsEncoder(encoder).encode([ids], Tally()), expected)
+
+
 @pytest.mark.parametrize("arguments", [{}, {"weight_decay": 0.1, "clipnorm": 0.5, "epsilon": 0.01}])
 def test_fused_adam_equals_kerass(arguments):
     gradients, found = RANDOM.normal(size=(20, 3, 4)).astype(np.float32), []

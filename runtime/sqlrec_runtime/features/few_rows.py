@@ -6,9 +6,11 @@ from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from sqlrec_runtime.data.frames import array_of
-from sqlrec_runtime.data.ids import MAY_CHANGE
+from sqlrec_runtime.data.ids import MAY_CHANGE, spelled_ids
 from sqlrec_runtime.features.encoded import Batch, Tally
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.fields import Field
@@ -18,6 +20,7 @@ from sqlrec_runtime.features.kinds.vocabulary import RARE, Vocabulary
 _LARGEST_DICT = 2_000_000
 _NUMBERS = {int, float, bool, type(None)}
 _UNKNOWN = -1
+_NUMBER = r"^-?(?:\d+(?:\.\d+)?(?:e[+-]\d+)?|inf)$"
 _MAY_CHANGE = re.compile(MAY_CHANGE).search
 
 
@@ -81,16 +84,22 @@ def _fits_a_dict(each: Field) -> bool:
     return is_plain and ids.size <= _LARGEST_DICT
 
 
-def _as_dict(vocabulary: Any) -> dict[str | None, int]:
-    live = np.flatnonzero(vocabulary.admitted.counts)
-    texts = vocabulary.admitted.texts.take(live).to_numpy(zero_copy_only=False)
-    aliases = {text: number + vocabulary.fixed for text, number in vocabulary.aliases.items()}
-    return aliases | dict(
-        zip([None, *texts], [NULL, *(live + vocabulary.fixed).tolist()], strict=True)
-    )
+def _as_dict(vocabulary: Any) -> dict[Any, int]:
+    """The indexes by text. An id that is a number's spelling is also under that number."""
+    live, aliases = np.flatnonzero(vocabulary.admitted.counts), vocabulary.aliases
+    own = vocabulary.admitted.texts.take(live)
+    texts = pa.concat_arrays([pa.array(aliases, own.type), own])
+    indexes = np.append(np.array([*aliases.values()], int), live) + vocabulary.fixed
+    keys = texts.to_numpy(zero_copy_only=False)
+    places = np.flatnonzero(pc.match_substring_regex(texts, _NUMBER))
+    numbers = keys[places].astype(np.float64)
+    is_exact = spelled_ids(pa.array(numbers)).to_numpy(zero_copy_only=False) == keys[places]
+    found = dict(zip([None, *keys], [NULL, *indexes.tolist()], strict=True))
+    found.update(zip(numbers[is_exact].tolist(), indexes[places[is_exact]].tolist(), strict=True))
+    return found
 
 
-def _looked_up(indexes: dict[str | None, int], values: list[Any]) -> list[int] | None:
+def _looked_up(indexes: dict[Any, int], values: list[Any]) -> list[int] | None:
     """None if a value is unknown, and its spelling is not plainly final."""
     if type(values) is not list:
         return None
@@ -98,11 +107,16 @@ def _looked_up(indexes: dict[str | None, int], values: list[Any]) -> list[int] |
         found = list(map(indexes.get, values, repeat(_UNKNOWN)))
     except TypeError:  # A list, where one id should be
         return None
-    if _UNKNOWN not in found:
-        return found
-    for place, value in enumerate(values):
-        if found[place] == _UNKNOWN:
-            if type(value) is not int and (type(value) is not str or _MAY_CHANGE(value)):
-                return None
+    place = -1
+    for _ in range(found.count(_UNKNOWN)):
+        place = found.index(_UNKNOWN, place + 1)
+        kind = type(value := values[place])
+        if kind is float:
+            found[place] = RARE if value == value else NULL
+        elif kind is int:  # It may be too long for a float.
             found[place] = indexes.get(str(value), RARE)
+        elif kind is str and not _MAY_CHANGE(value):
+            found[place] = RARE
+        else:
+            return None
     return found
