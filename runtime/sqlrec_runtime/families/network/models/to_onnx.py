@@ -61,7 +61,7 @@ class Converter:
             with keras.StatelessScope(list(zip(self._weights, tensors[count:], strict=True))):
                 return self._network.named_outputs(tensors[:count], self._with_labels)
 
-        handlers = {name: (_rewrite, []) for name in _REWRITES}
+        handlers: dict[str, Any] = {name: (_rewrite, []) for name in _REWRITES}
         logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
         try:
             with warnings.catch_warnings(action="ignore"):
