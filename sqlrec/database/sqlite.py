@@ -79,6 +79,14 @@ class SQLite(SqlAlchemyDatabase):
         found = [name for name in temporary if (name.lower(),) == tuple(map(str.lower, table))]
         return Place("temp", found[0]) if found else super()._locate(table)
 
+    def columns_at(self, place: Place) -> list[str] | None:
+        if place.schema != "temp":
+            return super().columns_at(place)
+        # SQLAlchemy finds no table in that schema.
+        return [
+            row[1] for row in self.run(f"PRAGMA temp.table_info({self.quote(place.name)})")
+        ] or None
+
     def _current_schema(self) -> str | None:
         return "main"
 

@@ -88,9 +88,8 @@ class Column:
         """How many cells there are of each kind, empty ones aside."""
         cells = f"SELECT {self.trimmed} AS t, count(*) AS n FROM {self.source} GROUP BY t"
         distinct = f"SELECT {narrowed('t')} AS v, n FROM ({cells}) WHERE t IS NOT NULL"
-        return dict(
-            self.reading.ask(f"SELECT {kind_sql('v')}, sum(n) FROM ({distinct}) GROUP BY 1")
-        )
+        query = f"SELECT {kind_sql('v')}, sum(n) FROM ({distinct}) GROUP BY 1"
+        return dict(self.reading.ask(query))
 
     def measure(self, *aggregates: str) -> tuple[Any, ...]:
         """Aggregates over v, the distinct values, which t spells as the file does."""

@@ -102,12 +102,9 @@ def _examine(columns: list[Column], marks: set[str]) -> dict[str, str]:
     marks = marks.union(*map(proven_marks, numbers))
     orders = {each.cell: possible_orders(each) for each in columns if families[each.cell] == "date"}
     shared = {"dmy", "mdy", "ymd"}.intersection(*orders.values())
-    chosen = {}
-    for column in columns:
+    chosen = {each.cell: each.text for each in columns if families[each.cell] == "text"}
+    for column in (each for each in columns if each.cell not in chosen):
         family = families[column.cell]
-        if family == "text":
-            chosen[column.cell] = column.text
-            continue
         if family == "number":
             chosen[column.cell] = number_sql(column, marks)
         elif family == "date":
@@ -115,9 +112,8 @@ def _examine(columns: list[Column], marks: set[str]) -> dict[str, str]:
         else:
             chosen[column.cell] = f"CAST({column.value} AS {family})"
         if missing := column.counts.get("missing"):
-            column.reading.warn(
-                f"{column.cite({'missing'})} was read as NULL ({count_of(missing, 'such cell')})."
-            )
+            cells = count_of(missing, "such cell")
+            column.reading.warn(f"{column.cite({'missing'})} was read as NULL ({cells}).")
     return chosen
 
 

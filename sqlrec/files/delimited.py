@@ -81,8 +81,11 @@ class _File:
             deque(self._rows(layout, strict=True) if is_mended else (), 0)
             raise Unclear(f"{path} has rows of different lengths.", "--separator")
         source = f"(SELECT {', '.join(cells)} FROM {table})"
-        is_usual = self.dialect.separator != ";"
-        return Cells(path, layout.names, source, lambda: self._rows(layout), frozenset(), is_usual)
+        typed = zip(layout.names, layout.header, strict=False)
+        lists = frozenset(
+            name for name, cell in typed if cell.endswith((":token_seq", ":float_seq"))
+        )
+        return Cells(path, layout.names, source, lambda: self._rows(layout), lists, mark != "';'")
 
     def _rows(self, layout: Layout, strict: bool = False) -> Iterator[Row]:
         width = len(layout.names)
@@ -131,9 +134,8 @@ class _File:
             line = f"{self.path}, line {deque(filled, back)[0]}"
             reading.warn(f"{line}: left out the footer {listed(row)}. --last-row keeps it.")
             reading.ask(f"DELETE FROM {table} WHERE rowid = {place}")
-        if count := reading.ask(f"DELETE FROM {table} WHERE size != {width} AND c0 LIKE '#%'")[0][
-            0
-        ]:
+        ((count,),) = reading.ask(f"DELETE FROM {table} WHERE size != {width} AND c0 LIKE '#%'")
+        if count:
             reading.warn(f"{self.path}: left out {count_of(count, 'line')} of comments.")
 
 

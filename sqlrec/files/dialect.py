@@ -43,17 +43,20 @@ class Dialect(NamedTuple):
 
 
 def _likeliest(head: list[str]) -> str:
-    """The separator that gives the most rows of one width."""
+    """The separator that gives the most rows of one width. Of a comma and a bar, the most values."""
 
-    def agreeing_rows(separator: str) -> int:
-        widths = Counter(len(cells) for _, cells in Dialect(separator).rows(head) if any(cells))
-        found = max((rows for width, rows in widths.items() if width > 1), default=0)
-        return found if separator != "::" or found > widths.total() / 2 else 0
+    def merit(separator: str) -> tuple[int, bool, int]:
+        rows = [cells for _, cells in Dialect(separator).rows(head) if any(cells)]
+        found = max((n for width, n in Counter(map(len, rows)).items() if width > 1), default=0)
+        values = sum(kind_of(cell) in VALUES for cells in rows[:9] for cell in cells)
+        is_stray = separator == "::" and found <= len(rows) / 2
+        return found * (not is_stray), separator not in ",|", values * (separator in ",|")
 
-    if agreeing_rows(best := max(_SEPARATORS, key=agreeing_rows)):
+    if merit(best := max(_SEPARATORS, key=merit))[0]:
         return best
     rows = [line.split() for line in head[1:] if line.strip() and kind_of(line.strip()) == "text"]
-    are_values = all(sum(kind_of(cell) in VALUES for cell in cells) > 1 for cells in rows)
+    least = 1 if {len(line.split()) for line in head} == {max(len(head[0].split()), 3)} else 2
+    are_values = all(sum(kind_of(cell) in VALUES for cell in cells) >= least for cells in rows)
     return " " if len(rows) >= len(head) / 2 and are_values else ","
 
 

@@ -13,14 +13,16 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.sql import quote_name, quote_text
 
 # DuckDB would round long ids in these, guess the order of a date, or keep the quotes of a string.
-_RETYPED = ("DOUBLE", "HUGEINT", "UBIGINT", "JSON", "DATE", "TIMESTAMP")
+_RETYPED = ("DOUBLE", "HUGEINT", "UBIGINT", "JSON", "DATE", "TIMESTAMP", "UUID")
 
 
 def read_json(path: Path, text: Path, reading: Reading) -> Cells:
     options = reading.options
     options.refuse("JSON", "separator", "sheet", "header_row", "first_row", "last_row", "decimal")
     call = f"read_json({exactly(text)}, compression = 'uncompressed', hive_partitioning = false"
-    describe = f"DESCRIBE FROM {call}, sample_size = -1, map_inference_threshold = -1"
+    describe = (
+        f"DESCRIBE FROM {(whole := f'{call}, sample_size = -1, map_inference_threshold = -1')}"
+    )
     try:
         types = {name: kind for name, kind, *_ in reading.ask(f"{describe})")}
     except duckdb.InvalidInputException as error:
@@ -31,21 +33,19 @@ def read_json(path: Path, text: Path, reading: Reading) -> Cells:
     except duckdb.NotImplementedException:
         types = {name: kind for name, kind, *_ in reading.ask(f"{describe}, ignore_errors = true)")}
         types = {name: "JSON" if "STRUCT(" in kind else kind for name, kind in types.items()}
-        reading.warn(
-            f"{path} has nested keys that differ only in case, so its objects stay JSON text."
-        )
-    as_text = set(map(str.lower, options.text))
-    retyped = {
-        name
-        for name, kind in types.items()
-        if kind.partition(" WITH")[0] in (*_RETYPED, "UUID") or name.lower() in as_text
-    }
-    columns = ", ".join(
-        f"{quote_name(name)}: {quote_text('VARCHAR' if name in retyped else kind)}"
-        for name, kind in types.items()
-    )
+        reading.warn(f"{path} has nested keys that differ only in case, so objects stay JSON text.")
+    retyped = {name for name in types if name.lower() in map(str.lower, options.text)}
+    retyped |= {name for name, kind in types.items() if kind.partition(" WITH")[0] in _RETYPED}
+    asked = types | dict.fromkeys(retyped, "VARCHAR")
+    columns = ", ".join(f"{quote_name(name)}: {quote_text(kind)}" for name, kind in asked.items())
     aliases = ", ".join(f"c{index}" for index in range(len(types)))
     table = reading.new_table(f"FROM {call}, columns = {{{columns}}}) AS cells({aliases})")
+    for index, name in enumerate(types):
+        # DuckDB renames a key that differs from another only in case, and then cannot find it.
+        if re.sub(r"_\d+$", "", name).lower() in {*map(str.lower, types)} - {name.lower()}:
+            own = f"SELECT {quote_name(name)} AS own FROM {whole}, ignore_errors = true)"
+            found = f"* EXCLUDE own REPLACE (coalesce(c{index}, cast_to_type(own, c{index})) AS c{index})"
+            table = reading.new_table(f"SELECT {found} FROM {table} POSITIONAL JOIN ({own})")
 
     def rows() -> Iterator[Row]:
         cursor = reading.connection.cursor().execute(f"SELECT COLUMNS(*)::VARCHAR FROM {table}")

@@ -58,10 +58,8 @@ _KINDS = {
 }
 _COMPILED = {kind: re.compile(pattern, re.ASCII) for kind, pattern in _KINDS.items()}
 
-NUMBERS = frozenset(
-    {"integer", "point or thousands", "comma or thousands", "point", "comma", "float"}
-)
-DATES = frozenset({"year first", "year last", "short year", "named month"})
+NUMBERS = {"integer", "point or thousands", "comma or thousands", "point", "comma", "float"}
+DATES = {"year first", "year last", "short year", "named month"}
 VALUES = NUMBERS | DATES | {"code", "time"}  # What a column's name is unlikely to look like
 
 
@@ -73,9 +71,7 @@ def kind_of(cell: str) -> str:
 
 
 def kind_sql(cell: str) -> str:
-    cases = " ".join(
-        f"WHEN {matches(cell, pattern)} THEN '{kind}'" for kind, pattern in _KINDS.items()
-    )
+    cases = " ".join(f"WHEN {matches(cell, each)} THEN '{kind}'" for kind, each in _KINDS.items())
     return f"CASE {cases} ELSE 'text' END"
 
 

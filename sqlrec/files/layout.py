@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from sqlrec.files.cells import Row
 from sqlrec.files.kinds import VALUES, kind_of
@@ -22,8 +22,7 @@ _ID = re.compile(r"(?=(.*\d){3})[A-Z\d-]{8,}|(?=.*\d)[a-f\d-]{8,}")
 _HEADER_FLAGS = "--header-row N (0 for none), and --first-row N if the data starts further down"
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     names: list[str]
     header: list[str]  # As written; empty if there is none
     first_line: int
@@ -55,8 +54,7 @@ def find_layout(
     if header:  # A last column may have values but no name.
         width = max([width, *(min(len(_trimmed(row)), len(header[1])) for _, row in body)])
     cells += [""] * (width - len(cells))
-    is_recbole = all(map(_RECBOLE_TYPE.search, cells))
-    digits = len(str(width - 1))
+    is_recbole, digits = all(map(_RECBOLE_TYPE.search, cells)), len(str(width - 1))
     spelled = [_RECBOLE_TYPE.sub("", cell) for cell in cells] if is_recbole else cells
     tidy = (unicodedata.normalize("NFC", " ".join(cell.split())) for cell in spelled)
     names = [name or f"column{index:0{digits}}" for index, name in enumerate(tidy)]
@@ -101,7 +99,7 @@ def _find_header(
             start = index
             break
     (number, cells), below = rows[start], rows[start + 1 :]
-    if _is_like_the_rest(cells, below, width):
+    if "\\N" in cells or _is_like_the_rest(cells, below, width):
         if start:
             raise Unclear(
                 f"{path}, line {rows[start - 1][0]}: {listed(rows[start - 1][1])} does not name "

@@ -58,13 +58,10 @@ def _warn_of_lists(column: Column) -> None:
     """101,205 or 101 205 may be two ids. No list of ids has a fraction."""
     if column.reading.options.decimal or not column.point_is_usual:
         return
-    listed, has_point = column.measure(
-        "min(t) FILTER (regexp_matches(v, '[, ]'))", "bool_or(contains(v, '.'))"
-    )
+    listed, has_point = column.measure("min(t) FILTER (v ~ '.*[, ].*')", "bool_or(v LIKE '%.%')")
     if listed and not has_point:
-        column.reading.warn(
-            f"{column.cite(value=listed)} was read as one number. --text keeps a list as it is."
-        )
+        text = f"{column.cite(value=listed)} was read as one number. --text keeps a list as it is."
+        column.reading.warn(text)
 
 
 def _decimal_mark(column: Column, marks_of_file: set[str]) -> str:

@@ -2,8 +2,8 @@
 
 import glob
 import re
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 _TOKEN = re.compile(
     r"""--[^\n]*|/\*.*?\*/|(?P<token>\$(\w*)\$.*?\$\2\$|[eE]'(?:[^'\\]|\\.|'')*+'"""
@@ -25,8 +25,7 @@ _FILE = re.compile(r"\.((csv|tsv|json|jsonl|ndjson)(\.gz)?|xlsx|xlsm)$|[*?].*\.p
 _DUCKDBS_OWN = re.compile(r"\.(parquet|duckdb|d?db|sqlite3?|avro|arrows?|vortex)$", re.I)
 
 
-@dataclass(frozen=True)
-class Reference:
+class Reference(NamedTuple):
     name: str
     start: int
     end: int

@@ -6,6 +6,7 @@ from functools import partial
 from io import TextIOWrapper
 from itertools import islice
 from pathlib import Path
+from statistics import median
 from typing import IO
 
 import charset_normalizer
@@ -21,13 +22,13 @@ _WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 
 
 def as_text(path: Path, reading: Reading) -> Path:
-    """A copy in the work folder, which ends at --last-row."""
+    """A copy in the work folder, which ends at --last-row and holds no NUL."""
     encoding, last = reading.options.encoding, reading.options.last_row
     try:
         encoding = encoding or _encoding_of(path, reading)
         with TextIOWrapper(_open(path), encoding) as text:
             pieces = islice(text, last) if last else iter(partial(text.read, _BLOCK), "")
-            return reading.written(piece.removeprefix("\ufeff") for piece in pieces)
+            return reading.written(each.removeprefix("\ufeff").replace("\0", "") for each in pieces)
     except UnicodeError as error:
         raise Unclear(f"{path} is not all {encoding}, or is cut short ({error}).", _FLAGS) from None
     except (Error, PermissionError):
@@ -50,11 +51,12 @@ def _open(path: Path) -> IO[bytes]:
 def _encoding_of(path: Path, reading: Reading) -> str:
     """Valid UTF-8 is not put to a guess, which can go wrong on rows of digits and codes."""
     with _open(path) as file:
-        block = file.read(_BLOCK)
-        while block and b"\0" not in block[:4096] and _is_utf8(block := block + file.readline()):
-            block = file.read(_BLOCK)
-    if not block:
-        return "utf-8"
+        while block := file.read(_BLOCK) + file.readline():
+            is_wide = block.strip(b"\0").count(b"\0") > len(block) / 8
+            if is_wide or len(block.decode(errors="ignore").encode()) < len(block):
+                break
+        else:
+            return "utf-8"
     odd = [line for line in block.splitlines(True) if not line.isascii()][:500]
     sample, names = (block, _WIDE) if b"\0" in block else (b"".join(odd), ["cp1252"])
     best = charset_normalizer.from_bytes(sample, cp_isolation=names).best()
@@ -62,14 +64,10 @@ def _encoding_of(path: Path, reading: Reading) -> str:
         if best is None:
             raise Error(f"{path} is not text. Save it as CSV, JSON lines, .xlsx or Parquet.")
         return best.encoding
+    # In short cells it takes £ and ° for noise. Other scripts have few letters of a lone byte.
+    is_western = best or median(map(len, re.findall(rb"[\x80-\xff]+", sample))) < 2
     example = shown(odd[0].decode("cp1252", "replace").strip())
-    if best is None or any("\ufffd" not in line.decode(errors="replace") for line in odd):
+    if not is_western or any("\ufffd" not in line.decode(errors="replace") for line in odd):
         raise Unclear(f"{path} is not all UTF-8, nor does it look like cp1252: {example}.", _FLAGS)
-    reading.warn(
-        f"{path} is not UTF-8, so it was read as cp1252: {example}. --encoding names another."
-    )
+    reading.warn(f"{path} is not UTF-8, so it was read as cp1252: {example}. --encoding overrules.")
     return "cp1252"
-
-
-def _is_utf8(block: bytes) -> bool:
-    return block.isascii() or len(block.decode(errors="ignore").encode()) == len(block)

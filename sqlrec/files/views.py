@@ -1,12 +1,10 @@
 """Takes over FROM 'x.csv' in DuckDB, with a temporary view that is named like the file."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import duckdb
 
@@ -23,8 +21,7 @@ UNION ALL SELECT lower(table_name), '' FROM duckdb_tables()
 """
 
 
-@dataclass
-class _Findings:
+class _Findings(NamedTuple):
     stamp: list[tuple[Path, int, int, int]]
     folder: ExitStack  # Closing it removes the files behind the query.
     query: str
@@ -41,8 +38,7 @@ class FileViews:
     @contextmanager
     def over(self, sql: str) -> Iterator[str]:
         """The views last for the block. It gets the statement to run."""
-        references = find_references(sql)
-        created = []
+        references, created = find_references(sql), []
         try:
             for name, paths in self._files(references).items():
                 if query := self._query(name, paths):

@@ -26,9 +26,7 @@ def read_workbook(path: Path, reading: Reading) -> Cells:
         with warnings.catch_warnings(action="ignore"):  # They are about styles and drawings.
             ragged = list(_sheet_rows(path, options.sheet))
     except (BadZipFile, KeyError, ValueError, SyntaxError) as error:
-        raise Error(
-            f"{path} is not a readable workbook ({error}). Save it again as .xlsx."
-        ) from None
+        raise Error(f"{path} is not a readable workbook ({error}). Save it as .xlsx.") from None
     filled = (index for cells in ragged for index, cell in enumerate(cells) if cell)
     margin, width = min(filled, default=0), max((len(cells) for cells in ragged), default=0)
     rows = ((cells + [""] * width)[margin:width] for cells in ragged)

@@ -1,8 +1,9 @@
 """EXPORT MODEL."""
 
+import json
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,7 @@ class Export(ProgramStatement):
         statement = self._statement
         stored = context.open_model(statement.source, statement.model)
         if self._options.if_exists == "skip" and (target := _place(statement, stored)).exists():
+            _require_own(target, stored)
             context.emit(Notice(f"{target} exists, so {stored} is not exported again."))
             return _result(stored, _format_at(target), target)
         return (
@@ -115,6 +117,14 @@ def _target(statement: syntax.ExportModel, stored: StoredModel) -> Path:
             "or add WITH export.if_exists = skip."
         )
     return target
+
+
+def _require_own(target: Path, stored: StoredModel) -> None:
+    with suppress(OSError, ValueError, KeyError):
+        if (held := json.loads((target / "signature.json").read_bytes())["model"]) != str(stored):
+            raise Error(
+                f"{target} holds {held}, not {stored}. Give each model a folder of its own."
+            )
 
 
 def _format_at(target: Path) -> str | None:

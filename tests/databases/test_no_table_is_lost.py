@@ -12,7 +12,7 @@ from sqlrec.database.base import Write
 from sqlrec.database.duckdb import DuckDB
 from sqlrec.database.writers import generic
 from sqlrec.database.writers.safeguard import Safeguard
-from support import cli
+from support import Recorder, cli
 
 USERS = """CREATE TABLE users (user_id INT PRIMARY KEY, name VARCHAR(9) DEFAULT 'x', p FLOAT);
     INSERT INTO users VALUES (1, 'ann', 0.5), (2, 'bo', NULL), (3, NULL, 1)"""
@@ -336,3 +336,23 @@ def test_no_sequence_of_writes_loses_a_users_row(open_db, kind, seed, monkeypatc
             known = names(db)
             write(db, query, how, table)
             assert names(db) == known, "the same statement again makes no copy"
+
+
+def test_a_temporary_table_keeps_its_rows(db):
+    db.sql("CREATE TEMPORARY TABLE t (a INT); INSERT INTO t VALUES (7)")
+    try:
+        restore(db, write(db, days(1)))
+    except sqlrec.Error as error:
+        assert "temporary" in str(error).lower()
+    assert contents(db) == {(7,): 1}
+
+
+def test_an_append_obeys_no_rule_that_would_overwrite_a_row():
+    with sqlrec.connect("own.sqlite") as db:
+        db.events = Recorder()
+        db.sql(
+            "CREATE TABLE t (day INT PRIMARY KEY ON CONFLICT REPLACE, p REAL); INSERT INTO t VALUES (1, 9)"
+        )
+        with pytest.raises(sqlrec.Error, match="UNIQUE"):
+            write(db, days(1), Write(verb="PREDICT", append=True))
+        assert db.sql("SELECT p FROM t").rows() == [{"p": 9}]

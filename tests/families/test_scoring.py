@@ -95,6 +95,8 @@ def test_an_onnx_export_scores_by_its_signature_alone(db):
     statement = "EXPORT MODEL m TO 'out' WITH export.format = onnx, export.if_exists = skip"
     first = db.row(statement)
     assert db.row(statement) == first and "not exported again" in db.events.notices
+    db.sql("FROM clicks TO TRAIN xgboost.gbtree LABEL clicked INTO other")
+    assert "holds m@1, not other@1" in db.error(statement.replace("MODEL m", "MODEL other"))
     folder, row = Path(first["path"]), db.row("FROM clicks LIMIT 1 OFFSET 5")
     signature, vectors = json.loads((folder / "signature.json").read_text()), []
     for field in signature["inputs"]["table_0"]:

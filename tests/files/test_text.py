@@ -22,6 +22,7 @@ SAVED = {
     "utf-16 unmarked": CLEAN.encode("utf-16-be"),
     "cp1252": CLEAN.encode("cp1252"),
     "gzip": gzip.compress(CLEAN.encode()),
+    "a stray NUL": CLEAN.replace("90210", "902\x0010") + "\0" * 40,
     "decomposed": CLEAN.replace("ñ", "n\u0303"),
     "title": "Sales, March\n\n" + CLEAN,
     "padded title": "Sales,,,\nBy,Ann,,\n" + CLEAN,
@@ -137,3 +138,31 @@ def test_details_as_wide_as_the_table(files):
 def test_one_column_settles_another(files):
     rows = files.read("a;b;c;d\n1.234;2,5;01/02/2024;13/02/2024\n")
     assert rows == [(1234, 2.5, date(2024, 2, 1), date(2024, 2, 13))]
+
+
+@pytest.mark.parametrize("cells", [["£5", "£6"], ["São Paulo", "Ação", "Nº 5"], ["25°", "½", "±3"]])
+def test_short_cells_in_cp1252(files, cells):
+    assert [value for _, value in files.read(column(*cells).encode("cp1252"))] == cells
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "rows"),
+    [
+        (
+            "1|Doe, J|Rome|4\n2|Roe, A|Oslo|5\n",
+            "f",
+            [(1, "Doe, J", "Rome", 4), (2, "Roe, A", "Oslo", 5)],
+        ),
+        ("1,a|b|c\n2,d|e|f\n", "f", [(1, "a|b|c"), (2, "d|e|f")]),
+        ("user item rating\nu1 i1 5\nu2 i7 4\n", "f", [("u1", "i1", 5), ("u2", "i7", 4)]),
+        ("d\tw\t\\N\ne\tv\t\\N\n", "f", [("d", "w", None), ("e", "v", None)]),
+        ("u:token\tseen:token_seq\n1\t12 345\n2\t7\n", "f.inter", [(1, "12 345"), (2, "7")]),
+        (
+            '{"id":1,"x":"a"}\n{"ID":2.5,"X":3}\n',
+            "f.jsonl",
+            [(1, "a", None, None), (None, None, 2.5, 3)],
+        ),
+    ],
+)
+def test_layouts_that_could_be_taken_for_others(files, content, name, rows):
+    assert files.read(content, name) == rows

@@ -1,7 +1,8 @@
 """A value means the same, whatever type its source gives it."""
 
 import runpy
-from datetime import date
+from datetime import date, datetime
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from served import serve
+from sqlrec_runtime.data.frames import array_of
 from sqlrec_runtime.data.ids import canonical_ids
 from sqlrec_runtime.data.labels import Targets, item_labels
 from sqlrec_runtime.data.time_order import time_ranks
@@ -212,3 +214,43 @@ def test_promotion_names_the_label_that_it_judged(db):
     db.sql(f"""{CLICKS}; CREATE VIEW both_labels AS SELECT *, price > 0 AS bought FROM clicks;
         FROM both_labels TO TRAIN MMoE WITH train.epoch = 1 LABEL clicked, bought INTO m""")
     assert db.row("FROM both_labels TO PROMOTE m AS prod")["metric"] == "auc_clicked"
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ("13.03.2026", "14.03.2026"),
+        ("2026/01/31", "2026/02/01"),
+        ("13/02/2026", "01/02/2026"),
+        ("2026-03-01T10:00:00+02:00", "2026-03-01T10:00:00+03:00"),
+        ("3 Feb 2026", "4 Feb 2026"),
+        ("1e3", "(12)"),
+        ("1.234,5", "2,5"),
+    ],
+)
+def test_a_cell_that_was_text_in_training_is_known_as_a_date_or_a_number(db, cells):
+    lines = [f"{cell};{y}" for cell, y in zip([*cells, "tbd", "soon", "?!"], "10000", strict=True)]
+    Path("mixed.csv").write_text("\n".join(["cell;y", *lines * 20]))
+    Path("typed.csv").write_text("\n".join(["cell;y", *lines[:2]]))
+    db.sql("FROM 'mixed.csv' TO TRAIN xgboost.gbtree LABEL y INTO m")
+    assert not isinstance(db.rows("FROM 'typed.csv'")[0]["cell"], str)
+    db.events.clear()
+    mixed, typed = (db.sql(f"FROM '{n}.csv' TO PREDICT p USING m").df() for n in ("mixed", "typed"))
+    assert (
+        list(typed["p_probability"]) == list(mixed["p_probability"][:2])
+        and "unseen" not in db.events.notices
+    )
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([1.5, Decimal("2.5"), None], [1.5, 2.5, None]),
+        ([3, "3", 2.5, True, float("nan")], ["3", "3", "2.5", "1", None]),
+        ([10**30, 1], [str(10**30), "1"]),
+        ([np.datetime64("2026-01-02")], [datetime(2026, 1, 2)]),
+    ],
+)
+def test_pythons_values_keep_their_meaning_beside_others(values, expected):
+    assert array_of("x", values).to_pylist() == expected
+    assert array_of("x", pd.Series(values, dtype=object)).to_pylist() == expected

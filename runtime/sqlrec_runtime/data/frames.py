@@ -3,16 +3,21 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence, Sized
 from contextlib import suppress
+from datetime import date, time
+from decimal import Decimal
 from functools import partial
+from numbers import Number
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from sqlrec_runtime.data.ids import spelled_ids
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.names import ColumnNames
 
 _PLAIN = {pa.string(), pa.large_string(), pa.int64(), pa.int32(), pa.float64(), pa.bool_()}
+_SINGLE = (str, bytes, Number, date, time)
 
 
 def is_frame(value: object) -> bool:
@@ -126,6 +131,7 @@ def array_of(name: str, values: Any) -> pa.Array:
         return held.__arrow_array__()
     if isinstance(held, str | bytes) or not isinstance(held, Sized):
         raise Error(f"The column {name} is a single value. Give a list, with a value for each row.")
+    values = _of_one_type(values)
     for kind in (_map_type(values), None, pa.uint64()):
         with suppress(pa.ArrowException, OverflowError, TypeError):
             return pa.array(values, kind, from_pandas=True)
@@ -133,6 +139,34 @@ def array_of(name: str, values: Any) -> pa.Array:
         f"The column {name} mixes types, or holds objects that a table cannot. "
         "Convert it first, as with .astype('string')."
     )
+
+
+def _of_one_type(values: Any) -> Any:
+    """Arrow would refuse a mix of types, or cut floats beside decimals to integers."""
+    if str(getattr(values, "dtype", "object")) != "object":
+        return values
+    kinds = set(map(type, values)) - {type(None)}
+    if np.datetime64 in kinds:
+        values = [
+            v.astype("datetime64[us]").item() if type(v) is np.datetime64 else v for v in values
+        ]
+    is_long = int in kinds and any(type(v) is int and not -(2**63) <= v < 2**64 for v in values)
+    if not is_long and (len(kinds) < 2 or kinds == {int, float}):
+        return values
+    known = {type(v) for v in values if not (v is None or (isinstance(v, float) and v != v))}
+    is_mixed = len(known) > 1 and not known.isdisjoint((str, bytes, bool, Decimal))
+    if not (is_long or is_mixed) or not all(issubclass(kind, _SINGLE) for kind in known):
+        return values
+    if not is_long and float in known and all(issubclass(kind, Number) for kind in known):
+        return [v if v is None else float(v) for v in values]
+    return [
+        v
+        if v is None or type(v) is str
+        else str(v)
+        if type(v) is int
+        else spelled_ids(pa.array([v]))[0].as_py()
+        for v in values
+    ]
 
 
 def _is_of_ranges(dtype: Any) -> bool:

@@ -23,6 +23,8 @@ REWRITES = (
     (r"^(?i:true|yes)$", "1"),
     (r"^(?i:false|no|-0\.0+)$", "0"),
     (r"^(-?(?:0|[1-9]\d*))\.0+$", r"\1"),
+    (r"^(\d\d)\.(\d\d)\.(\d{4})($| )", r"\3-\2-\1\4"),
+    (r"^(\d{4})/(\d\d)/(\d\d)($| )", r"\1-\2-\3\4"),
     (rf"^({_DAY})[T ]({_CLOCK}[:.\d]*?)(?: ?(?:Z|UTC|\+00(?::?00)?))?$", r"\1 \2"),
     (rf"^({_DAY} {_CLOCK})$", r"\1:00"),
     (rf"^((?:{_DAY} )?{_CLOCK}:\d\d)(?:(\.\d*[1-9])0*|\.0+)$", r"\1\2"),
@@ -31,7 +33,9 @@ REWRITES = (
 # Only for an id that is not known as it is. '1.10' may be a version, or the number 1.1.
 LOOSE_REWRITES = ((r"^\s+|\s+$", ""), *REWRITES, (r"^(-?\d+\.\d*[1-9])0+$", r"\1"))
 # No other spelling is changed by any of them.
-MAY_CHANGE = rf"^(?:(?i:true|false|yes|no)$|-?\d+\.\d*0$|{_DAY}[T ]|{_CLOCK}:|\s)|\s$"
+MAY_CHANGE = (
+    rf"^(?:(?i:true|false|yes|no)$|-?\d+\.\d*0$|{_DAY}[T ]|{_CLOCK}:|\d\d\.\d\d\.|\d{{4}}/|\s)|\s$"
+)
 
 
 def spelled_ids(array: pa.Array) -> pa.Array:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain, repeat
 from typing import Any
 
@@ -50,11 +51,9 @@ class FewRowsEncoder:
                 others.append(each)
             found.append(own or [NULL] * len(columns[0]))
         numbers = [columns[place] for place in self._number_columns]
-        are_plain = all(type(each) is list for each in numbers) and _NUMBERS.issuperset(
-            map(type, chain(*numbers))
-        )
+        matrix = _matrix(numbers)
         names = {name for key in others for name in encoder.reads[key]}
-        names |= set() if are_plain else {each.column for each in encoder.scalars.sources}
+        names |= {each.column for each in encoder.scalars.sources} if matrix is None else set()
         arrays = {name: array_of(name, columns[encoder.columns.index(name)]) for name in names}
 
         parts = encoder.parts(arrays, tally, others)
@@ -64,10 +63,10 @@ class FewRowsEncoder:
                 [n for n, each in enumerate(self._fields) if each not in parts] if parts else ...
             )
             batch.ids.single[:, self._id_places[direct]] = np.array(found, np.int32)[direct].T
-        if not are_plain:
+        if matrix is None:
             encoder.scalars.fill(batch, arrays, tally)
         elif numbers:
-            encoder.scalars.write(batch, np.array(numbers, np.float64))
+            encoder.scalars.write(batch, matrix)
         return batch
 
     def mostly_unseen(self, batch: Batch) -> set[str]:
@@ -76,6 +75,16 @@ class FewRowsEncoder:
             return set()
         shares = (batch.ids.single[:, self._id_places] == RARE).mean(axis=0)
         return {self._fields[place].feature.column for place in np.flatnonzero(shares >= 0.9)}
+
+
+def _matrix(columns: list[list[Any]]) -> np.ndarray | None:
+    """None unless all are plain numbers."""
+    if all(type(each) is list for each in columns) and _NUMBERS.issuperset(
+        map(type, chain(*columns))
+    ):
+        with suppress(OverflowError):
+            return np.array(columns, np.float64)
+    return None
 
 
 def _fits_a_dict(each: Field) -> bool:

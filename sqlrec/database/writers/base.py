@@ -45,6 +45,7 @@ class TableWriter(ABC, Generic[Runner]):
     """Makes one write into one table. A copy of old rows and the write succeed or fail together."""
 
     max_name_bytes = 255
+    insert = "INSERT"
 
     def __init__(
         self, db: Runner, name: TableName, place: Place, rows: OutgoingRows, guard: Safeguard
@@ -164,7 +165,7 @@ class SqlWriter(TableWriter[Runner]):
                 self._clear_partitions()
             columns = self._listed(self._targets.values())
             self._db.run(
-                f"INSERT INTO {self._table} ({columns}) SELECT {columns} FROM {self._waiting}"
+                f"{self.insert} INTO {self._table} ({columns}) SELECT {columns} FROM {self._waiting}"
             )
             if is_partitioned:
                 self._set_comment(self._guard.comment_after(self, merged=True))

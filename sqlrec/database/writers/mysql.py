@@ -45,6 +45,10 @@ class MySQLWriter(BulkWriter["MySQL"]):
         """Fills a new table, and swaps it in by one RENAME."""
         if self._db.in_transaction():
             raise Error("MySQL would commit the open transaction to replace a table. COMMIT first.")
+        if self._is_temporary():
+            raise Error(
+                f"{self._place.name} is a temporary table, which MySQL cannot swap. Name another."
+            )
         self._clear_leftovers()
         run, token = self._db.run, _SPARE + uuid.uuid4().hex
         new, old = self._beside(f"{token}_new"), self._beside(f"{token}_old")
@@ -64,6 +68,11 @@ class MySQLWriter(BulkWriter["MySQL"]):
             with suppress(sa.exc.SQLAlchemyError):
                 run(f"DROP TABLE IF EXISTS {new}, {old}")
                 run(f"DO RELEASE_LOCK('{token}')")
+
+    def _is_temporary(self) -> bool:
+        if self._db.columns_at(self._place) is None:
+            return False
+        return self._db.run(f"SHOW CREATE TABLE {self._table}")[0][1].startswith("CREATE TEMPORARY")
 
     def _fill(self, new: str) -> bool:
         """Returns whether there is an old table. The new one gets its indexes."""

@@ -33,6 +33,8 @@ _MARK = "sqlrec_mark_"
 
 
 class SQLiteWriter(BulkWriter["SQLite"]):
+    insert = "INSERT OR ABORT"  # A table's own ON CONFLICT would overwrite its rows, or drop ours.
+
     def comment(self) -> str:
         found = (re.search(r"SELECT '(.*)'", sql) for _, sql in self._marks())
         return next((each[1] for each in found if each), "")
@@ -134,7 +136,7 @@ class SQLiteWriter(BulkWriter["SQLite"]):
         return _DECLARED.get(kind.id, "TIMESTAMP" if kind.id.startswith("timestamp") else "TEXT")
 
     def _load(self, table: str) -> None:
-        insert = f"INSERT INTO {table} VALUES ({', '.join('?' * len(self._rows.columns))})"
+        insert = f"{self.insert} INTO {table} VALUES ({', '.join('?' * len(self._rows.columns))})"
         for batch in self._db.until_stopped(self._rows.tuples(plain_spelling)):
             self._db.connection.driver.executemany(insert, batch)
 

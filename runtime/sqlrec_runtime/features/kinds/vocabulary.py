@@ -17,6 +17,7 @@ from sqlrec_runtime.data.ids import (
     rewritten,
     spelled_ids,
 )
+from sqlrec_runtime.data.readings import typed_readings
 from sqlrec_runtime.features.bloom import CountingBloom
 from sqlrec_runtime.features.id_set import ABSENT, IdSet
 from sqlrec_runtime.features.kinds.base import NULL, Indexer
@@ -26,7 +27,7 @@ RARE = 1
 _MERGE_ABOVE = 500_000
 _LARGEST_FLAG = 3
 # Finding the aliases reads the whole vocabulary, which other ids need not wait for.
-_ALIAS_SHAPE = r"^(?:[-\d.: ]+|[tfynTFYN])$"
+_ALIAS_SHAPE = r"^(?:[-\d.: ]+(?:e[-+]\d+)?|[tfynTFYN])$"
 
 
 class IdCounter:
@@ -110,7 +111,8 @@ class Vocabulary(Indexer):
             # The commonest spelling comes first, and so is written last.
             numbers = np.flatnonzero(pc.not_equal(texts, loose).to_numpy(False) & live)[::-1]
             found = dict(zip(loose.take(numbers).to_pylist(), numbers.tolist(), strict=True))
-            found = self._letters(loose, live) | found
+            readings = {form: n for form, n in typed_readings(texts).items() if live[n]}
+            found = self._letters(loose, live) | readings | found
             is_free = self.admitted.find(pa.array(found, pa.string())) == ABSENT
             self._aliases = {key: found[key] for key in compress(found, is_free)}
         return self._aliases
