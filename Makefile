@@ -8,6 +8,9 @@ FAST_TESTS := tests/language tests/files --ignore tests/files/test_sources_agree
 	tests/runtime/test_metrics.py tests/shell/test_completion.py tests/statements/test_database.py
 DEEPCTR := --deepctr-python build/deepctr/bin/python
 
+# Tests start hundreds of processes, and each would compile its imports anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: setup demo test test-fast test-release lint check docs bench bench-extremes lock clean
 
 setup: $(READY)

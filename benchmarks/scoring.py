@@ -13,7 +13,8 @@ import duckdb
 from make_clicks import query
 from measuring import machine, measured
 
-RELEASE = Path(__file__).parents[1] / "build/releases/6539cb1/env/bin/python"
+ROOT = Path(__file__).parents[1]
+RELEASE = ROOT / "build/releases/6539cb1/env/bin/python"
 TRAIN = "SELECT * EXCLUDE p FROM clicks TO TRAIN DeepFM WITH train.epoch = 1 LABEL clicked INTO m"
 PREDICT = "SELECT * EXCLUDE p FROM clicks {} USING m"
 IN_PYTHON = """
@@ -62,8 +63,9 @@ def shown(name: str, value: float) -> str:
 def main(rows: int, rounds: int) -> None:
     if not RELEASE.exists():
         sys.exit("Run `make test-release` first: it installs the release.")
-    # The release's environment has no bytecode of its own, which would make its imports slow.
+    # Both sides get bytecode, as an installed package has.
     subprocess.run([RELEASE, "-m", "compileall", "-qq", "-j0", RELEASE.parents[1] / "lib"])
+    subprocess.run([sys.executable, "-m", "compileall", "-qq", ROOT / "sqlrec", ROOT / "runtime"])
     pythons = {"6539cb1": RELEASE, "Now": Path(sys.executable)}
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
