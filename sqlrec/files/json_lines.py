@@ -44,8 +44,8 @@ def read_json(path: Path, text: Path, reading: Reading) -> Cells:
         # DuckDB renames a key that differs from another only in case, and then cannot find it.
         if re.sub(r"_\d+$", "", name).lower() in {*map(str.lower, types)} - {name.lower()}:
             own = f"SELECT {quote_name(name)} AS own FROM {whole}, ignore_errors = true)"
-            found = f"* EXCLUDE own REPLACE (coalesce(c{index}, cast_to_type(own, c{index})) AS c{index})"
-            table = reading.new_table(f"SELECT {found} FROM {table} POSITIONAL JOIN ({own})")
+            cells = f"* EXCLUDE own REPLACE (coalesce(c{index}, cast_to_type(own, c{index})) AS c{index})"
+            table = reading.new_table(f"SELECT {cells} FROM {table} POSITIONAL JOIN ({own})")
 
     def rows() -> Iterator[Row]:
         cursor = reading.connection.cursor().execute(f"SELECT COLUMNS(*)::VARCHAR FROM {table}")
