@@ -102,9 +102,12 @@ def _examine(columns: list[Column], marks: set[str]) -> dict[str, str]:
     marks = marks.union(*map(proven_marks, numbers))
     orders = {each.cell: possible_orders(each) for each in columns if families[each.cell] == "date"}
     shared = {"dmy", "mdy", "ymd"}.intersection(*orders.values())
-    chosen = {each.cell: each.text for each in columns if families[each.cell] == "text"}
-    for column in (each for each in columns if each.cell not in chosen):
+    chosen = {}
+    for column in columns:
         family = families[column.cell]
+        if family == "text":
+            chosen[column.cell] = column.text
+            continue
         if family == "number":
             chosen[column.cell] = number_sql(column, marks)
         elif family == "date":

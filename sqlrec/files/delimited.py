@@ -5,7 +5,8 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from functools import partial
+from itertools import compress, islice
 from pathlib import Path
 from statistics import mode
 
@@ -20,6 +21,7 @@ from sqlrec_runtime.spec.sql import quote_text
 
 _HEAD_ROWS, _FOOTER_ROWS = 200, 10
 _SPARE_CELLS = 4  # Beyond the header's. They may be there if they are empty.
+_RECBOLE_LIST = re.compile(r":(token|float)_seq$")
 _SPARSE_LINE = re.compile(r"[-+]?[\d.]+( +(\w+:)?\w+:[-+.\deE]+)+ *(#.*)?\s*")
 
 
@@ -81,11 +83,9 @@ class _File:
             deque(self._rows(layout, strict=True) if is_mended else (), 0)
             raise Unclear(f"{path} has rows of different lengths.", "--separator")
         source = f"(SELECT {', '.join(cells)} FROM {table})"
-        typed = zip(layout.names, layout.header, strict=False)
-        lists = frozenset(
-            name for name, cell in typed if cell.endswith((":token_seq", ":float_seq"))
-        )
-        return Cells(path, layout.names, source, lambda: self._rows(layout), lists, mark != "';'")
+        lists = compress(layout.names, map(_RECBOLE_LIST.search, layout.header))
+        rows, is_usual = partial(self._rows, layout), self.dialect.separator != ";"
+        return Cells(path, layout.names, source, rows, frozenset(lists), is_usual)
 
     def _rows(self, layout: Layout, strict: bool = False) -> Iterator[Row]:
         width = len(layout.names)

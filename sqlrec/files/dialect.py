@@ -55,7 +55,8 @@ def _likeliest(head: list[str]) -> str:
     if merit(best := max(_SEPARATORS, key=merit))[0]:
         return best
     rows = [line.split() for line in head[1:] if line.strip() and kind_of(line.strip()) == "text"]
-    least = 1 if {len(line.split()) for line in head} == {max(len(head[0].split()), 3)} else 2
+    widths = {len(line.split()) for line in head}
+    least = 1 if len(widths) == 1 and min(widths) >= 3 else 2
     are_values = all(sum(kind_of(cell) in VALUES for cell in cells) >= least for cells in rows)
     return " " if len(rows) >= len(head) / 2 and are_values else ","
 

@@ -20,19 +20,17 @@ def read_json(path: Path, text: Path, reading: Reading) -> Cells:
     options = reading.options
     options.refuse("JSON", "separator", "sheet", "header_row", "first_row", "last_row", "decimal")
     call = f"read_json({exactly(text)}, compression = 'uncompressed', hive_partitioning = false"
-    describe = (
-        f"DESCRIBE FROM {(whole := f'{call}, sample_size = -1, map_inference_threshold = -1')}"
-    )
+    detected = f"{call}, sample_size = -1, map_inference_threshold = -1"
     try:
-        types = {name: kind for name, kind, *_ in reading.ask(f"{describe})")}
+        types = {name: kind for name, kind, *_ in reading.ask(f"DESCRIBE FROM {detected})")}
     except duckdb.InvalidInputException as error:
         if not (found := re.search(r"Malformed JSON.* (\d+): ([^.]*)", str(error))):
             raise
         record = int(found[1]) - 1  # DuckDB names the one after it.
         raise Error(f"{path}, record {record}, is not JSON ({found[2]}). Correct it.") from None
     except duckdb.NotImplementedException:
-        types = {name: kind for name, kind, *_ in reading.ask(f"{describe}, ignore_errors = true)")}
-        types = {name: "JSON" if "STRUCT(" in kind else kind for name, kind in types.items()}
+        described = reading.ask(f"DESCRIBE FROM {detected}, ignore_errors = true)")
+        types = {name: "JSON" if "STRUCT(" in kind else kind for name, kind, *_ in described}
         reading.warn(f"{path} has nested keys that differ only in case, so objects stay JSON text.")
     retyped = {name for name in types if name.lower() in map(str.lower, options.text)}
     retyped |= {name for name, kind in types.items() if kind.partition(" WITH")[0] in _RETYPED}
@@ -40,12 +38,7 @@ def read_json(path: Path, text: Path, reading: Reading) -> Cells:
     columns = ", ".join(f"{quote_name(name)}: {quote_text(kind)}" for name, kind in asked.items())
     aliases = ", ".join(f"c{index}" for index in range(len(types)))
     table = reading.new_table(f"FROM {call}, columns = {{{columns}}}) AS cells({aliases})")
-    for index, name in enumerate(types):
-        # DuckDB renames a key that differs from another only in case, and then cannot find it.
-        if re.sub(r"_\d+$", "", name).lower() in {*map(str.lower, types)} - {name.lower()}:
-            own = f"SELECT {quote_name(name)} AS own FROM {whole}, ignore_errors = true)"
-            cells = f"* EXCLUDE own REPLACE (coalesce(c{index}, cast_to_type(own, c{index})) AS c{index})"
-            table = reading.new_table(f"SELECT {cells} FROM {table} POSITIONAL JOIN ({own})")
+    table = _with_renamed_keys(table, list(types), detected, reading)
 
     def rows() -> Iterator[Row]:
         cursor = reading.connection.cursor().execute(f"SELECT COLUMNS(*)::VARCHAR FROM {table}")
@@ -60,3 +53,20 @@ def read_json(path: Path, text: Path, reading: Reading) -> Cells:
         if kind == "VARCHAR" and kinds and (kinds <= DATES or are_integers):
             retyped.add(name)
     return Cells(path, list(types), table, rows, frozenset(types.keys() - retyped))
+
+
+def _with_renamed_keys(table: str, names: list[str], detected: str, reading: Reading) -> str:
+    """DuckDB calls the second of x and X X_1, and finds it only when it detects the columns itself."""
+    taken, lost = {name.lower() for name in names}, []
+    for index, name in enumerate(names):
+        stem = re.fullmatch(r"(.*)_\d+", name.lower())
+        if (
+            stem
+            and stem[1] in taken
+            and reading.ask(f"SELECT count(c{index}) FROM {table}") == [(0,)]
+        ):
+            lost.append(f"cast_to_type(d.{quote_name(name)}, t.c{index}) AS c{index}")
+    if not lost:
+        return table
+    joined = f"{table} t POSITIONAL JOIN {detected}, ignore_errors = true) d"
+    return reading.new_table(f"SELECT t.* REPLACE ({', '.join(lost)}) FROM {joined}")

@@ -159,14 +159,14 @@ def _of_one_type(values: Any) -> Any:
         return values
     if not is_long and float in known and all(issubclass(kind, Number) for kind in known):
         return [v if v is None else float(v) for v in values]
-    return [
-        v
-        if v is None or type(v) is str
-        else str(v)
-        if type(v) is int
-        else spelled_ids(pa.array([v]))[0].as_py()
-        for v in values
-    ]
+    return list(map(_as_text, values))
+
+
+def _as_text(value: Any) -> str | None:
+    if value is None or type(value) is str:
+        return value
+    # An integer may be too long for Arrow.
+    return str(value) if type(value) is int else spelled_ids(pa.array([value]))[0].as_py()
 
 
 def _is_of_ranges(dtype: Any) -> bool:

@@ -16,27 +16,30 @@ from sqlrec_runtime.data.ids import canonical_ids
 _MOST = 20_000  # Of a vocabulary, whose commonest ids come first
 _NUMBER = r"[+(\x{2212}]\d[\d.,' ]*\)?|-?\d*[.,' ]\d[\d.,' ]*-?|\d+-|-?\d(\.\d+)?[eE][+-]?\d{1,3}"
 _DAY = r"\d{1,4}[-/.]\d\d?[-/.]\d{2,4}|\d\d?\.?[- ]\pL{3,9}[-, ]+\d{2,4}|\pL{3,9}\.? \d\d?,? \d{4}"
-_PLAIN = r"^(-?\d+\.\d{1,2}|-?0\.\d+|\d{4}-\d\d-\d\d( [\d:]+)?)$"
+_MOMENT = rf"({_DAY})([T, ]+\d\d?:.{{2,24}})?"
+_PLAIN = r"-?\d+\.\d{1,2}|-?0\.\d+|\d{4}-\d\d-\d\d( [\d:]+)?"
 
 
 def typed_readings(texts: pa.Array) -> dict[str, int]:
     """The place of each text, by the canonical forms of the values that it may stand for."""
+    # One pass over the whole vocabulary leaves few texts, or none, for the rest to look at.
+    places = np.flatnonzero(_matches(texts, f"{_MOMENT}|{_NUMBER}"))
+    places = places[~_matches(texts.take(places), _PLAIN)]
 
     def chosen(pattern: str) -> dict[int, str]:
-        places = np.flatnonzero(pc.match_substring_regex(texts, f"^({pattern})$").fill_null(False))
-        places = places[
-            pc.invert(pc.match_substring_regex(texts.take(places), _PLAIN)).to_numpy(False)
-        ]
-        return dict(
-            zip(places[:_MOST].tolist(), texts.take(places[:_MOST]).to_pylist(), strict=True)
-        )
+        own = places[_matches(texts.take(places), pattern)][:_MOST]
+        return dict(zip(own.tolist(), texts.take(own).to_pylist(), strict=True))
 
     found: dict[str, int] = {}
-    for pairs in (_dates(chosen(rf"({_DAY})([T, ]+\d\d?:.{{2,24}})?")), _numbers(chosen(_NUMBER))):
+    for pairs in (_dates(chosen(_MOMENT)), _numbers(chosen(_NUMBER))):
         forms = canonical_ids(pa.array([value for value, _ in pairs])).to_pylist() if pairs else []
         for form, (_, place) in zip(forms, pairs, strict=True):
             found.setdefault(form, place)
     return found
+
+
+def _matches(texts: pa.Array, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(texts, f"^({pattern})$").fill_null(False).to_numpy(False)
 
 
 def _numbers(texts: dict[int, str]) -> list[tuple[object, int]]:
@@ -67,10 +70,7 @@ def _dates(texts: dict[int, str]) -> list[tuple[object, int]]:
         for place, text in texts.items():
             with suppress(ValueError, OverflowError):
                 moment = parse(text, dayfirst=day_first and not text[:4].isdigit())
-                found.append(
-                    (
-                        (moment.astimezone(UTC) if moment.tzinfo else moment).replace(tzinfo=None),
-                        place,
-                    )
-                )
+                if moment.tzinfo:
+                    moment = moment.astimezone(UTC).replace(tzinfo=None)
+                found.append((moment, place))
     return found

@@ -45,10 +45,6 @@ class MySQLWriter(BulkWriter["MySQL"]):
         """Fills a new table, and swaps it in by one RENAME."""
         if self._db.in_transaction():
             raise Error("MySQL would commit the open transaction to replace a table. COMMIT first.")
-        if self._is_temporary():
-            raise Error(
-                f"{self._place.name} is a temporary table, which MySQL cannot swap. Name another."
-            )
         self._clear_leftovers()
         run, token = self._db.run, _SPARE + uuid.uuid4().hex
         new, old = self._beside(f"{token}_new"), self._beside(f"{token}_old")
@@ -69,14 +65,14 @@ class MySQLWriter(BulkWriter["MySQL"]):
                 run(f"DROP TABLE IF EXISTS {new}, {old}")
                 run(f"DO RELEASE_LOCK('{token}')")
 
-    def _is_temporary(self) -> bool:
-        if self._db.columns_at(self._place) is None:
-            return False
-        return self._db.run(f"SHOW CREATE TABLE {self._table}")[0][1].startswith("CREATE TEMPORARY")
-
     def _fill(self, new: str) -> bool:
         """Returns whether there is an old table. The new one gets its indexes."""
-        run = self._db.run
+        run, old = self._db.run, self._db.columns_at(self._place)
+        definition = "" if old is None else run(f"SHOW CREATE TABLE {self._table}")[0][1]
+        if definition.startswith("CREATE TEMPORARY"):
+            raise Error(
+                f"{self._place.name} is a temporary table, which MySQL cannot swap. Name another."
+            )
         # Without a character set, text takes the database's collation, and so joins its tables.
         query = (
             "SELECT DEFAULT_CHARACTER_SET_NAME FROM information_schema.SCHEMATA WHERE SCHEMA_NAME ="
@@ -84,14 +80,13 @@ class MySQLWriter(BulkWriter["MySQL"]):
         is_unicode = run(f"{query} {self._db.literal(self._place.schema)}")[0][0] == "utf8mb4"
         charset = "" if is_unicode else " CHARACTER SET utf8mb4"
         run(f"CREATE TABLE {new} {self._definition(*self._required_key())}{charset}")
-        old = self._db.columns_at(self._place)
         is_alike = old is not None and self._types(self._table) == self._types(new)
         if is_alike:
             run(f"DROP TABLE {new}")
             run(f"CREATE TABLE {new} LIKE {self._table}")
         self._load(new)
         if old is not None and not is_alike:
-            for index in _INDEX.findall(run(f"SHOW CREATE TABLE {self._table}")[0][1]):
+            for index in _INDEX.findall(definition):
                 if self._applies(index, [*old, HIDDEN_KEY]):
                     self._db.attempt(f"ALTER TABLE {new} ADD {index}")
         return old is not None
