@@ -65,7 +65,7 @@ bench: $(READY) build/deepctr/.ready build/torch/.ready
 bench-extremes: $(READY) build/deepctr/.ready
 	$(BIN)/python benchmarks/extremes.py $(DEEPCTR)
 
-# cluster, databases, defaults, embeddings, files, l2, scoring, zoo
+# cluster, databases, defaults, embeddings, files, l2, recommend, scoring, zoo
 bench-%: $(READY)
 	PYTHONPATH=tests $(BIN)/python benchmarks/$*.py $(BENCH_ARGS)
 

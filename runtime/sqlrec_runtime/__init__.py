@@ -11,6 +11,7 @@ _LAZY = {
     "evaluate": "sqlrec_runtime.tasks.evaluate",
     "explain": "sqlrec_runtime.tasks.explain",
     "recommend": "sqlrec_runtime.tasks.recommend",
+    "embed": "sqlrec_runtime.tasks.embed",
     "promote": "sqlrec_runtime.tasks.promote",
     "export": "sqlrec_runtime.tasks.export",
     "Estimator": "sqlrec_runtime.families.network.models.estimator",

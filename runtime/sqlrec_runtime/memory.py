@@ -14,6 +14,16 @@ def memory_limit() -> int:
     return limit
 
 
+def free_memory() -> int:
+    """What this process may still take: its limit less its own pages, or what the machine has left."""
+    free = memory_limit()
+    with suppress(OSError):
+        free -= int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        available = Path("/proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0]
+        free = min(free, 1024 * int(available))
+    return free
+
+
 def return_free_memory() -> None:
     """Allocators keep what was freed, for the next phase, which will ask for other sizes."""
     import pyarrow as pa

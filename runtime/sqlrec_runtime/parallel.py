@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -27,3 +27,16 @@ def in_order(
             yield waiting.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def on_all_cores(
+    function: Callable[[Item], Output], items: Sequence[Item]
+) -> Generator[Output, None, None]:
+    """As `in_order`, for work that multiplies matrices: each thread does its own, without help."""
+    if len(items) < 2:
+        yield from map(function, items)
+        return
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1, "blas"):
+        yield from in_order(function, items)

@@ -49,10 +49,16 @@ def _read_requests(requests: "queue.SimpleQueue[str]") -> None:
 def warm_up(model: str = "DeepFM") -> None:
     """Loads what the training of such a model needs."""
     from sqlrec_runtime.families.base import family_of
+    from sqlrec_runtime.families.events import ranking_of
     from sqlrec_runtime.spec.catalog import find_model
+    from sqlrec_runtime.spec.event_models import EventModelType
 
     with reporting.listening(lambda _: None):
-        family_of(find_model(model)).warm_up()
+        kind = find_model(model)
+        if isinstance(kind, EventModelType):
+            ranking_of(kind)
+        else:
+            family_of(kind).warm_up()
     import_module("sqlrec_runtime.tasks.train")
     gc.freeze()
 

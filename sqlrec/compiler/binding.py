@@ -17,8 +17,9 @@ from sqlrec_runtime.spec.names import ColumnNames
 @dataclass(frozen=True)
 class Binding:
     labels: list[str]
-    # In the query's order. A request without functions leaves the choice to derivation.
+    # In the query's order, or for a model of events in the statement's. A request without functions leaves the choice to derivation.
     features: list[tuple[str, Request]]
+    time: str | None = None
 
     @property
     def columns(self) -> list[str]:
@@ -63,7 +64,14 @@ def bind(
                 raise Error(f"{matched[0]} is also in train.ignore. Remove it from one of them.")
         return exact, matched
 
-    for request in checked.requests:
+    time = base.events.time and names.find(base.events.time) if base and base.events else None
+    for number, request in enumerate(each for each in checked.requests if each.group == "time"):
+        if number or request.functions or len(matched := match(request)[1]) != 1:
+            raise source.error("FOR time takes the name of one column.", request.selector.span)
+        time = matched[0]
+    candidates = [name for name in candidates if name != time]
+
+    for request in (each for each in checked.requests if each.group != "time"):
         if request.parts:
             found = [(part, column) for part in request.parts for column in match(part)[1]]
             if not found:
@@ -75,7 +83,7 @@ def bind(
         for column in matched:
             claims[column].append((2 if exact else int(bool(request.functions)), request))
 
-    groups = {clause.group.text.lower() for clause in statement.columns if clause.group}
+    groups = {clause.group.text.lower() for clause in statement.columns if clause.group} - {"time"}
     unlisted = Request(syntax.Star(span=statement.model_type.span))
     crossed = set(columns_requested(crosses))
     for column in candidates if len(groups) < 2 else ():
@@ -90,7 +98,9 @@ def bind(
     if not features:
         message = "The query has no feature. Select more columns than the label."
         raise source.error(message, statement.query.span)
-    return Binding(labels, features)
+    if model.learns_from_events:  # The first column of each side is its id.
+        features.sort(key=lambda pair: pair[1].selector.span.start)
+    return Binding(labels, features, time)
 
 
 def _named_by_options(

@@ -81,6 +81,16 @@ def check_predict(statement: syntax.Predict) -> list[str]:
     return notices
 
 
+def check_evaluate(statement: syntax.Evaluate) -> list[str]:
+    notices, source = check_scoring(statement), statement.source
+    for name in statement.others:
+        model_ref(source, name)
+    if statement.into is None and "evaluate.mode" in option_values(source, statement.options):
+        with at(source, statement.model, statement.options):
+            raise OptionError("evaluate.mode", "evaluate.mode needs a table: add INTO.", False)
+    return notices
+
+
 def check_explain(statement: syntax.Explain) -> list[str]:
     notices, source = check_scoring(statement), statement.source
     if option_values(source, statement.options).get("summary.file"):
@@ -138,6 +148,9 @@ def check_train(statement: syntax.Train) -> CheckedTrain:
     if not into.is_bare:
         message = "INTO takes a name without @: each training adds the next version."
         raise source.error(message, statement.into.span)
+    if statement.warm_start is not None and model_type.learns_from_events:
+        message = f"{model_type.name} is fitted anew on all events each time. Leave USING out."
+        raise source.error(message, statement.warm_start.span)
     if statement.warm_start is not None:
         model_ref(source, statement.warm_start)
     elif not statement.labels and not model_type.learns_from_positives:

@@ -124,7 +124,7 @@ class _Deriver:
 
     def _derived(self, profile: Profile, request: Request) -> list[Feature]:
         name = profile.name
-        if _is_vector(profile):
+        if is_vector(profile):
             return [dense(profile, request)]
         if profile.is_list or profile.kind in (Kind.TEXT, Kind.BOOLEAN):
             if profile.is_bracketed:  # A list, which its file or database could hold only as text
@@ -175,7 +175,7 @@ class _Deriver:
     def _warn_if_unique(self, profile: Profile) -> None:
         if (
             self._profiler.rows >= _ROWS_TO_TELL
-            and not _is_vector(profile)
+            and not is_vector(profile)
             and self._profiler.is_unique(profile)
         ):
             text = (
@@ -193,7 +193,7 @@ class _Deriver:
         self._emit(Notice(text))
 
 
-def _is_vector(profile: Profile) -> bool:
+def is_vector(profile: Profile) -> bool:
     same_length = profile.shortest == profile.longest
     if profile.is_list:
         return (

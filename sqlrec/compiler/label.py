@@ -137,6 +137,10 @@ def describe_label(label: Label, settings: TrainSettings) -> str:
             if label.column
             else "Each row"
         )
+        if settings.model_type.learns_from_events:
+            return f"{rows} is an event." + " The others are seen, but not liked." * bool(
+                label.column
+            )
         return f"{rows} is a positive pair. The negatives are the other items of its batch."
     if label.size > 1:
         return f"The label {label.column} is {label.size} numbers to predict (regression)."

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from sqlrec.language import syntax
 from sqlrec.language.cursor import Cursor
@@ -126,18 +127,33 @@ class _Parser(Cursor):
 
     def _predict(self, query: syntax.Query) -> syntax.Predict:
         """[[schema.]table.]column [WITH options] USING model"""
+        return syntax.Predict(query, *self._target())
+
+    def _embed(self, query: syntax.Query) -> syntax.Embed:
+        """[[schema.]table.]column [WITH options] USING model"""
+        return syntax.Embed(query, *self._target())
+
+    def _target(self) -> tuple[syntax.Path | None, str, syntax.Name, tuple[syntax.Option, ...]]:
         target = self.path("a column or table.column to write", longest=4)
         *table, column = target.parts
         options = self._options()
         self.expect("USING")
-        path = replace(target, parts=tuple(table)) if table else None
-        return syntax.Predict(query, path, column, self._model(), options)
+        return (
+            replace(target, parts=tuple(table)) if table else None,
+            column,
+            self._model(),
+            options,
+        )
 
     def _evaluate(self, query: syntax.Query) -> syntax.Evaluate:
-        """model [WITH options] [LABEL name] [INTO table]"""
-        model, options = self._model(), self._options()
+        """model {, model} lists [WITH options] [LABEL name] [INTO table]"""
+        (model, *others), lists, options = (
+            self.separated(self._model),
+            self._lists(),
+            self._options(),
+        )
         label = self._label() if self.accept("LABEL") else None
-        return syntax.Evaluate(query, model, options, label, self._into())
+        return syntax.Evaluate(query, model, options, label, self._into(), tuple(others), **lists)
 
     def _explain(self, query: syntax.Query) -> syntax.Explain:
         """model [WITH options] [USING explainer] [INTO table]"""
@@ -146,24 +162,29 @@ class _Parser(Cursor):
         return syntax.Explain(query, model, options, explainer, self._into())
 
     def _recommend(self, query: syntax.Query) -> syntax.Recommend:
-        """k FROM (query) [EXCEPT (query)] [WITH options] USING model [INTO table]"""
+        """k [SIMILAR] lists [WITH options] USING model [INTO table]"""
         k = self.peek()
         if k.kind is not Kind.NUMBER or not k.text.isdigit() or int(k.text) == 0:
             raise self.unexpected("the number of items for each user, such as 10")
         self.advance()
-        self.expect("FROM")
-        items = self._subquery()
-        seen = self._subquery() if self.accept("EXCEPT") else None
-        options = self._options()
+        similar, lists, options = self.accept("SIMILAR"), self._lists(), self._options()
         self.expect("USING")
         model = self._model()
-        return syntax.Recommend(query, int(k.text), items, model, seen, options, self._into())
+        return syntax.Recommend(query, int(k.text), model, options, self._into(), similar, **lists)
 
     def _promote(self, query: syntax.Query) -> syntax.Promote:
-        """model AS alias [WITH options]"""
+        """model AS alias lists [WITH options] [INTO table]"""
         model = self._model()
         self.expect("AS")
-        return syntax.Promote(query, model, self.name("an alias"), self._options())
+        alias, lists = self.name("an alias"), self._lists()
+        return syntax.Promote(query, model, alias, self._options(), self._into(), **lists)
+
+    def _lists(self) -> dict[str, Any]:
+        """[FROM (query)] [GIVEN (query)] [EXCEPT (query)], in any order"""
+        left, found = {"FROM": "items", "GIVEN": "given", "EXCEPT": "seen"}, {}
+        while word := next(filter(self.accept, left), None):
+            found[left.pop(word)] = self._subquery()
+        return found
 
     def _show_models(self) -> syntax.ShowModels:
         return syntax.ShowModels()

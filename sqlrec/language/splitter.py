@@ -16,6 +16,7 @@ SQLFLOW_ONLY_VERBS = ("RUN", "MAXIMIZE", "MINIMIZE")
 _QUERY_STARTS = {"SELECT", "WITH", "FROM", "VALUES", "TABLE", "PIVOT", "UNPIVOT", "(", "TO"}
 _QUERY_VERBS = words_after("TO")
 _COMMANDS = {verb.keywords for verb in VERBS if not verb.keywords.startswith("TO ")}
+_WITH_SUBQUERIES = [["TO", verb] for verb in ("RECOMMEND", "EVALUATE", "PROMOTE")]
 _ROUTINES = {"TRIGGER", "FUNCTION", "PROCEDURE", "EVENT"}
 _UNCOUNTED_BLOCKS = {"IF", "LOOP", "WHILE", "REPEAT"}
 _BLANK = re.compile(r"(?:\s++|--[^\n]*+|/\*.*?\*/)*+", re.DOTALL)
@@ -124,8 +125,8 @@ class _Splitter:
                 if token.text == ";":
                     return [*regions, Region(Span(start, last), False)], token.span.start
                 last = token.span.end
-                opens_query = token.text == "(" and previous in ("FROM", "EXCEPT")
-                if opens_query and opening == ["TO", "RECOMMEND"]:
+                opens_query = token.text == "(" and previous in ("FROM", "GIVEN", "EXCEPT")
+                if opens_query and opening in _WITH_SUBQUERIES:
                     break
                 previous = token.text.upper() if token.kind is Kind.WORD else ""
             else:

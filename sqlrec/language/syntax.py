@@ -105,12 +105,31 @@ class Predict(Statement):
 
 
 @dataclass(frozen=True)
-class Evaluate(Statement):
+class Embed(Statement):
+    query: Query
+    table: Path | None
+    column: str
+    model: Name
+    options: tuple[Option, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithLists(Statement):
+    """FROM, GIVEN and EXCEPT."""
+
+    items: Query | None = None
+    given: Query | None = None
+    seen: Query | None = None
+
+
+@dataclass(frozen=True)
+class Evaluate(WithLists):
     query: Query
     model: Name
     options: tuple[Option, ...] = ()
     label: Name | None = None
     into: Path | None = None
+    others: tuple[Name, ...] = ()  # More models
 
 
 @dataclass(frozen=True)
@@ -123,22 +142,22 @@ class Explain(Statement):
 
 
 @dataclass(frozen=True)
-class Recommend(Statement):
+class Recommend(WithLists):
     query: Query
     k: int
-    items: Query
     model: Name
-    seen: Query | None = None
     options: tuple[Option, ...] = ()
     into: Path | None = None
+    similar: bool = False
 
 
 @dataclass(frozen=True)
-class Promote(Statement):
+class Promote(WithLists):
     query: Query
     model: Name
     alias: Name
     options: tuple[Option, ...] = ()
+    into: Path | None = None
 
 
 @dataclass(frozen=True)

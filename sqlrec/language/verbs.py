@@ -18,9 +18,10 @@ class Verb:
 VERBS = (
     Verb("TO TRAIN", syntax.Train, "train", "check_training", "train:Train", "train"),
     Verb("TO PREDICT", syntax.Predict, "predict", "check_predict", "predict:Predict", "predict"),
-    Verb("TO EVALUATE", syntax.Evaluate, "evaluate", "check_scoring", "evaluate:Evaluate", "evaluate"),
+    Verb("TO EVALUATE", syntax.Evaluate, "evaluate", "check_evaluate", "evaluate:Evaluate", "evaluate"),
     Verb("TO EXPLAIN", syntax.Explain, "explain", "check_explain", "explain:Explain", "explain"),
     Verb("TO RECOMMEND", syntax.Recommend, "recommend", "check_scoring", "recommend:Recommend", "recommend"),
+    Verb("TO EMBED", syntax.Embed, "embed", "check_scoring", "embed:Embed", "embed"),
     Verb("TO PROMOTE", syntax.Promote, "promote", "check_promote", "promote:Promote", "promote"),
     Verb("SHOW MODELS", syntax.ShowModels, "show_models", "check_model", "models:show_models"),
     Verb("SHOW VERSIONS", syntax.ShowVersions, "show_versions", "check_versions", "models:show_versions"),

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import click
 
 from sqlrec.compiler.columns import USAGE
-from sqlrec.shell.reference import SHARED_GROUPS, describe, topic_of
+from sqlrec.shell.reference import SHARED_GROUPS, describe, groups_of, topic_of
 from sqlrec_runtime.errors import Error, suggest
 from sqlrec_runtime.spec.catalog import all_models
 from sqlrec_runtime.spec.models import Groups
@@ -16,10 +16,12 @@ _STATEMENTS = """\
 query TO TRAIN Model [WITH options] {COLUMN columns [FOR group]} LABEL name
     [USING [IF EXISTS] model] INTO name
 query TO PREDICT [[schema.]table.]column [WITH options] USING model
-query TO EVALUATE model [WITH options] [LABEL name] [INTO table]
+query TO EVALUATE model {, model} lists [WITH options] [LABEL name] [INTO table]
 query TO EXPLAIN model [WITH options] [USING explainer] [INTO table]
-query TO RECOMMEND k FROM (query) [EXCEPT (query)] [WITH options] USING model [INTO table]
-query TO PROMOTE model AS alias [WITH options]
+query TO RECOMMEND k [SIMILAR] lists [WITH options] USING model [INTO table]
+query TO EMBED [[schema.]table.]column [WITH options] USING model
+query TO PROMOTE model AS alias lists [WITH options] [INTO table]
+    where lists is [FROM (items)] [GIVEN (events)] [EXCEPT (pairs)]
 SHOW MODELS | SHOW VERSIONS name | SHOW TRAIN model | SHOW FEATURES model
 SHOW EMBEDDINGS model COLUMN name [INTO table]
 EXPORT MODEL model TO 'folder' [WITH options]
@@ -30,7 +32,7 @@ DROP MODEL [IF EXISTS] model [CASCADE]"""
 def help_lines(topic: str) -> Iterator[str]:
     folded = topic.lower().removeprefix("to ").removesuffix(".")
     models = {model.name.lower(): model for model in all_models()}
-    topics = {topic_of(prefix, group): [(prefix, group)] for prefix, group in SHARED_GROUPS}
+    topics = {topic_of(prefix, group): groups_of(prefix, group) for prefix, group in SHARED_GROUPS}
     statements = [line for line in _STATEMENTS.splitlines() if folded.upper() in line.split()]
     if not topic:
         yield _STATEMENTS
@@ -45,6 +47,8 @@ def help_lines(topic: str) -> Iterator[str]:
         yield from [USAGE[topic.upper()]] if topic.upper() in USAGE else USAGE.values()
     elif folded in topics or statements:
         yield from statements
+        if any(" lists " in line for line in statements):
+            yield next(line for line in _STATEMENTS.splitlines() if "where lists" in line)
         yield from _options(topics.get(folded, []))
     else:
         known = [*(model.name for model in all_models()), *topics, "COLUMN"]

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from sqlrec_runtime.spec import options
 from sqlrec_runtime.spec.catalog import all_models
-from sqlrec_runtime.spec.declaration import literal_choices
+from sqlrec_runtime.spec.declaration import OptionGroup, literal_choices, only
+from sqlrec_runtime.spec.event_models import SHARED_BY_EVENT_MODELS
 from sqlrec_runtime.spec.losses import LOSSES
 from sqlrec_runtime.spec.metrics import METRICS
 from sqlrec_runtime.spec.models import Groups
@@ -18,8 +19,10 @@ SHARED_GROUPS: Groups = [
     ("validation.", options.ValidationOptions),
     ("embedding.", options.EmbeddingOptions),
     ("predict.", options.PredictOptions),
+    ("evaluate.", options.EvaluateOptions),
     ("summary.", options.SummaryOptions),
     ("recommend.", options.RecommendOptions),
+    ("embed.", options.EmbedOptions),
     ("promote.", options.PromoteOptions),
     ("export.", options.ExportOptions),
 ]
@@ -56,6 +59,15 @@ def _choices(name: str, annotation: Any) -> list[str]:
     return list(LOSSES) if name == "loss" else literal_choices(annotation)
 
 
+def groups_of(prefix: str, group: type[OptionGroup]) -> Groups:
+    """With the options that belong to its topic under another prefix."""
+    others: dict[str, Groups] = {
+        "summary.": [("", options.ExplainOptions)],
+        "evaluate.": [("validation.", only(options.IntervalOptions, "interval"))],
+    }
+    return [(prefix, group), *others.get(prefix, [])]
+
+
 def topic_of(prefix: str, group: type) -> str:
     return "cluster" if group is options.ClusterOptions else prefix.removesuffix(".")
 
@@ -72,14 +84,18 @@ def markdown() -> str:
             lines.append(f"| `{option.name}` | {default} | {text} |")
 
     for prefix, group in SHARED_GROUPS:
-        others = [("", options.ExplainOptions)] if group is options.SummaryOptions else []
-        section(f"## {topic_of(prefix, group)}", describe([(prefix, group), *others]))
+        section(f"## {topic_of(prefix, group)}", describe(groups_of(prefix, group)))
     shared = describe([("model.", options.TaskOptions), *_NETWORK_GROUPS])
     section(
         "## Models",
         shared,
-        "Every model takes these. A tree model has no optimizer or loss, and a combined one has "
-        "two optimizers of its own.",
+        "Every model that learns from rows takes these. A tree model has no optimizer or loss, and "
+        "a combined one has two optimizers of its own.",
+    )
+    section(
+        "### Models that learn from events",
+        describe(SHARED_BY_EVENT_MODELS),
+        "Besides their own, they take these options and no others.",
     )
     for groups, alike in groupby(all_models(), lambda model: model.own_groups):
         models = list(alike)

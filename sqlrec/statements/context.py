@@ -152,5 +152,5 @@ class ProgramStatement(ABC):
         return self.publish(context, folder, program.wait())
 
     def _use(self, model: ModelToRun) -> ModelToRun:
-        self.needs_new_process = model.stored is not None and model.stored.runs_own_code
+        self.needs_new_process |= model.stored is not None and model.stored.runs_own_code
         return model

@@ -17,6 +17,7 @@ from sqlrec_runtime.errors import Error, listing, suggest
 from sqlrec_runtime.families.network.stored_rows import embedded_fields, rows_query
 from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.lists import require_rows_model
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.sql import quiet_duckdb, quote_text
 from sqlrec_runtime.store.store import StoredModel
@@ -36,6 +37,8 @@ _DELTA_FILES = {
 
 def show(statement: syntax.ShowEmbeddings, context: Context) -> Result:
     stored = context.open_model(statement.source, statement.model)
+    with at(statement.source, statement.model):
+        require_rows_model(stored.metadata, "SHOW EMBEDDINGS")
     fields = embedded_fields(stored)
     with at(statement.source, statement.column):
         name = ColumnNames(fields).find(statement.column.text)

@@ -1,6 +1,7 @@
 """TO EVALUATE."""
 
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -13,71 +14,115 @@ from sqlrec.database.base import Stage, Write
 from sqlrec.language import syntax
 from sqlrec.result import Result
 from sqlrec.statements.context import Context, ProgramStatement
-from sqlrec_runtime.errors import Error
+from sqlrec.statements.lists import ListClauses
+from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.groups import statement_settings
+from sqlrec_runtime.spec.lists import check_measuring, is_measured_on_lists
 from sqlrec_runtime.spec.metrics import metrics_for
 from sqlrec_runtime.spec.names import ColumnNames
-from sqlrec_runtime.spec.options import MetricOptions
+from sqlrec_runtime.spec.options import EvaluateOptions, IntervalOptions
+from sqlrec_runtime.store.store import StoredModel
+
+_COUNTS = {"loss": pa.float64(), "rows": pa.int64(), "users": pa.int64()}
+_NAMES = pa.schema(
+    {"model": pa.string(), "version": pa.int64(), "evaluated_at": pa.timestamp("us", "UTC")}
+)
 
 
 class Evaluate(ProgramStatement):
     def __init__(self, statement: syntax.Evaluate) -> None:
         self._statement = statement
         self._values = option_values(statement.source, statement.options)
+        self._settings = statement_settings("EVALUATE", IntervalOptions, self._values)
+        self._mode = statement_settings("EVALUATE", EvaluateOptions, self._values).mode
 
     def prepare(self, context: Context, folder: Path) -> Path:
         statement, source = self._statement, self._statement.source
-        self._model = self._use(context.model_to_run(source, statement.model))
+        names = [statement.model, *statement.others]
+        self._models = [self._use(context.model_to_run(source, name)) for name in names]
         columns = ColumnNames(context.columns_of(source, statement.query))
-        label = None
+        clauses, label = ListClauses(statement, self._values, context), None
         if statement.label is not None:
             with at(source, statement.label):
                 label = columns.bind(statement.label.text)
-        if stored := self._model.stored:
-            trained_label = stored.metadata.label
-            with at(source, statement.model, statement.options):
-                settings = statement_settings("EVALUATE", MetricOptions, self._values)
-                metrics_for(trained_label, settings.metrics, settings.group)
-                for name in filter(None, (settings.group, settings.segment)):
-                    columns.bind(name)
-                if label and len(trained_label.columns) != 1:
-                    raise Error(
-                        f"LABEL renames a model's one label, and {stored} has "
-                        f"{len(trained_label.columns)}. Leave it out."
-                    )
-                columns.bind_all(
-                    [
-                        *stored.metadata.columns,
-                        *([label] if label else trained_label.columns),
-                    ]
-                )
-        if statement.into is not None:
-            context.check_target(source, statement.query, statement.into)
+        for name, model in zip(names, self._models, strict=True):
+            if model.stored:
+                with at(source, name, statement.options):
+                    self._check(model.stored, columns, label, clauses)
+        clauses.stage(folder)
         self._input = context.stage(statement.query.text, folder / "input.parquet")
         return write_program(
             folder,
             statement,
-            model=self._model.reference,
-            store=self._model.store,
+            model=self._models[0].reference,
+            store=self._models[0].store,
+            others=[[each.reference, each.store] for each in self._models[1:]],
+            **clauses.files,
             label=label,
-            options=self._values,
+            options={k: v for k, v in self._values.items() if k != "evaluate.mode"},
         )
 
     def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:
-        context.emit(Notice(f"Evaluated {self._model.reference}."))
-        measured = Result.of(outcome["results"], {"loss": pa.float64(), "rows": pa.int64()})
-        pq.write_table(measured.arrow(), folder / "output.parquet")
-        stages = [Stage.of(folder / "output.parquet")]
-        if self._values.get("validation.segment"):
+        context.emit(Notice(f"Evaluated {listing(each.reference for each in self._models)}."))
+        results = outcome["results"]
+        measured = Result.of(
+            results, {k: v for k, v in _COUNTS.items() if any(k in each for each in results)}
+        )
+        stages = [_staged(measured.arrow(), folder / "output.parquet")]
+        if self._settings.segment:
             values = Stage.of(folder / "segments.parquet")
-            if values.columns[0].lower() in map(str.lower, measured.columns):
-                raise Error(
-                    f"The result has a column {values.columns[0]} of its own. Rename the segment's."
-                )
             stages.insert(
                 0, replace(self._input, path=values.path, columns=values.columns, rows=values.rows)
             )
+        if self._models[1:] or self._mode == "append":
+            stages.insert(
+                0,
+                _staged(
+                    self._names(outcome.get("counts", [len(results)])), folder / "models.parquet"
+                ),
+            )
+        columns = [name.lower() for stage in stages for name in stage.columns]
+        if twice := [name for name in columns if columns.count(name) > 1]:
+            raise Error(f"The result has a column {twice[0]} of its own. Rename the segment's.")
         if self._statement.into is not None:
-            context.database.write_table(self._statement.into.parts, stages, Write(verb="EVALUATE"))
+            write = Write(
+                verb="EVALUATE", append=self._mode == "append", replace=self._mode == "replace"
+            )
+            context.database.write_table(self._statement.into.parts, stages, write)
         return context.database.read_stages(stages, context.max_rows) if stages[1:] else measured
+
+    def _names(self, counts: list[int]) -> pa.Table:
+        now, rows = datetime.now(UTC), []
+        for model, count in zip(self._models, counts, strict=True):
+            assert model.stored is not None
+            row = {
+                "model": model.stored.name,
+                "version": model.stored.metadata.version,
+                "evaluated_at": now,
+            }
+            rows += [row] * count
+        return pa.Table.from_pylist(rows, _NAMES)
+
+    def _check(
+        self, stored: StoredModel, columns: ColumnNames, label: str | None, clauses: ListClauses
+    ) -> None:
+        model, settings = stored.metadata, self._settings
+        check_measuring(model, clauses.asked)
+        metrics_for(model.label, settings.metrics, settings.group)
+        for name in filter(None, (settings.group, settings.segment)):
+            columns.bind(name)
+        if label and len(model.label.columns) != 1:
+            raise Error(
+                f"LABEL renames a model's one label, and {stored} has "
+                f"{len(model.label.columns)}. Leave it out."
+            )
+        if is_measured_on_lists(model, settings, clauses.asked.any or bool(self._models[1:])):
+            clauses.check_measuring(model, columns)
+        else:
+            columns.bind_all([*model.columns, *([label] if label else model.label.columns)])
+
+
+def _staged(table: pa.Table, path: Path) -> Stage:
+    pq.write_table(table, path)
+    return Stage.of(path)

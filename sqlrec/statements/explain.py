@@ -12,6 +12,7 @@ from sqlrec.statements.context import Context, ProgramStatement
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.explainers import SPLIT_COUNTS, check_explainer
 from sqlrec_runtime.spec.groups import statement_settings
+from sqlrec_runtime.spec.lists import require_rows_model
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.options import ExplainOptions
 
@@ -28,6 +29,7 @@ class Explain(ProgramStatement):
         columns = ColumnNames(context.columns_of(source, statement.query))
         if stored := self._model.stored:
             with at(source, statement.explainer or statement.model):
+                require_rows_model(stored.metadata, "TO EXPLAIN")
                 check_explainer(self._explainer, stored.metadata)
             with at(source, statement.model):
                 columns.bind_all(stored.metadata.columns)

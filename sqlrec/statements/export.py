@@ -21,6 +21,7 @@ from sqlrec_runtime.paths import full_path
 from sqlrec_runtime.scratch import held_folder
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.lists import require_rows_model
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import MissingModelError, StoredModel
 
@@ -46,6 +47,8 @@ class Export(ProgramStatement):
     def shortcut(self, context: Context) -> Result | None:
         statement = self._statement
         stored = context.open_model(statement.source, statement.model)
+        with at(statement.source, statement.model):
+            require_rows_model(stored.metadata, "EXPORT MODEL")
         if self._options.if_exists == "skip" and (target := _place(statement, stored)).exists():
             _require_own(target, stored)
             context.emit(Notice(f"{target} exists, so {stored} is not exported again."))

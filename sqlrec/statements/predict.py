@@ -15,6 +15,7 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.groups import statement_settings
+from sqlrec_runtime.spec.lists import needed_columns
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.options import PredictOptions
 from sqlrec_runtime.spec.outputs import choose_outputs
@@ -39,7 +40,7 @@ class Predict(ProgramStatement):
                 self._targets = list(
                     choose_outputs(stored.metadata, self._settings.output, statement.column)
                 )
-                columns.bind_all(stored.metadata.columns)
+                columns.bind_all(needed_columns(stored.metadata))
         with at(source, statement.model, statement.options):
             self._write = self._way_to_write(columns)
         self._check_table(context, columns.names)

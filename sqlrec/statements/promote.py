@@ -4,16 +4,23 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from sqlrec.compiler.options import at, option_values
 from sqlrec.compiler.render import write_program
+from sqlrec.database.base import Stage, Write
 from sqlrec.language import syntax
 from sqlrec.result import Result
 from sqlrec.statements.context import Context, ProgramStatement
+from sqlrec.statements.lists import ListClauses
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.spec.columns import columns_of
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.metrics import promotion_metric
+from sqlrec_runtime.spec.lists import (
+    check_measuring,
+    event_columns,
+    learned_from_events,
+    promoted_by,
+)
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.store.references import parse_alias
 from sqlrec_runtime.store.store import StoredModel, open_store
@@ -30,6 +37,7 @@ class Promote(ProgramStatement):
         statement, source = self._statement, self._statement.source
         self._model = self._use(context.model_to_run(source, statement.model))
         columns = ColumnNames(context.columns_of(source, statement.query))
+        clauses = ListClauses(statement, self._values, context)
         if candidate := self._model.stored:
             store = open_store(self._model.store)
             with at(source, statement.model, statement.options):
@@ -38,7 +46,8 @@ class Promote(ProgramStatement):
                     self._current = store.open_version(candidate.name, version)
                     self._current.require_trust(context.trust_code)
                     self.needs_new_process |= self._current.runs_own_code
-                self._check(candidate, columns)
+                self._check(candidate, columns, clauses)
+        clauses.stage(folder)
         context.stage(statement.query.text, folder / "input.parquet")
         return write_program(
             folder,
@@ -46,6 +55,7 @@ class Promote(ProgramStatement):
             candidate=self._model.reference,
             current=str(self._current) if self._current else None,
             store=self._model.store,
+            **clauses.files,
             options=self._values,
         )
 
@@ -61,7 +71,13 @@ class Promote(ProgramStatement):
             raise Error(
                 f"Another process moved {name} meanwhile, so it was left alone. Run this again."
             )
-        return Result.of([outcome], {"promoted": pa.bool_(), "metric": pa.string()})
+        result = Result.of([outcome], {"promoted": pa.bool_(), "metric": pa.string()})
+        if (into := self._statement.into) is not None:
+            pq.write_table(result.arrow(), folder / "output.parquet")
+            context.database.write_table(
+                into.parts, [Stage.of(folder / "output.parquet")], Write(verb="PROMOTE")
+            )
+        return result
 
     def _move_alias(self, candidate: StoredModel) -> bool:
         """False if it no longer names the version that the candidate was compared with."""
@@ -69,17 +85,23 @@ class Promote(ProgramStatement):
         compared = self._current.metadata.version if self._current else None
         return aliases.move(self._alias, candidate.metadata.version, expected=compared)
 
-    def _check(self, candidate: StoredModel, columns: ColumnNames) -> None:
+    def _check(self, candidate: StoredModel, columns: ColumnNames, clauses: ListClauses) -> None:
         label, group = candidate.metadata.label, self._values.get("validation.group")
-        promotion_metric(label, self._values.get("promote.metric"), group)
+        promoted_by(candidate.metadata, self._values.get("promote.metric"), group)
         models = [each.metadata for each in (candidate, self._current) if each]
+        have_lists = all(event_columns(each) is not None for each in models)
         targets = {
             str([(part.task, part.classes, part.size) for part in each.labels]) for each in models
         }
-        if len(targets) > 1:
+        if not have_lists and (len(targets) > 1 or any(map(learned_from_events, models))):
             raise Error(
                 f"{candidate} and {self._current} predict different things, so they cannot be "
                 "compared. To move the alias all the same, use ALTER MODEL."
             )
-        features = columns_of(feature for each in models for feature in each.features)
-        columns.bind_all([*features, *label.columns, *([str(group)] if group else [])])
+        columns.bind_all([str(group)] if group else [])
+        for model in models:
+            check_measuring(model, clauses.asked)
+            if have_lists:
+                clauses.check_measuring(model, columns)
+            else:
+                columns.bind_all([*model.columns, *label.columns])

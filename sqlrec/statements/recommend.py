@@ -4,14 +4,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import duckdb
+
 from sqlrec.compiler.options import at, option_values
 from sqlrec.compiler.render import write_program
 from sqlrec.database.base import Stage, Write
 from sqlrec.language import syntax
 from sqlrec.result import Result
 from sqlrec.statements.context import Context, ProgramStatement
+from sqlrec.statements.lists import ListClauses
 from sqlrec_runtime.errors import listing
 from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.lists import check_recommending, event_columns, learned_from_events
+from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.outputs import ranked_label
 
@@ -20,78 +25,100 @@ class Recommend(ProgramStatement):
     def __init__(self, statement: syntax.Recommend) -> None:
         self._statement = statement
         self._values = option_values(statement.source, statement.options)
+        self._prefix = "similar_" if statement.similar else ""
 
     def prepare(self, context: Context, folder: Path) -> Path:
         statement, source = self._statement, self._statement.source
         self._model = self._use(context.model_to_run(source, statement.model))
-        queries = {"users": statement.query, "items": statement.items}
-        if statement.seen is not None:
-            queries["seen"] = statement.seen
-        columns = {name: context.columns_of(source, query) for name, query in queries.items()}
-        self._check_names(context, columns)
-        if stored := self._model.stored:
+        users, clauses = (
+            context.columns_of(source, statement.query),
+            ListClauses(statement, self._values, context),
+        )
+        model, items = (
+            self._model.stored and self._model.stored.metadata,
+            clauses.columns.get("items"),
+        )
+        if model is not None:
             with at(source, statement.model, statement.options):
-                ranked_label(stored.metadata.label, self._values.get("recommend.label"))
-                both = ColumnNames(columns["users"] + columns["items"])
-                both.bind_all(stored.metadata.columns, "Each of the two queries")
-        if statement.into is not None:
-            for query in queries.values():
-                context.check_target(source, query, statement.into)
-        self._stages = [
-            context.stage(query.text, folder / f"{name}.parquet") for name, query in queries.items()
-        ]
+                check_recommending(model, clauses.asked, statement.similar)
+                ranked_label(model.label, self._values.get("recommend.label"))
+            items = items or (model.events.listed if model.events else None)
+        if items is not None:
+            self._check_names(clauses, users, [self._prefix + name for name in items])
+        if model is not None and items is not None:
+            with at(source, statement.model):
+                self._check_columns(model, clauses, users, items)
+        self._stages = clauses.stage(folder)
+        self._stages["users"] = context.stage(statement.query.text, folder / "users.parquet")
         return write_program(
             folder,
             statement,
-            seen="seen.parquet" if statement.seen else None,
+            **clauses.files,
             k=statement.k,
+            similar=statement.similar,
             model=self._model.reference,
             store=self._model.store,
             options=self._values,
         )
 
     def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:
-        *sides, scores = (Stage.of(Path(file)) for file in outcome["outputs"])
+        users, items, scores = (Stage.of(Path(file)) for file in outcome["outputs"])
         stages = [
-            replace(old, path=new.path, rows=new.rows)
-            for old, new in zip(self._stages, sides, strict=False)
+            replace(self._stages["users"], path=users.path, rows=users.rows),
+            self._typed(items),
+            scores,
         ]
         into, stored = self._statement.into, self._model.stored
         if into is None:
             context.emit(Notice(f"Recommended with {stored}."))
-            return context.database.read_stages([*stages, scores], context.max_rows)
-        return context.write(into, [*stages, scores], stored, Write(verb="RECOMMEND"))
+            return context.database.read_stages(stages, context.max_rows)
+        return context.write(into, stages, stored, Write(verb="RECOMMEND"))
 
-    def _check_names(self, context: Context, columns: dict[str, list[str]]) -> None:
+    def _typed(self, items: Stage) -> Stage:
+        """With the types that FROM gave them, or else the training."""
+
+        def renamed(types: dict[str, str]) -> dict[str, str]:
+            return {
+                self._prefix + k: v for k, v in types.items() if self._prefix + k in items.columns
+            }
+
+        if (asked := self._stages.get("items")) is not None:
+            native = None if asked.native is None else renamed(asked.native)
+            return replace(items, types=renamed(asked.types), native=native)
+        assert self._model.stored is not None and self._model.stored.metadata.events is not None
+        # They go into SQL, so each is parsed as a type and written anew.
+        types = {
+            k: str(duckdb.sqltype(v)) for k, v in self._model.stored.metadata.events.types.items()
+        }
+        return replace(items, types=renamed(types))
+
+    def _check_columns(
+        self, model: ModelMetadata, clauses: ListClauses, users: list[str], items: list[str]
+    ) -> None:
+        ids, similar = event_columns(model), self._statement.similar
+        # A ranker, or towers within FROM and EXCEPT alone, may find each column on either side.
+        is_plain = not (similar or learned_from_events(model) or clauses.asked.needs_events)
+        both = ColumnNames(users + items)
+        if is_plain and (model.events is None or all(map(both.find, model.columns))):
+            both.bind_all(model.columns, "Each of the two queries")
+            return
+        assert ids is not None
+        ColumnNames(users).bind_all(ids.item if similar else ids.user)
+        clauses.check_ids(model)
+
+    def _check_names(self, clauses: ListClauses, users: list[str], items: list[str]) -> None:
         statement, source = self._statement, self._statement.source
-        users, items = (
-            {name.lower(): name for name in columns[side]} for side in ("users", "items")
-        )
-        if both := [items[name] for name in items if name in users]:
+        taken = {name.lower() for name in users}
+        if both := [name for name in items if name.lower() in taken]:
             message = (
                 f"Both the users and the items have {listing(both)}. Rename it on one "
                 "side, or leave it out."
             )
-            raise source.error(message, statement.items.span)
-        for side, query in ((users, statement.query), (items, statement.items)):
-            if taken := [side[name] for name in ("score", "rank") if name in side]:
+            raise source.error(message, (statement.items or statement.query).span)
+        for side, place in ((users, statement.query), (items, statement.items or statement.model)):
+            if added := [name for name in side if name.lower() in ("score", "rank")]:
                 raise source.error(
-                    f"The result adds a column {taken[0]} of its own. Rename this one.", query.span
+                    f"The result adds a column {added[0]} of its own. Rename this one.", place.span
                 )
-        if statement.seen is None:
-            return
-        shared = [
-            [side[name.lower()] for name in columns["seen"] if name.lower() in side]
-            for side in (users, items)
-        ]
-        for names, (what, side) in zip(shared, (("users", users), ("items", items)), strict=True):
-            if not names:
-                message = (
-                    f"EXCEPT shares no column with the {what}, which have {listing(side.values())}."
-                )
-                raise source.error(f"{message} Select one of those.", statement.seen.span)
-        context.emit(
-            Notice(
-                f"EXCEPT matches users on {listing(shared[0])}, and items on {listing(shared[1])}."
-            )
-        )
+        names = ("items", "similar items") if statement.similar else ("users", "items")
+        clauses.check_except(dict(zip(names, (users, items), strict=True)))

@@ -13,6 +13,7 @@ from sqlrec.compiler.adapt import check_vocabularies
 from sqlrec.compiler.binding import Binding, bind
 from sqlrec.compiler.check import check_train, model_ref
 from sqlrec.compiler.derive import derive_features
+from sqlrec.compiler.events import event_features
 from sqlrec.compiler.inherit import inherited_features, inherited_label
 from sqlrec.compiler.label import derive_labels, describe_label, with_earlier_positives
 from sqlrec.compiler.options import at, option_values
@@ -26,6 +27,7 @@ from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.cluster import Shape
 from sqlrec_runtime.spec.columns import Feature, Label, columns_of
 from sqlrec_runtime.spec.declaration import OptionError
+from sqlrec_runtime.spec.event_columns import columns_for, id_columns
 from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.spec.ignored_options import ignored_options
 from sqlrec_runtime.spec.metadata import ModelMetadata
@@ -94,7 +96,9 @@ class Train(ProgramStatement):
             context.stage(select, folder / "validation.parquet")
         label, features = self._derive(context, stage, binding)
         if context.compiling:
-            context.planned[store.location, into.name] = store.planned(self._plan(label, features))
+            context.planned[store.location, into.name] = store.planned(
+                self._plan(label, features, binding.time)
+            )
         base_store = self._base and self._base.blobs.location
         return write_program(
             folder,
@@ -102,6 +106,8 @@ class Train(ProgramStatement):
             model=self._settings.model_type.name,
             features=features,
             label=list(label.parts) if label.task == "several" else label,
+            time=binding.time,
+            id_types=_id_types(stage, features) if label.task == "retrieval" else {},
             options=self._options(),
             has_validation_data=select is not None,
             warm_start=self._base and str(self._base),
@@ -135,7 +141,7 @@ class Train(ProgramStatement):
             name: resolved[name] for name in values if name in resolved.keys() - left_out
         }
 
-    def _plan(self, label: Label, features: list[Feature]) -> ModelMetadata:
+    def _plan(self, label: Label, features: list[Feature], time: str | None) -> ModelMetadata:
         """What later statements of a compiled script can know of the model."""
         unknown: dict[str, Any] = {"summary": [], "metrics": {}, "libraries": {}}
         unknown |= {"statement": "", "program": "", "rows": 0, "steps": 0, "seconds": 0}
@@ -146,6 +152,7 @@ class Train(ProgramStatement):
             features=features,
             labels=list(label.parts),
             options=self._settings.values(),
+            events=columns_for(self._settings.model_type, features, time),
             **unknown,
         )
 
@@ -179,6 +186,9 @@ class Train(ProgramStatement):
         if (query := self._settings.validation.select) is None:
             return
         needed = self._base.metadata.columns if self._base else binding.columns
+        if self._settings.model_type.learns_from_events:
+            sides = {request.group: column for column, request in reversed(binding.features)}
+            needed = list(sides.values())
         with at(self._source, self._statement.model_type, self._statement.options):
             try:
                 columns = ColumnNames(context.database.query_columns(query))
@@ -200,6 +210,8 @@ class Train(ProgramStatement):
                     label = inherited_label(base, binding.labels, settings)
                 settings.check_label(label)
             context.emit(Notice(describe_label(label, settings)))
+            if settings.model_type.learns_from_events:
+                return label, event_features(self._source, profiler, binding.features, context.emit)
             requests = [pair for pair in binding.features if base is None or pair[1].functions]
             features = derive_features(
                 self._source,
@@ -228,3 +240,9 @@ class Train(ProgramStatement):
             )
         settings.check_features(features, label)
         return label, features
+
+
+def _id_types(stage: Stage, features: list[Feature]) -> dict[str, str]:
+    """Those that the staged file does not keep."""
+    ids = id_columns(features, "item")
+    return {name: kind for name, kind in stage.as_returned().types.items() if name in ids}

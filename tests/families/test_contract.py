@@ -1,4 +1,4 @@
-"""What every model of the catalog must do."""
+"""What every model of the catalog that learns from rows must do. The others are in tests/events."""
 
 import json
 import subprocess
@@ -38,8 +38,9 @@ EVERY_FUNCTION = """COLUMN EMBEDDING(user_id, 4, fallback_buckets = 3, dynamic_d
     INDICATOR(slot), WEIGHTED_CATEGORY(SPARSE(weights)), CATEGORY_HASH(item, 30), seen,
     CROSS([slot, tags], 40), SEQUENCE(history, 3, share = item)"""
 SIDES = "COLUMN user_id, price FOR user COLUMN item FOR item"
-NAMES = [model.name for model in all_models()]
-NETWORKS = [model.name for model in all_models() if "network" in model.family]
+MODELS = [model for model in all_models() if not model.learns_from_events]
+NAMES = [model.name for model in MODELS]
+NETWORKS = [model.name for model in MODELS if "network" in model.family]
 
 WITHOUT_TENSORFLOW = """
 import json, sys
@@ -55,7 +56,7 @@ print(json.dumps(found))
 @pytest.fixture(scope="module")
 def db(shared_db):
     shared_db.sql(ROWS)
-    for model in all_models():
+    for model in MODELS:
         label = "amount" if model.purpose == "regressor" else "y"
         label += ", other" * model.takes_several_labels
         options = "train.num_boost_round = 10" + ", validation.group = user_id" * (

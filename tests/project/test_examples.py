@@ -34,6 +34,14 @@ def test_movielens(db, real_data):
     assert [row["place"] for row in rows] == list(range(1, 11)) and rows[-1]["chance"] > 0.8
 
 
+def test_recommend(db, real_data):
+    ours, popular = run(db, "recommend.sql", data=real_data / "movielens")
+    assert ours["ndcg@10"] > 1.3 * popular["ndcg@10"]
+    assert db.value("SELECT count(*) FROM suggestions") == 10 * db.value(
+        "SELECT count(DISTINCT userId) FROM likes"
+    )
+
+
 def test_nightly(db):
     db.sql((ROOT / "examples/quickstart.sql").read_text().partition(";\n")[0])
     for day in (11, 12, 12):

@@ -35,6 +35,13 @@ class Dataset:
             for batch in self._file.iter_batches(size, [group], stored):
                 yield {name: batch.column(spelling) for name, spelling in names.items()}
 
+    def table(self, columns: Iterable[str] | None = None) -> pa.Table:
+        """All rows at once. Of `columns`, those that it has."""
+        found = (
+            self.columns.names if columns is None else filter(None, map(self.columns.find, columns))
+        )
+        return pq.ParquetFile(self.path).read(list(dict.fromkeys(found)))
+
     def _batch_rows(self) -> int:
         metadata = self._file.metadata
         size = sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))

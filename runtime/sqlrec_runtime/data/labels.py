@@ -48,6 +48,12 @@ class Targets:
             self.labels[rows], *(None if each is None else each[rows] for each in others)
         )
 
+    def units(self, rows: np.ndarray) -> np.ndarray:
+        """What a bootstrap resamples, numbered from 0: these rows' groups, or else each row."""
+        if self.groups is None:
+            return np.arange(len(rows))
+        return np.unique(self.groups[rows], return_inverse=True)[1]
+
     def of_label(self, index: int) -> "Targets":
         return replace(self, labels=self.labels[:, index])
 
@@ -73,7 +79,7 @@ def read_targets(
         encoded = []
         for part in label.parts if label.columns else ():
             with reading(part.column, columns[part.column], "labels"):
-                encoded.append(_encode(part, columns[part.column]))
+                encoded.append(encode_label(part, columns[part.column]))
         encoded = encoded or [np.ones(len(next(iter(columns.values()))))]
         labels.append(np.column_stack(encoded) if label.task == "several" else encoded[0])
         if weight:
@@ -107,7 +113,7 @@ def read_codes(dataset: Dataset, column: str) -> tuple[np.ndarray, pa.Array]:
     return same.astype(np.int64)[codes], distinct.take(np.unique(same, return_index=True)[1])
 
 
-def _encode(label: Label, array: pa.Array) -> np.ndarray:
+def encode_label(label: Label, array: pa.Array) -> np.ndarray:
     if label.task == "regression":
         is_vector = label.size > 1
         values = (

@@ -13,6 +13,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from sqlrec_runtime.data.split import Rows
 from sqlrec_runtime.families.board import Board
+from sqlrec_runtime.families.events import FOLDER, ranking_of
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.fields import Field
 from sqlrec_runtime.features.pending import load_pending, save_pending
@@ -20,10 +21,13 @@ from sqlrec_runtime.features.preparing import Prepared, prepare
 from sqlrec_runtime.features.saving import Chunks, load_encoder, restore_encoder, save_encoder
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.metrics.saving import load_objective, save_objective
+from sqlrec_runtime.scoring.retrievers import HistoryRetriever, Retriever, RowRetriever
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.spec.catalog import find_model
 from sqlrec_runtime.spec.cluster import Member
 from sqlrec_runtime.spec.columns import Feature, Label
+from sqlrec_runtime.spec.event_models import EventModelType
+from sqlrec_runtime.spec.lists import require_rows_model
 from sqlrec_runtime.spec.models import ModelType
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.store.blobs import Blobs
@@ -170,4 +174,13 @@ def family_of(model: ModelType) -> Family:
 
 
 def load_scorer(stored: StoredModel) -> Scorer:
+    require_rows_model(stored.metadata, "this")
     return family_of(find_model(stored.metadata.type)).load(stored)
+
+
+def load_retriever(stored: StoredModel, label: str | None = None) -> Retriever:
+    """`label` is the one that a ranker of several orders by."""
+    model = find_model(stored.metadata.type)
+    if isinstance(model, EventModelType):
+        return HistoryRetriever(stored, ranking_of(model).load(stored, FOLDER))
+    return RowRetriever(stored, load_scorer(stored), label)

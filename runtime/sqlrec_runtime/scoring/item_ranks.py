@@ -4,8 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from sqlrec_runtime.data.histories import Histories
 from sqlrec_runtime.features.encoded import Examples, runs
+from sqlrec_runtime.metrics.lists import ListMeasures
 from sqlrec_runtime.scoring.scorer import HasTowers, Scorer
+from sqlrec_runtime.scoring.top_k import best_items
 
 _BLOCK_SCORES = 2**23
 CHECKED_SCORES = 2**29
@@ -38,6 +41,28 @@ def user_metrics(
             ]
             values[name] = np.bincount(users, (ranks < k) / np.log2(ranks + 2)) / best
     return values
+
+
+def list_metrics(model: Scorer, examples: Examples, names: list[str]) -> dict[str, float]:
+    """Of whole lists: one for each user, from their first row."""
+    assert isinstance(model, HasTowers)
+    catalog, vectors = _catalog(model, examples)
+    keys, items = _pairs(examples, examples.rows)
+    users, firsts, who = np.unique(keys, return_index=True, return_inverse=True)
+    known = examples.known or examples._replace(rows=examples.rows[:0])
+    seen_users, seen_items = np.unique(np.stack(_pairs(known, known.rows)), axis=1)
+    seen_items = np.searchsorted(catalog, seen_items)
+    owners = np.where(np.isin(seen_users, users), np.searchsorted(users, seen_users), -1)
+    seen = Histories.of(owners, seen_items, len(users))
+    shares = np.bincount(seen_items, minlength=len(catalog)) / max(len(np.unique(seen_users)), 1)
+    measures = ListMeasures(
+        names, Histories.of(who, np.searchsorted(catalog, items), len(users)), shares
+    )
+    size = max(1, _BLOCK_SCORES // len(catalog))
+    for rows in np.split(np.arange(len(users)), range(size, len(users), size)):
+        scores = model.vectors(examples.data, examples.rows[firsts[rows]], "user") @ vectors.T
+        measures.add(rows, best_items(scores, seen.take(rows), measures.depth)[0])
+    return measures.means()
 
 
 def _pairs(examples: Examples, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -3,8 +3,9 @@
 from typing import Any
 
 from sqlrec_runtime.features.encoded import Examples
-from sqlrec_runtime.scoring.item_ranks import user_metrics
+from sqlrec_runtime.scoring.item_ranks import list_metrics, user_metrics
 from sqlrec_runtime.scoring.scorer import Scorer
+from sqlrec_runtime.spec.metrics import is_of_ranks
 
 
 def measure_examples(
@@ -18,7 +19,8 @@ def measure_examples(
     losses = model.losses(data, rows, targets.labels, outputs)
     if model.objective.label.task != "retrieval":
         return measure(model.objective, outputs, targets, names, losses, quiet)
-    found = user_metrics(model, examples, names)
-    return {"loss": float(losses.mean())} | {
-        name: float(each.mean()) for name, each in found.items()
-    }
+    by_user = user_metrics(model, examples, list(filter(is_of_ranks, names)))
+    found = {name: float(each.mean()) for name, each in by_user.items()}
+    if others := [name for name in names if name not in found]:
+        found |= list_metrics(model, examples, others)
+    return {"loss": float(losses.mean())} | {name: found[name] for name in names}

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from sqlrec_runtime.data.histories import Histories
+
 _BLOCK = 64
 
 
@@ -21,3 +23,12 @@ def top_k(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     values, columns = np.full((rows, k), -np.inf, scores.dtype), np.zeros((rows, k), np.intp)
     values[row, ranks], columns[row, ranks] = scores[row, column], column
     return values, columns
+
+
+def best_items(scores: np.ndarray, left_out: Histories, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's list and its scores. A short list ends in -1. It overwrites `scores`."""
+    if not scores.size:
+        return np.zeros((len(scores), 0), np.intp), scores
+    scores[left_out.rows, left_out.items] = -np.inf
+    values, items = top_k(scores, k)
+    return np.where(values > -np.inf, items, -1), values

@@ -1,20 +1,26 @@
 """A stored model, scoring in the caller's own process."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
+import pyarrow as pa
 
 from sqlrec_runtime.data.frames import arrays_of, few_rows_of
-from sqlrec_runtime.families.base import load_scorer
+from sqlrec_runtime.families.base import load_retriever
 from sqlrec_runtime.features.encoded import Batch, Encoded, Tally
 from sqlrec_runtime.features.few_rows import FewRowsEncoder
 from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.scoring.lists import pair_scores
 from sqlrec_runtime.scoring.outputs import prediction_columns
+from sqlrec_runtime.scoring.retrievers import RowRetriever
+from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.scoring.unseen import unknown_columns
+from sqlrec_runtime.serving import requests
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.groups import statement_settings
+from sqlrec_runtime.spec.lists import needed_columns
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.options import PredictOptions
 from sqlrec_runtime.spec.outputs import Output, choose_outputs
@@ -29,7 +35,7 @@ class LoadedModel:
 
     def __init__(self, stored: StoredModel) -> None:
         self.metadata: ModelMetadata = stored.metadata
-        self._scorer = load_scorer(stored)
+        self._retriever = load_retriever(stored)
         self._warned: set[str] = set()
         self._kinds = choose_outputs(self.metadata, None, "p")
 
@@ -38,11 +44,14 @@ class LoadedModel:
     ) -> np.ndarray:
         """What TO PREDICT would write for each row of a pandas, Polars or Arrow frame, or of a
         list of dicts. Several labels give a column each."""
-        scorer, kinds = self._scorer, self._kinds
+        kinds = self._kinds
         if output is not None:
             settings = statement_settings("PREDICT", PredictOptions, {"predict.output": output})
             kinds = choose_outputs(self.metadata, settings.output, "p")
-        finish = partial(self._targets, kinds)
+        if not isinstance(self._retriever, RowRetriever):
+            names = needed_columns(self.metadata)
+            return pair_scores(self._retriever, pa.table(arrays_of(frame, names), names))
+        scorer, finish = self._scorer, partial(self._targets, kinds)
         found = []
         for batch in self._encoded(frame):
             if len(batch.numbers) * scorer.floats_per_row <= scorer.max_batch_floats:
@@ -52,6 +61,43 @@ class LoadedModel:
         if len(found) == 1:
             return found[0]
         return np.concatenate(found or [finish(np.zeros((0, scorer.objective.label.outputs)))])
+
+    def recommend(
+        self,
+        user: Any = None,
+        k: int = 10,
+        *,
+        history: Iterable[Any] | None = None,
+        exclude: Iterable[Any] | None = None,
+        items: Iterable[Any] | None = None,
+        context: Mapping[str, Any] | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> list[dict[str, Any]]:
+        """The list that TO RECOMMEND would give, as {"item": …, "score": …}, best first.
+
+        `history`, oldest first, takes the place of the user's events. `items` limits the
+        candidates, `context` holds more columns of the user, and `options` are recommend.*.
+        An id of several columns is a tuple.
+        """
+        return requests.recommend(
+            self._retriever, user, k, history, exclude, items, context, options
+        )
+
+    def similar(
+        self,
+        item: Any,
+        k: int = 10,
+        *,
+        exclude: Iterable[Any] | None = None,
+        items: Iterable[Any] | None = None,
+    ) -> list[dict[str, Any]]:
+        """The items most like this one. There are none for an item that the model does not know."""
+        return requests.similar(self._retriever, item, k, exclude, items)
+
+    @property
+    def _scorer(self) -> Scorer:
+        assert isinstance(self._retriever, RowRetriever)
+        return self._retriever.scorer
 
     def _encoded(self, frame: Any) -> Iterator[Batch]:
         encoder = self._scorer.encoder

@@ -8,6 +8,8 @@ from sqlrec_runtime.spec.models import ModelType
 FAMILIES = [
     "sqlrec_runtime.families.network",
     "sqlrec_runtime.families.trees",
+    "sqlrec_runtime.families.interactions",
+    "sqlrec_runtime.families.blend",
 ]
 _CUSTOM_MODELS = "sqlrec_runtime.families.network.declaration"
 _SQLFLOW_ONLY = "kmeans randomforests dnnestimator linearestimator dnnlinearcombinedestimator"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model
 
 from sqlrec_runtime.errors import Error, suggest
 
@@ -87,6 +87,14 @@ def read_group(group: type[Group], prefix: str, values: Mapping[str, Any]) -> Gr
             rule = fault["msg"].partition(",")[0].replace("Input", "it").replace("a valid ", "a ")
             message = f"{name} cannot be {_spelled(value)}: {rule.replace('a int', 'an int')}"
         raise OptionError(name, message if message[-1] in ".?" else f"{message}.") from None
+
+
+def only(group: type[OptionGroup], *names: str) -> type[OptionGroup]:
+    """Those options of a group, for models to which the others mean nothing."""
+    fields: dict[str, Any] = {
+        name: (group.model_fields[name].annotation, group.model_fields[name]) for name in names
+    }
+    return create_model(group.__name__, __base__=OptionGroup, **fields)
 
 
 def literal_choices(annotation: Any) -> list[str]:

@@ -14,12 +14,22 @@ from sqlrec_runtime.spec.options import EmbeddingOptions
 
 Group = TypeVar("Group", bound=OptionGroup)
 
+_LISTS = "recommend.", declared.RecommendOptions
 STATEMENT_GROUPS: dict[str, Groups] = {
     "PREDICT": [("predict.", declared.PredictOptions)],
-    "EVALUATE": [("validation.", declared.MetricOptions)],
+    "EVALUATE": [
+        ("validation.", declared.IntervalOptions),
+        ("evaluate.", declared.EvaluateOptions),
+        _LISTS,
+    ],
     "EXPLAIN": [("summary.", declared.SummaryOptions), ("", declared.ExplainOptions)],
-    "RECOMMEND": [("recommend.", declared.RecommendOptions)],
-    "PROMOTE": [("promote.", declared.PromoteOptions), ("validation.", declared.GroupOptions)],
+    "RECOMMEND": [_LISTS],
+    "EMBED": [("embed.", declared.EmbedOptions)],
+    "PROMOTE": [
+        ("promote.", declared.PromoteOptions),
+        ("validation.", declared.GroupOptions),
+        _LISTS,
+    ],
     "EXPORT": [("export.", declared.ExportOptions)],
 }
 

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from sqlrec_runtime.spec.columns import Feature, Label, as_one, columns_of
+from sqlrec_runtime.spec.event_columns import EventColumns
 
 
 class FeatureSummary(BaseModel):
@@ -39,6 +40,7 @@ class ModelMetadata(BaseModel):
     libraries: dict[str, str]
     warm_start: str | None = None  # The version that it went on from
     slices: dict[str, dict[str, int]] = {}  # By train.online_by: those seen, with their rows
+    events: EventColumns | None = None  # Of the log that it keeps
 
     @property
     def label(self) -> Label:

@@ -58,6 +58,12 @@ METRICS = {
     "gauc": Metric(_BINARY),
     "ndcg@k": Metric((*_VALUES, "retrieval")),
     "recall@k": Metric((*_VALUES, "retrieval")),
+    "hr@k": Metric(("retrieval",), "hit_rate@k hit@k"),
+    "precision@k": Metric(("retrieval",)),
+    "mrr@k": Metric(("retrieval",)),
+    "map@k": Metric(("retrieval",)),
+    "novelty@k": Metric(("retrieval",)),
+    "coverage@k": Metric(("retrieval",)),
 }
 GROUPED = ("gauc", "ndcg@k", "recall@k")
 
@@ -67,6 +73,7 @@ DEFAULT_METRICS: dict[Task, list[str]] = {
     "regression": ["rmse", "mae", "r2"],
     "retrieval": ["recall@10", "ndcg@10"],
 }
+LIST_METRICS = ["recall@10", "ndcg@10", "hr@10", "coverage@10"]  # The default for served lists
 
 
 def _folded(name: str) -> str:
@@ -89,6 +96,11 @@ def canonical_metric(name: str) -> str:
     if folded not in _SPELLINGS:
         raise ValueError(f"there is no metric {name}.{suggest(name, METRICS)}")
     return _SPELLINGS[folded]
+
+
+def is_of_ranks(name: str) -> bool:
+    """Whether the ranks of a retriever's own rows settle it, without whole lists."""
+    return canonical_metric(name) in ("recall@k", "ndcg@k")
 
 
 def is_metric(name: str) -> bool:

@@ -31,6 +31,7 @@ class ModelType:
     family: ClassVar[str]  # "module:Class" of the Family that fits, saves and loads it
     takes_several_labels: ClassVar[bool] = False
     learns_from_positives: ClassVar[bool] = False  # Then its task is retrieval, and LABEL optional.
+    learns_from_events: ClassVar[bool] = False  # From each user's history, rather than from rows
 
     @property
     def settings_class(self) -> type[TrainSettings]:

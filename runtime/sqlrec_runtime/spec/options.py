@@ -165,6 +165,10 @@ class MetricOptions(GroupOptions):
     steps: Count | None = option(None, "Measure only this many batches of the training's size.")
 
 
+class IntervalOptions(MetricOptions):
+    interval: bool = option(False, "Add each metric's 95% interval, as <metric>_low and _high.")
+
+
 class ValidationOptions(MetricOptions):
     select: str | None = option(None, "A query that gives the validation rows.")
     split: Annotated[float, Field(ge=0, lt=1), Numeric] | None = option(
@@ -207,6 +211,12 @@ class TaskOptions(OptionGroup):
         None, "A regression's label is a list, or comma-separated text, of this many numbers."
     )
     weight_column: ColumnName | None = option(None, "SQLFlow's name for train.weight.")
+
+
+class KeptEvents(OptionGroup):
+    keep_events: bool = option(
+        True, "Keep each user's events in the model. Without them, lists need GIVEN."
+    )
 
 
 class AdmissionOptions(OptionGroup):
@@ -318,10 +328,29 @@ class RecommendOptions(OptionGroup):
     label: ColumnName | None = option(
         None, "Of several labels, the one to rank by. By default, the first."
     )
+    repeat: bool | None = option(
+        None,
+        "Whether a user's own items may be listed. By default they may not, except by a TwoTower "
+        "or a ranker with FROM.",
+    )
+
+
+class EvaluateOptions(OptionGroup):
+    mode: Annotated[Literal["replace", "append"], Folded] | None = option(
+        None, "append adds to the table. replace replaces any table, and keeps no copy of its rows."
+    )
+
+
+class EmbedOptions(OptionGroup):
+    side: Annotated[Literal["user", "item"], Folded] | None = option(
+        None, "Whose vector to write, if the query has the columns of both."
+    )
 
 
 class PromoteOptions(OptionGroup):
-    metric: str | None = option(None, "What must be better. By default auc, rmse or recall@10.")
+    metric: str | None = option(
+        None, "What must be better. By default auc, rmse or ndcg@10, and for TwoTower recall@10."
+    )
     min_gain: Annotated[float, Numeric] = option(
         0.0, "The gain that the 95% interval must lie above. It may be negative."
     )

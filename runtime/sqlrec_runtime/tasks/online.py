@@ -8,8 +8,9 @@ from typing import Any
 
 from sqlrec_runtime.data import slices
 from sqlrec_runtime.data.dataset import Dataset
+from sqlrec_runtime.data.events import EventLog
 from sqlrec_runtime.data.positives import NoPositives
-from sqlrec_runtime.families.base import Fitted, OnlineLearner, Team, Training, TrainsOnline
+from sqlrec_runtime.families.base import Family, Fitted, OnlineLearner, Team, Training, TrainsOnline
 from sqlrec_runtime.features.encoded import Tally
 from sqlrec_runtime.features.preparing import encode_rows
 from sqlrec_runtime.reporting import emit
@@ -27,7 +28,7 @@ _CHECKPOINT = "online"
 
 
 def train_online(
-    recipe: Recipe, training: Training, dataset: Dataset, journal: Journal | None
+    recipe: Recipe, family: Family, training: Training, dataset: Dataset, journal: Journal | None
 ) -> list[dict[str, Any]]:
     """Returns a row for each slice."""
     column, label, base = str(training.settings.train.online_by), training.label, training.base
@@ -55,14 +56,17 @@ def train_online(
         emit(Notice(f"Going on after the slice {done[-1].name}."))
     seen |= {each.name: each.labelled for each in done}
     training = replace(training, settings=settings, base=start, checkpoints=None)
-    assert isinstance(recipe.family, TrainsOnline)
-    learner = recipe.family.learner(training, len(to_do), typical_rows)
+    assert isinstance(family, TrainsOnline)
+    recipe.log = start and EventLog.load(start)
+    learner = family.learner(training, len(to_do), typical_rows)
     names = metrics_for(label, settings.validation.metrics, settings.validation.group)
     rows, steps, kept_step = 0, start.metadata.steps if start else 0, learner.clock
 
     def save(fitted: Fitted, facts: dict[str, Any]) -> None:
         nonlocal previous
-        previous = recipe.save(fitted, settings, base, previous, **facts)
+        previous = recipe.save(
+            lambda upload: family.save(upload, fitted, previous), settings, base, **facts
+        )
         results[-1]["version"] = previous.metadata.version
         keeper.note(results)
 
@@ -87,6 +91,7 @@ def train_online(
                 if training.board is not None:
                     training.board.validation(metrics, learner.clock)
             fitted = learner.learn(examples)
+            recipe.keep_events(part, settings)
             seen[each.name], rows, steps = (
                 each.labelled,
                 rows + fitted.rows,
@@ -105,6 +110,7 @@ def train_online(
 
             known = (base.metadata.slices if base else {}) | {column.lower(): seen}
             facts = {"metrics": metrics, "rows": rows, "steps": steps, "slices": known}
+            facts["summary"] = fitted.prepared.summary
             keeper.note(results)
             if len(results) % (options.save_model_every or len(to_do)) == 0:
                 save(fitted, facts)
@@ -180,11 +186,9 @@ class _Keeper:
         self._last = self._recipe.save_in(
             self._store,
             _CHECKPOINT,
-            learner.save_checkpoint,
-            fitted,
+            lambda upload: learner.save_checkpoint(upload, fitted, self._last),
             settings,
             base,
-            self._last,
             **facts,
         )
         self._store.keep_newest(_CHECKPOINT, self._count)

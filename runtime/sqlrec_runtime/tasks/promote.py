@@ -1,30 +1,42 @@
 """TO PROMOTE: is the candidate better than the alias's version, beyond the rows' own chance?"""
 
 import warnings
-from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.positives import targets_of
 from sqlrec_runtime.errors import Error
+from sqlrec_runtime.metrics.intervals import Reweighed, interval, mean_of
 from sqlrec_runtime.metrics.rows import reweighable
-from sqlrec_runtime.reporting import Meter, emit
+from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.datasets import examples_of, score_rows
 from sqlrec_runtime.scoring.item_ranks import user_metrics
-from sqlrec_runtime.spec.events import Finished
+from sqlrec_runtime.scoring.list_measures import measure_lists
+from sqlrec_runtime.scoring.lists import Clauses
+from sqlrec_runtime.scoring.retrievers import Retriever, RowRetriever
+from sqlrec_runtime.spec.events import Finished, Notice
 from sqlrec_runtime.spec.groups import statement_settings
-from sqlrec_runtime.spec.metrics import METRICS, canonical_metric, promotion_metric
+from sqlrec_runtime.spec.lists import Asked, check_measuring, promoted_by
+from sqlrec_runtime.spec.metrics import METRICS, canonical_metric, is_of_ranks
 from sqlrec_runtime.spec.options import GroupOptions, PromoteOptions
-from sqlrec_runtime.tasks.job import Job, open_model, task
+from sqlrec_runtime.tasks.job import Job, task
+from sqlrec_runtime.tasks.lists import (
+    first_with_events,
+    for_measuring,
+    open_retriever,
+    read_clauses,
+    unserved_text,
+    wanted_rows,
+)
 
-_RESAMPLES = (200, 1000)
-_RESAMPLED_ROWS = 50_000_000
 
-# The metric, when each unit counts so many times
-Reweighed = Callable[[np.ndarray], float]
+class _Measures(NamedTuple):
+    each: list[Reweighed]
+    units: int  # The rows, users or groups that are resampled
+    rows: int
 
 
 @task
@@ -36,57 +48,93 @@ def promote(
     current: str | None,
     store: str,
     options: Mapping[str, Any],
+    items: str | None = None,
+    given: str | None = None,
+    seen: str | None = None,
 ) -> None:
-    """Measure both models on `data`, and say whether the candidate should take the alias."""
+    """Measure both models on `data`, and say whether the candidate should take the alias.
+
+    `items`, `given` and `seen` are the files of FROM, GIVEN and EXCEPT.
+    """
     job, settings = Job(program), statement_settings("PROMOTE", PromoteOptions, options)
     group, dataset = (
         statement_settings("PROMOTE", GroupOptions, options).group,
         Dataset(job.folder / data),
     )
-    _, model = open_model(store, candidate)
-    label = model.objective.label
-    name, metric, index = promotion_metric(label, settings.metric, group)
-    targets = targets_of(dataset, label, model.encoder.features, None, group)
-    own = targets.of_label(index) if label.task == "several" else targets
-    rows = own.labelled()
-    units = (
-        np.arange(len(rows))
-        if own.groups is None
-        else np.unique(own.groups[rows], return_inverse=True)[1]
-    )
+    models = [open_retriever(store, each) for each in filter(None, (candidate, current))]
+    clauses = read_clauses(job, "PROMOTE", options, items, given, seen)
+    asked = Asked(bool(items), bool(given), bool(seen), clauses.repeat)
+    for model in models:
+        check_measuring(model.stored.metadata, asked)
+    name, metric, index = promoted_by(models[0].stored.metadata, settings.metric, group)
+    if _have_lists(models, asked, metric):
+        measures = _of_lists(models, dataset, clauses, metric, group)
+    else:
+        measures = _of_rows(cast(list[RowRetriever], models), dataset, metric, index, group)
 
-    measures: list[Reweighed] = []
-    for reference in filter(None, (candidate, current)):
-        model = open_model(store, reference)[1] if measures else model
+    with warnings.catch_warnings(action="ignore"):
+        values = [measure(np.ones(measures.units)) for measure in measures.each]
+    if not np.isfinite(values).all():
+        raise Error(
+            f"{name} cannot be computed on these rows, so nothing was promoted. Select "
+            "more, of both classes."
+        )
+    result = {"promoted": True, "metric": name, "candidate": values[0]}
+    result |= dict.fromkeys(("current", "difference", "low", "high"))
+    if current is not None:
+        # Both models are measured on each resample, so the interval is paired.
+        low, high = interval(
+            lambda counts: _gain(metric, *(measure(counts) for measure in measures.each)),
+            *measures[1:],
+        )
+        result |= {"promoted": low > settings.min_gain, "current": values[1]}
+        result |= {"difference": _gain(metric, *values), "low": low, "high": high}
+    emit(Finished(result))
+
+
+def _have_lists(models: list[Retriever], asked: Asked, metric: str) -> bool:
+    if any(each.columns is None for each in models):
+        return False
+    are_towers = all(isinstance(each, RowRetriever) for each in models)
+    if are_towers and not (asked.any or first_with_events(models)) and is_of_ranks(metric):
+        emit(Notice(unserved_text(models[0].stored.name)))
+        return False
+    return True
+
+
+def _of_lists(
+    models: list[Retriever], dataset: Dataset, clauses: Clauses, metric: str, group: str | None
+) -> _Measures:
+    table, first = dataset.table(), models[0]
+    pairs = table.take(wanted_rows(first, table, first.stored.metadata.label))
+    assert first.columns is not None
+    found = []
+    for model in models:
+        # Towers are judged on the same items and exclusions. Other models read their own events.
+        known = first_with_events(models if isinstance(model, RowRetriever) else [model, *models])
+        own = for_measuring(model, known, clauses, pairs)
+        users = [group] if group else first.columns.user
+        found.append(measure_lists(model, pairs, own, [metric], users, known).by_user()[metric])
+    return _Measures(list(map(mean_of, found)), len(found[0]), len(found[0]))
+
+
+def _of_rows(
+    models: list[RowRetriever], dataset: Dataset, metric: str, index: int, group: str | None
+) -> _Measures:
+    label = models[0].scorer.objective.label
+    targets = targets_of(dataset, label, models[0].scorer.encoder.features, None, group)
+    own = targets.of_label(index) if label.task == "several" else targets
+    units = own.units(rows := own.labelled())
+    measures = []
+    for model in (each.scorer for each in models):
         if label.task == "retrieval":
-            by_user = user_metrics(
-                model, examples_of(model, dataset, targets, rows), [metric], 2**62
-            )[metric]
-            measures.append(partial(_weighted_mean, by_user))
+            examples = examples_of(model, dataset, targets, rows)
+            measures.append(mean_of(user_metrics(model, examples, [metric], 2**62)[metric]))
         else:
             objective, outputs = model.objective.parts[index]
             scored = score_rows(model, dataset, targets, rows)[0][:, outputs]
             measures.append(reweighable(metric, objective, scored, own.take(rows), units))
-
-    ones = np.ones(units.max() + 1)
-    with warnings.catch_warnings(action="ignore"):
-        values = [measure(ones) for measure in measures]
-        if not np.isfinite(values).all():
-            raise Error(
-                f"{name} cannot be computed on these rows, so nothing was promoted. Select "
-                "more, of both classes."
-            )
-        result = {"promoted": True, "metric": name, "candidate": values[0]}
-        result |= dict.fromkeys(("current", "difference", "low", "high"))
-        if current is not None:
-            low, high = _interval(metric, measures, len(ones), len(rows))
-            result |= {"promoted": low > settings.min_gain, "current": values[1]}
-            result |= {"difference": _gain(metric, *values), "low": low, "high": high}
-    emit(Finished(result))
-
-
-def _weighted_mean(values: np.ndarray, counts: np.ndarray) -> float:
-    return float(np.average(values, weights=counts))
+    return _Measures(measures, units.max() + 1, len(rows))
 
 
 def _gain(metric: str, candidate: float, current: float) -> float:
@@ -97,21 +145,3 @@ def _gain(metric: str, candidate: float, current: float) -> float:
         if METRICS[canonical_metric(metric)].lower_is_better
         else candidate - current
     )
-
-
-def _interval(metric: str, measures: list[Reweighed], units: int, rows: int) -> tuple[float, float]:
-    """The bootstrap's middle 95%. Both models are measured on each resample, so it is paired."""
-    if units < 2:
-        raise Error("An interval needs at least two rows, or two values of validation.group.")
-    count, random, gains = (
-        int(np.clip(_RESAMPLED_ROWS // rows, *_RESAMPLES)),
-        np.random.default_rng(0),
-        [],
-    )
-    meter = Meter("Resampling", count * rows)
-    for _ in range(count):
-        counts = np.bincount(random.integers(units, size=units), minlength=units).astype(np.float64)
-        gains.append(_gain(metric, *(measure(counts) for measure in measures)))
-        meter.advance(rows)
-    low, high = np.nanquantile(gains, [0.025, 0.975])
-    return float(low), float(high)

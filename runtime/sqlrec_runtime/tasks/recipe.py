@@ -3,21 +3,24 @@
 import platform
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
 from sqlrec_runtime import __version__
 from sqlrec_runtime.data.dataset import Dataset
+from sqlrec_runtime.data.events import EventLog
 from sqlrec_runtime.data.positives import targets_of
 from sqlrec_runtime.data.split import Rows, shuffled_rows
+from sqlrec_runtime.data.tower_events import extended_log
 from sqlrec_runtime.errors import Error, listing
-from sqlrec_runtime.families.base import Family, Fitted
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.columns import Feature, Label, columns_of
+from sqlrec_runtime.spec.event_columns import tower_columns
 from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.spec.metadata import ModelMetadata
+from sqlrec_runtime.spec.options import KeptEvents
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.store.store import ModelStore, StoredModel, Upload
 from sqlrec_runtime.tasks.job import Job
@@ -27,13 +30,15 @@ from sqlrec_runtime.tasks.journal import Journal
 @dataclass
 class Recipe:
     job: Job
-    family: Family
     features: list[Feature]
     label: Label
     models: ModelStore
     name: str
     started: float = field(default_factory=time.monotonic)
     saved_before: StoredModel | None = None  # By an earlier attempt at this job
+    time_column: str | None = None
+    id_types: Mapping[str, str] = field(default_factory=dict)
+    log: EventLog | None = None  # The events that a retriever keeps
 
     def read(self, dataset: Dataset, settings: TrainSettings, needs_weight: bool = True) -> Rows:
         weight, group = settings.weight_column, settings.validation.group
@@ -41,6 +46,12 @@ class Recipe:
         targets = targets_of(dataset, self.label, self.features, weight, group)
         columns = [*columns_of(self.features), *self.label.columns, *filter(None, [weight, group])]
         return Rows(dataset, targets, shuffled_rows(dataset, columns, targets, settings.train.seed))
+
+    def keep_events(self, dataset: Dataset, settings: TrainSettings) -> None:
+        """Adds these rows to the log of a model with two towers."""
+        columns = tower_columns(self.features, self.time_column, settings.weight_column)
+        if self.label.task == "retrieval" and columns is not None:
+            self.log = extended_log(self.log, dataset, columns, self.features, self.label)
 
     def recall(self, journal: Journal) -> bool:
         """Whether an earlier attempt has saved a version."""
@@ -59,16 +70,13 @@ class Recipe:
 
     def save(
         self,
-        fitted: Fitted,
+        write: Callable[[Upload], None],
         settings: TrainSettings,
         base: StoredModel | None,
-        previous: StoredModel | None,
         **facts: Any,
     ) -> StoredModel:
         emit(Started("Saving"))
-        saved = self.save_in(
-            self.models, self.name, self.family.save, fitted, settings, base, previous, **facts
-        )
+        saved = self.save_in(self.models, self.name, write, settings, base, **facts)
         self.keep_newest(settings.train.keep_versions)
         return saved
 
@@ -76,15 +84,16 @@ class Recipe:
         self,
         models: ModelStore,
         name: str,
-        write: Callable[[Upload, Fitted, StoredModel | None], None],
-        fitted: Fitted,
+        write: Callable[[Upload], None],
         settings: TrainSettings,
         base: StoredModel | None,
-        previous: StoredModel | None,
         **facts: Any,
     ) -> StoredModel:
         with models.upload(name) as upload:
-            write(upload, fitted, previous)
+            write(upload)
+            if self.log is not None:
+                keeps = settings.group(KeptEvents).keep_events
+                (self.log if keeps else self.log.without_events()).save(upload)
             metadata = ModelMetadata(
                 type=settings.model_type.name,
                 created=datetime.now(UTC),
@@ -93,7 +102,7 @@ class Recipe:
                 features=self.features,
                 labels=list(self.label.parts),
                 options=settings.values(),
-                summary=fitted.prepared.summary,
+                events=self.log and self.log.columns.model_copy(update={"types": self.id_types}),
                 seconds=round(time.monotonic() - self.started, 2),
                 libraries=_libraries(),
                 warm_start=str(base) if base else None,
@@ -128,7 +137,9 @@ class Recipe:
 
 def _libraries() -> dict[str, str]:
     names = [
-        name for name in ("tensorflow", "keras", "numpy", "onnx", "xgboost") if name in sys.modules
+        name
+        for name in ("tensorflow", "keras", "numpy", "onnx", "xgboost", "implicit")
+        if name in sys.modules
     ]
     versions: dict[str, str] = {name: sys.modules[name].__version__ for name in names}
     return {"sqlrec": __version__, "python": platform.python_version(), **versions}

@@ -1,7 +1,9 @@
 """TO RECOMMEND."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,22 +11,22 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sqlrec_runtime.data.dataset import Dataset
-from sqlrec_runtime.errors import listing
-from sqlrec_runtime.features.saving import load_background
+from sqlrec_runtime.errors import count_of, listing
 from sqlrec_runtime.reporting import Meter, emit
-from sqlrec_runtime.scoring.all_pairs import PairScorer
-from sqlrec_runtime.scoring.seen import seen_pairs
-from sqlrec_runtime.scoring.top_k import top_k
+from sqlrec_runtime.scoring.catalogs import Catalog
+from sqlrec_runtime.scoring.lists import Lister, Lists
+from sqlrec_runtime.scoring.retrievers import RowRetriever
 from sqlrec_runtime.spec.events import Finished, Notice
 from sqlrec_runtime.spec.groups import statement_settings
+from sqlrec_runtime.spec.lists import Asked, check_recommending
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.options import RecommendOptions
 from sqlrec_runtime.spec.sql import parquet_source, quiet_duckdb, quote_name
-from sqlrec_runtime.tasks.job import Job, open_model, task
+from sqlrec_runtime.tasks.job import Job, task
+from sqlrec_runtime.tasks.lists import open_retriever, read_clauses
 
 OUTPUTS = ("users_out.parquet", "items_out.parquet", "scores.parquet")
-_BLOCK_SCORES = 2**24
-_BLOCK_USERS = 16_384
+_SCORES = pa.schema({"score": pa.float64(), "rank": pa.int64()})
 _GROUP_ROWS = 100_000
 
 
@@ -33,70 +35,67 @@ def recommend(
     program: str,
     *,
     users: str,
-    items: str,
+    items: str | None,
     seen: str | None,
     k: int,
     model: str,
     store: str,
     options: Mapping[str, Any],
+    given: str | None = None,
+    similar: bool = False,
 ) -> None:
-    """Write each user's best k items to three Parquet files, which go together row for row."""
-    job, settings = Job(program), statement_settings("RECOMMEND", RecommendOptions, options)
-    stored, loaded = open_model(store, model)
-    user_table, item_table = (_distinct(Dataset(job.folder / file)) for file in (users, items))
-    _warn_of_twins(item_table, loaded.encoder.columns)
-    pairs = np.zeros((2, 0), np.int64)
-    if seen is not None:
-        pairs = seen_pairs(user_table, item_table, pq.ParquetFile(job.folder / seen).read())
-    pair_scorer = PairScorer(
-        loaded, load_background(stored), user_table, item_table, settings.label
-    )
-    size = min(
-        max(1, min(_BLOCK_SCORES, pair_scorer.block_pairs) // max(len(item_table), 1)), _BLOCK_USERS
-    )
-    meter, scores_schema = (
-        Meter("Recommending", len(user_table)),
-        pa.schema({"score": pa.float64(), "rank": pa.int64()}),
-    )
+    """Write each user's best k items to three Parquet files, which go together row for row.
 
-    with ExitStack() as files:
-        schemas = user_table.schema, item_table.schema, scores_schema
-        writers = [
-            files.enter_context(pq.ParquetWriter(job.folder / f, s))
-            for f, s in zip(OUTPUTS, schemas, strict=True)
-        ]
-        found: list[tuple[np.ndarray, ...]] = []
-        for start in range(0, len(user_table) if len(item_table) else 0, size):
-            end = min(start + size, len(user_table))
-            own = pairs[:, slice(*np.searchsorted(pairs[0], [start, end]))]
-            found.append(_best(pair_scorer.scores(start, end), own, start, k, pair_scorer.shown))
-            if end == len(user_table) or sum(len(each[0]) for each in found) >= _GROUP_ROWS:
-                who, what, scores, ranks = map(np.concatenate, zip(*found, strict=True))
-                tables = (
-                    user_table.take(who),
-                    item_table.take(what),
-                    pa.table([scores, ranks], schema=scores_schema),
-                )
-                for writer, table in zip(writers, tables, strict=True):
-                    writer.write_table(table)
-                found = []
-            meter.advance(end - start)
-    pair_scorer.report_unseen()
+    Without `items`, they are the model's own. If `similar`, the rows of `users` are items.
+    """
+    job, settings = Job(program), statement_settings("RECOMMEND", RecommendOptions, options)
+    retriever = open_retriever(store, model, settings.label)
+    asked = Asked(bool(items), bool(given), bool(seen), settings.repeat)
+    check_recommending(retriever.stored.metadata, asked, similar)
+    rows, clauses = (
+        _distinct(Dataset(job.folder / users)),
+        read_clauses(job, "RECOMMEND", options, None, given, seen),
+    )
+    if items is not None:
+        clauses = replace(clauses, items=_distinct(Dataset(job.folder / items)))
+        if isinstance(retriever, RowRetriever) and not similar:
+            _warn_of_twins(clauses.items, retriever.scorer.encoder.columns)
+    lister = Lister(retriever, clauses, rows, similar=similar)
+    lists = lister.lists(k) if len(lister.catalog.items) else iter(())
+    unlisted = _write(job.folder, rows, lister.catalog, lists, "similar_" * similar)
+    lister.report()
+    if similar and unlisted and len(lister.catalog.items) > 1:
+        text = f"No item is listed for {count_of(unlisted, 'row')}: the model knows neither its item nor one like it."
+        emit(Notice(text, warning=True))
     emit(Finished({"outputs": [str(job.folder / file) for file in OUTPUTS]}))
 
 
-def _best(
-    scores: np.ndarray,
-    seen: np.ndarray,
-    first: int,
-    k: int,
-    shown: Callable[[np.ndarray], np.ndarray],
-) -> tuple[np.ndarray, ...]:
-    """Of equal scores, the item that the query gave first wins."""
-    scores[seen[0] - first, seen[1]] = -np.inf
-    values, items = top_k(scores, k)
-    users, places = np.nonzero(values > -np.inf)
-    return users + first, items[users, places], shown(values[users, places]), places + 1
+def _write(
+    folder: Path, users: pa.Table, catalog: Catalog, lists: Iterator[Lists], prefix: str
+) -> int:
+    """Returns how many users got no item."""
+    items = catalog.items.rename_columns([prefix + name for name in catalog.items.column_names])
+    meter, unlisted = Meter("Recommending", len(users)), 0
+    with ExitStack() as files:
+        writers = [
+            files.enter_context(pq.ParquetWriter(folder / file, schema))
+            for file, schema in zip(OUTPUTS, (users.schema, items.schema, _SCORES), strict=True)
+        ]
+        found: list[tuple[np.ndarray, ...]] = []
+        for rows, places, scores in lists:
+            who, ranks = np.nonzero(places >= 0)
+            found.append(
+                (rows[who], places[who, ranks], catalog.shown(scores[who, ranks]), ranks + 1)
+            )
+            unlisted += int((places[:, 0] < 0).sum())
+            if rows[-1] + 1 == len(users) or sum(len(each[0]) for each in found) >= _GROUP_ROWS:
+                who, what, *columns = map(np.concatenate, zip(*found, strict=True))
+                tables = users.take(who), items.take(what), pa.table(columns, schema=_SCORES)
+                for writer, table in zip(writers, tables, strict=True):
+                    writer.write_table(table)
+                found = []
+            meter.advance(len(rows))
+    return unlisted
 
 
 def _numbered(dataset: Dataset) -> str:

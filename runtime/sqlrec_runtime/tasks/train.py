@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from sqlrec_runtime.data.dataset import Dataset
+from sqlrec_runtime.data.events import EventLog
 from sqlrec_runtime.data.split import Rows, split_rows
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.families.base import (
@@ -62,10 +63,14 @@ def train(
     warm_start: str | None = None,
     warm_start_store: str | None = None,
     inherit_options: bool = False,
+    time: str | None = None,
+    id_types: Mapping[str, str] | None = None,
 ) -> None:
     """Train on the Parquet file `data`, and save a new version of `into`.
 
     With `inherit_options`, those that are not given come from the version that `warm_start` names.
+    `time` is the column that orders a retriever's events, and `id_types` are the SQL types in which
+    its lists give ids.
     """
     label = as_one(label)
     job, kind = Job(program), find_model(model)
@@ -73,12 +78,14 @@ def train(
         earlier = job.store(warm_start_store or store).open(ModelRef.parse(warm_start))
         options = inherited_options(earlier.metadata, kind, options)
     settings = TrainSettings.read(kind, options)
-    family = family_of(settings.model_type)
-    recipe = Recipe(job, family, features, label, job.store(store), ModelRef.parse(into).name)
+    recipe = Recipe(job, features, label, job.store(store), ModelRef.parse(into).name)
+    recipe.time_column, recipe.id_types = time, dict(id_types or {})
     metrics_for(label, settings.validation.metrics, settings.validation.group)
     if not features:
         raise Error("There are no features to train on.")
-    family.set_up(settings, label)
+    family = None if kind.learns_from_events else family_of(kind)
+    if family is not None:
+        family.set_up(settings, label)
     member, inputs = Member.find(_arguments(program)), [data, *filter(None, [validation_data])]
 
     def open_base() -> StoredModel | None:
@@ -106,8 +113,12 @@ def train(
         if was_saved and settings.train.online_by is None:
             results = [_result(recipe.saved_before.metadata)] if recipe.saved_before else []
             recipe.keep_newest(settings.train.keep_versions if team.is_chief else None)
+        elif family is None:
+            from sqlrec_runtime.tasks.train_events import train_on_events
+
+            results = [_result(train_on_events(recipe, settings, inputs).metadata)]
         else:
-            results = _train(recipe, settings, open_base(), inputs, journal, team)
+            results = _train(recipe, family, settings, open_base(), inputs, journal, team)
     _finish(results, journal)
 
 
@@ -118,7 +129,7 @@ def _arguments(program: str) -> list[str]:
 
 
 def _joined(
-    family: Family, member: Member | None, settings: TrainSettings, job: Job
+    family: Family | None, member: Member | None, settings: TrainSettings, job: Job
 ) -> AbstractContextManager[Team]:
     if member is None:
         return nullcontext(Team())
@@ -130,6 +141,7 @@ def _joined(
 
 def _train(
     recipe: Recipe,
+    family: Family,
     settings: TrainSettings,
     base: StoredModel | None,
     inputs: list[str],
@@ -143,16 +155,20 @@ def _train(
         if settings.train.online_by is not None:
             from sqlrec_runtime.tasks.online import train_online
 
-            return train_online(recipe, training, dataset, journal)
+            return train_online(recipe, family, training, dataset, journal)
         everything = [recipe.read(dataset, settings)]
         for file in inputs[1:]:
             held_out = Dataset(job.folder / file, "validation.select")
             everything.append(recipe.read(held_out, settings, needs_weight=False))
-        return _train_once(recipe, training, everything, journal)
+        return _train_once(recipe, family, training, everything, journal)
 
 
 def _train_once(
-    recipe: Recipe, training: Training, everything: list[Rows], journal: Journal | None
+    recipe: Recipe,
+    family: Family,
+    training: Training,
+    everything: list[Rows],
+    journal: Journal | None,
 ) -> list[dict[str, Any]]:
     base, is_chief = training.base, training.team.is_chief
     if base and labels_are_implausible(everything[0], training.label, partial(load_scorer, base)):
@@ -167,16 +183,20 @@ def _train_once(
         steps, batch_size = settings.validation.steps, settings.train.batch_size or 1
         validation = validation._replace(rows=first_rows(validation.rows, steps, batch_size))
     training = replace(training, settings=settings)
-    fitted, metrics = _fit(recipe.family, training, everything, rows, validation, journal)
+    fitted, metrics = _fit(family, training, everything, rows, validation, journal)
     if not is_chief:
         return []
+    recipe.log = base and EventLog.load(base)
+    recipe.keep_events(everything[0].dataset, settings)
     facts = {
+        "summary": fitted.prepared.summary,
         "metrics": metrics,
         "rows": fitted.rows,
         "steps": fitted.steps + (base.metadata.steps if base else 0),
         "slices": base.metadata.slices if base else {},
     }
-    return [_result(recipe.save(fitted, settings, base, base, **facts).metadata)]
+    saved = recipe.save(lambda upload: family.save(upload, fitted, base), settings, base, **facts)
+    return [_result(saved.metadata)]
 
 
 @contextmanager

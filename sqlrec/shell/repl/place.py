@@ -46,13 +46,15 @@ _QUERY_WORDS = [
     "END",
     "SELECT",
 ]
+_LISTS = ["FROM", "GIVEN", "EXCEPT"]
 _CLAUSES = {
     "TRAIN": ["WITH", "COLUMN", "FOR", "LABEL", "USING", "INTO"],
     "PREDICT": ["WITH", "USING"],
-    "EVALUATE": ["WITH", "LABEL", "INTO"],
+    "EMBED": ["WITH", "USING"],
+    "EVALUATE": [*_LISTS, "WITH", "LABEL", "INTO"],
     "EXPLAIN": ["WITH", "USING", "INTO"],
-    "RECOMMEND": ["FROM", "EXCEPT", "WITH", "USING", "INTO"],
-    "PROMOTE": ["AS", "WITH"],
+    "RECOMMEND": ["SIMILAR", *_LISTS, "WITH", "USING", "INTO"],
+    "PROMOTE": ["AS", *_LISTS, "WITH", "INTO"],
 }
 _SHOWN = [*words_after("SHOW"), "TABLES"]
 _BEFORE_A_TABLE = {"FROM", "JOIN", "INTO", "UPDATE", "TABLE", "DESCRIBE", "SUMMARIZE"}
@@ -127,25 +129,33 @@ def _in_command(words: list[str]) -> Place | None:
 def _in_clauses(tokens: list[Token], verb: str) -> Place:
     words = [token.text.upper() for token in tokens]
     if not words:
-        first = {"TRAIN": Want.MODEL_TYPE, "PREDICT": Want.NOTHING, "RECOMMEND": Want.NOTHING}
+        first = dict.fromkeys(("PREDICT", "EMBED", "RECOMMEND"), Want.NOTHING) | {
+            "TRAIN": Want.MODEL_TYPE
+        }
         return Place(first.get(verb, Want.STORED_MODEL), verb=verb)
     clause, start, depth = "", 0, 0
     options: dict[str, str] = {}
     for index, word in enumerate(words):
         depth += (word in ("(", "[")) - (word in (")", "]"))
-        is_name = clause and (index == start + 1 or words[index - 1] in (",", "="))
+        is_name = clause not in ("", "SIMILAR") and (
+            index == start + 1 or words[index - 1] in (",", "=")
+        )
         if word in _CLAUSES[verb] and not depth and not is_name:
             clause, start = word, index
         elif word == "=" and clause == "WITH":
             options[words[index - 1].lower()] = "".join(
                 t.text for t in tokens[index + 1 : index + 2]
             )
-    if depth > 0 and clause in ("FROM", "EXCEPT"):
+    if depth > 0 and clause in _LISTS:
         return _in_query(words)
     place = Place(Want.NOTHING, verb=verb, model_type=tokens[0].text, options=options)
     if clause == "WITH" and words[-1] == "=":
         place.want = Want.VALUE
-    elif clause and (start == len(words) - 1 or words[-1] in (",", "(", "[", "EXISTS")):
+    elif verb == "EVALUATE" and not clause and words[-1] == ",":
+        place.want = Want.STORED_MODEL
+    elif clause not in ("", "SIMILAR") and (
+        start == len(words) - 1 or words[-1] in (",", "(", "[", "EXISTS")
+    ):
         place.want = Want.NOTHING if depth and clause == "WITH" else _opening(clause, verb)
     elif not depth:
         later = _CLAUSES[verb][_CLAUSES[verb].index(clause) + 1 if clause else 0 :]

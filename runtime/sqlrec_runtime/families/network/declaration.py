@@ -8,7 +8,8 @@ from sqlrec_runtime.families.network import options as zoo
 from sqlrec_runtime.families.network.custom_model import require_module
 from sqlrec_runtime.spec import options as declared
 from sqlrec_runtime.spec.columns import DEEP_GROUP, DEFAULT_GROUP, LINEAR_GROUP
-from sqlrec_runtime.spec.declaration import OptionGroup, read_group
+from sqlrec_runtime.spec.declaration import OptionGroup, only, read_group
+from sqlrec_runtime.spec.event_models import Budget, EventModelType
 from sqlrec_runtime.spec.losses import LOSSES, LossOptions
 from sqlrec_runtime.spec.models import Groups, ModelType, Purpose
 from sqlrec_runtime.spec.optimizers import OPTIMIZERS
@@ -91,8 +92,15 @@ class MultitaskType(NetworkType):
 class TowersType(NetworkType):
     learns_from_positives = True
 
+    @property
+    def own_groups(self) -> Groups:
+        return [*super().own_groups, ("model.", declared.KeptEvents)]
+
+    def family_groups(self, values: Mapping[str, Any]) -> Groups:
+        return [("model.", declared.KeptEvents), *super().family_groups(values)]
+
     def column_fault(self, groups: Collection[str], has_history: bool) -> str | None:
-        if set(groups) == set(self.groups):
+        if set(groups) - {"time"} == {"user", "item"}:
             return None
         return f"{self.name} needs each column on a side: COLUMN … FOR user COLUMN … FOR item."
 
@@ -192,9 +200,22 @@ MODELS: list[ModelType] = [
         "TwoTower",
         zoo.TwoTowerOptions,
         "A vector for each user and item, for retrieval.",
-        ("user", "item"),
+        ("user", "item", "time"),
         defaults=(("embedding.dim", 64),),
         factory="two_tower.TwoTower",
+    ),
+    EventModelType(
+        "SASRec",
+        zoo.SASRecOptions,
+        "A causal transformer over each user's events.",
+        ranking=f"{__package__}.sequences:SASRec",
+        needs_time=True,
+        has_vectors=True,
+        train_groups=(
+            only(declared.TrainOptions, "epoch", "patience"),
+            zoo.SequenceBatches,
+            Budget,
+        ),
     ),
     *_pair(
         NetworkType, "DNN", zoo.MLPOptions, "A deep network.", groups=(DEFAULT_GROUP, DEEP_GROUP)

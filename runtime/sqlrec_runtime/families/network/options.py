@@ -4,7 +4,17 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from sqlrec_runtime.spec.declaration import Folded, Listed, Numeric, OptionGroup, Rate, option
+from sqlrec_runtime.spec.declaration import (
+    Count,
+    Folded,
+    Listed,
+    Numeric,
+    OptionGroup,
+    Positive,
+    Rate,
+    Whole,
+    option,
+)
 
 Units = Annotated[
     list[Annotated[int, Field(ge=1, le=65_536), Numeric]], Field(max_length=64), Listed
@@ -79,3 +89,29 @@ class CombinedOptions(OptionGroup):
     dnn_dropout: Rate = option(0.0, "The share of hidden units dropped in training.")
     dnn_activation_fn: Activation = option("relu", "The hidden layers' activation.")
     batch_norm: bool = option(False, "Normalize after each hidden layer's activation.")
+
+
+class SASRecOptions(OptionGroup):
+    dim: Annotated[int, Field(ge=2, le=1024), Numeric] = option(64, "The width of the vectors.")
+    blocks: Annotated[int, Field(ge=1, le=16), Numeric] = option(1, "Blocks of self-attention.")
+    heads: Annotated[int, Field(ge=1, le=16), Numeric] = option(
+        1, "Heads, each as wide as dim / heads."
+    )
+    length: Annotated[int, Field(ge=2, le=1024), Numeric] = option(
+        50, "The latest events that it reads."
+    )
+    dropout: Rate | None = option(
+        None,
+        "The share of units dropped in training. By default 0.5, or 0.2 with 50 events an item.",
+    )
+    negatives: Whole = option(
+        2048,
+        "Items that a step samples for its softmax. 0, or a smaller catalogue, takes them all.",
+    )
+    learning_rate: Positive = option(0.003, "Adam's step size.")
+
+
+class SequenceBatches(OptionGroup):
+    batch_size: Count | None = option(
+        None, "Events in a step. By default it grows with the log, up to 4,096."
+    )

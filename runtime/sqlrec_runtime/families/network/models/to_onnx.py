@@ -3,7 +3,7 @@
 import logging
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -46,8 +46,6 @@ class Converter:
         return self._checked(sample)
 
     def _traced(self) -> Any:
-        import tf2onnx
-
         specs = self._network.input_specs(self._with_labels)
         count, names = len(specs), input_names(len(specs) - 1 - self._with_labels)
         specs = [
@@ -61,16 +59,7 @@ class Converter:
             with keras.StatelessScope(list(zip(self._weights, tensors[count:], strict=True))):
                 return self._network.named_outputs(tensors[:count], self._with_labels)
 
-        handlers: dict[str, Any] = {name: (_rewrite, []) for name in _REWRITES}
-        logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                traced = tf.function(function, autograph=False)
-                model, _ = tf2onnx.convert.from_function(
-                    traced, specs, opset=_OPSET, custom_op_handlers=handlers
-                )
-        except Exception as error:
-            raise NotConvertible(_first_line(error)) from None
+        model = _converted(function, specs)
         order = ["outputs", "user", "item", "losses"]
         model.graph.output.sort(key=lambda each: order.index(each.name))
         return model
@@ -93,11 +82,43 @@ class Converter:
             raise NotConvertible(_first_line(error)) from None
         for rows, found in trials:
             expected = self._network.named_outputs(list(map(tf.constant, rows)), self._with_labels)
-            for ours, theirs in zip(found, map(np.asarray, expected.values()), strict=True):
-                limit = _TOLERANCE * max(1.0, float(np.nan_to_num(np.abs(theirs)).max(initial=0)))
-                if ours.shape != theirs.shape or not np.allclose(ours, theirs, 0, limit, True):
-                    raise NotConvertible("its outputs differ from Keras's")
+            _compare(found, list(expected.values()))
         return data
+
+
+def convert_function(
+    function: Callable[..., tf.Tensor], specs: list[tf.TensorSpec], sample: list[np.ndarray]
+) -> bytes:
+    """For one of our own with one output, whose weights are final."""
+    names = input_names(len(specs) - 1)
+    named = [
+        tf.TensorSpec(each.shape, each.dtype, n) for each, n in zip(specs, names, strict=False)
+    ]
+    data = _converted(function, named).SerializeToString()
+    _compare(onnx_graph(data, len(specs) - 1)(sample), [function(*map(tf.constant, sample))])
+    return data
+
+
+def _converted(function: Callable[..., Any], specs: list[tf.TensorSpec]) -> Any:
+    import tf2onnx
+
+    handlers: dict[str, Any] = {name: (_rewrite, []) for name in _REWRITES}
+    logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            traced = tf.function(function, autograph=False)
+            return tf2onnx.convert.from_function(
+                traced, specs, opset=_OPSET, custom_op_handlers=handlers
+            )[0]
+    except Exception as error:
+        raise NotConvertible(_first_line(error)) from None
+
+
+def _compare(found: Sequence[np.ndarray], expected: Sequence[tf.Tensor]) -> None:
+    for ours, theirs in zip(found, map(np.asarray, expected), strict=True):
+        limit = _TOLERANCE * max(1.0, float(np.nan_to_num(np.abs(theirs)).max(initial=0)))
+        if ours.shape != theirs.shape or not np.allclose(ours, theirs, 0, limit, True):
+            raise NotConvertible("its outputs differ from Keras's")
 
 
 def _rewrite(graph: Any, node: Any, *_: Any) -> None:

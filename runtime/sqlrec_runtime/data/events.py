@@ -1,0 +1,201 @@
+"""A log of who did what: its users, its items, and each user's events in time order."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sqlrec_runtime.data.histories import Histories
+from sqlrec_runtime.data.id_table import IdTable, fingerprints, mixed
+from sqlrec_runtime.data.labels import encode_label
+from sqlrec_runtime.data.time_order import time_ranks
+from sqlrec_runtime.data.values import floats, is_text, moments, plain, reading
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.spec.columns import Label
+from sqlrec_runtime.spec.event_columns import EventColumns
+from sqlrec_runtime.spec.names import ColumnNames
+from sqlrec_runtime.store.arrays import add_array, add_table, map_array, map_table
+from sqlrec_runtime.store.store import StoredModel, Upload
+
+_DAY_SECONDS = 86_400
+_RANDOM_SHARE = 0.2
+_HISTORY_FILES = ("starts", "items", "weights")
+
+
+class Events(NamedTuple):
+    """Rows, oldest first. A row of weight 0 was seen but not liked."""
+
+    rows: pa.Table
+    weights: np.ndarray
+    times: np.ndarray | None = None  # Days, or the column's own numbers. NULL is -inf.
+
+    @classmethod
+    def read(cls, rows: pa.Table, columns: EventColumns, label: Label) -> "Events":
+        """Rows may lack the time, the weight and the label. They then count in their order, as 1."""
+        names, weights = ColumnNames(rows.column_names), np.ones(len(rows), np.float32)
+        if name := columns.weight and names.find(columns.weight):
+            with reading(name, rows[name], "numbers"):
+                weights = floats(rows[name]).astype(np.float32)
+            if not (np.isfinite(weights) & (weights >= 0)).all():
+                raise Error(
+                    f"The weight {name} must be a number of 0 or more in every row. Use coalesce "
+                    "or a filter in the query."
+                )
+        if name := label.column and names.find(label.column):
+            with reading(name, rows[name], "labels"):
+                weights = weights * (encode_label(label, plain(rows[name])) == 1)
+        if not (name := columns.time and names.find(columns.time)):
+            return cls(rows, weights)
+        times = _times(name, plain(rows[name]))
+        # Queries return rows in any order, and the ids' own order would be one to learn.
+        ties = mixed(fingerprints(rows, columns.item), times.view(np.uint64))
+        order = np.lexsort((ties, times))
+        return cls(rows.take(order), weights[order], times[order])
+
+    def filter(self, kept: np.ndarray) -> "Events":
+        times = None if self.times is None else self.times[kept]
+        return Events(self.rows.filter(kept), self.weights[kept], times)
+
+
+@dataclass(frozen=True)
+class EventLog:
+    columns: EventColumns
+    users: IdTable
+    items: IdTable
+    histories: Histories  # A row for each user
+    shares: (
+        np.ndarray
+    )  # Of the users who like each item. It is known where the events are not kept.
+    times: np.ndarray | None = None  # Beside the histories' events. They are not saved.
+
+    @classmethod
+    def of(
+        cls,
+        events: Events,
+        columns: EventColumns,
+        about_users: Sequence[str] = (),
+        about_items: Sequence[str] = (),
+    ) -> "EventLog":
+        """Rows with a NULL id are left out. A user or an item is described by its latest row."""
+        (users, who), (items, what) = (
+            IdTable.of(events.rows, ids, others)
+            for ids, others in ((columns.user, about_users), (columns.item, about_items))
+        )
+        order = np.flatnonzero((who >= 0) & (what >= 0))
+        # Without a time, the rows' order must change nothing.
+        keys = (who[order],) if events.times is not None else (what[order], who[order])
+        order = order[np.lexsort(keys)]
+        histories = Histories.of(who[order], what[order], len(users), events.weights[order])
+        times = None if events.times is None else events.times[order]
+        return cls(columns, users, items, histories, _shares(histories, len(items)), times)
+
+    @property
+    def keeps_events(self) -> bool:
+        return len(self.users) > 0
+
+    @cached_property
+    def liked(self) -> Histories:
+        return self.histories.liked()
+
+    @cached_property
+    def is_met(self) -> np.ndarray:
+        """For each item, whether it has an event. One that is held out may have none."""
+        return np.bincount(self.histories.items, minlength=len(self.items)) > 0
+
+    def without_events(self) -> "EventLog":
+        """The items alone, with nothing about any user."""
+        return replace(self, users=self.users.emptied(), histories=Histories.empty(0), times=None)
+
+    def as_events(self) -> Events:
+        """Items without a kept event come first, each in a row with no user."""
+        events, idle = self.histories, np.flatnonzero(~self.is_met)
+        who = np.concatenate([np.full(len(idle), -1), events.rows])
+        users = self.users.table.take(pa.array(who, mask=who < 0))
+        items = self.items.table.take(np.concatenate([idle, events.items]))
+        columns = dict(zip(users.column_names, users.columns, strict=True))
+        columns |= dict(zip(items.column_names, items.columns, strict=True))
+        return Events(pa.table(columns), np.concatenate([np.zeros(len(idle)), events.weights]))
+
+    def hold_out(
+        self, seed: int, share: float | None = None, max_users: int | None = None
+    ) -> tuple["EventLog", Histories]:
+        """The log to train on, and for each user the liked events that it lacks.
+
+        With a time, those are the latest, and what came after them goes too. A user keeps at least
+        one item to be scored by. Of more users than `max_users`, a sample gives events.
+        """
+        random, events = np.random.default_rng(seed), self.histories
+        rows, is_liked = events.rows, events.weights > 0
+        liked = self.liked.matrix(len(self.items))
+        counts = self.liked.lengths if self.times is not None else np.diff(liked.indptr)
+        giving = random.permutation(np.flatnonzero(counts > 1))[:max_users]
+        share = share or (0 if self.times is not None else _RANDOM_SHARE)
+        wanted = np.zeros(len(events), np.int64)
+        wanted[giving] = np.clip(np.rint(share * counts[giving]), 1, counts[giving] - 1)
+        if self.times is not None:
+            cuts = events.starts[1:].copy()
+            cuts[giving] = np.flatnonzero(is_liked)[(self.liked.starts[1:] - wanted)[giving]]
+            is_held = np.arange(len(rows)) >= cuts[rows]
+        else:
+            owners = np.repeat(np.arange(len(events)), counts)
+            shuffled = np.argsort(owners + random.random(len(owners)), kind="stable")
+            chosen = shuffled[np.arange(len(owners)) - liked.indptr[owners] < wanted[owners]]
+            # All events of a pair go together, or a repeat would give the answer away.
+            width = np.int64(len(self.items))
+            is_held = np.isin(
+                rows * width + events.items, owners[chosen] * width + liked.indices[chosen]
+            )
+        kept = events.filter(~is_held)
+        times = None if self.times is None else self.times[~is_held]
+        log = replace(self, histories=kept, shares=_shares(kept, len(self.items)), times=times)
+        return log, events.filter(is_held & is_liked)
+
+    def save(self, upload: Upload) -> None:
+        for name, ids in (("users", self.users), ("items", self.items)):
+            add_table(upload, f"events/{name}.arrow", ids.table)
+            add_array(upload, f"events/{name}_index.npy", ids.index)
+        for name in _HISTORY_FILES:
+            add_array(upload, f"events/history_{name}.npy", getattr(self.histories, name))
+        add_array(upload, "events/shares.npy", self.shares)
+
+    @classmethod
+    def load(cls, stored: StoredModel) -> "EventLog | None":
+        if (columns := stored.metadata.events) is None:
+            return None
+        users, items = (
+            IdTable(
+                map_table(stored, f"events/{side}s.arrow"),
+                columns.of(side),
+                map_array(stored, f"events/{side}s_index.npy"),
+            )
+            for side in ("user", "item")
+        )
+        histories = Histories(
+            *(map_array(stored, f"events/history_{n}.npy") for n in _HISTORY_FILES)
+        )
+        return cls(columns, users, items, histories, map_array(stored, "events/shares.npy"))
+
+
+def _shares(histories: Histories, item_count: int) -> np.ndarray:
+    users = np.bincount(histories.matrix(item_count).indices, minlength=item_count)
+    return (users / max(len(histories), 1)).astype(np.float32)
+
+
+def _times(name: str, column: pa.Array) -> np.ndarray:
+    with reading(name, column, "values that have an order"):
+        values = None
+        with suppress(pa.ArrowException):
+            values = floats(moments(column)) / _DAY_SECONDS
+        if values is None and (is_text(column.type) or not pa.types.is_temporal(column.type)):
+            with suppress(pa.ArrowException):
+                values = floats(column)
+        if values is None:
+            distinct = pc.unique(column).drop_null()
+            places = pc.index_in(column, distinct).fill_null(-1).to_numpy()
+            values = np.append(time_ranks(name, distinct), np.nan)[places]
+    return np.where(np.isnan(values), -np.inf, values)

@@ -1,0 +1,33 @@
+"""A member that knows items only by their attributes."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from sqlrec_runtime.data.events import EventLog
+from sqlrec_runtime.data.histories import Histories
+from sqlrec_runtime.features.attributes import attribute_matrix
+from sqlrec_runtime.scoring.ranking import Effort, Needs, Ranking
+
+
+@dataclass(frozen=True)
+class Attributes(Ranking):
+    """s(i) = Σ cos(a_i, a_j) over the history's items j"""
+
+    described: sparse.csr_array
+
+    @classmethod
+    def needs(cls, log: EventLog, options: Any) -> Needs:
+        return Needs(20 * log.items.table.nbytes, len(log.items) / 1e5)
+
+    @classmethod
+    def fit(cls, log: EventLog, options: Any, effort: Effort) -> Self:
+        matrix = attribute_matrix(effort.attributes, log.items.table)
+        holders = np.bincount(matrix.indices, minlength=matrix.shape[1])
+        return cls(matrix[:, np.flatnonzero(holders > 1)])
+
+    def scores(self, histories: Histories) -> np.ndarray:
+        tastes = histories.strengths(self.described.shape[0]) @ self.described
+        return np.ascontiguousarray((self.described @ tastes.T.toarray(order="C")).T)

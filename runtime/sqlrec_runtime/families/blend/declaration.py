@@ -1,0 +1,39 @@
+"""The blends that a statement can name."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from sqlrec_runtime.errors import suggest
+from sqlrec_runtime.spec.declaration import Names, OptionGroup, option
+from sqlrec_runtime.spec.event_models import Budget, EventModelType
+from sqlrec_runtime.spec.models import ModelType
+
+MEMBERS = ("Popular", "ItemKNN", "Attributes", "NextItem", "GraphFilter", "EASE", "ALS", "SASRec")
+
+
+def _known_members(names: list[str]) -> list[str]:
+    known = {name.lower(): name for name in MEMBERS}
+    for name in names:
+        if name.lower() not in known:
+            raise ValueError(f"there is no member {name}.{suggest(name, MEMBERS)}")
+    return [known[name.lower()] for name in names]
+
+
+class RecommenderOptions(OptionGroup):
+    members: Annotated[Names, Field(min_length=1), AfterValidator(_known_members)] | None = option(
+        None,
+        f"The models to try beside Popular. By default, all that suit: {', '.join(MEMBERS[1:])}.",
+    )
+
+
+MODELS: list[ModelType] = [
+    EventModelType(
+        "Recommender",
+        RecommenderOptions,
+        "Tunes the models that suit the events, and blends the best.",
+        ranking=f"{__package__}.recommender:Recommender",
+        has_vectors=True,
+        train_groups=(Budget,),
+    )
+]

@@ -1,0 +1,60 @@
+"""A fitted model within a blend, and how it reads a history there."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+
+from sqlrec_runtime.data.histories import Histories
+from sqlrec_runtime.scoring.ranking import Ranking
+from sqlrec_runtime.spec.catalog import find_model
+from sqlrec_runtime.spec.declaration import OptionGroup
+from sqlrec_runtime.spec.event_models import EventModelType
+
+_ATTRIBUTES = EventModelType(
+    "Attributes", OptionGroup, "", ranking=f"{__package__}.attributes:Attributes"
+)
+# Settings that need no new fit. With `recency`, an event so many steps back counts about half.
+# With `rarity`, an item's score is divided by that power of its popularity.
+READING = ("recency", "rarity")
+
+
+def model_of(name: str) -> EventModelType:
+    return _ATTRIBUTES if name == _ATTRIBUTES.name else cast(EventModelType, find_model(name))
+
+
+def options_of(name: str, settings: Mapping[str, Any]) -> OptionGroup:
+    return model_of(name).options(**{k: v for k, v in settings.items() if k not in READING})
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    settings: dict[str, Any]
+    ranking: Ranking
+    shares: np.ndarray  # Of the users who like each item
+    weight: float = 1.0
+    seconds: float = 0.0  # That its fit took
+
+    def scores(self, histories: Histories) -> np.ndarray:
+        if recency := self.settings.get("recency"):
+            fading = 1 / (1 + histories.steps_back / recency)
+            # So that the logarithm of `strengths` gives the faded strength
+            histories = replace(histories, weights=(1 + histories.weights) ** fading - 1)
+        scores = self.ranking.scores(histories)
+        if rarity := self.settings.get("rarity"):
+            scores *= (1 + self.shares / self.shares[self.shares > 0].min(initial=1)) ** -rarity
+        return scores
+
+    def __str__(self) -> str:
+        shown = [f"{k} = {v:.3g}" for k, v in self.settings.items() if v]
+        return f"{self.name} ({', '.join(shown)})" if shown else self.name
+
+
+def standardized(scores: np.ndarray, weight: float = 1.0) -> np.ndarray:
+    """In place: each row gets a mean of 0 and a spread of `weight`, so that members can be added."""
+    scores -= scores.mean(axis=1, keepdims=True)
+    spread = np.sqrt(np.einsum("ij,ij->i", scores, scores) / scores.shape[1])
+    scores *= np.where(spread > 0, weight / np.maximum(spread, 1e-20), 0)[:, None]
+    return scores

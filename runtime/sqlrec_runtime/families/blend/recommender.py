@@ -1,0 +1,142 @@
+"""Recommender: tunes the models that suit a log, and adds up the scores of the best."""
+
+import json
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from sqlrec_runtime.data.events import EventLog
+from sqlrec_runtime.data.histories import Histories
+from sqlrec_runtime.families.blend.candidates import candidates_for
+from sqlrec_runtime.families.blend.declaration import RecommenderOptions
+from sqlrec_runtime.families.blend.members import Member, model_of, options_of, standardized
+from sqlrec_runtime.families.blend.search import SHOWN, OutOfTime, Search, until
+from sqlrec_runtime.families.blend.weighing import blend_weights
+from sqlrec_runtime.families.events import fit_ranking, has_room, ranking_of
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.scoring.held_out import HeldOut
+from sqlrec_runtime.scoring.ranking import Effort, Needs, Ranking, VectorRanking
+from sqlrec_runtime.spec.events import Notice, Started
+from sqlrec_runtime.store.arrays import add_array, map_array
+from sqlrec_runtime.store.store import StoredModel, Upload
+
+
+@dataclass(frozen=True)
+class Recommender(Ranking):
+    """A member of weight 0 is kept for its vectors, or to tell similar items."""
+
+    members: tuple[Member, ...]
+
+    @classmethod
+    def needs(cls, log: EventLog, options: RecommenderOptions) -> Needs:
+        return Needs(
+            100 * len(log.histories.items), 0
+        )  # It leaves out the members that do not fit.
+
+    @classmethod
+    def fit(cls, log: EventLog, options: RecommenderOptions, effort: Effort) -> Self:
+        if isinstance(effort.earlier, Recommender):
+            return cls(tuple(_refitted(each, log, effort) for each in effort.earlier.members))
+        if effort.held_out is not None:
+            return cls(_chosen(effort.held_out, options, effort))
+        name = (options.members or ["ItemKNN"])[0]
+        emit(Notice(f"With no held-out events to choose by, this is {name} as it comes."))
+        ranking = fit_ranking(model_of(name), log, options_of(name, {}), effort)
+        return cls((Member(name, {}, ranking, log.shares),))
+
+    @property
+    def is_personal(self) -> bool:
+        return any(each.ranking.is_personal and each.weight for each in self.members)
+
+    @property
+    def embedder(self) -> VectorRanking | None:
+        return next(filter(None, (each.ranking.embedder for each in self.members)), None)
+
+    def scores(self, histories: Histories) -> np.ndarray:
+        return _summed([m for m in self.members if m.weight], lambda each: each.scores(histories))
+
+    def similar(self, items: np.ndarray) -> np.ndarray:
+        personal = [each for each in self.members if each.ranking.is_personal]
+        chosen = [each for each in personal if each.weight] or personal[:1] or self.members[:1]
+        return _summed(list(chosen), lambda each: each.ranking.similar(items))
+
+    def save(self, upload: Upload, folder: str) -> None:
+        listed = [
+            {"name": m.name, "settings": m.settings, "weight": m.weight} for m in self.members
+        ]
+        upload.add(f"{folder}/members.json", json.dumps(listed).encode())
+        add_array(upload, f"{folder}/shares.npy", self.members[0].shares)
+        for member in self.members:
+            member.ranking.save(upload, f"{folder}/{member.name}")
+
+    @classmethod
+    def load(cls, stored: StoredModel, folder: str) -> Self:
+        shares, members = map_array(stored, f"{folder}/shares.npy"), []
+        for each in stored.json(f"{folder}/members.json"):
+            ranking = ranking_of(model_of(each["name"])).load(stored, f"{folder}/{each['name']}")
+            members.append(Member(ranking=ranking, shares=shares, **each))
+        return cls(tuple(members))
+
+
+def _summed(members: list[Member], scores: Callable[[Member], np.ndarray]) -> np.ndarray:
+    if len(members) == 1:
+        return scores(members[0])
+    total = standardized(scores(members[0]), members[0].weight)
+    for member in members[1:]:
+        total += standardized(scores(member), member.weight)
+    return total
+
+
+def _chosen(held_out: HeldOut, options: RecommenderOptions, effort: Effort) -> tuple[Member, ...]:
+    candidates = candidates_for(held_out.log, bool(effort.attributes))
+    search = Search(held_out, effort)
+    if options.members is not None:
+        candidates = [each for each in candidates if each.name in ("Popular", *options.members)]
+        unsuited = set(options.members) - {each.name for each in candidates}
+        search.skipped |= dict.fromkeys(sorted(unsuited), "it does not suit these events")
+    search.run(candidates)
+    trials = sorted(search.best.values(), key=lambda each: -each.metrics[SHOWN])
+    members = [replace(trial.member, weight=float(trial is trials[0])) for trial in trials]
+    value = trials[0].metrics[SHOWN]
+    if members[1:] and effort.seconds_left > 2 * sum(each.scoring_seconds for each in trials):
+        emit(Started("Blending"))
+        weights = blend_weights(members, held_out)
+        blend = [replace(each, weight=float(w)) for each, w in zip(members, weights, strict=True)]
+        if (blended := held_out.measure(Recommender(tuple(blend)), [SHOWN])[SHOWN]) > value:
+            members, value = blend, blended
+    _report(search, members, value, len(held_out))
+    spares = (
+        next((each for each in members if each.ranking.embedder is not None), None),
+        next((each for each in members if each.ranking.is_personal), None),
+    )
+    return tuple(m for m in members if m.weight or any(m is spare for spare in spares))
+
+
+def _report(search: Search, members: list[Member], value: float, users: int) -> None:
+    lines = [f"Tried on the held-out events of {users:,} users:", f"{SHOWN}  weight  trials  model"]
+    for member in members:
+        found, trials = search.best[member.name].metrics[SHOWN], search.counts[member.name]
+        lines.append(f"{found:7.4f}  {member.weight:6.2f}  {trials:6}  {member}")
+    lines += [f"Left out {name}: {reason}." for name, reason in search.skipped.items()]
+    chosen = " + ".join(each.name for each in members if each.weight)
+    popular = search.best["Popular"].metrics[SHOWN]
+    lines.append(f"Chose {chosen}: {SHOWN} {value:.4f}, where popularity has {popular:.4f}.")
+    emit(Notice("\n".join(lines)))
+
+
+def _refitted(member: Member, log: EventLog, effort: Effort) -> Member:
+    """Out of time, a member stays as it was validated. It still reads every user's whole history."""
+    model, options = model_of(member.name), options_of(member.name, member.settings)
+    if member.seconds * 0.7 < effort.seconds_left and has_room(model, log, options):
+        emit(Started(f"Fitting {member.name} on all events"))
+        with suppress(OutOfTime), until(effort.deadline):
+            own = replace(effort, earlier=member.ranking, deadline=math.inf)
+            return replace(
+                member, ranking=ranking_of(model).fit(log, options, own), shares=log.shares
+            )
+    emit(Notice(f"There was no time to fit {member.name} on the held-out events too."))
+    return replace(member, shares=log.shares)

@@ -1,0 +1,1 @@
+"""Recommenders that count and solve, on NumPy and SciPy."""

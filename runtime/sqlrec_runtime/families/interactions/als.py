@@ -1,0 +1,67 @@
+"""Matrix factorization of implicit feedback (Hu, Koren and Volinsky, 2008), by the implicit library."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from sqlrec_runtime.data.events import EventLog
+from sqlrec_runtime.data.histories import Histories
+from sqlrec_runtime.families.interactions.declaration import ALSOptions
+from sqlrec_runtime.reporting import Meter
+from sqlrec_runtime.scoring.ranking import Effort, Needs, VectorRanking
+
+
+@dataclass(frozen=True)
+class ALS(VectorRanking):
+    """A user's vector is always solved from their events, so a new user is served as an old one is."""
+
+    item_vectors: np.ndarray
+    l2: float
+    confidence: float
+
+    @classmethod
+    def needs(cls, log: EventLog, options: ALSOptions) -> Needs:
+        events, rows = len(log.liked.items), len(log.users) + len(log.items)
+        work = options.iterations * options.dim * (4 * events + rows * options.dim / 4)
+        return Needs(40 * events + 12 * rows * options.dim, work / 5e8)
+
+    @classmethod
+    def fit(cls, log: EventLog, options: ALSOptions, effort: Effort) -> Self:
+        from implicit.cpu.als import AlternatingLeastSquares
+        from threadpoolctl import threadpool_limits
+
+        matrix = sparse.csr_matrix(log.liked.strengths(len(log.items)))
+        matrix.data = 1 + options.confidence * matrix.data
+        meter = Meter("Factorizing", options.iterations * matrix.nnz)
+        with threadpool_limits(1, "blas"):  # The library has threads of its own.
+            model = AlternatingLeastSquares(
+                options.dim, options.l2, iterations=options.iterations, random_state=effort.seed
+            )
+            model.fit(matrix, show_progress=False, callback=lambda *_: meter.advance(matrix.nnz))
+        return cls(model.item_factors, options.l2, options.confidence)
+
+    def user_vectors(self, histories: Histories) -> np.ndarray:
+        """u = (VᵀV + λI + Σ c_i v_i v_iᵀ)⁻¹ Σ (1 + c_i) v_i, over the user's items"""
+        matrix, dim = histories.strengths(len(self.item_vectors)), self.item_vectors.shape[1]
+        vectors, lengths = np.zeros((len(histories), dim), np.float32), np.diff(matrix.indptr)
+        for length in np.unique(lengths[lengths > 0]):
+            rows = np.flatnonzero(lengths == length)
+            places = matrix.indptr[rows, None] + np.arange(length)
+            roots = np.sqrt(self.confidence * matrix.data[places])[..., None]
+            own = self.item_vectors[matrix.indices[places]] @ self._whitening * roots
+            turned, wanted = own.transpose(0, 2, 1), roots + 1 / roots
+            if length < dim:  # The same solution, from the smaller of two systems
+                found = turned @ np.linalg.solve(own @ turned + np.eye(length), wanted)
+            else:
+                found = np.linalg.solve(turned @ own + np.eye(dim), turned @ wanted)
+            vectors[rows] = found[..., 0] @ self._whitening.T
+        return vectors
+
+    @cached_property
+    def _whitening(self) -> np.ndarray:
+        """W, where W Wᵀ = (VᵀV + λI)⁻¹"""
+        values, axes = np.linalg.eigh((self.item_vectors.T @ self.item_vectors).astype(np.float64))
+        return (axes / np.sqrt(np.maximum(values, 0) + self.l2)).astype(np.float32)

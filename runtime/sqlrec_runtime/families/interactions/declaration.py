@@ -1,0 +1,107 @@
+"""The models of this family that a statement can name, and their options."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from sqlrec_runtime.spec.declaration import (
+    Count,
+    NonNegative,
+    Numeric,
+    OptionGroup,
+    Positive,
+    option,
+)
+from sqlrec_runtime.spec.event_models import EventModelType
+from sqlrec_runtime.spec.models import ModelType
+
+_Power = Annotated[float, Field(ge=0, le=1), Numeric]
+_Dim = Annotated[int, Field(ge=1, le=2048), Numeric]
+
+
+def _user_discount(default: float) -> Any:
+    return option(default, "A user with n items weighs n to the minus this in the fit.")
+
+
+def _block_items() -> Any:
+    return option(
+        4096,
+        "The most items that are solved together. A catalogue within it is solved exactly; a "
+        "larger one in overlapping blocks of related items. It takes 12 × this² bytes.",
+    )
+
+
+class PopularOptions(OptionGroup):
+    half_life: Positive | None = option(
+        None, "An event counts half after this long: in days, or for a numeric time in its units."
+    )
+
+
+class ItemKNNOptions(OptionGroup):
+    neighbors: Count = option(100, "The most similar items that each item keeps.")
+    shrink: NonNegative = option(0.0, "Added to the cosine's denominator, to distrust rare items.")
+    asymmetry: _Power = option(
+        0.5, "The listed item's power in that denominator. More favours rare items."
+    )
+    user_discount: _Power = _user_discount(0.0)
+
+
+class EASEOptions(OptionGroup):
+    l2: Positive = option(200.0, "The ridge penalty.")
+    l2_per_event: NonNegative = option(0.0, "Added to an item's penalty for each of its events.")
+    user_discount: _Power = _user_discount(0.0)
+    block_items: Annotated[int, Field(ge=16, le=46_000), Numeric] = _block_items()
+
+
+class ALSOptions(OptionGroup):
+    dim: _Dim = option(128, "The width of the vectors.")
+    l2: Positive = option(100.0, "The penalty on them.")
+    confidence: Positive = option(20.0, "How many unseen items one event outweighs.")
+    iterations: Count = option(12, "Times that both sides are solved.")
+
+
+class NextItemOptions(OptionGroup):
+    l2: Positive = option(100.0, "The ridge penalty.")
+    length: Annotated[int, Field(ge=1, le=1000), Numeric] = option(
+        20, "The events before each one that it is learned from. A very long log gets fewer."
+    )
+    decay: Positive = option(2.0, "An event this many steps back counts 1/e of the last one.")
+    backwards: NonNegative = option(0.3, "The weight of also learning what came before.")
+    block_items: Annotated[int, Field(ge=16, le=46_000), Numeric] = _block_items()
+
+
+class GraphFilterOptions(OptionGroup):
+    rank: _Dim = option(256, "The singular vectors that the low-pass filter keeps.")
+    low_pass: NonNegative = option(0.2, "That filter's weight, beside one step on the graph.")
+    sharpen: NonNegative = option(0.0, "How far the scores then move against that step; try 2.5.")
+
+
+def _model(name: str, options: type[OptionGroup], module: str, summary: str, **traits: Any) -> Any:
+    return EventModelType(
+        name, options, summary, ranking=f"{__package__}.{module}:{name}", **traits
+    )
+
+
+MODELS: list[ModelType] = [
+    _model(
+        "Popular", PopularOptions, "popular", "The items with the most events, or the trending."
+    ),
+    _model("ItemKNN", ItemKNNOptions, "linear", "Items that the same users had, by cosine."),
+    _model("EASE", EASEOptions, "linear", "A ridge regression of each item on the others."),
+    _model(
+        "ALS", ALSOptions, "als", "Matrix factorization of implicit feedback.", has_vectors=True
+    ),
+    _model(
+        "NextItem",
+        NextItemOptions,
+        "linear",
+        "A ridge regression from a history to the item that follows.",
+        needs_time=True,
+    ),
+    _model(
+        "GraphFilter",
+        GraphFilterOptions,
+        "graph",
+        "Spreads a history over the graph of users and items.",
+    ),
+]

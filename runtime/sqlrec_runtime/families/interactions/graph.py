@@ -1,0 +1,64 @@
+"""Filters on the graph of users and items, which need no training."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from sqlrec_runtime.data.events import EventLog
+from sqlrec_runtime.data.histories import Histories
+from sqlrec_runtime.families.interactions.declaration import GraphFilterOptions
+from sqlrec_runtime.families.interactions.matrices import normalized, power_of, singular_vectors
+from sqlrec_runtime.scoring.ranking import Effort, Needs, Ranking
+
+_USERS_AT_A_TIME = 32  # So that their scores stay in the cache
+
+
+@dataclass(frozen=True)
+class GraphFilter(Ranking):
+    """s = x P + low_pass · x D^-½ V Vᵀ D^½, with P = R̃ᵀR̃ and R̃'s top singular vectors V.
+
+    That is GF-CF (Shen et al., 2021). Sharpening is BSPM's (Choi et al., 2023): one Runge-Kutta
+    step along ds/dt = -s P, which for a linear flow is four terms of the exponential.
+    """
+
+    graph: sparse.csr_array  # R̃, with its users shuffled, so that it names nobody
+    vectors: np.ndarray
+    roots: np.ndarray  # Of the items' degrees
+    low_pass: float
+    sharpen: float
+
+    @classmethod
+    def needs(cls, log: EventLog, options: GraphFilterOptions) -> Needs:
+        events, items, width = len(log.liked.items), len(log.items), 1.2 * options.rank + 16
+        dense = 4 * width * (3 * items + len(log.users))
+        return Needs(40 * events + dense, events * width / 5e7 + items * width**2 / 2e9)
+
+    @classmethod
+    def fit(cls, log: EventLog, options: GraphFilterOptions, effort: Effort) -> Self:
+        matrix = log.liked.strengths(len(log.items))
+        graph = normalized(matrix)[np.random.default_rng(effort.seed).permutation(len(log.users))]
+        vectors = singular_vectors(graph, options.rank, effort.seed)
+        roots = power_of(matrix.sum(axis=0), 0.5)
+        return cls(graph, vectors, roots, options.low_pass, options.sharpen)
+
+    def scores(self, histories: Histories) -> np.ndarray:
+        own = histories.strengths(len(self.roots))
+        inside = (own * (self.low_pass * power_of(self.roots, -1))) @ self.vectors
+        scores, neighbours = inside @ self.vectors.T, own @ self._transposed
+        scores *= self.roots
+        for start in range(0, len(scores), _USERS_AT_A_TIME):
+            rows = slice(start, start + _USERS_AT_A_TIME)
+            total = term = self._transposed @ neighbours[rows].T.toarray(order="C") + scores[rows].T
+            for order in range(1, 5 if self.sharpen else 1):
+                term = self._transposed @ (self.graph @ term)
+                term *= -self.sharpen / order
+                total += term
+            scores[rows] = total.T
+        return scores
+
+    @cached_property
+    def _transposed(self) -> sparse.csr_array:
+        return sparse.csr_array(self.graph.T)

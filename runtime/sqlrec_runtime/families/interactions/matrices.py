@@ -1,0 +1,78 @@
+"""Sparse algebra that several models share."""
+
+import numpy as np
+from scipy import linalg, sparse
+
+from sqlrec_runtime.data.histories import Histories
+
+_MAX_PAIRS = 2e9
+_POWER_STEPS = 4
+
+
+def power_of(degrees: np.ndarray, power: float) -> np.ndarray:
+    """0 stays 0, whatever the power."""
+    return np.where(degrees > 0, np.maximum(degrees, 1e-12) ** power, 0).astype(np.float32)
+
+
+def scaled(
+    matrix: sparse.csr_array, rows: np.ndarray | None = None, columns: np.ndarray | None = None
+) -> sparse.csr_array:
+    data = matrix.data if rows is None else matrix.data * np.repeat(rows, np.diff(matrix.indptr))
+    data = data if columns is None else data * columns[matrix.indices]
+    return sparse.csr_array((data.astype(np.float32), matrix.indices, matrix.indptr), matrix.shape)
+
+
+def normalized(matrix: sparse.csr_array) -> sparse.csr_array:
+    """Each entry over the roots of its row's and its column's sums."""
+    return scaled(matrix, power_of(matrix.sum(axis=1), -0.5), power_of(matrix.sum(axis=0), -0.5))
+
+
+def pair_count(histories: Histories) -> float:
+    """The work of counting which items go together."""
+    return min(float(np.square(histories.lengths, dtype=np.float64).sum()), _MAX_PAIRS)
+
+
+def user_matrix(histories: Histories, item_count: int, discount: float) -> sparse.csr_array:
+    """The matrix whose product with itself counts pairs, where a user of n items weighs n^-discount.
+
+    If there are too many pairs, the busiest users give a sample of their events.
+    """
+    lengths = histories.lengths.astype(np.float64)
+    limit = lengths.max(initial=0)
+    while np.square(np.minimum(lengths, limit)).sum() > _MAX_PAIRS and limit > 20:
+        limit *= 0.8
+    if limit < lengths.max(initial=0):
+        chances = np.random.default_rng(0).random(len(histories.items), np.float32)
+        histories = histories.filter(chances * lengths[histories.rows] <= limit)
+    matrix = histories.strengths(item_count)
+    counts = np.diff(matrix.indptr)
+    weights = power_of(counts, -discount)
+    return scaled(matrix, np.sqrt(weights * counts.sum() / max(weights @ counts, 1e-12)))
+
+
+def singular_vectors(matrix: sparse.csr_array, rank: int, seed: int) -> np.ndarray:
+    """(columns, rank), the strongest first, by randomized subspace iteration (Halko et al., 2011)."""
+    rank, transposed = min(rank, *matrix.shape), sparse.csr_array(matrix.T)
+    width = min(rank + 16 + rank // 8, *matrix.shape)
+    basis = np.random.default_rng(seed).standard_normal((matrix.shape[1], width), np.float32)
+    for _ in range(_POWER_STEPS):
+        for _ in range(2):
+            basis = transposed @ (matrix @ basis)
+        basis = linalg.qr(basis, mode="economic", overwrite_a=True, check_finite=False)[0]
+        basis = np.ascontiguousarray(basis)
+    image = matrix @ basis
+    return basis @ np.linalg.eigh(image.T @ image)[1][:, : -rank - 1 : -1]
+
+
+def largest_of_rows(matrix: sparse.csr_array, count: int) -> sparse.csr_array:
+    """Keeps the `count` largest entries of each row. Of equal ones, the first columns win."""
+    for row in np.flatnonzero(np.diff(matrix.indptr) > count):
+        span = slice(matrix.indptr[row], matrix.indptr[row + 1])
+        values = matrix.data[span]
+        floor = np.partition(values, -count)[-count]
+        values[values < floor] = 0
+        tied = np.flatnonzero(values == floor)
+        room = count - np.count_nonzero(values > floor)
+        values[tied[np.argsort(matrix.indices[span][tied])[room:]]] = 0
+    matrix.eliminate_zeros()
+    return matrix.copy()  # Frees what was dropped.

@@ -1,0 +1,41 @@
+"""The same list for everyone."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from sqlrec_runtime.data.events import EventLog
+from sqlrec_runtime.data.histories import Histories
+from sqlrec_runtime.families.interactions.declaration import PopularOptions
+from sqlrec_runtime.scoring.ranking import Effort, Needs, Ranking
+from sqlrec_runtime.spec.declaration import OptionError
+
+
+@dataclass(frozen=True)
+class Popular(Ranking):
+    """s(i) = Σ weight · 2^(-age / half_life) over the item's events, aged from the log's last"""
+
+    counts: np.ndarray
+
+    @property
+    def is_personal(self) -> bool:
+        return False
+
+    @classmethod
+    def needs(cls, log: EventLog, options: PopularOptions) -> Needs:
+        return Needs(24 * len(log.histories.items), 0)
+
+    @classmethod
+    def fit(cls, log: EventLog, options: PopularOptions, effort: Effort) -> Self:
+        weights = log.histories.weights
+        if options.half_life is not None:
+            if log.times is None:
+                raise OptionError("model.half_life", "model.half_life needs COLUMN … FOR time.")
+            known = log.times[np.isfinite(log.times)]
+            ages = np.maximum((known.max() if len(known) else 0) - log.times, 0)
+            weights = weights * np.exp2(-ages / options.half_life)
+        return cls(np.bincount(log.histories.items, weights, len(log.items)).astype(np.float32))
+
+    def scores(self, histories: Histories) -> np.ndarray:
+        return np.tile(self.counts, (len(histories), 1))

@@ -1,0 +1,143 @@
+"""Ridge regression from items to items: exact for a small catalogue, and in blocks for a large one.
+
+An item's weights lie mostly on items that go with it. So each group of related items is regressed on
+itself and on its closest others, and only the largest weights are kept (after Steck, 2019).
+"""
+
+import numpy as np
+from scipy import linalg, sparse
+
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.families.interactions.matrices import normalized, power_of, singular_vectors
+from sqlrec_runtime.parallel import THREADS, on_all_cores
+from sqlrec_runtime.reporting import Meter
+from sqlrec_runtime.scoring.ranking import Needs
+
+_KEPT_WEIGHTS = 2**24
+_MIN_KEPT = 128  # For each item
+_GROUPING_RANK = 32
+_DENSE_SPEEDUP = 200  # Of a dense product over a sparse one, for each multiplication
+_CHUNK = 1024
+
+
+def ridge_needs(items: int, block: int, entries: float, pairs: float) -> Needs:
+    """For a design of so many entries, with so many pairs of them in one row."""
+    size, blocks = min(items, block), _group_count(items, block)
+    dense = 12 * size**2 * min(blocks, THREADS)
+    seconds = (
+        blocks * (size**3 / 6e10 + size**2 / 4e7 + entries / 1e8) + min(blocks, 3) * pairs / 2e8
+    )
+    return Needs(dense + 40 * entries + 24 * items * _kept(items, block), seconds)
+
+
+def ridge(
+    design: sparse.csr_array,
+    targets: sparse.csr_array | None,
+    penalties: np.ndarray,
+    related: sparse.csr_array,
+    block: int,
+) -> sparse.csr_array:
+    """B = argmin |targets - design B|² + Σ penalty_i |B_i|², as (from, to).
+
+    Without `targets`, they are the design itself and no item may predict itself. The columns of
+    `related` tell which items go together.
+    """
+    count, by_column = design.shape[1], design.tocsc()
+    wanted = by_column if targets is None else targets.tocsc()
+    degrees, kept = wanted.sum(axis=0), _kept(count, block)
+
+    def solve(group: np.ndarray) -> sparse.csr_array:
+        own, sources = wanted[:, group], np.arange(count)
+        if count > block:
+            pull = (own @ power_of(degrees[group], -1)) @ by_column * power_of(degrees + 1, -0.25)
+            pull[group] = np.inf
+            sources = np.sort(np.argsort(-pull, kind="stable")[:block])
+        part = by_column[:, sources].tocsr()
+        inverse = _inverse(_gram(part), penalties[sources])
+        if targets is not None:
+            crossed = sparse.csr_array(own.T @ part)
+        rows = []
+        for start in range(0, len(group), _CHUNK):
+            if targets is None:
+                places = np.searchsorted(sources, group[start : start + _CHUNK])
+                weights = inverse[places] / -inverse[places, places][:, None]
+                weights[np.arange(len(places)), places] = 0
+            else:
+                weights = crossed[start : start + _CHUNK] @ inverse
+            rows.append(_pruned(weights, sources, kept, count))
+        return sparse.vstack(rows, "csr")
+
+    groups, meter, solved = (
+        _groups(related, _group_count(count, block)),
+        Meter("Solving", count),
+        [],
+    )
+    for each in on_all_cores(solve, groups):
+        solved.append(each)
+        meter.advance(each.shape[0])
+    return sparse.csr_array(sparse.vstack(solved, "csr")[np.argsort(np.concatenate(groups))].T)
+
+
+def _group_count(items: int, block: int) -> int:
+    return 1 if items <= block else -(-2 * items // block)
+
+
+def _kept(items: int, block: int) -> int:
+    return min(items, block, max(_MIN_KEPT, _KEPT_WEIGHTS // max(items, 1)))
+
+
+def _groups(related: sparse.csr_array, count: int) -> list[np.ndarray]:
+    """Equal groups, by cutting the items' spectral embedding along its widest axis, again and again."""
+    items = np.arange(related.shape[1])
+    if count == 1:
+        return [items]
+    points = singular_vectors(normalized(related), _GROUPING_RANK, 0)
+    points /= np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-12)
+
+    def cut(items: np.ndarray, parts: int) -> list[np.ndarray]:
+        if parts == 1:
+            return [np.sort(items)]
+        own = points[items] - points[items].mean(axis=0)
+        axis, half = np.linalg.eigh(own.T @ own)[1][:, -1], len(items) * (parts // 2) // parts
+        for _ in range(5):  # As in k-means, the axis moves to the line between the two halves.
+            order = np.argsort(own @ axis, kind="stable")
+            axis = own[order[half:]].mean(axis=0) - own[order[:half]].mean(axis=0)
+        return cut(items[order[:half]], parts // 2) + cut(items[order[half:]], parts - parts // 2)
+
+    return cut(items, count)
+
+
+def _gram(part: sparse.csr_array) -> np.ndarray:
+    lengths, size = np.diff(part.indptr), part.shape[1]
+    is_long = lengths.astype(np.int64) ** 2 * _DENSE_SPEEDUP > size**2
+    short, long = part[~is_long], part[is_long]
+    gram, transposed = np.empty((size, size), np.float32), sparse.csr_array(short.T)
+    for start in range(0, size, _CHUNK):
+        gram[start : start + _CHUNK] = (transposed[start : start + _CHUNK] @ short).toarray()
+    for start in range(0, long.shape[0], _CHUNK):
+        rows = long[start : start + _CHUNK].toarray()
+        gram += rows.T @ rows
+    return gram
+
+
+def _inverse(gram: np.ndarray, penalties: np.ndarray) -> np.ndarray:
+    """Of gram + diag(penalties), in the same memory."""
+    gram[np.diag_indices_from(gram)] += penalties
+    factor, failed = linalg.lapack.spotrf(gram.T, overwrite_a=True)
+    if failed:
+        raise Error("model.l2 is too small for these events to be solved in float32. Raise it.")
+    inverse = linalg.lapack.spotri(factor, overwrite_c=True)[0].T  # Its lower half, so far
+    for start in range(0, len(inverse), _CHUNK):
+        end = start + _CHUNK
+        inverse[start:end, end:] = inverse[end:, start:end].T
+        inverse[start:end, start:end] += np.tril(inverse[start:end, start:end], -1).T
+    return inverse
+
+
+def _pruned(weights: np.ndarray, columns: np.ndarray, kept: int, count: int) -> sparse.csr_array:
+    sizes = np.abs(weights)
+    floors = np.partition(sizes, -kept, axis=1)[:, -kept, None] if kept < len(columns) else 0
+    is_kept = (sizes >= floors) & (sizes > 1e-12)
+    starts = np.concatenate([[0], np.cumsum(is_kept.sum(axis=1))]).astype(np.int32)
+    places = np.broadcast_to(columns.astype(np.int32), weights.shape)[is_kept]
+    return sparse.csr_array((weights[is_kept], places, starts), (len(weights), count))

@@ -1,0 +1,78 @@
+"""Items' attributes as a sparse matrix, in which alike items have alike rows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from sqlrec_runtime.data.id_table import fingerprints
+from sqlrec_runtime.data.values import floats, plain, read_matrix, reading, weighted_items
+from sqlrec_runtime.spec.columns import Feature, Ids, Number
+from sqlrec_runtime.spec.names import ColumnNames
+
+_BINS = (4, 16)  # Near numbers share two bins, and nearly near ones share one.
+_MAX_DIRECTIONS = 64
+
+
+def attribute_matrix(
+    features: Sequence[Feature], known: pa.Table, others: pa.Table | None = None
+) -> sparse.csr_array:
+    """A row of length 1 or 0 for each known item, and then for each of `others`.
+
+    The known items alone decide the columns, and a value counts by how rare it is among them.
+    `others` may lack attributes.
+    """
+    count = len(known) + (0 if others is None else len(others))
+    blocks = [sparse.csr_array((count, 0), dtype=np.float32)]
+    for feature in features:
+        columns = [plain(known[feature.column])]
+        if others is not None:
+            name = ColumnNames(others.column_names).find(feature.column)
+            columns.append(plain(others[name]) if name else pa.nulls(len(others), columns[0].type))
+        with reading(feature.column, columns[-1], "values like those of the training"):
+            blocks.append(_block(feature, columns, count))
+    return unit_rows(sparse.hstack(blocks, "csr", np.float32))
+
+
+def unit_rows(matrix: sparse.csr_array) -> sparse.csr_array:
+    lengths = np.sqrt(matrix.power(2).sum(axis=1))
+    return sparse.csr_array(sparse.diags_array(1 / np.maximum(lengths, 1e-12)) @ matrix)
+
+
+def _block(feature: Feature, columns: list[pa.Array], count: int) -> sparse.csr_array:
+    known = len(columns[0])
+    if isinstance(feature, Number) and feature.size > 1:
+        return _directions(np.concatenate([read_matrix(feature, each) for each in columns]), known)
+    if isinstance(feature, Number):
+        values = np.concatenate([floats(each) for each in columns])
+        rows = np.flatnonzero(np.isfinite(values))
+        typical = values[rows[rows < known]]
+        cuts = [np.quantile(typical, np.arange(1, n) / n) if len(typical) else [] for n in _BINS]
+        bins = [np.searchsorted(each, values[rows]) * len(cuts) + n for n, each in enumerate(cuts)]
+        return _rare_first(np.tile(rows, len(cuts)), np.concatenate(bins), None, known, count)
+    assert isinstance(ids := feature.category, Ids)
+    parts = [weighted_items(each, ids.delimiter, ids.pairs) for each in columns]
+    keys = np.concatenate([fingerprints(pa.table([each[0]], ["id"]), ["id"]) for each in parts])
+    rows = np.repeat(np.arange(count), np.concatenate([each[1] for each in parts]))
+    weights = np.concatenate([np.ones(len(k)) if w is None else w for k, _, w in parts])
+    return _rare_first(rows[keys > 0], keys[keys > 0], weights[keys > 0], known, count)
+
+
+def _rare_first(
+    rows: np.ndarray, keys: np.ndarray, weights: np.ndarray | None, known: int, count: int
+) -> sparse.csr_array:
+    values, frequency = np.unique(keys[rows < known], return_counts=True)
+    kept = np.isin(keys, values)
+    places = np.searchsorted(values, keys[kept])
+    data = np.log1p(known / frequency)[places] * (1 if weights is None else weights[kept])
+    return sparse.csr_array((data, (rows[kept], places)), (count, len(values)), np.float32)
+
+
+def _directions(vectors: np.ndarray, known: int) -> sparse.csr_array:
+    """Centred, and along the main axes. A vector weighs as much as a value that no other item has."""
+    is_whole = np.isfinite(vectors).all(axis=1)
+    typical = vectors[:known][is_whole[:known]]
+    vectors = np.where(is_whole[:, None], vectors - typical.sum(0) / max(len(typical), 1), 0)
+    axes = np.linalg.eigh(vectors[:known].T @ vectors[:known])[1][:, -_MAX_DIRECTIONS:]
+    return unit_rows(sparse.csr_array(vectors @ axes, dtype=np.float32)) * np.log1p(known)

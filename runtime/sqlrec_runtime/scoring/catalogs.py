@@ -1,0 +1,151 @@
+"""The items that a list may hold, with a model's scores of them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from sqlrec_runtime.data.events import EventLog
+from sqlrec_runtime.data.histories import Histories
+from sqlrec_runtime.data.id_table import fingerprints, first_rows_of
+from sqlrec_runtime.scoring.ranking import Ranking, ScoresHistories
+from sqlrec_runtime.scoring.top_k import top_k
+from sqlrec_runtime.spec.columns import Feature
+
+_BLOCK_SCORES = 2**22
+_NUDGE = 1e-15  # Times its share of the users, so that of items with no score the popular lead
+_NEIGHBOURS = 30
+
+
+class Users(NamedTuple):
+    rows: pa.Table
+    histories: Histories  # In the numbers of the model's own log
+    is_given: np.ndarray  # Whether those events came with the request
+
+    def part(self, rows: np.ndarray) -> "Users":
+        return Users(
+            self.rows.slice(rows[0], len(rows)), self.histories.take(rows), self.is_given[rows]
+        )
+
+
+class Catalog(ABC):
+    items: pa.Table  # As a list shows them
+    is_thread_safe = False
+
+    @property
+    @abstractmethod
+    def block_users(self) -> int: ...
+
+    @abstractmethod
+    def scores(self, users: Users) -> np.ndarray:
+        """A new (users, items)."""
+
+    @abstractmethod
+    def similar(self, items: pa.Table) -> np.ndarray:
+        """The same for these items. One that the model cannot place has -inf throughout."""
+
+    @abstractmethod
+    def shown(self, scores: np.ndarray) -> np.ndarray: ...
+
+    def report(self) -> None:  # noqa: B027
+        """Warns of anything amiss in what was scored."""
+
+
+class HistoryCatalog(Catalog):
+    """A ranking's own items, or any others. A new item scores as the known ones that are most like it."""
+
+    is_thread_safe = True
+
+    def __init__(
+        self, ranking: Ranking, log: EventLog, attributes: Sequence[Feature], items: pa.Table | None
+    ) -> None:
+        self._ranking, self._log, self._attributes = ranking, log, attributes
+        self._numbers = None
+        if items is None:
+            self.items = log.items.table.select(log.columns.listed)
+            return
+        keys = fingerprints(items, log.columns.item)
+        rows = first_rows_of(keys)[0]
+        rows = rows[keys[rows] != 0]
+        numbers = log.items.numbers(items.take(rows))
+        # In the model's order, so that ties do not hang on the query's.
+        order = np.lexsort((keys[rows], numbers, numbers < 0))
+        self.items, self._numbers = items.take(rows[order]), numbers[order][numbers[order] >= 0]
+
+    @property
+    def block_users(self) -> int:
+        return block_users(max(len(self._log.items), len(self.items)))
+
+    def scores(self, users: Users) -> np.ndarray:
+        return self._placed(history_scores(self._ranking, self._log, users.histories))
+
+    def similar(self, items: pa.Table) -> np.ndarray:
+        numbers = self._log.items.numbers(items)
+        scores = self._ranking.similar(np.maximum(numbers, 0))
+        if len(new := np.flatnonzero(numbers < 0)):
+            scores[new] = self._likeness(items.take(new))
+        is_lost = (numbers < 0) & (scores.max(axis=1) <= 0)
+        scores += _NUDGE * self._log.shares
+        scores = self._placed(scores)
+        scores[is_lost] = -np.inf
+        return scores
+
+    def shown(self, scores: np.ndarray) -> np.ndarray:
+        return np.where(np.abs(scores) <= 2 * _NUDGE, 0, scores).astype(np.float64)
+
+    def _placed(self, scores: np.ndarray) -> np.ndarray:
+        if self._numbers is None:
+            return scores
+        known = scores.take(self._numbers, axis=1)
+        if len(self._numbers) == len(self.items):
+            return known
+        new = scores @ self._neighbours
+        lowest = scores.min(axis=1, keepdims=True)
+        new[:, self._neighbours.sum(axis=0) == 0] = lowest - np.maximum(np.abs(lowest), 1)
+        return np.hstack([known, new])
+
+    @cached_property
+    def _neighbours(self) -> Any:
+        """(known items, new ones), where a column sums to 1, or to 0 if nothing is like it."""
+        from scipy import sparse
+
+        assert self._numbers is not None
+        new, size = self.items.slice(len(self._numbers)), self.block_users
+        known, others = self._described(new)
+        blocks = []
+        for start in range(0, len(new), size):
+            likeness = (others[start : start + size] @ known.T).toarray()
+            # Of equally alike items, the well-known have the surer scores.
+            values, items = top_k(likeness + 1e-4 * self._log.shares, _NEIGHBOURS)
+            values = np.maximum(np.take_along_axis(likeness, items, 1), 0) ** 2
+            values /= np.maximum(values.sum(axis=1, keepdims=True), 1e-30)
+            starts = np.arange(len(values) + 1) * values.shape[1]
+            blocks.append(sparse.csr_array((values.ravel(), items.ravel(), starts), likeness.shape))
+        return sparse.vstack(blocks, "csr").T
+
+    def _likeness(self, items: pa.Table) -> np.ndarray:
+        known, others = self._described(items)
+        return (others @ known.T).toarray()
+
+    def _described(self, items: pa.Table) -> tuple[Any, Any]:
+        from sqlrec_runtime.features.attributes import attribute_matrix
+
+        matrix = attribute_matrix(self._attributes, self._log.items.table, items)
+        return matrix[: len(self._log.items)], matrix[len(self._log.items) :]
+
+
+def block_users(item_count: int) -> int:
+    return int(np.clip(_BLOCK_SCORES // max(item_count, 1), 32, 4096))
+
+
+def history_scores(ranking: ScoresHistories, log: EventLog, histories: Histories) -> np.ndarray:
+    """A user with no known events gets popular items."""
+    liked = histories.liked()
+    scores = ranking.scores(liked)
+    if ranking.is_personal:
+        scores[liked.lengths == 0] = log.shares
+    scores += _NUDGE * log.shares
+    return scores

@@ -1,0 +1,52 @@
+"""Measures the lists that a model serves, against rows of held-out pairs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from sqlrec_runtime.data.events import EventLog
+from sqlrec_runtime.data.histories import Histories
+from sqlrec_runtime.data.id_table import fingerprints, first_rows_of
+from sqlrec_runtime.errors import count_of
+from sqlrec_runtime.metrics.lists import ListMeasures
+from sqlrec_runtime.reporting import Meter, emit
+from sqlrec_runtime.scoring.lists import Clauses, Lister
+from sqlrec_runtime.scoring.retrievers import Retriever
+from sqlrec_runtime.spec.event_columns import side_columns
+from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.names import ColumnNames
+
+
+def measure_lists(
+    model: Retriever,
+    pairs: pa.Table,
+    clauses: Clauses,
+    names: Sequence[str],
+    group: list[str] | None = None,
+    known: EventLog | None = None,
+) -> ListMeasures:
+    """A user is each value of `group`, or else of the model's id. They are in their rows' order."""
+    assert model.columns is not None
+    firsts, who = first_rows_of(fingerprints(pairs, group or model.columns.user))
+    columns = ColumnNames(pairs.column_names)
+    own = [*side_columns(model.stored.metadata.features, "user"), *(group or ())]
+    users = pairs.select(list(dict.fromkeys(filter(None, map(columns.find, own))))).take(firsts)
+    lister = Lister(model, clauses, users, known, each_once=True)
+    count, wanted = len(lister.catalog.items), lister.places(pairs)
+    if len(absent := np.flatnonzero(wanted < 0)):
+        others = fingerprints(pairs.take(absent), model.columns.item)
+        wanted[absent] = count + np.unique(others, return_inverse=True)[1]
+        if len(absent) > len(pairs) / 2:
+            text = f"{model.stored} cannot list the items of {count_of(len(absent), 'row')}"
+            emit(Notice(f"{text} of {len(pairs):,}. They count as misses.", warning=True))
+    shares = np.zeros(count, np.float32)
+    if lister.known is not None:
+        shares = np.append(lister.known.shares, 0)[lister.known.items.numbers(lister.catalog.items)]
+    measures = ListMeasures(names, Histories.of(who, wanted, len(users)), shares)
+    meter = Meter("Recommending", len(users))
+    for rows, items, _ in lister.lists(measures.depth):
+        measures.add(rows, items)
+        meter.advance(len(rows))
+    lister.report()
+    return measures

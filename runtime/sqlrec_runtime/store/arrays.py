@@ -1,0 +1,37 @@
+"""Arrays and tables as files of a version, which are mapped rather than read."""
+
+import io
+import math
+
+import numpy as np
+import pyarrow as pa
+
+from sqlrec_runtime.store.stored import StoredModel
+from sqlrec_runtime.store.upload import Upload
+
+_HEADER_BYTES = 4096
+
+
+def add_array(upload: Upload, file: str, array: np.ndarray) -> None:
+    data = io.BytesIO()
+    np.save(data, np.asarray(array, order="C"), allow_pickle=False)
+    upload.add(file, data.getbuffer())
+
+
+def map_array(stored: StoredModel, file: str) -> np.ndarray:
+    data = stored.map(file)
+    header = io.BytesIO(data[:_HEADER_BYTES])
+    np.lib.format.read_magic(header)
+    shape, _, kind = np.lib.format.read_array_header_1_0(header)
+    return np.frombuffer(data, kind, math.prod(shape), header.tell()).reshape(shape)
+
+
+def add_table(upload: Upload, file: str, table: pa.Table) -> None:
+    data = pa.BufferOutputStream()
+    with pa.ipc.new_file(data, table.schema) as writer:
+        writer.write_table(table.combine_chunks())
+    upload.add(file, memoryview(data.getvalue()))
+
+
+def map_table(stored: StoredModel, file: str) -> pa.Table:
+    return pa.ipc.open_file(pa.py_buffer(stored.map(file))).read_all()

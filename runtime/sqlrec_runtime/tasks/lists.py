@@ -1,0 +1,77 @@
+"""What the tasks that make lists share: their clauses, and whose events they go by."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sqlrec_runtime.data.dataset import Dataset
+from sqlrec_runtime.data.events import EventLog, Events
+from sqlrec_runtime.data.id_table import fingerprints
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.families.base import load_retriever
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.scoring.lists import Clauses
+from sqlrec_runtime.scoring.retrievers import Retriever, RowRetriever
+from sqlrec_runtime.spec.columns import Label
+from sqlrec_runtime.spec.event_columns import side_columns
+from sqlrec_runtime.spec.events import Notice, Started
+from sqlrec_runtime.spec.groups import statement_settings
+from sqlrec_runtime.spec.options import RecommendOptions
+from sqlrec_runtime.store.references import ModelRef
+from sqlrec_runtime.store.store import open_store
+from sqlrec_runtime.tasks.job import Job
+
+
+def open_retriever(store: str, model: str, label: str | None = None) -> Retriever:
+    emit(Started("Loading the model"))
+    return open_store(store).load(ModelRef.parse(model), lambda each: load_retriever(each, label))
+
+
+def read_clauses(job: Job, verb: str, options: Mapping[str, Any], *files: str | None) -> Clauses:
+    """`files` are those of FROM, GIVEN and EXCEPT."""
+    items, given, seen = (None if f is None else Dataset(job.folder / f).table() for f in files)
+    return Clauses(items, given, seen, statement_settings(verb, RecommendOptions, options).repeat)
+
+
+def wanted_rows(model: Retriever, rows: pa.Table, label: Label) -> np.ndarray:
+    """Those that name a user and an item, and are positive if they have the label."""
+    assert model.columns is not None
+    columns = model.columns.model_copy(update={"time": None, "weight": None})
+    is_wanted = Events.read(rows, columns, label).weights > 0
+    for names in (columns.user, columns.item):
+        is_wanted &= fingerprints(rows, names) != 0
+    if not is_wanted.any():
+        raise Error(
+            "The query has no positive row with a user and an item. Check its filters and joins."
+        )
+    return np.flatnonzero(is_wanted)
+
+
+def first_with_events(models: Sequence[Retriever]) -> EventLog | None:
+    return next((m.log for m in models if m.log is not None and m.log.keeps_events), None)
+
+
+def for_measuring(
+    model: Retriever, known: EventLog | None, clauses: Clauses, rows: pa.Table
+) -> Clauses:
+    """Two towers with no events to go by are ranked among the rows' own items."""
+    if known is not None or not isinstance(model, RowRetriever) or clauses.items is not None:
+        return clauses
+    if model.log is not None and clauses.given is not None:
+        return clauses
+    if clauses.seen is None:
+        emit(Notice(unserved_text(str(model.stored))))
+    wanted = {name.lower() for name in side_columns(model.stored.metadata.features, "item")}
+    return replace(
+        clauses, items=rows.select([n for n in rows.column_names if n.lower() in wanted])
+    )
+
+
+def unserved_text(model: str) -> str:
+    return (
+        f"{model} keeps no events, so only the items of these rows are ranked, and a user's own are "
+        "not left out. To measure lists as they are served, add FROM (items) EXCEPT (events)."
+    )

@@ -1,0 +1,168 @@
+"""TO TRAIN of a model that learns from events: hold some out, fit, measure, fit on all, save."""
+
+import math
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+import pyarrow as pa
+
+from sqlrec_runtime.data.dataset import Dataset
+from sqlrec_runtime.data.events import EventLog, Events
+from sqlrec_runtime.data.histories import Histories
+from sqlrec_runtime.data.id_table import fingerprints
+from sqlrec_runtime.errors import Error, count_of
+from sqlrec_runtime.families.events import FOLDER, fit_ranking
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.scoring.held_out import HeldOut
+from sqlrec_runtime.scoring.ranking import Effort
+from sqlrec_runtime.spec.columns import Feature, Number, columns_of
+from sqlrec_runtime.spec.event_columns import EventColumns, columns_for
+from sqlrec_runtime.spec.event_models import Budget, EventModelType, HoldOutOptions
+from sqlrec_runtime.spec.events import Features, Notice, Started
+from sqlrec_runtime.spec.metadata import FeatureSummary
+from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.store.store import StoredModel
+from sqlrec_runtime.tasks.recipe import Recipe
+
+# Validation scores all items for each user, so on a large log it takes a sample of the users.
+_VALIDATED_SCORES, _VALIDATED_USERS = 2**28, (3000, 25_000)
+_SECONDS, _SECONDS_PER_EVENT = 480, 150e-6
+_SHARE_FOR_FITS = 0.96  # Of the time. The rest is for saving.
+
+
+def train_on_events(recipe: Recipe, settings: TrainSettings, inputs: list[str]) -> StoredModel:
+    emit(Started("Reading the events"))
+    model, options, train = (
+        cast(EventModelType, settings.model_type),
+        settings.groups[0][1],
+        settings.train,
+    )
+    columns = columns_for(model, recipe.features, recipe.time_column, train.weight)
+    assert columns is not None
+    attributes = tuple(
+        each for each in recipe.features if each.column not in [*columns.user, *columns.item]
+    )
+    events, *others = (_read(recipe, columns, file, number) for number, file in enumerate(inputs))
+    log = recipe.log = _log_of(events, columns, attributes)
+    summary = _summary(recipe.features, events.rows, log)
+    emit(Features([row.model_dump() for row in summary]))
+    del events
+
+    seconds = math.inf
+    if Budget in model.train_groups and train.epoch is None:
+        seconds = max(_SECONDS, _SECONDS_PER_EVENT * len(log.histories.items))
+    seconds = settings.group(Budget).seconds or seconds
+    effort = Effort(
+        train.seed,
+        attributes,
+        deadline=recipe.started + _SHARE_FOR_FITS * seconds,
+        epochs=train.epoch,
+        batch_size=train.batch_size,
+        patience=train.patience,
+    )
+    held_out = _held_out(log, others, settings)
+    refits = held_out is not None and held_out.log is not log and settings.validation.refit
+    first = replace(effort, held_out=held_out, refits=refits)
+    ranking, metrics = fit_ranking(model, held_out.log if held_out else log, options, first), {}
+    if held_out is not None:
+        emit(Started("Validating"))
+        metrics = held_out.measure(ranking, settings.metric_names(recipe.label))
+    if refits:
+        ranking = fit_ranking(model, log, options, replace(effort, earlier=ranking))
+    facts: dict[str, Any] = {"summary": summary, "metrics": metrics, "steps": ranking.steps}
+    facts["rows"] = len(log.histories.items)
+    return recipe.save(lambda upload: ranking.save(upload, FOLDER), settings, None, **facts)
+
+
+def _read(recipe: Recipe, columns: EventColumns, file: str, is_validation: int) -> Events:
+    dataset = Dataset(
+        recipe.job.folder / file, "validation.select" if is_validation else "The query"
+    )
+    names = [
+        *columns_of(recipe.features),
+        *filter(None, (columns.time, columns.weight, recipe.label.column)),
+    ]
+    dataset.columns.bind_all(
+        [*columns.user, *columns.item] if is_validation else names, dataset.title
+    )
+    return Events.read(dataset.table(names), columns, recipe.label)
+
+
+def _log_of(events: Events, columns: EventColumns, attributes: tuple[Feature, ...]) -> EventLog:
+    log = EventLog.of(events, columns, (), columns_of(attributes))
+    either = f"{columns.user[0]} or {columns.item[0]}"
+    if not len(log.histories.items):
+        raise Error(
+            f"There are no events to learn from: {either} is NULL in every row. Check the joins."
+        )
+    if not len(log.liked.items):
+        raise Error(
+            "No row is positive and has a weight above 0, so there is nothing to learn from."
+        )
+    if dropped := len(events.rows) - len(log.histories.items):
+        emit(
+            Notice(f"Left out {count_of(dropped, 'row')} in which {either} is NULL.", warning=True)
+        )
+    return log
+
+
+def _held_out(log: EventLog, others: list[Events], settings: TrainSettings) -> HeldOut | None:
+    limit = int(np.clip(_VALIDATED_SCORES // len(log.items), *_VALIDATED_USERS))
+    if not settings.validates:
+        return None
+    if others:
+        if (
+            settings.group(HoldOutOptions).model_fields_set >= {"refit"}
+            and settings.validation.refit
+        ):
+            raise Error(
+                "validation.refit does not go with validation.select here. To learn from those events, select them in the query too."
+            )
+        rows, weights, _ = others[0].filter(others[0].weights > 0)
+        who, what = (
+            _numbered(ids.numbers(rows), len(ids), rows, ids.names)
+            for ids in (log.users, log.items)
+        )
+        found = HeldOut.of(log, Histories.of(who, what, who.max(initial=0) + 1, weights))
+        if found is None:
+            raise Error("validation.select returned no positive rows. Check its filters and joins.")
+        return found.sample(limit)
+    found = HeldOut.of(*log.hold_out(settings.train.seed, settings.validation.split, limit))
+    if found is None:
+        emit(
+            Notice(
+                "No user has two items, so none is held out and nothing is validated.", warning=True
+            )
+        )
+    else:
+        what = "latest" if log.times is not None else "random"
+        text = f"{count_of(len(found.wanted.items), f'{what} event')} of {count_of(len(found), 'user')}"
+        emit(Notice(f"Validating on {text}."))
+    return found
+
+
+def _numbered(numbers: np.ndarray, count: int, rows: pa.Table, names: list[str]) -> np.ndarray:
+    """Ids that the log lacks are numbered on from its last."""
+    new = np.flatnonzero(numbers < 0)
+    numbers[new] = count + np.unique(fingerprints(rows.take(new), names), return_inverse=True)[1]
+    return numbers
+
+
+def _summary(features: list[Feature], rows: pa.Table, log: EventLog) -> list[FeatureSummary]:
+    counts = {log.columns.user[0]: len(log.users), log.columns.item[0]: len(log.items)}
+    kinds = {}
+    for each in features:
+        is_number = isinstance(each, Number)
+        several = each.size > 1 if isinstance(each, Number) else each.pooled
+        kind = ("category", "list", "number", "vector")[2 * is_number + several]
+        kinds[each.column] = "id" if each.column in counts else kind, each.group
+    if log.columns.time:
+        kinds[log.columns.time] = "time", "time"
+    nulls = {name.lower(): rows[name].null_count for name in rows.column_names}
+    return [
+        FeatureSummary(
+            column=c, kind=kind, group=group, dim=None, ids=counts.get(c), nulls=nulls[c.lower()]
+        )
+        for c, (kind, group) in kinds.items()
+    ]

@@ -1,0 +1,94 @@
+"""FROM, GIVEN and EXCEPT, for every statement that has them."""
+
+from pathlib import Path
+from typing import Any
+
+from sqlrec.compiler.options import at
+from sqlrec.database.base import Stage
+from sqlrec.language import syntax
+from sqlrec.statements.context import Context
+from sqlrec_runtime.errors import listing
+from sqlrec_runtime.spec.event_columns import side_columns
+from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.groups import statement_settings
+from sqlrec_runtime.spec.lists import Asked, event_columns, learned_from_events
+from sqlrec_runtime.spec.metadata import ModelMetadata
+from sqlrec_runtime.spec.names import ColumnNames
+from sqlrec_runtime.spec.options import RecommendOptions
+
+_TITLES = {"items": "FROM", "given": "GIVEN", "seen": "EXCEPT"}
+
+
+class ListClauses:
+    def __init__(
+        self,
+        statement: syntax.Recommend | syntax.Evaluate | syntax.Promote,
+        values: dict[str, Any],
+        context: Context,
+    ) -> None:
+        self._statement, self._context = statement, context
+        self.queries: dict[str, syntax.Query] = {
+            name: query for name in _TITLES if (query := getattr(statement, name)) is not None
+        }
+        self.columns = {
+            name: context.columns_of(statement.source, q) for name, q in self.queries.items()
+        }
+        repeat = statement_settings(
+            type(statement).__name__.upper(), RecommendOptions, values
+        ).repeat
+        self.asked = Asked(
+            "items" in self.queries, "given" in self.queries, "seen" in self.queries, repeat
+        )
+
+    @property
+    def files(self) -> dict[str, str | None]:
+        """For the program."""
+        return {name: f"{name}.parquet" if name in self.queries else None for name in _TITLES}
+
+    def check_ids(self, model: ModelMetadata) -> None:
+        if (ids := event_columns(model)) is not None:
+            self._require("items", ids.item)
+            self._require("given", [*ids.user, *ids.item])
+
+    def check_measuring(self, model: ModelMetadata, columns: ColumnNames) -> None:
+        """`columns` are those of the held-out pairs."""
+        ids = event_columns(model)
+        assert ids is not None
+        # Towers that keep their items and users know the rest of both.
+        columns.bind_all([*ids.user, *ids.item] if model.events else model.columns)
+        self.check_ids(model)
+        if not (model.events or learned_from_events(model)):
+            self._require("items", side_columns(model.features, "item"))
+        users = list(filter(columns.find, side_columns(model.features, "user")))
+        self.check_except({"users": users, "items": self.columns.get("items", ids.listed)})
+
+    def check_except(self, sides: dict[str, list[str]]) -> None:
+        if (query := self.queries.get("seen")) is None:
+            return
+        seen = {name.lower() for name in self.columns["seen"]}
+        shared = [[name for name in side if name.lower() in seen] for side in sides.values()]
+        for names, (what, side) in zip(shared, sides.items(), strict=True):
+            if not names:
+                message = f"EXCEPT shares no column with the {what}, which have {listing(side)}."
+                raise self._statement.source.error(f"{message} Select one of those.", query.span)
+        first, second = sides
+        text = (
+            f"EXCEPT matches {first} on {listing(shared[0])}, and {second} on {listing(shared[1])}."
+        )
+        self._context.emit(Notice(text))
+
+    def stage(self, folder: Path) -> dict[str, Stage]:
+        """First it checks that no query reads the table to be written."""
+        statement = self._statement
+        for query in [statement.query, *self.queries.values()] if statement.into else ():
+            assert statement.into is not None
+            self._context.check_target(statement.source, query, statement.into)
+        return {
+            name: self._context.stage(q.text, folder / f"{name}.parquet")
+            for name, q in self.queries.items()
+        }
+
+    def _require(self, clause: str, names: list[str]) -> None:
+        if clause in self.queries:
+            with at(self._statement.source, self.queries[clause]):
+                ColumnNames(self.columns[clause]).bind_all(names, _TITLES[clause])
