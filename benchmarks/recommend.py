@@ -128,7 +128,8 @@ def new_items(folder: Path) -> None:
     with duckdb.connect(folder / ".sqlrec/data.duckdb") as database:
         ((count,),) = database.sql(f"SELECT count(DISTINCT i) {new}").fetchall()
     print(
-        f"\nRecall@10 among {count:,} new items: {row['recall@10']:.4f}, {row['recall@10'] * count / 10:.1f}x chance"
+        f"\nRecall@10 among {count:,} new items: {row['recall@10']:.4f}, "
+        f"{row['recall@10'] * count / 10:.1f}x chance"
     )
 
 

@@ -17,7 +17,8 @@ from sqlrec_runtime.spec.names import ColumnNames
 @dataclass(frozen=True)
 class Binding:
     labels: list[str]
-    # In the query's order, or for a model of events in the statement's. A request without functions leaves the choice to derivation.
+    # In the query's order, or for a model of events in the statement's. A request without
+    # functions leaves the choice to derivation.
     features: list[tuple[str, Request]]
     time: str | None = None
 

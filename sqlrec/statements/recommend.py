@@ -30,14 +30,10 @@ class Recommend(ProgramStatement):
     def prepare(self, context: Context, folder: Path) -> Path:
         statement, source = self._statement, self._statement.source
         self._model = self._use(context.model_to_run(source, statement.model))
-        users, clauses = (
-            context.columns_of(source, statement.query),
-            ListClauses(statement, self._values, context),
-        )
-        model, items = (
-            self._model.stored and self._model.stored.metadata,
-            clauses.columns.get("items"),
-        )
+        users = context.columns_of(source, statement.query)
+        clauses = ListClauses(statement, self._values, context)
+        model = self._model.stored.metadata if self._model.stored else None
+        items = clauses.columns.get("items")
         if model is not None:
             with at(source, statement.model, statement.options):
                 check_recommending(model, clauses.asked, statement.similar)

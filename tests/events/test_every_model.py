@@ -10,7 +10,8 @@ import pytest
 from sqlrec_runtime.spec.catalog import all_models
 
 # A user has one taste in four, and walks through its items in steps of 4. Low items start more walks.
-DATA = """CREATE TABLE items AS SELECT n::INT AS item_id, 'g' || n % 4 || '|x' || n % 3 AS genres FROM range(120) t(n);
+DATA = """CREATE TABLE items AS SELECT n::INT AS item_id, 'g' || n % 4 || '|x' || n % 3 AS genres
+FROM range(120) t(n);
 CREATE TABLE everything AS SELECT 'u' || u AS user_id, step,
     ((u % 4 + 4 * (least(hash(u) % 30, hash(-u) % 30) + step)) % 120)::INT AS item_id,
     TIMESTAMP '2026-01-01' + to_hours(u + step) AS viewed_at FROM range(400) a(u), range(7) b(step);
@@ -35,7 +36,8 @@ def db(shared_db):
     shared_db.sql(DATA)
     for name in NAMES:
         shared_db.sql(
-            f"FROM views JOIN items USING (item_id) TO TRAIN {name} {OPTIONS.get(name, '')} {SIDES} INTO {name}"
+            f"FROM views JOIN items USING (item_id) TO TRAIN {name} {OPTIONS.get(name, '')} "
+            f"{SIDES} INTO {name}"
         )
     return shared_db
 

@@ -36,10 +36,12 @@ def listed(db, user, k=99, clauses="", model="m"):
 
 
 def test_the_first_example_of_the_manual(db):
-    db.sql("""CREATE TABLE views AS SELECT u AS user_id, i AS item_id, DATE '2026-01-01' + t::INT AS viewed_at FROM walks WHERE t < 4;
+    db.sql("""CREATE TABLE views AS SELECT u AS user_id, i AS item_id, DATE '2026-01-01' + t::INT
+    AS viewed_at FROM walks WHERE t < 4;
         CREATE TABLE next_week AS SELECT u AS user_id, i AS item_id FROM walks WHERE t = 4;
         CREATE TABLE films AS SELECT DISTINCT i AS item_id, [genre] AS genres FROM walks;
-        CREATE TABLE customers AS SELECT 1 AS user_id; CREATE TABLE basket AS SELECT unnest([3, 4]) AS item_id""")
+        CREATE TABLE customers AS SELECT 1 AS user_id; CREATE TABLE basket AS SELECT unnest([3, 4])
+        AS item_id""")
     db.events.clear()
     trained = db.row("""SELECT user_id, item_id, viewed_at, genres FROM views JOIN films USING (item_id)
         TO TRAIN Recommender
@@ -51,11 +53,13 @@ def test_the_first_example_of_the_manual(db):
     assert len(tried) == 8 and trained["ndcg@10"] >= max(tried.values()) - 1e-4 > tried["Popular"]
     assert "where popularity has" in db.events.notices
     db.sql(
-        "SELECT user_id, item_id FROM views TO TRAIN Popular COLUMN user_id FOR user COLUMN item_id FOR item INTO popular"
+        "SELECT user_id, item_id FROM views TO TRAIN Popular COLUMN user_id FOR user COLUMN "
+        "item_id FOR item INTO popular"
     )
     assert db.rows("SELECT user_id FROM customers TO RECOMMEND 10 USING rec")[0]["item_id"] == 11
     guest = db.rows(
-        "SELECT 'guest' AS user_id TO RECOMMEND 10 GIVEN (SELECT 'guest' AS user_id, item_id FROM basket) USING rec"
+        "SELECT 'guest' AS user_id TO RECOMMEND 10 GIVEN (SELECT 'guest' AS user_id, item_id "
+        "FROM basket) USING rec"
     )
     assert guest[0]["item_id"] == 5
     assert len(db.rows("SELECT item_id FROM films TO RECOMMEND 5 SIMILAR USING rec")) == 250
@@ -128,8 +132,10 @@ def test_the_order_of_rows_and_ties_in_time_change_nothing(db, model):
 
 
 def test_popular_counts_weighs_and_fades(db):
-    rows = """FROM (VALUES (1, 'old', '2026-01-01', 1, true), (2, 'old', '2026-01-01', 1, true), (2, 'old', '2026-01-01', 1, true),
-        (3, 'new', '2026-01-21', 5, true), (3, 'bad', '2026-01-21', 9, false), (4, 'bad', '2026-01-21', 1, false)) v(u, i, t, w, y)"""
+    rows = """FROM (VALUES (1, 'old', '2026-01-01', 1, true), (2, 'old', '2026-01-01', 1, true),
+    (2, 'old', '2026-01-01', 1, true),
+        (3, 'new', '2026-01-21', 5, true), (3, 'bad', '2026-01-21', 9, false), (4, 'bad',
+        '2026-01-21', 1, false)) v(u, i, t, w, y)"""
     for options, expected in {
         "train.seed = 1": {"old": 3, "new": 1, "bad": 0},
         "train.weight = w": {"new": 5, "old": 3, "bad": 0},
@@ -145,7 +151,8 @@ def test_popular_counts_weighs_and_fades(db):
 @pytest.mark.parametrize("kind", ["UUID", "HUGEINT", "ENUM('1', '2')", "DATE", "SMALLINT"])
 def test_ids_come_back_with_their_type(db, kind):
     value = {"UUID": "md5(n::TEXT)", "DATE": "DATE '2026-01-01' + n::INT"}.get(kind, "n::TEXT")
-    db.sql(f"""CREATE OR REPLACE TABLE typed AS SELECT n AS u, ({value})::{kind} AS "The Item" FROM range(1, 3) t(n);
+    db.sql(f"""CREATE OR REPLACE TABLE typed AS SELECT n AS u, ({value})::{kind} AS "The Item" FROM
+    range(1, 3) t(n);
         FROM typed TO TRAIN ItemKNN COLUMN u FOR user COLUMN "The Item" FOR item INTO m;
         SELECT 1 AS u TO RECOMMEND 5 USING m INTO out""")
     query = 'SELECT "The Item", typeof("The Item") FROM '
@@ -155,7 +162,8 @@ def test_ids_come_back_with_their_type(db, kind):
 @pytest.mark.parametrize("model", ["EASE WITH", "TwoTower WITH train.epoch = 1,"])
 def test_a_model_without_events_needs_them_given(db, model):
     db.sql(
-        f"SELECT 'secret' || u AS u, i FROM walks TO TRAIN {model} model.keep_events = false {SIDES} INTO private"
+        f"SELECT 'secret' || u AS u, i FROM walks TO TRAIN {model} model.keep_events = false "
+        f"{SIDES} INTO private"
     )
     assert "GIVEN" in db.error("SELECT 'x' AS u TO RECOMMEND 3 USING private")
     assert len(listed(db, "'x'", 99, "GIVEN (SELECT 'x' AS u, 1 AS i)", "private")) == 49
@@ -176,11 +184,14 @@ def test_validation_by_a_query(db):
 def test_two_towers_keep_their_events_through_warm_starts_and_slices(db):
     sides = "COLUMN u FOR user COLUMN i, genre FOR item COLUMN t FOR time"
     trained = db.row(
-        f"FROM walks WHERE t < 2 TO TRAIN TwoTower WITH train.epoch = 1, validation.metrics = 'hr@50, recall@50' {sides} INTO towers"
+        "FROM walks WHERE t < 2 TO TRAIN TwoTower WITH train.epoch = 1, validation.metrics = "
+        f"'hr@50, recall@50' {sides} INTO towers"
     )
     assert trained["hr@50"] == trained["recall@50"] == 1
-    db.sql("""SELECT * REPLACE (u::TEXT AS u) FROM walks WHERE t IN (1, 2) TO TRAIN TwoTower WITH train.epoch = 1 USING towers INTO towers;
-        FROM walks WHERE t > 2 TO TRAIN TwoTower WITH train.online_by = t, train.save_model_every = 1 USING towers INTO towers""")
+    db.sql("""SELECT * REPLACE (u::TEXT AS u) FROM walks WHERE t IN (1, 2) TO TRAIN TwoTower WITH
+    train.epoch = 1 USING towers INTO towers;
+        FROM walks WHERE t > 2 TO TRAIN TwoTower WITH train.online_by = t, train.save_model_every =
+        1 USING towers INTO towers""")
     for version in range(1, 5):
         assert set(range(50)) - set(listed(db, 0, model=f"towers@{version}")) == set(
             range(version + 1)
@@ -216,8 +227,10 @@ def test_promotion_goes_by_ndcg_and_may_change_the_kind_of_model(db):
 
 
 def test_on_movielens_a_trained_two_tower_is_kept_against_one_of_a_single_epoch(db, real_data):
-    db.sql(f"""CREATE TABLE rated AS SELECT userId AS u, movieId AS i, percent_rank() OVER (PARTITION BY userId
-        ORDER BY timestamp, movieId) > 0.8 AS held FROM '{real_data}/movielens/ratings.csv' WHERE rating >= 4""")
+    db.sql(f"""CREATE TABLE rated AS SELECT userId AS u, movieId AS i, percent_rank() OVER
+    (PARTITION BY userId
+        ORDER BY timestamp, movieId) > 0.8 AS held FROM '{real_data}/movielens/ratings.csv' WHERE
+        rating >= 4""")
     verdicts = []
     for options in ("", "WITH train.epoch = 1"):
         db.sql(f"FROM rated WHERE NOT held TO TRAIN TwoTower {options} {SIDES} INTO films")
@@ -262,7 +275,8 @@ def test_compiled_programs_run_in_their_order(db, tmp_path, capsys):
     import runpy
 
     script = f"""FROM walks WHERE t < 4 TO TRAIN ALS WITH model.dim = 8 {TIMED} INTO later;
-        SELECT 1 AS u TO RECOMMEND 2 GIVEN (FROM walks) USING later; SELECT 1 AS i TO RECOMMEND 2 SIMILAR USING later;
+        SELECT 1 AS u TO RECOMMEND 2 GIVEN (FROM walks) USING later; SELECT 1 AS i TO RECOMMEND 2
+        SIMILAR USING later;
         SELECT 1 AS u TO EMBED v USING later; FROM walks WHERE t = 4 TO EVALUATE later, ease"""
     for program in db.compile(script, tmp_path):
         runpy.run_path(str(program), run_name="__main__")

@@ -48,10 +48,11 @@ def _block(feature: Feature, columns: list[pa.Array], count: int) -> sparse.csr_
         values = np.concatenate([floats(each) for each in columns])
         rows = np.flatnonzero(np.isfinite(values))
         typical = values[rows[rows < known]]
-        cuts = [np.quantile(typical, np.arange(1, n) / n) if len(typical) else [] for n in _BINS]
+        cuts = [np.quantile(typical if len(typical) else 0, np.arange(1, n) / n) for n in _BINS]
         bins = [np.searchsorted(each, values[rows]) * len(cuts) + n for n, each in enumerate(cuts)]
         return _rare_first(np.tile(rows, len(cuts)), np.concatenate(bins), None, known, count)
-    assert isinstance(ids := feature.category, Ids)
+    ids = feature.category
+    assert isinstance(ids, Ids)
     parts = [weighted_items(each, ids.delimiter, ids.pairs) for each in columns]
     keys = np.concatenate([fingerprints(pa.table([each[0]], ["id"]), ["id"]) for each in parts])
     rows = np.repeat(np.arange(count), np.concatenate([each[1] for each in parts]))

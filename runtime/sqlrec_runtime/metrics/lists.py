@@ -99,7 +99,7 @@ def _novelty(block: _Block) -> np.ndarray:
 
 
 _OF_A_USER: dict[str, Callable[[_Block], np.ndarray]] = {
-    "hr": lambda block: block.hits.any(axis=1),
+    "hr": lambda block: block.hits.sum(axis=1) > 0,
     "recall": lambda block: block.hits.sum(axis=1) / block.wanted,
     "precision": lambda block: block.hits.sum(axis=1) / block.k,
     "ndcg": _ndcg,

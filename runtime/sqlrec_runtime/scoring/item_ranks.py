@@ -51,7 +51,7 @@ def list_metrics(model: Scorer, examples: Examples, names: list[str]) -> dict[st
     users, firsts, who = np.unique(keys, return_index=True, return_inverse=True)
     known = examples.known or examples._replace(rows=examples.rows[:0])
     seen_users, seen_items = np.unique(np.stack(_pairs(known, known.rows)), axis=1)
-    seen_items = np.searchsorted(catalog, seen_items)
+    seen_items = np.asarray(np.searchsorted(catalog, seen_items))
     owners = np.where(np.isin(seen_users, users), np.searchsorted(users, seen_users), -1)
     seen = Histories.of(owners, seen_items, len(users))
     shares = np.bincount(seen_items, minlength=len(catalog)) / max(len(np.unique(seen_users)), 1)

@@ -144,7 +144,8 @@ class Lister:
     def _left_out(self, own: Histories) -> Histories:
         parts, (seen, barred), count = [own], (self._clauses.seen, self._clauses.barred), len(own)
         if seen is not None:
-            parts.append(Histories.of(*seen_pairs(self._rows, self._named_for_except, seen), count))
+            who, what = seen_pairs(self._rows, self._named_for_except, seen)
+            parts.append(Histories.of(who, what, count))
         if barred is not None:
             places = self.places(barred)
             parts.append(

@@ -53,6 +53,9 @@ def embed(
             missing += int(is_missing.sum())
             meter.advance(len(batch))
     if missing:
-        text = f"The model knows no events of the {side} in {count_of(missing, 'row')}, so {column} is NULL there."
+        text = (
+            f"The model knows no events of the {side} in {count_of(missing, 'row')}, so {column} "
+            "is NULL there."
+        )
         emit(Notice(text, warning=True))
     emit(Finished({"rows": dataset.rows, "output": str(job.folder / output)}))

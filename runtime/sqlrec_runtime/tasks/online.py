@@ -57,7 +57,7 @@ def train_online(
     seen |= {each.name: each.labelled for each in done}
     training = replace(training, settings=settings, base=start, checkpoints=None)
     assert isinstance(family, TrainsOnline)
-    recipe.log = start and EventLog.load(start)
+    recipe.log = EventLog.load(start) if start else None
     learner = family.learner(training, len(to_do), typical_rows)
     names = metrics_for(label, settings.validation.metrics, settings.validation.group)
     rows, steps, kept_step = 0, start.metadata.steps if start else 0, learner.clock

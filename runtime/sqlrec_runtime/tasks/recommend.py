@@ -65,7 +65,10 @@ def recommend(
     unlisted = _write(job.folder, rows, lister.catalog, lists, "similar_" * similar)
     lister.report()
     if similar and unlisted and len(lister.catalog.items) > 1:
-        text = f"No item is listed for {count_of(unlisted, 'row')}: the model knows neither its item nor one like it."
+        text = (
+            f"No item is listed for {count_of(unlisted, 'row')}: the model knows neither its item "
+            "nor one like it."
+        )
         emit(Notice(text, warning=True))
     emit(Finished({"outputs": [str(job.folder / file) for file in OUTPUTS]}))
 

@@ -186,7 +186,7 @@ def _train_once(
     fitted, metrics = _fit(family, training, everything, rows, validation, journal)
     if not is_chief:
         return []
-    recipe.log = base and EventLog.load(base)
+    recipe.log = EventLog.load(base) if base else None
     recipe.keep_events(everything[0].dataset, settings)
     facts = {
         "summary": fitted.prepared.summary,

@@ -117,7 +117,8 @@ def _held_out(log: EventLog, others: list[Events], settings: TrainSettings) -> H
             and settings.validation.refit
         ):
             raise Error(
-                "validation.refit does not go with validation.select here. To learn from those events, select them in the query too."
+                "validation.refit does not go with validation.select here. To learn from those "
+                "events, select them in the query too."
             )
         rows, weights, _ = others[0].filter(others[0].weights > 0)
         who, what = (
@@ -136,8 +137,8 @@ def _held_out(log: EventLog, others: list[Events], settings: TrainSettings) -> H
             )
         )
     else:
-        what = "latest" if log.times is not None else "random"
-        text = f"{count_of(len(found.wanted.items), f'{what} event')} of {count_of(len(found), 'user')}"
+        which = "latest" if log.times is not None else "random"
+        text = f"{count_of(len(found.wanted.items), f'{which} event')} of {count_of(len(found), 'user')}"
         emit(Notice(f"Validating on {text}."))
     return found
 

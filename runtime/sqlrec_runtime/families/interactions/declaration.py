@@ -27,7 +27,7 @@ def _block_items() -> Any:
     return option(
         4096,
         "The most items that are solved together. A catalogue within it is solved exactly; a "
-        "larger one in overlapping blocks of related items. It takes 12 × this² bytes.",
+        "larger one in overlapping blocks of related items. It takes 12 bytes for each pair of them.",
     )
 
 

@@ -1,6 +1,5 @@
 """A stored model's embedding tables, mapped from their files. training/table_files.py writes them."""
 
-import io
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +8,8 @@ from sqlrec_runtime.families.network.layout import Layout, TableLayout
 from sqlrec_runtime.features.encoded import Ids
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.saving import Chunks
+from sqlrec_runtime.store.arrays import map_array
 from sqlrec_runtime.store.store import StoredModel
-
-_HEADER_BYTES = 4096
 
 
 class StoredKind(NamedTuple):
@@ -85,7 +83,7 @@ def map_tables(
     for name, runs in chunks.items():  # A later layer's row takes the place of an earlier one's.
         number = layout.table_of[runs[0].field]
         table = layout.tables[number]
-        arrays[number].append(_mapped_array(stored, f"{name}.weights.npy"))
+        arrays[number].append(map_array(stored, f"{name}.weights.npy"))
         for run in runs:
             start, table.capacity = table.capacity, table.capacity + len(run.indexes)
             table.rows[run.field][run.indexes] = np.arange(start, table.capacity)
@@ -95,11 +93,3 @@ def map_tables(
     for table in layout.tables:
         table.settle(encoder)
     return layout, list(map(MappedTable, layout.tables, arrays))
-
-
-def _mapped_array(stored: StoredModel, file: str) -> np.ndarray:
-    data = stored.map(file)
-    header = io.BytesIO(data[:_HEADER_BYTES])
-    np.lib.format.read_magic(header)
-    shape, _, _ = np.lib.format.read_array_header_1_0(header)
-    return np.frombuffer(data, np.float32, offset=header.tell()).reshape(shape)
