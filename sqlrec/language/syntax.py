@@ -114,7 +114,7 @@ class Embed(Statement):
 
 
 @dataclass(frozen=True, kw_only=True)
-class WithLists(Statement):
+class WithLists:
     """FROM, GIVEN and EXCEPT."""
 
     items: Query | None = None
@@ -123,7 +123,7 @@ class WithLists(Statement):
 
 
 @dataclass(frozen=True)
-class Evaluate(WithLists):
+class Evaluate(Statement, WithLists):
     query: Query
     model: Name
     options: tuple[Option, ...] = ()
@@ -142,7 +142,7 @@ class Explain(Statement):
 
 
 @dataclass(frozen=True)
-class Recommend(WithLists):
+class Recommend(Statement, WithLists):
     query: Query
     k: int
     model: Name
@@ -152,7 +152,7 @@ class Recommend(WithLists):
 
 
 @dataclass(frozen=True)
-class Promote(WithLists):
+class Promote(Statement, WithLists):
     query: Query
     model: Name
     alias: Name

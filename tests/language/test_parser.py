@@ -66,7 +66,9 @@ OPTION = (Option(Name("a"), Number(1)),)
         ),
         (
             "SELECT 1 TO RECOMMEND 10 FROM (SELECT (')'), 'a\\') EXCEPT (FROM s) USING m INTO t",
-            s.Recommend(Q, 10, Query("SELECT (')'), 'a\\'"), M, Query("FROM s"), (), Path(("t",))),
+            s.Recommend(
+                Q, 10, M, (), Path(("t",)), items=Query("SELECT (')'), 'a\\'"), seen=Query("FROM s")
+            ),
         ),
         ("SELECT 1 TO PROMOTE m AS prod WITH a = 1", s.Promote(Q, M, Name("prod"), OPTION)),
         ("show models", s.ShowModels()),
