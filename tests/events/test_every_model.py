@@ -42,6 +42,10 @@ def db(shared_db):
     return shared_db
 
 
+def id_columns(name):
+    return ["item_id", "genres"] if name == "TwoTower" else ["item_id"]
+
+
 def items_of(rows, key="item_id"):
     return [row[key] for row in rows]
 
@@ -103,7 +107,7 @@ def test_only_the_models_of_order_know_which_way_a_walk_goes(db):
 @every_model
 def test_lists_leave_out_a_users_own_items_and_what_except_names(db, name):
     db.sql(f"FROM customers TO RECOMMEND 999 EXCEPT (FROM next_week) USING {name} INTO lists")
-    assert db.sql("FROM lists").columns == ["user_id", "item_id", "score", "rank"]
+    assert db.sql("FROM lists").columns == ["user_id", *id_columns(name), "score", "rank"]
     assert db.value("SELECT count(*) FROM lists JOIN everything USING (user_id, item_id)") == 0
     assert db.row("SELECT count(*) AS n, any_value(typeof(item_id)) AS t FROM lists") == {
         "n": 400 * 113,
@@ -156,7 +160,8 @@ def test_similar_items(db, name):
     rows = db.rows(
         f"SELECT item_id FROM items WHERE item_id < 40 ORDER BY 1 TO RECOMMEND 2 SIMILAR USING {name}"
     )
-    assert list(rows[0]) == ["item_id", "similar_item_id", "score", "rank"] and len(rows) == 80
+    listed = [f"similar_{each}" for each in id_columns(name)]
+    assert list(rows[0]) == ["item_id", *listed, "score", "rank"] and len(rows) == 80
     gaps = np.subtract(items_of(rows), items_of(rows, "similar_item_id"))
     assert gaps.all() and (gaps % 4 == 0).mean() > 0.9
     assert items_of(db.load(name).similar(0, k=2), "item") == items_of(rows[:2], "similar_item_id")

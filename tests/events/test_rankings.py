@@ -34,6 +34,7 @@ def fitted(name, log, **options):
 
 
 X = clustered(200, 40, 4).astype(float)
+X = X[X.any(axis=1)]
 LOG = log_of(*np.nonzero(X))
 
 
@@ -77,7 +78,7 @@ def test_als_solves_a_user_as_the_library_does():
         peer = AlternatingLeastSquares(5, 3)
         peer.item_factors = model.item_vectors
         expected = peer.recalculate_user(
-            np.arange(200), sparse.csr_matrix(10 * X, dtype=np.float32)
+            np.arange(len(X)), sparse.csr_matrix(10 * X, dtype=np.float32)
         )
     assert LOG.liked.lengths.min() < 5 < LOG.liked.lengths.max(), "both ways to solve it"
     np.testing.assert_allclose(model.user_vectors(LOG.liked), expected, atol=1e-4)
