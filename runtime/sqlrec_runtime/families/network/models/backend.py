@@ -12,7 +12,8 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.reporting import has_listener
 
 # Keras imports these if it can, for features that we do not use. That takes over a second.
-_UNUSED_BY_KERAS = ("sklearn", "scipy", "matplotlib", "jax", "torch", "IPython")
+_UNUSED_BY_KERAS = ("sklearn", "scipy", "matplotlib", "IPython")
+_OTHER_BACKENDS = ("jax", "torch")  # SciPy takes these for loaded if sys.modules names them.
 
 
 @cache
@@ -44,7 +45,8 @@ def has_fast_bfloat16() -> bool:
 @contextmanager
 def _unused_libraries_hidden() -> Iterator[None]:
     """Only in a process of our own. A user's may want those features."""
-    hidden = [name for name in _UNUSED_BY_KERAS if name not in sys.modules and has_listener()]
+    unused = _UNUSED_BY_KERAS + (() if "scipy" in sys.modules else _OTHER_BACKENDS)
+    hidden = [name for name in unused if name not in sys.modules and has_listener()]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
         yield
