@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,7 @@ class Result:
         self._table = table
         self.message = message
         self.truncated = truncated  # More rows exist than a shell asked for.
+        self.chart: Callable[[list[dict[str, Any]]], str] | None = None  # SVG of its rows, in Jupyter
 
     @classmethod
     def of(cls, rows: list[dict[str, Any]], types: dict[str, pa.DataType] | None = None) -> Result:

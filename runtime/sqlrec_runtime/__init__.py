@@ -13,6 +13,7 @@ _LAZY = {
     "recommend": "sqlrec_runtime.tasks.recommend",
     "embed": "sqlrec_runtime.tasks.embed",
     "promote": "sqlrec_runtime.tasks.promote",
+    "monitor": "sqlrec_runtime.tasks.monitor",
     "export": "sqlrec_runtime.tasks.export",
     "Estimator": "sqlrec_runtime.families.network.models.estimator",
     "EstimatorSpec": "sqlrec_runtime.families.network.models.estimator",

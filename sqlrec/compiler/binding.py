@@ -1,5 +1,6 @@
 """Gives each of the query's columns its part in a training. It needs their names alone."""
 
+from sqlrec_runtime.spec.rules import RETRIEVAL_COLUMNS
 import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -34,15 +35,17 @@ def bind(
     base: ModelMetadata | None = None,
 ) -> Binding:
     source, names = statement.source, ColumnNames(columns)
+    added = RETRIEVAL_COLUMNS if checked.settings.negatives.negatives_from else ()
     if base is not None:
         with at(source, statement.query):
-            names.bind_all(base.columns)
-    model = checked.settings.model_type
-    if not statement.labels and base is None and not model.learns_from_positives:
+            names.bind_all(each for each in base.columns if each not in added)
+    model, draws = checked.settings.model_type, checked.settings.negatives.negatives
+    if not statement.labels and base is None and not checked.settings.has_only_positives:
         raise source.error(missing_label_text(model), statement.into.span)
     inherited = [
         syntax.Name(name, span=statement.query.span)
         for name in (base.label.columns if base else ())
+        if not draws or names.find(name)
     ]
     labels = []
     for name in statement.labels or inherited:
@@ -87,7 +90,7 @@ def bind(
     groups = {clause.group.text.lower() for clause in statement.columns if clause.group} - {"time"}
     unlisted = Request(syntax.Star(span=statement.model_type.span))
     crossed = set(columns_requested(crosses))
-    for column in candidates if len(groups) < 2 else ():
+    for column in candidates if len(groups) < 2 and not draws else ():
         if column not in crossed:
             claims.setdefault(column, [(0, unlisted)])
     features = [

@@ -1,5 +1,6 @@
 """Checks what needs no database and no store: the names and values of models and options."""
 
+from sqlrec_runtime.spec.rules import Rules
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pkgutil import resolve_name
@@ -11,7 +12,7 @@ from sqlrec.language import syntax
 from sqlrec.language.limits import MAX_COLUMNS
 from sqlrec.language.source import Source
 from sqlrec.language.verbs import verb_of
-from sqlrec_runtime.errors import require_extra
+from sqlrec_runtime.errors import Error, require_extra
 from sqlrec_runtime.spec.catalog import find_model
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.explainers import check_explainer
@@ -21,6 +22,8 @@ from sqlrec_runtime.spec.models import ModelType
 from sqlrec_runtime.spec.options import ExportOptions
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.store.references import ModelRef, parse_alias
+
+_SIDES = ("user", "item", "time")
 
 
 @dataclass(frozen=True)
@@ -81,8 +84,21 @@ def check_predict(statement: syntax.Predict) -> list[str]:
     return notices
 
 
-def check_evaluate(statement: syntax.Evaluate) -> list[str]:
+def check_lists(statement: syntax.Recommend | syntax.Evaluate | syntax.Promote) -> list[str]:
     notices, source = check_scoring(statement), statement.source
+    rankers = list(filter(None, getattr(statement, "rankers", [getattr(statement, "ranker", None)])))
+    for name in rankers:
+        model_ref(source, name)
+        if getattr(statement, "similar", False):
+            raise source.error("SIMILAR has no user for a ranker to read. Leave THEN out.", name.span)
+    with at(source, statement.model, statement.options):
+        values = option_values(source, statement.options)
+        Rules.read(type(statement).__name__.upper(), values).check(bool(rankers))
+    return notices
+
+
+def check_evaluate(statement: syntax.Evaluate) -> list[str]:
+    notices, source = check_lists(statement), statement.source
     for name in statement.others:
         model_ref(source, name)
     if statement.into is None and "evaluate.mode" in option_values(source, statement.options):
@@ -103,7 +119,7 @@ def check_explain(statement: syntax.Explain) -> list[str]:
 
 
 def check_promote(statement: syntax.Promote) -> list[str]:
-    notices = check_scoring(statement)
+    notices = check_lists(statement)
     check_alias(statement)
     return notices
 
@@ -143,7 +159,19 @@ def check_train(statement: syntax.Train) -> CheckedTrain:
         values = option_values(source, statement.options)
         settings = _read_settings(model_type, values, statement.warm_start is not None)
         model_type.check_installed()
-    requests = read_requests(source, statement.columns, model_type.groups)
+        if (first_stage := settings.negatives.negatives_from) is not None:
+            try:
+                ModelRef.parse(first_stage)
+            except Error as error:
+                raise OptionError("train.negatives_from", str(error)) from None
+    draws = settings.negatives.negatives is not None
+    requests = read_requests(source, statement.columns, [*model_type.groups, *_SIDES * draws])
+    needed = {"item"} if first_stage else {"user", "item"}
+    if draws and not needed <= {each.group for each in requests}:
+        message = "train.negatives needs each column on a side: COLUMN … FOR user COLUMN … FOR item."
+        raise source.error(message, statement.model_type.span)
+    if draws and statement.labels[1:]:
+        raise source.error("train.negatives goes with one label, or none.", statement.labels[1].span)
     into = model_ref(source, statement.into)
     if not into.is_bare:
         message = "INTO takes a name without @: each training adds the next version."
@@ -153,7 +181,7 @@ def check_train(statement: syntax.Train) -> CheckedTrain:
         raise source.error(message, statement.warm_start.span)
     if statement.warm_start is not None:
         model_ref(source, statement.warm_start)
-    elif not statement.labels and not model_type.learns_from_positives:
+    elif not statement.labels and not settings.has_only_positives:
         raise source.error(missing_label_text(model_type), statement.into.span)
     else:
         _check_columns(statement, model_type, requests)

@@ -12,6 +12,7 @@ from sqlrec.compiler.profile import Kind, Profile, Profiler
 from sqlrec.language.source import Source
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.columns import (
+    DEFAULT_GROUP,
     MAX_SEQUENCE,
     AnyCategory,
     Bins,
@@ -66,6 +67,8 @@ def derive_features(
         with at(source, request.selector):
             if isinstance(feature, Embedding) and feature.share is not None:
                 feature = with_owner(feature, inherited or [each for each, _ in found], request.dim)
+            if feature.group not in settings.model_type.groups:  # A side, for train.negatives
+                feature = replace(feature, group=DEFAULT_GROUP)
             features |= {repr(each): each for each in settings.adapted(feature)}
     embedded = dict.fromkeys(
         f.column for f, request in found if request.uses("EMBEDDING", "SEQUENCE")

@@ -22,14 +22,14 @@ _NEGATIVE = re.compile(r"0|-1|f(alse)?|neg(ative)?|skip(ped)?|n|none|(no|not|non
 
 
 def derive_labels(profiler: Profiler, columns: list[str], settings: TrainSettings) -> Label:
-    if not settings.model_type.learns_from_positives:
+    if not settings.has_only_positives or (columns and settings.purpose == "regressor"):
         labels = [_derive_label(profiler, column, settings) for column in columns]
         if len(labels) > 1 and any(label.size > 1 for label in labels):
             raise OptionError(
                 "model.label_dimension", "Each of several labels is one number.", False
             )
         return as_one(labels)
-    if settings.loss is not None:
+    if settings.loss is not None and settings.model_type.learns_from_positives:
         raise OptionError(
             "model.loss", f"{settings.model_type.name} has a loss of its own.", in_value=False
         )
@@ -131,6 +131,10 @@ def _vector(profile: Profile, size: int, settings: TrainSettings) -> Label:
 def describe_label(label: Label, settings: TrainSettings) -> str:
     if label.task == "several":
         return " ".join(describe_label(part, settings) for part in label.parts)
+    if count := settings.negatives.negatives:
+        source = settings.negatives.negatives_from
+        how = f"among the candidates of {source}" if source else "by popularity"
+        return f"Each positive row gets up to {count} negatives, drawn {how}."
     if label.task == "retrieval":
         rows = (
             f"Each row whose {label.column} is {spelled(label.classes[1])}"

@@ -21,7 +21,7 @@ def result_html(result: Result) -> str:
     html = table_html(table.column_names, rows, [is_numeric(each.type) for each in table.columns])
     if not is_single_row(result):
         html += remark(row_count_text(result, len(table)))
-    return block(html)
+    return block(html + (result.chart(result.rows()) if result.chart else ""))
 
 
 def table_html(names: Sequence[str], rows: Iterable[Sequence[str]], numeric: Sequence[bool]) -> str:

@@ -146,14 +146,19 @@ class _Parser(Cursor):
         )
 
     def _evaluate(self, query: syntax.Query) -> syntax.Evaluate:
-        """model {, model} lists [WITH options] [LABEL name] [INTO table]"""
-        (model, *others), lists, options = (
-            self.separated(self._model),
-            self._lists(),
-            self._options(),
-        )
+        """model [THEN ranker] {, model [THEN ranker]} lists [WITH options] [LABEL name] [INTO table]"""
+        (model, *others), rankers = zip(*self.separated(self._stages), strict=True)
+        lists, options = self._lists(), self._options()
         label = self._label() if self.accept("LABEL") else None
-        return syntax.Evaluate(query, model, options, label, self._into(), tuple(others), **lists)
+        more = tuple(others), rankers if any(rankers) else ()
+        return syntax.Evaluate(query, model, options, label, self._into(), *more, **lists)
+
+    def _monitor(self, query: syntax.Query) -> syntax.Monitor:
+        """model [WITH options] [INTO table]"""
+        return syntax.Monitor(query, self._model(), self._options(), self._into())
+
+    def _stages(self) -> tuple[syntax.Name, syntax.Name | None]:
+        return self._model(), self._model() if self.accept("THEN") else None
 
     def _explain(self, query: syntax.Query) -> syntax.Explain:
         """model [WITH options] [USING explainer] [INTO table]"""
@@ -162,15 +167,15 @@ class _Parser(Cursor):
         return syntax.Explain(query, model, options, explainer, self._into())
 
     def _recommend(self, query: syntax.Query) -> syntax.Recommend:
-        """k [SIMILAR] lists [WITH options] USING model [INTO table]"""
+        """k [SIMILAR] lists [WITH options] USING model [THEN ranker] [INTO table]"""
         k = self.peek()
         if k.kind is not Kind.NUMBER or not k.text.isdigit() or int(k.text) == 0:
             raise self.unexpected("the number of items for each user, such as 10")
         self.advance()
         similar, lists, options = self.accept("SIMILAR"), self._lists(), self._options()
         self.expect("USING")
-        model = self._model()
-        return syntax.Recommend(query, int(k.text), model, options, self._into(), similar, **lists)
+        (model, ranker), into = self._stages(), self._into()
+        return syntax.Recommend(query, int(k.text), model, options, into, similar, ranker, **lists)
 
     def _promote(self, query: syntax.Query) -> syntax.Promote:
         """model AS alias lists [WITH options] [INTO table]"""

@@ -130,6 +130,7 @@ class Evaluate(Statement, WithLists):
     label: Name | None = None
     into: Path | None = None
     others: tuple[Name, ...] = ()  # More models
+    rankers: tuple[Name | None, ...] = ()  # After each model's THEN, if any has one
 
 
 @dataclass(frozen=True)
@@ -149,6 +150,7 @@ class Recommend(Statement, WithLists):
     options: tuple[Option, ...] = ()
     into: Path | None = None
     similar: bool = False
+    ranker: Name | None = None
 
 
 @dataclass(frozen=True)
@@ -156,6 +158,14 @@ class Promote(Statement, WithLists):
     query: Query
     model: Name
     alias: Name
+    options: tuple[Option, ...] = ()
+    into: Path | None = None
+
+
+@dataclass(frozen=True)
+class Monitor(Statement):
+    query: Query
+    model: Name
     options: tuple[Option, ...] = ()
     into: Path | None = None
 

@@ -1,5 +1,8 @@
 """TO EVALUATE."""
 
+from functools import partial
+from itertools import zip_longest
+from sqlrec.display.charts import models_chart
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,7 +16,7 @@ from sqlrec.compiler.render import write_program
 from sqlrec.database.base import Stage, Write
 from sqlrec.language import syntax
 from sqlrec.result import Result
-from sqlrec.statements.context import Context, ProgramStatement
+from sqlrec.statements.context import Context, ModelToRun, ProgramStatement
 from sqlrec.statements.lists import ListClauses
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.events import Notice
@@ -46,10 +49,14 @@ class Evaluate(ProgramStatement):
         if statement.label is not None:
             with at(source, statement.label):
                 label = columns.bind(statement.label.text)
-        for name, model in zip(names, self._models, strict=True):
+        self._rankers: list[ModelToRun | None] = []
+        for name, model, then in zip_longest(names, self._models, statement.rankers):
+            self._rankers.append(ranker := then and self._use(context.model_to_run(source, then)))
             if model.stored:
                 with at(source, name, statement.options):
-                    self._check(model.stored, columns, label, clauses)
+                    self._check(model.stored, columns, label, clauses, bool(then))
+            if ranker:
+                clauses.check_ranker(ranker, then, model, columns.names)
         clauses.stage(folder)
         self._input = context.stage(statement.query.text, folder / "input.parquet")
         return write_program(
@@ -58,6 +65,7 @@ class Evaluate(ProgramStatement):
             model=self._models[0].reference,
             store=self._models[0].store,
             others=[[each.reference, each.store] for each in self._models[1:]],
+            rankers=[each and [each.reference, each.store] for each in self._rankers if statement.rankers],
             **clauses.files,
             label=label,
             options={k: v for k, v in self._values.items() if k != "evaluate.mode"},
@@ -90,14 +98,17 @@ class Evaluate(ProgramStatement):
                 verb="EVALUATE", append=self._mode == "append", replace=self._mode == "replace"
             )
             context.database.write_table(self._statement.into.parts, stages, write)
-        return context.database.read_stages(stages, context.max_rows) if stages[1:] else measured
+        result = context.database.read_stages(stages, context.max_rows) if stages[1:] else measured
+        if self._models[1:]:
+            result.chart = partial(models_chart, segment=self._settings.segment)
+        return result
 
     def _names(self, counts: list[int]) -> pa.Table:
         now, rows = datetime.now(UTC), []
-        for model, count in zip(self._models, counts, strict=True):
+        for model, ranker, count in zip(self._models, self._rankers, counts, strict=True):
             assert model.stored is not None
             row = {
-                "model": model.stored.name,
+                "model": model.stored.name + (f" THEN {ranker.stored}" if ranker else ""),
                 "version": model.stored.metadata.version,
                 "evaluated_at": now,
             }
@@ -105,10 +116,11 @@ class Evaluate(ProgramStatement):
         return pa.Table.from_pylist(rows, _NAMES)
 
     def _check(
-        self, stored: StoredModel, columns: ColumnNames, label: str | None, clauses: ListClauses
+        self, stored: StoredModel, columns: ColumnNames, label: str | None, clauses: ListClauses, has_ranker: bool
     ) -> None:
         model, settings = stored.metadata, self._settings
-        check_measuring(model, clauses.asked)
+        asked = clauses.asked._replace(reorders=has_ranker or clauses.asked.reorders)
+        check_measuring(model, asked)
         metrics_for(model.label, settings.metrics, settings.group)
         for name in filter(None, (settings.group, settings.segment)):
             columns.bind(name)
@@ -117,7 +129,7 @@ class Evaluate(ProgramStatement):
                 f"LABEL renames a model's one label, and {stored} has "
                 f"{len(model.label.columns)}. Leave it out."
             )
-        if is_measured_on_lists(model, settings, clauses.asked.any or bool(self._models[1:])):
+        if is_measured_on_lists(model, settings, asked.any or bool(self._models[1:])):
             clauses.check_measuring(model, columns)
         else:
             columns.bind_all([*model.columns, *([label] if label else model.label.columns)])

@@ -1,17 +1,18 @@
 """FROM, GIVEN and EXCEPT, for every statement that has them."""
 
+from sqlrec_runtime.spec.rules import RETRIEVAL_COLUMNS, Rules
 from pathlib import Path
 from typing import Any
 
 from sqlrec.compiler.options import at
 from sqlrec.database.base import Stage
 from sqlrec.language import syntax
-from sqlrec.statements.context import Context
+from sqlrec.statements.context import Context, ModelToRun
 from sqlrec_runtime.errors import listing
 from sqlrec_runtime.spec.event_columns import side_columns
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.groups import statement_settings
-from sqlrec_runtime.spec.lists import Asked, event_columns, learned_from_events
+from sqlrec_runtime.spec.lists import Asked, check_ranker, event_columns, learned_from_events
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.options import RecommendOptions
@@ -33,12 +34,10 @@ class ListClauses:
         self.columns = {
             name: context.columns_of(statement.source, q) for name, q in self.queries.items()
         }
-        repeat = statement_settings(
-            type(statement).__name__.upper(), RecommendOptions, values
-        ).repeat
-        self.asked = Asked(
-            "items" in self.queries, "given" in self.queries, "seen" in self.queries, repeat
-        )
+        verb = type(statement).__name__.upper()
+        options, rules = statement_settings(verb, RecommendOptions, values), Rules.read(verb, values)
+        self._label, has = options.label, self.queries.__contains__
+        self.asked = Asked(has("items"), has("given"), has("seen"), options.repeat, rules.any)
 
     @property
     def files(self) -> dict[str, str | None]:
@@ -61,6 +60,15 @@ class ListClauses:
             self._require("items", side_columns(model.features, "item"))
         users = list(filter(columns.find, side_columns(model.features, "user")))
         self.check_except({"users": users, "items": self.columns.get("items", ids.listed)})
+
+    def check_ranker(self, ranker: ModelToRun, name: syntax.Name, first: ModelToRun, users: list[str]) -> None:
+        if ranker.stored is None or first.stored is None:
+            return
+        kept = first.stored.metadata.columns if first.stored.metadata.events else []
+        offered = {each.lower(): each for each in [*kept, *users, *self.columns.get("items", ()), *RETRIEVAL_COLUMNS]}
+        with at(self._statement.source, name, self._statement.options):
+            check_ranker(ranker.stored.metadata, self._label)
+            ColumnNames(offered.values()).bind_all(ranker.stored.metadata.columns, "Each of the query and FROM (items)")
 
     def check_except(self, sides: dict[str, list[str]]) -> None:
         if (query := self.queries.get("seen")) is None:

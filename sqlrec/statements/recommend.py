@@ -34,10 +34,14 @@ class Recommend(ProgramStatement):
         clauses = ListClauses(statement, self._values, context)
         model = self._model.stored.metadata if self._model.stored else None
         items = clauses.columns.get("items")
+        self._ranker = None
+        if statement.ranker is not None:
+            self._ranker = self._use(context.model_to_run(source, statement.ranker))
+            clauses.check_ranker(self._ranker, statement.ranker, self._model, users)
         if model is not None:
             with at(source, statement.model, statement.options):
                 check_recommending(model, clauses.asked, statement.similar)
-                ranked_label(model.label, self._values.get("recommend.label"))
+                ranked_label(model.label, None if self._ranker else self._values.get("recommend.label"))
             items = items or (model.events.listed if model.events else None)
         if items is not None:
             self._check_names(clauses, users, [self._prefix + name for name in items])
@@ -54,6 +58,7 @@ class Recommend(ProgramStatement):
             similar=statement.similar,
             model=self._model.reference,
             store=self._model.store,
+            ranker=self._ranker and [self._ranker.reference, self._ranker.store],
             options=self._values,
         )
 
@@ -66,7 +71,8 @@ class Recommend(ProgramStatement):
         ]
         into, stored = self._statement.into, self._model.stored
         if into is None:
-            context.emit(Notice(f"Recommended with {stored}."))
+            then = f", then {self._ranker.stored}" if self._ranker else ""
+            context.emit(Notice(f"Recommended with {stored}{then}."))
             return context.database.read_stages(stages, context.max_rows)
         return context.write(into, stages, stored, Write(verb="RECOMMEND"))
 

@@ -1,5 +1,8 @@
 """TO TRAIN."""
 
+from sqlrec.compiler.negatives import ranker_label, retrieval_features, sides_of
+from sqlrec_runtime.spec.lists import require_log
+from sqlrec_runtime.store.references import ModelRef
 from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -27,7 +30,7 @@ from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.cluster import Shape
 from sqlrec_runtime.spec.columns import Feature, Label, columns_of
 from sqlrec_runtime.spec.declaration import OptionError
-from sqlrec_runtime.spec.event_columns import columns_for, id_columns
+from sqlrec_runtime.spec.event_columns import columns_for, id_columns, ranker_ids
 from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.spec.ignored_options import ignored_options
 from sqlrec_runtime.spec.metadata import ModelMetadata
@@ -87,6 +90,7 @@ class Train(ProgramStatement):
             statement, self._checked, columns, self._base.metadata if self._base else None
         )
         self._check_validation_query(context, binding)
+        sides = self._sides(context, binding, columns) if self._settings.negatives.negatives else {}
 
         stage = context.stage(statement.query.text, folder / "input.parquet")
         if not stage.rows:
@@ -95,6 +99,9 @@ class Train(ProgramStatement):
         if (select := self._settings.validation.select) is not None:
             context.stage(select, folder / "validation.parquet")
         label, features = self._derive(context, stage, binding)
+        if sides and not self._settings.negatives.negatives_from:
+            with at(self._source, statement.model_type):
+                ranker_ids(features, sides)
         if context.compiling:
             context.planned[store.location, into.name] = store.planned(
                 self._plan(label, features, binding.time)
@@ -107,6 +114,7 @@ class Train(ProgramStatement):
             features=features,
             label=list(label.parts) if label.task == "several" else label,
             time=binding.time,
+            sides=sides,
             id_types=_id_types(stage, features) if label.task == "retrieval" else {},
             options=self._options(),
             has_validation_data=select is not None,
@@ -182,10 +190,22 @@ class Train(ProgramStatement):
                 self._checked, values=values, settings=TrainSettings.read(model, values)
             )
 
+    def _sides(self, context: Context, binding: Binding, columns: list[str]) -> dict[str, list[str]]:
+        with at(self._source, self._statement.model_type, self._statement.options):
+            if (name := self._settings.negatives.negatives_from) is not None:
+                try:
+                    ids = require_log(context.open(ModelRef.parse(name)).metadata, "train.negatives_from")
+                    ColumnNames(columns).bind_all([*ids.user, *ids.item])
+                except Error as error:
+                    raise OptionError("train.negatives_from", str(error)) from None
+            return sides_of(binding, columns, self._settings)
+
     def _check_validation_query(self, context: Context, binding: Binding) -> None:
         if (query := self._settings.validation.select) is None:
             return
         needed = self._base.metadata.columns if self._base else binding.columns
+        if self._settings.negatives.negatives:
+            needed = binding.columns
         if self._settings.model_type.learns_from_events:
             sides = {request.group: column for column, request in reversed(binding.features)}
             needed = list(sides.values())
@@ -206,8 +226,11 @@ class Train(ProgramStatement):
                 if base is None:
                     label = derive_labels(profiler, binding.labels, settings)
                     label = with_earlier_positives(label, self._earlier_labels(context), settings)
+                    if settings.negatives.negatives and label.task == "retrieval":
+                        label = ranker_label(label, stage.columns, settings)
                 else:
-                    label = inherited_label(base, binding.labels, settings)
+                    labels = binding.labels or base.metadata.label.columns
+                    label = inherited_label(base, labels, settings)
                 settings.check_label(label)
             context.emit(Notice(describe_label(label, settings)))
             if settings.model_type.learns_from_events:
@@ -221,7 +244,9 @@ class Train(ProgramStatement):
                 context.emit,
                 base.metadata.features if base else None,
             )
-        if base is not None:
+        if base is None:
+            features += retrieval_features(settings)
+        else:
             with at(self._source, statement.warm_start or statement.into, statement.options):
                 features = inherited_features(base, features)
                 check_inheritance(base.metadata, settings, features, label)

@@ -24,6 +24,7 @@ from sqlrec_runtime.store.store import StoredModel, Upload
 
 _DAY_SECONDS = 86_400
 _RANDOM_SHARE = 0.2
+_TIMES = "events/times.npy"
 _HISTORY_FILES = ("starts", "items", "weights")
 
 
@@ -71,7 +72,7 @@ class EventLog:
     shares: (
         np.ndarray
     )  # Of the users who like each item. It is known where the events are not kept.
-    times: np.ndarray | None = None  # Beside the histories' events. They are not saved.
+    times: np.ndarray | None = None  # Beside the histories' events
 
     @classmethod
     def of(
@@ -150,10 +151,24 @@ class EventLog:
             is_held = np.isin(
                 rows * width + events.items, owners[chosen] * width + liked.indices[chosen]
             )
-        kept = events.filter(~is_held)
-        times = None if self.times is None else self.times[~is_held]
-        log = replace(self, histories=kept, shares=_shares(kept, len(self.items)), times=times)
-        return log, events.filter(is_held & is_liked)
+        return self._filter(~is_held), events.filter(is_held & is_liked)
+
+    def without(self, places: np.ndarray) -> "EventLog":
+        """Less the pairs of these events of the histories. With a time, all that followed goes too."""
+        events = self.histories
+        rows = events.rows
+        if self.times is None:
+            pairs = rows * np.int64(len(self.items)) + events.items
+            return self._filter(~np.isin(pairs, pairs[places]))
+        cuts = events.starts[1:].copy()
+        np.minimum.at(cuts, rows[places], places)
+        return self._filter(np.arange(len(rows)) < cuts[rows])
+
+    def with_events(self, events: Histories, times: np.ndarray | None) -> "EventLog":
+        return replace(self, histories=events, shares=_shares(events, len(self.items)), times=times)
+
+    def _filter(self, kept: np.ndarray) -> "EventLog":
+        return self.with_events(self.histories.filter(kept), None if self.times is None else self.times[kept])
 
     def save(self, upload: Upload) -> None:
         for name, ids in (("users", self.users), ("items", self.items)):
@@ -162,6 +177,8 @@ class EventLog:
         for name in _HISTORY_FILES:
             add_array(upload, f"events/history_{name}.npy", getattr(self.histories, name))
         add_array(upload, "events/shares.npy", self.shares)
+        if self.times is not None:
+            add_array(upload, _TIMES, self.times)
 
     @classmethod
     def load(cls, stored: StoredModel) -> "EventLog | None":
@@ -178,7 +195,8 @@ class EventLog:
         histories = Histories(
             *(map_array(stored, f"events/history_{n}.npy") for n in _HISTORY_FILES)
         )
-        return cls(columns, users, items, histories, map_array(stored, "events/shares.npy"))
+        times = map_array(stored, _TIMES) if _TIMES in stored.manifest.files else None
+        return cls(columns, users, items, histories, map_array(stored, "events/shares.npy"), times)
 
 
 def _shares(histories: Histories, item_count: int) -> np.ndarray:

@@ -3,6 +3,7 @@
 Data flows one way: rows → `prepare` → a fitted encoder and encoded rows → `fit` → `save` → `load`.
 """
 
+from sqlrec_runtime.scoring.reference import Reference
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
@@ -125,6 +126,7 @@ class Family(ABC):
     ) -> None:
         save_encoder(upload, fitted.scorer.encoder, fitted.prepared.background, elsewhere)
         save_objective(upload, fitted.scorer.objective)
+        Reference.of_rows(fitted.scorer, fitted.prepared).save(upload)
 
     @abstractmethod
     def save_model(self, upload: Upload, fitted: Fitted) -> None:

@@ -34,6 +34,7 @@ class Users(NamedTuple):
 class Catalog(ABC):
     items: pa.Table  # As a list shows them
     is_thread_safe = False
+    tells_similar: bool
 
     @property
     @abstractmethod
@@ -63,7 +64,7 @@ class HistoryCatalog(Catalog):
         self, ranking: Ranking, log: EventLog, attributes: Sequence[Feature], items: pa.Table | None
     ) -> None:
         self._ranking, self._log, self._attributes = ranking, log, attributes
-        self._numbers = None
+        self._numbers, self.tells_similar = None, ranking.is_personal
         if items is None:
             self.items = log.items.table.select(log.columns.listed)
             return

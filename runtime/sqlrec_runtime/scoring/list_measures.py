@@ -1,5 +1,6 @@
 """Measures the lists that a model serves, against rows of held-out pairs."""
 
+from sqlrec_runtime.spec.rules import RETRIEVAL_COLUMNS
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,11 +9,11 @@ import pyarrow as pa
 from sqlrec_runtime.data.events import EventLog
 from sqlrec_runtime.data.histories import Histories
 from sqlrec_runtime.data.id_table import fingerprints, first_rows_of
-from sqlrec_runtime.errors import count_of
+from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.metrics.lists import ListMeasures
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.scoring.lists import Clauses, Lister
-from sqlrec_runtime.scoring.retrievers import Retriever
+from sqlrec_runtime.scoring.retrievers import Retriever, RowRetriever
 from sqlrec_runtime.spec.event_columns import side_columns
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.names import ColumnNames
@@ -31,6 +32,7 @@ def measure_lists(
     firsts, who = first_rows_of(fingerprints(pairs, group or model.columns.user))
     columns = ColumnNames(pairs.column_names)
     own = [*side_columns(model.stored.metadata.features, "user"), *(group or ())]
+    own += _read_later(model, pairs, clauses, known, firsts[who])
     users = pairs.select(list(dict.fromkeys(filter(None, map(columns.find, own))))).take(firsts)
     lister = Lister(model, clauses, users, known, each_once=True)
     count, wanted = len(lister.catalog.items), lister.places(pairs)
@@ -50,3 +52,23 @@ def measure_lists(
         meter.advance(len(rows))
     lister.report()
     return measures
+
+
+def _read_later(
+    model: Retriever, pairs: pa.Table, clauses: Clauses, known: EventLog | None, firsts: np.ndarray
+) -> list[str]:
+    """The users' columns that the ranker and the rules read. `firsts` is each row's user's first."""
+    read = clauses.rules.names
+    if clauses.ranker is not None:
+        read |= {name.lower() for name in clauses.ranker.stored.metadata.columns}
+    logs = filter(None, (model.log, known if isinstance(model, RowRetriever) else None))
+    tables = [*(log.items.table for log in logs), *[clauses.items] * isinstance(clauses.items, pa.Table)]
+    read -= {"score", *RETRIEVAL_COLUMNS, *(name.lower() for each in tables for name in each.column_names)}
+    names = [name for name in pairs.column_names if name.lower() in read]
+    for name in (each for each in names if not pa.types.is_nested(pairs[each].type)):
+        if not np.array_equal(keys := fingerprints(pairs, [name]), keys[firsts]):
+            raise Error(
+                f"{name} differs among the rows of one user, who gets one list. If it is the item's, "
+                "select it in FROM (items). Else give each user one value."
+            )
+    return names

@@ -1,7 +1,11 @@
 """Makes lists. Serving and measuring both come here, so a list is measured as it is served."""
 
+from sqlrec_runtime.spec.lists import Asked
+from sqlrec_runtime.scoring.inventory import Inventory
+from sqlrec_runtime.scoring.reranking import Reranker
+from sqlrec_runtime.spec.rules import Rules
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -25,13 +29,20 @@ _FEW_USERS = 9
 
 @dataclass(frozen=True)
 class Clauses:
-    """FROM, GIVEN, EXCEPT and recommend.repeat."""
+    """FROM, GIVEN, EXCEPT, THEN and the recommend.* options."""
 
-    items: pa.Table | None = None
+    items: pa.Table | Inventory | None = None
     given: pa.Table | None = None
     seen: pa.Table | None = None
     repeat: bool | None = None
     barred: pa.Table | None = None  # Items for no list
+    rules: Rules = field(default_factory=Rules)
+    ranker: RowRetriever | None = None
+
+    @property
+    def asked(self) -> Asked:
+        items, given, seen = (each is not None for each in (self.items, self.given, self.seen))
+        return Asked(items, given, seen, self.repeat, bool(self.ranker or self.rules.any))
 
 
 class Lists(NamedTuple):
@@ -59,28 +70,20 @@ class Lister:
     ) -> None:
         self._model, self._clauses, self._rows = model, clauses, users
         self.known, self._similar, self._strangers = known or model.log, similar, 0
-        items, is_released = clauses.items, isinstance(model, RowRetriever)
-        self._repeats = (
-            is_released and items is not None if clauses.repeat is None else clauses.repeat
-        )
-        if items is None and is_released and self.known is not None and self.known is not model.log:
+        items, has_rows = clauses.items, isinstance(model, RowRetriever)
+        self._repeats = bool(clauses.repeat)
+        if clauses.repeat is None and has_rows and items is not None:
+            # As first released, a model of rows with FROM leaves out only what EXCEPT names.
+            self._repeats = clauses.ranker is None or not (self.known and self.known.keeps_events)
+        if items is None and has_rows and self.known is not None and self.known is not model.log:
             items = self.known.items.table
-        self._is_own = items is None
-        self.catalog: Catalog
-        if items is None:
-            self.catalog = model.own_catalog
-        elif isinstance(model, RowRetriever):
-            if model.columns is not None and (each_once or similar or not self._repeats):
-                items = items.take(first_rows_of(fingerprints(items, model.columns.item))[0])
-            self.catalog = model.catalog(items, () if similar else users.column_names)
-        else:
-            self.catalog = model.catalog(items)
-
-    def places(self, items: pa.Table) -> np.ndarray:
-        """Of these items in the catalog, or -1."""
-        ids, places = self._ids
-        numbers = ids.numbers(items)
-        return numbers if places is None else places[numbers]
+        if not isinstance(items, Inventory):
+            is_plain = self._repeats and not (each_once or similar or clauses.ranker)
+            if has_rows and items is not None and model.columns is not None and not is_plain:
+                items = each_item_once(model, items)
+            items = Inventory(model, items, () if similar else users.column_names)
+        self.inventory, self.catalog, self.places = items, items.catalog, items.places
+        self._reranker: Reranker | None = None
 
     def lists(self, k: int) -> Iterator[Lists]:
         if self._similar:
@@ -88,10 +91,12 @@ class Lister:
         users, own = self.users()
         left_out = self._left_out(own)
         self._strangers = self._model.reads_histories * int((users.histories.lengths == 0).sum())
-        return self._best(lambda rows: self.catalog.scores(users.part(rows)), left_out, k)
+        return self._best(lambda rows: self.catalog.scores(users.part(rows)), users.rows, left_out, k)
 
     def report(self) -> None:
         self.catalog.report()
+        if self._reranker is not None:
+            self._reranker.report()
         if self._strangers > max(len(self._rows) / 2, _FEW_USERS):
             text = (
                 f"{self._model.stored} knows no events of {self._strangers:,} of the {len(self._rows):,} "
@@ -103,7 +108,7 @@ class Lister:
         rows, count = self._model.completed(self._rows, "item"), len(self._rows)
         own = Histories.of(np.arange(count), self.places(rows), count)
         return self._best(
-            lambda part: self.catalog.similar(rows.take(part)), self._left_out(own), k
+            lambda part: self.catalog.similar(rows.take(part)), rows, self._left_out(own), k
         )
 
     def users(self) -> tuple[Users, Histories]:
@@ -137,7 +142,7 @@ class Lister:
             if model.log is not None:
                 tastes.append(_renumbered(taken, items, model.log.items, model.log.items.numbers))
             if not self._repeats:
-                same = model.log.items if self._is_own and model.log is not None else None
+                same = model.log.items if self.inventory.is_own and model.log is not None else None
                 own.append(_renumbered(taken, items, same, self.places))
         return Users(rows, _joined(tastes, count), is_given), _joined(own, count)
 
@@ -162,27 +167,31 @@ class Lister:
         )
 
     def _best(
-        self, scores: Callable[[np.ndarray], np.ndarray], left_out: Histories, k: int
+        self, scores: Callable[[np.ndarray], np.ndarray], users: pa.Table, left_out: Histories, k: int
     ) -> Iterator[Lists]:
-        count, size = len(self._rows), self.catalog.block_users
+        count, catalog, clauses = len(users), self.catalog, self._clauses
+        if clauses.asked.reorders:
+            prefix = "similar_" * self._similar
+            self._reranker = Reranker(self.inventory, users, clauses.rules, clauses.ranker, prefix)
 
         def best(rows: np.ndarray) -> Lists:
-            found = scores(rows) if len(self.catalog.items) else np.zeros((len(rows), 0))
-            return Lists(rows, *best_items(found, left_out.take(rows), k))
+            if not len(catalog.items):
+                return Lists(rows, np.zeros((len(rows), 0), np.intp), np.zeros((len(rows), 0)))
+            found, barred = scores(rows), left_out.take(rows)
+            if self._reranker is None:
+                items, found = best_items(found, barred, k)
+                return Lists(rows, items, catalog.shown(np.where(items >= 0, found, 0).ravel()).reshape(items.shape))
+            found[barred.rows, barred.items] = -np.inf
+            return Lists(rows, *self._reranker.best(rows, found, k))
 
+        size = catalog.block_users
         blocks = [np.arange(start, min(start + size, count)) for start in range(0, count, size)]
-        return (on_all_cores if self.catalog.is_thread_safe else map)(best, blocks)
+        return (on_all_cores if catalog.is_thread_safe and not clauses.ranker else map)(best, blocks)
 
-    @cached_property
-    def _ids(self) -> tuple[IdTable, np.ndarray | None]:
-        if self._is_own and self._model.log is not None:
-            return self._model.log.items, None
-        assert self._model.columns is not None
-        ids, numbers = IdTable.of(self.catalog.items, self._model.columns.item)
-        places = np.full(len(ids) + 1, -1)
-        places[numbers] = np.arange(len(numbers))
-        places[-1] = -1
-        return ids, places
+
+def each_item_once(model: Retriever, items: pa.Table) -> pa.Table:
+    assert model.columns is not None
+    return items.take(first_rows_of(fingerprints(items, model.columns.item))[0])
 
 
 def pair_scores(model: Retriever, rows: pa.Table) -> np.ndarray:

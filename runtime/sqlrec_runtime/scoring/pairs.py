@@ -1,6 +1,7 @@
 """Scores every pair of a user and an item, encoding each side only once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -48,12 +49,12 @@ class PairCatalog(Catalog):
         self._filler = self._encoder.parts(
             {k: background[k][:1] for k in self._encoder.columns}, Tally()
         )
-        self.item_vectors = None
-        sides = [side_columns(self._encoder.features, side) for side in ("user", "item")]
-        if isinstance(model, HasTowers) and self._items.keys() == {*sides[1]} - {*sides[0]} == {
-            *sides[1]
-        }:
-            self.item_vectors = self._vectors(self._item_parts, len(items), "item")
+        user, item = ({*side_columns(self._encoder.features, s)} for s in ("user", "item"))
+        self.tells_similar = isinstance(model, HasTowers) and self._items.keys() == item - user == item
+
+    @cached_property
+    def item_vectors(self) -> np.ndarray | None:
+        return self._vectors(self._item_parts, self._count, "item") if self.tells_similar else None
 
     @property
     def block_users(self) -> int:
@@ -71,23 +72,29 @@ class PairCatalog(Catalog):
         """The model's raw outputs."""
         if self.item_vectors is not None:
             return self._user_vectors(users, self.vectors(users.rows, "user")) @ self.item_vectors.T
-        count, own = len(users.rows), self._bound(users.rows)
+        who, what = np.divmod(np.arange(len(users.rows) * self._count), self._count)
+        return self.pair_scores(users.rows, who, what, {}).reshape(len(users.rows), self._count)
+
+    def pair_scores(
+        self, users: pa.Table, who: np.ndarray, what: np.ndarray, added: Mapping[str, np.ndarray]
+    ) -> np.ndarray:
+        """Of some pairs. `added` are more columns, with a value for each pair."""
+        own = {k: v for k, v in self._bound(users).items() if k not in self._items}
         user_parts = self._parts(own, self._tally)
+        # Crosses of a user's column with an item's, and the added columns
         of_both = self._encoder.reads.keys() - user_parts.keys() - self._item_parts.keys()
-        scores = np.empty(count * self._count, np.float32)
+        needed = {name for key in of_both for name in self._encoder.reads[key]}
+        scores = np.empty(len(who), np.float32)
         for first in range(0, len(scores), _PAIRS_AT_A_TIME):
-            pairs = np.arange(first, min(first + _PAIRS_AT_A_TIME, len(scores)))
-            who, what = np.divmod(pairs, self._count)
-            parts = _taken(user_parts, who) | _taken(self._item_parts, what)
-            if of_both:  # Crosses of a user's column with an item's
-                needed = {name for key in of_both for name in self._encoder.reads[key]}
-                columns = {
-                    k: own[k].take(who) if k in own else self._items[k].take(what) for k in needed
-                }
-                parts |= self._encoder.parts(columns, Tally(), of_both)
-            outputs = self._model.outputs(Encoded.of(self._encoder.assemble(parts, len(pairs))))
-            scores[pairs] = outputs[:, self._output][:, 0]
-        return scores.reshape(count, self._count)
+            pairs = slice(first, first + _PAIRS_AT_A_TIME)
+            parts = _taken(user_parts, who[pairs]) | _taken(self._item_parts, what[pairs])
+            columns = {k: pa.array(added[k.lower()][pairs]) for k in needed if k.lower() in added}
+            columns |= {k: own[k].take(who[pairs]) for k in needed & own.keys()}
+            columns |= {k: self._items[k].take(what[pairs]) for k in needed & self._items.keys()}
+            parts |= self._encoder.parts(columns, Tally(), of_both)
+            batch = self._encoder.assemble(parts, len(scores[pairs]))
+            scores[pairs] = self._model.outputs(Encoded.of(batch))[:, self._output][:, 0]
+        return scores
 
     def shown(self, scores: np.ndarray) -> np.ndarray:
         return self._objective.predictions(scores[:, None])

@@ -29,6 +29,7 @@ class Effort:
     held_out: "HeldOut | None" = None  # To tune or stop by
     earlier: "Ranking | None" = None  # The validated fit, when this one is on all events
     refits: bool = False  # Whether such a fit is still to come
+    is_a_copy: bool = False  # Of `earlier`, on fewer events, for its lists alone
     deadline: float = math.inf  # By time.monotonic
     epochs: int | None = None
     batch_size: int | None = None

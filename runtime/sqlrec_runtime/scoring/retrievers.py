@@ -24,9 +24,10 @@ _PRIOR_EVENTS = 3  # How many events a new user's vector must outweigh
 class Retriever(ABC):
     reads_histories = False  # Whether it can tell users apart only by their events
 
-    def __init__(self, stored: StoredModel) -> None:
+    def __init__(self, stored: StoredModel, log: EventLog | None) -> None:
+        """`log` is that of a copy that was fitted on other events."""
         self.stored, self.columns = stored, event_columns(stored.metadata)
-        self.log = EventLog.load(stored)
+        self.log = log or EventLog.load(stored)
 
     @cached_property
     def own_catalog(self) -> Catalog:
@@ -48,18 +49,17 @@ class Retriever(ABC):
 class HistoryRetriever(Retriever):
     log: EventLog
 
-    def __init__(self, stored: StoredModel, ranking: Ranking) -> None:
-        super().__init__(stored)
-        self._ranking, self.reads_histories = ranking, ranking.is_personal
+    def __init__(self, stored: StoredModel, ranking: Ranking, log: EventLog | None = None) -> None:
+        super().__init__(stored, log)
+        self.ranking, self.reads_histories = ranking, ranking.is_personal
+        ids = [*self.log.columns.user, *self.log.columns.item]
+        self.attributes = [each for each in stored.metadata.features if each.column not in ids]
 
     def catalog(self, items: pa.Table | None) -> Catalog:
-        features = self.stored.metadata.features
-        ids = [*self.log.columns.user, *self.log.columns.item]
-        attributes = [each for each in features if each.column not in ids]
-        return HistoryCatalog(self._ranking, self.log, attributes, items)
+        return HistoryCatalog(self.ranking, self.log, self.attributes, items)
 
     def vectors(self, rows: Users | pa.Table) -> np.ndarray:
-        if (embedder := self._ranking.embedder) is None:
+        if (embedder := self.ranking.embedder) is None:
             raise no_vectors(self.stored.metadata)
         if isinstance(rows, Users):
             liked = rows.histories.liked()
@@ -71,9 +71,9 @@ class HistoryRetriever(Retriever):
 class RowRetriever(Retriever):
     """Two towers, or a ranker, which scores every pair."""
 
-    def __init__(self, stored: StoredModel, scorer: Scorer, label: str | None = None) -> None:
-        super().__init__(stored)
-        self.scorer, self._label = scorer, label
+    def __init__(self, stored: StoredModel, scorer: Scorer, label: str | None = None, log: EventLog | None = None) -> None:
+        super().__init__(stored, log)
+        self.scorer, self._label, self._background = scorer, label, load_background(stored)
 
     def catalog(self, items: pa.Table | None, users: Sequence[str] = ()) -> PairCatalog:
         """`users` are columns that the users bring, wherever the training had them."""
@@ -88,6 +88,10 @@ class RowRetriever(Retriever):
         return PairCatalog(
             self.scorer, self._background, items, described, self._label, self._folded_in
         )
+
+    def pairs_with(self, items: pa.Table) -> PairCatalog:
+        """As a ranker, which takes these columns from the items and all others from elsewhere."""
+        return PairCatalog(self.scorer, self._background, items, items, self._label)
 
     def vectors(self, rows: Users | pa.Table) -> np.ndarray:
         if isinstance(rows, Users):
@@ -110,10 +114,6 @@ class RowRetriever(Retriever):
         for name in missing:
             rows = rows.append_column(name, found[name])
         return rows
-
-    @cached_property
-    def _background(self) -> pa.Table:
-        return load_background(self.stored)
 
     @cached_property
     def _towers(self) -> PairCatalog:

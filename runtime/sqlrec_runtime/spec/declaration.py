@@ -36,7 +36,7 @@ def _not_boolean(value: Any) -> Any:
     return value
 
 
-def _as_list(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     if isinstance(value, str) and (inside := re.fullmatch(r"\[(.*)\]|\((.*)\)", value.strip())):
         # A list that came as text, as a variable's does
         items = (item.strip(" '\"") for item in (inside[1] or inside[2] or "").split(","))
@@ -47,7 +47,7 @@ def _as_list(value: Any) -> Any:
 def _as_names(value: Any) -> Any:
     if isinstance(value, str) and not value.startswith("["):
         return [name.strip() for name in value.split(",") if name.strip()]
-    return _as_list(value)
+    return as_list(value)
 
 
 def _as_text(value: Any) -> Any:
@@ -55,7 +55,7 @@ def _as_text(value: Any) -> Any:
 
 
 Numeric = BeforeValidator(_not_boolean)
-Listed = BeforeValidator(_as_list)
+Listed = BeforeValidator(as_list)
 Folded = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
 Count = Annotated[int, Field(ge=1, le=2**53), Numeric]

@@ -1,6 +1,8 @@
 """Which columns say who did what, and when."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from sqlrec_runtime.errors import Error
 
 from pydantic import BaseModel, ConfigDict
 
@@ -43,6 +45,14 @@ def tower_columns(
     if not (user and item):
         return None
     return EventColumns(user=user, item=item, listed=item, time=time, weight=weight)
+
+
+def ranker_ids(features: Sequence[Feature], sides: Mapping[str, Sequence[str]]) -> EventColumns:
+    """`sides` are the columns FOR user and FOR item of a model that has no such groups."""
+    own = [replace(f, group=side) for side in sides for f in features if f.column in sides[side]]
+    if (columns := tower_columns(own)) is None:
+        raise Error("train.negatives needs an id FOR user and an id FOR item, such as user_id.")
+    return columns
 
 
 def columns_for(

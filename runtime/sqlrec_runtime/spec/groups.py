@@ -30,6 +30,7 @@ STATEMENT_GROUPS: dict[str, Groups] = {
         ("validation.", declared.GroupOptions),
         _LISTS,
     ],
+    "MONITOR": [("monitor.", declared.MonitorOptions)],
     "EXPORT": [("export.", declared.ExportOptions)],
 }
 

@@ -1,5 +1,6 @@
 """What a stored model can do with lists, known from its metadata alone."""
 
+from sqlrec_runtime.spec.outputs import ranked_label
 from typing import NamedTuple
 
 from sqlrec_runtime.errors import Error
@@ -13,16 +14,17 @@ from sqlrec_runtime.spec.options import IntervalOptions
 
 
 class Asked(NamedTuple):
-    """Which of FROM, GIVEN and EXCEPT a statement has, and its recommend.repeat."""
+    """Which of FROM, GIVEN and EXCEPT a statement has, its recommend.repeat, and any rules or THEN."""
 
     items: bool
     given: bool
     seen: bool
     repeat: bool | None
+    reorders: bool = False
 
     @property
     def any(self) -> bool:
-        return self.items or self.given or self.seen or self.repeat is not None
+        return self.items or self.given or self.seen or self.repeat is not None or self.reorders
 
     @property
     def needs_events(self) -> bool:
@@ -63,11 +65,20 @@ def check_recommending(model: ModelMetadata, asked: Asked, similar: bool) -> Non
 def check_measuring(model: ModelMetadata, asked: Asked) -> None:
     if asked.any and event_columns(model) is None:
         raise Error(
-            f"{title(model)} is measured on its rows, not on lists. Leave out FROM, GIVEN, EXCEPT "
-            "and recommend.repeat."
+            f"{title(model)} is measured on its rows, not on lists. Leave out THEN, FROM, GIVEN, "
+            "EXCEPT and recommend.*."
         )
     if asked.given or asked.repeat is False:
         require_log(model, "GIVEN" if asked.given else "recommend.repeat = false")
+
+
+def check_ranker(model: ModelMetadata, label: str | None) -> None:
+    if learned_from_events(model):
+        raise Error(
+            f"{title(model)} is a {model.type}, which finds candidates. THEN takes a model that "
+            "scores rows, such as a DeepFM trained with train.negatives."
+        )
+    ranked_label(model.label, label)
 
 
 def promoted_by(model: ModelMetadata, asked: str | None, group: str | None) -> tuple[str, str, int]:

@@ -70,6 +70,7 @@ class ModelType:
             ("model.", declared.TaskOptions),
             *self.family_groups(values),
             ("train.", declared.TrainOptions),
+            *[("train.", declared.NegativeOptions)] * (not self.learns_from_positives),
             ("validation.", declared.ValidationOptions),
         ]
 

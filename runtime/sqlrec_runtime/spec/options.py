@@ -16,6 +16,7 @@ from sqlrec_runtime.spec.declaration import (
     OptionGroup,
     Positive,
     Whole,
+    as_list,
     option,
 )
 from sqlrec_runtime.spec.losses import LossName
@@ -54,6 +55,12 @@ def _picture_file(name: str) -> str:
     if not name.lower().endswith((".png", ".svg", ".pdf")):
         raise ValueError("it should end in .png, .svg or .pdf")
     return name
+
+
+def _column_and_count(value: Any) -> Any:
+    if len(pair := as_list(value)) != 2:
+        raise ValueError("give a column and a count, as in [genre, 3]")
+    return pair
 
 
 _Gpus = Annotated[int, Field(ge=0, multiple_of=100), Numeric]
@@ -145,6 +152,15 @@ class ClusterOptions(OptionGroup):
     evaluator_cpu: Count | None = _resource("evaluator", "cores, in hundredths")
     evaluator_gpu: _Gpus | None = _resource("evaluator", "GPUs, in hundredths")
     evaluator_memory: Count | None = _resource("evaluator", "memory in MiB")
+
+
+class NegativeOptions(OptionGroup):
+    negatives: Annotated[int, Field(ge=1, le=1000), Numeric] | None = option(
+        None, "Train from positive rows alone, with this many other items drawn for each."
+    )
+    negatives_from: str | None = option(
+        None, "The model among whose candidates they are drawn. By default, they go by popularity."
+    )
 
 
 class RoundOptions(OptionGroup):
@@ -333,6 +349,25 @@ class RecommendOptions(OptionGroup):
         "Whether a user's own items may be listed. By default they may not, except by a TwoTower "
         "or a ranker with FROM.",
     )
+    candidates: Annotated[int, Field(ge=1, le=100_000), Numeric] | None = option(
+        None, "The first stage's items that are ordered again. For THEN and diversity, 200 by default."
+    )
+    where: str | None = option(
+        None, "Lists only the pairs for which this holds: DuckDB's SQL over the user's and item's columns."
+    )
+    score: str | None = option(None, "Replaces the score: such SQL, in which score is the model's.")
+    max_per: Annotated[tuple[ColumnName, Count], BeforeValidator(_column_and_count)] | None = option(
+        None, "[column, n]: at most n items with one value. A list counts under each of its values."
+    )
+    diversity: Annotated[float, Field(ge=0, le=1), Numeric] = option(
+        0.0, "How much an item's likeness to those above it counts against it, from 0 to 1."
+    )
+
+
+class MonitorOptions(OptionGroup):
+    by: ColumnName | None = option(None, "Report each value of this column by itself.")
+    threshold: Positive = option(0.2, "The PSI above which a column has drifted.")
+    fail: bool = option(False, "Make drift an error.")
 
 
 class EvaluateOptions(OptionGroup):

@@ -71,6 +71,15 @@ class TrainSettings:
         return self.group(declared.ClusterOptions)
 
     @property
+    def negatives(self) -> declared.NegativeOptions:
+        return self.group(declared.NegativeOptions)
+
+    @property
+    def has_only_positives(self) -> bool:
+        """Whether its rows are events, for which LABEL is optional."""
+        return self.model_type.learns_from_positives or self.negatives.negatives is not None
+
+    @property
     def validation(self) -> declared.ValidationOptions:
         return self.group(declared.ValidationOptions)
 
@@ -169,6 +178,7 @@ class TrainSettings:
     def _check_combinations(self) -> None:
         validation = self.validation
         self._check_online()
+        self._check_negatives()
         for name in ("split", "by"):
             if validation.select is not None and getattr(validation, name) is not None:
                 message = f"Give validation.select or validation.{name}, not both."
@@ -186,6 +196,18 @@ class TrainSettings:
             if isinstance(group, Optimizer) and group.clipnorm and group.clipvalue:
                 message = f"Give {prefix}clipnorm or {prefix}clipvalue, not both."
                 raise OptionError(f"{prefix}clipnorm", message, in_value=False)
+
+    def _check_negatives(self) -> None:
+        if self.negatives.negatives_from is None:
+            return
+        cluster = self.cluster
+        if self.negatives.negatives is None:
+            message = "train.negatives_from needs their number too, as in train.negatives = 20."
+        elif (cluster.num_workers or 1) > 1 or cluster.num_ps or cluster.num_evaluator:
+            message = "A ranker with train.negatives_from trains in one process. Leave the cluster out."
+        else:
+            return
+        raise OptionError("train.negatives_from", message, in_value=False)
 
     def _check_online(self) -> None:
         if self.train.online_by is None:

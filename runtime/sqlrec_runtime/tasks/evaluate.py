@@ -28,11 +28,12 @@ from sqlrec_runtime.spec.events import Finished
 from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.lists import Asked, check_measuring, is_measured_on_lists
 from sqlrec_runtime.spec.metrics import LIST_METRICS, metrics_for, promotion_metric
-from sqlrec_runtime.spec.options import IntervalOptions
+from sqlrec_runtime.spec.options import IntervalOptions, RecommendOptions
 from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.lists import (
     first_with_events,
     for_measuring,
+    open_ranker,
     open_retriever,
     read_clauses,
     wanted_rows,
@@ -51,24 +52,31 @@ def evaluate(
     label: str | None,
     options: Mapping[str, Any],
     others: Sequence[Sequence[str]] = (),
+    rankers: Sequence[Sequence[str] | None] = (),
     items: str | None = None,
     given: str | None = None,
     seen: str | None = None,
 ) -> None:
     """Measure the model on the labelled rows of `data`, each of which counts once.
 
-    `others` are more models, each with its store. `items`, `given` and `seen` are the files of
+    `others` are more models, each with its store, and `rankers` those after each one's THEN.
+    `items`, `given` and `seen` are the files of
     FROM, GIVEN and EXCEPT.
     """
     job, settings = Job(program), statement_settings("EVALUATE", IntervalOptions, options)
-    models = [open_retriever(place, name) for name, place in [(model, store), *others]]
-    dataset, clauses = (
-        Dataset(job.folder / data),
-        read_clauses(job, "EVALUATE", options, items, given, seen),
-    )
-    asked = Asked(bool(items), bool(given), bool(seen), clauses.repeat)
+    ranked_by = statement_settings("EVALUATE", RecommendOptions, options).label
+    names = [(model, store), *others]
+    rankers = rankers or [None] * len(names)
+    models = [
+        open_retriever(place, name, None if ranker else ranked_by)
+        for (name, place), ranker in zip(names, rankers, strict=True)
+    ]
+    dataset = Dataset(job.folder / data)
+    shared = read_clauses(job, "EVALUATE", options, items, given, seen)
     results, counts, values = [], [], []
-    for each in models:
+    for each, ranker in zip(models, rankers, strict=True):
+        clauses = replace(shared, ranker=open_ranker(ranker, ranked_by))
+        asked = clauses.asked
         metadata = each.stored.metadata
         check_measuring(metadata, asked)
         measuring = _Measuring(

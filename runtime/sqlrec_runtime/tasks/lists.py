@@ -1,8 +1,10 @@
 """What the tasks that make lists share: their clauses, and whose events they go by."""
 
+from sqlrec_runtime.spec.rules import Rules
+from sqlrec_runtime.spec.lists import check_ranker
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -33,7 +35,17 @@ def open_retriever(store: str, model: str, label: str | None = None) -> Retrieve
 def read_clauses(job: Job, verb: str, options: Mapping[str, Any], *files: str | None) -> Clauses:
     """`files` are those of FROM, GIVEN and EXCEPT."""
     items, given, seen = (None if f is None else Dataset(job.folder / f).table() for f in files)
-    return Clauses(items, given, seen, statement_settings(verb, RecommendOptions, options).repeat)
+    repeat = statement_settings(verb, RecommendOptions, options).repeat
+    return Clauses(items, given, seen, repeat, rules=Rules.read(verb, options))
+
+
+def open_ranker(ranker: Sequence[str] | None, label: str | None) -> RowRetriever | None:
+    """`ranker` is the model after THEN, with its store."""
+    if ranker is None:
+        return None
+    found = open_retriever(ranker[1], ranker[0], label)
+    check_ranker(found.stored.metadata, label)
+    return cast(RowRetriever, found)
 
 
 def wanted_rows(model: Retriever, rows: pa.Table, label: Label) -> np.ndarray:

@@ -63,7 +63,7 @@ def promote(
     )
     models = [open_retriever(store, each) for each in filter(None, (candidate, current))]
     clauses = read_clauses(job, "PROMOTE", options, items, given, seen)
-    asked = Asked(bool(items), bool(given), bool(seen), clauses.repeat)
+    asked = clauses.asked
     for model in models:
         check_measuring(model.stored.metadata, asked)
     name, metric, index = promoted_by(models[0].stored.metadata, settings.metric, group)

@@ -38,6 +38,7 @@ class Recipe:
     saved_before: StoredModel | None = None  # By an earlier attempt at this job
     time_column: str | None = None
     id_types: Mapping[str, str] = field(default_factory=dict)
+    sides: Mapping[str, list[str]] = field(default_factory=dict)  # For train.negatives
     log: EventLog | None = None  # The events that a retriever keeps
 
     def read(self, dataset: Dataset, settings: TrainSettings, needs_weight: bool = True) -> Rows:

@@ -1,6 +1,6 @@
 """TO RECOMMEND."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -23,7 +23,7 @@ from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.options import RecommendOptions
 from sqlrec_runtime.spec.sql import parquet_source, quiet_duckdb, quote_name
 from sqlrec_runtime.tasks.job import Job, task
-from sqlrec_runtime.tasks.lists import open_retriever, read_clauses
+from sqlrec_runtime.tasks.lists import open_ranker, open_retriever, read_clauses
 
 OUTPUTS = ("users_out.parquet", "items_out.parquet", "scores.parquet")
 _SCORES = pa.schema({"score": pa.float64(), "rank": pa.int64()})
@@ -43,22 +43,23 @@ def recommend(
     options: Mapping[str, Any],
     given: str | None = None,
     similar: bool = False,
+    ranker: Sequence[str] | None = None,
 ) -> None:
     """Write each user's best k items to three Parquet files, which go together row for row.
 
     Without `items`, they are the model's own. If `similar`, the rows of `users` are items.
+    `ranker` is the model after THEN, with its store.
     """
     job, settings = Job(program), statement_settings("RECOMMEND", RecommendOptions, options)
-    retriever = open_retriever(store, model, settings.label)
+    retriever = open_retriever(store, model, None if ranker else settings.label)
     asked = Asked(bool(items), bool(given), bool(seen), settings.repeat)
     check_recommending(retriever.stored.metadata, asked, similar)
-    rows, clauses = (
-        _distinct(Dataset(job.folder / users)),
-        read_clauses(job, "RECOMMEND", options, None, given, seen),
-    )
+    rows = _distinct(Dataset(job.folder / users))
+    clauses = read_clauses(job, "RECOMMEND", options, None, given, seen)
+    clauses = replace(clauses, ranker=open_ranker(ranker, settings.label))
     if items is not None:
         clauses = replace(clauses, items=_distinct(Dataset(job.folder / items)))
-        if isinstance(retriever, RowRetriever) and not similar:
+        if isinstance(retriever, RowRetriever) and not (similar or clauses.asked.reorders):
             _warn_of_twins(clauses.items, retriever.scorer.encoder.columns)
     lister = Lister(retriever, clauses, rows, similar=similar)
     lists = lister.lists(k) if len(lister.catalog.items) else iter(())
@@ -88,12 +89,12 @@ def _write(
         for rows, places, scores in lists:
             who, ranks = np.nonzero(places >= 0)
             found.append(
-                (rows[who], places[who, ranks], catalog.shown(scores[who, ranks]), ranks + 1)
+                (rows[who], places[who, ranks], scores[who, ranks], ranks + 1)
             )
             unlisted += int((places[:, 0] < 0).sum())
             if rows[-1] + 1 == len(users) or sum(len(each[0]) for each in found) >= _GROUP_ROWS:
                 who, what, *columns = map(np.concatenate, zip(*found, strict=True))
-                tables = users.take(who), items.take(what), pa.table(columns, schema=_SCORES)
+                tables = users.take(who), items.take(what), pa.table([pa.array(each, from_pandas=True) for each in columns], schema=_SCORES)
                 for writer, table in zip(writers, tables, strict=True):
                     writer.write_table(table)
                 found = []

@@ -65,12 +65,13 @@ def train(
     inherit_options: bool = False,
     time: str | None = None,
     id_types: Mapping[str, str] | None = None,
+    sides: Mapping[str, list[str]] | None = None,
 ) -> None:
     """Train on the Parquet file `data`, and save a new version of `into`.
 
     With `inherit_options`, those that are not given come from the version that `warm_start` names.
     `time` is the column that orders a retriever's events, and `id_types` are the SQL types in which
-    its lists give ids.
+    its lists give ids. For train.negatives, `sides` has the columns of the user and of the item.
     """
     label = as_one(label)
     job, kind = Job(program), find_model(model)
@@ -80,6 +81,9 @@ def train(
     settings = TrainSettings.read(kind, options)
     recipe = Recipe(job, features, label, job.store(store), ModelRef.parse(into).name)
     recipe.time_column, recipe.id_types = time, dict(id_types or {})
+    recipe.sides = sides or {}
+    if settings.negatives.negatives and not sides:
+        raise Error('train.negatives needs sides={"user": […], "item": […]} in the program.')
     metrics_for(label, settings.validation.metrics, settings.validation.group)
     if not features:
         raise Error("There are no features to train on.")
@@ -149,6 +153,10 @@ def _train(
     team: Team,
 ) -> list[dict[str, Any]]:
     job, features, label = recipe.job, recipe.features, recipe.label
+    if settings.negatives.negatives:
+        from sqlrec_runtime.tasks.negatives import with_negatives
+
+        inputs = with_negatives(recipe, settings, inputs, journal)
     dataset, checkpoints = Dataset(job.folder / inputs[0]), journal.blobs if journal else None
     with _board(settings.train.tensorboard if team.is_chief else None, recipe.name) as board:
         training = Training(features, label, settings, job.folder, base, checkpoints, board, team)

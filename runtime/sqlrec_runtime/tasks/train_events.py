@@ -1,5 +1,7 @@
 """TO TRAIN of a model that learns from events: hold some out, fit, measure, fit on all, save."""
 
+from sqlrec_runtime.scoring.reference import Reference, held_out_scores
+from sqlrec_runtime.spec.options import KeptEvents
 import math
 from dataclasses import replace
 from typing import Any, cast
@@ -22,7 +24,7 @@ from sqlrec_runtime.spec.event_models import Budget, EventModelType, HoldOutOpti
 from sqlrec_runtime.spec.events import Features, Notice, Started
 from sqlrec_runtime.spec.metadata import FeatureSummary
 from sqlrec_runtime.spec.settings import TrainSettings
-from sqlrec_runtime.store.store import StoredModel
+from sqlrec_runtime.store.store import StoredModel, Upload
 from sqlrec_runtime.tasks.recipe import Recipe
 
 # Validation scores all items for each user, so on a large log it takes a sample of the users.
@@ -68,11 +70,19 @@ def train_on_events(recipe: Recipe, settings: TrainSettings, inputs: list[str]) 
     if held_out is not None:
         emit(Started("Validating"))
         metrics = held_out.measure(ranking, settings.metric_names(recipe.label))
+    scores = held_out_scores(ranking, held_out) if held_out else None
+    keeps_users = settings.group(KeptEvents).keep_events
+    reference = Reference.of_events(recipe.features, log, scores, keeps_users)
     if refits:
         ranking = fit_ranking(model, log, options, replace(effort, earlier=ranking))
     facts: dict[str, Any] = {"summary": summary, "metrics": metrics, "steps": ranking.steps}
     facts["rows"] = len(log.histories.items)
-    return recipe.save(lambda upload: ranking.save(upload, FOLDER), settings, None, **facts)
+
+    def write(upload: Upload) -> None:
+        ranking.save(upload, FOLDER)
+        reference.save(upload)
+
+    return recipe.save(write, settings, None, **facts)
 
 
 def _read(recipe: Recipe, columns: EventColumns, file: str, is_validation: int) -> Events:

@@ -51,9 +51,10 @@ _CLAUSES = {
     "TRAIN": ["WITH", "COLUMN", "FOR", "LABEL", "USING", "INTO"],
     "PREDICT": ["WITH", "USING"],
     "EMBED": ["WITH", "USING"],
-    "EVALUATE": [*_LISTS, "WITH", "LABEL", "INTO"],
+    "EVALUATE": ["THEN", *_LISTS, "WITH", "LABEL", "INTO"],
     "EXPLAIN": ["WITH", "USING", "INTO"],
-    "RECOMMEND": ["SIMILAR", *_LISTS, "WITH", "USING", "INTO"],
+    "RECOMMEND": ["SIMILAR", *_LISTS, "WITH", "USING", "THEN", "INTO"],
+    "MONITOR": ["WITH", "INTO"],
     "PROMOTE": ["AS", *_LISTS, "WITH", "INTO"],
 }
 _SHOWN = [*words_after("SHOW"), "TABLES"]
@@ -166,7 +167,7 @@ def _in_clauses(tokens: list[Token], verb: str) -> Place:
 def _opening(clause: str, verb: str) -> Want:
     if clause == "INTO":
         return Want.STORED_MODEL if verb == "TRAIN" else Want.TABLE
-    if clause == "USING":
+    if clause in ("USING", "THEN"):
         return Want.EXPLAINER if verb == "EXPLAIN" else Want.STORED_MODEL
     wants = {"WITH": Want.OPTION, "COLUMN": Want.FEATURE, "LABEL": Want.QUERY_COLUMN}
     return (wants | {"FOR": Want.GROUP}).get(clause, Want.NOTHING)

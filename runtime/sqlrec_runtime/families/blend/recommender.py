@@ -40,7 +40,7 @@ class Recommender(Ranking):
     @classmethod
     def fit(cls, log: EventLog, options: RecommenderOptions, effort: Effort) -> Self:
         if isinstance(effort.earlier, Recommender):
-            return cls(tuple(_refitted(each, log, effort) for each in effort.earlier.members))
+            return cls(tuple(_refitted(each, log, effort) for each in effort.earlier.members if each.weight or not effort.is_a_copy))
         if effort.held_out is not None:
             return cls(_chosen(effort.held_out, options, effort))
         name = (options.members or ["ItemKNN"])[0]
@@ -131,6 +131,9 @@ def _report(search: Search, members: list[Member], value: float, users: int) -> 
 def _refitted(member: Member, log: EventLog, effort: Effort) -> Member:
     """Out of time, a member stays as it was validated. It still reads every user's whole history."""
     model, options = model_of(member.name), options_of(member.name, member.settings)
+    if effort.is_a_copy:
+        ranking = fit_ranking(model, log, options, replace(effort, earlier=member.ranking))
+        return replace(member, ranking=ranking, shares=log.shares)
     if member.seconds * 0.7 < effort.seconds_left and has_room(model, log, options):
         emit(Started(f"Fitting {member.name} on all events"))
         with suppress(OutOfTime), until(effort.deadline):

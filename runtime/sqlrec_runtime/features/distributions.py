@@ -1,0 +1,152 @@
+"""Histograms of a model's columns as training met them, into which later rows are sorted."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import BaseModel, ConfigDict
+
+from sqlrec_runtime.data.ids import distinct_ids
+from sqlrec_runtime.data.values import floats, plain, read_matrix, reading, weighted_items
+from sqlrec_runtime.features.encoder import Encoder
+from sqlrec_runtime.features.kinds.bins import quantile_boundaries
+from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
+from sqlrec_runtime.spec.columns import Bins, Feature, Ids, Number
+
+_NUMBER_BINS = 10
+_COMMON_SHARE = 0.01  # A category with so many of the rows has a bin to itself.
+OTHER, UNSEEN, NULL = -3, -2, -1  # The last bins of every histogram
+
+# For ids of a column: how many of each one's occurrences in training could go before the model no
+# longer knew it. 0 is an unseen id. None if the model cannot tell.
+Spare = Callable[[str, pa.Array], np.ndarray | None]
+
+
+class Values(NamedTuple):
+    """A column's numbers or ids, each with its row. A list gives several, and NULL gives one."""
+
+    values: np.ndarray | pa.Array
+    rows: np.ndarray
+
+
+class Distribution(BaseModel):
+    """`counts` has a bin for each stretch between `edges` or each of `ids`, and then three more."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    kind: Literal["numbers", "ids", "presence"]
+    edges: list[float] = []
+    ids: list[str] = []
+    counts: list[float] = []
+
+    @classmethod
+    def of(
+        cls, values: np.ndarray | pa.Array, spare: np.ndarray | None = None, weights: np.ndarray | None = None
+    ) -> "Distribution":
+        if isinstance(values, np.ndarray):
+            empty = cls(kind="numbers", edges=_edges(values))
+        else:
+            codes, ids = distinct_ids(values)
+            ids = ids.dictionary_encode()
+            totals = np.bincount(ids.indices.fill_null(-1).to_numpy()[codes] + 1, weights, len(ids.dictionary) + 1)
+            common = totals[1:] >= max(_COMMON_SHARE * totals.sum(), 2)
+            empty = cls(kind="ids", ids=sorted(ids.dictionary.filter(common).to_pylist()))
+        # As in Good and Turing's estimate, each id counts as it would have without its own row.
+        return empty.counted(empty.bins(values, None if spare is None else spare - 1), weights)
+
+    @property
+    def size(self) -> int:
+        return 3 + (len(self.edges) + 1 if self.kind == "numbers" else len(self.ids))
+
+    def counted(self, bins: np.ndarray, weights: np.ndarray | None = None) -> "Distribution":
+        return self.model_copy(update={"counts": np.bincount(bins, weights, self.size).tolist()})
+
+    def bins(self, values: np.ndarray | pa.Array, spare: np.ndarray | None) -> np.ndarray:
+        if isinstance(values, np.ndarray):
+            bins = np.searchsorted(self.edges, values, "right")
+            return np.where(np.isnan(values), NULL, bins if self.kind == "numbers" else OTHER) % self.size
+        codes, ids = distinct_ids(values)
+        bins = pc.index_in(ids, pa.array(self.ids, ids.type)).fill_null(OTHER).to_numpy()
+        bins = np.where(ids.is_null().to_numpy(False), NULL, bins)[codes]
+        if spare is not None:
+            bins[(bins == OTHER) & (spare <= 0)] = UNSEEN
+        return bins % self.size
+
+
+def sources_of(features: Sequence[Feature]) -> dict[str, Number | Ids | None]:
+    """How each column is read. Dates move on by nature, so only their NULLs are watched."""
+    found: dict[str, Number | Ids | None] = {}
+    for feature in features:
+        source = feature if isinstance(feature, Number) else feature.category
+        for part in getattr(source, "parts", [source]):
+            own = Number(part.column, part.size, part.delimiter) if isinstance(part, Bins) else part
+            if not isinstance(found.get(part.column), Number):
+                found[part.column] = own if isinstance(own, Number | Ids) else found.get(part.column)
+    return found
+
+
+def values_of(column: str, source: Number | Ids | None, array: pa.Array) -> Values:
+    """A vector counts by its length."""
+    array, rows = plain(array), np.arange(len(array))
+    if source is None:
+        return Values(np.where(array.is_null(nan_is_null=True).to_numpy(False), np.nan, 0), rows)
+    if isinstance(source, Number):
+        with reading(column, array, "numbers"):
+            if source.size == 1 and not pa.types.is_nested(array.type):
+                return Values(floats(array), rows)
+            matrix = read_matrix(source, array)
+        return Values(matrix[:, 0] if source.size == 1 else np.hypot.reduce(matrix, axis=1), rows)
+    if not source.pooled:
+        with reading(column, array, "one id in each row"):
+            distinct_ids(array[:1])
+        return Values(array, rows)
+    with reading(column, array, "lists of ids"):
+        items, lengths, _ = weighted_items(array, source.delimiter, source.pairs)
+    return Values(items, np.repeat(rows, lengths))
+
+
+def describe(features: Sequence[Feature], rows: pa.Table, spare: Spare) -> dict[str, Distribution]:
+    found = {}
+    for column, source in sources_of(features).items():
+        values = values_of(column, source, rows[column]).values
+        if source is None:
+            found[column] = presence(values)
+        else:
+            found[column] = Distribution.of(values, spare(column, values) if isinstance(source, Ids) else None)
+    return found
+
+
+def presence(values: np.ndarray) -> Distribution:
+    empty = Distribution(kind="presence")
+    return empty.counted(empty.bins(values, None))
+
+
+def spare_of(encoder: Encoder) -> Spare:
+    indexers = {each.feature.column: each.source.indexer for each in encoder.fields if isinstance(each.feature.category, Ids)}
+
+    def spare(column: str, ids: pa.Array) -> np.ndarray | None:
+        indexer = indexers.get(column)
+        if indexer is None or indexer.first_shared == indexer.fixed:
+            return None
+        indexes = indexer.index(ids)
+        own = np.full(len(ids), 2)
+        if isinstance(indexer, Vocabulary):
+            is_admitted = indexes >= indexer.fixed
+            counts = indexer.admitted.counts[indexes[is_admitted] - indexer.fixed]
+            own[is_admitted] = np.maximum(counts - max(indexer.options.min_count, 1) + 1, 1)
+        return np.where((indexes >= indexer.first_shared) & (indexes < indexer.fixed), 0, own)
+
+    return spare
+
+
+def _edges(values: np.ndarray) -> list[float]:
+    """Deciles. A column of few values also gets bins for what lies outside them."""
+    known = values[np.isfinite(values)]
+    edges = quantile_boundaries(known, int(np.clip(len(known) // 8, 2, _NUMBER_BINS)))
+    if 0 < len(distinct := np.unique(known)) <= min(_NUMBER_BINS, len(known) // 8):
+        # A little apart from them, so that float32's rounding is no drift
+        low, high = distinct[[0, -1]] + np.abs(distinct[[0, -1]]) * [-1e-6, 1e-6] + [0, 1e-30]
+        edges = np.clip([low, *edges, high], -1e308, 1e308)
+    return edges.tolist()

@@ -1,0 +1,118 @@
+"""The items that lists are made from, with all that is worked out once for them."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pyarrow as pa
+
+from sqlrec_runtime.data.histories import Histories
+from sqlrec_runtime.data.id_table import IdTable
+from sqlrec_runtime.data.ids import distinct_ids
+from sqlrec_runtime.data.values import is_list, is_text, plain, reading, weighted_items
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.scoring.catalogs import Catalog
+from sqlrec_runtime.scoring.pairs import PairCatalog
+from sqlrec_runtime.scoring.retrievers import Retriever, RowRetriever
+from sqlrec_runtime.spec.names import ColumnNames
+
+
+class Inventory:
+    """Of these items, or of the model's own. `users` are the columns that the users bring."""
+
+    def __init__(self, model: Retriever, items: pa.Table | None, users: Sequence[str] = ()) -> None:
+        self.model, self.is_own = model, items is None
+        self.catalog: Catalog
+        if items is None:
+            self.catalog = model.own_catalog
+        elif isinstance(model, RowRetriever):
+            self.catalog = model.catalog(items, users)
+        else:
+            self.catalog = model.catalog(items)
+        self._values: dict[str, Histories] = {}
+        self._encoded: WeakKeyDictionary[RowRetriever, dict[tuple[str, ...], PairCatalog]]
+        self._encoded = WeakKeyDictionary()
+
+    def places(self, items: pa.Table) -> np.ndarray:
+        """Of these items in the catalog, or -1."""
+        ids, places = self._ids
+        numbers = ids.numbers(items)
+        return numbers if places is None else places[numbers]
+
+    @cached_property
+    def described(self) -> pa.Table:
+        """The items' own columns, and any others that the model keeps of them."""
+        items, log = self.catalog.items, self.model.log
+        names = ColumnNames(items.column_names)
+        if log is not None and self.is_own:
+            return log.items.table
+        if log is not None and all(map(names.find, log.items.names)):
+            numbers = log.items.numbers(items)
+            for name in (each for each in log.items.table.column_names if not names.find(each)):
+                kept = log.items.table[name].take(pa.array(numbers, mask=numbers < 0))
+                items = items.append_column(name, kept)
+        return items.combine_chunks()
+
+    def encoded_for(self, ranker: RowRetriever, columns: tuple[str, ...]) -> PairCatalog:
+        """With these columns encoded as the ranker reads them."""
+        known = self._encoded.setdefault(ranker, {})
+        if columns not in known:
+            known[columns] = ranker.pairs_with(self.described.select(columns))
+        return known[columns]
+
+    def values(self, column: str) -> Histories:
+        """Each item's distinct values, as numbers. Text is a list if the model reads it as one."""
+        if column not in self._values:
+            features = self.model.stored.metadata.features
+            own = (getattr(f, "category", f) for f in features if f.column.lower() == column.lower())
+            delimiter = next(filter(None, (getattr(each, "delimiter", None) for each in own)), None)
+            with reading(column, self.described[column], "values or lists of them"):
+                items, lengths, _ = weighted_items(plain(self.described[column]), delimiter, None)
+                codes, texts = distinct_ids(items)
+            numbers = texts.dictionary_encode().indices.fill_null(-1).to_numpy()[codes]
+            rows = np.repeat(np.arange(len(lengths)), lengths)
+            rows, numbers = np.unique(np.stack([rows, numbers]), axis=1)
+            self._values[column] = Histories.of(rows, numbers, len(lengths))
+        return self._values[column]
+
+    def likeness(self, places: np.ndarray) -> np.ndarray:
+        """(places, items) from 0 to 1, which is what the item most like each one has."""
+        places, copies = np.unique(places, return_inverse=True)
+        if self.catalog.tells_similar:
+            scores = self.catalog.similar(self.described.take(places))
+        else:
+            scores = (self._shared_values[places] @ self._shared_values.T).toarray()
+        scores[np.arange(len(places)), places] = 0
+        scores = np.maximum(scores, 0)
+        return (scores / np.maximum(scores.max(axis=1, keepdims=True), 1e-9))[copies]
+
+    @cached_property
+    def _shared_values(self) -> Any:
+        """For a model that cannot tell: items are alike by their text and list columns."""
+        from scipy import sparse
+
+        from sqlrec_runtime.features.attributes import unit_rows
+
+        kinds = {name: plain(self.described[name][:0]).type for name in self.described.column_names}
+        found = [self.values(name) for name, kind in kinds.items() if is_text(kind) or is_list(kind)]
+        blocks = [each.matrix(each.items.max(initial=0) + 1) for each in found]
+        blocks = [each[:, np.flatnonzero(each.sum(axis=0) > 1)] for each in blocks]
+        if len(self.described) > 1 and not any(each.shape[1] for each in blocks):
+            raise Error(
+                f"{self.model.stored} cannot tell which items are alike, as recommend.diversity "
+                "needs. Select a text or list column, such as a genre, in FROM (items)."
+            )
+        return unit_rows(sparse.hstack([*blocks, sparse.csr_array((len(self.described), 1))], "csr"))
+
+    @cached_property
+    def _ids(self) -> tuple[IdTable, np.ndarray | None]:
+        if self.is_own and self.model.log is not None:
+            return self.model.log.items, None
+        assert self.model.columns is not None
+        ids, numbers = IdTable.of(self.catalog.items, self.model.columns.item)
+        places = np.full(len(ids) + 1, -1)
+        places[numbers] = np.arange(len(numbers))
+        places[-1] = -1
+        return ids, places

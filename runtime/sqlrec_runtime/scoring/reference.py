@@ -1,0 +1,159 @@
+"""What TO MONITOR compares with: a version's training columns and its predictions."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+from pydantic import BaseModel, ConfigDict
+
+from sqlrec_runtime.data.events import EventLog
+from sqlrec_runtime.data.split import Rows
+from sqlrec_runtime.data.values import plain
+from sqlrec_runtime.features.distributions import (
+    NULL,
+    Distribution,
+    Spare,
+    describe,
+    presence,
+    sources_of,
+    spare_of,
+)
+from sqlrec_runtime.features.preparing import Prepared
+from sqlrec_runtime.features.saving import load_background
+from sqlrec_runtime.metrics.objective import Objective
+from sqlrec_runtime.scoring.catalogs import history_scores
+from sqlrec_runtime.scoring.held_out import HeldOut
+from sqlrec_runtime.scoring.ranking import Ranking
+from sqlrec_runtime.scoring.scorer import Scorer
+from sqlrec_runtime.spec.columns import Feature, Ids
+from sqlrec_runtime.store.store import StoredModel, Upload
+
+FILE = "distributions.json"
+_SAMPLED_CELLS, _SAMPLED_ROWS = 1_000_000, (5_000, 100_000)
+_SCORED_ROWS, _SCORED_USERS = 4096, 1000
+_ENOUGH_HELD_OUT = 50
+
+
+class Reference(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    columns: dict[str, Distribution]
+    prediction: Distribution | None = None
+    # Their mean and spread, if the predictions are of rows that the model has learned. It is surer
+    # of those than of any new ones, and only the mean is the same for both.
+    learned: tuple[float, float] | None = None
+
+    @classmethod
+    def of_rows(cls, scorer: Scorer, prepared: Prepared) -> "Reference":
+        encoder, held_out = scorer.encoder, prepared.validation
+        rows = _sample(prepared.sources[0][0], encoder.columns)
+        columns = describe(encoder.features, rows, spare_of(encoder))
+        is_new = held_out is not None and len(held_out.rows) >= _ENOUGH_HELD_OUT
+        if not is_new and scorer.objective.label.task == "retrieval":
+            return cls(columns=columns)
+        examples = held_out if held_out is not None and is_new else prepared.training
+        outputs = scorer.outputs(examples.data, examples.rows[:_SCORED_ROWS])
+        values = watched_predictions(scorer.objective, outputs)
+        known = values[np.isfinite(values)]
+        learned = None if is_new or not len(known) else (known.mean(), known.std())
+        return cls(columns=columns, prediction=Distribution.of(values), learned=learned)
+
+    @classmethod
+    def of_events(
+        cls, features: Sequence[Feature], log: EventLog, scores: np.ndarray | None, keeps_users: bool
+    ) -> "Reference":
+        """`scores` are those of held-out events."""
+        events = log.histories
+        chosen = np.random.default_rng(0).permutation(len(events.items))[: _SAMPLED_ROWS[1]]
+        (user,), rows = log.columns.user, log.items.table.take(events.items[chosen])
+        rows = rows.append_column(user, log.users.table[user].take(events.rows[chosen]))
+        columns = describe(features, rows, spare_in(log))
+        if not keeps_users:
+            columns[user] = presence(np.zeros(len(rows)))
+        return cls(columns=columns, prediction=None if scores is None else Distribution.of(scores))
+
+    @classmethod
+    def of_earlier_version(cls, stored: StoredModel, scorer: Scorer) -> "Reference":
+        """From its counts of ids and NULLs, and the few values that it keeps of other columns."""
+        metadata, typical = stored.metadata, load_background(stored)
+        columns = describe(metadata.features, typical, lambda *_: None)
+        vocabularies = {each.feature.column: v for each, v in scorer.encoder.vocabularies()}
+        nulls = {row.column: row.nulls for row in metadata.summary}
+        for column, source in sources_of(metadata.features).items():
+            share = min(nulls.get(column, 0) / max(metadata.rows, 1), 0.999)
+            if isinstance(source, Ids) and len(ids := getattr(vocabularies.get(column), "admitted", ())):
+                # The rows that are left had ids too rare to be kept.
+                rest = 0 if source.pooled else metadata.rows * (1 - share) - ids.counts.sum()
+                texts = pa.concat_arrays([ids.texts, pa.array(["\0"], ids.texts.type)])
+                weights = np.append(ids.counts, max(rest, 0))
+                found = Distribution.of(texts, np.append(ids.counts - 1, 0), weights)
+                columns[column] = _without_id(found, "\0")
+            elif isinstance(source, Ids) and not source.pooled:
+                columns[column] = Distribution.of(plain(typical[column]))
+            counts = columns[column].counts[:NULL]
+            counts = counts if any(counts) else [*counts[:-2], 1, 0]
+            columns[column] = columns[column].model_copy(update={"counts": [*counts, sum(counts) * share / (1 - share)]})
+        return cls(columns=columns)
+
+    def save(self, upload: Upload) -> None:
+        upload.add(FILE, self.model_dump_json().encode())
+
+    @classmethod
+    def load(cls, stored: StoredModel) -> "Reference | None":
+        return cls.model_validate_json(stored.read(FILE)) if FILE in stored.manifest.files else None
+
+
+def watched_predictions(objective: Objective, outputs: np.ndarray) -> np.ndarray:
+    """One number a row, for the first label: of several classes the likeliest, of a vector the mean."""
+    part, own = objective.parts[0]
+    values = part.predictions(outputs[:, own])
+    if values.ndim == 1:
+        return values
+    return values.argmax(axis=1) * 1.0 if part.label.task == "multiclass" else values.mean(axis=1)
+
+
+def held_out_scores(ranking: Ranking, held_out: HeldOut) -> np.ndarray | None:
+    sample = held_out.sample(_SCORED_USERS)
+
+    def of_users(rows: np.ndarray) -> np.ndarray:
+        wanted = sample.wanted.take(rows)
+        wanted = wanted.filter(wanted.items < len(sample.log.items))
+        return history_scores(ranking, sample.log, sample.histories.take(rows))[wanted.rows, wanted.items]
+
+    scores = np.concatenate(list(sample.in_blocks(of_users)))
+    return scores if len(scores) >= _ENOUGH_HELD_OUT else None
+
+
+def spare_in(log: EventLog) -> Spare:
+    def spare(column: str, values: pa.Array) -> np.ndarray | None:
+        if column in log.columns.user and log.keeps_events:
+            ids, counts = log.users, log.histories.lengths
+        elif column in log.columns.item:
+            ids, counts = log.items, np.bincount(log.histories.items, minlength=len(log.items))
+        else:
+            return None
+        return np.append(np.maximum(counts, 1), 0)[ids.numbers(pa.table({column: values}))]
+
+    return spare
+
+
+def _without_id(found: Distribution, unknown: str) -> Distribution:
+    """Its count goes to the unseen."""
+    if unknown not in found.ids:
+        return found
+    place, counts = found.ids.index(unknown), list(found.counts)
+    counts[-2] += counts.pop(place)
+    return Distribution(kind="ids", ids=[each for each in found.ids if each != unknown], counts=counts)
+
+
+def _sample(part: Rows, columns: list[str]) -> pa.Table:
+    """All labelled rows if they are few. Else the first of the training's, which are shuffled."""
+    count = int(np.clip(_SAMPLED_CELLS // len(columns), *_SAMPLED_ROWS))
+    rows = part.targets.labelled()
+    rows, start, tables = rows if len(rows) <= count else np.sort(part.rows[:count]), 0, []
+    for batch in part.dataset.batches(columns):
+        end = start + len(batch[columns[0]])
+        here = rows[slice(*np.searchsorted(rows, [start, end]))] - start
+        tables.append(pa.table({name: plain(array.take(here)) for name, array in batch.items()}))
+        start = end
+    return pa.concat_tables(tables)

@@ -1,0 +1,83 @@
+"""The SQL of recommend.where and recommend.score, which sees one user and one item and nothing else."""
+
+import json
+from collections.abc import Iterator
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from sqlrec_runtime.errors import listing
+from sqlrec_runtime.spec.declaration import OptionError
+from sqlrec_runtime.spec.sql import quiet_duckdb
+
+if TYPE_CHECKING:
+    import duckdb
+    import pyarrow as pa
+
+_REFUSED = {"SUBQUERY": "a query", "WINDOW": "a window", "STAR": "* or COLUMNS", "PARAMETER": "a parameter"}
+
+
+class Expression:
+    """Threads may share it."""
+
+    def __init__(self, option: str, text: str, kind: str) -> None:
+        import duckdb
+
+        self._option, self._text = option, text
+        try:
+            self._parsed = duckdb.SQLExpression(text)
+        except duckdb.Error as error:
+            raise self._fault(error) from None
+        self._typed = self._parsed.cast(duckdb.sqltype(kind))
+        with _sandbox().cursor() as database:
+            found = database.execute("SELECT json_serialize_sql(?)", [f"SELECT {text}"]).fetchall()
+        nodes = list(_nodes(json.loads(found[0][0])))
+        for what in filter(None, (_REFUSED.get(node["class"]) for node in nodes)):
+            message = f"{option} sees one user and one item, so it cannot hold {what}."
+            raise OptionError(option, f"{message} Select what it needs as a column of either.")
+        self.names = {name.lower() for node in nodes for name in node.get("column_names", ())}
+
+    def check(self, pairs: "pa.Table", offered: list[str]) -> None:
+        """`pairs` need only have the types. `offered` are all columns that it could have used."""
+        import duckdb
+
+        try:
+            with _sandbox().cursor() as database:
+                # A filter refuses sum() and unnest(), which would not give one value a pair.
+                database.from_arrow(pairs).filter(self._typed.isnull())
+        except duckdb.Error as error:
+            raise self._fault(error, f" The columns are {listing(offered, 20)}.") from None
+
+    def values(self, pairs: "pa.Table") -> "pa.ChunkedArray":
+        import duckdb
+
+        try:
+            with _sandbox().cursor() as database:
+                return database.from_arrow(pairs).select(self._typed).to_arrow_table()[0]
+        except duckdb.Error as error:
+            raise self._fault(error) from None
+
+    def _fault(self, error: Exception, more: str = "") -> OptionError:
+        reason = str(error).partition("\n")[0].partition("Error: ")[2].rstrip(".!")
+        return OptionError(self._option, f"{self._option} fails: {reason}.{more}")
+
+
+@cache
+def _sandbox() -> "duckdb.DuckDBPyConnection":
+    """An empty database that opens no file and loads no extension."""
+    database = quiet_duckdb(
+        enable_external_access=False,
+        autoinstall_known_extensions=False,
+        autoload_known_extensions=False,
+        memory_limit="2GB",
+        threads=1,
+    )
+    return database.execute("SET lock_configuration = true")
+
+
+def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(tree, dict):
+        if "class" in tree:
+            yield tree
+        tree = list(tree.values())
+    for branch in tree if isinstance(tree, list) else ():
+        yield from _nodes(branch)

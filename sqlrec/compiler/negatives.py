@@ -1,0 +1,46 @@
+"""What train.negatives adds to a statement: sides, a label, and the first stage's columns."""
+
+from dataclasses import replace
+
+from sqlrec.compiler.binding import Binding
+from sqlrec.compiler.columns import columns_requested
+from sqlrec_runtime.errors import Error, listing
+from sqlrec_runtime.spec.columns import Bins, Embedding, Feature, Label, Number
+from sqlrec_runtime.spec.rules import RETRIEVAL_COLUMNS
+from sqlrec_runtime.spec.settings import TrainSettings
+
+_BINS = 16
+
+
+def sides_of(binding: Binding, columns: list[str], settings: TrainSettings) -> dict[str, list[str]]:
+    sides = {
+        side: columns_requested([pair for pair in binding.features if pair[1].group == side])
+        for side in ("user", "item")
+    }
+    if both := [name for name in sides["user"] if name in sides["item"]]:
+        raise Error(f"{listing(both)} cannot be both the user's and the item's. Keep it on one side.")
+    if loose := [name for name in binding.columns if name not in sides["user"] + sides["item"]]:
+        raise Error(f"train.negatives changes the item and keeps the user. List {listing(loose)} FOR one of them.")
+    taken = [name for name in columns if name.lower() in RETRIEVAL_COLUMNS]
+    if taken and settings.negatives.negatives_from:
+        raise Error(f"train.negatives_from adds a column {taken[0]} of its own. Rename this one.")
+    return sides
+
+
+def ranker_label(positives: Label, columns: list[str], settings: TrainSettings) -> Label:
+    """`positives` tells the rows that are. Without a column, the label is a new one."""
+    name = positives.column or "is_positive"
+    while not positives.column and name in map(str.lower, columns):
+        name += "_"
+    if settings.purpose == "regressor":
+        return Label(name, "regression")
+    return replace(positives, column=name, task="binary", classes=positives.classes or [0, 1])
+
+
+def retrieval_features(settings: TrainSettings) -> list[Feature]:
+    if settings.negatives.negatives_from is None:
+        return []
+    features: list[Feature] = [Number(name) for name in RETRIEVAL_COLUMNS]
+    if settings.embeds:
+        features += [Embedding(Bins(name, _BINS), settings.embedding.dim) for name in RETRIEVAL_COLUMNS]
+    return [each for feature in features for each in settings.adapted(feature)]

@@ -1,0 +1,84 @@
+"""Results as SVG bars that suit a light or a dark page. All text is escaped."""
+
+import math
+from html import escape
+from typing import Any, NamedTuple
+
+from sqlrec.display.cells import display_text, printable
+
+Rows = list[dict[str, Any]]
+
+_LEFT, _BARS, _RIGHT, _ROW = 190, 260, 60, 20
+_PLAIN, _MARKED = "#3b82f6", "#f97316"
+_MAX_BARS, _LONGEST_LABEL = 30, 28
+_NO_METRICS = ("model", "version", "evaluated_at", "rows", "users")
+
+
+class _Bar(NamedTuple):
+    label: str
+    value: float
+    is_marked: bool = False
+    interval: tuple[float, float] | None = None
+
+
+def drift_chart(rows: Rows, threshold: float) -> str:
+    """The columns that moved most. The line is the threshold."""
+    bars = [
+        _Bar(_label(row, list(row)[: list(row).index("psi")]), row["psi"], row["status"] == "drift")
+        for row in rows
+        if _is_number(row["psi"])
+    ]
+    bars.sort(key=lambda bar: -bar.value)
+    return _chart("PSI", bars, threshold)
+
+
+def models_chart(rows: Rows, segment: str | None) -> str:
+    """A chart for each metric, with a bar for each model."""
+    names = [n for n in (rows[0] if rows else ()) if n not in _NO_METRICS and n.lower() != (segment or "").lower()]
+    parts = [n for n in (rows[0] if rows else ()) if n.lower() in ("model", (segment or "").lower())]
+    charts = []
+    for name in (each for each in names if not each.endswith(("_low", "_high"))):
+        bars = []
+        for row in (row for row in rows if _is_number(row[name])):
+            ends = row.get(f"{name}_low"), row.get(f"{name}_high")
+            label = _label(row | {"model": f"{row['model']} ({row['version']})"}, parts)
+            bars.append(_Bar(label, row[name], interval=ends if all(map(_is_number, ends)) else None))  # type: ignore[arg-type]
+        charts.append(_chart(name, bars))
+    return "".join(charts)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, float) and math.isfinite(value)
+
+
+def _label(row: dict[str, Any], names: list[str]) -> str:
+    return " · ".join(display_text(row[name]) for name in names)
+
+
+def _chart(title: str, bars: list[_Bar], line: float | None = None) -> str:
+    if not (bars := bars[:_MAX_BARS]):
+        return ""
+    values = [0, line or 0, *(end for bar in bars for end in (bar.value, *(bar.interval or ())))]
+    low, high, height = min(values), max(values), _ROW * (len(bars) + 1) + 4
+
+    def x(value: float) -> float:
+        return round(_LEFT + _BARS * (value - low) / ((high - low) or 1), 1)
+
+    parts = [_text(_LEFT, 13, title, 'font-weight="bold"')]
+    for number, bar in enumerate(bars, 1):
+        y, (start, end) = _ROW * number, sorted((x(0), x(bar.value)))
+        label = bar.label if len(bar.label) <= _LONGEST_LABEL else bar.label[: _LONGEST_LABEL - 1] + "…"
+        size = f'width="{max(end - start, 1):.1f}" height="14" rx="2"'
+        parts.append(f'<rect x="{start}" y="{y}" {size} fill="{_MARKED if bar.is_marked else _PLAIN}"/>')
+        parts += [_text(_LEFT - 8, y + 11, label, 'text-anchor="end"')]
+        parts += [_text(_LEFT + _BARS + 8, y + 11, f"{bar.value:.4g}")]
+        if bar.interval:
+            parts.append(f'<path d="M{x(bar.interval[0])} {y + 7}H{x(bar.interval[1])}" stroke="currentColor"/>')
+    if line is not None:
+        parts.append(f'<path d="M{x(line)} {_ROW - 3}V{height}" stroke="currentColor" stroke-dasharray="3"/>')
+    size = f'width="{_LEFT + _BARS + _RIGHT}" height="{height}" font-size="11" style="margin:8px 0"'
+    return f'<svg {size} role="img" aria-label="{escape(title)}">{"".join(parts)}</svg>'
+
+
+def _text(x: float, y: float, text: str, style: str = "") -> str:
+    return f'<text x="{x}" y="{y}" fill="currentColor" {style}>{escape(printable(text))}</text>'

@@ -1,0 +1,69 @@
+"""TO MONITOR."""
+
+from functools import partial
+from sqlrec.display.charts import drift_chart
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sqlrec.compiler.options import at, option_values
+from sqlrec.compiler.render import write_program
+from sqlrec.database.base import Stage, Write
+from sqlrec.language import syntax
+from sqlrec.result import Result
+from sqlrec.statements.context import Context, ProgramStatement
+from sqlrec_runtime.errors import Error, listing
+from sqlrec_runtime.spec.declaration import OptionError
+from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.groups import statement_settings
+from sqlrec_runtime.spec.lists import needed_columns
+from sqlrec_runtime.spec.names import ColumnNames
+from sqlrec_runtime.spec.options import MonitorOptions
+
+_OWN_COLUMNS = ("column", "psi", "nulls", "nulls_trained", "unseen", "status")
+
+
+class Monitor(ProgramStatement):
+    def __init__(self, statement: syntax.Monitor) -> None:
+        self._statement = statement
+        self._values = option_values(statement.source, statement.options)
+        self._settings = statement_settings("MONITOR", MonitorOptions, self._values)
+
+    def prepare(self, context: Context, folder: Path) -> Path:
+        statement, source = self._statement, self._statement.source
+        self._model = self._use(context.model_to_run(source, statement.model))
+        columns = ColumnNames(context.columns_of(source, statement.query))
+        with at(source, statement.model, statement.options):
+            if self._model.stored:
+                columns.bind_all(needed_columns(self._model.stored.metadata))
+            if (by := self._settings.by) and columns.bind(by).lower() in _OWN_COLUMNS:
+                raise OptionError("monitor.by", f"The result has a column {by} of its own. Rename this one.")
+        if statement.into is not None:
+            context.check_target(source, statement.query, statement.into)
+        self._input = context.stage(statement.query.text, folder / "input.parquet")
+        return write_program(
+            folder,
+            statement,
+            model=self._model.reference,
+            store=self._model.store,
+            options={k: v for k, v in self._values.items() if k != "monitor.fail"},
+        )
+
+    def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:
+        stages, into = [Stage.of(folder / "output.parquet")], self._statement.into
+        if self._settings.by:
+            values = Stage.of(folder / "segments.parquet")
+            stages.insert(0, replace(self._input, path=values.path, columns=values.columns, rows=values.rows))
+        if into is not None:
+            context.database.write_table(into.parts, stages, Write(verb="MONITOR"))
+        if not outcome["drifted"]:
+            context.emit(Notice(f"Nothing has drifted since {self._model.stored} was trained."))
+        else:
+            text = f"Drift since {self._model.stored} was trained: {listing(outcome['drifted'])}."
+            if self._settings.fail:
+                where = f"{'.'.join(into.parts)} has the figures." if into else "For the figures, add INTO a table."
+                raise Error(f"{text} {where}")
+            context.emit(Notice(text, warning=True))
+        result = context.database.read_stages(stages, context.max_rows)
+        result.chart = partial(drift_chart, threshold=self._settings.threshold)
+        return result
