@@ -38,9 +38,18 @@ def connect(
 
 
 def load_model(
-    model: str, models: str | os.PathLike[str] | None = None, trust_code: bool = False
+    model: str,
+    models: str | os.PathLike[str] | None = None,
+    trust_code: bool = False,
+    *,
+    items: Any = None,
+    users: Any = None,
 ) -> LoadedModel:
-    """Load `name`, `name@3` or `name@alias` into this process."""
+    """Load `name`, `name@3` or `name@alias` into this process.
+
+    For lists, `items` is a frame of those that may be listed and `users` one of those who ask, each
+    with the columns that rankers and rules read.
+    """
     from sqlrec.settings import Settings
     from sqlrec_runtime.serving.loaded import LoadedModel
     from sqlrec_runtime.store.references import ModelRef
@@ -49,12 +58,13 @@ def load_model(
     if not isinstance(model, str):
         raise Error(f"A model is named by text such as 'ctr@3', not {type(model).__name__}.")
     ref = ModelRef.parse(model)
+    store = ref.store or Settings.resolve(None, models).models
 
     def load(stored: StoredModel) -> LoadedModel:
         stored.require_trust(trust_code)
-        return LoadedModel(stored)
+        return LoadedModel(stored, items, users, lambda name: load_model(name, store, trust_code))
 
-    return open_store(ref.store or Settings.resolve(None, models).models).load(ref, load)
+    return open_store(store).load(ref, load)
 
 
 def load_ipython_extension(shell: Any) -> None:

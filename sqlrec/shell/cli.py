@@ -15,6 +15,7 @@ from sqlrec.shell import job_commands
 from sqlrec.shell.console import Console, Quit
 from sqlrec.shell.flags import Flags, pass_flags, script_flags
 from sqlrec.shell.import_command import import_file
+from sqlrec.shell.serve_command import serve
 from sqlrec.shell.wording import error_text
 from sqlrec_runtime.errors import Error, count_of, redact
 
@@ -87,7 +88,7 @@ def compile_script(flags: Flags, output: str) -> None:
         click.echo(Path(output, program.parent.name, program.name))
 
 
-for command in (import_file, *job_commands.COMMANDS):
+for command in (import_file, serve, *job_commands.COMMANDS):
     cli.add_command(command)
 
 

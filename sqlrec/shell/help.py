@@ -16,12 +16,13 @@ _STATEMENTS = """\
 query TO TRAIN Model [WITH options] {COLUMN columns [FOR group]} LABEL name
     [USING [IF EXISTS] model] INTO name
 query TO PREDICT [[schema.]table.]column [WITH options] USING model
-query TO EVALUATE model {, model} lists [WITH options] [LABEL name] [INTO table]
+query TO EVALUATE model [THEN ranker] {, …} lists [WITH options] [LABEL name] [INTO table]
 query TO EXPLAIN model [WITH options] [USING explainer] [INTO table]
-query TO RECOMMEND k [SIMILAR] lists [WITH options] USING model [INTO table]
+query TO RECOMMEND k [SIMILAR] lists [WITH options] USING model [THEN ranker] [INTO table]
 query TO EMBED [[schema.]table.]column [WITH options] USING model
 query TO PROMOTE model AS alias lists [WITH options] [INTO table]
     where lists is [FROM (items)] [GIVEN (events)] [EXCEPT (pairs)]
+query TO MONITOR model [WITH options] [INTO table]
 SHOW MODELS | SHOW VERSIONS name | SHOW TRAIN model | SHOW FEATURES model
 SHOW EMBEDDINGS model COLUMN name [INTO table]
 EXPORT MODEL model TO 'folder' [WITH options]

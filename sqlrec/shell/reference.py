@@ -24,6 +24,7 @@ SHARED_GROUPS: Groups = [
     ("recommend.", options.RecommendOptions),
     ("embed.", options.EmbedOptions),
     ("promote.", options.PromoteOptions),
+    ("monitor.", options.MonitorOptions),
     ("export.", options.ExportOptions),
 ]
 _NETWORK_GROUPS: Groups = [("model.", options.OneOptimizer), ("model.", options.LossChoice)]
@@ -63,6 +64,7 @@ def groups_of(prefix: str, group: type[OptionGroup]) -> Groups:
     """With the options that belong to its topic under another prefix."""
     others: dict[str, Groups] = {
         "summary.": [("", options.ExplainOptions)],
+        "train.": [("train.", options.NegativeOptions)] if group is options.TrainOptions else [],
         "evaluate.": [("validation.", only(options.IntervalOptions, "interval"))],
     }
     return [(prefix, group), *others.get(prefix, [])]

@@ -38,6 +38,8 @@ class Clauses:
     barred: pa.Table | None = None  # Items for no list
     rules: Rules = field(default_factory=Rules)
     ranker: RowRetriever | None = None
+    # For the rules of similar items: columns in place of the query's, beside the items' plain names
+    context: pa.Table | None = None
 
     @property
     def asked(self) -> Asked:
@@ -171,7 +173,8 @@ class Lister:
     ) -> Iterator[Lists]:
         count, catalog, clauses = len(users), self.catalog, self._clauses
         if clauses.asked.reorders:
-            prefix = "similar_" * self._similar
+            prefix = "similar_" if self._similar and clauses.context is None else ""
+            users = users if clauses.context is None else clauses.context
             self._reranker = Reranker(self.inventory, users, clauses.rules, clauses.ranker, prefix)
 
         def best(rows: np.ndarray) -> Lists:

@@ -1,5 +1,6 @@
 """A loaded model as a source of lists: one that reads histories, or one that scores rows."""
 
+from copy import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
@@ -88,6 +89,12 @@ class RowRetriever(Retriever):
         return PairCatalog(
             self.scorer, self._background, items, described, self._label, self._folded_in
         )
+
+    def ordering_by(self, label: str | None) -> "RowRetriever":
+        """The same ranker, by another of its labels."""
+        other = copy(self)
+        other._label = label
+        return other
 
     def pairs_with(self, items: pa.Table) -> PairCatalog:
         """As a ranker, which takes these columns from the items and all others from elsewhere."""

@@ -1,13 +1,13 @@
 """A stored model, scoring in the caller's own process."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property, partial
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache, cached_property, partial
+from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
 
-from sqlrec_runtime.data.frames import arrays_of, few_rows_of
+from sqlrec_runtime.data.frames import arrays_of, few_rows_of, to_arrow
 from sqlrec_runtime.families.base import load_retriever
 from sqlrec_runtime.features.encoded import Batch, Encoded, Tally
 from sqlrec_runtime.features.few_rows import FewRowsEncoder
@@ -17,27 +17,50 @@ from sqlrec_runtime.scoring.outputs import prediction_columns
 from sqlrec_runtime.scoring.retrievers import RowRetriever
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.scoring.unseen import unknown_columns
-from sqlrec_runtime.serving import requests
+from sqlrec_runtime.serving.requests import Requests, option_values
+from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.groups import statement_settings
-from sqlrec_runtime.spec.lists import needed_columns
+from sqlrec_runtime.spec.lists import check_ranker, needed_columns
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.options import PredictOptions
-from sqlrec_runtime.spec.outputs import Output, choose_outputs
+from sqlrec_runtime.spec.outputs import Output, choose_outputs, ranked_label
 from sqlrec_runtime.store.store import StoredModel
 
 _ROWS_AT_A_TIME = 131_072
 _FEW_ROWS = 512
 
+Part = TypeVar("Part")
+
 
 class LoadedModel:
     """Threads may share it."""
 
-    def __init__(self, stored: StoredModel) -> None:
-        self.metadata: ModelMetadata = stored.metadata
-        self._retriever = load_retriever(stored)
+    def __init__(
+        self, stored: StoredModel, items: Any = None, users: Any = None, load: Callable[[str], "LoadedModel"] | None = None
+    ) -> None:
+        """`load` finds the rankers that `recommend` is given by name."""
+        self.stored, self.metadata = stored, stored.metadata
+        self._retriever, self._load = load_retriever(stored), load and cache(load)
+        self._by_label: dict[int, RowRetriever] = {}
         self._warned: set[str] = set()
-        self._kinds = choose_outputs(self.metadata, None, "p")
+        self._kinds = choose_outputs(self.metadata, None, "prediction")
+        self._lists: Requests | None = None
+        if items is not None or users is not None:
+            self.use_tables(items, users)
+
+    def use_tables(self, items: Any = None, users: Any = None) -> None:
+        """Frames of the items to list and of the users, with the columns that rankers and rules read."""
+        if items is not None or users is not None:
+            tables = (None if each is None else to_arrow(each) for each in (items, users))
+            self._lists = Requests(self._retriever, *tables)
+
+    def warm_up(self) -> None:
+        """Does now what the first request would wait for."""
+        if isinstance(self._retriever, RowRetriever):
+            self.predict([dict.fromkeys(self.metadata.columns)])
+        if self._retriever.log is not None:
+            self.recommend()
 
     def predict(
         self, frame: Any, output: Literal["probability", "class"] | None = None
@@ -47,20 +70,19 @@ class LoadedModel:
         kinds = self._kinds
         if output is not None:
             settings = statement_settings("PREDICT", PredictOptions, {"predict.output": output})
-            kinds = choose_outputs(self.metadata, settings.output, "p")
+            kinds = choose_outputs(self.metadata, settings.output, "prediction")
         if not isinstance(self._retriever, RowRetriever):
             names = needed_columns(self.metadata)
             return pair_scores(self._retriever, pa.table(arrays_of(frame, names), names))
-        scorer, finish = self._scorer, partial(self._targets, kinds)
-        found = []
-        for batch in self._encoded(frame):
-            if len(batch.numbers) * scorer.floats_per_row <= scorer.max_batch_floats:
-                found.append(finish(scorer.score(batch)))
-            else:
-                found += scorer.in_batches(Encoded.of(batch), finish)
-        if len(found) == 1:
-            return found[0]
-        return np.concatenate(found or [finish(np.zeros((0, scorer.objective.label.outputs)))])
+        found = self._scored(frame, partial(self._targets, kinds))
+        return found[0] if len(found) == 1 else np.concatenate(found)
+
+    def predictions(self, frame: Any) -> list[Any]:
+        """The same as Python's values. Where TO PREDICT writes several columns, each row is a dict."""
+        if list(self._kinds.values()) in (["value"], ["probability"]) and self.metadata.label.task != "multiclass":
+            return self.predict(frame).tolist()
+        finish = partial(prediction_columns, self._scorer.objective, kinds=self._kinds)
+        return [row for part in self._scored(frame, finish) for row in pa.table(part).to_pylist()]
 
     def recommend(
         self,
@@ -70,18 +92,22 @@ class LoadedModel:
         history: Iterable[Any] | None = None,
         exclude: Iterable[Any] | None = None,
         items: Iterable[Any] | None = None,
+        then: "str | LoadedModel | None" = None,
         context: Mapping[str, Any] | None = None,
         options: Mapping[str, Any] | None = None,
+        columns: bool = False,
     ) -> list[dict[str, Any]]:
         """The list that TO RECOMMEND would give, as {"item": …, "score": …}, best first.
 
         `history`, oldest first, takes the place of the user's events. `items` limits the
-        candidates, `context` holds more columns of the user, and `options` are recommend.*.
-        An id of several columns is a tuple.
+        candidates, `then` is a ranker, `context` holds more columns of the user, and `options` are
+        recommend.*. `columns` adds each item's. An id of several columns is a tuple.
         """
-        return requests.recommend(
-            self._retriever, user, k, history, exclude, items, context, options
-        )
+        label = option_values(options).get("recommend.label")
+        if then is None:
+            ranked_label(self.metadata.label, label)
+        ranker = None if then is None else self._ranker(then)._ordering_by(label)
+        return self._requests.recommend(user, k, history, exclude, items, ranker, context, options, columns)
 
     def similar(
         self,
@@ -90,9 +116,44 @@ class LoadedModel:
         *,
         exclude: Iterable[Any] | None = None,
         items: Iterable[Any] | None = None,
+        context: Mapping[str, Any] | None = None,
+        options: Mapping[str, Any] | None = None,
+        columns: bool = False,
     ) -> list[dict[str, Any]]:
         """The items most like this one. There are none for an item that the model does not know."""
-        return requests.similar(self._retriever, item, k, exclude, items)
+        return self._requests.similar(item, k, exclude, items, context, options, columns)
+
+    def search(self, text: str, k: int = 10) -> list[dict[str, Any]]:
+        """The first items that have this text in their id or in a text column."""
+        return self._requests.search(text, k)
+
+    @property
+    def _requests(self) -> Requests:
+        self._lists = self._lists or Requests(self._retriever, None, None)
+        return self._lists
+
+    def _ranker(self, then: "str | LoadedModel") -> "LoadedModel":
+        if isinstance(then, LoadedModel):
+            return then
+        if not isinstance(then, str) or self._load is None:
+            raise Error(f"then is a ranker's name or a loaded model, not {type(then).__name__}.")
+        return self._load(then)
+
+    def _ordering_by(self, label: str | None) -> RowRetriever:
+        check_ranker(self.metadata, label)
+        index = ranked_label(self.metadata.label, label)
+        if index not in self._by_label:
+            self._by_label[index] = cast(RowRetriever, self._retriever).ordering_by(label)
+        return self._by_label[index]
+
+    def _scored(self, frame: Any, finish: Callable[[np.ndarray], Part]) -> list[Part]:
+        scorer, found = self._scorer, []
+        for batch in self._encoded(frame):
+            if len(batch.numbers) * scorer.floats_per_row <= scorer.max_batch_floats:
+                found.append(finish(scorer.score(batch)))
+            else:
+                found += scorer.in_batches(Encoded.of(batch), finish)
+        return found or [finish(np.zeros((0, scorer.objective.label.outputs)))]
 
     @property
     def _scorer(self) -> Scorer:

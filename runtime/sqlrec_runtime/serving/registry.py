@@ -1,0 +1,165 @@
+"""The versions that a server holds, and the names that lead to them."""
+
+import threading
+import time
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import pyarrow as pa
+
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.memory import return_free_memory
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.serving.loaded import LoadedModel
+from sqlrec_runtime.serving.metrics import Metrics
+from sqlrec_runtime.serving.settings import ServeSettings
+from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.lists import event_columns
+from sqlrec_runtime.spec.names import ColumnNames
+from sqlrec_runtime.store.references import ModelRef
+from sqlrec_runtime.store.store import MissingModelError, ModelStore, StoredModel, open_store
+
+_RETRY_SECONDS = 15  # After a version has failed to load
+_SIDES = ("items", "users")
+
+
+@dataclass
+class _Followed:
+    model: LoadedModel
+    used: float
+    fault: str = ""
+    failed: tuple[int, float] = (0, 0.0)  # A version, and when
+
+
+class Registry:
+    """A request keeps the model that it was given, so a switch never reaches one midway."""
+
+    def __init__(self, settings: ServeSettings, metrics: Metrics) -> None:
+        self._settings, self._metrics = settings, metrics
+        self._asked = [ModelRef.parse(each) for each in settings.models]
+        self._defaults = {ref.name: ref for ref in reversed(self._asked)}
+        self._followed: dict[ModelRef, _Followed] = {}
+        self._loading, self._open = threading.RLock(), lru_cache(None)(open_store)
+        self._stamps: list[int] = []
+        self._tables: dict[str, pa.Table] = {}
+        self.reference = lru_cache(1024)(self._reference)
+        self._read_tables()
+        for ref in self._asked:
+            self.get(ref)
+
+    def names(self) -> list[str]:
+        return sorted(self._defaults) or self._open(self._settings.store).names()
+
+    def store(self, ref: ModelRef) -> ModelStore:
+        return self._open(ref.store or self._settings.store)
+
+    def held(self, ref: ModelRef) -> LoadedModel | None:
+        if (followed := self._followed.get(ref)) is None:
+            return None
+        followed.used = time.monotonic()
+        return followed.model
+
+    def get(self, ref: ModelRef) -> LoadedModel:
+        if model := self.held(ref):
+            return model
+        with self._loading:
+            if not (model := self.held(ref)):
+                model = self.store(ref).load(ref, self._loaded)
+                self._followed[ref] = _Followed(model, time.monotonic())
+                self._metrics.versions.labels(ref).set(model.metadata.version)
+                self._make_room(ref)
+        return model
+
+    def refresh(self) -> None:
+        """Takes up new tables and versions. Whatever goes wrong, what is held stays."""
+        if self._read_tables():
+            with self._loading:
+                for model in {each.model for each in list(self._followed.values())}:
+                    try:
+                        model.use_tables(**self._tables_for(model.stored))
+                    except Error as error:
+                        emit(Notice(f"{model.stored} keeps its earlier items and users. {error}", warning=True))
+        for ref, followed in list(self._followed.items()):
+            try:
+                self._follow(ref, followed)
+            except Exception as error:  # A damaged file may fail in any library.
+                self._metrics.failures.labels(ref).inc()
+                if followed.fault != str(error):
+                    followed.fault = str(error)
+                    emit(Notice(f"{ref} stays {followed.model.stored}. {error}", warning=True))
+
+    def _follow(self, ref: ModelRef, followed: _Followed) -> None:
+        store = self.store(ref)
+        if ref.version is not None and ref not in self._asked:
+            if (versions := store.versions(ref.name)) and ref.version not in versions:
+                self._forget(ref)
+            return
+        version, now = store.resolve(ref), time.monotonic()
+        is_resting = followed.failed[0] == version and now < followed.failed[1] + _RETRY_SECONDS
+        if version == followed.model.metadata.version or is_resting:
+            return
+        followed.failed = version, now
+        with self._loading:
+            followed.model = store.load(ref, self._loaded)
+            followed.fault, followed.failed = "", (0, 0.0)
+            self._metrics.versions.labels(ref).set(followed.model.metadata.version)
+            self._make_room(ref)
+        emit(Notice(f"{ref} is now {followed.model.stored}."))
+
+    def _reference(self, text: str) -> ModelRef:
+        """A bare name means what the command line gave for it. A request cannot name a store."""
+        try:
+            ref = ModelRef.parse(text.replace("/", " "))
+        except Error as error:
+            raise MissingModelError(str(error)) from None
+        if not self._defaults:
+            return ref
+        if (default := self._defaults.get(ref.name)) is None:
+            raise MissingModelError(f"{ref.name} is not served here. /v1/models lists what is.")
+        return default if ref.is_bare else replace(ref, store=default.store)
+
+    def _loaded(self, stored: StoredModel) -> LoadedModel:
+        for model in (each.model for each in list(self._followed.values())):
+            if (str(model.stored), model.stored.blobs.location) == (str(stored), stored.blobs.location):
+                return model
+        stored.require_trust(self._settings.trust_code)
+        model = LoadedModel(stored, **self._tables_for(stored))
+        model.warm_up()
+        return model
+
+    def _make_room(self, newest: ModelRef) -> None:
+        spare = [ref for ref in self._followed if ref != newest and ref not in self._asked]
+        spare.sort(key=lambda ref: -self._followed[ref].used)
+        while spare and self._count() > self._settings.max_models:
+            self._forget(spare.pop())
+        self._metrics.held.set(self._count())
+        return_free_memory()
+
+    def _forget(self, ref: ModelRef) -> None:
+        with self._loading:
+            self._followed.pop(ref, None)
+            self._metrics.versions.labels(ref).set(0)
+            self._metrics.held.set(self._count())
+
+    def _count(self) -> int:
+        return len({each.model for each in self._followed.values()})
+
+    def _read_tables(self) -> bool:
+        """Whether they are new. They are mapped, so the workers share them."""
+        files = {side: file for side in _SIDES if (file := self._settings.table_file(side)).exists()}
+        if (stamps := [file.stat().st_mtime_ns for file in files.values()]) == self._stamps:
+            return False
+        self._stamps = stamps
+        self._tables = {k: pa.ipc.open_file(pa.memory_map(str(v))).read_all() for k, v in files.items()}
+        return True
+
+    def _tables_for(self, stored: StoredModel) -> dict[str, pa.Table]:
+        """Those that have this model's ids."""
+        found, ids = {}, event_columns(stored.metadata)
+        for side, table in self._tables.items() if ids else ():
+            assert ids is not None
+            if all(map(ColumnNames(table.column_names).find, names := ids.of(side[:-1]))):
+                found[side] = table
+            else:
+                emit(Notice(f"--{side} lacks {', '.join(names)}, so {stored} does not use it.", warning=True))
+        return found

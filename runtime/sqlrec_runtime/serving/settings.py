@@ -1,0 +1,21 @@
+"""What `sqlrec serve` was asked for. Each worker gets a copy."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class ServeSettings:
+    store: str
+    folder: Path  # For the tables of items and users, and the workers' metrics
+    models: tuple[str, ...] = ()  # None means the whole store.
+    rules: dict[str, str] = field(default_factory=dict)  # --where and --score
+    token: str | None = field(default=None, repr=False)
+    trust_code: bool = False
+    max_bytes: int = 8_000_000
+    max_k: int = 1000
+    max_queue: int = 128
+    max_models: int = 16
+
+    def table_file(self, side: str) -> Path:
+        return self.folder / f"{side}.arrow"
