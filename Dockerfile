@@ -1,4 +1,4 @@
-# The command line, and the pods of `sqlrec submit --on kubernetes`.
+# The command line, `sqlrec serve`, and the pods of `sqlrec submit --on kubernetes`.
 FROM python:3.11-slim
 
 COPY pyproject.toml requirements.lock README.md /src/
@@ -12,4 +12,5 @@ RUN useradd --uid 10001 --user-group --create-home sqlrec
 # By number, so that Kubernetes can tell that it is not root.
 USER 10001:10001
 WORKDIR /home/sqlrec
+EXPOSE 8501
 ENTRYPOINT ["sqlrec"]

@@ -23,7 +23,9 @@ class Result:
         self._table = table
         self.message = message
         self.truncated = truncated  # More rows exist than a shell asked for.
-        self.chart: Callable[[list[dict[str, Any]]], str] | None = None  # SVG of its rows, in Jupyter
+        self.chart: Callable[[list[dict[str, Any]]], str] | None = (
+            None  # SVG of its rows, in Jupyter
+        )
 
     @classmethod
     def of(cls, rows: list[dict[str, Any]], types: dict[str, pa.DataType] | None = None) -> Result:

@@ -1,6 +1,5 @@
 """Gives each of the query's columns its part in a training. It needs their names alone."""
 
-from sqlrec_runtime.spec.rules import RETRIEVAL_COLUMNS
 import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from sqlrec_runtime.errors import Error, suggest
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.names import ColumnNames
+from sqlrec_runtime.spec.rules import RETRIEVAL_COLUMNS
 
 
 @dataclass(frozen=True)

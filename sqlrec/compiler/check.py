@@ -1,6 +1,5 @@
 """Checks what needs no database and no store: the names and values of models and options."""
 
-from sqlrec_runtime.spec.rules import Rules
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pkgutil import resolve_name
@@ -20,6 +19,7 @@ from sqlrec_runtime.spec.groups import STATEMENT_GROUPS, statement_settings
 from sqlrec_runtime.spec.ignored_options import ignored_options
 from sqlrec_runtime.spec.models import ModelType
 from sqlrec_runtime.spec.options import ExportOptions
+from sqlrec_runtime.spec.rules import Rules
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.store.references import ModelRef, parse_alias
 
@@ -86,11 +86,15 @@ def check_predict(statement: syntax.Predict) -> list[str]:
 
 def check_lists(statement: syntax.Recommend | syntax.Evaluate | syntax.Promote) -> list[str]:
     notices, source = check_scoring(statement), statement.source
-    rankers = list(filter(None, getattr(statement, "rankers", [getattr(statement, "ranker", None)])))
+    rankers = list(
+        filter(None, getattr(statement, "rankers", [getattr(statement, "ranker", None)]))
+    )
     for name in rankers:
         model_ref(source, name)
         if getattr(statement, "similar", False):
-            raise source.error("SIMILAR has no user for a ranker to read. Leave THEN out.", name.span)
+            raise source.error(
+                "SIMILAR has no user for a ranker to read. Leave THEN out.", name.span
+            )
     with at(source, statement.model, statement.options):
         values = option_values(source, statement.options)
         Rules.read(type(statement).__name__.upper(), values).check(bool(rankers))
@@ -168,10 +172,14 @@ def check_train(statement: syntax.Train) -> CheckedTrain:
     requests = read_requests(source, statement.columns, [*model_type.groups, *_SIDES * draws])
     needed = {"item"} if first_stage else {"user", "item"}
     if draws and not needed <= {each.group for each in requests}:
-        message = "train.negatives needs each column on a side: COLUMN … FOR user COLUMN … FOR item."
+        message = (
+            "train.negatives needs each column on a side: COLUMN … FOR user COLUMN … FOR item."
+        )
         raise source.error(message, statement.model_type.span)
     if draws and statement.labels[1:]:
-        raise source.error("train.negatives goes with one label, or none.", statement.labels[1].span)
+        raise source.error(
+            "train.negatives goes with one label, or none.", statement.labels[1].span
+        )
     into = model_ref(source, statement.into)
     if not into.is_bare:
         message = "INTO takes a name without @: each training adds the next version."

@@ -18,9 +18,13 @@ def sides_of(binding: Binding, columns: list[str], settings: TrainSettings) -> d
         for side in ("user", "item")
     }
     if both := [name for name in sides["user"] if name in sides["item"]]:
-        raise Error(f"{listing(both)} cannot be both the user's and the item's. Keep it on one side.")
+        raise Error(
+            f"{listing(both)} cannot be both the user's and the item's. Keep it on one side."
+        )
     if loose := [name for name in binding.columns if name not in sides["user"] + sides["item"]]:
-        raise Error(f"train.negatives changes the item and keeps the user. List {listing(loose)} FOR one of them.")
+        raise Error(
+            f"train.negatives changes the item and keeps the user. List {listing(loose)} FOR one of them."
+        )
     taken = [name for name in columns if name.lower() in RETRIEVAL_COLUMNS]
     if taken and settings.negatives.negatives_from:
         raise Error(f"train.negatives_from adds a column {taken[0]} of its own. Rename this one.")
@@ -42,5 +46,7 @@ def retrieval_features(settings: TrainSettings) -> list[Feature]:
         return []
     features: list[Feature] = [Number(name) for name in RETRIEVAL_COLUMNS]
     if settings.embeds:
-        features += [Embedding(Bins(name, _BINS), settings.embedding.dim) for name in RETRIEVAL_COLUMNS]
+        features += [
+            Embedding(Bins(name, _BINS), settings.embedding.dim) for name in RETRIEVAL_COLUMNS
+        ]
     return [each for feature in features for each in settings.adapted(feature)]

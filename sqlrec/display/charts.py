@@ -34,15 +34,23 @@ def drift_chart(rows: Rows, threshold: float) -> str:
 
 def models_chart(rows: Rows, segment: str | None) -> str:
     """A chart for each metric, with a bar for each model."""
-    names = [n for n in (rows[0] if rows else ()) if n not in _NO_METRICS and n.lower() != (segment or "").lower()]
-    parts = [n for n in (rows[0] if rows else ()) if n.lower() in ("model", (segment or "").lower())]
+    names = [
+        n
+        for n in (rows[0] if rows else ())
+        if n not in _NO_METRICS and n.lower() != (segment or "").lower()
+    ]
+    parts = [
+        n for n in (rows[0] if rows else ()) if n.lower() in ("model", (segment or "").lower())
+    ]
     charts = []
     for name in (each for each in names if not each.endswith(("_low", "_high"))):
         bars = []
         for row in (row for row in rows if _is_number(row[name])):
-            ends = row.get(f"{name}_low"), row.get(f"{name}_high")
+            ends: Any = row.get(f"{name}_low"), row.get(f"{name}_high")
             label = _label(row | {"model": f"{row['model']} ({row['version']})"}, parts)
-            bars.append(_Bar(label, row[name], interval=ends if all(map(_is_number, ends)) else None))  # type: ignore[arg-type]
+            bars.append(
+                _Bar(label, row[name], interval=ends if all(map(_is_number, ends)) else None)
+            )
         charts.append(_chart(name, bars))
     return "".join(charts)
 
@@ -67,15 +75,23 @@ def _chart(title: str, bars: list[_Bar], line: float | None = None) -> str:
     parts = [_text(_LEFT, 13, title, 'font-weight="bold"')]
     for number, bar in enumerate(bars, 1):
         y, (start, end) = _ROW * number, sorted((x(0), x(bar.value)))
-        label = bar.label if len(bar.label) <= _LONGEST_LABEL else bar.label[: _LONGEST_LABEL - 1] + "…"
+        label = (
+            bar.label if len(bar.label) <= _LONGEST_LABEL else bar.label[: _LONGEST_LABEL - 1] + "…"
+        )
         size = f'width="{max(end - start, 1):.1f}" height="14" rx="2"'
-        parts.append(f'<rect x="{start}" y="{y}" {size} fill="{_MARKED if bar.is_marked else _PLAIN}"/>')
+        parts.append(
+            f'<rect x="{start}" y="{y}" {size} fill="{_MARKED if bar.is_marked else _PLAIN}"/>'
+        )
         parts += [_text(_LEFT - 8, y + 11, label, 'text-anchor="end"')]
         parts += [_text(_LEFT + _BARS + 8, y + 11, f"{bar.value:.4g}")]
         if bar.interval:
-            parts.append(f'<path d="M{x(bar.interval[0])} {y + 7}H{x(bar.interval[1])}" stroke="currentColor"/>')
+            parts.append(
+                f'<path d="M{x(bar.interval[0])} {y + 7}H{x(bar.interval[1])}" stroke="currentColor"/>'
+            )
     if line is not None:
-        parts.append(f'<path d="M{x(line)} {_ROW - 3}V{height}" stroke="currentColor" stroke-dasharray="3"/>')
+        parts.append(
+            f'<path d="M{x(line)} {_ROW - 3}V{height}" stroke="currentColor" stroke-dasharray="3"/>'
+        )
     size = f'width="{_LEFT + _BARS + _RIGHT}" height="{height}" font-size="11" style="margin:8px 0"'
     return f'<svg {size} role="img" aria-label="{escape(title)}">{"".join(parts)}</svg>'
 

@@ -20,19 +20,37 @@ _COUNT = click.IntRange(min=1)
 
 def _limit(name: str, text: str) -> Any:
     default = getattr(ServeSettings, name.replace("-", "_"))
-    return click.option(f"--{name}", type=_COUNT, default=default, show_default=True, metavar="N", help=text)
+    return click.option(
+        f"--{name}", type=_COUNT, default=default, show_default=True, metavar="N", help=text
+    )
 
 
 @click.command()
 @click.argument("names", metavar="[MODEL]...", nargs=-1)
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option("--port", type=click.IntRange(0, 65535), default=8501, show_default=True, help="0 takes a free one.")
-@click.option("--workers", type=click.IntRange(1, 256), default=1, metavar="N", help="Processes that answer.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8501,
+    show_default=True,
+    help="0 takes a free one.",
+)
+@click.option(
+    "--workers", type=click.IntRange(1, 256), default=1, metavar="N", help="Processes that answer."
+)
 @click.option("--items", metavar="QUERY", help="The items to list, with their columns.")
 @click.option("--users", metavar="QUERY", help="The users' columns. SIGHUP runs both again.")
 @click.option("--where", metavar="SQL", help="recommend.where for every list.")
 @click.option("--score", metavar="SQL", help="recommend.score for every list.")
 @click.option("--no-auth", is_flag=True, help=f"Allow other hosts without {TOKEN_VARIABLE}.")
+@click.option(
+    "--poll-seconds",
+    type=click.FloatRange(0.01, 3600),
+    default=ServeSettings.poll_seconds,
+    show_default=True,
+    metavar="S",
+    help="How often to look for new versions.",
+)
 @_limit("max-bytes", "The largest request.")
 @_limit("max-k", "The longest list.")
 @_limit("max-queue", "Requests that a worker takes at a time.")
@@ -41,6 +59,7 @@ def _limit(name: str, text: str) -> Any:
 @pass_flags
 def serve(
     flags: Flags,
+    /,
     names: tuple[str, ...],
     host: str,
     port: int,
@@ -50,6 +69,7 @@ def serve(
     where: str | None,
     score: str | None,
     no_auth: bool,
+    poll_seconds: float,
     **limits: int,
 ) -> None:
     """Serve these models over HTTP, or the whole store."""
@@ -60,17 +80,25 @@ def serve(
     if token and no_auth:
         raise Error(f"{TOKEN_VARIABLE} is set, and --no-auth says that none is needed. Choose one.")
     if len(names) > limits["max_models"]:
-        raise Error(f"{len(names)} models are named, and --max-models is {limits['max_models']}. Raise it.")
+        raise Error(
+            f"{len(names)} models are named, and --max-models is {limits['max_models']}. Raise it."
+        )
     rules = {name: text for name, text in (("where", where), ("score", score)) if text is not None}
     Rules.read("RECOMMEND", {f"recommend.{name}": text for name, text in rules.items()})
-    queries = {side: text for side, text in (("items", items), ("users", users)) if text is not None}
+    queries = {
+        side: text for side, text in (("items", items), ("users", users)) if text is not None
+    }
     with _listener(host, port, bool(token or no_auth)) as listener, scratch_folder() as folder:
         store = flags.settings.models
-        settings = ServeSettings(store, folder, names, rules, token, flags.trust_code, **limits)
+        settings = ServeSettings(
+            store, folder, names, rules, token, flags.trust_code, poll_seconds, **limits
+        )
         asked = threading.Event()
         signal.signal(signal.SIGHUP, lambda *_: asked.set())
         _write_tables(flags, queries, settings)
-        threading.Thread(target=_on_hangups, args=(asked, flags, queries, settings), daemon=True).start()
+        threading.Thread(
+            target=_on_hangups, args=(asked, flags, queries, settings), daemon=True
+        ).start()
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
         text = f"Serving {listing(names) or f'the models in {store}'} at {address}"
         processes.serve(settings, listener, workers, lambda: click.echo(text, err=True))
@@ -78,9 +106,13 @@ def serve(
 
 def _listener(host: str, port: int, may_be_public: bool) -> socket.socket:
     try:
-        family, *_, address = socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)[0]
+        family, *_, address = socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)[
+            0
+        ]
         if not (may_be_public or ipaddress.ip_address(address[0]).is_loopback):
-            raise Error(f"Other machines could reach {host}. Set {TOKEN_VARIABLE} to a secret, or add --no-auth.")
+            raise Error(
+                f"Other machines could reach {host}. Set {TOKEN_VARIABLE} to a secret, or add --no-auth."
+            )
         listener = socket.create_server(address, family=family, backlog=2048)
     except (OSError, UnicodeError) as error:
         raise Error(f"Cannot listen on {host}:{port} ({error}). Change --host or --port.") from None
@@ -97,10 +129,14 @@ def _write_tables(flags: Flags, queries: dict[str, str], settings: ServeSettings
     from sqlrec.session import Session
 
     with Session(flags.settings, None) as session:
-        tables = {side: session.sql(text, flags.variables).arrow() for side, text in queries.items()}
+        tables = {
+            side: session.sql(text, flags.variables).arrow() for side, text in queries.items()
+        }
     for side, table in tables.items():
         if not len(table):
-            raise Error(f"--{side} returned no rows. Give a query, and check its filters and joins.")
+            raise Error(
+                f"--{side} returned no rows. Give a query, and check its filters and joins."
+            )
     for side, table in tables.items():
         draft = settings.folder / "draft"
         with pa.ipc.new_file(draft, table.schema) as writer:
@@ -108,11 +144,18 @@ def _write_tables(flags: Flags, queries: dict[str, str], settings: ServeSettings
         draft.replace(settings.table_file(side))
 
 
-def _on_hangups(asked: threading.Event, flags: Flags, queries: dict[str, str], settings: ServeSettings) -> None:
+def _on_hangups(
+    asked: threading.Event, flags: Flags, queries: dict[str, str], settings: ServeSettings
+) -> None:
     while asked.wait():
         asked.clear()
         try:
             _write_tables(flags, queries, settings)
-            click.echo(f"Read the {' and '.join(queries)} again." if queries else "There is no query to run again.", err=True)
+            click.echo(
+                f"Read the {' and '.join(queries)} again."
+                if queries
+                else "There is no query to run again.",
+                err=True,
+            )
         except (Error, OSError) as error:
             click.echo(f"Warning: the earlier {' and '.join(queries)} stay. {error}", err=True)

@@ -1,10 +1,9 @@
 """TO EVALUATE."""
 
-from functools import partial
-from itertools import zip_longest
-from sqlrec.display.charts import models_chart
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ import pyarrow.parquet as pq
 from sqlrec.compiler.options import at, option_values
 from sqlrec.compiler.render import write_program
 from sqlrec.database.base import Stage, Write
+from sqlrec.display.charts import models_chart
 from sqlrec.language import syntax
 from sqlrec.result import Result
 from sqlrec.statements.context import Context, ModelToRun, ProgramStatement
@@ -51,11 +51,12 @@ class Evaluate(ProgramStatement):
                 label = columns.bind(statement.label.text)
         self._rankers: list[ModelToRun | None] = []
         for name, model, then in zip_longest(names, self._models, statement.rankers):
-            self._rankers.append(ranker := then and self._use(context.model_to_run(source, then)))
+            ranker = self._use(context.model_to_run(source, then)) if then else None
+            self._rankers.append(ranker)
             if model.stored:
                 with at(source, name, statement.options):
                     self._check(model.stored, columns, label, clauses, bool(then))
-            if ranker:
+            if then and ranker:
                 clauses.check_ranker(ranker, then, model, columns.names)
         clauses.stage(folder)
         self._input = context.stage(statement.query.text, folder / "input.parquet")
@@ -65,7 +66,9 @@ class Evaluate(ProgramStatement):
             model=self._models[0].reference,
             store=self._models[0].store,
             others=[[each.reference, each.store] for each in self._models[1:]],
-            rankers=[each and [each.reference, each.store] for each in self._rankers if statement.rankers],
+            rankers=[
+                each and [each.reference, each.store] for each in self._rankers if statement.rankers
+            ],
             **clauses.files,
             label=label,
             options={k: v for k, v in self._values.items() if k != "evaluate.mode"},
@@ -116,7 +119,12 @@ class Evaluate(ProgramStatement):
         return pa.Table.from_pylist(rows, _NAMES)
 
     def _check(
-        self, stored: StoredModel, columns: ColumnNames, label: str | None, clauses: ListClauses, has_ranker: bool
+        self,
+        stored: StoredModel,
+        columns: ColumnNames,
+        label: str | None,
+        clauses: ListClauses,
+        has_ranker: bool,
     ) -> None:
         model, settings = stored.metadata, self._settings
         asked = clauses.asked._replace(reorders=has_ranker or clauses.asked.reorders)

@@ -1,6 +1,5 @@
 """FROM, GIVEN and EXCEPT, for every statement that has them."""
 
-from sqlrec_runtime.spec.rules import RETRIEVAL_COLUMNS, Rules
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from sqlrec_runtime.spec.lists import Asked, check_ranker, event_columns, learne
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.options import RecommendOptions
+from sqlrec_runtime.spec.rules import RETRIEVAL_COLUMNS, Rules
 
 _TITLES = {"items": "FROM", "given": "GIVEN", "seen": "EXCEPT"}
 
@@ -35,7 +35,10 @@ class ListClauses:
             name: context.columns_of(statement.source, q) for name, q in self.queries.items()
         }
         verb = type(statement).__name__.upper()
-        options, rules = statement_settings(verb, RecommendOptions, values), Rules.read(verb, values)
+        options, rules = (
+            statement_settings(verb, RecommendOptions, values),
+            Rules.read(verb, values),
+        )
         self._label, has = options.label, self.queries.__contains__
         self.asked = Asked(has("items"), has("given"), has("seen"), options.repeat, rules.any)
 
@@ -61,14 +64,21 @@ class ListClauses:
         users = list(filter(columns.find, side_columns(model.features, "user")))
         self.check_except({"users": users, "items": self.columns.get("items", ids.listed)})
 
-    def check_ranker(self, ranker: ModelToRun, name: syntax.Name, first: ModelToRun, users: list[str]) -> None:
+    def check_ranker(
+        self, ranker: ModelToRun, name: syntax.Name, first: ModelToRun, users: list[str]
+    ) -> None:
         if ranker.stored is None or first.stored is None:
             return
         kept = first.stored.metadata.columns if first.stored.metadata.events else []
-        offered = {each.lower(): each for each in [*kept, *users, *self.columns.get("items", ()), *RETRIEVAL_COLUMNS]}
+        offered = {
+            each.lower(): each
+            for each in [*kept, *users, *self.columns.get("items", ()), *RETRIEVAL_COLUMNS]
+        }
         with at(self._statement.source, name, self._statement.options):
             check_ranker(ranker.stored.metadata, self._label)
-            ColumnNames(offered.values()).bind_all(ranker.stored.metadata.columns, "Each of the query and FROM (items)")
+            ColumnNames(offered.values()).bind_all(
+                ranker.stored.metadata.columns, "Each of the query and FROM (items)"
+            )
 
     def check_except(self, sides: dict[str, list[str]]) -> None:
         if (query := self.queries.get("seen")) is None:

@@ -1,14 +1,14 @@
 """TO MONITOR."""
 
-from functools import partial
-from sqlrec.display.charts import drift_chart
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from sqlrec.compiler.options import at, option_values
 from sqlrec.compiler.render import write_program
 from sqlrec.database.base import Stage, Write
+from sqlrec.display.charts import drift_chart
 from sqlrec.language import syntax
 from sqlrec.result import Result
 from sqlrec.statements.context import Context, ProgramStatement
@@ -37,7 +37,9 @@ class Monitor(ProgramStatement):
             if self._model.stored:
                 columns.bind_all(needed_columns(self._model.stored.metadata))
             if (by := self._settings.by) and columns.bind(by).lower() in _OWN_COLUMNS:
-                raise OptionError("monitor.by", f"The result has a column {by} of its own. Rename this one.")
+                raise OptionError(
+                    "monitor.by", f"The result has a column {by} of its own. Rename this one."
+                )
         if statement.into is not None:
             context.check_target(source, statement.query, statement.into)
         self._input = context.stage(statement.query.text, folder / "input.parquet")
@@ -53,7 +55,9 @@ class Monitor(ProgramStatement):
         stages, into = [Stage.of(folder / "output.parquet")], self._statement.into
         if self._settings.by:
             values = Stage.of(folder / "segments.parquet")
-            stages.insert(0, replace(self._input, path=values.path, columns=values.columns, rows=values.rows))
+            stages.insert(
+                0, replace(self._input, path=values.path, columns=values.columns, rows=values.rows)
+            )
         if into is not None:
             context.database.write_table(into.parts, stages, Write(verb="MONITOR"))
         if not outcome["drifted"]:
@@ -61,7 +65,11 @@ class Monitor(ProgramStatement):
         else:
             text = f"Drift since {self._model.stored} was trained: {listing(outcome['drifted'])}."
             if self._settings.fail:
-                where = f"{'.'.join(into.parts)} has the figures." if into else "For the figures, add INTO a table."
+                where = (
+                    f"{'.'.join(into.parts)} has the figures."
+                    if into
+                    else "For the figures, add INTO a table."
+                )
                 raise Error(f"{text} {where}")
             context.emit(Notice(text, warning=True))
         result = context.database.read_stages(stages, context.max_rows)

@@ -41,7 +41,9 @@ class Recommend(ProgramStatement):
         if model is not None:
             with at(source, statement.model, statement.options):
                 check_recommending(model, clauses.asked, statement.similar)
-                ranked_label(model.label, None if self._ranker else self._values.get("recommend.label"))
+                ranked_label(
+                    model.label, None if self._ranker else self._values.get("recommend.label")
+                )
             items = items or (model.events.listed if model.events else None)
         if items is not None:
             self._check_names(clauses, users, [self._prefix + name for name in items])

@@ -1,8 +1,5 @@
 """TO TRAIN."""
 
-from sqlrec.compiler.negatives import ranker_label, retrieval_features, sides_of
-from sqlrec_runtime.spec.lists import require_log
-from sqlrec_runtime.store.references import ModelRef
 from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -19,6 +16,7 @@ from sqlrec.compiler.derive import derive_features
 from sqlrec.compiler.events import event_features
 from sqlrec.compiler.inherit import inherited_features, inherited_label
 from sqlrec.compiler.label import derive_labels, describe_label, with_earlier_positives
+from sqlrec.compiler.negatives import ranker_label, retrieval_features, sides_of
 from sqlrec.compiler.options import at, option_values
 from sqlrec.compiler.profile import Profiler
 from sqlrec.compiler.render import write_program
@@ -33,10 +31,12 @@ from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.event_columns import columns_for, id_columns, ranker_ids
 from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.spec.ignored_options import ignored_options
+from sqlrec_runtime.spec.lists import require_log
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.spec.warm_start import check_inheritance, inherited_options
+from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import MissingModelError, StoredModel
 
 _RESULT_TYPES = {"model": pa.string(), "version": pa.int64(), "rows": pa.int64()}
@@ -190,11 +190,15 @@ class Train(ProgramStatement):
                 self._checked, values=values, settings=TrainSettings.read(model, values)
             )
 
-    def _sides(self, context: Context, binding: Binding, columns: list[str]) -> dict[str, list[str]]:
+    def _sides(
+        self, context: Context, binding: Binding, columns: list[str]
+    ) -> dict[str, list[str]]:
         with at(self._source, self._statement.model_type, self._statement.options):
             if (name := self._settings.negatives.negatives_from) is not None:
                 try:
-                    ids = require_log(context.open(ModelRef.parse(name)).metadata, "train.negatives_from")
+                    ids = require_log(
+                        context.open(ModelRef.parse(name)).metadata, "train.negatives_from"
+                    )
                     ColumnNames(columns).bind_all([*ids.user, *ids.item])
                 except Error as error:
                     raise OptionError("train.negatives_from", str(error)) from None

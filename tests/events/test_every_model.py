@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 
+from http_server import serving
 from sqlrec_runtime.spec.catalog import all_models
 
 # A user has one taste in four, and walks through its items in steps of 4. Low items start more walks.
@@ -209,6 +210,35 @@ print(json.dumps([sqlrec.load_model(name, sys.argv[1]).recommend("u7", 5) for na
     for name, found in zip(NAMES, json.loads(done.stdout), strict=True):
         rows = db.rows(f"SELECT 'u7' AS user_id TO RECOMMEND 5 USING {name}")
         assert items_of(found, "item") == items_of(rows), name
+
+
+def test_the_server_gives_the_lists_and_scores_of_python_and_the_statements(db):
+    with serving(db) as server:
+        for name in NAMES:
+            model = db.load(name)
+            for asked, loaded, statement in (
+                (
+                    server.ask(f"{name}:recommend", user="u7", k=6),
+                    model.recommend("u7", 6),
+                    "SELECT 'u7' AS user_id TO RECOMMEND 6",
+                ),
+                (
+                    server.ask(f"{name}:recommend", history=[9, 13], k=6),
+                    model.recommend(history=[9, 13], k=6),
+                    "SELECT 'x' AS user_id TO RECOMMEND 6 GIVEN (SELECT 'x' AS user_id, "
+                    "unnest([9, 13]) AS item_id, unnest([1, 2]) AS viewed_at)",
+                ),
+            ):
+                rows = db.rows(f"{statement} USING {name}")
+                assert asked["items"] == loaded
+                assert items_of(loaded, "item") == items_of(rows)
+                assert items_of(loaded, "score") == pytest.approx(items_of(rows, "score"), 1e-5)
+            assert server.ask(f"{name}:similar", item=5)["items"] == model.similar(5)
+            pair = [{"user_id": "u7", "item_id": 3, "genres": "g3|x0"}]
+            assert server.ask(f"{name}:predict", instances=pair)["predictions"] == [
+                *model.predict(pair)
+            ]
+        assert not server.has_loaded("tensorflow")
 
 
 def test_python_takes_candidates_and_exclusions(db):

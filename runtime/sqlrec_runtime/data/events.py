@@ -168,7 +168,9 @@ class EventLog:
         return replace(self, histories=events, shares=_shares(events, len(self.items)), times=times)
 
     def _filter(self, kept: np.ndarray) -> "EventLog":
-        return self.with_events(self.histories.filter(kept), None if self.times is None else self.times[kept])
+        return self.with_events(
+            self.histories.filter(kept), None if self.times is None else self.times[kept]
+        )
 
     def save(self, upload: Upload) -> None:
         for name, ids in (("users", self.users), ("items", self.items)):

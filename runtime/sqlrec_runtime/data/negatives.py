@@ -36,7 +36,13 @@ class Interactions:
 
     @classmethod
     def of(
-        cls, rows: pa.Table, is_positive: np.ndarray, times: np.ndarray | None, user: list[str], item: list[str], about: list[str]
+        cls,
+        rows: pa.Table,
+        is_positive: np.ndarray,
+        times: np.ndarray | None,
+        user: list[str],
+        item: list[str],
+        about: list[str],
     ) -> "Interactions":
         """`rows` are oldest first, if they have `times`."""
         who, what = fingerprints(rows, user), fingerprints(rows, item)
@@ -44,14 +50,19 @@ class Interactions:
         order = order[(who[order] != 0) & (what[order] != 0)]
         catalog, items = IdTable.of(rows := rows.take(order), item, about)
         users = np.unique(who[order], return_inverse=True)[1]
-        return cls(rows, is_positive[order], None if times is None else times[order], users, items, catalog)
+        return cls(
+            rows, is_positive[order], None if times is None else times[order], users, items, catalog
+        )
 
     def keys(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         return users.astype(np.int64) << 32 | items
 
     def drawn_by_popularity(self, count: int, random: np.random.Generator) -> Iterator[Pairs]:
         """Every row, and `count` items for each positive that its user has no row of."""
-        chances = np.bincount(self.items[self.is_positive], minlength=len(self.catalog)) ** _POPULARITY_POWER
+        chances = (
+            np.bincount(self.items[self.is_positive], minlength=len(self.catalog))
+            ** _POPULARITY_POWER
+        )
         own, size = np.unique(self.keys(self.users, self.items)), _ROWS_AT_A_TIME // (count + 1)
         for start in range(0, len(self.rows), size):
             real = np.arange(start, min(start + size, len(self.rows)))
@@ -68,7 +79,9 @@ class Interactions:
     def first_of_each_pair(self) -> np.ndarray:
         """A mask of positive rows. An item that a user already has is in none of their lists."""
         positive, is_first = np.flatnonzero(self.is_positive), np.zeros(len(self.rows), bool)
-        is_first[positive[np.unique(self.keys(self.users, self.items)[positive], return_index=True)[1]]] = True
+        is_first[
+            positive[np.unique(self.keys(self.users, self.items)[positive], return_index=True)[1]]
+        ] = True
         return is_first
 
     def latest(self, among: np.ndarray, order: np.ndarray, share: float) -> np.ndarray:

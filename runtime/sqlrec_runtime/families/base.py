@@ -3,7 +3,6 @@
 Data flows one way: rows → `prepare` → a fitted encoder and encoded rows → `fit` → `save` → `load`.
 """
 
-from sqlrec_runtime.scoring.reference import Reference
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
@@ -22,6 +21,7 @@ from sqlrec_runtime.features.preparing import Prepared, prepare
 from sqlrec_runtime.features.saving import Chunks, load_encoder, restore_encoder, save_encoder
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.metrics.saving import load_objective, save_objective
+from sqlrec_runtime.scoring.reference import Reference
 from sqlrec_runtime.scoring.retrievers import HistoryRetriever, Retriever, RowRetriever
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.spec.catalog import find_model

@@ -43,14 +43,19 @@ class Distribution(BaseModel):
 
     @classmethod
     def of(
-        cls, values: np.ndarray | pa.Array, spare: np.ndarray | None = None, weights: np.ndarray | None = None
+        cls,
+        values: np.ndarray | pa.Array,
+        spare: np.ndarray | None = None,
+        weights: np.ndarray | None = None,
     ) -> "Distribution":
         if isinstance(values, np.ndarray):
             empty = cls(kind="numbers", edges=_edges(values))
         else:
             codes, ids = distinct_ids(values)
             ids = ids.dictionary_encode()
-            totals = np.bincount(ids.indices.fill_null(-1).to_numpy()[codes] + 1, weights, len(ids.dictionary) + 1)
+            totals = np.bincount(
+                ids.indices.fill_null(-1).to_numpy()[codes] + 1, weights, len(ids.dictionary) + 1
+            )
             common = totals[1:] >= max(_COMMON_SHARE * totals.sum(), 2)
             empty = cls(kind="ids", ids=sorted(ids.dictionary.filter(common).to_pylist()))
         # As in Good and Turing's estimate, each id counts as it would have without its own row.
@@ -66,7 +71,10 @@ class Distribution(BaseModel):
     def bins(self, values: np.ndarray | pa.Array, spare: np.ndarray | None) -> np.ndarray:
         if isinstance(values, np.ndarray):
             bins = np.searchsorted(self.edges, values, "right")
-            return np.where(np.isnan(values), NULL, bins if self.kind == "numbers" else OTHER) % self.size
+            return (
+                np.where(np.isnan(values), NULL, bins if self.kind == "numbers" else OTHER)
+                % self.size
+            )
         codes, ids = distinct_ids(values)
         bins = pc.index_in(ids, pa.array(self.ids, ids.type)).fill_null(OTHER).to_numpy()
         bins = np.where(ids.is_null().to_numpy(False), NULL, bins)[codes]
@@ -83,7 +91,9 @@ def sources_of(features: Sequence[Feature]) -> dict[str, Number | Ids | None]:
         for part in getattr(source, "parts", [source]):
             own = Number(part.column, part.size, part.delimiter) if isinstance(part, Bins) else part
             if not isinstance(found.get(part.column), Number):
-                found[part.column] = own if isinstance(own, Number | Ids) else found.get(part.column)
+                found[part.column] = (
+                    own if isinstance(own, Number | Ids) else found.get(part.column)
+                )
     return found
 
 
@@ -114,7 +124,9 @@ def describe(features: Sequence[Feature], rows: pa.Table, spare: Spare) -> dict[
         if source is None:
             found[column] = presence(values)
         else:
-            found[column] = Distribution.of(values, spare(column, values) if isinstance(source, Ids) else None)
+            found[column] = Distribution.of(
+                values, spare(column, values) if isinstance(source, Ids) else None
+            )
     return found
 
 
@@ -124,7 +136,11 @@ def presence(values: np.ndarray) -> Distribution:
 
 
 def spare_of(encoder: Encoder) -> Spare:
-    indexers = {each.feature.column: each.source.indexer for each in encoder.fields if isinstance(each.feature.category, Ids)}
+    indexers = {
+        each.feature.column: each.source.indexer
+        for each in encoder.fields
+        if isinstance(each.feature.category, Ids)
+    }
 
     def spare(column: str, ids: pa.Array) -> np.ndarray | None:
         indexer = indexers.get(column)

@@ -66,7 +66,9 @@ class Inventory:
         """Each item's distinct values, as numbers. Text is a list if the model reads it as one."""
         if column not in self._values:
             features = self.model.stored.metadata.features
-            own = (getattr(f, "category", f) for f in features if f.column.lower() == column.lower())
+            own = (
+                getattr(f, "category", f) for f in features if f.column.lower() == column.lower()
+            )
             delimiter = next(filter(None, (getattr(each, "delimiter", None) for each in own)), None)
             with reading(column, self.described[column], "values or lists of them"):
                 items, lengths, _ = weighted_items(plain(self.described[column]), delimiter, None)
@@ -96,7 +98,9 @@ class Inventory:
         from sqlrec_runtime.features.attributes import unit_rows
 
         kinds = {name: plain(self.described[name][:0]).type for name in self.described.column_names}
-        found = [self.values(name) for name, kind in kinds.items() if is_text(kind) or is_list(kind)]
+        found = [
+            self.values(name) for name, kind in kinds.items() if is_text(kind) or is_list(kind)
+        ]
         blocks = [each.matrix(each.items.max(initial=0) + 1) for each in found]
         blocks = [each[:, np.flatnonzero(each.sum(axis=0) > 1)] for each in blocks]
         if len(self.described) > 1 and not any(each.shape[1] for each in blocks):
@@ -104,7 +108,9 @@ class Inventory:
                 f"{self.model.stored} cannot tell which items are alike, as recommend.diversity "
                 "needs. Select a text or list column, such as a genre, in FROM (items)."
             )
-        return unit_rows(sparse.hstack([*blocks, sparse.csr_array((len(self.described), 1))], "csr"))
+        return unit_rows(
+            sparse.hstack([*blocks, sparse.csr_array((len(self.described), 1))], "csr")
+        )
 
     @cached_property
     def _ids(self) -> tuple[IdTable, np.ndarray | None]:

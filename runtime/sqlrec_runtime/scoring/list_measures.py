@@ -1,6 +1,5 @@
 """Measures the lists that a model serves, against rows of held-out pairs."""
 
-from sqlrec_runtime.spec.rules import RETRIEVAL_COLUMNS
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,6 +16,7 @@ from sqlrec_runtime.scoring.retrievers import Retriever, RowRetriever
 from sqlrec_runtime.spec.event_columns import side_columns
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.names import ColumnNames
+from sqlrec_runtime.spec.rules import RETRIEVAL_COLUMNS
 
 
 def measure_lists(
@@ -62,8 +62,15 @@ def _read_later(
     if clauses.ranker is not None:
         read |= {name.lower() for name in clauses.ranker.stored.metadata.columns}
     logs = filter(None, (model.log, known if isinstance(model, RowRetriever) else None))
-    tables = [*(log.items.table for log in logs), *[clauses.items] * isinstance(clauses.items, pa.Table)]
-    read -= {"score", *RETRIEVAL_COLUMNS, *(name.lower() for each in tables for name in each.column_names)}
+    tables: list[pa.Table] = [
+        *(log.items.table for log in logs),
+        *[clauses.items] * isinstance(clauses.items, pa.Table),
+    ]
+    read -= {
+        "score",
+        *RETRIEVAL_COLUMNS,
+        *(name.lower() for each in tables for name in each.column_names),
+    }
     names = [name for name in pairs.column_names if name.lower() in read]
     for name in (each for each in names if not pa.types.is_nested(pairs[each].type)):
         if not np.array_equal(keys := fingerprints(pairs, [name]), keys[firsts]):

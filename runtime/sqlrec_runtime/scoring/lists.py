@@ -1,12 +1,7 @@
 """Makes lists. Serving and measuring both come here, so a list is measured as it is served."""
 
-from sqlrec_runtime.spec.lists import Asked
-from sqlrec_runtime.scoring.inventory import Inventory
-from sqlrec_runtime.scoring.reranking import Reranker
-from sqlrec_runtime.spec.rules import Rules
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -18,11 +13,15 @@ from sqlrec_runtime.data.id_table import IdTable, fingerprints, first_rows_of
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.parallel import on_all_cores
 from sqlrec_runtime.reporting import emit
-from sqlrec_runtime.scoring.catalogs import Catalog, Users
+from sqlrec_runtime.scoring.catalogs import Users
+from sqlrec_runtime.scoring.inventory import Inventory
+from sqlrec_runtime.scoring.reranking import Reranker
 from sqlrec_runtime.scoring.retrievers import Retriever, RowRetriever
 from sqlrec_runtime.scoring.seen import seen_pairs
 from sqlrec_runtime.scoring.top_k import best_items
 from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.lists import Asked
+from sqlrec_runtime.spec.rules import Rules
 
 _FEW_USERS = 9
 
@@ -93,7 +92,9 @@ class Lister:
         users, own = self.users()
         left_out = self._left_out(own)
         self._strangers = self._model.reads_histories * int((users.histories.lengths == 0).sum())
-        return self._best(lambda rows: self.catalog.scores(users.part(rows)), users.rows, left_out, k)
+        return self._best(
+            lambda rows: self.catalog.scores(users.part(rows)), users.rows, left_out, k
+        )
 
     def report(self) -> None:
         self.catalog.report()
@@ -169,7 +170,11 @@ class Lister:
         )
 
     def _best(
-        self, scores: Callable[[np.ndarray], np.ndarray], users: pa.Table, left_out: Histories, k: int
+        self,
+        scores: Callable[[np.ndarray], np.ndarray],
+        users: pa.Table,
+        left_out: Histories,
+        k: int,
     ) -> Iterator[Lists]:
         count, catalog, clauses = len(users), self.catalog, self._clauses
         if clauses.asked.reorders:
@@ -183,13 +188,19 @@ class Lister:
             found, barred = scores(rows), left_out.take(rows)
             if self._reranker is None:
                 items, found = best_items(found, barred, k)
-                return Lists(rows, items, catalog.shown(np.where(items >= 0, found, 0).ravel()).reshape(items.shape))
+                return Lists(
+                    rows,
+                    items,
+                    catalog.shown(np.where(items >= 0, found, 0).ravel()).reshape(items.shape),
+                )
             found[barred.rows, barred.items] = -np.inf
             return Lists(rows, *self._reranker.best(rows, found, k))
 
         size = catalog.block_users
         blocks = [np.arange(start, min(start + size, count)) for start in range(0, count, size)]
-        return (on_all_cores if catalog.is_thread_safe and not clauses.ranker else map)(best, blocks)
+        return (on_all_cores if catalog.is_thread_safe and not clauses.ranker else map)(
+            best, blocks
+        )
 
 
 def each_item_once(model: Retriever, items: pa.Table) -> pa.Table:

@@ -50,7 +50,9 @@ class PairCatalog(Catalog):
             {k: background[k][:1] for k in self._encoder.columns}, Tally()
         )
         user, item = ({*side_columns(self._encoder.features, s)} for s in ("user", "item"))
-        self.tells_similar = isinstance(model, HasTowers) and self._items.keys() == item - user == item
+        self.tells_similar = (
+            isinstance(model, HasTowers) and self._items.keys() == item - user == item
+        )
 
     @cached_property
     def item_vectors(self) -> np.ndarray | None:

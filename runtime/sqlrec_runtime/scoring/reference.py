@@ -60,7 +60,11 @@ class Reference(BaseModel):
 
     @classmethod
     def of_events(
-        cls, features: Sequence[Feature], log: EventLog, scores: np.ndarray | None, keeps_users: bool
+        cls,
+        features: Sequence[Feature],
+        log: EventLog,
+        scores: np.ndarray | None,
+        keeps_users: bool,
     ) -> "Reference":
         """`scores` are those of held-out events."""
         events = log.histories
@@ -81,7 +85,8 @@ class Reference(BaseModel):
         nulls = {row.column: row.nulls for row in metadata.summary}
         for column, source in sources_of(metadata.features).items():
             share = min(nulls.get(column, 0) / max(metadata.rows, 1), 0.999)
-            if isinstance(source, Ids) and len(ids := getattr(vocabularies.get(column), "admitted", ())):
+            ids = vocabularies[column].admitted if column in vocabularies else None
+            if isinstance(source, Ids) and ids is not None and len(ids):
                 # The rows that are left had ids too rare to be kept.
                 rest = 0 if source.pooled else metadata.rows * (1 - share) - ids.counts.sum()
                 texts = pa.concat_arrays([ids.texts, pa.array(["\0"], ids.texts.type)])
@@ -92,7 +97,9 @@ class Reference(BaseModel):
                 columns[column] = Distribution.of(plain(typical[column]))
             counts = columns[column].counts[:NULL]
             counts = counts if any(counts) else [*counts[:-2], 1, 0]
-            columns[column] = columns[column].model_copy(update={"counts": [*counts, sum(counts) * share / (1 - share)]})
+            columns[column] = columns[column].model_copy(
+                update={"counts": [*counts, sum(counts) * share / (1 - share)]}
+            )
         return cls(columns=columns)
 
     def save(self, upload: Upload) -> None:
@@ -118,7 +125,9 @@ def held_out_scores(ranking: Ranking, held_out: HeldOut) -> np.ndarray | None:
     def of_users(rows: np.ndarray) -> np.ndarray:
         wanted = sample.wanted.take(rows)
         wanted = wanted.filter(wanted.items < len(sample.log.items))
-        return history_scores(ranking, sample.log, sample.histories.take(rows))[wanted.rows, wanted.items]
+        return history_scores(ranking, sample.log, sample.histories.take(rows))[
+            wanted.rows, wanted.items
+        ]
 
     scores = np.concatenate(list(sample.in_blocks(of_users)))
     return scores if len(scores) >= _ENOUGH_HELD_OUT else None
@@ -143,7 +152,9 @@ def _without_id(found: Distribution, unknown: str) -> Distribution:
         return found
     place, counts = found.ids.index(unknown), list(found.counts)
     counts[-2] += counts.pop(place)
-    return Distribution(kind="ids", ids=[each for each in found.ids if each != unknown], counts=counts)
+    return Distribution(
+        kind="ids", ids=[each for each in found.ids if each != unknown], counts=counts
+    )
 
 
 def _sample(part: Rows, columns: list[str]) -> pa.Table:

@@ -1,6 +1,5 @@
 """What comes after the first stage's scores: a ranker, and the rules."""
 
-from sqlrec_runtime.scoring.pairs import PairCatalog
 from collections.abc import Mapping
 
 import numpy as np
@@ -8,6 +7,7 @@ import pyarrow as pa
 
 from sqlrec_runtime.errors import Error, suggest
 from sqlrec_runtime.scoring.inventory import Inventory
+from sqlrec_runtime.scoring.pairs import PairCatalog
 from sqlrec_runtime.scoring.retrievers import RowRetriever
 from sqlrec_runtime.scoring.selection import Diversity, Quota, select
 from sqlrec_runtime.scoring.top_k import top_k
@@ -52,11 +52,14 @@ class Reranker:
         self._ranker = None if ranker is None else self._bound(ranker)
         self._scores_all = ranker is None and rules.score is not None and not rules.candidates
         needs_ranker = rules.where and ranker and rules.where.names & {"score", "retrieval_rank"}
-        self._early, self._late = (None, rules.where) if needs_ranker else (rules.where, None)
+        self._early: Expression | None = None if needs_ranker else rules.where
+        self._late: Expression | None = rules.where if needs_ranker else None
         self._quota = self._quota_column(prefix)
         nobody = np.zeros(0, np.intp)
         for rule in filter(None, (rules.where, rules.score)):
-            added = {name: nobody if name == "retrieval_rank" else nobody * 1.0 for name in self._added}
+            added = {
+                name: nobody if name == "retrieval_rank" else nobody * 1.0 for name in self._added
+            }
             rule.check(self._pairs(rule, nobody, nobody, added), [*own, *self._items, *self._added])
 
     def report(self) -> None:
@@ -116,7 +119,9 @@ class Reranker:
     def _all_rescored(self, rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
         who, what = np.nonzero(self._filtered(rows, keys) > -np.inf)
         rescored = np.full(keys.shape, -np.inf)
-        rescored[who, what] = self._ruled(rows[who], what, {"score": self._catalog.shown(keys[who, what])})
+        rescored[who, what] = self._ruled(
+            rows[who], what, {"score": self._catalog.shown(keys[who, what])}
+        )
         return rescored
 
     def _rescored(self, rows: np.ndarray, pool: np.ndarray, keys: np.ndarray) -> np.ndarray:
@@ -141,7 +146,9 @@ class Reranker:
         assert self._rules.score is not None
         return np.nan_to_num(self._values(self._rules.score, who, what, added), nan=_NULL)
 
-    def _selected(self, pool: np.ndarray, keys: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    def _selected(
+        self, pool: np.ndarray, keys: np.ndarray, k: int
+    ) -> tuple[np.ndarray, np.ndarray]:
         rules, is_pair = self._rules, keys > -np.inf
         if rules.score is not None:
             scores = np.where(keys > _NULL, keys, np.nan)
@@ -161,7 +168,9 @@ class Reranker:
         items = np.where(columns >= 0, np.take_along_axis(pool, columns, 1), -1)
         return items, np.take_along_axis(scores, columns, 1)
 
-    def _values(self, rule: Expression, who: np.ndarray, what: np.ndarray, added: Added) -> np.ndarray:
+    def _values(
+        self, rule: Expression, who: np.ndarray, what: np.ndarray, added: Added
+    ) -> np.ndarray:
         """As numbers, where NULL is NaN."""
         values = np.empty(len(who))
         for start in range(0, len(who), _PAIRS_AT_A_TIME):
@@ -172,7 +181,9 @@ class Reranker:
 
     def _pairs(self, rule: Expression, who: np.ndarray, what: np.ndarray, added: Added) -> pa.Table:
         items, users = self._inventory.described, self._users
-        columns = {k: items[v].take(what) for k, v in self._items.items() if k.lower() in rule.names}
+        columns = {
+            k: items[v].take(what) for k, v in self._items.items() if k.lower() in rule.names
+        }
         columns |= {k: users[k].take(who) for k in users.column_names if k.lower() in rule.names}
         columns |= {name: values for name, values in added.items() if name in rule.names}
         return pa.table(columns or {"": who})

@@ -1,8 +1,8 @@
 """A loaded model as a source of lists: one that reads histories, or one that scores rows."""
 
-from copy import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -72,7 +72,13 @@ class HistoryRetriever(Retriever):
 class RowRetriever(Retriever):
     """Two towers, or a ranker, which scores every pair."""
 
-    def __init__(self, stored: StoredModel, scorer: Scorer, label: str | None = None, log: EventLog | None = None) -> None:
+    def __init__(
+        self,
+        stored: StoredModel,
+        scorer: Scorer,
+        label: str | None = None,
+        log: EventLog | None = None,
+    ) -> None:
         super().__init__(stored, log)
         self.scorer, self._label, self._background = scorer, label, load_background(stored)
 

@@ -55,7 +55,9 @@ class Diversity:
         return self._relevance - self._weight * self._nearest
 
 
-def select(keys: np.ndarray, k: int, quota: Quota | None, diversity: Diversity | None) -> np.ndarray:
+def select(
+    keys: np.ndarray, k: int, quota: Quota | None, diversity: Diversity | None
+) -> np.ndarray:
     """The columns of each row's list, and then -1. A key of -inf is no candidate."""
     chosen, is_open = np.full((len(keys), k), -1), keys > -np.inf
     for place in range(k):

@@ -113,7 +113,9 @@ class _Server:
         if self._settings.token is None:
             return
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        is_right = hmac.compare_digest(token.strip().encode("latin-1"), self._settings.token.encode())
+        is_right = hmac.compare_digest(
+            token.strip().encode("latin-1"), self._settings.token.encode()
+        )
         if scheme.lower() != "bearer" or not is_right:
             text = "This server needs its token: send the header Authorization: Bearer <token>."
             raise HTTPException(401, text, {"WWW-Authenticate": "Bearer"})
@@ -126,9 +128,16 @@ class _Server:
         if isinstance(error, Unsuited):
             return HTTPException(422, str(error))
         if isinstance(error, MissingModelError):  # A client need not know where the store is.
-            return HTTPException(404, re.sub(r" in .*?\. (?=[A-Z])", ". ", str(error), count=1).replace("SHOW MODELS", "/v1/models"))
+            return HTTPException(
+                404,
+                re.sub(r" in .*?\. (?=[A-Z])", ". ", str(error), count=1).replace(
+                    "SHOW MODELS", "/v1/models"
+                ),
+            )
         emit(Notice(str(error), warning=True))
-        return HTTPException(503, "The model cannot be read from its store. The server's log says why.")
+        return HTTPException(
+            503, "The model cannot be read from its store. The server's log says why."
+        )
 
 
 def _with_body(work: Callable[[Any], Reply], kind: Any, data: bytearray) -> Reply:
@@ -159,7 +168,10 @@ def _failure(request: Request, error: Exception) -> Response:
 def _page() -> Response:
     """One document, whose policy lets it run its own script and reach this server alone."""
     folder = files(__package__) / "page"
-    html, policy = (folder / "index.html").read_text("utf-8"), "default-src 'none'; connect-src 'self'"
+    html, policy = (
+        (folder / "index.html").read_text("utf-8"),
+        "default-src 'none'; connect-src 'self'",
+    )
     for tag, file in (("style", "page.css"), ("script", "page.js")):
         text = (folder / file).read_text("utf-8")
         html = html.replace(f"<{tag}></{tag}>", f"<{tag}>{text}</{tag}>")

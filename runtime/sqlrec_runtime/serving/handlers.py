@@ -32,7 +32,9 @@ class Handlers:
 
     def recommend(self, ref: ModelRef, body: schemas.RecommendRequest) -> Reply:
         model, options = self._registry.get(ref), self._options(body)
-        then = None if body.then is None else self._registry.get(self._registry.reference(body.then))
+        then = (
+            None if body.then is None else self._registry.get(self._registry.reference(body.then))
+        )
         items = _asked(model.recommend, body.user, history=body.history, then=then, **options)
         return {"items": items, **_source(model)} | ({"then": _source(then)} if then else {})
 
@@ -70,13 +72,18 @@ class Handlers:
         metadata = held.metadata if held else store.open(ref).metadata
         methods = ["predict", *(("recommend", "similar") if event_columns(metadata) else ())]
         summary = {"name": ref.name, "type": metadata.type, "version": metadata.version}
-        return summary | {"aliases": store.aliases(ref.name).current(), "methods": methods}, metadata
+        return summary | {
+            "aliases": store.aliases(ref.name).current(),
+            "methods": methods,
+        }, metadata
 
     def _options(self, body: schemas.RecommendRequest | schemas.SimilarRequest) -> dict[str, Any]:
         if body.k > self._settings.max_k:
             raise Unsuited(f"k is at most {self._settings.max_k:,} here. --max-k raises that.")
         options = body.options.model_dump(exclude_none=True) if body.options else {}
-        shared = {name: getattr(body, name) for name in ("k", "exclude", "items", "context", "columns")}
+        shared = {
+            name: getattr(body, name) for name in ("k", "exclude", "items", "context", "columns")
+        }
         return shared | {"options": options | self._settings.rules}
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from sqlrec_runtime.data.frames import arrays_of, few_rows_of, to_arrow
+from sqlrec_runtime.errors import Error
 from sqlrec_runtime.families.base import load_retriever
 from sqlrec_runtime.features.encoded import Batch, Encoded, Tally
 from sqlrec_runtime.features.few_rows import FewRowsEncoder
@@ -18,11 +19,9 @@ from sqlrec_runtime.scoring.retrievers import RowRetriever
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.scoring.unseen import unknown_columns
 from sqlrec_runtime.serving.requests import Requests, option_values
-from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.lists import check_ranker, needed_columns
-from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.options import PredictOptions
 from sqlrec_runtime.spec.outputs import Output, choose_outputs, ranked_label
 from sqlrec_runtime.store.store import StoredModel
@@ -37,7 +36,11 @@ class LoadedModel:
     """Threads may share it."""
 
     def __init__(
-        self, stored: StoredModel, items: Any = None, users: Any = None, load: Callable[[str], "LoadedModel"] | None = None
+        self,
+        stored: StoredModel,
+        items: Any = None,
+        users: Any = None,
+        load: Callable[[str], "LoadedModel"] | None = None,
     ) -> None:
         """`load` finds the rankers that `recommend` is given by name."""
         self.stored, self.metadata = stored, stored.metadata
@@ -79,7 +82,10 @@ class LoadedModel:
 
     def predictions(self, frame: Any) -> list[Any]:
         """The same as Python's values. Where TO PREDICT writes several columns, each row is a dict."""
-        if list(self._kinds.values()) in (["value"], ["probability"]) and self.metadata.label.task != "multiclass":
+        if (
+            list(self._kinds.values()) in (["value"], ["probability"])
+            and self.metadata.label.task != "multiclass"
+        ):
             return self.predict(frame).tolist()
         finish = partial(prediction_columns, self._scorer.objective, kinds=self._kinds)
         return [row for part in self._scored(frame, finish) for row in pa.table(part).to_pylist()]
@@ -107,7 +113,9 @@ class LoadedModel:
         if then is None:
             ranked_label(self.metadata.label, label)
         ranker = None if then is None else self._ranker(then)._ordering_by(label)
-        return self._requests.recommend(user, k, history, exclude, items, ranker, context, options, columns)
+        return self._requests.recommend(
+            user, k, history, exclude, items, ranker, context, options, columns
+        )
 
     def similar(
         self,

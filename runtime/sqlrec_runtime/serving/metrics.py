@@ -12,13 +12,28 @@ class Metrics:
     def __init__(self) -> None:
         self._registry = own = CollectorRegistry()
         labels = ["endpoint", "model"]
-        self._requests = Counter("sqlrec_requests", "Replies.", [*labels, "version", "status"], registry=own)
-        self._seconds = Histogram("sqlrec_request_seconds", "Time to reply.", labels, buckets=_SECONDS, registry=own)
-        self.versions = Gauge(
-            "sqlrec_model_version", "The version behind a name, or 0.", ["model"], registry=own, multiprocess_mode="livemax"
+        self._requests = Counter(
+            "sqlrec_requests", "Replies.", [*labels, "version", "status"], registry=own
         )
-        self.held = Gauge("sqlrec_models_held", "Versions in a worker's memory.", registry=own, multiprocess_mode="livemax")
-        self.failures = Counter("sqlrec_follow_failures", "Failed looks for a new version.", ["model"], registry=own)
+        self._seconds = Histogram(
+            "sqlrec_request_seconds", "Time to reply.", labels, buckets=_SECONDS, registry=own
+        )
+        self.versions = Gauge(
+            "sqlrec_model_version",
+            "The version behind a name, or 0.",
+            ["model"],
+            registry=own,
+            multiprocess_mode="livemax",
+        )
+        self.held = Gauge(
+            "sqlrec_models_held",
+            "Versions in a worker's memory.",
+            registry=own,
+            multiprocess_mode="livemax",
+        )
+        self.failures = Counter(
+            "sqlrec_follow_failures", "Failed looks for a new version.", ["model"], registry=own
+        )
 
     def replied(self, endpoint: str, model: str, version: int, status: int, seconds: float) -> None:
         self._requests.labels(endpoint, model, version or "", status).inc()
@@ -27,5 +42,5 @@ class Metrics:
     def text(self) -> bytes:
         if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
             return generate_latest(self._registry)
-        MultiProcessCollector(merged := CollectorRegistry())
+        MultiProcessCollector(merged := CollectorRegistry())  # type: ignore[no-untyped-call]
         return generate_latest(merged)

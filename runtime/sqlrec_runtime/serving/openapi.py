@@ -30,24 +30,30 @@ class Endpoint(NamedTuple):
 
 
 _PREDICT = "predict", "Score rows.", schemas.Predictions, schemas.PredictRequest
+_RECOMMEND = "recommend", "A user's list.", schemas.Items, schemas.RecommendRequest
+_SIMILAR = "similar", "Items like one.", schemas.Items, schemas.SimilarRequest
 ENDPOINTS = (
     Endpoint("/v1/models/{model}:predict", *_PREDICT),
-    Endpoint("/v1/models/{model}:recommend", "recommend", "A user's list.", schemas.Items, schemas.RecommendRequest),
-    Endpoint("/v1/models/{model}:similar", "similar", "Items like one.", schemas.Items, schemas.SimilarRequest),
+    Endpoint("/v1/models/{model}:recommend", *_RECOMMEND),
+    Endpoint("/v1/models/{model}:similar", *_SIMILAR),
     Endpoint("/v1/models/{model}/versions/{version}:predict", *_PREDICT),
     Endpoint("/v1/models/{model}/labels/{alias}:predict", *_PREDICT),
     Endpoint("/v1/models", "models", "The models that are served.", schemas.Models),
     Endpoint("/v1/models/{model}", "model", "A model's versions and columns.", schemas.Model),
-    Endpoint("/v1/models/{model}/items", "items", "The first items with the text q.", schemas.Items),
+    Endpoint(
+        "/v1/models/{model}/items", "items", "The first items with the text q.", schemas.Items
+    ),
     Endpoint("/healthz", "health", "Whether the server answers.", schemas.Health, is_open=True),
     Endpoint("/metrics", "metrics", "For Prometheus.", "text/plain"),
     Endpoint("/openapi.json", "openapi", "This description.", "application/json"),
     Endpoint("/", "page", "A page to try the models on.", "text/html", is_open=True),
-)  # fmt: skip
+)
 
 
 def description(max_k: int, has_token: bool) -> dict[str, Any]:
-    bodies = {kind for each in ENDPOINTS for kind in (each.reply, each.body) if isinstance(kind, type)}
+    bodies: set[type[BaseModel]] = {
+        kind for each in ENDPOINTS for kind in (each.reply, each.body) if isinstance(kind, type)
+    }
     kinds = sorted({*bodies, schemas.Fault}, key=lambda kind: kind.__name__)
     _, found = models_json_schema(
         [(kind, "validation") for kind in kinds], ref_template="#/components/schemas/{model}"
@@ -73,7 +79,11 @@ def _operation(endpoint: Endpoint, has_token: bool) -> dict[str, Any]:
     replies = {"200": {"description": "Done.", "content": _content(endpoint.reply)}}
     for status, meaning in () if endpoint.is_open else _FAULTS.items():
         replies[status] = {"description": meaning, "content": _content(schemas.Fault)}
-    operation: dict[str, Any] = {"summary": endpoint.summary, "parameters": parameters, "responses": replies}
+    operation: dict[str, Any] = {
+        "summary": endpoint.summary,
+        "parameters": parameters,
+        "responses": replies,
+    }
     if endpoint.body is not None:
         operation["requestBody"] = {"required": True, "content": _content(endpoint.body)}
     if has_token and not endpoint.is_open:

@@ -78,7 +78,12 @@ class Registry:
                     try:
                         model.use_tables(**self._tables_for(model.stored))
                     except Error as error:
-                        emit(Notice(f"{model.stored} keeps its earlier items and users. {error}", warning=True))
+                        emit(
+                            Notice(
+                                f"{model.stored} keeps its earlier items and users. {error}",
+                                warning=True,
+                            )
+                        )
         for ref, followed in list(self._followed.items()):
             try:
                 self._follow(ref, followed)
@@ -120,7 +125,10 @@ class Registry:
 
     def _loaded(self, stored: StoredModel) -> LoadedModel:
         for model in (each.model for each in list(self._followed.values())):
-            if (str(model.stored), model.stored.blobs.location) == (str(stored), stored.blobs.location):
+            if (str(model.stored), model.stored.blobs.location) == (
+                str(stored),
+                stored.blobs.location,
+            ):
                 return model
         stored.require_trust(self._settings.trust_code)
         model = LoadedModel(stored, **self._tables_for(stored))
@@ -146,11 +154,15 @@ class Registry:
 
     def _read_tables(self) -> bool:
         """Whether they are new. They are mapped, so the workers share them."""
-        files = {side: file for side in _SIDES if (file := self._settings.table_file(side)).exists()}
+        files = {
+            side: file for side in _SIDES if (file := self._settings.table_file(side)).exists()
+        }
         if (stamps := [file.stat().st_mtime_ns for file in files.values()]) == self._stamps:
             return False
         self._stamps = stamps
-        self._tables = {k: pa.ipc.open_file(pa.memory_map(str(v))).read_all() for k, v in files.items()}
+        self._tables = {
+            k: pa.ipc.open_file(pa.memory_map(str(v))).read_all() for k, v in files.items()
+        }
         return True
 
     def _tables_for(self, stored: StoredModel) -> dict[str, pa.Table]:
@@ -161,5 +173,10 @@ class Registry:
             if all(map(ColumnNames(table.column_names).find, names := ids.of(side[:-1]))):
                 found[side] = table
             else:
-                emit(Notice(f"--{side} lacks {', '.join(names)}, so {stored} does not use it.", warning=True))
+                emit(
+                    Notice(
+                        f"--{side} lacks {', '.join(names)}, so {stored} does not use it.",
+                        warning=True,
+                    )
+                )
         return found

@@ -64,7 +64,10 @@ class Requests:
         if history is not None or clauses.repeat is False:
             require_log(self._model.stored.metadata, "a user's own items")
         if user is None:
-            user, history = (_GUEST,) * len(ids.user), () if history is None and keeps_log else history
+            user, history = (
+                (_GUEST,) * len(ids.user),
+                () if history is None and keeps_log else history,
+            )
         rows, given = _table(ids.user, [user], "user"), self._items(history, "history")
         if given is not None:
             # A row with no item names the user, so that an empty history still replaces theirs.
@@ -110,10 +113,16 @@ class Requests:
         table = self._inventory.described
         ids = ColumnNames(table.column_names).bind_all(self._ids.item).values()
         columns = {name: plain(table[name]) for name in table.column_names}
-        texts = [each.cast(pa.string()) for name, each in columns.items() if name in ids or is_text(each.type)]
+        texts = [
+            each.cast(pa.string())
+            for name, each in columns.items()
+            if name in ids or is_text(each.type)
+        ]
         return pc.binary_join_element_wise(*texts, "\n", null_handling="replace")
 
-    def _clauses(self, items: Items, exclude: Items, options: Values, ranker: RowRetriever | None) -> Clauses:
+    def _clauses(
+        self, items: Items, exclude: Items, options: Values, ranker: RowRetriever | None
+    ) -> Clauses:
         values = option_values(options)
         rules = Rules.read("RECOMMEND", values)
         rules.check(ranker is not None)
@@ -123,8 +132,12 @@ class Requests:
                 places = np.unique(inventory.places(asked))
                 asked = inventory.catalog.items.take(places[places >= 0])
             inventory = Inventory(self._model, each_item_once(self._model, asked))
-        repeat = statement_settings("RECOMMEND", RecommendOptions, values).repeat if values else None
-        return Clauses(inventory, None, None, repeat, self._items(exclude, "exclude"), rules, ranker)
+        repeat = (
+            statement_settings("RECOMMEND", RecommendOptions, values).repeat if values else None
+        )
+        return Clauses(
+            inventory, None, None, repeat, self._items(exclude, "exclude"), rules, ranker
+        )
 
     def _listed(self, lister: Lister, k: int, with_columns: bool) -> Listed:
         if not isinstance(k, Integral) or isinstance(k, bool) or k < 1:
@@ -166,4 +179,6 @@ def _table(names: list[str], ids: list[Any], what: str) -> pa.Table:
     if any(len(row) != len(names) for row in rows):
         shape = f"one {names[0]}" if len(names) == 1 else f"a tuple of ({', '.join(names)})"
         raise Error(f"The {what} must be {shape}.")
-    return pa.table({name: array_of(name, [row[n] for row in rows]) for n, name in enumerate(names)})
+    return pa.table(
+        {name: array_of(name, [row[n] for row in rows]) for n, name in enumerate(names)}
+    )

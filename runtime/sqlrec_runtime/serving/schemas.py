@@ -18,7 +18,9 @@ class _Body(BaseModel):
 
 
 class PredictRequest(_Body):
-    instances: list[dict[str, Value]] = Field(max_length=MAX_INSTANCES, description="Rows, by column.")
+    instances: list[dict[str, Value]] = Field(
+        max_length=MAX_INSTANCES, description="Rows, by column."
+    )
     signature_name: Annotated[str, Field(pattern="^(serving_default)?$")] = ""
 
 
@@ -29,14 +31,18 @@ class Options(_Body):
     diversity: Annotated[float, Field(ge=0, le=1)] | None = None
     candidates: Annotated[int, Field(ge=1, le=10_000)] | None = None
     repeat: bool | None = Field(None, description="Whether the user's own items may be listed.")
-    label: str | None = Field(None, description="Of a ranker's several labels, the one to order by.")
+    label: str | None = Field(
+        None, description="Of a ranker's several labels, the one to order by."
+    )
 
 
 class _ListRequest(_Body):
     k: int = Field(10, ge=1, description="The list's length.")
     exclude: Ids | None = Field(None, description="Items to leave out.")
     items: Ids | None = Field(None, description="The only items that may be listed.")
-    context: dict[str, Value] | None = Field(None, max_length=1000, description="The user's columns.")
+    context: dict[str, Value] | None = Field(
+        None, max_length=1000, description="The user's columns."
+    )
     options: Options | None = None
     columns: bool = Field(False, description="Also return each item's other columns.")
 
@@ -61,7 +67,9 @@ class Source(_Reply):
 
 
 class Predictions(Source):
-    predictions: list[Any] = Field(description="What TO PREDICT writes. Several columns are an object.")
+    predictions: list[Any] = Field(
+        description="What TO PREDICT writes. Several columns are an object."
+    )
 
 
 class Item(_Reply):

@@ -8,10 +8,11 @@ from pathlib import Path
 class ServeSettings:
     store: str
     folder: Path  # For the tables of items and users, and the workers' metrics
-    models: tuple[str, ...] = ()  # None means the whole store.
+    models: tuple[str, ...] = ()  # Without any, the whole store
     rules: dict[str, str] = field(default_factory=dict)  # --where and --score
     token: str | None = field(default=None, repr=False)
     trust_code: bool = False
+    poll_seconds: float = 1.0
     max_bytes: int = 8_000_000
     max_k: int = 1000
     max_queue: int = 128

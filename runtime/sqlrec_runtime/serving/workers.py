@@ -16,11 +16,12 @@ from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.serving.settings import ServeSettings
 from sqlrec_runtime.spec.events import Notice
 
-_FOLLOW_SECONDS = 1.0
 _FINISH_SECONDS = 25  # Kubernetes waits for 30.
 
 
-def serve(settings: ServeSettings, listener: socket.socket, count: int, ready: Callable[[], None]) -> None:
+def serve(
+    settings: ServeSettings, listener: socket.socket, count: int, ready: Callable[[], None]
+) -> None:
     if count == 1:
         _answer(settings, listener, ready)
         return
@@ -45,7 +46,9 @@ def serve(settings: ServeSettings, listener: socket.socket, count: int, ready: C
             worker.join()
 
 
-def _start(workers: list[BaseProcess], count: int, settings: ServeSettings, listener: socket.socket) -> None:
+def _start(
+    workers: list[BaseProcess], count: int, settings: ServeSettings, listener: socket.socket
+) -> None:
     """Returns once they have loaded their models."""
     context, pipes = multiprocessing.get_context("spawn"), []
     for _ in range(count):
@@ -63,16 +66,20 @@ def _start(workers: list[BaseProcess], count: int, settings: ServeSettings, list
             raise Error(fault)
 
 
-def _replace(ended: BaseProcess, workers: list[BaseProcess], settings: ServeSettings, listener: socket.socket) -> None:
+def _replace(
+    ended: BaseProcess, workers: list[BaseProcess], settings: ServeSettings, listener: socket.socket
+) -> None:
     from prometheus_client.multiprocess import mark_process_dead
 
-    mark_process_dead(ended.pid)
-    emit(Notice(f"A worker ended with the code {ended.exitcode}, and another starts.", warning=True))
+    mark_process_dead(ended.pid)  # type: ignore[no-untyped-call]
+    emit(
+        Notice(f"A worker ended with the code {ended.exitcode}, and another starts.", warning=True)
+    )
     try:
         _start(workers, 1, settings, listener)
     except Error as error:  # The others go on with what they hold, and this one is tried again.
         emit(Notice(str(error), warning=True))
-        time.sleep(_FOLLOW_SECONDS)
+        time.sleep(1)
 
 
 def _work(settings: ServeSettings, listener: socket.socket, parent: Connection) -> None:
@@ -110,7 +117,7 @@ def _answer(settings: ServeSettings, listener: socket.socket, ready: Callable[[]
 
     def follow() -> None:
         while parent is None or parent.is_alive():
-            time.sleep(_FOLLOW_SECONDS)
+            time.sleep(settings.poll_seconds)
             registry.refresh()
         server.should_exit = True
 

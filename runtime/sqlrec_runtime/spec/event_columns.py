@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from sqlrec_runtime.errors import Error
 
 from pydantic import BaseModel, ConfigDict
 
+from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.columns import Feature, Ids, Number, columns_of
 from sqlrec_runtime.spec.models import ModelType
 

@@ -13,7 +13,12 @@ if TYPE_CHECKING:
     import duckdb
     import pyarrow as pa
 
-_REFUSED = {"SUBQUERY": "a query", "WINDOW": "a window", "STAR": "* or COLUMNS", "PARAMETER": "a parameter"}
+_REFUSED = {
+    "SUBQUERY": "a query",
+    "WINDOW": "a window",
+    "STAR": "* or COLUMNS",
+    "PARAMETER": "a parameter",
+}
 
 
 class Expression:

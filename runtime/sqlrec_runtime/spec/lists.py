@@ -1,6 +1,5 @@
 """What a stored model can do with lists, known from its metadata alone."""
 
-from sqlrec_runtime.spec.outputs import ranked_label
 from typing import NamedTuple
 
 from sqlrec_runtime.errors import Error
@@ -11,6 +10,7 @@ from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.metrics import canonical_metric, is_of_ranks, promotion_metric
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.options import IntervalOptions
+from sqlrec_runtime.spec.outputs import ranked_label
 
 
 class Asked(NamedTuple):

@@ -350,14 +350,19 @@ class RecommendOptions(OptionGroup):
         "or a ranker with FROM.",
     )
     candidates: Annotated[int, Field(ge=1, le=100_000), Numeric] | None = option(
-        None, "The first stage's items that are ordered again. For THEN and diversity, 200 by default."
+        None,
+        "The first stage's items that are ordered again. For THEN and diversity, 200 by default.",
     )
     where: str | None = option(
-        None, "Lists only the pairs for which this holds: DuckDB's SQL over the user's and item's columns."
+        None,
+        "Lists only the pairs for which this holds: DuckDB's SQL over the user's and item's columns.",
     )
     score: str | None = option(None, "Replaces the score: such SQL, in which score is the model's.")
-    max_per: Annotated[tuple[ColumnName, Count], BeforeValidator(_column_and_count)] | None = option(
-        None, "[column, n]: at most n items with one value. A list counts under each of its values."
+    max_per: Annotated[tuple[ColumnName, Count], BeforeValidator(_column_and_count)] | None = (
+        option(
+            None,
+            "[column, n]: at most n items with one value. A list counts under each of its values.",
+        )
     )
     diversity: Annotated[float, Field(ge=0, le=1), Numeric] = option(
         0.0, "How much an item's likeness to those above it counts against it, from 0 to 1."

@@ -204,7 +204,9 @@ class TrainSettings:
         if self.negatives.negatives is None:
             message = "train.negatives_from needs their number too, as in train.negatives = 20."
         elif (cluster.num_workers or 1) > 1 or cluster.num_ps or cluster.num_evaluator:
-            message = "A ranker with train.negatives_from trains in one process. Leave the cluster out."
+            message = (
+                "A ranker with train.negatives_from trains in one process. Leave the cluster out."
+            )
         else:
             return
         raise OptionError("train.negatives_from", message, in_value=False)

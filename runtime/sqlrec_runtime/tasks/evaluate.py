@@ -26,7 +26,7 @@ from sqlrec_runtime.scoring.scorer import SCORING_BATCH
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Finished
 from sqlrec_runtime.spec.groups import statement_settings
-from sqlrec_runtime.spec.lists import Asked, check_measuring, is_measured_on_lists
+from sqlrec_runtime.spec.lists import check_measuring, is_measured_on_lists
 from sqlrec_runtime.spec.metrics import LIST_METRICS, metrics_for, promotion_metric
 from sqlrec_runtime.spec.options import IntervalOptions, RecommendOptions
 from sqlrec_runtime.tasks.job import Job, task

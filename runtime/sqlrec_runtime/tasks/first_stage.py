@@ -54,9 +54,14 @@ def among_candidates(
             order = np.where(places < 0, np.inf, places)
         wanted = events.latest(wanted, order, _HELD_SHARE)
         if not wanted.any():
-            raise Error(f"{model.stored} has seen these events, and no user has two, so none can be kept from it. Select more.")
+            raise Error(
+                f"{model.stored} has seen these events, and no user has two, so none can be "
+                "kept from it. Select more."
+            )
         text = f"{model.stored} has seen these events, so a copy of it is fitted without"
-        emit(Notice(f"{text} {count_of(int(wanted.sum()), 'event')}, which the ranker learns from."))
+        emit(
+            Notice(f"{text} {count_of(int(wanted.sum()), 'event')}, which the ranker learns from.")
+        )
         model = _copy(recipe, model, events, wanted, places)
     catalog = _described(events.catalog, model)
     return catalog, _examples(model, events, catalog, wanted, count, random)
@@ -88,14 +93,29 @@ def _copy(
         log = log.without(places[held & (places >= 0)])
     else:
         times = None if log.columns.time is None else np.arange(len(rows)) * 1.0
-        own = EventLog.of(Events(rows, np.ones(len(rows)), times if events.times is None else events.times[is_kept]), log.columns)
+        own = EventLog.of(
+            Events(
+                rows, np.ones(len(rows)), times if events.times is None else events.times[is_kept]
+            ),
+            log.columns,
+        )
         items = log.items.numbers(own.items.table)[own.histories.items]
         histories = replace(own.histories, items=items).filter(items >= 0)
-        log = replace(own, items=log.items).with_events(histories, None if own.times is None else own.times[items >= 0])
+        log = replace(own, items=log.items).with_events(
+            histories, None if own.times is None else own.times[items >= 0]
+        )
     kind = cast(EventModelType, find_model(metadata.type))
     settings = TrainSettings.read(kind, metadata.options)
-    effort = Effort(settings.train.seed, tuple(attributes), earlier=model.ranking, batch_size=settings.train.batch_size, is_a_copy=True)
-    return HistoryRetriever(model.stored, fit_ranking(kind, log, settings.groups[0][1], effort), log)
+    effort = Effort(
+        settings.train.seed,
+        tuple(attributes),
+        earlier=model.ranking,
+        batch_size=settings.train.batch_size,
+        is_a_copy=True,
+    )
+    return HistoryRetriever(
+        model.stored, fit_ranking(kind, log, settings.groups[0][1], effort), log
+    )
 
 
 def _towers_on(recipe: Recipe, model: RowRetriever, rows: pa.Table) -> Retriever:
@@ -111,7 +131,9 @@ def _towers_on(recipe: Recipe, model: RowRetriever, rows: pa.Table) -> Retriever
         dataset = Dataset(path)
         everything = replace(recipe, features=features, label=label).read(dataset, settings)
         own, validation = split_rows([everything], label, settings)
-        training = Training(features, label, settings.suited_to(len(own.rows), features), Path(folder))
+        training = Training(
+            features, label, settings.suited_to(len(own.rows), features), Path(folder)
+        )
         fitted = family.fit(training, family.prepare(training, [own], validation, False))
         columns = model.columns.model_copy(update={"time": None, "weight": None})
         log = extended_log(None, dataset, columns, features, label)
@@ -146,11 +168,20 @@ def _examples(
     rows, numbers = np.flatnonzero(wanted), catalog.numbers(events.rows)
     _, firsts, who = np.unique(events.users[rows], return_index=True, return_inverse=True)
     names = ColumnNames(events.rows.column_names)
-    own = dict.fromkeys(filter(None, map(names.find, side_columns(model.stored.metadata.features, "user"))))
+    own = dict.fromkeys(
+        filter(None, map(names.find, side_columns(model.stored.metadata.features, "user")))
+    )
     lister = Lister(model, Clauses(repeat=False), events.rows.select(list(own)).take(rows[firsts]))
-    by_user, in_catalog = Histories.of(who, rows, len(firsts)), catalog.numbers(lister.catalog.items)
+    by_user, in_catalog = (
+        Histories.of(who, rows, len(firsts)),
+        catalog.numbers(lister.catalog.items),
+    )
     liked = events.keys(events.users, numbers)[events.is_positive]
-    liked, meter, found = np.append(np.unique(liked), -1), Meter("Finding candidates", len(firsts)), 0
+    liked, meter, found = (
+        np.append(np.unique(liked), -1),
+        Meter("Finding candidates", len(firsts)),
+        0,
+    )
     for users, places, scores in lister.lists(max(CANDIDATES, 2 * count)):
         items = np.where(places >= 0, in_catalog[places], -1)
         asked = by_user.take(users)
@@ -160,13 +191,27 @@ def _examples(
         is_open = (items >= 0) & (liked[np.searchsorted(liked[:-1], keys)] != keys)
         # A user's positives share one shuffle of the candidates, so that none is drawn twice.
         shuffled = np.argsort(np.where(is_open, random.random(items.shape), 2), axis=1)
-        turns = (np.arange(len(owners)) - np.searchsorted(owners, owners))[:, None] * count + np.arange(count)
+        turns = (np.arange(len(owners)) - np.searchsorted(owners, owners))[
+            :, None
+        ] * count + np.arange(count)
         each, _ = is_left = np.nonzero(turns < is_open.sum(axis=1)[owners, None])
-        at = np.append(owners, owners[each]), np.append(columns, shuffled[owners[each], turns[is_left]])
+        at = (
+            np.append(owners, owners[each]),
+            np.append(columns, shuffled[owners[each], turns[is_left]]),
+        )
         added = dict(zip(RETRIEVAL_COLUMNS, (scores[at], at[1] + 1), strict=True))
-        yield Pairs(np.append(real, real[each]), items[at], np.arange(len(at[0])) >= len(real), added)
+        yield Pairs(
+            np.append(real, real[each]), items[at], np.arange(len(at[0])) >= len(real), added
+        )
         found += len(real)
         meter.advance(len(users))
     if not found:
-        raise Error(f"None of these events is among the candidates of {model.stored}. Check that their ids are its own.")
-    emit(Notice(f"The candidates of {model.stored} hold {found:,} of {count_of(len(rows), 'event')}."))
+        raise Error(
+            f"None of these events is among the candidates of {model.stored}. Check that their "
+            "ids are its own."
+        )
+    emit(
+        Notice(
+            f"The candidates of {model.stored} hold {found:,} of {count_of(len(rows), 'event')}."
+        )
+    )

@@ -1,7 +1,5 @@
 """What the tasks that make lists share: their clauses, and whose events they go by."""
 
-from sqlrec_runtime.spec.rules import Rules
-from sqlrec_runtime.spec.lists import check_ranker
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
@@ -21,7 +19,9 @@ from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.event_columns import side_columns
 from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.spec.groups import statement_settings
+from sqlrec_runtime.spec.lists import check_ranker
 from sqlrec_runtime.spec.options import RecommendOptions
+from sqlrec_runtime.spec.rules import Rules
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import open_store
 from sqlrec_runtime.tasks.job import Job

@@ -8,7 +8,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sqlrec_runtime.data.dataset import Dataset
-from sqlrec_runtime.features.distributions import NULL, Distribution, sources_of, spare_of, values_of
+from sqlrec_runtime.features.distributions import (
+    NULL,
+    Distribution,
+    sources_of,
+    spare_of,
+    values_of,
+)
 from sqlrec_runtime.features.encoded import Encoded, Tally
 from sqlrec_runtime.metrics.drift import differ, psi
 from sqlrec_runtime.reporting import Meter, emit
@@ -42,7 +48,9 @@ def monitor(program: str, *, data: str, model: str, store: str, options: Mapping
     if settings.by:
         values, parts = segments(dataset, settings.by, parts[0])
     watches = _watched(retriever, dataset, parts)
-    rows = [each.report(group, settings.threshold) for group in range(len(parts)) for each in watches]
+    rows = [
+        each.report(group, settings.threshold) for group in range(len(parts)) for each in watches
+    ]
     pq.write_table(pa.Table.from_pylist(rows, _SCHEMA), job.folder / "output.parquet")
     if values is not None:
         repeated = values.take(np.arange(len(parts)).repeat(len(watches)))
@@ -60,12 +68,16 @@ class _Watch:
         self._bins = trained or Distribution(kind="presence")
         self._counts, self._unseen = np.zeros((groups, self._bins.size)), np.full(groups, np.nan)
 
-    def add(self, groups: np.ndarray, values: np.ndarray | pa.Array, spare: np.ndarray | None) -> None:
+    def add(
+        self, groups: np.ndarray, values: np.ndarray | pa.Array, spare: np.ndarray | None
+    ) -> None:
         bins = self._bins.bins(values, spare)
         np.add.at(self._counts, (groups, bins), 1)
         if spare is not None:
             is_unseen = (spare <= 0) & (bins != self._bins.size + NULL)
-            self._unseen = np.nan_to_num(self._unseen) + np.bincount(groups, is_unseen, len(self._unseen))
+            self._unseen = np.nan_to_num(self._unseen) + np.bincount(
+                groups, is_unseen, len(self._unseen)
+            )
 
     def report(self, group: int, threshold: float) -> dict[str, Any]:
         found, unseen = self._counts[group], self._unseen[group]
@@ -107,9 +119,17 @@ def _watched(model: Retriever, dataset: Dataset, parts: list[np.ndarray]) -> lis
         groups[rows] = number
     metadata = model.stored.metadata
     needed = needed_columns(metadata)
-    sources = {k: v for k, v in sources_of(metadata.features).items() if k in needed or dataset.columns.find(k)}
+    sources = {
+        k: v
+        for k, v in sources_of(metadata.features).items()
+        if k in needed or dataset.columns.find(k)
+    }
     watches = {name: _Watch(name, reference.columns[name], len(parts)) for name in sources}
-    prediction, meter, start = _PredictionWatch(reference, len(parts)), Meter("Comparing", dataset.rows), 0
+    prediction, meter, start = (
+        _PredictionWatch(reference, len(parts)),
+        Meter("Comparing", dataset.rows),
+        0,
+    )
     if isinstance(model, RowRetriever):
         spare = spare_of(model.scorer.encoder)
     else:
@@ -120,7 +140,9 @@ def _watched(model: Retriever, dataset: Dataset, parts: list[np.ndarray]) -> lis
         for name, source in sources.items():
             source = None if reference.columns[name].kind == "presence" else source
             values, rows = values_of(name, source, batch[name])
-            watches[name].add(own[rows], values, spare(name, values) if isinstance(source, Ids) else None)
+            watches[name].add(
+                own[rows], values, spare(name, values) if isinstance(source, Ids) else None
+            )
         prediction.add(own, _predictions(model, batch))
         start += len(own)
         meter.advance(len(own))

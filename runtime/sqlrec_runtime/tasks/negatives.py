@@ -51,7 +51,9 @@ def _draw(recipe: Recipe, settings: TrainSettings, dataset: Dataset, target: Pat
         ids = ranker_ids(recipe.features, recipe.sides)
     else:
         ref = ModelRef.parse(source)
-        model = (recipe.job.store(ref.store) if ref.store else recipe.models).load(ref, load_retriever)
+        model = (recipe.job.store(ref.store) if ref.store else recipe.models).load(
+            ref, load_retriever
+        )
         ids = require_log(model.stored.metadata, "train.negatives_from")
     events = _read(recipe, dataset, ids)
     if model is None:
@@ -59,7 +61,9 @@ def _draw(recipe: Recipe, settings: TrainSettings, dataset: Dataset, target: Pat
     else:
         items, examples = among_candidates(recipe, model, events, count, random)
     first = next(tables := _tables(recipe.label, events, items, examples))
-    draft = target.with_suffix(f".{uuid.uuid4().hex}")  # The workers of a cluster may share the folder.
+    draft = target.with_suffix(
+        f".{uuid.uuid4().hex}"
+    )  # The workers of a cluster may share the folder.
     with pq.ParquetWriter(draft, first.schema) as writer:
         for table in chain([first], tables):
             writer.write_table(table)
@@ -68,17 +72,26 @@ def _draw(recipe: Recipe, settings: TrainSettings, dataset: Dataset, target: Pat
 
 def _read(recipe: Recipe, dataset: Dataset, ids: EventColumns) -> Interactions:
     label = recipe.label
-    user, item, about = (list(dataset.columns.bind_all(each).values()) for each in (ids.user, ids.item, recipe.sides["item"]))
+    user, item, about = (
+        list(dataset.columns.bind_all(each).values())
+        for each in (ids.user, ids.item, recipe.sides["item"])
+    )
     columns = EventColumns(user=user, item=item, listed=item, time=recipe.time_column)
-    rows, weights, times = Events.read(dataset.table(), columns, label if label.classes else replace(label, column=""))
+    rows, weights, times = Events.read(
+        dataset.table(), columns, label if label.classes else replace(label, column="")
+    )
     if not label.classes and (name := dataset.columns.find(label.column)):
         with reading(name, rows[name], "numbers"):
             weights = floats(rows[name])
     events = Interactions.of(rows, weights > 0, times, user, item, about)
     if not events.is_positive.any():
-        raise Error("No positive row has both a user and an item. Check the query's filters and joins.")
+        raise Error(
+            "No positive row has both a user and an item. Check the query's filters and joins."
+        )
     if dropped := len(rows) - len(events.rows):
-        emit(Notice(f"Left out {count_of(dropped, 'row')} without a user or an item.", warning=True))
+        emit(
+            Notice(f"Left out {count_of(dropped, 'row')} without a user or an item.", warning=True)
+        )
     return events
 
 
@@ -99,4 +112,6 @@ def _tables(
         drawn += int(is_drawn.sum())
         yield pa.table(columns | added)
     if not drawn:
-        raise Error("There are no negatives to draw: these users have every item. Select more items.")
+        raise Error(
+            "There are no negatives to draw: these users have every item. Select more items."
+        )

@@ -88,13 +88,17 @@ def _write(
         found: list[tuple[np.ndarray, ...]] = []
         for rows, places, scores in lists:
             who, ranks = np.nonzero(places >= 0)
-            found.append(
-                (rows[who], places[who, ranks], scores[who, ranks], ranks + 1)
-            )
+            found.append((rows[who], places[who, ranks], scores[who, ranks], ranks + 1))
             unlisted += int((places[:, 0] < 0).sum())
             if rows[-1] + 1 == len(users) or sum(len(each[0]) for each in found) >= _GROUP_ROWS:
                 who, what, *columns = map(np.concatenate, zip(*found, strict=True))
-                tables = users.take(who), items.take(what), pa.table([pa.array(each, from_pandas=True) for each in columns], schema=_SCORES)
+                tables = (
+                    users.take(who),
+                    items.take(what),
+                    pa.table(
+                        [pa.array(each, from_pandas=True) for each in columns], schema=_SCORES
+                    ),
+                )
                 for writer, table in zip(writers, tables, strict=True):
                     writer.write_table(table)
                 found = []

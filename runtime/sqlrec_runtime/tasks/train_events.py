@@ -1,7 +1,5 @@
 """TO TRAIN of a model that learns from events: hold some out, fit, measure, fit on all, save."""
 
-from sqlrec_runtime.scoring.reference import Reference, held_out_scores
-from sqlrec_runtime.spec.options import KeptEvents
 import math
 from dataclasses import replace
 from typing import Any, cast
@@ -18,11 +16,13 @@ from sqlrec_runtime.families.events import FOLDER, fit_ranking
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.held_out import HeldOut
 from sqlrec_runtime.scoring.ranking import Effort
+from sqlrec_runtime.scoring.reference import Reference, held_out_scores
 from sqlrec_runtime.spec.columns import Feature, Number, columns_of
 from sqlrec_runtime.spec.event_columns import EventColumns, columns_for
 from sqlrec_runtime.spec.event_models import Budget, EventModelType, HoldOutOptions
 from sqlrec_runtime.spec.events import Features, Notice, Started
 from sqlrec_runtime.spec.metadata import FeatureSummary
+from sqlrec_runtime.spec.options import KeptEvents
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.store.store import StoredModel, Upload
 from sqlrec_runtime.tasks.recipe import Recipe

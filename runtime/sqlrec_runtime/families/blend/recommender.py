@@ -40,7 +40,13 @@ class Recommender(Ranking):
     @classmethod
     def fit(cls, log: EventLog, options: RecommenderOptions, effort: Effort) -> Self:
         if isinstance(effort.earlier, Recommender):
-            return cls(tuple(_refitted(each, log, effort) for each in effort.earlier.members if each.weight or not effort.is_a_copy))
+            return cls(
+                tuple(
+                    _refitted(each, log, effort)
+                    for each in effort.earlier.members
+                    if each.weight or not effort.is_a_copy
+                )
+            )
         if effort.held_out is not None:
             return cls(_chosen(effort.held_out, options, effort))
         name = (options.members or ["ItemKNN"])[0]

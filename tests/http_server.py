@@ -1,0 +1,69 @@
+"""`sqlrec serve` as a user starts it, on loopback."""
+
+import os
+import re
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+
+from support import SQLREC, wait_until
+
+
+class Server:
+    def __init__(self, process, log, token):
+        self.process, self._log = process, log
+        wait_until(lambda: "Serving" in self.log or process.poll() is not None)
+        assert process.poll() is None, self.log
+        self.url = re.search(r"http://\S+", self.log)[0]
+        self.headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self.http = self.client()
+
+    def client(self):
+        return httpx.Client(base_url=self.url, headers=self.headers, trust_env=False, timeout=60)
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def post(self, path, **body):
+        return self.http.post(f"/v1/models/{path}", json=body)
+
+    def ask(self, path, **body):
+        reply = self.post(path, **body)
+        assert reply.status_code == 200, reply.text
+        return reply.json()
+
+    def has_loaded(self, library):
+        return f"/{library}/" in Path(f"/proc/{self.process.pid}/maps").read_text()
+
+
+@contextmanager
+def serving(db, *arguments, token=None):
+    """Queries run in an empty database, since the test holds its own open. They can read files."""
+    command = [
+        SQLREC,
+        "serve",
+        "--port",
+        "0",
+        "--models",
+        db.models,
+        "-d",
+        ":memory:",
+        *arguments,
+    ]
+    environment = os.environ | ({"SQLREC_SERVE_TOKEN": token} if token else {})
+    with tempfile.TemporaryDirectory() as folder, (log := Path(folder, "log")).open("w") as output:
+        process = subprocess.Popen(
+            command, stdout=output, stderr=output, env=environment, cwd=folder
+        )
+        try:
+            server = Server(process, log, token)
+            with server.http:
+                yield server
+            assert "Traceback" not in server.log, server.log
+        finally:
+            process.terminate()
+            process.wait(60)
