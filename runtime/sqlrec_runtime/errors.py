@@ -67,6 +67,10 @@ def count_of(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def with_article(name: str) -> str:
+    return f"{'an' if name.upper().startswith((*'AEIO', 'FM', 'XG', 'XD', 'MM')) else 'a'} {name}"
+
+
 def require_extra(module: str, extra: str, user: str) -> None:
     if find_spec(module) is None:
         raise Error(f"{user} need the package {module}. Install it: pip install 'sqlrec[{extra}]'")

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from shop import REC, TABLES
 
 from http_server import serving
+from shop import REC, TABLES
 from support import CLICKS, wait_until
 
 
@@ -105,8 +105,8 @@ def test_a_damaged_version_or_an_absent_store_leaves_the_old_one(db):
 
 def test_an_online_delta_is_taken_up(db):
     online = """SELECT *, user_id // 20 AS part FROM clicks TO TRAIN FM WITH train.online_by = part,
-        train.save_model_every = 10 COLUMN user_id, item LABEL clicked USING IF EXISTS m INTO m"""
-    row = [{"user_id": 44, "item": "item1"}]
+        train.save_model_every = 10 LABEL clicked USING IF EXISTS m INTO m"""
+    row = [{"user_id": 44, "item": "item1", "price": 0.5}]
     db.sql(f"{CLICKS}; {online}")
     with serving(db, "m") as server:
         before = server.ask("m:predict", instances=row)

@@ -7,9 +7,9 @@ import subprocess
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from shop import REC, open_shop, table_flags
 
 from http_server import serving
+from shop import REC, open_shop, table_flags
 
 TOKEN = "s3cret-of-the-shop"
 
@@ -108,6 +108,5 @@ def test_a_row_is_scored_and_a_fault_is_shown(page, server):
     page.get_by_label("price").fill("5.5")
     page.keyboard.press("Enter")
     row = dict.fromkeys(["budget", "retrieval_score", "retrieval_rank"]) | {"price": 5.5}
-    expect(page.locator("output")).to_have_text(
-        str(server.ask("ranker:predict", instances=[row])["predictions"][0])
-    )
+    (scored,) = server.ask("ranker:predict", instances=[row])["predictions"]
+    expect(page.locator("output")).to_contain_text(str(scored["prediction_probability"]))

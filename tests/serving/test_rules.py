@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from shop import open_shop
 
 import sqlrec
+from shop import open_shop
 
 # Each rule, and the same in Python
 FILTERS = {
@@ -50,7 +50,7 @@ def items(db):
         {},
         optional={
             "where": st.sampled_from(list(FILTERS)),
-            "score": st.sampled_from(["score * price", "-price", "nullif(price, 5)"]),
+            "score": st.sampled_from(["score * price", "-price", "nullif(price, 5.5)"]),
             "max_per": st.tuples(
                 st.sampled_from(["department", "tags", "price"]), st.integers(1, 6)
             ),

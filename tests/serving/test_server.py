@@ -13,10 +13,10 @@ import httpx
 import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from shop import open_shop, table_flags
 
 import sqlrec
 from http_server import serving
+from shop import open_shop, table_flags
 from support import ROOT, children_of, cli, is_running, wait_until
 
 TOKEN = "s3cret-of-the-shop"
@@ -124,7 +124,7 @@ def test_tensorflow_servings_paths(server):
         ("rec:recommend", {"options": {"where": "true"}}, 422, "options.where"),
         ("rec:recommend", {"options": {"max_per": ["departmnt", 1]}}, 422, "department"),
         ("rec:recommend", {"history": list(range(50_000))}, 413, "200,000 bytes"),
-        ("rec:recommend", {"then": "rec"}, 422, "rank"),
+        ("rec:recommend", {"then": "rec"}, 422, "scores rows"),
         ("ranker:recommend", {"user": 1}, 422, "ranker"),
         ("ranker:predict", {"instances": [{"budget": 1}]}, 422, "price"),
         ("ranker:predict", {"instances": [ROW | {"price": "dear"}]}, 422, "dear"),

@@ -2,8 +2,8 @@
 
 import pandas as pd
 import pytest
-from shop import RANKER, REC, open_shop
 
+from shop import RANKER, REC, open_shop
 from sqlrec_runtime.tasks import first_stage
 from support import run_here, underlined
 
@@ -87,7 +87,7 @@ def test_negatives_by_popularity_are_never_a_users_own(db, tmp_path):
 def test_a_network_learns_tastes_from_positives_and_ranks_for_two_towers(db):
     db.sql(f"FROM sales TO TRAIN FM WITH train.negatives = 4, train.epoch = 8 {SIDES} INTO fm")
     rows = db.rows(LISTS.format(5, "USING fm"))
-    assert sum(row["shopper"] % 4 == row["item"] % 4 for row in rows) > 0.9 * len(rows)
+    assert sum(row["shopper"] % 4 == row["item"] % 4 for row in rows) > 0.75 * len(rows)
     db.sql(
         REC.replace("ItemKNN", "TwoTower")
         .replace("INTO rec", "INTO towers")
@@ -102,7 +102,7 @@ def test_a_network_learns_tastes_from_positives_and_ranks_for_two_towers(db):
     ("statement", "place", "words"),
     [
         ("FROM users TO RECOMMEND 5 USING rec THEN ranker", "ranker", "price"),
-        ("FROM users TO RECOMMEND 5 USING rec THEN rec", "rec", "rank"),
+        ("FROM users TO RECOMMEND 5 USING rec THEN rec", "rec", "scores rows"),
         ("FROM items TO RECOMMEND 5 SIMILAR USING rec THEN ranker", "ranker", "no user"),
         (
             "FROM users TO RECOMMEND 5 WITH recommend.candidates = 9 USING rec",

@@ -14,11 +14,10 @@ ROWS = """SELECT n, n % 3 AS day, ['red', 'green', 'blue'][1 + (n % 10 >= 5)::IN
     hash('x' || n) % 1000 / 100 AS price, if(hash('a' || n) % 20 = 0, NULL, 18 + hash('b' || n) % 50) AS age,
     'u' || floor(3000 ** (hash('u' || n) % 9999 / 9999))::INT AS visitor,
     hash('y' || n) % 100 < 20 + 5 * price AS y FROM range({}, {}) t(n)"""
-COLUMNS = "COLUMN colour, price, age, visitor"
 MODELS = {
-    "trees": f"xgboost.gbtree WITH objective = 'binary:logistic', train.num_boost_round = 20 {COLUMNS} "
+    "trees": "xgboost.gbtree WITH objective = 'binary:logistic', train.num_boost_round = 20 "
     "LABEL y",
-    "network": f"FM WITH train.epoch = 2 {COLUMNS} LABEL y",
+    "network": "FM WITH train.epoch = 2 LABEL y",
 }
 both = pytest.mark.parametrize("model", MODELS)
 
@@ -27,7 +26,9 @@ both = pytest.mark.parametrize("model", MODELS)
 def db(shared_db):
     shared_db.sql(f"CREATE TABLE today AS SELECT * EXCLUDE y FROM ({ROWS.format(10_000, 13_000)})")
     for name, model in MODELS.items():
-        shared_db.sql(f"{ROWS.format(0, 5000)} TO TRAIN {model} INTO {name}")
+        shared_db.sql(
+            f"SELECT * EXCLUDE (n, day) FROM ({ROWS.format(0, 5000)}) TO TRAIN {model} INTO {name}"
+        )
     return shared_db
 
 

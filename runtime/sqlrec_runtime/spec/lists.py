@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sqlrec_runtime.errors import Error
+from sqlrec_runtime.errors import Error, with_article
 from sqlrec_runtime.spec.catalog import find_model
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.event_columns import EventColumns, side_columns, tower_columns
@@ -75,7 +75,7 @@ def check_measuring(model: ModelMetadata, asked: Asked) -> None:
 def check_ranker(model: ModelMetadata, label: str | None) -> None:
     if learned_from_events(model):
         raise Error(
-            f"{title(model)} is a {model.type}, which finds candidates. THEN takes a model that "
+            f"{title(model)} is {with_article(model.type)}, which finds candidates. THEN takes a model that "
             "scores rows, such as a DeepFM trained with train.negatives."
         )
     ranked_label(model.label, label)
@@ -94,7 +94,8 @@ def promoted_by(model: ModelMetadata, asked: str | None, group: str | None) -> t
 def require_rows_model(model: ModelMetadata, what: str) -> None:
     if learned_from_events(model):
         raise Error(
-            f"{title(model)} is a {model.type}, which learns from events, and {what} needs a model "
+            f"{title(model)} is {with_article(model.type)}, which learns from events, and "
+            f"{what} needs a model "
             "that learns from rows. Use TO RECOMMEND, TO EMBED or sqlrec.load_model."
         )
 
@@ -114,7 +115,7 @@ def require_log(model: ModelMetadata, clause: str) -> EventColumns:
 
 def no_vectors(model: ModelMetadata) -> Error:
     return Error(
-        f"{title(model)} is a {model.type} without vectors of users and items. ALS, SASRec and "
+        f"{title(model)} is {with_article(model.type)} without vectors of users and items. ALS, SASRec and "
         "TwoTower have them, and so does a Recommender that had the time to fit one of the first two."
     )
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from sqlrec_runtime.errors import Error
+from sqlrec_runtime.errors import Error, with_article
 from sqlrec_runtime.spec.catalog import find_model
 from sqlrec_runtime.spec.columns import Categorical, Category, Feature, Label
 from sqlrec_runtime.spec.declaration import OptionError
@@ -87,7 +87,10 @@ def _check_vocabulary(base: ModelMetadata, was: EmbeddingOptions, now: Embedding
 
 def _require_same_model(base: ModelMetadata, model: ModelType) -> None:
     if find_model(base.type).name.lower() != model.name.lower():
-        raise Error(f"{_named(base)} is a {base.type}, so a {model.name} cannot start from it.")
+        raise Error(
+            f"{_named(base)} is {with_article(base.type)}, so {with_article(model.name)} "
+            "cannot start from it."
+        )
 
 
 def cannot_change(base: str, name: str, old: Any, new: Any) -> OptionError:

@@ -3,8 +3,8 @@
 # A user buys in one department of four, and mostly what they can afford.
 TABLES = """CREATE TABLE items AS SELECT n::INT AS item, if(n = 1, '<img src=x onerror=alert(1)>',
 'Thing ' || n)
-    AS title, 'd' || n % 4 AS department, (1 + hash('p' || n) % 40)::DOUBLE AS price FROM range(160) t(n);
-CREATE TABLE users AS SELECT n::INT AS shopper, (10 + hash('b' || n) % 30)::DOUBLE AS budget FROM
+    AS title, 'd' || n % 4 AS department, (0.5 + hash('p' || n) % 40)::DOUBLE AS price FROM range(160) t(n);
+CREATE TABLE users AS SELECT n::INT AS shopper, (10.25 + hash('b' || n) % 30)::DOUBLE AS budget FROM
 range(300) t(n);
 CREATE TABLE everything AS SELECT *, row_number() OVER (PARTITION BY shopper ORDER BY hash(shopper
 || '/' || item)) AS step
