@@ -65,7 +65,7 @@ bench: $(READY) build/deepctr/.ready build/torch/.ready
 bench-extremes: $(READY) build/deepctr/.ready
 	$(BIN)/python benchmarks/extremes.py $(DEEPCTR)
 
-# cluster, databases, defaults, embeddings, files, l2, recommend, scoring, zoo
+# cluster, databases, defaults, embeddings, files, l2, recommend, scoring, serve, zoo
 bench-%: $(READY)
 	PYTHONPATH=tests $(BIN)/python benchmarks/$*.py $(BENCH_ARGS)
 

@@ -41,8 +41,8 @@ class Server:
 
 
 @contextmanager
-def serving(db, *arguments, token=None):
-    """Queries run in an empty database, since the test holds its own open. They can read files."""
+def serving(db, *arguments, token=None, address=":memory:"):
+    """By default queries run in an empty database, since a test holds its own open."""
     command = [
         SQLREC,
         "serve",
@@ -51,7 +51,7 @@ def serving(db, *arguments, token=None):
         "--models",
         db.models,
         "-d",
-        ":memory:",
+        address,
         *arguments,
     ]
     environment = os.environ | ({"SQLREC_SERVE_TOKEN": token} if token else {})

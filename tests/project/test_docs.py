@@ -1,11 +1,13 @@
 """The examples of the docs run, and the generated page is current."""
 
 import re
+import shlex
 import subprocess
 import sys
 
 import pytest
 
+from http_server import serving
 from sqlrec.compiler.columns import USAGE
 from sqlrec.language import syntax
 from sqlrec.language.verbs import VERBS
@@ -20,7 +22,7 @@ from sqlrec_runtime.spec.metrics import METRICS
 from sqlrec_runtime.spec.optimizers import OPTIMIZERS
 from support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 QUICKSTART = (ROOT / "examples/quickstart.sql").read_text()
 
 
@@ -46,6 +48,15 @@ def test_examples_run(db, page):
     for program in blocks(page, "python"):
         done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
+    for session in blocks(page, "console"):
+        (_, _, _, *arguments), *requests = map(shlex.split, session.splitlines())
+        db.close()
+        with serving(db, *arguments, address=db.settings.data_source) as server:
+            for _, _, url, _, body in requests:
+                reply = (
+                    server.http.post(url.partition("/")[2], content=body).raise_for_status().json()
+                )
+                assert reply.get("items") or reply["predictions"]
 
 
 def test_the_options_page_is_current():

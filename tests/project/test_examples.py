@@ -30,8 +30,8 @@ def test_online(db):
 
 
 def test_movielens(db, real_data):
-    rows = run(db, "movielens.sql", data=real_data / "movielens")
-    assert [row["place"] for row in rows] == list(range(1, 11)) and rows[-1]["chance"] > 0.8
+    first, both = run(db, "movielens.sql", data=real_data / "movielens")
+    assert both["recall@10"] > first["recall@10"] and both["ndcg@10"] > first["ndcg@10"]
 
 
 def test_recommend(db, real_data):
