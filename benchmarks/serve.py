@@ -124,7 +124,8 @@ def lists(folder: Path) -> str:
     data = f"data={os.environ['SQLREC_TEST_DATA']}/movielens"
     measured([*SQLREC, "-f", str(ROOT / "examples/movielens.sql"), "--var", data], folder)
     candidates = """CREATE TABLE t AS FROM viewers LIMIT 20; FROM t TO RECOMMEND 200 FROM (FROM films)
-    USING retriever INTO c; SELECT last_seen, movieId, genres, year, score retrieval_score, rank retrieval_rank FROM c"""
+    USING retriever INTO c;
+    SELECT last_seen, movieId, genres, year, score retrieval_score, rank retrieval_rank FROM c"""
     rows = json.loads(measured([*SQLREC, "-e", candidates], folder).output.splitlines()[-1])
     batches = [{"instances": rows[start : start + 200]} for start in range(0, len(rows), 200)]
     users = [{"user": user} for user in range(1, 600)]
@@ -135,7 +136,8 @@ def lists(folder: Path) -> str:
             "Two stages", port, "retriever:recommend", [each | {"then": "ranker"} for each in users]
         )
         ranker = measure("The ranker on 200 rows", port, "ranker:predict", batches, (1,))
-    return f"Two stages take {both[0][1] / (first[0][1] + ranker[0][1]):.2f}x a list plus the ranker on 200 rows"
+    ratio = both[0][1] / (first[0][1] + ranker[0][1])
+    return f"Two stages take {ratio:.2f}x a list plus the ranker on 200 rows"
 
 
 if __name__ == "__main__":

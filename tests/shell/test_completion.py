@@ -51,6 +51,8 @@ def offered(console, text):
         (f"{TRAIN} COLUMN EMB", ["EMBEDDING"]),
         (f"{TRAIN} COLUMN EMBEDDING(dou", ["doubled"]),
         (f"{TRAIN} COLUMN item FOR lin", ["linear_feature_columns"]),
+        (f"{TRAIN} WITH train.negatives = 4 COLUMN item FOR ", ["user", "item", "time"]),
+        ("FROM clicks TO RECOMMEND 3 USING ctr THEN ", ["ctr"]),
         (f"{TRAIN} LABEL ", ["item", "doubled"]),
         (f"{TRAIN} LABEL label ", ["USING", "INTO"]),
         ("FROM clicks TO PREDICT p WITH predict.o", ["predict.output"]),

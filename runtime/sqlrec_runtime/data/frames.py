@@ -117,7 +117,7 @@ def _is_pandas(value: object) -> bool:
 
 
 def _chosen(names: list[str], wanted: Sequence[str]) -> list[str]:
-    return list(ColumnNames(names).bind_all(wanted, "The data frame").values())
+    return list(ColumnNames(names).bind_all(wanted, "The input").values())
 
 
 def array_of(name: str, values: Any) -> pa.Array:

@@ -86,6 +86,8 @@ class SqlCompleter(Completer):
                 return self._values(place)
             case Want.EXPLAINER:
                 return EXPLAINERS
+            case Want.GROUP if "train.negatives" in place.options:
+                return dict.fromkeys(("user", "item", "time"), "")
             case Want.GROUP:
                 models = (
                     each for each in all_models() if each.name.lower() == place.model_type.lower()
