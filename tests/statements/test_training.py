@@ -143,7 +143,8 @@ def test_validation_by_time_and_refit(db):
     refitted = train(db, "validation.by = day, validation.refit = true, train.epoch = 3", "FROM t")
     assert (refitted["rows"], db.features()["u"]["ids"]) == (2000, 5)
     assert db.scores("SELECT 'new' AS u") > 0.8
-    assert refitted["accuracy"] == 0.5, "measured before the refit"
+    unrefitted = train(db, "validation.by = day, train.epoch = 3", "FROM t ORDER BY random()")
+    assert refitted["loss"] == unrefitted["loss"], "measured before the refit, in any order of rows"
     assert (
         train(db, f"{QUICK}, validation.by = day, validation.split = 0.33", "FROM t")["rows"]
         == 1400

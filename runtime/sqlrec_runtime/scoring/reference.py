@@ -18,6 +18,7 @@ from sqlrec_runtime.features.distributions import (
     sources_of,
     spare_of,
 )
+from sqlrec_runtime.features.encoded import Encoded, Tally
 from sqlrec_runtime.features.preparing import Prepared
 from sqlrec_runtime.features.saving import load_background
 from sqlrec_runtime.metrics.objective import Objective
@@ -51,8 +52,12 @@ class Reference(BaseModel):
         is_new = held_out is not None and len(held_out.rows) >= _ENOUGH_HELD_OUT
         if not is_new and scorer.objective.label.task == "retrieval":
             return cls(columns=columns)
-        examples = held_out if held_out is not None and is_new else prepared.training
-        outputs = scorer.outputs(examples.data, examples.rows[:_SCORED_ROWS])
+        if held_out is not None and is_new:
+            outputs = scorer.outputs(held_out.data, held_out.rows[:_SCORED_ROWS])
+        else:  # Encoded anew, since the fit may have evicted ids
+            some = rows.take(np.arange(0, len(rows), 1 + len(rows) // _SCORED_ROWS))
+            arrays = {name: some[name].combine_chunks() for name in some.column_names}
+            outputs = scorer.outputs(Encoded.of(encoder.encode(arrays, Tally())))
         values = watched_predictions(scorer.objective, outputs)
         known = values[np.isfinite(values)]
         learned = None if is_new or not len(known) else (known.mean(), known.std())

@@ -54,7 +54,8 @@ def description(max_k: int, has_token: bool) -> dict[str, Any]:
     bodies: set[type[BaseModel]] = {
         kind for each in ENDPOINTS for kind in (each.reply, each.body) if isinstance(kind, type)
     }
-    kinds = sorted({*bodies, schemas.Fault}, key=lambda kind: kind.__name__)
+    bodies.add(schemas.Fault)
+    kinds = sorted(bodies, key=lambda kind: kind.__name__)
     _, found = models_json_schema(
         [(kind, "validation") for kind in kinds], ref_template="#/components/schemas/{model}"
     )

@@ -45,7 +45,8 @@ class Recipe:
         weight, group = settings.weight_column, settings.validation.group
         weight = weight if weight and (needs_weight or dataset.columns.find(weight)) else None
         targets = targets_of(dataset, self.label, self.features, weight, group)
-        columns = [*columns_of(self.features), *self.label.columns, *filter(None, [weight, group])]
+        others = filter(None, [weight, group, settings.validation.by])
+        columns = [*columns_of(self.features), *self.label.columns, *others]
         return Rows(dataset, targets, shuffled_rows(dataset, columns, targets, settings.train.seed))
 
     def keep_events(self, dataset: Dataset, settings: TrainSettings) -> None:
