@@ -28,6 +28,10 @@ $(READY): pyproject.toml requirements.lock | $(UV)
 demo: $(READY)
 	$(BIN)/sqlrec -f examples/quickstart.sql
 
+# Tests run side by side, where a library's idle threads would spin on each other's cores.
+test test-fast test-release: export OMP_WAIT_POLICY = passive
+test test-fast test-release: export OPENBLAS_NUM_THREADS = 1
+
 test: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 

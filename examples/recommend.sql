@@ -11,7 +11,7 @@ SELECT userId, movieId, timestamp,
 FROM '{{data}}/ratings.csv' WHERE rating >= 4;
 
 SELECT userId, movieId, genres, timestamp FROM likes JOIN films USING (movieId) WHERE NOT is_future
-TO TRAIN Recommender WITH train.seconds = 60
+TO TRAIN Recommender WITH train.seconds = 30
 COLUMN userId FOR user COLUMN movieId, genres FOR item COLUMN timestamp FOR time INTO rec;
 
 SELECT userId, movieId FROM likes WHERE NOT is_future

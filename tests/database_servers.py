@@ -103,7 +103,8 @@ def mariadb():
         )
         options = (
             f"--socket={folder}/socket --port={port} --bind-address=127.0.0.1 --skip-name-resolve "
-            f"--init-file={folder}/start.sql --character-set-server=utf8mb4"
+            f"--init-file={folder}/start.sql --character-set-server=utf8mb4 "
+            "--innodb-flush-log-at-trx-commit=0 --innodb-doublewrite=OFF"
         )
         url = f"mysql+pymysql://tester:{PASSWORD}@127.0.0.1:{port}/"
         with _serving([server, *common, *options.split()], folder, url, signal.SIGKILL):

@@ -59,6 +59,7 @@ class SqlAlchemyDatabase(Database):
         self._temporary = TemporaryTables(source.dialect)
         self._after_transaction: list[str] = []
         self._stopping = threading.Event()
+        self._local: DuckDB | None = None  # Reads staged rows
         self._rehearsing = self._was_in_transaction = False
 
     @abstractmethod
@@ -108,8 +109,9 @@ class SqlAlchemyDatabase(Database):
         return found
 
     def read_stages(self, stages: list[Stage], max_rows: int | None = None) -> Result:
-        with closing(DuckDB.in_memory(self._emit)) as local:
-            return local.read_stages([stage.as_returned() for stage in stages], max_rows)
+        # It is kept, since opening one takes longer than a small query does.
+        self._local = self._local or DuckDB.in_memory(self._emit)
+        return self._local.read_stages([stage.as_returned() for stage in stages], max_rows)
 
     def table_columns(self, table: TableName) -> list[str] | None:
         def find() -> list[str] | None:
@@ -145,8 +147,9 @@ class SqlAlchemyDatabase(Database):
     ) -> TableWriter[Any]:
         def work() -> TableWriter[Any]:
             self._temporary.check_name(table)
-            writer = self.writer(self, table, self._locate(table), OutgoingRows(stages), guard)
-            writer.write()
+            with closing(OutgoingRows(stages)) as rows:
+                writer = self.writer(self, table, self._locate(table), rows, guard)
+                writer.write()
             return writer
 
         return self._call(work)
@@ -191,6 +194,8 @@ class SqlAlchemyDatabase(Database):
 
     def close(self) -> None:
         self.connection.close()
+        if self._local is not None:
+            self._local.close()
 
     def run(self, sql: str) -> list[Any]:
         return self.connection.run(sql)

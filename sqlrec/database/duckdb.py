@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -131,8 +131,8 @@ class DuckDB(Database):
         return target in (name.replace('"', "").lower() for name in _scanned(json.loads(plan)))
 
     def _write_table(self, table: TableName, stages: list[Stage], guard: Safeguard) -> DuckDBWriter:
-        with self._opened():
-            writer = DuckDBWriter(self, table, self._locate(table), OutgoingRows(stages), guard)
+        with self._opened(), closing(OutgoingRows(stages)) as rows:
+            writer = DuckDBWriter(self, table, self._locate(table), rows, guard)
             writer.write()
         return writer
 

@@ -1,5 +1,6 @@
 """The `sqlrec` command."""
 
+import gc
 import io
 import os
 import signal
@@ -97,7 +98,10 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    sys.exit(_exit_code())
+    gc.set_threshold(50_000)  # Imports make many objects and no garbage.
+    code = _exit_code()
+    gc.freeze()  # Nor need the exit look through them.
+    sys.exit(code)
 
 
 def _exit_code() -> int:

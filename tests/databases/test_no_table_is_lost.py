@@ -16,6 +16,7 @@ from support import Recorder, cli
 
 USERS = """CREATE TABLE users (user_id INT PRIMARY KEY, name VARCHAR(9) DEFAULT 'x', p FLOAT);
     INSERT INTO users VALUES (1, 'ann', 0.5), (2, 'bo', NULL), (3, NULL, 1)"""
+LOCAL = DuckDB.in_memory(print)
 RESULT = Write(verb="PREDICT")
 BY_DAY = Write(verb="PREDICT", partition_by="day")
 
@@ -23,7 +24,7 @@ BY_DAY = Write(verb="PREDICT", partition_by="day")
 def write(db, query, how=RESULT, table="t"):
     """Writes the rows of a DuckDB query, and returns the notices."""
     db.events.clear()
-    stage = DuckDB.in_memory(print).stage(query, Path("rows.parquet").absolute())
+    stage = LOCAL.stage(query, Path("rows.parquet").absolute())
     db.database.write_table((table,), [stage], how)
     return db.events.notices
 

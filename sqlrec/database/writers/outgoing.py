@@ -1,7 +1,6 @@
 """Staged rows on their way into a table, as text or as Python's values."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,10 +36,13 @@ class OutgoingRows:
         native = {
             name: (stage.native or {}).get(name) for stage in stages for name in stage.columns
         }
-        with quiet_duckdb() as connection:
-            relation = connection.sql(next(part_by_part(self._stages)))
-            pairs = zip(relation.columns, relation.types, strict=True)
-            self.columns = [Outgoing(name, kind, native[name]) for name, kind in pairs]
+        self._duckdb = quiet_duckdb()
+        relation = self._duckdb.sql(next(part_by_part(self._stages)))
+        pairs = zip(relation.columns, relation.types, strict=True)
+        self.columns = [Outgoing(name, kind, native[name]) for name, kind in pairs]
+
+    def close(self) -> None:
+        self._duckdb.close()
 
     @property
     def query(self) -> str:
@@ -65,19 +67,17 @@ class OutgoingRows:
             f"{spelling(quote_name(column.name), column.type)} AS c{index}"
             for index, column in enumerate(self.columns)
         )
-        with closing(quiet_duckdb()) as connection:
-            connection.execute("SET TimeZone = 'UTC'")
-            for part in part_by_part(self._stages):
-                relation = connection.sql(f"SELECT {columns} FROM ({part})")
-                yield from relation.to_arrow_reader(max(1, BATCH_CELLS // len(self.columns)))
+        self._duckdb.execute("SET TimeZone = 'UTC'")
+        for part in part_by_part(self._stages):
+            relation = self._duckdb.sql(f"SELECT {columns} FROM ({part})")
+            yield from relation.to_arrow_reader(max(1, BATCH_CELLS // len(self.columns)))
 
     def tuples(self, spelling: Spelling) -> Iterator[list[tuple[Any, ...]]]:
         for batch in self.batches(spelling):
             yield list(zip(*map(_values, batch.columns), strict=True))
 
     def _value(self, query: str) -> Any:
-        with quiet_duckdb() as connection:
-            return connection.sql(f"WITH rows AS ({self.query}) {query}").fetchall()[0][0]
+        return self._duckdb.sql(f"WITH rows AS ({self.query}) {query}").fetchall()[0][0]
 
 
 def _values(array: pa.Array) -> list[Any]:
