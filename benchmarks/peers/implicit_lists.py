@@ -51,7 +51,7 @@ def main(name, *metrics):
     k, database = int(metrics[0].partition("@")[2]), duckdb.connect(".sqlrec/data.duckdb")
     shape = database.sql(
         "SELECT max(u) + 1, max(i) + 1 FROM (SELECT u, i FROM given UNION SELECT u, i FROM test)"
-    ).fetchone()
+    ).fetchall()[0]
 
     def matrix(query):
         pairs = database.sql(f"SELECT DISTINCT u::INT u, i::INT i FROM ({query})").fetchnumpy()

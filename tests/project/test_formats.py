@@ -20,6 +20,7 @@ def test_every_format_has_a_fixture():
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_stored_model_scores_as_it_did(shared_db, name):
     url = f"'{(FIXTURES / 'models' / name).as_uri()}'"
-    statement = f"TO PREDICT p WITH predict.output = probability USING {url}"
+    options = EXPECTED[name].get("options", "WITH predict.output = probability")
+    statement = f"TO PREDICT p {options} USING {url}"
     scores = shared_db.sql(f"{EXPECTED[name]['query']} {statement}").df()["p"]
     np.testing.assert_allclose(scores, EXPECTED[name]["scores"], rtol=1e-4, atol=1e-5)
