@@ -20,7 +20,7 @@ class Data(NamedTuple):
     tables: str  # Makes train, given and test, with u and i, and perhaps t and attributes a
     columns: str
     metrics: tuple[str, str]
-    tuned: tuple[str, ...] = ()  # Models with options
+    tuned: tuple[str, ...] = ()  # Models with options that were chosen on held-out training events
     published: tuple[tuple[str, float, float], ...] = ()
 
 
@@ -42,7 +42,10 @@ SETS = {
         CREATE TABLE test AS SELECT user_id u, item_id i FROM '{0}/gowalla/test.parquet'""",
         UNTIMED,
         ("recall@20", "ndcg@20"),
-        ("ItemKNN WITH model.neighbors = 1000", "EASE WITH model.l2 = 80"),
+        (
+            "ItemKNN WITH model.neighbors = 1000, model.asymmetry = 0.3, model.user_discount = 0.5",
+            "EASE WITH model.l2 = 160, model.user_discount = 0.5",
+        ),
         (("ItemKNN", 0.1570, 0.1214), ("EASE", 0.1765, 0.1467), ("BSPM", 0.1920, 0.1597)),
     ),
     "movielens": Data(

@@ -68,7 +68,7 @@ def main(name, *metrics):
     is_held = (
         "row_number() OVER (PARTITION BY u ORDER BY t DESC, i) = 1"
         if has_time
-        else "hash(u * 99991 + i) % 10 = 0"
+        else "hash(u::BIGINT * 99991 + i) % 10 = 0"
     )
     kept, held = (
         matrix(f"FROM (SELECT *, {is_held} AS h FROM train) WHERE h = {h}") for h in (False, True)
