@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from sqlrec_runtime.spec.events import Event, Finished, Listener, Notice, Progress, Started
@@ -21,14 +21,29 @@ def listening(listener: Listener) -> Iterator[None]:
         _listener = previous
 
 
+@contextmanager
+def filtering(shown: Callable[[Event], Event | None]) -> Iterator[None]:
+    """Within the block, only what `shown` makes of an event goes on."""
+    outer = _print if _listener is None else _listener
+
+    def listener(event: Event) -> None:
+        if (changed := shown(event)) is not None:
+            outer(changed)
+
+    with listening(listener):
+        yield
+
+
 def has_listener() -> bool:
     return _listener is not None
 
 
 def emit(event: Event) -> None:
-    if _listener is not None:
-        _listener(event)
-    elif isinstance(event, Notice):
+    (_print if _listener is None else _listener)(event)
+
+
+def _print(event: Event) -> None:
+    if isinstance(event, Notice):
         print(("Warning: " if event.warning else "") + event.text, file=sys.stderr)
     elif isinstance(event, Started):
         print(f"{event.phase}…", file=sys.stderr)

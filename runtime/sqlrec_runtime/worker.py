@@ -11,6 +11,7 @@ import json
 import os
 import queue
 import runpy
+import signal
 import sys
 import threading
 import traceback
@@ -26,6 +27,7 @@ from sqlrec_runtime.store.locations import store_variables
 
 
 def main() -> None:
+    signal.signal(signal.SIGINT, lambda *_: None)  # One that comes too late for its search
     requests: queue.SimpleQueue[str] = queue.SimpleQueue()
     threading.Thread(target=_read_requests, args=(requests,), daemon=True).start()
     with os.fdopen(int(sys.argv[1]), "w", buffering=1) as pipe:

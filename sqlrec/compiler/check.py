@@ -1,5 +1,6 @@
 """Checks what needs no database and no store: the names and values of models and options."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pkgutil import resolve_name
@@ -20,6 +21,7 @@ from sqlrec_runtime.spec.ignored_options import ignored_options
 from sqlrec_runtime.spec.models import ModelType
 from sqlrec_runtime.spec.options import ExportOptions
 from sqlrec_runtime.spec.rules import Rules
+from sqlrec_runtime.spec.search_checks import own_space
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.store.references import ModelRef, parse_alias
 
@@ -162,6 +164,11 @@ def check_train(statement: syntax.Train) -> CheckedTrain:
         model_type = find_model(statement.model_type.text)
         values = option_values(source, statement.options)
         settings = _read_settings(model_type, values, statement.warm_start is not None)
+        for name in settings.space.keys() & values.keys():
+            raise OptionError(name, f"{name} is both set and searched. Remove one.", False)
+        if space := own_space(settings, values, statement.warm_start is not None):
+            values |= space
+            settings = _read_settings(model_type, values, statement.warm_start is not None)
         model_type.check_installed()
         if (first_stage := settings.negatives.negatives_from) is not None:
             try:
@@ -184,8 +191,10 @@ def check_train(statement: syntax.Train) -> CheckedTrain:
     if not into.is_bare:
         message = "INTO takes a name without @: each training adds the next version."
         raise source.error(message, statement.into.span)
-    if statement.warm_start is not None and model_type.learns_from_events:
-        message = f"{model_type.name} is fitted anew on all events each time. Leave USING out."
+    if statement.warm_start is not None and (
+        model_type.learns_from_events or model_type.tunes_itself
+    ):
+        message = f"{model_type.name} is fitted anew on all its rows each time. Leave USING out."
         raise source.error(message, statement.warm_start.span)
     if statement.warm_start is not None:
         model_ref(source, statement.warm_start)
@@ -216,7 +225,7 @@ def _read_settings(model: ModelType, values: dict[str, Any], inherits: bool) -> 
         values = {
             k: v
             for k, v in values.items()
-            if not k.partition(".")[0].endswith(("optimizer", "loss"))
+            if not re.match(r"((range|choice)\.)?\w*(optimizer|loss)\.", k)
         }
     return TrainSettings.read(model, values)
 

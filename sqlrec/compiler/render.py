@@ -1,6 +1,7 @@
 """Writes programs. Whatever a user typed enters them only as an escaped literal."""
 
 import dataclasses
+import json
 import math
 from functools import cache
 from pathlib import Path
@@ -8,10 +9,11 @@ from typing import Any
 
 import jinja2
 
-from sqlrec.language.syntax import Statement
+from sqlrec.language.syntax import Statement, Train
 from sqlrec.language.verbs import verb_of
 from sqlrec_runtime import __version__
 from sqlrec_runtime.errors import redact
+from sqlrec_runtime.spec.search import PREFIXES, RETRAIN_FILE
 
 
 def write_program(folder: Path, statement: Statement, **values: Any) -> Path:
@@ -22,6 +24,21 @@ def write_program(folder: Path, statement: Statement, **values: Any) -> Path:
     program.write_text(text, encoding="utf-8")
     (folder / "statement.sql").write_bytes(redact(statement.source.masked).encode())
     return program
+
+
+def write_retraining(folder: Path, statement: Train) -> None:
+    """The text before the options, each that is not of the search, and the text after them."""
+    source, start = statement.source, statement.model_type.span.end
+    head = source.masked.removesuffix(source.text[start:])
+    text = source.hide_secrets(source.text)
+    fixed = [
+        redact(text[slice(*each.span)])
+        for each in statement.options
+        if not each.name.text.lower().startswith((*PREFIXES, "tune."))
+    ]
+    before = text[:start] if head == source.masked else head
+    pieces = [redact(before), fixed, redact(text[statement.options[-1].span.end :])]
+    (folder / RETRAIN_FILE).write_text(json.dumps(pieces), "utf-8")
 
 
 def literal(value: Any) -> str:

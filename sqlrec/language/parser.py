@@ -192,16 +192,19 @@ class _Parser(Cursor):
         return found
 
     def _show_models(self) -> syntax.ShowModels:
-        return syntax.ShowModels()
+        return syntax.ShowModels(self._into())
 
     def _show_versions(self) -> syntax.ShowVersions:
-        return syntax.ShowVersions(self._model())
+        return syntax.ShowVersions(self._model(), self._into())
 
     def _show_train(self) -> syntax.ShowTrain:
-        return syntax.ShowTrain(self._model())
+        return syntax.ShowTrain(self._model(), self._into())
 
     def _show_features(self) -> syntax.ShowFeatures:
-        return syntax.ShowFeatures(self._model())
+        return syntax.ShowFeatures(self._model(), self._into())
+
+    def _show_trials(self) -> syntax.ShowTrials:
+        return syntax.ShowTrials(self._model(), self._into())
 
     def _show_embeddings(self) -> syntax.ShowEmbeddings:
         """model COLUMN name [INTO table]"""

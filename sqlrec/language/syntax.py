@@ -172,22 +172,31 @@ class Monitor(Statement):
 
 @dataclass(frozen=True)
 class ShowModels(Statement):
-    pass
+    into: Path | None = None
 
 
 @dataclass(frozen=True)
 class ShowVersions(Statement):
     model: Name
+    into: Path | None = None
 
 
 @dataclass(frozen=True)
 class ShowTrain(Statement):
     model: Name
+    into: Path | None = None
 
 
 @dataclass(frozen=True)
 class ShowFeatures(Statement):
     model: Name
+    into: Path | None = None
+
+
+@dataclass(frozen=True)
+class ShowTrials(Statement):
+    model: Name
+    into: Path | None = None
 
 
 @dataclass(frozen=True)

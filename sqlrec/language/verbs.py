@@ -28,6 +28,7 @@ VERBS = (
     Verb("SHOW VERSIONS", syntax.ShowVersions, "show_versions", "check_versions", "models:show_versions"),
     Verb("SHOW TRAIN", syntax.ShowTrain, "show_train", "check_model", "models:show_train"),
     Verb("SHOW FEATURES", syntax.ShowFeatures, "show_features", "check_model", "models:show_features"),
+    Verb("SHOW TRIALS", syntax.ShowTrials, "show_trials", "check_model", "models:show_trials"),
     Verb("SHOW EMBEDDINGS", syntax.ShowEmbeddings, "show_embeddings", "check_model", "embeddings:show"),
     Verb("ALTER MODEL", syntax.AlterModel, "alter", "check_alias", "models:alter_model"),
     Verb("DROP MODEL", syntax.DropModel, "drop", "check_model", "models:drop_model"),

@@ -90,6 +90,7 @@ class Running:
     def __init__(self, process: "_Process", emit: events.Listener) -> None:
         self._process, self._emit = process, emit
         self._outcome: events.Finished | events.Failed | None = None
+        self._is_stoppable = False
 
     @property
     def has_ended(self) -> bool:
@@ -100,12 +101,26 @@ class Running:
         while self._outcome is None and (event := self._process.next_event(timeout)):
             if isinstance(event, events.Finished | events.Failed):
                 self._outcome = event
+            elif isinstance(event, events.Stoppable):
+                self._is_stoppable = True
             else:
                 self._emit(event)
         if isinstance(self._outcome, events.Failed):
             raise Error(self._outcome.message)
 
     def wait(self) -> dict[str, Any]:
+        try:
+            self.poll(timeout=None)
+        except KeyboardInterrupt:
+            if self._is_stoppable and not self.has_ended:
+                self._process.interrupt()
+                self._emit(events.Notice("Saving the best so far. Ctrl-C again gives it up."))
+                saved = self._result()["results"][0]
+                self._emit(events.Notice(f"Saved {saved['model']}@{saved['version']}."))
+            raise
+        return self._result()
+
+    def _result(self) -> dict[str, Any]:
         self.poll(timeout=None)
         assert isinstance(self._outcome, events.Finished)
         return self._outcome.result
@@ -138,6 +153,9 @@ class _Process:
 
     def is_alive(self) -> bool:
         return self._child.poll() is None
+
+    def interrupt(self) -> None:
+        self._child.send_signal(signal.SIGINT)
 
     def send(self, request: dict[str, Any]) -> None:
         assert self._child.stdin is not None

@@ -23,7 +23,7 @@ query TO EMBED [[schema.]table.]column [WITH options] USING model
 query TO PROMOTE model AS alias lists [WITH options] [INTO table]
     where lists is [FROM (items)] [GIVEN (events)] [EXCEPT (pairs)]
 query TO MONITOR model [WITH options] [INTO table]
-SHOW MODELS | SHOW VERSIONS name | SHOW TRAIN model | SHOW FEATURES model
+SHOW ( MODELS | VERSIONS name | TRAIN model | FEATURES model | TRIALS model ) [INTO table]
 SHOW EMBEDDINGS model COLUMN name [INTO table]
 EXPORT MODEL model TO 'folder' [WITH options]
 ALTER MODEL model (SET | DROP) ALIAS alias

@@ -12,11 +12,13 @@ from sqlrec_runtime.spec.losses import LOSSES
 from sqlrec_runtime.spec.metrics import METRICS
 from sqlrec_runtime.spec.models import Groups
 from sqlrec_runtime.spec.optimizers import OPTIMIZERS, Optimizer
+from sqlrec_runtime.spec.search import TuneOptions
 
 SHARED_GROUPS: Groups = [
     ("train.", options.TrainOptions),
     ("train.", options.ClusterOptions),
     ("validation.", options.ValidationOptions),
+    ("tune.", TuneOptions),
     ("embedding.", options.EmbeddingOptions),
     ("predict.", options.PredictOptions),
     ("evaluate.", options.EvaluateOptions),

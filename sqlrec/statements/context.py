@@ -91,12 +91,12 @@ class Context:
     def write(
         self, table: syntax.Path, stages: list[Stage], model: StoredModel | None, write: Write
     ) -> Result:
-        """Returns the row that says what was written, and by which model."""
-        assert model is not None
+        """Returns the row that says what was written, and by which model, if by one."""
         self.emit(Started("Writing the table"))
         self.database.write_table(table.parts, stages, write)
-        row = {"table": ".".join(table.parts), "rows": stages[-1].rows, "model": model.name}
-        return Result(pa.Table.from_pylist([row | {"version": model.metadata.version}]))
+        row = {"table": ".".join(table.parts), "rows": stages[-1].rows}
+        row |= {"model": model.name, "version": model.metadata.version} if model else {}
+        return Result(pa.Table.from_pylist([row]))
 
     def check_target(
         self, source: Source, query: syntax.Query, table: syntax.Path

@@ -1,19 +1,24 @@
 """SHOW, ALTER MODEL and DROP MODEL, which need the store alone."""
 
+import json
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from sqlrec.compiler.check import model_ref
 from sqlrec.compiler.options import at
+from sqlrec.database.base import Stage, Write
 from sqlrec.language import syntax
 from sqlrec.result import Result
 from sqlrec.statements.context import Context
 from sqlrec_runtime.errors import Error, count_of
+from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.search import TRIALS_FILE
 from sqlrec_runtime.store.manifest import DamagedError
 from sqlrec_runtime.store.references import parse_alias
-from sqlrec_runtime.store.store import MissingModelError, ModelStore
+from sqlrec_runtime.store.store import MissingModelError, ModelStore, StoredModel
 
 _VERSION_TYPES = {
     "model": pa.string(),
@@ -27,12 +32,11 @@ _FEATURE_TYPES = dict.fromkeys(("column", "kind", "group"), pa.string()) | dict.
 )
 
 
-def show_models(_: syntax.ShowModels, context: Context) -> Result:
+def show_models(statement: syntax.ShowModels, context: Context) -> Result:
     store = context.store()
     newest = [(name, store.versions(name)[-1:]) for name in store.names()]
-    return Result.of(
-        [row for each in newest for row in _rows(store, *each, context)], _VERSION_TYPES
-    )
+    rows = [row for each in newest for row in _rows(store, *each, context)]
+    return _shown(statement, context, Result.of(rows, _VERSION_TYPES))
 
 
 def show_versions(statement: syntax.ShowVersions, context: Context) -> Result:
@@ -40,18 +44,61 @@ def show_versions(statement: syntax.ShowVersions, context: Context) -> Result:
     with at(statement.source, statement.model):
         store = context.store(ref)
         store.resolve(ref)
-    return Result.of(_rows(store, ref.name, store.versions(ref.name), context), _VERSION_TYPES)
+    rows = _rows(store, ref.name, store.versions(ref.name), context)
+    return _shown(statement, context, Result.of(rows, _VERSION_TYPES))
 
 
 def show_train(statement: syntax.ShowTrain, context: Context) -> Result:
     stored = context.open_model(statement.source, statement.model)
     row = {"Model": stored.name, "Train Statement": stored.metadata.statement}
-    return Result.of([row], dict.fromkeys(row, pa.string()))
+    return _shown(statement, context, Result.of([row], dict.fromkeys(row, pa.string())), stored)
 
 
 def show_features(statement: syntax.ShowFeatures, context: Context) -> Result:
-    summary = context.open_model(statement.source, statement.model).metadata.summary
-    return Result.of([row.model_dump() for row in summary], _FEATURE_TYPES)
+    stored = context.open_model(statement.source, statement.model)
+    rows = [row.model_dump() for row in stored.metadata.summary]
+    return _shown(statement, context, Result.of(rows, _FEATURE_TYPES), stored)
+
+
+def show_trials(statement: syntax.ShowTrials, context: Context) -> Result:
+    stored = context.open_model(statement.source, statement.model)
+    if TRIALS_FILE not in stored.manifest.files:
+        message = f"{stored} was trained with no search. tune.trials = 20 asks for one."
+        raise statement.source.error(message, statement.model.span)
+    record = stored.json(TRIALS_FILE)
+    trials = record["trials"]
+    columns = {"trial": pa.array(range(1, len(trials) + 1))}
+    columns |= {
+        name: pa.array(each[name] for each in trials) for name in ("state", "seconds", "best")
+    }
+    columns[record["metric"]] = pa.array([each["value"] for each in trials], pa.float64())
+    for name in dict.fromkeys(name for each in trials for name in each["settings"]):
+        columns[name] = _array_of([each["settings"].get(name) for each in trials])
+    for number, fault in enumerate((each["error"] for each in trials), 1):
+        if fault:
+            context.emit(Notice(f"Trial {number} failed. {fault}"))
+    return _shown(statement, context, Result(pa.table(columns)), stored)
+
+
+def _array_of(values: list[Any]) -> pa.Array:
+    """Lists, and values of several types, are given as text."""
+    kinds = {type(each) for each in values if each is not None}
+    if kinds and (kinds <= {int, float} or kinds in ({str}, {bool})):
+        return pa.array(values)
+    return pa.array([None if each is None else json.dumps(each) for each in values], pa.string())
+
+
+def _shown(
+    statement: Any, context: Context, result: Result, stored: StoredModel | None = None
+) -> Result:
+    if statement.into is None:
+        return result
+    with at(statement.source, statement.into):
+        context.database.table_columns(statement.into.parts)
+    verb = type(statement).__name__.removeprefix("Show").upper()
+    with scratch_folder() as folder:
+        pq.write_table(result.arrow(), path := folder / "shown.parquet")
+        return context.write(statement.into, [Stage.of(path)], stored, Write(verb=verb))
 
 
 def alter_model(statement: syntax.AlterModel, context: Context) -> Result:

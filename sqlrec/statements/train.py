@@ -19,7 +19,7 @@ from sqlrec.compiler.label import derive_labels, describe_label, with_earlier_po
 from sqlrec.compiler.negatives import ranker_label, retrieval_features, sides_of
 from sqlrec.compiler.options import at, option_values
 from sqlrec.compiler.profile import Profiler
-from sqlrec.compiler.render import write_program
+from sqlrec.compiler.render import write_program, write_retraining
 from sqlrec.database.base import Stage
 from sqlrec.language import syntax
 from sqlrec.result import Result
@@ -34,6 +34,7 @@ from sqlrec_runtime.spec.ignored_options import ignored_options
 from sqlrec_runtime.spec.lists import require_log
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.names import ColumnNames
+from sqlrec_runtime.spec.search import as_options
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.spec.warm_start import check_inheritance, inherited_options
 from sqlrec_runtime.store.references import ModelRef
@@ -106,6 +107,8 @@ class Train(ProgramStatement):
             context.planned[store.location, into.name] = store.planned(
                 self._plan(label, features, binding.time)
             )
+        if self._settings.space:
+            write_retraining(folder, statement)
         base_store = self._base and self._base.blobs.location
         return write_program(
             folder,
@@ -115,6 +118,7 @@ class Train(ProgramStatement):
             label=list(label.parts) if label.task == "several" else label,
             time=binding.time,
             sides=sides,
+            stated_dims=_stated_dims(binding) if "embedding.dim" in self._settings.space else [],
             id_types=_id_types(stage, features) if label.task == "retrieval" else {},
             options=self._options(),
             has_validation_data=select is not None,
@@ -145,9 +149,8 @@ class Train(ProgramStatement):
             self._settings.values(),
             _FRONT_OPTIONS | ignored_options(values, model).keys(),
         )
-        return options | {
-            name: resolved[name] for name in values if name in resolved.keys() - left_out
-        }
+        options |= {name: resolved[name] for name in values if name in resolved.keys() - left_out}
+        return options | as_options(self._settings.space)
 
     def _plan(self, label: Label, features: list[Feature], time: str | None) -> ModelMetadata:
         """What later statements of a compiled script can know of the model."""
@@ -275,3 +278,11 @@ def _id_types(stage: Stage, features: list[Feature]) -> dict[str, str]:
     """Those that the staged file does not keep."""
     ids = id_columns(features, "item")
     return {name: kind for name, kind in stage.as_returned().types.items() if name in ids}
+
+
+def _stated_dims(binding: Binding) -> list[str]:
+    return [
+        "_X_".join(part.column for part in request.parts) or column
+        for column, request in binding.features
+        if request.dim
+    ]

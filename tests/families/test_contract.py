@@ -65,6 +65,7 @@ def db(shared_db):
         if model.name in NETWORKS:
             options = "train.epoch = 5, train.batch_size = 64"
             options += ", embedding.dim = 8" * ("Linear" not in model.name and model.name != "LR")
+        options = "train.seconds = 4" if model.tunes_itself else options
         columns = SIDES if model.learns_from_positives else EVERY_FUNCTION
         if model.name not in NETWORKS or len(model.groups) == 2 > model.learns_from_positives + 1:
             columns = columns.replace(", fallback_buckets = 3, dynamic_dim = [80]", "")

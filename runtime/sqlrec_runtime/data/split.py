@@ -17,7 +17,7 @@ from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.settings import TrainSettings
 
-_DEFAULT_SPLIT = 0.1
+DEFAULT_SPLIT = 0.1
 _FEW_ROWS = 50
 
 
@@ -41,7 +41,7 @@ def split_rows(
     if not settings.validates:
         return everything[0], None
 
-    share = options.split or _DEFAULT_SPLIT
+    share = options.split or DEFAULT_SPLIT
     if options.by is not None:
         held = hold_out_latest(dataset, options.by, rows, share)
         emit(

@@ -3,13 +3,17 @@
 Data flows one way: rows → `prepare` → a fitted encoder and encoded rows → `fit` → `save` → `load`.
 """
 
+import math
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
 
 from sqlrec_runtime.data.split import Rows
 from sqlrec_runtime.families.board import Board
@@ -24,6 +28,7 @@ from sqlrec_runtime.metrics.saving import load_objective, save_objective
 from sqlrec_runtime.scoring.reference import Reference
 from sqlrec_runtime.scoring.retrievers import HistoryRetriever, Retriever, RowRetriever
 from sqlrec_runtime.scoring.scorer import Scorer
+from sqlrec_runtime.search.trials import Trials
 from sqlrec_runtime.spec.catalog import find_model
 from sqlrec_runtime.spec.cluster import Member
 from sqlrec_runtime.spec.columns import Feature, Label
@@ -58,6 +63,17 @@ class Training:
     checkpoints: Blobs | None = None
     board: Board | None = None
     team: Team = field(default_factory=Team)
+    trials: Trials = field(default_factory=Trials)  # For a model that tunes itself
+    started: float = field(default_factory=time.monotonic)
+    deadline: float = math.inf  # At which a fit that stops early keeps its best so far
+
+    def suited_to(self, rows: Rows) -> "Training":
+        """With the defaults that depend on these training rows."""
+        dropped = 1 - self.settings.train.negative_sample_rate
+        count = len(rows.rows) - int(
+            dropped * np.count_nonzero(rows.targets.labels[rows.rows] == 0)
+        )
+        return replace(self, settings=self.settings.suited_to(count, self.features))
 
     def new_encoder(self) -> tuple[Encoder, Chunks]:
         """For a warm start, as the base left it, and which ids lie in each of its chunks."""
@@ -117,9 +133,15 @@ class Family(ABC):
 
     def save(self, upload: Upload, fitted: Fitted, previous: StoredModel | None) -> None:
         """`previous` is an earlier save of the same model, whose files may be reused."""
+        self.save_encoding(upload, fitted, self.save_weights(upload, fitted, previous))
+
+    def save_weights(
+        self, upload: Upload, fitted: Fitted, previous: StoredModel | None
+    ) -> Collection[Field]:
+        """All but the encoding. Returns the fields whose ids it has saved beside their weights."""
         save_pending(upload, 0, fitted.scorer.encoder, -1)
-        self.save_encoding(upload, fitted)
         self.save_model(upload, fitted)
+        return ()
 
     def save_encoding(
         self, upload: Upload, fitted: Fitted, elsewhere: Collection[Field] = ()

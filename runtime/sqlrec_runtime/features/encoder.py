@@ -45,6 +45,17 @@ class Encoder:
         self.reads: dict[Field | int, list[str]] = {f: columns_of([f.feature]) for f in self.fields}
         self.reads |= {index: [number.column] for index, number in enumerate(self.numbers)}
 
+    def with_features(
+        self, features: list[Feature], options_of: Callable[[Categorical], EmbeddingOptions]
+    ) -> "Encoder":
+        """The same ids, bins and scales, for features that differ only in their dims."""
+        other = Encoder(features, options_of)
+        for new, old in zip(other.fields, self.fields, strict=True):
+            new.indexer = old.indexer
+        other.run, other.scalers = self.run, self.scalers
+        other.settle()
+        return other
+
     def vocabularies(self) -> list[tuple[Field, Vocabulary]]:
         owners = (each for each in self.fields if each.owner is None)
         return [(each, each.indexer) for each in owners if isinstance(each.indexer, Vocabulary)]

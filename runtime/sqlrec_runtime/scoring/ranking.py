@@ -3,13 +3,14 @@
 import math
 import time
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from sqlrec_runtime.data.events import EventLog
 from sqlrec_runtime.data.histories import Histories
+from sqlrec_runtime.search.trials import Trials
 from sqlrec_runtime.spec.columns import Feature
 from sqlrec_runtime.store.arrays import add_array, map_array
 from sqlrec_runtime.store.store import StoredModel, Upload
@@ -34,6 +35,7 @@ class Effort:
     epochs: int | None = None
     batch_size: int | None = None
     patience: int | None = None
+    trials: Trials = field(default_factory=Trials)  # For a model that tunes itself
 
     @property
     def seconds_left(self) -> float:
@@ -89,8 +91,8 @@ class Ranking(ABC):
         return 0
 
     def save(self, upload: Upload, folder: str) -> None:
-        for field in fields(self):  # type: ignore[arg-type]
-            value, file = getattr(self, field.name), f"{folder}/{field.name}"
+        for each in fields(self):  # type: ignore[arg-type]
+            value, file = getattr(self, each.name), f"{folder}/{each.name}"
             if hasattr(value, "indptr"):
                 for part in _SPARSE_PARTS:
                     add_array(upload, f"{file}.{part}.npy", getattr(value, part))
@@ -100,16 +102,16 @@ class Ranking(ABC):
     @classmethod
     def load(cls, stored: StoredModel, folder: str) -> Self:
         values: dict[str, Any] = {}
-        for field in fields(cls):  # type: ignore[arg-type]
-            file = f"{folder}/{field.name}"
+        for each in fields(cls):  # type: ignore[arg-type]
+            file = f"{folder}/{each.name}"
             if f"{file}.indptr.npy" in stored.manifest.files:
                 from scipy import sparse
 
-                *parts, shape = (map_array(stored, f"{file}.{each}.npy") for each in _SPARSE_PARTS)
-                values[field.name] = sparse.csr_array(tuple(parts), tuple(shape))
+                *parts, shape = (map_array(stored, f"{file}.{part}.npy") for part in _SPARSE_PARTS)
+                values[each.name] = sparse.csr_array(tuple(parts), tuple(shape))
             else:
                 array = map_array(stored, f"{file}.npy")
-                values[field.name] = array if array.ndim else array.item()
+                values[each.name] = array if array.ndim else array.item()
         return cls(**values)
 
 

@@ -8,6 +8,7 @@ from sqlrec_runtime.spec.models import ModelType
 FAMILIES = [
     "sqlrec_runtime.families.network",
     "sqlrec_runtime.families.trees",
+    "sqlrec_runtime.families.auto",
     "sqlrec_runtime.families.interactions",
     "sqlrec_runtime.families.blend",
 ]

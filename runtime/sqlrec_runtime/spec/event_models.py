@@ -12,6 +12,7 @@ from sqlrec_runtime.spec.declaration import Numeric, OptionGroup, Positive, only
 from sqlrec_runtime.spec.groups import Group
 from sqlrec_runtime.spec.metrics import LIST_METRICS, metrics_for
 from sqlrec_runtime.spec.models import Groups, ModelType
+from sqlrec_runtime.spec.search import TuneOptions
 from sqlrec_runtime.spec.settings import TrainSettings
 
 
@@ -70,10 +71,13 @@ class EventSettings(TrainSettings):
 
     @property
     def _needs_validation(self) -> bool:
-        return bool(self.validation.metrics or self.train.patience)
+        return bool(self.validation.metrics or self.train.patience or self.space)
 
     def metric_names(self, label: Label) -> list[str]:
         return metrics_for(label, self.validation.metrics or LIST_METRICS, None)
+
+    def _default_tuned_metric(self, label: Label) -> str:
+        return "ndcg@10"
 
 
 @dataclass(frozen=True)
@@ -100,7 +104,7 @@ class EventModelType(ModelType):
         return [*self.own_groups, *SHARED_BY_EVENT_MODELS]
 
     def option_groups(self, values: Mapping[str, Any]) -> Groups:
-        return self.help_groups
+        return [*self.help_groups, ("tune.", TuneOptions)]
 
     def column_fault(self, groups: Collection[str], has_history: bool) -> str | None:
         if not {"user", "item"} <= set(groups) <= set(self.groups):

@@ -62,6 +62,11 @@ class Chart:
 
 
 @dataclass(frozen=True)
+class Stoppable:
+    """For the front alone: from now on, SIGINT makes the program save its best so far."""
+
+
+@dataclass(frozen=True)
 class Finished:
     result: dict[str, Any] = field(default_factory=dict)
 
@@ -71,7 +76,7 @@ class Failed:
     message: str
 
 
-Event = Started | Progress | Validated | Notice | Features | Chart | Finished | Failed
+Event = Started | Progress | Validated | Notice | Features | Chart | Stoppable | Finished | Failed
 Listener = Callable[[Event], None]
 
 _TYPES = {event_type.__name__: event_type for event_type in get_args(Event)}

@@ -1,9 +1,19 @@
 """Options that a script may bring and that mean nothing for its model. Each gets a notice."""
 
+import re
 from collections.abc import Iterable
 
 from sqlrec_runtime.spec.models import ModelType
 
+OF_NETWORKS = re.compile(
+    r"train\.(epoch|batch_size|max_steps|precision|micro_batches|save_checkpoints_(steps|secs)"
+    r"|keep_checkpoint_max|profile_steps|inter_threads)"
+    r"|validation\.(steps|start_delay_secs|throttle_secs)"
+)
+OF_CLUSTERS = re.compile(
+    r"train\.(num_(workers|ps|evaluator)|max_restarts|peer_timeout_secs"
+    r"|(worker|ps|evaluator)_(cpu|gpu|memory))"
+)
 _NO_MEANING = {
     "model.n_batches_per_layer": "trees are grown on all rows at once",
     "model.center_bias": "trees always start from the label's mean",

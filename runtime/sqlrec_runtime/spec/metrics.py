@@ -137,7 +137,9 @@ def of_part(name: str, part: Label) -> str | None:
     )
 
 
-def promotion_metric(label: Label, asked: str | None, group: str | None) -> tuple[str, str, int]:
+def promotion_metric(
+    label: Label, asked: str | None, group: str | None, option: str = "promote.metric"
+) -> tuple[str, str, int]:
     """Its name as shown, the metric itself, and the index of its label."""
     first = label.parts[0]
     name = metric = asked or {"regression": "rmse", "retrieval": "recall@10"}.get(first.task, "auc")
@@ -148,9 +150,9 @@ def promotion_metric(label: Label, asked: str | None, group: str | None) -> tupl
     ]
     metric, index = named[0] if named else (metric, 0)
     try:
-        _metrics_of(label.parts[index].task, [metric], group, "promote.metric")
+        _metrics_of(label.parts[index].task, [metric], group, option)
     except ValueError as error:
-        raise OptionError("promote.metric", f"promote.metric cannot be {name}: {error}") from None
+        raise OptionError(option, f"{option} cannot be {name}: {error}") from None
     is_unsaid = label.parts[1:] and not named
     return f"{name}_{first.column}" if is_unsaid else name, metric, index
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from sqlrec_runtime.spec import options as declared
 from sqlrec_runtime.spec.columns import DEFAULT_GROUP
 from sqlrec_runtime.spec.declaration import OptionGroup
+from sqlrec_runtime.spec.search import TuneOptions
 
 if TYPE_CHECKING:
     from sqlrec_runtime.spec.settings import TrainSettings
@@ -27,6 +28,8 @@ class ModelType:
     groups: tuple[str, ...] = (DEFAULT_GROUP,)  # What may follow COLUMN … FOR
     purpose: Purpose | None = None  # Without one, the label decides.
     defaults: tuple[tuple[str, Any], ...] = ()  # For shared options
+    space: tuple[tuple[str, Any], ...] = ()  # The range. and choice. options of tune.* alone
+    tunes_itself: bool = False  # Then tune.* bounds its own trials.
 
     family: ClassVar[str]  # "module:Class" of the Family that fits, saves and loads it
     takes_several_labels: ClassVar[bool] = False
@@ -72,6 +75,7 @@ class ModelType:
             ("train.", declared.TrainOptions),
             *[("train.", declared.NegativeOptions)] * (not self.learns_from_positives),
             ("validation.", declared.ValidationOptions),
+            ("tune.", TuneOptions),
         ]
 
     def family_groups(self, values: Mapping[str, Any]) -> Groups:

@@ -24,6 +24,7 @@ from sqlrec_runtime.spec.metrics import canonical_metric
 from sqlrec_runtime.spec.optimizers import OptimizerName
 
 MAX_CLASSES = 10_000
+EVICTING = ("evict_after_steps", "evict_below_l2", "max_ids")
 
 
 def _known_metrics(names: list[str]) -> list[str]:
@@ -274,8 +275,7 @@ class VocabularyOptions(AdmissionOptions):
 
     @property
     def evicts(self) -> bool:
-        limits = (self.evict_after_steps, self.evict_below_l2, self.max_ids)
-        return any(limit is not None for limit in limits)
+        return any(getattr(self, name) is not None for name in EVICTING)
 
 
 class EmbeddingOptions(VocabularyOptions):

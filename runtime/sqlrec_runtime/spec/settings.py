@@ -1,7 +1,7 @@
 """A statement's options, checked as a whole and sorted into their groups."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from sqlrec_runtime.spec import options as declared
@@ -13,6 +13,8 @@ from sqlrec_runtime.spec.metrics import metrics_for
 from sqlrec_runtime.spec.models import ModelType, Purpose
 from sqlrec_runtime.spec.optimizers import Optimizer
 from sqlrec_runtime.spec.options import EmbeddingOptions
+from sqlrec_runtime.spec.search import PREFIXES, Space, TuneOptions, read_space, tuned_metric
+from sqlrec_runtime.spec.search_checks import check_search
 
 _LARGEST_COUNTER = 255
 
@@ -24,6 +26,8 @@ class TrainSettings:
     model_type: ModelType
     groups: tuple[tuple[str, OptionGroup], ...]  # Each with its prefix
     keywords: dict[str, Any]  # For the model's constructor, or XGBoost
+    space: Space = field(default_factory=dict)  # What a search tries
+    given: dict[str, Any] = field(default_factory=dict)  # The options, less those of a search
 
     title: ClassVar[str] = "This model"  # As a message's subject
     embeds: ClassVar[bool] = False  # Whether ids, and the bins of numbers, get vectors
@@ -31,7 +35,10 @@ class TrainSettings:
 
     @classmethod
     def read(cls, model_type: ModelType, values: Mapping[str, Any]) -> "TrainSettings":
-        values = dict(model_type.defaults) | dict(values)
+        space = read_space(values)
+        values = dict(model_type.defaults) | {
+            name: value for name, value in values.items() if not name.startswith(PREFIXES)
+        }
         declared_groups = model_type.option_groups(values)
         known = {*names_in(declared_groups), *ignored_options(values, model_type)}
         keywords = {
@@ -47,9 +54,16 @@ class TrainSettings:
             (prefix, read_group(each, prefix, values)) for prefix, each in declared_groups
         )
         keywords = groups[0][1].model_dump(exclude_none=True) | keywords
-        settings = model_type.settings_class(model_type, groups, keywords)
+        given = {name: value for name, value in values.items() if not name.startswith("tune.")}
+        settings = model_type.settings_class(model_type, groups, keywords, space, given)
         settings._check_combinations()
+        if space:
+            check_search(settings)
         return settings
+
+    def at(self, point: Mapping[str, Any]) -> "TrainSettings":
+        """Those of one trial."""
+        return TrainSettings.read(self.model_type, self.given | dict(point))
 
     def group(self, kind: type[Group], prefix: str = "") -> Group:
         """A group that the model lacks has its defaults."""
@@ -89,6 +103,39 @@ class TrainSettings:
         if isinstance(admission, EmbeddingOptions):
             return admission
         return EmbeddingOptions(**admission.model_dump())
+
+    @property
+    def tune(self) -> TuneOptions:
+        return self.group(TuneOptions)
+
+    @property
+    def searches_the_loss(self) -> bool:
+        """Then two trials' losses cannot be compared."""
+        return any(name.startswith(("model.loss", "loss.", "objective")) for name in self.space)
+
+    def tuned_metric(self, label: Label) -> str:
+        metric = self.tune.metric or self._default_tuned_metric(label)
+        if metric != "loss" or self.model_type.learns_from_events:
+            return tuned_metric(label, metric, self.validation.group)
+        if self.searches_the_loss:
+            message = "Losses of different kinds cannot be compared. Name another in tune.metric."
+            raise OptionError("tune.metric", message)
+        return metric
+
+    def _default_tuned_metric(self, label: Label) -> str:
+        return "recall@10" if label.task == "retrieval" else "ndcg@10" if self.ranks else "loss"
+
+    def own_space(self) -> dict[str, Any]:
+        """The range. and choice. options that tune.* alone stands for."""
+        return dict(self.model_type.space)
+
+    def defaults(self) -> dict[str, Any]:
+        """As `values`, with any defaults that a library keeps to itself."""
+        return self.values()
+
+    @property
+    def refits(self) -> bool:
+        return self.validation.refit
 
     @property
     def loss(self) -> str | None:
@@ -132,7 +179,7 @@ class TrainSettings:
     @property
     def _needs_validation(self) -> bool:
         asked = self.validation.model_dump(exclude_defaults=True, exclude={"split", "group"})
-        return self.stops_early or bool(asked)
+        return self.stops_early or bool(asked or self.space)
 
     def metric_names(self, label: Label) -> list[str]:
         """Those that validation reports."""
@@ -150,6 +197,8 @@ class TrainSettings:
 
     def check_label(self, label: Label) -> None:
         metrics_for(label, self.validation.metrics, self.validation.group)
+        if self.space or self.tune.metric:
+            self.tuned_metric(label)
         if self.train.negative_sample_rate < 1 and label.task != "binary":
             message = "Only one binary label has negatives to sample."
             raise OptionError("train.negative_sample_rate", message, in_value=False)

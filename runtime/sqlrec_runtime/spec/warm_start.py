@@ -13,7 +13,7 @@ from sqlrec_runtime.spec.models import ModelType
 from sqlrec_runtime.spec.options import EmbeddingOptions
 from sqlrec_runtime.spec.settings import TrainSettings
 
-_NOT_INHERITED = ("train.", "validation.", "model.weight_column")
+_NOT_INHERITED = ("train.", "validation.", "tune.", "model.weight_column")
 
 
 def inherited_options(

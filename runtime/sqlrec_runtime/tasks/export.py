@@ -1,6 +1,6 @@
 """EXPORT MODEL."""
 
-from sqlrec_runtime.errors import Error
+from sqlrec_runtime.errors import Error, with_article
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.scorer import Exports
 from sqlrec_runtime.spec.events import Finished, Started
@@ -15,7 +15,10 @@ def export(
     folder = Job(program).folder / output
     stored, loaded = open_model(store, model)
     if not isinstance(loaded, Exports):
-        raise Error(f"A {stored.metadata.type} has no form to export. Use sqlrec.load_model.")
+        kind = with_article(stored.metadata.type)
+        raise Error(
+            f"{stored} is {kind}, which has no form to export. Use sqlrec serve or load_model."
+        )
     emit(Started("Exporting"))
     folder.mkdir(exist_ok=True)
     emit(Finished({"format": loaded.export(stored, folder, format), "output": str(folder)}))

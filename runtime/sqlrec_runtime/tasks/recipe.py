@@ -4,6 +4,7 @@ import platform
 import sys
 import time
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
@@ -16,6 +17,7 @@ from sqlrec_runtime.data.split import Rows, shuffled_rows
 from sqlrec_runtime.data.tower_events import extended_log
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.search.trials import Trials
 from sqlrec_runtime.spec.columns import Feature, Label, columns_of
 from sqlrec_runtime.spec.event_columns import tower_columns
 from sqlrec_runtime.spec.events import Notice, Started
@@ -40,6 +42,11 @@ class Recipe:
     id_types: Mapping[str, str] = field(default_factory=dict)
     sides: Mapping[str, list[str]] = field(default_factory=dict)  # For train.negatives
     log: EventLog | None = None  # The events that a retriever keeps
+    stated_dims: list[str] = field(default_factory=list)  # Columns that embedding.dim leaves alone
+    trials: Trials = field(default_factory=Trials)
+    statement: str | None = None  # After a search, the one that trains its winner
+    is_interrupted: bool = False  # By a Ctrl-C that ended the search
+    endings: ExitStack = field(default_factory=ExitStack)  # Once the version is saved
 
     def read(self, dataset: Dataset, settings: TrainSettings, needs_weight: bool = True) -> Rows:
         weight, group = settings.weight_column, settings.validation.group
@@ -93,13 +100,15 @@ class Recipe:
     ) -> StoredModel:
         with models.upload(name) as upload:
             write(upload)
+            if self.trials.done:
+                self.trials.save(upload)
             if self.log is not None:
                 keeps = settings.group(KeptEvents).keep_events
                 (self.log if keeps else self.log.without_events()).save(upload)
             metadata = ModelMetadata(
                 type=settings.model_type.name,
                 created=datetime.now(UTC),
-                statement=self.job.statement,
+                statement=self.statement or self.job.statement,
                 program=self.job.program.read_text("utf-8"),
                 features=self.features,
                 labels=list(self.label.parts),

@@ -1,15 +1,13 @@
 """TO TRAIN: choose the rows, fit, measure, save."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.events import EventLog
@@ -29,12 +27,14 @@ from sqlrec_runtime.paths import full_path
 from sqlrec_runtime.reporting import emit, has_listener
 from sqlrec_runtime.scoring.datasets import first_rows, segments
 from sqlrec_runtime.scoring.measuring import measure_examples
+from sqlrec_runtime.search.trials import Trials
 from sqlrec_runtime.spec.catalog import find_model
 from sqlrec_runtime.spec.cluster import Member, Shape
 from sqlrec_runtime.spec.columns import Feature, Label, as_one
 from sqlrec_runtime.spec.events import Finished, Notice
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.metrics import metrics_for
+from sqlrec_runtime.spec.search_checks import own_space
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.spec.warm_start import check_inheritance, inherited_options
 from sqlrec_runtime.store.references import ModelRef
@@ -66,12 +66,14 @@ def train(
     time: str | None = None,
     id_types: Mapping[str, str] | None = None,
     sides: Mapping[str, list[str]] | None = None,
+    stated_dims: Sequence[str] = (),
 ) -> None:
     """Train on the Parquet file `data`, and save a new version of `into`.
 
     With `inherit_options`, those that are not given come from the version that `warm_start` names.
     `time` is the column that orders a retriever's events, and `id_types` are the SQL types in which
     its lists give ids. For train.negatives, `sides` has the columns of the user and of the item.
+    A search of embedding.dim leaves the columns in `stated_dims` as they are.
     """
     label = as_one(label)
     job, kind = Job(program), find_model(model)
@@ -79,9 +81,13 @@ def train(
         earlier = job.store(warm_start_store or store).open(ModelRef.parse(warm_start))
         options = inherited_options(earlier.metadata, kind, options)
     settings = TrainSettings.read(kind, options)
+    if space := own_space(settings, options, warm_start is not None):
+        settings = TrainSettings.read(kind, {**options, **space})
     recipe = Recipe(job, features, label, job.store(store), ModelRef.parse(into).name)
     recipe.time_column, recipe.id_types = time, dict(id_types or {})
-    recipe.sides = sides or {}
+    recipe.sides, recipe.stated_dims = sides or {}, list(stated_dims)
+    if kind.tunes_itself and not settings.space:
+        recipe.trials = Trials.of(settings.tune, settings.tuned_metric(label))
     if settings.negatives.negatives and not sides:
         raise Error('train.negatives needs sides={"user": […], "item": […]} in the program.')
     metrics_for(label, settings.validation.metrics, settings.validation.group)
@@ -111,7 +117,7 @@ def train(
     ):
         names = listing(f"train.{name}" for name in sorted(unused))
         emit(Notice(f"One process trains here, and these are for a cluster: {names}."))
-    with _joined(family, member, settings, job) as team:
+    with recipe.endings, _joined(family, member, settings, job) as team:
         journal = Journal(job, inputs, team) if job.resumable else None
         was_saved = journal is not None and team.agreed(lambda: recipe.recall(journal))
         if was_saved and settings.train.online_by is None:
@@ -120,7 +126,7 @@ def train(
         elif family is None:
             from sqlrec_runtime.tasks.train_events import train_on_events
 
-            results = [_result(train_on_events(recipe, settings, inputs).metadata)]
+            results = [_result(train_on_events(recipe, settings, inputs, journal).metadata)]
         else:
             results = _train(recipe, family, settings, open_base(), inputs, journal, team)
     _finish(results, journal)
@@ -160,6 +166,7 @@ def _train(
     dataset, checkpoints = Dataset(job.folder / inputs[0]), journal.blobs if journal else None
     with _board(settings.train.tensorboard if team.is_chief else None, recipe.name) as board:
         training = Training(features, label, settings, job.folder, base, checkpoints, board, team)
+        training = replace(training, trials=recipe.trials, started=recipe.started)
         if settings.train.online_by is not None:
             from sqlrec_runtime.tasks.online import train_online
 
@@ -182,16 +189,30 @@ def _train_once(
     if base and labels_are_implausible(everything[0], training.label, partial(load_scorer, base)):
         return [_result(recipe.save_unchanged(base).metadata)] if is_chief else []
     rows, validation = split_rows(everything, training.label, training.settings)
-    dropped = 1 - training.settings.train.negative_sample_rate
-    count = len(rows.rows) - int(dropped * np.count_nonzero(rows.targets.labels[rows.rows] == 0))
-    settings = training.settings.suited_to(count, recipe.features)
+    settings = training.suited_to(rows).settings
     if training.label.task == "retrieval" and validation is not None:
         emit(Notice("The validation loss that is shown is 1 - recall@10, over all items."))
     if validation is not None and not settings.model_type.why_ignored("validation.steps"):
         steps, batch_size = settings.validation.steps, settings.train.batch_size or 1
         validation = validation._replace(rows=first_rows(validation.rows, steps, batch_size))
-    training = replace(training, settings=settings)
-    fitted, metrics = _fit(family, training, everything, rows, validation, journal)
+    searched: list[Fitted] = []
+    if settings.space:
+        from sqlrec_runtime.tasks.search_rows import search_rows
+
+        training, *searched = search_rows(recipe, family, training, rows, validation, journal)
+        recipe.features, settings = training.features, training.settings
+    else:
+        training = replace(training, settings=settings)
+
+    def first_fit() -> Fitted:
+        return (
+            searched.pop()
+            if searched
+            else family.fit(training, family.prepare(training, [rows], validation))
+        )
+
+    refits = settings.refits and not recipe.is_interrupted
+    fitted, metrics = _fit(family, training, first_fit, everything if refits else None, journal)
     if not is_chief:
         return []
     recipe.log = EventLog.load(base) if base else None
@@ -221,17 +242,20 @@ def _board(folder: str | None, name: str) -> Iterator[Board | None]:
 def _fit(
     family: Family,
     training: Training,
-    everything: list[Rows],
-    rows: Rows,
-    validation: Rows | None,
+    first_fit: Callable[[], Fitted],
+    everything: list[Rows] | None,
     journal: Journal | None,
 ) -> tuple[Fitted, dict[str, Any]]:
+    """With `everything`, the model is fitted again on those rows once it is measured."""
+
     def refit(course: Any) -> Fitted:
+        assert everything is not None
         return family.fit(training, family.prepare(training, everything, None, False), course)
 
-    if noted := journal and journal.recall("validated"):
+    if noted := everything and journal and journal.recall("validated"):
         return refit(noted[1]), noted[0]
-    fitted = family.fit(training, family.prepare(training, [rows], validation))
+    fitted = first_fit()
+    validation = fitted.prepared.sources[1]
     held_out, options = fitted.prepared.validation, training.settings.validation
     if held_out is None or validation is None:
         return fitted, {}
@@ -241,7 +265,7 @@ def _fit(
         metrics = measure_examples(fitted.scorer, held_out, names) | fitted.metrics
         if options.segment:
             _report_segments(fitted, names, validation.dataset, options.segment)
-    if not options.refit:
+    if everything is None:
         return fitted, metrics
     course = fitted.course
     if journal is not None:

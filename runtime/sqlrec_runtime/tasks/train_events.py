@@ -1,6 +1,7 @@
 """TO TRAIN of a model that learns from events: hold some out, fit, measure, fit on all, save."""
 
 import math
+import time
 from dataclasses import replace
 from typing import Any, cast
 
@@ -15,8 +16,9 @@ from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.families.events import FOLDER, fit_ranking
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.held_out import HeldOut
-from sqlrec_runtime.scoring.ranking import Effort
+from sqlrec_runtime.scoring.ranking import Effort, Ranking
 from sqlrec_runtime.scoring.reference import Reference, held_out_scores
+from sqlrec_runtime.search.trials import Trials
 from sqlrec_runtime.spec.columns import Feature, Number, columns_of
 from sqlrec_runtime.spec.event_columns import EventColumns, columns_for
 from sqlrec_runtime.spec.event_models import Budget, EventModelType, HoldOutOptions
@@ -25,6 +27,7 @@ from sqlrec_runtime.spec.metadata import FeatureSummary
 from sqlrec_runtime.spec.options import KeptEvents
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.store.store import StoredModel, Upload
+from sqlrec_runtime.tasks.journal import Journal
 from sqlrec_runtime.tasks.recipe import Recipe
 
 # Validation scores all items for each user, so on a large log it takes a sample of the users.
@@ -33,14 +36,12 @@ _SECONDS, _SECONDS_PER_EVENT = 480, 150e-6
 _SHARE_FOR_FITS = 0.96  # Of the time. The rest is for saving.
 
 
-def train_on_events(recipe: Recipe, settings: TrainSettings, inputs: list[str]) -> StoredModel:
+def train_on_events(
+    recipe: Recipe, settings: TrainSettings, inputs: list[str], journal: Journal | None
+) -> StoredModel:
     emit(Started("Reading the events"))
-    model, options, train = (
-        cast(EventModelType, settings.model_type),
-        settings.groups[0][1],
-        settings.train,
-    )
-    columns = columns_for(model, recipe.features, recipe.time_column, train.weight)
+    model = cast(EventModelType, settings.model_type)
+    columns = columns_for(model, recipe.features, recipe.time_column, settings.train.weight)
     assert columns is not None
     attributes = tuple(
         each for each in recipe.features if each.column not in [*columns.user, *columns.item]
@@ -51,30 +52,41 @@ def train_on_events(recipe: Recipe, settings: TrainSettings, inputs: list[str]) 
     emit(Features([row.model_dump() for row in summary]))
     del events
 
-    seconds = math.inf
-    if Budget in model.train_groups and train.epoch is None:
-        seconds = max(_SECONDS, _SECONDS_PER_EVENT * len(log.histories.items))
-    seconds = settings.group(Budget).seconds or seconds
-    effort = Effort(
-        train.seed,
-        attributes,
-        deadline=recipe.started + _SHARE_FOR_FITS * seconds,
-        epochs=train.epoch,
-        batch_size=train.batch_size,
-        patience=train.patience,
-    )
-    held_out = _held_out(log, others, settings)
+    held_out, started = _held_out(log, others, settings), recipe.started
     refits = held_out is not None and held_out.log is not log and settings.validation.refit
-    first = replace(effort, held_out=held_out, refits=refits)
-    ranking, metrics = fit_ranking(model, held_out.log if held_out else log, options, first), {}
+
+    def fit(own: TrainSettings, trials: Trials) -> Ranking:
+        effort = replace(
+            _effort(own, log, attributes, started), held_out=held_out, refits=refits, trials=trials
+        )
+        return fit_ranking(model, held_out.log if held_out else log, own.groups[0][1], effort)
+
+    def trial(own: TrainSettings, metric: str) -> tuple[float, Ranking]:
+        nonlocal started
+        assert held_out is not None
+        started = time.monotonic()  # train.seconds holds for each.
+        ranking = fit(own, Trials("ndcg@10"))
+        return held_out.measure(ranking, [metric])[metric], ranking
+
+    if not settings.space:
+        ranking = fit(settings, recipe.trials)
+    elif held_out is None:
+        raise Error("A search needs held-out events to compare its trials on. Select more events.")
+    else:
+        from sqlrec_runtime.tasks.search import search
+
+        settings, ranking = search(recipe, settings, settings.defaults(), trial, journal)
+        started = time.monotonic()
+    metrics = {}
     if held_out is not None:
         emit(Started("Validating"))
         metrics = held_out.measure(ranking, settings.metric_names(recipe.label))
     scores = held_out_scores(ranking, held_out) if held_out else None
     keeps_users = settings.group(KeptEvents).keep_events
     reference = Reference.of_events(recipe.features, log, scores, keeps_users)
-    if refits:
-        ranking = fit_ranking(model, log, options, replace(effort, earlier=ranking))
+    if refits and not recipe.is_interrupted:
+        effort = replace(_effort(settings, log, attributes, started), earlier=ranking)
+        ranking = fit_ranking(model, log, settings.groups[0][1], effort)
     facts: dict[str, Any] = {"summary": summary, "metrics": metrics, "steps": ranking.steps}
     facts["rows"] = len(log.histories.items)
 
@@ -83,6 +95,22 @@ def train_on_events(recipe: Recipe, settings: TrainSettings, inputs: list[str]) 
         reference.save(upload)
 
     return recipe.save(write, settings, None, **facts)
+
+
+def _effort(
+    settings: TrainSettings, log: EventLog, attributes: tuple[Feature, ...], started: float
+) -> Effort:
+    train, seconds = settings.train, math.inf
+    if Budget in cast(EventModelType, settings.model_type).train_groups and train.epoch is None:
+        seconds = max(_SECONDS, _SECONDS_PER_EVENT * len(log.histories.items))
+    return Effort(
+        train.seed,
+        attributes,
+        deadline=started + _SHARE_FOR_FITS * (settings.group(Budget).seconds or seconds),
+        epochs=train.epoch,
+        batch_size=train.batch_size,
+        patience=train.patience,
+    )
 
 
 def _read(recipe: Recipe, columns: EventColumns, file: str, is_validation: int) -> Events:

@@ -189,4 +189,5 @@ class Safeguard:
 
 
 def _statement(verb: str | None) -> str:
-    return {None: "sqlrec", "EMBEDDINGS": "SHOW EMBEDDINGS"}.get(verb, f"TO {verb}")
+    is_shown = verb in ("MODELS", "VERSIONS", "TRAIN", "FEATURES", "TRIALS", "EMBEDDINGS")
+    return "sqlrec" if verb is None else f"{'SHOW' if is_shown else 'TO'} {verb}"

@@ -19,6 +19,7 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.catalog import all_models
 from sqlrec_runtime.spec.explainers import EXPLAINERS
 from sqlrec_runtime.spec.groups import option_groups
+from sqlrec_runtime.spec.search import PREFIXES
 from sqlrec_runtime.store.store import open_store
 
 Item = TypeVar("Item")
@@ -81,7 +82,8 @@ class SqlCompleter(Completer):
                 return self._stored(word)
             case Want.OPTION:
                 unset = (each for each in _options(place) if each.name not in place.options)
-                return {option.name: option.description for option in unset}
+                prefix = next(filter(word.lower().startswith, PREFIXES), "")
+                return {prefix + option.name: option.description for option in unset}
             case Want.VALUE:
                 return self._values(place)
             case Want.EXPLAINER:

@@ -123,7 +123,12 @@ def _in_command(words: list[str]) -> Place | None:
         return None
     if len(words) == 2 or words[-1] == "EXISTS":
         return Place(Want.STORED_MODEL)
-    following = {"ALTER": ["SET ALIAS", "DROP ALIAS"], "DROP": ["CASCADE"], "EXPORT": ["TO"]}
+    following = {
+        "ALTER": ["SET ALIAS", "DROP ALIAS"],
+        "DROP": ["CASCADE"],
+        "EXPORT": ["TO"],
+        "SHOW": ["COLUMN" if words[1] == "EMBEDDINGS" else "INTO"],
+    }
     return Place(Want.NOTHING, following.get(words[0], []) if len(words) == 3 else [])
 
 

@@ -33,6 +33,7 @@ MODELS: list[ModelType] = [
         RecommenderOptions,
         "Tunes the models that suit the events, and blends the best.",
         ranking=f"{__package__}.recommender:Recommender",
+        tunes_itself=True,
         has_vectors=True,
         train_groups=(Budget,),
     )

@@ -3,8 +3,8 @@
 import json
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -14,12 +14,13 @@ from sqlrec_runtime.data.histories import Histories
 from sqlrec_runtime.families.blend.candidates import candidates_for
 from sqlrec_runtime.families.blend.declaration import RecommenderOptions
 from sqlrec_runtime.families.blend.members import Member, model_of, options_of, standardized
-from sqlrec_runtime.families.blend.search import SHOWN, OutOfTime, Search, until
+from sqlrec_runtime.families.blend.search import Search
 from sqlrec_runtime.families.blend.weighing import blend_weights
 from sqlrec_runtime.families.events import fit_ranking, has_room, ranking_of
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.held_out import HeldOut
 from sqlrec_runtime.scoring.ranking import Effort, Needs, Ranking, VectorRanking
+from sqlrec_runtime.search.trials import run_until
 from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.store.arrays import add_array, map_array
 from sqlrec_runtime.store.store import StoredModel, Upload
@@ -99,22 +100,24 @@ def _summed(members: list[Member], scores: Callable[[Member], np.ndarray]) -> np
 
 def _chosen(held_out: HeldOut, options: RecommenderOptions, effort: Effort) -> tuple[Member, ...]:
     candidates = candidates_for(held_out.log, bool(effort.attributes))
-    search = Search(held_out, effort)
+    search, metric = Search(held_out, effort), effort.trials.metric
     if options.members is not None:
         candidates = [each for each in candidates if each.name in ("Popular", *options.members)]
         unsuited = set(options.members) - {each.name for each in candidates}
         search.skipped |= dict.fromkeys(sorted(unsuited), "it does not suit these events")
     search.run(candidates)
-    trials = sorted(search.best.values(), key=lambda each: -each.metrics[SHOWN])
+    trials = sorted(search.best.values(), key=lambda each: -each.shown)
     members = [replace(trial.member, weight=float(trial is trials[0])) for trial in trials]
-    value = trials[0].metrics[SHOWN]
+    value = trials[0].shown
     if members[1:] and effort.seconds_left > 2 * sum(each.scoring_seconds for each in trials):
         emit(Started("Blending"))
         weights = blend_weights(members, held_out)
         blend = [replace(each, weight=float(w)) for each, w in zip(members, weights, strict=True)]
-        if (blended := held_out.measure(Recommender(tuple(blend)), [SHOWN])[SHOWN]) > value:
+        if (blended := held_out.measure(Recommender(tuple(blend)), [metric])[metric]) > value:
             members, value = blend, blended
-    _report(search, members, value, len(held_out))
+    for trial, member in zip(trials, members, strict=True):
+        effort.trials.done[trial.number].best = bool(member.weight)
+    _report(search, members, metric, value, len(held_out))
     spares = (
         next((each for each in members if each.ranking.embedder is not None), None),
         next((each for each in members if each.ranking.is_personal), None),
@@ -122,15 +125,18 @@ def _chosen(held_out: HeldOut, options: RecommenderOptions, effort: Effort) -> t
     return tuple(m for m in members if m.weight or any(m is spare for spare in spares))
 
 
-def _report(search: Search, members: list[Member], value: float, users: int) -> None:
-    lines = [f"Tried on the held-out events of {users:,} users:", f"{SHOWN}  weight  trials  model"]
+def _report(search: Search, members: list[Member], metric: str, value: float, users: int) -> None:
+    lines = [
+        f"Tried on the held-out events of {users:,} users:",
+        f"{metric}  weight  trials  model",
+    ]
     for member in members:
-        found, trials = search.best[member.name].metrics[SHOWN], search.counts[member.name]
+        found, trials = search.best[member.name].shown, search.counts[member.name]
         lines.append(f"{found:7.4f}  {member.weight:6.2f}  {trials:6}  {member}")
     lines += [f"Left out {name}: {reason}." for name, reason in search.skipped.items()]
     chosen = " + ".join(each.name for each in members if each.weight)
-    popular = search.best["Popular"].metrics[SHOWN]
-    lines.append(f"Chose {chosen}: {SHOWN} {value:.4f}, where popularity has {popular:.4f}.")
+    popular = search.best["Popular"].shown
+    lines.append(f"Chose {chosen}: {metric} {value:.4f}, where popularity has {popular:.4f}.")
     emit(Notice("\n".join(lines)))
 
 
@@ -141,11 +147,9 @@ def _refitted(member: Member, log: EventLog, effort: Effort) -> Member:
         ranking = fit_ranking(model, log, options, replace(effort, earlier=member.ranking))
         return replace(member, ranking=ranking, shares=log.shares)
     if member.seconds * 0.7 < effort.seconds_left and has_room(model, log, options):
-        emit(Started(f"Fitting {member.name} on all events"))
-        with suppress(OutOfTime), until(effort.deadline):
-            own = replace(effort, earlier=member.ranking, deadline=math.inf)
-            return replace(
-                member, ranking=ranking_of(model).fit(log, options, own), shares=log.shares
-            )
+        own = replace(effort, earlier=member.ranking, deadline=math.inf)
+        fit = partial(ranking_of(model).fit, log, options, own)
+        if refitted := run_until(effort.deadline, f"Fitting {member.name} on all events", fit):
+            return replace(member, ranking=refitted, shares=log.shares)
     emit(Notice(f"There was no time to fit {member.name} on the held-out events too."))
     return replace(member, shares=log.shares)

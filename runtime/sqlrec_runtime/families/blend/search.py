@@ -1,60 +1,39 @@
 """Tries each candidate on held-out events, and then climbs its settings while there is time."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from sqlrec_runtime.data.histories import Histories
-from sqlrec_runtime.errors import Error
 from sqlrec_runtime.families.blend.candidates import Candidate
 from sqlrec_runtime.families.blend.members import READING, Member, model_of, options_of
 from sqlrec_runtime.families.events import has_room, ranking_of
-from sqlrec_runtime.reporting import emit, listening
+from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.held_out import HeldOut
 from sqlrec_runtime.scoring.ranking import Effort
 from sqlrec_runtime.spec.events import Started
 
-SHOWN, TUNED_BY = "ndcg@10", "ndcg@50"  # A longer list has more hits, and so less chance in it.
+_TUNED_BY = {"ndcg@10": "ndcg@50"}  # A longer list has more hits, and so less chance in it.
 _WORTH_TUNING = 0.7  # Of the best member's value
 _LEAST_GAIN = 1.003
 _NETWORK_SHARE = 0.8  # Of the time that is left, for both fits of a model that can stop early
 
 
-class OutOfTime(Exception):
-    pass
-
-
-@contextmanager
-def until(deadline: float) -> Iterator[None]:
-    """Hides a member's progress, and ends its work at the first report after the deadline."""
-
-    def check(_: object) -> None:
-        if time.monotonic() > deadline:
-            raise OutOfTime
-
-    with listening(check):
-        yield
-
-
 @dataclass(frozen=True)
-class Trial:
+class Tried:
     member: Member
-    metrics: dict[str, float]
+    shown: float
+    value: float  # By which it is tuned
     scoring_seconds: float
-
-    @property
-    def value(self) -> float:
-        return self.metrics[TUNED_BY]
+    number: int  # Among all trials
 
 
 class Search:
     def __init__(self, held_out: HeldOut, effort: Effort) -> None:
-        self._held_out, self._effort = held_out, effort
-        self.best: dict[str, Trial] = {}
+        self._held_out, self._effort, self._trials = held_out, effort, effort.trials
+        self.best: dict[str, Tried] = {}
         self.counts: dict[str, int] = {}
         self.skipped: dict[str, str] = {}  # With the reason
 
@@ -75,15 +54,15 @@ class Search:
         seconds = ranking_of(model).needs(log, options).seconds
         if not has_room(model, log, options) and self.best:
             self.skipped[name] = "too little memory"
+        elif self._trials.are_over:
+            self.skipped[name] = "tune.trials or tune.seconds was reached"
         elif self.best and seconds > self._spare_seconds():
             self.skipped[name] = "too little time"
+        elif tried := self._trial(name, candidate.start):
+            self.best[name] = tried
         else:
-            try:
-                self.best[name] = self._trial(name, candidate.start)
-            except OutOfTime:
-                self.skipped[name] = "too little time"
-            except Error as error:
-                self.skipped[name] = str(error).partition(". ")[0].rstrip(".").lower()
+            fault = self._trials.done[-1].error
+            self.skipped[name] = fault.partition(". ")[0].rstrip(".").lower() or "too little time"
 
     def _climb(self, candidate: Candidate, setting: str) -> None:
         name, (values, start) = candidate.name, candidate.ladders[setting]
@@ -92,11 +71,8 @@ class Search:
             while 0 <= place < len(values) and self._is_worth_a_trial(name, setting):
                 best, trial = self.best[name], None
                 settings = best.member.settings | {setting: values[place]}
-                with suppress(OutOfTime, Error):
-                    if has_room(model_of(name), self._held_out.log, options_of(name, settings)):
-                        trial = self._trial(
-                            name, settings, best.member if setting in READING else None
-                        )
+                if has_room(model_of(name), self._held_out.log, options_of(name, settings)):
+                    trial = self._trial(name, settings, best.member if setting in READING else None)
                 if trial is None or trial.value <= best.value * _LEAST_GAIN:
                     break
                 self.best[name], place = trial, place + step
@@ -107,7 +83,8 @@ class Search:
         own, top = self.best[name], max(each.value for each in self.best.values())
         seconds = own.scoring_seconds + own.member.seconds * (setting not in READING)
         is_cheap = seconds < 0.01 * self._effort.seconds_left
-        return seconds < self._spare_seconds() and (is_cheap or own.value >= _WORTH_TUNING * top)
+        has_time = seconds < self._spare_seconds() and not self._trials.are_over
+        return has_time and (is_cheap or own.value >= _WORTH_TUNING * top)
 
     def _spare_seconds(self) -> float:
         """Less what blending and fitting again will take."""
@@ -117,21 +94,29 @@ class Search:
         )
         return self._effort.seconds_left - owed
 
-    def _trial(self, name: str, settings: dict[str, Any], fitted: Member | None = None) -> Trial:
-        emit(Started(f"Trying {name}"))
+    def _trial(
+        self, name: str, settings: dict[str, Any], fitted: Member | None = None
+    ) -> Tried | None:
         started, log, spare = time.monotonic(), self._held_out.log, self._spare_seconds()
-        deadline = started + spare if self.best else np.inf
-        with until(deadline):
+        shown = self._trials.metric
+        tuned_by = _TUNED_BY.get(shown, shown)
+
+        def work() -> tuple[float, Tried]:
             if fitted is None:
                 effort = replace(self._effort, deadline=started + spare * _NETWORK_SHARE)
                 ranking = ranking_of(model_of(name)).fit(log, options_of(name, settings), effort)
-                fitted = Member(
+                member = Member(
                     name, settings, ranking, log.shares, 1.0, time.monotonic() - started
                 )
-            member, started = replace(fitted, settings=settings), time.monotonic()
-            metrics = self._held_out.measure(_Watched(member), [SHOWN, TUNED_BY])
-        self.counts[name] = self.counts.get(name, 0) + 1
-        return Trial(member, metrics, time.monotonic() - started)
+            else:
+                member = replace(fitted, settings=settings)
+            scored = time.monotonic()
+            found = self._held_out.measure(_Watched(member), list({shown: 0, tuned_by: 0}))
+            self.counts[name] = self.counts.get(name, 0) + 1
+            seconds, number = time.monotonic() - scored, len(self._trials.done)
+            return found[shown], Tried(member, found[shown], found[tuned_by], seconds, number)
+
+        return self._trials.run(f"Trying {name}", {"model": name} | settings, work, started + spare)
 
 
 @dataclass(frozen=True)

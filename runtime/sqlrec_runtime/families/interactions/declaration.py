@@ -76,10 +76,24 @@ class GraphFilterOptions(OptionGroup):
     sharpen: NonNegative = option(0.0, "How far the scores then move against that step; try 2.5.")
 
 
+_RANGES: dict[str, dict[str, list[float]]] = {
+    "ItemKNN": {
+        "neighbors": [10, 1000],
+        "shrink": [0, 100],
+        "asymmetry": [0.1, 0.9],
+        "user_discount": [0, 1.0],
+    },
+    "EASE": {"l2": [5, 5000], "user_discount": [0, 1.0]},
+    "ALS": {"dim": [16, 256], "l2": [3, 1000], "confidence": [1, 100]},
+    "NextItem": {"l2": [5, 5000], "decay": [0.5, 50], "backwards": [0, 1.0]},
+    "GraphFilter": {"rank": [4, 512], "low_pass": [0, 1.0], "sharpen": [0, 2.5]},
+}
+
+
 def _model(name: str, options: type[OptionGroup], module: str, summary: str, **traits: Any) -> Any:
-    return EventModelType(
-        name, options, summary, ranking=f"{__package__}.{module}:{name}", **traits
-    )
+    space = tuple((f"range.model.{k}", ends) for k, ends in _RANGES.get(name, {}).items())
+    ranking = f"{__package__}.{module}:{name}"
+    return EventModelType(name, options, summary, space=space, ranking=ranking, **traits)
 
 
 MODELS: list[ModelType] = [

@@ -202,6 +202,7 @@ MODELS: list[ModelType] = [
         "A vector for each user and item, for retrieval.",
         ("user", "item", "time"),
         defaults=(("embedding.dim", 64),),
+        space=(("choice.embedding.dim", [32, 64, 128]), ("choice.model.hidden_units", [[], [128]])),
         factory="two_tower.TwoTower",
     ),
     EventModelType(
@@ -209,6 +210,12 @@ MODELS: list[ModelType] = [
         zoo.SASRecOptions,
         "A causal transformer over each user's events.",
         ranking=f"{__package__}.sequences:SASRec",
+        space=(
+            ("range.model.dropout", [0.1, 0.7]),
+            ("range.model.learning_rate", [0.001, 0.01]),
+            ("choice.model.dim", [32, 64, 128]),
+            ("range.model.blocks", [1, 2]),
+        ),
         needs_time=True,
         has_vectors=True,
         train_groups=(

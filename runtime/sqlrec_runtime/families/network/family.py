@@ -1,6 +1,6 @@
 """The family of Keras networks and estimators. Only training and SavedModels import TensorFlow."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager
 from importlib import import_module
 from typing import Any, cast
@@ -43,14 +43,19 @@ class Networks(Family):
     ) -> AbstractContextManager[Team]:
         return _with_tensorflow("cluster.joining").joined(member, settings, place)
 
-    def save(self, upload: Upload, fitted: Fitted, previous: StoredModel | None) -> None:
-        self.save_state(upload, fitted, previous)
+    def save_weights(
+        self, upload: Upload, fitted: Fitted, previous: StoredModel | None
+    ) -> Collection[Field]:
+        in_tables = self.save_state(upload, fitted, previous)
         self.save_model(upload, fitted)
+        return in_tables
 
-    def save_state(self, upload: Upload, fitted: Fitted, previous: StoredModel | None) -> None:
-        """All that a warm start needs. The tables may be a delta on `previous`."""
+    def save_state(
+        self, upload: Upload, fitted: Fitted, previous: StoredModel | None
+    ) -> Collection[Field]:
+        """The weights that a warm start needs. The tables may be a delta on `previous`."""
         _with_tensorflow("training.saving").save_state(upload, fitted.scorer, previous)
-        self.save_encoding(upload, fitted, cast(Any, fitted.scorer).layout.table_of)
+        return cast(Any, fitted.scorer).layout.table_of
 
     def save_model(self, upload: Upload, fitted: Fitted) -> None:
         saving = _with_tensorflow("training.saving")

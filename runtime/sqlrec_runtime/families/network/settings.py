@@ -16,7 +16,7 @@ from sqlrec_runtime.spec.columns import (
     Indicator,
     Label,
 )
-from sqlrec_runtime.spec.declaration import OptionError, OptionGroup
+from sqlrec_runtime.spec.declaration import OptionError, OptionGroup, names_in
 from sqlrec_runtime.spec.losses import LOSSES
 from sqlrec_runtime.spec.optimizers import OPTIMIZERS, Moments, Optimizer, for_tables
 from sqlrec_runtime.spec.options import EmbeddingOptions
@@ -28,6 +28,17 @@ _PRIOR_PRECISION = 20.0
 _RETRIEVAL_PRIOR_PRECISION = 2.0  # One dot product must tell all items apart.
 _MAX_DEFAULT_L2 = 0.1
 _MAY_CHANGE = ("model.dropout", "model.dnn_dropout", "model.loss", "model.weight_column")
+_UNITS = [[64], [256, 128], [400, 400, 400]]
+_SPACE = {
+    "range.optimizer.learning_rate": [0.0003, 0.03],
+    "range.dnn_optimizer.learning_rate": [0.0003, 0.03],
+    "range.embedding.l2": [1e-6, 0.1],
+    "choice.embedding.dim": [8, 16, 32],
+    "range.model.dropout": [0, 0.5],
+    "range.model.dnn_dropout": [0, 0.5],
+    "choice.model.hidden_units": _UNITS,
+    "choice.model.dnn_hidden_units": _UNITS,
+}
 
 
 class NetworkSettings(TrainSettings):
@@ -119,6 +130,14 @@ class NetworkSettings(TrainSettings):
         return replace(
             self, groups=tuple((at, filled.get(id(each), each)) for at, each in self.groups)
         )
+
+    def own_space(self) -> dict[str, Any]:
+        model, known = self.model_type, names_in((at, type(each)) for at, each in self.groups)
+        return {
+            option: values
+            for option, values in _SPACE.items()
+            if (name := option.partition(".")[2]) in known and not model.why_ignored(name)
+        } | super().own_space()
 
     def is_fixed(self, option: str, earlier: Mapping[str, Any]) -> bool:
         if option in _MAY_CHANGE or self.model_type.module:  # Its weights will show a misfit.

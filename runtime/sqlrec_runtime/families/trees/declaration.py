@@ -1,6 +1,5 @@
 """The tree models that a statement can name."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,18 +8,9 @@ from sqlrec_runtime.errors import require_extra
 from sqlrec_runtime.families.trees.options import BoostedTreesOptions, XGBoostOptions
 from sqlrec_runtime.spec import options as declared
 from sqlrec_runtime.spec.declaration import OptionGroup
+from sqlrec_runtime.spec.ignored_options import OF_CLUSTERS, OF_NETWORKS
 from sqlrec_runtime.spec.models import Groups, ModelType, Purpose
 from sqlrec_runtime.spec.settings import TrainSettings
-
-_OF_NETWORKS = re.compile(
-    r"train\.(epoch|batch_size|max_steps|precision|micro_batches|save_checkpoints_(steps|secs)"
-    r"|keep_checkpoint_max|profile_steps|inter_threads)"
-    r"|validation\.(steps|start_delay_secs|throttle_secs)"
-)
-_OF_CLUSTERS = re.compile(
-    r"train\.(num_(workers|ps|evaluator)|max_restarts|peer_timeout_secs"
-    r"|(worker|ps|evaluator)_(cpu|gpu|memory))"
-)
 
 
 @dataclass(frozen=True)
@@ -53,9 +43,9 @@ class TreeType(ModelType):
         return [*super().family_groups(values), ("train.", declared.RoundOptions)]
 
     def why_ignored(self, option: str) -> str | None:
-        if _OF_NETWORKS.fullmatch(option):
+        if OF_NETWORKS.fullmatch(option):
             return "a tree model runs its rounds on all rows"
-        return "a tree model trains in one process" if _OF_CLUSTERS.fullmatch(option) else None
+        return "a tree model trains in one process" if OF_CLUSTERS.fullmatch(option) else None
 
     def check_installed(self) -> None:
         require_extra("xgboost", "xgboost", "Tree models")

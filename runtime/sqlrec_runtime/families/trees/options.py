@@ -32,6 +32,14 @@ XGBOOST_METRIC = re.compile(
     r"rmsle|mphe|error(@[\d.]+)?|merror|mlogloss|aucpr|pre(@\d+)?|ndcg-?|map(@\d+)?-?|"
     r"poisson-nloglik|gamma-(nloglik|deviance)|tweedie-nloglik@[\d.]+|quantile"
 )
+ROUNDS = 100
+FOREST_DEFAULTS = {"eta": 1.0, "subsample": 0.8, "colsample_bynode": 0.8, "lambda": 1e-5}
+# Only a search's first trial reads these.
+XGBOOST_DEFAULTS: dict[str, Any] = {
+    "eta": 0.3, "max_depth": 6, "min_child_weight": 1, "lambda": 1, "alpha": 0, "gamma": 0,
+    "subsample": 1, "colsample_bytree": 1, "colsample_bylevel": 1, "colsample_bynode": 1,
+    "max_bin": 256, "scale_pos_weight": 1, "grow_policy": "depthwise", "max_leaves": 0,
+}  # fmt: skip
 # scikit-learn's names, and XGBoost's own
 XGBOOST_ALIASES = {
     "learning_rate": "eta",

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from sqlrec_runtime.families.trees.options import (
     BOOSTED_TREES_NAMES,
+    FOREST_DEFAULTS,
+    ROUNDS,
     XGBOOST_ALIASES,
     XGBOOST_METRIC,
 )
@@ -14,8 +16,6 @@ from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.metrics import metrics_for
 from sqlrec_runtime.spec.options import RoundOptions
 
-_ROUNDS = 100
-_FOREST = {"eta": 1.0, "subsample": 0.8, "colsample_bynode": 0.8, "lambda": 1e-5}
 _OBJECTIVES = {"binary": "binary:logistic", "multiclass": "multi:softprob"}
 _LINKS: dict[str, Literal["log", "logit"]] = {
     "count:poisson": "log",
@@ -52,7 +52,7 @@ class TreePlan:
         )
         defaults: dict[str, Any] = {"seed": settings.train.seed, "booster": settings.booster}
         if settings.tree_type.is_forest:
-            defaults |= _FOREST | {"num_parallel_tree": trees or _ROUNDS}
+            defaults |= FOREST_DEFAULTS | {"num_parallel_tree": trees or ROUNDS}
             trees = 1
         if defaults["booster"] == "gblinear":  # Its default updater gives another model each time.
             defaults["updater"] = "coord_descent"
@@ -70,7 +70,7 @@ class TreePlan:
             raise OptionError("objective", message)
         if settings.ranks and settings.weight_column and settings.validation.group:
             raise OptionError("train.weight", "A ranker cannot weigh single rows.", in_value=False)
-        return cls(parameters, rounds or trees or _ROUNDS, metrics)
+        return cls(parameters, rounds or trees or ROUNDS, metrics)
 
     @property
     def link(self) -> Literal["identity", "log", "logit"]:

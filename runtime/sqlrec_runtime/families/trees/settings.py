@@ -5,11 +5,16 @@ from typing import Any, cast
 
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.families.trees.declaration import TreeType
-from sqlrec_runtime.families.trees.options import XGBOOST_ALIASES
+from sqlrec_runtime.families.trees.options import (
+    FOREST_DEFAULTS,
+    ROUNDS,
+    XGBOOST_ALIASES,
+    XGBOOST_DEFAULTS,
+)
 from sqlrec_runtime.spec.columns import Code, Feature, Indicator, Label, Number
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.models import Purpose
-from sqlrec_runtime.spec.options import AdmissionOptions
+from sqlrec_runtime.spec.options import AdmissionOptions, RoundOptions
 from sqlrec_runtime.spec.settings import TrainSettings
 
 
@@ -60,6 +65,39 @@ class TreeSettings(TrainSettings):
 
         super().check_label(label)
         TreePlan.of(self, label)
+
+    def own_space(self) -> dict[str, Any]:
+        if self.model_type.prefix:
+            ranges = {
+                "model.learning_rate": [0.005, 0.5],
+                "model.max_depth": [2, 10],
+                "model.n_trees": [30, 600],
+            }
+            ranges |= {"model.l2_regularization": [0.1, 100], "model.min_node_weight": [0.5, 100]}
+        elif self.booster == "gblinear":
+            ranges = {"lambda": [1e-6, 1.0], "alpha": [1e-7, 0.1]}
+        else:
+            ranges = {"max_depth": [2, 10], "min_child_weight": [0.5, 100], "lambda": [0.1, 100]}
+            ranges |= {"subsample": [0.5, 1], "colsample_bynode": [0.3, 1]}
+            if not self.tree_type.is_forest:
+                ranges |= {"eta": [0.005, 0.5], "n_estimators": [30, 600]}
+        has_rounds = self.group(RoundOptions).num_boost_round is not None
+        return {
+            f"range.{name}": ends
+            for name, ends in ranges.items()
+            if not (has_rounds and name in ("n_estimators", "model.n_trees"))
+        }
+
+    def defaults(self) -> dict[str, Any]:
+        usual = {} if self.booster == "gblinear" else XGBOOST_DEFAULTS
+        usual = usual | FOREST_DEFAULTS if self.tree_type.is_forest else usual
+        aliases = {alias: usual[name] for alias, name in XGBOOST_ALIASES.items() if name in usual}
+        return (
+            {"n_estimators": ROUNDS, "train.num_boost_round": ROUNDS}
+            | usual
+            | aliases
+            | self.values()
+        )
 
     def is_fixed(self, option: str, earlier: Mapping[str, Any]) -> bool:
         return option in ("objective", "booster", "num_class") and option in earlier

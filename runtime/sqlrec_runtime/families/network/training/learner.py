@@ -279,6 +279,7 @@ class Learner:
             Plan.of(self._settings.train, feed.steps_per_epoch),
             first_check_seconds=validation.start_delay_secs,
             seconds_between_checks=validation.throttle_secs,
+            deadline=self._training.deadline,
         )
         if (
             self._settings.model_type.learns_from_positives

@@ -75,7 +75,8 @@ class Loop:
                 self._train(next(steps), rows)
                 meter.advance(rows, self._shown_loss, state.step)
                 is_check = state.step % plan.check_every == 0 or state.step == plan.steps
-                if is_check and self._check() is Verdict.STOP:
+                is_late = time.monotonic() > plan.deadline
+                if ((is_check or is_late) and self._check() is Verdict.STOP) or is_late:
                     break
                 self._write_any_checkpoint()
         self.trainer.settle()

@@ -43,4 +43,6 @@ class OnlineNetwork:
         return self._learner.run(prepared)
 
     def save_checkpoint(self, upload: Upload, fitted: Fitted, previous: StoredModel | None) -> None:
-        self._family.save_state(upload, fitted, previous)
+        self._family.save_encoding(
+            upload, fitted, self._family.save_state(upload, fitted, previous)
+        )

@@ -25,6 +25,7 @@ class Plan:
     open_ended: bool = False  # `steps` is only a safety limit
     first_check_seconds: float = 0.0
     seconds_between_checks: float = 0.0
+    deadline: float = math.inf  # By time.monotonic
 
     @classmethod
     def of(cls, options: TrainOptions, steps_per_epoch: int) -> "Plan":

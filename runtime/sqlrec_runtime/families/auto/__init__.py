@@ -1,0 +1,1 @@
+"""Linear, tree and network models of rows, chosen and blended under one name."""

@@ -1,0 +1,197 @@
+"""Tries the candidates while there is time, and weighs the best of each kind on held-out rows."""
+
+import gc
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import optimize
+
+from sqlrec_runtime.data.labels import Targets
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.families.auto.declaration import AutoOptions, Kind
+from sqlrec_runtime.families.auto.members import Candidate, Fold
+from sqlrec_runtime.families.base import Fitted
+from sqlrec_runtime.metrics.objective import Objective
+from sqlrec_runtime.metrics.rows import measure
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.search import lower_is_better
+
+# Of each kind, the first comes first. The others are tried for as long as each is a gain.
+_CANDIDATES: dict[Kind, list[list[dict[str, Any]]]] = {
+    "linear": [[{}]],
+    "trees": [
+        [{"max_depth": 6}, {"max_depth": 9}, {"max_depth": 12}],
+        [{"max_depth": 4}, {"max_depth": 2}],
+    ],
+    "network": [[{}, {"model.dropout": 0.3}]],
+}
+_ENOUGH_HELD_OUT, _MORE_FOLDS = 2000, 4
+_WEIGHED_ROWS = 200_000
+_EVEN_WEIGHTS = 2.0  # The precision of a prior that all members count alike
+_LEAST_WEIGHT = 0.04
+
+
+class Tried(NamedTuple):
+    candidate: Candidate
+    fitted: Fitted  # On the first fold, with the folds' typical course
+    outputs: np.ndarray  # For the held-out rows of all folds
+    value: float
+    seconds: float
+    number: int  # Among all trials
+
+
+class Chooser:
+    def __init__(self, first: Fold, deadline: float) -> None:
+        self._folds, self._deadline = [first, *_more_folds(first)], deadline
+        self._trials, self._objective = first.training.trials, first.objective
+        self._settings = first.training.settings
+        held = [fold.prepared.validation for fold in self._folds]
+        self._held = [each._replace(rows=each.rows[:_WEIGHED_ROWS]) for each in held if each]
+        self._targets = Targets.joined([each.targets.take(each.rows) for each in self._held])
+        self._sign = 1 if lower_is_better(self._trials.metric) else -1
+        self._best: dict[Kind, Tried] = {}
+
+    def choose(self) -> list[tuple[Tried, float]]:
+        """The members, each with its weight."""
+        kinds = [each for each in _CANDIDATES if each in self._settings.group(AutoOptions).members]
+        for number, kind in enumerate(kinds):
+            self._try(
+                Candidate(kind, _CANDIDATES[kind][0][0]), share=0.9 / min(2, len(kinds) - number)
+            )
+        if not self._best:
+            raise Error(f"No member could be fitted. {self._trials.done[0].error}")
+        for kind in sorted(self._best, key=lambda each: self._sign * self._best[each].value):
+            first = self._best[kind]
+            for ladder in _CANDIDATES[kind]:
+                rungs = (
+                    Candidate(kind, each) for each in ladder if each != first.candidate.settings
+                )
+                if self._best[kind] is first:
+                    all(self._has_time_for(first) and self._try(each, 0.9) for each in rungs)
+        tried = sorted(self._best.values(), key=lambda each: self._sign * each.value)
+        weights = blend_weights([each.outputs for each in tried], self._objective, self._targets)
+        value = self._measure(np.tensordot(weights, [each.outputs for each in tried], 1))
+        if value is None or self._sign * value > self._sign * tried[0].value:
+            weights, value = np.eye(len(tried))[0], tried[0].value
+        for each, weight in zip(tried, weights, strict=True):
+            self._trials.done[each.number].best = bool(weight)
+        self._report(tried, weights, value, kinds)
+        return [
+            (each, float(weight)) for each, weight in zip(tried, weights, strict=True) if weight
+        ]
+
+    @property
+    def _spare_seconds(self) -> float:
+        """Less what fitting the members again will take."""
+        owed = sum(each.seconds for each in self._best.values()) / len(self._folds)
+        return self._deadline - time.monotonic() - owed * self._settings.refits
+
+    def _has_time_for(self, like: Tried) -> bool:
+        return 1.3 * like.seconds < self._spare_seconds
+
+    def _try(self, candidate: Candidate, share: float) -> bool:
+        """Whether it is the best of its kind. It may take this share of the spare time."""
+        started, spare = time.monotonic(), self._spare_seconds
+        if self._trials.are_over or (self._best and spare < 1):
+            return False
+        seconds = max(spare, 0) * share / (len(self._folds) + self._settings.refits)
+
+        def work() -> tuple[float | None, Tried]:
+            fits = [
+                fold.fit(candidate, deadline=time.monotonic() + seconds) for fold in self._folds
+            ]
+            parts = (
+                in_units(
+                    self._objective, fit.scorer.objective, fit.scorer.outputs(held.data, held.rows)
+                )
+                for fit, held in zip(fits, self._held, strict=True)
+            )
+            value = self._measure(outputs := np.concatenate(list(parts)))
+            course = sorted(fits, key=lambda each: each.steps)[len(fits) // 2].course
+            took, number = time.monotonic() - started, len(self._trials.done)
+            return value, Tried(
+                candidate, replace(fits[0], course=course), outputs, value or 0.0, took, number
+            )
+
+        settings = {"model": candidate.kind} | candidate.settings
+        tried = self._trials.run(f"Trying {candidate}", settings, work, started + spare)
+        before = self._best.get(candidate.kind)
+        is_best = tried is not None and (
+            not before or self._sign * tried.value < self._sign * before.value
+        )
+        if tried is not None and is_best:
+            self._best[candidate.kind] = tried
+        gc.collect()  # A network's tables lie in cycles.
+        return is_best
+
+    def _measure(self, outputs: np.ndarray) -> float | None:
+        metric = self._trials.metric
+        names = [] if metric == "loss" else [metric]
+        return measure(self._objective, outputs, self._targets, names, quiet=True)[metric]
+
+    def _report(
+        self, tried: list[Tried], weights: np.ndarray, value: float, kinds: list[Kind]
+    ) -> None:
+        metric = self._trials.metric
+        lines = [
+            f"Tried on {len(self._targets.labels):,} held-out rows:",
+            f"{metric:>9}  weight  model",
+        ]
+        lines += [
+            f"{t.value:9.5g}  {w:6.2f}  {t.candidate}" for t, w in zip(tried, weights, strict=True)
+        ]
+        for kind in (each for each in kinds if each not in self._best):
+            faults = [each.error for each in self._trials.done if each.settings["model"] == kind]
+            lines.append(f"Left out {kind}. {''.join(faults[:1]) or 'There was too little time.'}")
+        chosen = " + ".join(
+            t.candidate.kind for t, weight in zip(tried, weights, strict=True) if weight
+        )
+        emit(Notice("\n".join([*lines, f"Chose {chosen}: {metric} {value:.5g}."])))
+
+
+def in_units(wanted: Objective, own: Objective, outputs: np.ndarray) -> np.ndarray:
+    return (own.raw_scores(outputs) - wanted.center) / wanted.spread
+
+
+def blend_weights(outputs: list[np.ndarray], objective: Objective, targets: Targets) -> np.ndarray:
+    """The likeliest, none below 0. Their sum is free, which also mends too much or too little confidence."""
+    stack, count = np.array(outputs), len(targets.labels)
+
+    def cost(weights: np.ndarray) -> float:
+        losses = objective.row_losses(np.tensordot(weights, stack, 1), targets.labels)
+        loss = np.average(losses, weights=targets.weights)
+        loss = np.log(loss + 1e-12) / 2 if objective.label.task == "regression" else loss
+        return float(loss + _EVEN_WEIGHTS / count * np.square(weights - 1 / len(stack)).sum())
+
+    is_kept = np.ones(len(stack), bool)
+    while True:
+        bounds = [(0, 2 * kept) for kept in is_kept]
+        weights = optimize.minimize(cost, is_kept / is_kept.sum(), bounds=bounds).x
+        least = int(np.argmin(np.where(is_kept, weights, np.inf)))
+        if weights[least] >= _LEAST_WEIGHT or is_kept.sum() == 1:
+            return np.where(is_kept, np.maximum(weights, _LEAST_WEIGHT), 0)
+        is_kept[least] = False
+
+
+def _more_folds(first: Fold) -> Iterator[Fold]:
+    """A few random validation rows say too little, so each training row is held out once too."""
+    prepared, options = first.prepared, first.training.settings.validation
+    assert prepared.validation is not None
+    rows, is_random = prepared.training.rows, options.by is None and options.select is None
+    if (
+        is_random
+        and len(prepared.validation.rows) < _ENOUGH_HELD_OUT
+        and len(rows) >= 10 * _MORE_FOLDS
+    ):
+        for number in range(_MORE_FOLDS):
+            is_held = np.arange(len(rows)) % _MORE_FOLDS == number
+            kept, held = (
+                prepared.training._replace(rows=rows[each]) for each in (~is_held, is_held)
+            )
+            yield Fold(
+                first.training, prepared._replace(training=kept, validation=held), first.objective
+            )

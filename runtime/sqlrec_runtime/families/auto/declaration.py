@@ -1,0 +1,95 @@
+"""AutoClassifier and AutoRegressor, and what their options mean."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from sqlrec_runtime.errors import Error, listing
+from sqlrec_runtime.spec.columns import Categorical, Feature
+from sqlrec_runtime.spec.declaration import Folded, Listed, OptionGroup, Positive, option
+from sqlrec_runtime.spec.ignored_options import OF_CLUSTERS, OF_NETWORKS
+from sqlrec_runtime.spec.models import Groups, ModelType, Purpose
+from sqlrec_runtime.spec.options import EVICTING
+from sqlrec_runtime.spec.settings import TrainSettings
+
+Kind = Literal["linear", "trees", "network"]
+_OF_ONE_FIT = (
+    "patience",
+    "log_every_n_iter",
+    "tensorboard",
+    "intra_threads",
+    "negative_sample_rate",
+)
+
+
+class AutoOptions(OptionGroup):
+    members: Annotated[list[Annotated[Kind, Folded]], Field(min_length=1), Listed] = option(
+        ["linear", "trees", "network"], "The kinds of model to try."
+    )
+
+
+class AutoBudget(OptionGroup):
+    seconds: Positive | None = option(
+        None, "The time that training may take. By default 120, or 600 for each million rows."
+    )
+
+
+class AutoSettings(TrainSettings):
+    title = "An Auto model"
+    embeds = True
+
+    @property
+    def stops_early(self) -> bool:
+        return True
+
+    @property
+    def refits(self) -> bool:
+        is_asked = "refit" in self.validation.model_fields_set
+        return self.validation.refit if is_asked else self.validation.select is None
+
+    def adapted(self, feature: Feature) -> list[Feature]:
+        options = feature.options if isinstance(feature, Categorical) else {}
+        if evicting := [name for name in options if name in EVICTING]:
+            raise Error(
+                f"The members of an Auto model share their ids, so it takes no {listing(evicting)}."
+            )
+        return [feature]
+
+    def values(self) -> dict[str, Any]:
+        return super().values() | {"validation.refit": self.refits}
+
+
+@dataclass(frozen=True)
+class AutoType(ModelType):
+    family = f"{__package__}.family:Auto"
+
+    @property
+    def settings_class(self) -> type[TrainSettings]:
+        return AutoSettings
+
+    @property
+    def own_groups(self) -> Groups:
+        return [*super().own_groups, ("train.", AutoBudget)]
+
+    def family_groups(self, values: Mapping[str, Any]) -> Groups:
+        return [*super().family_groups(values), ("train.", AutoBudget)]
+
+    def why_ignored(self, option: str) -> str | None:
+        if OF_NETWORKS.fullmatch(option) or option in (f"train.{each}" for each in _OF_ONE_FIT):
+            return "an Auto model sets up its members' fits itself"
+        return "an Auto model trains in one process" if OF_CLUSTERS.fullmatch(option) else None
+
+
+_PURPOSES: tuple[Purpose, ...] = ("classifier", "regressor")
+MODELS: list[ModelType] = [
+    AutoType(
+        f"Auto{each.title()}",
+        AutoOptions,
+        "Tries linear, tree and network models, and blends the best.",
+        purpose=each,
+        tunes_itself=True,
+    )
+    for each in _PURPOSES
+]

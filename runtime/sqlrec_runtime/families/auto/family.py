@@ -1,0 +1,137 @@
+"""The family of AutoClassifier and AutoRegressor: a weighted sum of its members' outputs."""
+
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from sqlrec_runtime.families.auto.declaration import AutoBudget, Kind
+from sqlrec_runtime.families.auto.members import Candidate, Fold, networks
+from sqlrec_runtime.families.auto.trees import Trees
+from sqlrec_runtime.families.base import Family, Fitted, Training
+from sqlrec_runtime.families.linear import Linear
+from sqlrec_runtime.features.encoded import Batch
+from sqlrec_runtime.features.encoder import Encoder
+from sqlrec_runtime.features.fields import Field
+from sqlrec_runtime.features.pending import save_pending
+from sqlrec_runtime.features.preparing import Prepared
+from sqlrec_runtime.features.saving import Chunks
+from sqlrec_runtime.metrics.objective import Objective
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.scoring.scorer import Scorer
+from sqlrec_runtime.search.trials import run_until
+from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.store.arrays import add_array, map_array
+from sqlrec_runtime.store.store import StoredModel, Upload
+
+_SECONDS, _SECONDS_PER_ROW = 120, 600e-6
+_SHARE_FOR_FITS = 0.9  # Of the time. The rest is for encoding again and for saving.
+
+
+class Member(NamedTuple):
+    kind: Kind
+    scorer: Scorer
+    factor: float
+    offset: float
+
+
+@dataclass
+class Blend(Scorer):
+    encoder: Encoder
+    objective: Objective
+    members: list[Member]
+
+    @property
+    def floats_per_row(self) -> int:
+        return max(each.scorer.floats_per_row for each in self.members)
+
+    def score(self, batch: Batch) -> np.ndarray:
+        parts = [each.factor * each.scorer.score(batch) + each.offset for each in self.members]
+        return np.sum(parts, axis=0, dtype=np.float32)
+
+
+class Auto(Family):
+    def warm_up(self) -> None:
+        networks().warm_up()
+
+    def embedding_dims(self, training: Training, encoder: Encoder) -> Mapping[Field, int]:
+        return {each: getattr(each.feature, "dim", 0) for each in encoder.fields}
+
+    def fit(self, training: Training, prepared: Prepared, course: Any = None) -> Fitted:
+        examples = prepared.training
+        targets = examples.targets.take(examples.rows)
+        objective = Objective.fit(training.label, targets, training.settings, scaled=True)
+        fold = Fold(training, prepared, objective)
+        if course is None and prepared.validation is None:
+            emit(Notice("With no held-out rows to choose by, this is a linear model."))
+            course = [["linear", {}, None, 1.0]]
+        if course is None:
+            from sqlrec_runtime.families.auto.choosing import Chooser
+
+            seconds = max(_SECONDS, _SECONDS_PER_ROW * len(examples.rows))
+            seconds = training.settings.group(AutoBudget).seconds or seconds
+            chosen = Chooser(fold, training.started + _SHARE_FOR_FITS * seconds).choose()
+            course = [[*each.candidate, each.fitted.course, weight] for each, weight in chosen]
+            fits = [each.fitted for each, _ in chosen]
+        else:
+            fits = [
+                _refitted(fold, Candidate(kind, settings), own) for kind, settings, own, _ in course
+            ]
+        members = [
+            _member(kind, fit.scorer, weight, objective)
+            for (kind, *_, weight), fit in zip(course, fits, strict=True)
+        ]
+        blend = Blend(prepared.encoder, objective, members)
+        return Fitted(blend, prepared, len(examples.rows), sum(each.steps for each in fits), course)
+
+    def save_weights(
+        self, upload: Upload, fitted: Fitted, previous: StoredModel | None
+    ) -> Collection[Field]:
+        self.save_model(upload, fitted)
+        for each in cast(Blend, fitted.scorer).members:
+            if each.kind == "network":
+                return networks().save_weights(
+                    upload, Fitted(each.scorer, fitted.prepared, 0, 0), None
+                )
+        save_pending(upload, 0, fitted.scorer.encoder, -1)
+        return ()
+
+    def save_model(self, upload: Upload, fitted: Fitted) -> None:
+        members = cast(Blend, fitted.scorer).members
+        listed = [{"kind": m.kind, "factor": m.factor, "offset": m.offset} for m in members]
+        upload.add("members.json", json.dumps(listed).encode())
+        for each in members:
+            if isinstance(each.scorer, Linear):
+                add_array(upload, "linear.npy", each.scorer.weights)
+            elif isinstance(each.scorer, Trees):
+                each.scorer.save(upload)
+
+    def load_model(
+        self, stored: StoredModel, encoder: Encoder, objective: Objective, chunks: Chunks
+    ) -> Blend:
+        def scorer(kind: Kind) -> Scorer:
+            if kind == "linear":
+                return Linear(encoder, objective, map_array(stored, "linear.npy"))
+            if kind == "trees":
+                return Trees.load(stored, encoder, objective)
+            return networks().load_model(stored, encoder, objective, chunks)
+
+        members = [
+            Member(scorer=scorer(each["kind"]), **each) for each in stored.json("members.json")
+        ]
+        return Blend(encoder, objective, members)
+
+
+def _refitted(fold: Fold, candidate: Candidate, course: Any) -> Fitted:
+    fitted = run_until(np.inf, f"Fitting {candidate}", lambda: fold.fit(candidate, course))
+    assert fitted is not None
+    return fitted
+
+
+def _member(kind: Kind, scorer: Scorer, weight: float, objective: Objective) -> Member:
+    """A member has its own shift and scale, which the blend takes over."""
+    own = scorer.objective
+    offset = (own.shift * own.spread + own.center - objective.center) / objective.spread
+    return Member(kind, scorer, weight * own.spread / objective.spread, weight * float(offset))

@@ -1,0 +1,81 @@
+"""Fits each kind of member on one part of the rows."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.families.auto.declaration import Kind
+from sqlrec_runtime.families.auto.trees import TreeInputs, boost
+from sqlrec_runtime.families.base import Family, Fitted, Training, family_of
+from sqlrec_runtime.families.linear import Linear, fit_linear, suits
+from sqlrec_runtime.features.preparing import Prepared
+from sqlrec_runtime.metrics.objective import Objective
+from sqlrec_runtime.spec.catalog import find_model
+from sqlrec_runtime.spec.settings import TrainSettings
+
+_NETWORK = "DeepFM"
+
+
+class Candidate(NamedTuple):
+    kind: Kind
+    settings: dict[str, Any]
+
+    def __str__(self) -> str:
+        shown = ", ".join(f"{name.rpartition('.')[2]} = {v}" for name, v in self.settings.items())
+        return f"{self.kind} ({shown})" if shown else self.kind
+
+
+def networks() -> Family:
+    return family_of(find_model(_NETWORK))
+
+
+@dataclass
+class Fold:
+    """All members of a fold share its encoding, and its trees share their inputs."""
+
+    training: Training
+    prepared: Prepared
+    objective: Objective
+
+    def fit(self, candidate: Candidate, course: Any = None, deadline: float = math.inf) -> Fitted:
+        prepared, seed = self.prepared, self.training.settings.train.seed
+        rows = len(prepared.training.rows)
+        if candidate.kind == "linear":
+            if self._linear is None:
+                raise Error("There are too many classes or ids for it.")
+            return Fitted(self._linear, prepared, rows, 0)
+        if candidate.kind == "trees":
+            settings = candidate.settings | {"seed": seed}
+            trees = boost(
+                *self._tree_inputs, self.objective, settings, prepared.validation, course, deadline
+            )
+            rounds = trees.booster.num_boosted_rounds()
+            return Fitted(trees, prepared, rows, rounds, rounds)
+        admission = self.training.settings.embedding.model_dump(exclude_defaults=True)
+        options = {f"embedding.{name}": value for name, value in admission.items()}
+        read = TrainSettings.read(
+            find_model(_NETWORK), options | candidate.settings | {"train.seed": seed}
+        )
+        own = read.suited_to(rows, self.training.features)
+        family = networks()
+        family.set_up(own, self.training.label)
+        training = replace(
+            self.training, settings=own, checkpoints=None, board=None, deadline=deadline
+        )
+        family.embedding_dims(training, prepared.encoder)
+        return family.fit(training, prepared, course)
+
+    @cached_property
+    def _linear(self) -> Linear | None:
+        encoder = self.prepared.encoder
+        if not suits(encoder, self.objective):
+            return None
+        return fit_linear(encoder, self.objective, self.prepared.training)
+
+    @cached_property
+    def _tree_inputs(self) -> tuple[TreeInputs, Any]:
+        return TreeInputs.fit(
+            self._linear, self.objective, self.prepared.encoder, self.prepared.training
+        )

@@ -1,0 +1,266 @@
+"""A linear model over any encoding, fitted to convergence, with each field's penalty found from its ids.
+
+Each field's weights have a normal prior, whose variance is the one that makes the field's
+gradients likeliest (empirical Bayes). So a rare id is shrunk by its count, and a useless field vanishes.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from sqlrec_runtime.features.encoded import Batch, Examples
+from sqlrec_runtime.features.encoder import Encoder
+from sqlrec_runtime.features.fields import Field
+from sqlrec_runtime.metrics.objective import Objective
+from sqlrec_runtime.reporting import Meter
+from sqlrec_runtime.scoring.scorer import Scorer
+
+_MAX_CELLS = 2**26  # A larger table gives a sample of its rows.
+_MAX_WEIGHTS = 2**27
+_SWEEPS, _LEAST_GAIN = 30, 3e-4
+_MAX_STEP = 2.0
+_PENALTIES = 10 ** np.arange(-1.5, 4.1, 0.25)
+_USUAL_PENALTY, _PENALTY_SPREAD = 20.0, 2.0  # A log-normal prior, for fields that say little
+_WEIGHED_IDS = 50_000
+_CHUNK = 16_384
+
+
+@dataclass
+class Linear(Scorer):
+    encoder: Encoder
+    objective: Objective
+    weights: np.ndarray  # (inputs, outputs): the bias, the numbers, then each field's indexes
+
+    def __post_init__(self) -> None:
+        fields = [*self.encoder.single, *self.encoder.pooled]
+        self._starts = np.cumsum([1 + sum(self.encoder.number_widths), *map(_size, fields)])
+        self._places = {each: place for place, each in enumerate(fields)}
+
+    @classmethod
+    def zeros(cls, encoder: Encoder, objective: Objective) -> Self:
+        inputs = 1 + sum(encoder.number_widths) + sum(map(_size, encoder.fields))
+        return cls(encoder, objective, np.zeros((inputs, objective.label.outputs), np.float32))
+
+    @property
+    def floats_per_row(self) -> int:
+        return (1 + len(self._places)) * self.objective.label.outputs
+
+    @property
+    def of_numbers(self) -> np.ndarray:
+        return self.weights[1 : self._starts[0]]
+
+    def of_field(self, each: Field) -> np.ndarray:
+        return self.weights[slice(*self._starts[self._places[each] :][:2])]
+
+    def score(self, batch: Batch) -> np.ndarray:
+        ids, singles = batch.ids, len(self.encoder.single)
+        total = self.weights.take(ids.single + self._starts[:singles], axis=0).sum(axis=1)
+        total += batch.numbers @ self.of_numbers + self.weights[0]
+        if len(ids.items):
+            items = self.weights.take(ids.items + self._starts[singles:][ids.item_fields()], axis=0)
+            rows = np.repeat(np.arange(len(total)), ids.lengths.sum(axis=1))
+            total += _sums(rows, items.T * ids.weights, len(total)).T
+        return total
+
+
+def suits(encoder: Encoder, objective: Objective) -> bool:
+    label = objective.label
+    is_plain = label.task in ("binary", "multiclass", "regression") and objective.link == "identity"
+    inputs = sum(map(_size, encoder.fields)) + sum(encoder.number_widths) ** 2
+    return is_plain and label.outputs <= 64 and inputs * label.outputs <= _MAX_WEIGHTS
+
+
+def fit_linear(
+    encoder: Encoder,
+    objective: Objective,
+    examples: Examples,
+    fields: Sequence[Field] | None = None,
+    numbers: Sequence[int] | None = None,
+) -> Linear:
+    """By Newton steps on one field after another. It uses only these inputs, by default all."""
+    model, width = Linear.zeros(encoder, objective), sum(encoder.number_widths)
+    cells = len(encoder.fields) + width + 4 * objective.label.outputs
+    rows = np.sort(examples.rows[: max(_MAX_CELLS // cells, 1000)])
+    fit = _Fit(objective, examples, rows)
+    model.weights[0] = fit.logits[:, 0]
+    places = np.arange(width) if numbers is None else np.array(numbers, int)
+    dense = _Numbers(examples.data.data.numbers[np.ix_(rows, places)])
+    wanted = encoder.fields if fields is None else fields
+    # Coarse fields come first, so that they take what their finer ids have in common.
+    columns = sorted(_columns(encoder, examples, rows, wanted), key=lambda each: _size(each.field))
+    meter, before = Meter("Fitting the linear part", len(rows), repeats=True), math.inf
+    for _ in range(_SWEEPS):
+        freedom = dense.step(fit) + sum(
+            each.step(fit, model.of_field(each.field)) for each in columns
+        )
+        loss = fit.settle(freedom)
+        meter.advance(len(rows))
+        if abs(before - loss) < _LEAST_GAIN:
+            break
+        before = loss
+    model.weights[0] += dense.weights[0] - dense.means @ dense.weights[1:]
+    model.of_numbers[places] = dense.weights[1:]
+    return model
+
+
+class _Fit:
+    """Each row's outputs so far, as (outputs, rows)."""
+
+    def __init__(self, objective: Objective, examples: Examples, rows: np.ndarray) -> None:
+        targets, label = examples.targets.take(rows), objective.label
+        self._task = label.task
+        self._shares = (
+            None
+            if targets.weights is None
+            else np.float32(targets.weights / targets.weights.mean())
+        )
+        wanted = objective.targets(targets.labels).reshape(len(rows), -1).T
+        if label.task == "multiclass":
+            wanted = wanted == np.arange(label.outputs)[:, None]
+        self._wanted = np.ascontiguousarray(wanted, np.float32)
+        self.logits = np.repeat(np.float32(objective.prior(targets))[:, None], len(rows), axis=1)
+        self._noise = 1.0  # A regression's, as a variance
+
+    def slopes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The log-likelihood's gradient, and a bound on its curvature."""
+        means = self._means()
+        errors = self._wanted - means
+        if self._task == "regression":
+            errors, curves = errors / self._noise, np.full_like(errors, 1 / self._noise)
+        else:
+            curves = means * (1 - means)
+        if self._shares is not None:
+            errors, curves = errors * self._shares, curves * self._shares
+        return errors, curves
+
+    @property
+    def damping(self) -> float:
+        """Classes move together, and steps that each would take alone overshoot."""
+        return 0.6 if self._task == "multiclass" else 1.0
+
+    def settle(self, freedom: float) -> float:
+        """After a sweep whose weights had so many degrees of freedom: the loss of a row."""
+        means, count = self._means(), self.logits.size
+        if self._task == "regression":
+            square = np.average(np.square(self._wanted - means).mean(axis=0), weights=self._shares)
+            self._noise = max(float(square) / max(1 - freedom / count, 0.1), 1e-4)
+            return math.log(self._noise) / 2
+        chances = (self._wanted * means).sum(axis=0)
+        if self._task == "binary":
+            chances += (1 - self._wanted[0]) * (1 - means[0])
+        return float(-np.average(np.log(chances + 1e-12), weights=self._shares))
+
+    def _means(self) -> np.ndarray:
+        if self._task == "regression":
+            return self.logits
+        if self._task == "binary":
+            return 0.5 + 0.5 * np.tanh(0.5 * self.logits)
+        powers = np.exp(self.logits - self.logits.max(axis=0))
+        return powers / powers.sum(axis=0)
+
+
+class _Numbers:
+    """The bias and the numbers, which may go together closely, and so are solved together."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.means = values.mean(axis=0)
+        self._values = np.column_stack([np.ones(len(values), np.float32), values - self.means])
+        self._penalty = 1.0
+        self.weights = np.zeros((self._values.shape[1], 0))
+
+    def step(self, fit: _Fit) -> float:
+        errors, curves = fit.slopes()
+        if not self.weights.size:
+            self.weights = np.zeros((self._values.shape[1], len(errors)))
+        penalties = np.full(len(self.weights), self._penalty)
+        penalties[0], freedom = 1e-3, 0.0
+        for output, (error, curve) in enumerate(zip(errors, curves, strict=True)):
+            hessian = np.diag(penalties)
+            for start in range(0, len(curve), _CHUNK):
+                part = self._values[start : start + _CHUNK]
+                hessian += (part.T * curve[start : start + _CHUNK]) @ part
+            inverse = np.linalg.inv(hessian + 1e-6 * np.diag(np.diag(hessian)))
+            change = (
+                fit.damping * inverse @ (error @ self._values - penalties * self.weights[:, output])
+            )
+            moved = self._values @ np.float32(change)
+            share = min(1.0, _MAX_STEP / max(float(moved.std() + abs(moved.mean())), 1e-9))
+            self.weights[:, output] += share * change
+            fit.logits[output] += share * moved
+            freedom += float(np.sum(1 - penalties[1:] * np.diag(inverse)[1:]))
+        # MacKay's update, with one number's worth of prior
+        self._penalty = (freedom + 1) / (float(np.square(self.weights[1:]).sum()) + 1)
+        return freedom
+
+
+class _Column(NamedTuple):
+    field: Field
+    indexes: np.ndarray
+    rows: np.ndarray | None = None  # Of each index, for a pooled field
+    values: np.ndarray | None = None
+
+    def step(self, fit: _Fit, weights: np.ndarray) -> float:
+        """Changes `weights` in place, and returns their degrees of freedom."""
+        errors, curves = fit.slopes()
+        indexes, size, count = self.indexes.astype(np.intp), len(weights), errors.shape[1]
+        if self.rows is None or self.values is None:
+            gradient = _sums(indexes, errors, size)
+            bound = curvature = _sums(indexes, curves, size)
+        else:
+            gradient = _sums(indexes, errors[:, self.rows] * self.values, size)
+            curvature = _sums(indexes, curves[:, self.rows] * self.values**2, size)
+            # A row's ids all move at once, so each takes only its share of the step.
+            totals = np.bincount(self.rows, np.abs(self.values), count)[self.rows]
+            bound = _sums(indexes, curves[:, self.rows] * np.abs(self.values) * totals, size)
+        penalty = likeliest_penalty(gradient + curvature * weights.T, curvature)[0]
+        change = fit.damping * (gradient - penalty * weights.T) / (bound + penalty)
+        change = np.clip(change, -_MAX_STEP, _MAX_STEP).astype(np.float32)
+        weights += change.T
+        moved = change.take(indexes, axis=1)
+        fit.logits += moved if self.rows is None else _sums(self.rows, moved * self.values, count)
+        return float((curvature / (curvature + penalty)).sum())
+
+
+def likeliest_penalty(sums: np.ndarray, curvatures: np.ndarray) -> tuple[float, float]:
+    """For ids with these gradients at a weight of 0. And its log-likelihood, over that of no effect."""
+    stride = 1 + sums.size // _WEIGHED_IDS
+    # The few frequent ids say the most, so only the rare ones are sampled.
+    is_kept = (curvatures.ravel() > 20) | (np.arange(sums.size) % stride == 0)
+    squares, curves = (each.ravel()[is_kept].astype(np.float32) for each in (sums**2, curvatures))
+    counts, penalties = (
+        np.where(curves > 20, 1, stride).astype(np.float32),
+        np.float32(_PENALTIES)[:, None],
+    )
+    gains = (squares / (curves + penalties) - np.log1p(curves / penalties)) @ counts / 2
+    best = np.argmax(gains - np.square(np.log(_PENALTIES / _USUAL_PENALTY) / _PENALTY_SPREAD) / 2)
+    return float(_PENALTIES[best]), float(gains[best])
+
+
+def _columns(
+    encoder: Encoder, examples: Examples, rows: np.ndarray, wanted: Sequence[Field]
+) -> Iterator[_Column]:
+    chosen, data = set(wanted), examples.data
+    single = np.empty((len(encoder.single), len(rows)), np.int32)
+    for start in range(0, len(rows), 2048):  # Small pieces turn over within the cache.
+        single[:, start : start + 2048] = data.data.ids.single[rows[start : start + 2048]].T
+    yield from (
+        _Column(f, each) for f, each in zip(encoder.single, single, strict=True) if f in chosen
+    )
+    ids = data.take(rows).ids if chosen.intersection(encoder.pooled) else None
+    for place, each in enumerate(encoder.pooled):
+        if ids is not None and each in chosen:
+            own = ids.of_pooled([place])
+            yield _Column(
+                each, own.items, np.repeat(np.arange(len(rows)), own.lengths[:, 0]), own.weights
+            )
+
+
+def _sums(indexes: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
+    return np.stack([np.bincount(indexes, each, size) for each in values])
+
+
+def _size(each: Field) -> int:
+    return each.source.indexer.size

@@ -1,0 +1,1 @@
+"""Trials of a model's settings: how one runs, and which comes next."""
