@@ -10,10 +10,12 @@ from sqlrec_runtime.features.encoded import Batch, Ids
 # Each pair of a and b has a taste of its own, which neither column tells alone.
 ROWS = """CREATE TABLE everything AS SELECT n, 'a' || hash(n) % 30 AS a, 'b' || hash(n + 1e6) % 30 AS b,
     'c' || hash(n + 2e6) % 3000 AS c, sin(n) AS x, hash(a || b) % 2 = 0 AS y, hash(n + 3e6) % 2 = 0 AS coin,
-    100 + 30 * y::INT + 10 * x AS amount, ['p', 'q', 'r'][1 + y::INT + (x > 0)::INT] AS kind
+    100 + 30 * y::INT + 10 * x AS amount, ['p', 'q', 'r'][1 + y::INT + (x > 0)::INT] AS kind,
+    amount + 30 * coin::INT AS noisy
 FROM range(30000) t(n);
 CREATE VIEW t AS FROM everything WHERE n < 24000; CREATE VIEW later AS FROM everything WHERE n >= 24000"""
 CHEAP = "model.members = [linear, trees], tune.trials = 2"
+UNREFITTED = f"{CHEAP}, validation.refit = false, train.seconds = 8"
 
 
 @pytest.fixture(scope="module")
@@ -50,13 +52,13 @@ def test_target_statistics_leak_nothing(db):
 
 
 def test_values_and_classes(db):
-    assert train(db, "AutoRegressor", "amount")[1]["r2"] > 0.98
-    assert train(db, "AutoClassifier", "kind")[1]["accuracy"] > 0.98
+    assert train(db, "AutoRegressor", "amount", UNREFITTED)[1]["r2"] > 0.98
+    assert train(db, "AutoClassifier", "kind", UNREFITTED)[1]["accuracy"] > 0.98
 
 
 def test_a_saved_blend_scores_as_it_was_validated(db):
     options = "validation.select = 'FROM later', tune.trials = 3, train.seconds = 25"
-    validated, tested = train(db, "AutoRegressor", "amount", options, "t WHERE n < 3000")
+    validated, tested = train(db, "AutoRegressor", "noisy", options, "t WHERE n < 3000")
     assert sum(each["best"] for each in db.sql("SHOW TRIALS m").rows()) > 1
     assert tested["rmse"] == pytest.approx(validated["rmse"], rel=1e-4)
     for statement, message in (

@@ -11,12 +11,14 @@ import pytest
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.search.proposals import Proposals, is_poor
 from sqlrec_runtime.search.trials import Trial
+from sqlrec_runtime.spec.events import Features
 from sqlrec_runtime.spec.search import read_space
 from support import SQLREC
 
 # The label is the parity of three columns, which no tree of two levels can tell.
-PARITY = """CREATE TABLE t AS SELECT hash(n) % 7 < 3 AS p, hash(n + 9000) % 5 < 2 AS q, hash(n + 20000) % 9 < 4 AS r,
-    p::INT + 0.0 AS a, q::INT + 0.0 AS b, r::INT + 0.0 AS c, (a + b + c) % 2 = 1 AS y FROM range(1500) t(n);
+PARITY = """CREATE TABLE t AS SELECT hash(n) % 7 < 3 AS p, hash(n + 9000) % 5 < 2 AS q,
+    hash(n + 20000) % 9 < 4 AS r, p::INT + 0.0 AS a, q::INT + 0.0 AS b, r::INT + 0.0 AS c,
+    (a + b + c) % 2 = 1 AS y FROM range(1500) t(n);
 CREATE VIEW parity AS SELECT a, b, c, y FROM t;
 CREATE TABLE views AS SELECT n % 60 AS u, (n % 60 % 3) * 20 + hash(n) % 20 AS i FROM range(900) t(n)"""
 TREES = "FROM parity TO TRAIN xgboost.gbtree WITH train.num_boost_round = 20, {} LABEL y INTO {}"
@@ -58,7 +60,7 @@ def test_it_finds_what_the_problem_needs_and_saves_one_version(db):
 
 
 def test_a_network_searches_on_one_encoding(db):
-    events, db.listener = [], lambda event: events.append(event)
+    db.events.clear()
     (result,) = (
         db.sql("""SELECT p, q, r, y FROM t TO TRAIN DeepFM WITH train.epoch = 12, tune.metric = auc,
         choice.model.hidden_units = [[], [32, 16]], choice.embedding.dim = [3], embedding.l2 = 0
@@ -67,7 +69,7 @@ def test_a_network_searches_on_one_encoding(db):
     found = trials(db, "net")
     assert found[found["best"]]["model.hidden_units"].tolist() == ["[32, 16]"] and len(found) == 2
     assert [row["dim"] for row in db.sql("SHOW FEATURES net").rows()] == [16, 3, 3]
-    assert sum(type(each).__name__ == "Features" for each in events) == 1
+    assert len(db.events.of(Features)) == 1
     assert retrained(db, "net")["loss"] == pytest.approx(result["loss"], rel=1e-5)
 
 
@@ -135,10 +137,8 @@ def test_mistakes(db, options, message):
 
 def test_ranges_are_whole_or_logarithmic_as_typed():
     space = read_space({"range.a": [1, 9], "range.b": [0.0003, 0.03], "range.c": [0.01, 0.9]})
-    proposals, drawn = Proposals(space, 0, True), []
-    for _ in range(80):
-        drawn.append(Trial(proposals.after(drawn), "failed"))
-    a, b, c = (np.array([each.settings[name] for each in drawn]) for name in "abc")
+    drawn = [Proposals(space, seed, True).after([]) for seed in range(200)]
+    a, b, c = (np.array([each[name] for each in drawn]) for name in "abc")
     assert a.dtype.kind == "i" and 0.3 < np.mean(b < 0.003) < 0.7 and np.mean(c < 0.095) < 0.25
 
 
@@ -167,8 +167,8 @@ def test_ctrl_c_keeps_the_best_so_far(tmp_path):
 
 
 def test_a_killed_search_goes_on_where_it_was(db, tmp_path):
-    db.sql(TREES.format("tune.trials = 25", "unbroken"))
-    (program,) = db.compile(TREES.format("tune.trials = 25", "killed"), tmp_path)
+    db.sql(TREES.format("tune.trials = 14, n_jobs = 1", "unbroken"))
+    (program,) = db.compile(TREES.format("tune.trials = 14, n_jobs = 1", "killed"), tmp_path)
     interrupted([sys.executable, program], "Trial 8,", signal.SIGKILL)
     again = subprocess.run([sys.executable, program], capture_output=True, text=True)
     assert "Going on after" in again.stderr and "Trial 8," not in again.stderr

@@ -11,6 +11,7 @@ from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.models import ModelType
 from sqlrec_runtime.spec.options import EmbeddingOptions
+from sqlrec_runtime.spec.search import read_space
 from sqlrec_runtime.spec.settings import TrainSettings
 
 _NOT_INHERITED = ("train.", "validation.", "tune.", "model.weight_column")
@@ -20,10 +21,12 @@ def inherited_options(
     base: ModelMetadata, model: ModelType, typed: Mapping[str, Any]
 ) -> dict[str, Any]:
     _require_same_model(base, model)
+    changed = {**typed, **read_space(typed)}
     inherited = {
         name: value
         for name, value in base.options.items()
-        if not name.startswith(_NOT_INHERITED) and not model.settings_class.overridden(name, typed)
+        if not name.startswith(_NOT_INHERITED)
+        and not model.settings_class.overridden(name, changed)
     }
     for name in typed:
         if name.startswith("model.") and name.endswith("optimizer"):

@@ -22,6 +22,7 @@ from sqlrec_runtime.store.store import StoredModel, Upload
 
 _MAX_CELLS = 2**28  # A larger table gives a sample of its rows.
 _MAX_ROUNDS, _PATIENCE = 3000, 40
+_LEAST_GAIN = 2e-4  # Of the first round's loss
 _FEW_IDS = 24  # Up to here, each id of a field is also an input of its own.
 _MAX_TARGETS = 6
 _OBJECTIVES = {"binary": "binary:logistic", "multiclass": "multi:softprob"}
@@ -164,12 +165,13 @@ def boost(
             values, objective.targets(targets.labels), weight=targets.weights, ref=matrix
         )
     booster = xgboost().Booster(parameters, [matrix, *([] if checked is None else [checked])])
-    meter, least, best = Meter("Boosting", rows, repeats=True), np.inf, 0
+    meter, least, best, margin = Meter("Boosting", rows, repeats=True), np.inf, 0, 0.0
     for done in range(1, (rounds or _MAX_ROUNDS) + 1):
         booster.update(matrix, done - 1)
         meter.advance(rows)
         loss = -done if checked is None else float(booster.eval(checked).rpartition(":")[2])
-        if loss < least:
+        margin = margin or _LEAST_GAIN * abs(loss)
+        if loss < least - margin:
             least, best = loss, done
         if done - best >= _PATIENCE or time.monotonic() > deadline:
             break
