@@ -51,9 +51,10 @@ class AutoSettings(TrainSettings):
 
     def adapted(self, feature: Feature) -> list[Feature]:
         options = feature.options if isinstance(feature, Categorical) else {}
-        if evicting := [name for name in options if name in EVICTING]:
+        # These renumber the ids of a saved network.
+        if refused := [name for name in options if name in (*EVICTING, "dynamic_dim")]:
             raise Error(
-                f"The members of an Auto model share their ids, so it takes no {listing(evicting)}."
+                f"The members of an Auto model share their ids, so it takes no {listing(refused)}."
             )
         return [feature]
 
