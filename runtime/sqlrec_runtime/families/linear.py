@@ -121,7 +121,9 @@ class _Fit:
         if label.task == "multiclass":
             wanted = wanted == np.arange(label.outputs)[:, None]
         self._wanted = np.ascontiguousarray(wanted, np.float32)
-        self.logits = np.repeat(np.float32(objective.prior(targets))[:, None], len(rows), axis=1)
+        self.logits = np.repeat(
+            objective.prior(targets).astype(np.float32)[:, None], len(rows), axis=1
+        )
         self._noise = 1.0  # A regression's, as a variance
 
     def slopes(self) -> tuple[np.ndarray, np.ndarray]:
@@ -232,7 +234,7 @@ def likeliest_penalty(sums: np.ndarray, curvatures: np.ndarray) -> tuple[float, 
     squares, curves = (each.ravel()[is_kept].astype(np.float32) for each in (sums**2, curvatures))
     counts, penalties = (
         np.where(curves > 20, 1, stride).astype(np.float32),
-        np.float32(_PENALTIES)[:, None],
+        _PENALTIES.astype(np.float32)[:, None],
     )
     gains = (squares / (curves + penalties) - np.log1p(curves / penalties)) @ counts / 2
     best = np.argmax(gains - np.square(np.log(_PENALTIES / _USUAL_PENALTY) / _PENALTY_SPREAD) / 2)

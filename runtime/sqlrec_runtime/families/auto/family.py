@@ -49,7 +49,7 @@ class Blend(Scorer):
 
     def score(self, batch: Batch) -> np.ndarray:
         parts = [each.factor * each.scorer.score(batch) + each.offset for each in self.members]
-        return np.sum(parts, axis=0, dtype=np.float32)
+        return np.array(parts, np.float32).sum(axis=0)
 
 
 class Auto(Family):

@@ -83,7 +83,9 @@ def telling_crosses(
         )
         return gain, sums * is_repeated / (counts + penalty), codes
 
-    waiting = {each: weigh(each)[0] for each in combinations(sorted(columns), 2)}
+    waiting: dict[tuple[int, ...], float] = {
+        each: weigh(each)[0] for each in combinations(sorted(columns), 2)
+    }
     taken: set[tuple[int, ...]] = set()
     while len(taken) < _MAX_CROSSES and max(waiting.values(), default=0) > _LEAST_GAIN:
         cross = max(waiting, key=waiting.__getitem__)

@@ -4,6 +4,7 @@ import json
 import threading
 import time
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -95,7 +96,7 @@ class TreeInputs:
             for s, each in zip(self.statistics, statistics, strict=True)
             if s.places[0] < len(encoder.single)
         ]:
-            parts.append(sum(each[:, 1:] for each in means))
+            parts.append(reduce(np.add, (each[:, 1:] for each in means)))
         return np.concatenate(
             [np.zeros((len(ids.single), 1)), *parts, *statistics], axis=1, dtype=np.float32
         )
