@@ -282,3 +282,14 @@ def test_compiled_programs_run_in_their_order(db, tmp_path, capsys):
         runpy.run_path(str(program), run_name="__main__")
     assert capsys.readouterr().out.count("ndcg@10") == 3
     assert (tmp_path / "2/scores.parquet").exists() and (tmp_path / "4/output.parquet").exists()
+
+
+@pytest.mark.parametrize("repeats", ["FROM walks", "SELECT u, u % 50, 99 FROM range(200) a(u)"])
+def test_repeats_are_not_what_validation_holds_out(db, repeats):
+    sides = "COLUMN u FOR user COLUMN i FOR item COLUMN t FOR time"
+    row = db.row(f"""CREATE OR REPLACE TABLE walks AS
+        SELECT u, (u + t) % 50 AS i, t FROM range(200) a(u), range(8) b(t);
+        FROM (FROM walks UNION ALL {repeats}) TO TRAIN NextItem {sides} INTO walker""")
+    assert row["ndcg@10"] > 0.95
+    assert db.row("FROM walks TO EVALUATE walker")["recall@10"] == 0
+    assert "the item is the user's own" in db.events.notices

@@ -103,7 +103,13 @@ def test_a_model_of_events(db):
     quiet, new = (
         db.rows(f"{events.format(shift, 5000, 6000)} TO MONITOR knn") for shift in (0, 1000)
     )
-    assert [(row["column"], row["status"]) for row in quiet[:2]] == [("who", "ok"), ("what", "ok")]
+    learned = db.rows(f"{events.format(0, 0, 5000)} TO MONITOR knn")
+    assert [row["status"] for row in quiet + learned] == ["ok"] * 6 and new[2]["status"] == "drift"
+    db.sql(f"""{events.format(0, 0, 5000)} TO TRAIN xgboost.gbtree WITH train.negatives = 5,
+        train.num_boost_round = 10 COLUMN CATEGORY(who) FOR user COLUMN CATEGORY(what) FOR item INTO drawn""")
+    assert {row["status"] for row in db.rows(f"{events.format(0, 0, 5000)} TO MONITOR drawn")} == {
+        "ok"
+    }
     assert (new[1]["status"], new[1]["unseen"]) == ("drift", 1)
 
 

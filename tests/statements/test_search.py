@@ -98,6 +98,11 @@ def test_a_failed_trial_does_not_end_the_search(db):
         db.sql(TREES.format("choice.base_score = [7, 8]", "never"))
 
 
+def test_the_winner_keeps_a_validation_query(db):
+    search = "validation.select = 'FROM parity LIMIT 99', choice.max_depth = [1, 3]"
+    assert db.row(TREES.format(search, "selected"))["loss"] == retrained(db, "selected")["loss"]
+
+
 def test_tune_seconds_ends_it(db):
     db.sql(TREES.format("tune.seconds = 0.001", "brief"))
     assert trials(db, "brief")["state"].tolist() == ["complete"]

@@ -127,29 +127,33 @@ class EventLog:
     ) -> tuple["EventLog", Histories]:
         """The log to train on, and for each user the liked events that it lacks.
 
-        With a time, those are the latest, and what came after them goes too. A user keeps at least
+        With a time, those are the latest new items, and what came after them goes too. A user keeps
         one item to be scored by. Of more users than `max_users`, a sample gives events.
         """
         random, events = np.random.default_rng(seed), self.histories
         rows, is_liked = events.rows, events.weights > 0
-        liked = self.liked.matrix(len(self.items))
-        counts = self.liked.lengths if self.times is not None else np.diff(liked.indptr)
+        pairs = rows * np.int64(len(self.items)) + events.items
+        if self.times is not None:  # A repeat is the user's own item by then, which no list holds.
+            is_first = np.zeros(len(rows), bool)
+            is_first[np.unique(pairs, return_index=True)[1]] = True
+            is_liked &= is_first
+        liked = events.filter(is_liked).matrix(len(self.items))
+        counts = np.diff(liked.indptr)
         giving = random.permutation(np.flatnonzero(counts > 1))[:max_users]
         share = share or (0 if self.times is not None else _RANDOM_SHARE)
         wanted = np.zeros(len(events), np.int64)
         wanted[giving] = np.clip(np.rint(share * counts[giving]), 1, counts[giving] - 1)
         if self.times is not None:
             cuts = events.starts[1:].copy()
-            cuts[giving] = np.flatnonzero(is_liked)[(self.liked.starts[1:] - wanted)[giving]]
+            cuts[giving] = np.flatnonzero(is_liked)[(liked.indptr[1:] - wanted)[giving]]
             is_held = np.arange(len(rows)) >= cuts[rows]
         else:
             owners = np.repeat(np.arange(len(events)), counts)
             shuffled = np.argsort(owners + random.random(len(owners)), kind="stable")
             chosen = shuffled[np.arange(len(owners)) - liked.indptr[owners] < wanted[owners]]
             # All events of a pair go together, or a repeat would give the answer away.
-            width = np.int64(len(self.items))
             is_held = np.isin(
-                rows * width + events.items, owners[chosen] * width + liked.indices[chosen]
+                pairs, owners[chosen] * np.int64(len(self.items)) + liked.indices[chosen]
             )
         return self._filter(~is_held), events.filter(is_held & is_liked)
 

@@ -38,7 +38,7 @@ def to_arrow(frame: Any) -> pa.Table:
 def arrays_of(frame: Any, wanted: Sequence[str]) -> list[pa.Array]:
     """These columns, bound by name and in this order."""
     if isinstance(frame, list) and all(isinstance(row, Mapping) for row in frame):
-        names = dict.fromkeys(name for row in frame for name in row) or dict.fromkeys(wanted)
+        names = dict.fromkeys((name for row in frame for name in row) if frame else wanted)
         frame = {name: [row.get(name) for row in frame] for name in names}
     if _is_pandas(frame) or isinstance(frame, Mapping):
         columns = _columns_of(frame)

@@ -1,6 +1,6 @@
 """The items of each of some users, as one flat array."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -70,6 +70,15 @@ class Histories:
 
     def liked(self) -> "Histories":
         return self if self.weights.all() else self.filter(self.weights > 0)
+
+    def without_runs(self) -> "Histories":
+        """The same item several times in a row is one event, with the sum of their weights."""
+        rows, is_first = self.rows, np.ones(len(self.items), bool)
+        is_first[1:] = (self.items[1:] != self.items[:-1]) | (rows[1:] != rows[:-1])
+        if is_first.all():
+            return self
+        weights = np.add.reduceat(self.weights, np.flatnonzero(is_first))
+        return replace(self.filter(is_first), weights=weights)
 
     def latest(self, count: int) -> "Histories":
         return (

@@ -1,6 +1,7 @@
 """What precedes a fit: count, encode, and say what became of each column."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -34,6 +35,14 @@ class Prepared(NamedTuple):
     # What the examples were encoded from. A fit that evicts ids must encode them again.
     sources: tuple[list[Rows], Rows | None]
     stored_chunks: Chunks | None = None  # Of a warm start
+
+    def only_positives(self) -> "Prepared":
+        """As if the other source rows and validation rows had no label."""
+        (dataset, targets, rows), held = self.sources[0][0], self.validation
+        labels = np.where(targets.labels > 0, targets.labels, np.nan)
+        part = Rows(dataset, replace(targets, labels=labels), rows[labels[rows] > 0])
+        held = held and held._replace(rows=held.rows[held.targets.labels[held.rows] > 0])
+        return self._replace(sources=([part], None), validation=held)
 
 
 def prepare(

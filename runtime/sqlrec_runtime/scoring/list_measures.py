@@ -42,6 +42,15 @@ def measure_lists(
         if len(absent) > len(pairs) / 2:
             text = f"{model.stored} cannot list the items of {count_of(len(absent), 'row')}"
             emit(Notice(f"{text} of {len(pairs):,}. They count as misses.", warning=True))
+    own, width = lister.users()[1], np.int64(count + len(pairs))
+    if (repeats := int(np.isin(who * width + wanted, own.rows * width + own.items).sum())) > len(
+        pairs
+    ) / 2:
+        text = (
+            f"In {count_of(repeats, 'row')} of {len(pairs):,}, the item is the user's own, which "
+            f"{model.stored} does not list. Test on later events, or set recommend.repeat = true."
+        )
+        emit(Notice(text, warning=True))
     shares = np.zeros(count, np.float32)
     if lister.known is not None:
         shares = np.append(lister.known.shares, 0)[lister.known.items.numbers(lister.catalog.items)]

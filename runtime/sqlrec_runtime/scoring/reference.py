@@ -43,6 +43,8 @@ class Reference(BaseModel):
     # Their mean and spread, if the predictions are of rows that the model has learned. It is surer
     # of those than of any new ones, and only the mean is the same for both.
     learned: tuple[float, float] | None = None
+    # A recommender's scores rise with its refit and with longer histories, so only a fall is drift.
+    may_rise: bool = False
 
     @classmethod
     def of_rows(cls, scorer: Scorer, prepared: Prepared) -> "Reference":
@@ -79,7 +81,12 @@ class Reference(BaseModel):
         columns = describe(features, rows, spare_in(log))
         if not keeps_users:
             columns[user] = presence(np.zeros(len(rows)))
-        return cls(columns=columns, prediction=None if scores is None else Distribution.of(scores))
+        if scores is None:
+            return cls(columns=columns)
+        usual = float(np.nanmean(scores)), float(np.nanstd(scores))
+        return cls(
+            columns=columns, prediction=Distribution.of(scores), learned=usual, may_rise=True
+        )
 
     @classmethod
     def of_earlier_version(cls, stored: StoredModel, scorer: Scorer) -> "Reference":

@@ -40,7 +40,7 @@ class Reranker:
     ) -> None:
         self._inventory, self._rules, self._catalog = inventory, rules, inventory.catalog
         self._added = ["score", *(RETRIEVAL_COLUMNS if ranker else ())]
-        own = [name for name in users.column_names if name.lower() not in self._added]
+        own = [name for name in users.column_names if name.lower() not in ("", *self._added)]
         self._users = users.select(own)
         taken = {*self._added, *(name.lower() for name in own)}
         # A column of the users goes before one that the model merely keeps of its items.

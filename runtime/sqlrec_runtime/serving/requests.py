@@ -100,7 +100,11 @@ class Requests:
         rows = _table(self._ids.item, [item], "item")
         if (places := self._inventory.places(rows))[0] >= 0:
             rows = self._inventory.described.take(places)
-        clauses = replace(clauses, context=pa.table(_columns(context) or {"": [0]}))
+        nobody = {}  # As for a guest, so that one rule serves both kinds of list
+        if self._users is not None:
+            fields = self._users.table.schema
+            nobody = {each.name: pa.nulls(1, each.type) for each in fields}
+        clauses = replace(clauses, context=pa.table(nobody | _columns(context) or {"": [0]}))
         return self._listed(Lister(self._model, clauses, rows, similar=True), k, with_columns)
 
     def search(self, text: str, count: int) -> Listed:

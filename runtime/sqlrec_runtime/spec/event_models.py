@@ -19,7 +19,7 @@ from sqlrec_runtime.spec.settings import TrainSettings
 class HoldOutOptions(OptionGroup):
     split: Annotated[float, Field(ge=0, lt=1), Numeric] | None = option(
         None,
-        "The share of each user's events to hold out; 0 is none. By default the latest event, "
+        "The share of each user's events to hold out; 0 is none. By default the latest new item, "
         "or without a time a random fifth.",
     )
     refit: bool = option(True, "After validating, fit again on all events.")

@@ -101,6 +101,7 @@ class _PredictionWatch(_Watch):
     def __init__(self, reference: Reference, groups: int) -> None:
         super().__init__("prediction", reference.prediction, groups)
         self._learned, self._sums = reference.learned, np.zeros(groups)
+        self._may_rise = reference.may_rise
 
     def add(self, groups: np.ndarray, values: np.ndarray, spare: None = None) -> None:  # type: ignore[override]
         super().add(groups, values, None)
@@ -110,7 +111,8 @@ class _PredictionWatch(_Watch):
         if self._learned is None:
             return True
         (mean, spread), count = self._learned, self._counts[group].sum()
-        return abs(self._sums[group] / count - mean) > spread * max(_LEAST_SHIFT, 4 / count**0.5)
+        fall = mean - self._sums[group] / count
+        return (fall if self._may_rise else abs(fall)) > spread * max(_LEAST_SHIFT, 4 / count**0.5)
 
 
 def _watched(model: Retriever, dataset: Dataset, parts: list[np.ndarray]) -> list[_Watch]:

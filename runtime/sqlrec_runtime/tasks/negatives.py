@@ -49,6 +49,12 @@ def _draw(recipe: Recipe, settings: TrainSettings, dataset: Dataset, target: Pat
     random, model = np.random.default_rng(settings.train.seed), None
     if source is None:
         ids = ranker_ids(recipe.features, recipe.sides)
+        who, what = ", ".join(ids.user), ", ".join(ids.item)
+        emit(
+            Notice(
+                f"Drawing negatives by popularity. A user is each {who}, and an item each {what}."
+            )
+        )
     else:
         ref = ModelRef.parse(source)
         model = (recipe.job.store(ref.store) if ref.store else recipe.models).load(
@@ -113,5 +119,6 @@ def _tables(
         yield pa.table(columns | added)
     if not drawn:
         raise Error(
-            "There are no negatives to draw: these users have every item. Select more items."
+            "There are no negatives to draw: these users have every item. "
+            "Name the ids first FOR user and FOR item, or select more items."
         )

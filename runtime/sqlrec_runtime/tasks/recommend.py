@@ -68,7 +68,7 @@ def recommend(
     if similar and unlisted and len(lister.catalog.items) > 1:
         text = (
             f"No item is listed for {count_of(unlisted, 'row')}: the model knows neither its item "
-            "nor one like it."
+            f"nor one like it{', or the rules leave none' * clauses.asked.reorders}."
         )
         emit(Notice(text, warning=True))
     emit(Finished({"outputs": [str(job.folder / file) for file in OUTPUTS]}))

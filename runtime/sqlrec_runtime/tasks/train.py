@@ -34,6 +34,7 @@ from sqlrec_runtime.spec.columns import Feature, Label, as_one
 from sqlrec_runtime.spec.events import Finished, Notice
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.metrics import metrics_for
+from sqlrec_runtime.spec.search import PREFIXES
 from sqlrec_runtime.spec.search_checks import own_space
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.spec.warm_start import check_inheritance, inherited_options
@@ -80,6 +81,10 @@ def train(
     if inherit_options and warm_start:
         earlier = job.store(warm_start_store or store).open(ModelRef.parse(warm_start))
         options = inherited_options(earlier.metadata, kind, options)
+    if validation_data and (
+        kind.tunes_itself or any(n.startswith((*PREFIXES, "tune.")) for n in options)
+    ):
+        options = {"validation.select": validation_data, **options}  # So that none splits again
     settings = TrainSettings.read(kind, options)
     if space := own_space(settings, options, warm_start is not None):
         settings = TrainSettings.read(kind, {**options, **space})
@@ -215,6 +220,9 @@ def _train_once(
     fitted, metrics = _fit(family, training, first_fit, everything if refits else None, journal)
     if not is_chief:
         return []
+    if settings.negatives.negatives and not settings.negatives.negatives_from:
+        # TO MONITOR will be given real rows, and no drawn ones.
+        fitted = replace(fitted, prepared=fitted.prepared.only_positives())
     recipe.log = EventLog.load(base) if base else None
     recipe.keep_events(everything[0].dataset, settings)
     facts = {

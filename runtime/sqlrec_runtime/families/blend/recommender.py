@@ -11,6 +11,7 @@ import numpy as np
 
 from sqlrec_runtime.data.events import EventLog
 from sqlrec_runtime.data.histories import Histories
+from sqlrec_runtime.errors import count_of
 from sqlrec_runtime.families.blend.candidates import candidates_for
 from sqlrec_runtime.families.blend.declaration import RecommenderOptions
 from sqlrec_runtime.families.blend.members import Member, model_of, options_of, standardized
@@ -107,6 +108,13 @@ def _chosen(held_out: HeldOut, options: RecommenderOptions, effort: Effort) -> t
         search.skipped |= dict.fromkeys(sorted(unsuited), "it does not suit these events")
     search.run(candidates)
     trials = sorted(search.best.values(), key=lambda each: -each.shown)
+    if not trials[0].shown and trials[1:]:
+        emit(
+            Notice(
+                "No model lists any held-out item, so there is nothing to choose by.", warning=True
+            )
+        )
+        trials.sort(key=lambda each: not each.member.ranking.is_personal)
     members = [replace(trial.member, weight=float(trial is trials[0])) for trial in trials]
     value = trials[0].shown
     if members[1:] and effort.seconds_left > 2 * sum(each.scoring_seconds for each in trials):
@@ -127,7 +135,7 @@ def _chosen(held_out: HeldOut, options: RecommenderOptions, effort: Effort) -> t
 
 def _report(search: Search, members: list[Member], metric: str, value: float, users: int) -> None:
     lines = [
-        f"Tried on the held-out events of {users:,} users:",
+        f"Tried on the held-out events of {count_of(users, 'user')}:",
         f"{metric}  weight  trials  model",
     ]
     for member in members:

@@ -103,7 +103,7 @@ class NextItem(_Linear):
 
     @classmethod
     def fit(cls, log: EventLog, options: NextItemOptions, effort: Effort) -> Self:
-        events, count, window = log.liked, len(log.items), _window(log, options)
+        events, count, window = log.liked.without_runs(), len(log.items), _window(log, options)
         fading = np.maximum(np.exp(-np.arange(window) / options.decay), _LEAST_WEIGHT)
         after = events.steps_back
         before = events.lengths[events.rows] - 1 - after
@@ -128,7 +128,7 @@ class NextItem(_Linear):
         return cls(weights, options.decay)
 
     def scores(self, histories: Histories) -> np.ndarray:
-        recent = histories.latest(int(12 * self.decay) + 1)
+        recent = histories.without_runs().latest(int(12 * self.decay) + 1)
         fading = np.log2(1 + recent.weights) * np.exp(-recent.steps_back / self.decay)
         return (
             replace(recent, weights=fading).matrix(self.weights.shape[0]) @ self.weights
