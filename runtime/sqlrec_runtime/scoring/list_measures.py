@@ -42,8 +42,8 @@ def measure_lists(
         if len(absent) > len(pairs) / 2:
             text = f"{model.stored} cannot list the items of {count_of(len(absent), 'row')}"
             emit(Notice(f"{text} of {len(pairs):,}. They count as misses.", warning=True))
-    own, width = lister.users()[1], np.int64(count + len(pairs))
-    if (repeats := int(np.isin(who * width + wanted, own.rows * width + own.items).sum())) > len(
+    had, width = lister.users()[1], np.int64(count + len(pairs))
+    if (repeats := int(np.isin(who * width + wanted, had.rows * width + had.items).sum())) > len(
         pairs
     ) / 2:
         text = (
