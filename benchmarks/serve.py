@@ -26,6 +26,17 @@ from measuring import SQLREC, machine, measured
 from scoring import RELEASE, ROOT, TRAIN
 
 SECONDS = 5
+TWO_STAGES = r"""
+CREATE TABLE likes AS FROM '{{data}}/ratings.csv' WHERE rating >= 4
+QUALIFY percent_rank() OVER (PARTITION BY userId ORDER BY timestamp, movieId) <= 0.8;
+CREATE TABLE films AS SELECT *, try_cast(regexp_extract(title, '\((\d{4})\)\s*$', 1) AS INT) AS year
+FROM '{{data}}/movies.csv';
+CREATE TABLE viewers AS SELECT userId, 1970 + max(timestamp) / 31557600 AS last_seen FROM likes GROUP BY 1;
+FROM likes TO TRAIN TwoTower COLUMN userId FOR user COLUMN movieId FOR item COLUMN timestamp FOR time
+INTO retriever;
+FROM likes JOIN viewers USING (userId) JOIN films USING (movieId)
+TO TRAIN DeepFM WITH train.negatives = 20, train.negatives_from = retriever
+COLUMN last_seen FOR user COLUMN movieId, genres, year FOR item COLUMN timestamp FOR time INTO ranker"""
 
 
 @contextmanager
@@ -122,7 +133,7 @@ def one_row(folder: Path) -> str:
 
 def lists(folder: Path) -> str:
     data = f"data={os.environ['SQLREC_TEST_DATA']}/movielens"
-    measured([*SQLREC, "-f", str(ROOT / "examples/movielens.sql"), "--var", data], folder)
+    measured([*SQLREC, "-e", TWO_STAGES, "--var", data], folder)
     candidates = """CREATE TABLE t AS FROM viewers LIMIT 20; FROM t TO RECOMMEND 200 FROM (FROM films)
     USING retriever INTO c;
     SELECT last_seen, movieId, genres, year, score retrieval_score, rank retrieval_rank FROM c"""
