@@ -37,6 +37,8 @@ def test_the_trees_learn_pairs_that_a_linear_model_cannot(db):
     explained = db.sql("FROM later LIMIT 300 TO EXPLAIN m").df()
     assert set(explained.iloc[:2, 0]) == {"a", "b"}
     db.sql("FROM later TO PROMOTE m AS prod")
+    with pytest.raises(Error, match="lacks columns"):
+        db.load("m@prod").predict([{}])
     assert db.load("m@prod").predict([{"a": "new", "b": None, "c": "c1", "x": None}])[0] in (
         True,
         False,
