@@ -5,7 +5,7 @@ gradients likeliest (empirical Bayes). So a rare id is shrunk by its count, and 
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -73,24 +73,23 @@ def suits(encoder: Encoder, objective: Objective) -> bool:
     return is_plain and label.outputs <= 64 and inputs * label.outputs <= _MAX_WEIGHTS
 
 
-def fit_linear(
-    encoder: Encoder,
-    objective: Objective,
-    examples: Examples,
-    fields: Sequence[Field] | None = None,
-    numbers: Sequence[int] | None = None,
-) -> Linear:
-    """By Newton steps on one field after another. It uses only these inputs, by default all."""
+def wanted_outputs(objective: Objective, labels: np.ndarray) -> np.ndarray:
+    """(outputs, rows): the scaled values, or 1 for each row's class."""
+    wanted = objective.targets(labels).reshape(len(labels), -1).T
+    is_classes = objective.label.task == "multiclass"
+    return (wanted == np.arange(objective.label.outputs)[:, None] if is_classes else wanted) * 1.0
+
+
+def fit_linear(encoder: Encoder, objective: Objective, examples: Examples) -> Linear:
+    """By Newton steps on one field after another."""
     model, width = Linear.zeros(encoder, objective), sum(encoder.number_widths)
     cells = len(encoder.fields) + width + 4 * objective.label.outputs
     rows = np.sort(examples.rows[: max(_MAX_CELLS // cells, 1000)])
     fit = _Fit(objective, examples, rows)
     model.weights[0] = fit.logits[:, 0]
-    places = np.arange(width) if numbers is None else np.array(numbers, int)
-    dense = _Numbers(examples.data.data.numbers[np.ix_(rows, places)])
-    wanted = encoder.fields if fields is None else fields
+    dense = _Numbers(examples.data.data.numbers[rows])
     # Coarse fields come first, so that they take what their finer ids have in common.
-    columns = sorted(_columns(encoder, examples, rows, wanted), key=lambda each: _size(each.field))
+    columns = sorted(_columns(encoder, examples, rows), key=lambda each: _size(each.field))
     meter, before = Meter("Fitting the linear part", len(rows), repeats=True), math.inf
     for _ in range(_SWEEPS):
         freedom = dense.step(fit) + sum(
@@ -102,7 +101,7 @@ def fit_linear(
             break
         before = loss
     model.weights[0] += dense.weights[0] - dense.means @ dense.weights[1:]
-    model.of_numbers[places] = dense.weights[1:]
+    model.of_numbers[:] = dense.weights[1:]
     return model
 
 
@@ -117,10 +116,7 @@ class _Fit:
             if targets.weights is None
             else np.float32(targets.weights / targets.weights.mean())
         )
-        wanted = objective.targets(targets.labels).reshape(len(rows), -1).T
-        if label.task == "multiclass":
-            wanted = wanted == np.arange(label.outputs)[:, None]
-        self._wanted = np.ascontiguousarray(wanted, np.float32)
+        self._wanted = np.ascontiguousarray(wanted_outputs(objective, targets.labels), np.float32)
         self.logits = np.repeat(
             objective.prior(targets).astype(np.float32)[:, None], len(rows), axis=1
         )
@@ -241,23 +237,18 @@ def likeliest_penalty(sums: np.ndarray, curvatures: np.ndarray) -> tuple[float, 
     return float(_PENALTIES[best]), float(gains[best])
 
 
-def _columns(
-    encoder: Encoder, examples: Examples, rows: np.ndarray, wanted: Sequence[Field]
-) -> Iterator[_Column]:
-    chosen, data = set(wanted), examples.data
+def _columns(encoder: Encoder, examples: Examples, rows: np.ndarray) -> Iterator[_Column]:
+    data = examples.data
     single = np.empty((len(encoder.single), len(rows)), np.int32)
     for start in range(0, len(rows), 2048):  # Small pieces turn over within the cache.
         single[:, start : start + 2048] = data.data.ids.single[rows[start : start + 2048]].T
-    yield from (
-        _Column(f, each) for f, each in zip(encoder.single, single, strict=True) if f in chosen
-    )
-    ids = data.take(rows).ids if chosen.intersection(encoder.pooled) else None
-    for place, each in enumerate(encoder.pooled):
-        if ids is not None and each in chosen:
+    yield from map(_Column, encoder.single, single)
+    if encoder.pooled:
+        ids = data.take(rows).ids
+        for place, each in enumerate(encoder.pooled):
             own = ids.of_pooled([place])
-            yield _Column(
-                each, own.items, np.repeat(np.arange(len(rows)), own.lengths[:, 0]), own.weights
-            )
+            owners = np.repeat(np.arange(len(rows)), own.lengths[:, 0])
+            yield _Column(each, own.items, owners, own.weights)
 
 
 def _sums(indexes: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:

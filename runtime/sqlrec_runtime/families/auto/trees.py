@@ -11,7 +11,7 @@ import numpy as np
 
 from sqlrec_runtime.errors import import_extra
 from sqlrec_runtime.families.auto.statistics import Statistic, telling_crosses
-from sqlrec_runtime.families.linear import Linear
+from sqlrec_runtime.families.linear import Linear, wanted_outputs
 from sqlrec_runtime.features.encoded import Batch, Examples
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.metrics.objective import Objective
@@ -47,7 +47,7 @@ class TreeInputs:
             : _MAX_CELLS // (4 * len(encoder.fields) + sum(encoder.number_widths) + 100)
         ]
         batch, targets = examples.data.take(rows), examples.targets.take(rows)
-        wanted = _wanted(objective, targets.labels)
+        wanted = wanted_outputs(objective, targets.labels)
         shares = (
             np.ones(len(rows))
             if targets.weights is None
@@ -177,12 +177,6 @@ def boost(
         if done - best >= _PATIENCE or time.monotonic() > deadline:
             break
     return Trees(inputs.encoder, objective, inputs, booster[:best])
-
-
-def _wanted(objective: Objective, labels: np.ndarray) -> np.ndarray:
-    wanted = objective.targets(labels).reshape(len(labels), -1).T
-    is_classes = objective.label.task == "multiclass"
-    return (wanted == np.arange(objective.label.outputs)[:, None] if is_classes else wanted) * 1.0
 
 
 def _described(encoder: Encoder) -> list[int]:
