@@ -11,7 +11,8 @@ DEEPCTR := --deepctr-python build/deepctr/bin/python
 # Tests start hundreds of processes, and each would compile its imports anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test test-fast test-release lint check docs bench bench-extremes lock clean
+.PHONY: setup demo test test-fast test-image test-install test-release test-long lint check docs lock clean
+.PHONY: bench bench-defaults bench-extremes
 
 setup: $(READY)
 
@@ -20,17 +21,19 @@ $(UV):
 	$(BIN)/python -m pip install --quiet uv
 
 # Compiled bytecode halves the time that importing TensorFlow takes.
+COMPILE ?= --compile-bytecode
 $(READY): pyproject.toml requirements.lock | $(UV)
-	$(UV) pip install --quiet --python $(VENV) --compile-bytecode -r requirements.lock
+	$(UV) pip install --quiet --python $(VENV) $(COMPILE) -r requirements.lock
 	$(UV) pip install --quiet --python $(VENV) --no-deps --editable .
 	touch $@
 
 demo: $(READY)
 	$(BIN)/sqlrec -f examples/quickstart.sql
+	$(BIN)/sqlrec -f examples/lists.sql
 
 # Tests run side by side, where a library's idle threads would spin on each other's cores.
-test test-fast test-release: export OMP_WAIT_POLICY = passive
-test test-fast test-release: export OPENBLAS_NUM_THREADS = 1
+test test-fast test-image test-long test-release: export OMP_WAIT_POLICY = passive
+test test-fast test-image test-long test-release: export OPENBLAS_NUM_THREADS = 1
 
 test: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
@@ -38,9 +41,20 @@ test: $(READY)
 test-fast: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist worksteal $(FAST_TESTS)
 
+# The variants that do not fit in CI's time, such as the whole database suite on Spark
+test-long: $(READY)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m long
+
+# It needs root, runc and debootstrap, and keeps the image's layers in build/image.
+test-image: $(READY)
+	$(BIN)/pytest tests/image
+
 # What earlier releases made is kept in build/releases, or in SQLREC_TEST_RELEASES.
 test-release: $(READY)
 	$(BIN)/pytest --confcutdir tests/release -o pythonpath=tests/release tests/release
+
+test-install: $(READY)
+	$(BIN)/pytest -s tests/install
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -53,9 +67,9 @@ check: lint test
 docs: $(READY)
 	$(BIN)/python -m sqlrec.shell.reference > docs/options.md
 
-build/deepctr/.ready: benchmarks/peers/deepctr.lock | $(UV)
-	$(UV) venv --quiet --clear --python 3.11 build/deepctr
-	$(UV) pip install --quiet --python build/deepctr --compile-bytecode -r $<
+build/%/.ready: benchmarks/peers/%.lock | $(UV)
+	$(UV) venv --quiet --clear --python 3.11 $(@D)
+	$(UV) pip install --quiet --python $(@D) --compile-bytecode -r $<
 	touch $@
 
 build/torch/.ready:
@@ -69,13 +83,17 @@ bench: $(READY) build/deepctr/.ready build/torch/.ready
 bench-extremes: $(READY) build/deepctr/.ready
 	$(BIN)/python benchmarks/extremes.py $(DEEPCTR)
 
-# cluster, databases, defaults, embeddings, files, l2, recommend, scoring, serve, zoo
+bench-defaults: $(READY) build/tabular/.ready
+	$(BIN)/python benchmarks/defaults.py --peers-python build/tabular/bin/python $(BENCH_ARGS)
+
+# Any other script of benchmarks/
 bench-%: $(READY)
 	PYTHONPATH=tests $(BIN)/python benchmarks/$*.py $(BENCH_ARGS)
 
 lock: | $(UV)
 	$(LOCK) --universal --all-extras pyproject.toml -o requirements.lock
 	$(LOCK) benchmarks/peers/deepctr.in -o benchmarks/peers/deepctr.lock
+	$(LOCK) benchmarks/peers/tabular.in -o benchmarks/peers/tabular.lock
 
 clean:
 	rm -rf $(VENV) build dist .mypy_cache .pytest_cache .ruff_cache .hypothesis

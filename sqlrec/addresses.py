@@ -1,8 +1,8 @@
 """Tells a file's path from a mistyped address, which may hold a password."""
 
+import os
 import re
 import shlex
-from pathlib import Path
 from urllib.parse import quote, urlencode
 
 from sqlrec_runtime.errors import Error
@@ -11,10 +11,11 @@ from sqlrec_runtime.paths import full_path
 _KEYWORDS = re.compile(
     r"\s*(host|hostaddr|port|dbname|user|password|sslmode|service)\s*=[^;]*(\s\w+\s*=.*)?", re.S
 )
+_SCHEMES = "postgres(ql)?|mysql|mariadb|clickhouse|hive|maxcompute|spark|sc|s3|oss"
 _NO_PATH = re.compile(
-    r"(?i)(^|[\s;])(password|pwd|server|driver|data source)\s*="  # ODBC's and ADO's strings
-    r"|^(postgres(ql)?|mysql|mariadb|s3|oss)(\+\w+)?:?[/\\]{2}"  # A URL without its colon
-    r"|^(postgres(ql)?|mysql|mariadb|s3|oss)(\+\w+)?:"  # Or without its slashes
+    r"(?i)(^|[\s;])(password|pwd|token|server|driver|data source)\s*="  # ODBC's and ADO's strings
+    rf"|^({_SCHEMES})(\+\w+)?:?[/\\]{{2}}"  # A URL without its colon
+    rf"|^({_SCHEMES})(\+\w+)?:"  # Or without its slashes
     r"|^[^/@]*(:/|//)?[^/:@]*:.*@"  # user:password@
     r"|^[^/:@]+/[^/@]+@[^/]+:\d+"  # Oracle's user/password@host:port
 )
@@ -24,11 +25,15 @@ def data_source_address(text: str) -> str:
     """A URL, or a path that keeps its meaning when the working folder changes."""
     if _KEYWORDS.fullmatch(text) and not _exists(text):
         return _postgres_url(text)
-    return _anchored(text, "data source", "postgresql://user:password@host:5432/database")
+    return _anchored(text, "data source", "postgresql://user:…@host:5432/database")
 
 
 def store_address(text: str) -> str:
     return _anchored(text, "model store", "s3://bucket/prefix or oss://bucket/prefix")
+
+
+def stage_address(text: str) -> str:
+    return _anchored(text, "stage", "s3://bucket/prefix or oss://bucket/prefix")
 
 
 def _anchored(text: str, what: str, example: str) -> str:
@@ -37,7 +42,7 @@ def _anchored(text: str, what: str, example: str) -> str:
     if (_NO_PATH.search(text) or "://" in text) and not _exists(text):
         raise Error(
             f"The {what} looks like a mistyped address, which is not shown because it may hold a "
-            f"password. Write it as {example}, or start a path with ./".replace(":password", ":…")
+            f"password. Write it as {example}, or start a path with ./"
         )
     return str(full_path(text))
 
@@ -53,9 +58,10 @@ def _postgres_url(keywords: str) -> str:
             "spaces, or write a postgresql:// URL."
         ) from None
     user, password, name = (quote(settings.pop(k, ""), "") for k in ("user", "password", "dbname"))
-    login = f"{user}{f':{password}' * bool(password)}@" if user or password else ""
+    login = f"{user}:{password}@" if password else user and f"{user}@"
     return f"postgresql://{login}/{name}?{urlencode(settings)}".removesuffix("?")
 
 
 def _exists(text: str) -> bool:
-    return len(text) < 255 and Path(text).exists()
+    # Path.exists can raise, as for a long name, with a message that would show the password.
+    return os.path.exists(text)  # noqa: PTH110

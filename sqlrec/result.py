@@ -23,9 +23,10 @@ class Result:
         self._table = table
         self.message = message
         self.truncated = truncated  # More rows exist than a shell asked for.
-        self.chart: Callable[[list[dict[str, Any]]], str] | None = (
-            None  # SVG of its rows, in Jupyter
-        )
+        # If set, a narrow terminal leaves out later columns, rather than show rows as blocks.
+        self.main_columns: int | None = None
+        # Draws its rows as SVG, for Jupyter
+        self.chart: Callable[[list[dict[str, Any]]], str] | None = None
 
     @classmethod
     def of(cls, rows: list[dict[str, Any]], types: dict[str, pa.DataType] | None = None) -> Result:

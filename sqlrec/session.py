@@ -10,7 +10,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -34,9 +34,10 @@ from sqlrec_runtime.spec.events import Event, Listener, Notice
 if TYPE_CHECKING:
     from sqlrec.result import Result
     from sqlrec.statements.context import Context
+    from sqlrec.statements.stage_area import StageArea
 
 Variables = Mapping[str, object] | None
-_RESTARTS = 10
+_RESTARTS = 10  # Of a statement whose model's version is dropped while it runs
 
 
 class Session:
@@ -45,7 +46,7 @@ class Session:
     def __init__(self, settings: Settings, listener: Listener | None = None) -> None:
         self.settings = settings
         self.listener: Listener = _print_notice if listener is None else listener
-        self._source = DataSource.parse(settings.data_source)
+        self._source = DataSource.parse(settings.data_source, settings.home)
         self._database: Database | None = None
         self._worker = Worker()
         self._closed = False
@@ -145,6 +146,8 @@ class Session:
                     f"{program} exists, and may hold edits. Remove it, or compile elsewhere."
                 )
         context, programs = replace(self._context(None), compiling=True, resumable=True), []
+        if self.settings.stage is not None:
+            self._emit(Notice("A compiled program has its rows beside it, and not in the stage."))
         if not isinstance(self.database, Transactional):
             raise Error("Compiling must undo the plain SQL that it runs, and this database cannot.")
         with self._turn, self.database.rehearsal():
@@ -196,16 +199,23 @@ class Session:
     ) -> Result:
         context = replace(self._context(max_rows), resumable=attempt is not None)
         with ExitStack() as held:
+            # The folder and the area are made at their first use, since many statements need none.
             folder = cache(lambda: held.enter_context(scratch_folder(self.settings.jobs)))
+            if self.settings.stage is not None:
+                area = cache(lambda: held.enter_context(self._stage_area(attempt)))
+                context = replace(context, area=area)
+                if attempt and attempt.is_prepared:  # So that nobody takes its rows for abandoned
+                    area()
             for _ in range(_RESTARTS):
                 try:
-                    return self._try(statement, context, attempt, folder)
+                    return self._run_once(statement, context, attempt, folder)
                 except Error as error:
                     if (attempt and attempt.is_prepared) or not context.lost_its_model(error):
                         raise
-            return self._try(statement, context, attempt, folder)
+                context.chosen.clear()
+            return self._run_once(statement, context, attempt, folder)
 
-    def _try(
+    def _run_once(
         self,
         statement: syntax.Statement,
         context: Context,
@@ -223,9 +233,16 @@ class Session:
         program = attempt.prepare(steps, context) if attempt else steps.prepare(context, place)
         if attempt and attempt.launch:
             return steps.publish(context, place, attempt.launch(context.emit))
-        job, alone = attempt.id if attempt else None, steps.needs_new_process
-        with self._worker.running(program, job, context.emit, alone) as running:
+        job = attempt.id if attempt else None
+        with self._worker.running(program, job, context.emit, steps.needs_new_process) as running:
             return steps.finish(context, place, running)
+
+    def _stage_area(self, attempt: Attempt | None) -> AbstractContextManager[StageArea]:
+        """A job's training keeps its rows for a later attempt, until the job discards them."""
+        from sqlrec.statements.stage_area import StageArea
+
+        area = StageArea(str(self.settings.stage), attempt.id if attempt else None, self._emit)
+        return area.held(self.settings.jobs, lambda: bool(attempt and attempt.is_prepared))
 
     def _frames(self, name: str) -> HoldsFrames:
         if not isinstance(self.database, HoldsFrames):
@@ -259,10 +276,11 @@ class Session:
 
 
 def _has_program(statement: syntax.Statement) -> bool:
+    """A delta is written from the store alone, although its verb has a template."""
     if isinstance(statement, syntax.ExportModel):
-        from sqlrec.compiler.check import check_export
+        from sqlrec.compiler.check import export_options
 
-        return check_export(statement).format != "delta"
+        return export_options(statement).format != "delta"
     return _has_template(statement)
 
 

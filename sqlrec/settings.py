@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sqlrec.addresses import data_source_address, store_address
+from sqlrec.addresses import data_source_address, stage_address, store_address
 from sqlrec_runtime.paths import full_path
 from sqlrec_runtime.store.locations import check_location
 
@@ -20,22 +20,30 @@ class Settings:
     home: Path
     lock_timeout: float = 30.0
     trust_code: bool = False
+    stage: str | None = None  # Without it, a statement's rows are staged under `home`.
 
     def __post_init__(self) -> None:
         check_location(self.models)
+        check_location(self.stage or "", "stage")
 
     @classmethod
     def resolve(
-        cls, data_source: Place = None, models: Place = None, trust_code: bool = False
+        cls,
+        data_source: Place = None,
+        models: Place = None,
+        trust_code: bool = False,
+        stage: Place = None,
     ) -> "Settings":
         home = full_path(os.environ.get("SQLREC_HOME") or ".sqlrec")
         source = _first(data_source, *map(os.environ.get, DATA_SOURCE_VARIABLES))
         store = _first(models, os.environ.get("SQLREC_MODELS"))
+        shared = _first(stage, os.environ.get("SQLREC_STAGE"))
         return cls(
             data_source_address(source) if source else str(home / "data.duckdb"),
             store_address(store) if store else str(home / "models"),
             home,
             trust_code=trust_code,
+            stage=shared and stage_address(shared),
         )
 
     @property

@@ -3,12 +3,20 @@ import signal
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
+import spark_server
+from servers import served, unavailable
 from sqlrec.launch.worker import Worker
 from support import Recorder, Workspace
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 settings.load_profile("seeded")
 # A run started in the background inherits an ignored Ctrl-C, and so would the shells under test.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -18,7 +26,13 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def isolated(tmp_path, monkeypatch):
     """Every test runs in an empty folder, with none of the developer's settings."""
     monkeypatch.chdir(tmp_path)
-    for name in ("SQLREC_HOME", "SQLREC_DATASOURCE", "SQLREC_MODELS", "SQLFLOW_DATASOURCE"):
+    for name in (
+        "SQLREC_HOME",
+        "SQLREC_DATASOURCE",
+        "SQLREC_MODELS",
+        "SQLREC_STAGE",
+        "SQLFLOW_DATASOURCE",
+    ):
         monkeypatch.delenv(name, raising=False)
 
 
@@ -44,9 +58,17 @@ def shared_db(tmp_path_factory, warm_worker):
 
 
 @pytest.fixture(scope="session")
+def spark(tmp_path_factory):
+    """One for the whole run. SQLREC_TEST_SPARK names a home in which to join one that runs."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    home = Path(os.environ.get("SQLREC_TEST_SPARK", shared))
+    yield from served(lambda: spark_server.spark(home))
+
+
+@pytest.fixture(scope="session")
 def real_data():
     folder = os.environ.get("SQLREC_TEST_DATA")
-    if folder and Path(folder, "adult").is_dir():
-        return Path(folder).absolute()
-    message = "SQLREC_TEST_DATA does not name a folder with adult/ and movielens/"
-    return pytest.fail(message) if os.environ.get("CI") else pytest.skip(message)
+    if not (folder and Path(folder, "adult").is_dir()):
+        unavailable("SQLREC_TEST_DATA does not name a folder with adult/ and movielens/")
+    return Path(folder).absolute()

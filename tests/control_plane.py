@@ -4,20 +4,15 @@ import json
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import pytest
 import urllib3
 from kubernetes import client, config
 
+from servers import reserved_port, unavailable
 from support import ROOT, wait_until
-
-
-def unavailable(message):
-    return pytest.fail(message) if os.environ.get("CI") else pytest.skip(message)
 
 
 class ControlPlane:
@@ -69,9 +64,7 @@ def control_plane(folder):
     programs = {name: shutil.which(name, path=path) for name in names}
     if not all(programs.values()):
         unavailable(f"SQLREC_TEST_PROGRAMS does not name a folder with {', '.join(names)}")
-    with ExitStack() as stack:
-        probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(3)]
-        etcd, peers, port = (probe.getsockname()[1] for probe in probes)
+    etcd, peers, port = (reserved_port() for _ in range(3))
     kubeconfig = _write_credentials(folder, port)
 
     with ExitStack() as stack:
@@ -107,7 +100,7 @@ def control_plane(folder):
             service_cluster_ip_range="198.51.100.0/24",
         )
         plane = ControlPlane(kubeconfig)
-        wait_until(plane.is_ready, 60)
+        wait_until(plane.is_ready)
         start(
             "kube-controller-manager",
             kubeconfig=kubeconfig,

@@ -3,46 +3,18 @@
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
 
-import pytest
 import sqlalchemy as sa
 
+from servers import NotInstalledError, program, reserved_port
+
 PASSWORD = "pa55-w0rd.s3cr3t"
-_PROGRAMS = Path(__file__).parents[1] / "build/servers/bin"
 IS_ROOT = os.geteuid() == 0
-
-
-class NotInstalledError(Exception):
-    pass
-
-
-def program(name):
-    """From the folder in SQLREC_TEST_PROGRAMS, where .ci/run installs conda-forge's programs."""
-    path = Path(os.environ.get("SQLREC_TEST_PROGRAMS", _PROGRAMS), name).absolute()
-    if not path.is_file():
-        raise NotInstalledError(f"SQLREC_TEST_PROGRAMS names no folder with {name}")
-    return path
-
-
-def served(start):
-    """For a fixture. In CI, a missing server is a failure."""
-    try:
-        with start() as server:
-            yield server
-    except NotInstalledError as error:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def administer(url, *statements):
@@ -61,7 +33,7 @@ def postgres():
     programs = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")) or [shutil.which("initdb")]
     if programs[-1] is None:
         raise NotInstalledError("PostgreSQL is not installed")
-    tools, port = Path(programs[-1]).parent, free_port()
+    tools, port = Path(programs[-1]).parent, reserved_port()
     account = {"user": "postgres"} if IS_ROOT else {}  # It refuses to run as root.
     with tempfile.TemporaryDirectory() as folder:
         if IS_ROOT:
@@ -92,7 +64,7 @@ def mariadb():
     server = shutil.which("mariadbd", path=f"{os.environ['PATH']}:/usr/sbin")
     if server is None:
         raise NotInstalledError("MariaDB is not installed")
-    port = free_port()
+    port = reserved_port()
     with tempfile.TemporaryDirectory() as folder:
         common = ["--no-defaults", f"--datadir={folder}/data", *["--user=root"] * IS_ROOT]
         subprocess.run(
@@ -117,7 +89,7 @@ def pgbouncer(postgres_url):
     server = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
     if server is None:
         raise NotInstalledError("PgBouncer is not installed")
-    port, account = free_port(), {"user": "postgres"} if IS_ROOT else {}
+    port, account = reserved_port(), {"user": "postgres"} if IS_ROOT else {}
     with tempfile.TemporaryDirectory() as folder:
         if IS_ROOT:
             shutil.chown(folder, "postgres")
@@ -136,7 +108,7 @@ def pgbouncer(postgres_url):
 @contextmanager
 def mysql():
     """Oracle's, set up as cloud providers often have it."""
-    server, port = program("mysqld"), free_port()
+    server, port = program("mysqld"), reserved_port()
     with tempfile.TemporaryDirectory() as folder:
         common = ["--no-defaults", f"--datadir={folder}/data", *["--user=root"] * IS_ROOT]
         subprocess.run([server, *common, "--initialize-insecure"], check=True, capture_output=True)

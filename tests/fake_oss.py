@@ -69,6 +69,10 @@ class FakeOss:
             return 204, {}, b""
         if key not in self.objects:
             return refusal(404, "NoSuchKey")
+        if span := re.fullmatch(r"bytes=(\d+)-(\d+)", headers.get("range", "")):
+            tags, data, _ = self.objects[key]
+            extent = {"Content-Range": f"bytes {span[1]}-{span[2]}/{len(data)}"}
+            return 206, tags | extent, data[int(span[1]) : int(span[2]) + 1]
         return 200, *self.objects[key][:2]
 
     def _store(self, key, data, tags):

@@ -41,10 +41,10 @@ class Server:
 
 
 @contextmanager
-def serving(db, *arguments, token=None, address=":memory:"):
+def serving(db, *arguments, token=None, address=":memory:", program=SQLREC):
     """By default queries run in an empty database, since a test holds its own open."""
     command = [
-        SQLREC,
+        program,
         "serve",
         "--port",
         "0",

@@ -15,10 +15,11 @@ import threading
 import uuid
 from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import parse_qsl, urlencode
 
 import fake_oss
-from database_servers import free_port, program
+from servers import program, reserved_port
 from support import wait_until
 
 LOOPBACK = "127.0.0.1"
@@ -167,11 +168,11 @@ def minio_server():
             connection.request("GET", "/minio/health/cluster")
             return connection.getresponse().status == 200
 
-    binary, port = program("minio"), free_port()
+    binary, port = program("minio"), reserved_port()
     settings = {"MINIO_ROOT_USER": "dummy-s3-key-id", "MINIO_ROOT_PASSWORD": "dummy-s3-secret"}
     settings |= {"MINIO_BROWSER": "off", "MINIO_UPDATE": "off"}
     with tempfile.TemporaryDirectory() as folder:
-        os.makedirs(f"{folder}/data/bucket")  # noqa: PTH103
+        Path(folder, "data/bucket").mkdir(parents=True)
         command = [binary, "server", "--quiet", "--address", f"{LOOPBACK}:{port}", "data"]
         with subprocess.Popen(command, cwd=folder, env=settings | {"HOME": folder}) as process:
             try:

@@ -12,6 +12,7 @@ METADATA = ModelMetadata(
     options={}, summary=[], metrics={"auc": 0.5}, rows=1, steps=1, seconds=1, libraries={},
 )  # fmt: skip
 remote_only = pytest.mark.parametrize("kind", ["s3", "oss"])
+oss_only = pytest.mark.parametrize("kind", ["oss"])
 
 
 def save(store, data=b"weights", name="m"):

@@ -1,10 +1,12 @@
-"""Helpers that several test files share."""
+"""What several test files share."""
 
+import os
 import runpy
+import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +28,10 @@ SELECT n % 40 AS user_id, 'item' || (hash('i' || n) % 10) AS item, sin(n) AS pri
        (n % 2 = 0) != (hash('noise' || n) % 10 = 0) AS clicked
 FROM range(2000) t(n)
 """
+
+
+class Killed(BaseException):
+    """Stands in for SIGKILL: no handler of errors catches it."""
 
 
 class Recorder(list):
@@ -105,6 +111,15 @@ def wait_until(condition, seconds=120):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.05)
     return value
+
+
+@contextmanager
+def paused(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
 
 
 def children_of(pid):

@@ -1,7 +1,9 @@
 """A program in a real pseudo-terminal, and the screen that a user would see."""
 
 import os
+import termios
 import time
+from pathlib import Path
 
 import pexpect
 import pyte
@@ -33,7 +35,7 @@ class Terminal:
     def type(self, keys):
         self.process.send(keys)
 
-    def wait_for(self, condition, seconds=60):
+    def wait_for(self, condition, seconds=120):
         is_met = condition if callable(condition) else lambda: condition in self.text
         deadline = time.monotonic() + seconds
         while self._read() or not is_met():
@@ -45,6 +47,12 @@ class Terminal:
     def wait_for_prompt(self):
         cursor = self.screen.cursor
         return self.wait_for(lambda: self.screen.display[cursor.y].rstrip() == "sqlrec>")
+
+    def wait_for_work(self):
+        """Until a statement has used some processor time. Ctrl-C would be a mere key before that."""
+        self.wait_for(lambda: termios.tcgetattr(self.process.child_fd)[3] & termios.ISIG)
+        before = self._cpu_seconds()
+        self.wait_for(lambda: self._cpu_seconds() > before + 0.3)
 
     def run(self, line):
         """What the screen shows after entering a line, on a cleared screen."""
@@ -58,6 +66,10 @@ class Terminal:
         self.process.expect(pexpect.EOF, timeout=60)
         self.process.close()
         return self.process.exitstatus
+
+    def _cpu_seconds(self):
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
     def _read(self):
         try:

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _LAZY = {
     "train": "sqlrec_runtime.tasks.train",
@@ -14,6 +14,8 @@ _LAZY = {
     "embed": "sqlrec_runtime.tasks.embed",
     "promote": "sqlrec_runtime.tasks.promote",
     "monitor": "sqlrec_runtime.tasks.monitor",
+    "optimize": "sqlrec_runtime.tasks.optimize",
+    "run": "sqlrec_runtime.tasks.run",
     "export": "sqlrec_runtime.tasks.export",
     "Estimator": "sqlrec_runtime.families.network.models.estimator",
     "EstimatorSpec": "sqlrec_runtime.families.network.models.estimator",

@@ -9,7 +9,10 @@ from typing import Any
 
 _SECRET = re.compile(
     r"""(://[^\s:/@'"]{0,256}:)[^\s'"]{1,256}(?=@)"""
-    r"""|(\b(?:password|passwd|pwd)=)[^\s&;'"]+"""
+    r"""|((?:\b(?:password|passwd|pwd)|(?<=[;?&])(?:access_)?token"""
+    # A setting in an address, such as spark.hadoop.fs.s3a.secret.key
+    r"""|(?<=[;?&])[\w.:-]{0,99}(?:secret(?:.?key)?|(?:access|account).?key[\w.-]{0,99}"""
+    r"""|password|[._-]token|authorization))=)[^\s&;'"]+"""
     r"""|(\b(?:password|secret|session_token|identified\s+by)\s+')(?!\{\{\w+\}\}')(?:[^']|'')+""",
     re.IGNORECASE,
 )
@@ -21,6 +24,8 @@ _STORE_KEYS = re.compile(
     r"""(\b(?:s3|oss)://)(?:[^\s/:'"]*:[^\s@'"]*(?=@)|([^\s?'"]*\?)[^\s'"]+)"""
 )
 _SECRET_NAME = re.compile(r"passw|(^|_)(pass|pwd?)$|secret|token$|(access|api)_?key", re.IGNORECASE)
+
+NOT_SAVED = ", so no version was saved"
 
 
 class Error(Exception):
@@ -43,9 +48,8 @@ def is_secret(variable: str, value: str) -> bool:
 def closest(word: str, candidates: Iterable[str], cutoff: float = 0.6) -> str | None:
     by_folded = {candidate.casefold(): candidate for candidate in candidates}
     matches = difflib.get_close_matches(word.casefold()[:200], by_folded, cutoff=cutoff)
-    matches.sort(
-        key=lambda match: sorted(match) != sorted(word.casefold())
-    )  # Swapped letters first
+    # Swapped letters first
+    matches.sort(key=lambda match: sorted(match) != sorted(word.casefold()))
     return by_folded[matches[0]] if matches else None
 
 

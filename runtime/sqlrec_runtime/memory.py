@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import resource
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,11 +15,16 @@ def memory_limit() -> int:
     return limit
 
 
+def resident_memory() -> int:
+    with suppress(OSError):
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # macOS: the peak, in bytes
+
+
 def free_memory() -> int:
     """What this process may still take: its limit less its own pages, or what the machine has left."""
-    free = memory_limit()
+    free = memory_limit() - resident_memory()
     with suppress(OSError):
-        free -= int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
         available = Path("/proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0]
         free = min(free, 1024 * int(available))
     return free

@@ -9,13 +9,20 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Output = TypeVar("Output")
 
-THREADS = min(os.cpu_count() or 1, 4)
+CORES = os.cpu_count() or 1
+# The variable that Arrow, BLAS and XGBoost go by. Spark sets it for each of its tasks.
+_ASKED = os.environ.get("OMP_NUM_THREADS", "")
+THREADS = min(int(_ASKED) if _ASKED.isdecimal() and int(_ASKED) else CORES, 4)
 
 
 def in_order(
-    function: Callable[[Item], Output], items: Iterable[Item], threads: int = THREADS
+    function: Callable[[Item], Output], items: Iterable[Item], threads: int | None = None
 ) -> Generator[Output, None, None]:
     """Like map, with only a few results waiting at a time."""
+    if threads is None and THREADS == 1:
+        yield from map(function, items)
+        return
+    threads = threads or THREADS
     pool = ThreadPoolExecutor(threads)
     waiting: deque[Future[Output]] = deque()
     try:
@@ -32,7 +39,7 @@ def in_order(
 def on_all_cores(
     function: Callable[[Item], Output], items: Sequence[Item]
 ) -> Generator[Output, None, None]:
-    """As `in_order`, for work that multiplies matrices: each thread does its own, without help."""
+    """As `in_order`, for work that multiplies matrices: BLAS starts no further threads."""
     if len(items) < 2:
         yield from map(function, items)
         return

@@ -42,6 +42,11 @@ def emit(event: Event) -> None:
     (_print if _listener is None else _listener)(event)
 
 
+def tell_budget(seconds: float) -> None:
+    """For a training that takes a default time, which the user may not expect."""
+    emit(Notice(f"This may take up to {seconds:,.0f} s. train.seconds sets another limit."))
+
+
 def _print(event: Event) -> None:
     if isinstance(event, Notice):
         print(("Warning: " if event.warning else "") + event.text, file=sys.stderr)

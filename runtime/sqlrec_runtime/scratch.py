@@ -18,7 +18,7 @@ _FULL = ("No space left on device", "Disk quota exceeded")
 
 @contextmanager
 def scratch_folder(jobs: Path | None = None) -> Iterator[Path]:
-    """Under `jobs`, if that can be written, or else in the system's temporary folder."""
+    """A folder for the block: under `jobs` if that can be written, or else a temporary one."""
     parent, prefix, setting = Path(tempfile.gettempdir()), "sqlrec-scratch-", "TMPDIR"
     if jobs is not None:
         with suppress(OSError):

@@ -23,6 +23,7 @@ from sqlrec_runtime import reporting
 from sqlrec_runtime.errors import Error, redact
 from sqlrec_runtime.memory import return_free_memory
 from sqlrec_runtime.spec import events
+from sqlrec_runtime.store.blobs import UnavailableError
 from sqlrec_runtime.store.locations import store_variables
 
 
@@ -78,13 +79,13 @@ def _run(request: dict[str, Any], pipe: TextIO) -> None:
 
 
 def run_program(program: str, send: events.Listener, directory: str = ".") -> None:
-    """Its last event is Finished or Failed."""
+    """Runs a generated program. The last event that is sent is Finished or Failed."""
     try:
         os.chdir(directory)
         with reporting.listening(send):
             runpy.run_path(program, run_name="__main__")
     except Error as error:
-        send(events.Failed(str(error)))
+        send(events.Failed(str(error), may_pass=isinstance(error, UnavailableError)))
     except OSError as error:
         send(events.Failed(f"The worker could not read or write its files: {error}"))
     except Exception as error:

@@ -10,7 +10,7 @@ from sqlrec.language.source import Source
 
 
 class Arguments:
-    """One that is absent or `none` reads as None. A fault points at the last one taken."""
+    """An argument that is absent or `none` reads as None. A fault points at the last one taken."""
 
     def __init__(self, source: Source, call: syntax.Call, usage: str) -> None:
         self.source = source
@@ -69,6 +69,7 @@ class Arguments:
         return "," if value and value.upper() == "COMMA" else value or None
 
     def word(self, choices: Sequence[str]) -> Any:
+        """One of `choices`, also in TensorFlow's spelling, such as tf.zeros_initializer."""
         value = self.value()
         word = str(value).lower().rpartition(".")[2].removesuffix("_initializer")
         if value is not None and word not in choices:

@@ -1,18 +1,29 @@
 """Gives each of the query's columns its part in a training. It needs their names alone."""
 
 import re
-from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from sqlrec.compiler.check import CheckedTrain, missing_label_text
 from sqlrec.compiler.columns import Request, columns_requested
-from sqlrec.compiler.options import at
+from sqlrec.compiler.options import at, blamed_on
+from sqlrec.compiler.training import CheckedTrain, missing_label
 from sqlrec.language import syntax
+from sqlrec.language.source import Source
 from sqlrec_runtime.errors import Error, suggest
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.rules import RETRIEVAL_COLUMNS
+from sqlrec_runtime.spec.settings import TrainSettings
+
+# How specific an entry is. A pattern is * or a regular expression.
+_BY_PATTERN, _BY_PATTERN_IN_A_FUNCTION, _BY_NAME = range(3)
+
+
+class _Claim(NamedTuple):
+    rank: int
+    request: Request
 
 
 @dataclass(frozen=True)
@@ -21,7 +32,7 @@ class Binding:
     # In the query's order, or for a model of events in the statement's. A request without
     # functions leaves the choice to derivation.
     features: list[tuple[str, Request]]
-    time: str | None = None
+    time: str | None
 
     @property
     def columns(self) -> list[str]:
@@ -29,99 +40,164 @@ class Binding:
 
 
 def bind(
-    statement: syntax.Train,
-    checked: CheckedTrain,
-    columns: list[str],
-    base: ModelMetadata | None = None,
+    statement: syntax.Train, checked: CheckedTrain, columns: list[str], base: ModelMetadata | None
 ) -> Binding:
-    source, names = statement.source, ColumnNames(columns)
-    added = RETRIEVAL_COLUMNS if checked.settings.negatives.negatives_from else ()
+    """`base` is the model that a warm start goes on from."""
+    source, settings, names = statement.source, checked.settings, ColumnNames(columns)
     if base is not None:
+        added = RETRIEVAL_COLUMNS if settings.negatives.negatives_from else ()
         with at(source, statement.query):
             names.bind_all(each for each in base.columns if each not in added)
-    model, draws = checked.settings.model_type, checked.settings.negatives.negatives
-    if not statement.labels and base is None and not checked.settings.has_only_positives:
-        raise source.error(missing_label_text(model), statement.into.span)
-    inherited = [
-        syntax.Name(name, span=statement.query.span)
-        for name in (base.label.columns if base else ())
-        if not draws or names.find(name)
-    ]
-    labels = []
-    for name in statement.labels or inherited:
-        with at(source, name):
-            labels.append(names.bind(name.text))
+    labels = _labels(statement, settings, names, base)
     with at(source, statement.model_type, statement.options):
-        ignored, set_aside = _named_by_options(checked, names, labels)
-    candidates = [name for name in columns if name not in {*labels, *ignored, *set_aside}]
+        ignored, set_aside = _named_by_options(settings, names, labels)
+    matcher = _Matcher(source, names, labels, ignored)
+    matcher.withdraw(set_aside)
+    time = _time_column(matcher, checked.requests, base)
+    matcher.withdraw([time] if time else [])
 
-    # Of several entries that take a column into a group, the most specific ones count.
-    claims: dict[str, list[tuple[int, Request]]] = defaultdict(list)
-    crosses = []
-
-    def match(request: Request) -> tuple[bool, list[str]]:
-        with at(source, request.selector):
-            exact, matched = _match(request.selector, names, candidates)
-            for label in set(labels).intersection(matched):
-                raise Error(f"{label} is the label, so it cannot be a feature too.")
-            if ignored.intersection(matched):
-                raise Error(f"{matched[0]} is also in train.ignore. Remove it from one of them.")
-        return exact, matched
-
-    time = base.events.time and names.find(base.events.time) if base and base.events else None
-    for number, request in enumerate(each for each in checked.requests if each.group == "time"):
-        if number or request.functions or len(matched := match(request)[1]) != 1:
-            raise source.error("FOR time takes the name of one column.", request.selector.span)
-        time = matched[0]
-    candidates = [name for name in candidates if name != time]
-
-    for request in (each for each in checked.requests if each.group != "time"):
-        if request.parts:
-            found = [(part, column) for part in request.parts for column in match(part)[1]]
-            if not found:
-                raise source.error("This cross matches no feature column.", request.selector.span)
-            parts = (replace(part, selector=syntax.Name(column)) for part, column in found)
-            crosses.append((found[0][1], replace(request, parts=tuple(parts))))
-            continue
-        exact, matched = match(request)
-        for column in matched:
-            claims[column].append((2 if exact else int(bool(request.functions)), request))
-
+    requests = [each for each in checked.requests if each.group != "time"]
+    claims, crosses = _claims(matcher, requests)
+    # An unlisted column is a feature too, unless it would be unclear which group it belongs to.
     groups = {clause.group.text.lower() for clause in statement.columns if clause.group} - {"time"}
-    unlisted = Request(syntax.Star(span=statement.model_type.span))
-    crossed = set(columns_requested(crosses))
-    for column in candidates if len(groups) < 2 and not draws else ():
-        if column not in crossed:
-            claims.setdefault(column, [(0, unlisted)])
+    if len(groups) < 2 and not settings.negatives.negatives:
+        unlisted = _Claim(_BY_PATTERN, Request(syntax.Star(span=statement.model_type.span)))
+        for column in set(matcher.candidates).difference(columns_requested(crosses)):
+            claims.setdefault(column, [unlisted])
     features = [
-        (column, request)
-        for column in columns
-        for rank, request in claims.get(column, ())
-        if rank == max(other for other, rival in claims[column] if rival.group == request.group)
+        (column, request) for column in columns for request in _winners(claims.get(column, []))
     ] + crosses
     if not features:
         message = "The query has no feature. Select more columns than the label."
         raise source.error(message, statement.query.span)
-    if model.learns_from_events:  # The first column of each side is its id.
+    if settings.model_type.learns_from_events:  # The first column of each side is its id.
         features.sort(key=lambda pair: pair[1].selector.span.start)
     return Binding(labels, features, time)
 
 
+class _Matcher:
+    """Finds the columns that an entry of a COLUMN clause means."""
+
+    def __init__(
+        self, source: Source, names: ColumnNames, labels: list[str], ignored: set[str]
+    ) -> None:
+        self.source, self.names = source, names
+        self._labels, self._ignored = labels, ignored
+        self.candidates = list(names.names)  # What * and patterns choose from
+        self.withdraw([*labels, *ignored])
+
+    def withdraw(self, columns: Iterable[str]) -> None:
+        withdrawn = set(columns)
+        self.candidates = [name for name in self.candidates if name not in withdrawn]
+
+    def is_name(self, selector: syntax.Name | syntax.Star) -> bool:
+        """Quoted text that is no column's name is a pattern."""
+        return isinstance(selector, syntax.Name) and (
+            not selector.quoted or self.names.find(selector.text) is not None
+        )
+
+    def columns(self, selector: syntax.Name | syntax.Star) -> list[str]:
+        if isinstance(selector, syntax.Star):
+            return self.candidates
+        with at(self.source, selector):
+            if not self.is_name(selector):
+                return self._matching(selector.text)
+            column = self.names.bind(selector.text)
+            if column in self._labels:
+                raise Error(f"{column} is the label, so it cannot be a feature too.")
+            if column in self._ignored:
+                raise Error(f"{column} is also in train.ignore. Remove it from one of them.")
+        return [column]
+
+    def _matching(self, text: str) -> list[str]:
+        try:
+            pattern = re.compile(text, re.IGNORECASE)
+        except (re.error, RecursionError, OverflowError) as error:
+            raise Error(f"This is no column's name, nor a regular expression ({error}).") from None
+        if matched := list(filter(pattern.fullmatch, self.candidates)):
+            return matched
+        hint = suggest(text, self.names.names)
+        raise Error(f"No feature column is named {text}, or matches it as a pattern.{hint}")
+
+
+def _labels(
+    statement: syntax.Train, settings: TrainSettings, names: ColumnNames, base: ModelMetadata | None
+) -> list[str]:
+    if not statement.labels and base is None and settings.needs_label:
+        raise missing_label(statement, settings.model_type)
+    inherited = [
+        syntax.Name(name, span=statement.query.span)
+        for name in (base.label.columns if base else ())
+        # train.negatives may have made the label up, and then no query has it.
+        if not settings.negatives.negatives or names.find(name)
+    ]
+    labels = []
+    for name in statement.labels or inherited:
+        with at(statement.source, name):
+            labels.append(names.bind(name.text))
+    return labels
+
+
+def _time_column(
+    matcher: _Matcher, requests: list[Request], base: ModelMetadata | None
+) -> str | None:
+    earlier = base.events.time if base and base.events else None
+    time = earlier and matcher.names.find(earlier)
+    for number, request in enumerate(each for each in requests if each.group == "time"):
+        if number or request.functions or len(found := matcher.columns(request.selector)) != 1:
+            message = "FOR time takes the name of one column."
+            raise matcher.source.error(message, request.selector.span)
+        time = found[0]
+    return time
+
+
+def _claims(
+    matcher: _Matcher, requests: list[Request]
+) -> tuple[dict[str, list[_Claim]], list[tuple[str, Request]]]:
+    """The entries that take each column, and the crosses, each under its first column."""
+    claims: dict[str, list[_Claim]] = {}
+    crosses = []
+    for request in requests:
+        if request.parts:
+            parts = tuple(
+                replace(part, selector=syntax.Name(column))
+                for part in request.parts
+                for column in matcher.columns(part.selector)
+            )
+            if not parts:
+                message = "This cross matches no feature column."
+                raise matcher.source.error(message, request.selector.span)
+            crosses.append((parts[0].column, replace(request, parts=parts)))
+            continue
+        columns = matcher.columns(request.selector)
+        rank = _BY_PATTERN_IN_A_FUNCTION if request.functions else _BY_PATTERN
+        claim = _Claim(_BY_NAME if matcher.is_name(request.selector) else rank, request)
+        for column in columns:
+            claims.setdefault(column, []).append(claim)
+    return claims, crosses
+
+
+def _winners(claims: list[_Claim]) -> list[Request]:
+    """Of several entries that take a column into one group, the most specific count."""
+    return [
+        request
+        for rank, request in claims
+        if rank == max(rival.rank for rival in claims if rival.request.group == request.group)
+    ]
+
+
 def _named_by_options(
-    checked: CheckedTrain, names: ColumnNames, labels: list[str]
+    settings: TrainSettings, names: ColumnNames, labels: list[str]
 ) -> tuple[set[str], set[str]]:
     """The ignored columns, and those that are no features unless listed."""
 
     def bound(option: str, name: str) -> str:
-        try:
+        with blamed_on(option):
             column = names.bind(name)
-        except Error as error:
-            raise OptionError(option, str(error)) from None
         if column in labels and option not in ("validation.by", "validation.segment"):
             raise OptionError(option, f"{column} is the label, so it cannot be in {option}.")
         return column
 
-    settings = checked.settings
     others = {
         "train.weight": settings.train.weight,
         "model.weight_column": settings.task.weight_column,
@@ -136,24 +212,3 @@ def _named_by_options(
         if settings.ranks:  # A query's own id says nothing within it.
             others["validation.group"] = group
     return ignored, {bound(option, name) for option, name in others.items() if name is not None}
-
-
-def _match(
-    selector: syntax.Name | syntax.Star, names: ColumnNames, candidates: list[str]
-) -> tuple[bool, list[str]]:
-    """Whether the selector is one column's name, and the columns that it takes."""
-    if isinstance(selector, syntax.Star):
-        return False, candidates
-    if not selector.quoted or names.find(selector.text):
-        return True, [names.bind(selector.text)]
-    try:
-        pattern = re.compile(selector.text, re.IGNORECASE)
-    except (re.error, RecursionError, OverflowError) as error:
-        raise Error(f"This is no column's name, nor a regular expression ({error}).") from None
-    matched = [name for name in candidates if pattern.fullmatch(name)]
-    if not matched:
-        hint = suggest(selector.text, names.names)
-        raise Error(
-            f"No feature column is named {selector.text}, or matches it as a pattern.{hint}"
-        )
-    return False, matched

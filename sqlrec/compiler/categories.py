@@ -9,7 +9,7 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.columns import Bins, Category, Hashed, Indexed, Number, SimpleCategory
 from sqlrec_runtime.spec.events import Listener, Notice
 
-_EXACT_FLOATS = {"FLOAT": 2.0**24, "DOUBLE": 2.0**53}
+_EXACT_FLOATS = {"FLOAT": 2.0**24, "DOUBLE": 2.0**53}  # Up to here, each holds every integer.
 
 
 def category_of(

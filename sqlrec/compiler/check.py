@@ -1,39 +1,26 @@
-"""Checks what needs no database and no store: the names and values of models and options."""
+"""Checks what needs no database and no store: the names and values of models and options.
 
-import re
-from contextlib import suppress
-from dataclasses import dataclass, field
+language/verbs.py names each statement's check. Some return notices.
+"""
+
 from pkgutil import resolve_name
 from typing import Any
 
-from sqlrec.compiler.columns import Request, read_requests
-from sqlrec.compiler.options import at, option_values
+from sqlrec.compiler.command import check_command
+from sqlrec.compiler.optimization import check_problem
+from sqlrec.compiler.options import at, model_ref, option_values
+from sqlrec.compiler.training import check_train
 from sqlrec.language import syntax
-from sqlrec.language.limits import MAX_COLUMNS
-from sqlrec.language.source import Source
 from sqlrec.language.verbs import verb_of
-from sqlrec_runtime.errors import Error, require_extra
-from sqlrec_runtime.spec.catalog import find_model
-from sqlrec_runtime.spec.declaration import OptionError
+from sqlrec_runtime.errors import require_extra
+from sqlrec_runtime.spec.declaration import OptionError, names_in
 from sqlrec_runtime.spec.explainers import check_explainer
 from sqlrec_runtime.spec.groups import STATEMENT_GROUPS, statement_settings
 from sqlrec_runtime.spec.ignored_options import ignored_options
 from sqlrec_runtime.spec.models import ModelType
-from sqlrec_runtime.spec.options import ExportOptions
 from sqlrec_runtime.spec.rules import Rules
-from sqlrec_runtime.spec.search_checks import own_space
-from sqlrec_runtime.spec.settings import TrainSettings
-from sqlrec_runtime.store.references import ModelRef, parse_alias
-
-_SIDES = ("user", "item", "time")
-
-
-@dataclass(frozen=True)
-class CheckedTrain:
-    settings: TrainSettings
-    values: dict[str, Any]
-    into: ModelRef
-    requests: list[Request] = field(default_factory=list)
+from sqlrec_runtime.spec.verb_options import ExportOptions
+from sqlrec_runtime.store.references import parse_alias
 
 
 def check(statement: syntax.Statement) -> list[str]:
@@ -63,12 +50,6 @@ def check_versions(statement: syntax.ShowVersions) -> None:
         raise statement.source.error("SHOW VERSIONS takes a name without @.", statement.model.span)
 
 
-def _notices(values: dict[str, Any], model: ModelType | None = None) -> list[str]:
-    return [
-        f"{name} has no effect here: {why}." for name, why in ignored_options(values, model).items()
-    ]
-
-
 def check_scoring(statement: Any) -> list[str]:
     """For any statement that runs a stored model on a query's rows."""
     source, verb = statement.source, type(statement).__name__.upper()
@@ -76,7 +57,8 @@ def check_scoring(statement: Any) -> list[str]:
     with at(source, statement.model, statement.options):
         statement_settings(verb, STATEMENT_GROUPS[verb][0][1], values)
     check_model(statement)
-    return _notices(values)
+    taken = names_in(STATEMENT_GROUPS[verb])
+    return _notices({name: value for name, value in values.items() if name not in taken})
 
 
 def check_predict(statement: syntax.Predict) -> list[str]:
@@ -88,12 +70,10 @@ def check_predict(statement: syntax.Predict) -> list[str]:
 
 def check_lists(statement: syntax.Recommend | syntax.Evaluate | syntax.Promote) -> list[str]:
     notices, source = check_scoring(statement), statement.source
-    rankers = list(
-        filter(None, getattr(statement, "rankers", [getattr(statement, "ranker", None)]))
-    )
+    rankers = _rankers_of(statement)
     for name in rankers:
         model_ref(source, name)
-        if getattr(statement, "similar", False):
+        if isinstance(statement, syntax.Recommend) and statement.similar:
             raise source.error(
                 "SIMILAR has no user for a ranker to read. Leave THEN out.", name.span
             )
@@ -130,8 +110,39 @@ def check_promote(statement: syntax.Promote) -> list[str]:
     return notices
 
 
-def check_exporting(statement: syntax.ExportModel) -> None:
-    check_export(statement)
+def check_optimize(statement: syntax.Maximize | syntax.Minimize) -> list[str]:
+    return check_problem(statement).notices
+
+
+def check_run(statement: syntax.Run) -> list[str]:
+    arguments, image = check_command(statement), statement.image.text
+    ignored = arguments.ignored if arguments else {}
+    notices = [f"--{name} has no effect here: {why}." for name, why in ignored.items()]
+    if image.lower() != "local":
+        notices.append(f"The image {image} has no effect here: the program runs on this machine.")
+    return notices
+
+
+def check_export(statement: syntax.ExportModel) -> None:
+    export_options(statement)
+
+
+def export_options(statement: syntax.ExportModel) -> ExportOptions:
+    source = statement.source
+    model_ref(source, statement.model)
+    with at(source, statement.model, statement.options):
+        options = statement_settings(
+            "EXPORT", ExportOptions, option_values(source, statement.options)
+        )
+        if options.since is not None and options.format != "delta":
+            raise OptionError("export.since", "export.since needs export.format = delta.", False)
+    return options
+
+
+def _rankers_of(statement: syntax.Statement) -> list[syntax.Name]:
+    if isinstance(statement, syntax.Recommend):
+        return [statement.ranker] if statement.ranker else []
+    return list(filter(None, statement.rankers)) if isinstance(statement, syntax.Evaluate) else []
 
 
 def _check_write(statement: syntax.Predict, values: dict[str, Any]) -> None:
@@ -146,100 +157,7 @@ def _check_write(statement: syntax.Predict, values: dict[str, Any]) -> None:
         )
 
 
-def check_export(statement: syntax.ExportModel) -> ExportOptions:
-    source = statement.source
-    model_ref(source, statement.model)
-    with at(source, statement.model, statement.options):
-        options = statement_settings(
-            "EXPORT", ExportOptions, option_values(source, statement.options)
-        )
-        if options.since is not None and options.format != "delta":
-            raise OptionError("export.since", "export.since needs export.format = delta.", False)
-    return options
-
-
-def check_train(statement: syntax.Train) -> CheckedTrain:
-    source = statement.source
-    with at(source, statement.model_type, statement.options):
-        model_type = find_model(statement.model_type.text)
-        values = option_values(source, statement.options)
-        settings = _read_settings(model_type, values, statement.warm_start is not None)
-        for name in settings.space.keys() & values.keys():
-            raise OptionError(name, f"{name} is both set and searched. Remove one.", False)
-        if space := own_space(settings, values, statement.warm_start is not None):
-            values |= space
-            settings = _read_settings(model_type, values, statement.warm_start is not None)
-        model_type.check_installed()
-        if (first_stage := settings.negatives.negatives_from) is not None:
-            try:
-                ModelRef.parse(first_stage)
-            except Error as error:
-                raise OptionError("train.negatives_from", str(error)) from None
-    draws = settings.negatives.negatives is not None
-    requests = read_requests(source, statement.columns, [*model_type.groups, *_SIDES * draws])
-    needed = {"item"} if first_stage else {"user", "item"}
-    if draws and not needed <= {each.group for each in requests}:
-        message = (
-            "train.negatives needs each column on a side: COLUMN … FOR user COLUMN … FOR item."
-        )
-        raise source.error(message, statement.model_type.span)
-    if draws and statement.labels[1:]:
-        raise source.error(
-            "train.negatives goes with one label, or none.", statement.labels[1].span
-        )
-    into = model_ref(source, statement.into)
-    if not into.is_bare:
-        message = "INTO takes a name without @: each training adds the next version."
-        raise source.error(message, statement.into.span)
-    if statement.warm_start is not None and (
-        model_type.learns_from_events or model_type.tunes_itself
-    ):
-        message = f"{model_type.name} is fitted anew on all its rows each time. Leave USING out."
-        raise source.error(message, statement.warm_start.span)
-    if statement.warm_start is not None:
-        model_ref(source, statement.warm_start)
-    elif not statement.labels and not settings.has_only_positives:
-        raise source.error(missing_label_text(model_type), statement.into.span)
-    else:
-        _check_columns(statement, model_type, requests)
-    if len({label.text.lower() for label in statement.labels}) < len(statement.labels):
-        raise source.error("A label is named twice.", statement.labels[-1].span)
-    if len(statement.labels) > 1 and not model_type.takes_several_labels:
-        raise source.error(
-            f"{model_type.name} takes one label. MMoE takes several.", statement.labels[1].span
-        )
-    return CheckedTrain(settings, values, into, requests)
-
-
-def _check_columns(statement: syntax.Train, model: ModelType, requests: list[Request]) -> None:
-    groups, has_history = {each.group for each in requests}, any(each.share for each in requests)
-    if message := model.column_fault(groups, has_history):
-        raise statement.source.error(message, statement.model_type.span)
-
-
-def _read_settings(model: ModelType, values: dict[str, Any], inherits: bool) -> TrainSettings:
-    """The arguments of an optimizer or loss that is inherited are checked once it is known."""
-    if inherits:
-        with suppress(OptionError):
-            return TrainSettings.read(model, values)
-        values = {
-            k: v
-            for k, v in values.items()
-            if not re.match(r"((range|choice)\.)?\w*(optimizer|loss)\.", k)
-        }
-    return TrainSettings.read(model, values)
-
-
-def missing_label_text(model: ModelType) -> str:
-    return f"{model.name} needs a label. Add LABEL and its column before INTO."
-
-
-def model_ref(source: Source, name: syntax.Name) -> ModelRef:
-    with at(source, name):
-        return ModelRef.parse(name.text)
-
-
-def check_column_count(source: Source, query: syntax.Query, columns: list[str]) -> None:
-    if len(columns) > MAX_COLUMNS:
-        message = f"The query has {len(columns):,} columns, and the limit is {MAX_COLUMNS:,}."
-        raise source.error(f"{message} Select fewer, or pack numbers into lists.", query.span)
+def _notices(values: dict[str, Any], model: ModelType | None = None) -> list[str]:
+    return [
+        f"{name} has no effect here: {why}." for name, why in ignored_options(values, model).items()
+    ]

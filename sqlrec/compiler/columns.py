@@ -32,7 +32,8 @@ USAGE = {
     "SEQUENCE": "SEQUENCE(source, length [, share = column])",
 }
 _SOURCES = ("DENSE", "SPARSE")
-_ID_LISTS = (*_SOURCES, "CATEGORY", "CATEGORY_ID", "CATEGORY_HASH")
+_IDS = ("CATEGORY", "CATEGORY_ID", "CATEGORY_HASH")
+_ID_LISTS = (*_SOURCES, *_IDS)
 _CROSSABLE = (*_ID_LISTS, "WEIGHTED_CATEGORY", "BUCKET")
 _CATEGORIES = (*_CROSSABLE, "SEQ_CATEGORY_ID", "CROSS")
 _NUMBER_TYPES = ("int", "float", "int32", "int64", "float32", "float64")
@@ -64,7 +65,7 @@ class Request:
 
     @property
     def column(self) -> str:
-        """Of a cross's part that has been bound."""
+        """The name of a cross's part, once binding has replaced any pattern."""
         assert isinstance(self.selector, syntax.Name)
         return self.selector.text
 
@@ -159,7 +160,9 @@ def _cross(arguments: Arguments) -> Request:
 def _bucket(arguments: Arguments) -> Request:
     inner, value = _inner(arguments, ["DENSE"]), arguments.value()
     if value is None:
-        bins = arguments.count("boundaries, or count = n", True, _MAX_BINS, keyword="count")
+        bins = arguments.count(
+            "boundaries, or count = n", required=True, limit=_MAX_BINS, keyword="count"
+        )
         if bins == 1:
             raise arguments.fault("One bin says nothing.")
         return replace(inner, bins=bins)
@@ -187,7 +190,7 @@ def _sequence(arguments: Arguments) -> Request:
     inner = _inner(arguments, _ID_LISTS)
     length = arguments.count("the length", required=True, limit=MAX_SEQUENCE)
     share = arguments.value("share")
-    if share is not None and (not isinstance(share, str) or inner.uses(*_ID_LISTS[2:])):
+    if share is not None and (not isinstance(share, str) or inner.uses(*_IDS)):
         raise arguments.fault("share names a column, whose category the sequence then takes.")
     return replace(inner, length=length, share=share)
 

@@ -3,8 +3,8 @@
 import re
 from collections import Counter
 from dataclasses import replace
+from typing import Any
 
-from sqlrec.compiler.adapt import with_owner
 from sqlrec.compiler.categories import category_of, dense
 from sqlrec.compiler.columns import Request, columns_requested
 from sqlrec.compiler.options import at
@@ -28,13 +28,14 @@ from sqlrec_runtime.spec.columns import (
     SimpleCategory,
 )
 from sqlrec_runtime.spec.events import Listener, Notice
+from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.spec.sql import quote_text
 
 _MAX_BINS = 64
 _ROWS_PER_BIN = 50
 _REPEATS = 5  # Integers that typically occur this often are worth a row each.
-_ROWS_TO_TELL = 100
+_ROWS_TO_TELL = 100  # Among fewer, any column may happen to be unique.
 _SEASON_DAYS = 90
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _ID_WORD = re.compile(
@@ -55,18 +56,21 @@ def derive_features(
     emit: Listener,
     inherited: list[Feature] | None = None,
 ) -> list[Feature]:
+    """`inherited` are a warm start's features, whose embeddings a sequence may share."""
     deriver = _Deriver(profiler, columns_requested(requests), settings, emit)
     found: list[tuple[Feature, Request]] = []
     sizes = Counter(request.group for _, request in requests)
     for column, request in requests:
-        is_side = request.group in ("user", "item") and sizes[request.group] == 1
+        is_whole_side = request.group in ("user", "item") and sizes[request.group] == 1
         with at(source, request.selector):
-            found += [(each, request) for each in deriver.features(column, request, is_side)]
-    features: dict[str, Feature] = {}
+            found += [(each, request) for each in deriver.features(column, request, is_whole_side)]
+    features: dict[str, Feature] = {}  # By their repr, so that equal ones count once
     for feature, request in found:
         with at(source, request.selector):
             if isinstance(feature, Embedding) and feature.share is not None:
-                feature = with_owner(feature, inherited or [each for each, _ in found], request.dim)
+                feature = _with_owner(
+                    feature, inherited or [each for each, _ in found], request.dim
+                )
             if feature.group not in settings.model_type.groups:  # A side, for train.negatives
                 feature = replace(feature, group=DEFAULT_GROUP)
             features |= {repr(each): each for each in settings.adapted(feature)}
@@ -82,6 +86,37 @@ def derive_features(
     return list(features.values())
 
 
+def _with_owner(sequence: Embedding, features: list[Feature], dim: int | None) -> Embedding:
+    """A sequence takes the category and the dim of the column that it shares."""
+    assert sequence.share is not None
+    owners = {
+        each.column: each
+        for each in reversed(features)
+        if isinstance(each, Embedding)
+        and each.share is None
+        and each.category.type in ("category", "hashed", "indexed")
+    }
+    name = ColumnNames(owners).find(sequence.share)
+    if name is None:
+        raise Error(
+            f"{sequence.column} shares {sequence.share}, which is no category of this model. "
+            f"Select it, and list it as CATEGORY({sequence.share})."
+        )
+    owner, ids = owners[name], sequence.category
+    if dim not in (None, owner.dim):
+        raise Error(
+            f"{sequence.column} shares {name}, whose dim is {owner.dim}. Leave its own out."
+        )
+    assert isinstance(ids, Category)
+    layout: dict[str, Any] = {
+        "column": ids.column,
+        "pooled": ids.pooled,
+        "delimiter": ids.delimiter,
+        "pairs": ids.pairs,
+    }
+    return replace(sequence, category=replace(owner.category, **layout), dim=owner.dim, share=name)
+
+
 class _Deriver:
     def __init__(
         self, profiler: Profiler, columns: list[str], settings: TrainSettings, emit: Listener
@@ -91,11 +126,14 @@ class _Deriver:
         self._settings = settings
         self._emit = emit
 
-    def features(self, column: str, request: Request, is_side: bool) -> list[Feature]:
+    def features(self, column: str, request: Request, is_whole_side: bool) -> list[Feature]:
+        """A column that is all of FOR user or FOR item is that side's id, whatever its name."""
         profile = self._profile(column)
-        if not (is_side or request.parts or request.uses("DENSE", "BUCKET", "SPARSE")):
+        if not request.functions and (own := self._settings.own_features(column)):
+            return own
+        if not (is_whole_side or request.parts or request.uses("DENSE", "BUCKET", "SPARSE")):
             self._warn_if_unique(profile)
-        if is_side and profile.whole and not profile.is_list and not request.functions:
+        if is_whole_side and profile.whole and not profile.is_list and not request.functions:
             return [self._embedded(self._category(profile, request), request)]
         if not request.functions:
             return self._derived(profile, request)
@@ -137,9 +175,14 @@ class _Deriver:
                 self._emit(Notice(f"{text} Select its fields as columns in the query."))
             elif profile.delimiter_hint or profile.is_spaced:
                 self._hint_at_sparse(profile)
+            elif profile.is_numbers and not profile.is_integers and profile.longest == 1:
+                text = f"{name} holds numbers as text, so each is taken as an id."
+                self._emit(Notice(f"{text} If they are amounts, cast the column in the query."))
             return [self._embedded(Category(name, pooled=profile.is_list), request)]
         if profile.kind in (Kind.MOMENT, Kind.TIME):
-            return [self._embedded(Calendar(name, part), request) for part in _parts(profile)]
+            return [
+                self._embedded(Calendar(name, part), request) for part in _calendar_parts(profile)
+            ]
         if profile.whole and named_like_an_id(name):
             return [self._embedded(self._category(profile, request), request)]
         if not self._settings.embeds:
@@ -208,7 +251,7 @@ def is_vector(profile: Profile) -> bool:
     return profile.is_numbers and same_length and profile.longest > 1
 
 
-def _parts(profile: Profile) -> list[CalendarPart]:
+def _calendar_parts(profile: Profile) -> list[CalendarPart]:
     if profile.kind is Kind.TIME:
         return ["hour"]
     parts: list[CalendarPart] = ["weekday", "hour"] if profile.has_times else ["weekday"]

@@ -1,4 +1,4 @@
-"""Holds what a warm start's statement says against the model that it goes on from."""
+"""The features and the label of a warm start, whose statement must agree with the old model."""
 
 from dataclasses import replace
 

@@ -16,12 +16,13 @@ from sqlrec_runtime.spec.options import MAX_CLASSES
 from sqlrec_runtime.spec.settings import TrainSettings
 
 _MAX_INTEGER_CLASSES = 20
-_NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _POSITIVE = re.compile(r"1|t(rue)?|y(es)?|pos(itive)?|click(ed)?|liked?|buy|bought")
 _NEGATIVE = re.compile(r"0|-1|f(alse)?|neg(ative)?|skip(ped)?|n|none|(no|not|non)([ _-].*)?")
 
 
 def derive_labels(profiler: Profiler, columns: list[str], settings: TrainSettings) -> Label:
+    if settings.own_label is not None:
+        return settings.own_label
     if not settings.has_only_positives or (columns and settings.purpose == "regressor"):
         labels = [_derive_label(profiler, column, settings) for column in columns]
         if len(labels) > 1 and any(label.size > 1 for label in labels):
@@ -47,7 +48,7 @@ def derive_labels(profiler: Profiler, columns: list[str], settings: TrainSetting
 
 
 def _derive_label(profiler: Profiler, column: str, settings: TrainSettings) -> Label:
-    label = _derived(profiler, column, settings)
+    label = _from_values(profiler, column, settings)
     if settings.loss is not None and label.task not in LOSSES[settings.loss].tasks:
         raise OptionError(
             "model.loss", f"{settings.loss} does not suit the {label.task} label {column}."
@@ -55,12 +56,12 @@ def _derive_label(profiler: Profiler, column: str, settings: TrainSettings) -> L
     return label
 
 
-def _derived(profiler: Profiler, column: str, settings: TrainSettings) -> Label:
+def _from_values(profiler: Profiler, column: str, settings: TrainSettings) -> Label:
     profile = profiler.describe(column)
     if (size := settings.task.label_dimension) is not None:
         return _vector(profile, size, settings)
     if profile.is_list or profile.kind in (Kind.MOMENT, Kind.TIME, Kind.OTHER):
-        hint = " For several numbers, set model.label_dimension." * profile.is_list
+        hint = " For several numbers, set model.label_dimension." if profile.is_list else ""
         raise Error(
             f"The label {column} is {profile.type}. It must be a number, text or boolean.{hint}"
         )
@@ -102,7 +103,7 @@ def _merged(counts: dict[LabelValue, int]) -> dict[LabelValue, int]:
 
 
 def with_earlier_positives(label: Label, earlier: list[Label], settings: TrainSettings) -> Label:
-    """Which of two words is the positive class may hang on their counts, and must not flip."""
+    """Keeps the last version's positive class, which new counts of two words could flip."""
     if settings.train.positive_label is not None or settings.task.label_vocabulary:
         return label
     orders = {(each.column.lower(), frozenset(each.classes)): each.classes for each in earlier}
@@ -128,43 +129,6 @@ def _vector(profile: Profile, size: int, settings: TrainSettings) -> Label:
     return Label(profile.name, "regression", size=size)
 
 
-def describe_label(label: Label, settings: TrainSettings) -> str:
-    if label.task == "several":
-        return " ".join(describe_label(part, settings) for part in label.parts)
-    if count := settings.negatives.negatives:
-        source = settings.negatives.negatives_from
-        how = f"among the candidates of {source}" if source else "by popularity"
-        return f"Each positive row gets up to {count} negatives, drawn {how}."
-    if label.task == "retrieval":
-        rows = (
-            f"Each row whose {label.column} is {spelled(label.classes[1])}"
-            if label.column
-            else "Each row"
-        )
-        if settings.model_type.learns_from_events:
-            return f"{rows} is an event." + " The others are seen, but not liked." * bool(
-                label.column
-            )
-        return f"{rows} is a positive pair. The negatives are the other items of its batch."
-    if label.size > 1:
-        return f"The label {label.column} is {label.size} numbers to predict (regression)."
-    if label.task == "regression" and settings.ranks:
-        return f"The label {label.column} is the relevance to rank by."
-    if label.task == "regression":
-        return f"The label {label.column} is a number to predict (regression)."
-    if label.task == "binary":
-        positive = spelled(label.classes[1])
-        return f"The label {label.column} is binary; the positive class is {positive}."
-    text = f"The label {label.column} has {len(label.classes):,} classes: "
-    text += f"{listing(map(spelled, label.classes))}."
-    are_numbers = all(_NUMBER.fullmatch(str(value)) for value in label.classes)
-    if are_numbers and not (settings.purpose or settings.class_count):
-        text += " To predict it as a number instead, cast it to DOUBLE."
-    if any(not str(value).strip() for value in label.classes):
-        text += " Blank text is a class too: to skip those rows, make it NULL."
-    return text
-
-
 def _plain(value: Any) -> LabelValue:
     return float(value) if isinstance(value, Decimal) else value
 
@@ -185,7 +149,7 @@ def _classes(
     if implied not in tasks and not (purpose or asked or kind is Kind.TEXT):
         return None
     if (vocabulary := settings.task.label_vocabulary) is not None:
-        classes = [_among(values, value, absent=value) for value in vocabulary]
+        classes = [_as_held(values, value) for value in vocabulary]
         if missing := [value for value in values if value not in classes]:
             message = f"{column} also holds {listing(map(spelled, missing))}. List every class."
             raise OptionError("model.label_vocabulary", message)
@@ -221,7 +185,7 @@ def _positive(
     column: str, classes: list[LabelValue], counts: dict[LabelValue, int], settings: TrainSettings
 ) -> LabelValue:
     if (asked := settings.train.positive_label) is not None:
-        if (positive := _among(classes, asked, absent=asked)) not in classes:
+        if (positive := _as_held(classes, asked)) not in classes:
             message = f"{column} holds {' and '.join(map(spelled, classes))}, not {spelled(asked)}."
             raise OptionError("train.positive_label", message)
         return positive
@@ -236,8 +200,8 @@ def _positive(
     return max(reversed(classes), key=rank)
 
 
-def _among(values: list[LabelValue], typed: LabelValue, absent: LabelValue) -> LabelValue:
+def _as_held(values: list[LabelValue], typed: LabelValue) -> LabelValue:
     """The label's own value for one that was typed in an option, where 1 may mean '1' or true."""
     if typed in values:
         return values[values.index(typed)]
-    return next((v for v in values if spelled(v).strip("'") == spelled(typed).strip("'")), absent)
+    return next((v for v in values if spelled(v).strip("'") == spelled(typed).strip("'")), typed)

@@ -32,7 +32,7 @@ def sides_of(binding: Binding, columns: list[str], settings: TrainSettings) -> d
 
 
 def ranker_label(positives: Label, columns: list[str], settings: TrainSettings) -> Label:
-    """`positives` tells the rows that are. Without a column, the label is a new one."""
+    """The label once negatives are drawn. Without LABEL, it gets a name that no column has."""
     name = positives.column or "is_positive"
     while not positives.column and name in map(str.lower, columns):
         name += "_"

@@ -1,4 +1,4 @@
-"""WITH clauses as plain values, and errors traced back to their place in the statement."""
+"""A statement's words as plain values, and errors traced back to their place in it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,6 +8,7 @@ from sqlrec.language import syntax
 from sqlrec.language.source import Source, StatementError
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.declaration import OptionError
+from sqlrec_runtime.store.references import ModelRef
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
@@ -33,6 +34,11 @@ def value_of(source: Source, expression: syntax.Expression) -> Any:
     raise source.error("Expected a number, a word, a string or a list.", expression.span)
 
 
+def model_ref(source: Source, name: syntax.Name) -> ModelRef:
+    with at(source, name):
+        return ModelRef.parse(name.text)
+
+
 @contextmanager
 def at(source: Source, node: syntax.Node, options: Sequence[syntax.Option] = ()) -> Iterator[None]:
     """Give errors of the block a caret: under the option that they name, or else under `node`."""
@@ -46,3 +52,12 @@ def at(source: Source, node: syntax.Node, options: Sequence[syntax.Option] = ())
                 if option.name.text.lower() == error.option:
                     node = option.value if error.in_value else option.name
         raise source.error(str(error), node.span) from None
+
+
+@contextmanager
+def blamed_on(option: str) -> Iterator[None]:
+    """Errors of the block become that option's, so that `at` points at its value."""
+    try:
+        yield
+    except Error as error:
+        raise OptionError(option, str(error)) from None

@@ -1,4 +1,4 @@
-"""Measures staged columns with DuckDB. Every fact that derivation uses holds for all rows."""
+"""Measures staged columns with DuckDB. Only the hints about text come from the first rows alone."""
 
 import re
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from duckdb.sqltypes import DuckDBPyType
 
 from sqlrec.database.base import Stage
 from sqlrec_runtime.spec.columns import BRACKETED, Ids
-from sqlrec_runtime.spec.sql import parquet_source, quiet_duckdb, quote_text
+from sqlrec_runtime.spec.sql import quiet_duckdb, quote_text
 
 _COLUMNS_AT_A_TIME = 64
 _PEEKED_ROWS = 1000
@@ -49,15 +49,15 @@ class Profile:
     is_map: bool = False  # A list of ids, each with a weight
     count: int = 0  # Values that are not NULL
     distinct: int = 0  # Among whole numbers
-    whole: bool = False
-    largest: float = 0.0
+    whole: bool = False  # No number has a fraction.
+    largest: float = 0.0  # Of floats, the largest magnitude
     shortest: int = 0  # Items in a list or in comma-separated numbers, empty ones aside
     longest: int = 0
     is_numbers: bool = False  # Text of comma-separated numbers
     is_integers: bool = False
     days: float = 0.0  # From the first moment to the last
     has_times: bool = False
-    delimiter_hint: str | None = None
+    delimiter_hint: str | None = None  # A mark that seems to stand between items
     is_bracketed: bool = False  # Text such as [1, 2]
     is_nested: bool = False  # Text such as {"a": 1} or [[1], [2]]
     is_spaced: bool = False  # Text of ids with spaces between them
@@ -75,7 +75,12 @@ class Profiler:
     def __init__(self, stage: Stage) -> None:
         self.rows = stage.rows
         self._stage = stage
-        self._connection = quiet_duckdb(temp_directory=str(stage.path.parent / "spill"))
+        # The cache would keep in memory all that is read from a bucket.
+        self._connection = quiet_duckdb(
+            temp_directory=str(stage.path.parent / "spill"), enable_external_file_cache=False
+        )
+        stage.open_in(self._connection)
+        self._source = stage.source()
         relation = self._connection.sql(stage.select())
         self._types = dict(zip(stage.columns, relation.types, strict=True))
 
@@ -166,7 +171,7 @@ class Profiler:
                     setattr(profile, fact, value)
 
     def _peek(self, texts: list[Profile]) -> set[str]:
-        """The text columns whose first rows do not already rule out lists of numbers."""
+        """Fills in the hints about text. Returns the columns that may hold lists of numbers."""
         columns = ", ".join(self._stage.expression(profile.name) for profile in texts)
         rows = self._query(self._select(columns, f"LIMIT {_PEEKED_ROWS}"))
         suspects = set()
@@ -185,7 +190,7 @@ class Profiler:
         return suspects
 
     def _select(self, columns: str, clauses: str = "") -> str:
-        return f"SELECT {columns} FROM {parquet_source(self._stage.path)} {clauses}"
+        return f"SELECT {columns} FROM {self._source} {clauses}"
 
     def _query(self, sql: str) -> list[tuple[Any, ...]]:
         return self._connection.execute(sql).fetchall()
@@ -228,7 +233,7 @@ def _facts(profile: Profile, column: str, may_be_numbers: bool) -> dict[str, str
             "has_times": f"bool_or({seconds} % 86400 != 0)",
         }
     if may_be_numbers:
-        text = f"nullif(trim({column}), '')"
+        text = f"nullif(rtrim({column}, ', '), '')"  # A list may end with a comma.
         length = f"len({text}) - len(replace({text}, ',', '')) + 1"
         return {
             "is_numbers": f"bool_and(regexp_full_match({text}, '{_NUMBERS}'))",

@@ -27,7 +27,10 @@ def write_program(folder: Path, statement: Statement, **values: Any) -> Path:
 
 
 def write_retraining(folder: Path, statement: Train) -> None:
-    """The text before the options, each that is not of the search, and the text after them."""
+    """Writes the statement in pieces, so that a search can show it with the settings it chose.
+
+    They are the text before the options, the options that are not searched, and the text after.
+    """
     source, start = statement.source, statement.model_type.span.end
     head = source.masked.removesuffix(source.text[start:])
     text = source.hide_secrets(source.text)
@@ -36,6 +39,7 @@ def write_retraining(folder: Path, statement: Train) -> None:
         for each in statement.options
         if not each.name.text.lower().startswith((*PREFIXES, "tune."))
     ]
+    # Where the masked text cannot be cut at that place, secrets become stars instead.
     before = text[:start] if head == source.masked else head
     pieces = [redact(before), fixed, redact(text[statement.options[-1].span.end :])]
     (folder / RETRAIN_FILE).write_text(json.dumps(pieces), "utf-8")

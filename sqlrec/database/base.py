@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
-from sqlrec_runtime.data.parts import files_of, follow
-from sqlrec_runtime.errors import Error, listing
+from sqlrec_runtime.data.parts import follow
+from sqlrec_runtime.errors import Error, listing, suggest
 from sqlrec_runtime.spec.events import Listener, Notice
 from sqlrec_runtime.spec.names import ColumnNames
-from sqlrec_runtime.spec.sql import parquet_source, quote_name
+from sqlrec_runtime.spec.sql import quote_name
 
 if TYPE_CHECKING:
+    import duckdb
     import pyarrow as pa
 
     from sqlrec.database.writers.base import TableWriter
     from sqlrec.database.writers.safeguard import Safeguard
     from sqlrec.result import Result
+    from sqlrec_runtime.data.stage import Part
 
 TableName = tuple[str, ...]
+NO_ROWS = "This statement returns no rows. Write a query."
 _MAX_UNIONS = 256
 
 
@@ -38,29 +41,51 @@ class DatabaseError(Error):
     """The database refused a statement. The message is its own."""
 
 
+def no_such_schema(table: TableName, known: list[str], word: str = "schema") -> Error:
+    """`word` is what the database calls a schema."""
+    return Error(
+        f"There is no {word} {'.'.join(table[:-1])} for the table {table[-1]}. Make it with "
+        f"CREATE {word.upper()}.{suggest(table[-2], known)}"
+    )
+
+
 @dataclass(frozen=True)
 class Stage:
-    """Rows in a Parquet file, or in a folder of parts."""
+    """Rows in a Parquet file or in parts. Read them by `select` or a Dataset: they may be elsewhere."""
 
     path: Path
     columns: list[str]
     rows: int
-    # DuckDB's own type for each column whose type Parquet may not keep
+    # The DuckDB type that a column is cast to when read, where Parquet may not keep its own
     types: dict[str, str] = field(default_factory=dict)
-    # From any other database: its own types. `types` then says what some columns stand for.
+    # The columns' types in any database but DuckDB. A model then sees `types`, such as BOOLEAN for
+    # MySQL's TINYINT(1), while a result gets the values as they came: see `as_returned`.
     native: dict[str, str] | None = None
     # While parts are still being written: what to call when the next one is late. It may raise.
     meanwhile: Callable[[], object] | None = None
 
     @classmethod
     def of(cls, path: Path) -> Stage:
-        import pyarrow.parquet as pq
+        from sqlrec_runtime.data.stage import parts_of, schema_of
 
-        files = files_of(path)
-        rows = sum(pq.read_metadata(file).num_rows for file in files)
-        return cls(path, pq.read_schema(files[0]).names, rows)
+        rows = sum(part.rows for part in parts_of(path))
+        return cls(path, schema_of(path).names, rows)
+
+    def parts(self) -> list[Part]:
+        """The parts that have been written so far."""
+        from sqlrec_runtime.data.stage import parts_of
+
+        return parts_of(self.path)
+
+    def open_in(self, connection: duckdb.DuckDBPyConnection) -> None:
+        """Gives a connection access to parts in a bucket. Call it before running `select`."""
+        from sqlrec_runtime.data.stage import has_index, let_duckdb_read
+
+        if has_index(self.path):
+            let_duckdb_read(connection, self.parts())
 
     def as_returned(self) -> Stage:
+        """The stage without the casts that are meant only for models."""
         return self if self.native is None else replace(self, types={})
 
     def expression(self, column: str) -> str:
@@ -68,11 +93,21 @@ class Stage:
         name = quote_name(column)
         return f"CAST({name} AS {self.types[column]})" if column in self.types else name
 
-    def select(self) -> str:
+    def source(self, parts: list[Part] | None = None) -> str:
+        """DuckDB's SQL for these of its parts, or for all."""
+        from sqlrec_runtime.data.stage import source_of
+
+        return source_of(parts or self.parts())
+
+    def select(self, parts: list[Part] | None = None) -> str:
         columns = ", ".join(
             f"{self.expression(name)} AS {quote_name(name)}" for name in self.columns
         )
-        return f"SELECT {columns} FROM {parquet_source(self.path)}"
+        return f"SELECT {columns} FROM {self.source(parts)}"
+
+
+def columns_of(stages: list[Stage]) -> list[str]:
+    return [name for stage in stages for name in stage.columns]
 
 
 def side_by_side(stages: list[Stage]) -> str:
@@ -83,27 +118,36 @@ def side_by_side(stages: list[Stage]) -> str:
 
 
 def part_by_part(stages: list[Stage]) -> Iterator[str]:
-    """The same for each part in turn. Stages in parts are cut alike."""
+    """As `side_by_side`, with a query for each part. All stages must be cut at the same rows."""
     last = stages[-1]
     if not last.path.is_dir():
         yield _joined(stages)
         return
-    files = files_of(last.path) if last.meanwhile is None else follow(last.path, last.meanwhile)
-    for file in files:
-        yield _joined([replace(stage, path=stage.path / file.name) for stage in stages])
+    lasts: Iterable[Part] = (
+        last.parts()
+        if last.meanwhile is None
+        else (Stage.of(file).parts()[0] for file in follow(last.path, last.meanwhile))
+    )
+    for parts in zip(*(stage.parts() for stage in stages[:-1]), lasts, strict=True):
+        yield _joined(stages, parts)
 
 
-def _joined(stages: list[Stage]) -> str:
-    parts = (f"({stage.select()})" for stage in stages if stage.columns)
-    return "SELECT * FROM " + " POSITIONAL JOIN ".join(parts)
+def _joined(stages: list[Stage], parts: Sequence[Part] = ()) -> str:
+    """Reads the stages whole, or only `parts`, which holds one part of each."""
+    selects = (
+        f"({stage.select(list(parts[n : n + 1]))})"
+        for n, stage in enumerate(stages)
+        if stage.columns
+    )
+    return "SELECT * FROM " + " POSITIONAL JOIN ".join(selects)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Write:
     """Who writes a table, and what becomes of its rows: by default, all are replaced."""
 
-    verb: str | None = None  # The one whose result this is; None for a user's own rows
-    replace: bool = False  # The user asked in so many words for the old rows to go.
+    verb: str | None = None  # Such as PREDICT; None for imported rows
+    replace: bool = False  # The user asked to replace, so the old rows need no copy.
     append: bool = False
     partition_by: str | None = None  # Only rows with one of the new values in this column go.
 
@@ -163,35 +207,46 @@ class Database(ABC):
     def reads(self, query: str, table: TableName) -> bool:
         """Whether a query reads an existing table, through views too."""
 
+    @abstractmethod
     def write_table(self, table: TableName, stages: list[Stage], write: Write) -> None:
         """Creates the table if it is new. If the write fails, an old one stays whole."""
+
+    def writing_together(self) -> AbstractContextManager[bool]:
+        """Undoes all the block's writes if it fails. Yields False where the database cannot."""
+        return nullcontext(False)
+
+    def _write_safely(
+        self,
+        table: TableName,
+        columns: list[str],
+        rows: int,
+        write: Write,
+        attempt: Callable[[Safeguard], TableWriter[Any]],
+    ) -> None:
+        """Asks before old rows are copied, and warns after. `attempt` writes, and returns its writer."""
         from sqlrec.database.writers.safeguard import NeedsConsent, Safeguard
 
-        name, rows = ".".join(table), stages[-1].rows
+        name = ".".join(table)
         before = None if write.keeps_rows or not write.verb else self.table_columns(table)
         guard = Safeguard(name, write, rows, asks=self.confirm is not None)
         try:
-            writer = self._write_table(table, stages, guard)
+            writer = attempt(guard)
         except NeedsConsent as asked:
             if self.confirm and not self.confirm(asked.copy.question):
                 raise Error(f"Nothing was written, and {name} is as it was.") from None
             guard = Safeguard(name, write, rows, asks=False)
-            writer = self._write_table(table, stages, guard)
-        written = {name.lower() for stage in stages for name in stage.columns}
+            writer = attempt(guard)
+        written = {name.lower() for name in columns}
         if guard.copy:
-            self._emit(Notice(guard.copy.warning(writer.restoring, writer.is_marked), warning=True))
+            self.warn(guard.copy.warning(writer.restoring, writer.is_marked))
         elif gone := [name for name in before or () if name.lower() not in written]:
-            text = f"Replaced the table {name}, which also had {listing(gone)}."
-            self._emit(Notice(text, warning=True))
+            self.warn(f"Replaced the table {name}, which also had {listing(gone)}.")
 
-    @abstractmethod
-    def _write_table(
-        self, table: TableName, stages: list[Stage], guard: Safeguard
-    ) -> TableWriter[Any]:
-        """Returns the writer that has done it."""
+    def warn(self, text: str) -> None:
+        self._emit(Notice(text, warning=True))
 
     def folded(self, name: str) -> str:
-        """A name that a statement gives to something new, as the database would take it."""
+        """A name in the case in which the database would store it."""
         return name
 
     @abstractmethod
@@ -211,6 +266,12 @@ class HoldsFrames(Protocol):
         """Make a data frame a table, for this session alone."""
 
     def unregister(self, name: str) -> None: ...
+
+
+@runtime_checkable
+class ReadsFiles(Protocol):
+    def stage_in_place(self, query: str, path: Path) -> Stage | None:
+        """A stage of the very files that the query names, if it asks for all that they hold."""
 
 
 @runtime_checkable

@@ -8,8 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from sqlrec.database.base import DatabaseError
-from sqlrec_runtime.errors import Error, redact
-from sqlrec_runtime.spec.events import Listener, Notice
+from sqlrec_runtime.errors import Error, redact, require_extra
 
 _HELP_LINK = re.compile(r"\s*\(Background on this error at: \S+\)")
 
@@ -20,13 +19,11 @@ class Connection:
     def __init__(
         self,
         url: str | sa.URL,
-        emit: Listener,
         preamble: str | None = None,
         autocommit: bool = True,
         **arguments: Any,
     ) -> None:
         self._autocommit = autocommit
-        self._emit = emit
         self._preamble = preamble  # Run first on each connection
         self._arguments = arguments
         self._connection: sa.Connection | None = None
@@ -68,8 +65,8 @@ class Connection:
         result = self.opened.exec_driver_sql(sql)
         return list(result) if result.returns_rows else []
 
-    def reconnect_if_lost(self) -> bool:
-        """A server may drop a connection that is idle during a long training."""
+    def close_if_lost(self) -> bool:
+        """Whether the server had dropped it, as it may during a long training. Its next use opens it."""
         if self._connection is None:
             return False
         try:
@@ -78,12 +75,10 @@ class Connection:
         except Exception:
             pass
         self.close()
-        text = "The database connection was lost, with any temporary tables. Connecting again."
-        self._emit(Notice(text, warning=True))
         return True
 
     def switch(self, database: str) -> None:
-        """The old connection ends only once the new one works."""
+        """Connects to another database. The old connection ends only once the new one works."""
         connection = self._connection
         old = self.url, self.engine, connection, self.settings
         self.url, self._connection, self.settings = self.url.set(database=database), None, []
@@ -119,6 +114,8 @@ class Connection:
             arguments = {k: v for k, v in self._arguments.items() if k not in self.url.query}
             return sa.create_engine(self.url, poolclass=sa.NullPool, connect_args=arguments)
         except sa.exc.NoSuchModuleError:
+            if self.url.drivername == "clickhouse":
+                require_extra("clickhouse_connect", "clickhouse", "clickhouse:// data sources")
             raise Error(
                 f"SQLAlchemy has no dialect for {self.url.drivername}://. Check the spelling, or "
                 "install that database's SQLAlchemy package."
@@ -135,6 +132,7 @@ class Connection:
         return redact(self.url.set(query={}).render_as_string())
 
     def _text(self, error: BaseException) -> str:
+        """The driver's own message, without the password."""
         cause = getattr(error, "orig", None) or error
         is_numbered = len(cause.args) == 2 and isinstance(cause.args[0], int)
         text = _HELP_LINK.sub("", str(cause.args[1] if is_numbered else cause)).strip()

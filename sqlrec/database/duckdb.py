@@ -1,49 +1,42 @@
-"""Embedded DuckDB."""
+"""Embedded DuckDB. What stages and writes is imported late: plain SQL need not wait for it."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import duckdb
 import pyarrow as pa
-from duckdb.sqltypes import DuckDBPyType
 
 from sqlrec.database.base import (
+    NO_ROWS,
     Database,
     DatabaseError,
     Place,
     Stage,
     TableInfo,
     TableName,
+    Write,
+    columns_of,
+    no_such_schema,
     side_by_side,
 )
+from sqlrec.database.duckdb_fetch import fetch
 from sqlrec.database.duckdb_file import SharedFile, in_transaction
-from sqlrec.database.fetch import fetch
 from sqlrec.database.sources import DataSource
-from sqlrec.database.staging import write_batches
-from sqlrec.database.writers.duckdb import DuckDBWriter
-from sqlrec.database.writers.outgoing import OutgoingRows
-from sqlrec.database.writers.safeguard import Safeguard
 from sqlrec.files.views import FileViews
 from sqlrec.interrupts import interruptible
 from sqlrec.result import Result
-from sqlrec_runtime.data.parts import is_in_parts, new_part
-from sqlrec_runtime.errors import Error, count_of, suggest
+from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.spec.events import Listener
 from sqlrec_runtime.spec.sql import distinct_names, quiet_duckdb, quote_name
 
-_BATCH_ROWS = 65_536
-_STAGED_CELLS = 1_000_000
-# Parquet would round these or cannot hold them, so they are staged as text.
-_STAGED_AS_TEXT = {
-    "hugeint", "uhugeint", "bignum", "bit", "interval", "time with time zone", "uuid", "variant",
-}  # fmt: skip
-_KEPT_BY_PARQUET = {
-    "boolean", "tinyint", "smallint", "integer", "bigint", "float", "double", "date", "null",
-}  # fmt: skip
+# For a missing table, DuckDB suggests one of its own views when nothing else is near.
+_STRAY_HINT = re.compile(r'\nDid you mean "(pg_|sqlite_|duckdb_|information_schema)[^"]*"\?')
 _CHANGES = {"INSERT": "inserted", "UPDATE": "updated", "DELETE": "deleted", "COPY": "copied"}
 _TABLES = """
 SELECT CASE WHEN table_catalog NOT IN (current_database(), 'temp')
@@ -84,7 +77,7 @@ class DuckDB(Database):
             relation = interruptible(lambda: connection.sql(sql), connection.interrupt)
             names = [] if relation is None else relation.columns
             if kind == "SELECT" or names not in ([], ["Count"], ["Success"]):
-                return interruptible(lambda: _fetch(relation, max_rows), connection.interrupt)
+                return interruptible(lambda: fetch(relation, max_rows), connection.interrupt)
             changed = relation.fetchall() if names == ["Count"] else []
             if not changed:
                 return Result(message="Done.")
@@ -94,22 +87,34 @@ class DuckDB(Database):
 
     def query_columns(self, query: str) -> list[str]:
         with self._opened() as connection, self._views.over(query) as query:
-            return distinct_names(connection.sql(query).columns)
+            if (relation := connection.sql(query)) is None:
+                raise Error(NO_ROWS)
+            return distinct_names(relation.columns)
 
     def stage(self, query: str, path: Path) -> Stage:
+        from sqlrec.database.duckdb_stage import stage_relation
+
         with self._opened() as connection, self._views.over(query) as query:
             relation = connection.sql(query)
-            types = dict(zip(distinct_names(relation.columns), relation.types, strict=True))
-            columns = ", ".join(
-                f"{_staged(f'#{position}', kind)} AS {quote_name(name)}"
-                for position, (name, kind) in enumerate(types.items(), 1)
-            )
-            rows = relation.project(columns)
-            interruptible(lambda: _write_stage(rows, path), connection.interrupt)
-        native = {
-            name: str(kind) for name, kind in types.items() if kind.id not in _KEPT_BY_PARQUET
-        }
-        return Stage(path, list(types), Stage.of(path).rows, native)
+            return interruptible(lambda: stage_relation(relation, path), connection.interrupt)
+
+    def stage_in_place(self, query: str, path: Path) -> Stage | None:
+        from sqlrec.database.in_place import index_in_place, whole_source
+        from sqlrec_runtime.data.stage import schema_of
+
+        if (source := whole_source(query)) is None:
+            return None
+        with self._opened():
+            if not (files := self._views.files_behind(source)):
+                return None
+        empty = self.stage(f"FROM ({query}\n) LIMIT 0", path.with_name("empty.parquet"))
+        schema = schema_of(empty.path)
+        empty.path.unlink()
+        return (
+            replace(Stage.of(path), types=empty.types)
+            if index_in_place(files, schema, path)
+            else None
+        )
 
     def table_columns(self, table: TableName) -> list[str] | None:
         with self._opened():
@@ -130,16 +135,34 @@ class DuckDB(Database):
                     connection.execute("PRAGMA enable_optimizer")
         return target in (name.replace('"', "").lower() for name in _scanned(json.loads(plan)))
 
-    def _write_table(self, table: TableName, stages: list[Stage], guard: Safeguard) -> DuckDBWriter:
-        with self._opened(), closing(OutgoingRows(stages)) as rows:
-            writer = DuckDBWriter(self, table, self._locate(table), rows, guard)
-            writer.write()
-        return writer
+    def write_table(self, table: TableName, stages: list[Stage], write: Write) -> None:
+        from sqlrec.database.writers.duckdb import DuckDBWriter
+        from sqlrec.database.writers.outgoing import OutgoingRows
+        from sqlrec.database.writers.safeguard import Safeguard
+
+        def attempt(guard: Safeguard) -> DuckDBWriter:
+            with self._opened() as connection, closing(OutgoingRows(stages)) as rows:
+                for stage in stages:
+                    stage.open_in(connection)
+                writer = DuckDBWriter(self, table, self._locate(table), rows, guard)
+                writer.write()
+            return writer
+
+        self._write_safely(table, columns_of(stages), stages[-1].rows, write, attempt)
+
+    @contextmanager
+    def writing_together(self) -> Iterator[bool]:
+        with self._opened() as connection:
+            is_ours = not in_transaction(connection)
+            with self.transaction():
+                yield is_ours
 
     def read_stages(self, stages: list[Stage], max_rows: int | None = None) -> Result:
         with self._opened() as connection:
+            for stage in stages:
+                stage.open_in(connection)
             relation = connection.sql(side_by_side(stages))
-            return interruptible(lambda: _fetch(relation, max_rows), connection.interrupt)
+            return interruptible(lambda: fetch(relation, max_rows), connection.interrupt)
 
     def register(self, name: str, table: pa.Table) -> None:
         with self._opened() as connection:
@@ -201,7 +224,7 @@ class DuckDB(Database):
         return ".".join(quote_name(str(part)) for part in (place.catalog, place.schema, place.name))
 
     def _columns(self, place: Place) -> list[tuple[str, str]]:
-        """Each one's name, and whether it is of a table or a view."""
+        """Each column's name, with the kind of table that it is in, such as VIEW."""
         return self._connection.execute(
             "SELECT column_name, table_type FROM information_schema.columns "
             "JOIN information_schema.tables USING (table_catalog, table_schema, table_name) "
@@ -225,6 +248,7 @@ class DuckDB(Database):
 
     @contextmanager
     def _opened(self, timeout: float | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
+        """The connection with its file attached. DuckDB's errors become ours."""
         try:
             with self._file.attached(timeout) if self._file else nullcontext():
                 try:
@@ -235,7 +259,7 @@ class DuckDB(Database):
         except (duckdb.Error, pa.ArrowException, OSError, RuntimeError) as error:
             if isinstance(error, duckdb.InterruptException) or str(error) == "Query interrupted":
                 raise KeyboardInterrupt from None
-            raise DatabaseError(str(error).strip()) from None
+            raise DatabaseError(_STRAY_HINT.sub("", str(error)).strip()) from None
 
     def _locate(self, table: TableName) -> Place:
         """The catalog, schema and name that a later SELECT would take this name for."""
@@ -258,10 +282,7 @@ class DuckDB(Database):
             if wanted in ([part.lower() for part in spelling] for spelling in spellings):
                 return Place(schema, name, catalog)
         known = [schema for _, schema, is_current, _ in schemas if is_current]
-        raise Error(
-            f"There is no schema {'.'.join(prefix)} for the table {name}. Make it with "
-            f"CREATE SCHEMA.{suggest(prefix[-1], known)}"
-        )
+        raise no_such_schema(table, known)
 
 
 @cache
@@ -271,44 +292,8 @@ def _reserved() -> set[str]:
         return {word for (word,) in connection.execute(query).fetchall()}
 
 
-def _fetch(relation: duckdb.DuckDBPyRelation, max_rows: int | None) -> Result:
-    size = _BATCH_ROWS if max_rows is None else max_rows + 1
-    with relation.to_arrow_reader(size) as reader:
-        result = fetch(reader.schema, iter(reader), max_rows)
-    table = result.arrow().rename_columns(distinct_names(result.columns))
-    for index, kind in enumerate(relation.types):
-        # Every sum of integers is a HUGEINT, which Arrow would make a decimal.
-        if kind.id == "hugeint":
-            with suppress(pa.ArrowInvalid):
-                integers = table.column(index).cast(pa.int64())
-                table = table.set_column(index, table.column_names[index], integers)
-    return Result(table, truncated=result.truncated)
-
-
-def _write_stage(rows: duckdb.DuckDBPyRelation, path: Path) -> None:
-    """Through Arrow, since COPY is slower, and holds rows back in proportion to its memory limit."""
-    if any("UNION(" in str(kind) for kind in rows.types):  # Arrow cannot write these to Parquet.
-        with new_part(path, 0) if is_in_parts(path) else nullcontext(path) as file:
-            rows.write_parquet(str(file))
-        return
-    with rows.to_arrow_reader(max(2048, _STAGED_CELLS // len(rows.columns))) as reader:
-        write_batches(path, reader.schema, reader, store_schema=False)
-
-
-def _needs_text(kind: DuckDBPyType) -> bool:
-    if kind.id in ("list", "array", "struct", "map", "union"):
-        children = (child for _, child in kind.children if isinstance(child, DuckDBPyType))
-        return any(map(_needs_text, children))
-    return kind.id in _STAGED_AS_TEXT
-
-
-def _staged(column: str, kind: DuckDBPyType) -> str:
-    if not _needs_text(kind):
-        return column
-    return f"CAST({column} AS {'VARCHAR[]' if kind.id in ('list', 'array') else 'VARCHAR'})"
-
-
 def _scanned(nodes: list[dict[str, Any]]) -> Iterator[str]:
+    """The tables that a query plan reads."""
     for node in nodes:
         if "Table" in node.get("extra_info", {}):
             yield node["extra_info"]["Table"]

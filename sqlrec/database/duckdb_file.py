@@ -37,7 +37,7 @@ class SharedFile:
 
     @contextmanager
     def attached(self, timeout: float | None = None) -> Iterator[None]:
-        """An open transaction keeps the file until it ends."""
+        """Attaches the file for the block, or until an open transaction has ended."""
         self._users += 1
         try:
             if not self._attached:

@@ -3,30 +3,30 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sqlrec.database.client import Answer, SqlAlchemyDatabase
 from sqlrec.database.connection import Connection
+from sqlrec.database.driver import Answer, DriverDatabase
 from sqlrec.database.sources import DataSource
+from sqlrec.database.sqlalchemy import SqlAlchemyDatabase
 from sqlrec.database.staging import Column, python_batches
 from sqlrec.database.writers.generic import GenericWriter
 from sqlrec_runtime.errors import Error
 
 
 class Generic(SqlAlchemyDatabase):
-    """A statement has a connection's transaction to itself, and commits at its end."""
+    """Each statement runs in a transaction of its own, which commits at its end."""
 
     writer = GenericWriter
     undoes_ddl = False
 
     def _open(self, source: DataSource, lock_timeout: float) -> Connection:
-        return Connection(source.url, self._emit, autocommit=False)
+        return Connection(source.url, autocommit=False)
 
     @contextmanager
     def rehearsal(self) -> Iterator[None]:
-        self._rehearsing = True
         try:
-            yield
+            with DriverDatabase.rehearsal(self):  # The driver itself begins a transaction.
+                yield
         finally:
-            self._rehearsing = False
             self._call(lambda: self.connection.opened.rollback())
 
     @contextmanager
@@ -42,7 +42,7 @@ class Generic(SqlAlchemyDatabase):
                 yield Answer([], changed=result.rowcount)
                 return
             columns = [Column(name) for name in map(str, result.keys())]
-            yield Answer(columns, python_batches(result, len(columns), max_rows))
+            yield Answer(columns, python_batches(result, columns, max_rows))
 
     def _names(self, query: str) -> list[str]:
         with self._answer(f"SELECT * FROM ({query}\n) q WHERE 1 = 0", 0) as answer:

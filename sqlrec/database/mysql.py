@@ -13,10 +13,11 @@ import sqlalchemy as sa
 from pymysql.constants import FIELD_TYPE, FLAG, SERVER_STATUS
 
 from sqlrec.database.base import Place, Stage, TableInfo
-from sqlrec.database.client import Answer, SqlAlchemyDatabase
 from sqlrec.database.connection import Connection
+from sqlrec.database.driver import Answer
 from sqlrec.database.sources import DataSource
-from sqlrec.database.staging import BATCH_CELLS, DECIMAL_TEXT, Column
+from sqlrec.database.sqlalchemy import SqlAlchemyDatabase
+from sqlrec.database.staging import DECIMAL_TEXT, Column, python_batches
 from sqlrec.database.writers.mysql import HIDDEN_KEY, MySQLWriter
 from sqlrec_runtime.errors import Error
 
@@ -45,7 +46,7 @@ class MySQL(SqlAlchemyDatabase):
     undoes_ddl = False
 
     def _open(self, source: DataSource, lock_timeout: float) -> Connection:
-        return Connection(source.url, self._emit, charset="utf8mb4", connect_timeout=15)
+        return Connection(source.url, charset="utf8mb4", connect_timeout=15)
 
     def stage(self, query: str, path: Path) -> Stage:
         stage = super().stage(query, path)
@@ -104,9 +105,11 @@ class MySQL(SqlAlchemyDatabase):
             driver.decoders = decoders
         try:
             columns = list(map(_column_of, cursor._result.fields)) if cursor.description else []
-            yield Answer(columns, _batches(cursor, columns, max_rows), cursor.rowcount)
+            yield Answer(
+                columns, python_batches(cursor, columns, max_rows, _parsed), cursor.rowcount
+            )
         finally:
-            # The server would send the rest, however long.
+            # Closing the cursor reads all rows that are left, so stop a query that has many.
             with suppress(pymysql.Error, sa.exc.SQLAlchemyError):
                 if (
                     self._is_query(sql)
@@ -170,14 +173,6 @@ def _column_of(field: Any) -> Column:
     return Column(
         name, pa.string(), f"VARCHAR({max(characters, 1)})" if characters <= 255 else "LONGTEXT"
     )
-
-
-def _batches(cursor: Any, columns: list[Column], max_rows: int | None) -> Iterator[list[pa.Array]]:
-    size = max(1, BATCH_CELLS // 4 // len(columns)) if max_rows is None else max_rows + 1
-    while rows := cursor.fetchmany(size):
-        yield list(map(_parsed, zip(*rows, strict=True), columns))
-        if max_rows is not None:
-            return
 
 
 def _parsed(values: tuple[Any, ...], column: Column) -> pa.Array:

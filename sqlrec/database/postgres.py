@@ -12,9 +12,10 @@ from psycopg.pq import ExecStatus, TransactionStatus
 
 from sqlrec.database import postgres_text
 from sqlrec.database.base import DatabaseError, Place, TableName
-from sqlrec.database.client import Answer, SqlAlchemyDatabase
 from sqlrec.database.connection import Connection
+from sqlrec.database.driver import Answer
 from sqlrec.database.sources import DataSource
+from sqlrec.database.sqlalchemy import SqlAlchemyDatabase
 from sqlrec.database.staging import Column
 from sqlrec.database.writers.postgres import PostgresWriter
 from sqlrec.language.syntax import Quoted
@@ -41,7 +42,6 @@ class Postgres(SqlAlchemyDatabase):
     def _open(self, source: DataSource, lock_timeout: float) -> Connection:
         return Connection(
             source.url,
-            self._emit,
             preamble="; ".join(f"SET {each}" for each in _FORMATS),
             connect_timeout=15,
             client_encoding="utf8",
@@ -70,7 +70,7 @@ class Postgres(SqlAlchemyDatabase):
             self._on_one_server() if is_query else nullcontext(),
             self.connection.driver.cursor() as cursor,
         ):
-            columns = self.described(sql) if is_query else []
+            columns = self.result_columns(sql) if is_query else []
             if columns and max_rows is None:
                 with cursor.copy(f"COPY ({sql}\n) TO STDOUT (FORMAT csv)") as copy:
                     yield Answer(columns, _copied(copy, columns))
@@ -96,9 +96,10 @@ class Postgres(SqlAlchemyDatabase):
         return False
 
     def _names(self, query: str) -> list[str]:
-        return [column.name for column in self.described(query)]
+        return [column.name for column in self.result_columns(query)]
 
-    def described(self, query: str) -> list[Column]:
+    def result_columns(self, query: str) -> list[Column]:
+        """The query is only prepared, not run."""
         with self._on_one_server():
             connection = self.connection.driver.pgconn
             result = connection.prepare(b"", query.encode())
@@ -108,7 +109,7 @@ class Postgres(SqlAlchemyDatabase):
 
     @contextmanager
     def _on_one_server(self) -> Iterator[None]:
-        """Between transactions, a pooler such as PgBouncer may pass us to another session."""
+        """A transaction, since between two a pooler such as PgBouncer may change our session."""
         with nullcontext() if self.in_transaction() else self.transaction():
             yield
 
@@ -140,7 +141,7 @@ class Postgres(SqlAlchemyDatabase):
         self.connection.driver.cancel_safe(timeout=5)
 
     def _locate(self, table: TableName) -> Place:
-        """A bare name means the first of its kind along the search path."""
+        """A bare name means the first table of that name along the search path."""
         query = (
             "SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
             "WHERE c.oid = to_regclass(%s)"
@@ -154,6 +155,8 @@ class Postgres(SqlAlchemyDatabase):
         return Place(found[0], name) if found else super()._locate(table)
 
     def views(self, schema: str | None) -> list[str]:
+        if str(schema).startswith("pg_temp_"):
+            return self.inspector().get_temp_view_names()
         return super().views(schema) + self.inspector().get_materialized_view_names(schema)
 
     def _current_schema(self) -> str | None:

@@ -138,6 +138,7 @@ def _elements(text: str) -> list[str | None]:
 
 
 def declared(kind: DuckDBPyType) -> str:
+    """PostgreSQL's type for one of DuckDB's."""
     if kind.id in ("list", "array"):
         item = kind.children[0][1]
         assert isinstance(item, DuckDBPyType)
@@ -150,6 +151,7 @@ def declared(kind: DuckDBPyType) -> str:
 
 
 def spelling(column: str, kind: DuckDBPyType) -> str:
+    """DuckDB's SQL for a column as the text that COPY reads."""
     if declared(kind) == "jsonb":
         return f"to_json({column})::VARCHAR"
     if kind.id in ("list", "array"):

@@ -2,19 +2,19 @@
 
 import re
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import parse_qsl, quote, urlencode
 
-from sqlglot.dialects import DIALECT_MODULE_NAMES
-
 from sqlrec_runtime.errors import Error
 
-_SQLFLOW_ONLY = ("hive", "maxcompute", "alisa")
 _SQLITE_HEADER = b"SQLite format 3\0"
 _GO_ADDRESS = re.compile(r"(?:([^:@]*)(?::(.*))?@)?tcp\(([^()]*)\)/([^?]*)(?:\?(.*))?", re.DOTALL)
 _GO_PARAMETERS = {"maxAllowedPacket", "parseTime", "loc", "multiStatements", "interpolateParams"}
 # sqlglot's names, where they differ
-_DIALECTS = {"postgresql": "postgres", "mariadb": "mysql", "mssql": "tsql"}
+_DIALECTS = {
+    "postgresql": "postgres", "mariadb": "mysql", "mssql": "tsql", "sc": "spark", "maxcompute": "hive",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,12 @@ class DatabaseKind:
 DUCKDB = DatabaseKind("sqlrec.database.duckdb:DuckDB", ("duckdb",))
 SQLITE = DatabaseKind("sqlrec.database.sqlite:SQLite", ("sqlite", "sqlite+pysqlite"))
 GENERIC = DatabaseKind("sqlrec.database.generic:Generic")
+SPARK = DatabaseKind(
+    "sqlrec.database.spark_executors:DistributedSpark", ("spark", "sc"), (), "pyspark", "spark"
+)
+CLICKHOUSE = DatabaseKind(
+    "sqlrec.database.clickhouse:ClickHouse", ("clickhouse",), (), "clickhouse_connect", "clickhouse"
+)
 DATABASES = (
     DUCKDB,
     SQLITE,
@@ -46,6 +52,12 @@ DATABASES = (
         "pymysql",
         "mysql",
     ),
+    SPARK,
+    DatabaseKind("sqlrec.database.hive:Hive", ("hive",), (), "impala", "hive"),
+    CLICKHOUSE,
+    DatabaseKind(
+        "sqlrec.database.maxcompute:MaxCompute", ("maxcompute",), (), "odps", "maxcompute"
+    ),
 )
 
 
@@ -53,7 +65,7 @@ DATABASES = (
 class DataSource:
     kind: DatabaseKind
     dialect: str
-    path: Path | None = None  # Of an embedded database that is not in memory
+    path: Path | None = None  # Of an embedded database that is not in memory, or a local Spark
     url: str = field(default="", repr=False)
 
     @property
@@ -61,17 +73,29 @@ class DataSource:
         return self.path is None and not self.url
 
     @classmethod
-    def parse(cls, address: str) -> "DataSource":
+    def parse(cls, address: str, home: Path = Path(".sqlrec")) -> "DataSource":
         scheme, separator, rest = address.partition("://")
         if not separator:
             return cls._embedded(SQLITE if _is_sqlite(Path(address)) else DUCKDB, address)
-        if scheme in _SQLFLOW_ONLY:
-            raise Error(f"SQLFlow's {scheme}:// data sources are not supported.")
+        if scheme == "alisa":
+            raise Error("SQLFlow's alisa:// data sources are not supported.")
         kind = next((k for k in DATABASES if scheme in k.schemes + k.backends), GENERIC)
         if kind is DUCKDB or (kind is SQLITE and "?" not in rest):
             # As in SQLAlchemy, three slashes start a relative path and four an absolute one.
             return cls._embedded(kind, rest.removeprefix("/"))
+        # Without our driver, ClickHouse's SQLAlchemy package may serve the same address.
+        if kind is CLICKHOUSE and not find_spec(kind.driver):
+            kind = GENERIC
+        if scheme == "spark":
+            if rest.partition("?")[0].rstrip("/") != "local":
+                raise Error(
+                    "Write spark://local for a Spark on this machine, or sc://host:15002 for a "
+                    "cluster's Spark Connect server."
+                )
+            return cls(kind, "spark", home.absolute() / "spark", address)
         scheme = dict(zip(kind.schemes, kind.backends, strict=False)).get(scheme, scheme)
+        from sqlglot.dialects import DIALECT_MODULE_NAMES
+
         backend = scheme.partition("+")[0]
         dialect = _DIALECTS.get(backend, backend if backend in DIALECT_MODULE_NAMES else "")
         return cls(kind, dialect, url=f"{scheme}://{_standard(rest)}")

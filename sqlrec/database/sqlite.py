@@ -9,9 +9,10 @@ from contextlib import closing, contextmanager, suppress
 import sqlalchemy as sa
 
 from sqlrec.database.base import Place, TableName
-from sqlrec.database.client import Answer, SqlAlchemyDatabase
 from sqlrec.database.connection import Connection
+from sqlrec.database.driver import Answer
 from sqlrec.database.sources import DataSource
+from sqlrec.database.sqlalchemy import SqlAlchemyDatabase
 from sqlrec.database.staging import Column, python_batches
 from sqlrec.database.writers.sqlite import SQLiteWriter
 
@@ -30,14 +31,14 @@ class SQLite(SqlAlchemyDatabase):
 
     def _open(self, source: DataSource, lock_timeout: float) -> Connection:
         url = source.url or sa.URL.create("sqlite", database=str(source.path or ":memory:"))
-        return Connection(url, self._emit, timeout=lock_timeout, check_same_thread=False)
+        return Connection(url, timeout=lock_timeout, check_same_thread=False)
 
     @contextmanager
     def _answer(self, sql: str, max_rows: int | None) -> Iterator[Answer]:
         declared: list[tuple[str, str]] = []
         if self._is_query(sql):
             with suppress(sqlite3.Error):  # Running it will say what is wrong.
-                declared = self.described(sql)
+                declared = self.declared_types(sql)
         with closing(self.connection.driver.execute(sql)) as cursor:
             names = [each[0] for each in cursor.description or ()]
             types = [kind for _, kind in declared] or [""] * len(names)
@@ -50,17 +51,17 @@ class SQLite(SqlAlchemyDatabase):
                 )
                 for name, kind in zip(names, types, strict=True)
             ]
-            yield Answer(columns, python_batches(cursor, len(names), max_rows), cursor.rowcount)
+            yield Answer(columns, python_batches(cursor, columns, max_rows), cursor.rowcount)
 
     def _names(self, query: str) -> list[str]:
         names: list[str] = []
-        for name, _ in self.described(query):
+        for name, _ in self.declared_types(query):
             first = re.sub(r":\d+$", "", name)  # A view numbers a repeated name in its own way.
             names.append(first if first.lower() in map(str.lower, names) else name)
         return names
 
-    def described(self, query: str) -> list[tuple[str, str]]:
-        """Each column's name and declared type, which only a view tells."""
+    def declared_types(self, query: str) -> list[tuple[str, str]]:
+        """Each column's name and declared type. SQLite tells those only for a table or a view."""
         view, driver = f"sqlrec_{uuid.uuid4().hex}", self.connection.driver
         driver.execute(f"CREATE TEMPORARY VIEW {view} AS {query}")
         try:

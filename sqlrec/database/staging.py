@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
@@ -17,11 +17,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sqlrec.database.base import Stage
-from sqlrec_runtime.data.parts import files_of, is_in_parts, new_part
-from sqlrec_runtime.spec.sql import distinct_names, parquet_source, quiet_duckdb, quote_name
+from sqlrec.database.stage_place import writing_parts
+from sqlrec_runtime.data.parts import is_in_parts
+from sqlrec_runtime.spec.sql import distinct_names, quiet_duckdb, quote_name
 
 BATCH_CELLS = 400_000
-# Marks the text of decimals whose digits are not declared
+# Decimals whose digits are not declared arrive as text of this type, which nothing else has.
 DECIMAL_TEXT = pa.large_string()
 _GROUP_BYTES = 32 * 2**20
 _GROUP_ROWS = 131_072
@@ -31,7 +32,7 @@ _MAX_DIGITS = 38
 
 @dataclass(frozen=True)
 class Column:
-    """Without a `type`, all of the column's values decide it."""
+    """A column of a driver's result. Without a `type`, all of its values decide that."""
 
     name: str
     type: pa.DataType | None = None
@@ -48,23 +49,36 @@ def write_stage(path: Path, columns: list[Column], batches: Batches) -> Stage:
         _write(path, pa.schema(zip(names, (c.type for c in columns), strict=True)), batches)
     else:
         _write_spooled(path, names, columns, batches)
-    by_name, schema = dict(zip(names, columns, strict=True)), pq.read_schema(files_of(path)[0])
+    from sqlrec_runtime.data.stage import schema_of
+
+    by_name, schema = dict(zip(names, columns, strict=True)), schema_of(path)
     types = {name: c.stands_for for name, c in by_name.items() if c.stands_for}
     # Too many digits for a decimal: they pass through as text, and are a number to a model.
     types |= {field.name: "DOUBLE" for field in schema if field.type == DECIMAL_TEXT}
     native = {name: column.native for name, column in by_name.items() if column.native}
-    return replace(Stage.of(path), types=_confirmed(path, types), native=native)
+    stage = Stage.of(path)
+    return replace(stage, types=_confirmed(stage, types), native=native)
 
 
-def python_batches(cursor: Any, width: int, max_rows: int | None) -> Iterator[list[pa.Array]]:
-    size = max(1, BATCH_CELLS // 4 // max(width, 1)) if max_rows is None else max_rows + 1
-    while rows := cursor.fetchmany(size):
-        yield list(map(_array_of, zip(*rows, strict=True)))
+def batch_rows(columns: list[Column], max_rows: int | None) -> int:
+    """How many rows to fetch at a time. As Python's objects they take far more room than in Arrow."""
+    return max(1, BATCH_CELLS // 4 // max(len(columns), 1)) if max_rows is None else max_rows + 1
+
+
+def python_batches(
+    cursor: Any,
+    columns: list[Column],
+    max_rows: int | None,
+    parse: Callable[[tuple[Any, ...], Column], pa.Array] = lambda values, _: array_of(values),
+) -> Iterator[list[pa.Array]]:
+    """A DB-API cursor's rows. `parse` makes an array of one column's values."""
+    while rows := cursor.fetchmany(batch_rows(columns, max_rows)):
+        yield list(map(parse, zip(*rows, strict=True), columns))
         if max_rows is not None:
             return
 
 
-def _array_of(values: Sequence[Any]) -> pa.Array:
+def array_of(values: Sequence[Any]) -> pa.Array:
     """Python's values under one type, or else as text."""
     kinds = set(map(type, values)) - {type(None)}
     if kinds.isdisjoint({Decimal, dict, UUID}) and (len(kinds) <= 1 or kinds == {int, float}):
@@ -100,27 +114,28 @@ def write_batches(
         write_statistics=[name for name in schema.names if name not in texts],
         store_schema=store_schema,
     )
-    with ExitStack() as files, ThreadPoolExecutor(1) as pool:
+    with ExitStack() as files, writing_parts(path) as new_part, ThreadPoolExecutor(1) as pool:
         whole = None if is_in_parts(path) else files.enter_context(open_writer(path))
 
         def write(number: int, group: pa.Table) -> None:
             if whole is not None:
                 whole.write_table(group, len(group))
                 return
-            with new_part(path, number) as draft, open_writer(draft) as writer:
+            with new_part(number) as draft, open_writer(draft) as writer:
                 writer.write_table(group, max(len(group), 1))
 
-        writing = pool.submit(lambda: None)
-        for number, group in enumerate(_groups(batches)):
+        writing, number = pool.submit(lambda: None), -1
+        for number, group in enumerate(in_groups(batches)):
             writing.result()
             writing = pool.submit(write, number, group)
         writing.result()
-        if not path.exists():
+        if number < 0 and whole is None:
             write(0, schema.empty_table())
     pa.default_memory_pool().release_unused()
 
 
-def _groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+def in_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    """Joins batches into tables of the size of a Parquet row group."""
     held, size, rows = [], 0, 0
     for batch in filter(len, batches):
         held.append(batch)
@@ -138,18 +153,18 @@ def _write(path: Path, schema: pa.Schema, batches: Batches) -> None:
 
 
 def _write_spooled(path: Path, names: list[str], columns: list[Column], batches: Batches) -> None:
-    """The rows wait in a file until the last one has had its say on the types."""
-    findings = [_Finding(column) for column in columns]
+    """The types depend on every row, so the rows wait in a temporary file until all are seen."""
+    finders = [_TypeFinder(column) for column in columns]
     with tempfile.TemporaryFile(dir=path.parent) as spool:
         count = 0
         for arrays in batches:
-            for finding, array in zip(findings, arrays, strict=True):
-                finding.add(array)
+            for finder, array in zip(finders, arrays, strict=True):
+                finder.add(array)
             batch = pa.record_batch(list(arrays), names)
             with pa.ipc.new_stream(spool, batch.schema) as writer:
                 writer.write_batch(batch)
             count += 1
-        schema = pa.schema(zip(names, (finding.type for finding in findings), strict=True))
+        schema = pa.schema(zip(names, (finder.type for finder in finders), strict=True))
         spool.seek(0)
 
         def again() -> Iterator[list[pa.Array]]:
@@ -169,14 +184,14 @@ def _cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
     return array.cast(kind)
 
 
-class _Finding:
+class _TypeFinder:
     """The narrowest type that holds all of a column's batches exactly."""
 
     def __init__(self, column: Column) -> None:
         self._column = column
         self._types: set[pa.DataType] = set()
-        self._whole = self._fraction = 0
-        self._fits = True  # A decimal's values in 38 digits, and an integer's in a float
+        self._whole = self._fraction = 0  # The most digits before the point, and after it
+        self._fits = True  # Whether all decimals are plain digits, and all integers exact as floats
 
     def add(self, array: pa.Array) -> None:
         if array.null_count == len(array):
@@ -212,7 +227,8 @@ class _Finding:
         return pa.string()
 
 
-def _confirmed(path: Path, types: dict[str, str]) -> dict[str, str]:
+def _confirmed(stage: Stage, types: dict[str, str]) -> dict[str, str]:
+    """Those of `types` that every value of their column can be cast to."""
     if not types:
         return {}
     checks = []
@@ -223,7 +239,6 @@ def _confirmed(path: Path, types: dict[str, str]) -> dict[str, str]:
         )
         checks.append(f"bool_and({text} ISNULL OR {test})")
     with quiet_duckdb() as connection:
-        (found,) = connection.sql(
-            f"SELECT {', '.join(checks)} FROM {parquet_source(path)}"
-        ).fetchall()
+        stage.open_in(connection)
+        (found,) = connection.sql(f"SELECT {', '.join(checks)} FROM {stage.source()}").fetchall()
     return {name: kind for (name, kind), holds in zip(types.items(), found, strict=True) if holds}

@@ -5,7 +5,7 @@ When a connection is lost they go with it, and a name may then mean a lasting ta
 
 import re
 
-from sqlrec.language.dialect import sql_tokens
+from sqlrec.language.dialect import tokens_of
 from sqlrec.language.tables import tables_named
 from sqlrec_runtime.errors import Error
 
@@ -22,6 +22,7 @@ class TemporaryTables:
         self._dialect = dialect
         self._live: set[str] = set()
         self._lost: set[str] = set()
+        self._made_by: dict[str, str] = {}  # The CREATE statement of each view
 
     def follow(self, sql: str, first_word: str) -> None:
         """Take note of a statement that has run."""
@@ -31,6 +32,7 @@ class TemporaryTables:
         if name := self._created(words):
             self._live.add(name)
             self._lost.discard(name)
+            self._made_by[name] = sql if " VIEW " in words.partition(" AS ")[0] else ""
         elif (renamed := _RENAMED.match(words)) and renamed[1] in self._live:
             self._live ^= set(renamed.groups())
         elif re.match(r"DROP (TEMPORARY )?(TABLE|VIEW)", words):
@@ -41,11 +43,21 @@ class TemporaryTables:
         self._live = set(map(_key, names))
         self._lost -= self._live
 
-    def lose(self) -> None:
-        self._lost |= self._live
-        self._live = set()
+    def lose(self) -> bool:
+        """The connection has ended. Returns whether it had any temporary tables."""
+        lost, self._live = self._live, set()
+        self._lost |= lost
+        return bool(lost)
+
+    def holds(self, name: tuple[str, ...]) -> bool:
+        return len(name) == 1 and _key(name[0]) in self._live
+
+    def view(self, name: tuple[str, ...]) -> str:
+        """The statement that made a temporary view of this name, if there is one."""
+        return self._made_by.get(_key(name[0]), "") if self.holds(name) else ""
 
     def check_sql(self, sql: str) -> None:
+        """Refuses a statement that names a lost table, unless it creates that again."""
         if not self._lost:
             return
         words = self._words(sql)
@@ -70,7 +82,7 @@ class TemporaryTables:
         return (found[1] or found[2]) if found else None
 
     def _words(self, sql: str) -> str:
-        tokens, _ = sql_tokens(sql, 0, len(sql), self._dialect)
+        tokens = tokens_of(sql, self._dialect)
         return " ".join(
             _key(token.text.strip('"`[]')) if token.is_quoted else token.text.upper()
             for token in tokens

@@ -30,7 +30,7 @@ def exact_text(value: Any) -> str:
             return format(value, "f")
         case bytes():
             return "\\x" + value.hex()
-        case tuple() if hasattr(value, "nanoseconds"):
+        case tuple() if hasattr(value, "nanoseconds"):  # Arrow's interval
             return f"{value[0]} months {value[1]} days {Decimal(value[2]) / 10**9:f} seconds"
         case list() | dict() | tuple():
             return json_text(value)
@@ -66,7 +66,7 @@ def display_text(value: Any) -> str:
 
 
 def printable(text: str) -> str:
-    """Text that a terminal shows and does not obey."""
+    """Escapes control characters, so that a value cannot send commands to the terminal."""
     return _UNSAFE.sub(lambda match: repr(match[0])[1:-1], text)
 
 

@@ -8,6 +8,7 @@ from sqlrec.display.cells import display_text, printable
 
 Rows = list[dict[str, Any]]
 
+# In pixels: the widths of the labels, the bars and the values, and the height of a row
 _LEFT, _BARS, _RIGHT, _ROW = 190, 260, 60, 20
 _PLAIN, _MARKED = "#3b82f6", "#f97316"
 _MAX_BARS, _LONGEST_LABEL = 30, 28
@@ -34,20 +35,16 @@ def drift_chart(rows: Rows, threshold: float) -> str:
 
 def models_chart(rows: Rows, segment: str | None) -> str:
     """A chart for each metric, with a bar for each model."""
-    names = [
-        n
-        for n in (rows[0] if rows else ())
-        if n not in _NO_METRICS and n.lower() != (segment or "").lower()
-    ]
-    parts = [
-        n for n in (rows[0] if rows else ()) if n.lower() in ("model", (segment or "").lower())
-    ]
+    columns, segment = list(rows[0]) if rows else [], (segment or "").lower()
+    labels = [name for name in columns if name.lower() in ("model", segment)]
     charts = []
-    for name in (each for each in names if not each.endswith(("_low", "_high"))):
+    for name in columns:
+        if name in _NO_METRICS or name in labels or name.endswith(("_low", "_high")):
+            continue
         bars = []
         for row in (row for row in rows if _is_number(row[name])):
             ends: Any = row.get(f"{name}_low"), row.get(f"{name}_high")
-            label = _label(row | {"model": f"{row['model']} ({row['version']})"}, parts)
+            label = _label(row | {"model": f"{row['model']} ({row['version']})"}, labels)
             bars.append(
                 _Bar(label, row[name], interval=ends if all(map(_is_number, ends)) else None)
             )

@@ -43,7 +43,7 @@ def remark(text: str, warning: bool = False) -> str:
 
 
 def block(html: str) -> str:
-    """Text between two dollar signs stays text here."""
+    """These classes keep MathJax from taking text between dollar signs for a formula."""
     return f'<div class="tex2jax_ignore mathjax_ignore" style="overflow-x:auto">{html}</div>'
 
 

@@ -30,14 +30,20 @@ def table_lines(
     numeric = [is_numeric(column.type) for column in table.columns]
     widths = [_width([name, *cells]) for name, cells in zip(names, columns, strict=True)]
     if width is not None and len(table):
-        fitted = _fitted(widths, numeric, names, width)
+        while (fitted := _fitted(widths, numeric, names, width)) is None:
+            if len(table) == 1 or len(names) <= (result.main_columns or len(names)):
+                break
+            del names[-1], columns[-1], numeric[-1], widths[-1]
         if fitted is None or (len(table) == 1 and fitted != widths):
             yield from record_lines(result, max_rows, styled)
             return
         widths = fitted
     yield from _grid_lines(names, list(zip(*columns, strict=True)), widths, numeric, styled)
     if not is_single_row(result):
-        yield _style(row_count_text(result, len(table)), styled, dim=True)
+        footer = row_count_text(result, len(table))
+        if hidden := table.num_columns - len(names):
+            footer += f". \\x or --format csv shows {count_of(hidden, 'more column')}."
+        yield _style(footer, styled, dim=True)
 
 
 def _grid_lines(

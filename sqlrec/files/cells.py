@@ -24,7 +24,7 @@ class Cells:
     names: list[str]
     source: str  # SQL for a table with the columns c0, c1, …
     rows: Callable[[], Iterator[Row]]  # Slow: for a sample, and to find a value's line
-    settled: frozenset[str] = frozenset()  # The columns that the format itself has typed
+    settled: frozenset[str] = frozenset()  # The columns that the format has typed, as JSON does
     point_is_usual: bool = True  # Whether 1.234 is a fraction if nothing says otherwise
 
 
@@ -38,7 +38,8 @@ class Reading:
     warnings: list[str] = field(default_factory=list)
 
     def warn(self, text: str) -> None:
-        self.warnings += [text] * (text not in self.warnings)
+        if text not in self.warnings:
+            self.warnings.append(text)
 
     def ask(self, query: str) -> list[tuple[Any, ...]]:
         connection = self.connection
@@ -54,7 +55,8 @@ class Reading:
         return name
 
 
-def exactly(path: Path) -> str:
+def path_literal(path: Path) -> str:
+    """SQL for this one file, even if DuckDB would take its name for a pattern."""
     return quote_text(glob.escape(str(path.absolute())))
 
 
@@ -92,7 +94,7 @@ class Column:
         return dict(self.reading.ask(query))
 
     def measure(self, *aggregates: str) -> tuple[Any, ...]:
-        """Aggregates over v, the distinct values, which t spells as the file does."""
+        """SQL aggregates over the distinct cells, where v is the `value` and t is as written."""
         cells = f"SELECT DISTINCT {self.cell} FROM {self.source}"
         values = f"SELECT {self.trimmed} AS t, {self.value} AS v FROM ({cells})"
         query = f"SELECT {', '.join(aggregates)} FROM ({values}) WHERE v NOTNULL"
@@ -103,8 +105,7 @@ class Column:
         for file in self.files:
             index = [name.lower() for name in file.names].index(self.name.lower())
             for number, cells in file.rows():
-                cell = cells[index]
-                if cell == value or (kinds and cell and kind_of(cell) in kinds):
+                if (cell := cells[index]) == value or (kinds and cell and kind_of(cell) in kinds):
                     return f"{file.path}, line {number}: {shown(cell)} in the column {self.name}"
         return f"{self.files[0].path}: a value in the column {self.name}"
 

@@ -6,7 +6,7 @@ columns that fail are looked at closely.
 
 import re
 from collections import Counter
-from itertools import islice
+from itertools import dropwhile, islice
 
 from sqlrec.files.cells import Cells, Column, Reading
 from sqlrec.files.dates import date_sql, possible_orders
@@ -19,6 +19,7 @@ _SAMPLE_ROWS = 200
 _FAMILIES = {"number": NUMBERS, "date": DATES, "time": {"time"}, "boolean": {"boolean"}}
 _PLAIN_FLOAT = r"-?(0|[1-9]\d{0,14})(\.\d+)?(e-\d\d?)?"
 _DAY_NAME = re.compile(r"(^|[\W_])(date|day|datum|dt|time|timestamp|at)($|[\W_])", re.I)
+_UNNAMED = re.compile(r"column\d+")
 _SERIAL_DAY = re.compile(r"[34]\d{4}([.,]\d+)?")
 
 
@@ -52,9 +53,8 @@ def typed_query(files: list[Cells], source: str, reading: Reading) -> str:
             chosen[column.cell] = column.text
     marks = {"point" for cell in proven if proposed[cell] == "DOUBLE"}
     chosen |= _examine([column for column in columns if column.cell not in chosen], marks)
-    is_named = [not re.fullmatch(r"column\d+", name) for name in first.names]
-    while any(is_named) and not is_named.pop(0) and not columns[0].counts:
-        columns.pop(0)  # A sheet's empty margin
+    if not all(map(_UNNAMED.fullmatch, first.names)):  # Leave out a sheet's empty left margin.
+        columns = [*dropwhile(lambda c: _UNNAMED.fullmatch(c.name) and not c.counts, columns)]
     selected = ", ".join(f"{chosen[each.cell]} AS {quote_name(each.name)}" for each in columns)
     return f"SELECT {selected} FROM {source}"
 
@@ -68,7 +68,7 @@ def _propose(values: list[str], reading: Reading) -> str:
     if kinds.keys() == {"integer"}:
         return "BIGINT"
     if "point" in kinds and kinds.keys() <= NUMBERS and reading.options.decimal != "comma":
-        # Grouped thousands are of that kind too, and fail the proof.
+        # 1,234.5 is of that kind too, but then `_prove` fails.
         return "DOUBLE"
     if kinds.keys() == {"year first"}:
         return "DATE" if len(values[0]) <= len("2024-01-31") else "TIMESTAMP"

@@ -9,6 +9,7 @@ _NAMED = ["%d-%b-%y", "%d-%B-%y", "%d-%b-%Y", "%d-%B-%Y", "%b-%d-%Y", "%B-%d-%Y"
 _AMBIGUOUS = {"year last", "short year"}  # The kinds of cell that do not show their order
 _DOTTED = r"\d+\.\d+\.\d{4}.*"
 _TIME = quote_text(TIME_OF_DATE + "$")
+_CLOCK, _AM_PM, _ZONE = 1, 2, 3  # Its groups
 
 
 def possible_orders(column: Column) -> set[str]:
@@ -40,15 +41,15 @@ def date_sql(column: Column, orders: set[str], orders_of_file: set[str]) -> str:
                 "--date-order dmy, mdy or ymd",
             )
     has_time, zoned, local = column.measure(
-        f"bool_or({_part('v', 1)} != '')",
-        f"min(t) FILTER ({_part('v', 3)} != '')",
-        f"min(t) FILTER ({_part('v', 3)} = '')",
+        f"bool_or({_part('v', _CLOCK)} != '')",
+        f"min(t) FILTER ({_part('v', _ZONE)} != '')",
+        f"min(t) FILTER ({_part('v', _ZONE)} = '')",
     )
     if zoned and local:
         raise column.unclear(f"{column.cite(value=local)} has no time zone, but {zoned} has.")
     moment = _moment(column.value, min(orders))
     if zoned:
-        offset = f"regexp_replace({_part(column.value, 3)}, 'Z|UTC|GMT', '+00')"
+        offset = f"regexp_replace({_part(column.value, _ZONE)}, 'Z|UTC|GMT', '+00')"
         return f"CAST(CAST({moment} AS VARCHAR) || {offset} AS TIMESTAMPTZ)"
     return moment if has_time else f"CAST({moment} AS DATE)"
 
@@ -71,8 +72,8 @@ def _moment(value: str, order: str) -> str:
         f"WHEN {matches(day, shape)} THEN try_strptime({day}, {spellings})"
         for shape, spellings in formats
     )
-    clock = f"TRY_CAST(coalesce(nullif(replace({_part(value, 1)}, ',', '.'), ''), '0:00') AS TIME)"
-    half = f"upper({_part(value, 2)})"
+    time, half = _part(value, _CLOCK), f"upper({_part(value, _AM_PM)})"
+    clock = f"TRY_CAST(coalesce(nullif(replace({time}, ',', '.'), ''), '0:00') AS TIME)"
     shift = (
         f"CASE WHEN {half} = 'PM' AND hour({clock}) < 12 THEN 12 "
         f"WHEN {half} = 'AM' AND hour({clock}) = 12 THEN -12 ELSE 0 END"

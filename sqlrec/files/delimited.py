@@ -12,7 +12,7 @@ from statistics import mode
 
 import duckdb
 
-from sqlrec.files.cells import Cells, Reading, Row, exactly
+from sqlrec.files.cells import Cells, Reading, Row, path_literal
 from sqlrec.files.dialect import MAX_LINE, Dialect, mend_quotes
 from sqlrec.files.layout import Layout, find_layout, is_footer, listed, misfit
 from sqlrec.files.options import Unclear
@@ -20,13 +20,13 @@ from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.spec.sql import quote_text
 
 _HEAD_ROWS, _FOOTER_ROWS = 200, 10
-_SPARE_CELLS = 4  # Beyond the header's. They may be there if they are empty.
+_SPARE_CELLS = 4  # A row may have this many empty cells beyond the header's.
 _RECBOLE_LIST = re.compile(r":(token|float)_seq$")
 _SPARSE_LINE = re.compile(r"[-+]?[\d.]+( +(\w+:)?\w+:[-+.\deE]+)+ *(#.*)?\s*")
 
 
 def read_delimited(path: Path, text: Path, reading: Reading, stand_ins: dict[str, str]) -> Cells:
-    """`stand_ins` are characters that take the place of others in `text`."""
+    """Parses `text` as it is, or else with its quotes mended. `stand_ins` maps placeholders in it."""
     options = reading.options
     length = max(options.header_row or 0, options.first_row or 0) + _HEAD_ROWS
     head = list(islice(_lines(text), length))
@@ -46,8 +46,8 @@ def read_delimited(path: Path, text: Path, reading: Reading, stand_ins: dict[str
         cells = file.parse(is_mended=False)
         reading.warnings += file.reading.warnings
         return cells
-    mended = reading.written(mend_quotes(path, text.read_text("utf-8"), dialect[0], width, reading))
-    return replace(file, text=mended, reading=reading).parse(is_mended=True)
+    mended = mend_quotes(path, text.read_text("utf-8"), dialect.separator, width, reading)
+    return replace(file, text=reading.written(mended), reading=reading).parse(is_mended=True)
 
 
 @dataclass
@@ -63,13 +63,13 @@ class _File:
         path, reading, mark = self.path, self.reading, self.dialect.separator
         mark = quote_text(self.stand_ins.get(mark, mark))
         head = list(islice(self.dialect.rows(_lines(self.text)), self.head_length))
-        layout = find_layout(path, head, reading.options, reading.warn)
+        layout = find_layout(path, head, reading)
         width = len(layout.names)
         cells = [f"c{index}" for index in range(width)]
         try:
             table = self._load(head, layout)
         except duckdb.InvalidInputException:
-            deque(self._rows(layout, strict=True) if is_mended else (), 0)
+            self._raise_first_misfit(layout, is_mended)
             raise
         self._drop_notes(table, layout)
         # A quote that DuckDB has left in a cell, or that has taken in whole rows
@@ -80,12 +80,16 @@ class _File:
         )
         found = f"size != {width}" if is_mended else f"size != {width} OR {doubtful}"
         if reading.ask(f"SELECT 1 FROM {table} WHERE {found} LIMIT 1"):
-            deque(self._rows(layout, strict=True) if is_mended else (), 0)
+            self._raise_first_misfit(layout, is_mended)
             raise Unclear(f"{path} has rows of different lengths.", "--separator")
         source = f"(SELECT {', '.join(cells)} FROM {table})"
         lists = compress(layout.names, map(_RECBOLE_LIST.search, layout.header))
         rows, is_usual = partial(self._rows, layout), self.dialect.separator != ";"
         return Cells(path, layout.names, source, rows, frozenset(lists), is_usual)
+
+    def _raise_first_misfit(self, layout: Layout, is_mended: bool) -> None:
+        if is_mended:  # The search is slow, and mending may yet make every row fit.
+            deque(self._rows(layout, strict=True), maxlen=0)
 
     def _rows(self, layout: Layout, strict: bool = False) -> Iterator[Row]:
         width = len(layout.names)
@@ -111,7 +115,7 @@ class _File:
         names = [(n, quote_text(name)) for n, name in enumerate(layout.header) if name]
         again = " AND ".join(f"ends_with(c{n}, {name})" for n, name in names if layout.typed)
         query = (
-            f"FROM (SELECT {', '.join(cells)}, {size} FROM read_csv({exactly(self.text)}, "
+            f"FROM (SELECT {', '.join(cells)}, {size} FROM read_csv({path_literal(self.text)}, "
             f"columns = {{{', '.join(f'{each}: TEXT' for each in raw)}}}, delim = {mark}, "
             f"quote = {quote}, escape = {quote}, skip = {sum(n < layout.first_line for n, _ in head)}"
             ", auto_detect = false, header = false, hive_partitioning = false, compression = none, "

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import duckdb
 
-from sqlrec.files.cells import Cells, Reading, Row, exactly
+from sqlrec.files.cells import Cells, Reading, Row, path_literal
 from sqlrec.files.kinds import DATES, kind_of
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.sql import quote_name, quote_text
@@ -19,7 +19,9 @@ _RETYPED = ("DOUBLE", "HUGEINT", "UBIGINT", "JSON", "DATE", "TIMESTAMP", "UUID")
 def read_json(path: Path, text: Path, reading: Reading) -> Cells:
     options = reading.options
     options.refuse("JSON", "separator", "sheet", "header_row", "first_row", "last_row", "decimal")
-    call = f"read_json({exactly(text)}, compression = 'uncompressed', hive_partitioning = false"
+    call = (
+        f"read_json({path_literal(text)}, compression = 'uncompressed', hive_partitioning = false"
+    )
     detected = f"{call}, sample_size = -1, map_inference_threshold = -1"
     try:
         types = {name: kind for name, kind, *_ in reading.ask(f"DESCRIBE FROM {detected})")}
@@ -56,15 +58,12 @@ def read_json(path: Path, text: Path, reading: Reading) -> Cells:
 
 
 def _with_renamed_keys(table: str, names: list[str], detected: str, reading: Reading) -> str:
-    """DuckDB calls the second of x and X X_1, and finds it only when it detects the columns itself."""
+    """Of the keys x and X, DuckDB renames one X_1, and fills that only if it detects the columns."""
     taken, lost = {name.lower() for name in names}, []
     for index, name in enumerate(names):
         stem = re.fullmatch(r"(.*)_\d+", name.lower())
-        if (
-            stem
-            and stem[1] in taken
-            and reading.ask(f"SELECT count(c{index}) FROM {table}") == [(0,)]
-        ):
+        filled = f"SELECT count(c{index}) FROM {table}"
+        if stem and stem[1] in taken and reading.ask(filled) == [(0,)]:
             lost.append(f"cast_to_type(d.{quote_name(name)}, t.c{index}) AS c{index}")
     if not lost:
         return table

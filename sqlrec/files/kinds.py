@@ -7,13 +7,13 @@ from sqlrec_runtime.spec.sql import quote_text
 PADDING = " \t\u00a0\u202f\u3000\ufeff\u200b\r\n"
 GAPS = " '\u2019\u00a0\u202f\u2009"  # Between thousands
 MINUS = "\u2212\u2013"
-WIDE_DIGITS = "".join(map(chr, range(0xFF10, 0xFF1A))) + "\uff0e\uff0c\uff0d"
-NARROW_DIGITS = "0123456789.,-"
-_NARROW = str.maketrans(WIDE_DIGITS, NARROW_DIGITS)
+_WIDE_DIGITS = "".join(map(chr, range(0xFF10, 0xFF1A))) + "\uff0e\uff0c\uff0d"
+_NARROW_DIGITS = "0123456789.,-"
+_NARROW = str.maketrans(_WIDE_DIGITS, _NARROW_DIGITS)
 
-CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?"
-ZONE = r"(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)"
-TIME_OF_DATE = rf"(?:T|,? +)({CLOCK}) ?([AaPp][Mm])? ?({ZONE})?"
+_CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?"
+_ZONE = r"(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)"
+TIME_OF_DATE = rf"(?:T|,? +)({_CLOCK}) ?([AaPp][Mm])? ?({_ZONE})?"
 _MONTH = (
     "(?i:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
     "|sep(?:tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
@@ -80,7 +80,7 @@ def matches(cell: str, pattern: str) -> str:
 
 
 def narrowed(cell: str) -> str:
-    wide = f"translate({cell}, '{WIDE_DIGITS}', '{NARROW_DIGITS}')"
+    wide = f"translate({cell}, '{_WIDE_DIGITS}', '{_NARROW_DIGITS}')"
     return f"CASE WHEN strlen({cell}) = length({cell}) THEN {cell} ELSE {wide} END"
 
 

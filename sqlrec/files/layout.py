@@ -3,13 +3,12 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from sqlrec.files.cells import Row
+from sqlrec.files.cells import Reading, Row
 from sqlrec.files.kinds import VALUES, kind_of
-from sqlrec.files.options import Empty, Options, Unclear, shown
+from sqlrec.files.options import Empty, Unclear, shown
 from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.spec.sql import distinct_names
 
@@ -29,18 +28,16 @@ class Layout(NamedTuple):
     typed: list[int]  # The columns that start with numbers or dates
 
     def is_header(self, cells: list[str]) -> bool:
-        """It comes again where files were joined end to end."""
+        """Whether a row repeats the header, as where files were joined end to end."""
         return bool(self.typed) and cells[: len(self.names)] == self.header
 
 
-def find_layout(
-    path: Path, head: list[Row], options: Options, warn: Callable[[str], None]
-) -> Layout:
-    rows = [row for row in head if any(row[1])]
+def find_layout(path: Path, head: list[Row], reading: Reading) -> Layout:
+    rows, options = [row for row in head if any(row[1])], reading.options
     if not rows:
         raise Empty
     if options.header_row is None:
-        header = _find_header(path, rows, options, warn)
+        header = _find_header(path, rows, reading)
     else:
         header = next((row for row in rows if row[0] == options.header_row), None)
         if options.header_row and not header:
@@ -72,10 +69,8 @@ def is_footer(cells: list[str], layout: Layout) -> bool:
     return is_note and out_of_place and width > 1 and (" " in label or len(cells) < width)
 
 
-def _find_header(
-    path: Path, rows: list[Row], options: Options, warn: Callable[[str], None]
-) -> Row | None:
-    length = _usual_length(rows)
+def _find_header(path: Path, rows: list[Row], reading: Reading) -> Row | None:
+    length, warn = _usual_length(rows), reading.warn
     width = max(len(_trimmed(cells)) for _, cells in rows if len(cells) == length)
 
     def is_wide(cells: list[str]) -> bool:
@@ -108,7 +103,7 @@ def _find_header(
             )
         warn(f"{path} starts with values, {listed(cells)}, not names. --header-row 1 overrules.")
         return None
-    if len(below) > 1 and not options.first_row and below[0][1] != cells:
+    if len(below) > 1 and not reading.options.first_row and below[0][1] != cells:
         second = [kind_of(cell) for cell in below[0][1]] + ["missing"] * width
         words = [index for index in _typed(below[1:], width) if second[index] == "text"]
         if words and not VALUES.intersection(second):

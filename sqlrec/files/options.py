@@ -1,4 +1,4 @@
-"""What a user can say about a file that does not speak for itself."""
+"""The flags of `sqlrec import`, and the errors that ask for them."""
 
 from dataclasses import dataclass
 

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 import duckdb
 
-from sqlrec.files.cells import Cells, Reading, exactly
+from sqlrec.files.cells import Cells, Reading, path_literal
 from sqlrec.files.columns import typed_query
 from sqlrec.files.delimited import read_delimited
 from sqlrec.files.json_lines import read_json
@@ -29,7 +29,8 @@ def read_files(paths: list[Path], options: Options, folder: Path) -> tuple[str, 
     if all(map(_is_parquet, paths)):
         options.refuse("Parquet", *(field.name for field in fields(options)))
         # Without union_by_name, every file is cast to the types of the first.
-        return f"FROM read_parquet([{', '.join(map(exactly, paths))}], union_by_name = true)", []
+        listed = ", ".join(map(path_literal, paths))
+        return f"FROM read_parquet([{listed}], union_by_name = true)", []
     try:
         with (
             held_folder(folder, "work") as work,

@@ -64,7 +64,7 @@ def _encoding_of(path: Path, reading: Reading) -> str:
         if best is None:
             raise Error(f"{path} is not text. Save it as CSV, JSON lines, .xlsx or Parquet.")
         return best.encoding
-    # In short cells it takes £ and ° for noise. Other scripts have few letters of a lone byte.
+    # The detector takes £ and ° for noise. But other scripts would have runs of high bytes.
     is_western = best or median(map(len, re.findall(rb"[\x80-\xff]+", sample))) < 2
     example = shown(odd[0].decode("cp1252", "replace").strip())
     if not is_western or any("\ufffd" not in line.decode(errors="replace") for line in odd):

@@ -21,23 +21,23 @@ UNION ALL SELECT lower(table_name), '' FROM duckdb_tables()
 """
 
 
-class _Findings(NamedTuple):
+class _TypedCopy(NamedTuple):
     stamp: list[tuple[Path, int, int, int]]
     folder: ExitStack  # Closing it removes the files behind the query.
     query: str
-    untold: list[str]
+    warnings: list[str]  # Those that have not been shown yet
 
 
 class FileViews:
     def __init__(self, connection: duckdb.DuckDBPyConnection, emit: Listener) -> None:
         self._connection = connection
         self._emit = emit
-        self._findings: dict[str, _Findings] = {}
+        self._copies: dict[str, _TypedCopy] = {}
         self.browsing = False  # Then a large file that is new is left to DuckDB's own guess.
 
     @contextmanager
     def over(self, sql: str) -> Iterator[str]:
-        """The views last for the block. It gets the statement to run."""
+        """Yields the statement to run. The views of its files last for the block."""
         references, created = find_references(sql), []
         try:
             for name, paths in self._files(references).items():
@@ -50,9 +50,14 @@ class FileViews:
                 with suppress(duckdb.Error):  # A failed transaction drops it when it rolls back.
                     self._connection.execute(f"DROP VIEW IF EXISTS temp.main.{quote_name(name)}")
 
+    def files_behind(self, reference: Reference) -> list[Path]:
+        """The files that are not empty. There are none if a table has that name."""
+        files = self._files([reference]).get(reference.name, [])
+        return [file for file in files if file.stat().st_size]
+
     def close(self) -> None:
-        while self._findings:
-            self._findings.popitem()[1].folder.close()
+        while self._copies:
+            self._copies.popitem()[1].folder.close()
 
     def _files(self, references: list[Reference]) -> dict[str, list[Path]]:
         """The files behind these names, also through the user's own views."""
@@ -79,18 +84,18 @@ class FileViews:
     def _query(self, name: str, paths: list[Path]) -> str | None:
         stats = {path.absolute(): path.stat() for path in paths}
         stamp = [(path, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in stats.items()]
-        if name not in self._findings or self._findings[name].stamp != stamp:
+        if name not in self._copies or self._copies[name].stamp != stamp:
             if self.browsing and sum(s.st_size for s in stats.values()) > _BROWSING_BYTES:
                 return None
-            if stale := self._findings.pop(name, None):
+            if stale := self._copies.pop(name, None):
                 stale.folder.close()
             with ExitStack() as held:
                 query, warnings = _read(name, paths, held.enter_context(scratch_folder()))
-                self._findings[name] = _Findings(stamp, held.pop_all(), query, warnings)
-        findings = self._findings[name]
-        while findings.untold and not self.browsing:
-            self._emit(Notice(findings.untold.pop(0), warning=True))
-        return findings.query
+                self._copies[name] = _TypedCopy(stamp, held.pop_all(), query, warnings)
+        copy = self._copies[name]
+        while copy.warnings and not self.browsing:
+            self._emit(Notice(copy.warnings.pop(0), warning=True))
+        return copy.query
 
 
 def _read(name: str, paths: list[Path], folder: Path) -> tuple[str, list[str]]:

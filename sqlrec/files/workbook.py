@@ -81,8 +81,7 @@ def _text(cell: Any) -> str:
         return str(value.date() if value.time() == time() else value)
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
         value = int(value)
-    if isinstance(value, float):
-        # A fourth decimal keeps 1.234 from looking like thousands.
+    if isinstance(value, float):  # A fourth decimal keeps 1.234 from looking like thousands.
         return re.sub(r"(\.\d{3})$", r"\g<1>0", repr(value))
     if type(value) is int and re.fullmatch("00+", cell.number_format):
         return str(value).zfill(len(cell.number_format))

@@ -13,18 +13,20 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from sqlrec.addresses import data_source_address
 from sqlrec.jobs.record import DIED, JobFolder, Record
 from sqlrec.launch.code import Code
 from sqlrec.launch.kubernetes.target import Target
 from sqlrec.settings import DATA_SOURCE_VARIABLES, Settings
 from sqlrec_runtime.errors import Error, is_secret, listing, redact
+from sqlrec_runtime.spec.events import Listener
 
 _GRACE_SECONDS = 15.0
 
 
 @dataclass(frozen=True)
 class Orders:
-    """What may hold secrets."""
+    """The part of a job that may hold secrets. It goes to the driver through a pipe."""
 
     script: str
     variables: dict[str, str]
@@ -56,6 +58,7 @@ def submit(
         data_source=redact(orders.data_source),
         models=settings.models,
         trust_code=settings.trust_code,
+        stage=settings.stage,
         variables={k: value for k, value in orders.variables.items() if k not in withheld},
         withheld=withheld,
         script_is_redacted=redact(orders.script) != orders.script,
@@ -76,6 +79,9 @@ def resume(
             raise Error(f"Job {job.id} has succeeded, so there is nothing to resume.")
         if given.get("models") not in (None, record.models):
             raise Error(f"Job {job.id} keeps its models in {record.models}. Leave out --models.")
+        if given.get("stage") not in (None, record.stage):
+            where = f"in {record.stage}" if record.stage else "in its own folder"
+            raise Error(f"Job {job.id} keeps its rows {where}. Leave out --stage.")
         record.trust_code |= bool(given.get("trust_code"))
         orders = Orders(
             _script(job, record, script),
@@ -110,7 +116,7 @@ def cancel(job: JobFolder) -> Record:
     return job.status()
 
 
-def remove(job: JobFolder) -> None:
+def remove(job: JobFolder, emit: Listener) -> None:
     with job.locked():
         try:
             record = job.read()
@@ -121,6 +127,7 @@ def remove(job: JobFolder) -> None:
                 _withdraw(job, record, keep_checkpoints=False)
             except Error as error:
                 raise Error(f"{error} If it is gone for good, delete {job.path}.") from None
+            job.discard(record, record.done + 1, emit)
         shutil.rmtree(job.path)
 
 
@@ -190,8 +197,8 @@ def _variables(job: JobFolder, record: Record, given: Mapping[str, str]) -> dict
 def _data_source(job: JobFolder, record: Record) -> str:
     if "***" not in record.data_source:
         return record.data_source
-    for address in filter(None, map(os.environ.get, DATA_SOURCE_VARIABLES)):
-        if redact(address) == record.data_source:
+    for text in filter(None, map(os.environ.get, DATA_SOURCE_VARIABLES)):
+        if redact(address := data_source_address(text)) == record.data_source:
             return address
     raise Error(
         f"Job {job.id} uses {record.data_source}, whose password was not kept. "

@@ -6,10 +6,10 @@ Its script, variables and data source come on stdin, since they may hold secrets
 """
 
 import json
-import shutil
 import signal
 import sys
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from sqlrec.language import syntax
 from sqlrec.launch.attempt import Attempt
 from sqlrec.launch.code import make_importable
 from sqlrec.launch.worker import WorkerDiedError
+from sqlrec.result import Result
 from sqlrec.session import Session
 from sqlrec.settings import Settings
 from sqlrec_runtime.errors import Error, listing
@@ -59,7 +60,7 @@ def main() -> None:
 def _run(job: JobFolder, record: Record, orders: dict[str, Any], log: LogWriter) -> None:
     home = job.path.parents[1]
     settings = Settings(
-        orders["data_source"], record.models, home, _LOCK_SECONDS, record.trust_code
+        orders["data_source"], record.models, home, _LOCK_SECONDS, record.trust_code, record.stage
     )
     if job.code.exists():
         make_importable(job.code)
@@ -69,32 +70,33 @@ def _run(job: JobFolder, record: Record, orders: dict[str, Any], log: LogWriter)
         if recovery.lost:
             tables = listing(sorted(set(recovery.lost.values())))
             log(Notice(f"These temporary tables cannot be restored: {tables}.", warning=True))
-        session.warm_up(
-            [
-                each
-                for each in statements[recovery.first :]
-                if not (record.target and isinstance(each, syntax.Train))
-            ]
-        )
+        rest = statements[recovery.first :]
+        session.warm_up([each for each in rest if not _runs_in_pods(record, each)])
         for setting in recovery.replayed:
             session.execute(setting, max_rows=0)
-        for number, statement in enumerate(statements[recovery.first :], recovery.first + 1):
+        for number, statement in enumerate(rest, recovery.first + 1):
             summary = _shortened(log.masked(statement.source.text))
             log(Notice(f"Statement {number} of {len(statements)}: {summary}"))
             attempt = _attempt(job, record, statement, number)
             if not attempt.is_prepared:
                 recovery.require_tables(statement)
-            if not recovery.is_moot(statement):
-                _execute(session, statement, attempt, number, log)
+            discard = partial(job.discard, record, number, log)
+            if not recovery.skips_drop(statement):
+                log.result(number, _execute(session, statement, attempt, discard))
             record.done = number
             job.write(record)
-            shutil.rmtree(attempt.folder, ignore_errors=True)
+            discard()
+
+
+def _runs_in_pods(record: Record, statement: syntax.Statement) -> bool:
+    return record.target is not None and isinstance(statement, syntax.Train)
 
 
 def _attempt(job: JobFolder, record: Record, statement: syntax.Statement, number: int) -> Attempt:
-    if record.target is None or not isinstance(statement, syntax.Train):
+    if not _runs_in_pods(record, statement):
         return Attempt(f"{job.id}-{number}", job.work(number))
-    from sqlrec.compiler.check import check_train
+    assert record.target is not None and isinstance(statement, syntax.Train)
+    from sqlrec.compiler.training import check_train
     from sqlrec.launch.kubernetes.launcher import launch
     from sqlrec.launch.kubernetes.manifests import Training
 
@@ -104,14 +106,14 @@ def _attempt(job: JobFolder, record: Record, statement: syntax.Statement, number
 
 
 def _execute(
-    session: Session, statement: syntax.Statement, attempt: Attempt, number: int, log: LogWriter
-) -> None:
+    session: Session, statement: syntax.Statement, attempt: Attempt, discard: Callable[[], None]
+) -> Result:
     try:
-        log.result(number, session.execute(statement, KEPT_ROWS, attempt))
+        return session.execute(statement, KEPT_ROWS, attempt)
     except Error as error:
         # The fault may lie in the rows. With no training to lose, read them anew next time.
         if not isinstance(error, WorkerDiedError) and not attempt.has_checkpoints:
-            shutil.rmtree(attempt.folder, ignore_errors=True)
+            discard()
         raise
 
 

@@ -32,9 +32,10 @@ class LogWriter:
         self._append("")  # Ends any line that a killed driver left unfinished
 
     def __call__(self, event: events.Event) -> None:
-        if isinstance(event, events.Progress):
-            if event.done == event.total and event.loss is None:
-                return
+        if isinstance(event, events.Progress) and event.done == event.total and event.loss is None:
+            return
+        is_round = isinstance(event, events.Validated) and event.is_round
+        if is_round or isinstance(event, events.Progress):
             if time.monotonic() - self._progress_at < _PROGRESS_SECONDS:
                 return
             self._progress_at = time.monotonic()

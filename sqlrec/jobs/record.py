@@ -5,6 +5,8 @@ script.sql    the script
 lock          held by the driver while it lives, so the system frees it at any death
 code/         a copy of --code
 log.jsonl     see log.py
+driver.log    the driver's own output, should it crash
+cancel        exists once `sqlrec cancel` has asked
 work/<n>/     the staged rows, program and checkpoints of statement n, until it is done
 """
 
@@ -23,6 +25,7 @@ from typing import Literal
 
 from sqlrec.launch.kubernetes.target import Target
 from sqlrec_runtime.errors import Error, closest
+from sqlrec_runtime.spec.events import Listener
 from sqlrec_runtime.store.folder import FolderBlobs
 
 State = Literal["running", "succeeded", "failed", "cancelled"]
@@ -39,13 +42,14 @@ class Record:
     data_source: str
     models: str
     trust_code: bool = False
+    stage: str | None = None
     variables: dict[str, str] = field(default_factory=dict)
     withheld: list[str] = field(default_factory=list)  # Variables that hold secrets
     script_is_redacted: bool = False
     target: Target | None = None  # If it trains on Kubernetes
     submitted: float = field(default_factory=time.time)
     state: State = "running"
-    done: int = 0  # Statements
+    done: int = 0  # The number of statements that have succeeded
     ended: float | None = None
     error: str = ""
     host: str = ""
@@ -63,7 +67,7 @@ class JobFolder:
 
     @classmethod
     def create(cls, jobs: Path) -> "JobFolder":
-        # It starts with a letter, so that it is no number in a spreadsheet, and is a host name.
+        # An id starts with a letter, so that it suits a host name and never reads as a number.
         tail = (secrets.choice(string.ascii_lowercase + string.digits) for _ in range(7))
         path = jobs / (secrets.choice(string.ascii_lowercase) + "".join(tail))
         try:
@@ -90,6 +94,14 @@ class JobFolder:
 
     def work(self, statement: int) -> Path:
         return self.path / "work" / str(statement)
+
+    def discard(self, record: Record, statement: int, emit: Listener) -> None:
+        """Deletes what a statement would go on from."""
+        if record.stage is not None and self.work(statement).exists():
+            from sqlrec.statements.stage_area import StageArea
+
+            StageArea(record.stage, f"{self.id}-{statement}", emit).clear()
+        shutil.rmtree(self.work(statement), ignore_errors=True)
 
     def clear_work(self) -> None:
         shutil.rmtree(self.path / "work", ignore_errors=True)

@@ -24,7 +24,7 @@ class Recovery:
 
     dialect: str
     first: int = 0
-    replayed: list[syntax.Sql] = field(default_factory=list)  # They hold no data.
+    replayed: list[syntax.Sql] = field(default_factory=list)  # Settings and views, to run again
     lost: dict[str, str] = field(default_factory=dict)  # Each name, and the table behind it
 
     @classmethod
@@ -59,8 +59,8 @@ class Recovery:
             )
         self.lost.pop(target, None)
 
-    def is_moot(self, statement: syntax.Statement) -> bool:
-        """Whether it only drops what is already lost."""
+    def skips_drop(self, statement: syntax.Statement) -> bool:
+        """Whether it only drops lost tables, and so need not run. They then count as dropped."""
         names = self._names_in(statement) if self._opening(statement).startswith("DROP ") else set()
         if not names or not names <= self.lost.keys():
             return False
@@ -73,8 +73,9 @@ class Recovery:
         made = _CREATE.match(opening)
         if not isinstance(statement, syntax.Sql):
             table = getattr(statement, "table", None) or getattr(statement, "into", None)
-            if in_memory and isinstance(table, syntax.Path):
-                self.lost[table.parts[-1].lower()] = table.parts[-1]
+            for each in getattr(statement, "tables", [table]):
+                if in_memory and isinstance(each, syntax.Path):
+                    self.lost[each.parts[-1].lower()] = each.parts[-1]
         elif _SETTING.match(opening) or (made and made["kind"] == "SECRET"):
             self.replayed.append(statement)
         elif made and (made["temp"] or in_memory):
@@ -85,7 +86,7 @@ class Recovery:
                 self.lost[name] = self.lost[min(needed)]
             else:
                 self.replayed.append(statement)
-        elif opening.startswith("DROP ") and not self.is_moot(statement):
+        elif opening.startswith("DROP ") and not self.skips_drop(statement):
             dropped = self._names_in(statement)
             views = ((each, _CREATE.match(self._opening(each))) for each in self.replayed)
             self.replayed = [each for each, view in views if not view or _name(view) not in dropped]

@@ -2,11 +2,11 @@
 
 import json
 import time
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from sqlrec.jobs.record import JobFolder
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.spec.cluster import SCALE_FILE, STATUS_FILE, Shape
+from sqlrec_runtime.spec.cluster import SCALE_FILE, SERVERS_FILE, STATUS_FILE, Shape
 from sqlrec_runtime.store.folder import FolderBlobs
 
 
@@ -19,15 +19,21 @@ def scale(job: JobFolder, workers: int | None, servers: int | None) -> Shape | N
             f"Job {job.id} is not training on a cluster now. See `sqlrec logs {job.id}`; "
             "a statement starts one with train.num_workers or train.num_ps."
         )
-    servers = running.servers if servers is None else servers
-    wanted = replace(running, workers=workers or running.workers, servers=servers)
+    counts = {"workers": workers, "servers": servers}
+    asked = {role: count for role, count in counts.items() if count is not None}
+    wanted = replace(running, **asked)
     if bool(wanted.servers) != bool(running.servers):
         raise Error(
             f"Job {job.id} has {running}. Scaling cannot add the first server or remove the last, "
             "since that changes what a step is."
         )
-    folder.put(SCALE_FILE, json.dumps(asdict(wanted)).encode())
-    while (running := _running(folder)) not in (wanted, None):
+    if wanted.servers < (needed := int(folder.get(SERVERS_FILE) or 0)):
+        raise Error(
+            f"The tables of job {job.id} call for {needed} servers. Give --ps at least that."
+        )
+    # Only what is given, so that train.max_ps can still drop the servers that it has added.
+    folder.put(SCALE_FILE, json.dumps(json.loads(folder.get(SCALE_FILE) or b"{}") | asked).encode())
+    while (running := _running(folder)) and running != running.as_asked(folder.get):
         if job.status().state != "running":
             return None
         time.sleep(0.1)

@@ -13,6 +13,7 @@ from sqlrec_runtime.errors import closest
 Item = TypeVar("Item")
 _END = "the end of the statement"
 _CLAUSE_KEYWORDS = {"WITH", "COLUMN", "LABEL", "USING", "INTO", "FOR", "AS"}
+_AFTER_A_FORMULA = {"CONSTRAINT", "WITH", "USING", "INTO"}
 
 
 class Cursor:
@@ -52,6 +53,9 @@ class Cursor:
 
     def unexpected(self, wanted: str | None = None) -> StatementError:
         token = self.peek()
+        if token.kind is Kind.OTHER:  # Only formulas hold such symbols.
+            message = f"Unexpected {token.text!r}. Put names and values that hold it in quotes."
+            return self.source.error(message, token.span)
         choices = [word if word[0].isalpha() else f"'{word}'" for word in self._tried]
         choices = list(dict.fromkeys([*choices, wanted] if wanted else choices))
         either = " or ".join(filter(None, [", ".join(choices[:-1]), choices[-1]]))
@@ -86,6 +90,19 @@ class Cursor:
             raise self.unexpected("a query")
         token = self.advance()
         return syntax.Query(token.text, span=token.span)
+
+    def formula(self, wanted: str) -> syntax.Formula:
+        """All up to the next clause, or to a comma outside brackets."""
+        first, depth = self.peek(), 0
+        while (token := self.peek()).kind is not Kind.END:
+            if token.text.upper() in _AFTER_A_FORMULA or (token.text == "," and depth <= 0):
+                break
+            depth += (token.text == "(") - (token.text == ")")
+            self.advance()
+        if token is first:
+            raise self.unexpected(wanted)
+        span = self.since(first)
+        return syntax.Formula(self.source.text[slice(*span)], span=span)
 
     def name(self, wanted: str) -> syntax.Name:
         token = self.peek()

@@ -1,35 +1,45 @@
-"""A database's own lexical rules, from sqlglot."""
+"""A database's own lexical rules, from sqlglot. That loads slowly, so plain SQL does without it."""
 
 from functools import cache
-from typing import NamedTuple
-
-from sqlglot.dialects.dialect import Dialect
-from sqlglot.errors import TokenError
-from sqlglot.tokenizer_core import TokenType
-from sqlglot.tokens import Tokenizer
+from typing import TYPE_CHECKING, NamedTuple
 
 from sqlrec.language.source import Span
 
+if TYPE_CHECKING:
+    from sqlglot.dialects.dialect import Dialect
+    from sqlglot.tokens import Tokenizer
+
+# Hive reserves these, but sqlglot takes them for names, or only for parts of longer keywords.
+_RESERVED = {"BY", "CASE", "DATE", "END", "GROUP", "ORDER", "TIME", "TIMESTAMP", "TO", "USER"}
+
 
 class SqlToken(NamedTuple):
-    type: TokenType
+    kind: str  # The name of sqlglot's TokenType
     text: str  # As written, quotes included
     span: Span
 
     @property
     def is_quoted(self) -> bool:
-        return self.type is TokenType.IDENTIFIER or self.type.name.endswith("STRING")
+        return self.kind == "IDENTIFIER" or self.kind.endswith("STRING")
+
+
+def _dialect(name: str) -> "Dialect":
+    from sqlglot.dialects.dialect import Dialect
+
+    return Dialect.get_or_raise(name)
 
 
 @cache
-def _tokenizer_class(dialect: str) -> type[Tokenizer]:
+def _tokenizer_class(dialect: str) -> type["Tokenizer"]:
     # With commands on, SHOW and EXPLAIN swallow the rest of their statement.
-    base = Dialect.get_or_raise(dialect).tokenizer_class
+    base = _dialect(dialect).tokenizer_class
     return type("StatementTokenizer", (base,), {"COMMANDS": set()})
 
 
 def sql_tokens(text: str, start: int, end: int, dialect: str) -> tuple[list[SqlToken], bool]:
     """The tokens of text[start:end] up to the first fault, and whether there was none."""
+    from sqlglot.errors import TokenError
+
     tokenizer = _tokenizer_class(dialect)(dialect=dialect)
     clean = True
     try:
@@ -38,9 +48,21 @@ def sql_tokens(text: str, start: int, end: int, dialect: str) -> tuple[list[SqlT
         clean = False
     spans = (Span(start + token.start, start + token.end + 1) for token in tokenizer.tokens)
     return [
-        SqlToken(token.token_type, text[span.start : span.end], span)
+        SqlToken(token.token_type.name, text[span.start : span.end], span)
         for token, span in zip(tokenizer.tokens, spans, strict=True)
     ], clean
+
+
+def tokens_of(sql: str, dialect: str) -> list[SqlToken]:
+    """The tokens of a whole text, up to any fault."""
+    return sql_tokens(sql, 0, len(sql), dialect)[0]
+
+
+def is_keyword(word: str, dialect: str) -> bool:
+    """Whether it starts a clause or joins expressions, and so cannot be a bare name."""
+    kind = _tokenizer_class(dialect).KEYWORDS.get(word.upper())
+    is_name = kind is None or kind in _dialect(dialect).parser_class.ID_VAR_TOKENS
+    return not is_name or word.upper() in _RESERVED
 
 
 def strings_take_backslashes(dialect: str) -> bool:

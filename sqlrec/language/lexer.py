@@ -90,10 +90,8 @@ def _fault(token: Token) -> str | None:
         return f"This {'comment' if token.text[0] == '/' else 'quote'} is never closed."
     if token.kind is Kind.NUMBER and len(token.text) > MAX_NUMBER_LENGTH:
         return f"A number can have at most {MAX_NUMBER_LENGTH} characters."
-    if token.kind is Kind.OTHER:
-        if token.text in _CURLY_QUOTES:
-            return "This is a typographic quote. Use ' or \"."
-        return f"Unexpected {token.text!r}. Put names and values that hold it in quotes."
+    if token.kind is Kind.OTHER and token.text in _CURLY_QUOTES:
+        return "This is a typographic quote. Use ' or \"."
     return None
 
 

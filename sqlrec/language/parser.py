@@ -1,4 +1,4 @@
-"""The grammar. Each method reads the rule in its docstring."""
+"""The grammar. Each method reads the rule in its docstring. `VERBS` names the one for each verb."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -9,7 +9,7 @@ from sqlrec.language.cursor import Cursor
 from sqlrec.language.lexer import Kind, tokenize
 from sqlrec.language.limits import MAX_COLUMNS, MAX_SCRIPT_CHARACTERS
 from sqlrec.language.source import Source, Span
-from sqlrec.language.splitter import SQLFLOW_ONLY_VERBS, split
+from sqlrec.language.splitter import split
 from sqlrec.language.variables import Substituter
 from sqlrec.language.verbs import VERBS, words_after
 from sqlrec_runtime.errors import Error, is_secret
@@ -79,10 +79,6 @@ class _Parser(Cursor):
         if self.peek().kind is Kind.END:
             return syntax.Sql(query)
         self.expect("TO")
-        verb = self.peek()
-        if verb.text.upper() in SQLFLOW_ONLY_VERBS:
-            message = f"SQLFlow's TO {verb.text.upper()} is not supported."
-            raise self.source.error(message, verb.span)
         return self._rule("TO")(query)
 
     def _rule(self, first: str) -> Callable[..., syntax.Statement]:
@@ -136,18 +132,20 @@ class _Parser(Cursor):
     def _target(self) -> tuple[syntax.Path | None, str, syntax.Name, tuple[syntax.Option, ...]]:
         target = self.path("a column or table.column to write", longest=4)
         *table, column = target.parts
+        if column.upper() == "USING" and self.peek().text.upper() not in ("USING", "WITH"):
+            message = "Name the column to write before USING: p, or scored.p for a table."
+            raise self.source.error(message, target.span)
         options = self._options()
         self.expect("USING")
-        return (
-            replace(target, parts=tuple(table)) if table else None,
-            column,
-            self._model(),
-            options,
-        )
+        model = self._model()
+        if self.peek().text.upper() == "INTO":
+            message = f"The table goes before the column, as in scored.{column}. Leave INTO out."
+            raise self.source.error(message, self.peek().span)
+        return replace(target, parts=tuple(table)) if table else None, column, model, options
 
     def _evaluate(self, query: syntax.Query) -> syntax.Evaluate:
         """model [THEN ranker] {, model [THEN ranker]} lists [WITH options] [LABEL name] [INTO table]"""
-        (model, *others), rankers = zip(*self.separated(self._stages), strict=True)
+        (model, *others), rankers = zip(*self.separated(self._model_and_ranker), strict=True)
         lists, options = self._lists(), self._options()
         label = self._label() if self.accept("LABEL") else None
         more = tuple(others), rankers if any(rankers) else ()
@@ -157,7 +155,43 @@ class _Parser(Cursor):
         """model [WITH options] [INTO table]"""
         return syntax.Monitor(query, self._model(), self._options(), self._into())
 
-    def _stages(self) -> tuple[syntax.Name, syntax.Name | None]:
+    def _maximize(self, query: syntax.Query) -> syntax.Maximize:
+        return syntax.Maximize(query, *self._problem())
+
+    def _minimize(self, query: syntax.Query) -> syntax.Minimize:
+        return syntax.Minimize(query, *self._problem())
+
+    def _problem(self) -> tuple[Any, ...]:
+        """objective [CONSTRAINT rule {, rule}] [WITH options] [USING solver] [INTO table]"""
+        objective = self.formula("an objective, such as SUM(score * pick)")
+        rules: tuple[syntax.Formula, ...] = ()
+        if self.accept("CONSTRAINT"):
+            rules = self.separated(lambda: self.formula("a rule, such as SUM(pick) <= 10"))
+        options = self._options()
+        solver = self.name("a solver") if self.accept("USING") else None
+        return objective, rules, options, solver, self._into()
+
+    def _run(self, query: syntax.Query) -> syntax.Run:
+        """image CMD "program" {, "argument"} [INTO table {, table}]"""
+        if self.peek().text.upper() == "CMD":
+            raise self.unexpected("an image, such as local")
+        image = self.name("an image, such as local")
+        if image.quoted and self.peek().text.upper() != "CMD":
+            message = 'An image and CMD come first. Write TO RUN local CMD "program".'
+            raise self.source.error(message, image.span)
+        self.expect("CMD")
+        command = self.separated(self._in_quotes)
+        tables = self.separated(self._table) if self.accept("INTO") else ()
+        return syntax.Run(query, image, command, tables)
+
+    def _in_quotes(self) -> syntax.Name:
+        # A bare --flag would be a comment, and the next word would pass for the argument.
+        if self.peek().kind is not Kind.QUOTED:
+            raise self.unexpected("a program or an argument, in quotes")
+        return self.name("")
+
+    def _model_and_ranker(self) -> tuple[syntax.Name, syntax.Name | None]:
+        """model [THEN ranker]"""
         return self._model(), self._model() if self.accept("THEN") else None
 
     def _explain(self, query: syntax.Query) -> syntax.Explain:
@@ -174,7 +208,7 @@ class _Parser(Cursor):
         self.advance()
         similar, lists, options = self.accept("SIMILAR"), self._lists(), self._options()
         self.expect("USING")
-        (model, ranker), into = self._stages(), self._into()
+        (model, ranker), into = self._model_and_ranker(), self._into()
         return syntax.Recommend(query, int(k.text), model, options, into, similar, ranker, **lists)
 
     def _promote(self, query: syntax.Query) -> syntax.Promote:
@@ -240,10 +274,15 @@ class _Parser(Cursor):
         return self.name("the label's column")
 
     def _into(self) -> syntax.Path | None:
-        return self.path("a table", longest=3) if self.accept("INTO") else None
+        return self._table() if self.accept("INTO") else None
+
+    def _table(self) -> syntax.Path:
+        return self.path("a table", longest=3)
 
     def _subquery(self) -> syntax.Query:
-        self.expect("(")
+        if not self.accept("("):
+            message = "Expected a query in brackets, such as (SELECT * FROM items)."
+            raise self.source.error(message, self.peek().span)
         query = self.query()
         self.expect(")")
         return query

@@ -34,7 +34,7 @@ class Source:
     secrets: tuple[str, ...] = field(default=(), compare=False, repr=False)
 
     def hide_secrets(self, text: str) -> str:
-        """Keeps the text's length. A very short value would blank ordinary words."""
+        """Keeps the text's length. Very short secrets stay, or ordinary words would be blanked."""
         for secret in self.secrets:
             for spelling in (secret, secret.replace("'", "''")) if len(secret) > 3 else ():
                 text = text.replace(spelling, "*" * len(spelling))

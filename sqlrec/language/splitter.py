@@ -6,19 +6,23 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import islice
 
-from sqlrec.language.dialect import SqlToken, sql_tokens, strings_take_backslashes
+from sqlrec.language.dialect import SqlToken, sql_tokens
 from sqlrec.language.lexer import Kind, refuse_long_clauses, scan
 from sqlrec.language.source import Source, Span, StatementError
+from sqlrec.language.syntax import WithLists
 from sqlrec.language.verbs import VERBS, words_after
 from sqlrec_runtime.errors import closest
 
-SQLFLOW_ONLY_VERBS = ("RUN", "MAXIMIZE", "MINIMIZE")
 _QUERY_STARTS = {"SELECT", "WITH", "FROM", "VALUES", "TABLE", "PIVOT", "UNPIVOT", "(", "TO"}
+_WRITING_STARTS = {
+    *("INSERT", "UPDATE", "DELETE", "MERGE", "REPLACE", "TRUNCATE", "COPY", "LOAD"),
+    *("CREATE", "ALTER", "DROP", "RENAME", "GRANT", "REVOKE"),
+}
 _QUERY_VERBS = words_after("TO")
 _COMMANDS = {verb.keywords for verb in VERBS if not verb.keywords.startswith("TO ")}
-_WITH_SUBQUERIES = [["TO", verb] for verb in ("RECOMMEND", "EVALUATE", "PROMOTE")]
+_WITH_SUBQUERIES = [verb.keywords.split() for verb in VERBS if issubclass(verb.node, WithLists)]
 _ROUTINES = {"TRIGGER", "FUNCTION", "PROCEDURE", "EVENT"}
-_UNCOUNTED_BLOCKS = {"IF", "LOOP", "WHILE", "REPEAT"}
+_UNCOUNTED_BLOCKS = {"IF", "LOOP", "WHILE", "REPEAT"}  # So their END does not count either
 _BLANK = re.compile(r"(?:\s++|--[^\n]*+|/\*.*?\*/)*+", re.DOTALL)
 _WINDOW_END = re.compile(r";|\bTO\s+\w*", re.IGNORECASE)
 
@@ -59,6 +63,12 @@ def is_finished(script: str, dialect: str) -> bool:
         return all(piece.terminated for piece in split(script, dialect))
     except UnfinishedError:
         return False
+
+
+def may_be_query(sql: str) -> bool:
+    """False for no SQL at all, and for a statement that writes, such as DELETE."""
+    first = next(iter(scan(sql)), None)
+    return first is not None and first.text.upper() not in _WRITING_STARTS
 
 
 def near_miss(sql: str, complaint: str) -> str:
@@ -147,9 +157,9 @@ class _Splitter:
 def _plain_sql(dialect: str) -> re.Pattern[str]:
     """Passes quickly over SQL with nothing that needs the tokenizer, such as a long INSERT."""
     if dialect not in ("duckdb", "postgres", "mysql", "sqlite"):
-        return re.compile("(?!)")
+        return re.compile("(?!)")  # It never matches.
     # Some backslashes depend on a prefix, as in E'…'.
-    escaped = r"\\." if strings_take_backslashes(dialect) else "(?!)"
+    escaped = r"\\." if dialect == "mysql" else "(?!)"
     text = rf"""'(?:[^'\\]++|{escaped})*+'|"[^"\\]*+\""""
     text += r"|`[^`\\]*+`" if dialect in ("mysql", "sqlite") else ""
     text += r"|\[[\w ]*+\]" if dialect == "sqlite" else r"|[\[\]]"
@@ -191,9 +201,7 @@ def _is_verb(words: list[str], index: int) -> bool:
         return False
     # A near miss counts too, so that the parser can say "did you mean".
     word = words[index + 1]
-    return (
-        word.isalpha() and closest(word, _QUERY_VERBS + SQLFLOW_ONLY_VERBS, cutoff=0.75) is not None
-    )
+    return word.isalpha() and closest(word, _QUERY_VERBS, cutoff=0.75) is not None
 
 
 def _is_routine(words: list[str]) -> bool:

@@ -62,6 +62,13 @@ class Query(Node):
     text: str
 
 
+@dataclass(frozen=True)
+class Formula(Node):
+    """An objective or a rule, as written. Programs hold this text, so the runtime parses it."""
+
+    text: str
+
+
 class Quoted(str):
     """A part of a path that was in quotes, so no database folds its case."""
 
@@ -115,7 +122,7 @@ class Embed(Statement):
 
 @dataclass(frozen=True, kw_only=True)
 class WithLists:
-    """FROM, GIVEN and EXCEPT."""
+    """The queries after FROM, GIVEN and EXCEPT."""
 
     items: Query | None = None
     given: Query | None = None
@@ -168,6 +175,34 @@ class Monitor(Statement):
     model: Name
     options: tuple[Option, ...] = ()
     into: Path | None = None
+
+
+@dataclass(frozen=True)
+class Optimization:
+    query: Query
+    objective: Formula
+    rules: tuple[Formula, ...] = ()
+    options: tuple[Option, ...] = ()
+    solver: Name | None = None
+    into: Path | None = None
+
+
+@dataclass(frozen=True)
+class Maximize(Statement, Optimization):
+    pass
+
+
+@dataclass(frozen=True)
+class Minimize(Statement, Optimization):
+    pass
+
+
+@dataclass(frozen=True)
+class Run(Statement):
+    query: Query
+    image: Name
+    command: tuple[Name, ...]
+    tables: tuple[Path, ...] = ()
 
 
 @dataclass(frozen=True)

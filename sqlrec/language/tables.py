@@ -9,7 +9,7 @@ from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
 from sqlrec.language import syntax
-from sqlrec.language.dialect import sql_tokens
+from sqlrec.language.dialect import tokens_of
 
 _BEFORE_A_TABLE = {"FROM", "JOIN", "TABLE", "DESCRIBE", "SUMMARIZE", "PIVOT", "UNPIVOT", ","}
 
@@ -34,7 +34,7 @@ def tables_named(sql: str, dialect: str) -> set[tuple[str, ...]]:
     except (SqlglotError, RecursionError):
         tree = None
     if tree is None or isinstance(tree, exp.Command):
-        tokens, _ = sql_tokens(sql, 0, len(sql), dialect)
+        tokens = tokens_of(sql, dialect)
         return {
             (token.text.strip("\"'`"),)
             for before, token in pairwise(tokens)

@@ -4,9 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 
-from sqlglot.tokenizer_core import TokenType
-
-from sqlrec.language.dialect import SqlToken, sql_tokens, strings_take_backslashes
+from sqlrec.language.dialect import SqlToken, sql_tokens, strings_take_backslashes, tokens_of
 from sqlrec.language.lexer import NUMBER, Kind, escape, scan, unquote
 from sqlrec.language.source import Source, Span
 from sqlrec.language.splitter import Region
@@ -64,7 +62,7 @@ class Substituter:
         """A query inside a string has strings of its own, whose quotes need escaping too."""
         query = unquote(self._script[string.start : string.end])
         offset = len(unquote(self._script[string.start : match.start() + 1]))
-        tokens, _ = sql_tokens(query, 0, len(query), self._dialect)
+        tokens = tokens_of(query, self._dialect)
         index = _covering([token.span for token in tokens], offset)
         if index is not None and tokens[index].is_quoted:
             return self._escaped_for(tokens[index], match)
@@ -72,14 +70,14 @@ class Substituter:
 
     def _escaped_for(self, token: SqlToken, match: re.Match[str]) -> str:
         value, closer = self._value(match), token.text[-1]
-        if token.type is TokenType.HEREDOC_STRING:
+        if token.kind == "HEREDOC_STRING":
             tag = token.text[: token.text.index("$", 1) + 1]
             if tag in f"{value}$" or value.startswith(tag[1:]):
                 message = f"The value of {match[1]} would end this {tag} string. Use '…' quotes."
                 raise Source(self._script).error(message, Span(*match.span()))
             return value
-        backslashes = token.type is TokenType.BYTE_STRING or (
-            token.type is not TokenType.IDENTIFIER and strings_take_backslashes(self._dialect)
+        backslashes = token.kind == "BYTE_STRING" or (
+            token.kind != "IDENTIFIER" and strings_take_backslashes(self._dialect)
         )
         return escape(value, closer, backslashes)
 

@@ -24,6 +24,9 @@ VERBS = (
     Verb("TO EMBED", syntax.Embed, "embed", "check_scoring", "embed:Embed", "embed"),
     Verb("TO PROMOTE", syntax.Promote, "promote", "check_promote", "promote:Promote", "promote"),
     Verb("TO MONITOR", syntax.Monitor, "monitor", "check_scoring", "monitor:Monitor", "monitor"),
+    Verb("TO MAXIMIZE", syntax.Maximize, "maximize", "check_optimize", "optimize:Optimize", "optimize"),
+    Verb("TO MINIMIZE", syntax.Minimize, "minimize", "check_optimize", "optimize:Optimize", "optimize"),
+    Verb("TO RUN", syntax.Run, "run", "check_run", "run:Run", "run"),
     Verb("SHOW MODELS", syntax.ShowModels, "show_models", "check_model", "models:show_models"),
     Verb("SHOW VERSIONS", syntax.ShowVersions, "show_versions", "check_versions", "models:show_versions"),
     Verb("SHOW TRAIN", syntax.ShowTrain, "show_train", "check_model", "models:show_train"),
@@ -32,7 +35,7 @@ VERBS = (
     Verb("SHOW EMBEDDINGS", syntax.ShowEmbeddings, "show_embeddings", "check_model", "embeddings:show"),
     Verb("ALTER MODEL", syntax.AlterModel, "alter", "check_alias", "models:alter_model"),
     Verb("DROP MODEL", syntax.DropModel, "drop", "check_model", "models:drop_model"),
-    Verb("EXPORT MODEL", syntax.ExportModel, "export", "check_exporting", "export:Export", "export"),
+    Verb("EXPORT MODEL", syntax.ExportModel, "export", "check_export", "export:Export", "export"),
 )  # fmt: skip
 
 

@@ -9,16 +9,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from sqlrec.statements.context import Context, ProgramStatement
-    from sqlrec_runtime.spec.events import Listener
+from sqlrec_runtime.spec.events import Listener, Notice
 
-REMOTE_CHECKPOINTS = "remote-checkpoints"  # A file that says that the store may hold some
+if TYPE_CHECKING:
+    from sqlrec.statements.context import Context
+    from sqlrec.statements.program import ProgramStatement
+
+REMOTE_CHECKPOINTS = "remote-checkpoints"  # This file means: the store may hold checkpoints.
+
+
+def is_checkpoint(path: str) -> bool:
+    """Whether this file completes a checkpoint. Online, checkpoints are versions of a model."""
+    return path.endswith("/state.json") or "/versions/" in path
 
 
 @dataclass(frozen=True)
 class Attempt:
-    """The folder outlasts a failure, for the next attempt."""
+    """One try at a statement. Its folder outlasts a failure, for the next try."""
 
     id: str
     folder: Path
@@ -31,16 +38,30 @@ class Attempt:
     @property
     def has_checkpoints(self) -> bool:
         is_remote = (self.folder / REMOTE_CHECKPOINTS).exists()
-        return is_remote or any(self.folder.glob("checkpoints/**/state.json"))
+        files = (
+            each.relative_to(self.folder) for each in self.folder.glob("checkpoints/**/*.json")
+        )
+        return is_remote or any(is_checkpoint(str(file)) for file in files)
 
     def prepare(self, steps: ProgramStatement, context: Context) -> Path:
+        if self.is_prepared and not self._has_its_rows():
+            text = (
+                "The rows of the earlier attempt are gone or changed, so the statement starts anew."
+            )
+            context.emit(Notice(text, warning=True))
+            (self.folder / "prepared").unlink()
         if not self.is_prepared:
             shutil.rmtree(self.folder, ignore_errors=True)
             self.folder.mkdir(parents=True)
             steps.prepare(context, self.folder)
             if steps.resumable:
-                for path in filter(Path.is_file, self.folder.iterdir()):
+                for path in filter(Path.is_file, self.folder.rglob("*")):
                     with path.open("rb") as file:
                         os.fsync(file.fileno())
                 (self.folder / "prepared").touch()
         return self.folder / "program.py"
+
+    def _has_its_rows(self) -> bool:
+        from sqlrec_runtime.data.stage import has_index, is_whole
+
+        return all(map(is_whole, filter(has_index, self.folder.glob("*.parquet"))))

@@ -90,7 +90,7 @@ class Running:
     def __init__(self, process: "_Process", emit: events.Listener) -> None:
         self._process, self._emit = process, emit
         self._outcome: events.Finished | events.Failed | None = None
-        self._is_stoppable = False
+        self._is_stoppable = False  # Whether Ctrl-C makes it save what it has, as a search does
 
     @property
     def has_ended(self) -> bool:
@@ -181,7 +181,7 @@ class _Process:
         if code == -signal.SIGKILL:
             return (
                 "The worker process was killed. If nobody did that, the system ran out of memory: "
-                "lower embedding.dim or the batch size, or raise embedding.min_count."
+                "select fewer rows, or for a network lower embedding.dim or raise embedding.min_count."
             )
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 2000))
         last_line = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]

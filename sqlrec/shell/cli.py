@@ -27,6 +27,8 @@ class _Commands(click.Group):
     def resolve_command(self, context: click.Context, arguments: list[str]) -> Any:
         if arguments[0].lower().endswith(".sql"):
             context.fail(f"To run a script, give it after -f: sqlrec -f {arguments[0]}")
+        if " " in arguments[0].strip():
+            context.fail('To run a statement, give it after -e: sqlrec -e "SELECT 1"')
         return super().resolve_command(context, arguments)
 
 

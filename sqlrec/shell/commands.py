@@ -36,7 +36,7 @@ def run_command(console: Console, line: str) -> None:
         raise Error(f"There is no command {name}. {hint}")
     if argument and not command.argument:
         raise Error(f"{name} takes no argument.")
-    if not argument and command.argument[:1].isalpha():
+    if not argument and command.argument[:1].isalpha():  # An optional one is in brackets.
         raise Error(f"Write {name} {command.argument}.")
     command.run(console, argument.strip())
 

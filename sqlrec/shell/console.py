@@ -13,21 +13,41 @@ from sqlrec.language.splitter import is_finished
 from sqlrec.session import Session
 from sqlrec.settings import Settings
 from sqlrec.shell.flags import Flags
-from sqlrec.shell.progress import ProgressDisplay
 
 if TYPE_CHECKING:
     from sqlrec.result import Result
+    from sqlrec.shell.progress import ProgressDisplay
+    from sqlrec_runtime.spec.events import Event
 
 COMMAND = re.compile(r"[ \t]*([\\.][a-z?].*?|(?:exit|quit|help)[ \t]*;?)\s*$", re.I | re.M)
 
 
 class Quit(Exception):
-    pass
+    """Raised by \\q."""
+
+
+class _LazyDisplay:
+    """Makes the display at the first event, since most plain SQL has none and Rich loads slowly."""
+
+    def __init__(self) -> None:
+        self._stream = sys.stderr
+        self._display: ProgressDisplay | None = None
+
+    def __call__(self, event: "Event") -> None:
+        if self._display is None:
+            from sqlrec.shell import progress
+
+            self._display = progress.ProgressDisplay(self._stream)
+        self._display(event)
+
+    def clear(self) -> None:
+        if self._display is not None:
+            self._display.clear()
 
 
 class Console:
     def __init__(self, flags: Flags, interactive: bool = False) -> None:
-        self.display = ProgressDisplay(sys.stderr)
+        self.display = _LazyDisplay()
         self.session = Session(flags.settings, self.display)
         self.session.confirm = self._confirm if interactive else None
         self.variables = dict(flags.variables)

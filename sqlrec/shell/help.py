@@ -7,13 +7,15 @@ from collections.abc import Iterator
 import click
 
 from sqlrec.compiler.columns import USAGE
-from sqlrec.shell.reference import SHARED_GROUPS, describe, groups_of, topic_of
+from sqlrec.shell.option_help import SHARED_GROUPS, describe, groups_of, topic_of
 from sqlrec_runtime.errors import Error, suggest
 from sqlrec_runtime.spec.catalog import all_models
+from sqlrec_runtime.spec.columns import DEFAULT_GROUP
 from sqlrec_runtime.spec.models import Groups
+from sqlrec_runtime.spec.programs import BUILT_IN
 
 _STATEMENTS = """\
-query TO TRAIN Model [WITH options] {COLUMN columns [FOR group]} LABEL name
+query TO TRAIN Model [WITH options] {COLUMN columns [FOR group]} [LABEL name {, name}]
     [USING [IF EXISTS] model] INTO name
 query TO PREDICT [[schema.]table.]column [WITH options] USING model
 query TO EVALUATE model [THEN ranker] {, …} lists [WITH options] [LABEL name] [INTO table]
@@ -23,6 +25,9 @@ query TO EMBED [[schema.]table.]column [WITH options] USING model
 query TO PROMOTE model AS alias lists [WITH options] [INTO table]
     where lists is [FROM (items)] [GIVEN (events)] [EXCEPT (pairs)]
 query TO MONITOR model [WITH options] [INTO table]
+query TO ( MAXIMIZE | MINIMIZE ) objective [CONSTRAINT rules] WITH options [USING solver] [INTO table]
+    where a rule is expression (<= | >= | =) expression [GROUP BY column]
+query TO RUN local CMD "program" {, "argument"} [INTO table {, table}]
 SHOW ( MODELS | VERSIONS name | TRAIN model | FEATURES model | TRIALS model ) [INTO table]
 SHOW EMBEDDINGS model COLUMN name [INTO table]
 EXPORT MODEL model TO 'folder' [WITH options]
@@ -34,22 +39,32 @@ def help_lines(topic: str) -> Iterator[str]:
     folded = topic.lower().removeprefix("to ").removesuffix(".")
     models = {model.name.lower(): model for model in all_models()}
     topics = {topic_of(prefix, group): groups_of(prefix, group) for prefix, group in SHARED_GROUPS}
+    topics |= dict.fromkeys(("maximize", "minimize"), topics["solver"])
     statements = [line for line in _STATEMENTS.splitlines() if folded.upper() in line.split()]
     if not topic:
         yield _STATEMENTS
         yield ""
         yield from _wrapped("Models: " + ", ".join(model.name for model in all_models()))
-        yield from _wrapped(f"\\h takes a model, COLUMN, or one of: {', '.join(topics)}")
+        yield from _wrapped(f"\\h takes a model, COLUMN, RUN, or one of: {', '.join(topics)}")
     elif folded in models:
         model = models[folded]
         yield f"{click.style(model.name, bold=True)}: {model.summary}\n"
+        if model.groups != (DEFAULT_GROUP,):
+            yield f"COLUMN … FOR takes: {', '.join(model.groups)}\n"
         yield from _options(model.help_groups)
+        for theirs, ours in model.renames:
+            yield f"{click.style(theirs, fg='cyan')} is another name for {ours}."
     elif folded in ("column", "columns") or topic.upper() in USAGE.keys() - {"EMBEDDING"}:
         yield from [USAGE[topic.upper()]] if topic.upper() in USAGE else USAGE.values()
     elif folded in topics or statements:
         yield from statements
         if any(" lists " in line for line in statements):
             yield next(line for line in _STATEMENTS.splitlines() if "where lists" in line)
+        if any(" rules]" in line for line in statements):
+            yield next(line for line in _STATEMENTS.splitlines() if "where a rule" in line)
+        for name, program in BUILT_IN.items() if folded == "run" else ():
+            yield click.style(name, fg="cyan") + "".join(f" --{each}" for each in program.arguments)
+            yield from _wrapped(f"{program.summary}.", "    ")
         yield from _options(topics.get(folded, []))
     else:
         known = [*(model.name for model in all_models()), *topics, "COLUMN"]

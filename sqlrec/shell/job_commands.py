@@ -31,6 +31,11 @@ _job_id = click.argument("job_id", metavar="ID")
 @click.option("--namespace", metavar="NS", help="By default, that of the current context.")
 @click.option("--secret", metavar="NAME", help="The Secret with the model store's variables.")
 @click.option(
+    "--pod-template",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A pod's YAML, which is merged into every pod.",
+)
+@click.option(
     "--code",
     type=click.Path(exists=True, path_type=Path),
     help="Your own models: a file or folder.",
@@ -42,10 +47,13 @@ _job_id = click.argument("job_id", metavar="ID")
 def submit(flags: Flags, /, on: str | None, code: Path | None, dry_run: bool, **where: Any) -> None:
     """Run a script in the background, and print its job id."""
     if on is None and (given := [name for name, value in where.items() if value is not None]):
-        raise click.UsageError(f"--{given[0]} needs --on kubernetes.")
+        raise click.UsageError(f"--{given[0].replace('_', '-')} needs --on kubernetes.")
     if on is not None and where["image"] is None:
         raise click.UsageError("--on kubernetes needs --image.")
     script, settings = flags.script(), flags.settings
+    from sqlrec.launch.kubernetes.pod_template import read_template
+
+    where["pod_template"] = where["pod_template"] and read_template(where["pod_template"])
     target, shipped = Target(**where) if on else None, Code.at(code) if code else None
     if shipped is not None:
         sys.path.append(str(shipped.root))  # The check looks for the models' modules.
@@ -151,7 +159,7 @@ def resume(flags: Flags, job_id: str) -> None:
     """Go on with a failed or cancelled job, from where it stopped."""
     settings = flags.settings
     job = JobFolder.find(settings.jobs, job_id)
-    names = ("data_source", "models", "trust_code")
+    names = ("data_source", "models", "stage", "trust_code")
     given = {name: getattr(settings, name) for name in names if getattr(flags, name)}
     script = flags.script() if flags.sql or flags.files else None
     control.resume(job, script, flags.variables, given)
@@ -180,7 +188,7 @@ def scale(flags: Flags, job_id: str, workers: int | None, ps: int | None) -> Non
 @pass_flags
 def remove(flags: Flags, job_id: str) -> None:
     """Delete an ended job's log, staged rows and checkpoints."""
-    control.remove(JobFolder.find(flags.settings.jobs, job_id))
+    control.remove(JobFolder.find(flags.settings.jobs, job_id), _to_stderr)
 
 
 COMMANDS = [submit, jobs, logs, wait, cancel, resume, scale, remove]

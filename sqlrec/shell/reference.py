@@ -1,79 +1,17 @@
-"""The options, as their declarations describe them. `make docs` prints this as docs/options.md."""
+"""The reference of options. `make docs` prints it as docs/options.md."""
 
-import json
 from itertools import groupby
-from typing import Any, NamedTuple
 
+from sqlrec.shell.option_help import SHARED_GROUPS, OptionHelp, describe, groups_of, topic_of
 from sqlrec_runtime.spec import options
 from sqlrec_runtime.spec.catalog import all_models
-from sqlrec_runtime.spec.declaration import OptionGroup, literal_choices, only
 from sqlrec_runtime.spec.event_models import SHARED_BY_EVENT_MODELS
 from sqlrec_runtime.spec.losses import LOSSES
 from sqlrec_runtime.spec.metrics import METRICS
 from sqlrec_runtime.spec.models import Groups
 from sqlrec_runtime.spec.optimizers import OPTIMIZERS, Optimizer
-from sqlrec_runtime.spec.search import TuneOptions
 
-SHARED_GROUPS: Groups = [
-    ("train.", options.TrainOptions),
-    ("train.", options.ClusterOptions),
-    ("validation.", options.ValidationOptions),
-    ("tune.", TuneOptions),
-    ("embedding.", options.EmbeddingOptions),
-    ("predict.", options.PredictOptions),
-    ("evaluate.", options.EvaluateOptions),
-    ("summary.", options.SummaryOptions),
-    ("recommend.", options.RecommendOptions),
-    ("embed.", options.EmbedOptions),
-    ("promote.", options.PromoteOptions),
-    ("monitor.", options.MonitorOptions),
-    ("export.", options.ExportOptions),
-]
 _NETWORK_GROUPS: Groups = [("model.", options.OneOptimizer), ("model.", options.LossChoice)]
-
-
-class OptionHelp(NamedTuple):
-    name: str
-    default: str
-    description: str
-    choices: list[str]
-
-    @property
-    def text(self) -> str:
-        return self.description + (f" One of: {', '.join(self.choices)}." if self.choices else "")
-
-
-def describe(groups: Groups) -> list[OptionHelp]:
-    return [
-        OptionHelp(
-            prefix + name,
-            "" if field.default is None else json.dumps(field.default).replace('"', ""),
-            field.description or "",
-            _choices(name, field.annotation),
-        )
-        for prefix, group in groups
-        for name, field in group.model_fields.items()
-    ]
-
-
-def _choices(name: str, annotation: Any) -> list[str]:
-    if name.endswith("optimizer"):
-        return list(OPTIMIZERS)
-    return list(LOSSES) if name == "loss" else literal_choices(annotation)
-
-
-def groups_of(prefix: str, group: type[OptionGroup]) -> Groups:
-    """With the options that belong to its topic under another prefix."""
-    others: dict[str, Groups] = {
-        "summary.": [("", options.ExplainOptions)],
-        "train.": [("train.", options.NegativeOptions)] if group is options.TrainOptions else [],
-        "evaluate.": [("validation.", only(options.IntervalOptions, "interval"))],
-    }
-    return [(prefix, group), *others.get(prefix, [])]
-
-
-def topic_of(prefix: str, group: type) -> str:
-    return "cluster" if group is options.ClusterOptions else prefix.removesuffix(".")
 
 
 def markdown() -> str:
@@ -93,8 +31,8 @@ def markdown() -> str:
     section(
         "## Models",
         shared,
-        "Every model that learns from rows takes these. A tree model has no optimizer or loss, and "
-        "a combined one has two optimizers of its own.",
+        "The networks take these, and a combined one has two optimizers of its own. Other models "
+        "have no optimizer or loss, and those without a label or for forecasts take none of these.",
     )
     section(
         "### Models that learn from events",

@@ -75,6 +75,7 @@ def serve(
     """Serve these models over HTTP, or the whole store."""
     from sqlrec_runtime.serving import workers as processes
     from sqlrec_runtime.spec.rules import Rules
+    from sqlrec_runtime.store.store import open_store
 
     token = os.environ.get(TOKEN_VARIABLE, "").strip() or None
     if token and no_auth:
@@ -93,6 +94,8 @@ def serve(
         settings = ServeSettings(
             store, folder, names, rules, token, flags.trust_code, poll_seconds, **limits
         )
+        if not (names or open_store(store).names()):
+            click.echo("The store has no models yet. Each is served once it is trained.", err=True)
         asked = threading.Event()
         signal.signal(signal.SIGHUP, lambda *_: asked.set())
         _write_tables(flags, queries, settings)
@@ -106,9 +109,8 @@ def serve(
 
 def _listener(host: str, port: int, may_be_public: bool) -> socket.socket:
     try:
-        family, *_, address = socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)[
-            0
-        ]
+        found = socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)
+        family, *_, address = found[0]
         if not (may_be_public or ipaddress.ip_address(address[0]).is_loopback):
             raise Error(
                 f"Other machines could reach {host}. Set {TOKEN_VARIABLE} to a secret, or add --no-auth."
@@ -128,15 +130,17 @@ def _write_tables(flags: Flags, queries: dict[str, str], settings: ServeSettings
 
     from sqlrec.session import Session
 
+    tables = {}
     with Session(flags.settings, None) as session:
-        tables = {
-            side: session.sql(text, flags.variables).arrow() for side, text in queries.items()
-        }
-    for side, table in tables.items():
-        if not len(table):
-            raise Error(
-                f"--{side} returned no rows. Give a query, and check its filters and joins."
-            )
+        for side, text in queries.items():
+            try:
+                tables[side] = session.sql(text, flags.variables).arrow()
+            except Error as error:
+                raise Error(
+                    f'--{side} takes a query, such as "SELECT * FROM {side}". {error}'
+                ) from None
+            if not len(tables[side]):
+                raise Error(f"--{side} returned no rows. Check its filters and joins.")
     for side, table in tables.items():
         draft = settings.folder / "draft"
         with pa.ipc.new_file(draft, table.schema) as writer:

@@ -65,8 +65,11 @@ def progress_text(progress: Progress) -> str:
 
 
 def validation_text(check: Validated) -> str:
+    if not check.step:
+        return f"at the start: validation loss {check.loss:.5g}"
+    when = f"round {check.step:,}" if check.is_round else f"epoch {check.epoch:.2f}"
     return (
-        f"epoch {check.epoch:.2f}: training loss {check.training_loss:.5g}, "
+        f"{when}: training loss {check.training_loss:.5g}, "
         f"validation loss {check.loss:.5g}{' (best)' if check.best else ''}"
     )
 

@@ -1,21 +1,22 @@
-"""What a statement runs in, and the steps that statements with a program share."""
+"""What a statement runs in: the database, the store and the stage."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
 
 import pyarrow as pa
 
-from sqlrec.compiler.check import check_column_count, model_ref
-from sqlrec.compiler.options import at
-from sqlrec.database.base import Database, Stage, Write
+from sqlrec.compiler.options import at, model_ref
+from sqlrec.database.base import Database, ReadsFiles, Stage, Write
+from sqlrec.database.distributed import Distributed
+from sqlrec.database.stage_place import send_parts_to
 from sqlrec.language import syntax
+from sqlrec.language.limits import MAX_COLUMNS
 from sqlrec.language.source import Source
 from sqlrec.result import Result
+from sqlrec.statements.stage_area import StageArea
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.spec.events import Listener, Started
+from sqlrec_runtime.spec.events import Listener, Notice, Started
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import MissingModelError, ModelStore, StoredModel, open_store
 
@@ -29,7 +30,8 @@ class Context:
     trust_code: bool = False
     compiling: bool = False  # Programs are only written, so their models need not exist yet.
     resumable: bool = False  # A program's folder outlasts a failure.
-    # If a version that `m` or `m@prod` named is dropped meanwhile, the statement starts again.
+    area: Callable[[], StageArea] | None = None  # With --stage: the statement's own part of it
+    # The versions that names without a number, such as `m@prod`, stood for
     chosen: list[tuple[ModelStore, StoredModel]] = field(default_factory=list)
     # In compiling: what the trainings so far will save, by their stores and names
     planned: dict[tuple[str, str], StoredModel] = field(default_factory=dict)
@@ -52,10 +54,10 @@ class Context:
         return stored
 
     def lost_its_model(self, error: Error) -> bool:
-        chosen, self.chosen[:] = list(self.chosen), []
+        """Whether the error came from a chosen version's being dropped, so a new try can work."""
         return any(
             str(stored) in str(error) and stored.metadata.version not in store.versions(stored.name)
-            for store, stored in chosen
+            for store, stored in self.chosen
         )
 
     def open_model(self, source: Source, name: syntax.Name) -> StoredModel:
@@ -79,14 +81,47 @@ class Context:
 
     def columns_of(self, source: Source, query: syntax.Query) -> list[str]:
         columns = self.database.query_columns(query.text)
-        check_column_count(source, query, columns)
+        if len(columns) > MAX_COLUMNS:
+            message = f"The query has {len(columns):,} columns, and the limit is {MAX_COLUMNS:,}."
+            raise source.error(f"{message} Select fewer, or pack numbers into lists.", query.span)
         return columns
+
+    def stage_input(
+        self, source: Source, query: syntax.Query, table: syntax.Path | None, folder: Path
+    ) -> Stage:
+        """Stages a program's input, once it is clear that the result may go into `table`."""
+        if table is not None:
+            self.check_target(source, query, table)
+        return self.stage(query.text, folder / "input.parquet")
 
     def stage(self, query: str, path: Path) -> Stage:
         if not (path in self.staged and path.exists()):
             self.emit(Started("Running the query"))
-            self.staged[path] = self.database.stage(query, path)
+            self.staged[path] = self._stage(query, path)
         return self.staged[path]
+
+    def _stage(self, query: str, path: Path) -> Stage:
+        database = self.database
+        if self.compiling:  # Its folder must hold all that the program needs.
+            return database.stage(query, path)
+        if isinstance(database, ReadsFiles) and (stage := database.stage_in_place(query, path)):
+            return stage
+        place = self.area and self.area().new_place(path.stem)
+        if isinstance(database, Distributed):
+            if place or database.is_on_this_machine:
+                return database.stage_at(query, path, place or f"{path.with_suffix('')}-parts")
+            if not self.staged:
+                text = (
+                    "The rows pass through this machine. Give --stage, and Spark writes them there."
+                )
+                self.emit(Notice(text))
+        elif place:
+            send_parts_to(path, place)
+        return database.stage(query, path)
+
+    def read(self, stages: list[Stage]) -> Result:
+        """Their columns side by side, as the statement's result."""
+        return self.database.read_stages(stages, self.max_rows)
 
     def write(
         self, table: syntax.Path, stages: list[Stage], model: StoredModel | None, write: Write
@@ -94,16 +129,19 @@ class Context:
         """Returns the row that says what was written, and by which model, if by one."""
         self.emit(Started("Writing the table"))
         self.database.write_table(table.parts, stages, write)
-        row = {"table": ".".join(table.parts), "rows": stages[-1].rows}
-        row |= {"model": model.name, "version": model.metadata.version} if model else {}
-        return Result(pa.Table.from_pylist([row]))
+        return written(table, stages[-1].rows, model)
+
+    def table_columns(self, source: Source, table: syntax.Path) -> list[str] | None:
+        """The columns of a table about to be written, or None if it is new. Fails if it cannot be."""
+        with at(source, table):
+            return self.database.table_columns(table.parts)
 
     def check_target(
         self, source: Source, query: syntax.Query, table: syntax.Path
     ) -> list[str] | None:
-        """The columns of a table about to be written, or None if it is new."""
+        """As `table_columns`, and a table that the query reads is refused too."""
+        columns = self.table_columns(source, table)
         with at(source, table):
-            columns = self.database.table_columns(table.parts)
             if columns is not None and self.database.reads(query.text, table.parts):
                 raise Error(
                     f"The query reads {'.'.join(table.parts)}, and the result would replace that "
@@ -112,45 +150,14 @@ class Context:
         return columns
 
 
+def written(table: syntax.Path, rows: int, model: StoredModel | None) -> Result:
+    row = {"table": ".".join(table.parts), "rows": rows}
+    row |= {"model": model.name, "version": model.metadata.version} if model else {}
+    return Result(pa.Table.from_pylist([row]))
+
+
 @dataclass(frozen=True)
 class ModelToRun:
     reference: str
     store: str
-    stored: StoredModel | None
-
-
-class Program(Protocol):
-    """One that has been started."""
-
-    def poll(self) -> None:
-        """Raises if it has failed."""
-
-    def wait(self) -> dict[str, Any]: ...
-
-
-class ProgramStatement(ABC):
-    """A statement that stages its query and writes a program, which a worker then runs."""
-
-    quiet = False
-    resumable = False  # `publish` works without `prepare` having run in this process.
-    needs_new_process = False  # So that an edited module is read again, or threads can be set
-
-    def shortcut(self, context: Context) -> Result | None:
-        """The statement's result, if it can be had without a program."""
-        return None
-
-    @abstractmethod
-    def prepare(self, context: Context, folder: Path) -> Path:
-        """Write the program and its input into `folder`."""
-
-    @abstractmethod
-    def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:
-        """Turn what the program left into the statement's result."""
-
-    def finish(self, context: Context, folder: Path, program: Program) -> Result:
-        """A statement may override this, to go on with its own work while the program runs."""
-        return self.publish(context, folder, program.wait())
-
-    def _use(self, model: ModelToRun) -> ModelToRun:
-        self.needs_new_process |= model.stored is not None and model.stored.runs_own_code
-        return model
+    stored: StoredModel | None  # None only in compiling

@@ -46,7 +46,7 @@ def show(statement: syntax.ShowEmbeddings, context: Context) -> Result:
             hint = suggest(statement.column.text, fields)
             raise Error(f"{stored} has no embedding of {statement.column.text}.{hint}")
     alike = [name, *(each for each in fields if each.rpartition(":")[0] == name)]
-    # Of a column in both parts of a model, the deep part's
+    # A column in both parts of a model has vectors only in the deep one.
     name, *others = [each for each in alike if fields[each]["dim"]] or alike
     if others:
         text = f"{statement.column.text} has {len(others) + 1} embeddings, in the order of SHOW "
@@ -55,8 +55,7 @@ def show(statement: syntax.ShowEmbeddings, context: Context) -> Result:
         )
     name = fields[name]["owner"]
     if statement.into is not None:
-        with at(statement.source, statement.into):
-            context.database.table_columns(statement.into.parts)
+        context.table_columns(statement.source, statement.into)
     with _workspace() as (database, folder):
         rows = f"FROM ({rows_query(stored, folder / 'rows.parquet', name)}) WHERE role = ''"
         kind = (
@@ -70,7 +69,7 @@ def show(statement: syntax.ShowEmbeddings, context: Context) -> Result:
         database.sql(query).write_parquet(str(folder / "shown.parquet"))
         stage = Stage.of(folder / "shown.parquet")
         if statement.into is None:
-            return context.database.read_stages([stage], context.max_rows)
+            return context.read([stage])
         return context.write(statement.into, [stage], stored, Write(verb="EMBEDDINGS"))
 
 

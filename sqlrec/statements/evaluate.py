@@ -1,6 +1,5 @@
 """TO EVALUATE."""
 
-from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from itertools import zip_longest
@@ -8,23 +7,25 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from sqlrec.compiler.options import at, option_values
 from sqlrec.compiler.render import write_program
-from sqlrec.database.base import Stage, Write
+from sqlrec.database.base import Write
 from sqlrec.display.charts import models_chart
 from sqlrec.language import syntax
 from sqlrec.result import Result
-from sqlrec.statements.context import Context, ModelToRun, ProgramStatement
+from sqlrec.statements.context import Context, ModelToRun
 from sqlrec.statements.lists import ListClauses
+from sqlrec.statements.program import ProgramStatement
+from sqlrec.statements.stages import segments, staged
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.lists import check_measuring, is_measured_on_lists
 from sqlrec_runtime.spec.metrics import metrics_for
 from sqlrec_runtime.spec.names import ColumnNames
-from sqlrec_runtime.spec.options import EvaluateOptions, IntervalOptions
+from sqlrec_runtime.spec.options import IntervalOptions
+from sqlrec_runtime.spec.verb_options import EvaluateOptions
 from sqlrec_runtime.store.store import StoredModel
 
 _COUNTS = {"loss": pa.float64(), "rows": pa.int64(), "users": pa.int64()}
@@ -43,7 +44,7 @@ class Evaluate(ProgramStatement):
     def prepare(self, context: Context, folder: Path) -> Path:
         statement, source = self._statement, self._statement.source
         names = [statement.model, *statement.others]
-        self._models = [self._use(context.model_to_run(source, name)) for name in names]
+        self._models = [self._find_model(context, source, name) for name in names]
         columns = ColumnNames(context.columns_of(source, statement.query))
         clauses, label = ListClauses(statement, self._values, context), None
         if statement.label is not None:
@@ -51,7 +52,7 @@ class Evaluate(ProgramStatement):
                 label = columns.bind(statement.label.text)
         self._rankers: list[ModelToRun | None] = []
         for name, model, then in zip_longest(names, self._models, statement.rankers):
-            ranker = self._use(context.model_to_run(source, then)) if then else None
+            ranker = self._find_model(context, source, then) if then else None
             self._rankers.append(ranker)
             if model.stored:
                 with at(source, name, statement.options):
@@ -75,24 +76,22 @@ class Evaluate(ProgramStatement):
         )
 
     def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:
-        context.emit(Notice(f"Evaluated {listing(each.reference for each in self._models)}."))
+        titles = (
+            model.reference + (f" THEN {ranker.reference}" if ranker else "")
+            for model, ranker in zip(self._models, self._rankers, strict=True)
+        )
+        context.emit(Notice(f"Evaluated {listing(titles)}."))
         results = outcome["results"]
         measured = Result.of(
             results, {k: v for k, v in _COUNTS.items() if any(k in each for each in results)}
         )
-        stages = [_staged(measured.arrow(), folder / "output.parquet")]
-        if self._settings.segment:
-            values = Stage.of(folder / "segments.parquet")
-            stages.insert(
-                0, replace(self._input, path=values.path, columns=values.columns, rows=values.rows)
-            )
+        stages = []
         if self._models[1:] or self._mode == "append":
-            stages.insert(
-                0,
-                _staged(
-                    self._names(outcome.get("counts", [len(results)])), folder / "models.parquet"
-                ),
-            )
+            names = self._names(outcome.get("counts", [len(results)]))
+            stages.append(staged(names, folder / "models.parquet"))
+        if self._settings.segment:
+            stages.append(segments(self._input, folder))
+        stages.append(staged(measured.arrow(), folder / "output.parquet"))
         columns = [name.lower() for stage in stages for name in stage.columns]
         if twice := [name for name in columns if columns.count(name) > 1]:
             raise Error(f"The result has a column {twice[0]} of its own. Rename the segment's.")
@@ -101,12 +100,13 @@ class Evaluate(ProgramStatement):
                 verb="EVALUATE", append=self._mode == "append", replace=self._mode == "replace"
             )
             context.database.write_table(self._statement.into.parts, stages, write)
-        result = context.database.read_stages(stages, context.max_rows) if stages[1:] else measured
+        result = context.read(stages) if stages[1:] else measured
         if self._models[1:]:
             result.chart = partial(models_chart, segment=self._settings.segment)
         return result
 
     def _names(self, counts: list[int]) -> pa.Table:
+        """The columns that say whose each row is. `counts` has each model's number of rows."""
         now, rows = datetime.now(UTC), []
         for model, ranker, count in zip(self._models, self._rankers, counts, strict=True):
             assert model.stored is not None
@@ -141,8 +141,3 @@ class Evaluate(ProgramStatement):
             clauses.check_measuring(model, columns)
         else:
             columns.bind_all([*model.columns, *([label] if label else model.label.columns)])
-
-
-def _staged(table: pa.Table, path: Path) -> Stage:
-    pq.write_table(table, path)
-    return Stage.of(path)

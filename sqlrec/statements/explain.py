@@ -8,13 +8,14 @@ from sqlrec.compiler.render import write_program
 from sqlrec.database.base import Stage, Write
 from sqlrec.language import syntax
 from sqlrec.result import Result
-from sqlrec.statements.context import Context, ProgramStatement
+from sqlrec.statements.context import Context
+from sqlrec.statements.program import ProgramStatement
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.explainers import SPLIT_COUNTS, check_explainer
 from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.lists import require_rows_model
 from sqlrec_runtime.spec.names import ColumnNames
-from sqlrec_runtime.spec.options import ExplainOptions
+from sqlrec_runtime.spec.verb_options import ExplainOptions
 
 
 class Explain(ProgramStatement):
@@ -25,19 +26,17 @@ class Explain(ProgramStatement):
 
     def prepare(self, context: Context, folder: Path) -> Path:
         statement, source = self._statement, self._statement.source
-        self._model = self._use(context.model_to_run(source, statement.model))
+        self._model = self._find_model(context, source, statement.model)
         columns = ColumnNames(context.columns_of(source, statement.query))
         if stored := self._model.stored:
             with at(source, statement.explainer or statement.model):
                 require_rows_model(stored.metadata, "TO EXPLAIN")
                 check_explainer(self._explainer, stored.metadata)
-            with at(source, statement.model):
+            with at(source, statement.model, statement.options):
                 columns.bind_all(stored.metadata.columns)
-                if label := statement_settings("EXPLAIN", ExplainOptions, self._values).label_col:
+                if label := statement_settings("EXPLAIN", ExplainOptions, self._values).label:
                     columns.bind(label)
-        if statement.into is not None:
-            context.check_target(source, statement.query, statement.into)
-        context.stage(statement.query.text, folder / "input.parquet")
+        context.stage_input(source, statement.query, statement.into, folder)
         return write_program(
             folder,
             statement,
@@ -54,4 +53,4 @@ class Explain(ProgramStatement):
             written = context.write(into, [output], self._model.stored, Write(verb="EXPLAIN"))
             if self._explainer not in (None, SPLIT_COUNTS):
                 return written
-        return context.database.read_stages([output], context.max_rows)
+        return context.read([output])

@@ -9,13 +9,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from sqlrec.compiler.check import check_export, model_ref
-from sqlrec.compiler.options import at
+from sqlrec.compiler.check import export_options
+from sqlrec.compiler.options import at, model_ref
 from sqlrec.compiler.render import write_program
 from sqlrec.language import syntax
 from sqlrec.result import Result
-from sqlrec.statements.context import Context, ProgramStatement
+from sqlrec.statements.context import Context
 from sqlrec.statements.embeddings import write_delta
+from sqlrec.statements.program import ProgramStatement
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.paths import full_path
 from sqlrec_runtime.scratch import held_folder
@@ -42,27 +43,30 @@ _FORMATS = {
 class Export(ProgramStatement):
     def __init__(self, statement: syntax.ExportModel) -> None:
         self._statement = statement
-        self._options = check_export(statement)
+        self._options = export_options(statement)
 
     def shortcut(self, context: Context) -> Result | None:
         statement = self._statement
         stored = context.open_model(statement.source, statement.model)
         with at(statement.source, statement.model):
             require_rows_model(stored.metadata, "EXPORT MODEL")
-        if self._options.if_exists == "skip" and (target := _place(statement, stored)).exists():
-            _require_own(target, stored)
+        if (
+            self._options.if_exists == "skip"
+            and (target := _version_folder(statement, stored)).exists()
+        ):
+            _require_same_model(target, stored)
             context.emit(Notice(f"{target} exists, so {stored} is not exported again."))
             return _result(stored, _format_at(target), target)
-        return (
-            _export_delta(statement, stored, context) if self._options.format == "delta" else None
-        )
+        if self._options.format == "delta":
+            return _export_delta(statement, stored, self._options.since, context)
+        return None
 
     def prepare(self, context: Context, folder: Path) -> Path:
         statement, source = self._statement, self._statement.source
-        self._model = self._use(context.model_to_run(source, statement.model))
+        self._model = self._find_model(context, source, statement.model)
         if self._model.stored and not context.compiling:
             with at(source, statement.folder):
-                _target(statement, self._model.stored)
+                _unused_folder(statement, self._model.stored)
         return write_program(
             folder,
             statement,
@@ -74,16 +78,17 @@ class Export(ProgramStatement):
     def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:
         stored = self._model.stored
         assert stored is not None
-        target = _target(self._statement, stored)
+        target = _unused_folder(self._statement, stored)
         with _appearing_whole(target) as draft:
             for path in Path(outcome["output"]).iterdir():
                 shutil.move(path, draft)
         return _result(stored, outcome["format"], target)
 
 
-def _export_delta(statement: syntax.ExportModel, stored: StoredModel, context: Context) -> Result:
-    source, number = statement.source, check_export(statement).since
-    since = None
+def _export_delta(
+    statement: syntax.ExportModel, stored: StoredModel, number: int | None, context: Context
+) -> Result:
+    source, since = statement.source, None
     with at(source, statement.folder, statement.options):
         if number is not None:
             if number >= stored.metadata.version:
@@ -98,13 +103,13 @@ def _export_delta(statement: syntax.ExportModel, stored: StoredModel, context: C
                 raise OptionError(
                     "export.since", f"{error} Without export.since, all ids are written."
                 ) from None
-        target = _target(statement, stored)
+        target = _unused_folder(statement, stored)
         with _appearing_whole(target) as draft:
             write_delta(stored, since, draft)
     return _result(stored, "delta", target)
 
 
-def _place(statement: syntax.ExportModel, stored: StoredModel) -> Path:
+def _version_folder(statement: syntax.ExportModel, stored: StoredModel) -> Path:
     if "://" in statement.folder.text:
         raise statement.source.error(
             "EXPORT MODEL writes to a folder on this machine. Copy it from there.",
@@ -113,8 +118,8 @@ def _place(statement: syntax.ExportModel, stored: StoredModel) -> Path:
     return full_path(statement.folder.text) / str(stored.metadata.version)
 
 
-def _target(statement: syntax.ExportModel, stored: StoredModel) -> Path:
-    if (target := _place(statement, stored)).exists():
+def _unused_folder(statement: syntax.ExportModel, stored: StoredModel) -> Path:
+    if (target := _version_folder(statement, stored)).exists():
         raise Error(
             f"{target} exists, and an export never overwrites. Remove it, choose another folder, "
             "or add WITH export.if_exists = skip."
@@ -122,7 +127,7 @@ def _target(statement: syntax.ExportModel, stored: StoredModel) -> Path:
     return target
 
 
-def _require_own(target: Path, stored: StoredModel) -> None:
+def _require_same_model(target: Path, stored: StoredModel) -> None:
     with suppress(OSError, ValueError, KeyError):
         if (held := json.loads((target / "signature.json").read_bytes())["model"]) != str(stored):
             raise Error(

@@ -14,8 +14,8 @@ from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.lists import Asked, check_ranker, event_columns, learned_from_events
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.names import ColumnNames
-from sqlrec_runtime.spec.options import RecommendOptions
 from sqlrec_runtime.spec.rules import RETRIEVAL_COLUMNS, Rules
+from sqlrec_runtime.spec.verb_options import RecommendOptions
 
 _TITLES = {"items": "FROM", "given": "GIVEN", "seen": "EXCEPT"}
 
@@ -35,16 +35,14 @@ class ListClauses:
             name: context.columns_of(statement.source, q) for name, q in self.queries.items()
         }
         verb = type(statement).__name__.upper()
-        options, rules = (
-            statement_settings(verb, RecommendOptions, values),
-            Rules.read(verb, values),
-        )
+        options = statement_settings(verb, RecommendOptions, values)
+        rules = Rules.read(verb, values)
         self._label, has = options.label, self.queries.__contains__
         self.asked = Asked(has("items"), has("given"), has("seen"), options.repeat, rules.any)
 
     @property
     def files(self) -> dict[str, str | None]:
-        """For the program."""
+        """Each clause's staged file, as the program's template takes them."""
         return {name: f"{name}.parquet" if name in self.queries else None for name in _TITLES}
 
     def check_ids(self, model: ModelMetadata) -> None:
@@ -56,7 +54,7 @@ class ListClauses:
         """`columns` are those of the held-out pairs."""
         ids = event_columns(model)
         assert ids is not None
-        # Towers that keep their items and users know the rest of both.
+        # A model that keeps its users and items needs only their ids.
         columns.bind_all([*ids.user, *ids.item] if model.events else model.columns)
         self.check_ids(model)
         if not (model.events or learned_from_events(model)):
@@ -77,7 +75,7 @@ class ListClauses:
         with at(self._statement.source, name, self._statement.options):
             check_ranker(ranker.stored.metadata, self._label)
             ColumnNames(offered.values()).bind_all(
-                ranker.stored.metadata.columns, "Each of the query and FROM (items)"
+                ranker.stored.metadata.columns, "The query, with FROM (items),"
             )
 
     def check_except(self, sides: dict[str, list[str]]) -> None:
@@ -96,11 +94,11 @@ class ListClauses:
         self._context.emit(Notice(text))
 
     def stage(self, folder: Path) -> dict[str, Stage]:
-        """First it checks that no query reads the table to be written."""
+        """Stages the clauses, once it is clear that no query reads the table to be written."""
         statement = self._statement
-        for query in [statement.query, *self.queries.values()] if statement.into else ():
-            assert statement.into is not None
-            self._context.check_target(statement.source, query, statement.into)
+        if statement.into is not None:
+            for query in [statement.query, *self.queries.values()]:
+                self._context.check_target(statement.source, query, statement.into)
         return {
             name: self._context.stage(q.text, folder / f"{name}.parquet")
             for name, q in self.queries.items()

@@ -4,14 +4,13 @@ import json
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from sqlrec.compiler.check import model_ref
-from sqlrec.compiler.options import at
-from sqlrec.database.base import Stage, Write
+from sqlrec.compiler.options import at, model_ref
+from sqlrec.database.base import Write
 from sqlrec.language import syntax
 from sqlrec.result import Result
 from sqlrec.statements.context import Context
+from sqlrec.statements.stages import staged
 from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.events import Notice
@@ -36,7 +35,7 @@ def show_models(statement: syntax.ShowModels, context: Context) -> Result:
     store = context.store()
     newest = [(name, store.versions(name)[-1:]) for name in store.names()]
     rows = [row for each in newest for row in _rows(store, *each, context)]
-    return _shown(statement, context, Result.of(rows, _VERSION_TYPES))
+    return _shown(statement, context, _versions(rows))
 
 
 def show_versions(statement: syntax.ShowVersions, context: Context) -> Result:
@@ -45,7 +44,7 @@ def show_versions(statement: syntax.ShowVersions, context: Context) -> Result:
         store = context.store(ref)
         store.resolve(ref)
     rows = _rows(store, ref.name, store.versions(ref.name), context)
-    return _shown(statement, context, Result.of(rows, _VERSION_TYPES))
+    return _shown(statement, context, _versions(rows))
 
 
 def show_train(statement: syntax.ShowTrain, context: Context) -> Result:
@@ -93,12 +92,11 @@ def _shown(
 ) -> Result:
     if statement.into is None:
         return result
-    with at(statement.source, statement.into):
-        context.database.table_columns(statement.into.parts)
+    context.table_columns(statement.source, statement.into)
     verb = type(statement).__name__.removeprefix("Show").upper()
     with scratch_folder() as folder:
-        pq.write_table(result.arrow(), path := folder / "shown.parquet")
-        return context.write(statement.into, [Stage.of(path)], stored, Write(verb=verb))
+        stage = staged(result.arrow(), folder / "shown.parquet")
+        return context.write(statement.into, [stage], stored, Write(verb=verb))
 
 
 def alter_model(statement: syntax.AlterModel, context: Context) -> Result:
@@ -128,6 +126,12 @@ def drop_model(statement: syntax.DropModel, context: Context) -> Result:
                 raise
             return Result(message=f"There is no {ref} to drop.")
     return Result(message=f"Dropped {count_of(len(dropped), 'version')} of {ref.name}.")
+
+
+def _versions(rows: list[dict[str, Any]]) -> Result:
+    result = Result.of(rows, _VERSION_TYPES)
+    result.main_columns = len(_VERSION_TYPES)  # Models of many kinds have many metrics among them.
+    return result
 
 
 def _rows(

@@ -1,6 +1,5 @@
 """TO MONITOR."""
 
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,14 +10,16 @@ from sqlrec.database.base import Stage, Write
 from sqlrec.display.charts import drift_chart
 from sqlrec.language import syntax
 from sqlrec.result import Result
-from sqlrec.statements.context import Context, ProgramStatement
+from sqlrec.statements.context import Context
+from sqlrec.statements.program import ProgramStatement
+from sqlrec.statements.stages import segments
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.lists import needed_columns
 from sqlrec_runtime.spec.names import ColumnNames
-from sqlrec_runtime.spec.options import MonitorOptions
+from sqlrec_runtime.spec.verb_options import MonitorOptions
 
 _OWN_COLUMNS = ("column", "psi", "nulls", "nulls_trained", "unseen", "status")
 
@@ -31,7 +32,7 @@ class Monitor(ProgramStatement):
 
     def prepare(self, context: Context, folder: Path) -> Path:
         statement, source = self._statement, self._statement.source
-        self._model = self._use(context.model_to_run(source, statement.model))
+        self._model = self._find_model(context, source, statement.model)
         columns = ColumnNames(context.columns_of(source, statement.query))
         with at(source, statement.model, statement.options):
             if self._model.stored:
@@ -40,9 +41,7 @@ class Monitor(ProgramStatement):
                 raise OptionError(
                     "monitor.by", f"The result has a column {by} of its own. Rename this one."
                 )
-        if statement.into is not None:
-            context.check_target(source, statement.query, statement.into)
-        self._input = context.stage(statement.query.text, folder / "input.parquet")
+        self._input = context.stage_input(source, statement.query, statement.into, folder)
         return write_program(
             folder,
             statement,
@@ -54,10 +53,7 @@ class Monitor(ProgramStatement):
     def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:
         stages, into = [Stage.of(folder / "output.parquet")], self._statement.into
         if self._settings.by:
-            values = Stage.of(folder / "segments.parquet")
-            stages.insert(
-                0, replace(self._input, path=values.path, columns=values.columns, rows=values.rows)
-            )
+            stages.insert(0, segments(self._input, folder))
         if into is not None:
             context.database.write_table(into.parts, stages, Write(verb="MONITOR"))
         if not outcome["drifted"]:
@@ -72,6 +68,6 @@ class Monitor(ProgramStatement):
                 )
                 raise Error(f"{text} {where}")
             context.emit(Notice(text, warning=True))
-        result = context.database.read_stages(stages, context.max_rows)
+        result = context.read(stages)
         result.chart = partial(drift_chart, threshold=self._settings.threshold)
         return result

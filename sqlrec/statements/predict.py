@@ -1,24 +1,29 @@
 """TO PREDICT. The query, the scoring and a server's load of the result run side by side."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sqlrec.compiler.options import at, option_values
+from sqlrec.compiler.options import at, blamed_on, option_values
 from sqlrec.compiler.render import write_program
 from sqlrec.database.base import Stage, Write
+from sqlrec.database.distributed import Distributed, Scoring
 from sqlrec.language import syntax
 from sqlrec.result import Result
-from sqlrec.statements.context import Context, Program, ProgramStatement
+from sqlrec.statements.context import Context, written
+from sqlrec.statements.on_executors import can_distribute, store_within_reach
+from sqlrec.statements.program import Program, ProgramStatement
+from sqlrec.statements.stages import beside, tell_replaced
 from sqlrec_runtime.data import parts
-from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.lists import needed_columns
+from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.names import ColumnNames
-from sqlrec_runtime.spec.options import PredictOptions
-from sqlrec_runtime.spec.outputs import choose_outputs
+from sqlrec_runtime.spec.outputs import choose_outputs, extra_column
+from sqlrec_runtime.spec.verb_options import PredictOptions
 
 _FRONT_OPTIONS = ("predict.mode", "predict.partition_by")
 
@@ -31,21 +36,30 @@ class Predict(ProgramStatement):
         self._values = option_values(statement.source, statement.options)
         self._settings = statement_settings("PREDICT", PredictOptions, self._values)
 
+    def shortcut(self, context: Context) -> Result | None:
+        """Without a table, the rows must come to this machine anyway."""
+        statement, database = self._statement, context.database
+        if statement.table is None or not isinstance(database, Distributed):
+            return None
+        self._model = context.model_to_run(self._source, statement.model)
+        if not can_distribute(context, [self._model], stages_queries=False):
+            return None
+        from sqlrec_runtime.tasks.predict import Predictor
+
+        self._check(context)
+        store, column = store_within_reach(context, self._model), database.folded(statement.column)
+        load = partial(Predictor, store, self._model.reference, column, self._values)
+        scoring = Scoring(statement.query.text, lambda _: load, self._settings.num_workers)
+        rows = database.score_into(statement.table.parts, self._write, scoring)
+        return written(statement.table, rows, self._model.stored)
+
     def prepare(self, context: Context, folder: Path) -> Path:
-        statement, source = self._statement, self._source
-        self._model = self._use(context.model_to_run(source, statement.model))
-        columns = ColumnNames(context.columns_of(source, statement.query))
-        if stored := self._model.stored:
-            with at(source, statement.model, statement.options):
-                self._targets = list(
-                    choose_outputs(stored.metadata, self._settings.output, statement.column)
-                )
-                columns.bind_all(needed_columns(stored.metadata))
-        with at(source, statement.model, statement.options):
-            self._write = self._way_to_write(columns)
-        self._check_table(context, columns.names)
-        ending = ".parquet" * context.compiling  # Else the rows come in parts: see `finish`.
+        statement = self._statement
+        self._model = self._find_model(context, self._source, statement.model)
+        self._check(context)
+        ending = ""  # Folders of parts, which `finish` fills while the program runs
         if context.compiling:
+            ending = ".parquet"
             context.stage(statement.query.text, folder / "input.parquet")
         return write_program(
             folder,
@@ -61,12 +75,13 @@ class Predict(ProgramStatement):
         )
 
     def finish(self, context: Context, folder: Path, program: Program) -> Result:
+        """Parts are scored as they are staged, and a server loads them as they are scored."""
         self._input = context.stage(self._statement.query.text, folder / "input")
         parts.complete(self._input.path)
-        is_long = len(parts.files_of(self._input.path)) > 1
+        is_long = len(self._input.parts()) > 1
         if not (is_long and self._statement.table and context.database.loads_while_scoring):
             return super().finish(context, folder, program)
-        next(parts.follow(folder / "output", program.poll))
+        next(parts.follow(folder / "output", program.poll))  # Its first part has the columns.
         output = replace(Stage.of(folder / "output"), rows=self._input.rows, meanwhile=program.poll)
         result = self._deliver(context, output)
         program.wait()
@@ -75,30 +90,50 @@ class Predict(ProgramStatement):
     def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:
         return self._deliver(context, Stage.of(folder / "output"))
 
+    def _check(self, context: Context) -> None:
+        statement, source = self._statement, self._source
+        columns = ColumnNames(context.columns_of(source, statement.query))
+        if stored := self._model.stored:
+            with at(source, statement.model, statement.options):
+                self._check_model(stored.metadata, columns, context)
+        with at(source, statement.model, statement.options):
+            self._write = self._way_to_write(columns)
+        self._check_table(context, columns.names)
+
+    def _check_model(self, model: ModelMetadata, columns: ColumnNames, context: Context) -> None:
+        outputs = choose_outputs(model, self._settings.output, self._statement.column)
+        self._targets, asked = list(outputs), self._settings.extra_outputs
+        if extra := extra_column(model, asked, self._targets):
+            self._targets.append(extra)
+        elif asked:
+            why = f"{model.type} has one output"
+            context.emit(Notice(f"predict.extra_outputs has no effect here: {why}."))
+        columns.bind_all(needed_columns(model))
+        added = [f"{name}_probability" for name, kind in outputs.items() if kind == "class"]
+        # To write the prediction in the place of the label is SQLFlow's custom.
+        labels = {name.lower() for name in model.label.columns}
+        others = [name for name in columns.names if name.lower() not in labels]
+        tell_replaced(others, [*self._targets, *added], context.emit)
+
     def _deliver(self, context: Context, output: Stage) -> Result:
         table, stored = self._statement.table, self._model.stored
-        written = {name.lower() for name in output.columns}
-        kept = [name for name in self._input.columns if name.lower() not in written]
-        stages = [replace(self._input, columns=kept), output]
+        stages = beside(self._input, output)
         if table is None:
             context.emit(Notice(f"Predicted with {stored}."))
-            return context.database.read_stages(stages, context.max_rows)
-        self._check_table(context, kept)  # Another process may have made it meanwhile.
+            return context.read(stages)
+        self._check_table(context, stages[0].columns)  # Another process may have made it meanwhile.
         return context.write(table, stages, stored, self._write)
 
     def _way_to_write(self, columns: ColumnNames) -> Write:
         key = self._settings.partition_by
         if key is not None and key.lower() == self._statement.column.lower():
             raise OptionError("predict.partition_by", f"{key} is the target. Name another column.")
-        try:
-            return Write(
-                verb="PREDICT",
-                append=self._settings.mode == "append",
-                partition_by=key and columns.bind(key),
-                replace=self._settings.mode == "replace",
-            )
-        except Error as error:
-            raise OptionError("predict.partition_by", str(error)) from None
+        with blamed_on("predict.partition_by"):
+            key = key and columns.bind(key)
+        mode = self._settings.mode
+        return Write(
+            verb="PREDICT", append=mode == "append", partition_by=key, replace=mode == "replace"
+        )
 
     def _check_table(self, context: Context, selected: list[str]) -> None:
         table, column = self._statement.table, self._targets[0]

@@ -4,15 +4,16 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from sqlrec.compiler.options import at, option_values
 from sqlrec.compiler.render import write_program
-from sqlrec.database.base import Stage, Write
+from sqlrec.database.base import Write
 from sqlrec.language import syntax
 from sqlrec.result import Result
-from sqlrec.statements.context import Context, ProgramStatement
+from sqlrec.statements.context import Context
 from sqlrec.statements.lists import ListClauses
+from sqlrec.statements.program import ProgramStatement
+from sqlrec.statements.stages import staged
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.lists import (
@@ -35,7 +36,7 @@ class Promote(ProgramStatement):
 
     def prepare(self, context: Context, folder: Path) -> Path:
         statement, source = self._statement, self._statement.source
-        self._model = self._use(context.model_to_run(source, statement.model))
+        self._model = self._find_model(context, source, statement.model)
         columns = ColumnNames(context.columns_of(source, statement.query))
         clauses = ListClauses(statement, self._values, context)
         if candidate := self._model.stored:
@@ -64,7 +65,7 @@ class Promote(ProgramStatement):
         assert candidate is not None
         name = f"{candidate.name}@{self._alias}"
         if not outcome["promoted"]:
-            context.emit(Notice(f"{name} stays {current}: {candidate} is not clearly better."))
+            context.emit(Notice(f"{name} stays {current}: {candidate} {self._verdict(outcome)}."))
         elif self._move_alias(candidate):
             context.emit(Notice(f"{name} is now {candidate}."))
         else:
@@ -73,11 +74,16 @@ class Promote(ProgramStatement):
             )
         result = Result.of([outcome], {"promoted": pa.bool_(), "metric": pa.string()})
         if (into := self._statement.into) is not None:
-            pq.write_table(result.arrow(), folder / "output.parquet")
-            context.database.write_table(
-                into.parts, [Stage.of(folder / "output.parquet")], Write(verb="PROMOTE")
-            )
+            stage = staged(result.arrow(), folder / "output.parquet")
+            context.database.write_table(into.parts, [stage], Write(verb="PROMOTE"))
         return result
+
+    def _verdict(self, outcome: dict[str, Any]) -> str:
+        if outcome["high"] < 0:
+            return "is worse"
+        if margin := self._values.get("promote.min_gain"):
+            return f"does not clearly gain more than promote.min_gain = {margin}"
+        return "is not clearly better"
 
     def _move_alias(self, candidate: StoredModel) -> bool:
         """False if it no longer names the version that the candidate was compared with."""

@@ -1,6 +1,7 @@
 """TO RECOMMEND."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +10,22 @@ import duckdb
 from sqlrec.compiler.options import at, option_values
 from sqlrec.compiler.render import write_program
 from sqlrec.database.base import Stage, Write
+from sqlrec.database.distributed import Distributed, Scoring
 from sqlrec.language import syntax
 from sqlrec.result import Result
-from sqlrec.statements.context import Context, ProgramStatement
+from sqlrec.statements.context import Context, written
 from sqlrec.statements.lists import ListClauses
+from sqlrec.statements.on_executors import can_distribute, store_within_reach
+from sqlrec.statements.program import ProgramStatement
 from sqlrec_runtime.errors import listing
+from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.lists import check_recommending, event_columns, learned_from_events
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.outputs import ranked_label
+from sqlrec_runtime.spec.verb_options import WorkerOptions
 
 
 class Recommend(ProgramStatement):
@@ -27,29 +34,43 @@ class Recommend(ProgramStatement):
         self._values = option_values(statement.source, statement.options)
         self._prefix = "similar_" if statement.similar else ""
 
+    def shortcut(self, context: Context) -> Result | None:
+        """Without INTO, the rows must come to this machine anyway."""
+        statement, database = self._statement, context.database
+        if statement.into is None or not isinstance(database, Distributed):
+            return None
+        self._find_models(context)
+        models = list(filter(None, (self._model, self._ranker)))
+        if not can_distribute(
+            context, models, any((statement.items, statement.given, statement.seen))
+        ):
+            return None
+        from sqlrec_runtime.data.dataset import Dataset
+        from sqlrec_runtime.tasks.recommend import ListMaker
+
+        with scratch_folder() as folder:
+            stages, ranker = self._check(context).stage(folder), self._ranker
+            load = partial(
+                ListMaker,
+                store_within_reach(context, self._model),
+                self._model.reference,
+                [ranker.reference, store_within_reach(context, ranker)] if ranker else None,
+                statement.k,
+                statement.similar,
+                self._values,
+                {clause: Dataset(stage.path) for clause, stage in stages.items()},
+            )
+            tasks = statement_settings("RECOMMEND", WorkerOptions, self._values).num_workers
+            scoring = Scoring(
+                statement.query.text, lambda users: partial(load, users), tasks, distinct=True
+            )
+            rows = database.score_into(statement.into.parts, Write(verb="RECOMMEND"), scoring)
+        return written(statement.into, rows, self._model.stored)
+
     def prepare(self, context: Context, folder: Path) -> Path:
-        statement, source = self._statement, self._statement.source
-        self._model = self._use(context.model_to_run(source, statement.model))
-        users = context.columns_of(source, statement.query)
-        clauses = ListClauses(statement, self._values, context)
-        model = self._model.stored.metadata if self._model.stored else None
-        items = clauses.columns.get("items")
-        self._ranker = None
-        if statement.ranker is not None:
-            self._ranker = self._use(context.model_to_run(source, statement.ranker))
-            clauses.check_ranker(self._ranker, statement.ranker, self._model, users)
-        if model is not None:
-            with at(source, statement.model, statement.options):
-                check_recommending(model, clauses.asked, statement.similar)
-                ranked_label(
-                    model.label, None if self._ranker else self._values.get("recommend.label")
-                )
-            items = items or (model.events.listed if model.events else None)
-        if items is not None:
-            self._check_names(clauses, users, [self._prefix + name for name in items])
-        if model is not None and items is not None:
-            with at(source, statement.model):
-                self._check_columns(model, clauses, users, items)
+        statement = self._statement
+        self._find_models(context)
+        clauses = self._check(context)
         self._stages = clauses.stage(folder)
         self._stages["users"] = context.stage(statement.query.text, folder / "users.parquet")
         return write_program(
@@ -75,11 +96,39 @@ class Recommend(ProgramStatement):
         if into is None:
             then = f", then {self._ranker.stored}" if self._ranker else ""
             context.emit(Notice(f"Recommended with {stored}{then}."))
-            return context.database.read_stages(stages, context.max_rows)
+            return context.read(stages)
         return context.write(into, stages, stored, Write(verb="RECOMMEND"))
 
+    def _find_models(self, context: Context) -> None:
+        statement, source = self._statement, self._statement.source
+        self._model = self._find_model(context, source, statement.model)
+        then = statement.ranker
+        self._ranker = self._find_model(context, source, then) if then else None
+
+    def _check(self, context: Context) -> ListClauses:
+        statement, source = self._statement, self._statement.source
+        users = context.columns_of(source, statement.query)
+        clauses = ListClauses(statement, self._values, context)
+        model = self._model.stored.metadata if self._model.stored else None
+        items = clauses.columns.get("items")
+        if self._ranker and statement.ranker:
+            clauses.check_ranker(self._ranker, statement.ranker, self._model, users)
+        if model is not None:
+            with at(source, statement.model, statement.options):
+                check_recommending(model, clauses.asked, statement.similar)
+                ranked_label(
+                    model.label, None if self._ranker else self._values.get("recommend.label")
+                )
+            items = items or (model.events.listed if model.events else None)
+        if items is not None:
+            self._check_names(clauses, users, [self._prefix + name for name in items])
+        if model is not None and items is not None:
+            with at(source, statement.model):
+                self._check_columns(model, clauses, users, items)
+        return clauses
+
     def _typed(self, items: Stage) -> Stage:
-        """With the types that FROM gave them, or else the training."""
+        """The items' columns with the types that they have in FROM, or else had in training."""
 
         def renamed(types: dict[str, str]) -> dict[str, str]:
             return {
@@ -100,11 +149,11 @@ class Recommend(ProgramStatement):
         self, model: ModelMetadata, clauses: ListClauses, users: list[str], items: list[str]
     ) -> None:
         ids, similar = event_columns(model), self._statement.similar
-        # A ranker, or towers within FROM and EXCEPT alone, may find each column on either side.
+        # A model that only scores pairs of rows may find each of its columns on either side.
         is_plain = not (similar or learned_from_events(model) or clauses.asked.needs_events)
         both = ColumnNames(users + items)
         if is_plain and (model.events is None or all(map(both.find, model.columns))):
-            both.bind_all(model.columns, "Each of the two queries")
+            both.bind_all(model.columns, "The query, with FROM (items),")
             return
         assert ids is not None
         ColumnNames(users).bind_all(ids.item if similar else ids.user)

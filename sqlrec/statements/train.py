@@ -1,38 +1,41 @@
 """TO TRAIN."""
 
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from sqlrec.compiler.adapt import check_vocabularies
 from sqlrec.compiler.binding import Binding, bind
-from sqlrec.compiler.check import check_train, model_ref
 from sqlrec.compiler.derive import derive_features
 from sqlrec.compiler.events import event_features
 from sqlrec.compiler.inherit import inherited_features, inherited_label
-from sqlrec.compiler.label import derive_labels, describe_label, with_earlier_positives
+from sqlrec.compiler.label import derive_labels, with_earlier_positives
+from sqlrec.compiler.label_text import describe_label
 from sqlrec.compiler.negatives import ranker_label, retrieval_features, sides_of
-from sqlrec.compiler.options import at, option_values
+from sqlrec.compiler.options import at, blamed_on, model_ref, option_values
 from sqlrec.compiler.profile import Profiler
 from sqlrec.compiler.render import write_program, write_retraining
+from sqlrec.compiler.training import check_train
+from sqlrec.compiler.vocabularies import check_vocabularies
 from sqlrec.database.base import Stage
 from sqlrec.language import syntax
 from sqlrec.result import Result
-from sqlrec.statements.context import Context, ProgramStatement
+from sqlrec.statements.assignments import check_assignments, write_assignments
+from sqlrec.statements.context import Context
+from sqlrec.statements.program import ProgramStatement
+from sqlrec_runtime.data.stage import schema_of
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.cluster import Shape
-from sqlrec_runtime.spec.columns import Feature, Label, columns_of
-from sqlrec_runtime.spec.declaration import OptionError
+from sqlrec_runtime.spec.columns import Embedding, Feature, Label, columns_of
 from sqlrec_runtime.spec.event_columns import columns_for, id_columns, ranker_ids
 from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.spec.ignored_options import ignored_options
 from sqlrec_runtime.spec.lists import require_log
 from sqlrec_runtime.spec.metadata import ModelMetadata
+from sqlrec_runtime.spec.models import REPORT_FILE
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.search import as_options
 from sqlrec_runtime.spec.settings import TrainSettings
@@ -56,7 +59,10 @@ _FRONT_OPTIONS = {
     "model.label_vocabulary",
     "model.label_dimension",
     "validation.select",
+    "idx_table_name",
 }
+# The front has put these into the features. The program passes them on for the model's record.
+_IN_FEATURES = ("embedding.dim", "model.pf_bin_size", "model.date_format")
 
 
 class Train(ProgramStatement):
@@ -85,12 +91,14 @@ class Train(ProgramStatement):
             context.emit(
                 Notice("Checkpoints are written only in jobs and clusters: see `sqlrec submit`.")
             )
-        self._inherit(context)
+        self._open_base(context)
         columns = context.columns_of(self._source, statement.query)
         binding = bind(
             statement, self._checked, columns, self._base.metadata if self._base else None
         )
         self._check_validation_query(context, binding)
+        if table := self._settings.assignments_table:
+            check_assignments(context, statement, table)
         sides = self._sides(context, binding, columns) if self._settings.negatives.negatives else {}
 
         stage = context.stage(statement.query.text, folder / "input.parquet")
@@ -121,35 +129,52 @@ class Train(ProgramStatement):
             stated_dims=_stated_dims(binding) if "embedding.dim" in self._settings.space else [],
             id_types=_id_types(stage, features) if label.task == "retrieval" else {},
             options=self._options(),
+            in_features=_IN_FEATURES,
             has_validation_data=select is not None,
             warm_start=self._base and str(self._base),
             warm_start_store=None if base_store == store.location else base_store,
-            inherits=bool(self._base and not self._base.metadata.version),
+            inherits=self._base_is_planned,
             into=into.name,
             store=store.location,
         )
 
     def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:
+        if table_name := self._settings.assignments_table:
+            saved = self._saved(context, outcome)
+            write_assignments(context, self._statement, table_name, saved, folder)
+        if self._settings.model_type.has_report:
+            return _report(context, self._saved(context, outcome))
         if (column := self._settings.train.online_by) is None:
             return Result.of(outcome["results"], _RESULT_TYPES)
         table = Result.of(outcome["results"], _RESULT_TYPES | _SLICE_TYPES).arrow()
-        schema = pq.read_schema(folder / "input.parquet")
+        schema = schema_of(folder / "input.parquet")
         with suppress(pa.ArrowException):  # A slice is named by its value's text.
             slices = table["slice"].cast(schema.field(ColumnNames(schema.names).bind(column)).type)
             table = table.set_column(table.column_names.index("slice"), "slice", slices)
         return Result(table)
 
+    def _at_options(self) -> AbstractContextManager[None]:
+        return at(self._source, self._statement.model_type, self._statement.options)
+
+    def _saved(self, context: Context, outcome: dict[str, Any]) -> StoredModel:
+        into = self._checked.into
+        return context.store(into).open_version(into.name, outcome["results"][0]["version"])
+
+    @property
+    def _base_is_planned(self) -> bool:
+        """In a compiled script, whether an earlier program has yet to train the warm start's model."""
+        return self._base is not None and not self._base.metadata.version
+
     def _options(self) -> dict[str, Any]:
         """The model's defaults are written out too, so that they are there to edit."""
         model, values = self._settings.model_type, self._checked.values
         options = {model.prefix + name: value for name, value in self._settings.keywords.items()}
-        if self._base and not self._base.metadata.version:  # The program will inherit the rest.
-            values = option_values(self._source, self._statement.options)
-        resolved, left_out = (
-            self._settings.values(),
-            _FRONT_OPTIONS | ignored_options(values, model).keys(),
-        )
-        options |= {name: resolved[name] for name in values if name in resolved.keys() - left_out}
+        if self._base_is_planned:  # The program will inherit the rest.
+            values = model.with_our_names(option_values(self._source, self._statement.options))
+        resolved = self._settings.values()
+        heeded = resolved.keys() - ignored_options(values, model).keys()
+        options |= {name: resolved[name] for name in values if name in heeded}
+        options = {name: value for name, value in options.items() if name not in _FRONT_OPTIONS}
         return options | as_options(self._settings.space)
 
     def _plan(self, label: Label, features: list[Feature], time: str | None) -> ModelMetadata:
@@ -173,7 +198,8 @@ class Train(ProgramStatement):
         except Error:
             return []
 
-    def _inherit(self, context: Context) -> None:
+    def _open_base(self, context: Context) -> None:
+        """Opens the model after USING, and adds its options to the statement's."""
         statement, model, values = self._statement, self._settings.model_type, self._checked.values
         if statement.warm_start is None:
             return
@@ -196,15 +222,12 @@ class Train(ProgramStatement):
     def _sides(
         self, context: Context, binding: Binding, columns: list[str]
     ) -> dict[str, list[str]]:
-        with at(self._source, self._statement.model_type, self._statement.options):
+        with self._at_options():
             if (name := self._settings.negatives.negatives_from) is not None:
-                try:
-                    ids = require_log(
-                        context.open(ModelRef.parse(name)).metadata, "train.negatives_from"
-                    )
+                with blamed_on("train.negatives_from"):
+                    first_stage = context.open(ModelRef.parse(name)).metadata
+                    ids = require_log(first_stage, "train.negatives_from")
                     ColumnNames(columns).bind_all([*ids.user, *ids.item])
-                except Error as error:
-                    raise OptionError("train.negatives_from", str(error)) from None
             return sides_of(binding, columns, self._settings)
 
     def _check_validation_query(self, context: Context, binding: Binding) -> None:
@@ -216,66 +239,104 @@ class Train(ProgramStatement):
         if self._settings.model_type.learns_from_events:
             sides = {request.group: column for column, request in reversed(binding.features)}
             needed = list(sides.values())
-        with at(self._source, self._statement.model_type, self._statement.options):
-            try:
-                columns = ColumnNames(context.database.query_columns(query))
-                columns.bind_all([*needed, *binding.labels], "validation.select")
-            except Error as error:
-                raise OptionError("validation.select", str(error)) from None
+        with self._at_options(), blamed_on("validation.select"):
+            columns = ColumnNames(context.database.query_columns(query))
+            columns.bind_all([*needed, *binding.labels], "validation.select")
+
+    def _with_suitable_dim(
+        self, features: list[Feature], binding: Binding, rows: int
+    ) -> list[Feature]:
+        """If no dim is stated, the size of the data chooses one, which also sets embedding.dim."""
+        settings, values = self._settings, self._checked.values
+        usual, fields = settings.embedding.dim, [f for f in features if isinstance(f, Embedding)]
+        is_stated = "embedding.dim" in (*values, *settings.space) or _stated_dims(binding)
+        if (
+            is_stated
+            or {f.dim for f in fields} != {usual}
+            or settings.model_type.module
+            or settings.model_type.why_ignored("embedding.dim")
+        ):
+            return features
+        dim = settings.dim_for(rows, len(fields))
+        if dim != usual and "embedding.dim" in settings.values():
+            values = values | {"embedding.dim": dim}
+            settings = TrainSettings.read(settings.model_type, values | as_options(settings.space))
+            self._checked = replace(self._checked, values=values, settings=settings)
+        return [replace(f, dim=dim) if isinstance(f, Embedding) else f for f in features]
 
     def _derive(
         self, context: Context, stage: Stage, binding: Binding
     ) -> tuple[Label, list[Feature]]:
-        statement, settings, base = self._statement, self._settings, self._base
+        settings, base = self._settings, self._base
         context.emit(Started("Deriving features"))
         with closing(Profiler(stage)) as profiler:
-            with at(self._source, (*statement.labels, statement.into)[0], statement.options):
-                if base is None:
-                    label = derive_labels(profiler, binding.labels, settings)
-                    label = with_earlier_positives(label, self._earlier_labels(context), settings)
-                    if settings.negatives.negatives and label.task == "retrieval":
-                        label = ranker_label(label, stage.columns, settings)
-                else:
-                    labels = binding.labels or base.metadata.label.columns
-                    label = inherited_label(base, labels, settings)
-                settings.check_label(label)
+            label = self._label(context, profiler, stage, binding)
             context.emit(Notice(describe_label(label, settings)))
             if settings.model_type.learns_from_events:
                 return label, event_features(self._source, profiler, binding.features, context.emit)
+            # A warm start derives only what COLUMN spells out, to compare it with the old model.
             requests = [pair for pair in binding.features if base is None or pair[1].functions]
+            earlier = base.metadata.features if base else None
             features = derive_features(
-                self._source,
-                profiler,
-                requests,
-                settings,
-                context.emit,
-                base.metadata.features if base else None,
+                self._source, profiler, requests, settings, context.emit, earlier
             )
         if base is None:
-            features += retrieval_features(settings)
+            features = self._with_suitable_dim(features, binding, stage.rows)
+            features = features + retrieval_features(settings)
         else:
-            with at(self._source, statement.warm_start or statement.into, statement.options):
-                features = inherited_features(base, features)
-                check_inheritance(base.metadata, settings, features, label)
-            known = {name.lower() for name in columns_of(features)}
-            if unused := [name for name in binding.columns if name.lower() not in known]:
-                text = f"{base} has no {listing(unused)}, and a warm start cannot add columns."
-                context.emit(
-                    Notice(f"{text} To hush this, add them to train.ignore.", warning=True)
-                )
-        with at(self._source, statement.model_type, statement.options):
-            check_vocabularies(
-                features,
-                settings,
-                [each.name.text.lower() for each in statement.options],
-                context.emit,
-            )
+            features = self._inherited(context, base, features, label, binding)
+        with self._at_options():
+            typed = [each.name.text.lower() for each in self._statement.options]
+            check_vocabularies(features, settings, typed, context.emit)
         settings.check_features(features, label)
         return label, features
 
+    def _label(self, context: Context, profiler: Profiler, stage: Stage, binding: Binding) -> Label:
+        statement, settings, base = self._statement, self._settings, self._base
+        with at(self._source, (*statement.labels, statement.into)[0], statement.options):
+            if base is None:
+                label = derive_labels(profiler, binding.labels, settings)
+                label = with_earlier_positives(label, self._earlier_labels(context), settings)
+                if settings.negatives.negatives and label.task == "retrieval":
+                    label = ranker_label(label, stage.columns, settings)
+            else:
+                columns = binding.labels or base.metadata.label.columns
+                label = inherited_label(base, columns, settings)
+            settings.check_label(label)
+        return label
+
+    def _inherited(
+        self,
+        context: Context,
+        base: StoredModel,
+        asked: list[Feature],
+        label: Label,
+        binding: Binding,
+    ) -> list[Feature]:
+        statement = self._statement
+        with at(self._source, statement.warm_start or statement.into, statement.options):
+            features = inherited_features(base, asked)
+            check_inheritance(base.metadata, self._settings, features, label)
+        known = {name.lower() for name in columns_of(features)}
+        if unused := [name for name in binding.columns if name.lower() not in known]:
+            text = f"{base} has no {listing(unused)}, and a warm start cannot add columns."
+            context.emit(Notice(f"{text} To hush this, add them to train.ignore.", warning=True))
+        return features
+
+
+def _report(context: Context, saved: StoredModel) -> Result:
+    from sqlrec_runtime.store.arrays import map_table
+
+    report, metrics = map_table(saved, REPORT_FILE), saved.metadata.metrics
+    if found := ", ".join(f"{k} {v:.4g}" for k, v in metrics.items() if v is not None):
+        context.emit(Notice(f"On the validation rows: {found}."))
+    for name, value in (("version", saved.metadata.version), ("model", saved.name)):
+        report = report.add_column(0, name, pa.repeat(value, len(report)))
+    return Result(report)
+
 
 def _id_types(stage: Stage, features: list[Feature]) -> dict[str, str]:
-    """Those that the staged file does not keep."""
+    """The SQL types of the items' ids, where the staged file does not keep them."""
     ids = id_columns(features, "item")
     return {name: kind for name, kind in stage.as_returned().types.items() if name in ids}
 

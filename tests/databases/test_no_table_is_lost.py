@@ -2,47 +2,30 @@
 
 import random
 from collections import Counter
+from itertools import product
 from pathlib import Path
 
 import pytest
 
 import sqlrec
 from database_servers import administer
+from database_traits import WAREHOUSES, change_rows, import_file, lacks, needs
+from database_writes import BY_DAY, RESULT, contents, days, names, restore, write
 from sqlrec.database.base import Write
-from sqlrec.database.duckdb import DuckDB
-from sqlrec.database.writers import generic
+from sqlrec.database.writers import generic, outgoing
 from sqlrec.database.writers.safeguard import Safeguard
-from support import Recorder, cli
+from sqlrec_runtime.spec.sql import quiet_duckdb
+from support import Recorder
 
+READER = quiet_duckdb(enable_external_file_cache=False)
 USERS = """CREATE TABLE users (user_id INT PRIMARY KEY, name VARCHAR(9) DEFAULT 'x', p FLOAT);
     INSERT INTO users VALUES (1, 'ann', 0.5), (2, 'bo', NULL), (3, NULL, 1)"""
-LOCAL = DuckDB.in_memory(print)
-RESULT = Write(verb="PREDICT")
-BY_DAY = Write(verb="PREDICT", partition_by="day")
 
 
-def write(db, query, how=RESULT, table="t"):
-    """Writes the rows of a DuckDB query, and returns the notices."""
-    db.events.clear()
-    stage = LOCAL.stage(query, Path("rows.parquet").absolute())
-    db.database.write_table((table,), [stage], how)
-    return db.events.notices
-
-
-def days(*numbers, p=0.5):
-    return f"SELECT unnest({list(numbers)})::INT AS day, {p}::DOUBLE AS p"
-
-
-def contents(db, table="t"):
-    return Counter(tuple(row.values()) for row in db.rows(f"SELECT * FROM {table}"))
-
-
-def names(db):
-    return sorted(table.name for table in db.database.tables())
-
-
-def restore(db, notices):
-    db.sql(notices.rpartition("To restore it: ")[2])
+@pytest.fixture(autouse=True)
+def one_reader_of_stages(monkeypatch):
+    """Opening a DuckDB to read the new rows is half of a small write, and here are thousands."""
+    monkeypatch.setattr(outgoing, "quiet_duckdb", lambda **_: READER.cursor())
 
 
 @pytest.mark.parametrize(
@@ -50,13 +33,13 @@ def restore(db, notices):
     [
         "SELECT 1 AS user_id TO PREDICT users.p USING {m}",
         "SELECT 1 AS user_id, 1 AS y TO EVALUATE {m} INTO users",
-        "SELECT 1 AS user_id, 1 AS y UNION SELECT 2, 0 TO EXPLAIN {m} INTO users",
-        "SELECT 1 AS user_id TO RECOMMEND 2 FROM (SELECT 1 AS i UNION SELECT 2) USING {m} INTO users",
+        "SELECT 1 AS user_id, 1 AS y UNION ALL SELECT 2, 0 TO EXPLAIN {m} INTO users",
+        "SELECT 1 AS user_id TO RECOMMEND 2 FROM (SELECT 1 AS i UNION ALL SELECT 2) USING {m} INTO users",
         "SHOW EMBEDDINGS {m} COLUMN user_id INTO users",
     ],
     ids=["predict", "evaluate", "explain", "recommend", "embeddings"],
 )
-def test_a_slip_keeps_the_users_table_and_says_how_to_restore_it(db, model, statement):
+def test_writing_over_a_users_table_keeps_a_copy_and_says_how_to_restore_it(db, model, statement):
     db.sql(USERS)
     before = db.rows("SELECT * FROM users ORDER BY 1")
     db.sql(statement.format(m=model))
@@ -66,9 +49,9 @@ def test_a_slip_keeps_the_users_table_and_says_how_to_restore_it(db, model, stat
     assert db.rows("SELECT * FROM users ORDER BY 1") != before
     db.sql(statement.format(m=model))
     assert names(db) == ["users", "users_replaced"], "its own result needs no copy"
-    restore(db, notices.partition("\n")[0] if notices.startswith("The") else notices)
+    restore(db, notices)
     assert db.rows("SELECT * FROM users ORDER BY 1") == before
-    if db.kind != "generic":
+    if db.kind != "generic" and not lacks(db, "unique keys"):
         db.error("INSERT INTO users VALUES (1, 'again', 0)")  # It has its key still.
 
 
@@ -81,15 +64,23 @@ def test_a_table_of_the_same_shape_under_a_view_is_restored(db):
     assert contents(db) == {(1, 0): 1, (2, 1): 1} and len(contents(db, "v")) == 2
 
 
-@pytest.mark.parametrize("kind", ["duckdb", "sqlite", "postgres", "mysql"])
+@pytest.mark.parametrize("kind", ["duckdb", "sqlite", "postgres", "mysql", *WAREHOUSES])
 def test_a_table_of_another_shape_under_a_view_is_restored(open_db, kind):
     db = open_db(kind)
     db.sql("""CREATE TABLE t (day INTEGER, note TEXT); INSERT INTO t VALUES (1, 'a');
-        CREATE VIEW v AS SELECT day FROM t; CREATE INDEX by_day ON t (day)""")
+        CREATE VIEW v AS SELECT day FROM t""")
+    if not lacks(db, "indexes"):
+        db.sql("CREATE INDEX by_day ON t (day)")
     notices = write(db, days(7))
     assert contents(db, "v") == {(7,): 1}
     restore(db, notices)
     assert contents(db) == {(1, "a"): 1} and contents(db, "v") == {(1,): 1}
+
+
+def test_a_verbs_own_result_is_replaced_without_a_word(db):
+    for day in (1, 2):
+        assert write(db, days(day)) == "" and names(db) == ["t"]
+    assert contents(db) == {(2, 0.5): 1}
 
 
 @pytest.mark.parametrize(
@@ -100,14 +91,13 @@ def test_a_table_of_another_shape_under_a_view_is_restored(open_db, kind):
         (lambda db: write(db, days(3), Write(verb="PREDICT", append=True)), "has changed"),
         (lambda db: write(db, days(3), BY_DAY), "in parts"),
         (lambda db: db.sql("INSERT INTO t VALUES (9, 0)"), "has changed"),
-        (lambda db: db.sql("DELETE FROM t WHERE day = 1"), "has changed"),
+        (lambda db: change_rows(db, "day = 1"), "has changed"),
         (lambda db: db.sql("ALTER TABLE t ADD COLUMN note INT"), "has changed"),
     ],
     ids=["verb", "import", "append", "partition", "insert", "delete", "column"],
 )
 def test_only_a_verbs_own_whole_result_goes_without_a_copy(db, change, reason):
-    for _ in range(2):
-        assert write(db, days(1, 2)) == "" and names(db) == ["t"]
+    assert write(db, days(1, 2)) == ""
     change(db)
     before, known = contents(db), names(db)
     assert reason in write(db, days(5))
@@ -116,11 +106,11 @@ def test_only_a_verbs_own_whole_result_goes_without_a_copy(db, change, reason):
     assert contents(db, copy) == before and contents(db) == {(5, 0.5): 1}
 
 
-@pytest.mark.parametrize("kind", ["duckdb", "sqlite", "postgres", "mariadb", "mysql"])
+@pytest.mark.parametrize("kind", ["duckdb", "sqlite", "postgres", "mariadb", "mysql", *WAREHOUSES])
 def test_a_corrected_value_is_kept(open_db, kind):
     db = open_db(kind)
     write(db, days(1, 2))
-    db.sql("UPDATE t SET p = 1 WHERE day = 2")
+    change_rows(db, "day = 2", p=1)
     assert "has changed" in write(db, days(1, 2))
     assert contents(db, "t_replaced") == {(1, 0.5): 1, (2, 1): 1}
 
@@ -139,14 +129,13 @@ def test_an_explicit_replace_needs_no_copy(db, model):
     assert names(db) == ["users"] and "which also had name" in db.events.notices
 
 
-def test_import_goes_by_the_same_rule(db, model):
+def test_an_import_keeps_copies_as_a_statement_does(db, model):
     Path("full.csv").write_text("user_id,y\n1,0\n2,1\n")
     Path("header.csv").write_text("user_id,y\n")
     for _ in range(2):
-        assert cli("import", "full.csv", "t", "--replace", "-d", db.address).returncode == 0
+        import_file(db, "full.csv", "t", "--replace")
     db.sql(f"SELECT 1 AS user_id, 1 AS y TO EVALUATE {model} INTO t")
-    done = cli("import", "header.csv", "t", "--replace", "-d", db.address)
-    assert done.returncode == 0 and "t_replaced_2" in done.stderr
+    assert "t_replaced_2" in import_file(db, "header.csv", "t", "--replace")
     assert [len(contents(db, name)) for name in names(db)] == [0, 2, 1]
 
 
@@ -154,7 +143,7 @@ def test_partitions_are_replaced_freely_only_if_they_are_ours(db):
     db.sql("CREATE TABLE t (day INT, p FLOAT); INSERT INTO t VALUES (1, 0), (2, 0), (NULL, 0)")
     for p in (0.25, 0.5):
         assert write(db, days(3, 4, p=p), BY_DAY) == ""
-    db.sql("DELETE FROM t WHERE day = 3")
+    change_rows(db, "day = 3")
     assert write(db, days(4, 5), BY_DAY) == ""
     before = contents(db)
     notices = write(db, f"{days(2)} UNION ALL SELECT NULL, 1", BY_DAY)
@@ -187,7 +176,7 @@ def test_a_copy_is_part_of_an_open_transaction(open_db, kind):
     assert sum((contents(db, name) for name in names(db)[1:]), Counter()) == {(1, 0): 1}
 
 
-def test_a_no_leaves_the_table_as_it_was(db):
+def test_declining_to_replace_leaves_the_table_as_it_was(db):
     db.sql(USERS)
     asked = []
     db.confirm = lambda question: asked.append(question) or len(asked) > 1
@@ -238,7 +227,7 @@ def test_a_query_may_not_read_its_target_through_a_partition(open_db, model):
     assert len(contents(db, "ev")) == 2
 
 
-def test_one_who_may_only_write_rows_is_told_how_to_avoid_copies(open_db):
+def test_a_user_who_does_not_own_the_table_is_told_how_to_avoid_copies(open_db):
     owner, other = open_db("postgres"), open_db("postgres")
     role = owner.address[-20:]
     owner.sql(f"""CREATE TABLE t (day INT, p DOUBLE PRECISION); CREATE ROLE r{role};
@@ -287,8 +276,18 @@ def fail(*_, **__):
     raise Fault
 
 
-@pytest.mark.parametrize("kind", ["duckdb", "sqlite", "postgres", "mysql"])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("kind", "seed"),
+    [
+        *product(["duckdb", "sqlite", "postgres", "mysql"], range(1)),
+        *(
+            pytest.param(*each, marks=pytest.mark.long)
+            for each in product(["duckdb", "sqlite", "postgres", "mysql"], (1, 2))
+        ),
+        # The warehouses share the steps of a write, and these two take them quickly.
+        *product(["clickhouse", "maxcompute"], range(1)),
+    ],
+)
 def test_no_sequence_of_writes_loses_a_users_row(open_db, kind, seed, monkeypatch):
     """Each row has an id of its own in p. Those of the user are negative."""
     db, chance, users = open_db(kind), random.Random(seed), set()
@@ -305,7 +304,7 @@ def test_no_sequence_of_writes_loses_a_users_row(open_db, kind, seed, monkeypatc
         if action < 0.3:
             db.sql(f"CREATE TABLE IF NOT EXISTS {table} (day INTEGER, p DOUBLE PRECISION)")
             if action < 0.1:
-                db.sql(f"UPDATE {table} SET p = {-step} WHERE p > 0 AND day = 1")
+                change_rows(db, "p > 0 AND day = 1", table, p=-step)
             else:
                 db.sql(f"INSERT INTO {table} (day, p) VALUES ({chance.randrange(3)}, {-step})")
             users |= {-step} & ids(table)
@@ -320,8 +319,8 @@ def test_no_sequence_of_writes_loses_a_users_row(open_db, kind, seed, monkeypatc
         extra = ", 1 AS more" * (not how.keeps_rows and chance.random() < 0.3)
         query = days(*chance.sample(range(4), 2), p=step if verb else -step) + extra
         query += " LIMIT 0" * (is_empty := chance.random() < 0.2)
-        before = everything()
         if chance.random() < 0.2 and not how.append:
+            before = everything()
             with monkeypatch.context() as patch:  # After the copy and the new rows are in place
                 patch.setattr(Safeguard, "comment_after", fail)
                 with pytest.raises(Fault):
@@ -331,16 +330,22 @@ def test_no_sequence_of_writes_loses_a_users_row(open_db, kind, seed, monkeypatc
         if how.replace and not is_empty and exists:
             users -= ids(table)
         write(db, query, how, table)
-        users |= {-step} & ids(table)
-        assert users <= set().union(*map(ids, names(db))), (step, how)
+        if not verb:
+            users |= {-step} & ids(table)
+        known = names(db)
+        everywhere = " UNION ALL ".join(f"SELECT p FROM {name}" for name in known)
+        assert users <= ids(f"({everywhere}) a"), (step, how)
         if verb:
-            known = names(db)
             write(db, query, how, table)
             assert names(db) == known, "the same statement again makes no copy"
 
 
 def test_a_temporary_table_keeps_its_rows(db):
-    db.sql("CREATE TEMPORARY TABLE t (a INT); INSERT INTO t VALUES (7)")
+    needs(db, "temporary tables")
+    if db.kind in ("spark", "hive"):
+        db.sql("CREATE TEMPORARY VIEW t AS SELECT 7 AS a")
+    else:
+        db.sql("CREATE TEMPORARY TABLE t (a INT); INSERT INTO t VALUES (7)")
     try:
         restore(db, write(db, days(1)))
     except sqlrec.Error as error:
@@ -348,7 +353,7 @@ def test_a_temporary_table_keeps_its_rows(db):
     assert contents(db) == {(7,): 1}
 
 
-def test_an_append_obeys_no_rule_that_would_overwrite_a_row():
+def test_an_append_ignores_sqlites_on_conflict_replace():
     with sqlrec.connect("own.sqlite") as db:
         db.events = Recorder()
         db.sql(

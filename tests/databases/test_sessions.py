@@ -8,16 +8,9 @@ import pytest
 import sqlalchemy as sa
 
 import sqlrec
-from database_servers import PASSWORD, administer
+from database_servers import PASSWORD
+from database_traits import cut_off
 from support import cli
-
-
-def cut_off(db):
-    if db.kind == "mysql":
-        administer(db.address, f"KILL {db.value('SELECT CONNECTION_ID()')}")
-    else:
-        pid = db.value("SELECT pg_backend_pid()")
-        administer(db.address, f"SELECT pg_terminate_backend({pid}, 5000)")
 
 
 @pytest.mark.parametrize("kind", ["postgres", "mariadb", "mysql", "generic"])

@@ -1,6 +1,7 @@
 """Training, promoting and refusing, and logs at their edges."""
 
 import re
+import runpy
 
 import pytest
 
@@ -61,7 +62,11 @@ def test_the_first_example_of_the_manual(db):
         "SELECT 'guest' AS user_id TO RECOMMEND 10 GIVEN (SELECT 'guest' AS user_id, item_id "
         "FROM basket) USING rec"
     )
-    assert guest[0]["item_id"] == 5
+    assert guest[0]["item_id"] == 5 and "GIVEN's" not in db.events.notices
+    db.sql(
+        "SELECT 7 AS user_id TO RECOMMEND 1 GIVEN (SELECT 7 AS user_id, -5 AS item_id) USING rec"
+    )
+    assert "does not know the item in 1 row of GIVEN's 1" in db.events.notices
     assert len(db.rows("SELECT item_id FROM films TO RECOMMEND 5 SIMILAR USING rec")) == 250
     ours, popular = db.rows("FROM next_week TO EVALUATE rec, popular")
     assert ours["ndcg@10"] > 0.9 > 0.3 > popular["ndcg@10"]
@@ -90,8 +95,9 @@ def test_no_held_out_event_reaches_the_validated_fit(db, monkeypatch, tmp_path):
 
 
 def test_a_budget_leaves_members_out_and_says_so(db):
+    """SASRec is expected to need 20 s. The others need about one."""
     db.events.clear()
-    db.sql(f"FROM walks TO TRAIN Recommender WITH train.seconds = 8 {TIMED} INTO m")
+    db.sql(f"FROM walks TO TRAIN Recommender WITH train.seconds = 19 {TIMED} INTO m")
     assert "Left out SASRec: too little time" in db.events.notices and listed(db, 1, 1) == [12]
 
 
@@ -146,6 +152,13 @@ def test_popular_counts_weighs_and_fades(db):
             row["i"]: row["score"] for row in db.rows("SELECT 0 AS u TO RECOMMEND 3 USING m")
         } == expected
     assert listed(db, 4) == ["new", "old"], "an item that was seen but not liked is the user's own"
+
+
+def test_items_of_which_none_is_known_are_warned_of(db):
+    db.sql("""SELECT n % 3 AS u, n AS i FROM range(9) t(n)
+        TO TRAIN ItemKNN COLUMN u FOR user COLUMN i FOR item INTO m;
+        SELECT 1 AS u TO RECOMMEND 1 FROM (SELECT 99 AS i) USING m""")
+    assert "knows none of the 1 item to list" in db.events.notices
 
 
 @pytest.mark.parametrize("kind", ["UUID", "HUGEINT", "ENUM('1', '2')", "DATE", "SMALLINT"])
@@ -272,8 +285,6 @@ def test_refusals(db, statement, place, words):
 
 
 def test_compiled_programs_run_in_their_order(db, tmp_path, capsys):
-    import runpy
-
     script = f"""FROM walks WHERE t < 4 TO TRAIN ALS WITH model.dim = 8 {TIMED} INTO later;
         SELECT 1 AS u TO RECOMMEND 2 GIVEN (FROM walks) USING later; SELECT 1 AS i TO RECOMMEND 2
         SIMILAR USING later;
@@ -284,12 +295,11 @@ def test_compiled_programs_run_in_their_order(db, tmp_path, capsys):
     assert (tmp_path / "2/scores.parquet").exists() and (tmp_path / "4/output.parquet").exists()
 
 
-@pytest.mark.parametrize("repeats", ["FROM walks", "SELECT u, u % 50, 99 FROM range(200) a(u)"])
+@pytest.mark.parametrize("repeats", ["FROM steps", "SELECT u, u % 50, 99 FROM range(200) a(u)"])
 def test_repeats_are_not_what_validation_holds_out(db, repeats):
-    sides = "COLUMN u FOR user COLUMN i FOR item COLUMN t FOR time"
-    row = db.row(f"""CREATE OR REPLACE TABLE walks AS
+    row = db.row(f"""CREATE OR REPLACE TABLE steps AS
         SELECT u, (u + t) % 50 AS i, t FROM range(200) a(u), range(8) b(t);
-        FROM (FROM walks UNION ALL {repeats}) TO TRAIN NextItem {sides} INTO walker""")
+        FROM (FROM steps UNION ALL {repeats}) TO TRAIN NextItem {TIMED} INTO walker""")
     assert row["ndcg@10"] > 0.95
-    assert db.row("FROM walks TO EVALUATE walker")["recall@10"] == 0
+    assert db.row("FROM steps TO EVALUATE walker")["recall@10"] == 0
     assert "the item is the user's own" in db.events.notices

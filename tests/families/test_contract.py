@@ -37,10 +37,22 @@ EVERY_FUNCTION = """COLUMN EMBEDDING(user_id, 4, fallback_buckets = 3, dynamic_d
     price, BUCKET(price, [0, 10]), DENSE(place, 2), EMBEDDING(tags, 4, mean), CATEGORY_ID(slot, 6),
     INDICATOR(slot), WEIGHTED_CATEGORY(SPARSE(weights)), CATEGORY_HASH(item, 30), seen,
     CROSS([slot, tags], 40), SEQUENCE(history, 3, share = item)"""
+PLAIN_FUNCTIONS = EVERY_FUNCTION.replace(", fallback_buckets = 3, dynamic_dim = [80]", "")
 SIDES = "COLUMN user_id, price FOR user COLUMN item FOR item"
 MODELS = [model for model in all_models() if not model.learns_from_events]
 NAMES = [model.name for model in MODELS]
-NETWORKS = [model.name for model in MODELS if "network" in model.family]
+NETWORKS = [model.name for model in MODELS if model.family.endswith(":Networks")]
+# These take no label, or only some columns. That they learn is tested beside this file.
+OWN_STATEMENTS = {
+    "kmeans": f"FROM t TO TRAIN {{}} {PLAIN_FUNCTIONS}",
+    "OneClassSVM": f"FROM t TO TRAIN {{}} WITH train.ignore = n {PLAIN_FUNCTIONS}",
+    "DeepEmbeddingClusterModel": f"""FROM t TO TRAIN {{}} WITH model.pretrain_epochs = 2,
+        model.train_max_iters = 20, model.kmeans_init = 1 {PLAIN_FUNCTIONS}""",
+    "ARIMAWithSTLDecomposition": """SELECT seen, amount FROM everything WHERE n < 150
+        TO TRAIN {} LABEL amount""",
+    "RNNBasedTimeSeriesModel": """SELECT price, place, slot, amount FROM t TO TRAIN {} WITH train.epoch = 1,
+        model.n_in = 2, model.n_features = 2, model.stack_units = [4] LABEL amount""",
+}
 
 WITHOUT_TENSORFLOW = """
 import json, sys
@@ -57,6 +69,9 @@ print(json.dumps(found))
 def db(shared_db):
     shared_db.sql(ROWS)
     for model in MODELS:
+        if statement := OWN_STATEMENTS.get(model.name):
+            shared_db.sql(f"{statement.format(model.name)} INTO {model.name}")
+            continue
         label = "amount" if model.purpose == "regressor" else "y"
         label += ", other" * model.takes_several_labels
         options = "train.num_boost_round = 10" + ", validation.group = user_id" * (
@@ -66,9 +81,10 @@ def db(shared_db):
             options = "train.epoch = 5, train.batch_size = 64"
             options += ", embedding.dim = 8" * ("Linear" not in model.name and model.name != "LR")
         options = "train.seconds = 4" if model.tunes_itself else options
-        columns = SIDES if model.learns_from_positives else EVERY_FUNCTION
-        if model.name not in NETWORKS or len(model.groups) == 2 > model.learns_from_positives + 1:
-            columns = columns.replace(", fallback_buckets = 3, dynamic_dim = [80]", "")
+        options = "model.pf_bin_size = 4" if model.name == "ScoreCard" else options
+        takes_all = model.name in NETWORKS and len(model.groups) != 2
+        columns = EVERY_FUNCTION if takes_all else PLAIN_FUNCTIONS
+        columns = SIDES if model.learns_from_positives else columns
         shared_db.sql(
             f"FROM t TO TRAIN {model.name} WITH {options} {columns} LABEL {label} INTO {model.name}"
         )
@@ -76,7 +92,7 @@ def db(shared_db):
 
 
 def output_of(name):
-    is_value = name.endswith(("Regressor", "Ranker")) or name == "TwoTower"
+    is_value = name.endswith(("Regressor", "Ranker")) or name in ("TwoTower", *OWN_STATEMENTS)
     return None if is_value else "probability"
 
 
@@ -102,6 +118,9 @@ def elsewhere(db, tmp_path_factory):
 def test_it_learns_and_scores_unseen_and_missing_values(db, name):
     scores = predicted(db, name)
     assert np.isfinite(scores).all()
+    if name in OWN_STATEMENTS:
+        assert len(np.unique(scores)) > 1
+        return
     labels = db.sql("SELECT y FROM probes LIMIT 200").df()["y"]
     assert roc_auc_score(labels, scores.reshape(len(scores), -1)[:200, 0]) > 0.95
 

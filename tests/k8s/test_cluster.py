@@ -1,4 +1,4 @@
-"""Jobs against a real control plane, through the command line."""
+"""Jobs against a real control plane."""
 
 import json
 import os
@@ -8,52 +8,15 @@ from pathlib import Path
 
 import pytest
 
-from control_plane import control_plane
-from object_stores import s3_server
+import sqlrec
+from k8s_jobs import TRAIN, staged, submit, try_submit
 from pod_hosts import PodHosts
+from sqlrec.jobs import control
 from sqlrec.jobs.record import JobFolder
+from sqlrec.jobs.scaling import scale
+from sqlrec_runtime.spec.cluster import RESHAPE, SERVERS_FILE
 from sqlrec_runtime.store.locations import open_blobs
-from support import CLICKS, ROOT, cli, wait_until
-
-TRAIN = "FROM clicks TO TRAIN {} WITH {} LABEL clicked INTO m"
-
-
-@pytest.fixture(scope="module")
-def plane(tmp_path_factory):
-    with control_plane(tmp_path_factory.mktemp("plane")) as plane:
-        yield plane
-
-
-@pytest.fixture
-def store(monkeypatch):
-    with s3_server() as server:
-        for name, value in (server.environment | {"SQLREC_MODELS": server.url}).items():
-            monkeypatch.setenv(name, value)
-        yield server
-
-
-@pytest.fixture
-def namespace(plane, store, monkeypatch, tmp_path):
-    monkeypatch.setenv("KUBECONFIG", str(plane.kubeconfig))
-    yield plane.new_namespace()
-    for job in JobFolder.all(tmp_path / ".sqlrec/jobs"):
-        if job.status().state == "running":
-            cli("cancel", job.id, cwd=tmp_path)
-
-
-def try_submit(namespace, script, *flags):
-    where = ["--on", "kubernetes", "--image", "sqlrec:test", "--namespace", namespace]
-    return cli("submit", "-e", f"{CLICKS}; {script}", *where, *flags)
-
-
-def submit(namespace, script, *flags):
-    done = try_submit(namespace, script, *flags)
-    assert done.returncode == 0, done.stderr
-    return JobFolder.find(Path(".sqlrec/jobs"), done.stdout.strip())
-
-
-def staged(store):
-    return [blob.key for blob in open_blobs(store.url).blobs(".jobs/")]
+from support import ROOT, cli, paused, wait_until
 
 
 def new_pods(plane, namespace, job, count, old=()):
@@ -63,31 +26,35 @@ def new_pods(plane, namespace, job, count, old=()):
         pods = [pod for pod in plane.pods(namespace) if pod.metadata.name not in names]
         return pods if len(pods) == count else None
 
-    return wait_until(found, 40)
+    return wait_until(found)
+
+
+def kill_servers_at_the_first_checkpoint(hosts):
+    """Before the store answers the chief, so that the training cannot end first."""
+    backend = hosts.door.backend
+
+    def killing(method, target, *rest):
+        if method == "PUT" and "state.json" in target:
+            hosts.door.backend = backend
+            for name in [name for name in list(hosts.running) if "-ps-" in name]:
+                hosts.running[name].kill()
+        return backend(method, target, *rest)
+
+    hosts.door.backend = killing
 
 
 def test_separate_hosts_train_and_outlive_a_server(plane, namespace, store, tmp_path_factory):
     Path("mine").mkdir()
     shutil.copy(ROOT / "examples/own_function.py", "mine")
-    options = "train.num_ps = 1, train.max_steps = 800, train.batch_size = 32, "
+    options = "train.num_ps = 1, train.max_steps = 500, train.batch_size = 32, "
     options += "train.save_checkpoints_steps = 100"
     script = TRAIN.format("own_function.tower", options)
     script += "; FROM clicks TO EVALUATE m LABEL clicked"
     with PodHosts(plane, namespace, store, Path.cwd(), tmp_path_factory.mktemp("pods")) as hosts:
-        keys = store.environment | {"AWS_ENDPOINT_URL": hosts.store_endpoint}
-        secret = {"metadata": {"name": "keys"}, "stringData": keys}
-        plane.core.create_namespaced_secret(namespace, secret)
+        kill_servers_at_the_first_checkpoint(hosts)
         job = submit(namespace, script, "--secret", "keys", "--code", "mine", "--trust-code")
         shutil.rmtree("mine")
-
-        def has_ended():
-            hosts.tend()
-            return job.status().state != "running"
-
-        wait_until(lambda: has_ended() or any(key.endswith("state.json") for key in staged(store)))
-        for name in [name for name in hosts.running if "-ps-0-" in name]:
-            hosts.running[name].kill()
-        wait_until(has_ended)
+        hosts.tend(job)
 
     log = cli("logs", job.id, "--format", "json")
     assert job.status().state == "succeeded", log.stderr
@@ -104,18 +71,50 @@ def test_scale_cancel_and_resume_also_after_the_driver_has_died(plane, namespace
     job = submit(namespace, TRAIN.format("DeepFM", options))
     pods = new_pods(plane, namespace, job, 5)
     assert plane.objects(namespace) == ["Job"] * 4 + ["NetworkPolicy"] + ["Pod"] * 5 + ["Service"]
-    assert "2 servers" in cli("scale", job.id, "--ps", 2).stderr
+    assert scale(job, None, 2).servers == 2
     new_pods(plane, namespace, job, 6, pods)
-    assert cli("cancel", job.id).stdout == "cancelled\n"
+    assert control.cancel(job).state == "cancelled"
     assert plane.objects(namespace) == [] and staged(store) == []
 
-    assert cli("resume", job.id).returncode == 0
+    control.resume(job, None, {}, {})
     new_pods(plane, namespace, job, 6)
     os.kill(job.read().pid, signal.SIGKILL)
     wait_until(lambda: job.status().state == "failed")
     assert plane.objects(namespace) and staged(store)
     assert cli("cancel", job.id).stdout == "cancelled\n"
     assert plane.objects(namespace) == [] and staged(store) == []
+
+
+def test_servers_follow_the_tables_and_a_lost_node_is_noticed(plane, namespace, store):
+    Path("pod.yaml").write_text(
+        "spec: {nodeName: lost, containers: [{resources: {limits: {cpu: 2}}}]}"
+    )
+    options = "train.max_ps = 3, train.ps_memory = 800, train.max_restarts = 0"
+    job = submit(namespace, TRAIN.format("DeepFM", options), "--pod-template", "pod.yaml")
+    pods, place = new_pods(plane, namespace, job, 3), open_blobs(f"{store.url}/.jobs/{job.id}/2")
+    assert all(pod.spec.containers[0].resources.limits["cpu"] == "2" for pod in pods)
+    (chief,) = (pod for pod in pods if "-chief-" in pod.metadata.name)
+    place.put(f"reports/{chief.spec.subdomain}/warnings/a", b"A worker sees no GPU.")
+    place.put(SERVERS_FILE, b"2")
+    for pod in pods:
+        plane.report(pod, "Failed", terminated={"exitCode": RESHAPE if pod is chief else 75})
+    *others, server = sorted(new_pods(plane, namespace, job, 4, pods), key=is_server)
+    with pytest.raises(sqlrec.Error, match="call for 2 servers"):
+        scale(job, None, 1)
+
+    for pod in (*others, server):
+        plane.report(pod, "Running", running={})
+    plane.core.delete_namespaced_pod(server.metadata.name, namespace)  # No kubelet will end it.
+    wait_until(lambda: "Job" not in plane.objects(namespace))
+    for pod in (*others, server):
+        plane.core.delete_namespaced_pod(pod.metadata.name, namespace, grace_period_seconds=0)
+    message = control.wait(job, 120).error
+    assert "was deleted, or its node was lost, and train.max_restarts = 0 is used up" in message
+    assert job.log.read_text().count("A worker sees no GPU.") == 1
+
+
+def is_server(pod):
+    return "-ps-" in pod.metadata.name
 
 
 def test_restarts_are_counted_and_checkpoints_kept_until_removal(plane, namespace, store):
@@ -126,24 +125,32 @@ def test_restarts_are_counted_and_checkpoints_kept_until_removal(plane, namespac
     plane.report(pods[0], "Failed", terminated={"exitCode": 75})
     (pod,) = new_pods(plane, namespace, job, 1, pods)
     plane.report(pod, "Failed", terminated={"exitCode": 137, "reason": "OOMKilled"})
-    message = cli("wait", job.id, "--timeout", 30).stderr
+    message = control.wait(job, 120).error
     assert "(raise train.worker_memory), and train.max_restarts = 1 is used up" in message
     assert plane.objects(namespace) == [] and staged(store) == [checkpoint]
     assert (job.work(2) / "input.parquet").exists()
-    assert cli("remove", job.id).returncode == 0 and staged(store) == []
+    control.remove(job, print)
+    assert staged(store) == []
 
 
 def test_a_pod_that_cannot_start_fails_the_job(plane, namespace):
     job = submit(namespace, TRAIN.format("DeepFM", "train.peer_timeout_secs = 5"))
-    (pod,) = new_pods(plane, namespace, job, 1)
-    plane.report(pod, "Pending", waiting={"reason": "ImagePullBackOff", "message": "no such tag"})
-    message = cli("wait", job.id, "--timeout", 30).stderr
+    wait_until(lambda: "Job" in plane.objects(namespace))
+    with paused(job.read().pid):  # So that it cannot give up before it has a reason
+        (pod,) = new_pods(plane, namespace, job, 1)
+        plane.report(
+            pod, "Pending", waiting={"reason": "ImagePullBackOff", "message": "no such tag"}
+        )
+    message = control.wait(job, 120).error
     assert "cannot start (ImagePullBackOff): no such tag. Check --image" in message
     assert plane.objects(namespace) == []
 
 
-def test_a_missing_secret_or_namespace_is_found_at_submit(plane, namespace):
+def test_a_missing_secret_or_namespace_or_a_misspelled_field_is_found_at_submit(plane, namespace):
     script = TRAIN.format("DeepFM", "train.epoch = 1")
-    assert "has no Secret keys" in try_submit(namespace, script, "--secret", "keys").stderr
-    assert "Check --namespace" in try_submit("absent", script).stderr
+    assert "has no Secret keys" in str(try_submit(namespace, script, "--secret", "keys").exception)
+    assert "Check --namespace" in str(try_submit("absent", script).exception)
+    Path("pod.yaml").write_text("spec: {nodeSelecter: {pool: ml}}")
+    message = str(try_submit(namespace, script, "--pod-template", "pod.yaml").exception)
+    assert "nodeSelecter" in message and "Check --pod-template" in message
     assert plane.objects(namespace) == [] and JobFolder.all(Path(".sqlrec/jobs")) == []

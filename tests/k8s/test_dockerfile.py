@@ -1,22 +1,21 @@
-"""The Dockerfile's own commands, without a Docker engine."""
+"""The Dockerfile's commands, without its file system. `make test-image` builds that."""
 
 import json
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 import sysconfig
-from pathlib import Path
 
+from containers import copy, instructions
 from support import ROOT
 
-LINES = (ROOT / "Dockerfile").read_text().splitlines()
+STEPS = instructions()
 
 
-def instructions(name):
-    return [line.removeprefix(name).strip() for line in LINES if line.startswith(f"{name} ")]
+def steps(name, within=STEPS):
+    return [rest for word, rest in within if word == name]
 
 
 def output_of(*command, **options):
@@ -27,27 +26,35 @@ def output_of(*command, **options):
 
 def test_what_is_copied_installs_under_the_lock_and_runs(tmp_path):
     allowed = (ROOT / ".dockerignore").read_text().splitlines()
-    Path("src").mkdir()
-    for *sources, target in map(str.split, instructions("COPY")):
-        for source in sources:
-            assert f"!{source}" in allowed
-            if (ROOT / source).is_dir():
-                shutil.copytree(ROOT / source, f".{target}")
-            else:
-                shutil.copy(ROOT / source, f".{target}")
-    _, *install = shlex.split(instructions("RUN")[0].replace("/src", str(tmp_path / "src")))
+    for *sources, target in (each.split() for each in steps("COPY") if "--from" not in each):
+        assert all(f"!{source}" in allowed for source in sources)
+        copy([ROOT / source for source in sources], tmp_path / target.lstrip("/"))
+    commands = " && ".join(steps("RUN")).replace("/src", str(tmp_path / "src")).split("&&")
+    libraries, own = (
+        [sys.executable, *shlex.split(each)[1:], "--no-index", "--no-build-isolation"]
+        for each in commands
+        if "pip install" in each
+    )
     # With no index, pip must find every dependency here, in the version that the lock names.
-    install = [sys.executable, *install, "--no-index", "--no-build-isolation"]
-    assert "Would install sqlrec-" in output_of(*install, "--dry-run")
-    output_of(*install, "--no-deps", "--no-compile", "--target", "site")
+    assert "Would install sqlrec-" in output_of(*libraries, "--dry-run")
+    output_of(*own, "--no-compile", "--target", "site")
 
     # -S leaves out the editable install.
     path = os.pathsep.join([str(tmp_path / "site"), sysconfig.get_path("purelib")])
     python, variables = [sys.executable, "-S"], os.environ | {"PYTHONPATH": path}
-    (entry,) = json.loads(*instructions("ENTRYPOINT"))
+    (entry,) = json.loads(*steps("ENTRYPOINT"))
     assert "42" in output_of(*python, f"site/bin/{entry}", "-e", "SELECT 6 * 7", env=variables)
     assert "--shape" in output_of(*python, "-m", "sqlrec_runtime.cluster.pod", "-h", env=variables)
 
 
+def test_the_build_has_a_compiler_and_fails_without_the_fast_crc():
+    last = max(place for place, (word, _) in enumerate(STEPS) if word == "FROM")
+    assert "g++ python3-dev" in " ".join(steps("RUN", STEPS[:last]))
+    (check,) = (shlex.split(each) for each in steps("RUN", STEPS[last:]) if "crcmod" in each)
+    # The module that the build asks for is the one that makes oss2's checksums.
+    uses = "; import sys, oss2; print(sys.modules['crcmod.crcmod']._crcfun.__name__)"
+    assert f"import {output_of(sys.executable, '-c', check[2] + uses).strip()}" == check[2]
+
+
 def test_the_user_is_a_number_and_not_root():
-    assert re.fullmatch(r"[1-9]\d*:[1-9]\d*", instructions("USER")[-1])
+    assert re.fullmatch(r"[1-9]\d*:[1-9]\d*", steps("USER")[-1])

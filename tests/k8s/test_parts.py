@@ -1,8 +1,10 @@
 """What needs no control plane: manifests, refusals, the job's folder, and reading a pod's fate."""
 
 import os
+import re
 import subprocess
 import sys
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -16,7 +18,7 @@ from sqlrec_runtime.cluster import pod
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.cluster import Shape
 from sqlrec_runtime.store.locations import open_blobs
-from support import Recorder
+from support import ROOT, Recorder
 
 TRAIN = "FROM t TO TRAIN DeepFM WITH {} LABEL y INTO m"
 PLAIN = TRAIN.format("train.epoch = 1")
@@ -59,6 +61,8 @@ def test_a_dry_run_prints_resources_and_no_key(monkeypatch):
         (PLAIN, [*WHERE, "--namespace", "My_Team"], "--namespace takes a Kubernetes name"),
         (PLAIN, [*WHERE, "--image", "a\nb: c"], "is no image's name"),
         (PLAIN, [*WHERE, "--code", "."], "has no .py file"),
+        (PLAIN, ["--pod-template", __file__], "--pod-template needs --on kubernetes"),
+        (TRAIN.format("train.max_ps = 2"), WHERE, "Set train.ps_memory to 800 or more"),
         ("SELECT 1", WHERE, "the script has none"),
         (TRAIN.format("train.tensorboard = 'logs'"), WHERE, "would write to a pod's disk"),
     ],
@@ -66,6 +70,93 @@ def test_a_dry_run_prints_resources_and_no_key(monkeypatch):
 def test_what_cannot_work_is_refused(script, flags, message):
     done = dry_run(script, *flags)
     assert done.exit_code and message in f"{done.output}{done.exception}"
+
+
+def test_gpus_that_nothing_would_use_get_a_warning():
+    options = "train.num_ps = 1, train.worker_gpu = 200, train.ps_gpu = 100"
+    warnings = dry_run(TRAIN.format(options), *WHERE).stderr
+    assert "asks for 2 GPUs in a pod, and a process uses only one" in warnings
+    assert "Leave train.ps_gpu out" in warnings
+    assert "GPU" not in dry_run(TRAIN.format("train.worker_gpu = 100"), *WHERE).stderr
+
+
+def test_a_template_is_merged_into_every_pod():
+    Path("pod.yaml").write_text("""
+        apiVersion: v1
+        kind: Pod
+        metadata: {name: any, labels: {team: ads}, annotations: {since: 2026-01-01}}
+        spec:
+          restartPolicy: Never
+          tolerations: [{key: gpu, operator: Exists}]
+          securityContext: {runAsUser: null, fsGroup: 7}
+          volumes: [{name: job, ephemeral: {}}, {name: certs, configMap: {name: certs}}]
+          containers:
+          - {name: proxy, image: "proxy:1"}
+          - name: sqlrec
+            env: [{name: HOME, value: /tmp}, {name: NOTE, value: "a: {b}"}]
+            envFrom: [{configMapRef: {name: site}}]
+            volumeMounts: [{name: certs, mountPath: /certs}]
+            resources: {limits: {memory: 1Gi, ephemeral-storage: 9Gi}}""")
+    script, flags = (
+        TRAIN.format("train.num_ps = 1, train.ps_memory = 4096"),
+        [*WHERE, "--secret", "k"],
+    )
+    plain, merged = (
+        [
+            job["spec"]["template"]
+            for job in [*yaml.safe_load_all(dry_run(script, *each).stdout)][2:]
+        ]
+        for each in (flags, [*flags, "--pod-template", "pod.yaml"])
+    )
+    for before, after, memory in zip(plain, merged, ("1Gi", "1Gi", "4096Mi"), strict=True):
+        spec = before["spec"]
+        (own,) = spec["containers"]
+        before["metadata"]["labels"]["team"] = "ads"
+        before["metadata"]["annotations"] = {"since": "2026-01-01"}
+        spec["tolerations"] = [{"key": "gpu", "operator": "Exists"}]
+        del spec["securityContext"]["runAsUser"]
+        spec["securityContext"]["fsGroup"] = 7
+        spec["volumes"][0] = {"name": "job", "ephemeral": {}}
+        spec["volumes"].append({"name": "certs", "configMap": {"name": "certs"}})
+        spec["containers"].append({"name": "proxy", "image": "proxy:1"})
+        own["env"][2:] = [{"name": "HOME", "value": "/tmp"}, {"name": "NOTE", "value": "a: {b}"}]
+        own["envFrom"].append({"configMapRef": {"name": "site"}})
+        own["volumeMounts"].append({"name": "certs", "mountPath": "/certs"})
+        own["resources"]["limits"] = {"memory": memory, "ephemeral-storage": "9Gi"}
+        assert after == before
+
+
+def test_the_documented_template_is_taken():
+    (text,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/kubernetes.md").read_text(), re.S)
+    Path("pod.yaml").write_text(text)
+    assert "sizeLimit: 500Gi" in dry_run(PLAIN, *WHERE, "--pod-template", "pod.yaml").stdout
+
+
+@pytest.mark.parametrize(
+    ("template", "message"),
+    [
+        ("", "is not a pod"),
+        ("[1]", "is not a pod"),
+        ("kind: Deployment", "is not a pod"),
+        ("spec: {containers: [a]}", "is not a pod"),
+        ("a: 1\nb: {hunter2", "is not one YAML document. See line 2"),
+        ("nodeSelector: {a: b}", "has nodeSelector at its top"),
+        ("metadata: {namespace: a}", "Give it with --namespace"),
+        ("metadata: {labels: {sqlrec/job: a}}", "sets the label sqlrec/job"),
+        ("spec: {restartPolicy: Always}", "Use train.max_restarts"),
+        ("spec: {hostNetwork: true}", "sets hostNetwork"),
+        ("spec: {subdomain: null}", "sets subdomain"),
+        ("spec: {volumes: [{emptyDir: {}}]}", "must give each of its volumes a name"),
+        ("{kind: PodTemplate, template: {spec: {containers: [{image: a}]}}}", "--image sets it"),
+        ("spec: {containers: [{name: main, env: []}]}", "name it sqlrec"),
+        ("spec: {containers: [{env: [{name: SQLREC_JOB_PLACE}]}]}", "sets SQLREC_JOB_PLACE"),
+        ("spec: {containers: [{env: [{name: DB_PASSWORD, value: hunter2}]}]}", "use valueFrom"),
+    ],
+)
+def test_a_template_that_would_break_the_job_is_refused(template, message):
+    Path("pod.yaml").write_text(template)
+    error = dry_run(PLAIN, *WHERE, "--pod-template", "pod.yaml").exception
+    assert isinstance(error, Error) and message in str(error) and "hunter2" not in str(error)
 
 
 def test_code_leaves_out_hidden_files_and_hides_no_library():
@@ -117,6 +208,31 @@ def test_a_worker_is_dispensable_only_beside_servers():
     assert Health(Shape(2, 1), 600, heard, str).loss([{}] * 3, pods) is None
     assert "training goes on" in heard.notices
     assert Health(Shape(2), 600, heard, str).loss([{}], pods) == "The worker 0 ended with code 137"
+
+
+def test_a_pod_that_never_ends_on_a_lost_node_is_a_loss():
+    def loss(role, seconds):
+        pod = pod_of(role, "Running")
+        due = datetime.now(UTC) - timedelta(seconds=seconds)
+        pod["metadata"]["deletionTimestamp"] = due.isoformat()
+        return Health(Shape(2, 1), 600, Recorder(), str).loss([{}] * 3, [pod])
+
+    assert loss("ps", -5) == "The server 0 was deleted, or its node was lost"
+    assert loss("worker", -5) is None, "Kubernetes replaces it, once it has ended"
+    assert loss("worker", 60) == "The worker 0 was deleted, or its node was lost"
+
+
+def test_a_sidecar_does_not_hide_the_end_of_our_container():
+    def loss(role, code, sidecar="running"):
+        both = pod_of(role, "Running", {"exitCode": code, "message": "Bad label."})
+        both["status"]["containerStatuses"].insert(0, {"name": "proxy", "state": {sidecar: {}}})
+        return Health(Shape(2, 1), 600, Recorder(), str).loss([{}] * 3, [both])
+
+    assert loss("ps", 137).startswith("The server 0 ended with code 137")
+    assert loss("worker", 137).startswith("The worker 0 ended with code 137")
+    assert loss("worker", 137, "terminated") is None and loss("worker", 0) is None
+    with pytest.raises(Error, match="Bad label"):
+        loss("chief", pod.GAVE_UP)
 
 
 def test_pods_that_find_no_node_or_are_never_made_are_given_up():

@@ -15,6 +15,7 @@ WORDS = r"""SELECT FROM t TO TRAIN PREDICT EVALUATE EXPLAIN RECOMMEND PROMOTE De
     ALIAS CREATE TRIGGER BEGIN END EMBEDDING( CATEGORY_HASH( DENSE( SPARSE( train.epoch min_count
     model.hidden_units validation.metrics model.optimizer none true m@1 1 -1 .5 1e999 0x = , ; . * (
     ) [ ] ' " ` \ -- /* */ /*+ $$ $a$ E' x' {{v}} {{w}} { } {# 'a' "" 点"""
+OF_FORMULAS = "x a SUM( ( ) + - * / <= = < , 1 .5e 'a' `a` GROUP BY --"
 PIECES = st.sampled_from(WORDS.split())
 OPENINGS = st.sampled_from(
     [
@@ -22,6 +23,7 @@ OPENINGS = st.sampled_from(
         "FROM t TO TRAIN DeepFM WITH ",
         "FROM t TO TRAIN DeepFM LABEL y COLUMN ",
         "FROM t TO PREDICT ",
+        "FROM t TO RUN local CMD 'binning.py', ",
         "FROM t TO RECOMMEND 3 FROM (",
     ]
 )
@@ -71,6 +73,13 @@ def test_any_jumble_of_the_language_gives_a_tree_or_our_error(opening, soup, end
 @given(ARGUMENTS, st.sampled_from(["COLUMN", "WITH model.hidden_units =", "WITH train.ignore ="]))
 def test_any_arguments_give_a_tree_or_our_error(arguments, clause):
     parse_and_check(f"FROM t TO TRAIN DeepFM {clause} {arguments} LABEL y INTO m")
+
+
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from(OF_FORMULAS.split())))
+def test_any_formula_gives_a_tree_or_our_error(words):
+    parse_and_check(f"""FROM t TO MINIMIZE SUM(x) CONSTRAINT {" ".join(words)}
+        WITH variables = 'x(a)', var_type = Reals""")
 
 
 @given(st.text(st.characters(codec="utf-8", min_codepoint=1)), st.sampled_from("'\"`"))

@@ -13,6 +13,7 @@ from sqlrec.language import syntax
 from sqlrec.language.verbs import VERBS
 from sqlrec.shell import reference
 from sqlrec.shell.cli import cli
+from sqlrec_runtime.serving.openapi import ENDPOINTS
 from sqlrec_runtime.spec.catalog import all_models
 from sqlrec_runtime.spec.declaration import names_in
 from sqlrec_runtime.spec.explainers import EXPLAINERS
@@ -20,9 +21,10 @@ from sqlrec_runtime.spec.groups import STATEMENT_GROUPS
 from sqlrec_runtime.spec.losses import LOSSES
 from sqlrec_runtime.spec.metrics import METRICS
 from sqlrec_runtime.spec.optimizers import OPTIMIZERS
+from sqlrec_runtime.spec.programs import BUILT_IN
 from support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 QUICKSTART = (ROOT / "examples/quickstart.sql").read_text()
 
 
@@ -63,35 +65,59 @@ def test_the_options_page_is_current():
     assert (ROOT / "docs/options.md").read_text() == reference.markdown(), "run `make docs`"
 
 
-def test_every_command_is_documented():
-    text = "".join(page.read_text() for page in PAGES)
-    assert [name for name in cli.commands if not re.search(rf"sqlrec \[?{name}\b", text)] == []
+def undocumented(names):
+    """Only whole names count, so that DeepFM does not stand for FM. The changelog is no manual."""
+    text = "".join(page.read_text() for page in PAGES if page.name != "CHANGELOG.md")
+    return [name for name in names if not re.search(rf"(?<![\w-]){name}(?![\w-])", text)]
+
+
+def test_every_statement_is_documented():
+    assert {verb.node for verb in VERBS} == {*syntax.Statement.__subclasses__()} - {syntax.Sql}
+    assert undocumented(verb.keywords for verb in VERBS) == []
+
+
+def test_every_model_and_optimizer_is_documented():
+    assert undocumented([*(model.name for model in all_models()), *OPTIMIZERS]) == []
+
+
+def test_every_column_function_explainer_metric_and_loss_is_documented():
+    assert undocumented(rf"`{name}(?=\()" for name in USAGE) == []
+    assert undocumented(f"`{name}`" for name in (*EXPLAINERS, *METRICS, *LOSSES)) == []
+
+
+def test_every_option_is_documented():
+    groups = [each for model in all_models() for each in model.option_groups({})]
+    groups += [each for found in STATEMENT_GROUPS.values() for each in found]
+    # The combined estimators' two optimizers take the arguments of any optimizer.
+    names = {re.sub("^(dnn|linear)_", "", name) for name in names_in(groups)}
+    assert undocumented(f"`{re.escape(name)}`" for name in sorted(names)) == []
+
+
+def test_every_command_and_flag_is_documented():
+    assert undocumented(rf"sqlrec \[?{name}" for name in cli.commands) == []
+    spellings = {
+        "|".join(each.opts) for command in cli.commands.values() for each in command.params
+    }
+    assert undocumented(f"({each})" for each in sorted(spellings) if each.startswith("-")) == []
+
+
+def test_every_built_in_program_is_documented():
+    text = (ROOT / "docs/programs.md").read_text()
+    arguments = {f"--{name}" for each in BUILT_IN.values() for name in each.arguments}
+    assert [name for name in (*BUILT_IN, *arguments) if f"`{name}" not in text] == []
+
+
+def test_every_route_is_documented():
+    text = (ROOT / "docs/serving.md").read_text()
+    paths = [re.sub(r"\{.*?\}", r"\\w+", each.path) for each in ENDPOINTS]
+    assert [path for path in paths if not re.search(f"{path}[`?]", text)] == []
+
+
+def test_the_demo_runs_what_the_readme_shows():
+    assert blocks(ROOT / "README.md", "sql")[0] in (ROOT / "examples/lists.sql").read_text()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-def test_every_statement_function_model_option_and_flag_is_documented():
-    text = "".join(page.read_text() for page in PAGES)
-    statements = [verb.node.__name__ for verb in VERBS]
-    assert set(statements) == {kind.__name__ for kind in syntax.Statement.__subclasses__()} - {
-        "Sql"
-    }
-    words = [re.findall("[A-Z][a-z]+", name) for name in statements]
-    wanted = [" ".join(each if each[1:] else ["TO", *each]).upper() for each in words]
-    wanted += [f"`{name}(" for name in USAGE] + [
-        f"`{name}`" for name in (*EXPLAINERS, *METRICS, *LOSSES)
-    ]
-    wanted += [model.name for model in all_models()] + list(OPTIMIZERS)
-    groups = [each for model in all_models() for each in model.option_groups({})]
-    groups += [each for found in STATEMENT_GROUPS.values() for each in found]
-    # The combined estimators' two optimizers take the arguments of any optimizer.
-    wanted += [f"`{re.sub('^(dnn|linear)_', '', name)}`" for name in names_in(groups)]
-    commands = cli.commands.values()
-    wanted += [
-        min(p.opts, key=len) for each in commands for p in each.params if p.opts[0].startswith("-")
-    ]
-    assert sorted({name for name in wanted if name not in text}) == []

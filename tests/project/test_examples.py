@@ -35,7 +35,8 @@ def test_movielens(db, real_data):
 
 
 def test_recommend(db, real_data):
-    ours, popular = run(db, "recommend.sql", data=real_data / "movielens")
+    script = (ROOT / "examples/recommend.sql").read_text().replace("seconds = 30", "seconds = 10")
+    ours, popular = db.rows(script, data=real_data / "movielens")
     assert ours["ndcg@10"] > 1.3 * popular["ndcg@10"]
     assert db.value("SELECT count(*) FROM suggestions") == 10 * db.value(
         "SELECT count(DISTINCT userId) FROM likes"

@@ -10,17 +10,13 @@ import pytest
 from sqlrec_runtime.families.network.models import backend
 from sqlrec_runtime.families.network.training.step import Trainer
 from sqlrec_runtime.store.store import ModelStore
-from support import CLICKS
+from support import CLICKS, Killed
 
 # More ids than a few batches touch, so that checkpoints hold changes alone.
 STATEMENT = """FROM clicks TO TRAIN DeepFM WITH model.hidden_units = [8], model.dropout = 0.3,
     train.batch_size = 16, train.max_steps = 200, train.patience = 1, validation.refit = true,
     optimizer.learning_rate = 0.1, train.save_checkpoints_steps = 10
     COLUMN CATEGORY_HASH(user_id, 50000) LABEL clicked INTO m"""
-
-
-class Killed(BaseException):
-    pass
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from sqlrec_runtime.families.network.table_kinds import TableKind
 from sqlrec_runtime.families.network.training.feed import Feed
 from sqlrec_runtime.families.network.training.snapshot import Snapshot
 from sqlrec_runtime.families.network.training.step import Trainer
-from sqlrec_runtime.features.encoded import Encoded, Examples, Ids, Tally
+from sqlrec_runtime.features.encoded import Encoded, Examples, Indexes, Tally
 from sqlrec_runtime.features.fields import Field
 from sqlrec_runtime.spec import optimizers
 from sqlrec_runtime.spec.columns import Category, Embedding, Hashed, Label, Number
@@ -78,12 +78,13 @@ def test_row_gradients_equal_automatic_differentiation():
     lengths = RANDOM.integers(4, size=(8, 2))
     items = RANDOM.integers(50, size=lengths.sum(), dtype=np.int32)
     single = RANDOM.integers(50, size=(8, 3), dtype=np.int32)
-    ids = Ids(single, lengths, items, RANDOM.random(len(items), np.float32))
+    ids = Indexes(single, lengths, items, RANDOM.random(len(items), np.float32))
     lookup = LookupPlanner(layout).plan(ids)
     assert sorted(lookup.rows) == sorted({*single.ravel(), *items})
     np.testing.assert_array_equal(lookup.rows[lookup.single], single)
 
-    weights, upstream = tf.random.normal((len(lookup.rows), 3)), tf.random.normal((8, 5, 3))
+    shapes = (len(lookup.rows), 3), (8, 5, 3)
+    weights, upstream = (tf.constant(RANDOM.normal(size=shape), tf.float32) for shape in shapes)
     with tf.GradientTape() as tape:
         tape.watch(weights)
         total = tf.reduce_sum(embed(partial(tf.gather, weights), lookup, layout) * upstream)

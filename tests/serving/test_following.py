@@ -26,14 +26,8 @@ def version(server, name="rec@prod"):
 
 
 def megabytes(server):
-    return (
-        int(
-            re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[
-                1
-            ]
-        )
-        / 1024
-    )
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return int(re.search(r"RssAnon:\s*(\d+)", status)[1]) / 1024
 
 
 def test_fifty_switches_and_a_drop_under_load(db):
@@ -54,7 +48,7 @@ def test_fifty_switches_and_a_drop_under_load(db):
 
     def switch(number):
         db.sql(f"ALTER MODEL rec@{number} SET ALIAS prod")
-        wait_until(lambda: seen[-1:] == [number] or any(each.done() for each in clients), 20)
+        wait_until(lambda: seen[-1:] == [number] or any(each.done() for each in clients))
 
     with serving(db, "rec@prod", "--poll-seconds", "0.05") as server, ThreadPoolExecutor() as pool:
         clients = [pool.submit(client) for _ in range(3)]
@@ -113,7 +107,7 @@ def test_an_online_delta_is_taken_up(db):
         db.sql(f"UPDATE clicks SET user_id = user_id + 40; {online}")
         newest = db.load("m")
         wait_until(
-            lambda: server.ask("m:predict", instances=row)["version"] == newest.metadata.version, 10
+            lambda: server.ask("m:predict", instances=row)["version"] == newest.metadata.version
         )
         found = server.ask("m:predict", instances=row)["predictions"]
         assert found == [*newest.predict(row)] != before["predictions"]

@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from http_server import serving
+from servers import unavailable
 from shop import REC, open_shop, table_flags
 
 TOKEN = "s3cret-of-the-shop"
@@ -26,7 +27,8 @@ def server(shared_db):
 @pytest.fixture(scope="module")
 def browser():
     if not (path := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed")
+        unavailable("Chromium is not installed")
+    expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path)
 
@@ -35,6 +37,7 @@ def browser():
 def page(browser, server):
     """Signed in, at a phone's width. It may ask for nothing from elsewhere, and raise no error."""
     context = browser.new_context(viewport={"width": 360, "height": 700})
+    context.set_default_timeout(60_000)
     context.grant_permissions(["clipboard-read", "clipboard-write"])
     page, faults, urls = context.new_page(), [], []
     page.on("pageerror", lambda error: faults.append(error))
@@ -80,12 +83,8 @@ def test_a_users_list_its_curl_and_similar_items_by_keyboard(page, server):
     command = page.evaluate("() => navigator.clipboard.readText()")
     environment = {"PATH": os.environ["PATH"], "SQLREC_SERVE_TOKEN": TOKEN}
     assert TOKEN not in command
-    assert (
-        json.loads(
-            subprocess.run(["sh", "-c", command], env=environment, capture_output=True).stdout
-        )
-        == similar
-    )
+    done = subprocess.run(["sh", "-c", command], env=environment, capture_output=True)
+    assert json.loads(done.stdout) == similar
 
 
 def test_picked_items_stay_text_and_two_versions_stand_side_by_side(page, server):

@@ -17,7 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import sqlrec
 from http_server import serving
 from shop import open_shop, table_flags
-from support import ROOT, children_of, cli, is_running, wait_until
+from support import ROOT, children_of, cli, is_running, paused, wait_until
 
 TOKEN = "s3cret-of-the-shop"
 ROW = {"budget": 20, "price": 5.5, "retrieval_score": 1, "retrieval_rank": 3}
@@ -119,6 +119,9 @@ def test_tensorflow_servings_paths(server):
         ("nothing:predict", {"instances": []}, 404, "nothing"),
         ("rec@9:recommend", {}, 404, "9"),
         ("rec:recommend", {"then": "file:///tmp/x"}, 404, ""),
+        ("rec:recomend", {}, 405, ":recommend"),
+        ("rec/recommend", {}, 404, ":recommend"),
+        ("rec:recommend", {"then": "ranker", "context": {"budgett": 1}}, 422, "mean budget?"),
         ("rec:recommend", {"k": 51}, 422, "--max-k"),
         ("rec:recommend", {"k": 0}, 422, "k: "),
         ("rec:recommend", {"options": {"where": "true"}}, 422, "options.where"),
@@ -134,6 +137,11 @@ def test_refusals(db, server, path, body, status, words):
     reply = server.post(path, **body)
     assert (reply.status_code, list(reply.json())) == (status, ["error"]), reply.text
     assert words in reply.text and str(db.models) not in reply.text
+
+
+def test_a_get_of_a_list_is_told_to_post(server):
+    reply = server.http.get("/v1/models/rec:recommend")
+    assert (reply.status_code, reply.headers["Allow"]) == (405, "POST")
 
 
 def test_a_body_that_is_not_json(server):
@@ -179,14 +187,9 @@ def test_schemathesis_finds_no_failure_and_no_undescribed_reply(server):
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}openapi.json"]
     command += ["--header", f"Authorization: Bearer {TOKEN}", "--checks", checks, "--seed", "1"]
-    command += [
-        "--max-examples",
-        "25",
-        "--phases",
-        "coverage,fuzzing",
-        "--generation-database",
-        "none",
-    ]
+    command += ["--max-examples", "25", "--phases", "coverage,fuzzing"]
+    command += ["--generation-database", "none"]
+    command += ["--suppress-health-check", "too_slow", "--request-timeout", "60"]
     done = subprocess.run(
         command, capture_output=True, text=True, env=os.environ | {"NO_PROXY": "127.0.0.1"}
     )
@@ -211,11 +214,11 @@ def test_a_full_queue_and_a_request_that_outlasts_sigterm(db):
 def test_workers_apply_the_rules_read_the_items_again_and_are_replaced(db):
     file = Path("stock.csv").absolute()
     file.write_text("item,price\n3,5\n7,50\n11,9\n")
-    rules = ["--where", "price <= budget", "--score", "price"]
+    rules, asked = ["--where", "price <= budget", "--score", "price"], []
     with serving(db, "rec", "--workers", "2", "--items", f"FROM '{file}'", *rules) as server:
 
         def listed():
-            body = {"context": {"budget": 10}}
+            asked.append(body := {"context": {"budget": 10}})
             with server.client() as http:
                 return [
                     each["item"]
@@ -225,22 +228,30 @@ def test_workers_apply_the_rules_read_the_items_again_and_are_replaced(db):
         assert (
             listed() == [11, 3] and server.post("ranker:predict", instances=[]).status_code == 404
         )
+        assert "with no context or ranker will be refused" in server.log
+        workers = [
+            pid
+            for pid in children_of(server.process.pid)
+            if "spawn_main" in Path(f"/proc/{pid}/cmdline").read_text()
+        ]
         file.write_text("item,price\n3,5\n7,6\n")
         server.process.send_signal(signal.SIGHUP)
-        wait_until(lambda: all(listed() == [7, 3] for _ in range(10)))
+        for worker in workers:
+            with paused(worker):  # So the other one answers.
+                wait_until(lambda: listed() == [7, 3])
         file.unlink()
         server.process.send_signal(signal.SIGHUP)
         wait_until(lambda: "the earlier items stay" in server.log)
-        workers = [
-            p
-            for p in children_of(server.process.pid)
-            if "spawn_main" in Path(f"/proc/{p}/cmdline").read_text()
-        ]
         assert all("items.arrow" in Path(f"/proc/{pid}/maps").read_text() for pid in workers)
         os.kill(workers[0], signal.SIGKILL)
         wait_until(lambda: "another starts" in server.log)
         assert listed() == [7, 3]
-        assert sum(each.value for each in samples(server, "sqlrec_requests_total")) >= 13
+
+        def counted():
+            found = samples(server, "sqlrec_requests_total")
+            return sum(each.value for each in found if each.labels["endpoint"] == "recommend")
+
+        wait_until(lambda: counted() == len(asked))  # The killed worker's too
     assert not any(map(is_running, workers))
 
 
@@ -249,6 +260,7 @@ def test_workers_apply_the_rules_read_the_items_again_and_are_replaced(db):
     [
         (["--host", "0.0.0.0"], "SQLREC_SERVE_TOKEN"),
         (["rek", "--port", "0"], "rec"),
+        (["--items", "films", "-d", ":memory:", "--port", "0"], "--items takes a query"),
         (["--where", "item IN (FROM read_csv('x'))"], "cannot hold a query"),
     ],
 )

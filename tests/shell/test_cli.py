@@ -3,11 +3,13 @@ import io
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 
 import pytest
 
+import sqlrec
 from support import CLICKS, SQLREC, children_of, cli, is_running, wait_until
 
 ENDLESS = """FROM clicks TO TRAIN DeepFM
@@ -64,6 +66,7 @@ def test_a_script_as_windows_saves_it(tmp_path, encoding):
         (["-d", "/dev/null/x.duckdb", "-e", "SELECT 1"], 1, "Cannot create"),
         (["--var", "oops", "-e", "SELECT 1"], 2, "NAME=VALUE"),
         (["-e", "SELECT 1", "-f", "x.sql"], 2, "not both"),
+        (["SELECT 1"], 2, "after -e"),
         (["postgresql://me:hunter2@127.0.0.1/db"], 2, "No such command"),
         (["check", "-e", "FROM t TO TRAIN DeepMF LABEL y INTO m"], 1, "Did you mean DeepFM?"),
         (["check", "-e", "FROM t TO TRAIN DeepFM LABEL y INTO m; FROM u"], 0, "2 statements"),
@@ -76,10 +79,16 @@ def test_exit_codes(arguments, code, says):
     assert "Traceback" not in done.stderr and "hunter2" not in done.stderr
 
 
+SLOW_FOR_PLAIN_SQL = {
+    "jinja2", "pandas", "prompt_toolkit", "pyarrow.compute", "pyarrow.parquet", "pydantic",
+    "rich.console", "scipy", "sqlalchemy", "sqlglot", "ssl",
+}  # fmt: skip
+
+
 @pytest.mark.parametrize(
     ("script", "unneeded"),
     [
-        ("SELECT 1", {"pydantic", "pandas", "jinja2"}),
+        ("CREATE TABLE t AS SELECT 1 AS n; SELECT n FROM t", SLOW_FOR_PLAIN_SQL),
         ("FROM t TO TRAIN DeepFM WITH train.epochs = 1 LABEL y INTO m", {"duckdb", "pyarrow"}),
     ],
 )
@@ -87,8 +96,13 @@ def test_quick_answers_load_nothing_heavy(script, unneeded):
     command = [sys.executable, "-X", "importtime", "-m", "sqlrec", "-e", script]
     log = subprocess.run(command, capture_output=True, text=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
-    assert "sqlglot" in imported
+    assert {"sqlglot", "duckdb"} - unneeded <= imported
     assert not imported & {"tensorflow", "keras", "sklearn", *unneeded}
+
+
+def test_a_missing_table_is_not_taken_for_one_of_duckdbs_own():
+    assert "Did you mean" not in cli("-e", "FROM clicks").stderr
+    assert 'mean "clicks"' in cli("-e", "CREATE TABLE clicks (a INT); FROM click").stderr
 
 
 def test_a_closed_pipe_is_no_error():
@@ -122,3 +136,25 @@ def test_a_tilde_that_names_no_user_is_part_of_the_path(flag, tmp_path):
         (tmp_path / "~draft").write_text("SELECT 1")
     done = cli(flag, "~draft", input="SELECT 1; SHOW MODELS")
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_bucket_with_too_short_a_name_is_told_so():
+    with pytest.raises(sqlrec.Error, match="name has 3 or more"):
+        sqlrec.connect(models="s3://b/m")
+
+
+def test_a_long_password_in_a_mistyped_address_is_not_shown():
+    with pytest.raises(sqlrec.Error, match="mistyped address") as caught:
+        sqlrec.connect(f"user:{'点' * 100}@host")
+    assert "点" not in str(caught.value)
+
+
+def test_a_job_finds_its_password_again_in_postgresqls_keywords(monkeypatch):
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        keywords = f"host=127.0.0.1 port={refusing.getsockname()[1]} user=u password=hunter2"
+        monkeypatch.setenv("SQLREC_DATASOURCE", keywords)
+        job = cli("submit", "-e", "SELECT 1").stdout.strip()
+        assert "Cannot connect" in cli("wait", job).stderr
+        assert cli("resume", job).stdout.strip() == job
+        assert "Cannot connect" in cli("wait", job).stderr

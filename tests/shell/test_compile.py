@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import pyarrow.parquet as pq
 
+from sqlrec.launch.kubernetes.launcher import files_for_pods
 from support import CLICKS, cli
 
 TRAIN = """FROM clicks TO TRAIN DeepFM WITH model.hidden_units = [32, 8], train.epoch = 2
@@ -74,3 +75,22 @@ def test_the_program_is_what_runs_and_can_be_edited(db, tmp_path):
     program.write_text(edited.replace("train.epoch", "train.epochs"))
     assert run_alone(program).stderr.endswith("Did you mean train.epoch?\n")
     assert "may hold edits" in cli("compile", "-o", "out", "-e", f"SELECT 1; {TRAIN}").stderr
+
+
+def test_an_option_that_the_front_has_applied_is_marked_or_left_out(db):
+    card, clusters = db.compile(
+        f"""{CLICKS}; SELECT price, clicked FROM clicks TO TRAIN ScoreCard
+        WITH model.pf_bin_size = 4 LABEL clicked INTO card;
+        SELECT price FROM clicks TO TRAIN kmeans WITH idx_table_name = groups INTO clusters""",
+        "out",
+    )
+    assert 'Bins("price", count=4)' in card.read_text()
+    assert 'edit them.\n        "model.pf_bin_size": 4,' in card.read_text()
+    assert "idx_table_name" not in clusters.read_text()
+
+
+def test_pods_get_every_file_of_a_search(db, tmp_path):
+    search = "FROM clicks TO TRAIN LR WITH tune.trials = 2, range.train.epoch = [1, 2]"
+    (program,) = db.compile(f"{CLICKS}; {search} LABEL clicked INTO m", "out")
+    sent = files_for_pods(program.parent, tmp_path / "code")
+    assert set(sent.values()) == set(program.parent.iterdir())

@@ -32,9 +32,8 @@ def submit(script, *flags):
 
 
 def state_of(job):
-    return {row["id"]: row["state"] for row in json.loads(cli("jobs", "--format", "json").stdout)}[
-        job
-    ]
+    rows = json.loads(cli("jobs", "--format", "json").stdout)
+    return {row["id"]: row["state"] for row in rows}[job]
 
 
 def checkpoints(job):
@@ -59,7 +58,9 @@ def test_a_job_outlives_its_terminal_and_its_log_can_be_followed():
     Path("job.sql").write_text(
         "SELECT count(*) FROM range(300000000) WHERE hash(range) = 1; SELECT {{n}} AS n"
     )
-    shell = pexpect.spawn("sh", ["-c", '"$0" submit -f job.sql --var n=42; sleep 60', SQLREC])
+    shell = pexpect.spawn(
+        "sh", ["-c", '"$0" submit -f job.sql --var n=42; sleep 60', SQLREC], timeout=120
+    )
     job = shell.readline().decode().strip()
     shell.close(force=True)
     followed = cli("logs", "--follow", job)
@@ -68,6 +69,16 @@ def test_a_job_outlives_its_terminal_and_its_log_can_be_followed():
     assert cli("wait", job).returncode == 0
     assert "nothing to resume" in cli("resume", job).stderr
     assert cli("remove", job).returncode == 0 and not Path(".sqlrec/jobs", job).exists()
+
+
+def test_the_rounds_of_trees_do_not_flood_the_log():
+    script = """SELECT n % 7 AS a, n % 2 AS y FROM range(200) t(n) TO TRAIN xgboost.gbtree
+        WITH train.num_boost_round = 200, validation.split = 0.2 LABEL y INTO m"""
+    job = cli("submit", "-e", script).stdout.strip()
+    assert cli("wait", job).returncode == 0
+    log = cli("logs", job)
+    assert "The job succeeded" in log.stdout
+    assert log.stdout.count("validation loss") < 20
 
 
 def test_a_killed_job_resumes_to_the_scores_of_one_left_alone(db):
@@ -138,7 +149,7 @@ def test_resume_restores_settings_and_an_open_transaction(db):
     assert "cannot be restored: unused" in cli("logs", job).stdout
 
 
-def test_a_lost_temporary_table_is_named_and_never_swapped_for_a_lasting_one(db):
+def test_a_lost_temporary_table_is_named_and_never_swapped_for_its_permanent_namesake(db):
     db.sql("CREATE TABLE recent AS SELECT 'lasting' AS kind")
     job = submit("""CREATE TEMP TABLE recent AS SELECT 'temporary' AS kind;
         CREATE TEMP VIEW latest AS FROM recent; FROM late; CREATE TABLE copied AS FROM latest""")
@@ -146,7 +157,7 @@ def test_a_lost_temporary_table_is_named_and_never_swapped_for_a_lasting_one(db)
     assert "needs the temporary table recent" in cli("wait", job).stderr
 
 
-def test_a_lost_temporary_table_is_not_made_again_from_a_lasting_one(db):
+def test_a_lost_temporary_table_is_not_rebuilt_from_its_permanent_namesake(db):
     db.sql("CREATE TABLE recent AS SELECT 'lasting' AS kind")
     start = "CREATE TEMP TABLE recent AS SELECT 'temporary' AS kind; FROM late"
     refined, remade = (

@@ -50,6 +50,12 @@ def test_frames_are_tables_and_names_are_variables(kernel):
     kernel.run("del clicks")
 
 
+def test_help(kernel):
+    shown = "".join(each["text"] for each in kernel.run("%%sqlrec\n\\h Recommender"))
+    assert "FOR takes: user, item, time" in shown and "train.seconds" in shown
+    assert "command of the REPL" in kernel.run("%sqlrec \\dt")[0]["evalue"]
+
+
 def test_cells_and_messages_stay_text(kernel):
     script = """SELECT '<script>x</script>' || chr(27) || '[2J' AS "<img src=x>" """
     (result,) = kernel.run(f"%%sqlrec\n{script}")
@@ -89,7 +95,7 @@ def test_connecting(tmp_path):
         (said,) = kernel.run("%sqlrec shop.duckdb --models 'my models'")
         assert "shop.duckdb" in html_of(said) and "my models" in html_of(said)
         kernel.run("%sqlrec CREATE TABLE t AS SELECT 1")
-        (error,) = kernel.run("url = 'hive://ann:hunter2@localhost'\n%sqlrec {{url}}")
+        (error,) = kernel.run("url = 'alisa://ann:hunter2@localhost'\n%sqlrec {{url}}")
         assert "not supported" in error["evalue"] and "hunter2" not in str(error)
         assert html_of(kernel.run("%sqlrec FROM t")[0])
         assert (tmp_path / "shop.duckdb").exists()

@@ -26,6 +26,7 @@ def test_a_statement_runs_at_its_semicolon_and_not_at_one_in_quotes(terminal):
     assert re.search(r"a; +│ +42", terminal.wait_for("└"))
     line = next(y for y, text in enumerate(terminal.screen.display) if "SELECT" in text)
     assert [terminal.screen.buffer[line][x].fg for x in (8, 16)] == ["blue", "green"]
+    terminal.wait_for_prompt()
     terminal.type(CTRL_D)
     assert terminal.exit_code() == 0
 
@@ -39,7 +40,7 @@ def test_errors_and_interrupts_keep_the_session(terminal):
 
     for opening in ("", "CREATE TABLE t AS "):
         terminal.type(f"{opening}SELECT sum(hash(range)) FROM range(10000000000000);\r")
-        terminal.wait_for(lambda: not terminal.screen.display[terminal.screen.cursor.y].strip())
+        terminal.wait_for_work()
         terminal.type(CTRL_C)
         assert terminal.wait_for_prompt().endswith("Interrupted.\nsqlrec>")
 
@@ -94,7 +95,7 @@ def test_commands(terminal):
     terminal.type(";\r")
     terminal.wait_for("│ 42 │")
 
-    assert "not supported" in terminal.run("\\c hive://somewhere")
+    assert "not supported" in terminal.run("\\c alisa://somewhere")
     assert "other.duckdb" in terminal.run("\\c other.duckdb")
     assert "clicks" not in terminal.run("\\dt")
 
@@ -110,12 +111,12 @@ def test_tab_completes_and_describes(terminal):
     terminal.type("FROM cli" + TAB)
     terminal.wait_for("FROM clicks")
     terminal.type(" TO TRAIN DeepFM WITH model.hid")
-    assert "The sizes of the hidden layers." in terminal.wait_for("model.hidden_units")
+    assert "model.hidden_units" in terminal.wait_for("The sizes of the hidden layers.")
 
 
 def test_history_lasts_is_searchable_and_holds_no_secret(terminal):
     terminal.run("SELECT 777 AS lucky;")
-    terminal.run("\\c hive://ann:hunter2@localhost/db")
+    terminal.run("\\c alisa://ann:hunter2@localhost/db")
     terminal.run("\\set db_password hunter2")
     terminal.run("SELECT 2 AS last;")
     history = Path(".sqlrec/history")

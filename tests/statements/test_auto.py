@@ -5,7 +5,7 @@ import pytest
 
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.families.auto.statistics import Statistic, telling_crosses
-from sqlrec_runtime.features.encoded import Batch, Ids
+from sqlrec_runtime.features.encoded import Batch, Indexes
 
 # Each pair of a and b has a taste of its own, which neither column tells alone.
 ROWS = """CREATE TABLE everything AS SELECT n, 'a' || hash(n) % 30 AS a, 'b' || hash(n + 1e6) % 30 AS b,
@@ -15,7 +15,7 @@ ROWS = """CREATE TABLE everything AS SELECT n, 'a' || hash(n) % 30 AS a, 'b' || 
 FROM range(30000) t(n);
 CREATE VIEW t AS FROM everything WHERE n < 24000; CREATE VIEW later AS FROM everything WHERE n >= 24000"""
 CHEAP = "model.members = [linear, trees], tune.trials = 2"
-UNREFITTED = f"{CHEAP}, validation.refit = false, train.seconds = 8"
+UNREFITTED = f"{CHEAP}, validation.refit = false"
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +59,7 @@ def test_values_and_classes(db):
 
 
 def test_a_saved_blend_scores_as_it_was_validated(db):
-    options = "validation.select = 'FROM later', tune.trials = 3, train.seconds = 25"
+    options = "validation.select = 'FROM later', tune.trials = 3"
     validated, tested = train(db, "AutoRegressor", "noisy", options, "t WHERE n < 3000")
     assert sum(each["best"] for each in db.sql("SHOW TRIALS m").rows()) > 1
     assert tested["rmse"] == pytest.approx(validated["rmse"], rel=1e-4)
@@ -73,10 +73,10 @@ def test_a_saved_blend_scores_as_it_was_validated(db):
 
 def batch_of(single):
     nothing = np.zeros((len(single), 0), np.int32)
-    return Batch(Ids(single, nothing, np.zeros(0, np.int32), np.zeros(0)), nothing)
+    return Batch(Indexes(single, nothing, np.zeros(0, np.int32), np.zeros(0)), nothing)
 
 
-def test_a_row_s_statistics_do_not_depend_on_its_label():
+def test_a_rows_statistics_do_not_depend_on_its_label():
     random = np.random.default_rng(0)
     batch, targets = (
         batch_of(random.integers(20, size=(400, 1))),

@@ -7,7 +7,7 @@ import duckdb
 import pytest
 
 import sqlrec
-from sqlrec.database import fetch
+from sqlrec.database import duckdb_fetch
 from support import CLICKS, QUICK, Recorder, Workspace, cli
 
 
@@ -33,7 +33,7 @@ def test_a_script_stops_at_its_first_error(db):
 
 
 def test_a_large_result_is_mapped_from_disk(db, monkeypatch):
-    monkeypatch.setattr(fetch, "_SPILL_ABOVE_BYTES", 1000)
+    monkeypatch.setattr(duckdb_fetch, "_SPILL_ABOVE_BYTES", 1000)
     assert db.sql("FROM range(200000)").arrow()["range"].to_pylist() == list(range(200000))
 
 
@@ -76,5 +76,5 @@ def test_connect(tmp_path, monkeypatch):
     with pytest.raises(sqlrec.Error, match="closed"):
         session.sql("SELECT 1")
     with pytest.raises(sqlrec.Error, match="not supported") as caught:
-        sqlrec.connect("hive://user:hunter2@127.0.0.1/db")
+        sqlrec.connect("alisa://user:hunter2@127.0.0.1/db")
     assert "hunter2" not in str(caught.value)

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 import sysconfig
@@ -7,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorflow as tf
 import xgboost
 
-from served import serve
+from saved_models import call_saved_model
 from support import ROOT
 
 ROWS = """SELECT nullif(9007199254740992 + n % {m}, 9007199254740993) AS "userId", 'i' ||
@@ -48,7 +50,9 @@ def test_with_tensorflow_alone_it_matches_predict(db, tmp_path):
     assert folder == str(tmp_path / "out/1")
     # The libraries are borrowed by path, which leaves out the editable install.
     script = (
-        (ROOT / "tests/served.py").read_text().replace("import json", "import importlib.util, json")
+        (ROOT / "tests/saved_models.py")
+        .read_text()
+        .replace("import json", "import importlib.util, json")
     )
     script += "\nassert not importlib.util.find_spec('sqlrec_runtime')"
     done = subprocess.run(
@@ -69,11 +73,35 @@ def test_classes_and_values(db, model, label):
     query = f"SELECT n % 3 AS a_id, MAP {{'k': n % 2}} AS m, {label} AS y FROM range(90) t(n)"
     db.sql(f"{query} TO TRAIN {model} WITH train.epoch = 3 LABEL y INTO m")
     rows = [row | {"m": [f"k:{dict(row['m'])['k']}"]} for row in db.rows(query)]
-    served = serve(db.row("EXPORT MODEL m TO 'out'")["path"], rows)["prediction"]
+    served = call_saved_model(db.row("EXPORT MODEL m TO 'out'")["path"], rows)["prediction"]
     expected = db.scores(query)
     assert served == (
         list(np.char.encode(expected)) if "Class" in model else pytest.approx(expected, abs=10)
     )
+
+
+def test_the_documented_request_outlasts_tensorflow_servings_padding(db):
+    db.sql("""SELECT n % 9 AS user_id, nullif(n % 4, 3) * 1.5 AS price, ['Oslo', 'Rome'][n % 3] AS city,
+        [['jazz', 'live'], ['rock'], ['jazz']][1 + n % 3] AS tags, n % 3 = 1 AS y FROM range(90) t(n)
+        TO TRAIN LR WITH train.epoch = 3 LABEL y INTO m""")
+    model = tf.saved_model.load(db.row("EXPORT MODEL m TO 'out'")["path"])
+    signature = model.signatures["serving_default"]
+    (request,) = re.findall(r"```json\n(.*?)```", (ROOT / "docs/production.md").read_text(), re.S)
+    rows = json.loads(request)["instances"]
+
+    def scores(lists):
+        """Serving batches it with a longer request."""
+        columns = {name: [row[name] for row in rows] for name in rows[0]}
+        columns["tags"] = [[*each, lists[0][0], lists[0][0]] for each in lists]
+        specs = signature.structured_input_signature[1]
+        return signature(**{k: tf.constant(v, specs[k].dtype) for k, v in columns.items()})[
+            "prediction"
+        ]
+
+    expected = db.scores("""FROM (VALUES (7, 2.5, 'Oslo', ['jazz', 'live']), (8, NULL, NULL, ['rock']))
+        t(user_id, price, city, tags)""")
+    np.testing.assert_allclose(scores([row["tags"] for row in rows]), expected, atol=1e-5)
+    assert abs(scores([row["tags"][1:] for row in rows])[1] - expected[1]) > 1e-3
 
 
 def test_a_booster_exports_in_its_own_format(db):

@@ -44,6 +44,23 @@ def test_what_each_type_becomes(db):
     assert "SPARSE(genres, none, '|')" in db.events.notices
 
 
+def test_numbers_that_come_as_text(db):
+    db.sql(
+        f"""SELECT sin(n) || ',' || cos(n) || ',' AS open_ended, (n % 4 / 8)::TEXT AS price,
+            (10000 + n % 3)::TEXT AS zip, n % 2 AS y
+        FROM range(200) t(n) TO TRAIN DeepFM WITH {QUICK} LABEL y INTO m"""
+    )
+    kinds = {name: row["kind"] for name, row in db.features().items()}
+    assert kinds == {"open_ended": "dense vector", "price": "category", "zip": "category"}
+    assert "price holds numbers as text" in db.events.notices
+    assert "zip" not in db.events.notices
+    row = (
+        "SELECT '0.5,-0.5{}' AS open_ended, '0.25' AS price, '10001' AS zip TO PREDICT p.y USING m"
+    )
+    scores = [db.value(f"{row.format(end)}; SELECT y FROM p") for end in (",", "")]
+    assert scores[0] == scores[1]
+
+
 def test_which_names_are_ids():
     assert all(
         map(named_like_an_id, ["id", "uid", "user_id", "movieId", "itemID", "USERID", "id_2"])

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import sqlrec
+from sqlrec.display.table import table_lines
 from support import CLICKS, QUICK, SQLREC, cli
 
 TRAIN = f"FROM clicks TO TRAIN DeepFM WITH {QUICK}, validation.split = 0.2 LABEL clicked INTO M"
@@ -27,6 +28,8 @@ def test_show_alias_and_drop(trained):
     assert (newest["model"], newest["version"], newest["type"]) == ("m", 2, "DeepFM")
     versions = trained.rows("SHOW VERSIONS m")
     assert [(row["version"], row["aliases"]) for row in versions] == [(1, "prod"), (2, "")]
+    *grid, footer = table_lines(trained.sql("SHOW VERSIONS m"), width=70)
+    assert len(grid) == 6 and len(grid[0]) <= 70 and "more columns" in footer
     assert trained.row("SHOW TRAIN m@prod") == {"Model": "m", "Train Statement": TRAIN}
     assert trained.features()["user_id"] == {
         "column": "user_id", "kind": "category", "group": "feature_columns",

@@ -11,7 +11,7 @@ from sqlrec_runtime.families.network.training import deltas as layers
 from sqlrec_runtime.families.network.training.learner import Learner
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import open_store
-from support import run_here, underlined
+from support import Killed, run_here, underlined
 
 # Each day, a tenth of the ads are new, and a few rows have ids that never return.
 DRIFT = """CREATE TABLE events AS
@@ -133,10 +133,6 @@ def test_a_base_and_its_deltas_equal_a_full_save_and_outlast_a_drop(db, precisio
         np.testing.assert_array_equal(
             db.scores(WIDE, f"layered@{version}"), db.scores(WIDE, f"full@{version}")
         )
-
-
-class Killed(BaseException):
-    pass
 
 
 def test_a_killed_job_goes_on_after_its_last_slice(db, precision, monkeypatch, capsys):

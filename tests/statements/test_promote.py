@@ -38,6 +38,7 @@ def test_only_a_better_model_is_promoted(db, options):
         True,
         False,
     ]
+    assert "m@1 is not clearly better" in db.events.notices and "m@1 is worse" in db.events.notices
     assert first["current"] is None and (identical["low"], identical["high"]) == (0, 0)
     assert 0 < better["low"] < better["difference"] < better["high"] and worse["high"] < 0
     assert better["candidate"] == pytest.approx(
@@ -57,6 +58,7 @@ def test_the_interval_is_the_paired_standard_errors_and_groups_widen_it(db):
     )
     row, by_rows = db.row(statement), 2 * 1.96 * np.std(new - old) / 100
     assert row["high"] - row["low"] == pytest.approx(by_rows, rel=0.1)
+    assert "more than promote.min_gain = 9" in db.events.notices
     row = db.row(
         f"{statement.replace('FROM t', 'SELECT *, n // 5 AS g FROM t, range(9)')}, validation.group = g"
     )

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from served import serve
+from saved_models import call_saved_model
 from support import underlined
 
 # A user likes the items of one taste in three, and low item numbers more.
@@ -58,7 +58,7 @@ def test_two_towers_learn_the_tastes_and_export(db):
         db.value("""SELECT avg(r) FROM (SELECT avg((rank NOTNULL)::INT) AS r
         FROM likes LEFT JOIN top USING (user_id, item_id) GROUP BY user_id)""")
     )
-    served = serve(db.row("EXPORT MODEL towers TO 'out'")["path"], rows)
+    served = call_saved_model(db.row("EXPORT MODEL towers TO 'out'")["path"], rows)
     np.testing.assert_allclose(served["prediction"], [row["score"] for row in rows], atol=1e-5)
     np.testing.assert_allclose(
         np.sum(np.multiply(served["user_embedding"], served["item_embedding"]), 1),
@@ -121,5 +121,4 @@ def test_on_movielens_it_beats_the_most_popular_films(db, real_data):
             FROM liked LEFT JOIN {table} USING (userId, movieId) WHERE held GROUP BY userId)""")
         for table in ("ours", "popular")
     )
-    print(f"recall@10: {ours:.4f} against {popular:.4f}")
     assert ours >= 1.5 * popular

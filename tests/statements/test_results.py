@@ -1,5 +1,7 @@
 """Result tables: the old one is never harmed by a refusal or a failure."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -71,6 +73,22 @@ def test_rows_keep_their_order_and_the_target_replaces_its_namesake(db):
     assert list(frame) == ["n", "user_id", "item", "price", "p"]
     np.testing.assert_array_equal(frame.n, np.arange(300000)[::-1])
     np.testing.assert_allclose(frame.p, np.tile(db.load().predict(frame[:40]), 7500), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("target", "replaced"),
+    [
+        ("p", "P"),
+        ("q WITH predict.output = class", "q_probability"),
+        ("q", None),
+        ("CLICKED", None),
+    ],
+)
+def test_a_replaced_column_gets_a_notice_unless_it_is_the_label(db, target, replaced):
+    db.events.clear()
+    db.sql(f"SELECT *, 0 AS P, 0 AS q_probability FROM clicks LIMIT 2 TO PREDICT {target} USING m")
+    told = re.findall(r"replaces the query's (.*?)\.", db.events.notices)
+    assert told == ([replaced] if replaced else [])
 
 
 def test_no_rows_give_an_empty_table(db):

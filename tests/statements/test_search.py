@@ -1,6 +1,5 @@
 """range., choice., tune. and SHOW TRIALS."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -98,7 +97,14 @@ def test_a_failed_trial_does_not_end_the_search(db):
         db.sql(TREES.format("choice.base_score = [7, 8]", "never"))
 
 
-def test_the_winner_keeps_a_validation_query(db):
+def test_a_failed_trial_does_not_say_that_nothing_was_saved(db):
+    db.sql("""FROM parity TO TRAIN DeepFM WITH train.epoch = 1, model.hidden_units = [4],
+        choice.optimizer.learning_rate = [1e30, 0.01] LABEL y INTO blown""")
+    assert "NaN or infinite" in db.events.notices
+    assert "no version was saved" not in db.events.notices
+
+
+def test_the_best_trials_statement_keeps_validation_select(db):
     search = "validation.select = 'FROM parity LIMIT 99', choice.max_depth = [1, 3]"
     assert db.row(TREES.format(search, "selected"))["loss"] == retrained(db, "selected")["loss"]
 
@@ -153,29 +159,32 @@ def test_a_slow_starter_is_not_pruned():
     assert not is_poor([0.9, 0.8, 0.7, 0.58], done) and not is_poor([0.7, 0.69, 0.69], done[:2])
 
 
-def interrupted(command, after, number):
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-    ) as process:
-        next(line for line in process.stderr if line.startswith(after))
-        os.kill(process.pid, number)
-        return process.communicate()[1], process.returncode
-
-
 def test_ctrl_c_keeps_the_best_so_far(tmp_path):
     script = f"{PARITY}; {TREES.format('tune.trials = 1000', 'm')}; DROP MODEL m"
     command = [SQLREC, "-d", ":memory:", "--models", tmp_path / "models", "-e"]
-    said, code = interrupted([*command, script], "Trial 3,", signal.SIGINT)
-    assert code == 130 and "Saved m@1" in said and "Traceback" not in said
+    pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([*command, script], text=True, **pipes) as process:
+        assert any(line.startswith("Trial 3,") for line in process.stderr)
+        process.send_signal(signal.SIGINT)
+        said = process.communicate()[1]
+    assert process.returncode == 130 and "Saved m@1" in said and "Traceback" not in said
     shown = subprocess.run([*command, "SHOW TRIALS m"], capture_output=True, text=True)
     assert "complete" in shown.stdout
+
+
+KILLED_AFTER_TRIAL_8 = """
+import runpy, signal, sys
+sys.stderr.write = lambda text: text.startswith("Trial 8,") and signal.raise_signal(signal.SIGKILL)
+runpy.run_path(sys.argv[1], run_name="__main__")
+"""
 
 
 def test_a_killed_search_goes_on_where_it_was(db, tmp_path):
     db.sql(TREES.format("tune.trials = 14, n_jobs = 1", "unbroken"))
     (program,) = db.compile(TREES.format("tune.trials = 14, n_jobs = 1", "killed"), tmp_path)
-    interrupted([sys.executable, program], "Trial 8,", signal.SIGKILL)
+    done = subprocess.run([sys.executable, "-c", KILLED_AFTER_TRIAL_8, program])
+    assert done.returncode == -signal.SIGKILL
     again = subprocess.run([sys.executable, program], capture_output=True, text=True)
-    assert "Going on after" in again.stderr and "Trial 8," not in again.stderr
+    assert "Going on after 8" in again.stderr and "Trial 8," not in again.stderr
     killed, unbroken = (trials(db, name).drop(columns="seconds") for name in ("killed", "unbroken"))
     assert killed.equals(unbroken)

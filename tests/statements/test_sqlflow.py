@@ -128,7 +128,7 @@ def test_a_booster_is_xgboosts_own_with_categories_and_missing_values(db):
 @pytest.mark.parametrize(
     "model",
     [
-        "xgboost.dart WITH train.num_boost_round = 10, rate_drop = 0.1",
+        "xgboost.dart WITH train.num_boost_round = 10, rate_drop = 0.1, validation.select = ''",
         "xgboost.gblinear WITH eval_metric = accuracy_score, train.batch_size = 20",
         "xgboost.XGBRFClassifier WITH n_estimators = 10, train.num_workers = 2",
         "XGBClassifier WITH early_stopping_rounds = 2, eval_metric = 'merror,f1', validation.refit = true",
@@ -155,8 +155,10 @@ def test_a_vector_label(db):
 
 def test_an_option_without_meaning_gets_a_notice(db):
     db.check("""FROM t TO TRAIN BoostedTreesClassifier WITH model.center_bias = True,
-        train.epoch = 3 LABEL y INTO m; FROM t TO PREDICT p WITH predict.num_workers = 2 USING m""")
-    for name in ("model.center_bias", "train.epoch", "predict.num_workers"):
+        train.epoch = 3 LABEL y INTO m; FROM t TO EVALUATE m WITH predict.num_workers = 2;
+        FROM t TO TRAIN xgboost.gbtree WITH silent = True, importance_type = gain LABEL y INTO m""")
+    names = "model.center_bias train.epoch predict.num_workers silent importance_type"
+    for name in names.split():
         assert f"{name} has no effect" in db.events.notices
 
 
@@ -168,12 +170,52 @@ def test_an_option_without_meaning_gets_a_notice(db):
         ("XGBRegressor WITH objective = 'multi:softmax'", "'multi:softmax'", "does not suit"),
         ("xgboost.gbtree WITH objective = binary:logistic", "binary:logistic", "3 classes"),
         (
-            "sqlflow_models.DeepEmbeddingClusterModel",
-            "sqlflow_models.DeepEmbeddingClusterModel",
-            "not supported",
+            "LR WITH validation.select = 'DELETE FROM iris.test'",
+            "'DELETE FROM iris.test'",
+            "a query",
         ),
+        ("LR WITH validation.select = ';'", "';'", "a query"),
+        ("LR WITH validation.select = '/* */'", "'/* */'", "a query"),
+        ("sqlflow_models.GCN", "sqlflow_models.GCN", "not supported"),
+        ("sqlflow_models.Mine", "sqlflow_models.Mine", "a package of another name"),
+        ("DNNEstimator", "DNNEstimator", "DNNClassifier or DNNRegressor"),
+        ("LSTMBasedTimeSeriesModel", "LSTMBasedTimeSeriesModel", "model.model_type = lstm"),
+        ("zoo/models:v1/DNNClassifier", "zoo/models:v1/DNNClassifier", "alone: DNNClassifier."),
+        ("xgboost.gbtree WITH missing = 0.0", "missing", "NULL in the query"),
+        ("DNNClassifier WITH model.warm_start_from = m", "model.warm_start_from", "USING"),
+        ("DNNClassifier WITH train.max_steps = 0", "0", "or be left out"),
+        ("DNNClassifier WITH optimizer.rho = 0.9", "optimizer.rho", "it: Adadelta, RMSprop."),
+        ("xgboost.gbtree WITH validation.metrics = aucpr", "aucpr", "Write pr_auc."),
+        ("xgboost.gbtree WITH validation.metrics = map", "map", "as in map@10"),
+        ("randomforests WITH tree_num = 2, n_estimators = 3", "tree_num", "Give one"),
     ],
 )
 def test_refusals(db, clause, place, words):
     message = db.error(f"FROM iris.train TO TRAIN {clause} LABEL class INTO m")
     assert words in message and underlined(message) == place
+
+
+def test_other_names_of_our_models(db):
+    db.sql("FROM iris.train TO TRAIN randomforests WITH tree_num = 3 LABEL class INTO m")
+    booster = xgboost.Booster(model_file=bytearray(db.load().stored.read("xgboost.json")))
+    assert (db.load().metadata.type, len(booster.get_dump())) == ("XGBRFClassifier", 3 * 3)
+    renamed = "SELECT * RENAME (class AS kind) FROM iris.test"
+    explained = db.rows(f"{renamed} TO EXPLAIN m WITH label_column = kind")
+    assert explained == db.rows("FROM iris.test TO EXPLAIN m")
+
+    db.check("FROM iris.train TO TRAIN sqlflow_models.RawDNNClassifier LABEL class INTO m")
+    db.sql("""FROM iris.train TO TRAIN sqlflow_models.dnnclassifier_functional_model
+        WITH model.n_classes = 3, model.hidden_units = [8], model.learning_rate = 0.02,
+        train.epoch = 5, validation.metrics = "CategoricalAccuracy" LABEL class INTO m""")
+    saved = db.load().metadata
+    assert (saved.type, saved.options["optimizer.learning_rate"]) == ("DNNClassifier", 0.02)
+    assert saved.metrics["CategoricalAccuracy"] > 0.7
+
+
+def test_the_options_of_adanet_get_a_notice(db):
+    given = {"layer_size": 20, "optimizer": "Adagrad", "complexity_penalty": 0.1}
+    options = ", ".join(f"model.{name} = {value}" for name, value in given.items())
+    db.sql(f"""FROM iris.train TO TRAIN sqlflow_models.AutoClassifier
+        WITH model.n_classes = 3, model.members = linear, {options} LABEL class INTO m""")
+    for name in given:
+        assert f"model.{name} has no effect here: it is AdaNet's" in db.events.notices

@@ -25,7 +25,7 @@ def test_deepfm_learns_tastes_that_logistic_regression_cannot(db):
     tastes, traits = random.normal(size=(2, 100, 2))
     liked = (tastes[users] * traits[items]).sum(axis=1) > 0
     db.register("t", pa.table({"user_id": users, "item_id": items, "liked": liked}))
-    db.sql("FROM t LIMIT 16000 TO TRAIN DeepFM LABEL liked INTO m")
+    db.sql("FROM t LIMIT 16000 TO TRAIN DeepFM WITH train.epoch = 10 LABEL liked INTO m")
 
     one_hot = OneHotEncoder().fit_transform(np.column_stack([users, items]))
     linear = LogisticRegression().fit(one_hot[:16_000], liked[:16_000])
@@ -108,7 +108,7 @@ def test_verbose_0_reports_notices_alone(clicks):
 
 def test_early_stopping_keeps_the_best_weights(db):
     noisy = "SELECT n % 1000 AS user_id, n % 2 = 0 AS g, hash('y' || n) % 10 < 3 + 4 * g::INT AS clicked"
-    row = train(db, "embedding.l2 = 0", f"{noisy} FROM range(5000) t(n)")
+    row = train(db, "embedding.l2 = 0, train.start = random", f"{noisy} FROM range(5000) t(n)")
     losses = [check.loss for check in db.events.of(events.Validated)]
     assert row["rows"] == 4500
     assert row["loss"] == pytest.approx(min(losses), abs=2e-4)
@@ -153,6 +153,7 @@ def test_validation_by_time_and_refit(db):
 
 def test_refit_after_early_stopping_on_a_validation_query(clicks):
     options = "validation.select = 'FROM clicks OFFSET 1000', validation.refit = true"
+    options += ", train.start = random"  # A fitted start would itself be the best here.
     assert train(clicks, options, "FROM clicks LIMIT 1000")["rows"] == 2000
     best = [check for check in clicks.events.of(events.Validated) if check.best][-1]
     assert best.step < clicks.load().metadata.steps <= 2 * best.step

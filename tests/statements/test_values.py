@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from served import serve
+from saved_models import call_saved_model
 from sqlrec_runtime.data.frames import array_of
 from sqlrec_runtime.data.ids import canonical_ids
 from sqlrec_runtime.data.labels import Targets, item_labels
@@ -62,7 +62,7 @@ def test_a_cell_does_not_depend_on_the_rest_of_its_file(db, trained_on, column):
         np.testing.assert_allclose(db.load().predict(frame), scores, atol=1e-6)
 
 
-def test_labels_and_groups_follow_the_rule(db):
+def test_labels_and_groups_may_be_spelled_otherwise(db):
     rows = "SELECT n % 4 AS a_id, n // 8 AS g, n % 2 = 1 AS y FROM range(400) t(n)"
     db.sql(f"SELECT a_id, y FROM ({rows}) {TREES} LABEL y INTO m")
     evaluate = "TO EVALUATE m WITH validation.metrics = 'auc,gauc', validation.group = g"
@@ -163,7 +163,9 @@ def test_an_export_reads_text_as_predict_does(db):
     row = st.fixed_dictionaries({"one": item, "hashed": item, "many": several, "crossed": several})
     rows = []
     settings(max_examples=300)(given(row)(lambda each: rows.append(each)))()
-    np.testing.assert_allclose(serve(folder, rows)["prediction"], model.predict(rows), atol=1e-5)
+    np.testing.assert_allclose(
+        call_saved_model(folder, rows)["prediction"], model.predict(rows), atol=1e-5
+    )
 
 
 def test_a_ranking_objective_makes_trees_a_ranker(db):

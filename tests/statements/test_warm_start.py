@@ -48,6 +48,35 @@ def test_two_halves_equal_one_run_so_the_optimizers_state_carries_over(db):
     np.testing.assert_allclose(db.scores(FIRST, "half"), db.scores(FIRST, "whole"), atol=1e-4)
 
 
+NOISY = """SELECT n % 97 AS user_id, n % 89 AS item_id,
+    hash(n) % 100 < 50 + 40 * sin(n % 97) AS y FROM range({}, {}) t(n)"""
+
+
+@pytest.fixture(scope="module")
+def trained(db):
+    db.sql(
+        f"{NOISY.format(0, 8000)} TO TRAIN DeepFM WITH model.hidden_units = [4] LABEL y INTO big"
+    )
+    return db
+
+
+def test_steps_that_only_harm_are_taken_back(trained):
+    db, test = trained, NOISY.format(9000, 12000)
+    db.sql(f"""SELECT * REPLACE (NOT y AS y) FROM ({NOISY.format(8000, 8040)})
+        TO TRAIN DeepFM WITH validation.select = "{test}" USING big INTO m""")
+    assert "big@1: its weights stay" in db.events.notices
+    before, after = db.rows(f"{test} TO EVALUATE big, m")[:2]
+    assert after["auc"] == pytest.approx(before["auc"], abs=1e-6)
+
+
+def test_a_few_new_rows_do_not_undo_what_was_learned(trained):
+    db = trained
+    db.sql(f"{NOISY.format(8000, 8200)} TO TRAIN DeepFM USING big INTO m")
+    assert "this is one epoch" in db.events.notices
+    before, after = db.rows(f"{NOISY.format(9000, 12000)} TO EVALUATE big, m")[:2]
+    assert after["loss"] < before["loss"] + 0.01
+
+
 def test_trees_go_on_boosting(db):
     script = f"""{FIRST} TO TRAIN xgboost.gbtree WITH train.num_boost_round = 2 LABEL y
         USING IF EXISTS trees INTO trees; {FIRST} TO EVALUATE trees"""

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from served import serve
+from saved_models import call_saved_model
 
 DATA = """CREATE TABLE t AS
 SELECT n, (hash('a' || n) % 6)::INT AS a_id, (hash('b' || n) % 6)::INT AS b_id, (hash('c' || n)
@@ -45,7 +45,7 @@ def learned(db, model, options, columns, labels, clause=""):
 
 def assert_it_exports(db, columns, target="p"):
     query = f"SELECT {columns} FROM t LIMIT 20"
-    served = serve(db.row("EXPORT MODEL m TO 'out'")["path"], db.rows(query))
+    served = call_saved_model(db.row("EXPORT MODEL m TO 'out'")["path"], db.rows(query))
     np.testing.assert_allclose(
         served["prediction"], db.sql(f"{query} TO PREDICT p USING m").df()[target], atol=1e-5
     )
@@ -56,7 +56,7 @@ def test_what_the_shallow_models_cannot_learn(db, model, label):
     assert learned(db, model, "", "a_id, b_id, c_id", label)["auc"] < 0.6
 
 
-def test_lr(db):
+def test_lr_learns_a_sum_and_exports(db):
     assert learned(db, "LR", "", "a_id, b_id", "amount")["r2"] > 0.7
     assert_it_exports(db, "a_id, b_id")
 

@@ -2,8 +2,8 @@ import uuid
 
 import pytest
 
-from database_servers import served
 from object_stores import minio_server, oss_server, s3_server
+from servers import served
 from sqlrec_runtime.store import remote
 from sqlrec_runtime.store.locations import open_blobs, store_variables
 from sqlrec_runtime.store.store import open_store

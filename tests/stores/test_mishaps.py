@@ -18,11 +18,10 @@ from sqlrec.statements.context import Context
 from sqlrec_runtime.spec.events import Started
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import open_store
-from stored_models import data_files, read, save
+from stored_models import data_files, oss_only, read, save
 from support import CLICKS, ROOT, SQLREC
 
 TREES = "FROM clicks TO TRAIN XGBClassifier WITH train.num_boost_round = 2 LABEL clicked"
-oss_only = pytest.mark.parametrize("kind", ["oss"])
 
 
 def on_a_small_disk(script):

@@ -1,11 +1,12 @@
 """Writers that meet, stall or die."""
 
 import itertools
+import os
 import signal
 import subprocess
 import sys
-import time
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +14,7 @@ from sqlrec import Error
 from sqlrec_runtime.store import lease, sweeper
 from sqlrec_runtime.store.store import ModelStore, open_blobs, open_store
 from stored_models import METADATA, data_files, drop, read, save, unfinished
+from support import wait_until
 
 folder_only = pytest.mark.parametrize("kind", ["folder"])
 
@@ -104,11 +106,13 @@ def test_a_drop_during_a_delta_upload_leaves_its_files(store):
 
 @folder_only
 def test_a_slow_save_is_not_taken_for_abandoned(store, monkeypatch):
-    monkeypatch.setattr(sweeper, "ABANDONED_AFTER_SECONDS", 0.8)
     monkeypatch.setattr(lease, "RENEW_SECONDS", 0.02)
     with store.upload("m") as upload:
         upload.add("file", b"slow")
-        time.sleep(1)
+        leases = list(Path(store.location).glob("m/uploads/[!.]*"))
+        for file in leases:
+            os.utime(file, (0, 0))
+        wait_until(lambda: any(file.stat().st_mtime for file in leases))
         save(store)
         store.commit("m", upload, METADATA, "job")
     assert read(store, "m@2") == b"slow"
@@ -150,9 +154,8 @@ for line in sys.stdin:
 def test_a_kill_at_any_write_leaves_whole_versions_and_is_cleared_up(location, kind, monkeypatch):
     command, states, open_uploads = [sys.executable, "-c", KILLER, location], set(), 0
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as killer:
-        for writes in itertools.count(
-            1, {"folder": 1, "oss": 2, "s3": 3, "minio": 3}[kind]
-        ):  # For speed
+        stride = {"folder": 1, "oss": 2, "s3": 3, "minio": 3}[kind]  # For speed
+        for writes in itertools.count(1, stride):
             blobs = open_blobs(f"{location}/{writes}")
             store = ModelStore(blobs)
             save(store, b"old")

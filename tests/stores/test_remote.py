@@ -13,7 +13,7 @@ from sqlrec_runtime.store.cache import Cache
 from sqlrec_runtime.store.oss import endpoint_and_region
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import open_blobs, open_store
-from stored_models import data_files, read, remote_only, save, unfinished
+from stored_models import data_files, oss_only, read, remote_only, save, unfinished
 
 LARGE = hashlib.shake_128().digest(6 * 2**20)
 BUSY = (503, "SlowDown")
@@ -94,7 +94,7 @@ def test_errors_name_the_fix(kind, location, server, monkeypatch):
             open_store(location).names()
 
 
-@pytest.mark.parametrize("kind", ["oss"])
+@oss_only
 @pytest.mark.parametrize("variable", ["OSS_ACCESS_KEY_ID", "OSS_ACCESS_KEY_SECRET"])
 def test_wrong_keys_are_not_repeated(location, variable, monkeypatch):
     monkeypatch.setenv(variable, "hunter2")
@@ -103,7 +103,7 @@ def test_wrong_keys_are_not_repeated(location, variable, monkeypatch):
     assert "hunter2" not in str(caught.value)
 
 
-@pytest.mark.parametrize("kind", ["oss"])
+@oss_only
 def test_a_versioned_bucket_can_be_read_but_not_written(store, location, server, monkeypatch):
     save(store)
     monkeypatch.setattr(server.fake, "versioned", True)
@@ -157,6 +157,13 @@ def test_an_unwritable_cache_is_no_failure(store, tmp_path):
     (tmp_path / "cache").write_text("not a folder")
     save(store)
     assert read(store, "m") == b"weights"
+
+
+def test_a_user_without_a_home_has_no_cache(monkeypatch):
+    for name in ("HOME", "XDG_CACHE_HOME", "SQLREC_CACHE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(os, "getuid", lambda: 54_321)
+    assert Cache.from_environment() is None
 
 
 def test_the_cache_evicts_the_least_recently_used_and_only_its_own(tmp_path):

@@ -7,13 +7,12 @@ from dataclasses import replace
 import pytest
 
 import sqlrec
-from stored_models import remote_only
+from stored_models import oss_only, remote_only
 from support import CLICKS, QUICK, ROOT, Recorder, Workspace, cli
 
 ROWS = "SELECT * FROM clicks LIMIT 20"
 TRAIN = f"SELECT * FROM clicks TO TRAIN DeepFM WITH {QUICK}, train.keep_versions = 1 LABEL clicked"
 TREES = "SELECT * FROM clicks TO TRAIN XGBClassifier WITH train.num_boost_round = 2"
-oss_only = pytest.mark.parametrize("kind", ["oss"])
 
 
 @pytest.fixture

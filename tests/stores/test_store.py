@@ -72,7 +72,7 @@ def test_an_alias_moves_only_from_the_expected_version(store):
         aliases.point("prod", 3)
 
 
-def test_aliases_with_a_log_each_are_taken_over(store, blobs):
+def test_aliases_in_the_older_layout_of_one_log_each_are_kept(store, blobs):
     save(store)
     for key, version in (("prod/00000001", 1), ("old/00000001", 1), ("old/00000002", None)):
         blobs.put(f"m/aliases/{key}.json", json.dumps({"version": version}).encode())

@@ -8,9 +8,11 @@ folder/index.json       the files of the job's folder, and the number of parts o
 folder/<n>/<part>       the bytes of its nth file
 reports/NAME/<n>        the chief's events, in order
 reports/NAME/failure    why any member gave up
+reports/NAME/warnings/  those of the other members
 """
 
 import argparse
+import hashlib
 import json
 import os
 import signal
@@ -22,12 +24,13 @@ from collections import deque
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import NoReturn
 
 from sqlrec_runtime import __version__
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec import events
-from sqlrec_runtime.spec.cluster import PLACE_VARIABLE, Shape
-from sqlrec_runtime.store.blobs import Blobs
+from sqlrec_runtime.spec.cluster import PLACE_VARIABLE, STORE_LOST, Shape
+from sqlrec_runtime.store.blobs import Blobs, UnavailableError
 from sqlrec_runtime.store.locations import open_blobs
 
 PORT = 2222
@@ -61,7 +64,7 @@ def fetch_folder(place: Blobs, folder: Path, with_rows: bool) -> None:
         path = folder / name
         if not path.resolve().is_relative_to(folder.resolve()):
             raise Error(f"The job's folder in {place.location} is damaged. Resume the job.")
-        if with_rows or path.parent != folder or path.suffix != ".parquet":
+        if with_rows or not name.partition("/")[0].endswith(".parquet"):
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("wb") as file:
                 for part in range(count):
@@ -95,9 +98,11 @@ class _Reporter:
 
     def __call__(self, event: events.Event) -> None:
         if isinstance(event, events.Failed):
+            if event.may_pass:
+                _end(event.message, STORE_LOST)
             with suppress(Error):
                 self._place.put(report_key(self._name, "failure"), event.message.encode())
-            _give_up(event.message)
+            _end(event.message)
         if isinstance(event, events.Progress):
             if time.monotonic() - self._progress_at < _PROGRESS_SECONDS:
                 return
@@ -105,9 +110,14 @@ class _Reporter:
         print(events.to_json(event), flush=True)
         if self._is_chief:
             self._send(event)
+        elif isinstance(event, events.Notice) and event.warning:
+            text = event.text.encode()  # Named by its words, so that many alike are one.
+            with suppress(Error):
+                key = report_key(self._name, f"warnings/{hashlib.sha256(text).hexdigest()}")
+                self._place.put(key, text)
 
     def _send(self, event: events.Event) -> None:
-        # An outage of the store delays the news, and does not end the training.
+        # What cannot be sent now goes with the next event.
         with self._lock, suppress(Error):
             self._unsent.append(event)
             while self._unsent:
@@ -134,10 +144,10 @@ def _await_names(name: str, shape: Shape) -> None:
                 time.sleep(0.5)
 
 
-def _give_up(message: str) -> None:
+def _end(message: str, code: int = GAVE_UP) -> NoReturn:
     # Kubernetes keeps the end of the log, which reaches the front even if the store does not.
     print(" ".join(message.split()), file=sys.stderr, flush=True)
-    os._exit(GAVE_UP)
+    os._exit(code)
 
 
 def _play(name: str, role: str, shape: Shape | None) -> None:
@@ -170,10 +180,12 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
     try:
         _play(flags.name, flags.role, flags.shape and Shape(*flags.shape))
+    except UnavailableError as error:
+        _end(str(error), STORE_LOST)
     except Error as error:
-        _give_up(str(error))
+        _end(str(error))
     except OSError as error:
-        _give_up(f"The pod cannot write the job's folder to its disk: {error}")
+        _end(f"The pod cannot write the job's folder to its disk: {error}")
     except SystemExit as ending:
         if ending.code:
             raise

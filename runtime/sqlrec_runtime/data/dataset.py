@@ -1,52 +1,122 @@
 """A staged query result, read in batches of bounded size."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from copy import copy
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sqlrec_runtime.data.stage import Part, let_duckdb_read, parts_of, schema_of, source_of
+from sqlrec_runtime.data.values import plain
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.names import ColumnNames
+
+if TYPE_CHECKING:
+    import duckdb
 
 _BATCH_BYTES = 64 * 2**20
 _MAX_BATCH_ROWS = 131_072
 
 
 class Dataset:
+    """The rows of all its parts, in order. It holds no open file, so another process can be sent it."""
+
     def __init__(self, path: Path, title: str = "The query") -> None:
-        try:
-            coded = _dictionary_coded(pq.read_metadata(path))
-            self._file = pq.ParquetFile(path, pre_buffer=False, read_dictionary=coded)
-        except (OSError, pa.ArrowInvalid) as error:
-            raise Error(f"Cannot read {path} as Parquet: {error}") from None
+        with _reading(path):
+            self.parts, self.schema = parts_of(path), schema_of(path)
         self.path = path
         self.title = title
-        self.rows: int = self._file.metadata.num_rows
-        self.columns = ColumnNames(self._file.schema_arrow.names)
+        self.rows = sum(part.rows for part in self.parts)
+        self.columns = ColumnNames(self.schema.names)
+        self._groups: list[int] | None = None  # Of a piece
 
     def batches(self, columns: Iterable[str]) -> Iterator[dict[str, pa.Array]]:
         """The named columns, under the names asked for."""
         names = self.columns.bind_all(columns, self.title)
         stored = list(dict.fromkeys(names.values()))
-        size = self._batch_rows()
-        # A batch that ran on into the next group would be cut there, as each has its dictionaries.
-        for group in range(self._file.num_row_groups):
-            for batch in self._file.iter_batches(size, [group], stored):
-                yield {name: batch.column(spelling) for name, spelling in names.items()}
+        for part in self.parts:
+            with _opened(part) as (source, metadata):
+                coded = _dictionary_coded(metadata)
+                file = pq.ParquetFile(
+                    source, metadata=metadata, pre_buffer=False, read_dictionary=coded
+                )
+                size = _batch_rows(metadata)
+                # A batch that ran on into the next group would be cut there, as each has its dictionaries.
+                for group in self._groups_in(metadata):
+                    for batch in file.iter_batches(size, [group], stored):
+                        yield {k: self._typed(batch.column(v), v) for k, v in names.items()}
 
     def table(self, columns: Iterable[str] | None = None) -> pa.Table:
         """All rows at once. Of `columns`, those that it has."""
         found = (
             self.columns.names if columns is None else filter(None, map(self.columns.find, columns))
         )
-        return pq.ParquetFile(self.path).read(list(dict.fromkeys(found)))
+        names, tables = list(dict.fromkeys(found)), []
+        schema = pa.schema(self.schema.field(name) for name in names)
+        for part in self.parts:
+            with _opened(part) as (source, metadata):
+                file = pq.ParquetFile(source, metadata=metadata, pre_buffer=False)
+                table = file.read_row_groups(self._groups_in(metadata), names)
+                tables.append(table if table.schema == schema else table.cast(schema, safe=False))
+        return pa.concat_tables(tables)
 
-    def _batch_rows(self) -> int:
-        metadata = self._file.metadata
-        size = sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))
-        row_bytes = max(size / max(self.rows, 1), 12 * metadata.num_columns)
-        return int(min(_MAX_BATCH_ROWS, max(256, _BATCH_BYTES / row_bytes)))
+    def take(self, columns: list[str], rows: np.ndarray) -> pa.Table:
+        """The named columns of these rows, which rise. Only a batch of the others is held at once."""
+        tables, start = [], 0
+        for batch in self.batches(columns):
+            end = start + len(batch[columns[0]])
+            here = rows[slice(*np.searchsorted(rows, [start, end]))] - start
+            tables.append(pa.table({name: plain(each.take(here)) for name, each in batch.items()}))
+            start = end
+        return pa.concat_tables(tables)
+
+    def pieces(self) -> Iterator["Dataset"]:
+        """One for each row group, and one for a part that has none."""
+        for part in self.parts:
+            with _opened(part) as (_, metadata):
+                sizes = {n: metadata.row_group(n).num_rows for n in self._groups_in(metadata)}
+            for group, rows in sizes.items() or [(0, 0)]:
+                piece = copy(self)
+                piece.parts, piece.rows, piece._groups = [part], rows, [group] if sizes else []
+                yield piece
+
+    def source(self, connection: "duckdb.DuckDBPyConnection") -> str:
+        """The SQL by which this connection reads all the parts."""
+        let_duckdb_read(connection, self.parts)
+        return source_of(self.parts)
+
+    def _groups_in(self, metadata: pq.FileMetaData) -> list[int]:
+        return list(range(metadata.num_row_groups)) if self._groups is None else self._groups
+
+    def _typed(self, array: pa.Array, name: str) -> pa.Array:
+        """Other writers have their own spellings of a type, such as pandas' large_string."""
+        wanted = self.schema.field(name).type
+        held = array.type.value_type if isinstance(array, pa.DictionaryArray) else None
+        return array if wanted in (array.type, held) else array.cast(wanted, safe=False)
+
+
+@contextmanager
+def _reading(place: object) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowInvalid) as error:
+        raise Error(f"Cannot read {place} as Parquet: {error}") from None
+
+
+@contextmanager
+def _opened(part: Part) -> Iterator[tuple[Any, pq.FileMetaData]]:
+    with _reading(part.location), part.open() as source:
+        yield source, pq.read_metadata(source)
+
+
+def _batch_rows(metadata: pq.FileMetaData) -> int:
+    size = sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))
+    row_bytes = max(size / max(metadata.num_rows, 1), 12 * metadata.num_columns)
+    return int(min(_MAX_BATCH_ROWS, max(256, _BATCH_BYTES / row_bytes)))
 
 
 def _dictionary_coded(metadata: pq.FileMetaData) -> list[str]:

@@ -69,9 +69,7 @@ class EventLog:
     users: IdTable
     items: IdTable
     histories: Histories  # A row for each user
-    shares: (
-        np.ndarray
-    )  # Of the users who like each item. It is known where the events are not kept.
+    shares: np.ndarray  # Of the users who like each item, also where the events are not kept
     times: np.ndarray | None = None  # Beside the histories' events
 
     @classmethod
@@ -158,7 +156,7 @@ class EventLog:
         return self._filter(~is_held), events.filter(is_held & is_liked)
 
     def without(self, places: np.ndarray) -> "EventLog":
-        """Less the pairs of these events of the histories. With a time, all that followed goes too."""
+        """The log without the user-item pairs at these places, nor, with a time, what followed them."""
         events = self.histories
         rows = events.rows
         if self.times is None:

@@ -36,7 +36,7 @@ def to_arrow(frame: Any) -> pa.Table:
 
 
 def arrays_of(frame: Any, wanted: Sequence[str]) -> list[pa.Array]:
-    """These columns, bound by name and in this order."""
+    """The `wanted` columns of a frame, found by name, as Arrow arrays."""
     if isinstance(frame, list) and all(isinstance(row, Mapping) for row in frame):
         names = dict.fromkeys((name for row in frame for name in row) if frame else wanted)
         frame = {name: [row.get(name) for row in frame] for name in names}
@@ -48,7 +48,7 @@ def arrays_of(frame: Any, wanted: Sequence[str]) -> list[pa.Array]:
 
 
 def few_rows_of(frame: Any, wanted: Sequence[str], limit: int) -> list[list[Any]] | None:
-    """The same columns as lists, if that is cheap: few rows, and names that are spelled exactly."""
+    """The `wanted` columns as lists, if that is cheap: few rows, and names that are spelled exactly."""
     try:
         if isinstance(frame, list):
             return (

@@ -57,7 +57,7 @@ class Histories:
         return np.repeat(self.starts[1:] - 1, self.lengths) - np.arange(len(self.items))
 
     def take(self, rows: np.ndarray) -> "Histories":
-        """These rows. One below 0 is empty."""
+        """The histories with these numbers. A number below 0 gives an empty one."""
         firsts = self.starts[rows]
         lengths = np.where(rows < 0, 0, self.starts[rows + 1] - firsts)
         starts = _starts(lengths)
@@ -98,7 +98,7 @@ class Histories:
         return matrix
 
     def strengths(self, item_count: int) -> "sparse.csr_array":
-        """The same as log2(1 + sum): one event is 1, and a hundred repeats do not drown the rest."""
+        """`matrix` as log2(1 + sum): one event is 1, and a hundred repeats do not drown the rest."""
         matrix = self.matrix(item_count)
         matrix.data = np.log1p(matrix.data) / np.log1p(np.float32(1))
         return matrix

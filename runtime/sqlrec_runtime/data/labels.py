@@ -26,7 +26,7 @@ class Targets:
 
     @classmethod
     def joined(cls, parts: list["Targets"]) -> "Targets":
-        """Where only some parts have weights, the others' rows weigh 1. Parts share no group."""
+        """The parts end to end. They share no group, and rows without a weight weigh 1."""
         labels, weights = np.concatenate([part.labels for part in parts]), None
         if any(part.weights is not None for part in parts):
             each = [np.ones(len(p.labels)) if p.weights is None else p.weights for p in parts]
@@ -56,6 +56,10 @@ class Targets:
 
     def of_label(self, index: int) -> "Targets":
         return replace(self, labels=self.labels[:, index])
+
+    def of_part(self, label: Label, index: int) -> "Targets":
+        """The targets of `label.parts[index]`, whether `label` is one label or several."""
+        return self.of_label(index) if label.task == "several" else self
 
 
 def item_labels(items: np.ndarray, positive: np.ndarray) -> np.ndarray:

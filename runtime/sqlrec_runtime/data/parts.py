@@ -11,7 +11,7 @@ _POLL_SECONDS = 0.005
 
 
 def is_in_parts(path: Path) -> bool:
-    return not path.suffix
+    return not path.suffix or path.is_dir()
 
 
 def part_of(folder: Path, number: int) -> Path:
@@ -20,7 +20,7 @@ def part_of(folder: Path, number: int) -> Path:
 
 def files_of(path: Path) -> list[Path]:
     """The parts so far, or the one file."""
-    return sorted(path.glob("*.parquet")) if path.is_dir() else [path]
+    return sorted(path.glob("[!._]*.parquet")) if path.is_dir() else [path]
 
 
 @contextmanager

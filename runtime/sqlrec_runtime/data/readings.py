@@ -17,13 +17,16 @@ _MOST = 20_000  # Of a vocabulary, whose commonest ids come first
 _NUMBER = r"[+(\x{2212}]\d[\d.,' ]*\)?|-?\d*[.,' ]\d[\d.,' ]*-?|\d+-|-?\d(\.\d+)?[eE][+-]?\d{1,3}"
 _DAY = r"\d{1,4}[-/.]\d\d?[-/.]\d{2,4}|\d\d?\.?[- ]\pL{3,9}[-, ]+\d{2,4}|\pL{3,9}\.? \d\d?,? \d{4}"
 _MOMENT = rf"({_DAY})([T, ]+\d\d?:.{{2,24}})?"
+_EITHER = r"(?s:.*\d[^0-9A-Za-z].*|.*[^0-9A-Za-z]\d.*|\d[eE]\d+)"
 _PLAIN = r"-?\d+\.\d{1,2}|-?0\.\d+|\d{4}-\d\d-\d\d( [\d:]+)?"
 
 
 def typed_readings(texts: pa.Array) -> dict[str, int]:
     """The place of each text, by the canonical forms of the values that it may stand for."""
-    # One pass over the whole vocabulary leaves few texts, or none, for the rest to look at.
-    places = np.flatnonzero(_matches(texts, f"{_MOMENT}|{_NUMBER}"))
+    # A quick pass over the whole vocabulary leaves few texts, or none, for the slow patterns.
+    places = np.flatnonzero(_matches(texts, _EITHER))
+    if not len(places):
+        return {}
     places = places[~_matches(texts.take(places), _PLAIN)]
 
     def chosen(pattern: str) -> dict[int, str]:

@@ -15,7 +15,7 @@ from sqlrec_runtime.data.values import plain, reading
 from sqlrec_runtime.errors import Error, count_of, listing
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.sql import parquet_source, quiet_duckdb, quote_name, quote_text
+from sqlrec_runtime.spec.sql import quiet_duckdb, quote_name, quote_text
 
 MAX_SLICES = 100_000
 
@@ -28,14 +28,14 @@ class Slice(NamedTuple):
 
 
 def find_slices(dataset: Dataset, column: str, labels: list[str]) -> list[Slice]:
-    """In order of time. A row is labelled if it has any of the `labels`."""
+    """The slices in order of time. A row is labelled if it has any of the `labels`."""
     key, *known = (quote_name(dataset.columns.bind(name)) for name in (column, *labels))
     has_label = " OR ".join(f"{name} NOTNULL" for name in known) or "true"
-    query = (
-        f"SELECT {key}, count(*), count(*) FILTER ({has_label}) FROM {parquet_source(dataset.path)} "
-        "GROUP BY 1 ORDER BY 1"
-    )
     with quiet_duckdb() as database:
+        query = (
+            f"SELECT {key}, count(*), count(*) FILTER ({has_label}) FROM {dataset.source(database)} "
+            "GROUP BY 1 ORDER BY 1"
+        )
         keys, rows, labelled = (
             database.sql(f"{query} LIMIT {MAX_SLICES + 1}").to_arrow_table().columns
         )
@@ -64,7 +64,7 @@ def respelled(seen: dict[str, int], slices: list[Slice]) -> dict[str, int]:
 
 
 def unseen(slices: list[Slice], seen: dict[str, int]) -> list[Slice]:
-    """Those still to train on. It says why the others are left."""
+    """The slices still to train on. It tells the user why the others are skipped."""
     if skipped := [each for each in slices if each.name in seen]:
         emit(Notice(f"Skipped {count_of(len(skipped), 'slice')} that the model has seen."))
     if grown := [
@@ -93,26 +93,23 @@ def datasets(
     dataset: Dataset, column: str, slices: list[Slice], wanted: list[Slice], folder: Path
 ) -> Iterator[Dataset]:
     """Each wanted slice in turn, as a file of its own. The stage is sorted once."""
-    ordered, file, names = (
-        folder / "ordered.parquet",
-        folder / "slice.parquet",
-        {each.name for each in wanted},
-    )
+    ordered, names = folder / "ordered.parquet", {each.name for each in wanted}
     order = pa.table(
         {"value": pa.concat_arrays([s.value for s in slices]), "place": range(len(slices))}
     )
-    query = (
-        f"SELECT t.* FROM {parquet_source(dataset.path)} t JOIN slices s "
-        f"ON t.{quote_name(dataset.columns.bind(column))} = s.value ORDER BY s.place"
-    )
     with quiet_duckdb(temp_directory=str(folder / "spill")) as database:
+        query = (
+            f"SELECT t.* FROM {dataset.source(database)} t JOIN slices s "
+            f"ON t.{quote_name(dataset.columns.bind(column))} = s.value ORDER BY s.place"
+        )
         database.register("slices", order)
         database.execute(
             f"COPY ({query}) TO {quote_text(str(ordered))} (FORMAT parquet, COMPRESSION uncompressed)"
         )
     stream = pq.ParquetFile(ordered, pre_buffer=False)
     batches, batch = stream.iter_batches(), None
-    for each in slices[: slices.index(wanted[-1]) + 1]:
+    for number, each in enumerate(slices[: slices.index(wanted[-1]) + 1]):
+        file = folder / f"slice{number}.parquet"
         with pq.ParquetWriter(file, stream.schema_arrow, compression="none") as writer:
             left = each.rows
             while left:

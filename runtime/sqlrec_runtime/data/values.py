@@ -33,7 +33,7 @@ def reading(column: str, array: pa.Array, wanted: str) -> Iterator[None]:
         detail = f" ({error})" if isinstance(error, pa.ArrowInvalid) else ""
         raise Error(
             f"The column {column} must hold {wanted}, but it is {_type_name(array.type)}"
-            f"{f', such as {example[1][:60]}' if example else detail}. Cast or clean it in the query."
+            f"{f', such as {example[1][:60]}' if example else detail}. Cast or clean it first."
         ) from None
 
 
@@ -68,6 +68,10 @@ def plain(array: pa.Array) -> pa.Array:
     if pa.types.is_null(array.type) or pa.types.is_string_view(array.type):
         return array.cast(pa.string())
     return array.cast(pa.float32()) if pa.types.is_float16(array.type) else array
+
+
+def arrays_in(table: pa.Table) -> dict[str, pa.Array]:
+    return {name: table[name].combine_chunks() for name in table.column_names}
 
 
 def floats(array: pa.Array) -> np.ndarray:

@@ -14,6 +14,7 @@ from pkgutil import resolve_name
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
+import pyarrow as pa
 
 from sqlrec_runtime.data.split import Rows
 from sqlrec_runtime.families.board import Board
@@ -34,8 +35,9 @@ from sqlrec_runtime.spec.cluster import Member
 from sqlrec_runtime.spec.columns import Feature, Label
 from sqlrec_runtime.spec.event_models import EventModelType
 from sqlrec_runtime.spec.lists import require_rows_model
-from sqlrec_runtime.spec.models import ModelType
+from sqlrec_runtime.spec.models import REPORT_FILE, ModelType
 from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.store.arrays import add_table
 from sqlrec_runtime.store.blobs import Blobs
 from sqlrec_runtime.store.store import StoredModel, Upload
 
@@ -45,10 +47,17 @@ class Team:
 
     is_chief = True  # It alone validates, reports and writes.
     checkpoint_seconds = 600.0
+    is_elastic = False  # Whether `make_room` may raise
 
     def agreed(self, decide: Callable[[], Any]) -> Any:
         """The chief runs `decide`, and all get its result, which must be JSON."""
         return decide()
+
+    def make_room(self, table_bytes: int, may_shrink: bool = True) -> None:
+        """Raises ReshapeRequest if tables of this size need another number of servers."""
+
+    def is_asked_to_reshape(self) -> bool:
+        return False
 
 
 @dataclass(frozen=True)
@@ -68,15 +77,19 @@ class Training:
     deadline: float = math.inf  # At which a fit that stops early keeps its best so far
 
     def suited_to(self, rows: Rows) -> "Training":
-        """With the defaults that depend on these training rows."""
+        """A copy with the defaults that depend on these training rows."""
         dropped = 1 - self.settings.train.negative_sample_rate
         count = len(rows.rows) - int(
             dropped * np.count_nonzero(rows.targets.labels[rows.rows] == 0)
         )
-        return replace(self, settings=self.settings.suited_to(count, self.features))
+        return replace(self, settings=self.settings_for(count))
+
+    def settings_for(self, rows: int) -> TrainSettings:
+        earlier = self.base.metadata.options if self.base else None
+        return self.settings.suited_to(rows, self.features, earlier)
 
     def new_encoder(self) -> tuple[Encoder, Chunks]:
-        """For a warm start, as the base left it, and which ids lie in each of its chunks."""
+        """An empty encoder, or a warm start's stored one with the ids in each of its chunks."""
         encoder = Encoder(self.features, self.settings.for_column)
         if self.base is None:
             return encoder, {}
@@ -95,6 +108,7 @@ class Fitted:
     metrics: dict[str, Any] = field(default_factory=dict)  # Any that the model measured itself
     admitted: int = 0
     evicted: int = 0
+    report: pa.Table | None = None  # What TO TRAIN shows, for a model that `has_report`
 
 
 class Family(ABC):
@@ -102,13 +116,13 @@ class Family(ABC):
         """Imports what training needs, while the front still runs the query."""
 
     def set_up(self, settings: TrainSettings, label: Label) -> None:  # noqa: B027
-        """Before any data is read, so that a fault shows early."""
+        """Readies the libraries and the user's code. It runs first, so that a fault shows early."""
 
     def scales_numbers(self, training: Training) -> bool:
         return True
 
     def embedding_dims(self, training: Training, encoder: Encoder) -> Mapping[Field, int]:
-        """For SHOW FEATURES. It may refuse an encoder that is too large for the model."""
+        """Each field's width, for SHOW FEATURES. It may refuse an encoder that is too large."""
         return {}
 
     def prepare(
@@ -129,11 +143,13 @@ class Family(ABC):
 
     @abstractmethod
     def fit(self, training: Training, prepared: Prepared, course: Any = None) -> Fitted:
-        """With an earlier fit's `course`, it does what that found best, without validating."""
+        """Fits a model. Given an earlier fit's `course`, it repeats that without validating."""
 
     def save(self, upload: Upload, fitted: Fitted, previous: StoredModel | None) -> None:
         """`previous` is an earlier save of the same model, whose files may be reused."""
         self.save_encoding(upload, fitted, self.save_weights(upload, fitted, previous))
+        if fitted.report is not None:
+            add_table(upload, REPORT_FILE, fitted.report)
 
     def save_weights(
         self, upload: Upload, fitted: Fitted, previous: StoredModel | None
@@ -182,7 +198,7 @@ class OnlineLearner(Protocol):
 @runtime_checkable
 class TrainsOnline(Protocol):
     def learner(self, training: Training, slices: int, rows: int) -> OnlineLearner:
-        """For a job of so many slices in all, of about so many rows each."""
+        """A learner for a job of so many slices in all, of about so many rows each."""
 
 
 @runtime_checkable
@@ -191,6 +207,9 @@ class TrainsOnClusters(Protocol):
         self, member: Member, settings: TrainSettings, place: str
     ) -> AbstractContextManager[Team]:
         """This process's part in a cluster, whose checkpoints are at `place`."""
+
+    def gpus(self) -> int:
+        """How many this process sees."""
 
 
 def family_of(model: ModelType) -> Family:

@@ -1,15 +1,13 @@
 """Writes TensorBoard's event files, with neither TensorBoard nor TensorFlow."""
 
-import os
-import resource
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from sqlrec_runtime.errors import Error
+from sqlrec_runtime.memory import resident_memory
 
 _BUCKETS = 30
 
@@ -33,7 +31,7 @@ class Board:
         percent = 100 * (self._clocks[1] - cpu) / max(self._clocks[0] - wall, 1e-9)
         self._writer.add_scalar("train/loss", loss, step)
         self._writer.add_scalar("system/cpu_percent", percent, step)
-        self._writer.add_scalar("system/memory_mib", _resident_bytes() / 2**20, step)
+        self._writer.add_scalar("system/memory_mib", resident_memory() / 2**20, step)
 
     def validation(self, metrics: Mapping[str, float | None], step: int) -> None:
         from tensorboardX.proto.summary_pb2 import Summary
@@ -49,9 +47,3 @@ class Board:
 
     def close(self) -> None:
         self._writer.close()
-
-
-def _resident_bytes() -> int:
-    with suppress(OSError):
-        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # macOS: the peak, in bytes

@@ -6,7 +6,7 @@ gradients likeliest (empirical Bayes). So a rare id is shrunk by its count, and 
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,11 +14,12 @@ import numpy as np
 from sqlrec_runtime.features.encoded import Batch, Examples
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.fields import Field
+from sqlrec_runtime.features.preparing import Prepared
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.reporting import Meter
 from sqlrec_runtime.scoring.scorer import Scorer
 
-_MAX_CELLS = 2**26  # A larger table gives a sample of its rows.
+_MAX_CELLS = 2**27  # A larger table gives a sample of its rows.
 _MAX_WEIGHTS = 2**27
 _SWEEPS, _LEAST_GAIN = 30, 3e-4
 _MAX_STEP = 2.0
@@ -73,6 +74,12 @@ def suits(encoder: Encoder, objective: Objective) -> bool:
     return is_plain and label.outputs <= 64 and inputs * label.outputs <= _MAX_WEIGHTS
 
 
+def most_rows(encoder: Encoder, objective: Objective) -> int:
+    """The most rows that one fit uses."""
+    cells = len(encoder.fields) + sum(encoder.number_widths) + 16 * objective.label.outputs
+    return max(_MAX_CELLS // cells, 1000)
+
+
 def wanted_outputs(objective: Objective, labels: np.ndarray) -> np.ndarray:
     """(outputs, rows): the scaled values, or 1 for each row's class."""
     wanted = objective.targets(labels).reshape(len(labels), -1).T
@@ -80,11 +87,29 @@ def wanted_outputs(objective: Objective, labels: np.ndarray) -> np.ndarray:
     return (wanted == np.arange(objective.label.outputs)[:, None] if is_classes else wanted) * 1.0
 
 
+def shared_linear(prepared: Prepared, objective: Objective, examples: Examples) -> Linear:
+    """Fitted once for all who need it: a network's start, the trials of a search, the baseline."""
+    key = ("linear", len(examples.rows), objective.center, objective.spread)
+    if key not in prepared.fits:
+        prepared.fits[key] = fit_linear(prepared.encoder, objective, examples).weights
+    return Linear(prepared.encoder, replace(objective, shift=0.0), prepared.fits[key])
+
+
+def slopes_of(
+    linear: Linear, examples: Examples, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For a model of one output: each row's gradient of the log-likelihood, and its curvature."""
+    fit = _Fit(linear.objective, examples, rows)
+    fit.logits = linear.outputs(examples.data, rows).T
+    fit.settle(0.0)
+    errors, curves = fit.slopes()
+    return errors[0], curves[0]
+
+
 def fit_linear(encoder: Encoder, objective: Objective, examples: Examples) -> Linear:
-    """By Newton steps on one field after another."""
-    model, width = Linear.zeros(encoder, objective), sum(encoder.number_widths)
-    cells = len(encoder.fields) + width + 4 * objective.label.outputs
-    rows = np.sort(examples.rows[: max(_MAX_CELLS // cells, 1000)])
+    """Fits by Newton steps on one field after another."""
+    model = Linear.zeros(encoder, objective)
+    rows = np.sort(examples.rows[: most_rows(encoder, objective)])
     fit = _Fit(objective, examples, rows)
     model.weights[0] = fit.logits[:, 0]
     dense = _Numbers(examples.data.data.numbers[rows])
@@ -140,7 +165,7 @@ class _Fit:
         return 0.6 if self._task == "multiclass" else 1.0
 
     def settle(self, freedom: float) -> float:
-        """After a sweep whose weights had so many degrees of freedom: the loss of a row."""
+        """Ends a sweep that used so many degrees of freedom, and returns the mean loss."""
         means, count = self._means(), self.logits.size
         if self._task == "regression":
             square = np.average(np.square(self._wanted - means).mean(axis=0), weights=self._shares)
@@ -223,15 +248,13 @@ class _Column(NamedTuple):
 
 
 def likeliest_penalty(sums: np.ndarray, curvatures: np.ndarray) -> tuple[float, float]:
-    """For ids with these gradients at a weight of 0. And its log-likelihood, over that of no effect."""
+    """The penalty that makes these gradients at 0 likeliest, and its gain over no effect at all."""
     stride = 1 + sums.size // _WEIGHED_IDS
     # The few frequent ids say the most, so only the rare ones are sampled.
     is_kept = (curvatures.ravel() > 20) | (np.arange(sums.size) % stride == 0)
     squares, curves = (each.ravel()[is_kept].astype(np.float32) for each in (sums**2, curvatures))
-    counts, penalties = (
-        np.where(curves > 20, 1, stride).astype(np.float32),
-        _PENALTIES.astype(np.float32)[:, None],
-    )
+    counts = np.where(curves > 20, 1, stride).astype(np.float32)
+    penalties = _PENALTIES.astype(np.float32)[:, None]
     gains = (squares / (curves + penalties) - np.log1p(curves / penalties)) @ counts / 2
     best = np.argmax(gains - np.square(np.log(_PENALTIES / _USUAL_PENALTY) / _PENALTY_SPREAD) / 2)
     return float(_PENALTIES[best]), float(gains[best])
@@ -239,10 +262,7 @@ def likeliest_penalty(sums: np.ndarray, curvatures: np.ndarray) -> tuple[float, 
 
 def _columns(encoder: Encoder, examples: Examples, rows: np.ndarray) -> Iterator[_Column]:
     data = examples.data
-    single = np.empty((len(encoder.single), len(rows)), np.int32)
-    for start in range(0, len(rows), 2048):  # Small pieces turn over within the cache.
-        single[:, start : start + 2048] = data.data.ids.single[rows[start : start + 2048]].T
-    yield from map(_Column, encoder.single, single)
+    yield from map(_Column, encoder.single, data.by_field(rows))
     if encoder.pooled:
         ids = data.take(rows).ids
         for place, each in enumerate(encoder.pooled):

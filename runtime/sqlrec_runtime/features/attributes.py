@@ -35,6 +35,12 @@ def attribute_matrix(
     return unit_rows(sparse.hstack(blocks, "csr", np.float32))
 
 
+def shared_attributes(features: Sequence[Feature], items: pa.Table) -> sparse.csr_array:
+    """The columns of `attribute_matrix` that several items have. Others relate no two items."""
+    matrix = attribute_matrix(features, items)
+    return matrix[:, np.flatnonzero(np.bincount(matrix.indices, minlength=matrix.shape[1]) > 1)]
+
+
 def unit_rows(matrix: sparse.csr_array) -> sparse.csr_array:
     lengths = np.sqrt(matrix.power(2).sum(axis=1))
     return sparse.csr_array(sparse.diags_array(1 / np.maximum(lengths, 1e-12)) @ matrix)

@@ -55,10 +55,8 @@ class Binner:
         return cells.astype(np.intp) + self._first_cell[columns]
 
     def _places(self, numbers: np.ndarray, columns: slice) -> np.ndarray:
-        places, step = (
-            self._starts.take(self._cells(numbers, columns)),
-            self._reaches[columns].max(),
-        )
+        places = self._starts.take(self._cells(numbers, columns))
+        step = self._reaches[columns].max()
         while (step := step // 2) > 1:
             # No number is at least the NaN in a column's last place, so the search stays inside.
             ahead = np.minimum(places + (step - 1), self._last_place[columns])

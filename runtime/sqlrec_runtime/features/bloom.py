@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pyarrow as pa
 
-from sqlrec_runtime.features.id_set import fingerprints
+from sqlrec_runtime.features.id_set import text_hashes
 
 
 class CountingBloom:
@@ -17,7 +17,7 @@ class CountingBloom:
 
     def places(self, ids: pa.Array) -> np.ndarray:
         """(hashes, ids), by double hashing (Kirsch and Mitzenmacher, 2006)."""
-        first = fingerprints(ids)
+        first = text_hashes(ids)
         second = first >> np.uint64(32) | first << np.uint64(32) | np.uint64(1)
         steps = np.arange(self.hashes, dtype=np.uint64)[:, None]
         return ((first + steps * second) % np.uint64(len(self.counters))).astype(np.int64)

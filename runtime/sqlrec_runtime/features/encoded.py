@@ -13,7 +13,7 @@ import pyarrow as pa
 from sqlrec_runtime.data.labels import Targets
 
 
-class Ids(NamedTuple):
+class Indexes(NamedTuple):
     """The indexes of a run of examples."""
 
     single: np.ndarray  # (examples, fields with one id each)
@@ -26,18 +26,18 @@ class Ids(NamedTuple):
         examples, fields = self.lengths.shape
         return np.repeat(np.tile(np.arange(fields), examples), self.lengths.ravel())
 
-    def of_pooled(self, places: list[int]) -> "Ids":
-        """With only these pooled fields, which are in order."""
+    def of_pooled(self, places: list[int]) -> "Indexes":
+        """The same rows with only the pooled fields at these rising places."""
         if len(places) == self.lengths.shape[1]:
             return self
         is_wanted = np.zeros(self.lengths.shape[1], bool)
         is_wanted[places] = True
         kept = is_wanted[self.item_fields()]
-        return Ids(self.single, self.lengths[:, places], self.items[kept], self.weights[kept])
+        return Indexes(self.single, self.lengths[:, places], self.items[kept], self.weights[kept])
 
 
 class Batch(NamedTuple):
-    ids: Ids
+    ids: Indexes
     numbers: np.ndarray
 
 
@@ -77,10 +77,18 @@ class Encoded:
         lengths = ids.lengths.take(examples, axis=0)
         if ids.items.size:
             items = runs(self.starts[examples], lengths.sum(axis=1))
-        taken = Ids(
+        taken = Indexes(
             ids.single.take(examples, axis=0), lengths, ids.items[items], ids.weights[items]
         )
         return Batch(taken, self.data.numbers.take(examples, axis=0))
+
+    def by_field(self, examples: np.ndarray) -> np.ndarray:
+        """The single ids, as (fields, examples)."""
+        single = self.data.ids.single
+        turned = np.empty((single.shape[1], len(examples)), np.int32)
+        for start in range(0, len(examples), 2048):  # Small pieces turn over within the cache.
+            turned[:, start : start + 2048] = single.take(examples[start : start + 2048], axis=0).T
+        return turned
 
 
 class Examples(NamedTuple):
@@ -115,7 +123,7 @@ def spill(batches: Iterable[Batch], folder: Path) -> Encoded:
         for file, array in zip(files, arrays, strict=True):
             file.append(array)
     numbers, *rest = [file.mapped() for file in files]
-    return Encoded.of(Batch(Ids(*rest), numbers))
+    return Encoded.of(Batch(Indexes(*rest), numbers))
 
 
 class _GrowingArray:

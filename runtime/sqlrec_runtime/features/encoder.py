@@ -11,7 +11,7 @@ import numpy as np
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.ids import spelled_ids
 from sqlrec_runtime.data.values import plain
-from sqlrec_runtime.features.encoded import Batch, Ids, Tally, runs
+from sqlrec_runtime.features.encoded import Batch, Indexes, Tally, runs
 from sqlrec_runtime.features.fields import Field, new_fields
 from sqlrec_runtime.features.kinds.base import NULL, Columns, Items
 from sqlrec_runtime.features.kinds.numbers import Scaler, number_values
@@ -66,11 +66,17 @@ class Encoder:
         return [each.width for each in self.scalers] or [each.size for each in self.numbers]
 
     @property
+    def null_flags(self) -> list[int]:
+        """The places among a batch's numbers that only say whether a value was NULL."""
+        ends = accumulate(each.width for each in self.scalers)
+        return [end - 1 for end, each in zip(ends, self.scalers, strict=True) if each.flags_nulls]
+
+    @property
     def indicator_width(self) -> int:
         return sum(each.indexer.size for each in self.indicators)
 
     def settle(self) -> None:
-        """Must follow any change of the bins or the scales."""
+        """Rebuilds the path for single numbers. Call it after any change of the bins or the scales."""
         self.scalars = Scalars(self.numbers, self.scalers, self.single)
         self._others = [key for key in self.reads if key not in self.scalars.keys]
 
@@ -106,7 +112,7 @@ class Encoder:
         single = np.empty((count, len(self.single)), np.int32)
         if given := [place for place, each in enumerate(self.single) if each in parts]:
             single[:, given] = np.array([parts[self.single[place]].values for place in given]).T
-        return Batch(Ids(single, *_pooled_ids(self.pooled, parts, count)), numbers)
+        return Batch(Indexes(single, *_pooled_ids(self.pooled, parts, count)), numbers)
 
     def indicator_cells(self, batch: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The indicators as a sparse matrix: each cell's example, column and value."""

@@ -13,7 +13,7 @@ _TAILS = np.array([2 ** (8 * size) - 1 for size in range(9)], np.uint64)
 _HASHED_AT_A_TIME = 1 << 20
 
 
-def fingerprints(ids: pa.Array) -> np.ndarray:
+def text_hashes(ids: pa.Array) -> np.ndarray:
     """64 bits for each text, taken eight bytes at a time. Stored Bloom filters depend on them."""
     offsets, text = _buffers(ids)
     padded = np.concatenate([text, np.zeros(8, np.uint8)])
@@ -137,7 +137,7 @@ class IdSet:
         with self._lock:
             self._index_new_ids()
         ids, mask = ids.cast(pa.large_string()), len(self._slots) - 1
-        hashes = fingerprints(ids)
+        hashes = text_hashes(ids)
         places, open_ = (hashes & np.uint64(mask)).astype(np.int64), np.arange(len(ids))
         while len(open_):
             self._probe(open_, hashes, places, found)
@@ -150,10 +150,8 @@ class IdSet:
         self, numbers: np.ndarray, ids: pa.Array, places: np.ndarray
     ) -> np.ndarray:
         """Two ids may share a fingerprint, unless they are of one length and fit into one word."""
-        offsets, lengths = (
-            self._offsets.values,
-            pc.binary_length(ids).fill_null(-1).to_numpy()[places],
-        )
+        offsets = self._offsets.values
+        lengths = pc.binary_length(ids).fill_null(-1).to_numpy()[places]
         same = offsets[numbers + 1] - offsets[numbers] == lengths
         if (longer := np.flatnonzero(same & (lengths > _WORD))).size:
             equal = pc.equal(self.texts.take(numbers[longer]), ids.take(places[longer]))
@@ -177,7 +175,7 @@ class IdSet:
         if first == self.size:
             return
         for start in range(first, self.size, _HASHED_AT_A_TIME):
-            self._hashes.extend(fingerprints(self.texts.slice(start, _HASHED_AT_A_TIME)))
+            self._hashes.extend(text_hashes(self.texts.slice(start, _HASHED_AT_A_TIME)))
         if 2 * self.size > len(self._slots):
             self._slots, first = np.full(1 << (3 * self.size).bit_length(), ABSENT, np.int32), 0
         mask = len(self._slots) - 1

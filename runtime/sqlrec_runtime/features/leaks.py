@@ -9,6 +9,7 @@ from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.columns import Label, spelled
 from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.rules import RETRIEVAL_COLUMNS
 
 _SAMPLE = 2000
 _LEAST_ROWS = 100
@@ -18,7 +19,7 @@ _EXPLAINED = 0.97
 def warn_of_one_class(label: Label, examples: Examples) -> None:
     """The query as a whole may have several, and a warm start inherits them."""
     for index, part in enumerate(label.parts):
-        targets = examples.targets.of_label(index) if label.task == "several" else examples.targets
+        targets = examples.targets.of_part(label, index)
         if part.task not in ("binary", "multiclass"):
             continue
         labels = targets.labels[examples.rows]
@@ -33,7 +34,7 @@ def warn_of_one_class(label: Label, examples: Examples) -> None:
 
 def warn_of_leaks(encoder: Encoder, label: Label, examples: Examples) -> None:
     for index, part in enumerate(label.parts):
-        targets = examples.targets.of_label(index) if label.task == "several" else examples.targets
+        targets = examples.targets.of_part(label, index)
         if targets.labels.ndim > 1:
             continue
         rows = examples.rows[:1_000_000]
@@ -47,7 +48,9 @@ def warn_of_leaks(encoder: Encoder, label: Label, examples: Examples) -> None:
         leaks = (
             name
             for name, values, ordered in columns
-            if _explains(values, ordered, targets.labels[rows], part)
+            # A first stage's score is meant to tell, and is known whenever its ranker runs.
+            if name not in RETRIEVAL_COLUMNS
+            and _explains(values, ordered, targets.labels[rows], part)
         )
         for name in dict.fromkeys(leaks):
             text = (

@@ -43,10 +43,8 @@ def load_pending(stored: StoredModel, encoder: Encoder) -> None:
     vocabularies = {each.name: vocabulary for each, vocabulary in encoder.vocabularies()}
     for file in sorted(stored.files("pending/")):
         for batch in pa.ipc.open_stream(stored.read(file)):
-            pending, counts = (
-                vocabularies[batch["field"][0].as_py()].pending,
-                batch["count"].to_numpy(),
-            )
+            pending = vocabularies[batch["field"][0].as_py()].pending
+            counts = batch["count"].to_numpy()
             if counts.any():
                 add = pending.append if file == "pending/000.arrow" else pending.put
                 add(batch["id"], counts, batch["run"].to_numpy())

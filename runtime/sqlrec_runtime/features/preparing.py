@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -34,10 +34,11 @@ class Prepared(NamedTuple):
     tally: Tally
     # What the examples were encoded from. A fit that evicts ids must encode them again.
     sources: tuple[list[Rows], Rows | None]
+    fits: dict[Any, Any]  # What one fit on the training rows has found and others can use
     stored_chunks: Chunks | None = None  # Of a warm start
 
     def only_positives(self) -> "Prepared":
-        """As if the other source rows and validation rows had no label."""
+        """A copy whose source rows and validation rows are the positive ones."""
         (dataset, targets, rows), held = self.sources[0][0], self.validation
         labels = np.where(targets.labels > 0, targets.labels, np.nan)
         part = Rows(dataset, replace(targets, labels=labels), rows[labels[rows] > 0])
@@ -70,7 +71,9 @@ def prepare(
         emit(Features([row.model_dump() for row in summary]))
         warn_of_leaks(encoder, label, training)
     return_free_memory()
-    return Prepared(encoder, training, held_out, summary, background, tally, (parts, validation))
+    return Prepared(
+        encoder, training, held_out, summary, background, tally, (parts, validation), {}
+    )
 
 
 def encode_rows(encoder: Encoder, parts: list[Rows], folder: Path, tally: Tally) -> Examples:

@@ -63,7 +63,7 @@ def save_encoder(
 
 
 def load_encoder(stored: StoredModel) -> tuple[Encoder, Chunks]:
-    """As scoring needs it. No option of the training is read, let alone checked."""
+    """A stored encoder, for scoring. No option of the training is checked."""
     encoder = Encoder(stored.metadata.features, lambda feature: _shared_rows(stored, feature))
     return encoder, restore_encoder(stored, encoder)
 
@@ -123,10 +123,8 @@ def key_batch(run: Run, steps: np.ndarray) -> pa.RecordBatch:
     ids, counts = pa.nulls(size, pa.large_string()), pa.nulls(size, pa.int64())
     if isinstance(indexer, Vocabulary):
         places = pa.array(run.indexes - indexer.fixed, mask=~is_id)
-        ids, counts = (
-            indexer.admitted.texts.take(places),
-            pa.array(indexer.admitted.counts).take(places),
-        )
+        ids = indexer.admitted.texts.take(places)
+        counts = pa.array(indexer.admitted.counts).take(places)
     buckets = pa.array(run.indexes.astype(np.int32), mask=is_id)
     return pa.record_batch(
         {

@@ -21,7 +21,7 @@ _NUMERIC = {pa.Int16Array, pa.Int32Array, pa.Int64Array, pa.FloatArray, pa.Doubl
 
 
 class Scalars:
-    """It holds the scales and boundaries as they are when it is made."""
+    """Encodes all single numbers at once, by the scales and boundaries at the time it is made."""
 
     def __init__(self, numbers: list[Number], scalers: list[Scaler], single: list[Field]) -> None:
         self.keys: set[Field | int] = set()
@@ -59,7 +59,7 @@ class Scalars:
         self.write(batch, matrix)
 
     def write(self, batch: Batch, matrix: np.ndarray) -> None:
-        """The same from a row of numbers for each of `sources`, with NaN for NULL."""
+        """As `fill`, from a row of numbers for each of `sources`, with NaN for NULL."""
         if sources := self._number_sources:
             missing = np.isnan(numbers := matrix[sources])
             values = scaled(numbers, self._centers, self._spreads, missing)

@@ -7,7 +7,7 @@ import numpy as np
 
 
 class Shares(NamedTuple):
-    """By group. One in which nothing is possible is skipped."""
+    """What each group reached of what it could. One in which nothing is possible is skipped."""
 
     reached: np.ndarray
     possible: np.ndarray

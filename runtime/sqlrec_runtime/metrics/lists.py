@@ -7,12 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from sqlrec_runtime.data.histories import Histories
-from sqlrec_runtime.spec.metrics import canonical_metric
-
-
-def cutoff(name: str) -> int:
-    """The k of a name such as recall@10."""
-    return int(name.partition("@")[2])
+from sqlrec_runtime.spec.metrics import canonical_metric, cutoff
 
 
 class ListMeasures:
@@ -61,7 +56,7 @@ class ListMeasures:
         return {name: float(found[name]) for name in self._names}
 
     def coverage_error(self, name: str) -> float:
-        """Its standard error. Among other users, an item listed c times is absent with chance e^-c."""
+        """Coverage's standard error. In a resample, an item listed c times is absent with chance e^-c."""
         absent = np.exp(-self._listed[name])
         return math.sqrt((absent * (1 - absent)).sum()) / max(len(absent), 1)
 

@@ -36,18 +36,29 @@ class Objective:
     def fit(
         cls, label: Label, training: Targets, settings: TrainSettings, scaled: bool
     ) -> "Objective":
-        chosen = {"loss": settings.loss, "arguments": settings.group(LossOptions).model_dump()}
+        chosen: dict[str, Any] = {
+            "loss": settings.loss,
+            "arguments": settings.group(LossOptions).model_dump(),
+        }
         if label.task != "regression" or not scaled:
-            return cls(label, **chosen)  # type: ignore[arg-type]
-        center = float(np.average(training.labels, 0, training.weights).mean())
+            return cls(label, **chosen)
+        plain = cls.plain(label, training)
         if settings.loss and LOSSES[settings.loss].is_relative:
             if training.labels.min() < 0:
                 raise Error(
                     f"{settings.loss} needs labels of 0 or more. Choose another model.loss."
                 )
-            return cls(label, 0.0, center or 1.0, "log", **chosen)  # type: ignore[arg-type]
+            return cls(label, 0.0, plain.center or 1.0, "log", **chosen)
+        return cls(label, plain.center, plain.spread, **chosen)
+
+    @classmethod
+    def plain(cls, label: Label, training: Targets) -> "Objective":
+        """The objective of these labels under the default loss."""
+        if label.task != "regression":
+            return cls(label)
+        center = float(np.average(training.labels, 0, training.weights).mean())
         squares = np.average(np.square(training.labels - center), 0, training.weights).mean()
-        return cls(label, center, float(np.sqrt(squares)) or 1.0, **chosen)  # type: ignore[arg-type]
+        return cls(label, center, float(np.sqrt(squares)) or 1.0)
 
     def prior(self, training: Targets) -> np.ndarray:
         """The best outputs that ignore the features, for the bias to start from."""
@@ -71,10 +82,7 @@ class Objective:
         with np.errstate(all="ignore"):
             if name not in VALUE_LOSSES:
                 return class_losses(name, values, targets, **self.arguments)
-            if self.label.task == "binary" or self.link == "logit":
-                values = np.exp(-np.logaddexp(0, -values))
-            elif self.link == "log":
-                values = np.exp(values)
+            values = self._unlinked(values)
             targets = targets.reshape(-1, self.label.size)
             units = 1.0 if name == "MeanSquaredError" else self.spread  # Its square could overflow.
             losses = VALUE_LOSSES[name](targets * units, values * units, **self.arguments)
@@ -95,17 +103,23 @@ class Objective:
             else values * self.spread + self.center
         )
 
+    def in_units_of(self, other: "Objective", outputs: np.ndarray) -> np.ndarray:
+        """The outputs that would mean the same under `other`, which has no shift and no link."""
+        return (self.raw_scores(outputs) - other.center) / other.spread
+
     def predictions(self, outputs: np.ndarray) -> np.ndarray:
         """Values or the positive class's probability; for classes or a vector, a column each."""
         values = self.raw_scores(outputs)
         if self.label.task == "multiclass":
             return np.exp(values - np.logaddexp.reduce(values, axis=1, keepdims=True))
-        if self.label.task == "binary" or self.link == "logit":
-            values = np.exp(-np.logaddexp(0, -values))
-        elif self.link == "log":
-            values = np.exp(values)
-        return values[:, 0] if self.label.size == 1 else values
+        values = self._unlinked(values)
+        return values[:, 0] if self.label.outputs == 1 else values
 
     @property
     def loss_name(self) -> str:
         return self.loss or default_loss(self.label.task)
+
+    def _unlinked(self, values: np.ndarray) -> np.ndarray:
+        if self.label.task == "binary" or self.link == "logit":
+            return np.exp(-np.logaddexp(0, -values))
+        return np.exp(values) if self.link == "log" else values

@@ -5,10 +5,10 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
-from sklearn import metrics
 
 from sqlrec_runtime.data.labels import Targets
 from sqlrec_runtime.metrics import groups as ranking
@@ -16,7 +16,7 @@ from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.metrics import GROUPED, canonical_metric, of_part
+from sqlrec_runtime.spec.metrics import GROUPED, canonical_metric, cutoff, of_part
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,41 @@ class _Scored:
         return float(hits.sum() if self.weights is None else hits @ self.weights)
 
 
+def _library(name: str) -> Callable[..., float]:
+    """scikit-learn takes a second to import, so the default metrics do without it."""
+    return getattr(import_module("sklearn.metrics"), name)
+
+
+def _auc(labels: np.ndarray, scores: np.ndarray, sample_weight: np.ndarray | None) -> float:
+    ties = np.unique(scores, return_inverse=True)[1]
+    return _auc_of_ranks(labels, ties, 1.0 if sample_weight is None else sample_weight)
+
+
+def _auc_of_ranks(labels: np.ndarray, ties: np.ndarray, weights: np.ndarray | float) -> float:
+    positives, negatives = (np.bincount(ties, weights * each) for each in (labels, 1 - labels))
+    return positives @ (negatives.cumsum() - negatives / 2) / (positives.sum() * negatives.sum())
+
+
+def _rmse(labels: np.ndarray, found: np.ndarray, sample_weight: np.ndarray | None) -> float:
+    return np.sqrt(np.average(np.square(labels - found), 0, sample_weight)).mean()
+
+
+def _mse(labels: np.ndarray, found: np.ndarray, sample_weight: np.ndarray | None) -> float:
+    return np.average(np.square(labels - found), 0, sample_weight).mean()
+
+
+def _mae(labels: np.ndarray, found: np.ndarray, sample_weight: np.ndarray | None) -> float:
+    return np.average(np.abs(labels - found), 0, sample_weight).mean()
+
+
+def _r2(labels: np.ndarray, found: np.ndarray, sample_weight: np.ndarray | None) -> float:
+    left, whole = (
+        np.average(np.square(labels - each), 0, sample_weight)
+        for each in (found, np.average(labels, 0, sample_weight))
+    )
+    return np.where(whole > 0, 1 - left / whole, left == 0).mean()
+
+
 def _ordering(scored: _Scored, metric: Callable[..., float]) -> float:
     """For several classes, the mean over those present of each against the rest."""
     weights = scored.weights
@@ -86,38 +121,38 @@ def _msle(scored: _Scored) -> float:
     if scored.labels.min() < 0:
         return math.nan
     at_least_0 = replace(scored, predictions=np.maximum(scored.predictions, 0))
-    return at_least_0.of_values(metrics.mean_squared_log_error)
+    return at_least_0.of_values(_library("mean_squared_log_error"))
 
 
 _METRICS: dict[str, Callable[[_Scored], float]] = {
-    "auc": lambda s: _ordering(s, metrics.roc_auc_score),
-    "pr_auc": lambda s: _ordering(s, metrics.average_precision_score),
+    "auc": lambda s: _ordering(s, _auc),
+    "pr_auc": lambda s: _ordering(s, _library("average_precision_score")),
     "logloss": lambda s: s.mean(-np.log(np.maximum(_of_label(s), np.finfo(float).eps))),
     "calibration": lambda s: s.mean(s.predictions) / (s.mean(s.labels) or math.nan),
     "accuracy": lambda s: s.mean(s.classes == s.labels),
-    "balanced_accuracy": lambda s: s.of_classes(metrics.balanced_accuracy_score),
+    "balanced_accuracy": lambda s: s.of_classes(_library("balanced_accuracy_score")),
     "top_5_accuracy": lambda s: s.mean((s.predictions > _of_label(s)[:, None]).sum(axis=1) < 5),
     "error_rate": lambda s: s.mean(s.classes != s.labels),
-    "precision": lambda s: s.averaged(metrics.precision_score),
-    "recall": lambda s: s.averaged(metrics.recall_score),
-    "f1": lambda s: s.averaged(metrics.f1_score),
-    "jaccard": lambda s: s.averaged(metrics.jaccard_score),
-    "kappa": lambda s: s.of_classes(metrics.cohen_kappa_score),
-    "mcc": lambda s: s.of_classes(metrics.matthews_corrcoef),
+    "precision": lambda s: s.averaged(_library("precision_score")),
+    "recall": lambda s: s.averaged(_library("recall_score")),
+    "f1": lambda s: s.averaged(_library("f1_score")),
+    "jaccard": lambda s: s.averaged(_library("jaccard_score")),
+    "kappa": lambda s: s.of_classes(_library("cohen_kappa_score")),
+    "mcc": lambda s: s.of_classes(_library("matthews_corrcoef")),
     "hinge": lambda s: s.mean(np.maximum(0, 1 - (2 * s.labels - 1) * s.raw_scores[:, 0])),
     "true_positives": lambda s: s.count(predicted=True, actual=True),
     "true_negatives": lambda s: s.count(predicted=False, actual=False),
     "false_positives": lambda s: s.count(predicted=True, actual=False),
     "false_negatives": lambda s: s.count(predicted=False, actual=True),
-    "rmse": lambda s: s.of_values(metrics.root_mean_squared_error),
-    "mse": lambda s: s.of_values(metrics.mean_squared_error),
-    "mae": lambda s: s.of_values(metrics.mean_absolute_error),
-    "median_ae": lambda s: s.of_values(metrics.median_absolute_error),
-    "mape": lambda s: s.of_values(metrics.mean_absolute_percentage_error),
-    "mape_percent": lambda s: 100 * s.of_values(metrics.mean_absolute_percentage_error),
+    "rmse": lambda s: s.of_values(_rmse),
+    "mse": lambda s: s.of_values(_mse),
+    "mae": lambda s: s.of_values(_mae),
+    "median_ae": lambda s: s.of_values(_library("median_absolute_error")),
+    "mape": lambda s: s.of_values(_library("mean_absolute_percentage_error")),
+    "mape_percent": lambda s: 100 * s.of_values(_library("mean_absolute_percentage_error")),
     "msle": _msle,
-    "r2": lambda s: s.of_values(metrics.r2_score) if np.ptp(s.labels) else math.nan,
-    "explained_variance": lambda s: s.of_values(metrics.explained_variance_score),
+    "r2": lambda s: s.of_values(_r2) if np.ptp(s.labels) else math.nan,
+    "explained_variance": lambda s: s.of_values(_library("explained_variance_score")),
 }
 
 
@@ -176,17 +211,7 @@ def reweighable(
     if canonical != "auc" or scored.is_multiclass:
         return lambda counts: _METRICS[canonical](replace(scored, weights=counts[units]))
     ties = np.unique(raw_scores[:, 0], return_inverse=True)[1]
-
-    def auc(counts: np.ndarray) -> float:
-        """Without sorting again."""
-        positives, negatives = (
-            np.bincount(ties, counts[units] * each) for each in (labels, 1 - labels)
-        )
-        return (
-            positives @ (negatives.cumsum() - negatives / 2) / (positives.sum() * negatives.sum())
-        )
-
-    return auc
+    return lambda counts: _auc_of_ranks(labels, ties, counts[units])  # Without sorting again
 
 
 def _value(name: str, scored: _Scored, targets: Targets) -> float:
@@ -197,11 +222,9 @@ def _value(name: str, scored: _Scored, targets: Targets) -> float:
 
 
 def _by_group(name: str, scored: _Scored, groups: np.ndarray) -> ranking.Shares:
-    ranked, canonical = (
-        ranking.Ranked(scored.labels, scored.raw_scores[:, 0], groups),
-        canonical_metric(name),
-    )
+    ranked = ranking.Ranked(scored.labels, scored.raw_scores[:, 0], groups)
+    canonical = canonical_metric(name)
     if canonical == "gauc":
         return ranked.group_auc()
-    k = int(name.partition("@")[2])
+    k = cutoff(name)
     return ranked.ndcg(k) if canonical == "ndcg@k" else ranked.recall(k)

@@ -11,9 +11,14 @@ import pyarrow as pa
 from sqlrec_runtime.data.events import EventLog
 from sqlrec_runtime.data.histories import Histories
 from sqlrec_runtime.data.id_table import fingerprints, first_rows_of
+from sqlrec_runtime.errors import count_of
+from sqlrec_runtime.features.encoded import Tally
+from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.ranking import Ranking, ScoresHistories
 from sqlrec_runtime.scoring.top_k import top_k
 from sqlrec_runtime.spec.columns import Feature
+from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.names import ColumnNames
 
 _BLOCK_SCORES = 2**22
 _NUDGE = 1e-15  # Times its share of the users, so that of items with no score the popular lead
@@ -42,17 +47,21 @@ class Catalog(ABC):
 
     @abstractmethod
     def scores(self, users: Users) -> np.ndarray:
-        """A new (users, items)."""
+        """The scores as (users, items), which the caller may overwrite."""
 
     @abstractmethod
     def similar(self, items: pa.Table) -> np.ndarray:
-        """The same for these items. One that the model cannot place has -inf throughout."""
+        """A row of likeness for each of `items`. One that the model cannot place has -inf throughout."""
 
     @abstractmethod
     def shown(self, scores: np.ndarray) -> np.ndarray: ...
 
-    def report(self) -> None:  # noqa: B027
-        """Warns of anything amiss in what was scored."""
+    def take_tally(self) -> Tally:
+        """What encoding has met among the users since this was last called."""
+        return Tally()
+
+    def report(self, users: Tally) -> None:  # noqa: B027
+        """Warns of anything amiss in the items, and in the users of this tally."""
 
 
 class HistoryCatalog(Catalog):
@@ -96,6 +105,17 @@ class HistoryCatalog(Catalog):
 
     def shown(self, scores: np.ndarray) -> np.ndarray:
         return np.where(np.abs(scores) <= 2 * _NUDGE, 0, scores).astype(np.float64)
+
+    def report(self, users: Tally) -> None:
+        if self._numbers is None or len(self._numbers) or not len(self.items):
+            return
+        names = ColumnNames(self.items.column_names)
+        if not any(names.find(each.column) for each in self._attributes):
+            text = (
+                f"The model knows none of the {count_of(len(self.items), 'item')} to list, and has "
+                "no attributes to place them by, so their order means nothing. Check their ids."
+            )
+            emit(Notice(text, warning=True))
 
     def _placed(self, scores: np.ndarray) -> np.ndarray:
         if self._numbers is None:

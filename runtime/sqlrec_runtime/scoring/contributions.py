@@ -31,7 +31,7 @@ class Explainer:
         # Of several classes the predicted one is explained, and of a vector its mean.
         shares = np.full(outputs.shape, 1 / outputs.shape[1])
         first, own_outputs = model.objective.parts[0]  # Of several labels, the first
-        if first.label.task == "multiclass" or first is not model.objective:
+        if first.label.task in ("multiclass", "clusters") or first is not model.objective:
             shares = np.eye(outputs.shape[1])[outputs[:, own_outputs].argmax(axis=1)]
         if isinstance(model, KnowsContributions):
             return np.einsum("roc,ro->rc", model.contributions(data), shares)

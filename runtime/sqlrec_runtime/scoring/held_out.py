@@ -51,7 +51,7 @@ class HeldOut:
         return measures.means()
 
     def best(self, scores: np.ndarray, rows: np.ndarray, k: int) -> np.ndarray:
-        """It overwrites the scores of the items that cannot be listed."""
+        """These users' best k items. It overwrites the scores of those that cannot be listed."""
         scores[:, ~self.log.is_met] = -np.inf
         return best_items(scores, self.histories.take(rows), k)[0]
 

@@ -20,7 +20,7 @@ from sqlrec_runtime.spec.names import ColumnNames
 
 
 class Inventory:
-    """Of these items, or of the model's own. `users` are the columns that the users bring."""
+    """A catalog of `items`, or of the model's own, and its caches. `users` names the users' columns."""
 
     def __init__(self, model: Retriever, items: pa.Table | None, users: Sequence[str] = ()) -> None:
         self.model, self.is_own = model, items is None
@@ -36,7 +36,7 @@ class Inventory:
         self._encoded = WeakKeyDictionary()
 
     def places(self, items: pa.Table) -> np.ndarray:
-        """Of these items in the catalog, or -1."""
+        """Each item's place in the catalog, or -1."""
         ids, places = self._ids
         numbers = ids.numbers(items)
         return numbers if places is None else places[numbers]
@@ -56,7 +56,7 @@ class Inventory:
         return items.combine_chunks()
 
     def encoded_for(self, ranker: RowRetriever, columns: tuple[str, ...]) -> PairCatalog:
-        """With these columns encoded as the ranker reads them."""
+        """The ranker's catalog of these items, whose `columns` are encoded once."""
         known = self._encoded.setdefault(ranker, {})
         if columns not in known:
             known[columns] = ranker.pairs_with(self.described.select(columns))

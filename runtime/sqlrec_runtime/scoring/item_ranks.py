@@ -9,6 +9,7 @@ from sqlrec_runtime.features.encoded import Examples, runs
 from sqlrec_runtime.metrics.lists import ListMeasures
 from sqlrec_runtime.scoring.scorer import HasTowers, Scorer
 from sqlrec_runtime.scoring.top_k import best_items
+from sqlrec_runtime.spec.metrics import cutoff
 
 _BLOCK_SCORES = 2**23
 CHECKED_SCORES = 2**29
@@ -26,13 +27,11 @@ def user_metrics(
     rows = examples.rows[users <= kept]
     ranks = np.concatenate(list(_ranks(model, examples, rows, catalog, vectors)))
     _, pairs = np.unique(np.stack(_pairs(examples, rows)), axis=1, return_index=True)
-    ranks, users = (
-        ranks[pairs],
-        np.unique(examples.targets.groups[rows[pairs]], return_inverse=True)[1],
-    )
+    ranks = ranks[pairs]
+    users = np.unique(examples.targets.groups[rows[pairs]], return_inverse=True)[1]
     wanted, values = np.bincount(users), {}
     for name in names:
-        k = int(name.partition("@")[2])
+        k = cutoff(name)
         if name.lower().startswith("recall"):
             values[name] = np.bincount(users, ranks < k) / wanted
         else:
@@ -44,7 +43,7 @@ def user_metrics(
 
 
 def list_metrics(model: Scorer, examples: Examples, names: list[str]) -> dict[str, float]:
-    """Of whole lists: one for each user, from their first row."""
+    """The metrics that need whole lists. A user's list is made from their first row."""
     assert isinstance(model, HasTowers)
     catalog, vectors = _catalog(model, examples)
     keys, items = _pairs(examples, examples.rows)

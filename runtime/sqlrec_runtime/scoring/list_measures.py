@@ -43,9 +43,8 @@ def measure_lists(
             text = f"{model.stored} cannot list the items of {count_of(len(absent), 'row')}"
             emit(Notice(f"{text} of {len(pairs):,}. They count as misses.", warning=True))
     had, width = lister.users()[1], np.int64(count + len(pairs))
-    if (repeats := int(np.isin(who * width + wanted, had.rows * width + had.items).sum())) > len(
-        pairs
-    ) / 2:
+    repeats = int(np.isin(who * width + wanted, had.rows * width + had.items).sum())
+    if repeats > len(pairs) / 2:
         text = (
             f"In {count_of(repeats, 'row')} of {len(pairs):,}, the item is the user's own, which "
             f"{model.stored} does not list. Test on later events, or set recommend.repeat = true."
@@ -59,7 +58,7 @@ def measure_lists(
     for rows, items, _ in lister.lists(measures.depth):
         measures.add(rows, items)
         meter.advance(len(rows))
-    lister.report()
+    lister.report(lister.findings())
     return measures
 
 

@@ -1,6 +1,8 @@
 """Makes lists. Serving and measuring both come here, so a list is measured as it is served."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -10,10 +12,11 @@ import pyarrow as pa
 from sqlrec_runtime.data.events import EventLog, Events
 from sqlrec_runtime.data.histories import Histories
 from sqlrec_runtime.data.id_table import IdTable, fingerprints, first_rows_of
-from sqlrec_runtime.errors import Error
+from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.parallel import on_all_cores
 from sqlrec_runtime.reporting import emit
-from sqlrec_runtime.scoring.catalogs import Users
+from sqlrec_runtime.scoring.catalogs import Catalog, Users
+from sqlrec_runtime.scoring.findings import Findings
 from sqlrec_runtime.scoring.inventory import Inventory
 from sqlrec_runtime.scoring.reranking import Reranker
 from sqlrec_runtime.scoring.retrievers import Retriever, RowRetriever
@@ -47,7 +50,7 @@ class Clauses:
 
 
 class Lists(NamedTuple):
-    """Of a stretch of the users. Items are places in the catalog, and a short list ends in -1."""
+    """The lists of a block of users. Items are places in the catalog, and a short list ends in -1."""
 
     rows: np.ndarray
     items: np.ndarray
@@ -96,16 +99,45 @@ class Lister:
             lambda rows: self.catalog.scores(users.part(rows)), users.rows, left_out, k
         )
 
-    def report(self) -> None:
-        self.catalog.report()
-        if self._reranker is not None:
-            self._reranker.report()
-        if self._strangers > max(len(self._rows) / 2, _FEW_USERS):
+    def of(self, users: pa.Table) -> "Lister":
+        """A lister for other users with the same columns. The items are not encoded again."""
+        other = copy(self)
+        other._rows, other._strangers = users, 0
+        return other
+
+    def findings(self) -> Findings:
+        """What making the lists has met. It resets the tallies, so ask once."""
+        tallies = {name: catalog.take_tally() for name, catalog in self._catalogs.items()}
+        return Findings(Counter(users=len(self._rows), strangers=self._strangers), tallies)
+
+    def report(self, found: Findings) -> None:
+        for name, catalog in self._catalogs.items():
+            catalog.report(found.tally(name))
+        self._warn_of_unknown_given()
+        users, strangers = found.counts["users"], found.counts["strangers"]
+        if strangers > max(users / 2, _FEW_USERS):
             text = (
-                f"{self._model.stored} knows no events of {self._strangers:,} of the {len(self._rows):,} "
+                f"{self._model.stored} knows no events of {strangers:,} of the {users:,} "
                 "users, so they get popular items. Check their ids, or supply their events with GIVEN."
             )
             emit(Notice(text, warning=True))
+
+    def _warn_of_unknown_given(self) -> None:
+        given, log = self._clauses.given, self._model.log
+        if given is None or log is None:
+            return
+        given = given.filter(fingerprints(given, log.items.names) != 0)
+        if (unknown := int((log.items.numbers(given) < 0).sum())) > len(given) / 2:
+            text = (
+                f"{self._model.stored} does not know the item in {count_of(unknown, 'row')} of "
+                f"GIVEN's {len(given):,}, and those say nothing of a user's taste. Check their ids."
+            )
+            emit(Notice(text, warning=True))
+
+    @property
+    def _catalogs(self) -> dict[str, Catalog]:
+        ranker = self._reranker and self._reranker.ranker
+        return {"model": self.catalog, **({"ranker": ranker} if ranker else {})}
 
     def _similar_lists(self, k: int) -> Iterator[Lists]:
         rows, count = self._model.completed(self._rows, "item"), len(self._rows)
@@ -115,7 +147,7 @@ class Lister:
         )
 
     def users(self) -> tuple[Users, Histories]:
-        """With their events, and those again as the places that their lists must leave out."""
+        """The users with their events, and the places of their own items, which lists leave out."""
         model, given, count = self._model, self._clauses.given, len(self._rows)
         rows = self._rows
         if isinstance(model, RowRetriever):
@@ -227,7 +259,7 @@ def pair_scores(model: Retriever, rows: pa.Table) -> np.ndarray:
 
 
 def vectors_of(model: Retriever, rows: pa.Table, side: str) -> np.ndarray:
-    """Of each row's user or item. NaN for one that has none."""
+    """The vector of each row's user or item. NaN for one that has none."""
     if side == "item":
         return model.vectors(rows)
     if isinstance(model, RowRetriever):

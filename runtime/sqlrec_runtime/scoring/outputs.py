@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from sqlrec_runtime.metrics.objective import Objective
+from sqlrec_runtime.scoring.scorer import HasExtraOutput, Scorer
 from sqlrec_runtime.spec.outputs import Output
 
 
@@ -18,9 +19,22 @@ def prediction_columns(
     return columns
 
 
+def scored_columns(
+    scorer: Scorer, outputs: np.ndarray, kinds: dict[str, Output], extra: str | None
+) -> dict[str, pa.Array]:
+    """The predictions, and then the model's extra output under the name `extra`."""
+    columns = prediction_columns(scorer.objective, outputs, kinds)
+    if extra is not None and isinstance(scorer, HasExtraOutput):
+        columns[extra] = pa.array(scorer.extra_output(outputs), pa.float64())
+    return columns
+
+
 def _arrays(objective: Objective, outputs: np.ndarray, kind: Output) -> list[pa.Array]:
     """The target column, and for a class its probability too."""
     predictions = objective.predictions(outputs)
+    if objective.label.is_unsupervised:
+        places = predictions.argmax(axis=1) if predictions.ndim > 1 else 1 * (predictions > 0)
+        return [pa.array(objective.label.classes).take(places)]
     if (size := objective.label.size) > 1:
         vectors = pa.FixedSizeListArray.from_arrays(predictions.ravel(), size)
         return [vectors.cast(pa.list_(pa.float64()))]

@@ -45,6 +45,7 @@ class PairCatalog(Catalog):
         self.items, self._items, self._count = items, self._bound(described), len(items)
         self._user_vectors = user_vectors
         self._item_parts = self._parts(self._items, self._tally) if len(items) else {}
+        self._item_tally = self.take_tally()
         # A tower ignores the other side, which may so be anything.
         self._filler = self._encoder.parts(
             {k: background[k][:1] for k in self._encoder.columns}, Tally()
@@ -80,7 +81,7 @@ class PairCatalog(Catalog):
     def pair_scores(
         self, users: pa.Table, who: np.ndarray, what: np.ndarray, added: Mapping[str, np.ndarray]
     ) -> np.ndarray:
-        """Of some pairs. `added` are more columns, with a value for each pair."""
+        """The raw score of each pair (who, what). `added` are more columns, with a value for each."""
         own = {k: v for k, v in self._bound(users).items() if k not in self._items}
         user_parts = self._parts(own, self._tally)
         # Crosses of a user's column with an item's, and the added columns
@@ -101,8 +102,15 @@ class PairCatalog(Catalog):
     def shown(self, scores: np.ndarray) -> np.ndarray:
         return self._objective.predictions(scores[:, None])
 
-    def report(self) -> None:
-        report_unseen(self._encoder, self._tally)
+    def take_tally(self) -> Tally:
+        tally, self._tally = self._tally, Tally()
+        return tally
+
+    def report(self, users: Tally) -> None:
+        both = Tally()
+        both.add(self._item_tally)
+        both.add(users)
+        report_unseen(self._encoder, both)
 
     def _bound(self, table: pa.Table) -> dict[str, pa.Array]:
         names = ColumnNames(table.column_names)
@@ -110,7 +118,7 @@ class PairCatalog(Catalog):
         return {column: table[name].combine_chunks() for column, name in found.items() if name}
 
     def _parts(self, columns: dict[str, pa.Array], tally: Tally) -> Parts:
-        """Those that these columns settle."""
+        """The encoded features that read no column but these."""
         reads = self._encoder.reads.items()
         return self._encoder.parts(
             columns, tally, [k for k, names in reads if columns.keys() >= {*names}]

@@ -43,7 +43,7 @@ class Effort:
 
 
 class Needs(NamedTuple):
-    """Of one fit. The seconds are those of two slow cores."""
+    """What one fit takes. The seconds are those of two slow cores."""
 
     bytes: float
     seconds: float
@@ -76,10 +76,10 @@ class Ranking(ABC):
 
     @abstractmethod
     def scores(self, histories: Histories) -> np.ndarray:
-        """A new (histories, items) of float32. The events are all liked ones."""
+        """(histories, items) in float32, which the caller may overwrite. All events are liked ones."""
 
     def similar(self, items: np.ndarray) -> np.ndarray:
-        """The same for these items. By default, what suits someone who had only that one."""
+        """A row of likeness for each of `items`: by default, the scores of a history of it alone."""
         return self.scores(Histories.of(np.arange(len(items)), items, len(items)))
 
     @property

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from sqlrec_runtime.data.events import EventLog
 from sqlrec_runtime.data.split import Rows
-from sqlrec_runtime.data.values import plain
+from sqlrec_runtime.data.values import arrays_in, plain
 from sqlrec_runtime.features.distributions import (
     NULL,
     Distribution,
@@ -58,8 +58,7 @@ class Reference(BaseModel):
             outputs = scorer.outputs(held_out.data, held_out.rows[:_SCORED_ROWS])
         else:  # Encoded anew, since the fit may have evicted ids
             some = rows.take(np.arange(0, len(rows), 1 + len(rows) // _SCORED_ROWS))
-            arrays = {name: some[name].combine_chunks() for name in some.column_names}
-            outputs = scorer.outputs(Encoded.of(encoder.encode(arrays, Tally())))
+            outputs = scorer.outputs(Encoded.of(encoder.encode(arrays_in(some), Tally())))
         values = watched_predictions(scorer.objective, outputs)
         known = values[np.isfinite(values)]
         learned = None if is_new or not len(known) else (known.mean(), known.std())
@@ -90,7 +89,7 @@ class Reference(BaseModel):
 
     @classmethod
     def of_earlier_version(cls, stored: StoredModel, scorer: Scorer) -> "Reference":
-        """From its counts of ids and NULLs, and the few values that it keeps of other columns."""
+        """A reference for a version that stored none, from its counts and its typical values."""
         metadata, typical = stored.metadata, load_background(stored)
         columns = describe(metadata.features, typical, lambda *_: None)
         vocabularies = {each.feature.column: v for each, v in scorer.encoder.vocabularies()}
@@ -128,7 +127,7 @@ def watched_predictions(objective: Objective, outputs: np.ndarray) -> np.ndarray
     values = part.predictions(outputs[:, own])
     if values.ndim == 1:
         return values
-    return values.argmax(axis=1) * 1.0 if part.label.task == "multiclass" else values.mean(axis=1)
+    return values.argmax(axis=1) * 1.0 if part.label.classes else values.mean(axis=1)
 
 
 def held_out_scores(ranking: Ranking, held_out: HeldOut) -> np.ndarray | None:
@@ -159,7 +158,7 @@ def spare_in(log: EventLog) -> Spare:
 
 
 def _without_id(found: Distribution, unknown: str) -> Distribution:
-    """Its count goes to the unseen."""
+    """Moves one id's count to the bin of the unseen."""
     if unknown not in found.ids:
         return found
     place, counts = found.ids.index(unknown), list(found.counts)
@@ -173,10 +172,4 @@ def _sample(part: Rows, columns: list[str]) -> pa.Table:
     """All labelled rows if they are few. Else the first of the training's, which are shuffled."""
     count = int(np.clip(_SAMPLED_CELLS // len(columns), *_SAMPLED_ROWS))
     rows = part.targets.labelled()
-    rows, start, tables = rows if len(rows) <= count else np.sort(part.rows[:count]), 0, []
-    for batch in part.dataset.batches(columns):
-        end = start + len(batch[columns[0]])
-        here = rows[slice(*np.searchsorted(rows, [start, end]))] - start
-        tables.append(pa.table({name: plain(array.take(here)) for name, array in batch.items()}))
-        start = end
-    return pa.concat_tables(tables)
+    return part.dataset.take(columns, rows if len(rows) <= count else np.sort(part.rows[:count]))

@@ -49,7 +49,7 @@ class Reranker:
             for name in inventory.described.column_names
             if (prefix + name).lower() not in taken
         }
-        self._ranker = None if ranker is None else self._bound(ranker)
+        self.ranker = None if ranker is None else self._bound(ranker)
         self._scores_all = ranker is None and rules.score is not None and not rules.candidates
         needs_ranker = rules.where and ranker and rules.where.names & {"score", "retrieval_rank"}
         self._early: Expression | None = None if needs_ranker else rules.where
@@ -62,15 +62,11 @@ class Reranker:
             }
             rule.check(self._pairs(rule, nobody, nobody, added), [*own, *self._items, *self._added])
 
-    def report(self) -> None:
-        if self._ranker is not None:
-            self._ranker.report()
-
     def best(self, rows: np.ndarray, keys: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """These users' lists and their scores. A user whose list is short gets more candidates."""
         rules, k = self._rules, min(k, keys.shape[1])
         size = k * (_GROWTH if rules.max_per else 1)
-        if self._ranker or rules.candidates or rules.diversity:
+        if self.ranker or rules.candidates or rules.diversity:
             size = max(k, rules.candidates or CANDIDATES)
         if self._scores_all:
             keys = self._all_rescored(rows, keys)
@@ -112,7 +108,7 @@ class Reranker:
     def _allowed(
         self, rule: Expression, who: np.ndarray, what: np.ndarray, keys: np.ndarray
     ) -> np.ndarray:
-        name = "retrieval_score" if self._ranker else "score"
+        name = "retrieval_score" if self.ranker else "score"
         added = {name: self._catalog.shown(keys)} if name in rule.names else {}
         return self._values(rule, who, what, added) == 1
 
@@ -125,15 +121,15 @@ class Reranker:
         return rescored
 
     def _rescored(self, rows: np.ndarray, pool: np.ndarray, keys: np.ndarray) -> np.ndarray:
-        if self._ranker is None and self._rules.score is None:
+        if self.ranker is None and self._rules.score is None:
             return keys
         places = users, columns = np.nonzero(pool >= 0)
         who, what, own = rows[users], pool[places], keys[places]
         added = {"score": self._catalog.shown(own)}
-        if self._ranker is not None:
+        if self.ranker is not None:
             added = dict(zip(RETRIEVAL_COLUMNS, (added["score"], columns + 1), strict=True))
-            own = self._ranker.pair_scores(self._users.take(rows), users, what, added)
-            added["score"] = self._ranker.shown(own)
+            own = self.ranker.pair_scores(self._users.take(rows), users, what, added)
+            added["score"] = self.ranker.shown(own)
         if self._rules.score is not None:
             own = self._ruled(who, what, added)
         if self._late is not None:
@@ -154,7 +150,7 @@ class Reranker:
             scores = np.where(keys > _NULL, keys, np.nan)
         else:
             scores = np.full(keys.shape, np.nan)
-            scores[is_pair] = (self._ranker or self._catalog).shown(keys[is_pair])
+            scores[is_pair] = (self.ranker or self._catalog).shown(keys[is_pair])
         if self._quota or rules.diversity:
             quota = diversity = None
             if self._quota:
@@ -191,7 +187,9 @@ class Reranker:
     def _bound(self, ranker: RowRetriever) -> PairCatalog:
         names = ColumnNames([*self._users.column_names, *self._items, *RETRIEVAL_COLUMNS])
         try:
-            used = names.bind_all(ranker.scorer.encoder.columns, "Each side").values()
+            used = names.bind_all(
+                ranker.scorer.encoder.columns, "The pair of a user and an item"
+            ).values()
         except Error as error:
             advice = "Give them with the users or the items."
             raise Error(f"{ranker.stored} cannot rank. {error} {advice}") from None

@@ -36,14 +36,14 @@ class Retriever(ABC):
 
     @abstractmethod
     def catalog(self, items: pa.Table | None) -> Catalog:
-        """Of these items, or of the model's own."""
+        """A catalog of these items, or of the model's own."""
 
     @abstractmethod
     def vectors(self, rows: Users | pa.Table) -> np.ndarray:
-        """Of users, or of items. NaN for one that has none."""
+        """The vectors of these users or items. NaN for one that has none."""
 
     def completed(self, rows: pa.Table, side: str) -> pa.Table:
-        """With any columns that the model reads and these users or items lack."""
+        """These users or items, with any columns added that the model reads and they lack."""
         return rows
 
 
@@ -86,10 +86,8 @@ class RowRetriever(Retriever):
         """`users` are columns that the users bring, wherever the training had them."""
         if items is None:
             assert self.log is not None
-            items, described = (
-                self.log.items.table.select(self.log.columns.listed),
-                self.log.items.table,
-            )
+            items = self.log.items.table.select(self.log.columns.listed)
+            described = self.log.items.table
         else:
             described = self.completed(items, "item", users)
         return PairCatalog(
@@ -103,7 +101,7 @@ class RowRetriever(Retriever):
         return other
 
     def pairs_with(self, items: pa.Table) -> PairCatalog:
-        """As a ranker, which takes these columns from the items and all others from elsewhere."""
+        """A ranker's catalog, which takes these columns from the items and all others from elsewhere."""
         return PairCatalog(self.scorer, self._background, items, items, self._label)
 
     def vectors(self, rows: Users | pa.Table) -> np.ndarray:

@@ -37,7 +37,7 @@ class Scorer(ABC):
     def outputs(
         self, data: Encoded, rows: np.ndarray | None = None, batch_size: int = SCORING_BATCH
     ) -> np.ndarray:
-        """For `rows` of `data`, or for all of it."""
+        """The raw outputs for `rows` of `data`, or for all of it."""
         no_rows = np.zeros((0, self.objective.label.outputs), np.float32)
         return np.concatenate(
             [no_rows, *self.in_batches(data, lambda each: each, rows, batch_size)]
@@ -79,6 +79,12 @@ class Scorer(ABC):
 class HasTowers(Protocol):
     def vectors(self, data: Encoded, rows: np.ndarray, side: str) -> np.ndarray:
         """The vector of each row's "user" or "item". A pair's score is their product."""
+
+
+@runtime_checkable
+class HasExtraOutput(Protocol):
+    def extra_output(self, outputs: np.ndarray) -> np.ndarray:
+        """From raw outputs, each row's number for predict.extra_outputs."""
 
 
 @runtime_checkable

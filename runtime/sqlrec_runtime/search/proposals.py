@@ -33,7 +33,7 @@ class Proposals:
         self._study = optuna.create_study(direction="minimize" if lower_is_better else "maximize")
 
     def after(self, trials: Sequence[Trial]) -> dict[str, Any] | None:
-        """None once all have been tried."""
+        """The settings to try after these trials. None once all have been tried."""
         for trial in trials[self._known :]:
             # To Optuna a pruned trial is among the worst, where a failed one never happened.
             state = TrialState.COMPLETE if trial.state == "complete" else TrialState.PRUNED

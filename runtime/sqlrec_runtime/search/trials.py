@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, TypeVar
 
-from sqlrec_runtime.errors import Error
+from sqlrec_runtime.errors import NOT_SAVED, Error
 from sqlrec_runtime.reporting import emit, filtering
 from sqlrec_runtime.spec.events import Event, Notice, Progress, Started, Validated
 from sqlrec_runtime.spec.search import MAX_TRIALS, TRIALS_FILE, TuneOptions
@@ -89,7 +89,8 @@ class Trials:
         except _Cut as cut:
             trial.state = cut.state
         except (Error, MemoryError) as error:
-            trial.state, trial.error = "failed", str(error) or "There is not enough memory."
+            cause = str(error).replace(NOT_SAVED, "")  # Another trial may be.
+            trial.state, trial.error = "failed", cause or "There is not enough memory."
         trial.seconds = round(time.monotonic() - started, 2)
         self.done.append(trial)
         return outcome if trial.state == "complete" else None

@@ -33,6 +33,10 @@ from sqlrec_runtime.store.store import MissingModelError
 
 _BODY_SECONDS = 30
 _QUICK_BYTES = 4096  # A few rows are scored in less time than it takes to hand them to a thread.
+_ROUTES = (
+    "A model answers a POST to /v1/models/NAME:predict, :recommend or :similar. "
+    "/openapi.json lists all routes."
+)
 
 
 def application(settings: ServeSettings, registry: Registry, metrics: Metrics) -> Starlette:
@@ -41,7 +45,10 @@ def application(settings: ServeSettings, registry: Registry, metrics: Metrics) -
         Route(each.path, partial(server.answer, each), methods=["POST" if each.body else "GET"])
         for each in ENDPOINTS
     ]
-    app = Starlette(routes=routes, exception_handlers={HTTPException: _refusal, 500: _failure})
+    app = Starlette(
+        routes=routes,
+        exception_handlers={404: _no_route, 405: _no_route, HTTPException: _refusal, 500: _failure},
+    )
     app.router.redirect_slashes = False
     return app
 
@@ -85,6 +92,8 @@ class _Server:
     async def _reply(self, endpoint: Endpoint, request: Request) -> Reply:
         work, held, size = getattr(self._handlers, endpoint.name), None, 0
         if names := request.path_params:
+            if endpoint.body is None and ":" in names["model"]:
+                raise HTTPException(405, _ROUTES, {"Allow": "POST"})
             ref = request.state.ref = self._registry.reference("@".join(names.values()))
             work, held = partial(work, ref), self._registry.held(ref)
         if endpoint.body is not None:
@@ -161,6 +170,10 @@ def _refusal(request: Request, error: Any) -> Response:
     return _json({"error": error.detail}, error.status_code, error.headers)
 
 
+def _no_route(request: Request, error: Any) -> Response:
+    return _json({"error": f"{error.detail}. {_ROUTES}"}, error.status_code, error.headers)
+
+
 def _failure(request: Request, error: Exception) -> Response:
     return _json({"error": "The server failed. Its log says why."}, 500)
 
@@ -168,10 +181,8 @@ def _failure(request: Request, error: Exception) -> Response:
 def _page() -> Response:
     """One document, whose policy lets it run its own script and reach this server alone."""
     folder = files(__package__) / "page"
-    html, policy = (
-        (folder / "index.html").read_text("utf-8"),
-        "default-src 'none'; connect-src 'self'",
-    )
+    html = (folder / "index.html").read_text("utf-8")
+    policy = "default-src 'none'; connect-src 'self'"
     for tag, file in (("style", "page.css"), ("script", "page.js")):
         text = (folder / file).read_text("utf-8")
         html = html.replace(f"<{tag}></{tag}>", f"<{tag}>{text}</{tag}>")

@@ -14,16 +14,17 @@ from sqlrec_runtime.features.encoded import Batch, Encoded, Tally
 from sqlrec_runtime.features.few_rows import FewRowsEncoder
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.lists import pair_scores
-from sqlrec_runtime.scoring.outputs import prediction_columns
+from sqlrec_runtime.scoring.outputs import prediction_columns, scored_columns
 from sqlrec_runtime.scoring.retrievers import RowRetriever
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.scoring.unseen import unknown_columns
 from sqlrec_runtime.serving.requests import Requests, option_values
+from sqlrec_runtime.spec.catalog import find_model
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.lists import check_ranker, needed_columns
-from sqlrec_runtime.spec.options import PredictOptions
 from sqlrec_runtime.spec.outputs import Output, choose_outputs, ranked_label
+from sqlrec_runtime.spec.verb_options import PredictOptions
 from sqlrec_runtime.store.store import StoredModel
 
 _ROWS_AT_A_TIME = 131_072
@@ -48,6 +49,7 @@ class LoadedModel:
         self._by_label: dict[int, RowRetriever] = {}
         self._warned: set[str] = set()
         self._kinds = choose_outputs(self.metadata, None, "prediction")
+        self._extra = find_model(self.metadata.type).extra_output
         self._lists: Requests | None = None
         if items is not None or users is not None:
             self.use_tables(items, users)
@@ -81,13 +83,15 @@ class LoadedModel:
         return found[0] if len(found) == 1 else np.concatenate(found)
 
     def predictions(self, frame: Any) -> list[Any]:
-        """The same as Python's values. Where TO PREDICT writes several columns, each row is a dict."""
+        """`predict` as Python's values. Where TO PREDICT writes several columns, each row is a dict.
+        That includes what predict.extra_outputs would add."""
         if (
             list(self._kinds.values()) in (["value"], ["probability"])
             and self.metadata.label.task != "multiclass"
+            and self._extra is None
         ):
             return self.predict(frame).tolist()
-        finish = partial(prediction_columns, self._scorer.objective, kinds=self._kinds)
+        finish = partial(scored_columns, self._scorer, kinds=self._kinds, extra=self._extra)
         return [row for part in self._scored(frame, finish) for row in pa.table(part).to_pylist()]
 
     def recommend(
@@ -202,4 +206,4 @@ class LoadedModel:
         return FewRowsEncoder(self._scorer.encoder)
 
     def __repr__(self) -> str:
-        return f"<{self.metadata.type} {self.metadata.name}@{self.metadata.version}>"
+        return f"<{self.metadata.type} {self.metadata.title}>"

@@ -133,6 +133,12 @@ class Registry:
         stored.require_trust(self._settings.trust_code)
         model = LoadedModel(stored, **self._tables_for(stored))
         model.warm_up()
+        if self._settings.rules and stored.metadata.events is not None:
+            try:
+                model.recommend(k=1, options=self._settings.rules)
+            except Error as error:  # It is no fault if each request's context has the column.
+                text = f"A request to {stored} with no context or ranker will be refused. {error}"
+                emit(Notice(text, warning=True))
         return model
 
     def _make_room(self, newest: ModelRef) -> None:

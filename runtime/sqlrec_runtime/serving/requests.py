@@ -13,15 +13,16 @@ import pyarrow.compute as pc
 from sqlrec_runtime.data.frames import array_of
 from sqlrec_runtime.data.id_table import IdTable
 from sqlrec_runtime.data.values import is_text, plain
-from sqlrec_runtime.errors import Error
+from sqlrec_runtime.errors import Error, closest
+from sqlrec_runtime.features.encoded import Tally
 from sqlrec_runtime.scoring.inventory import Inventory
 from sqlrec_runtime.scoring.lists import Clauses, Lister, each_item_once
 from sqlrec_runtime.scoring.retrievers import Retriever, RowRetriever
 from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.lists import require_log
 from sqlrec_runtime.spec.names import ColumnNames
-from sqlrec_runtime.spec.options import RecommendOptions
 from sqlrec_runtime.spec.rules import Rules
+from sqlrec_runtime.spec.verb_options import RecommendOptions
 
 Items = Iterable[Any] | None
 Values = Mapping[str, Any] | None
@@ -46,6 +47,8 @@ class Requests:
             others = [name for name in users.column_names if name not in ids.values()]
             self._users = IdTable.of(users, self._ids.user, others)[0]
         self._inventory = Inventory(model, items)
+        if items is not None:
+            self._inventory.catalog.report(Tally())
 
     def recommend(
         self,
@@ -61,13 +64,12 @@ class Requests:
     ) -> Listed:
         ids, keeps_log = self._ids, self._model.log is not None
         clauses = self._clauses(items, exclude, options, ranker)
+        self._refuse_misspellings(context, clauses)
         if history is not None or clauses.repeat is False:
             require_log(self._model.stored.metadata, "a user's own items")
         if user is None:
-            user, history = (
-                (_GUEST,) * len(ids.user),
-                () if history is None and keeps_log else history,
-            )
+            user = (_GUEST,) * len(ids.user)
+            history = () if history is None and keeps_log else history
         rows, given = _table(ids.user, [user], "user"), self._items(history, "history")
         if given is not None:
             # A row with no item names the user, so that an empty history still replaces theirs.
@@ -95,6 +97,7 @@ class Requests:
         with_columns: bool = False,
     ) -> Listed:
         clauses = self._clauses(items, exclude, options, None)
+        self._refuse_misspellings(context, clauses)
         if clauses.repeat is not None:
             raise Error("Similar items are the same for every user. Leave repeat out.")
         rows = _table(self._ids.item, [item], "item")
@@ -142,6 +145,20 @@ class Requests:
         return Clauses(
             inventory, None, None, repeat, self._items(exclude, "exclude"), rules, ranker
         )
+
+    def _refuse_misspellings(self, context: Values, clauses: Clauses) -> None:
+        """A context may hold more than is read, but a near miss would quietly change the list."""
+        if not context:
+            return
+        models = filter(None, (self._model, clauses.ranker))
+        read = clauses.rules.names | {n.lower() for m in models for n in m.stored.metadata.columns}
+        given = {name.lower() for name in context}
+        known = {n.lower() for n in self._users.table.column_names} if self._users else set()
+        of_items = {name.lower() for name in self._inventory.described.column_names}
+        lacking = read - given - of_items - {name.lower() for name in self._ids.user}
+        for name in sorted(given - read - known) if lacking else ():
+            if near := closest(name, lacking, cutoff=0.85):
+                raise Error(f"Nothing reads {name[:60]} in the context. Did you mean {near}?")
 
     def _listed(self, lister: Lister, k: int, with_columns: bool) -> Listed:
         if not isinstance(k, Integral) or isinstance(k, bool) or k < 1:

@@ -25,7 +25,7 @@ class PredictRequest(_Body):
 
 
 class Options(_Body):
-    """Those of recommend.* that hold no SQL."""
+    """The recommend.* options that hold no SQL."""
 
     max_per: tuple[str, Annotated[int, Field(ge=1)]] | None = Field(None, description="[column, n]")
     diversity: Annotated[float, Field(ge=0, le=1)] | None = None

@@ -4,7 +4,7 @@ import argparse
 import json
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.spec.options import ClusterOptions
@@ -12,11 +12,18 @@ from sqlrec_runtime.spec.options import ClusterOptions
 # Exit codes that ask a launcher to start the cluster again, from its last checkpoint
 PEER_LOST = 75
 RESHAPE = 76
+STORE_LOST = 77
 
 PLACE_VARIABLE = "SQLREC_JOB_PLACE"  # Where all hosts can read a job's checkpoints
-SCALE_FILE = "scale.json"  # There: the shape that has been asked for
+SCALE_FILE = "scale.json"  # There: the counts that `sqlrec scale` has asked for
+SERVERS_FILE = "servers.json"  # There: how many servers the tables call for, under train.max_ps
 STATUS_FILE = "cluster.json"  # In the job's folder: the shape that is running
+SERVER_MIB = 400  # What a server takes before it holds any table
 _ROLES = ("chief", "worker", "ps", "evaluator")
+
+
+class ReshapeRequest(Exception):
+    """A checkpoint holds all that has been learned, for a cluster of another shape."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +34,8 @@ class Shape:
 
     @classmethod
     def of(cls, options: ClusterOptions) -> "Shape":
-        return cls(options.num_workers or 1, options.num_ps, options.num_evaluator)
+        servers = options.num_ps or int(options.max_ps is not None)
+        return cls(options.num_workers or 1, servers, options.num_evaluator)
 
     @property
     def is_cluster(self) -> bool:
@@ -35,7 +43,7 @@ class Shape:
 
     @property
     def counts(self) -> dict[str, int]:
-        """By role. Without servers, the first worker is the chief."""
+        """The number of processes in each role. Without servers, the first worker is the chief."""
         counts = (int(self.servers > 0), self.workers, self.servers, self.evaluators)
         return {role: count for role, count in zip(_ROLES, counts, strict=True) if count}
 
@@ -47,15 +55,22 @@ class Shape:
         counts = {"worker": self.workers, "server": self.servers, "evaluator": self.evaluators}
         return " and ".join(count_of(count, role) for role, count in counts.items() if count)
 
-    def as_asked(self, read: Callable[[str], bytes | None]) -> "Shape":
-        """After any `sqlrec scale`. `read` gets a file from the job's place."""
+    def as_scaled(self, read: Callable[[str], bytes | None]) -> "Shape":
+        """The shape after any `sqlrec scale`. `read` gets a file from the job's place."""
         return Shape(**(asdict(self) | json.loads(read(SCALE_FILE) or b"{}")))
+
+    def as_asked(self, read: Callable[[str], bytes | None]) -> "Shape":
+        """The scaled shape, with any further servers that the tables call for."""
+        shape = self.as_scaled(read)
+        servers = shape.servers and max(shape.servers, int(read(SERVERS_FILE) or 0))
+        return replace(shape, servers=servers)
 
     def tf_config(self, address_of: Callable[[str, int], str], role: str, index: int) -> str:
         hosts = {
             name: [address_of(name, i) for i in range(count)] for name, count in self.counts.items()
         }
-        return json.dumps({"cluster": hosts, "task": {"type": role, "index": index}})
+        task = {"type": role, "index": index}
+        return json.dumps({"cluster": hosts, "task": task, "launcher": "sqlrec"})
 
 
 @dataclass(frozen=True)
@@ -65,10 +80,11 @@ class Member:
     hosts: dict[str, list[str]]
     role: str
     index: int
+    has_launcher: bool = False  # One of ours, which can start the cluster in another shape
 
     @classmethod
     def find(cls, arguments: Sequence[str]) -> "Member | None":
-        """From a program's flags, or else from TF_CONFIG."""
+        """The member that a program's flags name, or else TF_CONFIG. None outside a cluster."""
         parser = argparse.ArgumentParser("program.py", allow_abbrev=False)
         for role in _ROLES:
             parser.add_argument(f"--{role}_hosts", metavar="HOST:PORT,…", default="")
@@ -86,9 +102,10 @@ class Member:
             )
             if not config.get("cluster"):
                 return None
-            return cls._checked(
+            member = cls._checked(
                 config["cluster"], config["task"]["type"], int(config["task"]["index"])
             )
+            return replace(member, has_launcher=config.get("launcher") == "sqlrec")
         except (ValueError, KeyError, TypeError, AttributeError):
             raise Error(
                 'TF_CONFIG must be JSON such as {"cluster": {"worker": ["a:2222", "b:2222"]}, '
@@ -119,5 +136,23 @@ class Member:
         return (self.role, self.index) == ("chief" if "chief" in self.hosts else "worker", 0)
 
     @property
+    def is_forked_here(self) -> bool:
+        """Whether a supervisor on this machine started the cluster, and will also end it."""
+        return self.has_launcher and self.hosts["worker"][0].startswith("127.0.0.1:")
+
+    @property
     def training_hosts(self) -> dict[str, list[str]]:
         return {role: addresses for role, addresses in self.hosts.items() if role != "evaluator"}
+
+
+def idle_gpus(options: ClusterOptions) -> list[str]:
+    """Warnings of GPUs that are asked for, and that nothing would use."""
+    warnings = [
+        f"train.{role}_gpu asks for {count} GPUs in a pod, and a process uses only one. "
+        f"Set it to 100{', and raise train.num_workers' * (role == 'worker')}."
+        for role in ("worker", "evaluator")
+        if (count := (getattr(options, f"{role}_gpu") or 0) // 100) > 1
+    ]
+    if options.ps_gpu:
+        warnings.append("Servers keep the tables in main memory. Leave train.ps_gpu out.")
+    return warnings

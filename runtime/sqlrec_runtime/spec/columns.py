@@ -20,7 +20,7 @@ Initializer = Literal[
     "zeros", "ones", "random_normal", "random_uniform", "truncated_normal",
     "glorot_normal", "glorot_uniform", "he_normal", "he_uniform",
 ]  # fmt: skip
-Task = Literal["binary", "multiclass", "regression", "retrieval", "several"]
+Task = Literal["binary", "multiclass", "regression", "retrieval", "several", "clusters", "outliers"]
 LabelValue = bool | int | float | str
 
 DEFAULT_GROUP = "feature_columns"
@@ -105,6 +105,20 @@ class Calendar:
         return False
 
 
+@dataclass(frozen=True, config=_CONFIG)
+class Moment:
+    """A date's day, or its second of that day, in UTC. Text is read by the strptime `format`."""
+
+    column: str
+    part: Literal["day", "second"]
+    format: str | None = None
+    type: Literal["moment"] = _tag("moment")
+
+    @property
+    def pooled(self) -> bool:
+        return False
+
+
 SimpleCategory = Category | Hashed | Indexed | Bins | Calendar
 
 
@@ -125,7 +139,7 @@ class Crossed:
         return any(part.pooled for part in self.parts)
 
 
-AnyCategory = Annotated[SimpleCategory | Crossed, Field(discriminator="type")]
+AnyCategory = Annotated[SimpleCategory | Crossed | Moment, Field(discriminator="type")]
 
 
 @dataclass(frozen=True, config=_CONFIG)
@@ -198,7 +212,7 @@ class Label:
     """What to predict. A binary label's classes are [negative, positive].
 
     A regression's label may be a vector of `size` numbers. Retrieval needs no column: with one,
-    only its positive rows count.
+    only its positive rows count. Clusters and outliers have none, and their classes are the answers.
     """
 
     column: str
@@ -208,7 +222,11 @@ class Label:
 
     @property
     def outputs(self) -> int:
-        return len(self.classes) if self.task == "multiclass" else self.size
+        return len(self.classes) if self.task in ("multiclass", "clusters") else self.size
+
+    @property
+    def is_unsupervised(self) -> bool:
+        return self.task in ("clusters", "outliers")
 
     @property
     def width(self) -> int:

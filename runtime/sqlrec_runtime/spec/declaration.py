@@ -86,6 +86,9 @@ def read_group(group: type[Group], prefix: str, values: Mapping[str, Any]) -> Gr
         else:
             rule = fault["msg"].partition(",")[0].replace("Input", "it").replace("a valid ", "a ")
             message = f"{name} cannot be {_spelled(value)}: {rule.replace('a int', 'an int')}"
+            # Other tools write "none" as 0 or -1.
+            if value in (0, -1) and group.model_fields[field].default is None:
+                message += ", or be left out"
         raise OptionError(name, message if message[-1] in ".?" else f"{message}.") from None
 
 

@@ -58,7 +58,7 @@ def ranker_ids(features: Sequence[Feature], sides: Mapping[str, Sequence[str]]) 
 def columns_for(
     model: ModelType, features: Sequence[Feature], time: str | None, weight: str | None = None
 ) -> EventColumns | None:
-    """For a model that learns from events, the first feature of each side is its id."""
+    """A retriever's id columns. For a model of events, they are the first feature of each side."""
     if not model.learns_from_events:
         return tower_columns(features, time, weight)
     user, item = (side_columns(features, side)[:1] for side in ("user", "item"))

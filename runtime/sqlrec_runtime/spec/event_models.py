@@ -89,6 +89,7 @@ class EventModelType(ModelType):
     train_groups: tuple[type[OptionGroup], ...] = ()
 
     learns_from_positives: ClassVar[bool] = True
+    starts_warm: ClassVar[bool] = False
     learns_from_events: ClassVar[bool] = True
 
     @property

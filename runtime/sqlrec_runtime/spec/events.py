@@ -33,6 +33,7 @@ class Validated:
     training_loss: float
     loss: float
     best: bool
+    is_round: bool = False  # Of boosting
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,7 @@ class Finished:
 @dataclass(frozen=True)
 class Failed:
     message: str
+    may_pass: bool = False  # Whether the same program may succeed a little later
 
 
 Event = Started | Progress | Validated | Notice | Features | Chart | Stoppable | Finished | Failed

@@ -4,34 +4,39 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from sqlrec_runtime.errors import Error, closest, suggest
+from sqlrec_runtime.errors import Error, closest, listing, suggest
 from sqlrec_runtime.spec import options as declared
+from sqlrec_runtime.spec import refused_names, verb_options
 from sqlrec_runtime.spec.catalog import find_model
 from sqlrec_runtime.spec.declaration import OptionError, OptionGroup, names_in, read_group
 from sqlrec_runtime.spec.ignored_options import ignored_options
 from sqlrec_runtime.spec.models import Groups
+from sqlrec_runtime.spec.optimization import OPTIMIZATION_GROUPS
+from sqlrec_runtime.spec.optimizers import OPTIMIZERS
 from sqlrec_runtime.spec.options import EmbeddingOptions
 
 Group = TypeVar("Group", bound=OptionGroup)
 
-_LISTS = "recommend.", declared.RecommendOptions
+_LISTS = "recommend.", verb_options.RecommendOptions
 STATEMENT_GROUPS: dict[str, Groups] = {
-    "PREDICT": [("predict.", declared.PredictOptions)],
+    "PREDICT": [("predict.", verb_options.PredictOptions)],
     "EVALUATE": [
         ("validation.", declared.IntervalOptions),
-        ("evaluate.", declared.EvaluateOptions),
+        ("evaluate.", verb_options.EvaluateOptions),
         _LISTS,
     ],
-    "EXPLAIN": [("summary.", declared.SummaryOptions), ("", declared.ExplainOptions)],
-    "RECOMMEND": [_LISTS],
-    "EMBED": [("embed.", declared.EmbedOptions)],
+    "EXPLAIN": [("summary.", verb_options.SummaryOptions), ("", verb_options.ExplainOptions)],
+    "RECOMMEND": [_LISTS, ("predict.", verb_options.WorkerOptions)],
+    "EMBED": [("embed.", verb_options.EmbedOptions)],
     "PROMOTE": [
-        ("promote.", declared.PromoteOptions),
+        ("promote.", verb_options.PromoteOptions),
         ("validation.", declared.GroupOptions),
         _LISTS,
     ],
-    "MONITOR": [("monitor.", declared.MonitorOptions)],
-    "EXPORT": [("export.", declared.ExportOptions)],
+    "MONITOR": [("monitor.", verb_options.MonitorOptions)],
+    "MAXIMIZE": OPTIMIZATION_GROUPS,
+    "MINIMIZE": OPTIMIZATION_GROUPS,
+    "EXPORT": [("export.", verb_options.ExportOptions)],
 }
 
 
@@ -48,32 +53,43 @@ def option_groups(verb: str, model_name: str, typed: Mapping[str, str]) -> Group
 def check_names(names: Iterable[str], groups: Groups, owner: str) -> None:
     known = names_in(groups)
     for name in names:
-        if name in known:
-            continue
-        prefix, _, short = name.rpartition(".")
-        # The right name under the wrong prefix is as common as a misspelling.
-        by_short = {option.rpartition(".")[2]: option for option in reversed(known)}
-        siblings = {
-            option.rpartition(".")[2]: option
-            for option in known
-            if option.rpartition(".")[0] == prefix
-        }
-        is_part = (
-            option for option in known if option.startswith(prefix) and option.endswith(f"_{short}")
-        )
-        near = (
-            (prefix == "model" and next(is_part, None))
-            or by_short.get(short)
-            or siblings.get(closest(short, siblings) or "")
-            or by_short.get(closest(short, by_short, cutoff=0.75) or "")
-            or closest(name, known, cutoff=0.85)
-        )
-        hint = f" Did you mean {near}?" if near else suggest("", siblings.values() or known)
-        if prefix == "loss" and not siblings:
-            hint = (
-                " loss.* are the arguments of a loss: name it too, as in model.loss = Crossentropy."
-            )
-        raise OptionError(name, f"{owner} has no option {name}.{hint}", in_value=False)
+        if name not in known:
+            hint = _remedy(name, known) or _likely_names(name, known)
+            raise OptionError(name, f"{owner} has no option {name}.{hint}", in_value=False)
+
+
+def _remedy(name: str, known: list[str]) -> str | None:
+    """For a name that is spelt right, but not taken here."""
+    prefix, _, short = name.rpartition(".")
+    if name in refused_names.OPTIONS:
+        return f" {refused_names.OPTIONS[name]}"
+    if prefix == "loss" and not any(option.startswith("loss.") for option in known):
+        return " loss.* are the arguments of a loss: name it too, as in model.loss = Crossentropy."
+    takers = [each for each, kind in OPTIMIZERS.items() if short in kind.model_fields]
+    if takers and f"{prefix}.learning_rate" in known and prefix.endswith("optimizer"):
+        return f" Set model.{prefix} to an optimizer that takes it: {listing(takers)}."
+    return None
+
+
+def _likely_names(name: str, known: list[str]) -> str:
+    prefix, _, short = name.rpartition(".")
+    # The right name under the wrong prefix is as common as a misspelling.
+    by_short = {option.rpartition(".")[2]: option for option in reversed(known)}
+    siblings = {
+        option.rpartition(".")[2]: option for option in known if option.rpartition(".")[0] == prefix
+    }
+    is_part = (
+        option for option in known if option.startswith(prefix) and option.endswith(f"_{short}")
+    )
+    near = (
+        (prefix == "model" and next(is_part, None))
+        or by_short.get(short)
+        or siblings.get(closest(short, siblings) or "")
+        or by_short.get(closest(short, by_short, cutoff=0.75) or "")
+        or closest(name, known, cutoff=0.85)
+    )
+    choices = siblings.values() if prefix else ()
+    return f" Did you mean {near}?" if near else suggest("", choices or known)
 
 
 def statement_settings(verb: str, group: type[Group], values: Mapping[str, Any]) -> Group:

@@ -7,11 +7,11 @@ from sqlrec_runtime.spec.models import ModelType
 
 OF_NETWORKS = re.compile(
     r"train\.(epoch|batch_size|max_steps|precision|micro_batches|save_checkpoints_(steps|secs)"
-    r"|keep_checkpoint_max|profile_steps|inter_threads)"
+    r"|keep_checkpoint_max|profile_steps|inter_threads|start|average)"
     r"|validation\.(steps|start_delay_secs|throttle_secs)"
 )
 OF_CLUSTERS = re.compile(
-    r"train\.(num_(workers|ps|evaluator)|max_restarts|peer_timeout_secs"
+    r"train\.(num_(workers|ps|evaluator)|max_ps|max_restarts|peer_timeout_secs"
     r"|(worker|ps|evaluator)_(cpu|gpu|memory))"
 )
 _NO_MEANING = {
@@ -20,8 +20,8 @@ _NO_MEANING = {
     "model.model_dir": "models are kept by name in the store",
     "train.disk_cache": "rows are always staged on disk",
     "loss.from_logits": "models always give logits",
-    "predict.num_workers": "one process scores the rows",
-    "predict.extra_outputs": "a model has one output",
+    "predict.num_workers": "only TO PREDICT and TO RECOMMEND score in several processes",
+    "predict.extra_outputs": "only TO PREDICT writes them",
 }
 
 

@@ -31,29 +31,25 @@ class Asked(NamedTuple):
         return not self.items or self.given or self.repeat is False
 
 
-def title(model: ModelMetadata) -> str:
-    return f"{model.name}@{model.version}" if model.version else model.name
-
-
 def learned_from_events(model: ModelMetadata) -> bool:
     return find_model(model.type).learns_from_events
 
 
 def event_columns(model: ModelMetadata) -> EventColumns | None:
-    """None for a ranker, and for a tower without an id."""
+    """The columns of a retriever's users and items. None for a ranker, or a tower without an id."""
     is_retriever = model.label.task == "retrieval"
     return model.events or (tower_columns(model.features) if is_retriever else None)
 
 
 def needed_columns(model: ModelMetadata) -> list[str]:
-    """Those that a row must have. A model of events knows the rest of its own items."""
+    """The columns that a row must have. A model of events knows the rest of its own items."""
     ids = model.events if learned_from_events(model) else None
     return model.columns if ids is None else [*ids.user, *ids.item]
 
 
 def check_recommending(model: ModelMetadata, asked: Asked, similar: bool) -> None:
     if similar and event_columns(model) is None:
-        raise Error(f"{title(model)} cannot tell similar items. A Recommender or a TwoTower can.")
+        raise Error(f"{model.title} cannot tell similar items. A Recommender or a TwoTower can.")
     if similar and (asked.given or asked.repeat is not None):
         raise Error("SIMILAR is the same for every user. Leave GIVEN and recommend.repeat out.")
     if not asked.items:
@@ -62,10 +58,19 @@ def check_recommending(model: ModelMetadata, asked: Asked, similar: bool) -> Non
         require_log(model, "GIVEN" if asked.given else "recommend.repeat = false")
 
 
+def _require_label(model: ModelMetadata) -> None:
+    if model.label.is_unsupervised:
+        raise Error(
+            f"{model.title} finds {model.label.task} without a label, so there is nothing to measure "
+            "it against. Look at what TO PREDICT writes, and set an alias with ALTER MODEL."
+        )
+
+
 def check_measuring(model: ModelMetadata, asked: Asked) -> None:
+    _require_label(model)
     if asked.any and event_columns(model) is None:
         raise Error(
-            f"{title(model)} is measured on its rows, not on lists. Leave out THEN, FROM, GIVEN, "
+            f"{model.title} is measured on its rows, not on lists. Leave out THEN, FROM, GIVEN, "
             "EXCEPT and recommend.*."
         )
     if asked.given or asked.repeat is False:
@@ -75,13 +80,14 @@ def check_measuring(model: ModelMetadata, asked: Asked) -> None:
 def check_ranker(model: ModelMetadata, label: str | None) -> None:
     if learned_from_events(model):
         raise Error(
-            f"{title(model)} is {with_article(model.type)}, which finds candidates. THEN takes a model that "
+            f"{model.title} is {with_article(model.type)}, which finds candidates. THEN takes a model that "
             "scores rows, such as a DeepFM trained with train.negatives."
         )
     ranked_label(model.label, label)
 
 
 def promoted_by(model: ModelMetadata, asked: str | None, group: str | None) -> tuple[str, str, int]:
+    _require_label(model)
     default = "ndcg@10" if learned_from_events(model) else None
     found = promotion_metric(model.label, asked or default, group)
     if canonical_metric(found[1]) == "coverage@k":
@@ -94,7 +100,7 @@ def promoted_by(model: ModelMetadata, asked: str | None, group: str | None) -> t
 def require_rows_model(model: ModelMetadata, what: str) -> None:
     if learned_from_events(model):
         raise Error(
-            f"{title(model)} is {with_article(model.type)}, which learns from events, and "
+            f"{model.title} is {with_article(model.type)}, which learns from events, and "
             f"{what} needs a model "
             "that learns from rows. Use TO RECOMMEND, TO EMBED or sqlrec.load_model."
         )
@@ -110,12 +116,12 @@ def require_log(model: ModelMetadata, clause: str) -> EventColumns:
         advice = "For that, train it with an id on each side"
     else:
         advice = "A Recommender or a TwoTower does"
-    raise Error(f"{title(model)} keeps no items or events, which {clause} needs. {advice}.")
+    raise Error(f"{model.title} keeps no items or events, which {clause} needs. {advice}.")
 
 
 def no_vectors(model: ModelMetadata) -> Error:
     return Error(
-        f"{title(model)} is {with_article(model.type)} without vectors of users and items. ALS, SASRec and "
+        f"{model.title} is {with_article(model.type)} without vectors of users and items. ALS, SASRec and "
         "TwoTower have them, and so does a Recommender that had the time to fit one of the first two."
     )
 

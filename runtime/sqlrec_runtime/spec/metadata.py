@@ -43,10 +43,15 @@ class ModelMetadata(BaseModel):
     events: EventColumns | None = None  # Of the log that it keeps
 
     @property
+    def title(self) -> str:
+        """name@version, or the name alone for a version that is still to be trained."""
+        return f"{self.name}@{self.version}" if self.version else self.name
+
+    @property
     def label(self) -> Label:
         return as_one(self.labels)
 
     @property
     def columns(self) -> list[str]:
-        """Those that scoring reads."""
+        """The columns that scoring reads."""
         return columns_of(self.features)

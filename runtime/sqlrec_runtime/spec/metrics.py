@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from sqlrec_runtime.errors import suggest
+from sqlrec_runtime.spec import refused_names
 from sqlrec_runtime.spec.columns import Label, Task
 from sqlrec_runtime.spec.declaration import OptionError
 
@@ -93,9 +94,18 @@ def canonical_metric(name: str) -> str:
     if name.lower().endswith("@k"):
         raise ValueError(f"k stands for a number, as in {name[:-1]}10.")
     folded = re.sub(r"@[1-9][0-9]{0,8}$", "@k", _folded(name))
-    if folded not in _SPELLINGS:
-        raise ValueError(f"there is no metric {name}.{suggest(name, METRICS)}")
-    return _SPELLINGS[folded]
+    if folded in _SPELLINGS:
+        return _SPELLINGS[folded]
+    if f"{folded}@k" in _SPELLINGS:
+        raise ValueError(f"it needs the length of a list, as in {name}@10.")
+    instead = refused_names.METRICS.get(folded)
+    hint = f" {instead}" if instead else suggest(name, METRICS)
+    raise ValueError(f"there is no metric {name}.{hint}")
+
+
+def cutoff(name: str) -> int:
+    """The k of a name such as recall@10."""
+    return int(name.partition("@")[2])
 
 
 def is_of_ranks(name: str) -> bool:
@@ -113,7 +123,7 @@ def is_metric(name: str) -> bool:
 def metrics_for(
     label: Label, asked: Sequence[str] | None, group: str | None, option: str = "validation.metrics"
 ) -> list[str]:
-    """Of several labels, each gets those that suit it, as metric_label."""
+    """The checked names to report. Of several labels, each gets those that suit it, as metric_label."""
     if label.task != "several":
         return _metrics_of(label.task, asked, group, option)
     for name in asked or ():
@@ -140,7 +150,7 @@ def of_part(name: str, part: Label) -> str | None:
 def promotion_metric(
     label: Label, asked: str | None, group: str | None, option: str = "promote.metric"
 ) -> tuple[str, str, int]:
-    """Its name as shown, the metric itself, and the index of its label."""
+    """The metric that decides: its name as shown, its plain name, and the index of its label."""
     first = label.parts[0]
     name = metric = asked or {"regression": "rmse", "retrieval": "recall@10"}.get(first.task, "auc")
     named = [
@@ -178,4 +188,4 @@ def _metrics_of(
     grouped = (
         {"binary": ["gauc", "ndcg@10"], "regression": ["ndcg@10"]}.get(task, []) if group else []
     )
-    return list(dict.fromkeys(asked or DEFAULT_METRICS[task] + grouped))
+    return list(dict.fromkeys(asked or DEFAULT_METRICS.get(task, []) + grouped))

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from itertools import product
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from sqlrec_runtime.spec import options as declared
 from sqlrec_runtime.spec.columns import DEFAULT_GROUP
-from sqlrec_runtime.spec.declaration import OptionGroup
-from sqlrec_runtime.spec.search import TuneOptions
+from sqlrec_runtime.spec.declaration import OptionError, OptionGroup
+from sqlrec_runtime.spec.search import PREFIXES, TuneOptions
 
 if TYPE_CHECKING:
     from sqlrec_runtime.spec.settings import TrainSettings
+
+REPORT_FILE = "report.arrow"
 
 Purpose = Literal["classifier", "regressor"]
 Groups = list[tuple[str, type[OptionGroup]]]  # Each with its prefix
@@ -30,11 +33,16 @@ class ModelType:
     defaults: tuple[tuple[str, Any], ...] = ()  # For shared options
     space: tuple[tuple[str, Any], ...] = ()  # The range. and choice. options of tune.* alone
     tunes_itself: bool = False  # Then tune.* bounds its own trials.
+    aliases: tuple[str, ...] = ()  # SQLFlow's names for it
+    renames: tuple[tuple[str, str], ...] = ()  # SQLFlow's names for its options, each with ours
 
     family: ClassVar[str]  # "module:Class" of the Family that fits, saves and loads it
     takes_several_labels: ClassVar[bool] = False
     learns_from_positives: ClassVar[bool] = False  # Then its task is retrieval, and LABEL optional.
     learns_from_events: ClassVar[bool] = False  # From each user's history, rather than from rows
+    starts_warm: ClassVar[bool] = True  # Whether USING may name a version to go on from
+    has_report: ClassVar[bool] = False  # A table from its fit, which TO TRAIN shows
+    extra_output: ClassVar[str | None] = None  # What predict.extra_outputs adds
 
     @property
     def settings_class(self) -> type[TrainSettings]:
@@ -44,7 +52,7 @@ class ModelType:
 
     @property
     def prefix(self) -> str:
-        """Of its own options."""
+        """What the names of its own options start with."""
         return "model."
 
     @property
@@ -65,6 +73,17 @@ class ModelType:
     def predicts_classes(self) -> bool:
         """Whether TO PREDICT gives a binary label's class, rather than its probability."""
         return self.purpose == "classifier"
+
+    def with_our_names(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        values = dict(values)
+        for prefix, (theirs, ours) in product(("", *PREFIXES), self.renames):
+            if prefix + theirs not in values:
+                continue
+            if prefix + ours in values:
+                message = f"{theirs} is another name for {ours}. Give one."
+                raise OptionError(prefix + theirs, message, in_value=False)
+            values[prefix + ours] = values.pop(prefix + theirs)
+        return values
 
     def option_groups(self, values: Mapping[str, Any]) -> Groups:
         """All that it takes, its own first. Some groups may depend on `values`."""

@@ -34,7 +34,9 @@ def _accumulator(default: float) -> float:
 
 class Optimizer(OptionGroup):
     name: ClassVar[str]
-    learning_rate: Positive = _rate(0.001)
+    learning_rate: Positive = option(
+        0.001, "The step size. Unless it is set, few rows or train.average raise it, up to 0.01."
+    )
     weight_decay: NonNegative | None = _weight_decay(None)
     clipvalue: Positive | None = option(None, "The largest size of any one gradient.")
     clipnorm: Positive | None = option(None, "The largest norm of a variable's gradient.")

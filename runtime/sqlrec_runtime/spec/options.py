@@ -1,4 +1,4 @@
-"""Every option that does not belong to one model."""
+"""The options of training and measuring that do not belong to one model."""
 
 from typing import Annotated, Any, Literal
 
@@ -16,7 +16,6 @@ from sqlrec_runtime.spec.declaration import (
     OptionGroup,
     Positive,
     Whole,
-    as_list,
     option,
 )
 from sqlrec_runtime.spec.losses import LossName
@@ -52,18 +51,6 @@ def _rising(counts: list[int]) -> list[int]:
     return counts
 
 
-def _picture_file(name: str) -> str:
-    if not name.lower().endswith((".png", ".svg", ".pdf")):
-        raise ValueError("it should end in .png, .svg or .pdf")
-    return name
-
-
-def _column_and_count(value: Any) -> Any:
-    if len(pair := as_list(value)) != 2:
-        raise ValueError("give a column and a count, as in [genre, 3]")
-    return pair
-
-
 _Gpus = Annotated[int, Field(ge=0, multiple_of=100), Numeric]
 _Threads = Annotated[int, Field(ge=1, le=1024), Numeric]
 
@@ -73,7 +60,9 @@ class TrainOptions(OptionGroup):
         None, "Passes over the rows. With neither this nor max_steps, training stops early."
     )
     batch_size: Count | None = option(
-        None, "Rows in a step. By default it grows with the data, up to 2,048."
+        None,
+        "Rows in a step. By default it grows with the data, up to 2,048, and a warm start "
+        "without early stopping takes at least its base's.",
     )
     max_steps: Count | None = option(None, "Stop after this many steps.")
     seed: Annotated[int, Field(ge=0, lt=2**31), Numeric] = option(
@@ -137,6 +126,11 @@ class ClusterOptions(OptionGroup):
     num_ps: Annotated[int, Field(ge=0, le=1024), Numeric] = option(
         0, "Parameter servers. With any, training is asynchronous and the tables are sharded."
     )
+    max_ps: Annotated[int, Field(ge=1, le=1024), Numeric] | None = option(
+        None,
+        "Add servers up to this many as the tables outgrow train.ps_memory, and drop them again, "
+        "down to train.num_ps or 1.",
+    )
     num_evaluator: Annotated[int, Field(ge=0, le=1), Numeric] = option(
         0, "1 validates each checkpoint in a process of its own."
     )
@@ -149,7 +143,9 @@ class ClusterOptions(OptionGroup):
     worker_memory: Count | None = _resource("worker", "memory in MiB")
     ps_cpu: Count | None = _resource("server", "cores, in hundredths")
     ps_gpu: _Gpus | None = _resource("server", "GPUs, in hundredths")
-    ps_memory: Count | None = _resource("server", "memory in MiB")
+    ps_memory: Count | None = option(
+        None, "Each server's memory in MiB: on Kubernetes, and for train.max_ps."
+    )
     evaluator_cpu: Count | None = _resource("evaluator", "cores, in hundredths")
     evaluator_gpu: _Gpus | None = _resource("evaluator", "GPUs, in hundredths")
     evaluator_memory: Count | None = _resource("evaluator", "memory in MiB")
@@ -253,7 +249,7 @@ class AdmissionOptions(OptionGroup):
 
 
 class VocabularyOptions(AdmissionOptions):
-    """Those that need ids with rows of their own."""
+    """The embedding options that need ids with rows of their own."""
 
     evict_after_steps: Whole | None = option(
         None, "Evict ids unused for more than this many steps."
@@ -280,12 +276,15 @@ class VocabularyOptions(AdmissionOptions):
 
 class EmbeddingOptions(VocabularyOptions):
     dim: Annotated[int, Field(ge=1, le=MAX_DIM), Numeric] = option(
-        16, "The width of embeddings that state none."
+        16,
+        "The width of embeddings that state none. With early stopping, 100,000 rows or more "
+        "and at most 16 fields, the default is 32.",
     )
     l2: NonNegative | None = option(
         None,
         "Adds l2 * weight to the gradients of embeddings, and a tenth of that to those of "
-        "first-order weights. By default, 20 / training rows, and for TwoTower a tenth of that.",
+        "first-order weights. By default 20 / training rows, falling to 5 / rows on large tables "
+        "if the weights are averaged; for TwoTower, 2 / rows.",
     )
     l2_rows: Annotated[Literal["auto", "batch", "all"], Folded] = option(
         "auto",
@@ -296,101 +295,5 @@ class EmbeddingOptions(VocabularyOptions):
     learning_rate: Positive | None = option(
         None,
         "The tables' step size. By default it is optimizer.learning_rate if that is set, and "
-        "else for Adam 0.03 / fields, between 0.001 and 0.01.",
-    )
-
-
-class PredictOptions(OptionGroup):
-    output: Annotated[Literal["probability", "class"], Folded] | None = option(
-        None, "What to write for a label with classes."
-    )
-    mode: Annotated[Literal["replace", "append"], Folded] | None = option(
-        None, "append adds to the table. replace replaces any table, and keeps no copy of its rows."
-    )
-    partition_by: ColumnName | None = option(
-        None, "Replace only the rows whose value in this column occurs in the result."
-    )
-    batch_size: Count = option(8192, "Rows scored at a time.")
-
-
-class SummaryOptions(OptionGroup):
-    plot_type: Annotated[Literal["bar", "dot", "violin", "decision"], Folded] = option(
-        "bar", "The picture. All but bar show single rows; a terminal always gets bars."
-    )
-    max_display: Annotated[int, Field(ge=1, le=200), Numeric] = option(20, "Columns in the plot.")
-    sort: bool = option(True, "Order them by importance, rather than as in the query.")
-    alpha: Annotated[float, Field(gt=0, le=1), Numeric] = option(1.0, "The picture's opacity.")
-    file: Annotated[str, AfterValidator(_picture_file)] | None = option(
-        None, "Also save the picture, as .png, .svg or .pdf."
-    )
-
-
-class ExplainOptions(OptionGroup):
-    label_col: ColumnName | None = option(None, "The label, if it is not named as in training.")
-
-
-class ExportOptions(OptionGroup):
-    format: Annotated[Literal["savedmodel", "onnx", "delta"], Folded] = option(
-        "savedmodel",
-        "A model to serve, its dense graph and tables, or the embeddings that changed.",
-    )
-    since: Count | None = option(None, "For a delta: the version that the reader already has.")
-    if_exists: Annotated[Literal["fail", "skip"], Folded] = option(
-        "fail", "What to do if the version's folder exists."
-    )
-
-
-class RecommendOptions(OptionGroup):
-    label: ColumnName | None = option(
-        None, "Of several labels, the one to rank by. By default, the first."
-    )
-    repeat: bool | None = option(
-        None,
-        "Whether a user's own items may be listed. By default they may not, except by a TwoTower "
-        "or a ranker with FROM.",
-    )
-    candidates: Annotated[int, Field(ge=1, le=100_000), Numeric] | None = option(
-        None,
-        "The first stage's items that are ordered again. For THEN and diversity, 200 by default.",
-    )
-    where: str | None = option(
-        None,
-        "Lists only the pairs for which this holds: DuckDB's SQL over the user's and item's columns.",
-    )
-    score: str | None = option(None, "Replaces the score: such SQL, in which score is the model's.")
-    max_per: Annotated[tuple[ColumnName, Count], BeforeValidator(_column_and_count)] | None = (
-        option(
-            None,
-            "[column, n]: at most n items with one value. A list counts under each of its values.",
-        )
-    )
-    diversity: Annotated[float, Field(ge=0, le=1), Numeric] = option(
-        0.0, "How much an item's likeness to those above it counts against it, from 0 to 1."
-    )
-
-
-class MonitorOptions(OptionGroup):
-    by: ColumnName | None = option(None, "Report each value of this column by itself.")
-    threshold: Positive = option(0.2, "The PSI above which a column has drifted.")
-    fail: bool = option(False, "Make drift an error.")
-
-
-class EvaluateOptions(OptionGroup):
-    mode: Annotated[Literal["replace", "append"], Folded] | None = option(
-        None, "append adds to the table. replace replaces any table, and keeps no copy of its rows."
-    )
-
-
-class EmbedOptions(OptionGroup):
-    side: Annotated[Literal["user", "item"], Folded] | None = option(
-        None, "Whose vector to write, if the query has the columns of both."
-    )
-
-
-class PromoteOptions(OptionGroup):
-    metric: str | None = option(
-        None, "What must be better. By default auc, rmse or ndcg@10, and for TwoTower recall@10."
-    )
-    min_gain: Annotated[float, Numeric] = option(
-        0.0, "The gain that the 95% interval must lie above. It may be negative."
+        "else for Adam 0.03 / fields, or with train.average four times that, up to 0.01.",
     )

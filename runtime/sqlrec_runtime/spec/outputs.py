@@ -1,5 +1,6 @@
 """What TO PREDICT and TO RECOMMEND give for a model."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from sqlrec_runtime.errors import Error, suggest
@@ -18,7 +19,10 @@ def choose_outputs(
     """For each label, its column's name and what that holds."""
     model, labels = find_model(metadata.type), metadata.labels
     if asked and not any(label.task in ("binary", "multiclass") for label in labels):
-        message = f"{metadata.name} predicts a number, which has no {asked}. Remove predict.output."
+        what = (
+            "has no label, and so" if labels[0].is_unsupervised else "predicts a number, which has"
+        )
+        message = f"{metadata.name} {what} no {asked}. Remove predict.output."
         raise OptionError("predict.output", message)
 
     def output_of(label: Label) -> Output:
@@ -33,8 +37,21 @@ def choose_outputs(
     }
 
 
+def extra_column(metadata: ModelMetadata, asked: list[str], targets: Iterable[str]) -> str | None:
+    """The one that predict.extra_outputs adds, if the model has something to put there."""
+    if not asked or find_model(metadata.type).extra_output is None:
+        return None
+    if ColumnNames([each + end for each in targets for end in ("", "_probability")]).find(asked[0]):
+        raise OptionError(
+            "predict.extra_outputs", f"{asked[0]} is the target. Choose another name."
+        )
+    return asked[0]
+
+
 def ranked_label(label: Label, asked: str | None) -> int:
     """The index of the label by which items are ranked."""
+    if label.is_unsupervised:
+        raise Error(f"This model finds {label.task}, and has no score to rank items by.")
     columns = [part.column for part in label.parts]
     name = ColumnNames(columns).find(asked) if asked else columns[0]
     if name is None:

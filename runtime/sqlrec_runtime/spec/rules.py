@@ -8,7 +8,7 @@ from typing import Any
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.expressions import Expression
 from sqlrec_runtime.spec.groups import statement_settings
-from sqlrec_runtime.spec.options import RecommendOptions
+from sqlrec_runtime.spec.verb_options import RecommendOptions
 
 CANDIDATES = 200
 # What a ranker and the rules can know of the first stage

@@ -28,7 +28,8 @@ _SQLFLOW_NAMES = {"num_round": "train.num_boost_round"}
 _UNSEARCHABLE = (
     "validation.", "tune.", "train.seed", "train.ignore", "train.weight", "train.positive_label",
     "train.negatives", "train.online_by", "train.verbose", "train.keep_", "train.num_workers",
-    "train.num_ps", "train.num_evaluator", "train.intra_threads", "train.inter_threads",
+    "train.num_ps", "train.max_ps", "train.num_evaluator", "train.intra_threads",
+    "train.inter_threads",
     "model.n_classes", "model.label_", "model.weight_column", "model.keep_events", "num_class",
 )  # fmt: skip
 
@@ -52,7 +53,7 @@ class TuneOptions(OptionGroup):
 
 
 def tuned_metric(label: Label, asked: str, group: str | None) -> str:
-    """Its name as it is measured."""
+    """The name under which tune.metric is measured."""
     return promotion_metric(label, asked, group, "tune.metric")[0]
 
 
@@ -72,7 +73,7 @@ class Range:
 
     @property
     def values(self) -> list[Any]:
-        """As they are typed."""
+        """Both ends, as they are typed."""
         return [self.low, self.high]
 
     @property

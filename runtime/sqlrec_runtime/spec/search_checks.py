@@ -25,7 +25,8 @@ def check_search(settings: "TrainSettings") -> None:
     for name in (f"train.{each}" for each in _OF_ONE_FIT if getattr(settings.train, each)):
         raise OptionError(name, f"{name} does not go with a search. {advice}", in_value=False)
     if Shape.of(settings.cluster).is_cluster:
-        name = "train.num_ps" if settings.cluster.num_ps else "train.num_workers"
+        sizes = ("num_ps", "max_ps", "num_workers", "num_evaluator")
+        name = next(f"train.{each}" for each in sizes if getattr(settings.cluster, each))
         raise OptionError(name, f"A search runs in one process, not on a cluster. {advice}", False)
     for name, each in settings.space.items():
         for why in ignored_options([name], settings.model_type).values():

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from sqlrec_runtime.spec import options as declared
+from sqlrec_runtime.spec.cluster import Shape
 from sqlrec_runtime.spec.columns import Categorical, Code, Feature, Indicator, Label, Number
 from sqlrec_runtime.spec.declaration import OptionError, OptionGroup, names_in, read_group
 from sqlrec_runtime.spec.groups import Group, check_column_options, check_names
@@ -17,6 +18,7 @@ from sqlrec_runtime.spec.search import PREFIXES, Space, TuneOptions, read_space,
 from sqlrec_runtime.spec.search_checks import check_search
 
 _LARGEST_COUNTER = 255
+_FEW_FIELDS, _MANY_ROWS = 16, 100_000
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class TrainSettings:
 
     @classmethod
     def read(cls, model_type: ModelType, values: Mapping[str, Any]) -> "TrainSettings":
+        values = model_type.with_our_names(values)
         space = read_space(values)
         values = dict(model_type.defaults) | {
             name: value for name, value in values.items() if not name.startswith(PREFIXES)
@@ -62,7 +65,7 @@ class TrainSettings:
         return settings
 
     def at(self, point: Mapping[str, Any]) -> "TrainSettings":
-        """Those of one trial."""
+        """The settings with these options changed, as for one trial."""
         return TrainSettings.read(self.model_type, self.given | dict(point))
 
     def group(self, kind: type[Group], prefix: str = "") -> Group:
@@ -71,6 +74,10 @@ class TrainSettings:
             each for at, each in self.groups if isinstance(each, kind) and at.startswith(prefix)
         )
         return next(found, None) or kind()
+
+    @property
+    def own_options(self) -> OptionGroup:
+        return self.groups[0][1]
 
     @property
     def task(self) -> declared.TaskOptions:
@@ -92,6 +99,20 @@ class TrainSettings:
     def has_only_positives(self) -> bool:
         """Whether its rows are events, for which LABEL is optional."""
         return self.model_type.learns_from_positives or self.negatives.negatives is not None
+
+    @property
+    def own_label(self) -> Label | None:
+        """What a model finds that learns without LABEL."""
+        return None
+
+    @property
+    def needs_label(self) -> bool:
+        return not self.has_only_positives and self.own_label is None
+
+    @property
+    def assignments_table(self) -> str | None:
+        """Where TO TRAIN also writes each row's cluster."""
+        return None
 
     @property
     def validation(self) -> declared.ValidationOptions:
@@ -169,7 +190,7 @@ class TrainSettings:
 
     @property
     def needs_new_process(self) -> bool:
-        """So that an edited module is read again, or a library's threads can still be set."""
+        """Whether a used worker will not do: a module may have been edited, or threads must be set."""
         return self.model_type.module is not None
 
     @property
@@ -182,11 +203,15 @@ class TrainSettings:
         return self.stops_early or bool(asked or self.space)
 
     def metric_names(self, label: Label) -> list[str]:
-        """Those that validation reports."""
+        """The metrics that validation reports."""
         asked, group = self.validation.metrics, self.validation.group
         if not asked and self.ranks:  # Errors mean nothing for its scores.
             return ["ndcg@10"] if group else []
         return metrics_for(label, asked, group)
+
+    def own_features(self, column: str) -> list[Feature]:
+        """A column's features, if the model reads every column in one way, whatever it holds."""
+        return []
 
     def adapted(self, feature: Feature) -> list[Feature]:
         """A feature in the forms that the model can use: by default, no embeddings."""
@@ -206,8 +231,24 @@ class TrainSettings:
     def check_features(self, features: list[Feature], label: Label) -> None:
         """Refuses what cannot be trained, before any data is read."""
 
-    def suited_to(self, rows: int, features: list[Feature]) -> "TrainSettings":
-        """With the defaults that depend on the data filled in."""
+    def dim_for(self, rows: int, fields: int) -> int:
+        """The width of embeddings, if no option or column states one."""
+        # With few fields, many rows can fill wider ones, and a step stays cheap.
+        is_narrow = fields <= _FEW_FIELDS and rows >= _MANY_ROWS and self.stops_early
+        return self.embedding.dim * (1 + (is_narrow and not self.model_type.learns_from_positives))
+
+    def suited_to(
+        self, rows: int, features: list[Feature], earlier: Mapping[str, Any] | None = None
+    ) -> "TrainSettings":
+        """A copy with the defaults that depend on the data, and on a warm start's `earlier` options."""
+        return self
+
+    def updates_once(self, earlier: Mapping[str, Any], validation_rows: int) -> bool:
+        """Whether a warm start takes one epoch in the place of early stopping."""
+        return False
+
+    def on_a_cluster(self) -> "TrainSettings":
+        """For a member of a cluster, of which the options need not know: it may be started by hand."""
         return self
 
     def is_fixed(self, option: str, earlier: Mapping[str, Any]) -> bool:
@@ -228,6 +269,9 @@ class TrainSettings:
         validation = self.validation
         self._check_online()
         self._check_negatives()
+        if (most := self.cluster.max_ps) is not None and most < self.cluster.num_ps:
+            message = f"The job starts with {self.cluster.num_ps} servers. Allow at least as many."
+            raise OptionError("train.max_ps", message)
         for name in ("split", "by"):
             if validation.select is not None and getattr(validation, name) is not None:
                 message = f"Give validation.select or validation.{name}, not both."
@@ -249,10 +293,9 @@ class TrainSettings:
     def _check_negatives(self) -> None:
         if self.negatives.negatives_from is None:
             return
-        cluster = self.cluster
         if self.negatives.negatives is None:
             message = "train.negatives_from needs their number too, as in train.negatives = 20."
-        elif (cluster.num_workers or 1) > 1 or cluster.num_ps or cluster.num_evaluator:
+        elif Shape.of(self.cluster).is_cluster:
             message = (
                 "A ranker with train.negatives_from trains in one process. Leave the cluster out."
             )
@@ -268,13 +311,17 @@ class TrainSettings:
             return
         if not self.trains_online:
             raise OptionError("train.online_by", f"{self.title} cannot train online.", False)
-        if (self.cluster.num_workers or 1) > 1 or self.cluster.num_ps or self.cluster.num_evaluator:
-            message = "Online training runs in one process. On a cluster, warm-start each slice with USING."
+        shape = Shape.of(self.cluster)
+        if shape.workers > 1 and not shape.servers:
+            message = (
+                "Online training runs in one process, or on parameter servers. Add train.num_ps."
+            )
             raise OptionError("train.online_by", message, in_value=False)
         asked = self.validation.model_dump(exclude_defaults=True, exclude={"metrics", "group"})
         for name in [
             *(f"validation.{each}" for each in asked),
             *["train.patience"] * bool(self.patience),
+            *["train.num_evaluator"] * shape.evaluators,
         ]:
             message = f"Online, each slice is scored before it is trained on. Leave {name} out."
             raise OptionError(name, message, in_value=False)

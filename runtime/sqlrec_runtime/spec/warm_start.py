@@ -15,6 +15,7 @@ from sqlrec_runtime.spec.search import read_space
 from sqlrec_runtime.spec.settings import TrainSettings
 
 _NOT_INHERITED = ("train.", "validation.", "tune.", "model.weight_column")
+_GO_WITH_THE_RATES = ("train.average",)
 
 
 def inherited_options(
@@ -25,14 +26,14 @@ def inherited_options(
     inherited = {
         name: value
         for name, value in base.options.items()
-        if not name.startswith(_NOT_INHERITED)
+        if (name in _GO_WITH_THE_RATES or not name.startswith(_NOT_INHERITED))
         and not model.settings_class.overridden(name, changed)
     }
     for name in typed:
         if name.startswith("model.") and name.endswith("optimizer"):
             chosen = TrainSettings.read(model, {name: typed[name]}).values()[name]
             if chosen != inherited[name]:
-                raise cannot_change(_named(base), name, inherited[name], chosen)
+                raise cannot_change(base.title, name, inherited[name], chosen)
     return inherited | dict(typed)
 
 
@@ -46,12 +47,12 @@ def check_inheritance(
     for name in dict.fromkeys([*new, *old]):
         is_label_option = name in ("model.n_classes", "model.label_vocabulary")
         if settings.is_fixed(name, old) and not is_label_option and old.get(name) != new.get(name):
-            raise cannot_change(_named(base), name, old.get(name), new.get(name))
+            raise cannot_change(base.title, name, old.get(name), new.get(name))
     if [replace(each, column="") for each in label.parts] != [
         replace(each, column="") for each in base.labels
     ]:
         raise Error(
-            f"{_named(base)} predicts {base.label.column}, and a warm start cannot change that."
+            f"{base.title} predicts {base.label.column}, and a warm start cannot change that."
         )
     _check_features(base, before, settings, features)
 
@@ -68,7 +69,7 @@ def _check_features(
         raise Error(f"A warm start cannot add or remove columns: {', '.join(sorted(changed))}.")
     for old, new in zip(base.features, features, strict=True):
         if without_options(old) != without_options(new):
-            raise Error(f"In {_named(base)}, {old.column} is {old}. A warm start cannot change it.")
+            raise Error(f"In {base.title}, {old.column} is {old}. A warm start cannot change it.")
         if (
             isinstance(old, Categorical)
             and isinstance(new, Categorical)
@@ -76,7 +77,7 @@ def _check_features(
         ):
             _check_vocabulary(base, before.for_column(old), settings.for_column(new))
     pairs = list(zip(base.features, features, strict=True))
-    settings.check_warm_start(before, pairs, _named(base))
+    settings.check_warm_start(before, pairs, base.title)
 
 
 def _check_vocabulary(base: ModelMetadata, was: EmbeddingOptions, now: EmbeddingOptions) -> None:
@@ -84,14 +85,14 @@ def _check_vocabulary(base: ModelMetadata, was: EmbeddingOptions, now: Embedding
     for name in ("admission", "fallback_buckets", "dynamic_dim", *sizes):
         if getattr(was, name) != getattr(now, name):
             raise cannot_change(
-                _named(base), f"embedding.{name}", getattr(was, name), getattr(now, name)
+                base.title, f"embedding.{name}", getattr(was, name), getattr(now, name)
             )
 
 
 def _require_same_model(base: ModelMetadata, model: ModelType) -> None:
     if find_model(base.type).name.lower() != model.name.lower():
         raise Error(
-            f"{_named(base)} is {with_article(base.type)}, so {with_article(model.name)} "
+            f"{base.title} is {with_article(base.type)}, so {with_article(model.name)} "
             "cannot start from it."
         )
 
@@ -102,7 +103,3 @@ def cannot_change(base: str, name: str, old: Any, new: Any) -> OptionError:
         f"{name} is {old} in {base}, and a warm start cannot change it to {new}. "
         "Leave the option out, or train without USING.",
     )
-
-
-def _named(base: ModelMetadata) -> str:
-    return f"{base.name}@{base.version}"

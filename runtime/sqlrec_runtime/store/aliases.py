@@ -45,7 +45,7 @@ class Aliases:
             pass
 
     def move(self, alias: str, version: int | None, expected: int | None) -> bool:
-        """The same, only if the alias now names `expected`, or with None is not set."""
+        """As `point`, but only if the alias now names `expected`, or with None is not set."""
         while True:
             number, entry, live = self._state()
             if entry.aliases.pop(alias, None) != expected:
@@ -81,7 +81,7 @@ class Aliases:
         return {}
 
     def start_anew(self) -> None:
-        """With no aliases, whatever the damaged entry held."""
+        """Appends an entry with no aliases, whatever the damaged one held."""
         self._append(self._heads().get("", 0), _Entry(aliases={}, dropping=[]))
 
     def given_up(self) -> list[int]:

@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +25,18 @@ def map_array(stored: StoredModel, file: str) -> np.ndarray:
     np.lib.format.read_magic(header)
     shape, _, kind = np.lib.format.read_array_header_1_0(header)
     return np.frombuffer(data, kind, math.prod(shape), header.tell()).reshape(shape)
+
+
+def packed(arrays: Iterable[np.ndarray]) -> memoryview:
+    """Several arrays as the bytes of one .npz file."""
+    data = io.BytesIO()
+    np.savez(data, *arrays, allow_pickle=False)
+    return data.getbuffer()
+
+
+def unpacked(data: bytes) -> list[np.ndarray]:
+    with np.load(io.BytesIO(data), allow_pickle=False) as file:
+        return [file[f"arr_{index}"] for index in range(len(file.files))]
 
 
 def add_table(upload: Upload, file: str, table: pa.Table) -> None:

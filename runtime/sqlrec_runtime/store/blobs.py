@@ -9,9 +9,14 @@ class FullError(Error):
     """The store has no room for a write."""
 
 
+class UnavailableError(Error):
+    """The store does not answer, or is too busy. That may pass."""
+
+
 class Blob(NamedTuple):
     key: str
     modified: float
+    size: int = 0
 
 
 class Blobs(Protocol):

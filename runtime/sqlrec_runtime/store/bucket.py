@@ -54,6 +54,9 @@ class Bucket(Protocol):
     def get(self, key: str) -> tuple[bytes, Mapping[str, str]]:
         """The bytes and their tags."""
 
+    def get_range(self, key: str, start: int, end: int) -> bytes:
+        """The bytes from `start` up to `end`, both of which lie within the object."""
+
     def tags(self, key: str) -> Mapping[str, str]: ...
 
     def put(self, key: str, data: bytes, tags: Mapping[str, str], only_new: bool) -> bool:

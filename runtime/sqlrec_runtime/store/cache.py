@@ -33,9 +33,8 @@ class Cache:
         if not size.isdecimal():
             raise Error(f"SQLREC_CACHE_MB is {size!r}. Give a whole number, or 0 for no cache.")
         usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "sqlrec")
-        try:
-            folder = full_path(os.environ.get("SQLREC_CACHE") or usual)
-        except RuntimeError:  # A container's user may have no home.
+        folder = full_path(os.environ.get("SQLREC_CACHE") or usual)
+        if "~" in folder.parts:  # A container's user may have no home.
             return None
         return cls(folder / "files", int(size) * 2**20) if int(size) else None
 

@@ -56,9 +56,8 @@ class FolderBlobs:
         for folder, _, names in os.walk(self._root / prefix, onerror=self._listing_failed):
             for path in (Path(folder, name) for name in names):
                 with suppress(FileNotFoundError):
-                    found.append(
-                        Blob(path.relative_to(self._root).as_posix(), path.stat().st_mtime)
-                    )
+                    key, status = path.relative_to(self._root).as_posix(), path.stat()
+                    found.append(Blob(key, status.st_mtime, status.st_size))
         return sorted(found)
 
     def folders(self) -> list[str]:

@@ -8,13 +8,32 @@ uploads/<id>.<version> the keys of an earlier version, whose files the writer re
 import json
 import threading
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.store.blobs import Blobs
 
 RENEW_SECONDS = 600.0
+
+
+@contextmanager
+def renewing(renew: Callable[[], None]) -> Iterator[None]:
+    """Calls `renew` now and then until the block ends. A call that fails waits for the next."""
+    ended = threading.Event()
+
+    def beat() -> None:
+        while not ended.wait(RENEW_SECONDS):
+            with suppress(Error):
+                renew()
+
+    thread = threading.Thread(target=beat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
 
 
 class Lease:
@@ -29,20 +48,8 @@ class Lease:
         # Create-only, so that a store that cannot do that is refused before any work is done.
         self._blobs.create(self._key, b"")
         self.renew()
-        ended = threading.Event()
-
-        def beat() -> None:
-            while not ended.wait(RENEW_SECONDS):
-                with suppress(Error):
-                    self.renew()
-
-        thread = threading.Thread(target=beat, daemon=True)
-        thread.start()
-        try:
+        with renewing(self.renew):
             yield
-        finally:
-            ended.set()
-            thread.join()
 
     def renew(self) -> None:
         self._blobs.put(f"{self._key}.alive", b"")

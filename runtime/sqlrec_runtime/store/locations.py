@@ -44,7 +44,7 @@ def open_blobs(location: str, title: str = "the model store") -> Blobs:
     return RemoteBlobs(S3Bucket(bucket), prefix, address, title)
 
 
-def check_location(location: str) -> None:
+def check_location(location: str, what: str = "model store") -> None:
     """Refuse a URL that cannot be a store. It may hold keys, so no message repeats it."""
     scheme, is_url, rest = location.partition("://")
     scheme = scheme.lower()
@@ -52,19 +52,22 @@ def check_location(location: str) -> None:
         return
     if scheme not in _KEYS:
         raise Error(
-            f"{scheme[:20]}:// model stores are not supported. "
+            f"{scheme[:20]}:// {what}s are not supported. "
             "Use a folder, oss://bucket/prefix or s3://bucket/prefix."
         )
     bucket, *folders = rest.split("/")
     if ":" in bucket or re.search(r"[@?#]", rest):
         raise Error(
-            f"A store's URL takes no keys, host or options. Write {scheme}://bucket/prefix, "
+            f"A {what}'s URL takes no keys, host or options. Write {scheme}://bucket/prefix, "
             f"and set {_KEYS[scheme]}."
         )
-    if not _BUCKET.fullmatch(bucket) or {".", ".."} & set(folders) or not rest.isprintable():
+    if not _BUCKET.fullmatch(bucket):
         raise Error(
-            f"The store's URL has no valid bucket and prefix. Write {scheme}://bucket/prefix."
+            f"The {what}'s URL has no valid bucket. Write {scheme}://bucket/prefix, where the "
+            "bucket's name has 3 or more letters, digits, dots or hyphens."
         )
+    if {".", ".."} & set(folders) or not rest.isprintable():
+        raise Error(f"The prefix in the {what}'s URL cannot have . or .. or control characters.")
 
 
 def store_variables() -> dict[str, str]:

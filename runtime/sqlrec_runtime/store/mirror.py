@@ -9,7 +9,7 @@ from sqlrec_runtime.store.versions import Versions
 
 
 def copy_into(folder: str, stored: StoredModel) -> None:
-    """Under its own name and number."""
+    """Copies a version into a folder's store, under its own name and number."""
     blobs = open_blobs(folder)
     versions = Versions(blobs, stored.name)
     if stored.metadata.version not in versions.numbers().used:
@@ -20,7 +20,10 @@ def copy_into(folder: str, stored: StoredModel) -> None:
 
 
 def commit_copy(saved: StoredModel, models: ModelStore, base: StoredModel | None, job: str) -> int:
-    """Makes it the next version of its name, unless this job has done so before."""
+    """Makes it the next version of its name, unless this job has done so before.
+
+    The files that `base` has too are not sent again.
+    """
     for version in reversed(models.versions(saved.name)):
         metadata = (existing := models.open_version(saved.name, version)).metadata
         if (existing.manifest.job, metadata.created) == (job, saved.metadata.created):
@@ -29,7 +32,8 @@ def commit_copy(saved: StoredModel, models: ModelStore, base: StoredModel | None
             break
     with models.upload(saved.name) as upload:
         for name, file in saved.manifest.files.items():
-            if base is not None and base.manifest.files.get(name) == file:
+            held = base and base.manifest.files.get(name)
+            if base and held and held.sha256 == file.sha256:
                 with suppress(Error):  # If the base has been dropped, the file is sent after all.
                     upload.reuse(name, base, name)
             if name not in upload.files:

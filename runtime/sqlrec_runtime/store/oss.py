@@ -63,6 +63,10 @@ class OssBucket:
             raise Fault(CORRUPTED)
         return data, _tags_of(reply)
 
+    def get_range(self, key: str, start: int, end: int) -> bytes:
+        with _faults():
+            return self._bucket.get_object(key, (start, end - 1)).read()
+
     def tags(self, key: str) -> Mapping[str, str]:
         with _faults():
             return _tags_of(self._bucket.head_object(key))
@@ -86,7 +90,7 @@ class OssBucket:
         with _faults():
             reply = self._bucket.list_objects_v2(prefix, delimiter, token, max_keys=1000)
         return Page(
-            [Blob(row.key, row.last_modified) for row in reply.object_list],
+            [Blob(row.key, row.last_modified, row.size) for row in reply.object_list],
             reply.prefix_list,
             reply.next_continuation_token if reply.is_truncated else None,
         )

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.store.blobs import Blob
+from sqlrec_runtime.store.blobs import Blob, UnavailableError
 from sqlrec_runtime.store.bucket import CORRUPTED, ELSEWHERE, UNREACHABLE, Bucket, Fault, Page
 from sqlrec_runtime.store.manifest import DamagedError
 
@@ -29,6 +29,18 @@ _BAD_KEYS = {
     "SecurityTokenExpired",
     "SignatureDoesNotMatch",
 }
+_patience = 0.0  # Seconds
+
+
+@contextmanager
+def outlasting(seconds: float) -> Iterator[None]:
+    """Within the block, every request of this process waits so long for a store that is away."""
+    global _patience
+    before, _patience = _patience, seconds
+    try:
+        yield
+    finally:
+        _patience = before
 
 
 class RemoteBlobs:
@@ -59,6 +71,18 @@ class RemoteBlobs:
                 ) from None
         return None
 
+    def get_range(self, key: str, start: int, end: int) -> bytes:
+        """Part of a file that is too large to fetch whole. No checksum can vouch for it."""
+
+        def whole() -> bytes:
+            data = self._bucket.get_range(self._prefix + key, start, end)
+            if len(data) != end - start:
+                raise Fault(CORRUPTED)
+            return data
+
+        with self._explained("read"):
+            return _retried(whole)
+
     def put(self, key: str, data: bytes | memoryview) -> None:
         key, tags = self._prefix + key, _tags(data)
         with self._explained("write to"):
@@ -88,7 +112,7 @@ class RemoteBlobs:
         listed = (blob for page in self._pages(prefix, "") for blob in page.blobs)
         # Consoles make an empty object for each folder.
         return sorted(
-            Blob(blob.key.removeprefix(self._prefix), blob.modified)
+            blob._replace(key=blob.key.removeprefix(self._prefix))
             for blob in listed
             if not blob.key.endswith("/") and blob.key != self._prefix + _PROBE
         )
@@ -156,12 +180,14 @@ class RemoteBlobs:
         try:
             yield
         except Fault as fault:
-            raise Error(
+            raise (UnavailableError if _is_outage(fault) else Error)(
                 f"Cannot {action} {self._title} {self.location}: {self._cause(fault)}"
             ) from None
 
     def _cause(self, fault: Fault) -> str:
         advice, tries = self._bucket.advice, f"{len(PAUSES) + 1} attempts"
+        if _patience and _is_outage(fault):
+            tries = f"{_patience:g} s"
         if fault.code == UNREACHABLE:
             return f"no answer in {tries}. Check the network, and {advice.endpoint}."
         if fault.code == CORRUPTED:
@@ -194,16 +220,22 @@ def _tags(data: bytes | memoryview) -> dict[str, str]:
     return {"sha256": hashlib.sha256(data).hexdigest(), "write": uuid.uuid4().hex}
 
 
+def _is_outage(fault: Fault) -> bool:
+    return fault.is_transient and fault.code != CORRUPTED
+
+
 def _retried(request: Callable[..., T], *arguments: object) -> T:
-    for pause in PAUSES:
+    deadline, pauses = time.monotonic() + _patience, list(PAUSES)
+    while True:
         try:
             return request(*arguments)
         except Fault as fault:
-            if not fault.is_transient:
+            waits_on = _is_outage(fault) and time.monotonic() < deadline
+            if not fault.is_transient or not (pauses or waits_on):
                 raise
+        pause = pauses.pop(0) if pauses else PAUSES[-1]
         # The system's source, so that a retry does not shift a seeded run's random numbers.
         time.sleep(random.SystemRandom().uniform(pause / 2, pause))
-    return request(*arguments)
 
 
 @contextmanager

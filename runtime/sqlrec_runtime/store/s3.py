@@ -56,6 +56,11 @@ class S3Bucket:
         with self._faults():
             return reply["Body"].read(), _tags_of(reply)
 
+    def get_range(self, key: str, start: int, end: int) -> bytes:
+        reply = self._call("get_object", Key=key, Range=f"bytes={start}-{end - 1}")
+        with self._faults():
+            return reply["Body"].read()
+
     def tags(self, key: str) -> Mapping[str, str]:
         return _tags_of(self._call("head_object", Key=key))
 
@@ -79,7 +84,7 @@ class S3Bucket:
             raise Fault("with something other than a list", 200)
         return Page(
             [
-                Blob(row["Key"], row["LastModified"].timestamp())
+                Blob(row["Key"], row["LastModified"].timestamp(), row["Size"])
                 for row in reply.get("Contents", [])
             ],
             [row["Prefix"] for row in reply.get("CommonPrefixes", [])],

@@ -72,7 +72,7 @@ class ModelStore:
         return self.load(ref, lambda stored: stored)
 
     def load(self, ref: ModelRef, read: Callable[[StoredModel], Loaded]) -> Loaded:
-        """If the version is dropped while it is read, the one that `ref` now names is taken."""
+        """What `read` makes of a version. If that is dropped meanwhile, `ref` is resolved again."""
         while True:
             version = self.resolve(ref)
             try:

@@ -49,7 +49,7 @@ class Sweeper:
                 self._blobs.delete(blob.key)
 
     def sweep(self) -> bool:
-        """False if other writers kept changing the versions, or a damaged one hides its files."""
+        """Deletes the unneeded files. False if writers kept changing the versions, or one is damaged."""
         for _ in range(_ATTEMPTS):
             if (unneeded := self._unneeded()) is not None:
                 for key in unneeded:

@@ -14,7 +14,7 @@ from sqlrec_runtime.scoring.lists import vectors_of
 from sqlrec_runtime.spec.events import Finished, Notice
 from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.lists import embedded_side
-from sqlrec_runtime.spec.options import EmbedOptions
+from sqlrec_runtime.spec.verb_options import EmbedOptions
 from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.lists import open_retriever
 
@@ -36,13 +36,12 @@ def embed(
     job, settings = Job(program), statement_settings("EMBED", EmbedOptions, options)
     retriever, dataset = open_retriever(store, model), Dataset(job.folder / data)
     side = embedded_side(retriever.stored.metadata, dataset.columns, settings.side)
-    schema, meter, missing = (
-        pa.schema({column: pa.list_(pa.float32())}),
-        Meter("Embedding", dataset.rows),
-        0,
-    )
+    schema = pa.schema({column: pa.list_(pa.float32())})
+    meter = Meter("Embedding", dataset.rows)
+    missing = 0
     with pq.ParquetWriter(job.folder / output, schema) as writer:
-        for batch in pq.ParquetFile(dataset.path).iter_batches(_ROWS_AT_A_TIME):
+        pieces = (piece.table() for piece in dataset.pieces() if piece.rows)
+        for batch in (each for piece in pieces for each in piece.to_batches(_ROWS_AT_A_TIME)):
             vectors = vectors_of(retriever, pa.table(batch), side).astype(np.float32)
             is_missing = np.isnan(vectors[:, 0])
             starts = np.concatenate([[0], np.cumsum(~is_missing)]) * vectors.shape[1]

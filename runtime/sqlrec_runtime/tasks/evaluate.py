@@ -28,7 +28,8 @@ from sqlrec_runtime.spec.events import Finished
 from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.lists import check_measuring, is_measured_on_lists
 from sqlrec_runtime.spec.metrics import LIST_METRICS, metrics_for, promotion_metric
-from sqlrec_runtime.spec.options import IntervalOptions, RecommendOptions
+from sqlrec_runtime.spec.options import IntervalOptions
+from sqlrec_runtime.spec.verb_options import RecommendOptions
 from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.lists import (
     first_with_events,
@@ -163,7 +164,7 @@ class _Measuring:
         self, name: str, objective: Objective, outputs: np.ndarray, targets: Targets
     ) -> tuple[float, float] | None:
         _, metric, index = promotion_metric(self._label, name, self._settings.group)
-        own = targets.of_label(index) if self._label.task == "several" else targets
+        own = targets.of_part(self._label, index)
         rows, (part, columns) = own.labelled(), objective.parts[index]
         units = own.units(rows)
         if units.max() == 0:

@@ -11,9 +11,8 @@ import pyarrow.parquet as pq
 
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.labels import read_targets
-from sqlrec_runtime.data.values import floats, plain
+from sqlrec_runtime.data.values import arrays_in, floats
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.features.kinds.base import Columns
 from sqlrec_runtime.features.saving import load_background
 from sqlrec_runtime.paths import full_path
 from sqlrec_runtime.reporting import Meter, emit
@@ -25,7 +24,7 @@ from sqlrec_runtime.scoring.scorer import CountsSplits, Scorer
 from sqlrec_runtime.spec.events import Chart, Finished, Notice
 from sqlrec_runtime.spec.explainers import SPLIT_COUNTS, check_explainer
 from sqlrec_runtime.spec.groups import statement_settings
-from sqlrec_runtime.spec.options import ExplainOptions, SummaryOptions
+from sqlrec_runtime.spec.verb_options import ExplainOptions, SummaryOptions
 from sqlrec_runtime.tasks.job import Job, open_model, task
 
 _SHUFFLED_ROWS = 20_000
@@ -57,14 +56,12 @@ def explain(
         measure, importance = "Splits", splits
         _write_ranking(path, names, fscore=splits, gain=gains)
     elif explainer is None:
-        label = statement_settings("EXPLAIN", ExplainOptions, options).label_col
+        label = statement_settings("EXPLAIN", ExplainOptions, options).label
         measure, importance = _shuffle_columns(loaded, dataset, label)
         _write_ranking(path, names, importance=importance)
     else:
-        measure, importance = (
-            "Mean size of the contribution",
-            _write_contributions(path, shap, dataset),
-        )
+        measure = "Mean size of the contribution"
+        importance = _write_contributions(path, shap, dataset)
 
     shown = np.argsort(-importance, kind="stable")[: summary.max_display]
     shown = shown if summary.sort else np.sort(shown)
@@ -77,7 +74,7 @@ def explain(
     )
     if summary.plot_type != "bar":
         require_rows(dataset)
-        columns = _take(dataset, names, _sample(np.arange(dataset.rows), _PLOTTED_ROWS))
+        columns = arrays_in(dataset.take(names, _sample(np.arange(dataset.rows), _PLOTTED_ROWS)))
         contributions = shap.contributions(columns)[:, shown].T.tolist()
         chart = replace(
             chart, contributions=contributions, ranks=[_ranks(columns[k]) for k in chart.names]
@@ -92,10 +89,10 @@ def explain(
 def _shuffle_columns(model: Scorer, dataset: Dataset, column: str | None) -> tuple[str, np.ndarray]:
     require_rows(dataset)
     label, labels, rows = model.objective.label, None, np.arange(dataset.rows)
-    if column is not None and label.task in ("several", "retrieval"):
+    if column is not None and (label.is_unsupervised or label.task in ("several", "retrieval")):
         raise Error("label_col suits only a model with one label. Leave it out.")
-    if label.task == "retrieval":
-        pass  # Its loss depends on the other rows, so the change in scores says more.
+    if label.task == "retrieval" or label.is_unsupervised:
+        pass  # A row has no loss by itself, so the change in scores is measured.
     elif column is not None or all(map(dataset.columns.find, label.columns)):
         targets = read_targets(dataset, replace(label, column=column or label.column), None)
         labels, rows = targets.labels, targets.labelled()
@@ -112,7 +109,7 @@ def _shuffle_columns(model: Scorer, dataset: Dataset, column: str | None) -> tup
     if len(rows) > _SHUFFLED_ROWS:
         emit(Notice(f"Measured on {_SHUFFLED_ROWS:,} of the {len(rows):,} rows, chosen at random."))
     rows = _sample(rows, _SHUFFLED_ROWS)
-    columns = _take(dataset, model.encoder.columns, rows)
+    columns = arrays_in(dataset.take(model.encoder.columns, rows))
     importance = permutation_importance(model, columns, None if labels is None else labels[rows])
     return (
         f"{'Change in the score' if labels is None else 'Rise in the loss'} when shuffled",
@@ -148,22 +145,11 @@ def _sample(rows: np.ndarray, size: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).choice(rows, min(size, len(rows)), replace=False))
 
 
-def _take(dataset: Dataset, names: list[str], rows: np.ndarray) -> Columns:
-    parts, start = [], 0
-    for batch in dataset.batches(names):
-        end = start + len(batch[names[0]])
-        here = rows[(rows >= start) & (rows < end)] - start
-        parts.append({name: plain(array.take(here)) for name, array in batch.items()})
-        start = end
-    return {name: pa.concat_arrays([part[name] for part in parts]) for name in names}
-
-
 def _ranks(array: pa.Array) -> list[float | None]:
     """Where each number lies among the others, from 0 to 1. Other values have no rank."""
     kind = array.type
-    if (not pa.types.is_primitive(kind) and not pa.types.is_decimal(kind)) or pa.types.is_time(
-        kind
-    ):
+    is_number = pa.types.is_primitive(kind) or pa.types.is_decimal(kind)
+    if not is_number or pa.types.is_time(kind):
         return [None] * len(array)
     values = floats(array)
     known = np.sort(values[~np.isnan(values)])

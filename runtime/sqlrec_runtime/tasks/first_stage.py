@@ -113,9 +113,7 @@ def _copy(
         batch_size=settings.train.batch_size,
         is_a_copy=True,
     )
-    return HistoryRetriever(
-        model.stored, fit_ranking(kind, log, settings.groups[0][1], effort), log
-    )
+    return HistoryRetriever(model.stored, fit_ranking(kind, log, settings.own_options, effort), log)
 
 
 def _towers_on(recipe: Recipe, model: RowRetriever, rows: pa.Table) -> Retriever:
@@ -172,16 +170,12 @@ def _examples(
         filter(None, map(names.find, side_columns(model.stored.metadata.features, "user")))
     )
     lister = Lister(model, Clauses(repeat=False), events.rows.select(list(own)).take(rows[firsts]))
-    by_user, in_catalog = (
-        Histories.of(who, rows, len(firsts)),
-        catalog.numbers(lister.catalog.items),
-    )
+    by_user = Histories.of(who, rows, len(firsts))
+    in_catalog = catalog.numbers(lister.catalog.items)
     liked = events.keys(events.users, numbers)[events.is_positive]
-    liked, meter, found = (
-        np.append(np.unique(liked), -1),
-        Meter("Finding candidates", len(firsts)),
-        0,
-    )
+    liked = np.append(np.unique(liked), -1)
+    meter = Meter("Finding candidates", len(firsts))
+    found = 0
     for users, places, scores in lister.lists(max(CANDIDATES, 2 * count)):
         items = np.where(places >= 0, in_catalog[places], -1)
         asked = by_user.take(users)

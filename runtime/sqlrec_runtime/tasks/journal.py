@@ -4,8 +4,11 @@ import hashlib
 import json
 import shutil
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+from sqlrec_runtime.data.parts import files_of
+from sqlrec_runtime.data.stage import INDEX, has_index, parts_of
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.families.base import Team
 from sqlrec_runtime.store.locations import open_blobs
@@ -33,7 +36,7 @@ class Journal:
         return self._team.agreed(lambda: self.read(name))
 
     def read(self, name: str) -> Any:
-        """For the chief alone."""
+        """A note, without telling the team. Only the chief may call it."""
         return json.loads(self.blobs.get(f"{name}.json") or b"null")
 
     def note(self, name: str, value: Any) -> None:
@@ -53,9 +56,16 @@ class Journal:
 def _digests(job: Job, inputs: list[str]) -> list[str]:
     """Of the program with the end of each input, and of the inputs whole."""
     ends, whole = hashlib.sha256(job.program.read_bytes()), hashlib.sha256()
-    for file in inputs:
-        with suppress(OSError), (job.folder / file).open("rb") as stream:
+    for file in (file for name in inputs for file in _files(job.folder / name)):
+        with suppress(OSError), file.open("rb") as stream:
             whole.update(hashlib.file_digest(stream, "sha256").digest())
             stream.seek(max(0, stream.seek(0, 2) - 2**16))
             ends.update(stream.read())
     return [ends.hexdigest(), whole.hexdigest()]
+
+
+def _files(stage: Path) -> list[Path]:
+    """A part in a bucket is written once, under a new random name, so the index stands for it."""
+    if not has_index(stage):
+        return files_of(stage)
+    return [stage / INDEX, *(Path(part.location) for part in parts_of(stage) if not part.is_remote)]

@@ -20,8 +20,8 @@ from sqlrec_runtime.spec.event_columns import side_columns
 from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.lists import check_ranker
-from sqlrec_runtime.spec.options import RecommendOptions
 from sqlrec_runtime.spec.rules import Rules
+from sqlrec_runtime.spec.verb_options import RecommendOptions
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import open_store
 from sqlrec_runtime.tasks.job import Job
@@ -30,6 +30,11 @@ from sqlrec_runtime.tasks.job import Job
 def open_retriever(store: str, model: str, label: str | None = None) -> Retriever:
     emit(Started("Loading the model"))
     return open_store(store).load(ModelRef.parse(model), lambda each: load_retriever(each, label))
+
+
+def pinned(store: str, model: str) -> str:
+    """The model's name with its present version, so that all processes load the same."""
+    return str(open_store(store).open(ModelRef.parse(model)))
 
 
 def read_clauses(job: Job, verb: str, options: Mapping[str, Any], *files: str | None) -> Clauses:
@@ -49,7 +54,7 @@ def open_ranker(ranker: Sequence[str] | None, label: str | None) -> RowRetriever
 
 
 def wanted_rows(model: Retriever, rows: pa.Table, label: Label) -> np.ndarray:
-    """Those that name a user and an item, and are positive if they have the label."""
+    """The rows that name a user and an item, and are positive if they have the label."""
     assert model.columns is not None
     columns = model.columns.model_copy(update={"time": None, "weight": None})
     is_wanted = Events.read(rows, columns, label).weights > 0

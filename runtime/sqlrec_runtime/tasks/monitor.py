@@ -26,7 +26,7 @@ from sqlrec_runtime.spec.columns import Ids
 from sqlrec_runtime.spec.events import Finished, Notice
 from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.lists import needed_columns
-from sqlrec_runtime.spec.options import MonitorOptions
+from sqlrec_runtime.spec.verb_options import MonitorOptions
 from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.lists import open_retriever
 
@@ -127,11 +127,9 @@ def _watched(model: Retriever, dataset: Dataset, parts: list[np.ndarray]) -> lis
         if k in needed or dataset.columns.find(k)
     }
     watches = {name: _Watch(name, reference.columns[name], len(parts)) for name in sources}
-    prediction, meter, start = (
-        _PredictionWatch(reference, len(parts)),
-        Meter("Comparing", dataset.rows),
-        0,
-    )
+    prediction = _PredictionWatch(reference, len(parts))
+    meter = Meter("Comparing", dataset.rows)
+    start = 0
     if isinstance(model, RowRetriever):
         spare = spare_of(model.scorer.encoder)
     else:

@@ -50,11 +50,7 @@ def _draw(recipe: Recipe, settings: TrainSettings, dataset: Dataset, target: Pat
     if source is None:
         ids = ranker_ids(recipe.features, recipe.sides)
         who, what = ", ".join(ids.user), ", ".join(ids.item)
-        emit(
-            Notice(
-                f"Drawing negatives by popularity. A user is each {who}, and an item each {what}."
-            )
-        )
+        emit(Notice(f"A user is each {who}, and an item each {what}."))
     else:
         ref = ModelRef.parse(source)
         model = (recipe.job.store(ref.store) if ref.store else recipe.models).load(
@@ -67,9 +63,8 @@ def _draw(recipe: Recipe, settings: TrainSettings, dataset: Dataset, target: Pat
     else:
         items, examples = among_candidates(recipe, model, events, count, random)
     first = next(tables := _tables(recipe.label, events, items, examples))
-    draft = target.with_suffix(
-        f".{uuid.uuid4().hex}"
-    )  # The workers of a cluster may share the folder.
+    # The workers of a cluster may share the folder.
+    draft = target.with_suffix(f".{uuid.uuid4().hex}")
     with pq.ParquetWriter(draft, first.schema) as writer:
         for table in chain([first], tables):
             writer.write_table(table)

@@ -21,7 +21,7 @@ def labels_are_implausible(rows: Rows, label: Label, load: Callable[[], Scorer])
     for index, part in enumerate(label.parts):
         if part.task not in ("binary", "multiclass"):
             continue
-        targets = rows.targets.of_label(index) if label.task == "several" else rows.targets
+        targets = rows.targets.of_part(label, index)
         labels = targets.labels[rows.rows]
         counts = np.bincount(labels[~np.isnan(labels)].astype(int), minlength=len(part.classes))
         common = int(counts.argmax())
@@ -43,10 +43,8 @@ def labels_are_implausible(rows: Rows, label: Label, load: Callable[[], Scorer])
 
 
 def _mean_chances(scorer: Scorer, rows: Rows, index: int) -> np.ndarray:
-    (objective, own), step = (
-        scorer.objective.parts[index],
-        max(1, rows.dataset.rows // _SAMPLED_ROWS),
-    )
+    objective, own = scorer.objective.parts[index]
+    step = max(1, rows.dataset.rows // _SAMPLED_ROWS)
     chances = []
     for columns in rows.dataset.batches(scorer.encoder.columns):
         sample = {

@@ -20,8 +20,10 @@ from sqlrec_runtime.scoring.retrievers import Retriever, RowRetriever
 from sqlrec_runtime.spec.events import Finished, Notice
 from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.lists import Asked, check_measuring, promoted_by
-from sqlrec_runtime.spec.metrics import METRICS, canonical_metric, is_of_ranks
-from sqlrec_runtime.spec.options import GroupOptions, PromoteOptions
+from sqlrec_runtime.spec.metrics import canonical_metric, is_of_ranks
+from sqlrec_runtime.spec.options import GroupOptions
+from sqlrec_runtime.spec.search import lower_is_better
+from sqlrec_runtime.spec.verb_options import PromoteOptions
 from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.lists import (
     first_with_events,
@@ -57,10 +59,8 @@ def promote(
     `items`, `given` and `seen` are the files of FROM, GIVEN and EXCEPT.
     """
     job, settings = Job(program), statement_settings("PROMOTE", PromoteOptions, options)
-    group, dataset = (
-        statement_settings("PROMOTE", GroupOptions, options).group,
-        Dataset(job.folder / data),
-    )
+    group = statement_settings("PROMOTE", GroupOptions, options).group
+    dataset = Dataset(job.folder / data)
     models = [open_retriever(store, each) for each in filter(None, (candidate, current))]
     clauses = read_clauses(job, "PROMOTE", options, items, given, seen)
     asked = clauses.asked
@@ -123,7 +123,7 @@ def _of_rows(
 ) -> _Measures:
     label = models[0].scorer.objective.label
     targets = targets_of(dataset, label, models[0].scorer.encoder.features, None, group)
-    own = targets.of_label(index) if label.task == "several" else targets
+    own = targets.of_part(label, index)
     units = own.units(rows := own.labelled())
     measures = []
     for model in (each.scorer for each in models):
@@ -140,8 +140,4 @@ def _of_rows(
 def _gain(metric: str, candidate: float, current: float) -> float:
     if canonical_metric(metric) == "calibration":
         return abs(current - 1) - abs(candidate - 1)
-    return (
-        current - candidate
-        if METRICS[canonical_metric(metric)].lower_is_better
-        else candidate - current
-    )
+    return current - candidate if lower_is_better(metric) else candidate - current

@@ -149,7 +149,7 @@ class Recipe:
 def _libraries() -> dict[str, str]:
     names = [
         name
-        for name in ("tensorflow", "keras", "numpy", "onnx", "xgboost", "implicit")
+        for name in ("tensorflow", "keras", "numpy", "onnx", "xgboost", "implicit", "statsmodels")
         if name in sys.modules
     ]
     versions: dict[str, str] = {name: sys.modules[name].__version__ for name in names}

@@ -79,7 +79,7 @@ def search(
     if (best := _best(trials)) is None:
         raise Error(f"No trial succeeded. The first one's fault: {trials.done[0].error}")
     best.best, chosen = True, typed(best)
-    number, shown = trials.done.index(best) + 1, _spelled_all(best.settings)
+    number, shown = trials.done.index(best) + 1, _shown(best)
     emit(Notice(f"The best of {len(trials.done)} is trial {number}: {shown}."))
     winner = settings.at(chosen)
     split = {} if winner.validates else {"validation.split": DEFAULT_SPLIT}
@@ -99,7 +99,7 @@ def _line(trials: Trials) -> str:
     outcome = trial.state if trial.value is None else f"{trials.metric} {trial.value:.5g}"
     outcome += ", the best so far" * (trial is _best(trials))
     text = f"Trial {len(trials.done)}, {trial.seconds:.1f} s: {outcome}."
-    return f"{text} {_spelled_all(trial.settings)}{trial.error and '. '}{trial.error}"
+    return f"{text} {_shown(trial)}{trial.error and '. '}{trial.error}"
 
 
 @contextmanager
@@ -124,6 +124,12 @@ def _retraining(recipe: Recipe, chosen: dict[str, Any]) -> str | None:
     before, fixed, after = json.loads(file.read_bytes())
     options = ", ".join(filter(None, [*fixed, _spelled_all(chosen)]))
     return f"{before}{options and ' WITH '}{options}{after}"
+
+
+def _shown(trial: Trial) -> str:
+    """A default that follows from the rows has more digits than anyone needs to read."""
+    short = {k: float(f"{v:.6g}") for k, v in trial.settings.items() if isinstance(v, float)}
+    return _spelled_all(trial.settings | short)
 
 
 def _spelled_all(values: dict[str, Any]) -> str:

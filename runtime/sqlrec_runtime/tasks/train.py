@@ -29,7 +29,7 @@ from sqlrec_runtime.scoring.datasets import first_rows, segments
 from sqlrec_runtime.scoring.measuring import measure_examples
 from sqlrec_runtime.search.trials import Trials
 from sqlrec_runtime.spec.catalog import find_model
-from sqlrec_runtime.spec.cluster import Member, Shape
+from sqlrec_runtime.spec.cluster import Member, Shape, idle_gpus
 from sqlrec_runtime.spec.columns import Feature, Label, as_one
 from sqlrec_runtime.spec.events import Finished, Notice
 from sqlrec_runtime.spec.metadata import ModelMetadata
@@ -39,7 +39,9 @@ from sqlrec_runtime.spec.search_checks import own_space
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.spec.warm_start import check_inheritance, inherited_options
 from sqlrec_runtime.store.references import ModelRef
+from sqlrec_runtime.store.remote import outlasting
 from sqlrec_runtime.store.store import StoredModel
+from sqlrec_runtime.tasks.baseline import compare_with_linear
 from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.journal import Journal
 from sqlrec_runtime.tasks.plausibility import labels_are_implausible
@@ -88,6 +90,7 @@ def train(
     settings = TrainSettings.read(kind, options)
     if space := own_space(settings, options, warm_start is not None):
         settings = TrainSettings.read(kind, {**options, **space})
+    label = settings.own_label or label  # An edited program may ask for other clusters.
     recipe = Recipe(job, features, label, job.store(store), ModelRef.parse(into).name)
     recipe.time_column, recipe.id_types = time, dict(id_types or {})
     recipe.sides, recipe.stated_dims = sides or {}, list(stated_dims)
@@ -103,6 +106,9 @@ def train(
         family.set_up(settings, label)
     member, inputs = Member.find(_arguments(program)), [data, *filter(None, [validation_data])]
 
+    if member is not None:
+        settings = _as_a_member(settings)
+
     def open_base() -> StoredModel | None:
         if warm_start is None:
             return None
@@ -113,16 +119,17 @@ def train(
     if member is None and Shape.of(settings.cluster).is_cluster:
         from sqlrec_runtime.tasks.local_cluster import train_here
 
-        _finish([train_here(recipe, settings, open_base())], Journal(job, inputs, Team()))
+        _finish(train_here(recipe, settings, open_base()), Journal(job, inputs, Team()))
         return
-    if (
-        member is None
-        and not job.is_in_pod
-        and (unused := settings.cluster.model_fields_set - _SHAPE)
-    ):
+    is_launched = member is not None or job.is_in_pod
+    if is_launched:
+        _warn_of_gpus(family, member, settings)
+    elif unused := settings.cluster.model_fields_set - _SHAPE:
         names = listing(f"train.{name}" for name in sorted(unused))
         emit(Notice(f"One process trains here, and these are for a cluster: {names}."))
-    with recipe.endings, _joined(family, member, settings, job) as team:
+    # A cluster's hours of work are not to end with a short outage of the store.
+    patience = settings.cluster.peer_timeout_secs if is_launched else 0
+    with outlasting(patience), recipe.endings, _joined(family, member, settings, job) as team:
         journal = Journal(job, inputs, team) if job.resumable else None
         was_saved = journal is not None and team.agreed(lambda: recipe.recall(journal))
         if was_saved and settings.train.online_by is None:
@@ -134,7 +141,8 @@ def train(
             results = [_result(train_on_events(recipe, settings, inputs, journal).metadata)]
         else:
             results = _train(recipe, family, settings, open_base(), inputs, journal, team)
-    _finish(results, journal)
+    with outlasting(patience):
+        _finish(results, journal)
 
 
 def _arguments(program: str) -> list[str]:
@@ -143,15 +151,40 @@ def _arguments(program: str) -> list[str]:
     return sys.argv[1:] if started == Path(program).absolute() else []
 
 
+def _as_a_member(settings: TrainSettings) -> TrainSettings:
+    if settings.space:
+        raise Error("A search runs in one process. Leave the cluster out.")
+    if settings.given.get("train.average"):
+        emit(Notice("train.average has no effect: a cluster keeps its last weights."))
+    return settings.on_a_cluster()
+
+
 def _joined(
     family: Family | None, member: Member | None, settings: TrainSettings, job: Job
 ) -> AbstractContextManager[Team]:
     if member is None:
         return nullcontext(Team())
-    if not isinstance(family, TrainsOnClusters) or settings.train.online_by:
-        what = "Online training" if settings.train.online_by else settings.title
-        raise Error(f"{what} runs in one process. Leave the cluster out.")
+    if not isinstance(family, TrainsOnClusters):
+        raise Error(f"{settings.title} runs in one process. Leave the cluster out.")
+    if settings.train.online_by and (member.role == "evaluator" or not member.shape.servers):
+        raise Error(
+            "Online training runs in one process, or on parameter servers with no evaluator. "
+            "Give --ps_hosts, or leave the cluster out."
+        )
     return family.joined(member, settings, job.place)
+
+
+def _warn_of_gpus(family: Family | None, member: Member | None, settings: TrainSettings) -> None:
+    role = member.role if member else "worker"
+    warnings = idle_gpus(settings.cluster) if member is None or member.is_chief else []
+    is_asked = role in ("worker", "evaluator") and getattr(settings.cluster, f"{role}_gpu")
+    if is_asked and isinstance(family, TrainsOnClusters) and not family.gpus():
+        warnings.append(
+            f"train.{role}_gpu asks for a GPU, and TensorFlow sees none, so the {role} runs on "
+            "the CPU. Add tensorflow[and-cuda] to the image, and check the node's driver."
+        )
+    for text in warnings:
+        emit(Notice(text, warning=True))
 
 
 def _train(
@@ -194,6 +227,10 @@ def _train_once(
     if base and labels_are_implausible(everything[0], training.label, partial(load_scorer, base)):
         return [_result(recipe.save_unchanged(base).metadata)] if is_chief else []
     rows, validation = split_rows(everything, training.label, training.settings)
+    held_out = len(validation.rows) if validation else 0
+    if base and training.settings.updates_once(base.metadata.options, held_out):
+        emit(Notice("The validation rows are too few to tell when to stop, so this is one epoch."))
+        training = replace(training, settings=training.settings.at({"train.epoch": 1}))
     settings = training.suited_to(rows).settings
     if training.label.task == "retrieval" and validation is not None:
         emit(Notice("The validation loss that is shown is 1 - recall@10, over all items."))
@@ -271,6 +308,7 @@ def _fit(
     if training.team.is_chief:
         names = training.settings.metric_names(training.label)
         metrics = measure_examples(fitted.scorer, held_out, names) | fitted.metrics
+        compare_with_linear(training, fitted, metrics)
         if options.segment:
             _report_segments(fitted, names, validation.dataset, options.segment)
     if everything is None:

@@ -14,11 +14,12 @@ from sqlrec_runtime.data.histories import Histories
 from sqlrec_runtime.data.id_table import fingerprints
 from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.families.events import FOLDER, fit_ranking
-from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.reporting import emit, tell_budget
 from sqlrec_runtime.scoring.held_out import HeldOut
 from sqlrec_runtime.scoring.ranking import Effort, Ranking
 from sqlrec_runtime.scoring.reference import Reference, held_out_scores
 from sqlrec_runtime.search.trials import Trials
+from sqlrec_runtime.spec.catalog import find_model
 from sqlrec_runtime.spec.columns import Feature, Number, columns_of
 from sqlrec_runtime.spec.event_columns import EventColumns, columns_for
 from sqlrec_runtime.spec.event_models import Budget, EventModelType, HoldOutOptions
@@ -27,6 +28,7 @@ from sqlrec_runtime.spec.metadata import FeatureSummary
 from sqlrec_runtime.spec.options import KeptEvents
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.store.store import StoredModel, Upload
+from sqlrec_runtime.tasks.baseline import show_beside
 from sqlrec_runtime.tasks.journal import Journal
 from sqlrec_runtime.tasks.recipe import Recipe
 
@@ -59,7 +61,7 @@ def train_on_events(
         effort = replace(
             _effort(own, log, attributes, started), held_out=held_out, refits=refits, trials=trials
         )
-        return fit_ranking(model, held_out.log if held_out else log, own.groups[0][1], effort)
+        return fit_ranking(model, held_out.log if held_out else log, own.own_options, effort)
 
     def trial(own: TrainSettings, metric: str) -> tuple[float, Ranking]:
         nonlocal started
@@ -69,6 +71,8 @@ def train_on_events(
         return held_out.measure(ranking, [metric])[metric], ranking
 
     if not settings.space:
+        if seconds := _default_seconds(settings, log):
+            tell_budget(seconds)
         ranking = fit(settings, recipe.trials)
     elif held_out is None:
         raise Error("A search needs held-out events to compare its trials on. Select more events.")
@@ -80,13 +84,22 @@ def train_on_events(
     metrics = {}
     if held_out is not None:
         emit(Started("Validating"))
-        metrics = held_out.measure(ranking, settings.metric_names(recipe.label))
+        names = settings.metric_names(recipe.label)
+        metrics = held_out.measure(ranking, names)
+        if not model.tunes_itself and model is not (popular := find_model("Popular")):
+            effort = _effort(settings, log, (), started)
+            counts = fit_ranking(
+                cast(EventModelType, popular), held_out.log, popular.options(), effort
+            )
+            show_beside(
+                metrics, names[0], "popularity", held_out.measure(counts, names[:1])[names[0]]
+            )
     scores = held_out_scores(ranking, held_out) if held_out else None
     keeps_users = settings.group(KeptEvents).keep_events
     reference = Reference.of_events(recipe.features, log, scores, keeps_users)
     if refits and not recipe.is_interrupted:
         effort = replace(_effort(settings, log, attributes, started), earlier=ranking)
-        ranking = fit_ranking(model, log, settings.groups[0][1], effort)
+        ranking = fit_ranking(model, log, settings.own_options, effort)
     facts: dict[str, Any] = {"summary": summary, "metrics": metrics, "steps": ranking.steps}
     facts["rows"] = len(log.histories.items)
 
@@ -97,16 +110,25 @@ def train_on_events(
     return recipe.save(write, settings, None, **facts)
 
 
+def _default_seconds(settings: TrainSettings, log: EventLog) -> float | None:
+    """The limit that holds where neither train.seconds nor train.epoch is given."""
+    has_budget = Budget in cast(EventModelType, settings.model_type).train_groups
+    if not has_budget or settings.train.epoch or settings.group(Budget).seconds:
+        return None
+    return max(_SECONDS, _SECONDS_PER_EVENT * len(log.histories.items))
+
+
 def _effort(
     settings: TrainSettings, log: EventLog, attributes: tuple[Feature, ...], started: float
 ) -> Effort:
-    train, seconds = settings.train, math.inf
-    if Budget in cast(EventModelType, settings.model_type).train_groups and train.epoch is None:
-        seconds = max(_SECONDS, _SECONDS_PER_EVENT * len(log.histories.items))
+    train, seconds = (
+        settings.train,
+        settings.group(Budget).seconds or _default_seconds(settings, log),
+    )
     return Effort(
         train.seed,
         attributes,
-        deadline=started + _SHARE_FOR_FITS * (settings.group(Budget).seconds or seconds),
+        deadline=started + _SHARE_FOR_FITS * (seconds or math.inf),
         epochs=train.epoch,
         batch_size=train.batch_size,
         patience=train.patience,

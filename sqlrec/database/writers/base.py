@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 from sqlrec.database.base import Place, TableName
 from sqlrec.database.writers.outgoing import OutgoingRows
 from sqlrec.database.writers.safeguard import MAX_PARTITIONS, Copy, Fingerprint, Safeguard
-from sqlrec.language.dialect import sql_tokens
+from sqlrec.language.dialect import tokens_of
 from sqlrec_runtime.errors import Error
 
 if TYPE_CHECKING:
-    from sqlrec.database.client import SqlAlchemyDatabase
-    from sqlrec.database.writers.outgoing import Outgoing
+    from sqlrec.database.sqlalchemy import SqlAlchemyDatabase
+    from sqlrec.database.writers.outgoing import OutgoingColumn
 
 
 class SqlRunner(Protocol):
@@ -25,8 +25,6 @@ class SqlRunner(Protocol):
     dialect: str
 
     def run(self, sql: str) -> list[Any]: ...
-
-    def transaction(self) -> AbstractContextManager[None]: ...
 
     def columns_at(self, place: Place) -> list[str] | None: ...
 
@@ -37,8 +35,20 @@ class SqlRunner(Protocol):
     def spelled(self, name: str) -> str: ...
 
 
+class TransactionRunner(SqlRunner, Protocol):
+    def transaction(self) -> AbstractContextManager[None]: ...
+
+
+class NewRows(Protocol):
+    @property
+    def names(self) -> list[str]: ...
+
+    def first_fraction(self, column: str) -> float | None: ...
+
+
 Runner = TypeVar("Runner", bound=SqlRunner)
-Client = TypeVar("Client", bound="SqlAlchemyDatabase")
+Transacting = TypeVar("Transacting", bound=TransactionRunner)
+AnySqlAlchemy = TypeVar("AnySqlAlchemy", bound="SqlAlchemyDatabase")
 
 
 class TableWriter(ABC, Generic[Runner]):
@@ -48,10 +58,10 @@ class TableWriter(ABC, Generic[Runner]):
     insert = "INSERT"
 
     def __init__(
-        self, db: Runner, name: TableName, place: Place, rows: OutgoingRows, guard: Safeguard
+        self, db: Runner, name: TableName, place: Place, rows: NewRows, guard: Safeguard
     ) -> None:
         self.restoring: list[str] = []  # The statements that bring the copied rows back
-        self.is_marked = True
+        self.is_marked = True  # False if the table could not take the Safeguard's mark
         self._db, self._name, self._place, self._rows, self._guard = db, name, place, rows, guard
         self._table = db.qualified(place)
         self._targets = {column: column for column in rows.names}  # The table's spelling of each
@@ -93,16 +103,17 @@ class TableWriter(ABC, Generic[Runner]):
 
     @abstractmethod
     def _whole_number_columns(self) -> set[str]:
-        """Those in which the database would round a fraction without a word."""
+        """The columns in which the database would silently round a fraction."""
 
     def _refill(self, copy: Copy) -> str:
-        return f"INSERT INTO {self._shown()} SELECT * FROM {self._shown(copy.name)}"
+        """For `restoring`: the statement that puts the copy's rows back."""
+        return f"INSERT INTO {self._as_typed()} SELECT * FROM {self._as_typed(copy.name)}"
 
     def _rename_back(self, copy: Copy) -> list[str]:
         name = self._db.spelled(self._place.name)
         return [
-            f"DROP TABLE {self._shown()}",
-            f"ALTER TABLE {self._shown(copy.name)} RENAME TO {name}",
+            f"DROP TABLE {self._as_typed()}",
+            f"ALTER TABLE {self._as_typed(copy.name)} RENAME TO {name}",
         ]
 
     def _refuse_rounding(self) -> None:
@@ -116,24 +127,36 @@ class TableWriter(ABC, Generic[Runner]):
                 )
 
     @property
+    def _key_name(self) -> str:
+        """The column of partition_by, as the table spells it."""
+        return self._targets[str(self._guard.write.partition_by)]
+
+    @property
     def _key(self) -> str:
-        return self._db.quote(self._targets[str(self._guard.write.partition_by)])
+        return self._db.quote(self._key_name)
+
+    def _in_partitions_of(self, other: str, has_null: bool) -> str:
+        """The condition for a row in one of the partitions that another table has."""
+        key = self._key
+        return f"({key} IN (SELECT {key} FROM {other}){f' OR {key} IS NULL' * has_null})"
 
     def _listed(self, columns: Iterable[str]) -> str:
         return ", ".join(map(self._db.quote, columns))
 
     def _beside(self, name: str) -> str:
+        """SQL for another name in the table's schema."""
         return self._db.qualified(self._place._replace(name=name))
 
-    def _shown(self, name: str | None = None) -> str:
+    def _as_typed(self, name: str | None = None) -> str:
         """The table, or one beside it, as the user would type it."""
         prefix = [self._place.catalog, self._place.schema] if self._name[1:] else []
         return ".".join(map(self._db.spelled, filter(None, [*prefix, name or self._place.name])))
 
 
-class SqlWriter(TableWriter[Runner]):
-    """For a database whose SQL we write ourselves."""
+class SqlWriter(TableWriter[Transacting]):
+    """For a database with transactions, whose SQL we write ourselves."""
 
+    _rows: OutgoingRows
     _waiting = ""  # Where the new rows of a merge are, in the types of the table
 
     def fingerprint(self) -> Fingerprint:
@@ -177,10 +200,10 @@ class SqlWriter(TableWriter[Runner]):
             self._copy_rows(copy, "1 = 1" if copy.is_whole else condition)
             # MySQL cannot read the copy in a transaction that is older than it.
             saved = self._is_in(
-                self._shown(copy.name), f"(SELECT * FROM {self._table} WHERE {condition}) o"
+                self._as_typed(copy.name), f"(SELECT * FROM {self._table} WHERE {condition}) o"
             )
             where = "" if copy.is_whole else f" WHERE {saved}"
-            self.restoring = [f"DELETE FROM {self._shown()}{where}", self._refill(copy)]
+            self.restoring = [f"DELETE FROM {self._as_typed()}{where}", self._refill(copy)]
         self._db.run(f"DELETE FROM {self._table} WHERE {condition}")
 
     def _copy_rows(self, copy: Copy, condition: str = "1 = 1") -> None:
@@ -188,7 +211,7 @@ class SqlWriter(TableWriter[Runner]):
         self._db.run(f"CREATE TABLE {self._beside(copy.name)} AS {rows}")
 
     def _lock(self) -> None:
-        """Keeps other writers out until the transaction ends, where it alone would not."""
+        """Keeps other writers out until the transaction ends, if that itself does not."""
 
     def _fingerprints(self, clauses: str) -> list[Fingerprint]:
         columns = self._db.columns_at(self._place) or []
@@ -197,25 +220,24 @@ class SqlWriter(TableWriter[Runner]):
         return [Fingerprint.of(row, columns) for row in found]
 
     def _is_in(self, other: str, same_rows: str | None = None) -> str:
-        """The condition for a row in one of the partitions that another table has."""
-        key = self._key
-        has_null = self._db.run(f"SELECT 1 FROM {same_rows or other} WHERE {key} IS NULL LIMIT 1")
-        return f"({key} IN (SELECT {key} FROM {other}){f' OR {key} IS NULL' * bool(has_null)})"
+        """As `_in_partitions_of`. It looks for a NULL key in `same_rows`, or else in `other`."""
+        query = f"SELECT 1 FROM {same_rows or other} WHERE {self._key} IS NULL LIMIT 1"
+        return self._in_partitions_of(other, bool(self._db.run(query)))
 
-    def _applies(self, index: str, old_columns: Iterable[str]) -> bool:
+    def _index_still_fits(self, index: str, old_columns: Iterable[str]) -> bool:
         """Whether the new rows have every column that the SQL of an old index names."""
         lost = {name.lower() for name in old_columns} - {name.lower() for name in self._rows.names}
-        texts = [token.text for token in sql_tokens(index, 0, len(index), self._db.dialect)[0]]
+        texts = [token.text for token in tokens_of(index, self._db.dialect)]
         return lost.isdisjoint(text.strip("\"'`[]").lower() for text in texts[texts.index("(") :])
 
 
-class BulkWriter(SqlWriter[Client]):
+class BulkWriter(SqlWriter[AnySqlAlchemy]):
     """For a database that has temporary tables, and whose types we declare ourselves."""
 
     drop_temporary = "DROP TABLE"
 
     @abstractmethod
-    def _declared(self, column: Outgoing) -> str:
+    def _declared(self, column: OutgoingColumn) -> str:
         """The type for a column that came from elsewhere."""
 
     @abstractmethod
@@ -234,7 +256,7 @@ class BulkWriter(SqlWriter[Client]):
 
     @contextmanager
     def _temporary(self, definition: str) -> Iterator[str]:
-        """A table of the new rows. Use it inside a transaction: a pooler may switch after one."""
+        """A table of the new rows. Use it in a transaction, or a pooler may change our session."""
         name = self._db.quote(f"sqlrec_{uuid.uuid4().hex}")
         self._db.run(f"CREATE TEMPORARY TABLE {name} {definition}")
         try:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from sqlrec.database.writers.base import SqlWriter
 from sqlrec.database.writers.outgoing import INTEGER_DIGITS
 from sqlrec.database.writers.safeguard import Copy
-from sqlrec.language.dialect import sql_tokens
+from sqlrec.language.dialect import tokens_of
 from sqlrec_runtime.spec.sql import quote_name, quote_text
 
 if TYPE_CHECKING:
@@ -18,13 +18,13 @@ if TYPE_CHECKING:
 
 class DuckDBWriter(SqlWriter["DuckDB"]):
     def comment(self) -> str:
-        return self._described("duckdb_tables()", "comment")[0][0] or ""
+        return self._catalog_rows("duckdb_tables()", "comment")[0][0] or ""
 
     def _replace(self) -> None:
         run = self._db.run
         with self._db.transaction():
             old, copy = self._db.columns_at(self._place), None
-            indexes = self._described("duckdb_indexes()", "index_name, is_unique, sql")
+            indexes = self._catalog_rows("duckdb_indexes()", "index_name, is_unique, sql")
             if old is not None:
                 copy = self._guard.before_replacing(self)
             if copy:
@@ -35,7 +35,7 @@ class DuckDBWriter(SqlWriter["DuckDB"]):
             run(f"CREATE OR REPLACE {self._kind} {self._table} AS {self._rows.query}")
             self._set_comment(self._guard.comment_after(self))
             for name, is_unique, sql in indexes:
-                if self._applies(sql, old or ()) and not (is_unique and copy):
+                if self._index_still_fits(sql, old or ()) and not (is_unique and copy):
                     opening = f"CREATE {'UNIQUE ' * is_unique}INDEX {quote_name(name)}"
                     run(f"{opening} ON {self._table} {self._index_keys(sql)}")
 
@@ -58,7 +58,9 @@ class DuckDBWriter(SqlWriter["DuckDB"]):
         self._db.run(f"COMMENT ON TABLE {self._table} IS {quote_text(text) if text else 'NULL'}")
 
     def _whole_number_columns(self) -> set[str]:
-        found = self._described("duckdb_columns()", "column_name, lower(data_type), numeric_scale")
+        found = self._catalog_rows(
+            "duckdb_columns()", "column_name, lower(data_type), numeric_scale"
+        )
         return {
             name
             for name, kind, scale in found
@@ -67,14 +69,14 @@ class DuckDBWriter(SqlWriter["DuckDB"]):
 
     def _index_keys(self, sql: str) -> str:
         """What follows the table's name, which the old SQL may not qualify."""
-        tokens, _ = sql_tokens(sql, 0, len(sql), "duckdb")
+        tokens = tokens_of(sql, "duckdb")
         return sql[next(t.span.start for t in tokens if t.text.upper() in ("(", "USING")) :]
 
     @property
     def _kind(self) -> str:
         return "TEMP TABLE" if self._place.catalog == "temp" else "TABLE"
 
-    def _described(self, listing: str, columns: str) -> list[Any]:
+    def _catalog_rows(self, listing: str, columns: str) -> list[Any]:
         schema, name, catalog = (quote_text(str(part)) for part in self._place)
         return self._db.run(
             f"SELECT {columns} FROM {listing} WHERE database_name = {catalog} "

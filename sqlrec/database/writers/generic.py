@@ -13,7 +13,7 @@ from duckdb.sqltypes import DuckDBPyType
 
 from sqlrec.database.base import DatabaseError
 from sqlrec.database.writers.base import TableWriter
-from sqlrec.database.writers.outgoing import INTEGER_DIGITS, plain_spelling
+from sqlrec.database.writers.outgoing import INTEGER_DIGITS, OutgoingRows, plain_spelling
 from sqlrec.database.writers.safeguard import MAX_PARTITIONS, Copy, Fingerprint
 
 if TYPE_CHECKING:
@@ -37,6 +37,8 @@ _MAX_ROWS = 1000
 class GenericWriter(TableWriter["Generic"]):
     """No hash is common to all databases, so a fingerprint here holds counts alone."""
 
+    _rows: OutgoingRows
+
     def comment(self) -> str:
         return self._reflected().comment or ""
 
@@ -47,7 +49,7 @@ class GenericWriter(TableWriter["Generic"]):
 
     def partitions(self, only_incoming: bool) -> list[Fingerprint]:
         table, found = self._reflected(), []
-        key = table.c[self._targets[str(self._guard.write.partition_by)]]
+        key = table.c[self._key_name]
         for condition in self._incoming(table) if only_incoming else [sa.true()]:
             query = sa.select(sa.func.count(), key).where(condition).group_by(key)
             found += self._execute(query.order_by(key.desc()).limit(MAX_PARTITIONS + 1))
@@ -81,7 +83,7 @@ class GenericWriter(TableWriter["Generic"]):
             with self._db.transaction():
                 if copy := self._guard.before_replacing(self):
                     self._keep(copy, old, [sa.true()])
-                    refill = [f"DELETE FROM {self._shown()} WHERE 1 = 1", self._refill(copy)]
+                    refill = [f"DELETE FROM {self._as_typed()} WHERE 1 = 1", self._refill(copy)]
                     self.restoring = refill if is_alike else self._rename_back(copy)
                 if is_alike:
                     self._execute(old.delete().where(sa.true()))  # BigQuery requires a WHERE.
@@ -106,11 +108,11 @@ class GenericWriter(TableWriter["Generic"]):
             if key is not None:
                 if copy := self._guard.before_replacing_partitions(self, len(self._keys)):
                     self._keep(copy, table, [sa.true()] if copy.is_whole else self._incoming(table))
-                    keys = f"(SELECT {self._key} FROM {self._shown(copy.name)})"
+                    keys = f"(SELECT {self._key} FROM {self._as_typed(copy.name)})"
                     where = "1 = 1" if copy.is_whole else f"{self._key} IN {keys}"
                     where += f" OR {self._key} IS NULL" * (None in self._keys)
                     self.restoring = [
-                        f"DELETE FROM {self._shown()} WHERE {where}",
+                        f"DELETE FROM {self._as_typed()} WHERE {where}",
                         self._refill(copy),
                     ]
                 for condition in self._incoming(table):
@@ -136,7 +138,7 @@ class GenericWriter(TableWriter["Generic"]):
 
     def _incoming(self, table: sa.Table) -> Iterator[sa.ColumnElement[bool]]:
         """Conditions that together find the rows of the partitions that are written."""
-        key = table.c[self._targets[str(self._guard.write.partition_by)]]
+        key = table.c[self._key_name]
         if None in self._keys:
             yield key.is_(None)
         values = list(self._keys - {None})
@@ -150,7 +152,7 @@ class GenericWriter(TableWriter["Generic"]):
         for batch in self._rows.tuples(_spelling):
             for start in self._db.until_stopped(range(0, len(batch), size)):
                 rows = [dict(zip(names, row, strict=True)) for row in batch[start : start + size]]
-                if dialect.supports_multivalues_insert:  # Else a driver may send a query a row.
+                if dialect.supports_multivalues_insert:  # executemany may send each row alone.
                     self._execute(table.insert().values(rows))
                 else:
                     self._db.connection.opened.execute(table.insert(), rows)

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from sqlrec.database.base import DatabaseError
 from sqlrec.database.writers.base import BulkWriter
-from sqlrec.database.writers.outgoing import INTEGER_DIGITS, NESTED, Outgoing, plain_spelling
+from sqlrec.database.writers.outgoing import INTEGER_DIGITS, NESTED, OutgoingColumn, plain_spelling
 from sqlrec.database.writers.safeguard import Copy, Fingerprint
 from sqlrec_runtime.errors import Error
 
@@ -39,7 +39,7 @@ class MySQLWriter(BulkWriter["MySQL"]):
     drop_temporary = "DROP TEMPORARY TABLE"
 
     def comment(self) -> str:
-        return self._about("TABLE_COMMENT")
+        return self._table_fact("TABLE_COMMENT")
 
     def _replace(self) -> None:
         """Fills a new table, and swaps it in by one RENAME."""
@@ -58,7 +58,7 @@ class MySQLWriter(BulkWriter["MySQL"]):
             aside = f"{self._table} TO {self._beside(copy.name) if copy else old}, " * exists
             run(f"RENAME TABLE {aside}{new} TO {self._table}")
             if copy:
-                table, saved = self._shown(), self._shown(copy.name)
+                table, saved = self._as_typed(), self._as_typed(copy.name)
                 self.restoring = [f"DROP TABLE {table}", f"RENAME TABLE {saved} TO {table}"]
         finally:
             with suppress(sa.exc.SQLAlchemyError):
@@ -87,12 +87,12 @@ class MySQLWriter(BulkWriter["MySQL"]):
         self._load(new)
         if old is not None and not is_alike:
             for index in _INDEX.findall(definition):
-                if self._applies(index, [*old, HIDDEN_KEY]):
+                if self._index_still_fits(index, [*old, HIDDEN_KEY]):
                     self._db.attempt(f"ALTER TABLE {new} ADD {index}")
         return old is not None
 
     def _merge(self) -> None:
-        engine = self._about("ENGINE")
+        engine = self._table_fact("ENGINE")
         if engine.lower() in ("myisam", "aria", "memory", "csv", "archive"):
             raise DatabaseError(
                 f"{self._place.name} is a {engine} table, in which a failed write cannot be "
@@ -116,7 +116,8 @@ class MySQLWriter(BulkWriter["MySQL"]):
         create = f"CREATE TABLE {self._beside(copy.name)} ({definition})"
         if self._is_nested:  # On this connection it would commit the user's transaction.
             self._db.run_apart(create)
-        else:  # Ours has changed nothing yet, and MariaDB's could not use a table newer than itself.
+        else:  # This commits our transaction, which has changed nothing yet, so begin another.
+            # In MariaDB a transaction cannot use a table that is newer than itself.
             self._db.run(create)
             self._db.run("BEGIN")
         self._copy = self._beside(copy.name)
@@ -128,7 +129,7 @@ class MySQLWriter(BulkWriter["MySQL"]):
 
     def _refill(self, copy: Copy) -> str:
         columns = self._stored_columns()
-        return f"INSERT INTO {self._shown()} ({columns}) SELECT {columns} FROM {self._shown(copy.name)}"
+        return f"INSERT INTO {self._as_typed()} ({columns}) SELECT {columns} FROM {self._as_typed(copy.name)}"
 
     def _stored(self) -> list[tuple[str, str, str]]:
         """The name, type and collation of each column that holds values of its own."""
@@ -165,7 +166,7 @@ class MySQLWriter(BulkWriter["MySQL"]):
     def _whole_number_columns(self) -> set[str]:
         return self._db.whole_number_columns(self._place)
 
-    def _declared(self, column: Outgoing) -> str:
+    def _declared(self, column: OutgoingColumn) -> str:
         kind = column.type
         if kind.id in _DECLARED:
             return _DECLARED[kind.id]
@@ -190,9 +191,9 @@ class MySQLWriter(BulkWriter["MySQL"]):
 
     def _is_taken(self, name: str) -> bool:
         # Asking the table itself would lock its name, even a free one, until the transaction ends.
-        return bool(self._about("TABLE_NAME", name))
+        return bool(self._table_fact("TABLE_NAME", name))
 
-    def _about(self, fact: str, table: str | None = None) -> str:
+    def _table_fact(self, fact: str, table: str | None = None) -> str:
         schema, name = map(self._db.literal, (self._place.schema, table or self._place.name))
         found = self._db.run(
             f"SELECT {fact} FROM information_schema.TABLES "

@@ -13,6 +13,7 @@ from sqlrec_runtime.spec.sql import quiet_duckdb, quote_name
 
 NESTED = ("list", "array", "struct", "map", "union")
 _FRACTIONAL = ("float", "double", "decimal", "varchar")
+# DuckDB's integer types, with the digits by which a type wide enough for each is chosen elsewhere
 INTEGER_DIGITS = {
     "tinyint": 3, "utinyint": 3, "smallint": 4, "usmallint": 5, "integer": 9, "uinteger": 10,
     "bigint": 18, "ubigint": 20, "hugeint": 39, "uhugeint": 39,
@@ -20,7 +21,7 @@ INTEGER_DIGITS = {
 
 
 @dataclass(frozen=True)
-class Outgoing:
+class OutgoingColumn:
     name: str
     type: DuckDBPyType
     native: str | None  # Its type in this same database, if it came from there
@@ -36,10 +37,12 @@ class OutgoingRows:
         native = {
             name: (stage.native or {}).get(name) for stage in stages for name in stage.columns
         }
-        self._duckdb = quiet_duckdb()
+        self._duckdb = quiet_duckdb(enable_external_file_cache=False)
+        for stage in stages:
+            stage.open_in(self._duckdb)
         relation = self._duckdb.sql(next(part_by_part(self._stages)))
         pairs = zip(relation.columns, relation.types, strict=True)
-        self.columns = [Outgoing(name, kind, native[name]) for name, kind in pairs]
+        self.columns = [OutgoingColumn(name, kind, native[name]) for name, kind in pairs]
 
     def close(self) -> None:
         self._duckdb.close()

@@ -9,7 +9,7 @@ from psycopg.sql import Literal
 
 from sqlrec.database import postgres_text
 from sqlrec.database.writers.base import BulkWriter
-from sqlrec.database.writers.outgoing import Outgoing
+from sqlrec.database.writers.outgoing import OutgoingColumn
 from sqlrec.database.writers.safeguard import Copy
 from sqlrec_runtime.errors import Error
 
@@ -73,8 +73,8 @@ class PostgresWriter(BulkWriter["Postgres"]):
         if copy:
             self._copy_rows(copy)
             undo = self._changes(new, old, moved=[])
-            self.restoring = [f"TRUNCATE {self._shown()}"]
-            self.restoring += [f"ALTER TABLE {self._shown()} {undo}"] * bool(undo)
+            self.restoring = [f"TRUNCATE {self._as_typed()}"]
+            self.restoring += [f"ALTER TABLE {self._as_typed()} {undo}"] * bool(undo)
             self.restoring += [self._refill(copy)]
         self._db.run(f"TRUNCATE {self._table}")
         try:
@@ -97,7 +97,7 @@ class PostgresWriter(BulkWriter["Postgres"]):
         for privilege, role in grants:
             run(f"GRANT {privilege} ON {self._table} TO {role}")
         for (keys,) in indexes:
-            if self._applies(keys, old):
+            if self._index_still_fits(keys, old):
                 self._db.attempt(f"CREATE INDEX ON {self._table}{keys}")
         self.restoring = self._rename_back(copy)
 
@@ -123,8 +123,8 @@ class PostgresWriter(BulkWriter["Postgres"]):
         found = self._ask(f"{query} AND NOT attisdropped AND attgenerated = '' ORDER BY attnum")
         columns = ", ".join(self._db.spelled(name) for (name,) in found)
         return (
-            f"INSERT INTO {self._shown()} ({columns}) OVERRIDING SYSTEM VALUE "
-            f"SELECT {columns} FROM {self._shown(copy.name)}"
+            f"INSERT INTO {self._as_typed()} ({columns}) OVERRIDING SYSTEM VALUE "
+            f"SELECT {columns} FROM {self._as_typed(copy.name)}"
         )
 
     def _summary(self, columns: list[str]) -> str:
@@ -141,7 +141,7 @@ class PostgresWriter(BulkWriter["Postgres"]):
     def _whole_number_columns(self) -> set[str]:
         return self._db.whole_number_columns(self._place)
 
-    def _declared(self, column: Outgoing) -> str:
+    def _declared(self, column: OutgoingColumn) -> str:
         return postgres_text.declared(column.type)
 
     def _load(self, table: str) -> None:
@@ -156,7 +156,8 @@ class PostgresWriter(BulkWriter["Postgres"]):
         self._db.run(f"LOCK TABLE {self._table} IN SHARE ROW EXCLUSIVE MODE")
 
     def _shape_of(self, table: str) -> Shape:
-        return {each.name: str(each.native) for each in self._db.described(f"TABLE {table}")}
+        return {each.name: str(each.native) for each in self._db.result_columns(f"TABLE {table}")}
 
     def _ask(self, query: str) -> list[Any]:
+        """Runs a query of the catalog, in which {table} stands for the table's name as a string."""
         return self._db.run(query.format(table=Literal(self._table).as_string()))

@@ -6,15 +6,16 @@ Rows that the mark does not vouch for are copied before they are replaced.
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple, Protocol
 
 from sqlrec.database.base import Write
+from sqlrec.language.verbs import words_after
 from sqlrec_runtime.errors import count_of
 
-MAX_PARTITIONS = 100  # So many fingerprints fit in a comment of MySQL's.
+MAX_PARTITIONS = 100  # As many fingerprints as fit in a MySQL table's comment
 _MARK = re.compile(r" ?\[sqlrec ([A-Z]+) (whole|parts) (\w+|-)((?: \w+)*)\]")
 
 
@@ -48,7 +49,7 @@ class Mark:
     verb: str
     is_whole: bool  # One statement's whole result
     table: str | None  # The digest of all rows
-    partitions: tuple[str, ...] = ()  # Those of the partitions that were written last
+    partitions: tuple[str, ...] = ()  # The digests of the partitions that were written last
 
     @classmethod
     def find(cls, comment: str) -> "Mark | None":
@@ -69,7 +70,7 @@ class Copy:
     """Old rows that must be kept, in a table of this name."""
 
     name: str
-    is_whole: bool
+    is_whole: bool  # All rows, or else only those of the partitions that are written
     reason: str  # A sentence's first half
     rows: str  # Such as "its 3 rows"
 
@@ -180,14 +181,18 @@ class Safeguard:
         return f"is not marked as a result of {_statement(self.write.verb)}"
 
     def _keep(self, table: Target, is_whole: bool, reason: str, rows: str) -> Copy:
-        suffixes = ("_replaced" if n == 1 else f"_replaced_{n}" for n in count(1))
-        name = next(filter(None, map(table.name_beside, suffixes)))
+        name = next(filter(None, map(table.name_beside, copy_suffixes())))
         self.copy = Copy(name, is_whole, reason, rows)
         if self._asks:
             raise NeedsConsent(self.copy)
         return self.copy
 
 
+def copy_suffixes() -> Iterator[str]:
+    """What a copy's name may add to the table's. The first that is free is used."""
+    return ("_replaced" if n == 1 else f"_replaced_{n}" for n in count(1))
+
+
 def _statement(verb: str | None) -> str:
-    is_shown = verb in ("MODELS", "VERSIONS", "TRAIN", "FEATURES", "TRIALS", "EMBEDDINGS")
+    is_shown = verb in words_after("SHOW")
     return "sqlrec" if verb is None else f"{'SHOW' if is_shown else 'TO'} {verb}"

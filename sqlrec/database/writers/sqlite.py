@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, cast
 
 from sqlrec.database.writers.base import BulkWriter
-from sqlrec.database.writers.outgoing import INTEGER_DIGITS, Outgoing, plain_spelling
+from sqlrec.database.writers.outgoing import INTEGER_DIGITS, OutgoingColumn, plain_spelling
 from sqlrec.database.writers.safeguard import Copy
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.sql import quote_text
@@ -47,10 +47,10 @@ class SQLiteWriter(BulkWriter["SQLite"]):
             if old is not None:
                 self._refuse_cascade()
             shape = list(self._shape().items())
-            if old is not None and self._db.described(f"SELECT * FROM {self._table}") == shape:
+            if old is not None and self._db.declared_types(f"SELECT * FROM {self._table}") == shape:
                 if copy:
                     self._copy_rows(copy)
-                    self.restoring = [f"DELETE FROM {self._shown()}", self._refill(copy)]
+                    self.restoring = [f"DELETE FROM {self._as_typed()}", self._refill(copy)]
                 run(f"DELETE FROM {self._table}")
                 self._load(self._table)
             else:
@@ -73,7 +73,7 @@ class SQLiteWriter(BulkWriter["SQLite"]):
         self._load(self._table)
         schema = self._db.quote(str(self._place.schema))
         for _, sql in indexes:
-            if self._applies(sql, old):
+            if self._index_still_fits(sql, old):
                 self._db.attempt(sql.replace("INDEX ", f"INDEX {schema}.", 1))
 
     def _refuse_cascade(self) -> None:
@@ -126,7 +126,7 @@ class SQLiteWriter(BulkWriter["SQLite"]):
     def _whole_number_columns(self) -> set[str]:
         return set()  # A column of any type keeps a fraction as it is.
 
-    def _declared(self, column: Outgoing) -> str:
+    def _declared(self, column: OutgoingColumn) -> str:
         kind = column.type
         if INTEGER_DIGITS.get(kind.id, 99) <= 18:
             return "INTEGER"

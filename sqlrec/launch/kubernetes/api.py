@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from sqlrec.launch.kubernetes.health import is_overdue
 from sqlrec.launch.kubernetes.manifests import JOB_LABEL, Manifest
 from sqlrec.launch.kubernetes.target import Target
 from sqlrec_runtime.errors import Error, import_extra
@@ -16,13 +17,14 @@ _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _REQUEST_SECONDS = (5, 30)  # To connect, and to be answered
 _ENDING_SECONDS = 60.0
 _KINDS = {
-    "Event": ("CoreV1Api", "event"),
-    "Job": ("BatchV1Api", "job"),
-    "NetworkPolicy": ("NetworkingV1Api", "network_policy"),
-    "Pod": ("CoreV1Api", "pod"),
-    "Secret": ("CoreV1Api", "secret"),
-    "Service": ("CoreV1Api", "service"),
+    "Event": ("api/v1", "events"),
+    "Job": ("apis/batch/v1", "jobs"),
+    "NetworkPolicy": ("apis/networking.k8s.io/v1", "networkpolicies"),
+    "Pod": ("api/v1", "pods"),
+    "Secret": ("api/v1", "secrets"),
+    "Service": ("api/v1", "services"),
 }
+_METHODS = {"create": "POST", "list": "GET", "read": "GET", "delete": "DELETE"}
 
 
 class ApiError(Error):
@@ -46,11 +48,16 @@ class Api:
             ) from None
         configuration.retries = 0
         self._host = configuration.host
-        self._client = self._library.client.ApiClient(configuration)
+        # Plain JSON. The typed client is slow to load, and refuses a template's `cpu: 2`.
+        self._client = self._library.dynamic.DynamicClient(
+            self._library.client.ApiClient(configuration), discoverer=lambda *_: None
+        )
         self.target = replace(target, context=context, namespace=target.namespace or namespace)
 
     def create(self, manifest: Manifest, dry_run: bool = False) -> None:
-        self._call("create", manifest["kind"], body=manifest, dry_run="All" if dry_run else None)
+        # Unless it is strict, Kubernetes drops a misspelled field of a pod template.
+        query = [("fieldValidation", "Strict"), *[("dryRun", "All")] * dry_run]
+        self._call("create", manifest["kind"], body=manifest, query_params=query)
 
     def find(self, kind: str, label: str, value: str) -> list[Manifest]:
         return self._call("list", kind, label_selector=f"{label}={value}")["items"]
@@ -80,14 +87,13 @@ class Api:
         """The policy goes last, when the pods that it guards have ended."""
         self._delete("Job", job)
         deadline = time.monotonic() + _ENDING_SECONDS
-        # The pods of a node that is lost never end.
         while self._delete("Pod", job) and time.monotonic() < deadline:
             time.sleep(0.3)
         self._delete("Service", job)
         self._delete("NetworkPolicy", job)
 
     def _delete(self, kind: str, job: str) -> bool:
-        """Whether there were any."""
+        """Deletes the job's objects of that kind, and returns whether any is worth waiting for."""
         found = [each["metadata"] for each in self.find(kind, JOB_LABEL, job)]
         for name in (each["name"] for each in found if "deletionTimestamp" not in each):
             try:
@@ -95,7 +101,7 @@ class Api:
             except ApiError as error:
                 if error.status != 404:
                     raise
-        return bool(found)
+        return not all(map(is_overdue, found))
 
     def _configure(self, configuration: Any, context: str | None) -> tuple[str | None, str]:
         config = self._library.config
@@ -109,15 +115,15 @@ class Api:
         chosen = next((each for each in contexts if each["name"] == context), current)
         return chosen["name"], chosen["context"].get("namespace", "default")
 
-    def _call(self, verb: str, kind: str, **arguments: Any) -> Any:
+    def _call(self, verb: str, kind: str, name: str = "", **arguments: Any) -> Any:
         from urllib3.exceptions import HTTPError
 
         group, noun = _KINDS[kind]
         client, namespace = self._library.client, self.target.namespace
-        method = getattr(getattr(client, group)(self._client), f"{verb}_namespaced_{noun}")
+        path = f"/{group}/namespaces/{namespace}/{noun}/{name}".rstrip("/")
+        arguments |= {"_request_timeout": _REQUEST_SECONDS, "serializer": lambda _, reply: reply}
         try:
-            reply = method(namespace=namespace, _request_timeout=_REQUEST_SECONDS, **arguments)
-            return self._client.sanitize_for_serialization(reply)
+            return self._client.request(_METHODS[verb], path, **arguments)
         except client.ApiException as error:
             status, cause = error.status or 0, error.reason
             with suppress(ValueError, TypeError, KeyError):
@@ -129,10 +135,13 @@ class Api:
                 f"Cannot reach Kubernetes at {self._host} ({cause}). "
                 "Check the network and KUBECONFIG."
             )
+        malformed = " Check --pod-template." if self.target.pod_template else ""
         advice = {
+            400: malformed,
             401: " Log in to the cluster again.",
             403: " Ask for the rights that docs/kubernetes.md lists.",
             404: " Check --namespace.",
+            422: malformed,
         }.get(status, "")
         raise ApiError(
             f"Kubernetes would not {verb} a {kind} in {namespace}: {cause}.{advice}", status

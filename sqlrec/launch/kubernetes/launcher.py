@@ -7,19 +7,22 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from sqlrec.launch.attempt import REMOTE_CHECKPOINTS
+from sqlrec.launch.attempt import REMOTE_CHECKPOINTS, is_checkpoint
 from sqlrec.launch.code import files_in
 from sqlrec.launch.kubernetes.api import Api
 from sqlrec.launch.kubernetes.health import Health
 from sqlrec.launch.kubernetes.manifests import START_LABEL, Manifest, Training
 from sqlrec.launch.kubernetes.target import Target, place_of
 from sqlrec_runtime.cluster.pod import CODE_FOLDER, put_folder, report_key
+from sqlrec_runtime.data.stage import files_to_send, has_index
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec import events
-from sqlrec_runtime.spec.cluster import SCALE_FILE, STATUS_FILE, Shape
+from sqlrec_runtime.spec.cluster import SCALE_FILE, SERVERS_FILE, STATUS_FILE, Shape
+from sqlrec_runtime.spec.search import RETRAIN_FILE
 from sqlrec_runtime.store.blobs import Blobs
 from sqlrec_runtime.store.folder import FolderBlobs
 from sqlrec_runtime.store.locations import open_blobs
+from sqlrec_runtime.store.remote import outlasting
 
 _OUTCOME = "outcome.json"
 _POLL_SECONDS = 1.0
@@ -37,16 +40,34 @@ def withdraw(target: Target, models: str, job: str, keep_checkpoints: bool) -> N
     _clear(open_blobs(place_of(models, job), _TITLE), keep_checkpoints)
 
 
+def files_for_pods(folder: Path, code: Path) -> dict[str, Path]:
+    """The program, its rows and the user's code, by their paths in a pod."""
+    files = {
+        path.name: path
+        for path in files_in(folder)
+        if path.parent == folder
+        and (path.suffix in (".py", ".sql", ".parquet") or path.name == RETRAIN_FILE)
+    }
+    for stage in filter(has_index, folder.glob("*.parquet")):
+        files |= {f"{stage.name}/{name}": path for name, path in files_to_send(stage).items()}
+    return files | {f"{CODE_FOLDER}/{path.relative_to(code)}": path for path in files_in(code)}
+
+
 def _clear(place: Blobs, keep_checkpoints: bool) -> bool:
-    """Whether any checkpoint is left."""
+    """Deletes a job's files, and returns whether any checkpoint is left."""
     keys = {blob.key for blob in place.blobs("")}
     kept = {key for key in keys if keep_checkpoints and "checkpoints" in key.split("/")}
-    if not any(key.endswith("/state.json") for key in kept):
+    if not any(map(is_checkpoint, kept)):
         kept = set()
     for key in keys - kept:
         place.delete(key)
     place.discard_unfinished("")
     return bool(kept)
+
+
+def _copy(file: str, source: Blobs, target: Blobs) -> None:
+    if (data := source.get(file)) is not None:
+        target.put(file, data)
 
 
 class _Launcher:
@@ -58,7 +79,9 @@ class _Launcher:
         self._here = FolderBlobs(folder, _TITLE)
         self._place = open_blobs(training.place, _TITLE)
         self._name = ""
-        self._heard = 0
+        self._events_read = 0
+        self._warned: set[str] = set()  # In this start: texts, and the keys that they came under
+        self._patience = training.options.peer_timeout_secs
 
     def run(self, code: Path) -> dict[str, Any]:
         self._api.remove(self._training.job)  # A front that died has left its pods running.
@@ -67,41 +90,41 @@ class _Launcher:
             if (outcome := self._here.get(_OUTCOME)) is None:
                 self._upload(code)
                 outcome = json.dumps(self._train()).encode()
-                self._here.put(_OUTCOME, outcome)  # The store is about to forget it.
+                self._here.put(_OUTCOME, outcome)  # Tidying up deletes the store's copy.
             return json.loads(outcome)
         finally:
             self._tidy_up()
 
     def _upload(self, code: Path) -> None:
         self._emit(events.Started("Uploading the job's folder"))
-        names = (path for path in files_in(self._folder) if path.parent == self._folder)
-        files = {path.name: path for path in names if path.suffix in (".py", ".sql", ".parquet")}
-        files |= {f"{CODE_FOLDER}/{path.relative_to(code)}": path for path in files_in(code)}
-        put_folder(self._place, files)
+        with outlasting(self._patience):
+            put_folder(self._place, files_for_pods(self._folder, code))
 
     def _train(self) -> dict[str, Any]:
         restarts, limit = 0, self._training.options.max_restarts
         while True:
-            shape = self._asked()
+            shape = self._asked_shape()
             self._start(shape)
             if isinstance(ending := self._follow(shape), events.Finished):
                 return ending.result
-            if self._asked() == shape:
+            with outlasting(self._patience):
+                _copy(SERVERS_FILE, self._place, self._here)
+            if self._asked_shape() == shape:
                 if (restarts := restarts + 1) > limit:
                     raise Error(f"{ending}, and train.max_restarts = {limit} is used up.")
                 text = f"{ending}. The cluster starts again ({restarts} of {limit})."
                 self._emit(events.Notice(text, warning=True))
             self._api.remove(self._training.job)
 
-    def _asked(self) -> Shape:
+    def _asked_shape(self) -> Shape:
         return Shape.of(self._training.options).as_asked(self._here.get)
 
-    def _ask_for(self, shape: Shape) -> None:
-        self._place.put(SCALE_FILE, json.dumps(asdict(shape)).encode())
-
     def _start(self, shape: Shape) -> None:
-        self._name, self._heard = self._training.name(secrets.token_hex(2)), 0
-        self._ask_for(shape)
+        self._name, self._events_read = self._training.name(secrets.token_hex(2)), 0
+        self._warned.clear()
+        with outlasting(self._patience):
+            for file in (SCALE_FILE, SERVERS_FILE):
+                _copy(file, self._here, self._place)
         for manifest in self._training.manifests(self._name, shape):
             self._api.create(manifest)
         if Shape.of(self._training.options).is_cluster:
@@ -110,23 +133,22 @@ class _Launcher:
         self._emit(events.Notice(f"Starting {shape} on Kubernetes, as {where}."))
 
     def _follow(self, shape: Shape) -> events.Finished | str:
-        """Until the program ends, or else what has cut it short."""
-        patience = self._training.options.peer_timeout_secs
-        health = Health(shape, patience, self._emit, self._api.last_warning)
+        """Waits for the program's end, or returns the reason for a new start."""
+        health = Health(shape, self._patience, self._emit, self._api.last_warning)
         relayed, answered_at, is_cut_off = shape, time.monotonic(), False
         while True:
             time.sleep(_POLL_SECONDS)
             try:
                 # The pods come first: what one has said before its end is then sure to be read.
                 jobs, pods = self._find("Job"), self._find("Pod")
-                if finished := self._hear():
+                if finished := self._read_events():
                     return finished
                 failure = self._place.get(report_key(self._name, "failure"))
-                if (asked := self._asked()) != relayed:
-                    self._ask_for(asked)
+                if (asked := self._asked_shape()) != relayed:
+                    _copy(SCALE_FILE, self._here, self._place)
                     relayed = asked
             except Error as error:  # The pods train on without the front.
-                if time.monotonic() - answered_at > patience:
+                if time.monotonic() - answered_at > self._patience:
                     raise
                 if not is_cut_off:
                     self._emit(events.Notice(f"{error} Trying again.", warning=True))
@@ -143,14 +165,29 @@ class _Launcher:
     def _find(self, kind: str) -> list[Manifest]:
         return self._api.find(kind, START_LABEL, self._name)
 
-    def _hear(self) -> events.Finished | None:
-        while (line := self._place.get(key := report_key(self._name, self._heard))) is not None:
+    def _read_events(self) -> events.Finished | None:
+        """Passes on what the pods have put in the store since the last call."""
+        for key, *_ in self._place.blobs(report_key(self._name, "warnings/")):
+            if key not in self._warned and (text := self._place.get(key)):
+                self._warned.add(key)
+                self._pass_on(events.Notice(text.decode(), warning=True))
+        while (
+            line := self._place.get(key := report_key(self._name, self._events_read))
+        ) is not None:
             if isinstance(event := events.from_json(line), events.Finished):
                 return event
-            self._emit(event)
-            self._heard += 1
+            self._pass_on(event)
+            self._events_read += 1
             self._place.delete(key)
         return None
+
+    def _pass_on(self, event: events.Event) -> None:
+        """Each warning only once, since collective workers all give the same ones."""
+        if isinstance(event, events.Notice) and event.warning:
+            if event.text in self._warned:
+                return
+            self._warned.add(event.text)
+        self._emit(event)
 
     def _tidy_up(self) -> None:
         self._here.delete(STATUS_FILE)

@@ -1,8 +1,10 @@
 """The objects of one training. They are built as data, so no text of a user's becomes syntax."""
 
+from copy import deepcopy
 from dataclasses import astuple, dataclass
 from typing import Any
 
+from sqlrec.launch.kubernetes.pod_template import CONTAINER, merged
 from sqlrec.launch.kubernetes.target import Target, place_of
 from sqlrec_runtime.cluster.pod import GAVE_UP, PORT
 from sqlrec_runtime.cluster.roles import MAX_REPLACEMENTS, is_dispensable
@@ -88,21 +90,37 @@ class Training:
             "containers": [self._container(name, shape, role)],
             "volumes": [{"name": volume, "emptyDir": {}} for volume in ("job", "tmp")],
         }
-        gave_up = {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [GAVE_UP]}}
+        template = {"metadata": {"labels": self._labels(name) | {ROLE_LABEL: role}}, "spec": pod}
+        template = merged(template, deepcopy(self.target.pod_template or {}))
+        # What a statement asks for one role goes before what the template gives to all.
+        own = template["spec"]["containers"][0]
+        own["resources"] = merged(own.get("resources", {}), self._resources(role))
+        codes = {"containerName": CONTAINER, "operator": "In", "values": [GAVE_UP]}
         spec = {
             "completionMode": "Indexed",
             "completions": shape.counts[role],
             "parallelism": shape.counts[role],
             # The others must all start again together, which the front sees to.
             "backoffLimit": MAX_REPLACEMENTS if is_dispensable(role, shape) else 0,
-            "podFailurePolicy": {"rules": [gave_up]},
+            "podFailurePolicy": {"rules": [{"action": "FailJob", "onExitCodes": codes}]},
             "ttlSecondsAfterFinished": _LINGER_SECONDS,
-            "template": {
-                "metadata": {"labels": self._labels(name) | {ROLE_LABEL: role}},
-                "spec": pod,
-            },
+            "template": template,
         }
         return self._object("batch/v1", "Job", name, spec, f"-{role}")
+
+    def _asked(self, role: str, resource: str) -> int | None:
+        return getattr(self.options, f"{'worker' if role == 'chief' else role}_{resource}")
+
+    def _resources(self, role: str) -> Manifest:
+        resources = {}
+        if cpu := self._asked(role, "cpu"):
+            resources["cpu"] = f"{cpu * 10}m"
+        if memory := self._asked(role, "memory"):
+            resources["memory"] = f"{memory}Mi"
+        # Beside servers, the chief takes no steps.
+        if (gpu := self._asked(role, "gpu")) and role != "chief":
+            resources["nvidia.com/gpu"] = str(gpu // 100)
+        return {"requests": resources, "limits": dict(resources)}
 
     def _container(self, name: str, shape: Shape, role: str) -> Manifest:
         command = ["python", "-P", "-m", "sqlrec_runtime.cluster.pod", name, role]
@@ -113,28 +131,17 @@ class Training:
             PLACE_VARIABLE: self.place.replace("$", "$$"),  # Kubernetes would expand $(NAME).
             "HOME": _FOLDER,
         }
-        cpu, gpu, memory = (
-            getattr(self.options, f"{'worker' if role == 'chief' else role}_{resource}")
-            for resource in ("cpu", "gpu", "memory")
-        )
-        resources = {}
-        if cpu:
-            resources["cpu"] = f"{cpu * 10}m"
+        if cpu := self._asked(role, "cpu"):
             variables["TF_NUM_INTRAOP_THREADS"] = str(-(-cpu // 100))  # It would count the node's.
-        if memory:
-            resources["memory"] = f"{memory}Mi"
-        if gpu and role != "chief":  # Beside servers, the chief takes no steps.
-            resources["nvidia.com/gpu"] = str(gpu // 100)
         secret = self.target.secret
         return {
-            "name": "sqlrec",
+            "name": CONTAINER,
             "image": self.target.image,
             "command": command,
             "workingDir": _FOLDER,
             "env": [{"name": key, "value": value} for key, value in variables.items()],
             "envFrom": [{"secretRef": {"name": secret}}] if secret else [],
             "ports": [{"name": "tensorflow", "containerPort": PORT}],
-            "resources": {"requests": resources, "limits": dict(resources)},
             "securityContext": {
                 "allowPrivilegeEscalation": False,
                 "readOnlyRootFilesystem": True,

@@ -1,14 +1,16 @@
 """What `submit` settles before a job exists: that its trainings can run on Kubernetes, and how."""
 
-from sqlrec.compiler.check import check_train, model_ref
+from sqlrec.compiler.options import model_ref
+from sqlrec.compiler.training import check_train
 from sqlrec.language import syntax
 from sqlrec.launch.code import Code
 from sqlrec.launch.kubernetes.api import Api
 from sqlrec.launch.kubernetes.manifests import Manifest, Training
 from sqlrec.launch.kubernetes.target import Target
 from sqlrec_runtime.errors import Error, import_extra
-from sqlrec_runtime.spec.cluster import Shape
+from sqlrec_runtime.spec.cluster import SERVER_MIB, Shape, idle_gpus
 from sqlrec_runtime.spec.events import Listener, Notice
+from sqlrec_runtime.spec.settings import TrainSettings
 
 _STAND_IN_JOB = "dryrun"
 _REMOTE = ("oss://", "s3://")
@@ -28,8 +30,9 @@ class Plan:
             )
         for number, statement in enumerate(statements, 1):
             if isinstance(statement, syntax.Train):
-                self._check(statement, code)
-                options = check_train(statement).settings.cluster
+                settings = check_train(statement).settings
+                self._check(statement, settings, code)
+                options = settings.cluster
                 training = Training(target, models, _STAND_IN_JOB, number, options)
                 self._manifests += training.manifests(training.name("0000"), Shape.of(options))
         if not self._manifests:
@@ -58,8 +61,8 @@ class Plan:
             api.require_secret(self._target.secret)
         return api.target
 
-    def _check(self, statement: syntax.Train, code: Code | None) -> None:
-        source, settings = statement.source, check_train(statement).settings
+    def _check(self, statement: syntax.Train, settings: TrainSettings, code: Code | None) -> None:
+        source = statement.source
         for name in filter(None, (statement.into, statement.warm_start)):
             store = model_ref(source, name).store
             if store and not store.lower().startswith(_REMOTE):
@@ -70,6 +73,13 @@ class Plan:
                 "train.tensorboard would write to a pod's disk, which ends with it. Leave it out."
             )
             raise source.error(message, statement.model_type.span)
+        if settings.cluster.max_ps and (settings.cluster.ps_memory or 0) < 2 * SERVER_MIB:
+            message = (
+                f"train.max_ps adds servers by their memory, of which each needs {SERVER_MIB} MiB "
+                f"for itself. Set train.ps_memory to {2 * SERVER_MIB} or more."
+            )
+            raise source.error(message, statement.model_type.span)
+        self._warnings += idle_gpus(settings.cluster)
         module = settings.model_type.module
         if module and (code is None or module not in code.modules):
             self._warnings.append(

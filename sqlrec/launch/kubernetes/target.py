@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
 from sqlrec_runtime.errors import Error
 
@@ -14,6 +15,7 @@ class Target:
     namespace: str | None = None
     secret: str | None = None
     context: str | None = None  # Of the kubeconfig. A job keeps to the one that it began with.
+    pod_template: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.:/@-]*", self.image):

@@ -12,7 +12,7 @@ from typing import Any
 from IPython.core import magic
 from IPython.display import display
 
-from sqlrec.addresses import data_source_address, store_address
+from sqlrec.addresses import data_source_address, stage_address, store_address
 from sqlrec.database.base import tables_of
 from sqlrec.display.cells import printable
 from sqlrec.display.table import PREVIEW_ROWS
@@ -28,13 +28,15 @@ from sqlrec_runtime.data.frames import is_frame
 from sqlrec_runtime.spec.events import Notice
 
 _ASSIGNMENT = re.compile(r"\s*([^\W\d]\w*)\s*<<")
-_ADDRESS = re.compile(r"[\w+]+://.*|:memory:|.+\.(duckdb|db|sqlite3?)|\{\{(\w+)\}\}")
+_ADDRESS = re.compile(r"[\w+]+://.*|:memory:|.+\.(duckdb|db|sqlite3?)|\{\{\w+\}\}")
 _SETTINGS = {
     "-d": "data_source",
     "--data-source": "data_source",
     "-m": "models",
     "--models": "models",
+    "--stage": "stage",
 }
+_ADDRESSES = {"data_source": data_source_address, "models": store_address, "stage": stage_address}
 
 
 class Error(errors.Error):
@@ -63,9 +65,10 @@ class SqlrecMagics(magic.Magics):
     def sqlrec(self, line: str, cell: str | None = None, local_ns: Any = None) -> Result | None:
         """Run SQL and sqlrec's statements.
 
-        %sqlrec URL [--models URL] [--trust-code]    connect
-        r = %sqlrec SELECT …                         run one line, and keep its result
-        %%sqlrec [r <<]                              run a cell, and perhaps keep its last result
+        %sqlrec URL [FLAGS]    connect, with --models URL, --stage URL or --trust-code
+        r = %sqlrec SELECT …   run one line, and keep its result
+        %sqlrec \\h [MODEL]     show the statements, or a model's options
+        %%sqlrec [r <<]        run a cell, and perhaps keep its last result
 
         The notebook's data frames are tables, and {{name}} is the value of its variable.
         """
@@ -95,6 +98,9 @@ class SqlrecMagics(magic.Magics):
             self._display(Notice(f"Connected to {where} {session.settings.models}."))
             return None
         script = line if cell is None else f"{line}\n{cell}" if line.strip() else cell
+        if script.lstrip().startswith("\\"):
+            _print_help(script)
+            return None
         statements = session.check(script, names)
         session.warm_up(statements)
         result = None
@@ -109,7 +115,7 @@ class SqlrecMagics(magic.Magics):
         if target:
             self.shell.user_ns[target] = result
         elif result is not None and result.truncated:
-            display(result)
+            display(result)  # Not returned, so that `_` never holds a result that was cut.
         else:
             return result
         return None
@@ -122,6 +128,15 @@ class SqlrecMagics(magic.Magics):
         session = Session.opened(replace(old, **changes), self._display)
         self.close()
         self._session = session
+
+
+def _print_help(command: str) -> None:
+    from sqlrec.shell.help import help_lines
+
+    name, *topic = command.strip().removesuffix(";").split()
+    if name != "\\h":
+        raise Error(f"{name} is a command of the REPL. A notebook has only \\h, for help.")
+    print("\n".join(help_lines(" ".join(topic))))
 
 
 def _read_settings(line: str, names: Mapping[str, Any]) -> dict[str, Any]:
@@ -142,13 +157,14 @@ def _read_settings(line: str, names: Mapping[str, Any]) -> dict[str, Any]:
         setting, value = "data_source", word
         if word in _SETTINGS and words:
             setting, value = _SETTINGS[word], words.pop(0)
-        elif word is not first or word.startswith("-"):
-            raise Error(f"Unexpected {word}. Write %sqlrec URL [--models URL] [--trust-code].")
+        elif changes or word.startswith("-"):  # Only the first word may be a bare address.
+            usage = "%sqlrec URL [--models URL] [--stage URL] [--trust-code]"
+            raise Error(f"Unexpected {word}. Write {usage}.")
         if variable := re.fullmatch(r"\{\{(\w+)\}\}", value):
             if variable[1] not in names:
                 raise Error(f"The variable {variable[1]} is not set.")
             value = str(names[variable[1]])
-        changes[setting] = (store_address if setting == "models" else data_source_address)(value)
+        changes[setting] = _ADDRESSES[setting](value)
     return changes
 
 

@@ -39,7 +39,8 @@ class NotebookDisplay:
                 self._status = _bar(event.phase, "", "")
             case events.Validated():
                 self._validation.append((event.step, event.loss))
-                self._note_loss(event.step, event.training_loss)
+                if event.step:  # Fitted first weights are checked before any training loss.
+                    self._note_loss(event.step, event.training_loss)
             case events.Progress():
                 amount = f' value="{event.done}" max="{max(event.total, 1)}"'
                 self._status = _bar(event.phase, amount, wording.progress_text(event))

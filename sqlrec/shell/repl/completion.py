@@ -13,12 +13,14 @@ from sqlrec.database.base import Browsable, Database, TableInfo, tables_of
 from sqlrec.display.cells import printable
 from sqlrec.shell.commands import COMMANDS
 from sqlrec.shell.console import Console
-from sqlrec.shell.reference import OptionHelp, describe
+from sqlrec.shell.option_help import OptionHelp, describe
 from sqlrec.shell.repl.place import Place, Want, place_at
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.catalog import all_models
 from sqlrec_runtime.spec.explainers import EXPLAINERS
 from sqlrec_runtime.spec.groups import option_groups
+from sqlrec_runtime.spec.optimization import SOLVERS
+from sqlrec_runtime.spec.programs import BUILT_IN
 from sqlrec_runtime.spec.search import PREFIXES
 from sqlrec_runtime.store.store import open_store
 
@@ -88,6 +90,10 @@ class SqlCompleter(Completer):
                 return self._values(place)
             case Want.EXPLAINER:
                 return EXPLAINERS
+            case Want.SOLVER:
+                return SOLVERS
+            case Want.PROGRAM:
+                return {f'"{name}"': each.summary for name, each in BUILT_IN.items()}
             case Want.GROUP if "train.negatives" in place.options:
                 return dict.fromkeys(("user", "item", "time"), "")
             case Want.GROUP:

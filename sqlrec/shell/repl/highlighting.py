@@ -12,6 +12,7 @@ from sqlrec.language.verbs import words_after
 
 _KEYWORDS = (
     *words_after("TO"),
+    "CMD",
     "LABEL",
     "MODEL",
     "MODELS",

@@ -47,6 +47,7 @@ _QUERY_WORDS = [
     "SELECT",
 ]
 _LISTS = ["FROM", "GIVEN", "EXCEPT"]
+_OF_A_PROBLEM = ["CONSTRAINT", "WITH", "USING", "INTO"]
 _CLAUSES = {
     "TRAIN": ["WITH", "COLUMN", "FOR", "LABEL", "USING", "INTO"],
     "PREDICT": ["WITH", "USING"],
@@ -55,9 +56,13 @@ _CLAUSES = {
     "EXPLAIN": ["WITH", "USING", "INTO"],
     "RECOMMEND": ["SIMILAR", *_LISTS, "WITH", "USING", "THEN", "INTO"],
     "MONITOR": ["WITH", "INTO"],
+    "MAXIMIZE": _OF_A_PROBLEM,
+    "MINIMIZE": _OF_A_PROBLEM,
+    "RUN": ["CMD", "INTO"],
     "PROMOTE": ["AS", *_LISTS, "WITH", "INTO"],
 }
 _SHOWN = [*words_after("SHOW"), "TABLES"]
+_SHOWN_OF_A_MODEL = set(words_after("SHOW")) - {"MODELS"}
 _BEFORE_A_TABLE = {"FROM", "JOIN", "INTO", "UPDATE", "TABLE", "DESCRIBE", "SUMMARIZE"}
 _BEFORE_A_COLUMN = {"SELECT", "WHERE", "BY", "ON", "AND", "OR", "NOT", "HAVING", "WHEN", ",", "("}
 
@@ -74,6 +79,17 @@ class Want(Enum):
     VALUE = auto()
     GROUP = auto()
     EXPLAINER = auto()
+    SOLVER = auto()
+    PROGRAM = auto()
+
+
+# After any other verb comes a stored model.
+_AFTER_THE_VERB = {
+    "TRAIN": Want.MODEL_TYPE,
+    "PREDICT": Want.NOTHING,
+    "EMBED": Want.NOTHING,
+    "RECOMMEND": Want.NOTHING,
+}
 
 
 @dataclass
@@ -119,7 +135,7 @@ def _in_query(words: list[str]) -> Place:
 def _in_command(words: list[str]) -> Place | None:
     if len(words) == 1:
         return Place(Want.NOTHING, _SHOWN if words[0] == "SHOW" else ["MODEL", "TABLE", "VIEW"])
-    if words[1] != "MODEL" and words[:2] not in (["SHOW", word] for word in _SHOWN[1:-1]):
+    if words[1] != "MODEL" and not (words[0] == "SHOW" and words[1] in _SHOWN_OF_A_MODEL):
         return None
     if len(words) == 2 or words[-1] == "EXISTS":
         return Place(Want.STORED_MODEL)
@@ -134,15 +150,17 @@ def _in_command(words: list[str]) -> Place | None:
 
 def _in_clauses(tokens: list[Token], verb: str) -> Place:
     words = [token.text.upper() for token in tokens]
+    if _CLAUSES[verb] is _OF_A_PROBLEM and set(words).isdisjoint(_OF_A_PROBLEM[1:]):
+        return _in_formula(words)
+    if not words and verb == "RUN":
+        return Place(Want.NOTHING, ["local CMD"])
     if not words:
-        first = dict.fromkeys(("PREDICT", "EMBED", "RECOMMEND"), Want.NOTHING) | {
-            "TRAIN": Want.MODEL_TYPE
-        }
-        return Place(first.get(verb, Want.STORED_MODEL), verb=verb)
+        return Place(_AFTER_THE_VERB.get(verb, Want.STORED_MODEL), verb=verb)
     clause, start, depth = "", 0, 0
     options: dict[str, str] = {}
     for index, word in enumerate(words):
         depth += (word in ("(", "[")) - (word in (")", "]"))
+        # Keywords are not reserved: the second word of LABEL label is a name.
         is_name = clause not in ("", "SIMILAR") and (
             index == start + 1 or words[index - 1] in (",", "=")
         )
@@ -157,6 +175,8 @@ def _in_clauses(tokens: list[Token], verb: str) -> Place:
     place = Place(Want.NOTHING, verb=verb, model_type=tokens[0].text, options=options)
     if clause == "WITH" and words[-1] == "=":
         place.want = Want.VALUE
+    elif clause == "CMD" and words[-1] in ("CMD", ","):
+        place.want = Want.PROGRAM if start == len(words) - 1 else Want.NOTHING
     elif verb == "EVALUATE" and not clause and words[-1] == ",":
         place.want = Want.STORED_MODEL
     elif clause not in ("", "SIMILAR") and (
@@ -165,14 +185,33 @@ def _in_clauses(tokens: list[Token], verb: str) -> Place:
         place.want = Want.NOTHING if depth and clause == "WITH" else _opening(clause, verb)
     elif not depth:
         later = _CLAUSES[verb][_CLAUSES[verb].index(clause) + 1 if clause else 0 :]
+        if verb == "RECOMMEND" and "USING" in later:  # Nothing after it can come before it.
+            later = later[: later.index("USING") + 1]
         place.keywords = ["COLUMN", *later] if clause == "FOR" else later
     return place
 
 
+def _in_formula(words: list[str]) -> Place:
+    if words[-1:] == ["BY"]:
+        return Place(Want.QUERY_COLUMN)
+    if not words or words[-1] == "CONSTRAINT" or words[-1][-1] in "+-*/(=,":
+        return Place(Want.QUERY_COLUMN, ["SUM("])
+    if words.count("(") > words.count(")"):
+        return Place(Want.NOTHING)
+    return Place(Want.NOTHING, ["GROUP BY" if "CONSTRAINT" in words else "CONSTRAINT", "WITH"])
+
+
 def _opening(clause: str, verb: str) -> Want:
+    if clause == "USING" and _CLAUSES[verb] is _OF_A_PROBLEM:
+        return Want.SOLVER
     if clause == "INTO":
         return Want.STORED_MODEL if verb == "TRAIN" else Want.TABLE
     if clause in ("USING", "THEN"):
         return Want.EXPLAINER if verb == "EXPLAIN" else Want.STORED_MODEL
-    wants = {"WITH": Want.OPTION, "COLUMN": Want.FEATURE, "LABEL": Want.QUERY_COLUMN}
-    return (wants | {"FOR": Want.GROUP}).get(clause, Want.NOTHING)
+    wants = {
+        "WITH": Want.OPTION,
+        "COLUMN": Want.FEATURE,
+        "LABEL": Want.QUERY_COLUMN,
+        "FOR": Want.GROUP,
+    }
+    return wants.get(clause, Want.NOTHING)

@@ -30,6 +30,8 @@ _CANDIDATES: dict[Kind, list[list[dict[str, Any]]]] = {
     "network": [[{}, {"model.dropout": 0.3}]],
 }
 _ENOUGH_HELD_OUT, _MORE_FOLDS = 2000, 4
+# In less time, folds would cut every fit short and leave the network out. Very few rows still need them.
+_SECONDS_FOR_FOLDS, _TOO_FEW_HELD_OUT = 30, 200
 _WEIGHED_ROWS = 200_000
 _EVEN_WEIGHTS = 2.0  # The precision of a prior that all members count alike
 _LEAST_WEIGHT = 0.04
@@ -46,7 +48,7 @@ class Tried(NamedTuple):
 
 class Chooser:
     def __init__(self, first: Fold, deadline: float) -> None:
-        self._folds, self._deadline = [first, *_more_folds(first)], deadline
+        self._folds, self._deadline = [first, *_more_folds(first, deadline)], deadline
         self._trials, self._objective = first.training.trials, first.objective
         self._settings = first.training.settings
         held = [fold.prepared.validation for fold in self._folds]
@@ -86,7 +88,7 @@ class Chooser:
 
     @property
     def _spare_seconds(self) -> float:
-        """Less what fitting the members again will take."""
+        """The time left, after what fitting the members again will take."""
         owed = sum(each.seconds for each in self._best.values()) / len(self._folds)
         return self._deadline - time.monotonic() - owed * self._settings.refits
 
@@ -105,8 +107,8 @@ class Chooser:
                 fold.fit(candidate, deadline=time.monotonic() + seconds) for fold in self._folds
             ]
             parts = (
-                in_units(
-                    self._objective, fit.scorer.objective, fit.scorer.outputs(held.data, held.rows)
+                fit.scorer.objective.in_units_of(
+                    self._objective, fit.scorer.outputs(held.data, held.rows)
                 )
                 for fit, held in zip(fits, self._held, strict=True)
             )
@@ -150,11 +152,7 @@ class Chooser:
         chosen = " + ".join(
             t.candidate.kind for t, weight in zip(tried, weights, strict=True) if weight
         )
-        emit(Notice("\n".join([*lines, f"Chose {chosen}: {metric} {value:.5g}."])))
-
-
-def in_units(wanted: Objective, own: Objective, outputs: np.ndarray) -> np.ndarray:
-    return (own.raw_scores(outputs) - wanted.center) / wanted.spread
+        emit(Notice("\n".join([*lines, f"Chose {chosen}: {metric} {value:.5g} on those rows."])))
 
 
 def blend_weights(outputs: list[np.ndarray], objective: Objective, targets: Targets) -> np.ndarray:
@@ -177,21 +175,21 @@ def blend_weights(outputs: list[np.ndarray], objective: Objective, targets: Targ
         is_kept[least] = False
 
 
-def _more_folds(first: Fold) -> Iterator[Fold]:
+def _more_folds(first: Fold, deadline: float) -> Iterator[Fold]:
     """A few random validation rows say too little, so each training row is held out once too."""
     prepared, options = first.prepared, first.training.settings.validation
     assert prepared.validation is not None
     rows, is_random = prepared.training.rows, options.by is None and options.select is None
-    if (
-        is_random
-        and len(prepared.validation.rows) < _ENOUGH_HELD_OUT
-        and len(rows) >= 10 * _MORE_FOLDS
-    ):
+    has_time = deadline - first.training.started >= _SECONDS_FOR_FOLDS
+    enough = _ENOUGH_HELD_OUT if has_time else _TOO_FEW_HELD_OUT
+    if is_random and len(prepared.validation.rows) < enough and len(rows) >= 2 * _MORE_FOLDS:
         for number in range(_MORE_FOLDS):
             is_held = np.arange(len(rows)) % _MORE_FOLDS == number
             kept, held = (
                 prepared.training._replace(rows=rows[each]) for each in (~is_held, is_held)
             )
             yield Fold(
-                first.training, prepared._replace(training=kept, validation=held), first.objective
+                first.training,
+                prepared._replace(training=kept, validation=held, fits={}),
+                first.objective,
             )

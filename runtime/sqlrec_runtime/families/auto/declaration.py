@@ -1,5 +1,6 @@
 """AutoClassifier and AutoRegressor, and what their options mean."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -21,6 +22,10 @@ _OF_ONE_FIT = (
     "tensorboard",
     "intra_threads",
     "negative_sample_rate",
+)
+_OF_ADANET = re.compile(
+    r"model\.(layer_size|activation_fn|complexity_penalty|search_every_n_steps|config)"
+    r"|model\.(linear_)?optimizer|(linear_)?optimizer\.\w+"
 )
 
 
@@ -65,6 +70,7 @@ class AutoSettings(TrainSettings):
 @dataclass(frozen=True)
 class AutoType(ModelType):
     family = f"{__package__}.family:Auto"
+    starts_warm = False
 
     @property
     def settings_class(self) -> type[TrainSettings]:
@@ -78,6 +84,8 @@ class AutoType(ModelType):
         return [*super().family_groups(values), ("train.", AutoBudget)]
 
     def why_ignored(self, option: str) -> str | None:
+        if _OF_ADANET.fullmatch(option):
+            return "it is AdaNet's, and an Auto model chooses its members' settings itself"
         if OF_NETWORKS.fullmatch(option) or option in (f"train.{each}" for each in _OF_ONE_FIT):
             return "an Auto model sets up its members' fits itself"
         return "an Auto model trains in one process" if OF_CLUSTERS.fullmatch(option) else None

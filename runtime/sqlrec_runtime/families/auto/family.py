@@ -19,7 +19,7 @@ from sqlrec_runtime.features.pending import save_pending
 from sqlrec_runtime.features.preparing import Prepared
 from sqlrec_runtime.features.saving import Chunks
 from sqlrec_runtime.metrics.objective import Objective
-from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.reporting import emit, tell_budget
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.search.trials import run_until
 from sqlrec_runtime.spec.events import Notice
@@ -70,8 +70,8 @@ class Auto(Family):
         if course is None:
             from sqlrec_runtime.families.auto.choosing import Chooser
 
-            seconds = max(_SECONDS, _SECONDS_PER_ROW * len(examples.rows))
-            seconds = training.settings.group(AutoBudget).seconds or seconds
+            if (seconds := training.settings.group(AutoBudget).seconds) is None:
+                tell_budget(seconds := max(_SECONDS, _SECONDS_PER_ROW * len(examples.rows)))
             chosen = Chooser(fold, training.started + _SHARE_FOR_FITS * seconds).choose()
             course = [[*each.candidate, each.fitted.course, weight] for each, weight in chosen]
             fits = [each.fitted for each, _ in chosen]
@@ -133,5 +133,5 @@ def _refitted(fold: Fold, candidate: Candidate, course: Any) -> Fitted:
 def _member(kind: Kind, scorer: Scorer, weight: float, objective: Objective) -> Member:
     """A member has its own shift and scale, which the blend takes over."""
     own = scorer.objective
-    offset = (own.shift * own.spread + own.center - objective.center) / objective.spread
+    offset = own.in_units_of(objective, np.zeros(1))[0]
     return Member(kind, scorer, weight * own.spread / objective.spread, weight * float(offset))

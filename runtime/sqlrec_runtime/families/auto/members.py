@@ -9,7 +9,7 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.families.auto.declaration import Kind
 from sqlrec_runtime.families.auto.trees import TreeInputs, boost
 from sqlrec_runtime.families.base import Family, Fitted, Training, family_of
-from sqlrec_runtime.families.linear import Linear, fit_linear, suits
+from sqlrec_runtime.families.linear import Linear, shared_linear, suits
 from sqlrec_runtime.features.preparing import Prepared
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.spec.catalog import find_model
@@ -72,7 +72,7 @@ class Fold:
         encoder = self.prepared.encoder
         if not suits(encoder, self.objective):
             return None
-        return fit_linear(encoder, self.objective, self.prepared.training)
+        return shared_linear(self.prepared, self.objective, self.prepared.training)
 
     @cached_property
     def _tree_inputs(self) -> tuple[TreeInputs, Any]:

@@ -30,7 +30,7 @@ class Statistic:
     def fit(
         cls, places: tuple[int, ...], batch: Batch, targets: np.ndarray, shares: np.ndarray
     ) -> tuple[Self, np.ndarray]:
-        """And these rows' own features. `targets` is (outputs, rows), each of mean 0 and variance 1."""
+        """The statistic, and these rows' out-of-fold features. `targets` is (outputs, rows), standardized."""
         found, rows = _keys(places, batch)
         keys, codes = np.unique(found, return_inverse=True)
         cells = codes * _FOLDS + rows % _FOLDS
@@ -66,10 +66,8 @@ def telling_crosses(
 
     `errors` is (outputs, rows). Each cross that is taken removes its part of them.
     """
-    single, errors = (
-        batch.ids.single[:_SCREENED_ROWS],
-        errors[:, :_SCREENED_ROWS].astype(np.float64),
-    )
+    single = batch.ids.single[:_SCREENED_ROWS]
+    errors = errors[:, :_SCREENED_ROWS].astype(np.float64)
     errors /= max(errors.std(), 1e-9)
     columns = {each: np.ascontiguousarray(single[:, each]) for each in places[:_SCREENED_FIELDS]}
 
@@ -105,7 +103,7 @@ def _is_pooled(places: tuple[int, ...], batch: Batch) -> bool:
 
 
 def _keys(places: tuple[int, ...], batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-    """And the row of each."""
+    """The key of each id or combination, and the row that it is in."""
     ids, rows = batch.ids, np.arange(len(batch.numbers))
     if not _is_pooled(places, batch):
         return _mixed([ids.single[:, each] for each in places]), rows

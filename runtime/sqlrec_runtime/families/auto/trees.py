@@ -9,8 +9,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from sqlrec_runtime.errors import import_extra
 from sqlrec_runtime.families.auto.statistics import Statistic, telling_crosses
+from sqlrec_runtime.families.boosters import default_objective, xgboost
 from sqlrec_runtime.families.linear import Linear, wanted_outputs
 from sqlrec_runtime.features.encoded import Batch, Examples
 from sqlrec_runtime.features.encoder import Encoder
@@ -26,11 +26,6 @@ _MAX_ROUNDS, _PATIENCE = 3000, 40
 _LEAST_GAIN = 2e-4  # Of the first round's loss
 _FEW_IDS = 24  # Up to here, each id of a field is also an input of its own.
 _MAX_TARGETS = 6
-_OBJECTIVES = {"binary": "binary:logistic", "multiclass": "multi:softprob"}
-
-
-def xgboost() -> Any:
-    return import_extra("xgboost", "xgboost", "Trees")
 
 
 @dataclass
@@ -42,7 +37,7 @@ class TreeInputs:
     def fit(
         cls, linear: Linear | None, objective: Objective, encoder: Encoder, examples: Examples
     ) -> tuple[Self, Any]:
-        """And the training matrix. Crosses are chosen by what `linear` gets wrong."""
+        """The inputs, and the training matrix. Crosses are chosen by what `linear` gets wrong."""
         rows = examples.rows[
             : _MAX_CELLS // (4 * len(encoder.fields) + sum(encoder.number_widths) + 100)
         ]
@@ -146,10 +141,10 @@ def boost(
     rounds: int | None,
     deadline: float,
 ) -> Trees:
-    """For `rounds`, or until the held-out loss stops falling."""
+    """Boosts for `rounds`, or until the held-out loss stops falling."""
     label, rows = objective.label, matrix.num_row()
     parameters = {
-        "objective": _OBJECTIVES.get(label.task, "reg:squarederror"),
+        "objective": default_objective(label),
         "num_class": label.outputs * (label.task == "multiclass"),
         "eta": 0.05 if rows < 100_000 else 0.1,
         "min_child_weight": min(1 + rows / 10_000, 30),

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from sqlrec_runtime.data.events import EventLog
 from sqlrec_runtime.data.histories import Histories
-from sqlrec_runtime.features.attributes import attribute_matrix
+from sqlrec_runtime.features.attributes import shared_attributes
 from sqlrec_runtime.scoring.ranking import Effort, Needs, Ranking
 
 
@@ -24,9 +24,7 @@ class Attributes(Ranking):
 
     @classmethod
     def fit(cls, log: EventLog, options: Any, effort: Effort) -> Self:
-        matrix = attribute_matrix(effort.attributes, log.items.table)
-        holders = np.bincount(matrix.indices, minlength=matrix.shape[1])
-        return cls(matrix[:, np.flatnonzero(holders > 1)])
+        return cls(shared_attributes(effort.attributes, log.items.table))
 
     def scores(self, histories: Histories) -> np.ndarray:
         tastes = histories.strengths(self.described.shape[0]) @ self.described

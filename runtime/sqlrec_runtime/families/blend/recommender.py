@@ -35,9 +35,8 @@ class Recommender(Ranking):
 
     @classmethod
     def needs(cls, log: EventLog, options: RecommenderOptions) -> Needs:
-        return Needs(
-            100 * len(log.histories.items), 0
-        )  # It leaves out the members that do not fit.
+        # It leaves out the members that do not fit.
+        return Needs(100 * len(log.histories.items), 0)
 
     @classmethod
     def fit(cls, log: EventLog, options: RecommenderOptions, effort: Effort) -> Self:
@@ -159,5 +158,5 @@ def _refitted(member: Member, log: EventLog, effort: Effort) -> Member:
         fit = partial(ranking_of(model).fit, log, options, own)
         if refitted := run_until(effort.deadline, f"Fitting {member.name} on all events", fit):
             return replace(member, ranking=refitted, shares=log.shares)
-    emit(Notice(f"There was no time to fit {member.name} on the held-out events too."))
+    emit(Notice(f"Time is up, so {member.name} stays as fitted without the held-out events."))
     return replace(member, shares=log.shares)

@@ -87,7 +87,7 @@ class Search:
         return has_time and (is_cheap or own.value >= _WORTH_TUNING * top)
 
     def _spare_seconds(self) -> float:
-        """Less what blending and fitting again will take."""
+        """The time left, after what blending and fitting again will take."""
         owed = sum(
             1.1 * t.member.seconds * self._effort.refits + 3.5 * t.scoring_seconds
             for t in self.best.values()

@@ -21,7 +21,7 @@ _CHUNK = 1024
 
 
 def ridge_needs(items: int, block: int, entries: float, pairs: float) -> Needs:
-    """For a design of so many entries, with so many pairs of them in one row."""
+    """The cost of `ridge`, for a design of so many entries and so many pairs within its rows."""
     size, blocks = min(items, block), _group_count(items, block)
     dense = 12 * size**2 * min(blocks, THREADS)
     seconds = (
@@ -67,11 +67,9 @@ def ridge(
             rows.append(_pruned(weights, sources, kept, count))
         return sparse.vstack(rows, "csr")
 
-    groups, meter, solved = (
-        _groups(related, _group_count(count, block)),
-        Meter("Solving", count),
-        [],
-    )
+    groups = _groups(related, _group_count(count, block))
+    meter = Meter("Solving", count)
+    solved = []
     for each in on_all_cores(solve, groups):
         solved.append(each)
         meter.advance(each.shape[0])

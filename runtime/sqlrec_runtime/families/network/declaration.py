@@ -1,11 +1,15 @@
 """The networks that a statement can name."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from sqlrec_runtime.families.network import options as zoo
 from sqlrec_runtime.families.network.custom_model import require_module
+from sqlrec_runtime.families.network.deep_clustering.declaration import (
+    DeepClusteringOptions,
+    DeepClusteringType,
+)
 from sqlrec_runtime.spec import options as declared
 from sqlrec_runtime.spec.columns import DEEP_GROUP, DEFAULT_GROUP, LINEAR_GROUP
 from sqlrec_runtime.spec.declaration import OptionGroup, only, read_group
@@ -16,6 +20,7 @@ from sqlrec_runtime.spec.optimizers import OPTIMIZERS
 from sqlrec_runtime.spec.settings import TrainSettings
 
 _LINEAR_ONLY = (DEFAULT_GROUP, LINEAR_GROUP)
+_DEEP_ONLY = (DEFAULT_GROUP, DEEP_GROUP)
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,7 @@ class NetworkType(ModelType):
 
     family = "sqlrec_runtime.families.network.family:Networks"
     optimizer_choice: ClassVar[type[OptionGroup]] = declared.OneOptimizer
+    flags_nulls: ClassVar[bool] = True  # Whether the network is told which numbers were NULL
 
     @property
     def settings_class(self) -> type[TrainSettings]:
@@ -36,6 +42,7 @@ class NetworkType(ModelType):
     @property
     def help_groups(self) -> Groups:
         shared: Groups = [("model.", self.optimizer_choice), ("model.", declared.LossChoice)]
+        shared.append(("train.", zoo.StartOptions))
         return list(dict.fromkeys([*self.own_groups, *shared, *super().help_groups]))
 
     @property
@@ -53,6 +60,7 @@ class NetworkType(ModelType):
             ("loss.", LOSSES[loss].options if loss else LossOptions),
             ("embedding.", declared.EmbeddingOptions),
             ("train.", declared.ClusterOptions),
+            ("train.", zoo.StartOptions),
         ]
 
     def why_ignored(self, option: str) -> str | None:
@@ -83,6 +91,27 @@ class HistoryType(NetworkType):
     def column_fault(self, groups: Collection[str], has_history: bool) -> str | None:
         example = "COLUMN SEQUENCE(history, 50, share = item_id)"
         return None if has_history else f"{self.name} needs a history, such as {example}."
+
+
+class SequenceType(NetworkType):
+    @property
+    def settings_class(self) -> type[TrainSettings]:
+        from sqlrec_runtime.families.network.recurrent_settings import SequenceSettings
+
+        return SequenceSettings
+
+
+class WindowType(NetworkType):
+    flags_nulls = False
+
+    @property
+    def settings_class(self) -> type[TrainSettings]:
+        from sqlrec_runtime.families.network.recurrent_settings import WindowSettings
+
+        return WindowSettings
+
+    def why_ignored(self, option: str) -> str | None:
+        return "a window has no embeddings" if option.startswith("embedding.") else None
 
 
 class MultitaskType(NetworkType):
@@ -139,6 +168,7 @@ def _pair(
 
 
 _WEIGHTS = "A weight for each id and number."
+_DNNS = _pair(NetworkType, "DNN", zoo.MLPOptions, "A deep network.", groups=_DEEP_ONLY)
 
 MODELS: list[ModelType] = [
     NetworkType(
@@ -224,14 +254,44 @@ MODELS: list[ModelType] = [
             Budget,
         ),
     ),
-    *_pair(
-        NetworkType, "DNN", zoo.MLPOptions, "A deep network.", groups=(DEFAULT_GROUP, DEEP_GROUP)
+    replace(
+        _DNNS[0],
+        aliases=("dnnclassifier_functional_model", "RawDNNClassifier"),
+        renames=(("model.learning_rate", "optimizer.learning_rate"),),
     ),
+    _DNNS[1],
     *_pair(NetworkType, "Linear", OptionGroup, _WEIGHTS, groups=_LINEAR_ONLY, optimizer="Ftrl"),
     *_pair(
         CombinedType,
         "DNNLinearCombined",
         zoo.CombinedOptions,
         "A linear model beside a deep network, each with its own optimizer.",
+    ),
+    *(
+        SequenceType(
+            name, options, summary, _DEEP_ONLY, "classifier", factory="recurrent.StackedRNN"
+        )
+        for name, options, summary in (
+            (
+                "StackedRNNClassifier",
+                zoo.StackedRNNOptions,
+                "Recurrent layers over sequences of ids.",
+            ),
+            ("StackedBiLSTMClassifier", zoo.StackedBiLSTMOptions, "LSTMs that read ids both ways."),
+        )
+    ),
+    WindowType(
+        "RNNBasedTimeSeriesModel",
+        zoo.WindowOptions,
+        "Recurrent layers over a window of numbers, for the model.n_out that follow.",
+        _DEEP_ONLY,
+        "regressor",
+        renames=(("model.n_out", "model.label_dimension"),),
+        factory="recurrent.WindowRNN",
+    ),
+    DeepClusteringType(
+        "DeepEmbeddingClusterModel",
+        DeepClusteringOptions,
+        "Clusters of an autoencoder's codes. It needs no label.",
     ),
 ]

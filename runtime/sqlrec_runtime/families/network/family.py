@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager
-from importlib import import_module
 from typing import Any, cast
 
 from sqlrec_runtime.families.base import Family, Fitted, OnlineLearner, Team, Training
+from sqlrec_runtime.families.network.lazy import with_tensorflow
 from sqlrec_runtime.families.network.scorer import NetworkScorer, TowersScorer
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.fields import Field
@@ -20,28 +20,33 @@ from sqlrec_runtime.store.store import StoredModel, Upload
 
 class Networks(Family):
     def warm_up(self) -> None:
-        _with_tensorflow("training.learner")
+        with_tensorflow("training.learner")
 
     def set_up(self, settings: TrainSettings, label: Label) -> None:
-        _with_tensorflow("training.learner").set_up(settings, label)
+        with_tensorflow("training.learner").set_up(settings, label)
 
     def embedding_dims(self, training: Training, encoder: Encoder) -> Mapping[Field, int]:
-        from sqlrec_runtime.families.network.table_kinds import require_room, training_layout
+        from sqlrec_runtime.families.network import table_kinds
 
-        layout = training_layout(encoder, training.settings, training.label.outputs)
-        require_room(layout, training.settings, training.label.outputs)
+        settings, outputs = training.settings, training.label.outputs
+        layout = table_kinds.training_layout(encoder, settings, outputs)
+        table_kinds.require_room(layout, settings, outputs)
+        training.team.make_room(table_kinds.table_bytes(layout, settings))
         return layout.dims
 
     def fit(self, training: Training, prepared: Prepared, course: Any = None) -> Fitted:
-        return _with_tensorflow("training.learner").fit_network(training, prepared, course)
+        return with_tensorflow("training.learner").fit_network(training, prepared, course)
 
     def learner(self, training: Training, slices: int, rows: int) -> OnlineLearner:
-        return _with_tensorflow("training.online").OnlineNetwork(self, training, slices, rows)
+        return with_tensorflow("training.online").OnlineNetwork(self, training, slices, rows)
 
     def joined(
         self, member: Member, settings: TrainSettings, place: str
     ) -> AbstractContextManager[Team]:
-        return _with_tensorflow("cluster.joining").joined(member, settings, place)
+        return with_tensorflow("cluster.joining").joined(member, settings, place)
+
+    def gpus(self) -> int:
+        return with_tensorflow("models.backend").gpus()
 
     def save_weights(
         self, upload: Upload, fitted: Fitted, previous: StoredModel | None
@@ -54,11 +59,11 @@ class Networks(Family):
         self, upload: Upload, fitted: Fitted, previous: StoredModel | None
     ) -> Collection[Field]:
         """The weights that a warm start needs. The tables may be a delta on `previous`."""
-        _with_tensorflow("training.saving").save_state(upload, fitted.scorer, previous)
+        with_tensorflow("training.saving").save_state(upload, fitted.scorer, previous)
         return cast(Any, fitted.scorer).layout.table_of
 
     def save_model(self, upload: Upload, fitted: Fitted) -> None:
-        saving = _with_tensorflow("training.saving")
+        saving = with_tensorflow("training.saving")
         saving.save_graphs(upload, fitted.scorer, fitted.prepared.background)
 
     def load_model(
@@ -66,8 +71,3 @@ class Networks(Family):
     ) -> NetworkScorer:
         kind = TowersScorer if objective.label.task == "retrieval" else NetworkScorer
         return kind(stored, encoder, objective, chunks)
-
-
-def _with_tensorflow(module: str) -> Any:
-    import_module(f"{__package__}.models.backend").load()
-    return import_module(f"{__package__}.{module}")

@@ -6,7 +6,7 @@ from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
-from sqlrec_runtime.features.encoded import Batch, Ids
+from sqlrec_runtime.features.encoded import Batch, Indexes
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.fields import Field
 from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
@@ -83,7 +83,7 @@ class TableLayout(Generic[Kind]):
             self.opened[each] = len(self.rows[each])
 
     def settle(self, encoder: Encoder) -> None:
-        """Must follow any change of `rows`. All go into one array, so that `ids` is one gather."""
+        """Joins `rows` into one array, so that `ids` is one gather. Call it after any change of them."""
         self._all_rows = np.concatenate([self.rows[each] for each in self.owners])
         starts, start = {}, 0
         for each in self.owners:
@@ -101,24 +101,22 @@ class TableLayout(Generic[Kind]):
         )
         self._pooled_places = [pooled[each] for each in self.pooled]
 
-    def ids(self, batch: Batch) -> Ids:
+    def ids(self, batch: Batch) -> Indexes:
         """A batch's rows in this table. Its `lengths` has a column for each cell."""
         single = self._rows_of(batch.ids.single[:, self._single_places] + self._single_starts)
         if not self.pooled:
             no_cells = np.zeros((len(single), 0), np.int32)
-            return Ids(single, no_cells, np.zeros(0, np.int32), np.zeros(0, np.float32))
+            return Indexes(single, no_cells, np.zeros(0, np.int32), np.zeros(0, np.float32))
         own = batch.ids.of_pooled(self._pooled_places)
-        items, lengths = (
-            self._rows_of(own.items + self._pooled_starts[own.item_fields()]),
-            own.lengths,
-        )
+        items = self._rows_of(own.items + self._pooled_starts[own.item_fields()])
+        lengths = own.lengths
         if self.sequences:
             cells = [
                 np.arange(each.length) < sizes[:, None] if each.length else sizes[:, None]
                 for each, sizes in zip(self.pooled, lengths.T, strict=True)
             ]
             lengths = np.concatenate(cells, axis=1, dtype=np.int32)
-        return Ids(single, lengths, items, own.weights)
+        return Indexes(single, lengths, items, own.weights)
 
     def _rows_of(self, places: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(places) if self._in_order else self._all_rows.take(places)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sqlrec_runtime.families.network.layout import Layout, TableLayout
-from sqlrec_runtime.features.encoded import Ids
+from sqlrec_runtime.features.encoded import Indexes
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.saving import Chunks
 from sqlrec_runtime.store.arrays import map_array
@@ -23,7 +23,7 @@ class StoredKind(NamedTuple):
 
 
 class MappedTable:
-    """Its rows are numbered through its chunks, one after another."""
+    """A table in several mapped chunks, through which its rows are numbered."""
 
     def __init__(self, layout: TableLayout[StoredKind], chunks: list[np.ndarray]) -> None:
         self._layout, self._chunks = layout, chunks
@@ -54,7 +54,7 @@ class MappedTable:
                     )
         return found
 
-    def embed(self, ids: Ids) -> np.ndarray:
+    def embed(self, ids: Indexes) -> np.ndarray:
         """(batch, cells, width), as embedding/lookup.py gives in training."""
         count, width = len(ids.single), self._layout.kind.width
         single = self.take(ids.single.ravel()).reshape(count, ids.single.shape[1], width)

@@ -1,6 +1,5 @@
 """export.format = onnx: the dense graph, each field's table, and how to get from columns to both."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +9,7 @@ import pyarrow.parquet as pq
 from pydantic import TypeAdapter
 
 from sqlrec_runtime.families.network.graphs import OUTPUTS_FILE
+from sqlrec_runtime.families.signatures import write_signature
 from sqlrec_runtime.features.fields import Field
 from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
 from sqlrec_runtime.spec.columns import AnyCategory
@@ -62,9 +62,7 @@ def write_onnx(scorer: "NetworkScorer", folder: Path) -> None:
         for part, _ in scorer.objective.parts
     ]
     signature = {"model": str(stored), "inputs": inputs, "labels": labels, "notes": _NOTES}
-    (folder / "signature.json").write_text(
-        json.dumps(signature, indent=1, ensure_ascii=False), "utf-8"
-    )
+    write_signature(folder, signature)
 
 
 def _write_table(scorer: "NetworkScorer", each: Field, path: Path) -> None:

@@ -28,6 +28,20 @@ Activation = Annotated[
 ]
 
 
+class StartOptions(OptionGroup):
+    start: Annotated[Literal["auto", "fitted", "random"], Folded] = option(
+        "auto",
+        "A network's first weights, unless it has USING. fitted is a linear model with the "
+        "strongest products of two fields; auto is that where training stops early, the model "
+        "allows it and no column is a list.",
+    )
+    average: bool | None = option(
+        None,
+        "Measure and keep a running average of a network's weights. By default, where one process "
+        "stops early.",
+    )
+
+
 class MLPOptions(OptionGroup):
     hidden_units: Units = option([256, 128], "The sizes of the hidden layers.")
     dropout: Rate = option(0.0, "The share of hidden units dropped in training.")
@@ -82,6 +96,29 @@ class MMoEOptions(MLPOptions):
 
 class TwoTowerOptions(MLPOptions):
     hidden_units: Units = option([], "Layers in each tower, beside the sum of its embeddings.")
+
+
+_Layers = Annotated[list[Width], Field(min_length=1, max_length=16), Listed]
+_Cell = Annotated[Literal["rnn", "lstm", "gru"], Folded]
+
+
+class StackedRNNOptions(OptionGroup):
+    stack_units: _Layers = option([32], "The sizes of the recurrent layers.")
+    hidden_size: Width = option(64, "The size of the dense layer after them.")
+    model_type: _Cell = option("rnn", "The kind of recurrent layer.")
+    bidirectional: bool = option(False, "Also read each sequence backward.")
+
+
+class StackedBiLSTMOptions(StackedRNNOptions):
+    model_type: _Cell = option("lstm", "The kind of recurrent layer.")
+    bidirectional: bool = option(True, "Also read each sequence backward.")
+
+
+class WindowOptions(OptionGroup):
+    n_in: Width = option(7, "The steps in a row's window.")
+    n_features: Width = option(1, "The numbers in each step, which stand side by side.")
+    stack_units: _Layers = option([500, 500], "The sizes of the recurrent layers.")
+    model_type: _Cell = option("rnn", "The kind of recurrent layer.")
 
 
 class CombinedOptions(OptionGroup):

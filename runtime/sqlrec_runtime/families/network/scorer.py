@@ -1,13 +1,14 @@
 """Scores with a stored network: NumPy gathers the embeddings, and a graph does the rest."""
 
+from collections.abc import Callable
 from functools import cached_property
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sqlrec_runtime.families.network.graphs import LOSSES_FILE, OUTPUTS_FILE, Graph, onnx_graph
+from sqlrec_runtime.families.network.lazy import with_tensorflow
 from sqlrec_runtime.families.network.mapped_tables import map_tables
 from sqlrec_runtime.features.encoded import Batch, Encoded
 from sqlrec_runtime.features.encoder import Encoder
@@ -17,8 +18,21 @@ from sqlrec_runtime.parallel import THREADS
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.store.store import StoredModel
 
-IN_BATCH_ROWS = 1024  # Two towers' loss is measured against the other items of so many rows.
-_KERAS = "sqlrec_runtime.families.network.models.stored_network"
+_IN_BATCH_ROWS = 1024  # Two towers' loss is measured against the other items of so many rows.
+
+
+def in_loss_batches(
+    losses_of: Callable[[Batch, np.ndarray], Any],
+    data: Encoded,
+    rows: np.ndarray,
+    targets: np.ndarray,
+) -> np.ndarray:
+    """Each row's loss under a model's own loss function, which may compare a batch's rows."""
+    losses = np.empty(len(rows), np.float32)
+    for start in range(0, len(rows), _IN_BATCH_ROWS):
+        part = slice(start, start + _IN_BATCH_ROWS)
+        losses[part] = losses_of(data.take(rows[part]), targets[part])
+    return losses
 
 
 class NetworkScorer(Scorer):
@@ -52,11 +66,13 @@ class NetworkScorer(Scorer):
     ) -> np.ndarray:
         if self._own_loss is None:
             return super().losses(data, rows, labels, outputs)
-        losses, targets = np.empty(len(rows), np.float32), self.objective.targets(labels)
-        for start in range(0, len(rows), IN_BATCH_ROWS):
-            part = slice(start, start + IN_BATCH_ROWS)
-            losses[part] = self._own_loss([*self.inputs(data.take(rows[part])), targets[part]])[0]
-        return losses
+        own_loss = self._own_loss
+        return in_loss_batches(
+            lambda batch, targets: own_loss([*self.inputs(batch), targets])[0],
+            data,
+            rows,
+            self.objective.targets(labels),
+        )
 
     def export(self, stored: StoredModel, folder: Path, wanted: str) -> str:
         if wanted == "onnx":
@@ -64,17 +80,15 @@ class NetworkScorer(Scorer):
 
             write_onnx(self, folder)
         else:
-            self.keras_network  # noqa: B018 - It loads TensorFlow quietly.
-            from sqlrec_runtime.families.network.saved_model.writer import write_saved_model
-
-            write_saved_model(self, folder)
+            with_tensorflow("saved_model.writer").write_saved_model(self, folder)
         return wanted
 
     @cached_property
     def keras_network(self) -> Any:
         """This imports TensorFlow, and any code of the user's."""
-        import_module("sqlrec_runtime.families.network.models.backend").load()
-        return import_module(_KERAS).StoredNetwork(self.stored, self.layout, self.objective)
+        return with_tensorflow("models.stored_network").StoredNetwork(
+            self.stored, self.layout, self.objective
+        )
 
     @cached_property
     def _own_loss(self) -> Graph | None:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from importlib import import_module
 from typing import Self
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from sqlrec_runtime.data.events import EventLog
 from sqlrec_runtime.data.histories import Histories
 from sqlrec_runtime.families.network.graphs import Graph, onnx_graph
+from sqlrec_runtime.families.network.lazy import with_tensorflow
 from sqlrec_runtime.families.network.options import SASRecOptions
 from sqlrec_runtime.scoring.ranking import Effort, Needs, VectorRanking
 
@@ -43,8 +43,7 @@ class SASRec(VectorRanking):
 
     @classmethod
     def fit(cls, log: EventLog, options: SASRecOptions, effort: Effort) -> Self:
-        import_module(f"{__package__}.models.backend").load()
-        return import_module(f"{__package__}.training.sequences").fit_sasrec(log, options, effort)
+        return with_tensorflow("training.sequences").fit_sasrec(log, options, effort)
 
     @property
     def steps(self) -> int:

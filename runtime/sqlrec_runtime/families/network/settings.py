@@ -3,9 +3,11 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from sqlrec_runtime.families.network.declaration import NetworkType
+from sqlrec_runtime.families.network.options import StartOptions
+from sqlrec_runtime.spec.cluster import Shape
 from sqlrec_runtime.spec.columns import (
     DEEP_GROUP,
     DEFAULT_GROUP,
@@ -17,6 +19,7 @@ from sqlrec_runtime.spec.columns import (
     Label,
 )
 from sqlrec_runtime.spec.declaration import OptionError, OptionGroup, names_in
+from sqlrec_runtime.spec.ignored_options import OF_CLUSTERS
 from sqlrec_runtime.spec.losses import LOSSES
 from sqlrec_runtime.spec.optimizers import OPTIMIZERS, Moments, Optimizer, for_tables
 from sqlrec_runtime.spec.options import EmbeddingOptions
@@ -27,6 +30,7 @@ from sqlrec_runtime.spec.warm_start import cannot_change
 _PRIOR_PRECISION = 20.0
 _RETRIEVAL_PRIOR_PRECISION = 2.0  # One dot product must tell all items apart.
 _MAX_DEFAULT_L2 = 0.1
+_ROWS_TO_STOP_BY, _BATCH_OF_MANY_ROWS = 50, 32
 _MAY_CHANGE = ("model.dropout", "model.dnn_dropout", "model.loss", "model.weight_column")
 _UNITS = [[64], [256, 128], [400, 400, 400]]
 _SPACE = {
@@ -39,6 +43,17 @@ _SPACE = {
     "choice.model.hidden_units": _UNITS,
     "choice.model.dnn_hidden_units": _UNITS,
 }
+
+
+class _Pace(NamedTuple):
+    """What the defaults come down to on many rows."""
+
+    prior: float
+    rate: float
+    fields_rate: float  # Of all fields' embeddings together
+
+
+_PLAIN, _AVERAGED = _Pace(_PRIOR_PRECISION, 0.001, 0.03), _Pace(5.0, 0.004, 0.12)
 
 
 class NetworkSettings(TrainSettings):
@@ -69,9 +84,8 @@ class NetworkSettings(TrainSettings):
         rate = options.learning_rate
         if options.optimizer not in (None, optimizer.name):
             optimizer = OPTIMIZERS[str(options.optimizer)]()
-        if (
-            options.optimizer != self.embedding.optimizer
-        ):  # The shared rate suits another optimizer.
+        # The shared rate suits another optimizer.
+        if options.optimizer != self.embedding.optimizer:
             rate = feature.options.get("learning_rate")
         return for_tables(optimizer).model_copy(update={"learning_rate": rate} if rate else {})
 
@@ -79,6 +93,26 @@ class NetworkSettings(TrainSettings):
     def stops_early(self) -> bool:
         is_bounded = self.train.epoch or self.train.max_steps or self.train.online_by
         return self.patience is not None or not is_bounded
+
+    @property
+    def start(self) -> str:
+        return self.group(StartOptions).start
+
+    @property
+    def averages(self) -> bool:
+        """Whether the weights that are measured and kept are a running average."""
+        asked = self.group(StartOptions).average
+        return self.stops_early and self._can_average if asked is None else asked
+
+    @property
+    def _can_average(self) -> bool:
+        return not (Shape.of(self.cluster).is_cluster or self.train.online_by)
+
+    def _check_combinations(self) -> None:
+        super()._check_combinations()
+        if self.averages and not self._can_average:
+            message = "Clusters and online training keep their last weights. Leave this out."
+            raise OptionError("train.average", message, in_value=False)
 
     @property
     def needs_new_process(self) -> bool:
@@ -105,31 +139,50 @@ class NetworkSettings(TrainSettings):
 
         require_memory(fixed_sizes(features), self, label.outputs)
 
-    def suited_to(self, rows: int, features: list[Feature]) -> TrainSettings:
+    def suited_to(
+        self, rows: int, features: list[Feature], earlier: Mapping[str, Any] | None = None
+    ) -> TrainSettings:
         fields = sum(isinstance(each, Embedding) for each in features)
-        prior = (
-            _RETRIEVAL_PRIOR_PRECISION
-            if self.model_type.learns_from_positives
-            else _PRIOR_PRECISION
+        retrieves = self.model_type.learns_from_positives
+        # An average is spared the noise of long steps, and early stopping does part of L2's work.
+        pace = (
+            _AVERAGED if self.averages and not retrieves and not self.model_type.module else _PLAIN
         )
+        prior = min(max(_PRIOR_PRECISION * math.sqrt(10_000 / rows), pace.prior), _PRIOR_PRECISION)
+        prior = _RETRIEVAL_PRIOR_PRECISION if retrieves else prior
         embedding, optimizer = {"l2": min(prior / rows, _MAX_DEFAULT_L2)}, {}
         if "learning_rate" not in self.optimizer.model_fields_set:
             # Few rows give few steps, and those must be longer.
-            rate = min(max(0.1 / math.sqrt(rows), 0.001), 0.01)
+            rate = min(max(0.1 / math.sqrt(rows), pace.rate), 0.01)
             if self.optimizer.learning_rate == Optimizer().learning_rate:
                 optimizer["learning_rate"] = rate
             if issubclass(OPTIMIZERS[self.embedding.optimizer or self.optimizer.name], Moments):
                 # A row is updated seldom, so it needs long steps; but every field adds to the logit.
-                embedding["learning_rate"] = min(max(0.03 / max(fields, 1), rate), 0.01)
+                embedding["learning_rate"] = min(max(pace.fields_rate / max(fields, 1), rate), 0.01)
+        batch_size = _default_batch_size(rows)
+        if earlier and not self.stops_early:
+            # The stored rates and optimizer state suit that size. Smaller batches would jolt the
+            # weights, and no validation would take that back.
+            batch_size = max(batch_size, earlier.get("train.batch_size", 0))
         defaults: list[tuple[OptionGroup, Mapping[str, Any]]] = [
             (self.optimizer, optimizer),
             (self.embedding, embedding | self.embedding.model_dump(exclude_none=True)),
-            (self.train, {"batch_size": self.train.batch_size or _default_batch_size(rows)}),
+            (self.train, {"batch_size": self.train.batch_size or batch_size}),
+            (self.group(StartOptions), {"average": self.averages}),
         ]
         filled = {id(group): group.model_copy(update=update) for group, update in defaults}
         return replace(
             self, groups=tuple((at, filled.get(id(each), each)) for at, each in self.groups)
         )
+
+    def updates_once(self, earlier: Mapping[str, Any], validation_rows: int) -> bool:
+        # Among so few rows, chance would choose weights that forget all that the base has seen.
+        has_seen_many = earlier.get("train.batch_size", 0) >= _BATCH_OF_MANY_ROWS
+        is_left_to_us = self.stops_early and self.patience is None and not self.space
+        return validation_rows < _ROWS_TO_STOP_BY and has_seen_many and is_left_to_us
+
+    def on_a_cluster(self) -> TrainSettings:
+        return self.at({"train.average": False}) if self.averages else self
 
     def own_space(self) -> dict[str, Any]:
         model, known = self.model_type, names_in((at, type(each)) for at, each in self.groups)
@@ -147,6 +200,8 @@ class NetworkSettings(TrainSettings):
     @classmethod
     def overridden(cls, option: str, typed: Mapping[str, Any]) -> bool:
         # What was set for the old choice does not hold for a new one.
+        if option == "train.average":
+            return any(name == "train.online_by" or OF_CLUSTERS.fullmatch(name) for name in typed)
         if option == "embedding.learning_rate":
             return bool({"optimizer.learning_rate", "dnn_optimizer.learning_rate"} & typed.keys())
         return option.startswith("loss.") and "model.loss" in typed

@@ -1,6 +1,5 @@
 """A version's embedding rows as a table, read without TensorFlow."""
 
-import io
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sqlrec_runtime.spec.sql import parquet_source
+from sqlrec_runtime.store.arrays import map_array
 from sqlrec_runtime.store.stored import StoredModel
 
 _VECTOR = pa.list_(pa.float32())
@@ -63,8 +63,7 @@ def _records(stored: StoredModel, only: str | None) -> Iterator[pa.RecordBatch]:
                 columns = [keys["id"], *rest, np.full(size, 2 * layer, np.int32)]
             else:
                 if weights is None:
-                    data = stored.read(file.replace("keys.arrow", "weights.npy"))
-                    weights = np.load(io.BytesIO(data), allow_pickle=False)
+                    weights = map_array(stored, file.replace("keys.arrow", "weights.npy"))
                 vectors = _vectors(weights[start - size : start], fields[name])
                 columns = [
                     *_names(keys, fields[name]),

@@ -4,10 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import cast
 
+import numpy as np
+
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.families.network.layout import Layout, TableLayout
 from sqlrec_runtime.families.network.settings import NetworkSettings
 from sqlrec_runtime.features.encoder import Encoder
+from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
 from sqlrec_runtime.memory import memory_limit
 from sqlrec_runtime.spec.columns import (
     DEEP_GROUP,
@@ -73,7 +76,7 @@ def training_layout(encoder: Encoder, settings: TrainSettings, outputs: int) -> 
 
 
 def require_room(layout: Layout[TableKind], settings: TrainSettings, outputs: int) -> None:
-    """Once the ids are counted."""
+    """Refuses tables and indicators that are too large, once the ids are counted."""
     owners = [each for table in layout.tables for each in table.owners]
     sizes = [(cast(Embedding, each.feature), each.indexer.size) for each in owners]
     require_memory(sizes, cast(NetworkSettings, settings), outputs)
@@ -94,7 +97,8 @@ def require_memory(
         4 * rows * (kind.dim // kind.blocks + kind.linear) * (1 + len(kind.optimizer.slots))
         for kind, (_, rows) in zip(kinds, tables, strict=True)
     ]
-    needed, limit, servers = sum(sizes), memory_limit(), settings.cluster.num_ps
+    needed, limit = sum(sizes), memory_limit()
+    servers = settings.cluster.max_ps or settings.cluster.num_ps
     if servers or settings.cluster.worker_memory:
         asked = settings.cluster.ps_memory if servers else settings.cluster.worker_memory
         limit = (servers or 1) * (asked * 2**20 if asked else limit)
@@ -104,14 +108,34 @@ def require_memory(
     fix = "Lower the bucket count of its CATEGORY_HASH, CATEGORY_ID or CROSS"
     if isinstance(largest.category, Category):
         fix = "Raise embedding.min_count, or use CATEGORY_HASH"
-    room = f"{'the servers have' if servers else 'this machine has'} {_gib(limit)}"
+    if servers:
+        more = "train.max_ps" if settings.cluster.max_ps else "train.num_ps"
+        fix = f"Raise {more} or train.ps_memory. Or {fix[0].lower()}{fix[1:]}"
+    room = f"{'the servers have' if servers else 'this machine has'} {size_text(limit)}"
     if needed <= 0.9 * limit:
         room = f"can have at most {MAX_BUCKETS:,} rows"
     raise Error(
-        f"The embedding tables need {_gib(needed)} of memory with their optimizer state, and "
+        f"The embedding tables need {size_text(needed)} of memory with their optimizer state, and "
         f"{room}. The largest is {largest.column}: {rows:,} rows of dim {largest.dim}. "
         f"{fix}, or lower its dim (embedding.dim)."
     )
+
+
+def table_bytes(layout: Layout[TableKind], settings: TrainSettings) -> int:
+    """What the counted ids take, with their optimizer state. Evicted ids take nothing."""
+    numbers = 0
+    for table in layout.tables:
+        kind, parts = table.kind, 1 + len(table.kind.optimizer.slots)
+        for each in table.owners:
+            rows, blocks = each.indexer.size, each.indexer.size * kind.blocks
+            if isinstance(each.indexer, Vocabulary):
+                counts, fixed = each.indexer.admitted.counts, each.indexer.fixed
+                least = [1, *settings.for_column(each.feature).dynamic_dim][: kind.blocks]
+                holders = [fixed + int(np.count_nonzero(counts >= count)) for count in least]
+                rows, blocks = holders[0], sum(holders)
+            numbers += parts * (blocks * (kind.dim // kind.blocks) + rows * kind.linear)
+            numbers += rows * (kind.blocks - 1)  # Where a row's later blocks lie
+    return 4 * numbers
 
 
 def fixed_sizes(features: Iterable[Feature]) -> list[tuple[Embedding, int]]:
@@ -120,5 +144,5 @@ def fixed_sizes(features: Iterable[Feature]) -> list[tuple[Embedding, int]]:
     return [(each, getattr(each.category, "buckets", 0)) for each in owners]
 
 
-def _gib(size: int) -> str:
-    return f"{size / 2**30:,.1f} GiB"
+def size_text(size: float) -> str:
+    return f"{size / 2**30:,.1f} GiB" if size >= 2**30 / 10 else f"{size / 2**20:.1f} MiB"

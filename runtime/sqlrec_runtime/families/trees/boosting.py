@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from sqlrec_runtime.data.labels import Targets
-from sqlrec_runtime.errors import Error
+from sqlrec_runtime.errors import NOT_SAVED, Error
 from sqlrec_runtime.families.base import Fitted, Training
+from sqlrec_runtime.families.boosters import xgboost
 from sqlrec_runtime.families.trees.options import XGBOOST_METRIC
 from sqlrec_runtime.families.trees.plan import TreePlan
 from sqlrec_runtime.families.trees.scorer import (
@@ -19,7 +20,6 @@ from sqlrec_runtime.families.trees.scorer import (
     as_outputs,
     load_booster,
     matrix_of,
-    xgboost,
 )
 from sqlrec_runtime.families.trees.settings import TreeSettings
 from sqlrec_runtime.features.encoded import Examples
@@ -29,7 +29,7 @@ from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.metrics.rows import measure
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.spec.events import Notice, Validated
-from sqlrec_runtime.spec.metrics import METRICS, canonical_metric
+from sqlrec_runtime.spec.search import lower_is_better
 
 _HIGHER_IS_BETTER = ("aucpr", "pre", "ndcg", "map")
 
@@ -38,7 +38,7 @@ def fit_booster(training: Training, prepared: Prepared, fixed_rounds: int | None
     settings, encoder, examples = training.settings, prepared.encoder, prepared.training
     assert isinstance(settings, TreeSettings)
     plan = TreePlan.of(settings, training.label)
-    if plan.is_ranker and settings.validation.group is None and fixed_rounds is None:
+    if settings.ranks and settings.validation.group is None and fixed_rounds is None:
         text = "All rows are ranked as one list. Name each user or query in validation.group."
         emit(Notice(text, warning=True))
     if (rate := settings.train.negative_sample_rate) < 1:
@@ -49,8 +49,10 @@ def fit_booster(training: Training, prepared: Prepared, fixed_rounds: int | None
         examples = kept._replace(targets=replace(kept.targets, weights=weights))
     objective = Objective(training.label, link=plan.link)
     with _xgboost_speaking():
-        fitted_on = _Scored(encoder, objective, plan, examples)
-        held_out = prepared.validation and _Scored(encoder, objective, plan, prepared.validation)
+        fitted_on = _Scored(encoder, objective, examples, settings.ranks)
+        held_out = prepared.validation and _Scored(
+            encoder, objective, prepared.validation, settings.ranks
+        )
         booster, rounds = _boost(training, plan, fitted_on, held_out, fixed_rounds)
         metrics = (held_out or fitted_on).measure(booster, plan.metrics)
     if held_out is None and metrics:
@@ -81,7 +83,7 @@ def _boost(
         booster.update(fitted_on.matrix, first + done - 1)
         loss = fitted_on.measure(booster, ["loss"])["loss"]
         if loss is None:
-            raise Error("The loss turned NaN or infinite, so no version was saved. Lower eta.")
+            raise Error(f"The loss turned NaN or infinite{NOT_SAVED}. Lower eta.")
         meter.advance(rows, loss, done)
         if log_every and done % log_every == 0:
             emit(Notice(f"Round {done:,}: loss {loss:.5g}"))
@@ -97,7 +99,7 @@ def _boost(
         score = (values[judge] or 0.0) * (1 if _lower_is_better(judge) else -1)
         if is_best := bool(patience) and score < best[0]:
             best = (score, done, booster.copy() if plan.rewrites_trees else None)
-        emit(Validated(done, done, loss, values["loss"] or 0.0, is_best))
+        emit(Validated(done, done, loss, values["loss"] or 0.0, is_best, is_round=True))
         if patience and done - best[1] >= patience:
             break
     if best[1]:
@@ -109,11 +111,11 @@ class _Scored:
     """Rows as XGBoost holds them, so that it can keep their predictions from round to round."""
 
     def __init__(
-        self, encoder: Encoder, objective: Objective, plan: TreePlan, examples: Examples
+        self, encoder: Encoder, objective: Objective, examples: Examples, ranks: bool
     ) -> None:
         data, targets, rows = examples[:3]
         info: dict[str, Any] = {"weight": targets.take(rows).weights}
-        if plan.is_ranker and targets.groups is not None:
+        if ranks and targets.groups is not None:
             rows = rows[np.argsort(targets.groups[rows], kind="stable")]
             info = {"qid": np.unique(targets.groups[rows], return_inverse=True)[1]}
         self._targets: Targets = targets.take(rows)
@@ -136,9 +138,9 @@ class _Scored:
 
 
 def _lower_is_better(name: str) -> bool:
-    if name == "loss" or XGBOOST_METRIC.fullmatch(name.lower()):
+    if XGBOOST_METRIC.fullmatch(name.lower()):
         return not name.lower().startswith(_HIGHER_IS_BETTER)
-    return METRICS[canonical_metric(name)].lower_is_better
+    return lower_is_better(name)
 
 
 @contextmanager

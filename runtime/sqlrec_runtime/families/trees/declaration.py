@@ -1,7 +1,7 @@
 """The tree models that a statement can name."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sqlrec_runtime.errors import require_extra
@@ -11,6 +11,11 @@ from sqlrec_runtime.spec.declaration import OptionGroup
 from sqlrec_runtime.spec.ignored_options import OF_CLUSTERS, OF_NETWORKS
 from sqlrec_runtime.spec.models import Groups, ModelType, Purpose
 from sqlrec_runtime.spec.settings import TrainSettings
+
+_OF_XGBOOSTS_WRAPPER = {
+    "importance_type": "TO EXPLAIN chooses how importance is measured",
+    "silent": "verbosity takes its place",
+}
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,8 @@ class TreeType(ModelType):
         return [*super().family_groups(values), ("train.", declared.RoundOptions)]
 
     def why_ignored(self, option: str) -> str | None:
+        if option in _OF_XGBOOSTS_WRAPPER and self.options is XGBoostOptions:
+            return _OF_XGBOOSTS_WRAPPER[option]
         if OF_NETWORKS.fullmatch(option):
             return "a tree model runs its rounds on all rows"
         return "a tree model trains in one process" if OF_CLUSTERS.fullmatch(option) else None
@@ -61,6 +68,8 @@ def _pair(name: str, options: type[OptionGroup], summary: str, **traits: Any) ->
     ]
 
 
+_FORESTS = _pair("XGBRF", XGBoostOptions, "XGBoost's random forest.", is_forest=True)
+
 MODELS: list[ModelType] = [
     *_pair("BoostedTrees", BoostedTreesOptions, "Boosted trees, by XGBoost."),
     TreeType("xgboost.gbtree", XGBoostOptions, "XGBoost's boosted trees."),
@@ -69,7 +78,8 @@ MODELS: list[ModelType] = [
     ),
     TreeType("xgboost.gblinear", XGBoostOptions, "XGBoost's linear model.", booster="gblinear"),
     *_pair("XGB", XGBoostOptions, "XGBoost's boosted trees."),
-    *_pair("XGBRF", XGBoostOptions, "XGBoost's random forest.", is_forest=True),
+    replace(_FORESTS[0], aliases=("randomforests",), renames=(("tree_num", "n_estimators"),)),
+    _FORESTS[1],
     TreeType(
         "XGBRanker",
         XGBoostOptions,

@@ -1,11 +1,11 @@
 """A booster in XGBoost's own format, with a description of its inputs."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
 
+from sqlrec_runtime.families.signatures import write_signature
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.kinds.bins import NumberBuckets
 from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
@@ -42,6 +42,4 @@ def write_booster(booster: Any, encoder: Encoder, stored: StoredModel, folder: P
         "classes": stored.metadata.label.classes,
         "notes": _NOTES,
     }
-    (folder / "signature.json").write_text(
-        json.dumps(signature, indent=1, ensure_ascii=False), "utf-8"
-    )
+    write_signature(folder, signature)

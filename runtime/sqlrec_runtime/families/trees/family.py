@@ -3,7 +3,8 @@
 from typing import Any
 
 from sqlrec_runtime.families.base import Family, Fitted, Training
-from sqlrec_runtime.families.trees.scorer import BOOSTER_FILE, TreeScorer, load_booster, xgboost
+from sqlrec_runtime.families.boosters import xgboost
+from sqlrec_runtime.families.trees.scorer import BOOSTER_FILE, TreeScorer, load_booster
 from sqlrec_runtime.families.trees.settings import TreeSettings
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.preparing import Prepared

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from sqlrec_runtime.families.boosters import default_objective
 from sqlrec_runtime.families.trees.options import (
     BOOSTED_TREES_NAMES,
     FOREST_DEFAULTS,
@@ -16,7 +17,6 @@ from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.metrics import metrics_for
 from sqlrec_runtime.spec.options import RoundOptions
 
-_OBJECTIVES = {"binary": "binary:logistic", "multiclass": "multi:softprob"}
 _LINKS: dict[str, Literal["log", "logit"]] = {
     "count:poisson": "log",
     "reg:gamma": "log",
@@ -46,10 +46,8 @@ class TreePlan:
         ours = [name for name in metrics if name.lower() not in own_metrics]
         metrics_for(label, ours, settings.validation.group, "eval_metric")
 
-        trees, rounds = (
-            given.pop("n_estimators", None),
-            settings.group(RoundOptions).num_boost_round,
-        )
+        trees = given.pop("n_estimators", None)
+        rounds = settings.group(RoundOptions).num_boost_round
         defaults: dict[str, Any] = {"seed": settings.train.seed, "booster": settings.booster}
         if settings.tree_type.is_forest:
             defaults |= FOREST_DEFAULTS | {"num_parallel_tree": trees or ROUNDS}
@@ -60,7 +58,7 @@ class TreePlan:
             defaults["nthread"] = settings.train.intra_threads
         parameters = defaults | given | ({"eval_metric": own_metrics} if own_metrics else {})
 
-        objective = settings.objective or _OBJECTIVES.get(label.task, "reg:squarederror")
+        objective = settings.objective or default_objective(label)
         parameters["objective"] = objective.replace("reg:linear", "reg:squarederror")
         parameters.pop("num_class", None)
         if objective.startswith("multi"):
@@ -75,10 +73,6 @@ class TreePlan:
     @property
     def link(self) -> Literal["identity", "log", "logit"]:
         return _LINKS.get(self.parameters["objective"], "identity")
-
-    @property
-    def is_ranker(self) -> bool:
-        return self.parameters["objective"].startswith("rank")
 
     @property
     def rewrites_trees(self) -> bool:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sqlrec_runtime.errors import Error, import_extra
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.families.boosters import xgboost
 from sqlrec_runtime.families.trees.export import write_booster
 from sqlrec_runtime.features.encoded import Batch, Encoded
 from sqlrec_runtime.features.encoder import Encoder
@@ -23,10 +24,6 @@ if TYPE_CHECKING:
 
 BOOSTER_FILE = "xgboost.json"
 _MAX_CONTRIBUTIONS = 2**24
-
-
-def xgboost() -> Any:
-    return import_extra("xgboost", "xgboost", "Tree models")
 
 
 def load_booster(stored: StoredModel) -> "Booster":

@@ -6,8 +6,17 @@ from sqlrec_runtime.features.kinds.calendar import CalendarBuckets
 from sqlrec_runtime.features.kinds.crossed import CrossBuckets
 from sqlrec_runtime.features.kinds.hashed import HashBuckets
 from sqlrec_runtime.features.kinds.indexed import IndexBuckets
+from sqlrec_runtime.features.kinds.moments import MomentBuckets
 from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
-from sqlrec_runtime.spec.columns import AnyCategory, Bins, Calendar, Crossed, Hashed, Indexed
+from sqlrec_runtime.spec.columns import (
+    AnyCategory,
+    Bins,
+    Calendar,
+    Crossed,
+    Hashed,
+    Indexed,
+    Moment,
+)
 from sqlrec_runtime.spec.options import AdmissionOptions
 
 
@@ -22,6 +31,8 @@ def new_indexer(
             return IndexBuckets(category.buckets)
         case Calendar():
             return CalendarBuckets(category.part)
+        case Moment():
+            return MomentBuckets(category)
         case Bins():
             return NumberBuckets(category)
         case Crossed():

@@ -192,7 +192,7 @@ class Vocabulary(Indexer):
         self._aliases = None
 
     def forget_pending(self, run: int) -> None:
-        """At the start of a run, so that what it is about to count stays."""
+        """Drops the counts of ids not met for pending_runs. A run does so before it counts."""
         span = self.options.pending_runs
         self.pending.remove(np.flatnonzero(self.pending.runs < run - span))
         self.pending.compact()

@@ -50,6 +50,8 @@ class Evaluator(Members):
 class _MappedStorage:
     """In a file, since the tables may be larger than one machine's memory."""
 
+    generation = 0
+
     def __init__(self, rows: int, size: int, dtype: tf.DType, weights: int) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self._size, self._dtype = size, dtype

@@ -13,17 +13,18 @@ import tensorflow as tf
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.families.network.cluster.collective import Collective
 from sqlrec_runtime.families.network.cluster.evaluator import Evaluator
-from sqlrec_runtime.families.network.cluster.members import Members, ReshapeRequest
+from sqlrec_runtime.families.network.cluster.members import Members
 from sqlrec_runtime.families.network.cluster.servers import Coordinator, serve
 from sqlrec_runtime.families.network.training.team import NetworkTeam
 from sqlrec_runtime.reporting import emit
-from sqlrec_runtime.spec.cluster import PEER_LOST, RESHAPE, Member
+from sqlrec_runtime.spec.cluster import PEER_LOST, RESHAPE, Member, ReshapeRequest
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.store.blobs import UnavailableError
 
 # These say that the model is at fault, and not the network.
 _OWN_FAULTS = (tf.errors.ResourceExhaustedError, tf.errors.UnimplementedError)
-_IDLE_SHARE = 0.002
+_IDLE_SHARE = 0.05  # Of a core. gRPC's threads never rest altogether.
 
 
 @contextmanager
@@ -39,8 +40,8 @@ def joined(member: Member, settings: TrainSettings, place: str) -> Iterator[Netw
         team = _team(member, settings, place)
         try:
             yield team
-        except Error:
-            if member.shape.servers:
+        except Error as error:
+            if member.shape.servers and not isinstance(error, UnavailableError):
                 team.finish()
             raise
         if not team.is_chief:  # The chief may be long in saving.
@@ -74,12 +75,13 @@ def _cause(error: tf.errors.OpError) -> str:
 
 
 def _watch(seconds: float, finished: threading.Event) -> None:
-    """A peer that stalls leaves the main thread waiting, wherever it may be, and using no CPU."""
-    clock = time.pthread_getcpuclockid(threading.main_thread().ident or 0)
-    used, since = time.clock_gettime(clock), time.monotonic()
-    while not finished.wait(min(seconds / 4, 5)):
-        if (now := time.clock_gettime(clock)) - used > _IDLE_SHARE * seconds:
-            used, since = now, time.monotonic()
+    """A peer that stalls leaves the main thread inside one call, and the process idle."""
+    pause, main = min(seconds / 10, 5), threading.main_thread().ident or 0
+    place, used, since = None, time.process_time(), time.monotonic()
+    while not finished.wait(pause):
+        frame, before, used = sys._current_frames()[main], used, time.process_time()
+        if (frame, frame.f_lasti) != place or used - before > _IDLE_SHARE * pause:
+            place, since = (frame, frame.f_lasti), time.monotonic()
         elif time.monotonic() - since > seconds:
             text = f"No peer has answered for {seconds:g} s (train.peer_timeout_secs)."
             emit(Notice(text, warning=True))

@@ -9,7 +9,7 @@ from sqlrec_runtime.families.network.training.loop import Loop
 from sqlrec_runtime.families.network.training.observers import Observer
 from sqlrec_runtime.families.network.training.team import NetworkTeam
 from sqlrec_runtime.reporting import emit
-from sqlrec_runtime.spec.cluster import Member
+from sqlrec_runtime.spec.cluster import Member, ReshapeRequest
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.store.locations import open_blobs
@@ -18,10 +18,6 @@ EVALUATIONS = "checkpoints/evaluations/"
 STOP = f"{EVALUATIONS}stop"
 _POLL_SECONDS = 1.0
 _LAST_EVALUATION_SECONDS = 30.0
-
-
-class ReshapeRequest(Exception):
-    """A checkpoint has been written for a cluster of another shape."""
 
 
 class Members(NetworkTeam):
@@ -35,6 +31,9 @@ class Members(NetworkTeam):
         if not member.shape.servers:
             # The statement's number, so that scaling changes neither the batches nor their order
             self.batches = settings.cluster.num_workers or member.shape.workers
+
+    def is_asked_to_reshape(self) -> bool:
+        return self.member.shape.as_asked(self.place.get) != self.member.shape
 
     def drive(self, loop: Loop) -> None:
         if not self.is_chief:
@@ -63,8 +62,8 @@ class _Listener(Observer):
     def after_step(self, number: int, loss: float) -> None:
         if time.monotonic() - self._polled_at < _POLL_SECONDS:
             return
-        shape = self._team.member.shape
-        if shape.as_asked(self._team.place.get) != shape:
+        # An online training has its checkpoints between slices, and asks there.
+        if self._loop.checkpoints and self._team.is_asked_to_reshape():
             self._loop.stop_with(ReshapeRequest())
         self._report()
         self._polled_at = time.monotonic()

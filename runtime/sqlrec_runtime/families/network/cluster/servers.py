@@ -5,6 +5,7 @@ import socket
 import time
 from collections import deque
 from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,19 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from sqlrec_runtime.errors import count_of
+from sqlrec_runtime.families.network.cluster import sizing
 from sqlrec_runtime.families.network.cluster.members import Members
 from sqlrec_runtime.families.network.cluster.sharded import ShardedStorage
 from sqlrec_runtime.families.network.embedding.storage import NewStorage
+from sqlrec_runtime.families.network.table_kinds import size_text
 from sqlrec_runtime.families.network.training.feed import Step
 from sqlrec_runtime.families.network.training.model import NeuralModel
 from sqlrec_runtime.families.network.training.step import Tensors, Trainer
-from sqlrec_runtime.spec.cluster import Member
+from sqlrec_runtime.memory import memory_limit
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.spec.cluster import SERVERS_FILE, Member, ReshapeRequest, Shape
+from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.settings import TrainSettings
 
 _DENSE_DEVICE = "/job:ps/task:0/device:CPU:0"
@@ -64,6 +71,8 @@ def _farewell(member: Member, address: str) -> Path:
 class Coordinator(Members):
     def __init__(self, member: Member, settings: TrainSettings, place: str) -> None:
         super().__init__(member, settings, place)
+        self.is_elastic = settings.cluster.max_ps is not None and member.has_launcher
+        self._has_warned = False
         hosts = member.training_hosts
         if "chief" not in hosts:  # The first worker is both.
             self._server = _start_server(member)
@@ -80,7 +89,30 @@ class Coordinator(Members):
 
     @property
     def new_storage(self) -> NewStorage:
-        return partial(ShardedStorage, self.member.shape.servers)
+        servers = range(self.member.shape.servers)
+        return partial(ShardedStorage, [f"/job:ps/task:{index}/device:CPU:0" for index in servers])
+
+    def make_room(self, table_bytes: int, may_shrink: bool = True) -> None:
+        options, shape = self.settings.cluster, self.member.shape
+        if options.max_ps is None:
+            return
+        room = sizing.room_of(options.ps_memory * 2**20 if options.ps_memory else memory_limit())
+        least = replace(shape, servers=Shape.of(options).servers).as_scaled(self.place.get).servers
+        needed = min(sizing.servers_for(table_bytes, room, shape.servers), options.max_ps)
+        count = max(needed, least if may_shrink else shape.servers)
+        text = (
+            f"The tables take {size_text(table_bytes)}, and a server counts as full "
+            f"at {size_text(sizing.FULL * room)}."
+        )
+        if self.is_elastic and count != shape.servers:
+            self.place.put(SERVERS_FILE, str(needed).encode())
+            emit(Notice(f"{text} Going from {count_of(shape.servers, 'server')} to {count}."))
+            raise ReshapeRequest
+        if sizing.is_full(table_bytes, room, shape.servers) and not self._has_warned:
+            self._has_warned = True
+            fix = "Raise train.max_ps" if self.is_elastic else "Give more --ps_hosts"
+            have = count_of(shape.servers, "server")
+            emit(Notice(f"{text} With {have}, memory may run out. {fix}.", warning=True))
 
     def placing(self) -> AbstractContextManager[Any]:
         return tf.device(_DENSE_DEVICE)
@@ -90,6 +122,8 @@ class Coordinator(Members):
 
     def finish(self) -> None:
         super().finish()
+        if self.member.is_forked_here:  # They would be killed before they removed the file.
+            return
         for role in ("worker", "ps"):
             for index, address in enumerate(self.member.hosts[role]):
                 if (role, index) != (self.member.role, self.member.index):
@@ -122,6 +156,7 @@ class _QueueTrainer(Trainer):
             super()._apply(gradients)
 
     def _trace(self, signature: tuple[Any, ...]) -> Any:
+        self._signature, self._generation = signature, self.model.generation
         specs = tf.nest.flatten(signature)
 
         def run_chunk(first: tf.Tensor, bounds: tf.Tensor, *joined: tf.Tensor) -> tf.Tensor:
@@ -147,6 +182,8 @@ class _QueueTrainer(Trainer):
 
     def train(self, step: Step) -> float:
         """Returns the loss of the latest chunk to come back."""
+        if self._generation != self.model.generation:
+            self._update = self._trace(self._signature)
         for table, lookup in zip(self.model.tables, step.lookups, strict=True):
             table.note_changes(lookup.rows)
         self._chunk.append(tf.nest.flatten(step))

@@ -30,6 +30,10 @@ class BlockStorage:
         self._free = np.zeros(0, np.int32)
         self._tail_rows = 2
 
+    @property
+    def generation(self) -> int:
+        return sum(each.generation for each in (self._head, self._places, self._tail))
+
     def fetch(self, rows: tf.Tensor) -> tf.Tensor:
         parts, width, later = self._parts, self._width, self._kind.blocks - 1
         head = tf.reshape(self._head.fetch(rows), (-1, parts, width + self._kind.linear))

@@ -7,10 +7,10 @@ import numpy as np
 import tensorflow as tf
 
 from sqlrec_runtime.families.network.table_kinds import TrainedLayout
-from sqlrec_runtime.features.encoded import Ids
+from sqlrec_runtime.features.encoded import Indexes
 
 # With L2, a table within either of these sizes is updated whole, as a dense trainer would.
-_WHOLE_TABLE_BATCHES = 4
+_WHOLE_TABLE_BATCHES = 32
 _WHOLE_TABLE_ROWS = 4096
 
 WholeTable = Literal["never", "if small", "always"]
@@ -24,8 +24,8 @@ class Lookup(NamedTuple):
     weights: tf.Tensor
 
     @classmethod
-    def of(cls, ids: Ids) -> "Lookup":
-        """With no rows to fetch first: it indexes into the table itself."""
+    def of(cls, ids: Indexes) -> "Lookup":
+        """A lookup with no rows to fetch first, which indexes into the table itself."""
         cells = np.repeat(np.arange(ids.lengths.size, dtype=np.int32), ids.lengths.ravel())
         return cls(np.zeros(0, np.int32), ids.single, ids.items, cells, ids.weights)
 
@@ -51,9 +51,11 @@ class LookupPlanner:
         is_optional = kind.l2 and kind.l2_rows == "auto" and may_be_whole
         return cls(layout, "if small" if is_optional else "never")
 
-    def plan(self, ids: Ids) -> Lookup:
+    def plan(self, ids: Indexes) -> Lookup:
         used = np.concatenate([ids.single.ravel(), ids.items])
-        is_small = len(self._marks) <= max(_WHOLE_TABLE_BATCHES * len(used), _WHOLE_TABLE_ROWS)
+        is_small = len(self._marks) <= max(
+            _WHOLE_TABLE_BATCHES * len(ids.single), _WHOLE_TABLE_ROWS
+        )
         if self._whole == "always" or (self._whole == "if small" and is_small):
             return Lookup.of(ids)._replace(rows=np.arange(len(self._marks), dtype=np.int32))
         rows, indexes = self._distinct(used)

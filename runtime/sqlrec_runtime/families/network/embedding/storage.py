@@ -10,6 +10,10 @@ import tensorflow as tf
 class Storage(Protocol):
     """Rows of equal size. New ones are zeros."""
 
+    @property
+    def generation(self) -> int:
+        """It rises when graphs that use the storage must be traced again."""
+
     def fetch(self, rows: tf.Tensor) -> tf.Tensor: ...
 
     def store(self, rows: tf.Tensor, values: tf.Tensor, fetched: tf.Tensor | None = None) -> None:
@@ -26,6 +30,8 @@ NewStorage = Callable[[int, int, tf.DType, int], Storage]
 
 
 class LocalStorage:
+    generation = 0
+
     def __init__(self, rows: int, size: int, dtype: tf.DType, weights: int) -> None:
         with tf.device("CPU:0"):  # Its length is open, so that graphs outlast a change of it.
             self._variable = tf.Variable(

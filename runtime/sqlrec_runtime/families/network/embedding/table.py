@@ -40,6 +40,10 @@ class Table:
             rows, self.row_size, tf.float32, kind.width
         )
 
+    @property
+    def generation(self) -> int:
+        return self._storage.generation
+
     def make_room(self, capacity: int) -> None:
         """Growing copies the table, so it leaves room to spare."""
         if capacity > self.capacity:

@@ -34,6 +34,12 @@ def load() -> None:
         )
 
 
+def gpus() -> int:
+    import tensorflow as tf
+
+    return len(tf.config.list_physical_devices("GPU"))
+
+
 @cache
 def has_fast_bfloat16() -> bool:
     with suppress(OSError):

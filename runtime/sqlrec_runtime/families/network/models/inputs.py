@@ -35,9 +35,11 @@ class Inputs(keras.layers.Layer):
             for group in self._groups
             if group.width != self._dim
         ]
-        groups = layout.number_groups()
+        groups = dict(enumerate(layout.number_groups()))
+        for place in () if model.flags_nulls else layout.encoder.null_flags:
+            del groups[place]
         self._deep_numbers, self._linear_numbers = (
-            tuple(index for index, group in enumerate(groups) if model.reaches(group, part))
+            tuple(index for index, group in groups.items() if model.reaches(group, part))
             for part in (DEEP_GROUP, LINEAR_GROUP)
         )
         self.kernel = self.add_weight((len(self._linear_numbers), outputs), "zeros")

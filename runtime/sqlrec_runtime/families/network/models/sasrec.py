@@ -14,10 +14,8 @@ class Block(keras.layers.Layer):
         super().__init__()
         self.heads, self.width = heads, max(dim // heads, 1)
         self.norms = [keras.layers.LayerNormalization(epsilon=1e-6) for _ in range(2)]
-        self.project, self.merge = (
-            keras.layers.Dense(3 * heads * self.width),
-            keras.layers.Dense(dim),
-        )
+        self.project = keras.layers.Dense(3 * heads * self.width)
+        self.merge = keras.layers.Dense(dim)
         self.expand, self.reduce = keras.layers.Dense(2 * dim, "silu"), keras.layers.Dense(dim)
         self.dropout = keras.layers.Dropout(dropout)
         # The first head starts with an eye on the recent, and each further one looks further back.

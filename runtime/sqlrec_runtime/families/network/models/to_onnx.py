@@ -89,7 +89,7 @@ class Converter:
 def convert_function(
     function: Callable[..., tf.Tensor], specs: list[tf.TensorSpec], sample: list[np.ndarray]
 ) -> bytes:
-    """For one of our own with one output, whose weights are final."""
+    """Converts and checks a function of our own, with one output and final weights."""
     names = input_names(len(specs) - 1)
     named = [
         tf.TensorSpec(each.shape, each.dtype, n) for each, n in zip(specs, names, strict=False)

@@ -137,6 +137,7 @@ class Encoding(tf.Module):
                 category.part in ("weekday", "hour")
             )
         else:
+            assert isinstance(category, Ids)
             indexes = self._id_indexes(owner, category, indexer, values.texts(items))
         return items._replace(values=tf.where(items.is_null, tf.constant(NULL, tf.int64), indexes))
 
@@ -187,10 +188,8 @@ class Encoding(tf.Module):
                 *(tf.gather(each, earlier) for each in parts),
                 tf.gather(text, own.flat_values),
             ]
-            rows, weights = (
-                tf.gather(rows, earlier),
-                tf.gather(weights, earlier) * tf.gather(items.weights, own.flat_values),
-            )
+            rows = tf.gather(rows, earlier)
+            weights = tf.gather(weights, earlier) * tf.gather(items.weights, own.flat_values)
         return values.Items(
             tf.strings.join(parts, CROSS_MARK), tf.zeros_like(rows, tf.bool), rows, weights
         )

@@ -76,7 +76,7 @@ class Input:
         return facts | padded | ({"holds": _MEANINGS[self.meaning]} if self.meaning else {})
 
     def tensor(self, array: pa.Array) -> tf.Tensor:
-        """As a client would send the column."""
+        """The column, as a client would send it."""
         if self.meaning == "map":
             ids, lengths, weights = weighted_items(array, None, None)
             pairs = zip(

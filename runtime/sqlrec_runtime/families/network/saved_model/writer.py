@@ -1,6 +1,5 @@
 """Writes a SavedModel, and holds it against the model's own scores."""
 
-import json
 import re
 import warnings
 from pathlib import Path
@@ -15,6 +14,7 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.families.network.saved_model.encoding import Encoding, Tensors
 from sqlrec_runtime.families.network.saved_model.signature import Input, inputs_of
 from sqlrec_runtime.families.network.scorer import NetworkScorer
+from sqlrec_runtime.families.signatures import write_signature
 from sqlrec_runtime.features.encoded import Encoded, Tally
 from sqlrec_runtime.features.saving import load_background
 from sqlrec_runtime.metrics.objective import Objective
@@ -54,7 +54,7 @@ def write_saved_model(model: NetworkScorer, folder: Path) -> None:
     with warnings.catch_warnings(action="ignore"):
         tf.saved_model.save(module, str(folder), {"serving_default": signature})
     described = {
-        "model": f"{metadata.name}@{metadata.version}",
+        "model": metadata.title,
         "signature": "serving_default",
         "inputs": {
             name: {"column": each.column, **each.described()}
@@ -63,9 +63,7 @@ def write_saved_model(model: NetworkScorer, folder: Path) -> None:
         "outputs": {name: each.dtype.name for name, each in signature.structured_outputs.items()},
         "notes": _NOTES,
     }
-    (folder / "signature.json").write_text(
-        json.dumps(described, indent=1, ensure_ascii=False), "utf-8"
-    )
+    write_signature(folder, described)
     _check(model, metadata, dict(zip(names, inputs, strict=True)), _trial_rows(typical), folder)
 
 

@@ -5,19 +5,21 @@ The rows are counted and encoded again, which gives the same row numbers. The re
     <step>/dense.npz     weights, dropout's random state and the dense optimizer's state
     <step>/rows-*.npz    table rows with their slots: all, or those changed since the last checkpoint
     <step>/best-*.npz    the best state so far, where it differs from the present one
+    <step>/average.npz   the running average of the weights, if there is one
     <step>/state.json    the loop's state and the checkpoints that this builds on; written last
 """
 
-import io
 import json
 import time
 import zipfile
 from collections.abc import Iterator
 from dataclasses import asdict
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from sqlrec_runtime.families.network.training.average import Average
 from sqlrec_runtime.families.network.training.schedule import LoopState
 from sqlrec_runtime.families.network.training.snapshot import Snapshot
 from sqlrec_runtime.families.network.training.step import Trainer
@@ -25,6 +27,7 @@ from sqlrec_runtime.families.network.training.team import NetworkTeam
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.options import TrainOptions
+from sqlrec_runtime.store.arrays import packed, unpacked
 from sqlrec_runtime.store.blobs import Blobs
 
 _LONGEST_CHAIN = 16
@@ -58,7 +61,7 @@ class Checkpoints:
         seconds = self._every_seconds
         return seconds is not None and time.monotonic() - self._saved_at >= seconds
 
-    def save(self, state: LoopState, best: Snapshot | None) -> None:
+    def save(self, state: LoopState, best: Snapshot | None, average: Average | None = None) -> None:
         changed = sum(map(np.count_nonzero, self._changed))
         self._chain_rows += int(changed)
         outgrown = self._chain_rows >= sum(table.capacity for table in self._tables)
@@ -68,10 +71,9 @@ class Checkpoints:
                 mask[:] = True
         self._chain.append(state.step)
         files = []
-        for name, arrays in self._parts(best):
-            sink = io.BytesIO()
-            np.savez(sink, *arrays, allow_pickle=False)
-            self._blobs.put(self._key(state.step, f"{name}.npz"), sink.getbuffer())
+        averaged = [("average", average.state)] if average else []
+        for name, arrays in chain(self._parts(best), averaged):
+            self._blobs.put(self._key(state.step, f"{name}.npz"), packed(arrays))
             files.append(name)
         record = {"loop": asdict(state), "chain": self._chain, "files": files}
         self._blobs.put(self._key(state.step, "state.json"), json.dumps(record).encode())
@@ -80,15 +82,15 @@ class Checkpoints:
         self._prune(state.step)
         self._saved_at = time.monotonic()
 
-    def restore(self, best: Snapshot | None) -> LoopState | None:
+    def restore(self, best: Snapshot | None, average: Average | None = None) -> LoopState | None:
         """Load the newest checkpoint that is whole, if there is one."""
         own, self._blobs = self._blobs, self._team.shared(self._blobs)
         try:
-            return self._restore(best)
+            return self._restore(best, average)
         finally:
             self._blobs = own
 
-    def _restore(self, best: Snapshot | None) -> LoopState | None:
+    def _restore(self, best: Snapshot | None, average: Average | None) -> LoopState | None:
         for step in reversed(self.steps()):
             try:
                 # Read it all first, so that a damaged one changes nothing.
@@ -97,7 +99,7 @@ class Checkpoints:
             except _UNREADABLE:
                 emit(Notice(f"The checkpoint of step {step:,} is damaged.", warning=True))
                 continue
-            self._load(step, best)
+            self._load(step, best, average)
             emit(Notice(f"Going on from the checkpoint of step {step:,}."))
             return LoopState(**self._record(step)["loop"])
         return None
@@ -112,7 +114,7 @@ class Checkpoints:
             for part, (index, rows, values) in enumerate(best.differences()):
                 yield f"best-{index}-{part}", [rows, values]
 
-    def _load(self, step: int, best: Snapshot | None) -> None:
+    def _load(self, step: int, best: Snapshot | None, average: Average | None) -> None:
         for link, name in self._needed(step):
             arrays = self._read(link, name)
             kind, *place = name.split("-")
@@ -123,6 +125,9 @@ class Checkpoints:
             elif kind == "dense":
                 for variable, value in zip(self._trainer.dense_variables, arrays, strict=True):
                     variable.assign(value)
+            elif kind == "average":
+                if average is not None:
+                    average.state = arrays
             elif best is not None and place:
                 best.set_rows(int(place[0]), *arrays)
             elif best is not None:
@@ -158,9 +163,7 @@ class Checkpoints:
         return json.loads(self._blobs.get(self._key(step, "state.json")) or b"")
 
     def _read(self, step: int, name: str) -> list[np.ndarray]:
-        data = self._blobs.get(self._key(step, f"{name}.npz")) or b""
-        with np.load(io.BytesIO(data), allow_pickle=False) as file:
-            return [file[f"arr_{index}"] for index in range(len(file.files))]
+        return unpacked(self._blobs.get(self._key(step, f"{name}.npz")) or b"")
 
     def _key(self, step: int, file: str) -> str:
         return f"{self._prefix}{step:012}/{file}"

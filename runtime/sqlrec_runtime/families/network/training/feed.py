@@ -10,7 +10,7 @@ import numpy as np
 from sqlrec_runtime.families.network.embedding.lookup import Lookup, LookupPlanner
 from sqlrec_runtime.families.network.table_kinds import TrainedLayout
 from sqlrec_runtime.families.network.training.model import NeuralModel
-from sqlrec_runtime.features.encoded import Examples, Ids
+from sqlrec_runtime.features.encoded import Examples, Indexes
 from sqlrec_runtime.features.fields import Field
 from sqlrec_runtime.features.kinds.vocabulary import RARE, Vocabulary
 from sqlrec_runtime.parallel import in_order
@@ -91,7 +91,7 @@ class _IdHider:
             _rare_rows(layout, fields) for fields in (layout.single, layout.pooled)
         )
 
-    def hide_some(self, ids: Ids, random: np.random.Generator) -> None:
+    def hide_some(self, ids: Indexes, random: np.random.Generator) -> None:
         if ids.single.size:
             places = _some_places(ids.single.size, random)
             _hide(ids.single.reshape(-1), places, self._single[places % len(self._single)], random)

@@ -2,6 +2,7 @@
 
 import gc
 import math
+import time
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple, cast
 
@@ -9,8 +10,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from sqlrec_runtime.errors import Error, count_of
+from sqlrec_runtime.errors import NOT_SAVED, Error, count_of
 from sqlrec_runtime.families.base import Fitted, Training
+from sqlrec_runtime.families.linear import most_rows
 from sqlrec_runtime.families.network.custom_model import constructor
 from sqlrec_runtime.families.network.embedding import lifecycle
 from sqlrec_runtime.families.network.embedding.table import Table
@@ -24,6 +26,7 @@ from sqlrec_runtime.families.network.models.network import (
 from sqlrec_runtime.families.network.models.stored_network import restore_weights
 from sqlrec_runtime.families.network.settings import NetworkSettings
 from sqlrec_runtime.families.network.table_kinds import training_layout
+from sqlrec_runtime.families.network.training.average import Average
 from sqlrec_runtime.families.network.training.calibration import fitted_shift
 from sqlrec_runtime.families.network.training.checkpoints import Checkpoints
 from sqlrec_runtime.families.network.training.feed import Feed
@@ -32,6 +35,7 @@ from sqlrec_runtime.families.network.training.model import NeuralModel
 from sqlrec_runtime.families.network.training.observers import observing
 from sqlrec_runtime.families.network.training.saving import restore_optimizers
 from sqlrec_runtime.families.network.training.schedule import LoopState, Plan
+from sqlrec_runtime.families.network.training.start import apply_start, can_start_fitted, fit_start
 from sqlrec_runtime.families.network.training.step import Trainer
 from sqlrec_runtime.families.network.training.table_files import load_rows
 from sqlrec_runtime.families.network.training.team import NetworkTeam
@@ -49,7 +53,7 @@ from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.spec.settings import TrainSettings
 
 # XLA takes about a second to compile, which a shorter run does not win back.
-_XLA_FROM_STEPS = 400
+_XLA_FROM_STEPS, _XLA_FROM_SECONDS = 400, 6
 _PROBED_ROWS = 1024
 
 
@@ -145,8 +149,13 @@ class Learner:
             )
         if model.network.has_own_loss and settings.loss and is_first:
             emit(Notice("model.loss counts only where model_fn calls self.objective.losses."))
+        if (base := self._training.base) and settings.start != "auto" and is_first and not replay:
+            emit(Notice(f"train.start has no effect: the first weights are those of {base}."))
         model.objective.shift = float(np.log(rate))
-        history = self._train(model, examples, prepared.validation, replay)
+        is_fitted = is_first and self._starts_fitted(model)
+        if is_fitted:
+            apply_start(model, fit_start(model, prepared, examples))
+        history = self._train(model, examples, prepared.validation, replay, is_fitted)
 
         scorer = self.scorer()
         assert scorer is not None and self._trainer is not None
@@ -189,27 +198,40 @@ class Learner:
             network.arrange.bias.assign(objective.prior(targets))
         return NeuralModel(settings, self.layout, objective, tables, network, self.clock)
 
+    def _starts_fitted(self, model: NeuralModel) -> bool:
+        settings, is_cold = self._settings, self._training.base is None
+        # With these layers, the first-order part is their input and no longer a term of the output.
+        is_additive = self._is_ours and not settings.keywords.get("final_hidden_units")
+        can = is_cold and is_additive and can_start_fitted(model)
+        if settings.start == "fitted" and is_cold and not can:
+            raise Error(
+                "train.start = fitted needs a built-in model that adds a first-order term for every "
+                "column, with one label, the default loss, and no SEQUENCE or INDICATOR. Leave it out."
+            )
+        if settings.start != "auto":
+            return can and settings.start == "fitted"
+        # The factors cannot see lists, and from a fitted start the rest overfits before steps find them.
+        return can and settings.stops_early and not model.encoder.pooled
+
     def _new_network(self, objective: Objective) -> Network:
         with self._team.placing():
             return build_network(self._architecture, self.layout, objective, self._bfloat16)
 
     def _check_last_update(self, scorer: NeuralModel, examples: Examples, step: int) -> None:
-        """No loss has seen it."""
+        """Refuses weights that the last update has ruined, since no loss was computed after it."""
         probe = float(np.abs(scorer.outputs(examples.data, examples.rows[:_PROBED_ROWS])).max())
         if not self._is_ours and np.isnan(probe):
             raise Error(
-                f"The model {self._settings.model_type.name} predicts NaN, so no version was saved. "
+                f"The model {self._settings.model_type.name} predicts NaN{NOT_SAVED}. "
                 "An EstimatorSpec's predictions must be probabilities: give logits as `logits`."
             )
         require_finite(probe, step)
 
     def _after_eviction(self, prepared: Prepared) -> Prepared:
         """The model is measured as it will be saved."""
-        encoder, folder, (parts, validation) = (
-            prepared.encoder,
-            self._training.folder,
-            prepared.sources,
-        )
+        encoder = prepared.encoder
+        folder = self._training.folder
+        parts, validation = prepared.sources
         held_out = validation and encode_rows(encoder, [validation], folder, Tally())
         if held_out and self._training.label.task == "retrieval":
             held_out = held_out._replace(known=encode_rows(encoder, parts, folder, Tally()))
@@ -225,7 +247,8 @@ class Learner:
             steps = (slices + 1) * Plan.of(
                 self._settings.train, math.ceil(rows / feed.batch_size)
             ).steps
-        return steps >= _XLA_FROM_STEPS and self._is_ours
+        has_time = plan.deadline - time.monotonic() > _XLA_FROM_SECONDS
+        return steps >= _XLA_FROM_STEPS and has_time and self._is_ours
 
     def _train(
         self,
@@ -233,6 +256,7 @@ class Learner:
         examples: Examples,
         validation: Examples | None,
         replay: History | None,
+        is_fitted: bool,
     ) -> History:
         training, options, encoder = self._training, self._settings.train, self.layout.encoder
         assert options.batch_size is not None
@@ -245,6 +269,14 @@ class Learner:
             model, examples, batch_size, options.seed, whole_tables=encoder.run == 1 and not ages
         )
         plan = self._plan(feed, validation is not None, replay)
+        plan = replace(plan, averages=self._settings.averages)
+        if training.base is not None and plan.patience:
+            plan = replace(plan, checks_first=True)
+        elif is_fitted and plan.patience:
+            has_seen_all = feed.rows <= most_rows(encoder, model.objective)
+            plan = replace(
+                plan, checks_first=True, checks_slow_down=has_seen_all and plan.open_ended
+            )
         is_first = self._trainer is None
         if self._trainer is None:
             self._trainer = self._team.trainer(model, batch_size, self._uses_xla(plan, feed))
@@ -269,8 +301,13 @@ class Learner:
                 observers,
                 checkpoints,
                 self._team,
+                Average(model, examples) if plan.averages else None,
             )
             self._team.drive(loop)
+        if training.base is not None and plan.patience and not loop.state.updates:
+            emit(
+                Notice(f"No step lowered the validation loss of {training.base}: its weights stay.")
+            )
         return History(loop.state, feed.rows, feed.steps_per_epoch)
 
     def _plan(self, feed: Feed, validated: bool, replay: History | None) -> Plan:

@@ -3,12 +3,13 @@
 import math
 import time
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import numpy as np
 
-from sqlrec_runtime.errors import Error
+from sqlrec_runtime.errors import NOT_SAVED, Error
+from sqlrec_runtime.families.network.training.average import STEPS_PER_SAMPLE, Average
 from sqlrec_runtime.families.network.training.checkpoints import Checkpoints
 from sqlrec_runtime.families.network.training.feed import Feed, Step
 from sqlrec_runtime.families.network.training.observers import Observer
@@ -36,6 +37,7 @@ class Loop:
         observers: Sequence[Observer] = (),
         checkpoints: Checkpoints | None = None,
         team: NetworkTeam | None = None,
+        average: Average | None = None,
     ) -> None:
         self.state = LoopState()
         self.trainer = trainer
@@ -48,6 +50,7 @@ class Loop:
         self._team = team or NetworkTeam()
         self.checkpoints = checkpoints
         self._best = Snapshot(trainer, folder) if plan.patience else None
+        self._average = average
         self._next_check_at = time.monotonic() + plan.first_check_seconds
         self._checked_step = 0
         self._hands_over = False
@@ -64,9 +67,11 @@ class Loop:
 
     def run(self) -> None:
         if self.checkpoints is not None:
-            self.state = self.checkpoints.restore(self._best) or self.state
+            self.state = self.checkpoints.restore(self._best, self._average) or self.state
         state, feed, plan = self.state, self._feed, self._plan
         self.trainer.set_rate_factor(state.rate_factor)
+        if plan.checks_first and not state.step:
+            self._check()
         total = feed.rows if plan.open_ended else feed.rows_before(plan.steps)
         meter = Meter("Training", total, feed.rows_before(state.step), repeats=plan.open_ended)
         with closing(feed.steps(state.step)) as steps:
@@ -74,7 +79,7 @@ class Loop:
                 rows = feed.rows_before(state.step + 1) - feed.rows_before(state.step)
                 self._train(next(steps), rows)
                 meter.advance(rows, self._shown_loss, state.step)
-                is_check = state.step % plan.check_every == 0 or state.step == plan.steps
+                is_check = plan.is_check(state.step)
                 is_late = time.monotonic() > plan.deadline
                 if ((is_check or is_late) and self._check() is Verdict.STOP) or is_late:
                     break
@@ -83,6 +88,8 @@ class Loop:
         if self._best is not None:
             self._best.restore()
             state.updates = state.best_updates
+        elif self._average is not None:
+            self._average.adopt()
 
     @property
     def _shown_loss(self) -> float:
@@ -92,6 +99,8 @@ class Loop:
         state = self.state
         if state.step in self._plan.cuts:
             state.cuts.append(state.step)
+            if self._average is not None:
+                self._average.adopt()
             self.trainer.set_rate_factor(state.rate_factor)
         for observer in self.observers:
             observer.before_step(state.step + 1, step)
@@ -101,6 +110,9 @@ class Loop:
         for table, lookup in zip(self.trainer.model.tables, step.lookups, strict=True):
             table.last_steps[lookup.rows] = self._clock + state.step
         require_finite(loss, state.step)
+        is_sampled = state.step % STEPS_PER_SAMPLE == 0 or state.step == self._plan.steps
+        if self._average is not None and is_sampled:
+            self._average.sample()
         share = rows / self._feed.batch_size
         state.recent_loss += (loss - share * state.recent_loss) / min(state.step, _LOSS_MEMORY)
         for observer in self.observers:
@@ -112,7 +124,7 @@ class Loop:
             self._ending or step == self.handed_over_step or checkpoints.is_due(step)
         ):
             self.trainer.settle()
-            checkpoints.save(self.state, self._best)
+            checkpoints.save(self.state, self._best, self._average)
         if self._ending:
             raise self._ending
 
@@ -125,19 +137,15 @@ class Loop:
             step == plan.steps or overdue or time.monotonic() >= self._next_check_at
         ):
             return None
-        self._checked_step, self._next_check_at = (
-            step,
-            time.monotonic() + plan.seconds_between_checks,
-        )
+        self._checked_step = step
+        self._next_check_at = time.monotonic() + plan.seconds_between_checks
         if self._hands_over:
             self.handed_over_step = step
             if not plan.patience:
                 return None
         self.trainer.settle()
-        model, checked = (
-            self.trainer.model,
-            self.validation._replace(rows=self.validation.rows[:_CHECKED_ROWS]),
-        )
+        model = self.trainer.model
+        checked = self.validation._replace(rows=self.validation.rows[:_CHECKED_ROWS])
         for observer in self.observers:
             observer.validated(step, checked)
         if model.objective.label.task == "retrieval":
@@ -149,18 +157,22 @@ class Loop:
         return float(np.average(losses.astype(np.float64), weights=targets.weights))
 
     def _check(self) -> Verdict:
-        if self.validation is None or (loss := self._team.agreed(self._validation_loss)) is None:
+        if self.validation is None:
             return Verdict.GO_ON
-        state = self.state
-        require_finite(loss, state.step)
-        verdict = Verdict.GO_ON
-        if self._best is not None and self._plan.patience:
-            verdict = state.judge(loss, self._plan.patience)
-            if verdict is Verdict.BEST:
-                self._best.take()
-            elif verdict is Verdict.SLOW_DOWN:
-                self._best.restore()
-                self.trainer.set_rate_factor(state.rate_factor)
+        state, verdict = self.state, Verdict.GO_ON
+        with self._average.in_place() if self._average else nullcontext():
+            if (loss := self._team.agreed(self._validation_loss)) is None:
+                return verdict
+            require_finite(loss, state.step)
+            if self._best is not None:
+                verdict = state.judge(loss, self._plan.patience_after(len(state.cuts)))
+                if verdict is Verdict.BEST:
+                    self._best.take()
+        if self._best is not None and verdict is Verdict.SLOW_DOWN:
+            self._best.restore()
+            self.trainer.set_rate_factor(state.rate_factor)
+            if self._average is not None:
+                self._average.restart()
         epoch, shown = state.step / self._feed.steps_per_epoch, self._objective.in_label_units(loss)
         emit(Validated(state.step, epoch, self._shown_loss, shown, verdict is Verdict.BEST))
         return verdict
@@ -169,6 +181,6 @@ class Loop:
 def require_finite(value: float, step: int) -> None:
     if not math.isfinite(value):
         raise Error(
-            f"The loss turned NaN or infinite at step {step:,}, so no version was saved. "
+            f"The loss turned NaN or infinite at step {step:,}{NOT_SAVED}. "
             "Lower optimizer.learning_rate, and look for extreme labels or weights."
         )

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, partial
-from typing import Any
+from functools import partial
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -13,7 +13,7 @@ from sqlrec_runtime.families.network.embedding.table import Table
 from sqlrec_runtime.families.network.layout import Layout
 from sqlrec_runtime.families.network.models.network import Network
 from sqlrec_runtime.families.network.models.to_onnx import Converter
-from sqlrec_runtime.families.network.scorer import IN_BATCH_ROWS
+from sqlrec_runtime.families.network.scorer import in_loss_batches
 from sqlrec_runtime.families.network.settings import NetworkSettings
 from sqlrec_runtime.families.network.table_kinds import TableKind
 from sqlrec_runtime.features.encoded import Batch, Encoded, Examples
@@ -21,10 +21,24 @@ from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.scoring.measuring import measure_examples
 from sqlrec_runtime.scoring.scorer import Scorer
 
+Traced = TypeVar("Traced")
+
+
+class _Graph(Generic[Traced]):
+    """A cached property, which is made again once the tables have new variables."""
+
+    def __init__(self, trace: Callable[["NeuralModel"], Traced]) -> None:
+        self._trace = trace
+
+    def __get__(self, model: "NeuralModel", _: type) -> Traced:
+        if model.graphs.get(self, (None,))[0] != model.generation:
+            model.graphs[self] = model.generation, self._trace(model)
+        return model.graphs[self][1]
+
 
 @dataclass
 class NeuralModel(Scorer):
-    """Its rows have slots and may lie on servers, so each distinct one of a batch is fetched once."""
+    """A network with live tables. They may lie on servers, so a batch fetches each row once."""
 
     settings: NetworkSettings
     layout: Layout[TableKind]
@@ -39,6 +53,11 @@ class NeuralModel(Scorer):
     def __post_init__(self) -> None:
         self.encoder = self.layout.encoder
         self.converters = [Converter(self.network, with_labels) for with_labels in (False, True)]
+        self.graphs: dict[object, tuple[int, Any]] = {}
+
+    @property
+    def generation(self) -> int:
+        return sum(table.generation for table in self.tables)
 
     @property
     def floats_per_row(self) -> int:
@@ -47,7 +66,7 @@ class NeuralModel(Scorer):
     def signature(
         self, batch_size: int | None
     ) -> tuple[list[Lookup], tf.TensorSpec, tf.TensorSpec]:
-        """Of the lookups, the dense inputs and the labels."""
+        """The specs of the lookups, the dense inputs and the labels."""
         lookups = [Lookup.signature(layout, batch_size) for layout in self.layout.tables]
         size = self.objective.label.width
         labels = tf.TensorSpec([batch_size, size] if size > 1 else [batch_size], tf.float32)
@@ -78,11 +97,12 @@ class NeuralModel(Scorer):
     ) -> np.ndarray:
         if not self.network.has_own_loss:
             return super().losses(data, rows, labels, outputs)
-        losses, targets = np.empty(len(rows), np.float32), self.objective.targets(labels)
-        for start in range(0, len(rows), IN_BATCH_ROWS):
-            part = slice(start, start + IN_BATCH_ROWS)
-            losses[part] = self._own_losses(*self.inputs(data.take(rows[part])), targets[part])
-        return losses
+        return in_loss_batches(
+            lambda batch, targets: self._own_losses(*self.inputs(batch), targets),
+            data,
+            rows,
+            self.objective.targets(labels),
+        )
 
     def measure(self, examples: Examples) -> dict[str, Any]:
         names = self.settings.metric_names(self.objective.label)
@@ -92,14 +112,14 @@ class NeuralModel(Scorer):
         batches = (data.take(rows[part]) for part in self.slices(len(rows)))
         return np.concatenate([self._towers[side](*self.inputs(batch)) for batch in batches])
 
-    @cached_property
+    @_Graph
     def _forward(self) -> Callable[..., tf.Tensor]:
         def forward(lookups: list[Lookup], numbers: tf.Tensor) -> tf.Tensor:
             return self.network.call(self.embedded(lookups), numbers).outputs
 
         return traced(forward, self.signature(None)[:2])
 
-    @cached_property
+    @_Graph
     def _towers(self) -> dict[str, Callable[..., tf.Tensor]]:
         def vector(side: int, lookups: list[Lookup], numbers: tf.Tensor) -> tf.Tensor:
             return self.network.vectors(self.embedded(lookups), numbers)[side]
@@ -109,7 +129,7 @@ class NeuralModel(Scorer):
             side: traced(partial(vector, i), signature) for i, side in enumerate(("user", "item"))
         }
 
-    @cached_property
+    @_Graph
     def _own_losses(self) -> Callable[..., tf.Tensor]:
         def losses(lookups: list[Lookup], numbers: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
             return self.network.call(self.embedded(lookups), numbers, labels).losses

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from sqlrec_runtime.data.split import Rows
 from sqlrec_runtime.families.base import Fitted, Training
+from sqlrec_runtime.families.network.table_kinds import table_bytes
 from sqlrec_runtime.families.network.training.learner import Learner
 from sqlrec_runtime.features.preparing import prepare
 from sqlrec_runtime.scoring.scorer import Scorer
@@ -19,6 +20,9 @@ class OnlineNetwork:
         self.encoder, chunks = training.new_encoder()
         self._learner = Learner(training, self.encoder, chunks, job=(slices, rows))
         self._is_first = True
+        if training.base is not None:  # Its tables are loaded before a slice is counted.
+            size = table_bytes(self._learner.layout, training.settings)
+            training.team.make_room(size, may_shrink=False)
 
     @property
     def clock(self) -> int:

@@ -7,7 +7,6 @@ tables.json                the fields' shapes, the layers' sizes and the steps s
 tables/…, pending/…        see table_files.py and features/pending.py
 """
 
-import io
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -27,6 +26,7 @@ from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.store.arrays import packed, unpacked
 from sqlrec_runtime.store.store import StoredModel, Upload
 
 
@@ -42,9 +42,7 @@ def save_state(upload: Upload, model: NeuralModel, previous: StoredModel | None)
     with scratch_folder() as folder:
         model.network.save_weights(folder / WEIGHTS_FILE)
         upload.add(WEIGHTS_FILE, (folder / WEIGHTS_FILE).read_bytes())
-    sink = io.BytesIO()
-    np.savez(sink, *model.optimizer_state, allow_pickle=False)
-    upload.add("optimizer.npz", sink.getbuffer())
+    upload.add("optimizer.npz", packed(model.optimizer_state))
 
 
 def save_graphs(upload: Upload, model: NeuralModel, typical: pa.Table) -> None:
@@ -71,8 +69,7 @@ def save_graphs(upload: Upload, model: NeuralModel, typical: pa.Table) -> None:
 
 
 def restore_optimizers(stored: StoredModel, variables: list[keras.Variable]) -> None:
-    with np.load(io.BytesIO(stored.read("optimizer.npz")), allow_pickle=False) as file:
-        values = [file[f"arr_{index}"] for index in range(len(file.files))]
+    values = unpacked(stored.read("optimizer.npz"))
     if [value.shape for value in values] != [tuple(variable.shape) for variable in variables]:
         raise Error(f"The optimizer state of {stored} does not fit its model's code as it is now.")
     for variable, value in zip(variables, values, strict=True):

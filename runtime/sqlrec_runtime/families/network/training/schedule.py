@@ -26,6 +26,10 @@ class Plan:
     first_check_seconds: float = 0.0
     seconds_between_checks: float = 0.0
     deadline: float = math.inf  # By time.monotonic
+    checks_first: bool = False  # Fitted or stored first weights may be the best.
+    # If fitted ones have seen all rows, little may be left to learn, so checks come often at first.
+    checks_slow_down: bool = False
+    averages: bool = False  # Checks measure the average of the weights, and it is what is kept.
 
     @classmethod
     def of(cls, options: TrainOptions, steps_per_epoch: int) -> "Plan":
@@ -40,6 +44,17 @@ class Plan:
             return cls(steps, check_every, options.patience)
         steps = max(_MAX_EPOCHS * steps_per_epoch, _MIN_STEP_LIMIT)
         return cls(steps, check_every, options.patience or _PATIENCE, open_ended=True)
+
+    def is_check(self, step: int) -> bool:
+        every = self.check_every
+        if self.checks_slow_down:  # The patience is then about the steps so far.
+            every = min(max(2 ** (step.bit_length() - 3), _CHECK_RANGE[0]), _CHECK_RANGE[1])
+        return step % every == 0 or step == self.steps
+
+    def patience_after(self, cuts: int) -> int:
+        """An average leaves little for a lower rate to gain."""
+        assert self.patience is not None
+        return math.ceil(self.patience / 2) if cuts and self.averages else self.patience
 
     def unwatched(self) -> "Plan":
         """The plan for a run that should stop early, but has no rows to validate on."""

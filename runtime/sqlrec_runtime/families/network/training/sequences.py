@@ -18,7 +18,7 @@ from sqlrec_runtime.families.network.models.sasrec import Transformer
 from sqlrec_runtime.families.network.models.to_onnx import convert_function
 from sqlrec_runtime.families.network.options import SASRecOptions
 from sqlrec_runtime.families.network.sequences import SASRec
-from sqlrec_runtime.features.attributes import attribute_matrix
+from sqlrec_runtime.features.attributes import shared_attributes
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.scoring.ranking import Effort
 from sqlrec_runtime.spec.events import Notice, Validated
@@ -59,10 +59,8 @@ def fit_sasrec(log: EventLog, options: SASRecOptions, effort: Effort) -> SASRec:
         if held_out is None:
             kept = epoch
         elif is_last or (epoch - checked_at >= 2 and trainer.steps >= 100):
-            value, checked_at = (
-                held_out.measure(trainer.ranking(), [_CHECKED_BY])[_CHECKED_BY],
-                epoch,
-            )
+            value = held_out.measure(trainer.ranking(), [_CHECKED_BY])[_CHECKED_BY]
+            checked_at = epoch
             emit(Validated(trainer.steps, epoch, loss, 1 - value, value > gain))
             stale = 0 if value > gain else stale + 1
             if value > gain:
@@ -76,11 +74,9 @@ def fit_sasrec(log: EventLog, options: SASRecOptions, effort: Effort) -> SASRec:
 
 class _Trainer:
     def __init__(self, log: EventLog, options: SASRecOptions, effort: Effort) -> None:
-        self._options, self._random, items = (
-            options,
-            np.random.default_rng(effort.seed),
-            len(log.items),
-        )
+        self._options = options
+        self._random = np.random.default_rng(effort.seed)
+        items = len(log.items)
         self._events = events = log.liked
         self.targets, self.steps = int(np.maximum(events.lengths - 1, 0).sum()), 0
         if not self.targets:
@@ -201,8 +197,7 @@ class _Trainer:
 
 def _attributes(log: EventLog, effort: Effort) -> tuple[np.ndarray, np.ndarray, int]:
     """For each item, the table's rows of its attributes and their weights. Also how many there are."""
-    matrix = attribute_matrix(effort.attributes, log.items.table)
-    matrix = matrix[:, np.flatnonzero(np.bincount(matrix.indices, minlength=matrix.shape[1]) > 1)]
+    matrix = shared_attributes(effort.attributes, log.items.table)
     rows = np.repeat(np.arange(matrix.shape[0]), lengths := np.diff(matrix.indptr))
     order = np.lexsort((-np.abs(matrix.data), rows))
     places = np.arange(len(rows)) - matrix.indptr[rows]

@@ -15,6 +15,7 @@ from sqlrec_runtime.families.network.training.model import NeuralModel, traced
 from sqlrec_runtime.families.network.training.optimizers import dense_optimizer
 
 Tensors = list[tf.Tensor]
+_MANY_WEIGHTS = 2**18
 
 
 class Trainer:
@@ -35,7 +36,7 @@ class Trainer:
             if isinstance(optimizer.learning_rate, keras.Variable)
         }
         # The arithmetic is compiled. Reading and writing the tables is faster without.
-        self._dense = compiled(self._dense_step, xla)
+        self._dense = compiled(self._dense_step, xla and not _is_better_uncompiled(model))
         self._sparse = [
             compiled(partial(self._sparse_step, i), xla) for i in range(len(model.tables))
         ]
@@ -163,6 +164,13 @@ class Trainer:
 
 def compiled(function: Callable[..., Any], xla: bool) -> Callable[..., Any]:
     return tf.function(function, jit_compile=True, autograph=False) if xla else function
+
+
+def _is_better_uncompiled(model: NeuralModel) -> bool:
+    """XLA computes weights' gradients in float32, which large bfloat16 layers do not win back."""
+    layers = model.network.model
+    weights = sum(math.prod(each.shape) for each in layers.trainable_variables)
+    return layers.compute_dtype == "bfloat16" and weights >= _MANY_WEIGHTS
 
 
 def _optimizer_groups(model: NeuralModel) -> list[tuple[keras.Optimizer, list[keras.Variable]]]:

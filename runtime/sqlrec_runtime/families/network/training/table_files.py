@@ -8,7 +8,6 @@ A version is a base, layer 000, and deltas on it. In each layer the removals com
     tables/001-removed.arrow      field, id
 """
 
-import io
 from collections.abc import Iterator
 
 import numpy as np
@@ -19,6 +18,7 @@ from sqlrec_runtime.families.network.layout import Layout
 from sqlrec_runtime.families.network.table_kinds import TableKind
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.saving import Chunks, Run, arrow_file, field_column, key_batch
+from sqlrec_runtime.store.arrays import add_array, map_array
 from sqlrec_runtime.store.store import StoredModel, Upload
 
 
@@ -58,8 +58,8 @@ def save_rows(
             key_batch(run, table.last_steps[layout.rows_of(run.field)[run.indexes]]) for run in runs
         ]
         upload.add(f"{name}.keys.arrow", arrow_file(keys))
-        upload.add(f"{name}.weights.npy", _array_file(values[:, 0]))
-        upload.add(f"{name}.slots.npy", _array_file(values[:, 1:]))
+        add_array(upload, f"{name}.weights.npy", values[:, 0])
+        add_array(upload, f"{name}.slots.npy", values[:, 1:])
 
 
 def save_removals(upload: Upload, layer: int, encoder: Encoder, since_run: int) -> None:
@@ -78,8 +78,8 @@ def load_rows(
 ) -> None:
     for chunk, runs in chunks.items():
         table = tables[layout.table_of[runs[0].field]]
-        kind, weights = table.kind, _read_array(stored, f"{chunk}.weights.npy")[:, None]
-        values = np.concatenate([weights, _read_array(stored, f"{chunk}.slots.npy")], axis=1)
+        kind, weights = table.kind, map_array(stored, f"{chunk}.weights.npy")[:, None]
+        values = np.concatenate([weights, map_array(stored, f"{chunk}.slots.npy")], axis=1)
         rows = np.concatenate([layout.rows_of(run.field)[run.indexes] for run in runs])
         steps = np.concatenate([run.steps for run in runs if run.steps is not None])
         if not (kept := rows >= 0).all():  # A later layer removed them.
@@ -129,13 +129,3 @@ def _chunked(runs: list[Run], size: int) -> Iterator[list[Run]]:
                 chunk, room = [], size
     if chunk:
         yield chunk
-
-
-def _array_file(array: np.ndarray) -> memoryview:
-    sink = io.BytesIO()
-    np.save(sink, np.ascontiguousarray(array), allow_pickle=False)
-    return sink.getbuffer()
-
-
-def _read_array(stored: StoredModel, file: str) -> np.ndarray:
-    return np.load(io.BytesIO(stored.read(file)), allow_pickle=False)

@@ -1,117 +1,71 @@
 """What all databases behind SQLAlchemy share."""
 
 import re
-import threading
 import uuid
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
-from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
+from typing import Any
 
 import sqlalchemy as sa
 
-from sqlrec.database.base import Database, Place, Stage, TableInfo, TableName
+from sqlrec.database.base import (
+    Place,
+    Stage,
+    TableInfo,
+    TableName,
+    Write,
+    columns_of,
+    no_such_schema,
+)
 from sqlrec.database.connection import Connection
-from sqlrec.database.duckdb import DuckDB
+from sqlrec.database.driver import RECONNECTING, SETTING, DriverDatabase, Item
 from sqlrec.database.sources import DataSource
-from sqlrec.database.staging import Batches, Column, write_stage
-from sqlrec.database.temporary import TemporaryTables
 from sqlrec.database.writers.base import TableWriter
 from sqlrec.database.writers.outgoing import OutgoingRows
 from sqlrec.database.writers.safeguard import Safeguard
 from sqlrec.interrupts import interruptible
-from sqlrec.language.dialect import sql_tokens
 from sqlrec.language.tables import tables_named
 from sqlrec.result import Result
-from sqlrec_runtime.errors import Error, count_of, suggest
-from sqlrec_runtime.scratch import scratch_folder
+from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.events import Listener
-from sqlrec_runtime.spec.sql import distinct_names
 
-Item = TypeVar("Item")
-_QUERY_STARTS = ("SELECT", "WITH", "VALUES", "TABLE", "(")
-_CHANGES = {"INSERT": "inserted", "UPDATE": "updated", "DELETE": "deleted"}
 _TRANSACTION = re.compile(r"(BEGIN|START TRANSACTION|COMMIT|END|ROLLBACK)\b(?! TO\b)")
-_UNDONE = re.compile(
+# Even in a database such as MySQL, where CREATE, ALTER and DROP commit
+_CAN_ROLL_BACK = re.compile(
     r"(SELECT|WITH|INSERT|UPDATE|DELETE|REPLACE|SET|USE|SHOW|(CREATE|DROP) TEMPORARY)\b"
 )
-_SETTING = re.compile(r"(USE|SET(?! (LOCAL|GLOBAL|TRANSACTION|PASSWORD|STATEMENT)))\b")
 
 
-class Answer(NamedTuple):
-    columns: list[Column]  # Empty for a statement that returns no rows
-    batches: Batches = ()
-    changed: int = -1
-
-
-class SqlAlchemyDatabase(Database):
+class SqlAlchemyDatabase(DriverDatabase):
     """Its public methods beyond those of Database are for its writer."""
 
     writer: type[TableWriter[Any]]
-    undoes_ddl = True
+    undoes_ddl = True  # Whether ROLLBACK undoes CREATE, ALTER and DROP
     begin = "BEGIN"
 
     def __init__(self, source: DataSource, lock_timeout: float, emit: Listener) -> None:
-        self.dialect = source.dialect
-        self._emit = emit
+        super().__init__(source, emit)
         self.connection = self._open(source, lock_timeout)
-        self._temporary = TemporaryTables(source.dialect)
         self._after_transaction: list[str] = []
-        self._stopping = threading.Event()
-        self._local: DuckDB | None = None  # Reads staged rows
-        self._rehearsing = self._was_in_transaction = False
+        self._was_in_transaction = False  # When the last `_call` ended
 
     @abstractmethod
     def _open(self, source: DataSource, lock_timeout: float) -> Connection: ...
 
     @abstractmethod
-    def _answer(self, sql: str, max_rows: int | None) -> AbstractContextManager[Answer]:
-        """Runs a statement. With `max_rows`, a few more than that are enough."""
-
-    @abstractmethod
-    def _names(self, query: str) -> list[str]: ...
-
-    @abstractmethod
     def in_transaction(self) -> bool: ...
-
-    @abstractmethod
-    def _cancel(self) -> None:
-        """Called from another thread."""
 
     def execute(self, sql: str, max_rows: int | None = None) -> Result:
         opening = self._opening(sql)
         if self._rehearsing and _TRANSACTION.match(opening):
             return Result()
-        if self._rehearsing and not self.undoes_ddl and not _UNDONE.match(opening):
-            raise Error(
-                f"Compiling undoes the plain SQL that it runs, and this database cannot undo "
-                f"{self._first_word(sql)}. Run that statement first, and compile the rest."
-            )
-        with scratch_folder() as folder:
-            found = self._call(lambda: self._run(sql, folder / "rows.parquet", max_rows), sql)
-            if _SETTING.match(opening) and not self._was_in_transaction:
-                self.connection.settings.append(sql)
-            if isinstance(found, Stage):
-                return self.read_stages([found], max_rows)
-        verb = _CHANGES.get(self._first_word(sql))
-        return Result(
-            message=f"{count_of(found, 'row')} {verb}." if verb and found >= 0 else "Done."
-        )
-
-    def query_columns(self, query: str) -> list[str]:
-        return distinct_names(self._call(lambda: self._names(query), query))
-
-    def stage(self, query: str, path: Path) -> Stage:
-        found = self._call(lambda: self._run(query, path, None), query)
-        if not isinstance(found, Stage):
-            raise Error("This statement returns no rows. Write a query.")
-        return found
-
-    def read_stages(self, stages: list[Stage], max_rows: int | None = None) -> Result:
-        # It is kept, since opening one takes longer than a small query does.
-        self._local = self._local or DuckDB.in_memory(self._emit)
-        return self._local.read_stages([stage.as_returned() for stage in stages], max_rows)
+        if self._rehearsing and not self.undoes_ddl and not _CAN_ROLL_BACK.match(opening):
+            raise self._cannot_undo(sql)
+        result = super().execute(sql, max_rows)
+        if SETTING.match(opening) and not self._was_in_transaction:
+            self.connection.settings.append(sql)
+        return result
 
     def table_columns(self, table: TableName) -> list[str] | None:
         def find() -> list[str] | None:
@@ -142,17 +96,32 @@ class SqlAlchemyDatabase(Database):
 
         return self._call(find)
 
-    def _write_table(
-        self, table: TableName, stages: list[Stage], guard: Safeguard
-    ) -> TableWriter[Any]:
-        def work() -> TableWriter[Any]:
+    def write_table(self, table: TableName, stages: list[Stage], write: Write) -> None:
+        def work(guard: Safeguard) -> TableWriter[Any]:
             self._temporary.check_name(table)
             with closing(OutgoingRows(stages)) as rows:
                 writer = self.writer(self, table, self._locate(table), rows, guard)
                 writer.write()
             return writer
 
-        return self._call(work)
+        def attempt(guard: Safeguard) -> TableWriter[Any]:
+            return self._call(lambda: work(guard))
+
+        self._write_safely(table, columns_of(stages), stages[-1].rows, write, attempt)
+
+    @contextmanager
+    def writing_together(self) -> Iterator[bool]:
+        if self._was_in_transaction or not self.undoes_ddl:
+            yield False
+            return
+        self._call(lambda: self.run(self.begin))
+        try:
+            yield True
+            self._call(lambda: self.run("COMMIT"))
+        except BaseException:
+            with suppress(Error):
+                self._call(lambda: self.run("ROLLBACK"))
+            raise
 
     def tables(self) -> list[TableInfo]:
         def find() -> Iterator[TableInfo]:
@@ -185,17 +154,15 @@ class SqlAlchemyDatabase(Database):
         if self._was_in_transaction:
             raise Error("A transaction is open. COMMIT it or ROLLBACK first.")
         self._call(lambda: self.run("BEGIN"))
-        self._rehearsing = True
         try:
-            yield
+            with super().rehearsal():
+                yield
         finally:
-            self._rehearsing = False
             self._call(lambda: self.run("ROLLBACK"))
 
     def close(self) -> None:
         self.connection.close()
-        if self._local is not None:
-            self._local.close()
+        super().close()
 
     def run(self, sql: str) -> list[Any]:
         return self.connection.run(sql)
@@ -241,13 +208,12 @@ class SqlAlchemyDatabase(Database):
         return {column["name"] for column in columns if is_whole(column["type"])}
 
     def _call(self, work: Callable[[], Item], sql: str = "") -> Item:
-        """Every use of the connection passes here, so that Ctrl-C can stop it."""
-
         def guarded() -> Item:
             try:
                 with self.connection.explained():
                     # A transaction that was lost with the connection must fail, not go on.
-                    if not self._was_in_transaction and self.connection.reconnect_if_lost():
+                    if not self._was_in_transaction and self.connection.close_if_lost():
+                        self.warn(RECONNECTING)
                         self._temporary.lose()
                     self._temporary.check_sql(sql)
                     return work()
@@ -267,23 +233,6 @@ class SqlAlchemyDatabase(Database):
         self._stopping.clear()
         return interruptible(guarded, cancel)
 
-    def until_stopped(self, items: Iterable[Item]) -> Iterator[Item]:
-        for item in items:
-            if self._stopping.is_set():
-                raise Error("The statement was stopped.")
-            yield item
-
-    def _run(self, sql: str, path: Path, max_rows: int | None) -> Stage | int:
-        with self._answer(sql, max_rows) as answer:
-            found: Stage | int = answer.changed
-            if answer.columns:
-                found = write_stage(path, answer.columns, self.until_stopped(answer.batches))
-        self._note_temporary_tables(sql)
-        return found
-
-    def _note_temporary_tables(self, sql: str) -> None:
-        self._temporary.follow(sql, self._first_word(sql))
-
     def _sharing_rows(self, place: Place) -> list[Place]:
         """The table, and any others through which its rows can be read."""
         return [place]
@@ -295,8 +244,7 @@ class SqlAlchemyDatabase(Database):
         if prefix:
             schema = _spelling(prefix[-1], known)
             if schema not in known or prefix[:-1] not in ([], [self.connection.url.database]):
-                message = f"There is no schema {'.'.join(prefix)} for the table {name}."
-                raise Error(f"{message} Make it with CREATE SCHEMA.{suggest(prefix[-1], known)}")
+                raise no_such_schema((*prefix, name), known)
         elif schema is None and known:
             raise Error(
                 f"No database is selected for the table {name}. Write USE and its name first."
@@ -321,7 +269,7 @@ class SqlAlchemyDatabase(Database):
         return self.inspector().default_schema_name
 
     def _schemas(self) -> list[str | None]:
-        """Those that are listed."""
+        """The schemas whose tables `tables` lists."""
         return [self._current_schema()]
 
     def inspector(self) -> sa.Inspector:
@@ -342,17 +290,8 @@ class SqlAlchemyDatabase(Database):
     def qualified(self, place: Place) -> str:
         return ".".join(self.quote(part) for part in place if part is not None)
 
-    def _opening(self, sql: str) -> str:
-        tokens, _ = sql_tokens(sql, 0, min(len(sql), 4000), self.dialect)
-        return " ".join(token.text.upper() for token in tokens[:3])
-
-    def _first_word(self, sql: str) -> str:
-        return self._opening(sql).partition(" ")[0]
-
-    def _is_query(self, sql: str) -> bool:
-        return self._first_word(sql) in _QUERY_STARTS
-
 
 def _spelling(name: str, known: list[str]) -> str:
+    """The known name that differs from this one only in case, if there is just one."""
     alike = [each for each in known if each.lower() == name.lower()]
     return alike[0] if len(alike) == 1 else name

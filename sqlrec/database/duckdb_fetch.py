@@ -1,19 +1,39 @@
-"""Collects a result's batches in bounded memory."""
+"""Collects the rows of a DuckDB query into a Result, in bounded memory."""
 
 import mmap
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 
 import pyarrow as pa
+from duckdb import DuckDBPyRelation
 
 from sqlrec.result import Result
+from sqlrec_runtime.spec.sql import distinct_names
 
+_BATCH_ROWS = 65_536
 _SPILL_ABOVE_BYTES = 256 * 2**20
 
 
-def fetch(schema: pa.Schema, batches: Iterator[pa.RecordBatch], max_rows: int | None) -> Result:
+def fetch(relation: DuckDBPyRelation, max_rows: int | None) -> Result:
     """With `max_rows`, stop reading as soon as there are more."""
+    size = _BATCH_ROWS if max_rows is None else max_rows + 1
+    with relation.to_arrow_reader(size) as reader:
+        result = _collected(reader.schema, iter(reader), max_rows)
+    table = result.arrow().rename_columns(distinct_names(result.columns))
+    for index, kind in enumerate(relation.types):
+        # Every sum of integers is a HUGEINT, which Arrow would make a decimal.
+        if kind.id == "hugeint":
+            with suppress(pa.ArrowInvalid):
+                integers = table.column(index).cast(pa.int64())
+                table = table.set_column(index, table.column_names[index], integers)
+    return Result(table, truncated=result.truncated)
+
+
+def _collected(
+    schema: pa.Schema, batches: Iterator[pa.RecordBatch], max_rows: int | None
+) -> Result:
     held, rows, size = [], 0, 0
     for batch in batches:
         held.append(batch)

@@ -1,7 +1,4 @@
-"""Sequences that share a column's embedding, and the check of options about ids."""
-
-from dataclasses import replace
-from typing import Any
+"""Checks the options about ids against the features that were derived."""
 
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.columns import (
@@ -12,46 +9,14 @@ from sqlrec_runtime.spec.columns import (
 )
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.events import Listener, Notice
-from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.options import AdmissionOptions, VocabularyOptions
 from sqlrec_runtime.spec.settings import TrainSettings
-
-
-def with_owner(sequence: Embedding, features: list[Feature], dim: int | None) -> Embedding:
-    """A sequence takes the category and the dim of the column that it shares."""
-    assert sequence.share is not None
-    owners = {
-        each.column: each
-        for each in reversed(features)
-        if isinstance(each, Embedding)
-        and each.share is None
-        and each.category.type in ("category", "hashed", "indexed")
-    }
-    name = ColumnNames(owners).find(sequence.share)
-    if name is None:
-        raise Error(
-            f"{sequence.column} shares {sequence.share}, which is no category of this model. "
-            f"Select it, and list it as CATEGORY({sequence.share})."
-        )
-    owner, ids = owners[name], sequence.category
-    if dim not in (None, owner.dim):
-        raise Error(
-            f"{sequence.column} shares {name}, whose dim is {owner.dim}. Leave its own out."
-        )
-    assert isinstance(ids, Category)
-    layout: dict[str, Any] = {
-        "column": ids.column,
-        "pooled": ids.pooled,
-        "delimiter": ids.delimiter,
-        "pairs": ids.pairs,
-    }
-    return replace(sequence, category=replace(owner.category, **layout), dim=owner.dim, share=name)
 
 
 def check_vocabularies(
     features: list[Feature], settings: TrainSettings, typed: list[str], emit: Listener
 ) -> None:
-    """No option about ids goes without effect in silence."""
+    """An option that could have no effect gets an error or a notice. `typed` are WITH's names."""
     counted = [
         f for f in features if isinstance(f, Categorical) and isinstance(f.category, Category)
     ]
@@ -68,10 +33,10 @@ def check_vocabularies(
         short = name.removeprefix("embedding.")
         if short.startswith("bloom_") and not any(uses_bloom):
             raise OptionError(name, f"{name} needs embedding.admission = bloom.", in_value=False)
-        users = (
+        affected = (
             counted
             if short in AdmissionOptions.model_fields
             else [f for f in counted if isinstance(f, Embedding)]
         )
-        if short in VocabularyOptions.model_fields and not users:
+        if short in VocabularyOptions.model_fields and not affected:
             emit(Notice(f"{name} has no effect here: no column has ids with rows of their own."))

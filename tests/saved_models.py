@@ -1,6 +1,6 @@
 """Calls a SavedModel as its signature.json says, with nothing but TensorFlow.
 
-    python served.py FOLDER < rows.json
+    python saved_models.py FOLDER < rows.json
 
 The rows are a list of objects, with times as microseconds. It prints the outputs as JSON.
 """
@@ -12,7 +12,7 @@ from pathlib import Path
 import tensorflow as tf
 
 
-def serve(folder, rows):
+def call_saved_model(folder, rows):
     tensors = {}
     for name, about in json.loads(Path(folder, "signature.json").read_text())["inputs"].items():
         kind = {"string": str, "int64": int}.get(about["dtype"], float)
@@ -39,4 +39,4 @@ def serve(folder, rows):
 
 
 if __name__ == "__main__":
-    print(json.dumps(serve(sys.argv[1], json.load(sys.stdin)), default=bytes.decode))
+    print(json.dumps(call_saved_model(sys.argv[1], json.load(sys.stdin)), default=bytes.decode))

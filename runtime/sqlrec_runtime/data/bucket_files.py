@@ -1,0 +1,56 @@
+"""Parts in a bucket, as files that Arrow and DuckDB read by ranges, through the store's own client."""
+
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any
+from urllib.parse import quote, unquote
+
+from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
+
+from sqlrec_runtime.store.locations import open_blobs, store_variables
+from sqlrec_runtime.store.remote import RemoteBlobs
+
+_READ_AHEAD_BYTES = 2**18
+
+
+class BucketFiles(AbstractFileSystem):
+    """A file's address holds its size, so that opening it takes no request."""
+
+    protocol = "sqlrec-stage"
+
+    def info(self, path: str, **_: Any) -> dict[str, Any]:
+        path = self._strip_protocol(path)
+        return {"name": path, "size": int(path.partition("/")[0]), "type": "file"}
+
+    def modified(self, path: str) -> datetime:
+        return datetime.fromtimestamp(0, UTC)  # A part is written once.
+
+    def _open(self, path: str, *_: Any, **__: Any) -> AbstractBufferedFile:
+        return _File(self, path, block_size=_READ_AHEAD_BYTES)
+
+
+class _File(AbstractBufferedFile):
+    def _fetch_range(self, start: int, end: int) -> bytes:
+        folder, _, name = unquote(self.path.partition("/")[2]).rpartition("/")
+        end = min(end, self.size)
+        return _folder(folder).get_range(name, start, end) if start < end else b""
+
+
+def address_of(url: str, size: int) -> str:
+    return f"{BucketFiles.protocol}://{size}/{quote(url, safe='')}"
+
+
+def sizes_in(folder: str) -> dict[str, int]:
+    return {f"{folder}/{blob.key}": blob.size for blob in _folder(folder).blobs("")}
+
+
+def _folder(url: str) -> RemoteBlobs:
+    return _opened(url, frozenset(store_variables().items()))
+
+
+@lru_cache(4)
+def _opened(url: str, keys: object) -> RemoteBlobs:
+    """Other `keys` get another client."""
+    blobs = open_blobs(url, "the stage")
+    assert isinstance(blobs, RemoteBlobs)
+    return blobs

@@ -1,0 +1,237 @@
+"""The classical models that a statement can name, and their options."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field
+
+from sqlrec_runtime.errors import Error, listing, require_extra
+from sqlrec_runtime.spec.columns import Bins, Code, Feature, Label, Moment, Number, columns_of
+from sqlrec_runtime.spec.declaration import (
+    ColumnName,
+    Count,
+    Folded,
+    Listed,
+    Numeric,
+    OptionError,
+    OptionGroup,
+    Positive,
+    option,
+)
+from sqlrec_runtime.spec.models import Groups, ModelType
+from sqlrec_runtime.spec.moments import read_moment
+from sqlrec_runtime.spec.options import MAX_CLASSES
+from sqlrec_runtime.spec.plain_models import PlainSettings, PlainType, cluster_label
+from sqlrec_runtime.spec.settings import TrainSettings
+
+
+def _table_name(name: str) -> str:
+    if not all(name.split(".")):
+        raise ValueError("it should be a table's name")
+    return name
+
+
+class KMeansOptions(OptionGroup):
+    center_count: Annotated[int, Field(ge=2, le=MAX_CLASSES), Numeric] = option(
+        3, "The number of clusters."
+    )
+    idx_table_name: Annotated[str, AfterValidator(_table_name)] | None = option(
+        None, "A table for the query's rows, with their cluster_index and distance."
+    )
+
+
+class SVMOptions(OptionGroup):
+    kernel: Annotated[Literal["rbf", "linear", "poly", "sigmoid"], Folded] = option(
+        "rbf", "How alike two rows are."
+    )
+    nu: Annotated[float, Field(gt=0, lt=1), Numeric] = option(
+        0.5, "About the share of the training rows that are to be outliers."
+    )
+    gamma: Annotated[Literal["scale", "auto"] | Positive, Folded] = option(
+        "scale", "The kernel's coefficient. scale is 1 / (inputs * variance), auto 1 / inputs."
+    )
+    degree: Annotated[int, Field(ge=1, le=16), Numeric] = option(3, "Of the poly kernel.")
+    coef0: Annotated[float, Numeric] = option(0.0, "The constant of the poly and sigmoid kernels.")
+    tol: Positive = option(0.001, "The solver's tolerance.")
+    shrinking: bool = option(True, "Use the solver's shrinking heuristic.")
+    cache_size: Annotated[float, Field(gt=0, le=10**6), Numeric] = option(
+        200.0, "The solver's cache, in MB."
+    )
+    max_iter: Annotated[int, Field(ge=-1, lt=2**31), Numeric] = option(
+        -1, "The solver's most iterations. -1 is no limit."
+    )
+    max_rows: Count = option(
+        50_000, "Of more rows, a sample is fitted: the time grows with their square."
+    )
+
+
+class ScoreCardOptions(OptionGroup):
+    pf_bin_size: Annotated[int, Field(ge=2, le=10_000), Numeric] = option(
+        5, "The bins of a number, which hold equally many rows."
+    )
+
+
+_Lag = Annotated[int, Field(ge=0, le=64), Numeric]
+_Period = Annotated[int, Field(ge=2), Numeric]
+
+
+class ForecastOptions(OptionGroup):
+    order: Annotated[list[_Lag], Field(min_length=3, max_length=3), Listed] = option(
+        [1, 1, 1], "ARIMA's [p, d, q]: past values, differences and past errors."
+    )
+    period: Annotated[list[_Period], Field(max_length=8), Listed] = option(
+        [7, 30], "The seasons' lengths, in steps of the series. [] is none."
+    )
+    date_format: str | None = option(
+        None, "How dates are written as text, for Python's strptime. By default, ISO 8601."
+    )
+    forecast_start: ColumnName | None = option(
+        None, "The first date to show. By default, the one after the series."
+    )
+    forecast_end: ColumnName | None = option(
+        None, "The last. By default, the longest period is shown, or 10 steps."
+    )
+
+
+class KMeansSettings(PlainSettings):
+    @property
+    def own_label(self) -> Label:
+        return cluster_label(self.group(KMeansOptions).center_count)
+
+    @property
+    def assignments_table(self) -> str | None:
+        return self.group(KMeansOptions).idx_table_name
+
+
+class SVMSettings(PlainSettings):
+    @property
+    def own_label(self) -> Label:
+        return Label("", "outliers", [-1, 1])
+
+
+class ScoreCardSettings(PlainSettings):
+    def adapted(self, feature: Feature) -> list[Feature]:
+        if isinstance(feature, Number):
+            count = self.group(ScoreCardOptions).pf_bin_size
+            feature = Code(Bins(feature.column, count, (), feature.size, feature.delimiter))
+        (indicator,) = super().adapted(feature)
+        assert not isinstance(indicator, Number)
+        return [
+            indicator if indicator.pooled else Code(indicator.category, options=indicator.options)
+        ]
+
+    def check_label(self, label: Label) -> None:
+        super().check_label(label)
+        if label.task != "binary":
+            raise Error(
+                f"A score card weighs two outcomes, so {label.column} must have two values."
+            )
+
+
+class ForecastSettings(PlainSettings):
+    weighs_rows = False
+
+    def own_features(self, column: str) -> list[Feature]:
+        written = self.group(ForecastOptions).date_format
+        return [Code(Moment(column, "day", written)), Code(Moment(column, "second", written))]
+
+    def adapted(self, feature: Feature) -> list[Feature]:
+        if isinstance(feature, Number) or not isinstance(feature.category, Moment):
+            raise Error(
+                f"{self.model_type.name} reads {feature.column} as a date. Leave COLUMN out."
+            )
+        return [feature]
+
+    def check_features(self, features: list[Feature], label: Label) -> None:
+        if len(columns := columns_of(features)) != 1:
+            raise Error(
+                f"{self.model_type.name} takes one column of dates beside its label, and the query "
+                f"has {listing(columns)}. Select only the date and {label.column}."
+            )
+
+    def _check_combinations(self) -> None:
+        super()._check_combinations()
+        options, ends = self.group(ForecastOptions), []
+        for name in ("forecast_start", "forecast_end"):
+            if (text := getattr(options, name)) is not None:
+                try:
+                    ends.append(read_moment(text, options.date_format))
+                except ValueError as error:
+                    raise OptionError(f"model.{name}", f"model.{name}: {error}") from None
+        if ends != sorted(ends):
+            raise OptionError("model.forecast_end", "The forecast ends before it starts.")
+
+
+class KMeansType(PlainType):
+    family = f"{__package__}.kmeans:KMeans"
+    extra_output = "distance"
+
+    @property
+    def settings_class(self) -> type[TrainSettings]:
+        return KMeansSettings
+
+    @property
+    def prefix(self) -> str:
+        return ""
+
+
+class SVMType(PlainType):
+    family = f"{__package__}.one_class_svm:OneClassSVM"
+    extra_output = "score"
+
+    @property
+    def settings_class(self) -> type[TrainSettings]:
+        return SVMSettings
+
+    def why_ignored(self, option: str) -> str | None:
+        is_silenced = option == "model.verbose"
+        return "the solver's log is not shown" if is_silenced else super().why_ignored(option)
+
+
+class ScoreCardType(PlainType):
+    family = f"{__package__}.score_card:ScoreCard"
+    extra_output = "points"
+    has_report = True
+    validates = True
+
+    @property
+    def settings_class(self) -> type[TrainSettings]:
+        return ScoreCardSettings
+
+
+class ForecastType(PlainType):
+    family = f"{__package__}.forecast:Forecasts"
+    has_report = True
+
+    @property
+    def settings_class(self) -> type[TrainSettings]:
+        return ForecastSettings
+
+    def family_groups(self, values: Mapping[str, Any]) -> Groups:
+        return []
+
+    def check_installed(self) -> None:
+        require_extra("statsmodels", "forecast", "Forecasts")
+
+
+MODELS: list[ModelType] = [
+    KMeansType(
+        "kmeans",
+        KMeansOptions,
+        "Clusters of rows around their means. It needs no label.",
+        renames=(("excluded_columns", "train.ignore"), ("model.n_clusters", "center_count")),
+    ),
+    SVMType("OneClassSVM", SVMOptions, "Tells outliers from usual rows. It needs no label."),
+    ScoreCardType(
+        "ScoreCard",
+        ScoreCardOptions,
+        "Points for each bin of each column, which add up to the odds.",
+        purpose="classifier",
+    ),
+    ForecastType(
+        "ARIMAWithSTLDecomposition",
+        ForecastOptions,
+        "Forecasts one series from its seasons and its past.",
+        purpose="regressor",
+    ),
+]

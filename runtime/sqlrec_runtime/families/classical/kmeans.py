@@ -1,0 +1,64 @@
+"""k-means, on the numbers as they are."""
+
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+
+from sqlrec_runtime.families.base import Family, Fitted, Training
+from sqlrec_runtime.families.centers import (
+    CENTERS_FILE,
+    NearestCenter,
+    fit_centers,
+    require_rows_for,
+)
+from sqlrec_runtime.features.encoded import Batch
+from sqlrec_runtime.features.encoder import Encoder
+from sqlrec_runtime.features.points import Points, known_means, points_of
+from sqlrec_runtime.features.preparing import Prepared
+from sqlrec_runtime.features.saving import Chunks
+from sqlrec_runtime.metrics.objective import Objective
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.spec.events import Started
+from sqlrec_runtime.store.arrays import add_array, map_array
+from sqlrec_runtime.store.store import StoredModel, Upload
+
+_STARTS = 10
+
+
+@dataclass
+class KMeansScorer(NearestCenter):
+    means: np.ndarray
+
+    def points(self, batch: Batch) -> Points:
+        return points_of(self.encoder, batch, self.means)
+
+
+class KMeans(Family):
+    def scales_numbers(self, training: Training) -> bool:
+        return False
+
+    def fit(self, training: Training, prepared: Prepared, course: Any = None) -> Fitted:
+        encoder, examples, count = prepared.encoder, prepared.training, training.label.outputs
+        require_rows_for(count, examples)
+        emit(Started("Training"))
+        batch = examples.data.take(examples.rows)
+        weights = examples.targets.take(examples.rows).weights
+        means, seed = known_means(batch.numbers), training.settings.train.seed
+        centers, steps = fit_centers(
+            points_of(encoder, batch, means), count, _STARTS, seed, weights
+        )
+        scorer = KMeansScorer(encoder, Objective(training.label), centers, means)
+        scorer.number_by_size(examples)
+        return Fitted(scorer, prepared, len(examples.rows), steps)
+
+    def save_model(self, upload: Upload, fitted: Fitted) -> None:
+        scorer = cast(KMeansScorer, fitted.scorer)
+        add_array(upload, CENTERS_FILE, scorer.centers)
+        add_array(upload, "means.npy", scorer.means)
+
+    def load_model(
+        self, stored: StoredModel, encoder: Encoder, objective: Objective, chunks: Chunks
+    ) -> KMeansScorer:
+        centers, means = map_array(stored, CENTERS_FILE), map_array(stored, "means.npy")
+        return KMeansScorer(encoder, objective, centers, means)

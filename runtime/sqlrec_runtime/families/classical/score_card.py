@@ -1,0 +1,154 @@
+"""A score card: a logistic regression on each bin's weight of evidence, shown as points."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, cast
+
+import numpy as np
+import pyarrow as pa
+
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.families.base import Family, Fitted, Training
+from sqlrec_runtime.families.linear import Linear
+from sqlrec_runtime.features.encoded import Batch
+from sqlrec_runtime.features.encoder import Encoder
+from sqlrec_runtime.features.fields import Field
+from sqlrec_runtime.features.kinds.base import NULL
+from sqlrec_runtime.features.kinds.bins import NumberBuckets
+from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
+from sqlrec_runtime.features.preparing import Prepared
+from sqlrec_runtime.features.saving import Chunks
+from sqlrec_runtime.metrics.objective import Objective
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.spec.columns import Calendar
+from sqlrec_runtime.spec.events import Started
+from sqlrec_runtime.store.arrays import add_array, map_array
+from sqlrec_runtime.store.store import StoredModel, Upload
+
+# 600 points at odds of 20 to 1, and 20 more for each doubling
+_FACTOR = 20 / math.log(2)
+_OFFSET = 600 - _FACTOR * math.log(20)
+_FIRST_VALUES = {"weekday": 1, "hour": 0, "day": 1, "month": 1}
+
+
+class Card(Linear):
+    """A bin's weight is its evidence, times its column's coefficient."""
+
+    def extra_output(self, outputs: np.ndarray) -> np.ndarray:
+        return _OFFSET + _FACTOR * outputs[:, 0].astype(np.float64)
+
+
+@dataclass(frozen=True)
+class _Column:
+    """One field of the training rows. A list has several bins in a row, each with a share."""
+
+    field: Field
+    rows: np.ndarray
+    bins: np.ndarray
+    shares: np.ndarray | float = 1.0
+
+    def totals(self, weights: np.ndarray) -> np.ndarray:
+        return np.bincount(self.bins, weights[self.rows], self.field.indexer.size)
+
+    def evidence(self, positives: np.ndarray, negatives: np.ndarray) -> np.ndarray:
+        """ln(a bin's odds / the overall odds). One that lacks a class gets half a row of each."""
+        yes, no = self.totals(positives), self.totals(negatives)
+        half = (yes * no == 0) * (positives + negatives).mean() / 2
+        found = np.log((yes + half) / (no + half) * negatives.sum() / positives.sum())
+        return np.where(yes + no > 0, found, 0.0)
+
+
+class ScoreCard(Family):
+    def fit(self, training: Training, prepared: Prepared, course: Any = None) -> Fitted:
+        from sklearn.linear_model import LogisticRegression
+
+        examples = prepared.training
+        targets, count = examples.targets.take(examples.rows), len(examples.rows)
+        weights = np.ones(count) if targets.weights is None else targets.weights
+        positives, negatives = weights * targets.labels, weights * (1 - targets.labels)
+        if not (positives.any() and negatives.any()):
+            raise Error(
+                "The training rows have only one outcome. Select both, or change the split."
+            )
+        emit(Started("Training"))
+        columns = list(_columns(prepared.encoder, examples.data.take(examples.rows)))
+        evidence = [each.evidence(positives, negatives) for each in columns]
+        inputs = [
+            np.bincount(each.rows, own[each.bins] * each.shares, count)
+            for each, own in zip(columns, evidence, strict=True)
+        ]
+        regression = LogisticRegression(max_iter=1000)
+        regression.fit(np.column_stack(inputs), targets.labels, weights)
+
+        card, parts = Card.zeros(prepared.encoder, Objective(training.label)), []
+        card.weights[0] = bias = regression.intercept_[0]
+        # Each column with one bin in a row carries an equal part of the constant.
+        base, singles = _OFFSET + _FACTOR * bias, len(prepared.encoder.single)
+        for each, own, slope in zip(columns, evidence, regression.coef_[0], strict=True):
+            card.of_field(each.field)[:, 0] = slope * own
+            points = _FACTOR * slope * own + (0 if each.field.is_pooled else base / singles)
+            parts.append(_card_rows(each, np.ones(count), own, points))
+        if not singles:
+            constant = {"column": None, "bin": "(every row)", "rows": count, "points": base}
+            parts.append(pa.Table.from_pylist([constant], parts[0].schema))
+        steps = int(regression.n_iter_[0])
+        return Fitted(card, prepared, count, steps, report=pa.concat_tables(parts))
+
+    def save_model(self, upload: Upload, fitted: Fitted) -> None:
+        add_array(upload, "weights.npy", cast(Card, fitted.scorer).weights)
+
+    def load_model(
+        self, stored: StoredModel, encoder: Encoder, objective: Objective, chunks: Chunks
+    ) -> Card:
+        return Card(encoder, objective, map_array(stored, "weights.npy"))
+
+
+def _columns(encoder: Encoder, batch: Batch) -> Iterator[_Column]:
+    rows = np.arange(len(batch.numbers))
+    for each, bins in zip(encoder.single, batch.ids.single.T, strict=True):
+        yield _Column(each, rows, bins)
+    for place, each in enumerate(encoder.pooled):
+        own = batch.ids.of_pooled([place])
+        yield _Column(each, np.repeat(rows, own.lengths[:, 0]), own.items, own.weights)
+
+
+def _card_rows(
+    column: _Column, ones: np.ndarray, evidence: np.ndarray, points: np.ndarray
+) -> pa.Table:
+    """The bins that training met, with NULL last."""
+    rows = column.totals(ones).astype(np.int64)
+    met = np.flatnonzero(rows)
+    met = met[np.argsort(met == NULL, kind="stable")]
+    return pa.table(
+        {
+            "column": pa.array([column.field.feature.column] * len(met), pa.string()),
+            "bin": pa.array(_bin_names(column.field, met.tolist()), pa.string()),
+            "rows": rows[met],
+            "woe": evidence[met],
+            "points": points[met],
+        }
+    )
+
+
+def _bin_names(field: Field, indexes: list[int]) -> list[str | None]:
+    indexer, category = field.indexer, field.feature.category
+    ranges = []
+    if isinstance(indexer, NumberBuckets):
+        ends = pairwise([-math.inf, *indexer.boundaries, math.inf])
+        ranges = [f"[{low:.10g}, {high:.10g})" for low, high in ends]
+
+    def name(index: int) -> str:
+        if indexer.first_shared <= index < indexer.fixed:
+            return "(other)"
+        if isinstance(indexer, Vocabulary):
+            return indexer.admitted.texts[index - indexer.fixed].as_py()
+        if ranges:
+            place, own = divmod(index - 1, len(ranges))
+            return f"number {place + 1}: " * category.pooled + ranges[own]
+        if isinstance(category, Calendar):
+            return f"{category.part} {index - 1 + _FIRST_VALUES[category.part]}"
+        return f"bucket {index - 1}"
+
+    return [None if index == NULL else name(index) for index in indexes]

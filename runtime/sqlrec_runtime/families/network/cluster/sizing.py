@@ -1,0 +1,28 @@
+"""How many parameter servers the tables call for."""
+
+import math
+
+from sqlrec_runtime.spec.cluster import SERVER_MIB
+
+# Shares of the servers' room. A table grows by a quarter at a time, so 0.8 is full. A new count
+# aims well between the bounds, so that small swings change nothing.
+_EMPTY, _AIM, FULL = 0.4, 0.6, 0.8
+
+
+def room_of(memory: int) -> float:
+    """What a server with so many bytes has for tables.
+
+    On one machine no limit is enforced, so the bytes may be fewer than its process takes.
+    """
+    return memory - min(SERVER_MIB * 2**20, memory / 2)
+
+
+def is_full(table_bytes: int, room: float, servers: int) -> bool:
+    return table_bytes > FULL * room * servers
+
+
+def servers_for(table_bytes: int, room: float, servers: int) -> int:
+    """`servers` is how many there are now."""
+    if table_bytes >= _EMPTY * room * servers and not is_full(table_bytes, room, servers):
+        return servers
+    return max(math.ceil(table_bytes / (_AIM * room)), 1)

@@ -1,0 +1,80 @@
+"""It is stored as its encoder, in ONNX, and the centers of its codes."""
+
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+
+from sqlrec_runtime.families.base import Family, Fitted, Training
+from sqlrec_runtime.families.centers import CENTERS_FILE, NearestCenter, require_rows_for
+from sqlrec_runtime.families.network.deep_clustering.declaration import DeepClusteringOptions
+from sqlrec_runtime.families.network.graphs import OUTPUTS_FILE, onnx_graph
+from sqlrec_runtime.families.network.lazy import with_tensorflow
+from sqlrec_runtime.features.encoded import Batch
+from sqlrec_runtime.features.encoder import Encoder
+from sqlrec_runtime.features.points import as_array, points_of
+from sqlrec_runtime.features.preparing import Prepared
+from sqlrec_runtime.features.saving import Chunks
+from sqlrec_runtime.metrics.objective import Objective
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.store.arrays import add_array, map_array
+from sqlrec_runtime.store.store import StoredModel, Upload
+
+# The refinement goes over all its rows again and again.
+_MAX_ROWS, _MAX_CELLS = 200_000, 2**27
+
+
+@dataclass
+class CodeScorer(NearestCenter):
+    graph: bytes
+
+    def __post_init__(self) -> None:
+        self._encode = onnx_graph(self.graph, tables=0)
+
+    @property
+    def floats_per_row(self) -> int:
+        return _width(self.encoder) + len(self.centers)
+
+    def points(self, batch: Batch) -> np.ndarray:
+        return self._encode([as_array(points_of(self.encoder, batch))])[0].astype(np.float64)
+
+
+class DeepClustering(Family):
+    def warm_up(self) -> None:
+        with_tensorflow("training.dec")
+
+    def fit(self, training: Training, prepared: Prepared, course: Any = None) -> Fitted:
+        encoder, examples, settings = prepared.encoder, prepared.training, training.settings
+        count = training.label.outputs
+        require_rows_for(count, examples)
+        rows = examples.rows[: max(min(_MAX_ROWS, _MAX_CELLS // (_width(encoder) + count)), count)]
+        if len(rows) < len(examples.rows):
+            emit(
+                Notice(
+                    f"Fitting {len(rows):,} of the {len(examples.rows):,} rows, chosen at random."
+                )
+            )
+        graph, centers, steps = with_tensorflow("training.dec").fit_clusters(
+            as_array(points_of(encoder, examples.data.take(rows))),
+            settings.group(DeepClusteringOptions),
+            settings.train,
+        )
+        scorer = CodeScorer(encoder, Objective(training.label), centers, graph)
+        scorer.number_by_size(examples)
+        return Fitted(scorer, prepared, len(rows), steps)
+
+    def save_model(self, upload: Upload, fitted: Fitted) -> None:
+        scorer = cast(CodeScorer, fitted.scorer)
+        upload.add(OUTPUTS_FILE, scorer.graph)
+        add_array(upload, CENTERS_FILE, scorer.centers)
+
+    def load_model(
+        self, stored: StoredModel, encoder: Encoder, objective: Objective, chunks: Chunks
+    ) -> CodeScorer:
+        centers = map_array(stored, CENTERS_FILE)
+        return CodeScorer(encoder, objective, centers, stored.read(OUTPUTS_FILE))
+
+
+def _width(encoder: Encoder) -> int:
+    return sum(encoder.number_widths) + encoder.indicator_width

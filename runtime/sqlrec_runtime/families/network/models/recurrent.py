@@ -1,0 +1,81 @@
+"""Recurrent networks: Elman's, the LSTM (Hochreiter and Schmidhuber, 1997) and the GRU (Cho et al., 2014)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from sqlrec_runtime.families.network.models.layers import output_layer
+
+_LAYERS = {"rnn": keras.layers.SimpleRNN, "lstm": keras.layers.LSTM, "gru": keras.layers.GRU}
+
+
+class Recurrence(keras.layers.Layer):
+    """From (batch, steps, inputs) to the top layer's last state. A masked step changes no state."""
+
+    def __init__(self, units: Sequence[int], kind: str, bidirectional: bool = False) -> None:
+        super().__init__()
+        # cuDNN's kernels do not convert to ONNX, and refuse a row with no steps.
+        portable = {} if kind == "rnn" else {"use_cudnn": False}
+        layers = [
+            _LAYERS[kind](size, return_sequences=depth < len(units), **portable)
+            for depth, size in enumerate(units, 1)
+        ]
+        self.stack = list(map(keras.layers.Bidirectional, layers)) if bidirectional else layers
+        if bidirectional:
+            layers = [
+                way for each in self.stack for way in (each.forward_layer, each.backward_layer)
+            ]
+        for layer in {*layers, *self.stack}:  # Or Keras warns that it does not pass the mask on.
+            layer.supports_masking = True
+
+    def call(self, values: tf.Tensor, present: tf.Tensor | None = None) -> tf.Tensor:
+        for layer in self.stack:
+            values = layer(values, mask=present)
+        return values
+
+
+class StackedRNN(keras.Model):
+    """logit = b + W relu(V [the last state over each sequence, the other columns])"""
+
+    def __init__(
+        self,
+        outputs: int,
+        stack_units: Sequence[int],
+        hidden_size: int,
+        model_type: str,
+        bidirectional: bool,
+    ) -> None:
+        super().__init__(autocast=False)
+        self.arguments = (tuple(stack_units), model_type, bidirectional)
+        self.hidden = keras.layers.Dense(hidden_size, "relu")
+        self.head = output_layer(outputs)
+
+    def build(self, shapes: dict[str, Any]) -> None:
+        self.readers = [Recurrence(*self.arguments) for _ in shapes["sequences"]]
+
+    def call(self, inputs: dict[str, Any], training: bool = False) -> tf.Tensor:
+        fields, sequences = inputs["fields"], inputs["sequences"]
+        parts = [fields[name] for name in sorted(fields) if name not in sequences]
+        parts += [inputs["numbers"]] * bool(inputs["numbers"].shape[1])
+        for reader, name in zip(self.readers, sorted(sequences), strict=True):
+            parts.append(tf.cast(reader(sequences[name], inputs["masks"][name]), tf.float32))
+        return inputs["linear"] + self.head(self.hidden(tf.concat(parts, axis=1)))
+
+
+class WindowRNN(keras.Model):
+    """values = b + W dropout(the last state over a row's numbers, as n_in steps of n_features)"""
+
+    def __init__(
+        self, outputs: int, n_in: int, n_features: int, stack_units: Sequence[int], model_type: str
+    ) -> None:
+        super().__init__(autocast=False)
+        self.window = (-1, n_in, n_features)
+        self.reader = Recurrence(stack_units, model_type)
+        self.dropout = keras.layers.Dropout(0.2)
+        self.head = output_layer(outputs)
+
+    def call(self, inputs: dict[str, Any], training: bool = False) -> tf.Tensor:
+        state = self.reader(tf.reshape(inputs["numbers"], self.window))
+        return inputs["linear"] + self.head(self.dropout(state, training=training))

@@ -1,0 +1,47 @@
+"""Encoded rows as points: their numbers, then a coordinate for each id of each indicator."""
+
+from typing import Any
+
+import numpy as np
+
+from sqlrec_runtime.features.encoded import Batch
+from sqlrec_runtime.features.encoder import Encoder
+
+Points = Any  # An array, or with indicators one of SciPy's sparse ones
+
+
+def known_means(numbers: np.ndarray) -> np.ndarray:
+    is_known = _is_known(numbers)
+    return numbers.sum(0, np.float64, where=is_known) / np.maximum(is_known.sum(0), 1)
+
+
+def points_of(encoder: Encoder, batch: Batch, means: np.ndarray | None = None) -> Points:
+    """`means` stand in for the NULL and infinite among numbers that are not scaled."""
+    numbers = batch.numbers
+    if means is not None:
+        numbers = np.where(_is_known(numbers), numbers, means)
+    if not encoder.indicators:
+        return numbers
+    from scipy import sparse
+
+    rows, columns, values = encoder.indicator_cells(batch)
+    places, shape = (np.int32(rows), np.int32(columns)), (len(numbers), encoder.indicator_width)
+    indicators = sparse.csr_array((values, places), shape, numbers.dtype)
+    return sparse.hstack([sparse.csr_array(numbers), indicators], "csr")
+
+
+def as_array(points: Points) -> np.ndarray:
+    return points if isinstance(points, np.ndarray) else points.toarray()
+
+
+def squared_distances(points: Points, others: Points) -> np.ndarray:
+    """(points, others)"""
+    if isinstance(points, np.ndarray):  # Far from 0, the squares would swallow their difference.
+        middle = others.mean(axis=0)
+        points, others = points - middle, others - middle
+    squares = (points * points).sum(axis=1)[:, None] + (others * others).sum(axis=1)
+    return np.maximum(squares - 2 * as_array(points @ others.T), 0)
+
+
+def _is_known(numbers: np.ndarray) -> np.ndarray:
+    return np.abs(numbers) < np.finfo(np.float32).max  # The encoder clips infinities to that.

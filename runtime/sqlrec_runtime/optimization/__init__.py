@@ -1,0 +1,1 @@
+"""Linear and integer programs over the rows of a query."""

@@ -1,0 +1,196 @@
+"""Turns formulas and a table into the vectors and sparse matrices of a linear program.
+
+A row's unknown appears in one constraint of each rule: that of the row's group. So a rule is one
+coefficient for each row and one constant for each group, and no step loops over either.
+"""
+
+import operator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from sqlrec_runtime.data.values import floats, plain, reading
+from sqlrec_runtime.errors import Error, count_of
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.formulas import Column, Constant, Formula, Operation, Sum, Term, Unknown
+from sqlrec_runtime.spec.names import ColumnNames
+from sqlrec_runtime.spec.optimization import Domain
+
+Floats = NDArray[np.float64]
+Indexes = NDArray[np.intp]
+
+_OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
+_LARGEST_COEFFICIENT = 1e15  # HiGHS refuses it.
+
+
+class Rows:
+    """The query's rows, each of which is one unknown."""
+
+    def __init__(self, table: pa.Table, keys: list[str]) -> None:
+        self._table, self._names = table, ColumnNames(table.column_names)
+        self._numbers: dict[str, Floats] = {}
+        self.keys = [self._names.bind(key) for key in keys]
+        self.count = len(table)
+
+    def numbers(self, name: str) -> Floats:
+        if (name := self._names.bind(name)) not in self._numbers:
+            with reading(name, self._table[name], "numbers"):
+                values = self._numbers[name] = floats(self._table[name])
+            if (missing := np.flatnonzero(np.isnan(values))).size:
+                what = "NULL" if self._table[name].null_count else "NaN"
+                raise Error(
+                    f"The column {name} is {what} in {count_of(missing.size, 'row')}, first where "
+                    f"{self.label(missing[0])}. Leave those rows out, or give them a value with "
+                    "COALESCE."
+                )
+        return self._numbers[name]
+
+    def groups(self, name: str) -> Indexes:
+        """Each row's group, from 0. As in SQL, the NULLs are one group."""
+        column = self._table[self._names.bind(name)]
+        with reading(name, column, "single values to group by"):
+            return pc.dictionary_encode(plain(column), "encode").indices.to_numpy().astype(np.intp)
+
+    def label(self, row: int, columns: list[str] | None = None) -> str:
+        cells = {name: self._table[self._names.bind(name)][row] for name in columns or self.keys}
+        return " and ".join(
+            f"{name} = {str(cell)[:60]}" if cell.is_valid else f"{name} is NULL"
+            for name, cell in cells.items()
+        )
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """lower <= matrix @ x <= upper, with a row for each group of one rule."""
+
+    rule: Formula
+    matrix: csr_array
+    lower: Floats
+    upper: Floats
+    first_rows: Indexes
+
+
+@dataclass(frozen=True)
+class Problem:
+    rows: Rows
+    domain: Domain
+    maximize: bool
+    coefficients: Floats  # The objective is coefficients @ x + constant.
+    constant: float
+    constraints: list[Constraints]
+
+    def where(self, constraints: Constraints, index: int) -> str:
+        """Words for one of a rule's constraints, to follow the rule's name."""
+        rule, row = constraints.rule, constraints.first_rows[index]
+        if rule.has_sum and not rule.group_by:
+            return ""
+        return f" where {self.rows.label(row, [rule.group_by.name] if rule.group_by else None)}"
+
+
+def build_problem(
+    rows: Rows, domain: Domain, maximize: bool, objective: Formula, rules: list[Formula]
+) -> Problem:
+    goal = _Linear(objective, rows)
+    if not np.isfinite(goal.constants[0]):
+        raise Error("The objective is infinite. Leave out the rows that hold an infinity.")
+    constraints = [_constraints(rule, rows) for rule in rules]
+    return Problem(rows, domain, maximize, goal.coefficients, goal.constants[0], constraints)
+
+
+def scale_up(largest: Floats) -> Floats:
+    """Powers of two that bring small numbers to 1 or more. HiGHS takes tiny ones for 0."""
+    return np.ldexp(1.0, np.clip(1 - np.frexp(largest)[1], 0, 500))
+
+
+def _constraints(rule: Formula, rows: Rows) -> Constraints:
+    linear = _Linear(rule, rows)
+    groups, largest = linear.groups, np.zeros(len(linear.constants))
+    np.maximum.at(largest, groups, np.abs(linear.coefficients))
+    scales = scale_up(largest)
+    matrix = csr_array(
+        (linear.coefficients * scales[groups], (groups, np.arange(rows.count))),
+        shape=(len(scales), rows.count),
+    )
+    limit, none = -linear.constants * scales, np.full(len(scales), np.inf)
+    lower = -none if rule.comparison == "<=" else limit
+    upper = none if rule.comparison == ">=" else limit
+    return Constraints(rule, matrix, lower, upper, linear.first_rows)
+
+
+class _Linear:
+    """A formula as, for each group, a constant plus each of its rows' coefficient times unknown."""
+
+    def __init__(self, formula: Formula, rows: Rows) -> None:
+        self._formula, self._rows = formula, rows
+        self._varying: set[str] = set()
+        if formula.group_by:
+            self.groups = rows.groups(formula.group_by.name)
+        else:
+            self.groups = (
+                np.zeros(rows.count, np.intp) if formula.has_sum else np.arange(rows.count)
+            )
+        self.first_rows = np.unique(self.groups, return_index=True)[1]
+        self.coefficients, weights = np.zeros(rows.count), np.zeros(rows.count)
+        weights[self.first_rows] = 1
+        with np.errstate(all="ignore"):
+            constants = self._at_zero(formula.term, in_sum=False)
+            self._spread(formula.term, weights, in_sum=False)
+        self.constants = constants[self.first_rows]
+        is_usable = np.abs(self.coefficients) < _LARGEST_COEFFICIENT
+        self._refuse(~is_usable, f"has a coefficient of {_LARGEST_COEFFICIENT:.0e} or more")
+        self._refuse(np.isnan(constants), "has no value, because of an infinity,")
+        for name in sorted(self._varying):
+            text = (
+                f"In {formula}, {name} differs between the rows of one sum. The first row's counts."
+            )
+            emit(Notice(text, warning=True))
+
+    def _at_zero(self, term: Term, in_sum: bool) -> Floats:
+        """Each row's value of a term when all unknowns are 0."""
+        match term:
+            case Constant(value):
+                return np.broadcast_to(value, self._rows.count)
+            case Unknown():
+                return np.broadcast_to(0.0, self._rows.count)
+            case Column(name):
+                values = self._rows.numbers(name)
+                read = values if in_sum else values[self.first_rows][self.groups]
+                if not (in_sum or np.array_equal(read, values)):
+                    self._varying.add(name)
+                return read
+            case Sum(inside):
+                return self._totals(self._at_zero(inside, in_sum=True))
+            case Operation(sign, left, right):
+                first, second = self._at_zero(left, in_sum), self._at_zero(right, in_sum)
+                if sign == "/":
+                    self._refuse(second == 0, "divides by 0")
+                return _OPERATORS[sign](first, second)
+
+    def _spread(self, term: Term, weights: Floats, in_sum: bool) -> None:
+        """Adds the coefficients of the sum, over the rows, of weight times term."""
+        match term:
+            case Unknown():
+                self.coefficients += weights
+            case Sum(inside):
+                self._spread(inside, self._totals(weights), in_sum=True)
+            case Operation("+" | "-" as sign, left, right):
+                self._spread(left, weights, in_sum)
+                self._spread(right, weights if sign == "+" else -weights, in_sum)
+            case Operation(sign, left, right):
+                self._spread(left, _OPERATORS[sign](weights, self._at_zero(right, in_sum)), in_sum)
+
+    def _totals(self, values: Floats) -> Floats:
+        """For each row, the sum over its group."""
+        return np.bincount(self.groups, values).astype(np.float64)[self.groups]
+
+    def _refuse(self, is_faulty: NDArray[np.bool_], fault: str) -> None:
+        if is_faulty.any():
+            raise Error(
+                f"The problem cannot be solved: {self._formula} {fault} where "
+                f"{self._rows.label(int(is_faulty.argmax()))}. Change or leave out such rows."
+            )

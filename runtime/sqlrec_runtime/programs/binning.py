@@ -1,0 +1,173 @@
+"""The built-in programs: binning.py, two_dim_binning.py and psi.py."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from sqlrec_runtime.data.dataset import Dataset
+from sqlrec_runtime.data.values import floats, reading
+from sqlrec_runtime.errors import Error, count_of, listing
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.names import ColumnNames
+from sqlrec_runtime.spec.programs import Arguments
+
+Floats = NDArray[np.float64]
+_EMPTY_SHARE = 0.001
+
+
+@dataclass(frozen=True)
+class _Binned:
+    name: str
+    values: Floats  # NaN for NULL
+    bins: Floats  # Each row's, or NaN if it is in none
+    boundaries: Floats
+
+
+def binning(data: Dataset, earlier: Dataset | None, arguments: Arguments) -> list[pa.Table]:
+    indexes = range(len(arguments.columns))
+    rows = [_statistics(_binned(data, earlier, arguments, n), arguments.reverse) for n in indexes]
+    return [pa.Table.from_pylist(rows)]
+
+
+def two_dim_binning(data: Dataset, earlier: Dataset | None, arguments: Arguments) -> list[pa.Table]:
+    columns = [_binned(data, earlier, arguments, n) for n in range(2)]
+    shares = _shares(columns)
+    return [
+        pa.Table.from_pylist([_statistics(each, arguments.reverse) for each in columns]),
+        *(
+            pa.table({str(n): column for n, column in enumerate(matrix.T)})
+            for matrix in (shares, _running_sums(shares, arguments.reverse))
+        ),
+    ]
+
+
+def psi(data: Dataset, earlier: Dataset | None, arguments: Arguments) -> list[pa.Table]:
+    assert earlier is not None
+    actual, expected = (_lists(each, arguments.shares_column) for each in (data, earlier))
+    names, found = ColumnNames(expected), {}
+    for name, shares in actual.items():
+        if (match := names.find(name)) is None:
+            continue
+        if len(shares) != len(expected[match]):
+            raise Error(
+                f"{name} has {len(shares)} bins, and {len(expected[match])} in {arguments.table}. "
+                f"Bin it with --bin_input_table={arguments.table}."
+            )
+        a, e = (np.where(each == 0, _EMPTY_SHARE, each) for each in (shares, expected[match]))
+        if min(a.min(), e.min()) < 0:
+            raise Error(f"The {arguments.shares_column} of {name} holds a negative share.")
+        found[name] = float(np.sum((e - a) * np.log(e / a)))
+    if not found:
+        raise Error(f"The query and {arguments.table} have no name in common.")
+    if left := actual.keys() - found.keys():
+        emit(Notice(f"{arguments.table} has no row for {listing(sorted(left))}.", warning=True))
+    return [pa.table({"name": list(found), "psi": list(found.values())})]
+
+
+PROGRAMS: dict[str, Callable[[Dataset, Dataset | None, Arguments], list[pa.Table]]] = {
+    "binning.py": binning,
+    "two_dim_binning.py": two_dim_binning,
+    "psi.py": psi,
+}
+
+
+def _binned(data: Dataset, earlier: Dataset | None, arguments: Arguments, index: int) -> _Binned:
+    name = data.columns.bind(arguments.columns[index])
+    with reading(name, column := data.table([name])[0], "numbers"):
+        values = floats(column)
+    is_known = ~np.isnan(values)
+    if not is_known.any():
+        raise Error(f"The column {name} has no values to bin.")
+    if np.isinf(values).any():
+        raise Error(f"The column {name} holds an infinity. Leave those rows out.")
+    if earlier is not None:
+        boundaries = _earlier_boundaries(earlier, name)
+        bins = pd.cut(values, boundaries, labels=False)
+        if outside := int(np.sum(np.isnan(bins) & is_known)):
+            text = f"The shares of {name} leave out {count_of(outside, 'row')} beyond its bins."
+            emit(Notice(text, warning=True))
+    elif arguments.methods[index] == "bucket":
+        bins, boundaries = _cut(values, arguments.bin_counts[index], name)
+    else:
+        if np.nanmin(values) <= 0:
+            raise Error(f"log_bucket needs values above 0, and {name} has {np.nanmin(values):g}.")
+        bins, logarithms = _cut(np.log(values), arguments.bin_counts[index], name)
+        # exp(ln x) may miss x by a hair, and these boundaries must give the same bins again.
+        boundaries, places = np.exp(logarithms), bins[is_known].astype(np.intp)
+        np.maximum.at(boundaries, places + 1, values[is_known])
+        np.minimum.at(boundaries, places, np.nextafter(values[is_known], 0))
+    return _Binned(name, values, bins, boundaries)
+
+
+def _cut(values: Floats, count: int, name: str) -> tuple[Floats, Floats]:
+    try:
+        return pd.cut(values, count, labels=False, retbins=True)
+    except ValueError:
+        raise Error(f"The values of {name} are too close together for {count} bins.") from None
+
+
+def _earlier_boundaries(earlier: Dataset, name: str) -> Floats:
+    lists = _lists(earlier, "bin_boundaries")
+    if (match := ColumnNames(lists).find(name)) is None:
+        raise Error(f"{earlier.title} has no bins for {name}, only for {listing(lists)}.")
+    if len(lists[match]) < 2 or not np.all(np.diff(lists[match]) > 0):
+        raise Error(f"The bin_boundaries of {name} must be two or more rising numbers.")
+    return lists[match]
+
+
+def _lists(result: Dataset, column: str) -> dict[str, Floats]:
+    """One column of a binning's result, by name."""
+    for needed in ("name", column):
+        if result.columns.find(needed) is None:
+            raise Error(f"{result.title} has no column {needed}. Is it a result of binning.py?")
+    lists: dict[str, Floats] = {}
+    for name, text in zip(
+        *(result.table([n])[0].to_pylist() for n in ("name", column)), strict=True
+    ):
+        if str(name) in lists:
+            raise Error(f"{result.title} has more than one row for {name}.")
+        try:
+            lists[str(name)] = np.array(str(text).split(","), np.float64)
+        except ValueError:
+            raise Error(f"The {column} of {name} is not a list of numbers.") from None
+    return lists
+
+
+def _statistics(column: _Binned, reverse: bool) -> dict[str, object]:
+    values, shares = column.values[~np.isnan(column.values)], _shares([column])
+    lists = {
+        "bin_boundaries": column.boundaries,
+        "bin_prob": shares,
+        "bin_cumsum_prob": _running_sums(shares, reverse),
+    }
+    return {
+        "name": column.name,
+        **{
+            name: float(getattr(np, name)(values))
+            for name in ("min", "max", "mean", "median", "std")
+        },
+        **{name: ",".join(map(str, numbers.tolist())) for name, numbers in lists.items()},
+    }
+
+
+def _shares(columns: list[_Binned]) -> Floats:
+    """With an axis for each column. They are of the rows that have a bin in all."""
+    bins = np.stack([each.bins for each in columns])
+    places = bins[:, ~np.isnan(bins).any(axis=0)].astype(np.intp)
+    if not places.size:
+        raise Error(f"No row is within the bins of {' and '.join(each.name for each in columns)}.")
+    counts = np.zeros([len(each.boundaries) - 1 for each in columns])
+    np.add.at(counts, tuple(places), 1)
+    return counts / places.shape[1]
+
+
+def _running_sums(shares: Floats, reverse: bool) -> Floats:
+    sums = np.flip(shares) if reverse else shares
+    for axis in range(sums.ndim):
+        sums = sums.cumsum(axis)
+    return np.flip(sums) if reverse else sums

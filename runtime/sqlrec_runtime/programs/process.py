@@ -1,0 +1,99 @@
+"""Runs a user's program, with no shell and a small environment, and passes its output on."""
+
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from sqlrec_runtime.errors import Error, count_of, redact
+from sqlrec_runtime.programs import reaper
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.programs import command_line
+
+# A list of what may pass, since no list of secrets could be complete
+_INHERITED = {
+    "PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "TZ", "LANG", "LC_ALL", "LC_CTYPE",
+    "PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV", "CONDA_PREFIX", "LD_LIBRARY_PATH", "JAVA_HOME",
+    "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "CUDA_VISIBLE_DEVICES",
+}  # fmt: skip
+_LINE_BYTES = 4000
+_LINES_IN_FULL = 1000  # After these, one a second is shown.
+_LAST_LINES = 20
+
+
+def run_process(command: Sequence[str], data: Path, outputs: list[Path]) -> None:
+    environment = {name: value for name, value in os.environ.items() if name in _INHERITED}
+    environment |= {
+        "SQLREC_INPUT": str(data),
+        "SQLREC_OUTPUTS": json.dumps(list(map(str, outputs))),
+        "PYTHONUNBUFFERED": "1",
+    }
+    with subprocess.Popen(
+        [sys.executable, "-I", "-S", reaper.__file__, *command_line(command[0]), *command[1:]],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env=environment,
+        start_new_session=True,
+    ) as process:
+        assert process.stdout is not None
+        last = _relay(process.stdout.fileno())
+        code = process.wait()
+    if code:
+        said = "".join(f"\n  {line}" for line in last)
+        raise Error(
+            f"{Path(command[0]).name} {_ending(code)}, so nothing was written. "
+            + ("" if outputs else "Without INTO, its SQLREC_OUTPUTS was empty. ")
+            + (f"Its last lines:{said}" if last else "It printed nothing.")
+        )
+
+
+def _relay(pipe: int) -> deque[str]:
+    """Reads to the end, and returns the last lines."""
+    last: deque[str] = deque(maxlen=_LAST_LINES)
+    held: deque[str] = deque(maxlen=_LAST_LINES)
+    shown_at, read, shown = 0.0, 0, 0
+    for line in _lines(pipe):
+        if line is not None:
+            read += 1
+            last.append(line)
+            if read > _LINES_IN_FULL and time.monotonic() - shown_at <= 1:
+                held.append(line)
+                continue
+        # At a pause, a user may well interrupt, and should see where the program stands.
+        for each in held if line is None else [line]:
+            emit(Notice(redact(each)))
+            shown_at, shown = time.monotonic(), shown + 1
+        held.clear()
+    if hidden := read - shown:
+        emit(Notice(f"Its output was long, and is shown without {count_of(hidden, 'line')}."))
+    return last
+
+
+def _lines(pipe: int) -> Iterator[str | None]:
+    """With a None for each second of silence."""
+    rest, is_open = b"", True
+    while is_open:
+        if not select.select([pipe], [], [], 1)[0]:
+            yield None
+            continue
+        data = os.read(pipe, _LINE_BYTES - len(rest))
+        is_open = bool(data)
+        *lines, rest = (rest + data).split(b"\n")
+        if len(rest) == _LINE_BYTES or (rest and not is_open):
+            lines, rest = [*lines, rest], b""
+        # A progress bar redraws its line after a carriage return.
+        yield from (line.decode(errors="replace").rstrip().rpartition("\r")[2] for line in lines)
+
+
+def _ending(code: int) -> str:
+    """As in a shell, 128 + n stands for signal n."""
+    signals = {128 + each: each.name for each in signal.Signals}
+    return f"was ended by {signals[code]}" if code in signals else f"failed with exit code {code}"

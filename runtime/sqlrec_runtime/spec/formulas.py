@@ -1,0 +1,269 @@
+"""The objective and the rules of TO MAXIMIZE and TO MINIMIZE, parsed into linear expressions."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sqlrec_runtime.errors import Error
+
+MAX_TOKENS = 1000
+_MAX_NESTING = 32
+_TOKEN = re.compile(
+    r"""(?P<space>\s++|--[^\n]*+|/\*.*?\*/)
+      | (?P<number>(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?(?!\w))
+      | (?P<word>\w++)
+      | (?P<quoted>"(?:[^"]|"")++"|`(?:[^`]|``)++`)
+      | (?P<symbol>[<>!=]=|<>|'[^']*+'|.)""",
+    re.VERBOSE | re.DOTALL,
+)
+_COMPARISONS = {"<=": "<=", ">=": ">=", "=": "=", "==": "="}
+
+Span = tuple[int, int]
+
+
+class FormulaError(Error):
+    """The front turns `span`, a stretch of the formula's text, into a caret."""
+
+    def __init__(self, message: str, span: Span) -> None:
+        super().__init__(message)
+        self.span = span
+
+
+@dataclass(frozen=True)
+class Constant:
+    value: float
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    span: Span
+
+
+@dataclass(frozen=True)
+class Unknown:
+    span: Span
+
+
+@dataclass(frozen=True)
+class Sum:
+    inside: "Term"
+
+
+@dataclass(frozen=True)
+class Operation:
+    """In a product or a quotient, only the left side may hold the unknown."""
+
+    operator: str
+    left: "Term"
+    right: "Term"
+
+
+Term = Constant | Column | Unknown | Sum | Operation
+
+
+@dataclass(frozen=True)
+class Formula:
+    """An objective, or a rule that compares `term` with 0."""
+
+    text: str  # On one line, for messages
+    term: Term
+    comparison: str | None = None
+    group_by: Column | None = None
+
+    @property
+    def has_sum(self) -> bool:
+        return _holds(self.term, Sum)
+
+    @property
+    def columns(self) -> list[Column]:
+        found = [each for each in _terms(self.term) if isinstance(each, Column)]
+        return [*found, self.group_by] if self.group_by else found
+
+    def __str__(self) -> str:
+        return f"the rule {self.text}" if self.comparison else "the objective"
+
+
+def parse_objective(text: str, unknown: str) -> Formula:
+    return _Parser(text, unknown).objective()
+
+
+def parse_rule(text: str, unknown: str) -> Formula:
+    return _Parser(text, unknown).rule()
+
+
+def _terms(term: Term, into_sums: bool = True) -> Iterator[Term]:
+    waiting = [term]
+    while waiting:
+        yield (term := waiting.pop())
+        if isinstance(term, Operation):
+            waiting += [term.right, term.left]
+        elif isinstance(term, Sum) and into_sums:
+            waiting.append(term.inside)
+
+
+def _holds(term: Term, kind: type) -> bool:
+    return any(isinstance(each, kind) for each in _terms(term))
+
+
+class _Token(NamedTuple):
+    kind: str
+    text: str
+    span: Span
+
+
+class _Parser:
+    """Each method reads the rule in its docstring."""
+
+    def __init__(self, text: str, unknown: str) -> None:
+        self._unknown, self._index, self._depth = unknown, 0, 0
+        self._tokens: list[_Token] = []
+        self._text = ""
+        for match in _TOKEN.finditer(text):
+            self._text += " " if match.lastgroup == "space" else match[0]
+            if match.lastgroup != "space":
+                self._tokens.append(_Token(str(match.lastgroup), match[0], match.span()))
+            if len(self._tokens) > MAX_TOKENS:
+                message = f"A formula can have at most {MAX_TOKENS:,} words and symbols."
+                raise FormulaError(f"{message} Compute more of it in the query.", match.span())
+        self._text = " ".join(self._text.split())
+        self._whole = 0, len(text)
+        self._tokens.append(_Token("end", "", (len(text), len(text))))
+
+    def objective(self) -> Formula:
+        """expression"""
+        term = self._expression()
+        self._finish(term, "an operator, CONSTRAINT or WITH")
+        for each in _terms(term, into_sums=False):
+            if isinstance(each, Column | Unknown):
+                message = "The objective is one number, so this must stand inside SUM(…)."
+                raise FormulaError(message, each.span)
+        return Formula(self._text, term)
+
+    def rule(self) -> Formula:
+        """expression (<= | >= | =) expression [GROUP BY column]"""
+        left = self._expression()
+        if not (sign := self._accept(*_COMPARISONS)):
+            if isinstance(left, Column) and self._next.kind == "end":
+                message = "This is no rule. GROUP BY takes one column: join several in the query."
+                raise FormulaError(message, left.span)
+            raise self._unexpected("an operator, or one of <=, >= and =")
+        term, group_by = Operation("-", left, self._expression()), None
+        if self._accept("GROUP"):
+            self._expect("BY")
+            group_by = self._column("a column")
+        self._finish(term, "a comma before the next rule, or WITH")
+        rule = Formula(self._text, term, _COMPARISONS[sign.text], group_by)
+        if group_by and not rule.has_sum:
+            message = "A rule without SUM holds for each row. Add SUM, or leave GROUP BY out."
+            raise FormulaError(message, group_by.span)
+        for each in _terms(term, into_sums=False) if rule.has_sum else ():
+            if isinstance(each, Unknown):
+                message = (
+                    f"A rule with SUM is about many rows, so {self._unknown} must be in a SUM."
+                )
+                raise FormulaError(message, each.span)
+        return rule
+
+    def _finish(self, term: Term, wanted: str) -> None:
+        if self._next.kind != "end":
+            raise self._unexpected(wanted)
+        if not _holds(term, Unknown):
+            message = f"This does not hold {self._unknown}, the unknown that variables names."
+            raise FormulaError(message, self._whole)
+
+    def _expression(self) -> Term:
+        """product {(+ | -) product}"""
+        term = self._product()
+        while sign := self._accept("+", "-"):
+            term = Operation(sign.text, term, self._product())
+        return term
+
+    def _product(self) -> Term:
+        """factor {(* | /) factor}"""
+        start, term = self._next.span[0], self._factor()
+        while sign := self._accept("*", "/"):
+            other = self._factor()
+            if _holds(other, Unknown):
+                if sign.text == "/" or _holds(term, Unknown):
+                    how = "divides by" if sign.text == "/" else f"multiplies {self._unknown} by"
+                    raise FormulaError(
+                        f"The problem is non-linear: this {how} {self._unknown}. "
+                        "Only linear problems can be solved.",
+                        (start, self._tokens[self._index - 1].span[1]),
+                    )
+                term, other = other, term
+            term = Operation(sign.text, term, other)
+        return term
+
+    def _factor(self) -> Term:
+        """{+ | -} operand"""
+        is_negative = False
+        while sign := self._accept("+", "-"):
+            is_negative ^= sign.text == "-"
+        term = self._operand()
+        return Operation("*", term, Constant(-1.0)) if is_negative else term
+
+    def _operand(self) -> Term:
+        """number | name | (expression) | SUM(expression)"""
+        token = self._next
+        if token.kind == "number":
+            self._index += 1
+            if not math.isfinite(value := float(token.text)):
+                raise FormulaError("This number is too large.", token.span)
+            return Constant(value)
+        if token.text == "(":
+            return self._bracketed()
+        column = self._column("a number, a column or SUM")
+        if self._next.text != "(":
+            is_unknown = column.name.casefold() == self._unknown.casefold()
+            return Unknown(column.span) if is_unknown else column
+        if token.text.upper() != "SUM":
+            message = "SUM is the only function here. Others can be computed in the query."
+            raise FormulaError(message, token.span)
+        return Sum(self._bracketed())
+
+    def _bracketed(self) -> Term:
+        self._depth += 1
+        if self._depth > _MAX_NESTING:
+            message = f"Brackets can be nested at most {_MAX_NESTING} deep."
+            raise FormulaError(message, self._next.span)
+        self._expect("(")
+        term = self._expression()
+        self._expect(")")
+        self._depth -= 1
+        return term
+
+    def _column(self, wanted: str) -> Column:
+        kind, text, span = self._next
+        if kind not in ("word", "quoted"):
+            raise self._unexpected(wanted)
+        self._index += 1
+        return Column(text if kind == "word" else text[1:-1].replace(text[0] * 2, text[0]), span)
+
+    @property
+    def _next(self) -> _Token:
+        return self._tokens[self._index]
+
+    def _accept(self, *texts: str) -> _Token | None:
+        if (token := self._next).text.upper() not in texts:
+            return None
+        self._index += 1
+        return token
+
+    def _expect(self, text: str) -> None:
+        if not self._accept(text):
+            raise self._unexpected(text if text.isalpha() else f"'{text}'")
+
+    def _unexpected(self, wanted: str) -> FormulaError:
+        text = self._next.text[:40]
+        hints = {
+            "<": " For whole numbers, a < b is a <= b - 1.",
+            ">": " For whole numbers, a > b is a >= b + 1.",
+            "^": " A power of the unknown is non-linear. That of a column belongs in the query.",
+            ".": " Name a column as the query returns it, without its table.",
+        }
+        message = f"Expected {wanted}, but found {text or 'the end of the formula'}."
+        return FormulaError(message + hints.get(text, ""), self._next.span)

@@ -1,0 +1,128 @@
+"""Reads TO TRAIN's model, options and clauses, and checks that they fit together."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from sqlrec.compiler.columns import Request, read_requests
+from sqlrec.compiler.options import at, blamed_on, model_ref, option_values
+from sqlrec.language import syntax
+from sqlrec.language.splitter import may_be_query
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.spec.catalog import find_model
+from sqlrec_runtime.spec.declaration import OptionError
+from sqlrec_runtime.spec.models import ModelType
+from sqlrec_runtime.spec.search_checks import own_space
+from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.store.references import ModelRef
+
+_SIDES = ("user", "item", "time")
+
+
+@dataclass(frozen=True)
+class CheckedTrain:
+    settings: TrainSettings
+    values: dict[str, Any]
+    into: ModelRef
+    requests: list[Request]
+
+
+def check_train(statement: syntax.Train) -> CheckedTrain:
+    source = statement.source
+    with at(source, statement.model_type, statement.options):
+        settings, values = _read_options(statement)
+    groups = [*settings.model_type.groups, *(_SIDES if settings.negatives.negatives else ())]
+    requests = read_requests(source, statement.columns, groups)
+    if settings.negatives.negatives:
+        _check_negatives(statement, settings, requests)
+    into = model_ref(source, statement.into)
+    if not into.is_bare:
+        message = "INTO takes a name without @: each training adds the next version."
+        raise source.error(message, statement.into.span)
+    if statement.warm_start is None:
+        _check_cold_start(statement, settings, requests)
+    elif settings.model_type.starts_warm:
+        model_ref(source, statement.warm_start)
+    else:
+        name = settings.model_type.name
+        message = f"{name} is fitted anew on all its rows each time. Leave USING out."
+        raise source.error(message, statement.warm_start.span)
+    _check_labels(statement, settings)
+    return CheckedTrain(settings, values, into, requests)
+
+
+def missing_label(statement: syntax.Train, model: ModelType) -> Error:
+    message = f"{model.name} needs a label. Add LABEL and its column before INTO."
+    return statement.source.error(message, statement.into.span)
+
+
+def _read_options(statement: syntax.Train) -> tuple[TrainSettings, dict[str, Any]]:
+    model, inherits = find_model(statement.model_type.text), statement.warm_start is not None
+    values = model.with_our_names(option_values(statement.source, statement.options))
+    if values.get("validation.select") == "":  # SQLFlow's way to say none
+        del values["validation.select"]
+    settings = _read_settings(model, values, inherits)
+    if (select := settings.validation.select) is not None and not may_be_query(select):
+        message = "validation.select must be a query, such as 'SELECT * FROM held_out'."
+        raise OptionError("validation.select", message)
+    if both := [name for name in values if name in settings.space]:
+        message = f"{both[0]} is both set and searched. Remove one."
+        raise OptionError(both[0], message, in_value=False)
+    if space := own_space(settings, values, inherits):
+        values |= space
+        settings = _read_settings(model, values, inherits)
+    model.check_installed()
+    if (first_stage := settings.negatives.negatives_from) is not None:
+        with blamed_on("train.negatives_from"):
+            ModelRef.parse(first_stage)
+    return settings, values
+
+
+def _read_settings(model: ModelType, values: dict[str, Any], inherits: bool) -> TrainSettings:
+    """The arguments of an optimizer or loss that is inherited are checked once it is known."""
+    if inherits:
+        with suppress(OptionError):
+            return TrainSettings.read(model, values)
+        values = {
+            k: v
+            for k, v in values.items()
+            if not re.match(r"((range|choice)\.)?\w*(optimizer|loss)\.", k)
+        }
+    return TrainSettings.read(model, values)
+
+
+def _check_negatives(
+    statement: syntax.Train, settings: TrainSettings, requests: list[Request]
+) -> None:
+    needed = {"item"} if settings.negatives.negatives_from else {"user", "item"}
+    if not needed <= {each.group for each in requests}:
+        message = (
+            "train.negatives needs each column on a side: COLUMN … FOR user COLUMN … FOR item."
+        )
+        raise statement.source.error(message, statement.model_type.span)
+    if len(statement.labels) > 1:
+        message = "train.negatives goes with one label, or none."
+        raise statement.source.error(message, statement.labels[1].span)
+
+
+def _check_cold_start(
+    statement: syntax.Train, settings: TrainSettings, requests: list[Request]
+) -> None:
+    """The label and the columns that a warm start could inherit must be stated."""
+    if not statement.labels and settings.needs_label:
+        raise missing_label(statement, settings.model_type)
+    groups, has_history = {each.group for each in requests}, any(each.share for each in requests)
+    if message := settings.model_type.column_fault(groups, has_history):
+        raise statement.source.error(message, statement.model_type.span)
+
+
+def _check_labels(statement: syntax.Train, settings: TrainSettings) -> None:
+    source, labels, model = statement.source, statement.labels, settings.model_type
+    if labels and settings.own_label is not None:
+        message = f"{model.name} learns without a label. Put the column in train.ignore instead."
+        raise source.error(message, labels[0].span)
+    if len({label.text.lower() for label in labels}) < len(labels):
+        raise source.error("A label is named twice.", labels[-1].span)
+    if len(labels) > 1 and not model.takes_several_labels:
+        raise source.error(f"{model.name} takes one label. MMoE takes several.", labels[1].span)

@@ -1,0 +1,312 @@
+"""ClickHouse, over HTTP through clickhouse-connect. Rows travel as Arrow, both ways."""
+
+import io
+import logging
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import Any
+from urllib.parse import parse_qsl
+
+import clickhouse_connect
+import pyarrow as pa
+from clickhouse_connect.driver.exceptions import ClickHouseError
+from urllib3.exceptions import HTTPError, ProtocolError
+
+from sqlrec.database.base import DatabaseError, Place, TableInfo, TableName
+from sqlrec.database.clickhouse_types import forms, readable
+from sqlrec.database.driver import Answer
+from sqlrec.database.staging import Column, in_groups
+from sqlrec.database.warehouse import Description, Warehouse
+from sqlrec.database.warehouse_address import split_address
+from sqlrec.database.writers.clickhouse import PLAIN_ENGINE, ClickHouseWriter
+from sqlrec.database.writers.outgoing import OutgoingRows
+from sqlrec_runtime.errors import Error
+
+_DEFAULTS = {
+    "session_timeout": 3600,  # The longest that a server allows by default
+    "send_receive_timeout": 24 * 3600,
+}
+# Any other engine, such as Distributed or Kafka, stands for rows that are elsewhere.
+_OWNS_ITS_ROWS = re.compile(r"\w*MergeTree|Memory|(Tiny|Stripe)?Log")
+_EXACT_TYPES = {"data_type_default_nullable": "0"}
+_SHOWS = ("SHOW", "DESC", "DESCRIBE", "EXISTS", "EXPLAIN", "CHECK", "KILL")
+_TAIL_BYTES = 2**15
+
+# The driver would log each failure that it also raises.
+logging.getLogger("clickhouse_connect").addHandler(logging.NullHandler())
+
+
+class ClickHouse(Warehouse):
+    writer = ClickHouseWriter
+    driver_errors = (ClickHouseError, HTTPError)
+    _query_id = ""
+
+    def tables(self) -> list[TableInfo]:
+        def find() -> list[Any]:
+            return self.run(
+                "SELECT c.table, t.engine LIKE '%View', c.name, c.type FROM system.columns c "
+                "JOIN system.tables t ON c.database = t.database AND c.table = t.name "
+                "WHERE c.database = currentDatabase() AND t.database = currentDatabase() "
+                "ORDER BY c.table, c.position"
+            )
+
+        found: dict[str, TableInfo] = {}
+        for table, is_view, column, kind in self._call(find):
+            new = TableInfo(table, self.spelled(table), "view" if is_view else "table", {})
+            found.setdefault(table, new).columns[column] = kind
+        return list(found.values())
+
+    def table_names(self, beside: Place, prefix: str = "") -> list[str]:
+        found = self.run(
+            f"SELECT name FROM system.tables WHERE database = {self.literal(str(beside.schema))} "
+            f"AND startsWith(name, {self.literal(prefix)})"
+        )
+        return [name for (name,) in found]
+
+    def run(self, sql: str) -> list[Any]:
+        if not sql.startswith("SELECT"):
+            return super().run(sql)
+        self._raise_if_stopped()
+        with self._explained():  # Our own queries need no description of their types.
+            return list(self._client.query(sql, settings=self._new_query_id()).result_rows)
+
+    def quote(self, name: str) -> str:
+        return "`" + name.replace("\\", "\\\\").replace("`", "\\`") + "`"
+
+    def renaming(self, table: str, new: Place) -> str:
+        return f"RENAME TABLE {table} TO {self.qualified(new)}"
+
+    def _connect(self) -> None:
+        self._client = self._new_client(session_id=uuid.uuid4().hex)
+
+    def _new_client(self, **more: Any) -> Any:
+        """The address's parameters are the client's own, or else settings of the server."""
+        url = split_address(self._source.url)
+        given: dict[str, Any] = _DEFAULTS | dict(parse_qsl(url.query))
+        # ClickHouse's SQLAlchemy dialect spells it protocol=https.
+        secure = given.pop("secure", given.pop("protocol", None) == "https")
+        dsn = url._replace(query="").geturl()
+        return clickhouse_connect.get_client(dsn=dsn, secure=secure, generic_args=given | more)
+
+    def _ping(self) -> None:
+        self._client.command("SELECT 1", settings={"session_check": 1}, use_database=False)
+
+    def _disconnect(self) -> None:
+        self._client.close()
+
+    def _cancel(self) -> None:
+        # From another client, since a session runs one query at a time.
+        with closing(self._new_client(autogenerate_session_id=False)) as other:
+            other.command(f"KILL QUERY WHERE query_id = '{self._query_id}' SYNC")
+
+    def _new_query_id(self) -> dict[str, str]:
+        """The setting that names the next query, so that `_cancel` can kill it."""
+        self._query_id = uuid.uuid4().hex
+        return {"query_id": self._query_id}
+
+    def _message(self, error: Exception) -> str:
+        text = str(error).rpartition("DB::Exception: ")[2]
+        return re.sub(r" \((version|for url) .*", "", text, flags=re.DOTALL)
+
+    @contextmanager
+    def _answer(self, sql: str, max_rows: int | None) -> Iterator[Answer]:
+        if self._is_query(sql):
+            fields = self._fields(sql)
+            sql = self._readable_query(sql, fields, max_rows)
+        elif self._first_word(sql) in _SHOWS:
+            fields = []
+        else:
+            yield Answer([], changed=self._command(sql))
+            return
+        with closing(
+            self._client.raw_stream(sql, None, self._new_query_id(), "ArrowStream")
+        ) as response:
+            stream = _Stream(response)
+            try:
+                with stream.explained():
+                    reader = pa.ipc.open_stream(stream)
+                fields = fields or [(name, "") for name in reader.schema.names]
+                columns = [
+                    Column(name, _staged(kind), None if "Nothing" in native else native or None)
+                    for (name, native), kind in zip(fields, reader.schema.types, strict=True)
+                ]
+                yield Answer(columns, _batches(stream, reader, columns))
+            except BaseException:
+                with suppress(*self.driver_errors):  # The query would keep the session busy.
+                    self._cancel()
+                raise
+
+    def _command(self, sql: str) -> int:
+        # Each request names its database, which would undo a USE.
+        is_use = self._first_word(sql) == "USE"
+        summary = self._client.command(sql, settings=self._new_query_id(), use_database=not is_use)
+        if is_use:
+            found = self._client.raw_query(
+                "SELECT currentDatabase()", fmt="RawBLOB", use_database=False
+            )
+            self._client.database = found.decode()
+        return getattr(summary, "written_rows", -1) if self._first_word(sql) == "INSERT" else -1
+
+    def _fields(self, query: str) -> list[tuple[str, str]]:
+        found = self._client.raw_query(
+            f"DESCRIBE ({query}\n)", None, self._new_query_id(), "ArrowStream"
+        )
+        table = pa.ipc.open_stream(found).read_all()
+        names, kinds = (table[n].cast(pa.string()).to_pylist() for n in (0, 1))
+        return [(name, re.sub(r"\n *", "", kind)) for name, kind in zip(names, kinds, strict=True)]
+
+    def _readable_query(self, query: str, fields: list[tuple[str, str]], rows: int | None) -> str:
+        casts = {
+            f"CAST({self.quote(name)} AS {readable(kind)}) AS {self.quote(name)}"
+            for name, kind in fields
+            if readable(kind).replace(" ", "") != kind.replace(" ", "")
+        }
+        if not casts and rows is None:
+            return query
+        columns = f"* REPLACE ({', '.join(sorted(casts))})" if casts else "*"
+        return f"SELECT {columns} FROM ({query}\n)" + ("" if rows is None else f" LIMIT {rows + 1}")
+
+    def _names(self, query: str) -> list[str]:
+        return [name for name, _ in self._fields(query)]
+
+    def _current_schema(self) -> Place:
+        return Place(self.run("SELECT currentDatabase()")[0][0], "")
+
+    def _schema_names(self, catalog: str | None) -> list[str]:
+        return (
+            [] if catalog else [name for (name,) in self.run("SELECT name FROM system.databases")]
+        )
+
+    def _place(self, table: TableName, home: Place) -> Place:
+        """Names have a case here, but one typed in another finds its table, as elsewhere."""
+        name, *prefix = reversed(table)
+        schema = prefix[0] if prefix else str(home.schema)
+        alike = self.run(
+            f"SELECT name FROM system.tables WHERE database = {self.literal(schema)} "
+            f"AND lower(name) = lower({self.literal(name)})"
+        )
+        return Place(schema, alike[0][0] if len(alike) == 1 else name, *prefix[1:2])
+
+    def _describe(self, place: Place) -> Description | None:
+        schema, name = self.literal(str(place.schema)), self.literal(place.name)
+        found = self.run(
+            "SELECT engine, engine_full, partition_key, comment, "
+            r"extractAll(create_table_query, ', ((?:INDEX|CONSTRAINT|PROJECTION) \\S+)') "
+            f"FROM system.tables WHERE database = {schema} AND name = {name}"
+        )
+        if not found:
+            return None
+        ((engine, layout, key, comment, extras),) = found
+        columns = self.run(
+            f"SELECT name, type FROM system.columns WHERE database = {schema} AND table = {name} "
+            "AND default_kind IN ('', 'DEFAULT') ORDER BY position"
+        )
+        return Description(
+            dict(columns),
+            comment,
+            engine.endswith("View"),
+            (key.strip("`"),) if key else (),
+            repr([layout, extras]),
+            "" if _OWNS_ITS_ROWS.fullmatch(engine) else f"has the engine {engine}",
+        )
+
+    def _view_definition(self, place: Place) -> str:
+        return self.run(
+            f"SELECT as_select FROM system.tables WHERE database = {self.literal(str(place.schema))} "
+            f"AND name = {self.literal(place.name)}"
+        )[0][0]
+
+    def _load(self, place: Place, rows: OutgoingRows) -> None:
+        kinds = [each.native or forms(each.type).declared for each in rows.columns]
+        columns = ", ".join(map(" ".join, zip(map(self.quote, rows.names), kinds, strict=True)))
+        create = f"CREATE TABLE {self.qualified(place)} ({columns}) {PLAIN_ENGINE}"
+        self._client.command(create, settings=self._new_query_id() | _EXACT_TYPES)
+        # Text is cast in SQL: the Arrow reader would take 16 characters for an Int128's bytes.
+        sent = ", ".join(f"c{n} {forms(each.type).sent}" for n, each in enumerate(rows.columns))
+        casts = ", ".join(f"CAST(c{n} AS {kind})" for n, kind in enumerate(kinds))
+        insert = (
+            f"INSERT INTO {self.qualified(place)} SELECT {casts} "
+            f"FROM input({self.literal(sent)}) FORMAT ArrowStream\n"
+        )
+        batches = rows.batches(lambda column, kind: f"CAST({column} AS {forms(kind).duckdb})")
+        for group in self.until_stopped(in_groups(batches)):
+            body = io.BytesIO()
+            body.write(insert.encode())
+            body.write(_serialized(group))
+            self._client.raw_insert(
+                insert_block=body.getvalue(), settings=self._new_query_id() | _EXACT_TYPES
+            )
+
+
+class _Stream(io.RawIOBase):
+    """A response that keeps its end: a query that fails midway puts its error there."""
+
+    def __init__(self, response: Any) -> None:
+        self._response, self._tail = response, b""
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        try:
+            return self._kept(self._response.read(size))
+        except ProtocolError as error:  # It holds what came just before the break.
+            if isinstance(partial := getattr(error.args[-1], "partial", None), bytes):
+                self._kept(partial)
+            raise
+
+    def _kept(self, data: bytes) -> bytes:
+        self._tail = (self._tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+        return data
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (pa.ArrowException, OSError, HTTPError, MemoryError) as error:
+            with suppress(HTTPError, OSError):
+                while self.read(_TAIL_BYTES):
+                    pass
+            found = re.search(rb"DB::Exception: (.*?)( \(version .*)?$", self._tail, re.MULTILINE)
+            text = found[1].decode(errors="replace") if found else f"The result broke off: {error}"
+            raise DatabaseError(text) from None
+
+
+def _batches(stream: _Stream, reader: Any, columns: list[Column]) -> Iterator[list[pa.Array]]:
+    while True:
+        with stream.explained():
+            batch = next(reader, None)
+            if batch is None and stream.read(1):
+                raise OSError("it goes on after its last row")
+        if batch is None:
+            return
+        yield list(map(_checked, batch.columns, columns))
+
+
+def _checked(array: pa.Array, column: Column) -> pa.Array:
+    try:
+        array = array.cast(column.type)
+        array.validate(full=True)
+    except pa.ArrowInvalid as error:
+        raise Error(
+            f"Cannot read the column {column.name} ({error}). If it is no text, select hex() of it."
+        ) from None
+    return array
+
+
+def _staged(kind: pa.DataType) -> pa.DataType:
+    """DuckDB has no zoned time with nanoseconds, so that is staged as plain UTC."""
+    if pa.types.is_timestamp(kind):
+        return pa.timestamp("ns") if kind.unit == "ns" else pa.timestamp("us", "UTC")
+    return pa.string() if kind == pa.binary() else kind
+
+
+def _serialized(table: pa.Table) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(
+        sink, table.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")
+    ) as out:
+        out.write_table(table)
+    return sink.getvalue()

@@ -1,0 +1,60 @@
+"""Writes the rows of a DuckDB query into a stage, without changing a value."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+from duckdb import DuckDBPyRelation
+from duckdb.sqltypes import DuckDBPyType
+
+from sqlrec.database.base import Stage
+from sqlrec.database.stage_place import writing_parts
+from sqlrec.database.staging import write_batches
+from sqlrec_runtime.data.parts import is_in_parts
+from sqlrec_runtime.spec.sql import distinct_names, quote_name
+
+_STAGED_CELLS = 1_000_000
+# Parquet would round these or cannot hold them, so they are staged as text.
+_STAGED_AS_TEXT = {
+    "hugeint", "uhugeint", "bignum", "bit", "interval", "time with time zone", "uuid", "variant",
+}  # fmt: skip
+_KEPT_BY_PARQUET = {
+    "boolean", "tinyint", "smallint", "integer", "bigint", "float", "double", "date", "null",
+}  # fmt: skip
+
+
+def stage_relation(relation: DuckDBPyRelation, path: Path) -> Stage:
+    types = dict(zip(distinct_names(relation.columns), relation.types, strict=True))
+    columns = ", ".join(
+        f"{_staged(f'#{position}', kind)} AS {quote_name(name)}"
+        for position, (name, kind) in enumerate(types.items(), 1)
+    )
+    _write(relation.project(columns), path)
+    casts = {name: str(kind) for name, kind in types.items() if kind.id not in _KEPT_BY_PARQUET}
+    return replace(Stage.of(path), columns=list(types), types=casts)
+
+
+def _write(rows: DuckDBPyRelation, path: Path) -> None:
+    """Through Arrow, since COPY is slower, and holds rows back in proportion to its memory limit."""
+    if any("UNION(" in str(kind) for kind in rows.types):  # Arrow cannot write these to Parquet.
+        with (
+            writing_parts(path) as new_part,
+            new_part(0) if is_in_parts(path) else nullcontext(path) as file,
+        ):
+            rows.write_parquet(str(file))
+        return
+    with rows.to_arrow_reader(max(2048, _STAGED_CELLS // len(rows.columns))) as reader:
+        write_batches(path, reader.schema, reader, store_schema=False)
+
+
+def _needs_text(kind: DuckDBPyType) -> bool:
+    if kind.id in ("list", "array", "struct", "map", "union"):
+        children = (child for _, child in kind.children if isinstance(child, DuckDBPyType))
+        return any(map(_needs_text, children))
+    return kind.id in _STAGED_AS_TEXT
+
+
+def _staged(column: str, kind: DuckDBPyType) -> str:
+    if not _needs_text(kind):
+        return column
+    return f"CAST({column} AS {'VARCHAR[]' if kind.id in ('list', 'array') else 'VARCHAR'})"

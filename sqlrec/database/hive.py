@@ -1,0 +1,287 @@
+"""Hive, or Spark's server for its protocol, through impyla."""
+
+import json
+import logging
+import re
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+from urllib.parse import parse_qsl, unquote
+
+import pyarrow as pa
+import pyarrow.fs
+import pyarrow.parquet as pq
+from duckdb.sqltypes import DuckDBPyType
+from impala.dbapi import connect
+from impala.error import Error as ImpylaError
+from thrift.Thrift import TException
+
+from sqlrec.database.base import Place
+from sqlrec.database.driver import Answer
+from sqlrec.database.hiveql import AS_TEXT, TYPES, HiveqlWarehouse, TypeForms
+from sqlrec.database.sources import DataSource
+from sqlrec.database.staging import (
+    Column,
+    array_of,
+    batch_rows,
+    in_groups,
+    python_batches,
+)
+from sqlrec.database.warehouse_address import check_parameters, split_address
+from sqlrec.database.writers.outgoing import NESTED, OutgoingRows
+from sqlrec.database.writers.spares import external_spare
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.spec.events import Listener
+
+_PARAMETERS = ("auth", "hive_location", "hdfs_namenode_addr", "session.<setting>")
+_ARROW = {
+    "BOOLEAN": pa.bool_(),
+    "TINYINT": pa.int8(),
+    "SMALLINT": pa.int16(),
+    "INT": pa.int32(),
+    "BIGINT": pa.int64(),
+    "FLOAT": pa.float32(),
+    "DOUBLE": pa.float64(),
+    "BINARY": pa.binary(),
+    "DATE": pa.date32(),
+    "TIMESTAMP": pa.timestamp("us"),
+}
+_TABLE_PREFIX = re.compile(r"^[^\W\d]\w*\.(?=.)")
+_STATEMENT_BYTES = 4 * 2**20
+
+# Thrift would print each failure that it also raises.
+logging.getLogger("thrift").addHandler(logging.NullHandler())
+
+
+class Hive(HiveqlWarehouse):
+    driver_errors = (ImpylaError, TException, OSError, EOFError)
+    storage = "STORED AS PARQUET"
+    # Hive's times have no zone, and its Parquet and Spark's differ in them, so they travel as text.
+    types = TYPES | dict.fromkeys(
+        ("timestamp", "timestamp with time zone"), ("VARCHAR", "TIMESTAMP")
+    )
+
+    def __init__(self, source: DataSource, lock_timeout: float, emit: Listener) -> None:
+        super().__init__(source, lock_timeout, emit)
+        self._url = split_address(source.url)
+        given = dict(parse_qsl(self._url.query))
+        self._configuration = {
+            name.removeprefix("session."): given.pop(name)
+            for name in list(given)
+            if name.startswith("session.")
+        }
+        check_parameters("hive", given, _PARAMETERS)
+        self._auth = given.get("auth", "PLAIN")
+        self._location = _location(given.get("hive_location"), given.get("hdfs_namenode_addr"))
+
+    def folded(self, name: str) -> str:
+        return name.lower()
+
+    def as_text(self, column: str, kind: str) -> str:
+        if kind.startswith("map"):  # Hive casts none of these to text.
+            column = f"hash(map_keys({column}), map_values({column}))"
+        elif kind.startswith(("array", "struct", "union")):
+            column = f"hash({column})"
+        return super().as_text(column, kind)
+
+    def _connect(self) -> None:
+        url = self._url
+        user, password = (unquote(part) if part else None for part in (url.username, url.password))
+        self._connection = connect(
+            url.hostname,
+            url.port or 10000,
+            auth_mechanism=self._auth,
+            user=user,
+            password=password,
+            kerberos_service_name="hive",
+            retries=1,
+        )
+        self._cursor = self._connection.cursor(
+            user, self._configuration, convert_types=False, close_finished_queries=False
+        )
+        if database := unquote(url.path.strip("/")):
+            self._cursor.execute(f"USE {self.quote(database)}")
+
+    def _ping(self) -> None:
+        # impyla's ping asks for the server's name, which Spark answers even for an ended session.
+        self._cursor.execute("SET hive.server2.idle.session.timeout")
+        self._cursor.close_operation()
+
+    def _disconnect(self) -> None:
+        try:
+            self._cursor.close()
+        finally:
+            self._connection.close()
+
+    def _cancel(self) -> None:
+        pass  # The connection takes one request at a time, so `_wait` does the cancelling.
+
+    def _message(self, error: Exception) -> str:
+        text = re.split(r"\n\s+at [\w.$]+\(|(?<=\d);\n", str(error) or type(error).__name__)[0]
+        text = re.sub(r"\b(org\.apache|java)\.[\w.]+: |Error running query: ", "", text)
+        text = re.sub(r"^(\[[\w.]+\] )\1", r"\1", text)  # Spark's server gives the code twice.
+        if text.startswith("TSocket read 0 bytes"):
+            text += ". The server hung up. Check that auth= in the address is what it expects."
+        return text
+
+    @contextmanager
+    def _answer(self, sql: str, max_rows: int | None) -> Iterator[Answer]:
+        cursor = self._cursor
+        if max_rows is not None and self._is_query(sql):
+            sql = self._limited(sql, max_rows + 1)  # No row comes until the whole query has run.
+        try:
+            cursor.execute_async(sql)
+            self._wait()
+            fields = cursor.description or []
+            # Spark's server gives a statement without rows one column.
+            if [field[0] for field in fields] in ([], ["Result"]) and not self._is_query(sql):
+                yield Answer([])
+            else:
+                columns = list(map(_column_of, fields))
+                cursor.arraysize = batch_rows(columns, max_rows)  # How many each request asks for
+                yield Answer(columns, python_batches(cursor, columns, max_rows, _parsed))
+        finally:
+            with suppress(*self.driver_errors):
+                cursor.close_operation()
+
+    def _wait(self) -> None:
+        started = time.monotonic()
+        while self._cursor.is_executing():
+            if self._stopping.is_set():
+                self._cursor.cancel_operation()
+                self._raise_if_stopped()
+            time.sleep(min((time.monotonic() - started) / 10, 0.5))
+        self._cursor._wait_to_finish()  # Nothing public gives the error of a failed statement.
+
+    def _current_schema(self) -> Place:
+        return Place(self.run("SELECT current_database()")[0][0].lower(), "")
+
+    def _load(self, place: Place, rows: OutgoingRows) -> None:
+        if self._location:
+            self._load_files(place, rows, self._location)
+        else:
+            self._load_text(place, rows)
+
+    def _load_files(self, place: Place, rows: OutgoingRows, location: str) -> None:
+        """The server reads Parquet files, as an external table."""
+        name, external = uuid.uuid4().hex, external_spare(place)
+        try:
+            files, root = pyarrow.fs.FileSystem.from_uri(re.sub("^s3a:", "s3:", location))
+            files.create_dir(folder := f"{root}/sqlrec_{name}")
+        except (OSError, pa.ArrowException) as error:
+            raise Error(f"Cannot write to the hive_location {location}: {error}") from None
+        try:
+            for number, group in enumerate(in_groups(rows.batches(self._cast_for_sending))):
+                self._raise_if_stopped()
+                pq.write_table(group, f"{folder}/{number}.parquet", filesystem=files)
+            kinds = (
+                self._forms(each.type).declared.replace("TIMESTAMP", "STRING")
+                for each in rows.columns
+            )
+            columns = ", ".join(f"c{n} {kind}" for n, kind in enumerate(kinds))
+            self.run(
+                f"CREATE EXTERNAL TABLE {self.qualified(external)} ({columns}) {self.storage} "
+                f"LOCATION {self.literal(f'{location}/sqlrec_{name}')}"
+            )
+            casts = (f"CAST(c{n} AS {kind})" for n, kind in enumerate(self._create(place, rows)))
+            self.run(
+                f"INSERT INTO TABLE {self.qualified(place)} "
+                f"SELECT {', '.join(casts)} FROM {self.qualified(external)}"
+            )
+        finally:
+            with suppress(Error):
+                self._run_uninterrupted(f"DROP TABLE IF EXISTS {self.qualified(external)}")
+            files.delete_dir(folder)
+
+    def _load_text(self, place: Place, rows: OutgoingRows) -> None:
+        """All rows of a statement are one string, which Hive parses far faster than VALUES."""
+        cells = []
+        for number, kind in enumerate(self._create(place, rows)):
+            data = f"unbase64(nullif(cells[{number}], '-'))"
+            if kind == "BOOLEAN":  # Hive takes any text but an empty one for true.
+                cells.append(f"decode({data}, 'UTF-8') = 'true'")
+            else:
+                cells.append(
+                    data if kind == "BINARY" else f"CAST(decode({data}, 'UTF-8') AS {kind})"
+                )
+        lines = (",".join(row) for batch in rows.tuples(_encoded) for row in batch)
+        for text in _in_statements(lines):
+            self.run(
+                f"INSERT INTO TABLE {self.qualified(place)} SELECT {', '.join(cells)} FROM "
+                f"(SELECT split(line, ',') AS cells FROM "
+                f"(SELECT explode(split('{text}', ' ')) AS line) a) b"
+            )
+
+    def _forms(self, kind: DuckDBPyType) -> TypeForms:
+        if kind.id in NESTED and not self._location:
+            return AS_TEXT
+        return super()._forms(kind)
+
+    def _cast_for_sending(self, column: str, kind: DuckDBPyType) -> str:
+        return super()._cast_for_sending(_in_utc(column, kind), kind)
+
+
+def _location(location: str | None, name_node: str | None) -> str | None:
+    """As in SQLFlow, a location beside a name node is a folder of that HDFS."""
+    if name_node:
+        return f"hdfs://{name_node}/{(location or 'sqlflow').strip('/')}"
+    if location and "://" not in location:
+        raise Error(
+            "Write hive_location as a URL, such as hdfs://host:8020/tmp or file:///shared/tmp, or "
+            "give hdfs_namenode_addr too."
+        )
+    return location and location.rstrip("/")
+
+
+def _column_of(field: tuple[Any, ...]) -> Column:
+    label, kind, _, _, digits, scale, _ = field
+    name = _TABLE_PREFIX.sub("", label)
+    if kind == "DECIMAL":
+        return Column(name, pa.decimal128(digits, scale), f"DECIMAL({digits},{scale})")
+    if kind == "ARRAY":  # The server does not say of what.
+        return Column(name)
+    return Column(name, _ARROW.get(kind, pa.string()), kind if kind in _ARROW else "STRING")
+
+
+def _parsed(values: tuple[Any, ...], column: Column) -> pa.Array:
+    try:
+        if column.type is None:
+            texts = [each.decode() if isinstance(each, bytes) else each for each in values]
+            with suppress(ValueError):
+                return array_of([each and json.loads(each) for each in texts])
+            return pa.array(texts, pa.string())
+        if column.native == "TIMESTAMP":  # It may have nanoseconds.
+            values = tuple(each and each[:26] for each in values)
+        if pa.types.is_temporal(column.type) or pa.types.is_decimal(column.type):
+            return pa.array(values, pa.string()).cast(column.type)
+        return pa.array(values, column.type)
+    except (pa.ArrowException, UnicodeError) as error:
+        raise Error(f"Cannot read the column {column.name} ({error}). Cast it to BINARY.") from None
+
+
+def _in_utc(column: str, kind: DuckDBPyType) -> str:
+    return f"{column}::TIMESTAMP" if kind.id == "timestamp with time zone" else column
+
+
+def _encoded(column: str, kind: DuckDBPyType) -> str:
+    """In base64 no character needs an escape, nor can one be taken for a variable of Hive's."""
+    text = f"to_json({column})" if kind.id in NESTED else _in_utc(column, kind)
+    text = f"{text}::VARCHAR"
+    if kind.id in ("float", "double"):
+        text = f"replace(replace(replace({text}, '-nan', 'nan'), 'nan', 'NaN'), 'inf', 'Infinity')"
+    data = column if kind.id == "blob" else f"encode({text})"
+    return f"coalesce(to_base64({data}), '-')"
+
+
+def _in_statements(lines: Iterator[str]) -> Iterator[str]:
+    """Joins rows into texts that each fit in one INSERT."""
+    held, size = [], 0
+    for line in lines:
+        held.append(line)
+        if (size := size + len(line)) > _STATEMENT_BYTES:
+            yield " ".join(held)
+            held, size = [], 0
+    if held:
+        yield " ".join(held)

@@ -1,0 +1,169 @@
+"""Hive's catalog statements and types, which Spark and MaxCompute have taken over."""
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import pairwise
+from typing import Any, ClassVar, NamedTuple
+
+from duckdb.sqltypes import DuckDBPyType
+
+from sqlrec.database.base import DatabaseError, Place
+from sqlrec.database.warehouse import Description, Warehouse
+from sqlrec.database.writers.hiveql import HiveqlWriter
+from sqlrec.database.writers.outgoing import OutgoingRows
+from sqlrec.database.writers.warehouse import WarehouseWriter
+from sqlrec_runtime.spec.sql import quote_name
+
+
+class TypeForms(NamedTuple):
+    """The names of one type on its way from DuckDB into a table."""
+
+    duckdb: str  # What DuckDB casts the values to, for sending
+    declared: str  # The type of the table's column
+
+
+AS_TEXT = TypeForms("VARCHAR", "STRING")
+# For each of DuckDB's types, the fields of its TypeForms
+TYPES = {
+    "boolean": ("BOOLEAN", "BOOLEAN"),
+    "tinyint": ("TINYINT", "TINYINT"),
+    "utinyint": ("SMALLINT", "SMALLINT"),
+    "smallint": ("SMALLINT", "SMALLINT"),
+    "usmallint": ("INTEGER", "INT"),
+    "integer": ("INTEGER", "INT"),
+    "uinteger": ("BIGINT", "BIGINT"),
+    "bigint": ("BIGINT", "BIGINT"),
+    "ubigint": ("DECIMAL(20,0)", "DECIMAL(20,0)"),
+    "hugeint": ("DECIMAL(38,0)", "DECIMAL(38,0)"),
+    "uhugeint": ("DECIMAL(38,0)", "DECIMAL(38,0)"),
+    "float": ("FLOAT", "FLOAT"),
+    "double": ("DOUBLE", "DOUBLE"),
+    "blob": ("BLOB", "BINARY"),
+    "date": ("DATE", "DATE"),
+    "timestamp": ("TIMESTAMP", "TIMESTAMP_NTZ"),
+    "timestamp with time zone": ("TIMESTAMPTZ", "TIMESTAMP"),
+}
+_MISSING = re.compile(r"(TABLE_OR_VIEW|SCHEMA)_NOT_FOUND|Table not found|Database does not exist")
+_LAYOUT = ("Provider", "InputFormat", "Num Buckets", "Bucket Columns")
+# Without the first setting, Spark's overwrite of some partitions would empty all the others.
+_DYNAMIC = {
+    "spark.sql.sources.partitionOverwriteMode": "dynamic",
+    "hive.exec.dynamic.partition.mode": "nonstrict",
+}
+
+
+class HiveqlWarehouse(Warehouse):
+    writer: type[WarehouseWriter[Any]] = HiveqlWriter
+    types: ClassVar[dict[str, tuple[str, str]]] = TYPES
+    storage = ""  # The clause that gives a new table its format
+
+    def as_text(self, column: str, kind: str) -> str:
+        """SQL for a text that changes when a column's value does."""
+        return f"hex({column})" if kind == "binary" else f"CAST({column} AS STRING)"
+
+    @contextmanager
+    def dynamic_partitions(self) -> Iterator[None]:
+        """In the block, the rows of an INSERT decide which partitions it writes."""
+        with ExitStack() as undo:
+            for name, value in _DYNAMIC.items():
+                # Spark answers with a name and a value, and Hive with "name=value".
+                ((*_, answer),) = self.run(f"SET {name}")
+                if not answer.endswith(" is undefined"):
+                    old = answer.removeprefix(f"{name}=")
+                    undoing = f"RESET {name}" if old == "<undefined>" else f"SET {name}={old}"
+                    undo.callback(self._run_uninterrupted, undoing)
+                    self.run(f"SET {name}={value}")
+            yield
+
+    def table_names(self, beside: Place, prefix: str = "") -> list[str]:
+        found = self.run(f"SHOW TABLES IN {self.qualified(beside._replace(name=''))} '{prefix}*'")
+        # Spark gives each one's schema, name and whether it is temporary; Hive only the name.
+        return [row[len(row) // 2] for row in found]
+
+    def _run_uninterrupted(self, sql: str) -> None:
+        with self.uninterrupted():
+            self.run(sql)
+
+    def _names(self, query: str) -> list[str]:
+        with self._answer(self._limited(query, 0), None) as answer:
+            return [column.name for column in answer.columns]
+
+    def _describe(self, place: Place) -> Description | None:
+        try:
+            return parse_description(self.run(f"DESCRIBE FORMATTED {self.qualified(place)}"))
+        except DatabaseError as error:
+            if _MISSING.search(str(error)):
+                return None
+            raise
+
+    def _schema_names(self, catalog: str | None) -> list[str]:
+        found = self.run("SHOW DATABASES" + (f" IN {self.quote(catalog)}" if catalog else ""))
+        return [name.lower() for (name,) in found]
+
+    def _view_definition(self, place: Place) -> str:
+        return "\n".join(line for (line,) in self.run(f"SHOW CREATE TABLE {self.qualified(place)}"))
+
+    def _create(self, place: Place, rows: OutgoingRows) -> list[str]:
+        """Creates an empty table for these rows, and returns its columns' types."""
+        kinds = [each.native or self._forms(each.type).declared for each in rows.columns]
+        columns = map(" ".join, zip(map(self.quote, rows.names), kinds, strict=True))
+        self.run(f"CREATE TABLE {self.qualified(place)} ({', '.join(columns)}) {self.storage}")
+        return kinds
+
+    def _cast_for_sending(self, column: str, kind: DuckDBPyType) -> str:
+        return f"CAST({column} AS {self._forms(kind).duckdb})"
+
+    def _forms(self, kind: DuckDBPyType) -> TypeForms:
+        if kind.id == "decimal":
+            return TypeForms(str(kind), str(kind))
+        if kind.id not in ("list", "array", "map", "struct"):
+            name = re.sub("^timestamp_.*", "timestamp", kind.id)
+            return TypeForms(*self.types.get(name, AS_TEXT))
+        parts = {
+            n: self._forms(each) for n, each in kind.children if isinstance(each, DuckDBPyType)
+        }
+        if kind.id == "struct":
+            ours = ", ".join(f"{quote_name(name)} {forms.duckdb}" for name, forms in parts.items())
+            theirs = ", ".join(
+                f"{self.quote(name)}: {forms.declared}" for name, forms in parts.items()
+            )
+            return TypeForms(f"STRUCT({ours})", f"STRUCT<{theirs}>")
+        ours, theirs = map(", ".join, zip(*parts.values(), strict=True))
+        if kind.id == "map":
+            return TypeForms(f"MAP({ours})", f"MAP<{theirs}>")
+        return TypeForms(f"{ours}[]", f"ARRAY<{theirs}>")
+
+    def _limited(self, query: str, rows: int) -> str:
+        """Adds a LIMIT to the query itself: in a subquery, Hive takes no WITH and drops ORDER BY."""
+        for (word, start), (number, _) in pairwise(self._outer_words(query)):
+            if word == "LIMIT" and number.isdigit():
+                return query if rows else f"{query[:start]}LIMIT 0"
+        return f"{query}\nLIMIT {rows}"
+
+
+def parse_description(rows: list[tuple[str | None, ...]]) -> Description:
+    """Reads what Spark or Hive answers to DESCRIBE FORMATTED."""
+    columns: dict[str, str] = {}
+    facts: dict[str, str] = {}
+    partitioned_by, section = [], ""
+    for row in rows:
+        name, value, note = ((cell or "").strip() for cell in row)
+        if name.startswith("# "):
+            section = section if name == "# col_name" else name
+        elif section not in ("", "# Partition Information"):
+            # Hive lists a table's properties one cell to the right.
+            facts.setdefault(name.rstrip(":") or value, value if name else note)
+        elif name:
+            columns[name] = value
+            partitioned_by += [name] * bool(section)
+    kind = facts.get("Type") or facts.get("Table Type", "")
+    is_external = kind.startswith("EXTERNAL") and "TRANSLATED_TO_EXTERNAL" not in facts
+    return Description(
+        columns,
+        facts.get("Comment") or facts.get("comment", ""),
+        kind.endswith("VIEW"),
+        tuple(partitioned_by),
+        repr([partitioned_by, *map(facts.get, _LAYOUT)]),
+        "is an external table" * is_external,
+    )

@@ -1,0 +1,59 @@
+"""Makes a user's folder of Parquet files a stage, if the query only asks for all of it."""
+
+import re
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sqlrec.files.references import Reference, find_references
+from sqlrec_runtime.data.stage import INDEX, Part, write_index
+from sqlrec_runtime.paths import full_path
+
+_GAP = r"(?:\s|--[^\n]*\n|/\*(?:(?!\*/).)*\*/)"
+_ALL_OF = re.compile(rf"{_GAP}*+(SELECT{_GAP}*+\*{_GAP}*+)?FROM{_GAP}*+", re.IGNORECASE | re.DOTALL)
+# The types that Arrow and DuckDB read alike
+_PLAIN_TYPES = (
+    pa.types.is_boolean,
+    pa.types.is_integer,
+    pa.types.is_float32,
+    pa.types.is_float64,
+    pa.types.is_decimal128,
+    pa.types.is_string,
+    pa.types.is_large_string,
+    pa.types.is_binary,
+    pa.types.is_date32,
+    pa.types.is_timestamp,
+)
+
+
+def whole_source(query: str) -> Reference | None:
+    """The folder or pattern, if the query is just FROM 'x' or SELECT * FROM 'x'."""
+    references = find_references(query)
+    if len(references) != 1 or full_path((only := references[0]).name).is_file():
+        return None
+    is_last = re.fullmatch(f"{_GAP}*+", query[only.end :] + "\n", re.DOTALL)
+    return only if is_last and _ALL_OF.fullmatch(query[: only.start]) else None
+
+
+def index_in_place(files: list[Path], schema: pa.Schema, folder: Path) -> bool:
+    """Writes a stage's index, unless the files differ from `schema`, which a copy would have."""
+    try:
+        parts = [Part.of_file(file, is_users=True) for file in files]
+        first, *others = map(pq.read_schema, files)
+    except pa.ArrowException:
+        return False
+    # A path such as day=1/ adds a column, which the files lack.
+    if first.names != schema.names or not all(map(_is_plain, first.types)):
+        return False
+    if any((other.names, other.types) != (first.names, first.types) for other in others):
+        return False
+    folder.mkdir(exist_ok=True)
+    write_index(folder / INDEX, schema, parts)
+    return True
+
+
+def _is_plain(kind: pa.DataType) -> bool:
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return _is_plain(kind.value_type)
+    return any(test(kind) for test in _PLAIN_TYPES)

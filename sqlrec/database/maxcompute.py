@@ -1,0 +1,227 @@
+"""MaxCompute, through PyODPS. SQL runs as jobs, and rows travel as Arrow through its tunnel."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import parse_qsl, unquote
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import requests
+from odps import ODPS
+from odps.config import option_context
+from odps.errors import BaseODPSError, NoSuchObject
+from odps.tunnel import InstanceTunnel, TableTunnel
+from odps.tunnel.io.types import odps_type_to_arrow_type
+
+from sqlrec.database.base import Place, TableName
+from sqlrec.database.driver import Answer
+from sqlrec.database.hiveql import TYPES, HiveqlWarehouse
+from sqlrec.database.sources import DataSource
+from sqlrec.database.staging import DECIMAL_TEXT, Column, in_groups
+from sqlrec.database.warehouse import Description
+from sqlrec.database.warehouse_address import check_parameters, split_address
+from sqlrec.database.writers.maxcompute import MaxComputeWriter
+from sqlrec.database.writers.outgoing import OutgoingRows
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.spec.events import Listener
+
+_PARAMETERS = ("curr_project", "scheme", "tunnel_endpoint")
+_SET = re.compile(r"(?is).*?\bSET\s+([\w.]+)\s*=\s*(.*?)\s*")
+_USE = re.compile(r"(?is).*?\bUSE\s+`?(\w+)`?\s*")
+# Only for our own statements. The user's follow the project's settings and their own SET.
+_OWN_HINTS = {
+    "odps.sql.type.system.odps2": "true",
+    "odps.sql.decimal.odps2": "true",
+    "odps.sql.allow.fullscan": "true",
+}
+
+
+class MaxCompute(HiveqlWarehouse):
+    """It has no sessions, so USE and SET are kept here, and go with each job."""
+
+    writer = MaxComputeWriter
+    driver_errors = (BaseODPSError, requests.RequestException)
+    types = TYPES | {"timestamp": ("TIMESTAMPTZ", "TIMESTAMP")}
+
+    def __init__(self, source: DataSource, lock_timeout: float, emit: Listener) -> None:
+        super().__init__(source, lock_timeout, emit)
+        url = split_address(source.url)
+        self._given = dict(parse_qsl(url.query))
+        check_parameters("maxcompute", self._given, _PARAMETERS)
+        self._project = self._given.get("curr_project", "")
+        self._hints: dict[str, str] = {}
+        self._own_hints: dict[str, str] = {}
+        self._keys = [unquote(part or "") for part in (url.username, url.password)]
+        place = url.netloc.rpartition("@")[2] + url.path
+        self._endpoint = f"{self._given.get('scheme', 'https')}://{place}"
+        if not (self._project and all(self._keys)):
+            raise Error(
+                "The address needs keys, an endpoint and a project. Write access_id:access_secret, "
+                "then @endpoint/api?curr_project=name, after maxcompute://"
+            )
+
+    def run(self, sql: str) -> list[Any]:
+        self._own_hints = _OWN_HINTS
+        try:
+            return super().run(sql)
+        finally:
+            self._own_hints = {}
+
+    def folded(self, name: str) -> str:
+        return name.lower()
+
+    def as_text(self, column: str, kind: str) -> str:
+        is_nested = kind.startswith(("array", "map", "struct"))
+        return f"to_json({column})" if is_nested else super().as_text(column, kind)
+
+    @contextmanager
+    def dynamic_partitions(self) -> Iterator[None]:
+        yield  # They need no setting.
+
+    def renaming(self, table: str, new: Place) -> str:
+        return f"ALTER TABLE {table} RENAME TO {self.quote(new.name)}"
+
+    def table_names(self, beside: Place, prefix: str = "") -> list[str]:
+        return [table.name for table in self._odps.list_tables(beside.schema, prefix or None)]
+
+    def _connect(self) -> None:
+        self._odps = ODPS(
+            *self._keys,
+            self._project,
+            self._endpoint,
+            tunnel_endpoint=self._given.get("tunnel_endpoint"),
+            overwrite_global=False,  # Or it would become the account of a user's own PyODPS.
+        )
+        self._odps.get_project().reload()
+
+    def _ping(self) -> None:
+        pass
+
+    def _disconnect(self) -> None:
+        pass
+
+    def _cancel(self) -> None:
+        pass  # The thread that waits for the job stops it.
+
+    def _message(self, error: Exception) -> str:
+        return str(error.args[0]) if error.args else type(error).__name__
+
+    @contextmanager
+    def _answer(self, sql: str, max_rows: int | None) -> Iterator[Answer]:
+        word = self._first_word(sql)
+        if word == "SET" and (setting := _SET.fullmatch(sql)):
+            self._hints[setting[1]] = setting[2]
+            yield Answer([])
+        elif word == "USE" and (use := _USE.fullmatch(sql)):
+            self._odps.get_project(use[1]).reload()
+            self._project = use[1]
+            yield Answer([])
+        elif self._is_query(sql):
+            tunnel = InstanceTunnel(self._odps, project=self._project)
+            download = tunnel.create_download_session(self._job(sql), limit=False)
+            columns = list(map(_column_of, download.schema.columns))
+            count = download.count if max_rows is None else min(download.count, max_rows + 1)
+            yield Answer(columns, _batches(download, count, columns))
+        else:
+            job, is_shown = self._job(sql), word in ("SHOW", "DESC", "DESCRIBE", "EXPLAIN")
+            lines = "".join(job.get_task_results().values()).splitlines() if is_shown else []
+            yield Answer(
+                [Column("result", pa.string())] * is_shown, [[pa.array(lines, pa.string())]]
+            )
+
+    def _job(self, sql: str) -> Any:
+        # PyODPS adds the semicolon, which a comment on the last line would hide.
+        hints, started = self._hints | self._own_hints, time.monotonic()
+        job = self._odps.run_sql(f"{sql}\n", project=self._project, hints=hints)
+        while not job.is_terminated():
+            if self._stopping.is_set():
+                job.stop()
+                self._raise_if_stopped()
+            time.sleep(min((time.monotonic() - started) / 10, 1))
+        job.wait_for_success()
+        return job
+
+    def _names(self, query: str) -> list[str]:
+        if self._browsing:
+            raise Error("A query takes too long for completion.")
+        return super()._names(query)
+
+    def _current_schema(self) -> Place:
+        return Place(self._project.lower(), "")
+
+    def _require_schema(self, table: TableName, place: Place) -> None:
+        if place.catalog or not self._odps.exist_project(place.schema):
+            raise Error(
+                f"There is no project {'.'.join(table[:-1])} for the table {place.name}. Name a "
+                "table as table or project.table."
+            )
+
+    def _describe(self, place: Place) -> Description | None:
+        table = self._odps.get_table(place.name, place.schema)
+        try:
+            table.reload()
+        except NoSuchObject:
+            return None
+        schema, kind = table.table_schema, table.type.value if table.type else ""
+        partitioned_by = tuple(column.name for column in schema.partitions or ())
+        return Description(
+            {column.name: column.type.name.lower() for column in schema.columns},
+            table.comment or "",
+            bool(table.is_virtual_view or table.is_materialized_view),
+            partitioned_by,
+            repr(partitioned_by),
+            "is an external table" * (kind == "EXTERNAL_TABLE"),
+        )
+
+    def _view_definition(self, place: Place) -> str:
+        return self._odps.get_table(place.name, place.schema).view_text
+
+    def _load(self, place: Place, rows: OutgoingRows) -> None:
+        self._create(place, rows)
+        tunnel = TableTunnel(self._odps, project=place.schema)
+        upload = tunnel.create_upload_session(place.name)
+        blocks: list[int] = []
+        names = [column.name for column in upload.schema.columns]
+        for group in self.until_stopped(in_groups(rows.batches(self._cast_for_sending))):
+            with upload.open_arrow_writer(len(blocks)) as writer:
+                writer.write(group.rename_columns(names))
+            blocks.append(len(blocks))
+        upload.commit(blocks)
+
+
+def _column_of(column: Any) -> Column:
+    try:
+        kind = odps_type_to_arrow_type(column.type)
+    except TypeError:
+        raise Error(
+            f"The tunnel cannot deliver {column.name}, of the type {column.type}. Cast it to STRING."
+        ) from None
+    if pa.types.is_timestamp(kind):
+        kind = pa.timestamp("us", None if column.type.name == "timestamp_ntz" else "UTC")
+    elif pa.types.is_decimal256(kind):
+        kind = DECIMAL_TEXT
+    return Column(column.name, kind, column.type.name.upper())
+
+
+def _batches(download: Any, count: int, columns: list[Column]) -> Iterator[list[pa.Array]]:
+    if not count:
+        return
+    with option_context({"local_timezone": False}), download.open_arrow_reader(0, count) as reader:
+        reader._convert_struct_timestamps = _joined_times
+        for batch in reader:
+            pairs = zip(batch.columns, columns, strict=True)
+            yield [array.cast(column.type, safe=False) for array, column in pairs]
+
+
+def _joined_times(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """Times come as seconds and nanoseconds. PyODPS would make a NULL 1970, and fail past 2262."""
+    arrays = list(batch.columns)
+    for index, kind in enumerate(schema.types):
+        if pa.types.is_timestamp(kind) and pa.types.is_struct(arrays[index].type):
+            seconds, nanoseconds = arrays[index].flatten()
+            ticks = pc.add(pc.multiply(seconds, 10**6), pc.divide(nanoseconds, 1000))
+            arrays[index] = ticks.cast(pa.timestamp("us"))
+    return pa.record_batch(arrays, schema.names)

@@ -1,0 +1,74 @@
+"""Writes into Spark and Hive, whose tables can be renamed but not exchanged."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, TypeVar
+
+from sqlrec.database.base import Place
+from sqlrec.database.writers.safeguard import Copy
+from sqlrec.database.writers.warehouse import WarehouseWriter
+
+if TYPE_CHECKING:
+    from sqlrec.database.hiveql import HiveqlWarehouse
+
+Hiveql = TypeVar("Hiveql", bound="HiveqlWarehouse")
+
+
+class HiveqlWriter(WarehouseWriter[Hiveql]):
+    # What a user must run before an INSERT whose rows name their partitions
+    dynamic_mode: tuple[str, ...] = ("SET hive.exec.dynamic.partition.mode=nonstrict",)
+
+    def _swap(self, new: Place, copy: Copy | None) -> None:
+        """Not by INSERT OVERWRITE, for which Spark deletes the old files before it has new ones."""
+        spares = self._spares
+        aside = spares.named("kept" if copy else "old")
+        with self._db.uninterrupted():
+            spares.rename(self._place, aside)
+            try:
+                spares.rename(new, self._place)
+            except Exception:
+                spares.rename(aside, self._place)
+                raise
+            spares.forget(new)
+            if copy:
+                spares.rename(aside, self._place._replace(name=copy.name))
+            else:
+                spares.drop(aside)
+
+    def _overwrite_partitions(self, new: Place) -> None:
+        rows = f"SELECT * FROM {self._db.qualified(new)}"
+        with self._db.dynamic_partitions():
+            self._db.run(f"INSERT OVERWRITE TABLE {self._table} {self._partitioning}{rows}")
+
+    def _insert(self, table: str, query: str, columns: str = "") -> None:
+        if not self._partitioning:
+            return super()._insert(table, query, columns)
+        with self._db.dynamic_partitions():
+            return super()._insert(table, query, columns)
+
+    def _restoring_partitions(self, copy: Copy) -> list[str]:
+        first = self.dynamic_mode if self._partitioning else ()
+        return [*first, *super()._restoring_partitions(copy)]
+
+    def _inserting(self, table: str, query: str, columns: str = "") -> str:
+        return f"INSERT INTO TABLE {table} {self._partitioning}{columns}{query}"
+
+    def _creating_like(self, new: str, table: str) -> str:
+        return f"CREATE TABLE {new} LIKE {table}"
+
+    def _keep_rows(self, copy: str, query: str) -> None:
+        self._db.run(f"CREATE TABLE {copy} {self._db.storage} AS {query}")
+
+    def _summary(self, columns: dict[str, str]) -> str:
+        texts = (self._db.as_text(self._db.quote(name), kind) for name, kind in columns.items())
+        cells = ", ".join(f"coalesce(concat('=', {text}), '')" for text in texts)
+        return f"sum(crc32(concat_ws(',', {cells})))"
+
+    def _set_comment(self, text: str) -> None:
+        comment = self._db.literal(text)
+        self._db.run(f"ALTER TABLE {self._table} SET TBLPROPERTIES ('comment' = {comment})")
+
+    @property
+    def _partitioning(self) -> str:
+        columns = self._described.partitioned_by
+        return f"PARTITION ({self._listed(columns)}) " if columns else ""

@@ -1,0 +1,31 @@
+"""Writes into MaxCompute, where INSERT OVERWRITE is atomic."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from sqlrec.database.base import Place
+from sqlrec.database.writers.hiveql import HiveqlWriter
+from sqlrec.database.writers.safeguard import Copy
+from sqlrec.database.writers.warehouse import described
+
+if TYPE_CHECKING:
+    from sqlrec.database.maxcompute import MaxCompute  # noqa: F401
+
+
+class MaxComputeWriter(HiveqlWriter["MaxCompute"]):
+    dynamic_mode = ()
+
+    def _swap(self, new: Place, copy: Copy | None) -> None:
+        """Where it can, the table stays itself, with its grants and its lifecycle."""
+        old, filled = self._described, described(self._db, new)
+        if copy or old.partitioned_by or [*old.columns.items()] != [*filled.columns.items()]:
+            super()._swap(new, copy)
+            return
+        self._db.run(
+            f"INSERT OVERWRITE TABLE {self._table} SELECT * FROM {self._db.qualified(new)}"
+        )
+        self._set_comment(filled.comment)
+
+    def _set_comment(self, text: str) -> None:
+        self._db.run(f"ALTER TABLE {self._table} SET COMMENT {self._db.literal(text)}")

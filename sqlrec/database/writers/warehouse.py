@@ -1,0 +1,242 @@
+"""Publishes a loaded table in a warehouse. The old rows go only once the new ones are whole."""
+
+from __future__ import annotations
+
+import re
+from abc import abstractmethod
+from copy import copy as shallow_copy
+from typing import TYPE_CHECKING, Self, TypeVar
+
+from sqlrec.database.base import Place, TableName
+from sqlrec.database.writers.base import TableWriter
+from sqlrec.database.writers.safeguard import MAX_PARTITIONS, Copy, Fingerprint, Safeguard
+from sqlrec.database.writers.spares import Spares
+from sqlrec_runtime.errors import Error
+
+if TYPE_CHECKING:
+    from sqlrec.database.warehouse import Description, Warehouse
+
+AnyWarehouse = TypeVar("AnyWarehouse", bound="Warehouse")
+_WRAPPERS = r"(?i)(?:Nullable\(|LowCardinality\()*"
+_WHOLE = re.compile(rf"{_WRAPPERS}(u?(tiny|small|big)?int\d*\b|bool|decimal\(\d+(, ?0)?\))")
+_FRACTIONAL = re.compile(rf"{_WRAPPERS}(float|double|decimal|string|(var)?char)")
+
+
+class LoadedRows:
+    """New rows that are whole, in a spare table."""
+
+    def __init__(self, db: Warehouse, place: Place, count: int) -> None:
+        self.place, self.count = place, count
+        self.described = described(db, place)
+        self.names = list(self.described.columns)
+        self._db = db
+
+    def first_fraction(self, column: str) -> float | None:
+        if not _FRACTIONAL.match(self.described.columns[column]):
+            return None
+        number = f"CAST({self._db.quote(column)} AS {self._db.writer.double})"
+        found = self._db.run(
+            f"SELECT {number} FROM {self._db.qualified(self.place)} "
+            f"WHERE {number} != floor({number}) LIMIT 1"
+        )
+        return found[0][0] if found else None
+
+
+def described(db: Warehouse, place: Place) -> Description:
+    if (found := db.describe(place)) is None:
+        raise Error(f"The table {place.name} was dropped while it was written. Run this again.")
+    return found
+
+
+class WarehouseWriter(TableWriter[AnyWarehouse]):
+    max_name_bytes = 128
+    double = "DOUBLE"  # The type that any number can be cast to
+    _rows: LoadedRows
+
+    def __init__(
+        self,
+        db: AnyWarehouse,
+        name: TableName,
+        place: Place,
+        rows: LoadedRows,
+        guard: Safeguard,
+        spares: Spares,
+    ) -> None:
+        super().__init__(db, name, place, rows, guard)
+        self._spares = spares
+        self._incoming = ""  # The condition for a row in one of the partitions that are written
+        self._written: list[Fingerprint] = []  # Those partitions, as they will be
+        self._is_merged = False
+
+    @abstractmethod
+    def _summary(self, columns: dict[str, str]) -> str:
+        """An aggregate whose value changes when any row does."""
+
+    @abstractmethod
+    def _set_comment(self, text: str) -> None: ...
+
+    @abstractmethod
+    def _creating_like(self, new: str, table: str) -> str:
+        """The statement that makes an empty table with the columns and the layout of another."""
+
+    @abstractmethod
+    def _keep_rows(self, copy: str, query: str) -> None:
+        """Makes a plain table of a query's rows."""
+
+    @abstractmethod
+    def _overwrite_partitions(self, new: Place) -> None:
+        """Replaces the partitions that `new` has, in a table that is partitioned by the key."""
+
+    @abstractmethod
+    def _swap(self, new: Place, copy: Copy | None) -> None:
+        """Puts a spare in the place of the old table, which becomes the copy if there is one."""
+
+    def comment(self) -> str:
+        return self._described.comment
+
+    def fingerprint(self) -> Fingerprint:
+        columns = self._described.columns
+        (row,) = self._db.run(f"SELECT count(*), {self._summary(columns)} FROM {self._table}")
+        return Fingerprint.of(row, list(columns))
+
+    def partitions(self, only_incoming: bool) -> list[Fingerprint]:
+        if only_incoming and self._is_merged:
+            return self._written
+        columns, key = self._described.columns, self._key
+        found = self._db.run(
+            f"SELECT count(*), {self._summary(columns)}, {key} FROM {self._table} "
+            f"{f'WHERE {self._incoming} ' * only_incoming}"
+            f"GROUP BY {key} ORDER BY {key} DESC LIMIT {MAX_PARTITIONS + 1}"
+        )
+        return [Fingerprint.of(row[:2], list(columns)) for row in found]
+
+    def _replace(self) -> None:
+        new, loaded = self._rows.place, self._rows.described
+        if (old := self._db.describe(self._place)) is None:
+            self._mark(new)
+            self._spares.rename(new, self._place)
+            self._spares.forget(new)
+            return
+        self._require_replaceable()
+        copy = self._guard.before_replacing(self)
+        if old.layout != loaded.layout and self._kinds(old) == self._kinds(loaded):
+            new = self._conformed()
+        self._mark(new)
+        self._swap(new, copy)
+        if copy:
+            back = self._db.renaming(self._as_typed(copy.name), self._place)
+            self.restoring = [f"DROP TABLE {self._as_typed()}", back]
+
+    def _merge(self) -> None:
+        key = self._guard.write.partition_by
+        if key is None:
+            self._append()
+            return
+        is_in_place = self._described.partitioned_by == (self._targets[key],)
+        if not is_in_place:
+            self._require_replaceable()
+        new = self._conformed()
+        rows = self._db.qualified(new)
+        before = None if is_in_place else self._state()
+        has_null = bool(self._db.run(f"SELECT 1 FROM {rows} WHERE {self._key} IS NULL LIMIT 1"))
+        self._incoming = self._in_partitions_of(rows, has_null)
+        self._written = self._at(new).partitions(only_incoming=False)
+        copy = self._guard.before_replacing_partitions(self, len(self._written))
+        kept = self._copy_rows(copy) if copy else None
+        self._is_merged = True
+        if not is_in_place:
+            self._insert(rows, self._others(self._table, self._incoming))
+            self._mark(new, merged=True)
+            if self._state() != before:
+                raise Error(
+                    f"{'.'.join(self._name)} was changed during this write, which would have undone "
+                    "that. Run this again. Writes of different partitions can run side by side "
+                    f"if the table is partitioned by {key}."
+                )
+        if copy and kept:
+            self.restoring = self._restoring_partitions(copy)
+            self._spares.rename(kept, self._place._replace(name=copy.name))
+            self._spares.forget(kept)
+        if is_in_place:
+            self._overwrite_partitions(new)
+            self._set_comment(self._guard.comment_after(self, merged=True))
+        else:
+            self._swap(new, None)
+
+    def _append(self) -> None:
+        self._insert_loaded(self._table)
+
+    def _conformed(self) -> Place:
+        """The new rows in a spare like the table, which gives them its types and its defaults."""
+        name = self._db.qualified(new := self._spares.new())
+        self._db.run(self._creating_like(name, self._table))
+        self._insert_loaded(name)
+        return new
+
+    def _insert_loaded(self, table: str) -> None:
+        query = f"SELECT {self._listed(self._targets)} FROM {self._db.qualified(self._rows.place)}"
+        self._insert(table, query, f"({self._listed(self._targets.values())}) ")
+
+    def _insert(self, table: str, query: str, columns: str = "") -> None:
+        """Inserts into the table, or into a spare with its layout."""
+        self._db.run(self._inserting(table, query, columns))
+
+    def _inserting(self, table: str, query: str, columns: str = "") -> str:
+        return f"INSERT INTO {table} {columns}{query}"
+
+    def _copy_rows(self, copy: Copy) -> Place:
+        where = "" if copy.is_whole else f" WHERE {self._incoming}"
+        name = self._db.qualified(kept := self._spares.new())
+        self._keep_rows(name, f"SELECT * FROM {self._table}{where}")
+        return kept
+
+    def _restoring_partitions(self, copy: Copy) -> list[str]:
+        """The statements build the table anew, since not every table here supports DELETE."""
+        table, kept = self._as_typed(), self._as_typed(copy.name)
+        new, saved = self._as_typed(f"{copy.name}_back"), self._beside(copy.name)
+        was_null = " OR {0} IS NULL AND (SELECT count(*) FROM {1} WHERE {0} IS NULL) > 0"
+        condition = self._in_partitions_of(kept, has_null=False) + was_null.format(self._key, saved)
+        others = [] if copy.is_whole else [self._others(table, condition)]
+        return [
+            self._creating_like(new, table),
+            *(self._inserting(new, query) for query in [*others, f"SELECT * FROM {kept}"]),
+            f"DROP TABLE {table}",
+            self._db.renaming(new, self._place),
+        ]
+
+    def _others(self, table: str, condition: str) -> str:
+        return f"SELECT * FROM {table} WHERE NOT coalesce({condition}, false)"
+
+    def _mark(self, new: Place, merged: bool = False) -> None:
+        other = self._at(new)
+        if text := self._guard.comment_after(other, merged):
+            other._set_comment(text)
+
+    def _state(self) -> tuple[object, ...]:
+        """A value that changes when another session has written the table."""
+        self._db.forget_descriptions()
+        return self.comment(), self._db.run(f"SELECT count(*) FROM {self._table}")
+
+    def _require_replaceable(self) -> None:
+        if reason := self._described.why_irreplaceable:
+            raise Error(
+                f"{'.'.join(self._name)} {reason}, so sqlrec cannot put a new table in its place. "
+                "Append to it, or write to another table."
+            )
+
+    def _whole_number_columns(self) -> set[str]:
+        return {name for name, kind in self._described.columns.items() if _WHOLE.match(kind)}
+
+    def _kinds(self, table: Description) -> dict[str, str]:
+        """Equal for two tables if one holds the other's rows as they are."""
+        return {name.lower(): kind for name, kind in table.columns.items()}
+
+    def _at(self, place: Place) -> Self:
+        """This writer, aimed at a spare instead of the table."""
+        other = shallow_copy(self)
+        other._place, other._table = place, self._db.qualified(place)
+        return other
+
+    @property
+    def _described(self) -> Description:
+        return described(self._db, self._place)

@@ -1,0 +1,126 @@
+"""`--pod-template`: what a site adds to every pod, such as tolerations, volumes or a sidecar."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from sqlrec_runtime.errors import Error, import_extra, is_secret, listing
+from sqlrec_runtime.spec.cluster import PLACE_VARIABLE
+
+CONTAINER = "sqlrec"
+_EXAMPLE = "such as `spec: {nodeSelector: {pool: ml}}`"
+# Lists whose items take the place of ours with the same key. Other lists are added to ours.
+_KEYS = {"env": "name", "volumes": "name", "volumeMounts": "mountPath", "ports": "containerPort"}
+_LISTS = {*_KEYS, "envFrom", "containers", "initContainers"}
+_HOST_NAMES = "the pods find each other by the names that sqlrec gives them"
+_COMMAND = "sqlrec starts the training itself"
+_POD_FIELDS = {
+    "hostname": _HOST_NAMES,
+    "subdomain": _HOST_NAMES,
+    "hostNetwork": "the pods' ports take no credentials, and no policy guards a node's network",
+}
+_CONTAINER_FIELDS = {"image": "--image sets it"} | dict.fromkeys(
+    ("command", "args", "workingDir"), _COMMAND
+)
+_VARIABLES = (PLACE_VARIABLE, "SQLREC_JOB_ID", "JOB_COMPLETION_INDEX", "TF_CONFIG")
+
+
+def read_template(file: Path) -> dict[str, Any]:
+    """From a Pod, a PodTemplate, or the metadata and spec alone, in YAML or JSON."""
+    yaml = import_extra("yaml", "kubernetes", "Jobs on Kubernetes")
+    try:
+        found = yaml.safe_load(file.read_bytes())
+        found = json.loads(json.dumps(found, default=str))  # It is kept in the job's record.
+    except OSError as error:
+        raise Error(f"Cannot read --pod-template {file}: {error.strerror}.") from None
+    except (yaml.YAMLError, TypeError, ValueError) as error:  # Its text would quote the file.
+        mark = getattr(error, "problem_mark", None)
+        place = f" See line {mark.line + 1}." if mark else ""
+        raise Error(f"--pod-template {file} is not one YAML document.{place}") from None
+    try:
+        template = _unwrapped(found)
+        for fault in _faults(template):
+            raise Error(f"--pod-template {file} {fault}.")
+    except (AttributeError, KeyError, TypeError):
+        raise Error(
+            f"--pod-template {file} is not a pod. Give a Pod's metadata and spec, {_EXAMPLE}."
+        ) from None
+    return template
+
+
+def merged(ours: Any, theirs: Any, field: str = "") -> Any:
+    """Their values win, and a null of theirs removes a field."""
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        both = ours | {key: merged(ours.get(key), each, key) for key, each in theirs.items()}
+        return {key: each for key, each in both.items() if each is not None}
+    if not (isinstance(ours, list) and isinstance(theirs, list)):
+        return theirs
+    if field == "containers":
+        (own,), sidecars = ours, [each for each in theirs if not _is_ours(each)]
+        return [merged(own, next(filter(_is_ours, theirs), {})), *sidecars]
+    if key := _KEYS.get(field):
+        return list({each[key]: each for each in ours + theirs}.values())
+    return ours + [each for each in theirs if each not in ours]
+
+
+def _is_ours(container: dict[str, Any]) -> bool:
+    return container.get("name", CONTAINER) == CONTAINER
+
+
+def _unwrapped(found: Any) -> dict[str, Any]:
+    kind = found.pop("kind", "Pod")
+    found.pop("apiVersion", None)
+    template = {"Pod": found, "PodTemplate": found.get("template")}[kind]
+    template.setdefault("metadata", {}).pop("name", None)  # A Pod's file must have one.
+    template.setdefault("spec", {})
+    return template
+
+
+def _faults(template: dict[str, Any]) -> Iterator[str]:
+    """Kubernetes itself checks the rest, when the job is submitted."""
+    metadata, spec = template["metadata"], template["spec"]
+    if unknown := sorted(template.keys() - {"metadata", "spec"}):
+        yield f"has {listing(unknown)} at its top. Put it under metadata or spec, {_EXAMPLE}"
+    if "namespace" in metadata:
+        yield "sets a namespace. Give it with --namespace"
+    if labels := [name for name in metadata.get("labels", {}) if name.startswith("sqlrec/")]:
+        yield f"sets the label {labels[0]}, by which sqlrec finds its pods. Leave it out"
+    if spec.get("restartPolicy", "Never") != "Never":
+        yield "sets restartPolicy, and a cluster must start again as a whole. Use train.max_restarts"
+    yield from _fixed(spec, _POD_FIELDS)
+    containers = spec.get("containers", [])
+    if sum(map(_is_ours, containers)) > 1:
+        yield f"has two containers that are named {CONTAINER}, or not at all. Name the sidecar"
+    for part in (spec, *containers):
+        for name in _LISTS & part.keys():
+            if not isinstance(part[name], list):
+                yield f"must give {name} as a list"
+            if name in _KEYS and not all(
+                isinstance(e.get(_KEYS[name]), str | int) for e in part[name]
+            ):
+                yield f"must give each of its {name} a {_KEYS[name]}"
+    for container in (*containers, *spec.get("initContainers", [])):
+        yield from _container_faults(container)
+
+
+def _container_faults(container: dict[str, Any]) -> Iterator[str]:
+    variables = container.get("env", [])
+    if _is_ours(container):
+        yield from _fixed(container, _CONTAINER_FIELDS)
+        names = dict.fromkeys((each["name"] for each in variables), True)
+        yield from _fixed(names, dict.fromkeys(_VARIABLES, _COMMAND))
+    elif "image" not in container:
+        yield f"gives {container['name']} no image. To change the training's, name it {CONTAINER}"
+    for each in variables:
+        if each.get("value") and is_secret(each["name"], str(each["value"])):
+            yield (
+                f"spells out {each['name']}, which would be kept with the job and shown in its "
+                "pods. Put it in the Secret of --secret, or use valueFrom"
+            )
+
+
+def _fixed(part: dict[str, Any], reasons: dict[str, str]) -> Iterator[str]:
+    for name, reason in reasons.items():
+        if part.get(name, False) is not False:
+            yield f"sets {name}, but {reason}. Leave it out"

@@ -1,0 +1,54 @@
+"""A table that TO TRAIN also writes: the query's rows, each with its cluster."""
+
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from sqlrec.database.base import Stage, Write
+from sqlrec.language import syntax
+from sqlrec.statements.context import Context
+from sqlrec.statements.stages import beside
+from sqlrec_runtime.errors import count_of
+from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.names import ColumnNames
+from sqlrec_runtime.store.store import StoredModel
+
+_CLUSTER, _DISTANCE = "cluster_index", "distance"
+
+
+def check_assignments(context: Context, statement: syntax.Train, table: str) -> None:
+    path = _path(statement, table)
+    columns = context.check_target(statement.source, statement.query, path)
+    if columns is not None and not ColumnNames(columns).find(_CLUSTER):
+        raise statement.source.error(
+            f"The table {table} exists and has no column {_CLUSTER}, so it holds other data. "
+            "Choose a new name.",
+            path.span,
+        )
+
+
+def write_assignments(
+    context: Context, statement: syntax.Train, table: str, model: StoredModel, folder: Path
+) -> None:
+    """Scored in this process, since a training on Kubernetes leaves only its model behind."""
+    from sqlrec_runtime.data.dataset import Dataset
+    from sqlrec_runtime.tasks.predict import Predictor
+
+    check_assignments(context, statement, table)  # Another process may have made it meanwhile.
+    source, output = folder / "input.parquet", folder / "output.parquet"
+    cluster, distance = map(context.database.folded, (_CLUSTER, _DISTANCE))
+    options = {"predict.extra_outputs": distance}
+    predictor = Predictor(model.blobs.location, str(model), cluster, options)
+    with pq.ParquetWriter(output, predictor.added) as writer:
+        for piece in Dataset(source).pieces():
+            writer.write_table(predictor.of_piece(piece))
+    rows = context.staged.get(source) or Stage.of(source)
+    stages = beside(rows, Stage.of(output))
+    context.write(_path(statement, table), stages, model, Write(verb="PREDICT"))
+    context.emit(Notice(f"Wrote {count_of(rows.rows, 'row')} with their clusters to {table}."))
+
+
+def _path(statement: syntax.Train, table: str) -> syntax.Path:
+    """The table's name, with errors about it pointing at the option that gives it."""
+    named = (each.value for each in statement.options if getattr(each.value, "text", "") == table)
+    return syntax.Path(tuple(table.split(".")), span=next(named, statement.model_type).span)
