@@ -3,6 +3,7 @@
 A local cluster has a loopback of its own, so that interface's counter holds nothing else.
 """
 
+import argparse
 import json
 import re
 import tempfile
@@ -49,6 +50,7 @@ class Watcher:
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     print(f"On {machine()}\n\n| Cluster | Table rows | MB a step | Peak MiB |\n|---|--:|--:|---|")
     for name, cluster in CLUSTERS.items():
         for buckets in (10_000, 400_000):

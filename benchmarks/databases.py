@@ -1,5 +1,6 @@
 """Each database's read and write rates, and a training's memory as PostgreSQL's rows grow."""
 
+import argparse
 import tempfile
 import time
 from pathlib import Path
@@ -32,6 +33,7 @@ def rates(address: str, stage: Stage, folder: Path) -> tuple[float, float]:
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     with tempfile.TemporaryDirectory() as name, postgres() as first, mariadb() as second:
         folder, server = Path(name), f"{first}postgres"
         administer(second, "CREATE DATABASE shop")

@@ -1,64 +1,72 @@
-"""DeepFM with no WITH clause beside XGBoost with early stopping, on tables of other shapes."""
+"""DeepFM and the Auto models with no WITH clause, beside three peers, on tables of many shapes."""
 
-import os
-import sys
+import argparse
+import json
 import tempfile
+from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-from sklearn import datasets
+import pyarrow.parquet as pq
+from sklearn import metrics
 
-import sqlrec
-from make_clicks import CARDINALITY, query
+from measuring import SQLREC, machine, measured, output_of
+from tables import TABLES, Table
 
-# Each query has a column `fold`. Small tables are tested on several folds in turn.
-RATINGS = """SELECT userId AS a, movieId AS b, rating >= 4 AS y, (userId * 7 + movieId * 13 +
-    timestamp) % 10 AS fold
-FROM '{{data}}/movielens/ratings.csv'"""
-CLICKS = (
-    "SELECT * EXCLUDE (p, clicked), clicked AS y, (row_number() OVER () <= 1000000)::INT "
-    f"AS fold FROM ({query(1_200_000, 0, 0, max(CARDINALITY))})"
-)
-TABLES = {
-    "cancer": ("Breast cancer, 569 x 30", datasets.load_breast_cancer, "auc", 4),
-    "digits": ("Digits, 1,797 x 64", datasets.load_digits, "accuracy", 2),
-    "diabetes": ("Diabetes, 442 x 10", datasets.load_diabetes, "r2", 4),
-    "ratings": ("MovieLens, with ids named `a` and `b`", RATINGS, "auc", 1),
-    "clicks": ("`clicks`", CLICKS, "auc", 1),
+PEER = Path(__file__).parent.absolute() / "peers" / "tabular.py"
+MODELS = ["DeepFM", "Auto", "linear", "lightgbm", "catboost"]
+METRICS = {
+    "auc": lambda labels, chances: metrics.roc_auc_score(labels, chances[:, 1]),
+    "accuracy": lambda labels, chances: metrics.accuracy_score(labels, chances.argmax(axis=1)),
+    "r2": metrics.r2_score,
 }
-MODELS = ["DeepFM", "xgboost.gbtree WITH early_stopping_rounds = 10, eta = 0.2"]
 
 
-def main(names: list[str], models: list[str]) -> None:
-    print("| Data | Metric | DeepFM | XGBoost |\n|---|---|--:|--:|")
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        sqlrec.connect(":memory:", folder, listener=lambda _: None) as session,
-    ):
-        for title, source, metric, folds in map(TABLES.__getitem__, names):
-            if not isinstance(source, str):
-                x, y = source(return_X_y=True)
-                columns = {f"x{index}": values for index, values in enumerate(x.T)}
-                session.register(
-                    "frame", pa.table(columns | {"y": y, "fold": np.arange(len(y)) % 4})
-                )
-                source = "FROM frame"
-            session.sql(
-                f"CREATE OR REPLACE TABLE t AS {source}", {"data": os.environ["SQLREC_TEST_DATA"]}
+def ours(model: str, metric: str, folder: Path) -> tuple[float, float]:
+    if model == "Auto":
+        model += "Regressor" if metric == "r2" else "Classifier"
+    run = measured([*SQLREC, "-e", f"FROM 'train.parquet' TO TRAIN {model} LABEL y INTO m"], folder)
+    found = output_of([*SQLREC, "-e", "FROM 'test.parquet' TO EVALUATE m"], folder)
+    return json.loads(found)[0][metric], run.cpu_seconds
+
+
+def theirs(python: Path, model: str, metric: str, folder: Path) -> tuple[float, float]:
+    run = measured([str(python.absolute()), str(PEER), model, metric], folder)
+    labels = pq.read_table(folder / "test.parquet")["y"].to_numpy()
+    return METRICS[metric](labels, np.load(folder / "predicted.npy")), run.cpu_seconds
+
+
+def compare(table: Table, models: list[str], python: Path) -> np.ndarray:
+    """For each model, the metric and the CPU seconds: means over the folds."""
+    rows, found = table.rows(), []
+    for fold in range(table.folds):
+        with tempfile.TemporaryDirectory() as name:
+            is_test, folder = rows["fold"].to_numpy() == fold, Path(name)
+            for file, kept in (("train", ~is_test), ("test", is_test)):
+                pq.write_table(rows.filter(kept).drop_columns("fold"), folder / f"{file}.parquet")
+            found.append(
+                [
+                    ours(model, table.metric, folder)
+                    if model in MODELS[:2]
+                    else theirs(python, model, table.metric, folder)
+                    for model in models
+                ]
             )
-            means = []
-            for model in models:
-                script = f"""SELECT * EXCLUDE fold FROM t WHERE fold != {{{{k}}}} TO TRAIN
-                    {model} LABEL y INTO m;
-                    FROM t WHERE fold = {{{{k}}}} TO EVALUATE m"""
-                means.append(
-                    np.mean([session.sql(script, {"k": k}).rows()[0][metric] for k in range(folds)])
-                )
-            print(
-                f"| {title} | `{metric}` | {' | '.join(f'{mean:.4f}' for mean in means)} |",
-                flush=True,
-            )
+    return np.mean(found, axis=0)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers-python", type=Path, required=True)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
+    args = parser.parse_args()
+    print(f"On {machine()}\n\n| Data | Metric | {' | '.join(args.models)} |")
+    print("|---|---|" + "--:|" * len(args.models))
+    for table in map(TABLES.__getitem__, args.tables):
+        found = compare(table, args.models, args.peers_python)
+        cells = " | ".join(f"{value:.4f}, {seconds:.0f}" for value, seconds in found)
+        print(f"| {table.title} | `{table.metric}` | {cells} |", flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or list(TABLES), MODELS)
+    main()

@@ -1,5 +1,6 @@
 """Kinds of table compared, and the cost of an online slice as the stored ids grow."""
 
+import argparse
 import os
 import statistics
 import tempfile
@@ -62,9 +63,8 @@ def slice_costs(folder: Path) -> None:
                 INTO {name}""").rows()
         seconds = statistics.median(row["seconds"] for row in rows)
         base, next_ = (megabytes(folder, f"{name}@{version}") for version in (1, 2))
-        delta = (
-            f"{next_ - base:.0f}" if stored > 100_000 else ""
-        )  # A slice changes most of a small model.
+        # A slice changes most of a small model.
+        delta = f"{next_ - base:.0f}" if stored > 100_000 else ""
         print(f"| {stored:,} | {seconds:.2f} | {base:.0f} | {delta} |", flush=True)
 
 
@@ -86,6 +86,7 @@ def drift(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     print(f"On {machine()}\n")
     with tempfile.TemporaryDirectory() as name:
         for part in (compare_tables, slice_costs, drift):

@@ -2,7 +2,9 @@
 
 import argparse
 import json
+import os
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -15,6 +17,7 @@ import pyarrow as pa
 import sqlrec
 from make_clicks import query
 from measuring import SQLREC, machine, measured, output_of
+from sqlrec.launch.worker import GLIBC_TUNABLES
 from sqlrec_runtime.features.encoded import Tally
 from sqlrec_runtime.spec.events import Event, Progress
 from training import PEERS
@@ -103,6 +106,8 @@ def long(folder: Path) -> None:
 
 
 def main() -> None:
+    if "GLIBC_TUNABLES" not in os.environ:  # As in a worker. The peer gets them too.
+        os.execve(sys.executable, sys.orig_argv, os.environ | {"GLIBC_TUNABLES": GLIBC_TUNABLES})
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--deepctr-python", type=Path)
     parser.add_argument("parts", nargs="*", default=["small", "wide", "long"])

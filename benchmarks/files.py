@@ -1,5 +1,6 @@
 """The file reader on an untidy file, beside DuckDB's read_csv of the tidy one: make bench-files."""
 
+import argparse
 import gzip
 import tempfile
 import time
@@ -42,6 +43,7 @@ def compare(rows: int, folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     print(f"42 columns, on {machine()}\n")
     print("| Rows | `read_csv`, tidy | Tidy | Padded, gzipped, no header |\n|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as temporary:

@@ -3,6 +3,7 @@
 Each trainer takes the strength that does best on the validation rows.
 """
 
+import argparse
 import os
 import tempfile
 from collections.abc import Callable
@@ -75,6 +76,7 @@ def dense(frame: pd.DataFrame, l2: float) -> list[float]:
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     with (
         tempfile.TemporaryDirectory() as folder,
         sqlrec.connect(":memory:", folder, listener=lambda _: None) as session,

@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import resource
 import subprocess
 import sys
 import tempfile
@@ -18,12 +19,13 @@ class Measured(NamedTuple):
     output: str
     seconds: float
     peak_mib: float  # Of all its processes together, without mapped files
+    cpu_seconds: float
 
 
 def measured(command: list[str], folder: Path) -> Measured:
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("SQLREC", "SQLFLOW"))}
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
-        started, peak = time.time(), 0
+        started, peak, used = time.time(), 0, cpu_of_children()
         process = subprocess.Popen(command, cwd=folder, env=environment, stdout=output, stderr=log)
         while process.poll() is None:
             peak = max(peak, sum(map(anonymous_kib, family(process.pid))))
@@ -34,7 +36,12 @@ def measured(command: list[str], folder: Path) -> Measured:
             file.seek(0)
         if process.returncode:
             sys.exit(log.read())
-        return Measured(output.read(), seconds, peak / 1024)
+        return Measured(output.read(), seconds, peak / 1024, cpu_of_children() - used)
+
+
+def cpu_of_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def output_of(command: list[str], folder: Path) -> str:

@@ -84,7 +84,7 @@ PEERS = ["als", "bpr", "knn"]
 
 
 def sql(statement: str, folder: Path) -> tuple[list[dict], float, float]:
-    output, seconds, peak = measured([*SQLREC, "-e", statement], folder)
+    output, seconds, peak, _ = measured([*SQLREC, "-e", statement], folder)
     return json.loads(output) if output.startswith("[") else [], seconds, peak
 
 
@@ -103,7 +103,7 @@ def one_set(name: str, models: list[str] | None, folder: Path) -> None:
     for model in models or everything:
         if model in PEERS:
             peer = [sys.executable, str(Path(__file__).parent / "peers/implicit_lists.py")]
-            output, _, peak = measured([*peer, model, *data.metrics], folder)
+            output, _, peak, _ = measured([*peer, model, *data.metrics], folder)
             found = json.loads(output)
             show(f"implicit's {found['name']}", *found["metrics"], found["seconds"], peak)
         elif "time" in data.columns or model not in ("NextItem", "SASRec"):

@@ -41,7 +41,8 @@ def one_round(python: Path, folder: Path) -> dict[str, float]:
     """Seconds, or MB where the name says so. Each command is a new process."""
 
     def run(sql: str) -> tuple[float, float]:
-        return measured([str(python), "-m", "sqlrec", "-e", sql], folder)[1:]
+        done = measured([str(python), "-m", "sqlrec", "-e", sql], folder)
+        return done.seconds, done.peak_mib
 
     found = {}
     found["Training, one epoch"], found["Training, MB"] = run(TRAIN)

@@ -3,6 +3,7 @@
 The clients run on the same cores. SQLREC_TEST_DATA names a folder with movielens/.
 """
 
+import argparse
 import asyncio
 import json
 import os
@@ -152,6 +153,7 @@ def lists(folder: Path) -> str:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     if not RELEASE.exists():
         sys.exit("Run `make test-release` first: it installs the release.")
     print(

@@ -1,12 +1,11 @@
-"""Three DeepFM workloads beside DeepCTR, PyTorch and the limit that matrix products set.
+"""The time to a saved DeepFM beside DeepCTR's, and three workloads' rates beside DeepCTR, PyTorch
+and the limit that matrix products set.
 
 Timings drift between runs and machines, so only ratios within one run mean anything.
 """
 
 import argparse
 import json
-import statistics
-import sys
 import tempfile
 import time
 from itertools import pairwise
@@ -48,14 +47,26 @@ class Workload(NamedTuple):
 
 
 WORKLOADS = {
-    "clicks": Workload(None, 16, [400, 400, 400], 400, None),
-    "deeprec": Workload([10_000] * 26, 64, [1024, 256, 32], 150, 40),
-    "huge": Workload(CARDINALITY, 16, [400, 400, 400], 400, 8),
+    "clicks": Workload(None, 16, [400, 400, 400], 200, None),
+    "deeprec": Workload([10_000] * 26, 64, [1024, 256, 32], 80, 40),
+    "huge": Workload(CARDINALITY, 16, [400, 400, 400], 200, 8),
+}
+PRECISIONS = ["float32", *["bfloat16"] * backend.has_fast_bfloat16()]
+EPOCH = "train.epoch = 1, train.precision = {}"
+RACES = {
+    **{
+        f"One epoch of the same network, {each}": WORKLOADS["clicks"].statement(EPOCH.format(each))
+        for each in PRECISIONS
+    },
+    "No options": "SELECT * EXCLUDE p FROM 'train.parquet' TO TRAIN DeepFM LABEL clicked INTO m",
+    "The fitted start alone, from a tenth of the rows": """
+        SELECT * EXCLUDE p FROM 'train.parquet' LIMIT 100000
+        TO TRAIN DeepFM WITH train.start = fitted, train.max_steps = 1 LABEL clicked INTO m""",
 }
 
 
-def peer(python: Path, script: str, workload: Workload, folder: Path) -> dict:
-    facts = workload._asdict() | {"file": "train.parquet", "bfloat16": backend.has_fast_bfloat16()}
+def peer(python: Path, script: str, workload: Workload, folder: Path, precision: str = "") -> dict:
+    facts = workload._asdict() | {"file": "train.parquet", "bfloat16": precision == "bfloat16"}
     # The tuned peer gets our worker's allocator settings too.
     tuned = ["env", f"GLIBC_TUNABLES={GLIBC_TUNABLES}"] if script.startswith("torch") else []
     command = [*tuned, str(python.absolute()), str(PEERS / script), json.dumps(facts)]
@@ -67,7 +78,7 @@ class EnoughSteps(Exception):
     pass
 
 
-def our_rate(workload: Workload, folder: Path) -> float:
+def our_rate(workload: Workload, folder: Path, precision: str) -> float:
     """Over the later steps of a whole epoch's statement, as for the peers."""
     marks = []
 
@@ -80,7 +91,7 @@ def our_rate(workload: Workload, folder: Path) -> float:
     with sqlrec.connect(":memory:", folder / "rates", listener=note) as session:
         try:
             session.sql(
-                workload.statement("train.epoch = 1").replace(
+                workload.statement(EPOCH.format(precision)).replace(
                     "train.parquet", str(folder / "train.parquet")
                 )
             )
@@ -108,13 +119,13 @@ def encode_for_torch(workload: Workload, folder: Path) -> None:
     )
 
 
-def matmul_rate() -> float:
+def matmul_rate(precision: str) -> float:
     """The best FLOP/s of TensorFlow and NumPy, on a product large enough to suit them."""
     backend.load()
     import tensorflow as tf
 
     square, best = np.random.default_rng(0).random((2048, 2048), np.float32), np.inf
-    tensor = tf.cast(square, tf.bfloat16 if backend.has_fast_bfloat16() else tf.float32)
+    tensor = tf.cast(square, precision)
     for multiply in [lambda: square @ square] * 6 + [lambda: tf.matmul(tensor, tensor)] * 6:
         started = time.time()
         multiply()
@@ -122,82 +133,67 @@ def matmul_rate() -> float:
     return 2 * 2048**3 / best
 
 
-def end_to_end(folder: Path) -> tuple[float, float, float]:
-    """Seconds to a saved model, its test AUC, and seconds to score the training rows into a table."""
-    seconds = measured(
-        [*SQLREC, "-e", WORKLOADS["clicks"].statement("train.epoch = 1")], folder
-    ).seconds
-    with sqlrec.connect(
-        folder / "scores.duckdb", folder / ".sqlrec/models", listener=lambda _: None
-    ) as session:
-        auc = session.sql(f"FROM '{folder}/test.parquet' TO EVALUATE m").rows()[0]["auc"]
-        started = time.time()
-        session.sql(f"SELECT * EXCLUDE p FROM '{folder}/train.parquet' TO PREDICT scores.p USING m")
-        return seconds, auc, time.time() - started
+def deepctr_epoch(folder: Path, python: Path) -> tuple[float, float]:
+    """Seconds to a saved model, and its test AUC."""
+    started = time.time()
+    saved_at = peer(python, "deepctr_deepfm.py", WORKLOADS["clicks"], folder)["saved_at"]
+    labels = duckdb.read_parquet(str(folder / "test.parquet")).select("clicked").df()["clicked"]
+    return saved_at - started, roc_auc_score(labels, np.load(folder / "deepctr.npy"))
 
 
-def one_round(folder: Path, deepctr: Path, torch: Path) -> dict[str, float]:
-    found = dict(zip(("seconds", "auc", "predict"), end_to_end(folder), strict=True))
-    rates = [matmul_rate()]
+def ours(folder: Path, statement: str) -> tuple[float, float]:
+    seconds = measured([*SQLREC, "-e", statement], folder).seconds
+    found = output_of([*SQLREC, "-e", "FROM 'test.parquet' TO EVALUATE m"], folder)
+    return seconds, json.loads(found)[0]["auc"]
+
+
+def races(folder: Path, args: argparse.Namespace) -> None:
+    rounds = [
+        [deepctr_epoch(folder, args.deepctr_python), *(ours(folder, s) for s in RACES.values())]
+        for _ in range(args.repeats)
+    ]
+    medians = np.median(rounds, axis=0)
+    print(f"| To a saved model, median of {args.repeats} | Seconds | Speed | Test AUC |")
+    print("|---|--:|--:|--:|")
+    for title, (seconds, auc) in zip(["DeepCTR, one epoch", *RACES], medians, strict=True):
+        print(f"| {title} | {seconds:.1f} | {medians[0, 0] / seconds:.2f}x | {auc:.4f} |")
+
+
+def rates(folder: Path, args: argparse.Namespace) -> None:
+    found, flops = {}, dict.fromkeys(PRECISIONS, 0.0)
     for name, workload in WORKLOADS.items():
-        started, theirs = time.time(), peer(deepctr, "deepctr_deepfm.py", workload, folder)
-        if name == "clicks":
-            labels = (
-                duckdb.read_parquet(str(folder / "test.parquet")).select("clicked").df()["clicked"]
-            )
-            found["deepctr auc"] = roc_auc_score(labels, np.load(folder / "deepctr.npy"))
-            found |= {
-                "deepctr seconds": theirs["saved_at"] - started,
-                "deepctr predict": theirs["predict_seconds"],
-            }
+        theirs = peer(args.deepctr_python, "deepctr_deepfm.py", workload, folder)
         encode_for_torch(workload, folder)
-        found |= {
-            f"{name} deepctr": theirs["rows_per_second"],
-            f"{name} torch": peer(torch, "torch_deepfm.py", workload, folder)["rows_per_second"],
-            f"{name} sqlrec": our_rate(workload, folder),
-        }
-        rates.append(matmul_rate())
-    print(found, rates, file=sys.stderr)
-    return found | {"flops": max(rates)}
-
-
-def report(found: dict[str, float]) -> None:
-    print("| Training rows/s | sqlrec | DeepCTR | PyTorch | Matmul limit |\n|---|--:|--:|--:|--:|")
-    for name, workload in WORKLOADS.items():
-        ours, *peers = (found[f"{name} {each}"] for each in ("sqlrec", "deepctr", "torch"))
+        for each in PRECISIONS:
+            torch = peer(args.torch_python, "torch_deepfm.py", workload, folder, each)
+            peers = [theirs["rows_per_second"], torch["rows_per_second"]]
+            found[name, each] = our_rate(workload, folder, each), peers
+            # On shared cores a slow moment would lower the limit, and flatter us.
+            flops[each] = max(flops[each], matmul_rate(each))
+    print("| Training rows/s | sqlrec | DeepCTR | PyTorch | Limit |\n|---|--:|--:|--:|--:|")
+    for (name, each), (rate, peers) in found.items():
+        workload = WORKLOADS[name]
         weights = sum(a * b for a, b in pairwise([26 * workload.dim + 13, *workload.units, 1]))
-        limit = found["flops"] / (6 * weights)  # Forward, and backward twice
-        cells = " | ".join(f"{rate:,.0f} ({ours / rate:.2f}x)" for rate in peers)
-        print(f"| `{name}` | {ours:,.0f} | {cells} | {limit:,.0f} ({ours / limit:.0%}) |")
-    print("\n| `clicks` | sqlrec | DeepCTR |\n|---|--:|--:|")
-    for title, key in (
-        ("Process start to a saved model", "seconds"),
-        ("Scoring all its rows", "predict"),
-    ):
-        ours, theirs = found[key], found[f"deepctr {key}"]
-        print(f"| {title} | {ours:.1f} s | {theirs:.1f} s ({theirs / ours:.2f}x) |")
-    print(f"| Test AUC | {found['auc']:.4f} | {found['deepctr auc']:.4f} |")
+        limit = flops[each] / (6 * weights)  # Forward, and backward twice
+        cells = " | ".join(f"{other:,.0f} ({rate / other:.2f}x)" for other in peers)
+        print(f"| `{name}`, {each} | {rate:,.0f} | {cells} | {limit:,.0f} ({rate / limit:.0%}) |")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--deepctr-python", type=Path, required=True)
     parser.add_argument("--torch-python", type=Path, required=True)
-    parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("parts", nargs="*", default=["races", "rates"])
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         for file, rows, first in [("train", 1_000_000, 0), ("test", 200_000, 1_000_000)]:
             duckdb.sql(query(rows, 0, first, max(CARDINALITY))).write_parquet(
                 f"{name}/{file}.parquet"
             )
-        rounds = [
-            one_round(Path(name), args.deepctr_python, args.torch_python)
-            for _ in range(args.repeats)
-        ]
-    print(f"On {machine()}; medians of {args.repeats}. In brackets, sqlrec's speed against each.\n")
-    medians = {key: statistics.median(each[key] for each in rounds) for key in rounds[0]}
-    # On shared cores a slow moment would lower the limit, and flatter us.
-    report(medians | {"flops": max(each["flops"] for each in rounds)})
+        for part in args.parts:
+            print(f"\nOn {machine()}\n", flush=True)
+            {"races": races, "rates": rates}[part](Path(name), args)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Every model with no WITH clause on the public data, and TO RECOMMEND against bare arithmetic."""
 
+import argparse
 import json
 import os
 import tempfile
@@ -97,6 +98,7 @@ def top_k(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     print(f"On {machine()}\n")
     with tempfile.TemporaryDirectory() as name:
         accuracy(Path(name))

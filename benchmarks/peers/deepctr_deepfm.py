@@ -62,15 +62,11 @@ def main(workload: dict) -> dict:
     model.save_weights("deepctr.h5")
     found["saved_at"] = time.time()
 
-    def predict(file: str) -> np.ndarray:
-        rows = pd.read_parquet(file)
-        ids = {name: vocabularies[name].get_indexer(rows[name]) + 1 for name in CATEGORIES}
-        return model.predict(encode_numbers(rows) | ids, batch_size=8192, verbose=0)[:, 0]
-
-    np.save("deepctr.npy", predict("test.parquet"))
-    started = time.time()
-    predict(workload["file"])
-    return found | {"predict_seconds": time.time() - started}
+    test = pd.read_parquet("test.parquet")
+    ids = {name: vocabularies[name].get_indexer(test[name]) + 1 for name in CATEGORIES}
+    scores = model.predict(encode_numbers(test) | ids, batch_size=8192, verbose=0)
+    np.save("deepctr.npy", scores[:, 0])
+    return found
 
 
 if __name__ == "__main__":
