@@ -1,0 +1,46 @@
+"""The ways to write a date as text. Each pattern means the same to Python and to RE2.
+
+`data/dates.py` reads them. They lie here so that a text can be recognized without Arrow.
+"""
+
+import re
+from typing import Literal
+
+DateOrder = Literal["dmy", "mdy", "ymd"]
+DATE_ORDERS: tuple[DateOrder, ...] = ("dmy", "mdy", "ymd")
+
+MONTH_NAME = (
+    "(?i:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    "|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
+)
+ZONE = r"(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)"
+TIME_OF_DAY = (
+    r"(?:T|,? +)(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?"
+    rf" ?(?P<half>[AaPp][Mm])? ?(?P<zone>{ZONE})?"
+)
+
+# `left`, `middle` and `right` are numbers whose meaning depends on the order.
+DAY_SHAPES = {
+    "year first": [r"(?P<year>\d{4})[-/.](?P<month>\d{1,2})[-/.](?P<day>\d{1,2})"],
+    "year last": [r"(?P<left>\d{1,2})(?P<mark>[-/.])(?P<middle>\d{1,2})[-/.](?P<year>\d{4})"],
+    "short year": [
+        r"(?P<left>\d{1,2})/(?P<middle>\d{1,2})/(?P<right>\d\d)",
+        r"(?P<left>\d\d)[-.](?P<middle>\d\d)[-.](?P<right>\d\d)",
+    ],
+    "named month": [
+        rf"(?P<day>\d{{1,2}})\.?[- ](?P<name>{MONTH_NAME})[-, ]+(?P<year>(?:\d\d)?\d\d)",
+        rf"(?P<name>{MONTH_NAME})\.? (?P<day>\d{{1,2}}),? (?P<year>\d{{4}})",
+    ],
+}
+# A month stands for its first day.
+MONTH_SHAPES = [
+    r"(?P<year>\d{4})[-/](?P<month>\d{1,2})",
+    r"(?P<month>\d{1,2})[-/](?P<year>\d{4})",
+    rf"(?P<name>{MONTH_NAME})\.?[-, ]+(?P<year>\d{{4}})",
+]
+
+
+def date_pattern(*shapes: str) -> str:
+    """Matches a date of any of these `DAY_SHAPES`, or of all, with or without a time of day."""
+    days = "|".join(pattern for shape in shapes or DAY_SHAPES for pattern in DAY_SHAPES[shape])
+    return re.sub(r"\?P<\w+>", "?:", f"(?:{days})(?:{TIME_OF_DAY})?")
