@@ -2,8 +2,6 @@
 
 import os
 import sys
-import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
@@ -15,6 +13,7 @@ from sqlrec_runtime.families.network.cluster.collective import Collective
 from sqlrec_runtime.families.network.cluster.evaluator import Evaluator
 from sqlrec_runtime.families.network.cluster.members import Members
 from sqlrec_runtime.families.network.cluster.servers import Coordinator, serve
+from sqlrec_runtime.families.network.cluster.watchdog import Watchdog
 from sqlrec_runtime.families.network.training.team import NetworkTeam
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.cluster import PEER_LOST, RESHAPE, Member, ReshapeRequest
@@ -24,7 +23,6 @@ from sqlrec_runtime.store.blobs import UnavailableError
 
 # These say that the model is at fault, and not the network.
 _OWN_FAULTS = (tf.errors.ResourceExhaustedError, tf.errors.UnimplementedError)
-_IDLE_SHARE = 0.05  # Of a core. gRPC's threads never rest altogether.
 
 
 @contextmanager
@@ -33,9 +31,9 @@ def joined(member: Member, settings: TrainSettings, place: str) -> Iterator[Netw
     tf.config.set_visible_devices(tf.config.list_physical_devices("GPU")[:1], "GPU")
     if member.shape.servers and member.role != "evaluator" and not member.is_chief:
         _end(0 if serve(member, seconds) else PEER_LOST)
-    finished = threading.Event()
+    watchdog = Watchdog(seconds, on_stall=lambda: _give_up(seconds))
     if member.role != "evaluator":
-        threading.Thread(target=_watch, args=(seconds, finished), daemon=True).start()
+        watchdog.start()
     try:
         team = _team(member, settings, place)
         try:
@@ -45,7 +43,7 @@ def joined(member: Member, settings: TrainSettings, place: str) -> Iterator[Netw
                 team.finish()
             raise
         if not team.is_chief:  # The chief may be long in saving.
-            finished.set()
+            watchdog.stop()
         team.finish()
     except ReshapeRequest:
         _end(RESHAPE)
@@ -56,7 +54,7 @@ def joined(member: Member, settings: TrainSettings, place: str) -> Iterator[Netw
         emit(Notice(text, warning=True))
         _end(PEER_LOST)
     finally:
-        finished.set()
+        watchdog.stop()
 
 
 def _team(member: Member, settings: TrainSettings, place: str) -> NetworkTeam:
@@ -74,18 +72,10 @@ def _cause(error: tf.errors.OpError) -> str:
     return " ".join(lines)[:200]
 
 
-def _watch(seconds: float, finished: threading.Event) -> None:
-    """A peer that stalls leaves the main thread inside one call, and the process idle."""
-    pause, main = min(seconds / 10, 5), threading.main_thread().ident or 0
-    place, used, since = None, time.process_time(), time.monotonic()
-    while not finished.wait(pause):
-        frame, before, used = sys._current_frames()[main], used, time.process_time()
-        if (frame, frame.f_lasti) != place or used - before > _IDLE_SHARE * pause:
-            place, since = (frame, frame.f_lasti), time.monotonic()
-        elif time.monotonic() - since > seconds:
-            text = f"No peer has answered for {seconds:g} s (train.peer_timeout_secs)."
-            emit(Notice(text, warning=True))
-            _end(PEER_LOST)
+def _give_up(seconds: float) -> NoReturn:
+    text = f"No peer has answered for {seconds:g} s (train.peer_timeout_secs)."
+    emit(Notice(text, warning=True))
+    _end(PEER_LOST)
 
 
 def _end(code: int) -> NoReturn:
