@@ -6,6 +6,8 @@ READY := $(VENV)/.ready
 LOCK := $(UV) pip compile --quiet --no-header --no-annotate --python-version 3.11
 FAST_TESTS := tests/language tests/files --ignore tests/files/test_sources_agree.py \
 	tests/runtime/test_metrics.py tests/shell/test_completion.py tests/statements/test_database.py
+# A longer time limit, for tests that first install a whole environment
+PATIENT := -o faulthandler_timeout=1800
 DEEPCTR := --deepctr-python build/deepctr/bin/python
 
 # Tests start hundreds of processes, and each would compile its imports anew.
@@ -47,14 +49,14 @@ test-long: $(READY)
 
 # It needs root, runc and debootstrap, and keeps the image's layers in build/image.
 test-image: $(READY)
-	$(BIN)/pytest tests/image
+	$(BIN)/pytest $(PATIENT) tests/image
 
 # What earlier releases made is kept in build/releases, or in SQLREC_TEST_RELEASES.
 test-release: $(READY)
-	$(BIN)/pytest --confcutdir tests/release -o pythonpath=tests/release tests/release
+	$(BIN)/pytest $(PATIENT) --confcutdir tests/release -o pythonpath=tests/release tests/release
 
 test-install: $(READY)
-	$(BIN)/pytest -s tests/install
+	$(BIN)/pytest $(PATIENT) -s tests/install
 
 lint: $(READY)
 	$(BIN)/ruff check .
