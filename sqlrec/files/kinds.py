@@ -2,6 +2,7 @@
 
 import re
 
+from sqlrec_runtime.spec.date_shapes import DAY_SHAPES, date_pattern
 from sqlrec_runtime.spec.sql import quote_text
 
 PADDING = " \t\u00a0\u202f\u3000\ufeff\u200b\r\n"
@@ -11,13 +12,6 @@ _WIDE_DIGITS = "".join(map(chr, range(0xFF10, 0xFF1A))) + "\uff0e\uff0c\uff0d"
 _NARROW_DIGITS = "0123456789.,-"
 _NARROW = str.maketrans(_WIDE_DIGITS, _NARROW_DIGITS)
 
-_CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?"
-_ZONE = r"(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)"
-TIME_OF_DATE = rf"(?:T|,? +)({_CLOCK}) ?([AaPp][Mm])? ?({_ZONE})?"
-_MONTH = (
-    "(?i:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
-    "|sep(?:tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
-)
 _EXPONENT = r"(?:[eE][+-]?\d{1,3})"
 _LEAD = r"[1-9]\d{0,2}"
 
@@ -31,10 +25,6 @@ def _decimal(mark: str, group: str) -> str:
     return _signed(rf"(?:0|[1-9]\d*)?[{mark}]\d+{_EXPONENT}?|(?:{grouped})(?:[{mark}]\d+)?")
 
 
-def _dated(day: str) -> str:
-    return f"(?:{day})(?:{TIME_OF_DATE})?"
-
-
 # The first that matches is the cell's kind; with none, it is "text".
 _KINDS = {
     "missing": rf"(?i:n/?a|null|none|nan)|\\N|[-?{MINUS}]|#(?:N/A|DIV/0!|NAME\?|[A-Z]{{3,5}}!)",
@@ -46,12 +36,7 @@ _KINDS = {
     "point": _decimal(".", ","),
     "comma": _decimal(",", "."),
     "float": _signed(rf"\d{_EXPONENT}|(?i:inf|infinity)"),
-    "year first": _dated(r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}"),
-    "year last": _dated(r"\d{1,2}[-/.]\d{1,2}[-/.]\d{4}"),
-    "short year": _dated(r"\d{1,2}/\d{1,2}/\d\d|\d\d[-.]\d\d[-.]\d\d"),
-    "named month": _dated(
-        rf"\d{{1,2}}\.?[- ]{_MONTH}[-, ]+(?:\d\d)?\d\d|{_MONTH}\.? \d{{1,2}},? \d{{4}}"
-    ),
+    **{shape: date_pattern(shape) for shape in DAY_SHAPES},
     "time": r"(?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d{1,6})?",
     "boolean": "(?i:true|false)|[Yy]es|[Nn]o",
     "amount": r"-?[$€£¥] ?-?\d[\d.,]*|-?\d[\d.,]*(?: ?[%$€£¥]| [^\d ]{1,5})",
@@ -59,7 +44,7 @@ _KINDS = {
 _COMPILED = {kind: re.compile(pattern, re.ASCII) for kind, pattern in _KINDS.items()}
 
 NUMBERS = {"integer", "point or thousands", "comma or thousands", "point", "comma", "float"}
-DATES = {"year first", "year last", "short year", "named month"}
+DATES = set(DAY_SHAPES)
 VALUES = NUMBERS | DATES | {"code", "time"}  # What a column's name is unlikely to look like
 
 

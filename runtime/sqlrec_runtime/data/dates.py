@@ -68,9 +68,10 @@ class TextDates:
         """Times in UTC, with NaT for each text that is no date in this order."""
         return self._local_times[order] - self.utc_offsets
 
-    def misfits(self, order: DateOrder) -> np.ndarray:
-        """The places of the texts that speak against this order."""
-        return np.flatnonzero(np.isnat(self._plausible(order)) & ~self.is_blank)
+    def misfits(self, order: DateOrder, is_stated: bool = False) -> np.ndarray:
+        """The places of the texts that speak against this order, which the user may have stated."""
+        times = self.under(order) if is_stated else self._plausible(order)
+        return np.flatnonzero(np.isnat(times) & ~self.is_blank)
 
     def possible_orders(self) -> list[DateOrder]:
         """The orders under which every text is a date. Raises a DateError if there is none."""

@@ -1,20 +1,18 @@
 """A log of who did what: its users, its items, and each user's events in time order."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from sqlrec_runtime.data.histories import Histories
 from sqlrec_runtime.data.id_table import IdTable, fingerprints, mixed
 from sqlrec_runtime.data.labels import encode_label
-from sqlrec_runtime.data.time_order import time_ranks
-from sqlrec_runtime.data.values import floats, is_text, moments, plain, reading
+from sqlrec_runtime.data.time_order import time_values
+from sqlrec_runtime.data.values import floats, plain, reading
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.event_columns import EventColumns
@@ -22,7 +20,6 @@ from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.store.arrays import add_array, add_table, map_array, map_table
 from sqlrec_runtime.store.store import StoredModel, Upload
 
-_DAY_SECONDS = 86_400
 _RANDOM_SHARE = 0.2
 _TIMES = "events/times.npy"
 _HISTORY_FILES = ("starts", "items", "weights")
@@ -52,7 +49,8 @@ class Events(NamedTuple):
                 weights = weights * (encode_label(label, plain(rows[name])) == 1)
         if not (name := columns.time and names.find(columns.time)):
             return cls(rows, weights)
-        times = _times(name, plain(rows[name]))
+        times = time_values(name, rows[name], columns.date_order)
+        times = np.where(np.isnan(times), -np.inf, times)
         # Queries return rows in any order, and the ids' own order would be one to learn.
         ties = mixed(fingerprints(rows, columns.item), times.view(np.uint64))
         order = np.lexsort((ties, times))
@@ -206,18 +204,3 @@ class EventLog:
 def _shares(histories: Histories, item_count: int) -> np.ndarray:
     users = np.bincount(histories.matrix(item_count).indices, minlength=item_count)
     return (users / max(len(histories), 1)).astype(np.float32)
-
-
-def _times(name: str, column: pa.Array) -> np.ndarray:
-    with reading(name, column, "values that have an order"):
-        values = None
-        with suppress(pa.ArrowException):
-            values = floats(moments(column)) / _DAY_SECONDS
-        if values is None and (is_text(column.type) or not pa.types.is_temporal(column.type)):
-            with suppress(pa.ArrowException):
-                values = floats(column)
-        if values is None:
-            distinct = pc.unique(column).drop_null()
-            places = pc.index_in(column, distinct).fill_null(-1).to_numpy()
-            values = np.append(time_ranks(name, distinct), np.nan)[places]
-    return np.where(np.isnan(values), -np.inf, values)

@@ -4,13 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.labels import Targets
 from sqlrec_runtime.data.row_keys import row_keys
 from sqlrec_runtime.data.time_order import time_ranks
-from sqlrec_runtime.data.values import plain, reading
+from sqlrec_runtime.data.values import plain
 from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.columns import Label
@@ -90,12 +89,9 @@ def hold_out_at_random(rows: np.ndarray, classes: np.ndarray | None, share: floa
 def hold_out_latest(dataset: Dataset, column: str, rows: np.ndarray, share: float) -> np.ndarray:
     """A mask over `rows`, as near to `share` as whole values of `column` allow. NULLs train."""
     values = pa.concat_arrays([plain(batch[column]) for batch in dataset.batches([column])])
-    with reading(column, values, "values that can be ordered"):
-        values = values.take(rows)
-        known = values.filter(pc.invert(pc.is_null(values, nan_is_null=True)))
-        distinct = pc.unique(known)
-        places = pc.index_in(values, distinct).fill_null(-1).to_numpy()
-        ranks = np.append(time_ranks(column, distinct), -1)[places]
+    ranks = time_ranks(column, values)[rows]
+    distinct = np.unique(ranks[ranks >= 0])
+    ranks = np.where(ranks >= 0, np.searchsorted(distinct, ranks), -1)
     if len(distinct) < 2:
         raise Error(
             f"validation.by needs at least two different values in {column}, to hold out the "

@@ -1,61 +1,143 @@
 """Puts a column's values in order of time, also where they are dates or numbers as text."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sqlrec_runtime.data.dates import AmbiguousDate, DateError, TextDates, read_dates
 from sqlrec_runtime.data.ids import spelled_ids
-from sqlrec_runtime.data.values import is_text
-from sqlrec_runtime.errors import listing
+from sqlrec_runtime.data.values import floats, is_text, plain, reading
+from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.spec.date_shapes import MONTH_NAME, DateOrder
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.sql import quiet_duckdb
 
-_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
-_READINGS = {
-    "year first": ("%Y-%m-%d", "%Y-%m"),
-    "month first": ("%m-%d-%y", "%m-%d-%Y", "%m-%Y", "%b %d %Y", "%B %d %Y", "%b %Y", "%B %Y"),
-    "day first": ("%d-%m-%y", "%d-%m-%Y", "%d %b %Y", "%d %B %Y", "%d-%b-%y", "%d-%b-%Y"),
-}
+_DAY_SECONDS = 86_400
+_WEEKDAY_NAME = "(?i:(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?)"
+# Signs of the calendar, whose order is not the alphabet's: 'Mon', 'March', 'Q1 2026', '5/2', '1 PM'
+_OF_THE_CALENDAR = (
+    rf"(^|\PL)({MONTH_NAME}|{_WEEKDAY_NAME})($|\PL)|\b(19|20)\d\d\b|^\d\d?[-/.]\d|\d ?(?i:[ap]m)\b"
+)
 
 
-def time_ranks(column: str, distinct: pa.Array) -> np.ndarray:
-    """For each of the distinct values, none of which is NULL, its place from earliest to latest."""
-    if not (is_text(distinct.type) or pa.types.is_binary(distinct.type)):
-        return _ranks(distinct)
-    texts = spelled_ids(distinct)
-    tidy = r"regexp_replace(replace(trim(v), ',', ''), '^(\d+)[/.](\d+)(?:[/.](\d+))?', '\1-\2-\3')"
-    tidy = rf"regexp_replace({tidy}, '-$', '')"
-    keys = {"numbers": "TRY_CAST(v AS DOUBLE)"}
-    keys["ISO"] = r"if(regexp_matches(v, '^\d{4}-'), TRY_CAST(v AS TIMESTAMPTZ), NULL)"
-    for name, days in _READINGS.items():
-        parsed = f"try_strptime({tidy}, {[day + clock for day in days for clock in _CLOCKS]})"
-        keys[name] = f"if(year({parsed}) > 999, {parsed}, NULL)"
-    with quiet_duckdb() as database:
-        database.execute("SET TimeZone = 'UTC'")
-        values = database.from_arrow(pa.table({"v": texts}))
-        found = {}
-        for name, key in keys.items():
-            if not values.filter(f"({key}) ISNULL").limit(1).fetchall():
-                found[name] = _ranks(values.project(key).to_arrow_table()[0])
-                if name != "month first":
-                    break
-    if not found:
-        # Digits count as numbers, so that week9 comes before week10.
-        padded = pc.replace_substring_regex(texts, r"(\d+)", r"00000000000000000000\1")
-        found = {"": _ranks(pc.replace_substring_regex(padded, r"0*(\d{20})", r"\1"))}
-    how, ranks = next(iter(found.items()))
-    if how == "month first" and "day first" in found and "." in texts[0].as_py():
-        return found["day first"]  # Nobody writes the month first with dots.
-    if len(texts) > 1 and (not how or any((each != ranks).any() for each in found.values())):
-        order = listing(texts.take(np.argsort(ranks)[:4]).to_pylist())
-        reading = f"dates with the {how}" if how else "text, not as dates"
-        text = f"The values of {column} were ordered as {reading}: {order} and so on."
-        emit(
-            Notice(f"{text} If that is wrong, cast {column} to a date in the query.", warning=True)
-        )
+def date_order_of(
+    column: str, values: pa.Array, earlier: DateOrder | None = None
+) -> DateOrder | None:
+    """The order of day and month that a whole column of text dates proves, if it needs one.
+
+    `earlier` is the order of the model that a warm start goes on from. It holds if it fits.
+    """
+    if not _is_written(values.type):
+        return earlier
+    dates = TextDates(spelled_ids(pc.unique(values)))
+    if not dates.has_date_shape.any():
+        return earlier
+    with _naming(column):
+        return earlier if earlier in dates.possible_orders() else dates.proven_order()
+
+
+def time_values(column: str, values: pa.Array, order: DateOrder | None = None) -> np.ndarray:
+    """Days since 1970 for dates, numbers as they are, and ranks for the rest. NULL is NaN.
+
+    Without an `order`, text dates must prove their own.
+    """
+    values = plain(values)
+    with reading(column, values, "values that have an order"):
+        if _is_written(values.type):
+            encoded = pc.dictionary_encode(values, null_encoding="encode")
+            with _naming(column):
+                times = _text_values(column, spelled_ids(encoded.dictionary), order)
+            return times[encoded.indices.to_numpy()]
+        if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
+            return floats(values) / _DAY_SECONDS
+        return _ranks(values) if pa.types.is_temporal(values.type) else floats(values)
+
+
+def time_ranks(column: str, values: pa.Array, order: DateOrder | None = None) -> np.ndarray:
+    """Each value's place from earliest to latest. Equal times share a place, and NULL's is -1."""
+    values = plain(values)
+    if not _is_written(values.type):
+        with reading(column, values, "values that have an order"):
+            ranks = _ranks(values)
+    else:
+        order = order or _order_that_ranks_as_all_do(spelled_ids(pc.unique(values)))
+        ranks = _ranks(pa.array(time_values(column, values, order)))
+    return np.nan_to_num(ranks, nan=-1).astype(np.int64)
+
+
+def _is_written(kind: pa.DataType) -> bool:
+    return is_text(kind) or pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
+
+
+@contextmanager
+def _naming(column: str) -> Iterator[None]:
+    try:
+        yield
+    except DateError as error:
+        fix = "Write dates like 2026-01-31, and an unknown one as NULL."
+        if isinstance(error, AmbiguousDate):
+            fix = (
+                "Write dates like 2026-01-31, or turn them into dates in the query: in DuckDB, "
+                f"strptime({column}, '%d/%m/%Y') reads the day first."
+            )
+        raise Error(f"In the column {column}, {error}. {fix}") from None
+
+
+def _text_values(column: str, texts: pa.Array, order: DateOrder | None) -> np.ndarray:
+    """`texts` are distinct."""
+    with suppress(pa.ArrowInvalid):
+        return floats(texts)
+    dates = TextDates(texts)
+    if dates.has_date_shape.any():
+        if order is None and dates.has_date_shape[~dates.is_blank].all():
+            order = dates.proven_order()
+        return floats(pa.array(dates.times(order), from_pandas=True)) / _DAY_SECONDS
+    with suppress(DateError):  # Rarer forms of ISO 8601, such as 20260131T1030
+        return floats(read_dates(texts)) / _DAY_SECONDS
+    return _label_ranks(column, pc.if_else(dates.is_blank, None, dates.texts))
+
+
+def _order_that_ranks_as_all_do(texts: pa.Array) -> DateOrder | None:
+    """01/02/2026 comes before 01/03/2026 whichever is the month, so their ranks need no guess."""
+    dates = TextDates(texts)
+    with suppress(DateError):
+        orders = dates.possible_orders()
+        first, *others = (_ranks(pa.array(dates.under(each), from_pandas=True)) for each in orders)
+        if all(np.array_equal(first, other, equal_nan=True) for other in others):
+            return orders[0]
+    return None
+
+
+def _label_ranks(column: str, labels: pa.Array) -> np.ndarray:
+    """Ranks text that is no date. Digits count as numbers, so that week9 comes before week10."""
+    padded = pc.replace_substring_regex(labels, r"(\d+)", r"00000000000000000000\1")
+    ranks = _ranks(pc.replace_substring_regex(padded, r"0*(\d{20})", r"\1"))
+    known = labels.drop_null()
+    if len(known) < 2 or _count_up(known):
+        return ranks
+    if len(calendar := known.filter(pc.match_substring_regex(known, _OF_THE_CALENDAR))):
+        raise DateError(calendar[0].as_py(), "is no whole date, so its place in time is not known")
+    first_few = listing(labels.take(np.argsort(ranks)[: min(4, len(known))]).to_pylist())
+    emit(Notice(f"The values of {column} are in alphabetical order: {first_few} and so on."))
     return ranks
 
 
+def _count_up(labels: pa.Array) -> bool:
+    """Whether the labels differ only in one number, or in numbers that run from large units down."""
+    if len(pc.unique(pc.replace_substring_regex(labels, r"\d+", "0"))) > 1:
+        return False
+    if re.match(r"\D*\d{4}|\d\d?:[\d:.]+$", labels[0].as_py()):  # 2026-Q1, or 9:30
+        return True
+    numbers = pc.split_pattern_regex(labels, r"\D+")
+    places = range(len(numbers[0]))
+    return sum(len(pc.unique(pc.list_element(numbers, place))) > 1 for place in places) <= 1
+
+
 def _ranks(keys: pa.Array) -> np.ndarray:
-    return pc.rank(keys, tiebreaker="first").to_numpy().astype(np.int64) - 1
+    """Dense ranks from 0, with NaN for NULL."""
+    ranks = pc.rank(keys, tiebreaker="dense").to_numpy() - 1.0
+    return np.where(keys.is_null(nan_is_null=True).to_numpy(zero_copy_only=False), np.nan, ranks)

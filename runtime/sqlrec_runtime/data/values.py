@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sqlrec_runtime.data.dates import DateError, read_dates
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.columns import BRACKETED, Number
 
@@ -106,7 +107,7 @@ def read_matrix(feature: Number, array: pa.Array) -> np.ndarray:
 
 
 def moments(array: pa.Array) -> pa.Array:
-    """Timestamps in UTC, without a zone. Times of day stay as they are."""
+    """Timestamps in UTC, without a zone. Times of day stay, and each text must be clear by itself."""
     array = plain(array)
     if pa.types.is_time(array.type):
         return array
@@ -118,10 +119,11 @@ def moments(array: pa.Array) -> pa.Array:
             return pc.binary_join_element_wise("1970-01-01", array.cast(pa.string()), " ").cast(
                 "timestamp[us]"
             )
-        array = pc.replace_substring_regex(array, " ?UTC$", "Z")
-        zoned = pc.any(pc.match_substring_regex(array, r":\d\d(\.\d+)?(Z|[+-]\d\d(:?\d\d)?)$"))
-        array = array.cast(pa.timestamp("us", "UTC" if zoned.as_py() else None))
-    elif not (pa.types.is_timestamp(array.type) or pa.types.is_date(array.type)):
+        try:
+            return read_dates(array)
+        except DateError as error:
+            raise pa.ArrowInvalid(f"{error}; a date like 2026-01-31 is clear") from None
+    if not (pa.types.is_timestamp(array.type) or pa.types.is_date(array.type)):
         raise pa.ArrowTypeError("not a date or time")
     return array.cast(pa.timestamp("us"), safe=False)
 

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.columns import Feature, Ids, Number, columns_of
+from sqlrec_runtime.spec.date_shapes import DateOrder
 from sqlrec_runtime.spec.models import ModelType
 
 
@@ -19,6 +20,7 @@ class EventColumns(BaseModel):
     item: list[str]
     listed: list[str]  # The item's columns in a list
     time: str | None = None
+    date_order: DateOrder | None = None  # That the training's times proved, if they were text
     weight: str | None = None
     types: dict[str, str] = {}  # DuckDB's, of listed columns whose type Parquet does not keep
 

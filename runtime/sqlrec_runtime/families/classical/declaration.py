@@ -19,7 +19,6 @@ from sqlrec_runtime.spec.declaration import (
     option,
 )
 from sqlrec_runtime.spec.models import Groups, ModelType
-from sqlrec_runtime.spec.moments import read_moment
 from sqlrec_runtime.spec.options import MAX_CLASSES
 from sqlrec_runtime.spec.plain_models import PlainSettings, PlainType, cluster_label
 from sqlrec_runtime.spec.settings import TrainSettings
@@ -83,7 +82,8 @@ class ForecastOptions(OptionGroup):
         [7, 30], "The seasons' lengths, in steps of the series. [] is none."
     )
     date_format: str | None = option(
-        None, "How dates are written as text, for Python's strptime. By default, ISO 8601."
+        None,
+        "How dates are written as text, for Python's strptime. Dates like 05/02/2026 need it.",
     )
     forecast_start: ColumnName | None = option(
         None, "The first date to show. By default, the one after the series."
@@ -150,14 +150,18 @@ class ForecastSettings(PlainSettings):
             )
 
     def _check_combinations(self) -> None:
+        from sqlrec_runtime.data.dates import DateError, read_date  # It imports Arrow.
+
         super()._check_combinations()
-        options, ends = self.group(ForecastOptions), []
+        options = self.group(ForecastOptions)
+        ends = []
         for name in ("forecast_start", "forecast_end"):
             if (text := getattr(options, name)) is not None:
                 try:
-                    ends.append(read_moment(text, options.date_format))
-                except ValueError as error:
-                    raise OptionError(f"model.{name}", f"model.{name}: {error}") from None
+                    ends.append(read_date(text, options.date_format))
+                except DateError as error:
+                    fix = "Write it like 2026-01-31, or say how in model.date_format."
+                    raise OptionError(f"model.{name}", f"model.{name}: {error}. {fix}") from None
         if ends != sorted(ends):
             raise OptionError("model.forecast_end", "The forecast ends before it starts.")
 

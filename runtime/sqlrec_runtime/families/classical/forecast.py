@@ -10,6 +10,7 @@ from typing import Any, cast
 import numpy as np
 import pyarrow as pa
 
+from sqlrec_runtime.data.dates import read_date
 from sqlrec_runtime.errors import NOT_SAVED, Error
 from sqlrec_runtime.families.base import Family, Fitted, Training
 from sqlrec_runtime.families.classical.declaration import ForecastOptions
@@ -24,7 +25,6 @@ from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Notice, Started
-from sqlrec_runtime.spec.moments import read_moment
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.store.arrays import add_array, map_array
 from sqlrec_runtime.store.store import StoredModel, Upload
@@ -104,7 +104,7 @@ def _require_length(length: int, options: ForecastOptions) -> None:
 
 def _shown_steps(steps: Steps, length: int, options: ForecastOptions) -> slice:
     def step_of(text: str) -> int:
-        return int(steps.numbers(np.array(read_moment(text, options.date_format), "datetime64[s]")))
+        return int(steps.numbers(np.array(read_date(text, options.date_format), "datetime64[s]")))
 
     first = step_of(options.forecast_start) if options.forecast_start else length
     usual = max(options.period, default=_SHOWN_STEPS)

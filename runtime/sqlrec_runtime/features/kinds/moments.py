@@ -2,13 +2,12 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from sqlrec_runtime.data.dates import DateError, read_dates
 from sqlrec_runtime.data.values import is_text, moments, plain
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.features.kinds.base import NULL, Buckets
 from sqlrec_runtime.spec.columns import Moment
-from sqlrec_runtime.spec.moments import read_moment
 
 _FIRST, _END = np.datetime64("0001-01-01", "s"), np.datetime64("10000-01-01", "s")
 _DAY = 86_400
@@ -34,15 +33,13 @@ class MomentBuckets(Buckets):
     def _times(self, values: pa.Array) -> pa.Array:
         if not (is_text(values.type) or pa.types.is_integer(values.type)):
             return moments(values)
-        texts = pc.dictionary_encode(values.cast(pa.string()))
         try:
-            distinct = [
-                read_moment(text, self._moment.format) if text.strip() else None
-                for text in texts.dictionary.to_pylist()
-            ]
-        except ValueError as error:
-            raise Error(f"In the column {self._moment.column}, {error}") from None
-        return pa.array(distinct, pa.timestamp("us")).take(texts.indices)
+            return read_dates(values, written=self._moment.format)
+        except DateError as error:
+            raise Error(
+                f"In the column {self._moment.column}, {error}. Say how dates are written in "
+                "model.date_format."
+            ) from None
 
 
 def times_of(days: np.ndarray, seconds: np.ndarray) -> np.ndarray:
