@@ -12,7 +12,8 @@ from pathlib import Path
 import tensorflow as tf
 
 
-def call_saved_model(folder, rows):
+def call_saved_model(folder, rows, batched=False):
+    """If `batched`, lists are lengthened as TensorFlow Serving does beside a longer request."""
     tensors = {}
     for name, about in json.loads(Path(folder, "signature.json").read_text())["inputs"].items():
         kind = {"string": str, "int64": int}.get(about["dtype"], float)
@@ -24,10 +25,12 @@ def call_saved_model(folder, rows):
         if "padding" in about:
             lists = [[None] if each is None else each for each in values]
             longest = max(map(len, lists))
+            padding = [kind(about["padding"])]
             values = [
-                [*map(sent, each), *[kind(about["padding"])] * (longest - len(each))]
-                for each in lists
+                [*padding, *map(sent, each), *padding * (longest - len(each))] for each in lists
             ]
+            if batched:
+                values = [[*each, values[0][0], values[0][0]] for each in values]
         tensors[name] = tf.constant(
             values if "padding" in about else [*map(sent, values)], about["dtype"]
         )

@@ -18,12 +18,7 @@ def category_of(
     if request.uses("BUCKET"):
         numbers = dense(profile, request)
         return Bins(profile.name, request.bins, request.boundaries, numbers.size, numbers.delimiter)
-    if profile.largest > _EXACT_FLOATS.get(profile.type, float("inf")):
-        text = (
-            f"{profile.name} is a {profile.type} too large to tell ids apart, so some may have "
-            "merged. Keep ids as integers or text."
-        )
-        emit(Notice(text, warning=True))
+    refuse_rounded_ids(profile)
     ids = _ids(profiler, profile, request)
     if (
         (mark := profile.delimiter_hint)
@@ -61,6 +56,15 @@ def category_of(
         Notice(f"The ids in {profile.name} are not numbers below {size}, so they get a vocabulary.")
     )
     return ids
+
+
+def refuse_rounded_ids(profile: Profile) -> None:
+    if profile.largest > _EXACT_FLOATS.get(profile.type, float("inf")):
+        raise Error(
+            f"{profile.name} is a {profile.type} too large to tell ids apart, so some may have "
+            "merged. Store the ids as integers or text. If these values are exact, cast the "
+            "column to text in the query."
+        )
 
 
 def _ids(profiler: Profiler, profile: Profile, request: Request) -> Category:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from sqlrec.compiler.categories import category_of, dense
+from sqlrec.compiler.categories import category_of, dense, refuse_rounded_ids
 from sqlrec.compiler.columns import Request
 from sqlrec.compiler.derive import is_vector, named_like_an_id
 from sqlrec.compiler.options import at
@@ -27,6 +27,8 @@ def event_features(
     for side, ((column, request), *_) in sides.items():
         with at(source, request.selector):
             _check_id(profiler.describe(column), request, side, ids)
+            if profiler.describe(column).kind is Kind.FLOAT:
+                refuse_rounded_ids(profiler.profile([column])[column])
         features.append(Code(Category(column), group=side))
     if unused := [column for column, _ in sides["user"][1:]]:
         text = f"This model knows a user by {ids[0]} and their events, so {listing(unused)} is not used."

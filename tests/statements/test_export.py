@@ -84,7 +84,8 @@ def test_the_documented_request_outlasts_tensorflow_servings_padding(db):
     db.sql("""SELECT n % 9 AS user_id, nullif(n % 4, 3) * 1.5 AS price, ['Oslo', 'Rome'][n % 3] AS city,
         [['jazz', 'live'], ['rock'], ['jazz']][1 + n % 3] AS tags, n % 3 = 1 AS y FROM range(90) t(n)
         TO TRAIN LR WITH train.epoch = 3 LABEL y INTO m""")
-    model = tf.saved_model.load(db.row("EXPORT MODEL m TO 'out'")["path"])
+    folder = db.row("EXPORT MODEL m TO 'out'")["path"]
+    model = tf.saved_model.load(folder)
     signature = model.signatures["serving_default"]
     (request,) = re.findall(r"```json\n(.*?)```", (ROOT / "docs/production.md").read_text(), re.S)
     rows = json.loads(request)["instances"]
@@ -102,6 +103,11 @@ def test_the_documented_request_outlasts_tensorflow_servings_padding(db):
         t(user_id, price, city, tags)""")
     np.testing.assert_allclose(scores([row["tags"] for row in rows]), expected, atol=1e-5)
     assert abs(scores([row["tags"][1:] for row in rows])[1] - expected[1]) > 1e-3
+
+    assert "Begin every row with one `padding`" in Path(folder, "signature.json").read_text()
+    unpadded = [row | {"tags": [tag for tag in row["tags"] if tag != "\\P"]} for row in rows]
+    served = call_saved_model(folder, unpadded, batched=True)["prediction"]
+    np.testing.assert_allclose(served, expected, atol=1e-5)
 
 
 def test_a_booster_exports_in_its_own_format(db):

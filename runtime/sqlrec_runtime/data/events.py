@@ -52,7 +52,7 @@ class Events(NamedTuple):
         times = time_values(name, rows[name], columns.date_order)
         times = np.where(np.isnan(times), -np.inf, times)
         # Queries return rows in any order, and the ids' own order would be one to learn.
-        ties = mixed(fingerprints(rows, columns.item), times.view(np.uint64))
+        ties = mixed(fingerprints(rows, columns.item, columns.id_rule), times.view(np.uint64))
         order = np.lexsort((ties, times))
         return cls(rows.take(order), weights[order], times[order])
 
@@ -80,7 +80,7 @@ class EventLog:
     ) -> "EventLog":
         """Rows with a NULL id are left out. A user or an item is described by its latest row."""
         (users, who), (items, what) = (
-            IdTable.of(events.rows, ids, others)
+            IdTable.of(events.rows, ids, others, columns.id_rule)
             for ids, others in ((columns.user, about_users), (columns.item, about_items))
         )
         order = np.flatnonzero((who >= 0) & (what >= 0))
@@ -191,6 +191,7 @@ class EventLog:
                 map_table(stored, f"events/{side}s.arrow"),
                 columns.of(side),
                 map_array(stored, f"events/{side}s_index.npy"),
+                columns.id_rule,
             )
             for side in ("user", "item")
         )

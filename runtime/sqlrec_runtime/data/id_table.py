@@ -1,22 +1,19 @@
 """Numbers the users or the items of a log, and finds outside ids among them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import farmhash
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sqlrec_runtime.data.ids import (
-    LOOSE_REWRITES,
-    Spelling,
-    canonical_ids,
-    distinct_ids,
-    rewritten,
-    spelled_ids,
-)
-from sqlrec_runtime.data.values import plain, reading
+from sqlrec_runtime.data.ids import Spelling, distinct_ids, spelled_ids, written_ids
+from sqlrec_runtime.data.old_ids import identity_of, old_second_try
+from sqlrec_runtime.data.second_try import SecondTry
+from sqlrec_runtime.data.values import is_text, plain, reading
+from sqlrec_runtime.spec.id_rule import ID_RULE
 from sqlrec_runtime.spec.names import ColumnNames
 
 UNKNOWN = -1
@@ -30,39 +27,98 @@ class IdTable:
     table: pa.Table  # The id's columns, and any that describe it
     names: list[str]  # The id's
     index: np.ndarray  # Two rows: the ids' fingerprints in order, and the number of each
+    id_rule: int = ID_RULE
 
     @classmethod
     def of(
-        cls, rows: pa.Table, names: Sequence[str], others: Sequence[str] = ()
+        cls,
+        rows: pa.Table,
+        names: Sequence[str],
+        others: Sequence[str] = (),
+        id_rule: int = ID_RULE,
     ) -> tuple["IdTable", np.ndarray]:
         """The ids in `rows`, each with its last row's `others`, and each row's number. NULL is UNKNOWN.
 
         They are numbered in their own order, so the order of the rows changes nothing.
         """
-        keys, codes = np.unique(fingerprints(rows, names), return_inverse=True)
+        keys, codes = np.unique(fingerprints(rows, names, id_rule), return_inverse=True)
         last = np.empty(len(keys), np.int64)
         last[codes] = np.arange(len(codes))
         known = np.flatnonzero(keys)
         bound = ColumnNames(rows.column_names).bind_all([*names, *others])
-        distinct = pa.table({k: plain(rows[name].take(last[known])) for k, name in bound.items()})
+        columns = {key: plain(rows[name].take(last[known])) for key, name in bound.items()}
+        for name in names if id_rule == ID_RULE else ():
+            columns[name] = _with_usual_spaces(columns[name], rows[bound[name]])
+        distinct = pa.table(columns)
         order = pc.sort_indices(distinct, [(name, "ascending") for name in names]).to_numpy()
         numbers = np.full(len(keys), UNKNOWN, np.int32)
         numbers[known[order]] = np.arange(len(order))
         index = np.stack([keys[known], numbers[known].astype(np.uint64)])
-        return cls(distinct.take(order), list(names), index), numbers[codes]
+        return cls(distinct.take(order), list(names), index, id_rule), numbers[codes]
 
     def __len__(self) -> int:
         return len(self.table)
 
     def numbers(self, rows: pa.Table) -> np.ndarray:
         """Each row's number, or UNKNOWN. `rows` has the id's columns, of any types."""
-        numbers = self._found(fingerprints(rows, self.names))
+        numbers = self.exact_numbers(rows)
         if len(missed := np.flatnonzero(numbers == UNKNOWN)):
-            numbers[missed] = self._found(fingerprints(rows.take(missed), self.names, _loose_ids))
+            keys = _fingerprints(rows.take(missed), self._second_tries)
+            numbers[missed] = self._found(keys)
+        return numbers
+
+    def exact_numbers(self, rows: pa.Table) -> np.ndarray:
+        """As `numbers`, with no second try."""
+        return self._found(fingerprints(rows, self.names, self.id_rule))
+
+    def numbers_of_distinct(self, rows: pa.Table) -> np.ndarray:
+        """As `numbers`, for rows that are all different ids, so that no two can be one known id."""
+        numbers = self.numbers(rows)
+        is_shared = np.bincount(numbers - UNKNOWN)[numbers - UNKNOWN] > 1
+        doubtful = np.flatnonzero(is_shared & (numbers != UNKNOWN))
+        if len(doubtful) and self.id_rule == ID_RULE:
+            numbers[doubtful] = self.exact_numbers(rows.take(doubtful))
+        return numbers
+
+    def numbers_beside(self, rows: pa.Table, model_ids: "IdTable | None") -> np.ndarray:
+        """As `numbers`, for a table that came with a statement, and so may lack ids that exist.
+
+        That it holds '10.1' alone does not make '10.10' that id. So a second try counts only if
+        the model takes both for one id or, where the model cannot tell, if their types differ.
+        """
+        if self.id_rule != ID_RULE:
+            return self.numbers(rows)
+        numbers = self.exact_numbers(rows)
+        missed = np.flatnonzero(numbers == UNKNOWN)
+        if not len(missed):
+            return numbers
+        again = self._found(_fingerprints(rows.take(missed), self._second_tries))
+        missed = missed[again != UNKNOWN]
+        again = again[again != UNKNOWN]
+        if len(missed):
+            is_same = _are_same(
+                rows.take(missed), self.table.select(self.names).take(again), model_ids
+            )
+            numbers[missed[is_same]] = again[is_same]
         return numbers
 
     def emptied(self) -> "IdTable":
-        return IdTable(self.table.schema.empty_table(), self.names, self.index[:, :0])
+        return replace(self, table=self.table.schema.empty_table(), index=self.index[:, :0])
+
+    @cached_property
+    def _second_tries(self) -> dict[str, Spelling]:
+        """For each of the id's columns, how to spell a value that is not known as it is written."""
+        if self.id_rule != ID_RULE:
+            return dict.fromkeys(self.names, old_second_try)
+        spellings: dict[str, Spelling] = {}
+        for name in self.names:
+            column = plain(self.table[name])
+            # An integer has no other form, so a long table of them need not be read.
+            if pa.types.is_integer(column.type):
+                column = column[:0]
+            second_try = SecondTry(pc.unique(written_ids(column)).drop_null())
+            spellings[name] = partial(_respelled, second_try)
+        return spellings
 
     def _found(self, keys: np.ndarray) -> np.ndarray:
         if not len(self):
@@ -72,18 +128,13 @@ class IdTable:
         return np.where(self.index[0][places] == keys, numbers, UNKNOWN)
 
 
-def fingerprints(
-    rows: pa.Table, names: Sequence[str], spell: Spelling = canonical_ids
-) -> np.ndarray:
+def fingerprints(rows: pa.Table, names: Sequence[str], id_rule: int = ID_RULE) -> np.ndarray:
     """64 bits for each row, the same for equal ids. 0 if all of these columns are NULL."""
-    keys = np.zeros(len(rows), np.uint64)
-    for name in ColumnNames(rows.column_names).bind_all(names).values():
-        column = rows[name].combine_chunks()
-        with reading(name, column, "one id in each row"):
-            codes, ids = distinct_ids(column, spell)
-        own = [0 if each is None else farmhash.fingerprint64(each) for each in ids.to_pylist()]
-        keys = keys * _MIXER + np.array(own, np.uint64)[codes]
-    return keys
+    return _fingerprints(rows, dict.fromkeys(names, identity_of(id_rule)))
+
+
+def holds_text(column: pa.Array) -> bool:
+    return is_text(plain(column[:0]).type)
 
 
 def first_rows_of(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -98,5 +149,44 @@ def mixed(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
     return (keys ^ (keys >> np.uint64(32))) * _MIXER
 
 
-def _loose_ids(array: pa.Array) -> pa.Array:
-    return rewritten(spelled_ids(array), LOOSE_REWRITES)
+def _fingerprints(rows: pa.Table, spellings: dict[str, Spelling]) -> np.ndarray:
+    keys = np.zeros(len(rows), np.uint64)
+    for wanted, name in ColumnNames(rows.column_names).bind_all(spellings).items():
+        column = rows[name].combine_chunks()
+        with reading(name, column, "one id in each row"):
+            codes, ids = distinct_ids(column, spellings[wanted])
+        hashes = [0 if text is None else farmhash.fingerprint64(text) for text in ids.to_pylist()]
+        keys = keys * _MIXER + np.array(hashes, np.uint64)[codes]
+    return keys
+
+
+def _are_same(asked: pa.Table, found: pa.Table, model_ids: IdTable | None) -> np.ndarray:
+    """For each id that a second try has matched with a row of `found`, whether that holds."""
+    bound = ColumnNames(asked.column_names).bind_all(found.column_names)
+    types_differ = any(
+        holds_text(asked[theirs]) != holds_text(found[ours]) for ours, theirs in bound.items()
+    )
+    if model_ids is None or not all(map(ColumnNames(found.column_names).find, model_ids.names)):
+        return np.full(len(asked), types_differ)
+    first = model_ids.numbers(asked)
+    second = model_ids.numbers(found)
+    return np.where((first != UNKNOWN) & (second != UNKNOWN), first == second, types_differ)
+
+
+def _respelled(second_try: SecondTry, values: pa.Array) -> pa.Array:
+    return second_try.respelled(written_ids(values))
+
+
+def _with_usual_spaces(ids: pa.Array, column: pa.ChunkedArray) -> pa.Array:
+    """`ids` as `column` most often writes them, where its rows differ in their spaces."""
+    if not is_text(ids.type):
+        return ids
+    codes, texts = distinct_ids(column.combine_chunks(), spelled_ids)
+    written = written_ids(texts)
+    if written.equals(texts):
+        return ids
+    counts = np.bincount(codes, minlength=len(texts))
+    spellings = pa.table({"text": texts, "id": written, "count": counts}).filter(counts > 0)
+    spellings = spellings.sort_by([("count", "descending"), ("text", "ascending")])
+    commonest = pc.index_in(written_ids(ids), spellings["id"].combine_chunks())
+    return spellings["text"].combine_chunks().take(commonest).cast(ids.type)

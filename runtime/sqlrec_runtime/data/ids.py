@@ -1,7 +1,10 @@
 """The one rule for when two values are the same id or category.
 
-A value is spelled as text. Two are the same if their spellings have one canonical form: true, 'yes'
-and 1; 3, 3.0 and '3.0'; text and its bytes; a date or a time, and its ISO text. '007' is not 7.
+An id is its text as written, apart from its spaces: '10.1' is not '10.10', and 'Yes' is not 'True'.
+A value of another type is first spelled as text, so 3, 3.0 and '3' are one id.
+
+An id that is not known gets a second try by its loose form: see `second_try.py`. Models of formats
+1 and 2 took more values for one id, and keep their own rule: see `old_ids.py`.
 """
 
 from collections.abc import Callable
@@ -12,13 +15,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sqlrec_runtime.data.values import is_text, plain
+from sqlrec_runtime.data.values import SPACES, plain
 
 Spelling = Callable[[pa.Array], pa.Array]
 
 _INT64_RANGE = 2.0**63
 _DAY, _CLOCK = r"\d{4}-\d\d-\d\d", r"\d\d:\d\d"
-# From a spelling to its canonical form, in order. They are RE2's, so exports apply the very same.
+_ZERO_WIDTH = r"[\x{200b}\x{feff}]"
+# All rewrites are RE2's, so that exports apply the very same. These leave one plain space between
+# words, and none around them.
+SPACE_REWRITES = ((_ZERO_WIDTH, ""), (f"{SPACES}+", " "), ("^ | $", ""))
+# Matches every text that they change. It is quicker for also matching some that they do not.
+MAY_BE_UNTIDY = r"^ | $|  |[^ -~]"
+# From a spelling to its canonical form, which all spellings of one number, flag or time share
 REWRITES = (
     (r"^(?i:true|yes)$", "1"),
     (r"^(?i:false|no|-0\.0+)$", "0"),
@@ -40,46 +49,38 @@ MAY_CHANGE = (
 
 def spelled_ids(array: pa.Array) -> pa.Array:
     """Each value as text. Bytes that are no text become hexadecimal."""
-    return _spelled(array, _bytes_as_text)
+    return spelled_with(array, _bytes_as_text)
+
+
+def written_ids(array: pa.Array) -> pa.Array:
+    """Each value as the text that identifies it."""
+    texts = spelled_ids(array)
+    if pa.types.is_primitive(array.type):
+        return texts
+    return rewritten(texts, SPACE_REWRITES, MAY_BE_UNTIDY)
+
+
+def loose_forms(texts: pa.Array) -> pa.Array:
+    return rewritten(texts, LOOSE_REWRITES)
 
 
 def canonical_ids(array: pa.Array) -> pa.Array:
+    """One text for all spellings of a value, such as 'yes', 'true' and 1. It merges distinct ids."""
     is_settled = pa.types.is_integer(array.type) or pa.types.is_boolean(array.type)
     return spelled_ids(array) if is_settled else rewritten(spelled_ids(array), REWRITES)
 
 
-def rewritten(texts: pa.Array, rewrites: tuple[tuple[str, str], ...]) -> pa.Array:
-    chosen = pc.match_substring_regex(texts, MAY_CHANGE).fill_null(False)
+def rewritten(
+    texts: pa.Array, rewrites: tuple[tuple[str, str], ...], may_change: str = MAY_CHANGE
+) -> pa.Array:
+    """Returns `texts` itself if none of them matches `may_change`."""
+    chosen = pc.match_substring_regex(texts, may_change).fill_null(False)
     if not chosen.true_count:
         return texts
     changed = texts.filter(chosen)
     for pattern, replacement in rewrites:
         changed = pc.replace_substring_regex(changed, pattern, replacement)
     return pc.replace_with_mask(texts, chosen, changed)
-
-
-def first_format_spelling(typical: pa.Array) -> Spelling:
-    """How a model of format 1 spells a column, so that its hashed ids keep their buckets.
-
-    It hashed each value's own spelling, and all bytes as hexadecimal. `typical` holds some of the
-    values that it was trained on: they show how it would have seen a value of another type.
-    """
-    kind, seen = typical.type, _spelled(typical, bytes.hex)
-    known = dict(zip(canonical_ids(typical).to_pylist(), seen.to_pylist(), strict=True))
-
-    def spell(array: pa.Array) -> pa.Array:
-        if array.type == kind or (is_text(array.type) and is_text(kind)):
-            return _spelled(array, bytes.hex)
-        if _is_bytes(kind) and is_text(array.type):
-            return _spelled(array.cast(pa.binary()), bytes.hex)
-        texts = _spelled(array, bytes.hex if _is_bytes(kind) else _bytes_as_text)
-        pairs = zip(canonical_ids(array).to_pylist(), texts.to_pylist(), strict=True)
-        is_typed = is_text(array.type)  # Then the training's values were of another type.
-        return pa.array(
-            [known.get(key, key if is_typed else own) for key, own in pairs], pa.string()
-        )
-
-    return spell
 
 
 def distinct_ids(array: pa.Array, spell: Spelling = canonical_ids) -> tuple[np.ndarray, pa.Array]:
@@ -101,7 +102,7 @@ def hash_buckets(ids: pa.Array, count: int) -> np.ndarray:
     return (hashes % np.uint64(count)).astype(np.int64)
 
 
-def _spelled(array: pa.Array, bytes_text: Callable[[bytes], str]) -> pa.Array:
+def spelled_with(array: pa.Array, bytes_text: Callable[[bytes], str]) -> pa.Array:
     kind = array.type
     if pa.types.is_boolean(kind):
         array = array.cast(pa.int8())
@@ -112,12 +113,12 @@ def _spelled(array: pa.Array, bytes_text: Callable[[bytes], str]) -> pa.Array:
     elif pa.types.is_timestamp(kind):
         text = array.cast(pa.timestamp("us"), safe=False).cast(pa.string())
         return pc.replace_substring_regex(text, r"( 00:00:00)?\.000000$", "")
-    elif _is_bytes(kind):
+    elif is_bytes(kind):
         return pa.array([v if v is None else bytes_text(v) for v in array.to_pylist()], pa.string())
     return array.cast(pa.string())
 
 
-def _is_bytes(kind: pa.DataType) -> bool:
+def is_bytes(kind: pa.DataType) -> bool:
     types = pa.types
     return types.is_binary(kind) or types.is_large_binary(kind) or types.is_fixed_size_binary(kind)
 

@@ -22,8 +22,9 @@ def targets_of(
         raise NoPositives(
             f"{dataset.title} has no positive row, and retrieval learns from those alone."
         )
-    users = targets.groups if group else row_keys(dataset, _identity(features, "user"))
-    items = row_keys(dataset, columns_of(each for each in features if each.group == "item"))
+    users = targets.groups if group else row_keys(dataset, _identity(features, "user"), as_ids=True)
+    item_columns = columns_of(each for each in features if each.group == "item")
+    items = row_keys(dataset, item_columns, as_ids=True)
     return Targets(item_labels(items, positive), targets.weights, users, items)
 
 

@@ -5,17 +5,31 @@ from typing import Any
 import numpy as np
 
 from sqlrec_runtime.data.dataset import Dataset
-from sqlrec_runtime.spec.sql import quiet_duckdb, quote_name
+from sqlrec_runtime.data.ids import MAY_BE_UNTIDY, SPACE_REWRITES
+from sqlrec_runtime.spec.sql import quiet_duckdb, quote_name, quote_text
 
 
-def row_keys(dataset: Dataset, columns: list[str]) -> np.ndarray:
+def row_keys(dataset: Dataset, columns: list[str], as_ids: bool = False) -> np.ndarray:
+    """With `as_ids`, texts that differ only in their spaces are equal."""
     names = sorted(set(dataset.columns.bind_all(columns, dataset.title).values()))
     with quiet_duckdb() as database:
         staged = database.sql(f"FROM {dataset.source(database)}")
         types = dict(zip(dataset.columns.names, staged.types, strict=True))
-        values = ", ".join(_as_any_database_has_it(name, types[name]) for name in names)
+        values = ", ".join(
+            _with_tidy_spaces(name)
+            if as_ids and types[name].id == "varchar"
+            else _as_any_database_has_it(name, types[name])
+            for name in names
+        )
         keys = staged.project(f"hash({values}) AS key").fetchnumpy()["key"]
     return np.asarray(keys)
+
+
+def _with_tidy_spaces(name: str) -> str:
+    column = tidy = quote_name(name)
+    for pattern, replacement in SPACE_REWRITES:
+        tidy = f"regexp_replace({tidy}, {quote_text(pattern)}, {quote_text(replacement)}, 'g')"
+    return f"if(regexp_matches({column}, {quote_text(MAY_BE_UNTIDY)}), {tidy}, {column})"
 
 
 def _as_any_database_has_it(name: str, kind: Any) -> str:

@@ -4,6 +4,24 @@ import json
 from pathlib import Path
 from typing import Any
 
+from sqlrec_runtime.data.ids import REWRITES, SPACE_REWRITES
+from sqlrec_runtime.features.encoder import Encoder
+from sqlrec_runtime.spec.id_rule import ID_RULE
+
+
+def id_spelling(encoder: Encoder) -> dict[str, object]:
+    """How to spell ids, for an export whose caller looks them up or hashes them."""
+    return {
+        "note": "Rewrite each id by the RE2 patterns and replacements of `rewrites`, in order. Before "
+        "hashing it, also apply `hash_rewrites`, unless the result is in its column's `shared_forms`.",
+        "rewrites": SPACE_REWRITES if encoder.id_rule == ID_RULE else [],
+        "hash_rewrites": REWRITES if encoder.id_rule > 1 else [],
+        "shared_forms": {
+            category.column: spelling.shared_forms.to_pylist()
+            for _, category, _, spelling in encoder.hashed_columns()
+        },
+    }
+
 
 def write_signature(folder: Path, signature: dict[str, Any]) -> None:
     text = json.dumps(signature, indent=1, ensure_ascii=False)

@@ -6,9 +6,10 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from sqlrec_runtime.data.id_table import fingerprints
+from sqlrec_runtime.data.id_table import IdTable, fingerprints
 from sqlrec_runtime.data.values import floats, plain, read_matrix, reading, weighted_items
 from sqlrec_runtime.spec.columns import Feature, Ids, Number
+from sqlrec_runtime.spec.id_rule import ID_RULE
 from sqlrec_runtime.spec.names import ColumnNames
 
 _BINS = (4, 16)  # Near numbers share two bins, and nearly near ones share one.
@@ -16,7 +17,10 @@ _MAX_DIRECTIONS = 64
 
 
 def attribute_matrix(
-    features: Sequence[Feature], known: pa.Table, others: pa.Table | None = None
+    features: Sequence[Feature],
+    known: pa.Table,
+    others: pa.Table | None = None,
+    id_rule: int = ID_RULE,
 ) -> sparse.csr_array:
     """A row of length 1 or 0 for each known item, and then for each of `others`.
 
@@ -31,13 +35,13 @@ def attribute_matrix(
             name = ColumnNames(others.column_names).find(feature.column)
             columns.append(plain(others[name]) if name else pa.nulls(len(others), columns[0].type))
         with reading(feature.column, columns[-1], "values like those of the training"):
-            blocks.append(_block(feature, columns, count))
+            blocks.append(_block(feature, columns, count, id_rule))
     return unit_rows(sparse.hstack(blocks, "csr", np.float32))
 
 
-def shared_attributes(features: Sequence[Feature], items: pa.Table) -> sparse.csr_array:
+def shared_attributes(features: Sequence[Feature], items: IdTable) -> sparse.csr_array:
     """The columns of `attribute_matrix` that several items have. Others relate no two items."""
-    matrix = attribute_matrix(features, items)
+    matrix = attribute_matrix(features, items.table, id_rule=items.id_rule)
     return matrix[:, np.flatnonzero(np.bincount(matrix.indices, minlength=matrix.shape[1]) > 1)]
 
 
@@ -46,7 +50,7 @@ def unit_rows(matrix: sparse.csr_array) -> sparse.csr_array:
     return sparse.csr_array(sparse.diags_array(1 / np.maximum(lengths, 1e-12)) @ matrix)
 
 
-def _block(feature: Feature, columns: list[pa.Array], count: int) -> sparse.csr_array:
+def _block(feature: Feature, columns: list[pa.Array], count: int, id_rule: int) -> sparse.csr_array:
     known = len(columns[0])
     if isinstance(feature, Number) and feature.size > 1:
         return _directions(np.concatenate([read_matrix(feature, each) for each in columns]), known)
@@ -60,10 +64,20 @@ def _block(feature: Feature, columns: list[pa.Array], count: int) -> sparse.csr_
     ids = feature.category
     assert isinstance(ids, Ids)
     parts = [weighted_items(each, ids.delimiter, ids.pairs) for each in columns]
-    keys = np.concatenate([fingerprints(pa.table([each[0]], ["id"]), ["id"]) for each in parts])
+    keys = _keys([pa.table({"id": values}) for values, _, _ in parts], id_rule)
     rows = np.repeat(np.arange(count), np.concatenate([each[1] for each in parts]))
     weights = np.concatenate([np.ones(len(k)) if w is None else w for k, _, w in parts])
     return _rare_first(rows[keys > 0], keys[keys > 0], weights[keys > 0], known, count)
+
+
+def _keys(tables: list[pa.Table], id_rule: int) -> np.ndarray:
+    """The fingerprints of the known items' values, and then of any others', after a second try."""
+    keys = [fingerprints(table, ["id"], id_rule) for table in tables]
+    if len(tables) > 1 and id_rule == ID_RULE and not np.isin(keys[1], keys[0]).all():
+        known, _ = IdTable.of(tables[0], ["id"])
+        known_keys = np.append(fingerprints(known.table, ["id"]), np.uint64(0))
+        keys[1] = known_keys[known.numbers(tables[1])]
+    return np.concatenate(keys)
 
 
 def _rare_first(

@@ -13,12 +13,14 @@ from sqlrec_runtime.data.ids import spelled_ids
 from sqlrec_runtime.data.values import plain
 from sqlrec_runtime.features.encoded import Batch, Indexes, Tally, runs
 from sqlrec_runtime.features.fields import Field, new_fields
-from sqlrec_runtime.features.kinds.base import NULL, Columns, Items
+from sqlrec_runtime.features.hashed_spelling import HashedSpelling
+from sqlrec_runtime.features.kinds.base import NULL, Columns, Indexer, Items
 from sqlrec_runtime.features.kinds.numbers import Scaler, number_values
 from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
 from sqlrec_runtime.features.scalars import Scalars
 from sqlrec_runtime.parallel import in_order
-from sqlrec_runtime.spec.columns import Categorical, Feature, Indicator, Number, columns_of
+from sqlrec_runtime.spec.columns import Categorical, Feature, Ids, Indicator, Number, columns_of
+from sqlrec_runtime.spec.id_rule import ID_RULE
 from sqlrec_runtime.spec.options import EmbeddingOptions
 
 # Each feature's encoding: a field's indexes, or the values of the number with that index
@@ -39,7 +41,7 @@ class Encoder:
         self.single = [each for each in self.fields if not each.is_pooled]
         self.pooled = sorted((f for f in self.fields if f.is_pooled), key=lambda f: bool(f.length))
         self.indicators = [each for each in self.pooled if isinstance(each.feature, Indicator)]
-        self.id_rule = 2  # 1 for a model of format 1, and for any that went on from one
+        self.id_rule = ID_RULE  # Or the format of the older model that this one is, or went on from
         self.run = 0  # The trainings and slices so far, warm starts included
         self.scalers: list[Scaler] = []  # Without them, numbers stay as they are.
         self.reads: dict[Field | int, list[str]] = {f: columns_of([f.feature]) for f in self.fields}
@@ -53,12 +55,20 @@ class Encoder:
         for new, old in zip(other.fields, self.fields, strict=True):
             new.indexer = old.indexer
         other.run, other.scalers = self.run, self.scalers
+        other.id_rule = self.id_rule
         other.settle()
         return other
 
     def vocabularies(self) -> list[tuple[Field, Vocabulary]]:
         owners = (each for each in self.fields if each.owner is None)
         return [(each, each.indexer) for each in owners if isinstance(each.indexer, Vocabulary)]
+
+    def hashed_columns(self) -> Iterator[tuple[str, Ids, Indexer, HashedSpelling]]:
+        """Each hashed or crossed column of ids, under a name that no other has."""
+        for each in self.fields:
+            hashed = each.source.indexer.hashed_columns(each.feature.category)
+            for number, (category, indexer, spelling) in enumerate(hashed):
+                yield f"{each.name}#{number + 1}", category, indexer, spelling
 
     @property
     def number_widths(self) -> list[int]:

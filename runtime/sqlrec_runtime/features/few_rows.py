@@ -15,6 +15,7 @@ from sqlrec_runtime.data.ids import MAY_CHANGE, spelled_ids
 from sqlrec_runtime.features.encoded import Batch, Tally
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.fields import Field
+from sqlrec_runtime.features.id_set import ABSENT
 from sqlrec_runtime.features.kinds.base import NULL
 from sqlrec_runtime.features.kinds.vocabulary import RARE, Vocabulary
 
@@ -22,7 +23,8 @@ _LARGEST_DICT = 2_000_000
 _NUMBERS = {int, float, bool, type(None)}
 _UNKNOWN = -1
 _NUMBER = r"^-?(?:\d+(?:\.\d+)?(?:e[+-]\d+)?|inf)$"
-_MAY_CHANGE = re.compile(MAY_CHANGE).search
+# Text that tidying its spaces or a second try may change
+_MAY_CHANGE = re.compile(rf"{MAY_CHANGE}|[^\S ]|  |[\u200b\ufeff]").search
 
 
 class FewRowsEncoder:
@@ -95,7 +97,8 @@ def _fits_a_dict(each: Field) -> bool:
 
 def _as_dict(vocabulary: Any) -> dict[Any, int]:
     """The indexes by text. An id that is a number's spelling is also under that number."""
-    live, aliases = np.flatnonzero(vocabulary.admitted.counts), vocabulary.aliases
+    live = np.flatnonzero(vocabulary.admitted.counts)
+    aliases = {form: number for form, number in vocabulary.aliases.items() if number != ABSENT}
     own = vocabulary.admitted.texts.take(live)
     texts = pa.concat_arrays([pa.array(aliases, own.type), own])
     indexes = np.append(np.array([*aliases.values()], int), live) + vocabulary.fixed

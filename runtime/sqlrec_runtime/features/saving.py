@@ -1,6 +1,7 @@
 """A fitted encoder in a stored model.
 
-encoder.json        bin boundaries, scales, the shared indexes of each field, and the runs so far
+encoder.json        bin boundaries, scales, each field's shared indexes, the rule for equal ids
+                    with the ids that it must keep apart, and the runs so far
 vocabularies.arrow  the ids of each vocabulary, with their counts
 tables/….arrow      instead, ids that a model stores beside their rows, in layers: see `load_keys`
 background.arrow    typical values of each column, for explanations
@@ -14,7 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from sqlrec_runtime.data.ids import first_format_spelling
+from sqlrec_runtime.data.ids import canonical_ids
+from sqlrec_runtime.data.old_ids import first_format_spelling
 from sqlrec_runtime.data.values import plain, weighted_items
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.fields import Field
@@ -50,6 +52,15 @@ def save_encoder(
         "scalers": [scaler.to_json() for scaler in encoder.scalers],
         "boundaries": {name: each.boundaries.tolist() for name, each in _learned_bins(encoder)},
         "fixed": {each.name: vocabulary.fixed for each, vocabulary in encoder.vocabularies()},
+        "lookalikes": {
+            each.name: sorted(vocabulary.lookalikes)
+            for each, vocabulary in encoder.vocabularies()
+            if vocabulary.lookalikes
+        },
+        "shared_forms": {
+            name: spelling.shared_forms.to_pylist()
+            for name, _, _, spelling in encoder.hashed_columns()
+        },
     }
     upload.add("encoder.json", json.dumps(state).encode())
     runs = [Run(f, np.arange(ids.size)) for f, ids in encoder.vocabularies() if f not in elsewhere]
@@ -80,6 +91,14 @@ def restore_encoder(stored: StoredModel, encoder: Encoder) -> Chunks:
     encoder.id_rule = state.get("id_rule", 1)
     if encoder.id_rule == 1:
         _keep_first_spellings(encoder, load_background(stored))
+    elif encoder.id_rule == 2:
+        for each in encoder.fields:
+            each.indexer.use_old_rule(each.feature.category, lambda _: canonical_ids)
+    else:
+        for each, vocabulary in encoder.vocabularies():
+            vocabulary.lookalikes = set(state["lookalikes"].get(each.name, ()))
+        for name, _, _, spelling in encoder.hashed_columns():
+            spelling.shared_forms = pa.array(state["shared_forms"][name], pa.string())
     encoder.settle()
     return load_keys(stored, encoder)
 
@@ -162,7 +181,7 @@ def _keep_first_spellings(encoder: Encoder, typical: pa.Table) -> None:
 
     for each in encoder.fields:
         category = each.feature.category
-        each.indexer.use_spelling(category, lambda part: first_format_spelling(values_of(part)))
+        each.indexer.use_old_rule(category, lambda part: first_format_spelling(values_of(part)))
         each.holds_hex = (
             pa.types.is_binary(values_of(category).type) if isinstance(category, Ids) else False
         )

@@ -1,20 +1,22 @@
 """The pass over the training rows that counts ids and finds quantiles."""
 
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from sqlrec_runtime.data.dataset import Dataset
+from sqlrec_runtime.data.id_table import holds_text
 from sqlrec_runtime.data.values import plain, reading
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.fields import Field
-from sqlrec_runtime.features.kinds.base import Columns
+from sqlrec_runtime.features.kinds.base import Columns, Indexer
 from sqlrec_runtime.features.kinds.numbers import Scaler, number_values
-from sqlrec_runtime.features.kinds.vocabulary import IdCounter, Vocabulary
+from sqlrec_runtime.features.kinds.vocabulary import IdCounter, Vocabulary, joined_totals
 from sqlrec_runtime.parallel import in_order
 from sqlrec_runtime.reporting import Meter
-from sqlrec_runtime.spec.columns import Category, Indicator, Number
+from sqlrec_runtime.spec.columns import Category, Ids, Indicator, Number
 
 _SAMPLE_CELLS = 20_000_000
 _SAMPLE_ROWS = (2_000, 100_000)
@@ -57,11 +59,26 @@ def fit(
             meter.advance(end - start)
             start = end
     counts.admit()
+    datasets = [dataset for dataset, _ in parts]
+    for _, category, indexer, spelling in encoder.hashed_columns():
+        spelling.learn(partial(_text_ids, datasets, category, indexer))
     sampler.apply()
     encoder.settle()
     table, ranks = pa.concat_tables(typical), np.argsort(np.argsort(typical_rows))
     random = np.random.default_rng(0)
     return pa.table({k: table[k].take(random.permutation(ranks)) for k in table.column_names})
+
+
+def _text_ids(datasets: list[Dataset], category: Ids, indexer: Indexer) -> Iterator[pa.Array]:
+    """A column's ids, batch by batch. Only text can spell one value in several ways."""
+    for dataset in datasets:
+        for columns in dataset.batches([category.column]):
+            array = columns[category.column]
+            with reading(category.column, array, indexer.expected(category)):
+                ids = indexer.values(category, array).values
+            if pa.types.is_primitive(ids.type) or pa.types.is_nested(ids.type):
+                break
+            yield ids
 
 
 class _Counts:
@@ -74,7 +91,10 @@ class _Counts:
             if isinstance(each.feature.category, Category)
             and not (inherited and isinstance(each.feature, Indicator))
         ]
-        self._counters = {owner: IdCounter(owner.indexer.spell) for owner, _ in self._readers}
+        # Each vocabulary's counts, by whether the ids came as text
+        self._counters: dict[Field, dict[bool, IdCounter]] = {
+            owner: {} for owner, _ in self._readers
+        }
         for _, vocabulary in encoder.vocabularies():
             vocabulary.forget_pending(encoder.run)
 
@@ -86,14 +106,20 @@ class _Counts:
 
     def _admit(self, each: Field) -> None:
         assert isinstance(each.indexer, Vocabulary)
-        counter, self._counters[each] = self._counters[each], IdCounter(each.indexer.spell)
-        each.indexer.admit(counter.totals(), self._run)
+        totals = {is_text: counter.totals() for is_text, counter in self._counters[each].items()}
+        self._counters[each] = {}
+        if len(totals) == 2:
+            totals = {True: joined_totals(totals[True], totals[False])}
+        for is_text, counts in totals.items():
+            each.indexer.admit(counts, self._run, is_typed=not is_text)
 
     def _count(self, columns: Columns, each: Field) -> None:
         for category in (category for owner, category in self._readers if owner is each):
             array = columns[category.column]
             with reading(category.column, array, each.indexer.expected(category)):
-                self._counters[each].add(each.indexer.values(category, array).values)
+                ids = each.indexer.values(category, array).values
+                new = IdCounter(each.indexer.spell)
+                self._counters[each].setdefault(holds_text(ids), new).add(ids)
         if isinstance(each.indexer, Vocabulary) and each.indexer.bloom is not None:
             self._admit(each)  # Batch by batch, so that rare ids never gather in memory.
 

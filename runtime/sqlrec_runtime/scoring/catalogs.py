@@ -77,10 +77,10 @@ class HistoryCatalog(Catalog):
         if items is None:
             self.items = log.items.table.select(log.columns.listed)
             return
-        keys = fingerprints(items, log.columns.item)
+        keys = fingerprints(items, log.columns.item, log.items.id_rule)
         rows = first_rows_of(keys)[0]
         rows = rows[keys[rows] != 0]
-        numbers = log.items.numbers(items.take(rows))
+        numbers = log.items.numbers_of_distinct(items.take(rows))
         # In the model's order, so that ties do not hang on the query's.
         order = np.lexsort((keys[rows], numbers, numbers < 0))
         self.items, self._numbers = items.take(rows[order]), numbers[order][numbers[order] >= 0]
@@ -154,7 +154,9 @@ class HistoryCatalog(Catalog):
     def _described(self, items: pa.Table) -> tuple[Any, Any]:
         from sqlrec_runtime.features.attributes import attribute_matrix
 
-        matrix = attribute_matrix(self._attributes, self._log.items.table, items)
+        matrix = attribute_matrix(
+            self._attributes, self._log.items.table, items, self._log.items.id_rule
+        )
         return matrix[: len(self._log.items)], matrix[len(self._log.items) :]
 
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 from sqlrec_runtime.data.histories import Histories
 from sqlrec_runtime.data.id_table import IdTable
 from sqlrec_runtime.data.ids import distinct_ids
+from sqlrec_runtime.data.old_ids import identity_of
 from sqlrec_runtime.data.values import is_list, is_text, plain, reading, weighted_items
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.scoring.catalogs import Catalog
@@ -38,8 +39,10 @@ class Inventory:
     def places(self, items: pa.Table) -> np.ndarray:
         """Each item's place in the catalog, or -1."""
         ids, places = self._ids
-        numbers = ids.numbers(items)
-        return numbers if places is None else places[numbers]
+        if places is None:
+            return ids.numbers(items)
+        log = self.model.log
+        return places[ids.numbers_beside(items, log.items if log else None)]
 
     @cached_property
     def described(self) -> pa.Table:
@@ -72,7 +75,7 @@ class Inventory:
             delimiter = next(filter(None, (getattr(each, "delimiter", None) for each in own)), None)
             with reading(column, self.described[column], "values or lists of them"):
                 items, lengths, _ = weighted_items(plain(self.described[column]), delimiter, None)
-                codes, texts = distinct_ids(items)
+                codes, texts = distinct_ids(items, identity_of(self.model.id_rule))
             numbers = texts.dictionary_encode().indices.fill_null(-1).to_numpy()[codes]
             rows = np.repeat(np.arange(len(lengths)), lengths)
             rows, numbers = np.unique(np.stack([rows, numbers]), axis=1)
@@ -117,7 +120,9 @@ class Inventory:
         if self.is_own and self.model.log is not None:
             return self.model.log.items, None
         assert self.model.columns is not None
-        ids, numbers = IdTable.of(self.catalog.items, self.model.columns.item)
+        ids, numbers = IdTable.of(
+            self.catalog.items, self.model.columns.item, id_rule=self.model.id_rule
+        )
         places = np.full(len(ids) + 1, -1)
         places[numbers] = np.arange(len(numbers))
         places[-1] = -1

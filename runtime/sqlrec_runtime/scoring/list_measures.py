@@ -29,7 +29,7 @@ def measure_lists(
 ) -> ListMeasures:
     """A user is each value of `group`, or else of the model's id. They are in their rows' order."""
     assert model.columns is not None
-    firsts, who = first_rows_of(fingerprints(pairs, group or model.columns.user))
+    firsts, who = first_rows_of(fingerprints(pairs, group or model.columns.user, model.id_rule))
     columns = ColumnNames(pairs.column_names)
     own = [*side_columns(model.stored.metadata.features, "user"), *(group or ())]
     own += _read_later(model, pairs, clauses, known, firsts[who])
@@ -37,7 +37,7 @@ def measure_lists(
     lister = Lister(model, clauses, users, known, each_once=True)
     count, wanted = len(lister.catalog.items), lister.places(pairs)
     if len(absent := np.flatnonzero(wanted < 0)):
-        others = fingerprints(pairs.take(absent), model.columns.item)
+        others = fingerprints(pairs.take(absent), model.columns.item, model.id_rule)
         wanted[absent] = count + np.unique(others, return_inverse=True)[1]
         if len(absent) > len(pairs) / 2:
             text = f"{model.stored} cannot list the items of {count_of(len(absent), 'row')}"
@@ -81,7 +81,7 @@ def _read_later(
     }
     names = [name for name in pairs.column_names if name.lower() in read]
     for name in (each for each in names if not pa.types.is_nested(pairs[each].type)):
-        if not np.array_equal(keys := fingerprints(pairs, [name]), keys[firsts]):
+        if not np.array_equal(keys := fingerprints(pairs, [name], model.id_rule), keys[firsts]):
             raise Error(
                 f"{name} differs among the rows of one user, who gets one list. If it is the item's, "
                 "select it in FROM (items). Else give each user one value."

@@ -157,8 +157,8 @@ class Lister:
         if given is not None:
             assert model.columns is not None
             events = Events.read(given, model.columns, model.stored.metadata.label)
-            ids, who = IdTable.of(events.rows, model.columns.user)
-            numbers = ids.numbers(rows)
+            ids, who = IdTable.of(events.rows, model.columns.user, id_rule=model.id_rule)
+            numbers = ids.numbers_beside(rows, self.known.users if self.known else None)
             histories = Histories.of(who, np.arange(len(who)), len(ids), events.weights)
             sources.append((numbers, histories, events.rows))
             is_given = numbers >= 0
@@ -184,7 +184,9 @@ class Lister:
     def _left_out(self, own: Histories) -> Histories:
         parts, (seen, barred), count = [own], (self._clauses.seen, self._clauses.barred), len(own)
         if seen is not None:
-            who, what = seen_pairs(self._rows, self._named_for_except, seen)
+            who, what = seen_pairs(
+                self._rows, self._named_for_except, seen, self.known, self._model.id_rule
+            )
             parts.append(Histories.of(who, what, count))
         if barred is not None:
             places = self.places(barred)
@@ -237,13 +239,13 @@ class Lister:
 
 def each_item_once(model: Retriever, items: pa.Table) -> pa.Table:
     assert model.columns is not None
-    return items.take(first_rows_of(fingerprints(items, model.columns.item))[0])
+    return items.take(first_rows_of(fingerprints(items, model.columns.item, model.id_rule))[0])
 
 
 def pair_scores(model: Retriever, rows: pa.Table) -> np.ndarray:
     """What each row's item would score in its user's list. NaN where the item is NULL."""
     assert model.columns is not None
-    firsts, who = first_rows_of(fingerprints(rows, model.columns.user))
+    firsts, who = first_rows_of(fingerprints(rows, model.columns.user, model.id_rule))
     lister = Lister(model, Clauses(items=rows, repeat=True), rows.take(firsts))
     places, scores = lister.places(rows), np.full(len(rows), np.nan)
     order = np.flatnonzero(places >= 0)

@@ -15,6 +15,7 @@ from sqlrec_runtime.scoring.pairs import PairCatalog
 from sqlrec_runtime.scoring.ranking import Ranking
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.spec.event_columns import side_columns
+from sqlrec_runtime.spec.id_rule import ID_RULE
 from sqlrec_runtime.spec.lists import event_columns, no_vectors
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.store.store import StoredModel
@@ -29,6 +30,7 @@ class Retriever(ABC):
         """`log` is that of a copy that was fitted on other events."""
         self.stored, self.columns = stored, event_columns(stored.metadata)
         self.log = log or EventLog.load(stored)
+        self.id_rule = self.columns.id_rule if self.columns else ID_RULE
 
     @cached_property
     def own_catalog(self) -> Catalog:
@@ -81,6 +83,10 @@ class RowRetriever(Retriever):
     ) -> None:
         super().__init__(stored, log)
         self.scorer, self._label, self._background = scorer, label, load_background(stored)
+        if self.log is None:  # Then only the encoder has stored its rule for equal ids.
+            self.id_rule = scorer.encoder.id_rule
+            if self.columns is not None:
+                self.columns = self.columns.model_copy(update={"id_rule": self.id_rule})
 
     def catalog(self, items: pa.Table | None, users: Sequence[str] = ()) -> PairCatalog:
         """`users` are columns that the users bring, wherever the training had them."""

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.columns import Feature, Ids, Number, columns_of
 from sqlrec_runtime.spec.date_shapes import DateOrder
+from sqlrec_runtime.spec.id_rule import ID_RULE
 from sqlrec_runtime.spec.models import ModelType
 
 
@@ -23,6 +24,7 @@ class EventColumns(BaseModel):
     date_order: DateOrder | None = None  # That the training's times proved, if they were text
     weight: str | None = None
     types: dict[str, str] = {}  # DuckDB's, of listed columns whose type Parquet does not keep
+    id_rule: int = ID_RULE
 
     def of(self, side: str) -> list[str]:
         return self.user if side == "user" else self.item

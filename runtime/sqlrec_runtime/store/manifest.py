@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.metadata import ModelMetadata
 
-FORMAT = 2
+FORMAT = 3
 
 
 class DamagedError(Error):
@@ -50,6 +50,8 @@ class Manifest(BaseModel):
             raise newer
         if checksum != _checksum(body):
             raise damaged
+        if stored_format == 2 and (events := body["metadata"].get("events")):
+            events["id_rule"] = 2  # That format stored no number for its rule for equal ids.
         try:
             return cls.model_validate(body)
         except ValidationError:

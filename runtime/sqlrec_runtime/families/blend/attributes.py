@@ -24,7 +24,7 @@ class Attributes(Ranking):
 
     @classmethod
     def fit(cls, log: EventLog, options: Any, effort: Effort) -> Self:
-        return cls(shared_attributes(effort.attributes, log.items.table))
+        return cls(shared_attributes(effort.attributes, log.items))
 
     def scores(self, histories: Histories) -> np.ndarray:
         tastes = histories.strengths(self.described.shape[0]) @ self.described

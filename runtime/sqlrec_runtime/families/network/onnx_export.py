@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from pydantic import TypeAdapter
 
 from sqlrec_runtime.families.network.graphs import OUTPUTS_FILE
-from sqlrec_runtime.families.signatures import write_signature
+from sqlrec_runtime.families.signatures import id_spelling, write_signature
 from sqlrec_runtime.features.fields import Field
 from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
 from sqlrec_runtime.spec.columns import AnyCategory
@@ -61,7 +61,13 @@ def write_onnx(scorer: "NetworkScorer", folder: Path) -> None:
         | {name: getattr(part, name) for name in ("center", "spread", "link", "shift")}
         for part, _ in scorer.objective.parts
     ]
-    signature = {"model": str(stored), "inputs": inputs, "labels": labels, "notes": _NOTES}
+    signature = {
+        "model": str(stored),
+        "inputs": inputs,
+        "labels": labels,
+        "id_spelling": id_spelling(encoder),
+        "notes": _NOTES,
+    }
     write_signature(folder, signature)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from sqlrec_runtime.families.signatures import write_signature
+from sqlrec_runtime.families.signatures import id_spelling, write_signature
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.kinds.bins import NumberBuckets
 from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
@@ -40,6 +40,7 @@ def write_booster(booster: Any, encoder: Encoder, stored: StoredModel, folder: P
         "model": str(stored),
         "inputs": inputs,
         "classes": stored.metadata.label.classes,
+        "id_spelling": id_spelling(encoder),
         "notes": _NOTES,
     }
     write_signature(folder, signature)

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from sqlrec_runtime.data.ids import Spelling, canonical_ids
+from sqlrec_runtime.data.ids import Spelling, written_ids
 from sqlrec_runtime.data.values import reading, weighted_items
+from sqlrec_runtime.features.hashed_spelling import HashedSpelling
+from sqlrec_runtime.spec.columns import Ids
 
 if TYPE_CHECKING:
     from sqlrec_runtime.features.kinds.bins import NumberBuckets
@@ -29,7 +31,7 @@ class Indexer(ABC):
     """Methods take the category, since a sequence reads its own column with another's indexer."""
 
     title: ClassVar[str]  # As SHOW FEATURES names the kind
-    spell: Spelling = staticmethod(canonical_ids)  # How it writes an id as text
+    spell: Spelling = staticmethod(written_ids)  # How it writes an id as text
 
     @property
     @abstractmethod
@@ -67,9 +69,14 @@ class Indexer(ABC):
             return f"lists of id{category.pairs}weight"
         return "lists of ids" if category.pooled else "one id in each row"
 
-    def use_spelling(self, category: Any, spelling_of: Callable[[Any], Spelling]) -> None:
-        """For a stored model that spelled ids in another way. `spelling_of` takes a category."""
+    def use_old_rule(self, category: Any, spelling_of: Callable[[Any], Spelling]) -> None:
+        """For a model of format 1 or 2. `spelling_of` says how it spelled a category's ids."""
         self.spell = spelling_of(category)
+
+    def hashed_columns(self, category: Any) -> Iterator[tuple[Ids, Indexer, HashedSpelling]]:
+        """Each column whose ids are hashed, with the indexer that reads it, and its spelling."""
+        if isinstance(self.spell, HashedSpelling):
+            yield category, self, self.spell
 
     def learned_bins(self) -> Iterator[NumberBuckets]:
         """The bins whose boundaries come from the training rows."""

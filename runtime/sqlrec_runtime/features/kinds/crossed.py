@@ -7,13 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sqlrec_runtime.data.ids import Spelling, canonical_ids, distinct_ids, spelled_ids
+from sqlrec_runtime.data.ids import Spelling, distinct_ids, spelled_ids
 from sqlrec_runtime.data.values import reading
 from sqlrec_runtime.features.encoded import runs
+from sqlrec_runtime.features.hashed_spelling import HashedSpelling
 from sqlrec_runtime.features.kinds.base import Columns, Indexer, Items
 from sqlrec_runtime.features.kinds.bins import NumberBuckets
 from sqlrec_runtime.features.kinds.hashed import HashBuckets
-from sqlrec_runtime.spec.columns import Category, Crossed
+from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
+from sqlrec_runtime.spec.columns import Category, Crossed, Ids
 
 # Control characters, so that no two combinations of ordinary ids give the same text
 CROSS_MARK, CROSS_NULL = "\x1f", "\x1e"
@@ -25,13 +27,20 @@ class CrossBuckets(HashBuckets):
     def __init__(self, count: int, parts: list[Indexer]) -> None:
         super().__init__(count)
         self.parts = parts
-        self.spell = spelled_ids  # Its parts are canonical already.
+        self.spell = spelled_ids  # Its parts have spelled their ids already.
         for part in parts:
-            part.spell = canonical_ids
+            if isinstance(part, Vocabulary):
+                part.spell = HashedSpelling()
 
-    def use_spelling(self, category: Crossed, spelling_of: Callable[[Any], Spelling]) -> None:
+    def use_old_rule(self, category: Crossed, spelling_of: Callable[[Any], Spelling]) -> None:
         for part, indexer in zip(category.parts, self.parts, strict=True):
-            indexer.use_spelling(part, spelling_of)
+            indexer.use_old_rule(part, spelling_of)
+            if isinstance(part, Category):
+                indexer.spell = spelling_of(part)
+
+    def hashed_columns(self, category: Crossed) -> Iterator[tuple[Ids, Indexer, HashedSpelling]]:
+        for part, indexer in zip(category.parts, self.parts, strict=True):
+            yield from indexer.hashed_columns(part)
 
     def learned_bins(self) -> Iterator[NumberBuckets]:
         return (bins for part in self.parts for bins in part.learned_bins())

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from sqlrec_runtime.data.ids import distinct_ids, hash_buckets
+from sqlrec_runtime.features.hashed_spelling import HashedSpelling
 from sqlrec_runtime.features.kinds.base import NULL, Buckets
 
 
@@ -12,6 +13,7 @@ class HashBuckets(Buckets):
 
     def __init__(self, count: int) -> None:
         self.count = count
+        self.spell = HashedSpelling()
 
     def index(self, values: pa.Array) -> np.ndarray:
         codes, ids = distinct_ids(values, self.spell)

@@ -1,10 +1,13 @@
 """CATEGORY_ID: a whole number is its own bucket."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sqlrec_runtime.data.ids import distinct_ids
+from sqlrec_runtime.data.ids import Spelling, canonical_ids, distinct_ids
 from sqlrec_runtime.features.kinds.base import NULL, Buckets
 
 
@@ -20,8 +23,12 @@ class IndexBuckets(Buckets):
     def first_shared(self) -> int:
         return self.count
 
+    def use_old_rule(self, category: Any, spelling_of: Callable[[Any], Spelling]) -> None:
+        self.spell = canonical_ids
+
     def index(self, values: pa.Array) -> np.ndarray:
-        codes, ids = distinct_ids(values)
+        codes, ids = distinct_ids(values, self.spell)
+        ids = canonical_ids(ids)  # These are numbers, so '3.0' is 3.
         is_number = pc.match_substring_regex(ids, r"^(0|[1-9][0-9]{0,17})$")
         numbers = pc.if_else(is_number, ids, str(self.count)).cast(pa.int64())
         return np.minimum(numbers.fill_null(NULL - 1).to_numpy() + 1, self.count)[codes]

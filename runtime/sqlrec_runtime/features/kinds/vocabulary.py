@@ -1,23 +1,24 @@
 """Collision-free ids: counted, admitted, looked up and evicted."""
 
+from collections.abc import Callable
 from itertools import compress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sqlrec_runtime.data.ids import (
-    LOOSE_REWRITES,
-    REWRITES,
     Spelling,
     canonical_ids,
     distinct_ids,
     hash_buckets,
-    rewritten,
+    loose_forms,
     spelled_ids,
+    written_ids,
 )
-from sqlrec_runtime.data.readings import typed_readings
+from sqlrec_runtime.data.old_ids import old_aliases, old_merged
+from sqlrec_runtime.data.second_try import ALIAS_SHAPE, SecondTry, aliases_of, continuing
 from sqlrec_runtime.features.bloom import CountingBloom
 from sqlrec_runtime.features.id_set import ABSENT, IdSet
 from sqlrec_runtime.features.kinds.base import NULL, Indexer
@@ -25,15 +26,12 @@ from sqlrec_runtime.spec.options import AdmissionOptions
 
 RARE = 1
 _MERGE_ABOVE = 500_000
-_LARGEST_FLAG = 3
-# Finding the aliases reads the whole vocabulary, which other ids need not wait for.
-_ALIAS_SHAPE = r"^(?:[-\d.: ]+(?:e[-+]\d+)?|[tfynTFYN])$"
 
 
 class IdCounter:
     """Counts occurrences in memory that follows the number of distinct ids."""
 
-    def __init__(self, spell: Spelling = spelled_ids) -> None:
+    def __init__(self, spell: Spelling = written_ids) -> None:
         self._spell = spell
         self._parts: list[pa.Table] = []
         self._merged = self._unmerged = 0
@@ -59,6 +57,19 @@ class IdCounter:
         return table
 
 
+def joined_totals(of_text: pa.Table, of_typed: pa.Table) -> pa.Table:
+    """The counts of a text column and a typed one that share a vocabulary, such as '3.0' and 3.0."""
+    known = of_text["id"].combine_chunks()
+    ids = of_typed["id"].combine_chunks()
+    exact = pc.index_in(ids, known).fill_null(ABSENT).to_numpy()
+    places = SecondTry(known).places(ids)
+    places = np.where(continuing(exact, places, types_differ=True), places, exact)
+    counts = of_text["count"].to_numpy().copy()
+    counts[places[places != ABSENT]] += of_typed["count"].to_numpy()[places != ABSENT]
+    both = of_text.set_column(1, "count", pa.array(counts))
+    return pa.concat_tables([both, of_typed.filter(places == ABSENT)])
+
+
 class Removal(NamedTuple):
     run: int
     ids: pa.Array
@@ -68,13 +79,12 @@ class Removal(NamedTuple):
 class Vocabulary(Indexer):
     """Index 0 is NULL. Then come the `shared` rows of rare and unseen ids, and the admitted ids.
 
-    An id is kept as training most often spelled it, and found by any spelling of the same id.
+    An id is kept as it is written. One that is not known gets a second try by its loose form.
     """
 
     title = "category"
     first_shared = RARE
     fixed = RARE + 1
-    spell = staticmethod(spelled_ids)
 
     def __init__(self, options: AdmissionOptions, shared: int = 1) -> None:
         self.options = options
@@ -87,6 +97,9 @@ class Vocabulary(Indexer):
         )
         self.removals: list[Removal] = []  # For a delta: all that came after `logged_since`
         self.logged_since = 0
+        # Ids that training met too seldom to admit, and that a second try would take for others
+        self.lookalikes: set[str] = set()
+        self.has_old_rule = False
         self._aliases: dict[str, int] | None = None
 
     @property
@@ -102,79 +115,80 @@ class Vocabulary(Indexer):
             indexes[is_absent] = self.shared_index(ids.filter(is_absent))
         return indexes[codes]
 
+    def use_old_rule(self, category: Any, spelling_of: Callable[[Any], Spelling]) -> None:
+        spelling = spelling_of(category)
+        # Format 2 kept an id in its own spelling, and not in the canonical form that it hashed.
+        self.spell = spelled_ids if spelling is canonical_ids else spelling
+        self.has_old_rule = True
+
     @property
     def aliases(self) -> dict[str, int]:
-        """The numbers of the admitted ids by their loose forms, where those differ from them."""
+        """The admitted ids' numbers by their loose forms. ABSENT for a form that several ids have."""
         if self._aliases is None:
-            texts, live = self.admitted.texts, self.admitted.counts > 0
-            loose = rewritten(texts, LOOSE_REWRITES)
-            # The commonest spelling comes first, and so is written last.
-            numbers = np.flatnonzero(pc.not_equal(texts, loose).to_numpy(False) & live)[::-1]
-            found = dict(zip(loose.take(numbers).to_pylist(), numbers.tolist(), strict=True))
-            readings = {form: n for form, n in typed_readings(texts).items() if live[n]}
-            found = self._letters(loose, live) | readings | found
-            is_free = self.admitted.find(pa.array(found, pa.string())) == ABSENT
-            self._aliases = {key: found[key] for key in compress(found, is_free)}
+            self._aliases = self._old_aliases() if self.has_old_rule else self._new_aliases()
         return self._aliases
 
-    def _letters(self, loose: pa.Array, live: np.ndarray) -> dict[str, int]:
-        """t and f, or y and n, mean true and false only in a column of little else."""
-        if len(self.admitted) > _LARGEST_FLAG:
-            return {}
-        numbers = {loose[n].as_py().lower(): int(n) for n in np.flatnonzero(live)}
-        for true, false in ("10", "tf", "yn"):
-            if {true, false} <= numbers.keys():
-                return dict.fromkeys("1tTyY", numbers[true]) | dict.fromkeys(
-                    "0fFnN", numbers[false]
-                )
-        return {}
+    def _new_aliases(self) -> dict[str, int]:
+        aliases = aliases_of(self.admitted.texts, self.admitted.counts > 0)
+        lookalikes = pa.array(self.lookalikes, pa.string())
+        rare = lookalikes.filter(self.admitted.find(lookalikes) == ABSENT)
+        return aliases | dict.fromkeys(loose_forms(rare).to_pylist(), ABSENT)
+
+    def _old_aliases(self) -> dict[str, int]:
+        aliases = old_aliases(self.admitted.texts, self.admitted.counts > 0)
+        is_free = self.admitted.find(pa.array(aliases, pa.string())) == ABSENT
+        return dict(compress(aliases.items(), is_free))
 
     def _find(self, ids: pa.Array) -> np.ndarray:
-        """Each id's number: by its own spelling, or else by its loose form."""
+        """Each id's number: as it is written, or else by the second try."""
         numbers = self.admitted.find(ids)
-        absent = np.flatnonzero(numbers == ABSENT)
-        if not len(absent) or not len(self.admitted):
-            return numbers
-        own = ids.take(absent)
-        if (forms := rewritten(own, LOOSE_REWRITES)) is not own:
-            numbers[absent] = self.admitted.find(forms)
-        may_be_alias = pc.match_substring_regex(forms, _ALIAS_SHAPE).true_count
-        if may_be_alias and self.aliases:
-            places = pc.index_in(forms, pa.array(self.aliases, forms.type)).fill_null(-1).to_numpy()
-            found = np.array([*self.aliases.values(), ABSENT])[places]
-            numbers[absent] = np.where(numbers[absent] == ABSENT, found, numbers[absent])
+        if len(absent := np.flatnonzero(numbers == ABSENT)):
+            numbers[absent] = self._find_loosely(ids.take(absent))
         return numbers
 
-    def _merged(self, totals: pa.Table) -> pa.Table:
-        """One row for each id, in the spelling that is admitted already, or else the commonest."""
-        ids = totals["id"].combine_chunks()
-        forms, known = rewritten(ids, REWRITES), self.admitted.texts
-        if forms is ids and not (len(self.admitted) and self.aliases):
+    def _find_loosely(self, unknown: pa.Array) -> np.ndarray:
+        numbers = np.full(len(unknown), ABSENT)
+        if not len(self.admitted):
+            return numbers
+        forms = loose_forms(unknown)
+        if forms is not unknown:
+            numbers = self.admitted.find(forms)
+        may_be_alias = pc.match_substring_regex(forms, ALIAS_SHAPE).true_count
+        if not self.has_old_rule:  # A date may have words after it.
+            may_be_alias += pc.match_substring_regex(forms, r"^\d{4}-\d\d-\d\d ").true_count
+        if may_be_alias and self.aliases:
+            pairs = zip(forms.to_pylist(), numbers.tolist(), strict=True)
+            numbers = np.array([self.aliases.get(form, number) for form, number in pairs])
+        return numbers
+
+    def _as_known(self, totals: pa.Table, is_typed: bool) -> pa.Table:
+        """The counts under the known ids, for those that this source only spells otherwise."""
+        if self.has_old_rule:
+            return old_merged(totals, self.admitted.texts.filter(self.admitted.counts > 0))
+        if not len(self.admitted):
             return totals
-        live = known.filter(self.admitted.counts > 0)
-        kept = pc.if_else(
-            pc.is_in(ids, live), ids, live.take(pc.index_in(forms, rewritten(live, REWRITES)))
-        )
-        table = totals.set_column(0, "id", pc.coalesce(kept, ids))
-        table = table.append_column("key", pc.coalesce(kept, forms))
-        table = table.sort_by([("count", "descending"), ("id", "ascending")])
-        merged = table.group_by("key", use_threads=False).aggregate(
-            [("id", "first"), ("count", "sum")]
-        )
-        return pa.table({"id": merged["id_first"], "count": merged["count_sum"]})
+        ids = totals["id"].combine_chunks()
+        numbers = self._find(ids)
+        is_respelled = continuing(self.admitted.find(ids), numbers, is_typed)
+        known = self.admitted.texts.take(pa.array(numbers, mask=~is_respelled))
+        return totals.set_column(0, "id", pc.coalesce(known, ids.cast(known.type)))
 
     def shared_index(self, ids: pa.Array) -> np.ndarray:
         """Where these ids go without a row of their own."""
         buckets: np.ndarray | int = 0
         if self.fixed > RARE + 1:
             buckets = hash_buckets(
-                canonical_ids(ids) if self.spell is spelled_ids else ids, self.fixed - RARE
+                canonical_ids(ids) if self.spell in (written_ids, spelled_ids) else ids,
+                self.fixed - RARE,
             )
         return np.where(ids.is_null().to_numpy(zero_copy_only=False), NULL, RARE + buckets)
 
-    def admit(self, totals: pa.Table, run: int) -> None:
-        """Add these counts, and give an index to each new id that is now common enough."""
-        totals, self._aliases = self._merged(totals), None
+    def admit(self, totals: pa.Table, run: int, is_typed: bool = False) -> None:
+        """Add these counts, and give an index to each new id that is now common enough.
+
+        `is_typed` says that the ids did not come as text, and so have no spelling of their own.
+        """
+        totals = self._as_known(totals, is_typed)
         ids, counts = totals["id"].combine_chunks(), totals["count"].to_numpy()
         known = self.admitted.find(ids)
         if not (is_new := known == ABSENT).all():
@@ -186,6 +200,15 @@ class Vocabulary(Indexer):
         new = pa.table({"id": ids, "count": counts}).filter(counts >= self.options.min_count)
         new = new.sort_by([("count", "descending"), ("id", "ascending")])
         self.admitted.append(new["id"].combine_chunks(), new["count"].to_numpy(), run)
+        self._aliases = None
+        if not self.has_old_rule:
+            self._keep_apart(ids.filter(counts < self.options.min_count))
+
+    def _keep_apart(self, rare: pa.Array) -> None:
+        """Keeps the second try from giving these ids the rows of others."""
+        if lookalikes := rare.filter(self._find_loosely(rare) != ABSENT).to_pylist():
+            self.lookalikes.update(lookalikes)
+            self._aliases = None
 
     def evict(self, indexes: np.ndarray, run: int) -> None:
         self._remove(self.admitted, indexes - self.fixed, run)

@@ -3,17 +3,20 @@
 import numpy as np
 import tensorflow as tf
 
-from sqlrec_runtime.data.ids import LOOSE_REWRITES, REWRITES
+from sqlrec_runtime.data.ids import LOOSE_REWRITES, REWRITES, SPACE_REWRITES
 from sqlrec_runtime.families.network.saved_model import values
 from sqlrec_runtime.families.network.saved_model.signature import Input
 from sqlrec_runtime.families.network.scorer import NetworkScorer
 from sqlrec_runtime.features.fields import Field
+from sqlrec_runtime.features.hashed_spelling import HashedSpelling
+from sqlrec_runtime.features.id_set import ABSENT
 from sqlrec_runtime.features.kinds.base import NULL, Indexer
 from sqlrec_runtime.features.kinds.bins import NumberBuckets
 from sqlrec_runtime.features.kinds.crossed import CROSS_MARK, CROSS_NULL, CrossBuckets
 from sqlrec_runtime.features.kinds.numbers import LIMIT, LINEAR_RANGE
 from sqlrec_runtime.features.kinds.vocabulary import RARE, Vocabulary
 from sqlrec_runtime.spec.columns import AnyCategory, Bins, Calendar, Category, Crossed, Hashed, Ids
+from sqlrec_runtime.spec.id_rule import ID_RULE
 
 Tensors = dict[str, tf.Tensor]
 
@@ -27,7 +30,9 @@ class Encoding(tf.Module):
         self._encoder, self._layout = encoder, model.layout
         self._input = {each.column: each for each in inputs}.__getitem__
         self._number = {each: number for number, each in enumerate(encoder.fields)}.__getitem__
-        self.embeddings, self.vocabularies = {}, {}
+        self.embeddings = {}
+        self.vocabularies = {}
+        self.ambiguous_forms = {}
         for each in (each for each in encoder.fields if each.owner is None):
             key, live = str(self._number(each)), np.arange(each.indexer.size)
             if (table := model.layout.table_of.get(each)) is not None:
@@ -36,15 +41,22 @@ class Encoding(tf.Module):
                 self.embeddings[key] = tf.Variable(model.tables[table].take(rows[live]), False)
             if isinstance(vocabulary := each.indexer, Vocabulary):
                 ids = vocabulary.admitted.texts.take(live[vocabulary.fixed :] - vocabulary.fixed)
-                # A static table's keys would be saved in the graph, which has a limit of 2 GB.
-                self.vocabularies[key] = tf.lookup.experimental.MutableHashTable(
-                    tf.string, tf.int64, -1
-                )
-                texts = tf.constant(ids.to_numpy(zero_copy_only=False), tf.string)
-                self.vocabularies[key].insert(texts, np.arange(vocabulary.fixed, len(live)))
-                if aliases := vocabulary.aliases:
-                    places = np.searchsorted(live, vocabulary.fixed + np.array([*aliases.values()]))
-                    self.vocabularies[key].insert(tf.constant(list(aliases)), places)
+                texts = ids.to_numpy(zero_copy_only=False)
+                self.vocabularies[key] = _table(texts, np.arange(vocabulary.fixed, len(live)))
+                forms = np.array([*vocabulary.aliases], object)
+                numbers = np.array([*vocabulary.aliases.values()], np.int64)
+                is_clear = numbers != ABSENT
+                places = np.searchsorted(live, vocabulary.fixed + numbers[is_clear])
+                self.vocabularies[key].insert(tf.constant(forms[is_clear], tf.string), places)
+                if not is_clear.all():
+                    self.ambiguous_forms[key] = _set_of(forms[~is_clear])
+        spellings = [spelling for *_, spelling in encoder.hashed_columns()]
+        self._place_of_spelling = spellings.index
+        self.shared_forms = {
+            str(place): _set_of(spelling.shared_forms.to_numpy(zero_copy_only=False))
+            for place, spelling in enumerate(spellings)
+            if len(spelling.shared_forms)
+        }
 
     def encode(self, columns: Tensors) -> tuple[list[tf.Tensor], tf.Tensor]:
         encoder = self._encoder
@@ -104,9 +116,21 @@ class Encoding(tf.Module):
     ) -> values.Items:
         return values.items_of(self._input(name), columns[name], delimiter, pairs, is_pooled)
 
-    def _hashed(self, texts: tf.Tensor) -> tf.Tensor:
+    def _written(self, items: values.Items) -> tf.Tensor:
+        """Each id as the text that identifies it."""
+        if self._encoder.id_rule == ID_RULE and items.values.dtype == tf.string:
+            return values.rewritten(items.values, SPACE_REWRITES)
+        return values.texts(items)
+
+    def _hashed(self, texts: tf.Tensor, indexer: Indexer) -> tf.Tensor:
         """As an id is spelled for hashing."""
-        return texts if self._encoder.id_rule == 1 else values.rewritten(texts, REWRITES)
+        if self._encoder.id_rule == 1:
+            return texts
+        forms = values.rewritten(texts, REWRITES)
+        if isinstance(indexer.spell, HashedSpelling) and len(indexer.spell.shared_forms):
+            shared_forms = self.shared_forms[str(self._place_of_spelling(indexer.spell))]
+            return tf.where(_holds(shared_forms, forms), texts, forms)
+        return forms
 
     def _indexes(
         self,
@@ -138,24 +162,29 @@ class Encoding(tf.Module):
             )
         else:
             assert isinstance(category, Ids)
-            indexes = self._id_indexes(owner, category, indexer, values.texts(items))
+            indexes = self._id_indexes(owner, category, indexer, self._written(items))
         return items._replace(values=tf.where(items.is_null, tf.constant(NULL, tf.int64), indexes))
 
     def _id_indexes(
         self, owner: Field, category: Ids, indexer: Indexer, texts: tf.Tensor
     ) -> tf.Tensor:
         if isinstance(indexer, Vocabulary):
-            table = self.vocabularies[str(self._number(owner))]
-            found = table.lookup(texts)
-            found = tf.where(
-                found < 0, table.lookup(values.rewritten(texts, LOOSE_REWRITES)), found
-            )
+            key = str(self._number(owner))
+            forms = values.rewritten(texts, LOOSE_REWRITES)
+            again = self.vocabularies[key].lookup(forms)
+            if key in self.ambiguous_forms:
+                is_ambiguous = _holds(self.ambiguous_forms[key], forms)
+                again = tf.where(is_ambiguous, tf.constant(ABSENT, tf.int64), again)
+            found = self.vocabularies[key].lookup(texts)
+            found = tf.where(found < 0, again, found)
             shared = RARE + tf.strings.to_hash_bucket_fast(
-                self._hashed(texts), indexer.fixed - RARE
+                self._hashed(texts, indexer), indexer.fixed - RARE
             )
             return tf.ensure_shape(tf.where(found < 0, shared, found), [None])
         if isinstance(category, Hashed):
-            return tf.strings.to_hash_bucket_fast(self._hashed(texts), category.buckets) + 1
+            return (
+                tf.strings.to_hash_bucket_fast(self._hashed(texts, indexer), category.buckets) + 1
+            )
         texts = values.rewritten(texts, REWRITES)
         is_number = tf.strings.regex_full_match(texts, r"0|[1-9][0-9]{0,17}")
         return tf.minimum(
@@ -176,7 +205,9 @@ class Encoding(tf.Module):
         for part, part_indexer in zip(category.parts, indexer.parts, strict=True):
             if isinstance(part, Category):
                 items = self._items(columns, part.column, part.delimiter, part.pairs, part.pooled)
-                text = tf.where(items.is_null, CROSS_NULL, self._hashed(values.texts(items)))
+                text = tf.where(
+                    items.is_null, CROSS_NULL, self._hashed(self._written(items), part_indexer)
+                )
             else:
                 items = self._indexes(owner, part, part_indexer, columns, count)
                 text = tf.strings.as_string(items.values)
@@ -193,6 +224,21 @@ class Encoding(tf.Module):
         return values.Items(
             tf.strings.join(parts, CROSS_MARK), tf.zeros_like(rows, tf.bool), rows, weights
         )
+
+
+def _table(texts: np.ndarray, numbers: np.ndarray) -> tf.lookup.experimental.MutableHashTable:
+    # A static table's keys would be saved in the graph, which has a limit of 2 GB.
+    table = tf.lookup.experimental.MutableHashTable(tf.string, tf.int64, ABSENT)
+    table.insert(tf.constant(texts, tf.string), numbers)
+    return table
+
+
+def _set_of(texts: np.ndarray) -> tf.lookup.experimental.MutableHashTable:
+    return _table(texts, np.zeros(len(texts), np.int64))
+
+
+def _holds(table: tf.lookup.experimental.MutableHashTable, texts: tf.Tensor) -> tf.Tensor:
+    return tf.ensure_shape(table.lookup(texts), [None]) != ABSENT
 
 
 def _binned(matrix: tf.Tensor, boundaries: np.ndarray) -> values.Items:

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from sqlrec_runtime.data.ids import first_format_spelling, spelled_ids
+from sqlrec_runtime.data.ids import spelled_ids
+from sqlrec_runtime.data.old_ids import first_format_spelling
 from sqlrec_runtime.data.values import (
     flatten,
     floats,
@@ -90,8 +91,10 @@ class Input:
         values = self._values(items)
         if not self.is_list:
             return tf.constant(values, self.dtype)
-        padded = np.full((len(lengths), lengths.max(initial=0)), MARKS[self.dtype][1], values.dtype)
-        padded[np.repeat(np.arange(len(lengths)), lengths), runs(lengths * 0, lengths)] = values
+        width = 1 + lengths.max(initial=0)  # Every row begins with one padding.
+        padded = np.full((len(lengths), width), MARKS[self.dtype][1], values.dtype)
+        rows = np.repeat(np.arange(len(lengths)), lengths)
+        padded[rows, runs(np.ones_like(lengths), lengths)] = values
         return tf.constant(padded, self.dtype)
 
     def _values(self, items: pa.Array) -> np.ndarray:

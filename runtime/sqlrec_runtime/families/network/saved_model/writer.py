@@ -24,7 +24,9 @@ from sqlrec_runtime.spec.outputs import choose_outputs
 
 _TOLERANCE = 1e-5
 _NOTES = [
-    "A list is a row of a matrix, filled up at its end with `padding`. A NULL list is one `null`.",
+    "A list is a row of a matrix. Begin every row with one `padding`, and fill short rows up with "
+    "more. TensorFlow Serving's batching lengthens a request's rows with its first value.",
+    "`padding` is dropped wherever it stands. A NULL list is one `null`.",
     "Text that the model splits is sent whole.",
 ]
 

@@ -197,7 +197,7 @@ class _Trainer:
 
 def _attributes(log: EventLog, effort: Effort) -> tuple[np.ndarray, np.ndarray, int]:
     """For each item, the table's rows of its attributes and their weights. Also how many there are."""
-    matrix = shared_attributes(effort.attributes, log.items.table)
+    matrix = shared_attributes(effort.attributes, log.items)
     rows = np.repeat(np.arange(matrix.shape[0]), lengths := np.diff(matrix.indptr))
     order = np.lexsort((-np.abs(matrix.data), rows))
     places = np.arange(len(rows)) - matrix.indptr[rows]
