@@ -91,7 +91,7 @@ def random_term(draw, depth, has_unknown, in_sum):
     if not depth and has_unknown and in_sum:
         return "x", lambda table, x, group, row: x[row]
     if not depth and not has_unknown:
-        leaf = draw.choice(["a", "b", 1, 2, 3])
+        leaf = draw.choice(["a", "b", 1, 2, 3] if in_sum else ["limit", "limit", 1, 2, 3])
         return str(leaf), lambda table, x, group, row: table[leaf][row] if leaf in table else leaf
     sign = draw.choice(["+", "-", "*", "/", "SUM"][: 4 if in_sum == "no sums" else 5])
     if sign == "SUM" or not depth:
@@ -115,6 +115,9 @@ def test_small_problems_agree_with_brute_force():
         rows = range(draw.randint(1, 5))
         table = {name: [draw.randint(-3, 4) for _ in rows] for name in "ab"}
         table |= {"key": list(rows), "g": [draw.choice(["u", "v", None]) for _ in rows]}
+        limits = {group: draw.randint(-3, 4) for group in ("u", "v", None)}
+        table["of_group"] = [limits[group] for group in table["g"]]
+        table["of_all"] = [draw.randint(-3, 4)] * len(rows)
         kind, values = draw.choice([("Binary", [0, 1]), ("Integers", [-1, 0, 1, 2])])
         every = np.array(list(itertools.product(values, repeat=len(rows)))).T
         rules, allowed = ["x >= -1", "x <= 2"], np.ones(every.shape[1], bool)
@@ -132,7 +135,11 @@ def test_small_problems_agree_with_brute_force():
             )
             sign = draw.choice(["<=", ">="] * 3 + ["="])
             holds = {"<=": np.less_equal, ">=": np.greater_equal, "=": np.equal}[sign]
-            rules.append(f"{left} {sign} {right}" + " GROUP BY g" * (scope == "g"))
+            # Outside SUM, a column has one value in each group.
+            limit = "of_group" if scope == "g" else "of_all"
+            table["limit"] = table[limit]
+            rule = f"{left} {sign} {right}".replace("limit", limit)
+            rules.append(rule + " GROUP BY g" * (scope == "g"))
             for group in groups:
                 allowed &= holds(*(side(table, every, group, group[0]) for side in (first, second)))
         text, gain = random_term(draw, 2, True, True)
@@ -243,14 +250,45 @@ def test_no_rows_are_an_error(db):
     assert "no rows" in db.error(bake("MINIMIZE SUM(x)", query=f"{BAKERY} LIMIT 0"))
 
 
-def test_what_is_ignored_or_doubtful_is_said(db):
-    rows = db.rows(f"""SELECT *, 0 AS x {ROUTES} TO MAXIMIZE SUM(x) CONSTRAINT SUM(x) <= km GROUP BY shop
-        WITH variables = 'x(depot)', var_type = NonNegativeIntegers, data.enable_slice = true,
+@pytest.mark.parametrize("order", ["km", "km DESC"])
+@pytest.mark.parametrize(
+    ("rule", "says"),
+    [
+        ("SUM(x) <= km GROUP BY shop", "one number, but the rows where shop = "),
+        ("SUM(x) <= supply", "but the rows have both"),
+        ("km * SUM(x) <= supply GROUP BY depot", "km stands outside SUM"),
+        ("SUM(x) / demand = 1 GROUP BY depot", "demand stands outside SUM"),
+    ],
+)  # fmt: skip
+def test_a_limit_that_differs_within_a_group_is_refused(db, rule, says, order):
+    assert says in db.error(f"""{ROUTES} ORDER BY {order} TO MAXIMIZE SUM(x) CONSTRAINT {rule}
+        WITH variables = 'x(depot, shop)', var_type = NonNegativeIntegers""")
+
+
+@pytest.mark.parametrize(
+    ("key", "label"), [("depot", "k = north"), ("[depot]", "k = "), ("NULL::INT", "k is NULL")]
+)
+def test_rows_with_the_same_keys_are_refused(db, key, label):
+    statement = f"""SELECT {key} AS k {ROUTES} TO MAXIMIZE SUM(x)
+        WITH variables = 'x(k)', var_type = Binary"""
+    assert f"rows have {label}" in db.error(statement)
+
+
+def test_a_large_number_that_switches_a_depot_on(db):
+    rows = db.rows("""FROM (VALUES ('units', 1, 1, 10), ('open', -3, -10000000, 1)) t(k, gain, link, most)
+        TO MAXIMIZE SUM(gain * x) CONSTRAINT SUM(link * x) <= 0, x <= most
+        WITH variables = 'x(k)', var_type = NonNegativeIntegers""")
+    assert [row["x"] for row in rows] == [10, 1] and db.events.notices == "The objective is 7."
+
+
+def test_what_is_ignored_is_said(db):
+    rows = db.rows(f"""SELECT *, 0 AS x {ROUTES} TO MAXIMIZE SUM(x) CONSTRAINT SUM(x) <= demand GROUP BY shop
+        WITH variables = 'x(depot, shop)', var_type = NonNegativeIntegers, data.enable_slice = true,
         worker.num = 4, solver.second = 3 USING glpk""")
-    assert sum(row["x"] for row in rows) == 1 + 2
+    assert sum(row["x"] for row in rows) == 25 + 20
     for text in (
         "data.enable_slice has no effect", "worker.num has no effect", "mean solver.seconds?",
-        "in the place of glpk", "km differs", "only 2 different values of depot", "x is not read",
+        "in the place of glpk", "x is not read",
     ):  # fmt: skip
         assert text in db.events.notices
 

@@ -15,8 +15,6 @@ from scipy.sparse import csr_array
 
 from sqlrec_runtime.data.values import floats, plain, reading
 from sqlrec_runtime.errors import Error, count_of
-from sqlrec_runtime.reporting import emit
-from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.formulas import Column, Constant, Formula, Operation, Sum, Term, Unknown
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.optimization import Domain
@@ -26,6 +24,9 @@ Indexes = NDArray[np.intp]
 
 _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 _LARGEST_COEFFICIENT = 1e15  # HiGHS refuses it.
+# A constraint is scaled until its smallest coefficient is far above the solver's tolerance, as
+# long as its largest stays small enough for rounding to lie below that tolerance.
+_SMALLEST_SCALED, _LARGEST_SCALED = 1e-4, 1e8
 
 
 class Rows:
@@ -109,9 +110,8 @@ def scale_up(largest: Floats) -> Floats:
 
 def _constraints(rule: Formula, rows: Rows) -> Constraints:
     linear = _Linear(rule, rows)
-    groups, largest = linear.groups, np.zeros(len(linear.constants))
-    np.maximum.at(largest, groups, np.abs(linear.coefficients))
-    scales = scale_up(largest)
+    groups = linear.groups
+    scales = _scales(linear)
     matrix = csr_array(
         (linear.coefficients * scales[groups], (groups, np.arange(rows.count))),
         shape=(len(scales), rows.count),
@@ -122,12 +122,24 @@ def _constraints(rule: Formula, rows: Rows) -> Constraints:
     return Constraints(rule, matrix, lower, upper, linear.first_rows)
 
 
+def _scales(linear: "_Linear") -> Floats:
+    """A factor for each constraint, with which HiGHS overlooks none of its terms."""
+    sizes = np.abs(linear.coefficients)
+    largest = np.zeros(len(linear.constants))
+    np.maximum.at(largest, linear.groups, sizes)
+    # Anything smaller is what rounding left of a 0.
+    is_term = sizes > largest[linear.groups] / _LARGEST_COEFFICIENT
+    smallest = largest.copy()
+    np.minimum.at(smallest, linear.groups[is_term], sizes[is_term])
+    for_smallest = scale_up(np.maximum(smallest / _SMALLEST_SCALED, largest / _LARGEST_SCALED))
+    return np.maximum(scale_up(largest), for_smallest)
+
+
 class _Linear:
     """A formula as, for each group, a constant plus each of its rows' coefficient times unknown."""
 
     def __init__(self, formula: Formula, rows: Rows) -> None:
         self._formula, self._rows = formula, rows
-        self._varying: set[str] = set()
         if formula.group_by:
             self.groups = rows.groups(formula.group_by.name)
         else:
@@ -144,11 +156,6 @@ class _Linear:
         is_usable = np.abs(self.coefficients) < _LARGEST_COEFFICIENT
         self._refuse(~is_usable, f"has a coefficient of {_LARGEST_COEFFICIENT:.0e} or more")
         self._refuse(np.isnan(constants), "has no value, because of an infinity,")
-        for name in sorted(self._varying):
-            text = (
-                f"In {formula}, {name} differs between the rows of one sum. The first row's counts."
-            )
-            emit(Notice(text, warning=True))
 
     def _at_zero(self, term: Term, in_sum: bool) -> Floats:
         """Each row's value of a term when all unknowns are 0."""
@@ -159,10 +166,9 @@ class _Linear:
                 return np.broadcast_to(0.0, self._rows.count)
             case Column(name):
                 values = self._rows.numbers(name)
-                read = values if in_sum else values[self.first_rows][self.groups]
-                if not (in_sum or np.array_equal(read, values)):
-                    self._varying.add(name)
-                return read
+                if not in_sum:
+                    self._require_one_value_per_group(name, values)
+                return values
             case Sum(inside):
                 return self._totals(self._at_zero(inside, in_sum=True))
             case Operation(sign, left, right):
@@ -170,6 +176,20 @@ class _Linear:
                 if sign == "/":
                     self._refuse(second == 0, "divides by 0")
                 return _OPERATORS[sign](first, second)
+
+    def _require_one_value_per_group(self, name: str, values: Floats) -> None:
+        firsts = values[self.first_rows][self.groups]
+        if not (differs := values != firsts).any():
+            return
+        row = int(differs.argmax())
+        rows = "the rows"
+        if group_by := self._formula.group_by:
+            rows = f"the rows where {self._rows.label(row, [group_by.name])}"
+        raise Error(
+            f"In {self._formula}, {name} stands outside SUM, so it must be one number, but {rows} "
+            f"have both {firsts[row]} and {values[row]}. Give them one value in the query, such "
+            f"as min({name}) over the group, or move {name} inside SUM."
+        )
 
     def _spread(self, term: Term, weights: Floats, in_sum: bool) -> None:
         """Adds the coefficients of the sum, over the rows, of weight times term."""

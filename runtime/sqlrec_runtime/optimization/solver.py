@@ -5,16 +5,21 @@ import time
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import Bounds, LinearConstraint, OptimizeResult, milp
+from scipy import sparse
 
 from sqlrec_runtime.errors import Error
+from sqlrec_runtime.optimization.branching import (
+    FAR_APART,
+    Outcome,
+    Status,
+    solve_in_integers,
+    solve_in_reals,
+)
 from sqlrec_runtime.optimization.problem import Constraints, Floats, Problem, scale_up
-from sqlrec_runtime.reporting import emit
-from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.optimization.tightening import TOLERANCE, Program
 
-_OPTIMAL, _OUT_OF_TIME, _INFEASIBLE, _UNBOUNDED = range(4)  # SciPy's statuses
-_TOLERANCE = 1e-6  # That of HiGHS, for constraints
 _SECONDS_TO_EXPLAIN = 10.0
+_RELATIVE_TOLERANCE = 1e-9  # Of the size of a constraint's terms
 
 
 @dataclass(frozen=True)
@@ -26,72 +31,82 @@ class Solution:
 
 
 def solve(problem: Problem, seconds: float | None = None) -> Solution:
-    deadline, is_integer = time.monotonic() + (seconds or math.inf), problem.domain.is_integer
+    deadline = time.monotonic() + (seconds or math.inf)
     _refuse_impossible_rules(problem)
     factor = float(scale_up(np.abs(problem.coefficients).max())) * (-1 if problem.maximize else 1)
-    costs = problem.coefficients * factor
-    # Allocations and transports have whole solutions unasked, and come several times faster so.
-    relaxed = found = _highs(problem, costs, problem.constraints, False, deadline)
-    if is_integer and found.status == _OPTIMAL and np.abs(found.x - found.x.round()).max() > 1e-9:
-        found = _highs(problem, costs, problem.constraints, True, deadline)
-    if found.x is None:
-        raise _failure(problem, found, seconds, deadline)
-    values = (found.x.round() if is_integer else found.x) + 0.0  # No negative zeros
-    _warn_of_broken_rules(problem, values)
+    outcome = _minimize(problem, problem.coefficients * factor, problem.constraints, deadline)
+    if outcome.values is None:
+        raise _failure(problem, outcome.status, seconds, deadline)
+    values = outcome.values + 0.0  # No negative zeros
+    _refuse_broken_rules(problem, values)
     objective = float(problem.coefficients @ values + problem.constant)
-    if found.status == _OPTIMAL:
+    if outcome.status is Status.OPTIMAL:
         return Solution(values, objective, True)
-    bound = max(relaxed.fun, -math.inf if found.mip_dual_bound is None else found.mip_dual_bound)
-    return Solution(values, objective, False, float(bound / factor + problem.constant))
+    return Solution(values, objective, False, float(outcome.least_cost / factor + problem.constant))
 
 
-def _highs(
-    problem: Problem, costs: Floats, rules: list[Constraints], integers: bool, deadline: float
-) -> OptimizeResult:
-    return milp(
+def _minimize(
+    problem: Problem, costs: Floats, rules: list[Constraints], deadline: float
+) -> Outcome:
+    solver = solve_in_integers if problem.domain.is_integer else solve_in_reals
+    return solver(_program(problem, costs, rules), deadline)
+
+
+def _program(problem: Problem, costs: Floats, rules: list[Constraints]) -> Program:
+    count = problem.rows.count
+    matrices = [sparse.csr_array((0, count))]
+    limits = [np.zeros(0)]
+    is_equation = [np.zeros(0, bool)]
+    for each in rules:
+        is_reversed = each.rule.comparison == ">="
+        own_limits = -each.lower if is_reversed else each.upper
+        binding = np.flatnonzero(np.isfinite(own_limits))
+        matrices.append(-each.matrix[binding] if is_reversed else each.matrix[binding])
+        limits.append(own_limits[binding])
+        is_equation.append(np.full(len(binding), each.rule.comparison == "="))
+    matrix = sparse.vstack(matrices, "coo")
+    matrix.eliminate_zeros()
+    return Program(
         costs,
-        integrality=int(integers),
-        bounds=Bounds(problem.domain.lower, problem.domain.upper),
-        constraints=[LinearConstraint(each.matrix, each.lower, each.upper) for each in rules],
-        # By default, it would call a solution optimal that is within 0.01% of the best.
-        options={"time_limit": max(deadline - time.monotonic(), 0), "mip_rel_gap": 0},
+        matrix,
+        np.concatenate(limits),
+        np.concatenate(is_equation),
+        lower=np.full(count, float(problem.domain.lower)),
+        upper=np.full(count, float(problem.domain.upper)),
     )
 
 
-def _any_solution(problem: Problem, rules: list[Constraints], deadline: float) -> OptimizeResult:
-    costs = np.zeros(problem.rows.count)
-    return _highs(problem, costs, rules, problem.domain.is_integer, deadline)
+def _any_solution(problem: Problem, rules: list[Constraints], deadline: float) -> Outcome:
+    return _minimize(problem, np.zeros(problem.rows.count), rules, deadline)
 
 
-def _failure(
-    problem: Problem, found: OptimizeResult, seconds: float | None, deadline: float
-) -> Error:
-    status = found.status
-    if "unbounded" in found.message:  # That does not yet say that any solution exists.
-        found = _any_solution(problem, problem.constraints, deadline)
-        status = _UNBOUNDED if found.x is not None else found.status
-    if status == _OUT_OF_TIME:
+def _failure(problem: Problem, status: Status, seconds: float | None, deadline: float) -> Error:
+    if status is Status.UNBOUNDED:
+        outcome = _any_solution(problem, problem.constraints, deadline)
+        if outcome.values is None:
+            status = outcome.status
+    if status is Status.OUT_OF_TIME:
         return Error(f"No solution was found within solver.seconds = {seconds:g}. Allow more.")
-    if status == _UNBOUNDED:
+    if status is Status.UNBOUNDED:
         return Error(
             f"The problem is unbounded: the objective can {'rise' if problem.maximize else 'fall'} "
             "without end. Add a rule that limits the unknown, or choose a narrower var_type."
         )
-    if status == _INFEASIBLE and "infeasible" in found.message:  # A refused model has it too.
-        rules = [str(each.rule) for each in _conflict(problem, deadline)]
-        return Error(
-            f"The problem is infeasible: no values of this var_type satisfy {' and '.join(rules)}"
-            f"{' together' * (len(rules) > 1)}."
-        )
-    return Error(f"HiGHS could not solve the problem. Rescale very large numbers. {found.message}")
+    rules = [str(each.rule) for each in _conflict(problem, deadline)]
+    together = " together" if len(rules) > 1 else ""
+    return Error(
+        f"The problem is infeasible: no values of this var_type satisfy {' and '.join(rules)}"
+        f"{together}."
+    )
 
 
 def _conflict(problem: Problem, deadline: float) -> list[Constraints]:
     """Drops each rule without which the rest are still infeasible, while time allows."""
-    deadline, needed = min(deadline, time.monotonic() + _SECONDS_TO_EXPLAIN), problem.constraints
+    deadline = min(deadline, time.monotonic() + _SECONDS_TO_EXPLAIN)
+    needed = problem.constraints
     for rule in problem.constraints:
         rest = [each for each in needed if each is not rule]
-        if rest and _any_solution(problem, rest, deadline).status == _INFEASIBLE:
+        if rest and _any_solution(problem, rest, deadline).status is Status.INFEASIBLE:
             needed = rest
     return needed
 
@@ -103,7 +118,7 @@ def _refuse_impossible_rules(problem: Problem) -> None:
         rising, falling = each.matrix.maximum(0).sum(axis=1), each.matrix.minimum(0).sum(axis=1)
         least = _times(rising, lower) + _times(falling, upper)
         most = _times(rising, upper) + _times(falling, lower)
-        fails = (least > each.upper + _TOLERANCE) | (most < each.lower - _TOLERANCE)
+        fails = (least > each.upper + TOLERANCE) | (most < each.lower - TOLERANCE)
         if (fails := fails | np.isposinf(each.lower) | np.isneginf(each.upper)).any():
             raise Error(
                 f"The problem is infeasible: no values of this var_type satisfy {each.rule}"
@@ -116,14 +131,11 @@ def _times(factors: Floats, bound: float) -> Floats:
     return np.where(factors == 0, 0, bound) * factors
 
 
-def _warn_of_broken_rules(problem: Problem, values: Floats) -> None:
-    """HiGHS takes 0.9999999 for a whole number, which a large coefficient may tell from 1."""
+def _refuse_broken_rules(problem: Problem, values: Floats) -> None:
+    """Checks a solution against the rules as they were written."""
     for each in problem.constraints:
         totals = each.matrix @ values
-        slack = 10 * _TOLERANCE + 1e-12 * (abs(each.matrix) @ np.abs(values))
+        slack = 10 * TOLERANCE + _RELATIVE_TOLERANCE * (abs(each.matrix) @ np.abs(values))
         if (broken := (totals > each.upper + slack) | (totals < each.lower - slack)).any():
-            text = (
-                f"Through rounding, the solution breaks {each.rule}"
-                f"{problem.where(each, int(broken.argmax()))}. Make its numbers closer in size."
-            )
-            emit(Notice(text, warning=True))
+            place = problem.where(each, int(broken.argmax()))
+            raise Error(f"{FAR_APART} The solver's answer breaks {each.rule}{place}.")

@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sqlrec_runtime.data.dataset import Dataset
+from sqlrec_runtime.data.values import plain
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.optimization.problem import Rows, build_problem
 from sqlrec_runtime.optimization.solver import solve
@@ -39,7 +41,7 @@ def optimize(
     names = [*settings.keys, *(each.name for one in (goal, *limits) for each in one.columns)]
     table = dataset.table(map(dataset.columns.bind, names))
     rows = Rows(table, settings.keys)
-    _warn_of_repeated_keys(table, rows.keys)
+    _refuse_repeated_keys(table, rows)
     problem = build_problem(rows, settings.domain, maximize, goal, limits)
     emit(Started("Solving"))
     solution = solve(problem, settings.seconds)
@@ -57,13 +59,22 @@ def optimize(
     emit(Finished({"objective": solution.objective, "optimal": solution.is_optimal}))
 
 
-def _warn_of_repeated_keys(table: pa.Table, keys: list[str]) -> None:
-    """A join that repeats rows is the usual cause."""
-    if any(pa.types.is_nested(table[key].type) for key in keys):
-        return
-    if (distinct := len(table.group_by(keys).aggregate([]))) < len(table):
-        text = (
-            f"The {len(table):,} rows have only {distinct:,} different values of {', '.join(keys)}. "
-            "Each row is an unknown of its own."
+def _refuse_repeated_keys(table: pa.Table, rows: Rows) -> None:
+    """A join that repeats rows would give one thing several unknowns, and count it twice."""
+    groups = pa.table({str(place): _comparable(table[key]) for place, key in enumerate(rows.keys)})
+    numbered = groups.append_column("row", pa.array(range(len(table))))
+    counts = numbered.group_by(groups.column_names).aggregate([("row", "min"), ("row", "count")])
+    repeated = counts.filter(pc.field("row_count") > 1).sort_by("row_min")
+    if len(repeated):
+        raise Error(
+            f"{repeated['row_count'][0].as_py():,} rows have "
+            f"{rows.label(repeated['row_min'][0].as_py())}, and each unknown needs keys of its "
+            "own. Remove the repeated rows, or add the column that tells them apart to variables."
         )
-        emit(Notice(text, warning=True))
+
+
+def _comparable(column: pa.ChunkedArray) -> pa.Array:
+    """Arrow cannot group by lists or structs, so they are compared as text."""
+    if pa.types.is_nested(column.type):
+        return pa.array(map(repr, column.to_pylist()), pa.string())
+    return plain(column)
