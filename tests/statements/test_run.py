@@ -101,14 +101,37 @@ def test_two_dimensions_agree_with_pandas(db, sales, order):
 def test_psi_between_two_binnings(db):
     db.sql(f"""SELECT unnest([0, 1, 5, 9]) AS v {BINNING}, "--columns=v", "--bin_num=3" INTO old;
         SELECT unnest([1, 8, 8, 9, 50]) AS v {BINNING}, "--columns=v", "--bin_input_table=old" INTO new""")
-    assert "leave out 1 row" in db.events.notices
+    assert "beyond its bins in 1 row" in db.events.notices
     psi = 'TO RUN local CMD "psi.py", "--refer_stats_table=old"'
-    expected = 0.25 * np.log(2) + 0.249 * np.log(250) + 0.5 * np.log(3)
+    expected = 0.3 * np.log(2.5) + 0.249 * np.log(250) + 0.55 * np.log(3.2)
     assert db.row(f"FROM new {psi}") == {"name": "v", "psi": pytest.approx(expected)}
     running = db.row(f'FROM new {psi}, "--bin_prob_column=bin_cumsum_prob"')
-    assert running["psi"] == pytest.approx(0.25 * np.log(2) + 0.5 * np.log(3))
+    assert running["psi"] == pytest.approx(0.3 * np.log(2.5) + 0.55 * np.log(3.75))
     assert "has 2 bins, and 3 in old" in db.error(f"SELECT 'v' AS name, '1,0' AS bin_prob {psi}")
     assert "has no column name" in db.error(f"FROM sales {psi}")
+
+
+@pytest.mark.parametrize(("moved", "end"), [("v * 10", -1), ("v / 10", 0), ("-v", 0)])
+def test_values_beyond_earlier_bins_count_in_the_end_bins(db, moved, end):
+    prices = "FROM (SELECT 10 + n AS v FROM range(40) t(n))"
+    psi = 'TO RUN local CMD "psi.py", "--refer_stats_table=before"'
+    binned = f'SELECT {moved} AS v {prices} {BINNING}, "--columns=v"'
+    db.sql(f"""{prices} {BINNING}, "--columns=v", "--bin_num=4" INTO before;
+        {binned}, "--bin_input_table=before" INTO after""")
+    assert numbers(db.value("SELECT bin_prob FROM after"))[end] == 1
+    expected = 0.75 * np.log(4) + 3 * 0.249 * np.log(250)
+    assert db.row(f"FROM after {psi}")["psi"] == pytest.approx(expected)
+    # Bins of their own would hold the same shares as before, and hide the move.
+    db.sql(f'{binned}, "--bin_num=4" INTO after')
+    assert "other bin_boundaries" in db.error(f"FROM after {psi}")
+
+
+def test_joint_shares_count_values_beyond_earlier_bins(db):
+    program = 'TO RUN local CMD "two_dim_binning.py", "--columns=a,b"'
+    db.sql(f"""FROM (VALUES (0, 0), (4, 4)) t(a, b) {program}, "--bin_num=2" INTO ab, ab1, ab2;
+        FROM (VALUES (1, 1), (-9, 9), (-9, 99), (9, 9), (9, NULL)) t(a, b)
+        {program}, "--bin_input_table=ab" INTO later, ab1, ab2""")
+    assert db.rows("FROM ab1") == [{"0": 0.25, "1": 0.5}, {"0": 0, "1": 0.25}]
 
 
 @pytest.mark.parametrize(
@@ -121,6 +144,11 @@ def test_psi_between_two_binnings(db):
         ("'binning.py', '--columns=age', '--bin_num=0'", "'--bin_num=0'", "from 1 to"),
         ("'binning.py', '--columns=age', '--bin_num=2,3'", "'--bin_num=2,3'", "one for each"),
         ("'binning.py', '--columns=age', '--bin_method=log'", "'--bin_method=log'", "log_bucket"),
+        (
+            "'binning.py', '--columns=age', '--reverse_cumsum=off'",
+            "'--reverse_cumsum=off'",
+            "true or false",
+        ),
         ("'two_dim_binning.py', '--columns=age,price' INTO a, b", "b", "writes 3 tables"),
         (
             "'psi.py', '--refer_stats_table=x; SELECT 1'",

@@ -24,7 +24,7 @@ _EMPTY_SHARE = 0.001
 class _Binned:
     name: str
     values: Floats  # NaN for NULL
-    bins: Floats  # Each row's, or NaN if it is in none
+    bins: Floats  # Each row's, or NaN for NULL
     boundaries: Floats
 
 
@@ -49,7 +49,9 @@ def two_dim_binning(data: Dataset, earlier: Dataset | None, arguments: Arguments
 def psi(data: Dataset, earlier: Dataset | None, arguments: Arguments) -> list[pa.Table]:
     assert earlier is not None
     actual, expected = (_lists(each, arguments.shares_column) for each in (data, earlier))
-    names, found = ColumnNames(expected), {}
+    names = ColumnNames(expected)
+    actual_boundaries, expected_boundaries = (_boundaries(each) for each in (data, earlier))
+    found = {}
     for name, shares in actual.items():
         if (match := names.find(name)) is None:
             continue
@@ -57,6 +59,11 @@ def psi(data: Dataset, earlier: Dataset | None, arguments: Arguments) -> list[pa
             raise Error(
                 f"{name} has {len(shares)} bins, and {len(expected[match])} in {arguments.table}. "
                 f"Bin it with --bin_input_table={arguments.table}."
+            )
+        if not _are_same_bins(actual_boundaries.get(name), expected_boundaries.get(match)):
+            raise Error(
+                f"{name} has other bin_boundaries than in {arguments.table}, so their shares "
+                f"cannot be compared. Bin it with --bin_input_table={arguments.table}."
             )
         a, e = (np.where(each == 0, _EMPTY_SHARE, each) for each in (shares, expected[match]))
         if min(a.min(), e.min()) < 0:
@@ -76,6 +83,21 @@ PROGRAMS: dict[str, Callable[[Dataset, Dataset | None, Arguments], list[pa.Table
 }
 
 
+def _boundaries(result: Dataset) -> dict[str, Floats]:
+    """A table of shares that was made by hand need not have any."""
+    return _lists(result, "bin_boundaries") if result.columns.find("bin_boundaries") else {}
+
+
+def _are_same_bins(first: Floats | None, second: Floats | None) -> bool:
+    if first is None or second is None:
+        return True
+    if len(first) != len(second):
+        return False
+    # Boundaries may have been rounded on their way, by a small part of a bin.
+    narrowest = np.diff(first).min(initial=np.inf)
+    return bool(np.abs(first - second).max() <= narrowest / 1000)
+
+
 def _binned(data: Dataset, earlier: Dataset | None, arguments: Arguments, index: int) -> _Binned:
     name = data.columns.bind(arguments.columns[index])
     with reading(name, column := data.table([name])[0], "numbers"):
@@ -87,10 +109,11 @@ def _binned(data: Dataset, earlier: Dataset | None, arguments: Arguments, index:
         raise Error(f"The column {name} holds an infinity. Leave those rows out.")
     if earlier is not None:
         boundaries = _earlier_boundaries(earlier, name)
-        bins = pd.cut(values, boundaries, labels=False)
-        if outside := int(np.sum(np.isnan(bins) & is_known)):
-            text = f"The shares of {name} leave out {count_of(outside, 'row')} beyond its bins."
-            emit(Notice(text, warning=True))
+        # The first and last bins are open, or rows that have moved far would not count at all.
+        bins = np.where(is_known, np.searchsorted(boundaries[1:-1], values), np.nan)
+        if outside := int(np.sum((values < boundaries[0]) | (values > boundaries[-1]))):
+            text = f"{name} lies beyond its bins in {count_of(outside, 'row')}"
+            emit(Notice(f"{text}, counted in the first or the last bin."))
     elif arguments.methods[index] == "bucket":
         bins, boundaries = _cut(values, arguments.bin_counts[index], name)
     else:
@@ -160,7 +183,7 @@ def _shares(columns: list[_Binned]) -> Floats:
     bins = np.stack([each.bins for each in columns])
     places = bins[:, ~np.isnan(bins).any(axis=0)].astype(np.intp)
     if not places.size:
-        raise Error(f"No row is within the bins of {' and '.join(each.name for each in columns)}.")
+        raise Error(f"No row has a value in both {' and '.join(each.name for each in columns)}.")
     counts = np.zeros([len(each.boundaries) - 1 for each in columns])
     np.add.at(counts, tuple(places), 1)
     return counts / places.shape[1]

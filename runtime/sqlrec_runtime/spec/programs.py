@@ -79,7 +79,7 @@ def read_arguments(command: Sequence[str]) -> Arguments:
         raise ArgumentError(f'{program} needs an argument "--{required}=…".')
     arguments = Arguments(
         columns=[name.strip() for name in text["columns"].split(",")] if "columns" in text else [],
-        reverse=text.get("reverse_cumsum", "").lower() not in ("", "false", "0"),
+        reverse=_is_reversed(*given.get("reverse_cumsum", ("false", 0))),
         table=text.get("bin_input_table") or text.get("refer_stats_table"),
         shares_column=text.get("bin_prob_column", "bin_prob"),
     )
@@ -106,6 +106,14 @@ def read_arguments(command: Sequence[str]) -> Arguments:
             raise ArgumentError(f"--bin_num takes whole numbers from 1 to {MAX_BINS:,}.", index)
         arguments.bin_counts.append(int(count))
     return arguments
+
+
+def _is_reversed(value: str, index: int) -> bool:
+    if value.lower() in ("true", "yes", "1"):
+        return True
+    if value.lower() in ("false", "no", "0", ""):
+        return False
+    raise ArgumentError("--reverse_cumsum is true or false.", index)
 
 
 def _named(command: Sequence[str]) -> dict[str, tuple[str, int]]:
