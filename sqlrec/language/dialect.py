@@ -65,5 +65,11 @@ def is_keyword(word: str, dialect: str) -> bool:
     return not is_name or word.upper() in _RESERVED
 
 
-def strings_take_backslashes(dialect: str) -> bool:
-    return "\\" in _tokenizer_class(dialect).STRING_ESCAPES
+def string_escapes(dialect: str) -> list[str]:
+    """The characters that escape another in a string: a backslash, or a quote that is doubled."""
+    return _tokenizer_class(dialect).STRING_ESCAPES
+
+
+def identifier_escapes(dialect: str) -> list[str]:
+    """The same for a name in quotes, besides its own quote."""
+    return _tokenizer_class(dialect).IDENTIFIER_ESCAPES

@@ -102,8 +102,8 @@ def unquote(text: str) -> str:
     return re.sub(rf"""\\(['"\\])|{quote}({quote})""", lambda match: match[1] or match[2], body)
 
 
-def escape(text: str, quote: str, backslashes: bool = True) -> str:
+def escape(text: str, quote: str) -> str:
     """`text` as it must stand between two `quote` characters."""
-    if backslashes and quote != "`":
+    if quote != "`":
         text = text.replace("\\", "\\\\")
     return text.replace(quote, quote * 2)

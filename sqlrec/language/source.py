@@ -1,5 +1,6 @@
 """A statement's text, and errors that point into it."""
 
+import re
 import unicodedata
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 from sqlrec_runtime.errors import Error
 
 _CONTEXT_CHARACTERS = 70
+_ESCAPED = r"""['"`\\]"""
 
 
 class Span(NamedTuple):
@@ -36,8 +38,8 @@ class Source:
     def hide_secrets(self, text: str) -> str:
         """Keeps the text's length. Very short secrets stay, or ordinary words would be blanked."""
         for secret in self.secrets:
-            for spelling in (secret, secret.replace("'", "''")) if len(secret) > 3 else ():
-                text = text.replace(spelling, "*" * len(spelling))
+            if len(secret) > 3:
+                text = re.sub(_however_escaped(secret), lambda found: "*" * len(found[0]), text)
         return text
 
     def position(self, offset: int) -> tuple[int, int]:
@@ -59,6 +61,11 @@ class Source:
         return StatementError(
             f"line {line}, column {column}: {message}\n  {shown}\n  {caret}", line, column
         )
+
+
+def _however_escaped(secret: str) -> str:
+    """A pattern for a value in any depth of quotes, each of which adds quotes or backslashes."""
+    return f"{_ESCAPED}+".join(map(re.escape, re.split(f"{_ESCAPED}+", secret)))
 
 
 def _width(text: str) -> int:

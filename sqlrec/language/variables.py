@@ -2,16 +2,23 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from sqlrec.language.dialect import SqlToken, sql_tokens, strings_take_backslashes, tokens_of
-from sqlrec.language.lexer import NUMBER, Kind, escape, scan, unquote
-from sqlrec.language.source import Source, Span
+from sqlrec.language.dialect import SqlToken, identifier_escapes, sql_tokens, string_escapes
+from sqlrec.language.lexer import NUMBER, Kind, Token, escape, scan, unquote
+from sqlrec.language.source import Source, Span, StatementError
 from sqlrec.language.splitter import Region
 from sqlrec_runtime.errors import closest
 
 _VARIABLE = re.compile(r"\{\{([^\W\d]\w*)\}\}")
 _BARE_VALUE = re.compile(rf"{NUMBER}|[^\W\d]\w*+(?:\.[^\W\d]\w*+)*+")
+# The options whose value is SQL, and its dialect. None stands for that of the database.
+_SQL_OPTIONS = {"validation.select": None, "recommend.where": "duckdb", "recommend.score": "duckdb"}
+
+
+def fill_sql(sql: str, variables: Mapping[str, object], dialect: str) -> str:
+    """Fills in a query or a rule that is given by itself, as on the command line."""
+    return Substituter(sql, variables, dialect).fill_whole_sql()
 
 
 class Substituter:
@@ -26,65 +33,85 @@ class Substituter:
             return self._script[start:end]
         return self._fill_query(region.span) if region.is_query else self._fill_clauses(region.span)
 
+    def fill_whole_sql(self) -> str:
+        """The script is one piece of SQL. If it is a variable and no more, that holds the SQL."""
+        if match := _VARIABLE.fullmatch(self._script.strip()):
+            return self._value(match)
+        return self.fill(Region(Span(0, len(self._script)), is_query=True))
+
     def _fill_query(self, span: Span) -> str:
         tokens, _ = sql_tokens(self._script, *span, self._dialect)
         spans = [token.span for token in tokens]
-        backslashes = strings_take_backslashes(self._dialect)
-
-        def render(match: re.Match[str]) -> str:
+        replacements = {}
+        for match in _VARIABLE.finditer(self._script, *span):
             index = _covering(spans, match.start())
             if index is None:  # In a comment
-                return match[0]
+                continue
             if tokens[index].is_quoted:
-                return self._escaped_for(tokens[index], match)
-            return self._outside_quotes(match, backslashes)
-
-        return self._replace(span, render)
+                text = self._inside_sql_quotes(tokens[index], match)
+            else:
+                text = self._outside_quotes(match, string_escapes(self._dialect))
+            replacements[Span(*match.span())] = text
+        return self._replaced(span, replacements)
 
     def _fill_clauses(self, span: Span) -> str:
         tokens = list(scan(self._script, *span))
         spans = [token.span for token in tokens]
-
-        def render(match: re.Match[str]) -> str:
+        replacements = {}
+        for match in _VARIABLE.finditer(self._script, *span):
             index = _covering(spans, match.start())
-            if index is None:
-                return match[0]
+            if index is None:  # In a comment
+                continue
             token = tokens[index]
             if token.kind is not Kind.QUOTED:
-                return self._outside_quotes(match, backslashes=True)
-            if index >= 2 and tokens[index - 2].text.lower() == "validation.select":
-                return escape(self._in_quoted_query(token.span, match), token.text[0])
-            return escape(self._value(match), token.text[0])
+                replacements[Span(*match.span())] = self._outside_quotes(match, ["'", "\\"])
+                continue
+            self._value(match)  # An unset variable gets its caret here, where its place is known.
+            if token.span not in replacements:
+                replacements[token.span] = self._filled_string(token, _option_at(tokens, index))
+        return self._replaced(span, replacements)
 
-        return self._replace(span, render)
+    def _filled_string(self, token: Token, option: str | None) -> str:
+        """A string of our own clauses, with its quotes. It may be the value of an option."""
+        text = unquote(token.text)
+        if option in _SQL_OPTIONS:
+            try:
+                text = fill_sql(text, self._variables, _SQL_OPTIONS[option] or self._dialect)
+            except _UnquotableError as error:
+                raise Source(self._script).error(error.reason, token.span) from None
+        else:
+            text = _VARIABLE.sub(self._value, text)
+        quote = token.text[0]
+        return quote + escape(text, quote) + quote
 
-    def _in_quoted_query(self, string: Span, match: re.Match[str]) -> str:
-        """A query inside a string has strings of its own, whose quotes need escaping too."""
-        query = unquote(self._script[string.start : string.end])
-        offset = len(unquote(self._script[string.start : match.start() + 1]))
-        tokens = tokens_of(query, self._dialect)
-        index = _covering([token.span for token in tokens], offset)
-        if index is not None and tokens[index].is_quoted:
-            return self._escaped_for(tokens[index], match)
-        return self._value(match)
-
-    def _escaped_for(self, token: SqlToken, match: re.Match[str]) -> str:
-        value, closer = self._value(match), token.text[-1]
+    def _inside_sql_quotes(self, token: SqlToken, match: re.Match[str]) -> str:
+        value = self._value(match)
+        closer = token.text[-1]
         if token.kind == "HEREDOC_STRING":
             tag = token.text[: token.text.index("$", 1) + 1]
             if tag in f"{value}$" or value.startswith(tag[1:]):
-                message = f"The value of {match[1]} would end this {tag} string. Use '…' quotes."
-                raise Source(self._script).error(message, Span(*match.span()))
+                raise self._unquotable(match, f"would end this {tag} string. Use '…' quotes.")
             return value
-        backslashes = token.kind == "BYTE_STRING" or (
-            token.kind != "IDENTIFIER" and strings_take_backslashes(self._dialect)
-        )
-        return escape(value, closer, backslashes)
+        if token.kind == "RAW_STRING":
+            if closer in value or value.endswith("\\"):
+                raise self._unquotable(match, "would end this raw string. Use '…' quotes.")
+            return value
+        if token.kind == "IDENTIFIER":
+            escapes = [closer, *identifier_escapes(self._dialect)]
+        elif token.kind in ("BYTE_STRING", "UNICODE_STRING"):  # E'…' and U&'…'
+            escapes = [*string_escapes(self._dialect), "\\"]
+        else:
+            escapes = string_escapes(self._dialect)
+        before = self._script[token.span.start : match.start()]
+        backslashes_before = len(before) - len(before.rstrip("\\"))
+        if "\\" in escapes and backslashes_before % 2:
+            raise self._unquotable(match, "would be changed by the \\ before it. Write \\\\.")
+        return _escaped(value, closer, escapes)
 
-    def _outside_quotes(self, match: re.Match[str], backslashes: bool) -> str:
+    def _outside_quotes(self, match: re.Match[str], escapes: Sequence[str]) -> str:
         value = self._value(match)
         if not _BARE_VALUE.fullmatch(value):
-            return "'" + escape(value, "'", backslashes) + "'"
+            return "'" + _escaped(value, "'", escapes) + "'"
         # Without the space, 1-{{n}} with a negative n would start a comment.
         after_minus = self._script[match.start() - 1 : match.start()] == "-"
         return f" {value}" if after_minus and value[0] == "-" else value
@@ -99,12 +126,43 @@ class Substituter:
         value = self._variables[name]
         return "NULL" if value is None else str(value)
 
-    def _replace(self, span: Span, render: Callable[[re.Match[str]], str]) -> str:
-        parts, position = [], span.start
-        for match in _VARIABLE.finditer(self._script, *span):
-            parts += [self._script[position : match.start()], render(match)]
-            position = match.end()
+    def _unquotable(self, match: re.Match[str], fault: str) -> "_UnquotableError":
+        reason = f"The value of {match[1]} {fault}"
+        return _UnquotableError(reason, Source(self._script).error(reason, Span(*match.span())))
+
+    def _replaced(self, span: Span, replacements: Mapping[Span, str]) -> str:
+        """The text of `span`. The replacements lie within it, in order."""
+        parts = []
+        position = span.start
+        for place, text in replacements.items():
+            parts += [self._script[position : place.start], text]
+            position = place.end
         return "".join([*parts, self._script[position : span.end]])
+
+
+class _UnquotableError(StatementError):
+    """A value cannot stand in the quotes around it. `reason` is the message without its place."""
+
+    def __init__(self, reason: str, placed: StatementError) -> None:
+        super().__init__(str(placed), placed.line, placed.column)
+        self.reason = reason
+
+
+def _escaped(value: str, quote: str, escapes: Sequence[str]) -> str:
+    """`escapes` are the characters that escape another between these quotes."""
+    if "\\" not in escapes:
+        return value.replace(quote, quote * 2)
+    # Hive reads 'a''b' as two strings, and joins them without the quote.
+    escaped_quote = quote * 2 if quote in escapes else "\\" + quote
+    return value.replace("\\", "\\\\").replace(quote, escaped_quote)
+
+
+def _option_at(tokens: Sequence[Token], index: int) -> str | None:
+    """The name of the option whose value is the token at `index`."""
+    if index < 2 or tokens[index - 1].text != "=":
+        return None
+    name = tokens[index - 2]
+    return (unquote(name.text) if name.kind is Kind.QUOTED else name.text).lower()
 
 
 def _covering(spans: Sequence[Span], offset: int) -> int | None:
