@@ -24,36 +24,58 @@ class Shares(NamedTuple):
 
 
 class Ranked:
-    def __init__(self, labels: np.ndarray, scores: np.ndarray, groups: np.ndarray) -> None:
+    """A row of weight 0 is left out. The labels of `group_auc` are 0 and 1."""
+
+    def __init__(
+        self,
+        labels: np.ndarray,
+        scores: np.ndarray,
+        groups: np.ndarray,
+        weights: np.ndarray | None = None,
+    ) -> None:
+        weights = np.ones(len(labels)) if weights is None else weights.astype(np.float64)
         order = np.lexsort((-scores, groups))
-        self._labels, scores = labels[order], scores[order]
+        order = order[weights[order] > 0]
+        self._labels = labels[order]
+        self._weights = weights[order]
         self._groups = np.unique(groups[order], return_inverse=True)[1]
-        self._sizes = np.bincount(self._groups)
-        self._places = np.arange(len(order)) - (np.cumsum(self._sizes) - self._sizes)[self._groups]
-        is_new = (self._places == 0) | (scores != np.roll(scores, 1))
-        self._ties = np.cumsum(is_new) - 1
+        sizes = np.bincount(self._groups)
+        self._places = np.arange(len(order)) - (np.cumsum(sizes) - sizes)[self._groups]
+        scores = scores[order]
+        starts_a_tie = (self._places == 0) | (scores != np.roll(scores, 1))
+        self._ties = np.cumsum(starts_a_tie) - 1
 
     def group_auc(self) -> Shares:
-        """Each group's AUC, weighted by its rows. A group with one class is skipped."""
-        positives = self._totals(self._labels)
-        pairs = positives * (self._sizes - positives)
-        below = self._sizes[self._groups] - 1 - self._shared(self._places)
-        won = self._totals(self._labels * below) - positives * (positives - 1) / 2
-        return Shares(won, pairs, self._sizes)
+        """Each group's weighted AUC. It counts by its rows' weight, and not at all with one class."""
+        positives = self._weights * self._labels
+        negatives = self._weights * (1 - self._labels)
+        group_negatives = self._totals(negatives)
+        tied_negatives = np.bincount(self._ties, negatives)
+        # Both sums run on through the groups, so their difference lies within the row's own group.
+        below = np.cumsum(group_negatives)[self._groups] - np.cumsum(tied_negatives)[self._ties]
+        won = self._totals(positives * (below + tied_negatives[self._ties] / 2))
+        pairs = self._totals(positives) * group_negatives
+        return Shares(won, pairs, self._totals(self._weights))
 
     def ndcg(self, k: int) -> Shares:
-        """The label is the gain. A group with no gain is skipped."""
+        """A row's gain is its label times its weight. A group with no gain is skipped."""
         discounts = (self._places < k) / np.log2(self._places + 2)
-        gains = np.maximum(self._labels, 0)
+        relevance = np.maximum(self._labels, 0)
+        gains = relevance * self._weights
         ideal = gains[np.lexsort((-gains, self._groups))]
-        return Shares(
-            self._totals(gains * self._shared(discounts)), self._totals(ideal * discounts)
-        )
+        reached = self._totals(gains * self._shared(discounts))
+        return Shares(reached, self._totals(ideal * discounts), self._mean_weights(relevance))
 
     def recall(self, k: int) -> Shares:
-        """The share of a group's rows with a label above 0 that are among its first k."""
-        wanted = self._labels > 0
-        return Shares(self._totals(wanted * self._shared(self._places < k)), self._totals(wanted))
+        """The share, by weight, of a group's rows with a label above 0 that are among its first k."""
+        is_wanted = self._labels > 0
+        wanted = is_wanted * self._weights
+        reached = self._totals(wanted * self._shared(self._places < k))
+        return Shares(reached, self._totals(wanted), self._mean_weights(is_wanted))
+
+    def _mean_weights(self, relevance: np.ndarray) -> np.ndarray:
+        """How much each group counts: the mean weight of its relevant rows."""
+        return self._totals(self._weights * relevance) / np.maximum(self._totals(relevance), 1e-300)
 
     def _totals(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self._groups, values)

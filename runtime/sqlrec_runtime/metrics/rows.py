@@ -222,7 +222,7 @@ def _value(name: str, scored: _Scored, targets: Targets) -> float:
 
 
 def _by_group(name: str, scored: _Scored, groups: np.ndarray) -> ranking.Shares:
-    ranked = ranking.Ranked(scored.labels, scored.raw_scores[:, 0], groups)
+    ranked = ranking.Ranked(scored.labels, scored.raw_scores[:, 0], groups, scored.weights)
     canonical = canonical_metric(name)
     if canonical == "gauc":
         return ranked.group_auc()
