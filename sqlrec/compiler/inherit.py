@@ -1,10 +1,24 @@
 """The features and the label of a warm start, whose statement must agree with the old model."""
 
+import re
 from dataclasses import replace
 
-from sqlrec_runtime.errors import Error
-from sqlrec_runtime.spec.columns import Categorical, Feature, Label, Number, as_one
+from sqlrec.compiler.binding import Binding
+from sqlrec.compiler.positive_class import continued_positive
+from sqlrec.language import syntax
+from sqlrec_runtime.errors import Error, listing
+from sqlrec_runtime.spec.columns import (
+    DEFAULT_GROUP,
+    Categorical,
+    Feature,
+    Label,
+    LabelValue,
+    Number,
+    as_one,
+    columns_of,
+)
 from sqlrec_runtime.spec.declaration import OptionError
+from sqlrec_runtime.spec.label_values import class_key
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.store.store import StoredModel
 
@@ -33,30 +47,90 @@ def inherited_features(base: StoredModel, asked: list[Feature]) -> list[Feature]
     return features
 
 
+def columns_left_out(base: StoredModel, binding: Binding, settings: TrainSettings) -> list[str]:
+    """The selected columns that the model had left out too. Any other that it lacks is refused."""
+    features = base.metadata.features
+    groups: dict[str, set[str]] = {}
+    for feature in features:
+        for name in columns_of([feature]):
+            groups.setdefault(name.lower(), set()).add(feature.group)
+    left_out, new = [], []
+    for column, request in binding.features:
+        is_listed = isinstance(request.selector, syntax.Name)
+        if column.lower() in groups:
+            is_for_a_group = (
+                request.group in settings.model_type.groups and request.group != DEFAULT_GROUP
+            )
+            if is_listed and is_for_a_group and request.group not in groups[column.lower()]:
+                raise Error(
+                    f"{base} does not have {column} FOR {request.group}, and a warm start cannot "
+                    "change that. Leave the COLUMN entry out, or train without USING."
+                )
+        elif not is_listed and _was_left_out(base, column):
+            left_out.append(column)
+        else:
+            new.append(column)
+    if new:
+        raise Error(
+            f"{base} has no {listing(new)}, and a warm start cannot add columns. To learn from "
+            "them, train without USING. To leave them out, name them in train.ignore."
+        )
+    return left_out
+
+
+def _was_left_out(base: StoredModel, column: str) -> bool:
+    if (unused := base.metadata.unused_columns) is not None:
+        return column.lower() in map(str.lower, unused)
+    # An older model recorded none. It left out what its options name, or what no FOR group lists.
+    if len({each.group for each in base.metadata.features} - {DEFAULT_GROUP}) > 1:
+        return True
+    name = rf"(?<!\w){re.escape(column)}(?!\w)"
+    return re.search(name, base.metadata.statement, re.IGNORECASE) is not None
+
+
 def inherited_label(base: StoredModel, columns: list[str], settings: TrainSettings) -> Label:
     if len(columns) != len(base.metadata.label.columns):
         names = base.metadata.label.column or "none"
         raise Error(f"The labels of {base} are: {names}. A warm start keeps them.")
-    label, task = base.metadata.labels[0], settings.task
-    classes = [str(each).lower() for each in label.classes]
-    vocabulary = [str(each).lower() for each in task.label_vocabulary or classes]
-    positive = settings.train.positive_label
-    for option, differs in {
-        "model.n_classes": task.n_classes not in (None, len(classes)),
-        "model.label_vocabulary": sorted(vocabulary) != sorted(classes),
-        "train.positive_label": positive is not None
-        and [positive] != label.classes[1:]
-        and [str(positive).lower()] != classes[1:],
-    }.items():
-        if differs:
-            message = f"The classes of {base} are {label.classes}, and a warm start keeps them."
-            raise OptionError(option, f"{message} Leave {option} out.")
+    _check_classes(base, settings)
+    stated = settings.train.positive_label
+    if stated is None and settings.task.label_vocabulary:
+        stated = settings.task.label_vocabulary[-1]
     return as_one(
         [
-            replace(each, column=name)
+            replace(continued_positive(each, stated), column=name)
             for each, name in zip(base.metadata.labels, columns or [""], strict=True)
         ]
     )
+
+
+def _check_classes(base: StoredModel, settings: TrainSettings) -> None:
+    """Refuses an option that asks for other classes than the model's, or for another positive one."""
+    labels, task = base.metadata.labels, settings.task
+    classes = labels[0].classes
+    stated = settings.train.positive_label
+    vocabulary = [_folded(each) for each in task.label_vocabulary or classes]
+    differs = {
+        "model.n_classes": task.n_classes not in (None, len(classes)),
+        "model.label_vocabulary": sorted(vocabulary) != sorted(map(_folded, classes)),
+    }
+    if stated is not None:
+        with_that_class = [each for each in labels if _folded(stated) in map(_folded, each.classes)]
+        differs["train.positive_label"] = not with_that_class or any(
+            [_folded(stated)] != list(map(_folded, each.classes[1:])) for each in with_that_class
+        )
+    elif len(classes) == 2:  # The vocabulary's second class is the positive one.
+        differs["model.label_vocabulary"] |= vocabulary[-1] != _folded(classes[1])
+    for option in filter(differs.get, differs):
+        message = (
+            f"The classes of {base} are {classes}, and a warm start keeps them and their order. "
+            f"Leave {option} out, or train without USING."
+        )
+        raise OptionError(option, message)
+
+
+def _folded(value: LabelValue) -> str:
+    return class_key(value).lower()
 
 
 def _declared(feature: Feature) -> tuple[object, ...]:

@@ -1,50 +1,52 @@
 """Chooses the task and the classes from the label's values."""
 
-import re
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
-import pyarrow as pa
-
+from sqlrec.compiler.positive_class import binary_label, with_stated_positive
 from sqlrec.compiler.profile import Kind, Profile, Profiler
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.columns import Label, LabelValue, as_one, spelled
 from sqlrec_runtime.spec.declaration import OptionError
+from sqlrec_runtime.spec.label_values import class_key, class_named
 from sqlrec_runtime.spec.losses import LOSSES
 from sqlrec_runtime.spec.options import MAX_CLASSES
 from sqlrec_runtime.spec.settings import TrainSettings
 
 _MAX_INTEGER_CLASSES = 20
-_POSITIVE = re.compile(r"1|t(rue)?|y(es)?|pos(itive)?|click(ed)?|liked?|buy|bought")
-_NEGATIVE = re.compile(r"0|-1|f(alse)?|neg(ative)?|skip(ped)?|n|none|(no|not|non)([ _-].*)?")
 
 
 def derive_labels(profiler: Profiler, columns: list[str], settings: TrainSettings) -> Label:
     if settings.own_label is not None:
         return settings.own_label
+    stated = settings.train.positive_label
     if not settings.has_only_positives or (columns and settings.purpose == "regressor"):
         labels = [_derive_label(profiler, column, settings) for column in columns]
         if len(labels) > 1 and any(label.size > 1 for label in labels):
             raise OptionError(
                 "model.label_dimension", "Each of several labels is one number.", False
             )
-        return as_one(labels)
+        return as_one(with_stated_positive(labels, stated))
     if settings.loss is not None and settings.model_type.learns_from_positives:
         raise OptionError(
             "model.loss", f"{settings.model_type.name} has a loss of its own.", in_value=False
         )
     if not columns:
+        if stated is not None:
+            message = "train.positive_label needs the column that holds it. Add LABEL and its name."
+            raise OptionError("train.positive_label", message, in_value=False)
         return Label("", "retrieval")
-    counts = profiler.value_counts(columns[0], 3)
-    if [value for value, _ in counts] == [1]:
-        return Label(columns[0], "retrieval", [type(counts[0][0])(0), counts[0][0]])
+    values = [value for value, _ in profiler.value_counts(columns[0], 3)]
+    if values == [1] and (stated is None or class_key(stated) == "1"):
+        return Label(columns[0], "retrieval", [type(values[0])(0), values[0]])
     if (label := _derive_label(profiler, columns[0], settings)).task != "binary":
         raise Error(
             f"{settings.model_type.name} learns from positive rows, so {columns[0]} must be binary. "
             "Or leave LABEL out."
         )
-    return Label(label.column, "retrieval", label.classes)
+    (label,) = with_stated_positive([label], stated)
+    return replace(label, task="retrieval")
 
 
 def _derive_label(profiler: Profiler, column: str, settings: TrainSettings) -> Label:
@@ -76,46 +78,22 @@ def _from_values(profiler: Profiler, column: str, settings: TrainSettings) -> La
             "there is nothing to learn. Select rows of the other outcomes too."
         )
     classes = _classes(column, profile.kind, counts, settings)
-    if classes is None or len(classes) > 2:
-        if settings.train.positive_label is not None:
-            message = f"train.positive_label needs a label with two values, and {column} has more."
-            raise OptionError("train.positive_label", message, in_value=False)
-        return Label(column, "multiclass", classes) if classes else Label(column, "regression")
-    positive = _positive(column, classes, counts, settings)
-    return Label(column, "binary", sorted(classes, key=lambda value: value == positive))
+    if classes is None:
+        return Label(column, "regression")
+    if len(classes) > 2:
+        return Label(column, "multiclass", classes)
+    return binary_label(column, classes, counts, settings)
 
 
 def _merged(counts: dict[LabelValue, int]) -> dict[LabelValue, int]:
     """Spellings of one value, such as Yes and yes, are one class, named by the commonest."""
-    if not all(isinstance(value, str) for value in counts):
-        return counts
-    from sqlrec_runtime.data.ids import canonical_ids
-
     spellings: dict[str, list[LabelValue]] = {}
-    for value, form in zip(
-        counts, canonical_ids(pa.array(counts, pa.string())).to_pylist(), strict=True
-    ):
-        spellings.setdefault(form, []).append(value)
+    for value in counts:
+        spellings.setdefault(class_key(value), []).append(value)
     return {
         max(each, key=counts.__getitem__): sum(map(counts.__getitem__, each))
         for each in spellings.values()
     }
-
-
-def with_earlier_positives(label: Label, earlier: list[Label], settings: TrainSettings) -> Label:
-    """Keeps the last version's positive class, which new counts of two words could flip."""
-    if settings.train.positive_label is not None or settings.task.label_vocabulary:
-        return label
-    orders = {(each.column.lower(), frozenset(each.classes)): each.classes for each in earlier}
-    parts = [
-        replace(
-            part, classes=orders.get((part.column.lower(), frozenset(part.classes)), part.classes)
-        )
-        if part.task == "binary" and isinstance(part.classes[0], str)
-        else part
-        for part in label.parts
-    ]
-    return as_one(parts)
 
 
 def _vector(profile: Profile, size: int, settings: TrainSettings) -> Label:
@@ -181,27 +159,7 @@ def _classes(
     return None
 
 
-def _positive(
-    column: str, classes: list[LabelValue], counts: dict[LabelValue, int], settings: TrainSettings
-) -> LabelValue:
-    if (asked := settings.train.positive_label) is not None:
-        if (positive := _as_held(classes, asked)) not in classes:
-            message = f"{column} holds {' and '.join(map(spelled, classes))}, not {spelled(asked)}."
-            raise OptionError("train.positive_label", message)
-        return positive
-    if settings.task.label_vocabulary or not isinstance(classes[0], str):
-        return classes[1]
-
-    def rank(value: LabelValue) -> tuple[int, int]:
-        word = str(value).strip().lower()
-        return bool(_POSITIVE.fullmatch(word)) - bool(_NEGATIVE.fullmatch(word)), -counts[value]
-
-    # Words that say neither way leave it to the rarer class, as a click or a sale is.
-    return max(reversed(classes), key=rank)
-
-
 def _as_held(values: list[LabelValue], typed: LabelValue) -> LabelValue:
-    """The label's own value for one that was typed in an option, where 1 may mean '1' or true."""
-    if typed in values:
-        return values[values.index(typed)]
-    return next((v for v in values if spelled(v).strip("'") == spelled(typed).strip("'")), typed)
+    """The label's own value for one that was typed. A class that no row has stays as typed."""
+    held = class_named(values, typed)
+    return typed if held is None else held

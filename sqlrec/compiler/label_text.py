@@ -38,7 +38,10 @@ def describe_label(label: Label, settings: TrainSettings) -> str:
         return f"The label {label.column} is a number to predict (regression)."
     if label.task == "binary":
         positive = spelled(label.classes[1])
-        return f"The label {label.column} is binary; the positive class is {positive}."
+        text = f"The label {label.column} is binary; the positive class is {positive}."
+        if label.positive_by == "guess":
+            text += " That is a guess: to rank items with this model, set train.positive_label."
+        return text
     text = f"The label {label.column} has {len(label.classes):,} classes: "
     text += f"{listing(map(spelled, label.classes))}."
     are_numbers = all(_NUMBER.fullmatch(str(value)) for value in label.classes)

@@ -16,6 +16,7 @@ from sqlrec.statements.on_executors import can_distribute, store_within_reach
 from sqlrec.statements.program import Program, ProgramStatement
 from sqlrec.statements.stages import beside, tell_replaced
 from sqlrec_runtime.data import parts
+from sqlrec_runtime.spec.columns import spelled
 from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.groups import statement_settings
@@ -109,6 +110,10 @@ class Predict(ProgramStatement):
             why = f"{model.type} has one output"
             context.emit(Notice(f"predict.extra_outputs has no effect here: {why}."))
         columns.bind_all(needed_columns(model))
+        for label in model.labels:
+            if label.positive_by == "guess":
+                positive = spelled(label.classes[1])
+                context.emit(Notice(f"The probability is that of {label.column} being {positive}."))
         added = [f"{name}_probability" for name, kind in outputs.items() if kind == "class"]
         # To write the prediction in the place of the label is SQLFlow's custom.
         labels = {name.lower() for name in model.label.columns}

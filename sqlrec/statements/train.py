@@ -11,11 +11,12 @@ import pyarrow as pa
 from sqlrec.compiler.binding import Binding, bind
 from sqlrec.compiler.derive import derive_features
 from sqlrec.compiler.events import event_features
-from sqlrec.compiler.inherit import inherited_features, inherited_label
-from sqlrec.compiler.label import derive_labels, with_earlier_positives
+from sqlrec.compiler.inherit import columns_left_out, inherited_features, inherited_label
+from sqlrec.compiler.label import derive_labels
 from sqlrec.compiler.label_text import describe_label
 from sqlrec.compiler.negatives import ranker_label, retrieval_features, sides_of
 from sqlrec.compiler.options import at, blamed_on, model_ref, option_values
+from sqlrec.compiler.positive_class import check_chosen_events, with_earlier_positives
 from sqlrec.compiler.profile import Profiler
 from sqlrec.compiler.render import write_program, write_retraining
 from sqlrec.compiler.training import check_train
@@ -113,7 +114,7 @@ class Train(ProgramStatement):
                 ranker_ids(features, sides)
         if context.compiling:
             context.planned[store.location, into.name] = store.planned(
-                self._plan(label, features, binding.time)
+                self._plan(label, features, binding.time, columns)
             )
         if self._settings.space:
             write_retraining(folder, statement)
@@ -177,8 +178,11 @@ class Train(ProgramStatement):
         options = {name: value for name, value in options.items() if name not in _FRONT_OPTIONS}
         return options | as_options(self._settings.space)
 
-    def _plan(self, label: Label, features: list[Feature], time: str | None) -> ModelMetadata:
+    def _plan(
+        self, label: Label, features: list[Feature], time: str | None, columns: list[str]
+    ) -> ModelMetadata:
         """What later statements of a compiled script can know of the model."""
+        used = {*columns_of(features), *label.columns}
         unknown: dict[str, Any] = {"summary": [], "metrics": {}, "libraries": {}}
         unknown |= {"statement": "", "program": "", "rows": 0, "steps": 0, "seconds": 0}
         return ModelMetadata(
@@ -189,6 +193,7 @@ class Train(ProgramStatement):
             labels=list(label.parts),
             options=self._settings.values(),
             events=columns_for(self._settings.model_type, features, time),
+            unused_columns=[name for name in columns if name not in used],
             **unknown,
         )
 
@@ -296,12 +301,13 @@ class Train(ProgramStatement):
         with at(self._source, (*statement.labels, statement.into)[0], statement.options):
             if base is None:
                 label = derive_labels(profiler, binding.labels, settings)
-                label = with_earlier_positives(label, self._earlier_labels(context), settings)
+                label = with_earlier_positives(label, self._earlier_labels(context))
                 if settings.negatives.negatives and label.task == "retrieval":
                     label = ranker_label(label, stage.columns, settings)
             else:
                 columns = binding.labels or base.metadata.label.columns
                 label = inherited_label(base, columns, settings)
+            check_chosen_events(label, settings)
             settings.check_label(label)
         return label
 
@@ -317,10 +323,11 @@ class Train(ProgramStatement):
         with at(self._source, statement.warm_start or statement.into, statement.options):
             features = inherited_features(base, asked)
             check_inheritance(base.metadata, self._settings, features, label)
-        known = {name.lower() for name in columns_of(features)}
-        if unused := [name for name in binding.columns if name.lower() not in known]:
-            text = f"{base} has no {listing(unused)}, and a warm start cannot add columns."
-            context.emit(Notice(f"{text} To hush this, add them to train.ignore.", warning=True))
+            unused = columns_left_out(base, binding, self._settings)
+        if unused:
+            context.emit(
+                Notice(f"As in {base}, these columns are not features: {listing(unused)}.")
+            )
         return features
 
 

@@ -58,12 +58,10 @@ def test_the_same_statement_runs_on_a_schedule(db):
     assert [row["version"] for row in db.rows(f"{days(1, 2)} {statement}")] == [None, 1]
     assert db.rows(f"{days(1, 2)} {statement}") == [] and "no new slice" in db.events.notices
     late = "UNION ALL SELECT DATE '2026-01-02', 1, true UNION ALL SELECT DATE '2026-02-01', 1, NULL"
-    (row,) = db.rows(f"{days(1, 3)} {late} {statement}")
+    grown, row = db.rows(f"{days(1, 3)} {late} {statement}")
+    assert (grown["slice"], grown["rows"]) == (date(2026, 1, 2), 1)
     assert (row["slice"], row["version"]) == (date(2026, 1, 3), 2) and row["auc"] > 0.7
-    assert (
-        "2026-01-02 (1,000 to 1,001 rows)" in db.events.notices
-        and "no label yet" in db.events.notices
-    )
+    assert "no label yet" in db.events.notices
 
 
 @pytest.mark.parametrize("admission", ["exact", "bloom, bloom_capacity = 9999"])

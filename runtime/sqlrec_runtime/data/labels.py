@@ -1,5 +1,6 @@
 """Labels and row weights as arrays."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,12 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sqlrec_runtime.data.dataset import Dataset
-from sqlrec_runtime.data.ids import canonical_ids, distinct_ids, spelled_ids
+from sqlrec_runtime.data.ids import written_ids
 from sqlrec_runtime.data.values import floats, is_text, plain, read_matrix, reading
 from sqlrec_runtime.errors import Error, count_of, listing
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.columns import Label, Number, spelled
 from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.label_values import class_key
 
 _EXACT_FLOATS = 2**24
 
@@ -72,26 +74,28 @@ def item_labels(items: np.ndarray, positive: np.ndarray) -> np.ndarray:
     return labels
 
 
+def read_labels(dataset: Dataset, label: Label) -> np.ndarray:
+    """Each row's label, as in `Targets`. Without a label column, every row is positive."""
+    if not label.columns:
+        return np.ones(dataset.rows)
+    labels = [np.zeros((0, label.size) if label.size > 1 else 0, np.float32)]
+    for columns in dataset.batches(label.columns):
+        encoded = []
+        for part in label.parts:
+            with reading(part.column, columns[part.column], "labels"):
+                encoded.append(encode_label(part, columns[part.column]))
+        labels.append(np.column_stack(encoded) if label.task == "several" else encoded[0])
+    return np.concatenate(labels)
+
+
 def read_targets(
     dataset: Dataset, label: Label, weight: str | None, group: str | None = None
 ) -> Targets:
-    labels = [np.zeros((0, label.size) if label.size > 1 else 0, np.float32)]
-    weights = [np.zeros(0, np.float32)]
-    for columns in dataset.batches(
-        [*(label.columns or dataset.columns.names[:1]), *filter(None, [weight])]
-    ):
-        encoded = []
-        for part in label.parts if label.columns else ():
-            with reading(part.column, columns[part.column], "labels"):
-                encoded.append(encode_label(part, columns[part.column]))
-        encoded = encoded or [np.ones(len(next(iter(columns.values()))))]
-        labels.append(np.column_stack(encoded) if label.task == "several" else encoded[0])
-        if weight:
-            with reading(weight, columns[weight], "numbers"):
-                weights.append(floats(columns[weight]))
-    groups = read_codes(dataset, group)[0] if group else None
-    targets = Targets(np.concatenate(labels), np.concatenate(weights) if weight else None, groups)
-
+    targets = Targets(
+        read_labels(dataset, label),
+        _read_weights(dataset, weight) if weight else None,
+        read_codes(dataset, group)[0] if group else None,
+    )
     labelled = targets.labelled()
     if not len(labelled):
         cause = f"has no label in {label.column}" if dataset.rows else "returned no rows"
@@ -113,7 +117,7 @@ def read_codes(dataset: Dataset, column: str) -> tuple[np.ndarray, pa.Array]:
         if not is_text(distinct.type):
             return codes, distinct
     # Of several spellings of one id, the first stands for all.
-    same = pc.dictionary_encode(canonical_ids(distinct), null_encoding="encode").indices.to_numpy()
+    same = pc.dictionary_encode(written_ids(distinct), null_encoding="encode").indices.to_numpy()
     return same.astype(np.int64)[codes], distinct.take(np.unique(same, return_index=True)[1])
 
 
@@ -129,19 +133,37 @@ def encode_label(label: Label, array: pa.Array) -> np.ndarray:
             np.isfinite(values).all(axis=1, keepdims=True) if is_vector else np.isfinite(values)
         )
         return np.where(is_known, values, np.nan)
-    classes = [pa.array([value]) for value in label.classes]
-    indexes: dict[str | None, float] = {None: np.nan}
-    for spell in (canonical_ids, spelled_ids):  # A class's own spelling counts first.
-        indexes |= {spell(each)[0].as_py(): float(index) for index, each in enumerate(classes)}
-    codes, ids = distinct_ids(array, spelled_ids)
-    pairs = zip(ids.to_pylist(), canonical_ids(ids).to_pylist(), strict=True)
-    texts = [own if own in indexes else form if form in indexes else own for own, form in pairs]
-    if unknown := [text for text in texts if text not in indexes]:
+    encoded = pc.dictionary_encode(plain(array), null_encoding="encode")
+    values = encoded.dictionary.to_pylist()
+    indexes = _class_indexes(label, values)
+    if unknown := [value for value, index in zip(values, indexes, strict=True) if index is None]:
+        shown = listing((repr(str(value)) for value in unknown), 3)
         raise Error(
-            f"The label {label.column} holds {listing(map(repr, unknown), 3)}, and the model's "
+            f"The label {label.column} holds {shown}, and the model's "
             f"classes are {listing(map(spelled, label.classes))}. Filter out or map the other values."
         )
-    return np.array([indexes[text] for text in texts], np.float32)[codes]
+    return np.array(indexes, np.float32)[encoded.indices.to_numpy()]
+
+
+def _class_indexes(label: Label, values: list[object]) -> list[float | None]:
+    """The index of each value's class: NaN for a missing value, and None for an unknown one."""
+    by_value: dict[object, int] = {value: index for index, value in enumerate(label.classes)}
+    by_key = {class_key(value): index for value, index in by_value.items()}
+
+    def index_of(value: object) -> float | None:
+        if value is None or (isinstance(value, float) and not math.isfinite(value)):
+            return math.nan
+        return by_value.get(value, by_key.get(class_key(value)))
+
+    return [index_of(value) for value in values]
+
+
+def _read_weights(dataset: Dataset, column: str) -> np.ndarray:
+    weights = [np.zeros(0, np.float32)]
+    for columns in dataset.batches([column]):
+        with reading(column, columns[column], "numbers"):
+            weights.append(floats(columns[column]))
+    return np.concatenate(weights)
 
 
 def _check_weights(column: str, weights: np.ndarray) -> None:

@@ -22,6 +22,7 @@ Initializer = Literal[
 ]  # fmt: skip
 Task = Literal["binary", "multiclass", "regression", "retrieval", "several", "clusters", "outliers"]
 LabelValue = bool | int | float | str
+PositiveBy = Literal["values", "option", "guess"]
 
 DEFAULT_GROUP = "feature_columns"
 LINEAR_GROUP = "linear_feature_columns"
@@ -219,6 +220,8 @@ class Label:
     task: Task
     classes: list[LabelValue] = field(default_factory=list)
     size: _Size = 1
+    # How the positive class is known. A guess may name a probability, but never orders a list.
+    positive_by: PositiveBy = field(default="values", compare=False)
 
     @property
     def outputs(self) -> int:

@@ -40,6 +40,8 @@ class ModelMetadata(BaseModel):
     libraries: dict[str, str]
     warm_start: str | None = None  # The version that it went on from
     slices: dict[str, dict[str, int]] = {}  # By train.online_by: those seen, with their rows
+    # The query's columns that are neither features nor labels. Formats 1 and 2 did not record them.
+    unused_columns: list[str] | None = None
     events: EventColumns | None = None  # Of the log that it keeps
 
     @property

@@ -8,6 +8,7 @@ from sqlrec_runtime.errors import suggest
 from sqlrec_runtime.spec import refused_names
 from sqlrec_runtime.spec.columns import Label, Task
 from sqlrec_runtime.spec.declaration import OptionError
+from sqlrec_runtime.spec.label_values import require_known_positive
 
 
 class Metric(NamedTuple):
@@ -125,16 +126,16 @@ def metrics_for(
 ) -> list[str]:
     """The checked names to report. Of several labels, each gets those that suit it, as metric_label."""
     if label.task != "several":
-        return _metrics_of(label.task, asked, group, option)
+        return _metrics_of(label, asked, group, option)
     for name in asked or ():
         if not any(_suits(name, part.task) for part in label.parts):
-            _metrics_of(label.parts[0].task, [name], group, option)
+            _metrics_of(label.parts[0], [name], group, option)
     names = []
     for part in label.parts:
         own = asked and [name for name in asked if _suits(name, part.task)]
         names += [
             f"{name}_{part.column}"
-            for name in (_metrics_of(part.task, own, group, option) if own != [] else ())
+            for name in (_metrics_of(part, own, group, option) if own != [] else ())
         ]
     return names
 
@@ -160,7 +161,7 @@ def promotion_metric(
     ]
     metric, index = named[0] if named else (metric, 0)
     try:
-        _metrics_of(label.parts[index].task, [metric], group, option)
+        _metrics_of(label.parts[index], [metric], group, option)
     except ValueError as error:
         raise OptionError(option, f"{option} cannot be {name}: {error}") from None
     is_unsaid = label.parts[1:] and not named
@@ -172,8 +173,9 @@ def _suits(name: str, task: Task) -> bool:
 
 
 def _metrics_of(
-    task: Task, asked: Sequence[str] | None, group: str | None, option: str
+    label: Label, asked: Sequence[str] | None, group: str | None, option: str
 ) -> list[str]:
+    task = label.task
     for name in asked or ():
         if not _suits(name, task):
             suitable = ", ".join(each for each, metric in METRICS.items() if task in metric.tasks)
@@ -185,7 +187,11 @@ def _metrics_of(
                 f"{name} compares the rows of each user or query. Name that in validation.group."
             )
             raise OptionError(option, message)
-    grouped = (
-        {"binary": ["gauc", "ndcg@10"], "regression": ["ndcg@10"]}.get(task, []) if group else []
-    )
+        if is_of_ranks(name):
+            require_known_positive(label, f"measure {name}", "Train the model with")
+    grouped = []
+    if group and task == "binary":
+        grouped.append("gauc")
+    if group and task in ("binary", "regression") and label.positive_by != "guess":
+        grouped.append("ndcg@10")
     return list(dict.fromkeys(asked or DEFAULT_METRICS.get(task, []) + grouped))

@@ -7,6 +7,7 @@ from sqlrec_runtime.errors import Error, suggest
 from sqlrec_runtime.spec.catalog import find_model
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.declaration import OptionError
+from sqlrec_runtime.spec.label_values import require_known_positive
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.names import ColumnNames
 
@@ -63,4 +64,5 @@ def ranked_label(label: Label, asked: str | None) -> int:
         raise Error(
             f"{part.column} has no single score to rank by. Train on a binary label or a number."
         )
+    require_known_positive(part, "rank items", "Train the model with")
     return columns.index(name)

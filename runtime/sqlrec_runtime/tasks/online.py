@@ -9,7 +9,10 @@ from typing import Any
 from sqlrec_runtime.data import slices
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.events import EventLog
+from sqlrec_runtime.data.learned_rows import LearnedRows
 from sqlrec_runtime.data.positives import NoPositives
+from sqlrec_runtime.data.slice_plan import pending_slices
+from sqlrec_runtime.data.slices import Slice
 from sqlrec_runtime.families.base import Family, Fitted, Training, TrainsOnline
 from sqlrec_runtime.features.encoded import Tally
 from sqlrec_runtime.features.preparing import encode_rows
@@ -18,6 +21,8 @@ from sqlrec_runtime.scoring.measuring import measure_examples
 from sqlrec_runtime.spec.cluster import ReshapeRequest
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.metrics import metrics_for
+from sqlrec_runtime.spec.options import KeptEvents
+from sqlrec_runtime.store.store import Upload
 from sqlrec_runtime.tasks.journal import Journal
 from sqlrec_runtime.tasks.plausibility import labels_are_implausible
 from sqlrec_runtime.tasks.recipe import Recipe
@@ -29,9 +34,11 @@ def train_online(
 ) -> list[dict[str, Any]]:
     """Returns a row for each slice."""
     column, label, base = str(training.settings.train.online_by), training.label, training.base
-    found = slices.find_slices(dataset, column, label.columns)
-    seen = slices.respelled(base.metadata.slices.get(column.lower(), {}), found) if base else {}
-    to_do = slices.unseen(found, seen)
+    found = slices.find_slices(dataset, column)
+    learned = LearnedRows.load(base, column, found)
+    # A fixed number of steps would go over a few late rows again and again.
+    only_whole = training.settings.train.max_steps is not None and not training.settings.train.epoch
+    to_do = pending_slices(dataset, label, found, learned, only_whole)
     if not to_do:
         emit(Notice("There is no new slice, so no version was saved."))
         return []
@@ -43,18 +50,21 @@ def train_online(
     )
     previous = recipe.saved_before or base
     start = checkpoints.furthest(previous)
-    done = [
-        each
-        for each in to_do
-        if start and each.name in start.metadata.slices.get(column.lower(), {})
-    ]
+    done: list[str] = []
+    if start is not base:  # An earlier attempt at this job got so far.
+        seen_before = learned.counts
+        learned = LearnedRows.load(start, column, found)
+        names_done = {*learned.of_this_job, *(learned.counts.keys() - seen_before.keys())}
+        done = [each.name for each in to_do if each.name in names_done]
+    learned.of_this_job = list(done)
     results = checkpoints.results(len(done), recipe.saved_before)
-    left = [each for each in to_do if each not in done]
+    left = [each for each in to_do if each.name not in done]
     if not left:
         return results
     if done:
-        emit(Notice(f"Going on after the slice {done[-1].name}."))
-    seen |= {each.name: each.labelled for each in done}
+        emit(Notice(f"Going on after the slice {done[-1]}."))
+    # Hashes would let someone test whether a user had an item.
+    keeps_hashes = settings.group(KeptEvents).keep_events
     training = replace(training, settings=settings, base=start, checkpoints=None)
     assert isinstance(family, TrainsOnline)
     recipe.log = EventLog.load(start) if start else None
@@ -65,17 +75,21 @@ def train_online(
 
     def save(fitted: Fitted, facts: dict[str, Any]) -> None:
         nonlocal previous
-        previous = recipe.save(
-            lambda upload: family.save(upload, fitted, previous), settings, base, **facts
-        )
+
+        def write(upload: Upload) -> None:
+            family.save(upload, fitted, previous)
+            learned.save(upload, previous)
+
+        previous = recipe.save(write, settings, base, **facts)
         results[-1]["version"] = previous.metadata.version
         checkpoints.note(results)
 
-    fitted, facts, learned = None, {}, None
+    fitted, facts, last_part = None, {}, None
     with tempfile.TemporaryDirectory(dir=training.folder) as folder:
-        for each, part in zip(
-            left, slices.datasets(dataset, column, found, left, Path(folder)), strict=True
-        ):
+        parts = slices.datasets(
+            dataset, [Slice(each.name, each.rows) for each in left], Path(folder)
+        )
+        for each, part in zip(left, parts, strict=True):
             scorer, started = learner.scorer(), time.monotonic()
             try:
                 examples = recipe.read(part, settings)
@@ -83,24 +97,24 @@ def train_online(
                 emit(Notice(f"{error} It is passed over."))
                 continue
             metrics: dict[str, Any] = dict.fromkeys(["loss", *names])
-            if scorer is not None:
-                if labels_are_implausible(examples, label, lambda scorer=scorer: scorer):  # type: ignore[misc]
-                    emit(Notice(f"The slice {each.name} waits for a later run."))
-                    continue
+            if scorer is not None and labels_are_implausible(
+                examples, label, lambda scorer=scorer: scorer
+            ):  # type: ignore[misc]
+                emit(Notice(f"The slice {each.name} waits for a later run."))
+                continue
+            if scorer is not None and not each.repeats:  # Learned rows would flatter the model.
                 encoded = encode_rows(learner.encoder, [examples], training.folder, Tally())
                 metrics = measure_examples(scorer, encoded, names, quiet=True)
                 if training.board is not None:
                     training.board.validation(metrics, learner.clock)
             fitted = learner.learn(examples)
             recipe.keep_events(part, settings)
-            if learned is not None:  # Saving reads the last slice that was learned.
-                learned.path.unlink()
-            learned = part
-            seen[each.name], rows, steps = (
-                each.labelled,
-                rows + fitted.rows,
-                steps + fitted.steps,
-            )
+            if last_part is not None:  # Saving reads the last slice that was learned.
+                last_part.path.unlink()
+            last_part = part
+            learned.add(each.name, each.count, each.hashes if keeps_hashes else None)
+            rows += fitted.rows
+            steps += fitted.steps
             result: dict[str, Any] = {
                 "model": recipe.name,
                 "version": None,
@@ -112,7 +126,7 @@ def train_online(
             )
             emit(Notice(_summary(results[-1], names[0])))
 
-            known = (base.metadata.slices if base else {}) | {column.lower(): seen}
+            known = (base.metadata.slices if base else {}) | {learned.column: learned.counts}
             facts = {"metrics": metrics, "rows": rows, "steps": steps, "slices": known}
             facts["summary"] = fitted.prepared.summary
             checkpoints.note(results)
@@ -129,7 +143,7 @@ def train_online(
             # Only counting the next slice shows whether the servers suit it, and by then the
             # vocabularies are no longer those of the tables.
             elif is_due or reshapes or team.is_elastic:
-                checkpoints.keep(learner, fitted, settings, base, facts)
+                checkpoints.keep(learner, fitted, learned, settings, base, facts)
                 kept_step = learner.clock
             if reshapes:
                 raise ReshapeRequest

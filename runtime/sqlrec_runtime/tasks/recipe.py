@@ -12,6 +12,7 @@ from typing import Any
 from sqlrec_runtime import __version__
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.events import EventLog
+from sqlrec_runtime.data.learned_rows import carry_over_learned_rows
 from sqlrec_runtime.data.positives import targets_of
 from sqlrec_runtime.data.split import Rows, shuffled_rows
 from sqlrec_runtime.data.tower_events import extended_log
@@ -45,10 +46,12 @@ class Recipe:
     stated_dims: list[str] = field(default_factory=list)  # Columns that embedding.dim leaves alone
     trials: Trials = field(default_factory=Trials)
     statement: str | None = None  # After a search, the one that trains its winner
+    query_columns: list[str] = field(default_factory=list)  # Those of the rows that were read
     is_interrupted: bool = False  # By a Ctrl-C that ended the search
     endings: ExitStack = field(default_factory=ExitStack)  # Once the version is saved
 
     def read(self, dataset: Dataset, settings: TrainSettings, needs_weight: bool = True) -> Rows:
+        self.query_columns = self.query_columns or list(dataset.columns.names)
         weight, group = settings.weight_column, settings.validation.group
         weight = weight if weight and (needs_weight or dataset.columns.find(weight)) else None
         targets = targets_of(dataset, self.label, self.features, weight, group)
@@ -100,6 +103,8 @@ class Recipe:
     ) -> StoredModel:
         with models.upload(name) as upload:
             write(upload)
+            if base is not None and settings.train.online_by is None:
+                carry_over_learned_rows(upload, base)
             if self.trials.done:
                 self.trials.save(upload)
             if self.log is not None:
@@ -117,9 +122,15 @@ class Recipe:
                 seconds=round(time.monotonic() - self.started, 2),
                 libraries=_libraries(),
                 warm_start=str(base) if base else None,
+                unused_columns=self._unused_columns(base),
                 **facts,
             )
             return models.open_version(name, models.commit(name, upload, metadata, self.job.id))
+
+    def _unused_columns(self, base: StoredModel | None) -> list[str]:
+        earlier = (base.metadata.unused_columns or []) if base else []
+        used = {*columns_of(self.features), *self.label.columns}
+        return sorted({*earlier, *self.query_columns} - used)
 
     def save_unchanged(self, base: StoredModel) -> StoredModel:
         """A new version with the files of `base`, so that INTO names a model all the same."""

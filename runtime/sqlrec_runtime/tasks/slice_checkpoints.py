@@ -3,10 +3,11 @@
 import time
 from typing import Any
 
+from sqlrec_runtime.data.learned_rows import LearnedRows
 from sqlrec_runtime.families.base import Fitted, OnlineLearner
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.store.references import ModelRef
-from sqlrec_runtime.store.store import StoredModel, open_store
+from sqlrec_runtime.store.store import StoredModel, Upload, open_store
 from sqlrec_runtime.tasks.journal import Journal
 from sqlrec_runtime.tasks.recipe import Recipe
 
@@ -52,18 +53,17 @@ class SliceCheckpoints:
         self,
         learner: OnlineLearner,
         fitted: Fitted,
+        learned: LearnedRows,
         settings: TrainSettings,
         base: StoredModel | None,
         facts: dict[str, Any],
     ) -> None:
         assert self._store is not None
-        self._last = self._recipe.save_in(
-            self._store,
-            _CHECKPOINT,
-            lambda upload: learner.save_checkpoint(upload, fitted, self._last),
-            settings,
-            base,
-            **facts,
-        )
+
+        def write(upload: Upload) -> None:
+            learner.save_checkpoint(upload, fitted, self._last)
+            learned.save(upload, self._last)
+
+        self._last = self._recipe.save_in(self._store, _CHECKPOINT, write, settings, base, **facts)
         self._store.keep_newest(_CHECKPOINT, self._count)
         self._kept_at = time.monotonic()
