@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any, Self
 from sqlrec.database import open_database
 from sqlrec.database.base import Database, DatabaseError, HoldsFrames, Transactional
 from sqlrec.database.sources import DataSource
+from sqlrec.files.used_ids import reading_as_ids
 from sqlrec.language import syntax
 from sqlrec.language.parser import parse
 from sqlrec.language.splitter import near_miss
@@ -158,7 +159,8 @@ class Session:
                     elif number in folders:
                         folders[number].mkdir(parents=True, exist_ok=True)
                         steps = _runner(statement)(statement)
-                        programs.append(steps.prepare(context, folders[number]))
+                        with _ids_as_written(statement, context):
+                            programs.append(steps.prepare(context, folders[number]))
         return programs
 
     def register(self, name: str, frame: Any) -> None:
@@ -198,7 +200,7 @@ class Session:
         self, statement: syntax.Statement, max_rows: int | None, attempt: Attempt | None
     ) -> Result:
         context = replace(self._context(max_rows), resumable=attempt is not None)
-        with ExitStack() as held:
+        with _ids_as_written(statement, context), ExitStack() as held:
             # The folder and the area are made at their first use, since many statements need none.
             folder = cache(lambda: held.enter_context(scratch_folder(self.settings.jobs)))
             if self.settings.stage is not None:
@@ -213,6 +215,7 @@ class Session:
                     if (attempt and attempt.is_prepared) or not context.lost_its_model(error):
                         raise
                 context.chosen.clear()
+                context.opened.clear()
             return self._run_once(statement, context, attempt, folder)
 
     def _run_once(
@@ -292,6 +295,17 @@ def _runner(statement: syntax.Statement) -> Any:
     verb = verb_of(statement)
     assert verb is not None
     return resolve_name(f"sqlrec.statements.{verb.runner}")
+
+
+def _ids_as_written(statement: syntax.Statement, context: Context) -> AbstractContextManager[None]:
+    """Within the block, files keep the spelling of what the statement takes for ids."""
+
+    def names() -> set[str]:
+        from sqlrec.statements.file_ids import id_columns
+
+        return id_columns(statement, context.opened)
+
+    return reading_as_ids(names)
 
 
 @contextmanager

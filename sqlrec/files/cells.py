@@ -26,6 +26,7 @@ class Cells:
     rows: Callable[[], Iterator[Row]]  # Slow: for a sample, and to find a value's line
     settled: frozenset[str] = frozenset()  # The columns that the format has typed, as JSON does
     point_is_usual: bool = True  # Whether 1.234 is a fraction if nothing says otherwise
+    numeric: frozenset[str] = frozenset()  # The columns that the format calls numbers
 
 
 @dataclass
@@ -35,7 +36,14 @@ class Reading:
     connection: duckdb.DuckDBPyConnection
     folder: Path
     options: Options
+    used_ids: frozenset[str] = frozenset()  # The statement's id columns, in lower case
     warnings: list[str] = field(default_factory=list)
+    # The columns whose type may depend on `used_ids`
+    depends_on: set[str] = field(default_factory=set)
+
+    def is_used_as_id(self, name: str) -> bool:
+        self.depends_on.add(name.lower())
+        return name.lower() in self.used_ids
 
     def warn(self, text: str) -> None:
         if text not in self.warnings:
@@ -85,6 +93,19 @@ class Column:
     def point_is_usual(self) -> bool:
         return all(file.point_is_usual for file in self.files)
 
+    @property
+    def is_declared_numeric(self) -> bool:
+        """Whether --number or the file's format says that the column holds numbers."""
+        is_flagged = self.name.lower() in map(str.lower, self.reading.options.number)
+        return is_flagged or all(self.name in file.numeric for file in self.files)
+
+    @property
+    def distinct_values(self) -> str:
+        """A query of the distinct cells that are not missing: v is the `value`, and t as written."""
+        cells = f"SELECT DISTINCT {self.cell} FROM {self.source}"
+        values = f"SELECT {self.trimmed} AS t, {self.value} AS v FROM ({cells})"
+        return f"FROM ({values}) WHERE v NOTNULL"
+
     @cached_property
     def counts(self) -> dict[str, int]:
         """How many cells there are of each kind, empty ones aside."""
@@ -94,11 +115,8 @@ class Column:
         return dict(self.reading.ask(query))
 
     def measure(self, *aggregates: str) -> tuple[Any, ...]:
-        """SQL aggregates over the distinct cells, where v is the `value` and t is as written."""
-        cells = f"SELECT DISTINCT {self.cell} FROM {self.source}"
-        values = f"SELECT {self.trimmed} AS t, {self.value} AS v FROM ({cells})"
-        query = f"SELECT {', '.join(aggregates)} FROM ({values}) WHERE v NOTNULL"
-        return self.reading.ask(query)[0]
+        """SQL aggregates over the `distinct_values`."""
+        return self.reading.ask(f"SELECT {', '.join(aggregates)} FROM ({self.distinct_values})")[0]
 
     def cite(self, kinds: Collection[str] = (), value: str | None = None) -> str:
         """The first cell of one of these kinds, or with this value, and where it is."""

@@ -12,11 +12,21 @@ from sqlrec.files.cells import Cells, Column, Reading
 from sqlrec.files.dates import date_sql, possible_orders
 from sqlrec.files.kinds import DATES, NUMBERS, VALUES, kind_of, matches
 from sqlrec.files.numbers import number_sql, proven_marks
-from sqlrec_runtime.errors import Error, count_of, suggest
+from sqlrec.files.options import Options
+from sqlrec.files.spelling import (
+    has_twin_booleans,
+    has_twin_numbers,
+    holds_ids,
+    ids_need_text,
+    may_be_ids,
+    may_be_lists,
+)
+from sqlrec_runtime.errors import Error, count_of, listing, suggest
 from sqlrec_runtime.spec.sql import quote_name
 
 _SAMPLE_ROWS = 200
 _FAMILIES = {"number": NUMBERS, "date": DATES, "time": {"time"}, "boolean": {"boolean"}}
+_KEEP_THEIR_SPELLING = ("BIGINT", "DATE")  # Once every cell is proven to be plain
 _PLAIN_FLOAT = r"-?(0|[1-9]\d{0,14})(\.\d+)?(e-\d\d?)?"
 _DAY_NAME = re.compile(r"(^|[\W_])(date|day|datum|dt|time|timestamp|at)($|[\W_])", re.I)
 _UNNAMED = re.compile(r"column\d+")
@@ -26,41 +36,90 @@ _SERIAL_DAY = re.compile(r"[34]\d{4}([.,]\d+)?")
 def typed_query(files: list[Cells], source: str, reading: Reading) -> str:
     first = files[0]
     columns = [Column(name, f"c{n}", source, files, reading) for n, name in enumerate(first.names)]
-    as_text = {name.lower() for name in reading.options.text}
-    for name in reading.options.text:
-        if name.lower() not in map(str.lower, first.names):
-            raise Error(f"--text: {first.path} has no column {name}.{suggest(name, first.names)}")
-    sample = [cells for _, cells in islice(first.rows(), _SAMPLE_ROWS)]
-    chosen, proposed = {}, {}
-    for index, column in enumerate(columns):
-        if all(column.name in file.settled for file in files):
-            chosen[column.cell] = column.cell
-        elif column.name.lower() in as_text:
-            proposed[column.cell] = "VARCHAR"
-        else:
-            values = [cells[index] for cells in sample if cells[index]]
-            proposed[column.cell] = _propose(values, reading)
-            if values and _DAY_NAME.search(column.name) and all(map(_SERIAL_DAY.fullmatch, values)):
-                reading.warn(
-                    f"{column.cite(value=values[0])} may be a spreadsheet's number for a date, and "
-                    "stays a number. For the date, add it to DATE '1899-12-30'."
-                )
-    proven = _prove(columns, proposed)
-    for column in columns:
-        if column.cell in proven:
-            chosen[column.cell] = f"CAST({column.cell} AS {proposed[column.cell]})"
-        elif proposed.get(column.cell) == "VARCHAR":
-            chosen[column.cell] = column.text
-    marks = {"point" for cell in proven if proposed[cell] == "DOUBLE"}
-    chosen |= _examine([column for column in columns if column.cell not in chosen], marks)
+    _check_named_columns(first, reading.options)
+    rows = [cells for _, cells in islice(first.rows(), _SAMPLE_ROWS)]
+    samples = {
+        column.cell: [cells[index] for cells in rows if cells[index]]
+        for index, column in enumerate(columns)
+    }
+    chosen = {
+        column.cell: column.cell
+        for column in columns
+        if all(column.name in file.settled for file in files)
+    }
+    chosen |= _typed([column for column in columns if column.cell not in chosen], samples)
     if not all(map(_UNNAMED.fullmatch, first.names)):  # Leave out a sheet's empty left margin.
         columns = [*dropwhile(lambda c: _UNNAMED.fullmatch(c.name) and not c.counts, columns)]
     selected = ", ".join(f"{chosen[each.cell]} AS {quote_name(each.name)}" for each in columns)
     return f"SELECT {selected} FROM {source}"
 
 
-def _propose(values: list[str], reading: Reading) -> str:
+def _check_named_columns(file: Cells, options: Options) -> None:
+    for flag, names in (("--text", options.text), ("--number", options.number)):
+        for name in names:
+            if name.lower() not in map(str.lower, file.names):
+                hint = suggest(name, file.names)
+                raise Error(f"{flag}: {file.path} has no column {name}.{hint}")
+    if both := {name.lower() for name in options.text} & {name.lower() for name in options.number}:
+        raise Error(f"Both --text and --number name {listing(sorted(both))}. Leave one out.")
+
+
+def _typed(columns: list[Column], samples: dict[str, list[str]]) -> dict[str, str]:
+    """The SQL that reads each column."""
+    if not columns:
+        return {}
+    proposed = {column.cell: _propose(column, samples[column.cell]) for column in columns}
+    proven = _prove(columns, proposed)
+    chosen: dict[str, str] = {}
+    marks: set[str] = set()
+    for column in columns:
+        kind = proposed[column.cell]
+        sample = samples[column.cell]
+        is_proven = column.cell in proven
+        cast = f"CAST({column.cell} AS {kind})"
+        if kind == "VARCHAR":
+            chosen[column.cell] = cast if is_proven else column.text
+            continue
+        _warn_of_serial_days(column, sample)
+        if is_proven and kind in _KEEP_THEIR_SPELLING:
+            chosen[column.cell] = cast
+        elif _must_stay_as_written(column, sample, kind if is_proven else None):
+            chosen[column.cell] = column.text
+        elif is_proven:
+            chosen[column.cell] = cast
+            if kind == "DOUBLE":
+                marks.add("point")
+    return chosen | _examine([column for column in columns if column.cell not in chosen], marks)
+
+
+def _must_stay_as_written(column: Column, sample: list[str], proven_type: str | None) -> bool:
+    if holds_ids(column):
+        return ids_need_text(column)
+    if proven_type is not None:
+        return proven_type == "DOUBLE" and may_be_ids(column, sample) and has_twin_numbers(column)
+    kinds = column.counts.keys() - {"missing"}
+    if kinds == {"boolean"}:
+        return has_twin_booleans(column)
+    if kinds and kinds <= NUMBERS:
+        return may_be_lists(column) or (may_be_ids(column, sample) and has_twin_numbers(column))
+    return False
+
+
+def _warn_of_serial_days(column: Column, sample: list[str]) -> None:
+    if sample and _DAY_NAME.search(column.name) and all(map(_SERIAL_DAY.fullmatch, sample)):
+        column.reading.warn(
+            f"{column.cite(value=sample[0])} may be a spreadsheet's number for a date, and "
+            "stays a number. For the date, add it to DATE '1899-12-30'."
+        )
+
+
+def _propose(column: Column, values: list[str]) -> str:
     """A type, or nothing if the column needs a close look."""
+    reading = column.reading
+    if column.name.lower() in map(str.lower, reading.options.text):
+        return "VARCHAR"
+    if column.name.lower() in map(str.lower, reading.options.number):
+        return ""
     kinds = Counter(map(kind_of, values))
     words = kinds["text"] + kinds["address"]
     if words > len(values) / 2:
@@ -124,6 +183,12 @@ def _family(column: Column) -> str:
     counts = {kind: count for kind, count in column.counts.items() if kind != "missing"}
     sizes = {name: sum(counts.get(kind, 0) for kind in kinds) for name, kinds in _FAMILIES.items()}
     family, total = max(sizes, key=sizes.__getitem__), sum(counts.values())
+    if column.name.lower() in map(str.lower, column.reading.options.number):
+        if others := counts.keys() - NUMBERS:
+            raise Error(
+                f"{column.cite(others)} is not a number. Correct it, or leave --number out."
+            )
+        return "number"
     strays = counts.keys() - _FAMILIES[family]
     if total and not strays:
         return family

@@ -12,9 +12,11 @@ from statistics import mode
 
 import duckdb
 
+from sqlrec.files.backslashes import escapes_quotes, without_escapes
 from sqlrec.files.cells import Cells, Reading, Row, path_literal
 from sqlrec.files.dialect import MAX_LINE, Dialect, mend_quotes
-from sqlrec.files.layout import Layout, find_layout, is_footer, listed, misfit
+from sqlrec.files.footers import LastRow, is_total_sql, judge_last_row
+from sqlrec.files.layout import Layout, find_layout, listed, misfit
 from sqlrec.files.options import Unclear
 from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.spec.sql import quote_text
@@ -26,7 +28,7 @@ _SPARSE_LINE = re.compile(r"[-+]?[\d.]+( +(\w+:)?\w+:[-+.\deE]+)+ *(#.*)?\s*")
 
 
 def read_delimited(path: Path, text: Path, reading: Reading, stand_ins: dict[str, str]) -> Cells:
-    """Parses `text` as it is, or else with its quotes mended. `stand_ins` maps placeholders in it."""
+    """`stand_ins` maps the placeholders in `text` to what they stand for."""
     options = reading.options
     length = max(options.header_row or 0, options.first_row or 0) + _HEAD_ROWS
     head = list(islice(_lines(text), length))
@@ -41,13 +43,17 @@ def read_delimited(path: Path, text: Path, reading: Reading, stand_ins: dict[str
     if len(mark := dialect.separator) > 1 or not mark.isascii():
         text = reading.written(line.replace(mark, "\x1f") for line in _lines(text))
         dialect, stand_ins = dialect._replace(separator="\x1f"), stand_ins | {"\x1f": mark}
-    file = _File(path, text, dialect, stand_ins, length, replace(reading, warnings=[]))
-    with suppress(Unclear, duckdb.InvalidInputException):
-        cells = file.parse(is_mended=False)
-        reading.warnings += file.reading.warnings
-        return cells
-    mended = mend_quotes(path, text.read_text("utf-8"), dialect.separator, width, reading)
-    return replace(file, text=reading.written(mended), reading=reading).parse(is_mended=True)
+    file = _File(path, text, dialect, stand_ins, length, reading)
+    if dialect.quote == '"' and escapes_quotes(text, dialect.separator):
+        return file.unescaped().read(width)
+    try:
+        return file.read(width)
+    except Error:
+        # Without an escaped quote, only rows that do not fit show that a\,b is one cell.
+        if dialect.quote == '"' and any(f"\\{dialect.separator}" in line for line in _lines(text)):
+            with suppress(Error, duckdb.InvalidInputException):
+                return file.unescaped().read(width)
+        raise
 
 
 @dataclass
@@ -59,7 +65,25 @@ class _File:
     head_length: int
     reading: Reading
 
-    def parse(self, is_mended: bool) -> Cells:
+    def unescaped(self) -> "_File":
+        plain = without_escapes(self.text.read_text("utf-8"), self.dialect.separator)
+        return replace(self, text=self.reading.written([plain]))
+
+    def read(self, width: int) -> Cells:
+        """Parses the text as it is, or else with its quotes mended."""
+        with suppress(Unclear, duckdb.InvalidInputException):
+            return self._attempt(is_mended=False)
+        mended = mend_quotes(self.path, self.text.read_text("utf-8"), self.dialect.separator, width)
+        return replace(self, text=self.reading.written(mended))._attempt(is_mended=True)
+
+    def _attempt(self, is_mended: bool) -> Cells:
+        """An attempt that fails leaves no warning."""
+        own_reading = replace(self.reading, warnings=[])
+        cells = replace(self, reading=own_reading)._parse(is_mended)
+        self.reading.warnings += own_reading.warnings
+        return cells
+
+    def _parse(self, is_mended: bool) -> Cells:
         path, reading, mark = self.path, self.reading, self.dialect.separator
         mark = quote_text(self.stand_ins.get(mark, mark))
         head = list(islice(self.dialect.rows(_lines(self.text)), self.head_length))
@@ -128,19 +152,43 @@ class _File:
         return self.reading.new_table(query.replace(", parallel = true)", ", parallel = false)"))
 
     def _drop_notes(self, table: str, layout: Layout) -> None:
-        reading, width = self.reading, len(layout.names)
-        last = reading.ask(f"SELECT rowid, * FROM {table} ORDER BY 1 DESC LIMIT {_FOOTER_ROWS}")
-        for back, (place, *values, size) in enumerate(last, 1):
-            row = [value or "" for value in values[:size]]
-            if reading.options.last_row or size > width or not is_footer(row, layout):
-                break
-            filled = (n for n, line in enumerate(_lines(self.text), 1) if re.search(r"\w", line))
-            line = f"{self.path}, line {deque(filled, back)[0]}"
-            reading.warn(f"{line}: left out the footer {listed(row)}. --last-row keeps it.")
-            reading.ask(f"DELETE FROM {table} WHERE rowid = {place}")
+        reading = self.reading
+        width = len(layout.names)
+        if not reading.options.last_row:
+            self._drop_footers(table, layout)
         ((count,),) = reading.ask(f"DELETE FROM {table} WHERE size != {width} AND c0 LIKE '#%'")
         if count:
             reading.warn(f"{self.path}: left out {count_of(count, 'line')} of comments.")
+
+    def _drop_footers(self, table: str, layout: Layout) -> None:
+        reading = self.reading
+        width = len(layout.names)
+        has_subtotals = False
+        last = reading.ask(f"SELECT rowid, * FROM {table} ORDER BY 1 DESC LIMIT {_FOOTER_ROWS}")
+        for back, (place, *values, size) in enumerate(last, 1):
+            if size > width:
+                break
+            row = [value or "" for value in values[:size]]
+            verdict = judge_last_row(row, f"(FROM {table} WHERE rowid < {place})", layout, reading)
+            if verdict is LastRow.DATA:
+                break
+            filled = (n for n, line in enumerate(_lines(self.text), 1) if re.search(r"\w", line))
+            line = f"{self.path}, line {deque(filled, back)[0]}"
+            if verdict is LastRow.DATA_NAMED_TOTAL:
+                reading.warn(
+                    f"{line}: kept {listed(row)}, which is not the sum of the rows above it. "
+                    "--last-row leaves it out."
+                )
+                break
+            has_subtotals |= verdict is LastRow.SUM_OF_SUBTOTALS
+            reading.warn(f"{line}: left out the footer {listed(row)}. --last-row keeps it.")
+            reading.ask(f"DELETE FROM {table} WHERE rowid = {place}")
+        is_subtotal = " OR ".join(is_total_sql(f"c{index}") for index in range(width))
+        if has_subtotals and reading.ask(f"SELECT 1 FROM {table} WHERE {is_subtotal} LIMIT 1"):
+            raise Unclear(
+                f"{self.path} has rows of subtotals among its data, which would count twice.",
+                "--last-row N to keep them",
+            )
 
 
 def _lines(text: Path) -> Iterator[str]:

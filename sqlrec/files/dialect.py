@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from sqlrec.files.cells import Reading, Row
+from sqlrec.files.cells import Row
 from sqlrec.files.kinds import PADDING, VALUES, kind_of
 from sqlrec.files.options import shown
 from sqlrec_runtime.errors import Error
@@ -61,31 +61,42 @@ def _likeliest(head: list[str]) -> str:
     return " " if len(rows) >= len(head) / 2 and are_values else ","
 
 
-def mend_quotes(
-    path: Path, text: str, separator: str, width: int, reading: Reading
-) -> Iterator[str]:
-    """Quotes as DuckDB wants them, from backslashes, padding, and quotes that are only text."""
-    mark, done = re.escape(separator), 0
-    is_escaped = re.search(rf'\\"[^{mark}\n"]|\\""[{mark}\n]', text)
-    inside, escape = (r'[^"\\]++|\\.', r'["\\](["\\])') if is_escaped else ('[^"]++', '"(")')
-    quoted = re.compile(rf' *"((?:{inside}|"")*+)" *?(?={mark}|$)', re.S | re.M)
+def mend_quotes(path: Path, text: str, separator: str, width: int) -> Iterator[str]:
+    """Quotes as DuckDB wants them, from padding and from quotes that are only text."""
+    mark = re.escape(separator)
+    quoted = re.compile(rf' *"((?:[^"]++|"")*+)" *?(?={mark}|$)', re.S | re.M)
     opening = re.compile(rf'(?:^|(?<={mark})) *("[^{mark}\n]*)', re.M)
+    done = 0
     while found := opening.search(text, done):
         yield text[done : found.start()]
         whole = quoted.match(text, found.start())
-        lines = whole[1].count("\n") if whole else 0
-        takes_rows = whole and lines and whole[1].count(separator) == lines * (width - 1) > 0
-        if whole and (separator in _IN_PROSE or not takes_rows):
-            cell, done = re.sub(escape, r"\1", whole[1]), whole.end()
-            if takes_rows and lines > 2:
-                reading.warn(f"{path}: {shown(cell)} is one cell, with what look like whole rows.")
+        if whole and not _takes_in_rows(whole[1], separator, width):
+            cell = whole[1].replace('""', '"')
+            done = whole.end()
         elif found[1].count('"') > 1 or separator not in _IN_PROSE:
-            cell, done = found[1], found.end()
+            cell = found[1]
+            done = found.end()
         else:
             line = text.count("\n", 0, found.start()) + 1
+            fault = "takes in whole rows" if whole else "does not close at the end of a cell"
+            other_fix = " If the cell is meant so, use read_csv(…)." if whole else ""
             raise Error(
-                f"{path}, line {line}: the quote that opens {shown(found[1])} does not close at "
-                'the end of a cell. Close it, and write a quote inside a cell as "".'
+                f"{path}, line {line}: the quote that opens {shown(found[1])} {fault}. "
+                f'Close it, and write a quote inside a cell as "".{other_fix}'
             )
         yield '"' + cell.replace('"', '""') + '"'
     yield text[done:]
+
+
+def _takes_in_rows(cell: str, separator: str, width: int) -> bool:
+    """Whether a quoted cell is rather the rows between two stray quotes."""
+    lines = cell.split("\n")
+    if not cell.count(separator) == (len(lines) - 1) * (width - 1) > 0:
+        return False
+    if separator not in _IN_PROSE:
+        return True
+    # An address may have that many commas too, but it has a space after them.
+    if separator != " " and cell.count(separator + " ") == cell.count(separator):
+        return False
+    starts_with_value = kind_of(lines[1].partition(separator)[0]) in VALUES
+    return len(lines) > 3 or (starts_with_value and width > 2)

@@ -9,11 +9,13 @@ import duckdb
 
 from sqlrec.files.cells import Cells, Reading, Row, path_literal
 from sqlrec.files.kinds import DATES, kind_of
+from sqlrec.files.names import names_ids
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.sql import quote_name, quote_text
 
 # DuckDB would round long ids in these, guess the order of a date, or keep the quotes of a string.
-_RETYPED = ("DOUBLE", "HUGEINT", "UBIGINT", "JSON", "DATE", "TIMESTAMP", "UUID")
+_RETYPED = ("DOUBLE", "HUGEINT", "UBIGINT", "JSON", "DATE", "TIMESTAMP", "TIME", "UUID")
+_NUMERIC = ("DOUBLE", "HUGEINT", "UBIGINT")
 
 
 def read_json(path: Path, text: Path, reading: Reading) -> Cells:
@@ -34,9 +36,14 @@ def read_json(path: Path, text: Path, reading: Reading) -> Cells:
         described = reading.ask(f"DESCRIBE FROM {detected}, ignore_errors = true)")
         types = {name: "JSON" if "STRUCT(" in kind else kind for name, kind, *_ in described}
         reading.warn(f"{path} has nested keys that differ only in case, so objects stay JSON text.")
-    retyped = {name for name in types if name.lower() in map(str.lower, options.text)}
+    flagged = {name.lower() for name in (*options.text, *options.number)}
+    retyped = {name for name in types if name.lower() in flagged}
     retyped |= {name for name, kind in types.items() if kind.partition(" WITH")[0] in _RETYPED}
     asked = types | dict.fromkeys(retyped, "VARCHAR")
+    for name, kind in asked.items():
+        is_retyped_list = kind.endswith("[]") and kind[:-2] in _RETYPED
+        if is_retyped_list and (reading.is_used_as_id(name) or names_ids(name)):
+            asked[name] = "VARCHAR[]"
     columns = ", ".join(f"{quote_name(name)}: {quote_text(kind)}" for name, kind in asked.items())
     aliases = ", ".join(f"c{index}" for index in range(len(types)))
     table = reading.new_table(f"FROM {call}, columns = {{{columns}}}) AS cells({aliases})")
@@ -54,7 +61,9 @@ def read_json(path: Path, text: Path, reading: Reading) -> Cells:
         are_integers = kinds == {"integer"} and "BIGINT" not in types.values()
         if kind == "VARCHAR" and kinds and (kinds <= DATES or are_integers):
             retyped.add(name)
-    return Cells(path, list(types), table, rows, frozenset(types.keys() - retyped))
+    settled = frozenset(types.keys() - retyped)
+    numeric = frozenset(name for name, kind in types.items() if kind in _NUMERIC)
+    return Cells(path, list(types), table, rows, settled, numeric=numeric)
 
 
 def _with_renamed_keys(table: str, names: list[str], detected: str, reading: Reading) -> str:

@@ -13,9 +13,6 @@ from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.spec.sql import distinct_names
 
 _TITLE_ROWS = 30
-_TOTAL = re.compile(
-    r"((grand|sub) ?)?(totals?|totale|totaal|sum|summe|gesamt|suma|合计|总计|合計|итого):?", re.I
-)
 _RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
 _ID = re.compile(r"(?=(.*\d){3})[A-Z\d-]{8,}|(?=.*\d)[a-f\d-]{8,}")
 _HEADER_FLAGS = "--header-row N (0 for none), and --first-row N if the data starts further down"
@@ -56,17 +53,6 @@ def find_layout(path: Path, head: list[Row], reading: Reading) -> Layout:
     tidy = (unicodedata.normalize("NFC", " ".join(cell.split())) for cell in spelled)
     names = [name or f"column{index:0{digits}}" for index, name in enumerate(tidy)]
     return Layout(distinct_names(names), cells if header else [], first_line, _typed(body, width))
-
-
-def is_footer(cells: list[str], layout: Layout) -> bool:
-    label, *others = (cell for cell in cells if cell)
-    width = len(layout.names)
-    out_of_place = cells.index(label) in layout.typed or len(cells) < width
-    if _TOTAL.fullmatch(label):
-        return out_of_place or (bool(others) and all(kind_of(cell) in VALUES for cell in others))
-    is_note = not others and kind_of(label) not in VALUES | {"missing"}
-    # One word in a whole row is more likely an odd id.
-    return is_note and out_of_place and width > 1 and (" " in label or len(cells) < width)
 
 
 def _find_header(path: Path, rows: list[Row], reading: Reading) -> Row | None:

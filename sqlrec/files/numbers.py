@@ -2,6 +2,7 @@
 
 from sqlrec.files.cells import Column
 from sqlrec.files.kinds import GAPS, MINUS, matches
+from sqlrec.files.names import names_amounts
 from sqlrec_runtime.spec.sql import quote_text
 
 _MARKS = {"point": ".", "comma": ","}
@@ -9,6 +10,7 @@ _DOUBLE_DIGITS = 17  # The most that printing a double takes
 _EXACT_DIGITS = 15  # The most that a double always keeps
 _DECIMAL_DIGITS = 38
 _FLAGS = "--decimal point or --decimal comma"
+ROUNDED_ID = r"\d[.,]\d+(E\+1[1-9]|e\+1[5-9])"  # Spreadsheets save a long id as 1.23457E+15.
 
 
 def proven_marks(column: Column) -> set[str]:
@@ -17,12 +19,11 @@ def proven_marks(column: Column) -> set[str]:
 
 def number_sql(column: Column, marks_of_file: set[str]) -> str:
     mark = _decimal_mark(column, marks_of_file)
-    number = _plain("v", mark)
+    number = plain_number("v", mark)
     whole = f"length(regexp_extract({number}, '[0-9]+'))"
     integral = matches(number, r"-?\d+(\.0+)?")
     significant = f"length(trim(replace(ltrim({number}, '-'), '.', ''), '0'))"
-    # Spreadsheets show and save a long id as 1.23457E+15.
-    rounded = matches(number, r"\d\.\d+(E\+1[1-9]|e\+1[5-9])")
+    rounded = matches(number, ROUNDED_ID)
     digits, scale, precision, all_integral, has_point, has_exponent, suspect = column.measure(
         f"max({whole})",
         f"max(length(split_part({number}, '.', 2)))",
@@ -32,8 +33,9 @@ def number_sql(column: Column, marks_of_file: set[str]) -> str:
         f"bool_or(regexp_matches({number}, '[a-zA-Z]'))",
         f"min(t) FILTER ({rounded})",
     )
-    _warn_of_lists(column)
-    plain = _plain(column.value, mark)
+    if mark == "comma":
+        _warn_of_pairs(column)
+    plain = plain_number(column.value, mark)
     if all_integral and (not has_point or digits > _EXACT_DIGITS):
         integer = f"split_part({plain}, '.', 1)"
         fits = f"bool_and(TRY_CAST(split_part({number}, '.', 1) AS BIGINT) NOTNULL)"
@@ -54,13 +56,16 @@ def number_sql(column: Column, marks_of_file: set[str]) -> str:
     return f"CAST({plain} AS DOUBLE)"
 
 
-def _warn_of_lists(column: Column) -> None:
-    """101,205 or 101 205 may be two ids. No list of ids has a fraction."""
+def _warn_of_pairs(column: Column) -> None:
+    """3,27 is rarely two ids, since longer lists would be text. 0,5 and 3,05 never are."""
     if column.reading.options.decimal or not column.point_is_usual:
         return
-    listed, has_point = column.measure("min(t) FILTER (v ~ '.*[, ].*')", "bool_or(v LIKE '%.%')")
-    if listed and not has_point:
-        text = f"{column.cite(value=listed)} was read as one number. --text keeps a list as it is."
+    if column.is_declared_numeric or names_amounts(column.name):
+        return
+    could_be_ids = matches("v", r"[1-9]\d*(,[1-9]\d*)?")
+    all_fit, pair = column.measure(f"bool_and({could_be_ids})", "min(t) FILTER (v LIKE '%,%')")
+    if all_fit and pair:
+        text = f"{column.cite(value=pair)} was read as one number. --text keeps a list as it is."
         column.reading.warn(text)
 
 
@@ -85,7 +90,7 @@ def _decimal_mark(column: Column, marks_of_file: set[str]) -> str:
     raise column.unclear(f"{column.cite(doubtful)} may be a fraction or thousands.", _FLAGS)
 
 
-def _plain(value: str, mark: str) -> str:
+def plain_number(value: str, mark: str) -> str:
     """The number as SQL writes it."""
     dropped = GAPS + ")" + ("," if mark == "point" else ".")
     old, new = _MARKS[mark] + MINUS + "(" + dropped, "." + "-" * (len(MINUS) + 1)

@@ -16,6 +16,7 @@ class Options:
     decimal: str | None = None
     date_order: str | None = None
     text: tuple[str, ...] = ()
+    number: tuple[str, ...] = ()
 
     def refuse(self, kind: str, *names: str) -> None:
         changed = (name for name in names if getattr(self, name) != getattr(Options, name))

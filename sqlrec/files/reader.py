@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import fields, replace
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote
 
 import duckdb
@@ -22,21 +23,33 @@ _MEMORY = "2GB"  # Beyond that, DuckDB keeps the cells on the disk.
 _MAX_WARNINGS = 20
 
 
-def read_files(paths: list[Path], options: Options, folder: Path) -> tuple[str, list[str]]:
-    """The query and the warnings. The query holds while `folder` keeps its typed copy."""
+class TypedRows(NamedTuple):
+    query: str
+    warnings: list[str]
+    depends_on: set[str]  # The columns that may get another type with other `used_ids`
+
+
+def read_files(
+    paths: list[Path], options: Options, folder: Path, used_ids: frozenset[str] = frozenset()
+) -> TypedRows:
+    """The query holds while `folder` keeps its typed copy.
+
+    The columns in `used_ids`, which are in lower case, keep their values as written.
+    """
     paths = [path for path in paths if path.stat().st_size] or paths
     typed = folder / "typed.parquet"
     if all(map(_is_parquet, paths)):
         options.refuse("Parquet", *(field.name for field in fields(options)))
         # Without union_by_name, every file is cast to the types of the first.
         listed = ", ".join(map(path_literal, paths))
-        return f"FROM read_parquet([{listed}], union_by_name = true)", []
+        return TypedRows(f"FROM read_parquet([{listed}], union_by_name = true)", [], set())
     try:
         with (
             held_folder(folder, "work") as work,
             quiet_duckdb(temp_directory=str(work), memory_limit=_MEMORY) as connection,
         ):
-            reading, files = Reading(connection, work, options), []
+            reading = Reading(connection, work, options, used_ids)
+            files = []
             for path in paths:
                 with suppress(Empty):  # Spark writes a part for each partition, even without rows.
                     files.append(_with_partitions(_cells(path, reading)))
@@ -49,7 +62,8 @@ def read_files(paths: list[Path], options: Options, folder: Path) -> tuple[str, 
     except duckdb.Error as error:
         cause = str(error).partition("\n\n")[0].strip()
         raise Error(f"Cannot read {listing(paths)}: {cause}") from None
-    return f"FROM {parquet_source(typed)}", reading.warnings[:_MAX_WARNINGS]
+    warnings = reading.warnings[:_MAX_WARNINGS]
+    return TypedRows(f"FROM {parquet_source(typed)}", warnings, reading.depends_on)
 
 
 def _is_parquet(path: Path) -> bool:

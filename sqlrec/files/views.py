@@ -9,30 +9,41 @@ from typing import NamedTuple
 import duckdb
 
 from sqlrec.files.references import Reference, find_references, matching_files
+from sqlrec.files.used_ids import ids_behind
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.events import Listener, Notice
 from sqlrec_runtime.spec.sql import quote_name, quote_text
 
 _BROWSING_BYTES = 200_000
+_FLAG = re.compile(r"\. (--[a-z-]+)")
 _CATALOG = """
 SELECT lower(view_name), sql FROM duckdb_views() WHERE NOT internal
 UNION ALL SELECT lower(table_name), '' FROM duckdb_tables()
 """
 
 
+_Stamp = list[tuple[Path, int, int, int]]
+
+
 class _TypedCopy(NamedTuple):
-    stamp: list[tuple[Path, int, int, int]]
+    stamp: _Stamp
     folder: ExitStack  # Closing it removes the files behind the query.
     query: str
-    warnings: list[str]  # Those that have not been shown yet
+    warnings: list[str]
+    used_ids: frozenset[str]
+    depends_on: set[str]
+
+    def suits(self, used_ids: frozenset[str]) -> bool:
+        return self.depends_on.isdisjoint(used_ids ^ self.used_ids)
 
 
 class FileViews:
     def __init__(self, connection: duckdb.DuckDBPyConnection, emit: Listener) -> None:
         self._connection = connection
         self._emit = emit
-        self._copies: dict[str, _TypedCopy] = {}
+        self._copies: dict[str, list[_TypedCopy]] = {}
+        self._shown: dict[str, set[str]] = {}  # The warnings about each file as it is now
         self.browsing = False  # Then a large file that is new is left to DuckDB's own guess.
 
     @contextmanager
@@ -40,8 +51,11 @@ class FileViews:
         """Yields the statement to run. The views of its files last for the block."""
         references, created = find_references(sql), []
         try:
-            for name, paths in self._files(references).items():
-                if query := self._query(name, paths):
+            files = self._files(references)
+            are_typed = all(path.suffix == ".parquet" for each in files.values() for path in each)
+            used_ids = frozenset() if are_typed else ids_behind(sql)
+            for name, paths in files.items():
+                if query := self._query(name, paths, used_ids):
                     self._connection.execute(f"CREATE TEMP VIEW {quote_name(name)} AS {query}")
                     created.append(name)
             yield _with_aliases(sql, [each for each in references if each.name in created])
@@ -56,8 +70,13 @@ class FileViews:
         return [file for file in files if file.stat().st_size]
 
     def close(self) -> None:
-        while self._copies:
-            self._copies.popitem()[1].folder.close()
+        for name in list(self._copies):
+            self._forget(name)
+
+    def _forget(self, name: str) -> None:
+        self._shown.pop(name, None)
+        for copy in self._copies.pop(name, []):
+            copy.folder.close()
 
     def _files(self, references: list[Reference]) -> dict[str, list[Path]]:
         """The files behind these names, also through the user's own views."""
@@ -81,35 +100,40 @@ class FileViews:
                 files[name] = paths
         return files
 
-    def _query(self, name: str, paths: list[Path]) -> str | None:
+    def _query(self, name: str, paths: list[Path], used_ids: frozenset[str]) -> str | None:
         stats = {path.absolute(): path.stat() for path in paths}
         stamp = [(path, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in stats.items()]
-        if name not in self._copies or self._copies[name].stamp != stamp:
+        if any(copy.stamp != stamp for copy in self._copies.get(name, [])):
+            self._forget(name)
+        copies = self._copies.setdefault(name, [])
+        copy = next((each for each in copies if each.suits(used_ids)), None)
+        if copy is None:
             if self.browsing and sum(s.st_size for s in stats.values()) > _BROWSING_BYTES:
                 return None
-            if stale := self._copies.pop(name, None):
-                stale.folder.close()
-            with ExitStack() as held:
-                query, warnings = _read(name, paths, held.enter_context(scratch_folder()))
-                self._copies[name] = _TypedCopy(stamp, held.pop_all(), query, warnings)
-        copy = self._copies[name]
-        while copy.warnings and not self.browsing:
-            self._emit(Notice(copy.warnings.pop(0), warning=True))
+            copy = _read(name, paths, stamp, used_ids)
+            copies.append(copy)
+        shown = self._shown.setdefault(name, set())
+        for warning in copy.warnings:
+            if warning not in shown and not self.browsing:
+                shown.add(warning)
+                self._emit(Notice(warning, warning=True))
         return copy.query
 
 
-def _read(name: str, paths: list[Path], folder: Path) -> tuple[str, list[str]]:
+def _read(name: str, paths: list[Path], stamp: _Stamp, used_ids: frozenset[str]) -> _TypedCopy:
     from sqlrec.files.options import Options, Unclear
     from sqlrec.files.reader import read_files
 
-    try:
-        query, warnings = read_files(paths, Options(), folder)
-    except Unclear as error:
-        raise Error(
-            f"{error.problem} Correct the file, or load it by `sqlrec import {quote_text(name)} "
-            f"TABLE` with {error.flags}."
-        ) from None
-    return query, [re.sub(r"\. (--[a-z-]+)", r". `sqlrec import` with \1", w) for w in warnings]
+    with ExitStack() as held:
+        try:
+            rows = read_files(paths, Options(), held.enter_context(scratch_folder()), used_ids)
+        except Unclear as error:
+            raise Error(
+                f"{error.problem} Correct the file, or load it by `sqlrec import {quote_text(name)} "
+                f"TABLE` with {error.flags}."
+            ) from None
+        warnings = [_FLAG.sub(r". `sqlrec import` with \1", text) for text in rows.warnings]
+        return _TypedCopy(stamp, held.pop_all(), rows.query, warnings, used_ids, rows.depends_on)
 
 
 def _with_aliases(sql: str, references: list[Reference]) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from datetime import datetime, time
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -14,9 +15,17 @@ import openpyxl
 
 from sqlrec.files.cells import Cells, Reading
 from sqlrec.files.delimited import read_delimited
-from sqlrec.files.kinds import PADDING
+from sqlrec.files.kinds import PADDING, VALUES, kind_of
 from sqlrec.files.options import Unclear
 from sqlrec_runtime.errors import Error, listing, suggest
+
+_NOTES_TITLE = re.compile(
+    r"\W*(read[ _-]?me|about|notes?|info(rmation)?|instructions?|help|cover|contents|legend|"
+    r"licen[sc]e|metadata|description|(data[ _-]?)?dictionary)\W*",
+    re.IGNORECASE,
+)
+_NOTES_ROWS = 100  # A longer sheet is data, whatever its title.
+_SENTENCE_WORDS = 4
 
 
 def read_workbook(path: Path, reading: Reading) -> Cells:
@@ -24,7 +33,7 @@ def read_workbook(path: Path, reading: Reading) -> Cells:
     options.refuse("a workbook", "separator", "encoding")
     try:
         with warnings.catch_warnings(action="ignore"):  # They are about styles and drawings.
-            ragged = list(_sheet_rows(path, options.sheet))
+            ragged = _as_text(list(_sheet_rows(path, reading)))
     except (BadZipFile, KeyError, ValueError, SyntaxError) as error:
         raise Error(f"{path} is not a readable workbook ({error}). Save it as .xlsx.") from None
     filled = (index for cells in ragged for index, cell in enumerate(cells) if cell)
@@ -37,7 +46,7 @@ def read_workbook(path: Path, reading: Reading) -> Cells:
     return read_delimited(path, text, reading, {"\x1e": "\n"})
 
 
-def _sheet_rows(path: Path, name: str | None) -> Iterator[list[str]]:
+def _sheet_rows(path: Path, reading: Reading) -> Iterator[list[str | float]]:
     with (
         path.open("rb") as file,
         closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as values,
@@ -45,7 +54,7 @@ def _sheet_rows(path: Path, name: str | None) -> Iterator[list[str]]:
     ):
         for sheet in (*values.worksheets, *formulas.worksheets):
             sheet.reset_dimensions()  # Some programs record a wrong size.
-        name = _choose_sheet(path, values, name)
+        name = _choose_sheet(path, values, reading)
         for pair in zip(values[name], formulas[name], strict=True):
             for cell, written in zip(*pair, strict=True):
                 if written.data_type == "f" and cell.value is None and cell.data_type == "n":
@@ -53,27 +62,52 @@ def _sheet_rows(path: Path, name: str | None) -> Iterator[list[str]]:
                         f"{path}, cell {written.coordinate}: the formula {written.value} has no "
                         "saved result. Open the workbook in a spreadsheet, and save it."
                     )
-            yield [_text(cell) for cell in pair[0]]
+            yield [_value(cell) for cell in pair[0]]
 
 
-def _choose_sheet(path: Path, book: Any, name: str | None) -> str:
+def _choose_sheet(path: Path, book: Any, reading: Reading) -> str:
     names = [sheet.title for sheet in book.worksheets]
-    if name is not None:
+    if (name := reading.options.sheet) is not None:
         if name not in names:
             raise Error(f"{path} has no sheet {name}.{suggest(name, names)}")
         return name
-    filled = [
-        sheet.title
-        for sheet in book.worksheets
-        if sheet.sheet_state == "visible"
-        and any(value is not None for row in sheet.values for value in row)
-    ]
-    if len(filled) > 1:
-        raise Unclear(f"{path} has several sheets: {listing(filled)}.", "--sheet NAME")
-    return (filled or names)[0]
+    visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+    filled = {sheet.title: rows for sheet in visible if (rows := _first_rows(sheet))}
+    if len(filled) <= 1:
+        return next(iter(filled), names[0])
+    tables = [title for title, rows in filled.items() if _holds_a_table(title, rows)]
+    if len(tables) != 1:
+        raise Unclear(f"{path} has several sheets: {listing(tables or filled)}.", "--sheet NAME")
+    others = listing(title for title in filled if title not in tables)
+    reading.warn(
+        f"{path}: read the sheet {tables[0]}, and left out the notes in {others}. "
+        "--sheet names another."
+    )
+    return tables[0]
 
 
-def _text(cell: Any) -> str:
+def _first_rows(sheet: Any) -> list[list[str]]:
+    """The filled cells of the first rows that have any."""
+    rows = ([str(value) for value in row if value is not None] for row in sheet.values)
+    return list(islice(filter(None, rows), _NOTES_ROWS + 1))
+
+
+def _holds_a_table(title: str, rows: list[list[str]]) -> bool:
+    if len(rows) > _NOTES_ROWS:
+        return True
+    wide_rows = [row for row in rows if len(row) > 1]
+    if _NOTES_TITLE.fullmatch(title):
+        # Notes may list the columns or the export's details, but few of their rows have figures.
+        with_values = sum(any(kind_of(cell) in VALUES for cell in row) for row in wide_rows)
+        return with_values > len(rows) / 2 and any(len(row) > 2 for row in rows)
+    if len(wide_rows) > 1:
+        return not all(row[0].endswith(":") for row in wide_rows)
+    # A single column is a list of ids or names, unless it has sentences.
+    return sum(len(row[0].split()) >= _SENTENCE_WORDS for row in rows) < len(rows) / 2
+
+
+def _value(cell: Any) -> str | float:
+    """The cell's text, or its number if that has a fraction."""
     value = cell.value
     if value is None:
         return ""
@@ -81,8 +115,21 @@ def _text(cell: Any) -> str:
         return str(value.date() if value.time() == time() else value)
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
         value = int(value)
-    if isinstance(value, float):  # A fourth decimal keeps 1.234 from looking like thousands.
-        return re.sub(r"(\.\d{3})$", r"\g<1>0", repr(value))
+    if isinstance(value, float):
+        return value
     if type(value) is int and re.fullmatch("00+", cell.number_format):
         return str(value).zfill(len(cell.number_format))
     return str(value).strip(PADDING)
+
+
+def _as_text(rows: list[list[str | float]]) -> list[list[str]]:
+    texts = {cell for row in rows for cell in row if isinstance(cell, str) and "," in cell}
+    has_decimal_commas = any(kind_of(text) == "comma" for text in texts)
+
+    def text_of(cell: str | float) -> str:
+        if isinstance(cell, float) and has_decimal_commas:
+            # A fourth decimal keeps 1.234 from looking like thousands.
+            return re.sub(r"(\.\d{3})$", r"\g<1>0", repr(cell))
+        return str(cell)
+
+    return [[text_of(cell) for cell in row] for row in rows]

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from sqlrec.database.base import Stage, TableName, Write
+from sqlrec.database.base import Database, Stage, TableName, Write, tables_of
 from sqlrec.display.cells import printable
 from sqlrec.language.syntax import Quoted
 from sqlrec.shell.console import Console
@@ -18,6 +18,7 @@ from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.events import Listener, Notice
 
 _NAME = r'"(?:[^"]|"")+"|`[^`]+`|[^."`]+'
+_TEXT_TYPE = re.compile("char|text|string", re.IGNORECASE)
 
 
 def _table(_: click.Context, __: click.Parameter, text: str) -> TableName:
@@ -63,6 +64,7 @@ def _encoding(_: click.Context, __: click.Parameter, name: str | None) -> str | 
 @click.option("--first-row", type=click.IntRange(1), metavar="N", help="The first line of data.")
 @click.option("--last-row", type=click.IntRange(1), metavar="N", help="The last line of data.")
 @click.option("--text", metavar="COLUMN", multiple=True, help="Keep this column as text.")
+@click.option("--number", metavar="COLUMN", multiple=True, help="Read this column as numbers.")
 @common_flags
 @pass_flags
 def import_file(
@@ -80,12 +82,25 @@ def import_file(
             raise Error(f"The table {name} exists. Add --replace or --append, or use another name.")
         if console.session.in_memory:
             raise Error("A table in :memory: would end with this command. Give -d a database.")
-        stage = _stage(file, options, folder, console.display)
+        text_columns = _text_columns(database, table) if append else frozenset()
+        stage = _stage(file, options, text_columns, folder, console.display)
         database.write_table(table, [stage], Write(append=append, replace=replace))
     click.echo(printable(f"{count_of(stage.rows, 'row')} imported into {name}."), err=True)
 
 
-def _stage(file: str, options: dict[str, Any], folder: Path, emit: Listener) -> Stage:
+def _text_columns(database: Database, table: TableName) -> frozenset[str]:
+    """Rows that are added to these keep their spelling, however much they look like numbers."""
+    wanted = ".".join(table).lower()
+    tables = {each.name.lower(): each for each in tables_of(database)}
+    # A table of the current schema is listed without it.
+    target = tables.get(wanted) or tables.get(table[-1].lower())
+    types = target.columns if target else {}
+    return frozenset(name.lower() for name, kind in types.items() if _TEXT_TYPE.search(kind))
+
+
+def _stage(
+    file: str, options: dict[str, Any], text_columns: frozenset[str], folder: Path, emit: Listener
+) -> Stage:
     from sqlrec.database.duckdb import DuckDB
     from sqlrec.files.options import Options
     from sqlrec.files.reader import read_files
@@ -94,8 +109,8 @@ def _stage(file: str, options: dict[str, Any], folder: Path, emit: Listener) -> 
     paths = matching_files(file)
     if not paths:
         raise Error(f"No file matches {file}. Give a file, or a pattern such as 'logs/*.csv'.")
-    query, warnings = read_files(paths, Options(**options), folder)
-    for text in warnings:
+    rows = read_files(paths, Options(**options), folder, text_columns)
+    for text in rows.warnings:
         emit(Notice(text, warning=True))
     with closing(DuckDB.in_memory(emit)) as local:
-        return local.stage(query, folder / "rows.parquet")
+        return local.stage(rows.query, folder / "rows.parquet")

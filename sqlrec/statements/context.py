@@ -33,6 +33,7 @@ class Context:
     area: Callable[[], StageArea] | None = None  # With --stage: the statement's own part of it
     # The versions that names without a number, such as `m@prod`, stood for
     chosen: list[tuple[ModelStore, StoredModel]] = field(default_factory=list)
+    opened: list[StoredModel] = field(default_factory=list)
     # In compiling: what the trainings so far will save, by their stores and names
     planned: dict[tuple[str, str], StoredModel] = field(default_factory=dict)
     staged: dict[Path, Stage] = field(default_factory=dict)
@@ -49,6 +50,7 @@ class Context:
         if ref.is_bare and (planned := self.planned.get((store.location, ref.name))):
             return planned
         stored = store.open(ref)
+        self.opened.append(stored)
         if ref.version is None:
             self.chosen.append((store, stored))
         return stored

@@ -84,11 +84,12 @@ def test_a_stray_quote_swallows_no_rows_in_silence(files, separator):
     titles = [f"Song {n}" for n in range(30)]
     titles[5], titles[20] = '"Unfinished song', 'Night Mix 12"'
     lines = [separator.join([str(n), title, "3"]) for n, title in enumerate(titles)]
-    rows = files.read("\n".join([separator.join("abc"), *lines]), "f.txt")
+    content = "\n".join([separator.join("abc"), *lines])
     if separator == ",":
-        assert "look like whole rows" in files.warnings[0]
+        with pytest.raises(Error, match=r"line 7.*takes in whole rows"):
+            files.read(content, "f.txt")
     else:
-        assert [title for _, title, _ in rows] == titles
+        assert [title for _, title, _ in files.read(content, "f.txt")] == titles
 
 
 @pytest.mark.parametrize("lines", ["+1 3:1 10:0.5\n-1 2:1e-1\n", "1 0:3:1 1:10:0.5\n-1 0:2:1\n"])

@@ -1,0 +1,46 @@
+"""Text files that escape with backslashes, as Spark, MySQL and PHP write them."""
+
+import mmap
+import re
+from pathlib import Path
+
+
+def escapes_quotes(text: Path, separator: str) -> bool:
+    r"""Whether more of the file has well-formed quotes if \" is a quote than if it is not.
+
+    So "Monitor 27\", black" is one cell, and "C:\data\" ends with a backslash.
+    """
+    if not text.stat().st_size:
+        return False
+    mark = re.escape(separator)
+    opening = rf'(?:^|(?<=[{mark} ]))"'
+    closing = rf'" *+(?={mark}|$)'
+    if_doubled = rf'(?:[^"]++|{opening}(?:[^"]++|"")*+{closing})*+'
+    if_escaped = rf'(?:[^"\\]++|\\.|{opening}(?:[^"\\]++|\\.|"")*+{closing})*+'
+    with text.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        if content.find(b'\\"') < 0:
+            return False
+        return _readable_length(if_escaped, content) > _readable_length(if_doubled, content)
+
+
+def _readable_length(pattern: str, content: mmap.mmap) -> int:
+    readable = re.match(pattern.encode(), content, re.DOTALL | re.MULTILINE)
+    return readable.end() if readable else 0
+
+
+def without_escapes(text: str, separator: str) -> str:
+    """The same cells, with quotes around those that had an escape, and their own quotes doubled."""
+    mark = re.escape(separator)
+    quoted = rf' *"(?P<quoted>(?:[^"\\]++|\\.|"")*+)" *?(?={mark}|$)'
+    bare = rf"(?P<bare>(?:[^{mark}\n\\]++|\\.)++)"
+    # Other backslashes stay: \N is NULL, and \d may be a part of a path.
+    escape = re.compile(rf'\\(["\\\n{mark}])|"(")')
+
+    def plain(cell: re.Match[str]) -> str:
+        if "\\" not in cell[0]:
+            return cell[0]
+        inside = cell["bare"] or cell["quoted"]
+        value = escape.sub(lambda found: found[1] or found[2], inside)
+        return '"' + value.replace('"', '""') + '"'
+
+    return re.sub(f"{quoted}|{bare}", plain, text, flags=re.DOTALL | re.MULTILINE)

@@ -1,0 +1,95 @@
+"""Tells the totals and notes below a table from its last rows."""
+
+import math
+import re
+from enum import Enum, auto
+
+from sqlrec.files.cells import Reading
+from sqlrec.files.kinds import NUMBERS, VALUES, kind_of
+from sqlrec.files.layout import Layout
+from sqlrec.files.numbers import plain_number
+from sqlrec_runtime.spec.sql import quote_text
+
+_TOTAL = r"(?i)((grand|sub) ?)?(totals?|totale|totaal|sum|summe|gesamt|suma|合计|总计|合計|итого):?"
+_UNITS = "$€£¥%"
+_MANY_TERMS = 10  # No cell equals the sum of this many others by chance.
+
+
+class LastRow(Enum):
+    DATA = auto()
+    DATA_NAMED_TOTAL = auto()
+    FOOTER = auto()
+    SUM_OF_SUBTOTALS = auto()
+
+
+def judge_last_row(cells: list[str], above: str, layout: Layout, reading: Reading) -> LastRow:
+    """`above` is SQL for the rows above it."""
+    label, *others = (cell for cell in cells if cell)
+    place = cells.index(label)
+    is_short = len(cells) < len(layout.names)
+    is_out_of_place = place in layout.typed or is_short
+    if not re.fullmatch(_TOTAL, label):
+        is_note = is_out_of_place and not others and _is_note(label, is_short)
+        return LastRow.FOOTER if is_note and len(layout.names) > 1 else LastRow.DATA
+    if is_short or _adds_up(cells, above, reading):
+        return LastRow.FOOTER
+    without_totals = f"(FROM {above} WHERE {is_total_sql(f'c{place}')} IS NOT true)"
+    if _adds_up(cells, without_totals, reading):
+        return LastRow.SUM_OF_SUBTOTALS
+    if is_out_of_place and not all(cells):
+        return LastRow.FOOTER
+    return LastRow.DATA_NAMED_TOTAL if any(map(_is_figure, others)) else LastRow.DATA
+
+
+def is_total_sql(cell: str) -> str:
+    return f"regexp_full_match({cell}, {quote_text(_TOTAL)})"
+
+
+def _is_note(text: str, is_short: bool) -> bool:
+    if kind_of(text) in VALUES | {"missing"}:
+        return False
+    # One word is more likely an odd id: in a whole row, or with a digit in a row that was cut off.
+    return " " in text or (is_short and not re.search(r"\d", text))
+
+
+def _is_figure(cell: str) -> bool:
+    return kind_of(cell.strip(_UNITS + " ")) in NUMBERS
+
+
+def _adds_up(cells: list[str], above: str, reading: Reading) -> bool:
+    """Whether the row has a column's sum, and its other figures could sum up their columns too."""
+    figures = [(f"c{index}", cell) for index, cell in enumerate(cells) if _is_figure(cell)]
+    for mark in ("point", "comma"):
+        fits = [_fit_of(cell, column, mark, above, reading) for column, cell in figures]
+        if _Fit.LONG_SUM in fits or (_Fit.SUM in fits and _Fit.NONE not in fits):
+            return True
+    return False
+
+
+class _Fit(Enum):
+    """How a figure relates to the column above it."""
+
+    LONG_SUM = auto()
+    SUM = auto()
+    SUMMARY = auto()  # A mean, a ratio, a count, or the zero below zeros
+    NONE = auto()
+
+
+def _fit_of(cell: str, column: str, mark: str, above: str, reading: Reading) -> _Fit:
+    def plain(text: str) -> str:
+        return plain_number(f"trim({text}, {quote_text(_UNITS + ' ')})", mark)
+
+    written = plain(quote_text(cell))
+    numbers = f"SELECT TRY_CAST({plain(column)} AS DOUBLE) AS x FROM {above}"
+    ((figure, decimals, total, terms, count, lowest, highest),) = reading.ask(
+        f"SELECT TRY_CAST({written} AS DOUBLE), length(split_part({written}, '.', 2)), sum(x), "
+        f"count(*) FILTER (x != 0), count(x), min(x), max(x) FROM ({numbers}) WHERE isfinite(x)"
+    )
+    if figure is None or total is None:
+        return _Fit.NONE
+    # The terms may have been rounded after they were added, and then their errors add up.
+    slack = 0.5 * 10.0**-decimals * (1 + math.sqrt(terms) if decimals else 1)
+    if terms and math.isclose(figure, total, rel_tol=1e-9, abs_tol=slack):
+        return _Fit.LONG_SUM if terms >= _MANY_TERMS and figure > highest else _Fit.SUM
+    is_ratio = (decimals or cell.endswith("%")) and lowest <= figure <= highest
+    return _Fit.SUMMARY if is_ratio or figure in (total / count, count) else _Fit.NONE
