@@ -17,24 +17,40 @@ from pathlib import Path
 import pytest
 
 import sqlrec
+from releases import RELEASES, Plan
 
-RELEASES = [
-    "6539cb1",
-]
+pytest.register_assert_rewrite("comparing")
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 CACHE = Path(os.environ.get("SQLREC_TEST_RELEASES") or ROOT / "build/releases").absolute()
-RUN_BY_A_RELEASE = ["make_work.py", "scenario.py", "spellings.py", "surface.py"]
+RUN_BY_A_RELEASE = [
+    "make_work.py",
+    "other_models.py",
+    "recommenders.py",
+    "releases.py",
+    "scenario.py",
+    "server.py",
+    "spellings.py",
+    "surface.py",
+]
 
 
 @dataclass
 class Release:
+    plan: Plan
     work: Path  # Its user's folder: the database, models, programs and jobs
     record: dict  # What it answered there
 
 
-@pytest.fixture(scope="session", params=RELEASES)
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Runs each release's tests together, and in the files' order, since the last move an alias."""
+    commits = list(RELEASES)
+    items.sort(key=lambda item: (commits.index(item.callspec.params["release"]), item.location[:2]))
+
+
+@pytest.fixture(scope="session", params=list(RELEASES))
 def release(request):
     """The release's folder as it left it, as the working folder."""
     folder = CACHE / request.param
@@ -50,7 +66,8 @@ def release(request):
         shutil.rmtree(folder / "work", ignore_errors=True)
         work = shutil.copytree(folder / "kept", folder / "work")
         patch.chdir(work)
-        yield Release(work, json.loads((folder / "record.json").read_text()))
+        record = json.loads((folder / "record.json").read_text())
+        yield Release(RELEASES[request.param], work, record)
 
 
 @pytest.fixture(scope="session")

@@ -11,41 +11,51 @@ import sys
 import time
 from pathlib import Path
 
+import recommenders
 import scenario
+import server
 import spellings
 import sqlrec
 import surface
+from releases import RELEASES
 
 
 def main(folder):
     assert Path(sqlrec.__file__).is_relative_to(folder), "this is not the release's own code"
+    plan = RELEASES[folder.name]
     source = folder / "source"
     for example in source.glob("examples/own_*.py"):
         shutil.copy(example, ".")
     with sqlrec.connect() as session:
-        session.sql(scenario.TABLES)
-        for name in scenario.MODELS:
-            session.sql(scenario.training(name, name))
+        for script in plan.tables:
+            session.sql(script)
+        for name, training in plan.trainings.items():
+            session.sql(f"{training} INTO {name}")
         session.sql(scenario.ALIASES)
-        trainings = {n: scenario.training(n, f"kept_{n}") for n in scenario.TRAINING_PROGRAMS}
-        for name, statement in (scenario.PROGRAMS | trainings).items():
+        trainings = {
+            name: f"{plan.trainings[name]} INTO kept_{name}" for name in plan.training_programs
+        }
+        for name, statement in (plan.programs | trainings).items():
             session.compile(statement, f"programs/{name}")
         record = {
             "spellings": spellings.train(session),
-            "predicted": {name: scenario.predicted(session, name) for name in scenario.VERSIONS},
-            "loaded": {name: scenario.loaded_scores(session, name) for name in scenario.VERSIONS},
-            "answers": {q: scenario.plain(session.sql(q).arrow()) for q in scenario.QUESTIONS},
+            "predicted": {name: scenario.predicted(session, name) for name in plan.versions},
+            "loaded": {name: scenario.loaded_scores(session, name) for name in plan.versions},
+            "answers": {q: scenario.plain(session.sql(q).arrow()) for q in plan.questions},
             "statements": surface.documented_statements(session, source),
             "options": surface.option_statements(session, source),
             "flags": surface.flags(),
             "python": surface.python_names(),
         }
+        if plan.serves_lists:
+            record["loaded_lists"] = recommenders.loaded_lists(session)
+            record["replies"] = server.replies()
     record["job"], record["checkpoint"] = kill_a_job()
     shutil.copytree(".", folder / "kept")
 
     # What the release itself makes of the programs and the job
-    scenario.run_programs(["predict", "explain", "recommend"])
-    record["outputs"] = scenario.program_outputs()
+    scenario.run_programs({Path(output).parts[0] for output in plan.outputs})
+    record["outputs"] = scenario.program_outputs(plan.outputs)
     scenario.command("resume", record["job"])
     scenario.command("wait", record["job"])
     with sqlrec.connect() as session:

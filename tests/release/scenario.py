@@ -101,7 +101,7 @@ MODELS = {
     ),
 }
 ALIASES = "ALTER MODEL online@2 SET ALIAS prod; ALTER MODEL network SET ALIAS prod"
-VERSIONS = [*MODELS, "online@1", "online@prod", "network@prod"]
+OTHER_VERSIONS = ["online@1", "online@prod", "network@prod"]
 
 _USERS = "SELECT DISTINCT user_id FROM probes ORDER BY ALL"
 _LISTS = """TO RECOMMEND 3 FROM (SELECT DISTINCT item FROM clicks ORDER BY ALL)
@@ -130,7 +130,13 @@ PROGRAMS = {
     "promote": "FROM probes TO PROMOTE online AS prod",
     "export": "EXPORT MODEL din TO 'serving'",
 }
-TRAINING_PROGRAMS = ["network", "tables", "mmoe", "din", "towers", "trees", "estimator"]
+OUTPUTS = [
+    "predict/1/output",
+    "explain/1/output",
+    "recommend/1/users_out",
+    "recommend/1/items_out",
+    "recommend/1/scores",
+]
 
 # Every setting that shapes the training is given, since defaults may improve.
 JOB = f"""CREATE TABLE steps AS SELECT 1 AS step;
@@ -141,9 +147,10 @@ LABEL clicked INTO resumed;
 INSERT INTO steps VALUES (2)"""
 
 
-def training(name, into):
+def training(name):
+    """Its statement, without the INTO."""
     query, model, options, columns = MODELS[name]
-    return f"{query} TO TRAIN {model} WITH {options} {columns} INTO {into}"
+    return f"{query} TO TRAIN {model} WITH {options} {columns}"
 
 
 def plain(table):
@@ -177,7 +184,5 @@ def run_programs(names):
     return done.stdout
 
 
-def program_outputs():
-    outputs = ["predict/1/output", "explain/1/output"]
-    outputs += [f"recommend/1/{name}" for name in ("users_out", "items_out", "scores")]
+def program_outputs(outputs):
     return {name: plain(pq.read_table(f"programs/{name}.parquet")) for name in outputs}

@@ -9,9 +9,25 @@ import sqlrec
 from scenario import command
 
 _TRAIN = "FROM t TO TRAIN {model} WITH {{}} {columns} INTO m"
+_OF_EVENTS = [
+    "Popular",
+    "ItemKNN",
+    "EASE",
+    "ALS",
+    "NextItem",
+    "GraphFilter",
+    "SASRec",
+    "Recommender",
+]
+_EVENT_COLUMNS = "COLUMN u FOR user COLUMN i FOR item COLUMN t FOR time"
 _COLUMNS = {
     "DIN": "COLUMN SEQUENCE(h, 5, share = i) LABEL y",
     "TwoTower": "COLUMN u FOR user COLUMN i FOR item",
+    **dict.fromkeys(["kmeans", "OneClassSVM", "DeepEmbeddingClusterModel"], ""),
+    **dict.fromkeys(
+        ["StackedRNNClassifier", "StackedBiLSTMClassifier"], "COLUMN SEQUENCE(h, 5) LABEL y"
+    ),
+    **dict.fromkeys(_OF_EVENTS, _EVENT_COLUMNS),
 }
 _OTHER_STATEMENTS = [
     "FROM t TO PREDICT s.p WITH {} USING m",
@@ -20,6 +36,14 @@ _OTHER_STATEMENTS = [
     "FROM t TO RECOMMEND 1 FROM (FROM i) WITH {} USING m",
     "FROM t TO PROMOTE m AS prod WITH {}",
     "EXPORT MODEL m TO 'x' WITH {}",
+    "FROM t TO RECOMMEND 1 WITH {} USING m THEN r",
+    "FROM t TO EVALUATE m WITH {} INTO r",
+    "FROM t TO EMBED s.v WITH {} USING m",
+    "FROM t TO MONITOR m WITH {}",
+    "FROM t TO MAXIMIZE SUM(x) WITH {}",
+    _TRAIN.format(model="DeepFM", columns=_EVENT_COLUMNS),
+    _TRAIN.format(model="EASE", columns=_EVENT_COLUMNS),
+    _TRAIN.format(model="EASE", columns=f"{_EVENT_COLUMNS} LABEL y"),
 ]
 # An option without a default gets the first of these that the release accepts.
 _VALUES = [
@@ -35,7 +59,9 @@ _VALUES = [
     "'(1)'",
     "shotgun",
 ]
-_VALUES += ["cyclic"]
+_VALUES += ["cyclic", "[a, 2]", "[EASE]", "'2026-03-01'", "'x(a)'"]
+# Only the server calls these, and no manual names them.
+_UNDOCUMENTED = {"model.search", "model.use_tables", "model.warm_up"}
 # Some options are refused without another.
 _COMPANIONS = [
     "",
@@ -44,6 +70,12 @@ _COMPANIONS = [
     ", embedding.admission = bloom",
     ", export.format = delta",
     ", validation.group = g",
+    ", train.negatives = 2",
+    ", train.num_workers = 2, train.max_ps = 2, train.ps_memory = 800",
+    ", train.ps_memory = 800",
+    ", variables = 'x(a)'",
+    ", var_type = Reals",
+    ", variables = 'x(a)', var_type = Reals",
 ]
 
 
@@ -58,7 +90,7 @@ def refusal(session, statement):
 def documented_statements(session, source):
     """Every script of the release's docs and examples, and the forms that they leave out."""
     scripts = [file.read_text() for file in sorted(source.glob("examples/*.sql"))]
-    for page in [source / "README.md", *sorted(source.glob("docs/*.md"))]:
+    for page in [source / "README.md", *sorted(source.glob("docs/**/*.md"))]:
         scripts += re.findall(r"```sql\n(.*?)```", page.read_text(), re.DOTALL)
     scripts = [re.sub(r"\{\{\s*\w+\s*\}\}", "1", script) for script in scripts]
     scripts += [
@@ -133,7 +165,8 @@ def _training(model):
 
 
 def _is_model(session, name):
-    return not refusal(session, _training(name).format("train.seed = 1, validation.group = g"))
+    settings = ("train.verbose = 1", "train.verbose = 1, validation.group = g")
+    return any(not refusal(session, _training(name).format(each)) for each in settings)
 
 
 def flags():
@@ -172,15 +205,17 @@ def python_names():
 
     runtime = import_module("sqlrec_runtime")
     tasks = ["train", "predict", "evaluate", "explain", "recommend", "promote", "export"]
+    tasks += ["embed", "monitor", "optimize", "run"]
     for name in [*tasks, "Estimator", "EstimatorSpec", "Mode"]:
-        add(f"sqlrec_runtime.{name}", getattr(runtime, name))
+        if hasattr(runtime, name):
+            add(f"sqlrec_runtime.{name}", getattr(runtime, name))
     add_members("sqlrec_runtime.Mode", None, runtime.Mode.__members__)
     # Generated programs import the first, and listeners the second.
     for module in ("sqlrec_runtime.spec.columns", "sqlrec_runtime.spec.events"):
         for name, value in vars(import_module(module)).items():
             if dataclasses.is_dataclass(value) and not name.startswith("_"):
                 add(f"{module}.{name}", value)
-    return found
+    return {name: each for name, each in found.items() if name not in _UNDOCUMENTED}
 
 
 def _parameters(value):

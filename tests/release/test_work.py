@@ -8,20 +8,10 @@ import pytest
 
 import scenario
 import spellings
+from comparing import assert_same, for_each
 
 
-def assert_same(found, expected, tolerance=1e-5):
-    """Columns of values, of which only floats may differ, by their rounding."""
-    assert list(found) == list(expected)
-    for name, values in expected.items():
-        assert len(found[name]) == len(values), name
-        for ours, theirs in zip(found[name], values, strict=True):
-            if isinstance(theirs, float | list):
-                theirs = pytest.approx(theirs, rel=tolerance, abs=tolerance)
-            assert ours == theirs, name
-
-
-@pytest.mark.parametrize("model", scenario.VERSIONS)
+@for_each("model", lambda plan: plan.versions)
 def test_a_model_gives_the_same_scores(release, session, model):
     assert_same(scenario.predicted(session, model), release.record["predicted"][model])
     assert_same(
@@ -36,13 +26,13 @@ def test_a_model_knows_its_ids_in_any_spelling(release, session, model):
         assert_same({"p": found}, {"p": release.record["spellings"][model]})
 
 
-@pytest.mark.parametrize("question", scenario.QUESTIONS, ids=lambda text: text[:50])
+@for_each("question", lambda plan: plan.questions)
 def test_a_statement_gives_the_same_answer(release, session, question):
     found = scenario.plain(session.sql(question).arrow())
     assert_same(found, release.record["answers"][question], tolerance=1e-4)
 
 
-@pytest.mark.parametrize("name", scenario.MODELS)
+@for_each("name", lambda plan: plan.warm_starts)
 def test_a_warm_start_keeps_what_the_model_knew(release, session, name):
     """It sees a sixth of the users, so what it knows of the others was stored."""
     query, model, _, columns = scenario.MODELS[name]
@@ -66,15 +56,17 @@ def test_a_warm_start_keeps_what_the_model_knew(release, session, name):
 
 
 def test_its_programs_run(release, session):
-    printed = scenario.run_programs([*scenario.PROGRAMS, *scenario.TRAINING_PROGRAMS])
-    for name, found in scenario.program_outputs().items():
+    plan = release.plan
+    printed = scenario.run_programs([*plan.programs, *plan.training_programs])
+    for name, found in scenario.program_outputs(plan.outputs).items():
         assert_same(found, release.record["outputs"][name], tolerance=1e-4)
     assert "auc" in printed and "promoted" in printed
-    assert list(Path("programs/export/1/exported").rglob("saved_model.pb"))
-    for name in scenario.TRAINING_PROGRAMS:
+    if "export" in plan.programs:
+        assert list(Path("programs/export/1/exported").rglob("saved_model.pb"))
+    for name in plan.training_programs:
         kept, trained = (session.sql(f"SHOW FEATURES {m}").rows() for m in (f"kept_{name}", name))
         assert kept == trained
-        if name != "towers":
+        if name in plan.row_models and name != "towers":
             (measured,) = session.sql(f"FROM clicks TO EVALUATE kept_{name}").rows()
             assert measured.get("auc", measured.get("auc_clicked")) > 0.8, name
         session.sql(f"DROP MODEL kept_{name}")
