@@ -139,7 +139,7 @@ class Family(ABC):
             scaled=self.scales_numbers(training),
             dims_of=lambda: self.embedding_dims(training, encoder),
             announce=announce,
-        )._replace(stored_chunks=chunks)
+        )._replace(stored_chunks=chunks, time_column=training.settings.latest_by)
 
     @abstractmethod
     def fit(self, training: Training, prepared: Prepared, course: Any = None) -> Fitted:

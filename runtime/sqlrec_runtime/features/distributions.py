@@ -8,15 +8,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel, ConfigDict
 
-from sqlrec_runtime.data.ids import distinct_ids
+from sqlrec_runtime.data.ids import canonical_ids, distinct_ids, written_ids
+from sqlrec_runtime.data.second_try import SecondTry
 from sqlrec_runtime.data.values import floats, plain, read_matrix, reading, weighted_items
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.kinds.bins import quantile_boundaries
 from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
+from sqlrec_runtime.features.small_ids import SmallIds
+from sqlrec_runtime.features.turnover import Timeline
 from sqlrec_runtime.spec.columns import Bins, Feature, Ids, Number
 
 _NUMBER_BINS = 10
-_COMMON_SHARE = 0.01  # A category with so many of the rows has a bin to itself.
+COMMON_SHARE = 0.01  # A category with so many of the rows has a bin to itself.
+_PASSING_SHARE = 0.02  # Ids with fewer of the rows may come and go, as customers do.
+_MOST_LATE_IDS = 5000
 OTHER, UNSEEN, NULL = -3, -2, -1  # The last bins of every histogram
 
 # For ids of a column: how many of each one's occurrences in training could go before the model no
@@ -40,6 +45,10 @@ class Distribution(BaseModel):
     edges: list[float] = []
     ids: list[str] = []
     counts: list[float] = []
+    # Models of format 2 stored none of the following.
+    as_written: bool = False  # Otherwise, `ids` are canonical forms.
+    small_ids: SmallIds | None = None  # Those in the bin of the others
+    new_share: float | None = None  # Of the latest rows' ids, those that no earlier row had
 
     @classmethod
     def of(
@@ -47,19 +56,40 @@ class Distribution(BaseModel):
         values: np.ndarray | pa.Array,
         spare: np.ndarray | None = None,
         weights: np.ndarray | None = None,
+        times: np.ndarray | None = None,
     ) -> "Distribution":
         if isinstance(values, np.ndarray):
             empty = cls(kind="numbers", edges=_edges(values))
-        else:
-            codes, ids = distinct_ids(values)
-            ids = ids.dictionary_encode()
-            totals = np.bincount(
-                ids.indices.fill_null(-1).to_numpy()[codes] + 1, weights, len(ids.dictionary) + 1
-            )
-            common = totals[1:] >= max(_COMMON_SHARE * totals.sum(), 2)
-            empty = cls(kind="ids", ids=sorted(ids.dictionary.filter(common).to_pylist()))
+            return empty.counted(empty.bins(values, None), weights)
+        codes, ids = distinct_ids(values, written_ids)
+        ids = ids.dictionary_encode()
+        totals = np.bincount(
+            ids.indices.fill_null(-1).to_numpy()[codes] + 1, weights, len(ids.dictionary) + 1
+        )
+        is_common = totals[1:] >= max(COMMON_SHARE * totals.sum(), 2)
+        common = sorted(ids.dictionary.filter(is_common).to_pylist())
+        empty = cls(kind="ids", ids=common, as_written=True)
         # As in Good and Turing's estimate, each id counts as it would have without its own row.
-        return empty.counted(empty.bins(values, None if spare is None else spare - 1), weights)
+        bins = empty.bins(values, None if spare is None else spare - 1)
+        is_small = bins == empty.size + OTHER
+        small_ids = SmallIds.of(
+            values.filter(is_small),
+            None if weights is None else weights[is_small],
+            None if times is None else times[is_small],
+        )
+        return empty.counted(bins, weights).model_copy(update={"small_ids": small_ids})
+
+    @property
+    def usual_new_share(self) -> float:
+        """Up to what share of new ids is ordinary.
+
+        Rows with no time do not show it. Then up to half of the ids that come and go may be new.
+        """
+        if self.new_share is not None:
+            return self.new_share
+        shares = np.array(self.counts[:NULL]) / max(sum(self.counts[:NULL]), 1)
+        own_shares = shares[: len(self.ids)]
+        return float(1 - own_shares[own_shares >= _PASSING_SHARE].sum()) / 2
 
     @property
     def size(self) -> int:
@@ -75,8 +105,12 @@ class Distribution(BaseModel):
                 np.where(np.isnan(values), NULL, bins if self.kind == "numbers" else OTHER)
                 % self.size
             )
-        codes, ids = distinct_ids(values)
-        bins = pc.index_in(ids, pa.array(self.ids, ids.type)).fill_null(OTHER).to_numpy()
+        codes, ids = distinct_ids(values, written_ids if self.as_written else canonical_ids)
+        common = pa.array(self.ids, ids.type)
+        places = pc.index_in(ids, common)
+        if self.as_written:
+            places = pc.coalesce(places, pc.index_in(SecondTry(common).respelled(ids), common))
+        bins = places.fill_null(OTHER).to_numpy()
         bins = np.where(ids.is_null().to_numpy(False), NULL, bins)[codes]
         if spare is not None:
             bins[(bins == OTHER) & (spare <= 0)] = UNSEEN
@@ -117,17 +151,50 @@ def values_of(column: str, source: Number | Ids | None, array: pa.Array) -> Valu
     return Values(items, np.repeat(rows, lengths))
 
 
-def describe(features: Sequence[Feature], rows: pa.Table, spare: Spare) -> dict[str, Distribution]:
-    found = {}
-    for column, source in sources_of(features).items():
-        values = values_of(column, source, rows[column]).values
+def describe(
+    features: Sequence[Feature], rows: pa.Table, spare: Spare, timeline: Timeline | None = None
+) -> dict[str, Distribution]:
+    sources = sources_of(features)
+    id_sources = {column: each for column, each in sources.items() if isinstance(each, Ids)}
+    new_shares = _new_shares(id_sources, rows, timeline) if timeline else {}
+    distributions = {}
+    for column, source in sources.items():
+        values, places = values_of(column, source, rows[column])
         if source is None:
-            found[column] = presence(values)
+            distributions[column] = presence(values)
+        elif isinstance(source, Number):
+            distributions[column] = Distribution.of(values)
         else:
-            found[column] = Distribution.of(
-                values, spare(column, values) if isinstance(source, Ids) else None
-            )
-    return found
+            times = timeline.times[places] if timeline else None
+            of_ids = Distribution.of(values, spare(column, values), times=times)
+            distributions[column] = of_ids.model_copy(update={"new_share": new_shares.get(column)})
+    return distributions
+
+
+def _new_shares(sources: dict[str, Ids], rows: pa.Table, timeline: Timeline) -> dict[str, float]:
+    """For each column, the share of the late rows' ids that no early row has."""
+
+    def ids_in(column: str, array: pa.Array) -> pa.Array:
+        return values_of(column, sources[column], array).values
+
+    def without(ids: pa.Array, known: pa.Array) -> pa.Array:
+        met = known.filter(pc.is_in(known, ids))  # This way, only the few are put in a hash table.
+        return ids.filter(pc.invert(pc.is_in(ids, met)))
+
+    is_late = timeline.times > timeline.cut
+    late_counts = {}
+    new_ids = {}
+    for column in sources:
+        late = ids_in(column, rows[column].filter(is_late)).drop_null()
+        if len(late):
+            late = late.take(np.random.default_rng(0).permutation(len(late))[:_MOST_LATE_IDS])
+            late_counts[column] = len(late)
+            new_ids[column] = without(late, ids_in(column, rows[column].filter(~is_late)))
+    if undecided := [column for column, ids in new_ids.items() if len(ids)]:
+        for batch in timeline.early_rows(undecided):
+            for column in undecided:
+                new_ids[column] = without(new_ids[column], ids_in(column, batch[column]))
+    return {column: len(new_ids[column]) / count for column, count in late_counts.items()}
 
 
 def presence(values: np.ndarray) -> Distribution:

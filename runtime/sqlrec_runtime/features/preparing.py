@@ -36,6 +36,7 @@ class Prepared(NamedTuple):
     sources: tuple[list[Rows], Rows | None]
     fits: dict[Any, Any]  # What one fit on the training rows has found and others can use
     stored_chunks: Chunks | None = None  # Of a warm start
+    time_column: str | None = None  # That by which rows are held out
 
     def only_positives(self) -> "Prepared":
         """A copy whose source rows and validation rows are the positive ones."""

@@ -4,6 +4,9 @@ import numpy as np
 
 _LEAST_SHARE = 1e-4  # Stands in for an empty bin, whose logarithm has no value.
 _CHANCE = 1e-5  # A report has many columns, and runs every night.
+_FEWEST_DRAWS = 50  # However bursty, this many rows count in full, or a collapse could not show.
+_DRAWS_PER_BUCKET = 20  # With fewer, chance alone would give a high PSI.
+_FEWEST_BUCKETS = 8
 
 
 def psi(trained: np.ndarray, found: np.ndarray) -> float:
@@ -20,3 +23,30 @@ def differ(trained: np.ndarray, found: np.ndarray) -> bool:
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
     statistic = 2 * xlogy(counts, counts / expected).sum()
     return counts.shape[1] > 1 and chdtrc(counts.shape[1] - 1, statistic) < _CHANCE
+
+
+def with_share(counts: np.ndarray, place: int, share: float) -> np.ndarray:
+    """The same total, of which one bin has `share`. The others keep their proportions."""
+    rest = counts.sum() - counts[place]
+    if rest <= 0:
+        return counts
+    changed = counts * (counts.sum() * (1 - share) / rest)
+    changed[place] = counts.sum() * share
+    return changed
+
+
+def as_draws(trained: np.ndarray, found: np.ndarray, burst: float) -> list[np.ndarray]:
+    """Two histograms of hashed ids in independent draws, with no more buckets than those can fill.
+
+    Rows that come in bursts vary as much as fewer rows would (Rao and Scott, 1981).
+    """
+    histograms = [
+        counts * max(1 / burst, min(1, _FEWEST_DRAWS / counts.sum())) for counts in (trained, found)
+    ]
+    draws = min(counts.sum() for counts in histograms)
+    buckets = len(trained)
+    while buckets > _FEWEST_BUCKETS and draws < _DRAWS_PER_BUCKET * buckets:
+        buckets //= 2
+    if draws < 2 * buckets:
+        buckets = 1
+    return [counts.reshape(-1, buckets).sum(axis=0) for counts in histograms]

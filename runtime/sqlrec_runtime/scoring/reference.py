@@ -10,7 +10,9 @@ from sqlrec_runtime.data.events import EventLog
 from sqlrec_runtime.data.split import Rows
 from sqlrec_runtime.data.values import arrays_in, plain
 from sqlrec_runtime.features.distributions import (
+    COMMON_SHARE,
     NULL,
+    OTHER,
     Distribution,
     Spare,
     describe,
@@ -19,14 +21,18 @@ from sqlrec_runtime.features.distributions import (
     spare_of,
 )
 from sqlrec_runtime.features.encoded import Encoded, Tally
+from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.preparing import Prepared
 from sqlrec_runtime.features.saving import load_background
+from sqlrec_runtime.features.small_ids import SmallIds
+from sqlrec_runtime.features.turnover import Timeline, only_time_column
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.scoring.catalogs import history_scores
 from sqlrec_runtime.scoring.held_out import HeldOut
 from sqlrec_runtime.scoring.ranking import Ranking
 from sqlrec_runtime.scoring.scorer import Scorer
-from sqlrec_runtime.spec.columns import Feature, Ids
+from sqlrec_runtime.spec.columns import Feature, Ids, columns_of
+from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.store.store import StoredModel, Upload
 
 FILE = "distributions.json"
@@ -49,8 +55,15 @@ class Reference(BaseModel):
     @classmethod
     def of_rows(cls, scorer: Scorer, prepared: Prepared) -> "Reference":
         encoder, held_out = scorer.encoder, prepared.validation
-        rows = _sample(prepared.sources[0][0], encoder.columns)
-        columns = describe(encoder.features, rows, spare_of(encoder))
+        part = prepared.sources[0][0]
+        sampled = _sample(part, len(encoder.columns))
+        rows = part.dataset.take(encoder.columns, sampled)
+        attributes = columns_of(
+            [each for each in encoder.features if each.group in ("user", "item")]
+        )
+        time_column = prepared.time_column or only_time_column(part.dataset, attributes)
+        timeline = Timeline.of_rows(part, sampled, time_column)
+        columns = describe(encoder.features, rows, spare_of(encoder), timeline)
         is_new = held_out is not None and len(held_out.rows) >= _ENOUGH_HELD_OUT
         if not is_new and scorer.objective.label.task == "retrieval":
             return cls(columns=columns)
@@ -77,7 +90,7 @@ class Reference(BaseModel):
         chosen = np.random.default_rng(0).permutation(len(events.items))[: _SAMPLED_ROWS[1]]
         (user,), rows = log.columns.user, log.items.table.take(events.items[chosen])
         rows = rows.append_column(user, log.users.table[user].take(events.rows[chosen]))
-        columns = describe(features, rows, spare_in(log))
+        columns = describe(features, rows, spare_in(log), Timeline.of_events(log, chosen))
         if not keeps_users:
             columns[user] = presence(np.zeros(len(rows)))
         if scores is None:
@@ -112,6 +125,22 @@ class Reference(BaseModel):
                 update={"counts": [*counts, sum(counts) * share / (1 - share)]}
             )
         return cls(columns=columns)
+
+    def completed(
+        self, metadata: ModelMetadata, encoder: Encoder | None, log: EventLog | None
+    ) -> "Reference":
+        """Adds what format 2 did not store about small and new ids, from its other files."""
+        columns = dict(self.columns)
+        earlier = [
+            name for name, each in columns.items() if each.kind == "ids" and not each.as_written
+        ]
+        if earlier and encoder is None and log is not None and log.keeps_events:
+            columns = self.of_events(metadata.features, log, None, keeps_users=True).columns
+        else:
+            for name in earlier:
+                small_ids = _small_ids_of_earlier_version(name, columns[name], metadata, encoder)
+                columns[name] = columns[name].model_copy(update={"small_ids": small_ids})
+        return self.model_copy(update={"columns": columns})
 
     def save(self, upload: Upload) -> None:
         upload.add(FILE, self.model_dump_json().encode())
@@ -163,13 +192,29 @@ def _without_id(found: Distribution, unknown: str) -> Distribution:
         return found
     place, counts = found.ids.index(unknown), list(found.counts)
     counts[-2] += counts.pop(place)
-    return Distribution(
-        kind="ids", ids=[each for each in found.ids if each != unknown], counts=counts
-    )
+    ids = [each for each in found.ids if each != unknown]
+    return found.model_copy(update={"ids": ids, "counts": counts})
 
 
-def _sample(part: Rows, columns: list[str]) -> pa.Table:
+def _small_ids_of_earlier_version(
+    column: str, trained: Distribution, metadata: ModelMetadata, encoder: Encoder | None
+) -> SmallIds | None:
+    if not trained.counts[OTHER]:
+        return None
+    # A vocabulary's counts serve, unless they include other rows or other columns.
+    if encoder and not (metadata.warm_start or metadata.options.get("train.negatives")):
+        shared = [each.owner for each in encoder.fields]
+        for field, vocabulary in encoder.vocabularies():
+            if field.feature.column == column and field not in shared:
+                ids = vocabulary.admitted
+                is_small = trained.bins(ids.texts, None) == trained.size + OTHER
+                return SmallIds.of(ids.texts.filter(is_small), ids.counts[is_small])
+    # None of them had the share that earns a bin.
+    return SmallIds.evenly_spread(trained.counts[OTHER] / sum(trained.counts) / COMMON_SHARE)
+
+
+def _sample(part: Rows, column_count: int) -> np.ndarray:
     """All labelled rows if they are few. Else the first of the training's, which are shuffled."""
-    count = int(np.clip(_SAMPLED_CELLS // len(columns), *_SAMPLED_ROWS))
+    count = int(np.clip(_SAMPLED_CELLS // column_count, *_SAMPLED_ROWS))
     rows = part.targets.labelled()
-    return part.dataset.take(columns, rows if len(rows) <= count else np.sort(part.rows[:count]))
+    return rows if len(rows) <= count else np.sort(part.rows[:count])

@@ -1,7 +1,7 @@
 """TO MONITOR."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,13 +10,16 @@ import pyarrow.parquet as pq
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.features.distributions import (
     NULL,
+    OTHER,
+    UNSEEN,
     Distribution,
     sources_of,
     spare_of,
     values_of,
 )
 from sqlrec_runtime.features.encoded import Encoded, Tally
-from sqlrec_runtime.metrics.drift import differ, psi
+from sqlrec_runtime.features.small_ids import BUCKETS, buckets_of
+from sqlrec_runtime.metrics.drift import as_draws, differ, psi, with_share
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.scoring.datasets import require_rows, segments
 from sqlrec_runtime.scoring.lists import pair_scores
@@ -33,6 +36,7 @@ from sqlrec_runtime.tasks.lists import open_retriever
 _SHARES = dict.fromkeys(("psi", "nulls", "nulls_trained", "unseen"), pa.float64())
 _SCHEMA = pa.schema({"column": pa.string(), **_SHARES, "status": pa.string()})
 _LEAST_SHIFT = 0.25  # Of the mean of predictions on learned rows, in their standard deviations
+_LEAST_KNOWN_SHARE = 0.25  # Fewer rows than this cannot speak for the rest.
 
 
 @task
@@ -48,12 +52,10 @@ def monitor(program: str, *, data: str, model: str, store: str, options: Mapping
     if settings.by:
         values, parts = segments(dataset, settings.by, parts[0])
     watches = _watched(retriever, dataset, parts)
-    rows = [
-        each.report(group, settings.threshold) for group in range(len(parts)) for each in watches
-    ]
+    rows = [row for group in range(len(parts)) for row in watches.report(group, settings.threshold)]
     pq.write_table(pa.Table.from_pylist(rows, _SCHEMA), job.folder / "output.parquet")
     if values is not None:
-        repeated = values.take(np.arange(len(parts)).repeat(len(watches)))
+        repeated = values.take(np.arange(len(parts)).repeat(len(rows) // len(parts)))
         name = dataset.columns.bind(str(settings.by))
         pq.write_table(pa.table({name: repeated}), job.folder / "segments.parquet")
     drifted = list(dict.fromkeys(row["column"] for row in rows if row["status"] == "drift"))
@@ -64,37 +66,75 @@ class _Watch:
     """One column's histogram in each group of rows."""
 
     def __init__(self, name: str, trained: Distribution | None, groups: int) -> None:
-        self._name, self._trained = name, trained
+        self._name = name
+        self._trained = trained
         self._bins = trained or Distribution(kind="presence")
-        self._counts, self._unseen = np.zeros((groups, self._bins.size)), np.full(groups, np.nan)
+        self._counts = np.zeros((groups, self._bins.size))
+        self._small_counts = np.zeros((groups, BUCKETS if self._bins.small_ids else 0))
+        self._unseen = np.full(groups, np.nan)  # It stays NaN if the model cannot tell.
 
     def add(
         self, groups: np.ndarray, values: np.ndarray | pa.Array, spare: np.ndarray | None
-    ) -> None:
+    ) -> np.ndarray:
+        """Counts the values, and returns for each whether it is an id that the model does not know."""
         bins = self._bins.bins(values, spare)
         np.add.at(self._counts, (groups, bins), 1)
-        if spare is not None:
-            is_unseen = (spare <= 0) & (bins != self._bins.size + NULL)
-            self._unseen = np.nan_to_num(self._unseen) + np.bincount(
-                groups, is_unseen, len(self._unseen)
+        if self._bins.small_ids and isinstance(values, pa.Array):
+            is_small = bins == self._bins.size + OTHER
+            np.add.at(
+                self._small_counts, (groups[is_small], buckets_of(values.filter(is_small))), 1
             )
+        if spare is None:
+            return np.zeros(len(bins), bool)
+        is_unseen = (spare <= 0) & (bins != self._bins.size + NULL)
+        self._unseen = np.nan_to_num(self._unseen) + np.bincount(
+            groups, is_unseen, len(self._unseen)
+        )
+        return is_unseen
+
+    def count(self, group: int) -> float:
+        return float(self._counts[group].sum())
 
     def report(self, group: int, threshold: float) -> dict[str, Any]:
-        found, unseen = self._counts[group], self._unseen[group]
+        found = self._counts[group]
+        unseen = self._unseen[group]
         total = max(found.sum(), 1)
         row = {"column": self._name, "nulls": found[NULL] / total, "status": "ok"}
         row["unseen"] = None if np.isnan(unseen) else unseen / total
         if self._trained is None or not any(self._trained.counts):
             return row
-        trained = np.array(self._trained.counts)
         found = found if found.any() else np.eye(len(found))[NULL]  # Every list is empty.
-        row |= {"psi": psi(trained, found), "nulls_trained": trained[NULL] / trained.sum()}
-        if row["psi"] > threshold and differ(trained, found) and self._has_moved(group):
+        expected = _expected_counts(self._trained, found, tells_unseen=not np.isnan(unseen))
+        index = psi(expected, found)
+        has_drifted = index > threshold and differ(expected, found)
+        if (small_ids := self._trained.small_ids) and found[OTHER]:
+            draws = as_draws(np.array(small_ids.counts), self._small_counts[group], small_ids.burst)
+            index += min(found[OTHER] / found.sum(), expected[OTHER] / expected.sum()) * psi(*draws)
+            has_drifted = has_drifted or (index > threshold and differ(*draws))
+        row |= {"psi": index, "nulls_trained": expected[NULL] / expected.sum()}
+        if has_drifted and self._has_moved(group):
             row["status"] = "drift"
         return row
 
     def _has_moved(self, group: int) -> bool:
         return True
+
+
+def _expected_counts(trained: Distribution, found: np.ndarray, tells_unseen: bool) -> np.ndarray:
+    """Training's counts, with as many new ids as `found` has, as far as that many are ordinary."""
+    counts = np.array(trained.counts)
+    if trained.kind != "ids" or not (counts[:NULL].any() and found[:NULL].any()):
+        return counts
+    place = len(counts) + (UNSEEN if tells_unseen else OTHER)
+    trained_share = counts[place] / counts[:NULL].sum()
+    if tells_unseen:
+        least = 0.0
+        most = max(trained_share, trained.usual_new_share)
+    else:  # New ids fall among the others.
+        least = trained_share
+        most = trained_share + (1 - trained_share) * trained.usual_new_share
+    share = float(np.clip(found[place] / found[:NULL].sum(), least, most))
+    return np.append(with_share(counts[:NULL], place, share), counts[NULL])
 
 
 class _PredictionWatch(_Watch):
@@ -115,7 +155,25 @@ class _PredictionWatch(_Watch):
         return (fall if self._may_rise else abs(fall)) > spread * max(_LEAST_SHIFT, 4 / count**0.5)
 
 
-def _watched(model: Retriever, dataset: Dataset, parts: list[np.ndarray]) -> list[_Watch]:
+class _Watches(NamedTuple):
+    columns: list[_Watch]
+    prediction: _PredictionWatch
+    known_prediction: _PredictionWatch  # Of the rows that have no unseen id
+
+    def report(self, group: int, threshold: float) -> list[dict[str, Any]]:
+        rows = [each.report(group, threshold) for each in self.columns]
+        prediction = self.prediction.report(group, threshold)
+        has_known_rows = self.known_prediction.count(
+            group
+        ) >= _LEAST_KNOWN_SHARE * self.prediction.count(group)
+        is_alone = prediction["status"] == "drift" and all(row["status"] == "ok" for row in rows)
+        # New ids score unlike known ones. While their share is ordinary, that is no drift.
+        if is_alone and has_known_rows:
+            prediction = self.known_prediction.report(group, threshold)
+        return [*rows, prediction]
+
+
+def _watched(model: Retriever, dataset: Dataset, parts: list[np.ndarray]) -> _Watches:
     reference, groups = _reference(model), np.zeros(dataset.rows, np.intp)
     for number, rows in enumerate(parts):
         groups[rows] = number
@@ -128,6 +186,7 @@ def _watched(model: Retriever, dataset: Dataset, parts: list[np.ndarray]) -> lis
     }
     watches = {name: _Watch(name, reference.columns[name], len(parts)) for name in sources}
     prediction = _PredictionWatch(reference, len(parts))
+    known_prediction = _PredictionWatch(reference, len(parts))
     meter = Meter("Comparing", dataset.rows)
     start = 0
     if isinstance(model, RowRetriever):
@@ -137,16 +196,20 @@ def _watched(model: Retriever, dataset: Dataset, parts: list[np.ndarray]) -> lis
         spare = spare_in(model.log)
     for batch in dataset.batches(sources):
         own = groups[start : start + len(batch[needed[0]])]
+        is_known = np.ones(len(own), bool)
         for name, source in sources.items():
             source = None if reference.columns[name].kind == "presence" else source
             values, rows = values_of(name, source, batch[name])
-            watches[name].add(
+            is_unseen = watches[name].add(
                 own[rows], values, spare(name, values) if isinstance(source, Ids) else None
             )
-        prediction.add(own, _predictions(model, batch))
+            is_known[rows[is_unseen]] = False
+        predictions = _predictions(model, batch)
+        prediction.add(own, predictions)
+        known_prediction.add(own[is_known], predictions[is_known])
         start += len(own)
         meter.advance(len(own))
-    return [*watches.values(), prediction]
+    return _Watches(list(watches.values()), prediction, known_prediction)
 
 
 def _predictions(model: Retriever, columns: dict[str, pa.Array]) -> np.ndarray:
@@ -168,4 +231,5 @@ def _reference(model: Retriever) -> Reference:
         return Reference.of_earlier_version(model.stored, model.scorer)
     if reference.prediction is None:
         emit(Notice(f"{model.stored} held out too few events to compare predictions with."))
-    return reference
+    encoder = model.scorer.encoder if isinstance(model, RowRetriever) else None
+    return reference.completed(model.stored.metadata, encoder, model.log)

@@ -1,0 +1,84 @@
+"""How fast training met new ids, which tells an ordinary share of unseen ones from drift."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from sqlrec_runtime.data.dataset import Dataset
+from sqlrec_runtime.data.events import EventLog
+from sqlrec_runtime.data.split import Rows
+from sqlrec_runtime.data.time_order import time_values
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.reporting import filtering
+
+_LATE_SHARE = 1 / 3
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Cuts the training rows into the early ones and the latest third."""
+
+    times: np.ndarray  # Of the sampled rows
+    cut: float  # The time of the last early row
+    # Gives these columns of all early rows. In a sample alone, many an old id would look new.
+    early_rows: Callable[[list[str]], Iterable[Mapping[str, pa.Array]]]
+
+    @classmethod
+    def of_rows(cls, part: Rows, sampled: np.ndarray, column: str | None) -> "Timeline | None":
+        if column is None or not part.dataset.columns.find(column):
+            return None
+        try:
+            with filtering(lambda _: None):  # The split has already said how it reads the column.
+                times = time_values(column, part.dataset.table([column])[0])
+        except Error:
+            return None
+        if (cut := _cut(times[sampled])) is None:
+            return None
+        labelled = part.targets.labelled()
+        is_early = np.zeros(len(times), bool)
+        is_early[labelled] = ~(times[labelled] > cut)
+        return cls(times[sampled], cut, partial(_chosen_rows, part.dataset, is_early))
+
+    @classmethod
+    def of_events(cls, log: EventLog, sampled: np.ndarray) -> "Timeline | None":
+        if log.times is None or (cut := _cut(log.times[sampled])) is None:
+            return None
+        is_early = ~(log.times > cut)
+        users = log.users.table.take(np.unique(log.histories.rows[is_early]))
+        items = log.items.table.take(np.unique(log.histories.items[is_early]))
+
+        def early_rows(columns: list[str]) -> Iterator[dict[str, pa.Array]]:
+            tables = {name: items if name in items.column_names else users for name in columns}
+            yield {name: table[name].combine_chunks() for name, table in tables.items()}
+
+        return cls(log.times[sampled], cut, early_rows)
+
+
+def only_time_column(dataset: Dataset, attributes: Iterable[str]) -> str | None:
+    """The only timestamp, or else the only date. `attributes`, such as a birthday, do not count."""
+    excluded = {dataset.columns.find(name) for name in attributes}
+    fields = [each for each in dataset.schema if each.name not in excluded]
+    timestamps = [each.name for each in fields if pa.types.is_timestamp(each.type)]
+    names = timestamps or [each.name for each in fields if pa.types.is_date(each.type)]
+    return names[0] if len(names) == 1 else None
+
+
+def _cut(times: np.ndarray) -> float | None:
+    distinct, counts = np.unique(times[np.isfinite(times)], return_counts=True)
+    if len(distinct) < 2:
+        return None
+    early_shares = np.cumsum(counts)[:-1] / counts.sum()
+    return float(distinct[np.abs(early_shares - (1 - _LATE_SHARE)).argmin()])
+
+
+def _chosen_rows(
+    dataset: Dataset, is_chosen: np.ndarray, columns: list[str]
+) -> Iterator[dict[str, pa.Array]]:
+    start = 0
+    for batch in dataset.batches(columns):
+        end = start + len(batch[columns[0]])
+        yield {name: values.filter(is_chosen[start:end]) for name, values in batch.items()}
+        start = end
