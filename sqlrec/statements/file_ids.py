@@ -9,6 +9,7 @@ from sqlrec.language import syntax
 from sqlrec_runtime.data.values import is_list, is_text
 from sqlrec_runtime.features.saving import load_background
 from sqlrec_runtime.spec.columns import Categorical, Ids
+from sqlrec_runtime.store.arrays import map_table
 from sqlrec_runtime.store.store import StoredModel
 
 
@@ -42,15 +43,21 @@ def _is_id_of_its_side(request: Request, is_alone: bool) -> bool:
 
 def _text_ids_of(model: StoredModel) -> set[str]:
     """The columns whose ids were text in training."""
-    if not model.metadata.version:  # In compiling, it is still to be trained.
-        return set()
     categories = [
         each.category for each in model.metadata.features if isinstance(each, Categorical)
     ]
     parts = [part for category in categories for part in getattr(category, "parts", [category])]
     ids = {part.column for part in parts if isinstance(part, Ids)}
-    schema = load_background(model).schema
-    return {field.name for field in schema if field.name in ids and _holds_text(field.type)}
+    fields = [field for table in _training_values(model) for field in table.schema]
+    return {field.name for field in fields if field.name in ids and _holds_text(field.type)}
+
+
+def _training_values(model: StoredModel) -> list[pa.Table]:
+    """A model of rows keeps typical ones, and a model of events keeps its users and items."""
+    if model.files("background.arrow"):
+        return [load_background(model)]
+    files = [*model.files("events/users.arrow"), *model.files("events/items.arrow")]
+    return [map_table(model, file) for file in files]
 
 
 def _holds_text(kind: pa.DataType) -> bool:
