@@ -64,8 +64,10 @@ def test_except_leaves_out_only_what_it_names(shop):
 
 
 def test_python_lists_as_sql_does(shop):
-    lists = pa.table(shop.load("knn").recommend("10.10", k=20))
-    assert sorted(lists["item_id"].to_pylist()) == all_but("10.10", "10.100")
+    model = shop.load("knn")
+    assert sorted(row["item"] for row in model.recommend("10.10", 20)) == all_but("10.10", "10.100")
+    rows = model.recommend(k=20, history=["Yes", "red\xa0hat"], exclude=["10.0"])
+    assert sorted(row["item"] for row in rows) == all_but("Yes", "red hat", "10.0")
 
 
 def test_two_towers_keep_their_items_apart_through_a_warm_start(shop):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import farmhash
 import numpy as np
@@ -110,15 +110,7 @@ class IdTable:
         """For each of the id's columns, how to spell a value that is not known as it is written."""
         if self.id_rule != ID_RULE:
             return dict.fromkeys(self.names, old_second_try)
-        spellings: dict[str, Spelling] = {}
-        for name in self.names:
-            column = plain(self.table[name])
-            # An integer has no other form, so a long table of them need not be read.
-            if pa.types.is_integer(column.type):
-                column = column[:0]
-            second_try = SecondTry(pc.unique(written_ids(column)).drop_null())
-            spellings[name] = partial(_respelled, second_try)
-        return spellings
+        return {name: SecondTry(self.table[name]).respelled for name in self.names}
 
     def _found(self, keys: np.ndarray) -> np.ndarray:
         if not len(self):
@@ -171,10 +163,6 @@ def _are_same(asked: pa.Table, found: pa.Table, model_ids: IdTable | None) -> np
     first = model_ids.numbers(asked)
     second = model_ids.numbers(found)
     return np.where((first != UNKNOWN) & (second != UNKNOWN), first == second, types_differ)
-
-
-def _respelled(second_try: SecondTry, values: pa.Array) -> pa.Array:
-    return second_try.respelled(written_ids(values))
 
 
 def _with_usual_spaces(ids: pa.Array, column: pa.ChunkedArray) -> pa.Array:

@@ -10,12 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sqlrec_runtime.data.ids import loose_forms
+from sqlrec_runtime.data.ids import loose_forms, written_ids
 from sqlrec_runtime.data.readings import date_readings, typed_readings, unusual_number_readings
+from sqlrec_runtime.data.values import plain
 
 AMBIGUOUS = -1
 # Finding the aliases reads all known ids, which ids of any other shape need not wait for.
-ALIAS_SHAPE = r"^(?:[-\d.: ]+(?:e[-+]\d+)?|[tfynTFYN])$"
+BARE_VALUE = r"^(?:[-\d.: ]+(?:e[-+]\d+)?|[tfynTFYN])$"
+ALIAS_SHAPE = rf"{BARE_VALUE}|^\d{{4}}-\d\d-\d\d "
 _LARGEST_FLAG = 3  # True, false and one more, such as 'unknown'
 
 
@@ -65,16 +67,19 @@ def flag_readings(forms: pa.Array, is_live: np.ndarray) -> list[tuple[str, int]]
 
 
 class SecondTry:
-    """Respells ids as the distinct `known` ids are written."""
+    """Respells ids as a column of known ones writes them. It reads that column only if it must."""
 
-    def __init__(self, known: pa.Array) -> None:
-        self._known = known
+    def __init__(self, column: pa.Array) -> None:
+        self._column = column
 
-    def respelled(self, ids: pa.Array) -> pa.Array:
-        """The text to look each id up by. It is the id's own if several known ids have its form."""
+    def respelled(self, values: pa.Array) -> pa.Array:
+        """The text to look each value up by. It is its own if several known ids have its form."""
+        ids = written_ids(values)
         forms = loose_forms(ids)
+        if not (pc.match_substring_regex(forms, ALIAS_SHAPE).true_count and self._aliases):
+            return forms
         texts = forms.to_pylist()
-        for row, form in enumerate(texts if self._aliases else ()):
+        for row, form in enumerate(texts):
             place = self._aliases.get(form)
             if place == AMBIGUOUS:
                 texts[row] = ids[row].as_py()
@@ -82,18 +87,14 @@ class SecondTry:
                 texts[row] = self._known[place].as_py()
         return pa.array(texts, ids.type)
 
-    def places(self, ids: pa.Array) -> np.ndarray:
-        """Each id's place among the known, as it is written or by the second try. Else -1."""
-        ids = ids.cast(self._known.type)
-        places = pc.index_in(ids, self._known).fill_null(-1).to_numpy().copy()
-        if len(missed := np.flatnonzero(places < 0)):
-            again = pc.index_in(self.respelled(ids.take(missed)), self._known)
-            places[missed] = again.fill_null(-1).to_numpy()
-        return places
+    @cached_property
+    def _known(self) -> pa.Array:
+        return pc.unique(written_ids(plain(self._column))).drop_null()
 
     @cached_property
     def _aliases(self) -> dict[str, int]:
-        return aliases_of(self._known)
+        # An integer has no other form, so a long column of them need not be read.
+        return {} if pa.types.is_integer(self._column.type) else aliases_of(self._known)
 
 
 def continuing(exact: np.ndarray, loose: np.ndarray, types_differ: bool) -> np.ndarray:

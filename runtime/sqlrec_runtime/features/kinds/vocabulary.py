@@ -18,7 +18,13 @@ from sqlrec_runtime.data.ids import (
     written_ids,
 )
 from sqlrec_runtime.data.old_ids import old_aliases, old_merged
-from sqlrec_runtime.data.second_try import ALIAS_SHAPE, SecondTry, aliases_of, continuing
+from sqlrec_runtime.data.second_try import (
+    ALIAS_SHAPE,
+    BARE_VALUE,
+    SecondTry,
+    aliases_of,
+    continuing,
+)
 from sqlrec_runtime.features.bloom import CountingBloom
 from sqlrec_runtime.features.id_set import ABSENT, IdSet
 from sqlrec_runtime.features.kinds.base import NULL, Indexer
@@ -62,8 +68,9 @@ def joined_totals(of_text: pa.Table, of_typed: pa.Table) -> pa.Table:
     known = of_text["id"].combine_chunks()
     ids = of_typed["id"].combine_chunks()
     exact = pc.index_in(ids, known).fill_null(ABSENT).to_numpy()
-    places = SecondTry(known).places(ids)
-    places = np.where(continuing(exact, places, types_differ=True), places, exact)
+    respelled = SecondTry(known).respelled(ids).cast(known.type)
+    loose = pc.index_in(respelled, known).fill_null(ABSENT).to_numpy()
+    places = np.where(continuing(exact, loose, types_differ=True), loose, exact)
     counts = of_text["count"].to_numpy().copy()
     counts[places[places != ABSENT]] += of_typed["count"].to_numpy()[places != ABSENT]
     both = of_text.set_column(1, "count", pa.array(counts))
@@ -153,10 +160,8 @@ class Vocabulary(Indexer):
         forms = loose_forms(unknown)
         if forms is not unknown:
             numbers = self.admitted.find(forms)
-        may_be_alias = pc.match_substring_regex(forms, ALIAS_SHAPE).true_count
-        if not self.has_old_rule:  # A date may have words after it.
-            may_be_alias += pc.match_substring_regex(forms, r"^\d{4}-\d\d-\d\d ").true_count
-        if may_be_alias and self.aliases:
+        shape = BARE_VALUE if self.has_old_rule else ALIAS_SHAPE
+        if pc.match_substring_regex(forms, shape).true_count and self.aliases:
             pairs = zip(forms.to_pylist(), numbers.tolist(), strict=True)
             numbers = np.array([self.aliases.get(form, number) for form, number in pairs])
         return numbers
