@@ -75,7 +75,19 @@ def columns_left_out(base: StoredModel, binding: Binding, settings: TrainSetting
             f"{base} has no {listing(new)}, and a warm start cannot add columns. To learn from "
             "them, train without USING. To leave them out, name them in train.ignore."
         )
+    _check_weight(base, left_out, settings)
     return left_out
+
+
+def _check_weight(base: StoredModel, left_out: list[str], settings: TrainSettings) -> None:
+    """The weight does not carry over, and a query that still selects it may be meant either way."""
+    options = base.metadata.options
+    weight = options.get("train.weight") or options.get("model.weight_column")
+    if weight and not settings.weight_column and weight.lower() in map(str.lower, left_out):
+        raise Error(
+            f"{base} weighed its rows by {weight}. To go on doing so, add train.weight = {weight}. "
+            "To count each row once, name it in train.ignore."
+        )
 
 
 def _was_left_out(base: StoredModel, column: str) -> bool:
@@ -93,6 +105,11 @@ def inherited_label(base: StoredModel, columns: list[str], settings: TrainSettin
         names = base.metadata.label.column or "none"
         raise Error(f"The labels of {base} are: {names}. A warm start keeps them.")
     _check_classes(base, settings)
+    label = base.metadata.labels[0]
+    size = settings.task.label_dimension
+    if size is not None and (label.task, label.size) != ("regression", size):
+        message = f"A warm start keeps the label of {base}. Leave model.label_dimension out."
+        raise OptionError("model.label_dimension", message)
     stated = settings.train.positive_label
     if stated is None and settings.task.label_vocabulary:
         stated = settings.task.label_vocabulary[-1]

@@ -18,6 +18,8 @@ _MAX_INTEGER_CLASSES = 20
 
 
 def derive_labels(profiler: Profiler, columns: list[str], settings: TrainSettings) -> Label:
+    if not columns:
+        _refuse_options_of_a_label(settings)
     if settings.own_label is not None:
         return settings.own_label
     stated = settings.train.positive_label
@@ -33,9 +35,6 @@ def derive_labels(profiler: Profiler, columns: list[str], settings: TrainSetting
             "model.loss", f"{settings.model_type.name} has a loss of its own.", in_value=False
         )
     if not columns:
-        if stated is not None:
-            message = "train.positive_label needs the column that holds it. Add LABEL and its name."
-            raise OptionError("train.positive_label", message, in_value=False)
         return Label("", "retrieval")
     values = [value for value, _ in profiler.value_counts(columns[0], 3)]
     if values == [1] and (stated is None or class_key(stated) == "1"):
@@ -47,6 +46,19 @@ def derive_labels(profiler: Profiler, columns: list[str], settings: TrainSetting
         )
     (label,) = with_stated_positive([label], stated)
     return replace(label, task="retrieval")
+
+
+def _refuse_options_of_a_label(settings: TrainSettings) -> None:
+    values = {
+        "train.positive_label": settings.train.positive_label,
+        "model.label_vocabulary": settings.task.label_vocabulary,
+        "model.label_dimension": settings.task.label_dimension,
+    }
+    for option, value in values.items():
+        if value is not None:
+            fix = "Leave it out." if settings.own_label else "Add LABEL, or leave it out."
+            message = f"{option} describes a label, and this statement has none. {fix}"
+            raise OptionError(option, message, in_value=False)
 
 
 def _derive_label(profiler: Profiler, column: str, settings: TrainSettings) -> Label:

@@ -19,6 +19,7 @@ from sqlrec.statements.lists import ListClauses
 from sqlrec.statements.program import ProgramStatement
 from sqlrec.statements.stages import segments, staged
 from sqlrec_runtime.errors import Error, listing
+from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.lists import check_measuring, is_measured_on_lists
@@ -139,5 +140,10 @@ class Evaluate(ProgramStatement):
             )
         if is_measured_on_lists(model, settings, asked.any or bool(self._models[1:])):
             clauses.check_measuring(model, columns)
+        elif "recommend.label" in self._values:
+            message = (
+                f"{stored} is measured on its rows, by every label. Leave recommend.label out."
+            )
+            raise OptionError("recommend.label", message, in_value=False)
         else:
             columns.bind_all([*model.columns, *([label] if label else model.label.columns)])

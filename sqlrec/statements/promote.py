@@ -15,6 +15,7 @@ from sqlrec.statements.lists import ListClauses
 from sqlrec.statements.program import ProgramStatement
 from sqlrec.statements.stages import staged
 from sqlrec_runtime.errors import Error
+from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.lists import (
     check_measuring,
@@ -104,6 +105,12 @@ class Promote(ProgramStatement):
                 f"{candidate} and {self._current} predict different things, so they cannot be "
                 "compared. To move the alias all the same, use ALTER MODEL."
             )
+        if not have_lists and "recommend.label" in self._values:
+            message = (
+                f"{candidate} is measured on its rows, so recommend.label has no effect. Of several "
+                "labels, name one in the metric, as in promote.metric = auc_bought."
+            )
+            raise OptionError("recommend.label", message, in_value=False)
         columns.bind_all([str(group)] if group else [])
         for model in models:
             check_measuring(model, clauses.asked)

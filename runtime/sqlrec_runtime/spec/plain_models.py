@@ -47,6 +47,10 @@ class PlainSettings(TrainSettings):
     def patience(self) -> None:
         return None
 
+    @property
+    def _needs_validation(self) -> bool:
+        return super()._needs_validation or self.validation.group is not None
+
     def adapted(self, feature: Feature) -> list[Feature]:
         """By default, a row is a point: its numbers, and a coordinate for each id."""
         if isinstance(feature, Number):

@@ -41,6 +41,9 @@ def fit_booster(training: Training, prepared: Prepared, fixed_rounds: int | None
     if settings.ranks and settings.validation.group is None and fixed_rounds is None:
         text = "All rows are ranked as one list. Name each user or query in validation.group."
         emit(Notice(text, warning=True))
+    if fixed_rounds is None:
+        for option, winner in settings.overruled_options().items():
+            emit(Notice(f"{option} has no effect here: {winner} takes its place."))
     if (rate := settings.train.negative_sample_rate) < 1:
         # By weights, so that the booster needs no correction wherever it is exported to.
         kept = examples.with_fewer_negatives(rate)

@@ -66,7 +66,7 @@ class TreePlan:
         elif label.task == "multiclass":
             message = f"{label.column} has {len(label.classes)} classes. Use multi:softprob."
             raise OptionError("objective", message)
-        if settings.ranks and settings.weight_column and settings.validation.group:
+        if settings.ranks and settings.weight_column:
             raise OptionError("train.weight", "A ranker cannot weigh single rows.", in_value=False)
         return cls(parameters, rounds or trees or ROUNDS, metrics)
 

@@ -51,6 +51,29 @@ class TreeSettings(TrainSettings):
     def patience(self) -> int | None:
         return self.train.patience or self.keywords.get("early_stopping_rounds")
 
+    @property
+    def _needs_validation(self) -> bool:
+        # A ranker learns from the groups, and eval_metric can measure them on the training rows.
+        has_other_use = self.ranks or "eval_metric" in self.keywords
+        return super()._needs_validation or bool(self.validation.group and not has_other_use)
+
+    def overruled_options(self) -> dict[str, str]:
+        """The options that have no effect beside another, each with that other."""
+        rounds = self.group(RoundOptions).num_boost_round
+        winners = {
+            "early_stopping_rounds": ("train.patience", self.train.patience),
+            "num_class": ("model.n_classes", self.task.n_classes),
+        }
+        if not self.tree_type.is_forest:  # A forest grows that many trees in each round.
+            winners["n_estimators"] = winners["n_trees"] = ("train.num_boost_round", rounds)
+        return {
+            self.model_type.prefix + name: winner
+            for name, (winner, value) in winners.items()
+            if value is not None
+            and self.model_type.prefix + name in self.given
+            and self.keywords[name] != value
+        }
+
     def adapted(self, feature: Feature) -> list[Feature]:
         if isinstance(feature, Number):
             return [feature]
