@@ -1,4 +1,4 @@
-"""Runs a program as a cluster on this machine, where possible in a network of its own.
+"""Runs a program as a cluster on this machine, in a network of its own.
 
     python -m sqlrec_runtime.cluster EVENTS_FD
 
@@ -11,21 +11,14 @@ import sys
 
 from sqlrec_runtime.cluster.isolation import enter_private_network
 
-_OPEN_PORTS = (
-    "This system allows no private network namespace, so the cluster's ports are open "
-    "on every interface. They ask for no credentials: whoever reaches them can run code."
-)
-
 
 def main() -> None:
-    is_private = enter_private_network()  # Before any import starts a thread
+    enter_private_network()  # Before any import starts a thread
     from sqlrec_runtime.cluster.supervisor import Supervisor
     from sqlrec_runtime.worker import warm_up
 
     with os.fdopen(int(sys.argv[1]), "w", buffering=1) as pipe:
         supervisor = Supervisor(json.loads(sys.stdin.readline()), pipe)
-        if not is_private:
-            supervisor.warn(_OPEN_PORTS)
         warm_up()
         supervisor.run()
     os._exit(0)

@@ -14,17 +14,19 @@ _SET_INTERFACE_FLAGS, _UP = 0x8914, 0x1
 _SET_PARENT_DEATH_SIGNAL, _SET_NAME = 1, 15
 
 
-def enter_private_network() -> bool:
-    """Leaves this process, which must have one thread, nothing but a loopback of its own."""
+def enter_private_network() -> None:
+    """Leaves this process, which must have one thread, nothing but a loopback of its own.
+
+    Where the system does not allow that, nothing changes, and the members refuse to listen.
+    """
     if sys.platform != "linux":
-        return False
+        return
     libc, user, group = ctypes.CDLL(None), os.geteuid(), os.getegid()
     if libc.unshare(_NEW_NETWORK) != 0:
         if not _works_as_a_new_user():
-            return False
+            return
         _become_a_new_user(libc, user, group)
     _bring_up_loopback()
-    return True
 
 
 def _works_as_a_new_user() -> bool:

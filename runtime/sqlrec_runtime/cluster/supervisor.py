@@ -49,7 +49,7 @@ class Supervisor:
         finally:
             self._stop_all()
 
-    def warn(self, text: str) -> None:
+    def _warn(self, text: str) -> None:
         self._send(events.Notice(text, warning=True))
 
     def _send(self, event: events.Event) -> None:
@@ -81,7 +81,7 @@ class Supervisor:
         loss = f"{title_of(task)} {endings.get(code, f'ended with code {code}')}"
         if is_dispensable(task[0], self._shape) and self._replacements < MAX_REPLACEMENTS:
             self._replacements += 1
-            self.warn(f"{loss}. It starts again, and training goes on.")
+            self._warn(f"{loss}. It starts again, and training goes on.")
             self._start(task)
             return True
         self._stop_all()
@@ -92,7 +92,7 @@ class Supervisor:
                 text = f"{loss}, and train.max_restarts = {limit} is used up. {advice}"
                 self._send(events.Failed(text))
                 return False
-            self.warn(f"{loss}. The cluster starts again ({self._restarts} of {limit}).")
+            self._warn(f"{loss}. The cluster starts again ({self._restarts} of {limit}).")
         self._start_all()
         return True
 

@@ -12,6 +12,7 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.families.network.cluster.collective import Collective
 from sqlrec_runtime.families.network.cluster.evaluator import Evaluator
 from sqlrec_runtime.families.network.cluster.members import Members
+from sqlrec_runtime.families.network.cluster.ports import refuse_open_ports
 from sqlrec_runtime.families.network.cluster.servers import Coordinator, serve
 from sqlrec_runtime.families.network.cluster.watchdog import Watchdog
 from sqlrec_runtime.families.network.training.team import NetworkTeam
@@ -27,6 +28,7 @@ _OWN_FAULTS = (tf.errors.ResourceExhaustedError, tf.errors.UnimplementedError)
 
 @contextmanager
 def joined(member: Member, settings: TrainSettings, place: str) -> Iterator[NetworkTeam]:
+    refuse_open_ports(member)
     seconds = settings.cluster.peer_timeout_secs
     tf.config.set_visible_devices(tf.config.list_physical_devices("GPU")[:1], "GPU")
     if member.shape.servers and member.role != "evaluator" and not member.is_chief:
