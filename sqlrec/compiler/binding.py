@@ -141,7 +141,9 @@ def _labels(
 def _time_column(
     matcher: _Matcher, requests: list[Request], base: ModelMetadata | None
 ) -> str | None:
-    earlier = base.events.time if base and base.events else None
+    earlier = base.time if base else None
+    if base and base.events:
+        earlier = earlier or base.events.time
     time = earlier and matcher.names.find(earlier)
     for number, request in enumerate(each for each in requests if each.group == "time"):
         if number or request.functions or len(found := matcher.columns(request.selector)) != 1:

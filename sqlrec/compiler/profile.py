@@ -108,6 +108,14 @@ class Profiler:
         distinct = f"count(DISTINCT hash({self._stage.expression(profile.name)}))"
         return self._query(self._select(distinct))[0][0] == self.rows
 
+    def first_texts(self, names: list[str]) -> dict[str, list[str]]:
+        """Of each of these text columns, the values in its first rows that are not blank."""
+        if not names:
+            return {}
+        columns = ", ".join(f"trim({self._stage.expression(name)})" for name in names)
+        rows = self._query(self._select(columns, f"LIMIT {_PEEKED_ROWS}"))
+        return {name: [row[n] for row in rows if row[n]] for n, name in enumerate(names)}
+
     def typical_count(self, name: str) -> float:
         """How often a row's value occurs, as a geometric mean over the rows."""
         column = self._stage.expression(name)

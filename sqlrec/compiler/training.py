@@ -32,7 +32,8 @@ def check_train(statement: syntax.Train) -> CheckedTrain:
     source = statement.source
     with at(source, statement.model_type, statement.options):
         settings, values = _read_options(statement)
-    groups = [*settings.model_type.groups, *(_SIDES if settings.negatives.negatives else ())]
+    sides = _SIDES if settings.negatives.negatives else ()
+    groups = list(dict.fromkeys([*settings.model_type.clause_groups, *sides]))
     requests = read_requests(source, statement.columns, groups)
     if settings.negatives.negatives:
         _check_negatives(statement, settings, requests)

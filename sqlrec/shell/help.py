@@ -49,8 +49,8 @@ def help_lines(topic: str) -> Iterator[str]:
     elif folded in models:
         model = models[folded]
         yield f"{click.style(model.name, bold=True)}: {model.summary}\n"
-        if model.groups != (DEFAULT_GROUP,):
-            yield f"COLUMN … FOR takes: {', '.join(model.groups)}\n"
+        if model.clause_groups != (DEFAULT_GROUP,):
+            yield f"COLUMN … FOR takes: {', '.join(model.clause_groups)}\n"
         yield from _options(model.help_groups)
         for theirs, ours in model.renames:
             yield f"{click.style(theirs, fg='cyan')} is another name for {ours}."

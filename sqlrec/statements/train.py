@@ -19,6 +19,7 @@ from sqlrec.compiler.options import at, blamed_on, model_ref, option_values
 from sqlrec.compiler.positive_class import check_chosen_events, with_earlier_positives
 from sqlrec.compiler.profile import Profiler
 from sqlrec.compiler.render import write_program, write_retraining
+from sqlrec.compiler.row_time import row_time
 from sqlrec.compiler.training import check_train
 from sqlrec.compiler.vocabularies import check_vocabularies
 from sqlrec.database.base import Stage
@@ -126,6 +127,7 @@ class Train(ProgramStatement):
             features=features,
             label=list(label.parts) if label.task == "several" else label,
             time=binding.time,
+            latest_by=self._row_time(context, stage, binding),
             sides=sides,
             stated_dims=_stated_dims(binding) if "embedding.dim" in self._settings.space else [],
             id_types=_id_types(stage, features) if label.task == "retrieval" else {},
@@ -192,6 +194,7 @@ class Train(ProgramStatement):
             features=features,
             labels=list(label.parts),
             options=self._settings.values(),
+            time=time,
             events=columns_for(self._settings.model_type, features, time),
             unused_columns=[name for name in columns if name not in used],
             **unknown,
@@ -295,6 +298,12 @@ class Train(ProgramStatement):
             check_vocabularies(features, settings, typed, context.emit)
         settings.check_features(features, label)
         return label, features
+
+    def _row_time(self, context: Context, stage: Stage, binding: Binding) -> str | None:
+        if not self._settings.leaves_the_split_open:
+            return None
+        with closing(Profiler(stage)) as profiler:
+            return row_time(profiler, stage.columns, binding, self._settings, context.emit)
 
     def _label(self, context: Context, profiler: Profiler, stage: Stage, binding: Binding) -> Label:
         statement, settings, base = self._statement, self._settings, self._base

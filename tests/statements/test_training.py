@@ -138,17 +138,15 @@ def test_validation_by_time_and_refit(db):
             if(n >= 1800 AND n % 2 = 0, 'new', 'u' || n % 4) AS u, u IN ('new', 'u1') AS clicked
         FROM range(2000) t(n) ORDER BY random()"""
     )
-    held_out = train(db, "validation.by = day", "FROM t")
+    held_out = train(db, "validation.by = day, validation.refit = false", "FROM t")
     assert (held_out["rows"], list(db.features()), db.features()["u"]["ids"]) == (1800, ["u"], 4)
-    refitted = train(db, "validation.by = day, validation.refit = true, train.epoch = 3", "FROM t")
+    refitted = train(db, "validation.by = day, train.epoch = 3", "FROM t")
     assert (refitted["rows"], db.features()["u"]["ids"]) == (2000, 5)
     assert db.scores("SELECT 'new' AS u") > 0.8
-    unrefitted = train(db, "validation.by = day, train.epoch = 3", "FROM t ORDER BY random()")
+    once = "validation.by = day, validation.refit = false"
+    unrefitted = train(db, f"{once}, train.epoch = 3", "FROM t ORDER BY random()")
     assert refitted["loss"] == unrefitted["loss"], "measured before the refit, in any order of rows"
-    assert (
-        train(db, f"{QUICK}, validation.by = day, validation.split = 0.33", "FROM t")["rows"]
-        == 1400
-    )
+    assert train(db, f"{QUICK}, {once}, validation.split = 0.33", "FROM t")["rows"] == 1400
 
 
 def test_refit_after_early_stopping_on_a_validation_query(clicks):

@@ -116,7 +116,7 @@ def test_slices_and_validation_go_by_time(db):
     rows = db.rows("FROM t TO TRAIN FM WITH train.online_by = day LABEL y INTO m")
     assert [row["slice"] for row in rows] == days
     db.sql(f"FROM t {TREES}, validation.by = day, validation.split = 0.2 LABEL y INTO m2")
-    assert db.load("m2").metadata.rows == 200
+    assert "the latest 50 rows by day" in db.events.notices
 
 
 def test_lists_written_as_text_are_split(db):

@@ -13,11 +13,13 @@ from sqlrec_runtime.data.values import plain
 from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.columns import Label
+from sqlrec_runtime.spec.date_shapes import DateOrder
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.settings import TrainSettings
 
 DEFAULT_SPLIT = 0.1
 _FEW_ROWS = 50
+_LARGEST_SHARE = 2 / 3
 
 
 class Rows(NamedTuple):
@@ -28,38 +30,72 @@ class Rows(NamedTuple):
     rows: np.ndarray
 
 
-def split_rows(
-    everything: list[Rows], label: Label, settings: TrainSettings
-) -> tuple[Rows, Rows | None]:
-    (dataset, targets, rows), options = everything[0], settings.validation
-    if len(rows) < _FEW_ROWS:
-        text = f"Only {count_of(len(rows), 'row')} to train on: too few for a model to rely on."
-        emit(Notice(text, warning=True))
-    if len(everything) == 2:
-        return everything[0], everything[1]
-    if not settings.validates:
-        return everything[0], None
+class Split(NamedTuple):
+    training: Rows
+    validation: Rows | None
+    is_by_time: bool = False
 
-    share = options.split or DEFAULT_SPLIT
-    if options.by is not None:
-        held = hold_out_latest(dataset, options.by, rows, share)
-        emit(
-            Notice(f"Validating on the latest {count_of(int(held.sum()), 'row')} by {options.by}.")
-        )
-    elif targets.groups is not None and settings.ranks:
+
+def split_rows(
+    everything: list[Rows],
+    label: Label,
+    settings: TrainSettings,
+    date_order: DateOrder | None = None,
+) -> Split:
+    """Holds out the latest rows, or else random ones. `date_order` is that of the rows' time."""
+    labelled = everything[0]
+    if len(labelled.rows) < _FEW_ROWS:
+        count = count_of(len(labelled.rows), "row")
+        emit(Notice(f"Only {count} to train on: too few for a model to rely on.", warning=True))
+    if len(everything) == 2:
+        return Split(labelled, everything[1])
+    share = settings.validation.split or DEFAULT_SPLIT
+    if (column := settings.validation.by) is not None:
+        return _split_by_time(labelled, column, _hold_out_latest(labelled, column, share))
+    if (column := settings.latest_by) is not None:
+        try:
+            is_held = _hold_out_latest(labelled, column, share, date_order)
+            _require_a_fair_split(labelled, label, is_held, share)
+            return _split_by_time(labelled, column, is_held)
+        except Error as error:  # Nobody asked for this split, so it must not stop the training.
+            emit(Notice(f"Validation cannot go by {column}. {error}"))
+    if not settings.validates:
+        return Split(labelled, None)
+    return _split_at_random(labelled, label, share, settings.ranks)
+
+
+def _split_by_time(labelled: Rows, column: str, is_held: np.ndarray) -> Split:
+    training, validation = _parts(labelled, is_held)
+    emit(Notice(f"Validating on the latest {count_of(len(validation.rows), 'row')} by {column}."))
+    return Split(training, validation, is_by_time=True)
+
+
+def _split_at_random(labelled: Rows, label: Label, share: float, ranks: bool) -> Split:
+    _, targets, rows = labelled
+    if targets.groups is not None and ranks:
         groups = targets.groups[rows]  # A ranker is judged on whole groups.
         firsts = groups[np.sort(np.unique(groups, return_index=True)[1])]
-        held = np.isin(groups, firsts[: round(share * len(firsts))])
+        is_held = np.isin(groups, firsts[: round(share * len(firsts))])
     else:
         classes = targets.labels[rows] if label.task in ("binary", "multiclass") else None
-        held = hold_out_at_random(rows, classes, share)
-    if not held.any():
+        is_held = hold_out_at_random(rows, classes, share)
+    if not is_held.any():
         emit(Notice("There are too few rows to hold any out, so none are validated.", warning=True))
-        return everything[0], None
-    parts = Rows(dataset, targets, rows[~held]), Rows(dataset, targets, rows[held])
-    if targets.weights is not None and not all(targets.weights[part.rows].any() for part in parts):
+        return Split(labelled, None)
+    training, validation = _parts(labelled, is_held)
+    emit(Notice(f"Validating on {count_of(len(validation.rows), 'row')}, chosen at random."))
+    return Split(training, validation)
+
+
+def _parts(labelled: Rows, is_held: np.ndarray) -> tuple[Rows, Rows]:
+    training = labelled._replace(rows=labelled.rows[~is_held])
+    validation = labelled._replace(rows=labelled.rows[is_held])
+    weights = labelled.targets.weights
+    if weights is not None and not (
+        weights[training.rows].any() and weights[validation.rows].any()
+    ):
         raise Error("All training rows or all validation rows have weight 0. Change the split.")
-    return parts
+    return training, validation
 
 
 def shuffled_rows(dataset: Dataset, columns: list[str], targets: Targets, seed: int) -> np.ndarray:
@@ -86,16 +122,39 @@ def hold_out_at_random(rows: np.ndarray, classes: np.ndarray | None, share: floa
     return held
 
 
-def hold_out_latest(dataset: Dataset, column: str, rows: np.ndarray, share: float) -> np.ndarray:
-    """A mask over `rows`, as near to `share` as whole values of `column` allow. NULLs train."""
-    values = pa.concat_arrays([plain(batch[column]) for batch in dataset.batches([column])])
-    ranks = time_ranks(column, values)[rows]
-    distinct = np.unique(ranks[ranks >= 0])
-    ranks = np.where(ranks >= 0, np.searchsorted(distinct, ranks), -1)
-    if len(distinct) < 2:
+def _hold_out_latest(
+    labelled: Rows, column: str, share: float, date_order: DateOrder | None = None
+) -> np.ndarray:
+    """A mask over the rows, as near to `share` as whole values of `column` allow. NULLs train."""
+    batches = labelled.dataset.batches([column])
+    times = pa.chunked_array([plain(batch[column]) for batch in batches])
+    ranks = time_ranks(column, times.take(labelled.rows), date_order)
+    counts = np.bincount(ranks[ranks >= 0])
+    if len(counts) < 2:
         raise Error(
-            f"validation.by needs at least two different values in {column}, to hold out the "
-            "later. Use validation.split alone, or select more rows."
+            f"It takes at least two different values in {column} to hold out the later. Select "
+            "more rows, or set validation.by = none."
         )
-    held_counts = np.cumsum(np.bincount(ranks[ranks >= 0])[::-1])[:-1]
-    return ranks >= len(distinct) - 1 - int(np.abs(held_counts - share * len(rows)).argmin())
+    held_counts = np.cumsum(counts[::-1])[:-1]
+    held_values = 1 + int(np.abs(held_counts - share * len(ranks)).argmin())
+    return ranks >= len(counts) - held_values
+
+
+def _require_a_fair_split(labelled: Rows, label: Label, is_held: np.ndarray, share: float) -> None:
+    """Refuses latest rows that could not judge a model, or that leave it too little to learn from."""
+    held_count = int(is_held.sum())
+    is_too_few = held_count < min(_FEW_ROWS, share * len(is_held) / 2)
+    if is_too_few or held_count > max(_LARGEST_SHARE, share) * len(is_held):
+        raise Error(f"Its latest values have {held_count:,} of the {len(is_held):,} rows.")
+    for index, part in enumerate(label.parts):
+        if part.task not in ("binary", "multiclass"):
+            continue
+        # As when the time is that of the click, or the latest outcomes are yet to arrive
+        labels = labelled.targets.of_part(label, index).labels[labelled.rows]
+        for which, is_chosen in (("latest", is_held), ("earlier", ~is_held)):
+            if _class_count(labels[is_chosen]) < min(2, _class_count(labels)):
+                raise Error(f"The {which} rows have only one value of {part.column}.")
+
+
+def _class_count(labels: np.ndarray) -> int:
+    return np.count_nonzero(np.bincount(labels[~np.isnan(labels)].astype(np.int64)))

@@ -31,8 +31,6 @@ def date_order_of(
 
     `earlier` is the order of the model that a warm start goes on from. It holds if it fits.
     """
-    if not _is_written(values.type):
-        return earlier
     dates = TextDates(spelled_ids(pc.unique(values)))
     if not dates.has_date_shape.any():
         return earlier
@@ -47,7 +45,7 @@ def time_values(column: str, values: pa.Array, order: DateOrder | None = None) -
     """
     values = plain(values)
     with reading(column, values, "values that have an order"):
-        if _is_written(values.type):
+        if is_written(values.type):
             encoded = pc.dictionary_encode(values, null_encoding="encode")
             with _naming(column):
                 times = _text_values(column, spelled_ids(encoded.dictionary), order)
@@ -60,7 +58,7 @@ def time_values(column: str, values: pa.Array, order: DateOrder | None = None) -
 def time_ranks(column: str, values: pa.Array, order: DateOrder | None = None) -> np.ndarray:
     """Each value's place from earliest to latest. Equal times share a place, and NULL's is -1."""
     values = plain(values)
-    if not _is_written(values.type):
+    if not is_written(values.type):
         with reading(column, values, "values that have an order"):
             ranks = _ranks(values)
     else:
@@ -69,7 +67,8 @@ def time_ranks(column: str, values: pa.Array, order: DateOrder | None = None) ->
     return np.nan_to_num(ranks, nan=-1).astype(np.int64)
 
 
-def _is_written(kind: pa.DataType) -> bool:
+def is_written(kind: pa.DataType) -> bool:
+    """Whether it is text, which some databases return as bytes."""
     return is_text(kind) or pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
 
 
@@ -93,9 +92,8 @@ def _text_values(column: str, texts: pa.Array, order: DateOrder | None) -> np.nd
         return floats(texts)
     dates = TextDates(texts)
     if dates.has_date_shape.any():
-        if order is None and dates.has_date_shape[~dates.is_blank].all():
-            order = dates.proven_order()
-        return floats(pa.array(dates.times(order), from_pandas=True)) / _DAY_SECONDS
+        times = dates.times(order or dates.proven_order())
+        return floats(pa.array(times, from_pandas=True)) / _DAY_SECONDS
     with suppress(DateError):  # Rarer forms of ISO 8601, such as 20260131T1030
         return floats(read_dates(texts)) / _DAY_SECONDS
     return _label_ranks(column, pc.if_else(dates.is_blank, None, dates.texts))

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from sqlrec_runtime.spec.columns import Feature, Label, as_one, columns_of
+from sqlrec_runtime.spec.date_shapes import DateOrder
 from sqlrec_runtime.spec.event_columns import EventColumns
 
 
@@ -42,6 +43,8 @@ class ModelMetadata(BaseModel):
     slices: dict[str, dict[str, int]] = {}  # By train.online_by: those seen, with their rows
     # The query's columns that are neither features nor labels. Formats 1 and 2 did not record them.
     unused_columns: list[str] | None = None
+    time: str | None = None  # The column FOR time. Formats 1 and 2 have it only in `events`.
+    date_order: DateOrder | None = None  # That this column proved, if it was text
     events: EventColumns | None = None  # Of the log that it keeps
 
     @property

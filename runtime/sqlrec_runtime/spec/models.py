@@ -28,7 +28,7 @@ class ModelType:
     name: str
     options: type[OptionGroup]
     summary: str
-    groups: tuple[str, ...] = (DEFAULT_GROUP,)  # What may follow COLUMN … FOR
+    groups: tuple[str, ...] = (DEFAULT_GROUP,)  # What its columns may be FOR
     purpose: Purpose | None = None  # Without one, the label decides.
     defaults: tuple[tuple[str, Any], ...] = ()  # For shared options
     space: tuple[tuple[str, Any], ...] = ()  # The range. and choice. options of tune.* alone
@@ -63,6 +63,16 @@ class ModelType:
     @property
     def help_groups(self) -> Groups:
         return [*self.own_groups, ("model.", declared.TaskOptions)]
+
+    @property
+    def validates_by_time(self) -> bool:
+        """Whether it holds out the latest of all rows, where they have a time."""
+        return not self.learns_from_positives and not self.why_ignored("validation.by")
+
+    @property
+    def clause_groups(self) -> tuple[str, ...]:
+        """All that may follow COLUMN … FOR."""
+        return (*self.groups, "time") if self.validates_by_time else self.groups
 
     @property
     def module(self) -> str | None:

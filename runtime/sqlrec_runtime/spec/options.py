@@ -26,6 +26,10 @@ MAX_CLASSES = 10_000
 EVICTING = ("evict_after_steps", "evict_below_l2", "max_ids")
 
 
+def _none_as_null(value: object) -> object:
+    return None if isinstance(value, str) and value.lower() == "none" else value
+
+
 def _known_metrics(names: list[str]) -> list[str]:
     for name in names:
         canonical_metric(name)
@@ -187,8 +191,15 @@ class ValidationOptions(MetricOptions):
     split: Annotated[float, Field(ge=0, lt=1), Numeric] | None = option(
         None, "The share of the rows to hold out; a tenth when validation is needed."
     )
-    by: ColumnName | None = option(None, "Hold out the rows that are latest by this column.")
-    refit: bool = option(False, "After validating, train again on all rows, for as many epochs.")
+    by: Annotated[ColumnName | None, BeforeValidator(_none_as_null)] = option(
+        None,
+        "Hold out the rows that are latest by this column, or with none a random share. By "
+        "default it is the column FOR time, or the only timestamp.",
+    )
+    refit: bool | None = option(
+        None,
+        "After validating, train again on all rows. By default it does if the latest were held out.",
+    )
 
     start_delay_secs: NonNegative = option(0.0, "Seconds of training before the first check.")
     throttle_secs: NonNegative = option(0.0, "The least seconds between two checks.")

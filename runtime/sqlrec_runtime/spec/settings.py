@@ -1,7 +1,7 @@
 """A statement's options, checked as a whole and sorted into their groups."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from sqlrec_runtime.spec import options as declared
@@ -30,6 +30,7 @@ class TrainSettings:
     keywords: dict[str, Any]  # For the model's constructor, or XGBoost
     space: Space = field(default_factory=dict)  # What a search tries
     given: dict[str, Any] = field(default_factory=dict)  # The options, less those of a search
+    row_time: str | None = None  # The rows' time, to validate by if no option says otherwise
 
     title: ClassVar[str] = "This model"  # As a message's subject
     embeds: ClassVar[bool] = False  # Whether ids, and the bins of numbers, get vectors
@@ -66,7 +67,8 @@ class TrainSettings:
 
     def at(self, point: Mapping[str, Any]) -> "TrainSettings":
         """The settings with these options changed, as for one trial."""
-        return TrainSettings.read(self.model_type, self.given | dict(point))
+        changed = TrainSettings.read(self.model_type, self.given | dict(point))
+        return replace(changed, row_time=self.row_time)
 
     def group(self, kind: type[Group], prefix: str = "") -> Group:
         """A group that the model lacks has its defaults."""
@@ -155,8 +157,28 @@ class TrainSettings:
         return self.values()
 
     @property
+    def asks_for_a_random_split(self) -> bool:
+        """Whether it has validation.by = none."""
+        return self.validation.by is None and "by" in self.validation.model_fields_set
+
+    @property
+    def leaves_the_split_open(self) -> bool:
+        """Whether the model could validate on its latest rows, and no option rules that out."""
+        options = self.validation
+        is_settled = "by" in options.model_fields_set or options.select or options.split == 0
+        return self.model_type.validates_by_time and not (is_settled or self.train.online_by)
+
+    @property
+    def latest_by(self) -> str | None:
+        """The column by which the latest rows are held out."""
+        return self.row_time if self.leaves_the_split_open else self.validation.by
+
+    @property
     def refits(self) -> bool:
-        return self.validation.refit
+        """The latest rows say most about those to come, so a model is not saved without them."""
+        if self.validation.refit is not None:
+            return self.validation.refit
+        return self.latest_by is not None and self.model_type.validates_by_time
 
     @property
     def loss(self) -> str | None:
@@ -195,12 +217,19 @@ class TrainSettings:
 
     @property
     def validates(self) -> bool:
+        if self.asks_for_a_random_split and self.validation.split != 0:
+            return self.train.online_by is None
         return self._needs_validation or bool(self.validation.split)
 
     @property
     def _needs_validation(self) -> bool:
-        asked = self.validation.model_dump(exclude_defaults=True, exclude={"split", "group"})
+        asked = self._validation_options().keys() - {"split", "group"}
         return self.stops_early or bool(asked or self.space)
+
+    def _validation_options(self) -> dict[str, Any]:
+        """Those that ask for something. To decline a refit asks for nothing."""
+        exclude = set() if self.validation.refit else {"refit"}
+        return self.validation.model_dump(exclude_defaults=True, exclude=exclude)
 
     def metric_names(self, label: Label) -> list[str]:
         """The metrics that validation reports."""
@@ -317,7 +346,7 @@ class TrainSettings:
                 "Online training runs in one process, or on parameter servers. Add train.num_ps."
             )
             raise OptionError("train.online_by", message, in_value=False)
-        asked = self.validation.model_dump(exclude_defaults=True, exclude={"metrics", "group"})
+        asked = [name for name in self._validation_options() if name not in ("metrics", "group")]
         for name in [
             *(f"validation.{each}" for each in asked),
             *["train.patience"] * bool(self.patience),
@@ -342,4 +371,8 @@ class TrainSettings:
             values |= {prefix + k: v for k, v in group.model_dump(exclude_none=True).items()}
             if isinstance(group, Optimizer):
                 values[f"model.{prefix[:-1]}"] = group.name
+        if any(type(group) is declared.ValidationOptions for _, group in self.groups):
+            values["validation.refit"] = self.refits
+        if self.asks_for_a_random_split:
+            values["validation.by"] = "none"
         return values

@@ -128,7 +128,7 @@ def _towers_on(recipe: Recipe, model: RowRetriever, rows: pa.Table) -> Retriever
         pq.write_table(rows, path := Path(folder, "events.parquet"))
         dataset = Dataset(path)
         everything = replace(recipe, features=features, label=label).read(dataset, settings)
-        own, validation = split_rows([everything], label, settings)
+        own, validation, _ = split_rows([everything], label, settings)
         training = Training(
             features, label, settings.suited_to(len(own.rows), features), Path(folder)
         )

@@ -77,7 +77,9 @@ def _read(recipe: Recipe, dataset: Dataset, ids: EventColumns) -> Interactions:
         list(dataset.columns.bind_all(each).values())
         for each in (ids.user, ids.item, recipe.sides["item"])
     )
-    columns = EventColumns(user=user, item=item, listed=item, time=recipe.time_column)
+    columns = EventColumns(
+        user=user, item=item, listed=item, time=recipe.time_column, date_order=recipe.date_order
+    )
     rows, weights, times = Events.read(
         dataset.table(), columns, label if label.classes else replace(label, column="")
     )

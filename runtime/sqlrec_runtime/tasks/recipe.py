@@ -15,11 +15,13 @@ from sqlrec_runtime.data.events import EventLog
 from sqlrec_runtime.data.learned_rows import carry_over_learned_rows
 from sqlrec_runtime.data.positives import targets_of
 from sqlrec_runtime.data.split import Rows, shuffled_rows
+from sqlrec_runtime.data.time_order import date_order_of, is_written
 from sqlrec_runtime.data.tower_events import extended_log
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.search.trials import Trials
 from sqlrec_runtime.spec.columns import Feature, Label, columns_of
+from sqlrec_runtime.spec.date_shapes import DateOrder
 from sqlrec_runtime.spec.event_columns import tower_columns
 from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.spec.metadata import ModelMetadata
@@ -40,6 +42,7 @@ class Recipe:
     started: float = field(default_factory=time.monotonic)
     saved_before: StoredModel | None = None  # By an earlier attempt at this job
     time_column: str | None = None
+    date_order: DateOrder | None = None  # Of that column, if it is text
     id_types: Mapping[str, str] = field(default_factory=dict)
     sides: Mapping[str, list[str]] = field(default_factory=dict)  # For train.negatives
     log: EventLog | None = None  # The events that a retriever keeps
@@ -55,14 +58,23 @@ class Recipe:
         weight, group = settings.weight_column, settings.validation.group
         weight = weight if weight and (needs_weight or dataset.columns.find(weight)) else None
         targets = targets_of(dataset, self.label, self.features, weight, group)
-        others = filter(None, [weight, group, settings.validation.by])
+        others = filter(None, [weight, group, settings.latest_by])
         columns = [*columns_of(self.features), *self.label.columns, *others]
         return Rows(dataset, targets, shuffled_rows(dataset, columns, targets, settings.train.seed))
+
+    def settle_date_order(self, dataset: Dataset, base: StoredModel | None = None) -> None:
+        """Lets the whole column FOR time prove how its dates are read, before any part of it is."""
+        self.date_order = base.metadata.date_order if base else None
+        column = self.time_column and dataset.columns.find(self.time_column)
+        if column and is_written(dataset.schema.field(column).type):
+            times = dataset.table([column])[column]
+            self.date_order = date_order_of(column, times, self.date_order)
 
     def keep_events(self, dataset: Dataset, settings: TrainSettings) -> None:
         """Adds these rows to the log of a model with two towers."""
         columns = tower_columns(self.features, self.time_column, settings.weight_column)
         if self.label.task == "retrieval" and columns is not None:
+            columns = columns.model_copy(update={"date_order": self.date_order})
             self.log = extended_log(self.log, dataset, columns, self.features, self.label)
 
     def recall(self, journal: Journal) -> bool:
@@ -118,6 +130,8 @@ class Recipe:
                 features=self.features,
                 labels=list(self.label.parts),
                 options=settings.values(),
+                time=self.time_column,
+                date_order=self.date_order,
                 events=self.log and self.log.columns.model_copy(update={"types": self.id_types}),
                 seconds=round(time.monotonic() - self.started, 2),
                 libraries=_libraries(),

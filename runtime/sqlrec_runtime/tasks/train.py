@@ -67,6 +67,7 @@ def train(
     warm_start_store: str | None = None,
     inherit_options: bool = False,
     time: str | None = None,
+    latest_by: str | None = None,
     id_types: Mapping[str, str] | None = None,
     sides: Mapping[str, list[str]] | None = None,
     stated_dims: Sequence[str] = (),
@@ -76,7 +77,8 @@ def train(
     With `inherit_options`, those that are not given come from the version that `warm_start` names.
     `time` is the column that orders a retriever's events, and `id_types` are the SQL types in which
     its lists give ids. For train.negatives, `sides` has the columns of the user and of the item.
-    A search of embedding.dim leaves the columns in `stated_dims` as they are.
+    Validation holds out the rows that are latest by the column `latest_by`, unless an option says
+    otherwise. A search of embedding.dim leaves the columns in `stated_dims` as they are.
     """
     label = as_one(label)
     job, kind = Job(program), find_model(model)
@@ -90,6 +92,7 @@ def train(
     settings = TrainSettings.read(kind, options)
     if space := own_space(settings, options, warm_start is not None):
         settings = TrainSettings.read(kind, {**options, **space})
+    settings = replace(settings, row_time=latest_by)
     label = settings.own_label or label  # An edited program may ask for other clusters.
     recipe = Recipe(job, features, label, job.store(store), ModelRef.parse(into).name)
     recipe.time_column, recipe.id_types = time, dict(id_types or {})
@@ -197,6 +200,7 @@ def _train(
     team: Team,
 ) -> list[dict[str, Any]]:
     job, features, label = recipe.job, recipe.features, recipe.label
+    recipe.settle_date_order(Dataset(job.folder / inputs[0]), base)
     if settings.negatives.negatives:
         from sqlrec_runtime.tasks.negatives import with_negatives
 
@@ -226,7 +230,11 @@ def _train_once(
     base, is_chief = training.base, training.team.is_chief
     if base and labels_are_implausible(everything[0], training.label, partial(load_scorer, base)):
         return [_result(recipe.save_unchanged(base).metadata)] if is_chief else []
-    rows, validation = split_rows(everything, training.label, training.settings)
+    rows, validation, is_by_time = split_rows(
+        everything, training.label, training.settings, recipe.date_order
+    )
+    if not is_by_time:
+        training = replace(training, settings=replace(training.settings, row_time=None))
     held_out = len(validation.rows) if validation else 0
     if base and training.settings.updates_once(base.metadata.options, held_out):
         emit(Notice("The validation rows are too few to tell when to stop, so this is one epoch."))

@@ -45,6 +45,8 @@ def train_on_events(
     model = cast(EventModelType, settings.model_type)
     columns = columns_for(model, recipe.features, recipe.time_column, settings.train.weight)
     assert columns is not None
+    recipe.settle_date_order(Dataset(recipe.job.folder / inputs[0]))
+    columns = columns.model_copy(update={"date_order": recipe.date_order})
     attributes = tuple(
         each for each in recipe.features if each.column not in [*columns.user, *columns.item]
     )
@@ -55,7 +57,7 @@ def train_on_events(
     del events
 
     held_out, started = _held_out(log, others, settings), recipe.started
-    refits = held_out is not None and held_out.log is not log and settings.validation.refit
+    refits = held_out is not None and held_out.log is not log and settings.refits
 
     def fit(own: TrainSettings, trials: Trials) -> Ranking:
         effort = replace(

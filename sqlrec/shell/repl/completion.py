@@ -100,7 +100,7 @@ class SqlCompleter(Completer):
                 models = (
                     each for each in all_models() if each.name.lower() == place.model_type.lower()
                 )
-                return {group: "" for model in models for group in model.groups}
+                return {group: "" for model in models for group in model.clause_groups}
         return {}
 
     def _values(self, place: Place) -> Choices:

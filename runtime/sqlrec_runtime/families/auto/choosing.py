@@ -177,9 +177,11 @@ def blend_weights(outputs: list[np.ndarray], objective: Objective, targets: Targ
 
 def _more_folds(first: Fold, deadline: float) -> Iterator[Fold]:
     """A few random validation rows say too little, so each training row is held out once too."""
-    prepared, options = first.prepared, first.training.settings.validation
+    prepared = first.prepared
+    settings = first.training.settings
     assert prepared.validation is not None
-    rows, is_random = prepared.training.rows, options.by is None and options.select is None
+    rows = prepared.training.rows
+    is_random = settings.latest_by is None and settings.validation.select is None
     has_time = deadline - first.training.started >= _SECONDS_FOR_FOLDS
     enough = _ENOUGH_HELD_OUT if has_time else _TOO_FEW_HELD_OUT
     if is_random and len(prepared.validation.rows) < enough and len(rows) >= 2 * _MORE_FOLDS:

@@ -51,8 +51,8 @@ class AutoSettings(TrainSettings):
 
     @property
     def refits(self) -> bool:
-        is_asked = "refit" in self.validation.model_fields_set
-        return self.validation.refit if is_asked else self.validation.select is None
+        asked = self.validation.refit
+        return self.validation.select is None if asked is None else asked
 
     def adapted(self, feature: Feature) -> list[Feature]:
         options = feature.options if isinstance(feature, Categorical) else {}
@@ -62,9 +62,6 @@ class AutoSettings(TrainSettings):
                 f"The members of an Auto model share their ids, so it takes no {listing(refused)}."
             )
         return [feature]
-
-    def values(self) -> dict[str, Any]:
-        return super().values() | {"validation.refit": self.refits}
 
 
 @dataclass(frozen=True)

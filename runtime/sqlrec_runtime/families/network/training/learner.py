@@ -259,8 +259,7 @@ class Learner:
         is_fitted: bool,
     ) -> History:
         training, options, encoder = self._training, self._settings.train, self.layout.encoder
-        assert options.batch_size is not None
-        batch_size = options.batch_size * options.micro_batches * self._team.batches
+        batch_size = self._batch_size(replay) * options.micro_batches * self._team.batches
         if self._job is None:
             batch_size = min(batch_size, len(examples.rows))
         # L2 on a whole table would change rows that no batch uses, and so hide their age.
@@ -268,14 +267,14 @@ class Learner:
         feed = Feed(
             model, examples, batch_size, options.seed, whole_tables=encoder.run == 1 and not ages
         )
-        plan = self._plan(feed, validation is not None, replay)
+        start_has_seen_all = is_fitted and feed.rows <= most_rows(encoder, model.objective)
+        plan = self._plan(feed, validation is not None, replay, start_has_seen_all)
         plan = replace(plan, averages=self._settings.averages)
         if training.base is not None and plan.patience:
             plan = replace(plan, checks_first=True)
         elif is_fitted and plan.patience:
-            has_seen_all = feed.rows <= most_rows(encoder, model.objective)
             plan = replace(
-                plan, checks_first=True, checks_slow_down=has_seen_all and plan.open_ended
+                plan, checks_first=True, checks_slow_down=start_has_seen_all and plan.open_ended
             )
         is_first = self._trainer is None
         if self._trainer is None:
@@ -304,13 +303,28 @@ class Learner:
                 Average(model, examples) if plan.averages else None,
             )
             self._team.drive(loop)
-        if training.base is not None and plan.patience and not loop.state.updates:
+        is_unchanged = plan.patience and not loop.state.updates and not self._settings.refits
+        if training.base is not None and is_unchanged:
             emit(
                 Notice(f"No step lowered the validation loss of {training.base}: its weights stay.")
             )
         return History(loop.state, feed.rows, feed.steps_per_epoch)
 
-    def _plan(self, feed: Feed, validated: bool, replay: History | None) -> Plan:
+    def _batch_size(self, replay: History | None) -> int:
+        settings = self._settings
+        base = self._training.base
+        size = settings.train.batch_size
+        assert size is not None
+        if base is None or replay is None or "train.batch_size" in settings.given:
+            return size
+        if settings.latest_by is None or replay.state.updates >= replay.steps_per_epoch:
+            return size
+        # This refit takes more steps than were validated, and small batches would jolt the weights.
+        return max(size, base.metadata.options.get("train.batch_size", 0))
+
+    def _plan(
+        self, feed: Feed, validated: bool, replay: History | None, start_has_seen_all: bool
+    ) -> Plan:
         validation = self._settings.validation
         plan = replace(
             Plan.of(self._settings.train, feed.steps_per_epoch),
@@ -328,4 +342,8 @@ class Learner:
             return plan
         if replay is None:
             return plan.unwatched()
-        return plan.replaying(replay.state, feed.steps_per_epoch / replay.steps_per_epoch)
+        # Where ids turn over, learning them does not help on the latest rows, so the first fit
+        # stops soon. The saved model must still meet every row.
+        needs_an_epoch = self._settings.latest_by is not None and not start_has_seen_all
+        stretch = feed.steps_per_epoch / replay.steps_per_epoch
+        return plan.replaying(replay.state, stretch, feed.steps_per_epoch if needs_an_epoch else 0)

@@ -61,10 +61,15 @@ class Plan:
         steps = _UNWATCHED_STEPS if self.open_ended else self.steps
         return replace(self, steps=steps, patience=None, open_ended=False)
 
-    def replaying(self, state: "LoopState", stretch: float) -> "Plan":
-        """The run that gave `state`'s weights, over `stretch` times as many rows."""
-        cuts = tuple(round(cut * stretch) for cut in state.cuts)
-        steps = max(1, round(state.updates * stretch))
+    def replaying(self, state: "LoopState", stretch: float, least_steps: int) -> "Plan":
+        """The run that gave `state`'s weights, over `stretch` times as many rows.
+
+        If that is shorter than `least_steps`, the steps that are added come first, at the full rate.
+        """
+        steps = round(state.updates * stretch)
+        added = max(min(least_steps, self.steps) - steps, 0)
+        cuts = tuple(added + round(cut * stretch) for cut in state.cuts)
+        steps = max(1, steps + added)
         return replace(self, steps=steps, patience=None, cuts=cuts, open_ended=False)
 
 
