@@ -64,6 +64,8 @@ class Result:
             if column.null_count and pa.types.is_integer(column.type):
                 nullable = str(column.type).replace("uint", "UInt").replace("int", "Int")
                 frame.isetitem(index, pd.api.types.pandas_dtype(nullable).__from_arrow__(column))
+            elif _has_null_among_integers(column):
+                frame.isetitem(index, pd.Series(column.to_pylist(), dtype=object))
         return frame
 
     def __repr__(self) -> str:
@@ -77,6 +79,17 @@ class Result:
         from sqlrec.display.html import result_html
 
         return result_html(self) if self.returns_rows else None
+
+
+def _has_null_among_integers(column: pa.ChunkedArray) -> bool:
+    """Whether these are lists that Arrow would give to pandas as floats."""
+    kind = column.type
+    is_list = (
+        pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+    )
+    if not (is_list and pa.types.is_integer(kind.value_type)):
+        return False
+    return any(chunk.values.null_count for chunk in column.chunks)
 
 
 def _series(column: pa.ChunkedArray) -> pd.Series[Any] | list[Any]:

@@ -2,22 +2,19 @@
 
 import sys
 from collections.abc import Callable, Mapping, Sequence, Sized
-from contextlib import suppress
-from datetime import date, time
-from decimal import Decimal
 from functools import partial
-from numbers import Number
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from sqlrec_runtime.data.ids import spelled_ids
+from sqlrec_runtime.data.python_values import UNFIT, feature_column, table_column
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.names import ColumnNames
 
 _PLAIN = {pa.string(), pa.large_string(), pa.int64(), pa.int32(), pa.float64(), pa.bool_()}
-_SINGLE = (str, bytes, Number, date, time)
+
+Converter = Callable[[Sequence[Any]], pa.Array]
 
 
 def is_frame(value: object) -> bool:
@@ -29,7 +26,7 @@ def is_frame(value: object) -> bool:
 def to_arrow(frame: Any) -> pa.Table:
     if _is_pandas(frame) or isinstance(frame, Mapping):
         columns = _columns_of(frame)
-        return pa.table(_converted(columns, list(columns)), names=list(columns))
+        return pa.table(_converted(columns, list(columns), table_column), names=list(columns))
     if not is_frame(frame):
         raise Error(f"Expected a pandas, Polars or Arrow data frame, not {type(frame).__name__}.")
     return frame.to_arrow() if hasattr(frame, "to_arrow") else pa.table(frame)
@@ -39,10 +36,13 @@ def arrays_of(frame: Any, wanted: Sequence[str]) -> list[pa.Array]:
     """The `wanted` columns of a frame, found by name, as Arrow arrays."""
     if isinstance(frame, list) and all(isinstance(row, Mapping) for row in frame):
         names = dict.fromkeys((name for row in frame for name in row) if frame else wanted)
-        frame = {name: [row.get(name) for row in frame] for name in names}
+        frame = {
+            name: [row.get(name) for row in frame]
+            for name in _chosen(list(map(str, names)), wanted)
+        }
     if _is_pandas(frame) or isinstance(frame, Mapping):
         columns = _columns_of(frame)
-        return _converted(columns, _chosen(list(columns), wanted))
+        return _converted(columns, _chosen(list(columns), wanted), feature_column)
     table = to_arrow(frame)
     return [_whole(table[name]) for name in _chosen(table.column_names, wanted)]
 
@@ -100,8 +100,10 @@ def _columns_of(frame: Any) -> dict[str, Callable[[], Any]]:
     return {**index, **columns}
 
 
-def _converted(columns: Mapping[str, Callable[[], Any]], names: list[str]) -> list[pa.Array]:
-    arrays = [_whole(array_of(name, columns[name]())) for name in names]
+def _converted(
+    columns: Mapping[str, Callable[[], Any]], names: list[str], convert: Converter
+) -> list[pa.Array]:
+    arrays = [_whole(array_of(name, columns[name](), convert)) for name in names]
     if len({len(array) for array in arrays}) > 1:
         raise Error("The columns differ in length.")
     return arrays
@@ -120,8 +122,9 @@ def _chosen(names: list[str], wanted: Sequence[str]) -> list[str]:
     return list(ColumnNames(names).bind_all(wanted, "The input").values())
 
 
-def array_of(name: str, values: Any) -> pa.Array:
-    if isinstance(values, pa.Array):
+def array_of(name: str, values: Any, convert: Converter = feature_column) -> pa.Array:
+    """`convert` is for Python's values. A column that has a type of its own keeps it."""
+    if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     held = getattr(values, "array", values)
     if _is_of_ranges(getattr(held, "dtype", None)):
@@ -131,42 +134,15 @@ def array_of(name: str, values: Any) -> pa.Array:
         return held.__arrow_array__()
     if isinstance(held, str | bytes) or not isinstance(held, Sized):
         raise Error(f"The column {name} is a single value. Give a list, with a value for each row.")
-    values = _of_one_type(values)
-    for kind in (_map_type(values), None, pa.uint64()):
-        with suppress(pa.ArrowException, OverflowError, TypeError):
-            return pa.array(values, kind, from_pandas=True)
-    raise Error(
-        f"The column {name} mixes types, or holds objects that a table cannot. "
-        "Convert it first, as with .astype('string')."
-    )
-
-
-def _of_one_type(values: Any) -> Any:
-    """Arrow would refuse a mix of types, or cut floats beside decimals to integers."""
-    if str(getattr(values, "dtype", "object")) != "object":
-        return values
-    kinds = set(map(type, values)) - {type(None)}
-    if np.datetime64 in kinds:
-        values = [
-            v.astype("datetime64[us]").item() if type(v) is np.datetime64 else v for v in values
-        ]
-    is_long = int in kinds and any(type(v) is int and not -(2**63) <= v < 2**64 for v in values)
-    if not is_long and (len(kinds) < 2 or kinds == {int, float}):
-        return values
-    known = {type(v) for v in values if not (v is None or (isinstance(v, float) and v != v))}
-    is_mixed = len(known) > 1 and not known.isdisjoint((str, bytes, bool, Decimal))
-    if not (is_long or is_mixed) or not all(issubclass(kind, _SINGLE) for kind in known):
-        return values
-    if not is_long and float in known and all(issubclass(kind, Number) for kind in known):
-        return [v if v is None else float(v) for v in values]
-    return list(map(_as_text, values))
-
-
-def _as_text(value: Any) -> str | None:
-    if value is None or type(value) is str:
-        return value
-    # An integer may be too long for Arrow.
-    return str(value) if type(value) is int else spelled_ids(pa.array([value]))[0].as_py()
+    try:
+        if str(getattr(values, "dtype", "object")) != "object":
+            return pa.array(values, from_pandas=True)
+        return convert(values if isinstance(values, list) else list(values))
+    except UNFIT:
+        raise Error(
+            f"The column {name} mixes types, or holds objects that a table cannot. "
+            "Convert it first, as with .astype('string')."
+        ) from None
 
 
 def _is_of_ranges(dtype: Any) -> bool:
@@ -174,14 +150,3 @@ def _is_of_ranges(dtype: Any) -> bool:
     categories = getattr(dtype, "categories", None)
     kind = dtype if categories is None else categories.dtype
     return type(kind).__name__ in ("PeriodDtype", "IntervalDtype")
-
-
-def _map_type(values: Any) -> pa.DataType | None:
-    """A map comes to pandas as lists of (key, value)."""
-    for value in values if getattr(values, "dtype", object) == np.object_ else ():
-        if value is None or (isinstance(value, list) and not value):
-            continue
-        if isinstance(value, list) and isinstance(pair := value[0], tuple) and len(pair) == 2:
-            return pa.map_(pa.scalar(pair[0]).type, pa.float64())
-        break
-    return None

@@ -9,8 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sqlrec_runtime.data.dates import DateError, read_dates
+from sqlrec_runtime.data.mixed import is_mixed, parts_of_mixed
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.spec.columns import BRACKETED, Number
+from sqlrec_runtime.spec.columns import BRACKETED, ISO_DAY, Number
+from sqlrec_runtime.spec.list_patterns import ITEM_MARK
 
 # RE2's patterns, so that exports apply the very same
 NUMBER_WORDS = (
@@ -18,7 +20,6 @@ NUMBER_WORDS = (
     ("^(?i:false|no)$", "0"),
     (r"^(?i:n/?a|null|none|[-?])$", "nan"),
 )
-ITEM_MARK = "\x00"
 SPACES = r"[\s\v\x{1c}-\x{1f}\x{85}\p{Z}]"  # What Arrow trims
 BRACKETS_AND_QUOTES = r"""^\s*[\[{]\s*["']?|["']?\s*[\]}]\s*$"""
 BETWEEN_ITEMS = r"""["']\s*,?\s*["']|["']?\s*,\s*["']?"""
@@ -41,6 +42,10 @@ def reading(column: str, array: pa.Array, wanted: str) -> Iterator[None]:
 def _type_name(kind: pa.DataType) -> str:
     if pa.types.is_dictionary(kind):
         return _type_name(kind.value_type)
+    if is_mixed(kind):
+        return "a list or a map in some rows"
+    if pa.types.is_map(kind):
+        return "a map"
     if is_list(kind):
         return f"a list of {_type_name(kind.value_type)}"
     return "text" if is_text(kind) else str(kind)
@@ -90,8 +95,14 @@ def floats(array: pa.Array) -> np.ndarray:
 
 def read_matrix(feature: Number, array: pa.Array) -> np.ndarray:
     """(rows, size) in float64. A NULL or empty vector is a row of NaN."""
-    items, lengths = flatten(array, feature.delimiter)
-    values = floats(items)
+    if is_mixed(array.type):
+        matrix = np.empty((len(array), feature.size))
+        for rows, part in parts_of_mixed(array):
+            matrix[rows] = read_matrix(feature, part)
+        return matrix
+    # A vector that was trained as a list may come as text.
+    items, lengths = flatten(array, feature.delimiter or ("," if feature.size > 1 else None))
+    values = floats(items) if feature.size > 1 else _numbers_or_seconds(items)
     if (lengths == feature.size).all():
         return values.reshape(len(array), feature.size)
     full = lengths == feature.size
@@ -106,6 +117,20 @@ def read_matrix(feature: Number, array: pa.Array) -> np.ndarray:
     return matrix
 
 
+def _numbers_or_seconds(array: pa.Array) -> np.ndarray:
+    """As `floats`, where a moment may also be ISO text, which is how JSON has to send it."""
+    try:
+        return floats(array)
+    except pa.ArrowInvalid:
+        if not is_text(array.type):
+            raise
+    is_moment = pc.match_substring_regex(array, ISO_DAY).fill_null(False).to_numpy(False)
+    values = np.empty(len(array))
+    values[~is_moment] = floats(array.filter(~is_moment))
+    values[is_moment] = floats(moments(array.filter(is_moment)))
+    return values
+
+
 def moments(array: pa.Array) -> pa.Array:
     """Timestamps in UTC, without a zone. Times of day stay, and each text must be clear by itself."""
     array = plain(array)
@@ -115,10 +140,7 @@ def moments(array: pa.Array) -> pa.Array:
         return pa.nulls(len(array), pa.timestamp("us"))
     if is_text(array.type):
         array = _blank_as_null(array)
-        if pc.all(pc.match_substring_regex(array, r"^\d\d:\d\d(:|$)")).as_py():
-            return pc.binary_join_element_wise("1970-01-01", array.cast(pa.string()), " ").cast(
-                "timestamp[us]"
-            )
+        array = pc.replace_substring_regex(array, r"^(\d\d:\d\d(:|$))", r"1970-01-01 \1")
         try:
             return read_dates(array)
         except DateError as error:
@@ -129,18 +151,21 @@ def moments(array: pa.Array) -> pa.Array:
 
 
 def flatten(array: pa.Array, delimiter: str | None) -> tuple[pa.Array, np.ndarray]:
-    """The items of all lists, and each row's count of them. A NULL row counts as one NULL item."""
+    """The items of all lists, and each row's count of them. A NULL row counts as one NULL item.
+
+    Text in brackets is split at every comma, which suits numbers. For ids, see lists.py.
+    """
     array = plain(array)
     if is_list(array.type):
         lists = array
     elif (
         is_text(array.type) and (is_listed := pc.match_substring_regex(array, BRACKETED)).true_count
     ):
-        return _split(
+        return split_text(
             pc.if_else(is_listed, _unbracketed(array), _marked(array, delimiter)), ITEM_MARK
         )
     elif delimiter is not None and is_text(array.type):
-        return _split(array, delimiter)
+        return split_text(array, delimiter)
     else:
         return array, np.ones(len(array), np.int64)
     lengths = pc.list_value_length(lists).fill_null(1).to_numpy().astype(np.int64)
@@ -149,28 +174,6 @@ def flatten(array: pa.Array, delimiter: str | None) -> tuple[pa.Array, np.ndarra
         absent = np.repeat(lists.is_null().to_numpy(zero_copy_only=False), lengths)
         items = items.take(pa.array(np.cumsum(~absent) - 1, mask=absent))
     return items, lengths
-
-
-def weighted_items(
-    array: pa.Array, delimiter: str | None, pairs: str | None
-) -> tuple[pa.Array, np.ndarray, np.ndarray | None]:
-    """As `flatten`, with the weights of a map or of id:weight pairs. An absent weight is 1."""
-    array = plain(array)
-    if pa.types.is_map(array.type):
-        entry = pa.struct([array.type.key_field, array.type.item_field])
-        entries, lengths = flatten(array.cast(pa.list_(entry)), None)
-        ids, weights = (pc.struct_field(entries, [index]) for index in range(2))
-    else:
-        ids, lengths = flatten(array, delimiter)
-        if pairs is None or not is_text(ids.type):
-            return ids, lengths, None
-        halves = pc.split_pattern(ids, pairs, max_splits=1, reverse=True)
-        halves = pc.list_slice(halves, 0, 2, return_fixed_size_list=True)
-        ids, weights = (pc.utf8_trim_whitespace(pc.list_element(halves, i)) for i in range(2))
-    numbers = floats(weights)
-    if np.isinf(numbers).any():
-        raise pa.ArrowInvalid("a weight is infinite")
-    return ids, lengths, np.nan_to_num(numbers, nan=1.0)
 
 
 def _marked(text: pa.Array, delimiter: str | None) -> pa.Array:
@@ -187,7 +190,8 @@ def _unbracketed(text: pa.Array) -> pa.Array:
     )
 
 
-def _split(text: pa.Array, delimiter: str) -> tuple[pa.Array, np.ndarray]:
+def split_text(text: pa.Array, delimiter: str) -> tuple[pa.Array, np.ndarray]:
+    """As `flatten`. Items are trimmed, and empty ones are left out."""
     items, lengths = flatten(pc.split_pattern(text, delimiter), None)
     items = pc.utf8_trim_whitespace(items)
     kept = pc.not_equal(items, "").fill_null(True).to_numpy(zero_copy_only=False)

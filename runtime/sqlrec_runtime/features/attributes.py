@@ -7,7 +7,8 @@ import pyarrow as pa
 from scipy import sparse
 
 from sqlrec_runtime.data.id_table import IdTable, fingerprints
-from sqlrec_runtime.data.values import floats, plain, read_matrix, reading, weighted_items
+from sqlrec_runtime.data.lists import weighted_items
+from sqlrec_runtime.data.values import floats, plain, read_matrix, reading
 from sqlrec_runtime.spec.columns import Feature, Ids, Number
 from sqlrec_runtime.spec.id_rule import ID_RULE
 from sqlrec_runtime.spec.names import ColumnNames
@@ -63,7 +64,7 @@ def _block(feature: Feature, columns: list[pa.Array], count: int, id_rule: int) 
         return _rare_first(np.tile(rows, len(cuts)), np.concatenate(bins), None, known, count)
     ids = feature.category
     assert isinstance(ids, Ids)
-    parts = [weighted_items(each, ids.delimiter, ids.pairs) for each in columns]
+    parts = [weighted_items(each, ids) for each in columns]
     keys = _keys([pa.table({"id": values}) for values, _, _ in parts], id_rule)
     rows = np.repeat(np.arange(count), np.concatenate([each[1] for each in parts]))
     weights = np.concatenate([np.ones(len(k)) if w is None else w for k, _, w in parts])

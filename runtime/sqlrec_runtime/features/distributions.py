@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 from pydantic import BaseModel, ConfigDict
 
 from sqlrec_runtime.data.ids import canonical_ids, distinct_ids, written_ids
+from sqlrec_runtime.data.lists import weighted_items
 from sqlrec_runtime.data.second_try import SecondTry
-from sqlrec_runtime.data.values import floats, plain, read_matrix, reading, weighted_items
+from sqlrec_runtime.data.values import floats, plain, read_matrix, reading
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.kinds.bins import quantile_boundaries
 from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
@@ -147,7 +148,7 @@ def values_of(column: str, source: Number | Ids | None, array: pa.Array) -> Valu
             distinct_ids(array[:1])
         return Values(array, rows)
     with reading(column, array, "lists of ids"):
-        items, lengths, _ = weighted_items(array, source.delimiter, source.pairs)
+        items, lengths, _ = weighted_items(array, source)
     return Values(items, np.repeat(rows, lengths))
 
 

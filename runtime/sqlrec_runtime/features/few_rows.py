@@ -91,6 +91,8 @@ def _matrix(columns: list[list[Any]]) -> np.ndarray | None:
 
 def _fits_a_dict(each: Field) -> bool:
     ids = each.source.indexer
+    if ids.trained_types.get(each.feature.column) == pa.float32():
+        return False  # Python's floats have to be narrowed first.
     is_plain = isinstance(ids, Vocabulary) and ids.fixed == RARE + 1 and not each.source.holds_hex
     return is_plain and ids.size <= _LARGEST_DICT
 

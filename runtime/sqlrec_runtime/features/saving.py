@@ -16,8 +16,9 @@ import numpy as np
 import pyarrow as pa
 
 from sqlrec_runtime.data.ids import canonical_ids
+from sqlrec_runtime.data.lists import weighted_items
 from sqlrec_runtime.data.old_ids import first_format_spelling
-from sqlrec_runtime.data.values import plain, weighted_items
+from sqlrec_runtime.data.values import plain
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.fields import Field
 from sqlrec_runtime.features.id_set import ABSENT
@@ -76,6 +77,10 @@ def save_encoder(
 def load_encoder(stored: StoredModel) -> tuple[Encoder, Chunks]:
     """A stored encoder, for scoring. No option of the training is checked."""
     encoder = Encoder(stored.metadata.features, lambda feature: _shared_rows(stored, feature))
+    schema = load_background(stored).schema
+    trained_types = dict(zip(schema.names, schema.types, strict=True))
+    for each in encoder.fields:
+        each.indexer.use_trained_types(trained_types)
     return encoder, restore_encoder(stored, encoder)
 
 
@@ -172,12 +177,10 @@ def arrow_file(batches: list[pa.RecordBatch]) -> memoryview:
 
 def _keep_first_spellings(encoder: Encoder, typical: pa.Table) -> None:
     def values_of(category: Any) -> pa.Array:
-        array, pairs = typical[category.column], getattr(category, "pairs", None)
+        array = typical[category.column]
         if not isinstance(category, Ids):
             return pa.nulls(0, pa.string())
-        return (
-            weighted_items(array, category.delimiter, pairs)[0] if category.pooled else plain(array)
-        )
+        return weighted_items(array, category).items if category.pooled else plain(array)
 
     for each in encoder.fields:
         category = each.feature.category

@@ -11,12 +11,14 @@ import pyarrow as pa
 from sqlrec_runtime.data.histories import Histories
 from sqlrec_runtime.data.id_table import IdTable
 from sqlrec_runtime.data.ids import distinct_ids
+from sqlrec_runtime.data.lists import weighted_items
 from sqlrec_runtime.data.old_ids import identity_of
-from sqlrec_runtime.data.values import is_list, is_text, plain, reading, weighted_items
+from sqlrec_runtime.data.values import is_list, is_text, plain, reading
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.scoring.catalogs import Catalog
 from sqlrec_runtime.scoring.pairs import PairCatalog
 from sqlrec_runtime.scoring.retrievers import Retriever, RowRetriever
+from sqlrec_runtime.spec.columns import Ids
 from sqlrec_runtime.spec.names import ColumnNames
 
 
@@ -72,9 +74,10 @@ class Inventory:
             own = (
                 getattr(f, "category", f) for f in features if f.column.lower() == column.lower()
             )
-            delimiter = next(filter(None, (getattr(each, "delimiter", None) for each in own)), None)
+            as_lists = (each for each in own if isinstance(each, Ids) and each.pooled)
+            ids = next(as_lists, Ids(column, quotes=True))
             with reading(column, self.described[column], "values or lists of them"):
-                items, lengths, _ = weighted_items(plain(self.described[column]), delimiter, None)
+                items, lengths, _ = weighted_items(self.described[column], ids)
                 codes, texts = distinct_ids(items, identity_of(self.model.id_rule))
             numbers = texts.dictionary_encode().indices.fill_null(-1).to_numpy()[codes]
             rows = np.repeat(np.arange(len(lengths)), lengths)

@@ -27,7 +27,9 @@ PositiveBy = Literal["values", "option", "guess"]
 DEFAULT_GROUP = "feature_columns"
 LINEAR_GROUP = "linear_feature_columns"
 DEEP_GROUP = "dnn_feature_columns"
-# A list as JSON, Python, NumPy or PostgreSQL writes it. It is split wherever a list is expected.
+ISO_DAY = r"^\s*\d{4}-\d\d-\d\d"
+MAP_PAIRS = ":"  # Between an id and its weight, where a map is written as a list or as text
+# A list in brackets that has no more of them inside. See list_patterns.py for lists of any ids.
 BRACKETED = r"^\s*(?:\[[^\[\]{}]*\]|\{[^\[\]{}:]*\})\s*$"
 
 _CONFIG = ConfigDict(extra="forbid", defer_build=True)
@@ -42,13 +44,20 @@ def _tag(name: str) -> Any:
 class Ids:
     """A pooled column holds lists, maps from id to weight, or text split at `delimiter`.
 
-    With `pairs`, each item is an id, that mark, and the id's weight.
+    With `pairs`, each item is an id, that mark, and the id's weight. With `quotes`, a quoted item of
+    a list in brackets stays whole. Models of formats 1 and 2 learned from text that was split there.
     """
 
     column: str
     pooled: bool = field(default=False, kw_only=True)
     delimiter: str | None = field(default=None, kw_only=True)
     pairs: str | None = field(default=None, kw_only=True)
+    quotes: bool = field(default=False, kw_only=True, repr=False)
+
+    @property
+    def trained_on_lists(self) -> bool:
+        """Whether training had real lists or maps, and not their text."""
+        return self.pooled and self.delimiter is None
 
 
 @dataclass(frozen=True, config=_CONFIG)

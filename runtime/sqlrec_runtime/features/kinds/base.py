@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from sqlrec_runtime.data.ids import Spelling, written_ids
-from sqlrec_runtime.data.values import reading, weighted_items
+from sqlrec_runtime.data.lists import weighted_items
+from sqlrec_runtime.data.trained_types import as_trained
+from sqlrec_runtime.data.values import reading
 from sqlrec_runtime.features.hashed_spelling import HashedSpelling
-from sqlrec_runtime.spec.columns import Ids
+from sqlrec_runtime.spec.columns import MAP_PAIRS, Ids
 
 if TYPE_CHECKING:
     from sqlrec_runtime.features.kinds.bins import NumberBuckets
@@ -32,6 +36,7 @@ class Indexer(ABC):
 
     title: ClassVar[str]  # As SHOW FEATURES names the kind
     spell: Spelling = staticmethod(written_ids)  # How it writes an id as text
+    trained_types: Mapping[str, pa.DataType] = MappingProxyType({})  # By column, of a stored model
 
     @property
     @abstractmethod
@@ -59,9 +64,21 @@ class Indexer(ABC):
 
     def values(self, category: Any, array: pa.Array) -> Items:
         """What `index` takes, from a column as it comes."""
+        trained_type = self.trained_types.get(category.column, pa.null())
         if not category.pooled:
-            return Items(array)
-        return Items(*weighted_items(array, category.delimiter, category.pairs))
+            return Items(as_trained(array, trained_type))
+        if pa.types.is_map(trained_type):  # The features of formats 1 and 2 do not say so.
+            category = replace(category, pairs=MAP_PAIRS)
+        ids, lengths, weights = weighted_items(array, category, self.knows)
+        return Items(as_trained(ids, trained_type), lengths, weights)
+
+    def use_trained_types(self, types: Mapping[str, pa.DataType]) -> None:
+        """For scoring, where a column may come in another type than training had."""
+        self.trained_types = types
+
+    def knows(self, texts: pa.Array) -> np.ndarray:
+        """Which of these texts are, as written, ids with an index of their own."""
+        return np.zeros(len(texts), bool)
 
     def expected(self, category: Any) -> str:
         """What the column must hold, for a message."""

@@ -1,6 +1,6 @@
 """CROSS: each combination of several columns' values, hashed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,10 @@ class CrossBuckets(HashBuckets):
             indexer.use_old_rule(part, spelling_of)
             if isinstance(part, Category):
                 indexer.spell = spelling_of(part)
+
+    def use_trained_types(self, types: Mapping[str, pa.DataType]) -> None:
+        for part in self.parts:
+            part.use_trained_types(types)
 
     def hashed_columns(self, category: Crossed) -> Iterator[tuple[Ids, Indexer, HashedSpelling]]:
         for part, indexer in zip(category.parts, self.parts, strict=True):

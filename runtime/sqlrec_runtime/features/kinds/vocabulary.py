@@ -122,6 +122,9 @@ class Vocabulary(Indexer):
             indexes[is_absent] = self.shared_index(ids.filter(is_absent))
         return indexes[codes]
 
+    def knows(self, texts: pa.Array) -> np.ndarray:
+        return self.admitted.find(self.spell(texts)) != ABSENT
+
     def use_old_rule(self, category: Any, spelling_of: Callable[[Any], Spelling]) -> None:
         spelling = spelling_of(category)
         # Format 2 kept an id in its own spelling, and not in the canonical form that it hashed.

@@ -15,7 +15,16 @@ from sqlrec_runtime.features.kinds.bins import NumberBuckets
 from sqlrec_runtime.features.kinds.crossed import CROSS_MARK, CROSS_NULL, CrossBuckets
 from sqlrec_runtime.features.kinds.numbers import LIMIT, LINEAR_RANGE
 from sqlrec_runtime.features.kinds.vocabulary import RARE, Vocabulary
-from sqlrec_runtime.spec.columns import AnyCategory, Bins, Calendar, Category, Crossed, Hashed, Ids
+from sqlrec_runtime.spec.columns import (
+    AnyCategory,
+    Bins,
+    Calendar,
+    Category,
+    Crossed,
+    Hashed,
+    Ids,
+    Number,
+)
 from sqlrec_runtime.spec.id_rule import ID_RULE
 
 Tensors = dict[str, tf.Tensor]
@@ -63,9 +72,7 @@ class Encoding(tf.Module):
         count = tf.shape(columns[encoder.columns[0]], tf.int64)[0]
         dense, lengths, embedded = [tf.zeros((count, 0))], [], []
         for number, scaler in zip(encoder.numbers, encoder.scalers, strict=True):
-            matrix = values.matrix(
-                self._items(columns, number.column, number.delimiter), count, number.size
-            )
+            matrix = values.matrix(self._items(columns, number), count, number.size)
             standard = tf.cast(
                 (matrix - scaler.center) / (scaler.spread * LINEAR_RANGE), tf.float32
             )
@@ -106,15 +113,16 @@ class Encoding(tf.Module):
             tf.concat(dense + lengths, 1), (None, self._layout.dense_width)
         )
 
-    def _items(
-        self,
-        columns: Tensors,
-        name: str,
-        delimiter: str | None = None,
-        pairs: str | None = None,
-        is_pooled: bool = False,
-    ) -> values.Items:
-        return values.items_of(self._input(name), columns[name], delimiter, pairs, is_pooled)
+    def _items(self, columns: Tensors, source: Number | AnyCategory) -> values.Items:
+        name = source.column
+        if isinstance(source, Ids):
+            layout = source
+        elif isinstance(source, Number | Bins):
+            is_vector = source.size > 1 or source.delimiter is not None
+            layout = Ids(name, pooled=is_vector, delimiter=source.delimiter)
+        else:
+            layout = Ids(name)
+        return values.items_of(self._input(name), columns[name], layout)
 
     def _written(self, items: values.Items) -> tf.Tensor:
         """Each id as the text that identifies it."""
@@ -146,13 +154,7 @@ class Encoding(tf.Module):
             return items._replace(
                 values=tf.strings.to_hash_bucket_fast(items.values, category.buckets) + 1
             )
-        items = self._items(
-            columns,
-            category.column,
-            getattr(category, "delimiter", None),
-            getattr(category, "pairs", None),
-            category.pooled,
-        )
+        items = self._items(columns, category)
         if isinstance(category, Bins):
             assert isinstance(indexer, NumberBuckets)
             return _binned(values.matrix(items, count, category.size), indexer.boundaries)
@@ -204,7 +206,7 @@ class Encoding(tf.Module):
         parts: list[tf.Tensor] = []
         for part, part_indexer in zip(category.parts, indexer.parts, strict=True):
             if isinstance(part, Category):
-                items = self._items(columns, part.column, part.delimiter, part.pairs, part.pooled)
+                items = self._items(columns, part)
                 text = tf.where(
                     items.is_null, CROSS_NULL, self._hashed(self._written(items), part_indexer)
                 )

@@ -8,6 +8,7 @@ import pyarrow as pa
 import tensorflow as tf
 
 from sqlrec_runtime.data.ids import spelled_ids
+from sqlrec_runtime.data.lists import weighted_items
 from sqlrec_runtime.data.old_ids import first_format_spelling
 from sqlrec_runtime.data.values import (
     flatten,
@@ -15,11 +16,10 @@ from sqlrec_runtime.data.values import (
     is_list,
     moments,
     plain,
-    weighted_items,
 )
 from sqlrec_runtime.features.encoded import runs
 from sqlrec_runtime.features.encoder import Encoder
-from sqlrec_runtime.spec.columns import Calendar
+from sqlrec_runtime.spec.columns import Calendar, Ids
 
 # For each dtype: NULL, and what fills a list up
 MARKS: dict[str, tuple[Any, Any]] = {
@@ -79,7 +79,7 @@ class Input:
     def tensor(self, array: pa.Array) -> tf.Tensor:
         """The column, as a client would send it."""
         if self.meaning == "map":
-            ids, lengths, weights = weighted_items(array, None, None)
+            ids, lengths, weights = weighted_items(array, Ids(self.column, pooled=True))
             pairs = zip(
                 spelled_ids(ids).to_pylist(), weights if weights is not None else (), strict=True
             )

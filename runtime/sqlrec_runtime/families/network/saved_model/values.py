@@ -6,8 +6,10 @@ import numpy as np
 import tensorflow as tf
 
 from sqlrec_runtime.data import values as rules
+from sqlrec_runtime.families.network.saved_model import list_text
 from sqlrec_runtime.families.network.saved_model.signature import MARKS, Input
-from sqlrec_runtime.spec.columns import BRACKETED
+from sqlrec_runtime.spec.columns import BRACKETED, MAP_PAIRS, Ids
+from sqlrec_runtime.spec.list_patterns import IN_BRACKETS, ITEM_MARK
 
 _DAY = 86_400 * 10**6
 _MAX_DECIMALS = 22
@@ -21,26 +23,19 @@ class Items(NamedTuple):
     meaning: str = ""
 
 
-def items_of(
-    column: Input,
-    tensor: tf.Tensor,
-    delimiter: str | None = None,
-    pairs: str | None = None,
-    is_pooled: bool = False,
-) -> Items:
+def items_of(column: Input, tensor: tf.Tensor, layout: Ids) -> Items:
+    """`layout` says how the column's lists are written, also where they hold numbers."""
     null, padding = (tf.constant(mark, tensor.dtype) for mark in MARKS[column.dtype])
-    is_pooled = is_pooled or delimiter is not None
     if column.is_list:
         places = tf.where(tensor != padding)
         values, rows = tf.gather_nd(tensor, places), places[:, 0]
-    elif is_pooled and column.dtype == "string":
-        split = tf.strings.split(_marked(tensor, delimiter), rules.ITEM_MARK)
-        values = _trimmed(split.flat_values)
-        values, rows = values[values != ""], split.value_rowids()[values != ""]
+    elif layout.pooled and column.dtype == "string":
+        values, rows = _items_in_text(tensor, layout, null)
     else:
         values, rows = tensor, tf.range(tf.size(tensor, tf.int64))
     is_null = tf.math.is_nan(values) if values.dtype.is_floating else values == null
-    weights, pairs = tf.ones_like(rows, tf.float64), ":" if column.meaning == "map" else pairs
+    weights = tf.ones_like(rows, tf.float64)
+    pairs = MAP_PAIRS if column.meaning == "map" else layout.pairs
     if pairs is not None and column.dtype == "string":
         pattern = "(?s)^(.*)" + _literal(pairs) + "(.*)$"
         has_weight = tf.strings.regex_full_match(values, pattern)
@@ -130,16 +125,39 @@ def rewritten(text: tf.Tensor, rewrites: tuple[tuple[str, str], ...]) -> tf.Tens
     return text
 
 
+def _items_in_text(texts: tf.Tensor, layout: Ids, null: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The items, and each one's row."""
+    if not layout.quotes:
+        return _split(_marked(texts, layout.delimiter))
+    is_bracketed = list_text.matches(texts, IN_BRACKETS)
+    bracketed = list_text.bracketed_with_marks(texts, layout)
+    items, rows = _split(tf.where(is_bracketed, bracketed, _delimited(texts, layout.delimiter)))
+    return tf.where(tf.gather(is_bracketed, rows), list_text.unquoted(items, null), items), rows
+
+
+def _split(marked: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    split = tf.strings.split(marked, ITEM_MARK)
+    items = _trimmed(split.flat_values)
+    return items[items != ""], split.value_rowids()[items != ""]
+
+
+def _delimited(text: tf.Tensor, delimiter: str | None) -> tf.Tensor:
+    if delimiter is None:
+        return text
+    return tf.strings.regex_replace(text, _literal(delimiter), ITEM_MARK)
+
+
 def _marked(text: tf.Tensor, delimiter: str | None) -> tf.Tensor:
     """With ITEM_MARK between its items."""
-    replace, mark = tf.strings.regex_replace, rules.ITEM_MARK
+    replace, mark = tf.strings.regex_replace, ITEM_MARK
     bare = replace(text, rules.BRACKETS_AND_QUOTES, "")
     has_marks = tf.strings.regex_full_match(text, """(?s).*[,"'].*""")
     items = tf.where(
         has_marks, replace(bare, rules.BETWEEN_ITEMS, mark), replace(bare, r"\s+", mark)
     )
-    plain = text if delimiter is None else replace(text, _literal(delimiter), mark)
-    return tf.where(tf.strings.regex_full_match(text, BRACKETED), items, plain)
+    return tf.where(
+        tf.strings.regex_full_match(text, BRACKETED), items, _delimited(text, delimiter)
+    )
 
 
 def _trimmed(text: tf.Tensor) -> tf.Tensor:

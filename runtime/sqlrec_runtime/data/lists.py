@@ -1,0 +1,124 @@
+"""Reads a column as lists of ids with weights, whichever way each row spells its list."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sqlrec_runtime.data.ids import spelled_ids
+from sqlrec_runtime.data.list_text import is_in_brackets, split_bare, split_bracketed
+from sqlrec_runtime.data.mixed import is_mixed, parts_of_mixed
+from sqlrec_runtime.data.values import flatten, floats, is_list, is_text, plain
+from sqlrec_runtime.spec.columns import Ids
+
+IsKnown = Callable[[pa.Array], np.ndarray]  # Says which of these texts are ids of the model
+
+
+class Lists(NamedTuple):
+    items: pa.Array  # Of all rows, in order. A NULL row counts as one NULL item.
+    lengths: np.ndarray
+    weights: np.ndarray | None = None
+
+
+def weighted_items(array: pa.Array, ids: Ids, is_known: IsKnown | None = None) -> Lists:
+    """A row is a list, a map from id to weight, the text of either, or a single id.
+
+    An absent weight is 1. Where training had real lists, text that is a known id stays whole.
+    """
+    array = plain(array)
+    kind = array.type
+    if is_mixed(kind):
+        parts = parts_of_mixed(array)
+        return _merged([(rows, weighted_items(part, ids, is_known)) for rows, part in parts])
+    if pa.types.is_struct(kind):
+        return _fields_as_entries(array)
+    if pa.types.is_map(kind):
+        return _entries(array.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))))
+    if is_list(kind) and _is_entry(kind.value_type):
+        return _entries(array)
+    if is_text(kind) and (ids.quotes or ids.trained_on_lists):
+        lists = _split(array, ids, is_known)
+    else:
+        lists = Lists(*flatten(array, ids.delimiter))
+    if ids.pairs is None or not is_text(lists.items.type):
+        return lists
+    halves = pc.split_pattern(lists.items, ids.pairs, max_splits=1, reverse=True)
+    halves = pc.list_slice(halves, 0, 2, return_fixed_size_list=True)
+    items = pc.utf8_trim_whitespace(pc.list_element(halves, 0))
+    return Lists(items, lists.lengths, _weights(pc.list_element(halves, 1)))
+
+
+def _split(texts: pa.Array, ids: Ids, is_known: IsKnown | None) -> Lists:
+    is_whole = np.zeros(len(texts), bool)
+    if ids.trained_on_lists and is_known is not None:
+        is_filled = pc.not_equal(pc.utf8_trim_whitespace(texts), "").fill_null(False)
+        is_whole = is_known(texts.fill_null("")) & is_filled.to_numpy(False)
+    is_bracketed = is_in_brackets(texts) & ~is_whole
+    is_bare = ~(is_whole | is_bracketed)
+    if is_bare.all():
+        return Lists(*split_bare(texts, ids))
+    if is_bracketed.all():
+        return Lists(*split_bracketed(texts, ids))
+    whole = Lists(texts.filter(is_whole), np.ones(np.count_nonzero(is_whole), np.int64))
+    bracketed = Lists(*split_bracketed(texts.filter(is_bracketed), ids))
+    bare = Lists(*split_bare(texts.filter(is_bare), ids))
+    chosen = map(np.flatnonzero, (is_whole, is_bracketed, is_bare))
+    return _merged(list(zip(chosen, (whole, bracketed, bare), strict=True)))
+
+
+def _is_entry(kind: pa.DataType) -> bool:
+    """Polars holds a map as a list of these."""
+    return pa.types.is_struct(kind) and [field.name for field in kind] == ["key", "value"]
+
+
+def _entries(lists: pa.Array) -> Lists:
+    entries, lengths = flatten(lists, None)
+    keys, weights = entries.flatten()
+    return Lists(plain(keys), lengths, _weights(weights))
+
+
+def _fields_as_entries(structs: pa.Array) -> Lists:
+    """A JSON file gives maps as a struct with every row's keys. A row lacks those that are NULL."""
+    names = [None]
+    rows = [np.flatnonzero(structs.is_null())]
+    weights = [np.ones(structs.null_count)]
+    for field, values in zip(structs.type, structs.flatten(), strict=True):
+        names.append(field.name)
+        rows.append(np.flatnonzero(values.is_valid()))
+        weights.append(_weights(values.drop_null()))
+    places = np.repeat(np.arange(len(names)), list(map(len, rows)))
+    row_of_item = np.concatenate(rows)
+    order = np.argsort(row_of_item, kind="stable")
+    return Lists(
+        pa.array(names, pa.string()).take(places[order]),
+        np.bincount(row_of_item, minlength=len(structs)),
+        np.concatenate(weights)[order],
+    )
+
+
+def _weights(values: pa.Array) -> np.ndarray:
+    numbers = floats(values)
+    if np.isinf(numbers).any():
+        raise pa.ArrowInvalid("a weight is infinite")
+    return np.nan_to_num(numbers, nan=1.0)
+
+
+def _merged(parts: Sequence[tuple[np.ndarray, Lists]]) -> Lists:
+    """Puts the lists of these rows back into the rows' order."""
+    row_of_item = np.concatenate([np.repeat(rows, part.lengths) for rows, part in parts])
+    order = np.argsort(row_of_item, kind="stable")
+    items = [part.items for _, part in parts]
+    if len({each.type for each in items}) > 1:
+        items = list(map(spelled_ids, items))
+    lengths = np.bincount(row_of_item, minlength=sum(len(rows) for rows, _ in parts))
+    weights = None
+    if any(part.weights is not None for _, part in parts):
+        weights = np.concatenate(
+            [
+                np.ones(len(part.items)) if part.weights is None else part.weights
+                for _, part in parts
+            ]
+        )[order]
+    return Lists(pa.concat_arrays(items).take(order), lengths, weights)
