@@ -37,7 +37,7 @@ LIKES = """CREATE TABLE likes AS SELECT n % 30 AS user_id, (n % 3 + n // 30 % 4 
         [pd.Timestamp("2026-03-01 09:30:00.5"), "2026-03-01T09:30:00.500", "2026-03-01 09:30:00.5"],
     ],
 )
-def test_spellings_of_one_id(same):
+def test_spellings_with_one_canonical_form(same):
     assert len({canonical_ids(pa.array([value]))[0].as_py() for value in same}) == 1
 
 
@@ -66,7 +66,7 @@ def test_labels_and_groups_may_be_spelled_otherwise(db):
     rows = "SELECT n % 4 AS a_id, n // 8 AS g, n % 2 = 1 AS y FROM range(400) t(n)"
     db.sql(f"SELECT a_id, y FROM ({rows}) {TREES} LABEL y INTO m")
     evaluate = "TO EVALUATE m WITH validation.metrics = 'auc,gauc', validation.group = g"
-    respelled = """SELECT a_id::DOUBLE::TEXT AS a_id, g || if(a_id % 2, '.0', '') AS g,
+    respelled = """SELECT a_id::DOUBLE::TEXT AS a_id, g || if(a_id % 2, ' ', '') AS g,
         if(y, 'Yes', 'no') AS y"""
     assert db.row(f"{respelled} FROM ({rows}) {evaluate}") == db.row(f"{rows} {evaluate}")
 

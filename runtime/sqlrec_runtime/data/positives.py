@@ -5,6 +5,7 @@ from sqlrec_runtime.data.labels import Targets, item_labels, read_targets
 from sqlrec_runtime.data.row_keys import row_keys
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.columns import Category, Feature, Label, columns_of
+from sqlrec_runtime.spec.id_rule import ID_RULE
 
 
 class NoPositives(Error):
@@ -12,7 +13,12 @@ class NoPositives(Error):
 
 
 def targets_of(
-    dataset: Dataset, label: Label, features: list[Feature], weight: str | None, group: str | None
+    dataset: Dataset,
+    label: Label,
+    features: list[Feature],
+    weight: str | None,
+    group: str | None,
+    id_rule: int,
 ) -> Targets:
     targets = read_targets(dataset, label, weight, group)
     if label.task != "retrieval":
@@ -22,9 +28,13 @@ def targets_of(
         raise NoPositives(
             f"{dataset.title} has no positive row, and retrieval learns from those alone."
         )
-    users = targets.groups if group else row_keys(dataset, _identity(features, "user"), as_ids=True)
+    users = (
+        targets.groups
+        if group
+        else row_keys(dataset, _identity(features, "user"), as_ids=id_rule == ID_RULE)
+    )
     item_columns = columns_of(each for each in features if each.group == "item")
-    items = row_keys(dataset, item_columns, as_ids=True)
+    items = row_keys(dataset, item_columns, as_ids=id_rule == ID_RULE)
     return Targets(item_labels(items, positive), targets.weights, users, items)
 
 

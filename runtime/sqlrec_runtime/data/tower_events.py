@@ -26,8 +26,6 @@ def extended_log(
     label: Label,
 ) -> EventLog:
     """A pair that comes again takes the place of its earlier events, so a rerun adds nothing."""
-    if earlier is not None:
-        columns = columns.model_copy(update={"id_rule": earlier.columns.id_rule})
     rows = dataset.table(
         [*columns_of(features), *filter(None, (columns.time, columns.weight, label.column))]
     )

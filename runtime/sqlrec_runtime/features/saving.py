@@ -93,7 +93,7 @@ def restore_encoder(stored: StoredModel, encoder: Encoder) -> Chunks:
         buckets.cut_at(np.array(state["boundaries"][name]))
     for each, vocabulary in encoder.vocabularies() if "fixed" in state else ():
         vocabulary.fixed = state["fixed"][each.name]
-    encoder.id_rule = state.get("id_rule", 1)
+    encoder.id_rule = stored_id_rule(stored)
     if encoder.id_rule == 1:
         _keep_first_spellings(encoder, load_background(stored))
     elif encoder.id_rule == 2:
@@ -106,6 +106,11 @@ def restore_encoder(stored: StoredModel, encoder: Encoder) -> Chunks:
             spelling.shared_forms = pa.array(state["shared_forms"][name], pa.string())
     encoder.settle()
     return load_keys(stored, encoder)
+
+
+def stored_id_rule(stored: StoredModel) -> int:
+    """Format 1 stored no number for its rule for equal ids."""
+    return int(stored.json("encoder.json").get("id_rule", 1))
 
 
 def load_background(stored: StoredModel) -> pa.Table:

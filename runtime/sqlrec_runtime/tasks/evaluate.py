@@ -108,7 +108,12 @@ class _Measuring:
         dataset, settings, scorer = self._dataset, self._settings, model.scorer
         names = metrics_for(self._label, settings.metrics, settings.group)
         targets = targets_of(
-            dataset, self._label, model.stored.metadata.features, None, settings.group
+            dataset,
+            self._label,
+            model.stored.metadata.features,
+            None,
+            settings.group,
+            model.id_rule,
         )
         rows, parts = self._parts(model, targets.labelled())
         if self._label.task == "retrieval":

@@ -122,7 +122,9 @@ def _of_rows(
     models: list[RowRetriever], dataset: Dataset, metric: str, index: int, group: str | None
 ) -> _Measures:
     label = models[0].scorer.objective.label
-    targets = targets_of(dataset, label, models[0].scorer.encoder.features, None, group)
+    targets = targets_of(
+        dataset, label, models[0].scorer.encoder.features, None, group, models[0].id_rule
+    )
     own = targets.of_part(label, index)
     units = own.units(rows := own.labelled())
     measures = []

@@ -24,6 +24,7 @@ from sqlrec_runtime.spec.columns import Feature, Label, columns_of
 from sqlrec_runtime.spec.date_shapes import DateOrder
 from sqlrec_runtime.spec.event_columns import tower_columns
 from sqlrec_runtime.spec.events import Notice, Started
+from sqlrec_runtime.spec.id_rule import ID_RULE
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.options import KeptEvents
 from sqlrec_runtime.spec.settings import TrainSettings
@@ -43,6 +44,7 @@ class Recipe:
     saved_before: StoredModel | None = None  # By an earlier attempt at this job
     time_column: str | None = None
     date_order: DateOrder | None = None  # Of that column, if it is text
+    id_rule: int = ID_RULE  # A warm start keeps that of its base.
     id_types: Mapping[str, str] = field(default_factory=dict)
     sides: Mapping[str, list[str]] = field(default_factory=dict)  # For train.negatives
     log: EventLog | None = None  # The events that a retriever keeps
@@ -57,7 +59,7 @@ class Recipe:
         self.query_columns = self.query_columns or list(dataset.columns.names)
         weight, group = settings.weight_column, settings.validation.group
         weight = weight if weight and (needs_weight or dataset.columns.find(weight)) else None
-        targets = targets_of(dataset, self.label, self.features, weight, group)
+        targets = targets_of(dataset, self.label, self.features, weight, group, self.id_rule)
         others = filter(None, [weight, group, settings.latest_by])
         columns = [*columns_of(self.features), *self.label.columns, *others]
         return Rows(dataset, targets, shuffled_rows(dataset, columns, targets, settings.train.seed))
@@ -74,7 +76,9 @@ class Recipe:
         """Adds these rows to the log of a model with two towers."""
         columns = tower_columns(self.features, self.time_column, settings.weight_column)
         if self.label.task == "retrieval" and columns is not None:
-            columns = columns.model_copy(update={"date_order": self.date_order})
+            columns = columns.model_copy(
+                update={"date_order": self.date_order, "id_rule": self.id_rule}
+            )
             self.log = extended_log(self.log, dataset, columns, self.features, self.label)
 
     def recall(self, journal: Journal) -> bool:

@@ -23,6 +23,7 @@ from sqlrec_runtime.families.base import (
     load_scorer,
 )
 from sqlrec_runtime.families.board import Board
+from sqlrec_runtime.features.saving import stored_id_rule
 from sqlrec_runtime.paths import full_path
 from sqlrec_runtime.reporting import emit, has_listener
 from sqlrec_runtime.scoring.datasets import first_rows, segments
@@ -201,6 +202,8 @@ def _train(
 ) -> list[dict[str, Any]]:
     job, features, label = recipe.job, recipe.features, recipe.label
     recipe.settle_date_order(Dataset(job.folder / inputs[0]), base)
+    if base is not None:
+        recipe.id_rule = stored_id_rule(base)
     if settings.negatives.negatives:
         from sqlrec_runtime.tasks.negatives import with_negatives
 
