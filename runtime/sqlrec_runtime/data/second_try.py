@@ -107,5 +107,5 @@ def continuing(exact: np.ndarray, loose: np.ndarray, types_differ: bool) -> np.n
     numbers, claims = np.unique(loose, return_counts=True)
     is_alone = np.isin(loose, numbers[claims == 1])
     is_respelled = (exact < 0) & (loose >= 0) & is_alone
-    most_are = np.count_nonzero(is_respelled) > max(np.count_nonzero(exact >= 0), 1)
+    most_are = np.count_nonzero(is_respelled) > max(int(np.count_nonzero(exact >= 0)), 1)
     return is_respelled & (types_differ or most_are)

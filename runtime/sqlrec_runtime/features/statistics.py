@@ -75,7 +75,7 @@ def _text_ids(datasets: list[Dataset], category: Ids, indexer: Indexer) -> Itera
         for columns in dataset.batches([category.column]):
             array = columns[category.column]
             with reading(category.column, array, indexer.expected(category)):
-                ids = indexer.values(category, array).values
+                ids: pa.Array = indexer.values(category, array).values
             if pa.types.is_primitive(ids.type) or pa.types.is_nested(ids.type):
                 break
             yield ids
