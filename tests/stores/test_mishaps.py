@@ -76,17 +76,19 @@ def test_what_a_kill_left_is_cleared_later(db, monkeypatch, tmp_path):
     assert len(left) == 2 and not any(map(Path.exists, left))
 
 
-def test_a_damaged_alias_file_hides_no_model_and_stops_no_drop(db):
+def test_a_damaged_alias_file_hides_no_model_and_a_drop_then_needs_cascade(db):
     store = open_store(str(db.models))
     for name in ("m", "m", "m", "other"):
         save(store, name=name)
-    for alias in ("prod", "test"):
-        store.aliases("m").point(alias, 1)
+    for version in (1, 2):
+        store.aliases("m").point("prod", version)
     (db.models / "m/aliases/00000002.json").write_text("{")
     assert [row["model"] for row in db.rows("SHOW MODELS")] == ["m", "other"]
     assert "aliases/00000002.json" in db.events.notices
-    assert "prod (version 1)" in db.error("DROP MODEL m@1")
-    db.sql("DROP MODEL m@2")
+    for model in ("m@1", "m@2", "m"):  # Only the damaged entry says that prod names m@2.
+        assert "needs CASCADE" in db.error(f"DROP MODEL {model}")
+    assert store.versions("m") == [1, 2, 3]
+    db.sql("DROP MODEL m@2 CASCADE")
     assert store.versions("m") == [1, 3] and "damaged" in db.error("SHOW TRAIN m@prod")
     db.sql("DROP MODEL m CASCADE")
     assert not list((db.models / "m").glob("files/*"))

@@ -5,7 +5,6 @@ version, one sees the other.
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -72,13 +71,6 @@ class Aliases:
             dropping = sorted({*entry.dropping, *chosen})
             if not chosen or self._append(number, _Entry(aliases=kept, dropping=dropping)):
                 return chosen
-
-    def last_readable(self) -> dict[str, int]:
-        """The aliases before the changes whose entries are damaged."""
-        for number in range(self._heads().get("", 0), 0, -1):
-            with suppress(DamagedError):
-                return self._read(f"{number:08}.json", _Entry).aliases
-        return {}
 
     def start_anew(self) -> None:
         """Appends an entry with no aliases, whatever the damaged one held."""

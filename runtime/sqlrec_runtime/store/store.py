@@ -159,7 +159,7 @@ class ModelStore:
         try:
             return self._drop(ref.name, choose, warn)
         except (FullError, DamagedError):
-            return self._drop_without_log(ref.name, choose, warn)
+            return self._drop_without_log(ref.name, choose, cascade, warn)
 
     def keep_newest(self, name: str, count: int) -> list[int]:
         """Drop all but the `count` newest versions and those with an alias. Returns the dropped."""
@@ -190,14 +190,20 @@ class ModelStore:
         return chosen
 
     def _drop_without_log(
-        self, name: str, choose: Choice, warn: Callable[[str], object]
+        self, name: str, choose: Choice, cascade: bool, warn: Callable[[str], object]
     ) -> list[int]:
         """For a full disk or a damaged log of aliases. Tombstones are empty, and so need no room."""
         aliases, is_damaged = self.aliases(name), False
         try:
             current = aliases.current()
         except DamagedError as error:
-            current, is_damaged = aliases.last_readable(), True
+            if not cascade:
+                raise Error(
+                    f"{error} Until then any version of {name} may have an alias, "
+                    "so a drop needs CASCADE."
+                ) from None
+            current = {}
+            is_damaged = True
             warn(str(error))
         chosen = choose(self.versions(name), current)
         sweeper = self._bury(name, chosen)
