@@ -108,7 +108,9 @@ class Context:
             return database.stage(query, path)
         if isinstance(database, ReadsFiles) and (stage := database.stage_in_place(query, path)):
             return stage
-        place = self.area and self.area().new_place(path.stem)
+        # Spark's own machines write the stage, and may do so as another user.
+        is_shared = isinstance(database, Distributed) and not database.is_on_this_machine
+        place = self.area and self.area().new_place(path.stem, is_private=not is_shared)
         if isinstance(database, Distributed):
             if place or database.is_on_this_machine:
                 return database.stage_at(query, path, place or f"{path.with_suffix('')}-parts")

@@ -24,5 +24,6 @@ def store_within_reach(context: Context, model: ModelToRun) -> str:
     if stored.is_remote or database.is_on_this_machine or context.area is None:
         return model.store
     context.emit(Started("Copying the model to the stage"))
-    mirror.copy_into(place := context.area().new_place("model"), stored)
+    place = context.area().new_place("model", is_private=False)
+    mirror.copy_into(place, stored)
     return place

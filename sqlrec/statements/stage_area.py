@@ -5,6 +5,7 @@ sqlrec-<id>/lease/…     rewritten while the statement runs
 """
 
 import fcntl
+import os
 import re
 import shutil
 import uuid
@@ -32,7 +33,11 @@ class StageArea:
         self._name = f"sqlrec-{attempt or uuid.uuid4().hex}"
         self._is_of_job = attempt is not None
 
-    def new_place(self, name: str) -> str:
+    def new_place(self, name: str, is_private: bool) -> str:
+        """A private place is closed to other users, who may have no right to the query's rows."""
+        if is_private and "://" not in self._blobs.location:
+            with suppress(OSError):  # Some file systems fix all permissions when they are mounted.
+                Path(self._blobs.location, self._name).chmod(0o700)
         return f"{self._blobs.location}/{self._name}/{name}-{uuid.uuid4().hex[:8]}"
 
     @contextmanager
@@ -66,6 +71,8 @@ class StageArea:
         # The stage's clock, since this machine's may be wrong.
         now = max((blob.modified for blob in self._blobs.blobs(f"{self._name}/lease/")), default=0)
         for name in filter(_AREA.fullmatch, self._blobs.folders()):
+            if _belongs_to_another_user(self._blobs, name):
+                continue
             # Spark may go on writing after its statement has been cleared.
             signs = self._blobs.blobs(f"{name}/lease/") or self._blobs.blobs(f"{name}/")
             kind = "job" if signs and signs[0].key.endswith("/lease/job") else "statement"
@@ -78,6 +85,16 @@ class StageArea:
             yield
         except (Error, OSError) as error:
             self._emit(Notice(f"{text} {error}", warning=True))
+
+
+def _belongs_to_another_user(blobs: Blobs, name: str) -> bool:
+    """Such a folder is left to its owner and to root."""
+    if "://" in blobs.location or os.geteuid() == 0:
+        return False
+    try:
+        return Path(blobs.location, name).stat().st_uid != os.geteuid()
+    except FileNotFoundError:  # Its statement has just ended.
+        return False
 
 
 def _clear(blobs: Blobs, name: str) -> None:
