@@ -70,9 +70,17 @@ def submit(
 
 
 def resume(
-    job: JobFolder, script: str | None, variables: Mapping[str, str], given: Mapping[str, object]
+    job: JobFolder,
+    script: str | None,
+    variables: Mapping[str, str],
+    given: Mapping[str, object],
+    again: bool = False,
+    skip: bool = False,
 ) -> None:
-    """`given` holds the settings that flags set anew."""
+    """`given` holds the settings that flags set anew.
+
+    `again` and `skip` say what becomes of a statement that is in doubt.
+    """
     with job.locked() as lock:
         record = job.read()
         if record.state == "succeeded":
@@ -82,6 +90,7 @@ def resume(
         if given.get("stage") not in (None, record.stage):
             where = f"in {record.stage}" if record.stage else "in its own folder"
             raise Error(f"Job {job.id} keeps its rows {where}. Leave out --stage.")
+        _settle_doubt(job, record, again, skip)
         record.trust_code |= bool(given.get("trust_code"))
         orders = Orders(
             _script(job, record, script),
@@ -91,6 +100,20 @@ def resume(
         record.data_source = redact(orders.data_source)
         job.cancel_request.unlink(missing_ok=True)
         _start(job, record, orders, lock)
+
+
+def _settle_doubt(job: JobFolder, record: Record, again: bool, skip: bool) -> None:
+    if skip and not record.is_in_doubt:
+        raise Error(f"No statement of job {job.id} is in doubt. Leave out --skip.")
+    if record.is_in_doubt and not (again or skip):
+        raise Error(
+            f"Job {job.id} was stopped during statement {record.done + 1}, which may have taken "
+            f"effect and would then change its rows twice. `sqlrec logs {job.id}` shows it. Look at "
+            "its table, and resume with --again if the change is missing, or --skip if it is there."
+        )
+    if skip:
+        record.done += 1
+    record.unrepeatable = None
 
 
 def wait(job: JobFolder, seconds: float | None = None) -> Record:

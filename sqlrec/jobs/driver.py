@@ -74,15 +74,20 @@ def _run(job: JobFolder, record: Record, orders: dict[str, Any], log: LogWriter)
         session.warm_up([each for each in rest if not _runs_in_pods(record, each)])
         for setting in recovery.replayed:
             session.execute(setting, max_rows=0)
+        unrepeatable = recovery.unrepeatable(statements)
         for number, statement in enumerate(rest, recovery.first + 1):
             summary = _shortened(log.masked(statement.source.text))
             log(Notice(f"Statement {number} of {len(statements)}: {summary}"))
             attempt = _attempt(job, record, statement, number)
             if not attempt.is_prepared:
                 recovery.require_tables(statement)
+                recovery.require_variables(statement)
             discard = partial(job.discard, record, number, log)
+            if number in unrepeatable:
+                record.unrepeatable = number
+                job.write(record)
             if not recovery.skips_drop(statement):
-                log.result(number, _execute(session, statement, attempt, discard))
+                log.result(number, _execute(session, statement, attempt, record, discard))
             record.done = number
             job.write(record)
             discard()
@@ -106,11 +111,16 @@ def _attempt(job: JobFolder, record: Record, statement: syntax.Statement, number
 
 
 def _execute(
-    session: Session, statement: syntax.Statement, attempt: Attempt, discard: Callable[[], None]
+    session: Session,
+    statement: syntax.Statement,
+    attempt: Attempt,
+    record: Record,
+    discard: Callable[[], None],
 ) -> Result:
     try:
         return session.execute(statement, KEPT_ROWS, attempt)
     except Error as error:
+        record.unrepeatable = None  # It has failed, so it can run again.
         # The fault may lie in the rows. With no training to lose, read them anew next time.
         if not isinstance(error, WorkerDiedError) and not attempt.has_checkpoints:
             discard()

@@ -50,10 +50,17 @@ class Record:
     submitted: float = field(default_factory=time.time)
     state: State = "running"
     done: int = 0  # The number of statements that have succeeded
+    # The latest statement that was begun and must not run twice. Until it is done, it is in doubt.
+    unrepeatable: int | None = None
     ended: float | None = None
     error: str = ""
     host: str = ""
     pid: int = 0
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether the job ended in a statement that may or may not have changed its rows."""
+        return self.unrepeatable == self.done + 1
 
 
 class JobFolder:

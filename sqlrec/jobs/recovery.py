@@ -1,14 +1,19 @@
-"""What a resumed script has lost with its database session, and what can be brought back."""
+"""What a resumed script has lost with its database session, and what may run again."""
 
 import re
 from dataclasses import dataclass, field
 
+from sqlrec.compiler.options import option_values
 from sqlrec.language import syntax
-from sqlrec.language.dialect import sql_tokens
+from sqlrec.language.dialect import sql_tokens, tokens_of
 from sqlrec.language.tables import queries_of, tables_named
 from sqlrec_runtime.errors import Error
 
-_SETTING = re.compile(r"(SET|RESET|USE|ATTACH|DETACH|LOAD|PRAGMA|PREPARE|DEALLOCATE)\b")
+# LOAD DATA and LOAD XML add rows. Any other LOAD takes an extension.
+_SETTING = re.compile(
+    r"(SET|RESET|USE|ATTACH|DETACH|LOAD(?! DATA | XML )|PRAGMA|PREPARE|DEALLOCATE)\b"
+)
+_VARIABLE = re.compile(r"SET (?:VARIABLE|@) (?P<name>\w+)")
 _CREATE = re.compile(
     r"CREATE (?:OR REPLACE )?(?P<temp>(?:LOCAL )?TEMP(?:ORARY)? )?"
     r"(?P<kind>TABLE|VIEW|MACRO|FUNCTION|SECRET|SCHEMA|TYPE) (?:IF NOT EXISTS )?"
@@ -16,6 +21,11 @@ _CREATE = re.compile(
 )
 _BEGIN = re.compile(r"BEGIN|START TRANSACTION")
 _END = re.compile(r"(COMMIT|END|ABORT|ROLLBACK)\b(?! TO\b)")
+_CHANGE = re.compile(
+    r"(INSERT|UPDATE|DELETE|MERGE|REPLACE|LOAD DATA|LOAD XML|CALL|EXEC|EXECUTE|DO)\b"
+)
+_REDEFINITION = re.compile(r"(DROP|TRUNCATE|ALTER|RENAME)\b")
+_CHANGE_WORDS = {"INSERT", "UPDATE", "DELETE", "MERGE"}
 
 
 @dataclass
@@ -26,6 +36,8 @@ class Recovery:
     first: int = 0
     replayed: list[syntax.Sql] = field(default_factory=list)  # Settings and views, to run again
     lost: dict[str, str] = field(default_factory=dict)  # Each name, and the table behind it
+    # Each variable that a query set, and a table of that query which has changed since
+    stale: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def plan(cls, done: list[syntax.Statement], dialect: str, in_memory: bool) -> "Recovery":
@@ -37,7 +49,23 @@ class Recovery:
                 recovery.first = len(done)
         for statement in done[: recovery.first]:
             recovery._account_for(statement, in_memory)
+        recovery._find_stale_variables(done[: recovery.first])
         return recovery
+
+    def require_variables(self, statement: syntax.Statement) -> None:
+        """Refuses to read a variable whose query would give it another value today."""
+        if not self.stale:
+            return
+        texts = [text for each in (statement, *self.replayed) for text in queries_of(each)]
+        for name, table in self.stale.items():
+            use = rf"getvariable\(\s*'{name}'|(?<!SET )@{name}\b"
+            if any(re.search(use, text, re.IGNORECASE) for text in texts):
+                raise Error(
+                    f"The statement at line {statement.source.line} needs the variable {name}, which "
+                    f"ended with the job's process. It was read from {table}, which has changed since. "
+                    "Submit the rest of the script with that variable's value."
+                )
+        self.stale.pop(self._variable_of(statement), None)
 
     def require_tables(self, statement: syntax.Statement) -> None:
         """Refuses to read a lost table, since a lasting one of that name might answer instead."""
@@ -68,14 +96,52 @@ class Recovery:
             del self.lost[name]
         return True
 
+    def unrepeatable(self, statements: list[syntax.Statement]) -> set[int]:
+        """The numbers of the statements that would change rows twice if they ran twice.
+
+        Of a transaction only the COMMIT counts, since nothing before it outlasts a kill.
+        """
+        numbers = set()
+        in_transaction = False
+        has_changes = False
+        for number, statement in enumerate(statements, 1):
+            opening = self._opening(statement)
+            if _BEGIN.match(opening):
+                in_transaction = True
+                has_changes = False
+            elif end := _END.match(opening):
+                if in_transaction and has_changes and end[1] in ("COMMIT", "END"):
+                    numbers.add(number)
+                in_transaction = False
+            elif self._changes_again(statement, opening):
+                has_changes = True
+                if not in_transaction:
+                    numbers.add(number)
+        return numbers
+
+    def _changes_again(self, statement: syntax.Statement, opening: str) -> bool:
+        """Whether a second run would add to the effect of the first."""
+        if not isinstance(statement, syntax.Sql):
+            options = option_values(statement.source, getattr(statement, "options", ()))
+            modes = (options.get(name) for name in ("predict.mode", "evaluate.mode"))
+            return any(str(mode).lower() == "append" for mode in modes)
+        text = statement.query.text
+        if made := _CREATE.match(opening):  # A table may be made anew from its own rows.
+            is_lasting_table = made["kind"] == "TABLE" and not made["temp"]
+            return is_lasting_table and _name(made) in self._names_in_sql(self._after_as(text))
+        if opening.startswith(("WITH ", "FROM ", "COPY ")):
+            words = {token.text.upper() for token in tokens_of(text, self.dialect)}
+            loads_a_file = opening.startswith("COPY ") and "TO" not in words
+            return loads_a_file or bool(words & _CHANGE_WORDS)
+        return bool(_CHANGE.match(opening))
+
     def _account_for(self, statement: syntax.Statement, in_memory: bool) -> None:
         opening = self._opening(statement)
         made = _CREATE.match(opening)
         if not isinstance(statement, syntax.Sql):
-            table = getattr(statement, "table", None) or getattr(statement, "into", None)
-            for each in getattr(statement, "tables", [table]):
-                if in_memory and isinstance(each, syntax.Path):
-                    self.lost[each.parts[-1].lower()] = each.parts[-1]
+            if in_memory:
+                for table in _result_tables(statement):
+                    self.lost[table.parts[-1].lower()] = table.parts[-1]
         elif _SETTING.match(opening) or (made and made["kind"] == "SECRET"):
             self.replayed.append(statement)
         elif made and (made["temp"] or in_memory):
@@ -90,6 +156,39 @@ class Recovery:
             dropped = self._names_in(statement)
             views = ((each, _CREATE.match(self._opening(each))) for each in self.replayed)
             self.replayed = [each for each, view in views if not view or _name(view) not in dropped]
+
+    def _find_stale_variables(self, done: list[syntax.Statement]) -> None:
+        """Their SET is not run again."""
+        sources: dict[str, set[str]] = {}
+        for statement in done:
+            if name := self._variable_of(statement):
+                sources[name] = self._names_in(statement)
+                self.stale.pop(name, None)
+            if not any(sources.values()):
+                continue
+            changed = self._tables_changed_by(statement) | self.lost.keys()
+            for variable, tables in sources.items():
+                if tables & changed:
+                    self.stale[variable] = min(tables & changed)
+        self.replayed = [
+            each for each in self.replayed if self._variable_of(each) not in self.stale
+        ]
+
+    def _variable_of(self, statement: syntax.Statement) -> str:
+        """The variable that it sets, or else nothing."""
+        setting = _VARIABLE.match(self._opening(statement))
+        return setting["name"].lower() if setting else ""
+
+    def _tables_changed_by(self, statement: syntax.Statement) -> set[str]:
+        """For a statement such as INSERT, these include the tables that it only reads."""
+        if not isinstance(statement, syntax.Sql):
+            return {table.parts[-1].lower() for table in _result_tables(statement)}
+        opening = self._opening(statement)
+        if made := _CREATE.match(opening):
+            return {_name(made)}
+        if _REDEFINITION.match(opening) or self._changes_again(statement, opening):
+            return self._names_in(statement)
+        return set()
 
     def _names_in(self, statement: syntax.Statement) -> set[str]:
         return set().union(*map(self._names_in_sql, queries_of(statement)))
@@ -110,6 +209,11 @@ class Recovery:
         words = [token.text.upper() for token in tokens[:16]]
         end = next((i for i, word in enumerate(words) if word in ("AS", "(")), len(words))
         return " ".join(words[:end]) + " "
+
+
+def _result_tables(statement: syntax.Statement) -> list[syntax.Path]:
+    table = getattr(statement, "table", None) or getattr(statement, "into", None)
+    return [each for each in getattr(statement, "tables", [table]) if isinstance(each, syntax.Path)]
 
 
 def _name(made: re.Match[str]) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sqlrec_runtime.errors import Error, listing
+from sqlrec_runtime.families.network.custom_model import CODE_VARIABLE
 
 _MAX_BYTES = 100 * 2**20
 _LIBRARIES = {"keras", "numpy", "pandas", "pyarrow", "sqlrec", "sqlrec_runtime", "tensorflow"}
@@ -62,7 +63,8 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def make_importable(root: Path) -> None:
-    """In this process, and in the workers that it starts."""
+    """In this process, and in the workers that it starts, before the working folder's modules."""
+    os.environ[CODE_VARIABLE] = str(root)
     sys.path.append(str(root))
     paths = filter(None, [str(root), os.environ.get("PYTHONPATH")])
     os.environ["PYTHONPATH"] = os.pathsep.join(paths)

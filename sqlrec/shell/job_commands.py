@@ -107,19 +107,26 @@ def jobs(flags: Flags) -> None:
 @pass_flags
 def logs(flags: Flags, job_id: str, follow: bool) -> None:
     """Print a job's progress and results."""
-    from sqlrec.jobs.log import read_log
+    from sqlrec.jobs.log import KEPT_ROWS, read_log
     from sqlrec.result import Result
 
     job = JobFolder.find(flags.settings.jobs, job_id)
     data_only = flags.format != "table"
+    lacks_rows = False
     for moment, item in read_log(job, follow):
         if isinstance(item, Result):
             _print(item, flags)
+            lacks_rows |= item.truncated
         else:
             stamp = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
             click.echo(f"{stamp}  {wording.log_text(item)}", err=data_only)
     if job.status().error == DIED:
         click.echo(f"Error: {DIED}", err=data_only)
+    if data_only and lacks_rows:  # A script must not take these rows for the whole result.
+        raise Error(
+            f"Rows are missing above: a job's log keeps only the first {KEPT_ROWS:,} of a result. "
+            "Have the job write that result into a table."
+        )
 
 
 @click.command()
@@ -153,16 +160,20 @@ def cancel(flags: Flags, job_id: str) -> None:
 
 @click.command()
 @script_flags
+@click.option("--again", is_flag=True, help="Run again a statement that may have taken effect.")
+@click.option("--skip", is_flag=True, help="Go on after such a statement.")
 @_job_id
 @pass_flags
-def resume(flags: Flags, job_id: str) -> None:
+def resume(flags: Flags, job_id: str, again: bool, skip: bool) -> None:
     """Go on with a failed or cancelled job, from where it stopped."""
+    if again and skip:
+        raise click.UsageError("Give --again or --skip, and not both.")
     settings = flags.settings
     job = JobFolder.find(settings.jobs, job_id)
     names = ("data_source", "models", "stage", "trust_code")
     given = {name: getattr(settings, name) for name in names if getattr(flags, name)}
     script = flags.script() if flags.sql or flags.files else None
-    control.resume(job, script, flags.variables, given)
+    control.resume(job, script, flags.variables, given, again, skip)
     click.echo(job.id)
 
 
@@ -210,9 +221,6 @@ def _print(result: "Result", flags: Flags) -> None:
     from sqlrec.shell.formats import write_result
 
     write_result(result, flags.format, sys.stdout, _to_stderr)
-    if result.truncated and flags.format != "table":
-        text = f"A job's log keeps only the first {len(result.arrow()):,} rows of a result."
-        _to_stderr(events.Notice(text, warning=True))
 
 
 def _to_stderr(event: events.Event) -> None:

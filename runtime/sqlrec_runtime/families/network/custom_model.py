@@ -1,6 +1,7 @@
 """Imports a user's own model, and words the failures of its code."""
 
 import inspect
+import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -14,6 +15,7 @@ from typing import Any
 
 from sqlrec_runtime.errors import Error, suggest
 
+CODE_VARIABLE = "SQLREC_JOB_CODE"  # The folder with a job's copy of --code
 _LIBRARIES = (
     "/keras/",
     "/tensorflow/",
@@ -26,9 +28,11 @@ _LIBRARIES = (
 
 def import_factory(name: str) -> Callable[..., Any]:
     module_name, _, attribute = name.rpartition(".")
-    folder = str(Path.cwd())
+    folders = [str(Path.cwd())]
+    if shipped := os.environ.get(CODE_VARIABLE):
+        folders.insert(0, shipped)
     invalidate_caches()
-    sys.path.insert(0, folder)
+    sys.path[:0] = folders
     try:
         with users_code(name):
             try:
@@ -39,9 +43,10 @@ def import_factory(name: str) -> Callable[..., Any]:
                 raise Error(_missing_module_text(name)) from None
     finally:
         # From now on the user's files come last, so that none shadows a library.
-        sys.path.remove(folder)
-        if folder not in sys.path:
-            sys.path.append(folder)
+        for folder in folders:
+            sys.path.remove(folder)
+            if folder not in sys.path:
+                sys.path.append(folder)
     public = [each for each in dir(module) if callable(getattr(module, each))]
     folded = {each.lower(): each for each in public}
     found = attribute if attribute in public else folded.get(attribute.lower())
