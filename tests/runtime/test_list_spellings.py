@@ -18,7 +18,8 @@ from sqlrec_runtime.data.ids import spelled_ids
 from sqlrec_runtime.data.lists import weighted_items
 from sqlrec_runtime.data.values import moments, read_matrix
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.spec.columns import Ids, Number
+from sqlrec_runtime.features.cross_size import crosses_of_lists, most_crossed_ids
+from sqlrec_runtime.spec.columns import Category, Crossed, Embedding, Ids, Number
 
 LISTS = Ids("c", pooled=True)
 MAPS = Ids("c", pooled=True, pairs=":")
@@ -66,7 +67,7 @@ def test_a_list_as_duckdb_writes_it():
     ],
 )
 def test_text_for_a_column_that_was_trained_as_a_list(text, items):
-    assert rows_of([text], LISTS) == [items]
+    assert rows_of([text], LISTS) == rows_of([text.encode()], LISTS) == [items]
     assert rows_of(["[x]", text, [1], 2, None], LISTS) == [["x"], items, ["1"], ["2"], [None]]
 
 
@@ -90,6 +91,7 @@ def test_a_model_of_an_older_format_splits_text_as_it_learned_it():
         {"news": 2, "a:b": None},
         [("news", 2), ("a:b", 1.0)],
         ["news:2", "a:b:1"],
+        [b"news:2", b"a:b:1"],
         "news:2, a:b:1",
         "news:2 a:b:1",
         '["news:2", "a:b:1"]',
@@ -158,6 +160,19 @@ def test_rows_with_keys_of_their_own_take_no_more_room_than_they_have():
     rows = [{"c": {f"key{n}": 1.0}, f"other{n}": n} for n in range(3000)]
     (column,) = arrays_of(rows, ["c"])
     assert column.nbytes < 50 * len(rows)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [["a", "b", "c"], {"a": 1, "b": 1, "c": 1}, "a|b|c", b"a|b|c", "[a,b,c]", "['a' 'b' 'c']"],
+)
+def test_crossed_ids_are_counted_before_any_is_read(cell):
+    tags = Category("c", pooled=True, delimiter="|", quotes=True)
+    cross = Crossed((tags, Category("d", pooled=True), Category("e")), 9)
+    features = [Embedding(tags, 2), Embedding(cross, 2), Embedding(Category("e"), 2)]
+    crosses = crosses_of_lists(features)
+    assert most_crossed_ids(crosses, {"c": cell, "d": [1, 2], "e": "a, b"}) == 3 * 2
+    assert most_crossed_ids(crosses, {"c": cell}) == 3
 
 
 def test_a_frame_for_sql_keeps_dicts_as_structs_and_refuses_several_shapes():

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sqlrec_runtime.data.ids import spelled_ids
+from sqlrec_runtime.data.ids import is_bytes, spelled_ids
 from sqlrec_runtime.data.list_text import is_in_brackets, split_bare, split_bracketed
 from sqlrec_runtime.data.mixed import is_mixed, parts_of_mixed
 from sqlrec_runtime.data.values import flatten, floats, is_list, is_text, plain
@@ -38,16 +38,25 @@ def weighted_items(array: pa.Array, ids: Ids, is_known: IsKnown | None = None) -
         return _entries(array.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))))
     if is_list(kind) and _is_entry(kind.value_type):
         return _entries(array)
-    if is_text(kind) and (ids.quotes or ids.trained_on_lists):
-        lists = _split(array, ids, is_known)
+    if _is_written(kind) and (ids.quotes or ids.trained_on_lists):
+        lists = _split(_as_text(array), ids, is_known)
     else:
         lists = Lists(*flatten(array, ids.delimiter))
-    if ids.pairs is None or not is_text(lists.items.type):
+    has_pairs = is_text(lists.items.type) or (is_bytes(lists.items.type) and ids.trained_on_lists)
+    if ids.pairs is None or not has_pairs:
         return lists
-    halves = pc.split_pattern(lists.items, ids.pairs, max_splits=1, reverse=True)
+    halves = pc.split_pattern(_as_text(lists.items), ids.pairs, max_splits=1, reverse=True)
     halves = pc.list_slice(halves, 0, 2, return_fixed_size_list=True)
     items = pc.utf8_trim_whitespace(pc.list_element(halves, 0))
     return Lists(items, lists.lengths, _weights(pc.list_element(halves, 1)))
+
+
+def _is_written(kind: pa.DataType) -> bool:
+    return is_text(kind) or is_bytes(kind)
+
+
+def _as_text(array: pa.Array) -> pa.Array:
+    return spelled_ids(array) if is_bytes(array.type) else array
 
 
 def _split(texts: pa.Array, ids: Ids, is_known: IsKnown | None) -> Lists:
@@ -100,8 +109,8 @@ def _fields_as_entries(structs: pa.Array) -> Lists:
 
 def _weights(values: pa.Array) -> np.ndarray:
     numbers = floats(values)
-    if np.isinf(numbers).any():
-        raise pa.ArrowInvalid("a weight is infinite")
+    if (np.abs(numbers) > np.finfo(np.float32).max).any():
+        raise pa.ArrowInvalid("a weight is infinite, or too large for a float32")
     return np.nan_to_num(numbers, nan=1.0)
 
 
