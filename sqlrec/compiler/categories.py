@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlrec.compiler.columns import Request
 from sqlrec.compiler.profile import Kind, Profile, Profiler
+from sqlrec.compiler.text_lists import require_split, sparse_ids
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.columns import Bins, Category, Hashed, Indexed, Number, SimpleCategory
 from sqlrec_runtime.spec.events import Listener, Notice
@@ -20,18 +21,6 @@ def category_of(
         return Bins(profile.name, request.bins, request.boundaries, numbers.size, numbers.delimiter)
     refuse_rounded_ids(profile)
     ids = _ids(profiler, profile, request)
-    if (
-        (mark := profile.delimiter_hint)
-        and ids.delimiter not in (None, mark)
-        and not request.delimiter
-    ):
-        text = f"{profile.name} is split at {ids.delimiter!r}, but it holds {mark!r} between ids."
-        emit(
-            Notice(
-                f"{text} To split there, write SPARSE({profile.name}, none, '{mark}').",
-                warning=True,
-            )
-        )
     layout: dict[str, Any] = {"pooled": ids.pooled, "delimiter": ids.delimiter, "pairs": ids.pairs}
     is_indexed = request.uses("CATEGORY_ID", "SEQ_CATEGORY_ID")
     is_shaped = request.uses("SPARSE") and not request.uses("CATEGORY", "CATEGORY_HASH")
@@ -75,23 +64,23 @@ def _ids(profiler: Profiler, profile: Profile, request: Request) -> Category:
             raise Error(f"{profile.name} has no weights. Those come as 'id:weight' text, or a MAP.")
         return replace(ids, pairs=None)
     delimiter = request.delimiter
-    if delimiter is None and not profile.is_list:
-        if request.uses("SPARSE", "WEIGHTED_CATEGORY"):
-            delimiter, has_pairs = profiler.sparse_form(profile.name)
-            ids = replace(ids, pairs=ids.pairs or (":" if has_pairs else None))
-        elif request.uses("SEQUENCE", "SEQ_CATEGORY_ID") or (
-            profile.is_integers and profile.longest > 1
-        ):
-            delimiter = profile.delimiter_hint or ","
-        if delimiter == "," and profile.is_spaced and not profile.delimiter_hint:
-            delimiter = " "
-    pairs = ids.pairs or (":" if weighted else None)
-    return Category(
-        profile.name,
-        pooled=profile.is_list or delimiter is not None,
-        delimiter=delimiter,
-        pairs=pairs,
-    )
+    if delimiter is not None:
+        ids = replace(ids, pooled=True, delimiter=delimiter)
+    if request.uses("SPARSE", "WEIGHTED_CATEGORY"):
+        ids = sparse_ids(profiler, profile, ids)
+    elif delimiter is None and not profile.is_list and _holds_lists(profile, request):
+        delimiter = profile.delimiter_hint or (" " if profile.is_spaced else ",")
+        ids = replace(ids, pooled=True, delimiter=delimiter)
+    if weighted and ids.pairs is None:
+        ids = replace(ids, pairs=":")
+    if ids.delimiter is not None:
+        require_split(profiler, profile, ids)
+    return ids
+
+
+def _holds_lists(profile: Profile, request: Request) -> bool:
+    is_integer_lists = profile.is_integers and profile.longest > 1
+    return is_integer_lists or request.uses("SEQUENCE", "SEQ_CATEGORY_ID")
 
 
 def dense(profile: Profile, request: Request) -> Number:

@@ -9,6 +9,8 @@ from sqlrec.compiler.categories import category_of, dense
 from sqlrec.compiler.columns import Request, columns_requested
 from sqlrec.compiler.options import at
 from sqlrec.compiler.profile import Kind, Profile, Profiler
+from sqlrec.compiler.text_lists import ROWS_TO_TELL, derived_list, variety_of
+from sqlrec.files.names import names_amounts, names_ids
 from sqlrec.language.source import Source
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.columns import (
@@ -30,12 +32,10 @@ from sqlrec_runtime.spec.columns import (
 from sqlrec_runtime.spec.events import Listener, Notice
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.settings import TrainSettings
-from sqlrec_runtime.spec.sql import quote_text
 
 _MAX_BINS = 64
 _ROWS_PER_BIN = 50
 _REPEATS = 5  # Integers that typically occur this often are worth a row each.
-_ROWS_TO_TELL = 100  # Among fewer, any column may happen to be unique.
 _SEASON_DAYS = 90
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _ID_WORD = re.compile(
@@ -125,18 +125,26 @@ class _Deriver:
         self._profiles = profiler.profile(columns)
         self._settings = settings
         self._emit = emit
+        self._bins = max(2, min(_MAX_BINS, profiler.rows // _ROWS_PER_BIN))
 
     def features(self, column: str, request: Request, is_whole_side: bool) -> list[Feature]:
         """A column that is all of FOR user or FOR item is that side's id, whatever its name."""
         profile = self._profile(column)
         if not request.functions and (own := self._settings.own_features(column)):
             return own
-        if not (is_whole_side or request.parts or request.uses("DENSE", "BUCKET", "SPARSE")):
+        features = self._requested(profile, request, is_whole_side)
+        is_split = profile.kind is Kind.TEXT and any(
+            isinstance(each, Number) or each.pooled for each in features
+        )
+        if not (is_whole_side or is_split or request.parts or request.uses("DENSE", "BUCKET")):
             self._warn_if_unique(profile)
+        return features
+
+    def _requested(self, profile: Profile, request: Request, is_whole_side: bool) -> list[Feature]:
         if is_whole_side and profile.whole and not profile.is_list and not request.functions:
             return [self._embedded(self._category(profile, request), request)]
         if not request.functions:
-            return self._derived(profile, request)
+            return self._derived(profile, request, is_whole_side)
         if request.functions == ("DENSE",):
             return [dense(profile, request)]
         category: AnyCategory
@@ -163,22 +171,14 @@ class _Deriver:
             )
         return profile
 
-    def _derived(self, profile: Profile, request: Request) -> list[Feature]:
+    def _derived(self, profile: Profile, request: Request, is_whole_side: bool) -> list[Feature]:
         name = profile.name
         if is_vector(profile):
             return [dense(profile, request)]
-        if profile.is_list or profile.kind in (Kind.TEXT, Kind.BOOLEAN):
-            if profile.is_bracketed:  # A list, which its file or database could hold only as text
-                return [self._embedded(Category(name, pooled=True, delimiter=","), request)]
-            if profile.is_nested:
-                text = f"{name} looks like JSON, but each whole text is taken as one id."
-                self._emit(Notice(f"{text} Select its fields as columns in the query."))
-            elif profile.delimiter_hint or profile.is_spaced:
-                self._hint_at_sparse(profile)
-            elif profile.is_numbers and not profile.is_integers and profile.longest == 1:
-                text = f"{name} holds numbers as text, so each is taken as an id."
-                self._emit(Notice(f"{text} If they are amounts, cast the column in the query."))
+        if profile.is_list or profile.kind is Kind.BOOLEAN:
             return [self._embedded(Category(name, pooled=profile.is_list), request)]
+        if profile.kind is Kind.TEXT:
+            return self._from_text(profile, request, is_whole_side)
         if profile.kind in (Kind.MOMENT, Kind.TIME):
             return [
                 self._embedded(Calendar(name, part), request) for part in _calendar_parts(profile)
@@ -188,13 +188,43 @@ class _Deriver:
         if not self._settings.embeds:
             return [Number(name)]
 
-        bins = max(2, min(_MAX_BINS, self._profiler.rows // _ROWS_PER_BIN))
-        categories: list[AnyCategory] = [Bins(name, bins)]
+        categories: list[AnyCategory] = [Bins(name, self._bins)]
         if profile.whole and self._repeats(profile):
             # With a row for each value, bins add something only where they pool many values.
-            categories = [Category(name), *(categories if profile.distinct > 4 * bins else [])]
+            pools_many = profile.distinct > 4 * self._bins
+            categories = [Category(name), *(categories if pools_many else [])]
         embeddings = [self._embedded(category, request) for category in categories]
         return [Number(name, group=request.group), *embeddings]
+
+    def _from_text(self, profile: Profile, request: Request, is_whole_side: bool) -> list[Feature]:
+        name = profile.name
+        one_id = self._embedded(Category(name), request)
+        is_id = is_whole_side or names_ids(name) or named_like_an_id(name)
+        if is_id and not (profile.is_bracketed or name.lower().endswith("s")):
+            return [one_id]
+        if profile.is_numbers and profile.longest == 1:
+            return [one_id] if is_id else self._from_numbers_as_text(profile, request)
+        listed = derived_list(self._profiler, profile)
+        if listed is None:
+            return [one_id]
+        if isinstance(listed, Number):
+            return [replace(listed, group=request.group)]
+        return [self._embedded(listed, request)]
+
+    def _from_numbers_as_text(self, profile: Profile, request: Request) -> list[Feature]:
+        """Unless the name tells, they may be amounts or ids such as 10.1 and 10.10."""
+        name = profile.name
+        one_id = self._embedded(Category(name), request)
+        number: list[Feature] = [Number(name, group=request.group)]
+        if self._settings.embeds:
+            number.append(self._embedded(Bins(name, self._bins), request))
+        if names_amounts(name):
+            return number
+        if profile.is_integers:
+            return [one_id]
+        variety = variety_of(self._profiler, profile)
+        # Values that recur are learned one by one, whichever they are.
+        return [one_id] if variety.values >= _REPEATS * variety.distinct else [*number, one_id]
 
     def _repeats(self, profile: Profile) -> bool:
         mean = profile.count / max(profile.distinct, 1)
@@ -220,7 +250,7 @@ class _Deriver:
 
     def _warn_if_unique(self, profile: Profile) -> None:
         if (
-            self._profiler.rows >= _ROWS_TO_TELL
+            self._profiler.rows >= ROWS_TO_TELL
             and not is_vector(profile)
             and self._profiler.is_unique(profile)
         ):
@@ -229,14 +259,6 @@ class _Deriver:
                 "nothing can be learned from it: add it to train.ignore."
             )
             self._emit(Notice(text, warning=True))
-
-    def _hint_at_sparse(self, profile: Profile) -> None:
-        name = profile.name if profile.name.isidentifier() else quote_text(profile.name)
-        text = (
-            f"{profile.name} looks like a list, but each whole text is taken as one id. "
-            f"To pool its items, add COLUMN SPARSE({name}, none, '{profile.delimiter_hint or ' '}')."
-        )
-        self._emit(Notice(text))
 
 
 def is_vector(profile: Profile) -> bool:

@@ -7,6 +7,8 @@ from sqlrec.compiler.columns import Request
 from sqlrec.compiler.derive import is_vector, named_like_an_id
 from sqlrec.compiler.options import at
 from sqlrec.compiler.profile import Kind, Profile, Profiler
+from sqlrec.compiler.text_lists import derived_list
+from sqlrec.files.names import names_amounts
 from sqlrec.language.source import Source
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.columns import Category, Code, Feature, Indicator, Number
@@ -71,12 +73,11 @@ def _attribute(profiler: Profiler, profile: Profile, request: Request, emit: Lis
         return replace(dense(profile, request), group="item")
     if request.functions:
         ids = category_of(profiler, profile, replace(request, size=None), emit)
-    elif profile.is_bracketed or profile.delimiter_hint:
-        ids = Category(
-            profile.name,
-            pooled=True,
-            delimiter="," if profile.is_bracketed else profile.delimiter_hint,
-        )
+    elif profile.kind is Kind.TEXT and not profile.is_list:
+        derived = _from_text(profiler, profile)
+        if isinstance(derived, Number):
+            return replace(derived, group="item")
+        ids = derived
     elif (
         profile.is_list
         or profile.kind not in (Kind.INTEGER, Kind.FLOAT, Kind.MOMENT)
@@ -86,3 +87,13 @@ def _attribute(profiler: Profiler, profile: Profile, request: Request, emit: Lis
     else:
         return Number(profile.name, group="item")
     return Indicator(ids, group="item") if ids.pooled else Code(ids, group="item")
+
+
+def _from_text(profiler: Profiler, profile: Profile) -> Category | Number:
+    name = profile.name
+    if profile.is_numbers and profile.longest == 1 and names_amounts(name):
+        return Number(name)
+    if listed := derived_list(profiler, profile):
+        return listed
+    # Items are alike by the parts that they share, so even a pair such as Action|Comedy is split.
+    return Category(name, pooled=bool(profile.delimiter_hint), delimiter=profile.delimiter_hint)

@@ -14,9 +14,11 @@ from sqlrec_runtime.spec.sql import quiet_duckdb, quote_text
 _COLUMNS_AT_A_TIME = 64
 _PEEKED_ROWS = 1000
 _NESTED = re.compile(r"\s*(\[.*\]|\{.*\})\s*", re.DOTALL)
-_NUMBER = r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*"
+DECIMAL = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_NUMBER = rf"\s*{DECIMAL}\s*"
 _NUMBERS = rf"{_NUMBER}(,{_NUMBER})*"
 _SPACED_IDS = re.compile(r"(\s*+[A-Za-z_]*+\d\w*+)++\s*+")
+_VALUE = re.compile(rf"(?:\S+[:=])?{DECIMAL}|[A-Za-z_]*\d\w*")  # A number, a pair or an id
 _INTEGERS = r"\s*-?\d+\s*(,\s*-?\d+\s*)*"
 
 
@@ -61,6 +63,7 @@ class Profile:
     is_bracketed: bool = False  # Text such as [1, 2]
     is_nested: bool = False  # Text such as {"a": 1} or [[1], [2]]
     is_spaced: bool = False  # Text of ids with spaces between them
+    has_spaced_values: bool = False  # The same, or with numbers or id:weight pairs for ids
     repeats: bool = False  # Among the first rows of text
 
 
@@ -124,35 +127,40 @@ class Profiler:
 
     def items(self, profile: Profile, ids: Ids) -> ItemFacts:
         """About the ids that a column holds, read as `ids` says."""
-        column = self._stage.expression(profile.name)
+        pattern = r"0|-?[1-9]\d{0,17}" if profile.kind is not Kind.FLOAT else r"-?\d{1,18}(\.0*)?"
+        are_integers, *numbers = self.ask(
+            f"SELECT bool_and(regexp_full_match(id, '{pattern}')), min(TRY_CAST(id AS BIGINT)), "
+            f"max(TRY_CAST(id AS BIGINT)), max(n) FROM ({self.items_sql(profile, ids)}) "
+            "WHERE id != 'nan'"
+        )
+        return ItemFacts(are_integers is not False, *(number or 0 for number in numbers))
+
+    def items_sql(self, profile: Profile, ids: Ids) -> str:
+        """A row for each item: the `item`, its `id` as text, and the length `n` of its list."""
         if profile.is_list:
-            lists = f"map_keys({column})" if profile.is_map else column
+            lists = "map_keys(cell)" if profile.is_map else "cell"
         elif ids.delimiter is None:
-            lists = f"[{column}]"
+            lists = "[cell]"
         else:
-            split = f"string_split({column}::VARCHAR, {quote_text(ids.delimiter)})"
+            split = f"string_split(cell::VARCHAR, {quote_text(ids.delimiter)})"
             if profile.is_bracketed:
-                split = f"regexp_extract_all({column}, '[^][{{}}, \"'']+')"
+                split = "regexp_extract_all(cell, '[^][{},\\s\"'']+')"
             lists = f"[trim(x) FOR x IN {split} IF trim(x) != '']"
         text = "item::INTEGER::VARCHAR" if profile.kind is Kind.BOOLEAN else "item::VARCHAR"
-        if ids.pairs is not None:
-            text = f"trim(split_part({text}, {quote_text(ids.pairs)}, 1))"
-        pattern = r"0|-?[1-9]\d{0,17}" if profile.kind is not Kind.FLOAT else r"-?\d{1,18}(\.0*)?"
-        number = f"TRY_CAST({text} AS BIGINT)"
-        are_integers = f"bool_and(regexp_full_match({text}, '{pattern}'))"
-        facts = f"{are_integers}, min({number}), max({number}), max(n)"
-        items = self._select(f"unnest({lists}) AS item, len({lists}) AS n")
-        found = self._query(f"SELECT {facts} FROM ({items}) WHERE {text} != 'nan'")[0]
-        return ItemFacts(found[0] is not False, *(value or 0 for value in found[1:]))
+        if ids.pairs is not None:  # The weight follows the last mark.
+            weighted = quote_text(rf"(?s)^(.*)\Q{ids.pairs}\E.*$")
+            text = rf"trim(regexp_replace({text}, {weighted}, '\1'))"
+        listed = f"SELECT {lists} AS items FROM ({self.cells_sql(profile)})"
+        items = f"SELECT unnest(items) AS item, len(items) AS n FROM ({listed})"
+        return f"SELECT item, {text} AS id, n FROM ({items})"
 
-    def sparse_form(self, name: str) -> tuple[str, bool]:
-        """The delimiter of a text column, and whether all its items are index:value pairs."""
-        text = f"nullif(trim({self._stage.expression(name)}::VARCHAR), '')"
-        pair = r"[^:,\s]+:[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
-        patterns = (rf"{pair}(\s*,\s*{pair})*,?", rf"{pair}( +{pair})*")
-        facts = ", ".join(f"bool_and(regexp_full_match({text}, '{each}'))" for each in patterns)
-        by_commas, by_spaces = self._query(self._select(facts))[0]
-        return " " if by_spaces and not by_commas else ",", bool(by_commas or by_spaces)
+    def cells_sql(self, profile: Profile) -> str:
+        """The column's values, under the name `cell`."""
+        return self._select(f"{self._stage.expression(profile.name)} AS cell")
+
+    def ask(self, aggregates: str) -> tuple[Any, ...]:
+        """The one row of a query."""
+        return self._query(aggregates)[0]
 
     def value_counts(self, name: str, limit: int) -> list[tuple[Any, int]]:
         """Up to `limit` of the distinct values, ascending. NaN and infinity count as NULL."""
@@ -163,7 +171,7 @@ class Profiler:
         return self._query(self._select(f"{value}, count(*)", clauses))
 
     def _measure(self, profiles: list[Profile]) -> None:
-        texts = [p for p in profiles if p.type == "VARCHAR"]
+        texts = [p for p in profiles if p.type in ("VARCHAR", "JSON")]
         suspects = self._peek(texts) if texts else set()
         wanted = [
             (profile, fact, sql)
@@ -192,9 +200,10 @@ class Profiler:
             whole = [value for value in values if value and value.strip()]
             profile.is_bracketed = bool(whole) and all(re.match(BRACKETED, each) for each in whole)
             profile.is_nested = bool(whole) and all(map(_NESTED.fullmatch, whole))
-            profile.is_spaced = any(" " in each.strip() for each in known) and all(
-                _SPACED_IDS.fullmatch(each) for each in whole
-            )
+            if any(len(each.split()) > 1 for each in known):
+                profile.is_spaced = all(map(_SPACED_IDS.fullmatch, whole))
+                words = (word for each in whole for word in each.split(maxsplit=20)[:20])
+                profile.has_spaced_values = all(map(_VALUE.fullmatch, words))
         return suspects
 
     def _select(self, columns: str, clauses: str = "") -> str:

@@ -18,7 +18,7 @@ def test_what_each_type_becomes(db):
             sum(n % 5) OVER (PARTITION BY n) AS summed, DATE '2025-01-01' + n::INT AS day,
             TIMESTAMP '2026-01-01' + to_minutes(n) AS seen, TIME '01:00' AS clock,
             [n % 3, n % 7] AS ids, [sin(n), cos(n), 0] AS vector, n || ',' || n / 3 AS pair,
-            'a|b' || n % 2 AS genres, n % 2 AS y
+            ['a', 'a|b', 'b|c'][n % 3 + 1] AS genres, n % 2 AS y
         FROM range(400) t(n) TO TRAIN DeepFM WITH {QUICK} LABEL y INTO m"""
     )
     assert {name: (row["kind"], row["ids"]) for name, row in db.features().items()} == {
@@ -39,9 +39,8 @@ def test_what_each_type_becomes(db):
         "ids": ("pooled category", 7),
         "vector": ("dense vector", None),
         "pair": ("dense vector", None),
-        "genres": ("category", 2),
+        "genres": ("pooled category", 3),
     }
-    assert "SPARSE(genres, none, '|')" in db.events.notices
 
 
 def test_numbers_that_come_as_text(db):
@@ -51,9 +50,7 @@ def test_numbers_that_come_as_text(db):
         FROM range(200) t(n) TO TRAIN DeepFM WITH {QUICK} LABEL y INTO m"""
     )
     kinds = {name: row["kind"] for name, row in db.features().items()}
-    assert kinds == {"open_ended": "dense vector", "price": "category", "zip": "category"}
-    assert "price holds numbers as text" in db.events.notices
-    assert "zip" not in db.events.notices
+    assert kinds == {"open_ended": "dense vector", "price": "number", "zip": "category"}
     row = (
         "SELECT '0.5,-0.5{}' AS open_ended, '0.25' AS price, '10001' AS zip TO PREDICT p.y USING m"
     )
