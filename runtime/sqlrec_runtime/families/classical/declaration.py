@@ -78,8 +78,9 @@ class ForecastOptions(OptionGroup):
     order: Annotated[list[_Lag], Field(min_length=3, max_length=3), Listed] = option(
         [1, 1, 1], "ARIMA's [p, d, q]: past values, differences and past errors."
     )
-    period: Annotated[list[_Period], Field(max_length=8), Listed] = option(
-        [7, 30], "The seasons' lengths, in steps of the series. [] is none."
+    period: Annotated[list[_Period], Field(max_length=8), Listed] | None = option(
+        None,
+        "The seasons' lengths in steps. [] is none. By default, those of the calendar that show.",
     )
     date_format: str | None = option(
         None,

@@ -1,71 +1,168 @@
-"""Dated values as a series of even steps: of so many seconds, or of so many months."""
+"""Dated values as a series of even steps: of so many months, days or seconds."""
 
 from dataclasses import dataclass
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from sqlrec_runtime.errors import Error, count_of
+from sqlrec_runtime.families.classical.periods import Periods, local_dates, midnight_zones
+from sqlrec_runtime.features.kinds.moments import Times
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Notice
 
-_DAY = np.timedelta64(1, "D")
-_SHORTEST_MONTH = 28 * _DAY
+_SHORTEST_MONTH = np.timedelta64(28, "D")
+_CLOCK_LEEWAY = np.timedelta64(2, "h")  # By how much the stamps of whole days may differ
+_HOUR_SECONDS, _DAY_SECONDS, _WEEK_SECONDS = 3600, 86_400, 604_800
+_CHANCE = 0.05  # Below this, gaps that recur are no coincidence.
+_LEAST_OPEN_SHARE = 0.1  # Fewer rows than this are a sign of uneven times, not of opening hours.
 
 
 @dataclass(frozen=True)
 class Steps:
-    """Step n is at first + n * stride + shift. `first` is a month or a second."""
+    """Step n starts at first + n * stride on the local clock. `first` is a month, a day or a second."""
 
     first: np.datetime64
     stride: int
-    shift: np.timedelta64
-
-    def times(self, count: int) -> np.ndarray:
-        return (self.first + self.stride * np.arange(count)).astype("datetime64[s]") + self.shift
-
-    def numbers(self, times: np.ndarray) -> np.ndarray:
-        """The step in which each time lies."""
-        units = (times - self.shift).astype(self.first.dtype) - self.first
-        return units.astype(np.int64) // self.stride
+    shift: np.timedelta64  # From a step's start to its stamp. If below 0, from the step's end.
 
     @classmethod
     def of(cls, times: np.ndarray) -> "Steps":
         """`times` rise."""
-        units, shift = times, np.timedelta64(0, "s")
-        # The same day of each month, counted from its start or from its end
-        for months in (times.astype("datetime64[M]") + each for each in (0, 1)):
-            shifts = times - months.astype("datetime64[s]")
-            if (shifts == shifts[0]).all() and abs(shifts[0]) < _SHORTEST_MONTH:
-                units, shift = months, shifts[0]
-                break
-        return cls(units[0], int(np.gcd.reduce(np.diff(units).astype(np.int64))), shift)
+        days = times.astype("datetime64[D]")
+        clocks = times - days
+        if np.ptp(clocks) > _CLOCK_LEEWAY or not np.diff(days).all():
+            return cls(times[0], _stride(times), np.timedelta64(0, "s"))
+        months = days.astype("datetime64[M]")
+        stride = _stride(months)
+        if _is_one_day_of_the_month(days - months):
+            return cls(months[0], stride, times[0] - months[0])
+        # A month or a quarter that is stamped with its last day ends there.
+        if _is_one_day_of_the_month(days - (months + 1)):
+            return cls(months[0] + 1 - stride, stride, times[0] - (months[0] + 1))
+        return cls(days[0], _stride(days), clocks[0])
+
+    def starts(self, count: int) -> np.ndarray:
+        return (self.first + self.stride * np.arange(count)).astype("datetime64[s]")
+
+    def stamps(self, count: int) -> np.ndarray:
+        """The time by which the series names each step."""
+        bounds = self.starts(count + 1)
+        return (bounds[1:] if self.shift < np.timedelta64(0) else bounds[:-1]) + self.shift
+
+    def numbers(self, times: np.ndarray) -> np.ndarray:
+        """The step in which each time lies."""
+        return (times.astype(self.first.dtype) - self.first).astype(np.int64) // self.stride
+
+    def periods(self, count: int, zones: list[ZoneInfo]) -> Periods:
+        return Periods.of(self.starts(count + 1), zones)
+
+    @property
+    def is_whole_days(self) -> bool:
+        return self._unit != "s"
+
+    @property
+    def cycles(self) -> list[int]:
+        """The calendar's cycles that are a whole number of steps long, shortest first."""
+        in_units = {"M": [12], "D": [7], "s": [_HOUR_SECONDS, _DAY_SECONDS, _WEEK_SECONDS]}
+        lengths = in_units[self._unit]
+        return [
+            each // self.stride
+            for each in lengths
+            if each > self.stride and each % self.stride == 0
+        ]
+
+    @property
+    def usual_seasons(self) -> list[int]:
+        """The cycles, and for days and weeks also the nearest thing to a year."""
+        if self._unit == "D" and self.stride in (1, 7, 14, 28):
+            return [*self.cycles, 365 // self.stride]
+        return self.cycles
+
+    @property
+    def _unit(self) -> str:
+        return np.datetime_data(self.first.dtype)[0]
 
 
-def even_series(column: str, times: np.ndarray, values: np.ndarray) -> tuple[Steps, np.ndarray]:
-    """A value for every step from the first time to the last. Gaps are bridged by straight lines."""
-    if undated := int(np.isnat(times).sum()):
+@dataclass(frozen=True)
+class Series:
+    steps: Steps
+    zones: list[ZoneInfo]  # In which the steps start at midnight, if the times were instants
+    values: np.ndarray  # For every step from the first to the last
+    closed: np.ndarray  # For each step of a cycle, whether it never has a row
+
+    def is_closed(self, count: int) -> np.ndarray:
+        return np.resize(self.closed, count)
+
+
+def even_series(column: str, times: Times, values: np.ndarray) -> Series:
+    """Gaps are bridged by straight lines."""
+    if undated := int(np.isnat(times.utc).sum()):
         emit(Notice(f"Skipped {count_of(undated, 'row')} with no date in {column}."))
-    order = np.argsort(times)[: len(times) - undated]
-    times, values = times[order], values[order]
-    if len(repeated := times[1:][times[1:] == times[:-1]]):
+    order = np.argsort(times.utc)[: len(values) - undated]
+    stamps = times.utc[order]
+    if len(repeated := stamps[1:][stamps[1:] == stamps[:-1]]):
         raise Error(
             f"{column} is {spelled_time(repeated[0])} in several rows, and a series has one value at "
             f"a time. Sum them with GROUP BY {column}, or select one series."
         )
-    if len(times) < 2:
+    if len(stamps) < 2:
         raise Error(f"A series needs at least two dates in {column}. Select more rows.")
-    steps = Steps.of(times)
-    numbers = steps.numbers(times)
-    if (gaps := int(numbers[-1]) + 1 - len(times)) > len(times):
+    if zones := midnight_zones(times):
+        stamps = local_dates(stamps, zones[0])
+    steps = Steps.of(stamps)
+    numbers = steps.numbers(stamps)
+    length = int(numbers[-1]) + 1
+    closed = _closed_steps(numbers, steps.cycles)
+    closed_count = int(_occurrences(len(closed), length)[closed].sum())
+    if (gaps := length - len(stamps) - closed_count) > len(stamps):
         raise Error(
             f"The dates in {column} are not evenly spaced, or most are missing. Round them to "
             "hours, days or months in the query, and give each a value."
         )
+    if closed_count:
+        example = spelled_time(steps.stamps(len(closed))[closed.argmax()])
+        text = f"The same {closed.sum():,} of every {len(closed):,} steps never have a row"
+        emit(Notice(f"{text}, such as {example}. Their forecast is 0."))
     if gaps:
         text = f"The series lacks {count_of(gaps, 'date')}, filled in from the neighbours."
         emit(Notice(f"{text} If no row means 0, add those rows."))
-    return steps, np.interp(np.arange(numbers[-1] + 1), numbers, values)
+    return Series(steps, zones, np.interp(np.arange(length), numbers, values[order]), closed)
 
 
 def spelled_time(time: np.datetime64) -> str:
     return str(time).removesuffix("T00:00:00").replace("T", " ")
+
+
+def _stride(units: np.ndarray) -> int:
+    return int(np.gcd.reduce(np.diff(units).astype(np.int64)))
+
+
+def _is_one_day_of_the_month(offsets: np.ndarray) -> bool:
+    return bool((offsets == offsets[0]).all() and abs(offsets[0]) < _SHORTEST_MONTH)
+
+
+def _closed_steps(numbers: np.ndarray, cycles: list[int]) -> np.ndarray:
+    """The steps of a cycle that never have a row, as a shop's Sundays or nights do."""
+    length = int(numbers[-1]) + 1
+    closed = np.zeros(1, bool)
+    if len(numbers) < _LEAST_OPEN_SHARE * length:
+        return closed
+    for cycle in cycles:
+        occurrences = _occurrences(cycle, length)
+        is_empty = np.bincount(numbers % cycle, minlength=cycle) == 0
+        was_closed = np.resize(closed, cycle)
+        is_new = is_empty & ~was_closed & (occurrences >= 2)
+        if not is_new.any():
+            continue
+        gap_rate = 1 - len(numbers) / occurrences[~(was_closed | is_new)].sum()
+        # How many such steps there would be if the other gaps fell at random
+        by_chance = (gap_rate ** occurrences[~was_closed & (occurrences >= 2)]).sum()
+        if by_chance < _CHANCE * is_new.sum():
+            closed = was_closed | is_new
+    return closed
+
+
+def _occurrences(cycle: int, length: int) -> np.ndarray:
+    """How often each step of a cycle occurs in a series of this length."""
+    return length // cycle + (np.arange(cycle) < length % cycle)

@@ -1,31 +1,50 @@
 """A whole date or time, as two indexes: a float32 could not tell one minute from the next."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sqlrec_runtime.data.dates import DateError, read_dates
 from sqlrec_runtime.data.values import is_text, moments, plain
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.features.kinds.base import NULL, Buckets
 from sqlrec_runtime.spec.columns import Moment
+from sqlrec_runtime.spec.date_shapes import ZONE
 
 _FIRST, _END = np.datetime64("0001-01-01", "s"), np.datetime64("10000-01-01", "s")
 _DAY = 86_400
+_ENDS_WITH_A_ZONE = rf":\d\d(?:[.,]\d+)? ?(?:[AaPp][Mm])? ?(?:{ZONE})\s*$"
+
+
+class Times(NamedTuple):
+    utc: np.ndarray  # A time without a zone is as it was given. NULL is NaT.
+    is_zoned: np.ndarray
+
+    @property
+    def is_date(self) -> np.ndarray:
+        """Whether each is a day of the calendar, rather than an instant."""
+        return ~self.is_zoned & (self.utc == self.utc.astype("datetime64[D]"))
 
 
 class MomentBuckets(Buckets):
+    """The seconds of times that have a zone are numbered after those of times that have none."""
+
     title = "date"
 
     def __init__(self, moment: Moment) -> None:
         self._moment = moment
-        self.count = int((_END - _FIRST).astype(int)) // _DAY if moment.part == "day" else _DAY
+        self.count = int((_END - _FIRST).astype(int)) // _DAY if moment.part == "day" else 2 * _DAY
 
     def index(self, values: pa.Array) -> np.ndarray:
         times = self._times(plain(values)).cast(pa.timestamp("us"))
         found = times.to_numpy(zero_copy_only=False).astype("datetime64[s]")
         days, seconds = np.divmod((found - _FIRST).astype(np.int64), _DAY)
         is_known = (found >= _FIRST) & (found < _END)
-        return np.where(is_known, 1 + (days if self._moment.part == "day" else seconds), NULL)
+        if self._moment.part == "day":
+            return np.where(is_known, 1 + days, NULL)
+        return np.where(is_known, 1 + seconds + _DAY * _is_zoned(plain(values)), NULL)
 
     def expected(self, category: Moment) -> str:
         return "dates or times"
@@ -42,7 +61,14 @@ class MomentBuckets(Buckets):
             ) from None
 
 
-def times_of(days: np.ndarray, seconds: np.ndarray) -> np.ndarray:
-    """The times that these indexes of days and seconds stand for, with NaT for NULL."""
-    times = _FIRST + ((days.astype(np.int64) - 1) * _DAY + seconds - 1)
-    return np.where(days == NULL, np.datetime64("NaT", "s"), times)
+def times_of(days: np.ndarray, seconds: np.ndarray) -> Times:
+    """The times that these indexes of days and seconds stand for."""
+    times = _FIRST + ((days.astype(np.int64) - 1) * _DAY + (seconds.astype(np.int64) - 1) % _DAY)
+    return Times(np.where(days == NULL, np.datetime64("NaT", "s"), times), seconds > _DAY)
+
+
+def _is_zoned(values: pa.Array) -> np.ndarray:
+    if is_text(values.type):
+        matches = pc.match_substring_regex(values, _ENDS_WITH_A_ZONE)
+        return matches.fill_null(False).to_numpy(zero_copy_only=False)
+    return np.full(len(values), pa.types.is_timestamp(values.type) and values.type.tz is not None)
