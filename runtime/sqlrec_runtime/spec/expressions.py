@@ -1,9 +1,7 @@
 """The SQL of recommend.where and recommend.score, which sees one user and one item and nothing else."""
 
-import json
-from collections.abc import Iterator
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from sqlrec_runtime.errors import listing
 from sqlrec_runtime.spec.declaration import OptionError
@@ -19,6 +17,11 @@ _REFUSED = {
     "STAR": "* or COLUMNS",
     "PARAMETER": "a parameter",
 }
+# DuckDB searches the syntax tree itself, since a long sum is nested too deeply for Python's json.
+_CLASSES_AND_NAMES = """
+SELECT json_extract_string(tree, '$..class'), json_extract_string(tree, '$..column_names[*]')
+FROM (SELECT json_serialize_sql(?) AS tree)"""
+_MAX_DEPTH = 1000
 
 
 class Expression:
@@ -34,12 +37,13 @@ class Expression:
             raise self._fault(error) from None
         self._typed = self._parsed.cast(duckdb.sqltype(kind))
         with _sandbox().cursor() as database:
-            found = database.execute("SELECT json_serialize_sql(?)", [f"SELECT {text}"]).fetchall()
-        nodes = list(_nodes(json.loads(found[0][0])))
-        for what in filter(None, (_REFUSED.get(node["class"]) for node in nodes)):
+            ((classes, names),) = database.execute(
+                _CLASSES_AND_NAMES, [f"SELECT {text}"]
+            ).fetchall()
+        for what in filter(None, map(_REFUSED.get, classes)):
             message = f"{option} sees one user and one item, so it cannot hold {what}."
             raise OptionError(option, f"{message} Select what it needs as a column of either.")
-        self.names = {name.lower() for node in nodes for name in node.get("column_names", ())}
+        self.names = {name.lower() for name in names}
 
     def check(self, pairs: "pa.Table", offered: list[str]) -> None:
         """`pairs` need only have the types. `offered` are all columns that it could have used."""
@@ -62,6 +66,12 @@ class Expression:
             raise self._fault(error) from None
 
     def _fault(self, error: Exception, more: str = "") -> OptionError:
+        if "Max expression depth" in str(error):
+            return OptionError(
+                self._option,
+                f"{self._option} reaches the limit of {_MAX_DEPTH:,} levels. Each bracket, function "
+                "or term of a sum is one. Compute a part of it as a column of the users or items.",
+            )
         reason = str(error).partition("\n")[0].partition("Error: ")[2].rstrip(".!")
         return OptionError(self._option, f"{self._option} fails: {reason}.{more}")
 
@@ -75,14 +85,8 @@ def _sandbox() -> "duckdb.DuckDBPyConnection":
         autoload_known_extensions=False,
         memory_limit="2GB",
         threads=1,
+        max_expression_depth=_MAX_DEPTH,
     )
+    # The search for repeated parts would take seconds in each use of a long sum.
+    database.execute("SET disabled_optimizers = 'common_subexpressions'")
     return database.execute("SET lock_configuration = true")
-
-
-def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(tree, dict):
-        if "class" in tree:
-            yield tree
-        tree = list(tree.values())
-    for branch in tree if isinstance(tree, list) else ():
-        yield from _nodes(branch)
