@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -14,6 +15,7 @@ from sqlrec_runtime.errors import Error
 # A new folder is not locked in the instant after it is made.
 _GRACE_SECONDS = 60
 _FULL = ("No space left on device", "Disk quota exceeded")
+_QUOTED_PATH = re.compile(r"""(?<=\s)["']([^"']*/[^"']*)["']""")
 
 
 @contextmanager
@@ -31,12 +33,22 @@ def scratch_folder(jobs: Path | None = None) -> Iterator[Path]:
     except Exception as error:
         # Libraries and the worker report a full disk in many ways. Our own errors name the place.
         text = str(error)
-        if not any(sign in text for sign in _FULL) or text.startswith(("Cannot write", "The disk")):
+        if not says_disk_is_full(text) or text.startswith("Cannot write") or "The disk " in text:
             raise
+        complaint = next(filter(says_disk_is_full, reversed(text.splitlines())))
+        files = [Path(name).resolve() for name in _QUOTED_PATH.findall(complaint)]
+        if files and not files[-1].is_relative_to(parent.resolve()):
+            raise Error(
+                f"The disk that holds {files[-1]} is full. Free space there. ({complaint[:300]})"
+            ) from None
         raise Error(
             f"The disk is full. sqlrec's scratch files are in {parent}: free space there, or set "
-            f"{setting} to another folder. ({text.strip().splitlines()[-1][:300]})"
+            f"{setting} to another folder. ({complaint[:300]})"
         ) from None
+
+
+def says_disk_is_full(message: str) -> bool:
+    return any(sign in message for sign in _FULL)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
@@ -39,6 +39,13 @@ class Place(NamedTuple):
 
 class DatabaseError(Error):
     """The database refused a statement. The message is its own."""
+
+
+def full_disk(database: str, complaint: str) -> DatabaseError:
+    """`database` is its file or its address, and `complaint` is its own message."""
+    return DatabaseError(
+        f"The disk of the database {database} is full. Free space there. ({complaint})"
+    )
 
 
 def no_such_schema(table: TableName, known: list[str], word: str = "schema") -> Error:
@@ -181,11 +188,15 @@ class Database(ABC):
     A list of stages stands for their columns side by side, row for row.
     """
 
-    _emit: Listener
     # Whether a write may wait for rows that are still being scored, without holding others up
     loads_while_scoring = False
     # Asked before a write copies rows that it would replace. Without it, the answer is yes.
     confirm: Callable[[str], bool] | None = None
+
+    def __init__(self, emit: Listener) -> None:
+        self._emit = emit
+        # Warnings about copies that are not yet committed, by the query that counts each one's rows
+        self._held_advice: dict[str, str] = {}
 
     @abstractmethod
     def execute(self, sql: str, max_rows: int | None = None) -> Result:
@@ -238,9 +249,29 @@ class Database(ABC):
             writer = attempt(guard)
         written = {name.lower() for name in columns}
         if guard.copy:
-            self.warn(guard.copy.warning(writer.restoring, writer.is_marked))
+            advice = guard.copy.warning(writer.restoring_script(guard.copy), writer.is_marked)
+            if self._has_open_transaction():
+                self._held_advice[writer.counting(guard.copy)] = advice
+            else:
+                self._held_advice.pop(writer.counting(guard.copy), None)
+                self.warn(advice)
         elif gone := [name for name in before or () if name.lower() not in written]:
             self.warn(f"Replaced the table {name}, which also had {listing(gone)}.")
+
+    def _has_open_transaction(self) -> bool:
+        return False
+
+    def _give_held_advice(self) -> None:
+        """Once a transaction has ended, says how to restore from each copy that it committed."""
+        if not self._held_advice or self._has_open_transaction():
+            return
+        held = self._held_advice
+        self._held_advice = {}
+        for counting, advice in held.items():
+            # After a rollback the copy is missing, or on MySQL it is empty.
+            with suppress(DatabaseError):
+                if self.execute(counting).rows()[0]["n"]:
+                    self.warn(advice)
 
     def warn(self, text: str) -> None:
         self._emit(Notice(text, warning=True))

@@ -1,16 +1,21 @@
 """One SQLAlchemy connection, which comes back after a server has dropped it."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
+from shutil import disk_usage
 from typing import Any
 
 import sqlalchemy as sa
 
-from sqlrec.database.base import DatabaseError
+from sqlrec.database.base import DatabaseError, full_disk
 from sqlrec_runtime.errors import Error, redact, require_extra
+from sqlrec_runtime.scratch import says_disk_is_full
 
 _HELP_LINK = re.compile(r"\s*\(Background on this error at: \S+\)")
+_SQLITE_IS_FULL = "database or disk is full"
 
 
 class Connection:
@@ -107,7 +112,24 @@ class Connection:
             self.engine.dialect.loaded_dbapi.Error,
             UnicodeError,
         ) as error:
-            raise DatabaseError(self._text(error)) from None
+            complaint = self._text(error)
+            if complaint == _SQLITE_IS_FULL:
+                raise self._sqlite_is_full() from None
+            if says_disk_is_full(complaint):
+                raise full_disk(self._address, complaint) from None
+            raise DatabaseError(complaint) from None
+
+    def _sqlite_is_full(self) -> DatabaseError:
+        """SQLite does not say which file it could not write: its own, or a temporary one."""
+        file = Path(self.url.database or ":memory:")
+        folders = [os.environ.get("SQLITE_TMPDIR"), os.environ.get("TMPDIR"), "/var/tmp", "/tmp"]
+        temporary = next((folder for folder in folders if folder and Path(folder).is_dir()), ".")
+        if file.is_file() and disk_usage(file).free <= disk_usage(temporary).free:
+            return full_disk(str(file), _SQLITE_IS_FULL)
+        return DatabaseError(
+            f"The disk of SQLite's temporary files in {temporary}, or that of the database {file}, "
+            f"is full. Free space there, or set SQLITE_TMPDIR. ({_SQLITE_IS_FULL})"
+        )
 
     def _engine(self) -> sa.Engine:
         try:

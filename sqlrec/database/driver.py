@@ -38,8 +38,8 @@ class Answer(NamedTuple):
 
 class DriverDatabase(Database):
     def __init__(self, source: DataSource, emit: Listener) -> None:
+        super().__init__(emit)
         self.dialect = source.dialect
-        self._emit = emit
         self._temporary = TemporaryTables(source.dialect)
         self._stopping = threading.Event()
         self._local: DuckDB | None = None  # Reads staged rows

@@ -1,6 +1,5 @@
 """Embedded DuckDB. What stages and writes is imported late: plain SQL need not wait for it."""
 
-import json
 import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
@@ -22,6 +21,7 @@ from sqlrec.database.base import (
     TableName,
     Write,
     columns_of,
+    full_disk,
     no_such_schema,
     side_by_side,
 )
@@ -32,6 +32,7 @@ from sqlrec.files.views import FileViews
 from sqlrec.interrupts import interruptible
 from sqlrec.result import Result
 from sqlrec_runtime.errors import Error, count_of
+from sqlrec_runtime.scratch import says_disk_is_full
 from sqlrec_runtime.spec.events import Listener
 from sqlrec_runtime.spec.sql import distinct_names, quiet_duckdb, quote_name
 
@@ -56,7 +57,8 @@ class DuckDB(Database):
     dialect = "duckdb"
 
     def __init__(self, source: DataSource, lock_timeout: float, emit: Listener) -> None:
-        self._emit = emit
+        super().__init__(emit)
+        self._path = source.path
         self._connection = quiet_duckdb()
         # With replacements on, a missing table would be looked for among our own variables.
         self._connection.execute("SET python_enable_replacements = false")
@@ -69,6 +71,11 @@ class DuckDB(Database):
         return cls(DataSource.parse(":memory:"), 0, emit)
 
     def execute(self, sql: str, max_rows: int | None = None) -> Result:
+        result = self._execute(sql, max_rows)
+        self._give_held_advice()
+        return result
+
+    def _execute(self, sql: str, max_rows: int | None) -> Result:
         with self._opened() as connection, self._views.over(sql) as sql:
             kinds = [statement.type.name for statement in connection.extract_statements(sql)]
             kind = kinds[-1] if kinds else "NOTHING"
@@ -133,7 +140,10 @@ class DuckDB(Database):
             finally:
                 with suppress(duckdb.Error):
                     connection.execute("PRAGMA enable_optimizer")
-        return target in (name.replace('"', "").lower() for name in _scanned(json.loads(plan)))
+            # A long query's plan is nested too deeply for Python's json.
+            search = "SELECT unnest(json_extract_string(?, '$..extra_info.Table'))"
+            scanned = connection.execute(search, [plan]).fetchall()
+        return target in (name.replace('"', "").lower() for (name,) in scanned)
 
     def write_table(self, table: TableName, stages: list[Stage], write: Write) -> None:
         from sqlrec.database.writers.duckdb import DuckDBWriter
@@ -156,6 +166,10 @@ class DuckDB(Database):
             is_ours = not in_transaction(connection)
             with self.transaction():
                 yield is_ours
+        self._give_held_advice()
+
+    def _has_open_transaction(self) -> bool:
+        return in_transaction(self._connection)
 
     def read_stages(self, stages: list[Stage], max_rows: int | None = None) -> Result:
         with self._opened() as connection:
@@ -259,7 +273,16 @@ class DuckDB(Database):
         except (duckdb.Error, pa.ArrowException, OSError, RuntimeError) as error:
             if isinstance(error, duckdb.InterruptException) or str(error) == "Query interrupted":
                 raise KeyboardInterrupt from None
-            raise DatabaseError(_STRAY_HINT.sub("", str(error)).strip()) from None
+            complaint = _STRAY_HINT.sub("", str(error)).strip()
+            if says_disk_is_full(complaint) and self._names_own_file(complaint):
+                raise full_disk(str(self._path), complaint) from None
+            raise DatabaseError(complaint) from None
+
+    def _names_own_file(self, complaint: str) -> bool:
+        """Whether it is about the database's file or its log, rather than a stage's."""
+        if self._path is None:
+            return False
+        return bool(re.search(rf'{re.escape(self._path.name)}(\.wal[.\w]*)?"', complaint))
 
     def _locate(self, table: TableName) -> Place:
         """The catalog, schema and name that a later SELECT would take this name for."""
@@ -290,11 +313,3 @@ def _reserved() -> set[str]:
     query = "SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category != 'unreserved'"
     with duckdb.connect() as connection:
         return {word for (word,) in connection.execute(query).fetchall()}
-
-
-def _scanned(nodes: list[dict[str, Any]]) -> Iterator[str]:
-    """The tables that a query plan reads."""
-    for node in nodes:
-        if "Table" in node.get("extra_info", {}):
-            yield node["extra_info"]["Table"]
-        yield from _scanned(node.get("children", []))

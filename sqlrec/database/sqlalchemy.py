@@ -65,6 +65,7 @@ class SqlAlchemyDatabase(DriverDatabase):
         result = super().execute(sql, max_rows)
         if SETTING.match(opening) and not self._was_in_transaction:
             self.connection.settings.append(sql)
+        self._give_held_advice()
         return result
 
     def table_columns(self, table: TableName) -> list[str] | None:
@@ -122,6 +123,10 @@ class SqlAlchemyDatabase(DriverDatabase):
             with suppress(Error):
                 self._call(lambda: self.run("ROLLBACK"))
             raise
+        self._give_held_advice()
+
+    def _has_open_transaction(self) -> bool:
+        return self._was_in_transaction
 
     def tables(self) -> list[TableInfo]:
         def find() -> Iterator[TableInfo]:

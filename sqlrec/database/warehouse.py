@@ -19,6 +19,7 @@ from sqlrec.database.base import (
     TableInfo,
     TableName,
     Write,
+    full_disk,
     no_such_schema,
 )
 from sqlrec.database.driver import RECONNECTING, SETTING, DriverDatabase, Item
@@ -32,6 +33,7 @@ from sqlrec.language.dialect import is_keyword, tokens_of
 from sqlrec.language.tables import tables_named
 from sqlrec.result import Result
 from sqlrec_runtime.errors import Error, redact
+from sqlrec_runtime.scratch import says_disk_is_full
 from sqlrec_runtime.spec.events import Listener
 
 # Nothing can be undone here, so a rehearsal runs only queries and these.
@@ -298,9 +300,12 @@ class Warehouse(DriverDatabase):
         try:
             yield
         except self.driver_errors as error:
-            if getattr(error, "filename", None) or "No space left" in str(error):
+            if isinstance(error, OSError) and (error.filename or says_disk_is_full(str(error))):
                 raise  # Hive's driver raises OSError, but this one is from our own disk.
-            raise DatabaseError(opening + self._message(error).strip()) from None
+            complaint = self._message(error).strip()
+            if says_disk_is_full(str(error)):
+                raise full_disk(redact(self._source.url), complaint) from None
+            raise DatabaseError(opening + complaint) from None
 
     @property
     def _current(self) -> Place:

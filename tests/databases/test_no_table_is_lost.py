@@ -34,7 +34,7 @@ def one_reader_of_stages(monkeypatch):
         "SELECT 1 AS user_id TO PREDICT users.p USING {m}",
         "SELECT 1 AS user_id, 1 AS y TO EVALUATE {m} INTO users",
         "SELECT 1 AS user_id, 1 AS y UNION ALL SELECT 2, 0 TO EXPLAIN {m} INTO users",
-        "SELECT 1 AS user_id TO RECOMMEND 2 FROM (SELECT 1 AS i UNION ALL SELECT 2) USING {m} INTO users",
+        "SELECT 1 AS user_id TO RECOMMEND 1 FROM (SELECT 1 AS i UNION ALL SELECT 2) USING {m} INTO users",
         "SHOW EMBEDDINGS {m} COLUMN user_id INTO users",
     ],
     ids=["predict", "evaluate", "explain", "recommend", "embeddings"],
@@ -106,13 +106,28 @@ def test_only_a_verbs_own_whole_result_goes_without_a_copy(db, change, reason):
     assert contents(db, copy) == before and contents(db) == {(5, 0.5): 1}
 
 
-@pytest.mark.parametrize("kind", ["duckdb", "sqlite", "postgres", "mariadb", "mysql", *WAREHOUSES])
-def test_a_corrected_value_is_kept(open_db, kind):
-    db = open_db(kind)
+def test_a_corrected_value_is_kept(db):
     write(db, days(1, 2))
     change_rows(db, "day = 2", p=1)
     assert "has changed" in write(db, days(1, 2))
     assert contents(db, "t_replaced") == {(1, 0.5): 1, (2, 1): 1}
+
+
+@pytest.mark.parametrize("kind", ["mariadb", "mysql"])
+def test_a_row_that_comes_between_the_check_and_the_swap_is_kept(open_db, kind, monkeypatch):
+    db = open_db(kind)
+    write(db, days(1))
+    comment_after = Safeguard.comment_after
+
+    def after_another_writer(guard, table):
+        administer(db.address, "INSERT INTO t VALUES (9, 1)")
+        return comment_after(guard, table)
+
+    monkeypatch.setattr(Safeguard, "comment_after", after_another_writer)
+    notices = write(db, days(2))
+    assert "changed during this write" in notices and contents(db) == {(2, 0.5): 1}
+    restore(db, notices)
+    assert contents(db) == {(1, 0.5): 1, (9, 1): 1}
 
 
 @pytest.mark.parametrize("how", [RESULT, Write(verb="PREDICT", replace=True), Write(replace=True)])

@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
-from sqlrec.database.base import Place, TableName
+from sqlrec.database.base import DatabaseError, Place, TableName
 from sqlrec.database.writers.outgoing import OutgoingRows
 from sqlrec.database.writers.safeguard import MAX_PARTITIONS, Copy, Fingerprint, Safeguard
+from sqlrec.database.writers.table_rules import TableRules, columns_named, lost_columns
 from sqlrec.language.dialect import tokens_of
 from sqlrec_runtime.errors import Error
 
@@ -69,12 +70,39 @@ class TableWriter(ABC, Generic[Runner]):
     def write(self) -> None:
         write = self._guard.write
         existing = self._db.columns_at(self._place) if write.keeps_rows else None
-        if existing is None:
-            self._replace()
-            return
-        self._targets = write.bind(self._name, self._rows.names, existing)
+        try:
+            if existing is None:
+                self._replace()
+            else:
+                self._write_into(existing)
+        except Exception as error:
+            # Every driver has a class of this name, as does SQLAlchemy, and they share no base.
+            if any(kind.__name__ == "IntegrityError" for kind in type(error).__mro__):
+                raise self._misfit(error) from None
+            raise
+
+    def restoring_script(self, copy: Copy) -> list[str]:
+        """Its first statement fails if the copy is gone, before any other can remove a row."""
+        return [f"SELECT count(*) FROM {self._as_typed(copy.name)}", *self.restoring]
+
+    def counting(self, copy: Copy) -> str:
+        """A query of the number of rows in the copy, whichever schema is the current one."""
+        return f"SELECT count(*) AS n FROM {self._beside(copy.name)}"
+
+    def _write_into(self, existing: list[str]) -> None:
+        """The table keeps its columns, which are `existing`, and their types."""
+        self._targets = self._guard.write.bind(self._name, self._rows.names, existing)
         self._refuse_rounding()
         self._merge()
+
+    def _misfit(self, error: Exception) -> DatabaseError:
+        cause = getattr(error, "orig", error)
+        is_numbered = len(cause.args) == 2 and isinstance(cause.args[0], int)
+        return DatabaseError(
+            f"The new rows do not fit an index, a constraint or a default of {'.'.join(self._name)}, "
+            "so nothing was written. Change the query, drop that from the table, or write to "
+            f"another table. {cause.args[1] if is_numbered else cause}"
+        )
 
     @abstractmethod
     def comment(self) -> str: ...
@@ -182,16 +210,30 @@ class SqlWriter(TableWriter[Transacting]):
 
     def _merge(self) -> None:
         is_partitioned = self._guard.write.partition_by is not None
+        is_whole = not self._guard.write.keeps_rows
         with self._db.transaction(), self._rows_waiting() as self._waiting:
             self._lock()
             if is_partitioned:
                 self._clear_partitions()
+            elif is_whole:
+                self._clear_all()
             columns = self._listed(self._targets.values())
             self._db.run(
                 f"{self.insert} INTO {self._table} ({columns}) SELECT {columns} FROM {self._waiting}"
             )
-            if is_partitioned:
-                self._set_comment(self._guard.comment_after(self, merged=True))
+            if is_partitioned or is_whole:
+                self._set_comment(self._guard.comment_after(self, merged=is_partitioned))
+
+    def _clear_all(self) -> None:
+        if copy := self._guard.before_replacing(self):
+            self._copy_rows(copy)
+            self.restoring = [self._emptying(copy), self._refill(copy)]
+        self._db.run(f"DELETE FROM {self._table}")
+
+    def _emptying(self, copy: Copy) -> str:
+        """For `restoring`. Without the copy it deletes nothing, also in a client that goes on."""
+        saved = self._as_typed(copy.name)
+        return f"DELETE FROM {self._as_typed()} WHERE EXISTS (SELECT 1 FROM {saved})"
 
     def _clear_partitions(self) -> None:
         incoming = self._rows.count_distinct(str(self._guard.write.partition_by))
@@ -202,8 +244,11 @@ class SqlWriter(TableWriter[Transacting]):
             saved = self._is_in(
                 self._as_typed(copy.name), f"(SELECT * FROM {self._table} WHERE {condition}) o"
             )
-            where = "" if copy.is_whole else f" WHERE {saved}"
-            self.restoring = [f"DELETE FROM {self._as_typed()}{where}", self._refill(copy)]
+            clearing = f"DELETE FROM {self._as_typed()} WHERE {saved}"
+            self.restoring = [
+                self._emptying(copy) if copy.is_whole else clearing,
+                self._refill(copy),
+            ]
         self._db.run(f"DELETE FROM {self._table} WHERE {condition}")
 
     def _copy_rows(self, copy: Copy, condition: str = "1 = 1") -> None:
@@ -226,9 +271,16 @@ class SqlWriter(TableWriter[Transacting]):
 
     def _index_still_fits(self, index: str, old_columns: Iterable[str]) -> bool:
         """Whether the new rows have every column that the SQL of an old index names."""
-        lost = {name.lower() for name in old_columns} - {name.lower() for name in self._rows.names}
-        texts = [token.text for token in tokens_of(index, self._db.dialect)]
-        return lost.isdisjoint(text.strip("\"'`[]").lower() for text in texts[texts.index("(") :])
+        lost = lost_columns(old_columns, self._rows.names)
+        return lost.isdisjoint(columns_named(tokens_of(index, self._db.dialect)))
+
+    def _definition_with(self, shape: dict[str, str], rules: TableRules) -> str:
+        """What follows the name in CREATE TABLE. `shape` has each column's type."""
+        columns = (
+            f"{self._db.quote(name)} {kind} {rules.clauses(name)}".rstrip()
+            for name, kind in shape.items()
+        )
+        return f"({', '.join([*columns, *rules.of_table])})"
 
 
 class BulkWriter(SqlWriter[AnySqlAlchemy]):
@@ -247,8 +299,7 @@ class BulkWriter(SqlWriter[AnySqlAlchemy]):
         return {each.name: each.native or self._declared(each) for each in self._rows.columns}
 
     def _definition(self, *more: str) -> str:
-        columns = (f"{self._db.quote(name)} {kind}" for name, kind in self._shape().items())
-        return f"({', '.join([*columns, *more])})"
+        return self._definition_with(self._shape(), TableRules(of_table=list(more)))
 
     def _rows_waiting(self) -> AbstractContextManager[str]:
         columns = self._listed(self._targets.values())

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from sqlrec.database.writers.base import SqlWriter
 from sqlrec.database.writers.outgoing import INTEGER_DIGITS
 from sqlrec.database.writers.safeguard import Copy
+from sqlrec.database.writers.table_rules import TableRules
 from sqlrec.language.dialect import tokens_of
 from sqlrec_runtime.spec.sql import quote_name, quote_text
 
@@ -23,21 +24,40 @@ class DuckDBWriter(SqlWriter["DuckDB"]):
     def _replace(self) -> None:
         run = self._db.run
         with self._db.transaction():
-            old, copy = self._db.columns_at(self._place), None
+            old = self._db.columns_at(self._place)
             indexes = self._catalog_rows("duckdb_indexes()", "index_name, is_unique, sql")
-            if old is not None:
-                copy = self._guard.before_replacing(self)
+            rules = TableRules() if old is None else self._rules()
+            copy = None if old is None else self._guard.before_replacing(self)
             if copy:
                 for name, _, _ in indexes:  # They would stop the rename.
                     run(f"DROP INDEX {self._beside(name)}")
                 run(f"ALTER TABLE {self._table} RENAME TO {quote_name(copy.name)}")
                 self.restoring = self._rename_back(copy) + [sql[:-1] for _, _, sql in indexes]
-            run(f"CREATE OR REPLACE {self._kind} {self._table} AS {self._rows.query}")
+            fitting = [
+                f"CREATE {'UNIQUE INDEX' if is_unique else 'INDEX'} {quote_name(name)} "
+                f"ON {self._table} {self._index_keys(sql)}"
+                for name, is_unique, sql in indexes
+                if self._index_still_fits(sql, old or ())
+            ]
+            self._create(rules, fitting)
             self._set_comment(self._guard.comment_after(self))
-            for name, is_unique, sql in indexes:
-                if self._index_still_fits(sql, old or ()) and not (is_unique and copy):
-                    opening = f"CREATE {'UNIQUE ' * is_unique}INDEX {quote_name(name)}"
-                    run(f"{opening} ON {self._table} {self._index_keys(sql)}")
+
+    def _rules(self) -> TableRules:
+        ((sql,),) = self._catalog_rows("duckdb_tables()", "sql")
+        return TableRules.read(sql, "duckdb", self._rows.names)
+
+    def _create(self, rules: TableRules, indexes: list[str]) -> None:
+        if not rules and not indexes:
+            self._db.run(f"CREATE OR REPLACE {self._kind} {self._table} AS {self._rows.query}")
+            return
+        shape = {column.name: str(column.type) for column in self._rows.columns}
+        self._db.run(f"DROP TABLE IF EXISTS {self._table}")
+        self._db.run(f"CREATE {self._kind} {self._table} {self._definition_with(shape, rules)}")
+        for (
+            statement
+        ) in indexes:  # One that is made after the rows finds duplicates only at COMMIT.
+            self._db.run(statement)
+        self._db.run(f"INSERT INTO {self._table} {self._rows.query}")
 
     @contextmanager
     def _rows_waiting(self) -> Iterator[str]:

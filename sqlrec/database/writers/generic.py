@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import uuid
+import zlib
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -35,7 +37,7 @@ _MAX_ROWS = 1000
 
 
 class GenericWriter(TableWriter["Generic"]):
-    """No hash is common to all databases, so a fingerprint here holds counts alone."""
+    """No hash is common to all databases, so the rows are read and hashed here."""
 
     _rows: OutgoingRows
 
@@ -44,16 +46,31 @@ class GenericWriter(TableWriter["Generic"]):
 
     def fingerprint(self) -> Fingerprint:
         table = self._reflected()
-        (row,) = self._execute(sa.select(sa.func.count()).select_from(table))
-        return Fingerprint.of(row, table.c.keys())
+        rows = total = 0
+        for row in self._streamed(table.select()):
+            rows += 1
+            total += _hash(row)
+        return Fingerprint.of([rows, total], table.c.keys())
 
     def partitions(self, only_incoming: bool) -> list[Fingerprint]:
-        table, found = self._reflected(), []
+        table = self._reflected()
         key = table.c[self._key_name]
+        rows: Counter[str] = Counter()
+        totals: Counter[str] = Counter()
         for condition in self._incoming(table) if only_incoming else [sa.true()]:
-            query = sa.select(sa.func.count(), key).where(condition).group_by(key)
-            found += self._execute(query.order_by(key.desc()).limit(MAX_PARTITIONS + 1))
-        return [Fingerprint.of(row, table.c.keys()) for row in found[: MAX_PARTITIONS + 1]]
+            for row in self._streamed(table.select().where(condition).order_by(key.desc())):
+                partition = repr(row._mapping[key])
+                rows[partition] += 1
+                totals[partition] += _hash(row)
+        return [
+            Fingerprint.of([rows[partition], totals[partition]], table.c.keys())
+            for partition in list(rows)[: MAX_PARTITIONS + 1]
+        ]
+
+    def _streamed(self, query: sa.Select[Any]) -> Iterator[sa.Row[Any]]:
+        options = {"yield_per": _MAX_ROWS}
+        with self._db.connection.opened.execute(query, execution_options=options) as result:
+            yield from self._db.until_stopped(result)
 
     def _replace(self) -> None:
         if self._db.columns_at(self._place) is None:
@@ -89,7 +106,7 @@ class GenericWriter(TableWriter["Generic"]):
                     self._execute(old.delete().where(sa.true()))  # BigQuery requires a WHERE.
                 else:
                     old.drop(connection)
-                    old = self._declared(self._place.name)
+                    old = self._declared_with_keys_of(old)
                     old.create(connection)
                 self._execute(old.insert().from_select(self._rows.names, waiting.select()))
         except BaseException as error:
@@ -171,8 +188,28 @@ class GenericWriter(TableWriter["Generic"]):
         return self._db.whole_number_columns(self._place)
 
     def _declared(self, name: str) -> sa.Table:
-        columns = (sa.Column(each.name, _type_of(each.type)) for each in self._rows.columns)
+        columns = (
+            sa.Column(each.name, _type_of(each.type), autoincrement=False)
+            for each in self._rows.columns
+        )
         return sa.Table(name, sa.MetaData(), *columns, schema=self._place.schema)
+
+    def _declared_with_keys_of(self, old: sa.Table) -> sa.Table:
+        """The new table, with the old one's keys and plain indexes whose columns it has."""
+        new = self._declared(old.name)
+
+        def fits(columns: list[str]) -> bool:
+            return bool(columns) and all(name in new.c for name in columns)
+
+        for key in old.constraints:
+            is_key = isinstance(key, sa.PrimaryKeyConstraint | sa.UniqueConstraint)
+            if is_key and fits(columns := key.columns.keys()):
+                new.append_constraint(type(key)(*columns))
+        for index in old.indexes:
+            if fits(columns := index.columns.keys()):
+                keys = [new.c[name] for name in columns]
+                sa.Index(index.name, *keys, unique=index.unique, **index.dialect_kwargs)
+        return new
 
     def _reflected(self, name: str | None = None) -> sa.Table:
         return sa.Table(
@@ -195,6 +232,10 @@ class GenericWriter(TableWriter["Generic"]):
     def _execute(self, statement: sa.Executable) -> list[Any]:
         result = self._db.connection.opened.execute(statement)
         return list(result) if result.returns_rows else []
+
+
+def _hash(row: sa.Row[Any]) -> int:
+    return zlib.crc32(ascii(tuple(row)).encode())
 
 
 def _type_of(kind: DuckDBPyType) -> Any:

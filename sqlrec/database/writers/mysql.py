@@ -13,6 +13,8 @@ from sqlrec.database.base import DatabaseError
 from sqlrec.database.writers.base import BulkWriter
 from sqlrec.database.writers.outgoing import INTEGER_DIGITS, NESTED, OutgoingColumn, plain_spelling
 from sqlrec.database.writers.safeguard import Copy, Fingerprint
+from sqlrec.database.writers.table_rules import TableRules, columns_named
+from sqlrec.language.dialect import tokens_of
 from sqlrec_runtime.errors import Error
 
 if TYPE_CHECKING:
@@ -21,7 +23,11 @@ if TYPE_CHECKING:
 HIDDEN_KEY = "_sqlrec_row"  # For a server that requires a primary key
 _SPARE = "_sqlrec_"  # Starts the name of a table that is on its way in or out
 _SPARE_NAME = re.compile(rf"(?P<token>{_SPARE}[0-9a-f]{{32}})_(new|old)")
-_INDEX = re.compile(r"^  ((?:PRIMARY |UNIQUE |FULLTEXT |SPATIAL )?KEY .*?),?$", re.MULTILINE)
+_SHORT_TEXT = re.compile(r"(var)?(char|binary)\(|enum\(", re.IGNORECASE)
+_NOW = re.compile(r"\bcurrent_timestamp\b(\(\d?\))?", re.IGNORECASE)
+_CHECK_NAME = re.compile(r"^CONSTRAINT `(?:[^`]|``)+` ")
+# What the new columns' types say for themselves. MariaDB's JSON is text with such a check.
+_PART_OF_TYPE = ("COLLATE", "DEFAULT NULL", "CHECK (json_valid(")
 _DECLARED = {
     "boolean": "BOOLEAN",
     "float": "FLOAT",
@@ -46,27 +52,78 @@ class MySQLWriter(BulkWriter["MySQL"]):
         if self._db.in_transaction():
             raise Error("MySQL would commit the open transaction to replace a table. COMMIT first.")
         self._clear_leftovers()
+        self._refuse_references()
+        if attached := self._triggers_and_foreign_keys():
+            self._replace_in_place(attached[0])
+            return
         run, token = self._db.run, _SPARE + uuid.uuid4().hex
         new, old = self._beside(f"{token}_new"), self._beside(f"{token}_old")
         run(f"DO GET_LOCK('{token}', 0)")  # The server frees it if we die.
         try:
             exists = self._fill(new)
             copy = self._guard.before_replacing(self) if exists else None
-            place = self._place._replace(name=f"{token}_new")
-            filled = MySQLWriter(self._db, self._name, place, self._rows, self._guard)
+            filled = self._writer_of(f"{token}_new")
             filled._set_comment(self._guard.comment_after(filled))
             aside = f"{self._table} TO {self._beside(copy.name) if copy else old}, " * exists
             run(f"RENAME TABLE {aside}{new} TO {self._table}")
+            if exists and not copy:
+                # MariaDB cannot rename a locked table, so others could write until just now.
+                copy = self._guard.before_dropping(self._writer_of(f"{token}_old"), self)
+                if copy:
+                    run(f"RENAME TABLE {old} TO {self._beside(copy.name)}")
             if copy:
                 table, saved = self._as_typed(), self._as_typed(copy.name)
-                self.restoring = [f"DROP TABLE {table}", f"RENAME TABLE {saved} TO {table}"]
+                # Without the copy this renames nothing, and so drops nothing.
+                result = self._as_typed(f"sqlrec_{token[-8:]}")
+                swap = f"RENAME TABLE {table} TO {result}, {saved} TO {table}"
+                self.restoring = [swap, f"DROP TABLE {result}"]
         finally:
             with suppress(sa.exc.SQLAlchemyError):
                 run(f"DROP TABLE IF EXISTS {new}, {old}")
                 run(f"DO RELEASE_LOCK('{token}')")
 
+    def _writer_of(self, spare: str) -> MySQLWriter:
+        place = self._place._replace(name=spare)
+        return MySQLWriter(self._db, self._name, place, self._rows, self._guard)
+
+    def _replace_in_place(self, attached: str) -> None:
+        """For a table with a trigger or a foreign key, which would leave with the old table."""
+        old = self._db.columns_at(self._place) or []
+        if sorted(map(str.lower, old)) != sorted(map(str.lower, self._rows.names)):
+            raise Error(
+                f"The result has other columns than {self._place.name}, and a new table would "
+                f"lack its {attached}. Select the table's columns, drop that, or write to "
+                "another table."
+            )
+        self._write_into(old)
+
+    def _triggers_and_foreign_keys(self) -> list[str]:
+        schema, name = map(self._db.literal, (self._place.schema, self._place.name))
+        triggers = self._db.run(
+            "SELECT TRIGGER_NAME FROM information_schema.TRIGGERS "
+            f"WHERE EVENT_OBJECT_SCHEMA = {schema} AND EVENT_OBJECT_TABLE = {name}"
+        )
+        keys = self._db.run(
+            "SELECT CONSTRAINT_NAME FROM information_schema.REFERENTIAL_CONSTRAINTS "
+            f"WHERE CONSTRAINT_SCHEMA = {schema} AND TABLE_NAME = {name}"
+        )
+        return [f"trigger {row[0]}" for row in triggers] + [f"foreign key {row[0]}" for row in keys]
+
+    def _refuse_references(self) -> None:
+        """Another table's foreign key would follow the old table, or delete that table's rows."""
+        schema, name = map(self._db.literal, (self._place.schema, self._place.name))
+        referring = self._db.run(
+            "SELECT TABLE_NAME FROM information_schema.REFERENTIAL_CONSTRAINTS "
+            f"WHERE UNIQUE_CONSTRAINT_SCHEMA = {schema} AND REFERENCED_TABLE_NAME = {name}"
+        )
+        if referring:
+            raise Error(
+                f"A foreign key of {referring[0][0]} refers to {self._place.name}. "
+                "Write to another table."
+            )
+
     def _fill(self, new: str) -> bool:
-        """Returns whether there is an old table. The new one gets its indexes."""
+        """Returns whether there is an old table. The new one gets its indexes and constraints."""
         run, old = self._db.run, self._db.columns_at(self._place)
         definition = "" if old is None else run(f"SHOW CREATE TABLE {self._table}")[0][1]
         if definition.startswith("CREATE TEMPORARY"):
@@ -80,16 +137,51 @@ class MySQLWriter(BulkWriter["MySQL"]):
         is_unicode = run(f"{query} {self._db.literal(self._place.schema)}")[0][0] == "utf8mb4"
         charset = "" if is_unicode else " CHARACTER SET utf8mb4"
         run(f"CREATE TABLE {new} {self._definition(*self._required_key())}{charset}")
-        is_alike = old is not None and self._types(self._table) == self._types(new)
-        if is_alike:
+        if old is not None and self._types(self._table) == self._types(new):
             run(f"DROP TABLE {new}")
             run(f"CREATE TABLE {new} LIKE {self._table}")
+        elif old is not None and (rules := self._rules(definition)):
+            run(f"DROP TABLE {new}")
+            try:
+                run(
+                    f"CREATE TABLE {new} {self._definition_with(self._shape_for(rules), rules)}{charset}"
+                )
+            except sa.exc.DBAPIError as error:  # A column's type has changed.
+                raise self._misfit(error) from None
         self._load(new)
-        if old is not None and not is_alike:
-            for index in _INDEX.findall(definition):
-                if self._index_still_fits(index, [*old, HIDDEN_KEY]):
-                    self._db.attempt(f"ALTER TABLE {new} ADD {index}")
         return old is not None
+
+    def _rules(self, create_table: str) -> TableRules:
+        """The old table's rules that fit the new columns, and any key that the server requires."""
+        old = TableRules.read(create_table, "mysql", self._rows.names)
+        of_column = {}
+        for name, kind in self._shape().items():
+            # The present time, as a default, must have as many digits as its column.
+            now = "CURRENT_TIMESTAMP" + "".join(re.findall(r"\(\d\)", kind))
+            of_column[name.lower()] = [
+                clause if "'" in clause else _NOW.sub(now, clause)
+                for clause in old.of_column.get(name.lower(), [])
+                if not clause.startswith(_PART_OF_TYPE)
+            ]
+        # No two checks in a database may share a name, and the old table still has its own.
+        of_table = [_CHECK_NAME.sub("", rule) for rule in old.of_table]
+        if not any(rule.startswith("PRIMARY KEY") for rule in of_table):
+            of_table += self._required_key()
+        return TableRules(of_column, of_table)
+
+    def _shape_for(self, rules: TableRules) -> dict[str, str]:
+        """Text of any length can be no key and have no default, so such a column keeps its type."""
+        shape = self._shape()
+        in_rules = {
+            name for rule in rules.of_table for name in columns_named(tokens_of(rule, "mysql"))
+        }
+        old = {name.lower(): (kind, collation) for name, kind, collation in self._stored()}
+        for name, kind in shape.items():
+            old_kind, collation = old.get(name.lower(), ("", ""))
+            needs_length = name.lower() in in_rules or "DEFAULT" in rules.clauses(name)
+            if needs_length and kind.startswith("LONG") and _SHORT_TEXT.match(old_kind):
+                shape[name] = f"{old_kind} COLLATE {collation}" if collation else old_kind
+        return shape
 
     def _merge(self) -> None:
         engine = self._table_fact("ENGINE")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
@@ -18,8 +19,11 @@ if TYPE_CHECKING:
 
 Shape = dict[str, str]  # Columns and their types, in order
 
-_HAS_VIEWS = """
-SELECT 1 FROM pg_depend WHERE refobjid = {table}::regclass AND classid = 'pg_rewrite'::regclass"""
+# Views and foreign keys would follow a renamed table, and a new one would lack its row security.
+_MUST_STAY_IN_PLACE = """
+SELECT 1 FROM pg_depend WHERE refobjid = {table}::regclass AND classid = 'pg_rewrite'::regclass
+UNION ALL SELECT 1 FROM pg_constraint WHERE confrelid = {table}::regclass AND conrelid != confrelid
+UNION ALL SELECT 1 FROM pg_class WHERE oid = {table}::regclass AND relrowsecurity"""
 # Dropping one of these would lose more than its values.
 _COLUMNS_IN_USE = """
 SELECT attname FROM pg_attribute WHERE attrelid = {table}::regclass AND attnum > 0 AND (
@@ -29,9 +33,34 @@ SELECT attname FROM pg_attribute WHERE attrelid = {table}::regclass AND attnum >
 _GRANTS = """
 SELECT privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
 FROM pg_class, aclexplode(relacl) WHERE oid = {table}::regclass AND grantee != relowner"""
-_PLAIN_INDEXES = """
-SELECT substring(pg_get_indexdef(indexrelid) FROM ' USING .*') FROM pg_index
-WHERE indrelid = {table}::regclass AND NOT indisunique AND NOT indisexclusion"""
+_INDEXES = """
+SELECT indisunique, substring(pg_get_indexdef(indexrelid) FROM ' USING .*') FROM pg_index
+WHERE indrelid = {table}::regclass AND NOT EXISTS (
+    SELECT FROM pg_constraint WHERE conindid = indexrelid AND contype IN ('p', 'u', 'x'))"""
+# Each rule as a step of ALTER TABLE, with the columns that it needs. A sequence that belongs to a
+# column stays with the copy, which could not be dropped while a default of ours used it.
+_RULES = """
+SELECT 'ADD ' || pg_get_constraintdef(oid), ARRAY(
+    SELECT attname::text FROM pg_attribute WHERE attrelid = conrelid
+    AND (attnum = ANY(conkey) OR confrelid = conrelid AND attnum = ANY(confkey)))
+FROM (SELECT * FROM pg_constraint ORDER BY contype = 'f') keys_first
+WHERE conrelid = {table}::regclass AND contype IN ('p', 'u', 'x', 'c', 'f')
+UNION ALL
+SELECT 'ALTER ' || quote_ident(attname) || ' SET NOT NULL', ARRAY[attname::text]
+FROM pg_attribute WHERE attrelid = {table}::regclass AND attnum > 0 AND attnotnull
+UNION ALL
+SELECT 'ALTER ' || quote_ident(attname) || ' SET DEFAULT ' || pg_get_expr(adbin, adrelid),
+       ARRAY[attname::text]
+FROM pg_attrdef JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum)
+WHERE adrelid = {table}::regclass AND attgenerated = ''
+AND pg_get_serial_sequence({table}, attname) IS NULL"""
+_TRIGGERS = """
+SELECT pg_get_triggerdef(t.oid), prosrc, ARRAY(
+    SELECT attname::text FROM pg_depend JOIN pg_attribute ON (attrelid, attnum) = (refobjid, refobjsubid)
+    WHERE objid = t.oid AND attrelid = tgrelid)
+FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid
+WHERE tgrelid = {table}::regclass AND NOT tgisinternal AND tgenabled != 'D'"""
+_ROW_FIELD = re.compile(r"""\b(?:NEW|OLD)\s*\.\s*(?:"([^"]+)"|(\w+))""", re.IGNORECASE)
 
 
 class PostgresWriter(BulkWriter["Postgres"]):
@@ -39,6 +68,11 @@ class PostgresWriter(BulkWriter["Postgres"]):
 
     def comment(self) -> str:
         return self._ask("SELECT obj_description({table}::regclass, 'pg_class')")[0][0] or ""
+
+    def restoring_script(self, copy: Copy) -> list[str]:
+        # psql goes on after an error, but in a failed transaction it changes nothing.
+        check, *steps = super().restoring_script(copy)
+        return [check, "BEGIN", *steps, "COMMIT"]
 
     def _replace(self) -> None:
         for name in (self._place.name, *self._rows.names):
@@ -67,7 +101,7 @@ class PostgresWriter(BulkWriter["Postgres"]):
         """Leaves an empty table with the new columns: the same table, wherever it can be."""
         old = self._shape_of(self._table)
         copy = self._guard.before_replacing(self)
-        if copy and not old.items() <= new.items() and not self._ask(_HAS_VIEWS):
+        if copy and not old.items() <= new.items() and not self._ask(_MUST_STAY_IN_PLACE):
             self._set_aside(copy, old)
             return
         if copy:
@@ -89,17 +123,39 @@ class PostgresWriter(BulkWriter["Postgres"]):
             ) from None
 
     def _set_aside(self, copy: Copy, old: Shape) -> None:
-        """A table of other data is renamed, so that it keeps its keys, defaults and triggers."""
-        run = self._db.run
-        grants, indexes = self._ask(_GRANTS), self._ask(_PLAIN_INDEXES)
-        run(f"ALTER TABLE {self._table} RENAME TO {self._db.quote(copy.name)}")
-        run(f"CREATE TABLE {self._table} {self._definition()}")
-        for privilege, role in grants:
-            run(f"GRANT {privilege} ON {self._table} TO {role}")
-        for (keys,) in indexes:
-            if self._index_still_fits(keys, old):
-                self._db.attempt(f"CREATE INDEX ON {self._table}{keys}")
+        """A table of other data is renamed, so that it can come back with all that it had."""
+        grants = [
+            f"GRANT {privilege} ON {self._table} TO {role}"
+            for privilege, role in self._ask(_GRANTS)
+        ]
+        rules = self._rules_that_fit(old)
+        self._db.run(f"ALTER TABLE {self._table} RENAME TO {self._db.quote(copy.name)}")
+        self._db.run(f"CREATE TABLE {self._table} {self._definition()}")
+        for statement in grants:
+            self._db.run(statement)
+        try:
+            for statement in rules:
+                self._db.run(statement)
+        except (sa.exc.ProgrammingError, sa.exc.DataError) as error:  # A column's type has changed.
+            raise self._misfit(error) from None
         self.restoring = self._rename_back(copy)
+
+    def _rules_that_fit(self, old: Shape) -> list[str]:
+        """Statements that give a new table the old one's indexes, constraints, defaults and triggers."""
+        lost = set(old) - set(self._rows.names)
+        statements = []
+        for is_unique, keys in self._ask(_INDEXES):
+            if self._index_still_fits(keys, old):
+                kind = "UNIQUE INDEX" if is_unique else "INDEX"
+                statements.append(f"CREATE {kind} ON {self._table}{keys}")
+        for step, columns in self._ask(_RULES):
+            if lost.isdisjoint(columns):
+                statements.append(f"ALTER TABLE {self._table} {step}")
+        for trigger, body, columns in self._ask(_TRIGGERS):
+            fields = [quoted or bare.lower() for quoted, bare in _ROW_FIELD.findall(body)]
+            if lost.isdisjoint(columns + fields):
+                statements.append(trigger)
+        return statements
 
     def _misplaced(self, old: Shape, new: Shape) -> list[str]:
         """The columns to drop and add again, so that all come in the result's order."""

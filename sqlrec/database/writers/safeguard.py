@@ -107,12 +107,14 @@ class Safeguard:
         self._comment = ""
         self._mark: Mark | None = None
         self._owns_every_row = True
+        self._checked: Fingerprint | None = None  # The rows that `before_replacing` saw
 
     def before_replacing(self, table: Target) -> Copy | None:
         self._read_mark(table)
         if self.write.replace and self._new_rows:
             return None
-        found, mark = table.fingerprint(), self._mark
+        found = self._checked = table.fingerprint()
+        mark = self._mark
         if not found.rows:
             return None
         if not self._new_rows:
@@ -125,6 +127,14 @@ class Safeguard:
             reason = f"The table {self._name} has changed since it was written"
         else:
             return None
+        return self._keep(table, True, reason, f"its {count_of(found.rows, 'row')}")
+
+    def before_dropping(self, old_table: Target, table: Target) -> Copy | None:
+        """For a writer that cannot lock the table: keeps rows that came after `before_replacing`."""
+        if self._checked is None or (found := old_table.fingerprint()) == self._checked:
+            return None
+        self._asks = False  # The table has been replaced already.
+        reason = f"The table {self._name} was changed during this write"
         return self._keep(table, True, reason, f"its {count_of(found.rows, 'row')}")
 
     def before_replacing_partitions(self, table: Target, incoming: int) -> Copy | None:

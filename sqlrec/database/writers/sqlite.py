@@ -13,11 +13,15 @@ from typing import TYPE_CHECKING, cast
 from sqlrec.database.writers.base import BulkWriter
 from sqlrec.database.writers.outgoing import INTEGER_DIGITS, OutgoingColumn, plain_spelling
 from sqlrec.database.writers.safeguard import Copy
+from sqlrec.database.writers.table_rules import TableRules, lost_columns, name_of
+from sqlrec.language.dialect import tokens_of
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.sql import quote_text
 
 if TYPE_CHECKING:
     from sqlrec.database.sqlite import SQLite  # noqa: F401
+
+Named = tuple[str, str]  # The name and the SQL of an index, a trigger or a table
 
 _DECLARED = {
     "boolean": "BOOLEAN",
@@ -40,41 +44,77 @@ class SQLiteWriter(BulkWriter["SQLite"]):
         return next((each[1] for each in found if each), "")
 
     def _replace(self) -> None:
-        run = self._db.run
         with self._db.transaction():
-            old = self._db.columns_at(self._place)
-            copy = None if old is None else self._guard.before_replacing(self)
-            if old is not None:
-                self._refuse_cascade()
-            shape = list(self._shape().items())
-            if old is not None and self._db.declared_types(f"SELECT * FROM {self._table}") == shape:
-                if copy:
-                    self._copy_rows(copy)
-                    self.restoring = [f"DELETE FROM {self._as_typed()}", self._refill(copy)]
-                run(f"DELETE FROM {self._table}")
+            if self._db.columns_at(self._place) is None:
+                self._db.run(f"CREATE TABLE {self._table} {self._definition()}")
                 self._load(self._table)
             else:
-                self._rebuild(old or [], copy)
+                self._refuse_cascade()
+                old = self._db.declared_types(f"SELECT * FROM {self._table}")
+                if old == list(self._shape().items()):
+                    self._clear_all()
+                    self._load(self._table)
+                else:
+                    self._rebuild(dict(old))
             self._set_comment(self._guard.comment_after(self))
 
-    def _rebuild(self, old: list[str], copy: Copy | None) -> None:
-        run, indexes = self._db.run, self._attached("index")
-        if copy:
-            for name, _ in indexes:  # The new table takes their names.
-                run(f"DROP INDEX {self._beside(name)}")
-            with self._views_left_alone():
-                run(f"ALTER TABLE {self._table} RENAME TO {self._db.quote(copy.name)}")
-            self.restoring = self._rename_back(copy) + [sql for _, sql in indexes]
-            if self._db.views(self._place.schema):
-                legacy = "PRAGMA legacy_alter_table"
-                self.restoring = [f"{legacy} = ON", *self.restoring, f"{legacy} = OFF"]
-        run(f"DROP TABLE IF EXISTS {self._table}")
-        run(f"CREATE TABLE {self._table} {self._definition()}")
+    def _rebuild(self, old: dict[str, str]) -> None:
+        """SQLite cannot change a column's type, so a new table gets all that the old one had."""
+        definition = self._definition_with_old_rules()
+        indexes = self._attached("index")
+        triggers = [each for each in self._attached("trigger") if not each[0].startswith(_MARK)]
+        if copy := self._guard.before_replacing(self):
+            self._set_aside(copy, indexes, triggers)
+        self._db.run(f"DROP TABLE IF EXISTS {self._table}")
+        self._db.run(f"CREATE TABLE {self._table} {definition}")
         self._load(self._table)
-        schema = self._db.quote(str(self._place.schema))
         for _, sql in indexes:
             if self._index_still_fits(sql, old):
-                self._db.attempt(sql.replace("INDEX ", f"INDEX {schema}.", 1))
+                self._db.run(self._in_schema(sql))
+        lost = lost_columns(old, self._rows.names)
+        for _, sql in triggers:
+            if lost.isdisjoint(_columns_of_trigger(sql)):
+                self._db.run(self._in_schema(sql))
+
+    def _definition_with_old_rules(self) -> str:
+        ((_, sql),) = self._attached("table")
+        if sql.startswith("CREATE VIRTUAL"):
+            return self._definition()
+        shape = self._shape()
+        keys = [row for row in self._db.run(self._pragma("table_info")) if row[5]]
+        for _, key, old_type, *_ in keys:
+            for name, kind in shape.items():
+                # As an INTEGER the key would become the rowid, which makes up a number for a NULL.
+                if name.lower() == key.lower() and kind.upper() == "INTEGER" != old_type.upper():
+                    shape[name] = "INT"
+        return self._definition_with(shape, TableRules.read(sql, "sqlite", self._rows.names))
+
+    def _set_aside(self, copy: Copy, indexes: list[Named], triggers: list[Named]) -> None:
+        for name, _ in indexes:  # The new table takes their names.
+            self._db.run(f"DROP INDEX {self._beside(name)}")
+        for name, _ in triggers:
+            self._db.run(f"DROP TRIGGER {self._beside(name)}")
+        with self._views_left_alone():
+            self._db.run(f"ALTER TABLE {self._table} RENAME TO {self._db.quote(copy.name)}")
+        self.restoring = self._rename_back(copy)
+        if self._db.views(self._place.schema) or self._has_triggers():
+            legacy = "PRAGMA legacy_alter_table"
+            self.restoring = [f"{legacy} = ON", *self.restoring, f"{legacy} = OFF"]
+        self.restoring += [self._in_schema(sql) for _, sql in indexes + triggers]
+
+    def _has_triggers(self) -> bool:
+        """Like a view, another table's trigger may name ours."""
+        query = f"SELECT name FROM {self._beside('sqlite_master')} WHERE type = 'trigger'"
+        return any(not name.startswith(_MARK) for (name,) in self._db.run(query))
+
+    def _in_schema(self, sql: str) -> str:
+        """SQLite keeps the statement that made an index or a trigger without its schema."""
+        schema = self._db.spelled(str(self._place.schema))
+        return re.sub("INDEX |TRIGGER ", lambda kind: f"{kind[0]}{schema}.", sql, count=1)
+
+    def _pragma(self, name: str) -> str:
+        schema = self._db.quote(str(self._place.schema))
+        return f"PRAGMA {schema}.{name}({self._db.quote(self._place.name)})"
 
     def _refuse_cascade(self) -> None:
         """With foreign keys on, emptying a table can delete another's rows."""
@@ -114,10 +154,10 @@ class SQLiteWriter(BulkWriter["SQLite"]):
                 f"ON {self._db.quote(self._place.name)} BEGIN SELECT {quote_text(text)}; END"
             )
 
-    def _marks(self) -> list[tuple[str, str]]:
+    def _marks(self) -> list[Named]:
         return [each for each in self._attached("trigger") if each[0].startswith(_MARK)]
 
-    def _attached(self, kind: str) -> list[tuple[str, str]]:
+    def _attached(self, kind: str) -> list[Named]:
         return self._db.run(
             f"SELECT name, sql FROM {self._beside('sqlite_master')} WHERE type = '{kind}' "
             f"AND sql NOTNULL AND lower(tbl_name) = lower({quote_text(self._place.name)})"
@@ -139,6 +179,13 @@ class SQLiteWriter(BulkWriter["SQLite"]):
         insert = f"{self.insert} INTO {table} VALUES ({', '.join('?' * len(self._rows.columns))})"
         for batch in self._db.until_stopped(self._rows.tuples(plain_spelling)):
             self._db.connection.driver.executemany(insert, batch)
+
+
+def _columns_of_trigger(sql: str) -> set[str]:
+    """The columns that it reads as NEW.name or OLD.name."""
+    words = [name_of(token) for token in tokens_of(sql, "sqlite")]
+    triples = zip(words, words[1:], words[2:], strict=False)
+    return {column for row, dot, column in triples if row in ("new", "old") and dot == "."}
 
 
 def _hash(*values: object) -> int:
