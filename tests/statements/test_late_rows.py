@@ -33,7 +33,7 @@ def learn(learned, rows, only_whole=False):
     dataset = staged(rows)
     pending = pending_slices(dataset, LABEL, find_slices(dataset, "day"), learned, only_whole)
     for each in pending:
-        learned.add(each.name, each.count, each.hashes)
+        learned.add(each.name, each.slice_size, each.hashes)
     return {int(each.name): sorted(rows[row]["id"] for row in each.rows) for each in pending}
 
 

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 
 import sqlrec
+from http_server import serving
 from sqlrec.compiler.positive_class import continued_positive, with_earlier_positives
 from sqlrec_runtime.data.labels import encode_label
 from sqlrec_runtime.spec.columns import Label
@@ -128,6 +129,16 @@ def test_python_does_not_order_by_a_guess(db):
         db.load("popular").recommend(1, then="guessed")
     with pytest.raises(sqlrec.Error, match=ADVICE):
         db.load("guessed").recommend(1, items=[1, 9])
+
+
+def test_the_server_does_not_order_by_a_guess(db):
+    with serving(db, "popular", "guessed") as server:
+        for reply in (
+            server.post("popular:recommend", user=1, then="guessed"),
+            server.post("guessed:recommend", user=1, items=[1, 9]),
+        ):
+            assert reply.status_code == 422 and "train.positive_label" in reply.text
+        assert server.ask("guessed:predict", instances=[{"user_id": 1, "item_id": 9}])
 
 
 def test_a_stated_class_orders_lists(db):

@@ -23,10 +23,9 @@ def embeddings(db, name):
 
 def test_old_rows_carry_over_and_new_ids_get_rows(db):
     assert "starts cold" in db.events.notices
-    db.sql(
-        f"SELECT *, 1 AS extra FROM ({SECOND}) TO TRAIN DeepFM WITH train.epoch = 3 USING base INTO m"
-    )
-    assert "has no extra" in db.events.notices
+    warm = "TO TRAIN DeepFM WITH train.epoch = 3 USING base INTO m"
+    assert "has no extra" in db.error(f"SELECT *, 1 AS extra FROM ({SECOND}) {warm}")
+    db.sql(f"{SECOND} {warm}")
     old, new = embeddings(db, "base"), embeddings(db, "m")
     assert set(new) == {str(n) for n in range(31)}
     np.testing.assert_array_equal(

@@ -23,7 +23,7 @@ class PendingSlice(NamedTuple):
     name: str
     rows: np.ndarray  # The numbers of the rows to train on
     labelled: int  # How many of them have a label
-    count: int  # The whole slice's labelled rows
+    slice_size: int  # The whole slice's labelled rows
     hashes: RowHashes  # What the model remembers once it has learned the rows
     repeats: bool = False  # Whether the model has learned some of the rows before
 

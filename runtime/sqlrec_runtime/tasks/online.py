@@ -13,12 +13,15 @@ from sqlrec_runtime.data.learned_rows import LearnedRows
 from sqlrec_runtime.data.positives import NoPositives
 from sqlrec_runtime.data.slice_plan import pending_slices
 from sqlrec_runtime.data.slices import Slice
+from sqlrec_runtime.data.split import Rows
 from sqlrec_runtime.families.base import Family, Fitted, Training, TrainsOnline
 from sqlrec_runtime.features.encoded import Tally
 from sqlrec_runtime.features.preparing import encode_rows
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.measuring import measure_examples
+from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.spec.cluster import ReshapeRequest
+from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.metrics import metrics_for
 from sqlrec_runtime.spec.options import KeptEvents
@@ -97,9 +100,7 @@ def train_online(
                 emit(Notice(f"{error} It is passed over."))
                 continue
             metrics: dict[str, Any] = dict.fromkeys(["loss", *names])
-            if scorer is not None and labels_are_implausible(
-                examples, label, lambda scorer=scorer: scorer
-            ):  # type: ignore[misc]
+            if _must_wait(examples, label, scorer):
                 emit(Notice(f"The slice {each.name} waits for a later run."))
                 continue
             if scorer is not None and not each.repeats:  # Learned rows would flatter the model.
@@ -112,7 +113,7 @@ def train_online(
             if last_part is not None:  # Saving reads the last slice that was learned.
                 last_part.path.unlink()
             last_part = part
-            learned.add(each.name, each.count, each.hashes if keeps_hashes else None)
+            learned.add(each.name, each.slice_size, each.hashes if keeps_hashes else None)
             rows += fitted.rows
             steps += fitted.steps
             result: dict[str, Any] = {
@@ -153,6 +154,11 @@ def train_online(
             elif start is not None:  # All that was left since the checkpoint has to wait.
                 results[-1]["version"] = recipe.save_unchanged(start).metadata.version
     return results
+
+
+def _must_wait(examples: Rows, label: Label, scorer: Scorer | None) -> bool:
+    """Whether some outcomes seem not to have arrived. An untrained model cannot tell."""
+    return scorer is not None and labels_are_implausible(examples, label, lambda: scorer)
 
 
 def _summary(result: dict[str, Any], metric: str) -> str:
