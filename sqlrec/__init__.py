@@ -52,8 +52,11 @@ def load_model(
     For lists, `items` is a frame of those that may be listed and `users` one of those who ask, each
     with the columns that rankers and rules read.
     """
+    from dataclasses import replace
+
     from sqlrec.settings import Settings
     from sqlrec_runtime.serving.loaded import LoadedModel
+    from sqlrec_runtime.store.copies import UnnamedCopies
     from sqlrec_runtime.store.references import ModelRef
     from sqlrec_runtime.store.store import open_store
 
@@ -64,6 +67,7 @@ def load_model(
 
     def load(stored: StoredModel) -> LoadedModel:
         stored.require_trust(trust_code)
+        stored = replace(stored, copies=UnnamedCopies())
         return LoadedModel(stored, items, users, lambda name: load_model(name, store, trust_code))
 
     return open_store(store).load(ref, load)

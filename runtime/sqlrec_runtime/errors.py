@@ -2,7 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -33,6 +34,21 @@ class Error(Exception):
 
     def __init__(self, message: str) -> None:
         super().__init__(redact(message))
+
+
+class RequestError(Error):
+    """The request is at fault. The message quotes no stored value, so a server may send it."""
+
+
+@contextmanager
+def blamed_on_request() -> Iterator[None]:
+    """For code that reads only what the request gave, so that its errors can quote nothing else."""
+    try:
+        yield
+    except RequestError:
+        raise
+    except Error as error:
+        raise RequestError(str(error)) from None
 
 
 def redact(text: str) -> str:

@@ -13,8 +13,13 @@ def give_way() -> None:
         pacer()
 
 
+def is_paced() -> bool:
+    """Paced work should take small steps, so that it gives way often and holds little memory."""
+    return _pacer.get() is not None
+
+
 @contextmanager
-def paced_by(pacer: Callable[[], None]) -> Iterator[None]:
+def paced_by(pacer: Callable[[], None] | None) -> Iterator[None]:
     """Within the block, this thread's `give_way` calls `pacer`, which may wait or raise."""
     token = _pacer.set(pacer)
     try:

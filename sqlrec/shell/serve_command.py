@@ -12,9 +12,11 @@ import click
 from sqlrec.shell.flags import Flags, common_flags, pass_flags
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.scratch import scratch_folder
+from sqlrec_runtime.serving.origins import allowed_host, allowed_origin
 from sqlrec_runtime.serving.settings import ServeSettings
 
 TOKEN_VARIABLE = "SQLREC_SERVE_TOKEN"
+_UNREAD_MILLISECONDS = 60_000
 _COUNT = click.IntRange(min=1)
 
 
@@ -44,6 +46,28 @@ def _limit(name: str, text: str) -> Any:
 @click.option("--score", metavar="SQL", help="recommend.score for every list.")
 @click.option("--no-auth", is_flag=True, help=f"Allow other hosts without {TOKEN_VARIABLE}.")
 @click.option(
+    "--allow-host",
+    "hosts",
+    multiple=True,
+    metavar="NAME",
+    help="Also answer under this name. localhost and IP addresses need none.",
+)
+@click.option(
+    "--allow-origin",
+    "origins",
+    multiple=True,
+    metavar="URL",
+    help="Let the pages of this site call the server.",
+)
+@click.option(
+    "--max-seconds",
+    type=click.FloatRange(0.01, 3600),
+    default=ServeSettings.max_seconds,
+    show_default=True,
+    metavar="S",
+    help="The longest that a request may wait and work.",
+)
+@click.option(
     "--poll-seconds",
     type=click.FloatRange(0.01, 3600),
     default=ServeSettings.poll_seconds,
@@ -69,10 +93,14 @@ def serve(
     where: str | None,
     score: str | None,
     no_auth: bool,
+    hosts: tuple[str, ...],
+    origins: tuple[str, ...],
+    max_seconds: float,
     poll_seconds: float,
     **limits: int,
 ) -> None:
     """Serve these models over HTTP, or the whole store."""
+    from sqlrec.language.variables import fill_sql
     from sqlrec_runtime.serving import workers as processes
     from sqlrec_runtime.spec.rules import Rules
     from sqlrec_runtime.store.store import open_store
@@ -84,7 +112,13 @@ def serve(
         raise Error(
             f"{len(names)} models are named, and --max-models is {limits['max_models']}. Raise it."
         )
-    rules = {name: text for name, text in (("where", where), ("score", score)) if text is not None}
+    known_hosts = _known_hosts(host, hosts, has_token=token is not None)
+    known_origins = frozenset(map(allowed_origin, origins))
+    rules = {
+        name: fill_sql(text, flags.variables, "duckdb")
+        for name, text in (("where", where), ("score", score))
+        if text is not None
+    }
     Rules.read("RECOMMEND", {f"recommend.{name}": text for name, text in rules.items()})
     queries = {
         side: text for side, text in (("items", items), ("users", users)) if text is not None
@@ -92,7 +126,17 @@ def serve(
     with _listener(host, port, bool(token or no_auth)) as listener, scratch_folder() as folder:
         store = flags.settings.models
         settings = ServeSettings(
-            store, folder, names, rules, token, flags.trust_code, poll_seconds, **limits
+            store=store,
+            folder=folder,
+            models=names,
+            rules=rules,
+            token=token,
+            trust_code=flags.trust_code,
+            poll_seconds=poll_seconds,
+            hosts=known_hosts,
+            origins=known_origins,
+            max_seconds=max_seconds,
+            **limits,
         )
         if not (names or open_store(store).names()):
             click.echo("The store has no models yet. Each is served once it is trained.", err=True)
@@ -107,6 +151,13 @@ def serve(
         processes.serve(settings, listener, workers, lambda: click.echo(text, err=True))
 
 
+def _known_hosts(own: str, others: tuple[str, ...], has_token: bool) -> frozenset[str] | None:
+    """A server with a token answers under any name, unless it is told which."""
+    if has_token and not others:
+        return None
+    return frozenset([own.lower(), *map(allowed_host, others)])
+
+
 def _listener(host: str, port: int, may_be_public: bool) -> socket.socket:
     try:
         found = socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)
@@ -119,6 +170,8 @@ def _listener(host: str, port: int, may_be_public: bool) -> socket.socket:
     except (OSError, UnicodeError) as error:
         raise Error(f"Cannot listen on {host}:{port} ({error}). Change --host or --port.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if hasattr(socket, "TCP_USER_TIMEOUT"):  # Linux then drops a client that never reads its reply.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNREAD_MILLISECONDS)
     return listener
 
 
@@ -129,6 +182,7 @@ def _write_tables(flags: Flags, queries: dict[str, str], settings: ServeSettings
     import pyarrow as pa
 
     from sqlrec.session import Session
+    from sqlrec_runtime.serving.requests import refuse_shared_columns
 
     tables = {}
     with Session(flags.settings, None) as session:
@@ -141,6 +195,8 @@ def _write_tables(flags: Flags, queries: dict[str, str], settings: ServeSettings
                 ) from None
             if not len(tables[side]):
                 raise Error(f"--{side} returned no rows. Check its filters and joins.")
+    if len(tables) == 2:
+        refuse_shared_columns(**tables)
     for side, table in tables.items():
         draft = settings.folder / "draft"
         with pa.ipc.new_file(draft, table.schema) as writer:

@@ -46,9 +46,7 @@ def samples(server, name):
 def half_sent(server, body):
     """A connection whose request lacks its last byte."""
     connection = socket.create_connection(("127.0.0.1", httpx.URL(server.url).port))
-    head = (
-        f"POST /v1/models/rec:recommend HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n\r\n"
-    )
+    head = f"POST /v1/models/rec:recommend HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
     connection.sendall((head + body[:-1]).encode())
     return closing(connection)
 
@@ -123,8 +121,8 @@ def test_tensorflow_servings_paths(server):
         ("rec/recommend", {}, 404, ":recommend"),
         ("rec:recommend", {"then": "ranker", "context": {"budgett": 1}}, 422, "mean budget?"),
         ("rec:recommend", {"k": 51}, 422, "--max-k"),
-        ("rec:recommend", {"k": 0}, 422, "k: "),
-        ("rec:recommend", {"options": {"where": "true"}}, 422, "options.where"),
+        ("rec:recommend", {"k": 0}, 422, "$.k"),
+        ("rec:recommend", {"options": {"where": "true"}}, 422, "unknown field `where`"),
         ("rec:recommend", {"options": {"max_per": ["departmnt", 1]}}, 422, "department"),
         ("rec:recommend", {"history": list(range(50_000))}, 413, "200,000 bytes"),
         ("rec:recommend", {"then": "rec"}, 422, "scores rows"),

@@ -13,6 +13,7 @@ from sqlrec_runtime.data.histories import Histories
 from sqlrec_runtime.data.id_table import fingerprints, first_rows_of
 from sqlrec_runtime.errors import count_of
 from sqlrec_runtime.features.encoded import Tally
+from sqlrec_runtime.pacing import is_paced
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.ranking import Ranking, ScoresHistories
 from sqlrec_runtime.scoring.top_k import top_k
@@ -21,6 +22,7 @@ from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.names import ColumnNames
 
 _BLOCK_SCORES = 2**22
+_PACED_BLOCK_SCORES = 2**19
 _NUDGE = 1e-15  # Times its share of the users, so that of items with no score the popular lead
 _NEIGHBOURS = 30
 
@@ -134,18 +136,24 @@ class HistoryCatalog(Catalog):
         from scipy import sparse
 
         assert self._numbers is not None
-        new, size = self.items.slice(len(self._numbers)), self.block_users
-        known, others = self._described(new)
-        blocks = []
-        for start in range(0, len(new), size):
-            likeness = (others[start : start + size] @ known.T).toarray()
+        known, new = self._described(self.items.slice(len(self._numbers)))
+        # An item with no attributes, as an unknown id in a request, is like nothing.
+        with_attributes = np.flatnonzero(abs(new).sum(axis=1))
+        if not len(with_attributes):
+            return sparse.csc_array((known.shape[0], new.shape[0]), dtype=new.dtype)
+        weights, new_items, known_items = [], [], []
+        for start in range(0, len(with_attributes), self.block_users):
+            block = with_attributes[start : start + self.block_users]
+            likeness = (new[block] @ known.T).toarray()
             # Of equally alike items, the well-known have the surer scores.
-            values, items = top_k(likeness + 1e-4 * self._log.shares, _NEIGHBOURS)
-            values = np.maximum(np.take_along_axis(likeness, items, 1), 0) ** 2
+            _, nearest = top_k(likeness + 1e-4 * self._log.shares, _NEIGHBOURS)
+            values = np.maximum(np.take_along_axis(likeness, nearest, 1), 0) ** 2
             values /= np.maximum(values.sum(axis=1, keepdims=True), 1e-30)
-            starts = np.arange(len(values) + 1) * values.shape[1]
-            blocks.append(sparse.csr_array((values.ravel(), items.ravel(), starts), likeness.shape))
-        return sparse.vstack(blocks, "csr").T
+            weights.append(values.ravel())
+            new_items.append(block.repeat(nearest.shape[1]))
+            known_items.append(nearest.ravel())
+        places = np.concatenate(known_items), np.concatenate(new_items)
+        return sparse.csc_array((np.concatenate(weights), places), (known.shape[0], new.shape[0]))
 
     def _likeness(self, items: pa.Table) -> np.ndarray:
         known, others = self._described(items)
@@ -161,6 +169,8 @@ class HistoryCatalog(Catalog):
 
 
 def block_users(item_count: int) -> int:
+    if is_paced():
+        return max(1, _PACED_BLOCK_SCORES // max(item_count, 1))
     return int(np.clip(_BLOCK_SCORES // max(item_count, 1), 32, 4096))
 
 

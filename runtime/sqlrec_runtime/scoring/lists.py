@@ -12,7 +12,8 @@ import pyarrow as pa
 from sqlrec_runtime.data.events import EventLog, Events
 from sqlrec_runtime.data.histories import Histories
 from sqlrec_runtime.data.id_table import IdTable, fingerprints, first_rows_of
-from sqlrec_runtime.errors import Error, count_of
+from sqlrec_runtime.errors import RequestError, count_of
+from sqlrec_runtime.pacing import give_way
 from sqlrec_runtime.parallel import on_all_cores
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.catalogs import Catalog, Users
@@ -167,7 +168,7 @@ class Lister:
                 numbers = np.where(is_given, -1, self.known.users.numbers(rows))
                 sources.append((numbers, self.known.histories, self.known.items))
             elif given is None and (model.reads_histories or self._clauses.seen is None):
-                raise Error(
+                raise RequestError(
                     f"{model.stored} keeps no events of its users. Supply them: add GIVEN (SELECT …) "
                     "to the statement, or in Python history=[…]."
                 )
@@ -252,6 +253,7 @@ def pair_scores(model: Retriever, rows: pa.Table) -> np.ndarray:
     order = order[np.argsort(who[order], kind="stable")]
     users, catalog = lister.users()[0], lister.catalog
     for start in range(0, len(firsts) * bool(len(order)), catalog.block_users):
+        give_way()
         block = np.arange(start, min(start + catalog.block_users, len(firsts)))
         own = order[slice(*np.searchsorted(who[order], [start, block[-1] + 1]))]
         scores[own] = catalog.shown(

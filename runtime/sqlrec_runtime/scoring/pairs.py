@@ -10,6 +10,7 @@ from sqlrec_runtime.features.encoded import Encoded, Tally, runs
 from sqlrec_runtime.features.encoder import Parts
 from sqlrec_runtime.features.fields import Field
 from sqlrec_runtime.features.kinds.base import Items
+from sqlrec_runtime.pacing import give_way, is_paced
 from sqlrec_runtime.scoring.catalogs import Catalog, Users
 from sqlrec_runtime.scoring.ranking import cosines
 from sqlrec_runtime.scoring.scorer import HasTowers, Scorer
@@ -19,6 +20,8 @@ from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.outputs import ranked_label
 
 _PAIRS_AT_A_TIME = 65_536
+_PACED_PAIRS = 2048
+_PACED_BYTES = 2**17
 _BLOCK_SCORES = 2**24
 _BLOCK_USERS = 16_384
 
@@ -88,8 +91,10 @@ class PairCatalog(Catalog):
         of_both = self._encoder.reads.keys() - user_parts.keys() - self._item_parts.keys()
         needed = {name for key in of_both for name in self._encoder.reads[key]}
         scores = np.empty(len(who), np.float32)
-        for first in range(0, len(scores), _PAIRS_AT_A_TIME):
-            pairs = slice(first, first + _PAIRS_AT_A_TIME)
+        step = _pairs_at_a_time(own, len(users))
+        for first in range(0, len(scores), step):
+            give_way()
+            pairs = slice(first, first + step)
             parts = _taken(user_parts, who[pairs]) | _taken(self._item_parts, what[pairs])
             columns = {k: pa.array(added[k.lower()][pairs]) for k in needed if k.lower() in added}
             columns |= {k: own[k].take(who[pairs]) for k in needed & own.keys()}
@@ -129,8 +134,9 @@ class PairCatalog(Catalog):
         if not count:
             return self._vectors({}, 1, side)[:0]
         blocks = []
-        for start in range(0, count, _PAIRS_AT_A_TIME):
-            rows = np.arange(start, min(start + _PAIRS_AT_A_TIME, count))
+        step = _PACED_PAIRS if is_paced() else _PAIRS_AT_A_TIME
+        for start in range(0, count, step):
+            rows = np.arange(start, min(start + step, count))
             whole = _taken(self._filler, rows * 0) | _taken(parts, rows)
             blocks.append(
                 self._model.vectors(
@@ -138,6 +144,14 @@ class PairCatalog(Catalog):
                 )
             )
         return np.concatenate(blocks)
+
+
+def _pairs_at_a_time(user_columns: dict[str, pa.Array], user_count: int) -> int:
+    """Each pair holds a copy of its user's columns, which a request can make large."""
+    if not is_paced():
+        return _PAIRS_AT_A_TIME
+    user_bytes = sum(column.nbytes for column in user_columns.values()) // max(user_count, 1)
+    return int(np.clip(_PACED_BYTES // max(user_bytes, 1), 1, _PACED_PAIRS))
 
 
 def _taken(parts: Parts, rows: np.ndarray) -> dict[Field | int, Items]:

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
-from sqlrec_runtime.errors import Error, suggest
+from sqlrec_runtime.errors import Error, RequestError, listing, suggest
+from sqlrec_runtime.pacing import give_way, is_paced
 from sqlrec_runtime.scoring.inventory import Inventory
 from sqlrec_runtime.scoring.pairs import PairCatalog
 from sqlrec_runtime.scoring.retrievers import RowRetriever
@@ -18,6 +19,8 @@ from sqlrec_runtime.spec.rules import CANDIDATES, RETRIEVAL_COLUMNS, Rules
 
 _GROWTH = 4
 _PAIRS_AT_A_TIME = 2**20
+_PACED_BYTES = 2**22
+_OTHER_BYTES_OF_A_PAIR = 32
 _LARGEST = np.finfo(np.float64).max
 _NULL = -_LARGEST  # The key of a pair for which recommend.score is NULL. It comes last.
 
@@ -43,7 +46,7 @@ class Reranker:
         own = [name for name in users.column_names if name.lower() not in ("", *self._added)]
         self._users = users.select(own)
         taken = {*self._added, *(name.lower() for name in own)}
-        # A column of the users goes before one that the model merely keeps of its items.
+        _refuse_clashes(own, inventory, prefix, rules, ranker)
         self._items = {
             prefix + name: name
             for name in inventory.described.column_names
@@ -54,7 +57,7 @@ class Reranker:
         needs_ranker = rules.where and ranker and rules.where.names & {"score", "retrieval_rank"}
         self._early: Expression | None = None if needs_ranker else rules.where
         self._late: Expression | None = rules.where if needs_ranker else None
-        self._quota = self._quota_column(prefix)
+        self._quota = quota_column(rules, inventory, prefix)
         nobody = np.zeros(0, np.intp)
         for rule in filter(None, (rules.where, rules.score)):
             added = {
@@ -73,6 +76,7 @@ class Reranker:
         items, scores = np.full((len(rows), k), -1), np.zeros((len(rows), k))
         short = np.arange(len(rows))
         while len(short):
+            give_way()
             pool, own = self._candidates(rows[short], keys[short], size)
             has_more = (pool[:, -1] >= 0) & (size < keys.shape[1])
             own = own if self._scores_all else self._rescored(rows[short], pool, own)
@@ -156,7 +160,7 @@ class Reranker:
             if self._quota:
                 quota = Quota(self._inventory.values(self._quota[0]), self._quota[1], pool)
             if rules.diversity:
-                diversity = Diversity(rules.diversity, self._inventory.likeness, pool, scores)
+                diversity = Diversity(rules.diversity, self._inventory, pool, scores, k)
             columns = select(keys, k, quota, diversity)
         else:
             best, columns = top_k(keys, k)
@@ -169,11 +173,20 @@ class Reranker:
     ) -> np.ndarray:
         """As numbers, where NULL is NaN."""
         values = np.empty(len(who))
-        for start in range(0, len(who), _PAIRS_AT_A_TIME):
-            part = slice(start, start + _PAIRS_AT_A_TIME)
+        step = self._pairs_at_a_time(rule)
+        for start in range(0, len(who), step):
+            give_way()
+            part = slice(start, start + step)
             pairs = self._pairs(rule, who[part], what[part], {k: v[part] for k, v in added.items()})
             values[part] = rule.values(pairs).cast(pa.float64()).to_numpy()
         return values
+
+    def _pairs_at_a_time(self, rule: Expression) -> int:
+        """Each pair holds a copy of its user's columns, which a request can make large."""
+        if not is_paced():
+            return _PAIRS_AT_A_TIME
+        names = [name for name in self._users.column_names if name.lower() in rule.names]
+        return max(1, _PACED_BYTES // (self._users.select(names).nbytes + _OTHER_BYTES_OF_A_PAIR))
 
     def _pairs(self, rule: Expression, who: np.ndarray, what: np.ndarray, added: Added) -> pa.Table:
         items, users = self._inventory.described, self._users
@@ -192,15 +205,36 @@ class Reranker:
             ).values()
         except Error as error:
             advice = "Give them with the users or the items."
-            raise Error(f"{ranker.stored} cannot rank. {error} {advice}") from None
+            raise RequestError(f"{ranker.stored} cannot rank. {error} {advice}") from None
         return self._inventory.encoded_for(ranker, tuple(n for n in used if n in self._items))
 
-    def _quota_column(self, prefix: str) -> tuple[str, int] | None:
-        if self._rules.max_per is None:
-            return None
-        asked, limit = self._rules.max_per
-        names = ColumnNames(self._inventory.described.column_names)
-        if (column := names.find(asked) or names.find(asked.removeprefix(prefix))) is None:
-            message = f"recommend.max_per takes a column of the items, which have no {asked[:60]}."
-            raise OptionError("recommend.max_per", message + suggest(asked, names.names))
-        return column, limit
+
+def quota_column(rules: Rules, inventory: Inventory, prefix: str = "") -> tuple[str, int] | None:
+    """recommend.max_per, with its column as the items spell it."""
+    if rules.max_per is None:
+        return None
+    asked, limit = rules.max_per
+    names = ColumnNames(inventory.described.column_names)
+    if (column := names.find(asked) or names.find(asked.removeprefix(prefix))) is None:
+        message = f"recommend.max_per takes a column of the items, which have no {asked[:60]}."
+        raise OptionError("recommend.max_per", message + suggest(asked, names.names))
+    return column, limit
+
+
+def _refuse_clashes(
+    user_columns: list[str],
+    inventory: Inventory,
+    prefix: str,
+    rules: Rules,
+    ranker: RowRetriever | None,
+) -> None:
+    """The items include the columns that the model keeps of them, which a user's could hide."""
+    read = set(rules.names)
+    if ranker is not None:
+        read.update(name.lower() for name in ranker.stored.metadata.columns)
+    read_of_items = read & {(prefix + name).lower() for name in inventory.described.column_names}
+    if both := [name for name in user_columns if name.lower() in read_of_items]:
+        raise RequestError(
+            f"Both the users and the items have {listing(both)}, which a rule or the ranker reads. "
+            "Rename it for the users, or leave it out."
+        )

@@ -1,38 +1,38 @@
-"""HTTP: routes, the token, limits and status codes."""
+"""HTTP: routes, who may call them, limits and status codes."""
 
 import asyncio
 import base64
 import hashlib
 import hmac
-import re
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from importlib.resources import files
 from typing import Any
 
-from pydantic import ValidationError
-from pydantic_core import to_json
+from msgspec import Struct
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from sqlrec_runtime.errors import Error
-from sqlrec_runtime.parallel import THREADS
+from sqlrec_runtime.errors import Error, RequestError
+from sqlrec_runtime.memory import return_free_memory
 from sqlrec_runtime.reporting import emit
-from sqlrec_runtime.serving.handlers import Handlers, Reply, Unsuited
-from sqlrec_runtime.serving.metrics import Metrics
+from sqlrec_runtime.serving import bodies, replies, schemas
+from sqlrec_runtime.serving.handlers import Call, NotServedError
+from sqlrec_runtime.serving.metrics import Metrics, Replied
 from sqlrec_runtime.serving.openapi import ENDPOINTS, Endpoint, description
+from sqlrec_runtime.serving.origins import is_known_host, is_known_origin
 from sqlrec_runtime.serving.registry import Registry
+from sqlrec_runtime.serving.scheduling import Abandoned, Dropped, Lanes, OutOfTime, Turn
 from sqlrec_runtime.serving.settings import ServeSettings
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.store.store import MissingModelError
 
-_BODY_SECONDS = 30
-_QUICK_BYTES = 4096  # A few rows are scored in less time than it takes to hand them to a thread.
+_LARGE_BYTES = 262_144
 _ROUTES = (
     "A model answers a POST to /v1/models/NAME:predict, :recommend or :similar. "
     "/openapi.json lists all routes."
@@ -50,73 +50,111 @@ def application(settings: ServeSettings, registry: Registry, metrics: Metrics) -
         exception_handlers={404: _no_route, 405: _no_route, HTTPException: _refusal, 500: _failure},
     )
     app.router.redirect_slashes = False
+    if settings.origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=sorted(settings.origins),
+            allow_methods=["GET", "POST"],
+            allow_headers=["Authorization"],
+        )
     return app
 
 
 class _Server:
     def __init__(self, settings: ServeSettings, registry: Registry, metrics: Metrics) -> None:
-        self._settings, self._registry, self._metrics = settings, registry, metrics
-        self._handlers, self._waiting = Handlers(registry, settings), 0
-        # Apart, so that a slow store holds up no model that is loaded
-        self._scoring, self._reading = ThreadPoolExecutor(THREADS), ThreadPoolExecutor(4)
-        self._fixed: dict[str, Callable[[], Response]] = {
-            "health": lambda: _json({"status": "ok"}),
-            "metrics": lambda: Response(metrics.text(), media_type="text/plain; version=0.0.4"),
-            "openapi": lambda: _json(description(settings.max_k, settings.token is not None)),
-            "page": _page,
-        }
+        self._settings = settings
+        self._registry = registry
+        self._metrics = metrics
+        self._open_requests = 0
+        self._lanes = Lanes()
+        self._threads = ThreadPoolExecutor(settings.max_queue)
 
     async def answer(self, endpoint: Endpoint, request: Request) -> Response:
+        if endpoint.name == "health":
+            return _json(schemas.Health(status="ok"))
+        self._require_known_caller(request)
         if not endpoint.is_open:
             self._require_token(request)
-        if endpoint.name in self._fixed:
-            return self._fixed[endpoint.name]()
-        started, status, reply = time.perf_counter(), 500, {}
-        self._waiting += 1
+        if endpoint.name == "page":
+            return _page()
+        if endpoint.name == "openapi":
+            return _json(description(self._settings.max_k, self._settings.token is not None))
+        if endpoint.name == "metrics":
+            text = await asyncio.to_thread(self._metrics.text)
+            return Response(text, media_type="text/plain; version=0.0.4")
+        return await self._answer_about_models(endpoint, request)
+
+    async def _answer_about_models(self, endpoint: Endpoint, request: Request) -> Response:
+        started = time.perf_counter()
+        model_name = "@".join(request.path_params.values())
+        status = 500
+        version = 0
+        self._open_requests += 1
         try:
-            if self._waiting > self._settings.max_queue:
-                raise HTTPException(503, "The server is busy. Try again.", {"Retry-After": "1"})
-            reply, status = await self._reply(endpoint, request), 200
-            return _json(reply)
-        except (HTTPException, Error, OSError, ClientDisconnect) as error:
-            status = (refusal := self._as_refusal(error)).status_code
-            return _refusal(request, refusal)
+            outcome = await self._outcome(endpoint, request, model_name)
+            if isinstance(outcome, HTTPException):
+                response = _refusal(request, outcome)
+            else:
+                response = _json(outcome)
+                version = getattr(outcome, "version", 0)
+            status = response.status_code
+            return response
         finally:
-            self._waiting -= 1
-            # A name that a client made up must not become a label.
-            ref = getattr(request.state, "ref", None)
-            name = ref.name if ref and self._registry.held(ref) else ""
+            self._open_requests -= 1
             seconds = time.perf_counter() - started
-            self._metrics.replied(endpoint.name, name, reply.get("version", 0), status, seconds)
+            label = self._label(model_name)
+            self._metrics.record(Replied(endpoint.name, label, version, status, seconds))
 
-    async def _reply(self, endpoint: Endpoint, request: Request) -> Reply:
-        work, held, size = getattr(self._handlers, endpoint.name), None, 0
-        if names := request.path_params:
-            if endpoint.body is None and ":" in names["model"]:
-                raise HTTPException(405, _ROUTES, {"Allow": "POST"})
-            ref = request.state.ref = self._registry.reference("@".join(names.values()))
-            work, held = partial(work, ref), self._registry.held(ref)
-        if endpoint.body is not None:
-            size = len(data := await self._body(request))
-            work = partial(_with_body, work, endpoint.body, data)
-        elif endpoint.name == "items":
-            work = partial(work, request.query_params.get("q", ""))
-        if held and endpoint.name == "predict" and size <= _QUICK_BYTES:
-            return work()
-        pool = self._scoring if held and endpoint.body else self._reading
-        return await asyncio.get_running_loop().run_in_executor(pool, work)
+    async def _outcome(
+        self, endpoint: Endpoint, request: Request, model_name: str
+    ) -> Struct | HTTPException:
+        if self._open_requests > self._settings.max_queue:
+            return HTTPException(503, "The server is busy. Try again.", {"Retry-After": "1"})
+        if endpoint.body is None and ":" in model_name:
+            return HTTPException(405, _ROUTES, {"Allow": "POST"})
+        try:
+            data = await _body(request, self._settings.max_bytes)
+        except ClientDisconnect:
+            return _client_left()
+        if data is None:
+            text = (
+                f"A request has at most {self._settings.max_bytes:,} bytes here. Send fewer rows."
+            )
+            return HTTPException(413, text)
+        turn = Turn(self._lanes, self._settings.max_seconds)
+        search_text = request.query_params.get("q", "") if endpoint.body is None else ""
+        call = Call(self._registry, self._settings, turn, model_name, search_text)
+        # After the body, the only message that can come is that the client has left.
+        departure = asyncio.ensure_future(request.receive())
+        departure.add_done_callback(lambda _: turn.abandon())
+        try:
+            loop = asyncio.get_running_loop()
+            return await loop.run_in_executor(self._threads, _work, endpoint, call, data)
+        finally:
+            departure.cancel()
 
-    async def _body(self, request: Request) -> bytearray:
-        limit, data = self._settings.max_bytes, bytearray()
-        if int(request.headers.get("content-length", 0)) <= limit:
-            async with asyncio.timeout(_BODY_SECONDS):
-                async for piece in request.stream():
-                    data += piece
-                    if len(data) > limit:
-                        break
-                else:
-                    return data
-        raise HTTPException(413, f"A request has at most {limit:,} bytes here. Send fewer rows.")
+    def _label(self, model_name: str) -> str:
+        """A name that a client made up must not become a label of the metrics."""
+        with suppress(Error):
+            if model_name and self._registry.held(ref := self._registry.reference(model_name)):
+                return ref.name
+        return ""
+
+    def _require_known_caller(self, request: Request) -> None:
+        """A token already keeps other pages out, since they cannot know it."""
+        settings = self._settings
+        host = request.headers.get("host", "")
+        origin = request.headers.get("origin")
+        if host and settings.hosts is not None and not is_known_host(host, settings.hosts):
+            text = f"This server does not answer as {host[:260]}. Start it with --allow-host NAME."
+            raise HTTPException(403, text)
+        if origin is None or settings.token is not None:
+            return
+        if not is_known_origin(origin, host, settings.origins):
+            text = (
+                f"A page of {origin[:260]} may not call this server. --allow-origin URL allows it."
+            )
+            raise HTTPException(403, text)
 
     def _require_token(self, request: Request) -> None:
         if self._settings.token is None:
@@ -129,53 +167,79 @@ class _Server:
             text = "This server needs its token: send the header Authorization: Bearer <token>."
             raise HTTPException(401, text, {"WWW-Authenticate": "Bearer"})
 
-    def _as_refusal(self, error: Exception) -> HTTPException:
-        if isinstance(error, HTTPException):
-            return error
-        if isinstance(error, TimeoutError | ClientDisconnect):
-            return HTTPException(408, "The request's body did not arrive.")
-        if isinstance(error, Unsuited):
-            return HTTPException(422, str(error))
-        if isinstance(error, MissingModelError):  # A client need not know where the store is.
-            return HTTPException(
-                404,
-                re.sub(r" in .*?\. (?=[A-Z])", ". ", str(error), count=1).replace(
-                    "SHOW MODELS", "/v1/models"
-                ),
-            )
-        emit(Notice(str(error), warning=True))
-        return HTTPException(
-            503, "The model cannot be read from its store. The server's log says why."
-        )
+
+async def _body(request: Request, limit: int) -> bytearray | None:
+    """None if it has more than `limit` bytes."""
+    if int(request.headers.get("content-length", 0)) > limit:
+        return None
+    data = bytearray()
+    async for piece in request.stream():
+        data += piece
+        if len(data) > limit:
+            return None
+    return data
 
 
-def _with_body(work: Callable[[Any], Reply], kind: Any, data: bytearray) -> Reply:
+def _work(endpoint: Endpoint, call: Call, data: bytearray) -> Struct | HTTPException:
+    """All that a request costs happens here, on a thread, so the event loop stays free."""
+
+    def handle() -> Struct:
+        assert endpoint.handler is not None
+        if endpoint.body is not None:
+            call.body = bodies.decode(data, endpoint.body)
+        return endpoint.handler(call)
+
+    outcome: Struct | HTTPException
     try:
-        body = kind.model_validate_json(data)
-    except ValidationError as error:
-        fault = error.errors(include_input=False)[0]
-        if fault["type"] == "json_invalid":
-            raise HTTPException(400, f"{fault['msg']}.") from None
-        place = ".".join(str(each)[:60] for each in fault["loc"][:3] if each != "str") or "The body"
-        raise Unsuited(f"{place}: {fault['msg']}. /openapi.json has the fields.") from None
-    return work(body)
+        outcome = call.turn.run(handle, is_large=len(data) > _LARGE_BYTES)
+    except (Error, OSError, Dropped) as error:
+        # It is not raised on, since its traceback would keep the request's memory alive.
+        outcome = _as_refusal(error, call.settings)
+    call.body = None
+    if call.turn.was_slow:
+        return_free_memory()
+    return outcome
 
 
-def _json(reply: Any, status: int = 200, headers: Any = None) -> Response:
-    data = to_json(reply, inf_nan_mode="null", bytes_mode="hex", fallback=str)
-    return Response(data, status, headers, "application/json")
+def _as_refusal(error: Exception, settings: ServeSettings) -> HTTPException:
+    if isinstance(error, Abandoned):
+        return _client_left()
+    if isinstance(error, OutOfTime):
+        text = (
+            f"The request took more than {settings.max_seconds:g} s (--max-seconds). "
+            "Ask for less at a time, or try again when the server is less busy."
+        )
+        return HTTPException(503, text)
+    if isinstance(error, bodies.NotJsonError):
+        return HTTPException(400, str(error))
+    if isinstance(error, NotServedError):
+        return HTTPException(404, str(error))
+    if isinstance(error, RequestError):
+        return HTTPException(422, str(error))
+    emit(Notice(str(error), warning=True))
+    return HTTPException(503, "The model cannot be loaded. The server's log says why.")
+
+
+def _client_left() -> HTTPException:
+    # nginx counts it under this status too. Only the metrics ever see it.
+    return HTTPException(499, "The client has left.")
+
+
+def _json(reply: object, status: int = 200, headers: Any = None) -> Response:
+    return Response(replies.encode(reply), status, headers, "application/json")
 
 
 def _refusal(request: Request, error: Any) -> Response:
-    return _json({"error": error.detail}, error.status_code, error.headers)
+    return _json(schemas.Fault(error=error.detail), error.status_code, error.headers)
 
 
 def _no_route(request: Request, error: Any) -> Response:
-    return _json({"error": f"{error.detail}. {_ROUTES}"}, error.status_code, error.headers)
+    fault = schemas.Fault(error=f"{error.detail}. {_ROUTES}")
+    return _json(fault, error.status_code, error.headers)
 
 
 def _failure(request: Request, error: Exception) -> Response:
-    return _json({"error": "The server failed. Its log says why."}, 500)
+    return _json(schemas.Fault(error="The server failed. Its log says why."), 500)
 
 
 def _page() -> Response:
@@ -186,6 +250,7 @@ def _page() -> Response:
     for tag, file in (("style", "page.css"), ("script", "page.js")):
         text = (folder / file).read_text("utf-8")
         html = html.replace(f"<{tag}></{tag}>", f"<{tag}>{text}</{tag}>")
-        policy += f"; {tag}-src 'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+        digest = base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
+        policy += f"; {tag}-src 'sha256-{digest}'"
     policy += "; img-src data:; frame-ancestors 'none'; form-action 'none'"
     return Response(html, headers={"Content-Security-Policy": policy}, media_type="text/html")

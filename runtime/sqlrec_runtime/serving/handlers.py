@@ -1,100 +1,210 @@
 """What each endpoint answers. Nothing here knows of HTTP."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
-from sqlrec_runtime.errors import Error
+from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import asdict
+
+from sqlrec_runtime.errors import Error, RequestError, listing
+from sqlrec_runtime.features.cross_size import crosses_of_lists
+from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.serving import schemas
+from sqlrec_runtime.serving.bodies import plain_value
 from sqlrec_runtime.serving.loaded import LoadedModel
+from sqlrec_runtime.serving.predicting import predictions_for
 from sqlrec_runtime.serving.registry import Registry
+from sqlrec_runtime.serving.replies import json_value
+from sqlrec_runtime.serving.rows import count_values, with_columns
+from sqlrec_runtime.serving.scheduling import Turn
 from sqlrec_runtime.serving.settings import ServeSettings
+from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.lists import event_columns, needed_columns
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import MissingModelError
 
-Reply = dict[str, Any]
-
-_FOUND_ITEMS, _SHOWN_VERSIONS = 20, 100
-
-
-class Unsuited(Error):
-    """The request is at fault. Any other Error is the store's."""
+_FOUND_ITEMS = 20
+_SHOWN_VERSIONS = 100
 
 
-class Handlers:
-    def __init__(self, registry: Registry, settings: ServeSettings) -> None:
-        self._registry, self._settings = registry, settings
+class NotServedError(RequestError):
+    def __init__(self, name: str) -> None:
+        super().__init__(f"{name[:220]} is not served here. /v1/models lists what is.")
 
-    def predict(self, ref: ModelRef, body: schemas.PredictRequest) -> Reply:
-        model = self._registry.get(ref)
-        return {"predictions": _asked(model.predictions, body.instances), **_source(model)}
 
-    def recommend(self, ref: ModelRef, body: schemas.RecommendRequest) -> Reply:
-        model, options = self._registry.get(ref), self._options(body)
-        then = (
-            None if body.then is None else self._registry.get(self._registry.reference(body.then))
-        )
-        items = _asked(model.recommend, body.user, history=body.history, then=then, **options)
-        return {"items": items, **_source(model)} | ({"then": _source(then)} if then else {})
+@dataclass
+class Call:
+    """One request, and what its handler may use."""
 
-    def similar(self, ref: ModelRef, body: schemas.SimilarRequest) -> Reply:
-        model = self._registry.get(ref)
-        return {"items": _asked(model.similar, body.item, **self._options(body)), **_source(model)}
+    registry: Registry
+    settings: ServeSettings
+    turn: Turn
+    model_name: str  # As the path spells it
+    search_text: str
+    body: Any = None  # Of the endpoint's own type
 
-    def items(self, ref: ModelRef, text: str) -> Reply:
-        model = self._registry.get(ref)
-        return {"items": _asked(model.search, text, _FOUND_ITEMS), **_source(model)}
+    def model(self, name: str | None = None) -> LoadedModel:
+        name = self.model_name if name is None else name
+        with _named(name):
+            ref = self.registry.reference(name)
+            if model := self.registry.held(ref):
+                return model
+            with self.turn.aside():
+                return self.registry.get(ref)
 
-    def models(self) -> Reply:
-        found = []
-        for name in self._registry.names():
+
+def predict(call: Call) -> Struct:
+    model = call.model()
+    return predictions_for(model, call.body)
+
+
+def recommend(call: Call) -> Struct:
+    body: schemas.RecommendRequest = call.body
+    model = call.model()
+    ranker = None if body.then is None else call.model(body.then)
+    arguments = _list_arguments(body, call.settings, [model, ranker] if ranker else [model])
+    with _hiding_stored_values(model, body.context):
+        listed = model.recommend(body.user, history=body.history, then=ranker, **arguments)
+        return _items_reply(model, listed, ranker)
+
+
+def similar(call: Call) -> Struct:
+    body: schemas.SimilarRequest = call.body
+    model = call.model()
+    arguments = _list_arguments(body, call.settings, [])
+    with _hiding_stored_values(model, body.context):
+        return _items_reply(model, model.similar(body.item, **arguments))
+
+
+def find_items(call: Call) -> Struct:
+    model = call.model()
+    with _hiding_stored_values(model, None):
+        return _items_reply(model, model.search(call.search_text, _FOUND_ITEMS))
+
+
+def all_models(call: Call) -> Struct:
+    summaries = []
+    with call.turn.aside():
+        for name in call.registry.names():
             with suppress(Error):  # One that is damaged or just dropped hides no other.
-                found.append(self._summary(self._registry.reference(name))[0])
-        return {"models": found}
-
-    def model(self, ref: ModelRef) -> Reply:
-        (summary, metadata), store, versions = self._summary(ref), self._registry.store(ref), []
-        numbers = {*store.versions(ref.name)[-_SHOWN_VERSIONS:], *summary["aliases"].values()}
-        for number in sorted(numbers, reverse=True):
-            with suppress(Error):
-                own = store.open_version(ref.name, number).metadata
-                aliases = sorted(name for name, at in summary["aliases"].items() if at == number)
-                facts = {"type": own.type, "created": own.created, "metrics": own.metrics}
-                versions.append({"version": number, "aliases": aliases, **facts})
-        kinds, ids = {row.column: row.kind for row in metadata.summary}, event_columns(metadata)
-        columns = {name: kinds.get(name, "category") for name in needed_columns(metadata)}
-        sides = {side: ids.of(side) if ids else [] for side in ("user", "item")}
-        return summary | {"versions": versions, "columns": columns, **sides}
-
-    def _summary(self, ref: ModelRef) -> tuple[Reply, ModelMetadata]:
-        store, held = self._registry.store(ref), self._registry.held(ref)
-        metadata = held.metadata if held else store.open(ref).metadata
-        methods = ["predict", *(("recommend", "similar") if event_columns(metadata) else ())]
-        summary = {"name": ref.name, "type": metadata.type, "version": metadata.version}
-        return summary | {
-            "aliases": store.aliases(ref.name).current(),
-            "methods": methods,
-        }, metadata
-
-    def _options(self, body: schemas.RecommendRequest | schemas.SimilarRequest) -> dict[str, Any]:
-        if body.k > self._settings.max_k:
-            raise Unsuited(f"k is at most {self._settings.max_k:,} here. --max-k raises that.")
-        options = body.options.model_dump(exclude_none=True) if body.options else {}
-        shared = {
-            name: getattr(body, name) for name in ("k", "exclude", "items", "context", "columns")
-        }
-        return shared | {"options": options | self._settings.rules}
+                summaries.append(_summary(call.registry, call.registry.reference(name))[0])
+    return schemas.Models(models=summaries)
 
 
-def _asked(method: Any, *arguments: Any, **keywords: Any) -> Any:
+def one_model(call: Call) -> Struct:
+    with _named(call.model_name), call.turn.aside():
+        ref = call.registry.reference(call.model_name)
+        summary, metadata = _summary(call.registry, ref)
+        versions = _versions(call.registry, ref, summary.aliases)
+    kinds = {row.column: row.kind for row in metadata.summary}
+    ids = event_columns(metadata)
+    return schemas.Model(
+        **asdict(summary),
+        versions=versions,
+        columns={name: kinds.get(name, "category") for name in needed_columns(metadata)},
+        user=ids.user if ids else [],
+        item=ids.item if ids else [],
+    )
+
+
+def _summary(registry: Registry, ref: ModelRef) -> tuple[schemas.ModelSummary, ModelMetadata]:
+    store = registry.store(ref)
+    held = registry.held(ref)
+    metadata = held.metadata if held else store.open(ref).metadata
+    summary = schemas.ModelSummary(
+        name=ref.name,
+        type=metadata.type,
+        version=metadata.version,
+        aliases=store.aliases(ref.name).current(),
+        methods=["predict", "recommend", "similar"] if event_columns(metadata) else ["predict"],
+    )
+    return summary, metadata
+
+
+def _versions(registry: Registry, ref: ModelRef, aliases: dict[str, int]) -> list[schemas.Version]:
+    store = registry.store(ref)
+    numbers = {*store.versions(ref.name)[-_SHOWN_VERSIONS:], *aliases.values()}
+    versions = []
+    for number in sorted(numbers, reverse=True):
+        with suppress(Error):
+            metadata = store.open_version(ref.name, number).metadata
+            version = schemas.Version(
+                version=number,
+                type=metadata.type,
+                created=metadata.created,
+                aliases=sorted(alias for alias, target in aliases.items() if target == number),
+                metrics=metadata.metrics,
+            )
+            versions.append(version)
+    return versions
+
+
+def _list_arguments(
+    body: schemas.ListRequest, settings: ServeSettings, readers: list[LoadedModel]
+) -> dict[str, Any]:
+    if body.k > settings.max_k:
+        raise RequestError(f"k is at most {settings.max_k:,} here. --max-k raises that.")
+    context = {name: plain_value(value) for name, value in (body.context or {}).items()}
+    count_values(context, [], "The context")
+    for reader in readers if context else ():
+        if crosses := crosses_of_lists(reader.metadata.features):
+            count_values(with_columns(context, reader.metadata.columns), crosses, "The context")
+    options = asdict(body.options) if body.options else {}
+    options = {name: value for name, value in options.items() if value is not None}
+    return {
+        "k": body.k,
+        "exclude": body.exclude,
+        "items": body.items,
+        "context": context,
+        "columns": body.columns,
+        "options": options | settings.rules,
+    }
+
+
+def _items_reply(
+    model: LoadedModel, listed: list[dict[str, Any]], ranker: LoadedModel | None = None
+) -> schemas.Items:
+    large = model.large_integers
+    items = []
+    for entry in listed:
+        columns: dict[str, Any] | UnsetType = UNSET
+        if "columns" in entry:
+            columns = {
+                name: json_value(value, name in large.columns)
+                for name, value in entry["columns"].items()
+            }
+        item = json_value(entry["item"], large.in_ids)
+        items.append(schemas.Item(item=item, score=entry.get("score", UNSET), columns=columns))
+    then: schemas.Source | UnsetType = UNSET
+    if ranker is not None:
+        then = schemas.Source(model=ranker.metadata.name, version=ranker.metadata.version)
+    return schemas.Items(
+        items=items, model=model.metadata.name, version=model.metadata.version, then=then
+    )
+
+
+@contextmanager
+def _named(name: str) -> Iterator[None]:
+    """The store's own message would tell a client where it is, and what else it holds."""
     try:
-        return method(*arguments, **keywords)
+        yield
     except MissingModelError:
+        raise NotServedError(name) from None
+
+
+@contextmanager
+def _hiding_stored_values(model: LoadedModel, context: schemas.Row | None) -> Iterator[None]:
+    """Any error but a RequestError may quote a user's or an item's value, so only the log gets it."""
+    try:
+        yield
+    except RequestError:
         raise
     except Error as error:
-        raise Unsuited(str(error)) from None
-
-
-def _source(model: LoadedModel) -> Reply:
-    return {"model": model.metadata.name, "version": model.metadata.version}
+        emit(Notice(f"A list from {model.stored} failed. {error}", warning=True))
+        text = "The list cannot be made, and the server's log says why."
+        if context:
+            text += f" Check the types in the context: {listing(key[:60] for key in context)}."
+        raise RequestError(text) from None

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from sqlrec_runtime.data.frames import arrays_of, few_rows_of, to_arrow
-from sqlrec_runtime.errors import Error
+from sqlrec_runtime.errors import Error, blamed_on_request
 from sqlrec_runtime.families.base import load_retriever
 from sqlrec_runtime.features.encoded import Batch, Encoded, Tally
 from sqlrec_runtime.features.few_rows import FewRowsEncoder
@@ -18,7 +18,9 @@ from sqlrec_runtime.scoring.outputs import prediction_columns, scored_columns
 from sqlrec_runtime.scoring.retrievers import RowRetriever
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.scoring.unseen import unknown_columns
+from sqlrec_runtime.serving.replies import LargeIntegers
 from sqlrec_runtime.serving.requests import Requests, option_values
+from sqlrec_runtime.serving.rows import check_keys, with_columns
 from sqlrec_runtime.spec.catalog import find_model
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.groups import statement_settings
@@ -50,6 +52,8 @@ class LoadedModel:
         self._warned: set[str] = set()
         self._kinds = choose_outputs(self.metadata, None, "prediction")
         self._extra = find_model(self.metadata.type).extra_output
+        self._columns = needed_columns(self.metadata)
+        self._column_set = set(self._columns)
         self._lists: Requests | None = None
         if items is not None or users is not None:
             self.use_tables(items, users)
@@ -72,13 +76,14 @@ class LoadedModel:
     ) -> np.ndarray:
         """What TO PREDICT would write for each row of a pandas, Polars or Arrow frame, or of a
         list of dicts. Several labels give a column each."""
+        frame = self._with_exact_keys(frame)
         kinds = self._kinds
         if output is not None:
             settings = statement_settings("PREDICT", PredictOptions, {"predict.output": output})
             kinds = choose_outputs(self.metadata, settings.output, "prediction")
         if not isinstance(self._retriever, RowRetriever):
-            names = needed_columns(self.metadata)
-            return pair_scores(self._retriever, pa.table(arrays_of(frame, names), names))
+            pairs = pa.table(arrays_of(frame, self._columns), self._columns)
+            return pair_scores(self._retriever, pairs)
         found = self._scored(frame, partial(self._targets, kinds))
         return found[0] if len(found) == 1 else np.concatenate(found)
 
@@ -91,6 +96,7 @@ class LoadedModel:
             and self._extra is None
         ):
             return self.predict(frame).tolist()
+        frame = self._with_exact_keys(frame)
         finish = partial(scored_columns, self._scorer, kinds=self._kinds, extra=self._extra)
         return [row for part in self._scored(frame, finish) for row in pa.table(part).to_pylist()]
 
@@ -114,9 +120,11 @@ class LoadedModel:
         recommend.*. `columns` adds each item's. An id of several columns is a tuple.
         """
         label = option_values(options).get("recommend.label")
-        if then is None:
-            ranked_label(self.metadata.label, label)
-        ranker = None if then is None else self._ranker(then)._ordering_by(label)
+        second_stage = None if then is None else self._ranker(then)
+        with blamed_on_request():
+            if second_stage is None:
+                ranked_label(self.metadata.label, label)
+            ranker = None if second_stage is None else second_stage._ordering_by(label)
         return self._requests.recommend(
             user, k, history, exclude, items, ranker, context, options, columns
         )
@@ -140,9 +148,22 @@ class LoadedModel:
         return self._requests.search(text, k)
 
     @property
+    def large_integers(self) -> LargeIntegers:
+        return self._requests.large_integers
+
+    @property
     def _requests(self) -> Requests:
         self._lists = self._lists or Requests(self._retriever, None, None)
         return self._lists
+
+    def _with_exact_keys(self, frame: Any) -> Any:
+        """A list of dicts gets the model's columns in each. Any other frame stays as it is."""
+        if not isinstance(frame, list) or not all(isinstance(row, Mapping) for row in frame):
+            return frame
+        if all(row.keys() >= self._column_set for row in frame):
+            return frame
+        check_keys(frame, self._columns)
+        return [with_columns(row, self._columns) for row in frame]
 
     def _ranker(self, then: "str | LoadedModel") -> "LoadedModel":
         if isinstance(then, LoadedModel):

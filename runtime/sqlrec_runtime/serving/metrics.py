@@ -1,46 +1,150 @@
-"""What the server tells Prometheus. With several workers, each reply covers them all."""
+"""What the server tells Prometheus.
 
-import os
+With several workers, their parent keeps the counts in its memory. Prometheus's own way for several
+processes maps files, and a full disk would then kill a worker at each new count.
+"""
+
+import threading
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from typing import NamedTuple, Protocol
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
-from prometheus_client.multiprocess import MultiProcessCollector
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+_NEW_WORKER_SECONDS = 0.1
 
 
-class Metrics:
+class Replied(NamedTuple):
+    endpoint: str
+    model: str
+    version: int
+    status: int
+    seconds: float
+
+
+class Holding(NamedTuple):
+    """All that one worker holds."""
+
+    versions: dict[str, int]  # By the name that leads to each
+    models: int  # Several names may lead to one.
+
+
+class FailedToFollow(NamedTuple):
+    model: str
+
+
+Fact = Replied | Holding | FailedToFollow
+
+
+class Metrics(Protocol):
+    def record(self, fact: Fact) -> None: ...
+
+    def text(self) -> bytes: ...
+
+
+class OwnMetrics:
+    """Kept in this process."""
+
     def __init__(self) -> None:
-        self._registry = own = CollectorRegistry()
+        self._registry = registry = CollectorRegistry()
         labels = ["endpoint", "model"]
         self._requests = Counter(
-            "sqlrec_requests", "Replies.", [*labels, "version", "status"], registry=own
+            "sqlrec_requests", "Replies.", [*labels, "version", "status"], registry=registry
         )
         self._seconds = Histogram(
-            "sqlrec_request_seconds", "Time to reply.", labels, buckets=_SECONDS, registry=own
+            "sqlrec_request_seconds", "Time to reply.", labels, buckets=_SECONDS, registry=registry
         )
-        self.versions = Gauge(
-            "sqlrec_model_version",
-            "The version behind a name, or 0.",
+        self._versions = Gauge(
+            "sqlrec_model_version", "The version behind a name, or 0.", ["model"], registry=registry
+        )
+        self._held = Gauge(
+            "sqlrec_models_held", "Versions in a worker's memory.", registry=registry
+        )
+        self._failures = Counter(
+            "sqlrec_follow_failures",
+            "Failed looks for a new version.",
             ["model"],
-            registry=own,
-            multiprocess_mode="livemax",
+            registry=registry,
         )
-        self.held = Gauge(
-            "sqlrec_models_held",
-            "Versions in a worker's memory.",
-            registry=own,
-            multiprocess_mode="livemax",
-        )
-        self.failures = Counter(
-            "sqlrec_follow_failures", "Failed looks for a new version.", ["model"], registry=own
-        )
+        self._holdings: dict[int, Holding] = {}
+        self._names: set[str] = set()
 
-    def replied(self, endpoint: str, model: str, version: int, status: int, seconds: float) -> None:
-        self._requests.labels(endpoint, model, version or "", status).inc()
-        self._seconds.labels(endpoint, model).observe(seconds)
+    def record(self, fact: Fact, worker: int = 0) -> None:
+        if isinstance(fact, Replied):
+            self._requests.labels(fact.endpoint, fact.model, fact.version or "", fact.status).inc()
+            self._seconds.labels(fact.endpoint, fact.model).observe(fact.seconds)
+        elif isinstance(fact, FailedToFollow):
+            self._failures.labels(fact.model).inc()
+        else:
+            self._holdings[worker] = fact
+            self._set_gauges()
 
     def text(self) -> bytes:
-        if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
-            return generate_latest(self._registry)
-        MultiProcessCollector(merged := CollectorRegistry())  # type: ignore[no-untyped-call]
-        return generate_latest(merged)
+        return generate_latest(self._registry)
+
+    def _set_gauges(self) -> None:
+        """Where the workers differ, a gauge shows the highest value."""
+        holdings = list(self._holdings.values())
+        self._held.set(max(each.models for each in holdings))
+        self._names.update(name for each in holdings for name in each.versions)
+        for name in self._names:
+            self._versions.labels(name).set(max(each.versions.get(name, 0) for each in holdings))
+
+
+class ParentsMetrics:
+    """A worker's end of the pipe to a `Gatherer`."""
+
+    def __init__(self, parent: Connection) -> None:
+        self._parent = parent
+        self._sending = threading.Lock()
+        self._asking = threading.Lock()
+
+    def record(self, fact: Fact) -> None:
+        with suppress(OSError):  # The parent has ended, and this worker soon will.
+            self._send(fact)
+
+    def text(self) -> bytes:
+        with self._asking:
+            self._send(None)
+            return self._parent.recv_bytes()
+
+    def _send(self, fact: Fact | None) -> None:
+        with self._sending:
+            self._parent.send(fact)
+
+
+class Gatherer:
+    """Counts what the workers send, and answers None with the text for all of them."""
+
+    def __init__(self) -> None:
+        self._metrics = OwnMetrics()
+        self._workers: list[Connection] = []
+        threading.Thread(target=self._gather, daemon=True).start()
+
+    def add(self, worker: Connection) -> None:
+        self._workers.append(worker)
+
+    def _gather(self) -> None:
+        asking: list[Connection] = []
+        while True:
+            workers = list(self._workers)
+            ready = wait(workers, 0 if asking else _NEW_WORKER_SECONDS)
+            asking += [each for each in workers if each in ready and self._read(each)]
+            # The text waits until the pipes are empty, so that it counts every earlier reply.
+            while asking and not ready:
+                with suppress(OSError):
+                    asking.pop().send_bytes(self._metrics.text())
+
+    def _read(self, worker: Connection) -> bool:
+        """Records one message. Returns whether it asked for the text."""
+        try:
+            fact = worker.recv()
+        except (EOFError, OSError):
+            self._metrics.record(Holding({}, 0), worker.fileno())
+            self._workers.remove(worker)
+            worker.close()
+            return False
+        if fact is not None:
+            self._metrics.record(fact, worker.fileno())
+        return fact is None

@@ -1,47 +1,76 @@
 """The server's routes, and their description as OpenAPI."""
 
 import re
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel
-from pydantic.json_schema import models_json_schema
+import msgspec
+from msgspec import Struct
 
 from sqlrec_runtime import __version__
-from sqlrec_runtime.serving import schemas
+from sqlrec_runtime.serving import handlers, schemas
 
+_SCHEMAS = "#/components/schemas/{name}"
 _FAULTS = {
     "400": "The body is not JSON.",
     "401": "The token is missing or wrong.",
+    "403": "The request's Host or Origin is not allowed.",
     "404": "No such model or version is served.",
-    "408": "The body came too slowly.",
+    "408": "The request came too slowly.",
     "413": "The body is too large.",
     "422": "The request does not suit the model, or is past a limit.",
-    "503": "The queue is full, or the model cannot be loaded.",
+    "431": "The headers are too large.",
+    "503": "The queue is full, the request took too long, or the model cannot be loaded.",
 }
 
 
 class Endpoint(NamedTuple):
     path: str
-    name: str  # Its handler's, and its label in the metrics
+    name: str  # Its label in the metrics
     summary: str
-    reply: type[BaseModel] | str  # Or a media type
-    body: type[BaseModel] | None = None
+    reply: type[Struct] | str  # Or a media type
+    handler: Callable[[handlers.Call], Struct] | None = None  # Without one, app.py answers.
+    body: type[Struct] | None = None
     is_open: bool = False  # It needs no token.
 
 
-_PREDICT = "predict", "Score rows.", schemas.Predictions, schemas.PredictRequest
-_RECOMMEND = "recommend", "A user's list.", schemas.Items, schemas.RecommendRequest
-_SIMILAR = "similar", "Items like one.", schemas.Items, schemas.SimilarRequest
+_PREDICT = "predict", "Score rows.", schemas.Predictions, handlers.predict, schemas.PredictRequest
 ENDPOINTS = (
     Endpoint("/v1/models/{model}:predict", *_PREDICT),
-    Endpoint("/v1/models/{model}:recommend", *_RECOMMEND),
-    Endpoint("/v1/models/{model}:similar", *_SIMILAR),
+    Endpoint(
+        "/v1/models/{model}:recommend",
+        "recommend",
+        "A user's list.",
+        schemas.Items,
+        handlers.recommend,
+        schemas.RecommendRequest,
+    ),
+    Endpoint(
+        "/v1/models/{model}:similar",
+        "similar",
+        "Items like one.",
+        schemas.Items,
+        handlers.similar,
+        schemas.SimilarRequest,
+    ),
     Endpoint("/v1/models/{model}/versions/{version}:predict", *_PREDICT),
     Endpoint("/v1/models/{model}/labels/{alias}:predict", *_PREDICT),
-    Endpoint("/v1/models", "models", "The models that are served.", schemas.Models),
-    Endpoint("/v1/models/{model}", "model", "A model's versions and columns.", schemas.Model),
     Endpoint(
-        "/v1/models/{model}/items", "items", "The first items with the text q.", schemas.Items
+        "/v1/models", "models", "The models that are served.", schemas.Models, handlers.all_models
+    ),
+    Endpoint(
+        "/v1/models/{model}",
+        "model",
+        "A model's versions and columns.",
+        schemas.Model,
+        handlers.one_model,
+    ),
+    Endpoint(
+        "/v1/models/{model}/items",
+        "items",
+        "The first items with the text q.",
+        schemas.Items,
+        handlers.find_items,
     ),
     Endpoint("/healthz", "health", "Whether the server answers.", schemas.Health, is_open=True),
     Endpoint("/metrics", "metrics", "For Prometheus.", "text/plain"),
@@ -51,22 +80,18 @@ ENDPOINTS = (
 
 
 def description(max_k: int, has_token: bool) -> dict[str, Any]:
-    bodies: set[type[BaseModel]] = {
+    kinds = [
         kind for each in ENDPOINTS for kind in (each.reply, each.body) if isinstance(kind, type)
-    }
-    bodies.add(schemas.Fault)
-    kinds = sorted(bodies, key=lambda kind: kind.__name__)
-    _, found = models_json_schema(
-        [(kind, "validation") for kind in kinds], ref_template="#/components/schemas/{model}"
-    )
+    ]
+    _, components = msgspec.json.schema_components([*kinds, schemas.Fault], ref_template=_SCHEMAS)
     for kind in (schemas.RecommendRequest, schemas.SimilarRequest):
-        found["$defs"][kind.__name__]["properties"]["k"]["maximum"] = max_k
+        components[kind.__name__]["properties"]["k"]["maximum"] = max_k
     token = {"token": {"type": "http", "scheme": "bearer"}}
     return {
         "openapi": "3.1.0",
         "info": {"title": "sqlrec", "version": __version__},
         "paths": {each.path: _operation(each, has_token) for each in ENDPOINTS},
-        "components": {"schemas": found["$defs"], "securitySchemes": token},
+        "components": {"schemas": components, "securitySchemes": token},
     }
 
 
@@ -76,7 +101,8 @@ def _operation(endpoint: Endpoint, has_token: bool) -> dict[str, Any]:
         {"name": name, "in": "path", "required": True, "schema": text}
         for name in re.findall(r"{(\w+)}", endpoint.path)
     ]
-    parameters += [{"name": "q", "in": "query", "schema": text}] * (endpoint.name == "items")
+    if endpoint.name == "items":
+        parameters.append({"name": "q", "in": "query", "schema": text})
     replies = {"200": {"description": "Done.", "content": _content(endpoint.reply)}}
     for status, meaning in () if endpoint.is_open else _FAULTS.items():
         replies[status] = {"description": meaning, "content": _content(schemas.Fault)}
@@ -92,7 +118,7 @@ def _operation(endpoint: Endpoint, has_token: bool) -> dict[str, Any]:
     return {"post" if endpoint.body else "get": operation}
 
 
-def _content(kind: type[BaseModel] | str) -> dict[str, Any]:
+def _content(kind: type[Struct] | str) -> dict[str, Any]:
     if isinstance(kind, str):
         return {kind: {}}
-    return {"application/json": {"schema": {"$ref": f"#/components/schemas/{kind.__name__}"}}}
+    return {"application/json": {"schema": {"$ref": _SCHEMAS.format(name=kind.__name__)}}}

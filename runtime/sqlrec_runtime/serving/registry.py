@@ -10,12 +10,14 @@ import pyarrow as pa
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.memory import return_free_memory
 from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.serving.context import LackingContextError
 from sqlrec_runtime.serving.loaded import LoadedModel
-from sqlrec_runtime.serving.metrics import Metrics
+from sqlrec_runtime.serving.metrics import FailedToFollow, Holding, Metrics
 from sqlrec_runtime.serving.settings import ServeSettings
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.lists import event_columns
 from sqlrec_runtime.spec.names import ColumnNames
+from sqlrec_runtime.store.copies import SharedCopies
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import MissingModelError, ModelStore, StoredModel, open_store
 
@@ -40,12 +42,14 @@ class Registry:
         self._defaults = {ref.name: ref for ref in reversed(self._asked)}
         self._followed: dict[ModelRef, _Followed] = {}
         self._loading, self._open = threading.RLock(), lru_cache(None)(open_store)
+        self._copies = SharedCopies(settings.folder)
         self._stamps: list[int] = []
         self._tables: dict[str, pa.Table] = {}
         self.reference = lru_cache(1024)(self._reference)
         self._read_tables()
         for ref in self._asked:
             self.get(ref)
+        self._report()
 
     def names(self) -> list[str]:
         return sorted(self._defaults) or self._open(self._settings.store).names()
@@ -66,7 +70,6 @@ class Registry:
             if not (model := self.held(ref)):
                 model = self.store(ref).load(ref, self._loaded)
                 self._followed[ref] = _Followed(model, time.monotonic())
-                self._metrics.versions.labels(ref).set(model.metadata.version)
                 self._make_room(ref)
         return model
 
@@ -88,10 +91,11 @@ class Registry:
             try:
                 self._follow(ref, followed)
             except Exception as error:  # A damaged file may fail in any library.
-                self._metrics.failures.labels(ref).inc()
+                self._metrics.record(FailedToFollow(str(ref)))
                 if followed.fault != str(error):
                     followed.fault = str(error)
                     emit(Notice(f"{ref} stays {followed.model.stored}. {error}", warning=True))
+        self._copies.remove_unused()
 
     def _follow(self, ref: ModelRef, followed: _Followed) -> None:
         store = self.store(ref)
@@ -107,7 +111,6 @@ class Registry:
         with self._loading:
             followed.model = store.load(ref, self._loaded)
             followed.fault, followed.failed = "", (0, 0.0)
-            self._metrics.versions.labels(ref).set(followed.model.metadata.version)
             self._make_room(ref)
         emit(Notice(f"{ref} is now {followed.model.stored}."))
 
@@ -131,12 +134,12 @@ class Registry:
             ):
                 return model
         stored.require_trust(self._settings.trust_code)
-        model = LoadedModel(stored, **self._tables_for(stored))
+        model = LoadedModel(replace(stored, copies=self._copies), **self._tables_for(stored))
         model.warm_up()
         if self._settings.rules and stored.metadata.events is not None:
             try:
                 model.recommend(k=1, options=self._settings.rules)
-            except Error as error:  # It is no fault if each request's context has the column.
+            except LackingContextError as error:  # It is no fault if each request gives the column.
                 text = f"A request to {stored} with no context or ranker will be refused. {error}"
                 emit(Notice(text, warning=True))
         return model
@@ -146,14 +149,17 @@ class Registry:
         spare.sort(key=lambda ref: -self._followed[ref].used)
         while spare and self._count() > self._settings.max_models:
             self._forget(spare.pop())
-        self._metrics.held.set(self._count())
+        self._report()
         return_free_memory()
 
     def _forget(self, ref: ModelRef) -> None:
         with self._loading:
             self._followed.pop(ref, None)
-            self._metrics.versions.labels(ref).set(0)
-            self._metrics.held.set(self._count())
+            self._report()
+
+    def _report(self) -> None:
+        versions = {str(ref): each.model.metadata.version for ref, each in self._followed.items()}
+        self._metrics.record(Holding(versions, self._count()))
 
     def _count(self) -> int:
         return len({each.model for each in self._followed.values()})
@@ -172,17 +178,14 @@ class Registry:
         return True
 
     def _tables_for(self, stored: StoredModel) -> dict[str, pa.Table]:
-        """Those that have this model's ids."""
-        found, ids = {}, event_columns(stored.metadata)
-        for side, table in self._tables.items() if ids else ():
-            assert ids is not None
-            if all(map(ColumnNames(table.column_names).find, names := ids.of(side[:-1]))):
-                found[side] = table
-            else:
-                emit(
-                    Notice(
-                        f"--{side} lacks {', '.join(names)}, so {stored} does not use it.",
-                        warning=True,
-                    )
+        """None for a model that makes no lists. Any other must find its ids in them."""
+        if (ids := event_columns(stored.metadata)) is None:
+            return {}
+        for side, table in self._tables.items():
+            names = ids.of(side.removesuffix("s"))
+            if not all(map(ColumnNames(table.column_names).find, names)):
+                raise Error(
+                    f"--{side} lacks {', '.join(names)}, by which {stored} knows its {side}. "
+                    "Select it under that name, or give this model a server of its own."
                 )
-        return found
+        return self._tables

@@ -13,11 +13,14 @@ import pyarrow.compute as pc
 from sqlrec_runtime.data.frames import array_of
 from sqlrec_runtime.data.id_table import IdTable
 from sqlrec_runtime.data.values import is_text, plain
-from sqlrec_runtime.errors import Error, closest
+from sqlrec_runtime.errors import Error, blamed_on_request, listing
 from sqlrec_runtime.features.encoded import Tally
 from sqlrec_runtime.scoring.inventory import Inventory
 from sqlrec_runtime.scoring.lists import Clauses, Lister, each_item_once
+from sqlrec_runtime.scoring.reranking import quota_column
 from sqlrec_runtime.scoring.retrievers import Retriever, RowRetriever
+from sqlrec_runtime.serving.context import ListColumns
+from sqlrec_runtime.serving.replies import LargeIntegers, holds_large_integers
 from sqlrec_runtime.spec.groups import statement_settings
 from sqlrec_runtime.spec.lists import require_log
 from sqlrec_runtime.spec.names import ColumnNames
@@ -27,6 +30,7 @@ from sqlrec_runtime.spec.verb_options import RecommendOptions
 Items = Iterable[Any] | None
 Values = Mapping[str, Any] | None
 Listed = list[dict[str, Any]]
+Columns = Mapping[str, pa.Array | pa.ChunkedArray]
 
 _GUEST = "\0guest"
 
@@ -36,16 +40,21 @@ class Requests:
 
     def __init__(self, model: Retriever, items: pa.Table | None, users: pa.Table | None) -> None:
         if model.columns is None or (model.log is None and items is None):
-            require_log(model.stored.metadata, "a list")
+            with blamed_on_request():
+                require_log(model.stored.metadata, "a list")
         assert model.columns is not None
-        self._model, self._ids, self._users = model, model.columns, None
+        self._model = model
+        self._ids = model.columns
+        self._users: IdTable | None = None
+        if items is not None and users is not None:
+            refuse_shared_columns(items, users)
         if items is not None:
             ColumnNames(items.column_names).bind_all(self._ids.item, "The table of items")
             items = each_item_once(model, items).combine_chunks()
         if users is not None:
             ids = ColumnNames(users.column_names).bind_all(self._ids.user, "The table of users")
             others = [name for name in users.column_names if name not in ids.values()]
-            self._users = IdTable.of(users, self._ids.user, others)[0]
+            self._users = IdTable.of(users, self._ids.user, others, model.id_rule)[0]
         self._inventory = Inventory(model, items)
         if items is not None:
             self._inventory.catalog.report(Tally())
@@ -62,29 +71,23 @@ class Requests:
         options: Values,
         with_columns: bool = False,
     ) -> Listed:
-        ids, keeps_log = self._ids, self._model.log is not None
-        clauses = self._clauses(items, exclude, options, ranker)
-        self._refuse_misspellings(context, clauses)
-        if history is not None or clauses.repeat is False:
-            require_log(self._model.stored.metadata, "a user's own items")
-        if user is None:
-            user = (_GUEST,) * len(ids.user)
-            history = () if history is None and keeps_log else history
-        rows, given = _table(ids.user, [user], "user"), self._items(history, "history")
-        if given is not None:
-            # A row with no item names the user, so that an empty history still replaces theirs.
-            given = given.take(pa.array([None, *range(len(given))], pa.int64()))
-            for name in ids.user:
-                given = given.append_column(name, rows[name].take([0] * len(given)))
-        known = {}
-        if self._users is not None:
-            numbers = self._users.numbers(rows)
-            found = self._users.table.take(pa.array(numbers, mask=numbers < 0))
-            known = dict(zip(found.column_names, found.columns, strict=True))
-        own = known | _columns(context) | {name: rows[name] for name in ids.user}
-        rows = pa.table(dict({name.lower(): (name, each) for name, each in own.items()}.values()))
+        keeps_log = self._model.log is not None
+        readers = [each for each in (self._model, ranker) if isinstance(each, RowRetriever)]
+        with blamed_on_request():
+            clauses = self._clauses(k, items, exclude, options, ranker)
+            columns = self._list_columns(clauses.rules, readers, self._ids.user)
+            from_context = columns.context_columns(context or {})
+            if history is not None or clauses.repeat is False:
+                require_log(self._model.stored.metadata, "a user's own items")
+            if user is None:
+                user = (_GUEST,) * len(self._ids.user)
+                history = () if history is None and keeps_log else history
+            user_id = _table(self._ids.user, [user], "user")
+            given = self._given(user_id, history)
+        row = _merged(self._stored_columns(user_id), from_context, _columns_of(user_id))
         clauses = replace(clauses, given=given, repeat=bool(clauses.repeat) or not keeps_log)
-        return self._listed(Lister(self._model, clauses, rows), k, with_columns)
+        with columns.naming_what_rules_lack(context or {}):
+            return self._listed(Lister(self._model, clauses, row), k, with_columns)
 
     def similar(
         self,
@@ -96,19 +99,34 @@ class Requests:
         options: Values,
         with_columns: bool = False,
     ) -> Listed:
-        clauses = self._clauses(items, exclude, options, None)
-        self._refuse_misspellings(context, clauses)
-        if clauses.repeat is not None:
-            raise Error("Similar items are the same for every user. Leave repeat out.")
-        rows = _table(self._ids.item, [item], "item")
+        with blamed_on_request():
+            clauses = self._clauses(k, items, exclude, options, None)
+            columns = self._list_columns(clauses.rules, readers=[], user_ids=[])
+            from_context = columns.context_columns(context or {})
+            if clauses.repeat is not None:
+                raise Error("Similar items are the same for every user. Leave repeat out.")
+            rows = _table(self._ids.item, [item], "item")
         if (places := self._inventory.places(rows))[0] >= 0:
             rows = self._inventory.described.take(places)
         nobody = {}  # As for a guest, so that one rule serves both kinds of list
         if self._users is not None:
-            fields = self._users.table.schema
-            nobody = {each.name: pa.nulls(1, each.type) for each in fields}
-        clauses = replace(clauses, context=pa.table(nobody | _columns(context) or {"": [0]}))
-        return self._listed(Lister(self._model, clauses, rows, similar=True), k, with_columns)
+            nobody = {field.name: pa.nulls(1, field.type) for field in self._users.table.schema}
+        # The nameless column gives the table its one row where there is no other.
+        clauses = replace(clauses, context=_merged({"": pa.nulls(1)}, nobody, from_context))
+        with columns.naming_what_rules_lack(context or {}):
+            return self._listed(Lister(self._model, clauses, rows, similar=True), k, with_columns)
+
+    @cached_property
+    def large_integers(self) -> LargeIntegers:
+        items = self._inventory.described
+        large = frozenset(name for name in items.column_names if holds_large_integers(items[name]))
+        in_ids = not large.isdisjoint(
+            ColumnNames(items.column_names).bind_all(self._ids.item).values()
+        )
+        if (log := self._model.log) is not None:
+            stored_ids = [ids.table[name] for ids in (log.items, log.users) for name in ids.names]
+            in_ids = in_ids or any(map(holds_large_integers, stored_ids))
+        return LargeIntegers(in_ids, large)
 
     def search(self, text: str, count: int) -> Listed:
         """The first items with this text in an id or another column."""
@@ -128,11 +146,14 @@ class Requests:
         return pc.binary_join_element_wise(*texts, "\n", null_handling="replace")
 
     def _clauses(
-        self, items: Items, exclude: Items, options: Values, ranker: RowRetriever | None
+        self, k: int, items: Items, exclude: Items, options: Values, ranker: RowRetriever | None
     ) -> Clauses:
+        if not isinstance(k, Integral) or isinstance(k, bool) or k < 1:
+            raise Error(f"k is the length of the list, a whole number from 1, not {k!r:.40}.")
         values = option_values(options)
         rules = Rules.read("RECOMMEND", values)
         rules.check(ranker is not None)
+        quota_column(rules, self._inventory)
         inventory = self._inventory
         if (asked := self._items(items, "items")) is not None:
             if not inventory.is_own:
@@ -146,23 +167,36 @@ class Requests:
             inventory, None, None, repeat, self._items(exclude, "exclude"), rules, ranker
         )
 
-    def _refuse_misspellings(self, context: Values, clauses: Clauses) -> None:
-        """A context may hold more than is read, but a near miss would quietly change the list."""
-        if not context:
-            return
-        models = filter(None, (self._model, clauses.ranker))
-        read = clauses.rules.names | {n.lower() for m in models for n in m.stored.metadata.columns}
-        given = {name.lower() for name in context}
-        known = {n.lower() for n in self._users.table.column_names} if self._users else set()
-        of_items = {name.lower() for name in self._inventory.described.column_names}
-        lacking = read - given - of_items - {name.lower() for name in self._ids.user}
-        for name in sorted(given - read - known) if lacking else ():
-            if near := closest(name, lacking, cutoff=0.85):
-                raise Error(f"Nothing reads {name[:60]} in the context. Did you mean {near}?")
+    def _list_columns(
+        self, rules: Rules, readers: list[RowRetriever], user_ids: list[str]
+    ) -> ListColumns:
+        user_columns = [] if self._users is None else self._users.table.column_names
+        item_columns = self._inventory.described.column_names
+        return ListColumns(rules, readers, item_columns, user_columns, user_ids)
+
+    def _given(self, user_id: pa.Table, history: Items) -> pa.Table | None:
+        """The history as the rows of GIVEN."""
+        if (given := self._items(history, "history")) is None:
+            return None
+        # A row with no item names the user, so that an empty history still replaces theirs.
+        given = given.take(pa.array([None, *range(len(given))], pa.int64()))
+        for name in user_id.column_names:
+            # As a dictionary, a long id is not copied for each event.
+            same_user = pa.DictionaryArray.from_arrays(
+                np.zeros(len(given), np.int32), user_id[name].combine_chunks()
+            )
+            given = given.append_column(name, same_user)
+        return given
+
+    def _stored_columns(self, user_id: pa.Table) -> Columns:
+        """The user's row of the table of users, which is NULL for one who is not there."""
+        if self._users is None:
+            return {}
+        log = self._model.log
+        numbers = self._users.numbers_beside(user_id, log.users if log else None)
+        return _columns_of(self._users.table.take(pa.array(numbers, mask=numbers < 0)))
 
     def _listed(self, lister: Lister, k: int, with_columns: bool) -> Listed:
-        if not isinstance(k, Integral) or isinstance(k, bool) or k < 1:
-            raise Error(f"k is the length of the list, a whole number from 1, not {k!r:.40}.")
         ((_, places, scores),) = lister.lists(int(k))
         found = self._described(lister.inventory, places[places >= 0], with_columns)
         for each, score in zip(found, scores[places >= 0].tolist(), strict=True):
@@ -191,8 +225,23 @@ def option_values(options: Values) -> dict[str, Any]:
     return {f"recommend.{k.removeprefix('recommend.')}": v for k, v in (options or {}).items()}
 
 
-def _columns(context: Values) -> dict[str, pa.Array]:
-    return {name: array_of(name, [value]) for name, value in (context or {}).items()}
+def refuse_shared_columns(items: pa.Table, users: pa.Table) -> None:
+    of_users = {name.lower() for name in users.column_names}
+    if both := [name for name in items.column_names if name.lower() in of_users]:
+        raise Error(
+            f"Both the users and the items have {listing(both)}. Rename it on one side, or leave "
+            "it out."
+        )
+
+
+def _columns_of(table: pa.Table) -> Columns:
+    return dict(zip(table.column_names, table.columns, strict=True))
+
+
+def _merged(*sources: Columns) -> pa.Table:
+    """One table, where a later source replaces a column whose name differs at most in case."""
+    by_lower = {name.lower(): (name, column) for each in sources for name, column in each.items()}
+    return pa.table(dict(by_lower.values()))
 
 
 def _table(names: list[str], ids: list[Any], what: str) -> pa.Table:

@@ -1,89 +1,111 @@
-"""The bodies of requests and replies. /openapi.json is made from them."""
+"""The bodies of requests and replies. Their checks and /openapi.json both come from here."""
 
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from msgspec import UNSET, Meta, Struct, UnsetType
 
-MAX_INSTANCES, MAX_IDS = 10_000, 100_000
+MAX_INSTANCES = 10_000
+MAX_IDS = 100_000
+MAX_CONTEXT_KEYS = 1000
+
+
+class _Strict(Struct, forbid_unknown_fields=True, kw_only=True):
+    pass
+
+
+class Binary(_Strict):
+    """Bytes, as TensorFlow Serving spells them."""
+
+    b64: bytes
+
 
 Scalar = str | int | float | bool | None
-Value = Scalar | list[Scalar] | dict[str, float]
+Values = list[Scalar | Binary]
+# An object is a map of weights or, with the one key b64, bytes.
+Value = Scalar | Values | dict[str, float | str | None]
+Row = dict[str, Value]
+Column = Annotated[list[Value], Meta(max_length=MAX_INSTANCES)]
+Instances = Annotated[list[Row | Scalar | Values], Meta(max_length=MAX_INSTANCES)]
 Id = str | int | float | bool | list[Scalar]
-Ids = Annotated[list[Id], Field(max_length=MAX_IDS)]
+Ids = Annotated[list[Id], Meta(max_length=MAX_IDS)]
+Count = Annotated[int, Meta(ge=1, lt=2**31)]
 
 
-class _Body(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+class PredictRequest(_Strict, kw_only=True):
+    """Either instances or inputs. A model that reads one column also takes its bare values."""
+
+    instances: Annotated[Instances | UnsetType, Meta(description="An object for each row.")] = UNSET
+    inputs: Annotated[
+        dict[str, Column] | Column | UnsetType, Meta(description="A list for each column.")
+    ] = UNSET
+    signature_name: Literal["", "serving_default"] = ""
 
 
-class PredictRequest(_Body):
-    instances: list[dict[str, Value]] = Field(
-        max_length=MAX_INSTANCES, description="Rows, by column."
-    )
-    signature_name: Annotated[str, Field(pattern="^(serving_default)?$")] = ""
-
-
-class Options(_Body):
+class Options(_Strict, kw_only=True):
     """The recommend.* options that hold no SQL."""
 
-    max_per: tuple[str, Annotated[int, Field(ge=1)]] | None = Field(None, description="[column, n]")
-    diversity: Annotated[float, Field(ge=0, le=1)] | None = None
-    candidates: Annotated[int, Field(ge=1, le=10_000)] | None = None
-    repeat: bool | None = Field(None, description="Whether the user's own items may be listed.")
-    label: str | None = Field(
-        None, description="Of a ranker's several labels, the one to order by."
-    )
+    max_per: Annotated[tuple[str, Count] | None, Meta(description="[column, n]")] = None
+    diversity: Annotated[float, Meta(ge=0, le=1)] | None = None
+    candidates: Annotated[int, Meta(ge=1, le=10_000)] | None = None
+    repeat: Annotated[
+        bool | None, Meta(description="Whether the user's own items may be listed.")
+    ] = None
+    label: Annotated[
+        str | None, Meta(description="Of a ranker's several labels, the one to order by.")
+    ] = None
 
 
-class _ListRequest(_Body):
-    k: int = Field(10, ge=1, description="The list's length.")
-    exclude: Ids | None = Field(None, description="Items to leave out.")
-    items: Ids | None = Field(None, description="The only items that may be listed.")
-    context: dict[str, Value] | None = Field(
-        None, max_length=1000, description="The user's columns."
-    )
+class ListRequest(_Strict, kw_only=True):
+    k: Annotated[int, Meta(ge=1, description="The list's length.")] = 10
+    exclude: Annotated[Ids | None, Meta(description="Items to leave out.")] = None
+    items: Annotated[Ids | None, Meta(description="The only items that may be listed.")] = None
+    context: Annotated[
+        Annotated[Row, Meta(max_length=MAX_CONTEXT_KEYS)] | None,
+        Meta(description="The user's columns."),
+    ] = None
     options: Options | None = None
-    columns: bool = Field(False, description="Also return each item's other columns.")
+    columns: Annotated[bool, Meta(description="Also return each item's other columns.")] = False
 
 
-class RecommendRequest(_ListRequest):
-    user: Id | None = Field(None, description="An id of several columns is a list.")
-    history: Ids | None = Field(None, description="Oldest first, in place of the user's events.")
-    then: str | None = Field(None, description="A ranker that orders the candidates.")
+class RecommendRequest(ListRequest, kw_only=True):
+    user: Annotated[Id | None, Meta(description="An id of several columns is a list.")] = None
+    history: Annotated[
+        Ids | None, Meta(description="Oldest first, in place of the user's events.")
+    ] = None
+    then: Annotated[str | None, Meta(description="A ranker that orders the candidates.")] = None
 
 
-class SimilarRequest(_ListRequest):
+class SimilarRequest(ListRequest, kw_only=True):
     item: Id
 
 
-class _Reply(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-
-class Source(_Reply):
+class Source(_Strict, kw_only=True):
     model: str
     version: int
 
 
-class Predictions(Source):
-    predictions: list[Any] = Field(
-        description="What TO PREDICT writes. Several columns are an object."
-    )
+class Predictions(Source, kw_only=True):
+    """What TO PREDICT writes. Where it writes several columns, they are an object."""
+
+    predictions: Annotated[list[Any] | UnsetType, Meta(description="For instances.")] = UNSET
+    outputs: Annotated[
+        list[Any] | dict[str, list[Any]] | UnsetType, Meta(description="For inputs.")
+    ] = UNSET
 
 
-class Item(_Reply):
-    item: Any
-    score: float | None = None
-    columns: dict[str, Any] | None = None
+class Item(_Strict, kw_only=True):
+    item: Annotated[Any, Meta(description="Text, if any id of the model is beyond 2^53.")]
+    score: float | UnsetType | None = UNSET
+    columns: dict[str, Any] | UnsetType = UNSET
 
 
-class Items(Source):
+class Items(Source, kw_only=True):
     items: list[Item]
-    then: Source | None = None
+    then: Source | UnsetType = UNSET
 
 
-class Version(_Reply):
+class Version(_Strict, kw_only=True):
     version: int
     type: str
     created: datetime
@@ -91,28 +113,32 @@ class Version(_Reply):
     metrics: dict[str, float | None]
 
 
-class ModelSummary(_Reply):
+class ModelSummary(_Strict, kw_only=True):
     name: str
     type: str
-    version: int = Field(description="The one that this name leads to.")
+    version: Annotated[int, Meta(description="The one that this name leads to.")]
     aliases: dict[str, int]
     methods: list[str]
 
 
-class Model(ModelSummary):
-    versions: list[Version] = Field(description="The newest hundred, and any with an alias.")
-    columns: dict[str, str] = Field(description="Those of a row to predict, with their kinds.")
+class Model(ModelSummary, kw_only=True):
+    versions: Annotated[
+        list[Version], Meta(description="The newest hundred, and any with an alias.")
+    ]
+    columns: Annotated[
+        dict[str, str], Meta(description="Those of a row to predict, with their kinds.")
+    ]
     user: list[str]
     item: list[str]
 
 
-class Models(_Reply):
+class Models(_Strict, kw_only=True):
     models: list[ModelSummary]
 
 
-class Health(_Reply):
+class Health(_Strict, kw_only=True):
     status: str
 
 
-class Fault(_Reply):
+class Fault(_Strict, kw_only=True):
     error: str

@@ -7,12 +7,16 @@ from pathlib import Path
 @dataclass(frozen=True)
 class ServeSettings:
     store: str
-    folder: Path  # For the tables of items and users, and the workers' metrics
+    folder: Path  # For the tables of items and users, and copies of the models' files
     models: tuple[str, ...] = ()  # Without any, the whole store
     rules: dict[str, str] = field(default_factory=dict)  # --where and --score
     token: str | None = field(default=None, repr=False)
     trust_code: bool = False
     poll_seconds: float = 1.0
+    # Other names that it answers under. None allows any, as a server with a token does by default.
+    hosts: frozenset[str] | None = frozenset()
+    origins: frozenset[str] = frozenset()  # Other sites whose pages may call it
+    max_seconds: float = 20.0
     max_bytes: int = 8_000_000
     max_k: int = 1000
     max_queue: int = 128

@@ -1,7 +1,6 @@
 """The processes that answer on one socket, until a signal ends them."""
 
 import multiprocessing
-import os
 import signal
 import socket
 import sys
@@ -13,6 +12,7 @@ from multiprocessing.process import BaseProcess
 
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.serving.metrics import Gatherer, Metrics, OwnMetrics, ParentsMetrics
 from sqlrec_runtime.serving.settings import ServeSettings
 from sqlrec_runtime.spec.events import Notice
 
@@ -23,87 +23,103 @@ def serve(
     settings: ServeSettings, listener: socket.socket, count: int, ready: Callable[[], None]
 ) -> None:
     if count == 1:
-        _answer(settings, listener, ready)
+        _answer(settings, listener, OwnMetrics(), ready)
         return
-    os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(settings.folder)
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
-    workers: list[BaseProcess] = []
+    workers = _Workers(settings, listener)
     try:
-        _start(workers, count, settings, listener)
+        workers.start(count)
         ready()
         while not stop.is_set():
-            wait([each.sentinel for each in workers], 0.2)
-            for ended in [each for each in workers if not each.is_alive() and not stop.is_set()]:
-                workers.remove(ended)
-                _replace(ended, workers, settings, listener)
+            for ended in workers.ended(wait_seconds=0.2):
+                if not stop.is_set():
+                    workers.replace(ended)
     finally:
         listener.close()
-        for worker in workers:
-            worker.terminate()
-        for worker in workers:
-            worker.join()
+        workers.end()
 
 
-def _start(
-    workers: list[BaseProcess], count: int, settings: ServeSettings, listener: socket.socket
-) -> None:
-    """Returns once they have loaded their models."""
-    context, pipes = multiprocessing.get_context("spawn"), []
-    for _ in range(count):
-        ours, theirs = context.Pipe(duplex=False)
-        workers.append(context.Process(target=_work, args=(settings, listener, theirs)))
-        workers[-1].start()
-        theirs.close()
-        pipes.append(ours)
-    for pipe in pipes:
+class _Workers:
+    def __init__(self, settings: ServeSettings, listener: socket.socket) -> None:
+        self._settings = settings
+        self._listener = listener
+        self._gatherer = Gatherer()
+        self._processes: list[BaseProcess] = []
+
+    def start(self, count: int) -> None:
+        """Returns once they have loaded their models."""
+        for pipe in [self._start_one() for _ in range(count)]:
+            try:
+                fault = pipe.recv()
+            except EOFError:
+                fault = "A worker ended as it started. Is there enough memory for --workers?"
+            if fault:
+                raise Error(fault)
+
+    def ended(self, wait_seconds: float) -> list[BaseProcess]:
+        wait([each.sentinel for each in self._processes], wait_seconds)
+        return [each for each in self._processes if not each.is_alive()]
+
+    def replace(self, ended: BaseProcess) -> None:
+        self._processes.remove(ended)
+        text = f"A worker ended with the code {ended.exitcode}, and another starts."
+        emit(Notice(text, warning=True))
         try:
-            fault = pipe.recv()
-        except EOFError:
-            fault = "A worker ended as it started. Is there enough memory for --workers?"
-        if fault:
-            raise Error(fault)
+            self.start(1)
+        except Error as error:  # The others go on with what they hold, and this one is tried again.
+            emit(Notice(str(error), warning=True))
+            time.sleep(1)
+
+    def end(self) -> None:
+        for process in self._processes:
+            process.terminate()
+        for process in self._processes:
+            process.join()
+
+    def _start_one(self) -> Connection:
+        """Returns the pipe on which the worker sends why it could not start, or an empty text."""
+        context = multiprocessing.get_context("spawn")
+        our_start, their_start = context.Pipe(duplex=False)
+        our_metrics, their_metrics = context.Pipe()
+        arguments = (self._settings, self._listener, their_start, their_metrics)
+        process = context.Process(target=_work, args=arguments)
+        process.start()
+        self._processes.append(process)
+        their_start.close()
+        their_metrics.close()
+        self._gatherer.add(our_metrics)
+        return our_start
 
 
-def _replace(
-    ended: BaseProcess, workers: list[BaseProcess], settings: ServeSettings, listener: socket.socket
+def _work(
+    settings: ServeSettings, listener: socket.socket, parent: Connection, metrics: Connection
 ) -> None:
-    from prometheus_client.multiprocess import mark_process_dead
-
-    mark_process_dead(ended.pid)  # type: ignore[no-untyped-call]
-    emit(
-        Notice(f"A worker ended with the code {ended.exitcode}, and another starts.", warning=True)
-    )
-    try:
-        _start(workers, 1, settings, listener)
-    except Error as error:  # The others go on with what they hold, and this one is tried again.
-        emit(Notice(str(error), warning=True))
-        time.sleep(1)
-
-
-def _work(settings: ServeSettings, listener: socket.socket, parent: Connection) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
-        _answer(settings, listener, lambda: parent.send(""))
+        _answer(settings, listener, ParentsMetrics(metrics), lambda: parent.send(""))
     except (Error, OSError) as error:
         parent.send(str(error))
         sys.exit(1)
 
 
-def _answer(settings: ServeSettings, listener: socket.socket, ready: Callable[[], None]) -> None:
+def _answer(
+    settings: ServeSettings, listener: socket.socket, metrics: Metrics, ready: Callable[[], None]
+) -> None:
     import uvicorn
     from threadpoolctl import threadpool_limits
 
     from sqlrec_runtime.serving.app import application
-    from sqlrec_runtime.serving.metrics import Metrics
+    from sqlrec_runtime.serving.connections import LimitedConnection
     from sqlrec_runtime.serving.registry import Registry
 
-    registry = Registry(settings, metrics := Metrics())
+    registry = Registry(settings, metrics)
     threadpool_limits(1, "blas")  # Requests run side by side instead.
     config = uvicorn.Config(
         application(settings, registry, metrics),
+        http=LimitedConnection,
         log_level="error",
         access_log=False,
         lifespan="off",

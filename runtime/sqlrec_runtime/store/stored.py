@@ -13,8 +13,11 @@ from sqlrec_runtime.spec.catalog import find_model
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.store.blobs import Blobs
 from sqlrec_runtime.store.cache import Cache
+from sqlrec_runtime.store.copies import Copies
 from sqlrec_runtime.store.manifest import DamagedError, Manifest, StoredFile
 from sqlrec_runtime.store.versions import Versions
+
+_WORTH_A_COPY_BYTES = 2**18  # Smaller files stay in memory, since each mapping holds a descriptor.
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class StoredModel:
     blobs: Blobs
     name: str
     manifest: Manifest
+    copies: Copies | None = None  # With these, `map` never maps the store's own files.
 
     @property
     def metadata(self) -> ModelMetadata:
@@ -68,6 +72,10 @@ class StoredModel:
     def map(self, file: str) -> bytes | mmap.mmap:
         """As `read`, but from the disk's own pages, which processes share, wherever it can."""
         stored = self.manifest.files[file]
+        if self.copies is not None:
+            if stored.size < _WORTH_A_COPY_BYTES:
+                return self.read(file)
+            return self.copies.map(stored.sha256, lambda: self.read(file))
         if not self.is_remote:
             mapped = _mapped(Path(self.blobs.location, self.name, stored.key), stored.sha256)
             return mapped or self.read(file)

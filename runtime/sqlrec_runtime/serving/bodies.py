@@ -1,0 +1,86 @@
+"""Reads a request's body, in time and memory that are in step with its size."""
+
+import math
+import re
+import sys
+from typing import Any, TypeVar
+
+import msgspec
+
+from sqlrec_runtime.errors import RequestError
+from sqlrec_runtime.pacing import give_way
+from sqlrec_runtime.serving import schemas
+
+Body = TypeVar("Body", bound=msgspec.Struct)
+
+# Python needs up to 30 times the bytes of its JSON for a small list or object.
+MAX_BRACKETS = 500_000
+_LONGEST_MESSAGE = 300
+# TensorFlow Serving allows these words, and JSON does not. The largest float stands for infinity
+# until `plain_value` restores it.
+_STAND_INS = {b"NaN": b"null", b"Infinity": repr(sys.float_info.max).encode()}
+_UP_TO_A_BARE_WORD = re.compile(rb'(?:[^"NI]++|"(?:[^"\\]++|\\.)*+")*+(NaN|Infinity)', re.DOTALL)
+
+
+class NotJsonError(RequestError):
+    """The body is not JSON at all."""
+
+
+def decode(data: bytes | bytearray, kind: type[Body]) -> Body:
+    """Checks the body as it reads, and stops at the first fault."""
+    if len(data) > MAX_BRACKETS and data.count(b"[") + data.count(b"{") > MAX_BRACKETS:
+        raise RequestError(
+            f"A request holds at most {MAX_BRACKETS:,} lists and objects. Send fewer rows."
+        )
+    if any(word in data for word in _STAND_INS):
+        data = _without_bare_words(data)
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except msgspec.ValidationError as error:
+        raise RequestError(f"{_shortened(error)}. /openapi.json has the fields.") from None
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise NotJsonError(f"The body is not JSON in UTF-8: {_shortened(error)}.") from None
+
+
+def plain_value(value: Any) -> Any:
+    """A decoded value of a column, with its bytes and infinities as Python's own."""
+    kind = type(value)
+    if kind is float and abs(value) == sys.float_info.max:
+        return math.copysign(math.inf, value)
+    if kind is list:
+        return [plain_value(each) for each in value]
+    if kind is schemas.Binary:
+        return value.b64
+    if is_bytes(value):
+        try:
+            return msgspec.convert(value, schemas.Binary).b64
+        except msgspec.ValidationError as error:
+            raise RequestError(f'Bytes are {{"b64": "…"}}. {_shortened(error)}.') from None
+    if kind is dict:
+        return {key: plain_value(weight) for key, weight in value.items()}
+    return value
+
+
+def is_bytes(value: object) -> bool:
+    return isinstance(value, dict) and isinstance(value.get("b64"), str)
+
+
+def _without_bare_words(data: bytes | bytearray) -> bytearray:
+    """The same JSON with stand-ins for NaN and Infinity, except inside strings."""
+    rewritten = bytearray()
+    position = 0
+    while found := _UP_TO_A_BARE_WORD.match(data, position):
+        give_way()
+        rewritten += data[position : found.start(1)]
+        rewritten += _STAND_INS[bytes(found[1])]
+        position = found.end()
+    rewritten += data[position:]
+    return rewritten
+
+
+def _shortened(error: Exception) -> str:
+    """The message may quote a key of any length."""
+    text = str(error)
+    if len(text) <= _LONGEST_MESSAGE:
+        return text
+    return f"{text[: _LONGEST_MESSAGE // 2]}…{text[-_LONGEST_MESSAGE // 2 :]}"

@@ -1,0 +1,102 @@
+"""Limits on what a connection may send before its request is whole. Uvicorn itself has none."""
+
+import asyncio
+from http import HTTPStatus
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from sqlrec_runtime.serving import replies, schemas
+
+MAX_HEADER_BYTES = 65_536
+ARRIVAL_SECONDS = 30.0  # For a whole request, from its first byte
+_MAX_PIPELINED = 64
+_PIECE_BYTES = 4096
+
+
+class LimitedConnection(HttpToolsProtocol):
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._bytes_since_progress = 0
+        self._has_begun = False
+        self._is_in_body = False
+        self._is_whole = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._start_timer()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_timer()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        # One read can hold thousands of tiny requests or headers, so it is parsed in pieces.
+        for start in range(0, len(data), _PIECE_BYTES):
+            if self.transport.is_closing():
+                return
+            piece = data[start : start + _PIECE_BYTES]
+            self._bytes_since_progress += len(piece)
+            self._is_whole = False
+            super().data_received(piece)
+            if self._bytes_since_progress > MAX_HEADER_BYTES:
+                text = f"A request's address and headers have at most {MAX_HEADER_BYTES:,} bytes."
+                self._refuse(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, text)
+            elif len(self.pipeline) > _MAX_PIPELINED:
+                self.transport.close()
+        if not self._is_whole:
+            self._start_timer()
+
+    def on_message_begin(self) -> None:
+        self._has_begun = True
+        self._is_whole = False
+        super().on_message_begin()
+
+    def on_headers_complete(self) -> None:
+        self._bytes_since_progress = 0
+        self._is_in_body = True
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._bytes_since_progress = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._bytes_since_progress = 0
+        self._has_begun = False
+        self._is_in_body = False
+        # One that was refused before its body came has lost uvicorn's idle timer, and so keeps ours.
+        self._is_whole = not self.cycle.response_complete
+        self._stop_timer()
+        super().on_message_complete()
+
+    def _start_timer(self) -> None:
+        if self._timer is None:
+            self._timer = self.loop.call_later(ARRIVAL_SECONDS, self._time_out)
+
+    def _stop_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+
+    def _time_out(self) -> None:
+        if not self._has_begun:
+            self.transport.close()  # Nothing was asked, as when a browser connects ahead of need.
+            return
+        text = f"The request did not arrive within {ARRIVAL_SECONDS:g} s."
+        self._refuse(HTTPStatus.REQUEST_TIMEOUT, text)
+
+    def _refuse(self, status: HTTPStatus, text: str) -> None:
+        if self.transport.is_closing():
+            return
+        if self._may_reply():
+            body = replies.encode(schemas.Fault(error=text))
+            head = (
+                f"HTTP/1.1 {status.value} {status.phrase}\r\ncontent-type: application/json\r\n"
+                f"content-length: {len(body)}\r\nconnection: close\r\n\r\n"
+            )
+            self.transport.write(head.encode() + body)
+        self.transport.close()
+
+    def _may_reply(self) -> bool:
+        """Not if the client would take the reply for that of another request."""
+        if self._is_in_body:
+            return not (self.pipeline or self.cycle.response_started)
+        return self.cycle is None or self.cycle.response_complete

@@ -1,0 +1,101 @@
+"""The context of a list: the columns of the user that come with the request."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+
+from sqlrec_runtime.data.frames import array_of
+from sqlrec_runtime.errors import RequestError, listing
+from sqlrec_runtime.features.encoded import Tally
+from sqlrec_runtime.scoring.retrievers import RowRetriever
+from sqlrec_runtime.serving.rows import misspelt_key
+from sqlrec_runtime.spec.declaration import OptionError
+from sqlrec_runtime.spec.event_columns import side_columns
+from sqlrec_runtime.spec.rules import RETRIEVAL_COLUMNS, Rules
+
+
+class LackingContextError(RequestError):
+    """A rule reads a column that only the request's context could have given."""
+
+
+class ListColumns:
+    """Which columns one list reads, and where each comes from. All names are in lower case.
+
+    `readers` are the models that read the user's columns: a TwoTower, a ranker, or both.
+    """
+
+    def __init__(
+        self,
+        rules: Rules,
+        readers: Sequence[RowRetriever],
+        item_columns: Sequence[str],
+        user_columns: Sequence[str],
+        user_ids: Sequence[str],
+    ) -> None:
+        self._rules = rules
+        self._readers = readers
+        self._read = set(rules.names)
+        self._of_items = _lowered(item_columns)
+        for reader in readers:
+            metadata = reader.stored.metadata
+            self._read |= _lowered(metadata.columns)
+            self._of_items |= _lowered(side_columns(metadata.features, "item"))
+        self._of_users = _lowered([*user_columns, *user_ids])
+        self._user_ids = _lowered(user_ids)
+
+    def context_columns(self, context: Mapping[str, Any]) -> dict[str, pa.Array]:
+        """What is read of the context. Every error here quotes the request alone."""
+        given = _lowered(list(context))
+        if len(given) < len(context):
+            raise RequestError("The context has two keys that differ only in case. Send one.")
+        if stand_ins := given & self._read & self._of_items:
+            raise RequestError(
+                f"The context has {listing(sorted(stand_ins))}, which the items have. "
+                "A context holds the user's columns alone, so leave that out."
+            )
+        unread = given - self._read - self._of_users - self._of_items
+        expected = self._read - self._of_items - self._user_ids - {"score", *RETRIEVAL_COLUMNS}
+        if unread and (missing := expected - given):
+            raise misspelt_key("the context", sorted(unread), sorted(missing))
+        columns = {
+            name: array_of(name, [value])
+            for name, value in context.items()
+            if name.lower() in expected
+        }
+        for reader in self._readers:
+            _check_readable(columns, reader)
+        return columns
+
+    @contextmanager
+    def naming_what_rules_lack(self, context: Mapping[str, Any]) -> Iterator[None]:
+        """If a rule fails and names a column that nothing gives, the error says just that.
+
+        It cannot be said beforehand, since a name in a rule may also be a field or a lambda's own.
+        """
+        try:
+            yield
+        except OptionError as error:
+            known = self._of_items | self._of_users | _lowered(list(context)) | {"score"}
+            if self._readers:
+                known.update(RETRIEVAL_COLUMNS)
+            if not (lacking := sorted(self._rules.names - known)):
+                raise
+            raise LackingContextError(
+                f"A rule reads {listing(lacking)}, which neither the items nor the user have. "
+                "Give it in the context, or correct the rule."
+            ) from error
+
+
+def _check_readable(columns: dict[str, pa.Array], reader: RowRetriever) -> None:
+    """Encodes the context by itself, so that its faults are told apart from those of stored rows."""
+    encoder = reader.scorer.encoder
+    by_lower = {name.lower(): values for name, values in columns.items()}
+    given = {name: by_lower[name.lower()] for name in encoder.columns if name.lower() in by_lower}
+    features = [feature for feature, names in encoder.reads.items() if given.keys() >= set(names)]
+    encoder.parts(given, Tally(), features)
+
+
+def _lowered(names: Sequence[str]) -> set[str]:
+    return {name.lower() for name in names}

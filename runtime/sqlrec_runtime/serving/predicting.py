@@ -1,0 +1,107 @@
+"""Answers :predict, in the forms of TensorFlow Serving's REST API, a few rows at a time."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from msgspec import UNSET
+
+from sqlrec_runtime.errors import RequestError, blamed_on_request, listing
+from sqlrec_runtime.features.cross_size import crosses_of_lists
+from sqlrec_runtime.pacing import give_way
+from sqlrec_runtime.serving import schemas
+from sqlrec_runtime.serving.bodies import is_bytes, plain_value
+from sqlrec_runtime.serving.loaded import LoadedModel
+from sqlrec_runtime.serving.replies import is_too_large, json_value
+from sqlrec_runtime.serving.rows import MAX_ROW_VALUES, Row, check_keys, count_values, with_columns
+from sqlrec_runtime.spec.columns import Crossed
+from sqlrec_runtime.spec.lists import needed_columns
+
+_MAX_REPLY_NUMBERS = 500_000
+_ROWS_AT_A_TIME = 2048
+
+
+def predictions_for(model: LoadedModel, body: schemas.PredictRequest) -> schemas.Predictions:
+    metadata = model.metadata
+    columns = needed_columns(metadata)
+    rows = _rows(body, columns)
+    if len(rows) * metadata.label.size > _MAX_REPLY_NUMBERS:
+        most = _MAX_REPLY_NUMBERS // metadata.label.size
+        raise RequestError(f"This model scores at most {most:,} rows in a request. Send fewer.")
+    check_keys(rows, columns)
+
+    predictions = []
+    with blamed_on_request():
+        for part in _parts(rows, columns, crosses_of_lists(metadata.features)):
+            give_way()
+            predictions += model.predictions(part)
+    has_large_classes = any(
+        is_too_large(each) for label in metadata.labels for each in label.classes
+    )
+    predictions = json_value(predictions, has_large_classes)
+
+    reply = schemas.Predictions(model=metadata.name, version=metadata.version)
+    if body.inputs is UNSET:
+        reply.predictions = predictions
+    elif predictions and isinstance(predictions[0], dict):
+        reply.outputs = {name: [row[name] for row in predictions] for name in predictions[0]}
+    else:
+        reply.outputs = predictions
+    return reply
+
+
+def _rows(body: schemas.PredictRequest, columns: Sequence[str]) -> Sequence[Row]:
+    if body.instances is not UNSET and body.inputs is UNSET:
+        return [_instance(each, columns) for each in body.instances]
+    if body.inputs is UNSET or body.instances is not UNSET:
+        raise RequestError("Send either instances, an object for each row, or inputs, by column.")
+    if isinstance(body.inputs, list):
+        return [_only(value, columns) for value in body.inputs]
+    if len({len(values) for values in body.inputs.values()}) > 1:
+        raise RequestError(
+            "The columns of inputs differ in length. Give each a value for every row."
+        )
+    check_keys([body.inputs], columns)
+    return _RowsOfColumns(with_columns(body.inputs, columns))
+
+
+def _instance(value: Any, columns: Sequence[str]) -> Row:
+    is_row = isinstance(value, dict) and ("b64" in columns or not is_bytes(value))
+    return value if is_row else _only(value, columns)
+
+
+def _only(value: Any, columns: Sequence[str]) -> Row:
+    if len(columns) > 1:
+        raise RequestError(f"Name each value by its column. The model reads {listing(columns)}.")
+    return {columns[0]: value}
+
+
+class _RowsOfColumns(Sequence[Row]):
+    """Makes each row when it is asked for, since all together would take ten times the memory."""
+
+    def __init__(self, columns: dict[str, list[Any]]) -> None:
+        self._columns = columns
+
+    def __len__(self) -> int:
+        return len(next(iter(self._columns.values())))
+
+    def __getitem__(self, index: Any) -> Any:
+        return {name: values[index] for name, values in self._columns.items()}
+
+
+def _parts(
+    rows: Sequence[Row], columns: Sequence[str], crosses: Sequence[Crossed]
+) -> Iterator[list[Row]]:
+    """Groups of rows that are each quick to score, in little memory."""
+    part: list[Row] = []
+    part_values = 0
+    for number, given in enumerate(rows, 1):
+        row = {name: plain_value(value) for name, value in with_columns(given, columns).items()}
+        row_values = count_values(row, crosses, f"Row {number:,}")
+        if part_values + row_values > MAX_ROW_VALUES or len(part) == _ROWS_AT_A_TIME:
+            yield part
+            part = []
+            part_values = 0
+        part.append(row)
+        part_values += row_values
+    if part:
+        yield part

@@ -1,0 +1,55 @@
+"""Writes a reply as JSON that every language reads back exactly."""
+
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sqlrec_runtime.data.values import is_list, plain
+
+# JavaScript reads every number as a double, which rounds the whole numbers beyond this one.
+_LARGEST_EXACT = 2**53 - 1
+
+
+class LargeIntegers(NamedTuple):
+    """Where a model holds integers that JavaScript would round. Replies give all those as text."""
+
+    in_ids: bool
+    columns: frozenset[str]  # Of its items
+
+
+def encode(reply: object) -> bytes:
+    return msgspec.json.encode(reply, enc_hook=_as_text)
+
+
+def json_value(value: Any, integers_as_text: bool) -> Any:
+    """A stored value, as a reply gives it. Bytes become hexadecimal."""
+    if type(value) is int:
+        return str(value) if integers_as_text or is_too_large(value) else value
+    if isinstance(value, bytes):
+        return value.hex()
+    if isinstance(value, list | tuple):
+        return [json_value(each, integers_as_text) for each in value]
+    if isinstance(value, dict):
+        return {key: json_value(each, integers_as_text) for key, each in value.items()}
+    return value
+
+
+def is_too_large(value: object) -> bool:
+    return type(value) is int and abs(value) > _LARGEST_EXACT
+
+
+def holds_large_integers(column: pa.ChunkedArray) -> bool:
+    values = plain(column)
+    while is_list(values.type):
+        values = plain(values.flatten())
+    if not pa.types.is_integer(values.type):
+        return False
+    return any(map(is_too_large, pc.min_max(values).as_py().values()))
+
+
+def _as_text(value: object) -> str:
+    # Times in nanoseconds come as pandas's own subclass, which msgspec does not know.
+    return value.isoformat() if isinstance(value, datetime) else str(value)

@@ -1,0 +1,128 @@
+"""Shares the cores among requests, so that a heavy one never holds up a plain one.
+
+Every request has a thread, but only those at the front of a lane run. A request starts in the quick
+lane, and moves to the slow one when it has used its share. It is dropped if its client leaves.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from sqlrec_runtime.pacing import paced_by
+from sqlrec_runtime.parallel import THREADS
+
+Output = TypeVar("Output")
+
+_QUICK_CPU_SECONDS = 0.1
+
+
+class Dropped(Exception):
+    """The request's work has ended early. It is no `Error`, so that scoring code never catches it."""
+
+
+class Abandoned(Dropped):
+    """The client has left."""
+
+
+class OutOfTime(Dropped):
+    """The request has taken --max-seconds."""
+
+
+class Lane:
+    """A line of requests, in order of arrival. The first few may run."""
+
+    def __init__(self, places: int) -> None:
+        self._places = places
+        self._line: list[Turn] = []
+        self._lock = threading.Lock()
+
+    def join(self, turn: "Turn") -> None:
+        with self._lock:
+            self._line.append(turn)
+
+    def may_run(self, turn: "Turn") -> bool:
+        with self._lock:
+            return turn in self._line[: self._places]
+
+    def leave(self, turn: "Turn") -> None:
+        with self._lock:
+            self._line.remove(turn)
+            if len(self._line) >= self._places:
+                self._line[self._places - 1].wake()
+
+
+class Lanes:
+    def __init__(self) -> None:
+        self.quick = Lane(THREADS)
+        self.slow = Lane(max(1, THREADS // 2))
+
+
+class Turn:
+    """One request's way through the lanes. Other threads may call only `abandon` and `wake`."""
+
+    def __init__(self, lanes: Lanes, seconds: float) -> None:
+        self._lanes = lanes
+        self._deadline = time.monotonic() + seconds
+        self._lane: Lane | None = None
+        self._cpu_at_entry = 0.0
+        self._is_abandoned = False
+        self._woken = threading.Event()
+        self.was_slow = False
+
+    def abandon(self) -> None:
+        self._is_abandoned = True
+        self.wake()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def run(self, work: Callable[[], Output], is_large: bool) -> Output:
+        """A large body takes much memory to read, so it waits in the slow lane first."""
+        try:
+            self._enter(self._lanes.slow if is_large else self._lanes.quick)
+            with paced_by(self._give_way):
+                return work()
+        finally:
+            self._leave()
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """For waiting on the store, which takes no place in a lane and none of the request's time."""
+        lane = self._lane
+        assert lane is not None
+        self._leave()
+        started = time.monotonic()
+        with paced_by(None):
+            yield
+        self._deadline += time.monotonic() - started
+        self._enter(lane)
+
+    def _give_way(self) -> None:
+        self._raise_if_dropped()
+        if not self.was_slow and time.thread_time() - self._cpu_at_entry > _QUICK_CPU_SECONDS:
+            self._leave()
+            self._enter(self._lanes.slow)
+
+    def _enter(self, lane: Lane) -> None:
+        self._lane = lane
+        self.was_slow = lane is self._lanes.slow
+        lane.join(self)
+        self._raise_if_dropped()
+        while not lane.may_run(self):
+            self._woken.wait(self._deadline - time.monotonic())
+            self._woken.clear()
+            self._raise_if_dropped()
+        self._cpu_at_entry = time.thread_time()
+
+    def _leave(self) -> None:
+        if self._lane is not None:
+            self._lane.leave(self)
+            self._lane = None
+
+    def _raise_if_dropped(self) -> None:
+        if self._is_abandoned:
+            raise Abandoned
+        if time.monotonic() > self._deadline:
+            raise OutOfTime
