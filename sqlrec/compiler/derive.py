@@ -3,9 +3,8 @@
 import re
 from collections import Counter
 from dataclasses import replace
-from typing import Any
 
-from sqlrec.compiler.categories import category_of, dense
+from sqlrec.compiler.categories import category_of, dense, layout_of
 from sqlrec.compiler.columns import Request, columns_requested
 from sqlrec.compiler.options import at
 from sqlrec.compiler.profile import Kind, Profile, Profiler
@@ -15,6 +14,7 @@ from sqlrec.language.source import Source
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.columns import (
     DEFAULT_GROUP,
+    MAP_PAIRS,
     MAX_SEQUENCE,
     AnyCategory,
     Bins,
@@ -108,13 +108,8 @@ def _with_owner(sequence: Embedding, features: list[Feature], dim: int | None) -
             f"{sequence.column} shares {name}, whose dim is {owner.dim}. Leave its own out."
         )
     assert isinstance(ids, Category)
-    layout: dict[str, Any] = {
-        "column": ids.column,
-        "pooled": ids.pooled,
-        "delimiter": ids.delimiter,
-        "pairs": ids.pairs,
-    }
-    return replace(sequence, category=replace(owner.category, **layout), dim=owner.dim, share=name)
+    category = replace(owner.category, column=ids.column, **layout_of(ids))
+    return replace(sequence, category=category, dim=owner.dim, share=name)
 
 
 class _Deriver:
@@ -176,7 +171,8 @@ class _Deriver:
         if is_vector(profile):
             return [dense(profile, request)]
         if profile.is_list or profile.kind is Kind.BOOLEAN:
-            return [self._embedded(Category(name, pooled=profile.is_list), request)]
+            pairs = MAP_PAIRS if profile.is_map else None
+            return [self._embedded(Category(name, pooled=profile.is_list, pairs=pairs), request)]
         if profile.kind is Kind.TEXT:
             return self._from_text(profile, request, is_whole_side)
         if profile.kind in (Kind.MOMENT, Kind.TIME):

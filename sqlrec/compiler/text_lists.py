@@ -36,7 +36,7 @@ class Variety(NamedTuple):
 def sparse_ids(profiler: Profiler, profile: Profile, ids: Category) -> Category:
     """Fills in the delimiter and the mark before weights, where `ids` leaves them open."""
     if ids.delimiter is None and not profile.is_list:
-        if _is_json(profile):
+        if profile.is_json:
             _refuse_varied_json(profiler, profile)
         if delimiter := _delimiter_of_pairs(profiler, profile):
             return replace(ids, pooled=True, delimiter=delimiter, pairs=ids.pairs or ":")
@@ -47,13 +47,13 @@ def sparse_ids(profiler: Profiler, profile: Profile, ids: Category) -> Category:
 def derived_list(profiler: Profiler, profile: Profile) -> Category | Number | None:
     """What text with no column function holds. None if each whole text is one id."""
     name = profile.name
-    if _is_json(profile):
+    if profile.is_json:
         _refuse_varied_json(profiler, profile)
         return None
     if not (profile.is_bracketed or profile.delimiter_hint or profile.has_spaced_values):
         return None
     delimiter = _delimiter_of_pairs(profiler, profile) or _likeliest_delimiter(profiler, profile)
-    ids = Category(name, pooled=True, delimiter=delimiter)
+    ids = Category(name, pooled=True, delimiter=delimiter, quotes=True)
     ids = replace(ids, pairs=_weight_mark(profiler, profile, ids))
     facts = _list_facts(profiler, profile, ids)
     is_even = facts.shortest == facts.longest
@@ -64,10 +64,6 @@ def derived_list(profiler: Profiler, profile: Profile) -> Category | Number | No
         return None  # Such as a key like auth0|17, or a cross that the query has made
     require_split(profiler, profile, ids)
     return ids
-
-
-def _is_json(profile: Profile) -> bool:
-    return profile.is_nested and not profile.is_bracketed
 
 
 def _refuse_varied_json(profiler: Profiler, profile: Profile) -> None:
@@ -126,7 +122,7 @@ def _pairs_pattern(delimiter: str) -> str:
 
 def _likeliest_delimiter(profiler: Profiler, profile: Profile) -> str:
     if profile.is_bracketed:
-        return ","
+        return " " if profile.is_spaced else ","
     if profile.delimiter_hint:
         return profile.delimiter_hint
     tests = [f"bool_or(contains(text, {quote_text(delimiter)}))" for delimiter in _DELIMITERS]
