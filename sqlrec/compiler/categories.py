@@ -7,7 +7,16 @@ from sqlrec.compiler.columns import Request
 from sqlrec.compiler.profile import Kind, Profile, Profiler
 from sqlrec.compiler.text_lists import require_split, sparse_ids
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.spec.columns import Bins, Category, Hashed, Indexed, Number, SimpleCategory
+from sqlrec_runtime.spec.columns import (
+    MAP_PAIRS,
+    Bins,
+    Category,
+    Hashed,
+    Ids,
+    Indexed,
+    Number,
+    SimpleCategory,
+)
 from sqlrec_runtime.spec.events import Listener, Notice
 
 _EXACT_FLOATS = {"FLOAT": 2.0**24, "DOUBLE": 2.0**53}  # Up to here, each holds every integer.
@@ -21,7 +30,7 @@ def category_of(
         return Bins(profile.name, request.bins, request.boundaries, numbers.size, numbers.delimiter)
     refuse_rounded_ids(profile)
     ids = _ids(profiler, profile, request)
-    layout: dict[str, Any] = {"pooled": ids.pooled, "delimiter": ids.delimiter, "pairs": ids.pairs}
+    layout = layout_of(ids)
     is_indexed = request.uses("CATEGORY_ID", "SEQ_CATEGORY_ID")
     is_shaped = request.uses("SPARSE") and not request.uses("CATEGORY", "CATEGORY_HASH")
     size = request.buckets if is_indexed else request.size if is_shaped else None
@@ -56,13 +65,20 @@ def refuse_rounded_ids(profile: Profile) -> None:
         )
 
 
+def layout_of(ids: Ids) -> dict[str, Any]:
+    """How the column's lists are written, as arguments for another kind of ids."""
+    return {name: getattr(ids, name) for name in ("pooled", "delimiter", "pairs", "quotes")}
+
+
 def _ids(profiler: Profiler, profile: Profile, request: Request) -> Category:
     ids = Category(profile.name, pooled=profile.is_list, pairs=request.pairs)
     weighted = request.uses("WEIGHTED_CATEGORY")
     if profile.kind is not Kind.TEXT or profile.is_map:
         if (weighted or request.pairs) and not profile.is_map:
             raise Error(f"{profile.name} has no weights. Those come as 'id:weight' text, or a MAP.")
-        return replace(ids, pairs=None)
+        return replace(ids, pairs=MAP_PAIRS if profile.is_map else None)
+    if weighted and profile.is_json:  # A map, which its database could hold only as text
+        return replace(ids, pooled=True, delimiter=",", pairs=MAP_PAIRS, quotes=True)
     delimiter = request.delimiter
     if delimiter is not None:
         ids = replace(ids, pooled=True, delimiter=delimiter)
@@ -75,7 +91,7 @@ def _ids(profiler: Profiler, profile: Profile, request: Request) -> Category:
         ids = replace(ids, pairs=":")
     if ids.delimiter is not None:
         require_split(profiler, profile, ids)
-    return ids
+    return replace(ids, quotes=ids.delimiter is not None)
 
 
 def _holds_lists(profile: Profile, request: Request) -> bool:
@@ -87,6 +103,10 @@ def dense(profile: Profile, request: Request) -> Number:
     name, size, delimiter = profile.name, request.size, request.delimiter
     if request.dtype == "string" or profile.is_map:
         raise Error(f"{name} is not numbers. Write CATEGORY({name}).")
+    if profile.has_text_dates:
+        raise Error(
+            f"The column {name} must hold numbers, but it has dates as text. Cast it first."
+        )
     if profile.kind is Kind.TEXT and not profile.is_list:
         if delimiter not in (None, ","):
             if size is None:

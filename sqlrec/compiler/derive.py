@@ -108,7 +108,8 @@ def _with_owner(sequence: Embedding, features: list[Feature], dim: int | None) -
             f"{sequence.column} shares {name}, whose dim is {owner.dim}. Leave its own out."
         )
     assert isinstance(ids, Category)
-    category = replace(owner.category, column=ids.column, **layout_of(ids))
+    layout = layout_of(ids) | {"column": ids.column}
+    category = replace(owner.category, **layout)
     return replace(sequence, category=category, dim=owner.dim, share=name)
 
 

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 from duckdb.sqltypes import DuckDBPyType
 
 from sqlrec.database.base import Stage
-from sqlrec_runtime.spec.columns import BRACKETED, Ids
+from sqlrec_runtime.spec.columns import BRACKETED, ISO_DAY, Ids
+from sqlrec_runtime.spec.list_patterns import CODE, COMMA_OR_QUOTE, QUOTED_LIST
 from sqlrec_runtime.spec.sql import quiet_duckdb, quote_text
 
 _COLUMNS_AT_A_TIME = 64
 _PEEKED_ROWS = 1000
 _NESTED = re.compile(r"\s*(\[.*\]|\{.*\})\s*", re.DOTALL)
+_LIST_IN_BRACKETS = re.compile(f"{BRACKETED}|{QUOTED_LIST}")
 DECIMAL = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _NUMBER = rf"\s*{DECIMAL}\s*"
 _NUMBERS = rf"{_NUMBER}(,{_NUMBER})*"
@@ -64,7 +66,13 @@ class Profile:
     is_nested: bool = False  # Text such as {"a": 1} or [[1], [2]]
     is_spaced: bool = False  # Text of ids with spaces between them
     has_spaced_values: bool = False  # The same, or with numbers or id:weight pairs for ids
+    has_text_dates: bool = False
     repeats: bool = False  # Among the first rows of text
+
+    @property
+    def is_json(self) -> bool:
+        """Whether it is JSON that is more than a list of ids."""
+        return self.is_nested and not self.is_bracketed
 
 
 class ItemFacts(NamedTuple):
@@ -147,7 +155,7 @@ class Profiler:
                 split = "regexp_extract_all(cell, '[^][{},\\s\"'']+')"
             lists = f"[trim(x) FOR x IN {split} IF trim(x) != '']"
         text = "item::INTEGER::VARCHAR" if profile.kind is Kind.BOOLEAN else "item::VARCHAR"
-        if ids.pairs is not None:  # The weight follows the last mark.
+        if ids.pairs is not None and not profile.is_map:  # The weight follows the last mark.
             weighted = quote_text(rf"(?s)^(.*)\Q{ids.pairs}\E.*$")
             text = rf"trim(regexp_replace({text}, {weighted}, '\1'))"
         listed = f"SELECT {lists} AS items FROM ({self.cells_sql(profile)})"
@@ -198,12 +206,15 @@ class Profiler:
             profile.repeats = len(set(values)) < len(values)
             profile.delimiter_hint = _likely_delimiter(known)
             whole = [value for value in values if value and value.strip()]
-            profile.is_bracketed = bool(whole) and all(re.match(BRACKETED, each) for each in whole)
+            profile.is_bracketed = bool(whole) and all(map(_LIST_IN_BRACKETS.match, whole))
             profile.is_nested = bool(whole) and all(map(_NESTED.fullmatch, whole))
             if any(len(each.split()) > 1 for each in known):
                 profile.is_spaced = all(map(_SPACED_IDS.fullmatch, whole))
                 words = (word for each in whole for word in each.split(maxsplit=20)[:20])
                 profile.has_spaced_values = all(map(_VALUE.fullmatch, words))
+            if profile.is_bracketed:
+                profile.is_spaced = _are_spaced_words(known)
+            profile.has_text_dates = any(re.match(ISO_DAY, each) for each in known)
         return suspects
 
     def _select(self, columns: str, clauses: str = "") -> str:
@@ -259,6 +270,14 @@ def _facts(profile: Profile, column: str, may_be_numbers: bool) -> dict[str, str
             "longest": f"max({length})",
         }
     return {}
+
+
+def _are_spaced_words(lists: list[str]) -> bool:
+    """Whether these are like [red green]. Beside [new york, paris], [new york] is one id."""
+    if any(re.search(COMMA_OR_QUOTE, each) for each in lists):
+        return False
+    rows = [each.strip(" []{}").split() for each in lists]
+    return any(not re.fullmatch(CODE, word) for words in rows if len(words) > 1 for word in words)
 
 
 def _likely_delimiter(values: list[str]) -> str | None:

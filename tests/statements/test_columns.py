@@ -21,19 +21,20 @@ COMPILED = {
     "DENSE(ids, [1, 2], COMMA, int)": 'Number("ids", size=2, delimiter=",")',
     "CATEGORY_ID(a, 5)": 'Embedding(Indexed("a", buckets=5), dim=16)',
     "CATEGORY_ID(b, 5)": 'Embedding(Category("b"), dim=16)',
-    "SPARSE(ids, 4, COMMA)": 'Embedding(Indexed("ids", buckets=4, pooled=True, delimiter=","), dim=16)',
+    "SPARSE(ids, 4, COMMA)": 'Embedding(Indexed("ids", buckets=4, pooled=True, '
+    'delimiter=",", quotes=True), dim=16)',
     "EMBEDDING(SPARSE(svm, 12), 2, sqrtn, zeros)": 'Embedding(Indexed("svm", buckets=12, pooled=True, '
-    'delimiter=" ", pairs=":"), dim=2, combiner="sqrtn", initializer="zeros")',
+    'delimiter=" ", pairs=":", quotes=True), dim=2, combiner="sqrtn", initializer="zeros")',
     'WEIGHTED_CATEGORY(CATEGORY_HASH(SPARSE(pairs, 9, ";", "string", ":", "float"), 9))': (
-        'Embedding(Hashed("pairs", buckets=9, pooled=True, delimiter=";", pairs=":"), dim=16)'
+        'Embedding(Hashed("pairs", buckets=9, pooled=True, delimiter=";", pairs=":", quotes=True), dim=16)'
     ),
-    "weights": 'Embedding(Category("weights", pooled=True), dim=16)',
+    "weights": 'Embedding(Category("weights", pooled=True, pairs=":"), dim=16)',
     "INDICATOR(BUCKET(x, [-.5, 0]))": 'Indicator(Bins("x", boundaries=[-0.5, 0.0]))',
     "BUCKET(DENSE(v, 2), count = 4)": 'Embedding(Bins("v", count=4, size=2), dim=16)',
     "CROSS([b, BUCKET(x, 0)], 50)": 'Embedding(Crossed([Category("b"), Bins("x", boundaries=[0.0])], '
     "buckets=50), dim=16)",
     "EMBEDDING(SEQ_CATEGORY_ID(ids, 4), 3, mean)": 'Embedding(Indexed("ids", buckets=4, pooled=True, '
-    'delimiter=","), dim=3, combiner="mean", length=2)',
+    'delimiter=",", quotes=True), dim=3, combiner="mean", length=2)',
     "EMBEDDING(a, 4), SEQUENCE(past, 6, share = A)": 'Embedding(Category("past", pooled=True), dim=4, '
     'length=6, share="a")',
 }

@@ -18,7 +18,7 @@ def compiled(db, *arguments):
 
 def split(delimiter, pairs=None):
     weights = f', pairs="{pairs}"' if pairs else ""
-    return f'Category("f", pooled=True, delimiter="{delimiter}"{weights})'
+    return f'Category("f", pooled=True, delimiter="{delimiter}"{weights}, quotes=True)'
 
 
 @pytest.mark.parametrize(

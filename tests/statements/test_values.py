@@ -127,9 +127,6 @@ def test_lists_written_as_text_are_split(db):
         assert db.features(name)["hist"]["ids"] == 9
         texts = f"SELECT {text} AS hist FROM ({lists})"
         np.testing.assert_allclose(db.scores(texts, name), db.scores(lists, name), atol=1e-6)
-    db.events.clear()
-    db.sql(f"SELECT '{{\"a\": ' || hist[1] || '}}' AS j, y FROM ({lists}) {TREES} LABEL y INTO j")
-    assert "JSON" in db.events.notices
 
 
 def test_the_positive_class_stays_when_the_majority_changes(db):

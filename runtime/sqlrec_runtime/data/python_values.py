@@ -10,7 +10,7 @@ from datetime import date, datetime, time
 from decimal import Decimal
 from itertools import chain
 from numbers import Number
-from typing import TypeVar
+from typing import Any, TypeVar
 from uuid import UUID
 
 import numpy as np
@@ -31,13 +31,16 @@ _SEQUENCES = (list, tuple, np.ndarray)
 _PANDAS_NULLS = ("NAType", "NaTType")
 
 
-def feature_column(cells: Sequence[object]) -> pa.Array:
+def feature_column(cells: Sequence[Any]) -> pa.Array:
     """A column for a model to read. A dict is a map, and each row may have a shape of its own."""
     kinds = set(map(type, cells))
     if not any(issubclass(kind, (*_SEQUENCES, Mapping)) for kind in kinds):
         return single_values(cells)
+    if kinds <= {list, _NONE} and _hold_one_plain_type(cells):
+        with suppress(*UNFIT):
+            return pa.array(cells, from_pandas=True)
     rows_of = _rows_by(_shape, cells)
-    missing = rows_of.pop(None, [])
+    missing = rows_of.pop("missing", [])
     if len(rows_of) == 1:
         (shape,) = rows_of
         return _BUILDERS[shape](cells)
@@ -51,7 +54,7 @@ def feature_column(cells: Sequence[object]) -> pa.Array:
     return mixed_column(parts, len(cells))
 
 
-def table_column(cells: Sequence[object]) -> pa.Array:
+def table_column(cells: Sequence[Any]) -> pa.Array:
     """A column for SQL to read. A dict is a struct, and all rows have one shape."""
     first_filled = next((cell for cell in cells if isinstance(cell, list) and cell), None)
     if _is_entries(first_filled):
@@ -60,7 +63,7 @@ def table_column(cells: Sequence[object]) -> pa.Array:
     return single_values(cells)
 
 
-def single_values(values: Sequence[object]) -> pa.Array:
+def single_values(values: Sequence[Any]) -> pa.Array:
     """Values of several types become text, which every feature reads as it reads the values."""
     kinds = set(map(type, values)) - {_NONE}
     if np.datetime64 in kinds or len(kinds) > 1:
@@ -76,6 +79,12 @@ def single_values(values: Sequence[object]) -> pa.Array:
         if float in kinds and all(issubclass(kind, Number) for kind in kinds):
             return _exact_floats(values)
     return _texts(values)
+
+
+def _hold_one_plain_type(lists: Sequence[Any]) -> bool:
+    """Such lists are the usual case, and Arrow converts them rightly and quickly."""
+    kinds = set(map(type, chain.from_iterable(filter(None, lists)))) - {_NONE}
+    return kinds in ({int}, {float}, {str})
 
 
 def _is_missing(value: object) -> bool:
@@ -94,7 +103,7 @@ def _as_builtin(value: object) -> object:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _of_one_type(values: Sequence[object]) -> pa.Array:
+def _of_one_type(values: Sequence[Any]) -> pa.Array:
     try:
         return pa.array(values, from_pandas=True)
     except OverflowError:
@@ -102,25 +111,28 @@ def _of_one_type(values: Sequence[object]) -> pa.Array:
 
 
 def _as_datetime(value: object) -> object:
-    is_day = isinstance(value, date) and not isinstance(value, datetime)
-    return datetime.combine(value, time()) if is_day else value
+    if isinstance(value, date) and not isinstance(value, datetime):
+        return datetime.combine(value, time())
+    return value
 
 
-def _zone_of(values: Sequence[object]) -> str | None:
+def _zone_of(values: Sequence[Any]) -> str | None:
     return "UTC" if any(getattr(value, "tzinfo", None) for value in values) else None
 
 
-def _exact_floats(values: Sequence[object]) -> pa.Array:
+def _exact_floats(values: Sequence[Any]) -> pa.Array:
     numbers = np.array(values, np.float64)
     is_long = np.abs(numbers) >= 2**53
-    has_long_id = any(not isinstance(values[place], float) for place in np.flatnonzero(is_long))
+    has_long_id = any(
+        not isinstance(values[place], float) for place in np.flatnonzero(is_long).tolist()
+    )
     decimals = (value for value in values if isinstance(value, Decimal))
     if has_long_id or any(Decimal(str(float(each))) != each for each in decimals):
         raise ValueError("A float cannot hold every digit of this id.")
     return pa.array(numbers, from_pandas=True)
 
 
-def _texts(values: Sequence[object]) -> pa.Array:
+def _texts(values: Sequence[Any]) -> pa.Array:
     texts = np.full(len(values), None, object)
     for kind, rows in _rows_by(type, values).items():
         alike = [values[row] for row in rows]
@@ -142,20 +154,20 @@ def _valid_text(text: str) -> str:
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 
-def _rows_by(key: Callable[[object], Key], values: Sequence[object]) -> dict[Key, list[int]]:
+def _rows_by(key: Callable[[object], Key], values: Sequence[Any]) -> dict[Key, list[int]]:
     rows_of = defaultdict(list)
     for row, value in enumerate(values):
         rows_of[key(value)].append(row)
     return rows_of
 
 
-def _shape(cell: object) -> str | None:
+def _shape(cell: object) -> str:
     if isinstance(cell, Mapping) or _is_entries(cell):
         return "map"
     if isinstance(cell, _SEQUENCES):
         return "list"
     if _is_missing(cell):
-        return None
+        return "missing"
     return "text" if isinstance(cell, str) else "single"
 
 
@@ -165,7 +177,7 @@ def _is_entries(cell: object) -> bool:
     return isinstance(first, tuple) and len(first) == 2
 
 
-def _lists(cells: Sequence[object]) -> pa.Array:
+def _lists(cells: Sequence[Any]) -> pa.Array:
     lists = [None if _is_missing(cell) else cell for cell in cells]
     filled = [each for each in lists if each is not None]
     dtypes = {getattr(each, "dtype", np.dtype(object)) for each in filled}
@@ -179,7 +191,7 @@ def _lists(cells: Sequence[object]) -> pa.Array:
     return pa.ListArray.from_arrays(_offsets(lists), single_values(list(items)))
 
 
-def _maps(cells: Sequence[object]) -> pa.Array:
+def _maps(cells: Sequence[Any]) -> pa.Array:
     maps = [None if _is_missing(cell) else cell for cell in cells]
     keys = []
     weights = []
@@ -196,7 +208,7 @@ def _maps(cells: Sequence[object]) -> pa.Array:
     return pa.MapArray.from_arrays(_offsets(maps), key_array, weight_array)
 
 
-def _offsets(containers: Sequence[object]) -> pa.Array:
+def _offsets(containers: Sequence[Any]) -> pa.Array:
     """Where each row's items start. It is NULL for a row that is missing."""
     lengths = [0 if each is None else len(each) for each in containers]
     is_missing = [each is None for each in containers]

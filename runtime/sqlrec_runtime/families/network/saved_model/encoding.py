@@ -115,6 +115,7 @@ class Encoding(tf.Module):
 
     def _items(self, columns: Tensors, source: Number | AnyCategory) -> values.Items:
         name = source.column
+        layout: Ids
         if isinstance(source, Ids):
             layout = source
         elif isinstance(source, Number | Bins):
