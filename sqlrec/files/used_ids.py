@@ -35,7 +35,7 @@ def ids_behind(query: str) -> frozenset[str]:
     except (errors.SqlglotError, RecursionError):
         return frozenset(ids)
 
-    def taker_of(column: exp.Column) -> exp.Expression | None:
+    def taker_of(column: exp.Column) -> object:
         """What takes the column's value, or its text."""
         parent = column.parent
         is_made_text = isinstance(parent, exp.Cast) and parent.to.is_type(*exp.DataType.TEXT_TYPES)
