@@ -202,6 +202,9 @@ class _Deriver:
         if profile.is_numbers and profile.longest == 1:
             return [one_id] if is_id else self._from_numbers_as_text(profile, request)
         listed = derived_list(self._profiler, profile)
+        if profile.is_json:
+            text = f"{name} looks like JSON, and each whole text is taken as one id."
+            self._emit(Notice(f"{text} To learn from its fields, select them as columns."))
         if listed is None:
             return [one_id]
         if isinstance(listed, Number):
