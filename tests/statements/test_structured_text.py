@@ -92,3 +92,9 @@ def test_libffms_values_are_learned(shared_db, model):
     later = query.format("600, 800")
     assert shared_db.row(f"{later} TO EVALUATE m")["auc"] > 0.97
     assert shared_db.features()["f"]["ids"] == 6  # 0:3, and 1:0 to 1:4
+
+
+def test_json_that_recurs_is_an_id_with_a_notice(shared_db):
+    shared_db.events.clear()
+    assert 'Embedding(Category("f"), ' in compiled(shared_db, "json_object('a', n % 3)::TEXT")
+    assert "f looks like JSON" in shared_db.events.notices
