@@ -6,6 +6,8 @@ import resource
 from contextlib import suppress
 from pathlib import Path
 
+_M_ARENA_MAX = -8  # From glibc's malloc.h
+
 
 def memory_limit() -> int:
     limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
@@ -28,6 +30,15 @@ def free_memory() -> int:
         available = Path("/proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0]
         free = min(free, 1024 * int(available))
     return free
+
+
+def use_one_heap() -> None:
+    """For a process with many threads, each of which would otherwise keep what it has freed."""
+    import pyarrow as pa
+
+    pa.set_memory_pool(pa.system_memory_pool())
+    with suppress(AttributeError, OSError):  # Only glibc has it.
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def return_free_memory() -> None:

@@ -19,7 +19,7 @@ from sqlrec_runtime.spec.rules import CANDIDATES, RETRIEVAL_COLUMNS, Rules
 
 _GROWTH = 4
 _PAIRS_AT_A_TIME = 2**20
-_PACED_BYTES = 2**22
+_PACED_BYTES = 2**21
 _OTHER_BYTES_OF_A_PAIR = 32
 _LARGEST = np.finfo(np.float64).max
 _NULL = -_LARGEST  # The key of a pair for which recommend.score is NULL. It comes last.

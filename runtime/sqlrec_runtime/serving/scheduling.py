@@ -1,7 +1,8 @@
 """Shares the cores among requests, so that a heavy one never holds up a plain one.
 
 Every request has a thread, but only those at the front of a lane run. A request starts in the quick
-lane, and moves to the slow one when it has used its share. It is dropped if its client leaves.
+lane, where it takes turns with the others. When it has used its share there, it moves to the slow
+lane, which finishes one request after another. It is dropped if its client leaves.
 """
 
 import threading
@@ -15,7 +16,9 @@ from sqlrec_runtime.parallel import THREADS
 
 Output = TypeVar("Output")
 
-_QUICK_CPU_SECONDS = 0.1
+# Both are processor time, so a busy machine does not make a plain request count as heavy.
+_TURN_SECONDS = 0.02
+_QUICK_SECONDS = 0.1
 
 
 class Dropped(Exception):
@@ -67,6 +70,7 @@ class Turn:
         self._deadline = time.monotonic() + seconds
         self._lane: Lane | None = None
         self._cpu_at_entry = 0.0
+        self._cpu_used = 0.0
         self._is_abandoned = False
         self._woken = threading.Event()
         self.was_slow = False
@@ -101,9 +105,11 @@ class Turn:
 
     def _give_way(self) -> None:
         self._raise_if_dropped()
-        if not self.was_slow and time.thread_time() - self._cpu_at_entry > _QUICK_CPU_SECONDS:
-            self._leave()
-            self._enter(self._lanes.slow)
+        if self.was_slow or (used := time.thread_time() - self._cpu_at_entry) < _TURN_SECONDS:
+            return
+        self._cpu_used += used
+        self._leave()
+        self._enter(self._lanes.quick if self._cpu_used < _QUICK_SECONDS else self._lanes.slow)
 
     def _enter(self, lane: Lane) -> None:
         self._lane = lane

@@ -11,6 +11,7 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
 from sqlrec_runtime.errors import Error
+from sqlrec_runtime.memory import use_one_heap
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.serving.metrics import Gatherer, Metrics, OwnMetrics, ParentsMetrics
 from sqlrec_runtime.serving.settings import ServeSettings
@@ -115,6 +116,7 @@ def _answer(
     from sqlrec_runtime.serving.connections import LimitedConnection
     from sqlrec_runtime.serving.registry import Registry
 
+    use_one_heap()
     registry = Registry(settings, metrics)
     threadpool_limits(1, "blas")  # Requests run side by side instead.
     config = uvicorn.Config(
