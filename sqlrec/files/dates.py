@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 import pyarrow as pa
+from duckdb.func import ARROW
+from duckdb.sqltypes import TIMESTAMP, TIMESTAMP_TZ, VARCHAR
 
 from sqlrec.files.cells import Column
 from sqlrec.files.kinds import matches
@@ -70,6 +72,6 @@ def _reading_function(column: Column, order: DateOrder, is_zoned: bool) -> str:
         return times.cast(pa.timestamp("us", "UTC")) if is_zoned else times
 
     name = f"dates_of_{column.cell}"
-    result = "TIMESTAMPTZ" if is_zoned else "TIMESTAMP"
-    column.reading.connection.create_function(name, read, ["VARCHAR"], result, type="arrow")
+    result = TIMESTAMP_TZ if is_zoned else TIMESTAMP
+    column.reading.connection.create_function(name, read, [VARCHAR], result, type=ARROW)
     return name

@@ -102,7 +102,9 @@ class TextDates:
             times[place] = _other_iso_form(self.texts[place].as_py())
             if np.isnat(times[place]):
                 expected = _ORDER_WORDS[order or "ymd"]
-                raise self._refusal(place, f"does not have {expected}, as the model's dates had")
+                raise self._refusal(
+                    int(place), f"does not have {expected}, as the model's dates had"
+                )
         return times
 
     def _plausible(self, order: DateOrder) -> np.ndarray:

@@ -157,4 +157,5 @@ def _require_a_fair_split(labelled: Rows, label: Label, is_held: np.ndarray, sha
 
 
 def _class_count(labels: np.ndarray) -> int:
-    return np.count_nonzero(np.bincount(labels[~np.isnan(labels)].astype(np.int64)))
+    counts = np.bincount(labels[~np.isnan(labels)].astype(np.int64))
+    return int(np.count_nonzero(counts))

@@ -76,7 +76,9 @@ class _Listener(Observer):
     def _report(self) -> int:
         """Passes on the evaluator's new findings, and returns the step of the latest."""
         place = self._team.place
-        for blob in place.blobs(EVALUATIONS) if self._team.member.shape.evaluators else ():
+        # A refit has no validation rows, and the findings that lie there are the first fit's.
+        is_evaluated = self._team.member.shape.evaluators and self._loop.validation is not None
+        for blob in place.blobs(EVALUATIONS) if is_evaluated else ():
             name, _, ending = blob.key.removeprefix(EVALUATIONS).partition(".")
             if ending == "json" and (step := int(name)) > self._reported:
                 metrics = json.loads(place.get(blob.key) or b"{}")
