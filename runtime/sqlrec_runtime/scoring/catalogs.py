@@ -11,14 +11,12 @@ import pyarrow as pa
 from sqlrec_runtime.data.events import EventLog
 from sqlrec_runtime.data.histories import Histories
 from sqlrec_runtime.data.id_table import fingerprints, first_rows_of
-from sqlrec_runtime.errors import count_of
+from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.features.encoded import Tally
 from sqlrec_runtime.pacing import is_paced
-from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.ranking import Ranking, ScoresHistories
 from sqlrec_runtime.scoring.top_k import top_k
 from sqlrec_runtime.spec.columns import Feature
-from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.names import ColumnNames
 
 _BLOCK_SCORES = 2**22
@@ -63,7 +61,7 @@ class Catalog(ABC):
         return Tally()
 
     def report(self, users: Tally) -> None:  # noqa: B027
-        """Warns of anything amiss in the items, and in the users of this tally."""
+        """Warns of anything amiss in the items and in this tally's users, or refuses the items."""
 
 
 class HistoryCatalog(Catalog):
@@ -113,11 +111,10 @@ class HistoryCatalog(Catalog):
             return
         names = ColumnNames(self.items.column_names)
         if not any(names.find(each.column) for each in self._attributes):
-            text = (
+            raise Error(
                 f"The model knows none of the {count_of(len(self.items), 'item')} to list, and has "
-                "no attributes to place them by, so their order means nothing. Check their ids."
+                "no attributes to place them by, so it cannot order them. Check their ids."
             )
-            emit(Notice(text, warning=True))
 
     def _placed(self, scores: np.ndarray) -> np.ndarray:
         if self._numbers is None:
