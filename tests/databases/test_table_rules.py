@@ -171,3 +171,16 @@ def test_rules_are_read_past_odd_names_comments_and_brackets():
         },
         ["FOREIGN KEY (key) REFERENCES other (gone)"],
     )
+
+
+@pytest.mark.parametrize("kind", ["duckdb", "sqlite"])
+def test_a_temporary_table_keeps_its_keys(open_db, kind):
+    db = open_db(kind)
+    db.sql("""CREATE TEMPORARY TABLE t (day INT PRIMARY KEY, p FLOAT, note INT);
+        CREATE UNIQUE INDEX by_p ON t (p); INSERT INTO t VALUES (1, 0, 9)""")
+    notices = write(db, "SELECT 7 AS day, 0.5::DOUBLE AS p, [{'a': 'b'::ENUM('b')}] AS more")
+    for row in ("7, 1", "8, 0.5"):
+        db.error(f"INSERT INTO t (day, p) VALUES ({row})")
+    restore(db, notices)
+    db.error("INSERT INTO t (day, p) VALUES (2, 0)")
+    assert contents(db) == {(1, 0, 9): 1}

@@ -99,8 +99,8 @@ class TableWriter(ABC, Generic[Runner]):
         cause = getattr(error, "orig", error)
         is_numbered = len(cause.args) == 2 and isinstance(cause.args[0], int)
         return DatabaseError(
-            f"The new rows do not fit an index, a constraint or a default of {'.'.join(self._name)}, "
-            "so nothing was written. Change the query, drop that from the table, or write to "
+            "The new rows do not fit an index, a constraint or a default of "
+            f"{'.'.join(self._name)}. Change the query, drop that from the table, or write to "
             f"another table. {cause.args[1] if is_numbered else cause}"
         )
 

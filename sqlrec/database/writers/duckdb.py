@@ -39,24 +39,27 @@ class DuckDBWriter(SqlWriter["DuckDB"]):
                 for name, is_unique, sql in indexes
                 if self._index_still_fits(sql, old or ())
             ]
-            self._create(rules, fitting)
+            unique = [sql for sql in fitting if sql.startswith("CREATE UNIQUE")]
+            self._create(rules, unique)
+            for sql in fitting:
+                if sql not in unique:  # These are quicker to make once the rows are there.
+                    run(sql)
             self._set_comment(self._guard.comment_after(self))
 
     def _rules(self) -> TableRules:
         ((sql,),) = self._catalog_rows("duckdb_tables()", "sql")
         return TableRules.read(sql, "duckdb", self._rows.names)
 
-    def _create(self, rules: TableRules, indexes: list[str]) -> None:
-        if not rules and not indexes:
+    def _create(self, rules: TableRules, unique_indexes: list[str]) -> None:
+        if not rules and not unique_indexes:
             self._db.run(f"CREATE OR REPLACE {self._kind} {self._table} AS {self._rows.query}")
             return
         shape = {column.name: str(column.type) for column in self._rows.columns}
         self._db.run(f"DROP TABLE IF EXISTS {self._table}")
         self._db.run(f"CREATE {self._kind} {self._table} {self._definition_with(shape, rules)}")
-        for (
-            statement
-        ) in indexes:  # One that is made after the rows finds duplicates only at COMMIT.
-            self._db.run(statement)
+        # An index that is made after the rows would find their duplicates only at COMMIT.
+        for sql in unique_indexes:
+            self._db.run(sql)
         self._db.run(f"INSERT INTO {self._table} {self._rows.query}")
 
     @contextmanager

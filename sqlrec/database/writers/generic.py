@@ -202,8 +202,9 @@ class GenericWriter(TableWriter["Generic"]):
             return bool(columns) and all(name in new.c for name in columns)
 
         for key in old.constraints:
-            is_key = isinstance(key, sa.PrimaryKeyConstraint | sa.UniqueConstraint)
-            if is_key and fits(columns := key.columns.keys()):
+            if not isinstance(key, sa.PrimaryKeyConstraint | sa.UniqueConstraint):
+                continue
+            if fits(columns := key.columns.keys()):
                 new.append_constraint(type(key)(*columns))
         for index in old.indexes:
             if fits(columns := index.columns.keys()):
