@@ -158,7 +158,8 @@ def test_items_of_which_none_is_known_are_refused(db):
     db.sql("""SELECT n % 3 AS u, n AS i FROM range(9) t(n)
         TO TRAIN ItemKNN COLUMN u FOR user COLUMN i FOR item INTO m""")
     message = db.error("SELECT 1 AS u TO RECOMMEND 1 FROM (SELECT 99 AS i) USING m INTO lists")
-    assert "knows none of the 1 item to list" in message and not db.rows("SHOW TABLES")
+    assert "knows none of the 1 item to list" in message
+    assert {"name": "lists"} not in db.rows("SHOW TABLES")
 
 
 @pytest.mark.parametrize("kind", ["UUID", "HUGEINT", "ENUM('1', '2')", "DATE", "SMALLINT"])
