@@ -35,7 +35,7 @@ ROWS = """SELECT n, 'u' || n % 50 AS user_id, 'rare' || n % 2500 AS rare, [n % 7
     if(n < 4000, sin(n), NULL) AS x, TIMESTAMPTZ '2026-03-01 00:00:00Z' + n * INTERVAL 1 HOUR AS at_,
     n % 2 = 0 AS y FROM range(6000) t(n)"""
 TRAIN = """TO TRAIN XGBClassifier WITH train.num_boost_round = 3, train.ignore = n,
-    validation.split = 0.1 LABEL y INTO"""
+    validation.by = none, validation.split = 0.1 LABEL y INTO"""
 
 
 @pytest.fixture(scope="module")
