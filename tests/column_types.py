@@ -30,7 +30,7 @@ def _moment(random):
     return datetime(2026, 1, 1) + timedelta(microseconds=random.randrange(3 * 10**13))
 
 
-_SPECIAL_FLOATS = [math.nan, math.inf, -math.inf, 0.0, 3.0]
+_SPECIAL_FLOATS = [math.nan, math.inf, -math.inf, 0.0, 3.0, 7.5e-07]
 # For each SQL type: how to draw a value, and the values that are always among those drawn
 TYPES = {
     "TINYINT": _integers(8),

@@ -24,7 +24,9 @@ from sqlrec_runtime.spec.columns import (
     Crossed,
     Embedding,
     Feature,
+    Hashed,
     Ids,
+    Indexed,
     Indicator,
     Number,
     SimpleCategory,
@@ -108,8 +110,8 @@ def _with_owner(sequence: Embedding, features: list[Feature], dim: int | None) -
             f"{sequence.column} shares {name}, whose dim is {owner.dim}. Leave its own out."
         )
     assert isinstance(ids, Category)
-    layout = layout_of(ids) | {"column": ids.column}
-    category = replace(owner.category, **layout)
+    assert isinstance(owner.category, Category | Hashed | Indexed)
+    category = replace(owner.category, column=ids.column, **layout_of(ids))
     return replace(sequence, category=category, dim=owner.dim, share=name)
 
 

@@ -1,5 +1,7 @@
 """Ids that came without their type, as JSON's do, spelled as the type that training had."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,18 +11,22 @@ from sqlrec_runtime.data.ids import spelled_ids
 from sqlrec_runtime.data.values import is_list, is_text, plain
 
 _WITH_OFFSET = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d[:.\d]* ?[+-]\d\d(:?\d\d)?$"
-_FRACTION = r"^-?\d+\.\d+(e-\d{1,2})?$"
+WITH_EXPONENT = r"^-?\d+(?:\.\d+)?[eE][-+]?\d{1,3}$"
+_FRACTION = r"^-?\d+\.\d+$"
 
 
 def as_trained(ids: pa.Array, column_type: pa.DataType) -> pa.Array:
     trained = _id_type(column_type)
-    if not (pa.types.is_timestamp(trained) or pa.types.is_float32(trained)):
+    if not (pa.types.is_timestamp(trained) or pa.types.is_floating(trained)):
         return ids
     ids = plain(ids)
     if pa.types.is_timestamp(trained) and is_text(ids.type):
-        return _in_utc(ids.cast(pa.string()))
+        return _respelled(ids, _WITH_OFFSET, _in_utc)
     if pa.types.is_float32(trained) and (is_text(ids.type) or pa.types.is_float64(ids.type)):
-        return _narrowed(spelled_ids(ids))
+        return _respelled(spelled_ids(ids), f"{_FRACTION}|{WITH_EXPONENT}", _narrowed)
+    if pa.types.is_float64(trained) and is_text(ids.type):
+        # Each language has its own way with exponents: 7e-07 or 7E-7.
+        return _respelled(ids, WITH_EXPONENT, _as_float64)
     return ids
 
 
@@ -31,22 +37,28 @@ def _id_type(column_type: pa.DataType) -> pa.DataType:
     return column_type.value_type if is_list(column_type) else column_type
 
 
+def _respelled(texts: pa.Array, pattern: str, spell: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    """Spells anew the texts that match. One that `spell` cannot read stays as it is."""
+    is_chosen = pc.match_substring_regex(texts, pattern).fill_null(False)
+    if not is_chosen.true_count:
+        return texts
+    texts = texts.cast(pa.string())
+    chosen = texts.filter(is_chosen)
+    return pc.replace_with_mask(texts, is_chosen, pc.coalesce(spell(chosen), chosen))
+
+
 def _in_utc(texts: pa.Array) -> pa.Array:
     """One moment is one id, in whichever zone it is written."""
-    has_offset = pc.match_substring_regex(texts, _WITH_OFFSET).fill_null(False)
-    if not has_offset.true_count:
-        return texts
-    written = texts.filter(has_offset)
-    times = pa.array(TextDates(written).under("ymd"), from_pandas=True)
-    return pc.replace_with_mask(texts, has_offset, pc.coalesce(spelled_ids(times), written))
+    return spelled_ids(pa.array(TextDates(texts).under("ymd"), from_pandas=True))
+
+
+def _as_float64(texts: pa.Array) -> pa.Array:
+    return spelled_ids(texts.cast(pa.float64()))
 
 
 def _narrowed(texts: pa.Array) -> pa.Array:
     """Python and JSON have no float32, so they write its 0.1 as 0.10000000149011612."""
-    is_fraction = pc.match_substring_regex(texts, _FRACTION).fill_null(False)
-    written = texts.filter(is_fraction)
-    wide = written.cast(pa.float64()).to_numpy()
+    wide = texts.cast(pa.float64()).to_numpy()
     with np.errstate(over="ignore"):
         narrow = wide.astype(np.float32)
-    respelled = pc.if_else(narrow == wide, spelled_ids(pa.array(narrow)), written)
-    return pc.replace_with_mask(texts, is_fraction, respelled)
+    return pc.if_else(narrow == wide, spelled_ids(pa.array(narrow)), _as_float64(texts))

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from sqlrec_runtime.data.frames import array_of
 from sqlrec_runtime.data.ids import MAY_CHANGE, spelled_ids
+from sqlrec_runtime.data.trained_types import WITH_EXPONENT
 from sqlrec_runtime.features.encoded import Batch, Tally
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.fields import Field
@@ -24,7 +25,7 @@ _NUMBERS = {int, float, bool, type(None)}
 _UNKNOWN = -1
 _NUMBER = r"^-?(?:\d+(?:\.\d+)?(?:e[+-]\d+)?|inf)$"
 # Text that tidying its spaces or a second try may change
-_MAY_CHANGE = re.compile(rf"{MAY_CHANGE}|[^\S ]|  |[\u200b\ufeff]").search
+_MAY_CHANGE = re.compile(rf"{MAY_CHANGE}|{WITH_EXPONENT}|[^\S ]|  |[\u200b\ufeff]").search
 
 
 class FewRowsEncoder:
