@@ -58,6 +58,7 @@ QUESTIONS = [
     f"{_SOME_POINTS} TO PREDICT p USING ahead",
     "SELECT DATE '2026-03-20' + n::INT AS day FROM range(40) t(n) TO PREDICT sold USING demand",
     "FROM probes TO EVALUATE auto",
+    "FROM probes TO EVALUATE estimator",  # Its own loss is stored as a graph.
     "SHOW TRIALS auto",
     "SHOW TRIALS searched",
     "SHOW TRAIN searched",

@@ -157,7 +157,9 @@ def _places(session, title):
     with_optimizer = _training("DeepFM").format(f"model.optimizer = {names[0]}, {{}}")
     if not refusal(session, with_optimizer.format("train.seed = 1")):
         return [[with_optimizer]]
-    return [[*map(_training, ("DeepFM", "DNNRegressor")), *_OTHER_STATEMENTS]]
+    # A release takes a verb that came after it for plain SQL, and so accepts any option there.
+    known = [each for each in _OTHER_STATEMENTS if refusal(session, each.format("no.option = 1"))]
+    return [[*map(_training, ("DeepFM", "DNNRegressor")), *known]]
 
 
 def _training(model):
