@@ -129,6 +129,7 @@ def serve(
             store=store,
             folder=folder,
             models=names,
+            tables=tuple(queries),
             rules=rules,
             token=token,
             trust_code=flags.trust_code,
@@ -197,6 +198,7 @@ def _write_tables(flags: Flags, queries: dict[str, str], settings: ServeSettings
                 raise Error(f"--{side} returned no rows. Check its filters and joins.")
     if len(tables) == 2:
         refuse_shared_columns(**tables)
+    settings.folder.mkdir(mode=0o700, exist_ok=True)  # A cleaner of old files may have removed it.
     for side, table in tables.items():
         draft = settings.folder / "draft"
         with pa.ipc.new_file(draft, table.schema) as writer:

@@ -73,6 +73,19 @@ def test_large_headers_and_bodies_within_the_limits_are_read(address):
     assert answer_to(address, head, b"\r\n\r\n", b"b" * 900_000).endswith(b"\r\n900000")
 
 
+def test_an_offer_of_http_2_is_passed_over(address):
+    offer = (
+        POST + b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nContent-Length: 3\r\n\r\n"
+    )
+    replies = answer_to(address, offer + b"abc" + offer, b"abc", GET + b"Connection: close\r\n\r\n")
+    assert replies.count(b"200 OK") == 3 and replies.count(b"\r\n\r\n3") == 2
+
+
+@pytest.mark.parametrize("sent", [b"CONNECT localhost:1 HTTP/1.1\r\n\r\n", b"hello there\r\n\r\n"])
+def test_what_is_no_request_is_refused(address, sent):
+    assert answer_to(address, sent).startswith(b"HTTP/1.1 400")
+
+
 def test_a_few_requests_may_be_sent_ahead_but_not_thousands(address):
     last = GET + b"Connection: close\r\n\r\n"
     assert answer_to(address, (GET + b"\r\n") * 20 + last).count(b"200 OK") == 21

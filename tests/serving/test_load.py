@@ -18,7 +18,8 @@ from support import QUICK, wait_until
 MEGABYTE = 1_000_000
 MAX_BYTES = 8 * MEGABYTE
 SHOP = f"""
-CREATE TABLE items AS SELECT n AS item, 'd' || n % 7 AS department FROM range(20000) t(n);
+CREATE TABLE items AS SELECT n AS item, 'd' || n % 7 AS department, repeat('word ', 1000) || n AS story
+FROM range(20000) t(n);
 CREATE TABLE sales AS
 SELECT n % 4000 AS shopper, (hash(n) % 20000)::INT AS item FROM range(80000) t(n);
 FROM sales TO TRAIN ItemKNN COLUMN shopper FOR user COLUMN item FOR item INTO rec;
@@ -127,10 +128,12 @@ def heaviest_legal_requests():
     long_lists = CONTEXT | {"tags": [1] * 24_000, "note": "n" * 48_000}
     bodies = [
         ("rec:recommend", PLAIN | {"history": ids[500:], "exclude": ids[900:], "items": ids}),
-        ("rec:recommend", PLAIN | {"user": "u" * 500_000, "history": ids}),
+        ("rec:recommend", PLAIN | {"user": "u" * 10_000, "history": ids}),
         ("rec:recommend", PLAIN | {"context": long_lists, "then": "ranker"}),
-        ("rec:recommend", PLAIN | {"k": 1000, "options": {"diversity": 0.5}, "columns": True}),
+        ("rec:recommend", PLAIN | {"k": 1000, "options": {"diversity": 0.5}}),
         ("rec:recommend", PLAIN | {"then": "ranker", "options": {"candidates": 10_000}}),
+        ("rec:recommend", PLAIN | {"items": ids[:20_000], "columns": True}),
+        ("rec:recommend", PLAIN | {"options": {"max_per": ["story", 1]}}),
         ("graph:recommend", PLAIN | {"history": ids}),
         ("rec:predict", {"instances": [{"shopper": n, "item": n} for n in range(10_000)]}),
         ("ranker:predict", {"instances": [row] * 25}),
@@ -151,7 +154,6 @@ def test_a_request_takes_memory_in_step_with_its_size(server):
         Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")  # It resets the peak.
         reply = server.http.post(f"/v1/models/{path}", content=data, timeout=300)
         taken = status_bytes(server, "VmHWM") - resting
-        print(path, len(data), taken // MEGABYTE, reply.elapsed, data[:70], reply.text[:70])
         assert taken <= 20 * len(data) + 50 * MEGABYTE, (path, len(data), data[:120])
         return reply.status_code
 
@@ -184,6 +186,20 @@ def test_heavy_requests_hold_up_no_plain_one_and_end_when_their_clients_leave(se
     # In order of arrival, all the heavy ones would have been finished before the first plain one.
     assert replies_with(server, 499) >= dropped + 8
     assert server.ask("rec:recommend", **PLAIN) == expected
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("rec:recommend", PLAIN | {"user": "x" * 260_000}),
+        ("rec:similar", {"item": ["x" * 260_000]}),
+        ("ranker:predict", {"instances": [CONTEXT | {"department": "", "tags": ["x" * 900_000]}]}),
+        ("ranker:predict", {"instances": [CONTEXT | {"department": {"b64": "eHh4" * 90_000}}]}),
+    ],
+)
+def test_one_very_long_value_is_refused(server, path, body):
+    reply = server.post(path, **body)
+    assert reply.status_code == 422 and re.search("10000|50,000", reply.text), reply.text
 
 
 def test_a_long_diverse_list_is_the_same_alone_and_in_a_batch(db):

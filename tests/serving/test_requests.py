@@ -2,6 +2,7 @@
 
 import json
 import math
+import signal
 
 import pandas as pd
 import pytest
@@ -9,7 +10,7 @@ import pytest
 import sqlrec
 from http_server import serving
 from shop import open_shop
-from support import cli
+from support import cli, wait_until
 
 LARGE = 2**53 + 1
 ROW = {"budget": 20, "price": 5.5, "retrieval_score": 1, "retrieval_rank": 3}
@@ -77,6 +78,8 @@ def test_a_context_cannot_stand_in_for_an_items_column(shop, path, body):
 def test_the_rule_holds_whatever_items_a_request_names(shop):
     reply = shop.ask("rec:recommend", context=SELLER, items=[1, 2, 3, 6, 999])
     assert {each["item"] for each in reply["items"]} == {3, 6}
+    (listed,) = shop.ask("rec:recommend", context=SELLER, items=[2, 6], columns=True)["items"]
+    assert listed["columns"]["title"] == "Thing 6"
 
 
 def test_a_column_that_the_model_keeps_of_its_items_is_not_hidden_either(db):
@@ -135,6 +138,47 @@ def test_an_error_still_names_the_requests_own_fault(shop):
 )
 def test_a_misspelt_key_of_a_context_is_refused(shop, context, words):
     assert words in refusal(shop, "rec:recommend", user=7, context=SELLER | context)
+
+
+def test_a_lambdas_own_name_is_no_missing_column(db):
+    options = {"where": "len(list_filter([item], lambda t: t % 2 = parity)) > 0"}
+    listed = db.load("rec").recommend(7, context={"parity": 1, "device": "x"}, options=options)
+    assert {each["item"] % 2 for each in listed} == {1}
+    with pytest.raises(sqlrec.Error, match="Did you mean parity"):
+        db.load("rec").recommend(7, context={"partiy": 1}, options=options)
+
+
+def test_a_guest_has_an_id_of_the_users_type(db):
+    db.sql("""SELECT shopper, item, price < 20 AS liked FROM sales
+        TO TRAIN xgboost.gbtree WITH objective = 'binary:logistic', train.num_boost_round = 2
+        COLUMN DENSE(shopper, 1) LABEL liked INTO by_numbers""")
+    model = db.load("rec")
+    assert model.recommend(options={"where": "shopper <> item"}) == model.recommend()
+    assert len(model.recommend(then="by_numbers")) == 10
+
+
+def test_a_rules_column_stays_the_items_when_their_table_changes_or_goes(db, tmp_path, monkeypatch):
+    file = tmp_path / "stock.csv"
+    file.write_text("item,active\n3,true\n7,false\n")
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    flags = ["--items", f"FROM '{file}'", "--where", "active", "--poll-seconds", "0.05"]
+    with serving(db, *flags) as server:
+
+        def listed(model):
+            return [each["item"] for each in server.ask(f"{model}:recommend")["items"]]
+
+        assert listed("rec") == [3]
+        file.write_text("item,is_active\n3,true\n7,false\n")
+        server.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: "keeps its earlier items" in server.log)
+        assert listed("rec") == [3]
+        assert "the items have" in refusal(server, "rec:recommend", context={"active": True})
+
+        file.write_text("item,active\n3,false\n7,true\n")
+        server.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: listed("rec") == [7])
+        next(tmp_path.glob("sqlrec-scratch-*/items.arrow")).unlink()
+        assert listed("keeping") == [7]
 
 
 def test_a_context_that_lacks_nothing_may_hold_more(shop):

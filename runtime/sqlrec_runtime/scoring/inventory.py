@@ -9,17 +9,17 @@ import numpy as np
 import pyarrow as pa
 
 from sqlrec_runtime.data.histories import Histories
-from sqlrec_runtime.data.id_table import IdTable
-from sqlrec_runtime.data.ids import distinct_ids
+from sqlrec_runtime.data.id_table import IdTable, fingerprints, first_rows_of
 from sqlrec_runtime.data.lists import weighted_items
-from sqlrec_runtime.data.old_ids import identity_of
 from sqlrec_runtime.data.values import is_list, is_text, plain, reading
-from sqlrec_runtime.errors import Error
+from sqlrec_runtime.errors import RequestError
 from sqlrec_runtime.scoring.catalogs import Catalog
 from sqlrec_runtime.scoring.pairs import PairCatalog
 from sqlrec_runtime.scoring.retrievers import Retriever, RowRetriever
 from sqlrec_runtime.spec.columns import Ids
 from sqlrec_runtime.spec.names import ColumnNames
+
+_BYTES_AT_A_TIME = 2**20
 
 
 class Inventory:
@@ -76,14 +76,24 @@ class Inventory:
             )
             as_lists = (each for each in own if isinstance(each, Ids) and each.pooled)
             ids = next(as_lists, Ids(column, quotes=True))
-            with reading(column, self.described[column], "values or lists of them"):
-                items, lengths, _ = weighted_items(self.described[column], ids)
-                codes, texts = distinct_ids(items, identity_of(self.model.id_rule))
-            numbers = texts.dictionary_encode().indices.fill_null(-1).to_numpy()[codes]
+            values = self.described[column]
+            # A piece at a time, since a request may name a column of long texts.
+            step = max(1, len(values) * _BYTES_AT_A_TIME // max(values.nbytes, _BYTES_AT_A_TIME))
+            starts = range(0, max(len(values), 1), step)
+            with reading(column, values, "values or lists of them"):
+                pieces = [self._keys(values.slice(start, step), ids) for start in starts]
+            keys, lengths = map(np.concatenate, zip(*pieces, strict=True))
+            numbers = np.where(keys == 0, -1, first_rows_of(keys)[1])
             rows = np.repeat(np.arange(len(lengths)), lengths)
             rows, numbers = np.unique(np.stack([rows, numbers]), axis=1)
             self._values[column] = Histories.of(rows, numbers, len(lengths))
         return self._values[column]
+
+    def _keys(self, values: pa.ChunkedArray, ids: Ids) -> tuple[np.ndarray, np.ndarray]:
+        """A fingerprint of each value in the lists, or 0 for NULL, and the lists' lengths."""
+        items, lengths, _ = weighted_items(values, ids)
+        table = pa.table({ids.column: items})
+        return fingerprints(table, [ids.column], self.model.id_rule), lengths
 
     def likeness(self, places: np.ndarray) -> np.ndarray:
         """(places, items) from 0 to 1, which is what the item most like each one has."""
@@ -110,7 +120,7 @@ class Inventory:
         blocks = [each.matrix(each.items.max(initial=0) + 1) for each in found]
         blocks = [each[:, np.flatnonzero(each.sum(axis=0) > 1)] for each in blocks]
         if len(self.described) > 1 and not any(each.shape[1] for each in blocks):
-            raise Error(
+            raise RequestError(
                 f"{self.model.stored} cannot tell which items are alike, as recommend.diversity "
                 "needs. Select a text or list column, such as a genre, in FROM (items)."
             )

@@ -182,11 +182,15 @@ class Reranker:
         return values
 
     def _pairs_at_a_time(self, rule: Expression) -> int:
-        """Each pair holds a copy of its user's columns, which a request can make large."""
+        """Each pair holds a copy of the columns that the rule reads, and those may be large."""
         if not is_paced():
             return _PAIRS_AT_A_TIME
-        names = [name for name in self._users.column_names if name.lower() in rule.names]
-        return max(1, _PACED_BYTES // (self._users.select(names).nbytes + _OTHER_BYTES_OF_A_PAIR))
+        items = self._inventory.described
+        of_items = [column for name, column in self._items.items() if name.lower() in rule.names]
+        of_user = [name for name in self._users.column_names if name.lower() in rule.names]
+        pair_bytes = _OTHER_BYTES_OF_A_PAIR + self._users.select(of_user).nbytes
+        pair_bytes += items.select(of_items).nbytes // len(items)
+        return max(1, _PACED_BYTES // pair_bytes)
 
     def _pairs(self, rule: Expression, who: np.ndarray, what: np.ndarray, added: Added) -> pa.Table:
         items, users = self._inventory.described, self._users

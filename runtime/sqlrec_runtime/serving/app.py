@@ -170,7 +170,7 @@ class _Server:
 
 async def _body(request: Request, limit: int) -> bytearray | None:
     """None if it has more than `limit` bytes."""
-    if int(request.headers.get("content-length", 0)) > limit:
+    if int(request.headers.get("content-length", "").lstrip("0") or 0) > limit:
         return None
     data = bytearray()
     async for piece in request.stream():

@@ -16,6 +16,7 @@ Body = TypeVar("Body", bound=msgspec.Struct)
 # Python needs up to 30 times the bytes of its JSON for a small list or object.
 MAX_BRACKETS = 500_000
 _LONGEST_MESSAGE = 300
+_VALUES = "Every key's value must be a single one, a flat list, or an object of numbers."
 # TensorFlow Serving allows these words, and JSON does not. The largest float stands for infinity
 # until `plain_value` restores it.
 _STAND_INS = {b"NaN": b"null", b"Infinity": repr(sys.float_info.max).encode()}
@@ -37,7 +38,9 @@ def decode(data: bytes | bytearray, kind: type[Body]) -> Body:
     try:
         return msgspec.json.decode(data, type=kind)
     except msgspec.ValidationError as error:
-        raise RequestError(f"{_shortened(error)}. /openapi.json has the fields.") from None
+        # msgspec writes [...] for any key of a row or a context.
+        advice = _VALUES if "[...]" in str(error) else "/openapi.json has the fields."
+        raise RequestError(f"{_shortened(error)}. {advice}") from None
     except (msgspec.DecodeError, UnicodeError) as error:
         raise NotJsonError(f"The body is not JSON in UTF-8: {_shortened(error)}.") from None
 

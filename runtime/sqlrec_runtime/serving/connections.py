@@ -3,6 +3,7 @@
 import asyncio
 from http import HTTPStatus
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from sqlrec_runtime.serving import replies, schemas
@@ -35,7 +36,7 @@ class LimitedConnection(HttpToolsProtocol):
             piece = data[start : start + _PIECE_BYTES]
             self._bytes_since_progress += len(piece)
             self._is_whole = False
-            super().data_received(piece)
+            self._parse(piece)
             if self._bytes_since_progress > MAX_HEADER_BYTES:
                 text = f"A request's address and headers have at most {MAX_HEADER_BYTES:,} bytes."
                 self._refuse(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, text)
@@ -44,21 +45,44 @@ class LimitedConnection(HttpToolsProtocol):
         if not self._is_whole:
             self._start_timer()
 
+    def _parse(self, piece: bytes) -> None:
+        self._unset_keepalive_if_required()
+        try:
+            self.parser.feed_data(piece)
+        except httptools.HttpParserError:
+            self._refuse(HTTPStatus.BAD_REQUEST, "The request is not valid HTTP/1.1.")
+        except httptools.HttpParserUpgrade as upgrade:
+            self._parse_without_upgrade(rest=piece[upgrade.args[0] :])
+
+    def _parse_without_upgrade(self, rest: bytes) -> None:
+        """Java's client offers HTTP/2 with each request, and the parser then skips the body."""
+        headers = [b"%b: %b\r\n" % header for header in self.headers if header[0] != b"upgrade"]
+        if len(headers) == len(self.headers):
+            self._refuse(HTTPStatus.BAD_REQUEST, "This server is no proxy, and takes no CONNECT.")
+            return
+        request_line = b"%b %b HTTP/1.1\r\n" % (self.parser.get_method(), self.url)
+        self.parser = httptools.HttpRequestParser(self)
+        self._parse(b"".join([request_line, *headers, b"\r\n", rest]))
+
     def on_message_begin(self) -> None:
         self._has_begun = True
         self._is_whole = False
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
+        if self.parser.should_upgrade():
+            return
         self._bytes_since_progress = 0
-        self._is_in_body = True
         super().on_headers_complete()
+        self._is_in_body = True
 
     def on_body(self, body: bytes) -> None:
         self._bytes_since_progress = 0
         super().on_body(body)
 
     def on_message_complete(self) -> None:
+        if self.parser.should_upgrade():
+            return
         self._bytes_since_progress = 0
         self._has_begun = False
         self._is_in_body = False

@@ -7,12 +7,12 @@ from typing import Any
 import pyarrow as pa
 
 from sqlrec_runtime.data.frames import array_of
-from sqlrec_runtime.errors import RequestError, listing
+from sqlrec_runtime.errors import RequestError, closest, listing
 from sqlrec_runtime.features.encoded import Tally
 from sqlrec_runtime.scoring.retrievers import RowRetriever
 from sqlrec_runtime.serving.rows import misspelt_key
-from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.event_columns import side_columns
+from sqlrec_runtime.spec.expressions import UnknownColumnError
 from sqlrec_runtime.spec.rules import RETRIEVAL_COLUMNS, Rules
 
 
@@ -34,14 +34,14 @@ class ListColumns:
         user_columns: Sequence[str],
         user_ids: Sequence[str],
     ) -> None:
-        self._rules = rules
         self._readers = readers
-        self._read = set(rules.names)
+        self._of_readers: set[str] = set()
         self._of_items = _lowered(item_columns)
         for reader in readers:
             metadata = reader.stored.metadata
-            self._read |= _lowered(metadata.columns)
+            self._of_readers |= _lowered(metadata.columns)
             self._of_items |= _lowered(side_columns(metadata.features, "item"))
+        self.read = rules.names | self._of_readers
         self._of_users = _lowered([*user_columns, *user_ids])
         self._user_ids = _lowered(user_ids)
 
@@ -50,14 +50,15 @@ class ListColumns:
         given = _lowered(list(context))
         if len(given) < len(context):
             raise RequestError("The context has two keys that differ only in case. Send one.")
-        if stand_ins := given & self._read & self._of_items:
+        if stand_ins := given & self.read & self._of_items:
             raise RequestError(
                 f"The context has {listing(sorted(stand_ins))}, which the items have. "
                 "A context holds the user's columns alone, so leave that out."
             )
-        unread = given - self._read - self._of_users - self._of_items
-        expected = self._read - self._of_items - self._user_ids - {"score", *RETRIEVAL_COLUMNS}
-        if unread and (missing := expected - given):
+        unread = given - self.read - self._of_users - self._of_items
+        expected = self.read - self._of_items - self._user_ids - {"score", *RETRIEVAL_COLUMNS}
+        # A name in a rule may also be a field, or a lambda's own. Running the rule will tell.
+        if unread and (missing := (expected & (self._of_users | self._of_readers)) - given):
             raise misspelt_key("the context", sorted(unread), sorted(missing))
         columns = {
             name: array_of(name, [value])
@@ -70,20 +71,15 @@ class ListColumns:
 
     @contextmanager
     def naming_what_rules_lack(self, context: Mapping[str, Any]) -> Iterator[None]:
-        """If a rule fails and names a column that nothing gives, the error says just that.
-
-        It cannot be said beforehand, since a name in a rule may also be a field or a lambda's own.
-        """
+        """DuckDB's own message would list the columns of the users."""
         try:
             yield
-        except OptionError as error:
-            known = self._of_items | self._of_users | _lowered(list(context)) | {"score"}
-            if self._readers:
-                known.update(RETRIEVAL_COLUMNS)
-            if not (lacking := sorted(self._rules.names - known)):
-                raise
+        except UnknownColumnError as error:
+            unread = sorted(_lowered(list(context)) - self.read)
+            if closest(error.column, unread):
+                raise misspelt_key("the context", unread, [error.column]) from error
             raise LackingContextError(
-                f"A rule reads {listing(lacking)}, which neither the items nor the user have. "
+                f"A rule reads {error.column}, which neither the items nor the user have. "
                 "Give it in the context, or correct the rule."
             ) from error
 

@@ -1,6 +1,7 @@
 """A stored model, scoring in the caller's own process."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from copy import copy
 from functools import cache, cached_property, partial
 from typing import Any, Literal, TypeVar, cast
 
@@ -56,13 +57,14 @@ class LoadedModel:
         self._column_set = set(self._columns)
         self._lists: Requests | None = None
         if items is not None or users is not None:
-            self.use_tables(items, users)
-
-    def use_tables(self, items: Any = None, users: Any = None) -> None:
-        """Frames of the items to list and of the users, with the columns that rankers and rules read."""
-        if items is not None or users is not None:
             tables = (None if each is None else to_arrow(each) for each in (items, users))
             self._lists = Requests(self._retriever, *tables)
+
+    def with_tables(self, items: pa.Table | None, users: pa.Table | None) -> "LoadedModel":
+        """The same model with other items and users. This one stays as it is."""
+        other = copy(self)
+        other._lists = Requests(self._retriever, items, users)
+        return other
 
     def warm_up(self) -> None:
         """Does now what the first request would wait for."""
@@ -146,6 +148,10 @@ class LoadedModel:
     def search(self, text: str, k: int = 10) -> list[dict[str, Any]]:
         """The first items that have this text in their id or in a text column."""
         return self._requests.search(text, k)
+
+    @property
+    def item_columns(self) -> list[str]:
+        return self._requests.item_columns
 
     @property
     def large_integers(self) -> LargeIntegers:

@@ -2,27 +2,29 @@
 
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import pyarrow as pa
 
-from sqlrec_runtime.errors import Error
+from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.memory import return_free_memory
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.serving.context import LackingContextError
 from sqlrec_runtime.serving.loaded import LoadedModel
 from sqlrec_runtime.serving.metrics import FailedToFollow, Holding, Metrics
+from sqlrec_runtime.serving.requests import option_values
 from sqlrec_runtime.serving.settings import ServeSettings
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.lists import event_columns
 from sqlrec_runtime.spec.names import ColumnNames
+from sqlrec_runtime.spec.rules import Rules
 from sqlrec_runtime.store.copies import SharedCopies
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import MissingModelError, ModelStore, StoredModel, open_store
 
 _RETRY_SECONDS = 15  # After a version has failed to load
-_SIDES = ("items", "users")
 
 
 @dataclass
@@ -43,6 +45,9 @@ class Registry:
         self._followed: dict[ModelRef, _Followed] = {}
         self._loading, self._open = threading.RLock(), lru_cache(None)(open_store)
         self._copies = SharedCopies(settings.folder)
+        self._rules = Rules.read("RECOMMEND", option_values(settings.rules))
+        # By a model's name: the columns of its items that --where and --score have been reading
+        self._ruled_columns: dict[str, set[str]] = {}
         self._stamps: list[int] = []
         self._tables: dict[str, pa.Table] = {}
         self.reference = lru_cache(1024)(self._reference)
@@ -75,18 +80,9 @@ class Registry:
 
     def refresh(self) -> None:
         """Takes up new tables and versions. Whatever goes wrong, what is held stays."""
-        if self._read_tables():
-            with self._loading:
-                for model in {each.model for each in list(self._followed.values())}:
-                    try:
-                        model.use_tables(**self._tables_for(model.stored))
-                    except Error as error:
-                        emit(
-                            Notice(
-                                f"{model.stored} keeps its earlier items and users. {error}",
-                                warning=True,
-                            )
-                        )
+        with suppress(OSError):  # If their files are gone, the tables stay mapped.
+            if self._read_tables():
+                self._take_up_tables()
         for ref, followed in list(self._followed.items()):
             try:
                 self._follow(ref, followed)
@@ -96,6 +92,22 @@ class Registry:
                     followed.fault = str(error)
                     emit(Notice(f"{ref} stays {followed.model.stored}. {error}", warning=True))
         self._copies.remove_unused()
+
+    def _take_up_tables(self) -> None:
+        with self._loading:
+            for model in {each.model for each in self._followed.values()}:
+                try:
+                    if not (tables := self._tables_for(model.stored)):
+                        continue
+                    changed = model.with_tables(tables.get("items"), tables.get("users"))
+                    self._try_out(changed)
+                except Error as error:
+                    text = f"{model.stored} keeps its earlier items and users. {error}"
+                    emit(Notice(text, warning=True))
+                    continue
+                for followed in self._followed.values():
+                    if followed.model is model:
+                        followed.model = changed
 
     def _follow(self, ref: ModelRef, followed: _Followed) -> None:
         store = self.store(ref)
@@ -135,14 +147,27 @@ class Registry:
                 return model
         stored.require_trust(self._settings.trust_code)
         model = LoadedModel(replace(stored, copies=self._copies), **self._tables_for(stored))
-        model.warm_up()
-        if self._settings.rules and stored.metadata.events is not None:
-            try:
-                model.recommend(k=1, options=self._settings.rules)
-            except LackingContextError as error:  # It is no fault if each request gives the column.
-                text = f"A request to {stored} with no context or ranker will be refused. {error}"
-                emit(Notice(text, warning=True))
+        self._try_out(model)
         return model
+
+    def _try_out(self, model: LoadedModel) -> None:
+        """Raises an Error unless the model can take over, with its tables and under the rules."""
+        model.warm_up()
+        if not self._settings.rules or model.metadata.events is None:
+            return
+        ruled = self._rules.names & {name.lower() for name in model.item_columns}
+        if lost := self._ruled_columns.get(model.stored.name, set()) - ruled:
+            # Otherwise a request's context could give that column, and so switch the rule off.
+            raise Error(
+                f"The items of {model.stored} lack {listing(sorted(lost))}, which --where or "
+                "--score reads. Select it in --items, or start the server with another rule."
+            )
+        try:
+            model.recommend(k=1, options=self._settings.rules)
+        except LackingContextError as error:  # It is no fault if each request gives the column.
+            text = f"A request to {model.stored} with no context or ranker will be refused. {error}"
+            emit(Notice(text, warning=True))
+        self._ruled_columns[model.stored.name] = ruled
 
     def _make_room(self, newest: ModelRef) -> None:
         spare = [ref for ref in self._followed if ref != newest and ref not in self._asked]
@@ -166,15 +191,14 @@ class Registry:
 
     def _read_tables(self) -> bool:
         """Whether they are new. They are mapped, so the workers share them."""
-        files = {
-            side: file for side in _SIDES if (file := self._settings.table_file(side)).exists()
-        }
+        files = {side: self._settings.table_file(side) for side in self._settings.tables}
         if (stamps := [file.stat().st_mtime_ns for file in files.values()]) == self._stamps:
             return False
-        self._stamps = stamps
         self._tables = {
-            k: pa.ipc.open_file(pa.memory_map(str(v))).read_all() for k, v in files.items()
+            side: pa.ipc.open_file(pa.memory_map(str(file))).read_all()
+            for side, file in files.items()
         }
+        self._stamps = stamps
         return True
 
     def _tables_for(self, stored: StoredModel) -> dict[str, pa.Table]:

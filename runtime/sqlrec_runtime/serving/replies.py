@@ -42,12 +42,16 @@ def is_too_large(value: object) -> bool:
 
 
 def holds_large_integers(column: pa.ChunkedArray) -> bool:
+    if not pa.types.is_integer(_single_values(column[:0]).type):
+        return False
+    return any(map(is_too_large, pc.min_max(_single_values(column)).as_py().values()))
+
+
+def _single_values(column: pa.ChunkedArray) -> pa.Array:
     values = plain(column)
     while is_list(values.type):
         values = plain(values.flatten())
-    if not pa.types.is_integer(values.type):
-        return False
-    return any(map(is_too_large, pc.min_max(values).as_py().values()))
+    return values
 
 
 def _as_text(value: object) -> str:

@@ -11,10 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sqlrec_runtime.data.frames import array_of
-from sqlrec_runtime.data.id_table import IdTable
-from sqlrec_runtime.data.values import is_text, plain
+from sqlrec_runtime.data.id_table import IdTable, holds_text
+from sqlrec_runtime.data.ids import spelled_ids
+from sqlrec_runtime.data.values import plain
 from sqlrec_runtime.errors import Error, blamed_on_request, listing
 from sqlrec_runtime.features.encoded import Tally
+from sqlrec_runtime.pacing import give_way
 from sqlrec_runtime.scoring.inventory import Inventory
 from sqlrec_runtime.scoring.lists import Clauses, Lister, each_item_once
 from sqlrec_runtime.scoring.reranking import quota_column
@@ -32,7 +34,10 @@ Values = Mapping[str, Any] | None
 Listed = list[dict[str, Any]]
 Columns = Mapping[str, pa.Array | pa.ChunkedArray]
 
-_GUEST = "\0guest"
+# Ids that no user has
+_GUEST_TEXT = "\0guest"
+_GUEST_NUMBER = -(2**53)
+_SEARCHED_AT_A_TIME = 8192
 
 
 class Requests:
@@ -80,7 +85,7 @@ class Requests:
             if history is not None or clauses.repeat is False:
                 require_log(self._model.stored.metadata, "a user's own items")
             if user is None:
-                user = (_GUEST,) * len(self._ids.user)
+                user = self._guest
                 history = () if history is None and keeps_log else history
             user_id = _table(self._ids.user, [user], "user")
             given = self._given(user_id, history)
@@ -116,6 +121,10 @@ class Requests:
         with columns.naming_what_rules_lack(context or {}):
             return self._listed(Lister(self._model, clauses, rows, similar=True), k, with_columns)
 
+    @property
+    def item_columns(self) -> list[str]:
+        return self._inventory.described.column_names
+
     @cached_property
     def large_integers(self) -> LargeIntegers:
         items = self._inventory.described
@@ -130,20 +139,22 @@ class Requests:
 
     def search(self, text: str, count: int) -> Listed:
         """The first items with this text in an id or another column."""
-        found = pc.match_substring(self._texts, text, ignore_case=True)
-        return self._described(self._inventory, np.flatnonzero(found)[:count], True)
-
-    @cached_property
-    def _texts(self) -> pa.Array:
-        table = self._inventory.described
-        ids = ColumnNames(table.column_names).bind_all(self._ids.item).values()
-        columns = {name: plain(table[name]) for name in table.column_names}
-        texts = [
-            each.cast(pa.string())
-            for name, each in columns.items()
-            if name in ids or is_text(each.type)
-        ]
-        return pc.binary_join_element_wise(*texts, "\n", null_handling="replace")
+        items = self._inventory.described
+        ids = ColumnNames(items.column_names).bind_all(self._ids.item).values()
+        names = [name for name in items.column_names if name in ids or holds_text(items[name])]
+        places: list[int] = []
+        for start in range(0, len(items), _SEARCHED_AT_A_TIME):
+            give_way()
+            part = items.slice(start, _SEARCHED_AT_A_TIME)
+            matches = np.zeros(len(part), bool)
+            for name in names:
+                texts = spelled_ids(plain(part[name]))
+                found = pc.match_substring(texts, text, ignore_case=True)
+                matches |= found.fill_null(False).to_numpy(zero_copy_only=False)
+            places += (start + np.flatnonzero(matches)).tolist()
+            if len(places) >= count:
+                break
+        return self._described(self._inventory, np.array(places[:count], np.intp), True)
 
     def _clauses(
         self, k: int, items: Items, exclude: Items, options: Values, ranker: RowRetriever | None
@@ -156,10 +167,7 @@ class Requests:
         quota_column(rules, self._inventory)
         inventory = self._inventory
         if (asked := self._items(items, "items")) is not None:
-            if not inventory.is_own:
-                places = np.unique(inventory.places(asked))
-                asked = inventory.catalog.items.take(places[places >= 0])
-            inventory = Inventory(self._model, each_item_once(self._model, asked))
+            inventory = self._inventory_of(asked, rules, ranker)
         repeat = (
             statement_settings("RECOMMEND", RecommendOptions, values).repeat if values else None
         )
@@ -167,12 +175,40 @@ class Requests:
             inventory, None, None, repeat, self._items(exclude, "exclude"), rules, ranker
         )
 
+    def _inventory_of(
+        self, asked: pa.Table, rules: Rules, ranker: RowRetriever | None
+    ) -> Inventory:
+        """The items that a request names, with only the columns that its list reads."""
+        inventory = self._inventory
+        if inventory.is_own:
+            return Inventory(self._model, each_item_once(self._model, asked))
+        items = inventory.catalog.items
+        # A model that cannot tell which items are alike goes by all their columns.
+        if inventory.catalog.tells_similar or not rules.diversity:
+            models = [self._model, ranker] if ranker else [self._model]
+            read = [name for model in models for name in model.stored.metadata.columns]
+            read += [*self._ids.item, *rules.names]
+            if quota := quota_column(rules, inventory):
+                read.append(quota[0])
+            wanted = {name.lower() for name in read}
+            items = items.select([name for name in items.column_names if name.lower() in wanted])
+        places = np.unique(inventory.places(asked))
+        return Inventory(self._model, items.take(places[places >= 0]))
+
+    @cached_property
+    def _guest(self) -> tuple[int | str, ...]:
+        """It has the types of real ids, since a rule may compare it, or a model read it as a number."""
+        known = self._model.log.users if self._model.log is not None else self._users
+        if known is None:
+            return (_GUEST_TEXT,) * len(self._ids.user)
+        kinds = [known.table.schema.field(name).type for name in self._ids.user]
+        return tuple(_GUEST_NUMBER if _is_number(kind) else _GUEST_TEXT for kind in kinds)
+
     def _list_columns(
         self, rules: Rules, readers: list[RowRetriever], user_ids: list[str]
     ) -> ListColumns:
         user_columns = [] if self._users is None else self._users.table.column_names
-        item_columns = self._inventory.described.column_names
-        return ListColumns(rules, readers, item_columns, user_columns, user_ids)
+        return ListColumns(rules, readers, self.item_columns, user_columns, user_ids)
 
     def _given(self, user_id: pa.Table, history: Items) -> pa.Table | None:
         """The history as the rows of GIVEN."""
@@ -209,6 +245,9 @@ class Requests:
         ids = [items[name].take(places).to_pylist() for name in names]
         found = [{"item": each} for each in (ids[0] if len(ids) == 1 else zip(*ids, strict=True))]
         if with_columns:
+            if not self._inventory.is_own:  # A request's own items may have fewer columns.
+                places = self._inventory.places(items.take(places))
+                inventory = self._inventory
             for each, row in zip(found, inventory.described.take(places).to_pylist(), strict=True):
                 each["columns"] = {name: value for name, value in row.items() if name not in names}
         return found
@@ -232,6 +271,10 @@ def refuse_shared_columns(items: pa.Table, users: pa.Table) -> None:
             f"Both the users and the items have {listing(both)}. Rename it on one side, or leave "
             "it out."
         )
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
 
 
 def _columns_of(table: pa.Table) -> Columns:

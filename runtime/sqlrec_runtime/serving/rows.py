@@ -11,6 +11,7 @@ from sqlrec_runtime.spec.columns import Crossed
 Row = Mapping[str, Any]
 
 MAX_ROW_VALUES = 50_000
+_CHARACTERS_PER_VALUE = 8  # Of the texts in a list, which cost about that much to look up
 _KEYS_TO_COMPARE = 50  # Looking for the likeliest typo among more would be slow.
 
 
@@ -54,17 +55,19 @@ def misspelt_key(place: str, unread: Sequence[str], missing: Sequence[str]) -> R
 
 def count_values(row: Row, crosses: Sequence[Crossed], place: str) -> int:
     """About how many values scoring will hold for the row. It refuses too many."""
-    count = len(row) + most_crossed_ids(crosses, row)
-    for value in row.values():
-        if isinstance(value, list | dict):
-            count += len(value)
-        elif isinstance(value, str):
-            count += (
-                len(value) // 2
-            )  # Text may spell a list, with a value for every two characters.
+    count = most_crossed_ids(crosses, row) + sum(map(_size, row.values()))
     if count > MAX_ROW_VALUES:
         raise RequestError(
-            f"{place} holds more than {MAX_ROW_VALUES:,} values, where two characters of text "
-            "count as one, and crossed lists multiply. Shorten its lists and texts."
+            f"{place} holds more than {MAX_ROW_VALUES:,} values, where long texts "
+            "count as many, and crossed lists multiply. Shorten its lists and texts."
         )
     return count
+
+
+def _size(value: object) -> int:
+    if isinstance(value, str | bytes):
+        return 1 + len(value) // 2  # Text may spell a list, with a value for every two characters.
+    if not isinstance(value, list | dict):
+        return 1
+    characters = sum(len(item) for item in value if isinstance(item, str | bytes))
+    return 1 + len(value) + characters // _CHARACTERS_PER_VALUE

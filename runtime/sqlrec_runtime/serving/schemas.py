@@ -8,6 +8,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 MAX_INSTANCES = 10_000
 MAX_IDS = 100_000
 MAX_CONTEXT_KEYS = 1000
+MAX_ID_CHARACTERS = 10_000
 
 
 class _Strict(Struct, forbid_unknown_fields=True, kw_only=True):
@@ -27,7 +28,8 @@ Value = Scalar | Values | dict[str, float | str | None]
 Row = dict[str, Value]
 Column = Annotated[list[Value], Meta(max_length=MAX_INSTANCES)]
 Instances = Annotated[list[Row | Scalar | Values], Meta(max_length=MAX_INSTANCES)]
-Id = str | int | float | bool | list[Scalar]
+IdPart = Annotated[str, Meta(max_length=MAX_ID_CHARACTERS)] | int | float | bool
+Id = IdPart | Annotated[list[IdPart | None], Meta(max_length=100)]
 Ids = Annotated[list[Id], Meta(max_length=MAX_IDS)]
 Count = Annotated[int, Meta(ge=1, lt=2**31)]
 

@@ -9,6 +9,7 @@ class ServeSettings:
     store: str
     folder: Path  # For the tables of items and users, and copies of the models' files
     models: tuple[str, ...] = ()  # Without any, the whole store
+    tables: tuple[str, ...] = ()  # Those of "items" and "users" that were given
     rules: dict[str, str] = field(default_factory=dict)  # --where and --score
     token: str | None = field(default=None, repr=False)
     trust_code: bool = False

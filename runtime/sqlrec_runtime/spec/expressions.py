@@ -1,5 +1,6 @@
 """The SQL of recommend.where and recommend.score, which sees one user and one item and nothing else."""
 
+import re
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -22,6 +23,12 @@ _CLASSES_AND_NAMES = """
 SELECT json_extract_string(tree, '$..class'), json_extract_string(tree, '$..column_names[*]')
 FROM (SELECT json_serialize_sql(?) AS tree)"""
 _MAX_DEPTH = 1000
+
+
+class UnknownColumnError(OptionError):
+    def __init__(self, option: str, message: str, column: str) -> None:
+        super().__init__(option, message)
+        self.column = column
 
 
 class Expression:
@@ -73,7 +80,10 @@ class Expression:
                 "or term of a sum is one. Compute a part of it as a column of the users or items.",
             )
         reason = str(error).partition("\n")[0].partition("Error: ")[2].rstrip(".!")
-        return OptionError(self._option, f"{self._option} fails: {reason}.{more}")
+        message = f"{self._option} fails: {reason}.{more}"
+        if unknown := re.match(r'Referenced (?:column|table) "(.+?)" (?:was )?not found', reason):
+            return UnknownColumnError(self._option, message, unknown[1])
+        return OptionError(self._option, message)
 
 
 @cache

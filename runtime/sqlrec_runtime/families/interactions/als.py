@@ -51,7 +51,8 @@ class ALS(VectorRanking):
             rows = np.flatnonzero(lengths == length)
             places = matrix.indptr[rows, None] + np.arange(length)
             roots = np.sqrt(self.confidence * matrix.data[places])[..., None]
-            own = self.item_vectors[matrix.indices[places]] @ self._whitening * roots
+            own = self.item_vectors[matrix.indices[places]] @ self._whitening
+            own *= roots
             turned, wanted = own.transpose(0, 2, 1), roots + 1 / roots
             if length < dim:  # The same solution, from the smaller of two systems
                 found = turned @ np.linalg.solve(own @ turned + np.eye(length), wanted)
