@@ -335,6 +335,37 @@ def test_plain_sql_may_hold_these_words(sql):
     assert [type(each) for each in parse(sql, dialect="postgres")] == [syntax.Sql]
 
 
+@pytest.mark.parametrize(
+    ("weight", "count", "rule", "picked"),
+    [
+        ("0.1::FLOAT", 10, "= 1", 10),
+        ("0.1::FLOAT", 25, "= 1", 10),
+        ("0.3::FLOAT", 20, "<= 3", 10),
+        ("19.99::FLOAT", 200, "= 1999", 100),
+        ("(1 / 3)::FLOAT", 3, "= 1", 3),
+        ("(1 / 7)::FLOAT", 7, "= 1", 7),
+        ("(1 / 7)::FLOAT", 20, "= 1", 7),
+        ("0.1::FLOAT::DOUBLE", 10, "= 1", 10),
+    ],
+)
+def test_the_rounding_of_a_float_breaks_no_rule(db, weight, count, rule, picked):
+    rows = db.rows(f"""SELECT i, {weight} AS w FROM range({count}) t(i) TO MAXIMIZE SUM(x)
+        CONSTRAINT SUM(w * x) {rule} WITH variables = 'x(i)', var_type = Binary""")
+    assert sum(row["x"] for row in rows) == picked
+
+
+@pytest.mark.parametrize("kind", ["DOUBLE", "FLOAT"])
+def test_limits_that_differ_only_by_rounding_are_one_limit(db, kind):
+    def statement(limit):
+        return f"""SELECT i, {limit} AS most FROM range(1, 60) t(i) TO MAXIMIZE SUM(x)
+            CONSTRAINT SUM(x) <= most WITH variables = 'x(i)', var_type = NonNegativeReals"""
+
+    rows = db.rows(statement(f"100::{kind} / i::{kind} * i::{kind}"))
+    assert sum(row["x"] for row in rows) == pytest.approx(100)
+    for limit in (f"(100 + i % 2 / 100)::{kind}", "10000000000000 + i % 2"):
+        assert "must be one number" in db.error(statement(limit))
+
+
 def test_help_has_the_grammar_and_the_options():
     text = "\n".join(help_lines("TO MINIMIZE"))
     assert all(each in text for each in ("CONSTRAINT", "GROUP BY", "solver.seconds", "Binary"))

@@ -27,6 +27,9 @@ _LARGEST_COEFFICIENT = 1e15  # HiGHS refuses it.
 # A constraint is scaled until its smallest coefficient is far above the solver's tolerance, as
 # long as its largest stays small enough for rounding to lie below that tolerance.
 _SMALLEST_SCALED, _LARGEST_SCALED = 1e-4, 1e8
+# Values that differ by less than this share are one number that was computed in two ways.
+_ROUNDING = 1e-12
+_ROUNDING_OF_FLOAT32 = 1e-6
 
 
 class Rows:
@@ -41,7 +44,7 @@ class Rows:
     def numbers(self, name: str) -> Floats:
         if (name := self._names.bind(name)) not in self._numbers:
             with reading(name, self._table[name], "numbers"):
-                values = self._numbers[name] = floats(self._table[name])
+                values = self._numbers[name] = _as_written(self._table[name])
             if (missing := np.flatnonzero(np.isnan(values))).size:
                 what = "NULL" if self._table[name].null_count else "NaN"
                 raise Error(
@@ -50,6 +53,11 @@ class Rows:
                     "COALESCE."
                 )
         return self._numbers[name]
+
+    def rounding(self, name: str) -> float:
+        """By what share of its size a computed value of this column may be off."""
+        is_float32 = pa.types.is_float32(self._table[self._names.bind(name)].type)
+        return _ROUNDING_OF_FLOAT32 if is_float32 else _ROUNDING
 
     def groups(self, name: str) -> Indexes:
         """Each row's group, from 0. As in SQL, the NULLs are one group."""
@@ -63,6 +71,14 @@ class Rows:
             f"{name} = {str(cell)[:60]}" if cell.is_valid else f"{name} is NULL"
             for name, cell in cells.items()
         )
+
+
+def _as_written(column: pa.ChunkedArray) -> Floats:
+    """A FLOAT of 0.1 counts as 0.1, and not as 0.10000000149, so that ten of them make 1."""
+    values = floats(column)
+    if not pa.types.is_float32(column.type):
+        return values
+    return np.where(values == values.round(), values, floats(column.cast(pa.string())))
 
 
 @dataclass(frozen=True)
@@ -166,9 +182,7 @@ class _Linear:
                 return np.broadcast_to(0.0, self._rows.count)
             case Column(name):
                 values = self._rows.numbers(name)
-                if not in_sum:
-                    self._require_one_value_per_group(name, values)
-                return values
+                return values if in_sum else self._one_value_per_group(name, values)
             case Sum(inside):
                 return self._totals(self._at_zero(inside, in_sum=True))
             case Operation(sign, left, right):
@@ -177,17 +191,22 @@ class _Linear:
                     self._refuse(second == 0, "divides by 0")
                 return _OPERATORS[sign](first, second)
 
-    def _require_one_value_per_group(self, name: str, values: Floats) -> None:
-        firsts = values[self.first_rows][self.groups]
-        if not (differs := values != firsts).any():
-            return
+    def _one_value_per_group(self, name: str, values: Floats) -> Floats:
+        """For each row, the least of its group's values, which may differ only by rounding."""
+        least = np.full(len(self.first_rows), np.inf)
+        np.minimum.at(least, self.groups, values)
+        least = least[self.groups]
+        are_whole = (values == values.round()) & (least == least.round())
+        is_close = np.isclose(values, least, rtol=self._rows.rounding(name), atol=0)
+        if not (differs := np.where(are_whole, values != least, ~is_close)).any():
+            return least
         row = int(differs.argmax())
         rows = "the rows"
         if group_by := self._formula.group_by:
             rows = f"the rows where {self._rows.label(row, [group_by.name])}"
         raise Error(
             f"In {self._formula}, {name} stands outside SUM, so it must be one number, but {rows} "
-            f"have both {firsts[row]} and {values[row]}. Give them one value in the query, such "
+            f"have both {least[row]} and {values[row]}. Give them one value in the query, such "
             f"as min({name}) over the group, or move {name} inside SUM."
         )
 

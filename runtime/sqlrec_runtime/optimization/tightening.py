@@ -153,6 +153,9 @@ def _without_fixed_unknowns(program: Program) -> Program:
     limits = program.limits - _totals(program, fixed_terms)
     # What is left of large terms that cancel each other is rounding, and no limit.
     limits[np.abs(limits) <= _ROUNDING / 10 * _totals(program, np.abs(fixed_terms))] = 0
+    # With no unknown left, HiGHS would hold a constraint to a stricter tolerance than the bounds did.
+    is_settled = _totals(program, 1.0 * ~is_fixed) == 0
+    limits[is_settled & (np.abs(limits) <= TOLERANCE)] = 0
     return _with_coefficients(program, np.where(is_fixed, 0, matrix.data), limits)
 
 
