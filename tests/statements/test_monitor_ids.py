@@ -86,6 +86,49 @@ def test_new_ids_are_drift_where_training_met_none(db, model):
     assert found["store"]["status"] == "drift"
 
 
+@pytest.mark.parametrize("model", ["timed", "untimed", "events"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        "if(shop < 180, 'UNKNOWN', store) AS store",
+        "if(shop < 180, '', store) AS store",
+        "if(shop < 200, upper(store), store) AS store",
+        "if(shop < 60, 'guest', customer) AS customer",
+    ],
+)
+def test_a_part_of_the_ids_that_is_replaced_has_drifted(db, model, change):
+    assert report(db, model, change)[change.split()[-1]]["status"] == "drift"
+
+
+def test_one_new_id_is_drift_even_where_most_ids_are_new(db):
+    news = """SELECT TIMESTAMP '2026-01-01' + to_minutes(n) AS seen, 'i' || n // 25 + hash(n) % 40 AS item,
+        n % 3 = 0 AS y FROM range({}, {}) t(n)"""
+    db.sql(f"{news.format(0, 9000)} TO TRAIN {TREES}, train.ignore = seen LABEL y INTO news")
+    rows = f"({news.format(9000, 10_500)})"
+    usual = report(db, "news", "item AS item", rows)["item"]
+    assert usual["unseen"] > 0.5 and usual["status"] == "ok"
+    changed = report(db, "news", "if(hash(seen) % 10 < 4, 'UNKNOWN', item) AS item", rows)
+    assert changed["item"]["status"] == "drift"
+
+
+def drifted_groups(db, model, store, group):
+    rows = f"SELECT * REPLACE ({store} AS store), {group} AS part FROM past"
+    found = db.rows(f"{rows} TO MONITOR {model} WITH monitor.by = part")
+    return [row["part"] for row in found if (row["column"], row["status"]) == ("store", "drift")]
+
+
+@every_model
+def test_groups_that_divide_the_stores_are_quiet(db, model):
+    for group in ("shop % 4", "shop // 10"):
+        assert drifted_groups(db, model, "store", group) == []
+
+
+@every_model
+def test_the_group_whose_stores_collapse_is_named(db, model):
+    assert drifted_groups(db, model, "if(days = 9, 's7', store)", "days") == [9]
+    assert drifted_groups(db, model, "'s' || shop % 150", "days // 14") == [0, 1, 2]
+
+
 def test_ids_that_differ_as_written_have_bins_of_their_own(db):
     rows = "SELECT ['10.1', '10.10'][1 + n % {}] AS sku, n % 3 = 0 AS y FROM range(600) t(n)"
     db.sql(f"{rows.format(2)} TO TRAIN {TREES} COLUMN CATEGORY(sku) LABEL y INTO skus")

@@ -15,7 +15,7 @@ from sqlrec_runtime.data.values import floats, plain, read_matrix, reading
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.kinds.bins import quantile_boundaries
 from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
-from sqlrec_runtime.features.small_ids import SmallIds
+from sqlrec_runtime.features.small_ids import LEAST_NEW_SHARE, SmallIds
 from sqlrec_runtime.features.turnover import Timeline
 from sqlrec_runtime.spec.columns import Bins, Feature, Ids, Number
 
@@ -84,13 +84,16 @@ class Distribution(BaseModel):
     def usual_new_share(self) -> float:
         """Up to what share of new ids is ordinary.
 
-        Rows with no time do not show it. Then up to half of the ids that come and go may be new.
+        Rows with no time do not show it. Then it is estimated from how often each id was met.
         """
         if self.new_share is not None:
             return self.new_share
         shares = np.array(self.counts[:NULL]) / max(sum(self.counts[:NULL]), 1)
         own_shares = shares[: len(self.ids)]
-        return float(1 - own_shares[own_shares >= _PASSING_SHARE].sum()) / 2
+        met_once = shares[-1]
+        passing = 1 - met_once - own_shares[own_shares >= _PASSING_SHARE].sum()
+        rate = self.small_ids.new_share if self.small_ids else LEAST_NEW_SHARE
+        return float(met_once + passing * rate)
 
     @property
     def size(self) -> int:

@@ -8,6 +8,9 @@ from sqlrec_runtime.data.ids import canonical_ids, distinct_ids, hash_buckets
 
 BUCKETS = 64
 _PERIODS = 10
+# Counts cannot show every newcomer, and an uneven but closed set of ids can look like newcomers.
+LEAST_NEW_SHARE = 0.1
+_MOST_NEW_SHARE = 0.5
 
 
 class SmallIds(BaseModel):
@@ -18,6 +21,8 @@ class SmallIds(BaseModel):
     counts: list[float]  # For each bucket
     # How many rows of an id come together, as those of one visit do. They are one piece of evidence.
     burst: float
+    # The share of these ids' rows that new ids may take, as far as their counts alone show it
+    new_share: float = _MOST_NEW_SHARE
 
     @classmethod
     def of(
@@ -28,10 +33,11 @@ class SmallIds(BaseModel):
         counts = np.bincount(buckets, weights, BUCKETS)
         if not counts.any():
             return None
+        id_counts = np.bincount(distinct_ids(ids)[0], weights)
         burst = None if times is None else _burst_over_time(buckets, times)
         if burst is None:
-            burst = _largest_burst(np.bincount(distinct_ids(ids)[0], weights))
-        return cls(counts=counts.tolist(), burst=max(burst, 1))
+            burst = _largest_burst(id_counts)
+        return cls(counts=counts.tolist(), burst=max(burst, 1), new_share=_new_share(id_counts))
 
     @classmethod
     def evenly_spread(cls, id_count: float) -> "SmallIds":
@@ -39,10 +45,10 @@ class SmallIds(BaseModel):
         return cls(counts=[id_count / BUCKETS] * BUCKETS, burst=float("inf"))
 
 
-def buckets_of(ids: pa.Array) -> np.ndarray:
+def buckets_of(ids: pa.Array, count: int = BUCKETS) -> np.ndarray:
     # The canonical form puts an id in the same bucket, whichever type a source gives it.
     codes, texts = distinct_ids(ids, canonical_ids)
-    return hash_buckets(texts, BUCKETS)[codes]
+    return hash_buckets(texts, count)[codes]
 
 
 def _burst_over_time(buckets: np.ndarray, times: np.ndarray) -> float | None:
@@ -59,6 +65,18 @@ def _burst_over_time(buckets: np.ndarray, times: np.ndarray) -> float | None:
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
     freedom = (counts.shape[0] - 1) * (counts.shape[1] - 1)
     return float(((counts - expected) ** 2 / expected).sum() / freedom)
+
+
+def _new_share(id_counts: np.ndarray) -> float:
+    """Good and Turing count the ids that were met once. A newcomer returns, so this counts more.
+
+    An id that arrived in the later half of the rows has at most half of the usual count, and all
+    of its rows lie in that half.
+    """
+    counts = np.sort(id_counts)
+    usual_count = counts[np.searchsorted(np.cumsum(counts), counts.sum() / 2)]  # The median row's
+    late_share = 2 * counts[counts <= usual_count / 2].sum() / counts.sum()
+    return float(np.clip(late_share, LEAST_NEW_SHARE, _MOST_NEW_SHARE))
 
 
 def _largest_burst(id_counts: np.ndarray) -> float:

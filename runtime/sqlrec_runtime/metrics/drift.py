@@ -7,6 +7,7 @@ _CHANCE = 1e-5  # A report has many columns, and runs every night.
 _FEWEST_DRAWS = 50  # However bursty, this many rows count in full, or a collapse could not show.
 _DRAWS_PER_BUCKET = 20  # With fewer, chance alone would give a high PSI.
 _FEWEST_BUCKETS = 8
+_DEVIATIONS = 3  # By so many standard deviations, a count may exceed its expectation.
 
 
 def psi(trained: np.ndarray, found: np.ndarray) -> float:
@@ -33,6 +34,15 @@ def with_share(counts: np.ndarray, place: int, share: float) -> np.ndarray:
     changed = counts * (counts.sum() * (1 - share) / rest)
     changed[place] = counts.sum() * share
     return changed
+
+
+def surplus(trained: np.ndarray, found: np.ndarray, burst: float) -> np.ndarray:
+    """For each bin, the rows that `found` has beyond training's share and beyond chance."""
+    expected = trained * found.sum() / trained.sum()
+    if not np.isfinite(burst):  # Nothing is known of how they vary.
+        return np.maximum(found - 2 * expected, 0)
+    variances = burst * expected * (1 + found.sum() / trained.sum())
+    return np.maximum(found - expected - _DEVIATIONS * np.sqrt(variances), 0)
 
 
 def as_draws(trained: np.ndarray, found: np.ndarray, burst: float) -> list[np.ndarray]:

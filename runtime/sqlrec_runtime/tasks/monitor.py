@@ -1,6 +1,7 @@
 """TO MONITOR."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,8 +19,8 @@ from sqlrec_runtime.features.distributions import (
     values_of,
 )
 from sqlrec_runtime.features.encoded import Encoded, Tally
-from sqlrec_runtime.features.small_ids import BUCKETS, buckets_of
-from sqlrec_runtime.metrics.drift import as_draws, differ, psi, with_share
+from sqlrec_runtime.features.small_ids import BUCKETS, SmallIds, buckets_of
+from sqlrec_runtime.metrics.drift import as_draws, differ, psi, surplus, with_share
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.scoring.datasets import require_rows, segments
 from sqlrec_runtime.scoring.lists import pair_scores
@@ -37,6 +38,12 @@ _SHARES = dict.fromkeys(("psi", "nulls", "nulls_trained", "unseen"), pa.float64(
 _SCHEMA = pa.schema({"column": pa.string(), **_SHARES, "status": pa.string()})
 _LEAST_SHIFT = 0.25  # Of the mean of predictions on learned rows, in their standard deviations
 _LEAST_KNOWN_SHARE = 0.25  # Fewer rows than this cannot speak for the rest.
+_LEAST_SURPLUS_SHARE = 0.2  # Of a group's small ids
+# One new id with this much is no newcomer among many, but a stand-in such as 'UNKNOWN'.
+_DOMINANT_SHARE = 0.1
+_DOMINANT_ROWS = 50
+_DOMINANT_BURSTS = 5
+_UNSEEN_BUCKETS = 128  # So many that new ids of even size leave each far below that share
 
 
 @task
@@ -71,6 +78,7 @@ class _Watch:
         self._bins = trained or Distribution(kind="presence")
         self._counts = np.zeros((groups, self._bins.size))
         self._small_counts = np.zeros((groups, BUCKETS if self._bins.small_ids else 0))
+        self._unseen_counts = np.zeros((groups, _UNSEEN_BUCKETS if self._bins.kind == "ids" else 0))
         self._unseen = np.full(groups, np.nan)  # It stays NaN if the model cannot tell.
 
     def add(
@@ -86,6 +94,10 @@ class _Watch:
             )
         if spare is None:
             return np.zeros(len(bins), bool)
+        if self._bins.kind == "ids" and isinstance(values, pa.Array):
+            is_new = bins == self._bins.size + UNSEEN
+            buckets = buckets_of(values.filter(is_new), _UNSEEN_BUCKETS)
+            np.add.at(self._unseen_counts, (groups[is_new], buckets), 1)
         is_unseen = (spare <= 0) & (bins != self._bins.size + NULL)
         self._unseen = np.nan_to_num(self._unseen) + np.bincount(
             groups, is_unseen, len(self._unseen)
@@ -104,10 +116,16 @@ class _Watch:
         if self._trained is None or not any(self._trained.counts):
             return row
         found = found if found.any() else np.eye(len(found))[NULL]  # Every list is empty.
+        dominant = self._rows_of_dominant_new_ids(group)
+        found = found.copy()
+        found[UNSEEN] -= dominant
         expected = _expected_counts(self._trained, found, tells_unseen=not np.isnan(unseen))
-        index = psi(expected, found)
-        has_drifted = index > threshold and differ(expected, found)
-        if (small_ids := self._trained.small_ids) and found[OTHER]:
+        # Those rows get a bin of their own, in which training had none.
+        histograms = np.append(expected, 0), np.append(found, dominant)
+        index = psi(*histograms)
+        has_drifted = index > threshold and differ(*histograms)
+        small_ids = self._trained.small_ids
+        if small_ids and found[OTHER] and not self._only_divides(small_ids, group, threshold):
             draws = as_draws(np.array(small_ids.counts), self._small_counts[group], small_ids.burst)
             index += min(found[OTHER] / found.sum(), expected[OTHER] / expected.sum()) * psi(*draws)
             has_drifted = has_drifted or (index > threshold and differ(*draws))
@@ -115,6 +133,35 @@ class _Watch:
         if has_drifted and self._has_moved(group):
             row["status"] = "drift"
         return row
+
+    def _rows_of_dominant_new_ids(self, group: int) -> float:
+        """The rows of unseen ids that each hold far more than any id did in training."""
+        trained = self._bins
+        largest_share = max(trained.counts[: len(trained.ids)], default=0) / sum(trained.counts)
+        least_share = max(_DOMINANT_SHARE, 2 * largest_share)
+        burst = trained.small_ids.burst if trained.small_ids else 1
+        least_rows = max(_DOMINANT_ROWS, _DOMINANT_BURSTS * burst if np.isfinite(burst) else 0)
+        counts = self._unseen_counts[group]
+        return float(counts[counts >= max(least_rows, least_share * self.count(group))].sum())
+
+    def _only_divides(self, small_ids: SmallIds, group: int, threshold: float) -> bool:
+        """Whether the other groups make up for this one's small ids, as regions do with stores."""
+        if len(self._small_counts) == 1:
+            return False
+        trained = np.array(small_ids.counts)
+        together = self._all_small_counts
+        draws = as_draws(trained, together, small_ids.burst)
+        if psi(*draws) > threshold and differ(*draws):
+            return False
+        # One day that collapses among thirty hardly moves their PSI, but it overfills its buckets.
+        own = self._small_counts[group]
+        own_surplus = np.minimum(own, surplus(trained, together, small_ids.burst))
+        return bool(own_surplus.sum() < _LEAST_SURPLUS_SHARE * own.sum())
+
+    @cached_property
+    def _all_small_counts(self) -> np.ndarray:
+        """Of all groups together, once every row is counted."""
+        return self._small_counts.sum(axis=0)
 
     def _has_moved(self, group: int) -> bool:
         return True
