@@ -18,6 +18,7 @@ from sqlrec_runtime.spec.columns import (
     columns_of,
 )
 from sqlrec_runtime.spec.declaration import OptionError
+from sqlrec_runtime.spec.events import Listener, Notice
 from sqlrec_runtime.spec.label_values import class_key
 from sqlrec_runtime.spec.settings import TrainSettings
 from sqlrec_runtime.store.store import StoredModel
@@ -47,7 +48,9 @@ def inherited_features(base: StoredModel, asked: list[Feature]) -> list[Feature]
     return features
 
 
-def columns_left_out(base: StoredModel, binding: Binding, settings: TrainSettings) -> list[str]:
+def columns_left_out(
+    base: StoredModel, binding: Binding, settings: TrainSettings, emit: Listener
+) -> list[str]:
     """The selected columns that the model had left out too. Any other that it lacks is refused."""
     features = base.metadata.features
     groups: dict[str, set[str]] = {}
@@ -75,19 +78,29 @@ def columns_left_out(base: StoredModel, binding: Binding, settings: TrainSetting
             f"{base} has no {listing(new)}, and a warm start cannot add columns. To learn from "
             "them, train without USING. To leave them out, name them in train.ignore."
         )
-    _check_weight(base, left_out, settings)
+    _check_weight(base, left_out, settings, emit)
     return left_out
 
 
-def _check_weight(base: StoredModel, left_out: list[str], settings: TrainSettings) -> None:
+def _check_weight(
+    base: StoredModel, left_out: list[str], settings: TrainSettings, emit: Listener
+) -> None:
     """The weight does not carry over, and a query that still selects it may be meant either way."""
     options = base.metadata.options
     weight = options.get("train.weight") or options.get("model.weight_column")
-    if weight and not settings.weight_column and weight.lower() in map(str.lower, left_out):
+    if not weight or settings.weight_column:
+        return
+    if weight.lower() in map(str.lower, left_out):
         raise Error(
             f"{base} weighed its rows by {weight}. To go on doing so, add train.weight = {weight}. "
             "To count each row once, name it in train.ignore."
         )
+    emit(
+        Notice(
+            f"{base} weighed its rows by {weight}, but each new row counts once. To weigh them, "
+            f"select {weight} and add train.weight = {weight}."
+        )
+    )
 
 
 def _was_left_out(base: StoredModel, column: str) -> bool:

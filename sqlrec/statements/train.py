@@ -332,7 +332,7 @@ class Train(ProgramStatement):
         with at(self._source, statement.warm_start or statement.into, statement.options):
             features = inherited_features(base, asked)
             check_inheritance(base.metadata, self._settings, features, label)
-            unused = columns_left_out(base, binding, self._settings)
+            unused = columns_left_out(base, binding, self._settings, context.emit)
         if unused:
             context.emit(
                 Notice(f"As in {base}, these columns are not features: {listing(unused)}.")

@@ -37,6 +37,14 @@ def test_a_column_that_was_left_out_stays_out_through_later_versions(db):
     assert "not features: day, price" in db.events.notices
 
 
+def test_a_weight_that_is_no_longer_selected_gets_a_notice(db):
+    weighed = f"SELECT *, 1 + day AS w FROM t {TREES}, train.weight = w LABEL y"
+    db.sql(f"{weighed} INTO weighed; {weighed} USING weighed INTO weighed")
+    assert "counts once" not in db.events.notices
+    db.sql(f"FROM t {TREES} USING weighed INTO weighed")
+    assert "weighed@2 weighed its rows by w, but each new row counts once" in db.events.notices
+
+
 def test_a_model_that_recorded_no_columns_goes_by_its_statement():
     statement = "FROM t TO TRAIN FM WITH train.ignore = Day LABEL y INTO m"
     metadata = SimpleNamespace(unused_columns=None, statement=statement, features=[])
