@@ -8,8 +8,13 @@ import sqlrec
 from http_server import serving
 from sqlrec.compiler.positive_class import continued_positive, with_earlier_positives
 from sqlrec_runtime.data.labels import encode_label
+from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.columns import Label
-from sqlrec_runtime.spec.label_values import evident_positive
+from sqlrec_runtime.spec.label_values import (
+    evident_positive,
+    guessed_positive,
+    require_known_positive,
+)
 
 # Items 0 to 7 are watched, and 8 and 9 abandoned.
 VIEWS = """CREATE TABLE views AS
@@ -45,6 +50,11 @@ def db(shared_db):
         ("like", "dislike"),
         ("buy", ""),
         ("watched", "not watched"),
+        ("purchased", "no"),
+        ("purchase", "none"),
+        ("purchase", "view"),
+        ("click", "noclick"),
+        ("converted", "not_converted"),
         (True, False),
         (0.5, -2.0),
     ],
@@ -67,6 +77,29 @@ def test_values_that_say_which_is_positive(positive, negative):
 )
 def test_words_that_do_not(words):
     assert evident_positive(words.split()) is None
+
+
+@pytest.mark.parametrize(
+    ("word", "denial"),
+    [
+        ("skipped", "not skipped"),
+        ("return", "no return"),
+        ("refund", "no refund"),
+        ("churned", "not_churned"),
+    ],
+)
+def test_a_word_beside_its_denial_is_only_a_guess(word, denial):
+    assert evident_positive([word, denial]) is None
+    assert guessed_positive({word: 90, denial: 10}) == word
+    assert guessed_positive({denial: 90, word: 10}) == word
+
+
+@pytest.mark.parametrize(
+    ("classes", "advice"), [(["no", "rented"], "rented"), (["no refund", "refund"], "no refund")]
+)
+def test_the_likelier_word_is_suggested_first(classes, advice):
+    with pytest.raises(Error, match=f"train.positive_label = '{advice}'"):
+        require_known_positive(Label("y", "binary", classes, positive_by="guess"), "rank", "Add")
 
 
 @pytest.mark.parametrize("classes", [[False, True], ["0.0", "1.0"], ["no", "Yes"], [0, 1]])

@@ -11,6 +11,11 @@ _WHOLE_NUMBER = re.compile(r"([-+]?(?:0|[1-9]\d*))(?:\.0+)?", re.ASCII)
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?", re.ASCII)
 _SAYS_TRUE = re.compile(r"1|true|yes|positive")
 _SAYS_YES = re.compile(r"1|t(rue)?|y(es)?|pos(itive)?|click(ed)?|liked?|buy|bought")
+# What a user does with an item that they want. Neither 'refund' nor 'no refund' tells that much.
+_WANTED = re.compile(
+    rf"{_SAYS_YES.pattern}|purchased?|conversion|seen|read"
+    r"|(convert|order|book|watch|play|view|open)(ed)?"
+)
 _SAYS_NO = re.compile(r"0|-1|f(alse)?|neg(ative)?|skip(ped)?|n|none|(no|not|non)([ _-].*)?")
 # These mean no beside a word that says yes. Beside another word they may be the better outcome.
 _SAYS_LESS = re.compile(r"|view(ed)?|impression|ignored?|disliked?")
@@ -53,11 +58,14 @@ def evident_positive(classes: list[LabelValue]) -> LabelValue | None:
 
 
 def guessed_positive(counts: dict[LabelValue, int]) -> LabelValue:
-    """The word that sounds more like yes, or else the rarer one, as a click or a sale is."""
+    """The word that the other denies or that sounds more like yes, or else the rarer one."""
+    words = {value: class_key(value).lower() for value in counts}
 
-    def rank(value: LabelValue) -> tuple[int, int]:
-        word = class_key(value).lower()
-        return bool(_SAYS_YES.fullmatch(word)) - bool(_SAYS_NO.fullmatch(word)), -counts[value]
+    def rank(value: LabelValue) -> tuple[bool, int, int]:
+        word = words[value]
+        is_denied = any(_denies(other, word) for other in words.values())
+        sound = bool(_SAYS_YES.fullmatch(word)) - bool(_SAYS_NO.fullmatch(word))
+        return is_denied, sound, -counts[value]
 
     return max(reversed(counts), key=rank)
 
@@ -66,17 +74,29 @@ def require_known_positive(label: Label, purpose: str, fix: str) -> None:
     """Refuses to let a guess decide which outcome is wanted. `purpose` ends "is needed to"."""
     if label.positive_by != "guess":
         return
-    first, second = map(spelled, label.classes)
+    words = {each: class_key(each).lower() for each in label.classes}
+
+    def is_unlikely(value: LabelValue) -> bool:
+        """As 'none' is. 'no refund' beside 'refund' may well be the wanted outcome."""
+        denies_the_other = any(_denies(words[value], other) for other in words.values())
+        return bool(_SAYS_NO.fullmatch(words[value])) and not denies_the_other
+
+    first, second = map(spelled, sorted(label.classes, key=is_unlikely))
     raise Error(
         f"The label {label.column} holds {first} and {second}, and nothing says which is the wanted "
         f"outcome. That is needed to {purpose}. {fix} train.positive_label = {first}, or {second}."
     )
 
 
+def _denies(denial: str, word: str) -> bool:
+    match = _DENIAL.fullmatch(denial)
+    return match is not None and match[1] == word
+
+
 def _is_better(word: str, other: str) -> bool:
-    if (denial := _DENIAL.fullmatch(other)) and denial[1] == word:
-        return True
     if _SAYS_TRUE.fullmatch(word):
-        return not _SAYS_YES.fullmatch(other)
-    says_no = _SAYS_NO.fullmatch(other) or _SAYS_LESS.fullmatch(other)
-    return bool(_SAYS_YES.fullmatch(word) and says_no)
+        return not _WANTED.fullmatch(other)
+    if not _WANTED.fullmatch(word):
+        return False
+    is_its_denial = other in (f"no{word}", f"not{word}", f"non{word}", f"un{word}")
+    return is_its_denial or bool(_SAYS_NO.fullmatch(other) or _SAYS_LESS.fullmatch(other))
