@@ -33,6 +33,32 @@ def test_a_column_is_read_as_strptime_reads_it_with_the_format(day):
 
 
 @pytest.mark.parametrize(
+    "written",
+    [
+        "%a, %d %b %Y %H:%M:%S GMT",
+        "%d/%b/%Y:%H:%M:%S +0000",
+        "%a %b %d %H:%M:%S +0000 %Y",
+        "%a %b %d %H:%M:%S %Y",
+        "%Y-%m-%d %a",
+        "%Y-%m-%d (%a) %H:%M",
+        "%A, %B %d, %Y",
+    ],
+)
+def test_dates_of_logs_and_dates_with_weekdays(written):
+    texts = [
+        (datetime(2025, 12, 1) + timedelta(days=n * 1.37)).strftime(written) for n in range(70)
+    ]
+    expected = [datetime.strptime(text, written) for text in texts]
+    assert read_dates(pa.array(texts)).to_pylist() == expected
+    assert list(time_ranks("t", pa.array(texts))) == list(range(70))
+
+
+def test_a_date_in_an_unknown_format_is_refused_with_the_fix():
+    with pytest.raises(Error, match=r"in a known format.*strptime\(t, format\)"):
+        time_ranks("t", pa.array(["15th of Feb 2026", "1st of Mar 2026"]))
+
+
+@pytest.mark.parametrize(
     "texts",
     [
         ["10/01/2026", "05/02/2026"],

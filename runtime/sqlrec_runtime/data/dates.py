@@ -17,13 +17,23 @@ import pyarrow.compute as pc
 from sqlrec_runtime.spec.date_shapes import (
     DATE_ORDERS,
     DAY_SHAPES,
+    LOG_SHAPES,
     MONTH_SHAPES,
     TIME_OF_DAY,
+    WEEKDAY_NAME,
     DateOrder,
 )
 
+# A weekday says nothing that the date does not, so it is passed over.
+_WEEKDAY_BEFORE = rf"(?:{WEEKDAY_NAME}\.?,? +)?"
+_WEEKDAY_AFTER = rf"(?:,? +\(?{WEEKDAY_NAME}\)?)?"
 _PATTERNS = [
-    *(f"^{day}(?:{TIME_OF_DAY})?$" for shape in DAY_SHAPES.values() for day in shape),
+    *(
+        f"^{_WEEKDAY_BEFORE}{day}{_WEEKDAY_AFTER}(?:{TIME_OF_DAY})?$"
+        for shape in DAY_SHAPES.values()
+        for day in shape
+    ),
+    *(f"^{_WEEKDAY_BEFORE}{shape}$" for shape in LOG_SHAPES),
     *(f"^{month}$" for month in MONTH_SHAPES),
 ]
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]

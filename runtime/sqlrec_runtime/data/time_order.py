@@ -13,14 +13,13 @@ from sqlrec_runtime.data.ids import spelled_ids
 from sqlrec_runtime.data.values import floats, is_text, plain, reading
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.reporting import emit
-from sqlrec_runtime.spec.date_shapes import MONTH_NAME, DateOrder
+from sqlrec_runtime.spec.date_shapes import MONTH_NAME, WEEKDAY_NAME, DateOrder
 from sqlrec_runtime.spec.events import Notice
 
 _DAY_SECONDS = 86_400
-_WEEKDAY_NAME = "(?i:(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?)"
 # Signs of the calendar, whose order is not the alphabet's: 'Mon', 'March', 'Q1 2026', '5/2', '1 PM'
 _OF_THE_CALENDAR = (
-    rf"(^|\PL)({MONTH_NAME}|{_WEEKDAY_NAME})($|\PL)|\b(19|20)\d\d\b|^\d\d?[-/.]\d|\d ?(?i:[ap]m)\b"
+    rf"(^|\PL)({MONTH_NAME}|{WEEKDAY_NAME})($|\PL)|\b(19|20)\d\d\b|^\d\d?[-/.]\d|\d ?(?i:[ap]m)\b"
 )
 
 
@@ -77,7 +76,10 @@ def _naming(column: str) -> Iterator[None]:
     try:
         yield
     except DateError as error:
-        fix = "Write dates like 2026-01-31, and an unknown one as NULL."
+        fix = (
+            "Write dates like 2026-01-31, and an unknown one as NULL, or turn them into dates in "
+            f"the query, as with DuckDB's strptime({column}, format)."
+        )
         if isinstance(error, AmbiguousDate):
             fix = (
                 "Write dates like 2026-01-31, or turn them into dates in the query: in DuckDB, "
@@ -118,7 +120,7 @@ def _label_ranks(column: str, labels: pa.Array) -> np.ndarray:
     if len(known) < 2 or _count_up(known):
         return ranks
     if len(calendar := known.filter(pc.match_substring_regex(known, _OF_THE_CALENDAR))):
-        raise DateError(calendar[0].as_py(), "is no whole date, so its place in time is not known")
+        raise DateError(calendar[0].as_py(), "is no whole date in a known format")
     first_few = listing(labels.take(np.argsort(ranks)[: min(4, len(known))]).to_pylist())
     emit(Notice(f"The values of {column} are in alphabetical order: {first_few} and so on."))
     return ranks

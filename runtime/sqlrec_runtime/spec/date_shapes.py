@@ -13,11 +13,13 @@ MONTH_NAME = (
     "(?i:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
     "|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
 )
+WEEKDAY_NAME = "(?i:(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?)"
 ZONE = r"(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)"
-TIME_OF_DAY = (
-    r"(?:T|,? +)(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?"
+_CLOCK = (
+    r"(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?"
     rf" ?(?P<half>[AaPp][Mm])? ?(?P<zone>{ZONE})?"
 )
+TIME_OF_DAY = rf"(?:T|,? +){_CLOCK}"
 
 # `left`, `middle` and `right` are numbers whose meaning depends on the order.
 DAY_SHAPES = {
@@ -37,6 +39,11 @@ MONTH_SHAPES = [
     r"(?P<year>\d{4})[-/](?P<month>\d{1,2})",
     r"(?P<month>\d{1,2})[-/](?P<year>\d{4})",
     rf"(?P<name>{MONTH_NAME})\.?[-, ]+(?P<year>\d{{4}})",
+]
+# As web servers write a time, 06/Feb/2026:09:30:00 +0000, and as C does, Feb  6 09:30:00 2026
+LOG_SHAPES = [
+    rf"(?P<day>\d{{1,2}})/(?P<name>{MONTH_NAME})/(?P<year>\d{{4}})(?:[: ]{_CLOCK})?",
+    rf"(?P<name>{MONTH_NAME}) +(?P<day>\d{{1,2}}) {_CLOCK} (?P<year>\d{{4}})",
 ]
 
 
