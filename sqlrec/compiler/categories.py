@@ -82,7 +82,8 @@ def _ids(profiler: Profiler, profile: Profile, request: Request) -> Category:
     delimiter = request.delimiter
     if delimiter is not None:
         ids = replace(ids, pooled=True, delimiter=delimiter)
-    if request.uses("SPARSE", "WEIGHTED_CATEGORY"):
+    is_sparse = request.uses("SPARSE", "WEIGHTED_CATEGORY")
+    if is_sparse:
         ids = sparse_ids(profiler, profile, ids)
     elif delimiter is None and not profile.is_list and _holds_lists(profile, request):
         delimiter = profile.delimiter_hint or (" " if profile.is_spaced else ",")
@@ -90,7 +91,7 @@ def _ids(profiler: Profiler, profile: Profile, request: Request) -> Category:
     if weighted and ids.pairs is None:
         ids = replace(ids, pairs=":")
     if ids.delimiter is not None:
-        require_split(profiler, profile, ids)
+        require_split(profiler, profile, ids, is_sparse)
     return replace(ids, quotes=ids.delimiter is not None)
 
 

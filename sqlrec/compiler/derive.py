@@ -1,15 +1,14 @@
 """Chooses each column's features from its request and its profile."""
 
-import re
 from collections import Counter
 from dataclasses import replace
 
 from sqlrec.compiler.categories import category_of, dense, layout_of
 from sqlrec.compiler.columns import Request, columns_requested
 from sqlrec.compiler.options import at
-from sqlrec.compiler.profile import Kind, Profile, Profiler
-from sqlrec.compiler.text_lists import ROWS_TO_TELL, derived_list, variety_of
-from sqlrec.files.names import names_amounts, names_ids
+from sqlrec.compiler.profile import ROWS_TO_TELL, Kind, Profile, Profiler
+from sqlrec.compiler.text_lists import bracketed_list, parts_to_learn_from
+from sqlrec.files.names import names_ids
 from sqlrec.language.source import Source
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.columns import (
@@ -34,20 +33,12 @@ from sqlrec_runtime.spec.columns import (
 from sqlrec_runtime.spec.events import Listener, Notice
 from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.sql import quote_text
 
 _MAX_BINS = 64
 _ROWS_PER_BIN = 50
 _REPEATS = 5  # Integers that typically occur this often are worth a row each.
 _SEASON_DAYS = 90
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_ID_WORD = re.compile(
-    r"(u|uu|gu|user|item|movie|product|ad|shop|store|customer|device|session|video|author|"
-    r"account|campaign|category|site|app|order|member|song|book|news)?ids?"
-)
-
-
-def named_like_an_id(name: str) -> bool:
-    return any(_ID_WORD.fullmatch(word.lower()) for word in _WORD.findall(name))
 
 
 def derive_features(
@@ -142,7 +133,7 @@ class _Deriver:
         if is_whole_side and profile.whole and not profile.is_list and not request.functions:
             return [self._embedded(self._category(profile, request), request)]
         if not request.functions:
-            return self._derived(profile, request, is_whole_side)
+            return self._derived(profile, request)
         if request.functions == ("DENSE",):
             return [dense(profile, request)]
         category: AnyCategory
@@ -169,7 +160,7 @@ class _Deriver:
             )
         return profile
 
-    def _derived(self, profile: Profile, request: Request, is_whole_side: bool) -> list[Feature]:
+    def _derived(self, profile: Profile, request: Request) -> list[Feature]:
         name = profile.name
         if is_vector(profile):
             return [dense(profile, request)]
@@ -177,12 +168,12 @@ class _Deriver:
             pairs = MAP_PAIRS if profile.is_map else None
             return [self._embedded(Category(name, pooled=profile.is_list, pairs=pairs), request)]
         if profile.kind is Kind.TEXT:
-            return self._from_text(profile, request, is_whole_side)
+            return self._from_text(profile, request)
         if profile.kind in (Kind.MOMENT, Kind.TIME):
             return [
                 self._embedded(Calendar(name, part), request) for part in _calendar_parts(profile)
             ]
-        if profile.whole and named_like_an_id(name):
+        if profile.whole and names_ids(name):
             return [self._embedded(self._category(profile, request), request)]
         if not self._settings.embeds:
             return [Number(name)]
@@ -195,38 +186,26 @@ class _Deriver:
         embeddings = [self._embedded(category, request) for category in categories]
         return [Number(name, group=request.group), *embeddings]
 
-    def _from_text(self, profile: Profile, request: Request, is_whole_side: bool) -> list[Feature]:
+    def _from_text(self, profile: Profile, request: Request) -> list[Feature]:
+        """Each whole text is one id, unless that would learn nothing and another reading would."""
         name = profile.name
-        one_id = self._embedded(Category(name), request)
-        is_id = is_whole_side or names_ids(name) or named_like_an_id(name)
-        if is_id and not (profile.is_bracketed or name.lower().endswith("s")):
-            return [one_id]
-        if profile.is_numbers and profile.longest == 1:
-            return [one_id] if is_id else self._from_numbers_as_text(profile, request)
-        listed = derived_list(self._profiler, profile)
-        if profile.is_json:
-            text = f"{name} looks like JSON, and each whole text is taken as one id."
-            self._emit(Notice(f"{text} To learn from its fields, select them as columns."))
-        if listed is None:
-            return [one_id]
-        if isinstance(listed, Number):
-            return [replace(listed, group=request.group)]
-        return [self._embedded(listed, request)]
-
-    def _from_numbers_as_text(self, profile: Profile, request: Request) -> list[Feature]:
-        """Unless the name tells, they may be amounts or ids such as 10.1 and 10.10."""
-        name = profile.name
-        one_id = self._embedded(Category(name), request)
-        number: list[Feature] = [Number(name, group=request.group)]
-        if self._settings.embeds:
-            number.append(self._embedded(Bins(name, self._bins), request))
-        if names_amounts(name):
-            return number
-        if profile.is_integers:
-            return [one_id]
-        variety = variety_of(self._profiler, profile)
-        # Values that recur are learned one by one, whichever they are.
-        return [one_id] if variety.values >= _REPEATS * variety.distinct else [*number, one_id]
+        # A side's single ids together say who the user is, or which item a list shows.
+        is_id = request.group in ("user", "item") or names_ids(name)
+        if profile.is_bracketed:
+            parts = bracketed_list(self._profiler, profile)
+        elif not is_id and (found := parts_to_learn_from(self._profiler, profile)):
+            parts = found
+            self._emit(Notice(_how_it_is_read(parts)))
+        else:
+            if hint := _hint_at_structure(profile):
+                self._emit(Notice(hint))
+            return [self._embedded(Category(name), request)]
+        if isinstance(parts, Category):
+            return [self._embedded(parts, request)]
+        number = replace(parts, group=request.group)
+        if number.size > 1 or not self._settings.embeds:
+            return [number]
+        return [number, self._embedded(Bins(name, self._bins), request)]
 
     def _repeats(self, profile: Profile) -> bool:
         mean = profile.count / max(profile.distinct, 1)
@@ -251,16 +230,55 @@ class _Deriver:
         )
 
     def _warn_if_unique(self, profile: Profile) -> None:
-        if (
-            self._profiler.rows >= ROWS_TO_TELL
-            and not is_vector(profile)
-            and self._profiler.is_unique(profile)
-        ):
-            text = (
-                f"{profile.name} is different in every row. If it only names or numbers the rows, "
-                "nothing can be learned from it: add it to train.ignore."
-            )
-            self._emit(Notice(text, warning=True))
+        if self._profiler.rows < ROWS_TO_TELL or is_vector(profile):
+            return
+        if self._profiler.is_unique(profile):
+            where = "every row"
+        elif profile.nearly_all_differ and not names_ids(profile.name):
+            where = "nearly every row"
+        else:
+            return
+        text = (
+            f"{profile.name} is different in {where}. If it only names or numbers the rows, "
+            "nothing can be learned from it: add it to train.ignore."
+        )
+        self._emit(Notice(text, warning=True))
+
+
+def _how_it_is_read(parts: Category | Number) -> str:
+    reading = "read as numbers" if isinstance(parts, Number) else f"split at {parts.delimiter!r}"
+    if isinstance(parts, Category) and parts.pairs:
+        reading += f", with weights after {parts.pairs!r}"
+    return (
+        f"The texts of {parts.column} nearly all differ, so they are {reading}. "
+        f"To take each as one id, add COLUMN CATEGORY({_as_typed(parts.column)})."
+    )
+
+
+def _hint_at_structure(profile: Profile) -> str | None:
+    """For text that is taken whole, and may be meant otherwise."""
+    name = profile.name
+    if profile.is_json:
+        return (
+            f"{name} looks like JSON, but each whole text is taken as one id. "
+            "Select its fields as columns in the query."
+        )
+    if profile.delimiter_hint or profile.is_spaced:
+        sparse = f"SPARSE({_as_typed(name)}, none, '{profile.delimiter_hint or ' '}')"
+        return (
+            f"{name} looks like a list, but each whole text is taken as one id. "
+            f"To pool its items, add COLUMN {sparse}."
+        )
+    if profile.is_numbers and not profile.is_integers and profile.longest == 1:
+        return (
+            f"{name} holds numbers as text, so each is taken as an id. "
+            "If they are amounts, cast the column in the query."
+        )
+    return None
+
+
+def _as_typed(column: str) -> str:
+    return column if column.isidentifier() else quote_text(column)
 
 
 def is_vector(profile: Profile) -> bool:

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from sqlrec.compiler.categories import category_of, dense, refuse_rounded_ids
 from sqlrec.compiler.columns import Request
-from sqlrec.compiler.derive import is_vector, named_like_an_id
+from sqlrec.compiler.derive import is_vector
 from sqlrec.compiler.options import at
 from sqlrec.compiler.profile import Kind, Profile, Profiler
-from sqlrec.compiler.text_lists import derived_list
-from sqlrec.files.names import names_amounts
+from sqlrec.compiler.text_lists import bracketed_list, weight_mark
+from sqlrec.files.names import names_ids
 from sqlrec.language.source import Source
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.columns import Category, Code, Feature, Indicator, Number
@@ -81,7 +81,7 @@ def _attribute(profiler: Profiler, profile: Profile, request: Request, emit: Lis
     elif (
         profile.is_list
         or profile.kind not in (Kind.INTEGER, Kind.FLOAT, Kind.MOMENT)
-        or named_like_an_id(profile.name)
+        or names_ids(profile.name)
     ):
         ids = Category(profile.name, pooled=profile.is_list)
     else:
@@ -90,10 +90,10 @@ def _attribute(profiler: Profiler, profile: Profile, request: Request, emit: Lis
 
 
 def _from_text(profiler: Profiler, profile: Profile) -> Category | Number:
-    name = profile.name
-    if profile.is_numbers and profile.longest == 1 and names_amounts(name):
-        return Number(name)
-    if listed := derived_list(profiler, profile):
-        return listed
+    if profile.is_bracketed:
+        return bracketed_list(profiler, profile)
+    if not profile.delimiter_hint:
+        return Category(profile.name)
     # Items are alike by the parts that they share, so even a pair such as Action|Comedy is split.
-    return Category(name, pooled=bool(profile.delimiter_hint), delimiter=profile.delimiter_hint)
+    ids = Category(profile.name, pooled=True, delimiter=profile.delimiter_hint, quotes=True)
+    return replace(ids, pairs=weight_mark(profiler, profile, ids))

@@ -14,6 +14,7 @@ from sqlrec_runtime.spec.sql import quiet_duckdb, quote_text
 
 _COLUMNS_AT_A_TIME = 64
 _PEEKED_ROWS = 1000
+ROWS_TO_TELL = 100  # Among fewer, any values may happen to differ.
 _NESTED = re.compile(r"\s*(\[.*\]|\{.*\})\s*", re.DOTALL)
 _LIST_IN_BRACKETS = re.compile(f"{BRACKETED}|{QUOTED_LIST}")
 DECIMAL = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
@@ -68,6 +69,7 @@ class Profile:
     has_spaced_values: bool = False  # The same, or with numbers or id:weight pairs for ids
     has_text_dates: bool = False
     repeats: bool = False  # Among the first rows of text
+    nearly_all_differ: bool = False  # Of text, so that an id for each would learn next to nothing
 
     @property
     def is_json(self) -> bool:
@@ -80,6 +82,19 @@ class ItemFacts(NamedTuple):
     lowest: int
     highest: int
     longest: int
+
+
+class Variety(NamedTuple):
+    values: int
+    distinct: int
+
+    @property
+    def mostly_differ(self) -> bool:
+        return self.values >= ROWS_TO_TELL and self.distinct > self.values / 2
+
+    @property
+    def nearly_all_differ(self) -> bool:
+        return self.values >= ROWS_TO_TELL and self.distinct > 0.9 * self.values
 
 
 class Profiler:
@@ -118,6 +133,12 @@ class Profiler:
             return profile.kind is Kind.INTEGER and profile.distinct == self.rows
         distinct = f"count(DISTINCT hash({self._stage.expression(profile.name)}))"
         return self._query(self._select(distinct))[0][0] == self.rows
+
+    def variety(self, profile: Profile) -> Variety:
+        """Of a text column's values that are not blank."""
+        text = f"nullif(trim({self._stage.expression(profile.name)}::VARCHAR), '')"
+        distinct = f"count(DISTINCT hash({text})) FILTER ({text} IS NOT NULL)"
+        return Variety(*self.ask(self._select(f"count({text}), {distinct}")))
 
     def first_texts(self, names: list[str]) -> dict[str, list[str]]:
         """Of each of these text columns, the values in its first rows that are not blank."""
@@ -206,6 +227,9 @@ class Profiler:
             profile.repeats = len(set(values)) < len(values)
             profile.delimiter_hint = _likely_delimiter(known)
             whole = [value for value in values if value and value.strip()]
+            # Counting all values is slow, and most columns show in their first rows that they recur.
+            if len(set(whole)) > 0.8 * len(whole):
+                profile.nearly_all_differ = self.variety(profile).nearly_all_differ
             profile.is_bracketed = bool(whole) and all(map(_LIST_IN_BRACKETS.match, whole))
             profile.is_nested = bool(whole) and all(map(_NESTED.fullmatch, whole))
             if any(len(each.split()) > 1 for each in known):

@@ -3,18 +3,18 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from sqlrec.compiler.profile import DECIMAL, Profile, Profiler
+from sqlrec.compiler.profile import DECIMAL, Profile, Profiler, Variety
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.columns import Category, Number
 from sqlrec_runtime.spec.sql import quote_text
 
-ROWS_TO_TELL = 100  # Among fewer, any values may happen to differ.
 _DELIMITERS = (",", "|", ";", "\t", " ")  # The likeliest first
 # libsvm's index:value, or libffm's field:index:value, whose id is field:index
 _PAIR = rf"(?:[^:,\s]+|[^:,;|\s]+:[^:,;|\s]+):{DECIMAL}"
 # What shows in an id that is really several values, or a measurement
-_UNSPLIT = r"\S[:=,;|]\S|[{}]|\d\s+\S*\d|^[-+]?\d*\.\d+"
+_UNSPLIT = r"\S[:=,;|\x01-\x03]\S|[{}]|\d\s+\S*\d|^[-+]?\d*\.\d+"
 _SAMPLED_ITEMS = 200_000
+_DIGIT_GROUPS = 4  # An amount such as 1,250,000, or a phone or card number, has no more.
 
 
 class _ListFacts(NamedTuple):
@@ -22,15 +22,14 @@ class _ListFacts(NamedTuple):
     longest: int
     are_numbers: bool
     has_fractions: bool
-
-
-class Variety(NamedTuple):
-    values: int
-    distinct: int
+    has_letters: bool
+    items: int
+    distinct_ids: int
 
     @property
-    def mostly_differ(self) -> bool:
-        return self.distinct > self.values / 2
+    def is_vector(self) -> bool:
+        is_even = self.shortest == self.longest
+        return is_even and self.longest > 1 and self.are_numbers and self.has_fractions
 
 
 def sparse_ids(profiler: Profiler, profile: Profile, ids: Category) -> Category:
@@ -41,35 +40,49 @@ def sparse_ids(profiler: Profiler, profile: Profile, ids: Category) -> Category:
         if delimiter := _delimiter_of_pairs(profiler, profile):
             return replace(ids, pooled=True, delimiter=delimiter, pairs=ids.pairs or ":")
         ids = replace(ids, pooled=True, delimiter=_likeliest_delimiter(profiler, profile))
-    return replace(ids, pairs=ids.pairs or _weight_mark(profiler, profile, ids))
+    return replace(ids, pairs=ids.pairs or weight_mark(profiler, profile, ids))
 
 
-def derived_list(profiler: Profiler, profile: Profile) -> Category | Number | None:
-    """What text with no column function holds. None if each whole text is one id."""
-    name = profile.name
-    if profile.is_json:
-        _refuse_varied_json(profiler, profile)
-        return None
-    if not (profile.is_bracketed or profile.delimiter_hint or profile.has_spaced_values):
-        return None
-    delimiter = _delimiter_of_pairs(profiler, profile) or _likeliest_delimiter(profiler, profile)
-    ids = Category(name, pooled=True, delimiter=delimiter, quotes=True)
-    ids = replace(ids, pairs=_weight_mark(profiler, profile, ids))
+def bracketed_list(profiler: Profiler, profile: Profile) -> Category | Number:
+    """Text such as [3, 27] is a list, which its file or database could hold only as text."""
+    delimiter = _likeliest_delimiter(profiler, profile)
+    ids = Category(profile.name, pooled=True, delimiter=delimiter, quotes=True)
+    ids = replace(ids, pairs=weight_mark(profiler, profile, ids))
     facts = _list_facts(profiler, profile, ids)
-    is_even = facts.shortest == facts.longest
-    if is_even and facts.are_numbers and facts.has_fractions and facts.longest > 1:
-        return Number(name, facts.longest, ids.delimiter)
-    may_be_one_id = is_even and not (profile.is_bracketed or ids.pairs)
-    if may_be_one_id and (facts.longest <= 2 or not variety_of(profiler, profile).mostly_differ):
-        return None  # Such as a key like auth0|17, or a cross that the query has made
+    if facts.is_vector:
+        return Number(profile.name, facts.longest, delimiter)
     require_split(profiler, profile, ids)
     return ids
 
 
+def parts_to_learn_from(profiler: Profiler, profile: Profile) -> Category | Number | None:
+    """Another reading of texts that nearly all differ, if one gives something to learn from."""
+    if not profile.nearly_all_differ or profile.is_json:
+        return None
+    if profile.is_numbers and profile.longest == 1:
+        may_be_ids = profile.is_integers or _has_two_spellings(profiler, profile)
+        return None if may_be_ids else Number(profile.name)
+    if not (profile.delimiter_hint or profile.has_spaced_values):
+        return None
+    ids = sparse_ids(profiler, profile, Category(profile.name, quotes=True))
+    facts = _list_facts(profiler, profile, ids)
+    if facts.is_vector:
+        return Number(profile.name, facts.longest, ids.delimiter)
+    may_be_one_number = facts.longest <= _DIGIT_GROUPS and not (facts.has_letters or ids.pairs)
+    ids_recur = not Variety(facts.items, facts.distinct_ids).mostly_differ
+    return ids if ids_recur and not may_be_one_number else None
+
+
+def _has_two_spellings(profiler: Profiler, profile: Profile) -> bool:
+    """Whether some texts are one number, as the ids 10.1 and 10.10 are."""
+    texts = _texts_sql(profiler, profile)
+    test = "count(DISTINCT text) > count(DISTINCT TRY_CAST(text AS DOUBLE))"
+    return bool(profiler.ask(f"SELECT {test} FROM ({texts})")[0])
+
+
 def _refuse_varied_json(profiler: Profiler, profile: Profile) -> None:
     """A few documents that recur are as good as ids."""
-    variety = variety_of(profiler, profile)
-    if variety.values >= ROWS_TO_TELL and variety.mostly_differ:
+    if profiler.variety(profile).mostly_differ:
         raise Error(
             f"{profile.name} holds JSON that differs from row to row, so nothing can be learned "
             "from each whole text. Select its fields as columns in the query, or add it to "
@@ -77,16 +90,24 @@ def _refuse_varied_json(profiler: Profiler, profile: Profile) -> None:
         )
 
 
-def require_split(profiler: Profiler, profile: Profile, ids: Category) -> None:
-    """Refuses lists whose ids nearly all differ because they have a structure that was not read."""
+def require_split(
+    profiler: Profiler, profile: Profile, ids: Category, is_sparse: bool = False
+) -> None:
+    """Refuses lists whose ids nearly all differ because they have a structure that was not read.
+
+    SPARSE says that the text has a structure, so there a text without the delimiter was not read.
+    """
+    is_unsplit = f"regexp_matches(id, '{_UNSPLIT}')"
+    if is_sparse:
+        is_unsplit += " OR n = 1"
 
     def unsplit_example(items: str) -> str | None:
-        marked = f"SELECT id, regexp_matches(id, '{_UNSPLIT}') AS is_unsplit FROM ({items})"
+        marked = f"SELECT id, {is_unsplit} AS is_unsplit FROM ({items})"
         count, distinct, unsplit, example = profiler.ask(
             "SELECT count(id), count(DISTINCT id), count(*) FILTER (is_unsplit), "
             f"min(id) FILTER (is_unsplit) FROM ({marked})"
         )
-        is_unread = count >= ROWS_TO_TELL and distinct > 0.9 * count and unsplit > count / 2
+        is_unread = Variety(count, distinct).nearly_all_differ and unsplit > count / 2
         return str(example) if is_unread else None
 
     # Counting all items is slow, but the first ones of a large vocabulary may differ by chance.
@@ -97,13 +118,8 @@ def require_split(profiler: Profiler, profile: Profile, ids: Category) -> None:
             f"The items of {profile.name}, such as {example[:60]!r}, nearly all differ, so nothing "
             "can be learned from them as ids. Give SPARSE its delimiters, as in "
             f"SPARSE({profile.name}, none, ';', string, '='), split the text in the query, or add "
-            "it to train.ignore."
+            f"it to train.ignore. If each text is one id, write CATEGORY({profile.name})."
         )
-
-
-def variety_of(profiler: Profiler, profile: Profile) -> Variety:
-    texts = _texts_sql(profiler, profile)
-    return Variety(*profiler.ask(f"SELECT count(text), count(DISTINCT text) FROM ({texts})"))
 
 
 def _delimiter_of_pairs(profiler: Profiler, profile: Profile) -> str | None:
@@ -135,7 +151,7 @@ def _first_that_passes(profiler: Profiler, profile: Profile, tests: list[str]) -
     return next((mark for mark, passes in zip(_DELIMITERS, passed, strict=True) if passes), None)
 
 
-def _weight_mark(profiler: Profiler, profile: Profile, ids: Category) -> str | None:
+def weight_mark(profiler: Profiler, profile: Profile, ids: Category) -> str | None:
     """The mark before the items' weights, which some items may lack.
 
     An item such as size:12 may be an id as a whole. Fractions or libffm's triples show weights.
@@ -155,7 +171,10 @@ def _weight_mark(profiler: Profiler, profile: Profile, ids: Category) -> str | N
 def _list_facts(profiler: Profiler, profile: Profile, ids: Category) -> _ListFacts:
     are_numbers = f"bool_and(regexp_full_match(item, '{DECIMAL}'))"
     has_fractions = "bool_or(regexp_matches(item, '[.eE]'))"
-    facts = f"coalesce(min(n), 0), coalesce(max(n), 0), {are_numbers}, {has_fractions}"
+    has_letters = r"bool_or(regexp_matches(item, '\pL'))"
+    lengths = "coalesce(min(n), 0), coalesce(max(n), 0)"
+    counts = "count(id), count(DISTINCT id)"
+    facts = f"{lengths}, {are_numbers}, {has_fractions}, {has_letters}, {counts}"
     items = _first_items_sql(profiler, profile, ids)
     return _ListFacts(*profiler.ask(f"SELECT {facts} FROM ({items})"))
 

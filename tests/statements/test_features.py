@@ -6,7 +6,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from sqlrec.compiler.derive import named_like_an_id
+from sqlrec.files.names import names_ids
 from support import CLICKS, QUICK
 
 
@@ -18,7 +18,7 @@ def test_what_each_type_becomes(db):
             sum(n % 5) OVER (PARTITION BY n) AS summed, DATE '2025-01-01' + n::INT AS day,
             TIMESTAMP '2026-01-01' + to_minutes(n) AS seen, TIME '01:00' AS clock,
             [n % 3, n % 7] AS ids, [sin(n), cos(n), 0] AS vector, n || ',' || n / 3 AS pair,
-            ['a', 'a|b', 'b|c'][n % 3 + 1] AS genres, n % 2 AS y
+            'a|b' || n % 2 AS genres, n % 2 AS y
         FROM range(400) t(n) TO TRAIN DeepFM WITH {QUICK} LABEL y INTO m"""
     )
     assert {name: (row["kind"], row["ids"]) for name, row in db.features().items()} == {
@@ -39,8 +39,9 @@ def test_what_each_type_becomes(db):
         "ids": ("pooled category", 7),
         "vector": ("dense vector", None),
         "pair": ("dense vector", None),
-        "genres": ("pooled category", 3),
+        "genres": ("category", 2),
     }
+    assert "SPARSE(genres, none, '|')" in db.events.notices
 
 
 def test_numbers_that_come_as_text(db):
@@ -50,7 +51,9 @@ def test_numbers_that_come_as_text(db):
         FROM range(200) t(n) TO TRAIN DeepFM WITH {QUICK} LABEL y INTO m"""
     )
     kinds = {name: row["kind"] for name, row in db.features().items()}
-    assert kinds == {"open_ended": "dense vector", "price": "number", "zip": "category"}
+    assert kinds == {"open_ended": "dense vector", "price": "category", "zip": "category"}
+    assert "price holds numbers as text" in db.events.notices
+    assert "zip" not in db.events.notices
     row = (
         "SELECT '0.5,-0.5{}' AS open_ended, '0.25' AS price, '10001' AS zip TO PREDICT p.y USING m"
     )
@@ -59,10 +62,8 @@ def test_numbers_that_come_as_text(db):
 
 
 def test_which_names_are_ids():
-    assert all(
-        map(named_like_an_id, ["id", "uid", "user_id", "movieId", "itemID", "USERID", "id_2"])
-    )
-    assert not any(map(named_like_an_id, ["paid", "valid", "bid", "width", "video", "idle_time"]))
+    assert all(map(names_ids, ["id", "uid", "user_id", "movieId", "itemID", "USERID", "id_2"]))
+    assert not any(map(names_ids, ["paid", "valid", "bid", "width", "video", "idle_time"]))
 
 
 def test_listed_columns_patterns_and_groups(db):

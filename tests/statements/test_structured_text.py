@@ -3,7 +3,8 @@
 import pytest
 
 LIBFFM = "'0:' || n % 7 || ':' || (n + 1) / 1000 || ' 1:' || n % 5 || ':1'"
-HISTORY = "array_to_string(range(n, n + 1 + n % 3), '{}')"
+INTEGER_LIBFFM = "'0:' || n % 2 || ':' || n + 100 || ' 1:' || n % 5 || ':' || 7 * n"
+HISTORY = "array_to_string(range(n, n + 3 + n % 4), '{}')"
 
 
 def statement(text, column="f", name="f"):
@@ -37,7 +38,9 @@ def split(delimiter, pairs=None):
         ("'size:' || n % 3 || '|red'", "SPARSE(f)", split("|")),
         ("['red blue', 'green'][n % 2 + 1]", "SPARSE(f)", split(" ")),
         ("['New York,Rome', 'Oslo'][n % 2 + 1]", "SPARSE(f)", split(",")),
-        ("'user:' || n % 9 || repeat('|item:7', n % 2)", "f", split("|")),
+        (INTEGER_LIBFFM, "f", split(" ", ":")),
+        ("n % 2 || ':' || n || ',7:' || 3 * n", "f", split(",", ":")),
+        ("'a' || n % 7 || '|b' || n % 11 || '|c' || n % 13", "f", split("|")),
         (HISTORY.format("|"), "f", split("|")),
         (HISTORY.format(","), "f", split(",")),
         (HISTORY.format(" "), "f", split(" ")),
@@ -52,21 +55,77 @@ def test_what_text_becomes(shared_db, text, column, expected):
     assert expected in compiled(shared_db, text, column)
 
 
+def cycle(*texts):
+    return f"{list(texts)}[n % {len(texts)} + 1]"
+
+
+def is_whole(program, name="f"):
+    return f'Category("{name}")' in program and f'Number("{name}"' not in program
+
+
 @pytest.mark.parametrize(
-    ("text", "name", "is_number", "is_category"),
+    ("text", "name"),
     [
-        ("(n / 8)::TEXT", "price", True, False),
-        ("n::TEXT", "quantity", True, False),
-        ("(n / 8)::TEXT", "x", True, True),
-        ("(n % 4 / 8)::TEXT", "x", False, True),
-        ("(n / 8)::TEXT", "sku", False, True),
-        (HISTORY.format("|"), "user_id", False, True),
+        (cycle("7", "07", "007"), "business_unit"),
+        (cycle("38", "40", "42"), "size"),
+        (cycle("10.1", "10.10", "10.2"), "weight_class"),
+        ("n::TEXT", "quantity"),
+        ("(n / 8)::TEXT", "part_id"),
+        ("if(n = 0, '0.50', (n / 8)::TEXT)", "price"),  # Beside 0.5
+        (HISTORY.format("|"), "user_id"),
     ],
 )
-def test_the_name_tells_amounts_from_ids(shared_db, text, name, is_number, is_category):
-    program = compiled(shared_db, text, name, name)
-    assert (f'Number("{name}")' in program) == is_number
-    assert (f'Category("{name}")' in program) == is_category
+def test_text_that_may_be_ids_is_a_category(shared_db, text, name):
+    assert is_whole(compiled(shared_db, text, name, name), name)
+
+
+@pytest.mark.parametrize("name", ["price", "x"])
+def test_fractions_that_nearly_all_differ_are_a_number_whatever_their_name(shared_db, name):
+    shared_db.events.clear()
+    assert f'Number("{name}")' in compiled(shared_db, "(n / 8)::TEXT", name, name)
+    assert f"{name} nearly all differ, so they are read as numbers" in shared_db.events.notices
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        cycle("LHR|JFK", "JFK|LHR", "LHR|JFK|SFO"),
+        cycle("1,2", "2,1", "1,2,3"),
+        cycle("$10,000-$19,999", "Under $10,000"),
+        cycle("A4", "A6 C7", "Q5 8R"),
+        cycle("Mozilla/5.0 (X11; Linux x86_64)", "curl/8.1"),
+        "format('${:,}', 1000 * n + n % 7)",
+        "format('0{} {} {}', 100 + n % 7, 200 + n % 11, 3000 + n % 13)",
+        "'/p?id=' || n || ';s=' || 7 * n",
+    ],
+)
+def test_ordinary_text_stays_whole_with_a_hint(shared_db, text):
+    shared_db.events.clear()
+    assert is_whole(compiled(shared_db, text))
+    assert "add COLUMN SPARSE(f, none, " in shared_db.events.notices
+
+
+def test_text_that_nearly_all_differs_is_never_taken_silently(shared_db):
+    shared_db.events.clear()
+    assert is_whole(compiled(shared_db, "if(n > 5, 'a=' || n % 2 || '&b=' || n, NULL)"))
+    assert "f is different in nearly every row" in shared_db.events.notices
+
+
+def test_a_column_of_a_side_stays_part_of_its_id(shared_db):
+    query = f"SELECT n AS user_id, n AS item_id, {HISTORY.format('|')} AS f FROM range(300) t(n)"
+    sides = "COLUMN user_id FOR user COLUMN item_id, f FOR item"
+    (program,) = shared_db.compile(f"{query} TO TRAIN TwoTower {sides} INTO towers", "out")
+    assert is_whole(program.read_text())
+
+
+def test_codes_keep_their_spelling_and_order_and_a_new_one_is_scored(shared_db):
+    rows = f"""SELECT {cycle("7", "07", "007")} AS size, {cycle("A|B", "B|A")} AS route,
+        size = '07' AND route = 'A|B' AS y FROM range(300) t(n)"""
+    shared_db.sql(f"{rows} TO TRAIN xgboost.gbtree LABEL y INTO codes")
+    assert shared_db.row(f"{rows} TO EVALUATE codes")["auc"] == 1
+    assert (
+        shared_db.row("SELECT 'XL' AS size, 'A|B' AS route TO PREDICT p USING codes")["p"] is False
+    )
 
 
 @pytest.mark.parametrize(
@@ -75,8 +134,10 @@ def test_the_name_tells_amounts_from_ids(shared_db, text, name, is_number, is_ca
         ("'a:' || n || ':x b:' || n || ':y'", "SPARSE(f)", "such as 'a:0:x', nearly all differ"),
         (LIBFFM, "SPARSE(f, none, ',', string, '=')", "nearly all differ"),
         ("json_object('a', n, 'b', n / 7)::TEXT", "SPARSE(f)", "holds JSON"),
-        ("json_object('a', n)::TEXT", "f", "holds JSON"),
-        ("json_object('a', n)", "f", "holds JSON"),
+        ("'a' || chr(2) || sin(n) || chr(1) || 'b' || chr(2) || n", "SPARSE(f)", "all differ"),
+        ("'a' || n % 2 || '/b' || n", "SPARSE(f)", "nearly all differ"),
+        ("'a' || n % 2 || '/b' || n", "SPARSE(f, none, '|')", "nearly all differ"),
+        ("'a_b' || n || if(n = 0, ',c', '')", "SPARSE(f)", "nearly all differ"),
     ],
 )
 def test_structure_that_cannot_be_read_is_refused(shared_db, text, column, message):
@@ -94,7 +155,8 @@ def test_libffms_values_are_learned(shared_db, model):
     assert shared_db.features()["f"]["ids"] == 6  # 0:3, and 1:0 to 1:4
 
 
-def test_json_that_recurs_is_an_id_with_a_notice(shared_db):
+@pytest.mark.parametrize("value", ["n % 3", "n"])
+def test_derived_json_is_an_id_with_a_notice(shared_db, value):
     shared_db.events.clear()
-    assert 'Embedding(Category("f"), ' in compiled(shared_db, "json_object('a', n % 3)::TEXT")
+    assert is_whole(compiled(shared_db, f"json_object('a', {value})::TEXT"))
     assert "f looks like JSON" in shared_db.events.notices
