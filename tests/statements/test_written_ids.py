@@ -99,7 +99,7 @@ def test_a_booster_export_says_how_to_spell_ids(shop):
         TO TRAIN xgboost.gbtree COLUMN CATEGORY_HASH(item_id, 997) LABEL y INTO trees""")
     folder = Path(shop.row(f"EXPORT MODEL trees TO '{shop.models.parent / 'out'}'")["path"])
     spelling = json.loads((folder / "signature.json").read_text())["id_spelling"]
-    assert spelling["shared_forms"] == {"item_id": ["1", "10"]}
+    assert spelling["shared_forms"] == {"item_id": ["1", "10", "10.1"]}
 
 
 def test_scores_and_exports_tell_ids_apart_in_every_kind_of_column(db):

@@ -39,7 +39,7 @@ REWRITES = (
     (rf"^((?:{_DAY} )?{_CLOCK}:\d\d)(?:(\.\d*[1-9])0*|\.0+)$", r"\1\2"),
     (rf"^({_DAY}) 00:00:00$", r"\1"),
 )
-# Only for an id that is not known as it is. '1.10' may be a version, or the number 1.1.
+# Only for an id that is not known as it is, or is hashed. '1.10' may be a version, or the number 1.1.
 LOOSE_REWRITES = ((r"^\s+|\s+$", ""), *REWRITES, (r"^(-?\d+\.\d*[1-9])0+$", r"\1"))
 # No other spelling is changed by any of them.
 MAY_CHANGE = (

@@ -4,8 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from sqlrec_runtime.data.ids import REWRITES, SPACE_REWRITES
+from sqlrec_runtime.data.ids import SPACE_REWRITES
 from sqlrec_runtime.features.encoder import Encoder
+from sqlrec_runtime.features.hashed_spelling import hash_rewrites
 from sqlrec_runtime.spec.id_rule import ID_RULE
 
 
@@ -15,7 +16,7 @@ def id_spelling(encoder: Encoder) -> dict[str, object]:
         "note": "Rewrite each id by the RE2 patterns and replacements of `rewrites`, in order. Before "
         "hashing it, also apply `hash_rewrites`, unless the result is in its column's `shared_forms`.",
         "rewrites": SPACE_REWRITES if encoder.id_rule == ID_RULE else [],
-        "hash_rewrites": REWRITES if encoder.id_rule > 1 else [],
+        "hash_rewrites": hash_rewrites(encoder.id_rule),
         "shared_forms": {
             category.column: spelling.shared_forms.to_pylist()
             for _, category, _, spelling in encoder.hashed_columns()

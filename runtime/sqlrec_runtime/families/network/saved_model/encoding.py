@@ -8,7 +8,7 @@ from sqlrec_runtime.families.network.saved_model import values
 from sqlrec_runtime.families.network.saved_model.signature import Input
 from sqlrec_runtime.families.network.scorer import NetworkScorer
 from sqlrec_runtime.features.fields import Field
-from sqlrec_runtime.features.hashed_spelling import HashedSpelling
+from sqlrec_runtime.features.hashed_spelling import HashedSpelling, hash_rewrites
 from sqlrec_runtime.features.id_set import ABSENT
 from sqlrec_runtime.features.kinds.base import NULL, Indexer
 from sqlrec_runtime.features.kinds.bins import NumberBuckets
@@ -133,9 +133,7 @@ class Encoding(tf.Module):
 
     def _hashed(self, texts: tf.Tensor, indexer: Indexer) -> tf.Tensor:
         """As an id is spelled for hashing."""
-        if self._encoder.id_rule == 1:
-            return texts
-        forms = values.rewritten(texts, REWRITES)
+        forms = values.rewritten(texts, hash_rewrites(self._encoder.id_rule))
         if isinstance(indexer.spell, HashedSpelling) and len(indexer.spell.shared_forms):
             shared_forms = self.shared_forms[str(self._place_of_spelling(indexer.spell))]
             return tf.where(_holds(shared_forms, forms), texts, forms)
