@@ -3,11 +3,14 @@
 import re
 
 from sqlrec.compiler.binding import Binding
-from sqlrec.compiler.profile import Kind, Profiler
+from sqlrec.compiler.profile import Kind, Profile, Profiler
 from sqlrec_runtime.errors import listing
 from sqlrec_runtime.spec.date_shapes import date_pattern
 from sqlrec_runtime.spec.events import Listener, Notice
 from sqlrec_runtime.spec.settings import TrainSettings
+
+_NAMES_A_TIME = re.compile(r"timestamp|time$|(^|_)(ts|at)$", re.IGNORECASE)
+_UNIX_SECONDS = (3 * 10**8, 4 * 10**9)  # From 1979 to 2096
 
 
 def row_time(
@@ -17,7 +20,7 @@ def row_time(
     settings: TrainSettings,
     emit: Listener,
 ) -> str | None:
-    """The column FOR time, or else the only timestamp, or else the only date."""
+    """The column FOR time, or else the only column of dates or timestamps."""
     # Unless it orders the events of train.negatives, validation is all that FOR time is for.
     if binding.time and (settings.validates or not settings.negatives.negatives):
         return binding.time
@@ -26,8 +29,9 @@ def row_time(
     # A date FOR user or FOR item, such as a birthday, does not say when the row happened.
     attributes = [name for name, request in binding.features if request.group in ("user", "item")]
     candidates = [name for name in columns if name not in (*attributes, *binding.labels)]
-    has_clock = _time_columns(profiler, candidates)
-    times = [name for name in has_clock if has_clock[name]] or list(has_clock)
+    profiles = [profiler.describe(name) for name in candidates]
+    unix_times = [each.name for each in profiles if _holds_unix_times(profiler, each)]
+    times = [*_date_columns(profiler, profiles), *unix_times]
     if len(times) > 1:
         emit(
             Notice(
@@ -35,20 +39,38 @@ def row_time(
                 "add COLUMN … FOR time with the one at which they happened."
             )
         )
-    return times[0] if len(times) == 1 else None
+        return None
+    if unix_times:  # Only its name and size suggest that the number is a time, so the user decides.
+        emit(
+            Notice(
+                f"{unix_times[0]} seems to hold Unix times. To validate on the latest rows, "
+                f"add COLUMN {unix_times[0]} FOR time."
+            )
+        )
+        return None
+    return times[0] if times else None
 
 
-def _time_columns(profiler: Profiler, columns: list[str]) -> dict[str, bool]:
-    """The columns of dates or timestamps, also as text, and whether each has a time of day."""
-    profiles = [profiler.describe(name) for name in columns]
-    has_clock = {
-        each.name: each.type != "DATE"
-        for each in profiles
-        if each.kind is Kind.MOMENT and not each.is_list
-    }
+def _date_columns(profiler: Profiler, profiles: list[Profile]) -> list[str]:
+    """The columns of dates or timestamps, also as text."""
+    names = [each.name for each in profiles if each.kind is Kind.MOMENT and not each.is_list]
     is_date = re.compile(date_pattern(), re.ASCII).fullmatch
     texts = [each.name for each in profiles if each.type == "VARCHAR"]
     for name, values in profiler.first_texts(texts).items():
         if values and all(map(is_date, values)):
-            has_clock[name] = any(":" in value for value in values)
-    return has_clock
+            names.append(name)
+    return names
+
+
+def _holds_unix_times(profiler: Profiler, profile: Profile) -> bool:
+    """In seconds, or in their thousandths, millionths or billionths."""
+    is_number = profile.kind in (Kind.INTEGER, Kind.FLOAT) and not profile.is_list
+    if not (is_number and _NAMES_A_TIME.search(profile.name)):
+        return False
+    cells = profiler.cells_sql(profile)
+    lowest, highest = profiler.ask(f"SELECT min(cell)::DOUBLE, max(cell)::DOUBLE FROM ({cells})")
+    if lowest is None:
+        return False
+    earliest, latest = _UNIX_SECONDS
+    units = (1, 10**3, 10**6, 10**9)
+    return any(earliest * unit <= lowest and highest <= latest * unit for unit in units)

@@ -46,6 +46,12 @@ def test_a_network_reports_what_later_days_give_and_knows_the_latest_items(shown
     assert warm["rows"] == 1200
     assert auc_of(shown, "FROM future WHERE shown_at = '2026-01-13'") > 0.8
 
+    # A refit that diverges must not replace a good model.
+    before = auc_of(shown, "FROM shown")
+    shown.sql("FROM future TO TRAIN DeepFM WITH optimizer.learning_rate = 3 USING m INTO m")
+    assert "so the stored weights stay" in shown.events.notices
+    assert auc_of(shown, "FROM shown") == before
+
 
 @pytest.mark.parametrize(
     "model",
@@ -72,7 +78,10 @@ def test_every_family_validates_on_the_latest_and_learns_from_all(shown, model):
         (replaced("shown_at::TEXT"), ""),
         (replaced("strftime(shown_at + INTERVAL 25 DAY, '%d/%m/%Y')"), ""),
         (replaced("epoch(shown_at)::BIGINT"), "COLUMN shown_at FOR time"),
-        ("SELECT *, DATE '1990-01-01' + user_id::INT AS born FROM past", ""),
+        (
+            "SELECT *, DATE '1990-01-01' + user_id::INT AS born FROM past",
+            "COLUMN shown_at FOR time",
+        ),
         ("SELECT *, now() AS loaded_at FROM past", "COLUMN shown_at FOR time"),
         ("FROM past", ", train.ignore = shown_at"),
     ],
@@ -89,6 +98,9 @@ def test_the_time_is_found(shown, query, clauses):
         ("FROM past", ", validation.by = none", ""),
         ("SELECT * EXCLUDE shown_at FROM past", "", ""),
         ("SELECT *, now() AS loaded_at FROM past", "", "several times: shown_at, loaded_at"),
+        ("SELECT *, shown_at::DATE AS day FROM past", "", "several times: shown_at, day"),
+        ("SELECT *, epoch_ms(shown_at) AS ts FROM past", "", "several times: shown_at, ts"),
+        (replaced("epoch(shown_at)::BIGINT"), "", "add COLUMN shown_at FOR time"),
         (replaced("now()"), "", "two different values"),
         (replaced("if(clicked, shown_at, NULL)"), "", "only one value of clicked"),
         (replaced("if(item_id = 0, shown_at, '2026-02-01')"), "", "3,960 of the 4,000 rows"),

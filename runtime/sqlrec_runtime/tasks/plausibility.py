@@ -1,10 +1,11 @@
-"""Guards a trained model against labels that have not arrived yet, or were lost on the way."""
+"""Guards a trained model against labels that are late or lost, and against a refit that ruins it."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from sqlrec_runtime.data.split import Rows
+from sqlrec_runtime.data.values import arrays_in
 from sqlrec_runtime.features.encoded import Encoded, Tally
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.scorer import Scorer
@@ -14,6 +15,7 @@ from sqlrec_runtime.spec.events import Notice
 _LEAST_SHARE = 0.01  # Of the expected rows of a class
 _LEAST_EXPECTED = 20  # Chance gives none of so many twice in a billion times.
 _SAMPLED_ROWS = 4096
+_TOLERATED_RISE = 0.05  # Of the loss. Regularization and rounding may cost a little.
 
 
 def labels_are_implausible(rows: Rows, label: Label, load: Callable[[], Scorer]) -> bool:
@@ -40,6 +42,33 @@ def labels_are_implausible(rows: Rows, label: Label, load: Callable[[], Scorer])
             emit(Notice(text, warning=True))
             return True
     return False
+
+
+def refit_did_harm(rows: Rows, refitted: Scorer, base: Scorer) -> bool:
+    """Whether it is clearly worse than its base on the very rows that it learned. It warns if so.
+
+    No rows are held out from a refit, so no other check has seen its weights.
+    """
+    sampled = np.sort(rows.rows[:_SAMPLED_ROWS])
+    before = _mean_loss(base, rows, sampled)
+    after = _mean_loss(refitted, rows, sampled)
+    did_harm = after > before + _TOLERATED_RISE * abs(before)
+    if did_harm:
+        text = (
+            f"Training on all the new rows raised their loss from {before:.4g} to {after:.4g}, so "
+            "the stored weights stay. Lower the learning rate, or set validation.refit = false."
+        )
+        emit(Notice(text, warning=True))
+    return did_harm
+
+
+def _mean_loss(scorer: Scorer, rows: Rows, sampled: np.ndarray) -> float:
+    table = rows.dataset.take(scorer.encoder.columns, sampled)
+    encoded = Encoded.of(scorer.encoder.encode(arrays_in(table), Tally()))
+    targets = rows.targets.take(sampled)
+    losses = scorer.losses(encoded, np.arange(len(sampled)), targets.labels)
+    has_weights = targets.weights is not None and targets.weights.any()
+    return float(np.average(losses, weights=targets.weights if has_weights else None))
 
 
 def _mean_chances(scorer: Scorer, rows: Rows, index: int) -> np.ndarray:

@@ -45,7 +45,7 @@ from sqlrec_runtime.store.store import StoredModel
 from sqlrec_runtime.tasks.baseline import compare_with_linear
 from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.journal import Journal
-from sqlrec_runtime.tasks.plausibility import labels_are_implausible
+from sqlrec_runtime.tasks.plausibility import labels_are_implausible, refit_did_harm
 from sqlrec_runtime.tasks.recipe import Recipe
 
 _SHOWN_SEGMENTS = 50
@@ -268,6 +268,10 @@ def _train_once(
     fitted, metrics = _fit(family, training, first_fit, everything if refits else None, journal)
     if not is_chief:
         return []
+    # A retrieval's loss depends on the items that compete, so two models' losses do not compare.
+    can_compare = refits and training.label.task != "retrieval"
+    if base and can_compare and refit_did_harm(everything[0], fitted.scorer, load_scorer(base)):
+        return [_result(recipe.save_unchanged(base).metadata)]
     if settings.negatives.negatives and not settings.negatives.negatives_from:
         # TO MONITOR will be given real rows, and no drawn ones.
         fitted = replace(fitted, prepared=fitted.prepared.only_positives())
