@@ -276,6 +276,14 @@ class Database(ABC):
     def warn(self, text: str) -> None:
         self._emit(Notice(text, warning=True))
 
+    def session_time_zone(self) -> str | None:
+        """The zone in which this session's SQL takes the day and the hour of an instant."""
+        return None
+
+    def column_time_zone(self, query: str, column: str) -> str | None:
+        """The zone that a query's column has in the data frame or the file that it comes from."""
+        return None
+
     def folded(self, name: str) -> str:
         """A name in the case in which the database would store it."""
         return name

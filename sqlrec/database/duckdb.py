@@ -28,6 +28,7 @@ from sqlrec.database.base import (
 from sqlrec.database.duckdb_fetch import fetch
 from sqlrec.database.duckdb_file import SharedFile, in_transaction
 from sqlrec.database.sources import DataSource
+from sqlrec.files.references import find_references, matching_files
 from sqlrec.files.views import FileViews
 from sqlrec.interrupts import interruptible
 from sqlrec.result import Result
@@ -64,6 +65,7 @@ class DuckDB(Database):
         self._connection.execute("SET python_enable_replacements = false")
         self._file = source.path and SharedFile(self._connection, source.path, lock_timeout, emit)
         self._views = FileViews(self._connection, emit)
+        self._frame_schemas: dict[str, pa.Schema] = {}  # DuckDB forgets their time zones.
         self._rehearsing = False
 
     @classmethod
@@ -123,6 +125,29 @@ class DuckDB(Database):
             else None
         )
 
+    def session_time_zone(self) -> str | None:
+        return self.execute("SELECT current_setting('TimeZone') AS zone").rows()[0]["zone"]
+
+    def column_time_zone(self, query: str, column: str) -> str | None:
+        import pyarrow.parquet as pq
+
+        if re.search(rf'\bAS\s+"?{re.escape(column)}(?!\w)', query, re.IGNORECASE):
+            return None  # The query computes it, and so on the session's clock.
+        schemas = []
+        for reference in find_references(query):
+            if (name := reference.name.lower()) in self._frame_schemas:
+                schemas.append(self._frame_schemas[name])
+            elif name.endswith(".parquet"):
+                with suppress(OSError, pa.ArrowException):
+                    schemas += map(pq.read_schema, matching_files(reference.name)[:1])
+        zones = {
+            field.type.tz
+            for schema in schemas
+            for field in schema
+            if field.name.lower() == column.lower() and pa.types.is_timestamp(field.type)
+        }
+        return zones.pop() if len(zones) == 1 else None
+
     def table_columns(self, table: TableName) -> list[str] | None:
         with self._opened():
             found = self._columns(self._locate(table))
@@ -181,8 +206,10 @@ class DuckDB(Database):
     def register(self, name: str, table: pa.Table) -> None:
         with self._opened() as connection:
             connection.register(name, table)
+        self._frame_schemas[name.lower()] = table.schema
 
     def unregister(self, name: str) -> None:
+        self._frame_schemas.pop(name.lower(), None)
         with suppress(duckdb.Error):  # A failed transaction takes nothing but ROLLBACK.
             self._connection.unregister(name)
 

@@ -60,6 +60,11 @@ class Postgres(SqlAlchemyDatabase):
         self._call(lambda: self.connection.switch(name))
         return Result(message="Done.")
 
+    def session_time_zone(self) -> str | None:
+        name = self.execute("SELECT current_setting('TimeZone') AS zone").rows()[0]["zone"]
+        # PostgreSQL counts a bare offset westwards, unlike everything else.
+        return None if name.startswith(("+", "-")) else name
+
     def folded(self, name: str) -> str:
         return name if isinstance(name, Quoted) else re.sub("[A-Z]+", lambda m: m[0].lower(), name)
 

@@ -91,6 +91,9 @@ class Spark(HiveqlWarehouse):
         self._spark.conf.get("spark.sql.session.timeZone")
         self._spark.client.set_retry_policies([_HALF_A_MINUTE])
 
+    def session_time_zone(self) -> str | None:
+        return self.execute("SELECT current_timezone() AS zone").rows()[0]["zone"]
+
     def _disconnect(self) -> None:
         self._spark.client.set_retry_policies([_AT_ONCE])
         self._spark.stop()

@@ -20,6 +20,7 @@ from sqlrec.compiler.positive_class import check_chosen_events, with_earlier_pos
 from sqlrec.compiler.profile import Profiler
 from sqlrec.compiler.render import write_program, write_retraining
 from sqlrec.compiler.row_time import row_time
+from sqlrec.compiler.time_zone import with_time_zone
 from sqlrec.compiler.training import check_train
 from sqlrec.compiler.vocabularies import check_vocabularies
 from sqlrec.database.base import Stage
@@ -110,6 +111,9 @@ class Train(ProgramStatement):
         if (select := self._settings.validation.select) is not None:
             context.stage(select, folder / "validation.parquet")
         label, features = self._derive(context, stage, binding)
+        self._checked = with_time_zone(
+            self._checked, context.database, statement.query.text, stage, features
+        )
         if sides and not self._settings.negatives.negatives_from:
             with at(self._source, statement.model_type):
                 ranker_ids(features, sides)

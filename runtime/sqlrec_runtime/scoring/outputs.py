@@ -44,4 +44,4 @@ def _arrays(objective: Objective, outputs: np.ndarray, kind: Output) -> list[pa.
         indexes, probabilities = predictions.argmax(axis=1), predictions.max(axis=1)
     if kind == "class":
         return [pa.array(objective.label.classes).take(indexes), pa.array(probabilities)]
-    return [pa.array(probabilities)]
+    return [pa.array(probabilities, from_pandas=True)]  # A model that has no answer gives NaN.

@@ -22,6 +22,7 @@ from sqlrec_runtime.spec.models import Groups, ModelType
 from sqlrec_runtime.spec.options import MAX_CLASSES
 from sqlrec_runtime.spec.plain_models import PlainSettings, PlainType, cluster_label
 from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.zones import find_zone
 
 
 def _table_name(name: str) -> str:
@@ -85,6 +86,10 @@ class ForecastOptions(OptionGroup):
     date_format: str | None = option(
         None,
         "How dates are written as text, for Python's strptime. Dates like 05/02/2026 need it.",
+    )
+    time_zone: str | None = option(
+        None,
+        "Whose days and hours count, such as 'Europe/Berlin'. By default, the column's or the session's.",
     )
     forecast_start: ColumnName | None = option(
         None, "The first date to show. By default, the one after the series."
@@ -155,6 +160,11 @@ class ForecastSettings(PlainSettings):
 
         super()._check_combinations()
         options = self.group(ForecastOptions)
+        if options.time_zone is not None and find_zone(options.time_zone) is None:
+            raise OptionError(
+                "model.time_zone",
+                f"There is no time zone {options.time_zone!r}. Name one like 'Europe/Berlin'.",
+            )
         ends = []
         for name in ("forecast_start", "forecast_end"):
             if (text := getattr(options, name)) is not None:

@@ -14,12 +14,12 @@ from sqlrec_runtime.data.dates import read_date
 from sqlrec_runtime.errors import NOT_SAVED, Error
 from sqlrec_runtime.families.base import Family, Fitted, Training
 from sqlrec_runtime.families.classical.declaration import ForecastOptions
-from sqlrec_runtime.families.classical.periods import Periods, local_dates, midnight_zones
+from sqlrec_runtime.families.classical.periods import Clock, Periods
 from sqlrec_runtime.families.classical.seasons import seasons_of
 from sqlrec_runtime.families.classical.series import Series, Steps, even_series, spelled_time
-from sqlrec_runtime.features.encoded import Batch
+from sqlrec_runtime.features.encoded import Batch, Encoded
 from sqlrec_runtime.features.encoder import Encoder
-from sqlrec_runtime.features.kinds.moments import times_of
+from sqlrec_runtime.features.kinds.moments import Times, has_zone, times_of
 from sqlrec_runtime.features.preparing import Prepared
 from sqlrec_runtime.features.saving import Chunks, load_background
 from sqlrec_runtime.metrics.objective import Objective
@@ -33,16 +33,16 @@ from sqlrec_runtime.store.store import StoredModel, Upload
 
 _KEPT_STEPS, _MOST_STEPS = 1000, 100_000  # Past the series' end
 _SHOWN_STEPS = 10
-_PERIODS_FILE = "periods.npy"
+_STARTS_FILE = "starts.npy"
+_CLOCK_FILE = "clock.json"
 
 
 @dataclass
 class Forecast(Scorer):
-    """A value for each step. A row with no date gets the series' mean."""
+    """A value for each step, which is NaN for a closed one. A row with no date gets the series' mean."""
 
     encoder: Encoder
     objective: Objective  # Its center is that mean, which the values leave out.
-    stamps: np.ndarray  # The time by which the series names each step, and the one after the last
     periods: Periods
     values: np.ndarray
 
@@ -51,13 +51,30 @@ class Forecast(Scorer):
         steps = self.periods.numbers(times)
         is_dated = ~np.isnat(times.utc)
         if (is_outside := is_dated & ((steps < 0) | (steps >= len(self.values)))).any():
+            stamps = self.periods.stamps
             raise Error(
-                f"The forecast runs from {spelled_time(self.stamps[0])} to "
-                f"{spelled_time(self.stamps[-2])}, and {self.encoder.columns[0]} holds "
-                f"{spelled_time(times.utc[is_outside][0])}. Filter that out, or train with a later "
+                f"The forecast runs from {spelled_time(stamps[0])} to "
+                f"{spelled_time(stamps[-2])}, and {self.encoder.columns[0]} holds "
+                f"{self._first_of(times, is_outside)}. Filter that out, or train with a later "
                 "model.forecast_end."
             )
         return np.where(is_dated, self.values[np.where(is_dated, steps, 0)], 0.0)[:, None]
+
+    def losses(
+        self, data: Encoded, rows: np.ndarray, labels: np.ndarray, outputs: np.ndarray | None = None
+    ) -> np.ndarray:
+        losses = super().losses(data, rows, labels, outputs)
+        if (is_closed := np.isnan(losses)).any():
+            times = times_of(*data.take(rows).ids.single.T)
+            raise Error(
+                f"There is no forecast to measure for {self._first_of(times, is_closed)}, since "
+                "the series never had a row at such a time. Filter these times out, or train with "
+                "rows for them."
+            )
+        return losses
+
+    def _first_of(self, times: Times, is_chosen: np.ndarray) -> str:
+        return spelled_time(self.periods.clock.local(times)[is_chosen][0])
 
 
 class Forecasts(Family):
@@ -68,7 +85,7 @@ class Forecasts(Family):
         options, examples = training.settings.group(ForecastOptions), prepared.training
         dates = times_of(*examples.data.take(examples.rows).ids.single.T)
         labels = examples.targets.labels[examples.rows].astype(np.float64)
-        series = even_series(prepared.encoder.columns[0], dates, labels)
+        series = even_series(prepared.encoder.columns[0], dates, labels, options.time_zone)
         length = len(series.values)
         _require_length(length, options)
         emit(Started("Training"))
@@ -78,43 +95,50 @@ class Forecasts(Family):
         shown = _shown_steps(series, usual_count, options)
         count = max(shown.stop, length + _KEPT_STEPS)
         values = _forecast(series.values - mean, seasons, count, options)
-        values[series.is_closed(count)] = -mean
-        times = series.steps.stamps(count + 1)
-        periods = series.steps.periods(count, series.zones)
-        scorer = Forecast(prepared.encoder, Objective(training.label, mean), times, periods, values)
-        is_daily = (times == times.astype("datetime64[D]")).all()
-        report = {
-            "time": times[shown].astype("datetime64[D]" if is_daily else "datetime64[us]"),
-            "prediction": values[shown] + mean,
-        }
-        return Fitted(scorer, prepared, len(examples.rows), 1, report=pa.table(report))
+        values[series.is_closed(count)] = np.nan
+        periods = series.steps.periods(count, series.clock)
+        scorer = Forecast(prepared.encoder, Objective(training.label, mean), periods, values)
+        report = _report(periods, values + mean, shown, are_instants=bool(dates.is_zoned.any()))
+        return Fitted(scorer, prepared, len(examples.rows), 1, report=report)
 
     def save_model(self, upload: Upload, fitted: Fitted) -> None:
         scorer = cast(Forecast, fitted.scorer)
-        add_array(upload, "times.npy", scorer.stamps)
-        add_array(upload, _PERIODS_FILE, scorer.periods.starts)
+        add_array(upload, "times.npy", scorer.periods.stamps)
+        add_array(upload, _STARTS_FILE, scorer.periods.starts)
+        upload.add(_CLOCK_FILE, scorer.periods.clock.model_dump_json().encode())
         add_array(upload, "values.npy", scorer.values)
 
     def load_model(
         self, stored: StoredModel, encoder: Encoder, objective: Objective, chunks: Chunks
     ) -> Forecast:
         stamps = map_array(stored, "times.npy")
-        if _PERIODS_FILE in stored.manifest.files:
-            periods = Periods(map_array(stored, _PERIODS_FILE))
+        if _CLOCK_FILE in stored.manifest.files:
+            clock = Clock.model_validate_json(stored.read(_CLOCK_FILE))
+            periods = Periods(clock, map_array(stored, _STARTS_FILE), stamps)
         else:
-            periods = _periods_of_format_2(stamps, encoder, load_background(stored))
-        return Forecast(encoder, objective, stamps, periods, map_array(stored, "values.npy"))
+            periods = _periods_of_format_2(stamps, load_background(stored)[encoder.columns[0]])
+        return Forecast(encoder, objective, periods, map_array(stored, "values.npy"))
 
 
-def _periods_of_format_2(stamps: np.ndarray, encoder: Encoder, typical: pa.Table) -> Periods:
-    """It stored only stamps in UTC. Its typical values show whether they were local midnights."""
-    steps = Steps.of(stamps)
-    dates = typical[encoder.columns[0]].combine_chunks()
-    times = times_of(*(each.indexer.index(dates) for each in encoder.single))
-    zones = midnight_zones(times) if steps.is_whole_days else []
-    if zones:
-        steps = Steps.of(local_dates(stamps, zones[0]))
-    return steps.periods(len(stamps) - 1, zones)
+def _periods_of_format_2(stamps: np.ndarray, typical_dates: pa.ChunkedArray) -> Periods:
+    """Its steps began at their stamps, in UTC, and it stored no zone."""
+    are_instants = has_zone(typical_dates.combine_chunks()).any()
+    clock = Clock(stamps_may_move=bool(are_instants and Steps.of(stamps).is_whole_days))
+    return Periods(clock, stamps, stamps)
+
+
+def _report(periods: Periods, values: np.ndarray, shown: slice, are_instants: bool) -> pa.Table:
+    """The shown steps. Midnights are given as dates."""
+    stamps = periods.stamps[shown]
+    if (periods.stamps == periods.stamps.astype("datetime64[D]")).all():
+        times = pa.array(stamps.astype("datetime64[D]"))
+    elif are_instants and periods.clock.zone != "UTC":
+        instants = periods.clock.instants(stamps).astype("datetime64[us]")
+        times = pa.array(instants, pa.timestamp("us", "UTC"), mask=np.isnat(instants))
+    else:
+        times = pa.array(stamps.astype("datetime64[us]"))
+    predictions = pa.array(values[shown], from_pandas=True)
+    return pa.table({"time": times, "prediction": predictions}).filter(times.is_valid())
 
 
 def _seasons(
@@ -146,9 +170,8 @@ def _shown_steps(series: Series, usual_count: int, options: ForecastOptions) -> 
 
     def step_of(text: str) -> int:
         time = np.array([read_date(text, options.date_format)], "datetime64[s]")
-        if series.zones and time != time.astype("datetime64[D]"):
-            time = local_dates(time, series.zones[0])
-        return int(steps.numbers(time)[0])
+        local = series.clock.local(Times(time, has_zone(pa.array([text]))))
+        return int(steps.numbers(local)[0])
 
     first = step_of(options.forecast_start) if options.forecast_start else length
     end = step_of(options.forecast_end) + 1 if options.forecast_end else first + usual_count

@@ -1,12 +1,16 @@
 """Dated values as a series of even steps: of so many months, days or seconds."""
 
 from dataclasses import dataclass
-from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from sqlrec_runtime.errors import Error, count_of
-from sqlrec_runtime.families.classical.periods import Periods, local_dates, midnight_zones
+from sqlrec_runtime.families.classical.periods import (
+    CLOCK_CHANGE,
+    Clock,
+    Periods,
+    zone_of_moving_midnights,
+)
 from sqlrec_runtime.features.kinds.moments import Times
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Notice
@@ -40,7 +44,7 @@ class Steps:
         # A month or a quarter that is stamped with its last day ends there.
         if _is_one_day_of_the_month(days - (months + 1)):
             return cls(months[0] + 1 - stride, stride, times[0] - (months[0] + 1))
-        return cls(days[0], _stride(days), clocks[0])
+        return cls(days[0], _stride(days), clocks.min())
 
     def starts(self, count: int) -> np.ndarray:
         return (self.first + self.stride * np.arange(count)).astype("datetime64[s]")
@@ -54,8 +58,13 @@ class Steps:
         """The step in which each time lies."""
         return (times.astype(self.first.dtype) - self.first).astype(np.int64) // self.stride
 
-    def periods(self, count: int, zones: list[ZoneInfo]) -> Periods:
-        return Periods.of(self.starts(count + 1), zones)
+    def periods(self, count: int, clock: Clock) -> Periods:
+        return Periods(clock, self.starts(count + 1), self.stamps(count + 1))
+
+    @property
+    def length(self) -> np.timedelta64:
+        """That of the first step."""
+        return np.diff(self.starts(2))[0]
 
     @property
     def is_whole_days(self) -> bool:
@@ -87,7 +96,7 @@ class Steps:
 @dataclass(frozen=True)
 class Series:
     steps: Steps
-    zones: list[ZoneInfo]  # In which the steps start at midnight, if the times were instants
+    clock: Clock
     values: np.ndarray  # For every step from the first to the last
     closed: np.ndarray  # For each step of a cycle, whether it never has a row
 
@@ -95,8 +104,8 @@ class Series:
         return np.resize(self.closed, count)
 
 
-def even_series(column: str, times: Times, values: np.ndarray) -> Series:
-    """Gaps are bridged by straight lines."""
+def even_series(column: str, times: Times, values: np.ndarray, zone: str | None) -> Series:
+    """Gaps are bridged by straight lines. `zone` is that of the series' days and hours, if known."""
     if undated := int(np.isnat(times.utc).sum()):
         emit(Notice(f"Skipped {count_of(undated, 'row')} with no date in {column}."))
     order = np.argsort(times.utc)[: len(values) - undated]
@@ -108,8 +117,14 @@ def even_series(column: str, times: Times, values: np.ndarray) -> Series:
         )
     if len(stamps) < 2:
         raise Error(f"A series needs at least two dates in {column}. Select more rows.")
-    if zones := midnight_zones(times):
-        stamps = local_dates(stamps, zones[0])
+    times = Times(stamps, times.is_zoned[order])
+    clock = _clock_of(times, zone)
+    if times.is_zoned.any():
+        text = f"Days and hours are those of the time zone {clock.zone}."
+        emit(Notice(f"{text} For another, set model.time_zone."))
+    # When the clocks go back, an hour occurs twice, and gets the mean of its two values.
+    stamps, places = np.unique(clock.local(times), return_inverse=True)
+    means = np.bincount(places, values[order]) / np.bincount(places)
     steps = Steps.of(stamps)
     numbers = steps.numbers(stamps)
     length = int(numbers[-1]) + 1
@@ -118,16 +133,39 @@ def even_series(column: str, times: Times, values: np.ndarray) -> Series:
     if (gaps := length - len(stamps) - closed_count) > len(stamps):
         raise Error(
             f"The dates in {column} are not evenly spaced, or most are missing. Round them to "
-            "hours, days or months in the query, and give each a value."
+            "hours, days or months in the query, and give each a value. If they follow the clocks "
+            "of a time zone, name it in model.time_zone."
         )
     if closed_count:
         example = spelled_time(steps.stamps(len(closed))[closed.argmax()])
         text = f"The same {closed.sum():,} of every {len(closed):,} steps never have a row"
-        emit(Notice(f"{text}, such as {example}. Their forecast is 0."))
+        text = f"{text}, such as {example}, so their forecast is NULL."
+        emit(Notice(f"{text} If no row means 0, add those rows."))
+    if gaps and not steps.is_whole_days:  # An hour that the clocks skipped is not lacking.
+        is_lacking = ~np.resize(closed, length)
+        is_lacking[numbers] = False
+        gaps -= int(np.isnat(clock.instants(steps.stamps(length)[is_lacking])).sum())
     if gaps:
         text = f"The series lacks {count_of(gaps, 'date')}, filled in from the neighbours."
         emit(Notice(f"{text} If no row means 0, add those rows."))
-    return Series(steps, zones, np.interp(np.arange(length), numbers, values[order]), closed)
+    return Series(steps, clock, np.interp(np.arange(length), numbers, means), closed)
+
+
+def _clock_of(times: Times, zone: str | None) -> Clock:
+    """`times` rise."""
+    if not times.is_zoned.any():
+        return Clock(zone=zone or "UTC")
+    steps_in_utc = Steps.of(times.utc)
+    if zone is None:
+        zone = zone_of_moving_midnights(times.utc)
+        has_long_steps = zone is not None or steps_in_utc.length > 2 * CLOCK_CHANGE
+        return Clock(zone=zone or "UTC", stamps_may_move=bool(has_long_steps))
+    clock = Clock(zone=zone)
+    local = np.unique(clock.local(times))
+    # Readings that keep to UTC, such as every sixth hour, are uneven on a clock that has changed.
+    if len(local) < 2 or Steps.of(local).length < steps_in_utc.length:
+        return Clock()
+    return clock
 
 
 def spelled_time(time: np.datetime64) -> str:

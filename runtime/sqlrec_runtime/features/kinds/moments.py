@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from sqlrec_runtime.data.dates import DateError, read_dates
 from sqlrec_runtime.data.values import is_text, moments, plain
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.features.kinds.base import NULL, Buckets
+from sqlrec_runtime.features.kinds.base import NULL, Buckets, Items
 from sqlrec_runtime.spec.columns import Moment
 from sqlrec_runtime.spec.date_shapes import ZONE
 
@@ -21,11 +21,6 @@ _ENDS_WITH_A_ZONE = rf":\d\d(?:[.,]\d+)? ?(?:[AaPp][Mm])? ?(?:{ZONE})\s*$"
 class Times(NamedTuple):
     utc: np.ndarray  # A time without a zone is as it was given. NULL is NaT.
     is_zoned: np.ndarray
-
-    @property
-    def is_date(self) -> np.ndarray:
-        """Whether each is a day of the calendar, rather than an instant."""
-        return ~self.is_zoned & (self.utc == self.utc.astype("datetime64[D]"))
 
 
 class MomentBuckets(Buckets):
@@ -44,7 +39,11 @@ class MomentBuckets(Buckets):
         is_known = (found >= _FIRST) & (found < _END)
         if self._moment.part == "day":
             return np.where(is_known, 1 + days, NULL)
-        return np.where(is_known, 1 + seconds + _DAY * _is_zoned(plain(values)), NULL)
+        return np.where(is_known, 1 + seconds + _DAY * has_zone(plain(values)), NULL)
+
+    def values(self, category: Moment, array: pa.Array) -> Items:
+        """Text stays as it came, since spelling it as an id would drop its zone."""
+        return Items(array)
 
     def expected(self, category: Moment) -> str:
         return "dates or times"
@@ -67,7 +66,7 @@ def times_of(days: np.ndarray, seconds: np.ndarray) -> Times:
     return Times(np.where(days == NULL, np.datetime64("NaT", "s"), times), seconds > _DAY)
 
 
-def _is_zoned(values: pa.Array) -> np.ndarray:
+def has_zone(values: pa.Array) -> np.ndarray:
     if is_text(values.type):
         matches = pc.match_substring_regex(values, _ENDS_WITH_A_ZONE)
         return matches.fill_null(False).to_numpy(zero_copy_only=False)
