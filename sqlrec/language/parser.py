@@ -8,6 +8,7 @@ from sqlrec.language import syntax
 from sqlrec.language.cursor import Cursor
 from sqlrec.language.lexer import Kind, tokenize
 from sqlrec.language.limits import MAX_COLUMNS, MAX_SCRIPT_CHARACTERS
+from sqlrec.language.list_values import texts_in
 from sqlrec.language.source import Source, Span
 from sqlrec.language.splitter import split
 from sqlrec.language.variables import Substituter
@@ -23,6 +24,7 @@ def parse(
     substituter = Substituter(script, variables or {}, dialect)
     secrets = {k: str(v) for k, v in (variables or {}).items() if is_secret(k, str(v))}
     masker = Substituter(script, {**(variables or {}), **dict.fromkeys(secrets, "***")}, dialect)
+    secret_texts = tuple(text for name in secrets for text in texts_in((variables or {})[name]))
     statements: list[syntax.Statement] = []
     position, line, column = 0, 1, 1
     for piece in split(script, dialect):
@@ -36,7 +38,7 @@ def parse(
                 queries.append(Span(len(text), len(text) + len(filled)))
             text += filled
         masked = "".join(map(masker.fill, piece.regions)) if secrets else text
-        source = Source(text, line, column, masked, tuple(secrets.values()))
+        source = Source(text, line, column, masked, secret_texts)
         statement = _Parser(source, tokenize(source, queries)).statement()
         statements.append(replace(statement, source=source))
     return statements

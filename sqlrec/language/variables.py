@@ -6,6 +6,14 @@ from collections.abc import Mapping, Sequence
 
 from sqlrec.language.dialect import SqlToken, identifier_escapes, sql_tokens, string_escapes
 from sqlrec.language.lexer import NUMBER, Kind, Token, escape, scan, unquote
+from sqlrec.language.list_values import (
+    ListPlace,
+    Number,
+    items_of_collection,
+    items_of_text,
+    list_place,
+    may_mean_several,
+)
 from sqlrec.language.source import Source, Span, StatementError
 from sqlrec.language.splitter import Region
 from sqlrec_runtime.errors import closest
@@ -14,6 +22,7 @@ _VARIABLE = re.compile(r"\{\{([^\W\d]\w*)\}\}")
 _BARE_VALUE = re.compile(rf"{NUMBER}|[^\W\d]\w*+(?:\.[^\W\d]\w*+)*+")
 # The options whose value is SQL, and its dialect. None stands for that of the database.
 _SQL_OPTIONS = {"validation.select": None, "recommend.where": "duckdb", "recommend.score": "duckdb"}
+_MISSING = ("None", "nan", "NaN", "<NA>", "NaT")  # As Python, NumPy and pandas print it
 
 
 def fill_sql(sql: str, variables: Mapping[str, object], dialect: str) -> str:
@@ -50,7 +59,7 @@ class Substituter:
             if tokens[index].is_quoted:
                 text = self._inside_sql_quotes(tokens[index], match)
             else:
-                text = self._outside_quotes(match, string_escapes(self._dialect))
+                text = self._outside_sql_quotes(match, list_place(tokens, Span(*match.span())))
             replacements[Span(*match.span())] = text
         return self._replaced(span, replacements)
 
@@ -77,7 +86,7 @@ class Substituter:
         if option in _SQL_OPTIONS:
             try:
                 text = fill_sql(text, self._variables, _SQL_OPTIONS[option] or self._dialect)
-            except _UnquotableError as error:
+            except _RefusedValueError as error:
                 raise Source(self._script).error(error.reason, token.span) from None
         else:
             text = _VARIABLE.sub(self._value, text)
@@ -86,15 +95,17 @@ class Substituter:
 
     def _inside_sql_quotes(self, token: SqlToken, match: re.Match[str]) -> str:
         value = self._value(match)
+        if items_of_collection(self._variables[match[1]]) is not None:
+            raise self._refusal(match, "is a list, which cannot stand in quotes. Remove them.")
         closer = token.text[-1]
         if token.kind == "HEREDOC_STRING":
             tag = token.text[: token.text.index("$", 1) + 1]
             if tag in f"{value}$" or value.startswith(tag[1:]):
-                raise self._unquotable(match, f"would end this {tag} string. Use '…' quotes.")
+                raise self._refusal(match, f"would end this {tag} string. Use '…' quotes.")
             return value
         if token.kind == "RAW_STRING":
             if closer in value or value.endswith("\\"):
-                raise self._unquotable(match, "would end this raw string. Use '…' quotes.")
+                raise self._refusal(match, "would end this raw string. Use '…' quotes.")
             return value
         if token.kind == "IDENTIFIER":
             escapes = [closer, *identifier_escapes(self._dialect)]
@@ -105,8 +116,53 @@ class Substituter:
         before = self._script[token.span.start : match.start()]
         backslashes_before = len(before) - len(before.rstrip("\\"))
         if "\\" in escapes and backslashes_before % 2:
-            raise self._unquotable(match, "would be changed by the \\ before it. Write \\\\.")
+            raise self._refusal(match, "would be changed by the \\ before it. Write \\\\.")
         return _escaped(value, closer, escapes)
+
+    def _outside_sql_quotes(self, match: re.Match[str], place: ListPlace | None) -> str:
+        text = self._value(match)
+        items = items_of_collection(self._variables[match[1]])
+        if place is None and items is not None:
+            if self._dialect != "duckdb":
+                raise self._refusal(match, f"is a list. Write IN {match[0]}, or pass text.")
+            return f"[{self._literals(items, '[]')}]"
+        if place is None or (items is None and _is_name(text)):
+            return self._outside_quotes(match, string_escapes(self._dialect))
+        if items is None:
+            items = self._items_of_text(match)
+        if any(map(_is_missing, items)):
+            raise self._refusal(match, "has a NULL, with which NOT IN finds no row. Leave it out.")
+        if not items and self._dialect not in ("duckdb", "sqlite"):
+            raise self._refusal(match, "is an empty list, which this database cannot take.")
+        literals = self._literals(items, "()")
+        return f"({literals})" if place is ListPlace.AFTER_IN else literals
+
+    def _items_of_text(self, match: re.Match[str]) -> list[object]:
+        text = self._value(match)
+        if (items := items_of_text(text)) is not None:
+            return items
+        if may_mean_several(text):
+            raise self._refusal(
+                match,
+                "may be one value or several. Give a list as 'a', 'b' or as 1, 2. "
+                f"For one value, put the variable in quotes: ('{match[0]}').",
+            )
+        return [text]
+
+    def _literals(self, items: list[object], brackets: str) -> str:
+        """`brackets` go around each item that is a list itself."""
+        literals = []
+        for item in items:
+            text = str(item)
+            if (inner := items_of_collection(item)) is not None:
+                literals.append(brackets[0] + self._literals(inner, brackets) + brackets[1])
+            elif _is_missing(item):
+                literals.append("NULL")
+            elif _is_number_or_boolean(item):
+                literals.append(text)
+            else:
+                literals.append("'" + _escaped(text, "'", string_escapes(self._dialect)) + "'")
+        return ", ".join(literals)
 
     def _outside_quotes(self, match: re.Match[str], escapes: Sequence[str]) -> str:
         value = self._value(match)
@@ -126,9 +182,9 @@ class Substituter:
         value = self._variables[name]
         return "NULL" if value is None else str(value)
 
-    def _unquotable(self, match: re.Match[str], fault: str) -> "_UnquotableError":
+    def _refusal(self, match: re.Match[str], fault: str) -> "_RefusedValueError":
         reason = f"The value of {match[1]} {fault}"
-        return _UnquotableError(reason, Source(self._script).error(reason, Span(*match.span())))
+        return _RefusedValueError(reason, Source(self._script).error(reason, Span(*match.span())))
 
     def _replaced(self, span: Span, replacements: Mapping[Span, str]) -> str:
         """The text of `span`. The replacements lie within it, in order."""
@@ -140,12 +196,26 @@ class Substituter:
         return "".join([*parts, self._script[position : span.end]])
 
 
-class _UnquotableError(StatementError):
-    """A value cannot stand in the quotes around it. `reason` is the message without its place."""
+class _RefusedValueError(StatementError):
+    """A value cannot stand where its variable does. `reason` is the message without its place."""
 
     def __init__(self, reason: str, placed: StatementError) -> None:
         super().__init__(str(placed), placed.line, placed.column)
         self.reason = reason
+
+
+def _is_name(text: str) -> bool:
+    return bool(_BARE_VALUE.fullmatch(text)) and not re.fullmatch(NUMBER, text)
+
+
+def _is_missing(item: object) -> bool:
+    return not isinstance(item, str) and str(item) in _MISSING
+
+
+def _is_number_or_boolean(item: object) -> bool:
+    if isinstance(item, str):
+        return isinstance(item, Number)
+    return bool(re.fullmatch(f"{NUMBER}|True|False", str(item)))
 
 
 def _escaped(value: str, quote: str, escapes: Sequence[str]) -> str:

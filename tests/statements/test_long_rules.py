@@ -47,6 +47,19 @@ def test_a_variable_in_a_rule_is_compared_as_text(db, brand, items):
     assert sorted(listed(db, """recommend.where = "brand = '{{b}}'" """, b=brand)) == items
 
 
+@pytest.mark.parametrize(
+    ("rule", "value", "items"),
+    [
+        ("brand NOT IN ({{b}})", "'Lee','Levi''s'", [4]),
+        ("brand IN {{b}}", ["Lee Kids", "Gap"], [4]),
+        ("item IN {{b}}", [1, 2, 3], [1, 2, 3]),
+        ("item NOT IN {{b}}", [], [1, 2, 3, 4]),
+    ],
+)
+def test_a_variable_in_a_rule_may_hold_a_list(db, rule, value, items):
+    assert sorted(listed(db, f'recommend.where = "{rule}"', b=value)) == items
+
+
 @pytest.mark.parametrize("name", LONG_RULES)
 def test_a_long_rule_works(db, model, name):
     rule = LONG_RULES[name]
