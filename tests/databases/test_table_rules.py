@@ -1,5 +1,7 @@
 """A replaced table keeps its indexes, constraints, defaults and triggers where their columns stay."""
 
+from contextlib import suppress
+
 import pytest
 
 import sqlrec
@@ -89,12 +91,16 @@ def test_a_foreign_key_stays(open_db, kind, how):
 def create_trigger(db):
     db.sql("CREATE TABLE seen (day INT)")
     step = "INSERT INTO seen VALUES (NEW.day);"
-    action = f"BEGIN {step} END"
+    add_trigger(db, "UPDATE", step)
+
+
+def add_trigger(db, event, step, each="ROW", name="watch"):
+    action = step.rstrip(";") if db.kind == "duckdb" else f"BEGIN {step} END"
     if db.kind == "postgres":
         body = f"BEGIN {step} RETURN NEW; END"
-        db.sql(f"CREATE FUNCTION see() RETURNS trigger LANGUAGE plpgsql AS $$ {body} $$")
-        action = "EXECUTE FUNCTION see()"
-    db.sql(f"CREATE TRIGGER watch AFTER UPDATE ON t FOR EACH ROW {action}")
+        db.sql(f"CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql AS $$ {body} $$")
+        action = f"EXECUTE FUNCTION {name}()"
+    db.sql(f"CREATE TRIGGER {name} AFTER {event} ON t FOR EACH {each} {action}")
 
 
 @pytest.mark.parametrize("kind", KINDS[1:])
@@ -126,6 +132,118 @@ def test_no_trigger_is_left_to_read_a_column_that_went(open_db, kind):
     write(db, "SELECT 0.5 AS p")
     db.sql("UPDATE t SET p = 1")
     assert contents(db) == {(1,): 1} and not contents(db, "seen")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@WAYS
+@SHAPES
+def test_emptying_a_table_deletes_no_rows_elsewhere(open_db, kind, how, rest):
+    db = open_db(kind)
+    create(db, f"day INTEGER, {rest}")
+    db.sql("CREATE TABLE notes (day INT); INSERT INTO notes VALUES (1), (7)")
+    add_trigger(db, "DELETE", "DELETE FROM notes WHERE day = OLD.day;")
+    if db.kind == "mysql":
+        with pytest.raises(sqlrec.Error, match="would fire its trigger watch"):
+            write(db, days(7), how)
+    else:
+        notices = write(db, days(7), how)
+        write(db, days(7), how)
+        if how is RESULT:
+            restore(db, notices)
+    assert contents(db, "notes") == {(1,): 1, (7,): 1}
+    db.sql("DELETE FROM t")
+    assert len(contents(db, "notes")) == 1, "the trigger still works"
+
+
+def test_a_temporary_trigger_does_not_fire_either(open_db):
+    db = open_db("sqlite")
+    create(db, "day INTEGER, p REAL")
+    db.sql("""CREATE TABLE notes (day INT); INSERT INTO notes VALUES (1), (7);
+        CREATE TEMP TRIGGER watch AFTER DELETE ON t BEGIN DELETE FROM notes WHERE day = OLD.day; END""")
+    write(db, days(7))
+    db.sql("DELETE FROM t")
+    assert contents(db, "notes") == {(1,): 1}
+
+
+def test_postgres_refuses_to_fire_a_truncate_trigger(open_db):
+    db = open_db("postgres")
+    create(db, "day INTEGER, p {double}")
+    db.sql("CREATE TABLE notes AS SELECT 1 AS day")
+    add_trigger(db, "TRUNCATE", "DELETE FROM notes;", each="STATEMENT")
+    with pytest.raises(sqlrec.Error, match="would fire its trigger watch"):
+        write(db, days(7))
+    assert contents(db, "notes") == {(1,): 1} and contents(db) == {(1, 0): 1}
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+@WAYS
+@pytest.mark.parametrize(
+    "step", ["UPDATE t SET note = 5 WHERE day = NEW.day;", "INSERT INTO seen SELECT note FROM t;"]
+)
+def test_only_the_trigger_whose_body_needs_a_lost_column_goes(open_db, kind, how, step):
+    db = open_db(kind)
+    create(db, "day INTEGER, p {double}, note INT")
+    db.sql("CREATE TABLE seen (note INT)")
+    add_trigger(db, "INSERT", step, name="broken")
+    add_trigger(db, "UPDATE", "INSERT INTO seen (note) VALUES (NEW.day);")
+    for _ in range(2):
+        write(db, days(7), how)
+    db.sql("INSERT INTO t VALUES (8, 0); UPDATE t SET p = 1")
+    assert contents(db, "seen") == {(7,): 1, (8,): 1}
+
+
+@pytest.mark.parametrize("start", ["SELECT 1", "BEGIN"])
+def test_duckdb_refuses_a_result_that_a_trigger_does_not_fit(open_db, start):
+    db = open_db("duckdb")
+    create(db, "day INTEGER, p {double}")
+    db.sql("CREATE TABLE notes (day INT)")
+    add_trigger(db, "DELETE", "DELETE FROM notes WHERE notes.day = OLD.day;")
+    db.sql(start)
+    with pytest.raises(sqlrec.Error, match="A trigger of t does not fit"):
+        write(db, "SELECT 0.5 AS p", NO_COPY)
+    if start == "BEGIN":
+        with suppress(sqlrec.Error):
+            db.sql("COMMIT")
+    assert contents(db) == {(1, 0): 1}
+
+
+@pytest.mark.parametrize("new_type", ["INT", "DOUBLE", "TEXT"])
+def test_a_foreign_key_on_duckdb_keeps_its_type(open_db, new_type):
+    db = open_db("duckdb")
+    db.sql("CREATE TABLE known (day BIGINT PRIMARY KEY); INSERT INTO known VALUES (1), (7)")
+    create(db, "day BIGINT REFERENCES known (day), p FLOAT")
+    for changed in ("7.2", "'007'", "'x'"):
+        with pytest.raises(sqlrec.Error, match="needs day as BIGINT"):
+            write(db, f"SELECT {changed} AS day, 0.5 AS p")
+    write(db, f"SELECT 7::{new_type} AS day, 0.5 AS p")
+    db.error("INSERT INTO t VALUES (8, 0)")
+    assert contents(db) == {(7, 0.5): 1}
+
+
+def test_a_table_that_duckdb_restores_is_known_to_its_parent(open_db):
+    db = open_db("duckdb")
+    db.sql("CREATE TABLE known (day INT PRIMARY KEY); INSERT INTO known VALUES (1), (3), (7)")
+    create(db, "day INT REFERENCES known (day), twice INT AS (day * 2), p FLOAT")
+    db.sql("CREATE UNIQUE INDEX by_p ON t (p); COMMENT ON TABLE t IS 'Ann''s'")
+    restore(db, write(db, days(7)))
+    db.sql("DELETE FROM known WHERE day = 7")
+    assert "foreign key" in db.error("DELETE FROM known WHERE day = 1")
+    assert "Duplicate" in db.error("INSERT INTO t VALUES (3, 0)")
+    assert contents(db) == {(1, 2, 0): 1}
+    assert db.value("SELECT comment FROM duckdb_tables() WHERE table_name = 't'") == "Ann's"
+
+
+def test_rules_for_text_on_duckdb_when_a_column_becomes_a_number(open_db):
+    db = open_db("duckdb")
+    create(db, "day TEXT COLLATE NOCASE NOT NULL, p FLOAT, tag TEXT COLLATE NOCASE")
+    write(db, "SELECT 7 AS day, 'A' AS tag")
+    assert db.value("SELECT day FROM t WHERE tag = 'a'") == 7
+    db.error("INSERT INTO t (day) VALUES (NULL)")
+    db.sql("DROP TABLE t")
+    create(db, "day TEXT CHECK (day LIKE '1%'), p FLOAT")
+    with pytest.raises(sqlrec.Error, match="drop that from the table"):
+        write(db, days(1))
+    assert contents(db) == {("1", 0): 1}
 
 
 @pytest.mark.parametrize("kind", ["mariadb", "mysql"])

@@ -104,6 +104,12 @@ class TableWriter(ABC, Generic[Runner]):
             f"another table. {cause.args[1] if is_numbered else cause}"
         )
 
+    def _emptying_would_fire(self, trigger: str) -> Error:
+        return Error(
+            f"Emptying {'.'.join(self._name)} would fire its trigger {trigger}, whose changes "
+            "sqlrec cannot keep a copy of. Drop the trigger, or write to another table."
+        )
+
     @abstractmethod
     def comment(self) -> str: ...
 

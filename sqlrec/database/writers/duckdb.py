@@ -6,15 +6,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+import duckdb
+
 from sqlrec.database.writers.base import SqlWriter
-from sqlrec.database.writers.outgoing import INTEGER_DIGITS
+from sqlrec.database.writers.outgoing import INTEGER_DIGITS, OutgoingColumn
 from sqlrec.database.writers.safeguard import Copy
 from sqlrec.database.writers.table_rules import TableRules
 from sqlrec.language.dialect import tokens_of
+from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.sql import quote_name, quote_text
 
 if TYPE_CHECKING:
     from sqlrec.database.duckdb import DuckDB  # noqa: F401
+
+_UNSUITABLE = (duckdb.BinderException, duckdb.ConversionException, duckdb.InvalidTypeException)
 
 
 class DuckDBWriter(SqlWriter["DuckDB"]):
@@ -22,45 +27,165 @@ class DuckDBWriter(SqlWriter["DuckDB"]):
         return self._catalog_rows("duckdb_tables()", "comment")[0][0] or ""
 
     def _replace(self) -> None:
-        run = self._db.run
         with self._db.transaction():
             old = self._db.columns_at(self._place)
-            indexes = self._catalog_rows("duckdb_indexes()", "index_name, is_unique, sql")
-            rules = TableRules() if old is None else self._rules()
-            copy = None if old is None else self._guard.before_replacing(self)
-            if copy:
-                for name, _, _ in indexes:  # They would stop the rename.
-                    run(f"DROP INDEX {self._beside(name)}")
-                run(f"ALTER TABLE {self._table} RENAME TO {quote_name(copy.name)}")
-                self.restoring = self._rename_back(copy) + [sql[:-1] for _, _, sql in indexes]
-            fitting = [
-                f"CREATE {'UNIQUE INDEX' if is_unique else 'INDEX'} {quote_name(name)} "
-                f"ON {self._table} {self._index_keys(sql)}"
-                for name, is_unique, sql in indexes
-                if self._index_still_fits(sql, old or ())
-            ]
-            unique = [sql for sql in fitting if sql.startswith("CREATE UNIQUE")]
-            self._create(rules, unique)
-            for sql in fitting:
-                if sql not in unique:  # These are quicker to make once the rows are there.
-                    run(sql)
+            if old is None:
+                self._create_from_rows()
+            else:
+                self._rebuild(old)
             self._set_comment(self._guard.comment_after(self))
 
-    def _rules(self) -> TableRules:
-        ((sql,),) = self._catalog_rows("duckdb_tables()", "sql")
-        return TableRules.read(sql, "duckdb", self._rows.names)
-
-    def _create(self, rules: TableRules, unique_indexes: list[str]) -> None:
-        if not rules and not unique_indexes:
-            self._db.run(f"CREATE OR REPLACE {self._kind} {self._table} AS {self._rows.query}")
-            return
+    def _rebuild(self, old: list[str]) -> None:
+        """A new table gets the old one's rules, indexes and triggers."""
+        self._refuse_references()
+        indexes = self._catalog_rows("duckdb_indexes()", "index_name, is_unique, sql")
+        triggers = self._triggers()
         shape = {column.name: str(column.type) for column in self._rows.columns}
+        shape |= self._foreign_key_types()
+        rules = TableRules.read(self._create_table_sql(), "duckdb", self._rows.names)
+        rules = rules.without_collation(name for name in shape if shape[name] != "VARCHAR")
+        if copy := self._guard.before_replacing(self):
+            self._keep_old_rows(copy, indexes, triggers)
+        fitting = [
+            f"CREATE {'UNIQUE INDEX' if is_unique else 'INDEX'} {quote_name(name)} "
+            f"ON {self._table} {self._index_keys(sql)}"
+            for name, is_unique, sql in indexes
+            if self._index_still_fits(sql, old)
+        ]
+        unique = [sql for sql in fitting if sql.startswith("CREATE UNIQUE")]
+        if rules or unique:
+            self._create_with_rules(self._definition_with(shape, rules), unique)
+        else:
+            self._create_from_rows()
+        # Plain indexes are quicker to make once the rows are there, and triggers must not fire.
+        self._apply([sql for sql in fitting if sql not in unique])
+        self._create_triggers(triggers)
+
+    def _keep_old_rows(self, copy: Copy, indexes: list[Any], triggers: list[str]) -> None:
+        index_statements = [sql.removesuffix(";") for _, _, sql in indexes]
+        parents = {parent.lower() for _, parent, _ in self._foreign_keys()}
+        # DuckDB renames no table with a trigger, and a parent table would go on using the old name.
+        if triggers or parents - {self._place.name.lower()}:
+            self._copy_rows(copy)
+            self.restoring = self._recreating(copy) + index_statements + triggers
+            return
+        for name, _, _ in indexes:  # They would stop the rename.
+            self._db.run(f"DROP INDEX {self._beside(name)}")
+        self._db.run(f"ALTER TABLE {self._table} RENAME TO {quote_name(copy.name)}")
+        self.restoring = self._rename_back(copy) + index_statements
+
+    def _recreating(self, copy: Copy) -> list[str]:
+        """For `restoring`: makes the old table anew, and fills it from the copy."""
+        table = self._as_typed()
+        sql = self._create_table_sql().removesuffix(";")
+        start = next(token.span.start for token in tokens_of(sql, "duckdb") if token.text == "(")
+        columns = self._catalog_rows("duckdb_columns()", "column_name, is_generated")
+        stored = ", ".join(self._db.spelled(name) for name, is_made in columns if not is_made)
+        statements = [
+            f"DROP TABLE {table}",
+            f"CREATE {self._kind} {table}{sql[start:]}",
+            f"INSERT INTO {table} SELECT {stored} FROM {self._as_typed(copy.name)}",
+        ]
+        if comment := self.comment():
+            statements.append(f"COMMENT ON TABLE {table} IS {quote_text(comment)}")
+        return statements
+
+    def _create_from_rows(self) -> None:
+        self._db.run(f"CREATE OR REPLACE {self._kind} {self._table} AS {self._rows.query}")
+
+    def _create_with_rules(self, definition: str, unique_indexes: list[str]) -> None:
         self._db.run(f"DROP TABLE IF EXISTS {self._table}")
-        self._db.run(f"CREATE {self._kind} {self._table} {self._definition_with(shape, rules)}")
         # An index that is made after the rows would find their duplicates only at COMMIT.
-        for sql in unique_indexes:
-            self._db.run(sql)
-        self._db.run(f"INSERT INTO {self._table} {self._rows.query}")
+        create = f"CREATE {self._kind} {self._table} {definition}"
+        self._apply([create, *unique_indexes, f"INSERT INTO {self._table} {self._rows.query}"])
+
+    def _apply(self, statements: list[str]) -> None:
+        """Runs statements that use the old table's rules, which may not suit a column's new type."""
+        try:
+            for sql in statements:
+                self._db.run(sql)
+        except _UNSUITABLE as error:
+            raise self._misfit(error) from None
+
+    def _triggers(self) -> list[str]:
+        """The statements that make the table's triggers, whichever schema is the current one."""
+        statements = []
+        for (sql,) in self._catalog_rows("duckdb_triggers()", "sql"):
+            tokens = tokens_of(sql, "duckdb")
+            words = [token.text.upper() for token in tokens]
+            first = last = words.index("ON") + 1
+            while words[last + 1] == ".":
+                last += 2
+            before = sql[: tokens[first].span.start]
+            after = sql[tokens[last].span.end :].removesuffix(";")
+            statements.append(before + self._as_typed() + after)
+        return statements
+
+    def _create_triggers(self, triggers: list[str]) -> None:
+        try:
+            for sql in triggers:
+                self._db.run(sql)
+        except (*_UNSUITABLE, duckdb.CatalogException) as error:
+            raise Error(
+                f"A trigger of {self._place.name} does not fit the result's columns. Select the "
+                f"table's columns, drop the trigger, or write to another table. {error}"
+            ) from None
+
+    def _foreign_keys(self) -> list[Any]:
+        """Of each: its columns, its parent table, and the parent's columns."""
+        return self._catalog_rows(
+            "(FROM duckdb_constraints() WHERE constraint_type = 'FOREIGN KEY')",
+            "constraint_column_names, referenced_table, referenced_column_names",
+        )
+
+    def _foreign_key_types(self) -> dict[str, str]:
+        """Both ends of a foreign key must have one type, so its columns keep theirs."""
+        new_names = {name.lower() for name in self._rows.names}
+        in_keys: set[str] = set()
+        for columns, parent, parent_columns in self._foreign_keys():
+            refers_to_itself = parent.lower() == self._place.name.lower()
+            needed = {
+                name.lower() for name in columns + (parent_columns if refers_to_itself else [])
+            }
+            if needed <= new_names:
+                in_keys |= needed
+        old_types = dict(self._catalog_rows("duckdb_columns()", "lower(column_name), data_type"))
+        types = {}
+        for column in self._rows.columns:
+            if column.name.lower() in in_keys:
+                types[column.name] = old_types[column.name.lower()]
+                self._refuse_changed_values(column, types[column.name])
+        return types
+
+    def _refuse_changed_values(self, column: OutgoingColumn, kept_type: str) -> None:
+        if kept_type == str(column.type):
+            return
+        name = quote_name(column.name)
+        round_trip = f"TRY_CAST(TRY_CAST({name} AS {kept_type}) AS {column.type})"
+        if changed := self._db.run(
+            f"SELECT {name}::VARCHAR FROM ({self._rows.query}) "
+            f"WHERE {name} IS DISTINCT FROM {round_trip} LIMIT 1"
+        ):
+            raise Error(
+                f"A foreign key of {self._place.name} needs {column.name} as {kept_type}, which "
+                f"cannot hold {changed[0][0]} as it is. Cast the column in the query, or write "
+                "to another table."
+            )
+
+    def _refuse_references(self) -> None:
+        schema, name, catalog = (quote_text(str(part)) for part in self._place)
+        if referring := self._db.run(
+            f"SELECT table_name FROM duckdb_constraints() WHERE database_name = {catalog} "
+            f"AND schema_name = {schema} AND lower(referenced_table) = lower({name}) "
+            f"AND lower(table_name) != lower({name})"
+        ):
+            raise Error(
+                f"A foreign key of {referring[0][0]} refers to {self._place.name}. "
+                "Write to another table."
+            )
+
+    def _create_table_sql(self) -> str:
+        return str(self._catalog_rows("duckdb_tables()", "sql")[0][0])
 
     @contextmanager
     def _rows_waiting(self) -> Iterator[str]:

@@ -88,6 +88,8 @@ class MySQLWriter(BulkWriter["MySQL"]):
 
     def _replace_in_place(self, attached: str) -> None:
         """For a table with a trigger or a foreign key, which would leave with the old table."""
+        if on_delete := [name for name, event in self._triggers() if "DELETE" in event]:
+            raise self._emptying_would_fire(on_delete[0])
         old = self._db.columns_at(self._place) or []
         if sorted(map(str.lower, old)) != sorted(map(str.lower, self._rows.names)):
             raise Error(
@@ -97,12 +99,17 @@ class MySQLWriter(BulkWriter["MySQL"]):
             )
         self._write_into(old)
 
-    def _triggers_and_foreign_keys(self) -> list[str]:
+    def _triggers(self) -> list[tuple[str, str]]:
+        """Each one's name, and the kind of statement that fires it."""
         schema, name = map(self._db.literal, (self._place.schema, self._place.name))
-        triggers = self._db.run(
-            "SELECT TRIGGER_NAME FROM information_schema.TRIGGERS "
+        return self._db.run(
+            "SELECT TRIGGER_NAME, EVENT_MANIPULATION FROM information_schema.TRIGGERS "
             f"WHERE EVENT_OBJECT_SCHEMA = {schema} AND EVENT_OBJECT_TABLE = {name}"
         )
+
+    def _triggers_and_foreign_keys(self) -> list[str]:
+        schema, name = map(self._db.literal, (self._place.schema, self._place.name))
+        triggers = self._triggers()
         keys = self._db.run(
             "SELECT CONSTRAINT_NAME FROM information_schema.REFERENTIAL_CONSTRAINTS "
             f"WHERE CONSTRAINT_SCHEMA = {schema} AND TABLE_NAME = {name}"

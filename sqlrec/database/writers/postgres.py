@@ -55,11 +55,15 @@ FROM pg_attrdef JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum)
 WHERE adrelid = {table}::regclass AND attgenerated = ''
 AND pg_get_serial_sequence({table}, attname) IS NULL"""
 _TRIGGERS = """
-SELECT pg_get_triggerdef(t.oid), prosrc, ARRAY(
+SELECT tgname, pg_get_triggerdef(t.oid), prosrc, ARRAY(
     SELECT attname::text FROM pg_depend JOIN pg_attribute ON (attrelid, attnum) = (refobjid, refobjsubid)
     WHERE objid = t.oid AND attrelid = tgrelid)
 FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid
 WHERE tgrelid = {table}::regclass AND NOT tgisinternal AND tgenabled != 'D'"""
+_TRUNCATE_TRIGGERS = """
+SELECT tgname FROM pg_trigger WHERE tgtype & 32 != 0 AND tgenabled IN ('O', 'A')
+AND (tgrelid = {table}::regclass OR tgrelid IN (SELECT relid FROM pg_partition_tree({table})))"""
+_WORD = re.compile(r'"([^"]+)"|(\w+)')
 _ROW_FIELD = re.compile(r"""\b(?:NEW|OLD)\s*\.\s*(?:"([^"]+)"|(\w+))""", re.IGNORECASE)
 
 
@@ -99,17 +103,22 @@ class PostgresWriter(BulkWriter["Postgres"]):
 
     def _make_room(self, new: Shape) -> None:
         """Leaves an empty table with the new columns: the same table, wherever it can be."""
+        if on_truncate := self._ask(_TRUNCATE_TRIGGERS):
+            raise self._emptying_would_fire(on_truncate[0][0])
         old = self._shape_of(self._table)
         copy = self._guard.before_replacing(self)
         if copy and not old.items() <= new.items() and not self._ask(_MUST_STAY_IN_PLACE):
             self._set_aside(copy, old)
             return
+        broken_triggers = self._triggers_that_need(set(old) - set(new))
         if copy:
             self._copy_rows(copy)
             undo = self._changes(new, old, moved=[])
             self.restoring = [f"TRUNCATE {self._as_typed()}"]
             self.restoring += [f"ALTER TABLE {self._as_typed()} {undo}"] * bool(undo)
-            self.restoring += [self._refill(copy)]
+            self.restoring += [self._refill(copy), *broken_triggers.values()]
+        for name in broken_triggers:
+            self._db.run(f"DROP TRIGGER {self._db.quote(name)} ON {self._table}")
         self._db.run(f"TRUNCATE {self._table}")
         try:
             if changes := self._changes(old, new, self._misplaced(old, new)):
@@ -151,11 +160,21 @@ class PostgresWriter(BulkWriter["Postgres"]):
         for step, columns in self._ask(_RULES):
             if lost.isdisjoint(columns):
                 statements.append(f"ALTER TABLE {self._table} {step}")
-        for trigger, body, columns in self._ask(_TRIGGERS):
-            fields = [quoted or bare.lower() for quoted, bare in _ROW_FIELD.findall(body)]
-            if lost.isdisjoint(columns + fields):
-                statements.append(trigger)
-        return statements
+        broken = self._triggers_that_need(lost)
+        return statements + [sql for name, sql, *_ in self._ask(_TRIGGERS) if name not in broken]
+
+    def _triggers_that_need(self, lost: set[str]) -> dict[str, str]:
+        """The SQL of each, by name. PostgreSQL does not know which columns a function uses."""
+        triggers = {}
+        for name, sql, body, columns in self._ask(_TRIGGERS):
+            arguments = sql.rpartition("EXECUTE FUNCTION")[2].partition("(")[2]
+            needed = {*columns, *_names(_ROW_FIELD, body), *_names(_WORD, arguments)}
+            for statement in body.split(";"):
+                if self._place.name in (words := _names(_WORD, statement)):
+                    needed |= words
+            if needed & lost:
+                triggers[name] = sql
+        return triggers
 
     def _misplaced(self, old: Shape, new: Shape) -> list[str]:
         """The columns to drop and add again, so that all come in the result's order."""
@@ -217,3 +236,8 @@ class PostgresWriter(BulkWriter["Postgres"]):
     def _ask(self, query: str) -> list[Any]:
         """Runs a query of the catalog, in which {table} stands for the table's name as a string."""
         return self._db.run(query.format(table=Literal(self._table).as_string()))
+
+
+def _names(pattern: re.Pattern[str], sql: str) -> set[str]:
+    """The pattern's groups are a name in quotes and a bare one."""
+    return {quoted or bare.lower() for quoted, bare in pattern.findall(sql)}

@@ -10,11 +10,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, cast
 
+import sqlalchemy as sa
+
 from sqlrec.database.writers.base import BulkWriter
 from sqlrec.database.writers.outgoing import INTEGER_DIGITS, OutgoingColumn, plain_spelling
 from sqlrec.database.writers.safeguard import Copy
-from sqlrec.database.writers.table_rules import TableRules, lost_columns, name_of
-from sqlrec.language.dialect import tokens_of
+from sqlrec.database.writers.table_rules import TableRules
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.sql import quote_text
 
@@ -32,6 +33,7 @@ _DECLARED = {
 }
 _EXACT_DIGITS = 15
 _MAX_ARGUMENTS = 100
+_COLUMN_COMPLAINT = re.compile(r"no such column|has no column|\d columns")
 # SQLite has no comments on tables. A trigger that never fires holds ours, and goes where it goes.
 _MARK = "sqlrec_mark_"
 
@@ -49,32 +51,70 @@ class SQLiteWriter(BulkWriter["SQLite"]):
                 self._db.run(f"CREATE TABLE {self._table} {self._definition()}")
                 self._load(self._table)
             else:
-                self._refuse_cascade()
-                old = self._db.declared_types(f"SELECT * FROM {self._table}")
-                if old == list(self._shape().items()):
-                    self._clear_all()
-                    self._load(self._table)
-                else:
-                    self._rebuild(dict(old))
+                self._replace_without_triggers()
             self._set_comment(self._guard.comment_after(self))
+
+    def _replace_without_triggers(self) -> None:
+        """A trigger that fired for every row could change other tables, which have no copy."""
+        self._refuse_cascade()
+        triggers = self._own_triggers()
+        for name, _ in triggers:
+            self._db.run(f"DROP TRIGGER {name}")
+        old = self._db.declared_types(f"SELECT * FROM {self._table}")
+        if old == list(self._shape().items()):
+            self._clear_all()
+            self._load(self._table)
+            kept = triggers
+            self.restoring[:0] = [f"DROP TRIGGER {name}" for name, _ in triggers]
+        else:
+            self._rebuild(dict(old))
+            kept = [trigger for trigger in triggers if self._trigger_still_fits(*trigger)]
+        for _, sql in kept:
+            self._db.run(sql)
+        self.restoring += [sql for _, sql in triggers]
 
     def _rebuild(self, old: dict[str, str]) -> None:
         """SQLite cannot change a column's type, so a new table gets all that the old one had."""
         definition = self._definition_with_old_rules()
         indexes = self._attached("index")
-        triggers = [each for each in self._attached("trigger") if not each[0].startswith(_MARK)]
         if copy := self._guard.before_replacing(self):
-            self._set_aside(copy, indexes, triggers)
+            self._set_aside(copy, indexes)
         self._db.run(f"DROP TABLE IF EXISTS {self._table}")
         self._db.run(f"CREATE TABLE {self._table} {definition}")
         self._load(self._table)
         for _, sql in indexes:
             if self._index_still_fits(sql, old):
                 self._db.run(self._in_schema(sql))
-        lost = lost_columns(old, self._rows.names)
-        for _, sql in triggers:
-            if lost.isdisjoint(_columns_of_trigger(sql)):
-                self._db.run(self._in_schema(sql))
+
+    def _own_triggers(self) -> list[Named]:
+        """The user's triggers on the table, temporary ones too. Names and SQL have their schema."""
+        spelled = self._db.spelled
+        return [
+            (f"{spelled(schema)}.{spelled(name)}", self._in_schema(sql, schema))
+            for schema in dict.fromkeys([str(self._place.schema), "temp"])
+            for name, sql in self._attached("trigger", schema)
+            if not name.startswith(_MARK)
+        ]
+
+    def _trigger_still_fits(self, name: str, sql: str) -> bool:
+        """SQLite looks for a trigger's columns only when it compiles a statement that fires it."""
+        changes = ", ".join(f"{column} = NULL" for column in map(self._db.quote, self._rows.names))
+        firing = [
+            f"INSERT INTO {self._table} DEFAULT VALUES",
+            f"UPDATE {self._table} SET {changes}",
+            f"DELETE FROM {self._table}",
+        ]
+        self._db.run(sql)
+        try:
+            for statement in firing:
+                # The comment keeps the driver from reusing what it compiled for another trigger.
+                self._db.run(f"EXPLAIN {statement} -- {uuid.uuid4().hex}")
+        except sa.exc.OperationalError as error:
+            # Other complaints, as of a function that only the user's program defines, are not ours.
+            return not _COLUMN_COMPLAINT.search(str(error.orig))
+        finally:
+            self._db.run(f"DROP TRIGGER {name}")
+        return True
 
     def _definition_with_old_rules(self) -> str:
         ((_, sql),) = self._attached("table")
@@ -89,28 +129,26 @@ class SQLiteWriter(BulkWriter["SQLite"]):
                     shape[name] = "INT"
         return self._definition_with(shape, TableRules.read(sql, "sqlite", self._rows.names))
 
-    def _set_aside(self, copy: Copy, indexes: list[Named], triggers: list[Named]) -> None:
+    def _set_aside(self, copy: Copy, indexes: list[Named]) -> None:
         for name, _ in indexes:  # The new table takes their names.
             self._db.run(f"DROP INDEX {self._beside(name)}")
-        for name, _ in triggers:
-            self._db.run(f"DROP TRIGGER {self._beside(name)}")
         with self._views_left_alone():
             self._db.run(f"ALTER TABLE {self._table} RENAME TO {self._db.quote(copy.name)}")
         self.restoring = self._rename_back(copy)
         if self._db.views(self._place.schema) or self._has_triggers():
             legacy = "PRAGMA legacy_alter_table"
             self.restoring = [f"{legacy} = ON", *self.restoring, f"{legacy} = OFF"]
-        self.restoring += [self._in_schema(sql) for _, sql in indexes + triggers]
+        self.restoring += [self._in_schema(sql) for _, sql in indexes]
 
     def _has_triggers(self) -> bool:
         """Like a view, another table's trigger may name ours."""
         query = f"SELECT name FROM {self._beside('sqlite_master')} WHERE type = 'trigger'"
         return any(not name.startswith(_MARK) for (name,) in self._db.run(query))
 
-    def _in_schema(self, sql: str) -> str:
+    def _in_schema(self, sql: str, schema: str | None = None) -> str:
         """SQLite keeps the statement that made an index or a trigger without its schema."""
-        schema = self._db.spelled(str(self._place.schema))
-        return re.sub("INDEX |TRIGGER ", lambda kind: f"{kind[0]}{schema}.", sql, count=1)
+        prefix = self._db.spelled(schema or str(self._place.schema))
+        return re.sub("INDEX |TRIGGER ", lambda kind: f"{kind[0]}{prefix}.", sql, count=1)
 
     def _pragma(self, name: str) -> str:
         schema = self._db.quote(str(self._place.schema))
@@ -157,9 +195,10 @@ class SQLiteWriter(BulkWriter["SQLite"]):
     def _marks(self) -> list[Named]:
         return [each for each in self._attached("trigger") if each[0].startswith(_MARK)]
 
-    def _attached(self, kind: str) -> list[Named]:
+    def _attached(self, kind: str, schema: str | None = None) -> list[Named]:
+        catalog = f"{self._db.quote(schema or str(self._place.schema))}.sqlite_master"
         return self._db.run(
-            f"SELECT name, sql FROM {self._beside('sqlite_master')} WHERE type = '{kind}' "
+            f"SELECT name, sql FROM {catalog} WHERE type = '{kind}' "
             f"AND sql NOTNULL AND lower(tbl_name) = lower({quote_text(self._place.name)})"
         )
 
@@ -179,13 +218,6 @@ class SQLiteWriter(BulkWriter["SQLite"]):
         insert = f"{self.insert} INTO {table} VALUES ({', '.join('?' * len(self._rows.columns))})"
         for batch in self._db.until_stopped(self._rows.tuples(plain_spelling)):
             self._db.connection.driver.executemany(insert, batch)
-
-
-def _columns_of_trigger(sql: str) -> set[str]:
-    """The columns that it reads as NEW.name or OLD.name."""
-    words = [name_of(token) for token in tokens_of(sql, "sqlite")]
-    triples = zip(words, words[1:], words[2:], strict=False)
-    return {column for row, dot, column in triples if row in ("new", "old") and dot == "."}
 
 
 def _hash(*values: object) -> int:

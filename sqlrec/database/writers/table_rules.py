@@ -49,6 +49,13 @@ class TableRules:
     def __bool__(self) -> bool:
         return bool(self.of_table) or any(self.of_column.values())
 
+    def without_collation(self, columns: Iterable[str]) -> "TableRules":
+        of_column = dict(self.of_column)
+        for name in map(str.lower, columns):
+            clauses = of_column.get(name, [])
+            of_column[name] = [each for each in clauses if not each.startswith("COLLATE")]
+        return TableRules(of_column, self.of_table)
+
     def clauses(self, column: str) -> str:
         return " ".join(self.of_column.get(column.lower(), []))
 
