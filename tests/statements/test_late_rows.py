@@ -28,12 +28,12 @@ def staged(rows):
     return Dataset(Path("rows.parquet"))
 
 
-def learn(learned, rows, only_whole=False):
+def learn(learned, rows, only_whole=False, keeps_hashes=True):
     """The ids that a run would train on, by slice."""
     dataset = staged(rows)
     pending = pending_slices(dataset, LABEL, find_slices(dataset, "day"), learned, only_whole)
     for each in pending:
-        learned.add(each.name, each.slice_size, each.hashes)
+        learned.add(each.name, each.slice_size, each.digest, each.hashes if keeps_hashes else None)
     return {int(each.name): sorted(rows[row]["id"] for row in each.rows) for each in pending}
 
 
@@ -58,7 +58,17 @@ def learned():
         pytest.param(day(4, range(1, 10)) + day(4, [0], y=1), {4: [0]}, id="a label changes"),
         pytest.param(day(4, range(10)) + day(4, [10], y=None), {}, id="a label is missing"),
         pytest.param(day(2, range(80, 100)), {}, id="a window cuts the slice"),
-        pytest.param(day(2, range(100), price=2), {}, id="a joined column changes"),
+        pytest.param(
+            day(2, range(100), price=2) + day(4, range(10), price=2), {}, id="a join changes"
+        ),
+        pytest.param(day(2, range(100), price=2), {2: range(100)}, id="one slice cannot tell"),
+        pytest.param(day(2, range(100, 200)), {2: range(100, 200)}, id="as many new rows"),
+        pytest.param(
+            day(2, range(100, 200)) + day(4, range(10, 20)),
+            {2: range(100, 200), 4: range(10, 20)},
+            id="as many new rows in every slice",
+        ),
+        pytest.param(day(2, [7, *range(100, 120)]), {2: [7, *range(100, 120)]}, id="one recurs"),
         pytest.param(
             day(2, range(100)) + day(2, range(100, 140), y=1), {2: range(140)}, id="late purchases"
         ),
@@ -67,6 +77,17 @@ def learned():
 def test_which_rows_are_learned(learned, rows, expected):
     assert learn(learned, rows) == {name: list(ids) for name, ids in expected.items()}
     assert learn(learned, rows[::-1]) == {}
+
+
+@pytest.mark.parametrize("keeps_hashes", [True, False])
+@pytest.mark.parametrize("size", [200, 500, 700])
+def test_late_rows_that_look_like_learned_ones_are_learned(size, keeps_hashes):
+    learned = LearnedRows("day")
+    random = np.random.default_rng(0)
+    for count in (500, size):
+        ids = random.integers(3, size=count).tolist()
+        assert learn(learned, day(1, ids), keeps_hashes=keeps_hashes) == {1: sorted(ids)}
+        assert learn(learned, day(1, ids[::-1]), keeps_hashes=keeps_hashes) == {}
 
 
 def test_a_fixed_number_of_steps_takes_the_whole_slice(learned):
@@ -78,6 +99,8 @@ def test_a_fixed_number_of_steps_takes_the_whole_slice(learned):
     [
         (day(2, range(100)) + day(4, range(400)), {4: list(range(400))}),
         (day(2, range(100, 103)), {2: [100, 101, 102]}),
+        (day(2, range(100, 200)), {2: list(range(100, 200))}),
+        (day(2, [100]) + day(4, range(10, 18)), {2: [100], 4: list(range(10, 18))}),
         (day(2, range(90, 100)) + day(4, range(10)), {}),
     ],
 )
@@ -89,7 +112,7 @@ def test_only_the_latest_hashes_are_kept(monkeypatch):
     monkeypatch.setattr(learned_rows, "_MAX_HASHES", 25)
     learned = LearnedRows("day")
     for name in "abac":
-        learned.add(name, 10, RowHashes(np.arange(10, dtype=np.uint64), 0))
+        learned.add(name, 10, 0, RowHashes(np.arange(10, dtype=np.uint64), []))
     assert list(learned.hashes) == ["a", "c"] and set(learned.counts) == {"a", "b", "c"}
 
 

@@ -22,7 +22,7 @@ _MAX_HASHES = 10_000_000
 @dataclass(frozen=True)
 class RowHashes:
     hashes: np.ndarray  # Sorted, with one for each row of the slice that was ever learned
-    label_total: float  # Of the slice, when it was last learned from
+    column_digests: list[int]  # Of the slice, when it was last learned from
 
     @cached_property
     def file(self) -> str:
@@ -49,6 +49,7 @@ class LearnedRows:
     column: str
     counts: dict[str, int] = field(default_factory=dict)  # Labelled rows, when last learned from
     hashes: dict[str, RowHashes] = field(default_factory=dict)  # The last learned is last.
+    digests: dict[str, int] = field(default_factory=dict)  # Of all those rows together
     of_this_job: list[str] = field(default_factory=list)  # The slices that the saving job learned
 
     @classmethod
@@ -63,13 +64,15 @@ class LearnedRows:
         index = stored.json(_INDEX)
         if index["column"] == learned.column:
             learned.of_this_job = index["of_this_job"]
+            learned.digests = respelled(index.get("digests", {}), slices)
             for name, entry in respelled(index["slices"], slices).items():
                 hashes = map_array(stored, entry["file"])
-                learned.hashes[name] = RowHashes(hashes, entry["label_total"])
+                learned.hashes[name] = RowHashes(hashes, entry.get("column_digests", []))
         return learned
 
-    def add(self, name: str, count: int, hashes: RowHashes | None) -> None:
+    def add(self, name: str, count: int, digest: int, hashes: RowHashes | None) -> None:
         self.counts[name] = count
+        self.digests[name] = digest
         self.of_this_job.append(name)
         self.hashes.pop(name, None)
         if hashes is None:
@@ -86,10 +89,15 @@ class LearnedRows:
             if each.file not in upload.files and not _share(upload, previous, each.file):
                 add_array(upload, each.file, each.hashes)
         slices = {
-            name: {"file": each.file, "label_total": each.label_total}
+            name: {"file": each.file, "column_digests": each.column_digests}
             for name, each in self.hashes.items()
         }
-        index = {"column": self.column, "of_this_job": self.of_this_job, "slices": slices}
+        index = {
+            "column": self.column,
+            "of_this_job": self.of_this_job,
+            "digests": self.digests,
+            "slices": slices,
+        }
         upload.add(_INDEX, json.dumps(index).encode())
 
 

@@ -1,5 +1,6 @@
 """A number for each row that depends on its values alone."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,18 +12,26 @@ from sqlrec_runtime.spec.sql import quiet_duckdb, quote_name, quote_text
 
 def row_keys(dataset: Dataset, columns: list[str], as_ids: bool = False) -> np.ndarray:
     """With `as_ids`, texts that differ only in their spaces are equal."""
-    names = sorted(set(dataset.columns.bind_all(columns, dataset.title).values()))
+    (keys,) = row_keys_of_each(dataset, [columns], as_ids)
+    return keys
+
+
+def row_keys_of_each(
+    dataset: Dataset, groups: list[list[str]], as_ids: bool = False
+) -> Iterator[np.ndarray]:
+    """The keys for each group of columns in turn."""
     with quiet_duckdb() as database:
         staged = database.sql(f"FROM {dataset.source(database)}")
         types = dict(zip(dataset.columns.names, staged.types, strict=True))
-        values = ", ".join(
-            _with_tidy_spaces(name)
-            if as_ids and types[name].id == "varchar"
-            else _as_any_database_has_it(name, types[name])
-            for name in names
-        )
-        keys = staged.project(f"hash({values}) AS key").fetchnumpy()["key"]
-    return np.asarray(keys)
+        for columns in groups:
+            names = sorted(set(dataset.columns.bind_all(columns, dataset.title).values()))
+            values = ", ".join(
+                _with_tidy_spaces(name)
+                if as_ids and types[name].id == "varchar"
+                else _as_any_database_has_it(name, types[name])
+                for name in names
+            )
+            yield np.asarray(staged.project(f"hash({values}) AS key").fetchnumpy()["key"])
 
 
 def _with_tidy_spaces(name: str) -> str:

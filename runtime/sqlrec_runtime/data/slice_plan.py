@@ -1,6 +1,12 @@
-"""Decides which rows of each slice an online training has still to learn."""
+"""Decides which rows of each slice an online training has still to learn.
+
+A query may select learned rows again, or only new ones. Rows count as learned only on good evidence,
+since learning a row twice does less harm than leaving it out.
+"""
 
 import math
+import zlib
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +14,7 @@ import numpy as np
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.labels import Targets, read_labels
 from sqlrec_runtime.data.learned_rows import LearnedRows, RowHashes
-from sqlrec_runtime.data.row_keys import row_keys
+from sqlrec_runtime.data.row_keys import row_keys, row_keys_of_each
 from sqlrec_runtime.data.slices import Slice
 from sqlrec_runtime.errors import count_of, listing
 from sqlrec_runtime.reporting import emit
@@ -17,6 +23,7 @@ from sqlrec_runtime.spec.events import Notice
 
 _FEW_LATE_ROWS = 20  # Fewer cannot pull a model far, whatever their labels are.
 _STANDARD_ERRORS = 3
+_FEW_DISTINCT_ROWS = 10  # Fewer may be equal to learned rows by chance.
 
 
 class PendingSlice(NamedTuple):
@@ -24,6 +31,7 @@ class PendingSlice(NamedTuple):
     rows: np.ndarray  # The numbers of the rows to train on
     labelled: int  # How many of them have a label
     slice_size: int  # The whole slice's labelled rows
+    digest: int  # Of those
     hashes: RowHashes  # What the model remembers once it has learned the rows
     repeats: bool = False  # Whether the model has learned some of the rows before
 
@@ -69,47 +77,91 @@ class _Planner:
         self._labels = read_labels(dataset, label)
         self._is_labelled = np.zeros(dataset.rows, bool)
         self._is_labelled[Targets(self._labels, None).labelled()] = True
+        self._rows = {each.name: each.rows[self._is_labelled[each.rows]] for each in slices}
         # The slice's own column is left out, since the next query may give it another type.
         slice_column = dataset.columns.bind(learned.column)
-        self._hashes = row_keys(dataset, [n for n in dataset.columns.names if n != slice_column])
-        # A query either selects old rows again, or only those that have arrived since the last run.
-        self._selects_old_rows = any(
-            2 * self._is_labelled[each.rows].sum() >= learned.counts[each.name]
-            for each in slices
-            if each.name in learned.counts
-        )
+        columns = [name for name in dataset.columns.names if name != slice_column]
+        self._hashes = row_keys(dataset, columns)
+        self._column_digests = self._digest_columns(dataset, columns, label)
+        self._keys_of = lru_cache(maxsize=4)(lambda names: row_keys(dataset, list(names)))
+        self._selects_history = self._selects_several_slices_again()
 
     def plan(self, each: Slice) -> PendingSlice | None:
-        rows = each.rows[self._is_labelled[each.rows]]
-        if not len(rows):
-            return None
+        name = each.name
+        rows = self._rows[name]
         hashes = self._hashes[rows]
-        label_total = float(np.nansum(self._labels[rows], dtype=np.float64))
-        count_before = self._learned.counts.get(each.name)
-        before = self._learned.hashes.get(each.name)
+        digest = _digest(hashes)
+        if not len(rows) or digest == self._learned.digests.get(name):
+            return None
+        count_before = self._learned.counts.get(name)
+        before = self._learned.hashes.get(name)
 
-        def whole(remembered: np.ndarray) -> PendingSlice:
-            after = RowHashes(np.sort(remembered), label_total)
-            repeats = count_before is not None
-            return PendingSlice(each.name, each.rows, len(rows), len(rows), after, repeats)
+        def pending(to_learn: np.ndarray, remembered: np.ndarray, repeats: bool) -> PendingSlice:
+            after = RowHashes(np.sort(remembered), list(self._column_digests[name].values()))
+            labelled = int(self._is_labelled[to_learn].sum())
+            return PendingSlice(name, to_learn, labelled, len(rows), digest, after, repeats)
 
         if count_before is None:
-            return whole(hashes)
+            return pending(each.rows, hashes, repeats=False)
         if before is None:  # Only the count can tell.
-            is_only_late_rows = len(rows) < count_before and not self._selects_old_rows
-            return whole(hashes) if len(rows) > count_before or is_only_late_rows else None
-        # As many rows with the same labels are the same rows, though a joined column has changed.
-        if len(rows) == count_before and math.isclose(label_total, before.label_total):
-            return None
+            if self._selects_history and len(rows) <= count_before:
+                return None
+            return pending(each.rows, hashes, repeats=True)
         is_late = before.lacks(hashes)
-        if not is_late.any():
-            return None
         late = rows[is_late]
         remembered = np.concatenate([before.hashes, hashes[is_late]])
+        if len(late) < len(rows) and not self._equal_rows_are_learned(before, is_late):
+            return pending(each.rows, remembered, repeats=True)
+        if not len(late) or self._has_only_changed_columns(name):
+            return None
         if len(late) < len(rows) and (self._only_whole or self._are_skewed(late, rows)):
-            return whole(remembered)
-        after = RowHashes(np.sort(remembered), label_total)
-        return PendingSlice(each.name, late, len(late), len(rows), after)
+            return pending(each.rows, remembered, repeats=True)
+        return pending(late, remembered, repeats=False)
+
+    def _digest_columns(
+        self, dataset: Dataset, columns: list[str], label: Label
+    ) -> dict[str, dict[str, int]]:
+        """For each slice, a digest of each column's values paired with their rows' labels."""
+        digests: dict[str, dict[str, int]] = {name: {} for name in self._rows}
+        labels = dataset.columns.bind_all(label.columns, dataset.title).values()
+        others = [column for column in columns if column not in labels]
+        all_keys = row_keys_of_each(dataset, [[column, *labels] for column in others])
+        for column, keys in zip(others, all_keys, strict=True):
+            for name, rows in self._rows.items():
+                digests[name][column] = zlib.crc32(f"{column} {_digest(keys[rows])}".encode())
+        return digests
+
+    def _selects_several_slices_again(self) -> bool:
+        """Whether the query has two or more learned slices, and not just their late rows."""
+        counts = self._learned.counts
+        seen = [name for name, rows in self._rows.items() if len(rows) and name in counts]
+        have_grown = all(len(self._rows[name]) > counts[name] for name in seen)
+        return len(seen) > 1 and (have_grown or any(map(self._seems_unchanged, seen)))
+
+    def _seems_unchanged(self, name: str) -> bool:
+        if len(self._rows[name]) != self._learned.counts[name]:
+            return False
+        return name not in self._learned.hashes or bool(self._unchanged_columns(name))
+
+    def _unchanged_columns(self, name: str) -> tuple[str, ...]:
+        known = set(self._learned.hashes[name].column_digests)
+        digests = self._column_digests[name]
+        return tuple(column for column, digest in digests.items() if digest in known)
+
+    def _equal_rows_are_learned(self, before: RowHashes, is_late: np.ndarray) -> bool:
+        """Whether the rows that equal learned ones are those very rows, and not new ones like them."""
+        if self._selects_history:
+            return True
+        equal_rows = int(np.count_nonzero(~is_late))
+        overlaps_much = 2 * equal_rows >= min(len(is_late), len(before.hashes))
+        return overlaps_much and _are_distinct(before.hashes, share=0.9)
+
+    def _has_only_changed_columns(self, name: str) -> bool:
+        """Whether the slice has the learned rows, with other values in a joined column."""
+        if not (self._selects_history and self._seems_unchanged(name)):
+            return False
+        keys = self._keys_of(self._unchanged_columns(name))
+        return _are_distinct(keys[self._rows[name]], share=0.5)
 
     def _are_skewed(self, late: np.ndarray, rows: np.ndarray) -> bool:
         """Whether the late rows' labels are unlike their slice's, as when purchases arrive late.
@@ -123,3 +175,12 @@ class _Planner:
         gap = abs(late_labels.mean(axis=0) - all_labels.mean(axis=0))
         chance = _STANDARD_ERRORS * all_labels.std(axis=0) / math.sqrt(len(late))
         return bool(np.ma.filled(gap > chance, False).any())
+
+
+def _digest(hashes: np.ndarray) -> int:
+    """The same for the same hashes in any order."""
+    return zlib.crc32(np.sort(hashes).data)
+
+
+def _are_distinct(hashes: np.ndarray, share: float) -> bool:
+    return len(np.unique(hashes)) >= max(_FEW_DISTINCT_ROWS, share * len(hashes))

@@ -113,7 +113,8 @@ def train_online(
             if last_part is not None:  # Saving reads the last slice that was learned.
                 last_part.path.unlink()
             last_part = part
-            learned.add(each.name, each.slice_size, each.hashes if keeps_hashes else None)
+            hashes = each.hashes if keeps_hashes else None
+            learned.add(each.name, each.slice_size, each.digest, hashes)
             rows += fitted.rows
             steps += fitted.steps
             result: dict[str, Any] = {
