@@ -123,9 +123,11 @@ def test_codes_keep_their_spelling_and_order_and_a_new_one_is_scored(shared_db):
         size = '07' AND route = 'A|B' AS y FROM range(300) t(n)"""
     shared_db.sql(f"{rows} TO TRAIN xgboost.gbtree LABEL y INTO codes")
     assert shared_db.row(f"{rows} TO EVALUATE codes")["auc"] == 1
-    assert (
-        shared_db.row("SELECT 'XL' AS size, 'A|B' AS route TO PREDICT p USING codes")["p"] is False
+    new_codes = "SELECT unnest(['XL', '8']) AS size, 'A|B' AS route"
+    word, digit = shared_db.rows(
+        f"{new_codes} TO PREDICT p WITH predict.output = probability USING codes"
     )
+    assert word["p"] == digit["p"]  # Both are unseen ids.
 
 
 @pytest.mark.parametrize(
