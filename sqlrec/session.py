@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any, Self
 from sqlrec.database import open_database
 from sqlrec.database.base import Database, DatabaseError, HoldsFrames, Transactional
 from sqlrec.database.sources import DataSource
-from sqlrec.files.used_ids import reading_as_ids
+from sqlrec.files.uses import Uses, reading_for
 from sqlrec.language import syntax
 from sqlrec.language.parser import parse
 from sqlrec.language.splitter import near_miss
@@ -300,12 +300,12 @@ def _runner(statement: syntax.Statement) -> Any:
 def _ids_as_written(statement: syntax.Statement, context: Context) -> AbstractContextManager[None]:
     """Within the block, files keep the spelling of what the statement takes for ids."""
 
-    def names() -> set[str]:
-        from sqlrec.statements.file_ids import id_columns
+    def uses() -> Uses:
+        from sqlrec.statements.file_uses import column_uses
 
-        return id_columns(statement, context.opened)
+        return column_uses(statement, context.opened)
 
-    return reading_as_ids(names)
+    return reading_for(uses)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ import duckdb
 
 from sqlrec.files.kinds import PADDING, kind_of, kind_sql, narrowed, unless_missing
 from sqlrec.files.options import Options, Unclear, shown
+from sqlrec.files.uses import NO_USES, Use, Uses
 from sqlrec.interrupts import interruptible
 from sqlrec_runtime.spec.sql import quote_text
 
@@ -36,14 +37,14 @@ class Reading:
     connection: duckdb.DuckDBPyConnection
     folder: Path
     options: Options
-    used_ids: frozenset[str] = frozenset()  # The statement's id columns, in lower case
+    uses: Uses = NO_USES
     warnings: list[str] = field(default_factory=list)
-    # The columns whose type may depend on `used_ids`
+    # The columns whose type may depend on `uses`
     depends_on: set[str] = field(default_factory=set)
 
-    def is_used_as_id(self, name: str) -> bool:
+    def use_of(self, name: str) -> Use | None:
         self.depends_on.add(name.lower())
-        return name.lower() in self.used_ids
+        return self.uses.of(name)
 
     def warn(self, text: str) -> None:
         if text not in self.warnings:

@@ -11,16 +11,10 @@ from itertools import dropwhile, islice
 from sqlrec.files.cells import Cells, Column, Reading
 from sqlrec.files.dates import date_sql, possible_orders
 from sqlrec.files.kinds import DATES, NUMBERS, VALUES, kind_of, matches
+from sqlrec.files.names import names_days
 from sqlrec.files.numbers import number_sql, proven_marks
 from sqlrec.files.options import Options
-from sqlrec.files.spelling import (
-    has_twin_booleans,
-    has_twin_numbers,
-    holds_ids,
-    ids_need_text,
-    may_be_ids,
-    may_be_lists,
-)
+from sqlrec.files.spelling import must_stay_as_written
 from sqlrec_runtime.errors import Error, count_of, listing, suggest
 from sqlrec_runtime.spec.sql import quote_name
 
@@ -28,7 +22,6 @@ _SAMPLE_ROWS = 200
 _FAMILIES = {"number": NUMBERS, "date": DATES, "time": {"time"}, "boolean": {"boolean"}}
 _KEEP_THEIR_SPELLING = ("BIGINT", "DATE")  # Once every cell is proven to be plain
 _PLAIN_FLOAT = r"-?(0|[1-9]\d{0,14})(\.\d+)?(e-\d\d?)?"
-_DAY_NAME = re.compile(r"(^|[\W_])(date|day|datum|dt|time|timestamp|at)($|[\W_])", re.I)
 _UNNAMED = re.compile(r"column\d+")
 _SERIAL_DAY = re.compile(r"[34]\d{4}([.,]\d+)?")
 
@@ -83,7 +76,7 @@ def _typed(columns: list[Column], samples: dict[str, list[str]]) -> dict[str, st
         _warn_of_serial_days(column, sample)
         if is_proven and kind in _KEEP_THEIR_SPELLING:
             chosen[column.cell] = cast
-        elif _must_stay_as_written(column, sample, kind if is_proven else None):
+        elif must_stay_as_written(column, kind if is_proven else None):
             chosen[column.cell] = column.text
         elif is_proven:
             chosen[column.cell] = cast
@@ -92,21 +85,8 @@ def _typed(columns: list[Column], samples: dict[str, list[str]]) -> dict[str, st
     return chosen | _examine([column for column in columns if column.cell not in chosen], marks)
 
 
-def _must_stay_as_written(column: Column, sample: list[str], proven_type: str | None) -> bool:
-    if holds_ids(column):
-        return ids_need_text(column)
-    if proven_type is not None:
-        return proven_type == "DOUBLE" and may_be_ids(column, sample) and has_twin_numbers(column)
-    kinds = column.counts.keys() - {"missing"}
-    if kinds == {"boolean"}:
-        return has_twin_booleans(column)
-    if kinds and kinds <= NUMBERS:
-        return may_be_lists(column) or (may_be_ids(column, sample) and has_twin_numbers(column))
-    return False
-
-
 def _warn_of_serial_days(column: Column, sample: list[str]) -> None:
-    if sample and _DAY_NAME.search(column.name) and all(map(_SERIAL_DAY.fullmatch, sample)):
+    if sample and names_days(column.name) and all(map(_SERIAL_DAY.fullmatch, sample)):
         column.reading.warn(
             f"{column.cite(value=sample[0])} may be a spreadsheet's number for a date, and "
             "stays a number. For the date, add it to DATE '1899-12-30'."

@@ -10,6 +10,7 @@ import duckdb
 from sqlrec.files.cells import Cells, Reading, Row, path_literal
 from sqlrec.files.kinds import DATES, kind_of
 from sqlrec.files.names import names_ids
+from sqlrec.files.uses import Use
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.sql import quote_name, quote_text
 
@@ -42,7 +43,7 @@ def read_json(path: Path, text: Path, reading: Reading) -> Cells:
     asked = types | dict.fromkeys(retyped, "VARCHAR")
     for name, kind in asked.items():
         is_retyped_list = kind.endswith("[]") and kind[:-2] in _RETYPED
-        if is_retyped_list and (reading.is_used_as_id(name) or names_ids(name)):
+        if is_retyped_list and _holds_ids(name, reading):
             asked[name] = "VARCHAR[]"
     columns = ", ".join(f"{quote_name(name)}: {quote_text(kind)}" for name, kind in asked.items())
     aliases = ", ".join(f"c{index}" for index in range(len(types)))
@@ -64,6 +65,12 @@ def read_json(path: Path, text: Path, reading: Reading) -> Cells:
     settled = frozenset(types.keys() - retyped)
     numeric = frozenset(name for name, kind in types.items() if kind in _NUMERIC)
     return Cells(path, list(types), table, rows, settled, numeric=numeric)
+
+
+def _holds_ids(name: str, reading: Reading) -> bool:
+    """For a list, which may also be a vector. A list alone FOR user or FOR item usually is."""
+    use = reading.use_of(name)
+    return names_ids(name) if use in (None, Use.LIKELY_ID) else use is not Use.VALUE
 
 
 def _with_renamed_keys(table: str, names: list[str], detected: str, reading: Reading) -> str:

@@ -2,7 +2,6 @@
 
 from sqlrec.files.cells import Column
 from sqlrec.files.kinds import GAPS, MINUS, matches
-from sqlrec.files.names import names_amounts
 from sqlrec_runtime.spec.sql import quote_text
 
 _MARKS = {"point": ".", "comma": ","}
@@ -33,8 +32,7 @@ def number_sql(column: Column, marks_of_file: set[str]) -> str:
         f"bool_or(regexp_matches({number}, '[a-zA-Z]'))",
         f"min(t) FILTER ({rounded})",
     )
-    if mark == "comma":
-        _warn_of_pairs(column)
+    _warn_of_lists(column, mark)
     plain = plain_number(column.value, mark)
     if all_integral and (not has_point or digits > _EXACT_DIGITS):
         integer = f"split_part({plain}, '.', 1)"
@@ -56,16 +54,16 @@ def number_sql(column: Column, marks_of_file: set[str]) -> str:
     return f"CAST({plain} AS DOUBLE)"
 
 
-def _warn_of_pairs(column: Column) -> None:
-    """3,27 is rarely two ids, since longer lists would be text. 0,5 and 3,05 never are."""
-    if column.reading.options.decimal or not column.point_is_usual:
+def _warn_of_lists(column: Column, mark: str) -> None:
+    """3,27 or 101,205 may be two ids, if every cell of the column could be such a list."""
+    if column.reading.options.decimal or not column.point_is_usual or column.is_declared_numeric:
         return
-    if column.is_declared_numeric or names_amounts(column.name):
-        return
-    could_be_ids = matches("v", r"[1-9]\d*(,[1-9]\d*)?")
-    all_fit, pair = column.measure(f"bool_and({could_be_ids})", "min(t) FILTER (v LIKE '%,%')")
-    if all_fit and pair:
-        text = f"{column.cite(value=pair)} was read as one number. --text keeps a list as it is."
+    ids = r"[1-9]\d*(,[1-9]\d*)?" if mark == "comma" else r"\d{3}([, ]\d{3})*"
+    all_fit, listed = column.measure(
+        f"bool_and({matches('v', ids)})", f"min(t) FILTER ({matches('v', '.*[, ].*')})"
+    )
+    if all_fit and listed:
+        text = f"{column.cite(value=listed)} was read as one number. --text keeps a list as it is."
         column.reading.warn(text)
 
 

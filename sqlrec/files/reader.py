@@ -15,6 +15,7 @@ from sqlrec.files.delimited import read_delimited
 from sqlrec.files.json_lines import read_json
 from sqlrec.files.options import Empty, Options
 from sqlrec.files.text import as_text
+from sqlrec.files.uses import NO_USES, Uses
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.scratch import held_folder
 from sqlrec_runtime.spec.sql import parquet_source, quiet_duckdb, quote_text
@@ -26,16 +27,13 @@ _MAX_WARNINGS = 20
 class TypedRows(NamedTuple):
     query: str
     warnings: list[str]
-    depends_on: set[str]  # The columns that may get another type with other `used_ids`
+    depends_on: set[str]  # The columns that may get another type with other `uses`
 
 
 def read_files(
-    paths: list[Path], options: Options, folder: Path, used_ids: frozenset[str] = frozenset()
+    paths: list[Path], options: Options, folder: Path, uses: Uses = NO_USES
 ) -> TypedRows:
-    """The query holds while `folder` keeps its typed copy.
-
-    The columns in `used_ids`, which are in lower case, keep their values as written.
-    """
+    """The query holds while `folder` keeps its typed copy."""
     paths = [path for path in paths if path.stat().st_size] or paths
     typed = folder / "typed.parquet"
     if all(map(_is_parquet, paths)):
@@ -48,7 +46,7 @@ def read_files(
             held_folder(folder, "work") as work,
             quiet_duckdb(temp_directory=str(work), memory_limit=_MEMORY) as connection,
         ):
-            reading = Reading(connection, work, options, used_ids)
+            reading = Reading(connection, work, options, uses)
             files = []
             for path in paths:
                 with suppress(Empty):  # Spark writes a part for each partition, even without rows.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import duckdb
 
 from sqlrec.files.references import Reference, find_references, matching_files
-from sqlrec.files.used_ids import ids_behind
+from sqlrec.files.uses import NO_USES, Uses, uses_behind
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.events import Listener, Notice
@@ -31,11 +31,11 @@ class _TypedCopy(NamedTuple):
     folder: ExitStack  # Closing it removes the files behind the query.
     query: str
     warnings: list[str]
-    used_ids: frozenset[str]
+    uses: Uses
     depends_on: set[str]
 
-    def suits(self, used_ids: frozenset[str]) -> bool:
-        return self.depends_on.isdisjoint(used_ids ^ self.used_ids)
+    def suits(self, uses: Uses) -> bool:
+        return all(uses.of(name) is self.uses.of(name) for name in self.depends_on)
 
 
 class FileViews:
@@ -53,9 +53,9 @@ class FileViews:
         try:
             files = self._files(references)
             are_typed = all(path.suffix == ".parquet" for each in files.values() for path in each)
-            used_ids = frozenset() if are_typed else ids_behind(sql)
+            uses = NO_USES if are_typed else uses_behind(sql)
             for name, paths in files.items():
-                if query := self._query(name, paths, used_ids):
+                if query := self._query(name, paths, uses):
                     self._connection.execute(f"CREATE TEMP VIEW {quote_name(name)} AS {query}")
                     created.append(name)
             yield _with_aliases(sql, [each for each in references if each.name in created])
@@ -100,17 +100,17 @@ class FileViews:
                 files[name] = paths
         return files
 
-    def _query(self, name: str, paths: list[Path], used_ids: frozenset[str]) -> str | None:
+    def _query(self, name: str, paths: list[Path], uses: Uses) -> str | None:
         stats = {path.absolute(): path.stat() for path in paths}
         stamp = [(path, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in stats.items()]
         if any(copy.stamp != stamp for copy in self._copies.get(name, [])):
             self._forget(name)
         copies = self._copies.setdefault(name, [])
-        copy = next((each for each in copies if each.suits(used_ids)), None)
+        copy = next((each for each in copies if each.suits(uses)), None)
         if copy is None:
             if self.browsing and sum(s.st_size for s in stats.values()) > _BROWSING_BYTES:
                 return None
-            copy = _read(name, paths, stamp, used_ids)
+            copy = _read(name, paths, stamp, uses)
             copies.append(copy)
         shown = self._shown.setdefault(name, set())
         for warning in copy.warnings:
@@ -120,20 +120,20 @@ class FileViews:
         return copy.query
 
 
-def _read(name: str, paths: list[Path], stamp: _Stamp, used_ids: frozenset[str]) -> _TypedCopy:
+def _read(name: str, paths: list[Path], stamp: _Stamp, uses: Uses) -> _TypedCopy:
     from sqlrec.files.options import Options, Unclear
     from sqlrec.files.reader import read_files
 
     with ExitStack() as held:
         try:
-            rows = read_files(paths, Options(), held.enter_context(scratch_folder()), used_ids)
+            rows = read_files(paths, Options(), held.enter_context(scratch_folder()), uses)
         except Unclear as error:
             raise Error(
                 f"{error.problem} Correct the file, or load it by `sqlrec import {quote_text(name)} "
                 f"TABLE` with {error.flags}."
             ) from None
         warnings = [_FLAG.sub(r". `sqlrec import` with \1", text) for text in rows.warnings]
-        return _TypedCopy(stamp, held.pop_all(), rows.query, warnings, used_ids, rows.depends_on)
+        return _TypedCopy(stamp, held.pop_all(), rows.query, warnings, uses, rows.depends_on)
 
 
 def _with_aliases(sql: str, references: list[Reference]) -> str:

@@ -105,11 +105,13 @@ def _stage(
     from sqlrec.files.options import Options
     from sqlrec.files.reader import read_files
     from sqlrec.files.references import matching_files
+    from sqlrec.files.uses import Use, Uses
 
     paths = matching_files(file)
     if not paths:
         raise Error(f"No file matches {file}. Give a file, or a pattern such as 'logs/*.csv'.")
-    rows = read_files(paths, Options(**options), folder, text_columns)
+    uses = Uses(dict.fromkeys(text_columns, Use.TEXT))
+    rows = read_files(paths, Options(**options), folder, uses)
     for text in rows.warnings:
         emit(Notice(text, warning=True))
     with closing(DuckDB.in_memory(emit)) as local:

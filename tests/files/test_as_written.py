@@ -1,7 +1,7 @@
 """Ids keep their spelling, and amounts stay numbers."""
 
 import json
-from datetime import date
+from datetime import date, datetime
 from pathlib import Path
 
 import openpyxl
@@ -9,8 +9,8 @@ import pytest
 
 import sqlrec
 from sqlrec.files import reader
-from sqlrec.files.names import names_amounts, names_ids
-from sqlrec.files.used_ids import ids_behind, reading_as_ids
+from sqlrec.files.names import names_ids
+from sqlrec.files.uses import Use, Uses, reading_for, uses_behind
 from sqlrec.shell.cli import cli
 from sqlrec_runtime.errors import Error
 
@@ -33,14 +33,12 @@ def imported(*arguments, source="i.duckdb"):
     "cells",
     [
         ["10.1", "10.10", "10.100"],
-        ["1", "1.0", "2"],
+        ["0.1", "0.10", "0.2", "0.20", "1.1"],
+        ["1", "1.0", "1.00"],
         ["1e3", "1000"],
-        ["+5", "5"],
-        ["12345678901234567890", "12345678901234567890.0"],
         [*["1.5"] * 300, "1.50"],
         ["Yes", "True", "1"],
-        ["Yes", "True", "No"],
-        ["101,205", "307"],
+        ["Yes", "True"],
     ],
     ids=lambda cells: " ".join(cells[-3:]),
 )
@@ -55,7 +53,10 @@ def test_cells_that_a_type_would_merge_stay_text_under_any_name(files, cells):
         ["10.10", "10.20"],
         ["0.1", "0.10"],
         ["1.234", "2,5", "1 000"],
-        ["yes", "no"],
+        ["yes", "Yes", "no", "No"],
+        ["1", "1.0", "2", "3", "4"],
+        ["+5", "5"],
+        ["1", "2", "NA", "null", "None", "-"],
         ["01/02/2026", "03/04/2026"],
         ["2026-01-31", "2026/01/31"],
         ["1.5", "2.5", "3.5", "A7"],
@@ -72,7 +73,25 @@ def test_a_column_named_like_an_id_is_read_as_written(files, cells):
     ("name", "cells", "expected"),
     [
         ("x", ["10.10", "10.50", "3"], [10.1, 10.5, 3]),
-        ("price", ["10.1", "10.10", "3", "3.00"], [10.1, 10.1, 3, 3]),
+        ("ph", ["7", "7.0", "6.5"], [7, 7, 6.5]),
+        ("gpa", ["3.5", "3.50", "4"], [3.5, 3.5, 4]),
+        ("stars", ["1", "2", "1.0", "2.0"], [1, 2, 1, 2]),
+        ("change", ["+1", "1"], [1, 1]),
+        ("population", ["250,000", "310,500", "1,000,000"], [250000, 310500, 10**6]),
+        ("clicked", ["yes", "no", "true", "false"], [True, False, True, False]),
+        ("news", ["69.20", "45.10"], [69.2, 45.1]),
+        ("video", ["1,827.89", "12.00"], [1827.89, 12]),
+        ("item_ref", ["2.5", "3.5"], [2.5, 3.5]),
+        ("member", ["True", "False"], [True, False]),
+        ("promo_code", ["yes", "no"], [True, False]),
+        ("date_key", ["31/01/2026"], [date(2026, 1, 31)]),
+        ("DateId", ["31.01.2026"], [date(2026, 1, 31)]),
+        ("session_id", ["2026-01-31 10:00:00"], [datetime(2026, 1, 31, 10)]),
+        ("ctr_by_item_id", ["0.120", "0.031"], [0.12, 0.031]),
+        ("item", ["1.25", "-2.5"], [1.25, -2.5]),
+        ("user_id", ["1.0", "3.0", "4"], [1, 3, 4]),
+        ("user_id", ["99999", "1e+05"], [99999, 100000]),
+        ("item_id", ["5", "6", "null", "NaN"], [5, 6, None, None]),
         ("x", ["2.5", "2.50", "-1"], [2.5, 2.5, -1]),
         ("x", ["0", "0.0", "2.5"], [0, 0, 2.5]),
         ("x", ["2,5", "2,50", "0,5"], [2.5, 2.5, 0.5]),
@@ -95,11 +114,14 @@ def test_an_id_that_a_spreadsheet_has_rounded_is_refused(files):
 
 
 def test_what_names_say():
-    ids = ["sku", "User", "itemID", "id_cliente", "Part No.", "zip_code", "price_id", "itemIDs"]
-    amounts = ["price", "item_price", "Unit Cost (EUR)", "ratingAvg", "id_count"]
-    others = ["paid", "x1", "is_new_user", "te_item_id", "has_code", "2026"]
-    assert [name for name in ids + amounts + others if names_ids(name)] == ids
-    assert [name for name in ids + amounts + others if names_amounts(name)] == amounts
+    ids = ["sku", "User", "itemID", "userid", "id_cliente", "zip_code", "price_id", "itemIDs"]
+    others = ["paid", "x1", "is_new_user", "user_id_mean", "order", "date_key", "version", "2026"]
+    assert [name for name in ids + others if names_ids(name)] == ids
+
+
+def test_thousands_that_all_have_three_digits_are_numbers(files):
+    rows = files.read('mileage,area\n"120,000",1.5\n"101,300",2.5\n')
+    assert rows == [(120000, 1.5), (101300, 2.5)]
 
 
 def test_json_says_itself_what_is_a_number(files):
@@ -142,16 +164,17 @@ def test_ids_in_the_names_of_folders(files, ending):
     ],
 )
 def test_an_id_is_followed_through_the_query(query, expected):
-    with reading_as_ids(lambda: {"X"}):
-        assert ids_behind(query) == expected
+    with reading_for(lambda: Uses({"x": Use.ID})):
+        uses = uses_behind(query)
+    assert {name for name in "abx" if uses.of(name.upper())} == expected
 
 
 def test_a_file_is_read_again_only_if_the_statements_ids_change_a_type(files, monkeypatch):
     assert values(files, "x", ["10.10", "10.20"]) == [10.1, 10.2]
-    with reading_as_ids(lambda: {"x"}):
+    with reading_for(lambda: Uses({"x": Use.ID})):
         assert files.rows("SELECT x FROM 'f.csv'") == [("10.10",), ("10.20",)]
     monkeypatch.setattr(reader, "read_files", None)
-    with reading_as_ids(lambda: {"n"}):
+    with reading_for(lambda: Uses({"n": Use.ID})):
         assert files.rows("SELECT x FROM 'f.csv'") == [(10.1,), (10.2,)]
 
 
