@@ -176,7 +176,7 @@ class _File:
             line = f"{self.path}, line {deque(filled, back)[0]}"
             if verdict is LastRow.DATA_NAMED_TOTAL:
                 reading.warn(
-                    f"{line}: kept {listed(row)}, which is not the sum of the rows above it. "
+                    f"{line}: kept {listed(row)}, which does not sum up the rows above it. "
                     "--last-row leaves it out."
                 )
                 break

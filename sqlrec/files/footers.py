@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterator
 from enum import Enum, auto
 
 from sqlrec.files.cells import Reading
@@ -12,7 +13,8 @@ from sqlrec_runtime.spec.sql import quote_text
 
 _TOTAL = r"(?i)((grand|sub) ?)?(totals?|totale|totaal|sum|summe|gesamt|suma|合计|总计|合計|итого):?"
 _UNITS = "$€£¥%"
-_MANY_TERMS = 10  # No cell equals the sum of this many others by chance.
+_MANY_TERMS = 3  # A cell seldom equals the sum of this many others by chance.
+_MAX_ROUNDING = 0.05  # The share by which a sum may differ from that of its rounded terms
 
 
 class LastRow(Enum):
@@ -38,6 +40,11 @@ def judge_last_row(cells: list[str], above: str, layout: Layout, reading: Readin
         return LastRow.SUM_OF_SUBTOTALS
     if is_out_of_place and not all(cells):
         return LastRow.FOOTER
+    if others and all(map(_is_figure, others)) and _holds_means(cells, above, reading):
+        # A name that other rows have too is a product's.
+        recurs = reading.ask(f"SELECT 1 FROM {above} WHERE c{place} = {quote_text(label)} LIMIT 1")
+        if not recurs:
+            return LastRow.FOOTER
     return LastRow.DATA_NAMED_TOTAL if any(map(_is_figure, others)) else LastRow.DATA
 
 
@@ -58,12 +65,14 @@ def _is_figure(cell: str) -> bool:
 
 def _adds_up(cells: list[str], above: str, reading: Reading) -> bool:
     """Whether the row has a column's sum, and its other figures could sum up their columns too."""
-    figures = [(f"c{index}", cell) for index, cell in enumerate(cells) if _is_figure(cell)]
-    for mark in ("point", "comma"):
-        fits = [_fit_of(cell, column, mark, above, reading) for column, cell in figures]
-        if _Fit.LONG_SUM in fits or (_Fit.SUM in fits and _Fit.NONE not in fits):
-            return True
-    return False
+    return any(
+        _Fit.LONG_SUM in fits or (_Fit.SUM in fits and _Fit.NONE not in fits)
+        for fits in _fits(cells, above, reading)
+    )
+
+
+def _holds_means(cells: list[str], above: str, reading: Reading) -> bool:
+    return any(fits == {_Fit.MEAN} for fits in _fits(cells, above, reading))
 
 
 class _Fit(Enum):
@@ -71,8 +80,16 @@ class _Fit(Enum):
 
     LONG_SUM = auto()
     SUM = auto()
-    SUMMARY = auto()  # A mean, a ratio, a count, or the zero below zeros
+    MEAN = auto()  # A fraction near the column's mean, as a weighted mean is too
+    SUMMARY = auto()  # It could be a ratio, or a count of rows or of distinct things.
     NONE = auto()
+
+
+def _fits(cells: list[str], above: str, reading: Reading) -> Iterator[set[_Fit]]:
+    """The fits of the row's figures, for each decimal mark."""
+    figures = {f"c{index}": cell for index, cell in enumerate(cells) if _is_figure(cell)}
+    for mark in ("point", "comma"):
+        yield {_fit_of(cell, column, mark, above, reading) for column, cell in figures.items()}
 
 
 def _fit_of(cell: str, column: str, mark: str, above: str, reading: Reading) -> _Fit:
@@ -81,15 +98,22 @@ def _fit_of(cell: str, column: str, mark: str, above: str, reading: Reading) -> 
 
     written = plain(quote_text(cell))
     numbers = f"SELECT TRY_CAST({plain(column)} AS DOUBLE) AS x FROM {above}"
-    ((figure, decimals, total, terms, count, lowest, highest),) = reading.ask(
+    ((figure, decimals, total, terms, count, lowest, highest, spread),) = reading.ask(
         f"SELECT TRY_CAST({written} AS DOUBLE), length(split_part({written}, '.', 2)), sum(x), "
-        f"count(*) FILTER (x != 0), count(x), min(x), max(x) FROM ({numbers}) WHERE isfinite(x)"
+        f"count(*) FILTER (x != 0), count(x), min(x), max(x), stddev_samp(x) "
+        f"FROM ({numbers}) WHERE abs(x) < 1e150"
     )
     if figure is None or total is None:
         return _Fit.NONE
     # The terms may have been rounded after they were added, and then their errors add up.
-    slack = 0.5 * 10.0**-decimals * (1 + math.sqrt(terms) if decimals else 1)
-    if terms and math.isclose(figure, total, rel_tol=1e-9, abs_tol=slack):
-        return _Fit.LONG_SUM if terms >= _MANY_TERMS and figure > highest else _Fit.SUM
-    is_ratio = (decimals or cell.endswith("%")) and lowest <= figure <= highest
-    return _Fit.SUMMARY if is_ratio or figure in (total / count, count) else _Fit.NONE
+    last_digit = 0.5 * 10.0**-decimals
+    slack = max(last_digit, min(last_digit * (1 + math.sqrt(terms)), _MAX_ROUNDING * abs(total)))
+    is_lone_flag = count > 1 and terms == 1 and total == 1  # Any next row may hold a 1 too.
+    if terms and not is_lone_flag and math.isclose(figure, total, rel_tol=1e-9, abs_tol=slack):
+        is_sure = terms >= _MANY_TERMS and figure > highest
+        return _Fit.LONG_SUM if is_sure else _Fit.SUM
+    is_fraction = decimals or cell.endswith("%")
+    if is_fraction and lowest < figure < highest and abs(figure - total / count) <= spread:
+        return _Fit.MEAN
+    is_within = lowest <= figure <= max(highest, total)
+    return _Fit.SUMMARY if is_within or figure == count else _Fit.NONE
