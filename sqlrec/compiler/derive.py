@@ -8,7 +8,7 @@ from sqlrec.compiler.columns import Request, columns_requested
 from sqlrec.compiler.options import at
 from sqlrec.compiler.profile import ROWS_TO_TELL, Kind, Profile, Profiler
 from sqlrec.compiler.text_lists import bracketed_list, parts_to_learn_from
-from sqlrec.files.names import names_ids
+from sqlrec.files.names import mentions_ids, names_ids
 from sqlrec.language.source import Source
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.columns import (
@@ -173,7 +173,7 @@ class _Deriver:
             return [
                 self._embedded(Calendar(name, part), request) for part in _calendar_parts(profile)
             ]
-        if profile.whole and names_ids(name):
+        if profile.whole and mentions_ids(name):
             return [self._embedded(self._category(profile, request), request)]
         if not self._settings.embeds:
             return [Number(name)]

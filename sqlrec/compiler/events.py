@@ -8,7 +8,7 @@ from sqlrec.compiler.derive import is_vector
 from sqlrec.compiler.options import at
 from sqlrec.compiler.profile import Kind, Profile, Profiler
 from sqlrec.compiler.text_lists import bracketed_list, weight_mark
-from sqlrec.files.names import names_ids
+from sqlrec.files.names import mentions_ids
 from sqlrec.language.source import Source
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.columns import Category, Code, Feature, Indicator, Number
@@ -81,7 +81,7 @@ def _attribute(profiler: Profiler, profile: Profile, request: Request, emit: Lis
     elif (
         profile.is_list
         or profile.kind not in (Kind.INTEGER, Kind.FLOAT, Kind.MOMENT)
-        or names_ids(profile.name)
+        or mentions_ids(profile.name)
     ):
         ids = Category(profile.name, pooled=profile.is_list)
     else:

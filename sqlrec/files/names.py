@@ -24,6 +24,11 @@ def names_ids(name: str) -> bool:
     return words[0] == "id" or bool(_ID.fullmatch(words[-1]))
 
 
+def mentions_ids(name: str) -> bool:
+    """Also as user_id_hash does. That is enough for whole numbers, which user_id_mean seldom holds."""
+    return names_ids(name) or any(_ID.fullmatch(word) for word in _words_of(name))
+
+
 def names_days(name: str) -> bool:
     """As day, created_at and DateId do."""
     return any(word in _DAY_WORDS for word in _words_of(name))

@@ -6,7 +6,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from sqlrec.files.names import names_ids
+from sqlrec.files.names import mentions_ids
 from support import CLICKS, QUICK
 
 
@@ -62,8 +62,13 @@ def test_numbers_that_come_as_text(db):
 
 
 def test_which_names_are_ids():
-    assert all(map(names_ids, ["id", "uid", "user_id", "movieId", "itemID", "USERID", "id_2"]))
-    assert not any(map(names_ids, ["paid", "valid", "bid", "width", "video", "idle_time"]))
+    assert all(
+        map(
+            mentions_ids,
+            ["id", "uid", "user_id", "movieId", "itemID", "USERID", "id_2", "user_id_hash"],
+        )
+    )
+    assert not any(map(mentions_ids, ["paid", "valid", "bid", "width", "video", "idle_time"]))
 
 
 def test_listed_columns_patterns_and_groups(db):
