@@ -20,7 +20,7 @@ def row_time(
     settings: TrainSettings,
     emit: Listener,
 ) -> str | None:
-    """The column FOR time, or else the only column of dates or timestamps."""
+    """The column FOR time, or else the only timestamp, or else the only time of any kind."""
     # Unless it orders the events of train.negatives, validation is all that FOR time is for.
     if binding.time and (settings.validates or not settings.negatives.negatives):
         return binding.time
@@ -31,7 +31,17 @@ def row_time(
     candidates = [name for name in columns if name not in (*attributes, *binding.labels)]
     profiles = [profiler.describe(name) for name in candidates]
     unix_times = [each.name for each in profiles if _holds_unix_times(profiler, each)]
-    times = [*_date_columns(profiler, profiles), *unix_times]
+    has_clock = _date_columns(profiler, profiles)
+    times = [*has_clock, *unix_times]
+    timestamps = [name for name in has_clock if has_clock[name]]
+    if len(timestamps) == 1:
+        if others := [name for name in times if name not in timestamps]:
+            text = (
+                f"{timestamps[0]} is taken as the time at which the rows happened, and not "
+                f"{listing(others)}. COLUMN … FOR time names another."
+            )
+            emit(Notice(text))
+        return timestamps[0]
     if len(times) > 1:
         emit(
             Notice(
@@ -51,15 +61,16 @@ def row_time(
     return times[0] if times else None
 
 
-def _date_columns(profiler: Profiler, profiles: list[Profile]) -> list[str]:
-    """The columns of dates or timestamps, also as text."""
-    names = [each.name for each in profiles if each.kind is Kind.MOMENT and not each.is_list]
+def _date_columns(profiler: Profiler, profiles: list[Profile]) -> dict[str, bool]:
+    """The columns of dates or timestamps, also as text, and whether each has a time of day."""
+    moments = [each for each in profiles if each.kind is Kind.MOMENT and not each.is_list]
+    has_clock = {each.name: each.type != "DATE" for each in moments}
     is_date = re.compile(date_pattern(), re.ASCII).fullmatch
     texts = [each.name for each in profiles if each.type == "VARCHAR"]
     for name, values in profiler.first_texts(texts).items():
         if values and all(map(is_date, values)):
-            names.append(name)
-    return names
+            has_clock[name] = any(":" in value for value in values)
+    return has_clock
 
 
 def _holds_unix_times(profiler: Profiler, profile: Profile) -> bool:

@@ -58,14 +58,11 @@ class Timeline:
 
 
 def only_time_column(dataset: Dataset, attributes: Iterable[str]) -> str | None:
-    """The only date or timestamp. `attributes`, such as a birthday, do not count."""
+    """The only timestamp, or else the only date. `attributes`, such as a birthday, do not count."""
     excluded = {dataset.columns.find(name) for name in attributes}
     fields = [each for each in dataset.schema if each.name not in excluded]
-    names = [
-        each.name
-        for each in fields
-        if pa.types.is_timestamp(each.type) or pa.types.is_date(each.type)
-    ]
+    timestamps = [each.name for each in fields if pa.types.is_timestamp(each.type)]
+    names = timestamps or [each.name for each in fields if pa.types.is_date(each.type)]
     return names[0] if len(names) == 1 else None
 
 

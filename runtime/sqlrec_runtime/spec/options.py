@@ -194,7 +194,7 @@ class ValidationOptions(MetricOptions):
     by: Annotated[ColumnName | None, BeforeValidator(_none_as_null)] = option(
         None,
         "Hold out the rows that are latest by this column, or with none a random share. By "
-        "default it is the column FOR time, or the only date or timestamp.",
+        "default it is the column FOR time, or the only timestamp or date.",
     )
     refit: bool | None = option(
         None,
