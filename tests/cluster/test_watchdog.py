@@ -17,7 +17,7 @@ def blocks():
 
 
 def takes_slow_steps():
-    for _ in range(15):
+    for _ in range(25):
         time.sleep(0.1)
 
 
@@ -32,7 +32,7 @@ def test_only_an_idle_process_inside_one_call_has_stalled(work, stalls):
     # Each case has a process of its own, since other tests leave busy threads in this one.
     program = (
         f"import os, runpy; names = runpy.run_path({__file__!r}); "
-        f"names['Watchdog'](0.5, lambda: os._exit(7)).start(); names[{work.__name__!r}]()"
+        f"names['Watchdog'](1.5, lambda: os._exit(7)).start(); names[{work.__name__!r}]()"
     )
     done = subprocess.run([sys.executable, "-c", program], cwd=ROOT / "tests")
     assert done.returncode == (7 if stalls else 0)

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from sqlrec_runtime.features.encoded import Encoded
 from sqlrec_runtime.scoring.top_k import top_k
 from sqlrec_runtime.spec.columns import Category, Embedding, Label, Number
 from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.store import stored
 from support import CLICKS, QUICK, ROOT, cli, run_here
 
 TRAIN = f"FROM clicks TO TRAIN DeepFM WITH {QUICK} LABEL clicked INTO m"
@@ -41,12 +43,16 @@ def test_statements_run_where_tensorflow_cannot_be_imported(db):
     assert done.returncode == 0, done.stderr
 
 
-def test_tables_are_mapped_and_outlast_a_drop(db, monkeypatch):
+def test_tables_are_mapped_from_copies_and_outlast_a_drop(db, monkeypatch, tmp_path):
     monkeypatch.setattr(table_files, "CHUNK_BYTES", 4000)
     db.sql(f"{CLICKS}; {TRAIN.replace('INTO m', 'INTO whole')}")
     run_here(db, TRAIN, "out")()
-    model, rows = db.load(), db.sql("FROM clicks").arrow()
-    assert Path("/proc/self/maps").read_text().count(f"{db.models}/m/files") > 3
+    rows = db.sql("FROM clicks").arrow()
+    monkeypatch.setattr(stored, "_WORTH_A_COPY_BYTES", 1)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "out"))
+    model = db.load()
+    mapped = Path("/proc/self/maps").read_text()
+    assert mapped.count(f"{tmp_path}/out/") > 3 and f"{db.models}/m/files" not in mapped
     db.sql("DROP MODEL m")
     np.testing.assert_allclose(model.predict(rows), db.scores("FROM clicks", "whole"), atol=1e-6)
 

@@ -1,22 +1,17 @@
-"""A training in a pod, when its store is away, its GPU is missing or a peer stalls."""
+"""A training in a pod, when its store is away or its GPU is missing."""
 
 import os
-import threading
-import time
-from itertools import count
-from types import SimpleNamespace
 
 import pytest
 
 from object_stores import oss_server
 from sqlrec_runtime.cluster import pod
-from sqlrec_runtime.families.network.cluster import joining
-from sqlrec_runtime.spec.cluster import PEER_LOST, STORE_LOST
+from sqlrec_runtime.spec.cluster import STORE_LOST
 from sqlrec_runtime.store import remote
 from sqlrec_runtime.store.blobs import UnavailableError
 from sqlrec_runtime.store.locations import open_blobs
 from sqlrec_runtime.worker import run_program
-from support import CLICKS, Recorder, run_here
+from support import CLICKS, run_here
 
 BUSY = (503, "ServiceUnavailable")
 
@@ -60,20 +55,3 @@ with remote.outlasting(0.1): locations.open_blobs("{store.url}").get("key")""")
     store.fail("GET", BUSY, 4)
     with pytest.raises(UnavailableError, match="after 4 attempts"):
         place.get("key")
-
-
-def test_the_watchdog_ends_only_a_process_that_stays_in_one_call(monkeypatch):
-    def pause():
-        time.sleep(0.02)
-
-    # The clock moves only when the watchdog looks, so a stall of this machine is no silence.
-    clocks = SimpleNamespace(monotonic=count(step=0.04).__next__, process_time=time.process_time)
-    monkeypatch.setattr(joining, "time", clocks)
-    monkeypatch.setattr(joining, "emit", Recorder())
-    endings, finished = [], threading.Event()
-    monkeypatch.setattr(joining, "_end", lambda code: (endings.append(code), finished.set()))
-    threading.Thread(target=joining._watch, args=(0.4, finished), daemon=True).start()
-    for _ in range(40):  # Idle, but moving on
-        pause()
-    assert endings == []
-    assert finished.wait(120) and endings == [PEER_LOST]

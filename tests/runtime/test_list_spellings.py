@@ -48,7 +48,7 @@ def test_a_list_as_json_and_python_write_it(ids, items):
 
 def test_a_list_as_duckdb_writes_it():
     lists = [["a, b", "it's", 'say "x"'], ["new york"], ["[x]", "a\\b", "", None, "NULL"], []]
-    texts = [duckdb.execute("SELECT ?::TEXT[]::TEXT", [each]).fetchone()[0] for each in lists]
+    texts = [duckdb.execute("SELECT ?::TEXT[]::TEXT", [each]).fetchall()[0][0] for each in lists]
     assert rows_of(texts, LISTS) == lists
 
 
