@@ -108,7 +108,7 @@ def _find_header(path: Path, rows: list[Row], reading: Reading) -> Row | None:
 
 
 def _is_like_the_rest(cells: list[str], below: list[Row], width: int) -> bool:
-    """Whether a row has values or ids where the others do, and no name above a number."""
+    """Whether a row holds values, ids or words that recur below it, and no name above a number."""
     others = [row for _, row in below if row != cells and len(row) >= width]
 
     def is_id(index: int, cell: str) -> bool:
@@ -121,7 +121,7 @@ def _is_like_the_rest(cells: list[str], below: list[Row], width: int) -> bool:
     if VALUES.intersection(kinds):
         return words.isdisjoint(_typed(below, width))
     recur = all(any(row[index] == cells[index] for row in others) for index in words)
-    return recur and len(words) < kinds.count("text")
+    return recur and "text" in kinds
 
 
 def _typed(rows: list[Row], width: int) -> list[int]:

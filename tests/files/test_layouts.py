@@ -148,3 +148,9 @@ def test_a_sheet_may_start_anywhere(files):
         book.active.append(row)
     book.save("f.xlsx")
     assert files.rows("SELECT *, id FROM 'f.xlsx'") == [(1, "two\nlines", 1)]
+
+
+def test_a_first_row_whose_words_all_recur_is_data(files):
+    rows = [("ann", "lamp"), ("bob", "rug"), ("ann", "rug"), ("cid", "lamp")]
+    assert files.read("".join(f"{user},{item}\n" for user, item in rows)) == rows
+    assert files.read("role,thing\nrole,rug\nann,lamp\n", "g.csv") == [("role", "rug"), rows[0]]
