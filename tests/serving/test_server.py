@@ -181,6 +181,8 @@ def test_schemathesis_finds_no_failure_and_no_undescribed_reply(server):
         '[parameters]\nversion = "1"\nalias = "prod"\n'
         '[dictionaries.models]\nvalues = ["rec", "ranker", "ranker@prod"]\n'
         '[parameters.model]\ndictionary = "models"\nprobability = 0.9\n'
+        # A route's boundary cases all go to one drawn model, and the ranker would refuse every list.
+        '[[operations]]\ninclude-path-regex = ":(recommend|similar)$"\nparameters = { model = "rec" }\n'
     )
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}openapi.json"]
