@@ -63,7 +63,9 @@ async def latencies(
     port: int, path: str, bodies: list[dict], clients: int, seconds: float
 ) -> list[float]:
     """Each client keeps a connection, and asks again once it is answered."""
-    head = f"POST /v1/models/{path} HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\n"
+    head = (
+        f"POST /v1/models/{path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+    )
     texts = cycle(
         [
             f"{head}Content-Length: {len(each)}\r\n\r\n{each}".encode()
