@@ -18,8 +18,10 @@ MAX_BRACKETS = 500_000
 _LONGEST_MESSAGE = 300
 _VALUES = "Every key's value must be a single one, a flat list, or an object of numbers."
 # TensorFlow Serving allows these words, and JSON does not. The largest float stands for infinity
-# until `plain_value` restores it.
+# until `plain_row` restores it.
 _STAND_INS = {b"NaN": b"null", b"Infinity": repr(sys.float_info.max).encode()}
+_INFINITE = {sys.float_info.max, -sys.float_info.max}
+_SINGLE_TYPES = {str, int, float, bool, type(None)}
 _UP_TO_A_BARE_WORD = re.compile(rb'(?:[^"NI]++|"(?:[^"\\]++|\\.)*+")*+(NaN|Infinity)', re.DOTALL)
 
 
@@ -45,13 +47,20 @@ def decode(data: bytes | bytearray, kind: type[Body]) -> Body:
         raise NotJsonError(f"The body is not JSON in UTF-8: {_shortened(error)}.") from None
 
 
-def plain_value(value: Any) -> Any:
-    """A decoded value of a column, with its bytes and infinities as Python's own."""
+def plain_row(row: dict[str, Any]) -> dict[str, Any]:
+    """A decoded row or context, with its bytes and infinities as Python's own."""
+    values = row.values()
+    if _SINGLE_TYPES.issuperset(map(type, values)) and _INFINITE.isdisjoint(values):
+        return row
+    return {name: _plain_value(value) for name, value in row.items()}
+
+
+def _plain_value(value: Any) -> Any:
     kind = type(value)
-    if kind is float and abs(value) == sys.float_info.max:
+    if kind is float and value in _INFINITE:
         return math.copysign(math.inf, value)
     if kind is list:
-        return [plain_value(each) for each in value]
+        return [_plain_value(each) for each in value]
     if kind is schemas.Binary:
         return value.b64
     if is_bytes(value):
@@ -60,7 +69,7 @@ def plain_value(value: Any) -> Any:
         except msgspec.ValidationError as error:
             raise RequestError(f'Bytes are {{"b64": "…"}}. {_shortened(error)}.') from None
     if kind is dict:
-        return {key: plain_value(weight) for key, weight in value.items()}
+        return {key: _plain_value(weight) for key, weight in value.items()}
     return value
 
 

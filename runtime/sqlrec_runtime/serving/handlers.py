@@ -12,7 +12,7 @@ from sqlrec_runtime.errors import Error, RequestError, listing
 from sqlrec_runtime.features.cross_size import crosses_of_lists
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.serving import schemas
-from sqlrec_runtime.serving.bodies import plain_value
+from sqlrec_runtime.serving.bodies import plain_row
 from sqlrec_runtime.serving.loaded import LoadedModel
 from sqlrec_runtime.serving.predicting import predictions_for
 from sqlrec_runtime.serving.registry import Registry
@@ -147,7 +147,7 @@ def _list_arguments(
 ) -> dict[str, Any]:
     if body.k > settings.max_k:
         raise RequestError(f"k is at most {settings.max_k:,} here. --max-k raises that.")
-    context = {name: plain_value(value) for name, value in (body.context or {}).items()}
+    context = plain_row(body.context or {})
     count_values(context, [], "The context")
     for reader in readers if context else ():
         if crosses := crosses_of_lists(reader.metadata.features):

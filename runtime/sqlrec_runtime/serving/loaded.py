@@ -53,8 +53,8 @@ class LoadedModel:
         self._warned: set[str] = set()
         self._kinds = choose_outputs(self.metadata, None, "prediction")
         self._extra = find_model(self.metadata.type).extra_output
-        self._columns = needed_columns(self.metadata)
-        self._column_set = set(self._columns)
+        self.columns = needed_columns(self.metadata)  # Those of a row to predict
+        self._column_set = set(self.columns)
         self._lists: Requests | None = None
         if items is not None or users is not None:
             tables = (None if each is None else to_arrow(each) for each in (items, users))
@@ -84,7 +84,7 @@ class LoadedModel:
             settings = statement_settings("PREDICT", PredictOptions, {"predict.output": output})
             kinds = choose_outputs(self.metadata, settings.output, "prediction")
         if not isinstance(self._retriever, RowRetriever):
-            pairs = pa.table(arrays_of(frame, self._columns), self._columns)
+            pairs = pa.table(arrays_of(frame, self.columns), self.columns)
             return pair_scores(self._retriever, pairs)
         found = self._scored(frame, partial(self._targets, kinds))
         return found[0] if len(found) == 1 else np.concatenate(found)
@@ -168,8 +168,8 @@ class LoadedModel:
             return frame
         if all(row.keys() >= self._column_set for row in frame):
             return frame
-        check_keys(frame, self._columns)
-        return [with_columns(row, self._columns) for row in frame]
+        check_keys(frame, self.columns)
+        return [with_columns(row, self.columns) for row in frame]
 
     def _ranker(self, then: "str | LoadedModel") -> "LoadedModel":
         if isinstance(then, LoadedModel):

@@ -9,12 +9,11 @@ from sqlrec_runtime.errors import RequestError, blamed_on_request, listing
 from sqlrec_runtime.features.cross_size import crosses_of_lists
 from sqlrec_runtime.pacing import give_way
 from sqlrec_runtime.serving import schemas
-from sqlrec_runtime.serving.bodies import is_bytes, plain_value
+from sqlrec_runtime.serving.bodies import is_bytes, plain_row
 from sqlrec_runtime.serving.loaded import LoadedModel
 from sqlrec_runtime.serving.replies import is_too_large, json_value
 from sqlrec_runtime.serving.rows import MAX_ROW_VALUES, Row, check_keys, count_values, with_columns
 from sqlrec_runtime.spec.columns import Crossed
-from sqlrec_runtime.spec.lists import needed_columns
 
 _MAX_REPLY_NUMBERS = 500_000
 _ROWS_AT_A_TIME = 2048
@@ -22,7 +21,7 @@ _ROWS_AT_A_TIME = 2048
 
 def predictions_for(model: LoadedModel, body: schemas.PredictRequest) -> schemas.Predictions:
     metadata = model.metadata
-    columns = needed_columns(metadata)
+    columns = model.columns
     rows = _rows(body, columns)
     if len(rows) * metadata.label.size > _MAX_REPLY_NUMBERS:
         most = _MAX_REPLY_NUMBERS // metadata.label.size
@@ -95,7 +94,7 @@ def _parts(
     part: list[Row] = []
     part_values = 0
     for number, given in enumerate(rows, 1):
-        row = {name: plain_value(value) for name, value in with_columns(given, columns).items()}
+        row = plain_row(with_columns(given, columns))
         row_values = count_values(row, crosses, f"Row {number:,}")
         if part_values + row_values > MAX_ROW_VALUES or len(part) == _ROWS_AT_A_TIME:
             yield part

@@ -1,6 +1,6 @@
 """Rows that are given as dicts, where each row may have other keys."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -12,6 +12,8 @@ Row = Mapping[str, Any]
 
 MAX_ROW_VALUES = 50_000
 _CHARACTERS_PER_VALUE = 8  # Of the texts in a list, which cost about that much to look up
+_TEXT_TYPES = {str, bytes}
+_LIST_TYPES = {list, dict}
 _KEYS_TO_COMPARE = 50  # Looking for the likeliest typo among more would be slow.
 
 
@@ -37,7 +39,7 @@ def check_keys(rows: Sequence[Row], columns: Sequence[str]) -> None:
 
 def with_columns(row: Row, columns: Sequence[str]) -> dict[str, Any]:
     """The row with exactly these keys. Case does not matter, and what it leaves out is NULL."""
-    if all(column in row for column in columns):
+    if all(map(row.__contains__, columns)):
         return {column: row[column] for column in columns}
     by_folded = {str(key).casefold(): value for key, value in row.items()}
     return {column: row.get(column, by_folded.get(column.casefold())) for column in columns}
@@ -55,7 +57,11 @@ def misspelt_key(place: str, unread: Sequence[str], missing: Sequence[str]) -> R
 
 def count_values(row: Row, crosses: Sequence[Crossed], place: str) -> int:
     """About how many values scoring will hold for the row. It refuses too many."""
-    count = most_crossed_ids(crosses, row) + sum(map(_size, row.values()))
+    texts = [value for value in row.values() if type(value) in _TEXT_TYPES]
+    lists = [value for value in row.values() if type(value) in _LIST_TYPES]
+    # Text may spell a list, with a value for every two characters.
+    count = len(row) + sum(map(len, texts)) // 2 + sum(map(_list_size, lists))
+    count += most_crossed_ids(crosses, row)
     if count > MAX_ROW_VALUES:
         raise RequestError(
             f"{place} holds more than {MAX_ROW_VALUES:,} values, where long texts "
@@ -64,10 +70,6 @@ def count_values(row: Row, crosses: Sequence[Crossed], place: str) -> int:
     return count
 
 
-def _size(value: object) -> int:
-    if isinstance(value, str | bytes):
-        return 1 + len(value) // 2  # Text may spell a list, with a value for every two characters.
-    if not isinstance(value, list | dict):
-        return 1
-    characters = sum(len(item) for item in value if isinstance(item, str | bytes))
-    return 1 + len(value) + characters // _CHARACTERS_PER_VALUE
+def _list_size(items: Collection[Any]) -> int:
+    characters = sum(len(item) for item in items if type(item) in _TEXT_TYPES)
+    return len(items) + characters // _CHARACTERS_PER_VALUE
