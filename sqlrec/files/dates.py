@@ -57,9 +57,8 @@ def date_sql(column: Column, orders: set[DateOrder], orders_of_file: set[str]) -
 
 
 def _distinct_cells(column: Column) -> Iterator[pa.RecordBatch]:
-    cells = f"SELECT DISTINCT {column.cell} FROM {column.source}"
-    values = f"SELECT {column.trimmed} AS written, {column.value} AS value FROM ({cells})"
-    table = column.reading.new_table(f"FROM ({values}) WHERE value NOTNULL")
+    query = f"SELECT t AS written, v AS value FROM ({column.distinct_values})"
+    table = column.reading.new_table(query)
     yield from column.reading.connection.table(table).to_arrow_reader(_BATCH_CELLS)
     column.reading.ask(f"DROP TABLE {table}")
 

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sqlrec_runtime.data.values import split_text
+from sqlrec_runtime.data.values import split_text, valid_text
 from sqlrec_runtime.spec import list_patterns as patterns
 from sqlrec_runtime.spec.columns import Ids
 from sqlrec_runtime.spec.list_patterns import ITEM_MARK
@@ -70,9 +70,7 @@ def _rewritten(texts: pa.Array, chosen: np.ndarray, pattern: str, replacement: s
 
 
 def _unescaped(text: str) -> str:
-    text = re.sub(patterns.ESCAPE, _escaped_character, text)
-    # JSON writes a character beyond U+FFFF as two escapes, which UTF-16 joins.
-    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+    return valid_text(re.sub(patterns.ESCAPE, _escaped_character, text))
 
 
 def _escaped_character(match: re.Match[str]) -> str:

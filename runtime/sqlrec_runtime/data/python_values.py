@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from sqlrec_runtime.data.ids import spelled_ids
 from sqlrec_runtime.data.mixed import mixed_column
-from sqlrec_runtime.data.values import plain
+from sqlrec_runtime.data.values import plain, valid_text
 
 # What the functions of this module raise for values that no column can hold
 UNFIT = (pa.ArrowException, OverflowError, TypeError, ValueError)
@@ -137,7 +137,7 @@ def _texts(values: Sequence[Any]) -> pa.Array:
     for kind, rows in _rows_by(type, values).items():
         alike = [values[row] for row in rows]
         if issubclass(kind, str):
-            texts[rows] = list(map(_valid_text, alike))
+            texts[rows] = list(map(valid_text, alike))
         elif kind is int:  # It may be too long for Arrow.
             texts[rows] = list(map(str, alike))
         elif kind is Decimal:  # Together, they may have too many digits for Arrow.
@@ -145,13 +145,6 @@ def _texts(values: Sequence[Any]) -> pa.Array:
         else:
             texts[rows] = spelled_ids(plain(pa.array(alike, from_pandas=True))).to_pylist()
     return pa.array(texts, pa.string())
-
-
-def _valid_text(text: str) -> str:
-    """JSON can write half of a surrogate pair, which UTF-8 cannot hold."""
-    if text.isascii():
-        return text
-    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 
 def _rows_by(key: Callable[[object], Key], values: Sequence[Any]) -> dict[Key, list[int]]:

@@ -61,6 +61,17 @@ def is_text(kind: pa.DataType) -> bool:
     return types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind)
 
 
+def valid_text(text: str) -> str:
+    """Text that UTF-8 can hold.
+
+    JSON writes a character beyond U+FFFF as two halves. These are joined, and a half that stands
+    alone becomes U+FFFD.
+    """
+    if text.isascii():
+        return text
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
 def plain(array: pa.Array) -> pa.Array:
     """The same values, in a type that Arrow's kernels take."""
     if isinstance(array, pa.ChunkedArray):
