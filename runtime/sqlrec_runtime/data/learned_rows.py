@@ -64,10 +64,10 @@ class LearnedRows:
         index = stored.json(_INDEX)
         if index["column"] == learned.column:
             learned.of_this_job = index["of_this_job"]
-            learned.digests = respelled(index.get("digests", {}), slices)
+            learned.digests = respelled(index["digests"], slices)
             for name, entry in respelled(index["slices"], slices).items():
                 hashes = map_array(stored, entry["file"])
-                learned.hashes[name] = RowHashes(hashes, entry.get("column_digests", []))
+                learned.hashes[name] = RowHashes(hashes, entry["column_digests"])
         return learned
 
     def add(self, name: str, count: int, digest: int, hashes: RowHashes | None) -> None:
