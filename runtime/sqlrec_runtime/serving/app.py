@@ -32,7 +32,7 @@ from sqlrec_runtime.serving.scheduling import Abandoned, Dropped, Lanes, OutOfTi
 from sqlrec_runtime.serving.settings import ServeSettings
 from sqlrec_runtime.spec.events import Notice
 
-_LARGE_BYTES = 262_144
+_LARGE_BYTES = 262_144  # A larger body waits in the slow lane before it is parsed
 _ROUTES = (
     "A model answers a POST to /v1/models/NAME:predict, :recommend or :similar. "
     "/openapi.json lists all routes."
@@ -170,7 +170,9 @@ class _Server:
 
 async def _body(request: Request, limit: int) -> bytearray | None:
     """None if it has more than `limit` bytes."""
-    if int(request.headers.get("content-length", "").lstrip("0") or 0) > limit:
+    # HTTP allows any number of leading zeros, and int() refuses thousands of digits.
+    stated_bytes = int(request.headers.get("content-length", "").lstrip("0") or 0)
+    if stated_bytes > limit:
         return None
     data = bytearray()
     async for piece in request.stream():

@@ -63,7 +63,7 @@ def _plain_value(value: Any) -> Any:
         return [_plain_value(each) for each in value]
     if kind is schemas.Binary:
         return value.b64
-    if is_bytes(value):
+    if is_base64(value):
         try:
             return msgspec.convert(value, schemas.Binary).b64
         except msgspec.ValidationError as error:
@@ -73,7 +73,7 @@ def _plain_value(value: Any) -> Any:
     return value
 
 
-def is_bytes(value: object) -> bool:
+def is_base64(value: object) -> bool:
     return isinstance(value, dict) and isinstance(value.get("b64"), str)
 
 

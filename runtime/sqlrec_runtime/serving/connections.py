@@ -20,7 +20,7 @@ class LimitedConnection(HttpToolsProtocol):
         self._bytes_since_progress = 0
         self._has_begun = False
         self._is_in_body = False
-        self._is_whole = False
+        self._awaits_reply = False
         self._timer: asyncio.TimerHandle | None = None
         self._start_timer()
 
@@ -35,14 +35,14 @@ class LimitedConnection(HttpToolsProtocol):
                 return
             piece = data[start : start + _PIECE_BYTES]
             self._bytes_since_progress += len(piece)
-            self._is_whole = False
+            self._awaits_reply = False
             self._parse(piece)
             if self._bytes_since_progress > MAX_HEADER_BYTES:
                 text = f"A request's address and headers have at most {MAX_HEADER_BYTES:,} bytes."
                 self._refuse(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, text)
             elif len(self.pipeline) > _MAX_PIPELINED:
                 self.transport.close()
-        if not self._is_whole:
+        if not self._awaits_reply:
             self._start_timer()
 
     def _parse(self, piece: bytes) -> None:
@@ -66,7 +66,7 @@ class LimitedConnection(HttpToolsProtocol):
 
     def on_message_begin(self) -> None:
         self._has_begun = True
-        self._is_whole = False
+        self._awaits_reply = False
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
@@ -86,8 +86,9 @@ class LimitedConnection(HttpToolsProtocol):
         self._bytes_since_progress = 0
         self._has_begun = False
         self._is_in_body = False
-        # One that was refused before its body came has lost uvicorn's idle timer, and so keeps ours.
-        self._is_whole = not self.cycle.response_complete
+        # Uvicorn starts its idle timer with a reply, and any later byte cancels it. So if a request
+        # was answered before its body came, our timer must go on and close the idle connection.
+        self._awaits_reply = not self.cycle.response_complete
         self._stop_timer()
         super().on_message_complete()
 

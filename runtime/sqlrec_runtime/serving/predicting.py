@@ -9,7 +9,7 @@ from sqlrec_runtime.errors import RequestError, blamed_on_request, listing
 from sqlrec_runtime.features.cross_size import crosses_of_lists
 from sqlrec_runtime.pacing import give_way
 from sqlrec_runtime.serving import schemas
-from sqlrec_runtime.serving.bodies import is_bytes, plain_row
+from sqlrec_runtime.serving.bodies import is_base64, plain_row
 from sqlrec_runtime.serving.loaded import LoadedModel
 from sqlrec_runtime.serving.replies import is_too_large, json_value
 from sqlrec_runtime.serving.rows import MAX_ROW_VALUES, Row, check_keys, count_values, with_columns
@@ -64,7 +64,7 @@ def _rows(body: schemas.PredictRequest, columns: Sequence[str]) -> Sequence[Row]
 
 
 def _instance(value: Any, columns: Sequence[str]) -> Row:
-    is_row = isinstance(value, dict) and ("b64" in columns or not is_bytes(value))
+    is_row = isinstance(value, dict) and ("b64" in columns or not is_base64(value))
     return value if is_row else _only(value, columns)
 
 

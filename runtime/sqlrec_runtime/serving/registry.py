@@ -202,7 +202,7 @@ class Registry:
         return True
 
     def _tables_for(self, stored: StoredModel) -> dict[str, pa.Table]:
-        """None for a model that makes no lists. Any other must find its ids in them."""
+        """A model that makes no lists gets no tables. Any other must find its ids in them."""
         if (ids := event_columns(stored.metadata)) is None:
             return {}
         for side, table in self._tables.items():
