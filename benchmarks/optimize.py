@@ -9,8 +9,8 @@ import pyarrow as pa
 from measuring import machine
 from sqlrec_runtime.optimization.problem import Rows, build_problem
 from sqlrec_runtime.optimization.solver import solve
-from sqlrec_runtime.spec.formulas import parse_objective, parse_rule
-from sqlrec_runtime.spec.optimization import DOMAINS
+from sqlrec_runtime.spec.optimization.formulas import parse_objective, parse_rule
+from sqlrec_runtime.spec.optimization.options import DOMAINS
 
 CANDIDATES = 50
 RULES = ["SUM(pick) <= 10 GROUP BY user_id", "SUM(pick) <= stock GROUP BY item_id"]

@@ -17,8 +17,8 @@ from sqlrec_runtime.families.network.training.step import Trainer
 from sqlrec_runtime.features import statistics
 from sqlrec_runtime.features.encoded import Encoded, Examples, Tally
 from sqlrec_runtime.features.encoder import Encoder
-from sqlrec_runtime.spec.catalog import find_model
-from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.models.catalog import find_model
+from sqlrec_runtime.spec.models.settings import TrainSettings
 
 
 def settings_of(options=None, model="DeepFM"):

@@ -6,13 +6,13 @@ from typing import Any
 __version__ = "0.2.0"
 
 _LAZY = {
-    "train": "sqlrec_runtime.tasks.train",
-    "predict": "sqlrec_runtime.tasks.predict",
-    "evaluate": "sqlrec_runtime.tasks.evaluate",
+    "train": "sqlrec_runtime.tasks.training.train",
+    "predict": "sqlrec_runtime.tasks.scoring.predict",
+    "evaluate": "sqlrec_runtime.tasks.judging.evaluate",
     "explain": "sqlrec_runtime.tasks.explain",
-    "recommend": "sqlrec_runtime.tasks.recommend",
-    "embed": "sqlrec_runtime.tasks.embed",
-    "promote": "sqlrec_runtime.tasks.promote",
+    "recommend": "sqlrec_runtime.tasks.lists.recommend",
+    "embed": "sqlrec_runtime.tasks.lists.embed",
+    "promote": "sqlrec_runtime.tasks.judging.promote",
     "monitor": "sqlrec_runtime.tasks.monitor",
     "optimize": "sqlrec_runtime.tasks.optimize",
     "run": "sqlrec_runtime.tasks.run",

@@ -32,7 +32,7 @@ def main() -> None:
     requests: queue.SimpleQueue[str] = queue.SimpleQueue()
     threading.Thread(target=_read_requests, args=(requests,), daemon=True).start()
     with os.fdopen(int(sys.argv[1]), "w", buffering=1) as pipe:
-        import_module("sqlrec_runtime.tasks.predict")
+        import_module("sqlrec_runtime.tasks.scoring.predict")
         while True:
             request = json.loads(requests.get())
             if "program" in request:
@@ -53,8 +53,8 @@ def warm_up(model: str = "DeepFM") -> None:
     """Loads what the training of such a model needs."""
     from sqlrec_runtime.families.base import family_of
     from sqlrec_runtime.families.events import ranking_of
-    from sqlrec_runtime.spec.catalog import find_model
-    from sqlrec_runtime.spec.event_models import EventModelType
+    from sqlrec_runtime.spec.models.catalog import find_model
+    from sqlrec_runtime.spec.models.event_models import EventModelType
 
     with reporting.listening(lambda _: None):
         kind = find_model(model)
@@ -62,7 +62,7 @@ def warm_up(model: str = "DeepFM") -> None:
             ranking_of(kind)
         else:
             family_of(kind).warm_up()
-    import_module("sqlrec_runtime.tasks.train")
+    import_module("sqlrec_runtime.tasks.training.train")
     gc.freeze()
 
 

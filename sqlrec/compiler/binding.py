@@ -11,11 +11,11 @@ from sqlrec.compiler.training import CheckedTrain, missing_label
 from sqlrec.language import syntax
 from sqlrec.language.source import Source
 from sqlrec_runtime.errors import Error, suggest
-from sqlrec_runtime.spec.declaration import OptionError
+from sqlrec_runtime.spec.lists.rules import RETRIEVAL_COLUMNS
 from sqlrec_runtime.spec.metadata import ModelMetadata
-from sqlrec_runtime.spec.names import ColumnNames
-from sqlrec_runtime.spec.rules import RETRIEVAL_COLUMNS
-from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.options.declaration import OptionError
+from sqlrec_runtime.spec.values.names import ColumnNames
 
 # How specific an entry is. A pattern is * or a regular expression.
 _BY_PATTERN, _BY_PATTERN_IN_A_FUNCTION, _BY_NAME = range(3)

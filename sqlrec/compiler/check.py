@@ -13,13 +13,13 @@ from sqlrec.compiler.training import check_train
 from sqlrec.language import syntax
 from sqlrec.language.verbs import verb_of
 from sqlrec_runtime.errors import require_extra
-from sqlrec_runtime.spec.declaration import OptionError, names_in
 from sqlrec_runtime.spec.explainers import check_explainer
-from sqlrec_runtime.spec.groups import STATEMENT_GROUPS, statement_settings
-from sqlrec_runtime.spec.ignored_options import ignored_options
-from sqlrec_runtime.spec.models import ModelType
-from sqlrec_runtime.spec.rules import Rules
-from sqlrec_runtime.spec.verb_options import ExportOptions
+from sqlrec_runtime.spec.lists.rules import Rules
+from sqlrec_runtime.spec.models.types import ModelType
+from sqlrec_runtime.spec.options.declaration import OptionError, names_in
+from sqlrec_runtime.spec.options.groups import STATEMENT_GROUPS, statement_settings
+from sqlrec_runtime.spec.options.ignored import ignored_options
+from sqlrec_runtime.spec.options.verbs import ExportOptions
 from sqlrec_runtime.store.references import parse_alias
 
 

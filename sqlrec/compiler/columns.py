@@ -12,8 +12,8 @@ from sqlrec.language import syntax
 from sqlrec.language.source import Source
 from sqlrec_runtime.errors import suggest
 from sqlrec_runtime.spec.columns import DEFAULT_GROUP, MAX_DIM, MAX_SEQUENCE, Combiner, Initializer
-from sqlrec_runtime.spec.groups import check_column_options
-from sqlrec_runtime.spec.options import VocabularyOptions
+from sqlrec_runtime.spec.options.groups import check_column_options
+from sqlrec_runtime.spec.options.shared import VocabularyOptions
 
 USAGE = {
     "DENSE": "DENSE(name [, shape [, delimiter [, dtype]]])",

@@ -31,9 +31,9 @@ from sqlrec_runtime.spec.columns import (
     SimpleCategory,
 )
 from sqlrec_runtime.spec.events import Listener, Notice
-from sqlrec_runtime.spec.names import ColumnNames
-from sqlrec_runtime.spec.settings import TrainSettings
-from sqlrec_runtime.spec.sql import quote_text
+from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.values.names import ColumnNames
+from sqlrec_runtime.spec.values.sql import quote_text
 
 _MAX_BINS = 64
 _ROWS_PER_BIN = 50

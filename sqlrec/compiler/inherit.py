@@ -17,10 +17,10 @@ from sqlrec_runtime.spec.columns import (
     as_one,
     columns_of,
 )
-from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.events import Listener, Notice
-from sqlrec_runtime.spec.label_values import class_key
-from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.options.declaration import OptionError
+from sqlrec_runtime.spec.values.label_values import class_key
 from sqlrec_runtime.store.store import StoredModel
 
 

@@ -8,11 +8,11 @@ from sqlrec.compiler.positive_class import binary_label, with_stated_positive
 from sqlrec.compiler.profile import Kind, Profile, Profiler
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.columns import Label, LabelValue, as_one, spelled
-from sqlrec_runtime.spec.declaration import OptionError
-from sqlrec_runtime.spec.label_values import class_key, class_named
-from sqlrec_runtime.spec.losses import LOSSES
-from sqlrec_runtime.spec.options import MAX_CLASSES
-from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.options.declaration import OptionError
+from sqlrec_runtime.spec.options.losses import LOSSES
+from sqlrec_runtime.spec.options.shared import MAX_CLASSES
+from sqlrec_runtime.spec.values.label_values import class_key, class_named
 
 _MAX_INTEGER_CLASSES = 20
 

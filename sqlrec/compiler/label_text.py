@@ -4,7 +4,7 @@ import re
 
 from sqlrec_runtime.errors import listing
 from sqlrec_runtime.spec.columns import Label, spelled
-from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.models.settings import TrainSettings
 
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 

@@ -6,8 +6,8 @@ from sqlrec.compiler.binding import Binding
 from sqlrec.compiler.columns import columns_requested
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.columns import Bins, Embedding, Feature, Label, Number
-from sqlrec_runtime.spec.rules import RETRIEVAL_COLUMNS
-from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.lists.rules import RETRIEVAL_COLUMNS
+from sqlrec_runtime.spec.models.settings import TrainSettings
 
 _BINS = 16
 

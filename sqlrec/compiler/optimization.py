@@ -8,15 +8,20 @@ from sqlrec.compiler.options import at, blamed_on, option_values
 from sqlrec.language import syntax
 from sqlrec.language.source import Source, Span
 from sqlrec_runtime.errors import suggest
-from sqlrec_runtime.spec.formulas import Formula, FormulaError, parse_objective, parse_rule
-from sqlrec_runtime.spec.groups import check_names
-from sqlrec_runtime.spec.names import ColumnNames
-from sqlrec_runtime.spec.optimization import (
+from sqlrec_runtime.spec.optimization.formulas import (
+    Formula,
+    FormulaError,
+    parse_objective,
+    parse_rule,
+)
+from sqlrec_runtime.spec.optimization.options import (
     OPTIMIZATION_GROUPS,
     SOLVERS,
     OptimizationSettings,
     ignored_solver_options,
 )
+from sqlrec_runtime.spec.options.groups import check_names
+from sqlrec_runtime.spec.values.names import ColumnNames
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 from sqlrec.language import syntax
 from sqlrec.language.source import Source, StatementError
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.spec.declaration import OptionError
+from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.store.references import ModelRef
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from sqlrec_runtime.errors import listing
 from sqlrec_runtime.spec.columns import Label, LabelValue, PositiveBy, as_one, spelled
-from sqlrec_runtime.spec.declaration import OptionError
-from sqlrec_runtime.spec.label_values import (
+from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.options.declaration import OptionError
+from sqlrec_runtime.spec.values.label_values import (
     are_numbers,
     class_key,
     class_named,
@@ -13,7 +14,6 @@ from sqlrec_runtime.spec.label_values import (
     guessed_positive,
     require_known_positive,
 )
-from sqlrec_runtime.spec.settings import TrainSettings
 
 
 def binary_label(

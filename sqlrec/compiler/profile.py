@@ -9,8 +9,8 @@ from duckdb.sqltypes import DuckDBPyType
 
 from sqlrec.database.base import Stage
 from sqlrec_runtime.spec.columns import BRACKETED, ISO_DAY, Ids
-from sqlrec_runtime.spec.list_patterns import CODE, COMMA_OR_QUOTE, QUOTED_LIST
-from sqlrec_runtime.spec.sql import quiet_duckdb, quote_text
+from sqlrec_runtime.spec.values.list_patterns import CODE, COMMA_OR_QUOTE, QUOTED_LIST
+from sqlrec_runtime.spec.values.sql import quiet_duckdb, quote_text
 
 _COLUMNS_AT_A_TIME = 64
 _PEEKED_ROWS = 1000

@@ -13,7 +13,7 @@ from sqlrec.language.syntax import Statement, Train
 from sqlrec.language.verbs import verb_of
 from sqlrec_runtime import __version__
 from sqlrec_runtime.errors import redact
-from sqlrec_runtime.spec.search import PREFIXES, RETRAIN_FILE
+from sqlrec_runtime.spec.options.search import PREFIXES, RETRAIN_FILE
 
 
 def write_program(folder: Path, statement: Statement, **values: Any) -> Path:

@@ -5,9 +5,9 @@ import re
 from sqlrec.compiler.binding import Binding
 from sqlrec.compiler.profile import Kind, Profile, Profiler
 from sqlrec_runtime.errors import listing
-from sqlrec_runtime.spec.date_shapes import date_pattern
 from sqlrec_runtime.spec.events import Listener, Notice
-from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.values.date_shapes import date_pattern
 
 _NAMES_A_TIME = re.compile(r"timestamp|time$|(^|_)(ts|at)$", re.IGNORECASE)
 _UNIX_SECONDS = (3 * 10**8, 4 * 10**9)  # From 1979 to 2096

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlrec.compiler.profile import DECIMAL, Profile, Profiler, Variety
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.columns import Category, Number
-from sqlrec_runtime.spec.sql import quote_text
+from sqlrec_runtime.spec.values.sql import quote_text
 
 _DELIMITERS = (",", "|", ";", "\t", " ")  # The likeliest first
 # libsvm's index:value, or libffm's field:index:value, whose id is field:index

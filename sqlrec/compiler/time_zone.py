@@ -9,8 +9,8 @@ import pyarrow as pa
 from sqlrec.compiler.training import CheckedTrain
 from sqlrec.database.base import Database, Stage
 from sqlrec_runtime.spec.columns import Code, Feature, Moment
-from sqlrec_runtime.spec.settings import TrainSettings
-from sqlrec_runtime.spec.zones import find_zone
+from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.values.zones import find_zone
 
 _DAY_SECONDS = 86_400
 _YEAR_9000 = 220_000_000_000  # In seconds since 1970

@@ -10,11 +10,11 @@ from sqlrec.compiler.options import at, blamed_on, model_ref, option_values
 from sqlrec.language import syntax
 from sqlrec.language.splitter import may_be_query
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.spec.catalog import find_model
-from sqlrec_runtime.spec.declaration import OptionError
-from sqlrec_runtime.spec.models import ModelType
-from sqlrec_runtime.spec.search_checks import own_space
-from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.models.catalog import find_model
+from sqlrec_runtime.spec.models.search_checks import own_space
+from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.models.types import ModelType
+from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.store.references import ModelRef
 
 _SIDES = ("user", "item", "time")

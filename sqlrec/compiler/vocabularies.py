@@ -7,10 +7,10 @@ from sqlrec_runtime.spec.columns import (
     Embedding,
     Feature,
 )
-from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.events import Listener, Notice
-from sqlrec_runtime.spec.options import AdmissionOptions, VocabularyOptions
-from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.options.declaration import OptionError
+from sqlrec_runtime.spec.options.shared import AdmissionOptions, VocabularyOptions
 
 
 def check_vocabularies(

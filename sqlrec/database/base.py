@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 from sqlrec_runtime.data.parts import follow
 from sqlrec_runtime.errors import Error, listing, suggest
 from sqlrec_runtime.spec.events import Listener, Notice
-from sqlrec_runtime.spec.names import ColumnNames
-from sqlrec_runtime.spec.sql import quote_name
+from sqlrec_runtime.spec.values.names import ColumnNames
+from sqlrec_runtime.spec.values.sql import quote_name
 
 if TYPE_CHECKING:
     import duckdb

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from duckdb.sqltypes import DuckDBPyType
 
-from sqlrec_runtime.spec.sql import quote_name
+from sqlrec_runtime.spec.values.sql import quote_name
 
 _PLAIN = re.compile(r"U?Int(8|16|32|64)|Float(32|64)|Bool|String|Date32")
 _TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|`(?:[^`\\]|\\.)*`|.""", re.DOTALL)

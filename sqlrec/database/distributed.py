@@ -12,7 +12,7 @@ from sqlrec.database.base import Stage, TableName, Write
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from sqlrec_runtime.tasks.executor import AddsColumns
+    from sqlrec_runtime.tasks.scoring.executor import AddsColumns
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from sqlrec.result import Result
 from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.events import Listener
-from sqlrec_runtime.spec.sql import distinct_names
+from sqlrec_runtime.spec.values.sql import distinct_names
 
 Item = TypeVar("Item")
 # How a statement starts that must be run again after a reconnection

@@ -35,7 +35,7 @@ from sqlrec.result import Result
 from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.scratch import says_disk_is_full
 from sqlrec_runtime.spec.events import Listener
-from sqlrec_runtime.spec.sql import distinct_names, quiet_duckdb, quote_name
+from sqlrec_runtime.spec.values.sql import distinct_names, quiet_duckdb, quote_name
 
 # For a missing table, DuckDB suggests one of its own views when nothing else is near.
 _STRAY_HINT = re.compile(r'\nDid you mean "(pg_|sqlite_|duckdb_|information_schema)[^"]*"\?')

@@ -10,7 +10,7 @@ import pyarrow as pa
 from duckdb import DuckDBPyRelation
 
 from sqlrec.result import Result
-from sqlrec_runtime.spec.sql import distinct_names
+from sqlrec_runtime.spec.values.sql import distinct_names
 
 _BATCH_ROWS = 65_536
 _SPILL_ABOVE_BYTES = 256 * 2**20

@@ -14,7 +14,7 @@ import duckdb
 
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.events import Listener, Notice
-from sqlrec_runtime.spec.sql import quote_name, quote_text
+from sqlrec_runtime.spec.values.sql import quote_name, quote_text
 
 _RESERVED_CATALOGS = ("memory", "main", "system", "temp")
 _IN_USE = ("Could not set lock", "Unique file handle conflict")

@@ -11,7 +11,7 @@ from sqlrec.database.base import Stage
 from sqlrec.database.stage_place import writing_parts
 from sqlrec.database.staging import write_batches
 from sqlrec_runtime.data.parts import is_in_parts
-from sqlrec_runtime.spec.sql import distinct_names, quote_name
+from sqlrec_runtime.spec.values.sql import distinct_names, quote_name
 
 _STAGED_CELLS = 1_000_000
 # Parquet would round these or cannot hold them, so they are staged as text.

@@ -13,7 +13,7 @@ from sqlrec.database.warehouse import Description, Warehouse
 from sqlrec.database.writers.hiveql import HiveqlWriter
 from sqlrec.database.writers.outgoing import OutgoingRows
 from sqlrec.database.writers.warehouse import WarehouseWriter
-from sqlrec_runtime.spec.sql import quote_name
+from sqlrec_runtime.spec.values.sql import quote_name
 
 
 class TypeForms(NamedTuple):

@@ -29,7 +29,7 @@ from sqlrec_runtime import __version__
 from sqlrec_runtime.data.stage import index_place
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec import events
-from sqlrec_runtime.spec.sql import distinct_names
+from sqlrec_runtime.spec.values.sql import distinct_names
 
 # Small row groups, since a reader holds a whole one in memory
 _PARQUET = {
@@ -63,7 +63,7 @@ class DistributedSpark(Spark):
 
     def score_into(self, table: TableName, write: Write, scoring: Scoring) -> int:
         from sqlrec_runtime.scoring.findings import Findings
-        from sqlrec_runtime.tasks import executor
+        from sqlrec_runtime.tasks.scoring import executor
 
         columns = self.with_session(
             lambda spark: _numbered_frame(spark, scoring.query)[1], scoring.query
@@ -108,7 +108,7 @@ class DistributedSpark(Spark):
                 yield f"{value} AS {self.quote(each.name)}"
 
     def _on_one_executor(self, function: Callable[[Any], Any]) -> list[bytes]:
-        """Runs a function of `tasks/executor.py` once, and returns the answers that it yields."""
+        """Runs a function of `tasks/scoring/executor.py` once, and returns the answers that it yields."""
 
         def work(spark: SparkSession) -> list[bytes]:
             frame = spark.range(0, 1, 1, 1).mapInArrow(_as_udf(function), "answer binary")
@@ -137,7 +137,7 @@ def _own_message(account: str) -> str | None:
     """The message of our own Error on an executor, which Spark buries in a stack trace."""
     if "sqlrec_runtime" not in account:
         return None
-    from sqlrec_runtime.tasks.executor import MESSAGE_MARK
+    from sqlrec_runtime.tasks.scoring.executor import MESSAGE_MARK
 
     found = re.search(rf'{MESSAGE_MARK}(".*")', account)
     return json.loads(found[1]) if found else None

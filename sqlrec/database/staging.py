@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 from sqlrec.database.base import Stage
 from sqlrec.database.stage_place import writing_parts
 from sqlrec_runtime.data.parts import is_in_parts
-from sqlrec_runtime.spec.sql import distinct_names, quiet_duckdb, quote_name
+from sqlrec_runtime.spec.values.sql import distinct_names, quiet_duckdb, quote_name
 
 BATCH_CELLS = 400_000
 # Decimals whose digits are not declared arrive as text of this type, which nothing else has.

@@ -11,7 +11,7 @@ from datetime import date, datetime, time
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
-from sqlrec_runtime.spec.sql import quiet_duckdb
+from sqlrec_runtime.spec.values.sql import quiet_duckdb
 
 if TYPE_CHECKING:
     import pyarrow as pa

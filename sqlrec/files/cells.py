@@ -14,7 +14,7 @@ from sqlrec.files.kinds import PADDING, kind_of, kind_sql, narrowed, unless_miss
 from sqlrec.files.options import Options, Unclear, shown
 from sqlrec.files.uses import NO_USES, Use, Uses
 from sqlrec.interrupts import interruptible
-from sqlrec_runtime.spec.sql import quote_text
+from sqlrec_runtime.spec.values.sql import quote_text
 
 Row = tuple[int, list[str]]  # The number of its first line, and its cells
 

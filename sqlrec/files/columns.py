@@ -16,7 +16,7 @@ from sqlrec.files.numbers import number_sql, proven_marks
 from sqlrec.files.options import Options
 from sqlrec.files.spelling import must_stay_as_written
 from sqlrec_runtime.errors import Error, count_of, listing, suggest
-from sqlrec_runtime.spec.sql import quote_name
+from sqlrec_runtime.spec.values.sql import quote_name
 
 _SAMPLE_ROWS = 200
 _FAMILIES = {"number": NUMBERS, "date": DATES, "time": {"time"}, "boolean": {"boolean"}}

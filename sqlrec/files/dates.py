@@ -9,7 +9,7 @@ from duckdb.sqltypes import TIMESTAMP, TIMESTAMP_TZ, VARCHAR
 from sqlrec.files.cells import Column
 from sqlrec.files.kinds import matches
 from sqlrec_runtime.data.dates import TextDates, read_dates
-from sqlrec_runtime.spec.date_shapes import DATE_ORDERS, ZONE, DateOrder
+from sqlrec_runtime.spec.values.date_shapes import DATE_ORDERS, ZONE, DateOrder
 
 _AMBIGUOUS = {"year last", "short year"}  # The kinds of cell that do not show their order
 _BATCH_CELLS = 100_000

@@ -19,7 +19,7 @@ from sqlrec.files.footers import LastRow, is_total_sql, judge_last_row
 from sqlrec.files.layout import Layout, find_layout, listed, misfit
 from sqlrec.files.options import Unclear
 from sqlrec_runtime.errors import Error, count_of
-from sqlrec_runtime.spec.sql import quote_text
+from sqlrec_runtime.spec.values.sql import quote_text
 
 _HEAD_ROWS, _FOOTER_ROWS = 200, 10
 _SPARE_CELLS = 4  # A row may have this many empty cells beyond the header's.

@@ -9,7 +9,7 @@ from sqlrec.files.cells import Reading
 from sqlrec.files.kinds import NUMBERS, VALUES, kind_of
 from sqlrec.files.layout import Layout
 from sqlrec.files.numbers import plain_number
-from sqlrec_runtime.spec.sql import quote_text
+from sqlrec_runtime.spec.values.sql import quote_text
 
 _TOTAL = r"(?i)((grand|sub) ?)?(totals?|totale|totaal|sum|summe|gesamt|suma|合计|总计|合計|итого):?"
 _UNITS = "$€£¥%"

@@ -12,7 +12,7 @@ from sqlrec.files.kinds import DATES, kind_of
 from sqlrec.files.names import names_ids
 from sqlrec.files.uses import Use
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.spec.sql import quote_name, quote_text
+from sqlrec_runtime.spec.values.sql import quote_name, quote_text
 
 # DuckDB would round long ids in these, guess the order of a date, or keep the quotes of a string.
 _RETYPED = ("DOUBLE", "HUGEINT", "UBIGINT", "JSON", "DATE", "TIMESTAMP", "TIME", "UUID")

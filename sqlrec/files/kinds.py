@@ -2,8 +2,8 @@
 
 import re
 
-from sqlrec_runtime.spec.date_shapes import DAY_SHAPES, date_pattern
-from sqlrec_runtime.spec.sql import quote_text
+from sqlrec_runtime.spec.values.date_shapes import DAY_SHAPES, date_pattern
+from sqlrec_runtime.spec.values.sql import quote_text
 
 PADDING = " \t\u00a0\u202f\u3000\ufeff\u200b\r\n"
 GAPS = " '\u2019\u00a0\u202f\u2009"  # Between thousands

@@ -10,7 +10,7 @@ from sqlrec.files.cells import Reading, Row
 from sqlrec.files.kinds import VALUES, kind_of
 from sqlrec.files.options import Empty, Unclear, shown
 from sqlrec_runtime.errors import Error, count_of
-from sqlrec_runtime.spec.sql import distinct_names
+from sqlrec_runtime.spec.values.sql import distinct_names
 
 _TITLE_ROWS = 30
 _RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")

@@ -2,7 +2,7 @@
 
 from sqlrec.files.cells import Column
 from sqlrec.files.kinds import GAPS, MINUS, matches
-from sqlrec_runtime.spec.sql import quote_text
+from sqlrec_runtime.spec.values.sql import quote_text
 
 _MARKS = {"point": ".", "comma": ","}
 _DOUBLE_DIGITS = 17  # The most that printing a double takes

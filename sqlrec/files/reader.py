@@ -18,7 +18,7 @@ from sqlrec.files.text import as_text
 from sqlrec.files.uses import NO_USES, Uses
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.scratch import held_folder
-from sqlrec_runtime.spec.sql import parquet_source, quiet_duckdb, quote_text
+from sqlrec_runtime.spec.values.sql import parquet_source, quiet_duckdb, quote_text
 
 _MEMORY = "2GB"  # Beyond that, DuckDB keeps the cells on the disk.
 _MAX_WARNINGS = 20

@@ -13,7 +13,7 @@ from sqlrec.files.uses import NO_USES, Uses, uses_behind
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.events import Listener, Notice
-from sqlrec_runtime.spec.sql import quote_name, quote_text
+from sqlrec_runtime.spec.values.sql import quote_name, quote_text
 
 _BROWSING_BYTES = 200_000
 _FLAG = re.compile(r"\. (--[a-z-]+)")

@@ -9,9 +9,9 @@ import click
 from sqlrec.compiler.columns import USAGE
 from sqlrec.shell.option_help import SHARED_GROUPS, describe, groups_of, topic_of
 from sqlrec_runtime.errors import Error, suggest
-from sqlrec_runtime.spec.catalog import all_models
 from sqlrec_runtime.spec.columns import DEFAULT_GROUP
-from sqlrec_runtime.spec.models import Groups
+from sqlrec_runtime.spec.models.catalog import all_models
+from sqlrec_runtime.spec.models.types import Groups
 from sqlrec_runtime.spec.programs import BUILT_IN
 
 _STATEMENTS = """\

@@ -4,13 +4,14 @@ import json
 from typing import Any, NamedTuple
 
 from sqlrec_runtime.families.network.options import StartOptions
-from sqlrec_runtime.spec import options, verb_options
-from sqlrec_runtime.spec.declaration import OptionGroup, literal_choices, only
-from sqlrec_runtime.spec.losses import LOSSES
-from sqlrec_runtime.spec.models import Groups
-from sqlrec_runtime.spec.optimization import SolverOptions, UnknownOptions
-from sqlrec_runtime.spec.optimizers import OPTIMIZERS
-from sqlrec_runtime.spec.search import TuneOptions
+from sqlrec_runtime.spec.models.types import Groups
+from sqlrec_runtime.spec.optimization.options import SolverOptions, UnknownOptions
+from sqlrec_runtime.spec.options import shared as options
+from sqlrec_runtime.spec.options import verbs as verb_options
+from sqlrec_runtime.spec.options.declaration import OptionGroup, literal_choices, only
+from sqlrec_runtime.spec.options.losses import LOSSES
+from sqlrec_runtime.spec.options.optimizers import OPTIMIZERS
+from sqlrec_runtime.spec.options.search import TuneOptions
 
 SHARED_GROUPS: Groups = [
     ("train.", options.TrainOptions),

@@ -3,13 +3,13 @@
 from itertools import groupby
 
 from sqlrec.shell.option_help import SHARED_GROUPS, OptionHelp, describe, groups_of, topic_of
-from sqlrec_runtime.spec import options
-from sqlrec_runtime.spec.catalog import all_models
-from sqlrec_runtime.spec.event_models import SHARED_BY_EVENT_MODELS
-from sqlrec_runtime.spec.losses import LOSSES
-from sqlrec_runtime.spec.metrics import METRICS
-from sqlrec_runtime.spec.models import Groups
-from sqlrec_runtime.spec.optimizers import OPTIMIZERS, Optimizer
+from sqlrec_runtime.spec.models.catalog import all_models
+from sqlrec_runtime.spec.models.event_models import SHARED_BY_EVENT_MODELS
+from sqlrec_runtime.spec.models.types import Groups
+from sqlrec_runtime.spec.options import shared as options
+from sqlrec_runtime.spec.options.losses import LOSSES
+from sqlrec_runtime.spec.options.metrics import METRICS
+from sqlrec_runtime.spec.options.optimizers import OPTIMIZERS, Optimizer
 
 _NETWORK_GROUPS: Groups = [("model.", options.OneOptimizer), ("model.", options.LossChoice)]
 

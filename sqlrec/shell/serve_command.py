@@ -102,7 +102,7 @@ def serve(
     """Serve these models over HTTP, or the whole store."""
     from sqlrec.language.variables import fill_sql
     from sqlrec_runtime.serving import workers as processes
-    from sqlrec_runtime.spec.rules import Rules
+    from sqlrec_runtime.spec.lists.rules import Rules
     from sqlrec_runtime.store.store import open_store
 
     token = os.environ.get(TOKEN_VARIABLE, "").strip() or None

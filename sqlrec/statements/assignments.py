@@ -10,7 +10,7 @@ from sqlrec.statements.context import Context
 from sqlrec.statements.stages import beside
 from sqlrec_runtime.errors import count_of
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.names import ColumnNames
+from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.store.store import StoredModel
 
 _CLUSTER, _DISTANCE = "cluster_index", "distance"
@@ -32,7 +32,7 @@ def write_assignments(
 ) -> None:
     """Scored in this process, since a training on Kubernetes leaves only its model behind."""
     from sqlrec_runtime.data.dataset import Dataset
-    from sqlrec_runtime.tasks.predict import Predictor
+    from sqlrec_runtime.tasks.scoring.predict import Predictor
 
     check_assignments(context, statement, table)  # Another process may have made it meanwhile.
     source, output = folder / "input.parquet", folder / "output.parquet"

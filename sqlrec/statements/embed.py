@@ -12,10 +12,10 @@ from sqlrec.statements.context import Context
 from sqlrec.statements.program import ProgramStatement
 from sqlrec.statements.stages import beside, tell_replaced
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.groups import statement_settings
-from sqlrec_runtime.spec.lists import embedded_side
-from sqlrec_runtime.spec.names import ColumnNames
-from sqlrec_runtime.spec.verb_options import EmbedOptions
+from sqlrec_runtime.spec.lists.checks import embedded_side
+from sqlrec_runtime.spec.options.groups import statement_settings
+from sqlrec_runtime.spec.options.verbs import EmbedOptions
+from sqlrec_runtime.spec.values.names import ColumnNames
 
 
 class Embed(ProgramStatement):

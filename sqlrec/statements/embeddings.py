@@ -17,9 +17,9 @@ from sqlrec_runtime.errors import Error, listing, suggest
 from sqlrec_runtime.families.network.stored_rows import embedded_fields, rows_query
 from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.lists import require_rows_model
-from sqlrec_runtime.spec.names import ColumnNames
-from sqlrec_runtime.spec.sql import quiet_duckdb, quote_text
+from sqlrec_runtime.spec.lists.checks import require_rows_model
+from sqlrec_runtime.spec.values.names import ColumnNames
+from sqlrec_runtime.spec.values.sql import quiet_duckdb, quote_text
 from sqlrec_runtime.store.store import StoredModel
 
 _DIFFERENCE = """

@@ -19,14 +19,14 @@ from sqlrec.statements.lists import ListClauses
 from sqlrec.statements.program import ProgramStatement
 from sqlrec.statements.stages import segments, staged
 from sqlrec_runtime.errors import Error, listing
-from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.groups import statement_settings
-from sqlrec_runtime.spec.lists import check_measuring, is_measured_on_lists
-from sqlrec_runtime.spec.metrics import metrics_for
-from sqlrec_runtime.spec.names import ColumnNames
-from sqlrec_runtime.spec.options import IntervalOptions
-from sqlrec_runtime.spec.verb_options import EvaluateOptions
+from sqlrec_runtime.spec.lists.checks import check_measuring, is_measured_on_lists
+from sqlrec_runtime.spec.options.declaration import OptionError
+from sqlrec_runtime.spec.options.groups import statement_settings
+from sqlrec_runtime.spec.options.metrics import metrics_for
+from sqlrec_runtime.spec.options.shared import IntervalOptions
+from sqlrec_runtime.spec.options.verbs import EvaluateOptions
+from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.store.store import StoredModel
 
 _COUNTS = {"loss": pa.float64(), "rows": pa.int64(), "users": pa.int64()}

@@ -12,10 +12,10 @@ from sqlrec.statements.context import Context
 from sqlrec.statements.program import ProgramStatement
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.explainers import SPLIT_COUNTS, check_explainer
-from sqlrec_runtime.spec.groups import statement_settings
-from sqlrec_runtime.spec.lists import require_rows_model
-from sqlrec_runtime.spec.names import ColumnNames
-from sqlrec_runtime.spec.verb_options import ExplainOptions
+from sqlrec_runtime.spec.lists.checks import require_rows_model
+from sqlrec_runtime.spec.options.groups import statement_settings
+from sqlrec_runtime.spec.options.verbs import ExplainOptions
+from sqlrec_runtime.spec.values.names import ColumnNames
 
 
 class Explain(ProgramStatement):

@@ -20,9 +20,9 @@ from sqlrec.statements.program import ProgramStatement
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.paths import full_path
 from sqlrec_runtime.scratch import held_folder
-from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.lists import require_rows_model
+from sqlrec_runtime.spec.lists.checks import require_rows_model
+from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import MissingModelError, StoredModel
 

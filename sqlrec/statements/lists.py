@@ -8,14 +8,14 @@ from sqlrec.database.base import Stage
 from sqlrec.language import syntax
 from sqlrec.statements.context import Context, ModelToRun
 from sqlrec_runtime.errors import listing
-from sqlrec_runtime.spec.event_columns import side_columns
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.groups import statement_settings
-from sqlrec_runtime.spec.lists import Asked, check_ranker, event_columns, learned_from_events
+from sqlrec_runtime.spec.lists.checks import Asked, check_ranker, event_columns, learned_from_events
+from sqlrec_runtime.spec.lists.event_columns import side_columns
+from sqlrec_runtime.spec.lists.rules import RETRIEVAL_COLUMNS, Rules
 from sqlrec_runtime.spec.metadata import ModelMetadata
-from sqlrec_runtime.spec.names import ColumnNames
-from sqlrec_runtime.spec.rules import RETRIEVAL_COLUMNS, Rules
-from sqlrec_runtime.spec.verb_options import RecommendOptions
+from sqlrec_runtime.spec.options.groups import statement_settings
+from sqlrec_runtime.spec.options.verbs import RecommendOptions
+from sqlrec_runtime.spec.values.names import ColumnNames
 
 _TITLES = {"items": "FROM", "given": "GIVEN", "seen": "EXCEPT"}
 

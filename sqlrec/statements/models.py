@@ -14,7 +14,7 @@ from sqlrec.statements.stages import staged
 from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.search import TRIALS_FILE
+from sqlrec_runtime.spec.options.search import TRIALS_FILE
 from sqlrec_runtime.store.manifest import DamagedError
 from sqlrec_runtime.store.references import parse_alias
 from sqlrec_runtime.store.store import MissingModelError, ModelStore, StoredModel

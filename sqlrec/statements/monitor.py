@@ -14,12 +14,12 @@ from sqlrec.statements.context import Context
 from sqlrec.statements.program import ProgramStatement
 from sqlrec.statements.stages import segments
 from sqlrec_runtime.errors import Error, listing
-from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.groups import statement_settings
-from sqlrec_runtime.spec.lists import needed_columns
-from sqlrec_runtime.spec.names import ColumnNames
-from sqlrec_runtime.spec.verb_options import MonitorOptions
+from sqlrec_runtime.spec.lists.checks import needed_columns
+from sqlrec_runtime.spec.options.declaration import OptionError
+from sqlrec_runtime.spec.options.groups import statement_settings
+from sqlrec_runtime.spec.options.verbs import MonitorOptions
+from sqlrec_runtime.spec.values.names import ColumnNames
 
 _OWN_COLUMNS = ("column", "psi", "nulls", "nulls_trained", "unseen", "status")
 

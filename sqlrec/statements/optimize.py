@@ -14,7 +14,7 @@ from sqlrec.result import Result
 from sqlrec.statements.context import Context
 from sqlrec.statements.program import ProgramStatement
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.names import ColumnNames
+from sqlrec_runtime.spec.values.names import ColumnNames
 
 
 class Optimize(ProgramStatement):

@@ -17,14 +17,14 @@ from sqlrec.statements.program import Program, ProgramStatement
 from sqlrec.statements.stages import beside, tell_replaced
 from sqlrec_runtime.data import parts
 from sqlrec_runtime.spec.columns import spelled
-from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.groups import statement_settings
-from sqlrec_runtime.spec.lists import needed_columns
+from sqlrec_runtime.spec.lists.checks import needed_columns
 from sqlrec_runtime.spec.metadata import ModelMetadata
-from sqlrec_runtime.spec.names import ColumnNames
+from sqlrec_runtime.spec.options.declaration import OptionError
+from sqlrec_runtime.spec.options.groups import statement_settings
+from sqlrec_runtime.spec.options.verbs import PredictOptions
 from sqlrec_runtime.spec.outputs import choose_outputs, extra_column
-from sqlrec_runtime.spec.verb_options import PredictOptions
+from sqlrec_runtime.spec.values.names import ColumnNames
 
 _FRONT_OPTIONS = ("predict.mode", "predict.partition_by")
 
@@ -45,7 +45,7 @@ class Predict(ProgramStatement):
         self._model = context.model_to_run(self._source, statement.model)
         if not can_distribute(context, [self._model], stages_queries=False):
             return None
-        from sqlrec_runtime.tasks.predict import Predictor
+        from sqlrec_runtime.tasks.scoring.predict import Predictor
 
         self._check(context)
         store, column = store_within_reach(context, self._model), database.folded(statement.column)

@@ -15,15 +15,15 @@ from sqlrec.statements.lists import ListClauses
 from sqlrec.statements.program import ProgramStatement
 from sqlrec.statements.stages import staged
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.spec.declaration import OptionError
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.lists import (
+from sqlrec_runtime.spec.lists.checks import (
     check_measuring,
     event_columns,
     learned_from_events,
     promoted_by,
 )
-from sqlrec_runtime.spec.names import ColumnNames
+from sqlrec_runtime.spec.options.declaration import OptionError
+from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.store.references import parse_alias
 from sqlrec_runtime.store.store import StoredModel, open_store
 

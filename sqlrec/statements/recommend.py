@@ -20,12 +20,12 @@ from sqlrec.statements.program import ProgramStatement
 from sqlrec_runtime.errors import listing
 from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.groups import statement_settings
-from sqlrec_runtime.spec.lists import check_recommending, event_columns, learned_from_events
+from sqlrec_runtime.spec.lists.checks import check_recommending, event_columns, learned_from_events
 from sqlrec_runtime.spec.metadata import ModelMetadata
-from sqlrec_runtime.spec.names import ColumnNames
+from sqlrec_runtime.spec.options.groups import statement_settings
+from sqlrec_runtime.spec.options.verbs import WorkerOptions
 from sqlrec_runtime.spec.outputs import ranked_label
-from sqlrec_runtime.spec.verb_options import WorkerOptions
+from sqlrec_runtime.spec.values.names import ColumnNames
 
 
 class Recommend(ProgramStatement):
@@ -46,7 +46,7 @@ class Recommend(ProgramStatement):
         ):
             return None
         from sqlrec_runtime.data.dataset import Dataset
-        from sqlrec_runtime.tasks.recommend import ListMaker
+        from sqlrec_runtime.tasks.lists.recommend import ListMaker
 
         with scratch_folder() as folder:
             stages, ranker = self._check(context).stage(folder), self._ranker

@@ -17,9 +17,9 @@ from sqlrec.statements.context import Context, written
 from sqlrec.statements.program import ProgramStatement
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.events import Notice, Started
-from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.programs import Arguments, command_line
-from sqlrec_runtime.spec.sql import quiet_duckdb, quote_name
+from sqlrec_runtime.spec.values.names import ColumnNames
+from sqlrec_runtime.spec.values.sql import quiet_duckdb, quote_name
 
 _TABLE_FILE = "table.parquet"
 

@@ -33,16 +33,16 @@ from sqlrec_runtime.data.stage import schema_of
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.cluster import Shape
 from sqlrec_runtime.spec.columns import Embedding, Feature, Label, columns_of
-from sqlrec_runtime.spec.event_columns import columns_for, id_columns, ranker_ids
 from sqlrec_runtime.spec.events import Notice, Started
-from sqlrec_runtime.spec.ignored_options import ignored_options
-from sqlrec_runtime.spec.lists import require_log
+from sqlrec_runtime.spec.lists.checks import require_log
+from sqlrec_runtime.spec.lists.event_columns import columns_for, id_columns, ranker_ids
 from sqlrec_runtime.spec.metadata import ModelMetadata
-from sqlrec_runtime.spec.models import REPORT_FILE
-from sqlrec_runtime.spec.names import ColumnNames
-from sqlrec_runtime.spec.search import as_options
-from sqlrec_runtime.spec.settings import TrainSettings
-from sqlrec_runtime.spec.warm_start import check_inheritance, inherited_options
+from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.models.types import REPORT_FILE
+from sqlrec_runtime.spec.models.warm_start import check_inheritance, inherited_options
+from sqlrec_runtime.spec.options.ignored import ignored_options
+from sqlrec_runtime.spec.options.search import as_options
+from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import MissingModelError, StoredModel
 

@@ -14,7 +14,7 @@ from database_writes import BY_DAY, RESULT, contents, days, names, restore, writ
 from sqlrec.database.base import Write
 from sqlrec.database.writers import generic, outgoing
 from sqlrec.database.writers.safeguard import Safeguard
-from sqlrec_runtime.spec.sql import quiet_duckdb
+from sqlrec_runtime.spec.values.sql import quiet_duckdb
 from support import Recorder
 
 READER = quiet_duckdb(enable_external_file_cache=False)

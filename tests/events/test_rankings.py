@@ -4,16 +4,16 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from sqlrec_runtime.data.events import EventLog, Events
-from sqlrec_runtime.data.histories import Histories
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.families import events as fitting
-from sqlrec_runtime.metrics.lists import ListMeasures
-from sqlrec_runtime.scoring.held_out import HeldOut
-from sqlrec_runtime.scoring.ranking import Effort
-from sqlrec_runtime.spec.catalog import find_model
+from sqlrec_runtime.recommending.event_model import FitContext
+from sqlrec_runtime.recommending.events import EventLog, Events
+from sqlrec_runtime.recommending.held_out import HeldOut
+from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.recommending.metrics import ListMeasures
 from sqlrec_runtime.spec.columns import Label
-from sqlrec_runtime.spec.event_columns import EventColumns
+from sqlrec_runtime.spec.lists.event_columns import EventColumns
+from sqlrec_runtime.spec.models.catalog import find_model
 
 
 def log_of(users, items, times=None):
@@ -30,7 +30,7 @@ def clustered(users, items, tastes, seed=0):
 
 def fitted(name, log, **options):
     model = find_model(name)
-    return fitting.fit_ranking(model, log, model.options(**options), Effort())
+    return fitting.fit_ranking(model, log, model.options(**options), FitContext())
 
 
 X = clustered(200, 40, 4).astype(float)

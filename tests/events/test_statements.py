@@ -6,7 +6,7 @@ import runpy
 import pytest
 
 from sqlrec_runtime.families import events as fitting
-from sqlrec_runtime.tasks import train_events
+from sqlrec_runtime.tasks.training import train_events
 from support import run_here, underlined
 
 SIDES = "COLUMN u FOR user COLUMN i FOR item"
@@ -81,9 +81,9 @@ def test_the_first_example_of_the_manual(db):
 def test_no_held_out_event_reaches_the_validated_fit(db, monkeypatch, tmp_path):
     logs = []
 
-    def spying(model, log, options, effort):
+    def spying(model, log, options, context):
         logs.append(log)
-        return fitting.fit_ranking(model, log, options, effort)
+        return fitting.fit_ranking(model, log, options, context)
 
     monkeypatch.setattr(train_events, "fit_ranking", spying)
     # Each user's last item is the same one, and is nobody's earlier. A leak would put it first.

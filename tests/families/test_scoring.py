@@ -19,9 +19,9 @@ from sqlrec_runtime.data.split import Rows
 from sqlrec_runtime.families.base import Training, family_of
 from sqlrec_runtime.families.network.training import table_files
 from sqlrec_runtime.features.encoded import Encoded
-from sqlrec_runtime.scoring.top_k import top_k
+from sqlrec_runtime.recommending.top_k import top_k
 from sqlrec_runtime.spec.columns import Category, Embedding, Label, Number
-from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.store import stored
 from support import CLICKS, QUICK, ROOT, cli, run_here
 

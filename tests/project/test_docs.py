@@ -14,13 +14,13 @@ from sqlrec.language.verbs import VERBS
 from sqlrec.shell import reference
 from sqlrec.shell.cli import cli
 from sqlrec_runtime.serving.openapi import ENDPOINTS
-from sqlrec_runtime.spec.catalog import all_models
-from sqlrec_runtime.spec.declaration import names_in
 from sqlrec_runtime.spec.explainers import EXPLAINERS
-from sqlrec_runtime.spec.groups import STATEMENT_GROUPS
-from sqlrec_runtime.spec.losses import LOSSES
-from sqlrec_runtime.spec.metrics import METRICS
-from sqlrec_runtime.spec.optimizers import OPTIMIZERS
+from sqlrec_runtime.spec.models.catalog import all_models
+from sqlrec_runtime.spec.options.declaration import names_in
+from sqlrec_runtime.spec.options.groups import STATEMENT_GROUPS
+from sqlrec_runtime.spec.options.losses import LOSSES
+from sqlrec_runtime.spec.options.metrics import METRICS
+from sqlrec_runtime.spec.options.optimizers import OPTIMIZERS
 from sqlrec_runtime.spec.programs import BUILT_IN
 from support import ROOT
 

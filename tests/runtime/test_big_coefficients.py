@@ -9,8 +9,8 @@ import pytest
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.optimization.problem import Rows, build_problem
 from sqlrec_runtime.optimization.solver import solve
-from sqlrec_runtime.spec.formulas import parse_objective, parse_rule
-from sqlrec_runtime.spec.optimization import DOMAINS
+from sqlrec_runtime.spec.optimization.formulas import parse_objective, parse_rule
+from sqlrec_runtime.spec.optimization.options import DOMAINS
 
 SEEDS = range(25)
 # The unknowns are the loads from two depots to two shops, and then a switch for each depot.

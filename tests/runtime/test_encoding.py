@@ -22,7 +22,7 @@ from sqlrec_runtime.features.kinds.calendar import CalendarBuckets
 from sqlrec_runtime.features.kinds.hashed import HashBuckets
 from sqlrec_runtime.features.kinds.numbers import Scaler
 from sqlrec_runtime.spec.columns import Bins, Category, Embedding, Number
-from sqlrec_runtime.spec.options import AdmissionOptions
+from sqlrec_runtime.spec.options.shared import AdmissionOptions
 
 
 @pytest.mark.parametrize(

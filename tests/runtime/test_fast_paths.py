@@ -17,7 +17,7 @@ from sqlrec_runtime.features.binner import Binner
 from sqlrec_runtime.features.encoded import Tally
 from sqlrec_runtime.features.few_rows import FewRowsEncoder
 from sqlrec_runtime.spec.columns import Bins, Category, Embedding, Number
-from sqlrec_runtime.spec.optimizers import Adam
+from sqlrec_runtime.spec.options.optimizers import Adam
 
 RANDOM = np.random.default_rng(0)
 

@@ -17,7 +17,7 @@ from sqlrec_runtime.families.network.embedding import lifecycle
 from sqlrec_runtime.features import id_set
 from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
 from sqlrec_runtime.spec.columns import Category, Embedding, Label
-from sqlrec_runtime.spec.options import AdmissionOptions
+from sqlrec_runtime.spec.options.shared import AdmissionOptions
 
 LABEL = Label("y", "binary", [0, 1])
 TEXTS = st.sets(st.text("ab点", max_size=3).map(lambda text: text * len(text) ** 2), max_size=12)

@@ -13,7 +13,7 @@ from sqlrec_runtime.data.labels import Targets
 from sqlrec_runtime.families.network.models.losses import TensorObjective
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.spec.columns import Label
-from sqlrec_runtime.spec.losses import LOSSES
+from sqlrec_runtime.spec.options.losses import LOSSES
 
 RANDOM = np.random.default_rng(0)
 LABELS = {

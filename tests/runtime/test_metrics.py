@@ -10,7 +10,7 @@ from sqlrec_runtime.data.labels import Targets
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.metrics.rows import measure
 from sqlrec_runtime.spec.columns import Label
-from sqlrec_runtime.spec.metrics import GROUPED, METRICS, canonical_metric
+from sqlrec_runtime.spec.options.metrics import GROUPED, METRICS, canonical_metric
 
 RANDOM = np.random.default_rng(0)
 BINARY = Objective(Label("y", "binary", [0, 1]))

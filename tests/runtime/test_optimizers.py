@@ -12,8 +12,8 @@ from sqlrec_runtime.families.network.table_kinds import TableKind
 from sqlrec_runtime.families.network.training.feed import Feed
 from sqlrec_runtime.families.network.training.optimizers import dense_optimizer
 from sqlrec_runtime.families.network.training.step import Trainer
-from sqlrec_runtime.spec import optimizers as specs
 from sqlrec_runtime.spec.columns import DEEP_GROUP, LINEAR_GROUP, Category, Embedding, Label, Number
+from sqlrec_runtime.spec.options import optimizers as specs
 
 TOUCHED, UNTOUCHED = np.array([4, 0, 2], np.int32), [1, 3, 5]
 GRADIENTS = np.random.default_rng(0).normal(size=(8, 3, 4)).astype("f")

@@ -18,8 +18,8 @@ from sqlrec_runtime.families.network.training.snapshot import Snapshot
 from sqlrec_runtime.families.network.training.step import Trainer
 from sqlrec_runtime.features.encoded import Encoded, Examples, Indexes, Tally
 from sqlrec_runtime.features.fields import Field
-from sqlrec_runtime.spec import optimizers
 from sqlrec_runtime.spec.columns import Category, Embedding, Hashed, Label, Number
+from sqlrec_runtime.spec.options import optimizers
 
 RANDOM = np.random.default_rng(0)
 COLUMNS = {

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from shop import RANKER, REC, open_shop
-from sqlrec_runtime.tasks import first_stage
+from sqlrec_runtime.tasks.training import first_stage
 from support import run_here, underlined
 
 LISTS = "FROM users WHERE shopper < 9 TO RECOMMEND {} FROM (FROM items) {}"

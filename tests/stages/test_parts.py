@@ -27,7 +27,7 @@ from sqlrec_runtime.families.base import Team
 from sqlrec_runtime.spec.events import Started
 from sqlrec_runtime.store.locations import open_blobs, store_variables
 from sqlrec_runtime.tasks.job import Job
-from sqlrec_runtime.tasks.journal import Journal
+from sqlrec_runtime.tasks.training.journal import Journal
 from support import QUICK, children_of, cli, wait_until
 
 # Each user's rows are in several parts, and the rare ids reach min_count only in all together.

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sqlrec_runtime.scoring.reference import Reference
+from sqlrec_runtime.monitoring.reference import Reference
 from support import ROOT, run_here
 
 TREES = "xgboost.gbtree WITH objective = 'binary:logistic', train.num_boost_round = 5"

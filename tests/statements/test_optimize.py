@@ -21,8 +21,8 @@ from sqlrec_runtime import reporting
 from sqlrec_runtime.optimization.problem import Rows, build_problem
 from sqlrec_runtime.optimization.solver import solve
 from sqlrec_runtime.spec import events
-from sqlrec_runtime.spec.formulas import parse_objective, parse_rule
-from sqlrec_runtime.spec.optimization import DOMAINS
+from sqlrec_runtime.spec.optimization.formulas import parse_objective, parse_rule
+from sqlrec_runtime.spec.optimization.options import DOMAINS
 from support import ROOT, is_running, underlined
 
 BAKERY = """FROM (VALUES ('loaf', 5, 2, 3, 9), ('cake', 9, 2, 5, 2)) t(product, price, cost, hours, most)"""

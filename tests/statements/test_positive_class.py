@@ -10,7 +10,7 @@ from sqlrec.compiler.positive_class import continued_positive, with_earlier_posi
 from sqlrec_runtime.data.labels import encode_label
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.columns import Label
-from sqlrec_runtime.spec.label_values import (
+from sqlrec_runtime.spec.values.label_values import (
     evident_positive,
     guessed_positive,
     require_known_positive,

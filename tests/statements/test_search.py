@@ -11,7 +11,7 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.search.proposals import Proposals, is_poor
 from sqlrec_runtime.search.trials import Trial
 from sqlrec_runtime.spec.events import Features
-from sqlrec_runtime.spec.search import read_space
+from sqlrec_runtime.spec.options.search import read_space
 from support import SQLREC
 
 # The label is the parity of three columns, which no tree of two levels can tell.

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from sqlrec_runtime.data.stage import Part, let_duckdb_read, parts_of, schema_of, source_of
 from sqlrec_runtime.data.values import plain
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.spec.names import ColumnNames
+from sqlrec_runtime.spec.values.names import ColumnNames
 
 if TYPE_CHECKING:
     import duckdb

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sqlrec_runtime.spec.date_shapes import (
+from sqlrec_runtime.spec.values.date_shapes import (
     DATE_ORDERS,
     DAY_SHAPES,
     LOG_SHAPES,

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from sqlrec_runtime.data.python_values import UNFIT, feature_column, table_column
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.spec.names import ColumnNames
+from sqlrec_runtime.spec.values.names import ColumnNames
 
 _PLAIN = {pa.string(), pa.large_string(), pa.int64(), pa.int32(), pa.float64(), pa.bool_()}
 

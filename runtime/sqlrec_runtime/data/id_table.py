@@ -13,8 +13,8 @@ from sqlrec_runtime.data.ids import Spelling, distinct_ids, spelled_ids, written
 from sqlrec_runtime.data.old_ids import identity_of, old_second_try
 from sqlrec_runtime.data.second_try import SecondTry
 from sqlrec_runtime.data.values import is_text, plain, reading
-from sqlrec_runtime.spec.id_rule import ID_RULE
-from sqlrec_runtime.spec.names import ColumnNames
+from sqlrec_runtime.spec.values.id_rule import ID_RULE
+from sqlrec_runtime.spec.values.names import ColumnNames
 
 UNKNOWN = -1
 _MIXER = np.uint64(0x9E3779B97F4A7C15)

@@ -14,7 +14,7 @@ from sqlrec_runtime.errors import Error, count_of, listing
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.columns import Label, Number, spelled
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.label_values import class_key
+from sqlrec_runtime.spec.values.label_values import class_key
 
 _EXACT_FLOATS = 2**24
 

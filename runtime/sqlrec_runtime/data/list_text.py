@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sqlrec_runtime.data.values import split_text, valid_text
-from sqlrec_runtime.spec import list_patterns as patterns
 from sqlrec_runtime.spec.columns import Ids
-from sqlrec_runtime.spec.list_patterns import ITEM_MARK
+from sqlrec_runtime.spec.values import list_patterns as patterns
+from sqlrec_runtime.spec.values.list_patterns import ITEM_MARK
 
 
 def is_in_brackets(texts: pa.Array) -> np.ndarray:

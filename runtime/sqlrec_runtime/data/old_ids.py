@@ -26,7 +26,7 @@ from sqlrec_runtime.data.ids import (
 from sqlrec_runtime.data.readings import Reading, number_readings, typed_readings
 from sqlrec_runtime.data.second_try import flag_readings
 from sqlrec_runtime.data.values import is_text
-from sqlrec_runtime.spec.id_rule import ID_RULE
+from sqlrec_runtime.spec.values.id_rule import ID_RULE
 
 
 def identity_of(id_rule: int) -> Spelling:

@@ -5,7 +5,7 @@ from sqlrec_runtime.data.labels import Targets, item_labels, read_targets
 from sqlrec_runtime.data.row_keys import row_keys
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.columns import Category, Feature, Label, columns_of
-from sqlrec_runtime.spec.id_rule import ID_RULE
+from sqlrec_runtime.spec.values.id_rule import ID_RULE
 
 
 class NoPositives(Error):

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from sqlrec_runtime.data.dates import TextDates
 from sqlrec_runtime.data.ids import canonical_ids
-from sqlrec_runtime.spec.date_shapes import DATE_ORDERS
+from sqlrec_runtime.spec.values.date_shapes import DATE_ORDERS
 
 Reading = tuple[float | datetime, int]  # A value, and the place of a text that may stand for it
 Reader = Callable[[dict[int, str]], list[Reading]]  # It takes texts by their places.

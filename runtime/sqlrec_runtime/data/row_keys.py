@@ -7,7 +7,7 @@ import numpy as np
 
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.ids import MAY_BE_UNTIDY, SPACE_REWRITES
-from sqlrec_runtime.spec.sql import quiet_duckdb, quote_name, quote_text
+from sqlrec_runtime.spec.values.sql import quiet_duckdb, quote_name, quote_text
 
 
 def row_keys(dataset: Dataset, columns: list[str], as_ids: bool = False) -> np.ndarray:

@@ -14,7 +14,7 @@ from sqlrec_runtime.data.ids import canonical_ids, spelled_ids
 from sqlrec_runtime.data.time_order import time_ranks
 from sqlrec_runtime.data.values import plain, reading
 from sqlrec_runtime.errors import Error, count_of
-from sqlrec_runtime.spec.sql import quiet_duckdb, quote_text
+from sqlrec_runtime.spec.values.sql import quiet_duckdb, quote_text
 
 MAX_SLICES = 100_000
 

@@ -13,9 +13,9 @@ from sqlrec_runtime.data.values import plain
 from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.columns import Label
-from sqlrec_runtime.spec.date_shapes import DateOrder
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.values.date_shapes import DateOrder
 
 DEFAULT_SPLIT = 0.1
 _FEW_ROWS = 50

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from sqlrec_runtime.data.parts import files_of, part_of
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.spec.sql import quote_text
+from sqlrec_runtime.spec.values.sql import quote_text
 
 if TYPE_CHECKING:
     import duckdb

@@ -13,8 +13,8 @@ from sqlrec_runtime.data.ids import spelled_ids
 from sqlrec_runtime.data.values import floats, is_text, plain, reading
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.reporting import emit
-from sqlrec_runtime.spec.date_shapes import MONTH_NAME, WEEKDAY_NAME, DateOrder
 from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.values.date_shapes import MONTH_NAME, WEEKDAY_NAME, DateOrder
 
 _DAY_SECONDS = 86_400
 # Signs of the calendar, whose order is not the alphabet's: 'Mon', 'March', 'Q1 2026', '5/2', '1 PM'

@@ -12,7 +12,7 @@ from sqlrec_runtime.data.dates import DateError, read_dates
 from sqlrec_runtime.data.mixed import is_mixed, parts_of_mixed
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.columns import BRACKETED, ISO_DAY, Number
-from sqlrec_runtime.spec.list_patterns import ITEM_MARK
+from sqlrec_runtime.spec.values.list_patterns import ITEM_MARK
 
 # RE2's patterns, so that exports apply the very same
 NUMBER_WORDS = (

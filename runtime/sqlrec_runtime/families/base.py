@@ -26,17 +26,17 @@ from sqlrec_runtime.features.preparing import Prepared, prepare
 from sqlrec_runtime.features.saving import Chunks, load_encoder, restore_encoder, save_encoder
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.metrics.saving import load_objective, save_objective
-from sqlrec_runtime.scoring.reference import Reference
-from sqlrec_runtime.scoring.retrievers import HistoryRetriever, Retriever, RowRetriever
+from sqlrec_runtime.monitoring.reference import Reference
+from sqlrec_runtime.recommending.retrievers import HistoryRetriever, Retriever, RowRetriever
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.search.trials import Trials
-from sqlrec_runtime.spec.catalog import find_model
 from sqlrec_runtime.spec.cluster import Member
 from sqlrec_runtime.spec.columns import Feature, Label
-from sqlrec_runtime.spec.event_models import EventModelType
-from sqlrec_runtime.spec.lists import require_rows_model
-from sqlrec_runtime.spec.models import REPORT_FILE, ModelType
-from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.lists.checks import require_rows_model
+from sqlrec_runtime.spec.models.catalog import find_model
+from sqlrec_runtime.spec.models.event_models import EventModelType
+from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.models.types import REPORT_FILE, ModelType
 from sqlrec_runtime.store.arrays import add_table
 from sqlrec_runtime.store.blobs import Blobs
 from sqlrec_runtime.store.store import StoredModel, Upload

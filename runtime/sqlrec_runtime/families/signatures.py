@@ -7,7 +7,7 @@ from typing import Any
 from sqlrec_runtime.data.ids import SPACE_REWRITES
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.hashed_spelling import hash_rewrites
-from sqlrec_runtime.spec.id_rule import ID_RULE
+from sqlrec_runtime.spec.values.id_rule import ID_RULE
 
 
 def id_spelling(encoder: Encoder) -> dict[str, object]:

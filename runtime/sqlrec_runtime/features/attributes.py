@@ -10,8 +10,8 @@ from sqlrec_runtime.data.id_table import IdTable, fingerprints
 from sqlrec_runtime.data.lists import weighted_items
 from sqlrec_runtime.data.values import floats, plain, read_matrix, reading
 from sqlrec_runtime.spec.columns import Feature, Ids, Number
-from sqlrec_runtime.spec.id_rule import ID_RULE
-from sqlrec_runtime.spec.names import ColumnNames
+from sqlrec_runtime.spec.values.id_rule import ID_RULE
+from sqlrec_runtime.spec.values.names import ColumnNames
 
 _BINS = (4, 16)  # Near numbers share two bins, and nearly near ones share one.
 _MAX_DIRECTIONS = 64

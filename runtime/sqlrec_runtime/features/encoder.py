@@ -20,8 +20,8 @@ from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
 from sqlrec_runtime.features.scalars import Scalars
 from sqlrec_runtime.parallel import in_order
 from sqlrec_runtime.spec.columns import Categorical, Feature, Ids, Indicator, Number, columns_of
-from sqlrec_runtime.spec.id_rule import ID_RULE
-from sqlrec_runtime.spec.options import EmbeddingOptions
+from sqlrec_runtime.spec.options.shared import EmbeddingOptions
+from sqlrec_runtime.spec.values.id_rule import ID_RULE
 
 # Each feature's encoding: a field's indexes, or the values of the number with that index
 Parts = dict[Field | int, Items]

@@ -8,7 +8,7 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.features.kinds import new_indexer
 from sqlrec_runtime.features.kinds.base import Indexer
 from sqlrec_runtime.spec.columns import Categorical, Embedding, Indicator
-from sqlrec_runtime.spec.options import EmbeddingOptions
+from sqlrec_runtime.spec.options.shared import EmbeddingOptions
 
 
 @dataclass(eq=False)

@@ -9,7 +9,7 @@ from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.columns import Label, spelled
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.rules import RETRIEVAL_COLUMNS
+from sqlrec_runtime.spec.lists.rules import RETRIEVAL_COLUMNS
 
 _SAMPLE = 2000
 _LEAST_ROWS = 100

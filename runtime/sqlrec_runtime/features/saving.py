@@ -26,7 +26,7 @@ from sqlrec_runtime.features.kinds.bins import NumberBuckets
 from sqlrec_runtime.features.kinds.numbers import Scaler
 from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
 from sqlrec_runtime.spec.columns import Categorical, Ids
-from sqlrec_runtime.spec.options import EmbeddingOptions
+from sqlrec_runtime.spec.options.shared import EmbeddingOptions
 from sqlrec_runtime.store.store import StoredModel, Upload
 
 _VOCABULARIES = "vocabularies.arrow"

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 
 from sqlrec_runtime.data.dataset import Dataset
-from sqlrec_runtime.data.events import EventLog
 from sqlrec_runtime.data.split import Rows
 from sqlrec_runtime.data.time_order import time_values
 from sqlrec_runtime.errors import Error
@@ -35,26 +34,12 @@ class Timeline:
                 times = time_values(column, part.dataset.table([column])[0])
         except Error:
             return None
-        if (cut := _cut(times[sampled])) is None:
+        if (cut := late_cut(times[sampled])) is None:
             return None
         labelled = part.targets.labelled()
         is_early = np.zeros(len(times), bool)
         is_early[labelled] = ~(times[labelled] > cut)
         return cls(times[sampled], cut, partial(_chosen_rows, part.dataset, is_early))
-
-    @classmethod
-    def of_events(cls, log: EventLog, sampled: np.ndarray) -> "Timeline | None":
-        if log.times is None or (cut := _cut(log.times[sampled])) is None:
-            return None
-        is_early = ~(log.times > cut)
-        users = log.users.table.take(np.unique(log.histories.rows[is_early]))
-        items = log.items.table.take(np.unique(log.histories.items[is_early]))
-
-        def early_rows(columns: list[str]) -> Iterator[dict[str, pa.Array]]:
-            tables = {name: items if name in items.column_names else users for name in columns}
-            yield {name: table[name].combine_chunks() for name, table in tables.items()}
-
-        return cls(log.times[sampled], cut, early_rows)
 
 
 def only_time_column(dataset: Dataset, attributes: Iterable[str]) -> str | None:
@@ -66,7 +51,7 @@ def only_time_column(dataset: Dataset, attributes: Iterable[str]) -> str | None:
     return names[0] if len(names) == 1 else None
 
 
-def _cut(times: np.ndarray) -> float | None:
+def late_cut(times: np.ndarray) -> float | None:
     distinct, counts = np.unique(times[np.isfinite(times)], return_counts=True)
     if len(distinct) < 2:
         return None

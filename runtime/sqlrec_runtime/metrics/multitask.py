@@ -8,7 +8,7 @@ import numpy as np
 from sqlrec_runtime.data.labels import Targets
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.spec.columns import Label
-from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.models.settings import TrainSettings
 
 
 @dataclass

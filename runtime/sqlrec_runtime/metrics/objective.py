@@ -9,8 +9,8 @@ from sqlrec_runtime.data.labels import Targets
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.metrics.losses import VALUE_LOSSES, class_losses
 from sqlrec_runtime.spec.columns import Label
-from sqlrec_runtime.spec.losses import LOSSES, LossOptions, default_loss
-from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.options.losses import LOSSES, LossOptions, default_loss
 
 Link = Literal["identity", "log", "logit"]
 

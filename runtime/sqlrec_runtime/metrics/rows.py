@@ -16,7 +16,7 @@ from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.metrics import GROUPED, canonical_metric, cutoff, of_part
+from sqlrec_runtime.spec.options.metrics import GROUPED, canonical_metric, cutoff, of_part
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ import json
 from sqlrec_runtime.metrics.multitask import MultitaskObjective
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.spec.columns import Label
-from sqlrec_runtime.spec.losses import LossOptions
-from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.options.losses import LossOptions
 from sqlrec_runtime.store.store import StoredModel, Upload
 
 

@@ -15,9 +15,17 @@ from scipy.sparse import csr_array
 
 from sqlrec_runtime.data.values import floats, plain, reading
 from sqlrec_runtime.errors import Error, count_of
-from sqlrec_runtime.spec.formulas import Column, Constant, Formula, Operation, Sum, Term, Unknown
-from sqlrec_runtime.spec.names import ColumnNames
-from sqlrec_runtime.spec.optimization import Domain
+from sqlrec_runtime.spec.optimization.formulas import (
+    Column,
+    Constant,
+    Formula,
+    Operation,
+    Sum,
+    Term,
+    Unknown,
+)
+from sqlrec_runtime.spec.optimization.options import Domain
+from sqlrec_runtime.spec.values.names import ColumnNames
 
 Floats = NDArray[np.float64]
 Indexes = NDArray[np.intp]

@@ -13,8 +13,8 @@ from sqlrec_runtime.data.values import floats, reading
 from sqlrec_runtime.errors import Error, count_of, listing
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.names import ColumnNames
 from sqlrec_runtime.spec.programs import Arguments
+from sqlrec_runtime.spec.values.names import ColumnNames
 
 Floats = NDArray[np.float64]
 _EMPTY_SHARE = 0.001

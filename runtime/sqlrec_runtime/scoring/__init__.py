@@ -1,1 +1,1 @@
-"""What every trained model offers, and the scores, lists and explanations built on that."""
+"""Scores rows with a loaded model."""

@@ -16,7 +16,7 @@ from optuna.distributions import (
 from optuna.trial import TrialState, create_trial
 
 from sqlrec_runtime.search.trials import Trial
-from sqlrec_runtime.spec.search import MAX_TRIALS, Choice, Range, Space
+from sqlrec_runtime.spec.options.search import MAX_TRIALS, Choice, Range, Space
 
 _RANDOM_TRIALS = 6
 _DRAWS = 3  # Before the first untried settings are taken instead

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar
 from sqlrec_runtime.errors import NOT_SAVED, Error
 from sqlrec_runtime.reporting import emit, filtering
 from sqlrec_runtime.spec.events import Event, Notice, Progress, Started, Validated
-from sqlrec_runtime.spec.search import MAX_TRIALS, TRIALS_FILE, TuneOptions
+from sqlrec_runtime.spec.options.search import MAX_TRIALS, TRIALS_FILE, TuneOptions
 from sqlrec_runtime.store.upload import Upload
 
 Outcome = TypeVar("Outcome")

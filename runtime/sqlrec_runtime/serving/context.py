@@ -9,11 +9,11 @@ import pyarrow as pa
 from sqlrec_runtime.data.frames import array_of
 from sqlrec_runtime.errors import RequestError, closest, listing
 from sqlrec_runtime.features.encoded import Tally
-from sqlrec_runtime.scoring.retrievers import RowRetriever
+from sqlrec_runtime.recommending.retrievers import RowRetriever
 from sqlrec_runtime.serving.rows import misspelt_key
-from sqlrec_runtime.spec.event_columns import side_columns
-from sqlrec_runtime.spec.expressions import UnknownColumnError
-from sqlrec_runtime.spec.rules import RETRIEVAL_COLUMNS, Rules
+from sqlrec_runtime.spec.lists.event_columns import side_columns
+from sqlrec_runtime.spec.lists.expressions import UnknownColumnError
+from sqlrec_runtime.spec.lists.rules import RETRIEVAL_COLUMNS, Rules
 
 
 class LackingContextError(RequestError):

@@ -13,21 +13,21 @@ from sqlrec_runtime.errors import Error, blamed_on_request
 from sqlrec_runtime.families.base import load_retriever
 from sqlrec_runtime.features.encoded import Batch, Encoded, Tally
 from sqlrec_runtime.features.few_rows import FewRowsEncoder
+from sqlrec_runtime.recommending.lists import pair_scores
+from sqlrec_runtime.recommending.retrievers import RowRetriever
 from sqlrec_runtime.reporting import emit
-from sqlrec_runtime.scoring.lists import pair_scores
 from sqlrec_runtime.scoring.outputs import prediction_columns, scored_columns
-from sqlrec_runtime.scoring.retrievers import RowRetriever
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.scoring.unseen import unknown_columns
 from sqlrec_runtime.serving.replies import LargeIntegers
 from sqlrec_runtime.serving.requests import Requests, option_values
 from sqlrec_runtime.serving.rows import check_keys, with_columns
-from sqlrec_runtime.spec.catalog import find_model
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.groups import statement_settings
-from sqlrec_runtime.spec.lists import check_ranker, needed_columns
+from sqlrec_runtime.spec.lists.checks import check_ranker, needed_columns
+from sqlrec_runtime.spec.models.catalog import find_model
+from sqlrec_runtime.spec.options.groups import statement_settings
+from sqlrec_runtime.spec.options.verbs import PredictOptions
 from sqlrec_runtime.spec.outputs import Output, choose_outputs, ranked_label
-from sqlrec_runtime.spec.verb_options import PredictOptions
 from sqlrec_runtime.store.store import StoredModel
 
 _ROWS_AT_A_TIME = 131_072

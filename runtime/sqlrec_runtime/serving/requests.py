@@ -17,17 +17,17 @@ from sqlrec_runtime.data.values import plain
 from sqlrec_runtime.errors import Error, blamed_on_request, listing
 from sqlrec_runtime.features.encoded import Tally
 from sqlrec_runtime.pacing import give_way
-from sqlrec_runtime.scoring.inventory import Inventory
-from sqlrec_runtime.scoring.lists import Clauses, Lister, each_item_once
-from sqlrec_runtime.scoring.reranking import quota_column
-from sqlrec_runtime.scoring.retrievers import Retriever, RowRetriever
+from sqlrec_runtime.recommending.inventory import Inventory
+from sqlrec_runtime.recommending.lists import Clauses, Lister, each_item_once
+from sqlrec_runtime.recommending.reranking import quota_column
+from sqlrec_runtime.recommending.retrievers import Retriever, RowRetriever
 from sqlrec_runtime.serving.context import ListColumns
 from sqlrec_runtime.serving.replies import LargeIntegers, holds_large_integers
-from sqlrec_runtime.spec.groups import statement_settings
-from sqlrec_runtime.spec.lists import require_log
-from sqlrec_runtime.spec.names import ColumnNames
-from sqlrec_runtime.spec.rules import Rules
-from sqlrec_runtime.spec.verb_options import RecommendOptions
+from sqlrec_runtime.spec.lists.checks import require_log
+from sqlrec_runtime.spec.lists.rules import Rules
+from sqlrec_runtime.spec.options.groups import statement_settings
+from sqlrec_runtime.spec.options.verbs import RecommendOptions
+from sqlrec_runtime.spec.values.names import ColumnNames
 
 Items = Iterable[Any] | None
 Values = Mapping[str, Any] | None

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 
 from sqlrec_runtime.errors import Error, count_of
-from sqlrec_runtime.spec.options import ClusterOptions
+from sqlrec_runtime.spec.options.shared import ClusterOptions
 
 # Exit codes that ask a launcher to start the cluster again, from its last checkpoint
 PEER_LOST = 75

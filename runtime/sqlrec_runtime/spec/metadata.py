@@ -6,8 +6,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from sqlrec_runtime.spec.columns import Feature, Label, as_one, columns_of
-from sqlrec_runtime.spec.date_shapes import DateOrder
-from sqlrec_runtime.spec.event_columns import EventColumns
+from sqlrec_runtime.spec.lists.event_columns import EventColumns
+from sqlrec_runtime.spec.values.date_shapes import DateOrder
 
 
 class FeatureSummary(BaseModel):

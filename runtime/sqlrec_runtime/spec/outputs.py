@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from typing import Literal
 
 from sqlrec_runtime.errors import Error, suggest
-from sqlrec_runtime.spec.catalog import find_model
 from sqlrec_runtime.spec.columns import Label
-from sqlrec_runtime.spec.declaration import OptionError
-from sqlrec_runtime.spec.label_values import require_known_positive
 from sqlrec_runtime.spec.metadata import ModelMetadata
-from sqlrec_runtime.spec.names import ColumnNames
+from sqlrec_runtime.spec.models.catalog import find_model
+from sqlrec_runtime.spec.options.declaration import OptionError
+from sqlrec_runtime.spec.values.label_values import require_known_positive
+from sqlrec_runtime.spec.values.names import ColumnNames
 
 Output = Literal["value", "probability", "class"]
 

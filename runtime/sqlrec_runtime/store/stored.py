@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.spec.catalog import find_model
 from sqlrec_runtime.spec.metadata import ModelMetadata
+from sqlrec_runtime.spec.models.catalog import find_model
 from sqlrec_runtime.store.blobs import Blobs
 from sqlrec_runtime.store.cache import Cache
 from sqlrec_runtime.store.copies import Copies

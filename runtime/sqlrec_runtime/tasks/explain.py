@@ -13,18 +13,18 @@ from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.labels import read_targets
 from sqlrec_runtime.data.values import arrays_in, floats
 from sqlrec_runtime.errors import Error
+from sqlrec_runtime.explaining import pictures
+from sqlrec_runtime.explaining.contributions import Explainer
+from sqlrec_runtime.explaining.permutation import permutation_importance
 from sqlrec_runtime.features.saving import load_background
 from sqlrec_runtime.paths import full_path
 from sqlrec_runtime.reporting import Meter, emit
-from sqlrec_runtime.scoring import pictures
-from sqlrec_runtime.scoring.contributions import Explainer
 from sqlrec_runtime.scoring.datasets import require_rows
-from sqlrec_runtime.scoring.permutation import permutation_importance
 from sqlrec_runtime.scoring.scorer import CountsSplits, Scorer
 from sqlrec_runtime.spec.events import Chart, Finished, Notice
 from sqlrec_runtime.spec.explainers import SPLIT_COUNTS, check_explainer
-from sqlrec_runtime.spec.groups import statement_settings
-from sqlrec_runtime.spec.verb_options import ExplainOptions, SummaryOptions
+from sqlrec_runtime.spec.options.groups import statement_settings
+from sqlrec_runtime.spec.options.verbs import ExplainOptions, SummaryOptions
 from sqlrec_runtime.tasks.job import Job, open_model, task
 
 _SHUFFLED_ROWS = 20_000

@@ -21,18 +21,18 @@ from sqlrec_runtime.features.distributions import (
 from sqlrec_runtime.features.encoded import Encoded, Tally
 from sqlrec_runtime.features.small_ids import BUCKETS, SmallIds, buckets_of
 from sqlrec_runtime.metrics.drift import as_draws, differ, psi, surplus, with_share
+from sqlrec_runtime.monitoring.reference import Reference, spare_in, watched_predictions
+from sqlrec_runtime.recommending.lists import pair_scores
+from sqlrec_runtime.recommending.retrievers import Retriever, RowRetriever
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.scoring.datasets import require_rows, segments
-from sqlrec_runtime.scoring.lists import pair_scores
-from sqlrec_runtime.scoring.reference import Reference, spare_in, watched_predictions
-from sqlrec_runtime.scoring.retrievers import Retriever, RowRetriever
 from sqlrec_runtime.spec.columns import Ids
 from sqlrec_runtime.spec.events import Finished, Notice
-from sqlrec_runtime.spec.groups import statement_settings
-from sqlrec_runtime.spec.lists import needed_columns
-from sqlrec_runtime.spec.verb_options import MonitorOptions
+from sqlrec_runtime.spec.lists.checks import needed_columns
+from sqlrec_runtime.spec.options.groups import statement_settings
+from sqlrec_runtime.spec.options.verbs import MonitorOptions
 from sqlrec_runtime.tasks.job import Job, task
-from sqlrec_runtime.tasks.lists import open_retriever
+from sqlrec_runtime.tasks.lists.clauses import open_retriever
 
 _SHARES = dict.fromkeys(("psi", "nulls", "nulls_trained", "unseen"), pa.float64())
 _SCHEMA = pa.schema({"column": pa.string(), **_SHARES, "status": pa.string()})

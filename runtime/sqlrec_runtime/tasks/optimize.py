@@ -14,9 +14,9 @@ from sqlrec_runtime.optimization.problem import Rows, build_problem
 from sqlrec_runtime.optimization.solver import solve
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Finished, Notice, Started
-from sqlrec_runtime.spec.formulas import parse_objective, parse_rule
-from sqlrec_runtime.spec.groups import check_names
-from sqlrec_runtime.spec.optimization import OPTIMIZATION_GROUPS, OptimizationSettings
+from sqlrec_runtime.spec.optimization.formulas import parse_objective, parse_rule
+from sqlrec_runtime.spec.optimization.options import OPTIMIZATION_GROUPS, OptimizationSettings
+from sqlrec_runtime.spec.options.groups import check_names
 from sqlrec_runtime.tasks.job import Job, task
 
 

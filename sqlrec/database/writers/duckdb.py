@@ -14,7 +14,7 @@ from sqlrec.database.writers.safeguard import Copy
 from sqlrec.database.writers.table_rules import TableRules
 from sqlrec.language.dialect import tokens_of
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.spec.sql import quote_name, quote_text
+from sqlrec_runtime.spec.values.sql import quote_name, quote_text
 
 if TYPE_CHECKING:
     from sqlrec.database.duckdb import DuckDB  # noqa: F401

@@ -9,7 +9,7 @@ from duckdb.sqltypes import DuckDBPyType
 
 from sqlrec.database.base import Stage, part_by_part, side_by_side
 from sqlrec.database.staging import BATCH_CELLS
-from sqlrec_runtime.spec.sql import quiet_duckdb, quote_name
+from sqlrec_runtime.spec.values.sql import quiet_duckdb, quote_name
 
 NESTED = ("list", "array", "struct", "map", "union")
 _FRACTIONAL = ("float", "double", "decimal", "varchar")

@@ -17,7 +17,7 @@ from sqlrec.database.writers.outgoing import INTEGER_DIGITS, OutgoingColumn, pla
 from sqlrec.database.writers.safeguard import Copy
 from sqlrec.database.writers.table_rules import TableRules
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.spec.sql import quote_text
+from sqlrec_runtime.spec.values.sql import quote_text
 
 if TYPE_CHECKING:
     from sqlrec.database.sqlite import SQLite  # noqa: F401

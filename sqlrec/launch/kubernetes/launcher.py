@@ -18,7 +18,7 @@ from sqlrec_runtime.data.stage import files_to_send, has_index
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec import events
 from sqlrec_runtime.spec.cluster import SCALE_FILE, SERVERS_FILE, STATUS_FILE, Shape
-from sqlrec_runtime.spec.search import RETRAIN_FILE
+from sqlrec_runtime.spec.options.search import RETRAIN_FILE
 from sqlrec_runtime.store.blobs import Blobs
 from sqlrec_runtime.store.folder import FolderBlobs
 from sqlrec_runtime.store.locations import open_blobs

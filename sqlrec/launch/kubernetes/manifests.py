@@ -9,7 +9,7 @@ from sqlrec.launch.kubernetes.target import Target, place_of
 from sqlrec_runtime.cluster.pod import GAVE_UP, PORT
 from sqlrec_runtime.cluster.roles import MAX_REPLACEMENTS, is_dispensable
 from sqlrec_runtime.spec.cluster import PLACE_VARIABLE, Shape
-from sqlrec_runtime.spec.options import ClusterOptions
+from sqlrec_runtime.spec.options.shared import ClusterOptions
 
 Manifest = dict[str, Any]
 

@@ -10,7 +10,7 @@ from sqlrec.launch.kubernetes.target import Target
 from sqlrec_runtime.errors import Error, import_extra
 from sqlrec_runtime.spec.cluster import SERVER_MIB, Shape, idle_gpus
 from sqlrec_runtime.spec.events import Listener, Notice
-from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.models.settings import TrainSettings
 
 _STAND_IN_JOB = "dryrun"
 _REMOTE = ("oss://", "s3://")

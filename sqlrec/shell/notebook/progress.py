@@ -11,7 +11,7 @@ from IPython.display import display
 from sqlrec.display.html import block, remark, table_html
 from sqlrec.shell import wording
 from sqlrec.shell.notebook.curve import Points, curve_svg
-from sqlrec_runtime.scoring.pictures import draw
+from sqlrec_runtime.explaining.pictures import draw
 from sqlrec_runtime.spec import events
 
 _REDRAW_SECONDS = 0.25

@@ -16,12 +16,12 @@ from sqlrec.shell.console import Console
 from sqlrec.shell.option_help import OptionHelp, describe
 from sqlrec.shell.repl.place import Place, Want, place_at
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.spec.catalog import all_models
 from sqlrec_runtime.spec.explainers import EXPLAINERS
-from sqlrec_runtime.spec.groups import option_groups
-from sqlrec_runtime.spec.optimization import SOLVERS
+from sqlrec_runtime.spec.models.catalog import all_models
+from sqlrec_runtime.spec.optimization.options import SOLVERS
+from sqlrec_runtime.spec.options.groups import option_groups
+from sqlrec_runtime.spec.options.search import PREFIXES
 from sqlrec_runtime.spec.programs import BUILT_IN
-from sqlrec_runtime.spec.search import PREFIXES
 from sqlrec_runtime.store.store import open_store
 
 Item = TypeVar("Item")

@@ -1,5 +1,5 @@
-from sqlrec_runtime.spec.declaration import OptionGroup, Positive, option
-from sqlrec_runtime.spec.models import ModelType
+from sqlrec_runtime.spec.models.types import ModelType
+from sqlrec_runtime.spec.options.declaration import OptionGroup, Positive, option
 
 
 class MeansOptions(OptionGroup):

@@ -18,7 +18,7 @@ from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.metrics.rows import measure
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.search import lower_is_better
+from sqlrec_runtime.spec.options.search import lower_is_better
 
 # Of each kind, the first comes first. The others are tried for as long as each is a gain.
 _CANDIDATES: dict[Kind, list[list[dict[str, Any]]]] = {

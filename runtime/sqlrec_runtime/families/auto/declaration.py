@@ -9,11 +9,11 @@ from pydantic import Field
 
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.columns import Categorical, Feature
-from sqlrec_runtime.spec.declaration import Folded, Listed, OptionGroup, Positive, option
-from sqlrec_runtime.spec.ignored_options import OF_CLUSTERS, OF_NETWORKS
-from sqlrec_runtime.spec.models import Groups, ModelType, Purpose
-from sqlrec_runtime.spec.options import EVICTING
-from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.models.types import Groups, ModelType, Purpose
+from sqlrec_runtime.spec.options.declaration import Folded, Listed, OptionGroup, Positive, option
+from sqlrec_runtime.spec.options.ignored import OF_CLUSTERS, OF_NETWORKS
+from sqlrec_runtime.spec.options.shared import EVICTING
 
 Kind = Literal["linear", "trees", "network"]
 _OF_ONE_FIT = (

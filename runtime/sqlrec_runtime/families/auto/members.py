@@ -12,8 +12,8 @@ from sqlrec_runtime.families.base import Family, Fitted, Training, family_of
 from sqlrec_runtime.families.linear import Linear, shared_linear, suits
 from sqlrec_runtime.features.preparing import Prepared
 from sqlrec_runtime.metrics.objective import Objective
-from sqlrec_runtime.spec.catalog import find_model
-from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.models.catalog import find_model
+from sqlrec_runtime.spec.models.settings import TrainSettings
 
 _NETWORK = "DeepFM"
 

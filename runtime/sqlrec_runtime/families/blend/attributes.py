@@ -6,14 +6,14 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from sqlrec_runtime.data.events import EventLog
-from sqlrec_runtime.data.histories import Histories
 from sqlrec_runtime.features.attributes import shared_attributes
-from sqlrec_runtime.scoring.ranking import Effort, Needs, Ranking
+from sqlrec_runtime.recommending.event_model import EventModel, FitContext, Needs
+from sqlrec_runtime.recommending.events import EventLog
+from sqlrec_runtime.recommending.histories import Histories
 
 
 @dataclass(frozen=True)
-class Attributes(Ranking):
+class Attributes(EventModel):
     """s(i) = Σ cos(a_i, a_j) over the history's items j"""
 
     described: sparse.csr_array
@@ -23,8 +23,8 @@ class Attributes(Ranking):
         return Needs(20 * log.items.table.nbytes, len(log.items) / 1e5)
 
     @classmethod
-    def fit(cls, log: EventLog, options: Any, effort: Effort) -> Self:
-        return cls(shared_attributes(effort.attributes, log.items))
+    def fit(cls, log: EventLog, options: Any, context: FitContext) -> Self:
+        return cls(shared_attributes(context.attributes, log.items))
 
     def scores(self, histories: Histories) -> np.ndarray:
         tastes = histories.strengths(self.described.shape[0]) @ self.described

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sqlrec_runtime.data.events import EventLog
+from sqlrec_runtime.recommending.events import EventLog
 
 # Past these, a graph filter takes tens of milliseconds for each list.
 _GRAPH_EVENTS, _SHARPENED_EVENTS = 4_000_000, 1_500_000

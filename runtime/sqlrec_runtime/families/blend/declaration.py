@@ -5,9 +5,9 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from sqlrec_runtime.errors import suggest
-from sqlrec_runtime.spec.declaration import Names, OptionGroup, option
-from sqlrec_runtime.spec.event_models import Budget, EventModelType
-from sqlrec_runtime.spec.models import ModelType
+from sqlrec_runtime.spec.models.event_models import Budget, EventModelType
+from sqlrec_runtime.spec.models.types import ModelType
+from sqlrec_runtime.spec.options.declaration import Names, OptionGroup, option
 
 MEMBERS = ("Popular", "ItemKNN", "Attributes", "NextItem", "GraphFilter", "EASE", "ALS", "SASRec")
 

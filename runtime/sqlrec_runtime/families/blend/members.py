@@ -6,11 +6,11 @@ from typing import Any, cast
 
 import numpy as np
 
-from sqlrec_runtime.data.histories import Histories
-from sqlrec_runtime.scoring.ranking import Ranking
-from sqlrec_runtime.spec.catalog import find_model
-from sqlrec_runtime.spec.declaration import OptionGroup
-from sqlrec_runtime.spec.event_models import EventModelType
+from sqlrec_runtime.recommending.event_model import EventModel
+from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.spec.models.catalog import find_model
+from sqlrec_runtime.spec.models.event_models import EventModelType
+from sqlrec_runtime.spec.options.declaration import OptionGroup
 
 _ATTRIBUTES = EventModelType(
     "Attributes", OptionGroup, "", ranking=f"{__package__}.attributes:Attributes"
@@ -32,7 +32,7 @@ def options_of(name: str, settings: Mapping[str, Any]) -> OptionGroup:
 class Member:
     name: str
     settings: dict[str, Any]
-    ranking: Ranking
+    ranking: EventModel
     shares: np.ndarray  # Of the users who like each item
     weight: float = 1.0
     seconds: float = 0.0  # That its fit took

@@ -9,8 +9,6 @@ from typing import Self
 
 import numpy as np
 
-from sqlrec_runtime.data.events import EventLog
-from sqlrec_runtime.data.histories import Histories
 from sqlrec_runtime.errors import count_of
 from sqlrec_runtime.families.blend.candidates import candidates_for
 from sqlrec_runtime.families.blend.declaration import RecommenderOptions
@@ -18,9 +16,11 @@ from sqlrec_runtime.families.blend.members import Member, model_of, options_of, 
 from sqlrec_runtime.families.blend.search import Search
 from sqlrec_runtime.families.blend.weighing import blend_weights
 from sqlrec_runtime.families.events import fit_ranking, has_room, ranking_of
+from sqlrec_runtime.recommending.event_model import EventModel, FitContext, Needs, VectorModel
+from sqlrec_runtime.recommending.events import EventLog
+from sqlrec_runtime.recommending.held_out import HeldOut
+from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.reporting import emit
-from sqlrec_runtime.scoring.held_out import HeldOut
-from sqlrec_runtime.scoring.ranking import Effort, Needs, Ranking, VectorRanking
 from sqlrec_runtime.search.trials import run_until
 from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.store.arrays import add_array, map_array
@@ -28,7 +28,7 @@ from sqlrec_runtime.store.store import StoredModel, Upload
 
 
 @dataclass(frozen=True)
-class Recommender(Ranking):
+class Recommender(EventModel):
     """A member of weight 0 is kept for its vectors, or to tell similar items."""
 
     members: tuple[Member, ...]
@@ -39,20 +39,20 @@ class Recommender(Ranking):
         return Needs(100 * len(log.histories.items), 0)
 
     @classmethod
-    def fit(cls, log: EventLog, options: RecommenderOptions, effort: Effort) -> Self:
-        if isinstance(effort.earlier, Recommender):
+    def fit(cls, log: EventLog, options: RecommenderOptions, context: FitContext) -> Self:
+        if isinstance(context.earlier, Recommender):
             return cls(
                 tuple(
-                    _refitted(each, log, effort)
-                    for each in effort.earlier.members
-                    if each.weight or not effort.is_a_copy
+                    _refitted(each, log, context)
+                    for each in context.earlier.members
+                    if each.weight or not context.is_a_copy
                 )
             )
-        if effort.held_out is not None:
-            return cls(_chosen(effort.held_out, options, effort))
+        if context.held_out is not None:
+            return cls(_chosen(context.held_out, options, context))
         name = (options.members or ["ItemKNN"])[0]
         emit(Notice(f"With no held-out events to choose by, this is {name} as it comes."))
-        ranking = fit_ranking(model_of(name), log, options_of(name, {}), effort)
+        ranking = fit_ranking(model_of(name), log, options_of(name, {}), context)
         return cls((Member(name, {}, ranking, log.shares),))
 
     @property
@@ -60,7 +60,7 @@ class Recommender(Ranking):
         return any(each.ranking.is_personal and each.weight for each in self.members)
 
     @property
-    def embedder(self) -> VectorRanking | None:
+    def embedder(self) -> VectorModel | None:
         return next(filter(None, (each.ranking.embedder for each in self.members)), None)
 
     def scores(self, histories: Histories) -> np.ndarray:
@@ -98,9 +98,11 @@ def _summed(members: list[Member], scores: Callable[[Member], np.ndarray]) -> np
     return total
 
 
-def _chosen(held_out: HeldOut, options: RecommenderOptions, effort: Effort) -> tuple[Member, ...]:
-    candidates = candidates_for(held_out.log, bool(effort.attributes))
-    search, metric = Search(held_out, effort), effort.trials.metric
+def _chosen(
+    held_out: HeldOut, options: RecommenderOptions, context: FitContext
+) -> tuple[Member, ...]:
+    candidates = candidates_for(held_out.log, bool(context.attributes))
+    search, metric = Search(held_out, context), context.trials.metric
     if options.members is not None:
         candidates = [each for each in candidates if each.name in ("Popular", *options.members)]
         unsuited = set(options.members) - {each.name for each in candidates}
@@ -116,14 +118,14 @@ def _chosen(held_out: HeldOut, options: RecommenderOptions, effort: Effort) -> t
         trials.sort(key=lambda each: not each.member.ranking.is_personal)
     members = [replace(trial.member, weight=float(trial is trials[0])) for trial in trials]
     value = trials[0].shown
-    if members[1:] and effort.seconds_left > 2 * sum(each.scoring_seconds for each in trials):
+    if members[1:] and context.seconds_left > 2 * sum(each.scoring_seconds for each in trials):
         emit(Started("Blending"))
         weights = blend_weights(members, held_out)
         blend = [replace(each, weight=float(w)) for each, w in zip(members, weights, strict=True)]
         if (blended := held_out.measure(Recommender(tuple(blend)), [metric])[metric]) > value:
             members, value = blend, blended
     for trial, member in zip(trials, members, strict=True):
-        effort.trials.done[trial.number].best = bool(member.weight)
+        context.trials.done[trial.number].best = bool(member.weight)
     _report(search, members, metric, value, len(held_out))
     spares = (
         next((each for each in members if each.ranking.embedder is not None), None),
@@ -147,16 +149,16 @@ def _report(search: Search, members: list[Member], metric: str, value: float, us
     emit(Notice("\n".join(lines)))
 
 
-def _refitted(member: Member, log: EventLog, effort: Effort) -> Member:
+def _refitted(member: Member, log: EventLog, context: FitContext) -> Member:
     """Out of time, a member stays as it was validated. It still reads every user's whole history."""
     model, options = model_of(member.name), options_of(member.name, member.settings)
-    if effort.is_a_copy:
-        ranking = fit_ranking(model, log, options, replace(effort, earlier=member.ranking))
+    if context.is_a_copy:
+        ranking = fit_ranking(model, log, options, replace(context, earlier=member.ranking))
         return replace(member, ranking=ranking, shares=log.shares)
-    if member.seconds * 0.7 < effort.seconds_left and has_room(model, log, options):
-        own = replace(effort, earlier=member.ranking, deadline=math.inf)
+    if member.seconds * 0.7 < context.seconds_left and has_room(model, log, options):
+        own = replace(context, earlier=member.ranking, deadline=math.inf)
         fit = partial(ranking_of(model).fit, log, options, own)
-        if refitted := run_until(effort.deadline, f"Fitting {member.name} on all events", fit):
+        if refitted := run_until(context.deadline, f"Fitting {member.name} on all events", fit):
             return replace(member, ranking=refitted, shares=log.shares)
     emit(Notice(f"Time is up, so {member.name} stays as fitted without the held-out events."))
     return replace(member, shares=log.shares)

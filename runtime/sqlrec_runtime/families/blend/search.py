@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from sqlrec_runtime.data.histories import Histories
 from sqlrec_runtime.families.blend.candidates import Candidate
 from sqlrec_runtime.families.blend.members import READING, Member, model_of, options_of
 from sqlrec_runtime.families.events import has_room, ranking_of
+from sqlrec_runtime.recommending.event_model import FitContext
+from sqlrec_runtime.recommending.held_out import HeldOut
+from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.reporting import emit
-from sqlrec_runtime.scoring.held_out import HeldOut
-from sqlrec_runtime.scoring.ranking import Effort
 from sqlrec_runtime.spec.events import Started
 
 _TUNED_BY = {"ndcg@10": "ndcg@50"}  # A longer list has more hits, and so less chance in it.
@@ -31,8 +31,8 @@ class Tried:
 
 
 class Search:
-    def __init__(self, held_out: HeldOut, effort: Effort) -> None:
-        self._held_out, self._effort, self._trials = held_out, effort, effort.trials
+    def __init__(self, held_out: HeldOut, context: FitContext) -> None:
+        self._held_out, self._context, self._trials = held_out, context, context.trials
         self.best: dict[str, Tried] = {}
         self.counts: dict[str, int] = {}
         self.skipped: dict[str, str] = {}  # With the reason
@@ -82,17 +82,17 @@ class Search:
     def _is_worth_a_trial(self, name: str, setting: str) -> bool:
         own, top = self.best[name], max(each.value for each in self.best.values())
         seconds = own.scoring_seconds + own.member.seconds * (setting not in READING)
-        is_cheap = seconds < 0.01 * self._effort.seconds_left
+        is_cheap = seconds < 0.01 * self._context.seconds_left
         has_time = seconds < self._spare_seconds() and not self._trials.are_over
         return has_time and (is_cheap or own.value >= _WORTH_TUNING * top)
 
     def _spare_seconds(self) -> float:
         """The time left, after what blending and fitting again will take."""
         owed = sum(
-            1.1 * t.member.seconds * self._effort.refits + 3.5 * t.scoring_seconds
+            1.1 * t.member.seconds * self._context.refits + 3.5 * t.scoring_seconds
             for t in self.best.values()
         )
-        return self._effort.seconds_left - owed
+        return self._context.seconds_left - owed
 
     def _trial(
         self, name: str, settings: dict[str, Any], fitted: Member | None = None
@@ -103,8 +103,8 @@ class Search:
 
         def work() -> tuple[float, Tried]:
             if fitted is None:
-                effort = replace(self._effort, deadline=started + spare * _NETWORK_SHARE)
-                ranking = ranking_of(model_of(name)).fit(log, options_of(name, settings), effort)
+                context = replace(self._context, deadline=started + spare * _NETWORK_SHARE)
+                ranking = ranking_of(model_of(name)).fit(log, options_of(name, settings), context)
                 member = Member(
                     name, settings, ranking, log.shares, 1.0, time.monotonic() - started
                 )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sqlrec_runtime.families.blend.members import Member, standardized
-from sqlrec_runtime.scoring.held_out import HeldOut
+from sqlrec_runtime.recommending.held_out import HeldOut
 
 _DEPTH = 50
 _MAX_HITS = 20_000

@@ -7,7 +7,10 @@ from pydantic import AfterValidator, Field
 
 from sqlrec_runtime.errors import Error, listing, require_extra
 from sqlrec_runtime.spec.columns import Bins, Code, Feature, Label, Moment, Number, columns_of
-from sqlrec_runtime.spec.declaration import (
+from sqlrec_runtime.spec.models.plain_models import PlainSettings, PlainType, cluster_label
+from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.models.types import Groups, ModelType
+from sqlrec_runtime.spec.options.declaration import (
     ColumnName,
     Count,
     Folded,
@@ -18,11 +21,8 @@ from sqlrec_runtime.spec.declaration import (
     Positive,
     option,
 )
-from sqlrec_runtime.spec.models import Groups, ModelType
-from sqlrec_runtime.spec.options import MAX_CLASSES
-from sqlrec_runtime.spec.plain_models import PlainSettings, PlainType, cluster_label
-from sqlrec_runtime.spec.settings import TrainSettings
-from sqlrec_runtime.spec.zones import find_zone
+from sqlrec_runtime.spec.options.shared import MAX_CLASSES
+from sqlrec_runtime.spec.values.zones import find_zone
 
 
 def _table_name(name: str) -> str:

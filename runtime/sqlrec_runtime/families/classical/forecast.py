@@ -27,7 +27,7 @@ from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Notice, Started
-from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.store.arrays import add_array, map_array
 from sqlrec_runtime.store.store import StoredModel, Upload
 

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from sqlrec_runtime.features.kinds.moments import Times
-from sqlrec_runtime.spec.zones import find_zone
+from sqlrec_runtime.spec.values.zones import find_zone
 
 CLOCK_CHANGE = np.timedelta64(1, "h")
 # Python's dates end a little beyond these.

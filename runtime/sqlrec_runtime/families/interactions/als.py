@@ -7,15 +7,15 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from sqlrec_runtime.data.events import EventLog
-from sqlrec_runtime.data.histories import Histories
 from sqlrec_runtime.families.interactions.declaration import ALSOptions
+from sqlrec_runtime.recommending.event_model import FitContext, Needs, VectorModel
+from sqlrec_runtime.recommending.events import EventLog
+from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.reporting import Meter
-from sqlrec_runtime.scoring.ranking import Effort, Needs, VectorRanking
 
 
 @dataclass(frozen=True)
-class ALS(VectorRanking):
+class ALS(VectorModel):
     """A user's vector is always solved from their events, so a new user is served as an old one is."""
 
     item_vectors: np.ndarray
@@ -29,7 +29,7 @@ class ALS(VectorRanking):
         return Needs(40 * events + 12 * rows * options.dim, work / 5e8)
 
     @classmethod
-    def fit(cls, log: EventLog, options: ALSOptions, effort: Effort) -> Self:
+    def fit(cls, log: EventLog, options: ALSOptions, context: FitContext) -> Self:
         from implicit.cpu.als import AlternatingLeastSquares
         from threadpoolctl import threadpool_limits
 
@@ -38,7 +38,7 @@ class ALS(VectorRanking):
         meter = Meter("Factorizing", options.iterations * matrix.nnz)
         with threadpool_limits(1, "blas"):  # The library has threads of its own.
             model = AlternatingLeastSquares(
-                options.dim, options.l2, iterations=options.iterations, random_state=effort.seed
+                options.dim, options.l2, iterations=options.iterations, random_state=context.seed
             )
             model.fit(matrix, show_progress=False, callback=lambda *_: meter.advance(matrix.nnz))
         return cls(model.item_factors, options.l2, options.confidence)

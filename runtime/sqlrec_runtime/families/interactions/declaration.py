@@ -4,7 +4,9 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from sqlrec_runtime.spec.declaration import (
+from sqlrec_runtime.spec.models.event_models import EventModelType
+from sqlrec_runtime.spec.models.types import ModelType
+from sqlrec_runtime.spec.options.declaration import (
     Count,
     NonNegative,
     Numeric,
@@ -12,8 +14,6 @@ from sqlrec_runtime.spec.declaration import (
     Positive,
     option,
 )
-from sqlrec_runtime.spec.event_models import EventModelType
-from sqlrec_runtime.spec.models import ModelType
 
 _Power = Annotated[float, Field(ge=0, le=1), Numeric]
 _Dim = Annotated[int, Field(ge=1, le=2048), Numeric]

@@ -7,17 +7,17 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from sqlrec_runtime.data.events import EventLog
-from sqlrec_runtime.data.histories import Histories
 from sqlrec_runtime.families.interactions.declaration import GraphFilterOptions
 from sqlrec_runtime.families.interactions.matrices import normalized, power_of, singular_vectors
-from sqlrec_runtime.scoring.ranking import Effort, Needs, Ranking
+from sqlrec_runtime.recommending.event_model import EventModel, FitContext, Needs
+from sqlrec_runtime.recommending.events import EventLog
+from sqlrec_runtime.recommending.histories import Histories
 
 _USERS_AT_A_TIME = 32  # So that their scores stay in the cache
 
 
 @dataclass(frozen=True)
-class GraphFilter(Ranking):
+class GraphFilter(EventModel):
     """s = x P + low_pass · x D^-½ V Vᵀ D^½, with P = R̃ᵀR̃ and R̃'s top singular vectors V.
 
     That is GF-CF (Shen et al., 2021). Sharpening is BSPM's (Choi et al., 2023): one Runge-Kutta
@@ -37,10 +37,10 @@ class GraphFilter(Ranking):
         return Needs(40 * events + dense, events * width / 5e7 + items * width**2 / 2e9)
 
     @classmethod
-    def fit(cls, log: EventLog, options: GraphFilterOptions, effort: Effort) -> Self:
+    def fit(cls, log: EventLog, options: GraphFilterOptions, context: FitContext) -> Self:
         matrix = log.liked.strengths(len(log.items))
-        graph = normalized(matrix)[np.random.default_rng(effort.seed).permutation(len(log.users))]
-        vectors = singular_vectors(graph, options.rank, effort.seed)
+        graph = normalized(matrix)[np.random.default_rng(context.seed).permutation(len(log.users))]
+        vectors = singular_vectors(graph, options.rank, context.seed)
         roots = power_of(matrix.sum(axis=0), 0.5)
         return cls(graph, vectors, roots, options.low_pass, options.sharpen)
 

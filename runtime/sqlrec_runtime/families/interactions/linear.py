@@ -6,8 +6,6 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from sqlrec_runtime.data.events import EventLog
-from sqlrec_runtime.data.histories import Histories
 from sqlrec_runtime.families.interactions.declaration import (
     EASEOptions,
     ItemKNNOptions,
@@ -22,8 +20,10 @@ from sqlrec_runtime.families.interactions.matrices import (
 )
 from sqlrec_runtime.families.interactions.ridge import ridge, ridge_needs
 from sqlrec_runtime.parallel import THREADS, on_all_cores
+from sqlrec_runtime.recommending.event_model import EventModel, FitContext, Needs
+from sqlrec_runtime.recommending.events import EventLog
+from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.reporting import Meter
-from sqlrec_runtime.scoring.ranking import Effort, Needs, Ranking
 
 _BLOCK_ENTRIES = 2**23
 _WINDOW_ENTRIES = 4e7  # NextItem's rows are shortened to have no more in all.
@@ -31,7 +31,7 @@ _LEAST_WEIGHT = 0.2
 
 
 @dataclass(frozen=True)
-class _Linear(Ranking):
+class _Linear(EventModel):
     weights: sparse.csr_array  # (from, to)
 
     def scores(self, histories: Histories) -> np.ndarray:
@@ -49,7 +49,7 @@ class ItemKNN(_Linear):
         return Needs(working + 16 * kept, pairs / 4e7 + items / 2e4)
 
     @classmethod
-    def fit(cls, log: EventLog, options: ItemKNNOptions, effort: Effort) -> Self:
+    def fit(cls, log: EventLog, options: ItemKNNOptions, context: FitContext) -> Self:
         count = len(log.items)
         matrix = user_matrix(log.liked, count, options.user_discount)
         by_item, squares = sparse.csr_array(matrix.T), matrix.power(2).sum(axis=0)
@@ -82,7 +82,7 @@ class EASE(_Linear):
         return ridge_needs(len(log.items), options.block_items, events, pair_count(log.liked))
 
     @classmethod
-    def fit(cls, log: EventLog, options: EASEOptions, effort: Effort) -> Self:
+    def fit(cls, log: EventLog, options: EASEOptions, context: FitContext) -> Self:
         matrix = user_matrix(log.liked, len(log.items), options.user_discount)
         penalties = options.l2 + options.l2_per_event * matrix.power(2).sum(axis=0)
         return cls(ridge(matrix, None, penalties, matrix, options.block_items))
@@ -102,7 +102,7 @@ class NextItem(_Linear):
         return ridge_needs(len(log.items), options.block_items, entries, pairs)
 
     @classmethod
-    def fit(cls, log: EventLog, options: NextItemOptions, effort: Effort) -> Self:
+    def fit(cls, log: EventLog, options: NextItemOptions, context: FitContext) -> Self:
         events, count, window = log.liked.without_runs(), len(log.items), _window(log, options)
         fading = np.maximum(np.exp(-np.arange(window) / options.decay), _LEAST_WEIGHT)
         after = events.steps_back

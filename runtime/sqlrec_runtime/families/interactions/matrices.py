@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import linalg, sparse
 
-from sqlrec_runtime.data.histories import Histories
+from sqlrec_runtime.recommending.histories import Histories
 
 _MAX_PAIRS = 2e9
 _POWER_STEPS = 4

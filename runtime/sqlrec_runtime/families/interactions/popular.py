@@ -5,15 +5,15 @@ from typing import Self
 
 import numpy as np
 
-from sqlrec_runtime.data.events import EventLog
-from sqlrec_runtime.data.histories import Histories
 from sqlrec_runtime.families.interactions.declaration import PopularOptions
-from sqlrec_runtime.scoring.ranking import Effort, Needs, Ranking
-from sqlrec_runtime.spec.declaration import OptionError
+from sqlrec_runtime.recommending.event_model import EventModel, FitContext, Needs
+from sqlrec_runtime.recommending.events import EventLog
+from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.spec.options.declaration import OptionError
 
 
 @dataclass(frozen=True)
-class Popular(Ranking):
+class Popular(EventModel):
     """s(i) = Σ weight · 2^(-age / half_life) over the item's events, aged from the log's last"""
 
     counts: np.ndarray
@@ -27,7 +27,7 @@ class Popular(Ranking):
         return Needs(24 * len(log.histories.items), 0)
 
     @classmethod
-    def fit(cls, log: EventLog, options: PopularOptions, effort: Effort) -> Self:
+    def fit(cls, log: EventLog, options: PopularOptions, context: FitContext) -> Self:
         weights = log.histories.weights
         if options.half_life is not None:
             if log.times is None:

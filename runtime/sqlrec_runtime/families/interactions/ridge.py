@@ -10,8 +10,8 @@ from scipy import linalg, sparse
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.families.interactions.matrices import normalized, power_of, singular_vectors
 from sqlrec_runtime.parallel import THREADS, on_all_cores
+from sqlrec_runtime.recommending.event_model import Needs
 from sqlrec_runtime.reporting import Meter
-from sqlrec_runtime.scoring.ranking import Needs
 
 _KEPT_WEIGHTS = 2**24
 _MIN_KEPT = 128  # For each item

@@ -10,14 +10,14 @@ from sqlrec_runtime.families.network.deep_clustering.declaration import (
     DeepClusteringOptions,
     DeepClusteringType,
 )
-from sqlrec_runtime.spec import options as declared
 from sqlrec_runtime.spec.columns import DEEP_GROUP, DEFAULT_GROUP, LINEAR_GROUP
-from sqlrec_runtime.spec.declaration import OptionGroup, only, read_group
-from sqlrec_runtime.spec.event_models import Budget, EventModelType
-from sqlrec_runtime.spec.losses import LOSSES, LossOptions
-from sqlrec_runtime.spec.models import Groups, ModelType, Purpose
-from sqlrec_runtime.spec.optimizers import OPTIMIZERS
-from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.models.event_models import Budget, EventModelType
+from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.models.types import Groups, ModelType, Purpose
+from sqlrec_runtime.spec.options import shared as declared
+from sqlrec_runtime.spec.options.declaration import OptionGroup, only, read_group
+from sqlrec_runtime.spec.options.losses import LOSSES, LossOptions
+from sqlrec_runtime.spec.options.optimizers import OPTIMIZERS
 
 _LINEAR_ONLY = (DEFAULT_GROUP, LINEAR_GROUP)
 _DEEP_ONLY = (DEFAULT_GROUP, DEEP_GROUP)

@@ -14,7 +14,7 @@ from sqlrec_runtime.features.saving import Chunks
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.spec.cluster import Member
 from sqlrec_runtime.spec.columns import Label
-from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.store.store import StoredModel, Upload
 
 

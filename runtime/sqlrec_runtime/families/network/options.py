@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from sqlrec_runtime.spec.declaration import (
+from sqlrec_runtime.spec.options.declaration import (
     Count,
     Folded,
     Listed,

@@ -3,7 +3,7 @@
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.families.network.settings import NetworkSettings
 from sqlrec_runtime.spec.columns import Feature, Label, Number
-from sqlrec_runtime.spec.declaration import OptionError
+from sqlrec_runtime.spec.options.declaration import OptionError
 
 
 class SequenceSettings(NetworkSettings):

@@ -6,19 +6,19 @@ from typing import Self
 
 import numpy as np
 
-from sqlrec_runtime.data.events import EventLog
-from sqlrec_runtime.data.histories import Histories
 from sqlrec_runtime.families.network.graphs import Graph, onnx_graph
 from sqlrec_runtime.families.network.lazy import with_tensorflow
 from sqlrec_runtime.families.network.options import SASRecOptions
-from sqlrec_runtime.scoring.ranking import Effort, Needs, VectorRanking
+from sqlrec_runtime.recommending.event_model import FitContext, Needs, VectorModel
+from sqlrec_runtime.recommending.events import EventLog
+from sqlrec_runtime.recommending.histories import Histories
 
 _TYPICAL_EPOCHS = 25
 _LEAST_WIDTH = 8
 
 
 @dataclass(frozen=True)
-class SASRec(VectorRanking):
+class SASRec(VectorModel):
     """The graph takes (users, events, dim) and which of those are events, latest last."""
 
     item_vectors: np.ndarray
@@ -42,8 +42,8 @@ class SASRec(VectorRanking):
         )
 
     @classmethod
-    def fit(cls, log: EventLog, options: SASRecOptions, effort: Effort) -> Self:
-        return with_tensorflow("training.sequences").fit_sasrec(log, options, effort)
+    def fit(cls, log: EventLog, options: SASRecOptions, context: FitContext) -> Self:
+        return with_tensorflow("training.sequences").fit_sasrec(log, options, context)
 
     @property
     def steps(self) -> int:

@@ -18,13 +18,13 @@ from sqlrec_runtime.spec.columns import (
     Indicator,
     Label,
 )
-from sqlrec_runtime.spec.declaration import OptionError, OptionGroup, names_in
-from sqlrec_runtime.spec.ignored_options import OF_CLUSTERS
-from sqlrec_runtime.spec.losses import LOSSES
-from sqlrec_runtime.spec.optimizers import OPTIMIZERS, Moments, Optimizer, for_tables
-from sqlrec_runtime.spec.options import EmbeddingOptions
-from sqlrec_runtime.spec.settings import TrainSettings
-from sqlrec_runtime.spec.warm_start import cannot_change
+from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.models.warm_start import cannot_change
+from sqlrec_runtime.spec.options.declaration import OptionError, OptionGroup, names_in
+from sqlrec_runtime.spec.options.ignored import OF_CLUSTERS
+from sqlrec_runtime.spec.options.losses import LOSSES
+from sqlrec_runtime.spec.options.optimizers import OPTIMIZERS, Moments, Optimizer, for_tables
+from sqlrec_runtime.spec.options.shared import EmbeddingOptions
 
 # The default L2 is a normal prior on embeddings, so it fades as rows grow.
 _PRIOR_PRECISION = 20.0

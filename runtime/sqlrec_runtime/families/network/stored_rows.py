@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from sqlrec_runtime.spec.sql import parquet_source
+from sqlrec_runtime.spec.values.sql import parquet_source
 from sqlrec_runtime.store.arrays import map_array
 from sqlrec_runtime.store.stored import StoredModel
 

@@ -20,8 +20,8 @@ from sqlrec_runtime.spec.columns import (
     Embedding,
     Feature,
 )
-from sqlrec_runtime.spec.optimizers import Optimizer
-from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.options.optimizers import Optimizer
 
 MAX_INDICATORS = 50_000
 

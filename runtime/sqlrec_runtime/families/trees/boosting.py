@@ -29,7 +29,7 @@ from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.metrics.rows import measure
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.spec.events import Notice, Validated
-from sqlrec_runtime.spec.search import lower_is_better
+from sqlrec_runtime.spec.options.search import lower_is_better
 
 _HIGHER_IS_BETTER = ("aucpr", "pre", "ndcg", "map")
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from sqlrec_runtime.errors import require_extra
 from sqlrec_runtime.families.trees.options import BoostedTreesOptions, XGBoostOptions
-from sqlrec_runtime.spec import options as declared
-from sqlrec_runtime.spec.declaration import OptionGroup
-from sqlrec_runtime.spec.ignored_options import OF_CLUSTERS, OF_NETWORKS
-from sqlrec_runtime.spec.models import Groups, ModelType, Purpose
-from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.models.types import Groups, ModelType, Purpose
+from sqlrec_runtime.spec.options import shared as declared
+from sqlrec_runtime.spec.options.declaration import OptionGroup
+from sqlrec_runtime.spec.options.ignored import OF_CLUSTERS, OF_NETWORKS
 
 _OF_XGBOOSTS_WRAPPER = {
     "importance_type": "TO EXPLAIN chooses how importance is measured",

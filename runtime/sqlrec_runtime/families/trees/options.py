@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, create_model
 
-from sqlrec_runtime.spec.declaration import (
+from sqlrec_runtime.spec.options.declaration import (
     Count,
     Folded,
     Listed,
@@ -17,7 +17,7 @@ from sqlrec_runtime.spec.declaration import (
     Whole,
     option,
 )
-from sqlrec_runtime.spec.metrics import canonical_metric
+from sqlrec_runtime.spec.options.metrics import canonical_metric
 
 _Share = Annotated[float, Field(gt=0, le=1), Numeric]
 _Chance = Annotated[float, Field(ge=0, le=1), Numeric]

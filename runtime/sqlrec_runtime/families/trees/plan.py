@@ -13,9 +13,9 @@ from sqlrec_runtime.families.trees.options import (
 )
 from sqlrec_runtime.families.trees.settings import TreeSettings
 from sqlrec_runtime.spec.columns import Label
-from sqlrec_runtime.spec.declaration import OptionError
-from sqlrec_runtime.spec.metrics import metrics_for
-from sqlrec_runtime.spec.options import RoundOptions
+from sqlrec_runtime.spec.options.declaration import OptionError
+from sqlrec_runtime.spec.options.metrics import metrics_for
+from sqlrec_runtime.spec.options.shared import RoundOptions
 
 _LINKS: dict[str, Literal["log", "logit"]] = {
     "count:poisson": "log",

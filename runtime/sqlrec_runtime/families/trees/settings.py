@@ -12,10 +12,10 @@ from sqlrec_runtime.families.trees.options import (
     XGBOOST_DEFAULTS,
 )
 from sqlrec_runtime.spec.columns import Code, Feature, Indicator, Label, Number
-from sqlrec_runtime.spec.declaration import OptionError
-from sqlrec_runtime.spec.models import Purpose
-from sqlrec_runtime.spec.options import AdmissionOptions, RoundOptions
-from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.models.types import Purpose
+from sqlrec_runtime.spec.options.declaration import OptionError
+from sqlrec_runtime.spec.options.shared import AdmissionOptions, RoundOptions
 
 
 class TreeSettings(TrainSettings):

@@ -17,7 +17,7 @@ from sqlrec_runtime.spec.columns import (
     Indexed,
     Moment,
 )
-from sqlrec_runtime.spec.options import AdmissionOptions
+from sqlrec_runtime.spec.options.shared import AdmissionOptions
 
 
 def new_indexer(

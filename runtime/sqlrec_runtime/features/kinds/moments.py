@@ -11,7 +11,7 @@ from sqlrec_runtime.data.values import is_text, moments, plain
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.features.kinds.base import NULL, Buckets, Items
 from sqlrec_runtime.spec.columns import Moment
-from sqlrec_runtime.spec.date_shapes import ZONE
+from sqlrec_runtime.spec.values.date_shapes import ZONE
 
 _FIRST, _END = np.datetime64("0001-01-01", "s"), np.datetime64("10000-01-01", "s")
 _DAY = 86_400

@@ -28,7 +28,7 @@ from sqlrec_runtime.data.second_try import (
 from sqlrec_runtime.features.bloom import CountingBloom
 from sqlrec_runtime.features.id_set import ABSENT, IdSet
 from sqlrec_runtime.features.kinds.base import NULL, Indexer
-from sqlrec_runtime.spec.options import AdmissionOptions
+from sqlrec_runtime.spec.options.shared import AdmissionOptions
 
 RARE = 1
 _MERGE_ABOVE = 500_000

@@ -17,7 +17,7 @@ from sqlrec_runtime.families.network.training.feed import Step
 from sqlrec_runtime.families.network.training.model import NeuralModel
 from sqlrec_runtime.families.network.training.step import Trainer
 from sqlrec_runtime.spec.cluster import Member
-from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.store.blobs import Blob, Blobs
 
 

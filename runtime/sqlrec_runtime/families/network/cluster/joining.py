@@ -19,7 +19,7 @@ from sqlrec_runtime.families.network.training.team import NetworkTeam
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.cluster import PEER_LOST, RESHAPE, Member, ReshapeRequest
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.store.blobs import UnavailableError
 
 # These say that the model is at fault, and not the network.

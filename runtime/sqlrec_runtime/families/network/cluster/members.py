@@ -11,7 +11,7 @@ from sqlrec_runtime.families.network.training.team import NetworkTeam
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.cluster import Member, ReshapeRequest
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.store.locations import open_blobs
 
 EVALUATIONS = "checkpoints/evaluations/"

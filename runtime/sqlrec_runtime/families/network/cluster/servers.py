@@ -26,7 +26,7 @@ from sqlrec_runtime.memory import memory_limit
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.cluster import SERVERS_FILE, Member, ReshapeRequest, Shape
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.models.settings import TrainSettings
 
 _DENSE_DEVICE = "/job:ps/task:0/device:CPU:0"
 _STEPS_IN_A_CHUNK = 10

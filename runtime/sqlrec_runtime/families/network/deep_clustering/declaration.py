@@ -7,7 +7,9 @@ from pydantic import Field
 
 from sqlrec_runtime.families.network.options import Activation, Units
 from sqlrec_runtime.spec.columns import Initializer, Label
-from sqlrec_runtime.spec.declaration import (
+from sqlrec_runtime.spec.models.plain_models import PlainSettings, PlainType, cluster_label
+from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.options.declaration import (
     Count,
     Folded,
     Numeric,
@@ -17,9 +19,7 @@ from sqlrec_runtime.spec.declaration import (
     Whole,
     option,
 )
-from sqlrec_runtime.spec.options import MAX_CLASSES
-from sqlrec_runtime.spec.plain_models import PlainSettings, PlainType, cluster_label
-from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.options.shared import MAX_CLASSES
 
 MAX_PRETRAIN_RATE = 0.01
 _NO_MEANING = {

@@ -6,8 +6,8 @@ from sqlrec_runtime.families.network.embedding.table import Table
 from sqlrec_runtime.families.network.layout import Layout
 from sqlrec_runtime.families.network.table_kinds import TableKind, TrainedLayout
 from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
-from sqlrec_runtime.spec.options import EmbeddingOptions
-from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.options.shared import EmbeddingOptions
 
 
 def open_rows(

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from sqlrec_runtime.spec import optimizers as specs
+from sqlrec_runtime.spec.options import optimizers as specs
 
 # Weights, then the optimizer's slots
 Rows = list[tf.Tensor]

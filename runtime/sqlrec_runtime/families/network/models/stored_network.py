@@ -17,8 +17,8 @@ from sqlrec_runtime.features.encoded import Tally
 from sqlrec_runtime.features.saving import load_background
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.scratch import scratch_folder
-from sqlrec_runtime.spec.catalog import find_model
-from sqlrec_runtime.spec.declaration import names_in
+from sqlrec_runtime.spec.models.catalog import find_model
+from sqlrec_runtime.spec.options.declaration import names_in
 from sqlrec_runtime.store.store import StoredModel
 
 WEIGHTS_FILE = "network.weights.h5"

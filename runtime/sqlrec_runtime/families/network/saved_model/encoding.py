@@ -25,7 +25,7 @@ from sqlrec_runtime.spec.columns import (
     Ids,
     Number,
 )
-from sqlrec_runtime.spec.id_rule import ID_RULE
+from sqlrec_runtime.spec.values.id_rule import ID_RULE
 
 Tensors = dict[str, tf.Tensor]
 

@@ -3,9 +3,9 @@
 import numpy as np
 import tensorflow as tf
 
-from sqlrec_runtime.spec import list_patterns as patterns
 from sqlrec_runtime.spec.columns import Ids
-from sqlrec_runtime.spec.list_patterns import ITEM_MARK
+from sqlrec_runtime.spec.values import list_patterns as patterns
+from sqlrec_runtime.spec.values.list_patterns import ITEM_MARK
 
 _CODE_UNIT = r"\\u[0-9a-fA-F]{4}"
 

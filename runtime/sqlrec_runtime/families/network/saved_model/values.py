@@ -9,7 +9,7 @@ from sqlrec_runtime.data import values as rules
 from sqlrec_runtime.families.network.saved_model import list_text
 from sqlrec_runtime.families.network.saved_model.signature import MARKS, Input
 from sqlrec_runtime.spec.columns import BRACKETED, MAP_PAIRS, Ids
-from sqlrec_runtime.spec.list_patterns import IN_BRACKETS, ITEM_MARK
+from sqlrec_runtime.spec.values.list_patterns import IN_BRACKETS, ITEM_MARK
 
 _DAY = 86_400 * 10**6
 _MAX_DECIMALS = 22

@@ -26,7 +26,7 @@ from sqlrec_runtime.families.network.training.step import Trainer
 from sqlrec_runtime.families.network.training.team import NetworkTeam
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.options import TrainOptions
+from sqlrec_runtime.spec.options.shared import TrainOptions
 from sqlrec_runtime.store.arrays import packed, unpacked
 from sqlrec_runtime.store.blobs import Blobs
 

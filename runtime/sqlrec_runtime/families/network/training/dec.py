@@ -20,7 +20,7 @@ from sqlrec_runtime.families.network.deep_clustering.declaration import (
 from sqlrec_runtime.families.network.models.to_onnx import convert_function
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.options import TrainOptions
+from sqlrec_runtime.spec.options.shared import TrainOptions
 
 _SCORED_ROWS = 16_384
 

@@ -50,7 +50,7 @@ from sqlrec_runtime.metrics.saving import load_objective
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Notice, Started
-from sqlrec_runtime.spec.settings import TrainSettings
+from sqlrec_runtime.spec.models.settings import TrainSettings
 
 # XLA takes about a second to compile, which a shorter run does not win back.
 _XLA_FROM_STEPS, _XLA_FROM_SECONDS = 400, 6

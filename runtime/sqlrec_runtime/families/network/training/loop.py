@@ -18,8 +18,8 @@ from sqlrec_runtime.families.network.training.snapshot import Snapshot
 from sqlrec_runtime.families.network.training.step import Trainer
 from sqlrec_runtime.families.network.training.team import NetworkTeam
 from sqlrec_runtime.features.encoded import Examples
+from sqlrec_runtime.recommending.item_ranks import CHECKED_SCORES, user_metrics
 from sqlrec_runtime.reporting import Meter, emit
-from sqlrec_runtime.scoring.item_ranks import CHECKED_SCORES, user_metrics
 from sqlrec_runtime.spec.events import Validated
 
 _CHECKED_ROWS = 50_000

@@ -16,7 +16,7 @@ from sqlrec_runtime.families.network.training.model import NeuralModel
 from sqlrec_runtime.features.encoded import Examples
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.options import TrainOptions
+from sqlrec_runtime.spec.options.shared import TrainOptions
 
 _BOARD_STEPS = 10
 _HISTOGRAM_STEPS = 100

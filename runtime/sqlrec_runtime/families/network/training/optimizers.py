@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from sqlrec_runtime.families.network.embedding.optimizers import update
-from sqlrec_runtime.spec import optimizers as specs
+from sqlrec_runtime.spec.options import optimizers as specs
 
 _KERAS_NAMES = {"AdamAsync": "Adam", "Momentum": "SGD"}
 # Below these, Keras divides 0 by 0 for a weight with no gradient, such as a dead unit's.

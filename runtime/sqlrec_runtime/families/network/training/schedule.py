@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
-from sqlrec_runtime.spec.options import TrainOptions
+from sqlrec_runtime.spec.options.shared import TrainOptions
 
 _CHECKS_PER_EPOCH = 4
 _CHECK_RANGE = (32, 512)

@@ -10,8 +10,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from sqlrec_runtime.data.events import EventLog
-from sqlrec_runtime.data.histories import Histories
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.families.network.graphs import Graph
 from sqlrec_runtime.families.network.models.sasrec import Transformer
@@ -19,8 +17,10 @@ from sqlrec_runtime.families.network.models.to_onnx import convert_function
 from sqlrec_runtime.families.network.options import SASRecOptions
 from sqlrec_runtime.families.network.sequences import SASRec
 from sqlrec_runtime.features.attributes import shared_attributes
+from sqlrec_runtime.recommending.event_model import FitContext
+from sqlrec_runtime.recommending.events import EventLog
+from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.reporting import Meter, emit
-from sqlrec_runtime.scoring.ranking import Effort
 from sqlrec_runtime.spec.events import Notice, Validated
 
 _EPOCHS_UNVALIDATED, _MAX_EPOCHS, _PATIENCE = 20, 200, 3
@@ -39,23 +39,23 @@ class _InTraining(SASRec):
         return self.network
 
 
-def fit_sasrec(log: EventLog, options: SASRecOptions, effort: Effort) -> SASRec:
-    keras.utils.set_random_seed(effort.seed)
-    if effort.refits:
-        effort = replace(effort, deadline=effort.deadline - effort.seconds_left / 2)
-    trainer, earlier = _Trainer(log, options, effort), effort.earlier
-    held_out = effort.held_out and effort.held_out.sample(
+def fit_sasrec(log: EventLog, options: SASRecOptions, context: FitContext) -> SASRec:
+    keras.utils.set_random_seed(context.seed)
+    if context.refits:
+        context = replace(context, deadline=context.deadline - context.seconds_left / 2)
+    trainer, earlier = _Trainer(log, options, context), context.earlier
+    held_out = context.held_out and context.held_out.sample(
         max(1000, _CHECKED_SCORES // len(log.items))
     )
-    epochs = earlier.epochs if isinstance(earlier, SASRec) else effort.epochs
-    if epochs is not None and effort.patience is None:
+    epochs = earlier.epochs if isinstance(earlier, SASRec) else context.epochs
+    if epochs is not None and context.patience is None:
         held_out = None
     epochs = epochs or (_MAX_EPOCHS if held_out else _EPOCHS_UNVALIDATED)
     meter = Meter("Training", trainer.targets * (1 if held_out else epochs), repeats=bool(held_out))
     best, gain, kept, stale, checked_at = None, -1.0, 0, 0, 0
     for epoch in count(1):
-        started, loss = time.monotonic(), trainer.epoch(meter, effort.deadline)
-        is_last = epoch == epochs or effort.seconds_left < time.monotonic() - started
+        started, loss = time.monotonic(), trainer.epoch(meter, context.deadline)
+        is_last = epoch == epochs or context.seconds_left < time.monotonic() - started
         if held_out is None:
             kept = epoch
         elif is_last or (epoch - checked_at >= 2 and trainer.steps >= 100):
@@ -65,7 +65,7 @@ def fit_sasrec(log: EventLog, options: SASRecOptions, effort: Effort) -> SASRec:
             stale = 0 if value > gain else stale + 1
             if value > gain:
                 best, gain, kept = trainer.averages(), value, epoch
-        if is_last or stale >= (effort.patience or _PATIENCE):
+        if is_last or stale >= (context.patience or _PATIENCE):
             break
     if is_last and epoch != epochs:
         emit(Notice(f"Training ended in epoch {epoch}, to keep within train.seconds."))
@@ -73,16 +73,16 @@ def fit_sasrec(log: EventLog, options: SASRecOptions, effort: Effort) -> SASRec:
 
 
 class _Trainer:
-    def __init__(self, log: EventLog, options: SASRecOptions, effort: Effort) -> None:
+    def __init__(self, log: EventLog, options: SASRecOptions, context: FitContext) -> None:
         self._options = options
-        self._random = np.random.default_rng(effort.seed)
+        self._random = np.random.default_rng(context.seed)
         items = len(log.items)
         self._events = events = log.liked
         self.targets, self.steps = int(np.maximum(events.lengths - 1, 0).sum()), 0
         if not self.targets:
             raise Error("No user has two events, so there is no order to learn. Use Popular.")
         self._width = min(options.length, int(events.lengths.max()))
-        size = effort.batch_size or int(np.clip(self.targets / 100, 256, 4096))
+        size = context.batch_size or int(np.clip(self.targets / 100, 256, 4096))
         self._rows = max(1, size // self._width)
         self._is_sampled = 0 < options.negatives < items
         chances = np.bincount(events.items, minlength=items) ** 0.5 + 1
@@ -99,8 +99,8 @@ class _Trainer:
             return network
 
         self._network, self._scoring = build(), build()
-        self._tokens, self._token_weights, tokens = _attributes(log, effort)
-        start = keras.initializers.TruncatedNormal(stddev=0.02, seed=effort.seed)
+        self._tokens, self._token_weights, tokens = _attributes(log, context)
+        start = keras.initializers.TruncatedNormal(stddev=0.02, seed=context.seed)
         self._table = keras.Variable(start((items + tokens, options.dim)))
         self._variables = [self._table, *self._network.trainable_variables]
         self._optimizer = keras.optimizers.Adam(options.learning_rate, beta_2=0.98)
@@ -109,7 +109,7 @@ class _Trainer:
         self._means = [tf.Variable(each.value) for each in self._variables]
         per_epoch = math.ceil(self.targets / (self._rows * self._width))
         self._memory = 2.0 * per_epoch
-        xla = per_epoch * (effort.epochs or _EPOCHS_UNVALIDATED) >= _XLA_FROM_STEPS
+        xla = per_epoch * (context.epochs or _EPOCHS_UNVALIDATED) >= _XLA_FROM_STEPS
         self._step = tf.function(self._one_step, jit_compile=xla, autograph=False)
         specs = [tf.TensorSpec((None, None, options.dim)), tf.TensorSpec((None, None))]
         self._specs, self._read = specs, tf.function(self._last_vector, specs, autograph=False)
@@ -195,9 +195,9 @@ class _Trainer:
         return loss
 
 
-def _attributes(log: EventLog, effort: Effort) -> tuple[np.ndarray, np.ndarray, int]:
+def _attributes(log: EventLog, context: FitContext) -> tuple[np.ndarray, np.ndarray, int]:
     """For each item, the table's rows of its attributes and their weights. Also how many there are."""
-    matrix = shared_attributes(effort.attributes, log.items)
+    matrix = shared_attributes(context.attributes, log.items)
     rows = np.repeat(np.arange(matrix.shape[0]), lengths := np.diff(matrix.indptr))
     order = np.lexsort((-np.abs(matrix.data), rows))
     places = np.arange(len(rows)) - matrix.indptr[rows]

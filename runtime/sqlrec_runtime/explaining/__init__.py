@@ -1,0 +1,1 @@
+"""Why a model of rows gives the scores that it gives."""

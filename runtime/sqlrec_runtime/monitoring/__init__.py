@@ -1,0 +1,1 @@
+"""What TO MONITOR compares new rows with."""

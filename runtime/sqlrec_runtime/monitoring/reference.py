@@ -1,0 +1,234 @@
+"""What TO MONITOR compares with: a version's training columns and its predictions."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+from pydantic import BaseModel, ConfigDict
+
+from sqlrec_runtime.data.split import Rows
+from sqlrec_runtime.data.values import arrays_in, plain
+from sqlrec_runtime.features.distributions import (
+    COMMON_SHARE,
+    NULL,
+    OTHER,
+    Distribution,
+    Spare,
+    describe,
+    presence,
+    sources_of,
+    spare_of,
+)
+from sqlrec_runtime.features.encoded import Encoded, Tally
+from sqlrec_runtime.features.encoder import Encoder
+from sqlrec_runtime.features.preparing import Prepared
+from sqlrec_runtime.features.saving import load_background
+from sqlrec_runtime.features.small_ids import SmallIds
+from sqlrec_runtime.features.turnover import Timeline, late_cut, only_time_column
+from sqlrec_runtime.metrics.objective import Objective
+from sqlrec_runtime.recommending.catalogs import history_scores
+from sqlrec_runtime.recommending.event_model import EventModel
+from sqlrec_runtime.recommending.events import EventLog
+from sqlrec_runtime.recommending.held_out import HeldOut
+from sqlrec_runtime.scoring.scorer import Scorer
+from sqlrec_runtime.spec.columns import Feature, Ids, columns_of
+from sqlrec_runtime.spec.metadata import ModelMetadata
+from sqlrec_runtime.store.store import StoredModel, Upload
+
+FILE = "distributions.json"
+_SAMPLED_CELLS, _SAMPLED_ROWS = 1_000_000, (5_000, 100_000)
+_SCORED_ROWS, _SCORED_USERS = 4096, 1000
+_ENOUGH_HELD_OUT = 50
+
+
+class Reference(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    columns: dict[str, Distribution]
+    prediction: Distribution | None = None
+    # Their mean and spread, if the predictions are of rows that the model has learned. It is surer
+    # of those than of any new ones, and only the mean is the same for both.
+    learned: tuple[float, float] | None = None
+    # A recommender's scores rise with its refit and with longer histories, so only a fall is drift.
+    may_rise: bool = False
+
+    @classmethod
+    def of_rows(cls, scorer: Scorer, prepared: Prepared) -> "Reference":
+        encoder, held_out = scorer.encoder, prepared.validation
+        part = prepared.sources[0][0]
+        sampled = _sample(part, len(encoder.columns))
+        rows = part.dataset.take(encoder.columns, sampled)
+        attributes = columns_of(
+            [each for each in encoder.features if each.group in ("user", "item")]
+        )
+        time_column = prepared.time_column or only_time_column(part.dataset, attributes)
+        timeline = Timeline.of_rows(part, sampled, time_column)
+        columns = describe(encoder.features, rows, spare_of(encoder), timeline)
+        is_new = held_out is not None and len(held_out.rows) >= _ENOUGH_HELD_OUT
+        if not is_new and scorer.objective.label.task == "retrieval":
+            return cls(columns=columns)
+        if held_out is not None and is_new:
+            outputs = scorer.outputs(held_out.data, held_out.rows[:_SCORED_ROWS])
+        else:  # Encoded anew, since the fit may have evicted ids
+            some = rows.take(np.arange(0, len(rows), 1 + len(rows) // _SCORED_ROWS))
+            outputs = scorer.outputs(Encoded.of(encoder.encode(arrays_in(some), Tally())))
+        values = watched_predictions(scorer.objective, outputs)
+        known = values[np.isfinite(values)]
+        learned = None if is_new or not len(known) else (known.mean(), known.std())
+        return cls(columns=columns, prediction=Distribution.of(values), learned=learned)
+
+    @classmethod
+    def of_events(
+        cls,
+        features: Sequence[Feature],
+        log: EventLog,
+        scores: np.ndarray | None,
+        keeps_users: bool,
+    ) -> "Reference":
+        """`scores` are those of held-out events."""
+        events = log.histories
+        chosen = np.random.default_rng(0).permutation(len(events.items))[: _SAMPLED_ROWS[1]]
+        (user,), rows = log.columns.user, log.items.table.take(events.items[chosen])
+        rows = rows.append_column(user, log.users.table[user].take(events.rows[chosen]))
+        columns = describe(features, rows, spare_in(log), _timeline_of_events(log, chosen))
+        if not keeps_users:
+            columns[user] = presence(np.zeros(len(rows)))
+        if scores is None:
+            return cls(columns=columns)
+        usual = float(np.nanmean(scores)), float(np.nanstd(scores))
+        return cls(
+            columns=columns, prediction=Distribution.of(scores), learned=usual, may_rise=True
+        )
+
+    @classmethod
+    def of_earlier_version(cls, stored: StoredModel, scorer: Scorer) -> "Reference":
+        """A reference for a version that stored none, from its counts and its typical values."""
+        metadata, typical = stored.metadata, load_background(stored)
+        columns = describe(metadata.features, typical, lambda *_: None)
+        vocabularies = {each.feature.column: v for each, v in scorer.encoder.vocabularies()}
+        nulls = {row.column: row.nulls for row in metadata.summary}
+        for column, source in sources_of(metadata.features).items():
+            share = min(nulls.get(column, 0) / max(metadata.rows, 1), 0.999)
+            ids = vocabularies[column].admitted if column in vocabularies else None
+            if isinstance(source, Ids) and ids is not None and len(ids):
+                # The rows that are left had ids too rare to be kept.
+                rest = 0 if source.pooled else metadata.rows * (1 - share) - ids.counts.sum()
+                texts = pa.concat_arrays([ids.texts, pa.array(["\0"], ids.texts.type)])
+                weights = np.append(ids.counts, max(rest, 0))
+                found = Distribution.of(texts, np.append(ids.counts - 1, 0), weights)
+                columns[column] = _without_id(found, "\0")
+            elif isinstance(source, Ids) and not source.pooled:
+                columns[column] = Distribution.of(plain(typical[column]))
+            counts = columns[column].counts[:NULL]
+            counts = counts if any(counts) else [*counts[:-2], 1, 0]
+            columns[column] = columns[column].model_copy(
+                update={"counts": [*counts, sum(counts) * share / (1 - share)]}
+            )
+        return cls(columns=columns)
+
+    def completed(
+        self, metadata: ModelMetadata, encoder: Encoder | None, log: EventLog | None
+    ) -> "Reference":
+        """Adds what format 2 did not store about small and new ids, from its other files."""
+        columns = dict(self.columns)
+        earlier = [
+            name for name, each in columns.items() if each.kind == "ids" and not each.as_written
+        ]
+        if earlier and encoder is None and log is not None and log.keeps_events:
+            columns = self.of_events(metadata.features, log, None, keeps_users=True).columns
+        else:
+            for name in earlier:
+                small_ids = _small_ids_of_earlier_version(name, columns[name], metadata, encoder)
+                columns[name] = columns[name].model_copy(update={"small_ids": small_ids})
+        return self.model_copy(update={"columns": columns})
+
+    def save(self, upload: Upload) -> None:
+        upload.add(FILE, self.model_dump_json().encode())
+
+    @classmethod
+    def load(cls, stored: StoredModel) -> "Reference | None":
+        return cls.model_validate_json(stored.read(FILE)) if FILE in stored.manifest.files else None
+
+
+def watched_predictions(objective: Objective, outputs: np.ndarray) -> np.ndarray:
+    """One number a row, for the first label: of several classes the likeliest, of a vector the mean."""
+    part, own = objective.parts[0]
+    values = part.predictions(outputs[:, own])
+    if values.ndim == 1:
+        return values
+    return values.argmax(axis=1) * 1.0 if part.label.classes else values.mean(axis=1)
+
+
+def held_out_scores(ranking: EventModel, held_out: HeldOut) -> np.ndarray | None:
+    sample = held_out.sample(_SCORED_USERS)
+
+    def of_users(rows: np.ndarray) -> np.ndarray:
+        wanted = sample.wanted.take(rows)
+        wanted = wanted.filter(wanted.items < len(sample.log.items))
+        return history_scores(ranking, sample.log, sample.histories.take(rows))[
+            wanted.rows, wanted.items
+        ]
+
+    scores = np.concatenate(list(sample.in_blocks(of_users)))
+    return scores if len(scores) >= _ENOUGH_HELD_OUT else None
+
+
+def spare_in(log: EventLog) -> Spare:
+    def spare(column: str, values: pa.Array) -> np.ndarray | None:
+        if column in log.columns.user and log.keeps_events:
+            ids, counts = log.users, log.histories.lengths
+        elif column in log.columns.item:
+            ids, counts = log.items, np.bincount(log.histories.items, minlength=len(log.items))
+        else:
+            return None
+        return np.append(np.maximum(counts, 1), 0)[ids.numbers(pa.table({column: values}))]
+
+    return spare
+
+
+def _without_id(found: Distribution, unknown: str) -> Distribution:
+    """Moves one id's count to the bin of the unseen."""
+    if unknown not in found.ids:
+        return found
+    place, counts = found.ids.index(unknown), list(found.counts)
+    counts[-2] += counts.pop(place)
+    ids = [each for each in found.ids if each != unknown]
+    return found.model_copy(update={"ids": ids, "counts": counts})
+
+
+def _small_ids_of_earlier_version(
+    column: str, trained: Distribution, metadata: ModelMetadata, encoder: Encoder | None
+) -> SmallIds | None:
+    if not trained.counts[OTHER]:
+        return None
+    # A vocabulary's counts serve, unless they include other rows or other columns.
+    if encoder and not (metadata.warm_start or metadata.options.get("train.negatives")):
+        shared = [each.owner for each in encoder.fields]
+        for field, vocabulary in encoder.vocabularies():
+            if field.feature.column == column and field not in shared:
+                ids = vocabulary.admitted
+                is_small = trained.bins(ids.texts, None) == trained.size + OTHER
+                return SmallIds.of(ids.texts.filter(is_small), ids.counts[is_small])
+    # None of them had the share that earns a bin.
+    return SmallIds.evenly_spread(trained.counts[OTHER] / sum(trained.counts) / COMMON_SHARE)
+
+
+def _sample(part: Rows, column_count: int) -> np.ndarray:
+    """All labelled rows if they are few. Else the first of the training's, which are shuffled."""
+    count = int(np.clip(_SAMPLED_CELLS // column_count, *_SAMPLED_ROWS))
+    rows = part.targets.labelled()
+    return rows if len(rows) <= count else np.sort(part.rows[:count])
+
+
+def _timeline_of_events(log: EventLog, sampled: np.ndarray) -> Timeline | None:
+    if log.times is None or (cut := late_cut(log.times[sampled])) is None:
+        return None
+    is_early = ~(log.times > cut)
+    users = log.users.table.take(np.unique(log.histories.rows[is_early]))
+    items = log.items.table.take(np.unique(log.histories.items[is_early]))
+
+    def early_rows(columns: list[str]) -> Iterator[dict[str, pa.Array]]:
+        tables = {name: items if name in items.column_names else users for name in columns}
+        yield {name: table[name].combine_chunks() for name, table in tables.items()}
+
+    return Timeline(log.times[sampled], cut, early_rows)

@@ -1,0 +1,141 @@
+"""A model that scores every item for a history of events."""
+
+import math
+import time
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
+
+import numpy as np
+
+from sqlrec_runtime.recommending.events import EventLog
+from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.search.trials import Trials
+from sqlrec_runtime.spec.columns import Feature
+from sqlrec_runtime.store.arrays import add_array, map_array
+from sqlrec_runtime.store.store import StoredModel, Upload
+
+if TYPE_CHECKING:
+    from sqlrec_runtime.recommending.held_out import HeldOut
+
+_SPARSE_PARTS = ("data", "indices", "indptr", "shape")
+
+
+@dataclass(frozen=True)
+class FitContext:
+    """What a fit may use beside its events."""
+
+    seed: int = 0
+    attributes: tuple[Feature, ...] = ()  # Of the items
+    held_out: "HeldOut | None" = None  # To tune or stop by
+    earlier: "EventModel | None" = None  # The validated fit, when this one is on all events
+    refits: bool = False  # Whether such a fit is still to come
+    is_a_copy: bool = False  # Of `earlier`, on fewer events, for its lists alone
+    deadline: float = math.inf  # By time.monotonic
+    epochs: int | None = None
+    batch_size: int | None = None
+    patience: int | None = None
+    trials: Trials = field(default_factory=Trials)  # For a model that tunes itself
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
+
+
+class Needs(NamedTuple):
+    """What one fit takes. The seconds are those of two slow cores."""
+
+    bytes: float
+    seconds: float
+
+
+class ScoresHistories(Protocol):
+    @property
+    def is_personal(self) -> bool: ...
+
+    def scores(self, histories: Histories) -> np.ndarray: ...
+
+
+class EventModel(ABC):
+    """A subclass is a dataclass of arrays, sparse matrices and numbers, which are its files.
+
+    It changes nothing as it scores, so threads may share it.
+    """
+
+    @property
+    def is_personal(self) -> bool:
+        return True
+
+    @classmethod
+    @abstractmethod
+    def needs(cls, log: EventLog, options: Any) -> Needs: ...
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, log: EventLog, options: Any, context: FitContext) -> Self: ...
+
+    @abstractmethod
+    def scores(self, histories: Histories) -> np.ndarray:
+        """(histories, items) in float32, which the caller may overwrite. All events are liked ones."""
+
+    def similar(self, items: np.ndarray) -> np.ndarray:
+        """A row of likeness for each of `items`: by default, the scores of a history of it alone."""
+        return self.scores(Histories.of(np.arange(len(items)), items, len(items)))
+
+    @property
+    def embedder(self) -> "VectorModel | None":
+        return None
+
+    @property
+    def steps(self) -> int:
+        return 0
+
+    def save(self, upload: Upload, folder: str) -> None:
+        for each in fields(self):  # type: ignore[arg-type]
+            value, file = getattr(self, each.name), f"{folder}/{each.name}"
+            if hasattr(value, "indptr"):
+                for part in _SPARSE_PARTS:
+                    add_array(upload, f"{file}.{part}.npy", getattr(value, part))
+            else:
+                add_array(upload, f"{file}.npy", value)
+
+    @classmethod
+    def load(cls, stored: StoredModel, folder: str) -> Self:
+        values: dict[str, Any] = {}
+        for each in fields(cls):  # type: ignore[arg-type]
+            file = f"{folder}/{each.name}"
+            if f"{file}.indptr.npy" in stored.manifest.files:
+                from scipy import sparse
+
+                *parts, shape = (map_array(stored, f"{file}.{part}.npy") for part in _SPARSE_PARTS)
+                values[each.name] = sparse.csr_array(tuple(parts), tuple(shape))
+            else:
+                array = map_array(stored, f"{file}.npy")
+                values[each.name] = array if array.ndim else array.item()
+        return cls(**values)
+
+
+class VectorModel(EventModel):
+    """A score is the product of a user's vector and an item's."""
+
+    item_vectors: np.ndarray
+
+    @abstractmethod
+    def user_vectors(self, histories: Histories) -> np.ndarray: ...
+
+    def scores(self, histories: Histories) -> np.ndarray:
+        return self.user_vectors(histories) @ self.item_vectors.T
+
+    def similar(self, items: np.ndarray) -> np.ndarray:
+        return cosines(self.item_vectors[items], self.item_vectors)
+
+    @property
+    def embedder(self) -> "VectorModel":
+        return self
+
+
+def cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    def lengths(vectors: np.ndarray) -> np.ndarray:
+        return np.maximum(np.sqrt(np.einsum("ij,ij->i", vectors, vectors)), 1e-12)
+
+    return (first / lengths(first)[:, None]) @ second.T / lengths(second)

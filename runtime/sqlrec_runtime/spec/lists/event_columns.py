@@ -1,0 +1,69 @@
+"""Which columns say who did what, and when."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from pydantic import BaseModel, ConfigDict
+
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.spec.columns import Feature, Ids, Number, columns_of
+from sqlrec_runtime.spec.models.types import ModelType
+from sqlrec_runtime.spec.values.date_shapes import DateOrder
+from sqlrec_runtime.spec.values.id_rule import ID_RULE
+
+
+class EventColumns(BaseModel):
+    """`user` and `item` are the columns that tell one from another."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    user: list[str]
+    item: list[str]
+    listed: list[str]  # The item's columns in a list
+    time: str | None = None
+    date_order: DateOrder | None = None  # That the training's times proved, if they were text
+    weight: str | None = None
+    types: dict[str, str] = {}  # DuckDB's, of listed columns whose type Parquet does not keep
+    id_rule: int = ID_RULE
+
+    def of(self, side: str) -> list[str]:
+        return self.user if side == "user" else self.item
+
+
+def side_columns(features: Sequence[Feature], side: str) -> list[str]:
+    return columns_of(each for each in features if each.group == side)
+
+
+def id_columns(features: Sequence[Feature], side: str) -> list[str]:
+    """A tower's single ids, or else its single numbers. It may have neither."""
+    own = [each for each in features if each.group == side]
+    categories = [each for each in own if not isinstance(each, Number) and not each.pooled]
+    ids = [each for each in categories if isinstance(each.category, Ids)]
+    return columns_of(ids or [each for each in own if isinstance(each, Number) and each.size == 1])
+
+
+def tower_columns(
+    features: Sequence[Feature], time: str | None = None, weight: str | None = None
+) -> EventColumns | None:
+    user, item = id_columns(features, "user"), id_columns(features, "item")
+    if not (user and item):
+        return None
+    return EventColumns(user=user, item=item, listed=item, time=time, weight=weight)
+
+
+def ranker_ids(features: Sequence[Feature], sides: Mapping[str, Sequence[str]]) -> EventColumns:
+    """`sides` are the columns FOR user and FOR item of a model that has no such groups."""
+    own = [replace(f, group=side) for side in sides for f in features if f.column in sides[side]]
+    if (columns := tower_columns(own)) is None:
+        raise Error("train.negatives needs an id FOR user and an id FOR item, such as user_id.")
+    return columns
+
+
+def columns_for(
+    model: ModelType, features: Sequence[Feature], time: str | None, weight: str | None = None
+) -> EventColumns | None:
+    """A retriever's id columns. For a model of events, they are the first feature of each side."""
+    if not model.learns_from_events:
+        return tower_columns(features, time, weight)
+    user, item = (side_columns(features, side)[:1] for side in ("user", "item"))
+    return EventColumns(user=user, item=item, listed=item, time=time, weight=weight)

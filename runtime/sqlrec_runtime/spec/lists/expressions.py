@@ -1,0 +1,102 @@
+"""The SQL of recommend.where and recommend.score, which sees one user and one item and nothing else."""
+
+import re
+from functools import cache
+from typing import TYPE_CHECKING
+
+from sqlrec_runtime.errors import listing
+from sqlrec_runtime.spec.options.declaration import OptionError
+from sqlrec_runtime.spec.values.sql import quiet_duckdb
+
+if TYPE_CHECKING:
+    import duckdb
+    import pyarrow as pa
+
+_REFUSED = {
+    "SUBQUERY": "a query",
+    "WINDOW": "a window",
+    "STAR": "* or COLUMNS",
+    "PARAMETER": "a parameter",
+}
+# DuckDB searches the syntax tree itself, since a long sum is nested too deeply for Python's json.
+_CLASSES_AND_NAMES = """
+SELECT json_extract_string(tree, '$..class'), json_extract_string(tree, '$..column_names[*]')
+FROM (SELECT json_serialize_sql(?) AS tree)"""
+_MAX_DEPTH = 1000
+
+
+class UnknownColumnError(OptionError):
+    def __init__(self, option: str, message: str, column: str) -> None:
+        super().__init__(option, message)
+        self.column = column
+
+
+class Expression:
+    """Threads may share it."""
+
+    def __init__(self, option: str, text: str, kind: str) -> None:
+        import duckdb
+
+        self._option, self._text = option, text
+        try:
+            self._parsed = duckdb.SQLExpression(text)
+        except duckdb.Error as error:
+            raise self._fault(error) from None
+        self._typed = self._parsed.cast(duckdb.sqltype(kind))
+        with _sandbox().cursor() as database:
+            ((classes, names),) = database.execute(
+                _CLASSES_AND_NAMES, [f"SELECT {text}"]
+            ).fetchall()
+        for what in filter(None, map(_REFUSED.get, classes)):
+            message = f"{option} sees one user and one item, so it cannot hold {what}."
+            raise OptionError(option, f"{message} Select what it needs as a column of either.")
+        self.names = {name.lower() for name in names}
+
+    def check(self, pairs: "pa.Table", offered: list[str]) -> None:
+        """`pairs` need only have the types. `offered` are all columns that it could have used."""
+        import duckdb
+
+        try:
+            with _sandbox().cursor() as database:
+                # A filter refuses sum() and unnest(), which would not give one value a pair.
+                database.from_arrow(pairs).filter(self._typed.isnull())
+        except duckdb.Error as error:
+            raise self._fault(error, f" The columns are {listing(offered, 20)}.") from None
+
+    def values(self, pairs: "pa.Table") -> "pa.ChunkedArray":
+        import duckdb
+
+        try:
+            with _sandbox().cursor() as database:
+                return database.from_arrow(pairs).select(self._typed).to_arrow_table()[0]
+        except duckdb.Error as error:
+            raise self._fault(error) from None
+
+    def _fault(self, error: Exception, more: str = "") -> OptionError:
+        if "Max expression depth" in str(error):
+            return OptionError(
+                self._option,
+                f"{self._option} reaches the limit of {_MAX_DEPTH:,} levels. Each bracket, function "
+                "or term of a sum is one. Compute a part of it as a column of the users or items.",
+            )
+        reason = str(error).partition("\n")[0].partition("Error: ")[2].rstrip(".!")
+        message = f"{self._option} fails: {reason}.{more}"
+        if unknown := re.match(r'Referenced (?:column|table) "(.+?)" (?:was )?not found', reason):
+            return UnknownColumnError(self._option, message, unknown[1])
+        return OptionError(self._option, message)
+
+
+@cache
+def _sandbox() -> "duckdb.DuckDBPyConnection":
+    """An empty database that opens no file and loads no extension."""
+    database = quiet_duckdb(
+        enable_external_access=False,
+        autoinstall_known_extensions=False,
+        autoload_known_extensions=False,
+        memory_limit="2GB",
+        threads=1,
+        max_expression_depth=_MAX_DEPTH,
+    )
+    # The search for repeated parts would take seconds in each use of a long sum.
+    database.execute("SET disabled_optimizers = 'common_subexpressions'")
+    return database.execute("SET lock_configuration = true")

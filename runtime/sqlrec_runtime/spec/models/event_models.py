@@ -1,0 +1,115 @@
+"""What the models that learn from events have in common: their clauses and their options."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field
+
+from sqlrec_runtime.spec.columns import Label
+from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.models.types import Groups, ModelType
+from sqlrec_runtime.spec.options import shared as declared
+from sqlrec_runtime.spec.options.declaration import Numeric, OptionGroup, Positive, only, option
+from sqlrec_runtime.spec.options.groups import Group
+from sqlrec_runtime.spec.options.metrics import LIST_METRICS, metrics_for
+from sqlrec_runtime.spec.options.search import TuneOptions
+
+
+class HoldOutOptions(OptionGroup):
+    split: Annotated[float, Field(ge=0, lt=1), Numeric] | None = option(
+        None,
+        "The share of each user's events to hold out; 0 is none. By default the latest new item, "
+        "or without a time a random fifth.",
+    )
+    refit: bool = option(True, "After validating, fit again on all events.")
+
+
+class Budget(OptionGroup):
+    seconds: Positive | None = option(
+        None, "The time that training may take. By default 480, or 150 for each million events."
+    )
+
+
+SHARED_BY_EVENT_MODELS: Groups = [
+    ("model.", declared.KeptEvents),
+    (
+        "train.",
+        only(
+            declared.TrainOptions,
+            "seed",
+            "ignore",
+            "weight",
+            "positive_label",
+            "keep_versions",
+            "verbose",
+        ),
+    ),
+    ("validation.", HoldOutOptions),
+    ("validation.", only(declared.ValidationOptions, "metrics", "select")),
+]
+
+
+@dataclass(frozen=True)
+class EventSettings(TrainSettings):
+    def group(self, kind: type[Group], prefix: str = "") -> Group:
+        """These models take only some options of the shared groups."""
+        at = {declared.TrainOptions: "train.", declared.ValidationOptions: "validation."}.get(kind)
+        if at is None:
+            return super().group(kind, prefix)
+        values = {
+            name: value
+            for own, group in self.groups
+            for name, value in group.model_dump(exclude_none=True).items()
+            if own == at and name in kind.model_fields
+        }
+        return kind(**values)
+
+    @property
+    def validates(self) -> bool:
+        return self.validation.split != 0
+
+    @property
+    def _needs_validation(self) -> bool:
+        return bool(self.validation.metrics or self.train.patience or self.space)
+
+    def metric_names(self, label: Label) -> list[str]:
+        return metrics_for(label, self.validation.metrics or LIST_METRICS, None)
+
+    def _default_tuned_metric(self, label: Label) -> str:
+        return "ndcg@10"
+
+
+@dataclass(frozen=True)
+class EventModelType(ModelType):
+    groups: tuple[str, ...] = ("user", "item", "time")
+    ranking: str = ""  # "module:Class" of the EventModel that fits and scores it
+    needs_time: bool = False
+    has_vectors: bool = False
+    train_groups: tuple[type[OptionGroup], ...] = ()
+
+    learns_from_positives: ClassVar[bool] = True
+    starts_warm: ClassVar[bool] = False
+    learns_from_events: ClassVar[bool] = True
+
+    @property
+    def settings_class(self) -> type[TrainSettings]:
+        return EventSettings
+
+    @property
+    def own_groups(self) -> Groups:
+        return [*super().own_groups, *(("train.", each) for each in self.train_groups)]
+
+    @property
+    def help_groups(self) -> Groups:
+        return [*self.own_groups, *SHARED_BY_EVENT_MODELS]
+
+    def option_groups(self, values: Mapping[str, Any]) -> Groups:
+        return [*self.help_groups, ("tune.", TuneOptions)]
+
+    def column_fault(self, groups: Collection[str], has_history: bool) -> str | None:
+        if not {"user", "item"} <= set(groups) <= set(self.groups):
+            return f"{self.name} needs each column on a side: COLUMN … FOR user COLUMN … FOR item."
+        if self.needs_time and "time" not in groups:
+            return f"{self.name} learns the order of events. Add COLUMN … FOR time."
+        return None

@@ -1,0 +1,81 @@
+"""What models share that are fitted once, on all their rows, in one process."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from sqlrec_runtime.errors import Error, listing
+from sqlrec_runtime.spec.columns import Feature, Indicator, Label, Number
+from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.models.types import Groups, ModelType
+from sqlrec_runtime.spec.options import shared as declared
+from sqlrec_runtime.spec.options.declaration import OptionError
+from sqlrec_runtime.spec.options.ignored import OF_CLUSTERS, OF_NETWORKS
+
+_OF_LOOPS = ("patience", "log_every_n_iter", "tensorboard", "intra_threads")
+
+
+@dataclass(frozen=True)
+class PlainType(ModelType):
+    starts_warm = False
+    validates: ClassVar[bool] = False  # Whether rows that are held out at random can judge it
+
+    @property
+    def help_groups(self) -> Groups:
+        return super().help_groups if self.validates else self.own_groups
+
+    def option_groups(self, values: Mapping[str, Any]) -> Groups:
+        judged: Groups = [
+            ("model.", declared.TaskOptions),
+            ("validation.", declared.ValidationOptions),
+        ]
+        shared: Groups = [*self.family_groups(values), ("train.", declared.TrainOptions)]
+        return [*self.own_groups, *shared, *judged * self.validates]
+
+    def why_ignored(self, option: str) -> str | None:
+        if option.startswith("validation.") and not self.validates:
+            return f"{self.name} holds no rows out"
+        if OF_NETWORKS.fullmatch(option) or option in (f"train.{each}" for each in _OF_LOOPS):
+            return f"only its own options steer the fit of {self.name}"
+        return f"{self.name} trains in one process" if OF_CLUSTERS.fullmatch(option) else None
+
+
+class PlainSettings(TrainSettings):
+    weighs_rows: ClassVar[bool] = True
+
+    @property
+    def patience(self) -> None:
+        return None
+
+    @property
+    def _needs_validation(self) -> bool:
+        return super()._needs_validation or self.validation.group is not None
+
+    def adapted(self, feature: Feature) -> list[Feature]:
+        """By default, a row is a point: its numbers, and a coordinate for each id."""
+        if isinstance(feature, Number):
+            return [feature]
+        if others := feature.options.keys() - declared.AdmissionOptions.model_fields.keys():
+            raise Error(
+                f"{self.model_type.name} has no embeddings, so it takes no {listing(others)}."
+            )
+        return [Indicator(feature.category, options=feature.options)]
+
+    def _check_combinations(self) -> None:
+        super()._check_combinations()
+        name, train = self.model_type.name, self.train
+        for option, each in self.space.items():
+            message = f"{name} has no search. Train it once for each value."
+            raise OptionError(each.prefix + option, message, in_value=False)
+        refused = {
+            "train.negative_sample_rate": train.negative_sample_rate < 1,
+            "train.positive_label": train.positive_label is not None
+            and self.purpose != "classifier",
+            "train.weight": train.weight and not self.weighs_rows,
+        }
+        for option in filter(refused.get, refused):
+            raise OptionError(option, f"{name} takes no {option}. Leave it out.", in_value=False)
+
+
+def cluster_label(count: int) -> Label:
+    return Label("", "clusters", list(range(count)))

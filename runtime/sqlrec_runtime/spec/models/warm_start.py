@@ -1,0 +1,105 @@
+"""What a warm start inherits, and what it may not change."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from sqlrec_runtime.errors import Error, with_article
+from sqlrec_runtime.spec.columns import Categorical, Category, Feature, Label
+from sqlrec_runtime.spec.metadata import ModelMetadata
+from sqlrec_runtime.spec.models.catalog import find_model
+from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.models.types import ModelType
+from sqlrec_runtime.spec.options.declaration import OptionError
+from sqlrec_runtime.spec.options.search import read_space
+from sqlrec_runtime.spec.options.shared import EmbeddingOptions
+
+_NOT_INHERITED = ("train.", "validation.", "tune.", "model.weight_column")
+_GO_WITH_THE_RATES = ("train.average",)
+
+
+def inherited_options(
+    base: ModelMetadata, model: ModelType, typed: Mapping[str, Any]
+) -> dict[str, Any]:
+    _require_same_model(base, model)
+    changed = {**typed, **read_space(typed)}
+    inherited = {
+        name: value
+        for name, value in base.options.items()
+        if (name in _GO_WITH_THE_RATES or not name.startswith(_NOT_INHERITED))
+        and not model.settings_class.overridden(name, changed)
+    }
+    for name in typed:
+        if name.startswith("model.") and name.endswith("optimizer"):
+            chosen = TrainSettings.read(model, {name: typed[name]}).values()[name]
+            if chosen != inherited[name]:
+                raise cannot_change(base.title, name, inherited[name], chosen)
+    return inherited | dict(typed)
+
+
+def check_inheritance(
+    base: ModelMetadata, settings: TrainSettings, features: list[Feature], label: Label
+) -> None:
+    model = settings.model_type
+    _require_same_model(base, model)
+    before = TrainSettings.read(model, base.options)
+    old, new = before.values(), settings.values()
+    for name in dict.fromkeys([*new, *old]):
+        is_label_option = name in ("model.n_classes", "model.label_vocabulary")
+        if settings.is_fixed(name, old) and not is_label_option and old.get(name) != new.get(name):
+            raise cannot_change(base.title, name, old.get(name), new.get(name))
+    if [replace(each, column="") for each in label.parts] != [
+        replace(each, column="") for each in base.labels
+    ]:
+        raise Error(
+            f"{base.title} predicts {base.label.column}, and a warm start cannot change that."
+        )
+    _check_features(base, before, settings, features)
+
+
+def without_options(feature: Feature) -> Feature:
+    return replace(feature, options={}) if isinstance(feature, Categorical) else feature
+
+
+def _check_features(
+    base: ModelMetadata, before: TrainSettings, settings: TrainSettings, features: list[Feature]
+) -> None:
+    if len(features) != len(base.features):
+        changed = {each.column for each in features} ^ {each.column for each in base.features}
+        raise Error(f"A warm start cannot add or remove columns: {', '.join(sorted(changed))}.")
+    for old, new in zip(base.features, features, strict=True):
+        if without_options(old) != without_options(new):
+            raise Error(f"In {base.title}, {old.column} is {old}. A warm start cannot change it.")
+        if (
+            isinstance(old, Categorical)
+            and isinstance(new, Categorical)
+            and isinstance(old.category, Category)
+        ):
+            _check_vocabulary(base, before.for_column(old), settings.for_column(new))
+    pairs = list(zip(base.features, features, strict=True))
+    settings.check_warm_start(before, pairs, base.title)
+
+
+def _check_vocabulary(base: ModelMetadata, was: EmbeddingOptions, now: EmbeddingOptions) -> None:
+    sizes = ("bloom_capacity", "bloom_error") if was.admission == "bloom" else ()
+    for name in ("admission", "fallback_buckets", "dynamic_dim", *sizes):
+        if getattr(was, name) != getattr(now, name):
+            raise cannot_change(
+                base.title, f"embedding.{name}", getattr(was, name), getattr(now, name)
+            )
+
+
+def _require_same_model(base: ModelMetadata, model: ModelType) -> None:
+    if find_model(base.type).name.lower() != model.name.lower():
+        raise Error(
+            f"{base.title} is {with_article(base.type)}, so {with_article(model.name)} "
+            "cannot start from it."
+        )
+
+
+def cannot_change(base: str, name: str, old: Any, new: Any) -> OptionError:
+    return OptionError(
+        name,
+        f"{name} is {old} in {base}, and a warm start cannot change it to {new}. "
+        "Leave the option out, or train without USING.",
+    )

@@ -1,0 +1,1 @@
+"""The formulas and options of TO MAXIMIZE and TO MINIMIZE."""

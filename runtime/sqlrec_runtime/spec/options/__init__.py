@@ -1,0 +1,1 @@
+"""The options that statements take: how they are declared, checked and searched."""

@@ -1,0 +1,111 @@
+"""Which options each statement and model takes, and the check of their names."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from sqlrec_runtime.errors import Error, closest, listing, suggest
+from sqlrec_runtime.spec.models.catalog import find_model
+from sqlrec_runtime.spec.models.types import Groups
+from sqlrec_runtime.spec.optimization.options import OPTIMIZATION_GROUPS
+from sqlrec_runtime.spec.options import refused_names
+from sqlrec_runtime.spec.options import shared as declared
+from sqlrec_runtime.spec.options import verbs as verb_options
+from sqlrec_runtime.spec.options.declaration import OptionError, OptionGroup, names_in, read_group
+from sqlrec_runtime.spec.options.ignored import ignored_options
+from sqlrec_runtime.spec.options.optimizers import OPTIMIZERS
+from sqlrec_runtime.spec.options.shared import EmbeddingOptions
+
+Group = TypeVar("Group", bound=OptionGroup)
+
+_LISTS = "recommend.", verb_options.RecommendOptions
+STATEMENT_GROUPS: dict[str, Groups] = {
+    "PREDICT": [("predict.", verb_options.PredictOptions)],
+    "EVALUATE": [
+        ("validation.", declared.IntervalOptions),
+        ("evaluate.", verb_options.EvaluateOptions),
+        _LISTS,
+    ],
+    "EXPLAIN": [("summary.", verb_options.SummaryOptions), ("", verb_options.ExplainOptions)],
+    "RECOMMEND": [_LISTS, ("predict.", verb_options.WorkerOptions)],
+    "EMBED": [("embed.", verb_options.EmbedOptions)],
+    "PROMOTE": [
+        ("promote.", verb_options.PromoteOptions),
+        ("validation.", declared.GroupOptions),
+        _LISTS,
+    ],
+    "MONITOR": [("monitor.", verb_options.MonitorOptions)],
+    "MAXIMIZE": OPTIMIZATION_GROUPS,
+    "MINIMIZE": OPTIMIZATION_GROUPS,
+    "EXPORT": [("export.", verb_options.ExportOptions)],
+}
+
+
+def option_groups(verb: str, model_name: str, typed: Mapping[str, str]) -> Groups:
+    """The options that an unfinished statement could still take."""
+    if verb != "TRAIN":
+        return STATEMENT_GROUPS.get(verb, [])
+    for values in ({name: text.strip("'\"") for name, text in typed.items() if text}, {}):
+        with suppress(Error):
+            return find_model(model_name).option_groups(values)
+    return []
+
+
+def check_names(names: Iterable[str], groups: Groups, owner: str) -> None:
+    known = names_in(groups)
+    for name in names:
+        if name not in known:
+            hint = _remedy(name, known) or _likely_names(name, known)
+            raise OptionError(name, f"{owner} has no option {name}.{hint}", in_value=False)
+
+
+def _remedy(name: str, known: list[str]) -> str | None:
+    """For a name that is spelt right, but not taken here."""
+    prefix, _, short = name.rpartition(".")
+    if name in refused_names.OPTIONS:
+        return f" {refused_names.OPTIONS[name]}"
+    if prefix == "loss" and not any(option.startswith("loss.") for option in known):
+        return " loss.* are the arguments of a loss: name it too, as in model.loss = Crossentropy."
+    takers = [each for each, kind in OPTIMIZERS.items() if short in kind.model_fields]
+    if takers and f"{prefix}.learning_rate" in known and prefix.endswith("optimizer"):
+        return f" Set model.{prefix} to an optimizer that takes it: {listing(takers)}."
+    return None
+
+
+def _likely_names(name: str, known: list[str]) -> str:
+    prefix, _, short = name.rpartition(".")
+    # The right name under the wrong prefix is as common as a misspelling.
+    by_short = {option.rpartition(".")[2]: option for option in reversed(known)}
+    siblings = {
+        option.rpartition(".")[2]: option for option in known if option.rpartition(".")[0] == prefix
+    }
+    is_part = (
+        option for option in known if option.startswith(prefix) and option.endswith(f"_{short}")
+    )
+    near = (
+        (prefix == "model" and next(is_part, None))
+        or by_short.get(short)
+        or siblings.get(closest(short, siblings) or "")
+        or by_short.get(closest(short, by_short, cutoff=0.75) or "")
+        or closest(name, known, cutoff=0.85)
+    )
+    choices = siblings.values() if prefix else ()
+    return f" Did you mean {near}?" if near else suggest("", choices or known)
+
+
+def statement_settings(verb: str, group: type[Group], values: Mapping[str, Any]) -> Group:
+    """One group of the options of a statement other than TO TRAIN."""
+    groups, ignored = STATEMENT_GROUPS[verb], ignored_options(values)
+    check_names(
+        (name for name in values if name not in ignored),
+        groups,
+        "EXPORT MODEL" if verb == "EXPORT" else f"TO {verb}",
+    )
+    read = {each: read_group(each, prefix, values) for prefix, each in groups}
+    return read[group]  # type: ignore[return-value]
+
+
+def check_column_options(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The key = value arguments of one column, checked and in their canonical form."""
+    check_names(values, [("", EmbeddingOptions)], "An embedding")
+    return read_group(EmbeddingOptions, "", values).model_dump(exclude_unset=True)

@@ -1,0 +1,1 @@
+"""TO EVALUATE and TO PROMOTE."""

@@ -1,0 +1,1 @@
+"""TO RECOMMEND and TO EMBED."""

@@ -1,0 +1,210 @@
+"""TO RECOMMEND."""
+
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sqlrec_runtime.data.dataset import Dataset
+from sqlrec_runtime.data.parts import part_of
+from sqlrec_runtime.errors import count_of, listing
+from sqlrec_runtime.recommending.lists import Clauses, Lister
+from sqlrec_runtime.recommending.retrievers import RowRetriever
+from sqlrec_runtime.reporting import Meter, emit
+from sqlrec_runtime.scoring.findings import Findings
+from sqlrec_runtime.spec.events import Finished, Notice
+from sqlrec_runtime.spec.lists.checks import Asked, check_recommending
+from sqlrec_runtime.spec.lists.rules import Rules
+from sqlrec_runtime.spec.options.groups import statement_settings
+from sqlrec_runtime.spec.options.verbs import RecommendOptions, WorkerOptions
+from sqlrec_runtime.spec.values.names import ColumnNames
+from sqlrec_runtime.spec.values.sql import quiet_duckdb, quote_name
+from sqlrec_runtime.tasks.job import Job, task
+from sqlrec_runtime.tasks.lists.clauses import open_ranker, open_retriever, pinned
+from sqlrec_runtime.tasks.scoring.scoring_pool import ScoringPool
+
+OUTPUTS = ("users_out.parquet", "items_out.parquet", "scores.parquet")
+_SCORES = pa.schema({"score": pa.float64(), "rank": pa.int64()})
+_GROUP_ROWS = 100_000
+_SHARES_FOR_A_WORKER = 8
+
+
+@task
+def recommend(
+    program: str,
+    *,
+    users: str,
+    items: str | None,
+    seen: str | None,
+    k: int,
+    model: str,
+    store: str,
+    options: Mapping[str, Any],
+    given: str | None = None,
+    similar: bool = False,
+    ranker: Sequence[str] | None = None,
+) -> None:
+    """Write each user's best k items to three Parquet files, which go together row for row.
+
+    Without `items`, they are the model's own. If `similar`, the rows of `users` are items.
+    `ranker` is the model after THEN, with its store. With several workers, each file is a folder.
+    """
+    job = Job(program)
+    workers = statement_settings("RECOMMEND", WorkerOptions, options).num_workers or 1
+    asking, outputs = Dataset(job.folder / users), [job.folder / each for each in OUTPUTS]
+    if workers > 1:
+        model, ranker = pinned(store, model), ranker and [pinned(ranker[1], ranker[0]), ranker[1]]
+    names = {"items": items, "given": given, "seen": seen}
+    queries = {clause: Dataset(job.folder / name) for clause, name in names.items() if name}
+    load = partial(
+        ListMaker, store, model, ranker, k, similar, dict(options), queries, asking.schema
+    )
+    for path in outputs:  # An earlier run may have left the other kind.
+        shutil.rmtree(path, ignore_errors=True)
+        path.unlink(missing_ok=True)
+    with ScoringPool(load, workers) as pool:
+        rows = _distinct(asking)  # While the processes start
+        if workers == 1:
+            pool.call(ListMaker.write, (rows, outputs), Meter("Recommending", len(rows)).advance)
+        else:
+            # Each share must look through all of GIVEN and EXCEPT, so with those there are few.
+            count = workers * (1 if given or seen else _SHARES_FOR_A_WORKER)
+            shares = _shares(rows, count, pool.call(ListMaker.block_users), outputs)
+            meter = Meter("Recommending", len(rows))
+            for (share, _), _ in pool.map(ListMaker.write, shares):
+                meter.advance(len(share))
+        pool.report()
+    emit(Finished({"outputs": list(map(str, outputs))}))
+
+
+def _shares(
+    users: pa.Table, count: int, block: int, folders: list[Path]
+) -> Iterator[tuple[pa.Table, list[Path]]]:
+    """Of whole blocks, so that each product of matrices is rounded as it is in one process."""
+    size = block * max(1, -(-len(users) // (block * count)))
+    for folder in folders:
+        folder.mkdir()
+    for number, start in enumerate(range(0, max(len(users), 1), size)):
+        share = users.take(np.arange(start, min(start + size, len(users))))
+        yield share, [part_of(folder, number) for folder in folders]
+
+
+class ListMaker:
+    """Makes the rows of TO RECOMMEND, in a worker or on one of Spark's executors.
+
+    `queries` has any of "items", "given" and "seen", and `users` the columns of those who will ask.
+    """
+
+    rows_at_a_time = 250_000
+
+    def __init__(
+        self,
+        store: str,
+        model: str,
+        ranker: Sequence[str] | None,
+        k: int,
+        similar: bool,
+        options: Mapping[str, Any],
+        queries: Mapping[str, Dataset],
+        users: pa.Schema,
+    ) -> None:
+        settings = statement_settings("RECOMMEND", RecommendOptions, options)
+        retriever = open_retriever(store, model, None if ranker else settings.label)
+        asked = Asked("items" in queries, "given" in queries, "seen" in queries, settings.repeat)
+        check_recommending(retriever.stored.metadata, asked, similar)
+        items = _distinct(queries["items"]) if asked.items else None
+        given, seen = (queries[n].table() if n in queries else None for n in ("given", "seen"))
+        rules, then = Rules.read("RECOMMEND", options), open_ranker(ranker, settings.label)
+        clauses = Clauses(items, given, seen, settings.repeat, rules=rules, ranker=then)
+        self._k, self._similar, self._reorders = k, similar, clauses.asked.reorders
+        is_plain = not (similar or self._reorders)
+        if items is not None and isinstance(retriever, RowRetriever) and is_plain:
+            _warn_of_twins(items, retriever.scorer.encoder.columns)
+        self._lister = Lister(retriever, clauses, users.empty_table(), similar=similar)
+        listed, self._found = self._lister.catalog.items, Findings()
+        self._items = listed.rename_columns(["similar_" * similar + n for n in listed.column_names])
+        self.schemas = users, self._items.schema, _SCORES
+        self.added = pa.schema([*self._items.schema, *_SCORES])
+
+    def block_users(self) -> int:
+        return self._lister.catalog.block_users
+
+    def tables(
+        self, users: pa.Table, advance: Callable[[int], object] = int
+    ) -> Iterator[tuple[pa.Table, pa.Table, pa.Table]]:
+        """The users' columns, the items' and the scores, row for row. `advance` is told of users."""
+        lister = self._lister = self._lister.of(users)
+        found: list[tuple[np.ndarray, ...]] = []
+        for rows, places, scores in lister.lists(self._k) if len(self._items) else ():
+            who, ranks = np.nonzero(places >= 0)
+            found.append((rows[who], places[who, ranks], scores[who, ranks], ranks + 1))
+            self._found.counts["unlisted"] += int((places[:, 0] < 0).sum())
+            if rows[-1] + 1 == len(users) or sum(len(each[0]) for each in found) >= _GROUP_ROWS:
+                who, what, *columns = map(np.concatenate, zip(*found, strict=True))
+                added = [pa.array(each, from_pandas=True) for each in columns]
+                yield users.take(who), self._items.take(what), pa.table(added, schema=_SCORES)
+                found = []
+            advance(len(rows))
+        self._found.add(lister.findings())
+
+    def write(
+        self, share: tuple[pa.Table, list[Path]], advance: Callable[[int], object] = int
+    ) -> None:
+        """`share` is some users, and the three files for their lists."""
+        users, paths = share
+        with ExitStack() as files:
+            pairs = zip(paths, self.schemas, strict=True)
+            writers = [files.enter_context(pq.ParquetWriter(*pair)) for pair in pairs]
+            for tables in self.tables(users, advance):
+                for writer, table in zip(writers, tables, strict=True):
+                    writer.write_table(table)
+
+    def extended(self, rows: pa.Table) -> Iterator[tuple[pa.Table, pa.Table]]:
+        for users, items, scores in self.tables(rows):
+            yield users, pa.table([*items.columns, *scores.columns], schema=self.added)
+
+    def findings(self) -> Findings:
+        found, self._found = self._found, Findings()
+        return found
+
+    def report(self, found: Findings) -> None:
+        if "ranker" in found.tallies:  # This process may have ranked nothing yet.
+            list(self.tables(self.schemas[0].empty_table()))
+        self._lister.report(found)
+        if self._similar and (unlisted := found.counts["unlisted"]) and len(self._items) > 1:
+            text = (
+                f"No item is listed for {count_of(unlisted, 'row')}: the model knows neither its item "
+                f"nor one like it{', or the rules leave none' * self._reorders}."
+            )
+            emit(Notice(text, warning=True))
+
+
+def _distinct(dataset: Dataset) -> pa.Table:
+    """The first of each set of equal rows."""
+    columns = ", ".join(map(quote_name, dataset.columns.names))
+    number = "n" * (1 + max(map(len, dataset.columns.names)))
+    with quiet_duckdb() as database:
+        numbered = f"SELECT *, row_number() OVER () - 1 AS {number} FROM {dataset.source(database)}"
+        query = f"SELECT min({number}) FROM ({numbered}) GROUP BY {columns} ORDER BY 1"
+        rows = database.sql(query).to_arrow_table()[0].to_numpy()
+    return dataset.table().take(rows).combine_chunks()
+
+
+def _warn_of_twins(items: pa.Table, read: list[str]) -> None:
+    used = list(filter(None, map(ColumnNames(items.column_names).find, read)))
+    if not used or not (ignored := [name for name in items.column_names if name not in used]):
+        return
+    with quiet_duckdb() as database:
+        distinct = len(database.from_arrow(items.select(used)).distinct())
+    if distinct < len(items):
+        text = (
+            f"The model ignores {listing(ignored)}, and sees only {distinct:,} different items among "
+            f"the {len(items):,}. So a list may repeat one {listing(used)}: select each once."
+        )
+        emit(Notice(text, warning=True))

@@ -1,0 +1,1 @@
+"""TO PREDICT, and the processes and executors that score side by side."""

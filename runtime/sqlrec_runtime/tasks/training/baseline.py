@@ -1,0 +1,57 @@
+"""What a simple model gets on the same validation rows, so that a metric can be judged."""
+
+from typing import Any
+
+import numpy as np
+
+from sqlrec_runtime.families.base import Fitted, Training
+from sqlrec_runtime.families.linear import fit_linear, most_rows, shared_linear, suits
+from sqlrec_runtime.features.encoded import Encoded, Examples
+from sqlrec_runtime.metrics.objective import Objective
+from sqlrec_runtime.recommending.measuring import measure_examples
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.spec.events import Notice
+
+_OUTLYING = 5.0  # Standard deviations
+
+
+def show_beside(metrics: dict[str, Any], name: str, title: str, theirs: float | None) -> None:
+    if metrics[name] is not None and theirs is not None:
+        emit(Notice(f"Validation {name} is {metrics[name]:.4g}; {title} gets {theirs:.4g}."))
+
+
+def compare_with_linear(training: Training, fitted: Fitted, metrics: dict[str, Any]) -> None:
+    prepared, names = fitted.prepared, training.settings.metric_names(training.label)
+    examples, held_out, encoder = prepared.training, prepared.validation, prepared.encoder
+    # Eviction has renumbered the ids since the training rows were encoded.
+    if (
+        not names
+        or held_out is None
+        or fitted.evicted
+        or not suits(encoder, Objective(training.label))
+    ):
+        return
+    objective = Objective.plain(training.label, examples.targets.take(examples.rows))
+    if encoder.numbers and not encoder.scalers:
+        examples = examples._replace(rows=examples.rows[: most_rows(encoder, objective)])
+        examples, held_out = _with_scaled_numbers(examples, held_out)
+        linear = fit_linear(encoder, objective, examples)
+    else:
+        linear = shared_linear(prepared, objective, examples)
+    theirs = measure_examples(linear, held_out, names[:1], quiet=True)[names[0]]
+    show_beside(metrics, names[0], "a linear model", theirs)
+
+
+def _with_scaled_numbers(*parts: Examples) -> list[Examples]:
+    """Trees take their numbers as they come, NULLs included."""
+    batches = [each.data.take(each.rows) for each in parts]
+    known = np.ma.masked_invalid(batches[0].numbers[:100_000].astype(np.float64))
+    center, spread = known.mean(axis=0).filled(0), known.std(axis=0).filled(1) + 1e-30
+    for batch in batches:
+        batch.numbers[:] = np.nan_to_num((batch.numbers - center) / spread).clip(
+            -_OUTLYING, _OUTLYING
+        )
+    return [
+        Examples(Encoded.of(batch), each.targets.take(each.rows), np.arange(len(each.rows)))
+        for batch, each in zip(batches, parts, strict=True)
+    ]

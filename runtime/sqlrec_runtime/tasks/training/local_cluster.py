@@ -1,0 +1,114 @@
+"""Starts a cluster on this machine. It has no network, so it is lent the stores as folders."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import asdict
+from typing import Any
+
+from sqlrec_runtime.data.stage import fetch_parts
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.spec import events
+from sqlrec_runtime.spec.cluster import PLACE_VARIABLE, SERVERS_FILE, STATUS_FILE, Shape
+from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.store import mirror
+from sqlrec_runtime.store.locations import store_variables
+from sqlrec_runtime.store.store import ModelStore, StoredModel, open_store
+from sqlrec_runtime.tasks.job import MIRRORS_VARIABLE
+from sqlrec_runtime.tasks.training.recipe import Recipe
+
+_RESOURCES = ("_cpu", "_gpu", "_memory")
+
+
+def train_here(
+    recipe: Recipe, settings: TrainSettings, base: StoredModel | None
+) -> list[dict[str, Any]]:
+    """Returns the chief's results."""
+    job, options = recipe.job, settings.cluster
+    unused = options.model_fields_set - ({"ps_memory"} if options.max_ps else set())
+    if asked := [f"train.{name}" for name in sorted(unused) if name.endswith(_RESOURCES)]:
+        emit(events.Notice(f"{', '.join(asked)} take effect only on Kubernetes."))
+    if options.max_ps and not options.ps_memory:
+        text = "Without train.ps_memory, each server is taken to have all of this machine's."
+        emit(events.Notice(text))
+    stores = [recipe.models.location, *([base.blobs.location] if base else [])]
+    mirrors = {
+        url: str(job.folder / "stores" / str(stores.index(url))) for url in stores if "://" in url
+    }
+    if base is not None and base.is_remote:
+        mirror.copy_into(mirrors[base.blobs.location], base)
+    for stage in job.folder.glob("*.parquet"):
+        fetch_parts(stage)
+    hidden = {
+        *store_variables(),
+        PLACE_VARIABLE,
+        "TF_CONFIG",
+        "http_proxy",
+        "https_proxy",
+        "grpc_proxy",
+    }
+    environment = {name: value for name, value in os.environ.items() if name not in hidden}
+    environment |= {
+        "SQLREC_JOB_ID": job.id,
+        "SQLREC_RESUMABLE": "1",
+        MIRRORS_VARIABLE: json.dumps(mirrors),
+    }
+    orders = {
+        "program": str(job.program),
+        "shape": asdict(Shape.of(options)),
+        "max_restarts": options.max_restarts,
+    }
+    try:
+        results = _supervised(orders, environment)["results"]
+    finally:
+        for file in (STATUS_FILE, SERVERS_FILE):
+            (job.folder / file).unlink(missing_ok=True)
+    if recipe.models.location in mirrors:
+        emit(events.Started("Saving"))
+        _commit(results, open_store(mirrors[recipe.models.location]), recipe, base)
+        recipe.keep_newest(settings.train.keep_versions)
+    return results
+
+
+def _commit(
+    results: list[dict[str, Any]], lent: ModelStore, recipe: Recipe, base: StoredModel | None
+) -> None:
+    """Each version in turn, except those that train.keep_versions has dropped already."""
+    kept = lent.versions(recipe.name)
+    for result in results:
+        version, result["version"] = result["version"], None
+        if version in kept:
+            saved = lent.open_version(recipe.name, version)
+            result["version"] = mirror.commit_copy(saved, recipe.models, base, recipe.job.id)
+            base = recipe.models.open_version(recipe.name, result["version"])
+
+
+def _supervised(orders: dict[str, Any], environment: dict[str, str]) -> dict[str, Any]:
+    reading, writing = os.pipe()
+    command = [sys.executable, "-P", "-m", "sqlrec_runtime.cluster", str(writing)]
+    log = None if os.environ.get("SQLREC_DEBUG") else subprocess.DEVNULL
+    with (
+        os.fdopen(reading, "rb") as pipe,
+        subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            pass_fds=[writing],
+            env=environment,
+            start_new_session=True,
+        ) as supervisor,
+    ):
+        os.close(writing)
+        assert supervisor.stdin is not None
+        supervisor.stdin.write(json.dumps(orders).encode() + b"\n")
+        supervisor.stdin.flush()
+        for event in map(events.from_json, pipe):
+            if isinstance(event, events.Finished):
+                return event.result
+            if isinstance(event, events.Failed):
+                raise Error(event.message)
+            emit(event)
+    raise Error(f"The cluster's supervisor ended with code {supervisor.returncode}. Run it again.")

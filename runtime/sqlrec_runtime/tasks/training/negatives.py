@@ -1,0 +1,121 @@
+"""train.negatives: turns a file of positives into one that a ranker can learn from."""
+
+import uuid
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sqlrec_runtime.data.dataset import Dataset
+from sqlrec_runtime.data.id_table import IdTable
+from sqlrec_runtime.data.values import floats, plain, reading
+from sqlrec_runtime.errors import Error, count_of
+from sqlrec_runtime.families.base import load_retriever
+from sqlrec_runtime.recommending.events import Events
+from sqlrec_runtime.recommending.negatives import Interactions, Pairs
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.spec.columns import Label
+from sqlrec_runtime.spec.events import Notice, Started
+from sqlrec_runtime.spec.lists.checks import require_log
+from sqlrec_runtime.spec.lists.event_columns import EventColumns, ranker_ids
+from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.store.references import ModelRef
+from sqlrec_runtime.tasks.training.first_stage import among_candidates
+from sqlrec_runtime.tasks.training.journal import Journal
+from sqlrec_runtime.tasks.training.recipe import Recipe
+
+
+def with_negatives(
+    recipe: Recipe, settings: TrainSettings, inputs: list[str], journal: Journal | None
+) -> list[str]:
+    """The files that take the place of `inputs`. A job that resumes keeps those that it drew."""
+    outputs = [f"{Path(each).stem}_with_negatives.parquet" for each in inputs]
+    were_drawn = journal is not None and journal.recall("drawn")
+    for source, target in zip(inputs, map(recipe.job.folder.joinpath, outputs), strict=True):
+        if not (were_drawn and target.exists()):
+            _draw(recipe, settings, Dataset(recipe.job.folder / source), target)
+    if journal is not None:
+        journal.note("drawn", True)
+    return outputs
+
+
+def _draw(recipe: Recipe, settings: TrainSettings, dataset: Dataset, target: Path) -> None:
+    emit(Started("Drawing negatives"))
+    count, source = settings.negatives.negatives or 1, settings.negatives.negatives_from
+    random, model = np.random.default_rng(settings.train.seed), None
+    if source is None:
+        ids = ranker_ids(recipe.features, recipe.sides)
+        who, what = ", ".join(ids.user), ", ".join(ids.item)
+        emit(Notice(f"A user is each {who}, and an item each {what}."))
+    else:
+        ref = ModelRef.parse(source)
+        model = (recipe.job.store(ref.store) if ref.store else recipe.models).load(
+            ref, load_retriever
+        )
+        ids = require_log(model.stored.metadata, "train.negatives_from")
+    events = _read(recipe, dataset, ids)
+    if model is None:
+        items, examples = events.catalog, events.drawn_by_popularity(count, random)
+    else:
+        items, examples = among_candidates(recipe, model, events, count, random)
+    first = next(tables := _tables(recipe.label, events, items, examples))
+    # The workers of a cluster may share the folder.
+    draft = target.with_suffix(f".{uuid.uuid4().hex}")
+    with pq.ParquetWriter(draft, first.schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+    draft.replace(target)
+
+
+def _read(recipe: Recipe, dataset: Dataset, ids: EventColumns) -> Interactions:
+    label = recipe.label
+    user, item, about = (
+        list(dataset.columns.bind_all(each).values())
+        for each in (ids.user, ids.item, recipe.sides["item"])
+    )
+    columns = EventColumns(
+        user=user, item=item, listed=item, time=recipe.time_column, date_order=recipe.date_order
+    )
+    rows, weights, times = Events.read(
+        dataset.table(), columns, label if label.classes else replace(label, column="")
+    )
+    if not label.classes and (name := dataset.columns.find(label.column)):
+        with reading(name, rows[name], "numbers"):
+            weights = floats(rows[name])
+    events = Interactions.of(rows, weights > 0, times, user, item, about)
+    if not events.is_positive.any():
+        raise Error(
+            "No positive row has both a user and an item. Check the query's filters and joins."
+        )
+    if dropped := len(rows) - len(events.rows):
+        emit(
+            Notice(f"Left out {count_of(dropped, 'row')} without a user or an item.", warning=True)
+        )
+    return events
+
+
+def _tables(
+    label: Label, events: Interactions, items: IdTable, examples: Iterator[Pairs]
+) -> Iterator[pa.Table]:
+    """A real row has its item's latest columns too, or older ones would tell it from those drawn."""
+    drawn = 0
+    for rows, numbers, is_drawn, added in examples:
+        columns = {name: events.rows[name].take(rows) for name in events.rows.column_names}
+        columns |= {name: items.table[name].take(numbers) for name in items.table.column_names}
+        is_positive = events.is_positive[rows] & ~is_drawn
+        if label.classes:
+            columns[label.column] = pa.array(label.classes).take(is_positive.astype(np.int8))
+        else:
+            grades = floats(plain(columns[label.column])) if label.column in columns else 1.0
+            columns[label.column] = np.where(is_drawn, 0.0, grades)
+        drawn += int(is_drawn.sum())
+        yield pa.table(columns | added)
+    if not drawn:
+        raise Error(
+            "There are no negatives to draw: these users have every item. "
+            "Name the ids first FOR user and FOR item, or select more items."
+        )

@@ -1,0 +1,185 @@
+"""What a training's program asks for, and how its outcome becomes a version."""
+
+import platform
+import sys
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlrec_runtime import __version__
+from sqlrec_runtime.data.dataset import Dataset
+from sqlrec_runtime.data.learned_rows import carry_over_learned_rows
+from sqlrec_runtime.data.positives import targets_of
+from sqlrec_runtime.data.split import Rows, shuffled_rows
+from sqlrec_runtime.data.time_order import date_order_of, is_written
+from sqlrec_runtime.errors import Error, listing
+from sqlrec_runtime.recommending.events import EventLog
+from sqlrec_runtime.recommending.tower_events import extended_log
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.search.trials import Trials
+from sqlrec_runtime.spec.columns import Feature, Label, columns_of
+from sqlrec_runtime.spec.events import Notice, Started
+from sqlrec_runtime.spec.lists.event_columns import tower_columns
+from sqlrec_runtime.spec.metadata import ModelMetadata
+from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.options.shared import KeptEvents
+from sqlrec_runtime.spec.values.date_shapes import DateOrder
+from sqlrec_runtime.spec.values.id_rule import ID_RULE
+from sqlrec_runtime.store.store import ModelStore, StoredModel, Upload
+from sqlrec_runtime.tasks.job import Job
+from sqlrec_runtime.tasks.training.journal import Journal
+
+
+@dataclass
+class Recipe:
+    job: Job
+    features: list[Feature]
+    label: Label
+    models: ModelStore
+    name: str
+    started: float = field(default_factory=time.monotonic)
+    saved_before: StoredModel | None = None  # By an earlier attempt at this job
+    time_column: str | None = None
+    date_order: DateOrder | None = None  # Of that column, if it is text
+    id_rule: int = ID_RULE  # A warm start keeps that of its base.
+    id_types: Mapping[str, str] = field(default_factory=dict)
+    sides: Mapping[str, list[str]] = field(default_factory=dict)  # For train.negatives
+    log: EventLog | None = None  # The events that a retriever keeps
+    stated_dims: list[str] = field(default_factory=list)  # Columns that embedding.dim leaves alone
+    trials: Trials = field(default_factory=Trials)
+    statement: str | None = None  # After a search, the one that trains its winner
+    query_columns: list[str] = field(default_factory=list)  # Those of the rows that were read
+    is_interrupted: bool = False  # By a Ctrl-C that ended the search
+    endings: ExitStack = field(default_factory=ExitStack)  # Once the version is saved
+
+    def read(self, dataset: Dataset, settings: TrainSettings, needs_weight: bool = True) -> Rows:
+        self.query_columns = self.query_columns or list(dataset.columns.names)
+        weight, group = settings.weight_column, settings.validation.group
+        weight = weight if weight and (needs_weight or dataset.columns.find(weight)) else None
+        targets = targets_of(dataset, self.label, self.features, weight, group, self.id_rule)
+        others = filter(None, [weight, group, settings.latest_by])
+        columns = [*columns_of(self.features), *self.label.columns, *others]
+        return Rows(dataset, targets, shuffled_rows(dataset, columns, targets, settings.train.seed))
+
+    def settle_date_order(self, dataset: Dataset, base: StoredModel | None = None) -> None:
+        """Lets the whole column FOR time prove how its dates are read, before any part of it is."""
+        self.date_order = base.metadata.date_order if base else None
+        column = self.time_column and dataset.columns.find(self.time_column)
+        if column and is_written(dataset.schema.field(column).type):
+            times = dataset.table([column])[column]
+            self.date_order = date_order_of(column, times, self.date_order)
+
+    def keep_events(self, dataset: Dataset, settings: TrainSettings) -> None:
+        """Adds these rows to the log of a model with two towers."""
+        columns = tower_columns(self.features, self.time_column, settings.weight_column)
+        if self.label.task == "retrieval" and columns is not None:
+            columns = columns.model_copy(
+                update={"date_order": self.date_order, "id_rule": self.id_rule}
+            )
+            self.log = extended_log(self.log, dataset, columns, self.features, self.label)
+
+    def recall(self, journal: Journal) -> bool:
+        """Whether an earlier attempt has saved a version."""
+        versions, attempt = self.models.versions(self.name), journal.read("attempt")
+        if attempt is None:
+            journal.note("attempt", {"job": self.job.id, "newest": max(versions, default=0)})
+            return False
+        self.job.id = attempt["job"]
+        later = (
+            self.models.open_version(self.name, v)
+            for v in reversed(versions)
+            if v > attempt["newest"]
+        )
+        self.saved_before = next((each for each in later if each.manifest.job == self.job.id), None)
+        return self.saved_before is not None
+
+    def save(
+        self,
+        write: Callable[[Upload], None],
+        settings: TrainSettings,
+        base: StoredModel | None,
+        **facts: Any,
+    ) -> StoredModel:
+        emit(Started("Saving"))
+        saved = self.save_in(self.models, self.name, write, settings, base, **facts)
+        self.keep_newest(settings.train.keep_versions)
+        return saved
+
+    def save_in(
+        self,
+        models: ModelStore,
+        name: str,
+        write: Callable[[Upload], None],
+        settings: TrainSettings,
+        base: StoredModel | None,
+        **facts: Any,
+    ) -> StoredModel:
+        with models.upload(name) as upload:
+            write(upload)
+            if base is not None and settings.train.online_by is None:
+                carry_over_learned_rows(upload, base)
+            if self.trials.done:
+                self.trials.save(upload)
+            if self.log is not None:
+                keeps = settings.group(KeptEvents).keep_events
+                (self.log if keeps else self.log.without_events()).save(upload)
+            metadata = ModelMetadata(
+                type=settings.model_type.name,
+                created=datetime.now(UTC),
+                statement=self.statement or self.job.statement,
+                program=self.job.program.read_text("utf-8"),
+                features=self.features,
+                labels=list(self.label.parts),
+                options=settings.values(),
+                time=self.time_column,
+                date_order=self.date_order,
+                events=self.log and self.log.columns.model_copy(update={"types": self.id_types}),
+                seconds=round(time.monotonic() - self.started, 2),
+                libraries=_libraries(),
+                warm_start=str(base) if base else None,
+                unused_columns=self._unused_columns(base),
+                **facts,
+            )
+            return models.open_version(name, models.commit(name, upload, metadata, self.job.id))
+
+    def _unused_columns(self, base: StoredModel | None) -> list[str]:
+        earlier = (base.metadata.unused_columns or []) if base else []
+        used = {*columns_of(self.features), *self.label.columns}
+        return sorted({*earlier, *self.query_columns} - used)
+
+    def save_unchanged(self, base: StoredModel) -> StoredModel:
+        """A new version with the files of `base`, so that INTO names a model all the same."""
+        emit(Started("Saving"))
+        facts = {"created": datetime.now(UTC), "statement": self.job.statement, "rows": 0}
+        facts |= {"metrics": {}, "seconds": 0.0, "warm_start": str(base)}
+        is_beside = (base.name, base.blobs.location) == (self.name, self.models.location)
+        with self.models.upload(self.name) as upload:
+            for file in base.files(""):
+                if is_beside:
+                    upload.reuse(file, base, file)
+                else:
+                    upload.add(file, base.read(file))
+            metadata = base.metadata.model_copy(update=facts)
+            version = self.models.commit(self.name, upload, metadata, self.job.id)
+        return self.models.open_version(self.name, version)
+
+    def keep_newest(self, count: int | None) -> None:
+        try:
+            if count and (dropped := self.models.keep_newest(self.name, count)):
+                versions = listing(f"{self.name}@{version}" for version in dropped)
+                emit(Notice(f"Dropped {versions}, as train.keep_versions is {count}."))
+        except Error as error:  # The new version stands.
+            emit(Notice(f"Older versions of {self.name} were not dropped. {error}", warning=True))
+
+
+def _libraries() -> dict[str, str]:
+    names = [
+        name
+        for name in ("tensorflow", "keras", "numpy", "onnx", "xgboost", "implicit", "statsmodels")
+        if name in sys.modules
+    ]
+    versions: dict[str, str] = {name: sys.modules[name].__version__ for name in names}
+    return {"sqlrec": __version__, "python": platform.python_version(), **versions}
