@@ -11,7 +11,13 @@ from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.columns import Categorical, Feature
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.models.types import Groups, ModelType, Purpose
-from sqlrec_runtime.spec.options.declaration import Folded, Listed, OptionGroup, Positive, option
+from sqlrec_runtime.spec.options.declaration import (
+    Folded,
+    Listed,
+    OptionGroup,
+    Seconds,
+    option,
+)
 from sqlrec_runtime.spec.options.ignored import OF_CLUSTERS, OF_NETWORKS
 from sqlrec_runtime.spec.options.shared import EVICTING
 
@@ -36,7 +42,7 @@ class AutoOptions(OptionGroup):
 
 
 class AutoBudget(OptionGroup):
-    seconds: Positive | None = option(
+    seconds: Seconds | None = option(
         None, "The time that training may take. By default 120, or 600 for each million rows."
     )
 

@@ -25,6 +25,7 @@ class EventColumns(BaseModel):
     weight: str | None = None
     types: dict[str, str] = {}  # DuckDB's, of listed columns whose type Parquet does not keep
     id_rule: int = ID_RULE
+    repeat: bool = False  # Whether lists hold a user's own items, unless a request says otherwise
 
     def of(self, side: str) -> list[str]:
         return self.user if side == "user" else self.item

@@ -10,7 +10,13 @@ from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.models.types import Groups, ModelType
 from sqlrec_runtime.spec.options import shared as declared
-from sqlrec_runtime.spec.options.declaration import Numeric, OptionGroup, Positive, only, option
+from sqlrec_runtime.spec.options.declaration import (
+    Numeric,
+    OptionGroup,
+    Seconds,
+    only,
+    option,
+)
 from sqlrec_runtime.spec.options.groups import Group
 from sqlrec_runtime.spec.options.metrics import LIST_METRICS, metrics_for
 from sqlrec_runtime.spec.options.search import TuneOptions
@@ -26,7 +32,7 @@ class HoldOutOptions(OptionGroup):
 
 
 class Budget(OptionGroup):
-    seconds: Positive | None = option(
+    seconds: Seconds | None = option(
         None, "The time that training may take. By default 480, or 150 for each million events."
     )
 

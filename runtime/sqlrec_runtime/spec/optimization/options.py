@@ -13,7 +13,7 @@ from sqlrec_runtime.spec.models.types import Groups
 from sqlrec_runtime.spec.options.declaration import (
     OptionError,
     OptionGroup,
-    Positive,
+    Seconds,
     option,
     read_group,
 )
@@ -57,7 +57,7 @@ class UnknownOptions(OptionGroup):
 
 
 class SolverOptions(OptionGroup):
-    seconds: Positive | None = option(
+    seconds: Seconds | None = option(
         None, "Stop after this long with the best solution so far, and say so."
     )
 

@@ -1,5 +1,6 @@
 """How options are declared, and how values are checked against a declaration."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, TypeVar, get_args, get_origin
@@ -7,6 +8,7 @@ from typing import Annotated, Any, TypeVar, get_args, get_origin
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model
 
 from sqlrec_runtime.errors import Error, suggest
+from sqlrec_runtime.spec.values.durations import seconds_in
 
 
 class OptionError(Error):
@@ -54,7 +56,26 @@ def _as_text(value: Any) -> Any:
     return str(value) if isinstance(value, int) and not isinstance(value, bool) else value
 
 
+def _as_seconds(value: object) -> object:
+    if not isinstance(value, str):
+        return _not_boolean(value)
+    try:
+        return float(value)  # A variable's number comes as text.
+    except ValueError:
+        return seconds_in(value)
+
+
+def _checked_length(value: object) -> object:
+    """Text stays text, since what a bare number means depends on the column FOR time."""
+    length = _as_seconds(value)
+    if not isinstance(length, int | float) or not 0 < length < math.inf:
+        raise ValueError("give a number above 0, or a length such as '7 days'")
+    has_unit = isinstance(value, str) and value.strip()[-1].isalpha()
+    return value if has_unit else length
+
+
 Numeric = BeforeValidator(_not_boolean)
+InSeconds = BeforeValidator(_as_seconds)
 Listed = BeforeValidator(as_list)
 Folded = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
@@ -62,6 +83,8 @@ Count = Annotated[int, Field(ge=1, le=2**53), Numeric]
 Whole = Annotated[int, Field(ge=0, le=2**53), Numeric]
 Positive = Annotated[float, Field(gt=0), Numeric]
 NonNegative = Annotated[float, Field(ge=0), Numeric]
+Seconds = Annotated[float, Field(gt=0), InSeconds]
+TimeLength = Annotated[float | str, BeforeValidator(_checked_length)]  # On the events' own clock
 Rate = Annotated[float, Field(ge=0, lt=1), Numeric]
 ColumnName = Annotated[str, BeforeValidator(_as_text)]
 Names = Annotated[list[ColumnName], BeforeValidator(_as_names)]

@@ -11,7 +11,7 @@ from sqlrec_runtime.spec.options.declaration import (
     Numeric,
     OptionError,
     OptionGroup,
-    Positive,
+    Seconds,
     as_list,
     option,
 )
@@ -31,6 +31,7 @@ _UNSEARCHABLE = (
     "train.num_ps", "train.max_ps", "train.num_evaluator", "train.intra_threads",
     "train.inter_threads",
     "model.n_classes", "model.label_", "model.weight_column", "model.keep_events", "num_class",
+    "model.repeat", "model.goal", "model.undo", "model.dislike", "train.min_label",
 )  # fmt: skip
 
 
@@ -46,7 +47,7 @@ class TuneOptions(OptionGroup):
     trials: Annotated[int, Field(ge=1, le=MAX_TRIALS), Numeric] | None = option(
         None, "The most trials. By default 20, or as many as tune.seconds allows."
     )
-    seconds: Positive | None = option(None, "The time that all trials together may take.")
+    seconds: Seconds | None = option(None, "The time that all trials together may take.")
     metric: Annotated[str, AfterValidator(_ordered_metric)] | None = option(
         None, "What chooses the best. By default the validation loss, or for lists ndcg@10."
     )

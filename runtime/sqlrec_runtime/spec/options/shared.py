@@ -9,12 +9,14 @@ from sqlrec_runtime.spec.options.declaration import (
     ColumnName,
     Count,
     Folded,
+    InSeconds,
     Listed,
     Names,
     NonNegative,
     Numeric,
     OptionGroup,
     Positive,
+    Seconds,
     Whole,
     option,
 )
@@ -55,6 +57,7 @@ def _rising(counts: list[int]) -> list[int]:
     return counts
 
 
+_Delay = Annotated[float, Field(ge=0), InSeconds]
 _Gpus = Annotated[int, Field(ge=0, multiple_of=100), Numeric]
 _Threads = Annotated[int, Field(ge=1, le=1024), Numeric]
 
@@ -89,7 +92,7 @@ class TrainOptions(OptionGroup):
     save_checkpoints_steps: Count | None = option(
         None, "In a job or a cluster, write a checkpoint every this many steps."
     )
-    save_checkpoints_secs: Positive | None = option(
+    save_checkpoints_secs: Seconds | None = option(
         None, "The same, by seconds. With neither option, every 600, or in a cluster 60."
     )
     keep_checkpoint_max: Count = option(2, "Checkpoints kept, in case the newest is damaged.")
@@ -139,7 +142,7 @@ class ClusterOptions(OptionGroup):
         0, "1 validates each checkpoint in a process of its own."
     )
     max_restarts: Whole = option(3, "How often a cluster goes on from its checkpoint after a loss.")
-    peer_timeout_secs: Annotated[float, Field(ge=5), Numeric] = option(
+    peer_timeout_secs: Annotated[float, Field(ge=5), InSeconds] = option(
         600.0, "How long a process waits for the others before it gives them up."
     )
     worker_cpu: Count | None = _resource("worker", "cores, in hundredths")
@@ -201,8 +204,8 @@ class ValidationOptions(MetricOptions):
         "After validating, train again on all rows. By default it does if the latest were held out.",
     )
 
-    start_delay_secs: NonNegative = option(0.0, "Seconds of training before the first check.")
-    throttle_secs: NonNegative = option(0.0, "The least seconds between two checks.")
+    start_delay_secs: _Delay = option(0.0, "Seconds of training before the first check.")
+    throttle_secs: _Delay = option(0.0, "The least seconds between two checks.")
 
 
 class OneOptimizer(OptionGroup):
@@ -240,6 +243,10 @@ class TaskOptions(OptionGroup):
 class KeptEvents(OptionGroup):
     keep_events: bool = option(
         True, "Keep each user's events in the model. Without them, lists need GIVEN."
+    )
+    repeat: bool = option(
+        False,
+        "Let lists hold a user's own items: in validation, and by default wherever it is used.",
     )
 
 

@@ -126,6 +126,7 @@ class Recipe:
             if self.log is not None:
                 keeps = settings.group(KeptEvents).keep_events
                 (self.log if keeps else self.log.without_events()).save(upload)
+            stored_with_log = {"types": self.id_types, "repeat": settings.group(KeptEvents).repeat}
             metadata = ModelMetadata(
                 type=settings.model_type.name,
                 created=datetime.now(UTC),
@@ -136,7 +137,7 @@ class Recipe:
                 options=settings.values(),
                 time=self.time_column,
                 date_order=self.date_order,
-                events=self.log and self.log.columns.model_copy(update={"types": self.id_types}),
+                events=self.log and self.log.columns.model_copy(update=stored_with_log),
                 seconds=round(time.monotonic() - self.started, 2),
                 libraries=_libraries(),
                 warm_start=str(base) if base else None,

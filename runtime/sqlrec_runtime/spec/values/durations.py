@@ -1,0 +1,35 @@
+"""Lengths of time that are written as text, such as '7 days'."""
+
+import re
+
+DAY_SECONDS = 86_400
+_SECONDS_BY_UNIT = {
+    "ms|milliseconds?": 0.001,
+    "s|secs?|seconds?": 1,
+    "mins?|minutes?": 60,
+    "h|hrs?|hours?": 3600,
+    "d|days?": DAY_SECONDS,
+    "w|weeks?": 7 * DAY_SECONDS,
+    "months?": 30 * DAY_SECONDS,
+    "y|years?": 365 * DAY_SECONDS,
+}
+_PART = re.compile(r"(\d{1,15}(?:\.\d{1,15})?)\s*([a-z]+)\s*", re.ASCII)
+_ADVICE = (
+    "give a number, or a length such as '7 days', in seconds, minutes, hours, days, weeks, "
+    "months or years"
+)
+
+
+def seconds_in(text: str) -> float:
+    """The length of '90 minutes' or '1 day 12 hours'. Other text raises a ValueError."""
+    text = text.strip().lower()
+    if not text or _PART.sub("", text):
+        raise ValueError(_ADVICE)
+    return sum(float(count) * _seconds_of(unit) for count, unit in _PART.findall(text))
+
+
+def _seconds_of(unit: str) -> float:
+    for spellings, seconds in _SECONDS_BY_UNIT.items():
+        if re.fullmatch(spellings, unit):
+            return seconds
+    raise ValueError(_ADVICE)
