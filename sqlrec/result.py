@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from sqlrec.display.cells import python_rows, python_values
+from sqlrec.display.charts import Rows
+from sqlrec.display.html import result_html
+from sqlrec.display.table import PREVIEW_ROWS, table_lines
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,10 +29,10 @@ class Result:
         # If set, a narrow terminal leaves out later columns, rather than show rows as blocks.
         self.main_columns: int | None = None
         # Draws its rows as SVG, for Jupyter
-        self.chart: Callable[[list[dict[str, Any]]], str] | None = None
+        self.chart: Callable[[Rows], str] | None = None
 
     @classmethod
-    def of(cls, rows: list[dict[str, Any]], types: dict[str, pa.DataType] | None = None) -> Result:
+    def of(cls, rows: Rows, types: dict[str, pa.DataType] | None = None) -> Result:
         """`types` gives the leading columns. Any other column holds a metric."""
         fields = dict(types or {})
         fields |= {name: pa.float64() for row in rows for name in row if name not in fields}
@@ -69,16 +72,14 @@ class Result:
         return frame
 
     def __repr__(self) -> str:
-        from sqlrec.display.table import PREVIEW_ROWS, table_lines
-
         if not self.returns_rows:
             return self.message
         return "\n".join(table_lines(self, max_rows=PREVIEW_ROWS))
 
     def _repr_html_(self) -> str | None:
-        from sqlrec.display.html import result_html
-
-        return result_html(self) if self.returns_rows else None
+        if not self.returns_rows:
+            return None
+        return result_html(self, self.chart(self.rows()) if self.chart else "")
 
 
 def _has_null_among_integers(column: pa.ChunkedArray) -> bool:
@@ -92,7 +93,7 @@ def _has_null_among_integers(column: pa.ChunkedArray) -> bool:
     return any(chunk.values.null_count for chunk in column.chunks)
 
 
-def _series(column: pa.ChunkedArray) -> pd.Series[Any] | list[Any]:
+def _series(column: pa.ChunkedArray) -> pd.Series | list[object]:
     with suppress(OverflowError, ValueError):
         return column.to_pandas()
     return python_values(column)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
@@ -19,12 +19,11 @@ if TYPE_CHECKING:
     import duckdb
     import pyarrow as pa
 
-    from sqlrec.database.writers.base import TableWriter
-    from sqlrec.database.writers.safeguard import Safeguard
     from sqlrec.result import Result
     from sqlrec_runtime.data.stage import Part
 
 TableName = tuple[str, ...]
+Row = tuple[Any, ...]  # The query and the driver decide the types of its values.
 NO_ROWS = "This statement returns no rows. Write a query."
 _MAX_UNIONS = 256
 
@@ -182,6 +181,18 @@ class TableInfo:
     columns: dict[str, str]  # Names and types
 
 
+@dataclass(frozen=True)
+class Description:
+    """A table or a view, as a warehouse's catalog has it."""
+
+    columns: dict[str, str]  # Names and types
+    comment: str = ""
+    is_view: bool = False
+    partitioned_by: tuple[str, ...] = ()
+    layout: str = ""  # Equal for two tables that are stored alike
+    why_irreplaceable: str = ""  # Such as "is an external table"
+
+
 class Database(ABC):
     """What every database does. The protocols below are what only some can.
 
@@ -195,8 +206,6 @@ class Database(ABC):
 
     def __init__(self, emit: Listener) -> None:
         self._emit = emit
-        # Warnings about copies that are not yet committed, by the query that counts each one's rows
-        self._held_advice: dict[str, str] = {}
 
     @abstractmethod
     def execute(self, sql: str, max_rows: int | None = None) -> Result:
@@ -225,53 +234,6 @@ class Database(ABC):
     def writing_together(self) -> AbstractContextManager[bool]:
         """Undoes all the block's writes if it fails. Yields False where the database cannot."""
         return nullcontext(False)
-
-    def _write_safely(
-        self,
-        table: TableName,
-        columns: list[str],
-        rows: int,
-        write: Write,
-        attempt: Callable[[Safeguard], TableWriter[Any]],
-    ) -> None:
-        """Asks before old rows are copied, and warns after. `attempt` writes, and returns its writer."""
-        from sqlrec.database.writers.safeguard import NeedsConsent, Safeguard
-
-        name = ".".join(table)
-        before = None if write.keeps_rows or not write.verb else self.table_columns(table)
-        guard = Safeguard(name, write, rows, asks=self.confirm is not None)
-        try:
-            writer = attempt(guard)
-        except NeedsConsent as asked:
-            if self.confirm and not self.confirm(asked.copy.question):
-                raise Error(f"Nothing was written, and {name} is as it was.") from None
-            guard = Safeguard(name, write, rows, asks=False)
-            writer = attempt(guard)
-        written = {name.lower() for name in columns}
-        if guard.copy:
-            advice = guard.copy.warning(writer.restoring_script(guard.copy), writer.is_marked)
-            if self._has_open_transaction():
-                self._held_advice[writer.counting(guard.copy)] = advice
-            else:
-                self._held_advice.pop(writer.counting(guard.copy), None)
-                self.warn(advice)
-        elif gone := [name for name in before or () if name.lower() not in written]:
-            self.warn(f"Replaced the table {name}, which also had {listing(gone)}.")
-
-    def _has_open_transaction(self) -> bool:
-        return False
-
-    def _give_held_advice(self) -> None:
-        """Once a transaction has ended, says how to restore from each copy that it committed."""
-        if not self._held_advice or self._has_open_transaction():
-            return
-        held = self._held_advice
-        self._held_advice = {}
-        for counting, advice in held.items():
-            # After a rollback the copy is missing, or on MySQL it is empty.
-            with suppress(DatabaseError):
-                if self.execute(counting).rows()[0]["n"]:
-                    self.warn(advice)
 
     def warn(self, text: str) -> None:
         self._emit(Notice(text, warning=True))

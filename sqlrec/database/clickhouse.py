@@ -6,19 +6,20 @@ import re
 import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from typing import Any
 from urllib.parse import parse_qsl
 
 import clickhouse_connect
 import pyarrow as pa
+from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError
+from urllib3 import HTTPResponse
 from urllib3.exceptions import HTTPError, ProtocolError
 
-from sqlrec.database.base import DatabaseError, Place, TableInfo, TableName
+from sqlrec.database.base import DatabaseError, Description, Place, Row, TableInfo, TableName
 from sqlrec.database.clickhouse_types import forms, readable
 from sqlrec.database.driver import Answer
 from sqlrec.database.staging import Column, in_groups
-from sqlrec.database.warehouse import Description, Warehouse
+from sqlrec.database.warehouse import Warehouse
 from sqlrec.database.warehouse_address import split_address
 from sqlrec.database.writers.clickhouse import PLAIN_ENGINE, ClickHouseWriter
 from sqlrec.database.writers.outgoing import OutgoingRows
@@ -40,11 +41,12 @@ logging.getLogger("clickhouse_connect").addHandler(logging.NullHandler())
 
 class ClickHouse(Warehouse):
     writer = ClickHouseWriter
+    double = "Nullable(Float64)"
     driver_errors = (ClickHouseError, HTTPError)
     _query_id = ""
 
     def tables(self) -> list[TableInfo]:
-        def find() -> list[Any]:
+        def find() -> list[Row]:
             return self.run(
                 "SELECT c.table, t.engine LIKE '%View', c.name, c.type FROM system.columns c "
                 "JOIN system.tables t ON c.database = t.database AND c.table = t.name "
@@ -65,7 +67,7 @@ class ClickHouse(Warehouse):
         )
         return [name for (name,) in found]
 
-    def run(self, sql: str) -> list[Any]:
+    def run(self, sql: str) -> list[Row]:
         if not sql.startswith("SELECT"):
             return super().run(sql)
         self._raise_if_stopped()
@@ -81,10 +83,10 @@ class ClickHouse(Warehouse):
     def _connect(self) -> None:
         self._client = self._new_client(session_id=uuid.uuid4().hex)
 
-    def _new_client(self, **more: Any) -> Any:
+    def _new_client(self, **more: object) -> Client:
         """The address's parameters are the client's own, or else settings of the server."""
         url = split_address(self._source.url)
-        given: dict[str, Any] = _DEFAULTS | dict(parse_qsl(url.query))
+        given: dict[str, object] = _DEFAULTS | dict(parse_qsl(url.query))
         # ClickHouse's SQLAlchemy dialect spells it protocol=https.
         secure = given.pop("secure", given.pop("protocol", None) == "https")
         dsn = url._replace(query="").geturl()
@@ -243,7 +245,7 @@ class ClickHouse(Warehouse):
 class _Stream(io.RawIOBase):
     """A response that keeps its end: a query that fails midway puts its error there."""
 
-    def __init__(self, response: Any) -> None:
+    def __init__(self, response: HTTPResponse) -> None:
         self._response, self._tail = response, b""
 
     def readable(self) -> bool:
@@ -274,7 +276,9 @@ class _Stream(io.RawIOBase):
             raise DatabaseError(text) from None
 
 
-def _batches(stream: _Stream, reader: Any, columns: list[Column]) -> Iterator[list[pa.Array]]:
+def _batches(
+    stream: _Stream, reader: pa.RecordBatchReader, columns: list[Column]
+) -> Iterator[list[pa.Array]]:
     while True:
         with stream.explained():
             batch = next(reader, None)

@@ -10,7 +10,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from sqlrec.database.base import DatabaseError, full_disk
+from sqlrec.database.base import DatabaseError, Row, full_disk
 from sqlrec_runtime.errors import Error, redact, require_extra
 from sqlrec_runtime.scratch import says_disk_is_full
 
@@ -26,7 +26,7 @@ class Connection:
         url: str | sa.URL,
         preamble: str | None = None,
         autocommit: bool = True,
-        **arguments: Any,
+        **arguments: object,
     ) -> None:
         self._autocommit = autocommit
         self._preamble = preamble  # Run first on each connection
@@ -66,9 +66,9 @@ class Connection:
     def is_open(self) -> bool:
         return self._connection is not None
 
-    def run(self, sql: str) -> list[Any]:
+    def run(self, sql: str) -> list[Row]:
         result = self.opened.exec_driver_sql(sql)
-        return list(result) if result.returns_rows else []
+        return list(map(tuple, result)) if result.returns_rows else []
 
     def close_if_lost(self) -> bool:
         """Whether the server had dropped it, as it may during a long training. Its next use opens it."""

@@ -8,8 +8,9 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from sqlrec.database.base import NO_ROWS, Database, Stage
+from sqlrec.database.base import NO_ROWS, Stage
 from sqlrec.database.duckdb import DuckDB
+from sqlrec.database.safeguarded import SafeguardedDatabase
 from sqlrec.database.sources import DataSource
 from sqlrec.database.staging import Batches, Column, write_stage
 from sqlrec.database.temporary import TemporaryTables
@@ -36,7 +37,7 @@ class Answer(NamedTuple):
     changed: int = -1  # How many rows, or -1 if the server does not say
 
 
-class DriverDatabase(Database):
+class DriverDatabase(SafeguardedDatabase):
     def __init__(self, source: DataSource, emit: Listener) -> None:
         super().__init__(emit)
         self.dialect = source.dialect

@@ -6,16 +6,15 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import duckdb
 import pyarrow as pa
 
 from sqlrec.database.base import (
     NO_ROWS,
-    Database,
     DatabaseError,
     Place,
+    Row,
     Stage,
     TableInfo,
     TableName,
@@ -27,7 +26,9 @@ from sqlrec.database.base import (
 )
 from sqlrec.database.duckdb_fetch import fetch
 from sqlrec.database.duckdb_file import SharedFile, in_transaction
+from sqlrec.database.safeguarded import SafeguardedDatabase
 from sqlrec.database.sources import DataSource
+from sqlrec.database.writers.safeguard import Safeguard
 from sqlrec.files.references import find_references, matching_files
 from sqlrec.files.views import FileViews
 from sqlrec.interrupts import interruptible
@@ -54,7 +55,7 @@ GROUP BY path, kind ORDER BY len(path), path
 """
 
 
-class DuckDB(Database):
+class DuckDB(SafeguardedDatabase):
     dialect = "duckdb"
 
     def __init__(self, source: DataSource, lock_timeout: float, emit: Listener) -> None:
@@ -173,7 +174,6 @@ class DuckDB(Database):
     def write_table(self, table: TableName, stages: list[Stage], write: Write) -> None:
         from sqlrec.database.writers.duckdb import DuckDBWriter
         from sqlrec.database.writers.outgoing import OutgoingRows
-        from sqlrec.database.writers.safeguard import Safeguard
 
         def attempt(guard: Safeguard) -> DuckDBWriter:
             with self._opened() as connection, closing(OutgoingRows(stages)) as rows:
@@ -252,7 +252,7 @@ class DuckDB(Database):
         self._connection.close()
         self._views.close()
 
-    def run(self, sql: str) -> list[Any]:
+    def run(self, sql: str) -> list[Row]:
         return self._connection.execute(sql).fetchall()
 
     def columns_at(self, place: Place) -> list[str] | None:

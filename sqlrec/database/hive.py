@@ -7,7 +7,6 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 from urllib.parse import parse_qsl, unquote
 
 import pyarrow as pa
@@ -18,7 +17,7 @@ from impala.dbapi import connect
 from impala.error import Error as ImpylaError
 from thrift.Thrift import TException
 
-from sqlrec.database.base import Place
+from sqlrec.database.base import Place, Row
 from sqlrec.database.driver import Answer
 from sqlrec.database.hiveql import AS_TEXT, TYPES, HiveqlWarehouse, TypeForms
 from sqlrec.database.sources import DataSource
@@ -235,7 +234,7 @@ def _location(location: str | None, name_node: str | None) -> str | None:
     return location and location.rstrip("/")
 
 
-def _column_of(field: tuple[Any, ...]) -> Column:
+def _column_of(field: Row) -> Column:
     label, kind, _, _, digits, scale, _ = field
     name = _TABLE_PREFIX.sub("", label)
     if kind == "DECIMAL":
@@ -245,7 +244,7 @@ def _column_of(field: tuple[Any, ...]) -> Column:
     return Column(name, _ARROW.get(kind, pa.string()), kind if kind in _ARROW else "STRING")
 
 
-def _parsed(values: tuple[Any, ...], column: Column) -> pa.Array:
+def _parsed(values: Row, column: Column) -> pa.Array:
     try:
         if column.type is None:
             texts = [each.decode() if isinstance(each, bytes) else each for each in values]

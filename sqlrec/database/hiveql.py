@@ -4,15 +4,14 @@ import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import pairwise
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 from duckdb.sqltypes import DuckDBPyType
 
-from sqlrec.database.base import DatabaseError, Place
-from sqlrec.database.warehouse import Description, Warehouse
+from sqlrec.database.base import DatabaseError, Description, Place
+from sqlrec.database.warehouse import Warehouse
 from sqlrec.database.writers.hiveql import HiveqlWriter
 from sqlrec.database.writers.outgoing import OutgoingRows
-from sqlrec.database.writers.warehouse import WarehouseWriter
 from sqlrec_runtime.spec.values.sql import quote_name
 
 
@@ -54,7 +53,7 @@ _DYNAMIC = {
 
 
 class HiveqlWarehouse(Warehouse):
-    writer: type[WarehouseWriter[Any]] = HiveqlWriter
+    writer = HiveqlWriter
     types: ClassVar[dict[str, tuple[str, str]]] = TYPES
     storage = ""  # The clause that gives a new table its format
 

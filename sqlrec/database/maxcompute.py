@@ -4,7 +4,6 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 from urllib.parse import parse_qsl, unquote
 
 import pyarrow as pa
@@ -13,15 +12,16 @@ import requests
 from odps import ODPS
 from odps.config import option_context
 from odps.errors import BaseODPSError, NoSuchObject
-from odps.tunnel import InstanceTunnel, TableTunnel
+from odps.models import Instance
+from odps.tunnel import InstanceDownloadSession, InstanceTunnel, TableTunnel
 from odps.tunnel.io.types import odps_type_to_arrow_type
+from odps.types import Column as OdpsColumn
 
-from sqlrec.database.base import Place, TableName
+from sqlrec.database.base import Description, Place, Row, TableName
 from sqlrec.database.driver import Answer
 from sqlrec.database.hiveql import TYPES, HiveqlWarehouse
 from sqlrec.database.sources import DataSource
 from sqlrec.database.staging import DECIMAL_TEXT, Column, in_groups
-from sqlrec.database.warehouse import Description
 from sqlrec.database.warehouse_address import check_parameters, split_address
 from sqlrec.database.writers.maxcompute import MaxComputeWriter
 from sqlrec.database.writers.outgoing import OutgoingRows
@@ -63,7 +63,7 @@ class MaxCompute(HiveqlWarehouse):
                 "then @endpoint/api?curr_project=name, after maxcompute://"
             )
 
-    def run(self, sql: str) -> list[Any]:
+    def run(self, sql: str) -> list[Row]:
         self._own_hints = _OWN_HINTS
         try:
             return super().run(sql)
@@ -132,7 +132,7 @@ class MaxCompute(HiveqlWarehouse):
                 [Column("result", pa.string())] * is_shown, [[pa.array(lines, pa.string())]]
             )
 
-    def _job(self, sql: str) -> Any:
+    def _job(self, sql: str) -> Instance:
         # PyODPS adds the semicolon, which a comment on the last line would hide.
         hints, started = self._hints | self._own_hints, time.monotonic()
         job = self._odps.run_sql(f"{sql}\n", project=self._project, hints=hints)
@@ -192,7 +192,7 @@ class MaxCompute(HiveqlWarehouse):
         upload.commit(blocks)
 
 
-def _column_of(column: Any) -> Column:
+def _column_of(column: OdpsColumn) -> Column:
     try:
         kind = odps_type_to_arrow_type(column.type)
     except TypeError:
@@ -206,7 +206,9 @@ def _column_of(column: Any) -> Column:
     return Column(column.name, kind, column.type.name.upper())
 
 
-def _batches(download: Any, count: int, columns: list[Column]) -> Iterator[list[pa.Array]]:
+def _batches(
+    download: InstanceDownloadSession, count: int, columns: list[Column]
+) -> Iterator[list[pa.Array]]:
     if not count:
         return
     with option_context({"local_timezone": False}), download.open_arrow_reader(0, count) as reader:

@@ -1,16 +1,16 @@
 """MySQL and MariaDB, through PyMySQL."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pymysql
 import sqlalchemy as sa
 from pymysql.constants import FIELD_TYPE, FLAG, SERVER_STATUS
+from pymysql.protocol import FieldDescriptorPacket
 
 from sqlrec.database.base import Place, Stage, TableInfo
 from sqlrec.database.connection import Connection
@@ -149,7 +149,7 @@ class MySQL(SqlAlchemyDatabase):
         return super()._view_definition(place).partition(" AS ")[2]
 
 
-def _column_of(field: Any) -> Column:
+def _column_of(field: FieldDescriptorPacket) -> Column:
     name, code, unsigned = field.name, field.type_code, bool(field.flags & FLAG.UNSIGNED)
     if code == FIELD_TYPE.TINY and field.length == 1:
         return Column(name, pa.int64(), "TINYINT(1)" + " UNSIGNED" * unsigned, "BOOLEAN")
@@ -175,7 +175,7 @@ def _column_of(field: Any) -> Column:
     )
 
 
-def _parsed(values: tuple[Any, ...], column: Column) -> pa.Array:
+def _parsed(values: Sequence[object], column: Column) -> pa.Array:
     text = pa.array(values, pa.binary() if column.type == pa.binary() else pa.string())
     if pa.types.is_temporal(column.type):
         text = pc.if_else(pc.starts_with(text, "0000-00-00"), None, text)

@@ -4,11 +4,11 @@ import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from typing import Any
 
 import psycopg
 import pyarrow as pa
 from psycopg.pq import ExecStatus, TransactionStatus
+from psycopg.pq.abc import PGresult
 
 from sqlrec.database import postgres_text
 from sqlrec.database.base import DatabaseError, Place, TableName
@@ -90,7 +90,7 @@ class Postgres(SqlAlchemyDatabase):
             )
             yield Answer(columns, [list(map(postgres_text.parse, texts, columns))], cursor.rowcount)
 
-    def _fetch_some(self, cursor: Any, sql: str, max_rows: int) -> bool:
+    def _fetch_some(self, cursor: psycopg.Cursor, sql: str, max_rows: int) -> bool:
         """False for a query that changes data, which a cursor cannot hold."""
         name = f"sqlrec_{uuid.uuid4().hex}"
         with suppress(psycopg.errors.FeatureNotSupported), self.transaction():
@@ -128,7 +128,7 @@ class Postgres(SqlAlchemyDatabase):
         found = self.connection.driver.execute(_RELATIVES, [self.qualified(place)])
         return [place, *(Place(*row) for row in found)]
 
-    def _columns_of(self, result: Any) -> list[Column]:
+    def _columns_of(self, result: PGresult) -> list[Column]:
         fields = range(result.nfields)
         if not fields:
             return []
@@ -136,7 +136,8 @@ class Postgres(SqlAlchemyDatabase):
         types = self.run(
             f"SELECT format_type(t::oid, m) FROM (VALUES {pairs}) v(i, t, m) ORDER BY i"
         )
-        return [postgres_text.column_of(result.fname(i).decode(), types[i][0]) for i in fields]
+        names = [(result.fname(i) or b"").decode() for i in fields]
+        return [postgres_text.column_of(names[i], types[i][0]) for i in fields]
 
     def in_transaction(self) -> bool:
         status = self.connection.driver.info.transaction_status
@@ -173,7 +174,7 @@ class Postgres(SqlAlchemyDatabase):
         ]
 
 
-def _copied(copy: Any, columns: list[Column]) -> Iterator[list[pa.Array]]:
+def _copied(copy: psycopg.Copy, columns: list[Column]) -> Iterator[list[pa.Array]]:
     chunk = bytearray()
     for row in copy:
         chunk += row

@@ -4,10 +4,11 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import grpc
 import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql.types import DataType, StructField
 
 from sqlrec.database.base import Place, TableName, Write
 from sqlrec.database.driver import Answer, Item
@@ -52,7 +53,7 @@ class Spark(HiveqlWarehouse):
         return self._call(lambda: work(self._spark), sql)
 
     def write_frame(
-        self, table: TableName, frame: Callable[[SparkSession], Any], write: Write
+        self, table: TableName, frame: Callable[[SparkSession], DataFrame], write: Write
     ) -> int:
         """As `write_table`, for a DataFrame. It is computed once. Returns its number of rows."""
 
@@ -148,7 +149,7 @@ class Spark(HiveqlWarehouse):
             frame.coalesce(1).write.insertInto(self.qualified(place))  # One file, not one a core
 
 
-def column_of(field: Any) -> Column:
+def column_of(field: StructField) -> Column:
     """A field of a DataFrame, as `portable` delivers it."""
     native = _declared(field.dataType)
     if _AS_TEXT.search(field.dataType.simpleString()):
@@ -156,7 +157,7 @@ def column_of(field: Any) -> Column:
     return Column(field.name, to_arrow_type(field.dataType, timezone="UTC"), native)
 
 
-def portable(frame: Any) -> Any:
+def portable(frame: DataFrame) -> DataFrame:
     """The DataFrame with only such types as a stage can hold."""
     are_text = [_AS_TEXT.search(field.dataType.simpleString()) for field in frame.schema]
     if not any(are_text):
@@ -166,7 +167,7 @@ def portable(frame: Any) -> Any:
     return numbered.selectExpr(*casts).toDF(*frame.columns)
 
 
-def _declared(kind: Any) -> str:
+def _declared(kind: DataType) -> str:
     """Spark's own text for a type leaves the names of a struct's fields unquoted."""
     if kind.typeName() == "struct":
         fields = (f"`{each.name.replace('`', '``')}`:{_declared(each.dataType)}" for each in kind)

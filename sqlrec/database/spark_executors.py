@@ -9,13 +9,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
 
 # First, since it loads PySpark without its warning about pandas
 from sqlrec.database.spark import Spark, column_of, portable
 
 # isort: split
-import pyarrow as pa
 from pyspark.sql.connect import functions
 from pyspark.sql.connect.observation import Observation
 from pyspark.sql.connect.session import SparkSession
@@ -40,6 +41,9 @@ _PARQUET = {
 _TIMESTAMPS = "spark.sql.parquet.outputTimestampType"
 _LOST_WORKER = re.compile(r"Python worker exited unexpectedly|PythonWorkerFactory\.create")
 _PART = re.compile(r"part-(\d+)-.*\bc(\d+)\.snappy\.parquet")
+
+Batches = Iterator[pa.RecordBatch]
+BatchFunction = Callable[[Batches], Batches]
 
 
 class DistributedSpark(Spark):
@@ -74,7 +78,7 @@ class DistributedSpark(Spark):
         (answer,) = self._on_one_executor(partial(executor.describe, order))
         added, observed = pa.ipc.read_schema(pa.py_buffer(answer)), Observation()
 
-        def scored(spark: SparkSession) -> Any:
+        def scored(spark: SparkSession) -> DataFrame:
             frame = _numbered_frame(spark, scoring.query)[0]
             frame = frame.distinct() if scoring.distinct else frame
             frame = frame.repartition(scoring.tasks) if scoring.tasks else frame
@@ -107,7 +111,7 @@ class DistributedSpark(Spark):
             if number >= len(columns) or each.name.lower() not in taken:
                 yield f"{value} AS {self.quote(each.name)}"
 
-    def _on_one_executor(self, function: Callable[[Any], Any]) -> list[bytes]:
+    def _on_one_executor(self, function: BatchFunction) -> list[bytes]:
         """Runs a function of `tasks/scoring/executor.py` once, and returns the answers that it yields."""
 
         def work(spark: SparkSession) -> list[bytes]:
@@ -143,7 +147,7 @@ def _own_message(account: str) -> str | None:
     return json.loads(found[1]) if found else None
 
 
-def _numbered_frame(spark: SparkSession, query: str) -> tuple[Any, list[Column]]:
+def _numbered_frame(spark: SparkSession, query: str) -> tuple[DataFrame, list[Column]]:
     """The query's rows with their columns named c0, c1 and so on, and the real columns."""
     frame = spark.sql(query)
     pairs = zip(frame.schema, distinct_names(frame.columns), strict=True)
@@ -155,10 +159,10 @@ def _schema(columns: list[Column]) -> pa.Schema:
     return pa.schema((each.name, each.type) for each in columns)
 
 
-def _as_udf(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def _as_udf(function: BatchFunction) -> BatchFunction:
     """PySpark needs a function with a name, which a partial lacks. It sends a local one by value."""
 
-    def sqlrec(batches: Any) -> Any:
+    def sqlrec(batches: Batches) -> Batches:
         yield from function(batches)
         list(batches)  # Spark ends a worker that leaves input unread, and with it the loaded model.
 

@@ -5,12 +5,12 @@ import uuid
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
-from typing import Any
 
 import sqlalchemy as sa
 
 from sqlrec.database.base import (
     Place,
+    Row,
     Stage,
     TableInfo,
     TableName,
@@ -23,7 +23,8 @@ from sqlrec.database.driver import RECONNECTING, SETTING, DriverDatabase, Item
 from sqlrec.database.sources import DataSource
 from sqlrec.database.writers.base import TableWriter
 from sqlrec.database.writers.outgoing import OutgoingRows
-from sqlrec.database.writers.safeguard import Safeguard
+from sqlrec.database.writers.runners import SqlAlchemyRunner
+from sqlrec.database.writers.safeguard import Safeguard, Written
 from sqlrec.interrupts import interruptible
 from sqlrec.language.tables import tables_named
 from sqlrec.result import Result
@@ -40,7 +41,7 @@ _CAN_ROLL_BACK = re.compile(
 class SqlAlchemyDatabase(DriverDatabase):
     """Its public methods beyond those of Database are for its writer."""
 
-    writer: type[TableWriter[Any]]
+    writer: type[TableWriter[SqlAlchemyRunner]]
     undoes_ddl = True  # Whether ROLLBACK undoes CREATE, ALTER and DROP
     begin = "BEGIN"
 
@@ -98,14 +99,14 @@ class SqlAlchemyDatabase(DriverDatabase):
         return self._call(find)
 
     def write_table(self, table: TableName, stages: list[Stage], write: Write) -> None:
-        def work(guard: Safeguard) -> TableWriter[Any]:
+        def work(guard: Safeguard) -> Written:
             self._temporary.check_name(table)
             with closing(OutgoingRows(stages)) as rows:
                 writer = self.writer(self, table, self._locate(table), rows, guard)
                 writer.write()
             return writer
 
-        def attempt(guard: Safeguard) -> TableWriter[Any]:
+        def attempt(guard: Safeguard) -> Written:
             return self._call(lambda: work(guard))
 
         self._write_safely(table, columns_of(stages), stages[-1].rows, write, attempt)
@@ -169,7 +170,7 @@ class SqlAlchemyDatabase(DriverDatabase):
         self.connection.close()
         super().close()
 
-    def run(self, sql: str) -> list[Any]:
+    def run(self, sql: str) -> list[Row]:
         return self.connection.run(sql)
 
     def attempt(self, sql: str) -> bool:
@@ -204,7 +205,7 @@ class SqlAlchemyDatabase(DriverDatabase):
             raise
 
     def whole_number_columns(self, place: Place) -> set[str]:
-        def is_whole(kind: Any) -> bool:
+        def is_whole(kind: object) -> bool:
             if isinstance(kind, sa.Numeric) and not isinstance(kind, sa.Float):
                 return kind.precision is not None and not kind.scale
             return isinstance(kind, sa.Integer | sa.Boolean)
@@ -280,7 +281,7 @@ class SqlAlchemyDatabase(DriverDatabase):
     def inspector(self) -> sa.Inspector:
         return sa.inspect(self.connection.opened)
 
-    def _type_text(self, kind: Any) -> str:
+    def _type_text(self, kind: sa.types.TypeEngine[object]) -> str:
         return (
             ""
             if isinstance(kind, sa.types.NullType)

@@ -9,16 +9,17 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Protocol
 from uuid import UUID
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from sqlrec.database.base import Stage
+from sqlrec.database.base import Row, Stage
 from sqlrec.database.stage_place import writing_parts
 from sqlrec_runtime.data.parts import is_in_parts
+from sqlrec_runtime.data.stage import schema_of
 from sqlrec_runtime.spec.values.sql import distinct_names, quiet_duckdb, quote_name
 
 BATCH_CELLS = 400_000
@@ -40,6 +41,10 @@ class Column:
     stands_for: str | None = None  # DuckDB's type, if every value turns out to be one
 
 
+class Cursor(Protocol):
+    def fetchmany(self, size: int, /) -> Sequence[Sequence[object]]: ...
+
+
 Batches = Iterable[Sequence[pa.Array]]
 
 
@@ -49,8 +54,6 @@ def write_stage(path: Path, columns: list[Column], batches: Batches) -> Stage:
         _write(path, pa.schema(zip(names, (c.type for c in columns), strict=True)), batches)
     else:
         _write_spooled(path, names, columns, batches)
-    from sqlrec_runtime.data.stage import schema_of
-
     by_name, schema = dict(zip(names, columns, strict=True)), schema_of(path)
     types = {name: c.stands_for for name, c in by_name.items() if c.stands_for}
     # Too many digits for a decimal: they pass through as text, and are a number to a model.
@@ -66,10 +69,10 @@ def batch_rows(columns: list[Column], max_rows: int | None) -> int:
 
 
 def python_batches(
-    cursor: Any,
+    cursor: Cursor,
     columns: list[Column],
     max_rows: int | None,
-    parse: Callable[[tuple[Any, ...], Column], pa.Array] = lambda values, _: array_of(values),
+    parse: Callable[[Row, Column], pa.Array] = lambda values, _: array_of(values),
 ) -> Iterator[list[pa.Array]]:
     """A DB-API cursor's rows. `parse` makes an array of one column's values."""
     while rows := cursor.fetchmany(batch_rows(columns, max_rows)):
@@ -78,7 +81,7 @@ def python_batches(
             return
 
 
-def array_of(values: Sequence[Any]) -> pa.Array:
+def array_of(values: Sequence[object]) -> pa.Array:
     """Python's values under one type, or else as text."""
     kinds = set(map(type, values)) - {type(None)}
     if kinds.isdisjoint({Decimal, dict, UUID}) and (len(kinds) <= 1 or kinds == {int, float}):
@@ -88,7 +91,7 @@ def array_of(values: Sequence[Any]) -> pa.Array:
     return pa.array(texts, DECIMAL_TEXT if kinds <= {Decimal, int, float} else pa.string())
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     if isinstance(value, dict | list):
         return json.dumps(value, ensure_ascii=False, default=str)
     if isinstance(value, bytes):

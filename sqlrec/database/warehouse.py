@@ -9,12 +9,12 @@ import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
-from typing import Any
 
 from sqlrec.database.base import (
     DatabaseError,
+    Description,
     Place,
+    Row,
     Stage,
     TableInfo,
     TableName,
@@ -25,7 +25,8 @@ from sqlrec.database.base import (
 from sqlrec.database.driver import RECONNECTING, SETTING, DriverDatabase, Item
 from sqlrec.database.sources import DataSource
 from sqlrec.database.writers.outgoing import OutgoingRows
-from sqlrec.database.writers.safeguard import Safeguard
+from sqlrec.database.writers.runners import WarehouseRunner
+from sqlrec.database.writers.safeguard import Safeguard, Written
 from sqlrec.database.writers.spares import Spares
 from sqlrec.database.writers.warehouse import LoadedRows, WarehouseWriter
 from sqlrec.interrupts import interruptible
@@ -41,24 +42,13 @@ _HARMLESS = re.compile(r"(SET|RESET|USE|SHOW|DESC(RIBE)?|CREATE TEMP(ORARY)?)\b"
 _BROWSING_SECONDS = 2
 
 
-@dataclass(frozen=True)
-class Description:
-    """A table or a view, as the catalog has it."""
-
-    columns: dict[str, str]  # Names and types
-    comment: str = ""
-    is_view: bool = False
-    partitioned_by: tuple[str, ...] = ()
-    layout: str = ""  # Equal for two tables that are stored alike
-    why_irreplaceable: str = ""  # Such as "is an external table"
-
-
 class Warehouse(DriverDatabase):
     """Its public methods beyond those of Database are for its writer."""
 
-    writer: type[WarehouseWriter[Any]]
+    writer: type[WarehouseWriter[WarehouseRunner]]
     driver_errors: tuple[type[Exception], ...]
     loads_while_scoring = True
+    double = "DOUBLE"  # The type that any number can be cast to
 
     def __init__(self, source: DataSource, lock_timeout: float, emit: Listener) -> None:
         super().__init__(source, emit)
@@ -162,7 +152,7 @@ class Warehouse(DriverDatabase):
             self.forget_descriptions()  # That may have taken long.
             return LoadedRows(self, spare, count)
 
-        def publish(guard: Safeguard) -> WarehouseWriter[Any]:
+        def publish(guard: Safeguard) -> Written:
             writer = self.writer(self, table, place, rows, guard, spares)
             try:
                 self._call(writer.write)
@@ -209,7 +199,7 @@ class Warehouse(DriverDatabase):
         self._drop_session()
         super().close()
 
-    def run(self, sql: str) -> list[Any]:
+    def run(self, sql: str) -> list[Row]:
         if not self._unstoppable.locked():
             self._raise_if_stopped()
         if not sql.startswith(("SELECT", "SHOW", "DESCRIBE", "INSERT")):

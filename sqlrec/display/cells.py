@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from sqlrec_runtime.spec.values.sql import quiet_duckdb
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
-def exact_text(value: Any) -> str:
+def exact_text(value: object) -> str:
     match value:
         case str():
             return value
@@ -37,7 +37,7 @@ def exact_text(value: Any) -> str:
     return str(value)
 
 
-def json_text(value: Any) -> str:
+def json_text(value: object) -> str:
     """JSON in which a decimal keeps every digit. NaN and infinity become null."""
     match value:
         case float() if not math.isfinite(value):
@@ -56,7 +56,7 @@ def json_text(value: Any) -> str:
     return json_text(exact_text(value))
 
 
-def display_text(value: Any) -> str:
+def display_text(value: object) -> str:
     if value is None:
         return "NULL"
     if isinstance(value, float) and value and math.isfinite(value):
@@ -70,11 +70,11 @@ def printable(text: str) -> str:
     return _UNSAFE.sub(lambda match: repr(match[0])[1:-1], text)
 
 
-def python_rows(table: pa.Table | pa.RecordBatch) -> Iterator[tuple[Any, ...]]:
+def python_rows(table: pa.Table | pa.RecordBatch) -> Iterator[tuple[object, ...]]:
     return zip(*map(python_values, table.columns), strict=True)
 
 
-def python_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
+def python_values(column: pa.Array | pa.ChunkedArray) -> list[object]:
     """A date that Python cannot hold, such as infinity, comes as its text."""
     with suppress(OverflowError, ValueError):
         return column.to_pylist()

@@ -1,12 +1,13 @@
 """Results as SVG bars that suit a light or a dark page. All text is escaped."""
 
 import math
+from collections.abc import Mapping, Sequence
 from html import escape
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from sqlrec.display.cells import display_text, printable
 
-Rows = list[dict[str, Any]]
+Rows = Sequence[Mapping[str, object]]
 
 # In pixels: the widths of the labels, the bars and the values, and the height of a row
 _LEFT, _BARS, _RIGHT, _ROW = 190, 260, 60, 20
@@ -25,9 +26,9 @@ class _Bar(NamedTuple):
 def drift_chart(rows: Rows, threshold: float) -> str:
     """The columns that moved most. The line is the threshold."""
     bars = [
-        _Bar(_label(row, list(row)[: list(row).index("psi")]), row["psi"], row["status"] == "drift")
+        _Bar(_label(row, list(row)[: list(row).index("psi")]), psi, row["status"] == "drift")
         for row in rows
-        if _is_number(row["psi"])
+        if _is_number(psi := row["psi"])
     ]
     bars.sort(key=lambda bar: -bar.value)
     return _chart("PSI", bars, threshold)
@@ -42,21 +43,21 @@ def models_chart(rows: Rows, segment: str | None) -> str:
         if name in _NO_METRICS or name in labels or name.endswith(("_low", "_high")):
             continue
         bars = []
-        for row in (row for row in rows if _is_number(row[name])):
-            ends: Any = row.get(f"{name}_low"), row.get(f"{name}_high")
-            label = _label(row | {"model": f"{row['model']} ({row['version']})"}, labels)
-            bars.append(
-                _Bar(label, row[name], interval=ends if all(map(_is_number, ends)) else None)
-            )
+        for row in rows:
+            if _is_number(value := row[name]):
+                low, high = row.get(f"{name}_low"), row.get(f"{name}_high")
+                interval = (low, high) if _is_number(low) and _is_number(high) else None
+                label = _label({**row, "model": f"{row['model']} ({row['version']})"}, labels)
+                bars.append(_Bar(label, value, interval=interval))
         charts.append(_chart(name, bars))
     return "".join(charts)
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, float) and math.isfinite(value)
 
 
-def _label(row: dict[str, Any], names: list[str]) -> str:
+def _label(row: Mapping[str, object], names: list[str]) -> str:
     return " · ".join(display_text(row[name]) for name in names)
 
 

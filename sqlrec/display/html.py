@@ -1,27 +1,21 @@
 """Results as HTML. All text is escaped."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from html import escape
-from typing import TYPE_CHECKING
 
 from sqlrec.display.cells import display_text, printable, python_rows
-from sqlrec.display.table import PREVIEW_ROWS, is_numeric, is_single_row, row_count_text
-
-if TYPE_CHECKING:
-    from sqlrec.result import Result
+from sqlrec.display.table import PREVIEW_ROWS, Shown, is_numeric, is_single_row, row_count_text
 
 _LONGEST_CELL = 2000
 
 
-def result_html(result: Result) -> str:
+def result_html(result: Shown, chart: str) -> str:
     table = result.arrow().slice(0, PREVIEW_ROWS)
     rows = ([*map(_cell_text, row)] for row in python_rows(table))
     html = table_html(table.column_names, rows, [is_numeric(each.type) for each in table.columns])
     if not is_single_row(result):
         html += remark(row_count_text(result, len(table)))
-    return block(html + (result.chart(result.rows()) if result.chart else ""))
+    return block(html + chart)
 
 
 def table_html(names: Sequence[str], rows: Iterable[Sequence[str]], numeric: Sequence[bool]) -> str:

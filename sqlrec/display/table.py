@@ -1,10 +1,8 @@
 """A result as lines of text for people."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any
+from typing import Protocol
 
 import click
 import pyarrow as pa
@@ -13,15 +11,21 @@ from rich.cells import cell_len, set_cell_size
 from sqlrec.display.cells import display_text, printable, python_rows, python_values
 from sqlrec_runtime.errors import count_of
 
-if TYPE_CHECKING:
-    from sqlrec.result import Result
-
 PREVIEW_ROWS = 40
 _NARROWEST = 12
 
 
+class Shown(Protocol):
+    """What showing a result needs of it."""
+
+    truncated: bool
+    main_columns: int | None
+
+    def arrow(self) -> pa.Table: ...
+
+
 def table_lines(
-    result: Result, max_rows: int | None = None, width: int | None = None, styled: bool = False
+    result: Shown, max_rows: int | None = None, width: int | None = None, styled: bool = False
 ) -> Iterator[str]:
     """With `width`, long text is cut to fit, and what still does not fit is shown as records."""
     table = result.arrow().slice(0, max_rows)
@@ -58,7 +62,7 @@ def _grid_lines(
     def rule(left: str, middle: str, right: str) -> str:
         return _style(left + middle.join("─" * (w + 2) for w in widths) + right, styled, dim=True)
 
-    def line(cells: Sequence[str], **style: Any) -> str:
+    def line(cells: Sequence[str], **style: bool) -> str:
         padded = map(_padded, cells, widths, numeric)
         shown = (_style(cell, styled, **style) if style else cell for cell in padded)
         return f"{bar} " + f" {bar} ".join(shown) + f" {bar}"
@@ -72,9 +76,7 @@ def _grid_lines(
     yield rule("└", "┴", "┘")
 
 
-def record_lines(
-    result: Result, max_rows: int | None = None, styled: bool = False
-) -> Iterator[str]:
+def record_lines(result: Shown, max_rows: int | None = None, styled: bool = False) -> Iterator[str]:
     """Each row as a block of names and values, as psql's \\x shows it."""
     table = result.arrow().slice(0, max_rows)
     names = _headings(table)
@@ -89,12 +91,12 @@ def record_lines(
         yield _style(row_count_text(result, len(table)), styled, dim=True)
 
 
-def is_single_row(result: Result) -> bool:
+def is_single_row(result: Shown) -> bool:
     """Such a result needs no count under it."""
     return len(result.arrow()) == 1 and not result.truncated
 
 
-def row_count_text(result: Result, shown: int) -> str:
+def row_count_text(result: Shown, shown: int) -> str:
     total = len(result.arrow())
     if result.truncated:
         return f"The first {count_of(shown, 'row')}; there are more."
@@ -134,5 +136,5 @@ def _padded(text: str, width: int, right: bool) -> str:
     return " " * spare + text if right else text + " " * spare
 
 
-def _style(text: str, styled: bool, **style: Any) -> str:
-    return click.style(text, **style) if styled else text
+def _style(text: str, styled: bool, dim: bool | None = None, bold: bool | None = None) -> str:
+    return click.style(text, dim=dim, bold=bold) if styled else text

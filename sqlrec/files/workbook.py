@@ -8,10 +8,11 @@ from dataclasses import replace
 from datetime import datetime, time
 from itertools import islice
 from pathlib import Path
-from typing import Any
 from zipfile import BadZipFile
 
 import openpyxl
+from openpyxl.cell import Cell
+from openpyxl.worksheet.worksheet import Worksheet
 
 from sqlrec.files.cells import Cells, Reading
 from sqlrec.files.delimited import read_delimited
@@ -65,7 +66,7 @@ def _sheet_rows(path: Path, reading: Reading) -> Iterator[list[str | float]]:
             yield [_value(cell) for cell in pair[0]]
 
 
-def _choose_sheet(path: Path, book: Any, reading: Reading) -> str:
+def _choose_sheet(path: Path, book: openpyxl.Workbook, reading: Reading) -> str:
     names = [sheet.title for sheet in book.worksheets]
     if (name := reading.options.sheet) is not None:
         if name not in names:
@@ -86,7 +87,7 @@ def _choose_sheet(path: Path, book: Any, reading: Reading) -> str:
     return tables[0]
 
 
-def _first_rows(sheet: Any) -> list[list[str]]:
+def _first_rows(sheet: Worksheet) -> list[list[str]]:
     """The filled cells of the first rows that have any."""
     rows = ([str(value) for value in row if value is not None] for row in sheet.values)
     return list(islice(filter(None, rows), _NOTES_ROWS + 1))
@@ -106,7 +107,7 @@ def _holds_a_table(title: str, rows: list[list[str]]) -> bool:
     return sum(len(row[0].split()) >= _SENTENCE_WORDS for row in rows) < len(rows) / 2
 
 
-def _value(cell: Any) -> str | float:
+def _value(cell: Cell) -> str | float:
     """The cell's text, or its number if that has a fraction."""
     value = cell.value
     if value is None:

@@ -46,7 +46,7 @@ def test_a_longer_outage_asks_for_a_restart_and_a_refusal_does_not(store, monkey
     monkeypatch.setattr(os, "_exit", exit_)
     place = open_blobs(store.url)
     (tmp_path / "program.py").write_text(f"""from sqlrec_runtime.store import locations, remote
-with remote.outlasting(0.1): locations.open_blobs("{store.url}").get("key")""")
+with remote.retry_timeout(0.1): locations.open_blobs("{store.url}").get("key")""")
     for fault, times, code in ((BUSY, 1000, STORE_LOST), ((403, "AccessDenied"), 1, pod.GAVE_UP)):
         store.reset()
         store.fail("GET", fault, times)

@@ -33,7 +33,7 @@ _patience = 0.0  # Seconds
 
 
 @contextmanager
-def outlasting(seconds: float) -> Iterator[None]:
+def retry_timeout(seconds: float) -> Iterator[None]:
     """Within the block, every request of this process waits so long for a store that is away."""
     global _patience
     before, _patience = _patience, seconds

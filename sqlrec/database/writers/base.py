@@ -1,43 +1,18 @@
 """What every writer has, and the steps of a write in the SQL that most databases share."""
 
-from __future__ import annotations
-
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 from sqlrec.database.base import DatabaseError, Place, TableName
-from sqlrec.database.writers.outgoing import OutgoingRows
+from sqlrec.database.writers.outgoing import OutgoingColumn, OutgoingRows
+from sqlrec.database.writers.runners import SqlRunner, TransactionRunner
 from sqlrec.database.writers.safeguard import MAX_PARTITIONS, Copy, Fingerprint, Safeguard
 from sqlrec.database.writers.table_rules import TableRules, columns_named, lost_columns
 from sqlrec.language.dialect import tokens_of
 from sqlrec_runtime.errors import Error
-
-if TYPE_CHECKING:
-    from sqlrec.database.sqlalchemy import SqlAlchemyDatabase
-    from sqlrec.database.writers.outgoing import OutgoingColumn
-
-
-class SqlRunner(Protocol):
-    """What a writer needs of its database."""
-
-    dialect: str
-
-    def run(self, sql: str) -> list[Any]: ...
-
-    def columns_at(self, place: Place) -> list[str] | None: ...
-
-    def quote(self, name: str) -> str: ...
-
-    def qualified(self, place: Place) -> str: ...
-
-    def spelled(self, name: str) -> str: ...
-
-
-class TransactionRunner(SqlRunner, Protocol):
-    def transaction(self) -> AbstractContextManager[None]: ...
 
 
 class NewRows(Protocol):
@@ -47,9 +22,8 @@ class NewRows(Protocol):
     def first_fraction(self, column: str) -> float | None: ...
 
 
-Runner = TypeVar("Runner", bound=SqlRunner)
-Transacting = TypeVar("Transacting", bound=TransactionRunner)
-AnySqlAlchemy = TypeVar("AnySqlAlchemy", bound="SqlAlchemyDatabase")
+Runner = TypeVar("Runner", bound=SqlRunner, covariant=True)
+Transacting = TypeVar("Transacting", bound=TransactionRunner, covariant=True)
 
 
 class TableWriter(ABC, Generic[Runner]):
@@ -289,7 +263,7 @@ class SqlWriter(TableWriter[Transacting]):
         return f"({', '.join([*columns, *rules.of_table])})"
 
 
-class BulkWriter(SqlWriter[AnySqlAlchemy]):
+class BulkWriter(SqlWriter[Transacting]):
     """For a database that has temporary tables, and whose types we declare ourselves."""
 
     drop_temporary = "DROP TABLE"

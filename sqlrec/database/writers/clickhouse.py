@@ -1,26 +1,17 @@
 """Writes into ClickHouse, which exchanges two tables, or replaces a partition, in one step."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-from sqlrec.database.base import Place
+from sqlrec.database.base import Description, Place
 from sqlrec.database.clickhouse_types import bare
+from sqlrec.database.writers.runners import WarehouseRunner
 from sqlrec.database.writers.safeguard import Copy
 from sqlrec.database.writers.warehouse import WarehouseWriter
-
-if TYPE_CHECKING:
-    from sqlrec.database.clickhouse import ClickHouse  # noqa: F401
-    from sqlrec.database.warehouse import Description
 
 PLAIN_ENGINE = "ENGINE = MergeTree ORDER BY tuple()"
 # By default a NULL would become a 0, and one insert could not write over 100 partitions.
 _STRICT = "SETTINGS insert_null_as_default = 0, max_partitions_per_insert_block = 0"
 
 
-class ClickHouseWriter(WarehouseWriter["ClickHouse"]):
-    double = "Nullable(Float64)"
-
+class ClickHouseWriter(WarehouseWriter[WarehouseRunner]):
     def _swap(self, new: Place, copy: Copy | None) -> None:
         name = self._db.qualified(new)
         with self._db.uninterrupted():

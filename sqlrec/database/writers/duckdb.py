@@ -1,28 +1,24 @@
 """Writes into DuckDB, which reads the staged files itself."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
 
 import duckdb
 
+from sqlrec.database.base import Row
 from sqlrec.database.writers.base import SqlWriter
 from sqlrec.database.writers.outgoing import INTEGER_DIGITS, OutgoingColumn
+from sqlrec.database.writers.runners import TransactionRunner
 from sqlrec.database.writers.safeguard import Copy
 from sqlrec.database.writers.table_rules import TableRules
 from sqlrec.language.dialect import tokens_of
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.values.sql import quote_name, quote_text
 
-if TYPE_CHECKING:
-    from sqlrec.database.duckdb import DuckDB  # noqa: F401
-
 _UNSUITABLE = (duckdb.BinderException, duckdb.ConversionException, duckdb.InvalidTypeException)
 
 
-class DuckDBWriter(SqlWriter["DuckDB"]):
+class DuckDBWriter(SqlWriter[TransactionRunner]):
     def comment(self) -> str:
         return self._catalog_rows("duckdb_tables()", "comment")[0][0] or ""
 
@@ -61,7 +57,7 @@ class DuckDBWriter(SqlWriter["DuckDB"]):
         self._apply([sql for sql in fitting if sql not in unique])
         self._create_triggers(triggers)
 
-    def _keep_old_rows(self, copy: Copy, indexes: list[Any], triggers: list[str]) -> None:
+    def _keep_old_rows(self, copy: Copy, indexes: list[Row], triggers: list[str]) -> None:
         index_statements = [sql.removesuffix(";") for _, _, sql in indexes]
         parents = {parent.lower() for _, parent, _ in self._foreign_keys()}
         # DuckDB renames no table with a trigger, and a parent table would go on using the old name.
@@ -131,7 +127,7 @@ class DuckDBWriter(SqlWriter["DuckDB"]):
                 f"table's columns, drop the trigger, or write to another table. {error}"
             ) from None
 
-    def _foreign_keys(self) -> list[Any]:
+    def _foreign_keys(self) -> list[Row]:
         """Of each: its columns, its parent table, and the parent's columns."""
         return self._catalog_rows(
             "(FROM duckdb_constraints() WHERE constraint_type = 'FOREIGN KEY')",
@@ -149,7 +145,9 @@ class DuckDBWriter(SqlWriter["DuckDB"]):
             }
             if needed <= new_names:
                 in_keys |= needed
-        old_types = dict(self._catalog_rows("duckdb_columns()", "lower(column_name), data_type"))
+        old_types: dict[str, str] = dict(
+            self._catalog_rows("duckdb_columns()", "lower(column_name), data_type")
+        )
         types = {}
         for column in self._rows.columns:
             if column.name.lower() in in_keys:
@@ -224,7 +222,7 @@ class DuckDBWriter(SqlWriter["DuckDB"]):
     def _kind(self) -> str:
         return "TEMP TABLE" if self._place.catalog == "temp" else "TABLE"
 
-    def _catalog_rows(self, listing: str, columns: str) -> list[Any]:
+    def _catalog_rows(self, listing: str, columns: str) -> list[Row]:
         schema, name, catalog = (quote_text(str(part)) for part in self._place)
         return self._db.run(
             f"SELECT {columns} FROM {listing} WHERE database_name = {catalog} "

@@ -1,27 +1,23 @@
 """Writes into any database with what SQLAlchemy offers for all. It may have no transactions."""
 
-from __future__ import annotations
-
 import uuid
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import sqlalchemy as sa
 from duckdb.sqltypes import DuckDBPyType
 
-from sqlrec.database.base import DatabaseError
+from sqlrec.database.base import DatabaseError, Row
 from sqlrec.database.writers.base import TableWriter
 from sqlrec.database.writers.outgoing import INTEGER_DIGITS, OutgoingRows, plain_spelling
+from sqlrec.database.writers.runners import SqlAlchemyRunner
 from sqlrec.database.writers.safeguard import MAX_PARTITIONS, Copy, Fingerprint
 
-if TYPE_CHECKING:
-    from sqlrec.database.generic import Generic  # noqa: F401
-
-_TYPES: dict[str, Any] = {
+_TYPES: dict[str, sa.types.TypeEngine[Any]] = {
     "boolean": sa.Boolean(),
     "float": sa.Double(),
     "double": sa.Double(),
@@ -36,7 +32,7 @@ _MAX_PARAMETERS = 10_000  # BigQuery's limit. A dialect may state a lower one.
 _MAX_ROWS = 1000
 
 
-class GenericWriter(TableWriter["Generic"]):
+class GenericWriter(TableWriter[SqlAlchemyRunner]):
     """No hash is common to all databases, so the rows are read and hashed here."""
 
     _rows: OutgoingRows
@@ -67,7 +63,7 @@ class GenericWriter(TableWriter["Generic"]):
             for partition in list(rows)[: MAX_PARTITIONS + 1]
         ]
 
-    def _streamed(self, query: sa.Select[Any]) -> Iterator[sa.Row[Any]]:
+    def _streamed(self, query: sa.Executable) -> Iterator[sa.Row[Any]]:
         options = {"yield_per": _MAX_ROWS}
         with self._db.connection.opened.execute(query, execution_options=options) as result:
             yield from self._db.until_stopped(result)
@@ -138,7 +134,9 @@ class GenericWriter(TableWriter["Generic"]):
         if key is not None:
             self._set_comment(self._guard.comment_after(self, merged=True))
 
-    def _keep(self, copy: Copy, table: sa.Table, conditions: Any) -> None:
+    def _keep(
+        self, copy: Copy, table: sa.Table, conditions: Iterable[sa.ColumnElement[bool]]
+    ) -> None:
         columns = (sa.Column(each.name, each.type) for each in table.c)
         kept = sa.Table(copy.name, sa.MetaData(), *columns, schema=self._place.schema)
         self._execute(sa.schema.CreateTable(kept))
@@ -148,7 +146,7 @@ class GenericWriter(TableWriter["Generic"]):
             )
 
     @cached_property
-    def _keys(self) -> set[Any]:
+    def _keys(self) -> set[object]:
         index = self._rows.names.index(str(self._guard.write.partition_by))
         batches = self._rows.batches(_spelling)
         return {value for batch in batches for value in batch[index].unique().to_pylist()}
@@ -221,7 +219,7 @@ class GenericWriter(TableWriter["Generic"]):
             resolve_fks=False,
         )
 
-    def _types(self, table: sa.Table) -> list[tuple[str, Any, bool]]:
+    def _types(self, table: sa.Table) -> list[tuple[str, type | None, bool]]:
         """Columns are alike if they hold the same kind of value: a fraction needs a float."""
         whole = self._db.whole_number_columns(self._place._replace(name=table.name))
         return [(each.name, each.type._type_affinity, each.name in whole) for each in table.c]
@@ -230,16 +228,16 @@ class GenericWriter(TableWriter["Generic"]):
         with suppress(sa.exc.SQLAlchemyError), self._db.transaction():
             table.drop(self._db.connection.opened)
 
-    def _execute(self, statement: sa.Executable) -> list[Any]:
+    def _execute(self, statement: sa.Executable) -> list[Row]:
         result = self._db.connection.opened.execute(statement)
-        return list(result) if result.returns_rows else []
+        return list(map(tuple, result)) if result.returns_rows else []
 
 
-def _hash(row: sa.Row[Any]) -> int:
+def _hash(row: Sequence[object]) -> int:
     return zlib.crc32(ascii(tuple(row)).encode())
 
 
-def _type_of(kind: DuckDBPyType) -> Any:
+def _type_of(kind: DuckDBPyType) -> sa.types.TypeEngine[Any]:
     if kind.id == "decimal":
         return sa.Numeric(*(size for _, size in kind.children))  # type: ignore[call-overload]
     if digits := INTEGER_DIGITS.get(kind.id):

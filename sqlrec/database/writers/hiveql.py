@@ -1,20 +1,12 @@
 """Writes into Spark and Hive, whose tables can be renamed but not exchanged."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, TypeVar
-
 from sqlrec.database.base import Place
+from sqlrec.database.writers.runners import HiveqlRunner
 from sqlrec.database.writers.safeguard import Copy
 from sqlrec.database.writers.warehouse import WarehouseWriter
 
-if TYPE_CHECKING:
-    from sqlrec.database.hiveql import HiveqlWarehouse
 
-Hiveql = TypeVar("Hiveql", bound="HiveqlWarehouse")
-
-
-class HiveqlWriter(WarehouseWriter[Hiveql]):
+class HiveqlWriter(WarehouseWriter[HiveqlRunner]):
     # What a user must run before an INSERT whose rows name their partitions
     dynamic_mode: tuple[str, ...] = ("SET hive.exec.dynamic.partition.mode=nonstrict",)
 

@@ -1,19 +1,12 @@
 """Writes into MaxCompute, where INSERT OVERWRITE is atomic."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from sqlrec.database.base import Place
 from sqlrec.database.writers.hiveql import HiveqlWriter
 from sqlrec.database.writers.safeguard import Copy
 from sqlrec.database.writers.warehouse import described
 
-if TYPE_CHECKING:
-    from sqlrec.database.maxcompute import MaxCompute  # noqa: F401
 
-
-class MaxComputeWriter(HiveqlWriter["MaxCompute"]):
+class MaxComputeWriter(HiveqlWriter):
     dynamic_mode = ()
 
     def _swap(self, new: Place, copy: Copy | None) -> None:

@@ -1,24 +1,19 @@
 """Writes into MySQL and MariaDB, where creating or altering a table commits."""
 
-from __future__ import annotations
-
 import re
 import uuid
 from contextlib import AbstractContextManager, suppress
-from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 
 from sqlrec.database.base import DatabaseError
 from sqlrec.database.writers.base import BulkWriter
 from sqlrec.database.writers.outgoing import INTEGER_DIGITS, NESTED, OutgoingColumn, plain_spelling
+from sqlrec.database.writers.runners import MySQLRunner
 from sqlrec.database.writers.safeguard import Copy, Fingerprint
 from sqlrec.database.writers.table_rules import TableRules, columns_named
 from sqlrec.language.dialect import tokens_of
 from sqlrec_runtime.errors import Error
-
-if TYPE_CHECKING:
-    from sqlrec.database.mysql import MySQL  # noqa: F401
 
 HIDDEN_KEY = "_sqlrec_row"  # For a server that requires a primary key
 _SPARE = "_sqlrec_"  # Starts the name of a table that is on its way in or out
@@ -40,7 +35,7 @@ _DECLARED = {
 }
 
 
-class MySQLWriter(BulkWriter["MySQL"]):
+class MySQLWriter(BulkWriter[MySQLRunner]):
     max_name_bytes = 64
     drop_temporary = "DROP TEMPORARY TABLE"
 
@@ -82,7 +77,7 @@ class MySQLWriter(BulkWriter["MySQL"]):
                 run(f"DROP TABLE IF EXISTS {new}, {old}")
                 run(f"DO RELEASE_LOCK('{token}')")
 
-    def _writer_of(self, spare: str) -> MySQLWriter:
+    def _writer_of(self, spare: str) -> "MySQLWriter":
         place = self._place._replace(name=spare)
         return MySQLWriter(self._db, self._name, place, self._rows, self._guard)
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
 from duckdb.sqltypes import DuckDBPyType
 
-from sqlrec.database.base import Stage, part_by_part, side_by_side
+from sqlrec.database.base import Row, Stage, part_by_part, side_by_side
 from sqlrec.database.staging import BATCH_CELLS
 from sqlrec_runtime.spec.values.sql import quiet_duckdb, quote_name
 
@@ -56,14 +55,15 @@ class OutgoingRows:
         return [column.name for column in self.columns]
 
     def count_distinct(self, column: str) -> int:
-        return self._value(f"SELECT count(*) FROM (SELECT DISTINCT {quote_name(column)} FROM rows)")
+        values = f"SELECT DISTINCT {quote_name(column)} FROM rows"
+        return self._first_row(f"SELECT count(*) FROM ({values})")[0]
 
     def first_fraction(self, column: str) -> float | None:
         """A value of the column that is a number, but no whole one."""
         if next(each.type.id for each in self.columns if each.name == column) not in _FRACTIONAL:
             return None
         numbers = f"SELECT TRY_CAST({quote_name(column)} AS DOUBLE) AS x FROM rows"
-        return self._value(f"SELECT any_value(x) FROM ({numbers}) WHERE x != trunc(x)")
+        return self._first_row(f"SELECT any_value(x) FROM ({numbers}) WHERE x != trunc(x)")[0]
 
     def batches(self, spelling: Spelling) -> Iterator[pa.RecordBatch]:
         columns = ", ".join(
@@ -75,15 +75,15 @@ class OutgoingRows:
             relation = self._duckdb.sql(f"SELECT {columns} FROM ({part})")
             yield from relation.to_arrow_reader(max(1, BATCH_CELLS // len(self.columns)))
 
-    def tuples(self, spelling: Spelling) -> Iterator[list[tuple[Any, ...]]]:
+    def tuples(self, spelling: Spelling) -> Iterator[list[Row]]:
         for batch in self.batches(spelling):
             yield list(zip(*map(_values, batch.columns), strict=True))
 
-    def _value(self, query: str) -> Any:
-        return self._duckdb.sql(f"WITH rows AS ({self.query}) {query}").fetchall()[0][0]
+    def _first_row(self, query: str) -> Row:
+        return self._duckdb.sql(f"WITH rows AS ({self.query}) {query}").fetchall()[0]
 
 
-def _values(array: pa.Array) -> list[Any]:
+def _values(array: pa.Array) -> list[object]:
     # Through NumPy it is many times faster, where that keeps the values as they are.
     is_plain = pa.types.is_primitive(array.type) and not pa.types.is_temporal(array.type)
     if array.type == pa.string() or (is_plain and not array.null_count):

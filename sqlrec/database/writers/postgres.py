@@ -1,21 +1,17 @@
 """Writes into PostgreSQL by COPY, each in one transaction."""
 
-from __future__ import annotations
-
 import re
-from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 from psycopg.sql import Literal
 
 from sqlrec.database import postgres_text
+from sqlrec.database.base import Row
 from sqlrec.database.writers.base import BulkWriter
 from sqlrec.database.writers.outgoing import OutgoingColumn
+from sqlrec.database.writers.runners import PostgresRunner
 from sqlrec.database.writers.safeguard import Copy
 from sqlrec_runtime.errors import Error
-
-if TYPE_CHECKING:
-    from sqlrec.database.postgres import Postgres  # noqa: F401
 
 Shape = dict[str, str]  # Columns and their types, in order
 
@@ -67,7 +63,7 @@ _WORD = re.compile(r'"([^"]+)"|(\w+)')
 _ROW_FIELD = re.compile(r"""\b(?:NEW|OLD)\s*\.\s*(?:"([^"]+)"|(\w+))""", re.IGNORECASE)
 
 
-class PostgresWriter(BulkWriter["Postgres"]):
+class PostgresWriter(BulkWriter[PostgresRunner]):
     max_name_bytes = 63
 
     def comment(self) -> str:
@@ -233,7 +229,7 @@ class PostgresWriter(BulkWriter["Postgres"]):
     def _shape_of(self, table: str) -> Shape:
         return {each.name: str(each.native) for each in self._db.result_columns(f"TABLE {table}")}
 
-    def _ask(self, query: str) -> list[Any]:
+    def _ask(self, query: str) -> list[Row]:
         """Runs a query of the catalog, in which {table} stands for the table's name as a string."""
         return self._db.run(query.format(table=Literal(self._table).as_string()))
 

@@ -44,6 +44,16 @@ class Target(Protocol):
         """The table's name with a suffix, or None if that is taken."""
 
 
+class Written(Protocol):
+    """A finished write, which knows how to undo itself from a copy."""
+
+    is_marked: bool
+
+    def restoring_script(self, copy: "Copy") -> list[str]: ...
+
+    def counting(self, copy: "Copy") -> str: ...
+
+
 @dataclass(frozen=True)
 class Mark:
     verb: str

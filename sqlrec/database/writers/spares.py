@@ -1,18 +1,13 @@
 """The tables that a write into a warehouse makes on its way, and those that a killed one left."""
 
-from __future__ import annotations
-
 import re
 import secrets
 import time
 import zlib
-from typing import TYPE_CHECKING
 
 from sqlrec.database.base import Place
+from sqlrec.database.writers.runners import WarehouseRunner
 from sqlrec.database.writers.safeguard import copy_suffixes
-
-if TYPE_CHECKING:
-    from sqlrec.database.warehouse import Warehouse
 
 # No lock shows whether a write is still running, so its spare is dropped only at this age.
 ABANDONED_SECONDS = 24 * 3600
@@ -24,7 +19,7 @@ class Spares:
     That is `new` rows, or the table's own: `old` ones that may go, or ones that must be `kept`.
     """
 
-    def __init__(self, db: Warehouse, table: Place) -> None:
+    def __init__(self, db: WarehouseRunner, table: Place) -> None:
         self._db, self._table = db, table
         stem = re.sub(r"\W", "_", table.name, flags=re.ASCII)[:60].lower()
         self._prefix = f"sqlrec_{stem}_{zlib.crc32(table.name.encode()):08x}_"

@@ -1,26 +1,22 @@
 """Writes into SQLite, each in one transaction."""
 
-from __future__ import annotations
-
 import marshal
 import re
 import uuid
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import sqlalchemy as sa
 
 from sqlrec.database.writers.base import BulkWriter
 from sqlrec.database.writers.outgoing import INTEGER_DIGITS, OutgoingColumn, plain_spelling
+from sqlrec.database.writers.runners import SQLiteRunner
 from sqlrec.database.writers.safeguard import Copy
 from sqlrec.database.writers.table_rules import TableRules
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.values.sql import quote_text
-
-if TYPE_CHECKING:
-    from sqlrec.database.sqlite import SQLite  # noqa: F401
 
 Named = tuple[str, str]  # The name and the SQL of an index, a trigger or a table
 
@@ -38,7 +34,7 @@ _COLUMN_COMPLAINT = re.compile(r"no such column|has no column|\d columns")
 _MARK = "sqlrec_mark_"
 
 
-class SQLiteWriter(BulkWriter["SQLite"]):
+class SQLiteWriter(BulkWriter[SQLiteRunner]):
     insert = "INSERT OR ABORT"  # A table's own ON CONFLICT would overwrite its rows, or drop ours.
 
     def comment(self) -> str:

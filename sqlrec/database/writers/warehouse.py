@@ -1,22 +1,18 @@
 """Publishes a loaded table in a warehouse. The old rows go only once the new ones are whole."""
 
-from __future__ import annotations
-
 import re
 from abc import abstractmethod
 from copy import copy as shallow_copy
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import Self, TypeVar
 
-from sqlrec.database.base import Place, TableName
+from sqlrec.database.base import Description, Place, TableName
 from sqlrec.database.writers.base import TableWriter
+from sqlrec.database.writers.runners import WarehouseRunner
 from sqlrec.database.writers.safeguard import MAX_PARTITIONS, Copy, Fingerprint, Safeguard
 from sqlrec.database.writers.spares import Spares
 from sqlrec_runtime.errors import Error
 
-if TYPE_CHECKING:
-    from sqlrec.database.warehouse import Description, Warehouse
-
-AnyWarehouse = TypeVar("AnyWarehouse", bound="Warehouse")
+AnyWarehouse = TypeVar("AnyWarehouse", bound=WarehouseRunner, covariant=True)
 _WRAPPERS = r"(?i)(?:Nullable\(|LowCardinality\()*"
 _WHOLE = re.compile(rf"{_WRAPPERS}(u?(tiny|small|big)?int\d*\b|bool|decimal\(\d+(, ?0)?\))")
 _FRACTIONAL = re.compile(rf"{_WRAPPERS}(float|double|decimal|string|(var)?char)")
@@ -25,7 +21,7 @@ _FRACTIONAL = re.compile(rf"{_WRAPPERS}(float|double|decimal|string|(var)?char)"
 class LoadedRows:
     """New rows that are whole, in a spare table."""
 
-    def __init__(self, db: Warehouse, place: Place, count: int) -> None:
+    def __init__(self, db: WarehouseRunner, place: Place, count: int) -> None:
         self.place, self.count = place, count
         self.described = described(db, place)
         self.names = list(self.described.columns)
@@ -34,7 +30,7 @@ class LoadedRows:
     def first_fraction(self, column: str) -> float | None:
         if not _FRACTIONAL.match(self.described.columns[column]):
             return None
-        number = f"CAST({self._db.quote(column)} AS {self._db.writer.double})"
+        number = f"CAST({self._db.quote(column)} AS {self._db.double})"
         found = self._db.run(
             f"SELECT {number} FROM {self._db.qualified(self.place)} "
             f"WHERE {number} != floor({number}) LIMIT 1"
@@ -42,7 +38,7 @@ class LoadedRows:
         return found[0][0] if found else None
 
 
-def described(db: Warehouse, place: Place) -> Description:
+def described(db: WarehouseRunner, place: Place) -> Description:
     if (found := db.describe(place)) is None:
         raise Error(f"The table {place.name} was dropped while it was written. Run this again.")
     return found
@@ -50,7 +46,6 @@ def described(db: Warehouse, place: Place) -> Description:
 
 class WarehouseWriter(TableWriter[AnyWarehouse]):
     max_name_bytes = 128
-    double = "DOUBLE"  # The type that any number can be cast to
     _rows: LoadedRows
 
     def __init__(

@@ -22,7 +22,7 @@ from sqlrec_runtime.spec.options.search import RETRAIN_FILE
 from sqlrec_runtime.store.blobs import Blobs
 from sqlrec_runtime.store.folder import FolderBlobs
 from sqlrec_runtime.store.locations import open_blobs
-from sqlrec_runtime.store.remote import outlasting
+from sqlrec_runtime.store.remote import retry_timeout
 
 _OUTCOME = "outcome.json"
 _POLL_SECONDS = 1.0
@@ -97,7 +97,7 @@ class _Launcher:
 
     def _upload(self, code: Path) -> None:
         self._emit(events.Started("Uploading the job's folder"))
-        with outlasting(self._patience):
+        with retry_timeout(self._patience):
             put_folder(self._place, files_for_pods(self._folder, code))
 
     def _train(self) -> dict[str, Any]:
@@ -107,7 +107,7 @@ class _Launcher:
             self._start(shape)
             if isinstance(ending := self._follow(shape), events.Finished):
                 return ending.result
-            with outlasting(self._patience):
+            with retry_timeout(self._patience):
                 _copy(SERVERS_FILE, self._place, self._here)
             if self._asked_shape() == shape:
                 if (restarts := restarts + 1) > limit:
@@ -122,7 +122,7 @@ class _Launcher:
     def _start(self, shape: Shape) -> None:
         self._name, self._events_read = self._training.name(secrets.token_hex(2)), 0
         self._warned.clear()
-        with outlasting(self._patience):
+        with retry_timeout(self._patience):
             for file in (SCALE_FILE, SERVERS_FILE):
                 _copy(file, self._here, self._place)
         for manifest in self._training.manifests(self._name, shape):

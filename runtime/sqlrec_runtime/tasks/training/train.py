@@ -40,7 +40,7 @@ from sqlrec_runtime.spec.models.warm_start import check_inheritance, inherited_o
 from sqlrec_runtime.spec.options.metrics import metrics_for
 from sqlrec_runtime.spec.options.search import PREFIXES
 from sqlrec_runtime.store.references import ModelRef
-from sqlrec_runtime.store.remote import outlasting
+from sqlrec_runtime.store.remote import retry_timeout
 from sqlrec_runtime.store.store import StoredModel
 from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.training.baseline import compare_with_linear
@@ -133,7 +133,7 @@ def train(
         emit(Notice(f"One process trains here, and these are for a cluster: {names}."))
     # A cluster's hours of work are not to end with a short outage of the store.
     patience = settings.cluster.peer_timeout_secs if is_launched else 0
-    with outlasting(patience), recipe.endings, _joined(family, member, settings, job) as team:
+    with retry_timeout(patience), recipe.endings, _joined(family, member, settings, job) as team:
         journal = Journal(job, inputs, team) if job.resumable else None
         was_saved = journal is not None and team.agreed(lambda: recipe.recall(journal))
         if was_saved and settings.train.online_by is None:
@@ -145,7 +145,7 @@ def train(
             results = [_result(train_on_events(recipe, settings, inputs, journal).metadata)]
         else:
             results = _train(recipe, family, settings, open_base(), inputs, journal, team)
-    with outlasting(patience):
+    with retry_timeout(patience):
         _finish(results, journal)
 
 
