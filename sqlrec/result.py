@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-import pyarrow as pa
-
-from sqlrec.display.cells import python_rows, python_values
-from sqlrec.display.charts import Rows
-from sqlrec.display.html import result_html
-from sqlrec.display.table import PREVIEW_ROWS, table_lines
-
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Arrow loads slowly, and a script is checked without it.
     import pandas as pd
+    import pyarrow as pa
+
+    from sqlrec.display.charts import Rows
+
+Row = Mapping[str, object]
 
 
 class Result:
@@ -32,8 +30,12 @@ class Result:
         self.chart: Callable[[Rows], str] | None = None
 
     @classmethod
-    def of(cls, rows: Rows, types: dict[str, pa.DataType] | None = None) -> Result:
-        """`types` gives the leading columns. Any other column holds a metric."""
+    def of(
+        cls, rows: Sequence[Row], types: Mapping[str, str | pa.DataType] | None = None
+    ) -> Result:
+        """`types` gives the leading columns, in Arrow's terms. Any other column holds a metric."""
+        import pyarrow as pa
+
         fields = dict(types or {})
         fields |= {name: pa.float64() for row in rows for name in row if name not in fields}
         return cls(pa.Table.from_pylist(rows, pa.schema(fields)))
@@ -47,15 +49,20 @@ class Result:
         return self.arrow().column_names
 
     def arrow(self) -> pa.Table:
+        import pyarrow as pa
+
         return pa.table({}) if self._table is None else self._table
 
     def rows(self) -> list[dict[str, Any]]:
+        from sqlrec.display.cells import python_rows
+
         names = self.columns
         return [dict(zip(names, row, strict=True)) for row in python_rows(self.arrow())]
 
     def df(self) -> pd.DataFrame:
         """As pandas. Integers beside NULLs stay integers, so that no id becomes a float."""
         import pandas as pd
+        import pyarrow as pa
 
         table = self.arrow()
         try:
@@ -72,11 +79,15 @@ class Result:
         return frame
 
     def __repr__(self) -> str:
+        from sqlrec.display.table import PREVIEW_ROWS, table_lines
+
         if not self.returns_rows:
             return self.message
         return "\n".join(table_lines(self, max_rows=PREVIEW_ROWS))
 
     def _repr_html_(self) -> str | None:
+        from sqlrec.display.html import result_html
+
         if not self.returns_rows:
             return None
         return result_html(self, self.chart(self.rows()) if self.chart else "")
@@ -84,6 +95,8 @@ class Result:
 
 def _has_null_among_integers(column: pa.ChunkedArray) -> bool:
     """Whether these are lists that Arrow would give to pandas as floats."""
+    import pyarrow as pa
+
     kind = column.type
     is_list = (
         pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
@@ -94,6 +107,8 @@ def _has_null_among_integers(column: pa.ChunkedArray) -> bool:
 
 
 def _series(column: pa.ChunkedArray) -> pd.Series | list[object]:
+    from sqlrec.display.cells import python_values
+
     with suppress(OverflowError, ValueError):
         return column.to_pandas()
     return python_values(column)

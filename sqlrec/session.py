@@ -1,7 +1,6 @@
 """The public API. The command line, the REPL and the magic are thin layers on it.
 
-Imports are late on purpose: plain SQL need not wait for the compiler, nor a misspelled option
-for the database.
+Some imports are late on purpose: plain SQL need not wait for the verbs and the compiler.
 """
 
 from __future__ import annotations
@@ -14,8 +13,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from sqlrec.database import open_database
 from sqlrec.database.base import Database, DatabaseError, HoldsFrames, Transactional
@@ -23,17 +21,17 @@ from sqlrec.database.sources import DataSource
 from sqlrec.files.uses import Uses, reading_for
 from sqlrec.language import syntax
 from sqlrec.language.parser import parse
-from sqlrec.language.splitter import near_miss
-from sqlrec.language.verbs import verb_of
+from sqlrec.language.splitter import is_finished, near_miss
 from sqlrec.launch.attempt import Attempt
 from sqlrec.launch.worker import Worker
+from sqlrec.result import Result
 from sqlrec.settings import Settings
+from sqlrec.statements.verb import DirectVerb, ProgramVerb, Verb
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.events import Event, Listener, Notice
 
 if TYPE_CHECKING:
-    from sqlrec.result import Result
     from sqlrec.statements.context import Context
     from sqlrec.statements.stage_area import StageArea
 
@@ -77,8 +75,6 @@ class Session:
     def sql(self, script: str, variables: Variables = None) -> Result:
         """Run a script up to its first error, and return its last statement's result."""
         statements = self.check(script, variables)
-        from sqlrec.result import Result
-
         last = Result()
         for result in self.run(statements):
             last = result
@@ -88,16 +84,18 @@ class Session:
         """Parse a whole script, and check its model and option names. No data is read."""
         if not isinstance(script, str):
             raise Error(f"A script is text, not {type(script).__name__}.")
-        statements = parse(script, variables, self.dialect)
+        statements = parse(script, variables, self.dialect, load_verbs)
         for statement in statements:
             if "${" in statement.source.text:
                 self._emit(Notice("${…} is passed on as it is. Variables are written {{name}}."))
-            if not isinstance(statement, syntax.Sql):
-                from sqlrec.compiler.check import check
-
-                for text in check(statement):
+            if isinstance(statement, Verb):
+                for text in statement.check():
                     self._emit(Notice(text))
         return statements
+
+    def is_finished(self, script: str) -> bool:
+        """Whether a prompt needs no more lines: every statement has its semicolon."""
+        return is_finished(script, self.dialect, load_verbs)
 
     def run(
         self, statements: list[syntax.Statement], max_rows: int | None = None
@@ -113,7 +111,7 @@ class Session:
         if statements is not None and not any(map(_has_program, statements)):
             return
         trained = [
-            each.model_type.text for each in statements or () if isinstance(each, syntax.Train)
+            each.model_type.text for each in statements or () if isinstance(each, syntax.Training)
         ]
         with self._turn:
             self._worker.start("DeepFM" if statements is None else next(iter(trained), None))
@@ -156,14 +154,14 @@ class Session:
                 with _located(statement):
                     if isinstance(statement, syntax.Sql):
                         self.database.execute(statement.query.text, max_rows=0)
-                    elif number in folders:
+                    elif number in folders and isinstance(statement, ProgramVerb):
                         folders[number].mkdir(parents=True, exist_ok=True)
-                        steps = _runner(statement)(statement)
+                        steps = statement.steps()
                         with _ids_as_written(statement, context):
                             programs.append(steps.prepare(context, folders[number]))
         return programs
 
-    def register(self, name: str, frame: Any) -> None:
+    def register(self, name: str, frame: object) -> None:
         """Make a pandas, Polars or Arrow data frame, as it is now, a table of this session."""
         from sqlrec_runtime.data.frames import to_arrow
 
@@ -225,9 +223,10 @@ class Session:
         attempt: Attempt | None,
         folder: Callable[[], Path],
     ) -> Result:
-        if not _has_template(statement):
-            return _runner(statement)(statement, context)
-        steps = _runner(statement)(statement)
+        if isinstance(statement, DirectVerb):
+            return statement.run(context)
+        assert isinstance(statement, ProgramVerb)
+        steps = statement.steps()
         if (result := steps.shortcut(context)) is not None:
             return result
         if steps.quiet:
@@ -278,23 +277,14 @@ class Session:
             raise Error("The session is closed. Open another with sqlrec.connect().")
 
 
+def load_verbs() -> tuple[type[Verb], ...]:
+    from sqlrec.verbs.table import VERBS
+
+    return VERBS
+
+
 def _has_program(statement: syntax.Statement) -> bool:
-    """A delta is written from the store alone, although its verb has a template."""
-    if isinstance(statement, syntax.ExportModel):
-        from sqlrec.compiler.check import export_options
-
-        return export_options(statement).format != "delta"
-    return _has_template(statement)
-
-
-def _has_template(statement: syntax.Statement) -> bool:
-    return (verb := verb_of(statement)) is not None and verb.template is not None
-
-
-def _runner(statement: syntax.Statement) -> Any:
-    verb = verb_of(statement)
-    assert verb is not None
-    return resolve_name(f"sqlrec.statements.{verb.runner}")
+    return isinstance(statement, ProgramVerb) and statement.has_program
 
 
 def _ids_as_written(statement: syntax.Statement, context: Context) -> AbstractContextManager[None]:
@@ -317,7 +307,7 @@ def _located(statement: syntax.Statement) -> Iterator[None]:
         line = statement.source.line
         place = f"In the statement at line {line}: " if line > 1 else ""
         hint = (
-            near_miss(statement.source.text, str(error))
+            near_miss(statement.source.text, str(error), load_verbs)
             if isinstance(statement, syntax.Sql)
             else ""
         )

@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 
 import sqlrec
-from sqlrec.session import Session
+from sqlrec.language import parser
+from sqlrec.session import Session, load_verbs
 from sqlrec.settings import Settings
 from sqlrec_runtime.spec import events
 
@@ -85,6 +86,10 @@ class Workspace(Session):
         with pytest.raises(sqlrec.Error) as caught:
             self.sql(script, variables)
         return str(caught.value)
+
+
+def parse(script, variables=None, dialect="duckdb"):
+    return parser.parse(script, variables, dialect, load_verbs)
 
 
 def cli(*arguments, **options):

@@ -40,7 +40,10 @@ class Binding:
 
 
 def bind(
-    statement: syntax.Train, checked: CheckedTrain, columns: list[str], base: ModelMetadata | None
+    statement: syntax.Training,
+    checked: CheckedTrain,
+    columns: list[str],
+    base: ModelMetadata | None,
 ) -> Binding:
     """`base` is the model that a warm start goes on from."""
     source, settings, names = statement.source, checked.settings, ColumnNames(columns)
@@ -121,7 +124,10 @@ class _Matcher:
 
 
 def _labels(
-    statement: syntax.Train, settings: TrainSettings, names: ColumnNames, base: ModelMetadata | None
+    statement: syntax.Training,
+    settings: TrainSettings,
+    names: ColumnNames,
+    base: ModelMetadata | None,
 ) -> list[str]:
     if not statement.labels and base is None and settings.needs_label:
         raise missing_label(statement, settings.model_type)

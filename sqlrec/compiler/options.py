@@ -1,20 +1,24 @@
 """A statement's words as plain values, and errors traced back to their place in it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from sqlrec.language import syntax
 from sqlrec.language.source import Source, StatementError
 from sqlrec_runtime.errors import Error
+from sqlrec_runtime.spec.models.types import ModelType
 from sqlrec_runtime.spec.options.declaration import OptionError
-from sqlrec_runtime.store.references import ModelRef
+from sqlrec_runtime.spec.options.ignored import ignored_options
+from sqlrec_runtime.store.references import ModelRef, parse_alias
+
+OptionValue = bool | int | float | str | list["OptionValue"] | None
+OptionValues = dict[str, OptionValue]
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
-def option_values(source: Source, options: Sequence[syntax.Option]) -> dict[str, Any]:
-    values: dict[str, Any] = {}
+def option_values(source: Source, options: Sequence[syntax.Option]) -> OptionValues:
+    values: OptionValues = {}
     for option in options:
         name = option.name.text.lower()
         if name in values:
@@ -23,7 +27,7 @@ def option_values(source: Source, options: Sequence[syntax.Option]) -> dict[str,
     return values
 
 
-def value_of(source: Source, expression: syntax.Expression) -> Any:
+def value_of(source: Source, expression: syntax.Expression) -> OptionValue:
     match expression:
         case syntax.Number(value):
             return value
@@ -37,6 +41,17 @@ def value_of(source: Source, expression: syntax.Expression) -> Any:
 def model_ref(source: Source, name: syntax.Name) -> ModelRef:
     with at(source, name):
         return ModelRef.parse(name.text)
+
+
+def alias_name(source: Source, name: syntax.Name) -> str:
+    with at(source, name):
+        return parse_alias(name.text)
+
+
+def ignored_notices(names: Iterable[str], model: ModelType | None = None) -> list[str]:
+    """A notice for each of these options that will change nothing."""
+    reasons = ignored_options(names, model)
+    return [f"{name} has no effect here: {why}." for name, why in reasons.items()]
 
 
 @contextmanager

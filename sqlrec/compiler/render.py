@@ -5,28 +5,27 @@ import json
 import math
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-import jinja2
-
-from sqlrec.language.syntax import Statement, Train
-from sqlrec.language.verbs import verb_of
+from sqlrec.language.syntax import Statement, Training
 from sqlrec_runtime import __version__
 from sqlrec_runtime.errors import redact
 from sqlrec_runtime.spec.options.search import PREFIXES, RETRAIN_FILE
 
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+    from jinja2 import Environment
 
-def write_program(folder: Path, statement: Statement, **values: Any) -> Path:
-    verb = verb_of(statement)
-    assert verb is not None
+
+def write_program(template: str, folder: Path, statement: Statement, /, **values: object) -> Path:
     program = folder / "program.py"
-    text = _environment().get_template(f"{verb.template}.py.j2").render(**values)
+    text = _environment().get_template(template).render(**values)
     program.write_text(text, encoding="utf-8")
     (folder / "statement.sql").write_bytes(redact(statement.source.masked).encode())
     return program
 
 
-def write_retraining(folder: Path, statement: Train) -> None:
+def write_retraining(folder: Path, statement: Training) -> None:
     """Writes the statement in pieces, so that a search can show it with the settings it chose.
 
     They are the text before the options, the options that are not searched, and the text after.
@@ -45,7 +44,7 @@ def write_retraining(folder: Path, statement: Train) -> None:
     (folder / RETRAIN_FILE).write_text(json.dumps(pieces), "utf-8")
 
 
-def literal(value: Any) -> str:
+def literal(value: object) -> str:
     """Python source for a plain value, or for a dataclass of plain values."""
     if isinstance(value, str):
         return '"' + "".join('\\"' if char == '"' else repr(char)[1:-1] for char in value) + '"'
@@ -53,7 +52,7 @@ def literal(value: Any) -> str:
         return f"[{', '.join(map(literal, value))}]"
     if isinstance(value, dict):
         return "{" + ", ".join(f"{literal(k)}: {literal(v)}" for k, v in value.items()) + "}"
-    if dataclasses.is_dataclass(value):
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return f"{type(value).__name__}({', '.join(_arguments(value))})"
     if isinstance(value, float) and not math.isfinite(value):
         return f'float("{value}")'
@@ -62,7 +61,7 @@ def literal(value: Any) -> str:
     raise TypeError(f"{type(value).__name__} has no literal")
 
 
-def _arguments(value: Any) -> list[str]:
+def _arguments(value: "DataclassInstance") -> list[str]:
     first, *rest = sorted(dataclasses.fields(value), key=lambda field: bool(field.kw_only))
     arguments = [literal(getattr(value, first.name))]
     for field in rest:
@@ -72,7 +71,7 @@ def _arguments(value: Any) -> list[str]:
     return arguments
 
 
-def _class_names(value: Any) -> set[str]:
+def _class_names(value: object) -> set[str]:
     if isinstance(value, list | tuple):
         return set().union(*map(_class_names, value))
     if dataclasses.is_dataclass(value):
@@ -82,7 +81,9 @@ def _class_names(value: Any) -> set[str]:
 
 
 @cache
-def _environment() -> jinja2.Environment:
+def _environment() -> "Environment":
+    import jinja2  # Checking a script does not need it.
+
     package = Path(__file__).parents[1]
     # An editable install has no copy of the templates inside the package.
     folder = (

@@ -28,7 +28,7 @@ class CheckedTrain:
     requests: list[Request]
 
 
-def check_train(statement: syntax.Train) -> CheckedTrain:
+def check_train(statement: syntax.Training) -> CheckedTrain:
     source = statement.source
     with at(source, statement.model_type, statement.options):
         settings, values = _read_options(statement)
@@ -53,12 +53,12 @@ def check_train(statement: syntax.Train) -> CheckedTrain:
     return CheckedTrain(settings, values, into, requests)
 
 
-def missing_label(statement: syntax.Train, model: ModelType) -> Error:
+def missing_label(statement: syntax.Training, model: ModelType) -> Error:
     message = f"{model.name} needs a label. Add LABEL and its column before INTO."
     return statement.source.error(message, statement.into.span)
 
 
-def _read_options(statement: syntax.Train) -> tuple[TrainSettings, dict[str, Any]]:
+def _read_options(statement: syntax.Training) -> tuple[TrainSettings, dict[str, Any]]:
     model, inherits = find_model(statement.model_type.text), statement.warm_start is not None
     values = model.with_our_names(option_values(statement.source, statement.options))
     if values.get("validation.select") == "":  # SQLFlow's way to say none
@@ -94,7 +94,7 @@ def _read_settings(model: ModelType, values: dict[str, Any], inherits: bool) -> 
 
 
 def _check_negatives(
-    statement: syntax.Train, settings: TrainSettings, requests: list[Request]
+    statement: syntax.Training, settings: TrainSettings, requests: list[Request]
 ) -> None:
     needed = {"item"} if settings.negatives.negatives_from else {"user", "item"}
     if not needed <= {each.group for each in requests}:
@@ -108,7 +108,7 @@ def _check_negatives(
 
 
 def _check_cold_start(
-    statement: syntax.Train, settings: TrainSettings, requests: list[Request]
+    statement: syntax.Training, settings: TrainSettings, requests: list[Request]
 ) -> None:
     """The label and the columns that a warm start could inherit must be stated."""
     if not statement.labels and settings.needs_label:
@@ -118,7 +118,7 @@ def _check_cold_start(
         raise statement.source.error(message, statement.model_type.span)
 
 
-def _check_labels(statement: syntax.Train, settings: TrainSettings) -> None:
+def _check_labels(statement: syntax.Training, settings: TrainSettings) -> None:
     source, labels, model = statement.source, statement.labels, settings.model_type
     if labels and settings.own_label is not None:
         message = f"{model.name} learns without a label. Put the column in train.ignore instead."

@@ -94,13 +94,13 @@ def _run(job: JobFolder, record: Record, orders: dict[str, Any], log: LogWriter)
 
 
 def _runs_in_pods(record: Record, statement: syntax.Statement) -> bool:
-    return record.target is not None and isinstance(statement, syntax.Train)
+    return record.target is not None and isinstance(statement, syntax.Training)
 
 
 def _attempt(job: JobFolder, record: Record, statement: syntax.Statement, number: int) -> Attempt:
     if not _runs_in_pods(record, statement):
         return Attempt(f"{job.id}-{number}", job.work(number))
-    assert record.target is not None and isinstance(statement, syntax.Train)
+    assert record.target is not None and isinstance(statement, syntax.Training)
     from sqlrec.compiler.training import check_train
     from sqlrec.launch.kubernetes.launcher import launch
     from sqlrec.launch.kubernetes.manifests import Training

@@ -212,8 +212,8 @@ class Recovery:
 
 
 def _result_tables(statement: syntax.Statement) -> list[syntax.Path]:
-    table = getattr(statement, "table", None) or getattr(statement, "into", None)
-    return [each for each in getattr(statement, "tables", [table]) if isinstance(each, syntax.Path)]
+    targets = getattr(statement, "tables", [getattr(statement, "into", None)])
+    return [target for target in targets if isinstance(target, syntax.Path)]
 
 
 def _name(made: re.Match[str]) -> str:

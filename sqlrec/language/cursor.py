@@ -1,4 +1,4 @@
-"""The parser's lower half: reads tokens, names and values, and words its errors."""
+"""Reads tokens, names, values and common clauses for a verb's parser, and words its errors."""
 
 import re
 from collections.abc import Callable
@@ -90,6 +90,35 @@ class Cursor:
             raise self.unexpected("a query")
         token = self.advance()
         return syntax.Query(token.text, span=token.span)
+
+    def leading_query(self) -> syntax.Query:
+        """The query before TO."""
+        return syntax.Query(self._tokens[0].text, span=self._tokens[0].span)
+
+    def subquery(self) -> syntax.Query:
+        if not self.accept("("):
+            message = "Expected a query in brackets, such as (SELECT * FROM items)."
+            raise self.source.error(message, self.peek().span)
+        query = self.query()
+        self.expect(")")
+        return query
+
+    def options(self) -> tuple[syntax.Option, ...]:
+        """[WITH option {, option}]"""
+        return self.separated(self.option) if self.accept("WITH") else ()
+
+    def into(self) -> syntax.Path | None:
+        """[INTO table]"""
+        return self.table() if self.accept("INTO") else None
+
+    def table(self) -> syntax.Path:
+        return self.path("a table", longest=3)
+
+    def model(self) -> syntax.Name:
+        return self.name("the name of a trained model")
+
+    def label(self) -> syntax.Name:
+        return self.name("the label's column")
 
     def formula(self, wanted: str) -> syntax.Formula:
         """All up to the next clause, or to a comma outside brackets."""

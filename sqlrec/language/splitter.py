@@ -7,10 +7,9 @@ from functools import cache
 from itertools import islice
 
 from sqlrec.language.dialect import SqlToken, sql_tokens
+from sqlrec.language.grammar import MARKS, Grammars, Want, find_verb, words_after
 from sqlrec.language.lexer import Kind, refuse_long_clauses, scan
 from sqlrec.language.source import Source, Span, StatementError
-from sqlrec.language.syntax import WithLists
-from sqlrec.language.verbs import VERBS, words_after
 from sqlrec_runtime.errors import closest
 
 _QUERY_STARTS = {"SELECT", "WITH", "FROM", "VALUES", "TABLE", "PIVOT", "UNPIVOT", "(", "TO"}
@@ -18,9 +17,6 @@ _WRITING_STARTS = {
     *("INSERT", "UPDATE", "DELETE", "MERGE", "REPLACE", "TRUNCATE", "COPY", "LOAD"),
     *("CREATE", "ALTER", "DROP", "RENAME", "GRANT", "REVOKE"),
 }
-_QUERY_VERBS = words_after("TO")
-_COMMANDS = {verb.keywords for verb in VERBS if not verb.keywords.startswith("TO ")}
-_WITH_SUBQUERIES = [verb.keywords.split() for verb in VERBS if issubclass(verb.node, WithLists)]
 _ROUTINES = {"TRIGGER", "FUNCTION", "PROCEDURE", "EVENT"}
 _UNCOUNTED_BLOCKS = {"IF", "LOOP", "WHILE", "REPEAT"}  # So their END does not count either
 _BLANK = re.compile(r"(?:\s++|--[^\n]*+|/\*.*?\*/)*+", re.DOTALL)
@@ -47,8 +43,8 @@ class Piece:
     terminated: bool
 
 
-def split(script: str, dialect: str) -> Iterator[Piece]:
-    splitter = _Splitter(script, dialect)
+def split(script: str, dialect: str, verbs: Grammars) -> Iterator[Piece]:
+    splitter = _Splitter(script, dialect, verbs)
     position = 0
     while position < len(script):
         regions, position = splitter.statement(position)
@@ -57,10 +53,10 @@ def split(script: str, dialect: str) -> Iterator[Piece]:
         position += 1
 
 
-def is_finished(script: str, dialect: str) -> bool:
+def is_finished(script: str, dialect: str, verbs: Grammars) -> bool:
     """Whether a prompt needs no more lines: every statement has its semicolon."""
     try:
-        return all(piece.terminated for piece in split(script, dialect))
+        return all(piece.terminated for piece in split(script, dialect, verbs))
     except UnfinishedError:
         return False
 
@@ -71,22 +67,22 @@ def may_be_query(sql: str) -> bool:
     return first is not None and first.text.upper() not in _WRITING_STARTS
 
 
-def near_miss(sql: str, complaint: str) -> str:
+def near_miss(sql: str, complaint: str, verbs: Grammars) -> str:
     """A hint for SQL that the database could not parse, and that may have been meant for us."""
     if "syntax" not in complaint.lower():
         return ""
     if re.match(r"\s*SHOW\s+MODEL\b", sql, re.I):
         return "\nDid you mean SHOW MODELS, or SHOW VERSIONS name?"
-    verb = re.search(
-        rf"\b({'|'.join(_QUERY_VERBS)})\s.*\b(INTO|USING)\s", sql[-10_000:], re.I | re.S
-    )
+    words = "|".join(words_after("TO", verbs()))
+    verb = re.search(rf"\b({words})\s.*\b(INTO|USING)\s", sql[-10_000:], re.I | re.S)
     return f"\nDid you mean TO {verb[1].upper()}?" if verb else ""
 
 
 class _Splitter:
-    def __init__(self, script: str, dialect: str) -> None:
+    def __init__(self, script: str, dialect: str, verbs: Grammars) -> None:
         self._script = script
         self._dialect = dialect
+        self._verbs = verbs
 
     def statement(self, start: int) -> tuple[list[Region], int]:
         """The regions of the statement at `start`, and the place of its semicolon."""
@@ -94,7 +90,7 @@ class _Splitter:
         if plain and self._script[plain.end() : plain.end() + 1] in ("", ";"):
             end = max(plain.end("first"), plain.end("last"))
             return [Region(Span(plain.start("first"), end), True)], plain.end()
-        tokens, stop = self._read_sql(start, _find_stop)
+        tokens, stop = self._read_sql(start, lambda tokens: _find_stop(tokens, self._verbs))
         body = tokens[:stop]
         regions = [Region(Span(body[0].span.start, body[-1].span.end), True)] if body else []
         if stop is None:
@@ -128,6 +124,9 @@ class _Splitter:
     def _read_clauses(self, start: int) -> tuple[list[Region], int]:
         refuse_long_clauses(self._script, start)
         opening = [token.text.upper() for token in islice(scan(self._script, start), 2)]
+        verb = find_verb(opening, self._verbs())
+        clauses = verb.clauses if verb else ()
+        before_queries = [clause.keyword for clause in clauses if clause.takes is Want.SUBQUERY]
         regions: list[Region] = []
         while True:
             previous, last = "", start
@@ -135,8 +134,7 @@ class _Splitter:
                 if token.text == ";":
                     return [*regions, Region(Span(start, last), False)], token.span.start
                 last = token.span.end
-                opens_query = token.text == "(" and previous in ("FROM", "GIVEN", "EXCEPT")
-                if opens_query and opening in _WITH_SUBQUERIES:
+                if token.text == "(" and previous in before_queries:
                     break
                 previous = token.text.upper() if token.kind is Kind.WORD else ""
             else:
@@ -163,19 +161,19 @@ def _plain_sql(dialect: str) -> re.Pattern[str]:
     text = rf"""'(?:[^'\\]++|{escaped})*+'|"[^"\\]*+\""""
     text += r"|`[^`\\]*+`" if dialect in ("mysql", "sqlite") else ""
     text += r"|\[[\w ]*+\]" if dialect == "sqlite" else r"|[\[\]]"
-    word = r"(?!(?:TO|MODELS?|SHOW|BEGIN)\b)\w++"
+    word = rf"(?!(?:{'|'.join(MARKS)}|BEGIN)\b)\w++"
     token = rf"{text}|{word}|[(),.=<>+*:%|&!~^?@]|-(?!-)|/(?![*/])"
     blank = r"(?:\s++|--[ \t][^\r\n]*+|/\*[^*/+!]*+\*/)*+"
     pattern = rf"{blank}(?P<first>{token})(?:{blank}(?P<last>{token}))*{blank}"
     return re.compile(pattern, re.IGNORECASE | re.DOTALL)
 
 
-def _find_stop(tokens: list[SqlToken]) -> int | None:
+def _find_stop(tokens: list[SqlToken], verbs: Grammars) -> int | None:
     """The index of the semicolon, or of the first token of sqlrec's clauses."""
     words = [token.text.upper() for token in tokens]
     if not words:
         return None
-    if _is_model_statement(words):
+    if _is_command(words, verbs):
         return 0
     if words[0] == "CREATE" and _is_routine(words):
         return _find_routine_end(words)
@@ -184,24 +182,30 @@ def _find_stop(tokens: list[SqlToken]) -> int | None:
         if word == ";":
             return index
         depth += (word in ("(", "[", "{")) - (word in (")", "]", "}"))
-        if word == "TO" and depth == 0 and words[0] in _QUERY_STARTS and _is_verb(words, index):
+        may_end_query = word == "TO" and depth == 0 and words[0] in _QUERY_STARTS
+        if may_end_query and _is_verb(words, index, verbs):
             return index
     return None
 
 
-def _is_model_statement(words: list[str]) -> bool:
+def _is_command(words: list[str], verbs: Grammars) -> bool:
+    """Whether they begin a statement of ours that has no query."""
     first, second, third = [*words, ";", ";"][:3]
+    if first == "TO" or (first not in MARKS and second not in MARKS):
+        return False
+    if (verb := find_verb(words, verbs())) is None:
+        return False
     # To DuckDB, a bare `SHOW train` describes a table.
-    is_table = first == "SHOW" and (third == "." or (third == ";" and second != "MODELS"))
-    return f"{first} {second}" in _COMMANDS and not is_table
+    is_table = first == "SHOW" and (third == "." or (third == ";" and verb.takes is not None))
+    return not is_table
 
 
-def _is_verb(words: list[str], index: int) -> bool:
+def _is_verb(words: list[str], index: int, verbs: Grammars) -> bool:
     if index + 1 == len(words) or (index and words[index - 1] in (".", "AS", "SIMILAR")):
         return False
     # A near miss counts too, so that the parser can say "did you mean".
     word = words[index + 1]
-    return word.isalpha() and closest(word, _QUERY_VERBS, cutoff=0.75) is not None
+    return word.isalpha() and closest(word, words_after("TO", verbs()), cutoff=0.75) is not None
 
 
 def _is_routine(words: list[str]) -> bool:

@@ -82,6 +82,8 @@ class Path(Node):
 
 @dataclass(frozen=True)
 class Statement:
+    """Plain SQL, or one of the verbs in `sqlrec.verbs`."""
+
     source: Source = field(default=Source(""), compare=False, repr=False, kw_only=True)
 
 
@@ -90,8 +92,10 @@ class Sql(Statement):
     query: Query
 
 
-@dataclass(frozen=True)
-class Train(Statement):
+@dataclass(frozen=True, kw_only=True)
+class Training(Statement):
+    """What TO TRAIN says."""
+
     query: Query
     model_type: Name
     into: Name
@@ -100,163 +104,3 @@ class Train(Statement):
     labels: tuple[Name, ...] = ()
     warm_start: Name | None = None
     if_exists: bool = False
-
-
-@dataclass(frozen=True)
-class Predict(Statement):
-    query: Query
-    table: Path | None
-    column: str
-    model: Name
-    options: tuple[Option, ...] = ()
-
-
-@dataclass(frozen=True)
-class Embed(Statement):
-    query: Query
-    table: Path | None
-    column: str
-    model: Name
-    options: tuple[Option, ...] = ()
-
-
-@dataclass(frozen=True, kw_only=True)
-class WithLists:
-    """The queries after FROM, GIVEN and EXCEPT."""
-
-    items: Query | None = None
-    given: Query | None = None
-    seen: Query | None = None
-
-
-@dataclass(frozen=True)
-class Evaluate(Statement, WithLists):
-    query: Query
-    model: Name
-    options: tuple[Option, ...] = ()
-    label: Name | None = None
-    into: Path | None = None
-    others: tuple[Name, ...] = ()  # More models
-    rankers: tuple[Name | None, ...] = ()  # After each model's THEN, if any has one
-
-
-@dataclass(frozen=True)
-class Explain(Statement):
-    query: Query
-    model: Name
-    options: tuple[Option, ...] = ()
-    explainer: Name | None = None
-    into: Path | None = None
-
-
-@dataclass(frozen=True)
-class Recommend(Statement, WithLists):
-    query: Query
-    k: int
-    model: Name
-    options: tuple[Option, ...] = ()
-    into: Path | None = None
-    similar: bool = False
-    ranker: Name | None = None
-
-
-@dataclass(frozen=True)
-class Promote(Statement, WithLists):
-    query: Query
-    model: Name
-    alias: Name
-    options: tuple[Option, ...] = ()
-    into: Path | None = None
-
-
-@dataclass(frozen=True)
-class Monitor(Statement):
-    query: Query
-    model: Name
-    options: tuple[Option, ...] = ()
-    into: Path | None = None
-
-
-@dataclass(frozen=True)
-class Optimization:
-    query: Query
-    objective: Formula
-    rules: tuple[Formula, ...] = ()
-    options: tuple[Option, ...] = ()
-    solver: Name | None = None
-    into: Path | None = None
-
-
-@dataclass(frozen=True)
-class Maximize(Statement, Optimization):
-    pass
-
-
-@dataclass(frozen=True)
-class Minimize(Statement, Optimization):
-    pass
-
-
-@dataclass(frozen=True)
-class Run(Statement):
-    query: Query
-    image: Name
-    command: tuple[Name, ...]
-    tables: tuple[Path, ...] = ()
-
-
-@dataclass(frozen=True)
-class ShowModels(Statement):
-    into: Path | None = None
-
-
-@dataclass(frozen=True)
-class ShowVersions(Statement):
-    model: Name
-    into: Path | None = None
-
-
-@dataclass(frozen=True)
-class ShowTrain(Statement):
-    model: Name
-    into: Path | None = None
-
-
-@dataclass(frozen=True)
-class ShowFeatures(Statement):
-    model: Name
-    into: Path | None = None
-
-
-@dataclass(frozen=True)
-class ShowTrials(Statement):
-    model: Name
-    into: Path | None = None
-
-
-@dataclass(frozen=True)
-class ShowEmbeddings(Statement):
-    model: Name
-    column: Name
-    into: Path | None = None
-
-
-@dataclass(frozen=True)
-class AlterModel(Statement):
-    model: Name
-    alias: Name
-    drop: bool = False
-
-
-@dataclass(frozen=True)
-class DropModel(Statement):
-    model: Name
-    if_exists: bool = False
-    cascade: bool = False
-
-
-@dataclass(frozen=True)
-class ExportModel(Statement):
-    model: Name
-    folder: Name
-    options: tuple[Option, ...] = ()

@@ -7,13 +7,13 @@ import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from sqlrec_runtime.spec.events import Listener, Notice
 
 if TYPE_CHECKING:
     from sqlrec.statements.context import Context
-    from sqlrec.statements.program import ProgramStatement
+    from sqlrec.statements.program import ProgramSteps
 
 REMOTE_CHECKPOINTS = "remote-checkpoints"  # This file means: the store may hold checkpoints.
 
@@ -29,7 +29,7 @@ class Attempt:
 
     id: str
     folder: Path
-    launch: Callable[[Listener], dict[str, Any]] | None = None  # In the place of the local worker
+    launch: Callable[[Listener], object] | None = None  # In the place of the local worker
 
     @property
     def is_prepared(self) -> bool:
@@ -43,7 +43,7 @@ class Attempt:
         )
         return is_remote or any(is_checkpoint(str(file)) for file in files)
 
-    def prepare(self, steps: ProgramStatement, context: Context) -> Path:
+    def prepare(self, steps: ProgramSteps, context: Context) -> Path:
         if self.is_prepared and not self._has_its_rows():
             text = (
                 "The rows of the earlier attempt are gone or changed, so the statement starts anew."

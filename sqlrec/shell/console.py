@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Self
 import click
 
 from sqlrec.display.cells import printable
-from sqlrec.language.splitter import is_finished
 from sqlrec.session import Session
 from sqlrec.settings import Settings
 from sqlrec.shell.flags import Flags
@@ -122,7 +121,7 @@ class Console:
         start = 0
         for line in re.finditer(r"^[ \t]*[\\.eEqQhH].*", text, re.M):
             command, before = COMMAND.match(line[0]), text[start : line.start()]
-            if command and is_finished(before, self.session.dialect):
+            if command and self.session.is_finished(before):
                 if before.strip():
                     yield "\n" * text.count("\n", 0, start) + before, False
                 yield command[1], True

@@ -2,50 +2,32 @@
 
 import shutil
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import click
 
 from sqlrec.compiler.columns import USAGE
-from sqlrec.shell.option_help import SHARED_GROUPS, describe, groups_of, topic_of
+from sqlrec.shell.option_help import describe, option_topics
+from sqlrec.statements.verb import Verb
+from sqlrec.verbs.table import VERBS
 from sqlrec_runtime.errors import Error, suggest
 from sqlrec_runtime.spec.columns import DEFAULT_GROUP
 from sqlrec_runtime.spec.models.catalog import all_models
 from sqlrec_runtime.spec.models.types import Groups
-from sqlrec_runtime.spec.programs import BUILT_IN
-
-_STATEMENTS = """\
-query TO TRAIN Model [WITH options] {COLUMN columns [FOR group]} [LABEL name {, name}]
-    [USING [IF EXISTS] model] INTO name
-query TO PREDICT [[schema.]table.]column [WITH options] USING model
-query TO EVALUATE model [THEN ranker] {, …} lists [WITH options] [LABEL name] [INTO table]
-query TO EXPLAIN model [WITH options] [USING explainer] [INTO table]
-query TO RECOMMEND k [SIMILAR] lists [WITH options] USING model [THEN ranker] [INTO table]
-query TO EMBED [[schema.]table.]column [WITH options] USING model
-query TO PROMOTE model AS alias lists [WITH options] [INTO table]
-    where lists is [FROM (items)] [GIVEN (events)] [EXCEPT (pairs)]
-query TO MONITOR model [WITH options] [INTO table]
-query TO ( MAXIMIZE | MINIMIZE ) objective [CONSTRAINT rules] WITH options [USING solver] [INTO table]
-    where a rule is expression (<= | >= | =) expression [GROUP BY column]
-query TO RUN local CMD "program" {, "argument"} [INTO table {, table}]
-SHOW ( MODELS | VERSIONS name | TRAIN model | FEATURES model | TRIALS model ) [INTO table]
-SHOW EMBEDDINGS model COLUMN name [INTO table]
-EXPORT MODEL model TO 'folder' [WITH options]
-ALTER MODEL model (SET | DROP) ALIAS alias
-DROP MODEL [IF EXISTS] model [CASCADE]"""
 
 
 def help_lines(topic: str) -> Iterator[str]:
     folded = topic.lower().removeprefix("to ").removesuffix(".")
     models = {model.name.lower(): model for model in all_models()}
-    topics = {topic_of(prefix, group): groups_of(prefix, group) for prefix, group in SHARED_GROUPS}
-    topics |= dict.fromkeys(("maximize", "minimize"), topics["solver"])
-    statements = [line for line in _STATEMENTS.splitlines() if folded.upper() in line.split()]
+    topics = option_topics()
+    verbs = [verb for verb in VERBS if folded.upper() in (verb.keywords, *verb.keywords.split())]
     if not topic:
-        yield _STATEMENTS
+        yield from _grammar(VERBS)
         yield ""
         yield from _wrapped("Models: " + ", ".join(model.name for model in all_models()))
-        yield from _wrapped(f"\\h takes a model, COLUMN, RUN, or one of: {', '.join(topics)}")
+        yield from _wrapped(
+            f"\\h takes a statement, a model, COLUMN, or one of: {', '.join(topics)}"
+        )
     elif folded in models:
         model = models[folded]
         yield f"{click.style(model.name, bold=True)}: {model.summary}\n"
@@ -56,19 +38,26 @@ def help_lines(topic: str) -> Iterator[str]:
             yield f"{click.style(theirs, fg='cyan')} is another name for {ours}."
     elif folded in ("column", "columns") or topic.upper() in USAGE.keys() - {"EMBEDDING"}:
         yield from [USAGE[topic.upper()]] if topic.upper() in USAGE else USAGE.values()
-    elif folded in topics or statements:
-        yield from statements
-        if any(" lists " in line for line in statements):
-            yield next(line for line in _STATEMENTS.splitlines() if "where lists" in line)
-        if any(" rules]" in line for line in statements):
-            yield next(line for line in _STATEMENTS.splitlines() if "where a rule" in line)
-        for name, program in BUILT_IN.items() if folded == "run" else ():
-            yield click.style(name, fg="cyan") + "".join(f" --{each}" for each in program.arguments)
-            yield from _wrapped(f"{program.summary}.", "    ")
+    elif folded in topics or verbs:
+        yield from _grammar(verbs)
+        if len(verbs) == 1:
+            for name, meaning in verbs[0].help_entries().items():
+                yield click.style(name, fg="cyan")
+                yield from _wrapped(meaning, "    ")
+            # Its options may stand under another heading, as those of EXPLAIN do under summary.
+            topics.setdefault(folded, next(iter(verbs[0].help_topics().values()), []))
         yield from _options(topics.get(folded, []))
     else:
         known = [*(model.name for model in all_models()), *topics, "COLUMN"]
         raise Error(f"There is no help on {topic}.{suggest(topic, known)}")
+
+
+def _grammar(verbs: Sequence[type[Verb]]) -> Iterator[str]:
+    for verb in verbs:
+        query = "query " if verb.keywords.startswith("TO ") else ""
+        yield f"{query}{verb.keywords} {verb.usage}"
+    for legend in dict.fromkeys(verb.legend for verb in verbs if verb.legend):
+        yield f"    where {legend}"
 
 
 def _options(groups: Groups) -> Iterator[str]:

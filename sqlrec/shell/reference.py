@@ -2,7 +2,7 @@
 
 from itertools import groupby
 
-from sqlrec.shell.option_help import SHARED_GROUPS, OptionHelp, describe, groups_of, topic_of
+from sqlrec.shell.option_help import OptionHelp, describe, option_topics
 from sqlrec_runtime.spec.models.catalog import all_models
 from sqlrec_runtime.spec.models.event_models import SHARED_BY_EVENT_MODELS
 from sqlrec_runtime.spec.models.types import Groups
@@ -25,8 +25,8 @@ def markdown() -> str:
             text = option.text.replace("*", "\\*")
             lines.append(f"| `{option.name}` | {default} | {text} |")
 
-    for prefix, group in SHARED_GROUPS:
-        section(f"## {topic_of(prefix, group)}", describe(groups_of(prefix, group)))
+    for topic, groups in option_topics().items():
+        section(f"## {topic}", describe(groups))
     shared = describe([("model.", options.TaskOptions), *_NETWORK_GROUPS])
     section(
         "## Models",

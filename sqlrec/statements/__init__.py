@@ -1,1 +1,1 @@
-"""Carries out sqlrec's statements: a module for each kind."""
+"""What verbs are made of and share: their base classes, the context and the stages."""

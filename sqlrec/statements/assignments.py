@@ -16,7 +16,7 @@ from sqlrec_runtime.store.store import StoredModel
 _CLUSTER, _DISTANCE = "cluster_index", "distance"
 
 
-def check_assignments(context: Context, statement: syntax.Train, table: str) -> None:
+def check_assignments(context: Context, statement: syntax.Training, table: str) -> None:
     path = _path(statement, table)
     columns = context.check_target(statement.source, statement.query, path)
     if columns is not None and not ColumnNames(columns).find(_CLUSTER):
@@ -28,7 +28,7 @@ def check_assignments(context: Context, statement: syntax.Train, table: str) -> 
 
 
 def write_assignments(
-    context: Context, statement: syntax.Train, table: str, model: StoredModel, folder: Path
+    context: Context, statement: syntax.Training, table: str, model: StoredModel, folder: Path
 ) -> None:
     """Scored in this process, since a training on Kubernetes leaves only its model behind."""
     from sqlrec_runtime.data.dataset import Dataset
@@ -48,7 +48,7 @@ def write_assignments(
     context.emit(Notice(f"Wrote {count_of(rows.rows, 'row')} with their clusters to {table}."))
 
 
-def _path(statement: syntax.Train, table: str) -> syntax.Path:
+def _path(statement: syntax.Training, table: str) -> syntax.Path:
     """The table's name, with errors about it pointing at the option that gives it."""
     named = (each.value for each in statement.options if getattr(each.value, "text", "") == table)
     return syntax.Path(tuple(table.split(".")), span=next(named, statement.model_type).span)

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import pyarrow as pa
-
 from sqlrec.compiler.options import at, model_ref
 from sqlrec.database.base import Database, ReadsFiles, Stage, Write
 from sqlrec.database.distributed import Distributed
@@ -41,6 +39,9 @@ class Context:
     @property
     def database(self) -> Database:
         return self.open_database()
+
+    def warn(self, text: str) -> None:
+        self.emit(Notice(text, warning=True))
 
     def store(self, ref: ModelRef | None = None) -> ModelStore:
         return open_store(ref.store if ref and ref.store else self.models)
@@ -157,7 +158,8 @@ class Context:
 def written(table: syntax.Path, rows: int, model: StoredModel | None) -> Result:
     row = {"table": ".".join(table.parts), "rows": rows}
     row |= {"model": model.name, "version": model.metadata.version} if model else {}
-    return Result(pa.Table.from_pylist([row]))
+    types = {name: "string" if isinstance(value, str) else "int64" for name, value in row.items()}
+    return Result.of([row], types)
 
 
 @dataclass(frozen=True)

@@ -1,23 +1,18 @@
-"""SHOW EMBEDDINGS, and EXPORT MODEL's deltas. Both read the store alone."""
+"""Reads a stored model's embeddings, for SHOW EMBEDDINGS and for the deltas of EXPORT MODEL."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import duckdb
 import pyarrow as pa
+from duckdb.sqltypes import DuckDBPyType
 
-from sqlrec.compiler.options import at
-from sqlrec.database.base import Stage, Write
-from sqlrec.language import syntax
-from sqlrec.result import Result
-from sqlrec.statements.context import Context
+from sqlrec.database.base import Stage
 from sqlrec_runtime.errors import Error, listing, suggest
 from sqlrec_runtime.families.network.stored_rows import embedded_fields, rows_query
 from sqlrec_runtime.scratch import scratch_folder
-from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.lists.checks import require_rows_model
+from sqlrec_runtime.spec.events import Listener, Notice
 from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.spec.values.sql import quiet_duckdb, quote_text
 from sqlrec_runtime.store.store import StoredModel
@@ -35,42 +30,32 @@ _DELTA_FILES = {
 }
 
 
-def show(statement: syntax.ShowEmbeddings, context: Context) -> Result:
-    stored = context.open_model(statement.source, statement.model)
-    with at(statement.source, statement.model):
-        require_rows_model(stored.metadata, "SHOW EMBEDDINGS")
+def find_field(stored: StoredModel, column: str, emit: Listener) -> str:
+    """The field that holds the embeddings of a column."""
     fields = embedded_fields(stored)
-    with at(statement.source, statement.column):
-        name = ColumnNames(fields).find(statement.column.text)
-        if name is None:
-            hint = suggest(statement.column.text, fields)
-            raise Error(f"{stored} has no embedding of {statement.column.text}.{hint}")
+    if (name := ColumnNames(fields).find(column)) is None:
+        raise Error(f"{stored} has no embedding of {column}.{suggest(column, fields)}")
     alike = [name, *(each for each in fields if each.rpartition(":")[0] == name)]
     # A column in both parts of a model has vectors only in the deep one.
     name, *others = [each for each in alike if fields[each]["dim"]] or alike
     if others:
-        text = f"{statement.column.text} has {len(others) + 1} embeddings, in the order of SHOW "
-        context.emit(
-            Notice(f"{text}FEATURES. This is the first: for more, name {listing(others)}.")
-        )
-    name = fields[name]["owner"]
-    if statement.into is not None:
-        context.table_columns(statement.source, statement.into)
+        text = f"{column} has {len(others) + 1} embeddings, in the order of SHOW FEATURES."
+        emit(Notice(f"{text} This is the first: for more, name {listing(others)}."))
+    return fields[name]["owner"]
+
+
+@contextmanager
+def staged_embeddings(stored: StoredModel, name: str) -> Iterator[Stage]:
+    """The ids of a field with their counts and vectors, the most frequent first."""
+    field = embedded_fields(stored)[name]
     with _workspace() as (database, folder):
         rows = f"FROM ({rows_query(stored, folder / 'rows.parquet', name)}) WHERE role = ''"
-        kind = (
-            _id_type(database, stored, fields[name]["column"])
-            if fields[name]["counted"]
-            else "BIGINT"
-        )
+        kind = _id_type(database, stored, field["column"]) if field["counted"] else "BIGINT"
         if database.sql(f"SELECT 1 {rows} AND TRY_CAST(id AS {kind}) ISNULL LIMIT 1").fetchall():
             kind = "VARCHAR"  # The column's type has changed since an earlier run.
         query = f"SELECT id::{kind} AS id, count, embedding {rows} ORDER BY count DESC, 1"
         database.sql(query).write_parquet(str(folder / "shown.parquet"))
-        stage = Stage.of(folder / "shown.parquet")
-        if statement.into is None:
-            return context.read([stage])
-        return context.write(statement.into, [stage], stored, Write(verb="EMBEDDINGS"))
+        yield Stage.of(folder / "shown.parquet")
 
 
 def write_delta(stored: StoredModel, since: StoredModel | None, folder: Path) -> None:
@@ -87,8 +72,11 @@ def write_delta(stored: StoredModel, since: StoredModel | None, folder: Path) ->
 
 def _id_type(database: duckdb.DuckDBPyConnection, stored: StoredModel, column: str) -> str:
     typical = pa.ipc.open_stream(stored.read("background.arrow")).read_all().select([column])
-    kind: Any = database.from_arrow(typical).types[0]
-    kind = kind.children[0][1] if kind.id in ("list", "array", "map") else kind
+    kind = database.from_arrow(typical).types[0]
+    if kind.id in ("list", "array", "map"):
+        inner = kind.children[0][1]
+        assert isinstance(inner, DuckDBPyType)
+        kind = inner
     return "VARCHAR" if kind.id == "blob" else str(kind)
 
 

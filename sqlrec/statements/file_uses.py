@@ -18,14 +18,14 @@ from sqlrec_runtime.store.store import StoredModel
 
 def column_uses(statement: syntax.Statement, models: list[StoredModel]) -> Uses:
     """`models` are those that the statement has opened. Each reads a column as it was trained."""
-    asked = _uses_in_training(statement) if isinstance(statement, syntax.Train) else Uses()
+    asked = _uses_in_training(statement) if isinstance(statement, syntax.Training) else Uses()
     by_name = dict(asked.by_name)
     for model in models:
         by_name |= {name.lower(): use for name, use in _uses_by(model).items()}
     return Uses(by_name, asked.category_patterns)
 
 
-def _uses_in_training(statement: syntax.Train) -> Uses:
+def _uses_in_training(statement: syntax.Training) -> Uses:
     checked = check_train(statement)
     entries: list[tuple[syntax.Name | syntax.Star, Use | None]] = []
     for request in checked.requests:

@@ -1,44 +1,87 @@
-"""FROM, GIVEN and EXCEPT, for every statement that has them."""
+"""THEN, FROM, GIVEN and EXCEPT, for every verb that makes or measures lists."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
-from sqlrec.compiler.options import at
+from sqlrec.compiler.options import at, model_ref
 from sqlrec.database.base import Stage
 from sqlrec.language import syntax
+from sqlrec.language.cursor import Cursor
+from sqlrec.language.grammar import Clause, Want
 from sqlrec.statements.context import Context, ModelToRun
+from sqlrec.statements.model_verb import ModelVerb
 from sqlrec_runtime.errors import listing
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.lists.checks import Asked, check_ranker, event_columns, learned_from_events
 from sqlrec_runtime.spec.lists.event_columns import side_columns
 from sqlrec_runtime.spec.lists.rules import RETRIEVAL_COLUMNS, Rules
 from sqlrec_runtime.spec.metadata import ModelMetadata
-from sqlrec_runtime.spec.options.groups import statement_settings
 from sqlrec_runtime.spec.options.verbs import RecommendOptions
 from sqlrec_runtime.spec.values.names import ColumnNames
 
 _TITLES = {"items": "FROM", "given": "GIVEN", "seen": "EXCEPT"}
+LISTS = tuple(Clause(keyword, Want.SUBQUERY) for keyword in _TITLES.values())
+THEN = Clause("THEN", Want.STORED_MODEL)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListVerb(ModelVerb):
+    legend = "lists is [FROM (items)] [GIVEN (events)] [EXCEPT (pairs)]"
+
+    query: syntax.Query
+    items: syntax.Query | None = None
+    given: syntax.Query | None = None
+    seen: syntax.Query | None = None
+    into: syntax.Path | None = None
+
+    def check_lists(self, rankers: Sequence[syntax.Name]) -> None:
+        for name in rankers:
+            model_ref(self.source, name)
+        with self.at_model():
+            Rules.read(self.word, self.values).check(bool(rankers))
+
+
+class ListQueries(TypedDict):
+    items: syntax.Query | None
+    given: syntax.Query | None
+    seen: syntax.Query | None
+
+
+def parse_lists(cursor: Cursor) -> ListQueries:
+    """[FROM (query)] [GIVEN (query)] [EXCEPT (query)], in any order"""
+    unread = list(_TITLES.values())
+    queries = {}
+    while keyword := next(filter(cursor.accept, unread), None):
+        unread.remove(keyword)
+        queries[keyword] = cursor.subquery()
+    return ListQueries(
+        items=queries.get("FROM"), given=queries.get("GIVEN"), seen=queries.get("EXCEPT")
+    )
+
+
+def parse_model_and_ranker(cursor: Cursor) -> tuple[syntax.Name, syntax.Name | None]:
+    """model [THEN ranker]"""
+    return cursor.model(), cursor.model() if cursor.accept("THEN") else None
 
 
 class ListClauses:
-    def __init__(
-        self,
-        statement: syntax.Recommend | syntax.Evaluate | syntax.Promote,
-        values: dict[str, Any],
-        context: Context,
-    ) -> None:
-        self._statement, self._context = statement, context
-        self.queries: dict[str, syntax.Query] = {
-            name: query for name in _TITLES if (query := getattr(statement, name)) is not None
-        }
+    """A statement's FROM, GIVEN and EXCEPT, with the columns that the database gives them."""
+
+    def __init__(self, statement: ListVerb, context: Context) -> None:
+        self._statement = statement
+        self._context = context
+        clauses = {"items": statement.items, "given": statement.given, "seen": statement.seen}
+        self.queries = {name: query for name, query in clauses.items() if query is not None}
         self.columns = {
             name: context.columns_of(statement.source, q) for name, q in self.queries.items()
         }
-        verb = type(statement).__name__.upper()
-        options = statement_settings(verb, RecommendOptions, values)
-        rules = Rules.read(verb, values)
-        self._label, has = options.label, self.queries.__contains__
-        self.asked = Asked(has("items"), has("given"), has("seen"), options.repeat, rules.any)
+        options = statement.settings(RecommendOptions)
+        rules = Rules.read(statement.word, statement.values)
+        self._label = options.label
+        has_items, has_given, has_seen = (name in self.queries for name in clauses)
+        self.asked = Asked(has_items, has_given, has_seen, options.repeat, rules.any)
 
     @property
     def files(self) -> dict[str, str | None]:

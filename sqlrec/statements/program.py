@@ -16,11 +16,11 @@ class Program(Protocol):
     def poll(self) -> None:
         """Raises if it has failed."""
 
-    def wait(self) -> dict[str, Any]: ...
+    def wait(self) -> object: ...
 
 
-class ProgramStatement(ABC):
-    """A statement that stages its query and writes a program, which a worker then runs."""
+class ProgramSteps(ABC):
+    """One run of a statement: it stages its query and writes a program, which a worker runs."""
 
     quiet = False  # Only notices are shown.
     resumable = False  # `publish` works without `prepare` having run in this process.
@@ -35,8 +35,11 @@ class ProgramStatement(ABC):
         """Write the program and its input into `folder`."""
 
     @abstractmethod
-    def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:
-        """Turn what the program left into the statement's result."""
+    def publish(self, context: Context, folder: Path, outcome: Any) -> Result:
+        """Turn what the program left into the statement's result.
+
+        `outcome` is the JSON that its task ended with. Each verb declares the keys that it reads.
+        """
 
     def finish(self, context: Context, folder: Path, program: Program) -> Result:
         """A statement may override this, to go on with its own work while the program runs."""

@@ -3,16 +3,16 @@
 from dataclasses import replace
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from sqlrec.database.base import Stage
+from sqlrec.result import Result
 from sqlrec_runtime.errors import listing
 from sqlrec_runtime.spec.events import Listener, Notice
 
 
-def staged(table: pa.Table, path: Path) -> Stage:
-    pq.write_table(table, path)
+def staged(result: Result, path: Path) -> Stage:
+    import pyarrow.parquet as pq
+
+    pq.write_table(result.arrow(), path)
     return Stage.of(path)
 
 

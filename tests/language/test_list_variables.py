@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sqlrec import Error
-from sqlrec.language.parser import parse
 from sqlrec.language.variables import fill_sql
+from support import parse
 
 ITEMS = """(SELECT 1 AS id, 'Nike' AS brand UNION ALL SELECT 2, 'Nike Kids'
     UNION ALL SELECT 3, 'Levi''s' UNION ALL SELECT 4, '007')"""

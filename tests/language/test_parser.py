@@ -3,9 +3,20 @@ import pytest
 from sqlrec import Error
 from sqlrec.language import limits
 from sqlrec.language import syntax as s
-from sqlrec.language.parser import parse
 from sqlrec.language.syntax import Name, Number, Option, Path, Query
-from support import underlined
+from sqlrec.verbs import (
+    alter,
+    drop,
+    evaluate,
+    explain,
+    export,
+    predict,
+    promote,
+    recommend,
+    show,
+    train,
+)
+from support import parse, underlined
 
 Q = Query("SELECT 1")
 
@@ -29,9 +40,9 @@ def test_train_with_every_clause():
     embedding = s.Call(
         Name("EMBEDDING"), (category, Number(8)), (Option(Name("min_count"), Number(3)),)
     )
-    assert statement == s.Train(
-        Q,
-        Name("DeepFM"),
+    assert statement == train.Train(
+        query=Q,
+        model_type=Name("DeepFM"),
         into=Name("sqlflow_models.new"),
         options=(Option(Name("a.b"), s.List((Number(1), Number(2)))), Option(Name("c"), Name("x"))),
         columns=(
@@ -51,36 +62,54 @@ OPTION = (Option(Name("a"), Number(1)),)
 @pytest.mark.parametrize(
     ("text", "tree"),
     [
-        ("SELECT 1 TO PREDICT p USING m", s.Predict(Q, None, "p", M)),
+        ("SELECT 1 TO PREDICT p USING m", predict.Predict(query=Q, column="p", model=M)),
         (
             'SELECT 1 TO PREDICT s."a.b".`c d` WITH a = 1 USING m',
-            s.Predict(Q, Path(("s", "a.b")), "c d", M, OPTION),
+            predict.Predict(
+                query=Q, into=Path(("s", "a.b")), column="c d", model=M, options=OPTION
+            ),
         ),
         (
             "SELECT 1 TO EVALUATE m WITH a = 1 LABEL y INTO s.t",
-            s.Evaluate(Q, M, OPTION, Name("y"), Path(("s", "t"))),
+            evaluate.Evaluate(
+                query=Q, model=M, options=OPTION, label=Name("y"), into=Path(("s", "t"))
+            ),
         ),
         (
             "SELECT 1 TO EXPLAIN m USING TreeExplainer INTO t",
-            s.Explain(Q, M, (), Name("TreeExplainer"), Path(("t",))),
+            explain.Explain(query=Q, model=M, explainer=Name("TreeExplainer"), into=Path(("t",))),
         ),
         (
             "SELECT 1 TO RECOMMEND 10 FROM (SELECT (')'), 'a\\') EXCEPT (FROM s) USING m INTO t",
-            s.Recommend(
-                Q, 10, M, (), Path(("t",)), items=Query("SELECT (')'), 'a\\'"), seen=Query("FROM s")
+            recommend.Recommend(
+                query=Q,
+                k=10,
+                model=M,
+                into=Path(("t",)),
+                items=Query("SELECT (')'), 'a\\'"),
+                seen=Query("FROM s"),
             ),
         ),
-        ("SELECT 1 TO PROMOTE m AS prod WITH a = 1", s.Promote(Q, M, Name("prod"), OPTION)),
-        ("show models", s.ShowModels()),
-        ("SHOW VERSIONS m", s.ShowVersions(M)),
-        ("SHOW TRAIN 'oss://b/m@3'", s.ShowTrain(Name("oss://b/m@3", True))),
-        ("SHOW FEATURES m", s.ShowFeatures(M)),
-        ("SHOW EMBEDDINGS m COLUMN u INTO t", s.ShowEmbeddings(M, Name("u"), Path(("t",)))),
-        ("ALTER MODEL m SET ALIAS prod", s.AlterModel(M, Name("prod"))),
-        ("ALTER MODEL m DROP ALIAS prod", s.AlterModel(M, Name("prod"), drop=True)),
-        ("DROP MODEL IF EXISTS m CASCADE", s.DropModel(M, True, True)),
-        ("DROP MODEL if", s.DropModel(Name("if"))),
-        ("EXPORT MODEL m TO 'out' WITH a = 1", s.ExportModel(M, Name("out", True), OPTION)),
+        (
+            "SELECT 1 TO PROMOTE m AS prod WITH a = 1",
+            promote.Promote(query=Q, model=M, alias=Name("prod"), options=OPTION),
+        ),
+        ("show models", show.ShowModels()),
+        ("SHOW VERSIONS m", show.ShowVersions(model=M)),
+        ("SHOW TRAIN 'oss://b/m@3'", show.ShowTrain(model=Name("oss://b/m@3", True))),
+        ("SHOW FEATURES m", show.ShowFeatures(model=M)),
+        (
+            "SHOW EMBEDDINGS m COLUMN u INTO t",
+            show.ShowEmbeddings(model=M, column=Name("u"), into=Path(("t",))),
+        ),
+        ("ALTER MODEL m SET ALIAS prod", alter.AlterModel(model=M, alias=Name("prod"))),
+        ("ALTER MODEL m DROP ALIAS prod", alter.AlterModel(model=M, alias=Name("prod"), drop=True)),
+        ("DROP MODEL IF EXISTS m CASCADE", drop.DropModel(model=M, if_exists=True, cascade=True)),
+        ("DROP MODEL if", drop.DropModel(model=Name("if"))),
+        (
+            "EXPORT MODEL m TO 'out' WITH a = 1",
+            export.ExportModel(model=M, folder=Name("out", True), options=OPTION),
+        ),
     ],
 )
 def test_statements(text, tree):

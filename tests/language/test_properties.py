@@ -4,11 +4,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sqlrec import Error
-from sqlrec.compiler.check import check
 from sqlrec.compiler.render import literal
 from sqlrec.language import syntax
 from sqlrec.language.lexer import escape
-from sqlrec.language.parser import parse
+from support import parse
 
 WORDS = r"""SELECT FROM t TO TRAIN PREDICT EVALUATE EXPLAIN RECOMMEND PROMOTE DeepFM WITH COLUMN LABEL
     FOR USING IF EXISTS INTO EXCEPT AS SHOW MODELS VERSIONS EMBEDDINGS ALTER DROP EXPORT MODEL SET
@@ -51,8 +50,7 @@ def parse_and_check(text, dialect="duckdb"):
     """Anything but a tree or our own error fails the test."""
     with suppress(Error):
         for statement in parse(text, {"v": "a'\\\"b"}, dialect):
-            assert isinstance(statement, syntax.Statement)
-            check(statement)
+            assert isinstance(statement, syntax.Sql) or isinstance(statement.check(), list)
 
 
 @settings(max_examples=300)

@@ -5,7 +5,10 @@ import pytest
 
 import sqlrec
 from sqlrec.language import splitter, syntax
-from sqlrec.language.parser import parse
+from sqlrec.session import load_verbs
+from sqlrec.verbs.evaluate import Evaluate
+from sqlrec.verbs.show import ShowModels
+from support import parse
 
 
 @pytest.mark.parametrize(
@@ -58,9 +61,9 @@ def test_the_query_is_kept_byte_for_byte(query):
 def test_clauses_that_are_not_sql_do_not_upset_the_next_statement():
     script = r"""FROM t TO EVALUATE m WITH a = "x\"y;", b = 'it\'s'; SELECT ';'; SHOW MODELS"""
     assert [type(each) for each in parse(script)] == [
-        syntax.Evaluate,
+        Evaluate,
         syntax.Sql,
-        syntax.ShowModels,
+        ShowModels,
     ]
 
 
@@ -86,7 +89,7 @@ def test_a_long_insert_is_split_without_the_tokenizer(dialect, monkeypatch):
 def test_the_quick_way_splits_as_the_tokenizer_does(dialect, monkeypatch):
     def pieces(script):
         try:
-            return list(splitter.split(script, dialect))
+            return list(splitter.split(script, dialect, load_verbs))
         except splitter.UnfinishedError:
             return None
 

@@ -4,8 +4,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from sqlrec import Error
-from sqlrec.language.parser import parse
-from support import underlined
+from support import parse, underlined
 
 TEXT = st.text(st.sampled_from("ab'\"\\`;-/*{}$%: \n点"), max_size=12)
 

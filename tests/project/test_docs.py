@@ -9,15 +9,13 @@ import pytest
 
 from http_server import serving
 from sqlrec.compiler.columns import USAGE
-from sqlrec.language import syntax
-from sqlrec.language.verbs import VERBS
 from sqlrec.shell import reference
 from sqlrec.shell.cli import cli
+from sqlrec.verbs.table import VERBS
 from sqlrec_runtime.serving.openapi import ENDPOINTS
 from sqlrec_runtime.spec.explainers import EXPLAINERS
 from sqlrec_runtime.spec.models.catalog import all_models
 from sqlrec_runtime.spec.options.declaration import names_in
-from sqlrec_runtime.spec.options.groups import STATEMENT_GROUPS
 from sqlrec_runtime.spec.options.losses import LOSSES
 from sqlrec_runtime.spec.options.metrics import METRICS
 from sqlrec_runtime.spec.options.optimizers import OPTIMIZERS
@@ -72,7 +70,6 @@ def undocumented(names):
 
 
 def test_every_statement_is_documented():
-    assert {verb.node for verb in VERBS} == {*syntax.Statement.__subclasses__()} - {syntax.Sql}
     assert undocumented(verb.keywords for verb in VERBS) == []
 
 
@@ -87,7 +84,7 @@ def test_every_column_function_explainer_metric_and_loss_is_documented():
 
 def test_every_option_is_documented():
     groups = [each for model in all_models() for each in model.option_groups({})]
-    groups += [each for found in STATEMENT_GROUPS.values() for each in found]
+    groups += [each for verb in VERBS for each in verb.option_groups]
     # The combined estimators' two optimizers take the arguments of any optimizer.
     names = {re.sub("^(dnn|linear)_", "", name) for name in names_in(groups)}
     assert undocumented(f"`{re.escape(name)}`" for name in sorted(names)) == []

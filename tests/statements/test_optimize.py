@@ -15,7 +15,6 @@ import pytest
 
 from sqlrec import Error
 from sqlrec.language import syntax
-from sqlrec.language.parser import parse
 from sqlrec.shell.help import help_lines
 from sqlrec_runtime import reporting
 from sqlrec_runtime.optimization.problem import Rows, build_problem
@@ -23,7 +22,7 @@ from sqlrec_runtime.optimization.solver import solve
 from sqlrec_runtime.spec import events
 from sqlrec_runtime.spec.optimization.formulas import parse_objective, parse_rule
 from sqlrec_runtime.spec.optimization.options import DOMAINS
-from support import ROOT, is_running, underlined
+from support import ROOT, is_running, parse, underlined
 
 BAKERY = """FROM (VALUES ('loaf', 5, 2, 3, 9), ('cake', 9, 2, 5, 2)) t(product, price, cost, hours, most)"""
 ROUTES = """FROM (VALUES ('north', 'a', 1, 30, 25), ('north', 'b', 2, 30, 20),

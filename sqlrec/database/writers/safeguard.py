@@ -12,10 +12,10 @@ from itertools import count
 from typing import NamedTuple, Protocol
 
 from sqlrec.database.base import Write
-from sqlrec.language.verbs import words_after
 from sqlrec_runtime.errors import count_of
 
 MAX_PARTITIONS = 100  # As many fingerprints as fit in a MySQL table's comment
+_SHOWN = ("MODELS", "VERSIONS", "TRAIN", "FEATURES", "TRIALS", "EMBEDDINGS")  # Marks of SHOW … INTO
 _MARK = re.compile(r" ?\[sqlrec ([A-Z]+) (whole|parts) (\w+|-)((?: \w+)*)\]")
 
 
@@ -214,5 +214,4 @@ def copy_suffixes() -> Iterator[str]:
 
 
 def _statement(verb: str | None) -> str:
-    is_shown = verb in words_after("SHOW")
-    return "sqlrec" if verb is None else f"{'SHOW' if is_shown else 'TO'} {verb}"
+    return "sqlrec" if verb is None else f"{'SHOW' if verb in _SHOWN else 'TO'} {verb}"

@@ -29,7 +29,7 @@ class Plan:
                 "Give --models s3://bucket/prefix or oss://bucket/prefix."
             )
         for number, statement in enumerate(statements, 1):
-            if isinstance(statement, syntax.Train):
+            if isinstance(statement, syntax.Training):
                 settings = check_train(statement).settings
                 self._check(statement, settings, code)
                 options = settings.cluster
@@ -61,7 +61,9 @@ class Plan:
             api.require_secret(self._target.secret)
         return api.target
 
-    def _check(self, statement: syntax.Train, settings: TrainSettings, code: Code | None) -> None:
+    def _check(
+        self, statement: syntax.Training, settings: TrainSettings, code: Code | None
+    ) -> None:
         source = statement.source
         for name in filter(None, (statement.into, statement.warm_start)):
             store = model_ref(source, name).store

@@ -11,15 +11,15 @@ from prompt_toolkit.document import Document
 from sqlrec.compiler.columns import USAGE
 from sqlrec.database.base import Browsable, Database, TableInfo, tables_of
 from sqlrec.display.cells import printable
+from sqlrec.language.grammar import Want
 from sqlrec.shell.commands import COMMANDS
 from sqlrec.shell.console import Console
 from sqlrec.shell.option_help import OptionHelp, describe
-from sqlrec.shell.repl.place import Place, Want, place_at
+from sqlrec.shell.repl.place import Place, place_at
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.explainers import EXPLAINERS
 from sqlrec_runtime.spec.models.catalog import all_models
 from sqlrec_runtime.spec.optimization.options import SOLVERS
-from sqlrec_runtime.spec.options.groups import option_groups
 from sqlrec_runtime.spec.options.search import PREFIXES
 from sqlrec_runtime.spec.programs import BUILT_IN
 from sqlrec_runtime.store.store import open_store
@@ -92,13 +92,15 @@ class SqlCompleter(Completer):
                 return EXPLAINERS
             case Want.SOLVER:
                 return SOLVERS
+            case Want.IMAGE:
+                return {"local CMD": ""}
             case Want.PROGRAM:
                 return {f'"{name}"': each.summary for name, each in BUILT_IN.items()}
             case Want.GROUP if "train.negatives" in place.options:
                 return dict.fromkeys(("user", "item", "time"), "")
             case Want.GROUP:
                 models = (
-                    each for each in all_models() if each.name.lower() == place.model_type.lower()
+                    each for each in all_models() if each.name.lower() == place.first_word.lower()
                 )
                 return {group: "" for model in models for group in model.clause_groups}
         return {}
@@ -173,7 +175,9 @@ class SqlCompleter(Completer):
 
 
 def _options(place: Place) -> list[OptionHelp]:
-    return describe(option_groups(place.verb, place.model_type, place.options))
+    if place.verb is None:
+        return []
+    return describe(place.verb.options_to_offer(place.first_word, place.options))
 
 
 def _matching(word: str, choices: Choices) -> list[str]:

@@ -1,6 +1,6 @@
 """Colours for SQL and sqlrec's clauses, from the terminal's own palette."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from prompt_toolkit.styles import Style
 from pygments.lexer import inherit, words
@@ -8,23 +8,15 @@ from pygments.lexers.sql import SqlLexer
 from pygments.token import Keyword, Name, Operator
 
 from sqlrec.compiler.columns import USAGE
-from sqlrec.language.verbs import words_after
+from sqlrec.verbs.table import VERBS
 
-_KEYWORDS = (
-    *words_after("TO"),
-    "CMD",
-    "LABEL",
-    "MODEL",
-    "MODELS",
-    "VERSIONS",
-    "FEATURES",
-    "EMBEDDINGS",
-    "EXCLUDE",
-)
+_PHRASES = [verb.keywords for verb in VERBS]
+_PHRASES += [clause.keyword for verb in VERBS for clause in verb.clauses]
+_KEYWORDS = sorted({"EXCLUDE", *" ".join(_PHRASES).split()})
 
 
 class StatementLexer(SqlLexer):
-    tokens: ClassVar[dict[str, Any]] = {
+    tokens: ClassVar[dict[str, list[object]]] = {
         "root": [
             (r"\\[a-z?]+", Keyword),
             (r"\{\{\w+\}\}", Name.Variable),

@@ -1,26 +1,16 @@
 """What may be typed at the end of an unfinished statement."""
 
 from dataclasses import dataclass, field
-from enum import Enum, auto
-from itertools import pairwise
 
+from sqlrec.language.grammar import Clause, Want, find_verb, words_after
 from sqlrec.language.lexer import Kind, Token, scan
-from sqlrec.language.verbs import words_after
+from sqlrec.statements.verb import Verb
+from sqlrec.verbs.table import VERBS
 
-_STARTS = [
-    "SELECT",
-    "FROM",
-    "WITH",
-    "CREATE",
-    "INSERT",
-    "UPDATE",
-    "DELETE",
-    "DROP",
-    "ALTER",
-    "SHOW",
-    "DESCRIBE",
-    "EXPORT",
-]
+_SQL_STARTS = ["SELECT", "FROM", "WITH", "CREATE", "INSERT", "UPDATE", "DELETE", "DESCRIBE"]
+# What the database takes after a word that also begins a statement of ours
+_SQL_AFTER = {"SHOW": ["TABLES"], "DROP": ["TABLE", "VIEW"], "ALTER": ["TABLE", "VIEW"]}
+_COMMAND_STARTS = sorted({verb.keywords.split()[0] for verb in VERBS} - {"TO"})
 _QUERY_WORDS = [
     "FROM",
     "WHERE",
@@ -46,50 +36,8 @@ _QUERY_WORDS = [
     "END",
     "SELECT",
 ]
-_LISTS = ["FROM", "GIVEN", "EXCEPT"]
-_OF_A_PROBLEM = ["CONSTRAINT", "WITH", "USING", "INTO"]
-_CLAUSES = {
-    "TRAIN": ["WITH", "COLUMN", "FOR", "LABEL", "USING", "INTO"],
-    "PREDICT": ["WITH", "USING"],
-    "EMBED": ["WITH", "USING"],
-    "EVALUATE": ["THEN", *_LISTS, "WITH", "LABEL", "INTO"],
-    "EXPLAIN": ["WITH", "USING", "INTO"],
-    "RECOMMEND": ["SIMILAR", *_LISTS, "WITH", "USING", "THEN", "INTO"],
-    "MONITOR": ["WITH", "INTO"],
-    "MAXIMIZE": _OF_A_PROBLEM,
-    "MINIMIZE": _OF_A_PROBLEM,
-    "RUN": ["CMD", "INTO"],
-    "PROMOTE": ["AS", *_LISTS, "WITH", "INTO"],
-}
-_SHOWN = [*words_after("SHOW"), "TABLES"]
-_SHOWN_OF_A_MODEL = set(words_after("SHOW")) - {"MODELS"}
 _BEFORE_A_TABLE = {"FROM", "JOIN", "INTO", "UPDATE", "TABLE", "DESCRIBE", "SUMMARIZE"}
 _BEFORE_A_COLUMN = {"SELECT", "WHERE", "BY", "ON", "AND", "OR", "NOT", "HAVING", "WHEN", ",", "("}
-
-
-class Want(Enum):
-    NOTHING = auto()
-    TABLE = auto()
-    TABLE_COLUMN = auto()  # Of the tables that the statement names
-    QUERY_COLUMN = auto()
-    FEATURE = auto()  # A column of the query, or a column function
-    MODEL_TYPE = auto()
-    STORED_MODEL = auto()
-    OPTION = auto()
-    VALUE = auto()
-    GROUP = auto()
-    EXPLAINER = auto()
-    SOLVER = auto()
-    PROGRAM = auto()
-
-
-# After any other verb comes a stored model.
-_AFTER_THE_VERB = {
-    "TRAIN": Want.MODEL_TYPE,
-    "PREDICT": Want.NOTHING,
-    "EMBED": Want.NOTHING,
-    "RECOMMEND": Want.NOTHING,
-}
 
 
 @dataclass
@@ -97,8 +45,8 @@ class Place:
     want: Want
     keywords: list[str] = field(default_factory=list)
     query: str = ""  # The text before TO
-    verb: str = ""
-    model_type: str = ""
+    verb: type[Verb] | None = None
+    first_word: str = ""  # After the verb's keywords
     options: dict[str, str] = field(default_factory=dict)  # Those so far, the last perhaps unset
 
 
@@ -108,110 +56,83 @@ def place_at(before: str) -> Place:
     ends = [index for index, token in enumerate(tokens) if token.text == ";"]
     tokens = tokens[ends[-1] + 1 :] if ends else tokens
     if not tokens:
-        return Place(Want.NOTHING, _STARTS)
+        return Place(Want.NOTHING, [*_SQL_STARTS, *_COMMAND_STARTS])
     if tokens[-1].kind is Kind.UNCLOSED or "--" in before[tokens[-1].span.end :].split("\n")[-1]:
         return Place(Want.NOTHING)
     words = [token.text.upper() for token in tokens]
-    if words[0] in ("SHOW", "DROP", "ALTER", "EXPORT") and (place := _in_command(words)):
-        return place
-    for index, pair in enumerate(pairwise(words)):
-        if pair[0] == "TO" and pair[1] in words_after("TO"):
-            place = _in_clauses(tokens[index + 2 :], pair[1])
+    if len(words) == 1 and words[0] in _COMMAND_STARTS:
+        return Place(Want.NOTHING, [*words_after(words[0], VERBS), *_SQL_AFTER.get(words[0], [])])
+    for index, word in enumerate(words):
+        if (index == 0 or word == "TO") and (verb := find_verb(words[index : index + 2], VERBS)):
+            place = _in_clauses(tokens[index + 2 :], verb)
             place.query = before[tokens[0].span.start : tokens[index].span.start]
             return place
     return _in_query(words)
 
 
 def _in_query(words: list[str]) -> Place:
+    verbs = words_after("TO", VERBS)
     if words[-1] == "TO":
-        return Place(Want.NOTHING, list(words_after("TO")))
+        return Place(Want.NOTHING, verbs)
     if words[-1] in _BEFORE_A_TABLE:
         return Place(Want.TABLE)
     if words[-1] in _BEFORE_A_COLUMN:
         return Place(Want.TABLE_COLUMN)
-    return Place(Want.TABLE_COLUMN, [*_QUERY_WORDS, *(f"TO {verb}" for verb in words_after("TO"))])
+    return Place(Want.TABLE_COLUMN, [*_QUERY_WORDS, *(f"TO {verb}" for verb in verbs)])
 
 
-def _in_command(words: list[str]) -> Place | None:
-    if len(words) == 1:
-        return Place(Want.NOTHING, _SHOWN if words[0] == "SHOW" else ["MODEL", "TABLE", "VIEW"])
-    if words[1] != "MODEL" and not (words[0] == "SHOW" and words[1] in _SHOWN_OF_A_MODEL):
-        return None
-    if len(words) == 2 or words[-1] == "EXISTS":
-        return Place(Want.STORED_MODEL)
-    following = {
-        "ALTER": ["SET ALIAS", "DROP ALIAS"],
-        "DROP": ["CASCADE"],
-        "EXPORT": ["TO"],
-        "SHOW": ["COLUMN" if words[1] == "EMBEDDINGS" else "INTO"],
-    }
-    return Place(Want.NOTHING, following.get(words[0], []) if len(words) == 3 else [])
-
-
-def _in_clauses(tokens: list[Token], verb: str) -> Place:
+def _in_clauses(tokens: list[Token], verb: type[Verb]) -> Place:
+    """`tokens` are those after the verb's keywords."""
     words = [token.text.upper() for token in tokens]
-    if _CLAUSES[verb] is _OF_A_PROBLEM and set(words).isdisjoint(_OF_A_PROBLEM[1:]):
-        return _in_formula(words)
-    if not words and verb == "RUN":
-        return Place(Want.NOTHING, ["local CMD"])
-    if not words:
-        return Place(_AFTER_THE_VERB.get(verb, Want.STORED_MODEL), verb=verb)
-    clause, start, depth = "", 0, 0
-    options: dict[str, str] = {}
+    place = Place(Want.NOTHING, verb=verb, first_word=tokens[0].text if tokens else "")
+    by_keyword = {clause.keyword.split()[0]: clause for clause in verb.clauses}
+    clause = Clause(verb.keywords, verb.takes)  # The keywords open the first clause.
+    start = 0  # The index of the first word after the clause's keyword
+    depth = 0
     for index, word in enumerate(words):
         depth += (word in ("(", "[")) - (word in (")", "]"))
         # Keywords are not reserved: the second word of LABEL label is a name.
-        is_name = clause not in ("", "SIMILAR") and (
-            index == start + 1 or words[index - 1] in (",", "=")
-        )
-        if word in _CLAUSES[verb] and not depth and not is_name:
-            clause, start = word, index
-        elif word == "=" and clause == "WITH":
-            options[words[index - 1].lower()] = "".join(
-                t.text for t in tokens[index + 1 : index + 2]
-            )
-    if depth > 0 and clause in _LISTS:
+        is_name = clause.takes is not None and (index == start or words[index - 1] in (",", "="))
+        if word in by_keyword and not depth and not is_name:
+            clause = by_keyword[word]
+            start = index + 1
+        elif word == "=" and clause.takes is Want.OPTION:
+            value = tokens[index + 1].text if index + 1 < len(tokens) else ""
+            place.options[words[index - 1].lower()] = value
+    typed = words[start:]
+    if clause.takes is Want.FORMULA:
+        return _in_formula(typed, is_rule=clause in verb.clauses)
+    if clause.takes is Want.SUBQUERY and depth > 0:
         return _in_query(words)
-    place = Place(Want.NOTHING, verb=verb, model_type=tokens[0].text, options=options)
-    if clause == "WITH" and words[-1] == "=":
+    if clause.takes is Want.OPTION and typed[-1:] == ["="]:
         place.want = Want.VALUE
-    elif clause == "CMD" and words[-1] in ("CMD", ","):
-        place.want = Want.PROGRAM if start == len(words) - 1 else Want.NOTHING
-    elif verb == "EVALUATE" and not clause and words[-1] == ",":
-        place.want = Want.STORED_MODEL
-    elif clause not in ("", "SIMILAR") and (
-        start == len(words) - 1 or words[-1] in (",", "(", "[", "EXISTS")
-    ):
-        place.want = Want.NOTHING if depth and clause == "WITH" else _opening(clause, verb)
+    elif clause.takes is not None and (not typed or typed[-1] in (",", "(", "[", "EXISTS")):
+        in_a_list = clause.takes is Want.OPTION and depth > 0
+        is_argument = clause.takes is Want.PROGRAM and bool(typed)
+        place.want = Want.NOTHING if in_a_list or is_argument else clause.takes
     elif not depth:
-        later = _CLAUSES[verb][_CLAUSES[verb].index(clause) + 1 if clause else 0 :]
-        if verb == "RECOMMEND" and "USING" in later:  # Nothing after it can come before it.
-            later = later[: later.index("USING") + 1]
-        place.keywords = ["COLUMN", *later] if clause == "FOR" else later
+        place.keywords = _keywords_after(clause, verb)
     return place
 
 
-def _in_formula(words: list[str]) -> Place:
+def _keywords_after(clause: Clause, verb: type[Verb]) -> list[str]:
+    """Those of the later clauses, up to the first that cannot be left out."""
+    if clause.followed_by is not None:
+        return list(clause.followed_by)
+    keywords = []
+    first = verb.clauses.index(clause) + 1 if clause in verb.clauses else 0
+    for later in verb.clauses[first:]:
+        keywords.append(later.keyword)
+        if later.required:
+            break
+    return keywords
+
+
+def _in_formula(words: list[str], is_rule: bool) -> Place:
     if words[-1:] == ["BY"]:
         return Place(Want.QUERY_COLUMN)
-    if not words or words[-1] == "CONSTRAINT" or words[-1][-1] in "+-*/(=,":
+    if not words or words[-1][-1] in "+-*/(=,":
         return Place(Want.QUERY_COLUMN, ["SUM("])
     if words.count("(") > words.count(")"):
         return Place(Want.NOTHING)
-    return Place(Want.NOTHING, ["GROUP BY" if "CONSTRAINT" in words else "CONSTRAINT", "WITH"])
-
-
-def _opening(clause: str, verb: str) -> Want:
-    if clause == "USING" and _CLAUSES[verb] is _OF_A_PROBLEM:
-        return Want.SOLVER
-    if clause == "INTO":
-        return Want.STORED_MODEL if verb == "TRAIN" else Want.TABLE
-    if clause in ("USING", "THEN"):
-        return Want.EXPLAINER if verb == "EXPLAIN" else Want.STORED_MODEL
-    wants = {
-        "WITH": Want.OPTION,
-        "COLUMN": Want.FEATURE,
-        "LABEL": Want.QUERY_COLUMN,
-        "FOR": Want.GROUP,
-    }
-    return wants.get(clause, Want.NOTHING)
+    return Place(Want.NOTHING, ["GROUP BY" if is_rule else "CONSTRAINT", "WITH"])

@@ -13,16 +13,18 @@ from prompt_toolkit.lexers import PygmentsLexer
 
 from sqlrec import __version__
 from sqlrec.display.table import PREVIEW_ROWS
-from sqlrec.language.splitter import is_finished
-from sqlrec.language.verbs import words_after
+from sqlrec.language.grammar import words_after
 from sqlrec.shell.console import COMMAND, Console, Quit
 from sqlrec.shell.repl.completion import SqlCompleter
 from sqlrec.shell.repl.highlighting import STYLE, StatementLexer
 from sqlrec.shell.repl.history import PrivateHistory
 from sqlrec.shell.wording import error_text
+from sqlrec.statements.verb import ProgramVerb
+from sqlrec.verbs.table import VERBS
 from sqlrec_runtime.errors import Error, redact
 
-_NEEDS_A_WORKER = re.compile(rf"\bTO\s+({'|'.join(words_after('TO'))})\b", re.IGNORECASE)
+_PROGRAM_WORDS = words_after("TO", (verb for verb in VERBS if issubclass(verb, ProgramVerb)))
+_NEEDS_A_WORKER = re.compile(rf"\bTO\s+({'|'.join(_PROGRAM_WORDS)})\b", re.IGNORECASE)
 
 
 def run_repl(console: Console) -> None:
@@ -93,10 +95,10 @@ def _keys(console: Console) -> KeyBindings:
 
     @keys.add("enter", filter=~completion_is_selected & ~is_searching)
     def run_or_break_line(event: KeyPressEvent) -> None:
-        buffer, dialect = event.current_buffer, console.session.dialect
+        buffer = event.current_buffer
         before, _, last_line = buffer.text.rstrip().rpartition("\n")
-        is_command = COMMAND.match(last_line) and is_finished(before, dialect)
-        if is_command or is_finished(buffer.text, dialect):
+        is_command = COMMAND.match(last_line) and console.session.is_finished(before)
+        if is_command or console.session.is_finished(buffer.text):
             buffer.validate_and_handle()
         elif last_line.strip() == "\\q":
             event.app.exit(exception=EOFError)

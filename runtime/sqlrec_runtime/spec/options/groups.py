@@ -1,13 +1,10 @@
 """Which options each statement and model takes, and the check of their names."""
 
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from typing import Any, TypeVar
 
-from sqlrec_runtime.errors import Error, closest, listing, suggest
-from sqlrec_runtime.spec.models.catalog import find_model
+from sqlrec_runtime.errors import closest, listing, suggest
 from sqlrec_runtime.spec.models.types import Groups
-from sqlrec_runtime.spec.optimization.options import OPTIMIZATION_GROUPS
 from sqlrec_runtime.spec.options import refused_names
 from sqlrec_runtime.spec.options import shared as declared
 from sqlrec_runtime.spec.options import verbs as verb_options
@@ -19,6 +16,7 @@ from sqlrec_runtime.spec.options.shared import EmbeddingOptions
 Group = TypeVar("Group", bound=OptionGroup)
 
 _LISTS = "recommend.", verb_options.RecommendOptions
+# The verbs whose options the worker reads too
 STATEMENT_GROUPS: dict[str, Groups] = {
     "PREDICT": [("predict.", verb_options.PredictOptions)],
     "EVALUATE": [
@@ -35,20 +33,7 @@ STATEMENT_GROUPS: dict[str, Groups] = {
         _LISTS,
     ],
     "MONITOR": [("monitor.", verb_options.MonitorOptions)],
-    "MAXIMIZE": OPTIMIZATION_GROUPS,
-    "MINIMIZE": OPTIMIZATION_GROUPS,
-    "EXPORT": [("export.", verb_options.ExportOptions)],
 }
-
-
-def option_groups(verb: str, model_name: str, typed: Mapping[str, str]) -> Groups:
-    """The options that an unfinished statement could still take."""
-    if verb != "TRAIN":
-        return STATEMENT_GROUPS.get(verb, [])
-    for values in ({name: text.strip("'\"") for name, text in typed.items() if text}, {}):
-        with suppress(Error):
-            return find_model(model_name).option_groups(values)
-    return []
 
 
 def check_names(names: Iterable[str], groups: Groups, owner: str) -> None:
@@ -93,16 +78,20 @@ def _likely_names(name: str, known: list[str]) -> str:
     return f" Did you mean {near}?" if near else suggest("", choices or known)
 
 
-def statement_settings(verb: str, group: type[Group], values: Mapping[str, Any]) -> Group:
-    """One group of the options of a statement other than TO TRAIN."""
-    groups, ignored = STATEMENT_GROUPS[verb], ignored_options(values)
-    check_names(
-        (name for name in values if name not in ignored),
-        groups,
-        "EXPORT MODEL" if verb == "EXPORT" else f"TO {verb}",
-    )
-    read = {each: read_group(each, prefix, values) for prefix, each in groups}
-    return read[group]  # type: ignore[return-value]
+def check_options(values: Mapping[str, object], groups: Groups, owner: str) -> None:
+    """Checks the names and values of the options of a statement other than TO TRAIN."""
+    ignored = ignored_options(values)
+    check_names((name for name in values if name not in ignored), groups, owner)
+    for prefix, group in groups:
+        read_group(group, prefix, values)
+
+
+def statement_settings(verb: str, group: type[Group], values: Mapping[str, object]) -> Group:
+    """One group of a statement's options, once all of them are checked."""
+    groups = STATEMENT_GROUPS[verb]
+    check_options(values, groups, f"TO {verb}")
+    prefix = next(prefix for prefix, each in groups if each is group)
+    return read_group(group, prefix, values)
 
 
 def check_column_options(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,17 +3,16 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from sqlrec.compiler.options import at, blamed_on, option_values
+from sqlrec.compiler.options import at, blamed_on
 from sqlrec.compiler.render import write_program
 from sqlrec.database.base import Stage, Write
 from sqlrec.database.distributed import Distributed, Scoring
-from sqlrec.language import syntax
 from sqlrec.result import Result
+from sqlrec.statements.column_verb import ColumnVerb
 from sqlrec.statements.context import Context, written
 from sqlrec.statements.on_executors import can_distribute, store_within_reach
-from sqlrec.statements.program import Program, ProgramStatement
+from sqlrec.statements.program import Program, ProgramSteps
 from sqlrec.statements.stages import beside, tell_replaced
 from sqlrec_runtime.data import parts
 from sqlrec_runtime.spec.columns import spelled
@@ -21,7 +20,7 @@ from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.lists.checks import needed_columns
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.options.declaration import OptionError
-from sqlrec_runtime.spec.options.groups import statement_settings
+from sqlrec_runtime.spec.options.groups import STATEMENT_GROUPS
 from sqlrec_runtime.spec.options.verbs import PredictOptions
 from sqlrec_runtime.spec.outputs import choose_outputs, extra_column
 from sqlrec_runtime.spec.values.names import ColumnNames
@@ -29,18 +28,37 @@ from sqlrec_runtime.spec.values.names import ColumnNames
 _FRONT_OPTIONS = ("predict.mode", "predict.partition_by")
 
 
-class Predict(ProgramStatement):
-    def __init__(self, statement: syntax.Predict) -> None:
+class Predict(ColumnVerb):
+    keywords = "TO PREDICT"
+    option_groups = STATEMENT_GROUPS["PREDICT"]
+
+    def check(self) -> list[str]:
+        notices = super().check()
+        given = [name for name in _FRONT_OPTIONS if self.values.get(name)]
+        with self.at_model():
+            if given and self.into is None:
+                message = f"{given[0]} needs a table: write TO PREDICT table.column."
+                raise OptionError(given[0], message, in_value=False)
+            if "predict.partition_by" in given and self.settings(PredictOptions).mode == "append":
+                message = "predict.partition_by replaces rows. Leave predict.mode out."
+                raise OptionError("predict.mode", message)
+        return notices
+
+    def steps(self) -> ProgramSteps:
+        return _Steps(self)
+
+
+class _Steps(ProgramSteps):
+    def __init__(self, statement: Predict) -> None:
         self._statement = statement
         self._source = statement.source
         self._targets = [statement.column]
-        self._values = option_values(statement.source, statement.options)
-        self._settings = statement_settings("PREDICT", PredictOptions, self._values)
+        self._settings = statement.settings(PredictOptions)
 
     def shortcut(self, context: Context) -> Result | None:
         """Without a table, the rows must come to this machine anyway."""
         statement, database = self._statement, context.database
-        if statement.table is None or not isinstance(database, Distributed):
+        if statement.into is None or not isinstance(database, Distributed):
             return None
         self._model = context.model_to_run(self._source, statement.model)
         if not can_distribute(context, [self._model], stages_queries=False):
@@ -49,10 +67,10 @@ class Predict(ProgramStatement):
 
         self._check(context)
         store, column = store_within_reach(context, self._model), database.folded(statement.column)
-        load = partial(Predictor, store, self._model.reference, column, self._values)
+        load = partial(Predictor, store, self._model.reference, column, statement.values)
         scoring = Scoring(statement.query.text, lambda _: load, self._settings.num_workers)
-        rows = database.score_into(statement.table.parts, self._write, scoring)
-        return written(statement.table, rows, self._model.stored)
+        rows = database.score_into(statement.into.parts, self._write, scoring)
+        return written(statement.into, rows, self._model.stored)
 
     def prepare(self, context: Context, folder: Path) -> Path:
         statement = self._statement
@@ -63,6 +81,7 @@ class Predict(ProgramStatement):
             ending = ".parquet"
             context.stage(statement.query.text, folder / "input.parquet")
         return write_program(
+            "predict.py.j2",
             folder,
             statement,
             data=f"input{ending}",
@@ -70,9 +89,7 @@ class Predict(ProgramStatement):
             model=self._model.reference,
             store=self._model.store,
             column=context.database.folded(statement.column),
-            options={
-                name: value for name, value in self._values.items() if name not in _FRONT_OPTIONS
-            },
+            options=statement.values_without(*_FRONT_OPTIONS),
         )
 
     def finish(self, context: Context, folder: Path, program: Program) -> Result:
@@ -80,7 +97,7 @@ class Predict(ProgramStatement):
         self._input = context.stage(self._statement.query.text, folder / "input")
         parts.complete(self._input.path)
         is_long = len(self._input.parts()) > 1
-        if not (is_long and self._statement.table and context.database.loads_while_scoring):
+        if not (is_long and self._statement.into and context.database.loads_while_scoring):
             return super().finish(context, folder, program)
         next(parts.follow(folder / "output", program.poll))  # Its first part has the columns.
         output = replace(Stage.of(folder / "output"), rows=self._input.rows, meanwhile=program.poll)
@@ -88,16 +105,16 @@ class Predict(ProgramStatement):
         program.wait()
         return result
 
-    def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:
+    def publish(self, context: Context, folder: Path, outcome: object) -> Result:
         return self._deliver(context, Stage.of(folder / "output"))
 
     def _check(self, context: Context) -> None:
         statement, source = self._statement, self._source
         columns = ColumnNames(context.columns_of(source, statement.query))
         if stored := self._model.stored:
-            with at(source, statement.model, statement.options):
+            with statement.at_model():
                 self._check_model(stored.metadata, columns, context)
-        with at(source, statement.model, statement.options):
+        with statement.at_model():
             self._write = self._way_to_write(columns)
         self._check_table(context, columns.names)
 
@@ -121,7 +138,7 @@ class Predict(ProgramStatement):
         tell_replaced(others, [*self._targets, *added], context.emit)
 
     def _deliver(self, context: Context, output: Stage) -> Result:
-        table, stored = self._statement.table, self._model.stored
+        table, stored = self._statement.into, self._model.stored
         stages = beside(self._input, output)
         if table is None:
             context.emit(Notice(f"Predicted with {stored}."))
@@ -141,7 +158,7 @@ class Predict(ProgramStatement):
         )
 
     def _check_table(self, context: Context, selected: list[str]) -> None:
-        table, column = self._statement.table, self._targets[0]
+        table, column = self._statement.into, self._targets[0]
         if table is None:
             return
         columns = context.check_target(self._source, self._statement.query, table)

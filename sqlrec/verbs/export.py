@@ -4,34 +4,31 @@ import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import ClassVar, Self, TypedDict
 
-import pyarrow as pa
-
-from sqlrec.compiler.check import export_options
 from sqlrec.compiler.options import at, model_ref
 from sqlrec.compiler.render import write_program
 from sqlrec.language import syntax
+from sqlrec.language.cursor import Cursor
+from sqlrec.language.grammar import WITH, Clause, Want
 from sqlrec.result import Result
 from sqlrec.statements.context import Context
-from sqlrec.statements.embeddings import write_delta
-from sqlrec.statements.program import ProgramStatement
+from sqlrec.statements.model_verb import ModelVerb
+from sqlrec.statements.program import ProgramSteps
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.paths import full_path
 from sqlrec_runtime.scratch import held_folder
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.lists.checks import require_rows_model
+from sqlrec_runtime.spec.models.types import Groups
 from sqlrec_runtime.spec.options.declaration import OptionError
+from sqlrec_runtime.spec.options.verbs import ExportOptions
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import MissingModelError, StoredModel
 
-_RESULT_TYPES = {
-    "model": pa.string(),
-    "version": pa.int64(),
-    "format": pa.string(),
-    "path": pa.string(),
-}
+_RESULT_TYPES = {"model": "string", "version": "int64", "format": "string", "path": "string"}
 _FORMATS = {
     "saved_model.pb": "savedmodel",
     "model.onnx": "onnx",
@@ -40,10 +37,48 @@ _FORMATS = {
 }
 
 
-class Export(ProgramStatement):
-    def __init__(self, statement: syntax.ExportModel) -> None:
+@dataclass(frozen=True, kw_only=True)
+class ExportModel(ModelVerb):
+    keywords = "EXPORT MODEL"
+    usage = "model TO 'folder' [WITH options]"
+    clauses = (Clause("TO", Want.NOTHING, required=True), WITH)
+    option_groups: ClassVar[Groups] = [("export.", ExportOptions)]
+
+    folder: syntax.Name
+
+    @classmethod
+    def parse(cls, cursor: Cursor) -> Self:
+        model = cursor.model()
+        cursor.expect("TO")
+        return cls(model=model, folder=cursor.name("a folder"), options=cursor.options())
+
+    def check(self) -> list[str]:
+        notices = super().check()
+        options = self.settings(ExportOptions)
+        if options.since is not None and options.format != "delta":
+            message = "export.since needs export.format = delta."
+            with self.at_model():
+                raise OptionError("export.since", message, in_value=False)
+        return notices
+
+    @property
+    def has_program(self) -> bool:
+        """A delta is written from the store alone."""
+        return self.settings(ExportOptions).format != "delta"
+
+    def steps(self) -> ProgramSteps:
+        return _Steps(self)
+
+
+class _Outcome(TypedDict):
+    format: str
+    output: str  # The folder that the program wrote
+
+
+class _Steps(ProgramSteps):
+    def __init__(self, statement: ExportModel) -> None:
         self._statement = statement
-        self._options = export_options(statement)
+        self._options = statement.settings(ExportOptions)
 
     def shortcut(self, context: Context) -> Result | None:
         statement = self._statement
@@ -68,6 +103,7 @@ class Export(ProgramStatement):
             with at(source, statement.folder):
                 _unused_folder(statement, self._model.stored)
         return write_program(
+            "export.py.j2",
             folder,
             statement,
             model=self._model.reference,
@@ -75,7 +111,7 @@ class Export(ProgramStatement):
             format=self._options.format,
         )
 
-    def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:
+    def publish(self, context: Context, folder: Path, outcome: _Outcome) -> Result:
         stored = self._model.stored
         assert stored is not None
         target = _unused_folder(self._statement, stored)
@@ -86,9 +122,12 @@ class Export(ProgramStatement):
 
 
 def _export_delta(
-    statement: syntax.ExportModel, stored: StoredModel, number: int | None, context: Context
+    statement: ExportModel, stored: StoredModel, number: int | None, context: Context
 ) -> Result:
-    source, since = statement.source, None
+    from sqlrec.statements.embeddings import write_delta  # It loads DuckDB.
+
+    source = statement.source
+    since = None
     with at(source, statement.folder, statement.options):
         if number is not None:
             if number >= stored.metadata.version:
@@ -109,7 +148,7 @@ def _export_delta(
     return _result(stored, "delta", target)
 
 
-def _version_folder(statement: syntax.ExportModel, stored: StoredModel) -> Path:
+def _version_folder(statement: ExportModel, stored: StoredModel) -> Path:
     if "://" in statement.folder.text:
         raise statement.source.error(
             "EXPORT MODEL writes to a folder on this machine. Copy it from there.",
@@ -118,7 +157,7 @@ def _version_folder(statement: syntax.ExportModel, stored: StoredModel) -> Path:
     return full_path(statement.folder.text) / str(stored.metadata.version)
 
 
-def _unused_folder(statement: syntax.ExportModel, stored: StoredModel) -> Path:
+def _unused_folder(statement: ExportModel, stored: StoredModel) -> Path:
     if (target := _version_folder(statement, stored)).exists():
         raise Error(
             f"{target} exists, and an export never overwrites. Remove it, choose another folder, "

@@ -1,10 +1,10 @@
-"""TO TRAIN."""
+"""The steps of TO TRAIN: from a query's rows to features, a label and a program."""
 
 from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import pyarrow as pa
 
@@ -25,10 +25,10 @@ from sqlrec.compiler.training import check_train
 from sqlrec.compiler.vocabularies import check_vocabularies
 from sqlrec.database.base import Stage
 from sqlrec.language import syntax
-from sqlrec.result import Result
+from sqlrec.result import Result, Row
 from sqlrec.statements.assignments import check_assignments, write_assignments
 from sqlrec.statements.context import Context
-from sqlrec.statements.program import ProgramStatement
+from sqlrec.statements.program import ProgramSteps
 from sqlrec_runtime.data.stage import schema_of
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.cluster import Shape
@@ -43,6 +43,7 @@ from sqlrec_runtime.spec.models.warm_start import check_inheritance, inherited_o
 from sqlrec_runtime.spec.options.ignored import ignored_options
 from sqlrec_runtime.spec.options.search import as_options
 from sqlrec_runtime.spec.values.names import ColumnNames
+from sqlrec_runtime.store.arrays import map_table
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import MissingModelError, StoredModel
 
@@ -68,10 +69,14 @@ _FRONT_OPTIONS = {
 _IN_FEATURES = ("embedding.dim", "model.pf_bin_size", "model.date_format")
 
 
-class Train(ProgramStatement):
+class _Trained(TypedDict):
+    results: list[Row]  # One for each version that was saved
+
+
+class TrainingSteps(ProgramSteps):
     resumable = True
 
-    def __init__(self, statement: syntax.Train) -> None:
+    def __init__(self, statement: syntax.Training) -> None:
         self._statement = statement
         self._source = statement.source
         self._checked = check_train(statement)
@@ -125,6 +130,7 @@ class Train(ProgramStatement):
             write_retraining(folder, statement)
         base_store = self._base and self._base.blobs.location
         return write_program(
+            "train.py.j2",
             folder,
             statement,
             model=self._settings.model_type.name,
@@ -145,7 +151,7 @@ class Train(ProgramStatement):
             store=store.location,
         )
 
-    def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:
+    def publish(self, context: Context, folder: Path, outcome: _Trained) -> Result:
         if table_name := self._settings.assignments_table:
             saved = self._saved(context, outcome)
             write_assignments(context, self._statement, table_name, saved, folder)
@@ -163,16 +169,18 @@ class Train(ProgramStatement):
     def _at_options(self) -> AbstractContextManager[None]:
         return at(self._source, self._statement.model_type, self._statement.options)
 
-    def _saved(self, context: Context, outcome: dict[str, Any]) -> StoredModel:
+    def _saved(self, context: Context, outcome: _Trained) -> StoredModel:
         into = self._checked.into
-        return context.store(into).open_version(into.name, outcome["results"][0]["version"])
+        version = outcome["results"][0]["version"]
+        assert isinstance(version, int)
+        return context.store(into).open_version(into.name, version)
 
     @property
     def _base_is_planned(self) -> bool:
         """In a compiled script, whether an earlier program has yet to train the warm start's model."""
         return self._base is not None and not self._base.metadata.version
 
-    def _options(self) -> dict[str, Any]:
+    def _options(self) -> dict[str, object]:
         """The model's defaults are written out too, so that they are there to edit."""
         model, values = self._settings.model_type, self._checked.values
         options = {model.prefix + name: value for name, value in self._settings.keywords.items()}
@@ -189,8 +197,6 @@ class Train(ProgramStatement):
     ) -> ModelMetadata:
         """What later statements of a compiled script can know of the model."""
         used = {*columns_of(features), *label.columns}
-        unknown: dict[str, Any] = {"summary": [], "metrics": {}, "libraries": {}}
-        unknown |= {"statement": "", "program": "", "rows": 0, "steps": 0, "seconds": 0}
         return ModelMetadata(
             name=self._checked.into.name,
             type=self._settings.model_type.name,
@@ -201,7 +207,15 @@ class Train(ProgramStatement):
             time=time,
             events=columns_for(self._settings.model_type, features, time),
             unused_columns=[name for name in columns if name not in used],
-            **unknown,
+            # The rest is known only after the training.
+            summary=[],
+            metrics={},
+            libraries={},
+            statement="",
+            program="",
+            rows=0,
+            steps=0,
+            seconds=0,
         )
 
     def _earlier_labels(self, context: Context) -> list[Label]:
@@ -345,8 +359,6 @@ class Train(ProgramStatement):
 
 
 def _report(context: Context, saved: StoredModel) -> Result:
-    from sqlrec_runtime.store.arrays import map_table
-
     report, metrics = map_table(saved, REPORT_FILE), saved.metadata.metrics
     if found := ", ".join(f"{k} {v:.4g}" for k, v in metrics.items() if v is not None):
         context.emit(Notice(f"On the validation rows: {found}."))

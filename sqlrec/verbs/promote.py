@@ -1,18 +1,24 @@
 """TO PROMOTE."""
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Self, TypedDict
 
-import pyarrow as pa
-
-from sqlrec.compiler.options import at, option_values
+from sqlrec.compiler.options import alias_name
 from sqlrec.compiler.render import write_program
 from sqlrec.database.base import Write
 from sqlrec.language import syntax
+from sqlrec.language.cursor import Cursor
+from sqlrec.language.grammar import INTO, WITH, Clause, Want
 from sqlrec.result import Result
 from sqlrec.statements.context import Context
-from sqlrec.statements.lists import ListClauses
-from sqlrec.statements.program import ProgramStatement
+from sqlrec.statements.lists import (
+    LISTS,
+    ListClauses,
+    ListVerb,
+    parse_lists,
+)
+from sqlrec.statements.program import ProgramSteps
 from sqlrec.statements.stages import staged
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.events import Notice
@@ -23,26 +29,66 @@ from sqlrec_runtime.spec.lists.checks import (
     promoted_by,
 )
 from sqlrec_runtime.spec.options.declaration import OptionError
+from sqlrec_runtime.spec.options.groups import STATEMENT_GROUPS
+from sqlrec_runtime.spec.options.shared import GroupOptions
+from sqlrec_runtime.spec.options.verbs import PromoteOptions
 from sqlrec_runtime.spec.values.names import ColumnNames
-from sqlrec_runtime.store.references import parse_alias
 from sqlrec_runtime.store.store import StoredModel, open_store
 
 
-class Promote(ProgramStatement):
-    def __init__(self, statement: syntax.Promote) -> None:
+@dataclass(frozen=True, kw_only=True)
+class Promote(ListVerb):
+    keywords = "TO PROMOTE"
+    usage = "model AS alias lists [WITH options] [INTO table]"
+    clauses = (Clause("AS", Want.NOTHING, required=True), *LISTS, WITH, INTO)
+    option_groups = STATEMENT_GROUPS["PROMOTE"]
+
+    alias: syntax.Name
+
+    @classmethod
+    def parse(cls, cursor: Cursor) -> Self:
+        model = cursor.model()
+        cursor.expect("AS")
+        return cls(
+            query=cursor.leading_query(),
+            model=model,
+            alias=cursor.name("an alias"),
+            **parse_lists(cursor),
+            options=cursor.options(),
+            into=cursor.into(),
+        )
+
+    def check(self) -> list[str]:
+        notices = super().check()
+        self.check_lists(rankers=[])
+        alias_name(self.source, self.alias)
+        return notices
+
+    def steps(self) -> ProgramSteps:
+        return _Steps(self)
+
+
+class _Outcome(TypedDict):
+    """These keys, and the other figures of the result's row."""
+
+    promoted: bool
+    high: float | None  # The upper end of the interval of the gain, if there was a comparison
+
+
+class _Steps(ProgramSteps):
+    def __init__(self, statement: Promote) -> None:
         self._statement = statement
-        self._alias = parse_alias(statement.alias.text)
-        self._values = option_values(statement.source, statement.options)
+        self._alias = alias_name(statement.source, statement.alias)
         self._current: StoredModel | None = None
 
     def prepare(self, context: Context, folder: Path) -> Path:
         statement, source = self._statement, self._statement.source
         self._model = self._find_model(context, source, statement.model)
         columns = ColumnNames(context.columns_of(source, statement.query))
-        clauses = ListClauses(statement, self._values, context)
+        clauses = ListClauses(statement, context)
         if candidate := self._model.stored:
             store = open_store(self._model.store)
-            with at(source, statement.model, statement.options):
+            with statement.at_model():
                 version = store.aliases(candidate.name).current().get(self._alias)
                 if version is not None:
                     self._current = store.open_version(candidate.name, version)
@@ -52,16 +98,17 @@ class Promote(ProgramStatement):
         clauses.stage(folder)
         context.stage(statement.query.text, folder / "input.parquet")
         return write_program(
+            "promote.py.j2",
             folder,
             statement,
             candidate=self._model.reference,
             current=str(self._current) if self._current else None,
             store=self._model.store,
             **clauses.files,
-            options=self._values,
+            options=statement.values,
         )
 
-    def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:
+    def publish(self, context: Context, folder: Path, outcome: _Outcome) -> Result:
         candidate, current = self._model.stored, self._current
         assert candidate is not None
         name = f"{candidate.name}@{self._alias}"
@@ -73,16 +120,16 @@ class Promote(ProgramStatement):
             raise Error(
                 f"Another process moved {name} meanwhile, so it was left alone. Run this again."
             )
-        result = Result.of([outcome], {"promoted": pa.bool_(), "metric": pa.string()})
+        result = Result.of([outcome], {"promoted": "bool", "metric": "string"})
         if (into := self._statement.into) is not None:
-            stage = staged(result.arrow(), folder / "output.parquet")
+            stage = staged(result, folder / "output.parquet")
             context.database.write_table(into.parts, [stage], Write(verb="PROMOTE"))
         return result
 
-    def _verdict(self, outcome: dict[str, Any]) -> str:
-        if outcome["high"] < 0:
+    def _verdict(self, outcome: _Outcome) -> str:
+        if outcome["high"] is not None and outcome["high"] < 0:
             return "is worse"
-        if margin := self._values.get("promote.min_gain"):
+        if margin := self._statement.values.get("promote.min_gain"):
             return f"does not clearly gain more than promote.min_gain = {margin}"
         return "is not clearly better"
 
@@ -93,8 +140,9 @@ class Promote(ProgramStatement):
         return aliases.move(self._alias, candidate.metadata.version, expected=compared)
 
     def _check(self, candidate: StoredModel, columns: ColumnNames, clauses: ListClauses) -> None:
-        label, group = candidate.metadata.label, self._values.get("validation.group")
-        promoted_by(candidate.metadata, self._values.get("promote.metric"), group)
+        label = candidate.metadata.label
+        group = self._statement.settings(GroupOptions).group
+        promoted_by(candidate.metadata, self._statement.settings(PromoteOptions).metric, group)
         models = [each.metadata for each in (candidate, self._current) if each]
         have_lists = all(event_columns(each) is not None for each in models)
         targets = {
@@ -105,13 +153,13 @@ class Promote(ProgramStatement):
                 f"{candidate} and {self._current} predict different things, so they cannot be "
                 "compared. To move the alias all the same, use ALTER MODEL."
             )
-        if not have_lists and "recommend.label" in self._values:
+        if not have_lists and "recommend.label" in self._statement.values:
             message = (
                 f"{candidate} is measured on its rows, so recommend.label has no effect. Of several "
                 "labels, name one in the metric, as in promote.metric = auc_bought."
             )
             raise OptionError("recommend.label", message, in_value=False)
-        columns.bind_all([str(group)] if group else [])
+        columns.bind_all([group] if group else [])
         for model in models:
             check_measuring(model, clauses.asked)
             if have_lists:

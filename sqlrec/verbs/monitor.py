@@ -1,40 +1,65 @@
 """TO MONITOR."""
 
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Self, TypedDict
 
-from sqlrec.compiler.options import at, option_values
 from sqlrec.compiler.render import write_program
 from sqlrec.database.base import Stage, Write
 from sqlrec.display.charts import drift_chart
 from sqlrec.language import syntax
+from sqlrec.language.cursor import Cursor
+from sqlrec.language.grammar import INTO, WITH
 from sqlrec.result import Result
 from sqlrec.statements.context import Context
-from sqlrec.statements.program import ProgramStatement
+from sqlrec.statements.model_verb import ModelVerb
+from sqlrec.statements.program import ProgramSteps
 from sqlrec.statements.stages import segments
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.lists.checks import needed_columns
 from sqlrec_runtime.spec.options.declaration import OptionError
-from sqlrec_runtime.spec.options.groups import statement_settings
+from sqlrec_runtime.spec.options.groups import STATEMENT_GROUPS
 from sqlrec_runtime.spec.options.verbs import MonitorOptions
 from sqlrec_runtime.spec.values.names import ColumnNames
 
 _OWN_COLUMNS = ("column", "psi", "nulls", "nulls_trained", "unseen", "status")
 
 
-class Monitor(ProgramStatement):
-    def __init__(self, statement: syntax.Monitor) -> None:
+@dataclass(frozen=True, kw_only=True)
+class Monitor(ModelVerb):
+    keywords = "TO MONITOR"
+    usage = "model [WITH options] [INTO table]"
+    clauses = (WITH, INTO)
+    option_groups = STATEMENT_GROUPS["MONITOR"]
+
+    query: syntax.Query
+    into: syntax.Path | None = None
+
+    @classmethod
+    def parse(cls, cursor: Cursor) -> Self:
+        query = cursor.leading_query()
+        return cls(query=query, model=cursor.model(), options=cursor.options(), into=cursor.into())
+
+    def steps(self) -> ProgramSteps:
+        return _Steps(self)
+
+
+class _Outcome(TypedDict):
+    drifted: list[str]
+
+
+class _Steps(ProgramSteps):
+    def __init__(self, statement: Monitor) -> None:
         self._statement = statement
-        self._values = option_values(statement.source, statement.options)
-        self._settings = statement_settings("MONITOR", MonitorOptions, self._values)
+        self._settings = statement.settings(MonitorOptions)
 
     def prepare(self, context: Context, folder: Path) -> Path:
         statement, source = self._statement, self._statement.source
         self._model = self._find_model(context, source, statement.model)
         columns = ColumnNames(context.columns_of(source, statement.query))
-        with at(source, statement.model, statement.options):
+        with statement.at_model():
             if self._model.stored:
                 columns.bind_all(needed_columns(self._model.stored.metadata))
             if (by := self._settings.by) and columns.bind(by).lower() in _OWN_COLUMNS:
@@ -43,14 +68,15 @@ class Monitor(ProgramStatement):
                 )
         self._input = context.stage_input(source, statement.query, statement.into, folder)
         return write_program(
+            "monitor.py.j2",
             folder,
             statement,
             model=self._model.reference,
             store=self._model.store,
-            options={k: v for k, v in self._values.items() if k != "monitor.fail"},
+            options=statement.values_without("monitor.fail"),
         )
 
-    def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:
+    def publish(self, context: Context, folder: Path, outcome: _Outcome) -> Result:
         stages, into = [Stage.of(folder / "output.parquet")], self._statement.into
         if self._settings.by:
             stages.insert(0, segments(self._input, folder))
@@ -67,7 +93,7 @@ class Monitor(ProgramStatement):
                     else "For the figures, add INTO a table."
                 )
                 raise Error(f"{text} {where}")
-            context.emit(Notice(text, warning=True))
+            context.warn(text)
         result = context.read(stages)
         result.chart = partial(drift_chart, threshold=self._settings.threshold)
         return result

@@ -1,53 +1,109 @@
 """TO EVALUATE."""
 
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
+from typing import NotRequired, Self, TypedDict
 
-import pyarrow as pa
-
-from sqlrec.compiler.options import at, option_values
+from sqlrec.compiler.options import at, model_ref
 from sqlrec.compiler.render import write_program
 from sqlrec.database.base import Write
 from sqlrec.display.charts import models_chart
 from sqlrec.language import syntax
-from sqlrec.result import Result
+from sqlrec.language.cursor import Cursor
+from sqlrec.language.grammar import INTO, WITH, Clause, Want
+from sqlrec.result import Result, Row
 from sqlrec.statements.context import Context, ModelToRun
-from sqlrec.statements.lists import ListClauses
-from sqlrec.statements.program import ProgramStatement
+from sqlrec.statements.lists import (
+    LISTS,
+    THEN,
+    ListClauses,
+    ListVerb,
+    parse_lists,
+    parse_model_and_ranker,
+)
+from sqlrec.statements.program import ProgramSteps
 from sqlrec.statements.stages import segments, staged
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.lists.checks import check_measuring, is_measured_on_lists
-from sqlrec_runtime.spec.options.declaration import OptionError
-from sqlrec_runtime.spec.options.groups import statement_settings
+from sqlrec_runtime.spec.models.types import Groups
+from sqlrec_runtime.spec.options.declaration import OptionError, only
+from sqlrec_runtime.spec.options.groups import STATEMENT_GROUPS
 from sqlrec_runtime.spec.options.metrics import metrics_for
 from sqlrec_runtime.spec.options.shared import IntervalOptions
 from sqlrec_runtime.spec.options.verbs import EvaluateOptions
 from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.store.store import StoredModel
 
-_COUNTS = {"loss": pa.float64(), "rows": pa.int64(), "users": pa.int64()}
-_NAMES = pa.schema(
-    {"model": pa.string(), "version": pa.int64(), "evaluated_at": pa.timestamp("us", "UTC")}
-)
+_COUNTS = {"loss": "float64", "rows": "int64", "users": "int64"}
 
 
-class Evaluate(ProgramStatement):
-    def __init__(self, statement: syntax.Evaluate) -> None:
+@dataclass(frozen=True, kw_only=True)
+class Evaluate(ListVerb):
+    keywords = "TO EVALUATE"
+    usage = "model [THEN ranker] {, …} lists [WITH options] [LABEL name] [INTO table]"
+    clauses = (THEN, *LISTS, WITH, Clause("LABEL", Want.QUERY_COLUMN), INTO)
+    option_groups = STATEMENT_GROUPS["EVALUATE"]
+
+    label: syntax.Name | None = None
+    others: tuple[syntax.Name, ...] = ()  # More models
+    rankers: tuple[syntax.Name | None, ...] = ()  # After each model's THEN, if any has one
+
+    @classmethod
+    def parse(cls, cursor: Cursor) -> Self:
+        pairs = cursor.separated(lambda: parse_model_and_ranker(cursor))
+        models, rankers = zip(*pairs, strict=True)
+        return cls(
+            query=cursor.leading_query(),
+            model=models[0],
+            others=models[1:],
+            rankers=rankers if any(rankers) else (),
+            **parse_lists(cursor),
+            options=cursor.options(),
+            label=cursor.label() if cursor.accept("LABEL") else None,
+            into=cursor.into(),
+        )
+
+    @classmethod
+    def help_topics(cls) -> dict[str, Groups]:
+        interval = only(IntervalOptions, "interval")
+        return {"evaluate": [("evaluate.", EvaluateOptions), ("validation.", interval)]}
+
+    def check(self) -> list[str]:
+        notices = super().check()
+        self.check_lists([name for name in self.rankers if name])
+        for name in self.others:
+            model_ref(self.source, name)
+        if self.into is None and "evaluate.mode" in self.values:
+            with self.at_model():
+                raise OptionError("evaluate.mode", "evaluate.mode needs a table: add INTO.", False)
+        return notices
+
+    def steps(self) -> ProgramSteps:
+        return _Steps(self)
+
+
+class _Outcome(TypedDict):
+    results: list[Row]
+    counts: NotRequired[list[int]]  # With several models: how many results each has
+
+
+class _Steps(ProgramSteps):
+    def __init__(self, statement: Evaluate) -> None:
         self._statement = statement
-        self._values = option_values(statement.source, statement.options)
-        self._settings = statement_settings("EVALUATE", IntervalOptions, self._values)
-        self._mode = statement_settings("EVALUATE", EvaluateOptions, self._values).mode
+        self._settings = statement.settings(IntervalOptions)
+        self._mode = statement.settings(EvaluateOptions).mode
 
     def prepare(self, context: Context, folder: Path) -> Path:
         statement, source = self._statement, self._statement.source
         names = [statement.model, *statement.others]
         self._models = [self._find_model(context, source, name) for name in names]
         columns = ColumnNames(context.columns_of(source, statement.query))
-        clauses, label = ListClauses(statement, self._values, context), None
+        clauses = ListClauses(statement, context)
+        label = None
         if statement.label is not None:
             with at(source, statement.label):
                 label = columns.bind(statement.label.text)
@@ -63,6 +119,7 @@ class Evaluate(ProgramStatement):
         clauses.stage(folder)
         self._input = context.stage(statement.query.text, folder / "input.parquet")
         return write_program(
+            "evaluate.py.j2",
             folder,
             statement,
             model=self._models[0].reference,
@@ -73,10 +130,10 @@ class Evaluate(ProgramStatement):
             ],
             **clauses.files,
             label=label,
-            options={k: v for k, v in self._values.items() if k != "evaluate.mode"},
+            options=statement.values_without("evaluate.mode"),
         )
 
-    def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:
+    def publish(self, context: Context, folder: Path, outcome: _Outcome) -> Result:
         titles = (
             model.reference + (f" THEN {ranker.reference}" if ranker else "")
             for model, ranker in zip(self._models, self._rankers, strict=True)
@@ -92,7 +149,7 @@ class Evaluate(ProgramStatement):
             stages.append(staged(names, folder / "models.parquet"))
         if self._settings.segment:
             stages.append(segments(self._input, folder))
-        stages.append(staged(measured.arrow(), folder / "output.parquet"))
+        stages.append(staged(measured, folder / "output.parquet"))
         columns = [name.lower() for stage in stages for name in stage.columns]
         if twice := [name for name in columns if columns.count(name) > 1]:
             raise Error(f"The result has a column {twice[0]} of its own. Rename the segment's.")
@@ -106,9 +163,12 @@ class Evaluate(ProgramStatement):
             result.chart = partial(models_chart, segment=self._settings.segment)
         return result
 
-    def _names(self, counts: list[int]) -> pa.Table:
+    def _names(self, counts: list[int]) -> Result:
         """The columns that say whose each row is. `counts` has each model's number of rows."""
-        now, rows = datetime.now(UTC), []
+        import pyarrow as pa
+
+        now = datetime.now(UTC)
+        rows = []
         for model, ranker, count in zip(self._models, self._rankers, counts, strict=True):
             assert model.stored is not None
             row = {
@@ -117,7 +177,8 @@ class Evaluate(ProgramStatement):
                 "evaluated_at": now,
             }
             rows += [row] * count
-        return pa.Table.from_pylist(rows, _NAMES)
+        types = {"model": "string", "version": "int64", "evaluated_at": pa.timestamp("us", "UTC")}
+        return Result.of(rows, types)
 
     def _check(
         self,
@@ -140,7 +201,7 @@ class Evaluate(ProgramStatement):
             )
         if is_measured_on_lists(model, settings, asked.any or bool(self._models[1:])):
             clauses.check_measuring(model, columns)
-        elif "recommend.label" in self._values:
+        elif "recommend.label" in self._statement.values:
             message = (
                 f"{stored} is measured on its rows, by every label. Leave recommend.label out."
             )

@@ -1,37 +1,101 @@
 """TO RECOMMEND."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Self, TypedDict
 
-import duckdb
-
-from sqlrec.compiler.options import at, option_values
+from sqlrec.compiler.options import at
 from sqlrec.compiler.render import write_program
 from sqlrec.database.base import Stage, Write
 from sqlrec.database.distributed import Distributed, Scoring
 from sqlrec.language import syntax
+from sqlrec.language.cursor import Cursor
+from sqlrec.language.grammar import INTO, WITH, Clause, Want
+from sqlrec.language.lexer import Kind
 from sqlrec.result import Result
 from sqlrec.statements.context import Context, written
-from sqlrec.statements.lists import ListClauses
+from sqlrec.statements.lists import (
+    LISTS,
+    THEN,
+    ListClauses,
+    ListVerb,
+    parse_lists,
+    parse_model_and_ranker,
+)
 from sqlrec.statements.on_executors import can_distribute, store_within_reach
-from sqlrec.statements.program import ProgramStatement
+from sqlrec.statements.program import ProgramSteps
 from sqlrec_runtime.errors import listing
 from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.lists.checks import check_recommending, event_columns, learned_from_events
 from sqlrec_runtime.spec.metadata import ModelMetadata
-from sqlrec_runtime.spec.options.groups import statement_settings
-from sqlrec_runtime.spec.options.verbs import WorkerOptions
+from sqlrec_runtime.spec.options.groups import STATEMENT_GROUPS
+from sqlrec_runtime.spec.options.verbs import RecommendOptions, WorkerOptions
 from sqlrec_runtime.spec.outputs import ranked_label
 from sqlrec_runtime.spec.values.names import ColumnNames
 
 
-class Recommend(ProgramStatement):
-    def __init__(self, statement: syntax.Recommend) -> None:
+@dataclass(frozen=True, kw_only=True)
+class Recommend(ListVerb):
+    keywords = "TO RECOMMEND"
+    usage = "k [SIMILAR] lists [WITH options] USING model [THEN ranker] [INTO table]"
+    takes = Want.NOTHING
+    clauses = (
+        Clause("SIMILAR"),
+        *LISTS,
+        WITH,
+        Clause("USING", Want.STORED_MODEL, required=True),
+        THEN,
+        INTO,
+    )
+    option_groups = STATEMENT_GROUPS["RECOMMEND"]
+
+    k: int
+    similar: bool = False
+    ranker: syntax.Name | None = None
+
+    @classmethod
+    def parse(cls, cursor: Cursor) -> Self:
+        k = cursor.peek()
+        if k.kind is not Kind.NUMBER or not k.text.isdigit() or int(k.text) == 0:
+            raise cursor.unexpected("the number of items for each user, such as 10")
+        cursor.advance()
+        similar = cursor.accept("SIMILAR")
+        lists = parse_lists(cursor)
+        options = cursor.options()
+        cursor.expect("USING")
+        model, ranker = parse_model_and_ranker(cursor)
+        return cls(
+            query=cursor.leading_query(),
+            k=int(k.text),
+            similar=similar,
+            **lists,
+            options=options,
+            model=model,
+            ranker=ranker,
+            into=cursor.into(),
+        )
+
+    def check(self) -> list[str]:
+        notices = super().check()
+        if self.ranker and self.similar:
+            message = "SIMILAR has no user for a ranker to read. Leave THEN out."
+            raise self.source.error(message, self.ranker.span)
+        self.check_lists([self.ranker] if self.ranker else [])
+        return notices
+
+    def steps(self) -> ProgramSteps:
+        return _Steps(self)
+
+
+class _Outcome(TypedDict):
+    outputs: list[str]  # The files of the users, the items and the scores
+
+
+class _Steps(ProgramSteps):
+    def __init__(self, statement: Recommend) -> None:
         self._statement = statement
-        self._values = option_values(statement.source, statement.options)
         self._prefix = "similar_" if statement.similar else ""
 
     def shortcut(self, context: Context) -> Result | None:
@@ -57,10 +121,10 @@ class Recommend(ProgramStatement):
                 [ranker.reference, store_within_reach(context, ranker)] if ranker else None,
                 statement.k,
                 statement.similar,
-                self._values,
+                statement.values,
                 {clause: Dataset(stage.path) for clause, stage in stages.items()},
             )
-            tasks = statement_settings("RECOMMEND", WorkerOptions, self._values).num_workers
+            tasks = statement.settings(WorkerOptions).num_workers
             scoring = Scoring(
                 statement.query.text, lambda users: partial(load, users), tasks, distinct=True
             )
@@ -74,6 +138,7 @@ class Recommend(ProgramStatement):
         self._stages = clauses.stage(folder)
         self._stages["users"] = context.stage(statement.query.text, folder / "users.parquet")
         return write_program(
+            "recommend.py.j2",
             folder,
             statement,
             **clauses.files,
@@ -82,10 +147,10 @@ class Recommend(ProgramStatement):
             model=self._model.reference,
             store=self._model.store,
             ranker=self._ranker and [self._ranker.reference, self._ranker.store],
-            options=self._values,
+            options=statement.values,
         )
 
-    def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:
+    def publish(self, context: Context, folder: Path, outcome: _Outcome) -> Result:
         users, items, scores = (Stage.of(Path(file)) for file in outcome["outputs"])
         stages = [
             replace(self._stages["users"], path=users.path, rows=users.rows),
@@ -108,17 +173,16 @@ class Recommend(ProgramStatement):
     def _check(self, context: Context) -> ListClauses:
         statement, source = self._statement, self._statement.source
         users = context.columns_of(source, statement.query)
-        clauses = ListClauses(statement, self._values, context)
+        clauses = ListClauses(statement, context)
         model = self._model.stored.metadata if self._model.stored else None
         items = clauses.columns.get("items")
         if self._ranker and statement.ranker:
             clauses.check_ranker(self._ranker, statement.ranker, self._model, users)
         if model is not None:
-            with at(source, statement.model, statement.options):
+            with statement.at_model():
                 check_recommending(model, clauses.asked, statement.similar)
-                ranked_label(
-                    model.label, None if self._ranker else self._values.get("recommend.label")
-                )
+                label = statement.settings(RecommendOptions).label
+                ranked_label(model.label, None if self._ranker else label)
             items = items or (model.events.listed if model.events else None)
         if items is not None:
             self._check_names(clauses, users, [self._prefix + name for name in items])
@@ -129,6 +193,7 @@ class Recommend(ProgramStatement):
 
     def _typed(self, items: Stage) -> Stage:
         """The items' columns with the types that they have in FROM, or else had in training."""
+        import duckdb
 
         def renamed(types: dict[str, str]) -> dict[str, str]:
             return {

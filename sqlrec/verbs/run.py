@@ -1,33 +1,87 @@
 """TO RUN."""
 
 from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Self
 
-import pyarrow as pa
-
-from sqlrec.compiler.command import check_command
 from sqlrec.compiler.options import at
 from sqlrec.compiler.render import write_program
 from sqlrec.database.base import Stage, Write
 from sqlrec.interrupts import interruptible
 from sqlrec.language import syntax
-from sqlrec.result import Result
+from sqlrec.language.cursor import Cursor
+from sqlrec.language.grammar import INTO, Clause, Want
+from sqlrec.language.lexer import Kind
+from sqlrec.result import Result, Row
 from sqlrec.statements.context import Context, written
-from sqlrec.statements.program import ProgramStatement
-from sqlrec_runtime.errors import Error, listing
-from sqlrec_runtime.spec.events import Notice, Started
-from sqlrec_runtime.spec.programs import Arguments, command_line
+from sqlrec.statements.program import ProgramSteps
+from sqlrec.statements.verb import ProgramVerb
+from sqlrec_runtime.errors import Error, count_of, listing, redact
+from sqlrec_runtime.spec.events import Started
+from sqlrec_runtime.spec.programs import (
+    BUILT_IN,
+    ArgumentError,
+    Arguments,
+    command_line,
+    is_built_in,
+    read_arguments,
+)
 from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.spec.values.sql import quiet_duckdb, quote_name
 
 _TABLE_FILE = "table.parquet"
 
 
-class Run(ProgramStatement):
-    def __init__(self, statement: syntax.Run) -> None:
+@dataclass(frozen=True, kw_only=True)
+class Run(ProgramVerb):
+    keywords = "TO RUN"
+    usage = 'local CMD "program" {, "argument"} [INTO table {, table}]'
+    takes = Want.IMAGE
+    clauses = (Clause("CMD", Want.PROGRAM, required=True), INTO)
+
+    query: syntax.Query
+    image: syntax.Name
+    command: tuple[syntax.Name, ...]
+    tables: tuple[syntax.Path, ...] = ()
+
+    @classmethod
+    def parse(cls, cursor: Cursor) -> Self:
+        if cursor.peek().text.upper() == "CMD":
+            raise cursor.unexpected("an image, such as local")
+        image = cursor.name("an image, such as local")
+        if image.quoted and cursor.peek().text.upper() != "CMD":
+            message = 'An image and CMD come first. Write TO RUN local CMD "program".'
+            raise cursor.source.error(message, image.span)
+        cursor.expect("CMD")
+        command = cursor.separated(lambda: _in_quotes(cursor))
+        tables = cursor.separated(cursor.table) if cursor.accept("INTO") else ()
+        return cls(query=cursor.leading_query(), image=image, command=command, tables=tables)
+
+    @classmethod
+    def help_entries(cls) -> dict[str, str]:
+        return {
+            " --".join([name, *program.arguments]): f"{program.summary}."
+            for name, program in BUILT_IN.items()
+        }
+
+    def check(self) -> list[str]:
+        arguments = _check_command(self)
+        ignored = arguments.ignored if arguments else {}
+        notices = [f"--{name} has no effect here: {why}." for name, why in ignored.items()]
+        if self.image.text.lower() != "local":
+            why = "the program runs on this machine"
+            notices.append(f"The image {self.image.text} has no effect here: {why}.")
+        return notices
+
+    def steps(self) -> ProgramSteps:
+        return _Steps(self)
+
+
+class _Steps(ProgramSteps):
+    def __init__(self, statement: Run) -> None:
         self._statement = statement
-        self._arguments = check_command(statement)  # Of a built-in program
+        self._arguments = _check_command(statement)  # Of a built-in program
         count = len(statement.tables) or int(self._arguments is not None)
         self._outputs = [f"output-{number}.parquet" for number in range(1, count + 1)]
 
@@ -46,6 +100,7 @@ class Run(ProgramStatement):
             _as_one_file(context.stage(statement.query.text, folder / "input.parquet"))
         has_table = self._arguments is not None and self._arguments.table
         return write_program(
+            "run.py.j2",
             folder,
             statement,
             command=command,
@@ -53,12 +108,12 @@ class Run(ProgramStatement):
             table=has_table and _TABLE_FILE,
         )
 
-    def publish(self, context: Context, folder: Path, outcome: dict[str, Any]) -> Result:
+    def publish(self, context: Context, folder: Path, outcome: object) -> Result:
         stages, tables = [Stage.of(folder / name) for name in self._outputs], self._statement.tables
         if not tables:
             return context.read(stages) if stages else Result(message="Done.")
         context.emit(Started("Writing the tables" if tables[1:] else "Writing the table"))
-        rows: list[dict[str, Any]] = []
+        rows: list[Row] = []
         is_atomic = False
         try:
             together = context.database.writing_together() if tables[1:] else nullcontext(False)
@@ -67,12 +122,12 @@ class Run(ProgramStatement):
                     context.database.write_table(table.parts, [stage], Write(verb="RUN"))
                     rows += written(table, stage.rows, None).rows()
         except BaseException:
-            if names := listing(row["table"] for row in rows):
+            if names := listing(str(row["table"]) for row in rows):
                 undone = f"The writing of {names} was undone too."
                 kept = f"This database cannot undo the writing of {names}. Run the statement again."
-                context.emit(Notice(undone if is_atomic else kept, warning=True))
+                context.warn(undone if is_atomic else kept)
             raise
-        return Result(pa.Table.from_pylist(rows))
+        return Result.of(rows, {"table": "string", "rows": "int64"})
 
     def _stage_for_built_in(self, context: Context, folder: Path, arguments: Arguments) -> None:
         statement, source, database = self._statement, self._statement.source, context.database
@@ -93,6 +148,40 @@ class Run(ProgramStatement):
         program, *arguments = self._statement.command
         holding = (each for each in arguments if value in each.text.rpartition("=")[2])
         return next(holding, program)
+
+
+def _in_quotes(cursor: Cursor) -> syntax.Name:
+    # A bare --flag would be a comment, and the next word would pass for the argument.
+    if cursor.peek().kind is not Kind.QUOTED:
+        raise cursor.unexpected("a program or an argument, in quotes")
+    return cursor.name("")
+
+
+def _check_command(statement: Run) -> Arguments | None:
+    """Returns the arguments, if the program is a built-in one."""
+    source, program = statement.source, statement.command[0]
+    for item in statement.command:
+        if redact(source.hide_secrets(item.text)) != item.text:
+            raise source.error(
+                "An argument cannot hold a secret: it would be written to the job's folder, and "
+                "other users can see it. Have the program read it from a file.",
+                item.span,
+            )
+    names = [".".join(table.parts).lower() for table in statement.tables]
+    for index, table in enumerate(statement.tables):
+        if names[index] in names[:index]:
+            raise source.error("This table is named twice.", table.span)
+    if not is_built_in(program.text):
+        return None
+    try:
+        arguments = read_arguments([item.text for item in statement.command])
+    except ArgumentError as error:
+        raise source.error(str(error), statement.command[error.index].span) from None
+    # Without INTO, a single result is shown.
+    if (len(statement.tables) or 1) != (outputs := BUILT_IN[program.text].outputs):
+        message = f"{program.text} writes {count_of(outputs, 'table')}. Name as many after INTO."
+        raise source.error(message, (statement.tables or [program])[-1].span)
+    return arguments
 
 
 def _as_one_file(stage: Stage) -> None:

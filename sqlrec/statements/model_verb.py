@@ -1,0 +1,42 @@
+"""What the verbs that run a stored model have in common."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import ClassVar
+
+from sqlrec.compiler.options import OptionValues, at, ignored_notices, model_ref, option_values
+from sqlrec.language import syntax
+from sqlrec.language.grammar import Want
+from sqlrec.statements.verb import ProgramVerb
+from sqlrec_runtime.spec.options.declaration import Group, names_in, read_group
+from sqlrec_runtime.spec.options.groups import check_options
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelVerb(ProgramVerb):
+    takes: ClassVar[Want] = Want.STORED_MODEL
+
+    model: syntax.Name
+    options: tuple[syntax.Option, ...] = ()
+
+    @property
+    def values(self) -> OptionValues:
+        return option_values(self.source, self.options)
+
+    def values_without(self, *names: str) -> OptionValues:
+        """For the program, which does not get the options that the front acts on."""
+        return {name: value for name, value in self.values.items() if name not in names}
+
+    def settings(self, group: type[Group]) -> Group:
+        prefix = next(prefix for prefix, each in self.option_groups if each is group)
+        return read_group(group, prefix, self.values)
+
+    def at_model(self) -> AbstractContextManager[None]:
+        """Errors of the block point at the option that they name, or else at the model."""
+        return at(self.source, self.model, self.options)
+
+    def check(self) -> list[str]:
+        with self.at_model():
+            check_options(self.values, self.option_groups, self.keywords)
+        model_ref(self.source, self.model)
+        return ignored_notices(self.values_without(*names_in(self.option_groups)))

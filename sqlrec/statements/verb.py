@@ -1,0 +1,65 @@
+"""The base classes of verbs. A verb is a syntax node that can also check, run and explain itself."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, ClassVar
+
+from sqlrec.language.grammar import Grammar
+from sqlrec.result import Result
+
+if TYPE_CHECKING:  # Plain SQL imports this module, and need not wait for pydantic.
+    from sqlrec.statements.context import Context
+    from sqlrec.statements.program import ProgramSteps
+    from sqlrec_runtime.spec.models.types import Groups
+
+
+class Verb(Grammar):
+    usage: ClassVar[str]  # For help: what follows the keywords
+    legend: ClassVar[str] = ""  # For help: what a word of `usage` stands for
+    option_groups: ClassVar[Groups] = []  # All that WITH takes
+
+    @classmethod
+    def help_topics(cls) -> dict[str, Groups]:
+        """The options that help and the reference describe with this verb, by their headings."""
+        return {
+            prefix.removesuffix("."): [(prefix, group)] for prefix, group in cls.option_groups[:1]
+        }
+
+    @classmethod
+    def help_entries(cls) -> dict[str, str]:
+        """What help lists besides options, each with its meaning."""
+        return {}
+
+    @classmethod
+    def options_to_offer(cls, first_word: str, typed: Mapping[str, str]) -> Groups:
+        """The options that an unfinished statement can take, given what it says so far."""
+        return cls.option_groups
+
+    @abstractmethod
+    def check(self) -> list[str]:
+        """Checks what needs no database and no store, before any statement of the script runs.
+
+        Returns notices, such as those about options that will change nothing.
+        """
+
+
+class DirectVerb(Verb):
+    """A verb that the front carries out by itself."""
+
+    @abstractmethod
+    def run(self, context: Context) -> Result: ...
+
+
+class ProgramVerb(Verb):
+    """A verb that writes a program for the worker."""
+
+    @property
+    def has_program(self) -> bool:
+        """False if its options leave the worker nothing to do."""
+        return True
+
+    @abstractmethod
+    def steps(self) -> ProgramSteps:
+        """A new object, which holds the state of one run."""

@@ -1,0 +1,1 @@
+"""A module for each verb: its node, parser, check, runner and help."""
