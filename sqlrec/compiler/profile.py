@@ -9,7 +9,12 @@ from duckdb.sqltypes import DuckDBPyType
 
 from sqlrec.database.base import Stage
 from sqlrec_runtime.spec.columns import BRACKETED, ISO_DAY, Ids
-from sqlrec_runtime.spec.values.list_patterns import CODE, COMMA_OR_QUOTE, QUOTED_LIST
+from sqlrec_runtime.spec.values.list_patterns import (
+    CODE,
+    COMMA_OR_QUOTE,
+    QUOTED_LIST,
+    likely_delimiter,
+)
 from sqlrec_runtime.spec.values.sql import quiet_duckdb, quote_text
 
 _COLUMNS_AT_A_TIME = 64
@@ -225,7 +230,7 @@ class Profiler:
             if all(re.fullmatch(r"[-+.,\d\seE]*", value) for value in known):
                 suspects.add(profile.name)
             profile.repeats = len(set(values)) < len(values)
-            profile.delimiter_hint = _likely_delimiter(known)
+            profile.delimiter_hint = likely_delimiter(known)
             whole = [value for value in values if value and value.strip()]
             # Counting all values is slow, and most columns show in their first rows that they recur.
             if len(set(whole)) > 0.8 * len(whole):
@@ -302,12 +307,3 @@ def _are_spaced_words(lists: list[str]) -> bool:
         return False
     rows = [each.strip(" []{}").split() for each in lists]
     return any(not re.fullmatch(CODE, word) for words in rows if len(words) > 1 for word in words)
-
-
-def _likely_delimiter(values: list[str]) -> str | None:
-    """A mark between the items of many values. Prose puts a space after its commas."""
-    for mark in "|;,":
-        between = re.compile(rf"\S{re.escape(mark)}" + (r"\S" if mark == "," else ""))
-        if sum(bool(between.search(value)) for value in values) > len(values) / 4:
-            return mark
-    return None

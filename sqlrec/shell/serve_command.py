@@ -183,7 +183,7 @@ def _write_tables(flags: Flags, queries: dict[str, str], settings: ServeSettings
     import pyarrow as pa
 
     from sqlrec.session import Session
-    from sqlrec_runtime.serving.requests import refuse_shared_columns
+    from sqlrec_runtime.spec.lists.checks import refuse_shared_columns
 
     tables = {}
     with Session(flags.settings, None) as session:
@@ -197,7 +197,7 @@ def _write_tables(flags: Flags, queries: dict[str, str], settings: ServeSettings
             if not len(tables[side]):
                 raise Error(f"--{side} returned no rows. Check its filters and joins.")
     if len(tables) == 2:
-        refuse_shared_columns(**tables)
+        refuse_shared_columns(tables["users"].column_names, tables["items"].column_names)
     settings.folder.mkdir(mode=0o700, exist_ok=True)  # A cleaner of old files may have removed it.
     for side, table in tables.items():
         draft = settings.folder / "draft"

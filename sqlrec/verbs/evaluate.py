@@ -28,7 +28,7 @@ from sqlrec.statements.program import ProgramSteps
 from sqlrec.statements.stages import segments, staged
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.lists.checks import check_measuring, is_measured_on_lists
+from sqlrec_runtime.spec.lists.checks import check_measuring, has_loss_column
 from sqlrec_runtime.spec.models.types import Groups
 from sqlrec_runtime.spec.options.declaration import OptionError, only
 from sqlrec_runtime.spec.options.groups import STATEMENT_GROUPS
@@ -199,7 +199,7 @@ class _Steps(ProgramSteps):
                 f"LABEL renames a model's one label, and {stored} has "
                 f"{len(model.label.columns)}. Leave it out."
             )
-        if is_measured_on_lists(model, settings, asked.any or bool(self._models[1:])):
+        if not has_loss_column(model, settings, asked.any or bool(self._models[1:])):
             clauses.check_measuring(model, columns)
         elif "recommend.label" in self._statement.values:
             message = (

@@ -210,7 +210,7 @@ def test_two_towers_keep_their_events_through_warm_starts_and_slices(db):
         assert set(range(50)) - set(listed(db, 0, model=f"towers@{version}")) == set(
             range(version + 1)
         )
-    assert len(listed(db, 0, clauses="FROM (SELECT i FROM walks)", model="towers")) == 50
+    assert len(listed(db, 0, clauses="FROM (SELECT i FROM walks)", model="towers")) == 45
     assert list(db.rows("SELECT 0 AS u TO RECOMMEND 1 USING towers")[0]) == [
         "u",
         "i",

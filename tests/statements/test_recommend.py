@@ -48,12 +48,13 @@ def test_it_equals_brute_force(db, model):
 
 
 def test_two_towers_learn_the_tastes_and_export(db):
-    rows = db.rows("FROM users TO RECOMMEND 5 FROM (FROM items) USING towers")
+    repeats = "WITH recommend.repeat = true"
+    rows = db.rows(f"FROM users TO RECOMMEND 5 FROM (FROM items) {repeats} USING towers")
     assert np.mean([row["user_id"] % 3 == row["item_id"] % 3 for row in rows]) > 0.95
-    recall = db.row(
-        "FROM likes TO EVALUATE towers WITH validation.metrics = 'recall@5', validation.group = user_id"
-    )
-    db.sql("FROM users TO RECOMMEND 5 FROM (SELECT item_id, tags FROM likes) USING towers INTO top")
+    recall = db.row(f"""FROM likes TO EVALUATE towers {repeats}, validation.metrics = 'recall@5',
+        validation.group = user_id""")
+    db.sql(f"FROM users TO RECOMMEND 5 {repeats} USING towers INTO top")
+    assert recall["recall@5"] > 0.3
     assert recall["recall@5"] == pytest.approx(
         db.value("""SELECT avg(r) FROM (SELECT avg((rank NOTNULL)::INT) AS r
         FROM likes LEFT JOIN top USING (user_id, item_id) GROUP BY user_id)""")
@@ -81,7 +82,9 @@ def test_an_unknown_user_and_one_who_has_seen_the_best_still_get_k(db, model):
 
 
 def test_few_or_no_rows(db):
-    assert len(db.rows("FROM users LIMIT 2 TO RECOMMEND 99 FROM (FROM items) USING towers")) == 120
+    own = db.value("SELECT count(*) FROM likes WHERE user_id < 2")
+    rows = db.rows("FROM users WHERE user_id < 2 TO RECOMMEND 99 FROM (FROM items) USING towers")
+    assert len(rows) == 120 - own
     for users, items in ((0, 5), (5, 0)):
         assert (
             db.rows(

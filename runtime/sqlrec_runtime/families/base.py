@@ -27,7 +27,7 @@ from sqlrec_runtime.features.saving import Chunks, load_encoder, restore_encoder
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.metrics.saving import load_objective, save_objective
 from sqlrec_runtime.monitoring.reference import Reference
-from sqlrec_runtime.recommending.retrievers import HistoryRetriever, Retriever, RowRetriever
+from sqlrec_runtime.recommending.models import HistoryModel, ListModel, RowModel
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.search.trials import Trials
 from sqlrec_runtime.spec.cluster import Member
@@ -221,9 +221,9 @@ def load_scorer(stored: StoredModel) -> Scorer:
     return family_of(find_model(stored.metadata.type)).load(stored)
 
 
-def load_retriever(stored: StoredModel, label: str | None = None) -> Retriever:
+def load_list_model(stored: StoredModel, label: str | None = None) -> ListModel:
     """`label` is the one that a ranker of several orders by."""
     model = find_model(stored.metadata.type)
     if isinstance(model, EventModelType):
-        return HistoryRetriever(stored, ranking_of(model).load(stored, FOLDER))
-    return RowRetriever(stored, load_scorer(stored), label)
+        return HistoryModel(stored, ranking_of(model).load(stored, FOLDER))
+    return RowModel(stored, load_scorer(stored), label)

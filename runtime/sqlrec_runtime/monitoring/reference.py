@@ -26,7 +26,6 @@ from sqlrec_runtime.features.saving import load_background
 from sqlrec_runtime.features.small_ids import SmallIds
 from sqlrec_runtime.features.turnover import Timeline, late_cut, only_time_column
 from sqlrec_runtime.metrics.objective import Objective
-from sqlrec_runtime.recommending.catalogs import history_scores
 from sqlrec_runtime.recommending.event_model import EventModel
 from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.held_out import HeldOut
@@ -160,16 +159,7 @@ def watched_predictions(objective: Objective, outputs: np.ndarray) -> np.ndarray
 
 
 def held_out_scores(ranking: EventModel, held_out: HeldOut) -> np.ndarray | None:
-    sample = held_out.sample(_SCORED_USERS)
-
-    def of_users(rows: np.ndarray) -> np.ndarray:
-        wanted = sample.wanted.take(rows)
-        wanted = wanted.filter(wanted.items < len(sample.log.items))
-        return history_scores(ranking, sample.log, sample.histories.take(rows))[
-            wanted.rows, wanted.items
-        ]
-
-    scores = np.concatenate(list(sample.in_blocks(of_users)))
+    scores = held_out.sample(_SCORED_USERS).scores(ranking)
     return scores if len(scores) >= _ENOUGH_HELD_OUT else None
 
 

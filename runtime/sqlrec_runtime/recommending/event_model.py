@@ -4,7 +4,7 @@ import math
 import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from sqlrec_runtime.recommending.held_out import HeldOut
 
 _SPARSE_PARTS = ("data", "indices", "indptr", "shape")
+_FEW_ITEMS = 4096
 
 
 @dataclass(frozen=True)
@@ -49,22 +50,34 @@ class Needs(NamedTuple):
     seconds: float
 
 
-class ScoresHistories(Protocol):
-    @property
-    def is_personal(self) -> bool: ...
-
-    def scores(self, histories: Histories) -> np.ndarray: ...
-
-
-class EventModel(ABC):
-    """A subclass is a dataclass of arrays, sparse matrices and numbers, which are its files.
-
-    It changes nothing as it scores, so threads may share it.
-    """
+class ScoresHistories(ABC):
+    """All events of the histories that it gets are liked ones."""
 
     @property
     def is_personal(self) -> bool:
         return True
+
+    @abstractmethod
+    def scores(self, histories: Histories) -> np.ndarray:
+        """(histories, items) in float32, which the caller may overwrite."""
+
+    def scores_of(self, histories: Histories, items: np.ndarray) -> np.ndarray:
+        """The columns of `scores` for these items. A model may find them with less work."""
+        return self.scores(histories).take(items, axis=1)
+
+    def reached_by(self, history: Histories) -> tuple[np.ndarray, np.ndarray] | None:
+        """The items that one history gives a score, in order, with those scores. All others have 0.
+
+        None means that it is no quicker than to score every item.
+        """
+        return None
+
+
+class EventModel(ScoresHistories):
+    """A subclass is a dataclass of arrays, sparse matrices and numbers, which are its files.
+
+    It changes nothing as it scores, so threads may share it.
+    """
 
     @classmethod
     @abstractmethod
@@ -73,10 +86,6 @@ class EventModel(ABC):
     @classmethod
     @abstractmethod
     def fit(cls, log: EventLog, options: Any, context: FitContext) -> Self: ...
-
-    @abstractmethod
-    def scores(self, histories: Histories) -> np.ndarray:
-        """(histories, items) in float32, which the caller may overwrite. All events are liked ones."""
 
     def similar(self, items: np.ndarray) -> np.ndarray:
         """A row of likeness for each of `items`: by default, the scores of a history of it alone."""
@@ -125,6 +134,11 @@ class VectorModel(EventModel):
 
     def scores(self, histories: Histories) -> np.ndarray:
         return self.user_vectors(histories) @ self.item_vectors.T
+
+    def scores_of(self, histories: Histories, items: np.ndarray) -> np.ndarray:
+        if len(items) > _FEW_ITEMS:  # Their vectors would take longer to gather than to multiply.
+            return super().scores_of(histories, items)
+        return self.user_vectors(histories) @ self.item_vectors[items].T
 
     def similar(self, items: np.ndarray) -> np.ndarray:
         return cosines(self.item_vectors[items], self.item_vectors)

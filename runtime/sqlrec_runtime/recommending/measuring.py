@@ -1,26 +1,102 @@
-"""A scorer's metrics on encoded rows."""
+"""A scorer's metrics on encoded rows. Two towers are measured by the lists that they give."""
 
-from typing import Any
+import numpy as np
+import pyarrow as pa
 
 from sqlrec_runtime.features.encoded import Examples
-from sqlrec_runtime.recommending.item_ranks import list_metrics, user_metrics
-from sqlrec_runtime.scoring.scorer import Scorer
-from sqlrec_runtime.spec.options.metrics import is_of_ranks
+from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.recommending.items import ItemIndex
+from sqlrec_runtime.recommending.metrics import ListMeasures, measure_pipeline
+from sqlrec_runtime.recommending.pipeline import Pipeline
+from sqlrec_runtime.recommending.sources import DenseSource, Queries, batch_size_for
+from sqlrec_runtime.scoring.scorer import HasTowers, Scorer
+
+_MAX_SCORES = 2**35
 
 
 def measure_examples(
     model: Scorer, examples: Examples, names: list[str], quiet: bool = False
-) -> dict[str, Any]:
+) -> dict[str, float | None]:
     # scikit-learn takes a second to import, which a run without validation need not wait for.
     from sqlrec_runtime.metrics.rows import measure
 
-    data, rows, targets = examples.data, examples.rows, examples.targets.take(examples.rows)
-    outputs = model.outputs(data, rows)
-    losses = model.losses(data, rows, targets.labels, outputs)
+    targets = examples.targets.take(examples.rows)
+    outputs = model.outputs(examples.data, examples.rows)
+    losses = model.losses(examples.data, examples.rows, targets.labels, outputs)
     if model.objective.label.task != "retrieval":
         return measure(model.objective, outputs, targets, names, losses, quiet)
-    by_user = user_metrics(model, examples, list(filter(is_of_ranks, names)))
-    found = {name: float(each.mean()) for name, each in by_user.items()}
-    if others := [name for name in names if name not in found]:
-        found |= list_metrics(model, examples, others)
-    return {"loss": float(losses.mean())} | {name: found[name] for name in names}
+    return {"loss": float(losses.mean()), **measure_towers(model, examples, names).means()}
+
+
+def measure_towers(
+    model: Scorer, examples: Examples, names: list[str], max_scores: int = _MAX_SCORES
+) -> ListMeasures:
+    """Lists hold the items of the training rows, less each user's own, as the saved model's would.
+
+    A user's list is made from their first row. If there is too much to score, users are left out.
+    """
+    assert isinstance(model, HasTowers)
+    known = examples.known or examples._replace(rows=examples.rows[:0])
+    listable = examples.known or examples
+    item_rows = listable.rows if listable.others is None else listable.others
+    item_rows = np.sort(item_rows)[::-1]  # An item is described by its last row.
+    item_keys, last_rows = np.unique(_item_keys(listable, item_rows), return_index=True)
+    item_vectors = model.vectors(listable.data, item_rows[last_rows], "item")
+    rows = np.sort(examples.rows)
+    user_keys, first_rows = np.unique(_user_keys(examples, rows), return_index=True)
+    user_count = min(len(user_keys), max(1, max_scores // len(item_keys)))
+    user_keys = user_keys[:user_count]
+    user_vectors = model.vectors(examples.data, rows[first_rows[:user_count]], "user")
+
+    def by_user(events: Examples) -> Histories:
+        owners = _places(user_keys, _user_keys(events, events.rows))
+        keys = _item_keys(events, events.rows)
+        places = _places(item_keys, keys)
+        absent = np.flatnonzero(places < 0)
+        places[absent] = len(item_keys) + np.unique(keys[absent], return_inverse=True)[1]
+        return Histories.of(owners, places, user_count)
+
+    users = pa.table({"number": np.arange(user_count)})
+    nothing = Histories.empty(user_count)
+    queries = Queries(users, users, nothing, np.zeros(user_count, bool), by_user(known))
+    items = ItemIndex(pa.table({"key": item_keys}), None)
+    pipeline = Pipeline.plain(items, _VectorSource(user_vectors, item_vectors))
+    return measure_pipeline(pipeline, queries, by_user(examples), names, _shares(known, item_keys))
+
+
+class _VectorSource(DenseSource):
+    is_thread_safe = True
+
+    def __init__(self, user_vectors: np.ndarray, item_vectors: np.ndarray) -> None:
+        self._user_vectors = user_vectors
+        self._item_vectors = item_vectors
+
+    @property
+    def batch_size(self) -> int:
+        return batch_size_for(len(self._item_vectors))
+
+    def every_score(self, queries: Queries) -> np.ndarray:
+        return self._user_vectors[queries.rows["number"].to_numpy()] @ self._item_vectors.T
+
+
+def _user_keys(examples: Examples, rows: np.ndarray) -> np.ndarray:
+    assert examples.targets.groups is not None
+    return examples.targets.groups[rows]
+
+
+def _item_keys(examples: Examples, rows: np.ndarray) -> np.ndarray:
+    assert examples.targets.items is not None
+    return examples.targets.items[rows]
+
+
+def _places(sorted_keys: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """The place of each of `keys`, or -1."""
+    places = sorted_keys.searchsorted(keys)
+    return np.where(sorted_keys.take(places, mode="clip") == keys, places, -1)
+
+
+def _shares(known: Examples, item_keys: np.ndarray) -> np.ndarray:
+    """The share of the training's users who have each item."""
+    user_keys, users = np.unique(_user_keys(known, known.rows), return_inverse=True)
+    pairs = np.unique(users * len(item_keys) + _places(item_keys, _item_keys(known, known.rows)))
+    return np.bincount(pairs % len(item_keys), minlength=len(item_keys)) / max(len(user_keys), 1)

@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.recommending.pipeline import Pipeline
+from sqlrec_runtime.recommending.sources import Queries
 from sqlrec_runtime.spec.options.metrics import canonical_metric, cutoff
 
 
@@ -59,6 +62,23 @@ class ListMeasures:
         """Coverage's standard error. In a resample, an item listed c times is absent with chance e^-c."""
         absent = np.exp(-self._listed[name])
         return math.sqrt((absent * (1 - absent)).sum()) / max(len(absent), 1)
+
+
+def measure_pipeline(
+    pipeline: Pipeline,
+    queries: Queries,
+    wanted: Histories,
+    names: Sequence[str],
+    item_shares: np.ndarray,
+    advance: Callable[[int], object] = int,
+) -> ListMeasures:
+    """Makes the queries' lists and measures them. `advance` is told the size of each batch."""
+    measures = ListMeasures(names, wanted, item_shares)
+    for numbers, listed in pipeline.lists(queries, measures.depth):
+        places = replace(listed, items=pipeline.items.places_of_rows(listed.items))
+        measures.add(numbers, places.padded()[0])
+        advance(len(numbers))
+    return measures
 
 
 class _Block:

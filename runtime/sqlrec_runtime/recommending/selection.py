@@ -1,27 +1,50 @@
-"""Fills lists one place at a time, where what is listed changes what may follow."""
+"""recommend.max_per and recommend.diversity, where what is listed changes what may follow."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sqlrec_runtime.pacing import give_way
-from sqlrec_runtime.recommending.catalogs import block_users
+from sqlrec_runtime.recommending.candidates import Candidates
 from sqlrec_runtime.recommending.histories import Histories
-from sqlrec_runtime.recommending.inventory import Inventory
+from sqlrec_runtime.recommending.likeness import Likeness
 
 _PLACES_PER_GUESS = 25
 _MAX_HELD_VALUES = 2**20
 
 
-class Quota:
+@dataclass(frozen=True)
+class Selection:
+    """Fills lists one place at a time."""
+
+    quota: tuple[Histories, int] | None  # The values of each row of the items, and their limit
+    diversity: float
+    likeness: Likeness
+
+    def chosen(self, candidates: Candidates, shown: np.ndarray, k: int) -> Candidates:
+        """Each query's list. `shown` are the candidates' scores as users get them."""
+        pool, scores = candidates.padded()
+        quota = None if self.quota is None else _Quota(*self.quota, pool)
+        diversity = None
+        if self.diversity and pool.size:
+            relevance = candidates.with_scores(shown).padded()[1]
+            diversity = _Diversity(self.diversity, self.likeness, pool, relevance, k)
+        columns = _select(scores, min(k, pool.shape[1]), quota, diversity)
+        scores = np.where(columns >= 0, np.take_along_axis(scores, columns, 1), -np.inf)
+        return Candidates.of_padded(np.take_along_axis(pool, columns, 1), scores)
+
+
+class _Quota:
     """At most `limit` of a user's items have any one value. `values` has a row for each item."""
 
     def __init__(self, values: Histories, limit: int, pool: np.ndarray) -> None:
-        entries, self._width = values.take(pool.ravel()), pool.shape[1]
+        entries = values.take(pool.ravel())
+        self._width = pool.shape[1]
         self._pairs = entries.rows
         keys = (self._pairs // self._width).astype(np.int64) << 32 | entries.items
         distinct, counters = np.unique(keys, return_inverse=True)
-        self._entries, self._room = replace(entries, items=counters), np.full(len(distinct), limit)
+        self._entries = replace(entries, items=counters)
+        self._room = np.full(len(distinct), limit)
 
     def take(self, users: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Counts these candidates as listed. Returns the flat places of all that are now barred."""
@@ -29,7 +52,7 @@ class Quota:
         return self._pairs[self._room[self._entries.items] <= 0]
 
 
-class Diversity:
+class _Diversity:
     """Maximal marginal relevance (Carbonell and Goldstein, 1998).
 
     The next item has the highest (1 - weight) · relevance - weight · likeness, where relevance is
@@ -39,17 +62,17 @@ class Diversity:
     def __init__(
         self,
         weight: float,
-        inventory: Inventory,
+        likeness: Likeness,
         pool: np.ndarray,
         scores: np.ndarray,
         k: int,
     ) -> None:
         self._weight = weight
-        self._inventory = inventory
+        self._likeness = likeness
         self._pool = pool
         # Asking the model costs far more than its arithmetic for one item. So for one user's long
         # list, the candidates that will probably be listed next are asked about along with it.
-        most_at_once = block_users(len(inventory.described)) if len(pool) == 1 else 0
+        most_at_once = likeness.batch_size if len(pool) == 1 else 0
         self._ahead = min(k // _PLACES_PER_GUESS, most_at_once - 1)
         self._asked_ahead: dict[int, np.ndarray] = {}
         self._is_asked = pool[0] < 0
@@ -67,8 +90,7 @@ class Diversity:
         if self._ahead > 0:
             alike = self._likeness_with_guesses(int(columns[0]))
         else:
-            alike = self._inventory.likeness(self._pool[users, columns])
-            alike = np.take_along_axis(alike, self._pool[users], 1)
+            alike = self._likeness.between(self._pool[users, columns], self._pool[users])
         self._nearest[users] = np.maximum(self._nearest[users], alike)
         return self._worth()
 
@@ -85,16 +107,17 @@ class Diversity:
             guesses = others[np.argsort(-self._worth()[0, others])[: min(self._ahead, room)]]
             self._is_asked[guesses] = True
             columns = [column, *guesses.tolist()]
-            rows = self._inventory.likeness(pool[columns])[:, pool]
+            rows = self._likeness.between(pool[columns], self._pool)
             self._asked_ahead.update(zip(columns, map(np.copy, rows), strict=True))
         return self._asked_ahead.pop(column)
 
 
-def select(
-    keys: np.ndarray, k: int, quota: Quota | None, diversity: Diversity | None
+def _select(
+    keys: np.ndarray, k: int, quota: _Quota | None, diversity: _Diversity | None
 ) -> np.ndarray:
     """The columns of each row's list, and then -1. A key of -inf is no candidate."""
-    chosen, is_open = np.full((len(keys), k), -1), keys > -np.inf
+    chosen = np.full((len(keys), k), -1)
+    is_open = keys > -np.inf
     for place in range(k):
         give_way()
         if not len(users := np.flatnonzero(is_open.any(axis=1))):

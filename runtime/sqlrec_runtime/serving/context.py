@@ -9,7 +9,8 @@ import pyarrow as pa
 from sqlrec_runtime.data.frames import array_of
 from sqlrec_runtime.errors import RequestError, closest, listing
 from sqlrec_runtime.features.encoded import Tally
-from sqlrec_runtime.recommending.retrievers import RowRetriever
+from sqlrec_runtime.features.encoder import Encoder
+from sqlrec_runtime.recommending.models import RowModel
 from sqlrec_runtime.serving.rows import misspelt_key
 from sqlrec_runtime.spec.lists.event_columns import side_columns
 from sqlrec_runtime.spec.lists.expressions import UnknownColumnError
@@ -29,12 +30,12 @@ class ListColumns:
     def __init__(
         self,
         rules: Rules,
-        readers: Sequence[RowRetriever],
+        readers: Sequence[RowModel],
         item_columns: Sequence[str],
         user_columns: Sequence[str],
         user_ids: Sequence[str],
     ) -> None:
-        self._readers = readers
+        self._encoders = [reader.scorer.encoder for reader in readers]
         self._of_readers: set[str] = set()
         self._of_items = _lowered(item_columns)
         for reader in readers:
@@ -65,8 +66,8 @@ class ListColumns:
             for name, value in context.items()
             if name.lower() in expected
         }
-        for reader in self._readers:
-            _check_readable(columns, reader)
+        for encoder in self._encoders if columns else ():
+            _check_readable(columns, encoder)
         return columns
 
     @contextmanager
@@ -84,9 +85,8 @@ class ListColumns:
             ) from error
 
 
-def _check_readable(columns: dict[str, pa.Array], reader: RowRetriever) -> None:
+def _check_readable(columns: dict[str, pa.Array], encoder: Encoder) -> None:
     """Encodes the context by itself, so that its faults are told apart from those of stored rows."""
-    encoder = reader.scorer.encoder
     by_lower = {name.lower(): values for name, values in columns.items()}
     given = {name: by_lower[name.lower()] for name in encoder.columns if name.lower() in by_lower}
     features = [feature for feature, names in encoder.reads.items() if given.keys() >= set(names)]

@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from sqlrec_runtime.data.frames import arrays_of, few_rows_of, to_arrow
 from sqlrec_runtime.errors import Error, blamed_on_request
-from sqlrec_runtime.families.base import load_retriever
+from sqlrec_runtime.families.base import load_list_model
 from sqlrec_runtime.features.encoded import Batch, Encoded, Tally
 from sqlrec_runtime.features.few_rows import FewRowsEncoder
-from sqlrec_runtime.recommending.lists import pair_scores
-from sqlrec_runtime.recommending.retrievers import RowRetriever
+from sqlrec_runtime.recommending.clauses import pair_scores
+from sqlrec_runtime.recommending.models import RowModel
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.outputs import prediction_columns, scored_columns
 from sqlrec_runtime.scoring.scorer import Scorer
@@ -48,8 +48,8 @@ class LoadedModel:
     ) -> None:
         """`load` finds the rankers that `recommend` is given by name."""
         self.stored, self.metadata = stored, stored.metadata
-        self._retriever, self._load = load_retriever(stored), load and cache(load)
-        self._by_label: dict[int, RowRetriever] = {}
+        self._model, self._load = load_list_model(stored), load and cache(load)
+        self._by_label: dict[int, RowModel] = {}
         self._warned: set[str] = set()
         self._kinds = choose_outputs(self.metadata, None, "prediction")
         self._extra = find_model(self.metadata.type).extra_output
@@ -58,19 +58,19 @@ class LoadedModel:
         self._lists: Requests | None = None
         if items is not None or users is not None:
             tables = (None if each is None else to_arrow(each) for each in (items, users))
-            self._lists = Requests(self._retriever, *tables)
+            self._lists = Requests(self._model, *tables)
 
     def with_tables(self, items: pa.Table | None, users: pa.Table | None) -> "LoadedModel":
         """The same model with other items and users. This one stays as it is."""
         other = copy(self)
-        other._lists = Requests(self._retriever, items, users)
+        other._lists = Requests(self._model, items, users)
         return other
 
     def warm_up(self) -> None:
         """Does now what the first request would wait for."""
-        if isinstance(self._retriever, RowRetriever):
+        if isinstance(self._model, RowModel):
             self.predict([dict.fromkeys(self.metadata.columns)])
-        if self._retriever.log is not None:
+        if self._model.log is not None:
             self.recommend()
 
     def predict(
@@ -83,9 +83,9 @@ class LoadedModel:
         if output is not None:
             settings = statement_settings("PREDICT", PredictOptions, {"predict.output": output})
             kinds = choose_outputs(self.metadata, settings.output, "prediction")
-        if not isinstance(self._retriever, RowRetriever):
+        if not isinstance(self._model, RowModel):
             pairs = pa.table(arrays_of(frame, self.columns), self.columns)
-            return pair_scores(self._retriever, pairs)
+            return pair_scores(self._model, pairs)
         found = self._scored(frame, partial(self._targets, kinds))
         return found[0] if len(found) == 1 else np.concatenate(found)
 
@@ -121,7 +121,8 @@ class LoadedModel:
         candidates, `then` is a ranker, `context` holds more columns of the user, and `options` are
         recommend.*. `columns` adds each item's. An id of several columns is a tuple.
         """
-        label = option_values(options).get("recommend.label")
+        asked = option_values(options).get("recommend.label")
+        label = None if asked is None else str(asked)
         second_stage = None if then is None else self._ranker(then)
         with blamed_on_request():
             if second_stage is None:
@@ -147,19 +148,19 @@ class LoadedModel:
 
     def search(self, text: str, k: int = 10) -> list[dict[str, Any]]:
         """The first items that have this text in their id or in a text column."""
-        return self._requests.search(text, k)
+        return self._requests.items.search(text, k)
 
     @property
     def item_columns(self) -> list[str]:
-        return self._requests.item_columns
+        return self._requests.items.columns
 
     @property
     def large_integers(self) -> LargeIntegers:
-        return self._requests.large_integers
+        return self._requests.items.large_integers
 
     @property
     def _requests(self) -> Requests:
-        self._lists = self._lists or Requests(self._retriever, None, None)
+        self._lists = self._lists or Requests(self._model, None, None)
         return self._lists
 
     def _with_exact_keys(self, frame: Any) -> Any:
@@ -178,11 +179,11 @@ class LoadedModel:
             raise Error(f"then is a ranker's name or a loaded model, not {type(then).__name__}.")
         return self._load(then)
 
-    def _ordering_by(self, label: str | None) -> RowRetriever:
+    def _ordering_by(self, label: str | None) -> RowModel:
         check_ranker(self.metadata, label)
         index = ranked_label(self.metadata.label, label)
         if index not in self._by_label:
-            self._by_label[index] = cast(RowRetriever, self._retriever).ordering_by(label)
+            self._by_label[index] = cast(RowModel, self._model).ordering_by(label)
         return self._by_label[index]
 
     def _scored(self, frame: Any, finish: Callable[[np.ndarray], Part]) -> list[Part]:
@@ -196,8 +197,8 @@ class LoadedModel:
 
     @property
     def _scorer(self) -> Scorer:
-        assert isinstance(self._retriever, RowRetriever)
-        return self._retriever.scorer
+        assert isinstance(self._model, RowModel)
+        return self._model.scorer
 
     def _encoded(self, frame: Any) -> Iterator[Batch]:
         encoder = self._scorer.encoder

@@ -51,7 +51,8 @@ class Options(_Strict, kw_only=True):
     diversity: Annotated[float, Meta(ge=0, le=1)] | None = None
     candidates: Annotated[int, Meta(ge=1, le=10_000)] | None = None
     repeat: Annotated[
-        bool | None, Meta(description="Whether the user's own items may be listed.")
+        bool | Literal["only"] | None,
+        Meta(description="Whether the user's own items may be listed, or only those."),
     ] = None
     label: Annotated[
         str | None, Meta(description="Of a ranker's several labels, the one to order by.")

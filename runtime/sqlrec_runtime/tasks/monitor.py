@@ -22,8 +22,8 @@ from sqlrec_runtime.features.encoded import Encoded, Tally
 from sqlrec_runtime.features.small_ids import BUCKETS, SmallIds, buckets_of
 from sqlrec_runtime.metrics.drift import as_draws, differ, psi, surplus, with_share
 from sqlrec_runtime.monitoring.reference import Reference, spare_in, watched_predictions
-from sqlrec_runtime.recommending.lists import pair_scores
-from sqlrec_runtime.recommending.retrievers import Retriever, RowRetriever
+from sqlrec_runtime.recommending.clauses import pair_scores
+from sqlrec_runtime.recommending.models import ListModel, RowModel
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.scoring.datasets import require_rows, segments
 from sqlrec_runtime.spec.columns import Ids
@@ -32,7 +32,7 @@ from sqlrec_runtime.spec.lists.checks import needed_columns
 from sqlrec_runtime.spec.options.groups import statement_settings
 from sqlrec_runtime.spec.options.verbs import MonitorOptions
 from sqlrec_runtime.tasks.job import Job, task
-from sqlrec_runtime.tasks.lists.clauses import open_retriever
+from sqlrec_runtime.tasks.lists.clauses import open_list_model
 
 _SHARES = dict.fromkeys(("psi", "nulls", "nulls_trained", "unseen"), pa.float64())
 _SCHEMA = pa.schema({"column": pa.string(), **_SHARES, "status": pa.string()})
@@ -53,7 +53,7 @@ def monitor(program: str, *, data: str, model: str, store: str, options: Mapping
     With monitor.by, segments.parquet has that column's values, row for row.
     """
     job, settings = Job(program), statement_settings("MONITOR", MonitorOptions, options)
-    retriever, dataset = open_retriever(store, model), Dataset(job.folder / data)
+    retriever, dataset = open_list_model(store, model), Dataset(job.folder / data)
     require_rows(dataset)
     values, parts = None, [np.arange(dataset.rows)]
     if settings.by:
@@ -220,7 +220,7 @@ class _Watches(NamedTuple):
         return [*rows, prediction]
 
 
-def _watched(model: Retriever, dataset: Dataset, parts: list[np.ndarray]) -> _Watches:
+def _watched(model: ListModel, dataset: Dataset, parts: list[np.ndarray]) -> _Watches:
     reference, groups = _reference(model), np.zeros(dataset.rows, np.intp)
     for number, rows in enumerate(parts):
         groups[rows] = number
@@ -236,7 +236,7 @@ def _watched(model: Retriever, dataset: Dataset, parts: list[np.ndarray]) -> _Wa
     known_prediction = _PredictionWatch(reference, len(parts))
     meter = Meter("Comparing", dataset.rows)
     start = 0
-    if isinstance(model, RowRetriever):
+    if isinstance(model, RowModel):
         spare = spare_of(model.scorer.encoder)
     else:
         assert model.log is not None
@@ -259,16 +259,16 @@ def _watched(model: Retriever, dataset: Dataset, parts: list[np.ndarray]) -> _Wa
     return _Watches(list(watches.values()), prediction, known_prediction)
 
 
-def _predictions(model: Retriever, columns: dict[str, pa.Array]) -> np.ndarray:
-    if not isinstance(model, RowRetriever):
+def _predictions(model: ListModel, columns: dict[str, pa.Array]) -> np.ndarray:
+    if not isinstance(model, RowModel):
         return pair_scores(model, pa.table(columns))
     encoded = Encoded.of(model.scorer.encoder.encode(columns, Tally()))
     return watched_predictions(model.scorer.objective, model.scorer.outputs(encoded))
 
 
-def _reference(model: Retriever) -> Reference:
+def _reference(model: ListModel) -> Reference:
     if (reference := Reference.load(model.stored)) is None:
-        assert isinstance(model, RowRetriever)
+        assert isinstance(model, RowModel)
         text = (
             f"{model.stored} was saved without its training distributions. Categories are compared "
             "with its counts, numbers with only 32 of their values, and predictions not at all. "
@@ -278,5 +278,5 @@ def _reference(model: Retriever) -> Reference:
         return Reference.of_earlier_version(model.stored, model.scorer)
     if reference.prediction is None:
         emit(Notice(f"{model.stored} held out too few events to compare predictions with."))
-    encoder = model.scorer.encoder if isinstance(model, RowRetriever) else None
+    encoder = model.scorer.encoder if isinstance(model, RowModel) else None
     return reference.completed(model.stored.metadata, encoder, model.log)

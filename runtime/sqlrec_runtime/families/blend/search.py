@@ -9,7 +9,7 @@ import numpy as np
 from sqlrec_runtime.families.blend.candidates import Candidate
 from sqlrec_runtime.families.blend.members import READING, Member, model_of, options_of
 from sqlrec_runtime.families.events import has_room, ranking_of
-from sqlrec_runtime.recommending.event_model import FitContext
+from sqlrec_runtime.recommending.event_model import FitContext, ScoresHistories
 from sqlrec_runtime.recommending.held_out import HeldOut
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.reporting import emit
@@ -120,7 +120,7 @@ class Search:
 
 
 @dataclass(frozen=True)
-class _Watched:
+class _Watched(ScoresHistories):
     """Reports each block that it scores, so that the deadline is seen."""
 
     member: Member

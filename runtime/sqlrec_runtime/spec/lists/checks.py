@@ -2,13 +2,14 @@
 
 from typing import NamedTuple
 
-from sqlrec_runtime.errors import Error, with_article
+from sqlrec_runtime.errors import Error, listing, with_article
 from sqlrec_runtime.spec.lists.event_columns import EventColumns, side_columns, tower_columns
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.models.catalog import find_model
 from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.spec.options.metrics import canonical_metric, is_of_ranks, promotion_metric
 from sqlrec_runtime.spec.options.shared import IntervalOptions
+from sqlrec_runtime.spec.options.verbs import Repeat
 from sqlrec_runtime.spec.outputs import ranked_label
 from sqlrec_runtime.spec.values.names import ColumnNames
 
@@ -19,7 +20,7 @@ class Asked(NamedTuple):
     items: bool
     given: bool
     seen: bool
-    repeat: bool | None
+    repeat: Repeat | None
     reorders: bool = False
 
     @property
@@ -28,7 +29,7 @@ class Asked(NamedTuple):
 
     @property
     def needs_events(self) -> bool:
-        return not self.items or self.given or self.repeat is False
+        return not self.items or self.given or self.repeat in (False, "only")
 
 
 def learned_from_events(model: ModelMetadata) -> bool:
@@ -54,8 +55,23 @@ def check_recommending(model: ModelMetadata, asked: Asked, similar: bool) -> Non
         raise Error("SIMILAR is the same for every user. Leave GIVEN and recommend.repeat out.")
     if not asked.items:
         require_log(model, "TO RECOMMEND without FROM (items)")
-    if asked.given or asked.repeat is False:
-        require_log(model, "GIVEN" if asked.given else "recommend.repeat = false")
+    _check_events(model, asked)
+
+
+def _check_events(model: ModelMetadata, asked: Asked) -> None:
+    if asked.given:
+        require_log(model, "GIVEN")
+    if asked.repeat in (False, "only"):
+        require_log(model, f"recommend.repeat = {str(asked.repeat).lower()}")
+
+
+def refuse_shared_columns(users: list[str], items: list[str]) -> None:
+    of_users = {name.lower() for name in users}
+    if both := [name for name in items if name.lower() in of_users]:
+        raise Error(
+            f"Both the users and the items have {listing(both)}. Rename it on one side, or leave "
+            "it out."
+        )
 
 
 def _require_label(model: ModelMetadata) -> None:
@@ -73,8 +89,7 @@ def check_measuring(model: ModelMetadata, asked: Asked) -> None:
             f"{model.title} is measured on its rows, not on lists. Leave out THEN, FROM, GIVEN, "
             "EXCEPT and recommend.*."
         )
-    if asked.given or asked.repeat is False:
-        require_log(model, "GIVEN" if asked.given else "recommend.repeat = false")
+    _check_events(model, asked)
 
 
 def check_ranker(model: ModelMetadata, label: str | None) -> None:
@@ -149,9 +164,11 @@ def embedded_side(model: ModelMetadata, columns: ColumnNames, asked: str | None)
     )
 
 
-def is_measured_on_lists(model: ModelMetadata, options: IntervalOptions, is_new: bool) -> bool:
-    """For TO EVALUATE. Two towers are measured among the rows themselves, as they first were, unless
-    the statement `is_new`: it has a clause, an option or a second model that lists brought."""
+def has_loss_column(model: ModelMetadata, options: IntervalOptions, uses_lists: bool) -> bool:
+    """Whether TO EVALUATE's result has the columns of a model of rows, which start with the loss.
+
+    A TwoTower's does, unless the statement `uses_lists`: it has a clause of lists or several models.
+    """
     if learned_from_events(model) or event_columns(model) is None:
-        return learned_from_events(model)
-    return is_new or options.interval or not all(map(is_of_ranks, options.metrics or ()))
+        return not learned_from_events(model)
+    return not (uses_lists or options.interval) and all(map(is_of_ranks, options.metrics or ()))

@@ -19,10 +19,13 @@ _REFUSED = {
     "PARAMETER": "a parameter",
 }
 # DuckDB searches the syntax tree itself, since a long sum is nested too deeply for Python's json.
-_CLASSES_AND_NAMES = """
-SELECT json_extract_string(tree, '$..class'), json_extract_string(tree, '$..column_names[*]')
+_PARTS = """
+SELECT json_extract_string(tree, '$..class'), json_extract_string(tree, '$..column_names[*]'),
+    json_extract_string(tree, '$..function_name')
 FROM (SELECT json_serialize_sql(?) AS tree)"""
 _MAX_DEPTH = 1000
+# The functions that read the clock or draw at random
+_CHANGING = re.compile(r"now|today|ago|age|.*(random|uuid|current|transaction).*|pg_.*_time")
 
 
 class UnknownColumnError(OptionError):
@@ -44,13 +47,12 @@ class Expression:
             raise self._fault(error) from None
         self._typed = self._parsed.cast(duckdb.sqltype(kind))
         with _sandbox().cursor() as database:
-            ((classes, names),) = database.execute(
-                _CLASSES_AND_NAMES, [f"SELECT {text}"]
-            ).fetchall()
+            ((classes, names, functions),) = database.execute(_PARTS, [f"SELECT {text}"]).fetchall()
         for what in filter(None, map(_REFUSED.get, classes)):
             message = f"{option} sees one user and one item, so it cannot hold {what}."
             raise OptionError(option, f"{message} Select what it needs as a column of either.")
         self.names = {name.lower() for name in names}
+        self.is_repeatable = not any(_CHANGING.fullmatch(name.lower()) for name in functions)
 
     def check(self, pairs: "pa.Table", offered: list[str]) -> None:
         """`pairs` need only have the types. `offered` are all columns that it could have used."""

@@ -17,6 +17,15 @@ from sqlrec_runtime.spec.options.declaration import (
     option,
 )
 
+Repeat = bool | Literal["only"]
+
+
+def _repeat_choice(value: object) -> object:
+    word = str(value).lower()
+    if value is not None and word not in ("true", "false", "1", "0", "yes", "no", "only"):
+        raise ValueError("it should be true, false or only")
+    return word if isinstance(value, str) else value
+
 
 def _picture_file(name: str) -> str:
     if not name.lower().endswith((".png", ".svg", ".pdf")):
@@ -90,10 +99,10 @@ class RecommendOptions(OptionGroup):
     label: ColumnName | None = option(
         None, "Of several labels, the one to rank by. By default, the first."
     )
-    repeat: bool | None = option(
+    repeat: Annotated[Repeat | None, BeforeValidator(_repeat_choice)] = option(
         None,
-        "Whether a user's own items may be listed. By default they may not, except by a TwoTower "
-        "or a ranker with FROM.",
+        "Whether a user's own items may be listed: true, false, or only those. By default, as the "
+        "model's model.repeat says.",
     )
     candidates: Annotated[int, Field(ge=1, le=100_000), Numeric] | None = option(
         None,

@@ -1,5 +1,7 @@
 """How a list of ids is written as text. The patterns are RE2's, so exports apply the very same."""
 
+import re
+
 Rewrites = tuple[tuple[str, str], ...]
 
 ITEM_MARK = "\x00"  # Put between the items, which are then split at it
@@ -38,3 +40,12 @@ def entries_as_pairs(pairs: str) -> Rewrites:
         (rf"""(["'])\s*[:=]{weight}""", rf"{mark}\2\1{ITEM_MARK}"),
         (f"={weight}", rf"{mark}\1{ITEM_MARK}"),
     )
+
+
+def likely_delimiter(values: list[str]) -> str | None:
+    """A mark between the items of many values. Prose puts a space after its commas."""
+    for mark in "|;,":
+        between = re.compile(rf"\S{re.escape(mark)}" + (r"\S" if mark == "," else ""))
+        if sum(bool(between.search(value)) for value in values) > len(values) / 4:
+            return mark
+    return None

@@ -14,28 +14,26 @@ from sqlrec_runtime.data.positives import targets_of
 from sqlrec_runtime.metrics.intervals import interval, mean_of
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.metrics.rows import measure, reweighable
-from sqlrec_runtime.recommending.events import EventLog
-from sqlrec_runtime.recommending.list_measures import measure_lists
-from sqlrec_runtime.recommending.lists import Clauses
+from sqlrec_runtime.recommending.clauses import Clauses
+from sqlrec_runtime.recommending.evaluation import measure_lists
 from sqlrec_runtime.recommending.measuring import measure_examples
 from sqlrec_runtime.recommending.metrics import ListMeasures
-from sqlrec_runtime.recommending.retrievers import Retriever, RowRetriever
+from sqlrec_runtime.recommending.models import ListModel, RowModel
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.datasets import examples_of, first_rows, score_rows, segments
 from sqlrec_runtime.scoring.scorer import SCORING_BATCH
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Finished
-from sqlrec_runtime.spec.lists.checks import check_measuring, is_measured_on_lists
+from sqlrec_runtime.spec.lists.checks import check_measuring, has_loss_column
 from sqlrec_runtime.spec.options.groups import statement_settings
 from sqlrec_runtime.spec.options.metrics import LIST_METRICS, metrics_for, promotion_metric
 from sqlrec_runtime.spec.options.shared import IntervalOptions
 from sqlrec_runtime.spec.options.verbs import RecommendOptions
 from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.lists.clauses import (
-    first_with_events,
     for_measuring,
+    open_list_model,
     open_ranker,
-    open_retriever,
     read_clauses,
     wanted_rows,
 )
@@ -69,7 +67,7 @@ def evaluate(
     names = [(model, store), *others]
     rankers = rankers or [None] * len(names)
     models = [
-        open_retriever(place, name, None if ranker else ranked_by)
+        open_list_model(place, name, None if ranker else ranked_by)
         for (name, place), ranker in zip(names, rankers, strict=True)
     ]
     dataset = Dataset(job.folder / data)
@@ -83,11 +81,13 @@ def evaluate(
         measuring = _Measuring(
             dataset, replace(metadata.label, column=label or metadata.label.column), settings
         )
-        if is_measured_on_lists(metadata, settings, asked.any or bool(others)):
-            found = measuring.lists(each, clauses, first_with_events([each, *models]))
-        else:
-            assert isinstance(each, RowRetriever)
+        if each.columns is None:
+            assert isinstance(each, RowModel)
             found = measuring.rows(each)
+        else:
+            liked = wanted_rows(models, dataset.table(), label)
+            shows_loss = has_loss_column(metadata, settings, asked.any or bool(others))
+            found = measuring.lists(each, models, clauses, liked, shows_loss)
         results += found
         counts.append(len(found))
         values.append(measuring.segment_values)
@@ -104,17 +104,10 @@ class _Measuring:
         self._dataset, self._label, self._settings = dataset, label, settings
         self.segment_values: pa.Array | None = None
 
-    def rows(self, model: RowRetriever) -> Results:
+    def rows(self, model: RowModel) -> Results:
         dataset, settings, scorer = self._dataset, self._settings, model.scorer
         names = metrics_for(self._label, settings.metrics, settings.group)
-        targets = targets_of(
-            dataset,
-            self._label,
-            model.stored.metadata.features,
-            None,
-            settings.group,
-            model.id_rule,
-        )
+        targets = self._targets(model)
         rows, parts = self._parts(model, targets.labelled())
         if self._label.task == "retrieval":
             examples = examples_of(scorer, dataset, targets, rows)
@@ -143,21 +136,46 @@ class _Measuring:
             for each, p in zip(found, parts, strict=True)
         ]
 
-    def lists(self, model: Retriever, clauses: Clauses, known: EventLog | None) -> Results:
-        settings, table = self._settings, self._dataset.table()
-        names = metrics_for(self._label, settings.metrics or LIST_METRICS, None)
-        rows, parts = self._parts(model, wanted_rows(model, table, self._label))
-        clauses, results = for_measuring(model, known, clauses, table.take(rows)), []
+    def lists(
+        self,
+        model: ListModel,
+        models: list[ListModel],
+        clauses: Clauses,
+        liked: np.ndarray,
+        shows_loss: bool,
+    ) -> Results:
+        """`liked` are the rows that count, and `models` all that the statement measures."""
+        settings = self._settings
+        table = self._dataset.table()
+        default_metrics = None if shows_loss else LIST_METRICS
+        names = metrics_for(self._label, settings.metrics or default_metrics, None)
+        rows, parts = self._parts(model, liked)
+        clauses = for_measuring(model, models, clauses, table.take(rows))
         group = [settings.group] if settings.group else None
+        losses = self._losses(model, rows) if shows_loss else None
+        results = []
         for part in parts:
-            measures = measure_lists(model, table.take(rows[part]), clauses, names, group, known)
+            measures = measure_lists(model, table.take(rows[part]), clauses, names, group)
             values: dict[str, Any] = measures.means()
             if settings.interval:
                 values = _with_ranges(values, names, _list_ranges(measures))
-            results.append({"rows": len(part), "users": measures.users, **values})
+            if losses is None:
+                results.append({"rows": len(part), "users": measures.users, **values})
+            else:
+                results.append({"loss": float(losses[part].mean()), "rows": len(part), **values})
         return results
 
-    def _parts(self, model: Retriever, rows: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+    def _losses(self, model: ListModel, rows: np.ndarray) -> np.ndarray:
+        assert isinstance(model, RowModel)
+        examples = examples_of(model.scorer, self._dataset, self._targets(model), rows)
+        return model.scorer.losses(examples.data, rows, examples.targets.labels[rows])
+
+    def _targets(self, model: RowModel) -> Targets:
+        features = model.stored.metadata.features
+        group = self._settings.group
+        return targets_of(self._dataset, self._label, features, None, group, model.id_rule)
+
+    def _parts(self, model: ListModel, rows: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         batch_size = model.stored.metadata.options.get("train.batch_size", SCORING_BATCH)
         rows = first_rows(rows, self._settings.steps, batch_size)
         if not self._settings.segment:

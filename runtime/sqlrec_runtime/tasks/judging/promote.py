@@ -11,26 +11,24 @@ from sqlrec_runtime.data.positives import targets_of
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.metrics.intervals import Reweighed, interval, mean_of
 from sqlrec_runtime.metrics.rows import reweighable
-from sqlrec_runtime.recommending.item_ranks import user_metrics
-from sqlrec_runtime.recommending.list_measures import measure_lists
-from sqlrec_runtime.recommending.lists import Clauses
-from sqlrec_runtime.recommending.retrievers import Retriever, RowRetriever
+from sqlrec_runtime.recommending.clauses import Clauses
+from sqlrec_runtime.recommending.evaluation import measure_lists
+from sqlrec_runtime.recommending.measuring import measure_towers
+from sqlrec_runtime.recommending.models import ListModel, RowModel
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.datasets import examples_of, score_rows
-from sqlrec_runtime.spec.events import Finished, Notice
-from sqlrec_runtime.spec.lists.checks import Asked, check_measuring, promoted_by
+from sqlrec_runtime.spec.events import Finished
+from sqlrec_runtime.spec.lists.checks import check_measuring, promoted_by
 from sqlrec_runtime.spec.options.groups import statement_settings
-from sqlrec_runtime.spec.options.metrics import canonical_metric, is_of_ranks
+from sqlrec_runtime.spec.options.metrics import canonical_metric
 from sqlrec_runtime.spec.options.search import lower_is_better
 from sqlrec_runtime.spec.options.shared import GroupOptions
 from sqlrec_runtime.spec.options.verbs import PromoteOptions
 from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.lists.clauses import (
-    first_with_events,
     for_measuring,
-    open_retriever,
+    open_list_model,
     read_clauses,
-    unserved_text,
     wanted_rows,
 )
 
@@ -61,16 +59,16 @@ def promote(
     job, settings = Job(program), statement_settings("PROMOTE", PromoteOptions, options)
     group = statement_settings("PROMOTE", GroupOptions, options).group
     dataset = Dataset(job.folder / data)
-    models = [open_retriever(store, each) for each in filter(None, (candidate, current))]
+    models = [open_list_model(store, each) for each in filter(None, (candidate, current))]
     clauses = read_clauses(job, "PROMOTE", options, items, given, seen)
     asked = clauses.asked
     for model in models:
         check_measuring(model.stored.metadata, asked)
     name, metric, index = promoted_by(models[0].stored.metadata, settings.metric, group)
-    if _have_lists(models, asked, metric):
+    if all(model.columns is not None for model in models):
         measures = _of_lists(models, dataset, clauses, metric, group)
     else:
-        measures = _of_rows(cast(list[RowRetriever], models), dataset, metric, index, group)
+        measures = _of_rows(cast(list[RowModel], models), dataset, metric, index, group)
 
     with warnings.catch_warnings(action="ignore"):
         values = [measure(np.ones(measures.units)) for measure in measures.each]
@@ -92,34 +90,22 @@ def promote(
     emit(Finished(result))
 
 
-def _have_lists(models: list[Retriever], asked: Asked, metric: str) -> bool:
-    if any(each.columns is None for each in models):
-        return False
-    are_towers = all(isinstance(each, RowRetriever) for each in models)
-    if are_towers and not (asked.any or first_with_events(models)) and is_of_ranks(metric):
-        emit(Notice(unserved_text(models[0].stored.name)))
-        return False
-    return True
-
-
 def _of_lists(
-    models: list[Retriever], dataset: Dataset, clauses: Clauses, metric: str, group: str | None
+    models: list[ListModel], dataset: Dataset, clauses: Clauses, metric: str, group: str | None
 ) -> _Measures:
-    table, first = dataset.table(), models[0]
-    pairs = table.take(wanted_rows(first, table, first.stored.metadata.label))
-    assert first.columns is not None
-    found = []
+    table = dataset.table()
+    pairs = table.take(wanted_rows(models, table))
+    assert models[0].columns is not None
+    users = [group] if group else models[0].columns.user
+    by_user = []
     for model in models:
-        # Towers are judged on the same items and exclusions. Other models read their own events.
-        known = first_with_events(models if isinstance(model, RowRetriever) else [model, *models])
-        own = for_measuring(model, known, clauses, pairs)
-        users = [group] if group else first.columns.user
-        found.append(measure_lists(model, pairs, own, [metric], users, known).by_user()[metric])
-    return _Measures(list(map(mean_of, found)), len(found[0]), len(found[0]))
+        own = for_measuring(model, models, clauses, pairs)
+        by_user.append(measure_lists(model, pairs, own, [metric], users).by_user()[metric])
+    return _Measures(list(map(mean_of, by_user)), len(by_user[0]), len(by_user[0]))
 
 
 def _of_rows(
-    models: list[RowRetriever], dataset: Dataset, metric: str, index: int, group: str | None
+    models: list[RowModel], dataset: Dataset, metric: str, index: int, group: str | None
 ) -> _Measures:
     label = models[0].scorer.objective.label
     targets = targets_of(
@@ -131,7 +117,9 @@ def _of_rows(
     for model in (each.scorer for each in models):
         if label.task == "retrieval":
             examples = examples_of(model, dataset, targets, rows)
-            measures.append(mean_of(user_metrics(model, examples, [metric], 2**62)[metric]))
+            measures.append(
+                mean_of(measure_towers(model, examples, [metric], 2**62).by_user()[metric])
+            )
         else:
             objective, outputs = model.objective.parts[index]
             scored = score_rows(model, dataset, targets, rows)[0][:, outputs]

@@ -10,12 +10,12 @@ import pyarrow as pa
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.id_table import fingerprints
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.families.base import load_retriever
-from sqlrec_runtime.recommending.events import EventLog, Events
-from sqlrec_runtime.recommending.lists import Clauses
-from sqlrec_runtime.recommending.retrievers import Retriever, RowRetriever
+from sqlrec_runtime.families.base import load_list_model
+from sqlrec_runtime.recommending.clauses import Clauses
+from sqlrec_runtime.recommending.events import Events
+from sqlrec_runtime.recommending.history import EventTable
+from sqlrec_runtime.recommending.models import ListModel, RowModel
 from sqlrec_runtime.reporting import emit
-from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.spec.lists.checks import check_ranker
 from sqlrec_runtime.spec.lists.event_columns import side_columns
@@ -27,9 +27,9 @@ from sqlrec_runtime.store.store import open_store
 from sqlrec_runtime.tasks.job import Job
 
 
-def open_retriever(store: str, model: str, label: str | None = None) -> Retriever:
+def open_list_model(store: str, model: str, label: str | None = None) -> ListModel:
     emit(Started("Loading the model"))
-    return open_store(store).load(ModelRef.parse(model), lambda each: load_retriever(each, label))
+    return open_store(store).load(ModelRef.parse(model), lambda each: load_list_model(each, label))
 
 
 def pinned(store: str, model: str) -> str:
@@ -44,22 +44,32 @@ def read_clauses(job: Job, verb: str, options: Mapping[str, Any], *files: str | 
     return Clauses(items, given, seen, repeat, rules=Rules.read(verb, options))
 
 
-def open_ranker(ranker: Sequence[str] | None, label: str | None) -> RowRetriever | None:
+def open_ranker(ranker: Sequence[str] | None, label: str | None) -> RowModel | None:
     """`ranker` is the model after THEN, with its store."""
     if ranker is None:
         return None
-    found = open_retriever(ranker[1], ranker[0], label)
+    found = open_list_model(ranker[1], ranker[0], label)
     check_ranker(found.stored.metadata, label)
-    return cast(RowRetriever, found)
+    return cast(RowModel, found)
 
 
-def wanted_rows(model: Retriever, rows: pa.Table, label: Label) -> np.ndarray:
-    """The rows that name a user and an item, and are positive if they have the label."""
-    assert model.columns is not None
-    columns = model.columns.model_copy(update={"time": None, "weight": None})
-    is_wanted = Events.read(rows, columns, label).weights > 0
-    for names in (columns.user, columns.item):
-        is_wanted &= fingerprints(rows, names) != 0
+def wanted_rows(
+    models: Sequence[ListModel], rows: pa.Table, label_column: str | None = None
+) -> np.ndarray:
+    """The rows that name a user and an item, and that each of these models takes for a liked event.
+
+    So all are judged on the same rows, also if only one of them was trained with a LABEL.
+    """
+    is_wanted = np.ones(len(rows), bool)
+    for model in models:
+        if model.columns is None:
+            continue
+        columns = model.columns.model_copy(update={"time": None, "weight": None})
+        label = model.stored.metadata.label
+        label = replace(label, column=label_column or label.column)
+        is_wanted &= Events.read(rows, columns, label).weights > 0
+        for names in (columns.user, columns.item):
+            is_wanted &= fingerprints(rows, names) != 0
     if not is_wanted.any():
         raise Error(
             "The query has no positive row with a user and an item. Check its filters and joins."
@@ -67,28 +77,28 @@ def wanted_rows(model: Retriever, rows: pa.Table, label: Label) -> np.ndarray:
     return np.flatnonzero(is_wanted)
 
 
-def first_with_events(models: Sequence[Retriever]) -> EventLog | None:
-    return next((m.log for m in models if m.log is not None and m.log.keeps_events), None)
-
-
 def for_measuring(
-    model: Retriever, known: EventLog | None, clauses: Clauses, rows: pa.Table
+    model: ListModel, models: Sequence[ListModel], clauses: Clauses, rows: pa.Table
 ) -> Clauses:
-    """Two towers with no events to go by are ranked among the rows' own items."""
-    if known is not None or not isinstance(model, RowRetriever) or clauses.items is not None:
+    """A model that keeps no events goes by those of another among `models`, or else by the `rows`."""
+    if model.log is not None and model.log.keeps_events:
         return clauses
-    if model.log is not None and clauses.given is not None:
+    logs = (each.log for each in models if each.log is not None and each.log.keeps_events)
+    if (log := next(logs, None)) is not None:
+        lacks_items = clauses.items is None and model.log is None
+        items = log.items.table if lacks_items else clauses.items
+        return replace(clauses, items=items, borrowed=EventTable.of_log(log))
+    has_what_it_needs = model.log is not None and clauses.given is not None
+    if not isinstance(model, RowModel) or clauses.items is not None or has_what_it_needs:
         return clauses
     if clauses.seen is None:
-        emit(Notice(unserved_text(str(model.stored))))
-    wanted = {name.lower() for name in side_columns(model.stored.metadata.features, "item")}
-    return replace(
-        clauses, items=rows.select([n for n in rows.column_names if n.lower() in wanted])
-    )
-
-
-def unserved_text(model: str) -> str:
-    return (
-        f"{model} keeps no events, so only the items of these rows are ranked, and a user's own are "
-        "not left out. To measure lists as they are served, add FROM (items) EXCEPT (events)."
-    )
+        emit(
+            Notice(
+                f"{model.stored} keeps no events, so only the items of these rows are ranked, and a "
+                "user's own are not left out. To measure lists as they are served, add FROM (items) "
+                "EXCEPT (events)."
+            )
+        )
+    columns = {name.lower() for name in side_columns(model.stored.metadata.features, "item")}
+    items = rows.select([name for name in rows.column_names if name.lower() in columns])
+    return replace(clauses, items=items, repeat=True)

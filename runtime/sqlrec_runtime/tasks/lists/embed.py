@@ -9,14 +9,13 @@ import pyarrow.parquet as pq
 
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.errors import count_of
-from sqlrec_runtime.recommending.lists import vectors_of
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.spec.events import Finished, Notice
 from sqlrec_runtime.spec.lists.checks import embedded_side
 from sqlrec_runtime.spec.options.groups import statement_settings
 from sqlrec_runtime.spec.options.verbs import EmbedOptions
 from sqlrec_runtime.tasks.job import Job, task
-from sqlrec_runtime.tasks.lists.clauses import open_retriever
+from sqlrec_runtime.tasks.lists.clauses import open_list_model
 
 _ROWS_AT_A_TIME = 8192
 
@@ -34,15 +33,15 @@ def embed(
 ) -> None:
     """Write the vector of each row's user or item to the Parquet file `output`, row for row."""
     job, settings = Job(program), statement_settings("EMBED", EmbedOptions, options)
-    retriever, dataset = open_retriever(store, model), Dataset(job.folder / data)
-    side = embedded_side(retriever.stored.metadata, dataset.columns, settings.side)
+    loaded, dataset = open_list_model(store, model), Dataset(job.folder / data)
+    side = embedded_side(loaded.stored.metadata, dataset.columns, settings.side)
     schema = pa.schema({column: pa.list_(pa.float32())})
     meter = Meter("Embedding", dataset.rows)
     missing = 0
     with pq.ParquetWriter(job.folder / output, schema) as writer:
         pieces = (piece.table() for piece in dataset.pieces() if piece.rows)
         for batch in (each for piece in pieces for each in piece.to_batches(_ROWS_AT_A_TIME)):
-            vectors = vectors_of(retriever, pa.table(batch), side).astype(np.float32)
+            vectors = loaded.vectors(pa.table(batch), side).astype(np.float32)
             is_missing = np.isnan(vectors[:, 0])
             starts = np.concatenate([[0], np.cumsum(~is_missing)]) * vectors.shape[1]
             lists = pa.ListArray.from_arrays(

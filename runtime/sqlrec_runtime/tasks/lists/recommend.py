@@ -14,8 +14,9 @@ import pyarrow.parquet as pq
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.parts import part_of
 from sqlrec_runtime.errors import count_of, listing
-from sqlrec_runtime.recommending.lists import Clauses, Lister
-from sqlrec_runtime.recommending.retrievers import RowRetriever
+from sqlrec_runtime.recommending.candidates import Candidates
+from sqlrec_runtime.recommending.clauses import Clauses, StatementLists
+from sqlrec_runtime.recommending.models import RowModel
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.scoring.findings import Findings
 from sqlrec_runtime.spec.events import Finished, Notice
@@ -26,7 +27,7 @@ from sqlrec_runtime.spec.options.verbs import RecommendOptions, WorkerOptions
 from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.spec.values.sql import quiet_duckdb, quote_name
 from sqlrec_runtime.tasks.job import Job, task
-from sqlrec_runtime.tasks.lists.clauses import open_ranker, open_retriever, pinned
+from sqlrec_runtime.tasks.lists.clauses import open_list_model, open_ranker, pinned
 from sqlrec_runtime.tasks.scoring.scoring_pool import ScoringPool
 
 OUTPUTS = ("users_out.parquet", "items_out.parquet", "scores.parquet")
@@ -75,7 +76,7 @@ def recommend(
         else:
             # Each share must look through all of GIVEN and EXCEPT, so with those there are few.
             count = workers * (1 if given or seen else _SHARES_FOR_A_WORKER)
-            shares = _shares(rows, count, pool.call(ListMaker.block_users), outputs)
+            shares = _shares(rows, count, pool.call(ListMaker.batch_size), outputs)
             meter = Meter("Recommending", len(rows))
             for (share, _), _ in pool.map(ListMaker.write, shares):
                 meter.advance(len(share))
@@ -115,43 +116,46 @@ class ListMaker:
         users: pa.Schema,
     ) -> None:
         settings = statement_settings("RECOMMEND", RecommendOptions, options)
-        retriever = open_retriever(store, model, None if ranker else settings.label)
+        loaded = open_list_model(store, model, None if ranker else settings.label)
         asked = Asked("items" in queries, "given" in queries, "seen" in queries, settings.repeat)
-        check_recommending(retriever.stored.metadata, asked, similar)
+        check_recommending(loaded.stored.metadata, asked, similar)
         items = _distinct(queries["items"]) if asked.items else None
         given, seen = (queries[n].table() if n in queries else None for n in ("given", "seen"))
         rules, then = Rules.read("RECOMMEND", options), open_ranker(ranker, settings.label)
         clauses = Clauses(items, given, seen, settings.repeat, rules=rules, ranker=then)
         self._k, self._similar, self._reorders = k, similar, clauses.asked.reorders
-        is_plain = not (similar or self._reorders)
-        if items is not None and isinstance(retriever, RowRetriever) and is_plain:
-            _warn_of_twins(items, retriever.scorer.encoder.columns)
-        self._lister = Lister(retriever, clauses, users.empty_table(), similar=similar)
-        listed, self._found = self._lister.catalog.items, Findings()
-        self._items = listed.rename_columns(["similar_" * similar + n for n in listed.column_names])
+        if items is not None and isinstance(loaded, RowModel) and loaded.columns is None:
+            _warn_of_twins(items, loaded.scorer.encoder.columns)
+        self._lists = StatementLists(loaded, clauses, users, similar)
+        self._items = self._lists.listed
+        self._unlisted = 0
         self.schemas = users, self._items.schema, _SCORES
         self.added = pa.schema([*self._items.schema, *_SCORES])
 
-    def block_users(self) -> int:
-        return self._lister.catalog.block_users
+    def batch_size(self) -> int:
+        return self._lists.pipeline.source.batch_size
 
     def tables(
         self, users: pa.Table, advance: Callable[[int], object] = int
     ) -> Iterator[tuple[pa.Table, pa.Table, pa.Table]]:
         """The users' columns, the items' and the scores, row for row. `advance` is told of users."""
-        lister = self._lister = self._lister.of(users)
-        found: list[tuple[np.ndarray, ...]] = []
-        for rows, places, scores in lister.lists(self._k) if len(self._items) else ():
-            who, ranks = np.nonzero(places >= 0)
-            found.append((rows[who], places[who, ranks], scores[who, ranks], ranks + 1))
-            self._found.counts["unlisted"] += int((places[:, 0] < 0).sum())
-            if rows[-1] + 1 == len(users) or sum(len(each[0]) for each in found) >= _GROUP_ROWS:
-                who, what, *columns = map(np.concatenate, zip(*found, strict=True))
-                added = [pa.array(each, from_pandas=True) for each in columns]
-                yield users.take(who), self._items.take(what), pa.table(added, schema=_SCORES)
-                found = []
-            advance(len(rows))
-        self._found.add(lister.findings())
+        waiting: list[Candidates] = []
+        first_user = 0
+        for numbers, listed in self._lists.lists(users, self._k):
+            waiting.append(listed)
+            self._unlisted += int((listed.lengths == 0).sum())
+            is_last = numbers[-1] + 1 == len(users)
+            if is_last or sum(len(each.items) for each in waiting) >= _GROUP_ROWS:
+                group = Candidates.stacked(waiting)
+                scores = [pa.array(group.scores, from_pandas=True), pa.array(group.ranks + 1)]
+                yield (
+                    users.take(first_user + group.queries),
+                    self._items.take(group.items),
+                    pa.table(scores, schema=_SCORES),
+                )
+                first_user += len(group)
+                waiting = []
+            advance(len(numbers))
 
     def write(
         self, share: tuple[pa.Table, list[Path]], advance: Callable[[int], object] = int
@@ -170,13 +174,13 @@ class ListMaker:
             yield users, pa.table([*items.columns, *scores.columns], schema=self.added)
 
     def findings(self) -> Findings:
-        found, self._found = self._found, Findings()
-        return found
+        findings = self._lists.findings()
+        findings.counts["unlisted"] = self._unlisted
+        self._unlisted = 0
+        return findings
 
     def report(self, found: Findings) -> None:
-        if "ranker" in found.tallies:  # This process may have ranked nothing yet.
-            list(self.tables(self.schemas[0].empty_table()))
-        self._lister.report(found)
+        self._lists.report(found)
         if self._similar and (unlisted := found.counts["unlisted"]) and len(self._items) > 1:
             text = (
                 f"No item is listed for {count_of(unlisted, 'row')}: the model knows neither its item "

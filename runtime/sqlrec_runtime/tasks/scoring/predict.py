@@ -14,11 +14,11 @@ import pyarrow.parquet as pq
 from sqlrec_runtime.data import parts
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.stage import has_index
-from sqlrec_runtime.families.base import load_retriever
+from sqlrec_runtime.families.base import load_list_model
 from sqlrec_runtime.features.encoded import Batch, Encoded
 from sqlrec_runtime.features.encoder import encode_all
-from sqlrec_runtime.recommending.lists import pair_scores
-from sqlrec_runtime.recommending.retrievers import RowRetriever
+from sqlrec_runtime.recommending.clauses import pair_scores
+from sqlrec_runtime.recommending.models import RowModel
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.scoring.findings import Findings
 from sqlrec_runtime.scoring.outputs import scored_columns
@@ -95,9 +95,9 @@ class Predictor:
 
     def __init__(self, store: str, model: str, column: str, options: Mapping[str, Any]) -> None:
         self._settings = statement_settings("PREDICT", PredictOptions, options)
-        self._model = open_store(store).load(ModelRef.parse(model), load_retriever)
+        self._model = open_store(store).load(ModelRef.parse(model), load_list_model)
         self._found = Findings()
-        self._scorer = self._model.scorer if isinstance(self._model, RowRetriever) else None
+        self._scorer = self._model.scorer if isinstance(self._model, RowModel) else None
         metadata = self._model.stored.metadata
         self._kinds = choose_outputs(metadata, self._settings.output, column)
         self._extra = extra_column(metadata, self._settings.extra_outputs, self._kinds)

@@ -16,12 +16,12 @@ from sqlrec_runtime.data.split import split_rows
 from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.families.base import Training, family_of
 from sqlrec_runtime.families.events import fit_ranking
+from sqlrec_runtime.recommending.clauses import Clauses, StatementLists
 from sqlrec_runtime.recommending.event_model import FitContext
 from sqlrec_runtime.recommending.events import EventLog, Events
 from sqlrec_runtime.recommending.histories import Histories
-from sqlrec_runtime.recommending.lists import Clauses, Lister
+from sqlrec_runtime.recommending.models import HistoryModel, ListModel, RowModel
 from sqlrec_runtime.recommending.negatives import Interactions, Pairs
-from sqlrec_runtime.recommending.retrievers import HistoryRetriever, Retriever, RowRetriever
 from sqlrec_runtime.recommending.tower_events import extended_log
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.spec.columns import Label
@@ -40,7 +40,7 @@ _OF_A_FIT = ("train.epoch", "train.max_steps", "train.batch_size", "train.patien
 
 
 def among_candidates(
-    recipe: Recipe, model: Retriever, events: Interactions, count: int, random: np.random.Generator
+    recipe: Recipe, model: ListModel, events: Interactions, count: int, random: np.random.Generator
 ) -> tuple[IdTable, Iterator[Pairs]]:
     """The items that the examples are numbered by, and the examples."""
     assert model.log is not None
@@ -78,17 +78,19 @@ def _places_in(log: EventLog, events: Interactions) -> np.ndarray:
 
 
 def _copy(
-    recipe: Recipe, model: Retriever, events: Interactions, held: np.ndarray, places: np.ndarray
-) -> Retriever:
+    recipe: Recipe, model: ListModel, events: Interactions, held: np.ndarray, places: np.ndarray
+) -> ListModel:
     assert model.log is not None
     metadata, log = model.stored.metadata, model.log
     pairs = events.keys(events.users, events.items)
     is_kept = events.is_positive & ~np.isin(pairs, pairs[held])
     rows = events.rows.filter(is_kept)
-    if isinstance(model, RowRetriever):
+    if isinstance(model, RowModel):
         return _towers_on(recipe, model, model.completed(model.completed(rows, "user"), "item"))
-    assert isinstance(model, HistoryRetriever)
-    attributes = model.attributes
+    assert isinstance(model, HistoryModel)
+    attributes = [
+        each for each in metadata.features if each.column not in log.columns.user + log.columns.item
+    ]
     if log.keeps_events:
         log = log.without(places[held & (places >= 0)])
     else:
@@ -109,16 +111,14 @@ def _copy(
     context = FitContext(
         settings.train.seed,
         tuple(attributes),
-        earlier=model.ranking,
+        earlier=model.model,
         batch_size=settings.train.batch_size,
         is_a_copy=True,
     )
-    return HistoryRetriever(
-        model.stored, fit_ranking(kind, log, settings.own_options, context), log
-    )
+    return HistoryModel(model.stored, fit_ranking(kind, log, settings.own_options, context), log)
 
 
-def _towers_on(recipe: Recipe, model: RowRetriever, rows: pa.Table) -> Retriever:
+def _towers_on(recipe: Recipe, model: RowModel, rows: pa.Table) -> ListModel:
     metadata, label = model.stored.metadata, Label("", "retrieval")
     kind, features = find_model(metadata.type), metadata.features
     typed = {name: metadata.options[name] for name in _OF_A_FIT if name in metadata.options}
@@ -137,10 +137,10 @@ def _towers_on(recipe: Recipe, model: RowRetriever, rows: pa.Table) -> Retriever
         fitted = family.fit(training, family.prepare(training, [own], validation, False))
         columns = model.columns.model_copy(update={"time": None, "weight": None})
         log = extended_log(None, dataset, columns, features, label)
-    return RowRetriever(model.stored, fitted.scorer, log=log)
+    return RowModel(model.stored, fitted.scorer, log=log)
 
 
-def _described(items: IdTable, model: Retriever) -> IdTable:
+def _described(items: IdTable, model: ListModel) -> IdTable:
     """With the first stage's other items too, if it keeps all the columns that the ranker reads."""
     assert model.log is not None
     kept = model.log.items.table
@@ -156,7 +156,7 @@ def _described(items: IdTable, model: Retriever) -> IdTable:
 
 
 def _examples(
-    model: Retriever,
+    model: ListModel,
     events: Interactions,
     catalog: IdTable,
     wanted: np.ndarray,
@@ -171,14 +171,16 @@ def _examples(
     own = dict.fromkeys(
         filter(None, map(names.find, side_columns(model.stored.metadata.features, "user")))
     )
-    lister = Lister(model, Clauses(repeat=False), events.rows.select(list(own)).take(rows[firsts]))
+    asking = events.rows.select(list(own)).take(rows[firsts])
+    lists = StatementLists(model, Clauses(repeat=False), asking.schema)
     by_user = Histories.of(who, rows, len(firsts))
-    in_catalog = catalog.numbers(lister.catalog.items)
+    in_catalog = catalog.numbers(lists.items.rows)
     liked = events.keys(events.users, numbers)[events.is_positive]
     liked = np.append(np.unique(liked), -1)
     meter = Meter("Finding candidates", len(firsts))
     found = 0
-    for users, places, scores in lister.lists(max(CANDIDATES, 2 * count)):
+    for users, listed in lists.lists(asking, max(CANDIDATES, 2 * count)):
+        places, scores = listed.padded()
         items = np.where(places >= 0, in_catalog[places], -1)
         asked = by_user.take(users)
         hits, columns = np.nonzero(items[asked.rows] == numbers[asked.items][:, None])

@@ -14,7 +14,7 @@ from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.id_table import IdTable
 from sqlrec_runtime.data.values import floats, plain, reading
 from sqlrec_runtime.errors import Error, count_of
-from sqlrec_runtime.families.base import load_retriever
+from sqlrec_runtime.families.base import load_list_model
 from sqlrec_runtime.recommending.events import Events
 from sqlrec_runtime.recommending.negatives import Interactions, Pairs
 from sqlrec_runtime.reporting import emit
@@ -54,7 +54,7 @@ def _draw(recipe: Recipe, settings: TrainSettings, dataset: Dataset, target: Pat
     else:
         ref = ModelRef.parse(source)
         model = (recipe.job.store(ref.store) if ref.store else recipe.models).load(
-            ref, load_retriever
+            ref, load_list_model
         )
         ids = require_log(model.stored.metadata, "train.negatives_from")
     events = _read(recipe, dataset, ids)

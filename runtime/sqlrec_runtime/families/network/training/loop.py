@@ -18,11 +18,12 @@ from sqlrec_runtime.families.network.training.snapshot import Snapshot
 from sqlrec_runtime.families.network.training.step import Trainer
 from sqlrec_runtime.families.network.training.team import NetworkTeam
 from sqlrec_runtime.features.encoded import Examples
-from sqlrec_runtime.recommending.item_ranks import CHECKED_SCORES, user_metrics
+from sqlrec_runtime.recommending.measuring import measure_towers
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.spec.events import Validated
 
 _CHECKED_ROWS = 50_000
+_CHECKED_SCORES = 2**29
 _LOSS_MEMORY = 50
 
 
@@ -149,9 +150,8 @@ class Loop:
         for observer in self.observers:
             observer.validated(step, checked)
         if model.objective.label.task == "retrieval":
-            return 1 - float(
-                user_metrics(model, checked, ["recall@10"], CHECKED_SCORES)["recall@10"].mean()
-            )
+            measures = measure_towers(model, checked, ["recall@10"], _CHECKED_SCORES)
+            return 1 - measures.means()["recall@10"]
         targets = checked.targets.take(checked.rows)
         losses = model.losses(checked.data, checked.rows, targets.labels)
         return float(np.average(losses.astype(np.float64), weights=targets.weights))

@@ -1,0 +1,98 @@
+"""Scored items for each of some queries, as flat arrays."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sqlrec_runtime.features.encoded import runs
+from sqlrec_runtime.recommending.top_k import top_k
+
+NO_ITEM = -1
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """The candidates of query q are those from starts[q] up to starts[q + 1]."""
+
+    starts: np.ndarray
+    items: np.ndarray  # Places in the ItemIndex
+    scores: np.ndarray
+
+    @classmethod
+    def of_lengths(cls, lengths: np.ndarray, items: np.ndarray, scores: np.ndarray) -> "Candidates":
+        starts = np.zeros(len(lengths) + 1, np.int64)
+        np.cumsum(lengths, out=starts[1:])
+        return cls(starts, items, scores)
+
+    @classmethod
+    def unscored(cls, queries: np.ndarray, items: np.ndarray, query_count: int) -> "Candidates":
+        """Pairs of a query and an item, which must be in the order of their queries."""
+        lengths = np.bincount(queries, minlength=query_count)
+        return cls.of_lengths(lengths, items, np.zeros(len(items), np.float32))
+
+    @classmethod
+    def of_padded(cls, items: np.ndarray, scores: np.ndarray) -> "Candidates":
+        """Both arrays have a row for each query. A score of -inf marks padding."""
+        is_candidate = scores > -np.inf
+        return cls.of_lengths(is_candidate.sum(axis=1), items[is_candidate], scores[is_candidate])
+
+    @classmethod
+    def stacked(cls, parts: list["Candidates"]) -> "Candidates":
+        """The queries of all parts, one after another."""
+        if len(parts) == 1:
+            return parts[0]
+        return cls.of_lengths(
+            np.concatenate([part.lengths for part in parts]),
+            np.concatenate([part.items for part in parts]),
+            np.concatenate([part.scores for part in parts]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.starts[1:] - self.starts[:-1]
+
+    @property
+    def queries(self) -> np.ndarray:
+        """Each candidate's query."""
+        return np.arange(len(self)).repeat(self.lengths)
+
+    @property
+    def ranks(self) -> np.ndarray:
+        """Each candidate's position among those of its query, from 0."""
+        return np.arange(len(self.items)) - self.starts[:-1].repeat(self.lengths)
+
+    def with_scores(self, scores: np.ndarray) -> "Candidates":
+        return Candidates(self.starts, self.items, scores)
+
+    def filter(self, is_kept: np.ndarray) -> "Candidates":
+        kept = np.flatnonzero(is_kept)
+        return Candidates(kept.searchsorted(self.starts), self.items[kept], self.scores[kept])
+
+    def take(self, queries: np.ndarray) -> "Candidates":
+        lengths = self.lengths[queries]
+        chosen = runs(self.starts[queries], lengths)
+        return self.of_lengths(lengths, self.items[chosen], self.scores[chosen])
+
+    def replacing(self, queries: np.ndarray, others: "Candidates") -> "Candidates":
+        """A copy in which these queries have the candidates of `others`."""
+        sources = np.arange(len(self))
+        sources[queries] = len(self) + np.arange(len(queries))
+        return self.stacked([self, others]).take(sources)
+
+    def padded(self) -> tuple[np.ndarray, np.ndarray]:
+        """The items and the scores with a row for each query, filled up with NO_ITEM and -inf."""
+        is_candidate = np.arange(self.lengths.max(initial=0)) < self.lengths[:, None]
+        items = np.full(is_candidate.shape, NO_ITEM)
+        scores = np.full(is_candidate.shape, -np.inf, self.scores.dtype)
+        items[is_candidate] = self.items
+        scores[is_candidate] = self.scores
+        return items, scores
+
+    def best(self, count: int) -> "Candidates":
+        """Each query's highest scores, in order. Of equal ones, the earlier candidate wins."""
+        items, scores = self.padded()
+        scores, columns = top_k(scores, count)
+        return self.of_padded(np.take_along_axis(items, columns, 1), scores)

@@ -1,0 +1,165 @@
+"""Runs the pipeline for the rows and the clauses of a statement."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+
+from sqlrec_runtime.data.id_table import fingerprints, first_rows_of
+from sqlrec_runtime.errors import count_of
+from sqlrec_runtime.pacing import give_way
+from sqlrec_runtime.recommending.building import build_pipeline, history_reader
+from sqlrec_runtime.recommending.candidates import Candidates
+from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.recommending.history import EventTable, joined, similar_queries
+from sqlrec_runtime.recommending.models import ListModel, RowModel
+from sqlrec_runtime.recommending.pipeline import Lists
+from sqlrec_runtime.recommending.seen import seen_pairs
+from sqlrec_runtime.recommending.sources import Queries
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.scoring.findings import Findings
+from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.lists.checks import Asked
+from sqlrec_runtime.spec.lists.rules import Rules
+from sqlrec_runtime.spec.options.verbs import Repeat
+
+_FEW_USERS = 9
+
+
+@dataclass(frozen=True)
+class Clauses:
+    """FROM, GIVEN, EXCEPT, THEN and the recommend.* options."""
+
+    items: pa.Table | None = None
+    given: pa.Table | None = None
+    seen: pa.Table | None = None
+    repeat: Repeat | None = None
+    rules: Rules = field(default_factory=Rules)
+    ranker: RowModel | None = None
+    borrowed: EventTable | None = None  # Another model's events, for one that keeps none
+
+    @property
+    def asked(self) -> Asked:
+        items, given, seen = (each is not None for each in (self.items, self.given, self.seen))
+        return Asked(items, given, seen, self.repeat, bool(self.ranker or self.rules.any))
+
+
+class StatementLists:
+    """`asking` has the columns of the users or, if `similar`, of the items whose like are wanted."""
+
+    def __init__(
+        self, model: ListModel, clauses: Clauses, asking: pa.Schema, similar: bool = False
+    ) -> None:
+        self._model = model
+        self._clauses = clauses
+        self._similar = similar
+        self._counts: Counter[str] = Counter()
+        sources = model.sources(clauses.items, () if similar else asking.names)
+        self.items = sources.items
+        prefix = "similar_" if similar else ""
+        # The items' columns, under the names that they have in the result and in EXCEPT
+        self.listed = self.items.rows.rename_columns(
+            [prefix + name for name in self.items.rows.column_names]
+        )
+        self.history = history_reader(model, sources, clauses.repeat, clauses.borrowed)
+        self._given = None
+        if clauses.given is not None:
+            assert model.columns is not None
+            label = model.stored.metadata.label
+            self._given = EventTable.of_rows(clauses.given, model.columns, label, model.log)
+        source = sources.for_items if similar else sources.for_users
+        assert source is not None
+        context = self._completed(asking.empty_table()).schema
+        self.pipeline = build_pipeline(
+            model, sources, source, clauses.rules, clauses.ranker, context, prefix
+        )
+
+    def queries(self, asking: pa.Table) -> Queries:
+        rows = self._completed(asking)
+        queries = similar_queries(rows, self.items) if self._similar else self._of_users(rows)
+        if (seen := self._clauses.seen) is None:
+            return queries
+        owners, seen_rows = seen_pairs(
+            asking, self.listed, seen, self._model.log, self._model.id_rule
+        )
+        excepted = Histories.of(owners, self.items.places_of_rows(seen_rows), len(rows))
+        return replace(queries, left_out=joined([queries.left_out, excepted], len(rows)))
+
+    def lists(self, asking: pa.Table, k: int) -> Iterator[Lists]:
+        return self.pipeline.lists(self.queries(asking), k)
+
+    def findings(self) -> Findings:
+        """What making the lists has met since this was last called."""
+        tallies = {"model": self.pipeline.source.take_tally()}
+        if (ranker := self.pipeline.ordering.ranker) is not None:
+            tallies["ranker"] = ranker.take_tally()
+        findings = Findings(self._counts, tallies)
+        self._counts = Counter()
+        return findings
+
+    def report(self, findings: Findings) -> None:
+        self._model.check_items(self.items)
+        self.pipeline.source.report(findings.tally("model"))
+        if (ranker := self.pipeline.ordering.ranker) is not None:
+            ranker.report(findings.tally("ranker"))
+        self._report_unknown_given()
+        if strangers := findings.counts["strangers"]:
+            users = findings.counts["users"]
+            text = (
+                f"{self._model.stored} knows no events of {strangers:,} of the "
+                f"{count_of(users, 'user')}, so they get {self._model.strangers_get}. Check their "
+                "ids, or supply their events with GIVEN."
+            )
+            emit(Notice(text, warning=strangers > max(users / 2, _FEW_USERS)))
+
+    def _completed(self, asking: pa.Table) -> pa.Table:
+        if self._similar:
+            return self._model.completed(asking, "item")
+        return self._model.completed(asking, "user", self.items.rows.column_names)
+
+    def _of_users(self, users: pa.Table) -> Queries:
+        model = self._model
+        has_events = self.history.stored is not None or self._given is not None
+        if not has_events:
+            model.check_without_events(self.history.repeat, self._clauses.seen is not None)
+        given = None if self._given is None else self._given.of_users(users)
+        queries = self.history.queries(users, given)
+        if has_events and model.log is not None:
+            self._counts["users"] += len(users)
+            self._counts["strangers"] += int((queries.histories.lengths == 0).sum())
+        return queries
+
+    def _report_unknown_given(self) -> None:
+        given = self._clauses.given
+        log = self._model.log
+        if given is None or log is None:
+            return
+        given = given.filter(fingerprints(given, log.items.names) != 0)
+        if unknown := int((log.items.numbers(given) < 0).sum()):
+            text = (
+                f"{self._model.stored} does not know the item in {count_of(unknown, 'row')} of "
+                f"GIVEN's {len(given):,}. Such a row counts only by the item's attributes, if it has "
+                "any. Check their ids."
+            )
+            emit(Notice(text, warning=unknown > len(given) / 2))
+
+
+def pair_scores(model: ListModel, rows: pa.Table) -> np.ndarray:
+    """What each row's item would score in its user's list. It is NaN where the item is NULL."""
+    assert model.columns is not None
+    first_rows, users = first_rows_of(fingerprints(rows, model.columns.user, model.id_rule))
+    lists = StatementLists(model, Clauses(items=rows, repeat=True), rows.schema)
+    queries = lists.queries(rows.take(first_rows))
+    places = lists.items.places(rows)
+    by_user = np.flatnonzero(places >= 0)
+    by_user = by_user[np.argsort(users[by_user], kind="stable")]
+    pairs = Candidates.unscored(users[by_user], places[by_user], len(queries))
+    source = lists.pipeline.source
+    scores = np.full(len(rows), np.nan)
+    for batch in lists.pipeline.batches(len(queries)) if len(by_user) else ():
+        give_way()
+        scored = by_user[pairs.starts[batch[0]] : pairs.starts[batch[-1] + 1]]
+        scores[scored] = source.shown(source.score(queries.take(batch), pairs.take(batch)))
+    return scores

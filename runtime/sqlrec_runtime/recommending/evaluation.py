@@ -1,0 +1,99 @@
+"""The one way to measure lists: the pipeline makes them, and they are compared with what was wanted."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from sqlrec_runtime.data.id_table import fingerprints, first_rows_of
+from sqlrec_runtime.errors import Error, count_of
+from sqlrec_runtime.recommending.clauses import Clauses, StatementLists
+from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.recommending.metrics import ListMeasures, measure_pipeline
+from sqlrec_runtime.recommending.models import ListModel
+from sqlrec_runtime.recommending.sources import Queries
+from sqlrec_runtime.reporting import Meter, emit
+from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.lists.event_columns import side_columns
+from sqlrec_runtime.spec.lists.rules import RETRIEVAL_COLUMNS
+from sqlrec_runtime.spec.values.names import ColumnNames
+
+
+def measure_lists(
+    model: ListModel,
+    pairs: pa.Table,
+    clauses: Clauses,
+    names: Sequence[str],
+    group: list[str] | None = None,
+) -> ListMeasures:
+    """A user is each value of `group`, or else of the model's id. They are in their rows' order."""
+    assert model.columns is not None
+    user_ids = group or model.columns.user
+    first_rows, owners = first_rows_of(fingerprints(pairs, user_ids, model.id_rule))
+    read = [*side_columns(model.stored.metadata.features, "user"), *user_ids]
+    read += _read_later(model, pairs, clauses, first_rows[owners])
+    columns = dict.fromkeys(filter(None, map(ColumnNames(pairs.column_names).find, read)))
+    users = pairs.select(list(columns)).take(first_rows)
+    lists = StatementLists(model, clauses, users.schema)
+    queries = lists.queries(users)
+    wanted = Histories.of(owners, _wanted_places(model, lists, pairs), len(users))
+    _warn_of_own_items(model, queries, wanted)
+    shares = np.zeros(len(lists.items), np.float32)
+    if model.log is not None:
+        numbers = slice(-1) if lists.items.numbers is None else lists.items.numbers
+        shares = np.append(model.log.shares, 0)[numbers]
+    meter = Meter("Recommending", len(users))
+    measures = measure_pipeline(lists.pipeline, queries, wanted, names, shares, meter.advance)
+    lists.report(lists.findings())
+    return measures
+
+
+def _wanted_places(model: ListModel, lists: StatementLists, pairs: pa.Table) -> np.ndarray:
+    """Items that no list can hold are numbered on from the last place."""
+    assert model.columns is not None
+    places = lists.items.places(pairs)
+    absent = np.flatnonzero(places < 0)
+    others = fingerprints(pairs.take(absent), model.columns.item, model.id_rule)
+    places[absent] = len(lists.items) + np.unique(others, return_inverse=True)[1]
+    if len(absent) > len(pairs) / 2:
+        text = f"{model.stored} cannot list the items of {count_of(len(absent), 'row')}"
+        emit(Notice(f"{text} of {len(pairs):,}. They count as misses.", warning=True))
+    return places
+
+
+def _warn_of_own_items(model: ListModel, queries: Queries, wanted: Histories) -> None:
+    def keys(events: Histories) -> np.ndarray:
+        return events.rows.astype(np.int64) << 32 | events.items
+
+    left_out = int(np.isin(keys(wanted), keys(queries.left_out)).sum())
+    if left_out > len(wanted.items) / 2:
+        text = (
+            f"In {count_of(left_out, 'row')} of {len(wanted.items):,}, the item is the user's own "
+            f"or is named by EXCEPT, so {model.stored} does not list it. Test on later events, or "
+            "set recommend.repeat = true."
+        )
+        emit(Notice(text, warning=True))
+
+
+def _read_later(
+    model: ListModel, pairs: pa.Table, clauses: Clauses, first_rows: np.ndarray
+) -> list[str]:
+    """The users' columns that the ranker and the rules read. `first_rows` has each user's first."""
+    read = clauses.rules.names - {"score", *RETRIEVAL_COLUMNS}
+    if clauses.ranker is not None:
+        read |= {name.lower() for name in clauses.ranker.stored.metadata.columns}
+    read -= set(RETRIEVAL_COLUMNS)
+    for items in (clauses.items, None if model.log is None else model.log.items.table):
+        if items is not None:
+            read -= {name.lower() for name in items.column_names}
+    names = [name for name in pairs.column_names if name.lower() in read]
+    for name in names:
+        if pa.types.is_nested(pairs[name].type):
+            continue
+        keys = fingerprints(pairs, [name], model.id_rule)
+        if not np.array_equal(keys, keys[first_rows]):
+            raise Error(
+                f"{name} differs among the rows of one user, who gets one list. If it is the item's, "
+                "select it in FROM (items). Else give each user one value."
+            )
+    return names

@@ -1,0 +1,175 @@
+"""Finds each user's events, wherever they are kept, and what they keep off that user's list."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from sqlrec_runtime.data.id_table import IdTable
+from sqlrec_runtime.recommending.events import EventLog, Events
+from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.recommending.items import ItemIndex
+from sqlrec_runtime.recommending.lookalikes import Lookalikes, NewItems
+from sqlrec_runtime.recommending.sources import Queries
+from sqlrec_runtime.spec.columns import Label
+from sqlrec_runtime.spec.lists.event_columns import EventColumns
+from sqlrec_runtime.spec.options.verbs import Repeat
+
+_STAND_INS = 5  # The known items that take the place of a new one in a history
+
+
+class UsersEvents(NamedTuple):
+    """The events of some users. Their items are numbers of rows in `items`."""
+
+    histories: Histories
+    items: pa.Table
+    is_found: np.ndarray  # For each user. One who is found may still have no events.
+
+
+@dataclass(frozen=True)
+class EventTable:
+    """Events by user: those that a model keeps, or the rows of GIVEN."""
+
+    histories: Histories
+    items: pa.Table
+    find_users: Callable[[pa.Table], np.ndarray]
+
+    @classmethod
+    def of_log(cls, log: EventLog) -> "EventTable":
+        return cls(log.histories, log.items.table, log.users.numbers)
+
+    @classmethod
+    def of_rows(
+        cls, rows: pa.Table, columns: EventColumns, label: Label, log: EventLog | None
+    ) -> "EventTable":
+        events = Events.read(rows, columns, label)
+        users, numbers = IdTable.of(events.rows, columns.user, id_rule=columns.id_rule)
+        histories = Histories.of(numbers, np.arange(len(numbers)), len(users), events.weights)
+        known = None if log is None else log.users
+        return cls(histories, events.rows, lambda asking: users.numbers_beside(asking, known))
+
+    def of_users(self, users: pa.Table) -> UsersEvents:
+        numbers = self.find_users(users)
+        return UsersEvents(self.histories.take(numbers), self.items, numbers >= 0)
+
+
+def listed_history(items: pa.Table) -> UsersEvents:
+    """One user's events, from a request's list of items, oldest first."""
+    count = len(items)
+    history = Histories(
+        np.array([0, count]), np.arange(count, dtype=np.int32), np.ones(count, np.float32)
+    )
+    return UsersEvents(history, items, np.ones(1, bool))
+
+
+@dataclass(frozen=True)
+class HistoryReader:
+    """Turns users into queries. Given events take the place of a user's stored ones."""
+
+    items: ItemIndex
+    log: EventLog | None  # The model's, by whose numbers its source reads a history
+    repeat: Repeat
+    stored: EventTable | None = None
+    lookalikes: Lookalikes | None = None
+    new_items: NewItems | None = None
+
+    def queries(self, users: pa.Table, given: UsersEvents | None = None) -> Queries:
+        is_given = np.zeros(len(users), bool) if given is None else given.is_found
+        tastes = []
+        own = []
+        for events in self._events_of(users, given):
+            numbered, placed = self._translated(events)
+            tastes.append(numbered)
+            own.append(placed)
+        return self.queries_of(users, joined(tastes, len(users)), joined(own, len(users)), is_given)
+
+    def queries_of(
+        self, users: pa.Table, histories: Histories, own: Histories, is_given: np.ndarray
+    ) -> Queries:
+        """`histories` have the model's numbers, and `own` has the same events by their places."""
+        left_out = own if self.repeat is False else Histories.empty(len(own))
+        only = own if self.repeat == "only" else None
+        return Queries(users, users, histories, is_given, left_out, only)
+
+    def _events_of(self, users: pa.Table, given: UsersEvents | None) -> list[UsersEvents]:
+        if self.stored is None or (given is not None and given.is_found.all()):
+            return [] if given is None else [given]
+        stored = self.stored.of_users(users)
+        if given is None:
+            return [stored]
+        histories = stored.histories.filter(~given.is_found[stored.histories.rows])
+        return [given, stored._replace(histories=histories)]
+
+    def _translated(self, events: UsersEvents) -> tuple[Histories, Histories]:
+        """The events by the model's numbers of their items, and by their places in the index."""
+        histories = events.histories
+        if self.log is not None and events.items is self.log.items.table:
+            return histories, _with_items(histories, self.items.places_of_numbers(histories.items))
+        items = events.items
+        codes = histories.items
+        if len(codes) < len(items):  # Only the rows that these users have are looked up.
+            used, codes = np.unique(codes, return_inverse=True)
+            items = items.take(used)
+        places = self.items.places(items)
+        placed = _with_items(histories, places[codes])
+        if self.log is None:
+            return Histories.empty(len(histories)), placed
+        numbers = places if self.items.numbers is None else self.log.items.numbers(items)
+        if (numbers >= 0).all() or (stand_ins := self._stand_ins(items, numbers, places)) is None:
+            return _with_items(histories, numbers[codes]), placed
+        return _expanded(histories, stand_ins.take(codes)), placed
+
+    def _stand_ins(
+        self, items: pa.Table, numbers: np.ndarray, places: np.ndarray
+    ) -> Histories | None:
+        """For each row, its item's number or, if that is new, the numbers of its lookalikes."""
+        new = np.flatnonzero(numbers < 0)
+        if self.lookalikes is not None and self.lookalikes.can_place(items):
+            nearest = self.lookalikes.nearest(items.take(new))
+        elif self.new_items is not None:
+            nearest = self.new_items.nearest_to(places[new])
+        else:
+            return None
+        nearest = nearest.filter(nearest.steps_back < _STAND_INS)
+        totals = np.bincount(nearest.rows, nearest.weights, len(nearest))
+        return Histories.of(
+            np.append(np.arange(len(numbers)), new[nearest.rows]),
+            np.append(numbers, nearest.items),
+            len(numbers),
+            np.append(np.ones(len(numbers)), nearest.weights / totals[nearest.rows]),
+        )
+
+
+def similar_queries(rows: pa.Table, items: ItemIndex) -> Queries:
+    """Queries for the items most like those of `rows`. No item is listed as like itself."""
+    itself = Histories.of(np.arange(len(rows)), items.places(rows), len(rows))
+    return replace(Queries.without_events(rows), left_out=itself)
+
+
+def joined(parts: list[Histories], count: int) -> Histories:
+    """For each of `count` users, their events in all parts, one part after another."""
+    parts = [part for part in parts if len(part.items)]
+    if len(parts) < 2:
+        return parts[0] if parts else Histories.empty(count)
+    return Histories.of(
+        np.concatenate([part.rows for part in parts]),
+        np.concatenate([part.items for part in parts]),
+        count,
+        np.concatenate([part.weights for part in parts]),
+    )
+
+
+def _with_items(histories: Histories, items: np.ndarray) -> Histories:
+    """The same events with other numbers for their items. Those below 0 are left out."""
+    if items is histories.items:
+        return histories
+    renumbered = replace(histories, items=items.astype(np.int32))
+    return renumbered if (items >= 0).all() else renumbered.filter(items >= 0)
+
+
+def _expanded(histories: Histories, stand_ins: Histories) -> Histories:
+    """Replaces each event by its row of `stand_ins`, among which its weight is shared."""
+    weights = histories.weights.repeat(stand_ins.lengths) * stand_ins.weights
+    return Histories(stand_ins.starts[histories.starts], stand_ins.items, weights)

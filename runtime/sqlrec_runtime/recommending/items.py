@@ -1,0 +1,158 @@
+"""The one index of the items that a list may hold, with their columns."""
+
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from sqlrec_runtime.data.id_table import UNKNOWN, IdTable, fingerprints, first_rows_of
+from sqlrec_runtime.recommending.column_values import values_in
+from sqlrec_runtime.recommending.events import EventLog
+from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.spec.columns import Feature
+from sqlrec_runtime.spec.lists.event_columns import EventColumns
+from sqlrec_runtime.spec.values.id_rule import ID_RULE
+from sqlrec_runtime.spec.values.names import ColumnNames
+
+
+class ItemIndex:
+    """Each item has a place, from 0. A model has its own numbers for the items that it knows.
+
+    The row at an item's place is its first. FROM may give an item further rows, such as one for each
+    shop that sells it. Those come after all first rows, and only the rules tell them apart.
+    """
+
+    def __init__(
+        self,
+        rows: pa.Table,
+        ids: EventColumns | None,
+        log: EventLog | None = None,
+        numbers: np.ndarray | None = None,
+        further_rows: np.ndarray | None = None,
+    ) -> None:
+        """`numbers` are the model's for each place, unless the items are just those of `log`.
+
+        `further_rows` has the item's place for each row after the first rows.
+        """
+        self.rows = rows
+        self.numbers = numbers
+        self.id_rule = ids.id_rule if ids else ID_RULE
+        self._ids = ids
+        self._log = log
+        self._further_rows = np.zeros(0, np.intp) if further_rows is None else further_rows
+        self._values: dict[str, Histories] = {}
+
+    @classmethod
+    def of_log(cls, log: EventLog) -> "ItemIndex":
+        return cls(log.items.table.select(log.columns.listed), log.columns, log)
+
+    @classmethod
+    def of_rows(
+        cls, rows: pa.Table, ids: EventColumns | None, log: EventLog | None, in_model_order: bool
+    ) -> "ItemIndex":
+        """Without `ids`, each row is an item. With them, a row whose id is NULL is left out."""
+        if ids is None:
+            return cls(rows.combine_chunks(), None)
+        keys = fingerprints(rows, ids.item, ids.id_rule)
+        first_rows, places = first_rows_of(keys)
+        order = np.flatnonzero(keys[first_rows])
+        numbers = np.full(len(first_rows), UNKNOWN)
+        if log is not None:
+            numbers[order] = log.items.numbers_of_distinct(
+                rows.select(_bound(rows, ids.item)).take(first_rows[order])
+            )
+        if in_model_order:  # So that ties do not depend on the order of the query's rows
+            order = order[np.lexsort((keys[first_rows[order]], numbers[order], numbers[order] < 0))]
+        is_further = keys != 0
+        is_further[first_rows] = False
+        further = np.flatnonzero(is_further)
+        new_places = np.zeros(len(first_rows), np.intp)
+        new_places[order] = np.arange(len(order))
+        rows = rows.take(np.concatenate([first_rows[order], further])).combine_chunks()
+        return cls(rows, ids, log, numbers[order], new_places[places[further]])
+
+    def __len__(self) -> int:
+        return len(self.rows) - len(self._further_rows)
+
+    @property
+    def has_further_rows(self) -> bool:
+        return len(self._further_rows) > 0
+
+    @cached_property
+    def id_columns(self) -> list[str]:
+        """The id's columns, as `rows` spells them."""
+        assert self._ids is not None
+        return _bound(self.rows, self._ids.item)
+
+    @cached_property
+    def described(self) -> pa.Table:
+        """`rows`, with any other columns that the model keeps of the items."""
+        if self._log is None:
+            return self.rows
+        kept = self._log.items.table
+        if self.numbers is None:
+            return kept
+        numbers = self.numbers[self.places_of_rows(np.arange(len(self.rows)))]
+        rows = self.rows
+        given = ColumnNames(rows.column_names)
+        for name in kept.column_names:
+            if not given.find(name):
+                rows = rows.append_column(
+                    name, kept[name].take(pa.array(numbers, mask=numbers < 0))
+                )
+        return rows.combine_chunks()
+
+    def places(self, items: pa.Table) -> np.ndarray:
+        """The place of each row's item, or UNKNOWN."""
+        known = None if self._log is None else self._log.items
+        if self.numbers is None and known is not None:
+            return known.numbers(items)
+        ids, places = self._places_by_id
+        return places[ids.numbers_beside(items, known)]
+
+    def places_of_numbers(self, numbers: np.ndarray) -> np.ndarray:
+        """The place of each item that the model knows by these numbers, or UNKNOWN."""
+        if self.numbers is None:
+            return numbers
+        sorted_numbers, places = self._places_by_number
+        found = sorted_numbers[:-1].searchsorted(numbers)
+        return np.where(sorted_numbers[found] == numbers, places[found], UNKNOWN)
+
+    def places_of_rows(self, rows: np.ndarray) -> np.ndarray:
+        return self._place_of_each_row[rows] if self.has_further_rows else rows
+
+    @cached_property
+    def rows_of_items(self) -> Histories:
+        """For each place, the numbers of all its rows."""
+        return Histories.of(self._place_of_each_row, np.arange(len(self.rows)), len(self))
+
+    def values(self, column: str, features: list[Feature]) -> Histories:
+        """For each row, a number for each of its distinct values in this column."""
+        if column not in self._values:
+            self._values[column] = values_in(column, self.described[column], features, self.id_rule)
+        return self._values[column]
+
+    @cached_property
+    def _place_of_each_row(self) -> np.ndarray:
+        return np.concatenate([np.arange(len(self)), self._further_rows])
+
+    @cached_property
+    def _places_by_id(self) -> tuple[IdTable, np.ndarray]:
+        """The ids, and the place of each. The last place is UNKNOWN, which is what UNKNOWN finds."""
+        assert self._ids is not None
+        ids, numbers = IdTable.of(self.rows[: len(self)], self._ids.item, id_rule=self.id_rule)
+        places = np.full(len(ids) + 1, UNKNOWN)
+        places[numbers] = np.arange(len(numbers))
+        return ids, places
+
+    @cached_property
+    def _places_by_number(self) -> tuple[np.ndarray, np.ndarray]:
+        """The numbers in order, and the place of each. Both end in UNKNOWN."""
+        assert self.numbers is not None
+        known = np.flatnonzero(self.numbers != UNKNOWN)
+        places = known[np.argsort(self.numbers[known], kind="stable")]
+        return np.append(self.numbers[places], UNKNOWN), np.append(places, UNKNOWN)
+
+
+def _bound(rows: pa.Table, names: list[str]) -> list[str]:
+    return list(ColumnNames(rows.column_names).bind_all(names).values())

@@ -1,0 +1,66 @@
+"""How alike the items are, for recommend.diversity."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sqlrec_runtime.data.values import is_list, is_text, plain
+from sqlrec_runtime.errors import RequestError
+from sqlrec_runtime.recommending.items import ItemIndex
+from sqlrec_runtime.recommending.sources import DenseSource, Queries, batch_size_for
+from sqlrec_runtime.spec.metadata import ModelMetadata
+
+if TYPE_CHECKING:
+    from scipy import sparse
+
+
+class Likeness:
+    """The model's own, from `similar`. Without that, items are alike by their text and list columns."""
+
+    def __init__(self, items: ItemIndex, similar: DenseSource | None, model: ModelMetadata) -> None:
+        self._items = items
+        self._similar = similar
+        self._model = model
+
+    @property
+    def is_the_models(self) -> bool:
+        return self._similar is not None
+
+    @property
+    def batch_size(self) -> int:
+        return batch_size_for(len(self._items))
+
+    def between(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """How alike each of `rows` is to its row of `others`, where the item most like it has 1."""
+        places, copies = np.unique(self._items.places_of_rows(rows), return_inverse=True)
+        if self._similar is not None:
+            queries = Queries.without_events(self._items.described.take(places))
+            scores = self._similar.every_score(queries)
+        else:
+            scores = (self._shared_values[places] @ self._shared_values.T).toarray()
+        scores[np.arange(len(places)), places] = 0
+        highest = np.maximum(scores.max(axis=1, keepdims=True), 1e-9)
+        wanted = scores[copies[:, None], self._items.places_of_rows(others)]
+        return np.maximum(wanted, 0) / highest[copies]
+
+    @cached_property
+    def _shared_values(self) -> "sparse.csr_array":
+        from scipy import sparse  # Lists from vectors start faster without it.
+
+        from sqlrec_runtime.features.attributes import unit_rows
+
+        described = self._items.described
+        blocks = []
+        for name in described.column_names:
+            kind = plain(described[name][:0]).type
+            if is_text(kind) or is_list(kind):
+                values = self._items.values(name, self._model.features)
+                block = values.matrix(values.items.max(initial=0) + 1)[: len(self._items)]
+                blocks.append(block[:, np.flatnonzero(block.sum(axis=0) > 1)])
+        if len(self._items) > 1 and not any(block.shape[1] for block in blocks):
+            raise RequestError(
+                f"{self._model.title} cannot tell which items are alike, as recommend.diversity "
+                "needs. Select a text or list column, such as a genre, in FROM (items)."
+            )
+        return unit_rows(sparse.hstack([*blocks, sparse.csr_array((len(self._items), 1))], "csr"))

@@ -1,0 +1,247 @@
+"""A loaded model, as lists see it: it indexes items, and gives a source of candidates for them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass, field
+from functools import cached_property
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pyarrow as pa
+
+from sqlrec_runtime.errors import Error, RequestError, count_of
+from sqlrec_runtime.features.saving import load_background
+from sqlrec_runtime.recommending.event_model import EventModel
+from sqlrec_runtime.recommending.events import EventLog
+from sqlrec_runtime.recommending.history_source import HistorySource, SimilarSource
+from sqlrec_runtime.recommending.items import ItemIndex
+from sqlrec_runtime.recommending.likeness import Likeness
+from sqlrec_runtime.recommending.lookalikes import Lookalikes, NewItems
+from sqlrec_runtime.recommending.pairs import PairScorer
+from sqlrec_runtime.recommending.row_sources import (
+    FoldIn,
+    RankerSource,
+    SimilarTowerSource,
+    TowerSource,
+)
+from sqlrec_runtime.recommending.sources import DenseSource, Source
+from sqlrec_runtime.scoring.scorer import Scorer
+from sqlrec_runtime.spec.lists.checks import event_columns, no_vectors
+from sqlrec_runtime.spec.lists.event_columns import side_columns
+from sqlrec_runtime.spec.options.verbs import Repeat
+from sqlrec_runtime.spec.values.id_rule import ID_RULE
+from sqlrec_runtime.spec.values.names import ColumnNames
+from sqlrec_runtime.store.store import StoredModel
+
+
+@dataclass
+class Sources:
+    """A model's sources for one index of items. Pipelines with different rules share them."""
+
+    items: ItemIndex
+    for_users: Source
+    for_items: DenseSource | None  # For SIMILAR
+    likeness: Likeness
+    new_items: NewItems | None
+    _rankers: "WeakKeyDictionary[RowModel, dict[tuple[str, ...], PairScorer]]" = field(
+        default_factory=WeakKeyDictionary
+    )
+
+    def scorer_of(self, ranker: "RowModel", columns: tuple[str, ...]) -> PairScorer:
+        """The ranker's scorer of these items, whose `columns` are encoded only once."""
+        scorers = self._rankers.setdefault(ranker, {})
+        if columns not in scorers:
+            scorers[columns] = ranker.pair_scorer(self.items.described.select(columns))
+        return scorers[columns]
+
+
+class ListModel(ABC):
+    # What a user gets of whom it knows no events
+    strangers_get = "popular items"
+
+    def __init__(self, stored: StoredModel, log: EventLog | None) -> None:
+        """`log` is that of a copy that was fitted on other events."""
+        self.stored = stored
+        self.columns = event_columns(stored.metadata)
+        self.log = log or EventLog.load(stored)
+        self.id_rule = self.columns.id_rule if self.columns else ID_RULE
+
+    @property
+    def needs_history(self) -> bool:
+        """Whether it can tell users apart only by their events."""
+        return False
+
+    @cached_property
+    def own_sources(self) -> Sources:
+        assert self.log is not None
+        return self._sources(ItemIndex.of_log(self.log), ())
+
+    @cached_property
+    def lookalikes(self) -> Lookalikes | None:
+        return None if self.log is None else Lookalikes(self.log, self.stored.metadata.features)
+
+    def sources(self, items: pa.Table | None, user_columns: Sequence[str] = ()) -> Sources:
+        """For the rows of FROM, or else for its own items.
+
+        `user_columns` come with the users, on whichever side the training had them.
+        """
+        return (
+            self.own_sources if items is None else self._sources(self._index(items), user_columns)
+        )
+
+    def check_items(self, items: ItemIndex) -> None:  # noqa: B027
+        """Refuses items that it cannot order."""
+
+    def check_without_events(self, repeat: Repeat, has_except: bool = False) -> None:
+        """Refuses a list that needs the users' events, where none are kept and none are given."""
+        # EXCEPT can name a user's own items, but tells the model nothing of their taste.
+        needs_own = repeat == "only" or (repeat is False and not has_except)
+        if self.log is not None and (self.needs_history or needs_own):
+            raise RequestError(
+                f"{self.stored} keeps no events of its users. Supply them: add GIVEN (SELECT …) "
+                "to the statement, or in Python history=[…]."
+            )
+
+    def completed(self, rows: pa.Table, side: str, elsewhere: Sequence[str] = ()) -> pa.Table:
+        """These users or items, with the columns that the model reads and finds in no other table."""
+        return rows
+
+    @abstractmethod
+    def vectors(self, rows: pa.Table, side: str) -> np.ndarray:
+        """The vector of each row's user or item. It is NaN for one that has none."""
+
+    @abstractmethod
+    def _index(self, items: pa.Table) -> ItemIndex: ...
+
+    @abstractmethod
+    def _sources(self, items: ItemIndex, user_columns: Sequence[str]) -> Sources: ...
+
+    def _new_items(self, items: ItemIndex) -> NewItems | None:
+        if self.lookalikes is None or items.numbers is None or (items.numbers >= 0).all():
+            return None
+        return NewItems(self.lookalikes, items.rows, np.flatnonzero(items.numbers < 0))
+
+
+class HistoryModel(ListModel):
+    """A model of events. It holds nothing for a user, so given events are served as stored ones are."""
+
+    log: EventLog
+    lookalikes: Lookalikes
+
+    def __init__(self, stored: StoredModel, model: EventModel, log: EventLog | None = None) -> None:
+        super().__init__(stored, log)
+        self.model = model
+
+    @property
+    def needs_history(self) -> bool:
+        return self.model.is_personal
+
+    def check_items(self, items: ItemIndex) -> None:
+        knows_none = items.numbers is not None and len(items) > 0 and (items.numbers < 0).all()
+        if knows_none and not self.lookalikes.can_place(items.rows):
+            raise Error(
+                f"The model knows none of the {count_of(len(items), 'item')} to list, and has "
+                "no attributes to place them by, so it cannot order them. Check their ids."
+            )
+
+    def vectors(self, rows: pa.Table, side: str) -> np.ndarray:
+        if (embedder := self.model.embedder) is None:
+            raise no_vectors(self.stored.metadata)
+        if side == "item":
+            numbers = self.log.items.numbers(rows)
+            return np.where(numbers[:, None] >= 0, embedder.item_vectors[numbers], np.nan)
+        if not self.log.keeps_events:
+            self.check_without_events(repeat=True)
+        liked = self.log.histories.take(self.log.users.numbers(rows)).liked()
+        return np.where(liked.lengths[:, None] > 0, embedder.user_vectors(liked), np.nan)
+
+    def _index(self, items: pa.Table) -> ItemIndex:
+        return ItemIndex.of_rows(items, self.columns, self.log, in_model_order=True)
+
+    def _sources(self, items: ItemIndex, user_columns: Sequence[str]) -> Sources:
+        new_items = self._new_items(items)
+        for_users = HistorySource(self.model, self.log, items, new_items)
+        for_items = SimilarSource(self.model, self.log, items, new_items, self.lookalikes)
+        similar = for_items if self.model.is_personal else None
+        likeness = Likeness(items, similar, self.stored.metadata)
+        return Sources(items, for_users, for_items, likeness, new_items)
+
+
+class RowModel(ListModel):
+    """Two towers, or a ranker. `label` is the one of a ranker's several labels that it orders by."""
+
+    strangers_get = "the list of a new user"
+
+    def __init__(
+        self,
+        stored: StoredModel,
+        scorer: Scorer,
+        label: str | None = None,
+        log: EventLog | None = None,
+    ) -> None:
+        super().__init__(stored, log)
+        self.scorer = scorer
+        self._label = label
+        self._background = load_background(stored)
+        if self.log is None:  # Then only the encoder has stored its rule for equal ids.
+            self.id_rule = scorer.encoder.id_rule
+            if self.columns is not None:
+                self.columns = self.columns.model_copy(update={"id_rule": self.id_rule})
+
+    def ordering_by(self, label: str | None) -> "RowModel":
+        """The same ranker, by another of its labels."""
+        other = copy(self)
+        other._label = label
+        return other
+
+    def pair_scorer(self, items: pa.Table) -> PairScorer:
+        """It takes these columns from the items, and all others from the users."""
+        return PairScorer(self.scorer, self._background, items, self._label)
+
+    def vectors(self, rows: pa.Table, side: str) -> np.ndarray:
+        return self._towers.vectors(self.completed(rows, side), side)
+
+    def completed(self, rows: pa.Table, side: str, elsewhere: Sequence[str] = ()) -> pa.Table:
+        names = ColumnNames([*rows.column_names, *elsewhere])
+        wanted = side_columns(self.stored.metadata.features, side)
+        missing = [name for name in wanted if not names.find(name)]
+        if not missing or self.columns is None:
+            return rows
+        ids = None if self.log is None else self.log.users if side == "user" else self.log.items
+        if ids is not None and all(map(ColumnNames(rows.column_names).find, ids.names)):
+            numbers = ids.numbers(rows)
+            kept = ids.table.take(pa.array(numbers, mask=numbers < 0))
+        else:
+            kept = self._background.take(pa.nulls(len(rows), pa.int32()))
+        for name in missing:
+            rows = rows.append_column(name, kept[name])
+        return rows
+
+    def _index(self, items: pa.Table) -> ItemIndex:
+        names = ColumnNames(items.column_names)
+        has_ids = self.columns is not None and all(map(names.find, self.columns.item))
+        ids = self.columns if has_ids else None
+        return ItemIndex.of_rows(items, ids, self.log, in_model_order=False)
+
+    def _sources(self, items: ItemIndex, user_columns: Sequence[str]) -> Sources:
+        pairs = self.pair_scorer(self.completed(items.rows[: len(items)], "item", user_columns))
+        if not pairs.has_item_vectors:
+            likeness = Likeness(items, None, self.stored.metadata)
+            return Sources(items, RankerSource(pairs), None, likeness, None)
+        for_users = TowerSource(pairs, lambda: self._fold_in)
+        for_items = SimilarTowerSource(pairs)
+        likeness = Likeness(items, for_items, self.stored.metadata)
+        return Sources(items, for_users, for_items, likeness, self._new_items(items))
+
+    @cached_property
+    def _towers(self) -> PairScorer:
+        return self.pair_scorer(self._background.select([])[:0])
+
+    @cached_property
+    def _fold_in(self) -> FoldIn:
+        assert self.log is not None
+        columns = side_columns(self.stored.metadata.features, "user")
+        nobody = self._background.select(columns).take(pa.nulls(1, pa.int32()))
+        pairs = self.pair_scorer(self.log.items.table)
+        return FoldIn(pairs.item_vectors, pairs.vectors(nobody, "user")[0])

@@ -1,0 +1,117 @@
+"""The first stage: each query's best candidates among those that recommend.where allows."""
+
+import numpy as np
+
+from sqlrec_runtime.pacing import give_way
+from sqlrec_runtime.recommending.candidates import Candidates
+from sqlrec_runtime.recommending.items import ItemIndex
+from sqlrec_runtime.recommending.rules import PairRule
+from sqlrec_runtime.recommending.sources import Queries, Source
+
+_FIRST_MARGIN = 4  # A rule is first asked about this many times the candidates that are wanted.
+_GROWTH = 16
+_SORTED_SHARE = 1 / 8  # Of the items. Beyond it, asking the rule about them all is quicker.
+
+
+class Retrieval:
+    """With `by_row`, candidates are rows of the index, so that an item may come once for each row.
+
+    `allowed` is a mask of the items, and `score_name` is what `where` calls the source's score.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        items: ItemIndex,
+        allowed: np.ndarray | None = None,
+        where: PairRule | None = None,
+        score_name: str = "score",
+        by_row: bool = False,
+    ) -> None:
+        self._source = source
+        self._items = items
+        self._score_name = score_name
+        self._by_row = by_row
+        self._allowed = allowed
+        # A rule that reads only the items is applied once, and then inside the source's search.
+        self._allowed_rows = None if where is None else where.fixed_verdicts()
+        self._where = where if self._allowed_rows is None else None
+        if self._allowed_rows is not None:
+            passing = items.places_of_rows(np.flatnonzero(self._allowed_rows))
+            has_a_row = np.bincount(passing, minlength=len(items)) > 0
+            self._allowed = has_a_row if allowed is None else has_a_row & allowed
+
+    def best(self, queries: Queries, count: int) -> Candidates:
+        """Each query's best `count` items, in order."""
+        if queries.only is not None:
+            return self._best_of_all(queries, count)
+        if self._where is None:
+            return self._passing(queries, self._source.retrieve(queries, count, self._allowed))
+        return self._best_that_pass(queries, count, _FIRST_MARGIN * count)
+
+    def every(self, queries: Queries) -> Candidates:
+        """All that each query may get, in the order of the index."""
+        if queries.only is None:
+            is_open = np.ones((len(queries), len(self._items)), bool)
+            is_open[queries.left_out.rows, queries.left_out.items] = False
+            owners, places = np.nonzero(is_open)
+        else:
+            width = np.int64(len(self._items))
+            left_out = queries.left_out.rows * width + queries.left_out.items
+            pairs = np.setdiff1d(queries.only.rows * width + queries.only.items, left_out)
+            owners, places = np.divmod(pairs, width)
+        candidates = Candidates.unscored(owners, places, len(queries))
+        if self._allowed is not None:
+            candidates = candidates.filter(self._allowed[places])
+        scores = self._source.score(queries, candidates)
+        return self._passing(queries, candidates.with_scores(scores).filter(scores > -np.inf))
+
+    def item_ranks(self, candidates: Candidates) -> np.ndarray:
+        """Each candidate's rank from 0, where the rows of one item share a rank."""
+        ranks = candidates.ranks
+        if not self._by_row:
+            return ranks
+        places = self._items.places_of_rows(candidates.items)
+        item_numbers = np.cumsum((ranks == 0) | (places != np.roll(places, 1)))
+        return item_numbers - item_numbers[np.arange(len(ranks)) - ranks]
+
+    def item_counts(self, candidates: Candidates) -> np.ndarray:
+        """How many items each query has."""
+        if not self._by_row:
+            return candidates.lengths
+        counts = np.zeros(len(candidates), np.int64)
+        np.maximum.at(counts, candidates.queries, self.item_ranks(candidates) + 1)
+        return counts
+
+    def _best_that_pass(self, queries: Queries, count: int, fetched: int) -> Candidates:
+        give_way()
+        if fetched > max(_FIRST_MARGIN * count, _SORTED_SHARE * len(self._items)):
+            return self._best_of_all(queries, count)
+        retrieved = self._source.retrieve(queries, fetched, self._allowed)
+        best = self._first(self._passing(queries, retrieved), count)
+        lacking = np.flatnonzero((retrieved.lengths == fetched) & (self.item_counts(best) < count))
+        if not len(lacking):
+            return best
+        more = self._best_that_pass(queries.take(lacking), count, fetched * _GROWTH)
+        return best.replacing(lacking, more)
+
+    def _best_of_all(self, queries: Queries, count: int) -> Candidates:
+        most_rows = self._items.rows_of_items.lengths.max() if self._by_row else 1
+        return self._first(self.every(queries).best(count * int(most_rows)), count)
+
+    def _first(self, candidates: Candidates, count: int) -> Candidates:
+        return candidates.filter(self.item_ranks(candidates) < count)
+
+    def _passing(self, queries: Queries, candidates: Candidates) -> Candidates:
+        if self._by_row:
+            rows = self._items.rows_of_items.take(candidates.items)
+            scores = candidates.scores.repeat(rows.lengths)
+            candidates = Candidates(rows.starts[candidates.starts], rows.items, scores)
+            if self._allowed_rows is not None:
+                candidates = candidates.filter(self._allowed_rows[candidates.items])
+        if self._where is None:
+            return candidates
+        added = {}
+        if self._score_name in self._where.names:
+            added[self._score_name] = self._source.shown(candidates.scores)
+        return candidates.filter(self._where.values(queries.context, candidates, added) == 1)

@@ -1,0 +1,95 @@
+"""A model of rows as a source of candidates: a ranker scores pairs, and two towers give vectors."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from sqlrec_runtime.features.encoded import Tally
+from sqlrec_runtime.recommending.candidates import Candidates
+from sqlrec_runtime.recommending.event_model import cosines
+from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.recommending.pairs import PAIRS_AT_A_TIME, PairScorer
+from sqlrec_runtime.recommending.sources import DenseSource, Queries
+
+_BLOCK_SCORES = 2**24
+_BLOCK_USERS = 16_384
+_PRIOR_EVENTS = 3  # How many events a new user's vector must outweigh
+
+
+class _RowSource(DenseSource):
+    _block_scores = _BLOCK_SCORES
+
+    def __init__(self, pairs: PairScorer) -> None:
+        self._pairs = pairs
+
+    @property
+    def batch_size(self) -> int:
+        return min(max(1, self._block_scores // max(self._pairs.item_count, 1)), _BLOCK_USERS)
+
+    def shown(self, scores: np.ndarray) -> np.ndarray:
+        return self._pairs.shown(scores)
+
+    def take_tally(self) -> Tally:
+        return self._pairs.take_tally()
+
+    def report(self, tally: Tally) -> None:
+        self._pairs.report(tally)
+
+
+class RankerSource(_RowSource):
+    _block_scores = 4 * PAIRS_AT_A_TIME
+
+    def every_score(self, queries: Queries) -> np.ndarray:
+        count = self._pairs.item_count
+        owners, items = np.divmod(np.arange(len(queries) * count), count)
+        every_pair = Candidates.unscored(owners, items, len(queries))
+        return self.score(queries, every_pair).reshape(len(queries), count)
+
+    def score(self, queries: Queries, items: Candidates) -> np.ndarray:
+        return self._pairs.scores(queries.rows, items, {})
+
+
+class FoldIn:
+    """Gives a user a vector from their given events, by one Newton step on those events' likelihood.
+
+    The step starts from `nobody`, which is the vector of an unknown user.
+    """
+
+    def __init__(self, item_vectors: np.ndarray, nobody: np.ndarray) -> None:
+        self._item_vectors = item_vectors
+        self._nobody = nobody
+        scores = item_vectors @ nobody
+        chances = np.exp(scores - scores.max())
+        chances /= chances.sum()
+        # The mean and the covariance of the items that an unknown user would pick
+        self._mean = chances @ item_vectors
+        centred = item_vectors - self._mean
+        self._spread, self._axes = np.linalg.eigh(centred.T * chances @ centred)
+
+    def vectors(self, histories: Histories) -> np.ndarray:
+        events = histories.liked().strengths(len(self._item_vectors))
+        counts = events.sum(axis=1)[:, None]
+        slope = (events @ self._item_vectors - counts * self._mean) @ self._axes
+        curvature = counts * self._spread + (_PRIOR_EVENTS + counts) * self._spread.mean()
+        return self._nobody + slope / np.maximum(curvature, 1e-12) @ self._axes.T
+
+
+class TowerSource(_RowSource):
+    """`fold_in` is called only once a user has given events."""
+
+    def __init__(self, pairs: PairScorer, fold_in: Callable[[], FoldIn]) -> None:
+        super().__init__(pairs)
+        self._fold_in = fold_in
+
+    def every_score(self, queries: Queries) -> np.ndarray:
+        vectors = self._pairs.vectors(queries.rows, "user")
+        if len(given := np.flatnonzero(queries.is_given)):
+            vectors[given] = self._fold_in().vectors(queries.histories.take(given))
+        return vectors @ self._pairs.item_vectors.T
+
+
+class SimilarTowerSource(_RowSource):
+    """Its queries are items."""
+
+    def every_score(self, queries: Queries) -> np.ndarray:
+        return cosines(self._pairs.vectors(queries.rows, "item"), self._pairs.item_vectors)

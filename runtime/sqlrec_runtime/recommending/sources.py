@@ -1,0 +1,109 @@
+"""What every source of candidates does, and the queries that it answers."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from sqlrec_runtime.features.encoded import Tally
+from sqlrec_runtime.pacing import is_paced
+from sqlrec_runtime.recommending.candidates import Candidates
+from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.recommending.top_k import top_k
+
+_BLOCK_SCORES = 2**22
+_PACED_BLOCK_SCORES = 2**19
+
+
+@dataclass(frozen=True)
+class Queries:
+    """Those who ask for lists: users, or the items whose similar items are wanted."""
+
+    rows: pa.Table  # The columns that the source reads
+    context: pa.Table  # The columns that the rules and a ranker read
+    histories: Histories  # In the model's own numbers of items
+    is_given: np.ndarray  # Whether those events came with the statement or the request
+    left_out: Histories  # The places in the ItemIndex that each list must not hold
+    only: Histories | None = None  # If there are any, the only places that each list may hold
+
+    @classmethod
+    def without_events(cls, rows: pa.Table) -> "Queries":
+        nothing = Histories.empty(len(rows))
+        return cls(rows, rows, nothing, np.zeros(len(rows), bool), nothing)
+
+    def __len__(self) -> int:
+        return len(self.histories)
+
+    def take(self, chosen: np.ndarray) -> "Queries":
+        """`chosen` are rising numbers of queries."""
+        if len(chosen) == len(self):
+            return self
+        rows = self.rows.take(chosen)
+        return Queries(
+            rows,
+            rows if self.context is self.rows else self.context.take(chosen),
+            self.histories.take(chosen),
+            self.is_given[chosen],
+            self.left_out.take(chosen),
+            None if self.only is None else self.only.take(chosen),
+        )
+
+
+class Source(ABC):
+    """Finds and scores the items of one ItemIndex."""
+
+    is_thread_safe = False
+
+    @property
+    @abstractmethod
+    def batch_size(self) -> int:
+        """How many queries it should be asked at a time."""
+
+    @abstractmethod
+    def retrieve(self, queries: Queries, n: int, allowed: np.ndarray | None = None) -> Candidates:
+        """Each query's best n items, in order, less those that it leaves out.
+
+        `allowed` is a mask of the items that any query may get.
+        """
+
+    @abstractmethod
+    def score(self, queries: Queries, items: Candidates) -> np.ndarray:
+        """The score of each of these candidates, as `retrieve` would give it."""
+
+    def shown(self, scores: np.ndarray) -> np.ndarray:
+        """Scores as users get them, such as probabilities in the place of logits."""
+        return scores.astype(np.float64)
+
+    def take_tally(self) -> Tally:
+        """The NULLs and unknown values that the queries have had since this was last called."""
+        return Tally()
+
+    def report(self, tally: Tally) -> None:  # noqa: B027
+        """Warns of anything amiss in the items, or in the queries of this tally."""
+
+
+class DenseSource(Source):
+    """A source for which it is quickest to score every item."""
+
+    @abstractmethod
+    def every_score(self, queries: Queries) -> np.ndarray:
+        """An array of (queries, items), which the caller may overwrite."""
+
+    def retrieve(self, queries: Queries, n: int, allowed: np.ndarray | None = None) -> Candidates:
+        scores = self.every_score(queries)
+        scores[queries.left_out.rows, queries.left_out.items] = -np.inf
+        if allowed is not None:
+            np.copyto(scores, -np.inf, where=~allowed)
+        best, items = top_k(scores, n)
+        return Candidates.of_padded(items, best)
+
+    def score(self, queries: Queries, items: Candidates) -> np.ndarray:
+        return self.every_score(queries)[items.queries, items.items]
+
+
+def batch_size_for(item_count: int) -> int:
+    """How many queries can have a score for every item at one time."""
+    if is_paced():
+        return max(1, _PACED_BLOCK_SCORES // max(item_count, 1))
+    return min(max(_BLOCK_SCORES // max(item_count, 1), 32), 4096)
