@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
+from types import ModuleType
 
 _SECRET = re.compile(
     r"""(://[^\s:/@'"]{0,256}:)[^\s'"]{1,256}(?=@)"""
@@ -96,6 +96,6 @@ def require_extra(module: str, extra: str, user: str) -> None:
         raise Error(f"{user} need the package {module}. Install it: pip install 'sqlrec[{extra}]'")
 
 
-def import_extra(module: str, extra: str, user: str) -> Any:
+def import_extra(module: str, extra: str, user: str) -> ModuleType:
     require_extra(module, extra, user)
     return import_module(module)

@@ -12,7 +12,7 @@ import sys
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO, TypedDict
 
 from sqlrec_runtime.cluster.isolation import die_with_parent
 from sqlrec_runtime.cluster.roles import MAX_REPLACEMENTS, Task, is_dispensable, title_of
@@ -29,8 +29,14 @@ class _Child:
     unread: bytes = b""
 
 
+class Orders(TypedDict):
+    program: str
+    shape: dict[str, int]
+    max_restarts: int
+
+
 class Supervisor:
-    def __init__(self, orders: dict[str, Any], pipe: TextIO) -> None:
+    def __init__(self, orders: Orders, pipe: TextIO) -> None:
         self._orders = orders
         self._pipe = pipe
         self._folder = open_blobs(str(Path(orders["program"]).parent))

@@ -2,7 +2,6 @@
 
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any
 from urllib.parse import quote, unquote
 
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
@@ -18,14 +17,14 @@ class BucketFiles(AbstractFileSystem):
 
     protocol = "sqlrec-stage"
 
-    def info(self, path: str, **_: Any) -> dict[str, Any]:
+    def info(self, path: str, **_: object) -> dict[str, object]:
         path = self._strip_protocol(path)
         return {"name": path, "size": int(path.partition("/")[0]), "type": "file"}
 
     def modified(self, path: str) -> datetime:
         return datetime.fromtimestamp(0, UTC)  # A part is written once.
 
-    def _open(self, path: str, *_: Any, **__: Any) -> AbstractBufferedFile:
+    def _open(self, path: str, *_: object, **__: object) -> AbstractBufferedFile:
         return _File(self, path, block_size=_READ_AHEAD_BYTES)
 
 

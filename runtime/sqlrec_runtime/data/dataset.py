@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from copy import copy
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -108,7 +108,7 @@ def _reading(place: object) -> Iterator[None]:
 
 
 @contextmanager
-def _opened(part: Part) -> Iterator[tuple[Any, pq.FileMetaData]]:
+def _opened(part: Part) -> Iterator[tuple[pa.NativeFile | BinaryIO, pq.FileMetaData]]:
     with _reading(part.location), part.open() as source:
         yield source, pq.read_metadata(source)
 

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence, Sized
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,9 +12,12 @@ from sqlrec_runtime.data.python_values import UNFIT, feature_column, table_colum
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.values.names import ColumnNames
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _PLAIN = {pa.string(), pa.large_string(), pa.int64(), pa.int32(), pa.float64(), pa.bool_()}
 
-Converter = Callable[[Sequence[Any]], pa.Array]
+Converter = Callable[[Sequence[object]], pa.Array]
 
 
 def is_frame(value: object) -> bool:
@@ -32,7 +35,7 @@ def to_arrow(frame: Any) -> pa.Table:
     return frame.to_arrow() if hasattr(frame, "to_arrow") else pa.table(frame)
 
 
-def arrays_of(frame: Any, wanted: Sequence[str]) -> list[pa.Array]:
+def arrays_of(frame: object, wanted: Sequence[str]) -> list[pa.Array]:
     """The `wanted` columns of a frame, found by name, as Arrow arrays."""
     if isinstance(frame, list) and all(isinstance(row, Mapping) for row in frame):
         names = dict.fromkeys((name for row in frame for name in row) if frame else wanted)
@@ -47,7 +50,7 @@ def arrays_of(frame: Any, wanted: Sequence[str]) -> list[pa.Array]:
     return [_whole(table[name]) for name in _chosen(table.column_names, wanted)]
 
 
-def few_rows_of(frame: Any, wanted: Sequence[str], limit: int) -> list[list[Any]] | None:
+def few_rows_of(frame: Any, wanted: Sequence[str], limit: int) -> list[list[object]] | None:
     """The `wanted` columns as lists, if that is cheap: few rows, and names that are spelled exactly."""
     try:
         if isinstance(frame, list):
@@ -68,7 +71,7 @@ def few_rows_of(frame: Any, wanted: Sequence[str], limit: int) -> list[list[Any]
         return None
 
 
-def _pandas_lists(frame: Any, wanted: Sequence[str]) -> list[list[Any]]:
+def _pandas_lists(frame: "pd.DataFrame", wanted: Sequence[str]) -> list[list[object]]:
     # A Series for each column would take longer than the scoring.
     places = {name: place for place, name in enumerate(frame.columns.tolist())}
     if len(places) < len(frame.columns) or not hasattr(frame, "_get_column_array"):
@@ -81,15 +84,15 @@ def _pandas_lists(frame: Any, wanted: Sequence[str]) -> list[list[Any]]:
     return lists
 
 
-def _plain_list(array: pa.Array) -> list[Any]:
+def _plain_list(array: pa.Array) -> list[object]:
     """Any other type is more than Python's values can say, and stays as it is."""
     return array.to_pylist() if array.type in _PLAIN else _whole(array)
 
 
-def _columns_of(frame: Any) -> dict[str, Callable[[], Any]]:
+def _columns_of(frame: Any) -> dict[str, Callable[[], object]]:
     """How to get each column. The named levels of a pandas index are columns too."""
     labels = frame.columns.tolist() if _is_pandas(frame) else list(frame)
-    columns: dict[str, Callable[[], Any]] = {
+    columns: dict[str, Callable[[], object]] = {
         str(label): partial(frame.__getitem__, label) for label in labels
     }
     if len(columns) < len(labels):
@@ -101,7 +104,7 @@ def _columns_of(frame: Any) -> dict[str, Callable[[], Any]]:
 
 
 def _converted(
-    columns: Mapping[str, Callable[[], Any]], names: list[str], convert: Converter
+    columns: Mapping[str, Callable[[], object]], names: list[str], convert: Converter
 ) -> list[pa.Array]:
     arrays = [_whole(array_of(name, columns[name](), convert)) for name in names]
     if len({len(array) for array in arrays}) > 1:
@@ -109,7 +112,7 @@ def _converted(
     return arrays
 
 
-def _whole(array: Any) -> pa.Array:
+def _whole(array: pa.Array | pa.ChunkedArray) -> pa.Array:
     return array.chunk(0) if isinstance(array, pa.ChunkedArray) and array.num_chunks == 1 else array
 
 
@@ -145,7 +148,7 @@ def array_of(name: str, values: Any, convert: Converter = feature_column) -> pa.
         ) from None
 
 
-def _is_of_ranges(dtype: Any) -> bool:
+def _is_of_ranges(dtype: object) -> bool:
     """Periods and intervals, as from pd.cut, are taken as the text that pandas shows."""
     categories = getattr(dtype, "categories", None)
     kind = dtype if categories is None else categories.dtype

@@ -4,7 +4,7 @@ Arrow would choose one type from the first values, and then refuse the rest or c
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence, Sized
 from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -31,7 +31,7 @@ _SEQUENCES = (list, tuple, np.ndarray)
 _PANDAS_NULLS = ("NAType", "NaTType")
 
 
-def feature_column(cells: Sequence[Any]) -> pa.Array:
+def feature_column(cells: Sequence[object]) -> pa.Array:
     """A column for a model to read. A dict is a map, and each row may have a shape of its own."""
     kinds = set(map(type, cells))
     if not any(issubclass(kind, (*_SEQUENCES, Mapping)) for kind in kinds):
@@ -54,7 +54,7 @@ def feature_column(cells: Sequence[Any]) -> pa.Array:
     return mixed_column(parts, len(cells))
 
 
-def table_column(cells: Sequence[Any]) -> pa.Array:
+def table_column(cells: Sequence[object]) -> pa.Array:
     """A column for SQL to read. A dict is a struct, and all rows have one shape."""
     first_filled = next((cell for cell in cells if isinstance(cell, list) and cell), None)
     if _is_entries(first_filled):
@@ -63,7 +63,7 @@ def table_column(cells: Sequence[Any]) -> pa.Array:
     return single_values(cells)
 
 
-def single_values(values: Sequence[Any]) -> pa.Array:
+def single_values(values: Sequence[object]) -> pa.Array:
     """Values of several types become text, which every feature reads as it reads the values."""
     kinds = set(map(type, values)) - {_NONE}
     if np.datetime64 in kinds or len(kinds) > 1:
@@ -103,7 +103,7 @@ def _as_builtin(value: object) -> object:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _of_one_type(values: Sequence[Any]) -> pa.Array:
+def _of_one_type(values: Sequence[object]) -> pa.Array:
     try:
         return pa.array(values, from_pandas=True)
     except OverflowError:
@@ -116,11 +116,11 @@ def _as_datetime(value: object) -> object:
     return value
 
 
-def _zone_of(values: Sequence[Any]) -> str | None:
+def _zone_of(values: Sequence[object]) -> str | None:
     return "UTC" if any(getattr(value, "tzinfo", None) for value in values) else None
 
 
-def _exact_floats(values: Sequence[Any]) -> pa.Array:
+def _exact_floats(values: Sequence[object]) -> pa.Array:
     numbers = np.array(values, np.float64)
     is_long = np.abs(numbers) >= 2**53
     has_long_id = any(
@@ -147,7 +147,7 @@ def _texts(values: Sequence[Any]) -> pa.Array:
     return pa.array(texts, pa.string())
 
 
-def _rows_by(key: Callable[[object], Key], values: Sequence[Any]) -> dict[Key, list[int]]:
+def _rows_by(key: Callable[[object], Key], values: Sequence[object]) -> dict[Key, list[int]]:
     rows_of = defaultdict(list)
     for row, value in enumerate(values):
         rows_of[key(value)].append(row)
@@ -201,7 +201,7 @@ def _maps(cells: Sequence[Any]) -> pa.Array:
     return pa.MapArray.from_arrays(_offsets(maps), key_array, weight_array)
 
 
-def _offsets(containers: Sequence[Any]) -> pa.Array:
+def _offsets(containers: Sequence[Sized | None]) -> pa.Array:
     """Where each row's items start. It is NULL for a row that is missing."""
     lengths = [0 if each is None else len(each) for each in containers]
     is_missing = [each is None for each in containers]

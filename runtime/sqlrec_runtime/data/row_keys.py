@@ -1,13 +1,16 @@
 """A number for each row that depends on its values alone."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.ids import MAY_BE_UNTIDY, SPACE_REWRITES
 from sqlrec_runtime.spec.values.sql import quiet_duckdb, quote_name, quote_text
+
+if TYPE_CHECKING:
+    from duckdb.sqltypes import DuckDBPyType
 
 
 def row_keys(dataset: Dataset, columns: list[str], as_ids: bool = False) -> np.ndarray:
@@ -41,7 +44,7 @@ def _with_tidy_spaces(name: str) -> str:
     return f"if(regexp_matches({column}, {quote_text(MAY_BE_UNTIDY)}), {tidy}, {column})"
 
 
-def _as_any_database_has_it(name: str, kind: Any) -> str:
+def _as_any_database_has_it(name: str, kind: "DuckDBPyType") -> str:
     """One has booleans and decimals where another has integers and floats."""
     column = quote_name(name)
     if kind.id in ("float", "decimal"):

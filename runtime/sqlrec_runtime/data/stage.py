@@ -8,13 +8,14 @@ import glob
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sqlrec_runtime.data.parts import files_of, part_of
 from sqlrec_runtime.errors import Error
+from sqlrec_runtime.parallel import in_order
 from sqlrec_runtime.spec.values.sql import quote_text
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ class Part(NamedTuple):
     def is_remote(self) -> bool:
         return not self.location.startswith("/")
 
-    def open(self) -> Any:
+    def open(self) -> pa.NativeFile | BinaryIO:
         if self.is_remote:
             from sqlrec_runtime.data.bucket_files import BucketFiles, address_of
 
@@ -81,7 +82,6 @@ def index_place(
     path: Path, place: str, schema: pa.Schema, chosen: Callable[[list[str]], list[str]]
 ) -> None:
     """Makes `path` the stage of the files that another program has written to a folder or a bucket."""
-    from sqlrec_runtime.parallel import in_order
     from sqlrec_runtime.store.locations import open_blobs
 
     sizes = {blob.key: blob.size for blob in open_blobs(place, "the stage").blobs("")}

@@ -1,6 +1,6 @@
 """What the families that use XGBoost share."""
 
-from typing import Any
+from types import ModuleType
 
 from sqlrec_runtime.errors import import_extra
 from sqlrec_runtime.spec.columns import Label
@@ -8,7 +8,7 @@ from sqlrec_runtime.spec.columns import Label
 _OBJECTIVES = {"binary": "binary:logistic", "multiclass": "multi:softprob"}
 
 
-def xgboost() -> Any:
+def xgboost() -> ModuleType:
     return import_extra("xgboost", "xgboost", "Tree models")
 
 

@@ -1,8 +1,8 @@
 """signature.json, which tells the reader of an exported model what goes in and what comes out."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from sqlrec_runtime.data.ids import SPACE_REWRITES
 from sqlrec_runtime.features.encoder import Encoder
@@ -24,6 +24,6 @@ def id_spelling(encoder: Encoder) -> dict[str, object]:
     }
 
 
-def write_signature(folder: Path, signature: dict[str, Any]) -> None:
+def write_signature(folder: Path, signature: Mapping[str, object]) -> None:
     text = json.dumps(signature, indent=1, ensure_ascii=False)
     (folder / "signature.json").write_text(text, "utf-8")

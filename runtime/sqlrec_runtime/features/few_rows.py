@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain, repeat
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +16,7 @@ from sqlrec_runtime.features.encoded import Batch, Tally
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.fields import Field
 from sqlrec_runtime.features.id_set import ABSENT
-from sqlrec_runtime.features.kinds.base import NULL
+from sqlrec_runtime.features.kinds.base import NULL, Indexer
 from sqlrec_runtime.features.kinds.vocabulary import RARE, Vocabulary
 
 _LARGEST_DICT = 2_000_000
@@ -42,7 +41,7 @@ class FewRowsEncoder:
         direct = {*encoder.scalars.keys, *self._fields}
         self._others = [key for key in encoder.reads if key not in direct]
 
-    def encode(self, columns: Sequence[list[Any]], tally: Tally) -> Batch:
+    def encode(self, columns: Sequence[list[object]], tally: Tally) -> Batch:
         """`columns` are in the order of the encoder's."""
         encoder, others = self._encoder, list(self._others)
         found = []
@@ -80,7 +79,7 @@ class FewRowsEncoder:
         return {self._fields[place].feature.column for place in np.flatnonzero(shares >= 0.9)}
 
 
-def _matrix(columns: list[list[Any]]) -> np.ndarray | None:
+def _matrix(columns: list[list[object]]) -> np.ndarray | None:
     """None unless all are plain numbers."""
     if all(type(each) is list for each in columns) and _NUMBERS.issuperset(
         map(type, chain(*columns))
@@ -98,8 +97,9 @@ def _fits_a_dict(each: Field) -> bool:
     return is_plain and ids.size <= _LARGEST_DICT
 
 
-def _as_dict(vocabulary: Any) -> dict[Any, int]:
+def _as_dict(vocabulary: Indexer) -> dict[object, int]:
     """The indexes by text. An id that is a number's spelling is also under that number."""
+    assert isinstance(vocabulary, Vocabulary)
     live = np.flatnonzero(vocabulary.admitted.counts)
     aliases = {form: number for form, number in vocabulary.aliases.items() if number != ABSENT}
     own = vocabulary.admitted.texts.take(live)
@@ -114,7 +114,7 @@ def _as_dict(vocabulary: Any) -> dict[Any, int]:
     return found
 
 
-def _looked_up(indexes: dict[Any, int], values: list[Any]) -> list[int] | None:
+def _looked_up(indexes: dict[object, int], values: list[object]) -> list[int] | None:
     """None if a value is unknown, and its spelling is not plainly final."""
     if type(values) is not list:
         return None
@@ -125,12 +125,12 @@ def _looked_up(indexes: dict[Any, int], values: list[Any]) -> list[int] | None:
     place = -1
     for _ in range(found.count(_UNKNOWN)):
         place = found.index(_UNKNOWN, place + 1)
-        kind = type(value := values[place])
-        if kind is float:
+        value = values[place]
+        if type(value) is float:
             found[place] = RARE if value == value else NULL
-        elif kind is int:  # It may be too long for a float.
+        elif type(value) is int:  # It may be too long for a float.
             found[place] = indexes.get(str(value), RARE)
-        elif kind is str and not _MAY_CHANGE(value):
+        elif type(value) is str and not _MAY_CHANGE(value):
             found[place] = RARE
         else:
             return None

@@ -1,13 +1,16 @@
 """Encoded rows as points: their numbers, then a coordinate for each id of each indicator."""
 
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from sqlrec_runtime.features.encoded import Batch
 from sqlrec_runtime.features.encoder import Encoder
 
-Points = Any  # An array, or with indicators one of SciPy's sparse ones
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
+
+Points: TypeAlias = "np.ndarray | csr_matrix"  # Sparse if there are indicators
 
 
 def known_means(numbers: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """What precedes a fit: count, encode, and say what became of each column."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -34,7 +34,7 @@ class Prepared(NamedTuple):
     tally: Tally
     # What the examples were encoded from. A fit that evicts ids must encode them again.
     sources: tuple[list[Rows], Rows | None]
-    fits: dict[Any, Any]  # What one fit on the training rows has found and others can use
+    fits: dict[Hashable, Any]  # What one fit on the training rows has found and others can use
     stored_chunks: Chunks | None = None  # Of a warm start
     time_column: str | None = None  # That by which rows are held out
 

@@ -10,7 +10,7 @@ background.arrow    typical values of each column, for explanations
 import io
 import json
 from collections.abc import Collection, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,13 +23,15 @@ from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.fields import Field
 from sqlrec_runtime.features.id_set import ABSENT
 from sqlrec_runtime.features.kinds.bins import NumberBuckets
+from sqlrec_runtime.features.kinds.crossed import learned_bins
 from sqlrec_runtime.features.kinds.numbers import Scaler
 from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
-from sqlrec_runtime.spec.columns import Categorical, Ids
+from sqlrec_runtime.spec.columns import AnyCategory, Categorical, Ids
 from sqlrec_runtime.spec.options.shared import EmbeddingOptions
 from sqlrec_runtime.store.store import StoredModel, Upload
 
 _VOCABULARIES = "vocabularies.arrow"
+_FIRST_ID_RULE = 1  # Format 1 stored no number for its rule for equal ids.
 
 
 class Run(NamedTuple):
@@ -51,7 +53,7 @@ def save_encoder(
         "run": encoder.run,
         "id_rule": encoder.id_rule,
         "scalers": [scaler.to_json() for scaler in encoder.scalers],
-        "boundaries": {name: each.boundaries.tolist() for name, each in _learned_bins(encoder)},
+        "boundaries": {name: each.boundaries.tolist() for name, each in _named_bins(encoder)},
         "fixed": {each.name: vocabulary.fixed for each, vocabulary in encoder.vocabularies()},
         "lookalikes": {
             each.name: sorted(vocabulary.lookalikes)
@@ -89,11 +91,11 @@ def restore_encoder(stored: StoredModel, encoder: Encoder) -> Chunks:
     state = stored.json("encoder.json")
     encoder.run = state["run"]
     encoder.scalers = [Scaler.from_json(each) for each in state["scalers"]]
-    for name, buckets in _learned_bins(encoder):
+    for name, buckets in _named_bins(encoder):
         buckets.cut_at(np.array(state["boundaries"][name]))
     for each, vocabulary in encoder.vocabularies() if "fixed" in state else ():
         vocabulary.fixed = state["fixed"][each.name]
-    encoder.id_rule = stored_id_rule(stored)
+    encoder.id_rule = state.get("id_rule", _FIRST_ID_RULE)
     if encoder.id_rule == 1:
         _keep_first_spellings(encoder, load_background(stored))
     elif encoder.id_rule == 2:
@@ -109,8 +111,7 @@ def restore_encoder(stored: StoredModel, encoder: Encoder) -> Chunks:
 
 
 def stored_id_rule(stored: StoredModel) -> int:
-    """Format 1 stored no number for its rule for equal ids."""
-    return int(stored.json("encoder.json").get("id_rule", 1))
+    return int(stored.json("encoder.json").get("id_rule", _FIRST_ID_RULE))
 
 
 def load_background(stored: StoredModel) -> pa.Table:
@@ -181,7 +182,7 @@ def arrow_file(batches: list[pa.RecordBatch]) -> memoryview:
 
 
 def _keep_first_spellings(encoder: Encoder, typical: pa.Table) -> None:
-    def values_of(category: Any) -> pa.Array:
+    def values_of(category: AnyCategory) -> pa.Array:
         array = typical[category.column]
         if not isinstance(category, Ids):
             return pa.nulls(0, pa.string())
@@ -197,13 +198,13 @@ def _keep_first_spellings(encoder: Encoder, typical: pa.Table) -> None:
 
 def _shared_rows(stored: StoredModel, feature: Categorical) -> EmbeddingOptions:
     """Format 1 has their number only among its options."""
-    shared: Any = stored.metadata.options.get("embedding.fallback_buckets", 1)
+    shared = stored.metadata.options.get("embedding.fallback_buckets", 1)
     return EmbeddingOptions.model_construct(
         fallback_buckets=feature.options.get("fallback_buckets", shared)
     )
 
 
-def _learned_bins(encoder: Encoder) -> Iterator[tuple[str, NumberBuckets]]:
+def _named_bins(encoder: Encoder) -> Iterator[tuple[str, NumberBuckets]]:
     for each in encoder.fields:
-        for number, buckets in enumerate(each.indexer.learned_bins()):
+        for number, buckets in enumerate(learned_bins(each.indexer)):
             yield each.name + (f"#{number + 1}" if number else ""), buckets

@@ -12,6 +12,7 @@ from sqlrec_runtime.data.values import plain, reading
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.fields import Field
 from sqlrec_runtime.features.kinds.base import Columns, Indexer
+from sqlrec_runtime.features.kinds.crossed import learned_bins
 from sqlrec_runtime.features.kinds.numbers import Scaler, number_values
 from sqlrec_runtime.features.kinds.vocabulary import IdCounter, Vocabulary, joined_totals
 from sqlrec_runtime.parallel import in_order
@@ -130,7 +131,7 @@ class _Sampler:
     def __init__(self, encoder: Encoder, scaled: bool, inherited: bool) -> None:
         self._encoder = encoder
         fields = [] if inherited else encoder.fields
-        self._bins = [bins for each in fields for bins in each.indexer.learned_bins()]
+        self._bins = [bins for each in fields for bins in learned_bins(each.indexer)]
         # Without their groups, so that features over the same values share one sample
         numbers = encoder.numbers if scaled and not inherited else []
         self._numbers = [Number(each.column, each.size, each.delimiter) for each in numbers]

@@ -1,7 +1,7 @@
 """What the task adds to a model's outputs: a loss, and their meaning as predictions."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class Objective:
     spread: float = 1.0
     link: Link = "identity"  # A regression's output is this function of its prediction.
     loss: str | None = None
-    arguments: dict[str, Any] = field(default_factory=dict)
+    arguments: dict[str, float] = field(default_factory=dict)
     shift: float = 0.0  # Added to a binary label's logit, except in training
 
     @property
@@ -36,20 +36,18 @@ class Objective:
     def fit(
         cls, label: Label, training: Targets, settings: TrainSettings, scaled: bool
     ) -> "Objective":
-        chosen: dict[str, Any] = {
-            "loss": settings.loss,
-            "arguments": settings.group(LossOptions).model_dump(),
-        }
+        arguments = settings.group(LossOptions).model_dump()
+        unscaled = cls(label, loss=settings.loss, arguments=arguments)
         if label.task != "regression" or not scaled:
-            return cls(label, **chosen)
+            return unscaled
         plain = cls.plain(label, training)
         if settings.loss and LOSSES[settings.loss].is_relative:
             if training.labels.min() < 0:
                 raise Error(
                     f"{settings.loss} needs labels of 0 or more. Choose another model.loss."
                 )
-            return cls(label, 0.0, plain.center or 1.0, "log", **chosen)
-        return cls(label, plain.center, plain.spread, **chosen)
+            return replace(unscaled, center=0.0, spread=plain.center or 1.0, link="log")
+        return replace(unscaled, center=plain.center, spread=plain.spread)
 
     @classmethod
     def plain(cls, label: Label, training: Targets) -> "Objective":

@@ -5,11 +5,11 @@ import base64
 import hashlib
 import hmac
 import time
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from importlib.resources import files
-from typing import Any
 
 from msgspec import Struct
 from starlette.applications import Starlette
@@ -227,15 +227,17 @@ def _client_left() -> HTTPException:
     return HTTPException(499, "The client has left.")
 
 
-def _json(reply: object, status: int = 200, headers: Any = None) -> Response:
+def _json(reply: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
     return Response(replies.encode(reply), status, headers, "application/json")
 
 
-def _refusal(request: Request, error: Any) -> Response:
+def _refusal(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
     return _json(schemas.Fault(error=error.detail), error.status_code, error.headers)
 
 
-def _no_route(request: Request, error: Any) -> Response:
+def _no_route(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
     fault = schemas.Fault(error=f"{error.detail}. {_ROUTES}")
     return _json(fault, error.status_code, error.headers)
 

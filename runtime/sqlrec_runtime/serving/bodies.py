@@ -10,6 +10,7 @@ import msgspec
 from sqlrec_runtime.errors import RequestError
 from sqlrec_runtime.pacing import give_way
 from sqlrec_runtime.serving import schemas
+from sqlrec_runtime.serving.rows import Row
 
 Body = TypeVar("Body", bound=msgspec.Struct)
 
@@ -47,7 +48,7 @@ def decode(data: bytes | bytearray, kind: type[Body]) -> Body:
         raise NotJsonError(f"The body is not JSON in UTF-8: {_shortened(error)}.") from None
 
 
-def plain_row(row: dict[str, Any]) -> dict[str, Any]:
+def plain_row(row: Row) -> Row:
     """A decoded row or context, with its bytes and infinities as Python's own."""
     values = row.values()
     if _SINGLE_TYPES.issuperset(map(type, values)) and _INFINITE.isdisjoint(values):
@@ -55,7 +56,7 @@ def plain_row(row: dict[str, Any]) -> dict[str, Any]:
     return {name: _plain_value(value) for name, value in row.items()}
 
 
-def _plain_value(value: Any) -> Any:
+def _plain_value(value: Any) -> object:
     kind = type(value)
     if kind is float and value in _INFINITE:
         return math.copysign(math.inf, value)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -79,7 +79,7 @@ ENDPOINTS = (
 )
 
 
-def description(max_k: int, has_token: bool) -> dict[str, Any]:
+def description(max_k: int, has_token: bool) -> dict[str, object]:
     kinds = [
         kind for each in ENDPOINTS for kind in (each.reply, each.body) if isinstance(kind, type)
     ]
@@ -95,7 +95,7 @@ def description(max_k: int, has_token: bool) -> dict[str, Any]:
     }
 
 
-def _operation(endpoint: Endpoint, has_token: bool) -> dict[str, Any]:
+def _operation(endpoint: Endpoint, has_token: bool) -> dict[str, object]:
     text = {"type": "string"}
     parameters = [
         {"name": name, "in": "path", "required": True, "schema": text}
@@ -106,7 +106,7 @@ def _operation(endpoint: Endpoint, has_token: bool) -> dict[str, Any]:
     replies = {"200": {"description": "Done.", "content": _content(endpoint.reply)}}
     for status, meaning in () if endpoint.is_open else _FAULTS.items():
         replies[status] = {"description": meaning, "content": _content(schemas.Fault)}
-    operation: dict[str, Any] = {
+    operation: dict[str, object] = {
         "summary": endpoint.summary,
         "parameters": parameters,
         "responses": replies,
@@ -118,7 +118,7 @@ def _operation(endpoint: Endpoint, has_token: bool) -> dict[str, Any]:
     return {"post" if endpoint.body else "get": operation}
 
 
-def _content(kind: type[Struct] | str) -> dict[str, Any]:
+def _content(kind: type[Struct] | str) -> dict[str, object]:
     if isinstance(kind, str):
         return {kind: {}}
     return {"application/json": {"schema": {"$ref": _SCHEMAS.format(name=kind.__name__)}}}

@@ -1,6 +1,6 @@
 """Answers :predict, in the forms of TensorFlow Serving's REST API, a few rows at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec import UNSET
@@ -36,7 +36,7 @@ def predictions_for(model: LoadedModel, body: schemas.PredictRequest) -> schemas
     has_large_classes = any(
         is_too_large(each) for label in metadata.labels for each in label.classes
     )
-    predictions = json_value(predictions, has_large_classes)
+    predictions = [json_value(each, has_large_classes) for each in predictions]
 
     reply = schemas.Predictions(model=metadata.name, version=metadata.version)
     if body.inputs is UNSET:
@@ -63,12 +63,13 @@ def _rows(body: schemas.PredictRequest, columns: Sequence[str]) -> Sequence[Row]
     return _RowsOfColumns(with_columns(body.inputs, columns))
 
 
-def _instance(value: Any, columns: Sequence[str]) -> Row:
-    is_row = isinstance(value, dict) and ("b64" in columns or not is_base64(value))
-    return value if is_row else _only(value, columns)
+def _instance(value: object, columns: Sequence[str]) -> Row:
+    if isinstance(value, dict) and ("b64" in columns or not is_base64(value)):
+        return value
+    return _only(value, columns)
 
 
-def _only(value: Any, columns: Sequence[str]) -> Row:
+def _only(value: object, columns: Sequence[str]) -> Row:
     if len(columns) > 1:
         raise RequestError(f"Name each value by its column. The model reads {listing(columns)}.")
     return {columns[0]: value}
@@ -77,7 +78,7 @@ def _only(value: Any, columns: Sequence[str]) -> Row:
 class _RowsOfColumns(Sequence[Row]):
     """Makes each row when it is asked for, since all together would take ten times the memory."""
 
-    def __init__(self, columns: dict[str, list[Any]]) -> None:
+    def __init__(self, columns: Mapping[str, list[object]]) -> None:
         self._columns = columns
 
     def __len__(self) -> int:

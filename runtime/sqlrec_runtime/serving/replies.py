@@ -1,7 +1,7 @@
 """Writes a reply as JSON that every language reads back exactly."""
 
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 import pyarrow as pa
@@ -24,7 +24,7 @@ def encode(reply: object) -> bytes:
     return msgspec.json.encode(reply, enc_hook=_as_text)
 
 
-def json_value(value: Any, integers_as_text: bool) -> Any:
+def json_value(value: object, integers_as_text: bool) -> object:
     """A stored value, as a reply gives it. Bytes become hexadecimal."""
     if type(value) is int:
         return str(value) if integers_as_text or is_too_large(value) else value

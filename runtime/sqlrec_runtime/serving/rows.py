@@ -37,7 +37,7 @@ def check_keys(rows: Sequence[Row], columns: Sequence[str]) -> None:
         raise RequestError(f"The input lacks {what} that the model needs: {listing(missing)}.")
 
 
-def with_columns(row: Row, columns: Sequence[str]) -> dict[str, Any]:
+def with_columns(row: Row, columns: Sequence[str]) -> Row:
     """The row with exactly these keys. Case does not matter, and what it leaves out is NULL."""
     if all(map(row.__contains__, columns)):
         return {column: row[column] for column in columns}

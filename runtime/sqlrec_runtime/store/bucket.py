@@ -1,7 +1,7 @@
 """What `RemoteBlobs` needs of an object store's SDK. Each method is one attempt."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from sqlrec_runtime.store.blobs import Blob
 
@@ -69,10 +69,10 @@ class Bucket(Protocol):
     def begin(self, key: str, tags: Mapping[str, str]) -> str:
         """Start a multipart upload, and return its id."""
 
-    def put_part(self, key: str, upload: str, number: int, data: bytes) -> Any:
+    def put_part(self, key: str, upload: str, number: int, data: bytes) -> object:
         """Returns the receipt that `complete` needs."""
 
-    def complete(self, key: str, upload: str, parts: list[Any]) -> None: ...
+    def complete(self, key: str, upload: str, parts: list[object]) -> None: ...
 
     def abort(self, key: str, upload: str) -> None: ...
 

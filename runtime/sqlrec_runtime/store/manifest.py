@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
@@ -58,5 +57,5 @@ class Manifest(BaseModel):
             raise newer from None
 
 
-def _checksum(body: dict[str, Any]) -> str:
+def _checksum(body: dict[str, object]) -> str:
     return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()

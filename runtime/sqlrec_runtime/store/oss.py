@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 from xml.etree.ElementTree import ParseError
 
 import oss2
@@ -99,12 +98,12 @@ class OssBucket:
         with _faults():
             return self._bucket.init_multipart_upload(key, _headers(tags)).upload_id
 
-    def put_part(self, key: str, upload: str, number: int, data: bytes) -> Any:
+    def put_part(self, key: str, upload: str, number: int, data: bytes) -> oss2.models.PartInfo:
         with _faults():
             reply = self._bucket.upload_part(key, upload, number, data)
         return oss2.models.PartInfo(number, reply.etag, size=len(data), part_crc=reply.crc)
 
-    def complete(self, key: str, upload: str, parts: list[Any]) -> None:
+    def complete(self, key: str, upload: str, parts: list[object]) -> None:
         with _faults():
             self._bucket.complete_multipart_upload(key, upload, parts)
 
@@ -152,7 +151,7 @@ def _headers(tags: Mapping[str, str]) -> dict[str, str]:
     return {_TAG + name: value for name, value in tags.items()}
 
 
-def _tags_of(reply: Any) -> dict[str, str]:
+def _tags_of(reply: oss2.models.RequestResult) -> dict[str, str]:
     headers = reply.headers.lower_items()
     return {name.removeprefix(_TAG): value for name, value in headers if name.startswith(_TAG)}
 

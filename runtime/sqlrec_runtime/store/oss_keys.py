@@ -2,7 +2,6 @@
 
 import os
 from importlib import import_module
-from typing import Any
 
 import oss2
 
@@ -16,7 +15,7 @@ _ROLES = {
 }  # fmt: skip
 
 
-def credentials_provider(bucket: str) -> Any:
+def credentials_provider(bucket: str) -> oss2.credentials.CredentialsProvider:
     key, secret = variable("OSS_ACCESS_KEY_ID"), variable("OSS_ACCESS_KEY_SECRET")
     if key and secret:
         return oss2.credentials.StaticCredentialsProvider(
@@ -43,9 +42,9 @@ class _RoleKeys:
 
     def __init__(self, setting: str) -> None:
         self._setting = setting
-        self._provider: Any = None
+        self._provider: oss2.credentials.CredentialsProvider | None = None
 
-    def get_credentials(self) -> Any:
+    def get_credentials(self) -> oss2.credentials.Credentials:
         module, provider, argument = _ROLES[self._setting]
         try:
             if self._provider is None:

@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.store.blobs import Blob, UnavailableError
@@ -139,7 +139,7 @@ class RemoteBlobs:
         size = max(PART_BYTES, -(-len(data) // _MAX_PARTS))
         upload = _retried(self._bucket.begin, key, tags)
 
-        def send(start: int) -> Any:
+        def send(start: int) -> object:
             part = bytes(data[start : start + size])
             return _retried(self._bucket.put_part, key, upload, start // size + 1, part)
 

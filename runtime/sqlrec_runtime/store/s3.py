@@ -94,13 +94,13 @@ class S3Bucket:
     def begin(self, key: str, tags: Mapping[str, str]) -> str:
         return self._call("create_multipart_upload", Key=key, Metadata=dict(tags))["UploadId"]
 
-    def put_part(self, key: str, upload: str, number: int, data: bytes) -> Any:
+    def put_part(self, key: str, upload: str, number: int, data: bytes) -> dict[str, object]:
         reply = self._call(
             "upload_part", Key=key, UploadId=upload, PartNumber=number, **_body(data)
         )
         return {"PartNumber": number, "ETag": reply["ETag"]}
 
-    def complete(self, key: str, upload: str, parts: list[Any]) -> None:
+    def complete(self, key: str, upload: str, parts: list[object]) -> None:
         receipts = {"Parts": parts}
         self._call("complete_multipart_upload", Key=key, UploadId=upload, MultipartUpload=receipts)
 
@@ -123,7 +123,7 @@ class S3Bucket:
             rows = (row for page in pages for row in page.get("Uploads", []))
             return [(row["Key"], row["UploadId"]) for row in rows if row["Key"].startswith(prefix)]
 
-    def _call(self, operation: str, **arguments: Any) -> Any:
+    def _call(self, operation: str, **arguments: object) -> Any:
         with self._faults():
             return getattr(self._client, operation)(Bucket=self._name, **arguments)
 
@@ -161,10 +161,10 @@ class S3Bucket:
             ) from None
 
 
-def _body(data: bytes) -> dict[str, Any]:
+def _body(data: bytes) -> dict[str, object]:
     digest = hashlib.md5(data, usedforsecurity=False).digest()
     return {"Body": data, "ContentMD5": base64.b64encode(digest).decode()}
 
 
-def _tags_of(reply: Any) -> dict[str, str]:
+def _tags_of(reply: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
     return {name.lower(): value for name, value in reply["Metadata"].items()}

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -40,7 +39,7 @@ def explain(
     model: str,
     store: str,
     explainer: str | None,
-    options: Mapping[str, Any],
+    options: Mapping[str, object],
     output: str,
 ) -> None:
     """Write the explanation to the Parquet file `output`, and draw it."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -47,7 +47,9 @@ _UNSEEN_BUCKETS = 128  # So many that new ids of even size leave each far below 
 
 
 @task
-def monitor(program: str, *, data: str, model: str, store: str, options: Mapping[str, Any]) -> None:
+def monitor(
+    program: str, *, data: str, model: str, store: str, options: Mapping[str, object]
+) -> None:
     """Compare the rows of `data` with the model's training, and write output.parquet.
 
     With monitor.by, segments.parquet has that column's values, row for row.
@@ -107,7 +109,7 @@ class _Watch:
     def count(self, group: int) -> float:
         return float(self._counts[group].sum())
 
-    def report(self, group: int, threshold: float) -> dict[str, Any]:
+    def report(self, group: int, threshold: float) -> dict[str, object]:
         found = self._counts[group]
         unseen = self._unseen[group]
         total = max(found.sum(), 1)
@@ -207,7 +209,7 @@ class _Watches(NamedTuple):
     prediction: _PredictionWatch
     known_prediction: _PredictionWatch  # Of the rows that have no unseen id
 
-    def report(self, group: int, threshold: float) -> list[dict[str, Any]]:
+    def report(self, group: int, threshold: float) -> list[dict[str, object]]:
         rows = [each.report(group, threshold) for each in self.columns]
         prediction = self.prediction.report(group, threshold)
         has_known_rows = self.known_prediction.count(

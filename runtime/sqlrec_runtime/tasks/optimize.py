@@ -1,7 +1,6 @@
 """TO MAXIMIZE and TO MINIMIZE."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -28,7 +27,7 @@ def optimize(
     maximize: bool,
     objective: str,
     rules: Sequence[str],
-    options: Mapping[str, Any],
+    options: Mapping[str, object],
 ) -> None:
     """Writes output.parquet, with each row's keys and then its value."""
     check_names(options, OPTIMIZATION_GROUPS, "The problem")

@@ -11,7 +11,6 @@ from importlib import import_module, invalidate_caches
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from sqlrec_runtime.errors import Error, suggest
 
@@ -26,7 +25,7 @@ _LIBRARIES = (
 )
 
 
-def import_factory(name: str) -> Callable[..., Any]:
+def import_factory(name: str) -> Callable[..., object]:
     module_name, _, attribute = name.rpartition(".")
     folders = [str(Path.cwd())]
     if shipped := os.environ.get(CODE_VARIABLE):
@@ -73,7 +72,9 @@ def _missing_module_text(name: str) -> str:
     )
 
 
-def constructor(name: str, outputs: int, keywords: Mapping[str, Any]) -> Callable[[], Any]:
+def constructor(
+    name: str, outputs: int | list[int], keywords: Mapping[str, object]
+) -> Callable[[], object]:
     """Option names fold to lower case, so they are matched to the parameters without case."""
     factory = import_factory(name)
     with users_code(name):

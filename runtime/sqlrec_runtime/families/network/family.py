@@ -2,11 +2,16 @@
 
 from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager
-from typing import Any, cast
+from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from sqlrec_runtime.families.base import Family, Fitted, OnlineLearner, Team, Training
-from sqlrec_runtime.families.network.lazy import with_tensorflow
-from sqlrec_runtime.families.network.scorer import NetworkScorer, TowersScorer
+from sqlrec_runtime.families.network import table_kinds
+from sqlrec_runtime.families.network.models import backend
+from sqlrec_runtime.families.network.scorer import NetworkScorer
+from sqlrec_runtime.features.encoded import Encoded
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.fields import Field
 from sqlrec_runtime.features.preparing import Prepared
@@ -18,16 +23,39 @@ from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.store.store import StoredModel, Upload
 
 
+class ExportingScorer(NetworkScorer):
+    def export(self, stored: StoredModel, folder: Path, wanted: str) -> str:
+        if wanted == "onnx":
+            from sqlrec_runtime.families.network.onnx_export import write_onnx
+
+            write_onnx(self, folder)
+        else:
+            backend.load()
+            from sqlrec_runtime.families.network.saved_model.writer import write_saved_model
+
+            write_saved_model(self, folder)
+        return wanted
+
+
+class TowersScorer(ExportingScorer):
+    def vectors(self, data: Encoded, rows: np.ndarray, side: str) -> np.ndarray:
+        output = 1 if side == "user" else 2
+        parts = (data.take(rows[part]) for part in self.slices(len(rows)))
+        return np.concatenate([self._graph(self.inputs(batch))[output] for batch in parts])
+
+
 class Networks(Family):
     def warm_up(self) -> None:
-        with_tensorflow("training.learner")
+        backend.load()
+        from sqlrec_runtime.families.network.training import learner  # noqa: F401
 
     def set_up(self, settings: TrainSettings, label: Label) -> None:
-        with_tensorflow("training.learner").set_up(settings, label)
+        backend.load()
+        from sqlrec_runtime.families.network.training.learner import set_up
+
+        set_up(settings, label)
 
     def embedding_dims(self, training: Training, encoder: Encoder) -> Mapping[Field, int]:
-        from sqlrec_runtime.families.network import table_kinds
-
         settings, outputs = training.settings, training.label.outputs
         layout = table_kinds.training_layout(encoder, settings, outputs)
         table_kinds.require_room(layout, settings, outputs)
@@ -35,39 +63,45 @@ class Networks(Family):
         return layout.dims
 
     def fit(self, training: Training, prepared: Prepared, course: Any = None) -> Fitted:
-        return with_tensorflow("training.learner").fit_network(training, prepared, course)
+        backend.load()
+        from sqlrec_runtime.families.network.training.learner import fit_network
+
+        return fit_network(training, prepared, course)
 
     def learner(self, training: Training, slices: int, rows: int) -> OnlineLearner:
-        return with_tensorflow("training.online").OnlineNetwork(self, training, slices, rows)
+        backend.load()
+        from sqlrec_runtime.families.network.training.online import OnlineNetwork
+
+        return OnlineNetwork(self, training, slices, rows)
 
     def joined(
         self, member: Member, settings: TrainSettings, place: str
     ) -> AbstractContextManager[Team]:
-        return with_tensorflow("cluster.joining").joined(member, settings, place)
+        backend.load()
+        from sqlrec_runtime.families.network.cluster.joining import joined
+
+        return joined(member, settings, place)
 
     def gpus(self) -> int:
-        return with_tensorflow("models.backend").gpus()
+        backend.load()
+        return backend.gpus()
 
     def save_weights(
         self, upload: Upload, fitted: Fitted, previous: StoredModel | None
     ) -> Collection[Field]:
-        in_tables = self.save_state(upload, fitted, previous)
+        from sqlrec_runtime.families.network.training.saving import save_state
+
+        in_tables = save_state(upload, fitted, previous)
         self.save_model(upload, fitted)
         return in_tables
 
-    def save_state(
-        self, upload: Upload, fitted: Fitted, previous: StoredModel | None
-    ) -> Collection[Field]:
-        """The weights that a warm start needs. The tables may be a delta on `previous`."""
-        with_tensorflow("training.saving").save_state(upload, fitted.scorer, previous)
-        return cast(Any, fitted.scorer).layout.table_of
-
     def save_model(self, upload: Upload, fitted: Fitted) -> None:
-        saving = with_tensorflow("training.saving")
-        saving.save_graphs(upload, fitted.scorer, fitted.prepared.background)
+        from sqlrec_runtime.families.network.training.saving import save_graphs
+
+        save_graphs(upload, fitted)
 
     def load_model(
         self, stored: StoredModel, encoder: Encoder, objective: Objective, chunks: Chunks
     ) -> NetworkScorer:
-        kind = TowersScorer if objective.label.task == "retrieval" else NetworkScorer
+        kind = TowersScorer if objective.label.task == "retrieval" else ExportingScorer
         return kind(stored, encoder, objective, chunks)

@@ -1,7 +1,6 @@
 """export.format = onnx: the dense graph, each field's table, and how to get from columns to both."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,13 +8,12 @@ import pyarrow.parquet as pq
 from pydantic import TypeAdapter
 
 from sqlrec_runtime.families.network.graphs import OUTPUTS_FILE
+from sqlrec_runtime.families.network.scorer import NetworkScorer
 from sqlrec_runtime.families.signatures import id_spelling, write_signature
 from sqlrec_runtime.features.fields import Field
+from sqlrec_runtime.features.kinds.crossed import learned_bins
 from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
 from sqlrec_runtime.spec.columns import AnyCategory
-
-if TYPE_CHECKING:
-    from sqlrec_runtime.families.network.scorer import NetworkScorer
 
 _ROWS_AT_A_TIME = 1 << 18
 _NOTES = [
@@ -30,24 +28,26 @@ _NOTES = [
 ]
 
 
-def write_onnx(scorer: "NetworkScorer", folder: Path) -> None:
+def write_onnx(scorer: NetworkScorer, folder: Path) -> None:
     stored, encoder, layout = scorer.stored, scorer.encoder, scorer.layout
-    has_graph = OUTPUTS_FILE in stored.manifest.files
-    graph = stored.read(OUTPUTS_FILE) if has_graph else scorer.keras_network.as_onnx(scorer)
+    if OUTPUTS_FILE in stored.manifest.files:
+        graph = stored.read(OUTPUTS_FILE)
+    else:
+        graph = scorer.keras_network.as_onnx(encoder, scorer.inputs)
     (folder / "model.onnx").write_bytes(graph)
     (folder / "tables").mkdir()
     files = {f: f"tables/{n}.parquet" for n, f in enumerate(encoder.fields) if f.owner is None}
     for each, file in files.items():
         _write_table(scorer, each, folder / file)
 
-    def described(each: Field) -> dict[str, Any]:
+    def described(each: Field) -> dict[str, object]:
         indexer = each.source.indexer
         found = {"name": each.name, "file": files[each.source], "cells": each.cells}
         found["category"] = TypeAdapter(AnyCategory).dump_python(each.feature.category, mode="json")
-        found["boundaries"] = [bins.boundaries.tolist() for bins in indexer.learned_bins()]
+        found["boundaries"] = [bins.boundaries.tolist() for bins in learned_bins(indexer)]
         return found | {"combiner": each.combiner, "shared": indexer.fixed - indexer.first_shared}
 
-    inputs: dict[str, Any] = {
+    inputs: dict[str, object] = {
         f"table_{n}": list(map(described, table.fields)) for n, table in enumerate(layout.tables)
     }
     scales = zip(encoder.numbers, encoder.scalers, strict=True)
@@ -71,7 +71,7 @@ def write_onnx(scorer: "NetworkScorer", folder: Path) -> None:
     write_signature(folder, signature)
 
 
-def _write_table(scorer: "NetworkScorer", each: Field, path: Path) -> None:
+def _write_table(scorer: NetworkScorer, each: Field, path: Path) -> None:
     """An indicator's has no vectors."""
     table, indexer = scorer.layout.table_of.get(each), each.indexer
     rows = np.arange(indexer.size) if table is None else scorer.layout.rows_of(each)

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sqlrec_runtime.families.network.graphs import LOSSES_FILE, OUTPUTS_FILE, Graph, onnx_graph
-from sqlrec_runtime.families.network.lazy import with_tensorflow
 from sqlrec_runtime.families.network.mapped_tables import map_tables
+from sqlrec_runtime.families.network.models import backend
 from sqlrec_runtime.features.encoded import Batch, Encoded
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.saving import Chunks
@@ -18,11 +18,14 @@ from sqlrec_runtime.parallel import THREADS
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.store.store import StoredModel
 
+if TYPE_CHECKING:
+    from sqlrec_runtime.families.network.models.stored_network import StoredNetwork
+
 _IN_BATCH_ROWS = 1024  # Two towers' loss is measured against the other items of so many rows.
 
 
 def in_loss_batches(
-    losses_of: Callable[[Batch, np.ndarray], Any],
+    losses_of: Callable[[Batch, np.ndarray], ArrayLike],
     data: Encoded,
     rows: np.ndarray,
     targets: np.ndarray,
@@ -74,21 +77,13 @@ class NetworkScorer(Scorer):
             self.objective.targets(labels),
         )
 
-    def export(self, stored: StoredModel, folder: Path, wanted: str) -> str:
-        if wanted == "onnx":
-            from sqlrec_runtime.families.network.onnx_export import write_onnx
-
-            write_onnx(self, folder)
-        else:
-            with_tensorflow("saved_model.writer").write_saved_model(self, folder)
-        return wanted
-
     @cached_property
-    def keras_network(self) -> Any:
+    def keras_network(self) -> "StoredNetwork":
         """This imports TensorFlow, and any code of the user's."""
-        return with_tensorflow("models.stored_network").StoredNetwork(
-            self.stored, self.layout, self.objective
-        )
+        backend.load()
+        from sqlrec_runtime.families.network.models.stored_network import StoredNetwork
+
+        return StoredNetwork(self.stored, self.layout, self.objective)
 
     @cached_property
     def _own_loss(self) -> Graph | None:
@@ -101,10 +96,3 @@ class NetworkScorer(Scorer):
         if file in self.stored.manifest.files:
             return onnx_graph(self.stored.read(file), len(self.tables))
         return self.keras_network.graph(with_labels=file == LOSSES_FILE)
-
-
-class TowersScorer(NetworkScorer):
-    def vectors(self, data: Encoded, rows: np.ndarray, side: str) -> np.ndarray:
-        output = 1 if side == "user" else 2
-        parts = (data.take(rows[part]) for part in self.slices(len(rows)))
-        return np.concatenate([self._graph(self.inputs(batch))[output] for batch in parts])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -27,7 +27,19 @@ _SCHEMA = pa.schema(
 )
 
 
-def embedded_fields(stored: StoredModel) -> dict[str, dict[str, Any]]:
+class FieldShape(TypedDict):
+    """A field's entry in tables.json."""
+
+    table: int
+    dim: int
+    linear: int
+    column: str
+    owner: str
+    counted: bool
+    first_shared: int
+
+
+def embedded_fields(stored: StoredModel) -> dict[str, FieldShape]:
     return stored.json("tables.json").get("fields", {})
 
 
@@ -74,7 +86,7 @@ def _records(stored: StoredModel, only: str | None) -> Iterator[pa.RecordBatch]:
             yield pa.record_batch([pa.repeat(name, size), *columns], schema=_SCHEMA)
 
 
-def _names(keys: pa.RecordBatch, field: dict[str, Any]) -> tuple[pa.Array, pa.Array]:
+def _names(keys: pa.RecordBatch, field: FieldShape) -> tuple[pa.Array, pa.Array]:
     buckets = keys["bucket"].fill_null(-1).to_numpy()
     shared = (buckets > 0) & (buckets >= field["first_shared"])
     numbers = np.where(shared, buckets - field["first_shared"], np.maximum(buckets - 1, 0))
@@ -82,7 +94,7 @@ def _names(keys: pa.RecordBatch, field: dict[str, Any]) -> tuple[pa.Array, pa.Ar
     return pc.coalesce(keys["id"], pa.array(numbers).cast(pa.large_string())), roles
 
 
-def _vectors(weights: np.ndarray, field: dict[str, Any]) -> list[pa.Array]:
+def _vectors(weights: np.ndarray, field: FieldShape) -> list[pa.Array]:
     """A field without a deep part has its first-order weights for an embedding."""
     held = weights.shape[1] - field["linear"]
     embedding = np.pad(weights[:, :held], [(0, 0), (0, field["dim"] - held)])

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -30,6 +30,9 @@ from sqlrec_runtime.metrics.rows import measure
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.spec.events import Notice, Validated
 from sqlrec_runtime.spec.options.search import lower_is_better
+
+if TYPE_CHECKING:
+    from xgboost import Booster
 
 _HIGHER_IS_BETTER = ("aucpr", "pre", "ndcg", "map")
 
@@ -71,7 +74,7 @@ def _boost(
     fitted_on: "_Scored",
     held_out: "_Scored | None",
     fixed_rounds: int | None,
-) -> tuple[Any, int]:
+) -> tuple["Booster", int]:
     matrices = [each.matrix for each in (fitted_on, held_out) if each]
     earlier = load_booster(training.base) if training.base else None
     booster = xgboost().Booster(plan.parameters, matrices, model_file=earlier)
@@ -79,7 +82,7 @@ def _boost(
     rounds = fixed_rounds or plan.rounds
     patience, log_every = training.settings.patience, training.settings.train.log_every_n_iter
     watched = plan.metrics[-1] if plan.metrics else "loss"
-    best: tuple[float, int, Any] = (np.inf, 0, None)
+    best: tuple[float, int, Booster | None] = (np.inf, 0, None)
     rows = fitted_on.matrix.num_row()
     meter = Meter("Training", rounds * rows)
     for done in range(1, rounds + 1):
@@ -117,7 +120,7 @@ class _Scored:
         self, encoder: Encoder, objective: Objective, examples: Examples, ranks: bool
     ) -> None:
         data, targets, rows = examples[:3]
-        info: dict[str, Any] = {"weight": targets.take(rows).weights}
+        info = {"weight": targets.take(rows).weights}
         if ranks and targets.groups is not None:
             rows = rows[np.argsort(targets.groups[rows], kind="stable")]
             info = {"qid": np.unique(targets.groups[rows], return_inverse=True)[1]}
@@ -125,7 +128,7 @@ class _Scored:
         self._objective = objective
         self.matrix = matrix_of(encoder, data.take(rows), label=self._targets.labels, **info)
 
-    def measure(self, booster: Any, names: list[str]) -> dict[str, Any]:
+    def measure(self, booster: "Booster", names: list[str]) -> dict[str, float | None]:
         if not names:
             return {}
         margins = booster.predict(self.matrix, output_margin=True, strict_shape=True)

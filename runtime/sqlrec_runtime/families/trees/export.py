@@ -1,7 +1,7 @@
 """A booster in XGBoost's own format, with a description of its inputs."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter
 
@@ -12,6 +12,9 @@ from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
 from sqlrec_runtime.spec.columns import AnyCategory
 from sqlrec_runtime.store.store import StoredModel
 
+if TYPE_CHECKING:
+    from xgboost import Booster
+
 _NOTES = [
     "`inputs` are the matrix's columns in order. NULL is missing.",
     "A category's code is its index: 0 for NULL, 1 for any id not in `ids`, and from 2 those in `ids`. "
@@ -20,13 +23,13 @@ _NOTES = [
 ]
 
 
-def write_booster(booster: Any, encoder: Encoder, stored: StoredModel, folder: Path) -> None:
-    inputs = []
+def write_booster(booster: "Booster", encoder: Encoder, stored: StoredModel, folder: Path) -> None:
+    inputs: list[dict[str, object]] = []
     for index, number in enumerate(encoder.numbers):
         scaling = {"scaling": encoder.scalers[index].to_json()} if encoder.scalers else {}
         inputs.append({"column": number.column, "as": "numbers", "size": number.size, **scaling})
     for each in [*encoder.single, *encoder.pooled]:
-        described: dict[str, Any] = {"column": each.feature.column, "as": each.feature.type}  # type: ignore[attr-defined]
+        described: dict[str, object] = {"column": each.feature.column, "as": each.feature.type}  # type: ignore[attr-defined]
         described["category"] = TypeAdapter(AnyCategory).dump_python(
             each.feature.category, mode="json"
         )

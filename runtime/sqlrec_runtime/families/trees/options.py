@@ -35,7 +35,7 @@ XGBOOST_METRIC = re.compile(
 ROUNDS = 100
 FOREST_DEFAULTS = {"eta": 1.0, "subsample": 0.8, "colsample_bynode": 0.8, "lambda": 1e-5}
 # Only a search's first trial reads these.
-XGBOOST_DEFAULTS: dict[str, Any] = {
+XGBOOST_DEFAULTS: dict[str, object] = {
     "eta": 0.3, "max_depth": 6, "min_child_weight": 1, "lambda": 1, "alpha": 0, "gamma": 0,
     "subsample": 1, "colsample_bytree": 1, "colsample_bylevel": 1, "colsample_bynode": 1,
     "max_bin": 256, "scale_pos_weight": 1, "grow_policy": "depthwise", "max_leaves": 0,
@@ -58,7 +58,7 @@ def _known_metrics(names: list[str]) -> list[str]:
     return names
 
 
-_PARAMETERS: dict[str, tuple[Any, str]] = {
+_PARAMETERS: dict[str, tuple[object, str]] = {
     "objective": (_Objective, "What is minimized. By default the label decides."),
     "num_class": (Annotated[int, Field(ge=2), Numeric], "The same as model.n_classes."),
     "eval_metric": (

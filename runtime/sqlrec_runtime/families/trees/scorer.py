@@ -4,7 +4,7 @@ import threading
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from sqlrec_runtime.spec.columns import Categorical, Number, columns_of
 from sqlrec_runtime.store.store import StoredModel
 
 if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
     from xgboost import Booster, DMatrix
 
 BOOSTER_FILE = "xgboost.json"
@@ -30,11 +31,11 @@ def load_booster(stored: StoredModel) -> "Booster":
     return xgboost().Booster(model_file=bytearray(stored.read(BOOSTER_FILE)))
 
 
-def matrix_of(encoder: Encoder, batch: Batch, **info: Any) -> "DMatrix":
+def matrix_of(encoder: Encoder, batch: Batch, **info: np.ndarray | None) -> "DMatrix":
     """The numbers, then the categories' codes, then the indicators. NULL is missing."""
     ids, width = batch.ids, encoder.indicator_width
     codes = np.where(ids.single == NULL, np.nan, ids.single)
-    values: Any = np.concatenate([batch.numbers, codes], axis=1, dtype=np.float32)
+    values = np.concatenate([batch.numbers, codes], axis=1, dtype=np.float32)
     types = ["q"] * batch.numbers.shape[1] + ["c"] * codes.shape[1] + ["q"] * width
     if width:
         from scipy import sparse
@@ -88,7 +89,7 @@ class TreeScorer(Scorer):
         return (totals @ self._shares)[:-1]
 
     @cached_property
-    def _shares(self) -> Any:
+    def _shares(self) -> "csr_matrix":
         """From the matrix's columns to the query's. The columns of a cross share it equally."""
         from scipy import sparse
 

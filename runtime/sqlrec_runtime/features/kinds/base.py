@@ -1,12 +1,10 @@
 """What every kind of category does: it gives each value an index."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,12 +14,10 @@ from sqlrec_runtime.data.lists import weighted_items
 from sqlrec_runtime.data.trained_types import as_trained
 from sqlrec_runtime.data.values import reading
 from sqlrec_runtime.features.hashed_spelling import HashedSpelling
-from sqlrec_runtime.spec.columns import MAP_PAIRS, Ids
-
-if TYPE_CHECKING:
-    from sqlrec_runtime.features.kinds.bins import NumberBuckets
+from sqlrec_runtime.spec.columns import MAP_PAIRS, AnyCategory, Ids
 
 Columns = Mapping[str, pa.Array]
+SpellingOf = Callable[[AnyCategory], Spelling]
 NULL = 0  # The index of NULL, in every kind
 
 
@@ -86,18 +82,14 @@ class Indexer(ABC):
             return f"lists of id{category.pairs}weight"
         return "lists of ids" if category.pooled else "one id in each row"
 
-    def use_old_rule(self, category: Any, spelling_of: Callable[[Any], Spelling]) -> None:
+    def use_old_rule(self, category: Any, spelling_of: SpellingOf) -> None:
         """For a model of format 1 or 2. `spelling_of` says how it spelled a category's ids."""
         self.spell = spelling_of(category)
 
-    def hashed_columns(self, category: Any) -> Iterator[tuple[Ids, Indexer, HashedSpelling]]:
+    def hashed_columns(self, category: Any) -> Iterator[tuple[Ids, "Indexer", HashedSpelling]]:
         """Each column whose ids are hashed, with the indexer that reads it, and its spelling."""
         if isinstance(self.spell, HashedSpelling):
             yield category, self, self.spell
-
-    def learned_bins(self) -> Iterator[NumberBuckets]:
-        """The bins whose boundaries come from the training rows."""
-        return iter(())
 
 
 class Buckets(Indexer):

@@ -1,7 +1,5 @@
 """BUCKET: the bin of a number, by given boundaries or by quantiles."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import pyarrow as pa
 
@@ -21,6 +19,7 @@ class NumberBuckets(Buckets):
     def __init__(self, bins: Bins) -> None:
         self.source = Number(bins.column, bins.size, bins.delimiter)
         self._most = bins.count
+        self.is_learned = bool(bins.count)
         self.cut_at(np.array(bins.boundaries))
 
     def cut_at(self, boundaries: np.ndarray) -> None:
@@ -29,9 +28,6 @@ class NumberBuckets(Buckets):
 
     def learn(self, sample: np.ndarray) -> None:
         self.cut_at(quantile_boundaries(sample, self._most or 0))
-
-    def learned_bins(self) -> Iterator["NumberBuckets"]:
-        return iter([self] if self._most else [])
 
     def index(self, values: pa.Array) -> np.ndarray:
         numbers = floats(values)

@@ -1,21 +1,20 @@
 """CROSS: each combination of several columns' values, hashed."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sqlrec_runtime.data.ids import Spelling, distinct_ids, spelled_ids
+from sqlrec_runtime.data.ids import distinct_ids, spelled_ids
 from sqlrec_runtime.data.values import reading
 from sqlrec_runtime.features.encoded import runs
 from sqlrec_runtime.features.hashed_spelling import HashedSpelling
-from sqlrec_runtime.features.kinds.base import Columns, Indexer, Items
+from sqlrec_runtime.features.kinds.base import Columns, Indexer, Items, SpellingOf
 from sqlrec_runtime.features.kinds.bins import NumberBuckets
 from sqlrec_runtime.features.kinds.hashed import HashBuckets
 from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
-from sqlrec_runtime.spec.columns import Category, Crossed, Ids
+from sqlrec_runtime.spec.columns import Category, Crossed, Ids, SimpleCategory
 
 # Control characters, so that no two combinations of ordinary ids give the same text
 CROSS_MARK, CROSS_NULL = "\x1f", "\x1e"
@@ -32,7 +31,7 @@ class CrossBuckets(HashBuckets):
             if isinstance(part, Vocabulary):
                 part.spell = HashedSpelling()
 
-    def use_old_rule(self, category: Crossed, spelling_of: Callable[[Any], Spelling]) -> None:
+    def use_old_rule(self, category: Crossed, spelling_of: SpellingOf) -> None:
         for part, indexer in zip(category.parts, self.parts, strict=True):
             indexer.use_old_rule(part, spelling_of)
             if isinstance(part, Category):
@@ -45,9 +44,6 @@ class CrossBuckets(HashBuckets):
     def hashed_columns(self, category: Crossed) -> Iterator[tuple[Ids, Indexer, HashedSpelling]]:
         for part, indexer in zip(category.parts, self.parts, strict=True):
             yield from indexer.hashed_columns(part)
-
-    def learned_bins(self) -> Iterator[NumberBuckets]:
-        return (bins for part in self.parts for bins in part.learned_bins())
 
     def read(self, category: Crossed, columns: Columns) -> Items:
         """There is one text for each way to take an id from each part. Their weights multiply."""
@@ -66,7 +62,7 @@ class CrossBuckets(HashBuckets):
         indexes = self.index(pc.binary_join_element_wise(*texts, CROSS_MARK))
         return Items(indexes, lengths, weights) if category.pooled else Items(indexes)
 
-    def _texts(self, part: Any, indexer: Indexer, columns: Columns) -> Items:
+    def _texts(self, part: SimpleCategory, indexer: Indexer, columns: Columns) -> Items:
         """An id stands for itself, and any other value for its index."""
         if not isinstance(part, Category):
             items = indexer.read(part, columns)
@@ -75,3 +71,9 @@ class CrossBuckets(HashBuckets):
             items = indexer.values(part, columns[part.column])
             codes, ids = distinct_ids(items.values, indexer.spell)
         return items._replace(values=ids.fill_null(CROSS_NULL).take(codes))
+
+
+def learned_bins(indexer: Indexer) -> list[NumberBuckets]:
+    """The bins whose boundaries come from the training rows, also as the parts of a cross."""
+    parts = indexer.parts if isinstance(indexer, CrossBuckets) else [indexer]
+    return [part for part in parts if isinstance(part, NumberBuckets) and part.is_learned]

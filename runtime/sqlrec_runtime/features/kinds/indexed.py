@@ -1,14 +1,12 @@
 """CATEGORY_ID: a whole number is its own bucket."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sqlrec_runtime.data.ids import Spelling, canonical_ids, distinct_ids
-from sqlrec_runtime.features.kinds.base import NULL, Buckets
+from sqlrec_runtime.data.ids import canonical_ids, distinct_ids
+from sqlrec_runtime.features.kinds.base import NULL, Buckets, SpellingOf
+from sqlrec_runtime.spec.columns import AnyCategory
 
 
 class IndexBuckets(Buckets):
@@ -23,7 +21,7 @@ class IndexBuckets(Buckets):
     def first_shared(self) -> int:
         return self.count
 
-    def use_old_rule(self, category: Any, spelling_of: Callable[[Any], Spelling]) -> None:
+    def use_old_rule(self, category: AnyCategory, spelling_of: SpellingOf) -> None:
         self.spell = canonical_ids
 
     def index(self, values: pa.Array) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,12 @@ _NORMAL_10_TO_90 = 2.563
 def number_values(feature: Number, columns: Mapping[str, pa.Array]) -> np.ndarray:
     with reading(feature.column, columns[feature.column], "numbers"):
         return read_matrix(feature, columns[feature.column])
+
+
+class ScalerState(TypedDict):
+    center: list[float]
+    spread: list[float]
+    flags_nulls: bool
 
 
 @dataclass(frozen=True)
@@ -46,12 +52,12 @@ class Scaler:
         values = scaled(matrix, self.center, self.spread, missing)
         return np.column_stack([values, missing.any(axis=1)]) if self.flags_nulls else values
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> ScalerState:
         center, spread = self.center.tolist(), self.spread.tolist()
         return {"center": center, "spread": spread, "flags_nulls": self.flags_nulls}
 
     @classmethod
-    def from_json(cls, state: dict[str, Any]) -> "Scaler":
+    def from_json(cls, state: ScalerState) -> "Scaler":
         return cls(np.array(state["center"]), np.array(state["spread"]), state["flags_nulls"])
 
 

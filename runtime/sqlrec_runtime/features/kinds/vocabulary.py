@@ -1,8 +1,7 @@
 """Collision-free ids: counted, admitted, looked up and evicted."""
 
-from collections.abc import Callable
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -27,7 +26,8 @@ from sqlrec_runtime.data.second_try import (
 )
 from sqlrec_runtime.features.bloom import CountingBloom
 from sqlrec_runtime.features.id_set import ABSENT, IdSet
-from sqlrec_runtime.features.kinds.base import NULL, Indexer
+from sqlrec_runtime.features.kinds.base import NULL, Indexer, SpellingOf
+from sqlrec_runtime.spec.columns import AnyCategory
 from sqlrec_runtime.spec.options.shared import AdmissionOptions
 
 RARE = 1
@@ -125,7 +125,7 @@ class Vocabulary(Indexer):
     def knows(self, texts: pa.Array) -> np.ndarray:
         return self.admitted.find(self.spell(texts)) != ABSENT
 
-    def use_old_rule(self, category: Any, spelling_of: Callable[[Any], Spelling]) -> None:
+    def use_old_rule(self, category: AnyCategory, spelling_of: SpellingOf) -> None:
         spelling = spelling_of(category)
         # Format 2 kept an id in its own spelling, and not in the canonical form that it hashed.
         self.spell = spelled_ids if spelling is canonical_ids else spelling

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BeforeValidator
 
@@ -73,7 +73,7 @@ class OptimizationSettings:
     seconds: float | None
 
     @classmethod
-    def read(cls, values: Mapping[str, Any]) -> "OptimizationSettings":
+    def read(cls, values: Mapping[str, object]) -> "OptimizationSettings":
         given = read_group(UnknownOptions, "", values)
         if given.variables is None or given.var_type is None:
             raise OptionError(

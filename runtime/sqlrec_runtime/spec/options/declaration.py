@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model
@@ -28,17 +28,17 @@ class OptionGroup(BaseModel):
     )
 
 
-def option(default: Any, description: str, **limits: Any) -> Any:
+def option(default: object, description: str, **limits: Any) -> Any:
     return Field(default, description=description, **limits)
 
 
-def _not_boolean(value: Any) -> Any:
+def _not_boolean(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("it should be a number")
     return value
 
 
-def as_list(value: Any) -> Any:
+def as_list(value: object) -> Sequence[object]:
     if isinstance(value, str) and (inside := re.fullmatch(r"\[(.*)\]|\((.*)\)", value.strip())):
         # A list that came as text, as a variable's does
         items = (item.strip(" '\"") for item in (inside[1] or inside[2] or "").split(","))
@@ -46,13 +46,13 @@ def as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _as_names(value: Any) -> Any:
+def _as_names(value: object) -> object:
     if isinstance(value, str) and not value.startswith("["):
         return [name.strip() for name in value.split(",") if name.strip()]
     return as_list(value)
 
 
-def _as_text(value: Any) -> Any:
+def _as_text(value: object) -> object:
     return str(value) if isinstance(value, int) and not isinstance(value, bool) else value
 
 
@@ -92,7 +92,7 @@ Names = Annotated[list[ColumnName], BeforeValidator(_as_names)]
 Group = TypeVar("Group", bound=OptionGroup)
 
 
-def read_group(group: type[Group], prefix: str, values: Mapping[str, Any]) -> Group:
+def read_group(group: type[Group], prefix: str, values: Mapping[str, object]) -> Group:
     """The group as set by those of `values` whose names start with `prefix`."""
     names = {prefix + name: name for name in group.model_fields}
     try:
@@ -123,7 +123,7 @@ def only(group: type[OptionGroup], *names: str) -> type[OptionGroup]:
     return create_model(group.__name__, __base__=OptionGroup, **fields)
 
 
-def literal_choices(annotation: Any) -> list[str]:
+def literal_choices(annotation: object) -> list[str]:
     if isinstance(annotation, str):
         return [annotation]
     parts = (
@@ -136,5 +136,5 @@ def names_in(groups: Iterable[tuple[str, type[OptionGroup]]]) -> list[str]:
     return [prefix + name for prefix, group in groups for name in group.model_fields]
 
 
-def _spelled(value: Any) -> str:
+def _spelled(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else repr(value)[:60]

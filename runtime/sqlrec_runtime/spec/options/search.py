@@ -1,8 +1,9 @@
 """range., choice. and tune.: what a search may try, and for how long."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeGuard
 
 from pydantic import AfterValidator, Field
 
@@ -73,7 +74,7 @@ class Range:
     prefix = "range."
 
     @property
-    def values(self) -> list[Any]:
+    def values(self) -> list[float]:
         """Both ends, as they are typed."""
         return [self.low, self.high]
 
@@ -86,9 +87,10 @@ class Range:
         # In floats, 0.0003 * 100 is not quite 0.03.
         return self.low > 0 and self.high / self.low > _LOGARITHMIC_FROM - 1e-6
 
-    def __contains__(self, value: Any) -> bool:
-        is_number = _is_number(value) and (not self.is_whole or value == int(value))
-        return is_number and self.low <= value <= self.high
+    def __contains__(self, value: object) -> bool:
+        if not _is_number(value) or (self.is_whole and value != int(value)):
+            return False
+        return self.low <= value <= self.high
 
 
 @dataclass(frozen=True)
@@ -97,14 +99,14 @@ class Choice:
 
     prefix = "choice."
 
-    def __contains__(self, value: Any) -> bool:
+    def __contains__(self, value: object) -> bool:
         return value in self.values
 
 
 Space = dict[str, Range | Choice]  # By option
 
 
-def read_space(values: Mapping[str, Any]) -> Space:
+def read_space(values: Mapping[str, object]) -> Space:
     space: Space = {}
     for typed, value in values.items():
         if not typed.startswith(PREFIXES):
@@ -120,31 +122,31 @@ def read_space(values: Mapping[str, Any]) -> Space:
     return space
 
 
-def as_options(space: Space) -> dict[str, Any]:
+def as_options(space: Space) -> dict[str, object]:
     return {each.prefix + name: each.values for name, each in space.items()}
 
 
-def _range(typed: str, ends: list[Any]) -> Range:
-    ends = [_number(each) for each in ends]
-    if len(ends) != 2 or not all(map(_is_number, ends)) or not ends[0] < ends[1]:
+def _range(typed: str, ends: Sequence[object]) -> Range:
+    numbers = [each for each in map(_number, ends) if _is_number(each)]
+    if len(ends) != 2 or len(numbers) != 2 or not numbers[0] < numbers[1]:
         message = f"{typed} takes two numbers, the lower first. For other values, use choice."
         raise OptionError(typed, message)
-    return Range(*ends)
+    return Range(*numbers)
 
 
-def _choice(typed: str, values: list[Any]) -> Choice:
+def _choice(typed: str, values: Sequence[object]) -> Choice:
     if not values:
         raise OptionError(typed, f"{typed} needs at least one value.")
     return Choice([each for n, each in enumerate(values) if each not in values[:n]])
 
 
-def _number(value: Any) -> Any:
+def _number(value: object) -> object:
     """A variable's list comes as text."""
-    try:
-        return (float, int)[value.lstrip("+-").isdigit()](value)
-    except (AttributeError, ValueError):
-        return value
+    if isinstance(value, str):
+        with suppress(ValueError):
+            return int(value) if value.lstrip("+-").isdigit() else float(value)
+    return value
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, int | float) and not isinstance(value, bool)

@@ -44,7 +44,7 @@ def _step_range(steps: list[int]) -> list[int]:
     return steps
 
 
-def _block_counts(value: Any) -> Any:
+def _block_counts(value: object) -> object:
     blocks = {True: 4, False: 1}[value] if isinstance(value, bool) else value
     if isinstance(blocks, int) and not 1 <= blocks <= 16:
         raise ValueError("give true, 1 to 16 blocks, or a list of counts")

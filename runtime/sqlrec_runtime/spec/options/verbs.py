@@ -1,6 +1,6 @@
 """The options of the statements that use a stored model."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -33,7 +33,7 @@ def _picture_file(name: str) -> str:
     return name
 
 
-def _column_and_count(value: Any) -> Any:
+def _column_and_count(value: object) -> object:
     if len(pair := as_list(value)) != 2:
         raise ValueError("give a column and a count, as in [genre, 3]")
     return pair

@@ -5,7 +5,6 @@ from contextlib import nullcontext
 from functools import partial
 from itertools import chain, groupby
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -43,7 +42,7 @@ def predict(
     model: str,
     store: str,
     column: str,
-    options: Mapping[str, Any],
+    options: Mapping[str, object],
     output: str,
 ) -> None:
     """Write the predictions to the Parquet file `output`, row for row with `data`.
@@ -93,7 +92,7 @@ class Predictor:
 
     rows_at_a_time = 30_000
 
-    def __init__(self, store: str, model: str, column: str, options: Mapping[str, Any]) -> None:
+    def __init__(self, store: str, model: str, column: str, options: Mapping[str, object]) -> None:
         self._settings = statement_settings("PREDICT", PredictOptions, options)
         self._model = open_store(store).load(ModelRef.parse(model), load_list_model)
         self._found = Findings()

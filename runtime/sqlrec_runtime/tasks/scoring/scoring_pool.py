@@ -15,7 +15,7 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Generic, Protocol, Self, TypeVar
 
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.parallel import CORES, in_order
@@ -37,6 +37,7 @@ class Scoring(Protocol):
 Task = TypeVar("Task", bound=Scoring)
 Item = TypeVar("Item")
 Output = TypeVar("Output")
+_Reply = tuple[Output, Findings, list[Notice]]
 
 
 class ScoringPool(Generic[Task]):
@@ -81,7 +82,7 @@ class ScoringPool(Generic[Task]):
         self._children.append(child := _Child(self._load, max(1, CORES // self._size)))
         return child
 
-    def _ask(self, method: Callable[..., Any], arguments: tuple[object, ...]) -> Any:
+    def _ask(self, method: Callable[..., Output], arguments: tuple[object, ...]) -> _Reply[Output]:
         try:
             child = self._idle.get_nowait()
         except queue.Empty:
@@ -91,7 +92,7 @@ class ScoringPool(Generic[Task]):
         finally:
             self._idle.put(child)
 
-    def _heard(self, reply: Any) -> Any:
+    def _heard(self, reply: _Reply[Output]) -> Output:
         output, found, notices = reply
         self._found.add(found)
         for notice in (each for each in notices if each not in self._told):
@@ -117,7 +118,7 @@ class _Child:
                 start_new_session=True,
             )
 
-    def ask(self, request: object) -> Any:
+    def ask(self, request: tuple[Callable[..., Output], tuple[object, ...]]) -> _Reply[Output]:
         try:
             while self._unsent:
                 self._pipe.send(self._unsent.pop())

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, cast
+from typing import TypeVar, cast
 
 import numpy as np
 import tensorflow as tf
@@ -19,6 +19,8 @@ from sqlrec_runtime.families.network.training.step import Trainer
 from sqlrec_runtime.spec.cluster import Member
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.store.blobs import Blob, Blobs
+
+Decision = TypeVar("Decision")
 
 
 class Collective(Members):
@@ -41,7 +43,7 @@ class Collective(Members):
     def trainer(self, model: NeuralModel, batch_size: int, xla: bool) -> Trainer:
         return _CollectiveTrainer(self, model, batch_size, xla)
 
-    def agreed(self, decide: Callable[[], Any]) -> Any:
+    def agreed(self, decide: Callable[[], Decision]) -> Decision:
         return json.loads(self.broadcast(lambda: json.dumps(decide()).encode()) or b"")
 
     def broadcast(self, read: Callable[[], bytes | None]) -> bytes | None:

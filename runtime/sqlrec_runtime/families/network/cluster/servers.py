@@ -4,11 +4,11 @@ import hashlib
 import socket
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -56,7 +56,7 @@ def serve(member: Member, timeout: float) -> bool:
     return True
 
 
-def _start_server(member: Member) -> Any:
+def _start_server(member: Member) -> tf.distribute.Server:
     cluster = tf.train.ClusterSpec(member.training_hosts)
     return tf.distribute.Server(cluster, member.role, member.index, protocol="grpc")
 
@@ -114,7 +114,7 @@ class Coordinator(Members):
             have = count_of(shape.servers, "server")
             emit(Notice(f"{text} With {have}, memory may run out. {fix}.", warning=True))
 
-    def placing(self) -> AbstractContextManager[Any]:
+    def placing(self) -> AbstractContextManager[object]:
         return tf.device(_DENSE_DEVICE)
 
     def trainer(self, model: NeuralModel, batch_size: int, xla: bool) -> Trainer:
@@ -137,11 +137,17 @@ class Coordinator(Members):
 class _QueueTrainer(Trainer):
     """A chunk of steps goes to whichever worker is free, and to another if that one is lost."""
 
-    def __init__(self, team: Coordinator, queue: Any, model: NeuralModel, batch_size: int) -> None:
+    def __init__(
+        self,
+        team: Coordinator,
+        queue: tf.distribute.coordinator.ClusterCoordinator,
+        model: NeuralModel,
+        batch_size: int,
+    ) -> None:
         self._team = team
         self._queue = queue
         self._chunk: list[list[np.ndarray]] = []
-        self._scheduled: deque[Any] = deque()
+        self._scheduled: deque[tf.distribute.coordinator.RemoteValue] = deque()
         # The steps so far. Counting them on a server would lose some.
         self._done: int | None = None
         self._loss: float | None = None
@@ -155,7 +161,7 @@ class _QueueTrainer(Trainer):
         with self._team.placing():  # So that the slots need not travel
             super()._apply(gradients)
 
-    def _trace(self, signature: tuple[Any, ...]) -> Any:
+    def _trace(self, signature: tuple[object, ...]) -> Callable[..., tf.Tensor]:
         self._signature, self._generation = signature, self.model.generation
         specs = tf.nest.flatten(signature)
 

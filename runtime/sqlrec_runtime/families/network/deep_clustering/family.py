@@ -9,7 +9,7 @@ from sqlrec_runtime.families.base import Family, Fitted, Training
 from sqlrec_runtime.families.centers import CENTERS_FILE, NearestCenter, require_rows_for
 from sqlrec_runtime.families.network.deep_clustering.declaration import DeepClusteringOptions
 from sqlrec_runtime.families.network.graphs import OUTPUTS_FILE, onnx_graph
-from sqlrec_runtime.families.network.lazy import with_tensorflow
+from sqlrec_runtime.families.network.models import backend
 from sqlrec_runtime.features.encoded import Batch
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.points import as_array, points_of
@@ -42,9 +42,13 @@ class CodeScorer(NearestCenter):
 
 class DeepClustering(Family):
     def warm_up(self) -> None:
-        with_tensorflow("training.dec")
+        backend.load()
+        from sqlrec_runtime.families.network.training import dec  # noqa: F401
 
     def fit(self, training: Training, prepared: Prepared, course: Any = None) -> Fitted:
+        backend.load()
+        from sqlrec_runtime.families.network.training.dec import fit_clusters
+
         encoder, examples, settings = prepared.encoder, prepared.training, training.settings
         count = training.label.outputs
         require_rows_for(count, examples)
@@ -55,7 +59,7 @@ class DeepClustering(Family):
                     f"Fitting {len(rows):,} of the {len(examples.rows):,} rows, chosen at random."
                 )
             )
-        graph, centers, steps = with_tensorflow("training.dec").fit_clusters(
+        graph, centers, steps = fit_clusters(
             as_array(points_of(encoder, examples.data.take(rows))),
             settings.group(DeepClusteringOptions),
             settings.train,

@@ -1,12 +1,14 @@
 """AutoInt (Song et al., 2019, arXiv:1810.11921)."""
 
-from typing import Any
+from typing import Unpack
 
 import keras
 import tensorflow as tf
 
+from sqlrec_runtime.families.network.models.inputs import ModelInputs
 from sqlrec_runtime.families.network.models.layers import (
     MLP,
+    MLPOptions,
     fields_of,
     flatten_inputs,
     output_layer,
@@ -34,14 +36,19 @@ class AutoInt(keras.Model):
     """Self-attention among the fields. With hidden units beside it, it is the paper's AutoInt+."""
 
     def __init__(
-        self, outputs: int, attention_layers: int, num_heads: int, attention_dim: int, **mlp: Any
+        self,
+        outputs: int,
+        attention_layers: int,
+        num_heads: int,
+        attention_dim: int,
+        **mlp: Unpack[MLPOptions],
     ) -> None:
         super().__init__(autocast=False)
         self.interacting = [Interacting(num_heads, attention_dim) for _ in range(attention_layers)]
         self.deep = MLP.of(**mlp)
         self.head = output_layer(outputs)
 
-    def call(self, inputs: dict[str, Any], training: bool = False) -> tf.Tensor:
+    def call(self, inputs: ModelInputs, training: bool = False) -> tf.Tensor:
         fields = fields_of(inputs)
         for layer in self.interacting:
             fields = layer(fields)

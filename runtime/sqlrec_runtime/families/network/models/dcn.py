@@ -1,11 +1,17 @@
 """DCN V2 (Wang et al., 2021, arXiv:2008.13535)."""
 
-from typing import Any
+from typing import Unpack
 
 import keras
 import tensorflow as tf
 
-from sqlrec_runtime.families.network.models.layers import MLP, flatten_inputs, output_layer
+from sqlrec_runtime.families.network.models.inputs import ModelInputs
+from sqlrec_runtime.families.network.models.layers import (
+    MLP,
+    MLPOptions,
+    flatten_inputs,
+    output_layer,
+)
 
 
 class Cross(keras.layers.Layer):
@@ -31,7 +37,7 @@ class DCNv2(keras.Model):
         cross_layers: int,
         structure: str,
         low_rank: int | None = None,
-        **mlp: Any,
+        **mlp: Unpack[MLPOptions],
     ) -> None:
         super().__init__(autocast=False)
         self.crosses = [Cross(low_rank) for _ in range(cross_layers)]
@@ -39,7 +45,7 @@ class DCNv2(keras.Model):
         self.is_stacked = structure == "stacked"
         self.head = output_layer(outputs)
 
-    def call(self, inputs: dict[str, Any], training: bool = False) -> tf.Tensor:
+    def call(self, inputs: ModelInputs, training: bool = False) -> tf.Tensor:
         crossed = first = flatten_inputs(inputs["embeddings"], inputs["numbers"])
         for cross in self.crosses:
             crossed = cross(first, crossed)

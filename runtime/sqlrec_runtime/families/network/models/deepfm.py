@@ -1,11 +1,11 @@
 """DeepFM (Guo et al., 2017, arXiv:1703.04247)."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import keras
 import tensorflow as tf
 
+from sqlrec_runtime.families.network.models.inputs import ModelInputs
 from sqlrec_runtime.families.network.models.layers import (
     MLP,
     flatten_inputs,
@@ -41,7 +41,7 @@ class DeepFM(keras.Model):
             # One sum would add the same to every class, which a softmax ignores.
             self.pair_head = output_layer(outputs)
 
-    def call(self, inputs: dict[str, Any], training: bool = False) -> tf.Tensor:
+    def call(self, inputs: ModelInputs, training: bool = False) -> tf.Tensor:
         pairs = pairwise_interactions(inputs["embeddings"])
         deep = self.deep(flatten_inputs(inputs["embeddings"], inputs["numbers"]), training=training)
         if self.final is not None:

@@ -1,12 +1,18 @@
 """The Deep Interest Network (Zhou et al., 2018, arXiv:1706.06978)."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Unpack
 
 import keras
 import tensorflow as tf
 
-from sqlrec_runtime.families.network.models.layers import MLP, flatten_inputs, output_layer
+from sqlrec_runtime.families.network.models.inputs import ModelInputs, Shapes
+from sqlrec_runtime.families.network.models.layers import (
+    MLP,
+    MLPOptions,
+    flatten_inputs,
+    output_layer,
+)
 
 
 class Interest(keras.layers.Layer):
@@ -31,16 +37,18 @@ class Interest(keras.layers.Layer):
 class DIN(keras.Model):
     """logit = MLP(v_1 … v_n, numbers, u): a u for each sequence that shares a candidate's table"""
 
-    def __init__(self, outputs: int, attention_hidden_units: Sequence[int], **mlp: Any) -> None:
+    def __init__(
+        self, outputs: int, attention_hidden_units: Sequence[int], **mlp: Unpack[MLPOptions]
+    ) -> None:
         super().__init__(autocast=False)
         self.units = tuple(attention_hidden_units)
         self.deep = MLP.of(**mlp)
         self.head = output_layer(outputs)
 
-    def build(self, shapes: dict[str, Any]) -> None:
+    def build(self, shapes: Shapes) -> None:
         self.interests = [Interest(self.units) for _ in shapes["candidates"]]
 
-    def call(self, inputs: dict[str, Any], training: bool = False) -> tf.Tensor:
+    def call(self, inputs: ModelInputs, training: bool = False) -> tf.Tensor:
         parts = [flatten_inputs(inputs["embeddings"], inputs["numbers"])]
         for interest, name in zip(self.interests, sorted(inputs["candidates"]), strict=True):
             present = tf.cast(inputs["masks"][name], tf.float32)

@@ -1,13 +1,18 @@
 """DLRM (Naumov et al., 2019, arXiv:1906.00091)."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Unpack
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from sqlrec_runtime.families.network.models.layers import MLP, output_layer
+from sqlrec_runtime.families.network.models.inputs import ModelInputs, Shapes
+from sqlrec_runtime.families.network.models.layers import (
+    MLP,
+    LayerOptions,
+    output_layer,
+)
 
 
 class DLRM(keras.Model):
@@ -18,17 +23,17 @@ class DLRM(keras.Model):
         outputs: int,
         hidden_units: Sequence[int],
         bottom_hidden_units: Sequence[int],
-        **mlp: Any,
+        **mlp: Unpack[LayerOptions],
     ) -> None:
         super().__init__(autocast=False)
         self.bottom = MLP.of(bottom_hidden_units, **mlp)
         self.top = MLP.of(hidden_units, **mlp)
         self.head = output_layer(outputs)
 
-    def build(self, shapes: dict[str, Any]) -> None:
+    def build(self, shapes: Shapes) -> None:
         self.to_field = keras.layers.Dense(shapes["embeddings"][-1], dtype="float32")
 
-    def call(self, inputs: dict[str, Any], training: bool = False) -> tf.Tensor:
+    def call(self, inputs: ModelInputs, training: bool = False) -> tf.Tensor:
         # The constant gives the bottom network an input where there are no numbers.
         numbers = tf.pad(inputs["numbers"], [(0, 0), (0, 1)], constant_values=1)
         dense = self.to_field(self.bottom(numbers, training=training))

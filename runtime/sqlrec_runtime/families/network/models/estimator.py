@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import keras
 import tensorflow as tf
 
+from sqlrec_runtime.families.network.models.inputs import ModelInputs
 from sqlrec_runtime.families.network.models.losses import TensorObjective
 
 
@@ -44,7 +45,7 @@ class Estimator(keras.layers.Layer):
     objective: TensorObjective
 
     def model_fn(
-        self, features: dict[str, Any], labels: tf.Tensor | None, mode: Mode
+        self, features: ModelInputs, labels: tf.Tensor | None, mode: Mode
     ) -> EstimatorSpec:
         """`labels` is (batch,): floats, or of several classes their indexes. PREDICT has none."""
         raise NotImplementedError(f"{type(self).__name__} must define model_fn")

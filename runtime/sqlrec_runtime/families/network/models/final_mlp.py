@@ -1,19 +1,26 @@
 """FinalMLP (Mao et al., 2023, arXiv:2304.00902)."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Unpack
 
 import keras
 import tensorflow as tf
 
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.families.network.models.layers import MLP, flatten_inputs, output_layer
+from sqlrec_runtime.families.network.models.inputs import ModelInputs
+from sqlrec_runtime.families.network.models.layers import (
+    MLP,
+    LayerOptions,
+    MLPOptions,
+    flatten_inputs,
+    output_layer,
+)
 
 
 class Stream(keras.layers.Layer):
     """MLP(2 sigmoid(g) * x). The gate g is learned, and is the same for every row."""
 
-    def __init__(self, **mlp: Any) -> None:
+    def __init__(self, **mlp: Unpack[MLPOptions]) -> None:
         super().__init__()
         self.mlp = MLP.of(**mlp)
 
@@ -33,7 +40,7 @@ class FinalMLP(keras.Model):
         hidden_units: Sequence[int],
         second_hidden_units: Sequence[int],
         num_heads: int,
-        **mlp: Any,
+        **mlp: Unpack[LayerOptions],
     ) -> None:
         super().__init__(autocast=False)
         sizes = [units[-1] if units else 0 for units in (hidden_units, second_hidden_units)]
@@ -50,7 +57,7 @@ class FinalMLP(keras.Model):
         )
         self.head = output_layer(outputs)
 
-    def call(self, inputs: dict[str, Any], training: bool = False) -> tf.Tensor:
+    def call(self, inputs: ModelInputs, training: bool = False) -> tf.Tensor:
         flat = flatten_inputs(inputs["embeddings"], inputs["numbers"])
         first, second = (
             tf.cast(each(flat, training=training), tf.float32) for each in self.streams

@@ -1,29 +1,37 @@
 """Arranges the tables' outputs as the dict that every model takes."""
 
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import keras
 import tensorflow as tf
 
 from sqlrec_runtime.families.network.declaration import NetworkType
-from sqlrec_runtime.families.network.layout import Layout, TableLayout
+from sqlrec_runtime.families.network.layout import Layout, RowShape, TableLayout
 from sqlrec_runtime.spec.columns import DEEP_GROUP, LINEAR_GROUP
+
+Tensors = dict[str, tf.Tensor]  # By name
 
 _POOLING_POWERS = {"sum": 0.0, "sqrtn": -0.5, "mean": -1.0}
 
 
-class Inputs(keras.layers.Layer):
-    """embeddings  (batch, fields, dim); fields of other widths are projected to `dim`
-    numbers     (batch, n): scaled numbers, then indicators
-    linear      (batch, outputs): a bias, plus a weight for each id and each number
-    fields      each column's own embedding, by name; a list's or a sequence's is pooled
-    sequences   (batch, length, dim) by name, oldest first and padded with zeros at the end
-    masks       (batch, length) by name: true where a sequence has an id
-    candidates  (batch, dim) by a sequence's name: the embedding of the column that it shares
-    groups      for a model with sides: each side's own `embeddings` and `numbers`
-    """
+class ModelInputs(TypedDict):
+    embeddings: tf.Tensor  # (batch, fields, dim); fields of other widths are projected to `dim`
+    numbers: tf.Tensor  # (batch, n): scaled numbers, then indicators
+    linear: tf.Tensor  # (batch, outputs): a bias, plus a weight for each id and each number
+    fields: Tensors  # Each column's own embedding; a list's or a sequence's is pooled
+    sequences: Tensors  # (batch, length, dim), oldest first and padded with zeros at the end
+    masks: Tensors  # (batch, length): true where a sequence has an id
+    candidates: Tensors  # (batch, dim): the embedding of the column that a sequence shares
+    groups: NotRequired[dict[str, Tensors]]  # With sides: each one's `embeddings` and `numbers`
 
-    def __init__(self, layout: Layout[Any], model: NetworkType, dim: int, outputs: int) -> None:
+
+Shapes = dict[str, tuple[int, ...]]  # Of the inputs, as Keras gives them to `build`
+
+
+class Inputs(keras.layers.Layer):
+    def __init__(
+        self, layout: Layout[RowShape], model: NetworkType, dim: int, outputs: int
+    ) -> None:
         super().__init__(dtype="float32")
         self.layout = layout
         self._sides = model.groups if model.learns_from_positives else ()
@@ -46,14 +54,16 @@ class Inputs(keras.layers.Layer):
         self.bias = self.add_weight((outputs,), "zeros")
         self.built = True
 
-    def call(self, tables: list[tf.Tensor], numbers: tf.Tensor) -> dict[str, Any]:
-        inputs: dict[str, Any] = {"fields": {}, "sequences": {}, "masks": {}}
+    def call(self, tables: list[tf.Tensor], numbers: tf.Tensor) -> ModelInputs:
+        fields: Tensors = {}
+        sequences: Tensors = {}
+        masks: Tensors = {}
         linear = tf.zeros((tf.shape(numbers)[0], 1)) + self.bias
         if self._linear_numbers:  # On Intel processors, an empty product aborts the process.
             linear += tf.matmul(_select(numbers, self._linear_numbers), self.kernel)
         pooled = []
         for table, layout in zip(tables, self.layout.tables, strict=True):
-            pooled.append(self._pool_sequences(table, layout, numbers, inputs))
+            pooled.append(self._pool_sequences(table, layout, numbers, sequences, masks))
             if layout.kind.linear:
                 linear += tf.reduce_sum(pooled[-1][:, :, layout.kind.dim :], axis=1)
 
@@ -61,24 +71,29 @@ class Inputs(keras.layers.Layer):
         for group in self._groups:
             block = tf.concat([pooled[index][:, :, : group.width] for index in group.tables], 1)
             block = _select(block, group.order)
-            inputs["fields"].update(zip(group.names, tf.unstack(block, axis=1), strict=True))
+            fields.update(zip(group.names, tf.unstack(block, axis=1), strict=True))
             if group.width != self._dim:
                 block = tf.einsum("bfw,fwd->bfd", block, next(projections))
             blocks.append(block)
         no_fields = tf.zeros((tf.shape(numbers)[0], 0, self._dim))
         embeddings = tf.concat(blocks, axis=1) if blocks else no_fields
-        inputs["candidates"] = {
-            each.name: inputs["fields"][each.owner.name]
+        candidates = {
+            each.name: fields[each.owner.name]
             for each in self.layout.sequences
-            if each.owner and each.owner.name in inputs["fields"]  # Linear models have no fields.
+            if each.owner and each.owner.name in fields  # Linear models have no fields.
         }
+        inputs = ModelInputs(
+            fields=fields,
+            sequences=sequences,
+            masks=masks,
+            candidates=candidates,
+            embeddings=embeddings,
+            numbers=_select(numbers, self._deep_numbers),
+            linear=linear,
+        )
         if self._sides:
             inputs["groups"] = {side: self._side(side, embeddings, numbers) for side in self._sides}
-        return inputs | {
-            "embeddings": embeddings,
-            "numbers": _select(numbers, self._deep_numbers),
-            "linear": linear,
-        }
+        return inputs
 
     def _side(self, side: str, embeddings: tf.Tensor, numbers: tf.Tensor) -> dict[str, tf.Tensor]:
         groups = {each.name: each.feature.group for each in self.layout.encoder.fields}
@@ -95,9 +110,14 @@ class Inputs(keras.layers.Layer):
         }
 
     def _pool_sequences(
-        self, table: tf.Tensor, layout: TableLayout[Any], numbers: tf.Tensor, inputs: dict[str, Any]
+        self,
+        table: tf.Tensor,
+        layout: TableLayout[RowShape],
+        numbers: tf.Tensor,
+        whole: Tensors,
+        masks: Tensors,
     ) -> tf.Tensor:
-        """The table with one place for each field. Its sequences go into `inputs` whole."""
+        """The table with one place for each field. Its sequences also go into `whole` and `masks`."""
         if not layout.sequences:
             return table
         sizes = [each.cells for each in layout.sequences]
@@ -105,8 +125,8 @@ class Inputs(keras.layers.Layer):
         parts, all_sequences, kind = [rest], self.layout.sequences, layout.kind
         for each, sequence in zip(layout.sequences, sequences, strict=True):
             length = numbers[:, all_sequences.index(each) - len(all_sequences)]
-            inputs["sequences"][each.name] = sequence[:, :, : kind.dim]
-            inputs["masks"][each.name] = tf.range(each.cells, dtype=tf.float32) < length[:, None]
+            whole[each.name] = sequence[:, :, : kind.dim]
+            masks[each.name] = tf.range(each.cells, dtype=tf.float32) < length[:, None]
             share = tf.maximum(length, 1) ** _POOLING_POWERS[each.combiner]
             # A borrowed first-order weight says what the id does as the other column.
             kept = [1.0] * kind.dim + [float(each.owner is None)] * kind.linear
@@ -117,7 +137,7 @@ class Inputs(keras.layers.Layer):
 class _WidthGroup:
     """The fields of one width, in an order that does not depend on how tables are shared."""
 
-    def __init__(self, layout: Layout[Any], width: int) -> None:
+    def __init__(self, layout: Layout[RowShape], width: int) -> None:
         self.width = width
         self.tables = [i for i, table in enumerate(layout.tables) if table.kind.dim == width]
         stored = [each for index in self.tables for each in layout.tables[index].fields]

@@ -1,12 +1,25 @@
 """Layers that several models share."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TypedDict
 
 import keras
 import tensorflow as tf
 
 from sqlrec_runtime.errors import Error
+from sqlrec_runtime.families.network.models.inputs import ModelInputs
+
+
+class LayerOptions(TypedDict):
+    """The options that all of a model's MLPs share."""
+
+    activation_fn: str
+    batch_norm: bool
+    dropout: float
+
+
+class MLPOptions(LayerOptions):
+    hidden_units: Sequence[int]
 
 
 class MLP(keras.layers.Layer):
@@ -52,7 +65,7 @@ def flatten_inputs(embeddings: tf.Tensor, numbers: tf.Tensor) -> tf.Tensor:
     return tf.concat([flat, numbers], axis=1)
 
 
-def fields_of(inputs: dict[str, Any]) -> tf.Tensor:
+def fields_of(inputs: ModelInputs) -> tf.Tensor:
     if not inputs["embeddings"].shape[1]:
         raise Error(
             "This model relates embeddings, and no column has one. Leave DENSE out for some."

@@ -1,12 +1,18 @@
 """The multi-gate mixture of experts (Ma et al., KDD 2018)."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Unpack
 
 import keras
 import tensorflow as tf
 
-from sqlrec_runtime.families.network.models.layers import MLP, flatten_inputs, output_layer
+from sqlrec_runtime.families.network.models.inputs import ModelInputs
+from sqlrec_runtime.families.network.models.layers import (
+    MLP,
+    LayerOptions,
+    flatten_inputs,
+    output_layer,
+)
 
 
 class MMoE(keras.Model):
@@ -18,7 +24,7 @@ class MMoE(keras.Model):
         hidden_units: Sequence[int],
         num_experts: int,
         tower_hidden_units: Sequence[int],
-        **mlp: Any,
+        **mlp: Unpack[LayerOptions],
     ) -> None:
         super().__init__(autocast=False)
         self.experts = [MLP.of(hidden_units, **mlp) for _ in range(num_experts)]
@@ -26,7 +32,7 @@ class MMoE(keras.Model):
         self.towers = [MLP.of(tower_hidden_units, **mlp) for _ in outputs]
         self.heads = [output_layer(size) for size in outputs]
 
-    def call(self, inputs: dict[str, Any], training: bool = False) -> tf.Tensor:
+    def call(self, inputs: ModelInputs, training: bool = False) -> tf.Tensor:
         flat = flatten_inputs(inputs["embeddings"], inputs["numbers"])
         experts = tf.stack([expert(flat, training=training) for expert in self.experts], axis=1)
         logits = [

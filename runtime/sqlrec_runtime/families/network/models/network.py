@@ -1,6 +1,6 @@
 """The dense half of a model: everything but the tables. Both paths meet here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -11,9 +11,9 @@ import tensorflow as tf
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.families.network import custom_model as own
 from sqlrec_runtime.families.network.declaration import NetworkType
-from sqlrec_runtime.families.network.layout import Layout
+from sqlrec_runtime.families.network.layout import Layout, RowShape
 from sqlrec_runtime.families.network.models.estimator import Estimator, EstimatorSpec, Mode
-from sqlrec_runtime.families.network.models.inputs import Inputs
+from sqlrec_runtime.families.network.models.inputs import Inputs, ModelInputs
 from sqlrec_runtime.families.network.models.layers import flatten_inputs
 from sqlrec_runtime.families.network.models.losses import TensorObjective
 from sqlrec_runtime.metrics.objective import Objective
@@ -24,7 +24,7 @@ _TINY = 1e-30
 
 class Architecture(NamedTuple):
     kind: NetworkType
-    keywords: dict[str, Any]
+    keywords: dict[str, object]
     dim: int  # To which embeddings of several widths are projected
 
 
@@ -88,7 +88,7 @@ class Network(keras.Model):
     def users_code(self) -> AbstractContextManager[None]:
         return own.users_code(self.kind.name) if self.kind.module else nullcontext()
 
-    def _accepted(self, inputs: dict[str, Any]) -> Any:
+    def _accepted(self, inputs: Mapping[str, Any]) -> object:
         """A Sequential or functional model takes only the inputs that it declares."""
         declared = getattr(self.model, "_inputs_struct", None)
         if isinstance(declared, dict):
@@ -103,7 +103,7 @@ class Network(keras.Model):
         return inputs
 
     def _estimate(
-        self, estimator: Estimator, inputs: dict[str, Any], labels: tf.Tensor | None, training: bool
+        self, estimator: Estimator, inputs: ModelInputs, labels: tf.Tensor | None, training: bool
     ) -> Scored:
         mode = Mode.PREDICT if labels is None else Mode.TRAIN if training else Mode.EVAL
         task = self.objective.label.task
@@ -148,7 +148,7 @@ class Network(keras.Model):
         logs = tf.math.log(values + _TINY)
         return logs - tf.math.log(1 - values + _TINY) if task == "binary" else logs
 
-    def _shaped(self, outputs: Any) -> tf.Tensor:
+    def _shaped(self, outputs: tf.Tensor) -> tf.Tensor:
         wanted = self.objective.label.outputs
         shape = tuple(outputs.shape) if tf.is_tensor(outputs) else None
         if shape is None or not shape or shape[1:] not in ((wanted,), () if wanted == 1 else None):
@@ -166,7 +166,7 @@ class _Untracked:
     """Keeps optimizers out of the network's own weights."""
 
     def __init__(self) -> None:
-        self.pairs: list[tuple[keras.Optimizer, Any]] = []
+        self.pairs: list[tuple[keras.Optimizer, Sequence[keras.Variable]]] = []
 
 
 def scales_labels(kind: NetworkType) -> bool:
@@ -174,7 +174,10 @@ def scales_labels(kind: NetworkType) -> bool:
 
 
 def build_network(
-    architecture: Architecture, layout: Layout[Any], objective: Objective, bfloat16: bool = False
+    architecture: Architecture,
+    layout: Layout[RowShape],
+    objective: Objective,
+    bfloat16: bool = False,
 ) -> Network:
     (kind, keywords, dim), label = architecture, objective.label
     outputs = [part.outputs for part in label.parts] if kind.takes_several_labels else label.outputs
@@ -197,7 +200,9 @@ def build_network(
     return network
 
 
-def _construct(kind: NetworkType, outputs: Any, keywords: dict[str, Any]) -> keras.Layer:
+def _construct(
+    kind: NetworkType, outputs: int | list[int], keywords: dict[str, object]
+) -> keras.Layer:
     if not kind.module:
         module, _, name = kind.factory.rpartition(".")
         factory = getattr(import_module(f"sqlrec_runtime.families.network.models.{module}"), name)

@@ -4,11 +4,11 @@ The combined one is Wide & Deep (Cheng et al., 2016, arXiv:1606.07792).
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import tensorflow as tf
 
 from sqlrec_runtime.families.network.models.estimator import Estimator, EstimatorSpec, Mode
+from sqlrec_runtime.families.network.models.inputs import ModelInputs
 from sqlrec_runtime.families.network.models.layers import MLP, flatten_inputs, output_layer
 
 
@@ -20,11 +20,11 @@ class Linear(Estimator):
     def __init__(self, outputs: int) -> None:
         super().__init__()
 
-    def logits(self, features: dict[str, Any], training: bool) -> tf.Tensor:
+    def logits(self, features: ModelInputs, training: bool) -> tf.Tensor:
         return features["linear"]
 
     def model_fn(
-        self, features: dict[str, Any], labels: tf.Tensor | None, mode: Mode
+        self, features: ModelInputs, labels: tf.Tensor | None, mode: Mode
     ) -> EstimatorSpec:
         logits = self.logits(features, training=mode is Mode.TRAIN)
         loss = None if labels is None else self.objective.losses(logits, labels)
@@ -46,7 +46,7 @@ class DNN(Linear):
         self.deep = MLP(hidden_units, activation_fn, batch_norm, dropout)
         self.head = output_layer(outputs)
 
-    def logits(self, features: dict[str, Any], training: bool) -> tf.Tensor:
+    def logits(self, features: ModelInputs, training: bool) -> tf.Tensor:
         flat = flatten_inputs(features["embeddings"], features["numbers"])
         return features["linear"] + self.head(self.deep(flat, training=training))
 

@@ -1,11 +1,11 @@
 """Recurrent networks: Elman's, the LSTM (Hochreiter and Schmidhuber, 1997) and the GRU (Cho et al., 2014)."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import keras
 import tensorflow as tf
 
+from sqlrec_runtime.families.network.models.inputs import ModelInputs, Shapes
 from sqlrec_runtime.families.network.models.layers import output_layer
 
 _LAYERS = {"rnn": keras.layers.SimpleRNN, "lstm": keras.layers.LSTM, "gru": keras.layers.GRU}
@@ -52,10 +52,10 @@ class StackedRNN(keras.Model):
         self.hidden = keras.layers.Dense(hidden_size, "relu")
         self.head = output_layer(outputs)
 
-    def build(self, shapes: dict[str, Any]) -> None:
+    def build(self, shapes: Shapes) -> None:
         self.readers = [Recurrence(*self.arguments) for _ in shapes["sequences"]]
 
-    def call(self, inputs: dict[str, Any], training: bool = False) -> tf.Tensor:
+    def call(self, inputs: ModelInputs, training: bool = False) -> tf.Tensor:
         fields, sequences = inputs["fields"], inputs["sequences"]
         parts = [fields[name] for name in sorted(fields) if name not in sequences]
         parts += [inputs["numbers"]] * bool(inputs["numbers"].shape[1])
@@ -76,6 +76,6 @@ class WindowRNN(keras.Model):
         self.dropout = keras.layers.Dropout(0.2)
         self.head = output_layer(outputs)
 
-    def call(self, inputs: dict[str, Any], training: bool = False) -> tf.Tensor:
+    def call(self, inputs: ModelInputs, training: bool = False) -> tf.Tensor:
         state = self.reader(tf.reshape(inputs["numbers"], self.window))
         return inputs["linear"] + self.head(self.dropout(state, training=training))

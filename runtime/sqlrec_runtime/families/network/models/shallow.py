@@ -1,10 +1,9 @@
 """Logistic regression, and the factorization machine (Rendle, 2010)."""
 
-from typing import Any
-
 import keras
 import tensorflow as tf
 
+from sqlrec_runtime.families.network.models.inputs import ModelInputs
 from sqlrec_runtime.families.network.models.layers import output_layer, pairwise_interactions
 
 
@@ -14,7 +13,7 @@ class LR(keras.Model):
     def __init__(self, outputs: int) -> None:
         super().__init__(autocast=False)
 
-    def call(self, inputs: dict[str, Any], training: bool = False) -> tf.Tensor:
+    def call(self, inputs: ModelInputs, training: bool = False) -> tf.Tensor:
         return inputs["linear"]
 
 
@@ -26,7 +25,7 @@ class FM(keras.Model):
         # One sum would add the same to every class, which a softmax ignores.
         self.head = output_layer(outputs) if outputs > 1 else None
 
-    def call(self, inputs: dict[str, Any], training: bool = False) -> tf.Tensor:
+    def call(self, inputs: ModelInputs, training: bool = False) -> tf.Tensor:
         pairs = pairwise_interactions(inputs["embeddings"])
         return inputs["linear"] + (
             self.head(pairs) if self.head else tf.reduce_sum(pairs, 1, keepdims=True)

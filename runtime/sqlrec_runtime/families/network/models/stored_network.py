@@ -1,8 +1,7 @@
 """A stored network in Keras: for a model without an ONNX graph, and for exports."""
 
 import warnings
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -10,10 +9,11 @@ import tensorflow as tf
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.families.network.declaration import NetworkType
 from sqlrec_runtime.families.network.graphs import Graph
-from sqlrec_runtime.families.network.layout import Layout
+from sqlrec_runtime.families.network.layout import Layout, RowShape
 from sqlrec_runtime.families.network.models.network import Architecture, Network, build_network
 from sqlrec_runtime.families.network.models.to_onnx import Converter, NotConvertible
-from sqlrec_runtime.features.encoded import Tally
+from sqlrec_runtime.features.encoded import Batch, Tally
+from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.saving import load_background
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.scratch import scratch_folder
@@ -25,7 +25,7 @@ WEIGHTS_FILE = "network.weights.h5"
 
 
 class StoredNetwork:
-    def __init__(self, stored: StoredModel, layout: Layout[Any], objective: Objective) -> None:
+    def __init__(self, stored: StoredModel, layout: Layout[RowShape], objective: Objective) -> None:
         self._stored = stored
         self.network = build_network(_architecture(stored), layout, objective)
         restore_weights(stored, self.network)
@@ -42,10 +42,10 @@ class StoredNetwork:
 
         return run
 
-    def as_onnx(self, scorer: Any) -> bytes:
+    def as_onnx(self, encoder: Encoder, inputs_of: Callable[[Batch], list[np.ndarray]]) -> bytes:
         typical = load_background(self._stored)
         columns = dict(zip(typical.column_names, typical.columns, strict=True))
-        sample = scorer.inputs(scorer.encoder.encode(columns, Tally()))
+        sample = inputs_of(encoder.encode(columns, Tally()))
         try:
             return Converter(self.network, with_labels=False).convert(sample)
         except NotConvertible as error:

@@ -4,7 +4,7 @@ import logging
 import re
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import keras
 import numpy as np
@@ -12,6 +12,10 @@ import tensorflow as tf
 
 from sqlrec_runtime.families.network.graphs import input_names, onnx_graph
 from sqlrec_runtime.families.network.models.network import Network
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+    from tf2onnx.graph import Graph, Node
 
 _OPSET = 18
 _TOLERANCE = 5e-5  # Of the largest output, or of 1
@@ -33,7 +37,7 @@ class Converter:
     def __init__(self, network: Network, with_labels: bool) -> None:
         self._network, self._with_labels = network, with_labels
         self._weights = [each for each in network.variables if each.dtype == "float32"]
-        self._template: Any = None
+        self._template: ModelProto | None = None
 
     def convert(self, sample: Sequence[np.ndarray]) -> bytes:
         """`sample` holds a few rows of each input."""
@@ -45,7 +49,7 @@ class Converter:
         self._template = self._traced()
         return self._checked(sample)
 
-    def _traced(self) -> Any:
+    def _traced(self) -> "ModelProto":
         specs = self._network.input_specs(self._with_labels)
         count, names = len(specs), input_names(len(specs) - 1 - self._with_labels)
         specs = [
@@ -99,10 +103,10 @@ def convert_function(
     return data
 
 
-def _converted(function: Callable[..., Any], specs: list[tf.TensorSpec]) -> Any:
+def _converted(function: Callable[..., object], specs: list[tf.TensorSpec]) -> "ModelProto":
     import tf2onnx
 
-    handlers: dict[str, Any] = {name: (_rewrite, []) for name in _REWRITES}
+    handlers: dict[str, object] = {name: (_rewrite, []) for name in _REWRITES}
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -121,7 +125,7 @@ def _compare(found: Sequence[np.ndarray], expected: Sequence[tf.Tensor]) -> None
             raise NotConvertible("its outputs differ from Keras's")
 
 
-def _rewrite(graph: Any, node: Any, *_: Any) -> None:
+def _rewrite(graph: "Graph", node: "Node", *_: object) -> None:
     (first, *first_inputs), (second, *second_inputs) = _REWRITES[node.type]
     one = graph.make_const(f"{node.name}_one", np.ones((), np.float32))
     values = {"x": node.input[0], "one": one.output[0]}

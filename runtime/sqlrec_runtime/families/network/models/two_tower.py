@@ -1,22 +1,27 @@
 """Two towers, trained on in-batch negatives that are corrected for popularity (Yi et al., 2019)."""
 
-from typing import Any
+from typing import Unpack
 
 import keras
 import tensorflow as tf
 
 from sqlrec_runtime.families.network.models.estimator import Estimator, EstimatorSpec, Mode
-from sqlrec_runtime.families.network.models.layers import MLP, flatten_inputs
+from sqlrec_runtime.families.network.models.inputs import ModelInputs, Shapes
+from sqlrec_runtime.families.network.models.layers import (
+    MLP,
+    MLPOptions,
+    flatten_inputs,
+)
 
 
 class Tower(keras.layers.Layer):
     """Σ v_i, plus a layer over the numbers, or with hidden units a network over everything."""
 
-    def __init__(self, **mlp: Any) -> None:
+    def __init__(self, **mlp: Unpack[MLPOptions]) -> None:
         super().__init__(autocast=False)
         self.deep = MLP.of(**mlp)
 
-    def build(self, side_shape: dict[str, Any]) -> None:
+    def build(self, side_shape: Shapes) -> None:
         if self.deep.stack or side_shape["numbers"][1]:
             self.last = keras.layers.Dense(
                 side_shape["embeddings"][2], use_bias=False, dtype="float32"
@@ -37,20 +42,18 @@ class TwoTower(Estimator):
     j runs over the batch's items. They come by their popularity q, which the correction undoes.
     """
 
-    def __init__(self, outputs: int, **mlp: Any) -> None:
+    def __init__(self, outputs: int, **mlp: Unpack[MLPOptions]) -> None:
         super().__init__()
         self.user, self.item = Tower(**mlp), Tower(**mlp)
 
-    def vectors(
-        self, features: dict[str, Any], training: bool = False
-    ) -> tuple[tf.Tensor, tf.Tensor]:
+    def vectors(self, features: ModelInputs, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
         sides = features["groups"]
         return self.user(sides["user"], training=training), self.item(
             sides["item"], training=training
         )
 
     def model_fn(
-        self, features: dict[str, Any], labels: tf.Tensor | None, mode: Mode
+        self, features: ModelInputs, labels: tf.Tensor | None, mode: Mode
     ) -> EstimatorSpec:
         users, items = self.vectors(features, mode is Mode.TRAIN)
         scores = tf.reduce_sum(users * items, axis=1)

@@ -1,13 +1,15 @@
 """xDeepFM (Lian et al., 2018, arXiv:1803.05170)."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Unpack
 
 import keras
 import tensorflow as tf
 
+from sqlrec_runtime.families.network.models.inputs import ModelInputs
 from sqlrec_runtime.families.network.models.layers import (
     MLP,
+    MLPOptions,
     fields_of,
     flatten_inputs,
     output_layer,
@@ -36,12 +38,12 @@ class CIN(keras.layers.Layer):
 class XDeepFM(keras.Model):
     """logit = Σ w_i x_i + CIN(v_1 … v_n) + MLP(v_1 … v_n, numbers)"""
 
-    def __init__(self, outputs: int, cin_units: Sequence[int], **mlp: Any) -> None:
+    def __init__(self, outputs: int, cin_units: Sequence[int], **mlp: Unpack[MLPOptions]) -> None:
         super().__init__(autocast=False)
         self.cin = CIN(cin_units)
         self.deep = MLP.of(**mlp)
         self.head = output_layer(outputs)
 
-    def call(self, inputs: dict[str, Any], training: bool = False) -> tf.Tensor:
+    def call(self, inputs: ModelInputs, training: bool = False) -> tf.Tensor:
         deep = self.deep(flatten_inputs(inputs["embeddings"], inputs["numbers"]), training=training)
         return inputs["linear"] + self.head(tf.concat([self.cin(fields_of(inputs)), deep], axis=1))

@@ -1,7 +1,6 @@
 """The tensor that stands for each column, and how values are put into it."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +21,7 @@ from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.spec.columns import Calendar, Ids
 
 # For each dtype: NULL, and what fills a list up
-MARKS: dict[str, tuple[Any, Any]] = {
+MARKS: dict[str, tuple[str | float, str | float]] = {
     "string": ("\\N", "\\P"),
     "int64": (-(2**63), 1 - 2**63),
     "float32": (np.nan, -np.inf),
@@ -68,7 +67,7 @@ class Input:
     def spec(self) -> tf.TensorSpec:
         return tf.TensorSpec([None] * (1 + self.is_list), self.dtype)
 
-    def described(self) -> dict[str, Any]:
+    def described(self) -> dict[str, object]:
         null, padding = (
             mark if isinstance(mark, str | int) else str(mark) for mark in MARKS[self.dtype]
         )

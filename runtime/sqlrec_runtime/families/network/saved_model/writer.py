@@ -3,7 +3,6 @@
 import re
 import warnings
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -145,7 +144,7 @@ def _check(
     expected = prediction_columns(
         model.objective, outputs, choose_outputs(metadata, None, "prediction")
     )
-    loaded: Any = tf.saved_model.load(str(folder))
+    loaded = tf.saved_model.load(str(folder))
     served = loaded.signatures["serving_default"](
         **{name: each.tensor(rows[each.column]) for name, each in inputs.items()}
     )

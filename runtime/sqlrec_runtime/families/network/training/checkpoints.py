@@ -15,7 +15,7 @@ import zipfile
 from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import chain
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -23,7 +23,6 @@ from sqlrec_runtime.families.network.training.average import Average
 from sqlrec_runtime.families.network.training.schedule import LoopState
 from sqlrec_runtime.families.network.training.snapshot import Snapshot
 from sqlrec_runtime.families.network.training.step import Trainer
-from sqlrec_runtime.families.network.training.team import NetworkTeam
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.options.shared import TrainOptions
@@ -34,9 +33,18 @@ _LONGEST_CHAIN = 16
 _UNREADABLE = (ValueError, KeyError, EOFError, zipfile.BadZipFile)
 
 
+class Sharing(Protocol):
+    """What checkpoints need of the processes that share a training."""
+
+    is_chief: bool
+    checkpoint_seconds: float
+
+    def shared(self, blobs: Blobs) -> Blobs: ...
+
+
 class Checkpoints:
     def __init__(
-        self, blobs: Blobs, prefix: str, trainer: Trainer, options: TrainOptions, team: NetworkTeam
+        self, blobs: Blobs, prefix: str, trainer: Trainer, options: TrainOptions, team: Sharing
     ) -> None:
         self._team = team
         self._blobs = blobs

@@ -1,7 +1,6 @@
 """Chooses between a delta on an earlier version and a new base, and writes that layer."""
 
 from contextlib import suppress
-from typing import Any
 
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.families.network.embedding.table import Table
@@ -27,7 +26,7 @@ def save_layer(
     """`previous` is a save of an earlier state of these very tables. Returns each layer's size."""
     encoder = layout.encoder
     if previous is not None:
-        saved: dict[str, Any] = previous.json("tables.json") | previous.json("encoder.json")
+        saved = previous.json("tables.json") | previous.json("encoder.json")
         rows = changed_rows(layout, tables, saved["clock"])
         sizes = [
             *saved["layers"],

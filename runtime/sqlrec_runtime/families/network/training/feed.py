@@ -3,7 +3,7 @@
 import math
 from collections.abc import Generator
 from itertools import count
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -104,7 +104,7 @@ class _IdHider:
 def _rare_rows(layout: TrainedLayout, fields: list[Field]) -> np.ndarray:
     """For each cell, the first of its shared rows, which lie together, and how many there are."""
     sources = [each.source for each in fields for _ in range(each.cells)]
-    shared: list[Any] = [
+    shared: list[np.ndarray | list[int]] = [
         layout.rows[f][RARE : f.indexer.fixed] if isinstance(f.indexer, Vocabulary) else []
         for f in sources
     ]

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from sqlrec_runtime.errors import NOT_SAVED, Error
+from sqlrec_runtime.families.base import Team
 from sqlrec_runtime.families.network.training.average import STEPS_PER_SAMPLE, Average
 from sqlrec_runtime.families.network.training.checkpoints import Checkpoints
 from sqlrec_runtime.families.network.training.feed import Feed, Step
@@ -16,7 +17,6 @@ from sqlrec_runtime.families.network.training.observers import Observer
 from sqlrec_runtime.families.network.training.schedule import LoopState, Plan, Verdict
 from sqlrec_runtime.families.network.training.snapshot import Snapshot
 from sqlrec_runtime.families.network.training.step import Trainer
-from sqlrec_runtime.families.network.training.team import NetworkTeam
 from sqlrec_runtime.features.encoded import Examples
 from sqlrec_runtime.recommending.measuring import measure_towers
 from sqlrec_runtime.reporting import Meter, emit
@@ -37,7 +37,7 @@ class Loop:
         folder: Path,
         observers: Sequence[Observer] = (),
         checkpoints: Checkpoints | None = None,
-        team: NetworkTeam | None = None,
+        team: Team | None = None,
         average: Average | None = None,
     ) -> None:
         self.state = LoopState()
@@ -48,7 +48,7 @@ class Loop:
         self._plan = plan
         self.validation = validation
         self.observers = list(observers)
-        self._team = team or NetworkTeam()
+        self._team = team or Team()
         self.checkpoints = checkpoints
         self._best = Snapshot(trainer, folder) if plan.patience else None
         self._average = average

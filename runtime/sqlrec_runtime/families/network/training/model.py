@@ -104,7 +104,7 @@ class NeuralModel(Scorer):
             self.objective.targets(labels),
         )
 
-    def measure(self, examples: Examples) -> dict[str, Any]:
+    def measure(self, examples: Examples) -> dict[str, float | None]:
         names = self.settings.metric_names(self.objective.label)
         return measure_examples(self, examples, names, quiet=True)
 

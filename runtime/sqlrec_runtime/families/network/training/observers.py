@@ -1,9 +1,8 @@
 """What watches a training without changing it: the log, TensorBoard and the profiler."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any
 
 import keras
 import numpy as np
@@ -29,7 +28,7 @@ class Observer:
 
     def validated(self, number: int, examples: Examples) -> None: ...
 
-    def evaluated(self, number: int, metrics: dict[str, Any]) -> None: ...
+    def evaluated(self, number: int, metrics: dict[str, float | None]) -> None: ...
 
     def close(self) -> None: ...
 
@@ -77,7 +76,7 @@ class _TensorBoard(Observer):
     def validated(self, number: int, examples: Examples) -> None:
         self._board.validation(self._model.measure(examples), self._model.clock + number)
 
-    def evaluated(self, number: int, metrics: dict[str, Any]) -> None:
+    def evaluated(self, number: int, metrics: dict[str, float | None]) -> None:
         self._board.validation(metrics, self._model.clock + number)
 
     def _activations(self, step: Step) -> dict[str, np.ndarray]:
@@ -85,8 +84,8 @@ class _TensorBoard(Observer):
         network, found = self._model.network, {}
         layers = [each for each in network.model._flatten_layers() if not each._layers]
 
-        def noting(name: str, call: Any) -> Any:
-            def noted(*arguments: Any, **keywords: Any) -> Any:
+        def noting(name: str, call: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
+            def noted(*arguments: object, **keywords: object) -> tf.Tensor:
                 found[name] = call(*arguments, **keywords)
                 return found[name]
 

@@ -1,32 +1,25 @@
 """A network that goes on from slice to slice, with the same tables."""
 
-from typing import TYPE_CHECKING
-
 from sqlrec_runtime.data.split import Rows
-from sqlrec_runtime.families.base import Fitted, Training
+from sqlrec_runtime.families.base import Family, Fitted, Training
 from sqlrec_runtime.families.network.table_kinds import table_bytes
 from sqlrec_runtime.families.network.training.learner import Learner
+from sqlrec_runtime.families.network.training.saving import save_state
 from sqlrec_runtime.features.preparing import prepare
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.store.store import StoredModel, Upload
 
-if TYPE_CHECKING:
-    from sqlrec_runtime.families.network.family import Networks
-
 
 class OnlineNetwork:
-    def __init__(self, family: "Networks", training: Training, slices: int, rows: int) -> None:
+    def __init__(self, family: Family, training: Training, slices: int, rows: int) -> None:
         self._family, self._training = family, training
         self.encoder, chunks = training.new_encoder()
         self._learner = Learner(training, self.encoder, chunks, job=(slices, rows))
+        self.clock = self._learner.clock
         self._is_first = True
         if training.base is not None:  # Its tables are loaded before a slice is counted.
             size = table_bytes(self._learner.layout, training.settings)
             training.team.make_room(size, may_shrink=False)
-
-    @property
-    def clock(self) -> int:
-        return self._learner.clock
 
     def scorer(self) -> Scorer | None:
         return self._learner.scorer()
@@ -44,9 +37,9 @@ class OnlineNetwork:
             announce=self._is_first,
         )
         self._is_first = False
-        return self._learner.run(prepared)
+        fitted = self._learner.run(prepared)
+        self.clock = self._learner.clock
+        return fitted
 
     def save_checkpoint(self, upload: Upload, fitted: Fitted, previous: StoredModel | None) -> None:
-        self._family.save_encoding(
-            upload, fitted, self._family.save_state(upload, fitted, previous)
-        )
+        self._family.save_encoding(upload, fitted, save_state(upload, fitted, previous))

@@ -8,20 +8,21 @@ tables/…, pending/…        see table_files.py and features/pending.py
 """
 
 import json
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Collection, Iterator
 
 import keras
 import numpy as np
-import pyarrow as pa
 
 from sqlrec_runtime.errors import Error
+from sqlrec_runtime.families.base import Fitted
 from sqlrec_runtime.families.network.graphs import LOSSES_FILE, OUTPUTS_FILE
 from sqlrec_runtime.families.network.models.stored_network import WEIGHTS_FILE
 from sqlrec_runtime.families.network.models.to_onnx import NotConvertible
+from sqlrec_runtime.families.network.stored_rows import FieldShape
 from sqlrec_runtime.families.network.training.deltas import save_layer
 from sqlrec_runtime.families.network.training.model import NeuralModel
 from sqlrec_runtime.features.encoded import Tally
+from sqlrec_runtime.features.fields import Field
 from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scratch import scratch_folder
@@ -30,8 +31,13 @@ from sqlrec_runtime.store.arrays import packed, unpacked
 from sqlrec_runtime.store.store import StoredModel, Upload
 
 
-def save_state(upload: Upload, model: NeuralModel, previous: StoredModel | None) -> None:
-    """The tables may be written as a delta on `previous`, an earlier save of the same ones."""
+def save_state(upload: Upload, fitted: Fitted, previous: StoredModel | None) -> Collection[Field]:
+    """Saves the weights that a warm start needs, and returns the fields whose ids lie with them.
+
+    The tables may be written as a delta on `previous`, an earlier save of the same ones.
+    """
+    model = fitted.scorer
+    assert isinstance(model, NeuralModel)
     state = {
         "layers": save_layer(upload, model.layout, model.tables, previous),
         "fields": dict(_shapes(model)),
@@ -43,10 +49,14 @@ def save_state(upload: Upload, model: NeuralModel, previous: StoredModel | None)
         model.network.save_weights(folder / WEIGHTS_FILE)
         upload.add(WEIGHTS_FILE, (folder / WEIGHTS_FILE).read_bytes())
     upload.add("optimizer.npz", packed(model.optimizer_state))
+    return model.layout.table_of
 
 
-def save_graphs(upload: Upload, model: NeuralModel, typical: pa.Table) -> None:
+def save_graphs(upload: Upload, fitted: Fitted) -> None:
     """Each is held against Keras on typical rows, and left out if it does not agree."""
+    model = fitted.scorer
+    assert isinstance(model, NeuralModel)
+    typical = fitted.prepared.background
     columns = dict(zip(typical.column_names, typical.columns, strict=True))
     lookups, numbers = model.inputs(model.encoder.encode(columns, Tally()))
     sample = [*(each.numpy() for each in model.fetch(lookups)[1]), numbers]
@@ -82,19 +92,18 @@ def _some_labels(model: NeuralModel, count: int) -> np.ndarray:
     return values.reshape(count, label.width) if label.width > 1 else values
 
 
-def _shapes(model: NeuralModel) -> Iterator[tuple[str, dict[str, Any]]]:
+def _shapes(model: NeuralModel) -> Iterator[tuple[str, FieldShape]]:
     """What a reader of the tables needs to know, without an encoder."""
     for number, table in enumerate(model.layout.tables):
         for each in table.fields:
             source = each.source
-            shape = {"table": number, "dim": table.kind.dim, "linear": table.kind.linear}
-            yield (
-                each.name,
-                shape
-                | {
-                    "column": source.feature.column,
-                    "owner": source.name,
-                    "counted": isinstance(source.indexer, Vocabulary),
-                    "first_shared": source.indexer.first_shared,
-                },
+            shape = FieldShape(
+                table=number,
+                dim=table.kind.dim,
+                linear=table.kind.linear,
+                column=source.feature.column,
+                owner=source.name,
+                counted=isinstance(source.indexer, Vocabulary),
+                first_shared=source.indexer.first_shared,
             )
+            yield each.name, shape

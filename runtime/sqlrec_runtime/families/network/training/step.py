@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import keras
 import numpy as np
@@ -76,7 +75,7 @@ class Trainer:
             if not optimizer.built:
                 optimizer.build(variables)
 
-    def _trace(self, signature: tuple[Any, ...]) -> Any:
+    def _trace(self, signature: tuple[object, ...]) -> Callable[..., tf.Tensor]:
         return traced(self._step, signature)
 
     def _number(self) -> tf.Tensor:
@@ -162,7 +161,7 @@ class Trainer:
         return loss, for_tables, sums
 
 
-def compiled(function: Callable[..., Any], xla: bool) -> Callable[..., Any]:
+def compiled(function: Callable[..., tf.Tensor], xla: bool) -> Callable[..., tf.Tensor]:
     return tf.function(function, jit_compile=True, autograph=False) if xla else function
 
 

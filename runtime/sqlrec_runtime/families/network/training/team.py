@@ -1,16 +1,13 @@
 """What a training needs to know of the processes that share it. By default there are none."""
 
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any
 
 from sqlrec_runtime.families.base import Team
 from sqlrec_runtime.families.network.embedding.storage import LocalStorage, NewStorage
+from sqlrec_runtime.families.network.training.loop import Loop
 from sqlrec_runtime.families.network.training.model import NeuralModel
 from sqlrec_runtime.families.network.training.step import Trainer
 from sqlrec_runtime.store.blobs import Blobs
-
-if TYPE_CHECKING:
-    from sqlrec_runtime.families.network.training.loop import Loop
 
 
 class NetworkTeam(Team):
@@ -20,7 +17,7 @@ class NetworkTeam(Team):
     def new_storage(self) -> NewStorage:
         return LocalStorage
 
-    def placing(self) -> AbstractContextManager[Any]:
+    def placing(self) -> AbstractContextManager[object]:
         """Dense variables are made inside this."""
         return nullcontext()
 
@@ -31,7 +28,7 @@ class NetworkTeam(Team):
         """The chief's blobs, for all to read in the same order."""
         return blobs
 
-    def drive(self, loop: "Loop") -> None:
+    def drive(self, loop: Loop) -> None:
         loop.run()
 
     def finish(self) -> None:
