@@ -1,7 +1,7 @@
 """The category that a column function asks for, given what its column holds."""
 
 from dataclasses import replace
-from typing import Any
+from typing import TypedDict
 
 from sqlrec.compiler.columns import Request
 from sqlrec.compiler.profile import Kind, Profile, Profiler
@@ -65,9 +65,18 @@ def refuse_rounded_ids(profile: Profile) -> None:
         )
 
 
-def layout_of(ids: Ids) -> dict[str, Any]:
+class ListLayout(TypedDict):
+    pooled: bool
+    delimiter: str | None
+    pairs: str | None
+    quotes: bool
+
+
+def layout_of(ids: Ids) -> ListLayout:
     """How the column's lists are written, as arguments for another kind of ids."""
-    return {name: getattr(ids, name) for name in ("pooled", "delimiter", "pairs", "quotes")}
+    return ListLayout(
+        pooled=ids.pooled, delimiter=ids.delimiter, pairs=ids.pairs, quotes=ids.quotes
+    )
 
 
 def _ids(profiler: Profiler, profile: Profile, request: Request) -> Category:

@@ -7,8 +7,6 @@ from contextlib import contextmanager
 
 import grpc
 import pyarrow as pa
-from pyspark.sql import DataFrame
-from pyspark.sql.types import DataType, StructField
 
 from sqlrec.database.base import Place, TableName, Write
 from sqlrec.database.driver import Answer, Item
@@ -27,8 +25,10 @@ with warnings.catch_warnings():
     from pyspark.errors import PySparkException
     from pyspark.logger import PySparkLogger
     from pyspark.sql.connect.client.retries import DefaultPolicy
+    from pyspark.sql.connect.dataframe import DataFrame
     from pyspark.sql.connect.session import SparkSession
     from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_type
+    from pyspark.sql.types import DataType, StructField
 
 # These would print each error, with its stack, before it is raised.
 for _name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):

@@ -11,13 +11,13 @@ from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
 
 # First, since it loads PySpark without its warning about pandas
 from sqlrec.database.spark import Spark, column_of, portable
 
 # isort: split
 from pyspark.sql.connect import functions
+from pyspark.sql.connect.dataframe import DataFrame
 from pyspark.sql.connect.observation import Observation
 from pyspark.sql.connect.session import SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema

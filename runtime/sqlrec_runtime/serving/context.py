@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import pyarrow as pa
 
@@ -46,7 +45,7 @@ class ListColumns:
         self._of_users = _lowered([*user_columns, *user_ids])
         self._user_ids = _lowered(user_ids)
 
-    def context_columns(self, context: Mapping[str, Any]) -> dict[str, pa.Array]:
+    def context_columns(self, context: Mapping[str, object]) -> dict[str, pa.Array]:
         """What is read of the context. Every error here quotes the request alone."""
         given = _lowered(list(context))
         if len(given) < len(context):
@@ -71,7 +70,7 @@ class ListColumns:
         return columns
 
     @contextmanager
-    def naming_what_rules_lack(self, context: Mapping[str, Any]) -> Iterator[None]:
+    def naming_what_rules_lack(self, context: Mapping[str, object]) -> Iterator[None]:
         """DuckDB's own message would list the columns of the users."""
         try:
             yield

@@ -5,7 +5,7 @@ import threading
 import time
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.spec.columns import Bins
 from sqlrec_runtime.store.arrays import add_array, map_array
 from sqlrec_runtime.store.store import StoredModel, Upload
+
+if TYPE_CHECKING:
+    from xgboost import Booster, DMatrix
 
 _MAX_CELLS = 2**28  # A larger table gives a sample of its rows.
 _MAX_ROUNDS, _PATIENCE = 3000, 40
@@ -36,7 +39,7 @@ class TreeInputs:
     @classmethod
     def fit(
         cls, linear: Linear | None, objective: Objective, encoder: Encoder, examples: Examples
-    ) -> tuple[Self, Any]:
+    ) -> tuple[Self, "DMatrix"]:
         """The inputs, and the training matrix. Crosses are chosen by what `linear` gets wrong."""
         rows = examples.rows[
             : _MAX_CELLS // (4 * len(encoder.fields) + sum(encoder.number_widths) + 100)
@@ -102,7 +105,7 @@ class Trees(Scorer):
     encoder: Encoder
     objective: Objective
     inputs: TreeInputs
-    booster: Any
+    booster: "Booster"
     _turn: threading.Lock = field(default_factory=threading.Lock)
 
     def score(self, batch: Batch) -> np.ndarray:
@@ -134,9 +137,9 @@ class Trees(Scorer):
 
 def boost(
     inputs: TreeInputs,
-    matrix: Any,
+    matrix: "DMatrix",
     objective: Objective,
-    settings: dict[str, Any],
+    settings: dict[str, object],
     held_out: Examples | None,
     rounds: int | None,
     deadline: float,

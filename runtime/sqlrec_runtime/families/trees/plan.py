@@ -48,7 +48,7 @@ class TreePlan:
 
         trees = given.pop("n_estimators", None)
         rounds = settings.group(RoundOptions).num_boost_round
-        defaults: dict[str, Any] = {"seed": settings.train.seed, "booster": settings.booster}
+        defaults: dict[str, object] = {"seed": settings.train.seed, "booster": settings.booster}
         if settings.tree_type.is_forest:
             defaults |= FOREST_DEFAULTS | {"num_parallel_tree": trees or ROUNDS}
             trees = 1

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 from sqlrec_runtime.spec.lists.expressions import Expression
 from sqlrec_runtime.spec.options.declaration import OptionError
@@ -26,7 +25,7 @@ class Rules:
     candidates: int | None = None
 
     @classmethod
-    def read(cls, verb: str, values: Mapping[str, Any]) -> "Rules":
+    def read(cls, verb: str, values: Mapping[str, object]) -> "Rules":
         options = statement_settings(verb, RecommendOptions, values)
         return cls(
             None if options.where is None else _parsed("recommend.where", options.where, "BOOLEAN"),

@@ -3,7 +3,7 @@
 import glob
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import duckdb
@@ -35,7 +35,7 @@ def parquet_source(path: Path) -> str:
     return f"read_parquet({quote_text(pattern)}, hive_partitioning = false)"
 
 
-def quiet_duckdb(**config: Any) -> "duckdb.DuckDBPyConnection":
+def quiet_duckdb(**config: str | bool | int | float | list[str]) -> "duckdb.DuckDBPyConnection":
     """A connection in memory that draws no progress bar of its own."""
     import duckdb
 

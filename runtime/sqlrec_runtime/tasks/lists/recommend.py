@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -46,7 +45,7 @@ def recommend(
     k: int,
     model: str,
     store: str,
-    options: Mapping[str, Any],
+    options: Mapping[str, object],
     given: str | None = None,
     similar: bool = False,
     ranker: Sequence[str] | None = None,
@@ -111,7 +110,7 @@ class ListMaker:
         ranker: Sequence[str] | None,
         k: int,
         similar: bool,
-        options: Mapping[str, Any],
+        options: Mapping[str, object],
         queries: Mapping[str, Dataset],
         users: pa.Schema,
     ) -> None:

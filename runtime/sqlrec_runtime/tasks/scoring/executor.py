@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 import pyarrow as pa
 
 from sqlrec_runtime import __version__
-from sqlrec_runtime.data.values import plain
+from sqlrec_runtime.data.values import is_list, plain
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.reporting import listening
 from sqlrec_runtime.scoring.findings import Findings
@@ -136,11 +136,7 @@ def _for_spark(schema: pa.Schema) -> pa.Schema:
     """A model that was trained elsewhere may have ids of a type that Spark lacks."""
 
     def nearest(kind: pa.DataType) -> pa.DataType:
-        if (
-            pa.types.is_list(kind)
-            or pa.types.is_large_list(kind)
-            or pa.types.is_fixed_size_list(kind)
-        ):
+        if is_list(kind):
             return pa.list_(nearest(kind.value_type))
         if pa.types.is_dictionary(kind):
             return nearest(kind.value_type)
