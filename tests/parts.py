@@ -6,10 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sqlrec_runtime.catalog.loading import family_of
+from sqlrec_runtime.catalog.models import find_model
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.labels import read_targets
 from sqlrec_runtime.data.split import Rows
-from sqlrec_runtime.families.base import Training, family_of
+from sqlrec_runtime.families.base import Training
 from sqlrec_runtime.families.network.embedding.lifecycle import open_rows
 from sqlrec_runtime.families.network.training.feed import Feed
 from sqlrec_runtime.families.network.training.learner import Learner
@@ -17,7 +19,6 @@ from sqlrec_runtime.families.network.training.step import Trainer
 from sqlrec_runtime.features import statistics
 from sqlrec_runtime.features.encoded import Encoded, Examples, Tally
 from sqlrec_runtime.features.encoder import Encoder
-from sqlrec_runtime.spec.models.catalog import find_model
 from sqlrec_runtime.spec.models.settings import TrainSettings
 
 

@@ -16,10 +16,10 @@ import sys
 import threading
 import traceback
 from contextlib import suppress
-from importlib import import_module
 from typing import Any, TextIO
 
 from sqlrec_runtime import reporting
+from sqlrec_runtime.catalog.models import find_model
 from sqlrec_runtime.errors import Error, redact
 from sqlrec_runtime.memory import return_free_memory
 from sqlrec_runtime.spec import events
@@ -32,7 +32,8 @@ def main() -> None:
     requests: queue.SimpleQueue[str] = queue.SimpleQueue()
     threading.Thread(target=_read_requests, args=(requests,), daemon=True).start()
     with os.fdopen(int(sys.argv[1]), "w", buffering=1) as pipe:
-        import_module("sqlrec_runtime.tasks.scoring.predict")
+        import sqlrec_runtime.tasks.scoring.predict  # noqa: F401  (Ahead of the first request)
+
         while True:
             request = json.loads(requests.get())
             if "program" in request:
@@ -51,18 +52,12 @@ def _read_requests(requests: "queue.SimpleQueue[str]") -> None:
 
 def warm_up(model: str = "DeepFM") -> None:
     """Loads what the training of such a model needs."""
-    from sqlrec_runtime.families.base import family_of
-    from sqlrec_runtime.families.events import ranking_of
-    from sqlrec_runtime.spec.models.catalog import find_model
-    from sqlrec_runtime.spec.models.event_models import EventModelType
+    # These take a while to import, and a worker that only scores is spared the first.
+    import sqlrec_runtime.tasks.training.train  # noqa: F401
+    from sqlrec_runtime.catalog.loading import family_of
 
     with reporting.listening(lambda _: None):
-        kind = find_model(model)
-        if isinstance(kind, EventModelType):
-            ranking_of(kind)
-        else:
-            family_of(kind).warm_up()
-    import_module("sqlrec_runtime.tasks.training.train")
+        family_of(find_model(model)).warm_up()
     gc.freeze()
 
 

@@ -73,7 +73,7 @@ def bind(
     if not features:
         message = "The query has no feature. Select more columns than the label."
         raise source.error(message, statement.query.span)
-    if settings.model_type.learns_from_events:  # The first column of each side is its id.
+    if settings.model_type.id_groups:  # The statement's order says which column is the id.
         features.sort(key=lambda pair: pair[1].selector.span.start)
     return Binding(labels, features, time)
 

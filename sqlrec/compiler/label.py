@@ -30,10 +30,6 @@ def derive_labels(profiler: Profiler, columns: list[str], settings: TrainSetting
                 "model.label_dimension", "Each of several labels is one number.", False
             )
         return as_one(with_stated_positive(labels, stated))
-    if settings.loss is not None and settings.model_type.learns_from_positives:
-        raise OptionError(
-            "model.loss", f"{settings.model_type.name} has a loss of its own.", in_value=False
-        )
     if not columns:
         return Label("", "retrieval")
     values = [value for value, _ in profiler.value_counts(columns[0], 3)]

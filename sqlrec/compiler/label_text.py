@@ -22,10 +22,7 @@ def describe_label(label: Label, settings: TrainSettings) -> str:
             if label.column
             else "Each row"
         )
-        if settings.model_type.learns_from_events:
-            others = " The others are seen, but not liked." if label.column else ""
-            return f"{rows} is an event.{others}"
-        return f"{rows} is a positive pair. The negatives are the other items of its batch."
+        return f"{rows} is {settings.model_type.describe_positive(label)}"
     if label.task == "clusters":
         return f"Each row goes into one of {label.outputs:,} clusters, numbered from 0."
     if label.task == "outliers":

@@ -9,8 +9,8 @@ from sqlrec.compiler.columns import Request, read_requests
 from sqlrec.compiler.options import at, blamed_on, model_ref, option_values
 from sqlrec.language import syntax
 from sqlrec.language.splitter import may_be_query
+from sqlrec_runtime.catalog.models import find_model
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.spec.models.catalog import find_model
 from sqlrec_runtime.spec.models.search_checks import own_space
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.models.types import ModelType

@@ -10,10 +10,10 @@ from sqlrec.compiler.columns import USAGE
 from sqlrec.shell.option_help import describe, option_topics
 from sqlrec.statements.verb import Verb
 from sqlrec.verbs.table import VERBS
+from sqlrec_runtime.catalog.models import all_models
 from sqlrec_runtime.errors import Error, suggest
 from sqlrec_runtime.spec.columns import DEFAULT_GROUP
-from sqlrec_runtime.spec.models.catalog import all_models
-from sqlrec_runtime.spec.models.types import Groups
+from sqlrec_runtime.spec.options.declaration import Groups
 
 
 def help_lines(topic: str) -> Iterator[str]:

@@ -4,8 +4,7 @@ import json
 from typing import NamedTuple
 
 from sqlrec.verbs.table import VERBS
-from sqlrec_runtime.spec.models.types import Groups
-from sqlrec_runtime.spec.options.declaration import literal_choices
+from sqlrec_runtime.spec.options.declaration import Groups, literal_choices
 from sqlrec_runtime.spec.options.losses import LOSSES
 from sqlrec_runtime.spec.options.optimizers import OPTIMIZERS
 

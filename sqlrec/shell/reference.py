@@ -3,10 +3,10 @@
 from itertools import groupby
 
 from sqlrec.shell.option_help import OptionHelp, describe, option_topics
-from sqlrec_runtime.spec.models.catalog import all_models
+from sqlrec_runtime.catalog.models import all_models
 from sqlrec_runtime.spec.models.event_models import SHARED_BY_EVENT_MODELS
-from sqlrec_runtime.spec.models.types import Groups
 from sqlrec_runtime.spec.options import shared as options
+from sqlrec_runtime.spec.options.declaration import Groups
 from sqlrec_runtime.spec.options.losses import LOSSES
 from sqlrec_runtime.spec.options.metrics import METRICS
 from sqlrec_runtime.spec.options.optimizers import OPTIMIZERS, Optimizer

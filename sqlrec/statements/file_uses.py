@@ -36,7 +36,7 @@ def _uses_in_training(statement: syntax.Training) -> Uses:
             entries.append((request.selector, Use.VALUE))
         elif request.group not in ("user", "item"):
             entries.append((request.selector, _use_of(request)))
-        elif request is side[0] and checked.settings.model_type.learns_from_events:
+        elif request is side[0] and request.group in checked.settings.model_type.id_groups:
             entries.append((request.selector, Use.ID))
         elif len(side) == 1:
             entries.append((request.selector, _use_of_whole_side(request)))

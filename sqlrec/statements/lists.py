@@ -12,9 +12,10 @@ from sqlrec.language.cursor import Cursor
 from sqlrec.language.grammar import Clause, Want
 from sqlrec.statements.context import Context, ModelToRun
 from sqlrec.statements.model_verb import ModelVerb
+from sqlrec_runtime.catalog.checks import check_ranker
 from sqlrec_runtime.errors import listing
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.lists.checks import Asked, check_ranker, event_columns, learned_from_events
+from sqlrec_runtime.spec.lists.checks import Asked, event_columns
 from sqlrec_runtime.spec.lists.event_columns import side_columns
 from sqlrec_runtime.spec.lists.rules import RETRIEVAL_COLUMNS, Rules
 from sqlrec_runtime.spec.metadata import ModelMetadata
@@ -100,7 +101,7 @@ class ListClauses:
         # A model that keeps its users and items needs only their ids.
         columns.bind_all([*ids.user, *ids.item] if model.events else model.columns)
         self.check_ids(model)
-        if not (model.events or learned_from_events(model)):
+        if not model.events:
             self._require("items", side_columns(model.features, "item"))
         users = list(filter(columns.find, side_columns(model.features, "user")))
         self.check_except({"users": users, "items": self.columns.get("items", ids.listed)})

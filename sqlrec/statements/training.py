@@ -35,7 +35,7 @@ from sqlrec_runtime.spec.cluster import Shape
 from sqlrec_runtime.spec.columns import Embedding, Feature, Label, columns_of
 from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.spec.lists.checks import require_log
-from sqlrec_runtime.spec.lists.event_columns import columns_for, id_columns, ranker_ids
+from sqlrec_runtime.spec.lists.event_columns import id_columns, ranker_ids
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.models.types import REPORT_FILE
@@ -205,7 +205,7 @@ class TrainingSteps(ProgramSteps):
             labels=list(label.parts),
             options=self._settings.values(),
             time=time,
-            events=columns_for(self._settings.model_type, features, time),
+            events=self._settings.model_type.event_columns(features, time),
             unused_columns=[name for name in columns if name not in used],
             # The rest is known only after the training.
             summary=[],
@@ -262,9 +262,9 @@ class TrainingSteps(ProgramSteps):
         needed = self._base.metadata.columns if self._base else binding.columns
         if self._settings.negatives.negatives:
             needed = binding.columns
-        if self._settings.model_type.learns_from_events:
-            sides = {request.group: column for column, request in reversed(binding.features)}
-            needed = list(sides.values())
+        if id_groups := self._settings.model_type.id_groups:
+            firsts = {request.group: column for column, request in reversed(binding.features)}
+            needed = [firsts[group] for group in id_groups]
         with self._at_options(), blamed_on("validation.select"):
             columns = ColumnNames(context.database.query_columns(query))
             columns.bind_all([*needed, *binding.labels], "validation.select")
@@ -298,7 +298,7 @@ class TrainingSteps(ProgramSteps):
         with closing(Profiler(stage)) as profiler:
             label = self._label(context, profiler, stage, binding)
             context.emit(Notice(describe_label(label, settings)))
-            if settings.model_type.learns_from_events:
+            if settings.model_type.id_groups:
                 return label, event_features(self._source, profiler, binding.features, context.emit)
             # A warm start derives only what COLUMN spells out, to compare it with the old model.
             requests = [pair for pair in binding.features if base is None or pair[1].functions]

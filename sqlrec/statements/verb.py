@@ -12,7 +12,7 @@ from sqlrec.result import Result
 if TYPE_CHECKING:  # Plain SQL imports this module, and need not wait for pydantic.
     from sqlrec.statements.context import Context
     from sqlrec.statements.program import ProgramSteps
-    from sqlrec_runtime.spec.models.types import Groups
+    from sqlrec_runtime.spec.options.declaration import Groups
 
 
 class Verb(Grammar):

@@ -9,8 +9,8 @@ from sqlrec.statements.column_verb import ColumnVerb
 from sqlrec.statements.context import Context
 from sqlrec.statements.program import ProgramSteps
 from sqlrec.statements.stages import beside, tell_replaced
+from sqlrec_runtime.catalog.checks import embedded_side
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.lists.checks import embedded_side
 from sqlrec_runtime.spec.options.groups import STATEMENT_GROUPS
 from sqlrec_runtime.spec.options.verbs import EmbedOptions
 from sqlrec_runtime.spec.values.names import ColumnNames

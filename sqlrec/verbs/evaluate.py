@@ -26,11 +26,11 @@ from sqlrec.statements.lists import (
 )
 from sqlrec.statements.program import ProgramSteps
 from sqlrec.statements.stages import segments, staged
+from sqlrec_runtime.catalog.checks import has_loss_column
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.lists.checks import check_measuring, has_loss_column
-from sqlrec_runtime.spec.models.types import Groups
-from sqlrec_runtime.spec.options.declaration import OptionError, only
+from sqlrec_runtime.spec.lists.checks import check_measuring
+from sqlrec_runtime.spec.options.declaration import Groups, OptionError, only
 from sqlrec_runtime.spec.options.groups import STATEMENT_GROUPS
 from sqlrec_runtime.spec.options.metrics import metrics_for
 from sqlrec_runtime.spec.options.shared import IntervalOptions

@@ -14,11 +14,11 @@ from sqlrec.result import Result
 from sqlrec.statements.context import Context
 from sqlrec.statements.model_verb import ModelVerb
 from sqlrec.statements.program import ProgramSteps
+from sqlrec_runtime.catalog.checks import require_rows_model
+from sqlrec_runtime.catalog.explainers import SPLIT_COUNTS, check_explainer
 from sqlrec_runtime.errors import require_extra
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.explainers import SPLIT_COUNTS, check_explainer
-from sqlrec_runtime.spec.lists.checks import require_rows_model
-from sqlrec_runtime.spec.models.types import Groups
+from sqlrec_runtime.spec.options.declaration import Groups
 from sqlrec_runtime.spec.options.groups import STATEMENT_GROUPS
 from sqlrec_runtime.spec.options.verbs import ExplainOptions
 from sqlrec_runtime.spec.values.names import ColumnNames

@@ -17,13 +17,12 @@ from sqlrec.result import Result
 from sqlrec.statements.context import Context
 from sqlrec.statements.model_verb import ModelVerb
 from sqlrec.statements.program import ProgramSteps
+from sqlrec_runtime.catalog.checks import require_rows_model
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.paths import full_path
 from sqlrec_runtime.scratch import held_folder
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.lists.checks import require_rows_model
-from sqlrec_runtime.spec.models.types import Groups
-from sqlrec_runtime.spec.options.declaration import OptionError
+from sqlrec_runtime.spec.options.declaration import Groups, OptionError
 from sqlrec_runtime.spec.options.verbs import ExportOptions
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import MissingModelError, StoredModel

@@ -16,9 +16,9 @@ from sqlrec.statements.context import Context
 from sqlrec.statements.model_verb import ModelVerb
 from sqlrec.statements.program import ProgramSteps
 from sqlrec.statements.stages import segments
+from sqlrec_runtime.catalog.checks import needed_columns
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.lists.checks import needed_columns
 from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.spec.options.groups import STATEMENT_GROUPS
 from sqlrec_runtime.spec.options.verbs import MonitorOptions

@@ -23,7 +23,6 @@ from sqlrec.statements.program import ProgramSteps
 from sqlrec.statements.verb import ProgramVerb
 from sqlrec_runtime.errors import suggest
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.models.types import Groups
 from sqlrec_runtime.spec.optimization.formulas import (
     Formula,
     FormulaError,
@@ -38,6 +37,7 @@ from sqlrec_runtime.spec.optimization.options import (
     UnknownOptions,
     ignored_solver_options,
 )
+from sqlrec_runtime.spec.options.declaration import Groups
 from sqlrec_runtime.spec.options.groups import check_names
 from sqlrec_runtime.spec.values.names import ColumnNames
 

@@ -14,15 +14,15 @@ from sqlrec.statements.context import Context, written
 from sqlrec.statements.on_executors import can_distribute, store_within_reach
 from sqlrec.statements.program import Program, ProgramSteps
 from sqlrec.statements.stages import beside, tell_replaced
+from sqlrec_runtime.catalog.checks import needed_columns
+from sqlrec_runtime.catalog.outputs import choose_outputs, extra_column
 from sqlrec_runtime.data import parts
 from sqlrec_runtime.spec.columns import spelled
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.lists.checks import needed_columns
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.spec.options.groups import STATEMENT_GROUPS
 from sqlrec_runtime.spec.options.verbs import PredictOptions
-from sqlrec_runtime.spec.outputs import choose_outputs, extra_column
 from sqlrec_runtime.spec.values.names import ColumnNames
 
 _FRONT_OPTIONS = ("predict.mode", "predict.partition_by")

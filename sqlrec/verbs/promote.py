@@ -20,14 +20,11 @@ from sqlrec.statements.lists import (
 )
 from sqlrec.statements.program import ProgramSteps
 from sqlrec.statements.stages import staged
+from sqlrec_runtime.catalog.checks import promoted_by
+from sqlrec_runtime.catalog.models import find_model
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.lists.checks import (
-    check_measuring,
-    event_columns,
-    learned_from_events,
-    promoted_by,
-)
+from sqlrec_runtime.spec.lists.checks import check_measuring, event_columns
 from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.spec.options.groups import STATEMENT_GROUPS
 from sqlrec_runtime.spec.options.shared import GroupOptions
@@ -148,7 +145,8 @@ class _Steps(ProgramSteps):
         targets = {
             str([(part.task, part.classes, part.size) for part in each.labels]) for each in models
         }
-        if not have_lists and (len(targets) > 1 or any(map(learned_from_events, models))):
+        need_lists = any(find_model(each.type).list_metric for each in models)
+        if not have_lists and (len(targets) > 1 or need_lists):
             raise Error(
                 f"{candidate} and {self._current} predict different things, so they cannot be "
                 "compared. To move the alias all the same, use ALTER MODEL."

@@ -25,10 +25,11 @@ from sqlrec.statements.lists import (
 )
 from sqlrec.statements.on_executors import can_distribute, store_within_reach
 from sqlrec.statements.program import ProgramSteps
+from sqlrec_runtime.catalog.models import find_model
 from sqlrec_runtime.errors import listing
 from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.lists.checks import check_recommending, event_columns, learned_from_events
+from sqlrec_runtime.spec.lists.checks import check_recommending, event_columns
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.options.groups import STATEMENT_GROUPS
 from sqlrec_runtime.spec.options.verbs import RecommendOptions, WorkerOptions
@@ -215,7 +216,7 @@ class _Steps(ProgramSteps):
     ) -> None:
         ids, similar = event_columns(model), self._statement.similar
         # A model that only scores pairs of rows may find each of its columns on either side.
-        is_plain = not (similar or learned_from_events(model) or clauses.asked.needs_events)
+        is_plain = not (similar or find_model(model.type).id_groups or clauses.asked.needs_events)
         both = ColumnNames(users + items)
         if is_plain and (model.events is None or all(map(both.find, model.columns))):
             both.bind_all(model.columns, "The query, with FROM (items),")

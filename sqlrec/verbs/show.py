@@ -13,10 +13,10 @@ from sqlrec.result import Result, Row
 from sqlrec.statements.context import Context
 from sqlrec.statements.stages import staged
 from sqlrec.statements.verb import DirectVerb
+from sqlrec_runtime.catalog.checks import require_rows_model
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.lists.checks import require_rows_model
 from sqlrec_runtime.spec.options.search import TRIALS_FILE
 from sqlrec_runtime.store.manifest import DamagedError
 from sqlrec_runtime.store.store import MissingModelError, ModelStore, StoredModel

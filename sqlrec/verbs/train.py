@@ -13,11 +13,11 @@ from sqlrec.language.grammar import WITH, Clause, Want
 from sqlrec.language.limits import MAX_COLUMNS
 from sqlrec.statements.program import ProgramSteps
 from sqlrec.statements.verb import ProgramVerb
+from sqlrec_runtime.catalog.models import find_model
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.families.network.options import StartOptions
-from sqlrec_runtime.spec.models.catalog import find_model
-from sqlrec_runtime.spec.models.types import Groups
 from sqlrec_runtime.spec.options import shared
+from sqlrec_runtime.spec.options.declaration import Groups
 from sqlrec_runtime.spec.options.search import TuneOptions
 
 

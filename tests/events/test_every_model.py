@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from http_server import serving
-from sqlrec_runtime.spec.models.catalog import all_models
+from sqlrec_runtime.catalog.models import all_models
 
 # A user has one taste in four, and walks through its items in steps of 4. Low items start more walks.
 DATA = """CREATE TABLE items AS SELECT n::INT AS item_id, 'g' || n % 4 || '|x' || n % 3 AS genres

@@ -4,6 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from sqlrec_runtime.catalog.loading import family_of
+from sqlrec_runtime.catalog.models import find_model
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.families import events as fitting
 from sqlrec_runtime.recommending.event_model import FitContext
@@ -13,7 +15,6 @@ from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.metrics import ListMeasures
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.lists.event_columns import EventColumns
-from sqlrec_runtime.spec.models.catalog import find_model
 
 
 def log_of(users, items, times=None):
@@ -30,7 +31,7 @@ def clustered(users, items, tastes, seed=0):
 
 def fitted(name, log, **options):
     model = find_model(name)
-    return fitting.fit_ranking(model, log, model.options(**options), FitContext())
+    return family_of(model).fit(log, model.options(**options), FitContext())
 
 
 X = clustered(200, 40, 4).astype(float)

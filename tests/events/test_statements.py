@@ -6,7 +6,6 @@ import runpy
 import pytest
 
 from sqlrec_runtime.families import events as fitting
-from sqlrec_runtime.tasks.training import train_events
 from support import run_here, underlined
 
 SIDES = "COLUMN u FOR user COLUMN i FOR item"
@@ -79,13 +78,13 @@ def test_the_first_example_of_the_manual(db):
 
 
 def test_no_held_out_event_reaches_the_validated_fit(db, monkeypatch, tmp_path):
-    logs = []
+    logs, fit = [], fitting.EventFamily.fit
 
-    def spying(model, log, options, context):
+    def spying(family, log, options, context):
         logs.append(log)
-        return fitting.fit_ranking(model, log, options, context)
+        return fit(family, log, options, context)
 
-    monkeypatch.setattr(train_events, "fit_ranking", spying)
+    monkeypatch.setattr(fitting.EventFamily, "fit", spying)
     # Each user's last item is the same one, and is nobody's earlier. A leak would put it first.
     query = "SELECT u, if(t = 4, 999, i) AS i, t FROM walks"
     run_here(db, f"{query} TO TRAIN Popular {TIMED} INTO m", tmp_path / "program")()

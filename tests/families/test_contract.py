@@ -11,9 +11,9 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from parts import in_training
-from sqlrec_runtime.families.base import load_scorer
+from sqlrec_runtime.catalog.loading import load_scorer
+from sqlrec_runtime.catalog.models import all_models
 from sqlrec_runtime.features.encoded import Encoded, Tally
-from sqlrec_runtime.spec.models.catalog import all_models
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import open_store
 

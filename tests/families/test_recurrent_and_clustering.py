@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 from parts import in_training
-from sqlrec_runtime.families.base import load_scorer
+from sqlrec_runtime.catalog.loading import load_scorer
 from sqlrec_runtime.features.encoded import Encoded, Tally
 
 # Every text has the words 1 and 2 once. Only their order tells its class.

@@ -14,9 +14,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from parts import dataset_of, settings_of
+from sqlrec_runtime.catalog.loading import family_of
 from sqlrec_runtime.data.labels import read_targets
 from sqlrec_runtime.data.split import Rows
-from sqlrec_runtime.families.base import Training, family_of
+from sqlrec_runtime.families.base import Training
 from sqlrec_runtime.families.network.training import table_files
 from sqlrec_runtime.features.encoded import Encoded
 from sqlrec_runtime.recommending.top_k import top_k

@@ -10,8 +10,7 @@ from sqlrec.language.grammar import WITH, Clause, Want
 from sqlrec.result import Result
 from sqlrec.statements.context import Context
 from sqlrec.statements.verb import DirectVerb
-from sqlrec_runtime.spec.models.types import Groups
-from sqlrec_runtime.spec.options.declaration import Count, OptionGroup, option, read_group
+from sqlrec_runtime.spec.options.declaration import Count, Groups, OptionGroup, option, read_group
 from sqlrec_runtime.spec.options.groups import check_options
 
 

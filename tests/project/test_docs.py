@@ -12,9 +12,9 @@ from sqlrec.compiler.columns import USAGE
 from sqlrec.shell import reference
 from sqlrec.shell.cli import cli
 from sqlrec.verbs.table import VERBS
+from sqlrec_runtime.catalog.explainers import EXPLAINERS
+from sqlrec_runtime.catalog.models import all_models
 from sqlrec_runtime.serving.openapi import ENDPOINTS
-from sqlrec_runtime.spec.explainers import EXPLAINERS
-from sqlrec_runtime.spec.models.catalog import all_models
 from sqlrec_runtime.spec.options.declaration import names_in
 from sqlrec_runtime.spec.options.losses import LOSSES
 from sqlrec_runtime.spec.options.metrics import METRICS

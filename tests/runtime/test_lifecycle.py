@@ -10,9 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from parts import dataset_of, settings_of
+from sqlrec_runtime.catalog.loading import family_of
 from sqlrec_runtime.data.labels import read_targets
 from sqlrec_runtime.data.split import Rows
-from sqlrec_runtime.families.base import Training, family_of
+from sqlrec_runtime.families.base import Training
 from sqlrec_runtime.families.network.embedding import lifecycle
 from sqlrec_runtime.features import id_set
 from sqlrec_runtime.features.kinds.vocabulary import Vocabulary

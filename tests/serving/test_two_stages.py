@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from shop import RANKER, REC, open_shop
-from sqlrec_runtime.tasks.training import first_stage
+from sqlrec_runtime.families.events import EventFamily
 from support import run_here, underlined
 
 LISTS = "FROM users WHERE shopper < 9 TO RECOMMEND {} FROM (FROM items) {}"
@@ -49,10 +49,10 @@ def test_the_ranker_adds_what_the_first_stage_cannot_see(db):
 
 
 def test_the_first_stage_has_not_seen_what_it_is_asked_to_find(db, monkeypatch, tmp_path):
-    logs, fit = [], first_stage.fit_ranking
+    logs, fit = [], EventFamily.fit
     monkeypatch.setattr(
-        first_stage,
-        "fit_ranking",
+        EventFamily,
+        "fit",
         lambda kind, log, *rest: logs.append(log) or fit(kind, log, *rest),
     )
     timed = RANKER.replace("INTO ranker", "COLUMN step FOR time INTO timed")

@@ -1,6 +1,7 @@
 """What a family of models must do, and the optional protocols for what only some can.
 
-Data flows one way: rows → `prepare` → a fitted encoder and encoded rows → `fit` → `save` → `load`.
+In a family that learns from rows, data flows one way:
+rows → `prepare` → a fitted encoder and encoded rows → `fit` → `save` → `load`.
 """
 
 import math
@@ -10,7 +11,6 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -18,7 +18,6 @@ import pyarrow as pa
 
 from sqlrec_runtime.data.split import Rows
 from sqlrec_runtime.families.board import Board
-from sqlrec_runtime.families.events import FOLDER, ranking_of
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.fields import Field
 from sqlrec_runtime.features.pending import load_pending, save_pending
@@ -27,16 +26,13 @@ from sqlrec_runtime.features.saving import Chunks, load_encoder, restore_encoder
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.metrics.saving import load_objective, save_objective
 from sqlrec_runtime.monitoring.reference import Reference
-from sqlrec_runtime.recommending.models import HistoryModel, ListModel, RowModel
+from sqlrec_runtime.recommending.models import ListModel, RowModel
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.search.trials import Trials
 from sqlrec_runtime.spec.cluster import Member
 from sqlrec_runtime.spec.columns import Feature, Label
-from sqlrec_runtime.spec.lists.checks import require_rows_model
-from sqlrec_runtime.spec.models.catalog import find_model
-from sqlrec_runtime.spec.models.event_models import EventModelType
 from sqlrec_runtime.spec.models.settings import TrainSettings
-from sqlrec_runtime.spec.models.types import REPORT_FILE, ModelType
+from sqlrec_runtime.spec.models.types import REPORT_FILE
 from sqlrec_runtime.store.arrays import add_table
 from sqlrec_runtime.store.blobs import Blobs
 from sqlrec_runtime.store.store import StoredModel, Upload
@@ -72,7 +68,6 @@ class Training:
     checkpoints: Blobs | None = None
     board: Board | None = None
     team: Team = field(default_factory=Team)
-    trials: Trials = field(default_factory=Trials)  # For a model that tunes itself
     started: float = field(default_factory=time.monotonic)
     deadline: float = math.inf  # At which a fit that stops early keeps its best so far
 
@@ -108,16 +103,29 @@ class Fitted:
     metrics: dict[str, Any] = field(default_factory=dict)  # Any that the model measured itself
     admitted: int = 0
     evicted: int = 0
+    trials: Trials | None = None  # Those that a model ran to tune itself
     report: pa.Table | None = None  # What TO TRAIN shows, for a model that `has_report`
 
 
 class Family(ABC):
+    """Fits, saves and loads models. A subclass for rows or for events says how they are fitted."""
+
     def warm_up(self) -> None:  # noqa: B027
         """Imports what training needs, while the front still runs the query."""
 
     def set_up(self, settings: TrainSettings, label: Label) -> None:  # noqa: B027
         """Readies the libraries and the user's code. It runs first, so that a fault shows early."""
 
+    @abstractmethod
+    def load(self, stored: StoredModel) -> Scorer:
+        """The model as a scorer of rows."""
+
+    @abstractmethod
+    def load_list_model(self, stored: StoredModel, label: str | None) -> ListModel:
+        """The model as a source of lists."""
+
+
+class RowFamily(Family):
     def scales_numbers(self, training: Training) -> bool:
         return True
 
@@ -174,6 +182,9 @@ class Family(ABC):
         encoder, chunks = load_encoder(stored)
         return self.load_model(stored, encoder, load_objective(stored), chunks)
 
+    def load_list_model(self, stored: StoredModel, label: str | None) -> ListModel:
+        return RowModel(stored, self.load(stored), label)
+
     @abstractmethod
     def load_model(
         self, stored: StoredModel, encoder: Encoder, objective: Objective, chunks: Chunks
@@ -192,7 +203,7 @@ class OnlineLearner(Protocol):
     def learn(self, rows: Rows) -> Fitted: ...
 
     def save_checkpoint(self, upload: Upload, fitted: Fitted, previous: StoredModel | None) -> None:
-        """As `Family.save`, less what only scoring needs."""
+        """As `RowFamily.save`, less what only scoring needs."""
 
 
 @runtime_checkable
@@ -210,20 +221,3 @@ class TrainsOnClusters(Protocol):
 
     def gpus(self) -> int:
         """How many this process sees."""
-
-
-def family_of(model: ModelType) -> Family:
-    return resolve_name(model.family)()
-
-
-def load_scorer(stored: StoredModel) -> Scorer:
-    require_rows_model(stored.metadata, "this")
-    return family_of(find_model(stored.metadata.type)).load(stored)
-
-
-def load_list_model(stored: StoredModel, label: str | None = None) -> ListModel:
-    """`label` is the one that a ranker of several orders by."""
-    model = find_model(stored.metadata.type)
-    if isinstance(model, EventModelType):
-        return HistoryModel(stored, ranking_of(model).load(stored, FOLDER))
-    return RowModel(stored, load_scorer(stored), label)

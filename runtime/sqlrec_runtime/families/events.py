@@ -1,38 +1,52 @@
-"""What the families that learn from events share: memory is checked, then one ranking is fitted."""
+"""The family of a model that learns from events, each user's history, rather than from rows."""
 
-from pkgutil import resolve_name
-from typing import Any
+from dataclasses import dataclass
+from typing import NoReturn
 
 from sqlrec_runtime.errors import Error
+from sqlrec_runtime.families.base import Family
 from sqlrec_runtime.memory import free_memory
 from sqlrec_runtime.recommending.event_model import EventModel, FitContext
 from sqlrec_runtime.recommending.events import EventLog
+from sqlrec_runtime.recommending.models import HistoryModel, ListModel
 from sqlrec_runtime.spec.models.event_models import EventModelType
+from sqlrec_runtime.spec.options.declaration import OptionGroup
+from sqlrec_runtime.store.store import StoredModel, Upload
 
-FOLDER = "ranking"
+_FOLDER = "ranking"
 _MARGIN = 1.25
+_SIZE_OPTIONS = ("block_items", "neighbors", "dim", "rank")
 
 
-def ranking_of(model: EventModelType) -> type[EventModel]:
-    return resolve_name(model.ranking)
+@dataclass(frozen=True)
+class EventFamily(Family):
+    model_type: EventModelType
+    model: type[EventModel]
 
+    def has_room(self, log: EventLog, options: OptionGroup) -> bool:
+        return self._bytes_needed(log, options) < free_memory()
 
-def has_room(model: EventModelType, log: EventLog, options: Any) -> bool:
-    return _MARGIN * ranking_of(model).needs(log, options).bytes < free_memory()
-
-
-def fit_ranking(
-    model: EventModelType, log: EventLog, options: Any, context: FitContext
-) -> EventModel:
-    if not has_room(model, log, options):
-        needed = _MARGIN * ranking_of(model).needs(log, options).bytes
-        sizes = [
-            f"model.{n}" for n in ("block_items", "neighbors", "dim", "rank") if hasattr(options, n)
-        ]
-        advice = f"Lower {sizes[0]}, use" if sizes else "Use"
+    def fit(self, log: EventLog, options: OptionGroup, context: FitContext) -> EventModel:
+        """Fails at once if the fit would run out of memory."""
+        if self.has_room(log, options):
+            return self.model.fit(log, options, context)
+        sizes = [name for name in _SIZE_OPTIONS if hasattr(options, name)]
+        advice = f"Lower model.{sizes[0]}, use" if sizes else "Use"
         raise Error(
-            f"{model.name} needs about {needed / 1e9:,.1f} GB for {len(log.items):,} items and "
-            f"{len(log.histories.items):,} events, and {free_memory() / 1e9:,.1f} GB are free. "
+            f"{self.model_type.name} needs about {self._bytes_needed(log, options) / 1e9:,.1f} GB "
+            f"for {len(log.items):,} items and {len(log.histories.items):,} events, and "
+            f"{free_memory() / 1e9:,.1f} GB are free. "
             f"{advice} Recommender, which takes the models that fit, or select fewer events."
         )
-    return ranking_of(model).fit(log, options, context)
+
+    def save(self, upload: Upload, model: EventModel) -> None:
+        model.save(upload, _FOLDER)
+
+    def load(self, stored: StoredModel) -> NoReturn:
+        self.model_type.require_scorer(stored.metadata, "this")
+
+    def load_list_model(self, stored: StoredModel, label: str | None) -> ListModel:
+        return HistoryModel(stored, self.model.load(stored, _FOLDER))
+
+    def _bytes_needed(self, log: EventLog, options: OptionGroup) -> float:
+        return _MARGIN * self.model.needs(log, options).bytes

@@ -43,8 +43,8 @@ class Trials:
     done: list[Trial] = field(default_factory=list)
 
     @classmethod
-    def of(cls, tune: TuneOptions, metric: str) -> "Trials":
-        deadline = time.monotonic() + (tune.seconds or math.inf)
+    def of(cls, tune: TuneOptions, metric: str, started: float) -> "Trials":
+        deadline = started + (tune.seconds or math.inf)
         return cls(metric, tune.trials or MAX_TRIALS, deadline)
 
     @property

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import asdict
 
+from sqlrec_runtime.catalog.checks import needed_columns
 from sqlrec_runtime.errors import Error, RequestError, listing
 from sqlrec_runtime.features.cross_size import crosses_of_lists
 from sqlrec_runtime.reporting import emit
@@ -21,7 +22,7 @@ from sqlrec_runtime.serving.rows import count_values, with_columns
 from sqlrec_runtime.serving.scheduling import Turn
 from sqlrec_runtime.serving.settings import ServeSettings
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.lists.checks import event_columns, needed_columns
+from sqlrec_runtime.spec.lists.checks import event_columns
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import MissingModelError

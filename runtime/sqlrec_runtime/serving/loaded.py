@@ -8,9 +8,12 @@ from typing import Any, Literal, TypeVar, cast
 import numpy as np
 import pyarrow as pa
 
+from sqlrec_runtime.catalog.checks import check_ranker, needed_columns
+from sqlrec_runtime.catalog.loading import load_list_model
+from sqlrec_runtime.catalog.models import find_model
+from sqlrec_runtime.catalog.outputs import choose_outputs
 from sqlrec_runtime.data.frames import arrays_of, few_rows_of, to_arrow
 from sqlrec_runtime.errors import Error, blamed_on_request
-from sqlrec_runtime.families.base import load_list_model
 from sqlrec_runtime.features.encoded import Batch, Encoded, Tally
 from sqlrec_runtime.features.few_rows import FewRowsEncoder
 from sqlrec_runtime.recommending.clauses import pair_scores
@@ -23,11 +26,9 @@ from sqlrec_runtime.serving.replies import LargeIntegers
 from sqlrec_runtime.serving.requests import Requests, option_values
 from sqlrec_runtime.serving.rows import check_keys, with_columns
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.lists.checks import check_ranker, needed_columns
-from sqlrec_runtime.spec.models.catalog import find_model
 from sqlrec_runtime.spec.options.groups import statement_settings
 from sqlrec_runtime.spec.options.verbs import PredictOptions
-from sqlrec_runtime.spec.outputs import Output, choose_outputs, ranked_label
+from sqlrec_runtime.spec.outputs import Output, ranked_label
 from sqlrec_runtime.store.store import StoredModel
 
 _ROWS_AT_A_TIME = 131_072

@@ -1,12 +1,11 @@
 """What TO PREDICT and TO RECOMMEND give for a model."""
 
-from collections.abc import Iterable
 from typing import Literal
 
 from sqlrec_runtime.errors import Error, suggest
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.metadata import ModelMetadata
-from sqlrec_runtime.spec.models.catalog import find_model
+from sqlrec_runtime.spec.models.types import ModelType
 from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.spec.values.label_values import require_known_positive
 from sqlrec_runtime.spec.values.names import ColumnNames
@@ -14,11 +13,14 @@ from sqlrec_runtime.spec.values.names import ColumnNames
 Output = Literal["value", "probability", "class"]
 
 
-def choose_outputs(
-    metadata: ModelMetadata, asked: Literal["probability", "class"] | None, column: str
+def outputs_of(
+    model: ModelType,
+    metadata: ModelMetadata,
+    asked: Literal["probability", "class"] | None,
+    column: str,
 ) -> dict[str, Output]:
     """For each label, its column's name and what that holds."""
-    model, labels = find_model(metadata.type), metadata.labels
+    labels = metadata.labels
     if asked and not any(label.task in ("binary", "multiclass") for label in labels):
         what = (
             "has no label, and so" if labels[0].is_unsupervised else "predicts a number, which has"
@@ -36,17 +38,6 @@ def choose_outputs(
         column if len(labels) == 1 else f"{column}_{label.column}": output_of(label)
         for label in labels
     }
-
-
-def extra_column(metadata: ModelMetadata, asked: list[str], targets: Iterable[str]) -> str | None:
-    """The one that predict.extra_outputs adds, if the model has something to put there."""
-    if not asked or find_model(metadata.type).extra_output is None:
-        return None
-    if ColumnNames([each + end for each in targets for end in ("", "_probability")]).find(asked[0]):
-        raise OptionError(
-            "predict.extra_outputs", f"{asked[0]} is the target. Choose another name."
-        )
-    return asked[0]
 
 
 def ranked_label(label: Label, asked: str | None) -> int:

@@ -10,7 +10,7 @@ from typing import Any
 
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.metadata import ModelMetadata
-from sqlrec_runtime.spec.models.catalog import find_model
+from sqlrec_runtime.spec.models.names import is_import_path
 from sqlrec_runtime.store.blobs import Blobs
 from sqlrec_runtime.store.cache import Cache
 from sqlrec_runtime.store.copies import Copies
@@ -42,7 +42,7 @@ class StoredModel:
 
     @property
     def runs_own_code(self) -> bool:
-        return find_model(self.metadata.type).module is not None
+        return is_import_path(self.metadata.type)
 
     def require_trust(self, trusted: bool) -> None:
         """Whoever can write to a remote store could name any installed function as the model."""

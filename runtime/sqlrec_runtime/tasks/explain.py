@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sqlrec_runtime.catalog.explainers import SPLIT_COUNTS, check_explainer
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.labels import read_targets
 from sqlrec_runtime.data.values import arrays_in, floats
@@ -21,7 +22,6 @@ from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.scoring.datasets import require_rows
 from sqlrec_runtime.scoring.scorer import CountsSplits, Scorer
 from sqlrec_runtime.spec.events import Chart, Finished, Notice
-from sqlrec_runtime.spec.explainers import SPLIT_COUNTS, check_explainer
 from sqlrec_runtime.spec.options.groups import statement_settings
 from sqlrec_runtime.spec.options.verbs import ExplainOptions, SummaryOptions
 from sqlrec_runtime.tasks.job import Job, open_model, task

@@ -8,8 +8,8 @@ from functools import wraps
 from pathlib import Path
 from typing import ParamSpec
 
+from sqlrec_runtime.catalog.loading import load_scorer
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.families.base import load_scorer
 from sqlrec_runtime.reporting import emit, has_listener
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.spec.cluster import PLACE_VARIABLE

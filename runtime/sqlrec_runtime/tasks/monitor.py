@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sqlrec_runtime.catalog.checks import needed_columns
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.features.distributions import (
     NULL,
@@ -28,7 +29,6 @@ from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.scoring.datasets import require_rows, segments
 from sqlrec_runtime.spec.columns import Ids
 from sqlrec_runtime.spec.events import Finished, Notice
-from sqlrec_runtime.spec.lists.checks import needed_columns
 from sqlrec_runtime.spec.options.groups import statement_settings
 from sqlrec_runtime.spec.options.verbs import MonitorOptions
 from sqlrec_runtime.tasks.job import Job, task

@@ -16,9 +16,9 @@ from sqlrec.shell.commands import COMMANDS
 from sqlrec.shell.console import Console
 from sqlrec.shell.option_help import OptionHelp, describe
 from sqlrec.shell.repl.place import Place, place_at
+from sqlrec_runtime.catalog.explainers import EXPLAINERS
+from sqlrec_runtime.catalog.models import all_models
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.spec.explainers import EXPLAINERS
-from sqlrec_runtime.spec.models.catalog import all_models
 from sqlrec_runtime.spec.optimization.options import SOLVERS
 from sqlrec_runtime.spec.options.search import PREFIXES
 from sqlrec_runtime.spec.programs import BUILT_IN

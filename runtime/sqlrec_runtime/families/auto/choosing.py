@@ -17,6 +17,7 @@ from sqlrec_runtime.families.base import Fitted
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.metrics.rows import measure
 from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.search.trials import Trials
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.options.search import lower_is_better
 
@@ -47,9 +48,9 @@ class Tried(NamedTuple):
 
 
 class Chooser:
-    def __init__(self, first: Fold, deadline: float) -> None:
+    def __init__(self, first: Fold, trials: Trials, deadline: float) -> None:
         self._folds, self._deadline = [first, *_more_folds(first, deadline)], deadline
-        self._trials, self._objective = first.training.trials, first.objective
+        self._trials, self._objective = trials, first.objective
         self._settings = first.training.settings
         held = [fold.prepared.validation for fold in self._folds]
         self._held = [each._replace(rows=each.rows[:_WEIGHED_ROWS]) for each in held if each]

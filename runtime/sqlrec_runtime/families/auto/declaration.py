@@ -10,9 +10,10 @@ from pydantic import Field
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.columns import Categorical, Feature
 from sqlrec_runtime.spec.models.settings import TrainSettings
-from sqlrec_runtime.spec.models.types import Groups, ModelType, Purpose
+from sqlrec_runtime.spec.models.types import ModelType, Purpose
 from sqlrec_runtime.spec.options.declaration import (
     Folded,
+    Groups,
     Listed,
     OptionGroup,
     Seconds,
@@ -60,6 +61,9 @@ class AutoSettings(TrainSettings):
         asked = self.validation.refit
         return self.validation.select is None if asked is None else asked
 
+    def own_space(self) -> None:
+        return None
+
     def adapted(self, feature: Feature) -> list[Feature]:
         options = feature.options if isinstance(feature, Categorical) else {}
         # These renumber the ids of a saved network.
@@ -72,12 +76,8 @@ class AutoSettings(TrainSettings):
 
 @dataclass(frozen=True)
 class AutoType(ModelType):
-    family = f"{__package__}.family:Auto"
     starts_warm = False
-
-    @property
-    def settings_class(self) -> type[TrainSettings]:
-        return AutoSettings
+    settings_class = AutoSettings
 
     @property
     def own_groups(self) -> Groups:
@@ -101,7 +101,6 @@ MODELS: list[ModelType] = [
         AutoOptions,
         "Tries linear, tree and network models, and blends the best.",
         purpose=each,
-        tunes_itself=True,
     )
     for each in _PURPOSES
 ]

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from sqlrec_runtime.families.auto.declaration import AutoBudget, Kind
-from sqlrec_runtime.families.auto.members import Candidate, Fold, networks
+from sqlrec_runtime.families.auto.members import Candidate, Fold
 from sqlrec_runtime.families.auto.trees import Trees
-from sqlrec_runtime.families.base import Family, Fitted, Training
+from sqlrec_runtime.families.base import Fitted, RowFamily, Training
 from sqlrec_runtime.families.linear import Linear
+from sqlrec_runtime.families.network.family import Networks
 from sqlrec_runtime.features.encoded import Batch
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.fields import Field
@@ -21,7 +22,7 @@ from sqlrec_runtime.features.saving import Chunks
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.reporting import emit, tell_budget
 from sqlrec_runtime.scoring.scorer import Scorer
-from sqlrec_runtime.search.trials import run_until
+from sqlrec_runtime.search.trials import Trials, run_until
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.store.arrays import add_array, map_array
 from sqlrec_runtime.store.store import StoredModel, Upload
@@ -52,9 +53,9 @@ class Blend(Scorer):
         return np.array(parts, np.float32).sum(axis=0)
 
 
-class Auto(Family):
+class Auto(RowFamily):
     def warm_up(self) -> None:
-        networks().warm_up()
+        Networks().warm_up()
 
     def embedding_dims(self, training: Training, encoder: Encoder) -> Mapping[Field, int]:
         return {each: getattr(each.feature, "dim", 0) for each in encoder.fields}
@@ -64,6 +65,8 @@ class Auto(Family):
         targets = examples.targets.take(examples.rows)
         objective = Objective.fit(training.label, targets, training.settings, scaled=True)
         fold = Fold(training, prepared, objective)
+        settings = training.settings
+        trials = Trials.of(settings.tune, settings.tuned_metric(training.label), training.started)
         if course is None and prepared.validation is None:
             emit(Notice("With no held-out rows to choose by, this is a linear model."))
             course = [["linear", {}, None, 1.0]]
@@ -72,19 +75,20 @@ class Auto(Family):
 
             if (seconds := training.settings.group(AutoBudget).seconds) is None:
                 tell_budget(seconds := max(_SECONDS, _SECONDS_PER_ROW * len(examples.rows)))
-            chosen = Chooser(fold, training.started + _SHARE_FOR_FITS * seconds).choose()
+            chosen = Chooser(fold, trials, training.started + _SHARE_FOR_FITS * seconds).choose()
             course = [[*each.candidate, each.fitted.course, weight] for each, weight in chosen]
             fits = [each.fitted for each, _ in chosen]
         else:
             fits = [
-                _refitted(fold, Candidate(kind, settings), own) for kind, settings, own, _ in course
+                _refitted(fold, Candidate(kind, options), own) for kind, options, own, _ in course
             ]
         members = [
             _member(kind, fit.scorer, weight, objective)
             for (kind, *_, weight), fit in zip(course, fits, strict=True)
         ]
         blend = Blend(prepared.encoder, objective, members)
-        return Fitted(blend, prepared, len(examples.rows), sum(each.steps for each in fits), course)
+        steps = sum(each.steps for each in fits)
+        return Fitted(blend, prepared, len(examples.rows), steps, course, trials=trials)
 
     def save_weights(
         self, upload: Upload, fitted: Fitted, previous: StoredModel | None
@@ -92,7 +96,7 @@ class Auto(Family):
         self.save_model(upload, fitted)
         for each in cast(Blend, fitted.scorer).members:
             if each.kind == "network":
-                return networks().save_weights(
+                return Networks().save_weights(
                     upload, Fitted(each.scorer, fitted.prepared, 0, 0), None
                 )
         save_pending(upload, 0, fitted.scorer.encoder, -1)
@@ -116,7 +120,7 @@ class Auto(Family):
                 return Linear(encoder, objective, map_array(stored, "linear.npy"))
             if kind == "trees":
                 return Trees.load(stored, encoder, objective)
-            return networks().load_model(stored, encoder, objective, chunks)
+            return Networks().load_model(stored, encoder, objective, chunks)
 
         members = [
             Member(scorer=scorer(each["kind"]), **each) for each in stored.json("members.json")

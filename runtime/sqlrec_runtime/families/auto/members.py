@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.families.auto.declaration import Kind
 from sqlrec_runtime.families.auto.trees import TreeInputs, boost
-from sqlrec_runtime.families.base import Family, Fitted, Training, family_of
+from sqlrec_runtime.families.base import Fitted, Training
 from sqlrec_runtime.families.linear import Linear, shared_linear, suits
+from sqlrec_runtime.families.network.declaration import DEEPFM
+from sqlrec_runtime.families.network.family import Networks
 from sqlrec_runtime.features.preparing import Prepared
 from sqlrec_runtime.metrics.objective import Objective
-from sqlrec_runtime.spec.models.catalog import find_model
 from sqlrec_runtime.spec.models.settings import TrainSettings
-
-_NETWORK = "DeepFM"
 
 
 class Candidate(NamedTuple):
@@ -25,10 +24,6 @@ class Candidate(NamedTuple):
     def __str__(self) -> str:
         shown = ", ".join(f"{name.rpartition('.')[2]} = {v}" for name, v in self.settings.items())
         return f"{self.kind} ({shown})" if shown else self.kind
-
-
-def networks() -> Family:
-    return family_of(find_model(_NETWORK))
 
 
 @dataclass
@@ -55,11 +50,9 @@ class Fold:
             return Fitted(trees, prepared, rows, rounds, rounds)
         admission = self.training.settings.embedding.model_dump(exclude_defaults=True)
         options = {f"embedding.{name}": value for name, value in admission.items()}
-        read = TrainSettings.read(
-            find_model(_NETWORK), options | candidate.settings | {"train.seed": seed}
-        )
+        read = TrainSettings.read(DEEPFM, options | candidate.settings | {"train.seed": seed})
         own = read.suited_to(rows, self.training.features)
-        family = networks()
+        family = Networks()
         family.set_up(own, self.training.label)
         training = replace(
             self.training, settings=own, checkpoints=None, board=None, deadline=deadline

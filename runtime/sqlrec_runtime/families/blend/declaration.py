@@ -5,8 +5,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from sqlrec_runtime.errors import suggest
-from sqlrec_runtime.spec.models.event_models import Budget, EventModelType
-from sqlrec_runtime.spec.models.types import ModelType
+from sqlrec_runtime.spec.models.event_models import Budget, EventModelType, EventSettings
 from sqlrec_runtime.spec.options.declaration import Names, OptionGroup, option
 
 MEMBERS = ("Popular", "ItemKNN", "Attributes", "NextItem", "GraphFilter", "EASE", "ALS", "SASRec")
@@ -27,14 +26,19 @@ class RecommenderOptions(OptionGroup):
     )
 
 
-MODELS: list[ModelType] = [
-    EventModelType(
-        "Recommender",
-        RecommenderOptions,
-        "Tunes the models that suit the events, and blends the best.",
-        ranking=f"{__package__}.recommender:Recommender",
-        tunes_itself=True,
-        has_vectors=True,
-        train_groups=(Budget,),
-    )
-]
+class RecommenderSettings(EventSettings):
+    def own_space(self) -> None:
+        return None
+
+
+class RecommenderType(EventModelType):
+    settings_class = RecommenderSettings
+
+
+RECOMMENDER = RecommenderType(
+    "Recommender",
+    RecommenderOptions,
+    "Tunes the models that suit the events, and blends the best.",
+    has_vectors=True,
+    train_groups=(Budget,),
+)

@@ -2,30 +2,31 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
+from sqlrec_runtime.families.blend.attributes import Attributes
+from sqlrec_runtime.families.events import EventFamily
+from sqlrec_runtime.families.interactions import family as interactions
+from sqlrec_runtime.families.network import sequences
 from sqlrec_runtime.recommending.event_model import EventModel
 from sqlrec_runtime.recommending.histories import Histories
-from sqlrec_runtime.spec.models.catalog import find_model
 from sqlrec_runtime.spec.models.event_models import EventModelType
 from sqlrec_runtime.spec.options.declaration import OptionGroup
 
-_ATTRIBUTES = EventModelType(
-    "Attributes", OptionGroup, "", ranking=f"{__package__}.attributes:Attributes"
-)
+FAMILIES = interactions.FAMILIES | {
+    "Attributes": EventFamily(EventModelType("Attributes", OptionGroup, ""), Attributes),
+    "SASRec": sequences.FAMILY,
+}
 # Settings that need no new fit. With `recency`, an event so many steps back counts about half.
 # With `rarity`, an item's score is divided by that power of its popularity.
 READING = ("recency", "rarity")
 
 
-def model_of(name: str) -> EventModelType:
-    return _ATTRIBUTES if name == _ATTRIBUTES.name else cast(EventModelType, find_model(name))
-
-
 def options_of(name: str, settings: Mapping[str, Any]) -> OptionGroup:
-    return model_of(name).options(**{k: v for k, v in settings.items() if k not in READING})
+    of_the_fit = {key: value for key, value in settings.items() if key not in READING}
+    return FAMILIES[name].model_type.options(**of_the_fit)
 
 
 @dataclass(frozen=True)

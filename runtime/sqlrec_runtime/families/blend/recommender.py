@@ -11,11 +11,11 @@ import numpy as np
 
 from sqlrec_runtime.errors import count_of
 from sqlrec_runtime.families.blend.candidates import candidates_for
-from sqlrec_runtime.families.blend.declaration import RecommenderOptions
-from sqlrec_runtime.families.blend.members import Member, model_of, options_of, standardized
+from sqlrec_runtime.families.blend.declaration import RECOMMENDER, RecommenderOptions
+from sqlrec_runtime.families.blend.members import FAMILIES, Member, options_of, standardized
 from sqlrec_runtime.families.blend.search import Search
 from sqlrec_runtime.families.blend.weighing import blend_weights
-from sqlrec_runtime.families.events import fit_ranking, has_room, ranking_of
+from sqlrec_runtime.families.events import EventFamily
 from sqlrec_runtime.recommending.event_model import EventModel, FitContext, Needs, VectorModel
 from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.held_out import HeldOut
@@ -52,7 +52,7 @@ class Recommender(EventModel):
             return cls(_chosen(context.held_out, options, context))
         name = (options.members or ["ItemKNN"])[0]
         emit(Notice(f"With no held-out events to choose by, this is {name} as it comes."))
-        ranking = fit_ranking(model_of(name), log, options_of(name, {}), context)
+        ranking = FAMILIES[name].fit(log, options_of(name, {}), context)
         return cls((Member(name, {}, ranking, log.shares),))
 
     @property
@@ -84,9 +84,12 @@ class Recommender(EventModel):
     def load(cls, stored: StoredModel, folder: str) -> Self:
         shares, members = map_array(stored, f"{folder}/shares.npy"), []
         for each in stored.json(f"{folder}/members.json"):
-            ranking = ranking_of(model_of(each["name"])).load(stored, f"{folder}/{each['name']}")
+            ranking = FAMILIES[each["name"]].model.load(stored, f"{folder}/{each['name']}")
             members.append(Member(ranking=ranking, shares=shares, **each))
         return cls(tuple(members))
+
+
+FAMILY = EventFamily(RECOMMENDER, Recommender)
 
 
 def _summed(members: list[Member], scores: Callable[[Member], np.ndarray]) -> np.ndarray:
@@ -151,13 +154,14 @@ def _report(search: Search, members: list[Member], metric: str, value: float, us
 
 def _refitted(member: Member, log: EventLog, context: FitContext) -> Member:
     """Out of time, a member stays as it was validated. It still reads every user's whole history."""
-    model, options = model_of(member.name), options_of(member.name, member.settings)
+    family = FAMILIES[member.name]
+    options = options_of(member.name, member.settings)
     if context.is_a_copy:
-        ranking = fit_ranking(model, log, options, replace(context, earlier=member.ranking))
+        ranking = family.fit(log, options, replace(context, earlier=member.ranking))
         return replace(member, ranking=ranking, shares=log.shares)
-    if member.seconds * 0.7 < context.seconds_left and has_room(model, log, options):
+    if member.seconds * 0.7 < context.seconds_left and family.has_room(log, options):
         own = replace(context, earlier=member.ranking, deadline=math.inf)
-        fit = partial(ranking_of(model).fit, log, options, own)
+        fit = partial(family.model.fit, log, options, own)
         if refitted := run_until(context.deadline, f"Fitting {member.name} on all events", fit):
             return replace(member, ranking=refitted, shares=log.shares)
     emit(Notice(f"Time is up, so {member.name} stays as fitted without the held-out events."))

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from sqlrec_runtime.families.blend.candidates import Candidate
-from sqlrec_runtime.families.blend.members import READING, Member, model_of, options_of
-from sqlrec_runtime.families.events import has_room, ranking_of
+from sqlrec_runtime.families.blend.members import FAMILIES, READING, Member, options_of
 from sqlrec_runtime.recommending.event_model import FitContext, ScoresHistories
 from sqlrec_runtime.recommending.held_out import HeldOut
 from sqlrec_runtime.recommending.histories import Histories
@@ -50,9 +49,10 @@ class Search:
 
     def _begin(self, candidate: Candidate) -> None:
         name, log = candidate.name, self._held_out.log
-        model, options = model_of(name), options_of(name, candidate.start)
-        seconds = ranking_of(model).needs(log, options).seconds
-        if not has_room(model, log, options) and self.best:
+        family = FAMILIES[name]
+        options = options_of(name, candidate.start)
+        seconds = family.model.needs(log, options).seconds
+        if not family.has_room(log, options) and self.best:
             self.skipped[name] = "too little memory"
         elif self._trials.are_over:
             self.skipped[name] = "tune.trials or tune.seconds was reached"
@@ -71,7 +71,7 @@ class Search:
             while 0 <= place < len(values) and self._is_worth_a_trial(name, setting):
                 best, trial = self.best[name], None
                 settings = best.member.settings | {setting: values[place]}
-                if has_room(model_of(name), self._held_out.log, options_of(name, settings)):
+                if FAMILIES[name].has_room(self._held_out.log, options_of(name, settings)):
                     trial = self._trial(name, settings, best.member if setting in READING else None)
                 if trial is None or trial.value <= best.value * _LEAST_GAIN:
                     break
@@ -104,7 +104,7 @@ class Search:
         def work() -> tuple[float, Tried]:
             if fitted is None:
                 context = replace(self._context, deadline=started + spare * _NETWORK_SHARE)
-                ranking = ranking_of(model_of(name)).fit(log, options_of(name, settings), context)
+                ranking = FAMILIES[name].model.fit(log, options_of(name, settings), context)
                 member = Member(
                     name, settings, ranking, log.shares, 1.0, time.monotonic() - started
                 )

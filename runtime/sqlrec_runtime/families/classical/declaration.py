@@ -8,12 +8,11 @@ from pydantic import AfterValidator, Field
 from sqlrec_runtime.errors import Error, listing, require_extra
 from sqlrec_runtime.spec.columns import Bins, Code, Feature, Label, Moment, Number, columns_of
 from sqlrec_runtime.spec.models.plain_models import PlainSettings, PlainType, cluster_label
-from sqlrec_runtime.spec.models.settings import TrainSettings
-from sqlrec_runtime.spec.models.types import Groups, ModelType
 from sqlrec_runtime.spec.options.declaration import (
     ColumnName,
     Count,
     Folded,
+    Groups,
     Listed,
     Numeric,
     OptionError,
@@ -178,12 +177,8 @@ class ForecastSettings(PlainSettings):
 
 
 class KMeansType(PlainType):
-    family = f"{__package__}.kmeans:KMeans"
     extra_output = "distance"
-
-    @property
-    def settings_class(self) -> type[TrainSettings]:
-        return KMeansSettings
+    settings_class = KMeansSettings
 
     @property
     def prefix(self) -> str:
@@ -191,12 +186,8 @@ class KMeansType(PlainType):
 
 
 class SVMType(PlainType):
-    family = f"{__package__}.one_class_svm:OneClassSVM"
     extra_output = "score"
-
-    @property
-    def settings_class(self) -> type[TrainSettings]:
-        return SVMSettings
+    settings_class = SVMSettings
 
     def why_ignored(self, option: str) -> str | None:
         is_silenced = option == "model.verbose"
@@ -204,23 +195,15 @@ class SVMType(PlainType):
 
 
 class ScoreCardType(PlainType):
-    family = f"{__package__}.score_card:ScoreCard"
     extra_output = "points"
     has_report = True
     validates = True
-
-    @property
-    def settings_class(self) -> type[TrainSettings]:
-        return ScoreCardSettings
+    settings_class = ScoreCardSettings
 
 
 class ForecastType(PlainType):
-    family = f"{__package__}.forecast:Forecasts"
     has_report = True
-
-    @property
-    def settings_class(self) -> type[TrainSettings]:
-        return ForecastSettings
+    settings_class = ForecastSettings
 
     def family_groups(self, values: Mapping[str, Any]) -> Groups:
         return []
@@ -229,24 +212,22 @@ class ForecastType(PlainType):
         require_extra("statsmodels", "forecast", "Forecasts")
 
 
-MODELS: list[ModelType] = [
-    KMeansType(
-        "kmeans",
-        KMeansOptions,
-        "Clusters of rows around their means. It needs no label.",
-        renames=(("excluded_columns", "train.ignore"), ("model.n_clusters", "center_count")),
-    ),
-    SVMType("OneClassSVM", SVMOptions, "Tells outliers from usual rows. It needs no label."),
-    ScoreCardType(
-        "ScoreCard",
-        ScoreCardOptions,
-        "Points for each bin of each column, which add up to the odds.",
-        purpose="classifier",
-    ),
-    ForecastType(
-        "ARIMAWithSTLDecomposition",
-        ForecastOptions,
-        "Forecasts one series from its seasons and its past.",
-        purpose="regressor",
-    ),
-]
+KMEANS = KMeansType(
+    "kmeans",
+    KMeansOptions,
+    "Clusters of rows around their means. It needs no label.",
+    renames=(("excluded_columns", "train.ignore"), ("model.n_clusters", "center_count")),
+)
+SVM = SVMType("OneClassSVM", SVMOptions, "Tells outliers from usual rows. It needs no label.")
+SCORE_CARD = ScoreCardType(
+    "ScoreCard",
+    ScoreCardOptions,
+    "Points for each bin of each column, which add up to the odds.",
+    purpose="classifier",
+)
+FORECAST = ForecastType(
+    "ARIMAWithSTLDecomposition",
+    ForecastOptions,
+    "Forecasts one series from its seasons and its past.",
+    purpose="regressor",
+)

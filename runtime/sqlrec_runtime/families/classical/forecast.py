@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from sqlrec_runtime.data.dates import read_date
 from sqlrec_runtime.errors import NOT_SAVED, Error
-from sqlrec_runtime.families.base import Family, Fitted, Training
+from sqlrec_runtime.families.base import Fitted, RowFamily, Training
 from sqlrec_runtime.families.classical.declaration import ForecastOptions
 from sqlrec_runtime.families.classical.periods import Clock, Periods
 from sqlrec_runtime.families.classical.seasons import seasons_of
@@ -77,7 +77,7 @@ class Forecast(Scorer):
         return spelled_time(self.periods.clock.local(times)[is_chosen][0])
 
 
-class Forecasts(Family):
+class Forecasts(RowFamily):
     def set_up(self, settings: TrainSettings, label: Label) -> None:
         settings.model_type.check_installed()
 

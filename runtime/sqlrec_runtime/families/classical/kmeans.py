@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from sqlrec_runtime.families.base import Family, Fitted, Training
+from sqlrec_runtime.families.base import Fitted, RowFamily, Training
 from sqlrec_runtime.families.centers import (
     CENTERS_FILE,
     NearestCenter,
@@ -34,7 +34,7 @@ class KMeansScorer(NearestCenter):
         return points_of(self.encoder, batch, self.means)
 
 
-class KMeans(Family):
+class KMeans(RowFamily):
     def scales_numbers(self, training: Training) -> bool:
         return False
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.families.base import Family, Fitted, Training
+from sqlrec_runtime.families.base import Fitted, RowFamily, Training
 from sqlrec_runtime.families.classical.declaration import SVMOptions
 from sqlrec_runtime.features.encoded import Batch
 from sqlrec_runtime.features.encoder import Encoder
@@ -71,7 +71,7 @@ class SVMScorer(Scorer):
         return outputs[:, 0]
 
 
-class OneClassSVM(Family):
+class OneClassSVM(RowFamily):
     def scales_numbers(self, training: Training) -> bool:
         return False
 

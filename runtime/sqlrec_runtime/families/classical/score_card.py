@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.families.base import Family, Fitted, Training
+from sqlrec_runtime.families.base import Fitted, RowFamily, Training
 from sqlrec_runtime.families.linear import Linear
 from sqlrec_runtime.features.encoded import Batch
 from sqlrec_runtime.features.encoder import Encoder
@@ -60,7 +60,7 @@ class _Column:
         return np.where(yes + no > 0, found, 0.0)
 
 
-class ScoreCard(Family):
+class ScoreCard(RowFamily):
     def fit(self, training: Training, prepared: Prepared, course: Any = None) -> Fitted:
         from sklearn.linear_model import LogisticRegression
 

@@ -5,7 +5,6 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from sqlrec_runtime.spec.models.event_models import EventModelType
-from sqlrec_runtime.spec.models.types import ModelType
 from sqlrec_runtime.spec.options.declaration import (
     Count,
     NonNegative,
@@ -76,46 +75,45 @@ class GraphFilterOptions(OptionGroup):
     sharpen: NonNegative = option(0.0, "How far the scores then move against that step; try 2.5.")
 
 
-_RANGES: dict[str, dict[str, list[float]]] = {
-    "ItemKNN": {
-        "neighbors": [10, 1000],
-        "shrink": [0, 100],
-        "asymmetry": [0.1, 0.9],
-        "user_discount": [0, 1.0],
-    },
-    "EASE": {"l2": [5, 5000], "user_discount": [0, 1.0]},
-    "ALS": {"dim": [16, 256], "l2": [3, 1000], "confidence": [1, 100]},
-    "NextItem": {"l2": [5, 5000], "decay": [0.5, 50], "backwards": [0, 1.0]},
-    "GraphFilter": {"rank": [4, 512], "low_pass": [0, 1.0], "sharpen": [0, 2.5]},
-}
+def _ranges(**ends: list[float]) -> tuple[tuple[str, list[float]], ...]:
+    return tuple((f"range.model.{name}", each) for name, each in ends.items())
 
 
-def _model(name: str, options: type[OptionGroup], module: str, summary: str, **traits: Any) -> Any:
-    space = tuple((f"range.model.{k}", ends) for k, ends in _RANGES.get(name, {}).items())
-    ranking = f"{__package__}.{module}:{name}"
-    return EventModelType(name, options, summary, space=space, ranking=ranking, **traits)
-
-
-MODELS: list[ModelType] = [
-    _model(
-        "Popular", PopularOptions, "popular", "The items with the most events, or the trending."
+POPULAR = EventModelType(
+    "Popular", PopularOptions, "The items with the most events, or the trending."
+)
+ITEM_KNN = EventModelType(
+    "ItemKNN",
+    ItemKNNOptions,
+    "Items that the same users had, by cosine.",
+    space=_ranges(
+        neighbors=[10, 1000], shrink=[0, 100], asymmetry=[0.1, 0.9], user_discount=[0, 1.0]
     ),
-    _model("ItemKNN", ItemKNNOptions, "linear", "Items that the same users had, by cosine."),
-    _model("EASE", EASEOptions, "linear", "A ridge regression of each item on the others."),
-    _model(
-        "ALS", ALSOptions, "als", "Matrix factorization of implicit feedback.", has_vectors=True
-    ),
-    _model(
-        "NextItem",
-        NextItemOptions,
-        "linear",
-        "A ridge regression from a history to the item that follows.",
-        needs_time=True,
-    ),
-    _model(
-        "GraphFilter",
-        GraphFilterOptions,
-        "graph",
-        "Spreads a history over the graph of users and items.",
-    ),
-]
+)
+EASE = EventModelType(
+    "EASE",
+    EASEOptions,
+    "A ridge regression of each item on the others.",
+    space=_ranges(l2=[5, 5000], user_discount=[0, 1.0]),
+)
+ALS = EventModelType(
+    "ALS",
+    ALSOptions,
+    "Matrix factorization of implicit feedback.",
+    space=_ranges(dim=[16, 256], l2=[3, 1000], confidence=[1, 100]),
+    has_vectors=True,
+)
+NEXT_ITEM = EventModelType(
+    "NextItem",
+    NextItemOptions,
+    "A ridge regression from a history to the item that follows.",
+    space=_ranges(l2=[5, 5000], decay=[0.5, 50], backwards=[0, 1.0]),
+    needs_time=True,
+)
+GRAPH_FILTER = EventModelType(
+    "GraphFilter",
+    GraphFilterOptions,
+    "Spreads a history over the graph of users and items.",
+    space=_ranges(rank=[4, 512], low_pass=[0, 1.0], sharpen=[0, 2.5]),
+)
+MODELS = [POPULAR, ITEM_KNN, EASE, ALS, NEXT_ITEM, GRAPH_FILTER]

@@ -1,79 +1,28 @@
 """The networks that a statement can name."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from sqlrec_runtime.families.network import options as zoo
 from sqlrec_runtime.families.network.custom_model import require_module
-from sqlrec_runtime.families.network.deep_clustering.declaration import (
-    DeepClusteringOptions,
-    DeepClusteringType,
-)
+from sqlrec_runtime.families.network.model_type import LINEAR_ONLY, NetworkType
+from sqlrec_runtime.families.network.recurrent_settings import SequenceSettings, WindowSettings
+from sqlrec_runtime.families.network.settings import NetworkSettings, TowersSettings
 from sqlrec_runtime.spec.columns import DEEP_GROUP, DEFAULT_GROUP, LINEAR_GROUP
 from sqlrec_runtime.spec.models.event_models import Budget, EventModelType
-from sqlrec_runtime.spec.models.settings import TrainSettings
-from sqlrec_runtime.spec.models.types import Groups, ModelType, Purpose
+from sqlrec_runtime.spec.models.types import Purpose
 from sqlrec_runtime.spec.options import shared as declared
-from sqlrec_runtime.spec.options.declaration import OptionGroup, only, read_group
-from sqlrec_runtime.spec.options.losses import LOSSES, LossOptions
-from sqlrec_runtime.spec.options.optimizers import OPTIMIZERS
+from sqlrec_runtime.spec.options.declaration import Groups, OptionGroup, only
 
-_LINEAR_ONLY = (DEFAULT_GROUP, LINEAR_GROUP)
 _DEEP_ONLY = (DEFAULT_GROUP, DEEP_GROUP)
 
 
-@dataclass(frozen=True)
-class NetworkType(ModelType):
-    groups: tuple[str, ...] = (DEFAULT_GROUP, LINEAR_GROUP, DEEP_GROUP)
-    factory: str = ""  # module.Name, under models/. Its keywords are the model's options.
-    optimizer: str = "Adam"
-
-    family = "sqlrec_runtime.families.network.family:Networks"
-    optimizer_choice: ClassVar[type[OptionGroup]] = declared.OneOptimizer
-    flags_nulls: ClassVar[bool] = True  # Whether the network is told which numbers were NULL
-
-    @property
-    def settings_class(self) -> type[TrainSettings]:
-        from sqlrec_runtime.families.network.settings import NetworkSettings
-
-        return NetworkSettings
-
-    @property
-    def help_groups(self) -> Groups:
-        shared: Groups = [("model.", self.optimizer_choice), ("model.", declared.LossChoice)]
-        shared.append(("train.", zoo.StartOptions))
-        return list(dict.fromkeys([*self.own_groups, *shared, *super().help_groups]))
-
-    @property
-    def parts(self) -> tuple[str, ...]:
-        """The groups among which a column without a group is divided."""
-        return (DEFAULT_GROUP,)
-
-    def family_groups(self, values: Mapping[str, Any]) -> Groups:
-        chosen = read_group(self.optimizer_choice, "model.", values).model_dump()
-        loss = read_group(declared.LossChoice, "model.", values).loss
-        return [
-            ("model.", self.optimizer_choice),
-            ("model.", declared.LossChoice),
-            *((f"{part}.", OPTIMIZERS[name or self.optimizer]) for part, name in chosen.items()),
-            ("loss.", LOSSES[loss].options if loss else LossOptions),
-            ("embedding.", declared.EmbeddingOptions),
-            ("train.", declared.ClusterOptions),
-            ("train.", zoo.StartOptions),
-        ]
-
-    def why_ignored(self, option: str) -> str | None:
-        if option in ("embedding.dim", "embedding.dynamic_dim") and self.groups == _LINEAR_ONLY:
-            return "a linear model has one weight for each id"
-        return None
-
-    def reaches(self, group: str, part: str) -> bool:
-        """Whether the columns of `group` reach the model's linear or deep `part`."""
-        return part in self.groups and (group == part or group not in (LINEAR_GROUP, DEEP_GROUP))
+class _Network(NetworkType):
+    settings_class: ClassVar[type[NetworkSettings]] = NetworkSettings
 
 
-class CombinedType(NetworkType):
+class CombinedType(_Network):
     """Its linear and deep parts have an optimizer each."""
 
     optimizer_choice = declared.TwoOptimizers
@@ -87,39 +36,41 @@ class CombinedType(NetworkType):
         return LINEAR_GROUP, DEEP_GROUP
 
 
-class HistoryType(NetworkType):
+class HistoryType(_Network):
     def column_fault(self, groups: Collection[str], has_history: bool) -> str | None:
         example = "COLUMN SEQUENCE(history, 50, share = item_id)"
         return None if has_history else f"{self.name} needs a history, such as {example}."
 
 
-class SequenceType(NetworkType):
-    @property
-    def settings_class(self) -> type[TrainSettings]:
-        from sqlrec_runtime.families.network.recurrent_settings import SequenceSettings
-
-        return SequenceSettings
+class SequenceType(_Network):
+    settings_class = SequenceSettings
 
 
-class WindowType(NetworkType):
+class WindowType(_Network):
     flags_nulls = False
 
-    @property
-    def settings_class(self) -> type[TrainSettings]:
-        from sqlrec_runtime.families.network.recurrent_settings import WindowSettings
-
-        return WindowSettings
+    settings_class = WindowSettings
 
     def why_ignored(self, option: str) -> str | None:
         return "a window has no embeddings" if option.startswith("embedding.") else None
 
 
-class MultitaskType(NetworkType):
+class MultitaskType(_Network):
     takes_several_labels = True
 
 
-class TowersType(NetworkType):
-    learns_from_positives = True
+class TowersType(_Network):
+    settings_class = TowersSettings
+    sides = ("user", "item")
+
+    @property
+    def validates_by_time(self) -> bool:
+        return False
+
+    def option_groups(self, values: Mapping[str, Any]) -> Groups:
+        """Its negatives are the other items of a batch."""
+        groups = super().option_groups(values)
+        return [(prefix, each) for prefix, each in groups if each is not declared.NegativeOptions]
 
     @property
     def own_groups(self) -> Groups:
@@ -137,7 +88,7 @@ class TowersType(NetworkType):
         return part == DEEP_GROUP
 
 
-class CustomModel(NetworkType):
+class CustomModel(_Network):
     """A user's own, named by its import path."""
 
     @classmethod
@@ -157,7 +108,7 @@ class CustomModel(NetworkType):
 
 def _pair(
     kind: type[NetworkType], name: str, options: type[OptionGroup], summary: str, **traits: Any
-) -> list[ModelType]:
+) -> list[NetworkType]:
     purposes: tuple[Purpose, ...] = ("classifier", "regressor")
     return [
         kind(
@@ -168,50 +119,70 @@ def _pair(
 
 
 _WEIGHTS = "A weight for each id and number."
-_DNNS = _pair(NetworkType, "DNN", zoo.MLPOptions, "A deep network.", groups=_DEEP_ONLY)
+_DNNS = _pair(_Network, "DNN", zoo.MLPOptions, "A deep network.", groups=_DEEP_ONLY)
 
-MODELS: list[ModelType] = [
-    NetworkType(
-        "DeepFM",
-        zoo.DeepFMOptions,
-        "A factorization machine beside a deep network.",
-        factory="deepfm.DeepFM",
+DEEPFM = _Network(
+    "DeepFM",
+    zoo.DeepFMOptions,
+    "A factorization machine beside a deep network.",
+    factory="deepfm.DeepFM",
+)
+SASREC = EventModelType(
+    "SASRec",
+    zoo.SASRecOptions,
+    "A causal transformer over each user's events.",
+    space=(
+        ("range.model.dropout", [0.1, 0.7]),
+        ("range.model.learning_rate", [0.001, 0.01]),
+        ("choice.model.dim", [32, 64, 128]),
+        ("range.model.blocks", [1, 2]),
     ),
-    NetworkType("LR", OptionGroup, _WEIGHTS, _LINEAR_ONLY, factory="shallow.LR"),
-    NetworkType(
+    needs_time=True,
+    has_vectors=True,
+    train_groups=(
+        only(declared.TrainOptions, "epoch", "patience"),
+        zoo.SequenceBatches,
+        Budget,
+    ),
+)
+
+MODELS: list[NetworkType] = [
+    DEEPFM,
+    _Network("LR", OptionGroup, _WEIGHTS, LINEAR_ONLY, factory="shallow.LR"),
+    _Network(
         "FM",
         OptionGroup,
         "A factorization machine: every pair of fields interacts.",
         factory="shallow.FM",
     ),
-    NetworkType(
+    _Network(
         "WideDeep",
         zoo.MLPOptions,
         "A linear model beside a deep network.",
         factory="wide_deep.WideDeep",
     ),
-    NetworkType(
+    _Network(
         "DCNv2",
         zoo.DCNOptions,
         "Cross layers, which multiply the inputs explicitly.",
         factory="dcn.DCNv2",
     ),
-    NetworkType(
+    _Network(
         "xDeepFM",
         zoo.XDeepFMOptions,
         "Products of several fields, beside a deep network.",
         factory="xdeepfm.XDeepFM",
     ),
-    NetworkType(
+    _Network(
         "AutoInt", zoo.AutoIntOptions, "Self-attention among the fields.", factory="autoint.AutoInt"
     ),
-    NetworkType(
+    _Network(
         "FinalMLP",
         zoo.FinalMLPOptions,
         "Two gated networks, fused by a bilinear form.",
         factory="final_mlp.FinalMLP",
     ),
-    NetworkType(
+    _Network(
         "DLRM",
         zoo.DLRMOptions,
         "A network over the dot products of all fields.",
@@ -233,26 +204,8 @@ MODELS: list[ModelType] = [
         ("user", "item", "time"),
         defaults=(("embedding.dim", 64),),
         space=(("choice.embedding.dim", [32, 64, 128]), ("choice.model.hidden_units", [[], [128]])),
-        factory="two_tower.TwoTower",
-    ),
-    EventModelType(
-        "SASRec",
-        zoo.SASRecOptions,
-        "A causal transformer over each user's events.",
-        ranking=f"{__package__}.sequences:SASRec",
-        space=(
-            ("range.model.dropout", [0.1, 0.7]),
-            ("range.model.learning_rate", [0.001, 0.01]),
-            ("choice.model.dim", [32, 64, 128]),
-            ("range.model.blocks", [1, 2]),
-        ),
-        needs_time=True,
         has_vectors=True,
-        train_groups=(
-            only(declared.TrainOptions, "epoch", "patience"),
-            zoo.SequenceBatches,
-            Budget,
-        ),
+        factory="two_tower.TwoTower",
     ),
     replace(
         _DNNS[0],
@@ -260,7 +213,7 @@ MODELS: list[ModelType] = [
         renames=(("model.learning_rate", "optimizer.learning_rate"),),
     ),
     _DNNS[1],
-    *_pair(NetworkType, "Linear", OptionGroup, _WEIGHTS, groups=_LINEAR_ONLY, optimizer="Ftrl"),
+    *_pair(_Network, "Linear", OptionGroup, _WEIGHTS, groups=LINEAR_ONLY, optimizer="Ftrl"),
     *_pair(
         CombinedType,
         "DNNLinearCombined",
@@ -289,9 +242,9 @@ MODELS: list[ModelType] = [
         renames=(("model.n_out", "model.label_dimension"),),
         factory="recurrent.WindowRNN",
     ),
-    DeepClusteringType(
-        "DeepEmbeddingClusterModel",
-        DeepClusteringOptions,
-        "Clusters of an autoencoder's codes. It needs no label.",
-    ),
 ]
+
+
+def find_network(name: str) -> NetworkType:
+    """The type of a stored network, by the name in its metadata."""
+    return next((each for each in MODELS if each.name == name), None) or CustomModel.named(name)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sqlrec_runtime.families.base import Family, Fitted, OnlineLearner, Team, Training
+from sqlrec_runtime.families.base import Fitted, OnlineLearner, RowFamily, Team, Training
 from sqlrec_runtime.families.network import table_kinds
 from sqlrec_runtime.families.network.models import backend
 from sqlrec_runtime.families.network.scorer import NetworkScorer
@@ -44,7 +44,7 @@ class TowersScorer(ExportingScorer):
         return np.concatenate([self._graph(self.inputs(batch))[output] for batch in parts])
 
 
-class Networks(Family):
+class Networks(RowFamily):
     def warm_up(self) -> None:
         backend.load()
         from sqlrec_runtime.families.network.training import learner  # noqa: F401

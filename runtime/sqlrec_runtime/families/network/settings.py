@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
-from sqlrec_runtime.families.network.declaration import NetworkType
+from sqlrec_runtime.families.network.model_type import NetworkType
 from sqlrec_runtime.families.network.options import StartOptions
 from sqlrec_runtime.spec.cluster import Shape
 from sqlrec_runtime.spec.columns import (
@@ -143,7 +143,7 @@ class NetworkSettings(TrainSettings):
         self, rows: int, features: list[Feature], earlier: Mapping[str, Any] | None = None
     ) -> TrainSettings:
         fields = sum(isinstance(each, Embedding) for each in features)
-        retrieves = self.model_type.learns_from_positives
+        retrieves = bool(self.network_type.sides)
         # An average is spared the noise of long steps, and early stopping does part of L2's work.
         pace = (
             _AVERAGED if self.averages and not retrieves and not self.model_type.module else _PLAIN
@@ -190,7 +190,7 @@ class NetworkSettings(TrainSettings):
             option: values
             for option, values in _SPACE.items()
             if (name := option.partition(".")[2]) in known and not model.why_ignored(name)
-        } | super().own_space()
+        } | dict(model.space)
 
     def is_fixed(self, option: str, earlier: Mapping[str, Any]) -> bool:
         if option in _MAY_CHANGE or self.model_type.module:  # Its weights will show a misfit.
@@ -230,6 +230,21 @@ class NetworkSettings(TrainSettings):
     @property
     def _is_relative(self) -> bool:
         return self.loss is not None and LOSSES[self.loss].is_relative
+
+
+class TowersSettings(NetworkSettings):
+    @property
+    def has_only_positives(self) -> bool:
+        return True
+
+    def dim_for(self, rows: int, fields: int) -> int:
+        return self.embedding.dim
+
+    def _check_combinations(self) -> None:
+        super()._check_combinations()
+        if self.loss is not None:
+            message = f"{self.model_type.name} has a loss of its own."
+            raise OptionError("model.loss", message, in_value=False)
 
 
 def _default_batch_size(rows: int) -> int:

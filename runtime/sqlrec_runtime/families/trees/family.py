@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlrec_runtime.families.base import Family, Fitted, Training
+from sqlrec_runtime.families.base import Fitted, RowFamily, Training
 from sqlrec_runtime.families.boosters import xgboost
 from sqlrec_runtime.families.trees.scorer import BOOSTER_FILE, TreeScorer, load_booster
 from sqlrec_runtime.families.trees.settings import TreeSettings
@@ -13,7 +13,7 @@ from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.store.store import StoredModel, Upload
 
 
-class Trees(Family):
+class Trees(RowFamily):
     def warm_up(self) -> None:
         xgboost()
 

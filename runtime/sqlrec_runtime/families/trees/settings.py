@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, cast
 
 from sqlrec_runtime.errors import Error, listing
-from sqlrec_runtime.families.trees.declaration import TreeType
+from sqlrec_runtime.families.trees.model_type import TreeType
 from sqlrec_runtime.families.trees.options import (
     FOREST_DEFAULTS,
     ROUNDS,

@@ -7,7 +7,6 @@ from pydantic import BaseModel, ConfigDict
 
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.columns import Feature, Ids, Number, columns_of
-from sqlrec_runtime.spec.models.types import ModelType
 from sqlrec_runtime.spec.values.date_shapes import DateOrder
 from sqlrec_runtime.spec.values.id_rule import ID_RULE
 
@@ -58,13 +57,3 @@ def ranker_ids(features: Sequence[Feature], sides: Mapping[str, Sequence[str]]) 
     if (columns := tower_columns(own)) is None:
         raise Error("train.negatives needs an id FOR user and an id FOR item, such as user_id.")
     return columns
-
-
-def columns_for(
-    model: ModelType, features: Sequence[Feature], time: str | None, weight: str | None = None
-) -> EventColumns | None:
-    """A retriever's id columns. For a model of events, they are the first feature of each side."""
-    if not model.learns_from_events:
-        return tower_columns(features, time, weight)
-    user, item = (side_columns(features, side)[:1] for side in ("user", "item"))
-    return EventColumns(user=user, item=item, listed=item, time=time, weight=weight)

@@ -1,16 +1,20 @@
 """What the models that learn from events have in common: their clauses and their options."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, NoReturn
 
 from pydantic import Field
 
-from sqlrec_runtime.spec.columns import Label
+from sqlrec_runtime.errors import Error, with_article
+from sqlrec_runtime.spec.columns import Feature, Label
+from sqlrec_runtime.spec.lists.event_columns import EventColumns, side_columns
+from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.models.settings import TrainSettings
-from sqlrec_runtime.spec.models.types import Groups, ModelType
+from sqlrec_runtime.spec.models.types import ModelType
 from sqlrec_runtime.spec.options import shared as declared
 from sqlrec_runtime.spec.options.declaration import (
+    Groups,
     Numeric,
     OptionGroup,
     Seconds,
@@ -19,7 +23,7 @@ from sqlrec_runtime.spec.options.declaration import (
 )
 from sqlrec_runtime.spec.options.groups import Group
 from sqlrec_runtime.spec.options.metrics import LIST_METRICS, metrics_for
-from sqlrec_runtime.spec.options.search import TuneOptions
+from sqlrec_runtime.spec.options.search import TuneOptions, tuned_metric
 
 
 class HoldOutOptions(OptionGroup):
@@ -82,25 +86,28 @@ class EventSettings(TrainSettings):
     def metric_names(self, label: Label) -> list[str]:
         return metrics_for(label, self.validation.metrics or LIST_METRICS, None)
 
-    def _default_tuned_metric(self, label: Label) -> str:
-        return "ndcg@10"
+    @property
+    def has_only_positives(self) -> bool:
+        return True
+
+    def tuned_metric(self, label: Label) -> str:
+        return tuned_metric(label, self.tune.metric or "ndcg@10", None)
 
 
 @dataclass(frozen=True)
 class EventModelType(ModelType):
     groups: tuple[str, ...] = ("user", "item", "time")
-    ranking: str = ""  # "module:Class" of the EventModel that fits and scores it
     needs_time: bool = False
-    has_vectors: bool = False
     train_groups: tuple[type[OptionGroup], ...] = ()
 
-    learns_from_positives: ClassVar[bool] = True
-    starts_warm: ClassVar[bool] = False
-    learns_from_events: ClassVar[bool] = True
+    settings_class: ClassVar[type[EventSettings]] = EventSettings
+    starts_warm = False
+    id_groups = ("user", "item")
+    list_metric = "ndcg@10"
 
     @property
-    def settings_class(self) -> type[TrainSettings]:
-        return EventSettings
+    def validates_by_time(self) -> bool:
+        return False
 
     @property
     def own_groups(self) -> Groups:
@@ -119,3 +126,29 @@ class EventModelType(ModelType):
         if self.needs_time and "time" not in groups:
             return f"{self.name} learns the order of events. Add COLUMN … FOR time."
         return None
+
+    def describe_positive(self, label: Label) -> str:
+        return "an event. The others are seen, but not liked." if label.column else "an event."
+
+    def event_columns(
+        self, features: Sequence[Feature], time: str | None, weight: str | None = None
+    ) -> EventColumns:
+        user, item = (side_columns(features, side)[:1] for side in self.id_groups)
+        return EventColumns(user=user, item=item, listed=item, time=time, weight=weight)
+
+    def needed_columns(self, model: ModelMetadata) -> list[str]:
+        """It knows the other columns of its own items."""
+        ids = self.event_columns(model.features, None)
+        return [*ids.user, *ids.item]
+
+    def require_scorer(self, model: ModelMetadata, what: str) -> NoReturn:
+        raise Error(
+            f"{model.title} is {with_article(model.type)}, which learns from events, and {what} "
+            "needs a model that learns from rows. Use TO RECOMMEND, TO EMBED or sqlrec.load_model."
+        )
+
+    def require_ranker(self, model: ModelMetadata) -> NoReturn:
+        raise Error(
+            f"{model.title} is {with_article(model.type)}, which finds candidates. THEN takes a "
+            "model that scores rows, such as a DeepFM trained with train.negatives."
+        )

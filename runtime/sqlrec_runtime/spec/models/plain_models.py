@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.columns import Feature, Indicator, Label, Number
 from sqlrec_runtime.spec.models.settings import TrainSettings
-from sqlrec_runtime.spec.models.types import Groups, ModelType
+from sqlrec_runtime.spec.models.types import ModelType
 from sqlrec_runtime.spec.options import shared as declared
-from sqlrec_runtime.spec.options.declaration import OptionError
+from sqlrec_runtime.spec.options.declaration import Groups, OptionError
 from sqlrec_runtime.spec.options.ignored import OF_CLUSTERS, OF_NETWORKS
 
 _OF_LOOPS = ("patience", "log_every_n_iter", "tensorboard", "intra_threads")

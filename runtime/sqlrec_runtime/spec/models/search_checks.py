@@ -44,11 +44,11 @@ def check_search(settings: "TrainSettings") -> None:
 def own_space(settings: "TrainSettings", typed: Mapping[str, Any], is_warm: bool) -> dict[str, Any]:
     """What to add to a statement that has tune.* alone: all of the space that it leaves open."""
     model, asked = settings.model_type, [name for name in typed if name.startswith("tune.")]
-    if not asked or settings.space or model.tunes_itself:
+    if not asked or settings.space or (space := settings.own_space()) is None:
         return {}
     found = {
         option: values
-        for option, values in settings.own_space().items()
+        for option, values in space.items()
         if (name := option.partition(".")[2]) not in typed
         and not settings.overridden(name, typed)
         and not (is_warm and settings.is_fixed(name, {}))

@@ -65,7 +65,7 @@ class TrainSettings:
         )
         keywords = groups[0][1].model_dump(exclude_none=True) | keywords
         given = {name: value for name, value in values.items() if not name.startswith("tune.")}
-        settings = model_type.settings_class(model_type, groups, keywords, space, given)
+        settings = settings_class(model_type)(model_type, groups, keywords, space, given)
         settings._check_combinations()
         if space:
             check_search(settings)
@@ -106,7 +106,7 @@ class TrainSettings:
     @property
     def has_only_positives(self) -> bool:
         """Whether its rows are events, for which LABEL is optional."""
-        return self.model_type.learns_from_positives or self.negatives.negatives is not None
+        return self.negatives.negatives is not None
 
     @property
     def own_label(self) -> Label | None:
@@ -144,7 +144,7 @@ class TrainSettings:
 
     def tuned_metric(self, label: Label) -> str:
         metric = self.tune.metric or self._default_tuned_metric(label)
-        if metric != "loss" or self.model_type.learns_from_events:
+        if metric != "loss":
             return tuned_metric(label, metric, self.validation.group)
         if self.searches_the_loss:
             message = "Losses of different kinds cannot be compared. Name another in tune.metric."
@@ -154,8 +154,11 @@ class TrainSettings:
     def _default_tuned_metric(self, label: Label) -> str:
         return "recall@10" if label.task == "retrieval" else "ndcg@10" if self.ranks else "loss"
 
-    def own_space(self) -> dict[str, Any]:
-        """The range. and choice. options that tune.* alone stands for."""
+    def own_space(self) -> dict[str, Any] | None:
+        """The range. and choice. options that tune.* alone stands for.
+
+        None if the model proposes its own trials, which tune.* then bounds.
+        """
         return dict(self.model_type.space)
 
     def defaults(self) -> dict[str, Any]:
@@ -270,7 +273,7 @@ class TrainSettings:
         """The width of embeddings, if no option or column states one."""
         # With few fields, many rows can fill wider ones, and a step stays cheap.
         is_narrow = fields <= _FEW_FIELDS and rows >= _MANY_ROWS and self.stops_early
-        return self.embedding.dim * (1 + (is_narrow and not self.model_type.learns_from_positives))
+        return 2 * self.embedding.dim if is_narrow else self.embedding.dim
 
     def suited_to(
         self, rows: int, features: list[Feature], earlier: Mapping[str, Any] | None = None
@@ -382,3 +385,7 @@ class TrainSettings:
         if self.asks_for_a_random_split:
             values["validation.by"] = "none"
         return values
+
+
+def settings_class(model_type: ModelType) -> type[TrainSettings]:
+    return model_type.settings_class or TrainSettings

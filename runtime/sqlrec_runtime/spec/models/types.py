@@ -1,24 +1,20 @@
 """What a family declares about each of its models. Declaring imports nothing heavy."""
 
-from __future__ import annotations
-
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
-from sqlrec_runtime.spec.columns import DEFAULT_GROUP
+from sqlrec_runtime.spec.columns import DEFAULT_GROUP, Feature, Label
+from sqlrec_runtime.spec.lists.event_columns import EventColumns, tower_columns
+from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.options import shared as declared
-from sqlrec_runtime.spec.options.declaration import OptionError, OptionGroup
+from sqlrec_runtime.spec.options.declaration import Groups, OptionError, OptionGroup
 from sqlrec_runtime.spec.options.search import PREFIXES, TuneOptions
-
-if TYPE_CHECKING:
-    from sqlrec_runtime.spec.models.settings import TrainSettings
 
 REPORT_FILE = "report.arrow"
 
 Purpose = Literal["classifier", "regressor"]
-Groups = list[tuple[str, type[OptionGroup]]]  # Each with its prefix
 
 
 @dataclass(frozen=True)
@@ -32,23 +28,18 @@ class ModelType:
     purpose: Purpose | None = None  # Without one, the label decides.
     defaults: tuple[tuple[str, Any], ...] = ()  # For shared options
     space: tuple[tuple[str, Any], ...] = ()  # The range. and choice. options of tune.* alone
-    tunes_itself: bool = False  # Then tune.* bounds its own trials.
+    has_vectors: bool = False  # Of users and of items, for TO EMBED
     aliases: tuple[str, ...] = ()  # SQLFlow's names for it
     renames: tuple[tuple[str, str], ...] = ()  # SQLFlow's names for its options, each with ours
 
-    family: ClassVar[str]  # "module:Class" of the Family that fits, saves and loads it
+    # The subclass of TrainSettings that says what its options mean, if it needs one
+    settings_class: ClassVar[type | None] = None
     takes_several_labels: ClassVar[bool] = False
-    learns_from_positives: ClassVar[bool] = False  # Then its task is retrieval, and LABEL optional.
-    learns_from_events: ClassVar[bool] = False  # From each user's history, rather than from rows
+    id_groups: ClassVar[tuple[str, ...]] = ()  # The groups whose first column is an id, as it is
+    list_metric: ClassVar[str | None] = None  # Its default, if only its lists can be measured
     starts_warm: ClassVar[bool] = True  # Whether USING may name a version to go on from
     has_report: ClassVar[bool] = False  # A table from its fit, which TO TRAIN shows
     extra_output: ClassVar[str | None] = None  # What predict.extra_outputs adds
-
-    @property
-    def settings_class(self) -> type[TrainSettings]:
-        from sqlrec_runtime.spec.models.settings import TrainSettings
-
-        return TrainSettings
 
     @property
     def prefix(self) -> str:
@@ -67,7 +58,7 @@ class ModelType:
     @property
     def validates_by_time(self) -> bool:
         """Whether it holds out the latest of all rows, where they have a time."""
-        return not self.learns_from_positives and not self.why_ignored("validation.by")
+        return not self.why_ignored("validation.by")
 
     @property
     def clause_groups(self) -> tuple[str, ...]:
@@ -102,7 +93,7 @@ class ModelType:
             ("model.", declared.TaskOptions),
             *self.family_groups(values),
             ("train.", declared.TrainOptions),
-            *[("train.", declared.NegativeOptions)] * (not self.learns_from_positives),
+            ("train.", declared.NegativeOptions),
             ("validation.", declared.ValidationOptions),
             ("tune.", TuneOptions),
         ]
@@ -128,3 +119,23 @@ class ModelType:
     def counts_splits(self, options: Mapping[str, Any]) -> bool:
         """Whether a model that was trained with these options has splits to count."""
         return False
+
+    def describe_positive(self, label: Label) -> str:
+        """What a positive row is to a model that finds items, to follow "Each row is"."""
+        return "a positive pair. The negatives are the other items of its batch."
+
+    def event_columns(
+        self, features: Sequence[Feature], time: str | None, weight: str | None = None
+    ) -> EventColumns | None:
+        """The columns that identify its users and items, if it has both."""
+        return tower_columns(features, time, weight)
+
+    def needed_columns(self, model: ModelMetadata) -> list[str]:
+        """The columns that a row must have for a stored model of this type to score it."""
+        return model.columns
+
+    def require_scorer(self, model: ModelMetadata, what: str) -> None:
+        """Fails if it has no scorer of rows, which `what` needs."""
+
+    def require_ranker(self, model: ModelMetadata) -> None:
+        """Fails if it cannot follow THEN."""

@@ -7,8 +7,7 @@ from typing import Any
 from sqlrec_runtime.errors import Error, with_article
 from sqlrec_runtime.spec.columns import Categorical, Category, Feature, Label
 from sqlrec_runtime.spec.metadata import ModelMetadata
-from sqlrec_runtime.spec.models.catalog import find_model
-from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.models.settings import TrainSettings, settings_class
 from sqlrec_runtime.spec.models.types import ModelType
 from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.spec.options.search import read_space
@@ -27,7 +26,7 @@ def inherited_options(
         name: value
         for name, value in base.options.items()
         if (name in _GO_WITH_THE_RATES or not name.startswith(_NOT_INHERITED))
-        and not model.settings_class.overridden(name, changed)
+        and not settings_class(model).overridden(name, changed)
     }
     for name in typed:
         if name.startswith("model.") and name.endswith("optimizer"):
@@ -90,7 +89,7 @@ def _check_vocabulary(base: ModelMetadata, was: EmbeddingOptions, now: Embedding
 
 
 def _require_same_model(base: ModelMetadata, model: ModelType) -> None:
-    if find_model(base.type).name.lower() != model.name.lower():
+    if base.type.lower() != model.name.lower():
         raise Error(
             f"{base.title} is {with_article(base.type)}, so {with_article(model.name)} "
             "cannot start from it."

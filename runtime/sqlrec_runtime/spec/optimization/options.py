@@ -9,8 +9,8 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import BeforeValidator
 
 from sqlrec_runtime.errors import closest
-from sqlrec_runtime.spec.models.types import Groups
 from sqlrec_runtime.spec.options.declaration import (
+    Groups,
     OptionError,
     OptionGroup,
     Seconds,

@@ -28,6 +28,9 @@ class OptionGroup(BaseModel):
     )
 
 
+Groups = list[tuple[str, type[OptionGroup]]]  # Each with its prefix
+
+
 def option(default: object, description: str, **limits: Any) -> Any:
     return Field(default, description=description, **limits)
 

@@ -4,11 +4,16 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 from sqlrec_runtime.errors import closest, listing, suggest
-from sqlrec_runtime.spec.models.types import Groups
 from sqlrec_runtime.spec.options import refused_names
 from sqlrec_runtime.spec.options import shared as declared
 from sqlrec_runtime.spec.options import verbs as verb_options
-from sqlrec_runtime.spec.options.declaration import OptionError, OptionGroup, names_in, read_group
+from sqlrec_runtime.spec.options.declaration import (
+    Groups,
+    OptionError,
+    OptionGroup,
+    names_in,
+    read_group,
+)
 from sqlrec_runtime.spec.options.ignored import ignored_options
 from sqlrec_runtime.spec.options.optimizers import OPTIMIZERS
 from sqlrec_runtime.spec.options.shared import EmbeddingOptions

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sqlrec_runtime.catalog.checks import has_loss_column
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.labels import Targets
 from sqlrec_runtime.data.positives import targets_of
@@ -24,7 +25,7 @@ from sqlrec_runtime.scoring.datasets import examples_of, first_rows, score_rows,
 from sqlrec_runtime.scoring.scorer import SCORING_BATCH
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Finished
-from sqlrec_runtime.spec.lists.checks import check_measuring, has_loss_column
+from sqlrec_runtime.spec.lists.checks import check_measuring
 from sqlrec_runtime.spec.options.groups import statement_settings
 from sqlrec_runtime.spec.options.metrics import LIST_METRICS, metrics_for, promotion_metric
 from sqlrec_runtime.spec.options.shared import IntervalOptions

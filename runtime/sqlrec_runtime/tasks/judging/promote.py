@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from sqlrec_runtime.catalog.checks import promoted_by
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.positives import targets_of
 from sqlrec_runtime.errors import Error
@@ -18,7 +19,7 @@ from sqlrec_runtime.recommending.models import ListModel, RowModel
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.datasets import examples_of, score_rows
 from sqlrec_runtime.spec.events import Finished
-from sqlrec_runtime.spec.lists.checks import check_measuring, promoted_by
+from sqlrec_runtime.spec.lists.checks import check_measuring
 from sqlrec_runtime.spec.options.groups import statement_settings
 from sqlrec_runtime.spec.options.metrics import canonical_metric
 from sqlrec_runtime.spec.options.search import lower_is_better

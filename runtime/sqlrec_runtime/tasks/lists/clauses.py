@@ -7,17 +7,17 @@ from typing import Any, cast
 import numpy as np
 import pyarrow as pa
 
+from sqlrec_runtime.catalog.checks import check_ranker
+from sqlrec_runtime.catalog.loading import load_list_model
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.id_table import fingerprints
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.families.base import load_list_model
 from sqlrec_runtime.recommending.clauses import Clauses
 from sqlrec_runtime.recommending.events import Events
 from sqlrec_runtime.recommending.history import EventTable
 from sqlrec_runtime.recommending.models import ListModel, RowModel
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Notice, Started
-from sqlrec_runtime.spec.lists.checks import check_ranker
 from sqlrec_runtime.spec.lists.event_columns import side_columns
 from sqlrec_runtime.spec.lists.rules import Rules
 from sqlrec_runtime.spec.options.groups import statement_settings

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sqlrec_runtime.catalog.checks import embedded_side
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.errors import count_of
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.spec.events import Finished, Notice
-from sqlrec_runtime.spec.lists.checks import embedded_side
 from sqlrec_runtime.spec.options.groups import statement_settings
 from sqlrec_runtime.spec.options.verbs import EmbedOptions
 from sqlrec_runtime.tasks.job import Job, task

@@ -10,10 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sqlrec_runtime.catalog.loading import load_list_model
+from sqlrec_runtime.catalog.outputs import choose_outputs, extra_column
 from sqlrec_runtime.data import parts
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.stage import has_index
-from sqlrec_runtime.families.base import load_list_model
 from sqlrec_runtime.features.encoded import Batch, Encoded
 from sqlrec_runtime.features.encoder import encode_all
 from sqlrec_runtime.recommending.clauses import pair_scores
@@ -25,7 +26,6 @@ from sqlrec_runtime.scoring.unseen import report_unseen
 from sqlrec_runtime.spec.events import Finished
 from sqlrec_runtime.spec.options.groups import statement_settings
 from sqlrec_runtime.spec.options.verbs import PredictOptions
-from sqlrec_runtime.spec.outputs import choose_outputs, extra_column
 from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import open_store

@@ -4,18 +4,19 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sqlrec_runtime.catalog.loading import family_of
+from sqlrec_runtime.catalog.models import find_model
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.id_table import IdTable
 from sqlrec_runtime.data.split import split_rows
 from sqlrec_runtime.errors import Error, count_of
-from sqlrec_runtime.families.base import Training, family_of
-from sqlrec_runtime.families.events import fit_ranking
+from sqlrec_runtime.families.base import RowFamily, Training
+from sqlrec_runtime.families.events import EventFamily
 from sqlrec_runtime.recommending.clauses import Clauses, StatementLists
 from sqlrec_runtime.recommending.event_model import FitContext
 from sqlrec_runtime.recommending.events import EventLog, Events
@@ -28,8 +29,6 @@ from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.lists.event_columns import side_columns
 from sqlrec_runtime.spec.lists.rules import CANDIDATES, RETRIEVAL_COLUMNS
-from sqlrec_runtime.spec.models.catalog import find_model
-from sqlrec_runtime.spec.models.event_models import EventModelType
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.models.warm_start import inherited_options
 from sqlrec_runtime.spec.values.names import ColumnNames
@@ -106,7 +105,9 @@ def _copy(
         log = replace(own, items=log.items).with_events(
             histories, None if own.times is None else own.times[items >= 0]
         )
-    kind = cast(EventModelType, find_model(metadata.type))
+    kind = find_model(metadata.type)
+    family = family_of(kind)
+    assert isinstance(family, EventFamily)
     settings = TrainSettings.read(kind, metadata.options)
     context = FitContext(
         settings.train.seed,
@@ -115,7 +116,7 @@ def _copy(
         batch_size=settings.train.batch_size,
         is_a_copy=True,
     )
-    return HistoryModel(model.stored, fit_ranking(kind, log, settings.own_options, context), log)
+    return HistoryModel(model.stored, family.fit(log, settings.own_options, context), log)
 
 
 def _towers_on(recipe: Recipe, model: RowModel, rows: pa.Table) -> ListModel:
@@ -124,6 +125,7 @@ def _towers_on(recipe: Recipe, model: RowModel, rows: pa.Table) -> ListModel:
     typed = {name: metadata.options[name] for name in _OF_A_FIT if name in metadata.options}
     settings = TrainSettings.read(kind, inherited_options(metadata, kind, typed))
     family = family_of(kind)
+    assert isinstance(family, RowFamily)
     family.set_up(settings, label)
     assert model.columns is not None
     with tempfile.TemporaryDirectory(dir=recipe.job.folder) as folder:

@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sqlrec_runtime.catalog.loading import load_list_model
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.id_table import IdTable
 from sqlrec_runtime.data.values import floats, plain, reading
 from sqlrec_runtime.errors import Error, count_of
-from sqlrec_runtime.families.base import load_list_model
 from sqlrec_runtime.recommending.events import Events
 from sqlrec_runtime.recommending.negatives import Interactions, Pairs
 from sqlrec_runtime.reporting import emit

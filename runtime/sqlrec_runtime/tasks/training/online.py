@@ -13,7 +13,7 @@ from sqlrec_runtime.data.positives import NoPositives
 from sqlrec_runtime.data.slice_plan import pending_slices
 from sqlrec_runtime.data.slices import Slice
 from sqlrec_runtime.data.split import Rows
-from sqlrec_runtime.families.base import Family, Fitted, Training, TrainsOnline
+from sqlrec_runtime.families.base import Fitted, RowFamily, Training, TrainsOnline
 from sqlrec_runtime.features.encoded import Tally
 from sqlrec_runtime.features.preparing import encode_rows
 from sqlrec_runtime.recommending.events import EventLog
@@ -33,7 +33,7 @@ from sqlrec_runtime.tasks.training.slice_checkpoints import SliceCheckpoints
 
 
 def train_online(
-    recipe: Recipe, family: Family, training: Training, dataset: Dataset, journal: Journal | None
+    recipe: Recipe, family: RowFamily, training: Training, dataset: Dataset, journal: Journal | None
 ) -> list[dict[str, Any]]:
     """Returns a row for each slice."""
     column, label, base = str(training.settings.train.online_by), training.label, training.base

@@ -49,7 +49,7 @@ class Recipe:
     sides: Mapping[str, list[str]] = field(default_factory=dict)  # For train.negatives
     log: EventLog | None = None  # The events that a retriever keeps
     stated_dims: list[str] = field(default_factory=list)  # Columns that embedding.dim leaves alone
-    trials: Trials = field(default_factory=Trials)
+    trials: Trials | None = None
     statement: str | None = None  # After a search, the one that trains its winner
     query_columns: list[str] = field(default_factory=list)  # Those of the rows that were read
     is_interrupted: bool = False  # By a Ctrl-C that ended the search
@@ -121,7 +121,7 @@ class Recipe:
             write(upload)
             if base is not None and settings.train.online_by is None:
                 carry_over_learned_rows(upload, base)
-            if self.trials.done:
+            if self.trials is not None and self.trials.done:
                 self.trials.save(upload)
             if self.log is not None:
                 keeps = settings.group(KeptEvents).keep_events
@@ -134,7 +134,7 @@ class Recipe:
                 program=self.job.program.read_text("utf-8"),
                 features=self.features,
                 labels=list(self.label.parts),
-                options=settings.values(),
+                options=_stored_options(settings),
                 time=self.time_column,
                 date_order=self.date_order,
                 events=self.log and self.log.columns.model_copy(update=stored_with_log),
@@ -174,6 +174,11 @@ class Recipe:
                 emit(Notice(f"Dropped {versions}, as train.keep_versions is {count}."))
         except Error as error:  # The new version stands.
             emit(Notice(f"Older versions of {self.name} were not dropped. {error}", warning=True))
+
+
+def _stored_options(settings: TrainSettings) -> dict[str, Any]:
+    """In a program, validation.select is only the name of a staged file."""
+    return {name: value for name, value in settings.values().items() if name != "validation.select"}
 
 
 def _libraries() -> dict[str, str]:

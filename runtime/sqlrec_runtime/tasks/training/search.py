@@ -4,7 +4,8 @@ import gc
 import json
 import math
 import signal
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from functools import partial
@@ -30,13 +31,13 @@ _FOLLOW_THE_LOSS = ("loss", "logloss", "auc", "gauc", "rmse", "mse", "r2")
 def search(
     recipe: Recipe,
     settings: TrainSettings,
-    defaults: dict[str, Any],
+    defaults: Mapping[str, object],
     fit: Callable[[TrainSettings, str], tuple[float | None, Model]],
     journal: Journal | None,
 ) -> tuple[TrainSettings, Model]:
     """`fit` gives a metric and a model. `defaults` are the values of a run with no search."""
     tune, metric = settings.tune, settings.tuned_metric(recipe.label)
-    trials = Trials.of(tune, metric)
+    trials = Trials.of(tune, metric, time.monotonic())
     trials.limit = trials.limit if tune.trials or tune.seconds else _TRIALS
     trials.done = [Trial(**each) for each in (journal and journal.read("trials")) or []]
     if trials.done:

@@ -8,7 +8,6 @@ from pydantic import Field
 from sqlrec_runtime.families.network.options import Activation, Units
 from sqlrec_runtime.spec.columns import Initializer, Label
 from sqlrec_runtime.spec.models.plain_models import PlainSettings, PlainType, cluster_label
-from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.options.declaration import (
     Count,
     Folded,
@@ -61,15 +60,18 @@ class DeepClusteringSettings(PlainSettings):
 
 
 class DeepClusteringType(PlainType):
-    family = f"{__package__}.family:DeepClustering"
     extra_output = "distance"
-
-    @property
-    def settings_class(self) -> type[TrainSettings]:
-        return DeepClusteringSettings
+    settings_class = DeepClusteringSettings
 
     def why_ignored(self, option: str) -> str | None:
         for names, reason in _NO_MEANING.items():
             if re.fullmatch(rf"model\.({names})", option):
                 return reason
         return None if option == "train.batch_size" else super().why_ignored(option)
+
+
+DEEP_CLUSTERING = DeepClusteringType(
+    "DeepEmbeddingClusterModel",
+    DeepClusteringOptions,
+    "Clusters of an autoencoder's codes. It needs no label.",
+)

@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from sqlrec_runtime.families.base import Family, Fitted, Training
+from sqlrec_runtime.families.base import Fitted, RowFamily, Training
 from sqlrec_runtime.families.centers import CENTERS_FILE, NearestCenter, require_rows_for
 from sqlrec_runtime.families.network.deep_clustering.declaration import DeepClusteringOptions
 from sqlrec_runtime.families.network.graphs import OUTPUTS_FILE, onnx_graph
@@ -40,7 +40,7 @@ class CodeScorer(NearestCenter):
         return self._encode([as_array(points_of(self.encoder, batch))])[0].astype(np.float64)
 
 
-class DeepClustering(Family):
+class DeepClustering(RowFamily):
     def warm_up(self) -> None:
         backend.load()
         from sqlrec_runtime.families.network.training import dec  # noqa: F401

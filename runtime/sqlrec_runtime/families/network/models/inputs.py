@@ -5,8 +5,8 @@ from typing import NotRequired, TypedDict
 import keras
 import tensorflow as tf
 
-from sqlrec_runtime.families.network.declaration import NetworkType
 from sqlrec_runtime.families.network.layout import Layout, RowShape, TableLayout
+from sqlrec_runtime.families.network.model_type import NetworkType
 from sqlrec_runtime.spec.columns import DEEP_GROUP, LINEAR_GROUP
 
 Tensors = dict[str, tf.Tensor]  # By name
@@ -34,7 +34,7 @@ class Inputs(keras.layers.Layer):
     ) -> None:
         super().__init__(dtype="float32")
         self.layout = layout
-        self._sides = model.groups if model.learns_from_positives else ()
+        self._sides = model.groups if model.sides else ()
         widths = sorted({table.kind.dim for table in layout.tables} - {0})
         self._dim = widths[0] if len(widths) == 1 else dim
         self._groups = tuple(_WidthGroup(layout, width) for width in widths)

@@ -10,8 +10,8 @@ import tensorflow as tf
 
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.families.network import custom_model as own
-from sqlrec_runtime.families.network.declaration import NetworkType
 from sqlrec_runtime.families.network.layout import Layout, RowShape
+from sqlrec_runtime.families.network.model_type import NetworkType
 from sqlrec_runtime.families.network.models.estimator import Estimator, EstimatorSpec, Mode
 from sqlrec_runtime.families.network.models.inputs import Inputs, ModelInputs
 from sqlrec_runtime.families.network.models.layers import flatten_inputs
@@ -67,7 +67,7 @@ class Network(keras.Model):
     def has_own_loss(self) -> bool:
         """The built-in estimators use the statement's, except for retrieval."""
         is_users = self.kind.module is not None and isinstance(self.model, Estimator)
-        return is_users or self.kind.learns_from_positives
+        return is_users or bool(self.kind.sides)
 
     def input_specs(self, with_labels: bool, rows: int | None = None) -> list[tf.TensorSpec]:
         layout, size = self.arrange.layout, self.objective.label.width
@@ -80,7 +80,7 @@ class Network(keras.Model):
         if with_labels:
             return {"losses": self.call(list(inputs[:-2]), *inputs[-2:]).losses}
         tables, numbers = list(inputs[:-1]), inputs[-1]
-        if not self.kind.learns_from_positives:
+        if not self.kind.sides:
             return {"outputs": self.call(tables, numbers).outputs}
         user, item = self.vectors(tables, numbers)
         return {"outputs": tf.reduce_sum(user * item, 1, keepdims=True), "user": user, "item": item}

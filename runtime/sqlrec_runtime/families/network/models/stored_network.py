@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.families.network.declaration import NetworkType
+from sqlrec_runtime.families.network.declaration import find_network
 from sqlrec_runtime.families.network.graphs import Graph
 from sqlrec_runtime.families.network.layout import Layout, RowShape
 from sqlrec_runtime.families.network.models.network import Architecture, Network, build_network
@@ -17,7 +17,6 @@ from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.saving import load_background
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.scratch import scratch_folder
-from sqlrec_runtime.spec.models.catalog import find_model
 from sqlrec_runtime.spec.options.declaration import names_in
 from sqlrec_runtime.store.store import StoredModel
 
@@ -69,8 +68,8 @@ def restore_weights(stored: StoredModel, network: Network) -> None:
 
 def _architecture(stored: StoredModel) -> Architecture:
     """From the options as they were stored. Today's checks could refuse what an older release took."""
-    kind, options = find_model(stored.metadata.type), stored.metadata.options
-    assert isinstance(kind, NetworkType)
+    kind = find_network(stored.metadata.type)
+    options = stored.metadata.options
     shared = names_in(kind.option_groups({})[1:])
     keywords = {
         name.removeprefix("model."): value

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from sqlrec_runtime.data.values import is_list, is_text, plain
 from sqlrec_runtime.errors import Error
+from sqlrec_runtime.families.network.declaration import find_network
 from sqlrec_runtime.families.network.saved_model.encoding import Encoding, Tensors
 from sqlrec_runtime.families.network.saved_model.signature import Input, inputs_of
 from sqlrec_runtime.families.network.scorer import NetworkScorer
@@ -19,7 +20,7 @@ from sqlrec_runtime.features.saving import load_background
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.scoring.outputs import prediction_columns
 from sqlrec_runtime.spec.metadata import ModelMetadata
-from sqlrec_runtime.spec.outputs import choose_outputs
+from sqlrec_runtime.spec.outputs import outputs_of
 
 _TOLERANCE = 1e-5
 _NOTES = [
@@ -83,7 +84,9 @@ def _predictions(objective: Objective, metadata: ModelMetadata, outputs: tf.Tens
     """The columns of TO PREDICT prediction. Of several labels, `prediction` is also the first's."""
     found: Tensors = {}
     for (part, own), (name, kind) in zip(
-        objective.parts, choose_outputs(metadata, None, "prediction").items(), strict=True
+        objective.parts,
+        outputs_of(find_network(metadata.type), metadata, None, "prediction").items(),
+        strict=True,
     ):
         values, task = tf.cast(outputs[:, own], tf.float64) + part.shift, part.label.task
         values = (
@@ -142,7 +145,9 @@ def _check(
 ) -> None:
     outputs = model.outputs(Encoded.of(model.encoder.encode(rows, Tally())))
     expected = prediction_columns(
-        model.objective, outputs, choose_outputs(metadata, None, "prediction")
+        model.objective,
+        outputs,
+        outputs_of(find_network(metadata.type), metadata, None, "prediction"),
     )
     loaded = tf.saved_model.load(str(folder))
     served = loaded.signatures["serving_default"](

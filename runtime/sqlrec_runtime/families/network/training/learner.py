@@ -333,7 +333,7 @@ class Learner:
             deadline=self._training.deadline,
         )
         if (
-            self._settings.model_type.learns_from_positives
+            self._training.label.task == "retrieval"
             and plan.patience
             and not self._settings.patience
         ):

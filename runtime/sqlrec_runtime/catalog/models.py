@@ -1,31 +1,21 @@
-"""Every model, by its name. Each family lists its own in `declaration.MODELS`."""
+"""Finds a model's type by its name."""
 
-from importlib import import_module
-
+from sqlrec_runtime.catalog.table import TABLE
 from sqlrec_runtime.errors import Error, closest, listing, suggest
+from sqlrec_runtime.families.network.declaration import CustomModel
+from sqlrec_runtime.spec.models.names import is_import_path, sqlflow_package
 from sqlrec_runtime.spec.models.types import ModelType
 from sqlrec_runtime.spec.options import refused_names
 
-FAMILIES = [
-    "sqlrec_runtime.families.network",
-    "sqlrec_runtime.families.trees",
-    "sqlrec_runtime.families.auto",
-    "sqlrec_runtime.families.classical",
-    "sqlrec_runtime.families.interactions",
-    "sqlrec_runtime.families.blend",
-]
-_CUSTOM_MODELS = "sqlrec_runtime.families.network.declaration"
-_SQLFLOW_PACKAGES = ("sqlflow_models.", "tf.estimator.", "xgboost.")
-
 
 def all_models() -> list[ModelType]:
-    return [model for name in FAMILIES for model in import_module(f"{name}.declaration").MODELS]
+    return [model for entry in TABLE for model in entry.models]
 
 
 def find_model(name: str) -> ModelType:
     models = all_models()
     by_name = {name.lower(): model for model in models for name in (model.name, *model.aliases)}
-    package = next((each for each in _SQLFLOW_PACKAGES if name.lower().startswith(each)), "")
+    package = sqlflow_package(name)
     short = name.lower().removeprefix(package)
     if model := by_name.get(name.lower()) or by_name.get(short):
         return model
@@ -34,8 +24,8 @@ def find_model(name: str) -> ModelType:
         raise Error(f"SQLFlow's model {name} is not supported. {_instead_of(short, known)}")
     if "/" in name:
         raise Error(f"No Docker image is pulled. Name the model alone: {name.rpartition('/')[2]}.")
-    if not package and "." in name and all(part.isidentifier() for part in name.split(".")):
-        return import_module(_CUSTOM_MODELS).CustomModel.named(name)
+    if is_import_path(name):
+        return CustomModel.named(name)
     raise Error(f"There is no model {name}.{suggest(name, known)}")
 
 

@@ -1,11 +1,22 @@
+"""A whole family of rows, as small as one can be: the mean label of each id."""
+
 from dataclasses import dataclass
 
 import numpy as np
 
-from sqlrec_runtime.families.base import Family, Fitted
+from sqlrec_runtime.families.base import Fitted, RowFamily
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.scoring.scorer import Scorer
+from sqlrec_runtime.spec.models.types import ModelType
+from sqlrec_runtime.spec.options.declaration import OptionGroup, Positive, option
+
+
+class MeansOptions(OptionGroup):
+    smoothing: Positive = option(1.0, "Rows of each class that every id starts with.")
+
+
+MEANS = ModelType("Means", MeansOptions, "The mean label of each id of the first column.")
 
 
 @dataclass
@@ -18,7 +29,7 @@ class MeansScorer(Scorer):
         return self.logits[batch.ids.single[:, :1]]
 
 
-class Means(Family):
+class Means(RowFamily):
     def fit(self, training, prepared, course=None):
         data, targets, rows = prepared.training[:3]
         ids, size = data.take(rows).ids.single[:, 0], prepared.encoder.single[0].indexer.size

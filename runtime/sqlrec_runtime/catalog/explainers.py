@@ -1,8 +1,8 @@
 """The names that TO EXPLAIN's USING takes."""
 
+from sqlrec_runtime.catalog.models import find_model
 from sqlrec_runtime.errors import Error, suggest
 from sqlrec_runtime.spec.metadata import ModelMetadata
-from sqlrec_runtime.spec.models.catalog import find_model
 
 SPLIT_COUNTS = "XGBoostExplainer"
 EXPLAINERS = {

@@ -1,9 +1,10 @@
-"""TO TRAIN of a model that learns from events: hold some out, fit, measure, fit on all, save."""
+"""The steps of training for a model that learns from events."""
 
 import math
 import time
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,8 @@ import pyarrow as pa
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.id_table import fingerprints
 from sqlrec_runtime.errors import Error, count_of
-from sqlrec_runtime.families.events import FOLDER, fit_ranking
+from sqlrec_runtime.families.events import EventFamily
+from sqlrec_runtime.families.interactions.family import FAMILIES
 from sqlrec_runtime.monitoring.reference import Reference, held_out_scores
 from sqlrec_runtime.recommending.event_model import EventModel, FitContext
 from sqlrec_runtime.recommending.events import EventLog, Events
@@ -21,15 +23,14 @@ from sqlrec_runtime.reporting import emit, tell_budget
 from sqlrec_runtime.search.trials import Trials
 from sqlrec_runtime.spec.columns import Feature, Number, columns_of
 from sqlrec_runtime.spec.events import Features, Notice, Started
-from sqlrec_runtime.spec.lists.event_columns import EventColumns, columns_for
+from sqlrec_runtime.spec.lists.event_columns import EventColumns
 from sqlrec_runtime.spec.metadata import FeatureSummary
-from sqlrec_runtime.spec.models.catalog import find_model
 from sqlrec_runtime.spec.models.event_models import Budget, EventModelType, HoldOutOptions
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.options.shared import KeptEvents
 from sqlrec_runtime.store.store import StoredModel, Upload
 from sqlrec_runtime.tasks.training.baseline import show_beside
-from sqlrec_runtime.tasks.training.journal import Journal
+from sqlrec_runtime.tasks.training.fitting import Fitting, Metrics
 from sqlrec_runtime.tasks.training.recipe import Recipe
 
 # Validation scores all items for each user, so on a large log it takes a sample of the users.
@@ -38,78 +39,132 @@ _SECONDS, _SECONDS_PER_EVENT = 480, 150e-6
 _SHARE_FOR_FITS = 0.96  # Of the time. The rest is for saving.
 
 
-def train_on_events(
-    recipe: Recipe, settings: TrainSettings, inputs: list[str], journal: Journal | None
-) -> StoredModel:
-    emit(Started("Reading the events"))
-    model = cast(EventModelType, settings.model_type)
-    columns = columns_for(model, recipe.features, recipe.time_column, settings.train.weight)
-    assert columns is not None
-    recipe.settle_date_order(Dataset(recipe.job.folder / inputs[0]))
-    columns = columns.model_copy(update={"date_order": recipe.date_order})
-    attributes = tuple(
-        each for each in recipe.features if each.column not in [*columns.user, *columns.item]
-    )
-    events, *others = (_read(recipe, columns, file, number) for number, file in enumerate(inputs))
-    log = recipe.log = _log_of(events, columns, attributes)
-    summary = _summary(recipe.features, events.rows, log)
-    emit(Features([row.model_dump() for row in summary]))
-    del events
+class EventFit(NamedTuple):
+    settings: TrainSettings
+    model: EventModel
+    trials: Trials  # Those that it ran to tune itself
 
-    held_out, started = _held_out(log, others, settings), recipe.started
-    refits = held_out is not None and held_out.log is not log and settings.refits
 
-    def fit(own: TrainSettings, trials: Trials) -> EventModel:
-        context = replace(
-            _context(own, log, attributes, started), held_out=held_out, refits=refits, trials=trials
+class EventFitting(Fitting[EventFit]):
+    def __init__(
+        self, recipe: Recipe, family: EventFamily, settings: TrainSettings, inputs: list[str]
+    ) -> None:
+        emit(Started("Reading the events"))
+        self._recipe = recipe
+        self._family = family
+        self.settings = settings
+        recipe.settle_date_order(Dataset(recipe.job.folder / inputs[0]))
+        columns = family.model_type.event_columns(
+            recipe.features, recipe.time_column, settings.train.weight
         )
-        return fit_ranking(model, held_out.log if held_out else log, own.own_options, context)
+        columns = columns.model_copy(update={"date_order": recipe.date_order})
+        ids = [*columns.user, *columns.item]
+        self._attributes = tuple(each for each in recipe.features if each.column not in ids)
+        events, *others = (
+            _read(recipe, columns, file, number) for number, file in enumerate(inputs)
+        )
+        self._log = recipe.log = _log_of(events, columns, self._attributes)
+        self._summary = _summary(recipe.features, events.rows, self._log)
+        emit(Features([row.model_dump() for row in self._summary]))
+        del events
+        self._held_out = _held_out(self._log, others, settings)
+        self._started = recipe.started  # From when train.seconds counts
+        self._held_out_scores: np.ndarray | None = None  # Of the validated fit, for TO MONITOR
 
-    def trial(own: TrainSettings, metric: str) -> tuple[float, EventModel]:
-        nonlocal started
-        assert held_out is not None
-        started = time.monotonic()  # train.seconds holds for each.
-        ranking = fit(own, Trials("ndcg@10"))
-        return held_out.measure(ranking, [metric])[metric], ranking
+    def search_defaults(self) -> Mapping[str, object]:
+        if self._held_out is None:
+            raise Error(
+                "A search needs held-out events to compare its trials on. Select more events."
+            )
+        return self.settings.defaults()
 
-    if not settings.space:
-        if seconds := _default_seconds(settings, log):
+    def fit(self, settings: TrainSettings) -> EventFit:
+        if seconds := _default_seconds(settings, self._log):
             tell_budget(seconds)
-        ranking = fit(settings, recipe.trials)
-    elif held_out is None:
-        raise Error("A search needs held-out events to compare its trials on. Select more events.")
-    else:
-        from sqlrec_runtime.tasks.training.search import search
+        fit = self._fit(settings)
+        self._recipe.trials = fit.trials
+        return fit
 
-        settings, ranking = search(recipe, settings, settings.defaults(), trial, journal)
-        started = time.monotonic()
-    metrics = {}
-    if held_out is not None:
+    def trial(self, settings: TrainSettings, metric: str) -> tuple[float | None, EventFit]:
+        assert self._held_out is not None
+        self._started = time.monotonic()  # train.seconds holds for each trial,
+        try:
+            fit = self._fit(settings)
+            return self._held_out.measure(fit.model, [metric])[metric], fit
+        finally:
+            self._started = time.monotonic()  # and for the fit on all events.
+
+    def validate(self, fit: EventFit) -> Metrics | None:
+        if (held_out := self._held_out) is None:
+            return None
         emit(Started("Validating"))
-        names = settings.metric_names(recipe.label)
-        metrics = held_out.measure(ranking, names)
-        if not model.tunes_itself and model is not (popular := find_model("Popular")):
-            context = _context(settings, log, (), started)
-            counts = fit_ranking(
-                cast(EventModelType, popular), held_out.log, popular.options(), context
-            )
-            show_beside(
-                metrics, names[0], "popularity", held_out.measure(counts, names[:1])[names[0]]
-            )
-    scores = held_out_scores(ranking, held_out) if held_out else None
-    keeps_users = settings.group(KeptEvents).keep_events
-    reference = Reference.of_events(recipe.features, log, scores, keeps_users)
-    if refits and not recipe.is_interrupted:
-        context = replace(_context(settings, log, attributes, started), earlier=ranking)
-        ranking = fit_ranking(model, log, settings.own_options, context)
-    facts: dict[str, Any] = {"summary": summary, "metrics": metrics, "steps": ranking.steps}
-    facts["rows"] = len(log.histories.items)
+        names = fit.settings.metric_names(self._recipe.label)
+        metrics: Metrics = {**held_out.measure(fit.model, names)}
+        # A model that ran trials has shown popularity among them.
+        if fit.model.is_personal and not fit.trials.done:
+            popular = FAMILIES["Popular"]
+            counts = popular.fit(held_out.log, popular.model_type.options(), FitContext())
+            theirs = held_out.measure(counts, names[:1])[names[0]]
+            show_beside(metrics, names[0], "popularity", theirs)
+        self._held_out_scores = held_out_scores(fit.model, held_out)
+        return metrics
 
-    def write(upload: Upload) -> None:
-        ranking.save(upload, FOLDER)
-        reference.save(upload)
+    def plan_refit(self, fit: EventFit, metrics: Metrics) -> Callable[[], EventFit] | None:
+        def refit() -> EventFit:
+            context = replace(self._context(fit.settings), earlier=fit.model)
+            model = self._family.fit(self._log, fit.settings.own_options, context)
+            return fit._replace(model=model)
 
-    return recipe.save(write, settings, None, **facts)
+        return refit if self._has_held_back else None
+
+    def save(self, fit: EventFit, metrics: Metrics) -> StoredModel:
+        keeps_users = fit.settings.group(KeptEvents).keep_events
+        reference = Reference.of_events(
+            self._recipe.features, self._log, self._held_out_scores, keeps_users
+        )
+
+        def write(upload: Upload) -> None:
+            self._family.save(upload, fit.model)
+            reference.save(upload)
+
+        return self._recipe.save(
+            write,
+            fit.settings,
+            None,
+            summary=self._summary,
+            metrics=metrics,
+            rows=len(self._log.histories.items),
+            steps=fit.model.steps,
+        )
+
+    @property
+    def _has_held_back(self) -> bool:
+        """Whether the validated fit lacks some of the query's events."""
+        return self._held_out is not None and self._held_out.log is not self._log
+
+    def _fit(self, settings: TrainSettings) -> EventFit:
+        metric = settings.tuned_metric(self._recipe.label)
+        context = replace(
+            self._context(settings),
+            held_out=self._held_out,
+            refits=self._has_held_back and settings.refits,
+            trials=Trials.of(settings.tune, metric, self._started),
+        )
+        log = self._held_out.log if self._held_out else self._log
+        return EventFit(
+            settings, self._family.fit(log, settings.own_options, context), context.trials
+        )
+
+    def _context(self, settings: TrainSettings) -> FitContext:
+        seconds = settings.group(Budget).seconds or _default_seconds(settings, self._log)
+        return FitContext(
+            settings.train.seed,
+            self._attributes,
+            deadline=self._started + _SHARE_FOR_FITS * (seconds or math.inf),
+            epochs=settings.train.epoch,
+            batch_size=settings.train.batch_size,
+            patience=settings.train.patience,
+        )
 
 
 def _default_seconds(settings: TrainSettings, log: EventLog) -> float | None:
@@ -118,23 +173,6 @@ def _default_seconds(settings: TrainSettings, log: EventLog) -> float | None:
     if not has_budget or settings.train.epoch or settings.group(Budget).seconds:
         return None
     return max(_SECONDS, _SECONDS_PER_EVENT * len(log.histories.items))
-
-
-def _context(
-    settings: TrainSettings, log: EventLog, attributes: tuple[Feature, ...], started: float
-) -> FitContext:
-    train, seconds = (
-        settings.train,
-        settings.group(Budget).seconds or _default_seconds(settings, log),
-    )
-    return FitContext(
-        train.seed,
-        attributes,
-        deadline=started + _SHARE_FOR_FITS * (seconds or math.inf),
-        epochs=train.epoch,
-        batch_size=train.batch_size,
-        patience=train.patience,
-    )
 
 
 def _read(recipe: Recipe, columns: EventColumns, file: str, is_validation: int) -> Events:

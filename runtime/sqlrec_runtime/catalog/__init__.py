@@ -1,0 +1,1 @@
+"""Every model by its name, and what follows from the type of a stored one."""

@@ -1,0 +1,27 @@
+"""The columns that TO PREDICT gives for a stored model."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from sqlrec_runtime.catalog.models import find_model
+from sqlrec_runtime.spec.metadata import ModelMetadata
+from sqlrec_runtime.spec.options.declaration import OptionError
+from sqlrec_runtime.spec.outputs import Output, outputs_of
+from sqlrec_runtime.spec.values.names import ColumnNames
+
+
+def choose_outputs(
+    metadata: ModelMetadata, asked: Literal["probability", "class"] | None, column: str
+) -> dict[str, Output]:
+    return outputs_of(find_model(metadata.type), metadata, asked, column)
+
+
+def extra_column(metadata: ModelMetadata, asked: list[str], targets: Iterable[str]) -> str | None:
+    """The one that predict.extra_outputs adds, if the model has something to put there."""
+    if not asked or find_model(metadata.type).extra_output is None:
+        return None
+    if ColumnNames([each + end for each in targets for end in ("", "_probability")]).find(asked[0]):
+        raise OptionError(
+            "predict.extra_outputs", f"{asked[0]} is the target. Choose another name."
+        )
+    return asked[0]

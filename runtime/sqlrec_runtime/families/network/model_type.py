@@ -1,0 +1,59 @@
+"""What every network declares."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from sqlrec_runtime.families.network import options as zoo
+from sqlrec_runtime.spec.columns import DEEP_GROUP, DEFAULT_GROUP, LINEAR_GROUP
+from sqlrec_runtime.spec.models.types import ModelType
+from sqlrec_runtime.spec.options import shared as declared
+from sqlrec_runtime.spec.options.declaration import Groups, OptionGroup, read_group
+from sqlrec_runtime.spec.options.losses import LOSSES, LossOptions
+from sqlrec_runtime.spec.options.optimizers import OPTIMIZERS
+
+LINEAR_ONLY = (DEFAULT_GROUP, LINEAR_GROUP)
+
+
+@dataclass(frozen=True)
+class NetworkType(ModelType):
+    groups: tuple[str, ...] = (DEFAULT_GROUP, LINEAR_GROUP, DEEP_GROUP)
+    factory: str = ""  # module.Name, under models/. Its keywords are the model's options.
+    optimizer: str = "Adam"
+
+    optimizer_choice: ClassVar[type[OptionGroup]] = declared.OneOptimizer
+    sides: ClassVar[tuple[str, ...]] = ()  # The groups that each have a tower
+    flags_nulls: ClassVar[bool] = True  # Whether the network is told which numbers were NULL
+
+    @property
+    def help_groups(self) -> Groups:
+        shared: Groups = [("model.", self.optimizer_choice), ("model.", declared.LossChoice)]
+        shared.append(("train.", zoo.StartOptions))
+        return list(dict.fromkeys([*self.own_groups, *shared, *super().help_groups]))
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """The groups among which a column without a group is divided."""
+        return (DEFAULT_GROUP,)
+
+    def family_groups(self, values: Mapping[str, Any]) -> Groups:
+        chosen = read_group(self.optimizer_choice, "model.", values).model_dump()
+        loss = read_group(declared.LossChoice, "model.", values).loss
+        return [
+            ("model.", self.optimizer_choice),
+            ("model.", declared.LossChoice),
+            *((f"{part}.", OPTIMIZERS[name or self.optimizer]) for part, name in chosen.items()),
+            ("loss.", LOSSES[loss].options if loss else LossOptions),
+            ("embedding.", declared.EmbeddingOptions),
+            ("train.", declared.ClusterOptions),
+            ("train.", zoo.StartOptions),
+        ]
+
+    def why_ignored(self, option: str) -> str | None:
+        if option in ("embedding.dim", "embedding.dynamic_dim") and self.groups == LINEAR_ONLY:
+            return "a linear model has one weight for each id"
+        return None
+
+    def reaches(self, group: str, part: str) -> bool:
+        """Whether the columns of `group` reach the model's linear or deep `part`."""
+        return part in self.groups and (group == part or group not in (LINEAR_GROUP, DEEP_GROUP))

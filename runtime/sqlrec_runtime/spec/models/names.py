@@ -1,0 +1,14 @@
+"""How a model's name tells a user's own code from a built-in model."""
+
+_SQLFLOW_PACKAGES = ("sqlflow_models.", "tf.estimator.", "xgboost.")
+
+
+def sqlflow_package(name: str) -> str:
+    """The prefix by which SQLFlow named such a model, or nothing."""
+    return next((each for each in _SQLFLOW_PACKAGES if name.lower().startswith(each)), "")
+
+
+def is_import_path(name: str) -> bool:
+    """Whether the name is that of a user's own model, whose module must be imported."""
+    is_dotted = "." in name and all(part.isidentifier() for part in name.split("."))
+    return is_dotted and not sqlflow_package(name)

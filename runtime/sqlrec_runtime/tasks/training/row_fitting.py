@@ -1,0 +1,234 @@
+"""The steps of training for a model that learns from rows."""
+
+import time
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from sqlrec_runtime.catalog.loading import load_scorer
+from sqlrec_runtime.data.dataset import Dataset
+from sqlrec_runtime.data.split import Rows, split_rows
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.families.base import Fitted, RowFamily, Training
+from sqlrec_runtime.features.preparing import Prepared
+from sqlrec_runtime.features.summary import summarize
+from sqlrec_runtime.recommending.events import EventLog
+from sqlrec_runtime.recommending.measuring import measure_examples
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.scoring.datasets import first_rows, segments
+from sqlrec_runtime.spec.columns import Categorical, Embedding, Feature
+from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.models.warm_start import check_inheritance
+from sqlrec_runtime.spec.options.shared import VocabularyOptions
+from sqlrec_runtime.store.store import StoredModel
+from sqlrec_runtime.tasks.training.baseline import compare_with_linear
+from sqlrec_runtime.tasks.training.fitting import Fitting, Metrics
+from sqlrec_runtime.tasks.training.journal import Journal
+from sqlrec_runtime.tasks.training.plausibility import refit_did_harm
+from sqlrec_runtime.tasks.training.recipe import Recipe
+
+_SHOWN_SEGMENTS = 50
+
+
+class RowFit(NamedTuple):
+    training: Training
+    fitted: Fitted
+
+
+class RowFitting(Fitting[RowFit]):
+    def __init__(
+        self,
+        recipe: Recipe,
+        family: RowFamily,
+        training: Training,
+        everything: list[Rows],
+        journal: Journal | None,
+    ) -> None:
+        """`everything` has the rows of the query, and then any of validation.select."""
+        self._recipe = recipe
+        self._family = family
+        self._everything = everything
+        self._journal = journal
+        self._encoding: tuple[object, Prepared] | None = (
+            None  # That of the last trial, with its key
+        )
+        settings, base = training.settings, training.base
+        self._rows, validation, is_by_time = split_rows(
+            everything, training.label, settings, recipe.date_order
+        )
+        if not is_by_time:
+            settings = replace(settings, row_time=None)
+        held_out = len(validation.rows) if validation else 0
+        if base and settings.updates_once(base.metadata.options, held_out):
+            emit(
+                Notice(
+                    "The validation rows are too few to tell when to stop, so this is one epoch."
+                )
+            )
+            settings = settings.at({"train.epoch": 1})
+        self.settings = settings
+        self._training = replace(training, settings=settings)
+        if training.label.task == "retrieval" and validation is not None:
+            emit(Notice("The validation loss that is shown is 1 - recall@10, over all items."))
+        if validation is not None and not settings.model_type.why_ignored("validation.steps"):
+            batch_size = self._training.suited_to(self._rows).settings.train.batch_size or 1
+            kept = first_rows(validation.rows, settings.validation.steps, batch_size)
+            validation = validation._replace(rows=kept)
+        self._validation = validation
+
+    def search_defaults(self) -> Mapping[str, object]:
+        if self._validation is None:
+            raise Error(
+                "A search needs validation rows to compare its trials on. Select more rows."
+            )
+        return self._training.suited_to(self._rows).settings.defaults()
+
+    def fit(self, settings: TrainSettings) -> RowFit:
+        training = self._training_with(settings)
+        prepared = self._family.prepare(training, [self._rows], self._validation)
+        fitted = self._family.fit(training, prepared)
+        self._recipe.trials = fitted.trials
+        return RowFit(training, fitted)
+
+    def trial(self, settings: TrainSettings, metric: str) -> tuple[float | None, RowFit]:
+        training = replace(self._training_with(settings), started=time.monotonic())
+        settings.check_label(training.label)
+        if training.base is not None:
+            check_inheritance(training.base.metadata, settings, training.features, training.label)
+        prepared = self._shared_encoding(training)
+        fitted = self._family.fit(replace(training, checkpoints=None), prepared)
+        assert fitted.prepared.validation is not None
+        names = [] if metric == "loss" else [metric]
+        metrics = measure_examples(fitted.scorer, fitted.prepared.validation, names, quiet=True)
+        return metrics[metric], RowFit(training, fitted)
+
+    def validate(self, fit: RowFit) -> Metrics | None:
+        training, fitted = fit
+        self._encoding = None  # The trials are over.
+        held_out, source = fitted.prepared.validation, fitted.prepared.sources[1]
+        if held_out is None or source is None:
+            return None
+        if not training.team.is_chief:
+            return {}
+        names = training.settings.metric_names(training.label)
+        metrics = measure_examples(fitted.scorer, held_out, names) | fitted.metrics
+        compare_with_linear(training, fitted, metrics)
+        if column := training.settings.validation.segment:
+            _report_segments(fitted, names, source.dataset, column)
+        return metrics
+
+    def plan_refit(self, fit: RowFit, metrics: Metrics) -> Callable[[], RowFit]:
+        if self._journal is not None:
+            self._journal.note("validated", [metrics, fit.fitted.course])
+        emit(Notice("Training again, on the validation rows too."))
+        return partial(self._refit, fit.training, fit.fitted.course)
+
+    def resume_refit(self, settings: TrainSettings) -> tuple[RowFit, Metrics] | None:
+        if self._journal is None or not (noted := self._journal.recall("validated")):
+            return None
+        metrics, course = noted
+        return self._refit(self._training_with(settings), course), metrics
+
+    def save(self, fit: RowFit, metrics: Metrics) -> StoredModel | None:
+        training, fitted = fit
+        if not training.team.is_chief:
+            return None
+        recipe, settings, base = self._recipe, training.settings, training.base
+        was_refitted = settings.refits and not recipe.is_interrupted
+        # A retrieval's loss depends on the items that compete, so two models' losses do not compare.
+        can_compare = was_refitted and training.label.task != "retrieval"
+        query_rows = self._everything[0]
+        if base and can_compare and refit_did_harm(query_rows, fitted.scorer, load_scorer(base)):
+            return recipe.save_unchanged(base)
+        if settings.negatives.negatives and not settings.negatives.negatives_from:
+            # TO MONITOR will be given real rows, and no drawn ones.
+            fitted = replace(fitted, prepared=fitted.prepared.only_positives())
+        recipe.features = training.features
+        recipe.log = EventLog.load(base) if base else None
+        recipe.keep_events(query_rows.dataset, settings)
+        return recipe.save(
+            lambda upload: self._family.save(upload, fitted, base),
+            settings,
+            base,
+            summary=fitted.prepared.summary,
+            metrics=metrics,
+            rows=fitted.rows,
+            steps=fitted.steps + (base.metadata.steps if base else 0),
+            slices=base.metadata.slices if base else {},
+        )
+
+    def _training_with(self, settings: TrainSettings) -> Training:
+        training = self._training
+        if self.settings.space:
+            features = _features(training, settings, self._recipe.stated_dims)
+            training = replace(training, features=features, settings=settings)
+        return training.suited_to(self._rows)
+
+    def _refit(self, training: Training, course: Any) -> RowFit:
+        prepared = self._family.prepare(training, self._everything, None, announce=False)
+        return RowFit(training, self._family.fit(training, prepared, course))
+
+    def _shared_encoding(self, training: Training) -> Prepared:
+        """Trials share an encoding for as long as their options allow."""
+        key = _encoding_key(self._family, training)
+        if self._encoding is None or key is None or self._encoding[0] != key:
+            is_first = self._encoding is None
+            prepared = self._family.prepare(training, [self._rows], self._validation, is_first)
+            self._encoding = key, prepared
+        prepared = self._encoding[1]
+        if prepared.encoder.features == training.features:
+            return prepared
+        encoder = prepared.encoder.with_features(training.features, training.settings.for_column)
+        summary = summarize(encoder, prepared.tally, self._family.embedding_dims(training, encoder))
+        return prepared._replace(encoder=encoder, summary=summary)
+
+
+def _report_segments(fitted: Fitted, names: list[str], dataset: Dataset, column: str) -> None:
+    held_out = fitted.prepared.validation
+    assert held_out is not None
+    values, parts = segments(dataset, column, held_out.rows)
+    for value, part in zip(values[:_SHOWN_SEGMENTS].to_pylist(), parts, strict=False):
+        metrics = measure_examples(
+            fitted.scorer, held_out._replace(rows=held_out.rows[part]), names, quiet=True
+        )
+        found = ", ".join(
+            f"{name} {each:.4g}" for name, each in metrics.items() if each is not None
+        )
+        emit(Notice(f"{column} = {value}: {len(part):,} rows, {found}"))
+    if len(parts) > _SHOWN_SEGMENTS:
+        emit(Notice(f"TO EVALUATE gives all {len(parts):,} segments."))
+
+
+def _features(
+    training: Training, settings: TrainSettings, stated: Collection[str]
+) -> list[Feature]:
+    """As they would be derived under a trial's settings."""
+    usual, dim = training.settings.embedding.dim, settings.embedding.dim
+    resized = (
+        replace(each, dim=dim)
+        if isinstance(each, Embedding)
+        and each.dim == usual
+        and (each.share or each.column) not in stated
+        else each
+        for each in training.features
+    )
+    return [each for feature in resized for each in settings.adapted(feature)]
+
+
+def _encoding_key(family: RowFamily, training: Training) -> object:
+    """All that an encoding depends on. None if the fit will change it, by evicting ids."""
+    options = [
+        training.settings.for_column(f) for f in training.features if isinstance(f, Categorical)
+    ]
+    if any(each.evicts for each in options):
+        return None
+    return (
+        [
+            replace(each, dim=1) if isinstance(each, Embedding) else each
+            for each in training.features
+        ],
+        [each.model_dump(include=set(VocabularyOptions.model_fields)) for each in options],
+        family.scales_numbers(training),
+    )

@@ -1,1 +1,0 @@
-"""A whole family, as small as one can be: the mean label of each id."""
