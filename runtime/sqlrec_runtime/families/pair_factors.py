@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from sqlrec_runtime.families.linear import Linear, slopes_of
+from sqlrec_runtime.families.svd import singular_vectors
 from sqlrec_runtime.features.encoded import Examples
 from sqlrec_runtime.parallel import on_all_cores
 
@@ -18,7 +19,7 @@ _SCREENED_FIELDS, _SCREENED_IDS, _SCREENED_CELLS = 48, 32, 2**27
 _MAX_PAIRS, _LARGE_FIELDS, _KNOWN_FROM_ROWS = 10, 3, 8
 _MAX_ROWS, _FACTORED_CELLS, _MAX_HELD_ROWS = 2**21, 2**23, 40_000
 _PRIOR_CURVATURE, _PRIOR_ROWS = 5.0, 20  # Without them, chains of rare ids would lead.
-_ITERATIONS, _SPARE_VECTORS = 8, 8
+_SPARE_VECTORS = 8
 # In standard errors: what a pair must show, and then each further factor of it
 _NEW_PAIR, _SAME_PAIR = 3.5, 1.0
 
@@ -83,7 +84,7 @@ def _promising_pairs(rows: _Errors, sizes: list[int]) -> list[tuple[int, int]]:
 
 
 def _factored(rows: _Errors, pair: tuple[int, int], sizes: list[int], count: int) -> list[Factor]:
-    """By subspace iteration, on the matrix with each id scaled by how much is known of it."""
+    """The top singular vectors of the matrix, with each id scaled by how much is known of it."""
     prior = max(_PRIOR_CURVATURE, _PRIOR_ROWS * float(rows.curves.mean()))
     codes, scales, kept = [], [], []
     for place in pair:
@@ -97,11 +98,7 @@ def _factored(rows: _Errors, pair: tuple[int, int], sizes: list[int], count: int
     first, second = codes[0][is_used], codes[1][is_used]
     values = rows.errors[is_used] * scales[0][first] * scales[1][second]
     matrix = sparse.csr_array((values, (first, second)), (len(scales[0]), len(scales[1])))
-    width = min(count + _SPARE_VECTORS, *matrix.shape)
-    basis = np.random.default_rng(0).standard_normal((matrix.shape[1], width), np.float32)
-    for _ in range(_ITERATIONS):
-        basis = _principal(matrix.T @ (matrix @ basis))
-    basis = basis @ np.linalg.eigh((image := matrix @ basis).T @ image)[1][:, ::-1][:, :count]
+    basis = singular_vectors(matrix, count, seed=0, spare=_SPARE_VECTORS)
     sides = []
     for vectors, scale, is_kept in zip((matrix @ basis, basis), scales, kept, strict=True):
         whole = np.zeros((vectors.shape[1], len(is_kept)), np.float32)
@@ -110,13 +107,6 @@ def _factored(rows: _Errors, pair: tuple[int, int], sizes: list[int], count: int
         )
         sides.append(whole)
     return [Factor(pair, left, right) for left, right in zip(*sides, strict=True)]
-
-
-def _principal(vectors: np.ndarray) -> np.ndarray:
-    """Orthonormal columns that span the same, less any direction that is lost in rounding."""
-    squares, turn = np.linalg.eigh((wide := vectors.astype(np.float64)).T @ wide)
-    is_real = squares > 1e-10 * squares.max(initial=0)
-    return vectors @ (turn[:, is_real] / np.sqrt(squares[is_real])).astype(np.float32)
 
 
 def _confirmed(factors: list[Factor], held: _Errors, count: int) -> list[Factor]:

@@ -8,7 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from sqlrec_runtime.families.interactions.declaration import GraphFilterOptions
-from sqlrec_runtime.families.interactions.matrices import normalized, power_of, singular_vectors
+from sqlrec_runtime.families.interactions.matrices import normalized, power_of
+from sqlrec_runtime.families.svd import singular_vectors
 from sqlrec_runtime.recommending.event_model import EventModel, FitContext, Needs
 from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.histories import Histories

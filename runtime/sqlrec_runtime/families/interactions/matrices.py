@@ -1,12 +1,11 @@
 """Sparse algebra that several models share."""
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from sqlrec_runtime.recommending.histories import Histories
 
 _MAX_PAIRS = 2e9
-_POWER_STEPS = 4
 
 
 def power_of(degrees: np.ndarray, power: float) -> np.ndarray:
@@ -48,20 +47,6 @@ def user_matrix(histories: Histories, item_count: int, discount: float) -> spars
     counts = np.diff(matrix.indptr)
     weights = power_of(counts, -discount)
     return scaled(matrix, np.sqrt(weights * counts.sum() / max(weights @ counts, 1e-12)))
-
-
-def singular_vectors(matrix: sparse.csr_array, rank: int, seed: int) -> np.ndarray:
-    """(columns, rank), the strongest first, by randomized subspace iteration (Halko et al., 2011)."""
-    rank, transposed = min(rank, *matrix.shape), sparse.csr_array(matrix.T)
-    width = min(rank + 16 + rank // 8, *matrix.shape)
-    basis = np.random.default_rng(seed).standard_normal((matrix.shape[1], width), np.float32)
-    for _ in range(_POWER_STEPS):
-        for _ in range(2):
-            basis = transposed @ (matrix @ basis)
-        basis = linalg.qr(basis, mode="economic", overwrite_a=True, check_finite=False)[0]
-        basis = np.ascontiguousarray(basis)
-    image = matrix @ basis
-    return basis @ np.linalg.eigh(image.T @ image)[1][:, : -rank - 1 : -1]
 
 
 def largest_of_rows(matrix: sparse.csr_array, count: int) -> sparse.csr_array:

@@ -8,7 +8,8 @@ import numpy as np
 from scipy import linalg, sparse
 
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.families.interactions.matrices import normalized, power_of, singular_vectors
+from sqlrec_runtime.families.interactions.matrices import normalized, power_of
+from sqlrec_runtime.families.svd import singular_vectors
 from sqlrec_runtime.parallel import THREADS, on_all_cores
 from sqlrec_runtime.recommending.event_model import Needs
 from sqlrec_runtime.reporting import Meter
@@ -90,6 +91,8 @@ def _groups(related: sparse.csr_array, count: int) -> list[np.ndarray]:
     if count == 1:
         return [items]
     points = singular_vectors(normalized(related), _GROUPING_RANK, 0)
+    if not points.size:  # No two items are related.
+        return np.array_split(items, count)
     points /= np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-12)
 
     def cut(items: np.ndarray, parts: int) -> list[np.ndarray]:
