@@ -1,1 +1,1 @@
-"""Trials of a model's settings: how one runs, and which comes next."""
+"""Trials of a model's settings: the loop that runs them, their record, and Optuna's proposals."""

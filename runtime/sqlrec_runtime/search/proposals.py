@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Sequence
 from itertools import product
-from typing import Any
 
 import numpy as np
 import optuna
@@ -32,7 +31,7 @@ class Proposals:
         self._distributions = {name: _distribution(each) for name, each in space.items()}
         self._study = optuna.create_study(direction="minimize" if lower_is_better else "maximize")
 
-    def after(self, trials: Sequence[Trial]) -> dict[str, Any] | None:
+    def after(self, trials: Sequence[Trial]) -> dict[str, object] | None:
         """The settings to try after these trials. None once all have been tried."""
         for trial in trials[self._known :]:
             # To Optuna a pruned trial is among the worst, where a failed one never happened.
@@ -56,7 +55,7 @@ class Proposals:
         points = (dict(zip(self._space, values, strict=True)) for values in grid)
         return next((each for each in points if each not in tried), None)
 
-    def _drawn(self, draw: int) -> dict[str, Any]:
+    def _drawn(self, draw: int) -> dict[str, object]:
         seed = int(np.random.SeedSequence([self._seed, self._known, draw]).generate_state(1)[0])
         with warnings.catch_warnings(action="ignore"):
             self._study.sampler = optuna.samplers.TPESampler(
@@ -88,9 +87,9 @@ def _distribution(each: Range | Choice) -> BaseDistribution:
     return FloatDistribution(each.low, each.high, each.is_logarithmic)
 
 
-def _value(each: Range | Choice, drawn: Any) -> Any:
+def _value(each: Range | Choice, drawn: float) -> object:
     if isinstance(each, Choice):
-        return each.values[drawn]
+        return each.values[int(drawn)]
     if each.is_whole:
         return drawn
     # Three digits are easier to read and to type again, unless the range needs more.
@@ -98,7 +97,7 @@ def _value(each: Range | Choice, drawn: Any) -> Any:
     return short if short in each and abs(short - drawn) < (each.high - each.low) / 100 else drawn
 
 
-def _levels(each: Range | Choice) -> Sequence[Any]:
+def _levels(each: Range | Choice) -> Sequence[object]:
     if isinstance(each, Choice):
         return each.values
     if each.is_whole:

@@ -1,10 +1,9 @@
-"""Tries the candidates while there is time, and weighs the best of each kind on held-out rows."""
+"""The Auto models' proposer: tries candidates while there is time, and weighs the best of each kind."""
 
-import gc
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize
@@ -17,12 +16,13 @@ from sqlrec_runtime.families.base import Fitted
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.metrics.rows import measure
 from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.search.loop import Measured, Proposal, Search
 from sqlrec_runtime.search.trials import Trials
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.options.search import lower_is_better
 
 # Of each kind, the first comes first. The others are tried for as long as each is a gain.
-_CANDIDATES: dict[Kind, list[list[dict[str, Any]]]] = {
+_CANDIDATES: dict[Kind, list[list[dict[str, float]]]] = {
     "linear": [[{}]],
     "trees": [
         [{"max_depth": 6}, {"max_depth": 9}, {"max_depth": 12}],
@@ -44,48 +44,60 @@ class Tried(NamedTuple):
     outputs: np.ndarray  # For the held-out rows of all folds
     value: float
     seconds: float
-    number: int  # Among all trials
 
 
 class Chooser:
     def __init__(self, first: Fold, trials: Trials, deadline: float) -> None:
-        self._folds, self._deadline = [first, *_more_folds(first, deadline)], deadline
-        self._trials, self._objective = trials, first.objective
+        self._folds = [first, *_more_folds(first, deadline)]
+        self._deadline = deadline
+        self._objective = first.objective
         self._settings = first.training.settings
         held = [fold.prepared.validation for fold in self._folds]
         self._held = [each._replace(rows=each.rows[:_WEIGHED_ROWS]) for each in held if each]
         self._targets = Targets.joined([each.targets.take(each.rows) for each in self._held])
-        self._sign = 1 if lower_is_better(self._trials.metric) else -1
-        self._best: dict[Kind, Tried] = {}
+        self._trials = trials
+        self._loop = Search[Tried](trials)
+        self._best = self._loop.outcomes  # By kind
 
     def choose(self) -> list[tuple[Tried, float]]:
         """The members, each with its weight."""
         kinds = [each for each in _CANDIDATES if each in self._settings.group(AutoOptions).members]
-        for number, kind in enumerate(kinds):
-            self._try(
-                Candidate(kind, _CANDIDATES[kind][0][0]), share=0.9 / min(2, len(kinds) - number)
-            )
+        self._loop.run(self._proposals(kinds))
         if not self._best:
             raise Error(f"No member could be fitted. {self._trials.done[0].error}")
-        for kind in sorted(self._best, key=lambda each: self._sign * self._best[each].value):
-            first = self._best[kind]
-            for ladder in _CANDIDATES[kind]:
-                rungs = (
-                    Candidate(kind, each) for each in ladder if each != first.candidate.settings
-                )
-                if self._best[kind] is first:
-                    all(self._has_time_for(first) and self._try(each, 0.9) for each in rungs)
-        tried = sorted(self._best.values(), key=lambda each: self._sign * each.value)
-        weights = blend_weights([each.outputs for each in tried], self._objective, self._targets)
-        value = self._measure(np.tensordot(weights, [each.outputs for each in tried], 1))
-        if value is None or self._sign * value > self._sign * tried[0].value:
-            weights, value = np.eye(len(tried))[0], tried[0].value
-        for each, weight in zip(tried, weights, strict=True):
-            self._trials.done[each.number].best = bool(weight)
+        tried = [self._best[kind] for kind in self._loop.ranked_kinds]
+        outputs = [each.outputs for each in tried]
+        weights = blend_weights(outputs, self._objective, self._targets)
+        value = self._measure(np.tensordot(weights, outputs, 1))
+        sign = 1 if lower_is_better(self._trials.metric) else -1
+        if value is None or sign * value > sign * tried[0].value:
+            weights = np.eye(len(tried))[0]
+            value = tried[0].value
         self._report(tried, weights, value, kinds)
-        return [
-            (each, float(weight)) for each, weight in zip(tried, weights, strict=True) if weight
-        ]
+        chosen = [(each, float(w)) for each, w in zip(tried, weights, strict=True) if w]
+        for each, _ in chosen:
+            self._loop.best[each.candidate.kind].best = True
+        return chosen
+
+    def _proposals(self, kinds: list[Kind]) -> Iterator[Proposal[Tried]]:
+        for number, kind in enumerate(kinds):
+            if not self._best or self._spare_seconds >= 1:
+                share = 0.9 / min(2, len(kinds) - number)
+                yield self._proposal(Candidate(kind, _CANDIDATES[kind][0][0]), share)
+        for name in self._loop.ranked_kinds:
+            first = self._best[name].candidate
+            for ladder in _CANDIDATES[first.kind]:
+                if self._best[name].candidate is first:
+                    yield from self._climb(first, ladder)
+
+    def _climb(self, first: Candidate, ladder: list[dict[str, float]]) -> Iterator[Proposal[Tried]]:
+        seconds_needed = max(1.3 * self._best[first.kind].seconds, 1)
+        for settings in (each for each in ladder if each != first.settings):
+            if self._spare_seconds < seconds_needed:
+                return
+            yield self._proposal(Candidate(first.kind, settings), share=0.9)
+            if not self._loop.has_improved:
+                return
 
     @property
     def _spare_seconds(self) -> float:
@@ -93,43 +105,31 @@ class Chooser:
         owed = sum(each.seconds for each in self._best.values()) / len(self._folds)
         return self._deadline - time.monotonic() - owed * self._settings.refits
 
-    def _has_time_for(self, like: Tried) -> bool:
-        return 1.3 * like.seconds < self._spare_seconds
-
-    def _try(self, candidate: Candidate, share: float) -> bool:
-        """Whether it is the best of its kind. It may take this share of the spare time."""
-        started, spare = time.monotonic(), self._spare_seconds
-        if self._trials.are_over or (self._best and spare < 1):
-            return False
+    def _proposal(self, candidate: Candidate, share: float) -> Proposal[Tried]:
+        """It may take this share of the spare time."""
+        started = time.monotonic()
+        spare = self._spare_seconds
         seconds = max(spare, 0) * share / (len(self._folds) + self._settings.refits)
 
-        def work() -> tuple[float | None, Tried]:
+        def work() -> Measured[Tried]:
             fits = [
                 fold.fit(candidate, deadline=time.monotonic() + seconds) for fold in self._folds
             ]
-            parts = (
+            parts = [
                 fit.scorer.objective.in_units_of(
                     self._objective, fit.scorer.outputs(held.data, held.rows)
                 )
                 for fit, held in zip(fits, self._held, strict=True)
-            )
-            value = self._measure(outputs := np.concatenate(list(parts)))
-            course = sorted(fits, key=lambda each: each.steps)[len(fits) // 2].course
-            took, number = time.monotonic() - started, len(self._trials.done)
-            return value, Tried(
-                candidate, replace(fits[0], course=course), outputs, value or 0.0, took, number
-            )
+            ]
+            outputs = np.concatenate(parts)
+            value = self._measure(outputs)
+            typical = sorted(fits, key=lambda each: each.steps)[len(fits) // 2]
+            fitted = replace(fits[0], course=typical.course)
+            took = time.monotonic() - started
+            return Measured(value, Tried(candidate, fitted, outputs, value or 0.0, took))
 
-        settings = {"model": candidate.kind} | candidate.settings
-        tried = self._trials.run(f"Trying {candidate}", settings, work, started + spare)
-        before = self._best.get(candidate.kind)
-        is_best = tried is not None and (
-            not before or self._sign * tried.value < self._sign * before.value
-        )
-        if tried is not None and is_best:
-            self._best[candidate.kind] = tried
-        gc.collect()  # A network's tables lie in cycles.
-        return is_best
+        settings: dict[str, object] = {"model": candidate.kind, **candidate.settings}
+        return Proposal(f"Trying {candidate}", settings, work, candidate.kind, started + spare)
 
     def _measure(self, outputs: np.ndarray) -> float | None:
         metric = self._trials.metric

@@ -22,7 +22,8 @@ from sqlrec_runtime.features.saving import Chunks
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.reporting import emit, tell_budget
 from sqlrec_runtime.scoring.scorer import Scorer
-from sqlrec_runtime.search.trials import Trials, run_until
+from sqlrec_runtime.search.loop import run_until
+from sqlrec_runtime.search.trials import Trials
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.store.arrays import add_array, map_array
 from sqlrec_runtime.store.store import StoredModel, Upload

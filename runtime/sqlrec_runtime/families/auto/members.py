@@ -19,7 +19,7 @@ from sqlrec_runtime.spec.models.settings import TrainSettings
 
 class Candidate(NamedTuple):
     kind: Kind
-    settings: dict[str, Any]
+    settings: dict[str, float]
 
     def __str__(self) -> str:
         shown = ", ".join(f"{name.rpartition('.')[2]} = {v}" for name, v in self.settings.items())

@@ -1,8 +1,6 @@
 """A fitted model within a blend, and how it reads a history there."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -23,8 +21,10 @@ FAMILIES = interactions.FAMILIES | {
 # With `rarity`, an item's score is divided by that power of its popularity.
 READING = ("recency", "rarity")
 
+Settings = dict[str, float | None]
 
-def options_of(name: str, settings: Mapping[str, Any]) -> OptionGroup:
+
+def options_of(name: str, settings: Settings) -> OptionGroup:
     of_the_fit = {key: value for key, value in settings.items() if key not in READING}
     return FAMILIES[name].model_type.options(**of_the_fit)
 
@@ -32,7 +32,7 @@ def options_of(name: str, settings: Mapping[str, Any]) -> OptionGroup:
 @dataclass(frozen=True)
 class Member:
     name: str
-    settings: dict[str, Any]
+    settings: Settings
     ranking: EventModel
     shares: np.ndarray  # Of the users who like each item
     weight: float = 1.0

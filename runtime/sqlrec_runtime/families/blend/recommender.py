@@ -13,7 +13,7 @@ from sqlrec_runtime.errors import count_of
 from sqlrec_runtime.families.blend.candidates import candidates_for
 from sqlrec_runtime.families.blend.declaration import RECOMMENDER, RecommenderOptions
 from sqlrec_runtime.families.blend.members import FAMILIES, Member, options_of, standardized
-from sqlrec_runtime.families.blend.search import Search
+from sqlrec_runtime.families.blend.search import MemberSearch
 from sqlrec_runtime.families.blend.weighing import blend_weights
 from sqlrec_runtime.families.events import EventFamily
 from sqlrec_runtime.recommending.event_model import EventModel, FitContext, Needs, VectorModel
@@ -21,7 +21,7 @@ from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.held_out import HeldOut
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.reporting import emit
-from sqlrec_runtime.search.trials import run_until
+from sqlrec_runtime.search.loop import run_until
 from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.store.arrays import add_array, map_array
 from sqlrec_runtime.store.store import StoredModel, Upload
@@ -105,14 +105,15 @@ def _chosen(
     held_out: HeldOut, options: RecommenderOptions, context: FitContext
 ) -> tuple[Member, ...]:
     candidates = candidates_for(held_out.log, bool(context.attributes))
-    search, metric = Search(held_out, context), context.trials.metric
+    search = MemberSearch(held_out, context)
+    metric = context.trials.metric
     if options.members is not None:
         candidates = [each for each in candidates if each.name in ("Popular", *options.members)]
         unsuited = set(options.members) - {each.name for each in candidates}
         search.skipped |= dict.fromkeys(sorted(unsuited), "it does not suit these events")
     search.run(candidates)
-    trials = sorted(search.best.values(), key=lambda each: -each.shown)
-    if not trials[0].shown and trials[1:]:
+    trials = sorted(search.best.values(), key=lambda each: -each.value)
+    if not trials[0].value and trials[1:]:
         emit(
             Notice(
                 "No model lists any held-out item, so there is nothing to choose by.", warning=True
@@ -120,15 +121,15 @@ def _chosen(
         )
         trials.sort(key=lambda each: not each.member.ranking.is_personal)
     members = [replace(trial.member, weight=float(trial is trials[0])) for trial in trials]
-    value = trials[0].shown
+    value = trials[0].value
     if members[1:] and context.seconds_left > 2 * sum(each.scoring_seconds for each in trials):
         emit(Started("Blending"))
         weights = blend_weights(members, held_out)
         blend = [replace(each, weight=float(w)) for each, w in zip(members, weights, strict=True)]
         if (blended := held_out.measure(Recommender(tuple(blend)), [metric])[metric]) > value:
             members, value = blend, blended
-    for trial, member in zip(trials, members, strict=True):
-        context.trials.done[trial.number].best = bool(member.weight)
+    for member in members:
+        search.loop.best[member.name].best = bool(member.weight)
     _report(search, members, metric, value, len(held_out))
     spares = (
         next((each for each in members if each.ranking.embedder is not None), None),
@@ -137,17 +138,23 @@ def _chosen(
     return tuple(m for m in members if m.weight or any(m is spare for spare in spares))
 
 
-def _report(search: Search, members: list[Member], metric: str, value: float, users: int) -> None:
+def _report(
+    search: MemberSearch, members: list[Member], metric: str, value: float, users: int
+) -> None:
     lines = [
         f"Tried on the held-out events of {count_of(users, 'user')}:",
         f"{metric}  weight  trials  model",
     ]
     for member in members:
-        found, trials = search.best[member.name].shown, search.counts[member.name]
-        lines.append(f"{found:7.4f}  {member.weight:6.2f}  {trials:6}  {member}")
+        best = search.best[member.name].value
+        count = sum(
+            each.state == "complete" and each.settings["model"] == member.name
+            for each in search.loop.trials.done
+        )
+        lines.append(f"{best:7.4f}  {member.weight:6.2f}  {count:6}  {member}")
     lines += [f"Left out {name}: {reason}." for name, reason in search.skipped.items()]
     chosen = " + ".join(each.name for each in members if each.weight)
-    popular = search.best["Popular"].shown
+    popular = search.best["Popular"].value
     lines.append(f"Chose {chosen}: {metric} {value:.4f}, where popularity has {popular:.4f}.")
     emit(Notice("\n".join(lines)))
 

@@ -1,6 +1,5 @@
 """A statement's search: tries its space, says how it goes, and keeps the best."""
 
-import gc
 import json
 import math
 import signal
@@ -9,12 +8,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from sqlrec_runtime.data.split import DEFAULT_SPLIT
 from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.reporting import emit
-from sqlrec_runtime.search.proposals import Proposals, is_poor
+from sqlrec_runtime.search.loop import Measured, Proposal, Search
 from sqlrec_runtime.search.trials import Trial, Trials
 from sqlrec_runtime.spec.events import Notice, Stoppable
 from sqlrec_runtime.spec.models.settings import TrainSettings
@@ -25,7 +24,7 @@ from sqlrec_runtime.tasks.training.recipe import Recipe
 
 Model = TypeVar("Model")
 _TRIALS = 20
-_FOLLOW_THE_LOSS = ("loss", "logloss", "auc", "gauc", "rmse", "mse", "r2")
+_FOLLOW_THE_LOSS = ("loss", "logloss", "auc", "gauc", "rmse", "mse", "r2", "recall@10")
 
 
 def search(
@@ -36,71 +35,72 @@ def search(
     journal: Journal | None,
 ) -> tuple[TrainSettings, Model]:
     """`fit` gives a metric and a model. `defaults` are the values of a run with no search."""
-    tune, metric = settings.tune, settings.tuned_metric(recipe.label)
-    trials = Trials.of(tune, metric, time.monotonic())
-    trials.limit = trials.limit if tune.trials or tune.seconds else _TRIALS
-    trials.done = [Trial(**each) for each in (journal and journal.read("trials")) or []]
+    # Optuna takes a while to import, and most trainings have no search.
+    from sqlrec_runtime.search.proposals import Proposals, is_poor
+
+    metric = settings.tuned_metric(recipe.label)
+    trials = Trials.of(settings.tune, metric, time.monotonic())
+    if not (settings.tune.trials or settings.tune.seconds):
+        trials.limit = _TRIALS
+    loop = Search[Model](trials)
+    loop.recall(Trial(**each) for each in (journal and journal.read("trials")) or [])
     if trials.done:
         emit(Notice(f"Going on after {count_of(len(trials.done), 'trial')}."))
-    trials.deadline -= sum(each.seconds for each in trials.done)
     usual = {
-        k: defaults[k]
-        for k, each in settings.space.items()
-        if k in defaults and defaults[k] in each
+        name: defaults[name]
+        for name, values in settings.space.items()
+        if name in defaults and defaults[name] in values
     }
-    proposals = Proposals(settings.space, settings.train.seed, lower_is_better(metric))
-    prunes = not settings.searches_the_loss and metric in (*_FOLLOW_THE_LOSS, "recall@10")
+    prunes = not settings.searches_the_loss and metric in _FOLLOW_THE_LOSS
 
-    def typed(trial: Trial) -> dict[str, Any]:
+    def typed(point: dict[str, object], is_first: bool) -> dict[str, object]:
         # Setting a default is not quite leaving it out: other defaults may follow from it.
-        left_out = usual if trial is trials.done[0] else ()
-        return {name: value for name, value in trial.settings.items() if name not in left_out}
+        return {name: value for name, value in point.items() if not (is_first and name in usual)}
 
-    kept = None
+    def work(options: dict[str, object]) -> Measured[Model]:
+        return Measured(*fit(settings.at(options), metric))
+
+    def proposals() -> Iterator[Proposal[Model]]:
+        """The first has the defaults, where the space holds them."""
+        optuna = Proposals(settings.space, settings.train.seed, lower_is_better(metric))
+        while not trials.are_over and (point := optuna.after(trials.done)) is not None:
+            is_first = not trials.done
+            had_a_result = trials.has_a_result
+            yield Proposal(
+                f"Trial {len(trials.done) + 1}",
+                (point | usual) if is_first else point,
+                partial(work, typed(point, is_first)),
+                is_poor=lambda losses: prunes and is_poor(losses, trials.done),
+            )
+            if journal is not None:
+                journal.note("trials", list(map(asdict, trials.done)))
+            if trials.has_a_result and not had_a_result and not recipe.job.resumable:
+                emit(Stoppable())
+            emit(Notice(_line(trials, loop.has_improved)))
+
     recipe.endings.enter_context(_stoppable(trials, recipe))
-    while not trials.are_over and (point := proposals.after(trials.done)) is not None:
-        is_first, had_a_result = not trials.done, trials.has_a_result
-        given = {k: v for k, v in point.items() if not (is_first and k in usual)}
-        model = trials.run(
-            f"Trial {len(trials.done) + 1}",
-            (point | usual) if is_first else point,
-            partial(lambda values: fit(settings.at(values), metric), given),
-            is_poor=lambda losses: prunes and is_poor(losses, trials.done),
-        )
-        if _best(trials) is trials.done[-1]:
-            kept = model
-        del model
-        gc.collect()  # A network's tables lie in cycles.
-        if journal is not None:
-            journal.note("trials", list(map(asdict, trials.done)))
-        if trials.has_a_result and not had_a_result and not recipe.job.resumable:
-            emit(Stoppable())
-        emit(Notice(_line(trials)))
-
-    if (best := _best(trials)) is None:
+    loop.run(proposals())
+    if (best := loop.best.get("")) is None:
         raise Error(f"No trial succeeded. The first one's fault: {trials.done[0].error}")
-    best.best, chosen = True, typed(best)
-    number, shown = trials.done.index(best) + 1, _shown(best)
-    emit(Notice(f"The best of {len(trials.done)} is trial {number}: {shown}."))
+    best.best = True
+    number = trials.done.index(best) + 1
+    emit(Notice(f"The best of {len(trials.done)} is trial {number}: {_shown(best)}."))
+    chosen = typed(best.settings, is_first=number == 1)
     winner = settings.at(chosen)
     split = {} if winner.validates else {"validation.split": DEFAULT_SPLIT}
-    recipe.trials, recipe.statement = trials, _retraining(recipe, chosen | split)
+    recipe.trials = trials
+    recipe.statement = _retraining(recipe, chosen | split)
     # An earlier attempt's best is known by its settings alone.
-    return winner, fit(winner, metric)[1] if kept is None else kept
+    return winner, loop.outcomes.pop("") if loop.outcomes else fit(winner, metric)[1]
 
 
-def _best(trials: Trials) -> Trial | None:
-    complete = [each for each in trials.done if each.state == "complete"]
-    choose = min if lower_is_better(trials.metric) else max
-    return choose(complete, key=lambda each: each.value or 0.0, default=None)
-
-
-def _line(trials: Trials) -> str:
+def _line(trials: Trials, is_best: bool) -> str:
     trial = trials.done[-1]
     outcome = trial.state if trial.value is None else f"{trials.metric} {trial.value:.5g}"
-    outcome += ", the best so far" * (trial is _best(trials))
-    text = f"Trial {len(trials.done)}, {trial.seconds:.1f} s: {outcome}."
-    return f"{text} {_shown(trial)}{trial.error and '. '}{trial.error}"
+    if is_best:
+        outcome += ", the best so far"
+    text = f"Trial {len(trials.done)}, {trial.seconds:.1f} s: {outcome}. {_shown(trial)}"
+    return f"{text}. {trial.error}" if trial.error else text
 
 
 @contextmanager
@@ -118,7 +118,7 @@ def _stoppable(trials: Trials, recipe: Recipe) -> Iterator[None]:
         yield
 
 
-def _retraining(recipe: Recipe, chosen: dict[str, Any]) -> str | None:
+def _retraining(recipe: Recipe, chosen: dict[str, object]) -> str | None:
     file = recipe.job.folder / RETRAIN_FILE
     if not file.exists():
         return None
@@ -133,11 +133,11 @@ def _shown(trial: Trial) -> str:
     return _spelled_all(trial.settings | short)
 
 
-def _spelled_all(values: dict[str, Any]) -> str:
+def _spelled_all(values: dict[str, object]) -> str:
     return ", ".join(f"{name} = {_spelled(value)}" for name, value in values.items())
 
 
-def _spelled(value: Any) -> str:
+def _spelled(value: object) -> str:
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_spelled, value))}]"
     return quote_text(value) if isinstance(value, str) else repr(value).lower()
