@@ -33,9 +33,10 @@ def networks() -> "Family":
 
 
 def _sasrec() -> "Family":
-    from sqlrec_runtime.families.network.sequences import FAMILY
+    from sqlrec_runtime.families.events import EventFamily
+    from sqlrec_runtime.families.network.sequences import SASRec
 
-    return FAMILY
+    return EventFamily(network.SASREC, SASRec)
 
 
 def _deep_clustering() -> "Family":

@@ -7,7 +7,8 @@ import numpy as np
 from sqlrec_runtime.families.blend.attributes import Attributes
 from sqlrec_runtime.families.events import EventFamily
 from sqlrec_runtime.families.interactions import family as interactions
-from sqlrec_runtime.families.network import sequences
+from sqlrec_runtime.families.network.declaration import SASREC
+from sqlrec_runtime.families.network.sequences import SASRec
 from sqlrec_runtime.recommending.event_model import EventModel
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.spec.models.event_models import EventModelType
@@ -15,7 +16,7 @@ from sqlrec_runtime.spec.options.declaration import OptionGroup
 
 FAMILIES = interactions.FAMILIES | {
     "Attributes": EventFamily(EventModelType("Attributes", OptionGroup, ""), Attributes),
-    "SASRec": sequences.FAMILY,
+    "SASRec": EventFamily(SASREC, SASRec),
 }
 # Settings that need no new fit. With `recency`, an event so many steps back counts about half.
 # With `rarity`, an item's score is divided by that power of its popularity.

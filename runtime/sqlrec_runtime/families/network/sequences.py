@@ -6,8 +6,6 @@ from typing import Self
 
 import numpy as np
 
-from sqlrec_runtime.families.events import EventFamily
-from sqlrec_runtime.families.network.declaration import SASREC
 from sqlrec_runtime.families.network.graphs import Graph, onnx_graph
 from sqlrec_runtime.families.network.lazy import with_tensorflow
 from sqlrec_runtime.families.network.options import SASRecOptions
@@ -69,6 +67,3 @@ class SASRec(VectorModel):
     @cached_property
     def _read(self) -> Graph:
         return onnx_graph(self.graph.tobytes(), 1)
-
-
-FAMILY = EventFamily(SASREC, SASRec)

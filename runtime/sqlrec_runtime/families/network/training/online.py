@@ -1,7 +1,7 @@
 """A network that goes on from slice to slice, with the same tables."""
 
 from sqlrec_runtime.data.split import Rows
-from sqlrec_runtime.families.base import Family, Fitted, Training
+from sqlrec_runtime.families.base import Fitted, RowFamily, Training
 from sqlrec_runtime.families.network.table_kinds import table_bytes
 from sqlrec_runtime.families.network.training.learner import Learner
 from sqlrec_runtime.families.network.training.saving import save_state
@@ -11,7 +11,7 @@ from sqlrec_runtime.store.store import StoredModel, Upload
 
 
 class OnlineNetwork:
-    def __init__(self, family: Family, training: Training, slices: int, rows: int) -> None:
+    def __init__(self, family: RowFamily, training: Training, slices: int, rows: int) -> None:
         self._family, self._training = family, training
         self.encoder, chunks = training.new_encoder()
         self._learner = Learner(training, self.encoder, chunks, job=(slices, rows))
