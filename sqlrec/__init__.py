@@ -1,16 +1,20 @@
-"""Recommendation models trained from SQL."""
+"""Recommendation models trained from SQL.
+
+Each function imports what it needs, so that `import sqlrec` and the command line start quickly.
+"""
 
 from __future__ import annotations
 
 import os
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from sqlrec.result import Result
 from sqlrec_runtime import __version__
 from sqlrec_runtime.errors import Error
 
 if TYPE_CHECKING:
-    from sqlrec.result import Result
+    from IPython.core.interactiveshell import InteractiveShell
+
     from sqlrec.session import Session
     from sqlrec_runtime.serving.loaded import LoadedModel
     from sqlrec_runtime.spec.events import Listener
@@ -44,8 +48,8 @@ def load_model(
     models: str | os.PathLike[str] | None = None,
     trust_code: bool = False,
     *,
-    items: Any = None,
-    users: Any = None,
+    items: object = None,
+    users: object = None,
 ) -> LoadedModel:
     """Load `name`, `name@3` or `name@alias` into this process.
 
@@ -73,16 +77,21 @@ def load_model(
     return open_store(store).load(ref, load)
 
 
-def load_ipython_extension(shell: Any) -> None:
-    import_module("sqlrec.shell.notebook.magic").load(shell)
+def load_ipython_extension(shell: InteractiveShell) -> None:
+    from sqlrec.shell.notebook import magic
+
+    magic.load(shell)
 
 
-def unload_ipython_extension(shell: Any) -> None:
-    import_module("sqlrec.shell.notebook.magic").unload(shell)
+def unload_ipython_extension(shell: InteractiveShell) -> None:
+    from sqlrec.shell.notebook import magic
+
+    magic.unload(shell)
 
 
-def __getattr__(name: str) -> Any:
-    # Lazy, so that the command line starts quickly.
-    if name in ("Result", "Session"):
-        return getattr(import_module(f"sqlrec.{name.lower()}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+def __getattr__(name: str) -> type[Session]:
+    if name != "Session":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from sqlrec.session import Session
+
+    return Session

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any
+from typing import TypeVar
 
-from sqlrec.compiler.options import value_of
+from sqlrec.compiler.options import OptionValue, value_of
 from sqlrec.language import syntax
 from sqlrec.language.source import Source
+
+Word = TypeVar("Word", bound=str)
 
 
 class Arguments:
@@ -27,7 +29,7 @@ class Arguments:
         self._last = expression = self._left.pop(0)
         return expression
 
-    def value(self, keyword: str | None = None) -> Any:
+    def value(self, keyword: str | None = None) -> OptionValue:
         """The next argument, or else the one given as `keyword` = value."""
         named = [each for each in self._keywords if each.name.text.lower() == keyword]
         if not self._left and not named:
@@ -57,10 +59,13 @@ class Arguments:
 
     def shape(self) -> int | None:
         value = self.value()
-        sizes = value if isinstance(value, list) else [value]
-        if value is not None and not (sizes and all(type(n) is int and n > 0 for n in sizes)):
+        if value is None:
+            return None
+        given = value if isinstance(value, list) else [value]
+        sizes = [size for size in given if type(size) is int and size > 0]
+        if not sizes or len(sizes) < len(given):
             raise self.fault("Expected a shape, such as 4, [2, 2] or none.")
-        return None if value is None else prod(sizes)
+        return prod(sizes)
 
     def delimiter(self) -> str | None:
         value = self.value()
@@ -68,13 +73,13 @@ class Arguments:
             raise self.fault("Expected a delimiter: COMMA, or a string such as '|'.")
         return "," if value and value.upper() == "COMMA" else value or None
 
-    def word(self, choices: Sequence[str]) -> Any:
+    def word(self, choices: Sequence[Word]) -> Word | None:
         """One of `choices`, also in TensorFlow's spelling, such as tf.zeros_initializer."""
         value = self.value()
         word = str(value).lower().rpartition(".")[2].removesuffix("_initializer")
         if value is not None and word not in choices:
             raise self.fault(f"Expected {', '.join(choices[:-1])} or {choices[-1]}.")
-        return None if value is None else word
+        return None if value is None else choices[choices.index(word)]
 
     def finish(self) -> None:
         if extra := [*self._left, *self._keywords]:

@@ -1,6 +1,5 @@
 """Reads COLUMN clauses into requests, checking all that needs no data."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -166,11 +165,10 @@ def _bucket(arguments: Arguments) -> Request:
         if bins == 1:
             raise arguments.fault("One bin says nothing.")
         return replace(inner, bins=bins)
-    cuts = value if isinstance(value, list) else [value]
-    are_numbers = all(
-        type(cut) in (int, float) and abs(cut) < 1e308 and math.isfinite(cut) for cut in cuts
-    )
-    if not (cuts and are_numbers and all(a < b for a, b in pairwise(cuts))):
+    given = value if isinstance(value, list) else [value]
+    numbers = [cut for cut in given if isinstance(cut, int | float) and not isinstance(cut, bool)]
+    cuts = [cut for cut in numbers if abs(cut) < 1e308]
+    if not cuts or len(cuts) < len(given) or any(a >= b for a, b in pairwise(cuts)):
         raise arguments.fault("Expected a number, or a list of rising numbers.")
     return replace(inner, boundaries=tuple(map(float, cuts)))
 

@@ -12,14 +12,16 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
+from sqlrec.compiler.training import check_train
+from sqlrec.jobs.control import Orders
 from sqlrec.jobs.log import KEPT_ROWS, LogWriter
 from sqlrec.jobs.record import JobFolder, Record
 from sqlrec.jobs.recovery import Recovery
 from sqlrec.language import syntax
 from sqlrec.launch.attempt import Attempt
 from sqlrec.launch.code import make_importable
+from sqlrec.launch.kubernetes.manifests import Training
 from sqlrec.launch.worker import WorkerDiedError
 from sqlrec.result import Result
 from sqlrec.session import Session
@@ -36,9 +38,9 @@ def main() -> None:
     job = JobFolder(Path(sys.argv[1]))
     signal.signal(signal.SIGTERM, _interrupt)
     signal.signal(signal.SIGINT, _interrupt)
-    orders = json.load(sys.stdin)
+    orders = Orders(**json.load(sys.stdin))
     record = job.read()
-    log = LogWriter(job, [orders["variables"][name] for name in record.withheld])
+    log = LogWriter(job, [orders.variables[name] for name in record.withheld])
     try:
         _run(job, record, orders, log)
         record.state = "succeeded"
@@ -57,15 +59,15 @@ def main() -> None:
     job.write(record)
 
 
-def _run(job: JobFolder, record: Record, orders: dict[str, Any], log: LogWriter) -> None:
+def _run(job: JobFolder, record: Record, orders: Orders, log: LogWriter) -> None:
     home = job.path.parents[1]
     settings = Settings(
-        orders["data_source"], record.models, home, _LOCK_SECONDS, record.trust_code, record.stage
+        orders.data_source, record.models, home, _LOCK_SECONDS, record.trust_code, record.stage
     )
     if job.code.exists():
         make_importable(job.code)
     with Session(settings, log) as session:
-        statements = session.check(orders["script"], orders["variables"])
+        statements = session.check(orders.script, orders.variables)
         recovery = Recovery.plan(statements[: record.done], session.dialect, session.in_memory)
         if recovery.lost:
             tables = listing(sorted(set(recovery.lost.values())))
@@ -101,9 +103,7 @@ def _attempt(job: JobFolder, record: Record, statement: syntax.Statement, number
     if not _runs_in_pods(record, statement):
         return Attempt(f"{job.id}-{number}", job.work(number))
     assert record.target is not None and isinstance(statement, syntax.Training)
-    from sqlrec.compiler.training import check_train
-    from sqlrec.launch.kubernetes.launcher import launch
-    from sqlrec.launch.kubernetes.manifests import Training
+    from sqlrec.launch.kubernetes.launcher import launch  # It loads the Parquet reader.
 
     options, folder = check_train(statement).settings.cluster, job.work(number)
     training = Training(record.target, record.models, job.id, number, options)

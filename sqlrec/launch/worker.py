@@ -9,10 +9,10 @@ import sys
 import tempfile
 import uuid
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from sqlrec.settings import DATA_SOURCE_VARIABLES
 from sqlrec_runtime.errors import Error
@@ -108,22 +108,22 @@ class Running:
         if isinstance(self._outcome, events.Failed):
             raise Error(self._outcome.message)
 
-    def wait(self) -> dict[str, Any]:
+    def wait(self) -> object:
         try:
             self.poll(timeout=None)
         except KeyboardInterrupt:
             if self._is_stoppable and not self.has_ended:
                 self._process.interrupt()
                 self._emit(events.Notice("Saving the best so far. Ctrl-C again gives it up."))
-                saved = self._result()["results"][0]
+                saved = self._finished().result["results"][0]
                 self._emit(events.Notice(f"Saved {saved['model']}@{saved['version']}."))
             raise
-        return self._result()
+        return self._finished().result
 
-    def _result(self) -> dict[str, Any]:
+    def _finished(self) -> events.Finished:
         self.poll(timeout=None)
         assert isinstance(self._outcome, events.Finished)
-        return self._outcome.result
+        return self._outcome
 
 
 class _Process:
@@ -157,7 +157,7 @@ class _Process:
     def interrupt(self) -> None:
         self._child.send_signal(signal.SIGINT)
 
-    def send(self, request: dict[str, Any]) -> None:
+    def send(self, request: Mapping[str, object]) -> None:
         assert self._child.stdin is not None
         with suppress(BrokenPipeError):
             self._child.stdin.write(json.dumps(request).encode() + b"\n")

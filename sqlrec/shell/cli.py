@@ -7,13 +7,13 @@ import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import click
 
 from sqlrec import __version__
 from sqlrec.shell import job_commands
-from sqlrec.shell.console import Console, Quit
+from sqlrec.shell.commands import Quit, run_text
+from sqlrec.shell.console import Console
 from sqlrec.shell.flags import Flags, pass_flags, script_flags
 from sqlrec.shell.import_command import import_file
 from sqlrec.shell.serve_command import serve
@@ -24,7 +24,9 @@ INTERRUPTED = 130
 
 
 class _Commands(click.Group):
-    def resolve_command(self, context: click.Context, arguments: list[str]) -> Any:
+    def resolve_command(
+        self, context: click.Context, arguments: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
         if arguments[0].lower().endswith(".sql"):
             context.fail(f"To run a script, give it after -f: sqlrec -f {arguments[0]}")
         if " " in arguments[0].strip():
@@ -64,7 +66,7 @@ def run(flags: Flags) -> None:
     """Run a script, up to its first error."""
     script = flags.script()
     with Console(flags) as console, suppress(Quit):
-        console.run(script)
+        run_text(console, script)
 
 
 @cli.command()

@@ -1,22 +1,27 @@
 """psql's backslash commands, and DuckDB's spellings of them."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from fnmatch import fnmatch
 from typing import NamedTuple
 
 import click
-import pyarrow as pa
 
 from sqlrec.addresses import data_source_address
 from sqlrec.database.base import tables_of
 from sqlrec.display.cells import printable
 from sqlrec.result import Result
-from sqlrec.shell.console import Console, Quit
+from sqlrec.shell.console import Console
 from sqlrec.shell.scripts import read_script
 from sqlrec_runtime.errors import Error, closest, is_secret, redact, suggest
 
+COMMAND = re.compile(r"[ \t]*([\\.][a-z?].*?|(?:exit|quit|help)[ \t]*;?)\s*$", re.I | re.M)
 _MAX_INCLUDES = 16
+
+
+class Quit(Exception):
+    """Raised by \\q."""
 
 
 class Command(NamedTuple):
@@ -26,7 +31,25 @@ class Command(NamedTuple):
     run: Callable[[Console, str], None]
 
 
-def run_command(console: Console, line: str) -> None:
+def run_text(console: Console, text: str) -> None:
+    """Runs statements and commands, up to the first error."""
+
+    def run_sql(start: int, end: int) -> None:
+        if text[start:end].strip():  # The blank lines keep its line numbers.
+            console.run_sql("\n" * text.count("\n", 0, start) + text[start:end])
+
+    start = 0
+    for line in re.finditer(r"^[ \t]*[\\.eEqQhH].*", text, re.M):
+        command = COMMAND.match(line[0])
+        # A command is a line of its own between statements.
+        if command and console.session.is_finished(text[start : line.start()]):
+            run_sql(start, line.start())
+            _run_command(console, command[1])
+            start = line.end()
+    run_sql(start, len(text))
+
+
+def _run_command(console: Console, line: str) -> None:
     name, argument = [*line.strip().removesuffix(";").split(None, 1), ""][:2]
     commands = {each: command for command in COMMANDS for each in command.names}
     command = commands.get(name.lower())
@@ -55,7 +78,7 @@ def _list_commands(console: Console, _: str) -> None:
 
 
 def _help(console: Console, topic: str) -> None:
-    from sqlrec.shell.help import help_lines
+    from sqlrec.shell.help import help_lines  # It loads every verb and model.
 
     for line in help_lines(topic):
         click.echo(line)
@@ -68,7 +91,7 @@ def _list_tables(console: Console, pattern: str) -> None:
         for table in tables
         if fnmatch(table.name.lower(), _unquoted(pattern).lower() or "*")
     ]
-    console.show(Result.of(rows, {"name": pa.string(), "type": pa.string(), "columns": pa.int64()}))
+    console.show(Result.of(rows, {"name": "string", "type": "string", "columns": "int64"}))
 
 
 def _describe(console: Console, name: str) -> None:
@@ -80,7 +103,7 @@ def _describe(console: Console, name: str) -> None:
     if table is None:
         raise Error(f"There is no table {name}.{suggest(name, tables)}")
     rows = [{"column": column, "type": kind} for column, kind in table.columns.items()]
-    console.show(Result.of(rows, {"column": pa.string(), "type": pa.string()}))
+    console.show(Result.of(rows, {"column": "string", "type": "string"}))
 
 
 def _include(console: Console, file: str) -> None:
@@ -90,7 +113,7 @@ def _include(console: Console, file: str) -> None:
         )
     console.included.append(file)
     try:
-        console.run(read_script(_unquoted(file)))
+        run_text(console, read_script(_unquoted(file)))
     finally:
         console.included.pop()
 

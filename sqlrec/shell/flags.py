@@ -3,14 +3,15 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from functools import partial
+from typing import TypeVar
 
 import click
 
 from sqlrec.settings import Settings
 from sqlrec.shell.scripts import read_script
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+Command = TypeVar("Command", bound=Callable[..., object])
 FORMATS = ("table", "csv", "excel", "json")
 
 
@@ -42,22 +43,25 @@ class Flags:
 pass_flags = click.make_pass_decorator(Flags, ensure=True)
 
 
-def _remember(context: click.Context, parameter: click.Parameter, value: Any) -> None:
-    flags, name = context.ensure_object(Flags), str(parameter.name)
-    if name == "variables":
+def _remember(
+    context: click.Context, parameter: click.Parameter, value: tuple[str, ...] | str | bool | None
+) -> None:
+    flags = context.ensure_object(Flags)
+    name = str(parameter.name)
+    if not isinstance(value, tuple):
+        if value:
+            setattr(flags, name, value)
+    elif name != "variables":
+        getattr(flags, name).extend(value)
+    else:
         for assignment in value:
             variable, equals, text = assignment.partition("=")
             if not equals or not variable.isidentifier():
                 raise click.BadParameter("write it as NAME=VALUE, such as day=2026-01-31.")
             flags.variables[variable] = text
-    elif isinstance(value, tuple):
-        getattr(flags, name).extend(value)
-    elif value:
-        setattr(flags, name, value)
 
 
-def _flag(*names: str, **settings: Any) -> Callable[[Command], Command]:
-    return click.option(*names, expose_value=False, callback=_remember, **settings)
+_flag = partial(click.option, expose_value=False, callback=_remember)
 
 
 def common_flags(command: Command) -> Command:

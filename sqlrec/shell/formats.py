@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from typing import Any, TextIO
+from typing import TextIO
 
 import pyarrow as pa
 
@@ -46,7 +46,7 @@ def takes_colour(stream: TextIO) -> bool:
     return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
-def _rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:
+def _rows(table: pa.Table) -> Iterator[tuple[object, ...]]:
     for batch in table.to_batches(_BATCH_ROWS):
         yield from python_rows(batch)
 
@@ -73,7 +73,7 @@ class _Csv:
         for row in _rows(table):
             yield ",".join(map(self._cell, row)) + "\n"
 
-    def _cell(self, value: Any) -> str:
+    def _cell(self, value: object) -> str:
         if value is None:
             return ""
         if type(value) in (int, float):

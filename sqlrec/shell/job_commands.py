@@ -4,22 +4,20 @@ import sys
 import time
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import click
 
 from sqlrec.jobs import control
 from sqlrec.jobs.record import DIED, JobFolder, Record
 from sqlrec.launch.code import Code
+from sqlrec.launch.kubernetes.pod_template import read_template
 from sqlrec.launch.kubernetes.target import Target
+from sqlrec.result import Result, Row
 from sqlrec.session import Session
 from sqlrec.shell import wording
 from sqlrec.shell.flags import Flags, common_flags, pass_flags, script_flags
 from sqlrec_runtime.errors import Error, count_of, redact
 from sqlrec_runtime.spec import events
-
-if TYPE_CHECKING:
-    from sqlrec.result import Result
 
 _job_id = click.argument("job_id", metavar="ID")
 
@@ -44,17 +42,31 @@ _job_id = click.argument("job_id", metavar="ID")
     "--dry-run", is_flag=True, help="Check the script, print any manifests, start nothing."
 )
 @pass_flags
-def submit(flags: Flags, /, on: str | None, code: Path | None, dry_run: bool, **where: Any) -> None:
+def submit(
+    flags: Flags,
+    /,
+    on: str | None,
+    code: Path | None,
+    dry_run: bool,
+    pod_template: Path | None,
+    **names: str | None,
+) -> None:
     """Run a script in the background, and print its job id."""
-    if on is None and (given := [name for name, value in where.items() if value is not None]):
-        raise click.UsageError(f"--{given[0].replace('_', '-')} needs --on kubernetes.")
-    if on is not None and where["image"] is None:
+    given = [
+        name for name, value in {**names, "pod-template": pod_template}.items() if value is not None
+    ]
+    if on is None and given:
+        raise click.UsageError(f"--{given[0]} needs --on kubernetes.")
+    image = names["image"]
+    if on is not None and image is None:
         raise click.UsageError("--on kubernetes needs --image.")
-    script, settings = flags.script(), flags.settings
-    from sqlrec.launch.kubernetes.pod_template import read_template
-
-    where["pod_template"] = where["pod_template"] and read_template(where["pod_template"])
-    target, shipped = Target(**where) if on else None, Code.at(code) if code else None
+    script = flags.script()
+    settings = flags.settings
+    target = None
+    if image is not None:
+        template = read_template(pod_template) if pod_template else None
+        target = Target(image, names["namespace"], names["secret"], pod_template=template)
+    shipped = Code.at(code) if code else None
     if shipped is not None:
         sys.path.append(str(shipped.root))  # The check looks for the models' modules.
     with Session(settings) as session:
@@ -85,8 +97,6 @@ def jobs(flags: Flags) -> None:
     """List the jobs, newest first."""
     import pyarrow as pa
 
-    from sqlrec.result import Result
-
     rows = []
     for job in JobFolder.all(flags.settings.jobs):
         try:
@@ -107,8 +117,7 @@ def jobs(flags: Flags) -> None:
 @pass_flags
 def logs(flags: Flags, job_id: str, follow: bool) -> None:
     """Print a job's progress and results."""
-    from sqlrec.jobs.log import KEPT_ROWS, read_log
-    from sqlrec.result import Result
+    from sqlrec.jobs.log import KEPT_ROWS, read_log  # It loads Arrow.
 
     job = JobFolder.find(flags.settings.jobs, job_id)
     data_only = flags.format != "table"
@@ -205,7 +214,7 @@ def remove(flags: Flags, job_id: str) -> None:
 COMMANDS = [submit, jobs, logs, wait, cancel, resume, scale, remove]
 
 
-def _row(record: Record, job_id: str) -> dict[str, Any]:
+def _row(record: Record, job_id: str) -> Row:
     return {
         "id": job_id,
         "state": record.state,
@@ -217,8 +226,8 @@ def _row(record: Record, job_id: str) -> dict[str, Any]:
     }
 
 
-def _print(result: "Result", flags: Flags) -> None:
-    from sqlrec.shell.formats import write_result
+def _print(result: Result, flags: Flags) -> None:
+    from sqlrec.shell.formats import write_result  # It loads Arrow.
 
     write_result(result, flags.format, sys.stdout, _to_stderr)
 

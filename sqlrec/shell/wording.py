@@ -1,11 +1,12 @@
 """Events in words, the same in every shell and log."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import click
 from rich.cells import cell_len
 
 from sqlrec.display.cells import printable
+from sqlrec.result import Row
 from sqlrec_runtime.spec.events import (
     Chart,
     Event,
@@ -34,8 +35,8 @@ def log_text(event: Event) -> str:
             return validation_text(event)
         case Features(rows):
             _, cells, more = feature_cells(rows)
-            lines = [f"{row[0]}: {row[1]}" for row in cells] + [more] * bool(more)
-            return "\n    ".join(["Features", *lines])
+            lines = [f"{row[0]}: {row[1]}" for row in cells]
+            return "\n    ".join(filter(None, ["Features", *lines, more]))
         case Chart():
             return "\n    ".join([event.measure, *map(" ".join, chart_cells(event))])
         case Failed(message):
@@ -74,18 +75,16 @@ def validation_text(check: Validated) -> str:
     )
 
 
-def feature_cells(rows: list[dict[str, Any]]) -> tuple[list[str], list[list[str]], str]:
+def feature_cells(rows: Sequence[Row]) -> tuple[list[str], list[list[str]], str]:
     """A heading, the first rows, and a remark on any that are left out."""
     names = [name for name in rows[0] if name != "group" or len({r[name] for r in rows}) > 1]
-    cells = [
-        [
-            f"{row[name]:,}" if isinstance(row[name], int) else printable(row[name] or "")
-            for name in names
-        ]
-        for row in rows[:_SHOWN_FEATURES]
-    ]
+    cells = [[_feature_cell(row[name]) for name in names] for row in rows[:_SHOWN_FEATURES]]
     more = len(rows) - len(cells)
     return names, cells, f"and {more:,} more: see SHOW FEATURES" if more else ""
+
+
+def _feature_cell(value: object) -> str:
+    return f"{value:,}" if isinstance(value, int) else printable(str(value or ""))
 
 
 def chart_cells(chart: Chart, width: int = 40) -> list[tuple[str, str, str]]:

@@ -1,4 +1,4 @@
-"""What the verbs that run a stored model have in common."""
+"""What the verbs that name a stored model have in common."""
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -7,13 +7,33 @@ from typing import ClassVar
 from sqlrec.compiler.options import OptionValues, at, ignored_notices, model_ref, option_values
 from sqlrec.language import syntax
 from sqlrec.language.grammar import Want
-from sqlrec.statements.verb import ProgramVerb
+from sqlrec.statements.verb import DirectVerb, ProgramVerb
 from sqlrec_runtime.spec.options.declaration import Group, names_in, read_group
 from sqlrec_runtime.spec.options.groups import check_options
+from sqlrec_runtime.store.references import ModelRef
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoreVerb(DirectVerb):
+    """A verb that reads or changes what the store holds of a model."""
+
+    takes = Want.STORED_MODEL
+
+    model: syntax.Name
+
+    @property
+    def ref(self) -> ModelRef:
+        return model_ref(self.source, self.model)
+
+    def check(self) -> list[str]:
+        model_ref(self.source, self.model)
+        return []
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelVerb(ProgramVerb):
+    """A verb whose program runs a model."""
+
     takes: ClassVar[Want] = Want.STORED_MODEL
 
     model: syntax.Name

@@ -3,23 +3,21 @@
 from dataclasses import dataclass
 from typing import Self
 
-from sqlrec.compiler.options import alias_name, at, model_ref
+from sqlrec.compiler.options import alias_name, at
 from sqlrec.language import syntax
 from sqlrec.language.cursor import Cursor
-from sqlrec.language.grammar import Clause, Want
+from sqlrec.language.grammar import Clause
 from sqlrec.result import Result
 from sqlrec.statements.context import Context
-from sqlrec.statements.verb import DirectVerb
+from sqlrec.statements.model_verb import StoreVerb
 
 
 @dataclass(frozen=True, kw_only=True)
-class AlterModel(DirectVerb):
+class AlterModel(StoreVerb):
     keywords = "ALTER MODEL"
     usage = "model (SET | DROP) ALIAS alias"
-    takes = Want.STORED_MODEL
     clauses = (Clause("SET ALIAS", followed_by=()), Clause("DROP ALIAS"))
 
-    model: syntax.Name
     alias: syntax.Name
     drop: bool = False
 
@@ -33,12 +31,12 @@ class AlterModel(DirectVerb):
         return cls(model=model, alias=cursor.name("an alias"), drop=drop)
 
     def check(self) -> list[str]:
-        model_ref(self.source, self.model)
+        notices = super().check()
         alias_name(self.source, self.alias)
-        return []
+        return notices
 
     def run(self, context: Context) -> Result:
-        ref = model_ref(self.source, self.model)
+        ref = self.ref
         alias = alias_name(self.source, self.alias)
         with at(self.source, self.model):
             store = context.store(ref)

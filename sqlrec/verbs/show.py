@@ -4,13 +4,14 @@ import json
 from dataclasses import dataclass
 from typing import Self
 
-from sqlrec.compiler.options import at, model_ref
+from sqlrec.compiler.options import at
 from sqlrec.database.base import Write
 from sqlrec.language import syntax
 from sqlrec.language.cursor import Cursor
 from sqlrec.language.grammar import INTO, Clause, Want
 from sqlrec.result import Result, Row
 from sqlrec.statements.context import Context
+from sqlrec.statements.model_verb import StoreVerb
 from sqlrec.statements.stages import staged
 from sqlrec.statements.verb import DirectVerb
 from sqlrec_runtime.catalog.checks import require_rows_model
@@ -37,20 +38,13 @@ class _Show(DirectVerb):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _ShowOfModel(_Show):
+class _ShowOfModel(_Show, StoreVerb):
     usage = "model [INTO table]"
-    takes = Want.STORED_MODEL
     clauses = (INTO,)
-
-    model: syntax.Name
 
     @classmethod
     def parse(cls, cursor: Cursor) -> Self:
         return cls(model=cursor.model(), into=cursor.into())
-
-    def check(self) -> list[str]:
-        model_ref(self.source, self.model)
-        return []
 
 
 class ShowModels(_Show):
@@ -76,12 +70,12 @@ class ShowVersions(_ShowOfModel):
     usage = "name [INTO table]"
 
     def check(self) -> list[str]:
-        if not model_ref(self.source, self.model).is_bare:
+        if not self.ref.is_bare:
             raise self.source.error("SHOW VERSIONS takes a name without @.", self.model.span)
         return []
 
     def run(self, context: Context) -> Result:
-        ref = model_ref(self.source, self.model)
+        ref = self.ref
         with at(self.source, self.model):
             store = context.store(ref)
             store.resolve(ref)
@@ -139,13 +133,11 @@ class ShowTrials(_ShowOfModel):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ShowEmbeddings(DirectVerb):
+class ShowEmbeddings(StoreVerb):
     keywords = "SHOW EMBEDDINGS"
     usage = "model COLUMN name [INTO table]"
-    takes = Want.STORED_MODEL
     clauses = (Clause("COLUMN", Want.NOTHING, required=True), INTO)
 
-    model: syntax.Name
     column: syntax.Name
     into: syntax.Path | None = None
 
@@ -154,10 +146,6 @@ class ShowEmbeddings(DirectVerb):
         model = cursor.model()
         cursor.expect("COLUMN")
         return cls(model=model, column=cursor.name("a column"), into=cursor.into())
-
-    def check(self) -> list[str]:
-        model_ref(self.source, self.model)
-        return []
 
     def run(self, context: Context) -> Result:
         from sqlrec.statements.embeddings import find_field, staged_embeddings  # It loads DuckDB.

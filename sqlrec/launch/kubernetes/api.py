@@ -6,11 +6,10 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from sqlrec.launch.kubernetes.health import is_overdue
-from sqlrec.launch.kubernetes.manifests import JOB_LABEL, Manifest
-from sqlrec.launch.kubernetes.target import Target
+from sqlrec.launch.kubernetes.manifests import JOB_LABEL
+from sqlrec.launch.kubernetes.target import Manifest, Target
 from sqlrec_runtime.errors import Error, import_extra
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
@@ -56,7 +55,9 @@ class Api:
 
     def create(self, manifest: Manifest, dry_run: bool = False) -> None:
         # Unless it is strict, Kubernetes drops a misspelled field of a pod template.
-        query = [("fieldValidation", "Strict"), *[("dryRun", "All")] * dry_run]
+        query = [("fieldValidation", "Strict")]
+        if dry_run:
+            query.append(("dryRun", "All"))
         self._call("create", manifest["kind"], body=manifest, query_params=query)
 
     def find(self, kind: str, label: str, value: str) -> list[Manifest]:
@@ -103,7 +104,7 @@ class Api:
                     raise
         return not all(map(is_overdue, found))
 
-    def _configure(self, configuration: Any, context: str | None) -> tuple[str | None, str]:
+    def _configure(self, configuration: object, context: str | None) -> tuple[str | None, str]:
         config = self._library.config
         files = os.environ.get("KUBECONFIG") or str(Path.home() / ".kube/config")
         has_file = "KUBECONFIG" in os.environ or Path(files).exists()
@@ -115,7 +116,7 @@ class Api:
         chosen = next((each for each in contexts if each["name"] == context), current)
         return chosen["name"], chosen["context"].get("namespace", "default")
 
-    def _call(self, verb: str, kind: str, name: str = "", **arguments: Any) -> Any:
+    def _call(self, verb: str, kind: str, name: str = "", **arguments: object) -> Manifest:
         from urllib3.exceptions import HTTPError
 
         group, noun = _KINDS[kind]

@@ -4,8 +4,9 @@ import time
 from collections.abc import Callable
 from datetime import datetime
 
-from sqlrec.launch.kubernetes.manifests import ROLE_LABEL, Manifest
+from sqlrec.launch.kubernetes.manifests import ROLE_LABEL
 from sqlrec.launch.kubernetes.pod_template import CONTAINER
+from sqlrec.launch.kubernetes.target import Manifest
 from sqlrec_runtime.cluster.pod import GAVE_UP
 from sqlrec_runtime.cluster.roles import Task, is_dispensable, title_of
 from sqlrec_runtime.errors import Error

@@ -5,14 +5,13 @@ import secrets
 import time
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from sqlrec.launch.attempt import REMOTE_CHECKPOINTS, is_checkpoint
 from sqlrec.launch.code import files_in
 from sqlrec.launch.kubernetes.api import Api
 from sqlrec.launch.kubernetes.health import Health
-from sqlrec.launch.kubernetes.manifests import START_LABEL, Manifest, Training
-from sqlrec.launch.kubernetes.target import Target, place_of
+from sqlrec.launch.kubernetes.manifests import START_LABEL, Training
+from sqlrec.launch.kubernetes.target import Manifest, Target, place_of
 from sqlrec_runtime.cluster.pod import CODE_FOLDER, put_folder, report_key
 from sqlrec_runtime.data.stage import files_to_send, has_index
 from sqlrec_runtime.errors import Error
@@ -29,7 +28,7 @@ _POLL_SECONDS = 1.0
 _TITLE = "the job's folder"
 
 
-def launch(training: Training, folder: Path, code: Path, emit: events.Listener) -> dict[str, Any]:
+def launch(training: Training, folder: Path, code: Path, emit: events.Listener) -> object:
     """Returns the program's result."""
     return _Launcher(training, folder, emit).run(code)
 
@@ -83,7 +82,7 @@ class _Launcher:
         self._warned: set[str] = set()  # In this start: texts, and the keys that they came under
         self._patience = training.options.peer_timeout_secs
 
-    def run(self, code: Path) -> dict[str, Any]:
+    def run(self, code: Path) -> object:
         self._api.remove(self._training.job)  # A front that died has left its pods running.
         self._here.put(REMOTE_CHECKPOINTS, b"")
         try:
@@ -100,7 +99,7 @@ class _Launcher:
         with retry_timeout(self._patience):
             put_folder(self._place, files_for_pods(self._folder, code))
 
-    def _train(self) -> dict[str, Any]:
+    def _train(self) -> object:
         restarts, limit = 0, self._training.options.max_restarts
         while True:
             shape = self._asked_shape()

@@ -2,16 +2,13 @@
 
 from copy import deepcopy
 from dataclasses import astuple, dataclass
-from typing import Any
 
 from sqlrec.launch.kubernetes.pod_template import CONTAINER, merged
-from sqlrec.launch.kubernetes.target import Target, place_of
+from sqlrec.launch.kubernetes.target import Manifest, Target, place_of
 from sqlrec_runtime.cluster.pod import GAVE_UP, PORT
 from sqlrec_runtime.cluster.roles import MAX_REPLACEMENTS, is_dispensable
 from sqlrec_runtime.spec.cluster import PLACE_VARIABLE, Shape
 from sqlrec_runtime.spec.options.shared import ClusterOptions
-
-Manifest = dict[str, Any]
 
 JOB_LABEL = "sqlrec/job"
 START_LABEL = "sqlrec/start"
@@ -90,8 +87,8 @@ class Training:
             "containers": [self._container(name, shape, role)],
             "volumes": [{"name": volume, "emptyDir": {}} for volume in ("job", "tmp")],
         }
-        template = {"metadata": {"labels": self._labels(name) | {ROLE_LABEL: role}}, "spec": pod}
-        template = merged(template, deepcopy(self.target.pod_template or {}))
+        ours = {"metadata": {"labels": self._labels(name) | {ROLE_LABEL: role}}, "spec": pod}
+        template = merged(ours, deepcopy(self.target.pod_template or {}))
         # What a statement asks for one role goes before what the template gives to all.
         own = template["spec"]["containers"][0]
         own["resources"] = merged(own.get("resources", {}), self._resources(role))

@@ -5,8 +5,8 @@ from sqlrec.compiler.training import check_train
 from sqlrec.language import syntax
 from sqlrec.launch.code import Code
 from sqlrec.launch.kubernetes.api import Api
-from sqlrec.launch.kubernetes.manifests import Manifest, Training
-from sqlrec.launch.kubernetes.target import Target
+from sqlrec.launch.kubernetes.manifests import Training
+from sqlrec.launch.kubernetes.target import Manifest, Target
 from sqlrec_runtime.errors import Error, import_extra
 from sqlrec_runtime.spec.cluster import SERVER_MIB, Shape, idle_gpus
 from sqlrec_runtime.spec.events import Listener, Notice

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
+from sqlrec.launch.kubernetes.target import Manifest
 from sqlrec_runtime.errors import Error, import_extra, is_secret, listing
 from sqlrec_runtime.spec.cluster import PLACE_VARIABLE
 
@@ -26,7 +26,7 @@ _CONTAINER_FIELDS = {"image": "--image sets it"} | dict.fromkeys(
 _VARIABLES = (PLACE_VARIABLE, "SQLREC_JOB_ID", "JOB_COMPLETION_INDEX", "TF_CONFIG")
 
 
-def read_template(file: Path) -> dict[str, Any]:
+def read_template(file: Path) -> Manifest:
     """From a Pod, a PodTemplate, or the metadata and spec alone, in YAML or JSON."""
     yaml = import_extra("yaml", "kubernetes", "Jobs on Kubernetes")
     try:
@@ -49,11 +49,15 @@ def read_template(file: Path) -> dict[str, Any]:
     return template
 
 
-def merged(ours: Any, theirs: Any, field: str = "") -> Any:
+def merged(ours: Manifest, theirs: Manifest) -> Manifest:
     """Their values win, and a null of theirs removes a field."""
+    both = ours | {key: _merged_field(key, ours.get(key), each) for key, each in theirs.items()}
+    return {key: each for key, each in both.items() if each is not None}
+
+
+def _merged_field(field: str, ours: object, theirs: object) -> object:
     if isinstance(ours, dict) and isinstance(theirs, dict):
-        both = ours | {key: merged(ours.get(key), each, key) for key, each in theirs.items()}
-        return {key: each for key, each in both.items() if each is not None}
+        return merged(ours, theirs)
     if not (isinstance(ours, list) and isinstance(theirs, list)):
         return theirs
     if field == "containers":
@@ -64,20 +68,22 @@ def merged(ours: Any, theirs: Any, field: str = "") -> Any:
     return ours + [each for each in theirs if each not in ours]
 
 
-def _is_ours(container: dict[str, Any]) -> bool:
+def _is_ours(container: Manifest) -> bool:
     return container.get("name", CONTAINER) == CONTAINER
 
 
-def _unwrapped(found: Any) -> dict[str, Any]:
+def _unwrapped(found: Manifest) -> Manifest:
     kind = found.pop("kind", "Pod")
     found.pop("apiVersion", None)
-    template = {"Pod": found, "PodTemplate": found.get("template")}[kind]
+    if kind not in ("Pod", "PodTemplate"):
+        raise KeyError(kind)
+    template = found if kind == "Pod" else found["template"]
     template.setdefault("metadata", {}).pop("name", None)  # A Pod's file must have one.
     template.setdefault("spec", {})
     return template
 
 
-def _faults(template: dict[str, Any]) -> Iterator[str]:
+def _faults(template: Manifest) -> Iterator[str]:
     """Kubernetes itself checks the rest, when the job is submitted."""
     metadata, spec = template["metadata"], template["spec"]
     if unknown := sorted(template.keys() - {"metadata", "spec"}):
@@ -104,7 +110,7 @@ def _faults(template: dict[str, Any]) -> Iterator[str]:
         yield from _container_faults(container)
 
 
-def _container_faults(container: dict[str, Any]) -> Iterator[str]:
+def _container_faults(container: Manifest) -> Iterator[str]:
     variables = container.get("env", [])
     if _is_ours(container):
         yield from _fixed(container, _CONTAINER_FIELDS)
@@ -120,7 +126,7 @@ def _container_faults(container: dict[str, Any]) -> Iterator[str]:
             )
 
 
-def _fixed(part: dict[str, Any], reasons: dict[str, str]) -> Iterator[str]:
+def _fixed(part: Manifest, reasons: dict[str, str]) -> Iterator[str]:
     for name, reason in reasons.items():
         if part.get(name, False) is not False:
             yield f"sets {name}, but {reason}. Leave it out"

@@ -6,6 +6,8 @@ from typing import Any
 
 from sqlrec_runtime.errors import Error
 
+Manifest = dict[str, Any]  # An object of Kubernetes or a part of one, whose API server checks it
+
 _LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 
 
@@ -15,7 +17,7 @@ class Target:
     namespace: str | None = None
     secret: str | None = None
     context: str | None = None  # Of the kubeconfig. A job keeps to the one that it began with.
-    pod_template: dict[str, Any] | None = None
+    pod_template: Manifest | None = None
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.:/@-]*", self.image):

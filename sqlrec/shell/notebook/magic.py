@@ -7,9 +7,9 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import Any
 
 from IPython.core import magic
+from IPython.core.interactiveshell import InteractiveShell
 from IPython.display import display
 
 from sqlrec.addresses import data_source_address, stage_address, store_address
@@ -21,6 +21,7 @@ from sqlrec.language.tables import queries_of, tables_named
 from sqlrec.result import Result
 from sqlrec.session import Session
 from sqlrec.settings import Settings
+from sqlrec.shell.help import help_lines
 from sqlrec.shell.notebook.progress import NotebookDisplay
 from sqlrec.shell.progress import ProgressDisplay
 from sqlrec_runtime import errors
@@ -29,14 +30,7 @@ from sqlrec_runtime.spec.events import Notice
 
 _ASSIGNMENT = re.compile(r"\s*([^\W\d]\w*)\s*<<")
 _ADDRESS = re.compile(r"[\w+]+://.*|:memory:|.+\.(duckdb|db|sqlite3?)|\{\{\w+\}\}")
-_SETTINGS = {
-    "-d": "data_source",
-    "--data-source": "data_source",
-    "-m": "models",
-    "--models": "models",
-    "--stage": "stage",
-}
-_ADDRESSES = {"data_source": data_source_address, "models": store_address, "stage": stage_address}
+_FLAGS = ("-d", "--data-source", "-m", "--models", "--stage")
 
 
 class Error(errors.Error):
@@ -53,7 +47,7 @@ class Interrupted(KeyboardInterrupt):
 
 @magic.magics_class
 class SqlrecMagics(magic.Magics):
-    def __init__(self, shell: Any) -> None:
+    def __init__(self, shell: InteractiveShell) -> None:
         super().__init__(shell)
         in_kernel = hasattr(shell, "kernel")
         self._display = NotebookDisplay() if in_kernel else ProgressDisplay(sys.stderr)
@@ -62,7 +56,9 @@ class SqlrecMagics(magic.Magics):
     @magic.no_var_expand
     @magic.needs_local_scope
     @magic.line_cell_magic("sqlrec")
-    def sqlrec(self, line: str, cell: str | None = None, local_ns: Any = None) -> Result | None:
+    def sqlrec(
+        self, line: str, cell: str | None = None, local_ns: dict[str, object] | None = None
+    ) -> Result | None:
         """Run SQL and sqlrec's statements.
 
         %sqlrec URL [FLAGS]    connect, with --models URL, --stage URL or --trust-code
@@ -85,12 +81,13 @@ class SqlrecMagics(magic.Magics):
         if self._session is not None:
             self._session.close()
 
-    def _run(self, line: str, cell: str | None, names: Mapping[str, Any]) -> Result | None:
+    def _run(self, line: str, cell: str | None, names: Mapping[str, object]) -> Result | None:
         target = None
         if assignment := _ASSIGNMENT.match(line):
             target, line = assignment[1], line[assignment.end() :]
-        if changes := _read_settings(line, names):
-            self._connect(changes)
+        if words := _connection_words(line):
+            old = self._session.settings if self._session else Settings.resolve()
+            self._connect(_with_changes(old, words, names))
             line = ""
         session = self._session = self._session or Session(Settings.resolve(), self._display)
         if cell is None and not line.strip():
@@ -120,57 +117,60 @@ class SqlrecMagics(magic.Magics):
             return result
         return None
 
-    def _connect(self, changes: dict[str, Any]) -> None:
-        old = self._session.settings if self._session else Settings.resolve()
-        if self._session is not None and replace(old, **changes).data_source == old.data_source:
-            self._session.settings = replace(old, **changes)
+    def _connect(self, settings: Settings) -> None:
+        if self._session is not None and settings.data_source == self._session.settings.data_source:
+            self._session.settings = settings
             return
-        session = Session.opened(replace(old, **changes), self._display)
+        session = Session.opened(settings, self._display)
         self.close()
         self._session = session
 
 
 def _print_help(command: str) -> None:
-    from sqlrec.shell.help import help_lines
-
     name, *topic = command.strip().removesuffix(";").split()
     if name != "\\h":
         raise Error(f"{name} is a command of the REPL. A notebook has only \\h, for help.")
     print("\n".join(help_lines(" ".join(topic))))
 
 
-def _read_settings(line: str, names: Mapping[str, Any]) -> dict[str, Any]:
-    """What a line such as `URL --models URL` sets. A line of SQL sets nothing."""
+def _connection_words(line: str) -> list[str]:
+    """The words of a line such as `URL --models URL`. A line of SQL has none."""
     try:
         words = shlex.split(line)
     except ValueError:
-        return {}
+        return []
     first = words[0] if words else ""
-    if not (_ADDRESS.fullmatch(first) or re.match(r"--?[a-z]", first)):
-        return {}
-    changes: dict[str, Any] = {}
+    return words if _ADDRESS.fullmatch(first) or re.match(r"--?[a-z]", first) else []
+
+
+def _with_changes(settings: Settings, words: list[str], names: Mapping[str, object]) -> Settings:
+    if not words[0].startswith("-"):  # Only the first word may be a bare address.
+        words = ["--data-source", *words]
     while words:
-        word = words.pop(0)
-        if word == "--trust-code":
-            changes["trust_code"] = True
+        flag, *words = words
+        if flag == "--trust-code":
+            settings = replace(settings, trust_code=True)
             continue
-        setting, value = "data_source", word
-        if word in _SETTINGS and words:
-            setting, value = _SETTINGS[word], words.pop(0)
-        elif changes or word.startswith("-"):  # Only the first word may be a bare address.
+        if flag not in _FLAGS or not words:
             usage = "%sqlrec URL [--models URL] [--stage URL] [--trust-code]"
-            raise Error(f"Unexpected {word}. Write {usage}.")
+            raise Error(f"Unexpected {flag}. Write {usage}.")
+        value, *words = words
         if variable := re.fullmatch(r"\{\{(\w+)\}\}", value):
             if variable[1] not in names:
                 raise Error(f"The variable {variable[1]} is not set.")
             value = str(names[variable[1]])
-        changes[setting] = _ADDRESSES[setting](value)
-    return changes
+        if flag == "--stage":
+            settings = replace(settings, stage=stage_address(value))
+        elif flag in ("-m", "--models"):
+            settings = replace(settings, models=store_address(value))
+        else:
+            settings = replace(settings, data_source=data_source_address(value))
+    return settings
 
 
 @contextmanager
 def _frames_as_tables(
-    session: Session, statement: syntax.Statement, names: Mapping[str, Any]
+    session: Session, statement: syntax.Statement, names: Mapping[str, object]
 ) -> Iterator[None]:
     """Lends a statement the frames that it names, as they are now."""
     frames = {name: value for name, value in names.items() if is_frame(value)}
@@ -192,14 +192,14 @@ def _frames_as_tables(
         yield
 
 
-def load(shell: Any) -> None:
+def load(shell: InteractiveShell) -> None:
     magics = SqlrecMagics(shell)
     shell.register_magics(magics)
     for kind in ("line", "cell"):
         shell.register_magic_function(magics.sqlrec, kind, "sqlflow")
 
 
-def unload(shell: Any) -> None:
+def unload(shell: InteractiveShell) -> None:
     shell.magics_manager.registry.pop(SqlrecMagics.__name__).close()
     for magics in shell.magics_manager.magics.values():
         for name in ("sqlrec", "sqlflow"):

@@ -4,9 +4,8 @@ import time
 from base64 import b64encode
 from html import escape
 from importlib.util import find_spec
-from typing import Any
 
-from IPython.display import display
+from IPython.display import DisplayHandle, display
 
 from sqlrec.display.html import block, remark, table_html
 from sqlrec.shell import wording
@@ -57,7 +56,7 @@ class NotebookDisplay:
         self._reset()
 
     def _reset(self) -> None:
-        self._output: Any = None
+        self._output: DisplayHandle | None = None
         self._notes: list[str] = []
         self._text: list[str] = []
         self._status = ""

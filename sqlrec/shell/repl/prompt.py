@@ -14,7 +14,8 @@ from prompt_toolkit.lexers import PygmentsLexer
 from sqlrec import __version__
 from sqlrec.display.table import PREVIEW_ROWS
 from sqlrec.language.grammar import words_after
-from sqlrec.shell.console import COMMAND, Console, Quit
+from sqlrec.shell.commands import COMMAND, Quit, run_text
+from sqlrec.shell.console import Console
 from sqlrec.shell.repl.completion import SqlCompleter
 from sqlrec.shell.repl.highlighting import STYLE, StatementLexer
 from sqlrec.shell.repl.history import PrivateHistory
@@ -63,7 +64,7 @@ def run_repl(console: Console) -> None:
         except EOFError:
             return
         try:
-            console.run(text)
+            run_text(console, text)
         except Quit:
             return
         except KeyboardInterrupt:
