@@ -10,7 +10,6 @@ import click
 from sqlrec.jobs import control
 from sqlrec.jobs.record import DIED, JobFolder, Record
 from sqlrec.launch.code import Code
-from sqlrec.launch.kubernetes.pod_template import read_template
 from sqlrec.launch.kubernetes.target import Target
 from sqlrec.result import Result, Row
 from sqlrec.session import Session
@@ -64,6 +63,8 @@ def submit(
     settings = flags.settings
     target = None
     if image is not None:
+        from sqlrec.launch.kubernetes.pod_template import read_template  # It loads pydantic.
+
         template = read_template(pod_template) if pod_template else None
         target = Target(image, names["namespace"], names["secret"], pod_template=template)
     shipped = Code.at(code) if code else None
