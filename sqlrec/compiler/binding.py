@@ -19,6 +19,7 @@ from sqlrec_runtime.spec.values.names import ColumnNames
 
 # How specific an entry is. A pattern is * or a regular expression.
 _BY_PATTERN, _BY_PATTERN_IN_A_FUNCTION, _BY_NAME = range(3)
+_OF_THE_EVENT = {"time", "kind"}  # The groups whose one column is no feature
 
 
 class _Claim(NamedTuple):
@@ -33,6 +34,7 @@ class Binding:
     # functions leaves the choice to derivation.
     features: list[tuple[str, Request]]
     time: str | None
+    kind: str | None
 
     @property
     def columns(self) -> list[str]:
@@ -56,14 +58,17 @@ def bind(
         ignored, set_aside = _named_by_options(settings, names, labels)
     matcher = _Matcher(source, names, labels, ignored)
     matcher.withdraw(set_aside)
-    time = _time_column(matcher, checked.requests, base)
-    matcher.withdraw([time] if time else [])
+    logged = base.events if base else None
+    earlier_time = (base.time if base else None) or (logged.time if logged else None)
+    time = _one_column(matcher, checked.requests, "time", earlier_time)
+    kind = _one_column(matcher, checked.requests, "kind", logged.kind if logged else None)
+    matcher.withdraw(filter(None, [time, kind]))
 
-    requests = [each for each in checked.requests if each.group != "time"]
+    requests = [each for each in checked.requests if each.group not in _OF_THE_EVENT]
     claims, crosses = _claims(matcher, requests)
     # An unlisted column is a feature too, unless it would be unclear which group it belongs to.
-    groups = {clause.group.text.lower() for clause in statement.columns if clause.group} - {"time"}
-    if len(groups) < 2 and not settings.negatives.negatives:
+    groups = {clause.group.text.lower() for clause in statement.columns if clause.group}
+    if len(groups - _OF_THE_EVENT) < 2 and not settings.negatives.negatives:
         unlisted = _Claim(_BY_PATTERN, Request(syntax.Star(span=statement.model_type.span)))
         for column in set(matcher.candidates).difference(columns_requested(crosses)):
             claims.setdefault(column, [unlisted])
@@ -75,7 +80,7 @@ def bind(
         raise source.error(message, statement.query.span)
     if settings.model_type.id_groups:  # The statement's order says which column is the id.
         features.sort(key=lambda pair: pair[1].selector.span.start)
-    return Binding(labels, features, time)
+    return Binding(labels, features, time, kind)
 
 
 class _Matcher:
@@ -144,19 +149,17 @@ def _labels(
     return labels
 
 
-def _time_column(
-    matcher: _Matcher, requests: list[Request], base: ModelMetadata | None
+def _one_column(
+    matcher: _Matcher, requests: list[Request], group: str, earlier: str | None
 ) -> str | None:
-    earlier = base.time if base else None
-    if base and base.events:
-        earlier = earlier or base.events.time
-    time = earlier and matcher.names.find(earlier)
-    for number, request in enumerate(each for each in requests if each.group == "time"):
-        if number or request.functions or len(found := matcher.columns(request.selector)) != 1:
-            message = "FOR time takes the name of one column."
+    """The column FOR time or FOR kind. `earlier` is that of a warm start's base."""
+    column = earlier and matcher.names.find(earlier)
+    for number, request in enumerate(each for each in requests if each.group == group):
+        if number or request.functions or len(matched := matcher.columns(request.selector)) != 1:
+            message = f"FOR {group} takes the name of one column."
             raise matcher.source.error(message, request.selector.span)
-        time = found[0]
-    return time
+        column = matched[0]
+    return column
 
 
 def _claims(

@@ -1,5 +1,7 @@
 """The features of a model that learns from events: two ids, and the items' attributes."""
 
+import re
+from collections import Counter
 from dataclasses import replace
 
 from sqlrec.compiler.categories import category_of, dense, refuse_rounded_ids
@@ -10,11 +12,18 @@ from sqlrec.compiler.profile import Kind, Profile, Profiler
 from sqlrec.compiler.text_lists import bracketed_list, weight_mark
 from sqlrec.files.names import mentions_ids
 from sqlrec.language.source import Source
-from sqlrec_runtime.errors import Error, listing
+from sqlrec_runtime.errors import Error, closest, count_of, listing
 from sqlrec_runtime.spec.columns import Category, Code, Feature, Indicator, Number
 from sqlrec_runtime.spec.events import Listener, Notice
+from sqlrec_runtime.spec.lists.event_columns import MAX_KINDS, kind_name
+from sqlrec_runtime.spec.lists.event_options import KindOptions
+from sqlrec_runtime.spec.options.declaration import OptionError
 
 _FUNCTIONS = ("DENSE", "SPARSE", "CATEGORY", "WEIGHTED_CATEGORY")
+_MANY_TIMES = 3
+_NEARLY_ONE = 1.1  # A few items may have changed their genre.
+_MISSPELT = 0.85
+_MEASURE = re.compile(r"price|amount|count|total|stock|quantity|time|year", re.IGNORECASE)
 
 
 def event_features(
@@ -31,6 +40,8 @@ def event_features(
             _check_id(profiler.describe(column), request, side, ids)
             if profiler.describe(column).kind is Kind.FLOAT:
                 refuse_rounded_ids(profiler.profile([column])[column])
+            for later, _ in sides[side][1:]:
+                _refuse_a_group_as_the_id(profiler, column, later, side)
         features.append(Code(Category(column), group=side))
     if unused := [column for column, _ in sides["user"][1:]]:
         text = f"This model knows a user by {ids[0]} and their events, so {listing(unused)} is not used."
@@ -56,6 +67,81 @@ def _check_id(profile: Profile, request: Request, side: str, ids: list[str]) -> 
             f"The first column FOR {side} is its id, and {profile.name} is {profile.type}. Select a row "
             "for each event, as with unnest."
         )
+
+
+def _refuse_a_group_as_the_id(profiler: Profiler, first: str, later: str, side: str) -> None:
+    """In `genre, item_id`, the later column determines the first and has many times more values."""
+    profile = profiler.describe(later)
+    is_named_an_id = mentions_ids(later)
+    if profile.is_list or not (profile.kind is Kind.TEXT or profile.kind is Kind.INTEGER):
+        return
+    groups, ids, pairs = profiler.distinct_counts(first, later)
+    # A column that differs in nearly every row, such as a review, determines any other.
+    recurs = 2 * ids <= profiler.rows
+    if mentions_ids(first):
+        is_an_id = is_named_an_id and recurs
+    else:
+        is_an_id = is_named_an_id or (recurs and not _is_a_measure(profile))
+    if is_an_id and ids >= _MANY_TIMES * groups > 0 and pairs <= _NEARLY_ONE * ids:
+        raise Error(
+            f"The first column FOR {side} is its id, and {first} has {count_of(groups, 'value')}, "
+            f"each of which stands for many of {later}'s {ids:,}. Name {later} first or, if "
+            f"{first} is the {side}, leave {later} out."
+        )
+
+
+def _is_a_measure(profile: Profile) -> bool:
+    return profile.kind is Kind.INTEGER and bool(_MEASURE.search(profile.name))
+
+
+def check_kinds(
+    profiler: Profiler, column: str | None, options: KindOptions, emit: Listener
+) -> None:
+    """The options must name kinds that the column FOR kind holds."""
+    if column is None:
+        for role in options.by_role:
+            message = f"model.{role} names kinds of event. Add COLUMN … FOR kind."
+            raise OptionError(f"model.{role}", message, in_value=False)
+        return
+    counts = _kind_counts(profiler, column)
+    held = listing((f"{name} ({count:,})" for name, count in counts.most_common()), 20)
+    if options.goal is None:
+        raise Error(
+            f"FOR kind needs model.goal, which names the events that lists aim at. {column} "
+            f"holds {held}."
+        )
+    named = [(kind_name(each), role) for role, kinds in options.by_role.items() for each in kinds]
+    roles = dict(named)
+    has_a_goal = any(name in counts for name, role in named if role == "goal")
+    for name, role in named:
+        option = f"model.{role}"
+        if roles[name] != role:
+            message = f"{name} is in both {option} and model.{roles[name]}. Keep it in one."
+            raise OptionError(option, message)
+        if name in counts:
+            continue
+        meant = closest(name, counts.keys() - roles.keys(), cutoff=_MISSPELT)
+        text = f"No event is of the kind {name}. {column} holds {held}."
+        if meant or not has_a_goal:
+            raise OptionError(option, f"{text} Did you mean {meant}?" if meant else text)
+        emit(Notice(text, warning=True))  # A day may pass without a refund.
+
+
+def _kind_counts(profiler: Profiler, column: str) -> Counter[str]:
+    profile = profiler.describe(column)
+    if profile.is_list or profile.kind not in (Kind.TEXT, Kind.INTEGER, Kind.FLOAT, Kind.BOOLEAN):
+        raise Error(f"The column FOR kind must be text or codes, and {column} is {profile.type}.")
+    counts: Counter[str] = Counter()
+    for value, count in profiler.value_counts(column, MAX_KINDS + 1):
+        counts[kind_name(value)] += count
+    if len(counts) > MAX_KINDS:
+        raise Error(
+            f"{column} has more than {MAX_KINDS:,} values. FOR kind takes what a user did, such as "
+            "view or purchase."
+        )
+    if nulls := profiler.rows - counts.total():
+        counts[kind_name(None)] += nulls
+    return counts
 
 
 def _attribute(profiler: Profiler, profile: Profile, request: Request, emit: Listener) -> Feature:

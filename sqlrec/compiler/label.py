@@ -8,6 +8,7 @@ from sqlrec.compiler.positive_class import binary_label, with_stated_positive
 from sqlrec.compiler.profile import Kind, Profile, Profiler
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.columns import Label, LabelValue, as_one, spelled
+from sqlrec_runtime.spec.lists.event_options import RatingOptions
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.spec.options.losses import LOSSES
@@ -32,21 +33,40 @@ def derive_labels(profiler: Profiler, columns: list[str], settings: TrainSetting
         return as_one(with_stated_positive(labels, stated))
     if not columns:
         return Label("", "retrieval")
+    if (least := settings.group(RatingOptions).min_label) is not None:
+        return _rating(profiler, columns[0], least, stated)
     values = [value for value, _ in profiler.value_counts(columns[0], 3)]
     if values == [1] and (stated is None or class_key(stated) == "1"):
         return Label(columns[0], "retrieval", [type(values[0])(0), values[0]])
     if (label := _derive_label(profiler, columns[0], settings)).task != "binary":
+        takes_ratings = not settings.negatives.negatives
+        fix = "For ratings, set train.min_label, or" if takes_ratings else "Or"
         raise Error(
             f"{settings.model_type.name} learns from positive rows, so {columns[0]} must be binary. "
-            "Or leave LABEL out."
+            f"{fix} leave LABEL out."
         )
     (label,) = with_stated_positive([label], stated)
     return replace(label, task="retrieval")
 
 
+def _rating(profiler: Profiler, column: str, least: float, stated: LabelValue | None) -> Label:
+    option = "train.min_label"
+    if stated is not None:
+        raise OptionError(option, f"Give {option} or train.positive_label, not both.", False)
+    profile = profiler.describe(column)
+    if profile.is_list or profile.kind not in (Kind.INTEGER, Kind.FLOAT):
+        message = f"{option} needs a label of numbers, and {column} is {profile.type}. Cast it."
+        raise OptionError(option, message, in_value=False)
+    (highest,) = profiler.ask(f"SELECT max(cell)::DOUBLE FROM ({profiler.cells_sql(profile)})")
+    if highest is None or highest < least:
+        raise OptionError(option, f"No {column} is {least:g} or more. Lower {option}.")
+    return Label(column, "retrieval", at_least=least)
+
+
 def _refuse_options_of_a_label(settings: TrainSettings) -> None:
     values = {
         "train.positive_label": settings.train.positive_label,
+        "train.min_label": settings.group(RatingOptions).min_label,
         "model.label_vocabulary": settings.task.label_vocabulary,
         "model.label_dimension": settings.task.label_dimension,
     }

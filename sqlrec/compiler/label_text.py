@@ -17,11 +17,11 @@ def describe_label(label: Label, settings: TrainSettings) -> str:
         how = f"among the candidates of {source}" if source else "by popularity"
         return f"Each positive row gets up to {count} negatives, drawn {how}."
     if label.task == "retrieval":
-        rows = (
-            f"Each row whose {label.column} is {spelled(label.classes[1])}"
-            if label.column
-            else "Each row"
-        )
+        rows = "Each row"
+        if label.at_least is not None:
+            rows += f" whose {label.column} is {label.at_least:g} or more"
+        elif label.column:
+            rows += f" whose {label.column} is {spelled(label.classes[1])}"
         return f"{rows} is {settings.model_type.describe_positive(label)}"
     if label.task == "clusters":
         return f"Each row goes into one of {label.outputs:,} clusters, numbered from 0."

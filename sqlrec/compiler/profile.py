@@ -145,6 +145,12 @@ class Profiler:
         distinct = f"count(DISTINCT hash({text})) FILTER ({text} IS NOT NULL)"
         return Variety(*self.ask(self._select(f"count({text}), {distinct}")))
 
+    def distinct_counts(self, first: str, second: str) -> tuple[int, ...]:
+        """The distinct values of each column, and of both together, where neither is NULL."""
+        one, other = (self._stage.expression(name) for name in (first, second))
+        counts = (f"count(DISTINCT hash({each}))" for each in (one, other, f"{one}, {other}"))
+        return self.ask(self._select(", ".join(counts), f"WHERE {one} NOTNULL AND {other} NOTNULL"))
+
     def first_texts(self, names: list[str]) -> dict[str, list[str]]:
         """Of each of these text columns, the values in its first rows that are not blank."""
         if not names:

@@ -8,9 +8,9 @@ from sqlrec_runtime.errors import listing
 from sqlrec_runtime.spec.events import Listener, Notice
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.values.date_shapes import date_pattern
+from sqlrec_runtime.spec.values.durations import UNIX_SECONDS, UNIX_UNITS
 
 _NAMES_A_TIME = re.compile(r"timestamp|time$|(^|_)(ts|at)$", re.IGNORECASE)
-_UNIX_SECONDS = (3 * 10**8, 4 * 10**9)  # From 1979 to 2096
 
 
 def row_time(
@@ -82,6 +82,5 @@ def _holds_unix_times(profiler: Profiler, profile: Profile) -> bool:
     lowest, highest = profiler.ask(f"SELECT min(cell)::DOUBLE, max(cell)::DOUBLE FROM ({cells})")
     if lowest is None:
         return False
-    earliest, latest = _UNIX_SECONDS
-    units = (1, 10**3, 10**6, 10**9)
-    return any(earliest * unit <= lowest and highest <= latest * unit for unit in units)
+    earliest, latest = UNIX_SECONDS
+    return any(earliest * unit <= lowest and highest <= latest * unit for unit in UNIX_UNITS)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from sqlrec.compiler.binding import Binding, bind
 from sqlrec.compiler.derive import derive_features
-from sqlrec.compiler.events import event_features
+from sqlrec.compiler.events import check_kinds, event_features
 from sqlrec.compiler.inherit import columns_left_out, inherited_features, inherited_label
 from sqlrec.compiler.label import derive_labels
 from sqlrec.compiler.label_text import describe_label
@@ -36,6 +36,7 @@ from sqlrec_runtime.spec.columns import Embedding, Feature, Label, columns_of
 from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.spec.lists.checks import require_log
 from sqlrec_runtime.spec.lists.event_columns import id_columns, ranker_ids
+from sqlrec_runtime.spec.lists.event_options import KindOptions
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.models.types import REPORT_FILE
@@ -58,6 +59,7 @@ _SLICE_TYPES = {
 _FRONT_OPTIONS = {
     "train.ignore",
     "train.positive_label",
+    "train.min_label",
     "train.verbose",
     "model.n_classes",
     "model.label_vocabulary",
@@ -124,7 +126,7 @@ class TrainingSteps(ProgramSteps):
                 ranker_ids(features, sides)
         if context.compiling:
             context.planned[store.location, into.name] = store.planned(
-                self._plan(label, features, binding.time, columns)
+                self._plan(label, features, binding, columns)
             )
         if self._settings.space:
             write_retraining(folder, statement)
@@ -137,6 +139,7 @@ class TrainingSteps(ProgramSteps):
             features=features,
             label=list(label.parts) if label.task == "several" else label,
             time=binding.time,
+            kind=binding.kind,
             latest_by=self._row_time(context, stage, binding),
             sides=sides,
             stated_dims=_stated_dims(binding) if "embedding.dim" in self._settings.space else [],
@@ -193,10 +196,11 @@ class TrainingSteps(ProgramSteps):
         return options | as_options(self._settings.space)
 
     def _plan(
-        self, label: Label, features: list[Feature], time: str | None, columns: list[str]
+        self, label: Label, features: list[Feature], binding: Binding, columns: list[str]
     ) -> ModelMetadata:
         """What later statements of a compiled script can know of the model."""
         used = {*columns_of(features), *label.columns}
+        events = self._settings.model_type.event_columns(features, binding.time)
         return ModelMetadata(
             name=self._checked.into.name,
             type=self._settings.model_type.name,
@@ -204,8 +208,8 @@ class TrainingSteps(ProgramSteps):
             features=features,
             labels=list(label.parts),
             options=self._settings.values(),
-            time=time,
-            events=self._settings.model_type.event_columns(features, time),
+            time=binding.time,
+            events=events and events.model_copy(update={"kind": binding.kind}),
             unused_columns=[name for name in columns if name not in used],
             # The rest is known only after the training.
             summary=[],
@@ -298,6 +302,8 @@ class TrainingSteps(ProgramSteps):
         with closing(Profiler(stage)) as profiler:
             label = self._label(context, profiler, stage, binding)
             context.emit(Notice(describe_label(label, settings)))
+            with self._at_options():
+                check_kinds(profiler, binding.kind, settings.group(KindOptions), context.emit)
             if settings.model_type.id_groups:
                 return label, event_features(self._source, profiler, binding.features, context.emit)
             # A warm start derives only what COLUMN spells out, to compare it with the old model.

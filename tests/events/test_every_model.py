@@ -20,7 +20,7 @@ CREATE TABLE views AS FROM everything WHERE step < 6;
 CREATE TABLE next_week AS FROM everything WHERE step = 6;
 CREATE TABLE customers AS SELECT DISTINCT user_id FROM views"""
 SIDES = "COLUMN user_id FOR user COLUMN item_id, genres FOR item COLUMN viewed_at FOR time"
-NAMES = [model.name for model in all_models() if model.learns_from_positives]
+NAMES = [model.name for model in all_models() if "user" in model.groups]
 OPTIONS = {
     "SASRec": "WITH train.epoch = 30, model.dim = 32, model.dropout = 0.1, validation.split = 0",
     "TwoTower": "WITH train.epoch = 10, embedding.dim = 16",

@@ -9,18 +9,29 @@ from sqlrec_runtime.catalog.models import find_model
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.families import events as fitting
 from sqlrec_runtime.recommending.event_model import FitContext
-from sqlrec_runtime.recommending.events import EventLog, Events
-from sqlrec_runtime.recommending.held_out import HeldOut
+from sqlrec_runtime.recommending.events import Events, LoggedEvents
+from sqlrec_runtime.recommending.held_out import HeldOutLists
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.metrics import ListMeasures
+from sqlrec_runtime.recommending.splits import HeldOut, SplitRule, split_events
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.lists.event_columns import EventColumns
 
 
-def log_of(users, items, times=None):
+def logged(users, items, times=None):
     columns = EventColumns(user=["u"], item=["i"], listed=["i"], time="t")
     rows = pa.table({"u": users, "i": items} | ({} if times is None else {"t": times}))
-    return EventLog.of(Events.read(rows, columns, Label("", "retrieval")), columns)
+    return LoggedEvents.of(Events.read(rows, columns, Label("", "retrieval")), columns)
+
+
+def log_of(users, items, times=None):
+    return logged(users, items, times).log
+
+
+def kept_and_held(events, seed):
+    log = events.log
+    split = split_events(log.arrays, SplitRule(seed=seed))
+    return log.filter(split.training), log.histories.filter(split.wanted)
 
 
 def clustered(users, items, tastes, seed=0):
@@ -86,7 +97,10 @@ def test_als_solves_a_user_as_the_library_does():
 
 
 def test_a_large_catalogue_is_solved_in_blocks_nearly_as_well():
-    held_out = HeldOut.of(*log_of(*np.nonzero(clustered(1500, 600, 20))).hold_out(0))
+    events = logged(*np.nonzero(clustered(1500, 600, 20)))
+    held_out = HeldOutLists.of(
+        HeldOut.of_split(events, split_events(events.log.arrays, SplitRule()))
+    )
     exact, blocked = (
         held_out.measure(fitted("EASE", held_out.log, block_items=size), ["ndcg@10"])["ndcg@10"]
         for size in (600, 128)
@@ -110,7 +124,7 @@ def pairs(histories):
 def test_the_latest_event_is_held_out_whatever_the_order_of_rows():
     users, items, times = [0, 0, 0, 1, 2, 2], [2, 0, 1, 1, 0, 2], [5, 9, 1, 3, None, 0]
     for order in (slice(None), slice(None, None, -1)):
-        kept, held = log_of(users[order], items[order], times[order]).hold_out(0)
+        kept, held = kept_and_held(logged(users[order], items[order], times[order]), 0)
         assert pairs(kept.histories) == [(0, 1), (0, 2), (1, 1), (2, 0)]
         assert pairs(held) == [(0, 0), (2, 2)]
         np.testing.assert_allclose(kept.shares, [1 / 3, 2 / 3, 1 / 3])
@@ -118,7 +132,7 @@ def test_the_latest_event_is_held_out_whatever_the_order_of_rows():
 
 def test_without_a_time_no_repeat_of_a_held_out_pair_stays():
     users, items = np.nonzero(X)
-    kept, held = log_of(np.tile(users, 2), np.tile(items, 2)).hold_out(3)
+    kept, held = kept_and_held(logged(np.tile(users, 2), np.tile(items, 2)), 3)
     assert not set(pairs(kept.histories)) & set(pairs(held))
     assert len(kept.histories.items) + len(held.items) == 2 * len(users)
     assert kept.histories.lengths.min() > 0 and 0.15 < len(held.items) / (2 * len(users)) < 0.3

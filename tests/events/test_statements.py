@@ -89,7 +89,8 @@ def test_no_held_out_event_reaches_the_validated_fit(db, monkeypatch, tmp_path):
     query = "SELECT u, if(t = 4, 999, i) AS i, t FROM walks"
     run_here(db, f"{query} TO TRAIN Popular {TIMED} INTO m", tmp_path / "program")()
     assert [len(log.histories.items) for log in logs] == [800, 1000]
-    assert logs[0].shares[-1] == 0 and db.load().metadata.metrics["hr@10"] == 0
+    assert 999 not in logs[0].items.table["i"].to_pylist()
+    assert db.load().metadata.metrics["hr@10"] == 0
     assert listed(db, -1, 1) == [999], "the saved model has all events"
 
 

@@ -1,4 +1,4 @@
-"""What every model of the catalog that learns from rows must do. The others are in tests/events."""
+"""What every model of the catalog must do. tests/events adds what only lists have."""
 
 import json
 import subprocess
@@ -11,8 +11,10 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from parts import in_training
-from sqlrec_runtime.catalog.loading import load_scorer
+from sqlrec_runtime.catalog.loading import family_of, load_scorer
 from sqlrec_runtime.catalog.models import all_models
+from sqlrec_runtime.families.auto import declaration as auto
+from sqlrec_runtime.families.network.family import Networks
 from sqlrec_runtime.features.encoded import Encoded, Tally
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import open_store
@@ -39,9 +41,20 @@ EVERY_FUNCTION = """COLUMN EMBEDDING(user_id, 4, fallback_buckets = 3, dynamic_d
     CROSS([slot, tags], 40), SEQUENCE(history, 3, share = item)"""
 PLAIN_FUNCTIONS = EVERY_FUNCTION.replace(", fallback_buckets = 3, dynamic_dim = [80]", "")
 SIDES = "COLUMN user_id, price FOR user COLUMN item FOR item"
-MODELS = [model for model in all_models() if not model.learns_from_events]
+EVENTS = "COLUMN user_id FOR user COLUMN item FOR item COLUMN seen FOR time"
+MODELS = all_models()
 NAMES = [model.name for model in MODELS]
-NETWORKS = [model.name for model in MODELS if model.family.endswith(":Networks")]
+NETWORKS = [model.name for model in MODELS if isinstance(family_of(model), Networks)]
+OF_EVENTS = {
+    "Popular": "",
+    "ItemKNN": "",
+    "EASE": "",
+    "ALS": ", model.dim = 2, model.l2 = 1",
+    "NextItem": "",
+    "GraphFilter": ", model.rank = 2",
+    "SASRec": ", train.epoch = 20, model.dim = 8",
+    "Recommender": ", model.members = [ItemKNN]",
+}
 # These take no label, or only some columns. That they learn is tested beside this file.
 OWN_STATEMENTS = {
     "kmeans": f"FROM t TO TRAIN {{}} {PLAIN_FUNCTIONS}",
@@ -72,6 +85,12 @@ def db(shared_db):
         if statement := OWN_STATEMENTS.get(model.name):
             shared_db.sql(f"{statement.format(model.name)} INTO {model.name}")
             continue
+        if model.id_groups:
+            options = f"model.repeat = true{OF_EVENTS[model.name]}"
+            shared_db.sql(
+                f"FROM t TO TRAIN {model.name} WITH {options} {EVENTS} LABEL y INTO {model.name}"
+            )
+            continue
         label = "amount" if model.purpose == "regressor" else "y"
         label += ", other" * model.takes_several_labels
         options = "train.num_boost_round = 10" + ", validation.group = user_id" * (
@@ -80,11 +99,11 @@ def db(shared_db):
         if model.name in NETWORKS:
             options = "train.epoch = 5, train.batch_size = 64"
             options += ", embedding.dim = 8" * ("Linear" not in model.name and model.name != "LR")
-        options = "train.seconds = 4" if model.tunes_itself else options
+        options = "train.seconds = 4" if model in auto.MODELS else options
         options = "model.pf_bin_size = 4" if model.name == "ScoreCard" else options
         takes_all = model.name in NETWORKS and len(model.groups) != 2
         columns = EVERY_FUNCTION if takes_all else PLAIN_FUNCTIONS
-        columns = SIDES if model.learns_from_positives else columns
+        columns = SIDES if "user" in model.groups else columns
         shared_db.sql(
             f"FROM t TO TRAIN {model.name} WITH {options} {columns} LABEL {label} INTO {model.name}"
         )
@@ -92,7 +111,11 @@ def db(shared_db):
 
 
 def output_of(name):
-    is_value = name.endswith(("Regressor", "Ranker")) or name in ("TwoTower", *OWN_STATEMENTS)
+    is_value = name.endswith(("Regressor", "Ranker")) or name in (
+        "TwoTower",
+        *OWN_STATEMENTS,
+        *OF_EVENTS,
+    )
     return None if is_value else "probability"
 
 
@@ -117,8 +140,11 @@ def elsewhere(db, tmp_path_factory):
 @pytest.mark.parametrize("name", NAMES)
 def test_it_learns_and_scores_unseen_and_missing_values(db, name):
     scores = predicted(db, name)
+    if name in OF_EVENTS:  # A pair without an item is in no list, so it has no score.
+        assert np.isnan(scores[-1])
+        scores = scores[:-1]
     assert np.isfinite(scores).all()
-    if name in OWN_STATEMENTS:
+    if name in (*OWN_STATEMENTS, "Popular"):
         assert len(np.unique(scores)) > 1
         return
     labels = db.sql("SELECT y FROM probes LIMIT 200").df()["y"]

@@ -35,7 +35,7 @@ def test_a_source_of_lists_is_one_module_and_one_line():
         SELECT count(*), max(abs(score - coalesce(expected, 0)))
         FROM lists LEFT JOIN best USING (u, rank)"""
     done = run_with_toy("together", "Entry([together.TOGETHER], lambda: together.FAMILY)", script)
-    assert "popularity gets" in done.stderr
+    assert "the best sellers get" in done.stderr
     count, gap = map(float, done.stdout.split()[-1].split(","))
     assert count == 120 and gap == pytest.approx(0, abs=1e-3)
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from sqlrec_runtime.data.dates import AmbiguousDate, DateError, TextDates, read_date, read_dates
-from sqlrec_runtime.data.time_order import date_order_of, time_ranks, time_values
+from sqlrec_runtime.data.time_order import date_order_of, read_times, time_ranks
 from sqlrec_runtime.errors import Error
 
 DAYS = ["%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%m-%d-%y", "%d/%m/%y"]
@@ -70,7 +70,7 @@ def test_a_date_in_an_unknown_format_is_refused_with_the_fix():
 )
 def test_a_column_that_does_not_prove_its_order_is_refused(texts):
     with pytest.raises(Error, match=r"In the column day, .* the month first.*strptime\(day,"):
-        time_values("day", pa.array(texts))
+        read_times("day", pa.array(texts))
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,7 @@ def test_ranks_that_need_no_guess(in_order):
 
 
 def test_text_dates_count_days_as_real_dates_do():
-    days = time_values("day", pa.array(["31/01/1970", "1/2/1970 12:00", " ", None]))
+    days, _ = read_times("day", pa.array(["31/01/1970", "1/2/1970 12:00", " ", None]))
     np.testing.assert_array_equal(days, [30, 31.5, np.nan, np.nan])
 
 

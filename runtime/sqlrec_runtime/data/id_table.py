@@ -135,8 +135,8 @@ def first_rows_of(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.sort(firsts), np.argsort(np.argsort(firsts))[codes]
 
 
-def mixed(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """A number for each pair, in no order that either has."""
+def mixed(keys: np.ndarray, others: np.ndarray | np.uint64) -> np.ndarray:
+    """Hashes each pair."""
     keys = (keys ^ others) * _MIXER
     return (keys ^ (keys >> np.uint64(32))) * _MIXER
 

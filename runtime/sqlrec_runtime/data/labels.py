@@ -25,6 +25,8 @@ class Targets:
     weights: np.ndarray | None
     groups: np.ndarray | None = None  # A number for each value of validation.group
     items: np.ndarray | None = None  # For retrieval: one for each item
+    # For retrieval: the rows that keep their item off the user's list, unless all do
+    is_barring: np.ndarray | None = None
 
     @classmethod
     def joined(cls, parts: list["Targets"]) -> "Targets":
@@ -45,7 +47,7 @@ class Targets:
         return np.flatnonzero(~(missing if missing.ndim == 1 else missing.all(axis=1)))
 
     def take(self, rows: np.ndarray) -> "Targets":
-        others = (self.weights, self.groups, self.items)
+        others = (self.weights, self.groups, self.items, self.is_barring)
         return Targets(
             self.labels[rows], *(None if each is None else each[rows] for each in others)
         )
@@ -122,6 +124,8 @@ def read_codes(dataset: Dataset, column: str) -> tuple[np.ndarray, pa.Array]:
 
 
 def encode_label(label: Label, array: pa.Array) -> np.ndarray:
+    if label.at_least is not None:
+        return (floats(array) >= label.at_least).astype(np.float32)
     if label.task == "regression":
         is_vector = label.size > 1
         values = (

@@ -1,5 +1,7 @@
 """What a retrieval model has for labels: who the user is, which item it is, and how popular."""
 
+import numpy as np
+
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.labels import Targets, item_labels, read_targets
 from sqlrec_runtime.data.row_keys import row_keys
@@ -24,10 +26,7 @@ def targets_of(
     if label.task != "retrieval":
         return targets
     positive = targets.labels == 1
-    if not positive.any():
-        raise NoPositives(
-            f"{dataset.title} has no positive row, and retrieval learns from those alone."
-        )
+    require_positives(dataset, np.flatnonzero(positive))
     users = (
         targets.groups
         if group
@@ -36,6 +35,13 @@ def targets_of(
     item_columns = columns_of(each for each in features if each.group == "item")
     items = row_keys(dataset, item_columns, as_ids=id_rule == ID_RULE)
     return Targets(item_labels(items, positive), targets.weights, users, items)
+
+
+def require_positives(dataset: Dataset, rows: np.ndarray) -> None:
+    if not len(rows):
+        raise NoPositives(
+            f"{dataset.title} has no positive row, and retrieval learns from those alone."
+        )
 
 
 def _identity(features: list[Feature], side: str) -> list[str]:

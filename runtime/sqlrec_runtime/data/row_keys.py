@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pyarrow as pa
 
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.ids import MAY_BE_UNTIDY, SPACE_REWRITES
+from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.spec.values.sql import quiet_duckdb, quote_name, quote_text
 
 if TYPE_CHECKING:
@@ -20,14 +22,19 @@ def row_keys(dataset: Dataset, columns: list[str], as_ids: bool = False) -> np.n
 
 
 def row_keys_of_each(
-    dataset: Dataset, groups: list[list[str]], as_ids: bool = False
+    rows: Dataset | pa.Table, groups: list[list[str]], as_ids: bool = False
 ) -> Iterator[np.ndarray]:
     """The keys for each group of columns in turn."""
     with quiet_duckdb() as database:
-        staged = database.sql(f"FROM {dataset.source(database)}")
-        types = dict(zip(dataset.columns.names, staged.types, strict=True))
+        if isinstance(rows, Dataset):
+            staged = database.sql(f"FROM {rows.source(database)}")
+            title = rows.title
+        else:
+            staged = database.from_arrow(rows)
+            title = "The table"
+        types = dict(zip(rows.schema.names, staged.types, strict=True))
         for columns in groups:
-            names = sorted(set(dataset.columns.bind_all(columns, dataset.title).values()))
+            names = sorted(set(ColumnNames(rows.schema.names).bind_all(columns, title).values()))
             values = ", ".join(
                 _with_tidy_spaces(name)
                 if as_ids and types[name].id == "varchar"

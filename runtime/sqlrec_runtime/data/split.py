@@ -44,9 +44,7 @@ def split_rows(
 ) -> Split:
     """Holds out the latest rows, or else random ones. `date_order` is that of the rows' time."""
     labelled = everything[0]
-    if len(labelled.rows) < _FEW_ROWS:
-        count = count_of(len(labelled.rows), "row")
-        emit(Notice(f"Only {count} to train on: too few for a model to rely on.", warning=True))
+    warn_of_few_rows(labelled)
     if len(everything) == 2:
         return Split(labelled, everything[1])
     share = settings.validation.split or DEFAULT_SPLIT
@@ -62,6 +60,12 @@ def split_rows(
     if not settings.validates:
         return Split(labelled, None)
     return _split_at_random(labelled, label, share, settings.ranks)
+
+
+def warn_of_few_rows(labelled: Rows) -> None:
+    if len(labelled.rows) < _FEW_ROWS:
+        count = count_of(len(labelled.rows), "row")
+        emit(Notice(f"Only {count} to train on: too few for a model to rely on.", warning=True))
 
 
 def _split_by_time(labelled: Rows, column: str, is_held: np.ndarray) -> Split:

@@ -15,8 +15,8 @@ from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.values.date_shapes import MONTH_NAME, WEEKDAY_NAME, DateOrder
+from sqlrec_runtime.spec.values.durations import DAY_SECONDS
 
-_DAY_SECONDS = 86_400
 # Signs of the calendar, whose order is not the alphabet's: 'Mon', 'March', 'Q1 2026', '5/2', '1 PM'
 _OF_THE_CALENDAR = (
     rf"(^|\PL)({MONTH_NAME}|{WEEKDAY_NAME})($|\PL)|\b(19|20)\d\d\b|^\d\d?[-/.]\d|\d ?(?i:[ap]m)\b"
@@ -37,21 +37,23 @@ def date_order_of(
         return earlier if earlier in dates.possible_orders() else dates.proven_order()
 
 
-def time_values(column: str, values: pa.Array, order: DateOrder | None = None) -> np.ndarray:
-    """Days since 1970 for dates, numbers as they are, and ranks for the rest. NULL is NaN.
+def read_times(
+    column: str, values: pa.Array, order: DateOrder | None = None
+) -> tuple[np.ndarray, bool]:
+    """Days since 1970 for dates, numbers as they are, and ranks for the rest; and if they are dates.
 
-    Without an `order`, text dates must prove their own.
+    NULL is NaN. Without an `order`, text dates must prove their own.
     """
     values = plain(values)
     with reading(column, values, "values that have an order"):
         if is_written(values.type):
             encoded = pc.dictionary_encode(values, null_encoding="encode")
             with _naming(column):
-                times = _text_values(column, spelled_ids(encoded.dictionary), order)
-            return times[encoded.indices.to_numpy()]
+                times, are_dates = _text_values(column, spelled_ids(encoded.dictionary), order)
+            return times[encoded.indices.to_numpy()], are_dates
         if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
-            return floats(values) / _DAY_SECONDS
-        return _ranks(values) if pa.types.is_temporal(values.type) else floats(values)
+            return floats(values) / DAY_SECONDS, True
+        return _ranks(values) if pa.types.is_temporal(values.type) else floats(values), False
 
 
 def time_ranks(column: str, values: pa.Array, order: DateOrder | None = None) -> np.ndarray:
@@ -62,7 +64,7 @@ def time_ranks(column: str, values: pa.Array, order: DateOrder | None = None) ->
             ranks = _ranks(values)
     else:
         order = order or _order_that_ranks_as_all_do(spelled_ids(pc.unique(values)))
-        ranks = _ranks(pa.array(time_values(column, values, order)))
+        ranks = _ranks(pa.array(read_times(column, values, order)[0]))
     return np.nan_to_num(ranks, nan=-1).astype(np.int64)
 
 
@@ -88,17 +90,17 @@ def _naming(column: str) -> Iterator[None]:
         raise Error(f"In the column {column}, {error}. {fix}") from None
 
 
-def _text_values(column: str, texts: pa.Array, order: DateOrder | None) -> np.ndarray:
+def _text_values(column: str, texts: pa.Array, order: DateOrder | None) -> tuple[np.ndarray, bool]:
     """`texts` are distinct."""
     with suppress(pa.ArrowInvalid):
-        return floats(texts)
+        return floats(texts), False
     dates = TextDates(texts)
     if dates.has_date_shape.any():
         times = dates.times(order or dates.proven_order())
-        return floats(pa.array(times, from_pandas=True)) / _DAY_SECONDS
+        return floats(pa.array(times, from_pandas=True)) / DAY_SECONDS, True
     with suppress(DateError):  # Rarer forms of ISO 8601, such as 20260131T1030
-        return floats(read_dates(texts)) / _DAY_SECONDS
-    return _label_ranks(column, pc.if_else(dates.is_blank, None, dates.texts))
+        return floats(read_dates(texts)) / DAY_SECONDS, True
+    return _label_ranks(column, pc.if_else(dates.is_blank, None, dates.texts)), False
 
 
 def _order_that_ranks_as_all_do(texts: pa.Array) -> DateOrder | None:

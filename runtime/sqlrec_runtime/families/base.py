@@ -99,7 +99,7 @@ class Fitted:
     prepared: Prepared
     rows: int
     steps: int
-    course: Any = None  # JSON, from which a later fit can do the same on more rows
+    refit_schedule: Any = None  # JSON, from which a later fit can do the same on more rows
     metrics: dict[str, Any] = field(default_factory=dict)  # Any that the model measured itself
     admitted: int = 0
     evicted: int = 0
@@ -150,8 +150,8 @@ class RowFamily(Family):
         )._replace(stored_chunks=chunks, time_column=training.settings.latest_by)
 
     @abstractmethod
-    def fit(self, training: Training, prepared: Prepared, course: Any = None) -> Fitted:
-        """Fits a model. Given an earlier fit's `course`, it repeats that without validating."""
+    def fit(self, training: Training, prepared: Prepared, refit_schedule: Any = None) -> Fitted:
+        """Fits a model. Given an earlier fit's `refit_schedule`, it repeats that without validating."""
 
     def save(self, upload: Upload, fitted: Fitted, previous: StoredModel | None) -> None:
         """`previous` is an earlier save of the same model, whose files may be reused."""

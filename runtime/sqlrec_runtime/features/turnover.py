@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.split import Rows
-from sqlrec_runtime.data.time_order import time_values
+from sqlrec_runtime.data.time_order import read_times
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.reporting import filtering
 
@@ -31,7 +31,7 @@ class Timeline:
             return None
         try:
             with filtering(lambda _: None):  # The split has already said how it reads the column.
-                times = time_values(column, part.dataset.table([column])[0])
+                times, _ = read_times(column, part.dataset.table([column])[0])
         except Error:
             return None
         if (cut := late_cut(times[sampled])) is None:

@@ -26,9 +26,11 @@ from sqlrec_runtime.features.saving import load_background
 from sqlrec_runtime.features.small_ids import SmallIds
 from sqlrec_runtime.features.turnover import Timeline, late_cut, only_time_column
 from sqlrec_runtime.metrics.objective import Objective
+from sqlrec_runtime.monitoring.overlap import RowSample
 from sqlrec_runtime.recommending.event_model import EventModel
 from sqlrec_runtime.recommending.events import EventLog
-from sqlrec_runtime.recommending.held_out import HeldOut
+from sqlrec_runtime.recommending.held_out import HeldOutLists
+from sqlrec_runtime.recommending.splits import HeldOut
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.spec.columns import Feature, Ids, columns_of
 from sqlrec_runtime.spec.metadata import ModelMetadata
@@ -50,21 +52,32 @@ class Reference(BaseModel):
     learned: tuple[float, float] | None = None
     # A recommender's scores rise with its refit and with longer histories, so only a fall is drift.
     may_rise: bool = False
+    row_sample: RowSample | None = (
+        None  # To tell if a model of rows is judged on what it has learned
+    )
 
     @classmethod
     def of_rows(cls, scorer: Scorer, prepared: Prepared) -> "Reference":
         encoder, held_out = scorer.encoder, prepared.validation
         part = prepared.sources[0][0]
         sampled = _sample(part, len(encoder.columns))
-        rows = part.dataset.take(encoder.columns, sampled)
         attributes = columns_of(
             [each for each in encoder.features if each.group in ("user", "item")]
         )
         time_column = prepared.time_column or only_time_column(part.dataset, attributes)
+        time_column = time_column and part.dataset.columns.find(time_column)
+        taken = part.dataset.take([*encoder.columns, *filter(None, [time_column])], sampled)
+        rows = taken.select(encoder.columns)
+        learned_rows = taken.filter(np.isin(sampled, part.rows))
+        row_sample = None
+        label = scorer.objective.label
+        # Two towers keep their events, or else must store nothing that tells of a user.
+        if len(learned_rows) and not (label.is_unsupervised or label.task == "retrieval"):
+            row_sample = RowSample.of(learned_rows, len(part.rows), encoder.columns, time_column)
         timeline = Timeline.of_rows(part, sampled, time_column)
         columns = describe(encoder.features, rows, spare_of(encoder), timeline)
         is_new = held_out is not None and len(held_out.rows) >= _ENOUGH_HELD_OUT
-        if not is_new and scorer.objective.label.task == "retrieval":
+        if not is_new and label.task == "retrieval":
             return cls(columns=columns)
         if held_out is not None and is_new:
             outputs = scorer.outputs(held_out.data, held_out.rows[:_SCORED_ROWS])
@@ -74,7 +87,8 @@ class Reference(BaseModel):
         values = watched_predictions(scorer.objective, outputs)
         known = values[np.isfinite(values)]
         learned = None if is_new or not len(known) else (known.mean(), known.std())
-        return cls(columns=columns, prediction=Distribution.of(values), learned=learned)
+        prediction = Distribution.of(values)
+        return cls(columns=columns, prediction=prediction, learned=learned, row_sample=row_sample)
 
     @classmethod
     def of_events(
@@ -159,7 +173,7 @@ def watched_predictions(objective: Objective, outputs: np.ndarray) -> np.ndarray
 
 
 def held_out_scores(ranking: EventModel, held_out: HeldOut) -> np.ndarray | None:
-    scores = held_out.sample(_SCORED_USERS).scores(ranking)
+    scores = HeldOutLists.of(held_out.sample(_SCORED_USERS)).scores(ranking)
     return scores if len(scores) >= _ENOUGH_HELD_OUT else None
 
 

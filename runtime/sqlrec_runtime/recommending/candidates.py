@@ -96,3 +96,11 @@ class Candidates:
         items, scores = self.padded()
         scores, columns = top_k(scores, count)
         return self.of_padded(np.take_along_axis(items, columns, 1), scores)
+
+
+def is_among(numbers: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """As np.isin, which takes several times as long for the small arrays of one list."""
+    if not len(others):
+        return np.zeros(numbers.shape, bool)
+    others = np.sort(others)
+    return others.take(others.searchsorted(numbers), mode="clip") == numbers

@@ -12,6 +12,7 @@ from sqlrec_runtime.errors import count_of
 from sqlrec_runtime.pacing import give_way
 from sqlrec_runtime.recommending.building import build_pipeline, history_reader
 from sqlrec_runtime.recommending.candidates import Candidates
+from sqlrec_runtime.recommending.event_reading import refuse_misnamed_columns
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.history import EventTable, joined, similar_queries
 from sqlrec_runtime.recommending.models import ListModel, RowModel
@@ -67,8 +68,11 @@ class StatementLists:
         self._given = None
         if clauses.given is not None:
             assert model.columns is not None
-            label = model.stored.metadata.label
-            self._given = EventTable.of_rows(clauses.given, model.columns, label, model.log)
+            metadata = model.stored.metadata
+            refuse_misnamed_columns(clauses.given, model.columns, metadata, "GIVEN")
+            self._given = EventTable.of_rows(
+                clauses.given, model.columns, metadata.label, model.log
+            )
         source = sources.for_items if similar else sources.for_users
         assert source is not None
         context = self._completed(asking.empty_table()).schema

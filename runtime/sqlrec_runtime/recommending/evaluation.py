@@ -9,7 +9,7 @@ from sqlrec_runtime.data.id_table import fingerprints, first_rows_of
 from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.recommending.clauses import Clauses, StatementLists
 from sqlrec_runtime.recommending.histories import Histories
-from sqlrec_runtime.recommending.metrics import ListMeasures, measure_pipeline
+from sqlrec_runtime.recommending.metrics import ListMeasures, measure_pipeline, wanted_places
 from sqlrec_runtime.recommending.models import ListModel
 from sqlrec_runtime.recommending.sources import Queries
 from sqlrec_runtime.reporting import Meter, emit
@@ -36,7 +36,9 @@ def measure_lists(
     users = pairs.select(list(columns)).take(first_rows)
     lists = StatementLists(model, clauses, users.schema)
     queries = lists.queries(users)
-    wanted = Histories.of(owners, _wanted_places(model, lists, pairs), len(users))
+    places = wanted_places(lists.items, pairs, model.columns)
+    wanted = Histories.of(owners, places, len(users))
+    _warn_of_absent_items(model, places >= len(lists.items))
     _warn_of_own_items(model, queries, wanted)
     shares = np.zeros(len(lists.items), np.float32)
     if model.log is not None:
@@ -48,24 +50,14 @@ def measure_lists(
     return measures
 
 
-def _wanted_places(model: ListModel, lists: StatementLists, pairs: pa.Table) -> np.ndarray:
-    """Items that no list can hold are numbered on from the last place."""
-    assert model.columns is not None
-    places = lists.items.places(pairs)
-    absent = np.flatnonzero(places < 0)
-    others = fingerprints(pairs.take(absent), model.columns.item, model.id_rule)
-    places[absent] = len(lists.items) + np.unique(others, return_inverse=True)[1]
-    if len(absent) > len(pairs) / 2:
-        text = f"{model.stored} cannot list the items of {count_of(len(absent), 'row')}"
-        emit(Notice(f"{text} of {len(pairs):,}. They count as misses.", warning=True))
-    return places
+def _warn_of_absent_items(model: ListModel, is_absent: np.ndarray) -> None:
+    if is_absent.mean() > 0.5:
+        text = f"{model.stored} cannot list the items of {count_of(int(is_absent.sum()), 'row')}"
+        emit(Notice(f"{text} of {len(is_absent):,}. They count as misses.", warning=True))
 
 
 def _warn_of_own_items(model: ListModel, queries: Queries, wanted: Histories) -> None:
-    def keys(events: Histories) -> np.ndarray:
-        return events.rows.astype(np.int64) << 32 | events.items
-
-    left_out = int(np.isin(keys(wanted), keys(queries.left_out)).sum())
+    left_out = int(np.isin(wanted.pairs, queries.left_out.pairs).sum())
     if left_out > len(wanted.items) / 2:
         text = (
             f"In {count_of(left_out, 'row')} of {len(wanted.items):,}, the item is the user's own "

@@ -4,19 +4,17 @@ import math
 import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.recommending.splits import HeldOut
 from sqlrec_runtime.search.trials import Trials
 from sqlrec_runtime.spec.columns import Feature
 from sqlrec_runtime.store.arrays import add_array, map_array
 from sqlrec_runtime.store.store import StoredModel, Upload
-
-if TYPE_CHECKING:
-    from sqlrec_runtime.recommending.held_out import HeldOut
 
 _SPARSE_PARTS = ("data", "indices", "indptr", "shape")
 _FEW_ITEMS = 4096
@@ -28,10 +26,11 @@ class FitContext:
 
     seed: int = 0
     attributes: tuple[Feature, ...] = ()  # Of the items
-    held_out: "HeldOut | None" = None  # To tune or stop by
+    held_out: HeldOut | None = None  # To tune or stop by
     earlier: "EventModel | None" = None  # The validated fit, when this one is on all events
     refits: bool = False  # Whether such a fit is still to come
     is_a_copy: bool = False  # Of `earlier`, on fewer events, for its lists alone
+    keeps_events: bool = True  # Whether the model may store anything about a user
     deadline: float = math.inf  # By time.monotonic
     epochs: int | None = None
     batch_size: int | None = None
@@ -86,6 +85,10 @@ class EventModel(ScoresHistories):
     @classmethod
     @abstractmethod
     def fit(cls, log: EventLog, options: Any, context: FitContext) -> Self: ...
+
+    @abstractmethod
+    def with_more_items(self, is_known: np.ndarray) -> Self:
+        """The same model for more items, among which a mask marks its own. The others score 0."""
 
     def similar(self, items: np.ndarray) -> np.ndarray:
         """A row of likeness for each of `items`: by default, the scores of a history of it alone."""
@@ -146,6 +149,13 @@ class VectorModel(EventModel):
     @property
     def embedder(self) -> "VectorModel":
         return self
+
+
+def with_zero_rows(values: np.ndarray, is_known: np.ndarray) -> np.ndarray:
+    """`values` where the mask is true, and zeros between them."""
+    wider = np.zeros((len(is_known), *values.shape[1:]), values.dtype)
+    wider[is_known] = values
+    return wider
 
 
 def cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:

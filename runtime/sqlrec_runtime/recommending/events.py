@@ -10,55 +10,72 @@ import pyarrow as pa
 
 from sqlrec_runtime.data.id_table import IdTable, fingerprints, mixed
 from sqlrec_runtime.data.labels import encode_label
-from sqlrec_runtime.data.time_order import time_values
 from sqlrec_runtime.data.values import floats, plain, reading
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.recommending.kinds import (
+    GOAL,
+    EventArrays,
+    kind_numbers,
+    pair_keys,
+    roles_of,
+    weighed_kinds,
+    weights_of,
+)
+from sqlrec_runtime.recommending.times import event_times, first_and_last
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.lists.event_columns import EventColumns
 from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.store.arrays import add_array, add_table, map_array, map_table
 from sqlrec_runtime.store.store import StoredModel, Upload
 
-_RANDOM_SHARE = 0.2
-_TIMES = "events/times.npy"
 _HISTORY_FILES = ("starts", "items", "weights")
 
 
-class Events(NamedTuple):
+@dataclass(frozen=True)
+class Events:
     """Rows, oldest first. A row of weight 0 was seen but not liked."""
 
     rows: pa.Table
-    weights: np.ndarray
-    times: np.ndarray | None = None  # Days, or the column's own numbers. NULL is -inf.
+    weights: np.ndarray  # Before its kind is weighed
+    places: np.ndarray  # Of each row among those that were read
+    times: np.ndarray | None = None
+    day: float | None = None  # Its length in the times' numbers, if they are a clock
+    kinds: np.ndarray | None = None  # Places in EventColumns.kinds, or -1
 
     @classmethod
     def read(cls, rows: pa.Table, columns: EventColumns, label: Label) -> "Events":
-        """Rows may lack the time, the weight and the label. They then count in their order, as 1."""
-        names, weights = ColumnNames(rows.column_names), np.ones(len(rows), np.float32)
-        if name := columns.weight and names.find(columns.weight):
-            with reading(name, rows[name], "numbers"):
-                weights = floats(rows[name]).astype(np.float32)
-            if not (np.isfinite(weights) & (weights >= 0)).all():
-                raise Error(
-                    f"The weight {name} must be a number of 0 or more in every row. Use coalesce "
-                    "or a filter in the query."
-                )
-        if name := label.column and names.find(label.column):
-            with reading(name, rows[name], "labels"):
-                weights = weights * (encode_label(label, plain(rows[name])) == 1)
+        """Rows may lack the time, kind, weight and label. Then they are goals of 1, in their order."""
+        names = ColumnNames(rows.column_names)
+        events = cls(rows, _weights(rows, columns, label), np.arange(len(rows)))
+        if name := columns.kind and names.find(columns.kind):
+            events = replace(events, kinds=kind_numbers(name, rows[name], columns.kinds))
         if not (name := columns.time and names.find(columns.time)):
-            return cls(rows, weights)
-        times = time_values(name, rows[name], columns.date_order)
-        times = np.where(np.isnan(times), -np.inf, times)
+            return events
+        times, day = event_times(name, rows[name], columns.date_order)
         # Queries return rows in any order, and the ids' own order would be one to learn.
         ties = mixed(fingerprints(rows, columns.item, columns.id_rule), times.view(np.uint64))
-        order = np.lexsort((ties, times))
-        return cls(rows.take(order), weights[order], times[order])
+        keys = [ties, times] if events.kinds is None else [events.kinds, ties, times]
+        return replace(events, times=times, day=day).take(np.lexsort(keys))
 
-    def filter(self, kept: np.ndarray) -> "Events":
-        times = None if self.times is None else self.times[kept]
-        return Events(self.rows.filter(kept), self.weights[kept], times)
+    def take(self, rows: np.ndarray) -> "Events":
+        return Events(
+            self.rows.take(rows),
+            self.weights[rows],
+            self.places[rows],
+            _taken(self.times, rows),
+            self.day,
+            _taken(self.kinds, rows),
+        )
+
+    def histories(
+        self, users: np.ndarray, items: np.ndarray, count: int, columns: EventColumns
+    ) -> Histories:
+        """`count` histories, given a number for each row's user and item."""
+        return _histories(columns, users, items, count, self.weights, self.times, self.kinds)
+
+    def arrays(self, users: np.ndarray, items: np.ndarray, columns: EventColumns) -> EventArrays:
+        return _arrays(columns, users, items, self.weights, self.times, self.kinds)
 
 
 @dataclass(frozen=True)
@@ -68,28 +85,10 @@ class EventLog:
     items: IdTable
     histories: Histories  # A row for each user
     shares: np.ndarray  # Of the users who like each item, also where the events are not kept
-    times: np.ndarray | None = None  # Beside the histories' events
-
-    @classmethod
-    def of(
-        cls,
-        events: Events,
-        columns: EventColumns,
-        about_users: Sequence[str] = (),
-        about_items: Sequence[str] = (),
-    ) -> "EventLog":
-        """Rows with a NULL id are left out. A user or an item is described by its latest row."""
-        (users, who), (items, what) = (
-            IdTable.of(events.rows, ids, others, columns.id_rule)
-            for ids, others in ((columns.user, about_users), (columns.item, about_items))
-        )
-        order = np.flatnonzero((who >= 0) & (what >= 0))
-        # Without a time, the rows' order must change nothing.
-        keys = (who[order],) if events.times is not None else (what[order], who[order])
-        order = order[np.lexsort(keys)]
-        histories = Histories.of(who[order], what[order], len(users), events.weights[order])
-        times = None if events.times is None else events.times[order]
-        return cls(columns, users, items, histories, _shares(histories, len(items)), times)
+    # These are beside the histories' events. The last two are there only with FOR kind.
+    times: np.ndarray | None = None
+    kinds: np.ndarray | None = None  # Places in `columns.kinds`
+    confidences: np.ndarray | None = None  # The weights before their kinds were weighed
 
     @property
     def keeps_events(self) -> bool:
@@ -104,73 +103,107 @@ class EventLog:
         """For each item, whether it has an event. One that is held out may have none."""
         return np.bincount(self.histories.items, minlength=len(self.items)) > 0
 
+    @cached_property
+    def first_and_now(self) -> tuple[float, float]:
+        """The times of the earliest and the latest event that is not a stray."""
+        return first_and_last(np.zeros(0) if self.times is None else self.times, self.columns.day)
+
+    @property
+    def arrays(self) -> EventArrays:
+        events = self.histories
+        return _arrays(
+            self.columns, events.rows, events.items, self._own_weights, self.times, self.kinds
+        )
+
+    def with_events(
+        self,
+        users: np.ndarray,
+        items: np.ndarray,
+        weights: np.ndarray,
+        times: np.ndarray | None = None,
+        kinds: np.ndarray | None = None,
+    ) -> "EventLog":
+        """The same ids with these events, which are in order. Their kinds are weighed by them alone."""
+        columns = self.columns
+        if kinds is not None:
+            weighed = weighed_kinds(
+                columns.kinds, kinds, pair_keys(users, items), times, weights > 0
+            )
+            columns = columns.model_copy(update={"kinds": weighed})
+        histories = _histories(columns, users, items, len(self.users), weights, times, kinds)
+        shares = _shares(histories, len(self.items))
+        confidences = None if kinds is None else weights
+        return EventLog(
+            columns, self.users, self.items, histories, shares, times, kinds, confidences
+        )
+
+    def filter(self, is_kept: np.ndarray) -> "EventLog":
+        """The same ids, as if the other events had never happened."""
+        events = self.histories
+        return self.renumbered(is_kept, events.rows[is_kept], events.items[is_kept])
+
+    def renumbered(self, is_kept: np.ndarray, users: np.ndarray, items: np.ndarray) -> "EventLog":
+        """As `filter`, with these numbers for the kept events' users and items."""
+        return self.with_events(
+            users,
+            items,
+            self._own_weights[is_kept],
+            _taken(self.times, is_kept),
+            _taken(self.kinds, is_kept),
+        )
+
+    def histories_for(
+        self,
+        other: "EventLog",
+        is_kept: np.ndarray,
+        users: np.ndarray,
+        items: np.ndarray,
+        count: int,
+    ) -> Histories:
+        """The kept events as GIVEN would bring them to a model of the `other` log.
+
+        `users` and `items` have a new number for each of this log's.
+        """
+        return _histories(
+            other.columns,
+            users[self.histories.rows[is_kept]],
+            items[self.histories.items[is_kept]],
+            count,
+            self._own_weights[is_kept],
+            _taken(self.times, is_kept),
+            _taken(self.kinds, is_kept),
+        )
+
     def without_events(self) -> "EventLog":
         """The items alone, with nothing about any user."""
-        return replace(self, users=self.users.emptied(), histories=Histories.empty(0), times=None)
+        return EventLog(
+            self.columns, self.users.emptied(), self.items, Histories.empty(0), self.shares
+        )
 
     def as_events(self) -> Events:
         """Items without a kept event come first, each in a row with no user."""
-        events, idle = self.histories, np.flatnonzero(~self.is_met)
-        who = np.concatenate([np.full(len(idle), -1), events.rows])
+        idle = np.flatnonzero(~self.is_met)
+
+        def after_idle(filler: float, values: np.ndarray) -> np.ndarray:
+            return np.concatenate([np.full(len(idle), filler, values.dtype), values])
+
+        who = after_idle(-1, self.histories.rows)
         users = self.users.table.take(pa.array(who, mask=who < 0))
-        items = self.items.table.take(np.concatenate([idle, events.items]))
+        items = self.items.table.take(np.concatenate([idle, self.histories.items]))
         columns = dict(zip(users.column_names, users.columns, strict=True))
         columns |= dict(zip(items.column_names, items.columns, strict=True))
-        return Events(pa.table(columns), np.concatenate([np.zeros(len(idle)), events.weights]))
-
-    def hold_out(
-        self, seed: int, share: float | None = None, max_users: int | None = None
-    ) -> tuple["EventLog", Histories]:
-        """The log to train on, and for each user the liked events that it lacks.
-
-        With a time, those are the latest new items, and what came after them goes too. A user keeps
-        one item to be scored by. Of more users than `max_users`, a sample gives events.
-        """
-        random, events = np.random.default_rng(seed), self.histories
-        rows, is_liked = events.rows, events.weights > 0
-        pairs = rows * np.int64(len(self.items)) + events.items
-        if self.times is not None:  # A repeat is the user's own item by then, which no list holds.
-            is_first = np.zeros(len(rows), bool)
-            is_first[np.unique(pairs, return_index=True)[1]] = True
-            is_liked &= is_first
-        liked = events.filter(is_liked).matrix(len(self.items))
-        counts = np.diff(liked.indptr)
-        giving = random.permutation(np.flatnonzero(counts > 1))[:max_users]
-        share = share or (0 if self.times is not None else _RANDOM_SHARE)
-        wanted = np.zeros(len(events), np.int64)
-        wanted[giving] = np.clip(np.rint(share * counts[giving]), 1, counts[giving] - 1)
-        if self.times is not None:
-            cuts = events.starts[1:].copy()
-            cuts[giving] = np.flatnonzero(is_liked)[(liked.indptr[1:] - wanted)[giving]]
-            is_held = np.arange(len(rows)) >= cuts[rows]
-        else:
-            owners = np.repeat(np.arange(len(events)), counts)
-            shuffled = np.argsort(owners + random.random(len(owners)), kind="stable")
-            chosen = shuffled[np.arange(len(owners)) - liked.indptr[owners] < wanted[owners]]
-            # All events of a pair go together, or a repeat would give the answer away.
-            is_held = np.isin(
-                pairs, owners[chosen] * np.int64(len(self.items)) + liked.indices[chosen]
-            )
-        return self._filter(~is_held), events.filter(is_held & is_liked)
-
-    def without(self, places: np.ndarray) -> "EventLog":
-        """The log without the user-item pairs at these places, nor, with a time, what followed them."""
-        events = self.histories
-        rows = events.rows
-        if self.times is None:
-            pairs = rows * np.int64(len(self.items)) + events.items
-            return self._filter(~np.isin(pairs, pairs[places]))
-        cuts = events.starts[1:].copy()
-        np.minimum.at(cuts, rows[places], places)
-        return self._filter(np.arange(len(rows)) < cuts[rows])
-
-    def with_events(self, events: Histories, times: np.ndarray | None) -> "EventLog":
-        return replace(self, histories=events, shares=_shares(events, len(self.items)), times=times)
-
-    def _filter(self, kept: np.ndarray) -> "EventLog":
-        return self.with_events(
-            self.histories.filter(kept), None if self.times is None else self.times[kept]
+        return Events(
+            pa.table(columns),
+            after_idle(0, self._own_weights),
+            np.arange(len(who)),
+            None if self.times is None else after_idle(-np.inf, self.times),
+            self.columns.day,
+            None if self.kinds is None else after_idle(-1, self.kinds),
         )
+
+    @property
+    def _own_weights(self) -> np.ndarray:
+        return self.histories.weights if self.confidences is None else self.confidences
 
     def save(self, upload: Upload) -> None:
         for name, ids in (("users", self.users), ("items", self.items)):
@@ -179,8 +212,15 @@ class EventLog:
         for name in _HISTORY_FILES:
             add_array(upload, f"events/history_{name}.npy", getattr(self.histories, name))
         add_array(upload, "events/shares.npy", self.shares)
-        if self.times is not None:
-            add_array(upload, _TIMES, self.times)
+        optional = {
+            "times": self.times,
+            "kinds": self.kinds,
+            "confidences": self.confidences,
+            "roles": self.histories.roles,
+        }
+        for name, values in optional.items():
+            if values is not None:
+                add_array(upload, f"events/{name}.npy", values)
 
     @classmethod
     def load(cls, stored: StoredModel) -> "EventLog | None":
@@ -195,13 +235,137 @@ class EventLog:
             )
             for side in ("user", "item")
         )
-        histories = Histories(
-            *(map_array(stored, f"events/history_{n}.npy") for n in _HISTORY_FILES)
+        times, kinds, confidences, roles = (
+            map_array(stored, file) if file in stored.manifest.files else None
+            for file in map("events/{}.npy".format, ("times", "kinds", "confidences", "roles"))
         )
-        times = map_array(stored, _TIMES) if _TIMES in stored.manifest.files else None
-        return cls(columns, users, items, histories, map_array(stored, "events/shares.npy"), times)
+        starts, numbers, weights = (
+            map_array(stored, f"events/history_{name}.npy") for name in _HISTORY_FILES
+        )
+        histories = Histories(
+            starts, numbers, weights, times if columns.has_baskets else None, roles
+        )
+        shares = map_array(stored, "events/shares.npy")
+        return cls(columns, users, items, histories, shares, times, kinds, confidences)
+
+
+class LoggedEvents(NamedTuple):
+    """A log, with the rows that it was made of."""
+
+    log: EventLog
+    events: Events
+    rows: np.ndarray  # For each event of the log, its row in `events`
+
+    @classmethod
+    def of(
+        cls,
+        events: Events,
+        columns: EventColumns,
+        about_users: Sequence[str] = (),
+        about_items: Sequence[str] = (),
+    ) -> "LoggedEvents":
+        """Rows with a NULL id are left out. A user or an item is described by its latest row."""
+        users, who = IdTable.of(events.rows, columns.user, about_users, columns.id_rule)
+        items, what = IdTable.of(events.rows, columns.item, about_items, columns.id_rule)
+        rows = np.flatnonzero((who >= 0) & (what >= 0))
+        # Without a time, the rows' order must change nothing.
+        keys = (who[rows],) if events.times is not None else (what[rows], who[rows])
+        rows = rows[np.lexsort(keys)]
+        log = EventLog(columns, users, items, Histories.empty(0), np.zeros(0)).with_events(
+            who[rows],
+            what[rows],
+            events.weights[rows],
+            _taken(events.times, rows),
+            _taken(events.kinds, rows),
+        )
+        return cls(log, events, rows)
+
+    def part(self, is_kept: np.ndarray) -> EventLog:
+        """The log of the kept events alone, as if the query had returned no others.
+
+        It lacks the ids that only the others have, and describes the rest by their latest kept row.
+        """
+        log = self.log
+        rows = self.rows[is_kept]
+        users, who = _ids_among(log.users, log.histories.rows[is_kept], self.events.rows, rows)
+        items, what = _ids_among(log.items, log.histories.items[is_kept], self.events.rows, rows)
+        return replace(log, users=users, items=items).renumbered(is_kept, who, what)
+
+    def filter(self, is_kept: np.ndarray) -> "LoggedEvents":
+        return LoggedEvents(self.part(is_kept), self.events, self.rows[is_kept])
+
+
+def _weights(rows: pa.Table, columns: EventColumns, label: Label) -> np.ndarray:
+    names = ColumnNames(rows.column_names)
+    weights = np.ones(len(rows), np.float32)
+    if name := columns.weight and names.find(columns.weight):
+        with reading(name, rows[name], "numbers"):
+            weights = floats(rows[name]).astype(np.float32)
+        if not (np.isfinite(weights) & (weights >= 0)).all():
+            raise Error(
+                f"The weight {name} must be a number of 0 or more in every row. Use coalesce "
+                "or a filter in the query."
+            )
+    if name := label.column and names.find(label.column):
+        with reading(name, rows[name], "labels"):
+            weights = weights * (encode_label(label, plain(rows[name])) == 1)
+    return weights
+
+
+def _histories(
+    columns: EventColumns,
+    users: np.ndarray,
+    items: np.ndarray,
+    count: int,
+    weights: np.ndarray,
+    times: np.ndarray | None,
+    kinds: np.ndarray | None,
+) -> Histories:
+    times = times if columns.has_baskets else None
+    if kinds is None:
+        return Histories.of(users, items, count, weights, times)
+    weights = weights * weights_of(kinds, columns.kinds)
+    roles = roles_of(kinds, columns.kinds)
+    return Histories.of(users, items, count, weights, times, roles).after_undoing()
+
+
+def _arrays(
+    columns: EventColumns,
+    users: np.ndarray,
+    items: np.ndarray,
+    weights: np.ndarray,
+    times: np.ndarray | None,
+    kinds: np.ndarray | None,
+) -> EventArrays:
+    roles = np.full(len(users), GOAL, np.int8) if kinds is None else roles_of(kinds, columns.kinds)
+    return EventArrays(users, items, times, roles, weights > 0)
+
+
+def _ids_among(
+    ids: IdTable, numbers: np.ndarray, source: pa.Table, rows: np.ndarray
+) -> tuple[IdTable, np.ndarray]:
+    """The ids with these numbers, described by their last `rows`, and each one's new number."""
+    last_rows = np.full(len(ids), -1)
+    np.maximum.at(last_rows, numbers, rows)
+    is_kept = last_rows >= 0
+    table = ids.table.filter(is_kept)
+    described = [name for name in table.column_names if name not in ids.names]
+    for name, spelling in ColumnNames(source.column_names).bind_all(described).items():
+        values = plain(source[spelling].take(last_rows[is_kept]))
+        table = table.set_column(table.column_names.index(name), name, values)
+    renumbered = np.cumsum(is_kept, dtype=np.int32) - 1
+    keys, old_numbers = ids.index[:, is_kept[ids.index[1]]]
+    index = np.stack([keys, renumbered[old_numbers].astype(np.uint64)])
+    return replace(ids, table=table, index=index), renumbered[numbers]
 
 
 def _shares(histories: Histories, item_count: int) -> np.ndarray:
-    users = np.bincount(histories.matrix(item_count).indices, minlength=item_count)
+    """Evidence counts as the part of a user that it is worth."""
+    matrix = histories.matrix(item_count)
+    parts = None if histories.roles is None else np.minimum(matrix.data, 1)
+    users = np.bincount(matrix.indices, parts, item_count)
     return (users / max(len(histories), 1)).astype(np.float32)
+
+
+def _taken(values: np.ndarray | None, places: np.ndarray) -> np.ndarray | None:
+    return None if values is None else values[places]

@@ -5,6 +5,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sqlrec_runtime.recommending.kinds import (
+    DISLIKE,
+    GOAL,
+    IGNORED,
+    UNDO,
+    pair_keys,
+    standing_goals,
+)
+
 if TYPE_CHECKING:
     from scipy import sparse
 
@@ -13,17 +22,26 @@ if TYPE_CHECKING:
 class Histories:
     """A row of events for each user, oldest first. An item may repeat within a row.
 
-    A weight is confidence. An event of weight 0 was seen but not liked: its item is the user's
-    own, and says nothing of their taste.
+    A weight is confidence, and for evidence also how often its kind leads to the goal. A goal
+    event of weight 0 was seen but not liked: its item is the user's own, and says nothing of
+    their taste. A row's events at one time are a basket.
     """
 
     starts: np.ndarray  # Row r is [starts[r], starts[r + 1])
     items: np.ndarray
     weights: np.ndarray
+    times: np.ndarray | None = None  # Without them, each event is a basket of its own.
+    roles: np.ndarray | None = None  # Without them, each is a goal event.
 
     @classmethod
     def of(
-        cls, rows: np.ndarray, items: np.ndarray, count: int, weights: np.ndarray | None = None
+        cls,
+        rows: np.ndarray,
+        items: np.ndarray,
+        count: int,
+        weights: np.ndarray | None = None,
+        times: np.ndarray | None = None,
+        roles: np.ndarray | None = None,
     ) -> "Histories":
         """`count` rows from events that are oldest first. Those with a number below 0 are left out."""
         kept = np.flatnonzero((rows >= 0) & (items >= 0))
@@ -33,6 +51,8 @@ class Histories:
             _starts(np.bincount(rows[kept], minlength=count)),
             items[order].astype(np.int32),
             weights.astype(np.float32),
+            None if times is None else times[order],
+            None if roles is None else roles[order],
         )
 
     @classmethod
@@ -52,9 +72,33 @@ class Histories:
         return np.repeat(np.arange(len(self), dtype=np.int32), self.lengths)
 
     @property
-    def steps_back(self) -> np.ndarray:
+    def pairs(self) -> np.ndarray:
+        """For each event, one number for its row and its item."""
+        return pair_keys(self.rows, self.items)
+
+    @property
+    def events_back(self) -> np.ndarray:
         """For each event, how many follow it in its row."""
         return np.repeat(self.starts[1:] - 1, self.lengths) - np.arange(len(self.items))
+
+    @property
+    def steps_back(self) -> np.ndarray:
+        """For each event, how many baskets follow its own in its row."""
+        if self.times is None:
+            return self.events_back
+        baskets = np.cumsum(self.opens_basket)
+        return baskets[np.repeat(self.starts[1:] - 1, self.lengths)] - baskets
+
+    @property
+    def opens_basket(self) -> np.ndarray:
+        """A mask of the first event of each basket."""
+        if self.times is None:
+            return np.ones(len(self.items), bool)
+        return self._opens_run(self.times)
+
+    def baskets(self) -> "Histories":
+        """The same events, with a row for each basket."""
+        return replace(self, starts=np.append(np.flatnonzero(self.opens_basket), len(self.items)))
 
     def take(self, rows: np.ndarray) -> "Histories":
         """The histories with these numbers. A number below 0 gives an empty one."""
@@ -62,25 +106,44 @@ class Histories:
         lengths = np.where(rows < 0, 0, self.starts[rows + 1] - firsts)
         starts = _starts(lengths)
         events = np.repeat(firsts - starts[:-1], lengths) + np.arange(starts[-1])
-        return Histories(starts, self.items[events], self.weights[events])
+        return self._with_events(starts, events)
 
     def filter(self, kept: np.ndarray) -> "Histories":
         """The same rows, with the events that the mask keeps."""
-        return Histories(_starts(kept)[self.starts], self.items[kept], self.weights[kept])
+        return self._with_events(_starts(kept)[self.starts], kept)
 
     def liked(self) -> "Histories":
         return self if self.weights.all() else self.filter(self.weights > 0)
 
-    def without_runs(self) -> "Histories":
-        """The same item several times in a row is one event, with the sum of their weights."""
-        rows, is_first = self.rows, np.ones(len(self.items), bool)
-        is_first[1:] = (self.items[1:] != self.items[:-1]) | (rows[1:] != rows[:-1])
-        if is_first.all():
+    def own(self) -> "Histories":
+        """The goal events. Their items are the user's own."""
+        return self if self.roles is None else self.filter(self.roles == GOAL)
+
+    def barred(self, with_own: bool) -> "Histories":
+        """The events that keep their item off the user's list: dislikes, and perhaps goal events."""
+        if self.roles is None:
+            return self if with_own else Histories.empty(len(self))
+        return self.filter((self.roles == DISLIKE) | ((self.roles == GOAL) & with_own))
+
+    def after_undoing(self) -> "Histories":
+        """Applies each undo. Both it and the goal event that it cancels are ignored from then on."""
+        if self.roles is None or not (self.roles == UNDO).any():
             return self
-        weights = np.add.reduceat(self.weights, np.flatnonzero(is_first))
-        return replace(self.filter(is_first), weights=weights)
+        is_standing = standing_goals(self.pairs, self.times, self.roles)
+        is_void = np.isin(self.roles, (GOAL, UNDO)) & ~is_standing
+        roles = np.where(is_void, np.int8(IGNORED), self.roles)
+        return replace(self, weights=self.weights * ~is_void, roles=roles)
+
+    def without_runs(self) -> "Histories":
+        """An item that repeats in a basket, or alone in the next, is one event with the weights' sum."""
+        merged = self._merged(self._opens_run(self.items) | self.opens_basket)
+        opens_basket = merged.opens_basket
+        is_alone = opens_basket & np.append(opens_basket[1:], True)
+        follows_alone = is_alone & np.append(False, is_alone[:-1])
+        return merged._merged(merged._opens_run(merged.items) | ~follows_alone)
 
     def latest(self, count: int) -> "Histories":
+        """The last `count` baskets of each row."""
         return (
             self if self.lengths.max(initial=0) <= count else self.filter(self.steps_back < count)
         )
@@ -98,10 +161,47 @@ class Histories:
         return matrix
 
     def strengths(self, item_count: int) -> "sparse.csr_array":
-        """`matrix` as log2(1 + sum): one event is 1, and a hundred repeats do not drown the rest."""
+        """`matrix`, with the strength of each pair."""
         matrix = self.matrix(item_count)
-        matrix.data = np.log1p(matrix.data) / np.log1p(np.float32(1))
+        matrix.data = strength_of(matrix.data)
         return matrix
+
+    def totals(self) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct items in order, and their summed weights: `matrix` for a single row.
+
+        A sparse matrix takes longer to build than one list takes to score.
+        """
+        items, places = np.unique(self.items, return_inverse=True)
+        totals = np.zeros(len(items), np.float32)
+        np.add.at(totals, places, self.weights.astype(np.float32))
+        return items, totals
+
+    def _with_events(self, starts: np.ndarray, events: np.ndarray) -> "Histories":
+        return Histories(
+            starts,
+            self.items[events],
+            self.weights[events],
+            None if self.times is None else self.times[events],
+            None if self.roles is None else self.roles[events],
+        )
+
+    def _opens_run(self, values: np.ndarray) -> np.ndarray:
+        """A mask of the events that are first in their row, or differ from the one before."""
+        opens = np.ones(len(values) + 1, bool)
+        opens[1:-1] = values[1:] != values[:-1]
+        opens[self.starts] = True
+        return opens[:-1]
+
+    def _merged(self, is_first: np.ndarray) -> "Histories":
+        if is_first.all():
+            return self
+        weights = np.add.reduceat(self.weights, np.flatnonzero(is_first))
+        return replace(self.filter(is_first), weights=weights)
+
+
+def strength_of(totals: np.ndarray) -> np.ndarray:
+    """log2(1 + total): one event is 1, and a hundred repeats do not drown the rest."""
+    return np.log1p(totals) / np.log1p(np.float32(1))
 
 
 def _starts(lengths: np.ndarray) -> np.ndarray:

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from sqlrec_runtime.data.id_table import IdTable
+from sqlrec_runtime.data.id_table import IdTable, fingerprints, first_rows_of
 from sqlrec_runtime.recommending.events import EventLog, Events
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.items import ItemIndex
+from sqlrec_runtime.recommending.kinds import GOAL
 from sqlrec_runtime.recommending.lookalikes import Lookalikes, NewItems
 from sqlrec_runtime.recommending.sources import Queries
 from sqlrec_runtime.spec.columns import Label
@@ -44,9 +45,16 @@ class EventTable:
     def of_rows(
         cls, rows: pa.Table, columns: EventColumns, label: Label, log: EventLog | None
     ) -> "EventTable":
-        events = Events.read(rows, columns, label)
+        return cls.of_events(Events.read(rows, columns, label), columns, log)
+
+    @classmethod
+    def of_events(cls, events: Events, columns: EventColumns, log: EventLog | None) -> "EventTable":
         users, numbers = IdTable.of(events.rows, columns.user, id_rule=columns.id_rule)
-        histories = Histories.of(numbers, np.arange(len(numbers)), len(users), events.weights)
+        items = np.arange(len(numbers))
+        if events.kinds is not None:  # An undo finds its goal event by their item's one row.
+            firsts, codes = first_rows_of(fingerprints(events.rows, columns.item, columns.id_rule))
+            items = firsts[codes]
+        histories = events.histories(numbers, items, len(users), columns)
         known = None if log is None else log.users
         return cls(histories, events.rows, lambda asking: users.numbers_beside(asking, known))
 
@@ -78,19 +86,21 @@ class HistoryReader:
     def queries(self, users: pa.Table, given: UsersEvents | None = None) -> Queries:
         is_given = np.zeros(len(users), bool) if given is None else given.is_found
         tastes = []
-        own = []
+        places = []
         for events in self._events_of(users, given):
             numbered, placed = self._translated(events)
             tastes.append(numbered)
-            own.append(placed)
-        return self.queries_of(users, joined(tastes, len(users)), joined(own, len(users)), is_given)
+            places.append(placed)
+        return self.queries_of(
+            users, joined(tastes, len(users)), joined(places, len(users)), is_given
+        )
 
     def queries_of(
-        self, users: pa.Table, histories: Histories, own: Histories, is_given: np.ndarray
+        self, users: pa.Table, histories: Histories, placed: Histories, is_given: np.ndarray
     ) -> Queries:
-        """`histories` have the model's numbers, and `own` has the same events by their places."""
-        left_out = own if self.repeat is False else Histories.empty(len(own))
-        only = own if self.repeat == "only" else None
+        """`histories` have the model's numbers, and `placed` has the same events by their places."""
+        left_out = placed.barred(with_own=self.repeat is False)
+        only = placed.own() if self.repeat == "only" else None
         return Queries(users, users, histories, is_given, left_out, only)
 
     def _events_of(self, users: pa.Table, given: UsersEvents | None) -> list[UsersEvents]:
@@ -153,12 +163,26 @@ def joined(parts: list[Histories], count: int) -> Histories:
     parts = [part for part in parts if len(part.items)]
     if len(parts) < 2:
         return parts[0] if parts else Histories.empty(count)
+    times = roles = None
+    if any(part.times is not None for part in parts):
+        times = np.concatenate([_basket_times(part) for part in parts])
+    if any(part.roles is not None for part in parts):
+        roles = np.concatenate(
+            [np.full(len(part.items), GOAL) if part.roles is None else part.roles for part in parts]
+        )
     return Histories.of(
         np.concatenate([part.rows for part in parts]),
         np.concatenate([part.items for part in parts]),
         count,
         np.concatenate([part.weights for part in parts]),
+        times,
+        roles,
     )
+
+
+def _basket_times(histories: Histories) -> np.ndarray:
+    """Events without times get some that keep each in a basket of its own."""
+    return np.arange(len(histories.items)) if histories.times is None else histories.times
 
 
 def _with_items(histories: Histories, items: np.ndarray) -> Histories:
@@ -172,4 +196,6 @@ def _with_items(histories: Histories, items: np.ndarray) -> Histories:
 def _expanded(histories: Histories, stand_ins: Histories) -> Histories:
     """Replaces each event by its row of `stand_ins`, among which its weight is shared."""
     weights = histories.weights.repeat(stand_ins.lengths) * stand_ins.weights
-    return Histories(stand_ins.starts[histories.starts], stand_ins.items, weights)
+    times = _basket_times(histories).repeat(stand_ins.lengths)
+    roles = None if histories.roles is None else histories.roles.repeat(stand_ins.lengths)
+    return Histories(stand_ins.starts[histories.starts], stand_ins.items, weights, times, roles)

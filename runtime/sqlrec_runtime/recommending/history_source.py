@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from sqlrec_runtime.pacing import give_way
-from sqlrec_runtime.recommending.candidates import Candidates
+from sqlrec_runtime.recommending.candidates import Candidates, is_among
 from sqlrec_runtime.recommending.event_model import EventModel, ScoresHistories
 from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.histories import Histories
@@ -103,7 +103,7 @@ class HistorySource(_EventModelSource):
         if (reached := self._model.reached_by(liked)) is None:
             return None
         places = self._items.places_of_numbers(reached[0])
-        is_open = (places >= 0) & ~_is_among(places, left_out)
+        is_open = (places >= 0) & ~is_among(places, left_out)
         if allowed is not None:
             is_open &= allowed[places]
         places = places[is_open]
@@ -173,17 +173,9 @@ def _first_of(
     searched = count + len(left_out)
     while True:
         places = order[:searched]
-        places = places[~_is_among(places, left_out)]
+        places = places[~is_among(places, left_out)]
         if allowed is not None:
             places = places[allowed[places]]
         if len(places) >= count or searched >= len(order):
             return places[:count]
         searched *= 8
-
-
-def _is_among(places: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """As np.isin, which takes several times as long for arrays this small."""
-    if not len(others):
-        return np.zeros(len(places), bool)
-    others = np.sort(others)
-    return others.take(others.searchsorted(places), mode="clip") == places

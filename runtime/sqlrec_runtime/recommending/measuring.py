@@ -56,9 +56,12 @@ def measure_towers(
         places[absent] = len(item_keys) + np.unique(keys[absent], return_inverse=True)[1]
         return Histories.of(owners, places, user_count)
 
+    barring = known
+    if (is_barring := known.targets.is_barring) is not None:
+        barring = known._replace(rows=known.rows[is_barring[known.rows]])
     users = pa.table({"number": np.arange(user_count)})
     nothing = Histories.empty(user_count)
-    queries = Queries(users, users, nothing, np.zeros(user_count, bool), by_user(known))
+    queries = Queries(users, users, nothing, np.zeros(user_count, bool), by_user(barring))
     items = ItemIndex(pa.table({"key": item_keys}), None)
     pipeline = Pipeline.plain(items, _VectorSource(user_vectors, item_vectors))
     return measure_pipeline(pipeline, queries, by_user(examples), names, _shares(known, item_keys))

@@ -6,10 +6,14 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
+from sqlrec_runtime.data.id_table import fingerprints
 from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.recommending.items import ItemIndex
 from sqlrec_runtime.recommending.pipeline import Pipeline
 from sqlrec_runtime.recommending.sources import Queries
+from sqlrec_runtime.spec.lists.event_columns import EventColumns
 from sqlrec_runtime.spec.options.metrics import canonical_metric, cutoff
 
 
@@ -79,6 +83,15 @@ def measure_pipeline(
         measures.add(numbers, places.padded()[0])
         advance(len(numbers))
     return measures
+
+
+def wanted_places(items: ItemIndex, rows: pa.Table, columns: EventColumns) -> np.ndarray:
+    """The place of each row's item. Items that no list can hold are numbered on from the last."""
+    places = items.places(rows)
+    absent = np.flatnonzero(places < 0)
+    others = fingerprints(rows.take(absent), columns.item, items.id_rule)
+    places[absent] = len(items) + np.unique(others, return_inverse=True)[1]
+    return places
 
 
 class _Block:

@@ -241,7 +241,4 @@ class RowModel(ListModel):
     @cached_property
     def _fold_in(self) -> FoldIn:
         assert self.log is not None
-        columns = side_columns(self.stored.metadata.features, "user")
-        nobody = self._background.select(columns).take(pa.nulls(1, pa.int32()))
-        pairs = self.pair_scorer(self.log.items.table)
-        return FoldIn(pairs.item_vectors, pairs.vectors(nobody, "user")[0])
+        return FoldIn.of(self.pair_scorer(self.log.items.table), self._background)

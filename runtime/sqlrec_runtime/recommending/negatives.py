@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from sqlrec_runtime.data.id_table import IdTable, fingerprints
+from sqlrec_runtime.recommending.kinds import pair_keys
 
 _POPULARITY_POWER = 0.75  # Below 1, so that a model still learns that popular items are liked
 _DRAWS = 8
@@ -54,23 +55,21 @@ class Interactions:
             rows, is_positive[order], None if times is None else times[order], users, items, catalog
         )
 
-    def keys(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
-        return users.astype(np.int64) << 32 | items
-
     def drawn_by_popularity(self, count: int, random: np.random.Generator) -> Iterator[Pairs]:
         """Every row, and `count` items for each positive that its user has no row of."""
         chances = (
             np.bincount(self.items[self.is_positive], minlength=len(self.catalog))
             ** _POPULARITY_POWER
         )
-        own, size = np.unique(self.keys(self.users, self.items)), _ROWS_AT_A_TIME // (count + 1)
+        own = np.unique(pair_keys(self.users, self.items))
+        size = _ROWS_AT_A_TIME // (count + 1)
         for start in range(0, len(self.rows), size):
             real = np.arange(start, min(start + size, len(self.rows)))
             rows = real[self.is_positive[real]].repeat(count)
             items, again = np.zeros(len(rows), np.int64), np.arange(len(rows))
             for _ in range(_DRAWS):
                 items[again] = random.choice(len(chances), len(again), p=chances / chances.sum())
-                keys = self.keys(self.users[rows[again]], items[again])
+                keys = pair_keys(self.users[rows[again]], items[again])
                 again = again[own[np.minimum(np.searchsorted(own, keys), len(own) - 1)] == keys]
             rows, items = np.delete(rows, again), np.delete(items, again)
             is_drawn = np.arange(len(real) + len(rows)) >= len(real)
@@ -78,19 +77,8 @@ class Interactions:
 
     def first_of_each_pair(self) -> np.ndarray:
         """A mask of positive rows. An item that a user already has is in none of their lists."""
-        positive, is_first = np.flatnonzero(self.is_positive), np.zeros(len(self.rows), bool)
-        is_first[
-            positive[np.unique(self.keys(self.users, self.items)[positive], return_index=True)[1]]
-        ] = True
+        positive = np.flatnonzero(self.is_positive)
+        firsts = np.unique(pair_keys(self.users, self.items)[positive], return_index=True)[1]
+        is_first = np.zeros(len(self.rows), bool)
+        is_first[positive[firsts]] = True
         return is_first
-
-    def latest(self, among: np.ndarray, order: np.ndarray, share: float) -> np.ndarray:
-        """A mask of the last `share` of each user's rows in `among`. One that has only one gives none."""
-        rows = np.flatnonzero(among)
-        rows = rows[np.lexsort((-order[rows], self.users[rows]))]
-        counts = np.bincount(self.users[rows])
-        places = np.arange(len(rows)) - (np.cumsum(counts) - counts)[self.users[rows]]
-        wanted = np.minimum(np.maximum(np.rint(share * counts), 1), counts - 1)
-        is_latest = np.zeros(len(self.rows), bool)
-        is_latest[rows[places < wanted[self.users[rows]]]] = True
-        return is_latest

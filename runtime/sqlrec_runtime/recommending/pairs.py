@@ -44,9 +44,13 @@ class PairScorer:
         self._tally = Tally()
 
     @property
+    def user_columns(self) -> list[str]:
+        return side_columns(self._encoder.features, "user")
+
+    @property
     def has_item_vectors(self) -> bool:
         """Whether the model has two towers, and the items bring just the columns of one."""
-        of_users = set(side_columns(self._encoder.features, "user"))
+        of_users = set(self.user_columns)
         of_items = set(side_columns(self._encoder.features, "item"))
         is_apart = self._items.keys() == of_items and not of_users & of_items
         return isinstance(self._model, HasTowers) and is_apart

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+import pyarrow as pa
 
 from sqlrec_runtime.features.encoded import Tally
 from sqlrec_runtime.recommending.candidates import Candidates
@@ -65,6 +66,12 @@ class FoldIn:
         self._mean = chances @ item_vectors
         centred = item_vectors - self._mean
         self._spread, self._axes = np.linalg.eigh(centred.T * chances @ centred)
+
+    @classmethod
+    def of(cls, pairs: PairScorer, background: pa.Table) -> "FoldIn":
+        """`pairs` has the items of the model's log."""
+        nobody = background.select(pairs.user_columns).take(pa.nulls(1, pa.int32()))
+        return cls(pairs.item_vectors, pairs.vectors(nobody, "user")[0])
 
     def vectors(self, histories: Histories) -> np.ndarray:
         events = histories.liked().strengths(len(self._item_vectors))

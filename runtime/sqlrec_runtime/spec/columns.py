@@ -231,6 +231,7 @@ class Label:
     size: _Size = 1
     # How the positive class is known. A guess may name a probability, but never orders a list.
     positive_by: PositiveBy = field(default="values", compare=False)
+    at_least: float | None = None  # For retrieval from ratings: the least of a liked row
 
     @property
     def outputs(self) -> int:

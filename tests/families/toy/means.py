@@ -30,7 +30,7 @@ class MeansScorer(Scorer):
 
 
 class Means(RowFamily):
-    def fit(self, training, prepared, course=None):
+    def fit(self, training, prepared, refit_schedule=None):
         data, targets, rows = prepared.training[:3]
         ids, size = data.take(rows).ids.single[:, 0], prepared.encoder.single[0].indexer.size
         counts = [np.bincount(ids, targets.labels[rows] == value, size) for value in (0, 1)]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sqlrec_runtime.families.events import EventFamily
-from sqlrec_runtime.recommending.event_model import EventModel, Needs
+from sqlrec_runtime.recommending.event_model import EventModel, Needs, with_zero_rows
 from sqlrec_runtime.spec.models.event_models import EventModelType
 from sqlrec_runtime.spec.options.declaration import OptionGroup, Positive, option
 
@@ -26,6 +26,10 @@ class Together(EventModel):
     def fit(cls, log, options, context):
         had = _had(log.liked, len(log.items))
         return cls((had.T @ had) ** options.power)
+
+    def with_more_items(self, is_known):
+        wider = with_zero_rows(self.shared_users, is_known)
+        return Together(with_zero_rows(wider.T, is_known))
 
     def scores(self, histories):
         return _had(histories, len(self.shared_users)) @ self.shared_users

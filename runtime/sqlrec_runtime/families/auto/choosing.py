@@ -40,7 +40,7 @@ _LEAST_WEIGHT = 0.04
 
 class Tried(NamedTuple):
     candidate: Candidate
-    fitted: Fitted  # On the first fold, with the folds' typical course
+    fitted: Fitted  # On the first fold, with the folds' typical schedule
     outputs: np.ndarray  # For the held-out rows of all folds
     value: float
     seconds: float
@@ -124,7 +124,7 @@ class Chooser:
             outputs = np.concatenate(parts)
             value = self._measure(outputs)
             typical = sorted(fits, key=lambda each: each.steps)[len(fits) // 2]
-            fitted = replace(fits[0], course=typical.course)
+            fitted = replace(fits[0], refit_schedule=typical.refit_schedule)
             took = time.monotonic() - started
             return Measured(value, Tried(candidate, fitted, outputs, value or 0.0, took))
 

@@ -61,35 +61,38 @@ class Auto(RowFamily):
     def embedding_dims(self, training: Training, encoder: Encoder) -> Mapping[Field, int]:
         return {each: getattr(each.feature, "dim", 0) for each in encoder.fields}
 
-    def fit(self, training: Training, prepared: Prepared, course: Any = None) -> Fitted:
+    def fit(self, training: Training, prepared: Prepared, refit_schedule: Any = None) -> Fitted:
         examples = prepared.training
         targets = examples.targets.take(examples.rows)
         objective = Objective.fit(training.label, targets, training.settings, scaled=True)
         fold = Fold(training, prepared, objective)
         settings = training.settings
         trials = Trials.of(settings.tune, settings.tuned_metric(training.label), training.started)
-        if course is None and prepared.validation is None:
+        if refit_schedule is None and prepared.validation is None:
             emit(Notice("With no held-out rows to choose by, this is a linear model."))
-            course = [["linear", {}, None, 1.0]]
-        if course is None:
+            refit_schedule = [["linear", {}, None, 1.0]]
+        if refit_schedule is None:
             from sqlrec_runtime.families.auto.choosing import Chooser
 
             if (seconds := training.settings.group(AutoBudget).seconds) is None:
                 tell_budget(seconds := max(_SECONDS, _SECONDS_PER_ROW * len(examples.rows)))
             chosen = Chooser(fold, trials, training.started + _SHARE_FOR_FITS * seconds).choose()
-            course = [[*each.candidate, each.fitted.course, weight] for each, weight in chosen]
+            refit_schedule = [
+                [*each.candidate, each.fitted.refit_schedule, weight] for each, weight in chosen
+            ]
             fits = [each.fitted for each, _ in chosen]
         else:
             fits = [
-                _refitted(fold, Candidate(kind, options), own) for kind, options, own, _ in course
+                _refitted(fold, Candidate(kind, options), own)
+                for kind, options, own, _ in refit_schedule
             ]
         members = [
             _member(kind, fit.scorer, weight, objective)
-            for (kind, *_, weight), fit in zip(course, fits, strict=True)
+            for (kind, *_, weight), fit in zip(refit_schedule, fits, strict=True)
         ]
         blend = Blend(prepared.encoder, objective, members)
         steps = sum(each.steps for each in fits)
-        return Fitted(blend, prepared, len(examples.rows), steps, course, trials=trials)
+        return Fitted(blend, prepared, len(examples.rows), steps, refit_schedule, trials=trials)
 
     def save_weights(
         self, upload: Upload, fitted: Fitted, previous: StoredModel | None
@@ -129,8 +132,8 @@ class Auto(RowFamily):
         return Blend(encoder, objective, members)
 
 
-def _refitted(fold: Fold, candidate: Candidate, course: Any) -> Fitted:
-    fitted = run_until(np.inf, f"Fitting {candidate}", lambda: fold.fit(candidate, course))
+def _refitted(fold: Fold, candidate: Candidate, refit_schedule: Any) -> Fitted:
+    fitted = run_until(np.inf, f"Fitting {candidate}", lambda: fold.fit(candidate, refit_schedule))
     assert fitted is not None
     return fitted
 

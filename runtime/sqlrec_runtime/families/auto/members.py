@@ -34,7 +34,9 @@ class Fold:
     prepared: Prepared
     objective: Objective
 
-    def fit(self, candidate: Candidate, course: Any = None, deadline: float = math.inf) -> Fitted:
+    def fit(
+        self, candidate: Candidate, refit_schedule: Any = None, deadline: float = math.inf
+    ) -> Fitted:
         prepared, seed = self.prepared, self.training.settings.train.seed
         rows = len(prepared.training.rows)
         if candidate.kind == "linear":
@@ -44,7 +46,12 @@ class Fold:
         if candidate.kind == "trees":
             settings = candidate.settings | {"seed": seed}
             trees = boost(
-                *self._tree_inputs, self.objective, settings, prepared.validation, course, deadline
+                *self._tree_inputs,
+                self.objective,
+                settings,
+                prepared.validation,
+                refit_schedule,
+                deadline,
             )
             rounds = trees.booster.num_boosted_rounds()
             return Fitted(trees, prepared, rows, rounds, rounds)
@@ -58,7 +65,7 @@ class Fold:
             self.training, settings=own, checkpoints=None, board=None, deadline=deadline
         )
         family.embedding_dims(training, prepared.encoder)
-        return family.fit(training, prepared, course)
+        return family.fit(training, prepared, refit_schedule)
 
     @cached_property
     def _linear(self) -> Linear | None:

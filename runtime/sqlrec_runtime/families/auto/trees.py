@@ -3,6 +3,7 @@
 import json
 import threading
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import TYPE_CHECKING, Self
@@ -139,7 +140,7 @@ def boost(
     inputs: TreeInputs,
     matrix: "DMatrix",
     objective: Objective,
-    settings: dict[str, object],
+    settings: Mapping[str, object],
     held_out: Examples | None,
     rounds: int | None,
     deadline: float,
@@ -154,7 +155,8 @@ def boost(
         "lambda": 5,
         "subsample": 0.8,
         "colsample_bynode": 0.4,
-    } | settings
+        **settings,
+    }
     checked = None
     if held_out is not None and rounds is None:
         some = held_out.rows[:100_000]

@@ -1,11 +1,12 @@
 """A member that knows items only by their attributes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
+from sqlrec_runtime.families.interactions.matrices import with_empty_rows
 from sqlrec_runtime.features.attributes import shared_attributes
 from sqlrec_runtime.recommending.event_model import EventModel, FitContext, Needs
 from sqlrec_runtime.recommending.events import EventLog
@@ -25,6 +26,9 @@ class Attributes(EventModel):
     @classmethod
     def fit(cls, log: EventLog, options: Any, context: FitContext) -> Self:
         return cls(shared_attributes(context.attributes, log.items))
+
+    def with_more_items(self, is_known: np.ndarray) -> Self:
+        return replace(self, described=with_empty_rows(self.described, is_known))
 
     def scores(self, histories: Histories) -> np.ndarray:
         tastes = histories.strengths(self.described.shape[0]) @ self.described

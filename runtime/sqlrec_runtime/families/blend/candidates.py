@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sqlrec_runtime.recommending.events import EventLog
+from sqlrec_runtime.recommending.times import shortest_number
 
 # Past these, a graph filter takes tens of milliseconds for each list.
 _GRAPH_EVENTS, _SHARPENED_EVENTS = 4_000_000, 1_500_000
@@ -77,9 +78,9 @@ def candidates_for(log: EventLog, has_attributes: bool) -> list[Candidate]:
 
 
 def _half_lives(log: EventLog) -> Ladder:
-    known = np.zeros(0) if log.times is None else log.times[np.isfinite(log.times)]
-    span = float(np.ptp(known)) if len(known) else 0.0
-    return Ladder([None, *(span / 4**step for step in range(1, 6) if span)], 0)
+    first, now = log.first_and_now
+    lengths = [(now - first) / 4**step for step in range(1, 6)]
+    return Ladder([None, *(each for each in lengths if each > shortest_number(log.columns.day))], 0)
 
 
 def _nearest(values: Sequence[int], wanted: float) -> int:

@@ -27,6 +27,10 @@ class RecommenderOptions(OptionGroup):
 
 
 class RecommenderSettings(EventSettings):
+    @property
+    def stated_models(self) -> list[str]:
+        return self.group(RecommenderOptions).members or []
+
     def own_space(self) -> None:
         return None
 

@@ -9,7 +9,7 @@ from sqlrec_runtime.families.events import EventFamily
 from sqlrec_runtime.families.interactions import family as interactions
 from sqlrec_runtime.families.network.declaration import SASREC
 from sqlrec_runtime.families.network.sequences import SASRec
-from sqlrec_runtime.recommending.event_model import EventModel
+from sqlrec_runtime.recommending.event_model import EventModel, with_zero_rows
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.spec.models.event_models import EventModelType
 from sqlrec_runtime.spec.options.declaration import OptionGroup
@@ -48,6 +48,10 @@ class Member:
         if rarity := self.settings.get("rarity"):
             scores *= (1 + self.shares / self.shares[self.shares > 0].min(initial=1)) ** -rarity
         return scores
+
+    def with_more_items(self, is_known: np.ndarray) -> "Member":
+        ranking = self.ranking.with_more_items(is_known)
+        return replace(self, ranking=ranking, shares=with_zero_rows(self.shares, is_known))
 
     def __str__(self) -> str:
         shown = [f"{k} = {v:.3g}" for k, v in self.settings.items() if v]

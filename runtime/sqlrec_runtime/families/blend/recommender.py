@@ -18,11 +18,12 @@ from sqlrec_runtime.families.blend.weighing import blend_weights
 from sqlrec_runtime.families.events import EventFamily
 from sqlrec_runtime.recommending.event_model import EventModel, FitContext, Needs, VectorModel
 from sqlrec_runtime.recommending.events import EventLog
-from sqlrec_runtime.recommending.held_out import HeldOut
+from sqlrec_runtime.recommending.held_out import HeldOutLists
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.search.loop import run_until
 from sqlrec_runtime.spec.events import Notice, Started
+from sqlrec_runtime.spec.models.event_models import MADE_OF_EVENTS
 from sqlrec_runtime.store.arrays import add_array, map_array
 from sqlrec_runtime.store.store import StoredModel, Upload
 
@@ -49,7 +50,7 @@ class Recommender(EventModel):
                 )
             )
         if context.held_out is not None:
-            return cls(_chosen(context.held_out, options, context))
+            return cls(_chosen(HeldOutLists.of(context.held_out), options, context))
         name = (options.members or ["ItemKNN"])[0]
         emit(Notice(f"With no held-out events to choose by, this is {name} as it comes."))
         ranking = FAMILIES[name].fit(log, options_of(name, {}), context)
@@ -62,6 +63,9 @@ class Recommender(EventModel):
     @property
     def embedder(self) -> VectorModel | None:
         return next(filter(None, (each.ranking.embedder for each in self.members)), None)
+
+    def with_more_items(self, is_known: np.ndarray) -> Self:
+        return replace(self, members=tuple(m.with_more_items(is_known) for m in self.members))
 
     def scores(self, histories: Histories) -> np.ndarray:
         return _summed([m for m in self.members if m.weight], lambda each: each.scores(histories))
@@ -102,11 +106,13 @@ def _summed(members: list[Member], scores: Callable[[Member], np.ndarray]) -> np
 
 
 def _chosen(
-    held_out: HeldOut, options: RecommenderOptions, context: FitContext
+    held_out: HeldOutLists, options: RecommenderOptions, context: FitContext
 ) -> tuple[Member, ...]:
     candidates = candidates_for(held_out.log, bool(context.attributes))
     search = MemberSearch(held_out, context)
     metric = context.trials.metric
+    if not context.keeps_events:
+        candidates = [each for each in candidates if each.name not in MADE_OF_EVENTS]
     if options.members is not None:
         candidates = [each for each in candidates if each.name in ("Popular", *options.members)]
         unsuited = set(options.members) - {each.name for each in candidates}

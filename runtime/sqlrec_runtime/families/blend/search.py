@@ -9,7 +9,7 @@ import numpy as np
 from sqlrec_runtime.families.blend.candidates import Candidate
 from sqlrec_runtime.families.blend.members import FAMILIES, READING, Member, Settings, options_of
 from sqlrec_runtime.recommending.event_model import FitContext, ScoresHistories
-from sqlrec_runtime.recommending.held_out import HeldOut
+from sqlrec_runtime.recommending.held_out import HeldOutLists
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.search.loop import Measured, Proposal, Search
@@ -29,7 +29,7 @@ class Tried:
 
 
 class MemberSearch:
-    def __init__(self, held_out: HeldOut, context: FitContext) -> None:
+    def __init__(self, held_out: HeldOutLists, context: FitContext) -> None:
         self._held_out = held_out
         self._context = context
         self.loop = Search[Tried](context.trials, _LEAST_GAIN)

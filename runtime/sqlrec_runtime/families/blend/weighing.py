@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sqlrec_runtime.families.blend.members import Member, standardized
-from sqlrec_runtime.recommending.held_out import HeldOut
+from sqlrec_runtime.recommending.held_out import HeldOutLists
 
 _DEPTH = 50
 _MAX_HITS = 20_000
@@ -15,7 +15,7 @@ _SHARES = (0.03, 0.1, 0.25, 0.5, 1.0)  # Of the blend's own spread, for a member
 _LEAST_GAIN = 1.002  # For which a member is worth its time in every list
 
 
-def blend_weights(members: Sequence[Member], held_out: HeldOut) -> np.ndarray:
+def blend_weights(members: Sequence[Member], held_out: HeldOutLists) -> np.ndarray:
     """The first member is the best, and the ascent starts from it alone."""
     margins, gains = _margins(members, held_out)
     weights = np.eye(len(members), dtype=np.float32)[0]
@@ -49,7 +49,7 @@ def blend_weights(members: Sequence[Member], held_out: HeldOut) -> np.ndarray:
     return weights / weights.sum()
 
 
-def _margins(members: Sequence[Member], held_out: HeldOut) -> tuple[np.ndarray, np.ndarray]:
+def _margins(members: Sequence[Member], held_out: HeldOutLists) -> tuple[np.ndarray, np.ndarray]:
     """(members, hits, rivals): how far each rival's score is above a held-out item's. And each hit's gain.
 
     The rivals of a user's items are the best of each member, and of all together.

@@ -81,7 +81,7 @@ class Forecasts(RowFamily):
     def set_up(self, settings: TrainSettings, label: Label) -> None:
         settings.model_type.check_installed()
 
-    def fit(self, training: Training, prepared: Prepared, course: Any = None) -> Fitted:
+    def fit(self, training: Training, prepared: Prepared, refit_schedule: Any = None) -> Fitted:
         options, examples = training.settings.group(ForecastOptions), prepared.training
         dates = times_of(*examples.data.take(examples.rows).ids.single.T)
         labels = examples.targets.labels[examples.rows].astype(np.float64)

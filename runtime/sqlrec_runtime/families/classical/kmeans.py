@@ -38,7 +38,7 @@ class KMeans(RowFamily):
     def scales_numbers(self, training: Training) -> bool:
         return False
 
-    def fit(self, training: Training, prepared: Prepared, course: Any = None) -> Fitted:
+    def fit(self, training: Training, prepared: Prepared, refit_schedule: Any = None) -> Fitted:
         encoder, examples, count = prepared.encoder, prepared.training, training.label.outputs
         require_rows_for(count, examples)
         emit(Started("Training"))

@@ -75,7 +75,7 @@ class OneClassSVM(RowFamily):
     def scales_numbers(self, training: Training) -> bool:
         return False
 
-    def fit(self, training: Training, prepared: Prepared, course: Any = None) -> Fitted:
+    def fit(self, training: Training, prepared: Prepared, refit_schedule: Any = None) -> Fitted:
         from sklearn import svm
 
         options, examples = training.settings.group(SVMOptions), prepared.training

@@ -61,7 +61,7 @@ class _Column:
 
 
 class ScoreCard(RowFamily):
-    def fit(self, training: Training, prepared: Prepared, course: Any = None) -> Fitted:
+    def fit(self, training: Training, prepared: Prepared, refit_schedule: Any = None) -> Fitted:
         from sklearn.linear_model import LogisticRegression
 
         examples = prepared.training

@@ -1,6 +1,6 @@
 """Matrix factorization of implicit feedback (Hu, Koren and Volinsky, 2008), by the implicit library."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -8,9 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from sqlrec_runtime.families.interactions.declaration import ALSOptions
-from sqlrec_runtime.recommending.event_model import FitContext, Needs, VectorModel
+from sqlrec_runtime.recommending.event_model import FitContext, Needs, VectorModel, with_zero_rows
 from sqlrec_runtime.recommending.events import EventLog
-from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.recommending.histories import Histories, strength_of
 from sqlrec_runtime.reporting import Meter
 
 
@@ -43,23 +43,35 @@ class ALS(VectorModel):
             model.fit(matrix, show_progress=False, callback=lambda *_: meter.advance(matrix.nnz))
         return cls(model.item_factors, options.l2, options.confidence)
 
+    def with_more_items(self, is_known: np.ndarray) -> Self:
+        return replace(self, item_vectors=with_zero_rows(self.item_vectors, is_known))
+
     def user_vectors(self, histories: Histories) -> np.ndarray:
-        """u = (VᵀV + λI + Σ c_i v_i v_iᵀ)⁻¹ Σ (1 + c_i) v_i, over the user's items"""
-        matrix, dim = histories.strengths(len(self.item_vectors)), self.item_vectors.shape[1]
-        vectors, lengths = np.zeros((len(histories), dim), np.float32), np.diff(matrix.indptr)
+        if len(histories) == 1 and len(histories.items):
+            items, totals = histories.totals()
+            return self._solved(items[None], strength_of(totals)[None])
+        matrix = histories.strengths(len(self.item_vectors))
+        lengths = np.diff(matrix.indptr)
+        vectors = np.zeros((len(histories), self.item_vectors.shape[1]), np.float32)
         for length in np.unique(lengths[lengths > 0]):
             rows = np.flatnonzero(lengths == length)
-            places = matrix.indptr[rows, None] + np.arange(length)
-            roots = np.sqrt(self.confidence * matrix.data[places])[..., None]
-            own = self.item_vectors[matrix.indices[places]] @ self._whitening
-            own *= roots
-            turned, wanted = own.transpose(0, 2, 1), roots + 1 / roots
-            if length < dim:  # The same solution, from the smaller of two systems
-                found = turned @ np.linalg.solve(own @ turned + np.eye(length), wanted)
-            else:
-                found = np.linalg.solve(turned @ own + np.eye(dim), turned @ wanted)
-            vectors[rows] = found[..., 0] @ self._whitening.T
+            entries = matrix.indptr[rows, None] + np.arange(length)
+            vectors[rows] = self._solved(matrix.indices[entries], matrix.data[entries])
         return vectors
+
+    def _solved(self, items: np.ndarray, strengths: np.ndarray) -> np.ndarray:
+        """u = (VᵀV + λI + Σ c_i v_i v_iᵀ)⁻¹ Σ (1 + c_i) v_i, for each row of a user's items"""
+        roots = np.sqrt(self.confidence * strengths)[..., None]
+        scaled = self.item_vectors[items] @ self._whitening
+        scaled *= roots
+        turned = scaled.transpose(0, 2, 1)
+        wanted = roots + 1 / roots
+        _, length, dim = scaled.shape
+        if length < dim:  # The same solution, from the smaller of two systems
+            solution = turned @ np.linalg.solve(scaled @ turned + np.eye(length), wanted)
+        else:
+            solution = np.linalg.solve(turned @ scaled + np.eye(dim), turned @ wanted)
+        return (solution[..., 0] @ self._whitening.T).astype(np.float32)
 
     @cached_property
     def _whitening(self) -> np.ndarray:

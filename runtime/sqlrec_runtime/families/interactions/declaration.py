@@ -11,6 +11,7 @@ from sqlrec_runtime.spec.options.declaration import (
     Numeric,
     OptionGroup,
     Positive,
+    TimeLength,
     option,
 )
 
@@ -31,8 +32,10 @@ def _block_items() -> Any:
 
 
 class PopularOptions(OptionGroup):
-    half_life: Positive | None = option(
-        None, "An event counts half after this long: in days, or for a numeric time in its units."
+    half_life: TimeLength | None = option(
+        None,
+        "An event counts half after this long, such as '7 days'. A bare number is in days, or for "
+        "a numeric time in its units.",
     )
 
 
@@ -64,7 +67,7 @@ class NextItemOptions(OptionGroup):
     length: Annotated[int, Field(ge=1, le=1000), Numeric] = option(
         20, "The events before each one that it is learned from. A very long log gets fewer."
     )
-    decay: Positive = option(2.0, "An event this many steps back counts 1/e of the last one.")
+    decay: Positive = option(2.0, "An event this many baskets back counts 1/e of the last one.")
     backwards: NonNegative = option(0.3, "The weight of also learning what came before.")
     block_items: Annotated[int, Field(ge=16, le=46_000), Numeric] = _block_items()
 

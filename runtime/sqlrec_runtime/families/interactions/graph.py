@@ -1,6 +1,6 @@
 """Filters on the graph of users and items, which need no training."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -8,9 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from sqlrec_runtime.families.interactions.declaration import GraphFilterOptions
-from sqlrec_runtime.families.interactions.matrices import normalized, power_of
+from sqlrec_runtime.families.interactions.matrices import normalized, power_of, with_empty_columns
 from sqlrec_runtime.families.svd import singular_vectors
-from sqlrec_runtime.recommending.event_model import EventModel, FitContext, Needs
+from sqlrec_runtime.recommending.event_model import EventModel, FitContext, Needs, with_zero_rows
 from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.histories import Histories
 
@@ -44,6 +44,14 @@ class GraphFilter(EventModel):
         vectors = singular_vectors(graph, options.rank, context.seed)
         roots = power_of(matrix.sum(axis=0), 0.5)
         return cls(graph, vectors, roots, options.low_pass, options.sharpen)
+
+    def with_more_items(self, is_known: np.ndarray) -> Self:
+        return replace(
+            self,
+            graph=with_empty_columns(self.graph, is_known),
+            vectors=with_zero_rows(self.vectors, is_known),
+            roots=with_zero_rows(self.roots, is_known),
+        )
 
     def scores(self, histories: Histories) -> np.ndarray:
         own = histories.strengths(len(self.roots))

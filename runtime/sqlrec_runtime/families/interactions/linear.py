@@ -17,25 +17,62 @@ from sqlrec_runtime.families.interactions.matrices import (
     power_of,
     scaled,
     user_matrix,
+    with_empty_columns,
+    with_empty_rows,
 )
 from sqlrec_runtime.families.interactions.ridge import ridge, ridge_needs
+from sqlrec_runtime.features.encoded import runs
 from sqlrec_runtime.parallel import THREADS, on_all_cores
 from sqlrec_runtime.recommending.event_model import EventModel, FitContext, Needs
 from sqlrec_runtime.recommending.events import EventLog
-from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.recommending.histories import Histories, strength_of
 from sqlrec_runtime.reporting import Meter
 
 _BLOCK_ENTRIES = 2**23
 _WINDOW_ENTRIES = 4e7  # NextItem's rows are shortened to have no more in all.
 _LEAST_WEIGHT = 0.2
+_ITEMS_PER_TERM = (
+    2  # With no more items than this, adding into all of them beats sorting the terms.
+)
 
 
 @dataclass(frozen=True)
 class _Linear(EventModel):
     weights: sparse.csr_array  # (from, to)
 
+    def with_more_items(self, is_known: np.ndarray) -> Self:
+        weights = with_empty_rows(with_empty_columns(self.weights, is_known), is_known)
+        return replace(self, weights=weights)
+
     def scores(self, histories: Histories) -> np.ndarray:
-        return (histories.strengths(self.weights.shape[0]) @ self.weights).toarray()
+        events = self._read(histories).matrix(self.weights.shape[0])
+        events.data = self._strengths(events.data)
+        return (events @ self.weights).toarray()
+
+    def reached_by(self, history: Histories) -> tuple[np.ndarray, np.ndarray]:
+        """Adds in the order of the sparse product, so that a list is the same alone and in a batch."""
+        items, totals = self._read(history).totals()
+        weights = self.weights
+        firsts = weights.indptr[items]
+        lengths = weights.indptr[items + 1] - firsts
+        entries = runs(firsts, lengths)
+        columns = weights.indices[entries]
+        terms = weights.data[entries] * self._strengths(totals).repeat(lengths)
+        if weights.shape[1] <= _ITEMS_PER_TERM * len(terms):
+            reached = np.arange(weights.shape[1])
+        else:
+            reached, columns = np.unique(columns, return_inverse=True)
+        scores = np.zeros(len(reached), terms.dtype)
+        np.add.at(scores, columns, terms)
+        return reached, scores
+
+    def _read(self, histories: Histories) -> Histories:
+        """The events that count, with their weights."""
+        return histories
+
+    def _strengths(self, totals: np.ndarray) -> np.ndarray:
+        """What an item's row counts for, given the summed weight of its events."""
+        return strength_of(totals)
 
 
 class ItemKNN(_Linear):
@@ -90,49 +127,72 @@ class EASE(_Linear):
 
 @dataclass(frozen=True)
 class NextItem(_Linear):
-    """Each event is regressed on those before it, which count exp(-steps back / decay)."""
+    """Each basket is regressed on the events before it, which count exp(-baskets back / decay)."""
 
     decay: float
 
     @classmethod
     def needs(cls, log: EventLog, options: NextItemOptions) -> Needs:
-        before = np.minimum(log.liked.steps_back, _window(log, options)).astype(np.float64)
+        before = np.minimum(log.liked.events_back, _window(log, options)).astype(np.float64)
         sides = 1 + bool(options.backwards)
         entries, pairs = sides * before.sum(), sides * np.square(before).sum()
         return ridge_needs(len(log.items), options.block_items, entries, pairs)
 
     @classmethod
     def fit(cls, log: EventLog, options: NextItemOptions, context: FitContext) -> Self:
-        events, count, window = log.liked.without_runs(), len(log.items), _window(log, options)
-        fading = np.maximum(np.exp(-np.arange(window) / options.decay), _LEAST_WEIGHT)
-        after = events.steps_back
-        before = events.lengths[events.rows] - 1 - after
+        events = log.liked.without_runs()
+        count = len(log.items)
         # A target counts by its confidence, and a little less if it is popular.
         weights = np.log2(1 + events.weights) * power_of(log.shares, -0.1)[events.items]
-        weights /= weights.mean()
-        designs, targets = [], []
-        for reach, step, share in ((before, -1, 1.0), (after, 1, options.backwards)):
-            chosen = np.flatnonzero(reach * share)
-            counts, roots = np.minimum(reach[chosen], window), np.sqrt(share * weights[chosen])
-            starts = np.concatenate([[0], np.cumsum(counts)])
-            gaps = (np.arange(starts[-1]) - np.repeat(starts[:-1], counts)).astype(np.int32)
-            items = events.items[np.repeat(chosen, counts) + step * (gaps + 1)]
-            designs.append(scaled(Histories(starts, items, fading[gaps]).matrix(count), roots))
-            targets.append(
-                Histories(np.arange(len(chosen) + 1), events.items[chosen], roots).matrix(count)
-            )
+        baskets = replace(events, weights=weights / weights.mean()).baskets()
+        totals = np.bincount(baskets.rows, baskets.weights, len(baskets))
+        designs = []
+        targets = []
+        for step, share in ((-1, 1.0), (1, options.backwards)):
+            if not share:
+                continue
+            beside = _beside_baskets(events, step, _window(log, options), options.decay)
+            chosen = np.flatnonzero(beside.lengths)
+            # A basket's items all have the same events beside them, so one row stands for them all.
+            roots = np.sqrt(share * totals[chosen])
+            designs.append(scaled(beside.matrix(count)[chosen], roots))
+            targets.append(scaled(baskets.matrix(count)[chosen], roots / totals[chosen]))
         design, target = sparse.vstack(designs, "csr"), sparse.vstack(targets, "csr")
         del designs, targets
         penalties = np.full(count, options.l2)
         weights = ridge(design, target, penalties, events.strengths(count), options.block_items)
         return cls(weights, options.decay)
 
-    def scores(self, histories: Histories) -> np.ndarray:
+    def _read(self, histories: Histories) -> Histories:
         recent = histories.without_runs().latest(int(12 * self.decay) + 1)
         fading = np.log2(1 + recent.weights) * np.exp(-recent.steps_back / self.decay)
-        return (
-            replace(recent, weights=fading).matrix(self.weights.shape[0]) @ self.weights
-        ).toarray()
+        return replace(recent, weights=fading)
+
+    def _strengths(self, totals: np.ndarray) -> np.ndarray:
+        return totals
+
+
+def _beside_baskets(events: Histories, step: int, window: int, decay: float) -> Histories:
+    """For each basket, the user's events before it (`step` -1) or after it (1), faded by distance.
+
+    They are the nearest `window` events, and the rest of the last basket that those reach.
+    """
+    starts = events.baskets().starts
+    numbers = np.cumsum(events.opens_basket, dtype=np.int32) - 1
+    users = events.rows[starts[:-1]]
+    if step < 0:
+        ends = starts[:-1]
+        firsts = starts[numbers[np.maximum(ends - window, events.starts[users])]]
+    else:
+        firsts = starts[1:]
+        ends = starts[numbers[np.minimum(firsts + window, events.starts[users + 1]) - 1] + 1]
+    places = runs(firsts, ends - firsts)
+    own_numbers = np.arange(len(firsts), dtype=np.int32).repeat(ends - firsts)
+    fading = np.maximum(np.exp(-np.arange(window, dtype=np.float32) / decay), _LEAST_WEIGHT)
+    weights = fading[np.abs(numbers[places] - own_numbers) - 1]
+    if events.roles is not None:  # Evidence says less than a goal does of what comes next.
+        weights *= np.minimum(np.log2(1 + events.weights), 1)[places]
+    return Histories(np.append(0, np.cumsum(ends - firsts)), events.items[places], weights)
 
 
 def _window(log: EventLog, options: NextItemOptions) -> int:

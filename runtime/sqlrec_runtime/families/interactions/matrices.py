@@ -26,6 +26,17 @@ def normalized(matrix: sparse.csr_array) -> sparse.csr_array:
     return scaled(matrix, power_of(matrix.sum(axis=1), -0.5), power_of(matrix.sum(axis=0), -0.5))
 
 
+def with_empty_rows(matrix: sparse.csr_array, is_known: np.ndarray) -> sparse.csr_array:
+    """The matrix's rows where the mask is true, and empty ones between them."""
+    starts = matrix.indptr[np.append(0, np.cumsum(is_known))]
+    return sparse.csr_array((matrix.data, matrix.indices, starts), (len(is_known), matrix.shape[1]))
+
+
+def with_empty_columns(matrix: sparse.csr_array, is_known: np.ndarray) -> sparse.csr_array:
+    columns = np.flatnonzero(is_known).astype(matrix.indices.dtype)[matrix.indices]
+    return sparse.csr_array((matrix.data, columns, matrix.indptr), (matrix.shape[0], len(is_known)))
+
+
 def pair_count(histories: Histories) -> float:
     """The work of counting which items go together."""
     return min(float(np.square(histories.lengths, dtype=np.float64).sum()), _MAX_PAIRS)

@@ -1,14 +1,15 @@
 """The same list for everyone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from sqlrec_runtime.families.interactions.declaration import PopularOptions
-from sqlrec_runtime.recommending.event_model import EventModel, FitContext, Needs
+from sqlrec_runtime.recommending.event_model import EventModel, FitContext, Needs, with_zero_rows
 from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.recommending.times import length_on_clock
 from sqlrec_runtime.spec.options.declaration import OptionError
 
 
@@ -32,10 +33,13 @@ class Popular(EventModel):
         if options.half_life is not None:
             if log.times is None:
                 raise OptionError("model.half_life", "model.half_life needs COLUMN … FOR time.")
-            known = log.times[np.isfinite(log.times)]
-            ages = np.maximum((known.max() if len(known) else 0) - log.times, 0)
-            weights = weights * np.exp2(-ages / options.half_life)
+            half_life = length_on_clock("model.half_life", options.half_life, log.columns.day)
+            _, now = log.first_and_now
+            weights = weights * np.exp2(-np.maximum(now - log.times, 0) / half_life)
         return cls(np.bincount(log.histories.items, weights, len(log.items)).astype(np.float32))
+
+    def with_more_items(self, is_known: np.ndarray) -> Self:
+        return replace(self, counts=with_zero_rows(self.counts, is_known))
 
     def scores(self, histories: Histories) -> np.ndarray:
         return np.tile(self.counts, (len(histories), 1))

@@ -10,6 +10,7 @@ from sqlrec_runtime.families.network.model_type import LINEAR_ONLY, NetworkType
 from sqlrec_runtime.families.network.recurrent_settings import SequenceSettings, WindowSettings
 from sqlrec_runtime.families.network.settings import NetworkSettings, TowersSettings
 from sqlrec_runtime.spec.columns import DEEP_GROUP, DEFAULT_GROUP, LINEAR_GROUP
+from sqlrec_runtime.spec.lists.event_options import EVENT_GROUPS
 from sqlrec_runtime.spec.models.event_models import Budget, EventModelType
 from sqlrec_runtime.spec.models.types import Purpose
 from sqlrec_runtime.spec.options import shared as declared
@@ -74,13 +75,13 @@ class TowersType(_Network):
 
     @property
     def own_groups(self) -> Groups:
-        return [*super().own_groups, ("model.", declared.KeptEvents)]
+        return [*super().own_groups, *EVENT_GROUPS]
 
     def family_groups(self, values: Mapping[str, Any]) -> Groups:
-        return [("model.", declared.KeptEvents), *super().family_groups(values)]
+        return [*EVENT_GROUPS, *super().family_groups(values)]
 
     def column_fault(self, groups: Collection[str], has_history: bool) -> str | None:
-        if set(groups) - {"time"} == {"user", "item"}:
+        if set(groups) - {"time", "kind"} == {"user", "item"}:
             return None
         return f"{self.name} needs each column on a side: COLUMN … FOR user COLUMN … FOR item."
 
@@ -201,7 +202,7 @@ MODELS: list[NetworkType] = [
         "TwoTower",
         zoo.TwoTowerOptions,
         "A vector for each user and item, for retrieval.",
-        ("user", "item", "time"),
+        ("user", "item", "time", "kind"),
         defaults=(("embedding.dim", 64),),
         space=(("choice.embedding.dim", [32, 64, 128]), ("choice.model.hidden_units", [[], [128]])),
         has_vectors=True,

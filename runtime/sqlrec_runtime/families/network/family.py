@@ -62,11 +62,11 @@ class Networks(RowFamily):
         training.team.make_room(table_kinds.table_bytes(layout, settings))
         return layout.dims
 
-    def fit(self, training: Training, prepared: Prepared, course: Any = None) -> Fitted:
+    def fit(self, training: Training, prepared: Prepared, refit_schedule: Any = None) -> Fitted:
         backend.load()
         from sqlrec_runtime.families.network.training.learner import fit_network
 
-        return fit_network(training, prepared, course)
+        return fit_network(training, prepared, refit_schedule)
 
     def learner(self, training: Training, slices: int, rows: int) -> OnlineLearner:
         backend.load()

@@ -1,6 +1,6 @@
 """SASRec as it is stored and scored: NumPy gathers the items' vectors, and an ONNX graph reads them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -9,7 +9,7 @@ import numpy as np
 from sqlrec_runtime.families.network.graphs import Graph, onnx_graph
 from sqlrec_runtime.families.network.lazy import with_tensorflow
 from sqlrec_runtime.families.network.options import SASRecOptions
-from sqlrec_runtime.recommending.event_model import FitContext, Needs, VectorModel
+from sqlrec_runtime.recommending.event_model import FitContext, Needs, VectorModel, with_zero_rows
 from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.histories import Histories
 
@@ -49,8 +49,12 @@ class SASRec(VectorModel):
     def steps(self) -> int:
         return self.updates
 
+    def with_more_items(self, is_known: np.ndarray) -> Self:
+        return replace(self, item_vectors=with_zero_rows(self.item_vectors, is_known))
+
     def user_vectors(self, histories: Histories) -> np.ndarray:
-        recent = histories.latest(self.length)
+        # A basket's items stand in the order of a hash, and training has shuffled them.
+        recent = replace(histories, times=None).latest(self.length)
         vectors = np.zeros((len(recent), self.item_vectors.shape[1]), np.float32)
         # Most histories are short, and need not be padded to the longest.
         widths = np.maximum(2 ** np.ceil(np.log2(np.maximum(recent.lengths, 1))), _LEAST_WIDTH)

@@ -31,7 +31,16 @@ _PRIOR_PRECISION = 20.0
 _RETRIEVAL_PRIOR_PRECISION = 2.0  # One dot product must tell all items apart.
 _MAX_DEFAULT_L2 = 0.1
 _ROWS_TO_STOP_BY, _BATCH_OF_MANY_ROWS = 50, 32
-_MAY_CHANGE = ("model.dropout", "model.dnn_dropout", "model.loss", "model.weight_column")
+_MAY_CHANGE = (
+    "model.dropout",
+    "model.dnn_dropout",
+    "model.loss",
+    "model.weight_column",
+    "model.repeat",
+    "model.goal",
+    "model.undo",
+    "model.dislike",
+)
 _UNITS = [[64], [256, 128], [400, 400, 400]]
 _SPACE = {
     "range.optimizer.learning_rate": [0.0003, 0.03],
@@ -236,6 +245,11 @@ class TowersSettings(NetworkSettings):
     @property
     def has_only_positives(self) -> bool:
         return True
+
+    @property
+    def refits(self) -> bool:
+        """A saved model has learned from all events, as a model of events has."""
+        return self.validation.refit is not False
 
     def dim_for(self, rows: int, fields: int) -> int:
         return self.embedding.dim

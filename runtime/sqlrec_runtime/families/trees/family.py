@@ -21,10 +21,12 @@ class Trees(RowFamily):
         assert isinstance(training.settings, TreeSettings)
         return training.settings.booster == "gblinear"
 
-    def fit(self, training: Training, prepared: Prepared, course: Any = None) -> Fitted:
+    def fit(self, training: Training, prepared: Prepared, refit_schedule: Any = None) -> Fitted:
         from sqlrec_runtime.families.trees.boosting import fit_booster
 
-        return fit_booster(training, prepared, course[0]["updates"] if course else None)
+        return fit_booster(
+            training, prepared, refit_schedule[0]["updates"] if refit_schedule else None
+        )
 
     def save_model(self, upload: Upload, fitted: Fitted) -> None:
         assert isinstance(fitted.scorer, TreeScorer)

@@ -7,8 +7,27 @@ from pydantic import BaseModel, ConfigDict
 
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.columns import Feature, Ids, Number, columns_of
+from sqlrec_runtime.spec.lists.event_options import Role
 from sqlrec_runtime.spec.values.date_shapes import DateOrder
 from sqlrec_runtime.spec.values.id_rule import ID_RULE
+from sqlrec_runtime.spec.values.label_values import class_key
+
+MAX_KINDS = 1000
+
+
+class EventKind(BaseModel):
+    """A value of the column FOR kind, and how much one such event says of a user's taste."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    name: str
+    role: Role
+    weight: float
+
+
+def kind_name(value: object) -> str:
+    """Spellings of one value, such as 1 and '1', are one kind. So is NULL."""
+    return "NULL" if value is None else class_key(value)
 
 
 class EventColumns(BaseModel):
@@ -21,10 +40,19 @@ class EventColumns(BaseModel):
     listed: list[str]  # The item's columns in a list
     time: str | None = None
     date_order: DateOrder | None = None  # That the training's times proved, if they were text
+    day: float | None = None  # Its length in the numbers of the times, if they are a clock
+    has_baskets: bool = False  # Earlier versions put the events of one time in a fixed order.
+    kind: str | None = None
+    kinds: list[EventKind] = []
     weight: str | None = None
     types: dict[str, str] = {}  # DuckDB's, of listed columns whose type Parquet does not keep
     id_rule: int = ID_RULE
     repeat: bool = False  # Whether lists hold a user's own items, unless a request says otherwise
+
+    @property
+    def describing(self) -> list[str]:
+        """The columns of an event's time, kind and weight."""
+        return [name for name in (self.time, self.kind, self.weight) if name]
 
     def of(self, side: str) -> list[str]:
         return self.user if side == "user" else self.item

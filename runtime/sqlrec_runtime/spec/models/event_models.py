@@ -9,6 +9,7 @@ from pydantic import Field
 from sqlrec_runtime.errors import Error, with_article
 from sqlrec_runtime.spec.columns import Feature, Label
 from sqlrec_runtime.spec.lists.event_columns import EventColumns, side_columns
+from sqlrec_runtime.spec.lists.event_options import EVENT_GROUPS
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.models.types import ModelType
@@ -16,6 +17,7 @@ from sqlrec_runtime.spec.options import shared as declared
 from sqlrec_runtime.spec.options.declaration import (
     Groups,
     Numeric,
+    OptionError,
     OptionGroup,
     Seconds,
     only,
@@ -25,12 +27,14 @@ from sqlrec_runtime.spec.options.groups import Group
 from sqlrec_runtime.spec.options.metrics import LIST_METRICS, metrics_for
 from sqlrec_runtime.spec.options.search import TuneOptions, tuned_metric
 
+MADE_OF_EVENTS = ("GraphFilter",)  # These models store the items of each user.
+
 
 class HoldOutOptions(OptionGroup):
     split: Annotated[float, Field(ge=0, lt=1), Numeric] | None = option(
         None,
-        "The share of each user's events to hold out; 0 is none. By default the latest new item, "
-        "or without a time a random fifth.",
+        "The share of each user's events to hold out; 0 is none. By default the last period, each "
+        "user's last basket, or without a time a random fifth.",
     )
     refit: bool = option(True, "After validating, fit again on all events.")
 
@@ -42,7 +46,7 @@ class Budget(OptionGroup):
 
 
 SHARED_BY_EVENT_MODELS: Groups = [
-    ("model.", declared.KeptEvents),
+    *EVENT_GROUPS,
     (
         "train.",
         only(
@@ -90,13 +94,28 @@ class EventSettings(TrainSettings):
     def has_only_positives(self) -> bool:
         return True
 
+    @property
+    def stated_models(self) -> list[str]:
+        """The model, or for one that combines others, those that its options ask for."""
+        return [self.model_type.name]
+
     def tuned_metric(self, label: Label) -> str:
         return tuned_metric(label, self.tune.metric or "ndcg@10", None)
+
+    def _check_combinations(self) -> None:
+        super()._check_combinations()
+        storing = [name for name in self.stated_models if name in MADE_OF_EVENTS]
+        if storing and not self.group(declared.KeptEvents).keep_events:
+            message = (
+                f"A {storing[0]} is made of the events, so it stores the items of every user. "
+                "Choose another model, such as EASE, or leave model.keep_events out."
+            )
+            raise OptionError("model.keep_events", message)
 
 
 @dataclass(frozen=True)
 class EventModelType(ModelType):
-    groups: tuple[str, ...] = ("user", "item", "time")
+    groups: tuple[str, ...] = ("user", "item", "time", "kind")
     needs_time: bool = False
     train_groups: tuple[type[OptionGroup], ...] = ()
 

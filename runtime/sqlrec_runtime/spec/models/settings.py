@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from sqlrec_runtime.spec.cluster import Shape
 from sqlrec_runtime.spec.columns import Categorical, Code, Feature, Indicator, Label, Number
+from sqlrec_runtime.spec.lists.event_options import PeriodOptions
 from sqlrec_runtime.spec.models.search_checks import check_search
 from sqlrec_runtime.spec.models.types import ModelType, Purpose
 from sqlrec_runtime.spec.options import shared as declared
@@ -238,7 +239,8 @@ class TrainSettings:
     def _validation_options(self) -> dict[str, Any]:
         """Those that ask for something. To decline a refit asks for nothing."""
         exclude = set() if self.validation.refit else {"refit"}
-        return self.validation.model_dump(exclude_defaults=True, exclude=exclude)
+        asked = self.validation.model_dump(exclude_defaults=True, exclude=exclude)
+        return asked | self.group(PeriodOptions).model_dump(exclude_defaults=True)
 
     def metric_names(self, label: Label) -> list[str]:
         """The metrics that validation reports."""
@@ -314,6 +316,11 @@ class TrainSettings:
             if validation.select is not None and getattr(validation, name) is not None:
                 message = f"Give validation.select or validation.{name}, not both."
                 raise OptionError(f"validation.{name}", message, in_value=False)
+        if self.group(PeriodOptions).last is not None:
+            for name in ("split", "select"):
+                if getattr(validation, name) is not None:
+                    message = f"Give validation.last or validation.{name}, not both."
+                    raise OptionError("validation.last", message, in_value=False)
         if validation.split == 0 and self._needs_validation:
             raise OptionError(
                 "validation.split",

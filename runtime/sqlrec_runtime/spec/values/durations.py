@@ -1,8 +1,10 @@
-"""Lengths of time that are written as text, such as '7 days'."""
+"""The units of time, and lengths that are written as text, such as '7 days'."""
 
 import re
 
 DAY_SECONDS = 86_400
+UNIX_SECONDS = (3 * 10**8, 4 * 10**9)  # From 1979 to 2096
+UNIX_UNITS = {1: "seconds", 10**3: "milliseconds", 10**6: "microseconds", 10**9: "nanoseconds"}
 _SECONDS_BY_UNIT = {
     "ms|milliseconds?": 0.001,
     "s|secs?|seconds?": 1,

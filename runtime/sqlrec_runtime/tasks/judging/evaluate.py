@@ -31,6 +31,7 @@ from sqlrec_runtime.spec.options.metrics import LIST_METRICS, metrics_for, promo
 from sqlrec_runtime.spec.options.shared import IntervalOptions
 from sqlrec_runtime.spec.options.verbs import RecommendOptions
 from sqlrec_runtime.tasks.job import Job, task
+from sqlrec_runtime.tasks.judging.learned_rows import check_for_learned_rows
 from sqlrec_runtime.tasks.lists.clauses import (
     for_measuring,
     open_list_model,
@@ -84,11 +85,13 @@ def evaluate(
         )
         if each.columns is None:
             assert isinstance(each, RowModel)
+            liked = None
             found = measuring.rows(each)
         else:
             liked = wanted_rows(models, dataset.table(), label)
             shows_loss = has_loss_column(metadata, settings, asked.any or bool(others))
             found = measuring.lists(each, models, clauses, liked, shows_loss)
+        check_for_learned_rows(each, dataset, liked, decides=False)
         results += found
         counts.append(len(found))
         values.append(measuring.segment_values)

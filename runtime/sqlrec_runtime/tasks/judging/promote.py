@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, cast
 
 import numpy as np
+import pyarrow as pa
 
 from sqlrec_runtime.catalog.checks import promoted_by
 from sqlrec_runtime.data.dataset import Dataset
@@ -26,6 +27,7 @@ from sqlrec_runtime.spec.options.search import lower_is_better
 from sqlrec_runtime.spec.options.shared import GroupOptions
 from sqlrec_runtime.spec.options.verbs import PromoteOptions
 from sqlrec_runtime.tasks.job import Job, task
+from sqlrec_runtime.tasks.judging.learned_rows import check_for_learned_rows
 from sqlrec_runtime.tasks.lists.clauses import (
     for_measuring,
     open_list_model,
@@ -66,8 +68,14 @@ def promote(
     for model in models:
         check_measuring(model.stored.metadata, asked)
     name, metric, index = promoted_by(models[0].stored.metadata, settings.metric, group)
+    wanted = None
     if all(model.columns is not None for model in models):
-        measures = _of_lists(models, dataset, clauses, metric, group)
+        wanted = wanted_rows(models, dataset.table())
+    for model in models:
+        is_challenger = model is models[0] and current not in (None, str(model.stored))
+        check_for_learned_rows(model, dataset, wanted, decides=is_challenger)
+    if wanted is not None:
+        measures = _of_lists(models, dataset.table().take(wanted), clauses, metric, group)
     else:
         measures = _of_rows(cast(list[RowModel], models), dataset, metric, index, group)
 
@@ -92,10 +100,8 @@ def promote(
 
 
 def _of_lists(
-    models: list[ListModel], dataset: Dataset, clauses: Clauses, metric: str, group: str | None
+    models: list[ListModel], pairs: pa.Table, clauses: Clauses, metric: str, group: str | None
 ) -> _Measures:
-    table = dataset.table()
-    pairs = table.take(wanted_rows(models, table))
     assert models[0].columns is not None
     users = [group] if group else models[0].columns.user
     by_user = []

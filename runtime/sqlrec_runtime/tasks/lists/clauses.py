@@ -10,10 +10,9 @@ import pyarrow as pa
 from sqlrec_runtime.catalog.checks import check_ranker
 from sqlrec_runtime.catalog.loading import load_list_model
 from sqlrec_runtime.data.dataset import Dataset
-from sqlrec_runtime.data.id_table import fingerprints
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.recommending.clauses import Clauses
-from sqlrec_runtime.recommending.events import Events
+from sqlrec_runtime.recommending.event_reading import liked_goals, refuse_misnamed_columns
 from sqlrec_runtime.recommending.history import EventTable
 from sqlrec_runtime.recommending.models import ListModel, RowModel
 from sqlrec_runtime.reporting import emit
@@ -56,7 +55,7 @@ def open_ranker(ranker: Sequence[str] | None, label: str | None) -> RowModel | N
 def wanted_rows(
     models: Sequence[ListModel], rows: pa.Table, label_column: str | None = None
 ) -> np.ndarray:
-    """The rows that name a user and an item, and that each of these models takes for a liked event.
+    """The rows that name a user and an item, and that each of these models takes for a liked goal event.
 
     So all are judged on the same rows, also if only one of them was trained with a LABEL.
     """
@@ -64,12 +63,13 @@ def wanted_rows(
     for model in models:
         if model.columns is None:
             continue
+        metadata = model.stored.metadata
+        # Measuring reads no weight, and needs no time, so only the other columns can be misnamed.
         columns = model.columns.model_copy(update={"time": None, "weight": None})
-        label = model.stored.metadata.label
-        label = replace(label, column=label_column or label.column)
-        is_wanted &= Events.read(rows, columns, label).weights > 0
-        for names in (columns.user, columns.item):
-            is_wanted &= fingerprints(rows, names) != 0
+        if label_column is None:
+            refuse_misnamed_columns(rows, columns, metadata, "The query")
+        label = replace(metadata.label, column=label_column or metadata.label.column)
+        is_wanted &= liked_goals(rows, model.columns, label)
     if not is_wanted.any():
         raise Error(
             "The query has no positive row with a user and an item. Check its filters and joins."

@@ -15,11 +15,6 @@ from sqlrec_runtime.spec.events import Notice
 _OUTLYING = 5.0  # Standard deviations
 
 
-def show_beside(metrics: dict[str, Any], name: str, title: str, theirs: float | None) -> None:
-    if metrics[name] is not None and theirs is not None:
-        emit(Notice(f"Validation {name} is {metrics[name]:.4g}; {title} gets {theirs:.4g}."))
-
-
 def compare_with_linear(training: Training, fitted: Fitted, metrics: dict[str, Any]) -> None:
     prepared, names = fitted.prepared, training.settings.metric_names(training.label)
     examples, held_out, encoder = prepared.training, prepared.validation, prepared.encoder
@@ -38,8 +33,10 @@ def compare_with_linear(training: Training, fitted: Fitted, metrics: dict[str, A
         linear = fit_linear(encoder, objective, examples)
     else:
         linear = shared_linear(prepared, objective, examples)
-    theirs = measure_examples(linear, held_out, names[:1], quiet=True)[names[0]]
-    show_beside(metrics, names[0], "a linear model", theirs)
+    name = names[0]
+    theirs = measure_examples(linear, held_out, [name], quiet=True)[name]
+    if metrics[name] is not None and theirs is not None:
+        emit(Notice(f"Validation {name} is {metrics[name]:.4g}; a linear model gets {theirs:.4g}."))
 
 
 def _with_scaled_numbers(*parts: Examples) -> list[Examples]:

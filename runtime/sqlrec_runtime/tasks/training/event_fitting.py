@@ -10,38 +10,42 @@ import numpy as np
 import pyarrow as pa
 
 from sqlrec_runtime.data.dataset import Dataset
-from sqlrec_runtime.data.id_table import fingerprints
 from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.families.events import EventFamily
-from sqlrec_runtime.families.interactions.family import FAMILIES
 from sqlrec_runtime.monitoring.reference import Reference, held_out_scores
 from sqlrec_runtime.recommending.event_model import EventModel, FitContext
-from sqlrec_runtime.recommending.events import EventLog, Events
-from sqlrec_runtime.recommending.held_out import HeldOut
-from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.recommending.event_reading import training_events, without_excess
+from sqlrec_runtime.recommending.events import EventLog, LoggedEvents
+from sqlrec_runtime.recommending.held_out import HeldOutLists
+from sqlrec_runtime.recommending.splits import HeldOut
 from sqlrec_runtime.reporting import emit, tell_budget
 from sqlrec_runtime.search.trials import Trials
 from sqlrec_runtime.spec.columns import Feature, Number, columns_of
 from sqlrec_runtime.spec.events import Features, Notice, Started
-from sqlrec_runtime.spec.lists.event_columns import EventColumns
+from sqlrec_runtime.spec.lists.event_options import KindOptions
 from sqlrec_runtime.spec.metadata import FeatureSummary
-from sqlrec_runtime.spec.models.event_models import Budget, EventModelType, HoldOutOptions
+from sqlrec_runtime.spec.models.event_models import Budget, EventModelType
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.options.shared import KeptEvents
 from sqlrec_runtime.store.store import StoredModel, Upload
-from sqlrec_runtime.tasks.training.baseline import show_beside
+from sqlrec_runtime.tasks.training.event_validation import (
+    hold_out,
+    read_selected,
+    report_beside_baselines,
+    report_kinds,
+)
 from sqlrec_runtime.tasks.training.fitting import Fitting, Metrics
 from sqlrec_runtime.tasks.training.recipe import Recipe
 
-# Validation scores all items for each user, so on a large log it takes a sample of the users.
-_VALIDATED_SCORES, _VALIDATED_USERS = 2**28, (3000, 25_000)
-_SECONDS, _SECONDS_PER_EVENT = 480, 150e-6
+_SECONDS = 480
+_SECONDS_PER_EVENT = 150e-6
 _SHARE_FOR_FITS = 0.96  # Of the time. The rest is for saving.
 
 
 class EventFit(NamedTuple):
     settings: TrainSettings
     model: EventModel
+    log: EventLog  # The events that it was fitted on
     trials: Trials  # Those that it ran to tune itself
 
 
@@ -53,21 +57,19 @@ class EventFitting(Fitting[EventFit]):
         self._recipe = recipe
         self._family = family
         self.settings = settings
-        recipe.settle_date_order(Dataset(recipe.job.folder / inputs[0]))
-        columns = family.model_type.event_columns(
-            recipe.features, recipe.time_column, settings.train.weight
-        )
-        columns = columns.model_copy(update={"date_order": recipe.date_order})
-        ids = [*columns.user, *columns.item]
+        dataset = Dataset(recipe.job.folder / inputs[0])
+        recipe.settle_date_order(dataset)
+        logged = _read_events(recipe, dataset, settings)
+        self._stored_log = recipe.log = logged.log
+        ids = [*logged.log.columns.user, *logged.log.columns.item]
         self._attributes = tuple(each for each in recipe.features if each.column not in ids)
-        events, *others = (
-            _read(recipe, columns, file, number) for number, file in enumerate(inputs)
-        )
-        self._log = recipe.log = _log_of(events, columns, self._attributes)
-        self._summary = _summary(recipe.features, events.rows, self._log)
+        self._summary = _summary(recipe.features, logged.events.rows, logged.log)
         emit(Features([row.model_dump() for row in self._summary]))
-        del events
-        self._held_out = _held_out(self._log, others, settings)
+        report_kinds(logged.log)
+        if (is_learned := without_excess(logged.log)) is not None:
+            logged = logged.filter(is_learned)
+        self._log = logged.log  # What the saved model learns from
+        self._held_out = _held_out(recipe, logged, inputs[1:], settings)
         self._started = recipe.started  # From when train.seconds counts
         self._held_out_scores: np.ndarray | None = None  # Of the validated fit, for TO MONITOR
 
@@ -90,41 +92,38 @@ class EventFitting(Fitting[EventFit]):
         self._started = time.monotonic()  # train.seconds holds for each trial,
         try:
             fit = self._fit(settings)
-            return self._held_out.measure(fit.model, [metric])[metric], fit
+            return HeldOutLists.of(self._held_out).measure(fit.model, [metric])[metric], fit
         finally:
             self._started = time.monotonic()  # and for the fit on all events.
 
     def validate(self, fit: EventFit) -> Metrics | None:
-        if (held_out := self._held_out) is None:
+        if self._held_out is None:
             return None
         emit(Started("Validating"))
         names = fit.settings.metric_names(self._recipe.label)
-        metrics: Metrics = {**held_out.measure(fit.model, names)}
-        # A model that ran trials has shown popularity among them.
-        if fit.model.is_personal and not fit.trials.done:
-            popular = FAMILIES["Popular"]
-            counts = popular.fit(held_out.log, popular.model_type.options(), FitContext())
-            theirs = held_out.measure(counts, names[:1])[names[0]]
-            show_beside(metrics, names[0], "popularity", theirs)
-        self._held_out_scores = held_out_scores(fit.model, held_out)
+        lists = HeldOutLists.of(self._held_out)
+        metrics: Metrics = {**lists.measure(fit.model, names)}
+        report_beside_baselines(metrics, names[0], lists)
+        self._held_out_scores = held_out_scores(fit.model, self._held_out)
         return metrics
 
     def plan_refit(self, fit: EventFit, metrics: Metrics) -> Callable[[], EventFit] | None:
         def refit() -> EventFit:
-            context = replace(self._context(fit.settings), earlier=fit.model)
+            context = replace(self._context(fit.settings), earlier=_model_for(self._log, fit))
             model = self._family.fit(self._log, fit.settings.own_options, context)
-            return fit._replace(model=model)
+            return fit._replace(model=model, log=self._log)
 
         return refit if self._has_held_back else None
 
     def save(self, fit: EventFit, metrics: Metrics) -> StoredModel:
         keeps_users = fit.settings.group(KeptEvents).keep_events
         reference = Reference.of_events(
-            self._recipe.features, self._log, self._held_out_scores, keeps_users
+            self._recipe.features, self._stored_log, self._held_out_scores, keeps_users
         )
+        model = _model_for(self._stored_log, fit)
 
         def write(upload: Upload) -> None:
-            self._family.save(upload, fit.model)
+            self._family.save(upload, model)
             reference.save(upload)
 
         return self._recipe.save(
@@ -133,8 +132,8 @@ class EventFitting(Fitting[EventFit]):
             None,
             summary=self._summary,
             metrics=metrics,
-            rows=len(self._log.histories.items),
-            steps=fit.model.steps,
+            rows=len(self._stored_log.histories.items),
+            steps=model.steps,
         )
 
     @property
@@ -151,20 +150,29 @@ class EventFitting(Fitting[EventFit]):
             trials=Trials.of(settings.tune, metric, self._started),
         )
         log = self._held_out.log if self._held_out else self._log
-        return EventFit(
-            settings, self._family.fit(log, settings.own_options, context), context.trials
-        )
+        model = self._family.fit(log, settings.own_options, context)
+        return EventFit(settings, model, log, context.trials)
 
     def _context(self, settings: TrainSettings) -> FitContext:
         seconds = settings.group(Budget).seconds or _default_seconds(settings, self._log)
         return FitContext(
             settings.train.seed,
             self._attributes,
+            keeps_events=settings.group(KeptEvents).keep_events,
             deadline=self._started + _SHARE_FOR_FITS * (seconds or math.inf),
             epochs=settings.train.epoch,
             batch_size=settings.train.batch_size,
             patience=settings.train.patience,
         )
+
+
+def _model_for(log: EventLog, fit: EventFit) -> EventModel:
+    """The fit's model, by the item numbers of a log that has its items and perhaps more."""
+    if len(log.items) == len(fit.log.items):
+        return fit.model
+    is_known = np.zeros(len(log.items), bool)
+    is_known[log.items.exact_numbers(fit.log.items.table)] = True
+    return fit.model.with_more_items(is_known)
 
 
 def _default_seconds(settings: TrainSettings, log: EventLog) -> float | None:
@@ -175,79 +183,48 @@ def _default_seconds(settings: TrainSettings, log: EventLog) -> float | None:
     return max(_SECONDS, _SECONDS_PER_EVENT * len(log.histories.items))
 
 
-def _read(recipe: Recipe, columns: EventColumns, file: str, is_validation: int) -> Events:
-    dataset = Dataset(
-        recipe.job.folder / file, "validation.select" if is_validation else "The query"
-    )
-    names = [
-        *columns_of(recipe.features),
-        *filter(None, (columns.time, columns.weight, recipe.label.column)),
-    ]
-    dataset.columns.bind_all(
-        [*columns.user, *columns.item] if is_validation else names, dataset.title
-    )
-    return Events.read(dataset.table(names), columns, recipe.label)
-
-
-def _log_of(events: Events, columns: EventColumns, attributes: tuple[Feature, ...]) -> EventLog:
-    log = EventLog.of(events, columns, (), columns_of(attributes))
+def _read_events(recipe: Recipe, dataset: Dataset, settings: TrainSettings) -> LoggedEvents:
+    columns = recipe.event_columns(settings)
+    assert columns is not None
+    described = columns_of(recipe.features)
+    names = [*described, *columns.describing, *recipe.label.columns]
+    dataset.columns.bind_all(names, dataset.title)
+    kinds = settings.group(KindOptions)
+    events, columns = training_events(dataset.table(names), columns, recipe.label, kinds)
+    attributes = [name for name in described if name not in (*columns.user, *columns.item)]
+    logged = LoggedEvents.of(events, columns, (), attributes)
     either = f"{columns.user[0]} or {columns.item[0]}"
-    if not len(log.histories.items):
+    if not len(logged.rows):
         raise Error(
             f"There are no events to learn from: {either} is NULL in every row. Check the joins."
         )
-    if not len(log.liked.items):
+    if not len(logged.log.liked.items):
         raise Error(
             "No row is positive and has a weight above 0, so there is nothing to learn from."
         )
-    if dropped := len(events.rows) - len(log.histories.items):
+    if dropped := len(events.rows) - len(logged.rows):
         emit(
             Notice(f"Left out {count_of(dropped, 'row')} in which {either} is NULL.", warning=True)
         )
-    return log
+    return logged
 
 
-def _held_out(log: EventLog, others: list[Events], settings: TrainSettings) -> HeldOut | None:
-    limit = int(np.clip(_VALIDATED_SCORES // len(log.items), *_VALIDATED_USERS))
+def _held_out(
+    recipe: Recipe, logged: LoggedEvents, selected_files: list[str], settings: TrainSettings
+) -> HeldOut | None:
     if not settings.validates:
         return None
-    if others:
-        if (
-            settings.group(HoldOutOptions).model_fields_set >= {"refit"}
-            and settings.validation.refit
-        ):
+    selected = None
+    if selected_files:
+        if settings.given.get("validation.refit"):
             raise Error(
                 "validation.refit does not go with validation.select here. To learn from those "
                 "events, select them in the query too."
             )
-        rows, weights, _ = others[0].filter(others[0].weights > 0)
-        who, what = (
-            _numbered(ids.numbers(rows), len(ids), rows, ids.names)
-            for ids in (log.users, log.items)
-        )
-        found = HeldOut.of(log, Histories.of(who, what, who.max(initial=0) + 1, weights))
-        if found is None:
-            raise Error("validation.select returned no positive rows. Check its filters and joins.")
-        return found.sample(limit)
-    found = HeldOut.of(*log.hold_out(settings.train.seed, settings.validation.split, limit))
-    if found is None:
-        emit(
-            Notice(
-                "No user has two items, so none is held out and nothing is validated.", warning=True
-            )
-        )
-    else:
-        which = "latest" if log.times is not None else "random"
-        text = f"{count_of(len(found.wanted.items), f'{which} event')} of {count_of(len(found), 'user')}"
-        emit(Notice(f"Validating on {text}."))
-    return found
-
-
-def _numbered(numbers: np.ndarray, count: int, rows: pa.Table, names: list[str]) -> np.ndarray:
-    """Ids that the log lacks are numbered on from its last."""
-    new = np.flatnonzero(numbers < 0)
-    numbers[new] = count + np.unique(fingerprints(rows.take(new), names), return_inverse=True)[1]
-    return numbers
+        dataset = Dataset(recipe.job.folder / selected_files[0], "validation.select")
+        selected = read_selected(dataset, logged.log.columns, recipe.label)
+    validation = hold_out(logged, selected, settings, knows_strangers=False)
+    return validation and validation.held_out
 
 
 def _summary(features: list[Feature], rows: pa.Table, log: EventLog) -> list[FeatureSummary]:
@@ -260,6 +237,9 @@ def _summary(features: list[Feature], rows: pa.Table, log: EventLog) -> list[Fea
         kinds[each.column] = "id" if each.column in counts else kind, each.group
     if log.columns.time:
         kinds[log.columns.time] = "time", "time"
+    if log.columns.kind:
+        kinds[log.columns.kind] = "kind", "kind"
+        counts[log.columns.kind] = len(log.columns.kinds)
     nulls = {name.lower(): rows[name].null_count for name in rows.column_names}
     return [
         FeatureSummary(

@@ -13,26 +13,28 @@ from sqlrec_runtime.catalog.loading import family_of
 from sqlrec_runtime.catalog.models import find_model
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.id_table import IdTable
-from sqlrec_runtime.data.split import split_rows
 from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.families.base import RowFamily, Training
 from sqlrec_runtime.families.events import EventFamily
+from sqlrec_runtime.recommending.candidates import NO_ITEM, is_among
 from sqlrec_runtime.recommending.clauses import Clauses, StatementLists
 from sqlrec_runtime.recommending.event_model import FitContext
-from sqlrec_runtime.recommending.events import EventLog, Events
+from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.recommending.kinds import GOAL, EventArrays, pair_keys
 from sqlrec_runtime.recommending.models import HistoryModel, ListModel, RowModel
 from sqlrec_runtime.recommending.negatives import Interactions, Pairs
-from sqlrec_runtime.recommending.tower_events import extended_log
-from sqlrec_runtime.reporting import Meter, emit
+from sqlrec_runtime.recommending.splits import Split, SplitRule, before_any, split_events
+from sqlrec_runtime.reporting import Meter, emit, filtering
 from sqlrec_runtime.spec.columns import Label
-from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.events import Event, Features, Notice
 from sqlrec_runtime.spec.lists.event_columns import side_columns
 from sqlrec_runtime.spec.lists.rules import CANDIDATES, RETRIEVAL_COLUMNS
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.models.warm_start import inherited_options
 from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.tasks.training.recipe import Recipe
+from sqlrec_runtime.tasks.training.tower_fitting import TowerFitting
 
 _HELD_SHARE = 0.2
 _OF_A_FIT = ("train.epoch", "train.max_steps", "train.batch_size", "train.patience", "train.seed")
@@ -43,75 +45,73 @@ def among_candidates(
 ) -> tuple[IdTable, Iterator[Pairs]]:
     """The items that the examples are numbered by, and the examples."""
     assert model.log is not None
-    wanted, places = events.first_of_each_pair(), _places_in(model.log, events)
+    wanted = events.first_of_each_pair()
+    places = _places_in(model.log, events)
     is_new = wanted & (places < 0) & model.log.keeps_events
     if 2 * is_new.sum() >= wanted.sum():
         wanted = is_new
     else:
-        order = events.times if events.times is not None else random.random(len(wanted))
-        if events.times is None and model.log.times is not None:
-            order = np.where(places < 0, np.inf, places)
-        wanted = events.latest(wanted, order, _HELD_SHARE)
-        if not wanted.any():
+        split = _split(model.log, events, places, int(random.integers(2**32)))
+        if split is None:
             raise Error(
-                f"{model.stored} has seen these events, and no user has two, so none can be "
-                "kept from it. Select more."
+                f"{model.stored} has seen these events, and no user has two at different times, so "
+                "none can be kept from it. Select more."
             )
+        wanted &= split.wanted
         text = f"{model.stored} has seen these events, so a copy of it is fitted without"
         emit(
             Notice(f"{text} {count_of(int(wanted.sum()), 'event')}, which the ranker learns from.")
         )
-        model = _copy(recipe, model, events, wanted, places)
-    catalog = _described(events.catalog, model)
-    return catalog, _examples(model, events, catalog, wanted, count, random)
+        model = _copy(recipe, model, events, split, places)
+    items = _described(events.catalog, model)
+    return items, _examples(model, events, items, wanted, count, random)
 
 
 def _places_in(log: EventLog, events: Interactions) -> np.ndarray:
-    """Of each row's first event in the log's histories, or -1."""
-    known = log.histories
-    keys, firsts = np.unique(events.keys(known.rows, known.items), return_index=True)
-    who, what = log.users.numbers(events.rows), log.items.numbers(events.rows)
-    own = events.keys(who, what)
-    places = np.searchsorted(keys, own)
-    return np.where(np.append(keys, -1)[places] == own, np.append(firsts, -1)[places], -1)
+    """For each row, the place in the log of its pair's first goal event, or -1."""
+    goals = np.flatnonzero(log.arrays.roles == GOAL)
+    keys, firsts = np.unique(log.histories.pairs[goals], return_index=True)
+    asked = pair_keys(log.users.numbers(events.rows), log.items.numbers(events.rows))
+    places = np.searchsorted(keys, asked)
+    return np.where(np.append(keys, -2)[places] == asked, np.append(goals[firsts], -1)[places], -1)
+
+
+def _split(log: EventLog, events: Interactions, places: np.ndarray, seed: int) -> Split | None:
+    """Rows without a time of their own go by the first stage's. Those that it lacks come last."""
+    times = events.times
+    if times is None and log.times is not None:
+        after_all = np.nextafter(log.times.max(), np.inf)
+        times = np.where(places < 0, after_all, log.times[places])
+    roles = np.full(len(places), GOAL, np.int8)
+    arrays = EventArrays(events.users, events.items, times, roles, events.is_positive)
+    return split_events(arrays, SplitRule(share=_HELD_SHARE, seed=seed))
 
 
 def _copy(
-    recipe: Recipe, model: ListModel, events: Interactions, held: np.ndarray, places: np.ndarray
+    recipe: Recipe, model: ListModel, events: Interactions, split: Split, places: np.ndarray
 ) -> ListModel:
     assert model.log is not None
-    metadata, log = model.stored.metadata, model.log
-    pairs = events.keys(events.users, events.items)
-    is_kept = events.is_positive & ~np.isin(pairs, pairs[held])
-    rows = events.rows.filter(is_kept)
+    is_kept = events.is_positive & split.training
     if isinstance(model, RowModel):
-        return _towers_on(recipe, model, model.completed(model.completed(rows, "user"), "item"))
+        rows = model.completed(model.completed(events.rows.filter(is_kept), "user"), "item")
+        return _towers_on(recipe, model, rows)
     assert isinstance(model, HistoryModel)
-    attributes = [
-        each for each in metadata.features if each.column not in log.columns.user + log.columns.item
-    ]
+    log = model.log
     if log.keeps_events:
-        log = log.without(places[held & (places >= 0)])
+        is_held = np.zeros(len(log.histories.items), bool)
+        is_held[places[split.wanted & (places >= 0)]] = True
+        log = log.filter(before_any(log.arrays, is_held))
     else:
-        times = None if log.columns.time is None else np.arange(len(rows)) * 1.0
-        own = EventLog.of(
-            Events(
-                rows, np.ones(len(rows)), times if events.times is None else events.times[is_kept]
-            ),
-            log.columns,
-        )
-        items = log.items.numbers(own.items.table)[own.histories.items]
-        histories = replace(own.histories, items=items).filter(items >= 0)
-        log = replace(own, items=log.items).with_events(
-            histories, None if own.times is None else own.times[items >= 0]
-        )
-    kind = find_model(metadata.type)
-    family = family_of(kind)
+        log = _with_events_of(log, events, is_kept)
+    metadata = model.stored.metadata
+    ids = [*log.columns.user, *log.columns.item]
+    model_type = find_model(metadata.type)
+    family = family_of(model_type)
     assert isinstance(family, EventFamily)
-    settings = TrainSettings.read(kind, metadata.options)
+    settings = TrainSettings.read(model_type, metadata.options)
     context = FitContext(
         settings.train.seed,
-        tuple(attributes),
+        tuple(each for each in metadata.features if each.column not in ids),
         earlier=model.model,
         batch_size=settings.train.batch_size,
         is_a_copy=True,
@@ -119,27 +119,45 @@ def _copy(
     return HistoryModel(model.stored, family.fit(log, settings.own_options, context), log)
 
 
+def _with_events_of(log: EventLog, events: Interactions, is_kept: np.ndarray) -> EventLog:
+    """Gives a log that keeps no events those of the ranker, on the items that it knows."""
+    items = log.items.numbers(events.rows)
+    rows = np.flatnonzero(is_kept & (items >= 0))
+    users, numbers = IdTable.of(events.rows.take(rows), log.columns.user, id_rule=log.users.id_rule)
+    times = None
+    if log.columns.time is not None:
+        times = np.arange(len(is_kept), dtype=float) if events.times is None else events.times
+    order = np.argsort(numbers, kind="stable")
+    rows = rows[order]
+    return replace(log, users=users).with_events(
+        numbers[order], items[rows], np.ones(len(rows)), None if times is None else times[rows]
+    )
+
+
 def _towers_on(recipe: Recipe, model: RowModel, rows: pa.Table) -> ListModel:
-    metadata, label = model.stored.metadata, Label("", "retrieval")
-    kind, features = find_model(metadata.type), metadata.features
+    metadata = model.stored.metadata
+    label = Label("", "retrieval")
+    model_type = find_model(metadata.type)
     typed = {name: metadata.options[name] for name in _OF_A_FIT if name in metadata.options}
-    settings = TrainSettings.read(kind, inherited_options(metadata, kind, typed))
-    family = family_of(kind)
+    settings = TrainSettings.read(model_type, inherited_options(metadata, model_type, typed))
+    family = family_of(model_type)
     assert isinstance(family, RowFamily)
     family.set_up(settings, label)
-    assert model.columns is not None
-    with tempfile.TemporaryDirectory(dir=recipe.job.folder) as folder:
+    copy = Recipe(recipe.job, metadata.features, label, recipe.models, recipe.name)
+    copy.id_rule = model.id_rule
+    with tempfile.TemporaryDirectory(dir=recipe.job.folder) as folder, filtering(_is_no_summary):
         pq.write_table(rows, path := Path(folder, "events.parquet"))
         dataset = Dataset(path)
-        everything = replace(recipe, features=features, label=label).read(dataset, settings)
-        own, validation, _ = split_rows([everything], label, settings)
-        training = Training(
-            features, label, settings.suited_to(len(own.rows), features), Path(folder)
-        )
-        fitted = family.fit(training, family.prepare(training, [own], validation, False))
-        columns = model.columns.model_copy(update={"time": None, "weight": None})
-        log = extended_log(None, dataset, columns, features, label)
-    return RowModel(model.stored, fitted.scorer, log=log)
+        training = Training(metadata.features, label, settings, Path(folder))
+        fitting = TowerFitting(copy, family, training, [copy.read(dataset, settings)], None)
+        scorer = fitting.fit(settings).fitted.scorer
+        copy.keep_events(dataset, settings)
+    return RowModel(model.stored, scorer, log=copy.log)
+
+
+def _is_no_summary(event: Event) -> Event | None:
+    """The table of the copy's features would be taken for the ranker's."""
+    return None if isinstance(event, Features) else event
 
 
 def _described(items: IdTable, model: ListModel) -> IdTable:
@@ -160,58 +178,56 @@ def _described(items: IdTable, model: ListModel) -> IdTable:
 def _examples(
     model: ListModel,
     events: Interactions,
-    catalog: IdTable,
+    items: IdTable,
     wanted: np.ndarray,
     count: int,
     random: np.random.Generator,
 ) -> Iterator[Pairs]:
     """Each wanted event that is among its user's candidates, with `count` of the others."""
-    assert model.columns is not None
-    rows, numbers = np.flatnonzero(wanted), catalog.numbers(events.rows)
-    _, firsts, who = np.unique(events.users[rows], return_index=True, return_inverse=True)
-    names = ColumnNames(events.rows.column_names)
-    own = dict.fromkeys(
-        filter(None, map(names.find, side_columns(model.stored.metadata.features, "user")))
-    )
-    asking = events.rows.select(list(own)).take(rows[firsts])
+    rows = np.flatnonzero(wanted)
+    numbers = items.numbers(events.rows)
+    users, firsts, owners = np.unique(events.users[rows], return_index=True, return_inverse=True)
+    rows_by_user = Histories.of(owners, rows, len(users))
+    read = side_columns(model.stored.metadata.features, "user")
+    present = filter(None, map(ColumnNames(events.rows.column_names).find, read))
+    asking = events.rows.select(list(dict.fromkeys(present))).take(rows[firsts])
     lists = StatementLists(model, Clauses(repeat=False), asking.schema)
-    by_user = Histories.of(who, rows, len(firsts))
-    in_catalog = catalog.numbers(lists.items.rows)
-    liked = events.keys(events.users, numbers)[events.is_positive]
-    liked = np.append(np.unique(liked), -1)
-    meter = Meter("Finding candidates", len(firsts))
-    found = 0
-    for users, listed in lists.lists(asking, max(CANDIDATES, 2 * count)):
+    numbers_of_places = np.append(items.numbers(lists.items.rows), NO_ITEM)
+    liked = np.unique(pair_keys(events.users, numbers)[events.is_positive])
+    meter = Meter("Finding candidates", len(users))
+    hit_count = 0
+    for batch, listed in lists.lists(asking, max(CANDIDATES, 2 * count)):
         places, scores = listed.padded()
-        items = np.where(places >= 0, in_catalog[places], -1)
-        asked = by_user.take(users)
-        hits, columns = np.nonzero(items[asked.rows] == numbers[asked.items][:, None])
-        owners, real = asked.rows[hits], asked.items[hits]
-        keys = events.keys(events.users[rows[firsts[users]]][:, None], items)
-        is_open = (items >= 0) & (liked[np.searchsorted(liked[:-1], keys)] != keys)
-        # A user's positives share one shuffle of the candidates, so that none is drawn twice.
-        shuffled = np.argsort(np.where(is_open, random.random(items.shape), 2), axis=1)
-        turns = (np.arange(len(owners)) - np.searchsorted(owners, owners))[
-            :, None
-        ] * count + np.arange(count)
-        each, _ = is_left = np.nonzero(turns < is_open.sum(axis=1)[owners, None])
-        at = (
-            np.append(owners, owners[each]),
-            np.append(columns, shuffled[owners[each], turns[is_left]]),
-        )
-        added = dict(zip(RETRIEVAL_COLUMNS, (scores[at], at[1] + 1), strict=True))
-        yield Pairs(
-            np.append(real, real[each]), items[at], np.arange(len(at[0])) >= len(real), added
-        )
-        found += len(real)
-        meter.advance(len(users))
-    if not found:
+        candidates = numbers_of_places[places]
+        asked = rows_by_user.take(batch)
+        hits, hit_columns = np.nonzero(candidates[asked.rows] == numbers[asked.items][:, None])
+        hit_lists = asked.rows[hits]
+        hit_rows = asked.items[hits]
+        is_liked = is_among(pair_keys(users[batch][:, None], candidates), liked)
+        is_open = (candidates != NO_ITEM) & ~is_liked
+        rivals_of, rival_columns = _rivals(hit_lists, is_open, count, random)
+        cells = np.append(hit_lists, hit_lists[rivals_of]), np.append(hit_columns, rival_columns)
+        added = dict(zip(RETRIEVAL_COLUMNS, (scores[cells], cells[1] + 1), strict=True))
+        is_drawn = np.arange(len(cells[0])) >= len(hits)
+        yield Pairs(np.append(hit_rows, hit_rows[rivals_of]), candidates[cells], is_drawn, added)
+        hit_count += len(hits)
+        meter.advance(len(batch))
+    if not hit_count:
         raise Error(
             f"None of these events is among the candidates of {model.stored}. Check that their "
             "ids are its own."
         )
-    emit(
-        Notice(
-            f"The candidates of {model.stored} hold {found:,} of {count_of(len(rows), 'event')}."
-        )
-    )
+    text = f"The candidates of {model.stored} hold {hit_count:,} of {count_of(len(rows), 'event')}."
+    emit(Notice(text))
+
+
+def _rivals(
+    hit_lists: np.ndarray, is_open: np.ndarray, count: int, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Draws up to `count` open candidates for each hit. Returns each one's hit, and its column."""
+    # A list's hits take turns from one shuffle of its candidates, so that none is drawn twice.
+    shuffled = np.argsort(np.where(is_open, random.random(is_open.shape), 2), axis=1)
+    hits_before = np.arange(len(hit_lists)) - np.searchsorted(hit_lists, hit_lists)
+    turns = hits_before[:, None] * count + np.arange(count)
+    hits, draws = np.nonzero(turns < is_open.sum(axis=1)[hit_lists, None])
+    return hits, shuffled[hit_lists[hits], turns[hits, draws]]

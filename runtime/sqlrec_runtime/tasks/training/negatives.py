@@ -80,13 +80,15 @@ def _read(recipe: Recipe, dataset: Dataset, ids: EventColumns) -> Interactions:
     columns = EventColumns(
         user=user, item=item, listed=item, time=recipe.time_column, date_order=recipe.date_order
     )
-    rows, weights, times = Events.read(
+    read = Events.read(
         dataset.table(), columns, label if label.classes else replace(label, column="")
     )
+    rows = read.rows
+    weights = read.weights
     if not label.classes and (name := dataset.columns.find(label.column)):
         with reading(name, rows[name], "numbers"):
             weights = floats(rows[name])
-    events = Interactions.of(rows, weights > 0, times, user, item, about)
+    events = Interactions.of(rows, weights > 0, read.times, user, item, about)
     if not events.is_positive.any():
         raise Error(
             "No positive row has both a user and an item. Check the query's filters and joins."

@@ -14,8 +14,9 @@ from sqlrec_runtime.data.slice_plan import pending_slices
 from sqlrec_runtime.data.slices import Slice
 from sqlrec_runtime.data.split import Rows
 from sqlrec_runtime.families.base import Fitted, RowFamily, Training, TrainsOnline
-from sqlrec_runtime.features.encoded import Tally
+from sqlrec_runtime.features.encoded import Examples, Tally
 from sqlrec_runtime.features.preparing import encode_rows
+from sqlrec_runtime.features.saving import load_background
 from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.measuring import measure_examples
 from sqlrec_runtime.reporting import emit
@@ -23,13 +24,16 @@ from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.spec.cluster import ReshapeRequest
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.options.metrics import metrics_for
 from sqlrec_runtime.spec.options.shared import KeptEvents
-from sqlrec_runtime.store.store import Upload
+from sqlrec_runtime.store.store import StoredModel, Upload
+from sqlrec_runtime.tasks.training.fitting import Metrics
 from sqlrec_runtime.tasks.training.journal import Journal
 from sqlrec_runtime.tasks.training.plausibility import labels_are_implausible
 from sqlrec_runtime.tasks.training.recipe import Recipe
 from sqlrec_runtime.tasks.training.slice_checkpoints import SliceCheckpoints
+from sqlrec_runtime.tasks.training.tower_fitting import lists_for, measure_on_lists
 
 
 def train_online(
@@ -105,7 +109,12 @@ def train_online(
                 continue
             if scorer is not None and not each.repeats:  # Learned rows would flatter the model.
                 encoded = encode_rows(learner.encoder, [examples], training.folder, Tally())
-                metrics = measure_examples(scorer, encoded, names, quiet=True)
+                if recipe.log is None:
+                    metrics = measure_examples(scorer, encoded, names, quiet=True)
+                else:
+                    metrics = _measure_towers(
+                        recipe, settings, scorer, part, encoded, fitted or start
+                    )
                 if training.board is not None:
                     training.board.validation(metrics, learner.clock)
             fitted = learner.learn(examples)
@@ -155,6 +164,28 @@ def train_online(
             elif start is not None:  # All that was left since the checkpoint has to wait.
                 results[-1]["version"] = recipe.save_unchanged(start).metadata.version
     return results
+
+
+def _measure_towers(
+    recipe: Recipe,
+    settings: TrainSettings,
+    scorer: Scorer,
+    part: Dataset,
+    examples: Examples,
+    latest: Fitted | StoredModel | None,
+) -> Metrics:
+    """By the lists that the model would serve before it learns this slice."""
+    assert recipe.log is not None and latest is not None
+    names = settings.metric_names(recipe.label)
+    if (is_goal := examples.targets.is_barring) is not None:
+        examples = examples._replace(rows=examples.rows[is_goal[examples.rows]])
+    if not len(examples.rows):
+        return dict.fromkeys(["loss", *names])
+    background = (
+        latest.prepared.background if isinstance(latest, Fitted) else load_background(latest)
+    )
+    lists = lists_for(recipe.log, part, examples, settings)
+    return measure_on_lists(scorer, background, examples, lists, names)
 
 
 def _must_wait(examples: Rows, label: Label, scorer: Scorer | None) -> bool:

@@ -11,18 +11,20 @@ from typing import Any
 
 from sqlrec_runtime import __version__
 from sqlrec_runtime.data.dataset import Dataset
+from sqlrec_runtime.data.labels import Targets
 from sqlrec_runtime.data.learned_rows import carry_over_learned_rows
-from sqlrec_runtime.data.positives import targets_of
+from sqlrec_runtime.data.positives import require_positives, targets_of
 from sqlrec_runtime.data.split import Rows, shuffled_rows
 from sqlrec_runtime.data.time_order import date_order_of, is_written
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.recommending.events import EventLog
-from sqlrec_runtime.recommending.tower_events import extended_log
+from sqlrec_runtime.recommending.tower_events import TowerEvents
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.search.trials import Trials
 from sqlrec_runtime.spec.columns import Feature, Label, columns_of
 from sqlrec_runtime.spec.events import Notice, Started
-from sqlrec_runtime.spec.lists.event_columns import tower_columns
+from sqlrec_runtime.spec.lists.event_columns import EventColumns
+from sqlrec_runtime.spec.lists.event_options import KindOptions
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.options.shared import KeptEvents
@@ -44,6 +46,7 @@ class Recipe:
     saved_before: StoredModel | None = None  # By an earlier attempt at this job
     time_column: str | None = None
     date_order: DateOrder | None = None  # Of that column, if it is text
+    kind_column: str | None = None
     id_rule: int = ID_RULE  # A warm start keeps that of its base.
     id_types: Mapping[str, str] = field(default_factory=dict)
     sides: Mapping[str, list[str]] = field(default_factory=dict)  # For train.negatives
@@ -54,14 +57,27 @@ class Recipe:
     query_columns: list[str] = field(default_factory=list)  # Those of the rows that were read
     is_interrupted: bool = False  # By a Ctrl-C that ended the search
     endings: ExitStack = field(default_factory=ExitStack)  # Once the version is saved
+    _last_read: tuple[Dataset, TowerEvents] | None = None
 
-    def read(self, dataset: Dataset, settings: TrainSettings, needs_weight: bool = True) -> Rows:
+    def read(self, dataset: Dataset, settings: TrainSettings, is_validation: bool = False) -> Rows:
+        """The labelled rows. Those of validation.select may lack the weight."""
         self.query_columns = self.query_columns or list(dataset.columns.names)
-        weight, group = settings.weight_column, settings.validation.group
-        weight = weight if weight and (needs_weight or dataset.columns.find(weight)) else None
+        weight = settings.weight_column
+        if weight and is_validation and not dataset.columns.find(weight):
+            weight = None
+        group = settings.validation.group
         targets = targets_of(dataset, self.label, self.features, weight, group, self.id_rule)
-        others = filter(None, [weight, group, settings.latest_by])
-        columns = [*columns_of(self.features), *self.label.columns, *others]
+        if self.kind_column and not is_validation:
+            targets = self.tower_events(dataset, settings).weighed(targets)
+            require_positives(dataset, targets.labelled())
+        return self.shuffled(dataset, targets, settings)
+
+    def shuffled(self, dataset: Dataset, targets: Targets, settings: TrainSettings) -> Rows:
+        others = [settings.validation.group, settings.latest_by, self.kind_column]
+        if targets.weights is not None:
+            others.insert(0, settings.weight_column)
+        present = [name for name in others if name and dataset.columns.find(name)]
+        columns = [*columns_of(self.features), *self.label.columns, *present]
         return Rows(dataset, targets, shuffled_rows(dataset, columns, targets, settings.train.seed))
 
     def settle_date_order(self, dataset: Dataset, base: StoredModel | None = None) -> None:
@@ -72,14 +88,35 @@ class Recipe:
             times = dataset.table([column])[column]
             self.date_order = date_order_of(column, times, self.date_order)
 
+    def event_columns(self, settings: TrainSettings) -> EventColumns | None:
+        """None for a model that keeps no events: one that scores rows, or towers without ids."""
+        model = settings.model_type
+        columns = model.event_columns(self.features, self.time_column, settings.weight_column)
+        if self.label.task != "retrieval" or columns is None:
+            return None
+        facts = {
+            "date_order": self.date_order,
+            "id_rule": self.id_rule,
+            "kind": self.kind_column,
+            "kinds": self.log.columns.kinds if self.log else [],
+            "repeat": settings.group(KeptEvents).repeat,
+        }
+        return columns.model_copy(update=facts)
+
+    def tower_events(self, dataset: Dataset, settings: TrainSettings) -> TowerEvents:
+        """Reading says what is odd about the events, so a data set is read only once."""
+        if self._last_read is None or self._last_read[0] is not dataset:
+            if (columns := self.event_columns(settings)) is None:
+                raise Error("FOR kind needs an id FOR user and an id FOR item, such as user_id.")
+            kinds = settings.group(KindOptions)
+            events = TowerEvents.read(dataset, columns, self.features, self.label, kinds)
+            self._last_read = dataset, events
+        return self._last_read[1]
+
     def keep_events(self, dataset: Dataset, settings: TrainSettings) -> None:
         """Adds these rows to the log of a model with two towers."""
-        columns = tower_columns(self.features, self.time_column, settings.weight_column)
-        if self.label.task == "retrieval" and columns is not None:
-            columns = columns.model_copy(
-                update={"date_order": self.date_order, "id_rule": self.id_rule}
-            )
-            self.log = extended_log(self.log, dataset, columns, self.features, self.label)
+        if self.event_columns(settings) is not None:
+            self.log = self.tower_events(dataset, settings).log_after(self.log)
 
     def recall(self, journal: Journal) -> bool:
         """Whether an earlier attempt has saved a version."""
@@ -126,7 +163,6 @@ class Recipe:
             if self.log is not None:
                 keeps = settings.group(KeptEvents).keep_events
                 (self.log if keeps else self.log.without_events()).save(upload)
-            stored_with_log = {"types": self.id_types, "repeat": settings.group(KeptEvents).repeat}
             metadata = ModelMetadata(
                 type=settings.model_type.name,
                 created=datetime.now(UTC),
@@ -137,7 +173,7 @@ class Recipe:
                 options=_stored_options(settings),
                 time=self.time_column,
                 date_order=self.date_order,
-                events=self.log and self.log.columns.model_copy(update=stored_with_log),
+                events=self.log and self.log.columns.model_copy(update={"types": self.id_types}),
                 seconds=round(time.monotonic() - self.started, 2),
                 libraries=_libraries(),
                 warm_start=str(base) if base else None,

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from sqlrec_runtime.catalog.loading import load_scorer
 from sqlrec_runtime.data.dataset import Dataset
-from sqlrec_runtime.data.split import Rows, split_rows
+from sqlrec_runtime.data.split import Rows, Split, split_rows
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.families.base import Fitted, RowFamily, Training
+from sqlrec_runtime.features.encoded import Examples
 from sqlrec_runtime.features.preparing import Prepared
 from sqlrec_runtime.features.summary import summarize
-from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.measuring import measure_examples
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.datasets import first_rows, segments
@@ -51,13 +51,11 @@ class RowFitting(Fitting[RowFit]):
         self._family = family
         self._everything = everything
         self._journal = journal
-        self._encoding: tuple[object, Prepared] | None = (
-            None  # That of the last trial, with its key
-        )
-        settings, base = training.settings, training.base
-        self._rows, validation, is_by_time = split_rows(
-            everything, training.label, settings, recipe.date_order
-        )
+        # That of the last trial, with its key
+        self._encoding: tuple[object, Prepared] | None = None
+        settings = training.settings
+        base = training.base
+        self._rows, validation, is_by_time = self._split(settings)
         if not is_by_time:
             settings = replace(settings, row_time=None)
         held_out = len(validation.rows) if validation else 0
@@ -101,7 +99,7 @@ class RowFitting(Fitting[RowFit]):
         fitted = self._family.fit(replace(training, checkpoints=None), prepared)
         assert fitted.prepared.validation is not None
         names = [] if metric == "loss" else [metric]
-        metrics = measure_examples(fitted.scorer, fitted.prepared.validation, names, quiet=True)
+        metrics = self._measure(fitted, fitted.prepared.validation, names, quiet=True)
         return metrics[metric], RowFit(training, fitted)
 
     def validate(self, fit: RowFit) -> Metrics | None:
@@ -113,23 +111,23 @@ class RowFitting(Fitting[RowFit]):
         if not training.team.is_chief:
             return {}
         names = training.settings.metric_names(training.label)
-        metrics = measure_examples(fitted.scorer, held_out, names) | fitted.metrics
-        compare_with_linear(training, fitted, metrics)
+        metrics = self._measure(fitted, held_out, names) | fitted.metrics
+        self._compare_with_baseline(fit, metrics)
         if column := training.settings.validation.segment:
-            _report_segments(fitted, names, source.dataset, column)
+            self._report_segments(fitted, names, source.dataset, column)
         return metrics
 
-    def plan_refit(self, fit: RowFit, metrics: Metrics) -> Callable[[], RowFit]:
+    def plan_refit(self, fit: RowFit, metrics: Metrics) -> Callable[[], RowFit] | None:
         if self._journal is not None:
-            self._journal.note("validated", [metrics, fit.fitted.course])
+            self._journal.note("validated", [metrics, fit.fitted.refit_schedule])
         emit(Notice("Training again, on the validation rows too."))
-        return partial(self._refit, fit.training, fit.fitted.course)
+        return partial(self._refit, fit.training, fit.fitted.refit_schedule)
 
     def resume_refit(self, settings: TrainSettings) -> tuple[RowFit, Metrics] | None:
         if self._journal is None or not (noted := self._journal.recall("validated")):
             return None
-        metrics, course = noted
-        return self._refit(self._training_with(settings), course), metrics
+        metrics, refit_schedule = noted
+        return self._refit(self._training_with(settings), refit_schedule), metrics
 
     def save(self, fit: RowFit, metrics: Metrics) -> StoredModel | None:
         training, fitted = fit
@@ -146,7 +144,6 @@ class RowFitting(Fitting[RowFit]):
             # TO MONITOR will be given real rows, and no drawn ones.
             fitted = replace(fitted, prepared=fitted.prepared.only_positives())
         recipe.features = training.features
-        recipe.log = EventLog.load(base) if base else None
         recipe.keep_events(query_rows.dataset, settings)
         return recipe.save(
             lambda upload: self._family.save(upload, fitted, base),
@@ -159,6 +156,31 @@ class RowFitting(Fitting[RowFit]):
             slices=base.metadata.slices if base else {},
         )
 
+    def _split(self, settings: TrainSettings) -> Split:
+        return split_rows(self._everything, self._recipe.label, settings, self._recipe.date_order)
+
+    def _measure(
+        self, fitted: Fitted, held_out: Examples, names: list[str], quiet: bool = False
+    ) -> Metrics:
+        return measure_examples(fitted.scorer, held_out, names, quiet)
+
+    def _compare_with_baseline(self, fit: RowFit, metrics: Metrics) -> None:
+        compare_with_linear(fit.training, fit.fitted, metrics)
+
+    def _report_segments(
+        self, fitted: Fitted, names: list[str], dataset: Dataset, column: str
+    ) -> None:
+        held_out = fitted.prepared.validation
+        assert held_out is not None
+        values, parts = segments(dataset, column, held_out.rows)
+        for value, part in zip(values[:_SHOWN_SEGMENTS].to_pylist(), parts, strict=False):
+            segment = held_out._replace(rows=held_out.rows[part])
+            metrics = self._measure(fitted, segment, names, quiet=True)
+            figures = [f"{name} {each:.4g}" for name, each in metrics.items() if each is not None]
+            emit(Notice(f"{column} = {value}: {len(part):,} rows, {', '.join(figures)}"))
+        if len(parts) > _SHOWN_SEGMENTS:
+            emit(Notice(f"TO EVALUATE gives all {len(parts):,} segments."))
+
     def _training_with(self, settings: TrainSettings) -> Training:
         training = self._training
         if self.settings.space:
@@ -166,9 +188,9 @@ class RowFitting(Fitting[RowFit]):
             training = replace(training, features=features, settings=settings)
         return training.suited_to(self._rows)
 
-    def _refit(self, training: Training, course: Any) -> RowFit:
+    def _refit(self, training: Training, refit_schedule: Any) -> RowFit:
         prepared = self._family.prepare(training, self._everything, None, announce=False)
-        return RowFit(training, self._family.fit(training, prepared, course))
+        return RowFit(training, self._family.fit(training, prepared, refit_schedule))
 
     def _shared_encoding(self, training: Training) -> Prepared:
         """Trials share an encoding for as long as their options allow."""
@@ -183,22 +205,6 @@ class RowFitting(Fitting[RowFit]):
         encoder = prepared.encoder.with_features(training.features, training.settings.for_column)
         summary = summarize(encoder, prepared.tally, self._family.embedding_dims(training, encoder))
         return prepared._replace(encoder=encoder, summary=summary)
-
-
-def _report_segments(fitted: Fitted, names: list[str], dataset: Dataset, column: str) -> None:
-    held_out = fitted.prepared.validation
-    assert held_out is not None
-    values, parts = segments(dataset, column, held_out.rows)
-    for value, part in zip(values[:_SHOWN_SEGMENTS].to_pylist(), parts, strict=False):
-        metrics = measure_examples(
-            fitted.scorer, held_out._replace(rows=held_out.rows[part]), names, quiet=True
-        )
-        found = ", ".join(
-            f"{name} {each:.4g}" for name, each in metrics.items() if each is not None
-        )
-        emit(Notice(f"{column} = {value}: {len(part):,} rows, {found}"))
-    if len(parts) > _SHOWN_SEGMENTS:
-        emit(Notice(f"TO EVALUATE gives all {len(parts):,} segments."))
 
 
 def _features(

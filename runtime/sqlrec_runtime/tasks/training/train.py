@@ -18,6 +18,7 @@ from sqlrec_runtime.families.board import Board
 from sqlrec_runtime.families.events import EventFamily
 from sqlrec_runtime.features.saving import stored_id_rule
 from sqlrec_runtime.paths import full_path
+from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.reporting import emit, has_listener
 from sqlrec_runtime.spec.cluster import Member, Shape, idle_gpus
 from sqlrec_runtime.spec.columns import Feature, Label, as_one
@@ -35,6 +36,7 @@ from sqlrec_runtime.tasks.training.journal import Journal
 from sqlrec_runtime.tasks.training.plausibility import labels_are_implausible
 from sqlrec_runtime.tasks.training.recipe import Recipe
 from sqlrec_runtime.tasks.training.row_fitting import RowFitting
+from sqlrec_runtime.tasks.training.tower_fitting import TowerFitting
 
 _SHAPE = {"num_workers", "num_ps", "num_evaluator"}
 
@@ -55,6 +57,7 @@ def train(
     warm_start_store: str | None = None,
     inherit_options: bool = False,
     time: str | None = None,
+    kind: str | None = None,
     latest_by: str | None = None,
     id_types: Mapping[str, str] | None = None,
     sides: Mapping[str, list[str]] | None = None,
@@ -63,32 +66,37 @@ def train(
     """Train on the Parquet file `data`, and save a new version of `into`.
 
     With `inherit_options`, those that are not given come from the version that `warm_start` names.
-    `time` is the column that orders a retriever's events, and `id_types` are the SQL types in which
-    its lists give ids. For train.negatives, `sides` has the columns of the user and of the item.
+    `time` and `kind` are the columns that say when each event happened and what it was. `id_types`
+    are the SQL types in which lists give ids. For train.negatives, `sides` has the columns of the
+    user and of the item.
     Validation holds out the rows that are latest by the column `latest_by`, unless an option says
     otherwise. A search of embedding.dim leaves the columns in `stated_dims` as they are.
     """
     label = as_one(label)
-    job, kind = Job(program), find_model(model)
+    job = Job(program)
+    model_type = find_model(model)
     if inherit_options and warm_start:
         earlier = job.store(warm_start_store or store).open(ModelRef.parse(warm_start))
-        options = inherited_options(earlier.metadata, kind, options)
+        options = inherited_options(earlier.metadata, model_type, options)
     if validation_data:
         options = {"validation.select": validation_data, **options}  # So that none splits again
-    settings = TrainSettings.read(kind, options)
+    settings = TrainSettings.read(model_type, options)
     if space := own_space(settings, options, warm_start is not None):
-        settings = TrainSettings.read(kind, {**options, **space})
+        settings = TrainSettings.read(model_type, {**options, **space})
     settings = replace(settings, row_time=latest_by)
     label = settings.own_label or label  # An edited program may ask for other clusters.
     recipe = Recipe(job, features, label, job.store(store), ModelRef.parse(into).name)
-    recipe.time_column, recipe.id_types = time, dict(id_types or {})
-    recipe.sides, recipe.stated_dims = sides or {}, list(stated_dims)
+    recipe.time_column = time
+    recipe.kind_column = kind
+    recipe.id_types = dict(id_types or {})
+    recipe.sides = sides or {}
+    recipe.stated_dims = list(stated_dims)
     if settings.negatives.negatives and not sides:
         raise Error('train.negatives needs sides={"user": […], "item": […]} in the program.')
     metrics_for(label, settings.validation.metrics, settings.validation.group)
     if not features:
         raise Error("There are no features to train on.")
-    family = family_of(kind)
+    family = family_of(model_type)
     family.set_up(settings, label)
     member, inputs = Member.find(_arguments(program)), [data, *filter(None, [validation_data])]
 
@@ -213,13 +221,15 @@ def _train_on_rows(
             from sqlrec_runtime.tasks.training.online import train_online
 
             return train_online(recipe, family, training, dataset, journal)
+        recipe.log = EventLog.load(base) if base else None
         everything = [recipe.read(dataset, settings)]
         for file in inputs[1:]:
             held_out = Dataset(job.folder / file, "validation.select")
-            everything.append(recipe.read(held_out, settings, needs_weight=False))
+            everything.append(recipe.read(held_out, settings, is_validation=True))
         if base and labels_are_implausible(everything[0], label, partial(load_scorer, base)):
             return _results(recipe.save_unchanged(base) if team.is_chief else None)
-        fitting = RowFitting(recipe, family, training, everything, journal)
+        fitting_class = RowFitting if recipe.event_columns(settings) is None else TowerFitting
+        fitting = fitting_class(recipe, family, training, everything, journal)
         return _results(fit_and_save(recipe, fitting, journal))
 
 

@@ -45,7 +45,7 @@ class DeepClustering(RowFamily):
         backend.load()
         from sqlrec_runtime.families.network.training import dec  # noqa: F401
 
-    def fit(self, training: Training, prepared: Prepared, course: Any = None) -> Fitted:
+    def fit(self, training: Training, prepared: Prepared, refit_schedule: Any = None) -> Fitted:
         backend.load()
         from sqlrec_runtime.families.network.training.dec import fit_clusters
 

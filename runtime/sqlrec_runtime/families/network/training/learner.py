@@ -78,8 +78,8 @@ def set_up(settings: TrainSettings, label: Label) -> None:
         constructor(settings.model_type.name, label.outputs, settings.keywords)
 
 
-def fit_network(training: Training, prepared: Prepared, course: Any) -> Fitted:
-    replay = course and History(LoopState(**course[0]), *course[1:])
+def fit_network(training: Training, prepared: Prepared, refit_schedule: Any) -> Fitted:
+    replay = refit_schedule and History(LoopState(**refit_schedule[0]), *refit_schedule[1:])
     if replay:
         gc.collect()  # The first fit's tables may take most of the memory.
     try:

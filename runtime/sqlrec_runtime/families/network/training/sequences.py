@@ -19,6 +19,7 @@ from sqlrec_runtime.families.network.sequences import SASRec
 from sqlrec_runtime.features.attributes import shared_attributes
 from sqlrec_runtime.recommending.event_model import FitContext
 from sqlrec_runtime.recommending.events import EventLog
+from sqlrec_runtime.recommending.held_out import HeldOutLists
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.spec.events import Notice, Validated
@@ -44,9 +45,10 @@ def fit_sasrec(log: EventLog, options: SASRecOptions, context: FitContext) -> SA
     if context.refits:
         context = replace(context, deadline=context.deadline - context.seconds_left / 2)
     trainer, earlier = _Trainer(log, options, context), context.earlier
-    held_out = context.held_out and context.held_out.sample(
-        max(1000, _CHECKED_SCORES // len(log.items))
-    )
+    checked_users = max(1000, _CHECKED_SCORES // len(log.items))
+    held_out = None
+    if context.held_out is not None:
+        held_out = HeldOutLists.of(context.held_out.sample(checked_users))
     epochs = earlier.epochs if isinstance(earlier, SASRec) else context.epochs
     if epochs is not None and context.patience is None:
         held_out = None
@@ -78,9 +80,13 @@ class _Trainer:
         self._random = np.random.default_rng(context.seed)
         items = len(log.items)
         self._events = events = log.liked
-        self.targets, self.steps = int(np.maximum(events.lengths - 1, 0).sum()), 0
+        self.targets = int(np.count_nonzero(events.steps_back))
+        self.steps = 0
         if not self.targets:
-            raise Error("No user has two events, so there is no order to learn. Use Popular.")
+            raise Error(
+                "No user has two events at different times, so there is no order to learn. "
+                "Use ItemKNN or Popular."
+            )
         self._width = min(options.length, int(events.lengths.max()))
         size = context.batch_size or int(np.clip(self.targets / 100, 256, 4096))
         self._rows = max(1, size // self._width)
@@ -214,15 +220,22 @@ def _packed(
     """Batches of items, their owners, the items that follow and those events' weights.
 
     Histories are laid end to end in a new order each epoch, and cut into rows, which are shuffled.
+    A basket's items are shuffled too, and each is to predict a random item of the next basket.
     """
     events = events.take(random.permutation(len(events)))
     is_followed = np.flatnonzero(events.steps_back)
-    weights = np.log2(1 + events.weights[is_followed + 1])
+    read, following = is_followed, is_followed + 1
+    baskets = events.baskets()
+    if len(baskets) < len(events.items):
+        numbers = baskets.rows
+        read = np.lexsort((random.random(len(numbers)), numbers))[is_followed]
+        later = numbers[is_followed] + 1
+        following = baskets.starts[later] + random.integers(baskets.lengths[later])
     columns = (
-        events.items[is_followed],
-        events.rows[is_followed],
-        events.items[is_followed + 1],
-        weights,
+        events.items[read],
+        events.rows[read],
+        events.items[following],
+        np.log2(1 + events.weights[following]),
     )
     padding = -len(is_followed) % (rows * width)
     tables = [np.pad(each, (0, padding)).reshape(-1, width) for each in columns]

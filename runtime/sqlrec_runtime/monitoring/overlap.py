@@ -1,0 +1,92 @@
+"""Tells whether a model has learned the very rows that it is about to be judged on."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from pydantic import BaseModel, ConfigDict
+
+from sqlrec_runtime.data.dataset import Dataset
+from sqlrec_runtime.data.id_table import mixed
+from sqlrec_runtime.data.row_keys import row_keys, row_keys_of_each
+from sqlrec_runtime.recommending.events import EventLog, Events
+from sqlrec_runtime.recommending.kinds import GOAL, pair_keys
+from sqlrec_runtime.spec.columns import Label
+
+_SAMPLED_ROWS = 10_000
+_LEAST_SHARE = 0.05  # Fewer may just be those of the day on which the training ended.
+_LEAST_MATCHES = 3
+_NEARLY_ALL = 0.95
+
+
+class Overlap(NamedTuple):
+    share: float  # Of the rows, that the model seems to have learned
+    time_column: str | None  # That which proves it. Without one, the rows may only look the same.
+
+
+class RowSample(BaseModel):
+    """Hashes of a random sample of the rows that a model has learned."""
+
+    model_config = ConfigDict(
+        frozen=True, defer_build=True, ser_json_bytes="base64", val_json_bytes="base64"
+    )
+
+    row_count: int  # Of all that it has learned
+    columns: list[str]
+    hashes: bytes
+    time_column: str | None = None
+    hashes_with_time: bytes = b""
+
+    @classmethod
+    def of(
+        cls, sample: pa.Table, row_count: int, columns: list[str], time_column: str | None
+    ) -> "RowSample":
+        sample = sample.take(np.random.default_rng(0).permutation(len(sample))[:_SAMPLED_ROWS])
+        groups = [columns, [*columns, time_column]] if time_column else [columns]
+        hashes, *with_time = (np.sort(keys).tobytes() for keys in row_keys_of_each(sample, groups))
+        return cls(
+            row_count=row_count,
+            columns=columns,
+            hashes=hashes,
+            time_column=time_column,
+            hashes_with_time=b"".join(with_time),
+        )
+
+    def overlap(self, dataset: Dataset) -> Overlap | None:
+        if not all(map(dataset.columns.find, self.columns)):
+            return None
+        time_column = self.time_column and dataset.columns.find(self.time_column)
+        learned = np.frombuffer(self.hashes_with_time if time_column else self.hashes, np.uint64)
+        asked = np.unique(row_keys(dataset, [*self.columns, *filter(None, [time_column])]))
+        distinct, counts = np.unique(learned, return_counts=True)
+        matches = int(np.isin(distinct, asked).sum())
+        rows_per_sampled = self.row_count / len(learned)
+        share = min(matches * rows_per_sampled / len(asked), 1)
+        # Rows with few different values recur by chance, about as often as they did in training.
+        chance = min(counts[counts > 1].sum() / len(learned) * rows_per_sampled, 1)
+        by_chance = chance * len(asked) / rows_per_sampled
+        is_beyond_chance = matches >= by_chance + 3 * math.sqrt(by_chance) + _LEAST_MATCHES
+        if is_beyond_chance and share - chance >= _LEAST_SHARE:
+            return Overlap(share, time_column)
+        # Later rows would have other times, however few their values are.
+        return Overlap(share, None) if time_column and share >= _NEARLY_ALL else None
+
+
+def overlap_of_events(log: EventLog, rows: pa.Table) -> Overlap | None:
+    """`rows` are the goal events that lists are to be judged by."""
+    columns = log.columns.model_copy(update={"kind": None, "weight": None})
+    events = Events.read(rows, columns, Label("", "retrieval"))
+    asked = pair_keys(log.users.numbers(events.rows), log.items.numbers(events.rows))
+    is_goal = log.arrays.roles == GOAL
+    learned = log.histories.pairs[is_goal]
+    if events.times is None or log.times is None or columns.time is None:
+        share = float(np.isin(asked, learned).mean())
+        return Overlap(share, None) if share >= _NEARLY_ALL else None
+    is_learned = np.isin(_with_times(asked, events.times), _with_times(learned, log.times[is_goal]))
+    share = float((is_learned & np.isfinite(events.times)).mean())
+    return Overlap(share, columns.time) if share >= _LEAST_SHARE else None
+
+
+def _with_times(pairs: np.ndarray, times: np.ndarray) -> np.ndarray:
+    return mixed(mixed(pairs.view(np.uint64), np.uint64(0)), times.view(np.uint64))

@@ -1,0 +1,308 @@
+"""Holds events out: the last period, each user's last basket, a random share, or given rows.
+
+Each split takes plain arrays in any order, and returns masks over them. None divides a basket.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from sqlrec_runtime.data.id_table import IdTable, fingerprints
+from sqlrec_runtime.recommending.events import EventLog, Events, LoggedEvents
+from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.recommending.kinds import EVIDENCE, GOAL, UNDO, EventArrays
+from sqlrec_runtime.recommending.times import first_and_last, length_on_clock
+from sqlrec_runtime.spec.options.declaration import OptionError
+
+_ENOUGH_USERS = 200
+_ENOUGH_JUDGED = 50
+_SHORT_LOG_DAYS = 28
+_PERIOD_DAYS = {"day": 1, "week": 7, "month": 30}
+_RANDOM_SHARE = 0.2
+_SHARE_OF_USERS = 0.1
+_MOST_GOALS = 0.5  # The largest share of the goal events that is held out beside evidence
+_ROUNDING = 1e-9  # Of a period, so that an event at its very start is always before it
+_NEARLY_ALL = 0.95
+
+
+class SplitRule(NamedTuple):
+    """What a statement says about its split."""
+
+    day: float | None = None  # Its length in the times' numbers, if they are a clock
+    repeat: bool = False
+    last: float | str | None = None  # validation.last
+    share: float | None = None  # validation.split
+    seed: int = 0
+    max_users: int | None = None  # Of more than these, a sample is judged.
+    may_hold_users: bool = False  # Whole, where none has an event to spare
+
+
+class Split(NamedTuple):
+    """Masks over the events."""
+
+    training: np.ndarray  # All that the validated fit may see
+    given: np.ndarray  # The earlier events of users who first appear in the held-out period
+    wanted: np.ndarray  # What lists are judged by
+    share_of_repeats: float  # Among the held-out goal events. They are wanted only with repeats.
+    title: str
+    period_start: float = np.inf  # All events after it are held out.
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Wanted items that the log lacks are numbered on from its last."""
+
+    log: EventLog  # What the validated fit may see
+    histories: Histories  # Of the users who are measured
+    wanted: Histories  # For each of them
+
+    @classmethod
+    def of_split(cls, logged: LoggedEvents, split: Split) -> "HeldOut":
+        log = logged.log
+        events = log.histories
+        is_judged = np.bincount(events.rows[split.wanted], minlength=len(events)) > 0
+        users = np.where(is_judged, np.cumsum(is_judged) - 1, -1)
+        is_met = np.bincount(events.items[split.training], minlength=len(log.items)) > 0
+        items = np.where(is_met, np.cumsum(is_met), is_met.sum() + np.cumsum(~is_met)) - 1
+        seen = logged.part(split.training)
+        count = int(is_judged.sum())
+        is_earlier = (split.training | split.given) & is_judged[events.rows] & is_met[events.items]
+        histories = log.histories_for(seen, is_earlier, users, items, count)
+        wanted = events.filter(split.wanted)
+        return cls(seen, histories, Histories.of(users[wanted.rows], items[wanted.items], count))
+
+    @classmethod
+    def of_selected(cls, log: EventLog, selected: Events) -> "HeldOut | None":
+        events = _numbered_by(log, selected)
+        wanted = events.take(events.goals_among(events.is_named) & events.is_liked)
+        users, rows = np.unique(wanted.users, return_inverse=True)
+        if not len(users):
+            return None
+        histories = log.histories.take(np.where(users < len(log.users), users, -1))
+        return cls(log, histories, Histories.of(rows, wanted.items, len(users)))
+
+    def __len__(self) -> int:
+        return len(self.wanted)
+
+    @property
+    def share_of_repeats(self) -> float:
+        return float(np.isin(self.wanted.pairs, self.histories.own().pairs).mean())
+
+    def sample(self, count: int) -> "HeldOut":
+        if count >= len(self):
+            return self
+        rows = np.sort(np.random.default_rng(0).permutation(len(self))[:count])
+        return HeldOut(self.log, self.histories.take(rows), self.wanted.take(rows))
+
+
+def split_events(events: EventArrays, rule: SplitRule) -> Split | None:
+    """The split that suits the events' times. None if it would leave nothing to judge by."""
+    if rule.last is not None:
+        return _stated_period(events, rule, rule.last)
+    split = None if events.times is None else _usual_period(events, events.times, rule)
+    split = split or _of_each_user(events, rule)
+    if rule.may_hold_users and not split.wanted.any():
+        split = _random_users(events, rule)
+    return split if split.wanted.any() else None
+
+
+def without_selected(log: EventLog, selected: Events) -> np.ndarray:
+    """A mask of the log's events that are not also rows of validation.select."""
+    ours = log.arrays
+    theirs = _numbered_by(log, selected)
+    theirs = theirs.take(theirs.is_named)
+    shared = np.flatnonzero(np.isin(ours.pairs, theirs.pairs))
+    parts = (ours.take(shared), theirs)
+    has_times = ours.times is not None and theirs.times is not None
+    columns = [[each.users, each.items, each.roles] for each in parts]
+    for each, own_columns in zip(parts, columns, strict=True):
+        if has_times and each.times is not None:
+            own_columns.append(each.times)
+    keys = np.unique(np.hstack(columns), axis=1, return_inverse=True)[1]
+    our_keys, their_keys = np.split(keys, [len(shared)])
+    is_kept = np.ones(len(ours.users), bool)
+    # Without times, a pair that is in both may be a repeat, unless nearly every pair is in both.
+    if has_times or np.isin(their_keys, our_keys).sum() >= _NEARLY_ALL * len(their_keys):
+        is_kept[shared] = ~np.isin(our_keys, their_keys)
+    return is_kept
+
+
+def before_any(events: EventArrays, is_held: np.ndarray) -> np.ndarray:
+    """A mask of the events that tell nothing of the held ones: with a time, each user's earlier."""
+    if events.times is None:
+        pairs = events.pairs
+        return ~(np.isin(pairs, pairs[is_held]) & np.isin(events.roles, (GOAL, UNDO)))
+    cuts = np.full(events.users.max(initial=0) + 1, np.inf)
+    np.minimum.at(cuts, events.users[is_held], events.times[is_held])
+    return events.times < cuts[events.users]
+
+
+def _stated_period(events: EventArrays, rule: SplitRule, last: float | str) -> Split:
+    option = "validation.last"
+    if events.times is None or rule.day is None:
+        message = (
+            f"{option} needs a column FOR time of dates, timestamps or Unix times. Leave it out, "
+            "or hold out a share with validation.split."
+        )
+        raise OptionError(option, message, in_value=False)
+    start = _start_of_last(events.times, length_on_clock(option, last, rule.day))
+    is_late = events.times > start
+    if 2 * is_late.sum() >= len(is_late):
+        message = (
+            f"Most events must lie before the held-out period, and {is_late.mean():.0%} lie "
+            f"within it. Shorten {option}."
+        )
+        raise OptionError(option, message)
+    title = last if isinstance(last, str) else f"{last / rule.day:.3g} days"
+    split = _period(events, is_late, rule, title)._replace(period_start=start)
+    if not split.wanted.any():
+        message = (
+            f"The last {title} hold no goal event that a list could foresee. Lengthen {option}."
+        )
+        raise OptionError(option, message)
+    return split
+
+
+def _usual_period(events: EventArrays, times: np.ndarray, rule: SplitRule) -> Split | None:
+    if rule.day is None or rule.share is not None:
+        return None
+    first, now = first_and_last(times, rule.day)
+    is_short = now - first < _SHORT_LOG_DAYS * rule.day
+    for name in ["day"] if is_short else ["week", "month"]:
+        start = _start_of_last(times, _PERIOD_DAYS[name] * rule.day)
+        is_late = times > start
+        users = np.unique(events.users[is_late & (events.roles == GOAL) & events.is_liked])
+        if len(users) >= _ENOUGH_USERS and 2 * is_late.sum() < len(times):
+            split = _period(events, is_late, rule, name)._replace(period_start=start)
+            # A user with one basket in all, or with nothing but repeats, cannot be judged.
+            if len(np.unique(events.users[split.wanted])) >= _ENOUGH_JUDGED:
+                return split
+    return None
+
+
+def _start_of_last(times: np.ndarray, length: float) -> float:
+    return float(times.max() - length * (1 - _ROUNDING))
+
+
+def _period(events: EventArrays, is_late: np.ndarray, rule: SplitRule, name: str) -> Split:
+    is_newcomer = ~events.of_users_with(~is_late)
+    given = is_newcomer.copy()
+    given[is_newcomer] = _before_last_baskets(events.take(is_newcomer), rule.repeat, None)
+    return _split(events, ~is_late, given, rule, f"the last {name}")
+
+
+def _of_each_user(events: EventArrays, rule: SplitRule) -> Split:
+    """Where most users have just one goal event among their evidence, only some give theirs.
+
+    Otherwise the fit would have no goal left to learn from.
+    """
+    hold_out = _random_share if events.times is None else _last_baskets
+    split = hold_out(events, rule)
+    is_goal = (events.roles == GOAL) & events.is_liked
+    held_share = (is_goal & ~split.training).sum() / max(is_goal.sum(), 1)
+    if held_share <= _MOST_GOALS or not (events.roles == EVIDENCE).any():
+        return split
+    giving_users = len(np.unique(events.users[~split.training]))
+    return hold_out(events, rule._replace(max_users=int(giving_users * _MOST_GOALS / held_share)))
+
+
+def _last_baskets(events: EventArrays, rule: SplitRule) -> Split:
+    gives = _of_giving_users(events, rule)
+    training = ~gives
+    training[gives] = _before_last_baskets(events.take(gives), rule.repeat, rule.share)
+    which = "last basket" if rule.share is None else f"latest {100 * rule.share:g}%"
+    return _split(events, training, np.zeros_like(training), rule, f"each user's {which}")
+
+
+def _before_last_baskets(events: EventArrays, repeat: bool, share: float | None) -> np.ndarray:
+    """A mask of each user's events before their last basket that a list could foresee.
+
+    With a `share`, they are before that share of such events. The first basket always is.
+    """
+    assert events.times is not None
+    users, times = events.users, events.times
+    goals = np.flatnonzero(events.goals_among(np.ones(len(users), bool)))
+    goals = goals[np.lexsort((times[goals], users[goals]))]
+    if not repeat:
+        goals = goals[np.sort(np.unique(events.pairs[goals], return_index=True)[1])]
+    goals = goals[events.is_liked[goals]]
+    user_count = users.max(initial=0) + 1
+    quotas = np.rint((share or 0) * np.bincount(users[goals], minlength=user_count)).astype(int)
+    first_times = np.full(user_count, np.inf)
+    np.minimum.at(first_times, users, times)
+    goals = goals[times[goals] > first_times[users[goals]]]
+    counts = np.bincount(users[goals], minlength=user_count)
+    first_held = np.cumsum(counts) - np.clip(quotas, 1, counts)
+    is_held = np.zeros(len(users), bool)
+    is_held[goals[first_held[counts > 0]]] = True
+    return before_any(events, is_held)
+
+
+def _random_share(events: EventArrays, rule: SplitRule) -> Split:
+    """Each user keeps an event to be scored by. Evidence on a held-out item stays."""
+    share = rule.share or _RANDOM_SHARE
+    users = events.users
+    pairs = events.pairs
+    goals = np.flatnonzero(events.goals_among(_of_giving_users(events, rule)) & events.is_liked)
+    goals = goals[np.argsort(pairs[goals], kind="stable")]
+    if not rule.repeat:
+        goals = goals[np.unique(pairs[goals], return_index=True)[1]]
+    counts = np.bincount(users[goals], minlength=users.max() + 1)
+    has_evidence = np.bincount(users, events.roles == EVIDENCE) > 0
+    quotas = np.minimum(np.maximum(np.rint(share * counts), 1), counts - ~has_evidence)
+    chances = np.random.default_rng(rule.seed).random(len(goals))
+    goals = goals[np.lexsort((chances, users[goals]))]
+    places = np.arange(len(goals)) - (np.cumsum(counts) - counts)[users[goals]]
+    is_held = np.zeros(len(users), bool)
+    is_held[goals[places < quotas[users[goals]]]] = True
+    # Without repeats a pair's goal events go together, or one that stayed would make it own.
+    training = ~is_held if rule.repeat else before_any(events, is_held)
+    title = f"a random {100 * share:g}% of each user's events"
+    return _split(events, training, np.zeros_like(training), rule, title)
+
+
+def _random_users(events: EventArrays, rule: SplitRule) -> Split:
+    share = rule.share or _SHARE_OF_USERS
+    users = np.random.default_rng(rule.seed).permutation(np.unique(events.users))
+    training = ~np.isin(events.users, users[: min(round(share * len(users)), len(users) - 1)])
+    title = f"a random {100 * share:g}% of the users"
+    return _split(events, training, np.zeros_like(training), rule, title)
+
+
+def _of_giving_users(events: EventArrays, rule: SplitRule) -> np.ndarray:
+    """A mask of the events of those who may give some. Of very many users, a sample does."""
+    has_goal = np.bincount(events.users, (events.roles == GOAL) & events.is_liked) > 0
+    able = np.flatnonzero(has_goal & (np.bincount(events.users) > 1))
+    gives = np.zeros(len(has_goal), bool)
+    gives[np.random.default_rng(rule.seed).permutation(able)[: rule.max_users]] = True
+    return gives[events.users]
+
+
+def _split(
+    events: EventArrays, training: np.ndarray, given: np.ndarray, rule: SplitRule, title: str
+) -> Split:
+    is_earlier = training | given
+    goals = events.goals_among(~is_earlier) & events.is_liked
+    own = events.take(events.goals_among(is_earlier & events.of_users_with(goals)))
+    repeats = goals.copy()
+    repeats[goals] = np.isin(events.take(goals).pairs, own.pairs)
+    wanted = goals if rule.repeat else goals & ~repeats
+    judged = np.random.default_rng(rule.seed).permutation(np.unique(events.users[wanted]))
+    wanted = wanted & np.isin(events.users, judged[: rule.max_users])
+    return Split(training, given, wanted, repeats.sum() / max(goals.sum(), 1), title)
+
+
+def _numbered_by(log: EventLog, events: Events) -> EventArrays:
+    users, items = (_numbers(ids, events.rows) for ids in (log.users, log.items))
+    return events.arrays(users, items, log.columns)
+
+
+def _numbers(ids: IdTable, rows: pa.Table) -> np.ndarray:
+    """Ids that the table lacks are numbered on from its last. NULL is -1."""
+    numbers = ids.numbers(rows)
+    new = np.flatnonzero(numbers < 0)
+    keys = fingerprints(rows.take(new), ids.names, ids.id_rule)
+    numbers[new] = np.where(keys == 0, -1, len(ids) + np.unique(keys, return_inverse=True)[1])
+    return numbers

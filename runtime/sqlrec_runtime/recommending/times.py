@@ -1,0 +1,108 @@
+"""What the column FOR time says: whether it is a clock, how long a day is on it, and when now is.
+
+Times keep the column's own numbers, and dates are days since 1970. A missing time is -inf.
+"""
+
+import numpy as np
+import pyarrow as pa
+
+from sqlrec_runtime.data.time_order import read_times, time_ranks
+from sqlrec_runtime.spec.options.declaration import OptionError
+from sqlrec_runtime.spec.values.date_shapes import DateOrder
+from sqlrec_runtime.spec.values.durations import DAY_SECONDS, UNIX_SECONDS, UNIX_UNITS, seconds_in
+
+_EXACT_WHOLE_NUMBERS = 2**53
+_STRAY_SHARE = 0.02
+_PLACEHOLDER_DAYS = 3650  # Beyond such a gap lie dates like 9999-12-31, however many.
+
+
+def event_times(
+    column: str, values: pa.Array, order: DateOrder | None
+) -> tuple[np.ndarray, float | None]:
+    """Each row's time, and the length of a day in those numbers, or None if they are no clock."""
+    times, are_dates = read_times(column, values, order)
+    times = np.where(np.isfinite(times), times, -np.inf)
+    is_finer_than_floats = times.max(initial=0) > _EXACT_WHOLE_NUMBERS
+    if is_finer_than_floats or getattr(values.type, "unit", None) == "ns":
+        times = _kept_apart(times, time_ranks(column, values, order))
+    return times, 1.0 if are_dates else _unix_day(times)
+
+
+def length_on_clock(option: str, length: float | str, day: float | None) -> float:
+    """An option's length of time in the numbers of the column FOR time."""
+    if isinstance(length, str):
+        if day is None:
+            raise OptionError(
+                option,
+                f"{option} is '{length}', but the column FOR time holds no dates, timestamps or "
+                "Unix times. Give a number in its own units.",
+            )
+        return seconds_in(length) / DAY_SECONDS * day
+    if day is not None and length < shortest_number(day):
+        unit = UNIX_UNITS[round(day / DAY_SECONDS)]
+        raise OptionError(
+            option,
+            f"The column FOR time holds Unix times, so {option} = {length:g} means {length:g} "
+            f"{unit}. Write the unit, as in {option} = '{length:g} days'.",
+        )
+    return length
+
+
+def spelled_time(time: float, day: float) -> str:
+    return str(np.datetime64(int(time // day), "D"))
+
+
+def shortest_number(day: float | None) -> float:
+    """On a Unix clock, a bare number under a minute was surely meant in another unit."""
+    if day is None or day < DAY_SECONDS:
+        return 0
+    return 60 * day / DAY_SECONDS
+
+
+def first_and_last(times: np.ndarray, day: float | None) -> tuple[float, float]:
+    """The earliest and the latest time that is not a stray. The latest is "now"."""
+    known = np.sort(times[np.isfinite(times)])
+    if not len(known):
+        return 0.0, 0.0
+    return -_last_before_strays(-known[::-1], day), _last_before_strays(known, day)
+
+
+def _last_before_strays(times: np.ndarray, day: float | None) -> float:
+    """Strays are a few events beyond a gap that is far longer than any among the others."""
+    few = min(max(int(_STRAY_SHARE * len(times)), 2), len(times) // 4)
+    usual = times[few : len(times) - few]
+    span = usual[-1] - usual[0]
+    if day is None:
+        long_gap = max(4 * span, 1)
+    else:
+        long_gap = max(4 * np.diff(usual).max(initial=0), np.clip(span, 7 * day, 30 * day))
+    gaps = np.diff(times)
+    events_beyond = np.arange(len(gaps), 0, -1)
+    ends_the_log = (gaps > long_gap) & (events_beyond <= few)
+    if day is not None:
+        ends_the_log |= (gaps > _PLACEHOLDER_DAYS * day) & (events_beyond <= len(times) / 3)
+    return float(times[ends_the_log.argmax()] if ends_the_log.any() else times[-1])
+
+
+def _unix_day(times: np.ndarray) -> float | None:
+    """The middle half of the times decides, so that a few odd ones change nothing."""
+    known = times[np.isfinite(times) & (times != 0)]
+    if not len(known):
+        return None
+    low, high = np.quantile(known, [0.25, 0.75], method="nearest")
+    earliest, latest = UNIX_SECONDS
+    for per_second in UNIX_UNITS:
+        if earliest * per_second <= low and high <= latest * per_second:
+            return float(DAY_SECONDS * per_second)
+    return None
+
+
+def _kept_apart(times: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    """Moves times that differ, but were rounded to one float, to neighbouring floats."""
+    rows = np.flatnonzero(times > 0)
+    _, firsts, places = np.unique(ranks[rows], return_index=True, return_inverse=True)
+    # The bits of positive floats are in their order, and the next float has the next bits.
+    steps = np.arange(len(firsts))
+    bits = np.maximum.accumulate(times[rows[firsts]].view(np.int64) - steps) + steps
+    times[rows] = bits.view(np.float64)[places]
+    return times

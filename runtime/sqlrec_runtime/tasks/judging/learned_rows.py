@@ -1,0 +1,51 @@
+"""A figure on rows that a model has learned says nothing of new ones, so it must decide nothing."""
+
+import numpy as np
+
+from sqlrec_runtime.data.dataset import Dataset
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.monitoring.overlap import Overlap, overlap_of_events
+from sqlrec_runtime.monitoring.reference import Reference
+from sqlrec_runtime.recommending.models import ListModel
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.spec.events import Notice
+
+
+def check_for_learned_rows(
+    model: ListModel, dataset: Dataset, wanted: np.ndarray | None, decides: bool
+) -> None:
+    """Warns, or refuses if the figure `decides` and the rows' times prove that they were learned.
+
+    `wanted` are the rows by which lists are judged.
+    """
+    if (overlap := _overlap(model, dataset, wanted)) is None:
+        return
+    share = f"{overlap.share:.0%} of these rows"
+    if overlap.time_column is None:
+        text = (
+            f"{model.stored} may have learned {share}: its training had the same values. If so, "
+            "its figures here are too good. Measure on later rows."
+        )
+    else:
+        text = (
+            f"{model.stored} has learned {share}: its training had them, with the same "
+            f"{overlap.time_column}. So its figures here say nothing of new rows."
+        )
+        if decides:
+            raise Error(
+                f"{text} Nothing was promoted. Compare on later rows, or train without these. To "
+                "move the alias all the same, use ALTER MODEL."
+            )
+    emit(Notice(text, warning=True))
+
+
+def _overlap(model: ListModel, dataset: Dataset, wanted: np.ndarray | None) -> Overlap | None:
+    if (log := model.log) is not None:
+        if wanted is None or not log.keeps_events:
+            return None
+        names = [*log.columns.user, *log.columns.item, *log.columns.describing]
+        return overlap_of_events(log, dataset.table(names).take(wanted))
+    reference = Reference.load(model.stored)
+    if reference is None or reference.row_sample is None:
+        return None
+    return reference.row_sample.overlap(dataset)

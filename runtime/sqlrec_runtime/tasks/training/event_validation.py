@@ -1,0 +1,134 @@
+"""Chooses which events a training is validated on, says so, and shows its figure beside others."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from sqlrec_runtime.data.dataset import Dataset
+from sqlrec_runtime.errors import Error, count_of, listing
+from sqlrec_runtime.recommending.baselines import RECENT_DAYS, BestSellers, BoughtBefore
+from sqlrec_runtime.recommending.events import EventLog, Events, LoggedEvents
+from sqlrec_runtime.recommending.held_out import HeldOutLists
+from sqlrec_runtime.recommending.splits import (
+    HeldOut,
+    Split,
+    SplitRule,
+    split_events,
+    without_selected,
+)
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.spec.columns import Label
+from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.lists.event_columns import EventColumns
+from sqlrec_runtime.spec.lists.event_options import PeriodOptions
+from sqlrec_runtime.spec.models.settings import TrainSettings
+
+# Validation may score all items for each user, so on a large log it takes a sample of the users.
+_VALIDATED_SCORES = 2**28
+_VALIDATED_USERS = (3000, 25_000)
+_MANY_REPEATS = 0.2
+
+
+class Validation(NamedTuple):
+    held_out: HeldOut
+    training: np.ndarray  # A mask of the log's events that the validated fit may see
+    split: Split | None  # None if the wanted events are those of validation.select
+
+
+def hold_out(
+    logged: LoggedEvents, selected: Events | None, settings: TrainSettings, knows_strangers: bool
+) -> Validation | None:
+    """`selected` are the rows of validation.select. Two towers know a stranger by their columns."""
+    log = logged.log
+    max_users = int(np.clip(_VALIDATED_SCORES // len(log.items), *_VALIDATED_USERS))
+    if selected is not None:
+        validation = _on_selected(logged, selected, None if knows_strangers else max_users)
+        if validation is not None:
+            return validation
+    rule = SplitRule(
+        day=log.columns.day,
+        repeat=log.columns.repeat,
+        last=settings.group(PeriodOptions).last,
+        share=settings.validation.split,
+        seed=settings.train.seed,
+        max_users=max_users,
+        may_hold_users=knows_strangers,
+    )
+    if (split := split_events(log.arrays, rule)) is None:
+        what = "two items" if log.times is None else "a new item after their first basket"
+        text = f"No user has {what}, so none is held out and nothing is validated."
+        emit(Notice(text, warning=True))
+        return None
+    held_out = HeldOut.of_split(logged, split)
+    sample = ", a sample of them all" if len(held_out) > 0.9 * max_users else ""
+    emit(Notice(f"Validating on {split.title}: {_size_of(held_out)}{sample}."))
+    _report_repeats(log, split.share_of_repeats, "are left out of validation")
+    return Validation(held_out, split.training, split)
+
+
+def read_selected(dataset: Dataset, columns: EventColumns, label: Label) -> Events:
+    """The rows of validation.select, which need no more than the ids."""
+    ids = [*columns.user, *columns.item]
+    dataset.columns.bind_all(ids, dataset.title)
+    return Events.read(dataset.table([*ids, *columns.describing, *label.columns]), columns, label)
+
+
+def report_kinds(log: EventLog) -> None:
+    evidence = [kind for kind in log.columns.kinds if kind.role == "evidence"]
+    if evidence:
+        weights = listing((f"{kind.name} {kind.weight:.3g}" for kind in evidence), 20)
+        emit(Notice(f"Evidence is weighed by how often it leads to the goal: {weights}."))
+
+
+def report_beside_baselines(
+    metrics: Mapping[str, float | None], name: str, lists: HeldOutLists
+) -> None:
+    if (value := metrics[name]) is None:
+        return
+    columns = lists.log.columns
+    best_sellers = BestSellers.of(lists.log)
+    title = f"the recent best sellers ({RECENT_DAYS} days)" if columns.day else "the best sellers"
+    theirs = lists.measure(best_sellers, [name])[name]
+    text = f"Validation {name} is {value:.4g}; {title} get {theirs:.4g}"
+    if columns.repeat:
+        theirs = lists.measure(BoughtBefore(best_sellers), [name])[name]
+        text += f', and "bought before" gets {theirs:.4g}'
+    emit(Notice(f"{text}."))
+
+
+def _on_selected(
+    logged: LoggedEvents, selected: Events, max_users: int | None
+) -> Validation | None:
+    """None if validation.select leaves nothing to learn from."""
+    training = without_selected(logged.log, selected)
+    log = logged.log
+    if shared := int((~training).sum()):
+        if not log.histories.weights[training].any():
+            emit(
+                Notice("validation.select returns the training's own rows, so a part is held out.")
+            )
+            return None
+        text = f"{count_of(shared, 'event')} of the query are in validation.select too"
+        emit(Notice(f"{text}. They are kept out of the validated fit."))
+        log = logged.part(training)
+    if (held_out := HeldOut.of_selected(log, selected)) is None:
+        raise Error("validation.select returned no positive rows. Check its filters and joins.")
+    held_out = held_out.sample(max_users or len(held_out))
+    emit(Notice(f"Validating on validation.select: {_size_of(held_out)}."))
+    _report_repeats(log, held_out.share_of_repeats, "count as misses")
+    return Validation(held_out, training, None)
+
+
+def _size_of(held_out: HeldOut) -> str:
+    return f"{count_of(len(held_out.wanted.items), 'event')} of {count_of(len(held_out), 'user')}"
+
+
+def _report_repeats(log: EventLog, share: float, fate: str) -> None:
+    if share >= _MANY_REPEATS and not log.columns.repeat:
+        emit(
+            Notice(
+                f"{share:.0%} of the held-out events are repeats of a user's own items. No list "
+                f"holds those, so they {fate}. To list them, set model.repeat = true."
+            )
+        )
