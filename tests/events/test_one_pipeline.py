@@ -113,10 +113,10 @@ def test_a_list_is_one_list(db, servers, loaded, facts, name, user, k, history, 
     in_python = model.recommend(user, k, history=history, options=options)
     listed = [each["item"] for each in in_python]
     scores = [each["score"] for each in in_python]
-    over_http = server.ask(f"{name}:recommend", user=user, k=k, history=history, options=options)
-    assert [(each["item"], each["score"]) for each in over_http["items"]] == [
-        *zip(listed, scores, strict=True)
-    ]
+    server = servers[SQL_RULES.index(rules)]
+    reply = server.ask(f"{name}:recommend", user=user, k=k, history=history, options=asked)
+    assert [each["item"] for each in reply["items"]] == listed
+    assert [each["score"] for each in reply["items"]] == scores
 
     clauses = "FROM (FROM items)"
     if history:
@@ -124,11 +124,18 @@ def test_a_list_is_one_list(db, servers, loaded, facts, name, user, k, history, 
             unnest(range({len(history)})) AS step)"""
     if options:
         clauses += " WITH " + ", ".join(f"recommend.{k} = {as_sql(v)}" for k, v in options.items())
+    batches = []
     for users in (f"shopper = {user}", f"shopper % 9 = {user % 9}"):
         rows = db.rows(f"FROM users WHERE {users} TO RECOMMEND {k} {clauses} USING {name}")
         rows = [row for row in rows if row["shopper"] == user]
-        assert [row["item"] for row in rows] == listed
+        for row, item, score in zip(rows, listed, scores, strict=True):
+            # A batch's matrix product rounds in another way, which may swap two equal scores.
+            is_a_tie = name in ("ALS", "TwoTower") and row["score"] == pytest.approx(
+                score, rel=1e-6, abs=1e-6
+            )
+            assert row["item"] == item or is_a_tie
         assert [row["score"] for row in rows] == pytest.approx(scores, **CLOSE)
+        batches.append([row["item"] for row in rows])
 
     if history is None:  # TO PREDICT scores pairs, with no search and no rule.
         pairs = [{"shopper": user, "item": item} for item in items]
@@ -138,5 +145,5 @@ def test_a_list_is_one_list(db, servers, loaded, facts, name, user, k, history, 
         every_score = {each["item"]: each["score"] for each in everything}
     had = history or own.get(user, [])
     allowed, expected = brute_force(every_score, items, budgets[user], had, k, options)
-    assert scores == pytest.approx([allowed[item] for item in listed], **CLOSE)
-    assert scores == pytest.approx([allowed[item] for item in expected], **CLOSE)
+    for each in (listed, *batches, expected):
+        assert [allowed[item] for item in each] == pytest.approx(scores, **CLOSE)
