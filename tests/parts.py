@@ -19,11 +19,11 @@ from sqlrec_runtime.families.network.training.step import Trainer
 from sqlrec_runtime.features import statistics
 from sqlrec_runtime.features.encoded import Encoded, Examples, Tally
 from sqlrec_runtime.features.encoder import Encoder
-from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.models.reading import read_settings
 
 
 def settings_of(options=None, model="DeepFM"):
-    return TrainSettings.read(find_model(model), options or {})
+    return read_settings(find_model(model), options or {})
 
 
 def dataset_of(columns):

@@ -13,6 +13,7 @@ from sqlrec.language.source import Source
 from sqlrec_runtime.errors import Error, suggest
 from sqlrec_runtime.spec.lists.rules import RETRIEVAL_COLUMNS
 from sqlrec_runtime.spec.metadata import ModelMetadata
+from sqlrec_runtime.spec.models.column_policy import column_policy
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.spec.values.names import ColumnNames
@@ -134,7 +135,7 @@ def _labels(
     names: ColumnNames,
     base: ModelMetadata | None,
 ) -> list[str]:
-    if not statement.labels and base is None and settings.needs_label:
+    if not statement.labels and base is None and column_policy(settings).needs_label:
         raise missing_label(statement, settings.model_type)
     inherited = [
         syntax.Name(name, span=statement.query.span)

@@ -31,6 +31,7 @@ from sqlrec_runtime.spec.columns import (
     SimpleCategory,
 )
 from sqlrec_runtime.spec.events import Listener, Notice
+from sqlrec_runtime.spec.models.column_policy import column_policy
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.spec.values.sql import quote_text
@@ -66,11 +67,11 @@ def derive_features(
                 )
             if feature.group not in settings.model_type.groups:  # A side, for train.negatives
                 feature = replace(feature, group=DEFAULT_GROUP)
-            features |= {repr(each): each for each in settings.adapted(feature)}
+            features |= {repr(each): each for each in column_policy(settings).adapted(feature)}
     embedded = dict.fromkeys(
         f.column for f, request in found if request.uses("EMBEDDING", "SEQUENCE")
     )
-    if embedded and not settings.embeds:
+    if embedded and not column_policy(settings).embeds:
         emit(
             Notice(
                 f"{settings.title} has no embeddings, so it takes the ids of {listing(embedded)}."
@@ -119,7 +120,7 @@ class _Deriver:
     def features(self, column: str, request: Request, is_whole_side: bool) -> list[Feature]:
         """A column that is all of FOR user or FOR item is that side's id, whatever its name."""
         profile = self._profile(column)
-        if not request.functions and (own := self._settings.own_features(column)):
+        if not request.functions and (own := column_policy(self._settings).own_features(column)):
             return own
         features = self._requested(profile, request, is_whole_side)
         is_split = profile.kind is Kind.TEXT and any(
@@ -175,7 +176,7 @@ class _Deriver:
             ]
         if profile.whole and mentions_ids(name):
             return [self._embedded(self._category(profile, request), request)]
-        if not self._settings.embeds:
+        if not column_policy(self._settings).embeds:
             return [Number(name)]
 
         categories: list[AnyCategory] = [Bins(name, self._bins)]
@@ -203,7 +204,7 @@ class _Deriver:
         if isinstance(parts, Category):
             return [self._embedded(parts, request)]
         number = replace(parts, group=request.group)
-        if number.size > 1 or not self._settings.embeds:
+        if number.size > 1 or not column_policy(self._settings).embeds:
             return [number]
         return [number, self._embedded(Bins(name, self._bins), request)]
 

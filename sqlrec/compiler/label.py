@@ -9,6 +9,7 @@ from sqlrec.compiler.profile import Kind, Profile, Profiler
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.columns import Label, LabelValue, as_one, spelled
 from sqlrec_runtime.spec.lists.event_options import RatingOptions
+from sqlrec_runtime.spec.models.column_policy import column_policy
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.spec.options.losses import LOSSES
@@ -21,10 +22,11 @@ _MAX_INTEGER_CLASSES = 20
 def derive_labels(profiler: Profiler, columns: list[str], settings: TrainSettings) -> Label:
     if not columns:
         _refuse_options_of_a_label(settings)
-    if settings.own_label is not None:
-        return settings.own_label
+    policy = column_policy(settings)
+    if policy.own_label is not None:
+        return policy.own_label
     stated = settings.train.positive_label
-    if not settings.has_only_positives or (columns and settings.purpose == "regressor"):
+    if not policy.has_only_positives or (columns and policy.purpose == "regressor"):
         labels = [_derive_label(profiler, column, settings) for column in columns]
         if len(labels) > 1 and any(label.size > 1 for label in labels):
             raise OptionError(
@@ -72,7 +74,8 @@ def _refuse_options_of_a_label(settings: TrainSettings) -> None:
     }
     for option, value in values.items():
         if value is not None:
-            fix = "Leave it out." if settings.own_label else "Add LABEL, or leave it out."
+            own_label = column_policy(settings).own_label
+            fix = "Leave it out." if own_label else "Add LABEL, or leave it out."
             message = f"{option} describes a label, and this statement has none. {fix}"
             raise OptionError(option, message, in_value=False)
 
@@ -125,7 +128,8 @@ def _merged(counts: dict[LabelValue, int]) -> dict[LabelValue, int]:
 
 
 def _vector(profile: Profile, size: int, settings: TrainSettings) -> Label:
-    if settings.purpose == "classifier" or settings.class_count:
+    policy = column_policy(settings)
+    if policy.purpose == "classifier" or policy.class_count:
         raise OptionError(
             "model.label_dimension", "model.label_dimension is for regression.", False
         )
@@ -143,7 +147,9 @@ def _classes(
     column: str, kind: Kind, counts: dict[LabelValue, int], settings: TrainSettings
 ) -> list[LabelValue] | None:
     """None means regression."""
-    values, asked, purpose = list(counts), settings.class_count, settings.purpose
+    values = list(counts)
+    asked = column_policy(settings).class_count
+    purpose = column_policy(settings).purpose
     tasks = LOSSES[settings.loss].tasks if settings.loss else ("binary", "multiclass")
     if purpose == "regressor":
         if asked is not None:

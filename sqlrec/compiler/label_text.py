@@ -4,6 +4,7 @@ import re
 
 from sqlrec_runtime.errors import listing
 from sqlrec_runtime.spec.columns import Label, spelled
+from sqlrec_runtime.spec.models.column_policy import column_policy
 from sqlrec_runtime.spec.models.settings import TrainSettings
 
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
@@ -42,7 +43,8 @@ def describe_label(label: Label, settings: TrainSettings) -> str:
     text = f"The label {label.column} has {len(label.classes):,} classes: "
     text += f"{listing(map(spelled, label.classes))}."
     are_numbers = all(_NUMBER.fullmatch(str(value)) for value in label.classes)
-    if are_numbers and not (settings.purpose or settings.class_count):
+    policy = column_policy(settings)
+    if are_numbers and not (policy.purpose or policy.class_count):
         text += " To predict it as a number instead, cast it to DOUBLE."
     if any(not str(value).strip() for value in label.classes):
         text += " Blank text is a class too: to skip those rows, make it NULL."

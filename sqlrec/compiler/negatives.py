@@ -7,6 +7,7 @@ from sqlrec.compiler.columns import columns_requested
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.columns import Bins, Embedding, Feature, Label, Number
 from sqlrec_runtime.spec.lists.rules import RETRIEVAL_COLUMNS
+from sqlrec_runtime.spec.models.column_policy import column_policy
 from sqlrec_runtime.spec.models.settings import TrainSettings
 
 _BINS = 16
@@ -36,7 +37,7 @@ def ranker_label(positives: Label, columns: list[str], settings: TrainSettings) 
     name = positives.column or "is_positive"
     while not positives.column and name in map(str.lower, columns):
         name += "_"
-    if settings.purpose == "regressor":
+    if column_policy(settings).purpose == "regressor":
         return Label(name, "regression")
     return replace(positives, column=name, task="binary", classes=positives.classes or [0, 1])
 
@@ -45,8 +46,8 @@ def retrieval_features(settings: TrainSettings) -> list[Feature]:
     if settings.negatives.negatives_from is None:
         return []
     features: list[Feature] = [Number(name) for name in RETRIEVAL_COLUMNS]
-    if settings.embeds:
+    if column_policy(settings).embeds:
         features += [
             Embedding(Bins(name, _BINS), settings.embedding.dim) for name in RETRIEVAL_COLUMNS
         ]
-    return [each for feature in features for each in settings.adapted(feature)]
+    return [each for feature in features for each in column_policy(settings).adapted(feature)]

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from sqlrec_runtime.errors import listing
 from sqlrec_runtime.spec.columns import Label, LabelValue, PositiveBy, as_one, spelled
+from sqlrec_runtime.spec.models.column_policy import column_policy
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.spec.values.label_values import (
@@ -69,7 +70,7 @@ def continued_positive(label: Label, stated: LabelValue | None) -> Label:
 
 def check_chosen_events(label: Label, settings: TrainSettings) -> None:
     """A model that learns from positive rows alone must be sure which they are."""
-    if settings.has_only_positives:
+    if column_policy(settings).has_only_positives:
         require_known_positive(label, "choose the rows to learn from", "Add")
 
 

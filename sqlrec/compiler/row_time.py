@@ -7,6 +7,7 @@ from sqlrec.compiler.profile import Kind, Profile, Profiler
 from sqlrec_runtime.errors import listing
 from sqlrec_runtime.spec.events import Listener, Notice
 from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.models.validation_policy import validation_policy
 from sqlrec_runtime.spec.values.date_shapes import date_pattern
 from sqlrec_runtime.spec.values.durations import UNIX_SECONDS, UNIX_UNITS
 
@@ -22,9 +23,9 @@ def row_time(
 ) -> str | None:
     """The column FOR time, or else the only timestamp, or else the only time of any kind."""
     # Unless it orders the events of train.negatives, validation is all that FOR time is for.
-    if binding.time and (settings.validates or not settings.negatives.negatives):
+    if binding.time and (validation_policy(settings).validates or not settings.negatives.negatives):
         return binding.time
-    if not settings.validates:
+    if not validation_policy(settings).validates:
         return None
     # A date FOR user or FOR item, such as a birthday, does not say when the row happened.
     attributes = [name for name, request in binding.features if request.group in ("user", "item")]

@@ -9,7 +9,7 @@ import pyarrow as pa
 from sqlrec.compiler.training import CheckedTrain
 from sqlrec.database.base import Database, Stage
 from sqlrec_runtime.spec.columns import Code, Feature, Moment
-from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.models.reading import read_settings, resolved_options
 from sqlrec_runtime.spec.values.zones import find_zone
 
 _DAY_SECONDS = 86_400
@@ -21,12 +21,12 @@ def with_time_zone(
 ) -> CheckedTrain:
     """Fills in model.time_zone for a model that reads whole times. A worker cannot ask for it."""
     reads_times = any(isinstance(f, Code) and isinstance(f.category, Moment) for f in features)
-    if not reads_times or "model.time_zone" in checked.settings.values():
+    if not reads_times or "model.time_zone" in resolved_options(checked.settings):
         return checked
     if (zone := _time_zone_of(database, query, stage, features[0].column)) is None:
         return checked
     values = checked.values | {"model.time_zone": zone}
-    settings = TrainSettings.read(checked.settings.model_type, values)
+    settings = read_settings(checked.settings.model_type, values)
     return replace(checked, values=values, settings=settings)
 
 

@@ -11,7 +11,9 @@ from sqlrec.language import syntax
 from sqlrec.language.splitter import may_be_query
 from sqlrec_runtime.catalog.models import find_model
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.spec.models.search_checks import own_space
+from sqlrec_runtime.spec.models.column_policy import column_policy
+from sqlrec_runtime.spec.models.reading import read_settings
+from sqlrec_runtime.spec.models.search_policy import implied_space
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.models.types import ModelType
 from sqlrec_runtime.spec.options.declaration import OptionError
@@ -70,7 +72,7 @@ def _read_options(statement: syntax.Training) -> tuple[TrainSettings, dict[str, 
     if both := [name for name in values if name in settings.space]:
         message = f"{both[0]} is both set and searched. Remove one."
         raise OptionError(both[0], message, in_value=False)
-    if space := own_space(settings, values, inherits):
+    if space := implied_space(settings, values, inherits):
         values |= space
         settings = _read_settings(model, values, inherits)
     model.check_installed()
@@ -84,13 +86,13 @@ def _read_settings(model: ModelType, values: dict[str, Any], inherits: bool) -> 
     """The arguments of an optimizer or loss that is inherited are checked once it is known."""
     if inherits:
         with suppress(OptionError):
-            return TrainSettings.read(model, values)
+            return read_settings(model, values)
         values = {
             k: v
             for k, v in values.items()
             if not re.match(r"((range|choice)\.)?\w*(optimizer|loss)\.", k)
         }
-    return TrainSettings.read(model, values)
+    return read_settings(model, values)
 
 
 def _check_negatives(
@@ -111,7 +113,7 @@ def _check_cold_start(
     statement: syntax.Training, settings: TrainSettings, requests: list[Request]
 ) -> None:
     """The label and the columns that a warm start could inherit must be stated."""
-    if not statement.labels and settings.needs_label:
+    if not statement.labels and column_policy(settings).needs_label:
         raise missing_label(statement, settings.model_type)
     groups, has_history = {each.group for each in requests}, any(each.share for each in requests)
     if message := settings.model_type.column_fault(groups, has_history):
@@ -120,7 +122,7 @@ def _check_cold_start(
 
 def _check_labels(statement: syntax.Training, settings: TrainSettings) -> None:
     source, labels, model = statement.source, statement.labels, settings.model_type
-    if labels and settings.own_label is not None:
+    if labels and column_policy(settings).own_label is not None:
         message = f"{model.name} learns without a label. Put the column in train.ignore instead."
         raise source.error(message, labels[0].span)
     if len({label.text.lower() for label in labels}) < len(labels):

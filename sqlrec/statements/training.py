@@ -38,8 +38,11 @@ from sqlrec_runtime.spec.lists.checks import require_log
 from sqlrec_runtime.spec.lists.event_columns import id_columns, ranker_ids
 from sqlrec_runtime.spec.lists.event_options import KindOptions
 from sqlrec_runtime.spec.metadata import ModelMetadata
+from sqlrec_runtime.spec.models.column_policy import column_policy
+from sqlrec_runtime.spec.models.reading import read_settings, resolved_options
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.models.types import REPORT_FILE
+from sqlrec_runtime.spec.models.validation_policy import validation_policy
 from sqlrec_runtime.spec.models.warm_start import check_inheritance, inherited_options
 from sqlrec_runtime.spec.options.ignored import ignored_options
 from sqlrec_runtime.spec.options.search import as_options
@@ -107,7 +110,7 @@ class TrainingSteps(ProgramSteps):
             statement, self._checked, columns, self._base.metadata if self._base else None
         )
         self._check_validation_query(context, binding)
-        if table := self._settings.assignments_table:
+        if table := column_policy(self._settings).assignments_table:
             check_assignments(context, statement, table)
         sides = self._sides(context, binding, columns) if self._settings.negatives.negatives else {}
 
@@ -155,7 +158,7 @@ class TrainingSteps(ProgramSteps):
         )
 
     def publish(self, context: Context, folder: Path, outcome: _Trained) -> Result:
-        if table_name := self._settings.assignments_table:
+        if table_name := column_policy(self._settings).assignments_table:
             saved = self._saved(context, outcome)
             write_assignments(context, self._statement, table_name, saved, folder)
         if self._settings.model_type.has_report:
@@ -189,7 +192,7 @@ class TrainingSteps(ProgramSteps):
         options = {model.prefix + name: value for name, value in self._settings.keywords.items()}
         if self._base_is_planned:  # The program will inherit the rest.
             values = model.with_our_names(option_values(self._source, self._statement.options))
-        resolved = self._settings.values()
+        resolved = resolved_options(self._settings)
         heeded = resolved.keys() - ignored_options(values, model).keys()
         options |= {name: resolved[name] for name in values if name in heeded}
         options = {name: value for name, value in options.items() if name not in _FRONT_OPTIONS}
@@ -207,7 +210,7 @@ class TrainingSteps(ProgramSteps):
             created=datetime.now(UTC),
             features=features,
             labels=list(label.parts),
-            options=self._settings.values(),
+            options=resolved_options(self._settings),
             time=binding.time,
             events=events and events.model_copy(update={"kind": binding.kind}),
             unused_columns=[name for name in columns if name not in used],
@@ -246,7 +249,7 @@ class TrainingSteps(ProgramSteps):
                 values = inherited_options(self._base.metadata, model, values)
                 context.emit(Notice(f"Going on from {self._base}."))
             self._checked = replace(
-                self._checked, values=values, settings=TrainSettings.read(model, values)
+                self._checked, values=values, settings=read_settings(model, values)
             )
 
     def _sides(
@@ -287,10 +290,10 @@ class TrainingSteps(ProgramSteps):
             or settings.model_type.why_ignored("embedding.dim")
         ):
             return features
-        dim = settings.dim_for(rows, len(fields))
-        if dim != usual and "embedding.dim" in settings.values():
+        dim = column_policy(settings).dim_for(rows, len(fields))
+        if dim != usual and "embedding.dim" in resolved_options(settings):
             values = values | {"embedding.dim": dim}
-            settings = TrainSettings.read(settings.model_type, values | as_options(settings.space))
+            settings = read_settings(settings.model_type, values | as_options(settings.space))
             self._checked = replace(self._checked, values=values, settings=settings)
         return [replace(f, dim=dim) if isinstance(f, Embedding) else f for f in features]
 
@@ -320,11 +323,11 @@ class TrainingSteps(ProgramSteps):
         with self._at_options():
             typed = [each.name.text.lower() for each in self._statement.options]
             check_vocabularies(features, settings, typed, context.emit)
-        settings.check_features(features, label)
+        column_policy(settings).check_features(features, label)
         return label, features
 
     def _row_time(self, context: Context, stage: Stage, binding: Binding) -> str | None:
-        if not self._settings.leaves_the_split_open:
+        if not validation_policy(self._settings).leaves_the_split_open:
             return None
         with closing(Profiler(stage)) as profiler:
             return row_time(profiler, stage.columns, binding, self._settings, context.emit)
@@ -341,7 +344,7 @@ class TrainingSteps(ProgramSteps):
                 columns = binding.labels or base.metadata.label.columns
                 label = inherited_label(base, columns, settings)
             check_chosen_events(label, settings)
-            settings.check_label(label)
+            column_policy(settings).check_label(label)
         return label
 
     def _inherited(

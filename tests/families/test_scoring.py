@@ -22,7 +22,7 @@ from sqlrec_runtime.families.network.training import table_files
 from sqlrec_runtime.features.encoded import Encoded
 from sqlrec_runtime.recommending.top_k import top_k
 from sqlrec_runtime.spec.columns import Category, Embedding, Label, Number
-from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.models import reading
 from sqlrec_runtime.store import stored
 from support import CLICKS, QUICK, ROOT, cli, run_here
 
@@ -59,7 +59,7 @@ def test_tables_are_mapped_from_copies_and_outlast_a_drop(db, monkeypatch, tmp_p
 
 
 def test_loading_checks_no_training_option(db, monkeypatch):
-    monkeypatch.setattr(TrainSettings, "read", None)
+    monkeypatch.setattr(reading, "read_group", None)
     for name in ("format1_deepfm", "format1_trees", "format2_deepfm"):
         model = db.load(f"{(ROOT / 'tests/fixtures/models' / name).as_uri()}")
         assert len(model.predict([dict.fromkeys(model.metadata.columns)])) == 1

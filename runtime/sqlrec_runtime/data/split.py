@@ -15,6 +15,7 @@ from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.models.validation_policy import validation_policy
 from sqlrec_runtime.spec.values.date_shapes import DateOrder
 
 DEFAULT_SPLIT = 0.1
@@ -50,14 +51,14 @@ def split_rows(
     share = settings.validation.split or DEFAULT_SPLIT
     if (column := settings.validation.by) is not None:
         return _split_by_time(labelled, column, _hold_out_latest(labelled, column, share))
-    if (column := settings.latest_by) is not None:
+    if (column := validation_policy(settings).latest_by) is not None:
         try:
             is_held = _hold_out_latest(labelled, column, share, date_order)
             _require_a_fair_split(labelled, label, is_held, share)
             return _split_by_time(labelled, column, is_held)
         except Error as error:  # Nobody asked for this split, so it must not stop the training.
             emit(Notice(f"Validation cannot go by {column}. {error}"))
-    if not settings.validates:
+    if not validation_policy(settings).validates:
         return Split(labelled, None)
     return _split_at_random(labelled, label, share, settings.ranks)
 

@@ -33,6 +33,7 @@ from sqlrec_runtime.spec.cluster import Member
 from sqlrec_runtime.spec.columns import Feature, Label
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.models.types import REPORT_FILE
+from sqlrec_runtime.spec.models.validation_policy import validation_policy
 from sqlrec_runtime.store.arrays import add_table
 from sqlrec_runtime.store.blobs import Blobs
 from sqlrec_runtime.store.store import StoredModel, Upload
@@ -116,6 +117,10 @@ class Family(ABC):
     def set_up(self, settings: TrainSettings, label: Label) -> None:  # noqa: B027
         """Readies the libraries and the user's code. It runs first, so that a fault shows early."""
 
+    def member_settings(self, settings: TrainSettings) -> TrainSettings:
+        """For a member of a cluster, of which the options need not know: it may be started by hand."""
+        return settings
+
     @abstractmethod
     def load(self, stored: StoredModel) -> Scorer:
         """The model as a scorer of rows."""
@@ -147,7 +152,7 @@ class RowFamily(Family):
             scaled=self.scales_numbers(training),
             dims_of=lambda: self.embedding_dims(training, encoder),
             announce=announce,
-        )._replace(stored_chunks=chunks, time_column=training.settings.latest_by)
+        )._replace(stored_chunks=chunks, time_column=validation_policy(training.settings).latest_by)
 
     @abstractmethod
     def fit(self, training: Training, prepared: Prepared, refit_schedule: Any = None) -> Fitted:

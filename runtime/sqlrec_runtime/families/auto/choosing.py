@@ -19,6 +19,7 @@ from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.search.loop import Measured, Proposal, Search
 from sqlrec_runtime.search.trials import Trials
 from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.models.validation_policy import validation_policy
 from sqlrec_runtime.spec.options.search import lower_is_better
 
 # Of each kind, the first comes first. The others are tried for as long as each is a gain.
@@ -103,13 +104,14 @@ class Chooser:
     def _spare_seconds(self) -> float:
         """The time left, after what fitting the members again will take."""
         owed = sum(each.seconds for each in self._best.values()) / len(self._folds)
-        return self._deadline - time.monotonic() - owed * self._settings.refits
+        return self._deadline - time.monotonic() - owed * validation_policy(self._settings).refits
 
     def _proposal(self, candidate: Candidate, share: float) -> Proposal[Tried]:
         """It may take this share of the spare time."""
         started = time.monotonic()
         spare = self._spare_seconds
-        seconds = max(spare, 0) * share / (len(self._folds) + self._settings.refits)
+        fit_count = len(self._folds) + validation_policy(self._settings).refits
+        seconds = max(spare, 0) * share / fit_count
 
         def work() -> Measured[Tried]:
             fits = [
@@ -182,7 +184,7 @@ def _more_folds(first: Fold, deadline: float) -> Iterator[Fold]:
     settings = first.training.settings
     assert prepared.validation is not None
     rows = prepared.training.rows
-    is_random = settings.latest_by is None and settings.validation.select is None
+    is_random = validation_policy(settings).latest_by is None and settings.validation.select is None
     has_time = deadline - first.training.started >= _SECONDS_FOR_FOLDS
     enough = _ENOUGH_HELD_OUT if has_time else _TOO_FEW_HELD_OUT
     if is_random and len(prepared.validation.rows) < enough and len(rows) >= 2 * _MORE_FOLDS:

@@ -9,8 +9,11 @@ from pydantic import Field
 
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.columns import Categorical, Feature
+from sqlrec_runtime.spec.models.column_policy import ColumnPolicy
+from sqlrec_runtime.spec.models.search_policy import SearchPolicy
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.models.types import ModelType, Purpose
+from sqlrec_runtime.spec.models.validation_policy import ValidationPolicy
 from sqlrec_runtime.spec.options.declaration import (
     Folded,
     Groups,
@@ -50,19 +53,14 @@ class AutoBudget(OptionGroup):
 
 class AutoSettings(TrainSettings):
     title = "An Auto model"
-    embeds = True
 
     @property
     def stops_early(self) -> bool:
         return True
 
-    @property
-    def refits(self) -> bool:
-        asked = self.validation.refit
-        return self.validation.select is None if asked is None else asked
 
-    def own_space(self) -> None:
-        return None
+class AutoColumnPolicy(ColumnPolicy):
+    embeds = True
 
     def adapted(self, feature: Feature) -> list[Feature]:
         options = feature.options if isinstance(feature, Categorical) else {}
@@ -74,10 +72,25 @@ class AutoSettings(TrainSettings):
         return [feature]
 
 
+class AutoValidationPolicy(ValidationPolicy):
+    @property
+    def refits(self) -> bool:
+        asked = self.settings.validation.refit
+        return self.settings.validation.select is None if asked is None else asked
+
+
+class AutoSearchPolicy(SearchPolicy):
+    def own_space(self) -> None:
+        return None
+
+
 @dataclass(frozen=True)
 class AutoType(ModelType):
     starts_warm = False
     settings_class = AutoSettings
+    column_policy = AutoColumnPolicy
+    validation_policy = AutoValidationPolicy
+    search_policy = AutoSearchPolicy
 
     @property
     def own_groups(self) -> Groups:

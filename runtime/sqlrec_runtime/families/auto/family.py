@@ -25,6 +25,7 @@ from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.search.loop import run_until
 from sqlrec_runtime.search.trials import Trials
 from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.models.search_policy import search_policy
 from sqlrec_runtime.store.arrays import add_array, map_array
 from sqlrec_runtime.store.store import StoredModel, Upload
 
@@ -67,7 +68,8 @@ class Auto(RowFamily):
         objective = Objective.fit(training.label, targets, training.settings, scaled=True)
         fold = Fold(training, prepared, objective)
         settings = training.settings
-        trials = Trials.of(settings.tune, settings.tuned_metric(training.label), training.started)
+        metric = search_policy(settings).tuned_metric(training.label)
+        trials = Trials.of(settings.tune, metric, training.started)
         if refit_schedule is None and prepared.validation is None:
             emit(Notice("With no held-out rows to choose by, this is a linear model."))
             refit_schedule = [["linear", {}, None, 1.0]]

@@ -14,7 +14,7 @@ from sqlrec_runtime.families.network.declaration import DEEPFM
 from sqlrec_runtime.families.network.family import Networks
 from sqlrec_runtime.features.preparing import Prepared
 from sqlrec_runtime.metrics.objective import Objective
-from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.models.reading import read_settings
 
 
 class Candidate(NamedTuple):
@@ -57,7 +57,7 @@ class Fold:
             return Fitted(trees, prepared, rows, rounds, rounds)
         admission = self.training.settings.embedding.model_dump(exclude_defaults=True)
         options = {f"embedding.{name}": value for name, value in admission.items()}
-        read = TrainSettings.read(DEEPFM, options | candidate.settings | {"train.seed": seed})
+        read = read_settings(DEEPFM, options | candidate.settings | {"train.seed": seed})
         own = read.suited_to(rows, self.training.features)
         family = Networks()
         family.set_up(own, self.training.label)

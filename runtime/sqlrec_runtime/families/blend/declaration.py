@@ -5,7 +5,12 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from sqlrec_runtime.errors import suggest
-from sqlrec_runtime.spec.models.event_models import Budget, EventModelType, EventSettings
+from sqlrec_runtime.spec.models.event_models import (
+    Budget,
+    EventModelType,
+    EventSearchPolicy,
+    EventSettings,
+)
 from sqlrec_runtime.spec.options.declaration import Names, OptionGroup, option
 
 MEMBERS = ("Popular", "ItemKNN", "Attributes", "NextItem", "GraphFilter", "EASE", "ALS", "SASRec")
@@ -31,12 +36,15 @@ class RecommenderSettings(EventSettings):
     def stated_models(self) -> list[str]:
         return self.group(RecommenderOptions).members or []
 
+
+class RecommenderSearchPolicy(EventSearchPolicy):
     def own_space(self) -> None:
         return None
 
 
 class RecommenderType(EventModelType):
     settings_class = RecommenderSettings
+    search_policy = RecommenderSearchPolicy
 
 
 RECOMMENDER = RecommenderType(

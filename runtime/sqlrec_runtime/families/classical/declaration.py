@@ -7,7 +7,12 @@ from pydantic import AfterValidator, Field
 
 from sqlrec_runtime.errors import Error, listing, require_extra
 from sqlrec_runtime.spec.columns import Bins, Code, Feature, Label, Moment, Number, columns_of
-from sqlrec_runtime.spec.models.plain_models import PlainSettings, PlainType, cluster_label
+from sqlrec_runtime.spec.models.plain_models import (
+    PlainColumnPolicy,
+    PlainSettings,
+    PlainType,
+    cluster_label,
+)
 from sqlrec_runtime.spec.options.declaration import (
     ColumnName,
     Count,
@@ -98,26 +103,26 @@ class ForecastOptions(OptionGroup):
     )
 
 
-class KMeansSettings(PlainSettings):
+class KMeansColumnPolicy(PlainColumnPolicy):
     @property
     def own_label(self) -> Label:
-        return cluster_label(self.group(KMeansOptions).center_count)
+        return cluster_label(self.settings.group(KMeansOptions).center_count)
 
     @property
     def assignments_table(self) -> str | None:
-        return self.group(KMeansOptions).idx_table_name
+        return self.settings.group(KMeansOptions).idx_table_name
 
 
-class SVMSettings(PlainSettings):
+class SVMColumnPolicy(PlainColumnPolicy):
     @property
     def own_label(self) -> Label:
         return Label("", "outliers", [-1, 1])
 
 
-class ScoreCardSettings(PlainSettings):
+class ScoreCardColumnPolicy(PlainColumnPolicy):
     def adapted(self, feature: Feature) -> list[Feature]:
         if isinstance(feature, Number):
-            count = self.group(ScoreCardOptions).pf_bin_size
+            count = self.settings.group(ScoreCardOptions).pf_bin_size
             feature = Code(Bins(feature.column, count, (), feature.size, feature.delimiter))
         (indicator,) = super().adapted(feature)
         assert not isinstance(indicator, Number)
@@ -133,31 +138,33 @@ class ScoreCardSettings(PlainSettings):
             )
 
 
-class ForecastSettings(PlainSettings):
-    weighs_rows = False
-
+class ForecastColumnPolicy(PlainColumnPolicy):
     def own_features(self, column: str) -> list[Feature]:
-        written = self.group(ForecastOptions).date_format
+        written = self.settings.group(ForecastOptions).date_format
         return [Code(Moment(column, "day", written)), Code(Moment(column, "second", written))]
 
     def adapted(self, feature: Feature) -> list[Feature]:
         if isinstance(feature, Number) or not isinstance(feature.category, Moment):
             raise Error(
-                f"{self.model_type.name} reads {feature.column} as a date. Leave COLUMN out."
+                f"{self.settings.model_type.name} reads {feature.column} as a date. Leave COLUMN out."
             )
         return [feature]
 
     def check_features(self, features: list[Feature], label: Label) -> None:
         if len(columns := columns_of(features)) != 1:
             raise Error(
-                f"{self.model_type.name} takes one column of dates beside its label, and the query "
+                f"{self.settings.model_type.name} takes one column of dates beside its label, and the query "
                 f"has {listing(columns)}. Select only the date and {label.column}."
             )
 
-    def _check_combinations(self) -> None:
+
+class ForecastSettings(PlainSettings):
+    weighs_rows = False
+
+    def check_family_options(self) -> None:
         from sqlrec_runtime.data.dates import DateError, read_date  # It imports Arrow.
 
-        super()._check_combinations()
+        super().check_family_options()
         options = self.group(ForecastOptions)
         if options.time_zone is not None and find_zone(options.time_zone) is None:
             raise OptionError(
@@ -178,7 +185,7 @@ class ForecastSettings(PlainSettings):
 
 class KMeansType(PlainType):
     extra_output = "distance"
-    settings_class = KMeansSettings
+    column_policy = KMeansColumnPolicy
 
     @property
     def prefix(self) -> str:
@@ -187,7 +194,7 @@ class KMeansType(PlainType):
 
 class SVMType(PlainType):
     extra_output = "score"
-    settings_class = SVMSettings
+    column_policy = SVMColumnPolicy
 
     def why_ignored(self, option: str) -> str | None:
         is_silenced = option == "model.verbose"
@@ -198,12 +205,13 @@ class ScoreCardType(PlainType):
     extra_output = "points"
     has_report = True
     validates = True
-    settings_class = ScoreCardSettings
+    column_policy = ScoreCardColumnPolicy
 
 
 class ForecastType(PlainType):
     has_report = True
     settings_class = ForecastSettings
+    column_policy = ForecastColumnPolicy
 
     def family_groups(self, values: Mapping[str, Any]) -> Groups:
         return []

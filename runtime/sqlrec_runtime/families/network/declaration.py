@@ -7,7 +7,19 @@ from typing import Any, ClassVar
 from sqlrec_runtime.families.network import options as zoo
 from sqlrec_runtime.families.network.custom_model import require_module
 from sqlrec_runtime.families.network.model_type import LINEAR_ONLY, NetworkType
-from sqlrec_runtime.families.network.recurrent_settings import SequenceSettings, WindowSettings
+from sqlrec_runtime.families.network.policies import (
+    NetworkColumnPolicy,
+    NetworkSearchPolicy,
+    NetworkValidationPolicy,
+    NetworkWarmStartPolicy,
+    TowersColumnPolicy,
+    TowersValidationPolicy,
+)
+from sqlrec_runtime.families.network.recurrent_settings import (
+    SequenceColumnPolicy,
+    WindowColumnPolicy,
+    WindowSettings,
+)
 from sqlrec_runtime.families.network.settings import NetworkSettings, TowersSettings
 from sqlrec_runtime.spec.columns import DEEP_GROUP, DEFAULT_GROUP, LINEAR_GROUP
 from sqlrec_runtime.spec.lists.event_options import EVENT_GROUPS
@@ -21,6 +33,10 @@ _DEEP_ONLY = (DEFAULT_GROUP, DEEP_GROUP)
 
 class _Network(NetworkType):
     settings_class: ClassVar[type[NetworkSettings]] = NetworkSettings
+    column_policy = NetworkColumnPolicy
+    validation_policy = NetworkValidationPolicy
+    search_policy = NetworkSearchPolicy
+    warm_start_policy = NetworkWarmStartPolicy
 
 
 class CombinedType(_Network):
@@ -44,13 +60,14 @@ class HistoryType(_Network):
 
 
 class SequenceType(_Network):
-    settings_class = SequenceSettings
+    column_policy = SequenceColumnPolicy
 
 
 class WindowType(_Network):
     flags_nulls = False
 
     settings_class = WindowSettings
+    column_policy = WindowColumnPolicy
 
     def why_ignored(self, option: str) -> str | None:
         return "a window has no embeddings" if option.startswith("embedding.") else None
@@ -62,6 +79,8 @@ class MultitaskType(_Network):
 
 class TowersType(_Network):
     settings_class = TowersSettings
+    column_policy = TowersColumnPolicy
+    validation_policy = TowersValidationPolicy
     sides = ("user", "item")
 
     @property

@@ -11,6 +11,7 @@ from sqlrec_runtime.families.base import Fitted, OnlineLearner, RowFamily, Team,
 from sqlrec_runtime.families.network import table_kinds
 from sqlrec_runtime.families.network.models import backend
 from sqlrec_runtime.families.network.scorer import NetworkScorer
+from sqlrec_runtime.families.network.settings import NetworkSettings
 from sqlrec_runtime.features.encoded import Encoded
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.fields import Field
@@ -19,6 +20,7 @@ from sqlrec_runtime.features.saving import Chunks
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.spec.cluster import Member
 from sqlrec_runtime.spec.columns import Label
+from sqlrec_runtime.spec.models.reading import settings_at
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.store.store import StoredModel, Upload
 
@@ -73,6 +75,10 @@ class Networks(RowFamily):
         from sqlrec_runtime.families.network.training.online import OnlineNetwork
 
         return OnlineNetwork(self, training, slices, rows)
+
+    def member_settings(self, settings: TrainSettings) -> TrainSettings:
+        assert isinstance(settings, NetworkSettings)
+        return settings_at(settings, {"train.average": False}) if settings.averages else settings
 
     def joined(
         self, member: Member, settings: TrainSettings, place: str

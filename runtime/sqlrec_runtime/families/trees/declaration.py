@@ -5,6 +5,12 @@ from typing import Any
 
 from sqlrec_runtime.families.trees.model_type import TreeType
 from sqlrec_runtime.families.trees.options import BoostedTreesOptions, XGBoostOptions
+from sqlrec_runtime.families.trees.policies import (
+    TreeColumnPolicy,
+    TreeSearchPolicy,
+    TreeValidationPolicy,
+    TreeWarmStartPolicy,
+)
 from sqlrec_runtime.families.trees.settings import TreeSettings
 from sqlrec_runtime.spec.models.types import ModelType, Purpose
 from sqlrec_runtime.spec.options.declaration import OptionGroup
@@ -12,6 +18,10 @@ from sqlrec_runtime.spec.options.declaration import OptionGroup
 
 class _Trees(TreeType):
     settings_class = TreeSettings
+    column_policy = TreeColumnPolicy
+    validation_policy = TreeValidationPolicy
+    search_policy = TreeSearchPolicy
+    warm_start_policy = TreeWarmStartPolicy
 
 
 def _pair(name: str, options: type[OptionGroup], summary: str, **traits: Any) -> list[ModelType]:

@@ -11,8 +11,11 @@ from sqlrec_runtime.spec.columns import Feature, Label
 from sqlrec_runtime.spec.lists.event_columns import EventColumns, side_columns
 from sqlrec_runtime.spec.lists.event_options import EVENT_GROUPS
 from sqlrec_runtime.spec.metadata import ModelMetadata
+from sqlrec_runtime.spec.models.column_policy import ColumnPolicy
+from sqlrec_runtime.spec.models.search_policy import SearchPolicy
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.models.types import ModelType
+from sqlrec_runtime.spec.models.validation_policy import ValidationPolicy
 from sqlrec_runtime.spec.options import shared as declared
 from sqlrec_runtime.spec.options.declaration import (
     Groups,
@@ -80,30 +83,11 @@ class EventSettings(TrainSettings):
         return kind(**values)
 
     @property
-    def validates(self) -> bool:
-        return self.validation.split != 0
-
-    @property
-    def _needs_validation(self) -> bool:
-        return bool(self.validation.metrics or self.train.patience or self.space)
-
-    def metric_names(self, label: Label) -> list[str]:
-        return metrics_for(label, self.validation.metrics or LIST_METRICS, None)
-
-    @property
-    def has_only_positives(self) -> bool:
-        return True
-
-    @property
     def stated_models(self) -> list[str]:
         """The model, or for one that combines others, those that its options ask for."""
         return [self.model_type.name]
 
-    def tuned_metric(self, label: Label) -> str:
-        return tuned_metric(label, self.tune.metric or "ndcg@10", None)
-
-    def _check_combinations(self) -> None:
-        super()._check_combinations()
+    def check_family_options(self) -> None:
         storing = [name for name in self.stated_models if name in MADE_OF_EVENTS]
         if storing and not self.group(declared.KeptEvents).keep_events:
             message = (
@@ -113,6 +97,32 @@ class EventSettings(TrainSettings):
             raise OptionError("model.keep_events", message)
 
 
+class EventColumnPolicy(ColumnPolicy):
+    @property
+    def has_only_positives(self) -> bool:
+        return True
+
+
+class EventValidationPolicy(ValidationPolicy):
+    @property
+    def validates(self) -> bool:
+        return self.settings.validation.split != 0
+
+    @property
+    def is_needed(self) -> bool:
+        return bool(
+            self.settings.validation.metrics or self.settings.train.patience or self.settings.space
+        )
+
+    def metric_names(self, label: Label) -> list[str]:
+        return metrics_for(label, self.settings.validation.metrics or LIST_METRICS, None)
+
+
+class EventSearchPolicy(SearchPolicy):
+    def tuned_metric(self, label: Label) -> str:
+        return tuned_metric(label, self.settings.tune.metric or "ndcg@10", None)
+
+
 @dataclass(frozen=True)
 class EventModelType(ModelType):
     groups: tuple[str, ...] = ("user", "item", "time", "kind")
@@ -120,6 +130,9 @@ class EventModelType(ModelType):
     train_groups: tuple[type[OptionGroup], ...] = ()
 
     settings_class: ClassVar[type[EventSettings]] = EventSettings
+    column_policy = EventColumnPolicy
+    validation_policy = EventValidationPolicy
+    search_policy: ClassVar[type[SearchPolicy]] = EventSearchPolicy
     starts_warm = False
     id_groups = ("user", "item")
     list_metric = "ndcg@10"

@@ -6,8 +6,10 @@ from typing import Any, ClassVar
 
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.columns import Feature, Indicator, Label, Number
+from sqlrec_runtime.spec.models.column_policy import ColumnPolicy
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.models.types import ModelType
+from sqlrec_runtime.spec.models.validation_policy import ValidationPolicy
 from sqlrec_runtime.spec.options import shared as declared
 from sqlrec_runtime.spec.options.declaration import Groups, OptionError
 from sqlrec_runtime.spec.options.ignored import OF_CLUSTERS, OF_NETWORKS
@@ -15,8 +17,51 @@ from sqlrec_runtime.spec.options.ignored import OF_CLUSTERS, OF_NETWORKS
 _OF_LOOPS = ("patience", "log_every_n_iter", "tensorboard", "intra_threads")
 
 
+class PlainSettings(TrainSettings):
+    weighs_rows: ClassVar[bool] = True
+
+    @property
+    def patience(self) -> None:
+        return None
+
+    def check_family_options(self) -> None:
+        name, train = self.model_type.name, self.train
+        for option, each in self.space.items():
+            message = f"{name} has no search. Train it once for each value."
+            raise OptionError(each.prefix + option, message, in_value=False)
+        refused = {
+            "train.negative_sample_rate": train.negative_sample_rate < 1,
+            "train.positive_label": train.positive_label is not None
+            and self.model_type.purpose != "classifier",
+            "train.weight": train.weight and not self.weighs_rows,
+        }
+        for option in filter(refused.get, refused):
+            raise OptionError(option, f"{name} takes no {option}. Leave it out.", in_value=False)
+
+
+class PlainColumnPolicy(ColumnPolicy):
+    def adapted(self, feature: Feature) -> list[Feature]:
+        """By default, a row is a point: its numbers, and a coordinate for each id."""
+        if isinstance(feature, Number):
+            return [feature]
+        if others := feature.options.keys() - declared.AdmissionOptions.model_fields.keys():
+            raise Error(
+                f"{self.settings.model_type.name} has no embeddings, so it takes no {listing(others)}."
+            )
+        return [Indicator(feature.category, options=feature.options)]
+
+
+class PlainValidationPolicy(ValidationPolicy):
+    @property
+    def is_needed(self) -> bool:
+        return super().is_needed or self.settings.validation.group is not None
+
+
 @dataclass(frozen=True)
 class PlainType(ModelType):
+    settings_class: ClassVar[type[PlainSettings]] = PlainSettings
+    column_policy: ClassVar[type[ColumnPolicy]] = PlainColumnPolicy
+    validation_policy = PlainValidationPolicy
     starts_warm = False
     validates: ClassVar[bool] = False  # Whether rows that are held out at random can judge it
 
@@ -38,43 +83,6 @@ class PlainType(ModelType):
         if OF_NETWORKS.fullmatch(option) or option in (f"train.{each}" for each in _OF_LOOPS):
             return f"only its own options steer the fit of {self.name}"
         return f"{self.name} trains in one process" if OF_CLUSTERS.fullmatch(option) else None
-
-
-class PlainSettings(TrainSettings):
-    weighs_rows: ClassVar[bool] = True
-
-    @property
-    def patience(self) -> None:
-        return None
-
-    @property
-    def _needs_validation(self) -> bool:
-        return super()._needs_validation or self.validation.group is not None
-
-    def adapted(self, feature: Feature) -> list[Feature]:
-        """By default, a row is a point: its numbers, and a coordinate for each id."""
-        if isinstance(feature, Number):
-            return [feature]
-        if others := feature.options.keys() - declared.AdmissionOptions.model_fields.keys():
-            raise Error(
-                f"{self.model_type.name} has no embeddings, so it takes no {listing(others)}."
-            )
-        return [Indicator(feature.category, options=feature.options)]
-
-    def _check_combinations(self) -> None:
-        super()._check_combinations()
-        name, train = self.model_type.name, self.train
-        for option, each in self.space.items():
-            message = f"{name} has no search. Train it once for each value."
-            raise OptionError(each.prefix + option, message, in_value=False)
-        refused = {
-            "train.negative_sample_rate": train.negative_sample_rate < 1,
-            "train.positive_label": train.positive_label is not None
-            and self.purpose != "classifier",
-            "train.weight": train.weight and not self.weighs_rows,
-        }
-        for option in filter(refused.get, refused):
-            raise OptionError(option, f"{name} takes no {option}. Leave it out.", in_value=False)
 
 
 def cluster_label(count: int) -> Label:

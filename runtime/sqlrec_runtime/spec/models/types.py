@@ -32,8 +32,13 @@ class ModelType:
     aliases: tuple[str, ...] = ()  # SQLFlow's names for it
     renames: tuple[tuple[str, str], ...] = ()  # SQLFlow's names for its options, each with ours
 
-    # The subclass of TrainSettings that says what its options mean, if it needs one
+    # Its subclasses of TrainSettings and of the four policies, where it needs any
     settings_class: ClassVar[type | None] = None
+    column_policy: ClassVar[type | None] = None
+    validation_policy: ClassVar[type | None] = None
+    search_policy: ClassVar[type | None] = None
+    warm_start_policy: ClassVar[type | None] = None
+
     takes_several_labels: ClassVar[bool] = False
     id_groups: ClassVar[tuple[str, ...]] = ()  # The groups whose first column is an id, as it is
     list_metric: ClassVar[str | None] = None  # Its default, if only its lists can be measured

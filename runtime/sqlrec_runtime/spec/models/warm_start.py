@@ -1,13 +1,14 @@
 """What a warm start inherits, and what it may not change."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sqlrec_runtime.errors import Error, with_article
 from sqlrec_runtime.spec.columns import Categorical, Category, Feature, Label
 from sqlrec_runtime.spec.metadata import ModelMetadata
-from sqlrec_runtime.spec.models.settings import TrainSettings, settings_class
+from sqlrec_runtime.spec.models.reading import read_settings, resolved_options
+from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.models.types import ModelType
 from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.spec.options.search import read_space
@@ -15,6 +16,40 @@ from sqlrec_runtime.spec.options.shared import EmbeddingOptions
 
 _NOT_INHERITED = ("train.", "validation.", "tune.", "model.weight_column")
 _GO_WITH_THE_RATES = ("train.average",)
+
+
+@dataclass(frozen=True)
+class WarmStartPolicy:
+    """A family subclasses this for what it does differently, and names it in its ModelType."""
+
+    model_type: ModelType
+
+    def is_fixed(self, option: str, earlier: Mapping[str, Any]) -> bool:
+        """Whether a warm start must keep the value that this option has in `earlier`."""
+        return False
+
+    def overridden(self, option: str, typed: Mapping[str, Any]) -> bool:
+        """Whether a warm start that types these options does not inherit that one."""
+        return False
+
+    def check_change(
+        self,
+        before: TrainSettings,
+        after: TrainSettings,
+        pairs: list[tuple[Feature, Feature]],
+        base: str,
+    ) -> None:
+        """Refuses any other change that the stored state does not suit."""
+
+    def updates_once(
+        self, settings: TrainSettings, earlier: Mapping[str, Any], validation_rows: int
+    ) -> bool:
+        """Whether a warm start takes one epoch in the place of early stopping."""
+        return False
+
+
+def warm_start_policy(model_type: ModelType) -> WarmStartPolicy:
+    return (model_type.warm_start_policy or WarmStartPolicy)(model_type)
 
 
 def inherited_options(
@@ -26,11 +61,11 @@ def inherited_options(
         name: value
         for name, value in base.options.items()
         if (name in _GO_WITH_THE_RATES or not name.startswith(_NOT_INHERITED))
-        and not settings_class(model).overridden(name, changed)
+        and not warm_start_policy(model).overridden(name, changed)
     }
     for name in typed:
         if name.startswith("model.") and name.endswith("optimizer"):
-            chosen = TrainSettings.read(model, {name: typed[name]}).values()[name]
+            chosen = resolved_options(read_settings(model, {name: typed[name]}))[name]
             if chosen != inherited[name]:
                 raise cannot_change(base.title, name, inherited[name], chosen)
     return inherited | dict(typed)
@@ -41,11 +76,12 @@ def check_inheritance(
 ) -> None:
     model = settings.model_type
     _require_same_model(base, model)
-    before = TrainSettings.read(model, base.options)
-    old, new = before.values(), settings.values()
+    before = read_settings(model, base.options)
+    old, new = resolved_options(before), resolved_options(settings)
+    policy = warm_start_policy(model)
     for name in dict.fromkeys([*new, *old]):
         is_label_option = name in ("model.n_classes", "model.label_vocabulary")
-        if settings.is_fixed(name, old) and not is_label_option and old.get(name) != new.get(name):
+        if policy.is_fixed(name, old) and not is_label_option and old.get(name) != new.get(name):
             raise cannot_change(base.title, name, old.get(name), new.get(name))
     if [replace(each, column="") for each in label.parts] != [
         replace(each, column="") for each in base.labels
@@ -76,7 +112,7 @@ def _check_features(
         ):
             _check_vocabulary(base, before.for_column(old), settings.for_column(new))
     pairs = list(zip(base.features, features, strict=True))
-    settings.check_warm_start(before, pairs, base.title)
+    warm_start_policy(settings.model_type).check_change(before, settings, pairs, base.title)
 
 
 def _check_vocabulary(base: ModelMetadata, was: EmbeddingOptions, now: EmbeddingOptions) -> None:

@@ -11,12 +11,14 @@ from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.recommending.measuring import measure_examples
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.models.validation_policy import validation_policy
 
 _OUTLYING = 5.0  # Standard deviations
 
 
 def compare_with_linear(training: Training, fitted: Fitted, metrics: dict[str, Any]) -> None:
-    prepared, names = fitted.prepared, training.settings.metric_names(training.label)
+    prepared = fitted.prepared
+    names = validation_policy(training.settings).metric_names(training.label)
     examples, held_out, encoder = prepared.training, prepared.validation, prepared.encoder
     # Eviction has renumbered the ids since the training rows were encoded.
     if (

@@ -25,7 +25,9 @@ from sqlrec_runtime.spec.events import Features, Notice, Started
 from sqlrec_runtime.spec.lists.event_options import KindOptions
 from sqlrec_runtime.spec.metadata import FeatureSummary
 from sqlrec_runtime.spec.models.event_models import Budget, EventModelType
+from sqlrec_runtime.spec.models.search_policy import search_policy
 from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.models.validation_policy import validation_policy
 from sqlrec_runtime.spec.options.shared import KeptEvents
 from sqlrec_runtime.store.store import StoredModel, Upload
 from sqlrec_runtime.tasks.training.event_validation import (
@@ -78,7 +80,7 @@ class EventFitting(Fitting[EventFit]):
             raise Error(
                 "A search needs held-out events to compare its trials on. Select more events."
             )
-        return self.settings.defaults()
+        return search_policy(self.settings).defaults()
 
     def fit(self, settings: TrainSettings) -> EventFit:
         if seconds := _default_seconds(settings, self._log):
@@ -100,7 +102,7 @@ class EventFitting(Fitting[EventFit]):
         if self._held_out is None:
             return None
         emit(Started("Validating"))
-        names = fit.settings.metric_names(self._recipe.label)
+        names = validation_policy(fit.settings).metric_names(self._recipe.label)
         lists = HeldOutLists.of(self._held_out)
         metrics: Metrics = {**lists.measure(fit.model, names)}
         report_beside_baselines(metrics, names[0], lists)
@@ -142,11 +144,11 @@ class EventFitting(Fitting[EventFit]):
         return self._held_out is not None and self._held_out.log is not self._log
 
     def _fit(self, settings: TrainSettings) -> EventFit:
-        metric = settings.tuned_metric(self._recipe.label)
+        metric = search_policy(settings).tuned_metric(self._recipe.label)
         context = replace(
             self._context(settings),
             held_out=self._held_out,
-            refits=self._has_held_back and settings.refits,
+            refits=self._has_held_back and validation_policy(settings).refits,
             trials=Trials.of(settings.tune, metric, self._started),
         )
         log = self._held_out.log if self._held_out else self._log
@@ -212,7 +214,7 @@ def _read_events(recipe: Recipe, dataset: Dataset, settings: TrainSettings) -> L
 def _held_out(
     recipe: Recipe, logged: LoggedEvents, selected_files: list[str], settings: TrainSettings
 ) -> HeldOut | None:
-    if not settings.validates:
+    if not validation_policy(settings).validates:
         return None
     selected = None
     if selected_files:

@@ -30,7 +30,7 @@ from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Event, Features, Notice
 from sqlrec_runtime.spec.lists.event_columns import side_columns
 from sqlrec_runtime.spec.lists.rules import CANDIDATES, RETRIEVAL_COLUMNS
-from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.models.reading import read_settings
 from sqlrec_runtime.spec.models.warm_start import inherited_options
 from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.tasks.training.recipe import Recipe
@@ -108,7 +108,7 @@ def _copy(
     model_type = find_model(metadata.type)
     family = family_of(model_type)
     assert isinstance(family, EventFamily)
-    settings = TrainSettings.read(model_type, metadata.options)
+    settings = read_settings(model_type, metadata.options)
     context = FitContext(
         settings.train.seed,
         tuple(each for each in metadata.features if each.column not in ids),
@@ -139,7 +139,7 @@ def _towers_on(recipe: Recipe, model: RowModel, rows: pa.Table) -> ListModel:
     label = Label("", "retrieval")
     model_type = find_model(metadata.type)
     typed = {name: metadata.options[name] for name in _OF_A_FIT if name in metadata.options}
-    settings = TrainSettings.read(model_type, inherited_options(metadata, model_type, typed))
+    settings = read_settings(model_type, inherited_options(metadata, model_type, typed))
     family = family_of(model_type)
     assert isinstance(family, RowFamily)
     family.set_up(settings, label)

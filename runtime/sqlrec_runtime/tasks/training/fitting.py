@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Generic, TypeVar
 
 from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.models.validation_policy import validation_policy
 from sqlrec_runtime.store.store import StoredModel
 from sqlrec_runtime.tasks.training.journal import Journal
 from sqlrec_runtime.tasks.training.recipe import Recipe
@@ -55,7 +56,7 @@ def fit_and_save(
     fit = None
     if settings.space:
         settings, fit = search(recipe, settings, fitting.search_defaults(), fitting.trial, journal)
-    refits = settings.refits and not recipe.is_interrupted
+    refits = validation_policy(settings).refits and not recipe.is_interrupted
     if refits and (resumed := fitting.resume_refit(settings)):
         return fitting.save(*resumed)
     if fit is None:

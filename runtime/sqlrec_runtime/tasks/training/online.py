@@ -25,6 +25,7 @@ from sqlrec_runtime.spec.cluster import ReshapeRequest
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.models.validation_policy import validation_policy
 from sqlrec_runtime.spec.options.metrics import metrics_for
 from sqlrec_runtime.spec.options.shared import KeptEvents
 from sqlrec_runtime.store.store import StoredModel, Upload
@@ -176,7 +177,7 @@ def _measure_towers(
 ) -> Metrics:
     """By the lists that the model would serve before it learns this slice."""
     assert recipe.log is not None and latest is not None
-    names = settings.metric_names(recipe.label)
+    names = validation_policy(settings).metric_names(recipe.label)
     if (is_goal := examples.targets.is_barring) is not None:
         examples = examples._replace(rows=examples.rows[is_goal[examples.rows]])
     if not len(examples.rows):

@@ -26,7 +26,9 @@ from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.spec.lists.event_columns import EventColumns
 from sqlrec_runtime.spec.lists.event_options import KindOptions
 from sqlrec_runtime.spec.metadata import ModelMetadata
+from sqlrec_runtime.spec.models.reading import resolved_options
 from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.models.validation_policy import validation_policy
 from sqlrec_runtime.spec.options.shared import KeptEvents
 from sqlrec_runtime.spec.values.date_shapes import DateOrder
 from sqlrec_runtime.spec.values.id_rule import ID_RULE
@@ -73,7 +75,8 @@ class Recipe:
         return self.shuffled(dataset, targets, settings)
 
     def shuffled(self, dataset: Dataset, targets: Targets, settings: TrainSettings) -> Rows:
-        others = [settings.validation.group, settings.latest_by, self.kind_column]
+        latest_by = validation_policy(settings).latest_by
+        others = [settings.validation.group, latest_by, self.kind_column]
         if targets.weights is not None:
             others.insert(0, settings.weight_column)
         present = [name for name in others if name and dataset.columns.find(name)]
@@ -214,7 +217,8 @@ class Recipe:
 
 def _stored_options(settings: TrainSettings) -> dict[str, Any]:
     """In a program, validation.select is only the name of a staged file."""
-    return {name: value for name, value in settings.values().items() if name != "validation.select"}
+    options = resolved_options(settings)
+    return {name: value for name, value in options.items() if name != "validation.select"}
 
 
 def _libraries() -> dict[str, str]:

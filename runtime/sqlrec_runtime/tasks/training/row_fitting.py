@@ -19,8 +19,12 @@ from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.datasets import first_rows, segments
 from sqlrec_runtime.spec.columns import Categorical, Embedding, Feature
 from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.models.column_policy import column_policy
+from sqlrec_runtime.spec.models.reading import settings_at
+from sqlrec_runtime.spec.models.search_policy import search_policy
 from sqlrec_runtime.spec.models.settings import TrainSettings
-from sqlrec_runtime.spec.models.warm_start import check_inheritance
+from sqlrec_runtime.spec.models.validation_policy import validation_policy
+from sqlrec_runtime.spec.models.warm_start import check_inheritance, warm_start_policy
 from sqlrec_runtime.spec.options.shared import VocabularyOptions
 from sqlrec_runtime.store.store import StoredModel
 from sqlrec_runtime.tasks.training.baseline import compare_with_linear
@@ -59,13 +63,14 @@ class RowFitting(Fitting[RowFit]):
         if not is_by_time:
             settings = replace(settings, row_time=None)
         held_out = len(validation.rows) if validation else 0
-        if base and settings.updates_once(base.metadata.options, held_out):
+        warm_start = warm_start_policy(settings.model_type)
+        if base and warm_start.updates_once(settings, base.metadata.options, held_out):
             emit(
                 Notice(
                     "The validation rows are too few to tell when to stop, so this is one epoch."
                 )
             )
-            settings = settings.at({"train.epoch": 1})
+            settings = settings_at(settings, {"train.epoch": 1})
         self.settings = settings
         self._training = replace(training, settings=settings)
         if training.label.task == "retrieval" and validation is not None:
@@ -81,7 +86,7 @@ class RowFitting(Fitting[RowFit]):
             raise Error(
                 "A search needs validation rows to compare its trials on. Select more rows."
             )
-        return self._training.suited_to(self._rows).settings.defaults()
+        return search_policy(self._training.suited_to(self._rows).settings).defaults()
 
     def fit(self, settings: TrainSettings) -> RowFit:
         training = self._training_with(settings)
@@ -92,7 +97,7 @@ class RowFitting(Fitting[RowFit]):
 
     def trial(self, settings: TrainSettings, metric: str) -> tuple[float | None, RowFit]:
         training = replace(self._training_with(settings), started=time.monotonic())
-        settings.check_label(training.label)
+        column_policy(settings).check_label(training.label)
         if training.base is not None:
             check_inheritance(training.base.metadata, settings, training.features, training.label)
         prepared = self._shared_encoding(training)
@@ -110,7 +115,7 @@ class RowFitting(Fitting[RowFit]):
             return None
         if not training.team.is_chief:
             return {}
-        names = training.settings.metric_names(training.label)
+        names = validation_policy(training.settings).metric_names(training.label)
         metrics = self._measure(fitted, held_out, names) | fitted.metrics
         self._compare_with_baseline(fit, metrics)
         if column := training.settings.validation.segment:
@@ -134,7 +139,7 @@ class RowFitting(Fitting[RowFit]):
         if not training.team.is_chief:
             return None
         recipe, settings, base = self._recipe, training.settings, training.base
-        was_refitted = settings.refits and not recipe.is_interrupted
+        was_refitted = validation_policy(settings).refits and not recipe.is_interrupted
         # A retrieval's loss depends on the items that compete, so two models' losses do not compare.
         can_compare = was_refitted and training.label.task != "retrieval"
         query_rows = self._everything[0]
@@ -220,7 +225,7 @@ def _features(
         else each
         for each in training.features
     )
-    return [each for feature in resized for each in settings.adapted(feature)]
+    return [each for feature in resized for each in column_policy(settings).adapted(feature)]
 
 
 def _encoding_key(family: RowFamily, training: Training) -> object:

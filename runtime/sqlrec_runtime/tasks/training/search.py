@@ -16,7 +16,10 @@ from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.search.loop import Measured, Proposal, Search
 from sqlrec_runtime.search.trials import Trial, Trials
 from sqlrec_runtime.spec.events import Notice, Stoppable
+from sqlrec_runtime.spec.models.reading import settings_at
+from sqlrec_runtime.spec.models.search_policy import search_policy
 from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.models.validation_policy import validation_policy
 from sqlrec_runtime.spec.options.search import RETRAIN_FILE, lower_is_better
 from sqlrec_runtime.spec.values.sql import quote_text
 from sqlrec_runtime.tasks.training.journal import Journal
@@ -38,7 +41,7 @@ def search(
     # Optuna takes a while to import, and most trainings have no search.
     from sqlrec_runtime.search.proposals import Proposals, is_poor
 
-    metric = settings.tuned_metric(recipe.label)
+    metric = search_policy(settings).tuned_metric(recipe.label)
     trials = Trials.of(settings.tune, metric, time.monotonic())
     if not (settings.tune.trials or settings.tune.seconds):
         trials.limit = _TRIALS
@@ -51,14 +54,14 @@ def search(
         for name, values in settings.space.items()
         if name in defaults and defaults[name] in values
     }
-    prunes = not settings.searches_the_loss and metric in _FOLLOW_THE_LOSS
+    prunes = not search_policy(settings).searches_the_loss and metric in _FOLLOW_THE_LOSS
 
     def typed(point: dict[str, object], is_first: bool) -> dict[str, object]:
         # Setting a default is not quite leaving it out: other defaults may follow from it.
         return {name: value for name, value in point.items() if not (is_first and name in usual)}
 
     def work(options: dict[str, object]) -> Measured[Model]:
-        return Measured(*fit(settings.at(options), metric))
+        return Measured(*fit(settings_at(settings, options), metric))
 
     def proposals() -> Iterator[Proposal[Model]]:
         """The first has the defaults, where the space holds them."""
@@ -86,8 +89,8 @@ def search(
     number = trials.done.index(best) + 1
     emit(Notice(f"The best of {len(trials.done)} is trial {number}: {_shown(best)}."))
     chosen = typed(best.settings, is_first=number == 1)
-    winner = settings.at(chosen)
-    split = {} if winner.validates else {"validation.split": DEFAULT_SPLIT}
+    winner = settings_at(settings, chosen)
+    split = {} if validation_policy(winner).validates else {"validation.split": DEFAULT_SPLIT}
     recipe.trials = trials
     recipe.statement = _retraining(recipe, chosen | split)
     # An earlier attempt's best is known by its settings alone.

@@ -22,6 +22,7 @@ from sqlrec_runtime.recommending.tower_events import TowerEvents
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.spec.lists.event_options import KindOptions
 from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.models.validation_policy import validation_policy
 from sqlrec_runtime.tasks.training.event_validation import (
     Validation,
     hold_out,
@@ -46,7 +47,7 @@ class TowerFitting(RowFitting):
         warn_of_few_rows(query)
         if self._recipe.kind_column:
             report_kinds(self._recipe.tower_events(query.dataset, settings).logged.log)
-        if not settings.validates:
+        if not validation_policy(settings).validates:
             return Split(query, None)
         events = self._events_to_split(query.dataset, settings)
         selected_events = None
@@ -79,7 +80,7 @@ class TowerFitting(RowFitting):
     def _compare_with_baseline(self, fit: RowFit, metrics: Metrics) -> None:
         held_out = fit.fitted.prepared.validation
         assert held_out is not None
-        name = fit.training.settings.metric_names(fit.training.label)[0]
+        name = validation_policy(fit.training.settings).metric_names(fit.training.label)[0]
         report_beside_baselines(metrics, name, self._lists(held_out))
 
     def _lists(self, held_out: Examples) -> HeldOutLists:
@@ -92,7 +93,7 @@ class TowerFitting(RowFitting):
         recipe = self._recipe
         events = recipe.tower_events(dataset, settings)
         time = settings.validation.by or events.columns.time
-        if settings.asks_for_a_random_split:
+        if validation_policy(settings).asks_for_a_random_split:
             time = None
         if time == events.columns.time:
             return events

@@ -23,7 +23,9 @@ from sqlrec_runtime.reporting import emit, has_listener
 from sqlrec_runtime.spec.cluster import Member, Shape, idle_gpus
 from sqlrec_runtime.spec.columns import Feature, Label, as_one
 from sqlrec_runtime.spec.events import Finished, Notice
-from sqlrec_runtime.spec.models.search_checks import own_space
+from sqlrec_runtime.spec.models.column_policy import column_policy
+from sqlrec_runtime.spec.models.reading import read_settings
+from sqlrec_runtime.spec.models.search_policy import implied_space
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.models.warm_start import check_inheritance, inherited_options
 from sqlrec_runtime.spec.options.metrics import metrics_for
@@ -80,11 +82,12 @@ def train(
         options = inherited_options(earlier.metadata, model_type, options)
     if validation_data:
         options = {"validation.select": validation_data, **options}  # So that none splits again
-    settings = TrainSettings.read(model_type, options)
-    if space := own_space(settings, options, warm_start is not None):
-        settings = TrainSettings.read(model_type, {**options, **space})
+    settings = read_settings(model_type, options)
+    if space := implied_space(settings, options, warm_start is not None):
+        settings = read_settings(model_type, {**options, **space})
     settings = replace(settings, row_time=latest_by)
-    label = settings.own_label or label  # An edited program may ask for other clusters.
+    # An edited program may ask for other clusters.
+    label = column_policy(settings).own_label or label
     recipe = Recipe(job, features, label, job.store(store), ModelRef.parse(into).name)
     recipe.time_column = time
     recipe.kind_column = kind
@@ -101,7 +104,7 @@ def train(
     member, inputs = Member.find(_arguments(program)), [data, *filter(None, [validation_data])]
 
     if member is not None:
-        settings = _as_a_member(settings)
+        settings = _as_a_member(family, settings)
 
     def open_base() -> StoredModel | None:
         if warm_start is None:
@@ -141,12 +144,12 @@ def _arguments(program: str) -> list[str]:
     return sys.argv[1:] if started == Path(program).absolute() else []
 
 
-def _as_a_member(settings: TrainSettings) -> TrainSettings:
+def _as_a_member(family: Family, settings: TrainSettings) -> TrainSettings:
     if settings.space:
         raise Error("A search runs in one process. Leave the cluster out.")
     if settings.given.get("train.average"):
         emit(Notice("train.average has no effect: a cluster keeps its last weights."))
-    return settings.on_a_cluster()
+    return family.member_settings(settings)
 
 
 def _joined(

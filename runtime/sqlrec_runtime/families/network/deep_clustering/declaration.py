@@ -7,7 +7,12 @@ from pydantic import Field
 
 from sqlrec_runtime.families.network.options import Activation, Units
 from sqlrec_runtime.spec.columns import Initializer, Label
-from sqlrec_runtime.spec.models.plain_models import PlainSettings, PlainType, cluster_label
+from sqlrec_runtime.spec.models.plain_models import (
+    PlainColumnPolicy,
+    PlainSettings,
+    PlainType,
+    cluster_label,
+)
 from sqlrec_runtime.spec.options.declaration import (
     Count,
     Folded,
@@ -54,14 +59,17 @@ class DeepClusteringOptions(OptionGroup):
 class DeepClusteringSettings(PlainSettings):
     weighs_rows = False
 
+
+class DeepClusteringColumnPolicy(PlainColumnPolicy):
     @property
     def own_label(self) -> Label:
-        return cluster_label(self.group(DeepClusteringOptions).n_clusters)
+        return cluster_label(self.settings.group(DeepClusteringOptions).n_clusters)
 
 
 class DeepClusteringType(PlainType):
     extra_output = "distance"
     settings_class = DeepClusteringSettings
+    column_policy = DeepClusteringColumnPolicy
 
     def why_ignored(self, option: str) -> str | None:
         for names, reason in _NO_MEANING.items():

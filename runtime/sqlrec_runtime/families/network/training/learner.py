@@ -51,6 +51,7 @@ from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.models.validation_policy import validation_policy
 
 # XLA takes about a second to compile, which a shorter run does not win back.
 _XLA_FROM_STEPS, _XLA_FROM_SECONDS = 400, 6
@@ -303,7 +304,11 @@ class Learner:
                 Average(model, examples) if plan.averages else None,
             )
             self._team.drive(loop)
-        is_unchanged = plan.patience and not loop.state.updates and not self._settings.refits
+        is_unchanged = (
+            plan.patience
+            and not loop.state.updates
+            and not validation_policy(self._settings).refits
+        )
         if training.base is not None and is_unchanged:
             emit(
                 Notice(f"No step lowered the validation loss of {training.base}: its weights stay.")
@@ -317,7 +322,10 @@ class Learner:
         assert size is not None
         if base is None or replay is None or "train.batch_size" in settings.given:
             return size
-        if settings.latest_by is None or replay.state.updates >= replay.steps_per_epoch:
+        if (
+            validation_policy(settings).latest_by is None
+            or replay.state.updates >= replay.steps_per_epoch
+        ):
             return size
         # This refit takes more steps than were validated, and small batches would jolt the weights.
         return max(size, base.metadata.options.get("train.batch_size", 0))
@@ -344,6 +352,8 @@ class Learner:
             return plan.unwatched()
         # Where ids turn over, learning them does not help on the latest rows, so the first fit
         # stops soon. The saved model must still meet every row.
-        needs_an_epoch = self._settings.latest_by is not None and not start_has_seen_all
+        needs_an_epoch = (
+            validation_policy(self._settings).latest_by is not None and not start_has_seen_all
+        )
         stretch = feed.steps_per_epoch / replay.steps_per_epoch
         return plan.replaying(replay.state, stretch, feed.steps_per_epoch if needs_an_epoch else 0)

@@ -20,6 +20,7 @@ from sqlrec_runtime.features.encoded import Batch, Encoded, Examples
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.recommending.measuring import measure_examples
 from sqlrec_runtime.scoring.scorer import Scorer
+from sqlrec_runtime.spec.models.validation_policy import validation_policy
 
 Traced = TypeVar("Traced")
 
@@ -105,7 +106,7 @@ class NeuralModel(Scorer):
         )
 
     def measure(self, examples: Examples) -> dict[str, float | None]:
-        names = self.settings.metric_names(self.objective.label)
+        names = validation_policy(self.settings).metric_names(self.objective.label)
         return measure_examples(self, examples, names, quiet=True)
 
     def vectors(self, data: Encoded, rows: np.ndarray, side: str) -> np.ndarray:
