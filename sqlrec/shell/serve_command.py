@@ -183,7 +183,7 @@ def _write_tables(flags: Flags, queries: dict[str, str], settings: ServeSettings
     import pyarrow as pa
 
     from sqlrec.session import Session
-    from sqlrec_runtime.spec.lists.checks import refuse_shared_columns
+    from sqlrec_runtime.spec.models.list_checks import refuse_shared_columns
 
     tables = {}
     with Session(flags.settings, None) as session:

@@ -15,10 +15,10 @@ from sqlrec.statements.model_verb import ModelVerb
 from sqlrec_runtime.catalog.checks import check_ranker
 from sqlrec_runtime.errors import listing
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.lists.checks import Asked, event_columns
 from sqlrec_runtime.spec.lists.event_columns import side_columns
 from sqlrec_runtime.spec.lists.rules import RETRIEVAL_COLUMNS, Rules
 from sqlrec_runtime.spec.metadata import ModelMetadata
+from sqlrec_runtime.spec.models.list_checks import Asked, event_columns
 from sqlrec_runtime.spec.options.verbs import RecommendOptions
 from sqlrec_runtime.spec.values.names import ColumnNames
 

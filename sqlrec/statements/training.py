@@ -34,11 +34,11 @@ from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.cluster import Shape
 from sqlrec_runtime.spec.columns import Embedding, Feature, Label, columns_of
 from sqlrec_runtime.spec.events import Notice, Started
-from sqlrec_runtime.spec.lists.checks import require_log
 from sqlrec_runtime.spec.lists.event_columns import id_columns, ranker_ids
 from sqlrec_runtime.spec.lists.event_options import KindOptions
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.models.column_policy import column_policy
+from sqlrec_runtime.spec.models.list_checks import require_log
 from sqlrec_runtime.spec.models.reading import read_settings, resolved_options
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.models.types import REPORT_FILE

@@ -29,7 +29,7 @@ from sqlrec.statements.stages import segments, staged
 from sqlrec_runtime.catalog.checks import has_loss_column
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.lists.checks import check_measuring
+from sqlrec_runtime.spec.models.list_checks import check_measuring
 from sqlrec_runtime.spec.options.declaration import Groups, OptionError, only
 from sqlrec_runtime.spec.options.groups import STATEMENT_GROUPS
 from sqlrec_runtime.spec.options.metrics import metrics_for

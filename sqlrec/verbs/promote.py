@@ -24,7 +24,7 @@ from sqlrec_runtime.catalog.checks import promoted_by
 from sqlrec_runtime.catalog.models import find_model
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.lists.checks import check_measuring, event_columns
+from sqlrec_runtime.spec.models.list_checks import check_measuring, event_columns
 from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.spec.options.groups import STATEMENT_GROUPS
 from sqlrec_runtime.spec.options.shared import GroupOptions

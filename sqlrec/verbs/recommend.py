@@ -29,8 +29,8 @@ from sqlrec_runtime.catalog.models import find_model
 from sqlrec_runtime.errors import listing
 from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.lists.checks import check_recommending, event_columns
 from sqlrec_runtime.spec.metadata import ModelMetadata
+from sqlrec_runtime.spec.models.list_checks import check_recommending, event_columns
 from sqlrec_runtime.spec.options.groups import STATEMENT_GROUPS
 from sqlrec_runtime.spec.options.verbs import RecommendOptions, WorkerOptions
 from sqlrec_runtime.spec.outputs import ranked_label

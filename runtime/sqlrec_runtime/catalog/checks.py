@@ -2,9 +2,9 @@
 
 from sqlrec_runtime.catalog.models import find_model
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.spec.lists.checks import event_columns, no_vectors, require_label
 from sqlrec_runtime.spec.lists.event_columns import side_columns
 from sqlrec_runtime.spec.metadata import ModelMetadata
+from sqlrec_runtime.spec.models.list_checks import event_columns, no_vectors, require_label
 from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.spec.options.metrics import canonical_metric, is_of_ranks, promotion_metric
 from sqlrec_runtime.spec.options.shared import IntervalOptions

@@ -22,8 +22,8 @@ from sqlrec_runtime.recommending.sources import Queries
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.findings import Findings
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.lists.checks import Asked
 from sqlrec_runtime.spec.lists.rules import Rules
+from sqlrec_runtime.spec.models.list_checks import Asked
 from sqlrec_runtime.spec.options.verbs import Repeat
 
 _FEW_USERS = 9

@@ -27,8 +27,8 @@ from sqlrec_runtime.recommending.row_sources import (
 )
 from sqlrec_runtime.recommending.sources import DenseSource, Source
 from sqlrec_runtime.scoring.scorer import Scorer
-from sqlrec_runtime.spec.lists.checks import event_columns, no_vectors
 from sqlrec_runtime.spec.lists.event_columns import side_columns
+from sqlrec_runtime.spec.models.list_checks import event_columns, no_vectors
 from sqlrec_runtime.spec.options.verbs import Repeat
 from sqlrec_runtime.spec.values.id_rule import ID_RULE
 from sqlrec_runtime.spec.values.names import ColumnNames

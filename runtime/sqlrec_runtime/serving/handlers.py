@@ -22,8 +22,8 @@ from sqlrec_runtime.serving.rows import count_values, with_columns
 from sqlrec_runtime.serving.scheduling import Turn
 from sqlrec_runtime.serving.settings import ServeSettings
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.lists.checks import event_columns
 from sqlrec_runtime.spec.metadata import ModelMetadata
+from sqlrec_runtime.spec.models.list_checks import event_columns
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import MissingModelError
 

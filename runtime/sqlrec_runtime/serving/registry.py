@@ -17,8 +17,8 @@ from sqlrec_runtime.serving.metrics import FailedToFollow, Holding, Metrics
 from sqlrec_runtime.serving.requests import option_values
 from sqlrec_runtime.serving.settings import ServeSettings
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.lists.checks import event_columns
 from sqlrec_runtime.spec.lists.rules import Rules
+from sqlrec_runtime.spec.models.list_checks import event_columns
 from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.store.copies import SharedCopies
 from sqlrec_runtime.store.references import ModelRef

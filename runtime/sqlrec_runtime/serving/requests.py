@@ -23,8 +23,8 @@ from sqlrec_runtime.recommending.rules import quota_column
 from sqlrec_runtime.recommending.sources import Queries
 from sqlrec_runtime.serving.context import ListColumns
 from sqlrec_runtime.serving.listed_items import Listed, ListedItems
-from sqlrec_runtime.spec.lists.checks import refuse_shared_columns, require_log
 from sqlrec_runtime.spec.lists.rules import Rules
+from sqlrec_runtime.spec.models.list_checks import refuse_shared_columns, require_log
 from sqlrec_runtime.spec.options.groups import statement_settings
 from sqlrec_runtime.spec.options.verbs import RecommendOptions, Repeat
 from sqlrec_runtime.spec.values.names import ColumnNames

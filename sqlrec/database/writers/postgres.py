@@ -5,8 +5,8 @@ import re
 import sqlalchemy as sa
 from psycopg.sql import Literal
 
-from sqlrec.database import postgres_text
 from sqlrec.database.base import Row
+from sqlrec.database.writers import postgres_text
 from sqlrec.database.writers.base import BulkWriter
 from sqlrec.database.writers.outgoing import OutgoingColumn
 from sqlrec.database.writers.runners import PostgresRunner

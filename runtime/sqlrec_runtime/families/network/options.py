@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
+from sqlrec_runtime.spec.columns import Initializer
 from sqlrec_runtime.spec.options.declaration import (
     Count,
     Folded,
@@ -15,6 +16,9 @@ from sqlrec_runtime.spec.options.declaration import (
     Whole,
     option,
 )
+from sqlrec_runtime.spec.options.shared import MAX_CLASSES
+
+MAX_PRETRAIN_RATE = 0.01
 
 Units = Annotated[
     list[Annotated[int, Field(ge=1, le=65_536), Numeric]], Field(max_length=64), Listed
@@ -152,3 +156,26 @@ class SequenceBatches(OptionGroup):
     batch_size: Count | None = option(
         None, "Events in a step. By default it grows with the log, up to 4,096."
     )
+
+
+class DeepClusteringOptions(OptionGroup):
+    n_clusters: Annotated[int, Field(ge=2, le=MAX_CLASSES), Numeric] = option(
+        10, "The number of clusters."
+    )
+    pretrain_dims: Annotated[Units, Field(min_length=1)] = option(
+        [100, 100, 10], "The encoder's layers. The last is the code, which is clustered."
+    )
+    pretrain_epochs: Count = option(30, "The autoencoder's passes over the rows.")
+    pretrain_lr: Positive = option(0.003, f"Its step size under Adam, up to {MAX_PRETRAIN_RATE}.")
+    pretrain_activation_func: Activation = option("relu", "Its hidden layers' activation.")
+    pretrain_initializer: Annotated[Initializer, Folded] = option(
+        "glorot_uniform", "Its first weights."
+    )
+    kmeans_init: Annotated[int, Field(ge=1, le=1000), Numeric] = option(
+        20, "Runs of k-means on the codes, of which the best gives the first centers."
+    )
+    train_lr: Positive = option(0.01, "The refinement's step size, under SGD with momentum.")
+    train_max_iters: Whole = option(8000, "Its most steps.")
+    update_interval: Count = option(100, "Steps between two updates of its targets.")
+    train_use_tol: bool = option(True, "Stop once the clusters have settled.")
+    tol: Rate = option(0.0001, "They have, when at most this share of the rows has moved.")

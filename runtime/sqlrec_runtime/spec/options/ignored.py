@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Iterable
-
-from sqlrec_runtime.spec.models.types import ModelType
+from typing import Protocol
 
 OF_NETWORKS = re.compile(
     r"train\.(epoch|batch_size|max_steps|precision|micro_batches|save_checkpoints_(steps|secs)"
@@ -25,7 +24,15 @@ _NO_MEANING = {
 }
 
 
-def ignored_options(names: Iterable[str], model: ModelType | None = None) -> dict[str, str]:
+class TakesOptions(Protocol):
+    """What a model type says about the options that it does not declare."""
+
+    def takes_undeclared(self, option: str) -> bool: ...
+
+    def why_ignored(self, option: str) -> str | None: ...
+
+
+def ignored_options(names: Iterable[str], model: TakesOptions | None = None) -> dict[str, str]:
     """Those of `names` that change nothing, each with the reason."""
     reasons = {}
     for name in names:

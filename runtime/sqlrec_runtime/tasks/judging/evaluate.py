@@ -25,7 +25,7 @@ from sqlrec_runtime.scoring.datasets import examples_of, first_rows, score_rows,
 from sqlrec_runtime.scoring.scorer import SCORING_BATCH
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Finished
-from sqlrec_runtime.spec.lists.checks import check_measuring
+from sqlrec_runtime.spec.models.list_checks import check_measuring
 from sqlrec_runtime.spec.options.groups import statement_settings
 from sqlrec_runtime.spec.options.metrics import LIST_METRICS, metrics_for, promotion_metric
 from sqlrec_runtime.spec.options.shared import IntervalOptions

@@ -20,7 +20,7 @@ from sqlrec_runtime.recommending.models import ListModel, RowModel
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.datasets import examples_of, score_rows
 from sqlrec_runtime.spec.events import Finished
-from sqlrec_runtime.spec.lists.checks import check_measuring
+from sqlrec_runtime.spec.models.list_checks import check_measuring
 from sqlrec_runtime.spec.options.groups import statement_settings
 from sqlrec_runtime.spec.options.metrics import canonical_metric
 from sqlrec_runtime.spec.options.search import lower_is_better

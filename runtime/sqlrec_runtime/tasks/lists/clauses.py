@@ -31,11 +31,6 @@ def open_list_model(store: str, model: str, label: str | None = None) -> ListMod
     return open_store(store).load(ModelRef.parse(model), lambda each: load_list_model(each, label))
 
 
-def pinned(store: str, model: str) -> str:
-    """The model's name with its present version, so that all processes load the same."""
-    return str(open_store(store).open(ModelRef.parse(model)))
-
-
 def read_clauses(job: Job, verb: str, options: Mapping[str, Any], *files: str | None) -> Clauses:
     """`files` are those of FROM, GIVEN and EXCEPT."""
     items, given, seen = (None if f is None else Dataset(job.folder / f).table() for f in files)

@@ -19,15 +19,15 @@ from sqlrec_runtime.recommending.models import RowModel
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.scoring.findings import Findings
 from sqlrec_runtime.spec.events import Finished, Notice
-from sqlrec_runtime.spec.lists.checks import Asked, check_recommending
 from sqlrec_runtime.spec.lists.rules import Rules
+from sqlrec_runtime.spec.models.list_checks import Asked, check_recommending
 from sqlrec_runtime.spec.options.groups import statement_settings
 from sqlrec_runtime.spec.options.verbs import RecommendOptions, WorkerOptions
 from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.spec.values.sql import quiet_duckdb, quote_name
 from sqlrec_runtime.tasks.job import Job, task
-from sqlrec_runtime.tasks.lists.clauses import open_list_model, open_ranker, pinned
-from sqlrec_runtime.tasks.scoring.scoring_pool import ScoringPool
+from sqlrec_runtime.tasks.lists.clauses import open_list_model, open_ranker
+from sqlrec_runtime.tasks.scoring.scoring_pool import ScoringPool, pinned
 
 OUTPUTS = ("users_out.parquet", "items_out.parquet", "scores.parquet")
 _SCORES = pa.schema({"score": pa.float64(), "rank": pa.int64()})

@@ -30,8 +30,7 @@ from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import open_store
 from sqlrec_runtime.tasks.job import Job, task
-from sqlrec_runtime.tasks.lists.clauses import pinned
-from sqlrec_runtime.tasks.scoring.scoring_pool import ScoringPool
+from sqlrec_runtime.tasks.scoring.scoring_pool import ScoringPool, pinned
 
 
 @task

@@ -22,6 +22,8 @@ from sqlrec_runtime.parallel import CORES, in_order
 from sqlrec_runtime.reporting import emit, listening
 from sqlrec_runtime.scoring.findings import Findings
 from sqlrec_runtime.spec.events import Event, Notice, Started
+from sqlrec_runtime.store.references import ModelRef
+from sqlrec_runtime.store.store import open_store
 
 
 class Scoring(Protocol):
@@ -166,3 +168,8 @@ if __name__ == "__main__":
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     with suppress(EOFError, ConnectionError):
         _serve(Connection(int(sys.argv[1])))
+
+
+def pinned(store: str, model: str) -> str:
+    """The model's name with its present version, so that all processes load the same."""
+    return str(open_store(store).open(ModelRef.parse(model)))

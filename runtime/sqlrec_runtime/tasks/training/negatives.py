@@ -20,8 +20,8 @@ from sqlrec_runtime.recommending.negatives import Interactions, Pairs
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Notice, Started
-from sqlrec_runtime.spec.lists.checks import require_log
 from sqlrec_runtime.spec.lists.event_columns import EventColumns, ranker_ids
+from sqlrec_runtime.spec.models.list_checks import require_log
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.tasks.training.first_stage import among_candidates

@@ -7,9 +7,9 @@ import numpy as np
 
 from sqlrec_runtime.families.base import Fitted, RowFamily, Training
 from sqlrec_runtime.families.centers import CENTERS_FILE, NearestCenter, require_rows_for
-from sqlrec_runtime.families.network.deep_clustering.declaration import DeepClusteringOptions
 from sqlrec_runtime.families.network.graphs import OUTPUTS_FILE, onnx_graph
 from sqlrec_runtime.families.network.models import backend
+from sqlrec_runtime.families.network.options import DeepClusteringOptions
 from sqlrec_runtime.features.encoded import Batch
 from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.features.points import as_array, points_of

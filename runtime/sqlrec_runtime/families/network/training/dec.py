@@ -13,11 +13,11 @@ import tensorflow as tf
 
 from sqlrec_runtime.errors import NOT_SAVED, Error
 from sqlrec_runtime.families.centers import fit_centers
-from sqlrec_runtime.families.network.deep_clustering.declaration import (
+from sqlrec_runtime.families.network.models.to_onnx import convert_function
+from sqlrec_runtime.families.network.options import (
     MAX_PRETRAIN_RATE,
     DeepClusteringOptions,
 )
-from sqlrec_runtime.families.network.models.to_onnx import convert_function
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.options.shared import TrainOptions
