@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from sqlrec.display.cells import python_rows, python_values
+
 if TYPE_CHECKING:  # Arrow loads slowly, and a script is checked without it.
     import pandas as pd
     import pyarrow as pa
@@ -54,8 +56,6 @@ class Result:
         return pa.table({}) if self._table is None else self._table
 
     def rows(self) -> list[dict[str, Any]]:
-        from sqlrec.display.cells import python_rows
-
         names = self.columns
         return [dict(zip(names, row, strict=True)) for row in python_rows(self.arrow())]
 
@@ -107,8 +107,6 @@ def _has_null_among_integers(column: pa.ChunkedArray) -> bool:
 
 
 def _series(column: pa.ChunkedArray) -> pd.Series | list[object]:
-    from sqlrec.display.cells import python_values
-
     with suppress(OverflowError, ValueError):
         return column.to_pandas()
     return python_values(column)

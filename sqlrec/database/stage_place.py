@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from sqlrec_runtime.data.parts import new_part, part_of
+from sqlrec_runtime.store.locations import open_blobs
 
 _PLACE = "_place"
 
@@ -25,7 +26,6 @@ def writing_parts(folder: Path) -> Iterator[Callable[[int], AbstractContextManag
     import pyarrow.parquet as pq
 
     from sqlrec_runtime.data.stage import INDEX, Part, write_index
-    from sqlrec_runtime.store.locations import open_blobs
 
     place = open_blobs((folder / _PLACE).read_text("utf-8"), "the stage")
     draft, parts = folder / "draft", []

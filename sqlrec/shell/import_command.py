@@ -10,6 +10,8 @@ import click
 
 from sqlrec.database.base import Database, Stage, TableName, Write, tables_of
 from sqlrec.display.cells import printable
+from sqlrec.files.references import matching_files
+from sqlrec.files.uses import Use, Uses
 from sqlrec.language.syntax import Quoted
 from sqlrec.shell.console import Console
 from sqlrec.shell.flags import Flags, common_flags, pass_flags
@@ -104,8 +106,6 @@ def _stage(
     from sqlrec.database.duckdb import DuckDB
     from sqlrec.files.options import Options
     from sqlrec.files.reader import read_files
-    from sqlrec.files.references import matching_files
-    from sqlrec.files.uses import Use, Uses
 
     paths = matching_files(file)
     if not paths:

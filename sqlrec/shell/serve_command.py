@@ -9,6 +9,8 @@ from typing import Any
 
 import click
 
+from sqlrec.language.variables import fill_sql
+from sqlrec.session import Session
 from sqlrec.shell.flags import Flags, common_flags, pass_flags
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.scratch import scratch_folder
@@ -100,7 +102,6 @@ def serve(
     **limits: int,
 ) -> None:
     """Serve these models over HTTP, or the whole store."""
-    from sqlrec.language.variables import fill_sql
     from sqlrec_runtime.serving import workers as processes
     from sqlrec_runtime.spec.lists.rules import Rules
     from sqlrec_runtime.store.store import open_store
@@ -182,7 +183,6 @@ def _write_tables(flags: Flags, queries: dict[str, str], settings: ServeSettings
         return
     import pyarrow as pa
 
-    from sqlrec.session import Session
     from sqlrec_runtime.spec.models.list_checks import refuse_shared_columns
 
     tables = {}

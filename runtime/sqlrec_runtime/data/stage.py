@@ -17,6 +17,7 @@ from sqlrec_runtime.data.parts import files_of, part_of
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.parallel import in_order
 from sqlrec_runtime.spec.values.sql import quote_text
+from sqlrec_runtime.store.locations import open_blobs
 
 if TYPE_CHECKING:
     import duckdb
@@ -82,8 +83,6 @@ def index_place(
     path: Path, place: str, schema: pa.Schema, chosen: Callable[[list[str]], list[str]]
 ) -> None:
     """Makes `path` the stage of the files that another program has written to a folder or a bucket."""
-    from sqlrec_runtime.store.locations import open_blobs
-
     sizes = {blob.key: blob.size for blob in open_blobs(place, "the stage").blobs("")}
     if not (names := chosen(list(sizes))):
         raise Error(

@@ -10,6 +10,7 @@ import numpy as np
 from sqlrec_runtime.families.base import Fitted, OnlineLearner, RowFamily, Team, Training
 from sqlrec_runtime.families.network import table_kinds
 from sqlrec_runtime.families.network.models import backend
+from sqlrec_runtime.families.network.onnx_export import write_onnx
 from sqlrec_runtime.families.network.scorer import NetworkScorer
 from sqlrec_runtime.families.network.settings import NetworkSettings
 from sqlrec_runtime.features.encoded import Encoded
@@ -28,8 +29,6 @@ from sqlrec_runtime.store.store import StoredModel, Upload
 class ExportingScorer(NetworkScorer):
     def export(self, stored: StoredModel, folder: Path, wanted: str) -> str:
         if wanted == "onnx":
-            from sqlrec_runtime.families.network.onnx_export import write_onnx
-
             write_onnx(self, folder)
         else:
             backend.load()

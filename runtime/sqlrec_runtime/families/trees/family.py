@@ -4,6 +4,7 @@ from typing import Any
 
 from sqlrec_runtime.families.base import Fitted, RowFamily, Training
 from sqlrec_runtime.families.boosters import xgboost
+from sqlrec_runtime.families.trees.boosting import fit_booster
 from sqlrec_runtime.families.trees.scorer import BOOSTER_FILE, TreeScorer, load_booster
 from sqlrec_runtime.families.trees.settings import TreeSettings
 from sqlrec_runtime.features.encoder import Encoder
@@ -22,8 +23,6 @@ class Trees(RowFamily):
         return training.settings.booster == "gblinear"
 
     def fit(self, training: Training, prepared: Prepared, refit_schedule: Any = None) -> Fitted:
-        from sqlrec_runtime.families.trees.boosting import fit_booster
-
         return fit_booster(
             training, prepared, refit_schedule[0]["updates"] if refit_schedule else None
         )

@@ -33,8 +33,12 @@ from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.remote import retry_timeout
 from sqlrec_runtime.store.store import StoredModel
 from sqlrec_runtime.tasks.job import Job, task
+from sqlrec_runtime.tasks.training.event_fitting import EventFitting
 from sqlrec_runtime.tasks.training.fitting import fit_and_save
 from sqlrec_runtime.tasks.training.journal import Journal
+from sqlrec_runtime.tasks.training.local_cluster import train_here
+from sqlrec_runtime.tasks.training.negatives import with_negatives
+from sqlrec_runtime.tasks.training.online import train_online
 from sqlrec_runtime.tasks.training.plausibility import labels_are_implausible
 from sqlrec_runtime.tasks.training.recipe import Recipe
 from sqlrec_runtime.tasks.training.row_fitting import RowFitting
@@ -114,8 +118,6 @@ def train(
         return base
 
     if member is None and Shape.of(settings.cluster).is_cluster:
-        from sqlrec_runtime.tasks.training.local_cluster import train_here
-
         _finish(train_here(recipe, settings, open_base()), Journal(job, inputs, Team()))
         return
     is_launched = member is not None or job.is_in_pod
@@ -193,9 +195,6 @@ def _train(
     if isinstance(family, RowFamily):
         return _train_on_rows(recipe, family, settings, base, inputs, journal, team)
     assert isinstance(family, EventFamily)
-    # Its baseline imports SciPy, which a model of rows may do without.
-    from sqlrec_runtime.tasks.training.event_fitting import EventFitting
-
     return _results(fit_and_save(recipe, EventFitting(recipe, family, settings, inputs), journal))
 
 
@@ -213,16 +212,12 @@ def _train_on_rows(
     if base is not None:
         recipe.id_rule = stored_id_rule(base)
     if settings.negatives.negatives:
-        from sqlrec_runtime.tasks.training.negatives import with_negatives
-
         inputs = with_negatives(recipe, settings, inputs, journal)
     dataset, checkpoints = Dataset(job.folder / inputs[0]), journal.blobs if journal else None
     with _board(settings.train.tensorboard if team.is_chief else None, recipe.name) as board:
         training = Training(features, label, settings, job.folder, base, checkpoints, board, team)
         training = replace(training, started=recipe.started)
         if settings.train.online_by is not None:
-            from sqlrec_runtime.tasks.training.online import train_online
-
             return train_online(recipe, family, training, dataset, journal)
         recipe.log = EventLog.load(base) if base else None
         everything = [recipe.read(dataset, settings)]
