@@ -10,7 +10,6 @@ from sqlrec.language.source import Source, Span
 
 
 class Kind(Enum):
-    SPACE = auto()
     NUMBER = auto()
     WORD = auto()
     QUOTED = auto()

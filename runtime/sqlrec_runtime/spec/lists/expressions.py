@@ -40,7 +40,7 @@ class Expression:
     def __init__(self, option: str, text: str, kind: str) -> None:
         import duckdb
 
-        self._option, self._text = option, text
+        self._option = option
         try:
             self._parsed = duckdb.SQLExpression(text)
         except duckdb.Error as error:

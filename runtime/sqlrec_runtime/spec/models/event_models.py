@@ -18,6 +18,7 @@ from sqlrec_runtime.spec.models.types import ModelType
 from sqlrec_runtime.spec.models.validation_policy import ValidationPolicy
 from sqlrec_runtime.spec.options import shared as declared
 from sqlrec_runtime.spec.options.declaration import (
+    Group,
     Groups,
     Numeric,
     OptionError,
@@ -26,7 +27,6 @@ from sqlrec_runtime.spec.options.declaration import (
     only,
     option,
 )
-from sqlrec_runtime.spec.options.groups import Group
 from sqlrec_runtime.spec.options.metrics import LIST_METRICS, metrics_for
 from sqlrec_runtime.spec.options.search import TuneOptions, tuned_metric
 

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 from sqlrec_runtime.spec.columns import Categorical, Feature
 from sqlrec_runtime.spec.models.types import ModelType
 from sqlrec_runtime.spec.options import shared as declared
-from sqlrec_runtime.spec.options.declaration import OptionError, OptionGroup
-from sqlrec_runtime.spec.options.groups import Group, check_column_options
+from sqlrec_runtime.spec.options.declaration import Group, OptionError, OptionGroup
+from sqlrec_runtime.spec.options.groups import check_column_options
 from sqlrec_runtime.spec.options.search import Space, TuneOptions
 from sqlrec_runtime.spec.options.shared import EmbeddingOptions
 

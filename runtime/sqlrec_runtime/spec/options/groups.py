@@ -1,24 +1,22 @@
 """Which options each statement and model takes, and the check of their names."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from sqlrec_runtime.errors import closest, listing, suggest
 from sqlrec_runtime.spec.options import refused_names
 from sqlrec_runtime.spec.options import shared as declared
 from sqlrec_runtime.spec.options import verbs as verb_options
 from sqlrec_runtime.spec.options.declaration import (
+    Group,
     Groups,
     OptionError,
-    OptionGroup,
     names_in,
     read_group,
 )
 from sqlrec_runtime.spec.options.ignored import ignored_options
 from sqlrec_runtime.spec.options.optimizers import OPTIMIZERS
 from sqlrec_runtime.spec.options.shared import EmbeddingOptions
-
-Group = TypeVar("Group", bound=OptionGroup)
 
 _LISTS = "recommend.", verb_options.RecommendOptions
 # The verbs whose options the worker reads too
