@@ -10,7 +10,7 @@ _REPEAT = "WITH recommend.repeat = true"
 
 def statement(question):
     if question.endswith("TO EVALUATE towers"):
-        metrics = "validation.metrics = 'recall@10,recall@50'"
+        metrics = "validation.metrics = 'recall@10,ndcg@10'"
         return f"{question} FROM (SELECT item FROM clicks WHERE clicked) {_REPEAT}, {metrics}"
     if question.endswith("USING towers") and "TO RECOMMEND 3 FROM" in question:
         return question.replace("USING towers", f"{_REPEAT} USING towers")
