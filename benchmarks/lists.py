@@ -53,7 +53,7 @@ def in_turns(checkouts: list[Checkout], model: str) -> list[dict[str, float]]:
 
 
 def show_statement(title: str, checkouts: list[Checkout], statement: str) -> None:
-    rounds = [[each.sql(statement) for each in checkouts] for _ in range(2)]
+    rounds = [[each.sql(statement) for each in checkouts] for _ in range(3)]
     before, now = (min(own, key=lambda run: run.seconds) for own in zip(*rounds, strict=True))
     print(
         f"| {title} | {before.seconds:.1f} s, {before.peak_mib:,.0f} MiB "

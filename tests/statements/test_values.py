@@ -84,7 +84,8 @@ def test_except_and_candidates(db):
     db.sql(f"{LIKES}; SELECT user_id, item_id FROM likes TO TRAIN TwoTower {QUICK} {TOWERS} INTO m")
     recommend = "SELECT 0 AS user_id TO RECOMMEND 20 FROM (SELECT DISTINCT item_id FROM likes)"
     rows = db.rows(
-        f"{recommend} EXCEPT (SELECT 0.0::DOUBLE AS user_id, 3.0::DOUBLE AS item_id) USING m"
+        f"{recommend} EXCEPT (SELECT 0.0::DOUBLE AS user_id, 3.0::DOUBLE AS item_id) "
+        "WITH recommend.repeat = true USING m"
     )
     assert {row["item_id"] for row in rows} == {str(n) for n in range(12)} - {"3"}
     db.sql("""SELECT 0 AS user_id TO RECOMMEND 5

@@ -1,5 +1,6 @@
 """Numbers the users or the items of a log, and finds outside ids among them."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sqlrec_runtime.data.ids import Spelling, distinct_ids, spelled_ids, written_ids
+from sqlrec_runtime.data.ids import MAY_BE_UNTIDY, Spelling, distinct_ids, spelled_ids, written_ids
 from sqlrec_runtime.data.old_ids import identity_of, old_second_try
 from sqlrec_runtime.data.second_try import SecondTry
 from sqlrec_runtime.data.values import is_text, plain, reading
@@ -17,6 +18,8 @@ from sqlrec_runtime.spec.values.id_rule import ID_RULE
 from sqlrec_runtime.spec.values.names import ColumnNames
 
 UNKNOWN = -1
+_MAY_BE_UNTIDY = re.compile(MAY_BE_UNTIDY)
+_FEW_ROWS = 128  # Python spells so many ids before Arrow's kernels have started.
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -62,7 +65,7 @@ class IdTable:
     def numbers(self, rows: pa.Table) -> np.ndarray:
         """Each row's number, or UNKNOWN. `rows` has the id's columns, of any types."""
         numbers = self.exact_numbers(rows)
-        if len(missed := np.flatnonzero(numbers == UNKNOWN)):
+        if len(missed := (numbers == UNKNOWN).nonzero()[0]):
             keys = _fingerprints(rows.take(missed), self._second_tries)
             numbers[missed] = self._found(keys)
         return numbers
@@ -115,14 +118,32 @@ class IdTable:
     def _found(self, keys: np.ndarray) -> np.ndarray:
         if not len(self):
             return np.full(len(keys), UNKNOWN, np.int32)
-        places = np.minimum(np.searchsorted(self.index[0], keys), len(self) - 1)
-        numbers = self.index[1][places].astype(np.int32)
-        return np.where(self.index[0][places] == keys, numbers, UNKNOWN)
+        known_keys, known_numbers = self.index
+        places = known_keys.searchsorted(keys)
+        numbers = known_numbers.take(places, mode="clip").astype(np.int32)
+        numbers[known_keys.take(places, mode="clip") != keys] = UNKNOWN
+        return numbers
 
 
 def fingerprints(rows: pa.Table, names: Sequence[str], id_rule: int = ID_RULE) -> np.ndarray:
     """64 bits for each row, the same for equal ids. 0 if all of these columns are NULL."""
+    if len(names) == 1 and len(rows) <= _FEW_ROWS and names[0] in rows.schema.names:
+        texts = _plain_ids(rows[names[0]], id_rule)
+        if texts is not None:
+            return np.array([farmhash.fingerprint64(text) for text in texts], np.uint64)
     return _fingerprints(rows, dict.fromkeys(names, identity_of(id_rule)))
+
+
+def _plain_ids(column: pa.ChunkedArray, id_rule: int) -> list[str] | None:
+    """The ids as text, if they are integers or texts that the rule for equal ids leaves as they are."""
+    if column.null_count:
+        return None
+    if pa.types.is_integer(column.type):
+        return [str(each) for each in column.to_pylist()]
+    if id_rule != ID_RULE or not pa.types.is_string(column.type):
+        return None
+    texts: list[str] = column.to_pylist()
+    return None if any(map(_MAY_BE_UNTIDY.search, texts)) else texts
 
 
 def holds_text(column: pa.Array) -> bool:

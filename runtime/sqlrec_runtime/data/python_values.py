@@ -34,6 +34,9 @@ _PANDAS_NULLS = ("NAType", "NaTType")
 def feature_column(cells: Sequence[object]) -> pa.Array:
     """A column for a model to read. A dict is a map, and each row may have a shape of its own."""
     kinds = set(map(type, cells))
+    if kinds in ({int}, {str}):  # As the ids of a request nearly always are
+        with suppress(*UNFIT):
+            return pa.array(cells, pa.int64() if int in kinds else pa.string())
     if not any(issubclass(kind, (*_SEQUENCES, Mapping)) for kind in kinds):
         return single_values(cells)
     if kinds <= {list, _NONE} and _hold_one_plain_type(cells):

@@ -25,6 +25,10 @@ class Candidates:
         return cls(starts, items, scores)
 
     @classmethod
+    def of_one(cls, items: np.ndarray, scores: np.ndarray) -> "Candidates":
+        return cls(np.array([0, len(items)]), items, scores)
+
+    @classmethod
     def unscored(cls, queries: np.ndarray, items: np.ndarray, query_count: int) -> "Candidates":
         """Pairs of a query and an item, which must be in the order of their queries."""
         lengths = np.bincount(queries, minlength=query_count)

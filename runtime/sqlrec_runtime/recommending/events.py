@@ -269,8 +269,8 @@ class LoggedEvents(NamedTuple):
         items, what = IdTable.of(events.rows, columns.item, about_items, columns.id_rule)
         rows = np.flatnonzero((who >= 0) & (what >= 0))
         # Without a time, the rows' order must change nothing.
-        keys = (who[rows],) if events.times is not None else (what[rows], who[rows])
-        rows = rows[np.lexsort(keys)]
+        keys = who if events.times is not None else pair_keys(who, what)
+        rows = rows[np.argsort(keys[rows], kind="stable")]
         log = EventLog(columns, users, items, Histories.empty(0), np.zeros(0)).with_events(
             who[rows],
             what[rows],

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from scipy import sparse
 
 
+_LOG_2 = np.log1p(np.float32(1))
+
+
 @dataclass(frozen=True)
 class Histories:
     """A row of events for each user, oldest first. An item may repeat within a row.
@@ -64,7 +67,7 @@ class Histories:
 
     @property
     def lengths(self) -> np.ndarray:
-        return np.diff(self.starts)
+        return self.starts[1:] - self.starts[:-1]
 
     @property
     def rows(self) -> np.ndarray:
@@ -102,6 +105,9 @@ class Histories:
 
     def take(self, rows: np.ndarray) -> "Histories":
         """The histories with these numbers. A number below 0 gives an empty one."""
+        if len(rows) == 1 and (row := int(rows[0])) >= 0:
+            first, end = self.starts[row : row + 2].tolist()
+            return self._with_events(np.array([0, end - first]), slice(first, end))
         firsts = self.starts[rows]
         lengths = np.where(rows < 0, 0, self.starts[rows + 1] - firsts)
         starts = _starts(lengths)
@@ -171,12 +177,15 @@ class Histories:
 
         A sparse matrix takes longer to build than one list takes to score.
         """
-        items, places = np.unique(self.items, return_inverse=True)
-        totals = np.zeros(len(items), np.float32)
-        np.add.at(totals, places, self.weights.astype(np.float32))
-        return items, totals
+        order = self.items.argsort(kind="stable")
+        items = self.items[order]
+        is_first = np.ones(len(items), bool)
+        is_first[1:] = items[1:] != items[:-1]
+        totals = np.zeros(np.count_nonzero(is_first), np.float32)
+        np.add.at(totals, is_first.cumsum() - 1, self.weights[order].astype(np.float32))
+        return items[is_first], totals
 
-    def _with_events(self, starts: np.ndarray, events: np.ndarray) -> "Histories":
+    def _with_events(self, starts: np.ndarray, events: np.ndarray | slice) -> "Histories":
         return Histories(
             starts,
             self.items[events],
@@ -201,7 +210,7 @@ class Histories:
 
 def strength_of(totals: np.ndarray) -> np.ndarray:
     """log2(1 + total): one event is 1, and a hundred repeats do not drown the rest."""
-    return np.log1p(totals) / np.log1p(np.float32(1))
+    return np.log1p(totals) / _LOG_2
 
 
 def _starts(lengths: np.ndarray) -> np.ndarray:

@@ -78,7 +78,7 @@ class HistorySource(_EventModelSource):
         lists = []
         for number in range(len(queries)):
             give_way()
-            query = queries.take(np.array([number]))
+            query = queries if len(queries) == 1 else queries.take(np.array([number]))
             if (best := self._best_without_scoring_all(query, n, allowed)) is None:
                 return super().retrieve(queries, n, allowed)
             lists.append(best)
@@ -99,7 +99,7 @@ class HistorySource(_EventModelSource):
         if not (self._model.is_personal and len(liked.items)):
             scores, order = self._for_everyone
             places = _first_of(order, n, left_out, allowed)
-            return Candidates.of_lengths(np.array([len(places)]), places, scores[places])
+            return Candidates.of_one(places, scores[places])
         if (reached := self._model.reached_by(liked)) is None:
             return None
         places = self._items.places_of_numbers(reached[0])
@@ -116,7 +116,7 @@ class HistorySource(_EventModelSource):
             scores = np.append(scores, np.zeros(len(others), scores.dtype))[order]
         scores += _TIE_BONUS * self._shares[places]
         best = top_k_of_row(scores, n)
-        return Candidates.of_lengths(np.array([len(best)]), places[best], scores[best])
+        return Candidates.of_one(places[best], scores[best])
 
     @cached_property
     def _has_only_known_items(self) -> bool:

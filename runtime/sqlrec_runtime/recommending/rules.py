@@ -103,8 +103,10 @@ class PairRule:
     def _pairs(
         self, users: pa.Table, queries: np.ndarray, rows: np.ndarray, added: Added
     ) -> pa.Table:
-        columns = {name: self._items[name].take(rows) for name in self._items.column_names}
-        columns |= {name: users[name].take(queries) for name in self._user_columns}
+        item_rows = pa.array(rows)
+        user_rows = pa.array(queries)
+        columns = {name: self._items[name].take(item_rows) for name in self._items.column_names}
+        columns |= {name: users[name].take(user_rows) for name in self._user_columns}
         columns |= {name: values for name, values in added.items() if name in self.names}
         return pa.table(columns or {"": rows})
 

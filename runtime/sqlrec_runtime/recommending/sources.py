@@ -10,7 +10,7 @@ from sqlrec_runtime.features.encoded import Tally
 from sqlrec_runtime.pacing import is_paced
 from sqlrec_runtime.recommending.candidates import Candidates
 from sqlrec_runtime.recommending.histories import Histories
-from sqlrec_runtime.recommending.top_k import top_k
+from sqlrec_runtime.recommending.top_k import top_k, top_k_of_row
 
 _BLOCK_SCORES = 2**22
 _PACED_BLOCK_SCORES = 2**19
@@ -92,9 +92,14 @@ class DenseSource(Source):
 
     def retrieve(self, queries: Queries, n: int, allowed: np.ndarray | None = None) -> Candidates:
         scores = self.every_score(queries)
-        scores[queries.left_out.rows, queries.left_out.items] = -np.inf
         if allowed is not None:
             np.copyto(scores, -np.inf, where=~allowed)
+        if len(queries) == 1:  # A request, for which the steps of a batch would double the time
+            (row,) = scores
+            row[queries.left_out.items] = -np.inf
+            items = top_k_of_row(row, n)
+            return Candidates.of_one(items, row[items])
+        scores[queries.left_out.rows, queries.left_out.items] = -np.inf
         best, items = top_k(scores, n)
         return Candidates.of_padded(items, best)
 

@@ -34,8 +34,9 @@ def top_k_of_row(scores: np.ndarray, k: int) -> np.ndarray:
     """The places of the k highest scores above -inf, as `top_k` orders them."""
     if not len(scores):
         return np.zeros(0, np.intp)
-    places = np.flatnonzero(scores >= _floors(scores[None], min(k, len(scores)))[0])
-    return places[np.argsort(-scores[places], kind="stable")[:k]]
+    floor = _floors(scores[None], min(k, len(scores)))[0]
+    (places,) = (scores >= floor).nonzero()
+    return places[(-scores[places]).argsort(kind="stable")[:k]]
 
 
 def _floors(scores: np.ndarray, k: int) -> np.ndarray:

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from sqlrec_runtime.data.id_table import holds_text
@@ -38,6 +39,12 @@ class ListedItems:
             in_ids = in_ids or any(map(holds_large_integers, stored_ids))
         return LargeIntegers(in_ids, large)
 
+    @cached_property
+    def _integer_ids(self) -> np.ndarray | None:
+        """NumPy gives a list's few ids in a tenth of Arrow's time."""
+        first, *others = (self._index.rows[name] for name in self._index.id_columns)
+        return None if others or not pa.types.is_integer(first.type) else first.to_numpy()
+
     def search(self, text: str, count: int) -> Listed:
         """The first items with this text in an id or another column."""
         items = self._index.described[: len(self._index)]
@@ -60,7 +67,10 @@ class ListedItems:
 
     def entries(self, index: ItemIndex, rows: np.ndarray, with_columns: bool) -> Listed:
         """Those of these rows of `index`, which may be one of just the items that a request names."""
-        ids = [index.rows[name].take(rows).to_pylist() for name in index.id_columns]
+        if index is self._index and (integers := self._integer_ids) is not None:
+            ids = [integers[rows].tolist()]
+        else:
+            ids = [index.rows[name].take(rows).to_pylist() for name in index.id_columns]
         entries = [{"item": each} for each in (ids[0] if len(ids) == 1 else zip(*ids, strict=True))]
         if not with_columns:
             return entries

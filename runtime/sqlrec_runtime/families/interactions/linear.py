@@ -31,9 +31,8 @@ from sqlrec_runtime.reporting import Meter
 _BLOCK_ENTRIES = 2**23
 _WINDOW_ENTRIES = 4e7  # NextItem's rows are shortened to have no more in all.
 _LEAST_WEIGHT = 0.2
-_ITEMS_PER_TERM = (
-    2  # With no more items than this, adding into all of them beats sorting the terms.
-)
+_SHORT_HISTORY = 500  # The terms of a longer one would take much memory.
+_ITEMS_PER_TERM = 16  # Up to so many, adding into all items beats sorting the terms.
 
 
 @dataclass(frozen=True)
@@ -45,26 +44,40 @@ class _Linear(EventModel):
         return replace(self, weights=weights)
 
     def scores(self, histories: Histories) -> np.ndarray:
-        events = self._read(histories).matrix(self.weights.shape[0])
+        item_count = self.weights.shape[0]
+        if len(histories) == 1 and len(histories.items) <= _SHORT_HISTORY:
+            scores = np.zeros(item_count, self.weights.dtype)
+            np.add.at(scores, *self._terms(histories))
+            return scores[None]
+        events = self._read(histories).matrix(item_count)
         events.data = self._strengths(events.data)
         return (events @ self.weights).toarray()
 
-    def reached_by(self, history: Histories) -> tuple[np.ndarray, np.ndarray]:
-        """Adds in the order of the sparse product, so that a list is the same alone and in a batch."""
-        items, totals = self._read(history).totals()
-        weights = self.weights
-        firsts = weights.indptr[items]
-        lengths = weights.indptr[items + 1] - firsts
-        entries = runs(firsts, lengths)
-        columns = weights.indices[entries]
-        terms = weights.data[entries] * self._strengths(totals).repeat(lengths)
-        if weights.shape[1] <= _ITEMS_PER_TERM * len(terms):
-            reached = np.arange(weights.shape[1])
-        else:
-            reached, columns = np.unique(columns, return_inverse=True)
+    def reached_by(self, history: Histories) -> tuple[np.ndarray, np.ndarray] | None:
+        item_count = self.weights.shape[0]
+        terms_per_event = len(self.weights.data) / item_count
+        events = len(history.items)
+        if events > _SHORT_HISTORY or item_count <= _ITEMS_PER_TERM * terms_per_event * events:
+            return None
+        columns, terms = self._terms(history)
+        reached, places = np.unique(columns, return_inverse=True)
         scores = np.zeros(len(reached), terms.dtype)
-        np.add.at(scores, columns, terms)
+        np.add.at(scores, places, terms)
         return reached, scores
+
+    def _terms(self, history: Histories) -> tuple[np.ndarray, np.ndarray]:
+        """The columns and the terms of one history's product with the weights.
+
+        They are in the order in which a batch's product adds them, so both round alike.
+        """
+        items, totals = self._read(history).totals()
+        firsts = self.weights.indptr[items]
+        ends = self.weights.indptr[items + 1]
+        rows = [slice(0), *map(slice, firsts.tolist(), ends.tolist())]
+        columns = np.concatenate([self.weights.indices[row] for row in rows], dtype=np.intp)
+        terms = np.concatenate([self.weights.data[row] for row in rows])
+        terms *= self._strengths(totals).repeat(ends - firsts)
+        return columns, terms
 
     def _read(self, histories: Histories) -> Histories:
         """The events that count, with their weights."""

@@ -34,6 +34,37 @@ class UnknownColumnError(OptionError):
         self.column = column
 
 
+class _Pairs:
+    """A table that DuckDB reads anew for each run of a query."""
+
+    def __init__(self, table: "pa.Table") -> None:
+        self.table = table
+
+    def __arrow_c_schema__(self) -> object:
+        return self.table.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.table.__arrow_c_stream__(requested_schema)
+
+
+class _Query:
+    """An expression over tables of one schema. To build it takes as long as to run it for a list."""
+
+    def __init__(self, expression: "duckdb.Expression", pairs: "pa.Table") -> None:
+        self.schema = pairs.schema
+        self._no_rows = pairs.schema.empty_table()
+        self._pairs = _Pairs(pairs)
+        self._database = _sandbox().cursor()
+        self._relation = self._database.from_arrow(self._pairs).select(expression)
+
+    def run(self, pairs: "pa.Table") -> "pa.ChunkedArray":
+        self._pairs.table = pairs
+        try:
+            return self._relation.to_arrow_table()[0]
+        finally:
+            self._pairs.table = self._no_rows
+
+
 class Expression:
     """Threads may share it."""
 
@@ -41,6 +72,7 @@ class Expression:
         import duckdb
 
         self._option = option
+        self._idle_queries: list[_Query] = []  # Each thread takes one for as long as it runs.
         try:
             self._parsed = duckdb.SQLExpression(text)
         except duckdb.Error as error:
@@ -69,10 +101,17 @@ class Expression:
         import duckdb
 
         try:
-            with _sandbox().cursor() as database:
-                return database.from_arrow(pairs).select(self._typed).to_arrow_table()[0]
+            query = self._idle_queries.pop()
+        except IndexError:
+            query = None
+        try:
+            if query is None or query.schema != pairs.schema:
+                query = _Query(self._typed, pairs)
+            values = query.run(pairs)
         except duckdb.Error as error:
             raise self._fault(error) from None
+        self._idle_queries.append(query)
+        return values
 
     def _fault(self, error: Exception, more: str = "") -> OptionError:
         if "Max expression depth" in str(error):

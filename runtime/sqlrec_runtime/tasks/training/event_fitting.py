@@ -12,6 +12,7 @@ import pyarrow as pa
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.families.events import EventFamily
+from sqlrec_runtime.memory import return_free_memory
 from sqlrec_runtime.monitoring.reference import Reference, held_out_scores
 from sqlrec_runtime.recommending.event_model import EventModel, FitContext
 from sqlrec_runtime.recommending.event_reading import training_events, without_excess
@@ -72,6 +73,8 @@ class EventFitting(Fitting[EventFit]):
             logged = logged.filter(is_learned)
         self._log = logged.log  # What the saved model learns from
         self._held_out = _held_out(recipe, logged, inputs[1:], settings)
+        del logged  # The rows take more memory than the log.
+        return_free_memory()
         self._started = recipe.started  # From when train.seconds counts
         self._held_out_scores: np.ndarray | None = None  # Of the validated fit, for TO MONITOR
 
