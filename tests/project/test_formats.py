@@ -24,3 +24,10 @@ def test_a_stored_model_scores_as_it_did(shared_db, name):
     statement = f"TO PREDICT p {options} USING {url}"
     scores = shared_db.sql(f"{EXPECTED[name]['query']} {statement}").df()["p"]
     np.testing.assert_allclose(scores, EXPECTED[name]["scores"], rtol=1e-4, atol=1e-5)
+
+
+def test_a_stored_model_keeps_its_kinds_and_its_repeats(shared_db):
+    hidden_by_the_user = {0, 6}
+    url = f"'{(FIXTURES / 'models/format3_kinds').as_uri()}'"
+    rows = shared_db.rows(f"SELECT 0 AS user_id TO RECOMMEND 99 USING {url}")
+    assert {row["item"] for row in rows} == {*range(13)} - hidden_by_the_user

@@ -20,6 +20,7 @@ from sqlrec_runtime.spec.values.names import ColumnNames
 UNKNOWN = -1
 _MAY_BE_UNTIDY = re.compile(MAY_BE_UNTIDY)
 _FEW_ROWS = 128  # Python spells so many ids before Arrow's kernels have started.
+_HASHED_AT_A_TIME = 4096
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -168,9 +169,19 @@ def _fingerprints(rows: pa.Table, spellings: dict[str, Spelling]) -> np.ndarray:
         column = rows[name].combine_chunks()
         with reading(name, column, "one id in each row"):
             codes, ids = distinct_ids(column, spellings[wanted])
-        hashes = [0 if text is None else farmhash.fingerprint64(text) for text in ids.to_pylist()]
-        keys = keys * _MIXER + np.array(hashes, np.uint64)[codes]
+        keys = keys * _MIXER + _hashes(ids)[codes]
     return keys
+
+
+def _hashes(texts: pa.Array) -> np.ndarray:
+    """NULL's is 0. Python's strings take ten times the memory, so only a few are made at a time."""
+    hashes = np.empty(len(texts), np.uint64)
+    for start in range(0, len(texts), _HASHED_AT_A_TIME):
+        some = texts.slice(start, _HASHED_AT_A_TIME).to_pylist()
+        hashes[start : start + len(some)] = np.array(
+            [0 if text is None else farmhash.fingerprint64(text) for text in some], np.uint64
+        )
+    return hashes
 
 
 def _are_same(asked: pa.Table, found: pa.Table, model_ids: IdTable | None) -> np.ndarray:

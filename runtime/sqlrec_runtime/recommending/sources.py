@@ -12,7 +12,7 @@ from sqlrec_runtime.recommending.candidates import Candidates
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.top_k import top_k, top_k_of_row
 
-_BLOCK_SCORES = 2**22
+_BLOCK_SCORES = 2**21
 _PACED_BLOCK_SCORES = 2**19
 
 

@@ -283,6 +283,8 @@ def _merged(*sources: Columns) -> pa.Table:
 
 
 def _table(names: list[str], ids: list[object], what: str) -> pa.Table:
+    if len(names) == 1 and not any(isinstance(each, tuple | list) for each in ids):
+        return pa.Table.from_arrays([array_of(names[0], ids)], names)
     rows = [each if isinstance(each, tuple | list) else (each,) for each in ids]
     if any(len(row) != len(names) for row in rows):
         shape = f"one {names[0]}" if len(names) == 1 else f"a tuple of ({', '.join(names)})"
