@@ -194,7 +194,11 @@ class _Steps(ProgramSteps):
         metrics_for(model.label, settings.metrics, settings.group)
         for name in filter(None, (settings.group, settings.segment)):
             columns.bind(name)
-        if label and len(model.label.columns) != 1:
+        # Beside a model that has a label, one that has none is judged on the same liked rows.
+        follows_others = not model.label.columns and any(
+            each.stored and each.stored.metadata.label.columns for each in self._models
+        )
+        if label and len(model.label.columns) != 1 and not follows_others:
             raise Error(
                 f"LABEL renames a model's one label, and {stored} has "
                 f"{len(model.label.columns)}. Leave it out."

@@ -163,3 +163,40 @@ def test_a_graph_filter_cannot_do_without_its_events(db):
         f"FROM weekly TO TRAIN Recommender WITH {options} COLUMN u FOR user COLUMN i FOR item INTO private"
     )
     assert "EASE" in db.events.notices and "GraphFilter" not in db.events.notices
+
+
+def test_kinds_under_another_name_or_spelling_are_noticed(db):
+    statement = "SELECT 500 AS u TO RECOMMEND 1 GIVEN (SELECT u, i, t, {} FROM shop) USING knn"
+    assert "action AS event" in db.error(statement.format("event AS action"))
+    assert "action AS event" in db.error("SELECT u, i, event AS action FROM shop TO EVALUATE knn")
+    db.events.clear()
+    db.sql(statement.format("upper(event) AS event"))
+    assert "none of the model's kinds" in db.events.notices
+    assert "of the kind buy" in db.error("FROM shop WHERE event = 'view' TO EVALUATE knn")
+
+
+def test_a_view_needs_no_rating_and_a_refund_may_have_a_negative_quantity(db):
+    db.events.clear()
+    db.sql(f"""SELECT *, if(event = 'buy', 5, NULL) AS stars, if(event = 'refund', -1, 1) AS quantity
+        FROM shop TO TRAIN Popular WITH {ROLES}, train.min_label = 4, train.weight = quantity
+        {KINDS} LABEL stars INTO m""")
+    assert "cart 0.5, view 0.249" in db.events.notices
+
+
+RANKER = """TO TRAIN xgboost.gbtree WITH train.negatives = 10, train.num_boost_round = 20,
+    train.negatives_from = {} COLUMN u FOR user COLUMN i FOR item COLUMN t FOR time INTO ranker"""
+
+
+@pytest.mark.parametrize("seen", ["t < 4", "t < 3"])
+def test_a_ranker_learns_repeats_from_a_first_stage_that_lists_them(db, seen):
+    db.sql(f"""FROM weekly WHERE {seen} TO TRAIN ItemKNN WITH model.repeat = true {SIDES} INTO again;
+        FROM weekly WHERE t < 4 AND (t = 3 OR {seen == "t < 4"}) {RANKER.format("again")}""")
+    alone, ranked = db.rows("FROM weekly WHERE t = 4 TO EVALUATE again, again THEN ranker")
+    assert ranked["recall@10"] > 0.9 * alone["recall@10"] > 0.6
+
+
+def test_a_ranker_takes_only_the_goals_of_its_first_stage(db):
+    db.events.clear()
+    later = "SELECT u, (i + 8) % 40 AS i, t + 100 AS t, event FROM shop WHERE u < 500"
+    db.sql(f"{later} {RANKER.format('knn')}")
+    assert "120 of 840 rows are goal events" in db.events.notices

@@ -2,6 +2,8 @@
 
 import pytest
 
+import sqlrec
+
 DATA = """CREATE TABLE products AS SELECT n::INT AS i, 'g' || n % 4 AS genre,
     ['Action', 'Action|Comedy', 'Drama|Action', 'Drama', 'Comedy|Crime'][n % 5 + 1] AS genres
 FROM range(60) t(n);
@@ -44,7 +46,12 @@ def test_all_compared_versions_agree_on_the_liked_rows(db):
         FROM shown WHERE NOT is_late TO TRAIN EASE {SIDES} INTO m""")
     verdict = db.row("FROM shown WHERE is_late TO PROMOTE m AS prod")
     assert not verdict["promoted"] and verdict["current"] > 2 * verdict["candidate"]
-    rows = db.rows("FROM shown WHERE is_late TO EVALUATE m@1, m@2")
+    for columns in ("u, i", "u, i, liked AS thumbs", "u, i, liked AS is_liked"):
+        assert "true AS liked" in db.error(f"SELECT {columns} FROM shown TO PROMOTE m AS prod")
+    assert "is_liked AS liked" in db.error(
+        "SELECT u, i, liked AS is_liked FROM shown TO EVALUATE m@1"
+    )
+    rows = db.rows("SELECT u, i, liked AS y FROM shown WHERE is_late TO EVALUATE m@1, m@2 LABEL y")
     assert {row["rows"] for row in rows} == {
         db.value("SELECT count_if(is_late AND liked) FROM shown")
     }
@@ -89,3 +96,85 @@ def test_only_own_items_make_a_list_to_buy_again(db):
     rows = db.rows("SELECT 5 AS u TO RECOMMEND 99 WITH recommend.repeat = only USING knn")
     assert {row["i"] for row in rows} == {row["i"] for row in db.rows("FROM views WHERE u = 5")}
     assert db.load("knn").recommend("nobody", options={"repeat": "only"}) == []
+
+
+SHOPS = "SELECT i, shop, 1.0 + (7 * i + 5 * shop) % 11 AS price FROM products, range(3) s(shop)"
+
+
+def ranked(db, items, clauses, k=6):
+    rows = db.rows(f"SELECT 1 AS u, 2 AS home TO RECOMMEND {k} FROM ({items}) {clauses}")
+    return [(row["i"], row["shop"], round(row["score"], 4)) for row in rows]
+
+
+def test_each_row_of_an_item_is_scored_by_its_own_columns(db):
+    db.sql(f"""FROM views JOIN ({SHOPS}) USING (i) WHERE shop = 0
+            TO TRAIN TwoTower WITH train.epoch = 3, embedding.dim = 8, validation.split = 0
+            COLUMN u FOR user COLUMN i, price FOR item INTO priced;
+        SELECT price, price < 5 AS y FROM ({SHOPS}) TO TRAIN XGBClassifier LABEL y INTO cheap""")
+    at_home = ranked(db, f"{SHOPS} WHERE shop = 2", "USING priced")
+    assert ranked(db, SHOPS, "WITH recommend.where = 'shop = home' USING priced") == at_home
+    for models in ("priced", "knn THEN cheap"):
+        best = {}
+        for shop in range(3):
+            for item, _, score in ranked(db, f"{SHOPS} WHERE shop = {shop}", f"USING {models}", 99):
+                best[item] = max(score, best.get(item, score))
+        listed = ranked(db, SHOPS, f"USING {models}", 99)
+        assert len(listed) == 54 and {item: score for item, _, score in listed} == best
+        assert [score for *_, score in listed] == sorted(best.values(), reverse=True)
+
+
+@pytest.mark.parametrize("more", ["", ", recommend.diversity = 0.2"])
+def test_a_quota_may_take_another_row_of_an_item(db, more):
+    listed = ranked(db, SHOPS, f"WITH recommend.max_per = [shop, 1]{more} USING knn")
+    assert len({item for item, *_ in listed}) == 3 and {shop for _, shop, _ in listed} == {0, 1, 2}
+
+
+@pytest.mark.parametrize(
+    ("tags", "listed"),
+    [
+        (["Comedy,Action", "Action,Drama", "Crime,Action"], 1),
+        (["Comedy;Action", "Action;Drama", "Action"], 1),
+        (["Comedy, Action", "Action, Drama", "Action"], 1),
+        (["Dell, Inc.", "Apple, Inc.", "1,000 ml"], 3),
+    ],
+)
+def test_a_quota_reads_a_text_alike_whatever_else_is_in_the_table(db, tags, listed):
+    items = f"SELECT i, coalesce({tags}[i + 1], 'other' || i) AS tags FROM products"
+    rows = db.rows(f"""SELECT -1 AS u TO RECOMMEND 99 FROM ({items})
+        WITH recommend.max_per = [tags, 1] USING knn""")
+    assert sum(row["i"] < 3 for row in rows) == listed
+
+
+def test_the_table_of_items_describes_a_new_item_for_every_request(db):
+    items = "SELECT i, genre FROM products UNION ALL SELECT 900, 'g2'"
+    model = sqlrec.load_model("knn", db.models, items=db.sql(items).arrow())
+    assert {each["item"] % 4 for each in model.recommend(history=[900], items=range(60), k=5)} == {
+        2
+    }
+    rows = db.rows(f"""SELECT -1 AS u TO RECOMMEND 5 FROM ({items})
+        GIVEN (SELECT -1 AS u, 900 AS i, NULL::TEXT AS genre) USING knn""")
+    assert {row["i"] % 4 for row in rows} == {2}
+
+
+def test_two_towers_find_the_id_wherever_it_stands(db):
+    db.sql("""SELECT genre, i, u FROM views TO TRAIN TwoTower WITH train.epoch = 1
+        COLUMN u FOR user COLUMN i, genre FOR item INTO turned""")
+    db.sql("""SELECT DISTINCT u FROM views TO RECOMMEND 20
+        FROM (SELECT i, 'g0' AS genre FROM products) USING turned INTO lists""")
+    assert db.value("SELECT count(*) FROM lists JOIN views USING (u, i)") == 0
+    assert len(db.load("turned").recommend(history=[1, 5], k=3)) == 3
+
+
+@pytest.mark.parametrize("model", ["knn", "towers"])
+def test_items_that_are_all_unknown_are_refused(db, model):
+    statement = (
+        f"SELECT 1 AS u TO RECOMMEND 2 FROM (SELECT i + 100 AS i FROM products) USING {model}"
+    )
+    assert "knows none of the 60 items" in db.error(statement)
+
+
+def test_predicting_counts_the_unknown_ids_too(db):
+    db.events.clear()
+    db.sql("SELECT u, u - 140 AS i FROM range(190, 203) t(u) TO PREDICT p USING knn")
+    assert "the user in 3 of 13 rows" in db.events.notices
+    assert "the item in 3 of 13 rows" in db.events.notices

@@ -178,3 +178,21 @@ def test_a_column_that_differs_in_each_row_is_no_better_id(db):
     query = "SELECT u, i, md5(u || '-' || i) AS review, 100 * i + u % 4 AS price FROM walks"
     db.sql(f"{query} TO TRAIN ItemKNN COLUMN u FOR user COLUMN i, review, price FOR item INTO m")
     assert db.features()["i"]["ids"] == 50
+
+
+def test_odd_times_in_given(db):
+    db.sql("""FROM walks TO TRAIN NextItem
+        COLUMN u FOR user COLUMN i FOR item COLUMN shown_at FOR time INTO walker""")
+    statement = "SELECT 1 AS u TO RECOMMEND 1 GIVEN ({}) USING walker"
+    for time in ("epoch(shown_at)", "shown_at::TEXT"):
+        given = f"SELECT u, i, {time} AS moment FROM walks ORDER BY shown_at DESC"
+        assert "moment AS shown_at" in db.error(statement.format(given))
+    db.events.clear()
+    stray = "SELECT u, i, shown_at FROM walks UNION ALL SELECT 1, 30, DATE '2099-01-01'"
+    assert db.row(statement.format(stray))["i"] == 12 and "stray" in db.events.notices
+
+
+def test_a_date_and_an_hour_in_digits_are_no_unix_time(db):
+    query = "SELECT u, i, strftime(t, '%Y%m%d%H')::BIGINT AS t FROM sales"
+    statement = f"{query} TO TRAIN Popular WITH model.half_life = '7 days' {TIMED} INTO m"
+    assert "holds no dates" in db.error(statement)

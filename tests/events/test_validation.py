@@ -200,3 +200,15 @@ def test_on_online_retail_validation_prefers_trends_as_the_next_week_does(db, re
     always, trending = db.rows(f"""FROM lines ANTI JOIN (FROM lines WHERE t < '{end}') USING (u, i)
         WHERE t >= '{end}' AND t < DATE '{end}' + 7 TO EVALUATE always, trending""")
     assert trending["ndcg@10"] > always["ndcg@10"]
+
+
+@pytest.mark.parametrize("time", ["", ", epoch(t)::BIGINT AS t", ", t + INTERVAL 5 HOUR AS t"])
+def test_selected_rows_are_found_whatever_form_their_time_has(db, time):
+    query = "FROM orders WHERE day < 33"
+    late = f"{query} AND day >= 28"
+    usual, other = (
+        train(db, query, "ALS", f'model.repeat = true, validation.select = "{select}"', TIMED)
+        for select in (late, f"SELECT u, i{time} {late}")
+    )
+    assert "750 events of the query" in db.events.notices
+    assert [other[name] for name in METRICS] == figures(usual)

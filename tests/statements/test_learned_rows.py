@@ -88,3 +88,17 @@ def test_a_sample_of_many_rows_shows_it(db):
     assert "m@2 has learned" in db.error(
         f"{rows} FROM range(145000, 150000) a(n) TO PROMOTE m AS prod"
     )
+
+
+@pytest.mark.parametrize("time", ["t::DATE", "epoch(t)::BIGINT", "epoch_ms(t)", "t::TEXT"])
+def test_the_time_may_come_in_another_form(db, time):
+    train_both(db, EVENTS.format("ItemKNN", "", "COLUMN t FOR time"))
+    assert "m@2 has learned 100%" in db.error(
+        f"SELECT u, i, {time} AS t {LATE} TO PROMOTE m AS prod"
+    )
+
+
+def test_a_model_without_its_events_is_suspected_by_their_period(db):
+    train_both(db, EVENTS.format("ItemKNN", ", model.keep_events = false", "COLUMN t FOR time"))
+    db.sql(f"{LATE} TO PROMOTE m AS prod GIVEN ({EARLY})")
+    assert "m@2 may have learned 100%" in db.events.notices and "m@1 may" not in db.events.notices

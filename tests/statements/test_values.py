@@ -88,9 +88,9 @@ def test_except_and_candidates(db):
         "WITH recommend.repeat = true USING m"
     )
     assert {row["item_id"] for row in rows} == {str(n) for n in range(12)} - {"3"}
-    db.sql("""SELECT 0 AS user_id TO RECOMMEND 5
+    rows = db.rows("""SELECT 0 AS user_id TO RECOMMEND 5
         FROM (SELECT item_id, shop FROM likes, range(5) t(shop)) USING m""")
-    assert "shop" in db.events.notices and any(getattr(e, "warning", False) for e in db.events)
+    assert len({row["item_id"] for row in rows}) == 5
 
 
 @pytest.mark.parametrize(

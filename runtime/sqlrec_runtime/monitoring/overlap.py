@@ -12,7 +12,9 @@ from sqlrec_runtime.data.id_table import mixed
 from sqlrec_runtime.data.row_keys import row_keys, row_keys_of_each
 from sqlrec_runtime.recommending.events import EventLog, Events
 from sqlrec_runtime.recommending.kinds import GOAL, pair_keys
+from sqlrec_runtime.recommending.times import on_one_clock
 from sqlrec_runtime.spec.columns import Label
+from sqlrec_runtime.spec.lists.event_columns import EventColumns
 
 _SAMPLED_ROWS = 10_000
 _LEAST_SHARE = 0.05  # Fewer may just be those of the day on which the training ended.
@@ -23,6 +25,7 @@ _NEARLY_ALL = 0.95
 class Overlap(NamedTuple):
     share: float  # Of the rows, that the model seems to have learned
     time_column: str | None  # That which proves it. Without one, the rows may only look the same.
+    sign: str = "the same values"  # What the training had, for which it is suspected
 
 
 class RowSample(BaseModel):
@@ -77,15 +80,30 @@ def overlap_of_events(log: EventLog, rows: pa.Table) -> Overlap | None:
     """`rows` are the goal events that lists are to be judged by."""
     columns = log.columns.model_copy(update={"kind": None, "weight": None})
     events = Events.read(rows, columns, Label("", "retrieval"))
+    if not log.keeps_events:
+        return _overlap_of_periods(columns, events)
     asked = pair_keys(log.users.numbers(events.rows), log.items.numbers(events.rows))
     is_goal = log.arrays.roles == GOAL
     learned = log.histories.pairs[is_goal]
-    if events.times is None or log.times is None or columns.time is None:
+    times = None
+    if events.times is not None and log.times is not None:
+        # An earlier release did not note its clock.
+        day = columns.day if columns.has_baskets else events.day
+        times = on_one_clock(events.times, events.day, log.times[is_goal], day)
+    if times is None:
         share = float(np.isin(asked, learned).mean())
         return Overlap(share, None) if share >= _NEARLY_ALL else None
-    is_learned = np.isin(_with_times(asked, events.times), _with_times(learned, log.times[is_goal]))
-    share = float((is_learned & np.isfinite(events.times)).mean())
+    is_learned = np.isin(_with_times(asked, times[0]), _with_times(learned, times[1]))
+    share = float((is_learned & np.isfinite(times[0])).mean())
     return Overlap(share, columns.time) if share >= _LEAST_SHARE else None
+
+
+def _overlap_of_periods(columns: EventColumns, events: Events) -> Overlap | None:
+    """All that a model without its events can tell is whether the rows lie before its last."""
+    if events.times is None or events.day is None or columns.now is None or columns.day is None:
+        return None
+    share = float((events.times / events.day <= columns.now / columns.day).mean())
+    return Overlap(share, None, "events of their time") if share > 0.5 else None
 
 
 def _with_times(pairs: np.ndarray, times: np.ndarray) -> np.ndarray:

@@ -1,16 +1,20 @@
 """Builds the stages of a pipeline from a model's sources, the rules and a ranker."""
 
+import numpy as np
 import pyarrow as pa
 
 from sqlrec_runtime.errors import Error, RequestError
+from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.history import EventTable, HistoryReader
+from sqlrec_runtime.recommending.items import ItemIndex
+from sqlrec_runtime.recommending.lookalikes import NewItems
 from sqlrec_runtime.recommending.models import ListModel, RowModel, Sources
 from sqlrec_runtime.recommending.ordering import Ordering
 from sqlrec_runtime.recommending.pairs import PairScorer
 from sqlrec_runtime.recommending.pipeline import Pipeline
 from sqlrec_runtime.recommending.retrieval import Retrieval
 from sqlrec_runtime.recommending.rules import PairColumns, PairRule, quota_column
-from sqlrec_runtime.recommending.selection import Selection
+from sqlrec_runtime.recommending.selection import Quota, Selection
 from sqlrec_runtime.recommending.sources import Source
 from sqlrec_runtime.spec.lists.rules import CANDIDATES, RETRIEVAL_COLUMNS, Rules
 from sqlrec_runtime.spec.options.verbs import Repeat
@@ -18,7 +22,11 @@ from sqlrec_runtime.spec.values.names import ColumnNames
 
 
 def history_reader(
-    model: ListModel, sources: Sources, repeat: Repeat | None, borrowed: EventTable | None = None
+    model: ListModel,
+    items: ItemIndex,
+    new_items: NewItems | None,
+    repeat: Repeat | None,
+    borrowed: EventTable | None = None,
 ) -> HistoryReader:
     """Without `repeat`, the model's own setting holds. `borrowed` events serve if it keeps none."""
     if repeat is None:
@@ -26,9 +34,7 @@ def history_reader(
     stored = borrowed
     if model.log is not None and model.log.keeps_events:
         stored = EventTable.of_log(model.log)
-    return HistoryReader(
-        sources.items, model.log, repeat, stored, model.lookalikes, sources.new_items
-    )
+    return HistoryReader(items, model.log, repeat, stored, model.lookalikes, new_items)
 
 
 def build_pipeline(
@@ -42,37 +48,48 @@ def build_pipeline(
 ) -> Pipeline:
     """`context` has the queries' columns, and the rules know the items' columns under `prefix`."""
     items = sources.items
-    if ranker is None and not rules.any:
+    if ranker is None and not rules.any and not source.tells_rows_apart:
         return Pipeline.plain(items, source)
-    columns = PairColumns(items, context, ranker is not None, prefix)
+    has_ranker = ranker is not None
+    columns = PairColumns(items, context, has_ranker, prefix)
     ranker_columns = [] if ranker is None else ranker.stored.metadata.columns
     columns.refuse_clashes(rules.names | {name.lower() for name in ranker_columns})
     scorer = None if ranker is None else _scorer_of(ranker, sources, columns)
-    selection = _selection(model, sources, rules, prefix)
-    where = None if rules.where is None else PairRule(rules.where, columns)
     score = None if rules.score is None else PairRule(rules.score, columns)
-    is_late = ranker and where and where.names & {"score", "retrieval_rank"}
-    retrieval = Retrieval(
-        source,
-        items,
-        where=None if is_late else where,
-        score_name="retrieval_score" if ranker else "score",
-        by_row=items.has_further_rows and bool(where or score),
+    where = None if rules.where is None else PairRule(rules.where, columns)
+    where_after_ranker = None
+    if has_ranker and where is not None and where.names & {"score", "retrieval_rank"}:
+        where_after_ranker = where
+        where = None
+    score_name = "retrieval_score" if has_ranker else "score"
+    read = [*rules.names, *ranker_columns, quota_column(rules, items, prefix) or ""]
+    by_row = source.tells_rows_apart or items.rows_differ_in(
+        [name.removeprefix(prefix) for name in read]
     )
-    ordering = Ordering(source, scorer, score, where if is_late else None)
-    has_pool = ranker or rules.candidates or rules.diversity
-    pool_size = (rules.candidates or CANDIDATES) if has_pool else None
-    orders_all = ranker is None and score is not None and not rules.candidates
+    retrieval = Retrieval(source, items, where, score_name, by_row)
+    ordering = Ordering(source, scorer, score, where_after_ranker)
+    selection = _selection(model, sources, rules, prefix)
+    pool_size = None
+    if has_ranker or rules.candidates or rules.diversity:
+        pool_size = rules.candidates or CANDIDATES
+    # The source's order says nothing of a rule's scores, or of a row that is not its item's best.
+    may_pass_over_best_rows = source.tells_rows_apart and bool(where or selection)
+    needs_all = score is not None or may_pass_over_best_rows
+    orders_all = needs_all and not has_ranker and not rules.candidates
     return Pipeline(items, source, retrieval, ordering, selection, pool_size, orders_all)
 
 
 def _selection(model: ListModel, sources: Sources, rules: Rules, prefix: str) -> Selection | None:
-    quota = None
-    if rules.max_per and (column := quota_column(rules, sources.items, prefix)):
-        quota = sources.items.values(column, model.stored.metadata.features), rules.max_per[1]
-    if quota is None and not rules.diversity:
+    items = sources.items
+    quotas = []
+    if rules.max_per and (column := quota_column(rules, items, prefix)):
+        quotas.append(Quota(items.values(column, model.stored.metadata.features), rules.max_per[1]))
+    if not quotas and not rules.diversity:
         return None
-    return Selection(quota, rules.diversity, sources.likeness)
+    if items.has_further_rows:  # An item is listed once, by whichever row the other quota allows.
+        rows = np.arange(len(items.rows))
+        quotas.append(Quota(Histories.of(rows, items.places_of_rows(rows), len(rows)), 1))
+    return Selection(quotas, rules.diversity, sources.likeness)
 
 
 def _scorer_of(ranker: RowModel, sources: Sources, columns: PairColumns) -> PairScorer:

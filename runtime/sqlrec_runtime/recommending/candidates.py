@@ -15,7 +15,7 @@ class Candidates:
     """The candidates of query q are those from starts[q] up to starts[q + 1]."""
 
     starts: np.ndarray
-    items: np.ndarray  # Places in the ItemIndex
+    items: np.ndarray  # Places in the ItemIndex, or its rows where a stage tells an item's apart
     scores: np.ndarray
 
     @classmethod

@@ -12,7 +12,7 @@ from sqlrec_runtime.errors import count_of
 from sqlrec_runtime.pacing import give_way
 from sqlrec_runtime.recommending.building import build_pipeline, history_reader
 from sqlrec_runtime.recommending.candidates import Candidates
-from sqlrec_runtime.recommending.event_reading import refuse_misnamed_columns
+from sqlrec_runtime.recommending.event_reading import refuse_misnamed_columns, warn_of_odd_rows
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.history import EventTable, joined, similar_queries
 from sqlrec_runtime.recommending.models import ListModel, RowModel
@@ -64,7 +64,9 @@ class StatementLists:
         self.listed = self.items.rows.rename_columns(
             [prefix + name for name in self.items.rows.column_names]
         )
-        self.history = history_reader(model, sources, clauses.repeat, clauses.borrowed)
+        self.history = history_reader(
+            model, self.items, sources.new_items, clauses.repeat, clauses.borrowed
+        )
         self._given = None
         if clauses.given is not None:
             assert model.columns is not None
@@ -111,10 +113,11 @@ class StatementLists:
         self._report_unknown_given()
         if strangers := findings.counts["strangers"]:
             users = findings.counts["users"]
+            fate = "no list" if self.history.repeat == "only" else self._model.strangers_get
             text = (
                 f"{self._model.stored} knows no events of {strangers:,} of the "
-                f"{count_of(users, 'user')}, so they get {self._model.strangers_get}. Check their "
-                "ids, or supply their events with GIVEN."
+                f"{count_of(users, 'user')}, so they get {fate}. Check their ids, or supply their "
+                "events with GIVEN."
             )
             emit(Notice(text, warning=strangers > max(users / 2, _FEW_USERS)))
 
@@ -140,6 +143,7 @@ class StatementLists:
         log = self._model.log
         if given is None or log is None:
             return
+        warn_of_odd_rows(given, log.columns, "GIVEN")
         given = given.filter(fingerprints(given, log.items.names) != 0)
         if unknown := int((log.items.numbers(given) < 0).sum()):
             text = (

@@ -13,6 +13,9 @@ from sqlrec_runtime.spec.values.list_patterns import likely_delimiter
 
 _BYTES_AT_A_TIME = 2**20
 _SAMPLED_TEXTS = 1000
+_LONGEST_LIST = 200  # Bytes
+# A bar is no part of a name. Nor is a semicolon or a comma between two words, with no space.
+_SURE_SIGNS = {"|": r"\|", ";": r"\pL;\pL", ",": r"\pL,\pL"}
 
 
 def values_in(
@@ -46,11 +49,26 @@ def _as_trained(column: str, features: list[Feature]) -> Ids | None:
 
 
 def _as_written(column: str, pieces: list[pa.ChunkedArray]) -> Ids:
-    """Text such as Action|Comedy is a list, as it would be if it were an attribute in training."""
-    delimiter = None
-    if holds_text(pieces[0]):
-        # Unlike a comma, a bar is no part of a name, so a single one shows a list.
-        has_bars = any(pc.match_substring(plain(piece), "|").true_count for piece in pieces)
-        sample = plain(pieces[0][:_SAMPLED_TEXTS]).drop_null().to_pylist()
-        delimiter = "|" if has_bars else likely_delimiter(sample)
+    """Text such as Action|Comedy is a list, whether or not it was an attribute in training."""
+    delimiter = _delimiter([plain(piece) for piece in pieces]) if holds_text(pieces[0]) else None
     return Ids(column, pooled=delimiter is not None, delimiter=delimiter, quotes=True)
+
+
+def _delimiter(pieces: list[pa.Array]) -> str | None:
+    """One text is enough to show a list, so that the rule does not turn on the other items at hand."""
+    for mark, pattern in _SURE_SIGNS.items():
+        if any(pc.match_substring_regex(piece, pattern).true_count for piece in pieces):
+            return mark
+    for mark in ";,":
+        if _has_a_part_that_stands_alone(pieces, mark):
+            return mark
+    return likely_delimiter(pieces[0][:_SAMPLED_TEXTS].drop_null().to_pylist())
+
+
+def _has_a_part_that_stands_alone(pieces: list[pa.Array], mark: str) -> bool:
+    """'Action, Comedy' is a list if another item has 'Action'. 'Dell, Inc.' is one name."""
+    short = [piece.filter(pc.less(pc.binary_length(piece), _LONGEST_LIST)) for piece in pieces]
+    texts = pc.unique(pa.chunked_array(short))
+    with_mark = texts.filter(pc.match_substring(texts, mark))
+    parts = pc.utf8_trim_whitespace(pc.split_pattern(with_mark, mark).flatten())
+    return pc.is_in(parts, texts).true_count > 0

@@ -1,4 +1,4 @@
-"""The one way to measure lists: the pipeline makes them, and they are compared with what was wanted."""
+"""Measures a stored model on the rows and under the clauses of TO EVALUATE or TO PROMOTE."""
 
 from collections.abc import Sequence
 
@@ -17,6 +17,8 @@ from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.lists.event_columns import side_columns
 from sqlrec_runtime.spec.lists.rules import RETRIEVAL_COLUMNS
 from sqlrec_runtime.spec.values.names import ColumnNames
+
+_NOTABLE_SHARE = 0.05
 
 
 def measure_lists(
@@ -58,13 +60,13 @@ def _warn_of_absent_items(model: ListModel, is_absent: np.ndarray) -> None:
 
 def _warn_of_own_items(model: ListModel, queries: Queries, wanted: Histories) -> None:
     left_out = int(np.isin(wanted.pairs, queries.left_out.pairs).sum())
-    if left_out > len(wanted.items) / 2:
+    if left_out > _NOTABLE_SHARE * len(wanted.items):
         text = (
             f"In {count_of(left_out, 'row')} of {len(wanted.items):,}, the item is the user's own "
-            f"or is named by EXCEPT, so {model.stored} does not list it. Test on later events, or "
-            "set recommend.repeat = true."
+            f"or is named by EXCEPT, so {model.stored} does not list it, and the row is a miss. "
+            "Test on later events with new items, as training does, or set recommend.repeat = true."
         )
-        emit(Notice(text, warning=True))
+        emit(Notice(text, warning=left_out > len(wanted.items) / 2))
 
 
 def _read_later(

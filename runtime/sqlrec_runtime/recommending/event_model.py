@@ -104,7 +104,8 @@ class EventModel(ScoresHistories):
 
     def save(self, upload: Upload, folder: str) -> None:
         for each in fields(self):  # type: ignore[arg-type]
-            value, file = getattr(self, each.name), f"{folder}/{each.name}"
+            value = getattr(self, each.name)
+            file = f"{folder}/{each.name}"
             if hasattr(value, "indptr"):
                 for part in _SPARSE_PARTS:
                     add_array(upload, f"{file}.{part}.npy", getattr(value, part))

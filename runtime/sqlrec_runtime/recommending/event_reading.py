@@ -5,13 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from sqlrec_runtime.data.id_table import fingerprints
-from sqlrec_runtime.data.values import floats
-from sqlrec_runtime.errors import Error, closest, count_of
+from sqlrec_runtime.data.id_table import fingerprints, holds_text
+from sqlrec_runtime.errors import Error, closest, count_of, listing
 from sqlrec_runtime.recommending.events import EventLog, Events
-from sqlrec_runtime.recommending.kinds import kind_names, roles_of, standing_goals
-from sqlrec_runtime.recommending.times import first_and_last, spelled_time
-from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.recommending.kinds import kind_names, kind_numbers, roles_of, standing_goals
+from sqlrec_runtime.recommending.times import event_times, first_and_last, spelled_time
+from sqlrec_runtime.reporting import emit, filtering
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.lists.event_columns import EventColumns, EventKind, kind_name
@@ -23,6 +22,8 @@ _MISSPELT = 0.85
 _OUTSIZED_ITEMS = 2000  # A user with more, and many times as many as a busy user, is outsized.
 _OUTSIZED_FACTOR = 20
 _LEAST_KEPT = 100
+_FAR_YEARS = 10
+_SAMPLED_ROWS = 1000
 
 
 def training_events(
@@ -35,7 +36,32 @@ def training_events(
         kinds = _with_roles([*(kind.name for kind in columns.kinds), *names], options)
         columns = columns.model_copy(update={"kinds": kinds})
     events = _without_stray_times(Events.read(rows, columns, label), str(columns.time))
-    return events, columns.model_copy(update={"day": events.day, "has_baskets": True})
+    now = None
+    if events.times is not None and events.day is not None:
+        _, now = first_and_last(events.times, events.day)
+    return events, columns.model_copy(update={"day": events.day, "now": now, "has_baskets": True})
+
+
+def given_events(rows: pa.Table, columns: EventColumns, label: Label) -> Events:
+    """They may well be later than the training's, so only a time many years on is a stray."""
+    events = Events.read(rows, columns, label)
+    return _with_oldest(events, _are_far_ahead(events, columns))
+
+
+def warn_of_odd_rows(rows: pa.Table, columns: EventColumns, title: str) -> None:
+    events = Events.read(rows, columns.model_copy(update={"weight": None}), Label("", "retrieval"))
+    if strays := int(_are_far_ahead(events, columns).sum()):
+        text = (
+            f"In {count_of(strays, 'row')} of {title}, {columns.time} lies over {_FAR_YEARS} years "
+            "after the training's events. Such stray times count as the oldest."
+        )
+        emit(Notice(text, warning=True))
+    if events.kinds is not None and (unknown := int((events.kinds < 0).sum())):
+        text = (
+            f"In {count_of(unknown, 'row')} of {title}, {columns.kind} is none of the model's kinds, "
+            f"which are {listing(kind.name for kind in columns.kinds)}. Those rows are ignored."
+        )
+        emit(Notice(text, warning=True))
 
 
 def liked_goals(rows: pa.Table, columns: EventColumns, label: Label) -> np.ndarray:
@@ -90,6 +116,10 @@ def refuse_misnamed_columns(
         meant = closest(name, others, cutoff=_MISSPELT)
         if meant is None and name == columns.time:
             meant = next((each for each in others if _runs_back(rows, each, columns)), None)
+        elif meant is None and name == columns.kind:
+            meant = next((each for each in others if _holds_kinds(rows, each, columns)), None)
+        elif meant is None and name == model.label.column:
+            meant = next((each for each in others if name.lower() in each.lower().split("_")), None)
         if meant is not None:
             raise Error(
                 f"{title} has {meant}, where the model reads {name}. Write {meant} AS {name} or, if "
@@ -98,13 +128,28 @@ def refuse_misnamed_columns(
 
 
 def _runs_back(rows: pa.Table, name: str, columns: EventColumns) -> bool:
-    """Whether the column has dates by which some user's rows are not oldest first."""
-    if not (pa.types.is_timestamp(rows[name].type) or pa.types.is_date(rows[name].type)):
+    """Whether the column is a clock by which some user's rows are not oldest first."""
+    if pa.types.is_nested(rows[name].type) or name.lower().endswith("id"):
+        return False
+    try:
+        with filtering(lambda _: None):
+            times, day = event_times(name, rows[name], columns.date_order)
+    except Error:
+        return False
+    if day is None:
         return False
     users = fingerprints(rows, columns.user, columns.id_rule)
     order = np.argsort(users, kind="stable")
-    is_earlier = np.diff(floats(rows[name])[order]) < 0
+    is_earlier = times[order][1:] < times[order][:-1]
     return bool((is_earlier & (np.diff(users[order]) == 0)).any())
+
+
+def _holds_kinds(rows: pa.Table, name: str, columns: EventColumns) -> bool:
+    """Whether most of the column's texts are the model's kinds. Codes could be any small numbers."""
+    if not len(rows) or not holds_text(rows[name]):
+        return False
+    sample = rows[name][:_SAMPLED_ROWS]
+    return bool((kind_numbers(name, sample, columns.kinds) >= 0).mean() > 0.5)
 
 
 def _with_roles(names: list[str], options: KindOptions) -> list[EventKind]:
@@ -137,5 +182,17 @@ def _without_stray_times(events: Events, column: str) -> Events:
             warning=True,
         )
     )
+    return _with_oldest(events, is_stray)
+
+
+def _are_far_ahead(events: Events, columns: EventColumns) -> np.ndarray:
+    if events.times is None or events.day is None or columns.now is None or columns.day is None:
+        return np.zeros(len(events.rows), bool)
+    return events.times / events.day > columns.now / columns.day + 365 * _FAR_YEARS
+
+
+def _with_oldest(events: Events, is_stray: np.ndarray) -> Events:
+    if events.times is None or not is_stray.any():
+        return events
     times = np.where(is_stray, -np.inf, events.times)
     return replace(events, times=times).take(np.argsort(times, kind="stable"))

@@ -14,7 +14,9 @@ from sqlrec_runtime.data.values import floats, plain, reading
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.kinds import (
+    EVIDENCE,
     GOAL,
+    UNDO,
     EventArrays,
     kind_numbers,
     pair_keys,
@@ -47,9 +49,12 @@ class Events:
     def read(cls, rows: pa.Table, columns: EventColumns, label: Label) -> "Events":
         """Rows may lack the time, kind, weight and label. Then they are goals of 1, in their order."""
         names = ColumnNames(rows.column_names)
-        events = cls(rows, _weights(rows, columns, label), np.arange(len(rows)))
+        kinds = None
+        roles = np.full(len(rows), GOAL, np.int8)
         if name := columns.kind and names.find(columns.kind):
-            events = replace(events, kinds=kind_numbers(name, rows[name], columns.kinds))
+            kinds = kind_numbers(name, rows[name], columns.kinds)
+            roles = roles_of(kinds, columns.kinds)
+        events = cls(rows, _weights(rows, columns, label, roles), np.arange(len(rows)), kinds=kinds)
         if not (name := columns.time and names.find(columns.time)):
             return events
         times, day = event_times(name, rows[name], columns.date_order)
@@ -295,12 +300,13 @@ class LoggedEvents(NamedTuple):
         return LoggedEvents(self.part(is_kept), self.events, self.rows[is_kept])
 
 
-def _weights(rows: pa.Table, columns: EventColumns, label: Label) -> np.ndarray:
+def _weights(rows: pa.Table, columns: EventColumns, label: Label, roles: np.ndarray) -> np.ndarray:
     names = ColumnNames(rows.column_names)
     weights = np.ones(len(rows), np.float32)
     if name := columns.weight and names.find(columns.weight):
         with reading(name, rows[name], "numbers"):
             weights = floats(rows[name]).astype(np.float32)
+        weights[roles == UNDO] = 1  # It may hold a negative quantity, and nothing reads it.
         if not (np.isfinite(weights) & (weights >= 0)).all():
             raise Error(
                 f"The weight {name} must be a number of 0 or more in every row. Use coalesce "
@@ -308,7 +314,10 @@ def _weights(rows: pa.Table, columns: EventColumns, label: Label) -> np.ndarray:
             )
     if name := label.column and names.find(label.column):
         with reading(name, rows[name], "labels"):
-            weights = weights * (encode_label(label, plain(rows[name])) == 1)
+            is_liked = encode_label(label, plain(rows[name])) == 1
+        # A view has no rating, and is evidence all the same.
+        is_unrated = (roles == EVIDENCE) & rows[name].is_null().to_numpy(zero_copy_only=False)
+        weights = weights * (is_liked | is_unrated)
     return weights
 
 

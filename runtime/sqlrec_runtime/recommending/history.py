@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from sqlrec_runtime.data.id_table import IdTable, fingerprints, first_rows_of
+from sqlrec_runtime.recommending.event_reading import given_events
 from sqlrec_runtime.recommending.events import EventLog, Events
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.items import ItemIndex
@@ -45,7 +46,7 @@ class EventTable:
     def of_rows(
         cls, rows: pa.Table, columns: EventColumns, label: Label, log: EventLog | None
     ) -> "EventTable":
-        return cls.of_events(Events.read(rows, columns, label), columns, log)
+        return cls.of_events(given_events(rows, columns, label), columns, log)
 
     @classmethod
     def of_events(cls, events: Events, columns: EventColumns, log: EventLog | None) -> "EventTable":
@@ -127,20 +128,21 @@ class HistoryReader:
         if self.log is None:
             return Histories.empty(len(histories)), placed
         numbers = places if self.items.numbers is None else self.log.items.numbers(items)
-        if (numbers >= 0).all() or (stand_ins := self._stand_ins(items, numbers, places)) is None:
+        if (numbers >= 0).all() or (stand_ins := self._stand_ins(items, numbers)) is None:
             return _with_items(histories, numbers[codes]), placed
         return _expanded(histories, stand_ins.take(codes)), placed
 
-    def _stand_ins(
-        self, items: pa.Table, numbers: np.ndarray, places: np.ndarray
-    ) -> Histories | None:
+    def _stand_ins(self, items: pa.Table, numbers: np.ndarray) -> Histories | None:
         """For each row, its item's number or, if that is new, the numbers of its lookalikes."""
         new = np.flatnonzero(numbers < 0)
+        nearest = Histories.empty(len(new))
         if self.lookalikes is not None and self.lookalikes.can_place(items):
             nearest = self.lookalikes.nearest(items.take(new))
-        elif self.new_items is not None:
-            nearest = self.new_items.nearest_to(places[new])
-        else:
+        if self.new_items is not None:  # The table of items describes those that the events do not.
+            by_table = self.new_items.nearest_to(items.take(new))
+            by_table = by_table.filter(nearest.lengths[by_table.rows] == 0)
+            nearest = joined([nearest, by_table], len(new))
+        if not len(nearest.items):
             return None
         nearest = nearest.filter(nearest.steps_back < _STAND_INS)
         totals = np.bincount(nearest.rows, nearest.weights, len(nearest))

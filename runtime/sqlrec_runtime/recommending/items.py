@@ -19,7 +19,7 @@ class ItemIndex:
     """Each item has a place, from 0. A model has its own numbers for the items that it knows.
 
     The row at an item's place is its first. FROM may give an item further rows, such as one for each
-    shop that sells it. Those come after all first rows, and only the rules tell them apart.
+    shop that sells it. Those come after all first rows, and only their columns tell them apart.
     """
 
     def __init__(
@@ -125,6 +125,16 @@ class ItemIndex:
     def rows_of_items(self) -> Histories:
         """For each place, the numbers of all its rows."""
         return Histories.of(self._place_of_each_row, np.arange(len(self.rows)), len(self))
+
+    def rows_differ_in(self, columns: list[str]) -> bool:
+        """Whether some item's rows disagree in any of these columns."""
+        if not self.has_further_rows:
+            return False
+        present = filter(None, map(ColumnNames(self.rows.column_names).find, columns))
+        values = self.rows.select(list(dict.fromkeys(present)))
+        return values.num_columns > 0 and not values.take(self._further_rows).equals(
+            values[len(self) :]
+        )
 
     def values(self, column: str, features: list[Feature]) -> Histories:
         """For each row, a number for each of its distinct values in this column."""

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.recommending.items import ItemIndex
 from sqlrec_runtime.recommending.sources import batch_size_for
 from sqlrec_runtime.recommending.top_k import top_k
 from sqlrec_runtime.spec.columns import Feature, Ids, Number
@@ -71,12 +72,15 @@ class Lookalikes:
 class NewItems:
     """The items of an index that the model does not know, each with its lookalikes."""
 
-    def __init__(self, lookalikes: Lookalikes, rows: pa.Table, places: np.ndarray) -> None:
-        self.places = places
-        self.nearest = lookalikes.nearest(rows.take(places))
+    def __init__(self, lookalikes: Lookalikes, index: ItemIndex) -> None:
+        assert index.numbers is not None
+        self._index = index
+        self._places = np.flatnonzero(index.numbers < 0)
+        self.nearest = lookalikes.nearest(index.rows.take(self._places))
 
-    def nearest_to(self, places: np.ndarray) -> Histories:
-        """The lookalikes of the items at these places. Any other item has none."""
-        found = self.places.searchsorted(places)
-        is_new = np.append(self.places, -2)[found] == places
-        return self.nearest.take(np.where(is_new, found, -1))
+    def nearest_to(self, items: pa.Table) -> Histories:
+        """The lookalikes of each row's item, if that is one of these."""
+        places = self._index.places(items)
+        positions = self._places.searchsorted(places)
+        is_new = self._places.take(positions, mode="clip") == places
+        return self.nearest.take(np.where(is_new, positions, -1))

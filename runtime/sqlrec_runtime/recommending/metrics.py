@@ -1,4 +1,4 @@
-"""Metrics of lists as they are served, against the items that each user went on to want."""
+"""The one way to measure lists: the pipeline makes them, and they are compared with what was wanted."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -25,7 +25,9 @@ class ListMeasures:
     """
 
     def __init__(self, names: Sequence[str], wanted: Histories, item_shares: np.ndarray) -> None:
-        self._names, self._wanted, self._shares = list(names), wanted.liked(), item_shares
+        self._names = list(names)
+        self._wanted = wanted.liked()
+        self._shares = item_shares
         self._values = {n: np.zeros(len(wanted)) for n in names if _kind(n) != "coverage"}
         self._listed = {n: np.zeros(len(item_shares), int) for n in names if _kind(n) == "coverage"}
 
@@ -98,7 +100,11 @@ class _Block:
     def __init__(
         self, items: np.ndarray, hits: np.ndarray, wanted: np.ndarray, k: int, shares: np.ndarray
     ) -> None:
-        self.items, self.hits, self.wanted, self.k, self.shares = items, hits, wanted, k, shares
+        self.items = items
+        self.hits = hits
+        self.wanted = wanted
+        self.k = k
+        self.shares = shares
 
     @cached_property
     def ranks(self) -> np.ndarray:

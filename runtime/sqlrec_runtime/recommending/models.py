@@ -20,6 +20,7 @@ from sqlrec_runtime.recommending.likeness import Likeness
 from sqlrec_runtime.recommending.lookalikes import Lookalikes, NewItems
 from sqlrec_runtime.recommending.pairs import PairScorer
 from sqlrec_runtime.recommending.row_sources import (
+    BestRowSource,
     FoldIn,
     RankerSource,
     SimilarTowerSource,
@@ -90,8 +91,15 @@ class ListModel(ABC):
             self.own_sources if items is None else self._sources(self._index(items), user_columns)
         )
 
-    def check_items(self, items: ItemIndex) -> None:  # noqa: B027
+    def check_items(self, items: ItemIndex) -> None:
         """Refuses items that it cannot order."""
+        if self.lookalikes is None or items.numbers is None or not len(items):
+            return
+        if (items.numbers < 0).all() and not self._can_place(items.rows):
+            raise Error(
+                f"The model knows none of the {count_of(len(items), 'item')} to list, and has "
+                "no attributes to place them by, so it cannot order them. Check their ids."
+            )
 
     def check_without_events(self, repeat: Repeat, has_except: bool = False) -> None:
         """Refuses a list that needs the users' events, where none are kept and none are given."""
@@ -117,10 +125,13 @@ class ListModel(ABC):
     @abstractmethod
     def _sources(self, items: ItemIndex, user_columns: Sequence[str]) -> Sources: ...
 
+    def _can_place(self, items: pa.Table) -> bool:
+        return self.lookalikes is not None and self.lookalikes.can_place(items)
+
     def _new_items(self, items: ItemIndex) -> NewItems | None:
         if self.lookalikes is None or items.numbers is None or (items.numbers >= 0).all():
             return None
-        return NewItems(self.lookalikes, items.rows, np.flatnonzero(items.numbers < 0))
+        return NewItems(self.lookalikes, items)
 
 
 class HistoryModel(ListModel):
@@ -136,14 +147,6 @@ class HistoryModel(ListModel):
     @property
     def needs_history(self) -> bool:
         return self.model.is_personal
-
-    def check_items(self, items: ItemIndex) -> None:
-        knows_none = items.numbers is not None and len(items) > 0 and (items.numbers < 0).all()
-        if knows_none and not self.lookalikes.can_place(items.rows):
-            raise Error(
-                f"The model knows none of the {count_of(len(items), 'item')} to list, and has "
-                "no attributes to place them by, so it cannot order them. Check their ids."
-            )
 
     def vectors(self, rows: pa.Table, side: str) -> np.ndarray:
         if (embedder := self.model.embedder) is None:
@@ -218,6 +221,11 @@ class RowModel(ListModel):
             rows = rows.append_column(name, kept[name])
         return rows
 
+    def _can_place(self, items: pa.Table) -> bool:
+        """A tower reads every column of its side, also those that are part of the id."""
+        columns = side_columns(self.stored.metadata.features, "item")
+        return len(columns) > 1 or super()._can_place(items)
+
     def _index(self, items: pa.Table) -> ItemIndex:
         names = ColumnNames(items.column_names)
         has_ids = self.columns is not None and all(map(names.find, self.columns.item))
@@ -225,14 +233,23 @@ class RowModel(ListModel):
         return ItemIndex.of_rows(items, ids, self.log, in_model_order=False)
 
     def _sources(self, items: ItemIndex, user_columns: Sequence[str]) -> Sources:
-        pairs = self.pair_scorer(self.completed(items.rows[: len(items)], "item", user_columns))
+        rows = self.completed(items.rows, "item", user_columns)
+        pairs = self.pair_scorer(rows[: len(items)])
+        for_users = self._source_of(pairs)
+        if items.rows_differ_in(self.stored.metadata.columns):
+            row_pairs = self.pair_scorer(rows)
+            for_users = BestRowSource(row_pairs, self._source_of(row_pairs), items.rows_of_items)
         if not pairs.has_item_vectors:
             likeness = Likeness(items, None, self.stored.metadata)
-            return Sources(items, RankerSource(pairs), None, likeness, None)
-        for_users = TowerSource(pairs, lambda: self._fold_in)
+            return Sources(items, for_users, None, likeness, None)
         for_items = SimilarTowerSource(pairs)
         likeness = Likeness(items, for_items, self.stored.metadata)
         return Sources(items, for_users, for_items, likeness, self._new_items(items))
+
+    def _source_of(self, pairs: PairScorer) -> DenseSource:
+        if pairs.has_item_vectors:
+            return TowerSource(pairs, lambda: self._fold_in)
+        return RankerSource(pairs)
 
     @cached_property
     def _towers(self) -> PairScorer:

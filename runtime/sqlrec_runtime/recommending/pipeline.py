@@ -38,14 +38,12 @@ class Pipeline:
     ordering: Ordering
     selection: Selection | None = None
     pool_size: int | None = None  # The candidates that are ordered again, if more than a list holds
-    orders_all: bool = False  # Whether recommend.score is asked about every item
+    orders_all: bool = False  # Whether every item is a candidate
 
     @classmethod
-    def plain(
-        cls, items: ItemIndex, source: Source, allowed: np.ndarray | None = None
-    ) -> "Pipeline":
-        """Lists in the source's own order, of the items in the mask `allowed`."""
-        return cls(items, source, Retrieval(source, items, allowed), Ordering(source))
+    def plain(cls, items: ItemIndex, source: Source) -> "Pipeline":
+        """Lists in the source's own order."""
+        return cls(items, source, Retrieval(source, items), Ordering(source))
 
     def lists(self, queries: Queries, k: int) -> Iterator[Lists]:
         """The lists of all queries, in batches."""
@@ -86,20 +84,23 @@ class Pipeline:
             pool = self._ordered(queries, pool)
         if self.selection is not None:
             listed = self.selection.chosen(pool, self.ordering.shown(pool.scores), k)
-        elif self.ordering.changes_scores:
+        elif self.ordering.changes_scores or size > k:
             listed = pool.best(k)
         else:
             return pool
         short = np.flatnonzero((listed.lengths < k) & (pool_sizes == size))
-        if not len(short) or size >= len(self.items):
+        if not len(short) or size >= len(self.items.rows):
             return listed
         return listed.replacing(short, self._filled(queries.take(short), k, size * _GROWTH))
 
     def _ordered(self, queries: Queries, pool: Candidates) -> Candidates:
-        """The candidates with their last scores, and of an item's several rows only the best."""
+        """The candidates with their last scores, and of an item's several rows only the best.
+
+        A selection gets all rows, since a quota may rule out one and allow another.
+        """
         if self.ordering.changes_scores:
             pool = self.ordering.rescored(queries, pool, self.retrieval.item_ranks(pool))
-        if not self.items.has_further_rows:
+        if not self.items.has_further_rows or self.selection is not None:
             return pool
         pairs = pool.queries * len(self.items) + self.items.places_of_rows(pool.items)
         by_score = np.argsort(-pool.scores, kind="stable")

@@ -16,14 +16,13 @@ _SORTED_SHARE = 1 / 8  # Of the items. Beyond it, asking the rule about them all
 class Retrieval:
     """With `by_row`, candidates are rows of the index, so that an item may come once for each row.
 
-    `allowed` is a mask of the items, and `score_name` is what `where` calls the source's score.
+    `score_name` is what `where` calls the source's score.
     """
 
     def __init__(
         self,
         source: Source,
         items: ItemIndex,
-        allowed: np.ndarray | None = None,
         where: PairRule | None = None,
         score_name: str = "score",
         by_row: bool = False,
@@ -32,14 +31,13 @@ class Retrieval:
         self._items = items
         self._score_name = score_name
         self._by_row = by_row
-        self._allowed = allowed
+        self._allowed: np.ndarray | None = None  # A mask of the items
         # A rule that reads only the items is applied once, and then inside the source's search.
         self._allowed_rows = None if where is None else where.fixed_verdicts()
         self._where = where if self._allowed_rows is None else None
         if self._allowed_rows is not None:
             passing = items.places_of_rows(np.flatnonzero(self._allowed_rows))
-            has_a_row = np.bincount(passing, minlength=len(items)) > 0
-            self._allowed = has_a_row if allowed is None else has_a_row & allowed
+            self._allowed = np.bincount(passing, minlength=len(items)) > 0
 
     def best(self, queries: Queries, count: int) -> Candidates:
         """Each query's best `count` items, in order."""
@@ -109,6 +107,7 @@ class Retrieval:
             candidates = Candidates(rows.starts[candidates.starts], rows.items, scores)
             if self._allowed_rows is not None:
                 candidates = candidates.filter(self._allowed_rows[candidates.items])
+            candidates = candidates.with_scores(self._source.row_scores(queries, candidates))
         if self._where is None:
             return candidates
         added = {}

@@ -95,6 +95,31 @@ class TowerSource(_RowSource):
         return vectors @ self._pairs.item_vectors.T
 
 
+class BestRowSource(_RowSource):
+    """For items whose rows differ in a column that the model reads, such as each shop's price.
+
+    `of_rows` scores every row of the index, and an item scores as its best.
+    """
+
+    tells_rows_apart = True
+
+    def __init__(self, pairs: PairScorer, of_rows: DenseSource, rows_of_items: Histories) -> None:
+        super().__init__(pairs)
+        self._of_rows = of_rows
+        self._rows_of_items = rows_of_items
+
+    @property
+    def batch_size(self) -> int:
+        return self._of_rows.batch_size
+
+    def every_score(self, queries: Queries) -> np.ndarray:
+        by_item = self._of_rows.every_score(queries)[:, self._rows_of_items.items]
+        return np.maximum.reduceat(by_item, self._rows_of_items.starts[:-1], axis=1)
+
+    def row_scores(self, queries: Queries, rows: Candidates) -> np.ndarray:
+        return self._of_rows.score(queries, rows)
+
+
 class SimilarTowerSource(_RowSource):
     """Its queries are items."""
 

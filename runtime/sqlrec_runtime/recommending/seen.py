@@ -37,7 +37,8 @@ def _matches(
         theirs[(theirs == UNKNOWN) & (fingerprints(seen, [name]) != 0)] = len(ids)
         codes = np.concatenate([ours, theirs]) - UNKNOWN
         keys = np.unique(keys * (len(ids) + 2) + codes, return_inverse=True)[1]
-    own, wanted = keys[: len(side)], keys[len(side) :]
+    own = keys[: len(side)]
+    wanted = keys[len(side) :]
     counts = np.bincount(own, minlength=len(keys))
     starts = np.cumsum(counts) - counts
     places = np.argsort(own, kind="stable")[runs(starts[wanted], counts[wanted])]

@@ -1,6 +1,7 @@
 """recommend.max_per and recommend.diversity, where what is listed changes what may follow."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,38 +14,45 @@ _PLACES_PER_GUESS = 25
 _MAX_HELD_VALUES = 2**20
 
 
+class Quota(NamedTuple):
+    """At most `limit` of a list's items have any one value."""
+
+    values: Histories  # For each row of the items
+    limit: int
+
+
 @dataclass(frozen=True)
 class Selection:
     """Fills lists one place at a time."""
 
-    quota: tuple[Histories, int] | None  # The values of each row of the items, and their limit
+    quotas: list[Quota]
     diversity: float
     likeness: Likeness
 
     def chosen(self, candidates: Candidates, shown: np.ndarray, k: int) -> Candidates:
         """Each query's list. `shown` are the candidates' scores as users get them."""
         pool, scores = candidates.padded()
-        quota = None if self.quota is None else _Quota(*self.quota, pool)
+        counters = [_Counter(quota, pool) for quota in self.quotas]
         diversity = None
         if self.diversity and pool.size:
             relevance = candidates.with_scores(shown).padded()[1]
             diversity = _Diversity(self.diversity, self.likeness, pool, relevance, k)
-        columns = _select(scores, min(k, pool.shape[1]), quota, diversity)
+        columns = _select(scores, min(k, pool.shape[1]), counters, diversity)
         scores = np.where(columns >= 0, np.take_along_axis(scores, columns, 1), -np.inf)
         return Candidates.of_padded(np.take_along_axis(pool, columns, 1), scores)
 
 
-class _Quota:
-    """At most `limit` of a user's items have any one value. `values` has a row for each item."""
+class _Counter:
+    """The room that a quota leaves in each list."""
 
-    def __init__(self, values: Histories, limit: int, pool: np.ndarray) -> None:
-        entries = values.take(pool.ravel())
+    def __init__(self, quota: Quota, pool: np.ndarray) -> None:
+        entries = quota.values.take(pool.ravel())
         self._width = pool.shape[1]
         self._pairs = entries.rows
         keys = (self._pairs // self._width).astype(np.int64) << 32 | entries.items
         distinct, counters = np.unique(keys, return_inverse=True)
         self._entries = replace(entries, items=counters)
-        self._room = np.full(len(distinct), limit)
+        self._room = np.full(len(distinct), quota.limit)
 
     def take(self, users: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Counts these candidates as listed. Returns the flat places of all that are now barred."""
@@ -113,7 +121,7 @@ class _Diversity:
 
 
 def _select(
-    keys: np.ndarray, k: int, quota: _Quota | None, diversity: _Diversity | None
+    keys: np.ndarray, k: int, counters: list[_Counter], diversity: _Diversity | None
 ) -> np.ndarray:
     """The columns of each row's list, and then -1. A key of -inf is no candidate."""
     chosen = np.full((len(keys), k), -1)
@@ -124,8 +132,8 @@ def _select(
             break
         columns = chosen[users, place] = np.where(is_open, keys, -np.inf)[users].argmax(axis=1)
         is_open[users, columns] = False
-        if quota is not None:
-            is_open.flat[quota.take(users, columns)] = False
+        for counter in counters:
+            is_open.flat[counter.take(users, columns)] = False
         if diversity is not None and place + 1 < k:
             keys = diversity.take(users, columns)
     return chosen

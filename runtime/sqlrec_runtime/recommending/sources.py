@@ -54,6 +54,7 @@ class Source(ABC):
     """Finds and scores the items of one ItemIndex."""
 
     is_thread_safe = False
+    tells_rows_apart = False  # Whether the several rows of one item may differ in their scores
 
     @property
     @abstractmethod
@@ -70,6 +71,10 @@ class Source(ABC):
     @abstractmethod
     def score(self, queries: Queries, items: Candidates) -> np.ndarray:
         """The score of each of these candidates, as `retrieve` would give it."""
+
+    def row_scores(self, queries: Queries, rows: Candidates) -> np.ndarray:
+        """The scores of rows of the index, which come with those of their items."""
+        return rows.scores
 
     def shown(self, scores: np.ndarray) -> np.ndarray:
         """Scores as users get them, such as probabilities in the place of logits."""

@@ -13,7 +13,7 @@ from sqlrec_runtime.data.id_table import IdTable, fingerprints
 from sqlrec_runtime.recommending.events import EventLog, Events, LoggedEvents
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.kinds import EVIDENCE, GOAL, UNDO, EventArrays
-from sqlrec_runtime.recommending.times import first_and_last, length_on_clock
+from sqlrec_runtime.recommending.times import first_and_last, length_on_clock, on_one_clock
 from sqlrec_runtime.spec.options.declaration import OptionError
 
 _ENOUGH_USERS = 200
@@ -114,19 +114,33 @@ def without_selected(log: EventLog, selected: Events) -> np.ndarray:
     theirs = _numbered_by(log, selected)
     theirs = theirs.take(theirs.is_named)
     shared = np.flatnonzero(np.isin(ours.pairs, theirs.pairs))
-    parts = (ours.take(shared), theirs)
-    has_times = ours.times is not None and theirs.times is not None
-    columns = [[each.users, each.items, each.roles] for each in parts]
-    for each, own_columns in zip(parts, columns, strict=True):
-        if has_times and each.times is not None:
-            own_columns.append(each.times)
-    keys = np.unique(np.hstack(columns), axis=1, return_inverse=True)[1]
-    our_keys, their_keys = np.split(keys, [len(shared)])
     is_kept = np.ones(len(ours.users), bool)
+    ours = ours.take(shared)
+    fields = [np.append(ours.pairs, theirs.pairs), np.append(ours.roles, theirs.roles)]
+    times = None
+    if ours.times is not None and theirs.times is not None:
+        times = on_one_clock(ours.times, log.columns.day, theirs.times, selected.day)
+    if times is not None:
+        fields.append(np.unique(np.append(*times), return_inverse=True)[1])
+    keys = np.unique(np.stack(fields), axis=1, return_inverse=True)[1]
+    our_keys, their_keys = np.split(keys, [len(shared)])
     # Without times, a pair that is in both may be a repeat, unless nearly every pair is in both.
-    if has_times or np.isin(their_keys, our_keys).sum() >= _NEARLY_ALL * len(their_keys):
-        is_kept[shared] = ~np.isin(our_keys, their_keys)
+    if times is None and np.isin(their_keys, our_keys).sum() < _NEARLY_ALL * len(their_keys):
+        return is_kept
+    copies = np.bincount(their_keys, minlength=len(keys))[our_keys]
+    if times is None and log.columns.repeat:  # The pair's earlier events are what foretells it.
+        is_kept[shared] = _later_copies(our_keys) >= copies
+    else:
+        is_kept[shared] = copies == 0
     return is_kept
+
+
+def _later_copies(keys: np.ndarray) -> np.ndarray:
+    """For each key, how many equal ones follow it."""
+    order = np.argsort(keys, kind="stable")
+    later = np.empty(len(keys), np.int64)
+    later[order] = np.searchsorted(keys[order], keys[order], "right") - 1 - np.arange(len(keys))
+    return later
 
 
 def before_any(events: EventArrays, is_held: np.ndarray) -> np.ndarray:
@@ -222,7 +236,8 @@ def _before_last_baskets(events: EventArrays, repeat: bool, share: float | None)
     With a `share`, they are before that share of such events. The first basket always is.
     """
     assert events.times is not None
-    users, times = events.users, events.times
+    users = events.users
+    times = events.times
     goals = np.flatnonzero(events.goals_among(np.ones(len(users), bool)))
     goals = goals[np.lexsort((times[goals], users[goals]))]
     if not repeat:

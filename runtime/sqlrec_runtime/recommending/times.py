@@ -3,6 +3,8 @@
 Times keep the column's own numbers, and dates are days since 1970. A missing time is -inf.
 """
 
+import re
+
 import numpy as np
 import pyarrow as pa
 
@@ -12,6 +14,8 @@ from sqlrec_runtime.spec.values.date_shapes import DateOrder
 from sqlrec_runtime.spec.values.durations import DAY_SECONDS, UNIX_SECONDS, UNIX_UNITS, seconds_in
 
 _EXACT_WHOLE_NUMBERS = 2**53
+# 2026013117 is as large as a Unix time in seconds.
+_DATE_AND_HOUR = re.compile(r"(19[7-9]|20\d)\d(0[1-9]|1[0-2])([0-2]\d|3[01])([01]\d|2[0-3])")
 _STRAY_SHARE = 0.02
 _PLACEHOLDER_DAYS = 3650  # Beyond such a gap lie dates like 9999-12-31, however many.
 
@@ -46,6 +50,25 @@ def length_on_clock(option: str, length: float | str, day: float | None) -> floa
             f"{unit}. Write the unit, as in {option} = '{length:g} days'.",
         )
     return length
+
+
+def on_one_clock(
+    first: np.ndarray, first_day: float | None, second: np.ndarray, second_day: float | None
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """Two columns' times as numbers that are equal for one moment, though one is cast or cut short.
+
+    None if only one of them is a clock.
+    """
+    if first_day is None or second_day is None:
+        return (first, second) if first_day == second_day else None
+    milliseconds = [
+        np.rint(times / day * DAY_SECONDS * 1000)
+        for times, day in ((first, first_day), (second, second_day))
+    ]
+    for step in (DAY_SECONDS * 1000, 1000):
+        if any((each[np.isfinite(each)] % step == 0).all() for each in milliseconds):
+            return np.floor(milliseconds[0] / step), np.floor(milliseconds[1] / step)
+    return milliseconds[0], milliseconds[1]
 
 
 def spelled_time(time: float, day: float) -> str:
@@ -90,6 +113,8 @@ def _unix_day(times: np.ndarray) -> float | None:
     if not len(known):
         return None
     low, high = np.quantile(known, [0.25, 0.75], method="nearest")
+    if all(_DATE_AND_HOUR.fullmatch(f"{each:.0f}") for each in (low, high)):
+        return None
     earliest, latest = UNIX_SECONDS
     for per_second in UNIX_UNITS:
         if earliest * per_second <= low and high <= latest * per_second:

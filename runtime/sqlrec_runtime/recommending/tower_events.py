@@ -13,10 +13,13 @@ from sqlrec_runtime.data.ids import spelled_ids
 from sqlrec_runtime.data.labels import Targets, item_labels
 from sqlrec_runtime.data.second_try import continuing
 from sqlrec_runtime.data.values import plain
+from sqlrec_runtime.errors import listing
 from sqlrec_runtime.recommending.event_reading import training_events
 from sqlrec_runtime.recommending.events import EventLog, Events, LoggedEvents
 from sqlrec_runtime.recommending.kinds import GOAL
+from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.columns import Feature, Label, columns_of
+from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.lists.event_columns import EventColumns, side_columns
 from sqlrec_runtime.spec.lists.event_options import KindOptions
 from sqlrec_runtime.spec.values.id_rule import ID_RULE
@@ -56,8 +59,15 @@ class TowerEvents:
         if is_kept is not None:
             new = new.take(np.sort(self.logged.rows[is_kept]))
         events = _joined(old, new, self.columns, columns_of(self.features))
-        columns = self.columns.model_copy(update={"day": events.day})
+        columns = self.columns.model_copy(
+            update={"day": events.day, "now": self._now_after(earlier)}
+        )
         return _logged(events, columns, self.features).log
+
+    def _now_after(self, earlier: EventLog) -> float | None:
+        if earlier.columns.day != self.columns.day:
+            return None
+        return max(filter(None, [earlier.columns.now, self.columns.now]), default=None)
 
     def dataset_rows(self, is_chosen: np.ndarray) -> np.ndarray:
         """The places in the data set of the events that a mask over their log chooses."""
@@ -82,6 +92,16 @@ class TowerEvents:
         return replace(targets, labels=labels, weights=weights, is_barring=is_barring)
 
 
+def report_joint_ids(log: EventLog) -> None:
+    """A column of context, such as a device, makes several users of one."""
+    if len(names := log.users.names) > 1:
+        text = (
+            f"A user is each combination of {listing(names)}, and has own items of their own. If "
+            "one of these is context, such as a device, leave it out, or name the seen pairs in EXCEPT."
+        )
+        emit(Notice(text))
+
+
 def _logged(events: Events, columns: EventColumns, features: Sequence[Feature]) -> LoggedEvents:
     ids = {
         side: _telling(events.rows, columns.of(side), columns.id_rule) for side in ("user", "item")
@@ -91,13 +111,14 @@ def _logged(events: Events, columns: EventColumns, features: Sequence[Feature]) 
 
 
 def _telling(rows: pa.Table, names: list[str], id_rule: int) -> list[str]:
-    """The first column alone, if it settles the others, as an item's id settles its category."""
+    """The first column that settles the others, as an item's id settles its category, or else all."""
     if len(names) == 1:
         return names
-    first, whole = (
-        len(np.unique(fingerprints(rows, each, id_rule))) for each in (names[:1], names)
-    )
-    return names[:1] if first == whole else names
+    id_count = len(np.unique(fingerprints(rows, names, id_rule)))
+    for name in names:
+        if len(np.unique(fingerprints(rows, [name], id_rule))) == id_count:
+            return [name]
+    return names
 
 
 def _not_among(old: Events, new: Events, ids: EventColumns) -> Events:
@@ -128,7 +149,8 @@ def _joined(old: Events, new: Events, ids: EventColumns, names: list[str]) -> Ev
     """Unless they are on one clock, the new events simply follow the old."""
     columns = {}
     for name, spelling in ColumnNames(new.rows.column_names).bind_all(names).items():
-        before, after = plain(old.rows[name]), plain(new.rows[spelling])
+        before = plain(old.rows[name])
+        after = plain(new.rows[spelling])
         if before.type != after.type:
             before, after = _of_one_type(before, after, name in (*ids.user, *ids.item))
         columns[name] = pa.concat_arrays([before, after])

@@ -27,7 +27,9 @@ class Proposals:
 
     def __init__(self, space: Space, seed: int, lower_is_better: bool) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._space, self._seed, self._known = space, seed, 0
+        self._space = space
+        self._seed = seed
+        self._known = 0
         self._distributions = {name: _distribution(each) for name, each in space.items()}
         self._study = optuna.create_study(direction="minimize" if lower_is_better else "maximize")
 
@@ -47,7 +49,8 @@ class Proposals:
                     state=state, value=trial.value, params=point, distributions=self._distributions
                 )
             )
-        self._known, tried = len(trials), [each.settings for each in trials]
+        self._known = len(trials)
+        tried = [each.settings for each in trials]
         for draw in range(_DRAWS):
             if (settings := self._drawn(draw)) not in tried:
                 return settings

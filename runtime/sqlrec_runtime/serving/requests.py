@@ -102,7 +102,7 @@ class Requests:
                 history = ()
             user_id = self._guest if user is None else _table(self._ids.user, [user], "user")
             given = self._items(history, "history")
-        reader = history_reader(model, sources, asked.repeat)
+        reader = history_reader(model, sources.items, self._sources.new_items, asked.repeat)
         if given is None and reader.stored is None:
             model.check_without_events(reader.repeat)
         row = user_id

@@ -10,7 +10,8 @@ from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.times import shortest_number
 
 # Past these, a graph filter takes tens of milliseconds for each list.
-_GRAPH_EVENTS, _SHARPENED_EVENTS = 4_000_000, 1_500_000
+_GRAPH_EVENTS = 4_000_000
+_SHARPENED_EVENTS = 1_500_000
 
 
 class Ladder(NamedTuple):
@@ -29,7 +30,8 @@ class Candidate(NamedTuple):
 
 def candidates_for(log: EventLog, has_attributes: bool) -> list[Candidate]:
     """The cheap and the likely first."""
-    events, has_time = len(log.liked.items), log.times is not None
+    events = len(log.liked.items)
+    has_time = log.times is not None
     recency = {"recency": Ladder((None, 30, 8, 2, 0.5), 2)} if has_time else {}
     rarity = {"rarity": Ladder((-0.2, -0.1, 0, 0.1, 0.2, 0.3), 2)}
     # A penalty must grow with the events that an item has.

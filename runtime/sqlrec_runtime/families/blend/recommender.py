@@ -86,7 +86,8 @@ class Recommender(EventModel):
 
     @classmethod
     def load(cls, stored: StoredModel, folder: str) -> Self:
-        shares, members = map_array(stored, f"{folder}/shares.npy"), []
+        shares = map_array(stored, f"{folder}/shares.npy")
+        members = []
         for each in stored.json(f"{folder}/members.json"):
             ranking = FAMILIES[each["name"]].model.load(stored, f"{folder}/{each['name']}")
             members.append(Member(ranking=ranking, shares=shares, **each))
@@ -133,7 +134,8 @@ def _chosen(
         weights = blend_weights(members, held_out)
         blend = [replace(each, weight=float(w)) for each, w in zip(members, weights, strict=True)]
         if (blended := held_out.measure(Recommender(tuple(blend)), [metric])[metric]) > value:
-            members, value = blend, blended
+            members = blend
+            value = blended
     for member in members:
         search.loop.best[member.name].best = bool(member.weight)
     _report(search, members, metric, value, len(held_out))
@@ -177,5 +179,9 @@ def _refitted(member: Member, log: EventLog, context: FitContext) -> Member:
         fit = partial(family.model.fit, log, options, own)
         if refitted := run_until(context.deadline, f"Fitting {member.name} on all events", fit):
             return replace(member, ranking=refitted, shares=log.shares)
-    emit(Notice(f"Time is up, so {member.name} stays as fitted without the held-out events."))
+    text = (
+        f"Time is up, so {member.name} stays as fitted without the held-out events. To learn from "
+        "those too, raise train.seconds."
+    )
+    emit(Notice(text, warning=True))
     return replace(member, shares=log.shares)

@@ -53,7 +53,8 @@ class MemberSearch:
                         yield from self._climb(by_name[name], setting)
 
     def _begin(self, candidate: Candidate) -> Iterator[Proposal[Tried]]:
-        name, log = candidate.name, self._held_out.log
+        name = candidate.name
+        log = self._held_out.log
         family = FAMILIES[name]
         options = options_of(name, candidate.start)
         if self.best and not family.has_room(log, options):
@@ -85,7 +86,8 @@ class MemberSearch:
                 return
 
     def _is_worth_a_trial(self, name: str, setting: str) -> bool:
-        tried, merits = self.best[name], self.loop.merits
+        tried = self.best[name]
+        merits = self.loop.merits
         seconds = tried.scoring_seconds + (0 if setting in READING else tried.member.seconds)
         is_cheap = seconds < 0.01 * self._context.seconds_left
         is_promising = merits[name] >= _WORTH_TUNING * max(merits.values())

@@ -40,9 +40,12 @@ def blend_weights(members: Sequence[Member], held_out: HeldOutLists) -> np.ndarr
             if was and np.count_nonzero(weights) > 1:
                 without = value(current - was * own)
                 if without * _LEAST_GAIN > max(top, best):
-                    top, weight, best = without, 0.0, -1.0
+                    top = without
+                    weight = 0.0
+                    best = -1.0
             if top > best * (1 if was else _LEAST_GAIN):
-                best, weights[index] = top, weight
+                best = top
+                weights[index] = weight
                 current = np.tensordot(weights, margins, 1)
         if best == before:
             break
@@ -57,7 +60,8 @@ def _margins(members: Sequence[Member], held_out: HeldOutLists) -> tuple[np.ndar
     ideals = np.cumsum(1 / np.log2(np.arange(_DEPTH) + 2))
 
     def of_users(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        histories, wanted = held_out.histories.take(rows).liked(), held_out.wanted.take(rows)
+        histories = held_out.histories.take(rows).liked()
+        wanted = held_out.wanted.take(rows)
         scores = [standardized(member.scores(histories)) for member in members]
         lists = [held_out.best(each.copy(), rows, _DEPTH) for each in scores]
         rivals = np.sort(np.hstack([held_out.best(np.sum(scores, 0), rows, 2 * _DEPTH), *lists]))

@@ -24,7 +24,8 @@ class ALS(VectorModel):
 
     @classmethod
     def needs(cls, log: EventLog, options: ALSOptions) -> Needs:
-        events, rows = len(log.liked.items), len(log.users) + len(log.items)
+        events = len(log.liked.items)
+        rows = len(log.users) + len(log.items)
         work = options.iterations * options.dim * (4 * events + rows * options.dim / 4)
         return Needs(40 * events + 12 * rows * options.dim, work / 5e8)
 

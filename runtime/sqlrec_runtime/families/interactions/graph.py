@@ -33,7 +33,9 @@ class GraphFilter(EventModel):
 
     @classmethod
     def needs(cls, log: EventLog, options: GraphFilterOptions) -> Needs:
-        events, items, width = len(log.liked.items), len(log.items), 1.2 * options.rank + 16
+        events = len(log.liked.items)
+        items = len(log.items)
+        width = 1.2 * options.rank + 16
         dense = 4 * width * (3 * items + len(log.users))
         return Needs(40 * events + dense, events * width / 5e7 + items * width**2 / 2e9)
 
@@ -56,7 +58,8 @@ class GraphFilter(EventModel):
     def scores(self, histories: Histories) -> np.ndarray:
         own = histories.strengths(len(self.roots))
         inside = (own * (self.low_pass * power_of(self.roots, -1))) @ self.vectors
-        scores, neighbours = inside @ self.vectors.T, own @ self._transposed
+        scores = inside @ self.vectors.T
+        neighbours = own @ self._transposed
         scores *= self.roots
         for start in range(0, len(scores), _USERS_AT_A_TIME):
             rows = slice(start, start + _USERS_AT_A_TIME)

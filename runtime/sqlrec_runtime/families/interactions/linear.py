@@ -93,7 +93,8 @@ class ItemKNN(_Linear):
 
     @classmethod
     def needs(cls, log: EventLog, options: ItemKNNOptions) -> Needs:
-        items, pairs = len(log.items), pair_count(log.liked)
+        items = len(log.items)
+        pairs = pair_count(log.liked)
         kept = min(items * min(options.neighbors, items), pairs)
         working = 40 * len(log.liked.items) + 40 * min(_BLOCK_ENTRIES, pairs) * THREADS
         return Needs(working + 16 * kept, pairs / 4e7 + items / 2e4)
@@ -102,7 +103,8 @@ class ItemKNN(_Linear):
     def fit(cls, log: EventLog, options: ItemKNNOptions, context: FitContext) -> Self:
         count = len(log.items)
         matrix = user_matrix(log.liked, count, options.user_discount)
-        by_item, squares = sparse.csr_array(matrix.T), matrix.power(2).sum(axis=0)
+        by_item = sparse.csr_array(matrix.T)
+        squares = matrix.power(2).sum(axis=0)
         sources, targets = (
             power_of(squares, p) for p in (1 - options.asymmetry, options.asymmetry)
         )
@@ -116,7 +118,8 @@ class ItemKNN(_Linear):
 
         entries = np.minimum((by_item != 0) @ np.diff(matrix.indptr).astype(np.float64), count)
         cuts = np.flatnonzero(np.diff(np.cumsum(entries) // _BLOCK_ENTRIES)) + 1
-        meter, blocks = Meter("Comparing items", count), []
+        meter = Meter("Comparing items", count)
+        blocks = []
         for block in on_all_cores(nearest, np.split(np.arange(count), cuts)):
             blocks.append(block)
             meter.advance(block.shape[0])
@@ -148,7 +151,8 @@ class NextItem(_Linear):
     def needs(cls, log: EventLog, options: NextItemOptions) -> Needs:
         before = np.minimum(log.liked.events_back, _window(log, options)).astype(np.float64)
         sides = 1 + bool(options.backwards)
-        entries, pairs = sides * before.sum(), sides * np.square(before).sum()
+        entries = sides * before.sum()
+        pairs = sides * np.square(before).sum()
         return ridge_needs(len(log.items), options.block_items, entries, pairs)
 
     @classmethod
@@ -170,7 +174,8 @@ class NextItem(_Linear):
             roots = np.sqrt(share * totals[chosen])
             designs.append(scaled(beside.matrix(count)[chosen], roots))
             targets.append(scaled(baskets.matrix(count)[chosen], roots / totals[chosen]))
-        design, target = sparse.vstack(designs, "csr"), sparse.vstack(targets, "csr")
+        design = sparse.vstack(designs, "csr")
+        target = sparse.vstack(targets, "csr")
         del designs, targets
         penalties = np.full(count, options.l2)
         weights = ridge(design, target, penalties, events.strengths(count), options.block_items)

@@ -23,7 +23,8 @@ _CHUNK = 1024
 
 def ridge_needs(items: int, block: int, entries: float, pairs: float) -> Needs:
     """The cost of `ridge`, for a design of so many entries and so many pairs within its rows."""
-    size, blocks = min(items, block), _group_count(items, block)
+    size = min(items, block)
+    blocks = _group_count(items, block)
     dense = 12 * size**2 * min(blocks, THREADS)
     seconds = (
         blocks * (size**3 / 6e10 + size**2 / 4e7 + entries / 1e8) + min(blocks, 3) * pairs / 2e8
@@ -43,12 +44,15 @@ def ridge(
     Without `targets`, they are the design itself and no item may predict itself. The columns of
     `related` tell which items go together.
     """
-    count, by_column = design.shape[1], design.tocsc()
+    count = design.shape[1]
+    by_column = design.tocsc()
     wanted = by_column if targets is None else targets.tocsc()
-    degrees, kept = wanted.sum(axis=0), _kept(count, block)
+    degrees = wanted.sum(axis=0)
+    kept = _kept(count, block)
 
     def solve(group: np.ndarray) -> sparse.csr_array:
-        own, sources = wanted[:, group], np.arange(count)
+        own = wanted[:, group]
+        sources = np.arange(count)
         if count > block:
             pull = (own @ power_of(degrees[group], -1)) @ by_column * power_of(degrees + 1, -0.25)
             pull[group] = np.inf
@@ -99,7 +103,8 @@ def _groups(related: sparse.csr_array, count: int) -> list[np.ndarray]:
         if parts == 1:
             return [np.sort(items)]
         own = points[items] - points[items].mean(axis=0)
-        axis, half = np.linalg.eigh(own.T @ own)[1][:, -1], len(items) * (parts // 2) // parts
+        axis = np.linalg.eigh(own.T @ own)[1][:, -1]
+        half = len(items) * (parts // 2) // parts
         for _ in range(5):  # As in k-means, the axis moves to the line between the two halves.
             order = np.argsort(own @ axis, kind="stable")
             axis = own[order[half:]].mean(axis=0) - own[order[:half]].mean(axis=0)
@@ -109,10 +114,13 @@ def _groups(related: sparse.csr_array, count: int) -> list[np.ndarray]:
 
 
 def _gram(part: sparse.csr_array) -> np.ndarray:
-    lengths, size = np.diff(part.indptr), part.shape[1]
+    lengths = np.diff(part.indptr)
+    size = part.shape[1]
     is_long = lengths.astype(np.int64) ** 2 * _DENSE_SPEEDUP > size**2
-    short, long = part[~is_long], part[is_long]
-    gram, transposed = np.empty((size, size), np.float32), sparse.csr_array(short.T)
+    short = part[~is_long]
+    long = part[is_long]
+    gram = np.empty((size, size), np.float32)
+    transposed = sparse.csr_array(short.T)
     for start in range(0, size, _CHUNK):
         gram[start : start + _CHUNK] = (transposed[start : start + _CHUNK] @ short).toarray()
     for start in range(0, long.shape[0], _CHUNK):

@@ -41,6 +41,7 @@ class EventColumns(BaseModel):
     time: str | None = None
     date_order: DateOrder | None = None  # That the training's times proved, if they were text
     day: float | None = None  # Its length in the numbers of the times, if they are a clock
+    now: float | None = None  # The time of the training's latest event, on such a clock
     has_baskets: bool = False  # Earlier versions put the events of one time in a fixed order.
     kind: str | None = None
     kinds: list[EventKind] = []

@@ -20,6 +20,9 @@ def check_combinations(settings: TrainSettings) -> None:
             message = f"Give validation.select or validation.{name}, not both."
             raise OptionError(f"validation.{name}", message, in_value=False)
     if settings.group(PeriodOptions).last is not None:
+        if validation_policy(settings).asks_for_a_random_split:
+            message = "Give validation.last or validation.by = none, not both."
+            raise OptionError("validation.last", message, in_value=False)
         for name in ("split", "select"):
             if getattr(validation, name) is not None:
                 message = f"Give validation.last or validation.{name}, not both."

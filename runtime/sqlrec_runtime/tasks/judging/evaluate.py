@@ -16,8 +16,8 @@ from sqlrec_runtime.metrics.intervals import interval, mean_of
 from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.metrics.rows import measure, reweighable
 from sqlrec_runtime.recommending.clauses import Clauses
+from sqlrec_runtime.recommending.encoded_rows import measure_examples
 from sqlrec_runtime.recommending.evaluation import measure_lists
-from sqlrec_runtime.recommending.measuring import measure_examples
 from sqlrec_runtime.recommending.metrics import ListMeasures
 from sqlrec_runtime.recommending.models import ListModel, RowModel
 from sqlrec_runtime.reporting import emit
@@ -64,7 +64,8 @@ def evaluate(
     `items`, `given` and `seen` are the files of
     FROM, GIVEN and EXCEPT.
     """
-    job, settings = Job(program), statement_settings("EVALUATE", IntervalOptions, options)
+    job = Job(program)
+    settings = statement_settings("EVALUATE", IntervalOptions, options)
     ranked_by = statement_settings("EVALUATE", RecommendOptions, options).label
     names = [(model, store), *others]
     rankers = rankers or [None] * len(names)
@@ -74,15 +75,18 @@ def evaluate(
     ]
     dataset = Dataset(job.folder / data)
     shared = read_clauses(job, "EVALUATE", options, items, given, seen)
-    results, counts, values = [], [], []
+    results = []
+    counts = []
+    values = []
     for each, ranker in zip(models, rankers, strict=True):
         clauses = replace(shared, ranker=open_ranker(ranker, ranked_by))
         asked = clauses.asked
         metadata = each.stored.metadata
         check_measuring(metadata, asked)
-        measuring = _Measuring(
-            dataset, replace(metadata.label, column=label or metadata.label.column), settings
-        )
+        renamed = metadata.label
+        if label and renamed.column:
+            renamed = replace(renamed, column=label)
+        measuring = _Measuring(dataset, renamed, settings)
         if each.columns is None:
             assert isinstance(each, RowModel)
             liked = None
@@ -105,11 +109,15 @@ class _Measuring:
     """Of one model. It gives a result for each segment."""
 
     def __init__(self, dataset: Dataset, label: Label, settings: IntervalOptions) -> None:
-        self._dataset, self._label, self._settings = dataset, label, settings
+        self._dataset = dataset
+        self._label = label
+        self._settings = settings
         self.segment_values: pa.Array | None = None
 
     def rows(self, model: RowModel) -> Results:
-        dataset, settings, scorer = self._dataset, self._settings, model.scorer
+        dataset = self._dataset
+        settings = self._settings
+        scorer = model.scorer
         names = metrics_for(self._label, settings.metrics, settings.group)
         targets = self._targets(model)
         rows, parts = self._parts(model, targets.labelled())
@@ -192,7 +200,8 @@ class _Measuring:
     ) -> tuple[float, float] | None:
         _, metric, index = promotion_metric(self._label, name, self._settings.group)
         own = targets.of_part(self._label, index)
-        rows, (part, columns) = own.labelled(), objective.parts[index]
+        rows = own.labelled()
+        (part, columns) = objective.parts[index]
         units = own.units(rows)
         if units.max() == 0:
             return None
@@ -201,7 +210,8 @@ class _Measuring:
 
 
 def _list_ranges(measures: ListMeasures) -> dict[str, tuple[float, float] | None]:
-    users, ranges = measures.users, {}
+    users = measures.users
+    ranges = {}
     for name, value in measures.means().items():
         if (own := measures.by_user().get(name)) is None:
             reach = 1.96 * measures.coverage_error(name)

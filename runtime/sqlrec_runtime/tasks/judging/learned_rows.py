@@ -23,7 +23,7 @@ def check_for_learned_rows(
     share = f"{overlap.share:.0%} of these rows"
     if overlap.time_column is None:
         text = (
-            f"{model.stored} may have learned {share}: its training had the same values. If so, "
+            f"{model.stored} may have learned {share}: its training had {overlap.sign}. If so, "
             "its figures here are too good. Measure on later rows."
         )
     else:
@@ -41,7 +41,7 @@ def check_for_learned_rows(
 
 def _overlap(model: ListModel, dataset: Dataset, wanted: np.ndarray | None) -> Overlap | None:
     if (log := model.log) is not None:
-        if wanted is None or not log.keeps_events:
+        if wanted is None:
             return None
         names = [*log.columns.user, *log.columns.item, *log.columns.describing]
         return overlap_of_events(log, dataset.table(names).take(wanted))

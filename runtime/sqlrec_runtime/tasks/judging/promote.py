@@ -14,8 +14,8 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.metrics.intervals import Reweighed, interval, mean_of
 from sqlrec_runtime.metrics.rows import reweighable
 from sqlrec_runtime.recommending.clauses import Clauses
+from sqlrec_runtime.recommending.encoded_rows import measure_towers
 from sqlrec_runtime.recommending.evaluation import measure_lists
-from sqlrec_runtime.recommending.measuring import measure_towers
 from sqlrec_runtime.recommending.models import ListModel, RowModel
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.datasets import examples_of, score_rows
@@ -59,7 +59,8 @@ def promote(
 
     `items`, `given` and `seen` are the files of FROM, GIVEN and EXCEPT.
     """
-    job, settings = Job(program), statement_settings("PROMOTE", PromoteOptions, options)
+    job = Job(program)
+    settings = statement_settings("PROMOTE", PromoteOptions, options)
     group = statement_settings("PROMOTE", GroupOptions, options).group
     dataset = Dataset(job.folder / data)
     models = [open_list_model(store, each) for each in filter(None, (candidate, current))]

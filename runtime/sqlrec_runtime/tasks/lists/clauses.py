@@ -10,7 +10,7 @@ import pyarrow as pa
 from sqlrec_runtime.catalog.checks import check_ranker
 from sqlrec_runtime.catalog.loading import load_list_model
 from sqlrec_runtime.data.dataset import Dataset
-from sqlrec_runtime.errors import Error
+from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.recommending.clauses import Clauses
 from sqlrec_runtime.recommending.event_reading import liked_goals, refuse_misnamed_columns
 from sqlrec_runtime.recommending.history import EventTable
@@ -21,6 +21,7 @@ from sqlrec_runtime.spec.lists.event_columns import side_columns
 from sqlrec_runtime.spec.lists.rules import Rules
 from sqlrec_runtime.spec.options.groups import statement_settings
 from sqlrec_runtime.spec.options.verbs import RecommendOptions
+from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import open_store
 from sqlrec_runtime.tasks.job import Job
@@ -54,6 +55,8 @@ def wanted_rows(
 
     So all are judged on the same rows, also if only one of them was trained with a LABEL.
     """
+    if label_column is None:
+        _require_the_deciding_label(models, rows)
     is_wanted = np.ones(len(rows), bool)
     for model in models:
         if model.columns is None:
@@ -63,13 +66,31 @@ def wanted_rows(
         columns = model.columns.model_copy(update={"time": None, "weight": None})
         if label_column is None:
             refuse_misnamed_columns(rows, columns, metadata, "The query")
-        label = replace(metadata.label, column=label_column or metadata.label.column)
+        label = metadata.label
+        if label_column and label.column:
+            label = replace(label, column=label_column)
         is_wanted &= liked_goals(rows, model.columns, label)
     if not is_wanted.any():
+        kinds = (kind for each in models if each.columns for kind in each.columns.kinds)
+        goals = dict.fromkeys(kind.name for kind in kinds if kind.role == "goal")
+        row = f"row of the kind {listing(goals)}" if goals else "row"
         raise Error(
-            "The query has no positive row with a user and an item. Check its filters and joins."
+            f"The query has no positive {row} with a user and an item. Check its filters and joins."
         )
     return np.flatnonzero(is_wanted)
+
+
+def _require_the_deciding_label(models: Sequence[ListModel], rows: pa.Table) -> None:
+    """If disliked rows counted as wanted, the model that never heard of the label would win."""
+    labels = [model.stored.metadata.label.column for model in models]
+    if all(labels) or not any(labels):
+        return
+    for model, label in zip(models, labels, strict=True):
+        if label and not ColumnNames(rows.column_names).find(label):
+            raise Error(
+                f"Of these models only some were trained with LABEL {label}, such as {model.stored}, "
+                f"so the rows must say which are liked. Select {label} or, if all are, add true AS {label}."
+            )
 
 
 def for_measuring(

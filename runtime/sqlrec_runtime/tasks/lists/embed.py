@@ -32,8 +32,10 @@ def embed(
     output: str,
 ) -> None:
     """Write the vector of each row's user or item to the Parquet file `output`, row for row."""
-    job, settings = Job(program), statement_settings("EMBED", EmbedOptions, options)
-    loaded, dataset = open_list_model(store, model), Dataset(job.folder / data)
+    job = Job(program)
+    settings = statement_settings("EMBED", EmbedOptions, options)
+    loaded = open_list_model(store, model)
+    dataset = Dataset(job.folder / data)
     side = embedded_side(loaded.stored.metadata, dataset.columns, settings.side)
     schema = pa.schema({column: pa.list_(pa.float32())})
     meter = Meter("Embedding", dataset.rows)

@@ -57,9 +57,11 @@ def recommend(
     """
     job = Job(program)
     workers = statement_settings("RECOMMEND", WorkerOptions, options).num_workers or 1
-    asking, outputs = Dataset(job.folder / users), [job.folder / each for each in OUTPUTS]
+    asking = Dataset(job.folder / users)
+    outputs = [job.folder / each for each in OUTPUTS]
     if workers > 1:
-        model, ranker = pinned(store, model), ranker and [pinned(ranker[1], ranker[0]), ranker[1]]
+        model = pinned(store, model)
+        ranker = ranker and [pinned(ranker[1], ranker[0]), ranker[1]]
     names = {"items": items, "given": given, "seen": seen}
     queries = {clause: Dataset(job.folder / name) for clause, name in names.items() if name}
     load = partial(
@@ -120,9 +122,12 @@ class ListMaker:
         check_recommending(loaded.stored.metadata, asked, similar)
         items = _distinct(queries["items"]) if asked.items else None
         given, seen = (queries[n].table() if n in queries else None for n in ("given", "seen"))
-        rules, then = Rules.read("RECOMMEND", options), open_ranker(ranker, settings.label)
+        rules = Rules.read("RECOMMEND", options)
+        then = open_ranker(ranker, settings.label)
         clauses = Clauses(items, given, seen, settings.repeat, rules=rules, ranker=then)
-        self._k, self._similar, self._reorders = k, similar, clauses.asked.reorders
+        self._k = k
+        self._similar = similar
+        self._reorders = clauses.asked.reorders
         if items is not None and isinstance(loaded, RowModel) and loaded.columns is None:
             _warn_of_twins(items, loaded.scorer.encoder.columns)
         self._lists = StatementLists(loaded, clauses, users, similar)
@@ -181,10 +186,10 @@ class ListMaker:
     def report(self, found: Findings) -> None:
         self._lists.report(found)
         if self._similar and (unlisted := found.counts["unlisted"]) and len(self._items) > 1:
-            text = (
-                f"No item is listed for {count_of(unlisted, 'row')}: the model knows neither its item "
-                f"nor one like it{', or the rules leave none' * self._reorders}."
-            )
+            cause = "the model knows neither its item nor one like it"
+            if self._reorders:
+                cause += ", or the rules leave none"
+            text = f"No item is listed for {count_of(unlisted, 'row')}: {cause}."
             emit(Notice(text, warning=True))
 
 

@@ -15,6 +15,7 @@ from sqlrec_runtime.catalog.outputs import choose_outputs, extra_column
 from sqlrec_runtime.data import parts
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.stage import has_index
+from sqlrec_runtime.errors import count_of
 from sqlrec_runtime.features.encoded import Batch, Encoded
 from sqlrec_runtime.features.encoder import encode_all
 from sqlrec_runtime.recommending.clauses import pair_scores
@@ -23,7 +24,7 @@ from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.scoring.findings import Findings
 from sqlrec_runtime.scoring.outputs import scored_columns
 from sqlrec_runtime.scoring.unseen import report_unseen
-from sqlrec_runtime.spec.events import Finished
+from sqlrec_runtime.spec.events import Finished, Notice
 from sqlrec_runtime.spec.options.groups import statement_settings
 from sqlrec_runtime.spec.options.verbs import PredictOptions
 from sqlrec_runtime.spec.values.names import ColumnNames
@@ -31,6 +32,9 @@ from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import open_store
 from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.scoring.scoring_pool import ScoringPool, pinned
+
+# What a model of events scores by, where it does not know one side of a pair
+_UNKNOWN_IDS = {"user": "they go by popularity", "item": "they go by its attributes, if it has any"}
 
 
 @task
@@ -118,6 +122,7 @@ class Predictor:
         if self._scorer is None:
             known = filter(None, map(names.find, self._model.stored.metadata.columns))
             scores = pair_scores(self._model, rows.select(list(known)))
+            self._count_unknown_ids(rows)
             return pa.table([pa.array(scores, from_pandas=True)], schema=self.added)
         encoder = self._scorer.encoder
         columns = {k: rows[v].combine_chunks() for k, v in names.bind_all(encoder.columns).items()}
@@ -133,6 +138,19 @@ class Predictor:
     def report(self, found: Findings) -> None:
         if self._scorer is not None:
             report_unseen(self._scorer.encoder, found.tally("model"))
+        for side, fate in _UNKNOWN_IDS.items():
+            if count := found.counts[side]:
+                rows = count_of(found.counts["rows"], "row")
+                text = f"{self._model.stored} does not know the {side} in {count:,} of {rows}, so {fate}."
+                emit(Notice(text))
+
+    def _count_unknown_ids(self, rows: pa.Table) -> None:
+        log = self._model.log
+        assert log is not None
+        counts = self._found.counts
+        counts["rows"] += len(rows)
+        counts["user"] += int((log.users.numbers(rows) < 0).sum())
+        counts["item"] += int((log.items.numbers(rows) < 0).sum())
 
     def _scored(self, batch: Batch) -> pa.Table:
         assert self._scorer is not None

@@ -8,7 +8,7 @@ from sqlrec_runtime.families.base import Fitted, Training
 from sqlrec_runtime.families.linear import fit_linear, most_rows, shared_linear, suits
 from sqlrec_runtime.features.encoded import Encoded, Examples
 from sqlrec_runtime.metrics.objective import Objective
-from sqlrec_runtime.recommending.measuring import measure_examples
+from sqlrec_runtime.recommending.encoded_rows import measure_examples
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.models.validation_policy import validation_policy
@@ -19,7 +19,9 @@ _OUTLYING = 5.0  # Standard deviations
 def compare_with_linear(training: Training, fitted: Fitted, metrics: dict[str, Any]) -> None:
     prepared = fitted.prepared
     names = validation_policy(training.settings).metric_names(training.label)
-    examples, held_out, encoder = prepared.training, prepared.validation, prepared.encoder
+    examples = prepared.training
+    held_out = prepared.validation
+    encoder = prepared.encoder
     # Eviction has renumbered the ids since the training rows were encoded.
     if (
         not names
@@ -45,7 +47,8 @@ def _with_scaled_numbers(*parts: Examples) -> list[Examples]:
     """Trees take their numbers as they come, NULLs included."""
     batches = [each.data.take(each.rows) for each in parts]
     known = np.ma.masked_invalid(batches[0].numbers[:100_000].astype(np.float64))
-    center, spread = known.mean(axis=0).filled(0), known.std(axis=0).filled(1) + 1e-30
+    center = known.mean(axis=0).filled(0)
+    spread = known.std(axis=0).filled(1) + 1e-30
     for batch in batches:
         batch.numbers[:] = np.nan_to_num((batch.numbers - center) / spread).clip(
             -_OUTLYING, _OUTLYING

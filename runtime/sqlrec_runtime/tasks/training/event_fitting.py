@@ -108,7 +108,9 @@ class EventFitting(Fitting[EventFit]):
         names = validation_policy(fit.settings).metric_names(self._recipe.label)
         lists = HeldOutLists.of(self._held_out)
         metrics: Metrics = {**lists.measure(fit.model, names)}
-        report_beside_baselines(metrics, names[0], lists)
+        # A model that tunes itself has just shown its trials, in the metric that chose among them.
+        chosen_by = fit.trials.metric if fit.trials.done else None
+        report_beside_baselines(metrics, chosen_by if chosen_by in names else names[0], lists)
         self._held_out_scores = held_out_scores(fit.model, self._held_out)
         return metrics
 

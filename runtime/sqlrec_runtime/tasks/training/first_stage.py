@@ -25,6 +25,7 @@ from sqlrec_runtime.recommending.kinds import GOAL, EventArrays, pair_keys
 from sqlrec_runtime.recommending.models import HistoryModel, ListModel, RowModel
 from sqlrec_runtime.recommending.negatives import Interactions, Pairs
 from sqlrec_runtime.recommending.splits import Split, SplitRule, before_any, split_events
+from sqlrec_runtime.recommending.times import on_one_clock
 from sqlrec_runtime.reporting import Meter, emit, filtering
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Event, Features, Notice
@@ -45,11 +46,13 @@ def among_candidates(
 ) -> tuple[IdTable, Iterator[Pairs]]:
     """The items that the examples are numbered by, and the examples."""
     assert model.log is not None
-    wanted = events.first_of_each_pair()
+    wanted = events.is_positive
+    if not model.log.columns.repeat:  # An item that a user already has is in none of their lists.
+        wanted = events.first_of_each_pair(wanted)
     places = _places_in(model.log, events)
     is_new = wanted & (places < 0) & model.log.keeps_events
     if 2 * is_new.sum() >= wanted.sum():
-        wanted = is_new
+        wanted = events.first_of_each_pair(is_new)
     else:
         split = _split(model.log, events, places, int(random.integers(2**32)))
         if split is None:
@@ -57,23 +60,31 @@ def among_candidates(
                 f"{model.stored} has seen these events, and no user has two at different times, so "
                 "none can be kept from it. Select more."
             )
-        wanted &= split.wanted
+        wanted = events.first_of_each_pair(split.wanted)
         text = f"{model.stored} has seen these events, so a copy of it is fitted without"
         emit(
             Notice(f"{text} {count_of(int(wanted.sum()), 'event')}, which the ranker learns from.")
         )
         model = _copy(recipe, model, events, split, places)
-    items = _described(events.catalog, model)
+    items = _described(events.item_ids, model)
     return items, _examples(model, events, items, wanted, count, random)
 
 
 def _places_in(log: EventLog, events: Interactions) -> np.ndarray:
-    """For each row, the place in the log of its pair's first goal event, or -1."""
+    """For each row, the place of its goal event in the log, or -1.
+
+    That is the pair's first, or where lists hold repeats, the one of the row's time.
+    """
     goals = np.flatnonzero(log.arrays.roles == GOAL)
-    keys, firsts = np.unique(log.histories.pairs[goals], return_index=True)
     asked = pair_keys(log.users.numbers(events.rows), log.items.numbers(events.rows))
-    places = np.searchsorted(keys, asked)
-    return np.where(np.append(keys, -2)[places] == asked, np.append(goals[firsts], -1)[places], -1)
+    fields = [np.append(log.histories.pairs[goals], asked)]
+    if log.columns.repeat and log.times is not None and events.times is not None:
+        times = on_one_clock(log.times[goals], log.columns.day, events.times, events.day)
+        if times is not None:
+            fields.append(np.unique(np.append(*times), return_inverse=True)[1])
+    _, firsts, keys = np.unique(np.stack(fields), axis=1, return_index=True, return_inverse=True)
+    # The log's events stand first, so a key that is first met among the rows is not in the log.
+    return np.append(goals, np.full(len(asked), -1))[firsts[keys[len(goals) :]]]
 
 
 def _split(log: EventLog, events: Interactions, places: np.ndarray, seed: int) -> Split | None:
@@ -84,7 +95,7 @@ def _split(log: EventLog, events: Interactions, places: np.ndarray, seed: int) -
         times = np.where(places < 0, after_all, log.times[places])
     roles = np.full(len(places), GOAL, np.int8)
     arrays = EventArrays(events.users, events.items, times, roles, events.is_positive)
-    return split_events(arrays, SplitRule(share=_HELD_SHARE, seed=seed))
+    return split_events(arrays, SplitRule(repeat=log.columns.repeat, share=_HELD_SHARE, seed=seed))
 
 
 def _copy(
@@ -100,7 +111,8 @@ def _copy(
     if log.keeps_events:
         is_held = np.zeros(len(log.histories.items), bool)
         is_held[places[split.wanted & (places >= 0)]] = True
-        log = log.filter(before_any(log.arrays, is_held))
+        keeps_earlier_copies = log.columns.repeat and log.times is None
+        log = log.filter(~is_held if keeps_earlier_copies else before_any(log.arrays, is_held))
     else:
         log = _with_events_of(log, events, is_kept)
     metadata = model.stored.metadata
@@ -191,9 +203,11 @@ def _examples(
     read = side_columns(model.stored.metadata.features, "user")
     present = filter(None, map(ColumnNames(events.rows.column_names).find, read))
     asking = events.rows.select(list(dict.fromkeys(present))).take(rows[firsts])
-    lists = StatementLists(model, Clauses(repeat=False), asking.schema)
+    lists = StatementLists(model, Clauses(), asking.schema)
     numbers_of_places = np.append(items.numbers(lists.items.rows), NO_ITEM)
-    liked = np.unique(pair_keys(events.users, numbers)[events.is_positive])
+    # Where lists hold repeats, an own item that the user did not take again is a rival too.
+    is_no_rival = wanted if lists.history.repeat else events.is_positive
+    liked = np.unique(pair_keys(events.users, numbers)[is_no_rival])
     meter = Meter("Finding candidates", len(users))
     hit_count = 0
     for batch, listed in lists.lists(asking, max(CANDIDATES, 2 * count)):

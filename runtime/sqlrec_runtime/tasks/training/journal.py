@@ -55,7 +55,8 @@ class Journal:
 
 def _digests(job: Job, inputs: list[str]) -> list[str]:
     """Of the program with the end of each input, and of the inputs whole."""
-    ends, whole = hashlib.sha256(job.program.read_bytes()), hashlib.sha256()
+    ends = hashlib.sha256(job.program.read_bytes())
+    whole = hashlib.sha256()
     for file in (file for name in inputs for file in _files(job.folder / name)):
         with suppress(OSError), file.open("rb") as stream:
             whole.update(hashlib.file_digest(stream, "sha256").digest())

@@ -26,7 +26,8 @@ def train_here(
     recipe: Recipe, settings: TrainSettings, base: StoredModel | None
 ) -> list[dict[str, Any]]:
     """Returns the chief's results."""
-    job, options = recipe.job, settings.cluster
+    job = recipe.job
+    options = settings.cluster
     unused = options.model_fields_set - ({"ps_memory"} if options.max_ps else set())
     if asked := [f"train.{name}" for name in sorted(unused) if name.endswith(_RESOURCES)]:
         emit(events.Notice(f"{', '.join(asked)} take effect only on Kubernetes."))
@@ -78,7 +79,8 @@ def _commit(
     """Each version in turn, except those that train.keep_versions has dropped already."""
     kept = lent.versions(recipe.name)
     for result in results:
-        version, result["version"] = result["version"], None
+        version = result["version"]
+        result["version"] = None
         if version in kept:
             saved = lent.open_version(recipe.name, version)
             result["version"] = mirror.commit_copy(saved, recipe.models, base, recipe.job.id)

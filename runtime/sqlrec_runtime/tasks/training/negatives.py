@@ -15,6 +15,7 @@ from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.id_table import IdTable
 from sqlrec_runtime.data.values import floats, plain, reading
 from sqlrec_runtime.errors import Error, count_of
+from sqlrec_runtime.recommending.event_reading import liked_goals
 from sqlrec_runtime.recommending.events import Events
 from sqlrec_runtime.recommending.negatives import Interactions, Pairs
 from sqlrec_runtime.reporting import emit
@@ -23,6 +24,7 @@ from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.spec.lists.event_columns import EventColumns, ranker_ids
 from sqlrec_runtime.spec.models.list_checks import require_log
 from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.tasks.training.first_stage import among_candidates
 from sqlrec_runtime.tasks.training.journal import Journal
@@ -45,11 +47,14 @@ def with_negatives(
 
 def _draw(recipe: Recipe, settings: TrainSettings, dataset: Dataset, target: Path) -> None:
     emit(Started("Drawing negatives"))
-    count, source = settings.negatives.negatives or 1, settings.negatives.negatives_from
-    random, model = np.random.default_rng(settings.train.seed), None
+    count = settings.negatives.negatives or 1
+    source = settings.negatives.negatives_from
+    random = np.random.default_rng(settings.train.seed)
+    model = None
     if source is None:
         ids = ranker_ids(recipe.features, recipe.sides)
-        who, what = ", ".join(ids.user), ", ".join(ids.item)
+        who = ", ".join(ids.user)
+        what = ", ".join(ids.item)
         emit(Notice(f"A user is each {who}, and an item each {what}."))
     else:
         ref = ModelRef.parse(source)
@@ -57,9 +62,10 @@ def _draw(recipe: Recipe, settings: TrainSettings, dataset: Dataset, target: Pat
             ref, load_list_model
         )
         ids = require_log(model.stored.metadata, "train.negatives_from")
-    events = _read(recipe, dataset, ids)
+    events = _read(recipe, _rows_to_learn_from(recipe, dataset, ids), ids)
     if model is None:
-        items, examples = events.catalog, events.drawn_by_popularity(count, random)
+        items = events.item_ids
+        examples = events.drawn_by_popularity(count, random)
     else:
         items, examples = among_candidates(recipe, model, events, count, random)
     first = next(tables := _tables(recipe.label, events, items, examples))
@@ -71,24 +77,35 @@ def _draw(recipe: Recipe, settings: TrainSettings, dataset: Dataset, target: Pat
     draft.replace(target)
 
 
-def _read(recipe: Recipe, dataset: Dataset, ids: EventColumns) -> Interactions:
+def _rows_to_learn_from(recipe: Recipe, dataset: Dataset, ids: EventColumns) -> pa.Table:
+    """Where the first stage has kinds and no label says otherwise, only its goals are positives."""
+    rows = dataset.table()
+    has_kinds = ids.kind is not None and dataset.columns.find(ids.kind)
+    if not has_kinds or any(map(dataset.columns.find, recipe.label.columns)):
+        return rows
+    is_goal = liked_goals(rows, ids, Label("", "retrieval"))
+    if not is_goal.all():
+        text = f"By their {ids.kind}, {is_goal.sum():,} of {count_of(len(rows), 'row')} are goal events"
+        emit(Notice(f"{text} of the first stage. The ranker learns from those."))
+    return rows.filter(is_goal)
+
+
+def _read(recipe: Recipe, rows: pa.Table, ids: EventColumns) -> Interactions:
     label = recipe.label
+    names = ColumnNames(rows.column_names)
     user, item, about = (
-        list(dataset.columns.bind_all(each).values())
-        for each in (ids.user, ids.item, recipe.sides["item"])
+        list(names.bind_all(each).values()) for each in (ids.user, ids.item, recipe.sides["item"])
     )
     columns = EventColumns(
         user=user, item=item, listed=item, time=recipe.time_column, date_order=recipe.date_order
     )
-    read = Events.read(
-        dataset.table(), columns, label if label.classes else replace(label, column="")
-    )
+    read = Events.read(rows, columns, label if label.classes else replace(label, column=""))
     rows = read.rows
     weights = read.weights
-    if not label.classes and (name := dataset.columns.find(label.column)):
+    if not label.classes and (name := names.find(label.column)):
         with reading(name, rows[name], "numbers"):
             weights = floats(rows[name])
-    events = Interactions.of(rows, weights > 0, read.times, user, item, about)
+    events = Interactions.of(rows, weights > 0, read.times, read.day, user, item, about)
     if not events.is_positive.any():
         raise Error(
             "No positive row has both a user and an item. Check the query's filters and joins."

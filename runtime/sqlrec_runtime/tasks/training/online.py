@@ -17,8 +17,8 @@ from sqlrec_runtime.families.base import Fitted, RowFamily, Training, TrainsOnli
 from sqlrec_runtime.features.encoded import Examples, Tally
 from sqlrec_runtime.features.preparing import encode_rows
 from sqlrec_runtime.features.saving import load_background
+from sqlrec_runtime.recommending.encoded_rows import measure_examples
 from sqlrec_runtime.recommending.events import EventLog
-from sqlrec_runtime.recommending.measuring import measure_examples
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.spec.cluster import ReshapeRequest
@@ -41,7 +41,9 @@ def train_online(
     recipe: Recipe, family: RowFamily, training: Training, dataset: Dataset, journal: Journal | None
 ) -> list[dict[str, Any]]:
     """Returns a row for each slice."""
-    column, label, base = str(training.settings.train.online_by), training.label, training.base
+    column = str(training.settings.train.online_by)
+    label = training.label
+    base = training.base
     found = slices.find_slices(dataset, column)
     learned = LearnedRows.load(base, column, found)
     # A fixed number of steps would go over a few late rows again and again.
@@ -52,7 +54,8 @@ def train_online(
         return []
     typical_rows = max(sum(each.labelled for each in to_do) // len(to_do), 1)
     settings = training.settings_for(typical_rows)
-    options, team = settings.train, training.team
+    options = settings.train
+    team = training.team
     checkpoints = SliceCheckpoints(
         recipe, journal, options.keep_checkpoint_max, team.checkpoint_seconds
     )
@@ -79,7 +82,8 @@ def train_online(
     learner = family.learner(training, len(to_do), typical_rows)
     names = metrics_for(label, settings.validation.metrics, settings.validation.group)
     rows = sum(each["rows"] for each in results)
-    steps, kept_step = start.metadata.steps if start else 0, learner.clock
+    steps = start.metadata.steps if start else 0
+    kept_step = learner.clock
 
     def save(fitted: Fitted, facts: dict[str, Any]) -> None:
         nonlocal previous
@@ -92,13 +96,16 @@ def train_online(
         results[-1]["version"] = previous.metadata.version
         checkpoints.note(results)
 
-    fitted, facts, last_part = None, {}, None
+    fitted = None
+    facts = {}
+    last_part = None
     with tempfile.TemporaryDirectory(dir=training.folder) as folder:
         parts = slices.datasets(
             dataset, [Slice(each.name, each.rows) for each in left], Path(folder)
         )
         for each, part in zip(left, parts, strict=True):
-            scorer, started = learner.scorer(), time.monotonic()
+            scorer = learner.scorer()
+            started = time.monotonic()
             try:
                 examples = recipe.read(part, settings)
             except NoPositives as error:

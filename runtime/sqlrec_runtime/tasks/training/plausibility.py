@@ -27,7 +27,8 @@ def labels_are_implausible(rows: Rows, label: Label, load: Callable[[], Scorer])
         labels = targets.labels[rows.rows]
         counts = np.bincount(labels[~np.isnan(labels)].astype(int), minlength=len(part.classes))
         common = int(counts.argmax())
-        total, others = int(counts.sum()), int(counts.sum() - counts[common])
+        total = int(counts.sum())
+        others = int(counts.sum() - counts[common])
         if total < _LEAST_EXPECTED or others > _LEAST_SHARE * total:
             continue
         expected = total * (1 - _mean_chances(load(), rows, index)[common])

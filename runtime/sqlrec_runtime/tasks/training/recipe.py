@@ -18,7 +18,7 @@ from sqlrec_runtime.data.split import Rows, shuffled_rows
 from sqlrec_runtime.data.time_order import date_order_of, is_written
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.recommending.events import EventLog
-from sqlrec_runtime.recommending.tower_events import TowerEvents
+from sqlrec_runtime.recommending.tower_events import TowerEvents, report_joint_ids
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.search.trials import Trials
 from sqlrec_runtime.spec.columns import Feature, Label, columns_of
@@ -119,11 +119,15 @@ class Recipe:
     def keep_events(self, dataset: Dataset, settings: TrainSettings) -> None:
         """Adds these rows to the log of a model with two towers."""
         if self.event_columns(settings) is not None:
+            is_first = self.log is None
             self.log = self.tower_events(dataset, settings).log_after(self.log)
+            if is_first:
+                report_joint_ids(self.log)
 
     def recall(self, journal: Journal) -> bool:
         """Whether an earlier attempt has saved a version."""
-        versions, attempt = self.models.versions(self.name), journal.read("attempt")
+        versions = self.models.versions(self.name)
+        attempt = journal.read("attempt")
         if attempt is None:
             journal.note("attempt", {"job": self.job.id, "newest": max(versions, default=0)})
             return False

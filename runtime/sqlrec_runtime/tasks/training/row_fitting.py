@@ -14,7 +14,7 @@ from sqlrec_runtime.families.base import Fitted, RowFamily, Training
 from sqlrec_runtime.features.encoded import Examples
 from sqlrec_runtime.features.preparing import Prepared
 from sqlrec_runtime.features.summary import summarize
-from sqlrec_runtime.recommending.measuring import measure_examples
+from sqlrec_runtime.recommending.encoded_rows import measure_examples
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.datasets import first_rows, segments
 from sqlrec_runtime.spec.columns import Categorical, Embedding, Feature
@@ -74,7 +74,7 @@ class RowFitting(Fitting[RowFit]):
         self.settings = settings
         self._training = replace(training, settings=settings)
         if training.label.task == "retrieval" and validation is not None:
-            emit(Notice("The validation loss that is shown is 1 - recall@10, over all items."))
+            emit(Notice("While it trains, the validation loss that is shown is 1 - recall@10."))
         if validation is not None and not settings.model_type.why_ignored("validation.steps"):
             batch_size = self._training.suited_to(self._rows).settings.train.batch_size or 1
             kept = first_rows(validation.rows, settings.validation.steps, batch_size)
@@ -110,7 +110,8 @@ class RowFitting(Fitting[RowFit]):
     def validate(self, fit: RowFit) -> Metrics | None:
         training, fitted = fit
         self._encoding = None  # The trials are over.
-        held_out, source = fitted.prepared.validation, fitted.prepared.sources[1]
+        held_out = fitted.prepared.validation
+        source = fitted.prepared.sources[1]
         if held_out is None or source is None:
             return None
         if not training.team.is_chief:
@@ -138,7 +139,9 @@ class RowFitting(Fitting[RowFit]):
         training, fitted = fit
         if not training.team.is_chief:
             return None
-        recipe, settings, base = self._recipe, training.settings, training.base
+        recipe = self._recipe
+        settings = training.settings
+        base = training.base
         was_refitted = validation_policy(settings).refits and not recipe.is_interrupted
         # A retrieval's loss depends on the items that compete, so two models' losses do not compare.
         can_compare = was_refitted and training.label.task != "retrieval"
@@ -216,7 +219,8 @@ def _features(
     training: Training, settings: TrainSettings, stated: Collection[str]
 ) -> list[Feature]:
     """As they would be derived under a trial's settings."""
-    usual, dim = training.settings.embedding.dim, settings.embedding.dim
+    usual = training.settings.embedding.dim
+    dim = settings.embedding.dim
     resized = (
         replace(each, dim=dim)
         if isinstance(each, Embedding)

@@ -113,7 +113,8 @@ def _stoppable(trials: Trials, recipe: Recipe) -> Iterator[None]:
     def stop(*_: object) -> None:
         if recipe.is_interrupted or not trials.has_a_result:
             raise KeyboardInterrupt
-        recipe.is_interrupted, trials.deadline = True, -math.inf
+        recipe.is_interrupted = True
+        trials.deadline = -math.inf
 
     with ExitStack() as undo:
         with suppress(ValueError):  # Only the main thread gets signals.

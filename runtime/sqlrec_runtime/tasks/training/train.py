@@ -105,7 +105,8 @@ def train(
         raise Error("There are no features to train on.")
     family = family_of(model_type)
     family.set_up(settings, label)
-    member, inputs = Member.find(_arguments(program)), [data, *filter(None, [validation_data])]
+    member = Member.find(_arguments(program))
+    inputs = [data, *filter(None, [validation_data])]
 
     if member is not None:
         settings = _as_a_member(family, settings)
@@ -207,13 +208,16 @@ def _train_on_rows(
     journal: Journal | None,
     team: Team,
 ) -> list[dict[str, Any]]:
-    job, features, label = recipe.job, recipe.features, recipe.label
+    job = recipe.job
+    features = recipe.features
+    label = recipe.label
     recipe.settle_date_order(Dataset(job.folder / inputs[0]), base)
     if base is not None:
         recipe.id_rule = stored_id_rule(base)
     if settings.negatives.negatives:
         inputs = with_negatives(recipe, settings, inputs, journal)
-    dataset, checkpoints = Dataset(job.folder / inputs[0]), journal.blobs if journal else None
+    dataset = Dataset(job.folder / inputs[0])
+    checkpoints = journal.blobs if journal else None
     with _board(settings.train.tensorboard if team.is_chief else None, recipe.name) as board:
         training = Training(features, label, settings, job.folder, base, checkpoints, board, team)
         training = replace(training, started=recipe.started)

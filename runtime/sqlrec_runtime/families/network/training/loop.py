@@ -18,7 +18,7 @@ from sqlrec_runtime.families.network.training.schedule import LoopState, Plan, V
 from sqlrec_runtime.families.network.training.snapshot import Snapshot
 from sqlrec_runtime.families.network.training.step import Trainer
 from sqlrec_runtime.features.encoded import Examples
-from sqlrec_runtime.recommending.measuring import measure_towers
+from sqlrec_runtime.recommending.encoded_rows import measure_towers
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.spec.events import Validated
 

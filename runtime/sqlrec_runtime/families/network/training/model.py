@@ -18,7 +18,7 @@ from sqlrec_runtime.families.network.settings import NetworkSettings
 from sqlrec_runtime.families.network.table_kinds import TableKind
 from sqlrec_runtime.features.encoded import Batch, Encoded, Examples
 from sqlrec_runtime.metrics.objective import Objective
-from sqlrec_runtime.recommending.measuring import measure_examples
+from sqlrec_runtime.recommending.encoded_rows import measure_examples
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.spec.models.validation_policy import validation_policy
 
