@@ -1,5 +1,7 @@
 """The values that each item has in a column, where a list counts under each of its values."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,8 +16,6 @@ from sqlrec_runtime.spec.values.list_patterns import likely_delimiter
 _BYTES_AT_A_TIME = 2**20
 _SAMPLED_TEXTS = 1000
 _LONGEST_LIST = 200  # Bytes
-# A bar is no part of a name. Nor is a semicolon or a comma between two words, with no space.
-_SURE_SIGNS = {"|": r"\|", ";": r"\pL;\pL", ",": r"\pL,\pL"}
 
 
 def values_in(
@@ -50,25 +50,38 @@ def _as_trained(column: str, features: list[Feature]) -> Ids | None:
 
 def _as_written(column: str, pieces: list[pa.ChunkedArray]) -> Ids:
     """Text such as Action|Comedy is a list, whether or not it was an attribute in training."""
-    delimiter = _delimiter([plain(piece) for piece in pieces]) if holds_text(pieces[0]) else None
+    delimiter = _delimiter(pieces) if holds_text(pieces[0]) else None
     return Ids(column, pooled=delimiter is not None, delimiter=delimiter, quotes=True)
 
 
-def _delimiter(pieces: list[pa.Array]) -> str | None:
+def _delimiter(pieces: list[pa.ChunkedArray]) -> str | None:
     """One text is enough to show a list, so that the rule does not turn on the other items at hand."""
-    for mark, pattern in _SURE_SIGNS.items():
-        if any(pc.match_substring_regex(piece, pattern).true_count for piece in pieces):
-            return mark
+    # Unlike a comma, a bar is no part of a name.
+    if any(pc.match_substring(plain(piece), "|").true_count for piece in pieces):
+        return "|"
     for mark in ";,":
-        if _has_a_part_that_stands_alone(pieces, mark):
+        if _joins_two_words(pieces, mark) or _has_a_part_that_stands_alone(pieces, mark):
             return mark
-    return likely_delimiter(pieces[0][:_SAMPLED_TEXTS].drop_null().to_pylist())
+    return likely_delimiter(plain(pieces[0][:_SAMPLED_TEXTS]).drop_null().to_pylist())
 
 
-def _has_a_part_that_stands_alone(pieces: list[pa.Array], mark: str) -> bool:
+def _joins_two_words(pieces: list[pa.ChunkedArray], mark: str) -> bool:
+    """A name has a space after such a mark."""
+    pattern = rf"\pL{mark}\pL"
+    return any(pc.match_substring_regex(each, pattern).true_count for each in _short_texts(pieces))
+
+
+def _has_a_part_that_stands_alone(pieces: list[pa.ChunkedArray], mark: str) -> bool:
     """'Action, Comedy' is a list if another item has 'Action'. 'Dell, Inc.' is one name."""
-    short = [piece.filter(pc.less(pc.binary_length(piece), _LONGEST_LIST)) for piece in pieces]
-    texts = pc.unique(pa.chunked_array(short))
-    with_mark = texts.filter(pc.match_substring(texts, mark))
-    parts = pc.utf8_trim_whitespace(pc.split_pattern(with_mark, mark).flatten())
-    return pc.is_in(parts, texts).true_count > 0
+    with_mark: set[str] = set()
+    for texts in _short_texts(pieces):
+        room = _SAMPLED_TEXTS - len(with_mark)
+        with_mark.update(texts.filter(pc.match_substring(texts, mark))[:room].to_pylist())
+    parts = pa.array({part.strip() for text in with_mark for part in text.split(mark)}, pa.string())
+    return any(pc.is_in(texts, parts).true_count for texts in _short_texts(pieces))
+
+
+def _short_texts(pieces: list[pa.ChunkedArray]) -> Iterator[pa.Array]:
+    """The distinct ones of each piece in turn, so that the column is never copied whole."""
+    for piece in map(plain, pieces):
+        yield pc.unique(piece.filter(pc.less(pc.binary_length(piece), _LONGEST_LIST)))
