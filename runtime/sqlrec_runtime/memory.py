@@ -6,7 +6,11 @@ import resource
 from contextlib import suppress
 from pathlib import Path
 
-_M_ARENA_MAX = -8  # From glibc's malloc.h
+# From glibc's malloc.h
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_M_ARENA_MAX = -8
+_KEPT_BYTES = 2**22
 
 
 def memory_limit() -> int:
@@ -38,7 +42,11 @@ def use_one_heap() -> None:
 
     pa.set_memory_pool(pa.system_memory_pool())
     with suppress(AttributeError, OSError):  # Only glibc has it.
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+        set_option = ctypes.CDLL(None).mallopt
+        set_option(_M_ARENA_MAX, 1)
+        # Left to itself, glibc raises both to tens of megabytes after one large request.
+        set_option(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+        set_option(_M_MMAP_THRESHOLD, _KEPT_BYTES)
 
 
 def return_free_memory() -> None:
