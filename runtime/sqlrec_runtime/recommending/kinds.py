@@ -74,7 +74,7 @@ def weights_of(numbers: np.ndarray, kinds: Sequence[EventKind]) -> np.ndarray:
 
 
 def pair_keys(users: np.ndarray, items: np.ndarray) -> np.ndarray:
-    """One number for each user and item."""
+    """One number for each pair, such as a user and an item."""
     return users.astype(np.int64) << 32 | items
 
 

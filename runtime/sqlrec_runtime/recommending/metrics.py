@@ -11,6 +11,7 @@ import pyarrow as pa
 from sqlrec_runtime.data.id_table import fingerprints
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.items import ItemIndex
+from sqlrec_runtime.recommending.kinds import pair_keys
 from sqlrec_runtime.recommending.pipeline import Pipeline
 from sqlrec_runtime.recommending.sources import Queries
 from sqlrec_runtime.spec.lists.event_columns import EventColumns
@@ -43,8 +44,8 @@ class ListMeasures:
     def add(self, rows: np.ndarray, items: np.ndarray) -> None:
         """The lists of these users, best first, where a number below 0 is no item."""
         wanted = self._wanted.take(rows)
-        pairs = np.unique(wanted.rows.astype(np.int64) << 32 | wanted.items)
-        hits = np.isin(np.arange(len(rows))[:, None] << 32 | items, pairs)
+        pairs = np.unique(wanted.pairs)
+        hits = np.isin(pair_keys(np.arange(len(rows))[:, None], items), pairs)
         counts = np.bincount(pairs >> 32, minlength=len(rows))
         for name, values in self._values.items():
             k = cutoff(name)

@@ -8,6 +8,7 @@ import numpy as np
 from sqlrec_runtime.pacing import give_way
 from sqlrec_runtime.recommending.candidates import Candidates
 from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.recommending.kinds import pair_keys
 from sqlrec_runtime.recommending.likeness import Likeness
 
 _PLACES_PER_GUESS = 25
@@ -49,7 +50,7 @@ class _Counter:
         entries = quota.values.take(pool.ravel())
         self._width = pool.shape[1]
         self._pairs = entries.rows
-        keys = (self._pairs // self._width).astype(np.int64) << 32 | entries.items
+        keys = pair_keys(self._pairs // self._width, entries.items)
         distinct, counters = np.unique(keys, return_inverse=True)
         self._entries = replace(entries, items=counters)
         self._room = np.full(len(distinct), quota.limit)
