@@ -15,7 +15,7 @@ COPY pyproject.toml requirements.lock /src/
 RUN mkdir -p /src/sqlrec /src/runtime/sqlrec_runtime /src/templates && touch /src/README.md \
     && python3 -m venv /opt/sqlrec \
     && python -m pip install --no-cache-dir --constraint /src/requirements.lock \
-        "/src[clickhouse,hive,kubernetes,maxcompute,mysql,plots,postgres,ram,s3,xgboost]" \
+        "/src[clickhouse,hive,kubernetes,maxcompute,mysql,plots,postgres,ram,s3]" \
     && python -m pip uninstall --yes sqlrec
 
 FROM base

@@ -28,6 +28,8 @@ def category_of(
     if request.uses("BUCKET"):
         numbers = dense(profile, request)
         return Bins(profile.name, request.bins, request.boundaries, numbers.size, numbers.delimiter)
+    if request.uses("TEXT"):
+        return _words(profile)
     refuse_rounded_ids(profile)
     ids = _ids(profiler, profile, request)
     layout = layout_of(ids)
@@ -77,6 +79,15 @@ def layout_of(ids: Ids) -> ListLayout:
     return ListLayout(
         pooled=ids.pooled, delimiter=ids.delimiter, pairs=ids.pairs, quotes=ids.quotes
     )
+
+
+def _words(profile: Profile) -> Category:
+    if profile.kind is not Kind.TEXT or profile.is_list:
+        raise Error(
+            f"TEXT reads the words of a text, and {profile.name} is {profile.type}. Give its name "
+            "alone, or make it one text in the query."
+        )
+    return Category(profile.name, pooled=True, words=True)
 
 
 def _ids(profiler: Profiler, profile: Profile, request: Request) -> Category:

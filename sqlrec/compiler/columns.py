@@ -17,6 +17,7 @@ from sqlrec_runtime.spec.options.shared import VocabularyOptions
 USAGE = {
     "DENSE": "DENSE(name [, shape [, delimiter [, dtype]]])",
     "SPARSE": "SPARSE(name [, shape [, delimiter [, dtype [, kv_delimiter [, weight_dtype]]]]])",
+    "TEXT": "TEXT(name [, key = value …])",
     "CATEGORY": "CATEGORY(source [, key = value …])",
     "CATEGORY_ID": "CATEGORY_ID(source, n [, delimiter])",
     "CATEGORY_HASH": "CATEGORY_HASH(source, buckets [, delimiter])",
@@ -34,7 +35,7 @@ _SOURCES = ("DENSE", "SPARSE")
 _IDS = ("CATEGORY", "CATEGORY_ID", "CATEGORY_HASH")
 _ID_LISTS = (*_SOURCES, *_IDS)
 _CROSSABLE = (*_ID_LISTS, "WEIGHTED_CATEGORY", "BUCKET")
-_CATEGORIES = (*_CROSSABLE, "SEQ_CATEGORY_ID", "CROSS")
+_CATEGORIES = (*_CROSSABLE, "TEXT", "SEQ_CATEGORY_ID", "CROSS")
 _NUMBER_TYPES = ("int", "float", "int32", "int64", "float32", "float64")
 _MAX_BINS = 10_000
 _MAX_CROSSED = 16
@@ -196,6 +197,7 @@ def _sequence(arguments: Arguments) -> Request:
 _READERS: dict[str, Callable[[Arguments], Request]] = {
     "DENSE": _dense,
     "SPARSE": _sparse,
+    "TEXT": lambda arguments: _with_options(arguments, _inner(arguments, ())),
     "CATEGORY": _category,
     "CATEGORY_ID": _bucketed_ids,
     "CATEGORY_HASH": _bucketed_ids,

@@ -7,6 +7,7 @@ from dataclasses import replace
 from sqlrec.compiler.categories import category_of, dense, refuse_rounded_ids
 from sqlrec.compiler.columns import Request
 from sqlrec.compiler.derive import is_vector
+from sqlrec.compiler.free_text import is_free_text
 from sqlrec.compiler.options import at
 from sqlrec.compiler.profile import Kind, Profile, Profiler
 from sqlrec.compiler.text_lists import bracketed_list, weight_mark
@@ -19,7 +20,7 @@ from sqlrec_runtime.spec.lists.event_columns import MAX_KINDS, kind_name
 from sqlrec_runtime.spec.lists.event_options import KindOptions
 from sqlrec_runtime.spec.options.declaration import OptionError
 
-_FUNCTIONS = ("DENSE", "SPARSE", "CATEGORY", "WEIGHTED_CATEGORY")
+_FUNCTIONS = ("DENSE", "SPARSE", "TEXT", "CATEGORY", "WEIGHTED_CATEGORY")
 _MANY_TIMES = 3
 _NEARLY_ONE = 1.1  # A few items may have changed their genre.
 _MISSPELT = 0.85
@@ -48,8 +49,12 @@ def event_features(
         emit(Notice(f"{text} TwoTower takes more columns of a user.", warning=True))
     described = {column: request for column, request in sides["item"] if column not in ids}
     for column, profile in profiler.profile(list(described)).items():
-        with at(source, described[column].selector):
-            features.append(_attribute(profiler, profile, described[column], emit))
+        request = described[column]
+        is_plain_text = profile.kind is Kind.TEXT and not (profile.is_list or request.functions)
+        if is_plain_text and is_free_text(profiler, profile, ids[1]):
+            request = replace(request, functions=("TEXT",))
+        with at(source, request.selector):
+            features.append(_attribute(profiler, profile, request, emit))
     return features
 
 

@@ -41,7 +41,6 @@ def test_it_trains_recommends_and_serves(source):
         assert len(server.ask("rec:recommend", user=7, k=5)["items"]) == 5
 
     for extra, arguments in {
-        "xgboost": ["-e", "FROM clicks TO TRAIN XGBClassifier LABEL clicked INTO m"],
         "postgres": ["-d", "postgresql://127.0.0.1:1/db", "-e", "SELECT 1"],
         "mysql": ["-d", "mysql://127.0.0.1:1/db", "-e", "SELECT 1"],
         "hive": ["-d", "hive://127.0.0.1:1/db", "-e", "SELECT 1"],

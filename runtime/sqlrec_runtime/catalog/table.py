@@ -9,11 +9,11 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from sqlrec_runtime.families.auto import declaration as auto
-from sqlrec_runtime.families.blend import declaration as blend
 from sqlrec_runtime.families.classical import declaration as classical
 from sqlrec_runtime.families.interactions import declaration as interactions
 from sqlrec_runtime.families.network import declaration as network
 from sqlrec_runtime.families.network.deep_clustering.declaration import DEEP_CLUSTERING
+from sqlrec_runtime.families.recommender import declaration as recommender
 from sqlrec_runtime.families.trees import declaration as trees
 from sqlrec_runtime.spec.models.types import ModelType
 
@@ -88,7 +88,7 @@ def _interactions(name: str) -> "Family":
 
 
 def _recommender() -> "Family":
-    from sqlrec_runtime.families.blend.recommender import FAMILY
+    from sqlrec_runtime.families.recommender.recommender import FAMILY
 
     return FAMILY
 
@@ -104,5 +104,5 @@ TABLE = [
     Entry([classical.FORECAST], _forecasts),
     *(Entry([model], partial(_interactions, model.name)) for model in interactions.MODELS),
     Entry([network.SASREC], _sasrec),
-    Entry([blend.RECOMMENDER], _recommender),
+    Entry([recommender.RECOMMENDER], _recommender),
 ]

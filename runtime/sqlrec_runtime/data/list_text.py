@@ -10,6 +10,7 @@ from sqlrec_runtime.data.values import split_text, valid_text
 from sqlrec_runtime.spec.columns import Ids
 from sqlrec_runtime.spec.values import list_patterns as patterns
 from sqlrec_runtime.spec.values.list_patterns import ITEM_MARK
+from sqlrec_runtime.spec.values.words import WORD_REWRITES
 
 
 def is_in_brackets(texts: pa.Array) -> np.ndarray:
@@ -37,6 +38,14 @@ def split_bracketed(texts: pa.Array, ids: Ids) -> tuple[pa.Array, np.ndarray]:
         unescaped = map(_unescaped, items.filter(has_escapes).to_pylist())
         items = pc.replace_with_mask(items, has_escapes, pa.array(unescaped, items.type))
     return items, lengths
+
+
+def split_words(texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The same for the words of free text, in lower case."""
+    texts = pc.utf8_lower(texts)
+    for pattern, replacement in WORD_REWRITES:
+        texts = pc.replace_substring_regex(texts, pattern, replacement)
+    return split_text(texts, " ")
 
 
 def _with_marks(texts: pa.Array, ids: Ids) -> pa.Array:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sqlrec_runtime.data.ids import is_bytes, spelled_ids
-from sqlrec_runtime.data.list_text import is_in_brackets, split_bare, split_bracketed
+from sqlrec_runtime.data.list_text import is_in_brackets, split_bare, split_bracketed, split_words
 from sqlrec_runtime.data.mixed import is_mixed, parts_of_mixed
 from sqlrec_runtime.data.values import flatten, floats, is_list, is_text, plain
 from sqlrec_runtime.spec.columns import Ids
@@ -32,6 +32,8 @@ def weighted_items(array: pa.Array, ids: Ids, is_known: IsKnown | None = None) -
     if is_mixed(kind):
         parts = parts_of_mixed(array)
         return _merged([(rows, weighted_items(part, ids, is_known)) for rows, part in parts])
+    if ids.words:
+        return _words(array)
     if pa.types.is_struct(kind):
         return _fields_as_entries(array)
     if pa.types.is_map(kind):
@@ -49,6 +51,12 @@ def weighted_items(array: pa.Array, ids: Ids, is_known: IsKnown | None = None) -
     halves = pc.list_slice(halves, 0, 2, return_fixed_size_list=True)
     items = pc.utf8_trim_whitespace(pc.list_element(halves, 0))
     return Lists(items, lists.lengths, _weights(pc.list_element(halves, 1)))
+
+
+def _words(array: pa.Array) -> Lists:
+    if pa.types.is_nested(array.type):
+        raise pa.ArrowInvalid("it was free text in training")
+    return Lists(*split_words(array if is_text(array.type) else spelled_ids(array)))
 
 
 def _is_written(kind: pa.DataType) -> bool:

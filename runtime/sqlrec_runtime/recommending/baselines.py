@@ -1,24 +1,26 @@
-"""The lists that plain SQL would give, beside which training reports its figure."""
+"""The lists that plain SQL would give. Training reports its figure beside theirs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from sqlrec_runtime.recommending.event_model import ScoresHistories
+from sqlrec_runtime.recommending.event_model import EventModel, FitContext, Needs
 from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.recommending.items import with_zero_rows
 
 RECENT_DAYS = 14
 
 
 @dataclass(frozen=True)
-class BestSellers(ScoresHistories):
+class BestSellers(EventModel):
     """Counts the goal events of the last days, or without a clock all of them."""
 
     counts: np.ndarray
 
     @classmethod
-    def of(cls, log: EventLog) -> "BestSellers":
+    def of(cls, log: EventLog) -> Self:
         events = log.histories
         if log.times is not None and log.columns.day is not None:
             _, now = log.first_and_now
@@ -26,22 +28,38 @@ class BestSellers(ScoresHistories):
         counts = np.bincount(events.own().liked().items, minlength=len(log.items))
         return cls(counts.astype(np.float32))
 
+    @classmethod
+    def needs(cls, log: EventLog, options: object) -> Needs:
+        return Needs(24 * len(log.histories.items), 0)
+
+    @classmethod
+    def fit(cls, log: EventLog, options: object, context: FitContext) -> Self:
+        return cls.of(log)
+
     @property
     def is_personal(self) -> bool:
         return False
+
+    def with_more_items(self, is_known: np.ndarray) -> Self:
+        return replace(self, counts=with_zero_rows(self.counts, is_known))
 
     def scores(self, histories: Histories) -> np.ndarray:
         return np.tile(self.counts, (len(histories), 1))
 
 
-@dataclass(frozen=True)
-class BoughtBefore(ScoresHistories):
+class BoughtBefore(BestSellers):
     """A user's own items by their count, and then the best sellers."""
 
-    best_sellers: BestSellers
+    @property
+    def is_personal(self) -> bool:
+        return True
+
+    @property
+    def scores_guests(self) -> bool:
+        return True
 
     def scores(self, histories: Histories) -> np.ndarray:
-        scores = self.best_sellers.scores(histories) / (self.best_sellers.counts.max() + 1)
-        own = histories.own()
+        scores = super().scores(histories) / (self.counts.max() + 1)
+        own = histories.without_stand_ins().own()
         np.add.at(scores, (own.rows, own.items), 1)
         return scores

@@ -95,6 +95,14 @@ class Candidates:
         scores[is_candidate] = self.scores
         return items, scores
 
+    def highest(self, count: int) -> "Candidates":
+        """As `best`, in the candidates' own order. It suits queries of very unequal lengths."""
+        if self.lengths.max(initial=0) <= count:
+            return self
+        is_kept = np.empty(len(self.items), bool)
+        is_kept[np.lexsort((-self.scores, self.queries))] = self.ranks < count
+        return self.filter(is_kept)
+
     def best(self, count: int) -> "Candidates":
         """Each query's highest scores, in order. Of equal ones, the earlier candidate wins."""
         items, scores = self.padded()

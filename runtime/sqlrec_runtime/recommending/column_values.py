@@ -44,7 +44,7 @@ def _as_trained(column: str, features: list[Feature]) -> Ids | None:
     for feature in features:
         ids = None if isinstance(feature, Number) else feature.category
         if isinstance(ids, Ids) and ids.pooled and ids.column.lower() == column.lower():
-            return ids
+            return Ids(column) if ids.words else ids  # A title is one value, not a list of them.
     return None
 
 

@@ -4,20 +4,29 @@ import math
 import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
+from sqlrec_runtime.pacing import give_way
+from sqlrec_runtime.recommending.candidates import NO_ITEM, Candidates
 from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.recommending.items import ItemIndex
+from sqlrec_runtime.recommending.lookalikes import NewItems
+from sqlrec_runtime.recommending.sources import Source
 from sqlrec_runtime.recommending.splits import HeldOut
 from sqlrec_runtime.search.trials import Trials
 from sqlrec_runtime.spec.columns import Feature
 from sqlrec_runtime.store.arrays import add_array, map_array
 from sqlrec_runtime.store.store import StoredModel, Upload
 
+if TYPE_CHECKING:
+    from sqlrec_runtime.recommending.signals.signals import Signals
+
 _SPARSE_PARTS = ("data", "indices", "indptr", "shape")
 _FEW_ITEMS = 4096
+_TRIED_CAUSES = 50  # The latest items of a history
 
 
 @dataclass(frozen=True)
@@ -30,7 +39,9 @@ class FitContext:
     earlier: "EventModel | None" = None  # The validated fit, when this one is on all events
     refits: bool = False  # Whether such a fit is still to come
     is_a_copy: bool = False  # Of `earlier`, on fewer events, for its lists alone
+    is_a_refresh: bool = False  # Of `earlier`, which is a stored version with other items
     keeps_events: bool = True  # Whether the model may store anything about a user
+    seconds: float = math.inf  # All that the training may take
     deadline: float = math.inf  # By time.monotonic
     epochs: int | None = None
     batch_size: int | None = None
@@ -56,6 +67,25 @@ class ScoresHistories(ABC):
     def is_personal(self) -> bool:
         return True
 
+    @property
+    def is_by_attributes(self) -> bool:
+        """Whether it relates items by their columns, rather than by events."""
+        return False
+
+    @property
+    def scores_guests(self) -> bool:
+        """Whether `scores` is of use for an empty history."""
+        return not self.is_personal
+
+    @property
+    def guest_scores(self) -> np.ndarray | None:
+        """The scores for an empty history, if they are not each item's share of the users."""
+        return None
+
+    def own_source(self, items: ItemIndex, new_items: NewItems | None) -> Source | None:
+        """For a model that makes lists without scoring every item."""
+        return None
+
     @abstractmethod
     def scores(self, histories: Histories) -> np.ndarray:
         """(histories, items) in float32, which the caller may overwrite."""
@@ -63,6 +93,27 @@ class ScoresHistories(ABC):
     def scores_of(self, histories: Histories, items: np.ndarray) -> np.ndarray:
         """The columns of `scores` for these items. A model may find them with less work."""
         return self.scores(histories).take(items, axis=1)
+
+    def causes(self, histories: Histories, pairs: Candidates) -> np.ndarray:
+        """For each pair, the item of the history that adds most to its score, or NO_ITEM."""
+        because = np.full(len(pairs.items), NO_ITEM)
+        if not self.is_personal:
+            return because
+        for user in np.flatnonzero((pairs.lengths > 0) & (histories.lengths > 0)):
+            give_way()
+            listed = slice(pairs.starts[user], pairs.starts[user + 1])
+            items, parts = self.contributions(histories.take(np.array([user])), pairs.items[listed])
+            because[listed] = np.where(parts.max(axis=0) > 0, items[parts.argmax(axis=0)], NO_ITEM)
+        return because
+
+    def contributions(self, history: Histories, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Some items of one history, and a row for each: what the scores of `items` lose without it."""
+        latest_first = history.items[::-1]
+        tried = latest_first[np.sort(np.unique(latest_first, return_index=True)[1])[:_TRIED_CAUSES]]
+        copies = history.take(np.zeros(len(tried) + 1, np.intp))
+        copies = copies.filter(copies.items != np.append(NO_ITEM, tried)[copies.rows])
+        scores = self.scores_of(copies, items)
+        return tried, scores[0] - scores[1:]
 
     def reached_by(self, history: Histories) -> tuple[np.ndarray, np.ndarray] | None:
         """The items that one history gives a score, in order, with those scores. All others have 0.
@@ -96,6 +147,16 @@ class EventModel(ScoresHistories):
 
     @property
     def embedder(self) -> "VectorModel | None":
+        return None
+
+    @property
+    def signals(self) -> "Signals | None":
+        """What it has counted of its log, if it keeps that."""
+        return None
+
+    @property
+    def importance(self) -> dict[str, float] | None:
+        """The share that each of its signals has in its order, if it has signals."""
         return None
 
     @property
@@ -150,13 +211,6 @@ class VectorModel(EventModel):
     @property
     def embedder(self) -> "VectorModel":
         return self
-
-
-def with_zero_rows(values: np.ndarray, is_known: np.ndarray) -> np.ndarray:
-    """`values` where the mask is true, and zeros between them."""
-    wider = np.zeros((len(is_known), *values.shape[1:]), values.dtype)
-    wider[is_known] = values
-    return wider
 
 
 def cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:

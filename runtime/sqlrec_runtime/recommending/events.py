@@ -248,7 +248,7 @@ class EventLog:
             map_array(stored, f"events/history_{name}.npy") for name in _HISTORY_FILES
         )
         histories = Histories(
-            starts, numbers, weights, times if columns.has_baskets else None, roles
+            starts, numbers, weights, times if columns.has_baskets else None, roles, kinds
         )
         shares = map_array(stored, "events/shares.npy")
         return cls(columns, users, items, histories, shares, times, kinds, confidences)
@@ -335,7 +335,7 @@ def _histories(
         return Histories.of(users, items, count, weights, times)
     weights = weights * weights_of(kinds, columns.kinds)
     roles = roles_of(kinds, columns.kinds)
-    return Histories.of(users, items, count, weights, times, roles).after_undoing()
+    return Histories.of(users, items, count, weights, times, roles, kinds).after_undoing()
 
 
 def _arrays(

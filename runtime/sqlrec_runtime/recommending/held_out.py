@@ -1,27 +1,23 @@
 """Measures a model that is still in training, by the lists that it would serve once saved."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from sqlrec_runtime.data.id_table import fingerprints, first_rows_of
-from sqlrec_runtime.parallel import on_all_cores
-from sqlrec_runtime.recommending.candidates import NO_ITEM, Candidates
+from sqlrec_runtime.recommending.candidates import Candidates
 from sqlrec_runtime.recommending.event_model import ScoresHistories
 from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.history import EventTable, HistoryReader
-from sqlrec_runtime.recommending.history_source import HistorySource
+from sqlrec_runtime.recommending.history_source import source_of
 from sqlrec_runtime.recommending.items import ItemIndex
-from sqlrec_runtime.recommending.metrics import measure_pipeline, wanted_places
+from sqlrec_runtime.recommending.metrics import ListMeasures, measure_pipeline, wanted_places
 from sqlrec_runtime.recommending.pipeline import Pipeline
-from sqlrec_runtime.recommending.sources import Queries, Source, batch_size_for
+from sqlrec_runtime.recommending.sources import Queries, Source
 from sqlrec_runtime.recommending.splits import HeldOut
-from sqlrec_runtime.recommending.top_k import top_k
-
-Output = TypeVar("Output")
+from sqlrec_runtime.reporting import Meter
 
 
 class HeldOutLists:
@@ -62,9 +58,14 @@ class HeldOutLists:
         return len(self.wanted)
 
     def measure(self, model: ScoresHistories | Source, names: Sequence[str]) -> dict[str, float]:
+        return self.measures(model, names).means()
+
+    def measures(self, model: ScoresHistories | Source, names: Sequence[str]) -> ListMeasures:
         pipeline = self._pipeline(model)
-        measures = measure_pipeline(pipeline, self._queries, self.wanted, names, self.log.shares)
-        return measures.means()
+        advance = Meter("Validating", len(self)).advance
+        return measure_pipeline(
+            pipeline, self._queries, self.wanted, names, self.log.shares, advance
+        )
 
     def scores(self, model: ScoresHistories) -> np.ndarray:
         """The score of each wanted item that the model knows."""
@@ -78,19 +79,7 @@ class HeldOutLists:
             ]
         )
 
-    def best(self, scores: np.ndarray, rows: np.ndarray, k: int) -> np.ndarray:
-        """These users' best k items. It overwrites the scores of those that cannot be listed."""
-        left_out = self._queries.left_out.take(rows)
-        scores[left_out.rows, left_out.items] = -np.inf
-        values, items = top_k(scores, k)
-        return np.where(values > -np.inf, items, NO_ITEM)
-
-    def in_blocks(self, work: Callable[[np.ndarray], Output]) -> Iterator[Output]:
-        size = batch_size_for(len(self.log.items))
-        users = np.arange(len(self))
-        return on_all_cores(work, np.split(users, users[size::size]))
-
     def _pipeline(self, model: ScoresHistories | Source) -> Pipeline:
         if isinstance(model, ScoresHistories):
-            model = HistorySource(model, self.log, self._items)
+            model = source_of(model, self.log, self._items)
         return Pipeline.plain(self._items, model)

@@ -35,6 +35,9 @@ class Histories:
     weights: np.ndarray
     times: np.ndarray | None = None  # Without them, each event is a basket of its own.
     roles: np.ndarray | None = None  # Without them, each is a goal event.
+    kinds: np.ndarray | None = None  # Places in EventColumns.kinds, or -1
+    # For an event whose item only stands in for a new one, that one's row in Queries.new_items. Else -1.
+    stands_for: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -45,6 +48,8 @@ class Histories:
         weights: np.ndarray | None = None,
         times: np.ndarray | None = None,
         roles: np.ndarray | None = None,
+        kinds: np.ndarray | None = None,
+        stands_for: np.ndarray | None = None,
     ) -> "Histories":
         """`count` rows from events that are oldest first. Those with a number below 0 are left out."""
         kept = np.flatnonzero((rows >= 0) & (items >= 0))
@@ -54,8 +59,7 @@ class Histories:
             _starts(np.bincount(rows[kept], minlength=count)),
             items[order].astype(np.int32),
             weights.astype(np.float32),
-            None if times is None else times[order],
-            None if roles is None else roles[order],
+            *(None if each is None else each[order] for each in (times, roles, kinds, stands_for)),
         )
 
     @classmethod
@@ -99,6 +103,10 @@ class Histories:
             return np.ones(len(self.items), bool)
         return self._opens_run(self.times)
 
+    def last_items(self) -> np.ndarray:
+        """Each row's last item, or -1."""
+        return np.append(self.items, -1)[np.where(self.lengths > 0, self.starts[1:] - 1, -1)]
+
     def baskets(self) -> "Histories":
         """The same events, with a row for each basket."""
         return replace(self, starts=np.append(np.flatnonzero(self.opens_basket), len(self.items)))
@@ -120,6 +128,9 @@ class Histories:
 
     def liked(self) -> "Histories":
         return self if self.weights.all() else self.filter(self.weights > 0)
+
+    def without_stand_ins(self) -> "Histories":
+        return self if self.stands_for is None else self.filter(self.stands_for < 0)
 
     def own(self) -> "Histories":
         """The goal events. Their items are the user's own."""
@@ -192,6 +203,8 @@ class Histories:
             self.weights[events],
             None if self.times is None else self.times[events],
             None if self.roles is None else self.roles[events],
+            None if self.kinds is None else self.kinds[events],
+            None if self.stands_for is None else self.stands_for[events],
         )
 
     def _opens_run(self, values: np.ndarray) -> np.ndarray:

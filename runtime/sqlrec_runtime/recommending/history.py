@@ -18,6 +18,7 @@ from sqlrec_runtime.recommending.sources import Queries
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.lists.event_columns import EventColumns
 from sqlrec_runtime.spec.options.verbs import Repeat
+from sqlrec_runtime.spec.values.durations import DAY_SECONDS
 
 _STAND_INS = 5  # The known items that take the place of a new one in a history
 
@@ -56,6 +57,7 @@ class EventTable:
             firsts, codes = first_rows_of(fingerprints(events.rows, columns.item, columns.id_rule))
             items = firsts[codes]
         histories = events.histories(numbers, items, len(users), columns)
+        histories = _on_the_models_clock(histories, events.day, columns)
         known = None if log is None else log.users
         return cls(histories, events.rows, lambda asking: users.numbers_beside(asking, known))
 
@@ -88,21 +90,27 @@ class HistoryReader:
         is_given = np.zeros(len(users), bool) if given is None else given.is_found
         tastes = []
         places = []
+        new_items = None
         for events in self._events_of(users, given):
-            numbered, placed = self._translated(events)
+            numbered, placed, stood_for = self._translated(events)
             tastes.append(numbered)
             places.append(placed)
-        return self.queries_of(
-            users, joined(tastes, len(users)), joined(places, len(users)), is_given
-        )
+            new_items = new_items if stood_for is None else stood_for
+        histories = joined(tastes, len(users))
+        return self.queries_of(users, histories, joined(places, len(users)), is_given, new_items)
 
     def queries_of(
-        self, users: pa.Table, histories: Histories, placed: Histories, is_given: np.ndarray
+        self,
+        users: pa.Table,
+        histories: Histories,
+        placed: Histories,
+        is_given: np.ndarray,
+        new_items: pa.Table | None = None,
     ) -> Queries:
         """`histories` have the model's numbers, and `placed` has the same events by their places."""
         left_out = placed.barred(with_own=self.repeat is False)
         only = placed.own() if self.repeat == "only" else None
-        return Queries(users, users, histories, is_given, left_out, only)
+        return Queries(users, users, histories, is_given, left_out, only, new_items, placed)
 
     def _events_of(self, users: pa.Table, given: UsersEvents | None) -> list[UsersEvents]:
         if self.stored is None or (given is not None and given.is_found.all()):
@@ -113,11 +121,18 @@ class HistoryReader:
         histories = stored.histories.filter(~given.is_found[stored.histories.rows])
         return [given, stored._replace(histories=histories)]
 
-    def _translated(self, events: UsersEvents) -> tuple[Histories, Histories]:
-        """The events by the model's numbers of their items, and by their places in the index."""
+    def _translated(self, events: UsersEvents) -> tuple[Histories, Histories, pa.Table | None]:
+        """The events by the model's numbers of their items, and by their places in the index.
+
+        The table has the items that any stand-ins stand for.
+        """
         histories = events.histories
         if self.log is not None and events.items is self.log.items.table:
-            return histories, _with_items(histories, self.items.places_of_numbers(histories.items))
+            return (
+                histories,
+                _with_items(histories, self.items.places_of_numbers(histories.items)),
+                None,
+            )
         items = events.items
         codes = histories.items
         if len(codes) < len(items):  # Only the rows that these users have are looked up.
@@ -126,11 +141,14 @@ class HistoryReader:
         places = self.items.places(items)
         placed = _with_items(histories, places[codes])
         if self.log is None:
-            return Histories.empty(len(histories)), placed
+            return Histories.empty(len(histories)), placed, None
         numbers = places if self.items.numbers is None else self.log.items.numbers(items)
         if (numbers >= 0).all() or (stand_ins := self._stand_ins(items, numbers)) is None:
-            return _with_items(histories, numbers[codes]), placed
-        return _expanded(histories, stand_ins.take(codes)), placed
+            return _with_items(histories, numbers[codes]), placed, None
+        if histories.times is None:
+            histories = _as_just_now(histories, self.log.columns)
+        new_rows = np.where(numbers[codes] < 0, codes, -1)
+        return _expanded(histories, stand_ins.take(codes), new_rows), placed, items
 
     def _stand_ins(self, items: pa.Table, numbers: np.ndarray) -> Histories | None:
         """For each row, its item's number or, if that is new, the numbers of its lookalikes."""
@@ -165,21 +183,48 @@ def joined(parts: list[Histories], count: int) -> Histories:
     parts = [part for part in parts if len(part.items)]
     if len(parts) < 2:
         return parts[0] if parts else Histories.empty(count)
-    times = roles = None
+    times = None
     if any(part.times is not None for part in parts):
         times = np.concatenate([_basket_times(part) for part in parts])
-    if any(part.roles is not None for part in parts):
-        roles = np.concatenate(
-            [np.full(len(part.items), GOAL) if part.roles is None else part.roles for part in parts]
+
+    def together(name: str, filler: int) -> np.ndarray | None:
+        columns = [getattr(part, name) for part in parts]
+        if all(each is None for each in columns):
+            return None
+        return np.concatenate(
+            [
+                np.full(len(part.items), filler) if each is None else each
+                for part, each in zip(parts, columns, strict=True)
+            ]
         )
+
     return Histories.of(
         np.concatenate([part.rows for part in parts]),
         np.concatenate([part.items for part in parts]),
         count,
         np.concatenate([part.weights for part in parts]),
         times,
-        roles,
+        together("roles", GOAL),
+        together("kinds", -1),
+        together("stands_for", -1),
     )
+
+
+def _on_the_models_clock(histories: Histories, day: float | None, model: EventColumns) -> Histories:
+    """`day` is its length in the numbers of the events' times, if they are a clock."""
+    if model.day is None or model.day == day or not model.has_baskets:
+        return histories
+    if day is None or histories.times is None:
+        return _as_just_now(histories, model)
+    return replace(histories, times=histories.times * (model.day / day))
+
+
+def _as_just_now(histories: Histories, model: EventColumns) -> Histories:
+    """Events that come without a clock have just happened, a millisecond apart."""
+    if model.day is None or model.now is None:
+        return histories
+    millisecond = model.day / DAY_SECONDS / 1000
+    return replace(histories, times=model.now - millisecond * histories.steps_back)
 
 
 def _basket_times(histories: Histories) -> np.ndarray:
@@ -195,9 +240,13 @@ def _with_items(histories: Histories, items: np.ndarray) -> Histories:
     return renumbered if (items >= 0).all() else renumbered.filter(items >= 0)
 
 
-def _expanded(histories: Histories, stand_ins: Histories) -> Histories:
+def _expanded(histories: Histories, stand_ins: Histories, new_rows: np.ndarray) -> Histories:
     """Replaces each event by its row of `stand_ins`, among which its weight is shared."""
-    weights = histories.weights.repeat(stand_ins.lengths) * stand_ins.weights
-    times = _basket_times(histories).repeat(stand_ins.lengths)
-    roles = None if histories.roles is None else histories.roles.repeat(stand_ins.lengths)
-    return Histories(stand_ins.starts[histories.starts], stand_ins.items, weights, times, roles)
+    copies = stand_ins.lengths
+    described = (_basket_times(histories), histories.roles, histories.kinds, new_rows)
+    return Histories(
+        stand_ins.starts[histories.starts],
+        stand_ins.items,
+        histories.weights.repeat(copies) * stand_ins.weights,
+        *(None if each is None else each.repeat(copies) for each in described),
+    )

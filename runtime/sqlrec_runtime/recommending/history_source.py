@@ -11,7 +11,7 @@ from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.items import ItemIndex
 from sqlrec_runtime.recommending.lookalikes import Lookalikes, NewItems
-from sqlrec_runtime.recommending.sources import DenseSource, Queries, batch_size_for
+from sqlrec_runtime.recommending.sources import Causes, DenseSource, Queries, Source, batch_size_for
 from sqlrec_runtime.recommending.top_k import top_k_of_row
 
 # Breaks ties by popularity: each item gets a tiny bonus in step with its share of the users.
@@ -68,8 +68,21 @@ class HistorySource(_EventModelSource):
     def every_score(self, queries: Queries) -> np.ndarray:
         liked = queries.histories.liked()
         if self._known is not None and self._new_items is None:
-            return self._completed(self._model.scores_of(liked, self._known), liked, self._shares)
-        return self._by_place(self._completed(self._model.scores(liked), liked, self._log.shares))
+            return self._completed(self._model.scores_of(liked, self._known), liked, self._known)
+        return self._by_place(self._completed(self._model.scores(liked), liked, slice(None)))
+
+    def causes(self, queries: Queries, listed: Candidates) -> Causes:
+        numbers = listed.items if self._items.numbers is None else self._items.numbers[listed.items]
+        is_new = numbers < 0
+        if self._new_items is not None:
+            numbers[is_new] = self._new_items.closest(listed.items[is_new])
+        causes = Causes.none(len(numbers))
+        if not self._model.is_personal:
+            return causes
+        pairs = Candidates(listed.starts, numbers, listed.scores).filter(numbers >= 0)
+        causes.because[numbers >= 0] = self._model.causes(queries.histories.liked(), pairs)
+        causes.is_similar[:] = self._model.is_by_attributes
+        return causes.with_new_items(is_new, numbers, listed.queries, queries.histories)
 
     def retrieve(self, queries: Queries, n: int, allowed: np.ndarray | None = None) -> Candidates:
         suits_a_batch = len(queries) > 1 and len(self._log.items) < _LARGE_CATALOGUE
@@ -84,10 +97,13 @@ class HistorySource(_EventModelSource):
             lists.append(best)
         return Candidates.stacked(lists)
 
-    def _completed(self, scores: np.ndarray, liked: Histories, shares: np.ndarray) -> np.ndarray:
-        if self._model.is_personal:
-            scores[liked.lengths == 0] = shares
-        scores += _TIE_BONUS * shares
+    def _completed(
+        self, scores: np.ndarray, liked: Histories, numbers: np.ndarray | slice
+    ) -> np.ndarray:
+        """`numbers` are those of the items that `scores` has."""
+        if not self._model.scores_guests and not liked.lengths.all():
+            scores[liked.lengths == 0] = self._guest_scores[numbers]
+        scores += _TIE_BONUS * self._log.shares[numbers]
         return scores
 
     def _best_without_scoring_all(
@@ -132,11 +148,15 @@ class HistorySource(_EventModelSource):
     @cached_property
     def _for_everyone(self) -> tuple[np.ndarray, np.ndarray]:
         """The items' scores for a user with no events, and their places from best to worst."""
-        scores = self._shares
-        if not self._model.is_personal:
-            scores = self._by_place(self._model.scores(Histories.empty(1)))[0]
-        scores = scores + _TIE_BONUS * self._shares
+        scores = self._by_place(self._guest_scores[None])[0] + _TIE_BONUS * self._shares
         return scores, np.argsort(-scores, kind="stable")
+
+    @cached_property
+    def _guest_scores(self) -> np.ndarray:
+        if self._model.scores_guests:
+            return self._model.scores(Histories.empty(1))[0]
+        scores = self._model.guest_scores
+        return self._log.shares if scores is None else scores
 
 
 class SimilarSource(_EventModelSource):
@@ -164,6 +184,12 @@ class SimilarSource(_EventModelSource):
         scores = self._by_place(scores)
         scores[is_lost] = -np.inf
         return scores
+
+
+def source_of(
+    model: ScoresHistories, log: EventLog, items: ItemIndex, new_items: NewItems | None = None
+) -> Source:
+    return model.own_source(items, new_items) or HistorySource(model, log, items, new_items)
 
 
 def _first_of(

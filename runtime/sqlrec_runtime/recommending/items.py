@@ -164,5 +164,12 @@ class ItemIndex:
         return np.append(self.numbers[places], UNKNOWN), np.append(places, UNKNOWN)
 
 
+def with_zero_rows(values: np.ndarray, is_known: np.ndarray) -> np.ndarray:
+    """For more items: `values` where the mask is true, and zeros between them."""
+    wider = np.zeros((len(is_known), *values.shape[1:]), values.dtype)
+    wider[is_known] = values
+    return wider
+
+
 def _bound(rows: pa.Table, names: list[str]) -> list[str]:
     return list(ColumnNames(rows.column_names).bind_all(names).values())

@@ -1,6 +1,7 @@
 """Places an item that the model does not know among the known items with the most similar columns."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,7 +16,7 @@ from sqlrec_runtime.spec.columns import Feature, Ids, Number
 from sqlrec_runtime.spec.values.names import ColumnNames
 
 if TYPE_CHECKING:
-    from scipy import sparse
+    from sqlrec_runtime.features.attributes import AttributeSpace
 
 _NEIGHBOURS = 30
 _POPULARITY_BONUS = 1e-4  # Of equally alike items, the well-known have the surer scores.
@@ -38,14 +39,14 @@ class Lookalikes:
 
     def likeness(self, items: pa.Table) -> np.ndarray:
         """The cosine of each of `items` with each known item."""
-        known, others = self._attribute_rows(items)
-        return (others @ known.T).toarray()
+        return (self._space.rows(items) @ self._space.known.T).toarray()
 
     def nearest(self, items: pa.Table) -> Histories:
         """For each of `items`, its known lookalikes, the most alike last. Their weights sum to 1."""
         if not len(items) or not self.can_place(items):
             return Histories.empty(len(items))
-        known, others = self._attribute_rows(items)
+        known = self._space.known
+        others = self._space.rows(items)
         size = batch_size_for(known.shape[0])
         numbers = []
         weights = []
@@ -60,13 +61,12 @@ class Lookalikes:
             rows, np.vstack(numbers).ravel(), len(items), np.vstack(weights).ravel()
         ).liked()
 
-    def _attribute_rows(self, items: pa.Table) -> tuple["sparse.csr_array", "sparse.csr_array"]:
+    @cached_property
+    def _space(self) -> "AttributeSpace":
         # It imports SciPy, without which lists from vectors start faster.
-        from sqlrec_runtime.features.attributes import attribute_matrix
+        from sqlrec_runtime.features.attributes import AttributeSpace
 
-        known = self._log.items
-        matrix = attribute_matrix(self._attributes, known.table, items, known.id_rule)
-        return matrix[: len(known)], matrix[len(known) :]
+        return AttributeSpace(self._attributes, self._log.items)
 
 
 class NewItems:
@@ -77,6 +77,10 @@ class NewItems:
         self._index = index
         self._places = np.flatnonzero(index.numbers < 0)
         self.nearest = lookalikes.nearest(index.rows.take(self._places))
+
+    def closest(self, places: np.ndarray) -> np.ndarray:
+        """The number of the known item that is most like each of these new ones, or -1."""
+        return self.nearest.take(self._places.searchsorted(places)).last_items()
 
     def nearest_to(self, items: pa.Table) -> Histories:
         """The lookalikes of each row's item, if that is one of these."""

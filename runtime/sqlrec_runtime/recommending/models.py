@@ -14,7 +14,7 @@ from sqlrec_runtime.errors import Error, RequestError, count_of
 from sqlrec_runtime.features.saving import load_background
 from sqlrec_runtime.recommending.event_model import EventModel
 from sqlrec_runtime.recommending.events import EventLog
-from sqlrec_runtime.recommending.history_source import HistorySource, SimilarSource
+from sqlrec_runtime.recommending.history_source import SimilarSource, source_of
 from sqlrec_runtime.recommending.items import ItemIndex
 from sqlrec_runtime.recommending.likeness import Likeness
 from sqlrec_runtime.recommending.lookalikes import Lookalikes, NewItems
@@ -164,7 +164,7 @@ class HistoryModel(ListModel):
 
     def _sources(self, items: ItemIndex, user_columns: Sequence[str]) -> Sources:
         new_items = self._new_items(items)
-        for_users = HistorySource(self.model, self.log, items, new_items)
+        for_users = source_of(self.model, self.log, items, new_items)
         for_items = SimilarSource(self.model, self.log, items, new_items, self.lookalikes)
         similar = for_items if self.model.is_personal else None
         likeness = Likeness(items, similar, self.stored.metadata)

@@ -2,14 +2,16 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from sqlrec_runtime.features.encoded import Tally
 from sqlrec_runtime.pacing import is_paced
-from sqlrec_runtime.recommending.candidates import Candidates
+from sqlrec_runtime.recommending.candidates import NO_ITEM, Candidates, is_among
 from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.recommending.kinds import pair_keys
 from sqlrec_runtime.recommending.top_k import top_k, top_k_of_row
 
 _BLOCK_SCORES = 2**21
@@ -26,6 +28,8 @@ class Queries:
     is_given: np.ndarray  # Whether those events came with the statement or the request
     left_out: Histories  # The places in the ItemIndex that each list must not hold
     only: Histories | None = None  # If there are any, the only places that each list may hold
+    new_items: pa.Table | None = None  # The ids of the items that `histories` has stand-ins for
+    placed: Histories | None = None  # The same events, by their items' places in the ItemIndex
 
     @classmethod
     def without_events(cls, rows: pa.Table) -> "Queries":
@@ -47,7 +51,27 @@ class Queries:
             self.is_given[chosen],
             self.left_out.take(chosen),
             None if self.only is None else self.only.take(chosen),
+            self.new_items,
+            None if self.placed is None else self.placed.take(chosen),
         )
+
+
+class Causes(NamedTuple):
+    """For each listed item, what in its user's history led to it."""
+
+    because: np.ndarray  # The model's number of that item, or NO_ITEM
+    is_similar: np.ndarray  # Whether it did so by attributes or text, rather than by events
+
+    @classmethod
+    def none(cls, count: int) -> "Causes":
+        return cls(np.full(count, NO_ITEM), np.zeros(count, bool))
+
+    def with_new_items(
+        self, is_new: np.ndarray, lookalikes: np.ndarray, users: np.ndarray, histories: Histories
+    ) -> "Causes":
+        """A new item has the cause of its closest lookalike, or that one itself if the user has it."""
+        is_had = is_new & is_among(pair_keys(users, lookalikes), histories.liked().pairs)
+        return Causes(np.where(is_had, lookalikes, self.because), self.is_similar | is_new)
 
 
 class Source(ABC):
@@ -75,6 +99,10 @@ class Source(ABC):
     def row_scores(self, queries: Queries, rows: Candidates) -> np.ndarray:
         """The scores of rows of the index, which come with those of their items."""
         return rows.scores
+
+    def causes(self, queries: Queries, listed: Candidates) -> Causes:
+        """For recommend.reasons. `listed` has places in the index."""
+        return Causes.none(len(listed.items))
 
     def shown(self, scores: np.ndarray) -> np.ndarray:
         """Scores as users get them, such as probabilities in the place of logits."""

@@ -3,7 +3,7 @@
 Each split takes plain arrays in any order, and returns masks over them. None divides a basket.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -48,6 +48,7 @@ class Split(NamedTuple):
     share_of_repeats: float  # Among the held-out goal events. They are wanted only with repeats.
     title: str
     period_start: float = np.inf  # All events after it are held out.
+    period: float | None = None  # The length of that period
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class HeldOut:
     log: EventLog  # What the validated fit may see
     histories: Histories  # Of the users who are measured
     wanted: Histories  # For each of them
+    period: float | None = None  # Its length on the clock, if the wanted events are the last period
 
     @classmethod
     def of_split(cls, logged: LoggedEvents, split: Split) -> "HeldOut":
@@ -71,7 +73,22 @@ class HeldOut:
         is_earlier = (split.training | split.given) & is_judged[events.rows] & is_met[events.items]
         histories = log.histories_for(seen, is_earlier, users, items, count)
         wanted = events.filter(split.wanted)
-        return cls(seen, histories, Histories.of(users[wanted.rows], items[wanted.items], count))
+        wanted = Histories.of(users[wanted.rows], items[wanted.items], count)
+        return cls(seen, histories, wanted, split.period)
+
+    @classmethod
+    def within(cls, log: EventLog, split: Split) -> "HeldOut":
+        """As `of_split`, but its log keeps all ids and their numbers, also those without events."""
+        events = log.histories
+        is_judged = np.bincount(events.rows[split.wanted], minlength=len(events)) > 0
+        users = np.where(is_judged, np.cumsum(is_judged) - 1, -1)
+        seen = log.filter(split.training)
+        count = int(is_judged.sum())
+        is_earlier = (split.training | split.given) & seen.is_met[events.items]
+        histories = log.histories_for(seen, is_earlier, users, np.arange(len(log.items)), count)
+        wanted = events.filter(split.wanted)
+        wanted = Histories.of(users[wanted.rows], wanted.items, count)
+        return cls(seen, histories, wanted, split.period)
 
     @classmethod
     def of_selected(cls, log: EventLog, selected: Events) -> "HeldOut | None":
@@ -94,7 +111,7 @@ class HeldOut:
         if count >= len(self):
             return self
         rows = np.sort(np.random.default_rng(0).permutation(len(self))[:count])
-        return HeldOut(self.log, self.histories.take(rows), self.wanted.take(rows))
+        return replace(self, histories=self.histories.take(rows), wanted=self.wanted.take(rows))
 
 
 def split_events(events: EventArrays, rule: SplitRule) -> Split | None:
@@ -105,6 +122,16 @@ def split_events(events: EventArrays, rule: SplitRule) -> Split | None:
     split = split or _of_each_user(events, rule)
     if rule.may_hold_users and not split.wanted.any():
         split = _random_users(events, rule)
+    return split if split.wanted.any() else None
+
+
+def last_period(events: EventArrays, rule: SplitRule, length: float) -> Split | None:
+    """None if most events lie within it, or if it has nothing to judge by."""
+    assert events.times is not None
+    is_late = events.times > _start_of_last(events.times, length)
+    if 2 * is_late.sum() >= len(is_late):
+        return None
+    split = _period(events, length, rule, "period")
     return split if split.wanted.any() else None
 
 
@@ -161,8 +188,8 @@ def _stated_period(events: EventArrays, rule: SplitRule, last: float | str) -> S
             "or hold out a share with validation.split."
         )
         raise OptionError(option, message, in_value=False)
-    start = _start_of_last(events.times, length_on_clock(option, last, rule.day))
-    is_late = events.times > start
+    length = length_on_clock(option, last, rule.day)
+    is_late = events.times > _start_of_last(events.times, length)
     if 2 * is_late.sum() >= len(is_late):
         message = (
             f"Most events must lie before the held-out period, and {is_late.mean():.0%} lie "
@@ -170,7 +197,7 @@ def _stated_period(events: EventArrays, rule: SplitRule, last: float | str) -> S
         )
         raise OptionError(option, message)
     title = last if isinstance(last, str) else f"{last / rule.day:.3g} days"
-    split = _period(events, is_late, rule, title)._replace(period_start=start)
+    split = _period(events, length, rule, title)
     if not split.wanted.any():
         message = (
             f"The last {title} hold no goal event that a list could foresee. Lengthen {option}."
@@ -185,11 +212,11 @@ def _usual_period(events: EventArrays, times: np.ndarray, rule: SplitRule) -> Sp
     first, now = first_and_last(times, rule.day)
     is_short = now - first < _SHORT_LOG_DAYS * rule.day
     for name in ["day"] if is_short else ["week", "month"]:
-        start = _start_of_last(times, _PERIOD_DAYS[name] * rule.day)
-        is_late = times > start
+        length = _PERIOD_DAYS[name] * rule.day
+        is_late = times > _start_of_last(times, length)
         users = np.unique(events.users[is_late & (events.roles == GOAL) & events.is_liked])
         if len(users) >= _ENOUGH_USERS and 2 * is_late.sum() < len(times):
-            split = _period(events, is_late, rule, name)._replace(period_start=start)
+            split = _period(events, length, rule, name)
             # A user with one basket in all, or with nothing but repeats, cannot be judged.
             if len(np.unique(events.users[split.wanted])) >= _ENOUGH_JUDGED:
                 return split
@@ -200,11 +227,15 @@ def _start_of_last(times: np.ndarray, length: float) -> float:
     return float(times.max() - length * (1 - _ROUNDING))
 
 
-def _period(events: EventArrays, is_late: np.ndarray, rule: SplitRule, name: str) -> Split:
+def _period(events: EventArrays, length: float, rule: SplitRule, name: str) -> Split:
+    assert events.times is not None
+    start = _start_of_last(events.times, length)
+    is_late = events.times > start
     is_newcomer = ~events.of_users_with(~is_late)
     given = is_newcomer.copy()
     given[is_newcomer] = _before_last_baskets(events.take(is_newcomer), rule.repeat, None)
-    return _split(events, ~is_late, given, rule, f"the last {name}")
+    split = _split(events, ~is_late, given, rule, f"the last {name}")
+    return split._replace(period_start=start, period=length)
 
 
 def _of_each_user(events: EventArrays, rule: SplitRule) -> Split:

@@ -5,20 +5,26 @@ import numpy as np
 _BLOCK = 64
 
 
-def top_k(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's k highest values and their columns, in order. Of equal ones, the first wins."""
+def top_k(scores: np.ndarray, k: int, only_positive: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's k highest values and their columns, in order. Of equal ones, the first wins.
+
+    Rows are filled up with -inf. With `only_positive`, that saves sorting the zeros of sparse rows.
+    """
     rows, width = scores.shape
     k = min(k, width)
     values = np.full((rows, k), -np.inf, scores.dtype)
     columns = np.zeros((rows, k), np.intp)
     if not values.size:
         return values, columns
-    if rows == 1:
+    if rows == 1 and not only_positive:
         best = top_k_of_row(scores[0], k)
         values[0, : len(best)] = scores[0, best]
         columns[0, : len(best)] = best
         return values, columns
-    row, column = np.divmod(np.flatnonzero(scores >= _floors(scores, k)[:, None]), width)
+    floors = _floors(scores, k)
+    if only_positive:
+        floors = np.maximum(floors, np.finfo(scores.dtype).tiny)
+    row, column = np.divmod(np.flatnonzero(scores >= floors[:, None]), width)
     order = np.lexsort((-scores[row, column], row))
     row = row[order]
     ranks = np.arange(len(row)) - np.searchsorted(row, np.arange(rows))[row]

@@ -46,6 +46,7 @@ class Ids:
 
     With `pairs`, each item is an id, that mark, and the id's weight. With `quotes`, a quoted item of
     a list in brackets stays whole. Models of formats 1 and 2 learned from text that was split there.
+    With `words`, the column is free text, and its ids are its words.
     """
 
     column: str
@@ -53,11 +54,12 @@ class Ids:
     delimiter: str | None = field(default=None, kw_only=True)
     pairs: str | None = field(default=None, kw_only=True)
     quotes: bool = field(default=False, kw_only=True, repr=False)
+    words: bool = field(default=False, kw_only=True)
 
     @property
     def trained_on_lists(self) -> bool:
         """Whether training had real lists or maps, and not their text."""
-        return self.pooled and self.delimiter is None
+        return self.pooled and self.delimiter is None and not self.words
 
 
 @dataclass(frozen=True, config=_CONFIG)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from sqlrec_runtime.families.events import EventFamily
-from sqlrec_runtime.recommending.event_model import EventModel, Needs, with_zero_rows
+from sqlrec_runtime.recommending.event_model import EventModel, Needs
+from sqlrec_runtime.recommending.items import with_zero_rows
 from sqlrec_runtime.spec.models.event_models import EventModelType
 from sqlrec_runtime.spec.options.declaration import OptionGroup, Positive, option
 

@@ -8,9 +8,10 @@ import numpy as np
 from scipy import sparse
 
 from sqlrec_runtime.families.interactions.declaration import ALSOptions
-from sqlrec_runtime.recommending.event_model import FitContext, Needs, VectorModel, with_zero_rows
+from sqlrec_runtime.recommending.event_model import FitContext, Needs, VectorModel
 from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.histories import Histories, strength_of
+from sqlrec_runtime.recommending.items import with_zero_rows
 from sqlrec_runtime.reporting import Meter
 
 

@@ -78,6 +78,16 @@ class GraphFilterOptions(OptionGroup):
     sharpen: NonNegative = option(0.0, "How far the scores then move against that step; try 2.5.")
 
 
+class ChebyCFOptions(OptionGroup):
+    order: Annotated[int, Field(ge=1, le=32), Numeric] = option(
+        8, "The polynomial's order. A list takes time in step with it."
+    )
+    flatness: Positive = option(1.5, "How flat its response is for patterns of middling strength.")
+    rank: _Dim = option(256, "The singular vectors that the low-pass filter keeps.")
+    low_pass: NonNegative = option(0.2, "That filter's weight, beside the polynomial.")
+    degree_power: _Power = option(0.4, "How much a listed item's popularity counts.")
+
+
 def _ranges(**ends: list[float]) -> tuple[tuple[str, list[float]], ...]:
     return tuple((f"range.model.{name}", each) for name, each in ends.items())
 
@@ -119,4 +129,10 @@ GRAPH_FILTER = EventModelType(
     "Spreads a history over the graph of users and items.",
     space=_ranges(rank=[4, 512], low_pass=[0, 1.0], sharpen=[0, 2.5]),
 )
-MODELS = [POPULAR, ITEM_KNN, EASE, ALS, NEXT_ITEM, GRAPH_FILTER]
+CHEBY_CF = EventModelType(
+    "ChebyCF",
+    ChebyCFOptions,
+    "A polynomial filter on that graph, which reaches further.",
+    space=_ranges(flatness=[1, 20.0], rank=[4, 512], low_pass=[0, 1.0], degree_power=[0, 0.6]),
+)
+MODELS = [POPULAR, ITEM_KNN, EASE, ALS, NEXT_ITEM, GRAPH_FILTER, CHEBY_CF]

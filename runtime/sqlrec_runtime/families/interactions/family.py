@@ -3,6 +3,7 @@
 from sqlrec_runtime.families.events import EventFamily
 from sqlrec_runtime.families.interactions import declaration
 from sqlrec_runtime.families.interactions.als import ALS
+from sqlrec_runtime.families.interactions.chebyshev import ChebyCF
 from sqlrec_runtime.families.interactions.graph import GraphFilter
 from sqlrec_runtime.families.interactions.linear import EASE, ItemKNN, NextItem
 from sqlrec_runtime.families.interactions.popular import Popular
@@ -16,5 +17,6 @@ FAMILIES = {
         EventFamily(declaration.ALS, ALS),
         EventFamily(declaration.NEXT_ITEM, NextItem),
         EventFamily(declaration.GRAPH_FILTER, GraphFilter),
+        EventFamily(declaration.CHEBY_CF, ChebyCF),
     )
 }

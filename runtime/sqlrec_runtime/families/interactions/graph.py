@@ -8,11 +8,12 @@ import numpy as np
 from scipy import sparse
 
 from sqlrec_runtime.families.interactions.declaration import GraphFilterOptions
-from sqlrec_runtime.families.interactions.matrices import normalized, power_of, with_empty_columns
 from sqlrec_runtime.families.svd import singular_vectors
-from sqlrec_runtime.recommending.event_model import EventModel, FitContext, Needs, with_zero_rows
+from sqlrec_runtime.recommending.event_model import EventModel, FitContext, Needs
 from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.recommending.items import with_zero_rows
+from sqlrec_runtime.recommending.matrices import normalized, power_of, with_empty_columns
 
 _USERS_AT_A_TIME = 32  # So that their scores stay in the cache
 

@@ -11,7 +11,13 @@ from sqlrec_runtime.families.interactions.declaration import (
     ItemKNNOptions,
     NextItemOptions,
 )
-from sqlrec_runtime.families.interactions.matrices import (
+from sqlrec_runtime.families.interactions.ridge import ridge, ridge_needs
+from sqlrec_runtime.features.encoded import runs
+from sqlrec_runtime.parallel import THREADS, on_all_cores
+from sqlrec_runtime.recommending.event_model import EventModel, FitContext, Needs
+from sqlrec_runtime.recommending.events import EventLog
+from sqlrec_runtime.recommending.histories import Histories, strength_of
+from sqlrec_runtime.recommending.matrices import (
     largest_of_rows,
     pair_count,
     power_of,
@@ -20,12 +26,6 @@ from sqlrec_runtime.families.interactions.matrices import (
     with_empty_columns,
     with_empty_rows,
 )
-from sqlrec_runtime.families.interactions.ridge import ridge, ridge_needs
-from sqlrec_runtime.features.encoded import runs
-from sqlrec_runtime.parallel import THREADS, on_all_cores
-from sqlrec_runtime.recommending.event_model import EventModel, FitContext, Needs
-from sqlrec_runtime.recommending.events import EventLog
-from sqlrec_runtime.recommending.histories import Histories, strength_of
 from sqlrec_runtime.reporting import Meter
 
 _BLOCK_ENTRIES = 2**23
@@ -64,6 +64,10 @@ class _Linear(EventModel):
         scores = np.zeros(len(reached), terms.dtype)
         np.add.at(scores, places, terms)
         return reached, scores
+
+    def contributions(self, history: Histories, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        own, totals = self._read(history).totals()
+        return own, self.weights[own][:, items].toarray() * self._strengths(totals)[:, None]
 
     def _terms(self, history: Histories) -> tuple[np.ndarray, np.ndarray]:
         """The columns and the terms of one history's product with the weights.

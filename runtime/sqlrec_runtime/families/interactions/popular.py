@@ -6,9 +6,10 @@ from typing import Self
 import numpy as np
 
 from sqlrec_runtime.families.interactions.declaration import PopularOptions
-from sqlrec_runtime.recommending.event_model import EventModel, FitContext, Needs, with_zero_rows
+from sqlrec_runtime.recommending.event_model import EventModel, FitContext, Needs
 from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.recommending.items import with_zero_rows
 from sqlrec_runtime.recommending.times import length_on_clock
 from sqlrec_runtime.spec.options.declaration import OptionError
 

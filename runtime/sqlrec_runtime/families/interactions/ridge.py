@@ -8,10 +8,10 @@ import numpy as np
 from scipy import linalg, sparse
 
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.families.interactions.matrices import normalized, power_of
 from sqlrec_runtime.families.svd import singular_vectors
 from sqlrec_runtime.parallel import THREADS, on_all_cores
 from sqlrec_runtime.recommending.event_model import Needs
+from sqlrec_runtime.recommending.matrices import normalized, power_of
 from sqlrec_runtime.reporting import Meter
 
 _KEPT_WEIGHTS = 2**24

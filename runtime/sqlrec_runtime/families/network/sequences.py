@@ -9,9 +9,10 @@ import numpy as np
 from sqlrec_runtime.families.network.graphs import Graph, onnx_graph
 from sqlrec_runtime.families.network.lazy import with_tensorflow
 from sqlrec_runtime.families.network.options import SASRecOptions
-from sqlrec_runtime.recommending.event_model import FitContext, Needs, VectorModel, with_zero_rows
+from sqlrec_runtime.recommending.event_model import FitContext, Needs, VectorModel
 from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.recommending.items import with_zero_rows
 
 _TYPICAL_EPOCHS = 25
 _LEAST_WIDTH = 8

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sqlrec_runtime.errors import require_extra
 from sqlrec_runtime.families.trees.options import XGBoostOptions
 from sqlrec_runtime.spec.models.types import ModelType
 from sqlrec_runtime.spec.options import shared as declared
@@ -44,9 +43,6 @@ class TreeType(ModelType):
         if OF_NETWORKS.fullmatch(option):
             return "a tree model runs its rounds on all rows"
         return "a tree model trains in one process" if OF_CLUSTERS.fullmatch(option) else None
-
-    def check_installed(self) -> None:
-        require_extra("xgboost", "xgboost", "Tree models")
 
     def counts_splits(self, options: Mapping[str, Any]) -> bool:
         return options.get("booster", self.booster) != "gblinear"

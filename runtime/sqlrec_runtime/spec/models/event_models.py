@@ -30,7 +30,10 @@ from sqlrec_runtime.spec.options.declaration import (
 from sqlrec_runtime.spec.options.metrics import LIST_METRICS, metrics_for
 from sqlrec_runtime.spec.options.search import TuneOptions, tuned_metric
 
-MADE_OF_EVENTS = ("GraphFilter",)  # These models store the items of each user.
+MADE_OF_EVENTS = ("GraphFilter", "ChebyCF")  # These models store the items of each user.
+
+_SECONDS = 480
+_SECONDS_PER_EVENT = 150e-6
 
 
 class HoldOutOptions(OptionGroup):
@@ -44,7 +47,9 @@ class HoldOutOptions(OptionGroup):
 
 class Budget(OptionGroup):
     seconds: Seconds | None = option(
-        None, "The time that training may take. By default 480, or 150 for each million events."
+        None,
+        "The time that training may take. By default 340 for Recommender and 480 for SASRec, or 85 "
+        "and 150 for each million events.",
     )
 
 
@@ -136,6 +141,10 @@ class EventModelType(ModelType):
     starts_warm = False
     id_groups = ("user", "item")
     list_metric = "ndcg@10"
+
+    def default_seconds(self, events: int) -> float:
+        """For a model that takes train.seconds."""
+        return max(_SECONDS, _SECONDS_PER_EVENT * events)
 
     @property
     def validates_by_time(self) -> bool:

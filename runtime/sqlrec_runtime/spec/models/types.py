@@ -43,6 +43,9 @@ class ModelType:
     id_groups: ClassVar[tuple[str, ...]] = ()  # The groups whose first column is an id, as it is
     list_metric: ClassVar[str | None] = None  # Its default, if only its lists can be measured
     starts_warm: ClassVar[bool] = True  # Whether USING may name a version to go on from
+    has_signals: ClassVar[bool] = (
+        False  # Whose importance TO EXPLAIN gives, in the place of columns'
+    )
     has_report: ClassVar[bool] = False  # A table from its fit, which TO TRAIN shows
     extra_output: ClassVar[str | None] = None  # What predict.extra_outputs adds
 

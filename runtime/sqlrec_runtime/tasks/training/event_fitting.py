@@ -21,7 +21,7 @@ from sqlrec_runtime.recommending.held_out import HeldOutLists
 from sqlrec_runtime.recommending.splits import HeldOut
 from sqlrec_runtime.reporting import emit, tell_budget
 from sqlrec_runtime.search.trials import Trials
-from sqlrec_runtime.spec.columns import Feature, Number, columns_of
+from sqlrec_runtime.spec.columns import Categorical, Feature, Number, columns_of
 from sqlrec_runtime.spec.events import Features, Notice, Started
 from sqlrec_runtime.spec.lists.event_options import KindOptions
 from sqlrec_runtime.spec.metadata import FeatureSummary
@@ -40,8 +40,6 @@ from sqlrec_runtime.tasks.training.event_validation import (
 from sqlrec_runtime.tasks.training.fitting import Fitting, Metrics
 from sqlrec_runtime.tasks.training.recipe import Recipe
 
-_SECONDS = 480
-_SECONDS_PER_EVENT = 150e-6
 _SHARE_FOR_FITS = 0.96  # Of the time. The rest is for saving.
 
 
@@ -166,6 +164,7 @@ class EventFitting(Fitting[EventFit]):
             settings.train.seed,
             self._attributes,
             keeps_events=settings.group(KeptEvents).keep_events,
+            seconds=seconds or math.inf,
             deadline=self._started + _SHARE_FOR_FITS * (seconds or math.inf),
             epochs=settings.train.epoch,
             batch_size=settings.train.batch_size,
@@ -184,10 +183,14 @@ def _model_for(log: EventLog, fit: EventFit) -> EventModel:
 
 def _default_seconds(settings: TrainSettings, log: EventLog) -> float | None:
     """The limit that holds where neither train.seconds nor train.epoch is given."""
-    has_budget = Budget in cast(EventModelType, settings.model_type).train_groups
-    if not has_budget or settings.train.epoch or settings.group(Budget).seconds:
+    model_type = cast(EventModelType, settings.model_type)
+    if (
+        Budget not in model_type.train_groups
+        or settings.train.epoch
+        or settings.group(Budget).seconds
+    ):
         return None
-    return max(_SECONDS, _SECONDS_PER_EVENT * len(log.histories.items))
+    return model_type.default_seconds(len(log.histories.items))
 
 
 def _read_events(recipe: Recipe, dataset: Dataset, settings: TrainSettings) -> LoggedEvents:
@@ -241,6 +244,8 @@ def _summary(features: list[Feature], rows: pa.Table, log: EventLog) -> list[Fea
         is_number = isinstance(each, Number)
         several = each.size > 1 if isinstance(each, Number) else each.pooled
         kind = ("category", "list", "number", "vector")[2 * is_number + several]
+        if isinstance(each, Categorical) and getattr(each.category, "words", False):
+            kind = "text"
         kinds[each.column] = "id" if each.column in counts else kind, each.group
     if log.columns.time:
         kinds[log.columns.time] = "time", "time"

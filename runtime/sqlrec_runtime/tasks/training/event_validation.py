@@ -92,7 +92,7 @@ def report_beside_baselines(
     theirs = lists.measure(best_sellers, [name])[name]
     text = f"Validation {name} is {value:.4g}; {title} get {theirs:.4g}"
     if columns.repeat:
-        theirs = lists.measure(BoughtBefore(best_sellers), [name])[name]
+        theirs = lists.measure(BoughtBefore(best_sellers.counts), [name])[name]
         text += f', and "bought before" gets {theirs:.4g}'
     emit(Notice(f"{text}."))
 

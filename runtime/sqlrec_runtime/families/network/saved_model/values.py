@@ -10,6 +10,7 @@ from sqlrec_runtime.families.network.saved_model import list_text
 from sqlrec_runtime.families.network.saved_model.signature import MARKS, Input
 from sqlrec_runtime.spec.columns import BRACKETED, MAP_PAIRS, Ids
 from sqlrec_runtime.spec.values.list_patterns import IN_BRACKETS, ITEM_MARK
+from sqlrec_runtime.spec.values.words import WORD_REWRITES
 
 _DAY = 86_400 * 10**6
 _MAX_DECIMALS = 22
@@ -127,6 +128,9 @@ def rewritten(text: tf.Tensor, rewrites: tuple[tuple[str, str], ...]) -> tf.Tens
 
 def _items_in_text(texts: tf.Tensor, layout: Ids, null: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """The items, and each one's row."""
+    if layout.words:
+        spaced = rewritten(tf.strings.lower(texts, "utf-8"), WORD_REWRITES)
+        return _split(tf.where(texts == null, texts, _delimited(spaced, " ")))
     if not layout.quotes:
         return _split(_marked(texts, layout.delimiter))
     is_bracketed = list_text.matches(texts, IN_BRACKETS)

@@ -6,11 +6,11 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from sqlrec_runtime.families.interactions.matrices import with_empty_rows
 from sqlrec_runtime.features.attributes import shared_attributes
 from sqlrec_runtime.recommending.event_model import EventModel, FitContext, Needs
 from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.recommending.matrices import with_empty_rows
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,10 @@ class Attributes(EventModel):
     """s(i) = Σ cos(a_i, a_j) over the history's items j"""
 
     described: sparse.csr_array
+
+    @property
+    def is_by_attributes(self) -> bool:
+        return True
 
     @classmethod
     def needs(cls, log: EventLog, options: Any) -> Needs:

@@ -1,4 +1,4 @@
-"""The blends that a statement can name."""
+"""Recommender, as a statement names it, and its options."""
 
 from typing import Annotated
 
@@ -13,7 +13,20 @@ from sqlrec_runtime.spec.models.event_models import (
 )
 from sqlrec_runtime.spec.options.declaration import Names, OptionGroup, option
 
-MEMBERS = ("Popular", "ItemKNN", "Attributes", "NextItem", "GraphFilter", "EASE", "ALS", "SASRec")
+MEMBERS = (
+    "Popular",
+    "ItemKNN",
+    "Attributes",
+    "NextItem",
+    "GraphFilter",
+    "ChebyCF",
+    "EASE",
+    "ALS",
+    "SASRec",
+)
+
+_SECONDS = 340
+_SECONDS_PER_EVENT = 85e-6
 
 
 def _known_members(names: list[str]) -> list[str]:
@@ -27,7 +40,8 @@ def _known_members(names: list[str]) -> list[str]:
 class RecommenderOptions(OptionGroup):
     members: Annotated[Names, Field(min_length=1), AfterValidator(_known_members)] | None = option(
         None,
-        f"The models to try beside Popular. By default, all that suit: {', '.join(MEMBERS[1:])}.",
+        f"The models to try beside Popular, and to take signals from: {', '.join(MEMBERS[1:])}. By "
+        "default, those that suit the events and the time.",
     )
 
 
@@ -45,12 +59,17 @@ class RecommenderSearchPolicy(EventSearchPolicy):
 class RecommenderType(EventModelType):
     settings_class = RecommenderSettings
     search_policy = RecommenderSearchPolicy
+    starts_warm = True
+    has_signals = True
+
+    def default_seconds(self, events: int) -> float:
+        return max(_SECONDS, _SECONDS_PER_EVENT * events)
 
 
 RECOMMENDER = RecommenderType(
     "Recommender",
     RecommenderOptions,
-    "Tunes the models that suit the events, and blends the best.",
+    "Finds candidates in many ways, and learns from the log how to order them.",
     has_vectors=True,
     train_groups=(Budget,),
 )

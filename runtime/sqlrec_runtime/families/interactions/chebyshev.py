@@ -1,0 +1,114 @@
+"""ChebyCF (Kim et al., 2025): a polynomial filter on the graph of items, which needs no training."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from sqlrec_runtime.families.interactions.declaration import ChebyCFOptions
+from sqlrec_runtime.families.svd import singular_vectors
+from sqlrec_runtime.kernels.products import SparseRows, times_dense
+from sqlrec_runtime.recommending.event_model import EventModel, FitContext, Needs
+from sqlrec_runtime.recommending.events import EventLog
+from sqlrec_runtime.recommending.exact_products import ExactVectors
+from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.recommending.items import with_zero_rows
+from sqlrec_runtime.recommending.matrices import normalized, power_of, with_empty_columns
+
+_USERS_AT_A_TIME = 32  # So that their scores stay in the cache
+
+
+@dataclass(frozen=True)
+class ChebyCF(EventModel):
+    """s = x D^-β (h(L) + low_pass · V Vᵀ) D^β, with L = I - 2 R̃ᵀR̃ and R̃'s top singular vectors V.
+
+    h is the Chebyshev polynomial that follows a plateau: it falls from 1 at L = -1 to 0 at L = 1,
+    and is the flatter around 1/2 the larger `flatness` is.
+    """
+
+    graph: sparse.csr_array  # R̃, with its users shuffled, so that it names nobody
+    vectors: np.ndarray
+    degrees: np.ndarray  # Of the items
+    order: int
+    flatness: float
+    low_pass: float
+    degree_power: float
+
+    @classmethod
+    def needs(cls, log: EventLog, options: ChebyCFOptions) -> Needs:
+        events = len(log.liked.items)
+        items = len(log.items)
+        width = 1.2 * options.rank + 16
+        dense = 4 * width * (3 * items + len(log.users))
+        return Needs(60 * events + dense, events * width / 5e7 + items * width**2 / 2e9)
+
+    @classmethod
+    def fit(cls, log: EventLog, options: ChebyCFOptions, context: FitContext) -> Self:
+        matrix = log.liked.strengths(len(log.items))
+        graph = normalized(matrix)[np.random.default_rng(context.seed).permutation(len(log.users))]
+        vectors = singular_vectors(graph, options.rank, context.seed)
+        response = options.model_dump(exclude={"rank"})
+        return cls(graph, vectors, matrix.sum(axis=0), **response)
+
+    def with_more_items(self, is_known: np.ndarray) -> Self:
+        return replace(
+            self,
+            graph=with_empty_columns(self.graph, is_known),
+            vectors=with_zero_rows(self.vectors, is_known),
+            degrees=with_zero_rows(self.degrees, is_known),
+        )
+
+    def scores(self, histories: Histories) -> np.ndarray:
+        events = histories.strengths(len(self.degrees))
+        events.data *= power_of(self.degrees[events.indices], -self.degree_power)
+        scores = self._exact_vectors.products(self.low_pass * (events @ self.vectors))
+        for start in range(0, len(scores), _USERS_AT_A_TIME):
+            rows = slice(start, start + _USERS_AT_A_TIME)
+            scores[rows] += self._filtered(events[rows].T.toarray(order="C")).T
+        scores *= self._degree_powers
+        return scores
+
+    def _filtered(self, signal: np.ndarray) -> np.ndarray:
+        """h(L) times a column for each user, by T(k+1) = 2 L T(k) - T(k-1)."""
+        by_user, by_item = self._rows
+
+        def step(term: np.ndarray) -> np.ndarray:
+            stepped = times_dense(by_item, times_dense(by_user, term))
+            stepped *= -2
+            stepped += term
+            return stepped
+
+        earlier = signal
+        term = step(signal)
+        total = self._coefficients[0] * earlier + self._coefficients[1] * term
+        # The plateau is symmetric about its middle, so the even terms have no weight.
+        last_odd_order = self.order - 1 + self.order % 2
+        for order in range(2, last_odd_order + 1):
+            following = step(term)
+            following *= 2
+            following -= earlier
+            earlier, term = term, following
+            if order % 2:
+                total += self._coefficients[order] * term
+        return total
+
+    @cached_property
+    def _coefficients(self) -> np.ndarray:
+        def plateau(x: Any) -> Any:
+            return 0.5 - 0.5 * np.sign(x) * np.abs(x) ** self.flatness
+
+        return np.polynomial.chebyshev.chebinterpolate(plateau, self.order).astype(np.float32)
+
+    @cached_property
+    def _rows(self) -> tuple[SparseRows, SparseRows]:
+        return SparseRows.of_matrix(self.graph), SparseRows.of_matrix(self.graph.T.tocsr())
+
+    @cached_property
+    def _exact_vectors(self) -> ExactVectors:
+        return ExactVectors.of(self.vectors)
+
+    @cached_property
+    def _degree_powers(self) -> np.ndarray:
+        return power_of(self.degrees, self.degree_power)

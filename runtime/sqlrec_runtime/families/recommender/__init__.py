@@ -1,0 +1,1 @@
+"""Recommender: sources of candidates, and trees that have learned to order them."""

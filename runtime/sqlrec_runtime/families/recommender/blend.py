@@ -1,0 +1,73 @@
+"""A Recommender without trees: one member alone, or the sum of several that format 2 stored."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from sqlrec_runtime.families.recommender.members import PLAIN_RULES, Member
+from sqlrec_runtime.recommending.candidates import NO_ITEM, Candidates
+from sqlrec_runtime.recommending.event_model import ScoresHistories
+from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.recommending.signals.items import ItemSignals
+
+
+@dataclass(frozen=True)
+class Blend(ScoresHistories):
+    """With `sales`, guests get what sells now, and items that have stopped selling come last."""
+
+    members: Sequence[Member]
+    sales: ItemSignals | None
+
+    @property
+    def is_personal(self) -> bool:
+        return any(each.model.is_personal for each in self.members)
+
+    @property
+    def is_by_attributes(self) -> bool:
+        return self._leader.model.is_by_attributes
+
+    @property
+    def scores_guests(self) -> bool:
+        return self._leader.model.scores_guests
+
+    @property
+    def guest_scores(self) -> np.ndarray | None:
+        return None if self.sales is None else self.sales.guest_scores
+
+    def scores(self, histories: Histories) -> np.ndarray:
+        scores = summed(self.members, lambda each: each.scores(histories))
+        if len(self._stopped):
+            scores[:, self._stopped] -= np.ptp(scores, axis=1, keepdims=True) + 1
+        return scores
+
+    def causes(self, histories: Histories, pairs: Candidates) -> np.ndarray:
+        if self._leader.name in PLAIN_RULES:
+            return np.full(len(pairs.items), NO_ITEM)
+        return self._leader.causes(histories, pairs)
+
+    @cached_property
+    def _leader(self) -> Member:
+        return max(self.members, key=lambda each: (each.model.is_personal, each.weight))
+
+    @cached_property
+    def _stopped(self) -> np.ndarray:
+        return np.flatnonzero(() if self.sales is None else self.sales.has_stopped)
+
+
+def summed(members: Sequence[Member], scores: Callable[[Member], np.ndarray]) -> np.ndarray:
+    if len(members) == 1:
+        return scores(members[0])
+    total = _standardized(scores(members[0]), members[0].weight)
+    for member in members[1:]:
+        total += _standardized(scores(member), member.weight)
+    return total
+
+
+def _standardized(scores: np.ndarray, weight: float) -> np.ndarray:
+    """In place: each row gets a mean of 0 and a spread of `weight`, so that members can be added."""
+    scores -= scores.mean(axis=1, keepdims=True)
+    spread = np.sqrt(np.einsum("ij,ij->i", scores, scores) / scores.shape[1])
+    scores *= np.where(spread > 0, weight / np.maximum(spread, 1e-20), 0)[:, None]
+    return scores

@@ -1,0 +1,90 @@
+"""For a batch of users: what all sources propose, and every signal about any of their items."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sqlrec_runtime.families.recommender.members import Member
+from sqlrec_runtime.recommending.candidates import NO_ITEM, Candidates
+from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.recommending.kinds import pair_keys
+from sqlrec_runtime.recommending.signals.pairs import Columns
+from sqlrec_runtime.recommending.signals.signals import Signals
+from sqlrec_runtime.recommending.signals.tastes import DEPTH
+from sqlrec_runtime.recommending.sources import batch_size_for
+from sqlrec_runtime.recommending.top_k import top_k
+
+OWN_ITEMS = 200
+_SELLING_ITEMS = 100
+_MEMBER_DEPTH = 2 * DEPTH
+_USERS_AT_A_TIME = 128
+_RANK_OFFSET = 3  # A proposal at rank r, from 0, is a vote of 1 / (r + this).
+_OWN_VOTE = 1.0
+
+
+def batch_size_of(signals: Signals, members: Sequence[Member]) -> int:
+    """A member scores every item, so with one the batch must fit in memory."""
+    return min(_USERS_AT_A_TIME, batch_size_for(signals.item_count if members else 4096))
+
+
+class Shortlists:
+    """No signal depends on which other items are asked about, or on the other users."""
+
+    def __init__(self, signals: Signals, members: Sequence[Member], histories: Histories) -> None:
+        self._signals = signals
+        self._count = len(histories)
+        self._history = histories.without_stand_ins()
+        self._pairs = signals.of_pairs(histories)
+        self.links = signals.of_links(histories)
+        liked = histories.liked()
+        self._scores = {member.name: member.signal_scores(liked) for member in members}
+        self._tops = {name: self._top(each, _MEMBER_DEPTH) for name, each in self._scores.items()}
+
+    def candidates(self, depth: int = DEPTH, is_open: np.ndarray | None = None) -> Candidates:
+        """Each user's, in the order of their numbers. Their scores are the sources' votes.
+
+        `is_open` is a mask of the items that may be proposed, and `depth` is how many each link gives.
+        """
+        proposals = self.links.proposals(depth, is_open)
+        for name, scores in self._scores.items():
+            is_usual = depth == DEPTH and is_open is None
+            tops = self._tops[name] if is_usual else self._top(scores, 2 * depth, is_open)
+            proposals.append(tops[0])
+        selling = self._signals.items.best_selling(_SELLING_ITEMS * depth // DEPTH, is_open)
+        proposals.append(np.broadcast_to(selling, (self._count, len(selling))))
+        votes = np.concatenate([1 / (np.arange(p.shape[1]) + _RANK_OFFSET) for p in proposals])
+        items = np.hstack(proposals)
+        users, places = np.nonzero(items != NO_ITEM)
+        own = self._pairs.strongest()
+        if is_open is not None:
+            own = own.filter(is_open[own.items])
+        own = own.highest(max(OWN_ITEMS, depth))
+        keys = np.append(pair_keys(users, items[users, places]), pair_keys(own.queries, own.items))
+        votes = np.append(votes[places], np.full(len(own.items), _OWN_VOTE))
+        keys, copies = np.unique(keys, return_inverse=True)
+        candidates = Candidates.unscored(keys >> 32, keys & 0xFFFFFFFF, self._count)
+        candidates = candidates.with_scores(np.bincount(copies, votes, len(keys)))
+        return candidates.filter(self._signals.items.is_met[candidates.items])
+
+    def signals_at(self, pairs: Candidates) -> Columns:
+        columns = self._pairs.at(pairs) | self.links.at(pairs)
+        users = pairs.queries
+        for name, scores in self._scores.items():
+            best = self._tops[name][1][users]
+            columns[name] = scores[users, pairs.items]
+            columns[f"{name}_relative"] = columns[name] / np.maximum(best[:, 0], 1e-12)
+            columns[f"{name}_passes"] = np.count_nonzero(best <= columns[name][:, None], axis=1)
+        return columns
+
+    def _top(
+        self, scores: np.ndarray, depth: int, is_open: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """As a link's: the best items above 0 that the history lacks, filled up with -1 and 0."""
+        of_history = self._history.rows, self._history.items
+        if is_open is not None:
+            scores = scores * is_open
+        history_scores = scores[of_history]
+        scores[of_history] = 0
+        values, items = top_k(scores, depth, only_positive=True)
+        scores[of_history] = history_scores
+        return np.where(values > 0, items, NO_ITEM), np.maximum(values, 0)

@@ -1,0 +1,204 @@
+"""A Recommender's trees as a source: they score what its own sources propose."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from sqlrec_runtime.families.recommender.causes import causes_by_trees
+from sqlrec_runtime.families.recommender.members import Member
+from sqlrec_runtime.families.recommender.shortlists import Shortlists, batch_size_of
+from sqlrec_runtime.families.recommender.trees import Trees
+from sqlrec_runtime.kernels.products import SparseRows, top_of_product
+from sqlrec_runtime.pacing import give_way
+from sqlrec_runtime.recommending.candidates import NO_ITEM, Candidates, is_among
+from sqlrec_runtime.recommending.event_model import ScoresHistories
+from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.recommending.items import ItemIndex
+from sqlrec_runtime.recommending.kinds import pair_keys
+from sqlrec_runtime.recommending.lookalikes import NewItems
+from sqlrec_runtime.recommending.signals.items import STOPPED
+from sqlrec_runtime.recommending.signals.signals import Signals
+from sqlrec_runtime.recommending.signals.tastes import DEPTH
+from sqlrec_runtime.recommending.sources import Causes, Queries, Source
+
+_USUAL_LIST = 50  # Up to this length, a list is the start of any longer one.
+_MOST_DEPTH = 500
+_FEW_ITEMS = 300  # So many are all candidates.
+_PAIRS_AT_A_TIME = 2**15
+_LOOKALIKES = 5
+_TIE_BONUS = 1e-9
+
+
+@dataclass(frozen=True)
+class LearnedOrder(ScoresHistories):
+    """It goes by the model's own numbers of items."""
+
+    signals: Signals
+    members: tuple[Member, ...]
+    trees: Trees
+
+    def own_source(self, items: ItemIndex, new_items: NewItems | None) -> Source:
+        return TreeSource(self, items, new_items)
+
+    def shortlists(self, histories: Histories) -> Shortlists:
+        return Shortlists(self.signals, self.members, histories)
+
+    def chances(
+        self, shortlists: Shortlists, is_guest: np.ndarray, pairs: Candidates
+    ) -> np.ndarray:
+        """For each pair, the chance that the user takes the item. A guest's is its share of sales."""
+        items = self.signals.items
+        chances = items.selling[pairs.items].astype(np.float64)
+        personal = np.flatnonzero(~is_guest[pairs.queries])
+        users = pairs.queries
+        for start in range(0, len(personal), _PAIRS_AT_A_TIME):
+            give_way()
+            part = personal[start : start + _PAIRS_AT_A_TIME]
+            asked = Candidates.unscored(users[part], pairs.items[part], len(pairs))
+            log_odds = self.trees.log_odds(shortlists.signals_at(asked), len(part))
+            # Of items that fall into the same leaves, the one that sells more comes first.
+            ties = 1 + _TIE_BONUS * chances[part]
+            chances[part] = ties / (1 + np.exp(-log_odds.astype(np.float64)))
+        chances[items.has_stopped[pairs.items] | ~items.is_met[pairs.items]] *= STOPPED
+        return chances
+
+    def scores(self, histories: Histories) -> np.ndarray:
+        count = self.signals.item_count
+        users, items = np.divmod(np.arange(len(histories) * count), count)
+        pairs = Candidates.unscored(users, items, len(histories))
+        chances = self.chances(self.shortlists(histories), histories.lengths == 0, pairs)
+        return chances.reshape(len(histories), count).astype(np.float32)
+
+
+class TreeSource(Source):
+    """A new item scores as the known ones that are most like it. New items come last in the index."""
+
+    is_thread_safe = True
+
+    def __init__(self, order: LearnedOrder, items: ItemIndex, new_items: NewItems | None) -> None:
+        self._order = order
+        self._items = items
+        self._numbers = np.arange(len(items)) if items.numbers is None else items.numbers
+        self._known_count = int(np.count_nonzero(self._numbers >= 0))
+        self._lookalikes = Histories.empty(len(items) - self._known_count)
+        if new_items is not None:
+            self._lookalikes = new_items.nearest.latest(_LOOKALIKES)
+
+    @property
+    def batch_size(self) -> int:
+        return batch_size_of(self._order.signals, self._order.members)
+
+    def retrieve(self, queries: Queries, n: int, allowed: np.ndarray | None = None) -> Candidates:
+        shortlists = self._order.shortlists(queries.histories)
+        open_places = None if allowed is None else np.flatnonzero(allowed)
+        if (len(self._items) if open_places is None else len(open_places)) <= max(_FEW_ITEMS, n):
+            places = np.arange(len(self._items)) if open_places is None else open_places
+            keys = pair_keys(np.arange(len(queries))[:, None], places).ravel()
+        else:
+            keys = self._proposed(shortlists, queries, n, allowed)
+        keys = keys[~is_among(keys, queries.left_out.pairs)]
+        pairs = Candidates.unscored(keys >> 32, keys & 0xFFFFFFFF, len(queries))
+        return pairs.with_scores(self._scores(shortlists, queries, pairs)).best(n)
+
+    def score(self, queries: Queries, items: Candidates) -> np.ndarray:
+        return self._scores(self._order.shortlists(queries.histories), queries, items)
+
+    def causes(self, queries: Queries, listed: Candidates) -> Causes:
+        numbers = self._numbers[listed.items].copy()
+        is_new = numbers < 0
+        numbers[is_new] = self._lookalikes.take(
+            listed.items[is_new] - self._known_count
+        ).last_items()
+        is_explained = (numbers >= 0) & ~_are_guests(queries)[listed.queries]
+        pairs = Candidates(listed.starts, numbers, listed.scores).filter(is_explained)
+        order = self._order
+        shortlists = order.shortlists(queries.histories)
+        known = causes_by_trees(order.trees, order.members, shortlists, queries.histories, pairs)
+        causes = Causes.none(len(numbers))
+        causes.because[is_explained] = known.because
+        causes.is_similar[is_explained] = known.is_similar
+        return causes.with_new_items(is_new, numbers, listed.queries, queries.histories)
+
+    def _proposed(
+        self, shortlists: Shortlists, queries: Queries, n: int, allowed: np.ndarray | None
+    ) -> np.ndarray:
+        """The keys of each query and its candidates' places, in order."""
+        depth = DEPTH if n <= _USUAL_LIST else min(n // 2 + DEPTH, _MOST_DEPTH)
+        known = shortlists.candidates(depth, self._open_numbers(allowed))
+        keys = [pair_keys(known.queries, self._items.places_of_numbers(known.items))]
+        if len(self._lookalikes.items):
+            keys.append(self._new_ones(shortlists.candidates(), depth, allowed))
+        proposed = np.unique(np.concatenate(keys))
+        # What sells now fills any list that would be short, whatever that user leaves out.
+        is_listable = ~is_among(proposed, queries.left_out.pairs)
+        counts = np.bincount(proposed[is_listable] >> 32, minlength=len(queries))
+        if not len(short := np.flatnonzero(counts < max(n, _USUAL_LIST))):
+            return proposed
+        by_sales = self._by_sales if allowed is None else self._by_sales[allowed[self._by_sales]]
+        needed = max(n, _USUAL_LIST) + queries.left_out.lengths
+        fillers = [pair_keys(np.array(user), by_sales[: needed[user]]) for user in short]
+        return np.unique(np.concatenate([proposed, *fillers]))
+
+    def _open_numbers(self, allowed: np.ndarray | None) -> np.ndarray | None:
+        """A mask of the model's items that may be listed, or None if all may."""
+        if allowed is None:
+            return self._is_in_index
+        is_open = np.zeros(self._order.signals.item_count, bool)
+        is_open[self._numbers[: self._known_count][allowed[: self._known_count]]] = True
+        return is_open
+
+    def _new_ones(self, known: Candidates, depth: int, allowed: np.ndarray | None) -> np.ndarray:
+        """The keys of the new items that are most like each query's known candidates."""
+        votes = SparseRows.of(known.starts, known.items, known.scores)
+        is_open = None if allowed is None else np.ascontiguousarray(allowed[self._known_count :])
+        nothing = SparseRows.empty(len(known))
+        count = len(self._lookalikes)
+        new, _ = top_of_product(votes, self._new_by_known, count, 2 * depth, nothing, is_open)
+        users, ranks = np.nonzero(new != NO_ITEM)
+        return pair_keys(users, self._known_count + new[users, ranks])
+
+    def _scores(self, shortlists: Shortlists, queries: Queries, pairs: Candidates) -> np.ndarray:
+        is_guest = _are_guests(queries)
+        is_new = pairs.items >= self._known_count
+        known = pairs.filter(~is_new)
+        known = Candidates(known.starts, self._numbers[known.items], known.scores)
+        scores = np.zeros(len(pairs.items))
+        scores[~is_new] = self._order.chances(shortlists, is_guest, known)
+        if is_new.any():
+            alike = self._lookalikes.take(pairs.items[is_new] - self._known_count)
+            users = pairs.queries[is_new][alike.rows]
+            stand_ins = Candidates.unscored(users, alike.items, len(pairs))
+            chances = self._order.chances(shortlists, is_guest, stand_ins)
+            sums = np.bincount(alike.rows, alike.weights * chances, len(alike))
+            scores[is_new] = sums / np.maximum(
+                np.bincount(alike.rows, alike.weights, len(alike)), 1e-9
+            )
+        return scores
+
+    @cached_property
+    def _is_in_index(self) -> np.ndarray | None:
+        if self._items.numbers is None:
+            return None
+        is_open = self._open_numbers(np.ones(len(self._items), bool))
+        return None if is_open is None or is_open.all() else is_open
+
+    @cached_property
+    def _by_sales(self) -> np.ndarray:
+        """All places, by their scores for a guest."""
+        selling = self._order.signals.items.guest_scores
+        alike = self._lookalikes
+        of_new = np.bincount(alike.rows, alike.weights * selling[alike.items], len(alike))
+        return np.argsort(
+            -np.append(selling[self._numbers[: self._known_count]], of_new), stable=True
+        )
+
+    @cached_property
+    def _new_by_known(self) -> SparseRows:
+        return SparseRows.of_matrix(
+            self._lookalikes.matrix(self._order.signals.item_count).T.tocsr()
+        )
+
+
+def _are_guests(queries: Queries) -> np.ndarray:
+    return queries.histories.liked().lengths == 0

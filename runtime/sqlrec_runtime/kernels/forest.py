@@ -1,0 +1,46 @@
+"""Sums boosted trees that are stored as complete binary trees."""
+
+import numpy as np
+from numba import float32, uint16
+
+from sqlrec_runtime.kernels.compiling import compiled, read
+
+_ROWS_AT_A_TIME = 64
+
+
+def tree_sums(
+    signals: np.ndarray, splits: np.ndarray, thresholds: np.ndarray, leaves: np.ndarray
+) -> np.ndarray:
+    """`signals` has a row for each case, and the other arrays have one for each tree.
+
+    The nodes of a tree are numbered from 1. Node n leads to 2n if the signal in `splits` is below
+    its threshold, and else to 2n + 1. `leaves` continues the numbers of the other two.
+    """
+    sums = np.zeros(len(signals), np.float32)
+    _tree_sums(signals, splits, thresholds, leaves, sums)
+    return sums
+
+
+@compiled(read(float32, 2), read(uint16, 2), read(float32, 2), read(float32, 2), float32[::1])
+def _tree_sums(
+    signals: np.ndarray,
+    splits: np.ndarray,
+    thresholds: np.ndarray,
+    leaves: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    leaf_count = np.uint64(leaves.shape[1])
+    nodes = np.empty(_ROWS_AT_A_TIME, np.uint64)
+    for first in range(0, len(signals), _ROWS_AT_A_TIME):
+        block = signals[first : first + _ROWS_AT_A_TIME]
+        block_sums = sums[first : first + _ROWS_AT_A_TIME]
+        for tree in range(len(leaves)):
+            nodes[:] = 1
+            # All rows take each step together, so the processor need not wait for any one of them.
+            while nodes[0] < leaf_count:
+                for row in range(len(block)):
+                    node = nodes[row]
+                    goes_right = block[row, splits[tree, node]] >= thresholds[tree, node]
+                    nodes[row] = node + node + np.uint64(goes_right)
+            for row in range(len(block)):
+                block_sums[row] += leaves[tree, nodes[row] - leaf_count]

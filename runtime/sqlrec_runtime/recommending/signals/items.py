@@ -1,0 +1,207 @@
+"""Signals about each item: how it sells, whether that rises or falls, and how often it is repeated."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from sqlrec_runtime.recommending.events import EventLog
+from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.recommending.items import with_zero_rows
+
+NEVER = 1e6  # The days or baskets since something that has not happened
+STOPPED = 1e-9  # What is left of the score of an item that has stopped selling
+_HALF_LIVES = {"6h": 0.25, "1d": 1, "3d": 3, "7d": 7, "21d": 21, "60d": 60}
+_TRENDS = (("1d", "7d"), ("3d", "21d"), ("7d", "60d"))
+# An item's age would otherwise tell how long the log is, which differs in every period.
+_OLDEST_DAYS = 90
+_MOST_KINDS = 8
+_PRIOR_EVENTS = 3  # A rate from few events is pulled towards the usual one by so many more.
+_LATEST_EVENTS = 1000
+_SALES_TO_TELL_A_STOP = 10
+_SHORT_LOG_DAYS = 28
+
+
+@dataclass(frozen=True)
+class ItemSignals:
+    """Counts are given as shares, so that they mean the same in a later and longer log."""
+
+    columns: dict[str, np.ndarray]  # By signal, a value for each item
+    kinds: dict[str, int]  # Those that have signals of their own, with their numbers
+    selling: np.ndarray  # Each item's share of the goal events, of late if there is a clock
+    has_stopped: np.ndarray
+    is_met: np.ndarray  # Whether the item has any event
+    now: float | None = None  # In days, if the log has a clock
+    day: float | None = None  # Its length in the numbers of the events' times
+
+    @classmethod
+    def of(cls, log: EventLog) -> "ItemSignals":
+        events = log.histories
+        goals = events.own().liked()
+        count = len(log.items)
+        kinds = _frequent_kinds(log)
+        selling = _shares(goals.items, None, count)
+        columns = {"item_share": selling, "item_users": log.shares}
+        columns |= _repeats(goals, count)
+        columns |= _by_kind(events, goals, kinds, count)
+        if not events.weights.all():
+            unliked = np.bincount(events.items[events.weights == 0], minlength=count)
+            columns["item_unliked_rate"] = _rate(unliked, np.bincount(events.items, None, count))
+        if events.times is not None:
+            columns |= _by_order(goals, count, selling)
+        signals = cls({}, kinds, selling, np.zeros(count, bool), log.is_met)
+        if events.times is not None and log.columns.day is not None:
+            signals = replace(signals, now=log.first_and_now[1] / log.columns.day)
+            signals = replace(signals, day=log.columns.day)
+            signals = _with_clock(signals, columns, events, goals)
+        return replace(signals, columns={k: v.astype(np.float32) for k, v in columns.items()})
+
+    def days_of(self, events: Histories) -> np.ndarray:
+        """When each event happened. Events that have no times have just happened."""
+        assert self.now is not None and self.day is not None
+        if events.times is None:
+            return np.full(len(events.items), self.now)
+        return np.maximum(events.times / self.day, self.now - NEVER)
+
+    def best_selling(self, count: int, is_open: np.ndarray | None = None) -> np.ndarray:
+        """The items that sell most now, among those that the mask allows."""
+        items = self._by_sales
+        return (items if is_open is None else items[is_open[items]])[:count]
+
+    @cached_property
+    def guest_scores(self) -> np.ndarray:
+        return np.where(self.has_stopped, np.float32(STOPPED) * self.selling, self.selling)
+
+    @cached_property
+    def _by_sales(self) -> np.ndarray:
+        return np.argsort(-self.guest_scores, kind="stable")
+
+    def with_more_items(self, is_known: np.ndarray) -> "ItemSignals":
+        return replace(
+            self,
+            columns={name: with_zero_rows(each, is_known) for name, each in self.columns.items()},
+            selling=with_zero_rows(self.selling, is_known),
+            has_stopped=with_zero_rows(self.has_stopped, is_known),
+            is_met=with_zero_rows(self.is_met, is_known),
+        )
+
+
+def _frequent_kinds(log: EventLog) -> dict[str, int]:
+    if log.kinds is None:
+        return {}
+    counts = np.bincount(log.kinds[log.kinds >= 0], minlength=len(log.columns.kinds))
+    numbers = sorted(np.argsort(-counts, kind="stable")[:_MOST_KINDS].tolist())
+    return {log.columns.kinds[number].name: number for number in numbers}
+
+
+def _shares(items: np.ndarray, weights: np.ndarray | None, count: int) -> np.ndarray:
+    totals = np.bincount(items, weights, count)
+    return (totals / max(totals.sum(), 1e-30)).astype(np.float32)
+
+
+def _rate(parts: np.ndarray, wholes: np.ndarray) -> np.ndarray:
+    usual = parts.sum() / max(wholes.sum(), 1)
+    return (parts + _PRIOR_EVENTS * usual) / (wholes + _PRIOR_EVENTS)
+
+
+def _repeats(goals: Histories, count: int) -> dict[str, np.ndarray]:
+    """How many of an item's buyers came back for it, and after how many baskets."""
+    items, gaps, _ = _gaps(goals, goals.steps_back)
+    sales = np.bincount(goals.items, minlength=count)
+    repeats = np.bincount(items, minlength=count)
+    return {
+        "item_repeat_rate": _rate(repeats, sales),
+        "item_gap_baskets": _rate(np.bincount(items, gaps, count), repeats),
+    }
+
+
+def _gaps(goals: Histories, moments: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each repeat: its item, its distance from the pair's event before, and its own place."""
+    pairs = goals.pairs
+    order = np.argsort(pairs, kind="stable")
+    gaps = np.abs(np.diff(moments[order]))
+    is_repeat = (np.diff(pairs[order]) == 0) & (gaps > 0)
+    places = order[1:][is_repeat]
+    return goals.items[places], gaps[is_repeat], places
+
+
+def _by_kind(
+    events: Histories, goals: Histories, kinds: dict[str, int], count: int
+) -> dict[str, np.ndarray]:
+    if events.kinds is None:
+        return {}
+    sales = np.bincount(goals.items, minlength=count)
+    columns = {"item_goal_rate": _rate(sales, np.bincount(events.items, minlength=count))}
+    is_won = np.isin(events.pairs, goals.pairs)
+    for name, number in kinds.items():
+        is_of_kind = events.kinds == number
+        items = events.items[is_of_kind]
+        columns[f"item_share:{name}"] = _shares(items, None, count)
+        won = np.bincount(items, is_won[is_of_kind], count)
+        columns[f"item_goal_rate:{name}"] = _rate(won, np.bincount(items, minlength=count))
+    return columns
+
+
+def _by_order(goals: Histories, count: int, shares: np.ndarray) -> dict[str, np.ndarray]:
+    """Without a clock, an item that is in many users' last baskets is one that sells now."""
+    steps_back = goals.steps_back
+    last = _shares(goals.items, steps_back == 0, count)
+    late = _shares(goals.items, 0.6**steps_back, count)
+    floor = _PRIOR_EVENTS / max(len(goals), 1)
+    return {
+        "item_share_last_baskets": last,
+        "item_share_late_baskets": late,
+        "item_trend_last_baskets": (last + floor) / (shares + floor),
+        "item_trend_late_baskets": (late + floor) / (shares + floor),
+    }
+
+
+def _with_clock(
+    signals: ItemSignals, columns: dict[str, np.ndarray], events: Histories, goals: Histories
+) -> ItemSignals:
+    """Adds the signals that need a clock to `columns`, and finds what sells now."""
+    assert signals.now is not None
+    count = len(signals.selling)
+    ages = np.maximum(signals.now - signals.days_of(goals), 0)
+    for name, half_life in _HALF_LIVES.items():
+        columns[f"item_share_{name}"] = _shares(goals.items, np.exp2(-ages / half_life), count)
+    floor = 0.1 / count
+    for short, long in _TRENDS:
+        trend = (columns[f"item_share_{short}"] + floor) / (columns[f"item_share_{long}"] + floor)
+        columns[f"item_trend_{short}"] = trend
+    all_ages = np.maximum(signals.now - signals.days_of(events), 0)
+    if events.kinds is not None:
+        columns["item_events_3d"] = _shares(events.items, np.exp2(-all_ages / 3), count)
+    oldest = np.zeros(count)
+    np.maximum.at(oldest, events.items, all_ages)
+    silence, longest_gap = _silences(goals.items, ages, count)
+    items, gaps, _ = _gaps(goals, ages)
+    repeats = np.bincount(items, minlength=count)
+    columns["item_age_days"] = np.minimum(oldest, _OLDEST_DAYS)
+    columns["item_idle_days"] = silence
+    columns["item_gap_days"] = np.exp(_rate(np.bincount(items, np.log(gaps), count), repeats))
+    recent_days = _recent_days(ages)
+    has_stopped = np.bincount(goals.items, minlength=count) >= _SALES_TO_TELL_A_STOP
+    has_stopped &= silence > np.maximum(recent_days, 2 * longest_gap)
+    selling = _shares(goals.items, np.exp2(-2 * ages / recent_days), count)
+    return replace(signals, selling=selling, has_stopped=has_stopped)
+
+
+def _silences(items: np.ndarray, ages: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each item, the days since its last sale, and the most days between two of its sales."""
+    silence = np.full(count, NEVER)
+    np.minimum.at(silence, items, ages)
+    order = np.lexsort((ages, items))
+    is_gap = (np.diff(items[order]) == 0) & (ages[order][1:] < NEVER)
+    longest_gap = np.zeros(count)
+    np.maximum.at(longest_gap, items[order][1:][is_gap], np.diff(ages[order])[is_gap])
+    return silence, longest_gap
+
+
+def _recent_days(ages: np.ndarray) -> float:
+    """A week, or a day in a short log. A quiet shop needs longer to tell what sells."""
+    known = np.sort(ages[ages < NEVER])
+    if not len(known):
+        return 7.0
+    usual = 1.0 if known[-1] < _SHORT_LOG_DAYS else 7.0
+    return max(usual, float(known[min(_LATEST_EVENTS, len(known) // 8)]))

@@ -1,0 +1,137 @@
+"""What each signal's name means. After a colon, a name has a kind of event or an item's column."""
+
+import re
+from enum import Enum
+
+from sqlrec_runtime.recommending.signals.tastes import OF_ATTRIBUTES
+
+
+class Group(Enum):
+    """The values are how a report names them."""
+
+    PAIR = "the user's own events on the item"
+    RELATED = "what goes with the user's items"
+    SIMILAR = "likeness to the user's items"
+    ITEM = "how the item sells"
+    USER = "the user's habits"
+
+
+_OF_A_CLOCK = re.compile(r"[^:]*_(\d+[dh]|days)")
+_SPANS = {"d": "days", "h": "hours"}
+_TASTES = {
+    "all": "the user's items",
+    "last": "the last basket",
+    "late": "the last few baskets",
+    "long": "the whole history",
+    "goals": "the user's own items",
+    "unliked": "items that the user did not like",
+}
+_LINKS = {
+    "together": "had by the same users as",
+    "together_twice": "two steps of shared users from",
+    "to_goal": "taken by users who had an event on",
+    "same_basket": "in one basket with",
+    "after": "often comes after",
+    "before": "often comes before",
+    "after_share": "its share of what comes after",
+    "next_share": "its share of what comes right after",
+    "near": "comes shortly before or after",
+    "near_twice": "two such steps in time from",
+    "alike": "is described like",
+    "alike_then": "goes with items described like",
+    "then_alike": "is described like what goes with",
+}
+# {} stands for the kind, the half-life or the unit in the name.
+_MEANINGS = {
+    "item_share": "the item's share of all goal events",
+    "item_share:{}": "the item's share of the {} events",
+    "item_share_{}": "the item's share of the goal events, at a half-life of {}",
+    "item_share_last_baskets": "the item's share of the users' last baskets",
+    "item_share_late_baskets": "the item's share of the users' last few baskets",
+    "item_trend_{}": "the item's sales at a half-life of {}, over its longer run",
+    "item_trend_last_baskets": "the item's share of the last baskets, over that of all",
+    "item_trend_late_baskets": "the item's share of the last few baskets, over that of all",
+    "item_events_{}": "the item's share of all events, at a half-life of {}",
+    "item_users": "the share of the users who have the item",
+    "item_repeat_rate": "how often the item is taken again",
+    "item_gap_{}": "the usual {} until the item is taken again",
+    "item_goal_rate": "the item's goal events over all its events",
+    "item_goal_rate:{}": "how often the item's {} events lead to the goal",
+    "item_unliked_rate": "how often the item is disliked, undone or rated low",
+    "item_age_{}": "the {} since the item's first event",
+    "item_idle_{}": "the {} since the item's last goal event",
+    "user_events": "the user's events",
+    "user_events:{}": "the user's {} events",
+    "user_events_{}": "the user's events, at a half-life of {}",
+    "user_goals": "the user's goal events",
+    "user_open_items": "the items that the user has had an event on, but no goal",
+    "user_variety": "the user's distinct items over their events",
+    "user_mainstream": "how popular the user's items are",
+    "user_baskets": "the user's baskets",
+    "user_basket_size": "the size of the user's baskets",
+    "user_last_basket_size": "the size of the user's last basket",
+    "user_idle_{}": "the {} since the user's last event",
+    "pair_niche": "the item's popularity over that of the user's items",
+    "pair_events": "the user's events on the item",
+    "pair_events:{}": "the user's {} events on the item",
+    "pair_events_late": "the user's events on the item in the last few baskets",
+    "pair_events_long": "the user's events on the item, with older baskets counting less",
+    "pair_events_long:{}": "the user's {} events on the item, with older baskets counting less",
+    "pair_weight": "the summed weight of the user's events on the item",
+    "pair_share": "the item's share of the user's events",
+    "pair_basket_share": "the share of the user's baskets that hold the item",
+    "pair_goals": "the user's goal events on the item",
+    "pair_goals_{}": "the user's goal events on the item, at a half-life of {}",
+    "pair_idle_{}": "the {} since the user last took the item",
+    "pair_seen_{}": "the {} since the user's last event on the item",
+    "pair_age_{}": "the {} since the user first took the item",
+    "pair_gap_{}": "the {} that the user leaves between repeats of the item",
+    "pair_due_{}": "the {} since the user last took the item, over their own gap",
+    "pair_usually_due_{}": "the {} since the user last took the item, over its usual gap",
+    "links_agree": "how many links lead to the item",
+    "BestSellers": "the best sellers",
+    "BoughtBefore": "the user's own items by their count, and then the best sellers",
+}
+_OF_MEMBERS = {"": "{}'s score", "relative": "{}'s score over its best", "passes": "its rank by {}"}
+
+
+def group_of(name: str) -> Group:
+    if name.startswith("item_") or name in ("pair_niche", "Popular", "BestSellers"):
+        return Group.ITEM
+    if name.startswith("user_"):
+        return Group.USER
+    if name.startswith(("pair_", "BoughtBefore")):
+        return Group.PAIR
+    is_of_a_column = name.startswith("same_") and ":" in name
+    if is_of_a_column or name.startswith((*OF_ATTRIBUTES, "Attributes")):
+        return Group.SIMILAR
+    return Group.RELATED
+
+
+def needs_a_clock(name: str) -> bool:
+    return _OF_A_CLOCK.fullmatch(name) is not None
+
+
+def only_raises(name: str) -> bool:
+    """Whether more of this signal never makes an item less likely. Trees are held to that."""
+    return False
+
+
+def meaning_of(name: str) -> str:
+    if name in _MEANINGS:
+        return _MEANINGS[name]
+    head, colon, named = name.partition(":")
+    if colon and head.startswith("same_"):
+        return f"shares its {named} with {_TASTES[head.removeprefix('same_')]}"
+    if colon:
+        return _MEANINGS[f"{head}:{{}}"].format(named)
+    stem, _, last = name.rpartition("_")
+    if f"{stem}_{{}}" in _MEANINGS:
+        span = f"{last[:-1]} {_SPANS[last[-1]]}" if last[0].isdigit() else last
+        return _MEANINGS[f"{stem}_{{}}"].format(span.replace("1 days", "1 day", last == "1d"))
+    if name[0].isupper():
+        member, _, form = name.partition("_")
+        return _OF_MEMBERS[form].format(member)
+    if last == "relative":
+        return f"{meaning_of(stem)}, over the best such item"
+    return f"{_LINKS[stem]} {_TASTES[last]}"

@@ -1,0 +1,92 @@
+"""All that is counted from one log, and the signals that it gives for any user and item."""
+
+import json
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sqlrec_runtime.kernels.products import SparseRows
+from sqlrec_runtime.recommending.candidates import Candidates
+from sqlrec_runtime.recommending.events import EventLog
+from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.recommending.signals.items import ItemSignals
+from sqlrec_runtime.recommending.signals.links import Links
+from sqlrec_runtime.recommending.signals.pairs import Columns, PairSignals
+from sqlrec_runtime.recommending.signals.tastes import LinkSignals, tastes_for
+from sqlrec_runtime.store.arrays import add_array, map_array
+from sqlrec_runtime.store.store import StoredModel, Upload
+
+_ITEM_ARRAYS = ("selling", "has_stopped", "is_met")
+
+
+@dataclass(frozen=True)
+class Signals:
+    """It holds nothing about any one user."""
+
+    items: ItemSignals
+    links: Links
+    tastes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, log: EventLog, links: Links | None = None) -> "Signals":
+        return cls(ItemSignals.of(log), links or Links({}, {}), tastes_for(log.histories))
+
+    @property
+    def item_count(self) -> int:
+        return len(self.items.selling)
+
+    def of_pairs(self, histories: Histories) -> PairSignals:
+        return PairSignals(histories, self.items, has_order="all" not in self.tastes)
+
+    def of_links(self, histories: Histories) -> LinkSignals:
+        return LinkSignals(histories, self.links, self.item_count, self.tastes)
+
+    def at(self, histories: Histories, pairs: Candidates) -> Columns:
+        return self.of_pairs(histories).at(pairs) | self.of_links(histories).at(pairs)
+
+    def with_more_items(self, is_known: np.ndarray) -> "Signals":
+        items = self.items.with_more_items(is_known)
+        return replace(self, items=items, links=self.links.with_more_items(is_known))
+
+    def save(self, upload: Upload, folder: str) -> None:
+        """Files are numbered, since the names hold those of the user's columns and kinds."""
+        items = self.items
+        names = {
+            "items": list(items.columns),
+            "kinds": items.kinds,
+            "now": items.now,
+            "day": items.day,
+            "links": list(self.links.tables),
+            "described": list(self.links.described),
+            "tastes": self.tastes,
+        }
+        upload.add(f"{folder}/signals.json", json.dumps(names).encode())
+        add_array(upload, f"{folder}/items.npy", np.stack(list(items.columns.values())))
+        for name in _ITEM_ARRAYS:
+            add_array(upload, f"{folder}/{name}.npy", getattr(items, name))
+        for group, tables in (("links", self.links.tables), ("described", self.links.described)):
+            for number, table in enumerate(tables.values()):
+                for part, values in table._asdict().items():
+                    add_array(upload, f"{folder}/{group}{number}.{part}.npy", values)
+
+    @classmethod
+    def load(cls, stored: StoredModel, folder: str) -> "Signals":
+        names = stored.json(f"{folder}/signals.json")
+
+        def array(name: str) -> np.ndarray:
+            return map_array(stored, f"{folder}/{name}.npy")
+
+        def tables(group: str) -> dict[str, SparseRows]:
+            return {
+                name: SparseRows(*(array(f"{group}{number}.{part}") for part in SparseRows._fields))
+                for number, name in enumerate(names[group])
+            }
+
+        items = ItemSignals(
+            columns=dict(zip(names["items"], array("items"), strict=True)),
+            kinds=names["kinds"],
+            now=names["now"],
+            day=names["day"],
+            **{name: array(name) for name in _ITEM_ARRAYS},
+        )
+        return cls(items, Links(tables("links"), tables("described")), tuple(names["tastes"]))

@@ -1,0 +1,28 @@
+"""Tells an item's free text, such as its title, from a category or a list."""
+
+from sqlrec.compiler.profile import Profile, Profiler
+from sqlrec_runtime.spec.values.sql import quote_text
+from sqlrec_runtime.spec.values.words import UNSPACED
+
+_SAMPLED_TEXTS = 1000
+_TEXTS_PER_ITEM = 0.2  # Below it, many items share each text, so the whole text relates them.
+_SEVERAL_WORDS = rf"\pL\S*\s+\S*\pL|[{UNSPACED}]{{3}}"
+_LONG_PART = 30  # Characters. The parts of a list are shorter than the clauses of prose.
+
+
+def is_free_text(profiler: Profiler, profile: Profile, item_id: str) -> bool:
+    if profile.is_nested or profile.is_spaced or profile.has_text_dates:
+        return False
+    item_count, text_count, _ = profiler.distinct_counts(item_id, profile.name)
+    if text_count < max(_TEXTS_PER_ITEM * item_count, 2):
+        return False
+    distinct = f"SELECT DISTINCT cell::VARCHAR AS text FROM ({profiler.cells_sql(profile)})"
+    sample = f"FROM ({distinct}) WHERE trim(text) != '' ORDER BY hash(text) LIMIT {_SAMPLED_TEXTS}"
+    parts = f"string_split(text, {quote_text(profile.delimiter_hint or '|')})"
+    share_with_words, part_length = profiler.ask(
+        f"SELECT avg(regexp_matches(text, {quote_text(_SEVERAL_WORDS)})::INT), "
+        f"sum(length(text)) / sum(len({parts})) FROM ({sample})"
+    )
+    if share_with_words is None or share_with_words < 0.5:
+        return False
+    return profile.delimiter_hint is None or part_length > _LONG_PART
