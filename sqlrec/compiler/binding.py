@@ -11,7 +11,7 @@ from sqlrec.compiler.training import CheckedTrain, missing_label
 from sqlrec.language import syntax
 from sqlrec.language.source import Source
 from sqlrec_runtime.errors import Error, suggest
-from sqlrec_runtime.spec.lists.rules import RETRIEVAL_COLUMNS
+from sqlrec_runtime.spec.lists.rules import is_of_the_first_stage
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.models.column_policy import column_policy
 from sqlrec_runtime.spec.models.settings import TrainSettings
@@ -51,7 +51,8 @@ def bind(
     """`base` is the model that a warm start goes on from."""
     source, settings, names = statement.source, checked.settings, ColumnNames(columns)
     if base is not None:
-        added = RETRIEVAL_COLUMNS if settings.negatives.negatives_from else ()
+        has_first_stage = settings.negatives.negatives_from is not None
+        added = [name for name in base.columns if has_first_stage and is_of_the_first_stage(name)]
         with at(source, statement.query):
             names.bind_all(each for each in base.columns if each not in added)
     labels = _labels(statement, settings, names, base)

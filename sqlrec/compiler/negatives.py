@@ -5,12 +5,10 @@ from dataclasses import replace
 from sqlrec.compiler.binding import Binding
 from sqlrec.compiler.columns import columns_requested
 from sqlrec_runtime.errors import Error, listing
-from sqlrec_runtime.spec.columns import Bins, Embedding, Feature, Label, Number
-from sqlrec_runtime.spec.lists.rules import RETRIEVAL_COLUMNS
-from sqlrec_runtime.spec.models.column_policy import column_policy
+from sqlrec_runtime.spec.columns import Feature, Label
+from sqlrec_runtime.spec.lists.rules import RETRIEVAL_COLUMNS, is_of_the_first_stage
+from sqlrec_runtime.spec.models.column_policy import column_policy, first_stage_features
 from sqlrec_runtime.spec.models.settings import TrainSettings
-
-_BINS = 16
 
 
 def sides_of(binding: Binding, columns: list[str], settings: TrainSettings) -> dict[str, list[str]]:
@@ -26,7 +24,7 @@ def sides_of(binding: Binding, columns: list[str], settings: TrainSettings) -> d
         raise Error(
             f"train.negatives changes the item and keeps the user. List {listing(loose)} FOR one of them."
         )
-    taken = [name for name in columns if name.lower() in RETRIEVAL_COLUMNS]
+    taken = [name for name in columns if is_of_the_first_stage(name.lower())]
     if taken and settings.negatives.negatives_from:
         raise Error(f"train.negatives_from adds a column {taken[0]} of its own. Rename this one.")
     return sides
@@ -45,9 +43,4 @@ def ranker_label(positives: Label, columns: list[str], settings: TrainSettings) 
 def retrieval_features(settings: TrainSettings) -> list[Feature]:
     if settings.negatives.negatives_from is None:
         return []
-    features: list[Feature] = [Number(name) for name in RETRIEVAL_COLUMNS]
-    if column_policy(settings).embeds:
-        features += [
-            Embedding(Bins(name, _BINS), settings.embedding.dim) for name in RETRIEVAL_COLUMNS
-        ]
-    return [each for feature in features for each in column_policy(settings).adapted(feature)]
+    return first_stage_features(RETRIEVAL_COLUMNS, settings)

@@ -43,8 +43,9 @@ def check_train(statement: syntax.Training) -> CheckedTrain:
     if not into.is_bare:
         message = "INTO takes a name without @: each training adds the next version."
         raise source.error(message, statement.into.span)
+    checked = CheckedTrain(settings, values, into, requests)
     if statement.warm_start is None:
-        _check_cold_start(statement, settings, requests)
+        check_columns_of_cold_start(statement, checked)
     elif settings.model_type.starts_warm:
         model_ref(source, statement.warm_start)
     else:
@@ -52,7 +53,7 @@ def check_train(statement: syntax.Training) -> CheckedTrain:
         message = f"{name} is fitted anew on all its rows each time. Leave USING out."
         raise source.error(message, statement.warm_start.span)
     _check_labels(statement, settings)
-    return CheckedTrain(settings, values, into, requests)
+    return checked
 
 
 def missing_label(statement: syntax.Training, model: ModelType) -> Error:
@@ -109,10 +110,10 @@ def _check_negatives(
         raise statement.source.error(message, statement.labels[1].span)
 
 
-def _check_cold_start(
-    statement: syntax.Training, settings: TrainSettings, requests: list[Request]
-) -> None:
+def check_columns_of_cold_start(statement: syntax.Training, checked: CheckedTrain) -> None:
     """The label and the columns that a warm start could inherit must be stated."""
+    settings = checked.settings
+    requests = checked.requests
     if not statement.labels and column_policy(settings).needs_label:
         raise missing_label(statement, settings.model_type)
     groups, has_history = {each.group for each in requests}, any(each.share for each in requests)

@@ -16,7 +16,7 @@ from sqlrec_runtime.catalog.checks import check_ranker
 from sqlrec_runtime.errors import listing
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.lists.event_columns import side_columns
-from sqlrec_runtime.spec.lists.rules import RETRIEVAL_COLUMNS, Rules
+from sqlrec_runtime.spec.lists.rules import Rules, is_of_the_first_stage
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.models.list_checks import Asked, event_columns
 from sqlrec_runtime.spec.options.verbs import RecommendOptions
@@ -112,15 +112,11 @@ class ListClauses:
         if ranker.stored is None or first.stored is None:
             return
         kept = first.stored.metadata.columns if first.stored.metadata.events else []
-        offered = {
-            each.lower(): each
-            for each in [*kept, *users, *self.columns.get("items", ()), *RETRIEVAL_COLUMNS]
-        }
+        offered = {each.lower(): each for each in [*kept, *users, *self.columns.get("items", ())]}
+        read = [each for each in ranker.stored.metadata.columns if not is_of_the_first_stage(each)]
         with at(self._statement.source, name, self._statement.options):
             check_ranker(ranker.stored.metadata, self._label)
-            ColumnNames(offered.values()).bind_all(
-                ranker.stored.metadata.columns, "The query, with FROM (items),"
-            )
+            ColumnNames(offered.values()).bind_all(read, "The query, with FROM (items),")
 
     def check_except(self, sides: dict[str, list[str]]) -> None:
         if (query := self.queries.get("seen")) is None:

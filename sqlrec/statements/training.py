@@ -18,10 +18,11 @@ from sqlrec.compiler.negatives import ranker_label, retrieval_features, sides_of
 from sqlrec.compiler.options import at, blamed_on, model_ref, option_values
 from sqlrec.compiler.positive_class import check_chosen_events, with_earlier_positives
 from sqlrec.compiler.profile import Profiler
+from sqlrec.compiler.refresh import refreshed_features
 from sqlrec.compiler.render import write_program, write_retraining
 from sqlrec.compiler.row_time import row_time
 from sqlrec.compiler.time_zone import with_time_zone
-from sqlrec.compiler.training import check_train
+from sqlrec.compiler.training import check_columns_of_cold_start, check_train
 from sqlrec.compiler.vocabularies import check_vocabularies
 from sqlrec.database.base import Stage
 from sqlrec.language import syntax
@@ -243,6 +244,7 @@ class TrainingSteps(ProgramSteps):
             except MissingModelError:
                 if not statement.if_exists:
                     raise
+                check_columns_of_cold_start(statement, self._checked)
                 context.emit(Notice(f"There is no {ref} yet, so training starts cold."))
             else:
                 self._base.require_trust(context.trust_code)
@@ -269,7 +271,9 @@ class TrainingSteps(ProgramSteps):
         needed = self._base.metadata.columns if self._base else binding.columns
         if self._settings.negatives.negatives:
             needed = binding.columns
-        if id_groups := self._settings.model_type.id_groups:
+        if self._settings.model_type.id_groups and self._base:
+            needed = self._settings.model_type.needed_columns(self._base.metadata)
+        elif id_groups := self._settings.model_type.id_groups:
             firsts = {request.group: column for column, request in reversed(binding.features)}
             needed = [firsts[group] for group in id_groups]
         with self._at_options(), blamed_on("validation.select"):
@@ -307,6 +311,11 @@ class TrainingSteps(ProgramSteps):
             context.emit(Notice(describe_label(label, settings)))
             with self._at_options():
                 check_kinds(profiler, binding.kind, settings.group(KindOptions), context.emit)
+            if settings.model_type.id_groups and base is not None:
+                with self._at_options():
+                    features = refreshed_features(base, binding, settings, context.emit)
+                    check_inheritance(base.metadata, settings, features, label)
+                return label, features
             if settings.model_type.id_groups:
                 return label, event_features(self._source, profiler, binding.features, context.emit)
             # A warm start derives only what COLUMN spells out, to compare it with the old model.

@@ -15,7 +15,12 @@ from sqlrec.statements.context import Context
 from sqlrec.statements.model_verb import ModelVerb
 from sqlrec.statements.program import ProgramSteps
 from sqlrec_runtime.catalog.checks import require_rows_model
-from sqlrec_runtime.catalog.explainers import SPLIT_COUNTS, check_explainer
+from sqlrec_runtime.catalog.explainers import (
+    SPLIT_COUNTS,
+    check_explainer,
+    check_explaining_signals,
+)
+from sqlrec_runtime.catalog.models import find_model
 from sqlrec_runtime.errors import require_extra
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.options.declaration import Groups
@@ -72,7 +77,10 @@ class _Steps(ProgramSteps):
         statement, source = self._statement, self._statement.source
         self._model = self._find_model(context, source, statement.model)
         columns = ColumnNames(context.columns_of(source, statement.query))
-        if stored := self._model.stored:
+        if (stored := self._model.stored) and find_model(stored.metadata.type).has_signals:
+            with at(source, statement.explainer or statement.model, statement.options):
+                check_explaining_signals(stored.metadata, self._explainer, statement.values)
+        elif stored:
             with at(source, statement.explainer or statement.model):
                 require_rows_model(stored.metadata, "TO EXPLAIN")
                 check_explainer(self._explainer, stored.metadata)

@@ -29,10 +29,12 @@ from sqlrec_runtime.catalog.models import find_model
 from sqlrec_runtime.errors import listing
 from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.lists.event_columns import EventColumns
+from sqlrec_runtime.spec.lists.rules import REASON_COLUMNS
 from sqlrec_runtime.spec.metadata import ModelMetadata
-from sqlrec_runtime.spec.models.list_checks import check_recommending, event_columns
+from sqlrec_runtime.spec.models.list_checks import check_reasons, check_recommending, event_columns
 from sqlrec_runtime.spec.options.groups import STATEMENT_GROUPS
-from sqlrec_runtime.spec.options.verbs import RecommendOptions, WorkerOptions
+from sqlrec_runtime.spec.options.verbs import ReasonOptions, RecommendOptions, WorkerOptions
 from sqlrec_runtime.spec.outputs import ranked_label
 from sqlrec_runtime.spec.values.names import ColumnNames
 
@@ -156,7 +158,7 @@ class _Steps(ProgramSteps):
         stages = [
             replace(self._stages["users"], path=users.path, rows=users.rows),
             self._typed(items),
-            scores,
+            self._with_typed_causes(scores),
         ]
         into, stored = self._statement.into, self._model.stored
         if into is None:
@@ -182,6 +184,8 @@ class _Steps(ProgramSteps):
         if model is not None:
             with statement.at_model():
                 check_recommending(model, clauses.asked, statement.similar)
+                if statement.settings(ReasonOptions).reasons:
+                    check_reasons(model, statement.similar)
                 label = statement.settings(RecommendOptions).label
                 ranked_label(model.label, None if self._ranker else label)
             items = items or (model.events.listed if model.events else None)
@@ -194,7 +198,6 @@ class _Steps(ProgramSteps):
 
     def _typed(self, items: Stage) -> Stage:
         """The items' columns with the types that they have in FROM, or else had in training."""
-        import duckdb
 
         def renamed(types: dict[str, str]) -> dict[str, str]:
             return {
@@ -204,12 +207,26 @@ class _Steps(ProgramSteps):
         if (asked := self._stages.get("items")) is not None:
             native = None if asked.native is None else renamed(asked.native)
             return replace(items, types=renamed(asked.types), native=native)
-        assert self._model.stored is not None and self._model.stored.metadata.events is not None
+        return replace(items, types=renamed(self._types_in_training()))
+
+    def _with_typed_causes(self, scores: Stage) -> Stage:
+        """The column `because` has the type that the items' id had in training."""
+        _, because = REASON_COLUMNS
+        if because not in scores.columns:
+            return scores
+        id_type = self._types_in_training().get(self._event_columns.item[0])
+        return scores if id_type is None else replace(scores, types={because: id_type})
+
+    def _types_in_training(self) -> dict[str, str]:
+        import duckdb
+
         # They go into SQL, so each is parsed as a type and written anew.
-        types = {
-            k: str(duckdb.sqltype(v)) for k, v in self._model.stored.metadata.events.types.items()
-        }
-        return replace(items, types=renamed(types))
+        return {column: str(duckdb.sqltype(t)) for column, t in self._event_columns.types.items()}
+
+    @property
+    def _event_columns(self) -> EventColumns:
+        assert self._model.stored is not None and self._model.stored.metadata.events is not None
+        return self._model.stored.metadata.events
 
     def _check_columns(
         self, model: ModelMetadata, clauses: ListClauses, users: list[str], items: list[str]
@@ -234,8 +251,11 @@ class _Steps(ProgramSteps):
                 "side, or leave it out."
             )
             raise source.error(message, (statement.items or statement.query).span)
+        of_the_result = ["score", "rank"]
+        if statement.settings(ReasonOptions).reasons:
+            of_the_result += REASON_COLUMNS
         for side, place in ((users, statement.query), (items, statement.items or statement.model)):
-            if added := [name for name in side if name.lower() in ("score", "rank")]:
+            if added := [name for name in side if name.lower() in of_the_result]:
                 raise source.error(
                     f"The result adds a column {added[0]} of its own. Rename this one.", place.span
                 )

@@ -27,6 +27,7 @@ OPTIONS = {
     "Recommender": "WITH model.members = [ItemKNN, NextItem, ALS, Attributes, GraphFilter]",
     "ALS": "WITH model.dim = 16",
     "GraphFilter": "WITH model.rank = 8",
+    "ChebyCF": "WITH model.rank = 8",
 }
 every_model = pytest.mark.parametrize("name", NAMES)
 personal = pytest.mark.parametrize("name", [name for name in NAMES if name != "Popular"])
@@ -277,3 +278,39 @@ def test_segments(db):
     )
     alone = db.row("FROM next_week WHERE item_id % 2 = 1 TO EVALUATE ALS")
     assert items_of(rows, "odd") == [0, 1, 0, 1] and rows[3]["ndcg@10"] == alone["ndcg@10"]
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "TwoTower"])
+def test_each_listed_item_has_a_reason(db, name):
+    users = "SELECT unnest(['u1', 'u2', 'u7', 'nobody']) AS user_id TO RECOMMEND 4"
+    plain = db.rows(f"{users} USING {name}")
+    rows = db.rows(f"{users} WITH recommend.reasons = true USING {name}")
+    assert [{key: row[key] for key in plain[0]} for row in rows] == plain
+    history = {(row["user_id"], row["item_id"]) for row in db.rows("FROM views")}
+    for row in rows:
+        if name == "Popular" or row["user_id"] == "nobody":
+            assert (row["reason"], row["because"]) == ("popular", None)
+        elif row["rank"] == 1 or row["reason"] != "popular":
+            assert row["reason"] in ("related", "similar")
+            assert (row["user_id"], row["because"]) in history
+    alone = db.load(name).recommend("u7", k=4, options={"reasons": True})
+    assert [each["because"] for each in alone] == [row["because"] for row in rows[8:12]]
+    again = db.load(name).recommend("u7", options={"reasons": True, "repeat": "only"})
+    assert {(each["reason"], each["because"] == each["item"]) for each in again} == {("own", True)}
+
+
+@pytest.mark.parametrize("name", ["ItemKNN", "EASE", "ALS", "ChebyCF", "GraphFilter"])
+def test_the_cause_is_the_item_that_contributes_most(db, name):
+    """The history has one item of each of two tastes, so each listed item has one possible cause."""
+    listed = db.load(name).recommend(history=[40, 41], k=6, options={"reasons": True})
+    assert {each["because"] for each in listed} == {40, 41}
+    assert all(each["item"] % 4 == each["because"] % 4 for each in listed)
+
+
+def test_where_reasons_are_refused(db):
+    reasons = "WITH recommend.reasons = true"
+    assert "SIMILAR" in db.error(f"SELECT 1 AS item_id TO RECOMMEND 3 SIMILAR {reasons} USING ALS")
+    clash = f"SELECT 'u1' AS user_id, 1 AS reason TO RECOMMEND 3 {reasons} USING ALS"
+    assert "a column reason of its own" in db.error(clash)
+    assert "has no option" in db.error(f"FROM next_week TO EVALUATE ALS {reasons}")
+    assert "one id" in db.error(f"FROM customers TO RECOMMEND 3 {reasons} USING TwoTower")

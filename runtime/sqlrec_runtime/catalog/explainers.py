@@ -1,8 +1,13 @@
 """The names that TO EXPLAIN's USING takes."""
 
+from collections.abc import Mapping
+
 from sqlrec_runtime.catalog.models import find_model
 from sqlrec_runtime.errors import Error, suggest
 from sqlrec_runtime.spec.metadata import ModelMetadata
+from sqlrec_runtime.spec.options.declaration import OptionError
+from sqlrec_runtime.spec.options.groups import statement_settings
+from sqlrec_runtime.spec.options.verbs import ExplainOptions, SummaryOptions
 
 SPLIT_COUNTS = "XGBoostExplainer"
 EXPLAINERS = {
@@ -21,3 +26,15 @@ def check_explainer(name: str | None, model: ModelMetadata | None = None) -> str
     if found == SPLIT_COUNTS and model and not find_model(model.type).counts_splits(model.options):
         raise Error(f"{found} counts splits, and {model.type} has none. Use TreeExplainer.")
     return found
+
+
+def check_explaining_signals(
+    model: ModelMetadata, explainer: str | None, options: Mapping[str, object]
+) -> None:
+    cause = f"{model.title} is explained by the importance of its signals, and not row by row."
+    if explainer is not None:
+        raise Error(f"{cause} Leave USING out. For single lists, set recommend.reasons = true.")
+    if statement_settings("EXPLAIN", ExplainOptions, options).label:
+        raise Error(f"{cause} Leave label_col out.")
+    if statement_settings("EXPLAIN", SummaryOptions, options).plot_type != "bar":
+        raise OptionError("summary.plot_type", f"{cause} Leave summary.plot_type out.")

@@ -46,7 +46,10 @@ class EventFamily(Family):
         self.model_type.require_scorer(stored.metadata, "this")
 
     def load_list_model(self, stored: StoredModel, label: str | None) -> ListModel:
-        return HistoryModel(stored, self.model.load(stored, _FOLDER))
+        return HistoryModel(stored, self.load_event_model(stored))
+
+    def load_event_model(self, stored: StoredModel) -> EventModel:
+        return self.model.load(stored, _FOLDER)
 
     def _bytes_needed(self, log: EventLog, options: OptionGroup) -> float:
         return _MARGIN * self.model.needs(log, options).bytes

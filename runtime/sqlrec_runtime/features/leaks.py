@@ -9,7 +9,7 @@ from sqlrec_runtime.features.encoder import Encoder
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.columns import Label, spelled
 from sqlrec_runtime.spec.events import Notice
-from sqlrec_runtime.spec.lists.rules import RETRIEVAL_COLUMNS
+from sqlrec_runtime.spec.lists.rules import is_of_the_first_stage
 
 _SAMPLE = 2000
 _LEAST_ROWS = 100
@@ -49,7 +49,7 @@ def warn_of_leaks(encoder: Encoder, label: Label, examples: Examples) -> None:
             name
             for name, values, ordered in columns
             # A first stage's score is meant to tell, and is known whenever its ranker runs.
-            if name not in RETRIEVAL_COLUMNS
+            if not is_of_the_first_stage(name)
             and _explains(values, ordered, targets.labels[rows], part)
         )
         for name in dict.fromkeys(leaks):

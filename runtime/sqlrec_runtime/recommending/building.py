@@ -1,9 +1,11 @@
 """Builds the stages of a pipeline from a model's sources, the rules and a ranker."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import pyarrow as pa
 
-from sqlrec_runtime.errors import Error, RequestError
+from sqlrec_runtime.errors import Error, RequestError, listing
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.history import EventTable, HistoryReader
 from sqlrec_runtime.recommending.items import ItemIndex
@@ -16,9 +18,12 @@ from sqlrec_runtime.recommending.retrieval import Retrieval
 from sqlrec_runtime.recommending.rules import PairColumns, PairRule, quota_column
 from sqlrec_runtime.recommending.selection import Quota, Selection
 from sqlrec_runtime.recommending.sources import Source
-from sqlrec_runtime.spec.lists.rules import CANDIDATES, RETRIEVAL_COLUMNS, Rules
+from sqlrec_runtime.spec.lists.rules import CANDIDATES, SIGNAL_PREFIX, Rules, is_of_the_first_stage
 from sqlrec_runtime.spec.options.verbs import Repeat
 from sqlrec_runtime.spec.values.names import ColumnNames
+
+if TYPE_CHECKING:
+    from sqlrec_runtime.recommending.signals.for_rankers import RankerSignals
 
 
 def history_reader(
@@ -67,7 +72,8 @@ def build_pipeline(
         [name.removeprefix(prefix) for name in read]
     )
     retrieval = Retrieval(source, items, where, score_name, by_row)
-    ordering = Ordering(source, scorer, score, where_after_ranker)
+    signals = None if ranker is None else _signals_for(ranker, model, items)
+    ordering = Ordering(source, scorer, score, where_after_ranker, signals)
     selection = _selection(model, sources, rules, prefix)
     pool_size = None
     if has_ranker or rules.candidates or rules.diversity:
@@ -92,10 +98,26 @@ def _selection(model: ListModel, sources: Sources, rules: Rules, prefix: str) ->
     return Selection(quotas, rules.diversity, sources.likeness)
 
 
+def _signals_for(ranker: RowModel, model: ListModel, items: ItemIndex) -> "RankerSignals | None":
+    columns = [name for name in ranker.stored.metadata.columns if name.startswith(SIGNAL_PREFIX)]
+    if not columns:
+        return None
+    from sqlrec_runtime.recommending.signals.for_rankers import RankerSignals  # It imports Numba.
+
+    signals = RankerSignals(model.signals, items, columns)
+    if signals.lacking:
+        raise RequestError(
+            f"{ranker.stored} reads signals that {model.stored} lacks: {listing(signals.lacking)}. "
+            "Train the ranker again, with train.negatives_from naming this model."
+        )
+    return signals
+
+
 def _scorer_of(ranker: RowModel, sources: Sources, columns: PairColumns) -> PairScorer:
-    offered = ColumnNames([*columns.of_users, *columns.of_items, *RETRIEVAL_COLUMNS])
+    offered = ColumnNames([*columns.of_users, *columns.of_items])
+    wanted = [name for name in ranker.scorer.encoder.columns if not is_of_the_first_stage(name)]
     try:
-        read = offered.bind_all(ranker.scorer.encoder.columns, "The pair of a user and an item")
+        read = offered.bind_all(wanted, "The pair of a user and an item")
     except Error as error:
         advice = "Give them with the users or the items."
         raise RequestError(f"{ranker.stored} cannot rank. {error} {advice}") from None

@@ -1,7 +1,6 @@
 """Runs the pipeline for the rows and the clauses of a statement."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -16,7 +15,6 @@ from sqlrec_runtime.recommending.event_reading import refuse_misnamed_columns, w
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.history import EventTable, joined, similar_queries
 from sqlrec_runtime.recommending.models import ListModel, RowModel
-from sqlrec_runtime.recommending.pipeline import Lists
 from sqlrec_runtime.recommending.seen import seen_pairs
 from sqlrec_runtime.recommending.sources import Queries
 from sqlrec_runtime.reporting import emit
@@ -92,9 +90,6 @@ class StatementLists:
         )
         excepted = Histories.of(owners, self.items.places_of_rows(seen_rows), len(rows))
         return replace(queries, left_out=joined([queries.left_out, excepted], len(rows)))
-
-    def lists(self, asking: pa.Table, k: int) -> Iterator[Lists]:
-        return self.pipeline.lists(self.queries(asking), k)
 
     def findings(self) -> Findings:
         """What making the lists has met since this was last called."""

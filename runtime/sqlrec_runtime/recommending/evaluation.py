@@ -15,7 +15,7 @@ from sqlrec_runtime.recommending.sources import Queries
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.lists.event_columns import side_columns
-from sqlrec_runtime.spec.lists.rules import RETRIEVAL_COLUMNS
+from sqlrec_runtime.spec.lists.rules import is_of_the_first_stage
 from sqlrec_runtime.spec.values.names import ColumnNames
 
 _NOTABLE_SHARE = 0.05
@@ -73,10 +73,10 @@ def _read_later(
     model: ListModel, pairs: pa.Table, clauses: Clauses, first_rows: np.ndarray
 ) -> list[str]:
     """The users' columns that the ranker and the rules read. `first_rows` has each user's first."""
-    read = clauses.rules.names - {"score", *RETRIEVAL_COLUMNS}
+    read = clauses.rules.names - {"score"}
     if clauses.ranker is not None:
         read |= {name.lower() for name in clauses.ranker.stored.metadata.columns}
-    read -= set(RETRIEVAL_COLUMNS)
+    read = {name for name in read if not is_of_the_first_stage(name)}
     for items in (clauses.items, None if model.log is None else model.log.items.table):
         if items is not None:
             read -= {name.lower() for name in items.column_names}

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -34,6 +35,9 @@ from sqlrec_runtime.spec.options.verbs import Repeat
 from sqlrec_runtime.spec.values.id_rule import ID_RULE
 from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.store.store import StoredModel
+
+if TYPE_CHECKING:
+    from sqlrec_runtime.recommending.signals.signals import Signals
 
 
 @dataclass
@@ -81,6 +85,18 @@ class ListModel(ABC):
     @cached_property
     def lookalikes(self) -> Lookalikes | None:
         return None if self.log is None else Lookalikes(self.log, self.stored.metadata.features)
+
+    @cached_property
+    def signals(self) -> "Signals":
+        """For a ranker that was trained with train.signals."""
+        from sqlrec_runtime.recommending.signals.signals import Signals  # It imports Numba.
+
+        if self.log is None or not self.log.keeps_events:
+            raise RequestError(
+                f"{self.stored} keeps no events, from which the signals of train.signals are "
+                "counted. Take a first stage that keeps them."
+            )
+        return Signals.of(self.log)
 
     def sources(self, items: pa.Table | None, user_columns: Sequence[str] = ()) -> Sources:
         """For the rows of FROM, or else for its own items.
@@ -147,6 +163,10 @@ class HistoryModel(ListModel):
     @property
     def needs_history(self) -> bool:
         return self.model.is_personal
+
+    @cached_property
+    def signals(self) -> "Signals":
+        return self.model.signals or super().signals
 
     def vectors(self, rows: pa.Table, side: str) -> np.ndarray:
         if (embedder := self.model.embedder) is None:

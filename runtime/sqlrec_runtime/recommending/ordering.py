@@ -1,6 +1,7 @@
 """The second stage: a ranker and recommend.score give the candidates the scores that order them."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -8,6 +9,9 @@ from sqlrec_runtime.recommending.candidates import Candidates
 from sqlrec_runtime.recommending.pairs import PairScorer
 from sqlrec_runtime.recommending.rules import PairRule
 from sqlrec_runtime.recommending.sources import Queries, Source
+
+if TYPE_CHECKING:
+    from sqlrec_runtime.recommending.signals.for_rankers import RankerSignals
 
 # The score of a pair for which recommend.score is NULL. It comes after every other pair.
 _NULL = np.finfo(np.float64).min
@@ -19,6 +23,7 @@ class Ordering:
     ranker: PairScorer | None = None
     score: PairRule | None = None
     where: PairRule | None = None  # A rule that must wait for the ranker, since it reads its score
+    signals: "RankerSignals | None" = None  # For a ranker that reads them
 
     @property
     def changes_scores(self) -> bool:
@@ -29,6 +34,8 @@ class Ordering:
         added = {"score": self.source.shown(candidates.scores)}
         if self.ranker is not None:
             added = {"retrieval_score": added["score"], "retrieval_rank": ranks + 1}
+            if self.signals is not None:
+                added |= self.signals.at(queries.histories, candidates)
             scores = self.ranker.scores(queries.context, candidates, added)
             candidates = candidates.with_scores(scores)
             added["score"] = self.ranker.shown(scores)

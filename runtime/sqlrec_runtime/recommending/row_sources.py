@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from sqlrec_runtime.features.encoded import Tally
-from sqlrec_runtime.recommending.candidates import Candidates
+from sqlrec_runtime.recommending.candidates import NO_ITEM, Candidates
 from sqlrec_runtime.recommending.event_model import cosines
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.pairs import PAIRS_AT_A_TIME, PairScorer
-from sqlrec_runtime.recommending.sources import DenseSource, Queries
+from sqlrec_runtime.recommending.sources import Causes, DenseSource, Queries
 
 _BLOCK_SCORES = 2**24
 _BLOCK_USERS = 16_384
@@ -57,7 +57,7 @@ class FoldIn:
     """
 
     def __init__(self, item_vectors: np.ndarray, nobody: np.ndarray) -> None:
-        self._item_vectors = item_vectors
+        self.item_vectors = item_vectors
         self._nobody = nobody
         scores = item_vectors @ nobody
         chances = np.exp(scores - scores.max())
@@ -74,15 +74,15 @@ class FoldIn:
         return cls(pairs.item_vectors, pairs.vectors(nobody, "user")[0])
 
     def vectors(self, histories: Histories) -> np.ndarray:
-        events = histories.liked().strengths(len(self._item_vectors))
+        events = histories.liked().strengths(len(self.item_vectors))
         counts = events.sum(axis=1)[:, None]
-        slope = (events @ self._item_vectors - counts * self._mean) @ self._axes
+        slope = (events @ self.item_vectors - counts * self._mean) @ self._axes
         curvature = counts * self._spread + (_PRIOR_EVENTS + counts) * self._spread.mean()
         return self._nobody + slope / np.maximum(curvature, 1e-12) @ self._axes.T
 
 
 class TowerSource(_RowSource):
-    """`fold_in` is called only once a user has given events."""
+    """`fold_in` is called only once a user has given events, or asks for reasons."""
 
     def __init__(self, pairs: PairScorer, fold_in: Callable[[], FoldIn]) -> None:
         super().__init__(pairs)
@@ -93,6 +93,19 @@ class TowerSource(_RowSource):
         if len(given := np.flatnonzero(queries.is_given)):
             vectors[given] = self._fold_in().vectors(queries.histories.take(given))
         return vectors @ self._pairs.item_vectors.T
+
+    def causes(self, queries: Queries, listed: Candidates) -> Causes:
+        """The history's item whose vector is closest to the listed one's."""
+        causes = Causes.none(len(listed.items))
+        liked = queries.histories.liked()
+        for user in np.flatnonzero((listed.lengths > 0) & (liked.lengths > 0)):
+            own = np.unique(liked.take(np.array([user])).items)
+            entries = slice(listed.starts[user], listed.starts[user + 1])
+            vectors = self._pairs.item_vectors[listed.items[entries]]
+            likeness = cosines(vectors, self._fold_in().item_vectors[own])
+            closest = own[likeness.argmax(axis=1)]
+            causes.because[entries] = np.where(likeness.max(axis=1) > 0, closest, NO_ITEM)
+        return causes
 
 
 class BestRowSource(_RowSource):
@@ -118,6 +131,9 @@ class BestRowSource(_RowSource):
 
     def row_scores(self, queries: Queries, rows: Candidates) -> np.ndarray:
         return self._of_rows.score(queries, rows)
+
+    def causes(self, queries: Queries, listed: Candidates) -> Causes:
+        return self._of_rows.causes(queries, listed)  # An item's place is also its first row.
 
 
 class SimilarTowerSource(_RowSource):

@@ -13,7 +13,7 @@ from sqlrec_runtime.recommending.models import RowModel
 from sqlrec_runtime.serving.rows import misspelt_key
 from sqlrec_runtime.spec.lists.event_columns import side_columns
 from sqlrec_runtime.spec.lists.expressions import UnknownColumnError
-from sqlrec_runtime.spec.lists.rules import RETRIEVAL_COLUMNS, Rules
+from sqlrec_runtime.spec.lists.rules import Rules, is_of_the_first_stage
 
 
 class LackingContextError(RequestError):
@@ -56,7 +56,8 @@ class ListColumns:
                 "A context holds the user's columns alone, so leave that out."
             )
         unread = given - self.read - self._of_users - self._of_items
-        expected = self.read - self._of_items - self._user_ids - {"score", *RETRIEVAL_COLUMNS}
+        expected = self.read - self._of_items - self._user_ids - {"score"}
+        expected = {name for name in expected if not is_of_the_first_stage(name)}
         # A name in a rule may also be a field, or a lambda's own. Running the rule will tell.
         if unread and (missing := (expected & (self._of_users | self._of_readers)) - given):
             raise misspelt_key("the context", sorted(unread), sorted(missing))

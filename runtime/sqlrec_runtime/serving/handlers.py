@@ -177,8 +177,14 @@ def _items_reply(
                 name: json_value(value, name in large.columns)
                 for name, value in entry["columns"].items()
             }
-        item = json_value(entry["item"], large.in_ids)
-        items.append(schemas.Item(item=item, score=entry.get("score", UNSET), columns=columns))
+        item = schemas.Item(
+            item=json_value(entry["item"], large.in_ids),
+            score=entry.get("score", UNSET),
+            reason=entry.get("reason", UNSET),
+            because=json_value(entry.get("because", UNSET), large.in_ids),
+            columns=columns,
+        )
+        items.append(item)
     then: schemas.Source | UnsetType = UNSET
     if ranker is not None:
         then = schemas.Source(model=ranker.metadata.name, version=ranker.metadata.version)

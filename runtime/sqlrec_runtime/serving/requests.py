@@ -19,14 +19,15 @@ from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.history import joined, listed_history, similar_queries
 from sqlrec_runtime.recommending.models import ListModel, RowModel, Sources
 from sqlrec_runtime.recommending.pipeline import Pipeline
+from sqlrec_runtime.recommending.reasons import reasons_for
 from sqlrec_runtime.recommending.rules import quota_column
 from sqlrec_runtime.recommending.sources import Queries
 from sqlrec_runtime.serving.context import ListColumns
 from sqlrec_runtime.serving.listed_items import Listed, ListedItems
 from sqlrec_runtime.spec.lists.rules import Rules
-from sqlrec_runtime.spec.models.list_checks import refuse_shared_columns, require_log
+from sqlrec_runtime.spec.models.list_checks import check_reasons, refuse_shared_columns, require_log
 from sqlrec_runtime.spec.options.groups import statement_settings
-from sqlrec_runtime.spec.options.verbs import RecommendOptions, Repeat
+from sqlrec_runtime.spec.options.verbs import ReasonOptions, RecommendOptions, Repeat
 from sqlrec_runtime.spec.values.names import ColumnNames
 
 Items = Iterable[object] | None
@@ -47,6 +48,7 @@ class _Options:
     rules: Rules
     repeat: Repeat | None
     columns: ListColumns
+    reasons: bool
     pipelines: dict[Hashable, Pipeline] = field(default_factory=dict)  # By the context's types
 
 
@@ -112,7 +114,7 @@ class Requests:
         queries = reader.queries(row, None if given is None else listed_history(given))
         with asked.columns.naming_what_rules_lack(context or {}):
             pipeline = self._pipeline(asked, sources, ranker, row.schema, similar=False)
-            return self._listed(pipeline, queries, excluded, k, with_columns)
+            return self._listed(pipeline, queries, excluded, k, with_columns, asked.reasons)
 
     def similar(
         self,
@@ -160,7 +162,9 @@ class Requests:
                 [] if similar else self._ids.user,
             )
             repeat = statement_settings("RECOMMEND", RecommendOptions, values).repeat
-            return _Options(rules, repeat, columns)
+            if reasons := statement_settings("RECOMMEND", ReasonOptions, values).reasons:
+                check_reasons(self._model.stored.metadata, similar)
+            return _Options(rules, repeat, columns, reasons)
 
         kept = self._options.setdefault(ranker or self._model, {})
         return _kept(kept, (repr(options), ranker is None, similar), read)
@@ -231,6 +235,7 @@ class Requests:
         excluded: pa.Table | None,
         k: int,
         with_columns: bool,
+        with_reasons: bool = False,
     ) -> Listed:
         if excluded is not None:
             places = pipeline.items.places(excluded)
@@ -240,6 +245,10 @@ class Requests:
         entries = self.items.entries(pipeline.items, listed.items, with_columns)
         for entry, score in zip(entries, listed.scores.tolist(), strict=True):
             entry["score"] = None if score != score else score
+        if with_reasons:
+            assert self._model.log is not None
+            reasons = reasons_for(pipeline, self._model.log, queries, listed).to_pylist()
+            entries = [entry | reason for entry, reason in zip(entries, reasons, strict=True)]
         return entries
 
     def _items(self, items: Items, argument: str) -> pa.Table | None:

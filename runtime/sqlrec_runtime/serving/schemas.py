@@ -100,6 +100,8 @@ class Predictions(Source, kw_only=True):
 class Item(_Strict, kw_only=True):
     item: Annotated[Any, Meta(description="Text, if any id of the model is beyond 2^53.")]
     score: float | UnsetType | None = UNSET
+    reason: Annotated[str | UnsetType, Meta(description="With the option reasons.")] = UNSET
+    because: Annotated[Any, Meta(description="The history's item that led to it, or null.")] = UNSET
     columns: dict[str, Any] | UnsetType = UNSET
 
 

@@ -8,7 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sqlrec_runtime.catalog.explainers import SPLIT_COUNTS, check_explainer
+from sqlrec_runtime.catalog.checks import require_rows_model
+from sqlrec_runtime.catalog.explainers import (
+    SPLIT_COUNTS,
+    check_explainer,
+    check_explaining_signals,
+)
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.labels import read_targets
 from sqlrec_runtime.data.values import arrays_in, floats
@@ -18,13 +23,16 @@ from sqlrec_runtime.explaining.contributions import Explainer
 from sqlrec_runtime.explaining.permutation import permutation_importance
 from sqlrec_runtime.features.saving import load_background
 from sqlrec_runtime.paths import full_path
+from sqlrec_runtime.recommending.models import HistoryModel, RowModel
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.scoring.datasets import require_rows
 from sqlrec_runtime.scoring.scorer import CountsSplits, Scorer
 from sqlrec_runtime.spec.events import Chart, Finished, Notice
 from sqlrec_runtime.spec.options.groups import statement_settings
 from sqlrec_runtime.spec.options.verbs import ExplainOptions, SummaryOptions
-from sqlrec_runtime.tasks.job import Job, open_model, task
+from sqlrec_runtime.store.store import StoredModel
+from sqlrec_runtime.tasks.job import Job, task
+from sqlrec_runtime.tasks.lists.clauses import open_list_model
 
 _SHUFFLED_ROWS = 20_000
 _PLOTTED_ROWS = 500
@@ -43,10 +51,65 @@ def explain(
     output: str,
 ) -> None:
     """Write the explanation to the Parquet file `output`, and draw it."""
-    job, summary = Job(program), statement_settings("EXPLAIN", SummaryOptions, options)
-    stored, loaded = open_model(store, model)
+    job = Job(program)
+    summary = statement_settings("EXPLAIN", SummaryOptions, options)
+    path = job.folder / output
+    loaded = open_list_model(store, model)
+    if isinstance(loaded, HistoryModel) and loaded.model.importance is not None:
+        check_explaining_signals(loaded.stored.metadata, explainer, options)
+        chart = _explain_signals(loaded.model.importance, path, summary)
+    else:
+        require_rows_model(loaded.stored.metadata, "TO EXPLAIN")
+        assert isinstance(loaded, RowModel)
+        dataset = Dataset(job.folder / data)
+        chart = _explain_columns(loaded.stored, loaded.scorer, explainer, dataset, path, options)
+    emit(chart)
+    if summary.file is not None:
+        pictures.save(chart, full_path(summary.file))
+        emit(Notice(f"The plot is in {summary.file}."))
+    emit(Finished({"output": str(path)}))
+
+
+def _explain_signals(importance: dict[str, float], path: Path, summary: SummaryOptions) -> Chart:
+    # It imports Numba, which a model of rows does without.
+    from sqlrec_runtime.recommending.signals.meanings import group_of, meaning_of
+
+    emit(
+        Notice("The importance is from the model's training, so the query's rows do not change it.")
+    )
+    names = list(importance)
+    shares = np.array(list(importance.values()))
+    table = pa.table(
+        {
+            "feature": pa.array(names, pa.string()),
+            "importance": shares,
+            "about": pa.array([group_of(name).value for name in names], pa.string()),
+            "meaning": pa.array(list(map(meaning_of, names)), pa.string()),
+        }
+    )
+    pq.write_table(table.sort_by([("importance", "descending")]), path)
+    return _chart("Share of what the order gains", names, shares, summary)
+
+
+def _chart(
+    measure: str, names: list[str], importance: np.ndarray, summary: SummaryOptions
+) -> Chart:
+    shown = np.argsort(-importance, kind="stable")[: summary.max_display]
+    shown = shown if summary.sort else np.sort(shown)
+    values = importance[shown].tolist()
+    return Chart(measure, [names[i] for i in shown], values, summary.plot_type, summary.alpha)
+
+
+def _explain_columns(
+    stored: StoredModel,
+    loaded: Scorer,
+    explainer: str | None,
+    dataset: Dataset,
+    path: Path,
+    options: Mapping[str, object],
+) -> Chart:
     explainer = check_explainer(explainer, stored.metadata)
-    dataset, path = Dataset(job.folder / data), job.folder / output
+    summary = statement_settings("EXPLAIN", SummaryOptions, options)
     names, shap = loaded.encoder.columns, Explainer(loaded, load_background(stored))
     if explainer == SPLIT_COUNTS:
         assert isinstance(loaded, CountsSplits)
@@ -62,27 +125,16 @@ def explain(
         measure = "Mean size of the contribution"
         importance = _write_contributions(path, shap, dataset)
 
-    shown = np.argsort(-importance, kind="stable")[: summary.max_display]
-    shown = shown if summary.sort else np.sort(shown)
-    chart = Chart(
-        measure,
-        [names[i] for i in shown],
-        importance[shown].tolist(),
-        summary.plot_type,
-        summary.alpha,
-    )
+    chart = _chart(measure, names, importance, summary)
     if summary.plot_type != "bar":
         require_rows(dataset)
         columns = arrays_in(dataset.take(names, _sample(np.arange(dataset.rows), _PLOTTED_ROWS)))
+        shown = [names.index(name) for name in chart.names]
         contributions = shap.contributions(columns)[:, shown].T.tolist()
         chart = replace(
             chart, contributions=contributions, ranks=[_ranks(columns[k]) for k in chart.names]
         )
-    emit(chart)
-    if summary.file is not None:
-        pictures.save(chart, full_path(summary.file))
-        emit(Notice(f"The plot is in {summary.file}."))
-    emit(Finished({"output": str(path)}))
+    return chart
 
 
 def _shuffle_columns(model: Scorer, dataset: Dataset, column: str | None) -> tuple[str, np.ndarray]:

@@ -1,17 +1,21 @@
 """Recommender, as a statement names it, and its options."""
 
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
 from sqlrec_runtime.errors import suggest
+from sqlrec_runtime.spec.columns import Feature
 from sqlrec_runtime.spec.models.event_models import (
     Budget,
     EventModelType,
     EventSearchPolicy,
     EventSettings,
 )
-from sqlrec_runtime.spec.options.declaration import Names, OptionGroup, option
+from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.spec.models.warm_start import WarmStartPolicy
+from sqlrec_runtime.spec.options.declaration import Names, OptionError, OptionGroup, option
 
 MEMBERS = (
     "Popular",
@@ -56,9 +60,27 @@ class RecommenderSearchPolicy(EventSearchPolicy):
         return None
 
 
+class RefreshPolicy(WarmStartPolicy):
+    def is_fixed(self, option: str, earlier: Mapping[str, Any]) -> bool:
+        """The trees have learned what the events meant under these options."""
+        return option.startswith("model.")
+
+    def check_change(
+        self,
+        before: TrainSettings,
+        after: TrainSettings,
+        pairs: list[tuple[Feature, Feature]],
+        base: str,
+    ) -> None:
+        for name in (each for each in after.given if each.startswith("tune.")):
+            message = f"A refresh keeps what {base} chose, with no search. Leave {name} out."
+            raise OptionError(name, message, in_value=False)
+
+
 class RecommenderType(EventModelType):
     settings_class = RecommenderSettings
     search_policy = RecommenderSearchPolicy
+    warm_start_policy = RefreshPolicy
     starts_warm = True
     has_signals = True
 

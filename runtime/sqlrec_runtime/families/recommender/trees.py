@@ -10,7 +10,6 @@ import numpy as np
 from sqlrec_runtime.families.boosters import xgboost
 from sqlrec_runtime.kernels.forest import tree_sums
 from sqlrec_runtime.parallel import THREADS
-from sqlrec_runtime.recommending.signals.meanings import only_raises
 from sqlrec_runtime.recommending.signals.pairs import Columns
 from sqlrec_runtime.reporting import Meter
 from sqlrec_runtime.store.arrays import add_array, map_array
@@ -82,11 +81,11 @@ class Trees:
             if is_checking.any() and not is_checking.all():
                 checking = examples.filter(is_checking)
                 examples = examples.filter(~is_checking)
-        booster = _boosted(names, examples, checking, start, seed, deadline, rounds or _MOST_ROUNDS)
+        booster = _boosted(examples, checking, start, seed, deadline, rounds or _MOST_ROUNDS)
         gains = {names[int(k[1:])]: v for k, v in booster.get_score("", "total_gain").items()}
         total = sum(gains.values())
         importance = {name: gains[name] / total for name in sorted(gains, key=lambda n: -gains[n])}
-        return cls(names, *_as_arrays(booster), start, importance)
+        return cls(names, *as_arrays(booster), start, importance)
 
     def __len__(self) -> int:
         return len(self.leaves)
@@ -121,7 +120,6 @@ def signal_matrix(names: tuple[str, ...], columns: Columns, count: int) -> np.nd
 
 
 def _boosted(
-    names: tuple[str, ...],
     examples: Examples,
     checking: Examples | None,
     start: float,
@@ -138,8 +136,7 @@ def _boosted(
 
     training = matrix_of(examples)
     checked = [] if checking is None else [matrix_of(checking, ref=training)]
-    directions = ",".join(str(int(only_raises(name))) for name in names)
-    fitting = {"seed": seed, "nthread": THREADS, "monotone_constraints": f"({directions})"}
+    fitting = {"seed": seed, "nthread": THREADS}
     booster = xgboost().Booster(_PARAMETERS | fitting, [training, *checked])
     meter = Meter("Growing trees", rounds)
     least_loss = np.inf
@@ -159,7 +156,7 @@ def _boosted(
     return booster
 
 
-def _as_arrays(booster: "Booster") -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def as_arrays(booster: "Booster") -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each tree is filled out to the full depth. Below a leaf, every row goes left."""
     trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
     leaf_count = 2**_DEPTH

@@ -112,9 +112,9 @@ def needs_a_clock(name: str) -> bool:
     return _OF_A_CLOCK.fullmatch(name) is not None
 
 
-def only_raises(name: str) -> bool:
-    """Whether more of this signal never makes an item less likely. Trees are held to that."""
-    return False
+def may_be_absent(name: str) -> bool:
+    """Whether a log that has no such events lacks this signal. It is then 0 for every pair."""
+    return any(part in name for part in (":", "unliked", "goal", "same_basket"))
 
 
 def meaning_of(name: str) -> str:

@@ -12,8 +12,15 @@ from sqlrec_runtime.spec.options.verbs import RecommendOptions
 CANDIDATES = 200
 # What a ranker and the rules can know of the first stage
 RETRIEVAL_COLUMNS = ("retrieval_score", "retrieval_rank")
+SIGNAL_PREFIX = "signal:"  # Of the columns that train.signals adds
+REASON_COLUMNS = ("reason", "because")
 
 _parsed = lru_cache(64)(Expression)
+
+
+def is_of_the_first_stage(column: str) -> bool:
+    """Whether a ranker gets this column from the first stage, and not from the users or the items."""
+    return column in RETRIEVAL_COLUMNS or column.startswith(SIGNAL_PREFIX)
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,10 @@
 """What a model makes of a query's columns: its label, and the forms of its features."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from sqlrec_runtime.spec.columns import Code, Feature, Indicator, Label, Number
+from sqlrec_runtime.spec.columns import Bins, Code, Embedding, Feature, Indicator, Label, Number
 from sqlrec_runtime.spec.models.search_policy import search_policy
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.models.types import Purpose
@@ -12,6 +13,8 @@ from sqlrec_runtime.spec.options.metrics import metrics_for
 
 _FEW_FIELDS = 16
 _MANY_ROWS = 100_000
+
+_BINS = 16
 
 
 @dataclass(frozen=True)
@@ -83,3 +86,12 @@ class ColumnPolicy:
 
 def column_policy(settings: TrainSettings) -> ColumnPolicy:
     return (settings.model_type.column_policy or ColumnPolicy)(settings)
+
+
+def first_stage_features(columns: Sequence[str], settings: TrainSettings) -> list[Feature]:
+    """For the numbers that a first stage gives its ranker."""
+    policy = column_policy(settings)
+    features: list[Feature] = [Number(name) for name in columns]
+    if policy.embeds:
+        features += [Embedding(Bins(name, _BINS), settings.embedding.dim) for name in columns]
+    return [each for feature in features for each in policy.adapted(feature)]

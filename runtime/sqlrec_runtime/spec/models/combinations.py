@@ -44,6 +44,9 @@ def check_combinations(settings: TrainSettings) -> None:
 
 
 def _check_negatives(settings: TrainSettings) -> None:
+    if settings.negatives.signals and settings.negatives.negatives_from is None:
+        message = "train.signals are those of a first stage. Name it with train.negatives_from."
+        raise OptionError("train.signals", message, in_value=False)
     if settings.negatives.negatives_from is None:
         return
     if settings.negatives.negatives is None:

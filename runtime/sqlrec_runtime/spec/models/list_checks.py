@@ -42,6 +42,16 @@ def check_recommending(model: ModelMetadata, asked: Asked, similar: bool) -> Non
     _check_events(model, asked)
 
 
+def check_reasons(model: ModelMetadata, similar: bool) -> None:
+    if similar:
+        raise Error("SIMILAR has one reason for all its items. Leave recommend.reasons out.")
+    if len(ids := require_log(model, "recommend.reasons").item) > 1:
+        raise Error(
+            f"recommend.reasons names an item by one column, and {model.title} knows an item by "
+            f"{listing(ids)}. Train it with one id FOR item."
+        )
+
+
 def _check_events(model: ModelMetadata, asked: Asked) -> None:
     if asked.given:
         require_log(model, "GIVEN")

@@ -28,7 +28,11 @@ STATEMENT_GROUPS: dict[str, Groups] = {
         _LISTS,
     ],
     "EXPLAIN": [("summary.", verb_options.SummaryOptions), ("", verb_options.ExplainOptions)],
-    "RECOMMEND": [_LISTS, ("predict.", verb_options.WorkerOptions)],
+    "RECOMMEND": [
+        _LISTS,
+        ("recommend.", verb_options.ReasonOptions),
+        ("predict.", verb_options.WorkerOptions),
+    ],
     "EMBED": [("embed.", verb_options.EmbedOptions)],
     "PROMOTE": [
         ("promote.", verb_options.PromoteOptions),

@@ -165,6 +165,9 @@ class NegativeOptions(OptionGroup):
     negatives_from: str | None = option(
         None, "The model among whose candidates they are drawn. By default, they go by popularity."
     )
+    signals: bool | None = option(
+        None, "Also learn from what that model's log says of each user, item and pair."
+    )
 
 
 class RoundOptions(OptionGroup):

@@ -124,6 +124,12 @@ class RecommendOptions(OptionGroup):
     )
 
 
+class ReasonOptions(OptionGroup):
+    reasons: bool = option(
+        False, "Add why each item is listed, and the item of the user's history that led to it."
+    )
+
+
 class MonitorOptions(OptionGroup):
     by: ColumnName | None = option(None, "Report each value of this column by itself.")
     threshold: Positive = option(0.2, "The PSI above which a column has drifted.")

@@ -16,13 +16,14 @@ from sqlrec_runtime.errors import count_of, listing
 from sqlrec_runtime.recommending.candidates import Candidates
 from sqlrec_runtime.recommending.clauses import Clauses, StatementLists
 from sqlrec_runtime.recommending.models import RowModel
+from sqlrec_runtime.recommending.reasons import reasons_for, reasons_schema
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.scoring.findings import Findings
 from sqlrec_runtime.spec.events import Finished, Notice
 from sqlrec_runtime.spec.lists.rules import Rules
-from sqlrec_runtime.spec.models.list_checks import Asked, check_recommending
+from sqlrec_runtime.spec.models.list_checks import Asked, check_reasons, check_recommending
 from sqlrec_runtime.spec.options.groups import statement_settings
-from sqlrec_runtime.spec.options.verbs import RecommendOptions, WorkerOptions
+from sqlrec_runtime.spec.options.verbs import ReasonOptions, RecommendOptions, WorkerOptions
 from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.spec.values.sql import quiet_duckdb, quote_name
 from sqlrec_runtime.tasks.job import Job, task
@@ -133,8 +134,15 @@ class ListMaker:
         self._lists = StatementLists(loaded, clauses, users, similar)
         self._items = self._lists.listed
         self._unlisted = 0
-        self.schemas = users, self._items.schema, _SCORES
-        self.added = pa.schema([*self._items.schema, *_SCORES])
+        self._explained_by = None  # The model's log, if the lists come with reasons
+        scores = _SCORES
+        if statement_settings("RECOMMEND", ReasonOptions, options).reasons:
+            check_reasons(loaded.stored.metadata, similar)
+            assert loaded.log is not None
+            self._explained_by = loaded.log
+            scores = pa.schema([*scores, *reasons_schema(loaded.log)])
+        self.schemas = users, self._items.schema, scores
+        self.added = pa.schema([*self._items.schema, *scores])
 
     def batch_size(self) -> int:
         return self._lists.pipeline.source.batch_size
@@ -144,21 +152,29 @@ class ListMaker:
     ) -> Iterator[tuple[pa.Table, pa.Table, pa.Table]]:
         """The users' columns, the items' and the scores, row for row. `advance` is told of users."""
         waiting: list[Candidates] = []
+        reasons: list[pa.Table] = []
         first_user = 0
-        for numbers, listed in self._lists.lists(users, self._k):
+        pipeline = self._lists.pipeline
+        queries = self._lists.queries(users)
+        for numbers, listed in pipeline.lists(queries, self._k):
             waiting.append(listed)
+            if (log := self._explained_by) is not None:
+                reasons.append(reasons_for(pipeline, log, queries.take(numbers), listed))
             self._unlisted += int((listed.lengths == 0).sum())
             is_last = numbers[-1] + 1 == len(users)
             if is_last or sum(len(each.items) for each in waiting) >= _GROUP_ROWS:
                 group = Candidates.stacked(waiting)
                 scores = [pa.array(group.scores, from_pandas=True), pa.array(group.ranks + 1)]
+                if reasons:
+                    scores += pa.concat_tables(reasons).columns
                 yield (
                     users.take(first_user + group.queries),
                     self._items.take(group.items),
-                    pa.table(scores, schema=_SCORES),
+                    pa.table(scores, schema=self.schemas[2]),
                 )
                 first_user += len(group)
                 waiting = []
+                reasons = []
             advance(len(numbers))
 
     def write(

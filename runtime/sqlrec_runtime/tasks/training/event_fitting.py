@@ -52,14 +52,20 @@ class EventFit(NamedTuple):
 
 class EventFitting(Fitting[EventFit]):
     def __init__(
-        self, recipe: Recipe, family: EventFamily, settings: TrainSettings, inputs: list[str]
+        self,
+        recipe: Recipe,
+        family: EventFamily,
+        settings: TrainSettings,
+        inputs: list[str],
+        base: StoredModel | None,
     ) -> None:
+        """`base` is a version to refresh."""
         emit(Started("Reading the events"))
         self._recipe = recipe
         self._family = family
         self.settings = settings
         dataset = Dataset(recipe.job.folder / inputs[0])
-        recipe.settle_date_order(dataset)
+        recipe.settle_date_order(dataset, base)
         logged = _read_events(recipe, dataset, settings)
         self._stored_log = recipe.log = logged.log
         ids = [*logged.log.columns.user, *logged.log.columns.item]
@@ -70,7 +76,12 @@ class EventFitting(Fitting[EventFit]):
         if (is_learned := without_excess(logged.log)) is not None:
             logged = logged.filter(is_learned)
         self._log = logged.log  # What the saved model learns from
-        self._held_out = _held_out(recipe, logged, inputs[1:], settings)
+        self._base = base
+        self._refreshed = None if base is None else _model_to_refresh(family, base, logged.log)
+        self._held_out = None
+        # A refresh chooses nothing, so it is validated only on request.
+        if base is None or any(name.startswith("validation.") for name in settings.given):
+            self._held_out = _held_out(recipe, logged, inputs[1:], settings)
         del logged  # The rows take more memory than the log.
         return_free_memory()
         self._started = recipe.started  # From when train.seconds counts
@@ -84,7 +95,7 @@ class EventFitting(Fitting[EventFit]):
         return search_policy(self.settings).defaults()
 
     def fit(self, settings: TrainSettings) -> EventFit:
-        if seconds := _default_seconds(settings, self._log):
+        if self._base is None and (seconds := _default_seconds(settings, self._log)):
             tell_budget(seconds)
         fit = self._fit(settings)
         self._recipe.trials = fit.trials
@@ -105,10 +116,12 @@ class EventFitting(Fitting[EventFit]):
         emit(Started("Validating"))
         names = validation_policy(fit.settings).metric_names(self._recipe.label)
         lists = HeldOutLists.of(self._held_out)
-        metrics: Metrics = {**lists.measure(fit.model, names)}
+        measures = lists.measures(fit.model, names)
+        metrics: Metrics = {**measures.means()}
         # A model that tunes itself has just shown its trials, in the metric that chose among them.
         chosen_by = fit.trials.metric if fit.trials.done else None
-        report_beside_baselines(metrics, chosen_by if chosen_by in names else names[0], lists)
+        shown = chosen_by if chosen_by in names else names[0]
+        report_beside_baselines(shown, metrics[shown], lists, measures.by_user().get(shown))
         self._held_out_scores = held_out_scores(fit.model, self._held_out)
         return metrics
 
@@ -134,7 +147,7 @@ class EventFitting(Fitting[EventFit]):
         return self._recipe.save(
             write,
             fit.settings,
-            None,
+            self._base,
             summary=self._summary,
             metrics=metrics,
             rows=len(self._stored_log.histories.items),
@@ -163,6 +176,8 @@ class EventFitting(Fitting[EventFit]):
         return FitContext(
             settings.train.seed,
             self._attributes,
+            earlier=self._refreshed,
+            is_a_refresh=self._refreshed is not None,
             keeps_events=settings.group(KeptEvents).keep_events,
             seconds=seconds or math.inf,
             deadline=self._started + _SHARE_FOR_FITS * (seconds or math.inf),
@@ -170,6 +185,21 @@ class EventFitting(Fitting[EventFit]):
             batch_size=settings.train.batch_size,
             patience=settings.train.patience,
         )
+
+
+def _model_to_refresh(family: EventFamily, base: StoredModel, log: EventLog) -> EventModel:
+    before = base.metadata.events
+    assert before is not None
+    if before.has_baskets and (before.day is None) != (log.columns.day is None):
+        was, now = (
+            ("only an order", "a clock") if before.day is None else ("a clock", "only an order")
+        )
+        raise Error(
+            f"In {base}, {before.time} was {was}, and here it is {now}. Select it as before, or "
+            "train without USING."
+        )
+    emit(Notice("This refresh keeps its sources and what it learned about ordering."))
+    return family.load_event_model(base)
 
 
 def _model_for(log: EventLog, fit: EventFit) -> EventModel:

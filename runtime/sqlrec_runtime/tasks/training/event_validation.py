@@ -1,6 +1,5 @@
 """Chooses which events a training is validated on, says so, and shows its figure beside others."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from sqlrec_runtime.recommending.splits import (
     split_events,
     without_selected,
 )
+from sqlrec_runtime.recommending.times import spelled_time
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Notice
@@ -28,6 +28,8 @@ from sqlrec_runtime.spec.models.settings import TrainSettings
 _VALIDATED_SCORES = 2**28
 _VALIDATED_USERS = (3000, 25_000)
 _MANY_REPEATS = 0.2
+_USERS_FOR_AN_INTERVAL = 30
+_NORMAL_95 = 1.96
 
 
 class Validation(NamedTuple):
@@ -63,6 +65,11 @@ def hold_out(
     held_out = HeldOut.of_split(logged, split)
     sample = ", a sample of them all" if len(held_out) > 0.9 * max_users else ""
     emit(Notice(f"Validating on {split.title}: {_size_of(held_out)}{sample}."))
+    if split.period is not None and (day := log.columns.day) is not None:
+        ends = (split.period_start, log.first_and_now[1])
+        emit(
+            Notice("That period runs from {} to {}.".format(*(spelled_time(t, day) for t in ends)))
+        )
     _report_repeats(log, split.share_of_repeats, "are left out of validation")
     return Validation(held_out, split.training, split)
 
@@ -82,19 +89,35 @@ def report_kinds(log: EventLog) -> None:
 
 
 def report_beside_baselines(
-    metrics: Mapping[str, float | None], name: str, lists: HeldOutLists
+    name: str, value: float | None, lists: HeldOutLists, by_user: np.ndarray | None = None
 ) -> None:
-    if (value := metrics[name]) is None:
+    """`by_user` has the figures that `value` is the mean of."""
+    if value is None:
         return
     columns = lists.log.columns
-    best_sellers = BestSellers.of(lists.log)
-    title = f"the recent best sellers ({RECENT_DAYS} days)" if columns.day else "the best sellers"
-    theirs = lists.measure(best_sellers, [name])[name]
-    text = f"Validation {name} is {value:.4g}; {title} get {theirs:.4g}"
+    recent = f"the recent best sellers ({RECENT_DAYS} days)"
+    best_sellers = lists.measures(BestSellers.of(lists.log), [name])
+    text = f"Validation {name} is {value:.4g}; "
+    text += f"{recent if columns.day else 'the best sellers'} get {best_sellers.means()[name]:.4g}"
+    rivals = {"the best sellers": best_sellers}
     if columns.repeat:
-        theirs = lists.measure(BoughtBefore(best_sellers.counts), [name])[name]
-        text += f', and "bought before" gets {theirs:.4g}'
+        bought_before = lists.measures(BoughtBefore.of(lists.log), [name])
+        text += f', and "bought before" gets {bought_before.means()[name]:.4g}'
+        rivals['"bought before"'] = bought_before
     emit(Notice(f"{text}."))
+    if by_user is not None and len(by_user) >= _USERS_FOR_AN_INTERVAL:
+        leads = [
+            f"{_with_interval(by_user - theirs.by_user()[name])} over {title}"
+            for title, theirs in rivals.items()
+        ]
+        emit(Notice(f"With its 95% interval, the gain is {', and '.join(leads)}."))
+
+
+def _with_interval(differences: np.ndarray) -> str:
+    """The mean of what each user gains."""
+    mean = differences.mean()
+    margin = _NORMAL_95 * differences.std(ddof=1) / np.sqrt(len(differences))
+    return f"{mean:+.4f} ({mean - margin:+.4f} to {mean + margin:+.4f})"
 
 
 def _on_selected(
@@ -125,10 +148,9 @@ def _size_of(held_out: HeldOut) -> str:
 
 
 def _report_repeats(log: EventLog, share: float, fate: str) -> None:
-    if share >= _MANY_REPEATS and not log.columns.repeat:
-        emit(
-            Notice(
-                f"{share:.0%} of the held-out events are repeats of a user's own items. No list "
-                f"holds those, so they {fate}. To list them, set model.repeat = true."
-            )
-        )
+    text = f"{share:.0%} of the held-out events are repeats of a user's own items."
+    if log.columns.repeat:
+        emit(Notice(text))
+    elif share >= _MANY_REPEATS:
+        advice = "To list them, set model.repeat = true."
+        emit(Notice(f"{text} No list holds those, so they {fate}. {advice}"))

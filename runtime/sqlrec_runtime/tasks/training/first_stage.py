@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -32,21 +33,31 @@ from sqlrec_runtime.spec.events import Event, Features, Notice
 from sqlrec_runtime.spec.lists.event_columns import side_columns
 from sqlrec_runtime.spec.lists.rules import CANDIDATES, RETRIEVAL_COLUMNS
 from sqlrec_runtime.spec.models.reading import read_settings
+from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.models.warm_start import inherited_options
 from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.tasks.training.recipe import Recipe
 from sqlrec_runtime.tasks.training.tower_fitting import TowerFitting
+
+if TYPE_CHECKING:
+    from sqlrec_runtime.recommending.signals.for_rankers import RankerSignals
 
 _HELD_SHARE = 0.2
 _OF_A_FIT = ("train.epoch", "train.max_steps", "train.batch_size", "train.patience", "train.seed")
 
 
 def among_candidates(
-    recipe: Recipe, model: ListModel, events: Interactions, count: int, random: np.random.Generator
+    recipe: Recipe,
+    model: ListModel,
+    events: Interactions,
+    settings: TrainSettings,
+    random: np.random.Generator,
 ) -> tuple[IdTable, Iterator[Pairs]]:
     """The items that the examples are numbered by, and the examples."""
     assert model.log is not None
     wanted = events.is_positive
+    reads_signals = bool(settings.negatives.signals)
+    follows_now = True  # Whether the wanted events all come after the first stage's
     if not model.log.columns.repeat:  # An item that a user already has is in none of their lists.
         wanted = events.first_of_each_pair(wanted)
     places = _places_in(model.log, events)
@@ -54,7 +65,7 @@ def among_candidates(
     if 2 * is_new.sum() >= wanted.sum():
         wanted = events.first_of_each_pair(is_new)
     else:
-        split = _split(model.log, events, places, int(random.integers(2**32)))
+        split = _split(model.log, events, places, int(random.integers(2**32)), reads_signals)
         if split is None:
             raise Error(
                 f"{model.stored} has seen these events, and no user has two at different times, so "
@@ -66,8 +77,19 @@ def among_candidates(
             Notice(f"{text} {count_of(int(wanted.sum()), 'event')}, which the ranker learns from.")
         )
         model = _copy(recipe, model, events, split, places)
+        follows_now = split.period is not None
     items = _described(events.item_ids, model)
-    return items, _examples(model, events, items, wanted, count, random)
+    signals = _signals_of(model, follows_now) if reads_signals else None
+    count = settings.negatives.negatives or 1
+    return items, _examples(model, events, items, wanted, count, signals, random)
+
+
+def _signals_of(model: ListModel, with_clock: bool) -> "RankerSignals":
+    # It imports Numba, which other trainings do without.
+    from sqlrec_runtime.recommending.signals.for_rankers import RankerSignals, signal_columns
+
+    columns = signal_columns(model.signals, with_clock)
+    return RankerSignals(model.signals, model.own_sources.items, columns)
 
 
 def _places_in(log: EventLog, events: Interactions) -> np.ndarray:
@@ -87,15 +109,26 @@ def _places_in(log: EventLog, events: Interactions) -> np.ndarray:
     return np.append(goals, np.full(len(asked), -1))[firsts[keys[len(goals) :]]]
 
 
-def _split(log: EventLog, events: Interactions, places: np.ndarray, seed: int) -> Split | None:
-    """Rows without a time of their own go by the first stage's. Those that it lacks come last."""
+def _split(
+    log: EventLog, events: Interactions, places: np.ndarray, seed: int, prefers_a_period: bool
+) -> Split | None:
+    """Rows without a time of their own go by the first stage's. Those that it lacks come last.
+
+    Only if all users are cut at one time can signals say what sells then, or what is due.
+    """
     times = events.times
+    day = events.day if log.columns.day else None
     if times is None and log.times is not None:
+        day = log.columns.day
         after_all = np.nextafter(log.times.max(), np.inf)
         times = np.where(places < 0, after_all, log.times[places])
     roles = np.full(len(places), GOAL, np.int8)
     arrays = EventArrays(events.users, events.items, times, roles, events.is_positive)
-    return split_events(arrays, SplitRule(repeat=log.columns.repeat, share=_HELD_SHARE, seed=seed))
+    rule = SplitRule(day, log.columns.repeat, seed=seed)
+    if prefers_a_period and day and (split := split_events(arrays, rule)) and split.period:
+        # On the first stage's clock
+        return split._replace(period_start=split.period_start / day * (log.columns.day or 1))
+    return split_events(arrays, rule._replace(share=_HELD_SHARE))
 
 
 def _copy(
@@ -108,7 +141,9 @@ def _copy(
         return _towers_on(recipe, model, rows)
     assert isinstance(model, HistoryModel)
     log = model.log
-    if log.keeps_events:
+    if log.keeps_events and log.times is not None and split.period is not None:
+        log = log.filter(log.times <= split.period_start)
+    elif log.keeps_events:
         is_held = np.zeros(len(log.histories.items), bool)
         is_held[places[split.wanted & (places >= 0)]] = True
         keeps_earlier_copies = log.columns.repeat and log.times is None
@@ -193,6 +228,7 @@ def _examples(
     items: IdTable,
     wanted: np.ndarray,
     count: int,
+    signals: "RankerSignals | None",
     random: np.random.Generator,
 ) -> Iterator[Pairs]:
     """Each wanted event that is among its user's candidates, with `count` of the others."""
@@ -210,7 +246,8 @@ def _examples(
     liked = np.unique(pair_keys(events.users, numbers)[is_no_rival])
     meter = Meter("Finding candidates", len(users))
     hit_count = 0
-    for batch, listed in lists.lists(asking, max(CANDIDATES, 2 * count)):
+    queries = lists.queries(asking)
+    for batch, listed in lists.pipeline.lists(queries, max(CANDIDATES, 2 * count)):
         places, scores = listed.padded()
         candidates = numbers_of_places[places]
         asked = rows_by_user.take(batch)
@@ -222,6 +259,10 @@ def _examples(
         rivals_of, rival_columns = _rivals(hit_lists, is_open, count, random)
         cells = np.append(hit_lists, hit_lists[rivals_of]), np.append(hit_columns, rival_columns)
         added = dict(zip(RETRIEVAL_COLUMNS, (scores[cells], cells[1] + 1), strict=True))
+        if signals is not None:
+            entries = listed.starts[cells[0]] + cells[1]
+            columns = signals.at(queries.histories.take(batch), listed)
+            added |= {name: values[entries] for name, values in columns.items()}
         is_drawn = np.arange(len(cells[0])) >= len(hits)
         yield Pairs(np.append(hit_rows, hit_rows[rivals_of]), candidates[cells], is_drawn, added)
         hit_count += len(hits)

@@ -22,6 +22,8 @@ from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.spec.lists.event_columns import EventColumns, ranker_ids
+from sqlrec_runtime.spec.lists.rules import SIGNAL_PREFIX
+from sqlrec_runtime.spec.models.column_policy import first_stage_features
 from sqlrec_runtime.spec.models.list_checks import require_log
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.values.names import ColumnNames
@@ -42,7 +44,17 @@ def with_negatives(
             _draw(recipe, settings, Dataset(recipe.job.folder / source), target)
     if journal is not None:
         journal.note("drawn", True)
+    _add_signal_features(recipe, settings, recipe.job.folder / outputs[0])
     return outputs
+
+
+def _add_signal_features(recipe: Recipe, settings: TrainSettings, examples: Path) -> None:
+    """Which signals there are depends on the first stage's log, so the program cannot list them."""
+    is_inherited = any(each.column.startswith(SIGNAL_PREFIX) for each in recipe.features)
+    if not settings.negatives.signals or is_inherited:
+        return
+    columns = [name for name in pq.read_schema(examples).names if name.startswith(SIGNAL_PREFIX)]
+    recipe.features = recipe.features + first_stage_features(columns, settings)
 
 
 def _draw(recipe: Recipe, settings: TrainSettings, dataset: Dataset, target: Path) -> None:
@@ -67,7 +79,7 @@ def _draw(recipe: Recipe, settings: TrainSettings, dataset: Dataset, target: Pat
         items = events.item_ids
         examples = events.drawn_by_popularity(count, random)
     else:
-        items, examples = among_candidates(recipe, model, events, count, random)
+        items, examples = among_candidates(recipe, model, events, settings, random)
     first = next(tables := _tables(recipe.label, events, items, examples))
     # The workers of a cluster may share the folder.
     draft = target.with_suffix(f".{uuid.uuid4().hex}")

@@ -81,7 +81,7 @@ class TowerFitting(RowFitting):
         held_out = fit.fitted.prepared.validation
         assert held_out is not None
         name = validation_policy(fit.training.settings).metric_names(fit.training.label)[0]
-        report_beside_baselines(metrics, name, self._lists(held_out))
+        report_beside_baselines(name, metrics[name], self._lists(held_out))
 
     def _lists(self, held_out: Examples) -> HeldOutLists:
         assert self._validation is not None

@@ -196,7 +196,8 @@ def _train(
     if isinstance(family, RowFamily):
         return _train_on_rows(recipe, family, settings, base, inputs, journal, team)
     assert isinstance(family, EventFamily)
-    return _results(fit_and_save(recipe, EventFitting(recipe, family, settings, inputs), journal))
+    fitting = EventFitting(recipe, family, settings, inputs, base)
+    return _results(fit_and_save(recipe, fitting, journal))
 
 
 def _train_on_rows(
@@ -209,7 +210,6 @@ def _train_on_rows(
     team: Team,
 ) -> list[dict[str, Any]]:
     job = recipe.job
-    features = recipe.features
     label = recipe.label
     recipe.settle_date_order(Dataset(job.folder / inputs[0]), base)
     if base is not None:
@@ -219,7 +219,9 @@ def _train_on_rows(
     dataset = Dataset(job.folder / inputs[0])
     checkpoints = journal.blobs if journal else None
     with _board(settings.train.tensorboard if team.is_chief else None, recipe.name) as board:
-        training = Training(features, label, settings, job.folder, base, checkpoints, board, team)
+        training = Training(
+            recipe.features, label, settings, job.folder, base, checkpoints, board, team
+        )
         training = replace(training, started=recipe.started)
         if settings.train.online_by is not None:
             return train_online(recipe, family, training, dataset, journal)

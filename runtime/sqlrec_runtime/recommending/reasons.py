@@ -1,0 +1,80 @@
+"""recommend.reasons: why each item is in its list, and which item of the history led to it."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sqlrec_runtime.data.values import plain
+from sqlrec_runtime.recommending.candidates import NO_ITEM, Candidates, is_among
+from sqlrec_runtime.recommending.events import EventLog
+from sqlrec_runtime.recommending.kinds import EVIDENCE, pair_keys
+from sqlrec_runtime.recommending.pipeline import Pipeline
+from sqlrec_runtime.recommending.sources import Queries
+from sqlrec_runtime.spec.lists.rules import REASON_COLUMNS
+from sqlrec_runtime.spec.values.names import ColumnNames
+
+
+def reasons_schema(log: EventLog) -> pa.Schema:
+    (id_column,) = log.items.names
+    types = (pa.string(), log.items.table[id_column].type)
+    return pa.schema(zip(REASON_COLUMNS, types, strict=True))
+
+
+def reasons_for(
+    pipeline: Pipeline, log: EventLog, queries: Queries, listed: Candidates
+) -> pa.Table:
+    """A row for each listed item. After THEN, the reasons are still those of the first stage."""
+    items = pipeline.items
+    places = Candidates(listed.starts, items.places_of_rows(listed.items), listed.scores)
+    keys = pair_keys(places.queries, places.items)
+    history = queries.placed
+    assert history is not None
+    is_own = is_among(keys, history.own().pairs)
+    is_viewed = np.zeros(len(keys), bool)
+    if history.roles is not None:
+        is_viewed = is_among(keys, history.filter(history.roles == EVIDENCE).pairs)
+    is_other = ~(is_own | is_viewed)
+    causes = pipeline.source.causes(queries, places.filter(is_other))
+    because = np.full(len(keys), NO_ITEM)
+    because[is_other] = causes.because
+    is_similar = np.zeros(len(keys), bool)
+    is_similar[is_other] = causes.is_similar
+
+    schema = reasons_schema(log)
+    id_type = schema.types[1]
+    new_rows = _stood_for(queries, pair_keys(places.queries, because))
+    ids = plain(log.items.table[0].take(pa.array(because, mask=because == NO_ITEM)))
+    if queries.new_items is not None and (new_rows >= 0).any():
+        new_ids = _ids_in(queries.new_items.take(np.maximum(new_rows, 0)), log, id_type)
+        ids = pc.if_else(new_rows >= 0, new_ids, ids)
+    ids = pc.if_else(is_other, ids, _ids_in(items.rows.take(listed.items), log, id_type))
+    reasons = np.select(
+        [is_own, is_viewed, because == NO_ITEM, is_similar | (new_rows >= 0)],
+        ["own", "viewed", "popular", "similar"],
+        "related",
+    )
+    return pa.table([pa.array(reasons, pa.string()), ids], schema=schema)
+
+
+def _stood_for(queries: Queries, causes: np.ndarray) -> np.ndarray:
+    """For each cause that is only a stand-in, the row of the history's new item. Else -1."""
+    events = queries.histories
+    if events.stands_for is None:
+        return np.full(len(causes), -1)
+    # Of an item's several events, one that is no stand-in comes first.
+    order = np.lexsort((events.stands_for, events.pairs))
+    found = events.pairs[order].searchsorted(causes)
+    return np.where(causes < 0, -1, events.stands_for[order].take(found, mode="clip"))
+
+
+def _ids_in(rows: pa.Table, log: EventLog, id_type: pa.DataType) -> pa.Array:
+    """The rows' items in the type of the model's ids. A new id that it cannot hold is NULL."""
+    numbers = log.items.numbers(rows)
+    known = plain(log.items.table[0].take(pa.array(numbers, mask=numbers < 0)))
+    if (numbers >= 0).all():
+        return known
+    written = rows[ColumnNames(rows.column_names).bind(log.items.names[0])]
+    try:
+        return pc.coalesce(known, plain(written).cast(id_type))
+    except pa.ArrowException:
+        return known
