@@ -88,6 +88,9 @@ bench-extremes: $(READY) build/deepctr/.ready
 bench-defaults: $(READY) build/tabular/.ready
 	$(BIN)/python benchmarks/defaults.py --peers-python build/tabular/bin/python $(BENCH_ARGS)
 
+bench-recommend: $(READY) build/rectools/.ready
+	$(BIN)/python benchmarks/recommend.py $(BENCH_ARGS)
+
 # Any other script of benchmarks/
 bench-%: $(READY)
 	PYTHONPATH=tests $(BIN)/python benchmarks/$*.py $(BENCH_ARGS)
@@ -96,6 +99,7 @@ lock: | $(UV)
 	$(LOCK) --universal --all-extras pyproject.toml -o requirements.lock
 	$(LOCK) benchmarks/peers/deepctr.in -o benchmarks/peers/deepctr.lock
 	$(LOCK) benchmarks/peers/tabular.in -o benchmarks/peers/tabular.lock
+	$(LOCK) benchmarks/peers/rectools.in -o benchmarks/peers/rectools.lock
 
 clean:
 	rm -rf $(VENV) build dist .mypy_cache .pytest_cache .ruff_cache .hypothesis

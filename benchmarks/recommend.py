@@ -1,6 +1,6 @@
-"""Every model of events on three public sets, beside the implicit library: make bench-recommend.
+"""Recommender on public logs, beside plain SQL, the other models and two peers: make bench-recommend.
 
-SQLREC_TEST_DATA names a folder with beauty/, gowalla/ and movielens/.
+SQLREC_TEST_DATA names a folder with the logs of logs.py.
 """
 
 import argparse
@@ -9,78 +9,29 @@ import os
 import sys
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
 
 import duckdb
 
+import plain_sql
+from logs import LOGS, Log
 from measuring import SQLREC, machine, measured
 
-
-class Data(NamedTuple):
-    tables: str  # Makes train, given and test, with u and i, and perhaps t and attributes a
-    columns: str
-    metrics: tuple[str, str]
-    tuned: tuple[str, ...] = ()  # Models with options that were chosen on held-out training events
-    published: tuple[tuple[str, float, float], ...] = ()
-
-
-TIMED = "COLUMN u FOR user COLUMN i, a FOR item COLUMN t FOR time"
-UNTIMED = "COLUMN u FOR user COLUMN i FOR item"
-SETS = {
-    "beauty": Data(
-        """CREATE TABLE e AS SELECT user_id u, item_id i, position t, attributes a, from_end
-        FROM '{0}/beauty/events.parquet' JOIN '{0}/beauty/items.parquet' USING (item_id);
-        CREATE TABLE train AS FROM e WHERE from_end > 2; CREATE TABLE given AS FROM e WHERE from_end > 1;
-        CREATE TABLE test AS FROM e WHERE from_end = 1""",
-        TIMED,
-        ("hr@10", "ndcg@10"),
-        published=(("SASRec, sampled softmax", 0.0921, 0.0531), ("BSARec", 0.1008, 0.0611)),
-    ),
-    "gowalla": Data(
-        """CREATE TABLE train AS SELECT user_id u, item_id i FROM '{0}/gowalla/train.parquet';
-        CREATE TABLE given AS FROM train;
-        CREATE TABLE test AS SELECT user_id u, item_id i FROM '{0}/gowalla/test.parquet'""",
-        UNTIMED,
-        ("recall@20", "ndcg@20"),
-        (
-            "ItemKNN WITH model.neighbors = 1000, model.asymmetry = 0.3, model.user_discount = 0.5",
-            "EASE WITH model.l2 = 160, model.user_discount = 0.5",
-        ),
-        (("ItemKNN", 0.1570, 0.1214), ("EASE", 0.1765, 0.1467), ("BSPM", 0.1920, 0.1597)),
-    ),
-    "movielens": Data(
-        """CREATE TABLE e AS SELECT userId u, movieId i, timestamp t, genres a,
-        percent_rank() OVER (PARTITION BY userId ORDER BY timestamp, movieId) > 0.8 AS held
-        FROM '{0}/movielens/ratings.csv' JOIN '{0}/movielens/movies.csv' USING (movieId) WHERE rating >= 4;
-        CREATE TABLE train AS FROM e WHERE NOT held; CREATE TABLE given AS FROM train;
-        CREATE TABLE test AS FROM e WHERE held""",
-        TIMED,
-        ("recall@10", "ndcg@10"),
-    ),
-    # 500,000 users with 20 events each. Each walks within two of 1,000 topics, whose items are Zipfian.
-    "generated": Data(
-        """CREATE TABLE e AS SELECT u, t, (hash(u * 2 + hash(u * 31 + t // 4) % 2) % 1000 * 200
-        + if(hash(u * 37 + t) % 4 = 0, hash(u * 41 + t) % 200, (hash(u) % 8 + t
-        + floor(200 ** (hash(u * 43 + t) % 9999 / 9999))::INT) % 200))::INT AS i
-        FROM range(500000) a(u), range(21) b(t);
-        CREATE TABLE train AS FROM e WHERE t < 20; CREATE TABLE test AS FROM e WHERE t = 20 AND u < 5000;
-        CREATE TABLE given AS FROM train WHERE u < 5000""",
-        f"{UNTIMED} COLUMN t FOR time",
-        ("hr@10", "ndcg@10"),
-    ),
-}
+PEERS = Path(__file__).parent / "peers"
 MODELS = [
     "Popular",
     "ItemKNN",
     "EASE",
     "ALS",
     "GraphFilter",
+    "ChebyCF",
     "NextItem",
     "SASRec",
     "TwoTower",
-    "Recommender",
 ]
-PEERS = ["als", "bpr", "knn"]
+IMPLICIT = ["als", "bpr", "knn"]
+IN_A_MINUTE = "Recommender WITH train.seconds = 60"
+# The logs of academic tests, on which each model is measured alone too
+OF_ALL_MODELS = ("beauty-attributes", "gowalla", "movielens")
 
 
 def sql(statement: str, folder: Path) -> tuple[list[dict], float, float]:
@@ -93,41 +44,84 @@ def show(name: str, first: float, second: float, *costs: float) -> None:
     print(f"| {name} | {first:.4f} | {second:.4f} | {' | '.join(cells)} |", flush=True)
 
 
-def one_set(name: str, models: list[str] | None, folder: Path) -> None:
-    data = SETS[name]
-    sql(data.tables.format(os.environ["SQLREC_TEST_DATA"]), folder)
-    print(f"\n| {name} | {' | '.join(data.metrics)} | Seconds | Peak MiB |\n|---|--:|--:|--:|--:|")
-    everything = (
-        ["Popular", "Recommender"] if name == "generated" else [*MODELS, *data.tuned, *PEERS]
+def usual_models(name: str) -> list[str]:
+    log = LOGS[name]
+    if name == "generated":
+        return ["sql", "Recommender"]
+    models = ["sql", "rectools", "Recommender"]
+    if name in OF_ALL_MODELS:
+        needs_time = () if "FOR time" in log.columns else ("NextItem", "SASRec")
+        return [*models, *(m for m in MODELS if m not in needs_time), *log.tuned, *IMPLICIT]
+    if name == "retail-november":
+        models.append("refresh")
+    return [*models, IN_A_MINUTE] if name.startswith(("retail", "ta")) else models
+
+
+def train_and_test(model: str, log: Log, folder: Path) -> None:
+    joint = ", " if " WITH " in model else " WITH "
+    with_options = model + joint + ", ".join(log.options) if log.options else model
+    statement = f"FROM train TO TRAIN {with_options} {log.columns} INTO m"
+    (trained,), seconds, peak = sql(statement, folder)
+    # A TwoTower has its own vector of each user, which given events would replace.
+    clause = "EXCEPT" if model == "TwoTower" else "GIVEN"
+    metrics = f"validation.metrics = '{', '.join(log.metrics)}'"
+    (row,), _, _ = sql(f"FROM test TO EVALUATE m {clause} (FROM given) WITH {metrics}", folder)
+    show(model, *(row[each] for each in log.metrics), seconds, peak)
+    if log.has_clock and model == "Recommender":
+        show("Its validation, a week before", *(trained[each] for each in log.metrics))
+
+
+def refresh(log: Log, folder: Path) -> None:
+    """Brings one more week into the last model, and tests both on the week after that."""
+    end = "(SELECT min(t)::DATE FROM e WHERE t > (SELECT max(t) FROM train))"
+    _, seconds, peak = sql(
+        f"FROM e WHERE t < {end} + 7 TO TRAIN Recommender USING m INTO r", folder
     )
-    for model in models or everything:
-        if model in PEERS:
-            peer = [sys.executable, str(Path(__file__).parent / "peers/implicit_lists.py")]
-            output, _, peak, _ = measured([*peer, model, *data.metrics], folder)
-            found = json.loads(output)
-            show(f"implicit's {found['name']}", *found["metrics"], found["seconds"], peak)
-        elif "time" in data.columns or model not in ("NextItem", "SASRec"):
-            _, seconds, peak = sql(f"FROM train TO TRAIN {model} {data.columns} INTO m", folder)
-            # A TwoTower has its own vector of each user, which given events would replace.
-            clause = "EXCEPT" if model == "TwoTower" else "GIVEN"
-            metrics = f"validation.metrics = '{', '.join(data.metrics)}'"
-            (row,), _, _ = sql(
-                f"FROM test TO EVALUATE m {clause} (FROM given) WITH {metrics}", folder
-            )
-            show(model, *(row[each] for each in data.metrics), seconds, peak)
-    for model, *values in data.published:
+    later = f"FROM e SEMI JOIN train USING (u) WHERE t >= {end} + 7 AND t < {end} + 14"
+    metrics = f"validation.metrics = '{', '.join(log.metrics)}'"
+    (stale, fresh), _, _ = sql(f"{later} TO EVALUATE m, r WITH {metrics}", folder)
+    show("A week later, not refreshed", *(stale[each] for each in log.metrics))
+    show("A week later, refreshed", *(fresh[each] for each in log.metrics), seconds, peak)
+
+
+def peer(title: str, command: list[str], folder: Path) -> None:
+    output, _, peak, _ = measured(command, folder)
+    result = json.loads(output)
+    show(f"{title} {result['name']}", *result["metrics"], result["seconds"], peak)
+
+
+def one_log(name: str, models: list[str] | None, rectools_python: str, folder: Path) -> None:
+    log = LOGS[name]
+    sql(log.tables.format(os.environ["SQLREC_TEST_DATA"]), folder)
+    print(f"\n| {name} | {' | '.join(log.metrics)} | Seconds | Peak MiB |\n|---|--:|--:|--:|--:|")
+    for model in models or usual_models(name):
+        if model == "sql":
+            with duckdb.connect(folder / ".sqlrec/data.duckdb") as database:
+                for rule, query in plain_sql.rules(log).items():
+                    show(f"SQL: {rule}", *plain_sql.measure(database, query, "FROM test", log))
+        elif model == "rectools":
+            peer("RecTools:", [rectools_python, str(PEERS / "rectools_lists.py"), name], folder)
+        elif model in IMPLICIT:
+            script = str(PEERS / "implicit_lists.py")
+            peer("implicit's", [sys.executable, script, model, *log.metrics], folder)
+        elif model == "refresh":
+            refresh(log, folder)
+        else:
+            train_and_test(model, log, folder)
+    for model, *values in log.published:
         show(f"{model}, published", *values)
 
 
 def new_items(folder: Path) -> None:
-    """A tenth of Beauty's items is withheld, and then ranked among themselves by attributes alone."""
-    sql(SETS["beauty"].tables.format(os.environ["SQLREC_TEST_DATA"]), folder)
-    sql(
-        f"FROM e WHERE hash(i) % 10 > 0 TO TRAIN Recommender WITH train.seconds = 90 {TIMED} INTO m",
-        folder,
-    )
+    """A tenth of Beauty's items is withheld, and then ranked among themselves by their columns alone."""
+    log = LOGS["beauty-titles"]
+    sql(log.tables.format(os.environ["SQLREC_TEST_DATA"]), folder)
+    known = "FROM e WHERE hash(i) % 10 > 0"
+    sql(f"{known} TO TRAIN Recommender WITH train.seconds = 60 {log.columns} INTO m", folder)
     new = "FROM e WHERE hash(i) % 10 = 0"
-    (row,), _, _ = sql(f"{new} TO EVALUATE m FROM (SELECT DISTINCT i, a {new})", folder)
+    (row,), _, _ = sql(
+        f"{new} TO EVALUATE m FROM (SELECT DISTINCT i, attributes, title {new})", folder
+    )
     with duckdb.connect(folder / ".sqlrec/data.duckdb") as database:
         ((count,),) = database.sql(f"SELECT count(DISTINCT i) {new}").fetchall()
     print(
@@ -136,18 +130,25 @@ def new_items(folder: Path) -> None:
     )
 
 
-def main(sets: list[str], models: list[str] | None) -> None:
+def main(sets: list[str], models: list[str] | None, rectools_python: str) -> None:
     print(f"On {machine()}")
     for name in sets:
         with tempfile.TemporaryDirectory() as folder:
             if name == "new":
                 new_items(Path(folder))
             else:
-                one_set(name, models, Path(folder))
+                one_log(name, models, rectools_python, Path(folder))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sets", nargs="+", choices=[*SETS, "new"], default=[*SETS, "new"])
-    parser.add_argument("--models", nargs="+", help="With any WITH clause, or als, bpr or knn")
+    parser.add_argument("--sets", nargs="+", choices=[*LOGS, "new"], default=[*LOGS, "new"])
+    parser.add_argument(
+        "--models",
+        nargs="+",
+        help="Each with any WITH clause, or sql, rectools, refresh, or implicit's als, bpr or knn",
+    )
+    parser.add_argument(
+        "--rectools-python", type=os.path.abspath, default="build/rectools/bin/python"
+    )
     main(**vars(parser.parse_args()))

@@ -1,6 +1,5 @@
 """Teaches trees from the earlier periods of a log, with any members as further sources."""
 
-import math
 import time
 from dataclasses import replace
 from functools import cached_property
@@ -16,11 +15,11 @@ from sqlrec_runtime.recommending.event_model import FitContext
 from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.splits import HeldOut
 
-_LISTS_PER_SECOND = 200
+_LISTS_PER_SECOND = 300
 _LISTS = (2000, 40_000)
-_ROWS_PER_SECOND = 5000
-_ROWS = (50_000, 1_200_000)
-_MISSES = (20, 150)  # For each list
+_ROWS_PER_SECOND = 4000
+_ROWS = (50_000, 1_000_000)
+_MISSES = (12, 150)  # For each list
 _LEAST_HITS = 30
 
 
@@ -78,9 +77,8 @@ class Lessons:
         """As many trees, which learn from the `last` cut too. If time runs out, those that came."""
         latest = last.examples(list(last.members), trees.names, self._misses, self._context.seed)
         everything = Examples.joined([latest, examples])
-        rounds = math.ceil(len(trees) * (len(everything.is_hit) / len(examples.is_hit)) ** 0.5)
-        later = Trees.grown(trees.names, everything, self._context.seed, deadline, rounds)
-        return later if len(later) >= len(trees) else trees
+        later = Trees.grown(trees.names, everything, self._context.seed, deadline, len(trees))
+        return later if len(later) == len(trees) else trees
 
     @property
     def _misses(self) -> float:

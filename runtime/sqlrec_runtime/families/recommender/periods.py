@@ -18,7 +18,7 @@ from sqlrec_runtime.reporting import Meter
 
 _MOST_PERIODS = 6
 _MOST_OTHER_CUTS = 4
-_HITS_PER_LIST = 3  # Lists with more wanted items count as several.
+_HITS_PER_LIST = 1.5  # Lists with more wanted items count as several.
 _FEW_WANTED = 8000
 _MOST_SHARE = 0.1
 _LEAST_CHANCE = 0.02
@@ -103,8 +103,10 @@ def _of_each_user(log: EventLog, lists: int, seed: int) -> list[HeldOut]:
         wanted_of_a_user = len(goals.items) / max(int(goals.opens_basket.sum()), 1)
         if _MOST_OTHER_CUTS * users * wanted_of_a_user < _FEW_WANTED:
             share = min(_MOST_SHARE, _FEW_WANTED / _MOST_OTHER_CUTS / max(len(goals.items), 1))
-    lists = int(lists / max(wanted_of_a_user / _HITS_PER_LIST, 1) ** 0.5)
-    while len(cuts) < _MOST_OTHER_CUTS and sum(map(len, cuts)) < lists / 3:
+    lists = int(lists / max(wanted_of_a_user / _HITS_PER_LIST, 1))
+    # An earlier cut has shorter histories than lists will have, so it is made only for want of any.
+    enough = lists * (0.7 if log.times is None else 0.3)
+    while len(cuts) < _MOST_OTHER_CUTS and sum(map(len, cuts)) < enough:
         draw = seed + len(cuts) + 1
         rule = SplitRule(repeat=log.columns.repeat, share=share, seed=draw, max_users=lists)
         if (split := split_events(log.arrays, rule)) is None:

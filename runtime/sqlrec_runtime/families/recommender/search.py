@@ -1,7 +1,6 @@
 """Recommender's proposer: trees on the counted signals first, and then with the members that pay.
 
-What it tries follows from estimates of the work, so that it is the same on any machine. The clock
-only ends work that would overrun train.seconds.
+What it tries follows from its plan. The clock only ends work that would overrun train.seconds.
 """
 
 import time
@@ -18,38 +17,37 @@ from sqlrec_runtime.families.recommender.members import (
     options_of,
 )
 from sqlrec_runtime.families.recommender.periods import Cut
+from sqlrec_runtime.families.recommender.plan import Plan
 from sqlrec_runtime.families.recommender.source import LearnedOrder
 from sqlrec_runtime.families.recommender.suitable import (
     Contender,
     Counting,
     contenders,
-    fit_seconds,
-    list_seconds,
 )
 from sqlrec_runtime.families.recommender.trees import Examples, Trees
 from sqlrec_runtime.recommending.event_model import FitContext
 from sqlrec_runtime.recommending.held_out import HeldOutLists
+from sqlrec_runtime.recommending.signals.meanings import Group, group_of
 from sqlrec_runtime.recommending.splits import HeldOut
 from sqlrec_runtime.search.loop import Measured, Proposal, Search, run_until
 from sqlrec_runtime.search.trials import Trial
 
 TREES = "Trees"
 NO_TIME = "too little time"
+_NO_GAIN = "users mostly come back to their own items, so it would not pay"
 
 _TUNED_BY = {"ndcg@10": "ndcg@50"}  # A longer list has more hits, and so less chance in it.
 _LEAST_GAIN = 0.003
 # These are shares of the best figure so far.
-_WORTH_A_SIGNAL = 0.65
-_WORTH_TUNING = 0.9
+_WORTH_A_SIGNAL = 0.45
+_WORTH_TUNING = 0.85
+_MAY_WIN = 0.97
 _WORTH_A_NETWORK = 0.75  # For NextItem, which shows whether the order of events matters
-_TUNING_SHARE = 0.1  # Of the time
+# Where a user's own events on an item decide so much of the order, members add next to nothing.
+_DECIDED_BY_REPEATS = 0.35
 _JUDGED_PER_SECOND = 30
 _LEAST_JUDGED = 2000
 _NETWORK_SHARE = 0.85  # Of the time that is left, for both fits of a model that can stop early
-# What two cores take
-_LINK_SECONDS_PER_EVENT = 4e-6
-_SECONDS_PER_LIST = 3e-4
-_SECONDS_PER_ROW = 1.5e-5
 _COVERED_BY_LINKS = ("Popular", "ItemKNN", "Attributes")
 
 
@@ -79,8 +77,8 @@ class RecommenderSearch:
         self.loop = Search[Tried](context.trials, _LEAST_GAIN)
         self.best = self.loop.outcomes  # By model
         self.skipped: dict[str, str] = {}  # With the reason
-        self._unplanned_seconds = context.seconds
-        self._tuning_seconds = _TUNING_SHARE * context.seconds
+        self._plan = Plan(held_out, len(self.lists), self.lessons, context)
+        self._sources: list[str] = []  # The members that will give the trees signals
 
     def run(self) -> Tried:
         """The best of all, which may be a rule of plain SQL."""
@@ -116,90 +114,90 @@ class RecommenderSearch:
         return tuple(members)
 
     def _proposals(self, suitable: dict[str, Contender]) -> Iterator[Proposal[Tried]]:
-        first = [name for name in suitable if name in ("Popular", "ItemKNN") or self._named]
-        network = suitable.pop("SASRec", None)
-        self._plan_the_counting()
-        for name in (each for each in first if each in suitable):
-            yield from self._begin(suitable[name])
-        sources: list[Member] = []
-        if not self._named:
-            yield from self._teach(sources)
-        for name in (each for each in suitable if each not in first):
-            yield from self._begin(suitable[name])
+        for contender in suitable.values():
+            if self._takes(contender) and contender.name != "SASRec":
+                yield from self._begin(contender)
+            if contender.name == "ItemKNN" and not self._named:
+                yield from self._teach()
         # All that needs no new fit comes first, and then the best have the first call on time.
         for needs_fit in (False, True):
             for name in (each for each in self.loop.ranked_kinds if each != TREES):
                 for setting in suitable[name].ladders:
                     if (setting not in READING) == needs_fit:
                         yield from self._climb(suitable[name], setting)
-        if network is not None:
-            yield from self._begin_network(network)
-        if (sources := self._affordable_sources()) or self._named:
-            yield from self._teach(sources)
+        if "SASRec" in suitable and "SASRec" not in self.skipped:
+            yield from self._begin_network()
+        if self._sources or self._named:
+            yield from self._teach()
 
-    def _plan_the_counting(self) -> None:
-        copies = 1 + self._context.refits + len(self.lessons.cuts)
-        self._unplanned_seconds -= copies * _LINK_SECONDS_PER_EVENT * len(self._log.histories.items)
-        # The trees are grown with the counted signals, with members, and on all events.
-        lists = 2 * self.lessons.list_count + 2 * len(self.lists) + 2 * len(self._held_out)
-        self._unplanned_seconds -= lists * _SECONDS_PER_LIST
-        self._unplanned_seconds -= 3 * self.lessons.row_count * _SECONDS_PER_ROW
+    def _takes(self, contender: Contender) -> bool:
+        """Whether a model gets a trial. If so its time is set aside, and else the reason is noted."""
+        name = contender.name
+        settings = contender.start
+        cost = self._plan.trial(name, settings)
+        if name == "SASRec":
+            cost += self._plan.source(name, settings)
+        # A model that cannot be afforded as a source is of little use alone, but ALS has vectors.
+        later_cost = cost if name in ("ItemKNN", "ALS") else self._plan.source(name, settings)
+        is_asked_for = name in ("Popular", *(self._named or ()))
+        if self.best and not FAMILIES[name].has_room(self._log, options_of(name, settings)):
+            self.skipped[name] = "too little memory"
+        elif is_asked_for:
+            pass
+        elif self._repeats_decide and name != "ALS":
+            self.skipped[name] = _NO_GAIN
+        elif not self._plan.allows(cost if name == "SASRec" else cost + later_cost):
+            self.skipped[name] = NO_TIME
+        elif name == "SASRec" and not self._is_within("NextItem", _WORTH_A_NETWORK):
+            self.skipped[name] = "the order of the events says too little"
+        if name not in self.skipped:
+            self._plan.spend(cost)
+        return name not in self.skipped
 
     def _begin(self, contender: Contender) -> Iterator[Proposal[Tried]]:
         name = contender.name
         settings = contender.start
-        is_asked_for = name in ("Popular", *(self._named or ()))
-        cost = self._trial_seconds(name, settings)
-        # A model that cannot be afforded as a source is of little use alone, but ALS has vectors.
-        needed = (
-            2 * cost if name in ("ItemKNN", "ALS") else cost + self._source_seconds(name, settings)
-        )
-        if self.best and not FAMILIES[name].has_room(self._log, options_of(name, settings)):
-            self.skipped[name] = "too little memory"
-        elif needed > self._unplanned_seconds and not is_asked_for:
-            self.skipped[name] = NO_TIME
-        else:
-            self._unplanned_seconds -= cost
-            yield self._trial(
-                name, settings, lambda: fitted(name, settings, self._log, self._context)
-            )
-            self._note_any_failure(name)
+        yield self._trial(name, settings, lambda: fitted(name, settings, self._log, self._context))
+        self._note_any_failure(name)
+        if name in _COVERED_BY_LINKS or name not in self.best:
+            return
+        cost = self._plan.source(name, settings)
+        is_promising = self._is_within(name, _WORTH_A_SIGNAL) and not self._repeats_decide
+        if self._named or (is_promising and self._plan.allows(cost)):
+            self._plan.spend(cost)
+            self._sources.append(name)
 
-    def _begin_network(self, network: Contender) -> Iterator[Proposal[Tried]]:
+    def _begin_network(self) -> Iterator[Proposal[Tried]]:
         """It is fitted once, on the earliest cut, and then reads the later events as histories."""
-        name = network.name
-        cost = fit_seconds(self._log, name, {}) * (1 + self._context.refits)
-        if not self._named and not self._is_within("NextItem", _WORTH_A_NETWORK):
-            self.skipped[name] = "the order of the events says too little"
-        elif cost > self._unplanned_seconds and not self._named:
-            self.skipped[name] = NO_TIME
-        elif not FAMILIES[name].has_room(self._log, options_of(name, {})):
-            self.skipped[name] = "too little memory"
-        else:
-            self._unplanned_seconds -= cost
-            cut = self.lessons.cuts[-1] if self.lessons.cuts else self._held_out
-            owed = 1.5 * self.best[TREES].teaching_seconds if TREES in self.best else 0
-            seconds = _NETWORK_SHARE * (self._latest_end() - owed - time.monotonic())
-            context = replace(self._context, held_out=cut, deadline=time.monotonic() + seconds)
-            yield self._trial(name, {}, lambda: fitted(name, {}, cut.log, context))
-            self._note_any_failure(name)
+        name = "SASRec"
+        cut = self.lessons.cuts[-1] if self.lessons.cuts else self._held_out
+        owed = sum(self._plan.source(n, self.best[n].members[0].settings) for n in self._sources)
+        if TREES in self.best:
+            owed += 3 * self.best[TREES].teaching_seconds
+        seconds = _NETWORK_SHARE * (self._latest_end() - time.monotonic())
+        deadline = time.monotonic() + max(seconds - owed, seconds / 2)
+        context = replace(self._context, held_out=cut, deadline=deadline)
+        yield self._trial(name, {}, lambda: fitted(name, {}, cut.log, context))
+        self._note_any_failure(name)
+        if name in self.best:
+            self._sources.append(name)
 
     def _climb(self, contender: Contender, setting: str) -> Iterator[Proposal[Tried]]:
         """Goes up the setting's ladder while each step is a gain, or else down."""
         name = contender.name
         values, start = contender.ladders[setting]
+        # One that gives the trees no signal is tuned only if it might win alone.
+        share = _WORTH_TUNING if name in self._sources or TREES not in self.best else _MAY_WIN
         for step in (1, -1):
             place = start + step
-            while 0 <= place < len(values) and self._is_within(name, _WORTH_TUNING):
+            while 0 <= place < len(values) and self._is_within(name, share):
                 (best,) = self.best[name].members
                 settings = best.settings | {setting: values[place]}
-                cost = self._trial_seconds(name, settings, needs_fit=setting not in READING)
-                if cost > min(self._tuning_seconds, self._unplanned_seconds):
-                    break
                 if not FAMILIES[name].has_room(self._log, options_of(name, settings)):
                     break
-                self._tuning_seconds -= cost
-                self._unplanned_seconds -= cost
+                cost = self._plan.trial(name, settings, needs_fit=setting not in READING)
+                if not self._plan.spends_on_tuning(cost):
+                    break
                 yield self._trial(name, settings, self._changed(best, settings, setting))
                 if not self.loop.has_improved:
                     break
@@ -212,25 +210,11 @@ class RecommenderSearch:
             return lambda: replace(member, settings=settings)
         return lambda: fitted(member.name, settings, self._log, self._context)
 
-    def _affordable_sources(self) -> list[Member]:
-        sources = []
-        for name in self.loop.ranked_kinds:
-            if name in (TREES, *_COVERED_BY_LINKS):
-                continue
-            (member,) = self.best[name].members
-            is_paid_for = name == "SASRec" or bool(self._named)
-            cost = 0 if is_paid_for else self._source_seconds(name, member.settings)
-            if is_paid_for or (
-                self._is_within(name, _WORTH_A_SIGNAL) and cost < self._unplanned_seconds
-            ):
-                self._unplanned_seconds -= cost
-                sources.append(member)
-        return sources
-
-    def _teach(self, members: list[Member]) -> Iterator[Proposal[Tried]]:
+    def _teach(self) -> Iterator[Proposal[Tried]]:
         if not self.lessons.cuts:
             self.skipped[TREES] = "no earlier events can be held out"
             return
+        members = [self.best[name].members[0] for name in self._sources]
         latest_end = self._latest_end()
 
         def work() -> Measured[Tried]:
@@ -296,19 +280,16 @@ class RecommenderSearch:
         )
         return replace(chosen, later_trees=later)
 
+    @property
+    def _repeats_decide(self) -> bool:
+        if TREES not in self.best or (trees := self.best[TREES].trees) is None:
+            return False
+        shares = [share for name, share in trees.importance.items() if group_of(name) is Group.PAIR]
+        return sum(shares) > _DECIDED_BY_REPEATS
+
     def _is_within(self, name: str, share: float) -> bool:
         merits = self.loop.merits
         return name in merits and merits[name] >= share * max(merits.values())
-
-    def _trial_seconds(self, name: str, settings: Settings, needs_fit: bool = True) -> float:
-        fit = fit_seconds(self._log, name, settings) if needs_fit else 0
-        return fit + len(self.lists) * list_seconds(self._log, name, settings)
-
-    def _source_seconds(self, name: str, settings: Settings) -> float:
-        fits = len(self.lessons.cuts) + self._context.refits
-        lists = self.lessons.list_count + len(self.lists) + 2 * len(self._held_out)
-        fitting = fits * fit_seconds(self._log, name, settings)
-        return fitting + lists * list_seconds(self._log, name, settings)
 
     def _latest_end(self) -> float:
         """By the clock, when a trial must end so that the best so far can be validated and refitted."""

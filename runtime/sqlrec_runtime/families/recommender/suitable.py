@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sqlrec_runtime.families.recommender.declaration import RecommenderOptions
-from sqlrec_runtime.families.recommender.members import FAMILIES, Settings, options_of
+from sqlrec_runtime.families.recommender.members import Settings
 from sqlrec_runtime.recommending.event_model import FitContext
 from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.signals.links import (
@@ -74,22 +74,6 @@ def contenders(log: EventLog, named: list[str] | None, context: FitContext) -> l
     return [each for each in suitable if each.name in ("Popular", *named)]
 
 
-def fit_seconds(log: EventLog, name: str, settings: Settings) -> float:
-    return FAMILIES[name].model.needs(log, options_of(name, settings)).seconds
-
-
-def list_seconds(log: EventLog, name: str, settings: Settings) -> float:
-    """About what it takes two cores to score every item for one user of a batch."""
-    items = len(log.items)
-    events = len(log.histories.items)
-    history = events / len(log.users)
-    width = settings.get("rank") or settings.get("dim") or 0
-    steps = {"ChebyCF": 14, "GraphFilter": 10 if settings.get("sharpen") else 2}.get(name, 0)
-    terms = history * min(items, 2**24 / items) if name in ("EASE", "NextItem") else 0
-    network = 2e-4 if name == "SASRec" else 0
-    return 2e-5 + network + items * (2e-9 + width / 6e10) + steps * events / 6e9 + terms / 1e9
-
-
 def _suitable(log: EventLog, has_attributes: bool) -> list[Contender]:
     events = len(log.liked.items)
     has_time = log.times is not None
@@ -118,11 +102,11 @@ def _suitable(log: EventLog, has_attributes: bool) -> list[Contender]:
         "ItemKNN": recency | rarity | discount | {"shrink": Ladder((0, 5, 25, 100), 1)},
         "Attributes": recency | {"rarity": Ladder((-0.5, -0.25, 0), 1)},
         "NextItem": rarity | penalties | {"decay": Ladder((0.5, 1, 2, 5, 12), 2)},
-        "ChebyCF": recency | rank | response,
+        "SASRec": {},
         "EASE": recency | rarity | discount | penalties,
         "GraphFilter": recency | rarity | {"sharpen": sharpen} | rank,
         "ALS": recency | factors,
-        "SASRec": {},
+        "ChebyCF": recency | response | rank,
     }
     suits = {
         "Attributes": has_attributes,

@@ -22,17 +22,19 @@ _DEPTH = 6
 _PARAMETERS = {
     "objective": "binary:logistic",
     "max_depth": _DEPTH,
-    "eta": 0.08,
     "max_bin": 64,
-    "min_child_weight": 3,
+    "min_child_weight": 8,
     "reg_lambda": 20,
-    "colsample_bytree": 0.5,
+    "colsample_bytree": 0.4,
+    "subsample": 0.7,
     "max_delta_step": 3,
     "verbosity": 0,
 }
-_MOST_ROUNDS = 300
+# Small steps do better on few examples, and many examples take too long for them.
+_STEP_BY_ROWS = ((300_000, 900_000), (0.04, 0.1))
+_MOST_ROUNDS = 200
 _CHECKED_EVERY = 10  # Rounds
-_PATIENCE = 3  # Checks
+_PATIENCE = 2  # Checks
 _LEAST_GAIN = 3e-4  # Of the loss
 _CHECKING_LISTS = 8  # One list in so many decides when to stop.
 _ARRAYS = ("splits", "thresholds", "leaves")
@@ -136,7 +138,8 @@ def _boosted(
 
     training = matrix_of(examples)
     checked = [] if checking is None else [matrix_of(checking, ref=training)]
-    fitting = {"seed": seed, "nthread": THREADS}
+    step = float(np.interp(len(examples.is_hit), *_STEP_BY_ROWS))
+    fitting = {"eta": step, "seed": seed, "nthread": THREADS}
     booster = xgboost().Booster(_PARAMETERS | fitting, [training, *checked])
     meter = Meter("Growing trees", rounds)
     least_loss = np.inf

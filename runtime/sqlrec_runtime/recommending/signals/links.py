@@ -25,7 +25,8 @@ from sqlrec_runtime.spec.columns import Feature
 # What links are made of. model.members leaves one out by leaving out the model of that name.
 SAME_USERS, ORDER, ATTRIBUTES = "ItemKNN", "NextItem", "Attributes"
 
-_KEPT = 100
+_KEPT = 100  # For each item
+_KEPT_IN_ALL = 3_000_000  # In a large catalogue, each item keeps fewer.
 _KEPT_FOR_A_STEP = 30  # Of each of two links that are taken one after the other
 _WINDOW = 10  # Events
 _WINDOW_ENTRIES = 4e7
@@ -49,7 +50,7 @@ class Descriptions:
         if not blocks:
             return cls({}, None)
         whole = unit_rows(shared_attributes(attributes, log.items))
-        alike = _largest_of_product(whole, _with_common_values_cut(whole, log.shares), _KEPT)
+        alike = _largest_of_product(whole, _with_common_values_cut(whole, log.shares))
         if len(blocks) > _MOST_DESCRIBED:
             blocks = {"attributes": whole}
         return cls({name: SparseRows.of_matrix(each) for name, each in blocks.items()}, alike)
@@ -132,14 +133,14 @@ def _of_order(events: Histories, count: int) -> dict[str, sparse.csr_array]:
         return steps @ by_basket
 
     before = earlier(range(1, window + 1))
-    after = _largest_of_product(before.T.tocsr(), by_basket, _KEPT)
-    backwards = _largest_of_product(by_basket.T.tocsr(), before, _KEPT)
+    after = _largest_of_product(before.T.tocsr(), by_basket)
+    backwards = _largest_of_product(by_basket.T.tocsr(), before)
     del before
-    next_basket = _largest_of_product(earlier(range(1, 2)).T.tocsr(), by_basket, _KEPT)
+    next_basket = _largest_of_product(earlier(range(1, 2)).T.tocsr(), by_basket)
     degrees = by_basket.sum(axis=0) + _SHRINK
     roots = power_of(degrees, -0.5)
     near = scaled(sparse.csr_array(after + backwards), roots, roots)
-    near = _largest_of_product(sparse.eye_array(count, format="csr"), near, _KEPT)
+    near = _largest_of_product(sparse.eye_array(count, format="csr"), near)
     return {
         "after": after.log1p(),
         "before": backwards.log1p(),
@@ -156,7 +157,7 @@ def _cosines(sources: sparse.csr_array, targets: sparse.csr_array) -> sparse.csr
     def shortened(matrix: sparse.csr_array) -> sparse.csr_array:
         return scaled(matrix, columns=power_of(matrix.power(2).sum(axis=0) + _SHRINK, -0.5))
 
-    return _largest_of_product(shortened(sources).T.tocsr(), shortened(targets), _KEPT)
+    return _largest_of_product(shortened(sources).T.tocsr(), shortened(targets))
 
 
 def _two_steps(first: sparse.csr_array, second: sparse.csr_array) -> sparse.csr_array:
@@ -164,7 +165,7 @@ def _two_steps(first: sparse.csr_array, second: sparse.csr_array) -> sparse.csr_
     first, second = (
         _largest_of_product(itself, each, _KEPT_FOR_A_STEP) for each in (first, second)
     )
-    return _largest_of_product(first, second, _KEPT)
+    return _largest_of_product(first, second)
 
 
 def _with_common_values_cut(described: sparse.csr_array, shares: np.ndarray) -> sparse.csr_array:
@@ -183,10 +184,11 @@ def _with_common_values_cut(described: sparse.csr_array, shares: np.ndarray) -> 
 
 
 def _largest_of_product(
-    left: sparse.csr_array, right: sparse.csr_array, kept: int
+    left: sparse.csr_array, right: sparse.csr_array, most: int = _KEPT
 ) -> sparse.csr_array:
     """From items to items. No item leads to itself."""
     count = left.shape[0]
+    kept = min(most, max(_KEPT_IN_ALL // count, _KEPT_FOR_A_STEP))
     left_rows = SparseRows.of_matrix(left)
     right_rows = SparseRows.of_matrix(right)
     itself = SparseRows.of(np.arange(count + 1), np.arange(count), np.ones(count))
