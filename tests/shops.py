@@ -32,13 +32,14 @@ def load(db, table, rows, columns=("u", "i", "day")):
 
 
 def replenished(users=300, weeks=17):
-    """Each user has 8 staples, and buys each of them every fourth week."""
+    """Each user has 8 staples, and buys each of them at an interval of its own, of 2 to 5 weeks."""
     random = np.random.default_rng(0)
     return [
         (user, int(item), 7 * week + user % 7)
         for user in range(users)
         for place, item in enumerate(random.choice(400, 8, replace=False))
-        for week in range(place % 4, weeks, 4)
+        for gap in [2 + place % 4]
+        for week in range(random.integers(gap), weeks, gap)
     ]
 
 
@@ -54,8 +55,11 @@ def fashions(users=1500, weeks=13):
     ]
 
 
-def carts(users=400, weeks=9):
-    """Of the six items that a user views in a week, one goes into the cart and is bought a week later."""
+def carts(users=600, weeks=9):
+    """Of the six items that a user views in a week, one goes into the cart.
+
+    Half of the carts are bought a week later, and the others never.
+    """
     random = np.random.default_rng(0)
     rows = []
     for user in range(users):
@@ -64,7 +68,7 @@ def carts(users=400, weeks=9):
             day = 7 * week + user % 7
             rows += [(user, item, day, "view") for item in viewed]
             rows.append((user, viewed[0], day + 0.01, "cart"))
-            if week:
+            if week and random.random() < 0.5:
                 rows.append((user, items[week - 1][0], day + 0.02, "buy"))
     return rows
 

@@ -30,7 +30,10 @@ def refreshed_features(
                 f"{base} has {before or 'no column'} FOR {group}, and this statement has "
                 f"{now or 'none'}. A refresh keeps the columns: select the same, or train without USING."
             )
-    # Of the user's columns, only the id is ever used.
-    used = [pair for pair in binding.features if pair[1].group != "user"]
+    # Of the other columns, only those FOR item would be learned from, and the weight must be stated.
+    weight = str(base.metadata.options.get("train.weight")).lower()
+    used = [
+        pair for pair in binding.features if pair[1].group == "item" or pair[0].lower() == weight
+    ]
     columns_left_out(base, replace(binding, features=used), settings, emit)
     return list(base.metadata.features)

@@ -151,6 +151,8 @@ def test_given_events_stand_in_for_the_stored_ones(db, name):
         )
         == stored
     )
+    if name == "Recommender":  # It gives a guest what sells now, which has a test of its own.
+        return
     popular = db.rows("SELECT item_id FROM views GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT 4")
     assert items_of(db.rows(f"SELECT 'new' AS user_id TO RECOMMEND 4 USING {name}")) == items_of(
         popular
@@ -280,7 +282,7 @@ def test_segments(db):
     assert items_of(rows, "odd") == [0, 1, 0, 1] and rows[3]["ndcg@10"] == alone["ndcg@10"]
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name != "TwoTower"])
+@every_model
 def test_each_listed_item_has_a_reason(db, name):
     users = "SELECT unnest(['u1', 'u2', 'u7', 'nobody']) AS user_id TO RECOMMEND 4"
     plain = db.rows(f"{users} USING {name}")
@@ -303,8 +305,7 @@ def test_each_listed_item_has_a_reason(db, name):
 def test_the_cause_is_the_item_that_contributes_most(db, name):
     """The history has one item of each of two tastes, so each listed item has one possible cause."""
     listed = db.load(name).recommend(history=[40, 41], k=6, options={"reasons": True})
-    assert {each["because"] for each in listed} == {40, 41}
-    assert all(each["item"] % 4 == each["because"] % 4 for each in listed)
+    assert [each["because"] for each in listed] == [40 + each["item"] % 4 for each in listed]
 
 
 def test_where_reasons_are_refused(db):
@@ -313,4 +314,3 @@ def test_where_reasons_are_refused(db):
     clash = f"SELECT 'u1' AS user_id, 1 AS reason TO RECOMMEND 3 {reasons} USING ALS"
     assert "a column reason of its own" in db.error(clash)
     assert "has no option" in db.error(f"FROM next_week TO EVALUATE ALS {reasons}")
-    assert "one id" in db.error(f"FROM customers TO RECOMMEND 3 {reasons} USING TwoTower")

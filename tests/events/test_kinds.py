@@ -146,7 +146,7 @@ def test_training_names_the_option_when_many_events_are_repeats(db):
     assert "model.repeat = true" in db.events.notices and "bought before" not in db.events.notices
     db.events.clear()
     repeating = db.row(f"FROM weekly TO TRAIN ItemKNN WITH model.repeat = true {SIDES} INTO m")
-    assert "are repeats" not in db.events.notices
+    assert "are repeats" in db.events.notices and "model.repeat" not in db.events.notices
     assert '"bought before" gets 0.7' in db.events.notices, "three of a basket's four recur"
     assert list(repeating) == list(plain) and repeating["recall@10"] > 0.7 > plain["recall@10"]
     assert {101, 102, 103} <= {each["item"] for each in db.load().recommend(0)}

@@ -67,6 +67,20 @@ def test_item_knn(neighbors, shrink, asymmetry):
     np.testing.assert_allclose(model.scores(LOG.liked), X @ alike, atol=1e-5)
 
 
+@pytest.mark.parametrize(("order", "flatness"), [(8, 1.5), (5, 4.0), (1, 1.0)])
+def test_chebycf(order, flatness):
+    degrees = X.sum(axis=0)
+    graph = X / np.sqrt(X.sum(axis=1, keepdims=True) * degrees)
+    squares, vectors = np.linalg.eigh(graph.T @ graph)
+    nodes = np.cos(np.pi * (np.arange(order + 1) + 0.5) / (order + 1))
+    plateau = np.where(nodes < 0, 1, -1) * np.abs(nodes) ** flatness / 2 + 0.5
+    response = np.polyval(np.polyfit(nodes, plateau, order), 1 - 2 * squares)
+    response[-4:] += 0.2
+    expected = (X * degrees**-0.4) @ (vectors * response) @ vectors.T * degrees**0.4
+    model = fitted("ChebyCF", LOG, order=order, flatness=flatness, rank=4)
+    np.testing.assert_allclose(model.scores(LOG.liked), expected, atol=2e-3)
+
+
 def test_the_graph_filter():
     roots = np.sqrt(X.sum(axis=0))
     graph = X / np.sqrt(X.sum(axis=1, keepdims=True)) / roots

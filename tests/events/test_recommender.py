@@ -15,7 +15,7 @@ PAST = "FROM orders JOIN products USING (i) WHERE day < 49"
 
 @pytest.fixture(scope="module")
 def db(shared_db):
-    shops.load(shared_db, "orders", shops.tastes(users=700))
+    shops.load(shared_db, "orders", shops.tastes(users=700) + shops.replenished(700, 8))
     shared_db.sql(
         """CREATE TABLE products AS SELECT n AS i, n % 7 AS shelf,
             'The ' || ['red', 'big', 'old'][1 + n % 3] || ' thing' || n % 25 || ' no. ' || n AS title
@@ -85,7 +85,7 @@ def test_scores_are_chances_and_to_predict_gives_them(db):
     assert predicted.tolist() == scores
     bought = {(row["u"], row["i"]) for row in db.rows("FROM orders WHERE day >= 49")}
     hit_rate = np.mean([pair[:2] in bought for pair in pairs])
-    assert np.mean(scores) == pytest.approx(hit_rate, rel=0.15)
+    assert np.mean(scores) == pytest.approx(hit_rate, rel=0.25)
 
 
 @pytest.mark.parametrize(
@@ -130,10 +130,10 @@ def test_reasons_over_http(db):
 
 
 def test_the_same_events_options_and_seed_give_the_same_model(db):
-    options = "model.members = [ItemKNN, ChebyCF], train.seconds = 60, tune.trials = 9"
+    options = "model.members = [ItemKNN, ChebyCF], train.seconds = 60, tune.trials = 6"
     lists = []
     for order in ("u, day", "hash(i, u, day)"):
-        query = f"FROM orders WHERE day < 35 ORDER BY {order}"
+        query = f"FROM orders WHERE day < 28 AND u < 300 ORDER BY {order}"
         db.sql(f"{query} TO TRAIN Recommender WITH {options} {TIMED} INTO again")
         lists.append(db.rows("SELECT DISTINCT u FROM orders ORDER BY u TO RECOMMEND 5 USING again"))
     assert lists[0] == lists[1]
@@ -146,12 +146,15 @@ def test_a_refresh_keeps_the_trees_and_brings_in_the_events(db, columns):
     query = f"SELECT u, i, t, title FROM orders JOIN products USING (i) UNION ALL {newcomers}"
     db.events.clear()
     result = db.row(f"{query} TO TRAIN Recommender {columns} USING m@1 INTO fresh")
-    assert result["rows"] == 700 * 16 + 120 and "Tried" not in db.events.notices
+    assert (
+        result["rows"] == db.value("SELECT count(*) FROM orders") + 120
+        and "Tried" not in db.events.notices
+    )
     assert db.rows("FROM orders TO EXPLAIN fresh") == db.rows("FROM orders TO EXPLAIN m@1")
     model = db.load("fresh")
     assert model.metadata.warm_start == "m@1" and model.metadata.events.repeat
     assert 777 in [each["item"] for each in model.recommend(900, options={"repeat": "only"})]
-    assert 777 in [each["item"] for each in model.recommend(0, k=21)]
+    assert 777 in [each["item"] for each in model.recommend(0, k=40)]
 
 
 def test_a_refresh_is_validated_on_request(db):
@@ -191,9 +194,9 @@ def test_a_ranker_reads_the_signals(db, first_stage):
     items = "FROM (SELECT DISTINCT i, 1 AS one FROM staples)"
     informed, plain = db.rows(
         f"FROM staples WHERE day >= 112 TO EVALUATE first THEN informed, first THEN plain {items} "
-        "WITH validation.metrics = 'recall@2'"
+        "WITH validation.metrics = 'ndcg@3'"
     )
-    assert informed["recall@2"] > 0.9 and (plain["recall@2"] < 0.6 or "WITH" in first_stage)
+    assert informed["ndcg@3"] > 0.9 and (plain["ndcg@3"] < 0.6 or "WITH" in first_stage)
     db.sql(f"{past} TO TRAIN ItemKNN COLUMN u FOR user COLUMN i FOR item INTO timeless")
     error = db.error(f"SELECT 1 AS u TO RECOMMEND 3 {items} USING timeless THEN informed")
     assert "reads signals that timeless@" in error

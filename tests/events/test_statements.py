@@ -48,10 +48,11 @@ def test_the_first_example_of_the_manual(db):
         COLUMN user_id FOR user COLUMN item_id, genres FOR item COLUMN viewed_at FOR time INTO rec""")
     tried = {
         name: float(value)
-        for value, name in re.findall(r"(?m)^ (\S+) +\S+ +\d+  (\w+)", db.events.notices)
+        for value, name in re.findall(r"(?m)^ (\S+) +\d+  (\w+)", db.events.notices)
     }
-    assert len(tried) == 8 and trained["ndcg@10"] >= max(tried.values()) - 1e-4 > tried["Popular"]
-    assert "where popularity has" in db.events.notices
+    assert {"Trees", "ItemKNN", "NextItem", "ChebyCF", "EASE", "ALS"} < tried.keys()
+    assert trained["ndcg@10"] >= max(tried.values()) - 1e-4 > tried["Popular"]
+    assert "over the best sellers" in db.events.notices
     db.sql(
         "SELECT user_id, item_id FROM views TO TRAIN Popular COLUMN user_id FOR user COLUMN "
         "item_id FOR item INTO popular"

@@ -43,6 +43,22 @@ def test_recommend(db, real_data):
     )
 
 
+def test_shop(db, real_data):
+    script = (ROOT / "examples/shop.sql").read_text()
+    script = script.replace("model.repeat = true", "model.repeat = true, train.seconds = 30")
+    beside_the_new = db.rows(script, data=real_data / "retail")
+    assert all("HOT WATER BOTTLE" in row["similar_title"] for row in beside_the_new)
+    assert db.value("SELECT count(*) FROM home_page") == 10 * db.value(
+        "SELECT count(DISTINCT user_id) FROM orders"
+    )
+    strangers = (
+        "FROM home_page h ANTI JOIN orders o ON h.user_id = o.user_id AND because = o.item_id"
+    )
+    assert db.rows(f"SELECT DISTINCT reason {strangers}") == [{"reason": "popular"}]
+    assert not db.rows("FROM buy_it_again ANTI JOIN orders USING (user_id, item_id)")
+    assert "TEACUP" in db.value("SELECT similar_title FROM bought_together WHERE rank = 1")
+
+
 def test_nightly(db):
     db.sql((ROOT / "examples/quickstart.sql").read_text().partition(";\n")[0])
     for day in (11, 12, 12):

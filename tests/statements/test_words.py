@@ -3,12 +3,14 @@
 import pyarrow as pa
 import pytest
 
+from saved_models import call_saved_model
 from sqlrec_runtime.data.lists import weighted_items
 from sqlrec_runtime.spec.columns import Ids
+from support import QUICK
 
 REVIEWS = """CREATE TABLE reviews AS SELECT n % 2 = 0 AS liked, CASE n % 4
-    WHEN 0 THEN 'A GREAT kettle, no. ' || n WHEN 1 THEN 'an awful kettle (no. ' || n || ')'
-    WHEN 2 THEN '第' || n || '个水壶非常好用' ELSE '第' || n || '个水壶质量太差' END AS review
+    WHEN 0 THEN 'A GREAT kettle, no. ' || n WHEN 1 THEN 'a bad kettle (no. ' || n || ')'
+    WHEN 2 THEN '第' || n || '个水壶很好' ELSE '第' || n || '个水壶很差' END AS review
 FROM range(2000) t(n)"""
 
 
@@ -33,12 +35,25 @@ def test_words(text, words):
 @pytest.mark.parametrize("model", ["LinearClassifier", "xgboost.gbtree"])
 def test_a_model_of_rows_learns_from_words(db, model):
     db.sql(f"{REVIEWS}; FROM reviews TO TRAIN {model} COLUMN TEXT(review) LABEL liked INTO m")
-    texts = ["Great!", "simply awful", "这个很好用", "太差了"]
-    scores = db.scores(f"SELECT unnest({texts}) AS review")
+    texts = ["Great!", "simply bad", "这个很好用", "很差啊"]
+    output = "WITH predict.output = probability"
+    rows = db.rows(f"SELECT unnest({texts}) AS review TO PREDICT p {output} USING m")
+    scores = [row["p"] for row in rows]
     assert scores[0] > scores[1] + 0.1 and scores[2] > scores[3] + 0.1
-    assert db.load().predict([{"review": each} for each in texts]) == pytest.approx(
+    assert db.load().predict([{"review": each} for each in texts], "probability") == pytest.approx(
         scores, abs=1e-6
     )
+
+
+def test_a_saved_model_cuts_the_same_words(db):
+    db.sql(
+        f"{REVIEWS}; FROM reviews TO TRAIN DeepFM WITH {QUICK} COLUMN TEXT(review) LABEL liked INTO m"
+    )
+    rows = [
+        {"review": each} for each in ("GREAT,kettle!", "水壶很差 bad", "[a]", "Ünknown", "", None)
+    ]
+    served = call_saved_model(db.row("EXPORT MODEL m TO 'out'")["path"], rows)["prediction"]
+    assert served == pytest.approx(db.load().predict(rows), abs=1e-5)
 
 
 def test_text_takes_only_text(db):

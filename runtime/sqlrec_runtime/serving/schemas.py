@@ -49,6 +49,7 @@ class Options(_Strict, kw_only=True):
 
     max_per: Annotated[tuple[str, Count] | None, Meta(description="[column, n]")] = None
     diversity: Annotated[float, Meta(ge=0, le=1)] | None = None
+    reasons: Annotated[bool | None, Meta(description="Add reason and because to each item.")] = None
     candidates: Annotated[int, Meta(ge=1, le=10_000)] | None = None
     repeat: Annotated[
         bool | Literal["only"] | None,

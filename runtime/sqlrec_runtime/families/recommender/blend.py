@@ -38,8 +38,8 @@ class Blend(ScoresHistories):
 
     def scores(self, histories: Histories) -> np.ndarray:
         scores = summed(self.members, lambda each: each.scores(histories))
-        if len(self._stopped):
-            scores[:, self._stopped] -= np.ptp(scores, axis=1, keepdims=True) + 1
+        if self.sales is not None:
+            self.sales.put_stopped_last(scores)
         return scores
 
     def causes(self, histories: Histories, pairs: Candidates) -> np.ndarray:
@@ -50,10 +50,6 @@ class Blend(ScoresHistories):
     @cached_property
     def _leader(self) -> Member:
         return max(self.members, key=lambda each: (each.model.is_personal, each.weight))
-
-    @cached_property
-    def _stopped(self) -> np.ndarray:
-        return np.flatnonzero(() if self.sales is None else self.sales.has_stopped)
 
 
 def summed(members: Sequence[Member], scores: Callable[[Member], np.ndarray]) -> np.ndarray:

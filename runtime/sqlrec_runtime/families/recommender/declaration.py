@@ -72,7 +72,7 @@ class RefreshPolicy(WarmStartPolicy):
         pairs: list[tuple[Feature, Feature]],
         base: str,
     ) -> None:
-        for name in (each for each in after.given if each.startswith("tune.")):
+        for name in (f"tune.{each}" for each in sorted(after.tune.model_fields_set)):
             message = f"A refresh keeps what {base} chose, with no search. Leave {name} out."
             raise OptionError(name, message, in_value=False)
 

@@ -20,6 +20,7 @@ _LISTS = (2000, 40_000)
 _ROWS_PER_SECOND = 4000
 _ROWS = (50_000, 1_000_000)
 _MISSES = (12, 150)  # For each list
+_MISSES_PER_WANTED = 10
 _LEAST_HITS = 30
 
 
@@ -82,7 +83,10 @@ class Lessons:
 
     @property
     def _misses(self) -> float:
-        return float(np.clip(self._most_rows / max(self.list_count, 1), *_MISSES))
+        lists = max(self.list_count, 1)
+        wanted = sum(len(cut.wanted.items) for cut in self.cuts) / lists
+        affordable = self._most_rows / lists
+        return float(np.clip(min(affordable, _MISSES_PER_WANTED * (wanted + 2)), *_MISSES))
 
 
 def fitted(name: str, settings: Settings, log: EventLog, context: FitContext) -> Member:

@@ -23,7 +23,6 @@ from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.items import ItemIndex
 from sqlrec_runtime.recommending.lookalikes import NewItems
-from sqlrec_runtime.recommending.signals.items import STOPPED
 from sqlrec_runtime.recommending.signals.signals import Signals
 from sqlrec_runtime.recommending.sources import Source
 from sqlrec_runtime.recommending.splits import HeldOut, SplitRule, split_events
@@ -128,6 +127,12 @@ class Recommender(EventModel):
         return self._order.causes(histories, pairs)
 
     def similar(self, items: np.ndarray) -> np.ndarray:
+        likeness = self._likeness(items)
+        if self.counted is not None:
+            self.counted.items.put_stopped_last(likeness)
+        return likeness
+
+    def _likeness(self, items: np.ndarray) -> np.ndarray:
         personal = [m for m in self.members if m.model.is_personal and m.name not in PLAIN_RULES]
         chosen = [each for each in personal if each.weight]
         has_links = self.counted is not None and _SIMILAR_BY.keys() & self.counted.links.tables
@@ -219,5 +224,4 @@ def _similar_by_links(signals: Signals, members: list[Member], items: np.ndarray
         likeness[np.arange(len(items)), items] = 0
         highest = np.maximum(likeness.max(axis=1, keepdims=True), 1e-12)
         total += np.maximum(likeness, 0) * (weight / weight_sum / highest)
-    total[:, signals.items.has_stopped] *= STOPPED
     return total

@@ -79,6 +79,7 @@ class RecommenderSearch:
         self.skipped: dict[str, str] = {}  # With the reason
         self._plan = Plan(held_out, len(self.lists), self.lessons, context)
         self._sources: list[str] = []  # The members that will give the trees signals
+        self._trials_to_come = 0  # After the tuning, which must leave them within tune.trials
 
     def run(self) -> Tried:
         """The best of all, which may be a rule of plain SQL."""
@@ -92,7 +93,9 @@ class RecommenderSearch:
         name = self._winner()
         chosen = self.best[name]
         rule = self._best_rule()
-        if rule.value > chosen.value:
+        # A tie goes to the simpler model, unless that is the same list for everyone.
+        is_level = rule.value == chosen.value > 0 and rule.members[0].model.is_personal
+        if rule.value > chosen.value or is_level:
             trial = Trial({"model": rule.members[0].name}, value=rule.value, best=True)
             if len(self.loop.trials.done) < self.loop.trials.limit:
                 self.loop.trials.done.append(trial)
@@ -119,13 +122,15 @@ class RecommenderSearch:
                 yield from self._begin(contender)
             if contender.name == "ItemKNN" and not self._named:
                 yield from self._teach()
+        has_network = "SASRec" in suitable and "SASRec" not in self.skipped
+        self._trials_to_come = has_network + bool(self._sources or self._named)
         # All that needs no new fit comes first, and then the best have the first call on time.
         for needs_fit in (False, True):
             for name in (each for each in self.loop.ranked_kinds if each != TREES):
                 for setting in suitable[name].ladders:
                     if (setting not in READING) == needs_fit:
                         yield from self._climb(suitable[name], setting)
-        if "SASRec" in suitable and "SASRec" not in self.skipped:
+        if has_network:
             yield from self._begin_network()
         if self._sources or self._named:
             yield from self._teach()
@@ -194,6 +199,8 @@ class RecommenderSearch:
                 (best,) = self.best[name].members
                 settings = best.settings | {setting: values[place]}
                 if not FAMILIES[name].has_room(self._log, options_of(name, settings)):
+                    break
+                if self.loop.trials.limit - len(self.loop.trials.done) <= self._trials_to_come:
                     break
                 cost = self._plan.trial(name, settings, needs_fit=setting not in READING)
                 if not self._plan.spends_on_tuning(cost):

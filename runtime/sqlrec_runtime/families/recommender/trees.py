@@ -31,11 +31,11 @@ _PARAMETERS = {
     "verbosity": 0,
 }
 # Small steps do better on few examples, and many examples take too long for them.
-_STEP_BY_ROWS = ((300_000, 900_000), (0.04, 0.1))
+_STEP_BY_ROWS = ((300_000, 900_000), (0.05, 0.1))
 _MOST_ROUNDS = 200
 _CHECKED_EVERY = 10  # Rounds
 _PATIENCE = 2  # Checks
-_LEAST_GAIN = 3e-4  # Of the loss
+_LEAST_GAIN = 5e-4  # Of the loss at the first check
 _CHECKING_LISTS = 8  # One list in so many decides when to stop.
 _ARRAYS = ("splits", "thresholds", "leaves")
 
@@ -143,13 +143,15 @@ def _boosted(
     booster = xgboost().Booster(_PARAMETERS | fitting, [training, *checked])
     meter = Meter("Growing trees", rounds)
     least_loss = np.inf
+    least_gain = 0.0
     best_count = 0
     for count in range(1, rounds + 1):
         booster.update(training, count - 1)
         meter.advance(1)
         if checked and count % _CHECKED_EVERY == 0:
             loss = float(booster.eval(checked[0]).rpartition(":")[2])
-            if loss < least_loss * (1 - _LEAST_GAIN):
+            least_gain = least_gain or _LEAST_GAIN * loss
+            if loss < least_loss - least_gain:
                 least_loss = loss
                 best_count = count
             elif count >= best_count + _PATIENCE * _CHECKED_EVERY:

@@ -19,6 +19,7 @@ _MOST_KINDS = 8
 _PRIOR_EVENTS = 3  # A rate from few events is pulled towards the usual one by so many more.
 _LATEST_EVENTS = 1000
 _SALES_TO_TELL_A_STOP = 10
+_PAUSES_TO_TELL_A_STOP = 3
 _SHORT_LOG_DAYS = 28
 
 
@@ -67,6 +68,15 @@ class ItemSignals:
         """The items that sell most now, among those that the mask allows."""
         items = self._by_sales
         return (items if is_open is None else items[is_open[items]])[:count]
+
+    def put_stopped_last(self, scores: np.ndarray) -> None:
+        """Lowers their scores below all others of the row."""
+        if len(self._stopped):
+            scores[:, self._stopped] -= np.ptp(scores, axis=1, keepdims=True) + 1
+
+    @cached_property
+    def _stopped(self) -> np.ndarray:
+        return np.flatnonzero(self.has_stopped)
 
     @cached_property
     def guest_scores(self) -> np.ndarray:
@@ -174,25 +184,31 @@ def _with_clock(
         columns["item_events_3d"] = _shares(events.items, np.exp2(-all_ages / 3), count)
     oldest = np.zeros(count)
     np.maximum.at(oldest, events.items, all_ages)
-    silence, longest_gap = _silences(goals.items, ages, count)
+    silence, _ = _silences(goals.items, ages, count)
     items, gaps, _ = _gaps(goals, ages)
     repeats = np.bincount(items, minlength=count)
     columns["item_age_days"] = np.minimum(oldest, _OLDEST_DAYS)
-    columns["item_idle_days"] = silence
+    columns["item_idle_days"] = np.minimum(silence, NEVER)
     columns["item_gap_days"] = np.exp(_rate(np.bincount(items, np.log(gaps), count), repeats))
     recent_days = _recent_days(ages)
     has_stopped = np.bincount(goals.items, minlength=count) >= _SALES_TO_TELL_A_STOP
-    has_stopped &= silence > np.maximum(recent_days, 2 * longest_gap)
+    has_stopped &= silence > recent_days
+    # Pauses are measured in the shop's sales, so that a holiday is none.
+    sales_since = np.searchsorted(np.sort(ages), ages)
+    is_dated = ages < NEVER
+    pause, longest_pause = _silences(goals.items[is_dated], sales_since[is_dated], count)
+    has_stopped &= (pause > _PAUSES_TO_TELL_A_STOP * longest_pause) & (longest_pause > 0)
     selling = _shares(goals.items, np.exp2(-2 * ages / recent_days), count)
     return replace(signals, selling=selling, has_stopped=has_stopped)
 
 
 def _silences(items: np.ndarray, ages: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each item, the days since its last sale, and the most days between two of its sales."""
-    silence = np.full(count, NEVER)
+    """For each item, the age of its last sale, and the longest pause between two of its sales."""
+    ages = ages.astype(np.float64)
+    silence = np.full(count, np.inf)
     np.minimum.at(silence, items, ages)
     order = np.lexsort((ages, items))
-    is_gap = (np.diff(items[order]) == 0) & (ages[order][1:] < NEVER)
+    is_gap = np.diff(items[order]) == 0
     longest_gap = np.zeros(count)
     np.maximum.at(longest_gap, items[order][1:][is_gap], np.diff(ages[order])[is_gap])
     return silence, longest_gap

@@ -60,6 +60,8 @@ class EventFitting(Fitting[EventFit]):
         base: StoredModel | None,
     ) -> None:
         """`base` is a version to refresh."""
+        # train.seconds counts from here, after any loops have been compiled for their first use.
+        self._started = time.monotonic()
         emit(Started("Reading the events"))
         self._recipe = recipe
         self._family = family
@@ -84,7 +86,6 @@ class EventFitting(Fitting[EventFit]):
             self._held_out = _held_out(recipe, logged, inputs[1:], settings)
         del logged  # The rows take more memory than the log.
         return_free_memory()
-        self._started = recipe.started  # From when train.seconds counts
         self._held_out_scores: np.ndarray | None = None  # Of the validated fit, for TO MONITOR
 
     def search_defaults(self) -> Mapping[str, object]:
