@@ -18,6 +18,7 @@ from sqlrec_runtime.spec.columns import (
     columns_of,
 )
 from sqlrec_runtime.spec.events import Listener, Notice
+from sqlrec_runtime.spec.lists.event_options import RatingOptions
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.spec.values.label_values import class_key
@@ -119,6 +120,9 @@ def inherited_label(base: StoredModel, columns: list[str], settings: TrainSettin
         raise Error(f"The labels of {base} are: {names}. A warm start keeps them.")
     _check_classes(base, settings)
     label = base.metadata.labels[0]
+    if settings.group(RatingOptions).min_label not in (None, label.at_least):
+        message = f"A warm start keeps which rows {base} took as liked. Leave train.min_label out."
+        raise OptionError("train.min_label", message)
     size = settings.task.label_dimension
     if size is not None and (label.task, label.size) != ("regression", size):
         message = f"A warm start keeps the label of {base}. Leave model.label_dimension out."

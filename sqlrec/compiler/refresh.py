@@ -1,18 +1,16 @@
 """TO TRAIN Recommender … USING: the statement must mean the same columns as that version's did."""
 
-from dataclasses import replace
-
 from sqlrec.compiler.binding import Binding
-from sqlrec.compiler.inherit import columns_left_out
+from sqlrec.compiler.events import event_features
+from sqlrec.compiler.profile import Profiler
+from sqlrec.language.source import Source
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.columns import Feature
-from sqlrec_runtime.spec.events import Listener
-from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.store.store import StoredModel
 
 
 def refreshed_features(
-    base: StoredModel, binding: Binding, settings: TrainSettings, emit: Listener
+    source: Source, profiler: Profiler, base: StoredModel, binding: Binding
 ) -> list[Feature]:
     """The version's own features. COLUMN may repeat them, or be left out."""
     columns = base.metadata.events
@@ -30,10 +28,20 @@ def refreshed_features(
                 f"{base} has {before or 'no column'} FOR {group}, and this statement has "
                 f"{now or 'none'}. A refresh keeps the columns: select the same, or train without USING."
             )
-    # Of the other columns, only those FOR item would be learned from, and the weight must be stated.
-    weight = str(base.metadata.options.get("train.weight")).lower()
-    used = [
-        pair for pair in binding.features if pair[1].group == "item" or pair[0].lower() == weight
-    ]
-    columns_left_out(base, replace(binding, features=used), settings, emit)
+    features = {each.column.lower(): each for each in base.metadata.features}
+    of_items = {column: request for column, request in binding.features if request.group == "item"}
+    for column in (name for name in of_items if name.lower() not in features):
+        raise Error(
+            f"{base} has no {column}, and a refresh cannot add columns. To learn from it, train "
+            "without USING."
+        )
+    if named.keys() >= {"user", "item"}:
+        # How a bare name is read follows the day's data, but a function states it.
+        for asked in event_features(source, profiler, binding.features, lambda _: None):
+            is_stated = asked.column in of_items and of_items[asked.column].functions
+            if is_stated and asked != features[asked.column.lower()]:
+                raise Error(
+                    f"{base} reads {asked.column} in another way, and a refresh cannot change that. "
+                    "Give its name alone, or train without USING."
+                )
     return list(base.metadata.features)

@@ -313,7 +313,7 @@ class TrainingSteps(ProgramSteps):
                 check_kinds(profiler, binding.kind, settings.group(KindOptions), context.emit)
             if settings.model_type.id_groups and base is not None:
                 with self._at_options():
-                    features = refreshed_features(base, binding, settings, context.emit)
+                    features = refreshed_features(self._source, profiler, base, binding)
                     check_inheritance(base.metadata, settings, features, label)
                 return label, features
             if settings.model_type.id_groups:

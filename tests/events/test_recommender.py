@@ -157,17 +157,22 @@ def test_a_refresh_keeps_the_trees_and_brings_in_the_events(db, columns):
     assert 777 in [each["item"] for each in model.recommend(0, k=40)]
 
 
-def test_a_refresh_is_validated_on_request(db):
-    everything = "FROM orders JOIN products USING (i) TO TRAIN Recommender"
-    result = db.row(f"{everything} WITH validation.last = '7 days' USING m@1 INTO fresh")
-    assert result["ndcg@10"] == pytest.approx(db.load("m@1").metadata.metrics["ndcg@10"], rel=0.1)
+def test_one_statement_serves_the_first_night_and_all_others(db):
+    statement = f"""SELECT *, 1 + i % 2 AS w FROM orders WHERE u < 50 TO TRAIN Recommender
+        WITH validation.split = 0.2, tune.trials = 2{{}} {TIMED} USING IF EXISTS nightly INTO nightly"""
+    assert "ndcg@10" in db.row(statement.format(", train.weight = w"))
+    db.events.clear()
+    assert "ndcg@10" not in db.row(statement.format(""))
+    assert "without USING heeds validation.split, tune.trials" in db.events.notices
+    assert db.load("nightly").metadata.events.weight == "w"
 
 
 @pytest.mark.parametrize(
     ("columns", "statement", "words"),
     [
         ("*", "WITH model.repeat = false USING m@1", "cannot change it"),
-        ("*", "WITH tune.trials = 3 USING m@1", "no search"),
+        ("*", "COLUMN u FOR user COLUMN i, CATEGORY(title) FOR item USING m@1", "in another way"),
+        ("*", "WITH train.min_label = 2 USING m@1", "train.min_label"),
         ("*", "COLUMN u FOR user COLUMN i, shelf FOR item USING m@1", "has no shelf"),
         ("*", "COLUMN u FOR user COLUMN title, i FOR item USING m@1", "has i FOR item"),
         ("u, i, title, day AS t", "USING m@1", "was a clock"),
@@ -197,6 +202,14 @@ def test_a_ranker_reads_the_signals(db, first_stage):
         "WITH validation.metrics = 'ndcg@3'"
     )
     assert informed["ndcg@3"] > 0.9 and (plain["ndcg@3"] < 0.6 or "WITH" in first_stage)
+    db.sql(
+        f"""SELECT unnest(range(50)) AS u TO RECOMMEND 20 {items} WITH recommend.signals = true
+        USING first INTO pairs"""
+    )
+    pairs = "SELECT *, score AS retrieval_score, rank AS retrieval_rank FROM pairs"
+    assert db.rows(f"{pairs} TO EXPLAIN informed")[0]["feature"].startswith(
+        ("signal:", "retrieval")
+    )
     db.sql(f"{past} TO TRAIN ItemKNN COLUMN u FOR user COLUMN i FOR item INTO timeless")
     error = db.error(f"SELECT 1 AS u TO RECOMMEND 3 {items} USING timeless THEN informed")
     assert "reads signals that timeless@" in error

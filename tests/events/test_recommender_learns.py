@@ -58,10 +58,11 @@ def test_it_learns_which_items_are_on_the_rise(db):
 def test_an_item_that_has_stopped_selling_is_listed_last(db, options):
     """All users bought item 999 every week, until it was withdrawn three weeks before the end."""
     withdrawn = [(user, 999, 7 * week + user % 7) for user in range(300) for week in range(5)]
-    shops.load(db, "orders", shops.tastes(300) + withdrawn)
+    promoted = [(user, 998, 30) for user in range(200)]  # For a single day
+    shops.load(db, "orders", shops.tastes(300) + withdrawn + promoted)
     train(db, "FROM orders", f"{options}, model.repeat = true")
     rows = db.rows("SELECT unnest([-1, 0, 7, 299]) AS u TO RECOMMEND 1000 USING Recommender")
-    assert sum(row["i"] == 999 and row["rank"] > 490 for row in rows) == 4
+    assert sum(row["i"] >= 998 and row["rank"] > 490 for row in rows) == 8
     assert 999 not in [each["item"] for each in db.load("Recommender").similar(0, k=20)]
 
 
@@ -79,6 +80,31 @@ def test_it_learns_that_carts_lead_to_purchases(db):
     events = "SELECT -1 AS u, unnest([1, 2, 3, 2]) AS i, unnest(['view', 'view', 'view', 'cart']) AS kind"
     for time in ("", ", TIMESTAMP '2026-02-28' AS t", ", epoch_ms(TIMESTAMP '2026-02-28') AS t"):
         assert listed(db, -1, 1, f"GIVEN ({events}{time})") == [2]
+
+
+def test_a_new_item_in_a_cart_counts_as_a_known_one_would(db):
+    shops.load(db, "events", shops.carts(weeks=6), ("u", "i", "day", "kind"))
+    options = "model.members = [Attributes], tune.trials = 3, model.goal = buy"
+    train(
+        db,
+        "SELECT *, i % 9 AS shelf_id FROM events",
+        options,
+        KINDS.replace(" i ", " i, shelf_id "),
+    )
+    items = "FROM (SELECT i, i % 9 AS shelf_id FROM range(501) t(i))"
+    events = "SELECT -1 AS u, unnest([1, 500, 500]) AS i, unnest(['view', 'view', 'cart']) AS kind"
+    assert listed(db, -1, 1, f"{items} GIVEN ({events}, TIMESTAMP '2026-02-14' AS t)") == [500]
+
+
+def test_single_orders_teach_what_completes_one(db):
+    orders = "SELECT u, hash(u, j) % 30 * 5 + u % 5 AS i, DATE '2025-01-01' + (u % 60)::INT AS t"
+    train(
+        db,
+        f"{orders} FROM range(900) a(u), range(4) b(j)",
+        "model.members = [EASE, ALS], tune.trials = 4",
+    )
+    assert {item % 5 for item in listed(db, 3)} == {3}
+    assert db.value("SELECT 1 AS i TO EMBED e.v USING Recommender; SELECT len(v) FROM e") > 0
 
 
 def test_a_refund_and_a_dislike_have_their_effect(db):

@@ -162,9 +162,12 @@ class Requests:
                 [] if similar else self._ids.user,
             )
             repeat = statement_settings("RECOMMEND", RecommendOptions, values).repeat
-            if reasons := statement_settings("RECOMMEND", ReasonOptions, values).reasons:
+            added = statement_settings("RECOMMEND", ReasonOptions, values)
+            if added.signals:
+                raise Error("Only TO RECOMMEND gives the signals. Leave that option out.")
+            if added.reasons:
                 check_reasons(self._model.stored.metadata, similar)
-            return _Options(rules, repeat, columns, reasons)
+            return _Options(rules, repeat, columns, added.reasons)
 
         kept = self._options.setdefault(ranker or self._model, {})
         return _kept(kept, (repr(options), ranker is None, similar), read)

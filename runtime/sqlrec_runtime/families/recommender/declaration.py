@@ -6,16 +6,14 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field
 
 from sqlrec_runtime.errors import suggest
-from sqlrec_runtime.spec.columns import Feature
 from sqlrec_runtime.spec.models.event_models import (
     Budget,
     EventModelType,
     EventSearchPolicy,
     EventSettings,
 )
-from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.models.warm_start import WarmStartPolicy
-from sqlrec_runtime.spec.options.declaration import Names, OptionError, OptionGroup, option
+from sqlrec_runtime.spec.options.declaration import Names, OptionGroup, option
 
 MEMBERS = (
     "Popular",
@@ -61,20 +59,11 @@ class RecommenderSearchPolicy(EventSearchPolicy):
 
 
 class RefreshPolicy(WarmStartPolicy):
+    also_inherited = ("train.weight",)
+
     def is_fixed(self, option: str, earlier: Mapping[str, Any]) -> bool:
         """The trees have learned what the events meant under these options."""
         return option.startswith("model.")
-
-    def check_change(
-        self,
-        before: TrainSettings,
-        after: TrainSettings,
-        pairs: list[tuple[Feature, Feature]],
-        base: str,
-    ) -> None:
-        for name in (f"tune.{each}" for each in sorted(after.tune.model_fields_set)):
-            message = f"A refresh keeps what {base} chose, with no search. Leave {name} out."
-            raise OptionError(name, message, in_value=False)
 
 
 class RecommenderType(EventModelType):

@@ -27,8 +27,12 @@ _LEAST_HITS = 30
 class Lessons:
     """How much it learns from follows from train.seconds, and never from the clock."""
 
-    def __init__(self, held_out: HeldOut, counting: Counting, context: FitContext) -> None:
-        self._held_out = held_out
+    def __init__(
+        self, log: EventLog, period: float | None, counting: Counting, context: FitContext
+    ) -> None:
+        """Without a `period`, each user's events are cut by themselves."""
+        self._log = log
+        self._period = period
         self._counting = counting
         self._context = context
         self._most_lists = int(np.clip(_LISTS_PER_SECOND * context.seconds, *_LISTS))
@@ -38,8 +42,7 @@ class Lessons:
     @cached_property
     def cuts(self) -> list[HeldOut]:
         """The latest first."""
-        held_out = self._held_out
-        return earlier_cuts(held_out.log, held_out.period, self._most_lists, self._context.seed)
+        return earlier_cuts(self._log, self._period, self._most_lists, self._context.seed)
 
     @property
     def list_count(self) -> int:

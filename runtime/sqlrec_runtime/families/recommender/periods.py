@@ -13,7 +13,7 @@ from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.kinds import pair_keys
 from sqlrec_runtime.recommending.signals.meanings import needs_a_clock
 from sqlrec_runtime.recommending.signals.signals import Signals
-from sqlrec_runtime.recommending.splits import HeldOut, SplitRule, last_period, split_events
+from sqlrec_runtime.recommending.splits import HeldOut, Split, SplitRule, last_period, split_events
 from sqlrec_runtime.reporting import Meter
 
 _MOST_PERIODS = 6
@@ -80,6 +80,12 @@ def earlier_cuts(log: EventLog, period: float | None, lists: int, seed: int) -> 
     return cuts or _of_each_user(log, lists, seed)
 
 
+def any_split(log: EventLog, rule: SplitRule) -> Split | None:
+    """If no user has a second basket, all that can be learned is what completes one."""
+    events = log.arrays
+    return split_events(events, rule) or split_events(events._replace(times=None), rule)
+
+
 def _periods(log: EventLog, period: float, lists: int, seed: int) -> list[HeldOut]:
     cuts: list[HeldOut] = []
     # At least two periods share the lists, so that what is peculiar to one is not learned.
@@ -109,7 +115,8 @@ def _of_each_user(log: EventLog, lists: int, seed: int) -> list[HeldOut]:
     while len(cuts) < _MOST_OTHER_CUTS and sum(map(len, cuts)) < enough:
         draw = seed + len(cuts) + 1
         rule = SplitRule(repeat=log.columns.repeat, share=share, seed=draw, max_users=lists)
-        if (split := split_events(log.arrays, rule)) is None:
+        split = split_events(log.arrays, rule) if cuts else any_split(log, rule)
+        if split is None:
             break
         cuts.append(HeldOut.within(log, split))
         if log.times is not None:

@@ -2,20 +2,24 @@
 
 import json
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
 
+from sqlrec_runtime.errors import Error
 from sqlrec_runtime.families.events import EventFamily
 from sqlrec_runtime.families.recommender.blend import Blend, summed
 from sqlrec_runtime.families.recommender.declaration import RECOMMENDER, RecommenderOptions
+from sqlrec_runtime.families.recommender.lessons import Lessons, fitted
 from sqlrec_runtime.families.recommender.members import FAMILIES, PLAIN_RULES, Member, options_of
+from sqlrec_runtime.families.recommender.periods import any_split
 from sqlrec_runtime.families.recommender.report import report_search
 from sqlrec_runtime.families.recommender.search import RecommenderSearch
 from sqlrec_runtime.families.recommender.source import LearnedOrder
-from sqlrec_runtime.families.recommender.suitable import Counting
+from sqlrec_runtime.families.recommender.suitable import Counting, contenders
 from sqlrec_runtime.families.recommender.trees import Trees
 from sqlrec_runtime.recommending.candidates import Candidates
 from sqlrec_runtime.recommending.event_model import EventModel, FitContext, Needs, VectorModel
@@ -61,17 +65,14 @@ class Recommender(EventModel):
         # Even where nothing is validated, it needs held-out events to choose by.
         columns = log.columns
         rule = SplitRule(columns.day, columns.repeat, seed=context.seed, max_users=_CHOOSING_USERS)
-        if (split := split_events(log.arrays, rule)) is not None:
+        if (split := any_split(log, rule)) is not None:
             held_out = HeldOut.within(log, split)
             context = replace(context, held_out=held_out, refits=True)
             chosen = cls._chosen(held_out, counting, context)
             return chosen._fitted_again(
                 log, counting, replace(context, held_out=None, refits=False)
             )
-        name = (options.members or ["ItemKNN"])[0]
-        emit(Notice(f"With no held-out events to choose by, this is {name} as it comes."))
-        model = FAMILIES[name].fit(log, options_of(name, {}), context)
-        return cls((Member(name, {}, model, log.shares),), counting.signals(log))
+        return cls(_untried_members(log, options, context), counting.signals(log))
 
     @classmethod
     def _chosen(cls, held_out: HeldOut, counting: Counting, context: FitContext) -> Self:
@@ -85,7 +86,12 @@ class Recommender(EventModel):
         counted = self.counted and counting.signals(log)
         members = [each for each in self.members if each.weight or not context.is_a_copy]
         refitted = tuple(_refitted(each, log, context) for each in members)
-        return type(self)(refitted, counted, self.later_trees or self.trees)
+        trees = self.later_trees or self.trees
+        if context.is_a_copy and trees is not None:
+            # These trees have learned from the very events that the copy must not know.
+            with suppress(Error):
+                refitted, trees = _taught_anew(log, refitted, counting, context)
+        return type(self)(refitted, counted, trees)
 
     @property
     def signals(self) -> Signals | None:
@@ -189,6 +195,35 @@ class Recommender(EventModel):
 
 
 FAMILY = EventFamily(RECOMMENDER, Recommender)
+
+
+def _untried_members(
+    log: EventLog, options: RecommenderOptions, context: FitContext
+) -> tuple[Member, ...]:
+    """The first named model that suits the events gives the lists, and an ALS its vectors."""
+    suitable = [each.name for each in contenders(log, options.members, context)]
+    named = [name for name in options.members or ["ItemKNN"] if name in suitable]
+    # Without a second basket, these two have no order to learn.
+    named = [name for name in named if name not in ("Popular", "NextItem", "SASRec")]
+    first = next(iter(named), "Popular")
+    emit(Notice(f"With no held-out events to choose by, this is {first} as it comes."))
+    members = [fitted(first, {}, log, context)]
+    if "ALS" in named[1:]:
+        members.append(replace(fitted("ALS", {}, log, context), weight=0))
+    return tuple(members)
+
+
+def _taught_anew(
+    log: EventLog, members: tuple[Member, ...], counting: Counting, context: FitContext
+) -> tuple[tuple[Member, ...], Trees]:
+    split = split_events(log.arrays, SplitRule(log.columns.day, log.columns.repeat))
+    lessons = Lessons(log, None if split is None else split.period, counting, context)
+    if not lessons.cuts:
+        raise Error("No earlier events can be held out.")
+    # A network is fitted only once, so it must not have seen any cut.
+    earliest = lessons.cuts[-1].log
+    members = tuple(_refitted(m, earliest, context) if m.name == "SASRec" else m for m in members)
+    return members, lessons.taught(list(members), math.inf)[0]
 
 
 def _refitted(member: Member, log: EventLog, context: FitContext) -> Member:

@@ -51,6 +51,8 @@ def _choice(search: RecommenderSearch, chosen: Tried) -> str:
     name = chosen.members[0].name
     if name in PLAIN_RULES:
         return f"Plain SQL wins here, so the model is that rule, {PLAIN_RULES[name]}: {figure}."
+    if name == "Popular":
+        return f"No personal list does better, so every user gets the most popular items: {figure}."
     return f"Chose {name} alone: {figure}."
 
 

@@ -71,7 +71,7 @@ class RecommenderSearch:
         started = time.monotonic()
         self.signals = counting.signals(held_out.log)
         self._counting_seconds = time.monotonic() - started
-        self.lessons = Lessons(held_out, counting, context)
+        self.lessons = Lessons(held_out.log, held_out.period, counting, context)
         judged = min(max(_JUDGED_PER_SECOND * context.seconds, _LEAST_JUDGED), len(held_out))
         self.lists = HeldOutLists.of(held_out.sample(int(judged)))
         self.loop = Search[Tried](context.trials, _LEAST_GAIN)
@@ -262,8 +262,8 @@ class RecommenderSearch:
 
     def _winner(self) -> str:
         """Where no list holds any held-out item, a personal model is the better guess."""
-        names = self.loop.ranked_kinds
-        if not self.loop.merits[names[0]]:
+        names = sorted(self.loop.ranked_kinds, key=lambda name: -self.best[name].value)
+        if not max(self.loop.merits.values()):
             names.sort(key=lambda name: name in ("Popular", TREES))
         return names[0]
 

@@ -1,6 +1,6 @@
 """A Recommender's trees as a source: they score what its own sources propose."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -60,14 +60,22 @@ class LearnedOrder(ScoresHistories):
             # Of items that fall into the same leaves, the one that sells more comes first.
             ties = 1 + _TIE_BONUS * chances[part]
             chances[part] = ties / (1 + np.exp(-log_odds.astype(np.float64)))
-        chances[items.has_stopped[pairs.items] | ~items.is_met[pairs.items]] *= STOPPED
         return chances
+
+    def scores_at(
+        self, shortlists: Shortlists, is_guest: np.ndarray, pairs: Candidates
+    ) -> np.ndarray:
+        """The chances, with the items that have stopped selling below all others."""
+        items = self.signals.items
+        chances = self.chances(shortlists, is_guest, pairs)
+        is_out = items.has_stopped[pairs.items] | ~items.is_met[pairs.items]
+        return np.where(is_out, STOPPED * chances, np.maximum(chances, STOPPED))
 
     def scores(self, histories: Histories) -> np.ndarray:
         count = self.signals.item_count
         users, items = np.divmod(np.arange(len(histories) * count), count)
         pairs = Candidates.unscored(users, items, len(histories))
-        chances = self.chances(self.shortlists(histories), histories.lengths == 0, pairs)
+        chances = self.scores_at(self.shortlists(histories), histories.lengths == 0, pairs)
         return chances.reshape(len(histories), count).astype(np.float32)
 
 
@@ -129,6 +137,9 @@ class TreeSource(Source):
         keys = [pair_keys(known.queries, self._items.places_of_numbers(known.items))]
         if len(self._lookalikes.items):
             keys.append(self._new_ones(shortlists.candidates(), depth, allowed))
+        if len(self._lookalikes.items) and queries.placed is not None:
+            placed = queries.placed.filter(queries.placed.items >= self._known_count)
+            keys.append(placed.pairs if allowed is None else placed.pairs[allowed[placed.items]])
         proposed = np.unique(np.concatenate(keys))
         # What sells now fills any list that would be short, whatever that user leaves out.
         is_listable = ~is_among(proposed, queries.left_out.pairs)
@@ -164,7 +175,7 @@ class TreeSource(Source):
         known = pairs.filter(~is_new)
         known = Candidates(known.starts, self._numbers[known.items], known.scores)
         scores = np.zeros(len(pairs.items))
-        scores[~is_new] = self._order.chances(shortlists, is_guest, known)
+        scores[~is_new] = self._order.scores_at(shortlists, is_guest, known)
         if is_new.any():
             alike = self._lookalikes.take(pairs.items[is_new] - self._known_count)
             users = pairs.queries[is_new][alike.rows]
@@ -174,7 +185,38 @@ class TreeSource(Source):
             scores[is_new] = sums / np.maximum(
                 np.bincount(alike.rows, alike.weights, len(alike)), 1e-9
             )
+            self._rescore_met_new_items(queries, pairs, scores)
         return scores
+
+    def _rescore_met_new_items(
+        self, queries: Queries, pairs: Candidates, scores: np.ndarray
+    ) -> None:
+        """A user's events on a new item count as if they had been on its closest lookalike."""
+        events = queries.histories
+        if events.stands_for is None or queries.new_items is None:
+            return
+        places = np.append(self._items.places(queries.new_items), NO_ITEM)
+        keys = pair_keys(pairs.queries, pairs.items)
+        met = np.flatnonzero(is_among(keys, pair_keys(events.rows, places[events.stands_for])))
+        if not len(met):
+            return
+        copies = events.take(pairs.queries[met])
+        assert copies.stands_for is not None
+        is_on_it = places[copies.stands_for] == pairs.items[met][copies.rows]
+        closest = copies.filter(is_on_it).last_items()
+        is_closest = copies.items == closest[copies.rows]
+        # The closest stand-in takes the whole weight, and any real event on it gives way.
+        whole = np.bincount(copies.rows, copies.weights * is_on_it)
+        part = np.bincount(copies.rows, copies.weights * (is_on_it & is_closest))
+        factors = np.where(is_on_it, (whole / np.maximum(part, 1e-30))[copies.rows], 1)
+        copies = replace(
+            copies,
+            weights=(copies.weights * factors).astype(np.float32),
+            stands_for=np.where(is_on_it, -1, copies.stands_for),
+        ).filter(is_on_it == is_closest)
+        asked = Candidates.unscored(np.arange(len(met)), closest, len(met))
+        is_guest = copies.liked().lengths == 0
+        scores[met] = self._order.chances(self._order.shortlists(copies), is_guest, asked)
 
     @cached_property
     def _is_in_index(self) -> np.ndarray | None:

@@ -80,7 +80,7 @@ class ItemSignals:
 
     @cached_property
     def guest_scores(self) -> np.ndarray:
-        return np.where(self.has_stopped, np.float32(STOPPED) * self.selling, self.selling)
+        return np.where(self.has_stopped, STOPPED * self.selling, np.maximum(self.selling, STOPPED))
 
     @cached_property
     def _by_sales(self) -> np.ndarray:
@@ -107,6 +107,11 @@ def _frequent_kinds(log: EventLog) -> dict[str, int]:
 def _shares(items: np.ndarray, weights: np.ndarray | None, count: int) -> np.ndarray:
     totals = np.bincount(items, weights, count)
     return (totals / max(totals.sum(), 1e-30)).astype(np.float32)
+
+
+def _fading(ages: np.ndarray, half_life: float) -> np.ndarray:
+    """The latest event counts 1, however old it is."""
+    return np.exp2((ages.min(initial=NEVER) - ages) / half_life)
 
 
 def _rate(parts: np.ndarray, wholes: np.ndarray) -> np.ndarray:
@@ -174,14 +179,14 @@ def _with_clock(
     count = len(signals.selling)
     ages = np.maximum(signals.now - signals.days_of(goals), 0)
     for name, half_life in _HALF_LIVES.items():
-        columns[f"item_share_{name}"] = _shares(goals.items, np.exp2(-ages / half_life), count)
+        columns[f"item_share_{name}"] = _shares(goals.items, _fading(ages, half_life), count)
     floor = 0.1 / count
     for short, long in _TRENDS:
         trend = (columns[f"item_share_{short}"] + floor) / (columns[f"item_share_{long}"] + floor)
         columns[f"item_trend_{short}"] = trend
     all_ages = np.maximum(signals.now - signals.days_of(events), 0)
     if events.kinds is not None:
-        columns["item_events_3d"] = _shares(events.items, np.exp2(-all_ages / 3), count)
+        columns["item_events_3d"] = _shares(events.items, _fading(all_ages, 3), count)
     oldest = np.zeros(count)
     np.maximum.at(oldest, events.items, all_ages)
     silence, _ = _silences(goals.items, ages, count)
@@ -197,8 +202,8 @@ def _with_clock(
     sales_since = np.searchsorted(np.sort(ages), ages)
     is_dated = ages < NEVER
     pause, longest_pause = _silences(goals.items[is_dated], sales_since[is_dated], count)
-    has_stopped &= (pause > _PAUSES_TO_TELL_A_STOP * longest_pause) & (longest_pause > 0)
-    selling = _shares(goals.items, np.exp2(-2 * ages / recent_days), count)
+    has_stopped &= pause > _PAUSES_TO_TELL_A_STOP * longest_pause
+    selling = _shares(goals.items, _fading(ages, recent_days / 2), count)
     return replace(signals, selling=selling, has_stopped=has_stopped)
 
 

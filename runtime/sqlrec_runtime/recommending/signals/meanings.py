@@ -20,26 +20,26 @@ _OF_A_CLOCK = re.compile(r"[^:]*_(\d+[dh]|days)")
 _SPANS = {"d": "days", "h": "hours"}
 _TASTES = {
     "all": "the user's items",
-    "last": "the last basket",
-    "late": "the last few baskets",
-    "long": "the whole history",
+    "last": "the user's last items",
+    "late": "the user's recent items",
+    "long": "the items of the user's whole history",
     "goals": "the user's own items",
     "unliked": "items that the user did not like",
 }
 _LINKS = {
-    "together": "had by the same users as",
-    "together_twice": "two steps of shared users from",
-    "to_goal": "taken by users who had an event on",
-    "same_basket": "in one basket with",
-    "after": "often comes after",
-    "before": "often comes before",
-    "after_share": "its share of what comes after",
-    "next_share": "its share of what comes right after",
-    "near": "comes shortly before or after",
-    "near_twice": "two such steps in time from",
-    "alike": "is described like",
-    "alike_then": "goes with items described like",
-    "then_alike": "is described like what goes with",
+    "together": "the item shares its users with",
+    "together_twice": "the item shares its users with items that share theirs with",
+    "to_goal": "the item is taken by users who had an event on",
+    "same_basket": "the item is often in one basket with",
+    "after": "the item often comes after",
+    "before": "the item often comes before",
+    "after_share": "the chance that the item soon follows",
+    "next_share": "the chance that the item directly follows",
+    "near": "the item comes shortly before or after",
+    "near_twice": "the item comes near items that come near",
+    "alike": "the item is described like",
+    "alike_then": "the item goes with items that are described like",
+    "then_alike": "the item is described like what goes with",
 }
 # {} stands for the kind, the half-life or the unit in the name.
 _MEANINGS = {
@@ -88,11 +88,16 @@ _MEANINGS = {
     "pair_gap_{}": "the {} that the user leaves between repeats of the item",
     "pair_due_{}": "the {} since the user last took the item, over their own gap",
     "pair_usually_due_{}": "the {} since the user last took the item, over its usual gap",
-    "links_agree": "how many links lead to the item",
+    "links_agree": "in how many ways the item goes with the user's items",
+    "Popular": "the item's popularity, which is the same for every user",
     "BestSellers": "the best sellers",
     "BoughtBefore": "the user's own items by their count, and then the best sellers",
 }
-_OF_MEMBERS = {"": "{}'s score", "relative": "{}'s score over its best", "passes": "its rank by {}"}
+_OF_MEMBERS = {
+    "": "{}'s score",
+    "relative": "{}'s score, relative to its best",
+    "passes": "the item's rank by {}",
+}
 
 
 def group_of(name: str) -> Group:
@@ -122,7 +127,7 @@ def meaning_of(name: str) -> str:
         return _MEANINGS[name]
     head, colon, named = name.partition(":")
     if colon and head.startswith("same_"):
-        return f"shares its {named} with {_TASTES[head.removeprefix('same_')]}"
+        return f"how alike in {named} the item is to {_TASTES[head.removeprefix('same_')]}"
     if colon:
         return _MEANINGS[f"{head}:{{}}"].format(named)
     stem, _, last = name.rpartition("_")
@@ -133,5 +138,5 @@ def meaning_of(name: str) -> str:
         member, _, form = name.partition("_")
         return _OF_MEMBERS[form].format(member)
     if last == "relative":
-        return f"{meaning_of(stem)}, over the best such item"
+        return f"{meaning_of(stem)}, relative to the user's best candidate"
     return f"{_LINKS[stem]} {_TASTES[last]}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 from sqlrec_runtime.errors import Error, with_article
 from sqlrec_runtime.spec.columns import Categorical, Category, Feature, Label
@@ -15,7 +15,6 @@ from sqlrec_runtime.spec.options.search import read_space
 from sqlrec_runtime.spec.options.shared import EmbeddingOptions
 
 _NOT_INHERITED = ("train.", "validation.", "tune.", "model.weight_column")
-_GO_WITH_THE_RATES = ("train.average",)
 
 
 @dataclass(frozen=True)
@@ -23,6 +22,8 @@ class WarmStartPolicy:
     """A family subclasses this for what it does differently, and names it in its ModelType."""
 
     model_type: ModelType
+    # Of the options of a training, those that carry over. This one goes with the learning rates.
+    also_inherited: ClassVar[tuple[str, ...]] = ("train.average",)
 
     def is_fixed(self, option: str, earlier: Mapping[str, Any]) -> bool:
         """Whether a warm start must keep the value that this option has in `earlier`."""
@@ -57,11 +58,12 @@ def inherited_options(
 ) -> dict[str, Any]:
     _require_same_model(base, model)
     changed = {**typed, **read_space(typed)}
+    policy = warm_start_policy(model)
     inherited = {
         name: value
         for name, value in base.options.items()
-        if (name in _GO_WITH_THE_RATES or not name.startswith(_NOT_INHERITED))
-        and not warm_start_policy(model).overridden(name, changed)
+        if (name in policy.also_inherited or not name.startswith(_NOT_INHERITED))
+        and not policy.overridden(name, changed)
     }
     for name in typed:
         if name.startswith("model.") and name.endswith("optimizer"):

@@ -128,6 +128,9 @@ class ReasonOptions(OptionGroup):
     reasons: bool = option(
         False, "Add why each item is listed, and the item of the user's history that led to it."
     )
+    signals: bool = option(
+        False, "In TO RECOMMEND, add the columns that a ranker with train.signals reads."
+    )
 
 
 class MonitorOptions(OptionGroup):

@@ -16,18 +16,18 @@ from sqlrec_runtime.errors import count_of, listing
 from sqlrec_runtime.recommending.candidates import Candidates
 from sqlrec_runtime.recommending.clauses import Clauses, StatementLists
 from sqlrec_runtime.recommending.models import RowModel
-from sqlrec_runtime.recommending.reasons import reasons_for, reasons_schema
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.scoring.findings import Findings
 from sqlrec_runtime.spec.events import Finished, Notice
 from sqlrec_runtime.spec.lists.rules import Rules
-from sqlrec_runtime.spec.models.list_checks import Asked, check_reasons, check_recommending
+from sqlrec_runtime.spec.models.list_checks import Asked, check_recommending
 from sqlrec_runtime.spec.options.groups import statement_settings
 from sqlrec_runtime.spec.options.verbs import ReasonOptions, RecommendOptions, WorkerOptions
 from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.spec.values.sql import quiet_duckdb, quote_name
 from sqlrec_runtime.tasks.job import Job, task
 from sqlrec_runtime.tasks.lists.clauses import open_list_model, open_ranker
+from sqlrec_runtime.tasks.lists.details import ListDetails
 from sqlrec_runtime.tasks.scoring.scoring_pool import ScoringPool, pinned
 
 OUTPUTS = ("users_out.parquet", "items_out.parquet", "scores.parquet")
@@ -134,13 +134,9 @@ class ListMaker:
         self._lists = StatementLists(loaded, clauses, users, similar)
         self._items = self._lists.listed
         self._unlisted = 0
-        self._explained_by = None  # The model's log, if the lists come with reasons
-        scores = _SCORES
-        if statement_settings("RECOMMEND", ReasonOptions, options).reasons:
-            check_reasons(loaded.stored.metadata, similar)
-            assert loaded.log is not None
-            self._explained_by = loaded.log
-            scores = pa.schema([*scores, *reasons_schema(loaded.log)])
+        added = statement_settings("RECOMMEND", ReasonOptions, options)
+        self._details = ListDetails(loaded, self._lists.pipeline, added, similar)
+        scores = pa.schema([*_SCORES, *self._details.schema])
         self.schemas = users, self._items.schema, scores
         self.added = pa.schema([*self._items.schema, *scores])
 
@@ -152,21 +148,21 @@ class ListMaker:
     ) -> Iterator[tuple[pa.Table, pa.Table, pa.Table]]:
         """The users' columns, the items' and the scores, row for row. `advance` is told of users."""
         waiting: list[Candidates] = []
-        reasons: list[pa.Table] = []
+        details: list[pa.Table] = []
         first_user = 0
         pipeline = self._lists.pipeline
         queries = self._lists.queries(users)
         for numbers, listed in pipeline.lists(queries, self._k):
             waiting.append(listed)
-            if (log := self._explained_by) is not None:
-                reasons.append(reasons_for(pipeline, log, queries.take(numbers), listed))
+            if self._details.schema:
+                details.append(self._details.of(queries.take(numbers), listed))
             self._unlisted += int((listed.lengths == 0).sum())
             is_last = numbers[-1] + 1 == len(users)
             if is_last or sum(len(each.items) for each in waiting) >= _GROUP_ROWS:
                 group = Candidates.stacked(waiting)
                 scores = [pa.array(group.scores, from_pandas=True), pa.array(group.ranks + 1)]
-                if reasons:
-                    scores += pa.concat_tables(reasons).columns
+                if details:
+                    scores += pa.concat_tables(details).columns
                 yield (
                     users.take(first_user + group.queries),
                     self._items.take(group.items),
@@ -174,7 +170,7 @@ class ListMaker:
                 )
                 first_user += len(group)
                 waiting = []
-                reasons = []
+                details = []
             advance(len(numbers))
 
     def write(

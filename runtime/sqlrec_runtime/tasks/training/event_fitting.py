@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from sqlrec_runtime.data.dataset import Dataset
-from sqlrec_runtime.errors import Error, count_of
+from sqlrec_runtime.errors import Error, count_of, listing
 from sqlrec_runtime.families.events import EventFamily
 from sqlrec_runtime.memory import return_free_memory
 from sqlrec_runtime.monitoring.reference import Reference, held_out_scores
@@ -81,9 +81,10 @@ class EventFitting(Fitting[EventFit]):
         self._base = base
         self._refreshed = None if base is None else _model_to_refresh(family, base, logged.log)
         self._held_out = None
-        # A refresh chooses nothing, so it is validated only on request.
-        if base is None or any(name.startswith("validation.") for name in settings.given):
+        if base is None:
             self._held_out = _held_out(recipe, logged, inputs[1:], settings)
+        else:
+            _report_refresh(base, settings)
         del logged  # The rows take more memory than the log.
         return_free_memory()
         self._held_out_scores: np.ndarray | None = None  # Of the validated fit, for TO MONITOR
@@ -199,8 +200,20 @@ def _model_to_refresh(family: EventFamily, base: StoredModel, log: EventLog) -> 
             f"In {base}, {before.time} was {was}, and here it is {now}. Select it as before, or "
             "train without USING."
         )
-    emit(Notice("This refresh keeps its sources and what it learned about ordering."))
     return family.load_event_model(base)
+
+
+def _report_refresh(base: StoredModel, settings: TrainSettings) -> None:
+    """Its trees may have learned any part that could be held out, so a figure would flatter it."""
+    text = (
+        f"This keeps the sources that {base} chose and the order that it learned, with no search "
+        "and no validation. To judge it, use TO EVALUATE or TO PROMOTE on later events."
+    )
+    unused = [name for name in settings.given if name.startswith("validation.")]
+    unused += [f"tune.{name}" for name in sorted(settings.tune.model_fields_set)]
+    if unused:
+        text += f" Only a training without USING heeds {listing(unused)}."
+    emit(Notice(text))
 
 
 def _model_for(log: EventLog, fit: EventFit) -> EventModel:
