@@ -33,8 +33,9 @@ from sqlrec_runtime.spec.lists.event_columns import EventColumns
 from sqlrec_runtime.spec.lists.rules import REASON_COLUMNS
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.models.list_checks import check_reasons, check_recommending, event_columns
+from sqlrec_runtime.spec.options.declaration import Groups
 from sqlrec_runtime.spec.options.groups import STATEMENT_GROUPS
-from sqlrec_runtime.spec.options.verbs import ReasonOptions, RecommendOptions, WorkerOptions
+from sqlrec_runtime.spec.options.verbs import DetailOptions, RecommendOptions, WorkerOptions
 from sqlrec_runtime.spec.outputs import ranked_label
 from sqlrec_runtime.spec.values.names import ColumnNames
 
@@ -57,6 +58,10 @@ class Recommend(ListVerb):
     k: int
     similar: bool = False
     ranker: syntax.Name | None = None
+
+    @classmethod
+    def help_topics(cls) -> dict[str, Groups]:
+        return {"recommend": [("recommend.", RecommendOptions), ("recommend.", DetailOptions)]}
 
     @classmethod
     def parse(cls, cursor: Cursor) -> Self:
@@ -184,7 +189,7 @@ class _Steps(ProgramSteps):
         if model is not None:
             with statement.at_model():
                 check_recommending(model, clauses.asked, statement.similar)
-                if statement.settings(ReasonOptions).reasons:
+                if statement.settings(DetailOptions).reasons:
                     check_reasons(model, statement.similar)
                 label = statement.settings(RecommendOptions).label
                 ranked_label(model.label, None if self._ranker else label)
@@ -252,7 +257,7 @@ class _Steps(ProgramSteps):
             )
             raise source.error(message, (statement.items or statement.query).span)
         of_the_result = ["score", "rank"]
-        if statement.settings(ReasonOptions).reasons:
+        if statement.settings(DetailOptions).reasons:
             of_the_result += REASON_COLUMNS
         for side, place in ((users, statement.query), (items, statement.items or statement.model)):
             if added := [name for name in side if name.lower() in of_the_result]:

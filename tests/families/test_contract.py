@@ -52,6 +52,7 @@ OF_EVENTS = {
     "ALS": ", model.dim = 2, model.l2 = 1",
     "NextItem": "",
     "GraphFilter": ", model.rank = 2",
+    "ChebyCF": ", model.rank = 2",
     "SASRec": ", train.epoch = 20, model.dim = 8",
     "Recommender": ", model.members = [ItemKNN]",
 }

@@ -27,7 +27,7 @@ from sqlrec_runtime.serving.listed_items import Listed, ListedItems
 from sqlrec_runtime.spec.lists.rules import Rules
 from sqlrec_runtime.spec.models.list_checks import check_reasons, refuse_shared_columns, require_log
 from sqlrec_runtime.spec.options.groups import statement_settings
-from sqlrec_runtime.spec.options.verbs import ReasonOptions, RecommendOptions, Repeat
+from sqlrec_runtime.spec.options.verbs import DetailOptions, RecommendOptions, Repeat
 from sqlrec_runtime.spec.values.names import ColumnNames
 
 Items = Iterable[object] | None
@@ -162,7 +162,7 @@ class Requests:
                 [] if similar else self._ids.user,
             )
             repeat = statement_settings("RECOMMEND", RecommendOptions, values).repeat
-            added = statement_settings("RECOMMEND", ReasonOptions, values)
+            added = statement_settings("RECOMMEND", DetailOptions, values)
             if added.signals:
                 raise Error("Only TO RECOMMEND gives the signals. Leave that option out.")
             if added.reasons:

@@ -33,7 +33,7 @@ from sqlrec_runtime.search.loop import Measured, Proposal, Search, run_until
 from sqlrec_runtime.search.trials import Trial
 
 TREES = "Trees"
-NO_TIME = "too little time"
+_NO_TIME = "too little time"
 _NO_GAIN = "users mostly come back to their own items, so it would not pay"
 
 _TUNED_BY = {"ndcg@10": "ndcg@50"}  # A longer list has more hits, and so less chance in it.
@@ -152,7 +152,7 @@ class RecommenderSearch:
         elif self._repeats_decide and name != "ALS":
             self.skipped[name] = _NO_GAIN
         elif not self._plan.allows(cost if name == "SASRec" else cost + later_cost):
-            self.skipped[name] = NO_TIME
+            self.skipped[name] = _NO_TIME
         elif name == "SASRec" and not self._is_within("NextItem", _WORTH_A_NETWORK):
             self.skipped[name] = "the order of the events says too little"
         if name not in self.skipped:
@@ -258,7 +258,7 @@ class RecommenderSearch:
     def _note_any_failure(self, name: str) -> None:
         if name not in self.best:
             fault = self.loop.trials.done[-1].error.partition(". ")[0]
-            self.skipped[name] = fault.rstrip(".").lower() or NO_TIME
+            self.skipped[name] = fault.rstrip(".").lower() or _NO_TIME
 
     def _winner(self) -> str:
         """Where no list holds any held-out item, a personal model is the better guess."""

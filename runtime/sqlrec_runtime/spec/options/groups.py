@@ -30,7 +30,7 @@ STATEMENT_GROUPS: dict[str, Groups] = {
     "EXPLAIN": [("summary.", verb_options.SummaryOptions), ("", verb_options.ExplainOptions)],
     "RECOMMEND": [
         _LISTS,
-        ("recommend.", verb_options.ReasonOptions),
+        ("recommend.", verb_options.DetailOptions),
         ("predict.", verb_options.WorkerOptions),
     ],
     "EMBED": [("embed.", verb_options.EmbedOptions)],

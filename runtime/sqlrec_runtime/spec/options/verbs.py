@@ -124,7 +124,7 @@ class RecommendOptions(OptionGroup):
     )
 
 
-class ReasonOptions(OptionGroup):
+class DetailOptions(OptionGroup):
     reasons: bool = option(
         False, "Add why each item is listed, and the item of the user's history that led to it."
     )

@@ -9,12 +9,12 @@ from sqlrec_runtime.recommending.pipeline import Pipeline
 from sqlrec_runtime.recommending.reasons import reasons_for, reasons_schema
 from sqlrec_runtime.recommending.sources import Queries
 from sqlrec_runtime.spec.models.list_checks import check_reasons
-from sqlrec_runtime.spec.options.verbs import ReasonOptions
+from sqlrec_runtime.spec.options.verbs import DetailOptions
 
 
 class ListDetails:
     def __init__(
-        self, model: ListModel, pipeline: Pipeline, options: ReasonOptions, similar: bool
+        self, model: ListModel, pipeline: Pipeline, options: DetailOptions, similar: bool
     ) -> None:
         self._pipeline = pipeline
         self._log = model.log if options.reasons else None

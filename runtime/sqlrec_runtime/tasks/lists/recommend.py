@@ -22,7 +22,7 @@ from sqlrec_runtime.spec.events import Finished, Notice
 from sqlrec_runtime.spec.lists.rules import Rules
 from sqlrec_runtime.spec.models.list_checks import Asked, check_recommending
 from sqlrec_runtime.spec.options.groups import statement_settings
-from sqlrec_runtime.spec.options.verbs import ReasonOptions, RecommendOptions, WorkerOptions
+from sqlrec_runtime.spec.options.verbs import DetailOptions, RecommendOptions, WorkerOptions
 from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.spec.values.sql import quiet_duckdb, quote_name
 from sqlrec_runtime.tasks.job import Job, task
@@ -134,7 +134,7 @@ class ListMaker:
         self._lists = StatementLists(loaded, clauses, users, similar)
         self._items = self._lists.listed
         self._unlisted = 0
-        added = statement_settings("RECOMMEND", ReasonOptions, options)
+        added = statement_settings("RECOMMEND", DetailOptions, options)
         self._details = ListDetails(loaded, self._lists.pipeline, added, similar)
         scores = pa.schema([*_SCORES, *self._details.schema])
         self.schemas = users, self._items.schema, scores
