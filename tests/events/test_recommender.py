@@ -9,7 +9,7 @@ import shops
 from http_server import serving
 from shops import TIMED, TITLED
 
-OPTIONS = "model.members = [ItemKNN, Attributes, NextItem, ChebyCF, ALS], train.seconds = 20"
+OPTIONS = "model.members = [ItemKNN, Attributes, NextItem, ChebyCF, ALS], tune.trials = 7"
 PAST = "FROM orders JOIN products USING (i) WHERE day < 49"
 
 
@@ -130,7 +130,7 @@ def test_reasons_over_http(db):
 
 
 def test_the_same_events_options_and_seed_give_the_same_model(db):
-    options = "model.members = [ItemKNN, ChebyCF], train.seconds = 60, tune.trials = 6"
+    options = "model.members = [ItemKNN, ChebyCF], tune.trials = 6"
     lists = []
     for order in ("u, day", "hash(i, u, day)"):
         query = f"FROM orders WHERE day < 28 AND u < 300 ORDER BY {order}"

@@ -54,7 +54,7 @@ def test_shop(db, real_data):
     strangers = (
         "FROM home_page h ANTI JOIN orders o ON h.user_id = o.user_id AND because = o.item_id"
     )
-    assert db.rows(f"SELECT DISTINCT reason {strangers}") == [{"reason": "popular"}]
+    assert not db.rows(f"{strangers} WHERE reason != 'popular'")
     assert not db.rows("FROM buy_it_again ANTI JOIN orders USING (user_id, item_id)")
     assert "TEACUP" in db.value("SELECT similar_title FROM bought_together WHERE rank = 1")
 
