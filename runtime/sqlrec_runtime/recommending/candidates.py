@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sqlrec_runtime.features.encoded import runs
+from sqlrec_runtime.recommending.kinds import pair_keys
 from sqlrec_runtime.recommending.top_k import top_k
 
 NO_ITEM = -1
@@ -35,6 +36,11 @@ class Candidates:
         return cls.of_lengths(lengths, items, np.zeros(len(items), np.float32))
 
     @classmethod
+    def of_pairs(cls, keys: np.ndarray, query_count: int) -> "Candidates":
+        """As `unscored`, from the numbers that `pairs` gives."""
+        return cls.unscored(keys >> 32, keys & 0xFFFFFFFF, query_count)
+
+    @classmethod
     def of_padded(cls, items: np.ndarray, scores: np.ndarray) -> "Candidates":
         """Both arrays have a row for each query. A score of -inf marks padding."""
         is_candidate = scores > -np.inf
@@ -62,6 +68,11 @@ class Candidates:
     def queries(self) -> np.ndarray:
         """Each candidate's query."""
         return np.arange(len(self)).repeat(self.lengths)
+
+    @property
+    def pairs(self) -> np.ndarray:
+        """For each candidate, one number for its query and its item."""
+        return pair_keys(self.queries, self.items)
 
     @property
     def ranks(self) -> np.ndarray:

@@ -26,7 +26,7 @@ def reasons_for(
     """A row for each listed item. After THEN, the reasons are still those of the first stage."""
     items = pipeline.items
     places = Candidates(listed.starts, items.places_of_rows(listed.items), listed.scores)
-    keys = pair_keys(places.queries, places.items)
+    keys = places.pairs
     history = queries.placed
     assert history is not None
     is_own = is_among(keys, history.own().pairs)

@@ -63,31 +63,29 @@ class HeldOut:
     @classmethod
     def of_split(cls, logged: LoggedEvents, split: Split) -> "HeldOut":
         log = logged.log
+        is_met = np.bincount(log.histories.items[split.training], minlength=len(log.items)) > 0
+        items = np.where(is_met, np.cumsum(is_met), is_met.sum() + np.cumsum(~is_met)) - 1
+        return cls._beside(logged.part(split.training), log, split, items, is_met)
+
+    @classmethod
+    def within(cls, log: EventLog, split: Split) -> "HeldOut":
+        """As `of_split`, but its log keeps all ids and their numbers, also those without events."""
+        seen = log.filter(split.training)
+        return cls._beside(seen, log, split, np.arange(len(log.items)), seen.is_met)
+
+    @classmethod
+    def _beside(
+        cls, seen: EventLog, log: EventLog, split: Split, items: np.ndarray, is_met: np.ndarray
+    ) -> "HeldOut":
+        """For each item of `log`, `items` has its number in `seen`, and `is_met` whether it is there."""
         events = log.histories
         is_judged = np.bincount(events.rows[split.wanted], minlength=len(events)) > 0
         users = np.where(is_judged, np.cumsum(is_judged) - 1, -1)
-        is_met = np.bincount(events.items[split.training], minlength=len(log.items)) > 0
-        items = np.where(is_met, np.cumsum(is_met), is_met.sum() + np.cumsum(~is_met)) - 1
-        seen = logged.part(split.training)
         count = int(is_judged.sum())
         is_earlier = (split.training | split.given) & is_judged[events.rows] & is_met[events.items]
         histories = log.histories_for(seen, is_earlier, users, items, count)
         wanted = events.filter(split.wanted)
         wanted = Histories.of(users[wanted.rows], items[wanted.items], count)
-        return cls(seen, histories, wanted, split.period)
-
-    @classmethod
-    def within(cls, log: EventLog, split: Split) -> "HeldOut":
-        """As `of_split`, but its log keeps all ids and their numbers, also those without events."""
-        events = log.histories
-        is_judged = np.bincount(events.rows[split.wanted], minlength=len(events)) > 0
-        users = np.where(is_judged, np.cumsum(is_judged) - 1, -1)
-        seen = log.filter(split.training)
-        count = int(is_judged.sum())
-        is_earlier = (split.training | split.given) & seen.is_met[events.items]
-        histories = log.histories_for(seen, is_earlier, users, np.arange(len(log.items)), count)
-        wanted = events.filter(split.wanted)
-        wanted = Histories.of(users[wanted.rows], wanted.items, count)
         return cls(seen, histories, wanted, split.period)
 
     @classmethod

@@ -8,14 +8,14 @@ import numpy as np
 from scipy import sparse
 
 from sqlrec_runtime.families.interactions.declaration import ChebyCFOptions
-from sqlrec_runtime.families.svd import singular_vectors
+from sqlrec_runtime.families.interactions.graph import decomposed_graph, graph_needs
 from sqlrec_runtime.kernels.products import SparseRows, times_dense
 from sqlrec_runtime.recommending.event_model import EventModel, FitContext, Needs
 from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.exact_products import ExactVectors
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.items import with_zero_rows
-from sqlrec_runtime.recommending.matrices import normalized, power_of, with_empty_columns
+from sqlrec_runtime.recommending.matrices import power_of, with_empty_columns
 
 _USERS_AT_A_TIME = 32  # So that their scores stay in the cache
 
@@ -38,19 +38,12 @@ class ChebyCF(EventModel):
 
     @classmethod
     def needs(cls, log: EventLog, options: ChebyCFOptions) -> Needs:
-        events = len(log.liked.items)
-        items = len(log.items)
-        width = 1.2 * options.rank + 16
-        dense = 4 * width * (3 * items + len(log.users))
-        return Needs(60 * events + dense, events * width / 5e7 + items * width**2 / 2e9)
+        return graph_needs(log, options.rank, bytes_per_event=60)
 
     @classmethod
     def fit(cls, log: EventLog, options: ChebyCFOptions, context: FitContext) -> Self:
-        matrix = log.liked.strengths(len(log.items))
-        graph = normalized(matrix)[np.random.default_rng(context.seed).permutation(len(log.users))]
-        vectors = singular_vectors(graph, options.rank, context.seed)
-        response = options.model_dump(exclude={"rank"})
-        return cls(graph, vectors, matrix.sum(axis=0), **response)
+        graph, vectors, degrees = decomposed_graph(log, options.rank, context.seed)
+        return cls(graph, vectors, degrees, **options.model_dump(exclude={"rank"}))
 
     def with_more_items(self, is_known: np.ndarray) -> Self:
         return replace(

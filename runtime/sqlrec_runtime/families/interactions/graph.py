@@ -34,19 +34,12 @@ class GraphFilter(EventModel):
 
     @classmethod
     def needs(cls, log: EventLog, options: GraphFilterOptions) -> Needs:
-        events = len(log.liked.items)
-        items = len(log.items)
-        width = 1.2 * options.rank + 16
-        dense = 4 * width * (3 * items + len(log.users))
-        return Needs(40 * events + dense, events * width / 5e7 + items * width**2 / 2e9)
+        return graph_needs(log, options.rank, bytes_per_event=40)
 
     @classmethod
     def fit(cls, log: EventLog, options: GraphFilterOptions, context: FitContext) -> Self:
-        matrix = log.liked.strengths(len(log.items))
-        graph = normalized(matrix)[np.random.default_rng(context.seed).permutation(len(log.users))]
-        vectors = singular_vectors(graph, options.rank, context.seed)
-        roots = power_of(matrix.sum(axis=0), 0.5)
-        return cls(graph, vectors, roots, options.low_pass, options.sharpen)
+        graph, vectors, degrees = decomposed_graph(log, options.rank, context.seed)
+        return cls(graph, vectors, power_of(degrees, 0.5), options.low_pass, options.sharpen)
 
     def with_more_items(self, is_known: np.ndarray) -> Self:
         return replace(
@@ -75,3 +68,20 @@ class GraphFilter(EventModel):
     @cached_property
     def _transposed(self) -> sparse.csr_array:
         return sparse.csr_array(self.graph.T)
+
+
+def decomposed_graph(
+    log: EventLog, rank: int, seed: int
+) -> tuple[sparse.csr_array, np.ndarray, np.ndarray]:
+    """The normalized graph with its users shuffled, its top singular vectors, and the items' degrees."""
+    matrix = log.liked.strengths(len(log.items))
+    graph = normalized(matrix)[np.random.default_rng(seed).permutation(len(log.users))]
+    return graph, singular_vectors(graph, rank, seed), matrix.sum(axis=0)
+
+
+def graph_needs(log: EventLog, rank: int, bytes_per_event: int) -> Needs:
+    events = len(log.liked.items)
+    items = len(log.items)
+    width = 1.2 * rank + 16
+    dense = 4 * width * (3 * items + len(log.users))
+    return Needs(bytes_per_event * events + dense, events * width / 5e7 + items * width**2 / 2e9)

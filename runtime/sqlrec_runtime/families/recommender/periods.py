@@ -10,7 +10,6 @@ from sqlrec_runtime.families.recommender.trees import Examples, signal_matrix
 from sqlrec_runtime.parallel import on_all_cores
 from sqlrec_runtime.recommending.candidates import Candidates, is_among
 from sqlrec_runtime.recommending.events import EventLog
-from sqlrec_runtime.recommending.kinds import pair_keys
 from sqlrec_runtime.recommending.signals.meanings import needs_a_clock
 from sqlrec_runtime.recommending.signals.signals import Signals
 from sqlrec_runtime.recommending.splits import HeldOut, Split, SplitRule, last_period, split_events
@@ -33,7 +32,7 @@ class Cut:
     members: dict[str, Member] = field(default_factory=dict)  # Fitted on the events before it
 
     def signal_names(self, members: list[str], has_periods: bool) -> tuple[str, ...]:
-        """Where each user was cut at a time of their own, "now" says nothing of what followed."""
+        """Without periods, users are cut at different times, so signals of a clock are left out."""
         nobody = self.held_out.histories.take(np.array([-1]))
         shortlists = Shortlists(self.signals, [self.members[name] for name in members], nobody)
         names = shortlists.signals_at(shortlists.candidates())
@@ -53,9 +52,9 @@ class Cut:
             shortlists = Shortlists(self.signals, fitted, histories)
             pairs = shortlists.candidates()
             barred = histories.barred(with_own=not self.held_out.log.columns.repeat)
-            pairs = pairs.filter(~is_among(pair_keys(pairs.queries, pairs.items), barred.pairs))
+            pairs = pairs.filter(~is_among(pairs.pairs, barred.pairs))
             wanted = self.held_out.wanted.take(rows)
-            is_hit = is_among(pair_keys(pairs.queries, pairs.items), wanted.pairs)
+            is_hit = is_among(pairs.pairs, wanted.pairs)
             chances = _chances_to_keep(pairs, misses)
             is_kept = is_hit | (
                 np.random.default_rng([seed, *rows[:1]]).random(len(is_hit)) < chances
@@ -110,7 +109,7 @@ def _of_each_user(log: EventLog, lists: int, seed: int) -> list[HeldOut]:
         if _MOST_OTHER_CUTS * users * wanted_of_a_user < _FEW_WANTED:
             share = min(_MOST_SHARE, _FEW_WANTED / _MOST_OTHER_CUTS / max(len(goals.items), 1))
     lists = int(lists / max(wanted_of_a_user / _HITS_PER_LIST, 1))
-    # An earlier cut has shorter histories than lists will have, so it is made only for want of any.
+    # Each further cut in time leaves shorter histories, so it is made only if lists are scarce.
     enough = lists * (0.7 if log.times is None else 0.3)
     while len(cuts) < _MOST_OTHER_CUTS and sum(map(len, cuts)) < enough:
         draw = seed + len(cuts) + 1

@@ -14,7 +14,7 @@ from sqlrec_runtime.recommending.signals.tastes import DEPTH
 from sqlrec_runtime.recommending.sources import batch_size_for
 from sqlrec_runtime.recommending.top_k import top_k
 
-OWN_ITEMS = 200
+_OWN_ITEMS = 200
 _SELLING_ITEMS = 100
 _MEMBER_DEPTH = 2 * DEPTH
 _USERS_AT_A_TIME = 128
@@ -24,7 +24,9 @@ _OWN_VOTE = 1.0
 
 def batch_size_of(signals: Signals, members: Sequence[Member]) -> int:
     """A member scores every item, so with one the batch must fit in memory."""
-    return min(_USERS_AT_A_TIME, batch_size_for(signals.item_count if members else 4096))
+    if not members:
+        return _USERS_AT_A_TIME
+    return min(_USERS_AT_A_TIME, batch_size_for(signals.item_count))
 
 
 class Shortlists:
@@ -58,11 +60,11 @@ class Shortlists:
         own = self._pairs.strongest()
         if is_open is not None:
             own = own.filter(is_open[own.items])
-        own = own.highest(max(OWN_ITEMS, depth))
-        keys = np.append(pair_keys(users, items[users, places]), pair_keys(own.queries, own.items))
+        own = own.highest(max(_OWN_ITEMS, depth))
+        keys = np.append(pair_keys(users, items[users, places]), own.pairs)
         votes = np.append(votes[places], np.full(len(own.items), _OWN_VOTE))
         keys, copies = np.unique(keys, return_inverse=True)
-        candidates = Candidates.unscored(keys >> 32, keys & 0xFFFFFFFF, self._count)
+        candidates = Candidates.of_pairs(keys, self._count)
         candidates = candidates.with_scores(np.bincount(copies, votes, len(keys)))
         return candidates.filter(self._signals.items.is_met[candidates.items])
 

@@ -22,9 +22,9 @@ from sqlrec_runtime.recommending.signals.signals import Signals
 from sqlrec_runtime.recommending.signals.tastes import DEPTH
 from sqlrec_runtime.recommending.sources import Causes, Queries, Source
 
-_USUAL_LIST = 50  # Up to this length, a list is the start of any longer one.
+_USUAL_LIST = 50  # All lists up to this length are chosen from the same candidates.
 _MOST_DEPTH = 500
-_FEW_ITEMS = 300  # So many are all candidates.
+_FEW_ITEMS = 300  # If no more items than this may be listed, all of them are candidates.
 _PAIRS_AT_A_TIME = 2**15
 _LOOKALIKES = 5
 _TIE_BONUS = 1e-9
@@ -32,7 +32,7 @@ _TIE_BONUS = 1e-9
 
 @dataclass(frozen=True)
 class LearnedOrder(ScoresHistories):
-    """It goes by the model's own numbers of items."""
+    """The trees and what they read. Items have the model's own numbers here, not an index's places."""
 
     signals: Signals
     members: tuple[Member, ...]
@@ -106,14 +106,14 @@ class TreeSource(Source):
         else:
             keys = self._proposed(shortlists, queries, n, allowed)
         keys = keys[~is_among(keys, queries.left_out.pairs)]
-        pairs = Candidates.unscored(keys >> 32, keys & 0xFFFFFFFF, len(queries))
+        pairs = Candidates.of_pairs(keys, len(queries))
         return pairs.with_scores(self._scores(shortlists, queries, pairs)).best(n)
 
     def score(self, queries: Queries, items: Candidates) -> np.ndarray:
         return self._scores(self._order.shortlists(queries.histories), queries, items)
 
     def causes(self, queries: Queries, listed: Candidates) -> Causes:
-        numbers = self._numbers[listed.items].copy()
+        numbers = self._numbers[listed.items]
         is_new = numbers < 0
         numbers[is_new] = self._lookalikes.take(
             listed.items[is_new] - self._known_count
@@ -196,7 +196,7 @@ class TreeSource(Source):
         if events.stands_for is None or queries.new_items is None:
             return
         places = np.append(self._items.places(queries.new_items), NO_ITEM)
-        keys = pair_keys(pairs.queries, pairs.items)
+        keys = pairs.pairs
         met = np.flatnonzero(is_among(keys, pair_keys(events.rows, places[events.stands_for])))
         if not len(met):
             return

@@ -117,7 +117,7 @@ class LinkSignals:
                 terms.append(column_terms)
         distinct, places = np.unique(np.concatenate(keys), return_inverse=True)
         sums = np.bincount(places, np.concatenate(terms), len(distinct))
-        causes = Candidates.unscored(distinct >> 32, distinct & 0xFFFFFFFF, len(users))
+        causes = Candidates.of_pairs(distinct, len(users))
         strongest = causes.with_scores(sums).highest(1)
         items = np.full(len(users), NO_ITEM)
         items[strongest.queries] = strongest.items
@@ -185,7 +185,7 @@ def _taste(histories: Histories, name: str) -> SparseRows:
     keys, places = np.unique(events.pairs, return_inverse=True)
     # A hundred repeats of one item must not drown the rest.
     weights = np.log1p(np.bincount(places, weights, len(keys)))
-    taste = Candidates.unscored(keys >> 32, keys & 0xFFFFFFFF, len(events)).with_scores(weights)
+    taste = Candidates.of_pairs(keys, len(events)).with_scores(weights)
     taste = taste.highest(_MOST_ITEMS)
     totals = np.bincount(taste.queries, taste.scores, len(events))
     return SparseRows.of(taste.starts, taste.items, taste.scores / totals[taste.queries])
