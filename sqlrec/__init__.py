@@ -30,17 +30,19 @@ def connect(
     listener: Listener | None = None,
     trust_code: bool = False,
     stage: str | os.PathLike[str] | None = None,
+    live_store: str | os.PathLike[str] | None = None,
 ) -> Session:
     """Open a session. Both places default to the environment's settings, then to ./.sqlrec.
 
     `listener` is called with every event. Without one, notices and warnings go to stderr.
     `trust_code` allows models of users' own from a remote store.
     `stage` is a folder or bucket for the rows of queries, in the place of this machine's disk.
+    `live_store` is the file or the postgresql:// address that SHOW LIVE and FORGET use.
     """
     from sqlrec.session import Session
     from sqlrec.settings import Settings
 
-    return Session(Settings.resolve(data_source, models, trust_code, stage), listener)
+    return Session(Settings.resolve(data_source, models, trust_code, stage, live_store), listener)
 
 
 def load_model(

@@ -36,6 +36,13 @@ def stage_address(text: str) -> str:
     return _anchored(text, "stage", "s3://bucket/prefix or oss://bucket/prefix")
 
 
+def live_store_address(text: str) -> str:
+    """As for a data source, sqlite:/// may stand before a file's path."""
+    path_or_url = data_source_address(text) if _KEYWORDS.fullmatch(text) else text
+    path_or_url = re.sub(r"(?i)^sqlite:///(?=.)", "", path_or_url)
+    return _anchored(path_or_url, "live store", "postgresql://user:…@host:5432/database")
+
+
 def _anchored(text: str, what: str, example: str) -> str:
     if text == ":memory:" or re.match(r"[\w+:.-]+://", text):
         return text

@@ -263,6 +263,7 @@ class Session:
             self._emit,
             max_rows,
             self.settings.trust_code,
+            self.settings.live_store,
         )
 
     def _emit(self, event: Event) -> None:

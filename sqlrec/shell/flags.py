@@ -20,6 +20,7 @@ class Flags:
     data_source: str | None = None
     models: str | None = None
     stage: str | None = None
+    live_store: str | None = None
     format: str = "table"
     trust_code: bool = False
     variables: dict[str, str] = field(default_factory=dict)
@@ -28,7 +29,9 @@ class Flags:
 
     @property
     def settings(self) -> Settings:
-        return Settings.resolve(self.data_source, self.models, self.trust_code, self.stage)
+        return Settings.resolve(
+            self.data_source, self.models, self.trust_code, self.stage, self.live_store
+        )
 
     def script(self) -> str:
         if self.files and (self.sql or len(self.files) > 1):
@@ -69,6 +72,9 @@ def common_flags(command: Command) -> Command:
         _flag("-d", "--data-source", metavar="URL", help="The database: a URL or a file."),
         _flag("-m", "--models", metavar="URL", help="The model store: a folder, oss:// or s3://."),
         _flag("--stage", metavar="URL", help="A folder or bucket for the rows of queries."),
+        _flag(
+            "--live-store", metavar="URL", help="Live events and lists: a file or postgresql://."
+        ),
         _flag("--var", "variables", metavar="NAME=VALUE", multiple=True, help="Sets {{NAME}}."),
         _flag("--format", type=click.Choice(FORMATS, False), help="How rows are printed."),
         _flag("--trust-code", is_flag=True, help="Allow users' own models from a remote store."),

@@ -26,6 +26,7 @@ class Context:
     emit: Listener
     max_rows: int | None = None
     trust_code: bool = False
+    live_store: str = field(default="", repr=False)  # It may hold a password.
     compiling: bool = False  # Programs are only written, so their models need not exist yet.
     resumable: bool = False  # A program's folder outlasts a failure.
     area: Callable[[], StageArea] | None = None  # With --stage: the statement's own part of it

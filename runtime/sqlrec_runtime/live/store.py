@@ -1,0 +1,120 @@
+"""The questions that are asked of the live store, in SQL that SQLite and PostgreSQL share."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from sqlrec_runtime.live.addresses import open_database
+from sqlrec_runtime.live.database import ERASING_SECONDS, Parameters, Row
+from sqlrec_runtime.live.schema import EVENTS, HOLDS, LISTS, EventRow, ListRow
+
+# What one list reads of a user, so that a crawler's lists stay quick
+MAX_HISTORY_EVENTS = 10_000
+MAX_SHOWN_LISTS = 1000
+_ROWS_REMOVED_AT_A_TIME = 2000
+_USERS_ERASED_AT_A_TIME = 1000
+
+
+class UsersEvent(NamedTuple):
+    """An event, as a list reads it."""
+
+    time: int
+    number: int
+    item_id: str
+    kind: str | None
+    arrived: int
+
+
+class LiveStore:
+    """Threads may share it. Every method may raise a LiveStoreError."""
+
+    def __init__(self, address: str) -> None:
+        self.database = open_database(address)
+
+    def check(self) -> None:
+        """Reaches the store, and makes its tables if it is new."""
+        self.database.rows(f"SELECT count(*) FROM {HOLDS}")
+
+    def add_events(self, events: Sequence[EventRow]) -> None:
+        self.database.insert(EVENTS, events)
+
+    def add_lists(self, lists: Sequence[ListRow]) -> None:
+        self.database.insert(LISTS, lists)
+
+    def events_of(self, user: str) -> list[UsersEvent]:
+        """Oldest first."""
+        latest = f"""(
+            SELECT {", ".join(UsersEvent._fields)} FROM {EVENTS}
+            WHERE user_id = ? ORDER BY number DESC LIMIT {MAX_HISTORY_EVENTS}
+        ) AS latest"""
+        rows = self.database.rows_for_a_list(UsersEvent._fields, latest, [user])
+        return sorted(map(UsersEvent._make, rows))
+
+    def shown_to(self, user: str, since: int) -> set[str]:
+        latest = f"""(
+            SELECT items FROM {LISTS}
+            WHERE user_id = ? AND time >= ? ORDER BY time DESC LIMIT {MAX_SHOWN_LISTS}
+        ) AS latest"""
+        rows = self.database.rows_for_a_list(["items"], latest, [user, since])
+        return {item for (items,) in rows for item in msgspec.json.decode(items)}
+
+    def numbers_in(self, table: str) -> range:
+        """From the first row's number to the last one's. Some between them may have no row."""
+        sql = f"SELECT (SELECT min(number) FROM {table}), (SELECT max(number) FROM {table})"
+        ((first, last),) = self.database.rows(sql)
+        return range(0) if first is None else range(first, last + 1)
+
+    def pages(
+        self, query: str, numbers: range, size: int, parameters: Parameters = ()
+    ) -> Iterator[list[Row]]:
+        """Runs a query for `size` numbers at a time, so that no read is long or large.
+
+        Its first two parameters are those of `number BETWEEN ? AND ?`.
+        """
+        for first in numbers[::size]:
+            last = min(first + size, numbers.stop) - 1
+            if rows := self.database.rows(query, [first, last, *parameters]):
+                yield rows
+
+    def hold(self, name: str, since: int) -> None:
+        """Keeps the rows from that time on, whatever their age, until the name is released."""
+        self.database.change(
+            f"INSERT INTO {HOLDS} VALUES (?, ?) ON CONFLICT DO NOTHING", [name, since]
+        )
+
+    def release(self, name: str) -> None:
+        self.database.change(f"DELETE FROM {HOLDS} WHERE name = ?", [name])
+
+    def holds(self) -> dict[str, int]:
+        return {name: since for name, since in self.database.rows(f"SELECT * FROM {HOLDS}")}
+
+    def remove_some_older_than(self, cutoff: int) -> int:
+        """Removes few enough rows that writers hardly wait, and returns their count."""
+        cutoff = min([cutoff, *self.holds().values()])
+        removed = 0
+        for table, arrival in ((EVENTS, "arrived"), (LISTS, "time")):
+            # Numbers rise with the time of arrival, so the old rows are the first.
+            first_rows = (
+                f"SELECT number FROM {table} ORDER BY number LIMIT {_ROWS_REMOVED_AT_A_TIME}"
+            )
+            old_rows = f"FROM {table} WHERE number IN ({first_rows}) AND {arrival} < ?"
+            if self.database.rows(f"SELECT 1 {old_rows} LIMIT 1", [cutoff]):
+                removed += self.database.change(f"DELETE {old_rows}", [cutoff])
+        return removed
+
+    def erase(self, users: Sequence[str]) -> tuple[set[str], int]:
+        """Removes all rows of these users. Returns those who had any, and the count of the events."""
+        erased: set[str] = set()
+        event_count = 0
+        for start in range(0, len(users), _USERS_ERASED_AT_A_TIME):
+            some = users[start : start + _USERS_ERASED_AT_A_TIME]
+            theirs = f"WHERE user_id IN ({', '.join('?' * len(some))})"
+            for table in (EVENTS, LISTS):
+                rows = self.database.rows(f"SELECT DISTINCT user_id FROM {table} {theirs}", some)
+                erased.update(user for (user,) in rows)
+                count = self.database.change(f"DELETE FROM {table} {theirs}", some, ERASING_SECONDS)
+                event_count += count if table == EVENTS else 0
+        # Also if none had a row: an earlier run may have been killed just before this step.
+        self.database.wipe_deleted()
+        return erased, event_count
