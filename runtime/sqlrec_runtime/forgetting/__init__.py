@@ -1,0 +1,1 @@
+"""What ALTER MODEL … FORGET erases from the files of a version."""
