@@ -4,29 +4,21 @@ The clients run on the same cores. SQLREC_TEST_DATA names a folder with movielen
 """
 
 import argparse
-import asyncio
 import json
 import os
-import re
-import socket
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from itertools import cycle
 from pathlib import Path
 
 import duckdb
-import numpy as np
-import uvloop
 
+from http_load import HEADING, measure, running
+from live import live
 from make_clicks import query
 from measuring import SQLREC, machine, measured
 from scoring import RELEASE, ROOT, TRAIN
 
-SECONDS = 5
 TWO_STAGES = r"""
 CREATE TABLE likes AS FROM '{{data}}/ratings.csv' WHERE rating >= 4
 QUALIFY percent_rank() OVER (PARTITION BY userId ORDER BY timestamp, movieId) <= 0.8;
@@ -38,73 +30,6 @@ INTO retriever;
 FROM likes JOIN viewers USING (userId) JOIN films USING (movieId)
 TO TRAIN DeepFM WITH train.negatives = 20, train.negatives_from = retriever
 COLUMN last_seen FOR user COLUMN movieId, genres, year FOR item COLUMN timestamp FOR time INTO ranker"""
-
-
-@contextmanager
-def running(command: list, folder: Path, **variables: str) -> Iterator[int]:
-    """Gives the port, which it adds to the command."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    process = subprocess.Popen(
-        [*command, str(port)], cwd=folder, env=os.environ | variables, stderr=subprocess.DEVNULL
-    )
-    try:
-        while process.poll() is None:
-            with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-                break
-            time.sleep(0.2)
-        yield port
-    finally:
-        process.terminate()
-        process.wait()
-
-
-async def latencies(
-    port: int, path: str, bodies: list[dict], clients: int, seconds: float
-) -> list[float]:
-    """Each client keeps a connection, and asks again once it is answered."""
-    head = (
-        f"POST /v1/models/{path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
-    )
-    texts = cycle(
-        [
-            f"{head}Content-Length: {len(each)}\r\n\r\n{each}".encode()
-            for each in map(json.dumps, bodies)
-        ]
-    )
-    found, end = [], time.perf_counter() + seconds
-
-    async def client() -> None:
-        reader, writer = await asyncio.open_connection("127.0.0.1", port)
-        while (started := time.perf_counter()) < end:
-            writer.write(next(texts))
-            headers = await reader.readuntil(b"\r\n\r\n")
-            body = await reader.readexactly(int(re.search(rb"content-length: (\d+)", headers)[1]))
-            assert headers.startswith(b"HTTP/1.1 200"), body
-            found.append(time.perf_counter() - started)
-        writer.close()
-
-    await asyncio.gather(*(client() for _ in range(clients)))
-    return found
-
-
-def measure(
-    name: str, port: int, path: str, bodies: list[dict], clients: tuple = (1, 16)
-) -> list[tuple]:
-    """Requests a second and the median, for each number of clients."""
-    for seconds in (0.1, 1):
-        uvloop.run(latencies(port, path, bodies, 1, seconds))
-    results = []
-    for count in clients:
-        started = time.perf_counter()
-        found = uvloop.run(latencies(port, path, bodies, count, SECONDS))
-        rate, (median, worst) = (
-            len(found) / (time.perf_counter() - started),
-            np.percentile(found, [50, 99]) * 1000,
-        )
-        print(f"| {name} | {count} | {rate:,.0f} | {median:.2f} | {worst:.2f} |", flush=True)
-        results.append((rate, median))
-    return results
 
 
 def one_row(folder: Path) -> str:
@@ -129,7 +54,7 @@ def one_row(folder: Path) -> str:
         script = f"CREATE TABLE clicks AS FROM '../clicks.parquet'; {TRAIN}"
         measured([str(python), "-m", "sqlrec", "-e", script], own)
         with running([python, *command], own, **variables) as port:
-            found[name] = measure(f"One row: {name}", port, "m:predict", bodies)
+            found[name] = measure(f"One row: {name}", port, "/v1/models/m:predict", bodies)
     ratios = [f"{ours[0] / theirs[0]:.1f}x" for theirs, ours in zip(*found.values(), strict=True)]
     return f"One row, against FastAPI's rate: {' and '.join(ratios)}"
 
@@ -145,11 +70,14 @@ def lists(folder: Path) -> str:
     users = [{"user": user} for user in range(1, 600)]
     tables = ["--items", "FROM films", "--users", "FROM viewers"]
     with running([*SQLREC, "serve", *tables, "--port"], folder) as port:
-        first = measure("A list of 10", port, "retriever:recommend", users)
+        first = measure("A list of 10", port, "/v1/models/retriever:recommend", users)
         both = measure(
-            "Two stages", port, "retriever:recommend", [each | {"then": "ranker"} for each in users]
+            "Two stages",
+            port,
+            "/v1/models/retriever:recommend",
+            [each | {"then": "ranker"} for each in users],
         )
-        ranker = measure("The ranker on 200 rows", port, "ranker:predict", batches, (1,))
+        ranker = measure("The ranker on 200 rows", port, "/v1/models/ranker:predict", batches, (1,))
     ratio = both[0][1] / (first[0][1] + ranker[0][1])
     return f"Two stages take {ratio:.2f}x a list plus the ranker on 200 rows"
 
@@ -158,8 +86,6 @@ if __name__ == "__main__":
     argparse.ArgumentParser(description=__doc__).parse_args()
     if not RELEASE.exists():
         sys.exit("Run `make test-release` first: it installs the release.")
-    print(
-        f"On {machine()}\n\n| Request | Clients | A second | Median, ms | 99th, ms |\n|---|--:|--:|--:|--:|"
-    )
+    print(f"On {machine()}\n\n{HEADING}")
     with tempfile.TemporaryDirectory() as temporary:
-        print("", one_row(Path(temporary)), lists(Path(temporary)), sep="\n")
+        print("", one_row(Path(temporary)), lists(Path(temporary)), live(Path(temporary)), sep="\n")

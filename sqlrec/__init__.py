@@ -52,11 +52,15 @@ def load_model(
     *,
     items: object = None,
     users: object = None,
+    live: bool | str | os.PathLike[str] = False,
+    trends: bool = True,
 ) -> LoadedModel:
     """Load `name`, `name@3` or `name@alias` into this process.
 
     For lists, `items` is a frame of those that may be listed and `users` one of those who ask, each
-    with the columns that rankers and rules read.
+    with the columns that rankers and rules read. With `live`, lists add each user's events from the
+    live store, which is the usual one or at that address. `trends=False` then keeps a Recommender's
+    signals of what sells as they were in training.
     """
     from dataclasses import replace
 
@@ -71,10 +75,19 @@ def load_model(
     ref = ModelRef.parse(model)
     store = ref.store or Settings.resolve(None, models).models
 
+    live_lists = None
+    if live:
+        from sqlrec_runtime.live.live import Live
+
+        address = Settings.resolve(live_store=None if live is True else live).live_store
+        live_lists = Live(address, trends)
+
     def load(stored: StoredModel) -> LoadedModel:
         stored.require_trust(trust_code)
         stored = replace(stored, copies=UnnamedCopies())
-        return LoadedModel(stored, items, users, lambda name: load_model(name, store, trust_code))
+        return LoadedModel(
+            stored, items, users, lambda name: load_model(name, store, trust_code), live_lists
+        )
 
     return open_store(store).load(ref, load)
 

@@ -31,6 +31,7 @@ def isolated(tmp_path, monkeypatch):
         "SQLREC_DATASOURCE",
         "SQLREC_MODELS",
         "SQLREC_STAGE",
+        "SQLREC_LIVE_STORE",
         "SQLFLOW_DATASOURCE",
     ):
         monkeypatch.delenv(name, raising=False)

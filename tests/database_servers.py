@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -30,6 +31,13 @@ def administer(url, *statements):
 @contextmanager
 def postgres():
     """Yields a URL that lacks only the database's name."""
+    with postgres_files() as (url, running), running():
+        yield url
+
+
+@contextmanager
+def postgres_files():
+    """Yields that URL, and a context that runs a server on the files and ends it with a crash."""
     programs = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")) or [shutil.which("initdb")]
     if programs[-1] is None:
         raise NotInstalledError("PostgreSQL is not installed")
@@ -49,14 +57,8 @@ def postgres():
         )
         options = f"-D {folder}/data -k {folder} -h 127.0.0.1 -p {port} -F"
         url = f"postgresql://tester:{PASSWORD}@127.0.0.1:{port}/"
-        with _serving(
-            [tools / "postgres", *options.split()],
-            folder,
-            url + "postgres",
-            signal.SIGQUIT,
-            **account,
-        ):
-            yield url
+        command = [tools / "postgres", *options.split()]
+        yield url, partial(_serving, command, folder, url + "postgres", signal.SIGQUIT, **account)
 
 
 @contextmanager
@@ -135,7 +137,7 @@ def _serving(command, folder, url, ending, **account):
         while not _answers(url):
             assert server.poll() is None and time.monotonic() < deadline, Path(log.name).read_text()
             time.sleep(0.1)
-        yield
+        yield server
     finally:
         server.send_signal(ending)
         server.wait()

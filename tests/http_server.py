@@ -12,6 +12,11 @@ import httpx
 from support import SQLREC, wait_until
 
 
+def without_request_id(reply):
+    """All else in a reply is the same for the same request."""
+    return {name: value for name, value in reply.items() if name != "request_id"}
+
+
 class Server:
     def __init__(self, process, log, token):
         self.process, self._log = process, log
@@ -35,6 +40,14 @@ class Server:
         reply = self.post(path, **body)
         assert reply.status_code == 200, reply.text
         return reply.json()
+
+    def send(self, *events):
+        return self.http.post("/v1/events", json={"events": events})
+
+    def metric(self, name):
+        """The sum of its samples. `name` may go on with some of the labels."""
+        lines = self.http.get("/metrics").text.splitlines()
+        return sum(float(line.rpartition(" ")[2]) for line in lines if line.startswith(name))
 
     def has_loaded(self, library):
         return f"/{library}/" in Path(f"/proc/{self.process.pid}/maps").read_text()

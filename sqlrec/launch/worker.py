@@ -19,7 +19,13 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec import events
 from sqlrec_runtime.store.locations import store_variables
 
-_WITHHELD_VARIABLES = (*DATA_SOURCE_VARIABLES, "PGPASSWORD", "MYSQL_PWD", "TF_CONFIG")
+_WITHHELD_VARIABLES = (
+    *DATA_SOURCE_VARIABLES,
+    "SQLREC_LIVE_STORE",
+    "PGPASSWORD",
+    "MYSQL_PWD",
+    "TF_CONFIG",
+)
 # By default glibc gives each step's tensors back to the system, and the next step faults them in.
 GLIBC_TUNABLES = (
     f"glibc.malloc.mmap_threshold={32 * 2**20}:glibc.malloc.trim_threshold={128 * 2**20}:"

@@ -46,6 +46,14 @@ def _limit(name: str, text: str) -> Any:
 @click.option("--users", metavar="QUERY", help="The users' columns. SIGHUP runs both again.")
 @click.option("--where", metavar="SQL", help="recommend.where for every list.")
 @click.option("--score", metavar="SQL", help="recommend.score for every list.")
+@click.option("--live", is_flag=True, help="Take events, follow them in lists, and log the lists.")
+@click.option(
+    "--live-days",
+    type=click.FloatRange(0, 36_500, min_open=True),
+    metavar="N",
+    help=f"How long the live store keeps a row.  [default: {ServeSettings.live_days:g}]",
+)
+@click.option("--no-trends", is_flag=True, help="Live events change only their own user's lists.")
 @click.option("--no-auth", is_flag=True, help=f"Allow other hosts without {TOKEN_VARIABLE}.")
 @click.option(
     "--allow-host",
@@ -94,6 +102,9 @@ def serve(
     users: str | None,
     where: str | None,
     score: str | None,
+    live: bool,
+    live_days: float | None,
+    no_trends: bool,
     no_auth: bool,
     hosts: tuple[str, ...],
     origins: tuple[str, ...],
@@ -113,6 +124,8 @@ def serve(
         raise Error(
             f"{len(names)} models are named, and --max-models is {limits['max_models']}. Raise it."
         )
+    if not live and (flags.live_store or live_days or no_trends):
+        raise Error("--live-store, --live-days and --no-trends are for a live server. Add --live.")
     known_hosts = _known_hosts(host, hosts, has_token=token is not None)
     known_origins = frozenset(map(allowed_origin, origins))
     rules = {
@@ -133,6 +146,9 @@ def serve(
             tables=tuple(queries),
             rules=rules,
             token=token,
+            live_store=flags.settings.live_store if live else None,
+            live_days=live_days or ServeSettings.live_days,
+            follows_trends=not no_trends,
             trust_code=flags.trust_code,
             poll_seconds=poll_seconds,
             hosts=known_hosts,

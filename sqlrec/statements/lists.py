@@ -19,6 +19,7 @@ from sqlrec_runtime.spec.lists.event_columns import side_columns
 from sqlrec_runtime.spec.lists.rules import Rules, is_of_the_first_stage
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.models.list_checks import Asked, event_columns
+from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.spec.options.verbs import RecommendOptions
 from sqlrec_runtime.spec.values.names import ColumnNames
 
@@ -42,6 +43,11 @@ class ListVerb(ModelVerb):
             model_ref(self.source, name)
         with self.at_model():
             Rules.read(self.word, self.values).check(bool(rankers))
+            if self.given is None and self.settings(RecommendOptions).given:
+                message = (
+                    "recommend.given says how GIVEN is read. Add GIVEN (events), or leave it out."
+                )
+                raise OptionError("recommend.given", message, in_value=False)
 
 
 class ListQueries(TypedDict):

@@ -30,12 +30,17 @@ from sqlrec_runtime.errors import listing
 from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.lists.event_columns import EventColumns
-from sqlrec_runtime.spec.lists.rules import REASON_COLUMNS
+from sqlrec_runtime.spec.lists.rules import PROPENSITY_COLUMN, REASON_COLUMNS
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.models.list_checks import check_reasons, check_recommending, event_columns
 from sqlrec_runtime.spec.options.declaration import Groups
 from sqlrec_runtime.spec.options.groups import STATEMENT_GROUPS
-from sqlrec_runtime.spec.options.verbs import DetailOptions, RecommendOptions, WorkerOptions
+from sqlrec_runtime.spec.options.verbs import (
+    DetailOptions,
+    ExploreOptions,
+    RecommendOptions,
+    WorkerOptions,
+)
 from sqlrec_runtime.spec.outputs import ranked_label
 from sqlrec_runtime.spec.values.names import ColumnNames
 
@@ -61,7 +66,7 @@ class Recommend(ListVerb):
 
     @classmethod
     def help_topics(cls) -> dict[str, Groups]:
-        return {"recommend": [("recommend.", RecommendOptions), ("recommend.", DetailOptions)]}
+        return {"recommend": [each for each in cls.option_groups if each[0] == "recommend."]}
 
     @classmethod
     def parse(cls, cursor: Cursor) -> Self:
@@ -91,6 +96,8 @@ class Recommend(ListVerb):
             message = "SIMILAR has no user for a ranker to read. Leave THEN out."
             raise self.source.error(message, self.ranker.span)
         self.check_lists([self.ranker] if self.ranker else [])
+        with self.at_model():
+            self.settings(ExploreOptions).check()
         return notices
 
     def steps(self) -> ProgramSteps:
@@ -259,6 +266,8 @@ class _Steps(ProgramSteps):
         of_the_result = ["score", "rank"]
         if statement.settings(DetailOptions).reasons:
             of_the_result += REASON_COLUMNS
+        if statement.settings(ExploreOptions).explore is not None:
+            of_the_result.append(PROPENSITY_COLUMN)
         for side, place in ((users, statement.query), (items, statement.items or statement.model)):
             if added := [name for name in side if name.lower() in of_the_result]:
                 raise source.error(

@@ -19,6 +19,7 @@ from sqlrec.verbs import (
     recommend,
     run,
     show,
+    show_live,
     train,
 )
 
@@ -40,6 +41,7 @@ VERBS: tuple[type[Verb], ...] = (
     show.ShowFeatures,
     show.ShowTrials,
     show.ShowEmbeddings,
+    show_live.ShowLive,
     export.ExportModel,
     alter.AlterModel,
     drop.DropModel,

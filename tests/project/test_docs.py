@@ -4,6 +4,7 @@ import re
 import shlex
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import pytest
 
@@ -41,22 +42,31 @@ def test_quickstart(db):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if blocks(p, "sql") + blocks(p, "python")], ids=lambda p: p.name
 )
-def test_examples_run(db, page):
+def test_examples_run(db, page, monkeypatch):
+    """In the page's order. A server that one block starts goes on until the next is started."""
+    monkeypatch.setenv("SQLREC_HOME", str(db.settings.home))
     db.sql(QUICKSTART.partition(";\n")[0].replace("range(60000)", "range(0, 60000, 8)"))
-    for script in blocks(page, "sql"):
-        db.sql(script)
-    for program in blocks(page, "python"):
-        done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-    for session in blocks(page, "console"):
-        (_, _, _, *arguments), *requests = map(shlex.split, session.splitlines())
-        db.close()
-        with serving(db, *arguments, address=db.settings.data_source) as server:
-            for _, _, url, _, body in requests:
+    examples = re.findall(r"```(sql|python|console)\n(.*?)```", page.read_text(), re.DOTALL)
+    with ExitStack() as servers:
+        for language, text in examples:
+            if language == "sql":
+                db.sql(text)
+            elif language == "python":
+                done = subprocess.run([sys.executable, "-c", text], capture_output=True, text=True)
+                assert done.returncode == 0, done.stderr
+            commands = text.splitlines() if language == "console" else ()
+            for _, program, *arguments in map(shlex.split, commands):
+                if program == "sqlrec":
+                    servers.close()
+                    db.close()
+                    started = serving(db, *arguments[1:], address=db.settings.data_source)
+                    server = servers.enter_context(started)
+                    continue
+                url, _, body = arguments
                 reply = (
                     server.http.post(url.partition("/")[2], content=body).raise_for_status().json()
                 )
-                assert reply.get("items") or reply["predictions"]
+                assert reply.get("items") or reply.get("accepted") or reply["predictions"]
 
 
 def test_the_options_page_is_current():

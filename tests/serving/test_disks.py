@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import sqlrec
-from http_server import serving
+from http_server import serving, without_request_id
 from servers import unavailable
 from sqlrec_runtime.store import stored
 from support import ROOT, SQLREC, children_of, wait_until
@@ -55,7 +55,7 @@ def answers(server):
             http.post("/v1/models/rec:similar", json={"item": 3}),
             http.post("/v1/models/rec:predict", json={"instances": [{"shopper": 1, "item": 3}]}),
         ]
-    return [reply.raise_for_status().json() for reply in lists + others]
+    return [without_request_id(reply.raise_for_status().json()) for reply in lists + others]
 
 
 def test_workers_share_copies_that_outlast_the_stores_files_and_go_with_their_version(db):

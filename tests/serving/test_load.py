@@ -171,14 +171,14 @@ def test_a_request_takes_memory_in_step_with_its_size(server):
     ],
 )
 def test_heavy_requests_hold_up_no_plain_one_and_end_when_their_clients_leave(server, path, body):
-    expected = server.ask("rec:recommend", **PLAIN)
+    expected = server.ask("rec:recommend", **PLAIN)["items"]
     dropped = replies_with(server, 499)
     answered = replies_with(server, 200)
     with ExitStack() as clients:
         for _ in range(16):
             clients.enter_context(sent(server, path, body))
         for _ in range(3):
-            assert server.ask("rec:recommend", **PLAIN) == expected
+            assert server.ask("rec:recommend", **PLAIN)["items"] == expected
             assert server.http.get("/healthz").status_code == 200
     wait_until(
         lambda: replies_with(server, 499) + replies_with(server, 200) == dropped + answered + 19

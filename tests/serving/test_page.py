@@ -84,7 +84,7 @@ def test_a_users_list_its_curl_and_similar_items_by_keyboard(page, server):
     environment = {"PATH": os.environ["PATH"], "SQLREC_SERVE_TOKEN": TOKEN}
     assert TOKEN not in command
     done = subprocess.run(["sh", "-c", command], env=environment, capture_output=True)
-    assert json.loads(done.stdout) == similar
+    assert json.loads(done.stdout)["items"] == similar["items"]
 
 
 def test_picked_items_stay_text_and_two_versions_stand_side_by_side(page, server):

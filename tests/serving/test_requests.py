@@ -184,7 +184,8 @@ def test_a_rules_column_stays_the_items_when_their_table_changes_or_goes(db, tmp
 def test_a_context_that_lacks_nothing_may_hold_more(shop):
     context = SELLER | {"Budget": 9, "email": "a"}
     plain = shop.ask("rec:recommend", user=7, context=context)
-    assert plain["items"] and plain == shop.ask("rec:recommend", user=7, context=context | {"x": 1})
+    with_more = shop.ask("rec:recommend", user=7, context=context | {"x": 1})
+    assert plain["items"] and plain["items"] == with_more["items"]
 
 
 def test_a_misspelt_key_of_one_row_is_refused_and_one_left_out_is_null(db, store):

@@ -1,4 +1,4 @@
-"""The live store's tables and their rows. Ids are those of `ids.py`, and times those of `times.py`."""
+"""The live store's tables and their rows. Ids are as `ids.py` spells them, and times are microseconds."""
 
 from typing import NamedTuple
 

@@ -23,7 +23,6 @@ class UsersEvent(NamedTuple):
     number: int
     item_id: str
     kind: str | None
-    arrived: int
 
 
 class LiveStore:
@@ -35,6 +34,10 @@ class LiveStore:
     def check(self) -> None:
         """Reaches the store, and makes its tables if it is new."""
         self.database.rows(f"SELECT count(*) FROM {HOLDS}")
+
+    def check_writing(self) -> None:
+        """Waits for whatever a write would wait for, and changes nothing."""
+        self.database.change(f"DELETE FROM {EVENTS} WHERE number < 0")
 
     def add_events(self, events: Sequence[EventRow]) -> None:
         self.database.insert(EVENTS, events)
@@ -87,7 +90,7 @@ class LiveStore:
         self.database.change(f"DELETE FROM {HOLDS} WHERE name = ?", [name])
 
     def holds(self) -> dict[str, int]:
-        return {name: since for name, since in self.database.rows(f"SELECT * FROM {HOLDS}")}
+        return {row[0]: row[1] for row in self.database.rows(f"SELECT name, since FROM {HOLDS}")}
 
     def remove_some_older_than(self, cutoff: int) -> int:
         """Removes few enough rows that writers hardly wait, and returns their count."""

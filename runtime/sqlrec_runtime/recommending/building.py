@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from sqlrec_runtime.errors import Error, RequestError, listing
+from sqlrec_runtime.recommending.exploring import Exploration
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.history import EventTable, HistoryReader
 from sqlrec_runtime.recommending.items import ItemIndex
@@ -19,7 +20,7 @@ from sqlrec_runtime.recommending.rules import PairColumns, PairRule, quota_colum
 from sqlrec_runtime.recommending.selection import Quota, Selection
 from sqlrec_runtime.recommending.sources import Source
 from sqlrec_runtime.spec.lists.rules import CANDIDATES, SIGNAL_PREFIX, Rules, is_of_the_first_stage
-from sqlrec_runtime.spec.options.verbs import Repeat
+from sqlrec_runtime.spec.options.verbs import ExploreOptions, Repeat
 from sqlrec_runtime.spec.values.names import ColumnNames
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ def history_reader(
     new_items: NewItems | None,
     repeat: Repeat | None,
     borrowed: EventTable | None = None,
+    now: float | None = None,
 ) -> HistoryReader:
     """Without `repeat`, the model's own setting holds. `borrowed` events serve if it keeps none."""
     if repeat is None:
@@ -39,7 +41,7 @@ def history_reader(
     stored = borrowed
     if model.log is not None and model.log.keeps_events:
         stored = EventTable.of_log(model.log)
-    return HistoryReader(items, model.log, repeat, stored, model.lookalikes, new_items)
+    return HistoryReader(items, model.log, repeat, stored, model.lookalikes, new_items, now)
 
 
 def build_pipeline(
@@ -83,6 +85,27 @@ def build_pipeline(
     needs_all = score is not None or may_pass_over_best_rows
     orders_all = needs_all and not has_ranker and not rules.candidates
     return Pipeline(items, source, retrieval, ordering, selection, pool_size, orders_all)
+
+
+def exploration_for(
+    model: ListModel,
+    items: ItemIndex,
+    options: ExploreOptions,
+    asking: pa.Schema,
+    similar: bool,
+    exposures: np.ndarray | None = None,
+) -> Exploration:
+    """Without the `exposures` of a log of lists, an item counts as shown to its users in training."""
+    assert options.explore is not None
+    ids = [] if model.columns is None else model.columns.of("item" if similar else "user")
+    if not ids or not all(map(ColumnNames(asking.names).find, ids)):
+        ids = [field.name for field in asking if not pa.types.is_nested(field.type)]
+    if exposures is None:
+        exposures = np.zeros(len(items))
+        if model.log is not None:
+            exposures = np.append(model.log.user_counts, 0)
+            exposures = exposures[slice(-1) if items.numbers is None else items.numbers]
+    return Exploration(options.explore, exposures, options.seed, ids)
 
 
 def _selection(model: ListModel, sources: Sources, rules: Rules, prefix: str) -> Selection | None:

@@ -11,7 +11,11 @@ from sqlrec_runtime.errors import count_of
 from sqlrec_runtime.pacing import give_way
 from sqlrec_runtime.recommending.building import build_pipeline, history_reader
 from sqlrec_runtime.recommending.candidates import Candidates
-from sqlrec_runtime.recommending.event_reading import refuse_misnamed_columns, warn_of_odd_rows
+from sqlrec_runtime.recommending.event_reading import (
+    given_events,
+    refuse_misnamed_columns,
+    warn_of_odd_rows,
+)
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.history import EventTable, joined, similar_queries
 from sqlrec_runtime.recommending.models import ListModel, RowModel
@@ -38,6 +42,7 @@ class Clauses:
     rules: Rules = field(default_factory=Rules)
     ranker: RowModel | None = None
     borrowed: EventTable | None = None  # Another model's events, for one that keeps none
+    adds_given: bool = False  # Whether GIVEN adds to the stored events, rather than replacing them
 
     @property
     def asked(self) -> Asked:
@@ -70,9 +75,9 @@ class StatementLists:
             assert model.columns is not None
             metadata = model.stored.metadata
             refuse_misnamed_columns(clauses.given, model.columns, metadata, "GIVEN")
-            self._given = EventTable.of_rows(
-                clauses.given, model.columns, metadata.label, model.log
-            )
+            events = given_events(clauses.given, model.columns, metadata.label)
+            as_table = EventTable.to_add if clauses.adds_given else EventTable.of_events
+            self._given = as_table(events, model.columns, model.log)
         source = sources.for_items if similar else sources.for_users
         assert source is not None
         context = self._completed(asking.empty_table()).schema
@@ -126,8 +131,13 @@ class StatementLists:
         has_events = self.history.stored is not None or self._given is not None
         if not has_events:
             model.check_without_events(self.history.repeat, self._clauses.seen is not None)
-        given = None if self._given is None else self._given.of_users(users)
-        queries = self.history.queries(users, given)
+        if self._given is None:
+            queries = self.history.queries(users)
+        elif self._clauses.adds_given:
+            stored = self.history.stored_of(users)
+            queries = self.history.queries_adding(users, stored, self._given.added_for(users))
+        else:
+            queries = self.history.queries(users, self._given.of_users(users))
         if has_events and model.log is not None:
             self._counts["users"] += len(users)
             self._counts["strangers"] += int((queries.histories.lengths == 0).sum())

@@ -22,6 +22,7 @@ from sqlrec_runtime.store.arrays import add_array, map_array
 from sqlrec_runtime.store.store import StoredModel, Upload
 
 if TYPE_CHECKING:
+    from sqlrec_runtime.recommending.signals.items import ItemSignals
     from sqlrec_runtime.recommending.signals.signals import Signals
 
 _SPARSE_PARTS = ("data", "indices", "indptr", "shape")
@@ -81,6 +82,10 @@ class ScoresHistories(ABC):
     def guest_scores(self) -> np.ndarray | None:
         """The scores for an empty history, if they are not each item's share of the users."""
         return None
+
+    def with_trends(self, trends: "ItemSignals") -> "ScoresHistories":
+        """The same model with newer signals of what sells, if it reads any."""
+        return self
 
     def own_source(self, items: ItemIndex, new_items: NewItems | None) -> Source | None:
         """For a model that makes lists without scoring every item."""

@@ -22,7 +22,7 @@ _MISSPELT = 0.85
 _OUTSIZED_ITEMS = 2000  # A user with more, and many times as many as a busy user, is outsized.
 _OUTSIZED_FACTOR = 20
 _LEAST_KEPT = 100
-_FAR_YEARS = 10
+FAR_YEARS = 10
 _SAMPLED_ROWS = 1000
 
 
@@ -52,7 +52,7 @@ def warn_of_odd_rows(rows: pa.Table, columns: EventColumns, title: str) -> None:
     events = Events.read(rows, columns.model_copy(update={"weight": None}), Label("", "retrieval"))
     if strays := int(_are_far_ahead(events, columns).sum()):
         text = (
-            f"In {count_of(strays, 'row')} of {title}, {columns.time} lies over {_FAR_YEARS} years "
+            f"In {count_of(strays, 'row')} of {title}, {columns.time} lies over {FAR_YEARS} years "
             "after the training's events. Such stray times count as the oldest."
         )
         emit(Notice(text, warning=True))
@@ -188,7 +188,7 @@ def _without_stray_times(events: Events, column: str) -> Events:
 def _are_far_ahead(events: Events, columns: EventColumns) -> np.ndarray:
     if events.times is None or events.day is None or columns.now is None or columns.day is None:
         return np.zeros(len(events.rows), bool)
-    return events.times / events.day > columns.now / columns.day + 365 * _FAR_YEARS
+    return events.times / events.day > columns.now / columns.day + 365 * FAR_YEARS
 
 
 def _with_oldest(events: Events, is_stray: np.ndarray) -> Events:

@@ -76,8 +76,8 @@ class Events:
     def histories(
         self, users: np.ndarray, items: np.ndarray, count: int, columns: EventColumns
     ) -> Histories:
-        """`count` histories, given a number for each row's user and item."""
-        return _histories(columns, users, items, count, self.weights, self.times, self.kinds)
+        """`count` histories, given a number for each row's user and item. Nothing is undone yet."""
+        return histories_of(columns, users, items, count, self.weights, self.times, self.kinds)
 
     def arrays(self, users: np.ndarray, items: np.ndarray, columns: EventColumns) -> EventArrays:
         return _arrays(columns, users, items, self.weights, self.times, self.kinds)
@@ -109,6 +109,17 @@ class EventLog:
         return np.bincount(self.histories.items, minlength=len(self.items)) > 0
 
     @cached_property
+    def user_counts(self) -> np.ndarray:
+        """About how many users each item has. It needs no events, and FORGET does not change it."""
+        return self.shares / np.min(self.shares, where=self.shares > 0, initial=1)
+
+    @cached_property
+    def item_fingerprints(self) -> np.ndarray:
+        """By the items' numbers."""
+        keys, numbers = self.items.index
+        return keys[np.argsort(numbers)]
+
+    @cached_property
     def first_and_now(self) -> tuple[float, float]:
         """The times of the earliest and the latest event that is not a stray."""
         return first_and_last(np.zeros(0) if self.times is None else self.times, self.columns.day)
@@ -135,7 +146,8 @@ class EventLog:
                 columns.kinds, kinds, pair_keys(users, items), times, weights > 0
             )
             columns = columns.model_copy(update={"kinds": weighed})
-        histories = _histories(columns, users, items, len(self.users), weights, times, kinds)
+        histories = histories_of(columns, users, items, len(self.users), weights, times, kinds)
+        histories = histories.after_undoing()
         shares = _shares(histories, len(self.items))
         confidences = None if kinds is None else weights
         return EventLog(
@@ -169,7 +181,7 @@ class EventLog:
 
         `users` and `items` have a new number for each of this log's.
         """
-        return _histories(
+        return histories_of(
             other.columns,
             users[self.histories.rows[is_kept]],
             items[self.histories.items[is_kept]],
@@ -177,7 +189,7 @@ class EventLog:
             self._own_weights[is_kept],
             _taken(self.times, is_kept),
             _taken(self.kinds, is_kept),
-        )
+        ).after_undoing()
 
     def without_events(self) -> "EventLog":
         """The items alone, with nothing about any user."""
@@ -321,7 +333,7 @@ def _weights(rows: pa.Table, columns: EventColumns, label: Label, roles: np.ndar
     return weights
 
 
-def _histories(
+def histories_of(
     columns: EventColumns,
     users: np.ndarray,
     items: np.ndarray,
@@ -330,12 +342,13 @@ def _histories(
     times: np.ndarray | None,
     kinds: np.ndarray | None,
 ) -> Histories:
+    """Events with the roles and the weights of their kinds. Nothing is undone yet."""
     times = times if columns.has_baskets else None
     if kinds is None:
         return Histories.of(users, items, count, weights, times)
     weights = weights * weights_of(kinds, columns.kinds)
     roles = roles_of(kinds, columns.kinds)
-    return Histories.of(users, items, count, weights, times, roles, kinds).after_undoing()
+    return Histories.of(users, items, count, weights, times, roles, kinds)
 
 
 def _arrays(

@@ -126,6 +126,10 @@ class Histories:
         """The same rows, with the events that the mask keeps."""
         return self._with_events(_starts(kept)[self.starts], kept)
 
+    def reordered(self, order: np.ndarray) -> "Histories":
+        """`order` moves events only within their rows."""
+        return self._with_events(self.starts, order)
+
     def liked(self) -> "Histories":
         return self if self.weights.all() else self.filter(self.weights > 0)
 
@@ -146,7 +150,13 @@ class Histories:
         """Applies each undo. Both it and the goal event that it cancels are ignored from then on."""
         if self.roles is None or not (self.roles == UNDO).any():
             return self
-        is_standing = standing_goals(self.pairs, self.times, self.roles)
+        pairs = self.pairs
+        if (
+            self.stands_for is not None
+        ):  # The undo of a new item cancels that item's stand-ins alone.
+            new_items = self.items.max() + 1 + self.stands_for
+            pairs = pair_keys(self.rows, np.where(self.stands_for < 0, self.items, new_items))
+        is_standing = standing_goals(pairs, self.times, self.roles)
         is_void = np.isin(self.roles, (GOAL, UNDO)) & ~is_standing
         roles = np.where(is_void, np.int8(IGNORED), self.roles)
         return replace(self, weights=self.weights * ~is_void, roles=roles)

@@ -8,14 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from sqlrec_runtime.data.id_table import IdTable, fingerprints, first_rows_of
-from sqlrec_runtime.recommending.event_reading import given_events
+from sqlrec_runtime.recommending.adding import dated_after, in_time_order
 from sqlrec_runtime.recommending.events import EventLog, Events
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.items import ItemIndex
 from sqlrec_runtime.recommending.kinds import GOAL
 from sqlrec_runtime.recommending.lookalikes import Lookalikes, NewItems
 from sqlrec_runtime.recommending.sources import Queries
-from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.lists.event_columns import EventColumns
 from sqlrec_runtime.spec.options.verbs import Repeat
 from sqlrec_runtime.spec.values.durations import DAY_SECONDS
@@ -31,6 +30,15 @@ class UsersEvents(NamedTuple):
     is_found: np.ndarray  # For each user. One who is found may still have no events.
 
 
+class AddedEvents(NamedTuple):
+    """Events that come on top of some users' stored ones. Nothing among them is undone yet."""
+
+    histories: Histories
+    items: pa.Table
+    # For each event, whether its time says nothing on the model's clock. It then tells only baskets.
+    is_undated: np.ndarray
+
+
 @dataclass(frozen=True)
 class EventTable:
     """Events by user: those that a model keeps, or the rows of GIVEN."""
@@ -38,32 +46,46 @@ class EventTable:
     histories: Histories
     items: pa.Table
     find_users: Callable[[pa.Table], np.ndarray]
+    is_undated: bool = False
 
     @classmethod
     def of_log(cls, log: EventLog) -> "EventTable":
         return cls(log.histories, log.items.table, log.users.numbers)
 
     @classmethod
-    def of_rows(
-        cls, rows: pa.Table, columns: EventColumns, label: Label, log: EventLog | None
-    ) -> "EventTable":
-        return cls.of_events(given_events(rows, columns, label), columns, log)
+    def of_events(cls, events: Events, columns: EventColumns, log: EventLog | None) -> "EventTable":
+        table = cls._as_given(events, columns, log)
+        histories = _on_the_models_clock(table.histories.after_undoing(), events.day, columns)
+        return replace(table, histories=histories)
 
     @classmethod
-    def of_events(cls, events: Events, columns: EventColumns, log: EventLog | None) -> "EventTable":
+    def to_add(cls, events: Events, columns: EventColumns, log: EventLog | None) -> "EventTable":
+        """For `added_for`."""
+        table = cls._as_given(events, columns, log)
+        histories = table.histories
+        if histories.times is None or (events.day is None) != (columns.day is None):
+            histories = replace(histories, times=_basket_times(histories).astype(np.float64))
+            return replace(table, histories=histories, is_undated=True)
+        return replace(table, histories=_on_the_models_clock(histories, events.day, columns))
+
+    @classmethod
+    def _as_given(cls, events: Events, columns: EventColumns, log: EventLog | None) -> "EventTable":
         users, numbers = IdTable.of(events.rows, columns.user, id_rule=columns.id_rule)
         items = np.arange(len(numbers))
         if events.kinds is not None:  # An undo finds its goal event by their item's one row.
             firsts, codes = first_rows_of(fingerprints(events.rows, columns.item, columns.id_rule))
-            items = firsts[codes]
+            items = np.where(events.kinds < 0, -1, firsts[codes])  # An unknown kind is left out.
         histories = events.histories(numbers, items, len(users), columns)
-        histories = _on_the_models_clock(histories, events.day, columns)
         known = None if log is None else log.users
         return cls(histories, events.rows, lambda asking: users.numbers_beside(asking, known))
 
     def of_users(self, users: pa.Table) -> UsersEvents:
         numbers = self.find_users(users)
         return UsersEvents(self.histories.take(numbers), self.items, numbers >= 0)
+
+    def added_for(self, users: pa.Table) -> AddedEvents:
+        histories = self.of_users(users).histories
+        return AddedEvents(histories, self.items, np.full(len(histories.items), self.is_undated))
 
 
 def listed_history(items: pa.Table) -> UsersEvents:
@@ -85,6 +107,7 @@ class HistoryReader:
     stored: EventTable | None = None
     lookalikes: Lookalikes | None = None
     new_items: NewItems | None = None
+    now: float | None = None  # On the model's clock, if live events have moved it on
 
     def queries(self, users: pa.Table, given: UsersEvents | None = None) -> Queries:
         is_given = np.zeros(len(users), bool) if given is None else given.is_found
@@ -98,6 +121,37 @@ class HistoryReader:
             new_items = new_items if stood_for is None else stood_for
         histories = joined(tastes, len(users))
         return self.queries_of(users, histories, joined(places, len(users)), is_given, new_items)
+
+    def stored_of(self, users: pa.Table) -> UsersEvents | None:
+        return None if self.stored is None else self.stored.of_users(users)
+
+    def queries_adding(
+        self, users: pa.Table, stored: UsersEvents | None, added: AddedEvents
+    ) -> Queries:
+        """For users whose events are those of `stored_of` and the `added`."""
+        count = len(users)
+        before = placed_before = Histories.empty(count)
+        if stored is not None:
+            before, placed_before, _ = self._translated(stored)
+        columns = None if self.log is None else self.log.columns
+        if columns is not None and columns.time is not None and columns.has_baskets:
+            now = self.now or columns.now
+            events = dated_after(added.histories, added.is_undated, before, columns.day, now)
+        else:
+            events = replace(added.histories, times=None)
+        has_more = events.lengths > 0
+        more, placed_more, new_items = self._translated(UsersEvents(events, added.items, has_more))
+        if events.times is None and more.times is not None:  # Stand-ins have got baskets.
+            more = replace(more, times=more.times + len(before.items))
+        histories = joined([before, more], count)
+        if self.log is not None and events.times is not None:
+            histories = in_time_order(histories, self.log, new_items)
+        placed = joined([placed_before, placed_more], count)
+        # Where no events are stored, a tower's own vector knows more of a user than a few new ones.
+        is_given = (more.lengths > 0) & (stored is not None)
+        return self.queries_of(
+            users, histories.after_undoing(), placed.after_undoing(), is_given, new_items
+        )
 
     def queries_of(
         self,
@@ -146,7 +200,7 @@ class HistoryReader:
         if (numbers >= 0).all() or (stand_ins := self._stand_ins(items, numbers)) is None:
             return _with_items(histories, numbers[codes]), placed, None
         if histories.times is None:
-            histories = _as_just_now(histories, self.log.columns)
+            histories = _as_just_now(histories, self.log.columns, self.now)
         new_rows = np.where(numbers[codes] < 0, codes, -1)
         return _expanded(histories, stand_ins.take(codes), new_rows), placed, items
 
@@ -219,12 +273,12 @@ def _on_the_models_clock(histories: Histories, day: float | None, model: EventCo
     return replace(histories, times=histories.times * (model.day / day))
 
 
-def _as_just_now(histories: Histories, model: EventColumns) -> Histories:
+def _as_just_now(histories: Histories, model: EventColumns, now: float | None = None) -> Histories:
     """Events that come without a clock have just happened, a millisecond apart."""
     if model.day is None or model.now is None:
         return histories
     millisecond = model.day / DAY_SECONDS / 1000
-    return replace(histories, times=model.now - millisecond * histories.steps_back)
+    return replace(histories, times=(now or model.now) - millisecond * histories.steps_back)
 
 
 def _basket_times(histories: Histories) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A model of events as a source of candidates, for users and for similar items."""
 
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from sqlrec_runtime.recommending.items import ItemIndex
 from sqlrec_runtime.recommending.lookalikes import Lookalikes, NewItems
 from sqlrec_runtime.recommending.sources import Causes, DenseSource, Queries, Source, batch_size_for
 from sqlrec_runtime.recommending.top_k import top_k_of_row
+
+if TYPE_CHECKING:
+    from sqlrec_runtime.recommending.signals.items import ItemSignals
 
 # Breaks ties by popularity: each item gets a tiny bonus in step with its share of the users.
 _TIE_BONUS = 1e-15
@@ -64,6 +68,11 @@ class HistorySource(_EventModelSource):
     ) -> None:
         super().__init__(log, items, new_items)
         self._model = model
+
+    def with_trends(self, trends: "ItemSignals") -> Source:
+        if (model := self._model.with_trends(trends)) is self._model:
+            return self
+        return HistorySource(model, self._log, self._items, self._new_items)
 
     def every_score(self, queries: Queries) -> np.ndarray:
         liked = queries.histories.liked()

@@ -30,6 +30,7 @@ from sqlrec_runtime.recommending.row_sources import (
 from sqlrec_runtime.recommending.sources import DenseSource, Source
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.spec.lists.event_columns import side_columns
+from sqlrec_runtime.spec.lists.rules import SIGNAL_PREFIX
 from sqlrec_runtime.spec.models.list_checks import event_columns, no_vectors
 from sqlrec_runtime.spec.options.verbs import Repeat
 from sqlrec_runtime.spec.values.id_rule import ID_RULE
@@ -75,6 +76,11 @@ class ListModel(ABC):
     @property
     def needs_history(self) -> bool:
         """Whether it can tell users apart only by their events."""
+        return False
+
+    @property
+    def follows_trends(self) -> bool:
+        """Whether its own lists go by signals of what sells, which live events can move."""
         return False
 
     @cached_property
@@ -164,6 +170,10 @@ class HistoryModel(ListModel):
     def needs_history(self) -> bool:
         return self.model.is_personal
 
+    @property
+    def follows_trends(self) -> bool:
+        return self.model.signals is not None
+
     @cached_property
     def signals(self) -> "Signals":
         return self.model.signals or super().signals
@@ -211,6 +221,10 @@ class RowModel(ListModel):
             self.id_rule = scorer.encoder.id_rule
             if self.columns is not None:
                 self.columns = self.columns.model_copy(update={"id_rule": self.id_rule})
+
+    @cached_property
+    def reads_signals(self) -> bool:
+        return any(name.startswith(SIGNAL_PREFIX) for name in self.stored.metadata.columns)
 
     def ordering_by(self, label: str | None) -> "RowModel":
         """The same ranker, by another of its labels."""

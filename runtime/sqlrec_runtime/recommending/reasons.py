@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 from sqlrec_runtime.data.values import plain
 from sqlrec_runtime.recommending.candidates import NO_ITEM, Candidates, is_among
 from sqlrec_runtime.recommending.events import EventLog
+from sqlrec_runtime.recommending.exploring import ExploredLists
 from sqlrec_runtime.recommending.kinds import EVIDENCE, pair_keys
 from sqlrec_runtime.recommending.pipeline import Pipeline
 from sqlrec_runtime.recommending.sources import Queries
@@ -33,7 +34,10 @@ def reasons_for(
     is_viewed = np.zeros(len(keys), bool)
     if history.roles is not None:
         is_viewed = is_among(keys, history.filter(history.roles == EVIDENCE).pairs)
-    is_other = ~(is_own | is_viewed)
+    is_explored = np.zeros(len(keys), bool)
+    if isinstance(listed, ExploredLists):
+        is_explored = listed.is_explored
+    is_other = ~(is_own | is_viewed | is_explored)
     causes = pipeline.source.causes(queries, places.filter(is_other))
     because = np.full(len(keys), NO_ITEM)
     because[is_other] = causes.because
@@ -47,10 +51,12 @@ def reasons_for(
     if queries.new_items is not None and (new_rows >= 0).any():
         new_ids = _ids_in(queries.new_items.take(np.maximum(new_rows, 0)), log, id_type)
         ids = pc.if_else(new_rows >= 0, new_ids, ids)
-    ids = pc.if_else(is_other, ids, _ids_in(items.rows.take(listed.items), log, id_type))
+    ids = pc.if_else(
+        is_other | is_explored, ids, _ids_in(items.rows.take(listed.items), log, id_type)
+    )
     reasons = np.select(
-        [is_own, is_viewed, because == NO_ITEM, is_similar | (new_rows >= 0)],
-        ["own", "viewed", "popular", "similar"],
+        [is_explored, is_own, is_viewed, because == NO_ITEM, is_similar | (new_rows >= 0)],
+        ["explored", "own", "viewed", "popular", "similar"],
         "related",
     )
     return pa.table([pa.array(reasons, pa.string()), ids], schema=schema)

@@ -1,5 +1,7 @@
 """The first stage: each query's best candidates among those that recommend.where allows."""
 
+from copy import copy
+
 import numpy as np
 
 from sqlrec_runtime.pacing import give_way
@@ -49,6 +51,28 @@ class Retrieval:
 
     def every(self, queries: Queries) -> Candidates:
         """All that each query may get, in the order of the index."""
+        candidates = self._open(queries)
+        scores = self._source.score(queries, candidates)
+        return self._passing(queries, candidates.with_scores(scores).filter(scores > -np.inf))
+
+    def allowed(self, queries: Queries) -> Candidates:
+        """As `every`, but the items are scored only if the rule reads their scores."""
+        if self._where is not None and self._score_name in self._where.names:
+            return self.every(queries)
+        return self._passing(queries, self._open(queries))
+
+    def scored(self, queries: Queries, rows: Candidates) -> Candidates:
+        """These rows of the index, with the source's scores."""
+        places = Candidates(rows.starts, self._items.places_of_rows(rows.items), rows.scores)
+        rows = rows.with_scores(self._source.score(queries, places))
+        return rows.with_scores(self._source.row_scores(queries, rows))
+
+    def with_source(self, source: Source) -> "Retrieval":
+        other = copy(self)
+        other._source = source
+        return other
+
+    def _open(self, queries: Queries) -> Candidates:
         if queries.only is None:
             is_open = np.ones((len(queries), len(self._items)), bool)
             is_open[queries.left_out.rows, queries.left_out.items] = False
@@ -59,10 +83,7 @@ class Retrieval:
             pairs = np.setdiff1d(queries.only.rows * width + queries.only.items, left_out)
             owners, places = np.divmod(pairs, width)
         candidates = Candidates.unscored(owners, places, len(queries))
-        if self._allowed is not None:
-            candidates = candidates.filter(self._allowed[places])
-        scores = self._source.score(queries, candidates)
-        return self._passing(queries, candidates.with_scores(scores).filter(scores > -np.inf))
+        return candidates if self._allowed is None else candidates.filter(self._allowed[places])
 
     def item_ranks(self, candidates: Candidates) -> np.ndarray:
         """Each candidate's rank from 0, where the rows of one item share a rank."""

@@ -1,7 +1,7 @@
 """recommend.max_per and recommend.diversity, where what is listed changes what may follow."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
@@ -15,11 +15,17 @@ _PLACES_PER_GUESS = 25
 _MAX_HELD_VALUES = 2**20
 
 
-class Quota(NamedTuple):
+@dataclass(frozen=True)
+class Quota:
     """At most `limit` of a list's items have any one value."""
 
     values: Histories  # For each row of the items
     limit: int
+
+    @cached_property
+    def rows_of_values(self) -> Histories:
+        values = self.values
+        return Histories.of(values.items, values.rows, int(values.items.max(initial=0)) + 1)
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,7 @@ class Selection:
         diversity = None
         if self.diversity and pool.size:
             relevance = candidates.with_scores(shown).padded()[1]
-            diversity = _Diversity(self.diversity, self.likeness, pool, relevance, k)
+            diversity = Diversity(self.diversity, self.likeness, pool, relevance, k)
         columns = _select(scores, min(k, pool.shape[1]), counters, diversity)
         scores = np.where(columns >= 0, np.take_along_axis(scores, columns, 1), -np.inf)
         return Candidates.of_padded(np.take_along_axis(pool, columns, 1), scores)
@@ -61,7 +67,7 @@ class _Counter:
         return self._pairs[self._room[self._entries.items] <= 0]
 
 
-class _Diversity:
+class Diversity:
     """Maximal marginal relevance (Carbonell and Goldstein, 1998).
 
     The next item has the highest (1 - weight) · relevance - weight · likeness, where relevance is
@@ -103,6 +109,13 @@ class _Diversity:
         self._nearest[users] = np.maximum(self._nearest[users], alike)
         return self._worth()
 
+    def take_any(self, row: int) -> np.ndarray:
+        """As `take`, for the only user and an item that need not be a candidate."""
+        self._nearest = np.maximum(
+            self._nearest, self._likeness.between(np.array([row]), self._pool)
+        )
+        return self._worth()
+
     def _worth(self) -> np.ndarray:
         return self._relevance - self._weight * self._nearest
 
@@ -122,7 +135,7 @@ class _Diversity:
 
 
 def _select(
-    keys: np.ndarray, k: int, counters: list[_Counter], diversity: _Diversity | None
+    keys: np.ndarray, k: int, counters: list[_Counter], diversity: Diversity | None
 ) -> np.ndarray:
     """The columns of each row's list, and then -1. A key of -inf is no candidate."""
     chosen = np.full((len(keys), k), -1)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,9 @@ from sqlrec_runtime.recommending.candidates import NO_ITEM, Candidates, is_among
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.kinds import pair_keys
 from sqlrec_runtime.recommending.top_k import top_k, top_k_of_row
+
+if TYPE_CHECKING:
+    from sqlrec_runtime.recommending.signals.items import ItemSignals
 
 _BLOCK_SCORES = 2**21
 _PACED_BLOCK_SCORES = 2**19
@@ -103,6 +106,10 @@ class Source(ABC):
     def causes(self, queries: Queries, listed: Candidates) -> Causes:
         """For recommend.reasons. `listed` has places in the index."""
         return Causes.none(len(listed.items))
+
+    def with_trends(self, trends: "ItemSignals") -> "Source":
+        """The same source with newer signals of what sells, if it reads any."""
+        return self
 
     def shown(self, scores: np.ndarray) -> np.ndarray:
         """Scores as users get them, such as probabilities in the place of logits."""

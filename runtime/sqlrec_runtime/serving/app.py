@@ -20,10 +20,12 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from sqlrec_runtime.errors import Error, RequestError
+from sqlrec_runtime.live.database import LiveStoreError
+from sqlrec_runtime.live.live import Live
 from sqlrec_runtime.memory import return_free_memory
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.serving import bodies, replies, schemas
-from sqlrec_runtime.serving.handlers import Call, NotServedError
+from sqlrec_runtime.serving.handlers import Call, NotLiveError, NotServedError
 from sqlrec_runtime.serving.metrics import Metrics, Replied
 from sqlrec_runtime.serving.openapi import ENDPOINTS, Endpoint, description
 from sqlrec_runtime.serving.origins import is_known_host, is_known_origin
@@ -39,8 +41,10 @@ _ROUTES = (
 )
 
 
-def application(settings: ServeSettings, registry: Registry, metrics: Metrics) -> Starlette:
-    server = _Server(settings, registry, metrics)
+def application(
+    settings: ServeSettings, registry: Registry, metrics: Metrics, live: Live | None
+) -> Starlette:
+    server = _Server(settings, registry, metrics, live)
     routes = [
         Route(each.path, partial(server.answer, each), methods=["POST" if each.body else "GET"])
         for each in ENDPOINTS
@@ -61,13 +65,17 @@ def application(settings: ServeSettings, registry: Registry, metrics: Metrics) -
 
 
 class _Server:
-    def __init__(self, settings: ServeSettings, registry: Registry, metrics: Metrics) -> None:
+    def __init__(
+        self, settings: ServeSettings, registry: Registry, metrics: Metrics, live: Live | None
+    ) -> None:
         self._settings = settings
         self._registry = registry
         self._metrics = metrics
-        self._open_requests = 0
+        self._live = live
+        # Events have a queue of their own, so that lists pass them while the live store hangs.
+        self._open_requests = {"events": 0, "others": 0}
         self._lanes = Lanes()
-        self._threads = ThreadPoolExecutor(settings.max_queue)
+        self._threads = ThreadPoolExecutor(settings.max_queue * len(self._open_requests))
 
     async def answer(self, endpoint: Endpoint, request: Request) -> Response:
         if endpoint.name == "health":
@@ -89,7 +97,7 @@ class _Server:
         model_name = "@".join(request.path_params.values())
         status = 500
         version = 0
-        self._open_requests += 1
+        self._open_requests[_queue_of(endpoint)] += 1
         try:
             outcome = await self._outcome(endpoint, request, model_name)
             if isinstance(outcome, HTTPException):
@@ -100,7 +108,7 @@ class _Server:
             status = response.status_code
             return response
         finally:
-            self._open_requests -= 1
+            self._open_requests[_queue_of(endpoint)] -= 1
             seconds = time.perf_counter() - started
             label = self._label(model_name)
             self._metrics.record(Replied(endpoint.name, label, version, status, seconds))
@@ -108,7 +116,7 @@ class _Server:
     async def _outcome(
         self, endpoint: Endpoint, request: Request, model_name: str
     ) -> Struct | HTTPException:
-        if self._open_requests > self._settings.max_queue:
+        if self._open_requests[_queue_of(endpoint)] > self._settings.max_queue:
             return HTTPException(503, "The server is busy. Try again.", {"Retry-After": "1"})
         if endpoint.body is None and ":" in model_name:
             return HTTPException(405, _ROUTES, {"Allow": "POST"})
@@ -123,7 +131,7 @@ class _Server:
             return HTTPException(413, text)
         turn = Turn(self._lanes, self._settings.max_seconds)
         search_text = request.query_params.get("q", "") if endpoint.body is None else ""
-        call = Call(self._registry, self._settings, turn, model_name, search_text)
+        call = Call(self._registry, self._settings, self._live, turn, model_name, search_text)
         # After the body, the only message that can come is that the client has left.
         departure = asyncio.ensure_future(request.receive())
         departure.add_done_callback(lambda _: turn.abandon())
@@ -166,6 +174,10 @@ class _Server:
         if scheme.lower() != "bearer" or not is_right:
             text = "This server needs its token: send the header Authorization: Bearer <token>."
             raise HTTPException(401, text, {"WWW-Authenticate": "Bearer"})
+
+
+def _queue_of(endpoint: Endpoint) -> str:
+    return "events" if endpoint.name == "events" else "others"
 
 
 async def _body(request: Request, limit: int) -> bytearray | None:
@@ -214,10 +226,13 @@ def _as_refusal(error: Exception, settings: ServeSettings) -> HTTPException:
         return HTTPException(503, text)
     if isinstance(error, bodies.NotJsonError):
         return HTTPException(400, str(error))
-    if isinstance(error, NotServedError):
+    if isinstance(error, NotServedError | NotLiveError):
         return HTTPException(404, str(error))
     if isinstance(error, RequestError):
         return HTTPException(422, str(error))
+    if isinstance(error, LiveStoreError):
+        text = "The live store has failed, and the server's log says why. Send the events again."
+        return HTTPException(503, text, {"Retry-After": "1"})
     emit(Notice(str(error), warning=True))
     return HTTPException(503, "The model cannot be loaded. The server's log says why.")
 

@@ -1,33 +1,27 @@
-"""What each endpoint answers. Nothing here knows of HTTP."""
+"""What the endpoints answer, but for those of `lists.py`. Nothing here knows of HTTP."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import Struct
 from msgspec.structs import asdict
 
 from sqlrec_runtime.catalog.checks import needed_columns
-from sqlrec_runtime.errors import Error, RequestError, listing
-from sqlrec_runtime.features.cross_size import crosses_of_lists
-from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.errors import Error, RequestError
+from sqlrec_runtime.live.live import Live
 from sqlrec_runtime.serving import schemas
-from sqlrec_runtime.serving.bodies import plain_row
 from sqlrec_runtime.serving.loaded import LoadedModel
 from sqlrec_runtime.serving.predicting import predictions_for
 from sqlrec_runtime.serving.registry import Registry
-from sqlrec_runtime.serving.replies import json_value
-from sqlrec_runtime.serving.rows import count_values, with_columns
 from sqlrec_runtime.serving.scheduling import Turn
 from sqlrec_runtime.serving.settings import ServeSettings
-from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.models.list_checks import event_columns
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import MissingModelError
 
-_FOUND_ITEMS = 20
 _SHOWN_VERSIONS = 100
 
 
@@ -36,12 +30,17 @@ class NotServedError(RequestError):
         super().__init__(f"{name[:220]} is not served here. /v1/models lists what is.")
 
 
+class NotLiveError(RequestError):
+    pass
+
+
 @dataclass
 class Call:
     """One request, and what its handler may use."""
 
     registry: Registry
     settings: ServeSettings
+    live: Live | None
     turn: Turn
     model_name: str  # As the path spells it
     search_text: str
@@ -62,28 +61,13 @@ def predict(call: Call) -> Struct:
     return predictions_for(model, call.body)
 
 
-def recommend(call: Call) -> Struct:
-    body: schemas.RecommendRequest = call.body
-    model = call.model()
-    ranker = None if body.then is None else call.model(body.then)
-    arguments = _list_arguments(body, call.settings, [model, ranker] if ranker else [model])
-    with _hiding_stored_values(model, body.context):
-        listed = model.recommend(body.user, history=body.history, then=ranker, **arguments)
-        return _items_reply(model, listed, ranker)
-
-
-def similar(call: Call) -> Struct:
-    body: schemas.SimilarRequest = call.body
-    model = call.model()
-    arguments = _list_arguments(body, call.settings, [])
-    with _hiding_stored_values(model, body.context):
-        return _items_reply(model, model.similar(body.item, **arguments))
-
-
-def find_items(call: Call) -> Struct:
-    model = call.model()
-    with _hiding_stored_values(model, None):
-        return _items_reply(model, model.search(call.search_text, _FOUND_ITEMS))
+def take_events(call: Call) -> Struct:
+    if call.live is None:
+        raise NotLiveError("This server takes no events. Start it with --live.")
+    rows = call.live.intake.checked(call.body.events)
+    with call.turn.aside():
+        call.live.intake.store(rows)
+    return schemas.Accepted(accepted=len(rows))
 
 
 def all_models(call: Call) -> Struct:
@@ -143,56 +127,6 @@ def _versions(registry: Registry, ref: ModelRef, aliases: dict[str, int]) -> lis
     return versions
 
 
-def _list_arguments(
-    body: schemas.ListRequest, settings: ServeSettings, readers: list[LoadedModel]
-) -> dict[str, Any]:
-    if body.k > settings.max_k:
-        raise RequestError(f"k is at most {settings.max_k:,} here. --max-k raises that.")
-    context = plain_row(body.context or {})
-    count_values(context, [], "The context")
-    for reader in readers if context else ():
-        if crosses := crosses_of_lists(reader.metadata.features):
-            count_values(with_columns(context, reader.metadata.columns), crosses, "The context")
-    options = asdict(body.options) if body.options else {}
-    options = {name: value for name, value in options.items() if value is not None}
-    return {
-        "k": body.k,
-        "exclude": body.exclude,
-        "items": body.items,
-        "context": context,
-        "columns": body.columns,
-        "options": options | settings.rules,
-    }
-
-
-def _items_reply(
-    model: LoadedModel, listed: list[dict[str, Any]], ranker: LoadedModel | None = None
-) -> schemas.Items:
-    large = model.large_integers
-    items = []
-    for entry in listed:
-        columns: dict[str, Any] | UnsetType = UNSET
-        if "columns" in entry:
-            columns = {
-                name: json_value(value, name in large.columns)
-                for name, value in entry["columns"].items()
-            }
-        item = schemas.Item(
-            item=json_value(entry["item"], large.in_ids),
-            score=entry.get("score", UNSET),
-            reason=entry.get("reason", UNSET),
-            because=json_value(entry.get("because", UNSET), large.in_ids),
-            columns=columns,
-        )
-        items.append(item)
-    then: schemas.Source | UnsetType = UNSET
-    if ranker is not None:
-        then = schemas.Source(model=ranker.metadata.name, version=ranker.metadata.version)
-    return schemas.Items(
-        items=items, model=model.metadata.name, version=model.metadata.version, then=then
-    )
-
-
 @contextmanager
 def _named(name: str) -> Iterator[None]:
     """The store's own message would tell a client where it is, and what else it holds."""
@@ -200,18 +134,3 @@ def _named(name: str) -> Iterator[None]:
         yield
     except MissingModelError:
         raise NotServedError(name) from None
-
-
-@contextmanager
-def _hiding_stored_values(model: LoadedModel, context: schemas.Row | None) -> Iterator[None]:
-    """Any error but a RequestError may quote a user's or an item's value, so only the log gets it."""
-    try:
-        yield
-    except RequestError:
-        raise
-    except Error as error:
-        emit(Notice(f"A list from {model.stored} failed. {error}", warning=True))
-        text = "The list cannot be made, and the server's log says why."
-        if context:
-            text += f" Check the types in the context: {listing(key[:60] for key in context)}."
-        raise RequestError(text) from None

@@ -1,7 +1,6 @@
 """The items of a served model, as Python's values."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,9 +12,8 @@ from sqlrec_runtime.data.values import plain
 from sqlrec_runtime.pacing import give_way
 from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.items import ItemIndex
+from sqlrec_runtime.serving.asking import Listed
 from sqlrec_runtime.serving.replies import LargeIntegers, holds_large_integers
-
-Listed = list[dict[str, Any]]
 
 _SEARCHED_AT_A_TIME = 8192
 

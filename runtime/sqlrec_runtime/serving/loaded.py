@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy
 from functools import cache, cached_property, partial
-from typing import Any, Literal, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -16,20 +16,25 @@ from sqlrec_runtime.data.frames import arrays_of, few_rows_of, to_arrow
 from sqlrec_runtime.errors import Error, blamed_on_request
 from sqlrec_runtime.features.encoded import Batch, Encoded, Tally
 from sqlrec_runtime.features.few_rows import FewRowsEncoder
+from sqlrec_runtime.live.list_log import ShownList, new_request_id
 from sqlrec_runtime.recommending.clauses import pair_scores
 from sqlrec_runtime.recommending.models import RowModel
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.outputs import prediction_columns, scored_columns
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.scoring.unseen import unknown_columns
+from sqlrec_runtime.serving.asking import Answer, Ask, option_values
 from sqlrec_runtime.serving.replies import LargeIntegers
-from sqlrec_runtime.serving.requests import Requests, option_values
+from sqlrec_runtime.serving.requests import Requests
 from sqlrec_runtime.serving.rows import check_keys, with_columns
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.options.groups import statement_settings
 from sqlrec_runtime.spec.options.verbs import PredictOptions
 from sqlrec_runtime.spec.outputs import Output, ranked_label
 from sqlrec_runtime.store.store import StoredModel
+
+if TYPE_CHECKING:
+    from sqlrec_runtime.live.live import Live
 
 _ROWS_AT_A_TIME = 131_072
 _FEW_ROWS = 512
@@ -46,10 +51,12 @@ class LoadedModel:
         items: Any = None,
         users: Any = None,
         load: Callable[[str], "LoadedModel"] | None = None,
+        live: "Live | None" = None,
     ) -> None:
         """`load` finds the rankers that `recommend` is given by name."""
         self.stored, self.metadata = stored, stored.metadata
         self._model, self._load = load_list_model(stored), load and cache(load)
+        self._live = live
         self._by_label: dict[int, RowModel] = {}
         self._warned: set[str] = set()
         self._kinds = choose_outputs(self.metadata, None, "prediction")
@@ -109,6 +116,7 @@ class LoadedModel:
         k: int = 10,
         *,
         history: Iterable[Any] | None = None,
+        recent: Iterable[Any] | None = None,
         exclude: Iterable[Any] | None = None,
         items: Iterable[Any] | None = None,
         then: "str | LoadedModel | None" = None,
@@ -118,19 +126,48 @@ class LoadedModel:
     ) -> list[dict[str, Any]]:
         """The list that TO RECOMMEND would give, as {"item": …, "score": …}, best first.
 
-        `history`, oldest first, takes the place of the user's events. `items` limits the
-        candidates, `then` is a ranker, `context` holds more columns of the user, and `options` are
-        recommend.*. `columns` adds each item's. An id of several columns is a tuple.
+        `history`, oldest first, takes the place of the user's events, and `recent` is added to them.
+        `items` limits the candidates, `then` is a ranker, `context` holds more columns of the user,
+        and `options` are recommend.*. `columns` adds each item's. An id of several columns is a tuple.
         """
-        asked = option_values(options).get("recommend.label")
+        ask = Ask(
+            k=k,
+            user=user,
+            history=history,
+            recent=recent,
+            exclude=exclude,
+            items=items,
+            context=context,
+            options=options,
+            with_columns=columns,
+            live=self._live,
+        )
+        if self._live is None:
+            return self.answer(ask, then).entries
+        ask.live_user = self._live.user(user, ask.skip_shown)
+        ask.with_facts = ask.skip_shown is not None
+        answer = self.answer(ask, then)
+        if ask.skip_shown is not None:  # The next page must not repeat this one.
+            self._live.lists.add(self.shown(new_request_id(), ask, answer))
+            self._live.lists.write()
+        return answer.entries
+
+    def answer(self, ask: Ask, then: "str | LoadedModel | None") -> Answer:
+        asked = option_values(ask.options).get("recommend.label")
         label = None if asked is None else str(asked)
         second_stage = None if then is None else self._ranker(then)
         with blamed_on_request():
             if second_stage is None:
                 ranked_label(self.metadata.label, label)
             ranker = None if second_stage is None else second_stage._ordering_by(label)
-        return self._requests.recommend(
-            user, k, history, exclude, items, ranker, context, options, columns
+        return self._requests.recommend(ask, ranker)
+
+    def shown(self, request_id: str, ask: Ask, answer: Answer) -> ShownList:
+        """The list, for the log."""
+        is_guest = not answer.known_user if ask.item is None else None
+        name = self.metadata.name
+        return ShownList(
+            request_id, ask.user, is_guest, name, self.metadata.version, answer.entries
         )
 
     def similar(
@@ -145,7 +182,25 @@ class LoadedModel:
         columns: bool = False,
     ) -> list[dict[str, Any]]:
         """The items most like this one. There are none for an item that the model does not know."""
-        return self._requests.similar(item, k, exclude, items, context, options, columns)
+        ask = Ask(
+            k=k,
+            item=item,
+            exclude=exclude,
+            items=items,
+            context=context,
+            options=options,
+            with_columns=columns,
+            live=self._live,
+        )
+        return self.answer_similar(ask).entries
+
+    def answer_similar(self, ask: Ask) -> Answer:
+        return self._requests.similar(ask)
+
+    def follow_trends(self, live: "Live") -> None:
+        """Starts now what the first list would start."""
+        if self._model.follows_trends:
+            live.trends(self._model)
 
     def search(self, text: str, k: int = 10) -> list[dict[str, Any]]:
         """The first items that have this text in their id or in a text column."""

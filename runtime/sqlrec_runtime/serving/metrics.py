@@ -11,6 +11,8 @@ from typing import NamedTuple, Protocol
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
+from sqlrec_runtime.live.health import EventsAccepted, ListsDropped, LiveFact, LiveOutcome
+
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _NEW_WORKER_SECONDS = 0.1
 
@@ -34,7 +36,7 @@ class FailedToFollow(NamedTuple):
     model: str
 
 
-Fact = Replied | Holding | FailedToFollow
+Fact = Replied | Holding | FailedToFollow | LiveFact
 
 
 class Metrics(Protocol):
@@ -67,6 +69,7 @@ class OwnMetrics:
             ["model"],
             registry=registry,
         )
+        self._live = _LiveMetrics(registry)
         self._holdings: dict[int, Holding] = {}
         self._names: set[str] = set()
 
@@ -76,9 +79,11 @@ class OwnMetrics:
             self._seconds.labels(fact.endpoint, fact.model).observe(fact.seconds)
         elif isinstance(fact, FailedToFollow):
             self._failures.labels(fact.model).inc()
-        else:
+        elif isinstance(fact, Holding):
             self._holdings[worker] = fact
             self._set_gauges()
+        else:
+            self._live.record(fact)
 
     def text(self) -> bytes:
         return generate_latest(self._registry)
@@ -90,6 +95,30 @@ class OwnMetrics:
         self._names.update(name for each in holdings for name in each.versions)
         for name in self._names:
             self._versions.labels(name).set(max(each.versions.get(name, 0) for each in holdings))
+
+
+class _LiveMetrics:
+    def __init__(self, registry: CollectorRegistry) -> None:
+        labels = ["operation"]
+        self._is_up = Gauge(
+            "sqlrec_live_store_up", "Whether its last use worked.", labels, registry=registry
+        )
+        self._failures = Counter(
+            "sqlrec_live_failures", "Failed uses of the live store.", labels, registry=registry
+        )
+        self._events = Counter("sqlrec_live_events", "Accepted events.", registry=registry)
+        self._dropped = Counter(
+            "sqlrec_live_lists_dropped", "Lists that were not logged.", registry=registry
+        )
+
+    def record(self, fact: LiveFact) -> None:
+        if isinstance(fact, LiveOutcome):
+            self._is_up.labels(fact.operation).set(fact.worked)
+            self._failures.labels(fact.operation).inc(not fact.worked)
+        elif isinstance(fact, EventsAccepted):
+            self._events.inc(fact.events)
+        elif isinstance(fact, ListsDropped):
+            self._dropped.inc(fact.lists)
 
 
 class ParentsMetrics:

@@ -8,19 +8,19 @@ import msgspec
 from msgspec import Struct
 
 from sqlrec_runtime import __version__
-from sqlrec_runtime.serving import handlers, schemas
+from sqlrec_runtime.serving import handlers, lists, schemas
 
 _SCHEMAS = "#/components/schemas/{name}"
 _FAULTS = {
     "400": "The body is not JSON.",
     "401": "The token is missing or wrong.",
     "403": "The request's Host or Origin is not allowed.",
-    "404": "No such model or version is served.",
+    "404": "No such model or version is served, or the server is not live.",
     "408": "The request came too slowly.",
     "413": "The body is too large.",
     "422": "The request does not suit the model, or is past a limit.",
     "431": "The headers are too large.",
-    "503": "The queue is full, the request took too long, or the model cannot be loaded.",
+    "503": "The queue is full, the request took too long, or a store has failed.",
 }
 
 
@@ -41,17 +41,25 @@ ENDPOINTS = (
         "/v1/models/{model}:recommend",
         "recommend",
         "A user's list.",
-        schemas.Items,
-        handlers.recommend,
+        schemas.List,
+        lists.recommend,
         schemas.RecommendRequest,
     ),
     Endpoint(
         "/v1/models/{model}:similar",
         "similar",
         "Items like one.",
-        schemas.Items,
-        handlers.similar,
+        schemas.List,
+        lists.similar,
         schemas.SimilarRequest,
+    ),
+    Endpoint(
+        "/v1/events",
+        "events",
+        "Store events, all or none. It needs --live.",
+        schemas.Accepted,
+        handlers.take_events,
+        schemas.EventsRequest,
     ),
     Endpoint("/v1/models/{model}/versions/{version}:predict", *_PREDICT),
     Endpoint("/v1/models/{model}/labels/{alias}:predict", *_PREDICT),
@@ -70,7 +78,7 @@ ENDPOINTS = (
         "items",
         "The first items with the text q.",
         schemas.Items,
-        handlers.find_items,
+        lists.find_items,
     ),
     Endpoint("/healthz", "health", "Whether the server answers.", schemas.Health, is_open=True),
     Endpoint("/metrics", "metrics", "For Prometheus.", "text/plain"),

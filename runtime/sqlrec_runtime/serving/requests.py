@@ -1,44 +1,75 @@
-"""One list at a time, asked for with Python's values. A request is a batch of one for the pipeline."""
+"""One list at a time. A request is a batch of one for the pipeline."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from numbers import Integral
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
 
-from sqlrec_runtime.data.frames import array_of
-from sqlrec_runtime.data.id_table import IdTable
 from sqlrec_runtime.errors import Error, blamed_on_request
 from sqlrec_runtime.features.encoded import Tally
-from sqlrec_runtime.recommending.building import build_pipeline, history_reader
+from sqlrec_runtime.live.history import LiveHistory
+from sqlrec_runtime.live.ids import ids_table
+from sqlrec_runtime.recommending.building import build_pipeline, exploration_for, history_reader
+from sqlrec_runtime.recommending.exploring import ExploredLists
 from sqlrec_runtime.recommending.histories import Histories
-from sqlrec_runtime.recommending.history import joined, listed_history, similar_queries
+from sqlrec_runtime.recommending.history import (
+    HistoryReader,
+    joined,
+    listed_history,
+    similar_queries,
+)
 from sqlrec_runtime.recommending.models import ListModel, RowModel, Sources
 from sqlrec_runtime.recommending.pipeline import Pipeline
 from sqlrec_runtime.recommending.reasons import reasons_for
 from sqlrec_runtime.recommending.rules import quota_column
 from sqlrec_runtime.recommending.sources import Queries
+from sqlrec_runtime.serving.asking import (
+    SKIP_SHOWN,
+    Answer,
+    Ask,
+    Items,
+    Listed,
+    option_values,
+    table_of_ids,
+)
+from sqlrec_runtime.serving.asking_users import AskingUsers
 from sqlrec_runtime.serving.context import ListColumns
-from sqlrec_runtime.serving.listed_items import Listed, ListedItems
+from sqlrec_runtime.serving.listed_items import ListedItems
 from sqlrec_runtime.spec.lists.rules import Rules
 from sqlrec_runtime.spec.models.list_checks import check_reasons, refuse_shared_columns, require_log
 from sqlrec_runtime.spec.options.groups import statement_settings
-from sqlrec_runtime.spec.options.verbs import DetailOptions, RecommendOptions, Repeat
+from sqlrec_runtime.spec.options.verbs import (
+    DetailOptions,
+    ExploreOptions,
+    RecommendOptions,
+    Repeat,
+)
 from sqlrec_runtime.spec.values.names import ColumnNames
 
-Items = Iterable[object] | None
-Values = Mapping[str, object] | None
-Columns = Mapping[str, pa.Array | pa.ChunkedArray]
+if TYPE_CHECKING:
+    from sqlrec_runtime.recommending.signals.items import ItemSignals
+
 Kept = TypeVar("Kept")
 
-# Ids that no user has
-_GUEST_TEXT = "\0guest"
-_GUEST_NUMBER = -(2**53)
 _MAX_KEPT = 32  # Sets of options, and pipelines for each
+_OF_CHANCE = {f"recommend.{name}" for name in ExploreOptions.model_fields}
+
+
+@dataclass
+class _KeptPipeline:
+    as_trained: Pipeline
+    following: "tuple[ItemSignals, Pipeline] | None" = None
+
+    def with_trends(self, trends: "ItemSignals | None") -> Pipeline:
+        if trends is None:
+            return self.as_trained
+        following = self.following
+        if following is None or following[0] is not trends:
+            following = self.following = trends, self.as_trained.with_trends(trends)
+        return following[1]
 
 
 @dataclass
@@ -49,7 +80,7 @@ class _Options:
     repeat: Repeat | None
     columns: ListColumns
     reasons: bool
-    pipelines: dict[Hashable, Pipeline] = field(default_factory=dict)  # By the context's types
+    pipelines: dict[Hashable, _KeptPipeline] = field(default_factory=dict)  # By the context's types
 
 
 class Requests:
@@ -62,16 +93,13 @@ class Requests:
         assert model.columns is not None
         self._model = model
         self._ids = model.columns
-        self._users: IdTable | None = None
         if items is not None and users is not None:
             refuse_shared_columns(users.column_names, items.column_names)
         if items is not None:
             ColumnNames(items.column_names).bind_all(self._ids.item, "The table of items")
-        if users is not None:
-            ids = ColumnNames(users.column_names).bind_all(self._ids.user, "The table of users")
-            others = [name for name in users.column_names if name not in ids.values()]
-            self._users = IdTable.of(users, self._ids.user, others, model.id_rule)[0]
+        self._users = AskingUsers(model, users)
         self._sources = model.sources(items)
+        self._live_history = LiveHistory(self._ids, model.log)
         self.items = ListedItems(self._sources.items, model.log)
         if items is not None:
             model.check_items(self._sources.items)
@@ -79,98 +107,122 @@ class Requests:
         # By ranker, so that one which is no longer served takes its pipelines with it
         self._options: WeakKeyDictionary[ListModel, dict[Hashable, _Options]] = WeakKeyDictionary()
 
-    def recommend(
-        self,
-        user: object,
-        k: int,
-        history: Items,
-        exclude: Items,
-        items: Items,
-        ranker: RowModel | None,
-        context: Values,
-        options: Values,
-        with_columns: bool = False,
-    ) -> Listed:
+    def recommend(self, ask: Ask, ranker: RowModel | None) -> Answer:
         model = self._model
         with blamed_on_request():
-            _check_length(k)
-            asked = self._read_options(options, ranker, similar=False)
-            sources = self._sources_of(items, asked.rules, ranker)
-            excluded = self._items(exclude, "exclude")
-            from_context = asked.columns.context_columns(context or {})
-            if history is not None or asked.repeat not in (None, True):
+            ask.check()
+            asked, chance = self._read_options(ask, ranker, similar=False)
+            named = self._named_items(ask)
+            sources = self._sources_of(named.get("items"), asked.rules, ranker)
+            from_context = asked.columns.context_columns(ask.context or {})
+            if ask.history is not None or asked.repeat not in (None, True):
                 require_log(model.stored.metadata, "a user's own items")
-            if user is None and history is None and model.log is not None:
-                history = ()
-            user_id = self._guest if user is None else _table(self._ids.user, [user], "user")
-            given = self._items(history, "history")
-        reader = history_reader(model, sources.items, self._sources.new_items, asked.repeat)
-        if given is None and reader.stored is None:
-            model.check_without_events(reader.repeat)
-        row = user_id
-        if from_context or self._users is not None:
-            row = _merged(self._stored_columns(user_id), from_context, _columns_of(user_id))
+            user_id = self._users.id_of(ask.user)
+        row = self._users.row_of(user_id, from_context)
         row = model.completed(row, "user", sources.items.rows.column_names)
-        queries = reader.queries(row, None if given is None else listed_history(given))
-        with asked.columns.naming_what_rules_lack(context or {}):
-            pipeline = self._pipeline(asked, sources, ranker, row.schema, similar=False)
-            return self._listed(pipeline, queries, excluded, k, with_columns, asked.reasons)
+        trends = None
+        if ask.live is not None and (model.follows_trends or (ranker and ranker.reads_signals)):
+            trends = ask.live.trends(model)
+        now = None if trends is None else trends.now_on_clock
+        reader = history_reader(
+            model, sources.items, self._sources.new_items, asked.repeat, now=now
+        )
+        queries = self._queries(ask, reader, row, named)
+        with asked.columns.naming_what_rules_lack(ask.context or {}):
+            kept = self._pipeline(asked, sources, ranker, row.schema, similar=False)
+            pipeline = self._exploring(kept.with_trends(trends), chance, ask, row.schema, False)
+            answer = Answer(self._listed(pipeline, queries, ask, named, asked.reasons))
+        if ask.with_facts:
+            answer.known_user = self._is_known(ask, user_id, queries)
+            answer.unknown_items = self._unknown_items(ask, named)
+        return answer
 
-    def similar(
-        self,
-        item: object,
-        k: int,
-        exclude: Items,
-        items: Items,
-        context: Values,
-        options: Values,
-        with_columns: bool = False,
-    ) -> Listed:
+    def similar(self, ask: Ask) -> Answer:
         with blamed_on_request():
-            _check_length(k)
-            asked = self._read_options(options, None, similar=True)
-            sources = self._sources_of(items, asked.rules, None)
-            excluded = self._items(exclude, "exclude")
-            from_context = asked.columns.context_columns(context or {})
-            if asked.repeat is not None:
-                raise Error("Similar items are the same for every user. Leave repeat out.")
-            row = _table(self._ids.item, [item], "item")
+            ask.check()
+            asked, chance = self._read_options(ask, None, similar=True)
+            named = self._named_items(ask)
+            sources = self._sources_of(named.get("items"), asked.rules, None)
+            from_context = asked.columns.context_columns(ask.context or {})
+            if asked.repeat is not None or ask.skip_shown is not None:
+                option = "skip_shown" if asked.repeat is None else "repeat"
+                raise Error(f"Similar items are the same for every user. Leave {option} out.")
+            row = item_id = table_of_ids(self._ids.item, [ask.item], "item")
         if (places := self._sources.items.places(row))[0] >= 0:
             row = self._sources.items.described.take(places)
-        nobody = {}  # As for a guest, so that one rule serves both kinds of list
-        if self._users is not None:
-            nobody = {field.name: pa.nulls(1, field.type) for field in self._users.table.schema}
-        # The nameless column gives the table its one row where there is no other.
-        user = _merged({"": pa.nulls(1)}, nobody, from_context)
+        user = self._users.nobody(from_context)
         queries = similar_queries(self._model.completed(row, "item"), sources.items)
-        with asked.columns.naming_what_rules_lack(context or {}):
-            pipeline = self._pipeline(asked, sources, None, user.schema, similar=True)
-            return self._listed(pipeline, replace(queries, context=user), excluded, k, with_columns)
-
-    def _read_options(self, options: Values, ranker: RowModel | None, similar: bool) -> _Options:
-        def read() -> _Options:
-            values = option_values(options)
-            rules = Rules.read("RECOMMEND", values)
-            rules.check(ranker is not None)
-            quota_column(rules, self._sources.items)
-            readers = [] if similar else [self._model, ranker]
-            columns = ListColumns(
-                rules,
-                [each for each in readers if isinstance(each, RowModel)],
-                self.items.columns,
-                [] if self._users is None else self._users.table.column_names,
-                [] if similar else self._ids.user,
+        with asked.columns.naming_what_rules_lack(ask.context or {}):
+            pipeline = self._pipeline(asked, sources, None, user.schema, similar=True).as_trained
+            pipeline = self._exploring(pipeline, chance, ask, row.schema, similar=True)
+            answer = Answer(self._listed(pipeline, replace(queries, context=user), ask, named))
+        if ask.with_facts:
+            is_unknown = self._are_unknown(item_id)[0]
+            answer.unknown_items = ([ask.item] if is_unknown else []) + self._unknown_items(
+                ask, named
             )
-            repeat = statement_settings("RECOMMEND", RecommendOptions, values).repeat
-            added = statement_settings("RECOMMEND", DetailOptions, values)
-            if added.signals:
-                raise Error("Only TO RECOMMEND gives the signals. Leave that option out.")
-            if added.reasons:
-                check_reasons(self._model.stored.metadata, similar)
-            return _Options(rules, repeat, columns, added.reasons)
+        return answer
 
+    def _queries(
+        self, ask: Ask, reader: HistoryReader, row: pa.Table, named: dict[str, pa.Table]
+    ) -> Queries:
+        if ask.history is not None and not ask.recent:
+            return reader.queries(row, listed_history(named["history"]))
+        recent = list(ask.recent or ())
+        if ask.history is not None or (ask.user is None and (recent or reader.log is not None)):
+            history = table_of_ids(self._ids.item, [*(ask.history or ()), *recent], "item")
+            return reader.queries(row, listed_history(history))
+        if reader.stored is None and ask.live is None and ask.recent is None:
+            self._model.check_without_events(reader.repeat)
+        live_events = [] if ask.live_user is None else ask.live_user.events
+        if not (live_events or recent):
+            return reader.queries(row)
+        stored = reader.stored_of(row)
+        added = self._live_history.added(
+            live_events, recent, None if stored is None else stored.histories
+        )
+        return reader.queries(row) if added is None else reader.queries_adding(row, stored, added)
+
+    def _read_options(
+        self, ask: Ask, ranker: RowModel | None, similar: bool
+    ) -> tuple[_Options, ExploreOptions | None]:
+        """The options that differ from one request to the next are not kept."""
+        values = option_values(ask.options)
+        if values.pop(SKIP_SHOWN, None) is not None and ask.live is None and not similar:
+            raise Error(
+                "skip_shown reads the log of lists. Serve with --live, or load with live=True."
+            )
+        chance = None
+        if of_chance := {name: values.pop(name) for name in values.keys() & _OF_CHANCE}:
+            chance = statement_settings("RECOMMEND", ExploreOptions, of_chance)
+            chance.check()
         kept = self._options.setdefault(ranker or self._model, {})
-        return _kept(kept, (repr(options), ranker is None, similar), read)
+        key = repr(values), ranker is None, similar
+        return _kept(kept, key, lambda: self._checked_options(values, ranker, similar)), chance
+
+    def _checked_options(
+        self, values: dict[str, object], ranker: RowModel | None, similar: bool
+    ) -> _Options:
+        rules = Rules.read("RECOMMEND", values)
+        rules.check(ranker is not None)
+        quota_column(rules, self._sources.items)
+        readers = [] if similar else [self._model, ranker]
+        columns = ListColumns(
+            rules,
+            [each for each in readers if isinstance(each, RowModel)],
+            self.items.columns,
+            self._users.columns,
+            [] if similar else self._ids.user,
+        )
+        settings = statement_settings("RECOMMEND", RecommendOptions, values)
+        if settings.given:
+            raise Error("Only statements have GIVEN. Here, recent adds to a user's events.")
+        added = statement_settings("RECOMMEND", DetailOptions, values)
+        if added.signals:
+            raise Error("Only TO RECOMMEND gives the signals. Leave that option out.")
+        if added.reasons:
+            check_reasons(self._model.stored.metadata, similar)
+        return _Options(rules, settings.repeat, columns, added.reasons)
 
     def _pipeline(
         self,
@@ -179,19 +231,40 @@ class Requests:
         ranker: RowModel | None,
         context: pa.Schema,
         similar: bool,
-    ) -> Pipeline:
-        def build() -> Pipeline:
+    ) -> _KeptPipeline:
+        def build() -> _KeptPipeline:
             source = sources.for_items if similar else sources.for_users
             assert source is not None
-            return build_pipeline(self._model, sources, source, asked.rules, ranker, context)
+            return _KeptPipeline(
+                build_pipeline(self._model, sources, source, asked.rules, ranker, context)
+            )
 
         if sources is not self._sources:
             return build()
         return _kept(asked.pipelines, (*context.names, *context.types), build)
 
-    def _sources_of(self, items: Items, rules: Rules, ranker: RowModel | None) -> Sources:
+    def _exploring(
+        self,
+        pipeline: Pipeline,
+        chance: ExploreOptions | None,
+        ask: Ask,
+        asking: pa.Schema,
+        similar: bool,
+    ) -> Pipeline:
+        if chance is None or chance.explore is None:
+            return pipeline
+        items = pipeline.items
+        exposures = None if ask.live is None else ask.live.exposures(self._sources.items)
+        if exposures is not None and items is not self._sources.items:
+            exposures = np.append(exposures, 0)[
+                self._sources.items.places(items.rows[: len(items)])
+            ]
+        exploration = exploration_for(self._model, items, chance, asking, similar, exposures)
+        return replace(pipeline, exploration=exploration)
+
+    def _sources_of(self, asked: pa.Table | None, rules: Rules, ranker: RowModel | None) -> Sources:
         """For the items that a request names, with only the columns that its list reads."""
-        if (asked := self._items(items, "items")) is None:
+        if asked is None:
             return self._sources
         index = self._sources.items
         if index.numbers is None:
@@ -211,64 +284,74 @@ class Requests:
         places = places[places >= 0]
         return index.rows_of_items.take(places).items if index.has_further_rows else places
 
-    @cached_property
-    def _guest(self) -> pa.Table:
-        """It has the types of real ids, since a rule may compare it, or a model read it as a number."""
-        known = self._model.log.users if self._model.log is not None else self._users
-        ids = [
-            _GUEST_NUMBER
-            if known is not None and _is_number(known.table[name].type)
-            else _GUEST_TEXT
-            for name in self._ids.user
-        ]
-        return _table(self._ids.user, [ids], "user")
-
-    def _stored_columns(self, user_id: pa.Table) -> Columns:
-        """The user's row of the table of users, which is NULL for one who is not there."""
-        if self._users is None:
-            return {}
-        log = self._model.log
-        numbers = self._users.numbers_beside(user_id, log.users if log else None)
-        return _columns_of(self._users.table.take(pa.array(numbers, mask=numbers < 0)))
-
     def _listed(
         self,
         pipeline: Pipeline,
         queries: Queries,
-        excluded: pa.Table | None,
-        k: int,
-        with_columns: bool,
+        ask: Ask,
+        named: dict[str, pa.Table],
         with_reasons: bool = False,
     ) -> Listed:
-        if excluded is not None:
-            places = pipeline.items.places(excluded)
+        excluded = [named["exclude"]] if "exclude" in named else []
+        if ask.live_user is not None and ask.live_user.shown:
+            excluded.append(ids_table(self._ids.item, list(ask.live_user.shown)))
+        for places in map(pipeline.items.places, excluded):
             barred = Histories.of(np.zeros(len(places), np.intp), places, 1)
             queries = replace(queries, left_out=joined([queries.left_out, barred], 1))
-        listed = pipeline.run(queries, int(k))
-        entries = self.items.entries(pipeline.items, listed.items, with_columns)
+        listed = pipeline.run(queries, int(ask.k))
+        entries = self.items.entries(pipeline.items, listed.items, ask.with_columns)
         for entry, score in zip(entries, listed.scores.tolist(), strict=True):
             entry["score"] = None if score != score else score
+        if isinstance(listed, ExploredLists):
+            for entry, propensity in zip(entries, listed.propensities.tolist(), strict=True):
+                entry["propensity"] = propensity
         if with_reasons:
             assert self._model.log is not None
             reasons = reasons_for(pipeline, self._model.log, queries, listed).to_pylist()
             entries = [entry | reason for entry, reason in zip(entries, reasons, strict=True)]
         return entries
 
-    def _items(self, items: Items, argument: str) -> pa.Table | None:
-        if items is None:
-            return None
-        if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
-            raise Error(f"{argument} is a list of items, not {type(items).__name__}.")
-        return _table(self._ids.item, list(items), f"item of {argument}")
+    def _named_items(self, ask: Ask) -> dict[str, pa.Table]:
+        """The request's lists of items, by the names of their fields."""
+        lists: dict[str, Items] = {
+            "history": ask.history,
+            "recent": ask.recent,
+            "exclude": ask.exclude,
+            "items": ask.items,
+        }
+        return {
+            name: table_of_ids(self._ids.item, list(ids), f"item of {name}")
+            for name, ids in lists.items()
+            if ids is not None
+        }
 
+    def _is_known(self, ask: Ask, user_id: pa.Table, queries: Queries) -> bool:
+        if ask.user is None:
+            return False
+        if ask.live_user is not None and ask.live_user.events:
+            return True
+        has_stored_events = ask.history is None and not ask.recent and len(queries.histories.items)
+        return bool(has_stored_events) or self._users.is_known_to_the_model(user_id)
 
-def option_values(options: Values) -> dict[str, object]:
-    return {f"recommend.{k.removeprefix('recommend.')}": v for k, v in (options or {}).items()}
+    def _unknown_items(self, ask: Ask, named: dict[str, pa.Table]) -> list[object]:
+        unknown: dict[object, object] = {}
+        for name, table in named.items():
+            ids = getattr(ask, name)
+            for each in (ids[place] for place in np.flatnonzero(self._are_unknown(table))):
+                unknown.setdefault(tuple(each) if isinstance(each, list) else each, each)
+        return list(unknown.values())
 
-
-def _check_length(k: object) -> None:
-    if not isinstance(k, Integral) or isinstance(k, bool) or k < 1:
-        raise Error(f"k is the length of the list, a whole number from 1, not {k!r:.40}.")
+    def _are_unknown(self, items: pa.Table) -> np.ndarray:
+        """A mask of the items that the model neither knows, nor can place by their columns."""
+        log = self._model.log
+        is_unknown = np.ones(len(items), bool) if log is None else log.items.numbers(items) < 0
+        if not is_unknown.any() or self._sources.items.numbers is None:
+            return is_unknown
+        if isinstance(self._model, RowModel):
+            return is_unknown & (self._sources.items.places(items) < 0)
+        if (new_items := self._sources.new_items) is None:
+            return is_unknown
+        return is_unknown & (new_items.nearest_to(items).lengths == 0)
 
 
 def _kept(cache: dict[Hashable, Kept], key: Hashable, make: Callable[[], Kept]) -> Kept:
@@ -278,28 +361,3 @@ def _kept(cache: dict[Hashable, Kept], key: Hashable, make: Callable[[], Kept]) 
             cache.clear()
         value = cache[key] = make()
     return value
-
-
-def _is_number(kind: pa.DataType) -> bool:
-    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
-
-
-def _columns_of(table: pa.Table) -> Columns:
-    return dict(zip(table.column_names, table.columns, strict=True))
-
-
-def _merged(*sources: Columns) -> pa.Table:
-    """One table, where a later source replaces a column whose name differs at most in case."""
-    by_lower = {name.lower(): (name, column) for each in sources for name, column in each.items()}
-    return pa.table(dict(by_lower.values()))
-
-
-def _table(names: list[str], ids: list[object], what: str) -> pa.Table:
-    if len(names) == 1 and not any(isinstance(each, tuple | list) for each in ids):
-        return pa.Table.from_arrays([array_of(names[0], ids)], names)
-    rows = [each if isinstance(each, tuple | list) else (each,) for each in ids]
-    if any(len(row) != len(names) for row in rows):
-        shape = f"one {names[0]}" if len(names) == 1 else f"a tuple of ({', '.join(names)})"
-        raise Error(f"The {what} must be {shape}.")
-    columns = [array_of(name, [row[place] for row in rows]) for place, name in enumerate(names)]
-    return pa.Table.from_arrays(columns, names)

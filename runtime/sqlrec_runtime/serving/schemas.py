@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 MAX_INSTANCES = 10_000
+MAX_EVENTS = 10_000
 MAX_IDS = 100_000
 MAX_CONTEXT_KEYS = 1000
 MAX_ID_CHARACTERS = 10_000
@@ -58,6 +59,15 @@ class Options(_Strict, kw_only=True):
     label: Annotated[
         str | None, Meta(description="Of a ranker's several labels, the one to order by.")
     ] = None
+    skip_shown: Annotated[
+        str | float | None,
+        Meta(description="Leave out what the user was shown within this time, such as '1 day'."),
+    ] = None
+    explore: Annotated[
+        Annotated[float, Meta(ge=0, le=1)] | None,
+        Meta(description="The chance that a place goes to a random item."),
+    ] = None
+    seed: Annotated[Annotated[int, Meta(ge=0)] | None, Meta(description="For explore.")] = None
 
 
 class ListRequest(_Strict, kw_only=True):
@@ -77,11 +87,36 @@ class RecommendRequest(ListRequest, kw_only=True):
     history: Annotated[
         Ids | None, Meta(description="Oldest first, in place of the user's events.")
     ] = None
+    recent: Annotated[Ids | None, Meta(description="Oldest first, added to the user's events.")] = (
+        None
+    )
     then: Annotated[str | None, Meta(description="A ranker that orders the candidates.")] = None
 
 
 class SimilarRequest(ListRequest, kw_only=True):
     item: Id
+
+
+class Event(_Strict, kw_only=True):
+    user: Id
+    item: Id
+    kind: Annotated[str | int | bool | None, Meta(description="By default, the goal.")] = None
+    time: Annotated[
+        str | int | float | None, Meta(description="ISO 8601 or a Unix time. By default, now.")
+    ] = None
+    value: Annotated[float | None, Meta(description="Such as the price that was paid.")] = None
+    id: Annotated[str | int | None, Meta(description="An id that is sent twice counts once.")] = (
+        None
+    )
+    request_id: Annotated[str | None, Meta(description="That of the list that led to it.")] = None
+
+
+class EventsRequest(_Strict, kw_only=True):
+    events: Annotated[list[Event], Meta(max_length=MAX_EVENTS)]
+
+
+class Accepted(_Strict, kw_only=True):
+    accepted: Annotated[int, Meta(description="The events of the request. All are on disk.")]
 
 
 class Source(_Strict, kw_only=True):
@@ -101,6 +136,7 @@ class Predictions(Source, kw_only=True):
 class Item(_Strict, kw_only=True):
     item: Annotated[Any, Meta(description="Text, if any id of the model is beyond 2^53.")]
     score: float | UnsetType | None = UNSET
+    propensity: Annotated[float | UnsetType, Meta(description="With the option explore.")] = UNSET
     reason: Annotated[str | UnsetType, Meta(description="With the option reasons.")] = UNSET
     because: Annotated[Any, Meta(description="The history's item that led to it, or null.")] = UNSET
     columns: dict[str, Any] | UnsetType = UNSET
@@ -108,6 +144,12 @@ class Item(_Strict, kw_only=True):
 
 class Items(Source, kw_only=True):
     items: list[Item]
+
+
+class List(Items, kw_only=True):
+    request_id: str
+    known_user: Annotated[bool, Meta(description="Whether the user has stored or live events.")]
+    unknown_items: Annotated[list[Any], Meta(description="The request's ids that it cannot place.")]
     then: Source | UnsetType = UNSET
 
 

@@ -12,6 +12,9 @@ class ServeSettings:
     tables: tuple[str, ...] = ()  # Those of "items" and "users" that were given
     rules: dict[str, str] = field(default_factory=dict)  # --where and --score
     token: str | None = field(default=None, repr=False)
+    live_store: str | None = field(default=None, repr=False)  # Only with --live
+    live_days: float = 30.0
+    follows_trends: bool = True
     trust_code: bool = False
     poll_seconds: float = 1.0
     # Other names that it answers under. None allows any, as a server with a token does by default.

@@ -112,15 +112,20 @@ def _answer(
     import uvicorn
     from threadpoolctl import threadpool_limits
 
+    from sqlrec_runtime.live.live import Live
     from sqlrec_runtime.serving.app import application
     from sqlrec_runtime.serving.connections import LimitedConnection
     from sqlrec_runtime.serving.registry import Registry
 
     use_one_heap()
+    live = None
+    if settings.live_store is not None:
+        live = Live(settings.live_store, settings.follows_trends, metrics.record)
+        live.start_upkeep(settings.live_days)
     registry = Registry(settings, metrics)
     threadpool_limits(1, "blas")  # Requests run side by side instead.
     config = uvicorn.Config(
-        application(settings, registry, metrics),
+        application(settings, registry, metrics, live),
         http=LimitedConnection,
         log_level="error",
         access_log=False,
@@ -144,4 +149,8 @@ def _answer(
         signal.signal(number, lambda *_: setattr(server, "should_exit", True))
     threading.Thread(target=follow, daemon=True).start()
     ready()
-    server.run([listener])
+    try:
+        server.run([listener])
+    finally:
+        if live is not None:
+            live.close()

@@ -27,6 +27,7 @@ from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.items import ItemIndex
 from sqlrec_runtime.recommending.lookalikes import NewItems
+from sqlrec_runtime.recommending.signals.items import ItemSignals
 from sqlrec_runtime.recommending.signals.signals import Signals
 from sqlrec_runtime.recommending.sources import Source
 from sqlrec_runtime.recommending.splits import HeldOut, SplitRule, split_events
@@ -122,6 +123,9 @@ class Recommender(EventModel):
     @property
     def embedder(self) -> VectorModel | None:
         return next(filter(None, (each.model.embedder for each in self.members)), None)
+
+    def with_trends(self, trends: ItemSignals) -> "Recommender":
+        return replace(self, counted=self.counted and self.counted.with_trends(trends))
 
     def own_source(self, items: ItemIndex, new_items: NewItems | None) -> Source | None:
         return self._order.own_source(items, new_items)

@@ -17,7 +17,7 @@ from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.items import ItemIndex
 from sqlrec_runtime.recommending.kinds import pair_keys
 from sqlrec_runtime.recommending.lookalikes import NewItems
-from sqlrec_runtime.recommending.signals.items import STOPPED
+from sqlrec_runtime.recommending.signals.items import STOPPED, ItemSignals
 from sqlrec_runtime.recommending.signals.signals import Signals
 from sqlrec_runtime.recommending.signals.tastes import DEPTH
 from sqlrec_runtime.recommending.sources import Causes, Queries, Source
@@ -87,6 +87,7 @@ class TreeSource(Source):
     def __init__(self, order: LearnedOrder, items: ItemIndex, new_items: NewItems | None) -> None:
         self._order = order
         self._items = items
+        self._new_items = new_items
         self._numbers = np.arange(len(items)) if items.numbers is None else items.numbers
         self._known_count = int(np.count_nonzero(self._numbers >= 0))
         self._lookalikes = Histories.empty(len(items) - self._known_count)
@@ -96,6 +97,10 @@ class TreeSource(Source):
     @property
     def batch_size(self) -> int:
         return batch_size_of(self._order.signals, self._order.members)
+
+    def with_trends(self, trends: ItemSignals) -> Source:
+        order = replace(self._order, signals=self._order.signals.with_trends(trends))
+        return TreeSource(order, self._items, self._new_items)
 
     def retrieve(self, queries: Queries, n: int, allowed: np.ndarray | None = None) -> Candidates:
         shortlists = self._order.shortlists(queries.histories)

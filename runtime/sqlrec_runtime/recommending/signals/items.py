@@ -1,7 +1,8 @@
 """Signals about each item: how it sells, whether that rises or falls, and how often it is repeated."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,16 +12,25 @@ from sqlrec_runtime.recommending.items import with_zero_rows
 
 NEVER = 1e6  # The days or baskets since something that has not happened
 STOPPED = 1e-9  # What is left of the score of an item that has stopped selling
-_HALF_LIVES = {"6h": 0.25, "1d": 1, "3d": 3, "7d": 7, "21d": 21, "60d": 60}
+HALF_LIVES = {"6h": 0.25, "1d": 1, "3d": 3, "7d": 7, "21d": 21, "60d": 60}
+SELLING = "selling"
+ALL_EVENTS = "item_events_3d"
 _TRENDS = (("1d", "7d"), ("3d", "21d"), ("7d", "60d"))
 # An item's age would otherwise tell how long the log is, which differs in every period.
-_OLDEST_DAYS = 90
+OLDEST_DAYS = 90
 _MOST_KINDS = 8
 _PRIOR_EVENTS = 3  # A rate from few events is pulled towards the usual one by so many more.
 _LATEST_EVENTS = 1000
 _SALES_TO_TELL_A_STOP = 10
 _PAUSES_TO_TELL_A_STOP = 3
 _SHORT_LOG_DAYS = 28
+
+
+class Fading(NamedTuple):
+    """How the events behind a share were counted, so that later ones can be added to them."""
+
+    half_life: float
+    total: float  # Of the faded events
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,7 @@ class ItemSignals:
     is_met: np.ndarray  # Whether the item has any event
     now: float | None = None  # In days, if the log has a clock
     day: float | None = None  # Its length in the numbers of the events' times
+    fadings: dict[str, Fading] = field(default_factory=dict)  # By column, and for SELLING
 
     @classmethod
     def of(cls, log: EventLog) -> "ItemSignals":
@@ -56,6 +67,11 @@ class ItemSignals:
             signals = replace(signals, day=log.columns.day)
             signals = _with_clock(signals, columns, events, goals)
         return replace(signals, columns={k: v.astype(np.float32) for k, v in columns.items()})
+
+    @property
+    def now_on_clock(self) -> float | None:
+        """In the numbers of the events' times."""
+        return None if self.now is None or self.day is None else self.now * self.day
 
     def days_of(self, events: Histories) -> np.ndarray:
         """When each event happened. Events that have no times have just happened."""
@@ -178,21 +194,21 @@ def _with_clock(
     assert signals.now is not None
     count = len(signals.selling)
     ages = np.maximum(signals.now - signals.days_of(goals), 0)
-    for name, half_life in _HALF_LIVES.items():
+    fadings = {}
+    for name, half_life in HALF_LIVES.items():
+        fadings[f"item_share_{name}"] = _fading_of(ages, half_life)
         columns[f"item_share_{name}"] = _shares(goals.items, _fading(ages, half_life), count)
-    floor = 0.1 / count
-    for short, long in _TRENDS:
-        trend = (columns[f"item_share_{short}"] + floor) / (columns[f"item_share_{long}"] + floor)
-        columns[f"item_trend_{short}"] = trend
+    columns |= trend_columns(columns)
     all_ages = np.maximum(signals.now - signals.days_of(events), 0)
     if events.kinds is not None:
-        columns["item_events_3d"] = _shares(events.items, _fading(all_ages, 3), count)
+        columns[ALL_EVENTS] = _shares(events.items, _fading(all_ages, 3), count)
+        fadings[ALL_EVENTS] = _fading_of(all_ages, 3)
     oldest = np.zeros(count)
     np.maximum.at(oldest, events.items, all_ages)
     silence, _ = _silences(goals.items, ages, count)
     items, gaps, _ = _gaps(goals, ages)
     repeats = np.bincount(items, minlength=count)
-    columns["item_age_days"] = np.minimum(oldest, _OLDEST_DAYS)
+    columns["item_age_days"] = np.minimum(oldest, OLDEST_DAYS)
     columns["item_idle_days"] = np.minimum(silence, NEVER)
     columns["item_gap_days"] = np.exp(_rate(np.bincount(items, np.log(gaps), count), repeats))
     recent_days = _recent_days(ages)
@@ -204,7 +220,19 @@ def _with_clock(
     pause, longest_pause = _silences(goals.items[is_dated], sales_since[is_dated], count)
     has_stopped &= pause > _PAUSES_TO_TELL_A_STOP * longest_pause
     selling = _shares(goals.items, _fading(ages, recent_days / 2), count)
-    return replace(signals, selling=selling, has_stopped=has_stopped)
+    fadings[SELLING] = _fading_of(ages, recent_days / 2)
+    return replace(signals, selling=selling, has_stopped=has_stopped, fadings=fadings)
+
+
+def trend_columns(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Each item's share over a short time, against its share over a long one."""
+    floor = 0.1 / len(columns["item_share"])
+    shares = {name: columns[f"item_share_{name}"] + floor for name in HALF_LIVES}
+    return {f"item_trend_{short}": shares[short] / shares[long] for short, long in _TRENDS}
+
+
+def _fading_of(ages: np.ndarray, half_life: float) -> Fading:
+    return Fading(half_life, float(np.exp2(-ages / half_life).sum()))
 
 
 def _silences(items: np.ndarray, ages: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

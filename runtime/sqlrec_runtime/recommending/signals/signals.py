@@ -9,7 +9,7 @@ from sqlrec_runtime.kernels.products import SparseRows
 from sqlrec_runtime.recommending.candidates import Candidates
 from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.histories import Histories
-from sqlrec_runtime.recommending.signals.items import ItemSignals
+from sqlrec_runtime.recommending.signals.items import Fading, ItemSignals
 from sqlrec_runtime.recommending.signals.links import Links
 from sqlrec_runtime.recommending.signals.pairs import Columns, PairSignals
 from sqlrec_runtime.recommending.signals.tastes import LinkSignals, tastes_for
@@ -44,6 +44,9 @@ class Signals:
     def at(self, histories: Histories, pairs: Candidates) -> Columns:
         return self.of_pairs(histories).at(pairs) | self.of_links(histories).at(pairs)
 
+    def with_trends(self, trends: ItemSignals) -> "Signals":
+        return replace(self, items=trends)
+
     def with_more_items(self, is_known: np.ndarray) -> "Signals":
         items = self.items.with_more_items(is_known)
         return replace(self, items=items, links=self.links.with_more_items(is_known))
@@ -56,6 +59,7 @@ class Signals:
             "kinds": items.kinds,
             "now": items.now,
             "day": items.day,
+            "fadings": items.fadings,
             "links": list(self.links.tables),
             "described": list(self.links.described),
             "tastes": self.tastes,
@@ -87,6 +91,7 @@ class Signals:
             kinds=names["kinds"],
             now=names["now"],
             day=names["day"],
+            fadings={name: Fading(*each) for name, each in names.get("fadings", {}).items()},
             **{name: array(name) for name in _ITEM_ARRAYS},
         )
         return cls(items, Links(tables("links"), tables("described")), tuple(names["tastes"]))

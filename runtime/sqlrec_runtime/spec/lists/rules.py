@@ -14,6 +14,7 @@ CANDIDATES = 200
 RETRIEVAL_COLUMNS = ("retrieval_score", "retrieval_rank")
 SIGNAL_PREFIX = "signal:"  # Of the columns that train.signals adds
 REASON_COLUMNS = ("reason", "because")
+PROPENSITY_COLUMN = "propensity"
 
 _parsed = lru_cache(64)(Expression)
 

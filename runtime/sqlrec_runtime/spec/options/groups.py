@@ -31,6 +31,7 @@ STATEMENT_GROUPS: dict[str, Groups] = {
     "RECOMMEND": [
         _LISTS,
         ("recommend.", verb_options.DetailOptions),
+        ("recommend.", verb_options.ExploreOptions),
         ("predict.", verb_options.WorkerOptions),
     ],
     "EMBED": [("embed.", verb_options.EmbedOptions)],

@@ -104,6 +104,9 @@ class RecommendOptions(OptionGroup):
         "Whether a user's own items may be listed: true, false, or only those. By default, as the "
         "model's model.repeat says.",
     )
+    given: Annotated[Literal["replace", "add"], Folded] | None = option(
+        None, "Whether GIVEN replaces a user's stored events, as by default, or is added to them."
+    )
     candidates: Annotated[int, Field(ge=1, le=100_000), Numeric] | None = option(
         None,
         "The first stage's items that are ordered again. For THEN and diversity, 200 by default.",
@@ -122,6 +125,24 @@ class RecommendOptions(OptionGroup):
     diversity: Annotated[float, Field(ge=0, le=1), Numeric] = option(
         0.0, "How much an item's likeness to those above it counts against it, from 0 to 1."
     )
+
+    @property
+    def adds_given(self) -> bool:
+        return self.given == "add"
+
+
+class ExploreOptions(OptionGroup):
+    explore: Annotated[float, Field(ge=0, le=1), Numeric] | None = option(
+        None, "The chance that a place goes to a random item. It adds the column propensity."
+    )
+    seed: Annotated[int, Field(ge=0, lt=2**63), Numeric] | None = option(
+        None, "Makes each user's random items the same in every run."
+    )
+
+    def check(self) -> None:
+        if self.seed is not None and self.explore is None:
+            message = "recommend.seed is for recommend.explore. Add that, or leave the seed out."
+            raise OptionError("recommend.seed", message, in_value=False)
 
 
 class DetailOptions(OptionGroup):

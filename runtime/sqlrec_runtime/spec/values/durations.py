@@ -30,6 +30,17 @@ def seconds_in(text: str) -> float:
     return sum(float(count) * _seconds_of(unit) for count, unit in _PART.findall(text))
 
 
+def seconds_of_length(length: object) -> float:
+    """Of a length on the wall clock, where a bare number is seconds. Else it raises a ValueError."""
+    if isinstance(length, str) and (seconds := seconds_in(length)) > 0:
+        return seconds
+    if isinstance(length, bool) or not isinstance(length, int | float) or not 0 < length < 1e15:
+        raise ValueError("give a length above 0, such as '30 minutes'")
+    if length < 60:
+        raise ValueError(f"that would be seconds. Write the unit, as in '{length:g} days'")
+    return length
+
+
 def _seconds_of(unit: str) -> float:
     for spellings, seconds in _SECONDS_BY_UNIT.items():
         if re.fullmatch(spellings, unit):

@@ -35,8 +35,9 @@ def open_list_model(store: str, model: str, label: str | None = None) -> ListMod
 def read_clauses(job: Job, verb: str, options: Mapping[str, Any], *files: str | None) -> Clauses:
     """`files` are those of FROM, GIVEN and EXCEPT."""
     items, given, seen = (None if f is None else Dataset(job.folder / f).table() for f in files)
-    repeat = statement_settings(verb, RecommendOptions, options).repeat
-    return Clauses(items, given, seen, repeat, rules=Rules.read(verb, options))
+    settings = statement_settings(verb, RecommendOptions, options)
+    rules = Rules.read(verb, options)
+    return Clauses(items, given, seen, settings.repeat, rules, adds_given=settings.adds_given)
 
 
 def open_ranker(ranker: Sequence[str] | None, label: str | None) -> RowModel | None:

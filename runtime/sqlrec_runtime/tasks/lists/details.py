@@ -1,13 +1,15 @@
-"""The columns that recommend.reasons and recommend.signals add to the rows of TO RECOMMEND."""
+"""The columns that recommend.explore, reasons and signals add to the rows of TO RECOMMEND."""
 
 import pyarrow as pa
 
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.recommending.candidates import Candidates
+from sqlrec_runtime.recommending.exploring import ExploredLists
 from sqlrec_runtime.recommending.models import ListModel
 from sqlrec_runtime.recommending.pipeline import Pipeline
 from sqlrec_runtime.recommending.reasons import reasons_for, reasons_schema
 from sqlrec_runtime.recommending.sources import Queries
+from sqlrec_runtime.spec.lists.rules import PROPENSITY_COLUMN
 from sqlrec_runtime.spec.models.list_checks import check_reasons
 from sqlrec_runtime.spec.options.verbs import DetailOptions
 
@@ -20,6 +22,8 @@ class ListDetails:
         self._log = model.log if options.reasons else None
         self._signals = None
         fields: list[pa.Field] = []
+        if pipeline.exploration is not None:
+            fields.append(pa.field(PROPENSITY_COLUMN, pa.float64()))
         if options.reasons:
             check_reasons(model.stored.metadata, similar)
             assert model.log is not None
@@ -42,6 +46,8 @@ class ListDetails:
 
     def of(self, queries: Queries, listed: Candidates) -> pa.Table:
         columns = []
+        if isinstance(listed, ExploredLists):
+            columns.append(pa.array(listed.propensities))
         if self._log is not None:
             columns += reasons_for(self._pipeline, self._log, queries, listed).columns
         if self._signals is not None:

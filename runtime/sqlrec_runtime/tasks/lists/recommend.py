@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import pyarrow.parquet as pq
 from sqlrec_runtime.data.dataset import Dataset
 from sqlrec_runtime.data.parts import part_of
 from sqlrec_runtime.errors import count_of, listing
+from sqlrec_runtime.recommending.building import exploration_for
 from sqlrec_runtime.recommending.candidates import Candidates
 from sqlrec_runtime.recommending.clauses import Clauses, StatementLists
 from sqlrec_runtime.recommending.models import RowModel
@@ -22,7 +24,12 @@ from sqlrec_runtime.spec.events import Finished, Notice
 from sqlrec_runtime.spec.lists.rules import Rules
 from sqlrec_runtime.spec.models.list_checks import Asked, check_recommending
 from sqlrec_runtime.spec.options.groups import statement_settings
-from sqlrec_runtime.spec.options.verbs import DetailOptions, RecommendOptions, WorkerOptions
+from sqlrec_runtime.spec.options.verbs import (
+    DetailOptions,
+    ExploreOptions,
+    RecommendOptions,
+    WorkerOptions,
+)
 from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.spec.values.sql import quiet_duckdb, quote_name
 from sqlrec_runtime.tasks.job import Job, task
@@ -125,7 +132,9 @@ class ListMaker:
         given, seen = (queries[n].table() if n in queries else None for n in ("given", "seen"))
         rules = Rules.read("RECOMMEND", options)
         then = open_ranker(ranker, settings.label)
-        clauses = Clauses(items, given, seen, settings.repeat, rules=rules, ranker=then)
+        clauses = Clauses(
+            items, given, seen, settings.repeat, rules, then, adds_given=settings.adds_given
+        )
         self._k = k
         self._similar = similar
         self._reorders = clauses.asked.reorders
@@ -135,13 +144,18 @@ class ListMaker:
         self._items = self._lists.listed
         self._unlisted = 0
         added = statement_settings("RECOMMEND", DetailOptions, options)
-        self._details = ListDetails(loaded, self._lists.pipeline, added, similar)
+        self._pipeline = self._lists.pipeline
+        chance = statement_settings("RECOMMEND", ExploreOptions, options)
+        if chance.explore is not None:
+            exploration = exploration_for(loaded, self._lists.items, chance, users, similar)
+            self._pipeline = replace(self._pipeline, exploration=exploration)
+        self._details = ListDetails(loaded, self._pipeline, added, similar)
         scores = pa.schema([*_SCORES, *self._details.schema])
         self.schemas = users, self._items.schema, scores
         self.added = pa.schema([*self._items.schema, *scores])
 
     def batch_size(self) -> int:
-        return self._lists.pipeline.source.batch_size
+        return self._pipeline.source.batch_size
 
     def tables(
         self, users: pa.Table, advance: Callable[[int], object] = int
@@ -150,9 +164,8 @@ class ListMaker:
         waiting: list[Candidates] = []
         details: list[pa.Table] = []
         first_user = 0
-        pipeline = self._lists.pipeline
         queries = self._lists.queries(users)
-        for numbers, listed in pipeline.lists(queries, self._k):
+        for numbers, listed in self._pipeline.lists(queries, self._k):
             waiting.append(listed)
             if self._details.schema:
                 details.append(self._details.of(queries.take(numbers), listed))

@@ -1,4 +1,4 @@
-"""Times in the live store are microseconds since 1970, in UTC."""
+"""Moments as the live store keeps them: microseconds since 1970, in UTC."""
 
 import threading
 import time

@@ -1,0 +1,132 @@
+"""Counts that follow the live store: what sells now, and how often each item is shown."""
+
+import threading
+import time
+import weakref
+from bisect import bisect_left
+from collections import Counter
+from typing import TYPE_CHECKING
+
+import msgspec
+import numpy as np
+
+from sqlrec_runtime.live.database import Row
+from sqlrec_runtime.live.history import IGNORED_KIND, LiveHistory
+from sqlrec_runtime.live.ids import ids_table
+from sqlrec_runtime.live.schema import EVENTS, LISTS
+from sqlrec_runtime.live.store import LiveStore
+from sqlrec_runtime.recommending.items import ItemIndex
+from sqlrec_runtime.recommending.models import ListModel
+from sqlrec_runtime.spec.values.moments import DAY, wall_clock
+
+if TYPE_CHECKING:
+    from sqlrec_runtime.recommending.signals.items import ItemSignals
+
+TREND_SECONDS = 5.0
+_EXPOSURE_SECONDS = 1.0
+_REST_FACTOR = 50  # A large catalogue is counted less often, so that it takes a fiftieth of a core.
+_EVENTS_AT_A_TIME = 2000
+_LISTS_AT_A_TIME = 500
+_REMEMBERED_LISTS = 10_000
+
+
+class LiveTrends:
+    """For one version. `signals` is None until an event has come that it was not trained on."""
+
+    def __init__(self, model: ListModel) -> None:
+        from sqlrec_runtime.recommending.signals.trends import Trends
+
+        assert model.log is not None
+        self.signals: ItemSignals | None = None
+        self._items = model.log.items
+        self._history = LiveHistory(model.log.columns, model.log)
+        self._trained_until = self._history.trained_until or 0
+        self._saved = int(model.stored.metadata.created.timestamp() * 1e6)
+        self._trends = Trends(model.signals.items)
+        self._next_number: int | None = None
+        self._is_changed = False
+        self._due = 0.0
+        self._reading = threading.Lock()
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due and not self._reading.locked()
+
+    def catch_up(self, store: LiveStore) -> None:
+        with self._reading:
+            self._due = time.monotonic() + TREND_SECONDS
+            numbers = store.numbers_in(EVENTS)
+            if self._next_number is None or self._next_number > numbers.stop > 0:
+                self._next_number = self._first_after_training(store, numbers)
+            query = f"""SELECT item_id, kind, time, arrived, number FROM {EVENTS}
+                WHERE number BETWEEN ? AND ? AND time >= ? ORDER BY number"""
+            unread = range(max(self._next_number, numbers.start), numbers.stop)
+            for rows in store.pages(query, unread, _EVENTS_AT_A_TIME, [self._trained_until]):
+                self._count(rows)
+                self._next_number = rows[-1][-1] + 1
+            self._next_number = max(self._next_number, numbers.stop)
+            if self._is_changed:
+                started = time.thread_time()
+                self.signals = self._trends.signals()
+                self._is_changed = False
+                self._due += _REST_FACTOR * (time.thread_time() - started)
+
+    def _first_after_training(self, store: LiveStore, numbers: range) -> int:
+        """Skips the events that arrived well before the training's last one happened."""
+        query = f"SELECT arrived FROM {EVENTS} WHERE number >= ? ORDER BY number LIMIT 1"
+
+        def arrival(number: int) -> int:
+            rows = store.database.rows(query, [number])
+            return int(rows[0][0]) if rows else wall_clock()
+
+        earliest = min(self._trained_until, self._saved) - DAY
+        return numbers.start + bisect_left(numbers, earliest, key=arrival)
+
+    def _count(self, rows: list[Row]) -> None:
+        texts, names, times, arrivals, _ = zip(*rows, strict=True)
+        items = self._items.numbers(ids_table(self._items.names, texts))
+        kinds = np.array(list(map(self._history.kind_number, names)))
+        happened = np.array(times)
+        arrived = np.array(arrivals)
+        is_new = (happened >= self._trained_until + self._history.resolution) | (
+            arrived > self._saved
+        )
+        # A client whose clock runs ahead must not make all other events look old.
+        happened = np.where(arrived > self._trained_until, np.minimum(happened, arrived), happened)
+        is_counted = is_new & (items >= 0) & (kinds != IGNORED_KIND)
+        if is_counted.any():
+            is_goal = self._history.are_goals(kinds[is_counted])
+            self._trends.add(items[is_counted], happened[is_counted] / DAY, is_goal)
+            self._is_changed = True
+
+
+class Exposures:
+    """How often each item of an index was in the logged lists. Earlier lists count less and less."""
+
+    def __init__(self, items: ItemIndex) -> None:
+        self.counts = np.zeros(len(items))
+        self._items: ItemIndex = weakref.proxy(items)  # These counts are kept as long as the index.
+        self._next_number = 0
+        self._due = 0.0
+        self._reading = threading.Lock()
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due and not self._reading.locked()
+
+    def catch_up(self, store: LiveStore) -> None:
+        with self._reading:
+            self._due = time.monotonic() + _EXPOSURE_SECONDS
+            numbers = store.numbers_in(LISTS)[-_REMEMBERED_LISTS:]
+            unread = range(max(self._next_number, numbers.start), numbers.stop)
+            shown: Counter[str] = Counter()
+            query = f"SELECT items FROM {LISTS} WHERE number BETWEEN ? AND ?"
+            for rows in store.pages(query, unread, _LISTS_AT_A_TIME):
+                shown.update(item for (items,) in rows for item in msgspec.json.decode(items))
+            self._next_number = numbers.stop
+            if not shown:
+                return
+            places = self._items.places(ids_table(self._items.id_columns, list(shown)))
+            times_shown = np.array(list(shown.values()))[places >= 0]
+            faded = self.counts * 0.5 ** (len(unread) / _REMEMBERED_LISTS)
+            self.counts = faded + np.bincount(places[places >= 0], times_shown, len(faded))

@@ -1,0 +1,131 @@
+"""The log of lists. A list waits in memory for a moment, so that its reply need not wait for the disk."""
+
+import os
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from itertools import islice
+from typing import Any, NamedTuple
+
+import msgspec
+
+from sqlrec_runtime.errors import count_of
+from sqlrec_runtime.live.database import LiveStoreError
+from sqlrec_runtime.live.health import Health, ListsDropped, Report
+from sqlrec_runtime.live.ids import id_text, is_integer, is_storable
+from sqlrec_runtime.live.schema import ListRow
+from sqlrec_runtime.live.store import LiveStore
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.values.moments import wall_clock
+
+MAX_WAITING_BYTES = 64_000_000
+_ROW_BYTES = 600  # What a waiting row takes beside its arrays
+_LISTS_IN_A_COMMIT = 2000
+_LAST_TRY_SECONDS = 3
+
+
+def new_request_id() -> str:
+    """It begins with the time, so that the log's index grows only at its end."""
+    return f"{wall_clock():014x}{os.urandom(9).hex()}"
+
+
+class ShownList(NamedTuple):
+    request_id: str
+    user: object
+    is_guest: bool | None  # None for similar items
+    model: str
+    version: int
+    entries: list[dict[str, Any]]
+
+    def row(self) -> ListRow:
+        entries = self.entries
+        user = None if self.user is None else id_text(self.user)
+        items = [entry["item"] for entry in entries]
+        is_explored = bool(entries) and "propensity" in entries[0]
+        return ListRow(
+            request_id=self.request_id,
+            time=wall_clock(),
+            user_id=user if user and is_storable(user) else None,
+            is_guest=None if self.is_guest is None else int(self.is_guest),
+            model=self.model,
+            version=self.version,
+            items=_json([id_text(item) for item in items]),
+            scores=_json([entry["score"] for entry in entries]),
+            propensities=_json([entry["propensity"] for entry in entries]) if is_explored else None,
+            item_arms=None,
+            user_is_integer=int(self.user is None or is_integer(self.user)),
+            item_is_integer=int(all(map(is_integer, items))),
+        )
+
+
+class ListLog:
+    def __init__(self, store: LiveStore, report: Report) -> None:
+        self._store = store
+        self._report = report
+        self._health = Health("lists", store.check_writing, report)
+        self._waiting: deque[ListRow] = deque()
+        self._waiting_bytes = 0
+        self._has_dropped = False
+        self._changing = threading.Lock()
+        self._writing = threading.Lock()
+
+    def add(self, shown: ShownList) -> None:
+        row = shown.row()
+        with self._changing:
+            has_room = self._waiting_bytes < MAX_WAITING_BYTES
+            if has_room:
+                self._waiting.append(row)
+                self._waiting_bytes += _bytes_of(row)
+        if not has_room:
+            self._report(ListsDropped(1))
+            if not self._has_dropped:
+                self._has_dropped = True
+                emit(
+                    Notice(
+                        "Too many lists wait for the live store, so new ones are not logged.", True
+                    )
+                )
+
+    def write(self) -> bool:
+        """Writes the lists that wait now. If the store fails, they go on waiting, and it returns False."""
+        commits = -(-len(self._waiting) // _LISTS_IN_A_COMMIT)
+        with suppress(LiveStoreError):
+            for _ in range(commits):
+                self._write_some()
+            return True
+        return False
+
+    def close(self) -> None:
+        deadline = time.monotonic() + _LAST_TRY_SECONDS
+        while not self.write() and time.monotonic() < deadline:
+            time.sleep(0.1)
+        if self._waiting:
+            lost = count_of(len(self._waiting), "list")
+            emit(Notice(f"The live store has failed, so {lost} could not be logged.", warning=True))
+
+    def _write_some(self) -> None:
+        # A request must not queue up behind a write that hangs.
+        if not self._writing.acquire(timeout=1):
+            raise LiveStoreError("The live store does not answer.")
+        try:
+            with self._changing:
+                rows = list(islice(self._waiting, _LISTS_IN_A_COMMIT))
+            if rows:
+                with self._health.watching():
+                    self._store.add_lists(rows)
+            with self._changing:
+                for _ in rows:
+                    self._waiting_bytes -= _bytes_of(self._waiting.popleft())
+            self._has_dropped = False
+        finally:
+            self._writing.release()
+
+
+def _json(values: list[Any]) -> str:
+    return msgspec.json.encode(values).decode()
+
+
+def _bytes_of(row: ListRow) -> int:
+    return _ROW_BYTES + len(row.items) + 2 * len(row.scores)

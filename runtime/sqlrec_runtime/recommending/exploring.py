@@ -1,0 +1,157 @@
+"""recommend.explore: gives some places of a list to random items, and says how likely each was."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from sqlrec_runtime.data.id_table import fingerprints
+from sqlrec_runtime.pacing import give_way
+from sqlrec_runtime.recommending.candidates import Candidates
+from sqlrec_runtime.recommending.items import ItemIndex
+from sqlrec_runtime.recommending.selection import Diversity, Selection
+from sqlrec_runtime.recommending.sources import Queries
+
+
+@dataclass(frozen=True)
+class ExploredLists(Candidates):
+    """Lists with two more values for each listed item."""
+
+    propensities: np.ndarray  # The chance with which it got its place, given the places above it
+    is_explored: np.ndarray  # Whether chance put it there
+
+
+@dataclass(frozen=True)
+class Exploration:
+    share: float
+    exposures: np.ndarray  # For each place of the index, how often that item has been shown
+    seed: int | None
+    id_columns: list[str]  # Of the queries' rows
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        return 1 / (1 + self.exposures)
+
+    def generators(self, queries: Queries) -> list[np.random.Generator]:
+        """With a seed, a user's draws depend on their id alone, and not on who else asks."""
+        if self.seed is None:
+            return [np.random.default_rng()] * len(queries)
+        ids = fingerprints(queries.rows, self.id_columns).tolist()
+        return [np.random.default_rng([self.seed, each]) for each in ids]
+
+
+class Pool(NamedTuple):
+    """One query's candidates, with the scores that order them."""
+
+    rows: np.ndarray
+    scores: np.ndarray
+    shown_scores: np.ndarray
+    is_whole: bool  # Whether a larger pool would have no more
+
+
+class Pick(NamedTuple):
+    row: int
+    propensity: float
+    is_explored: bool
+
+
+class ExploringList:
+    """Fills one list, a place at a time.
+
+    With the chance `share`, a place goes to a random open item, drawn by its weight. Otherwise it
+    goes to the best open candidate. An item is open until it is listed or a quota bars it.
+    """
+
+    def __init__(
+        self,
+        exploration: Exploration,
+        items: ItemIndex,
+        selection: Selection | None,
+        allowed_rows: np.ndarray,
+    ) -> None:
+        self._share = exploration.share
+        self._items = items
+        self._selection = selection
+        self._quotas = [] if selection is None else selection.quotas
+        self._counts: list[dict[int, int]] = [{} for _ in self._quotas]
+        self._is_closed = np.zeros(len(items.rows), bool)
+        self._picks: list[Pick] = []
+        if items.has_further_rows:  # An item's chance must not grow with its rows.
+            firsts = np.unique(items.places_of_rows(allowed_rows), return_index=True)[1]
+            allowed_rows = allowed_rows[firsts]
+        self._weights = np.zeros(len(items.rows))  # Of the rows that chance may still pick
+        self._weights[allowed_rows] = exploration.weights[items.places_of_rows(allowed_rows)]
+
+    def filled(self, k: int, pools: Iterator[Pool], random: np.random.Generator) -> list[Pick]:
+        """Each of the `pools` is larger than the last, for when the quotas leave none open."""
+        best = _BestOpen(next(pools), self._selection, self._picks)
+        while len(self._picks) < k:
+            give_way()
+            while (best_row := best.row(self._is_closed)) is None and not best.pool.is_whole:
+                best = _BestOpen(next(pools), self._selection, self._picks)
+            if best_row is None:
+                break
+            pick = self._picked(best_row, random)
+            self._picks.append(pick)
+            self._close_after(pick.row)
+            best.take(pick.row)
+        return self._picks
+
+    def _picked(self, best_row: int, random: np.random.Generator) -> Pick:
+        total = float(self._weights.sum())
+        if not total:
+            return Pick(best_row, 1.0, False)
+        row = best_row
+        is_explored = random.random() < self._share
+        if is_explored:
+            sums = self._weights.cumsum()
+            row = int(sums.searchsorted(random.random() * sums[-1], side="right"))
+        its_rows = self._rows_of_item(row)
+        by_chance = self._share * float(self._weights[its_rows].sum()) / total
+        as_the_best = 1 - self._share if best_row in its_rows else 0
+        return Pick(row, by_chance + as_the_best, is_explored)
+
+    def _close_after(self, row: int) -> None:
+        self._close(self._rows_of_item(row))
+        for quota, counts in zip(self._quotas, self._counts, strict=True):
+            for value in quota.values.take(np.array([row])).items.tolist():
+                counts[value] = counts.get(value, 0) + 1
+                if counts[value] >= quota.limit:
+                    self._close(quota.rows_of_values.take(np.array([value])).items)
+
+    def _close(self, rows: np.ndarray) -> None:
+        self._is_closed[rows] = True
+        self._weights[rows] = 0
+
+    def _rows_of_item(self, row: int) -> np.ndarray:
+        rows = np.array([row])
+        if not self._items.has_further_rows:
+            return rows
+        return self._items.rows_of_items.take(self._items.places_of_rows(rows)).items
+
+
+class _BestOpen:
+    """The candidate that the next place gets unless chance takes it."""
+
+    def __init__(self, pool: Pool, selection: Selection | None, listed: list[Pick]) -> None:
+        self.pool = pool
+        self._worth = pool.scores
+        self._diversity = None
+        if selection is not None and selection.diversity and len(pool.rows):
+            self._diversity = Diversity(
+                selection.diversity, selection.likeness, pool.rows[None], pool.shown_scores[None], 0
+            )
+        for pick in listed:
+            self.take(pick.row)
+
+    def row(self, is_closed: np.ndarray) -> int | None:
+        open_columns = np.flatnonzero(~is_closed[self.pool.rows])
+        if not len(open_columns):
+            return None
+        return int(self.pool.rows[open_columns[self._worth[open_columns].argmax()]])
+
+    def take(self, row: int) -> None:
+        if self._diversity is not None:
+            self._worth = self._diversity.take_any(row)[0]

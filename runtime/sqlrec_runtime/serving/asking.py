@@ -1,0 +1,75 @@
+"""What one list is asked for with, and what comes back. Both are Python's values."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from sqlrec_runtime.data.frames import array_of
+from sqlrec_runtime.errors import Error
+
+if TYPE_CHECKING:
+    from sqlrec_runtime.live.live import Live, LiveUser
+
+Items = Iterable[object] | None
+Values = Mapping[str, object] | None
+Listed = list[dict[str, Any]]
+
+SKIP_SHOWN = "recommend.skip_shown"
+
+
+@dataclass(kw_only=True, slots=True)
+class Ask:
+    k: int = 10
+    user: object = None
+    history: Items = None
+    recent: Items = None
+    item: object = None  # For similar items
+    exclude: Items = None
+    items: Items = None
+    context: Values = None
+    options: Values = None
+    with_columns: bool = False
+    with_facts: bool = False  # Whether `known_user` and `unknown_items` are wanted
+    live: "Live | None" = None
+    live_user: "LiveUser | None" = None
+
+    def check(self) -> None:
+        """It also makes lists of the iterables, which are read more than once."""
+        if not isinstance(self.k, Integral) or isinstance(self.k, bool) or self.k < 1:
+            raise Error(f"k is the length of the list, a whole number from 1, not {self.k!r:.40}.")
+        for name in ("history", "recent", "exclude", "items"):
+            ids = getattr(self, name)
+            if ids is None or isinstance(ids, list):
+                continue
+            if isinstance(ids, str | bytes | Mapping) or not isinstance(ids, Iterable):
+                raise Error(f"{name} is a list of items, not {type(ids).__name__}.")
+            setattr(self, name, list(ids))
+
+    @property
+    def skip_shown(self) -> object:
+        return option_values(self.options).get(SKIP_SHOWN) if self.options else None
+
+
+@dataclass(slots=True)
+class Answer:
+    entries: Listed
+    known_user: bool = False
+    unknown_items: list[object] = field(default_factory=list)
+
+
+def option_values(options: Values) -> dict[str, object]:
+    return {f"recommend.{k.removeprefix('recommend.')}": v for k, v in (options or {}).items()}
+
+
+def table_of_ids(names: list[str], ids: list[object], what: str) -> pa.Table:
+    if len(names) == 1 and not any(isinstance(each, tuple | list) for each in ids):
+        return pa.Table.from_arrays([array_of(names[0], ids)], names)
+    rows = [each if isinstance(each, tuple | list) else (each,) for each in ids]
+    if any(len(row) != len(names) for row in rows):
+        shape = f"one {names[0]}" if len(names) == 1 else f"a tuple of ({', '.join(names)})"
+        raise Error(f"The {what} must be {shape}.")
+    columns = [array_of(name, [row[place] for row in rows]) for place, name in enumerate(names)]
+    return pa.Table.from_arrays(columns, names)

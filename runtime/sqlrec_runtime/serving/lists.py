@@ -1,0 +1,136 @@
+"""What the endpoints of lists answer."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import asdict
+
+from sqlrec_runtime.errors import Error, RequestError, listing
+from sqlrec_runtime.features.cross_size import crosses_of_lists
+from sqlrec_runtime.live.list_log import new_request_id
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.serving import schemas
+from sqlrec_runtime.serving.asking import Answer, Ask, Listed
+from sqlrec_runtime.serving.bodies import plain_row
+from sqlrec_runtime.serving.handlers import Call
+from sqlrec_runtime.serving.loaded import LoadedModel
+from sqlrec_runtime.serving.replies import json_value
+from sqlrec_runtime.serving.rows import count_values, with_columns
+from sqlrec_runtime.spec.events import Notice
+
+_FOUND_ITEMS = 20
+
+
+def recommend(call: Call) -> Struct:
+    body: schemas.RecommendRequest = call.body
+    model = call.model()
+    ranker = None if body.then is None else call.model(body.then)
+    ask = _ask_of(call, [model, ranker] if ranker else [model])
+    ask.user = body.user
+    ask.history = body.history
+    ask.recent = body.recent
+    if call.live is not None:
+        with call.turn.aside():
+            ask.live_user = call.live.user(body.user, ask.skip_shown)
+    with _hiding_stored_values(model, body.context):
+        return _logged_reply(call, model, ranker, ask, model.answer(ask, ranker))
+
+
+def similar(call: Call) -> Struct:
+    body: schemas.SimilarRequest = call.body
+    model = call.model()
+    ask = _ask_of(call, [])
+    ask.item = body.item
+    with _hiding_stored_values(model, body.context):
+        return _logged_reply(call, model, None, ask, model.answer_similar(ask))
+
+
+def find_items(call: Call) -> Struct:
+    model = call.model()
+    with _hiding_stored_values(model, None):
+        items = _items_of(model, model.search(call.search_text, _FOUND_ITEMS))
+    return schemas.Items(items=items, model=model.metadata.name, version=model.metadata.version)
+
+
+def _ask_of(call: Call, readers: list[LoadedModel]) -> Ask:
+    """`readers` are the models that read the context."""
+    body: schemas.ListRequest = call.body
+    if body.k > call.settings.max_k:
+        raise RequestError(f"k is at most {call.settings.max_k:,} here. --max-k raises that.")
+    context = plain_row(body.context or {})
+    count_values(context, [], "The context")
+    for reader in readers if context else ():
+        if crosses := crosses_of_lists(reader.metadata.features):
+            count_values(with_columns(context, reader.metadata.columns), crosses, "The context")
+    options = asdict(body.options) if body.options else {}
+    options = {name: value for name, value in options.items() if value is not None}
+    return Ask(
+        k=body.k,
+        exclude=body.exclude,
+        items=body.items,
+        context=context,
+        options=options | call.settings.rules,
+        with_columns=body.columns,
+        with_facts=True,
+        live=call.live,
+    )
+
+
+def _logged_reply(
+    call: Call, model: LoadedModel, ranker: LoadedModel | None, ask: Ask, answer: Answer
+) -> schemas.List:
+    reply = schemas.List(
+        items=_items_of(model, answer.entries),
+        model=model.metadata.name,
+        version=model.metadata.version,
+        request_id=new_request_id(),
+        known_user=answer.known_user,
+        unknown_items=answer.unknown_items,
+    )
+    if ranker is not None:
+        reply.then = schemas.Source(model=ranker.metadata.name, version=ranker.metadata.version)
+    if call.live is not None:
+        call.live.lists.add(model.shown(reply.request_id, ask, answer))
+        if ask.skip_shown is not None:  # The next page may be asked of another worker.
+            with call.turn.aside():
+                call.live.lists.write()
+    return reply
+
+
+def _items_of(model: LoadedModel, listed: Listed) -> list[schemas.Item]:
+    large = model.large_integers
+    items = []
+    for entry in listed:
+        columns: dict[str, Any] | UnsetType = UNSET
+        if "columns" in entry:
+            columns = {
+                name: json_value(value, name in large.columns)
+                for name, value in entry["columns"].items()
+            }
+        item = schemas.Item(
+            item=json_value(entry["item"], large.in_ids),
+            score=entry.get("score", UNSET),
+            propensity=entry.get("propensity", UNSET),
+            reason=entry.get("reason", UNSET),
+            because=json_value(entry.get("because", UNSET), large.in_ids),
+            columns=columns,
+        )
+        items.append(item)
+    return items
+
+
+@contextmanager
+def _hiding_stored_values(model: LoadedModel, context: schemas.Row | None) -> Iterator[None]:
+    """Any error but a RequestError may quote a user's or an item's value, so only the log gets it."""
+    try:
+        yield
+    except RequestError:
+        raise
+    except Error as error:
+        emit(Notice(f"A list from {model.stored} failed. {error}", warning=True))
+        text = "The list cannot be made, and the server's log says why."
+        if context:
+            text += f" Check the types in the context: {listing(key[:60] for key in context)}."
+        raise RequestError(text) from None

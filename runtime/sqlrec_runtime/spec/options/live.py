@@ -1,0 +1,39 @@
+"""The options of the statements that read the live store."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from sqlrec_runtime.spec.options.declaration import OptionGroup, option
+from sqlrec_runtime.spec.values.durations import seconds_of_length
+from sqlrec_runtime.spec.values.moments import SECOND, microseconds_of, wall_clock
+
+_EARLIEST = -(2**62)
+
+
+def _first_time(since: str | float) -> int:
+    try:
+        return microseconds_of(since)
+    except ValueError:
+        pass
+    try:
+        return max(wall_clock() - round(seconds_of_length(since) * SECOND), _EARLIEST)
+    except ValueError:
+        raise ValueError(
+            "give a time such as '2026-03-14 20:00', or a length such as '1 day'"
+        ) from None
+
+
+def _checked(since: str | float) -> str | float:
+    _first_time(since)
+    return since
+
+
+class LiveOptions(OptionGroup):
+    since: Annotated[str | int | float, AfterValidator(_checked)] | None = option(
+        None, "Only the rows from this time on, in UTC, or from this length of time ago."
+    )
+
+    def first_time(self) -> int:
+        """In microseconds since 1970."""
+        return _EARLIEST if self.since is None else _first_time(self.since)
