@@ -85,6 +85,11 @@ def resume(
         record = job.read()
         if record.state == "succeeded":
             raise Error(f"Job {job.id} has succeeded, so there is nothing to resume.")
+        if job.forgotten.exists():
+            raise Error(
+                f"The script of job {job.id} named users whom FORGET has since erased from it. "
+                "Submit the rest of the script as a new job."
+            )
         if given.get("models") not in (None, record.models):
             raise Error(f"Job {job.id} keeps its models in {record.models}. Leave out --models.")
         if given.get("stage") not in (None, record.stage):

@@ -78,7 +78,7 @@ def _run(job: JobFolder, record: Record, orders: Orders, log: LogWriter) -> None
             session.execute(setting, max_rows=0)
         unrepeatable = recovery.unrepeatable(statements)
         for number, statement in enumerate(rest, recovery.first + 1):
-            summary = _shortened(log.masked(statement.source.text))
+            summary = _shortened(log.masked(_without_ids(statement)))
             log(Notice(f"Statement {number} of {len(statements)}: {summary}"))
             attempt = _attempt(job, record, statement, number)
             if not attempt.is_prepared:
@@ -89,7 +89,11 @@ def _run(job: JobFolder, record: Record, orders: Orders, log: LogWriter) -> None
                 record.unrepeatable = number
                 job.write(record)
             if not recovery.skips_drop(statement):
-                log.result(number, _execute(session, statement, attempt, record, discard))
+                try:
+                    log.result(number, _execute(session, statement, attempt, record, discard))
+                finally:
+                    if job.forgotten.exists():  # The record is written again from memory.
+                        record.variables = job.read().variables
             record.done = number
             job.write(record)
             discard()
@@ -125,6 +129,14 @@ def _execute(
         if not isinstance(error, WorkerDiedError) and not attempt.has_checkpoints:
             discard()
         raise
+
+
+def _without_ids(statement: syntax.Statement) -> str:
+    """The query of a FORGET may spell out the very ids that are to leave no trace."""
+    text = statement.source.text
+    if (query := getattr(statement, "forgotten", None)) is None:
+        return text
+    return f"{text[: query.span.start]}…{text[query.span.end :]}"
 
 
 def _shortened(statement: str) -> str:

@@ -7,6 +7,7 @@ code/         a copy of --code
 log.jsonl     see log.py
 driver.log    the driver's own output, should it crash
 cancel        exists once `sqlrec cancel` has asked
+forgotten     exists once FORGET has masked ids in the script or its variables
 work/<n>/     the staged rows, program and checkpoints of statement n, until it is done
 """
 
@@ -71,6 +72,7 @@ class JobFolder:
         self.script = path / "script.sql"
         self.code = path / "code"
         self.cancel_request = path / "cancel"
+        self.forgotten = path / "forgotten"
 
     @classmethod
     def create(cls, jobs: Path) -> "JobFolder":

@@ -6,7 +6,8 @@ from typing import Self
 from sqlrec.compiler.options import alias_name, at
 from sqlrec.language import syntax
 from sqlrec.language.cursor import Cursor
-from sqlrec.language.grammar import Clause
+from sqlrec.language.grammar import Clause, Want
+from sqlrec.language.splitter import may_be_query
 from sqlrec.result import Result
 from sqlrec.statements.context import Context
 from sqlrec.statements.model_verb import StoreVerb
@@ -15,27 +16,50 @@ from sqlrec.statements.model_verb import StoreVerb
 @dataclass(frozen=True, kw_only=True)
 class AlterModel(StoreVerb):
     keywords = "ALTER MODEL"
-    usage = "model (SET | DROP) ALIAS alias"
-    clauses = (Clause("SET ALIAS", followed_by=()), Clause("DROP ALIAS"))
+    usage = "model (SET ALIAS alias | DROP ALIAS alias | FORGET (query))"
+    clauses = (
+        Clause("SET ALIAS", followed_by=()),
+        Clause("DROP ALIAS", followed_by=()),
+        Clause("FORGET", Want.SUBQUERY),
+    )
 
-    alias: syntax.Name
+    alias: syntax.Name | None = None
     drop: bool = False
+    forgotten: syntax.Query | None = None  # Instead of an alias: the users to erase
 
     @classmethod
     def parse(cls, cursor: Cursor) -> Self:
         model = cursor.model()
-        drop = not cursor.accept("SET")
-        if drop:
-            cursor.expect("DROP")
+        if cursor.accept("SET"):
+            drop = False
+        elif cursor.accept("DROP"):
+            drop = True
+        else:
+            cursor.expect("FORGET")
+            return cls(model=model, forgotten=cursor.subquery())
         cursor.expect("ALIAS")
         return cls(model=model, alias=cursor.name("an alias"), drop=drop)
 
     def check(self) -> list[str]:
         notices = super().check()
-        alias_name(self.source, self.alias)
+        if self.alias is not None:
+            alias_name(self.source, self.alias)
+        if self.forgotten is not None and not may_be_query(self.forgotten.text):
+            message = "FORGET takes a query that returns the users' ids, such as (SELECT …)."
+            raise self.source.error(message, self.forgotten.span)
+        if self.forgotten is not None and not self.ref.is_bare:
+            message = (
+                f"FORGET changes every version, so it takes a bare name. Write {self.ref.name}."
+            )
+            raise self.source.error(message, self.model.span)
         return notices
 
     def run(self, context: Context) -> Result:
+        if self.forgotten is not None:
+            from sqlrec.statements.forget import forget  # It imports SciPy and Numba.
+
+            return forget(context, self.source, self.model, self.forgotten)
+        assert self.alias is not None
         ref = self.ref
         alias = alias_name(self.source, self.alias)
         with at(self.source, self.model):

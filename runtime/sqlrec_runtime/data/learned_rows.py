@@ -13,7 +13,7 @@ from sqlrec_runtime.store.arrays import add_array, map_array
 from sqlrec_runtime.store.store import MissingModelError, StoredModel, Upload
 
 _FOLDER = "slices/"
-_INDEX = f"{_FOLDER}index.json"
+INDEX_FILE = f"{_FOLDER}index.json"
 # Hashes are kept for the slices that were learned last, so that a model does not grow for ever.
 _MAX_SLICES = 500
 _MAX_HASHES = 10_000_000
@@ -59,9 +59,9 @@ class LearnedRows:
         if stored is None:
             return learned
         learned.counts = respelled(stored.metadata.slices.get(learned.column, {}), slices)
-        if _INDEX not in stored.manifest.files:
+        if INDEX_FILE not in stored.manifest.files:
             return learned
-        index = stored.json(_INDEX)
+        index = stored.json(INDEX_FILE)
         if index["column"] == learned.column:
             learned.of_this_job = index["of_this_job"]
             learned.digests = respelled(index["digests"], slices)
@@ -98,7 +98,7 @@ class LearnedRows:
             "digests": self.digests,
             "slices": slices,
         }
-        upload.add(_INDEX, json.dumps(index).encode())
+        upload.add(INDEX_FILE, json.dumps(index).encode())
 
 
 def carry_over_learned_rows(upload: Upload, base: StoredModel) -> None:

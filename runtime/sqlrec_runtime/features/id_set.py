@@ -103,7 +103,7 @@ class IdSet:
         self._text.extend(text)
         self._counts.extend(counts)
         self._runs.extend(np.broadcast_to(runs, len(ids)))
-        self._live += len(ids)
+        self._live += int(np.count_nonzero(counts))
         return np.arange(self.size - len(ids), self.size)
 
     def put(self, ids: pa.Array, counts: np.ndarray, runs: np.ndarray | int) -> np.ndarray:

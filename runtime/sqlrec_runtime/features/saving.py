@@ -2,7 +2,7 @@
 
 encoder.json        bin boundaries, scales, each field's shared indexes, the rule for equal ids
                     with the ids that it must keep apart, and the runs so far
-vocabularies.arrow  the ids of each vocabulary, with their counts
+vocabularies.arrow  the ids of each vocabulary, with their counts; 0 for a forgotten id's placeholder
 tables/….arrow      instead, ids that a model stores beside their rows, in layers: see `load_keys`
 background.arrow    typical values of each column, for explanations
 """
@@ -70,6 +70,10 @@ def save_encoder(
     if runs:
         keys = [key_batch(run, np.zeros(len(run.indexes), np.int64)) for run in runs]
         upload.add(_VOCABULARIES, arrow_file(keys))
+    add_background(upload, background)
+
+
+def add_background(upload: Upload, background: pa.Table) -> None:
     sink = io.BytesIO()
     with pa.ipc.new_stream(sink, background.schema) as writer:
         writer.write_table(background)
@@ -78,7 +82,7 @@ def save_encoder(
 
 def load_encoder(stored: StoredModel) -> tuple[Encoder, Chunks]:
     """A stored encoder, for scoring. No option of the training is checked."""
-    encoder = Encoder(stored.metadata.features, lambda feature: _shared_rows(stored, feature))
+    encoder = Encoder(stored.metadata.features, lambda feature: shared_rows(stored, feature))
     schema = load_background(stored).schema
     trained_types = dict(zip(schema.names, schema.types, strict=True))
     for each in encoder.fields:
@@ -196,7 +200,7 @@ def _keep_first_spellings(encoder: Encoder, typical: pa.Table) -> None:
         )
 
 
-def _shared_rows(stored: StoredModel, feature: Categorical) -> EmbeddingOptions:
+def shared_rows(stored: StoredModel, feature: Categorical) -> EmbeddingOptions:
     """Format 1 has their number only among its options."""
     shared = stored.metadata.options.get("embedding.fallback_buckets", 1)
     return EmbeddingOptions.model_construct(

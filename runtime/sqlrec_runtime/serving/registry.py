@@ -1,5 +1,6 @@
 """The versions that a server holds, and the names that lead to them."""
 
+import gc
 import threading
 import time
 from contextlib import suppress
@@ -11,10 +12,10 @@ import pyarrow as pa
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.memory import return_free_memory
 from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.serving.asking import option_values
 from sqlrec_runtime.serving.context import LackingContextError
 from sqlrec_runtime.serving.loaded import LoadedModel
 from sqlrec_runtime.serving.metrics import FailedToFollow, Holding, Metrics
-from sqlrec_runtime.serving.requests import option_values
 from sqlrec_runtime.serving.settings import ServeSettings
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.lists.rules import Rules
@@ -32,7 +33,8 @@ class _Followed:
     model: LoadedModel
     used: float
     fault: str = ""
-    failed: tuple[int, float] = (0, 0.0)  # A version, and when
+    failed: tuple[int, int] | None = None  # A version and its revision
+    failed_at: float = 0.0
 
 
 class Registry:
@@ -114,17 +116,27 @@ class Registry:
         if ref.version is not None and ref not in self._asked:
             if (versions := store.versions(ref.name)) and ref.version not in versions:
                 self._forget(ref)
+                return
+            if not versions or not followed.model.stored.is_rewritten():
+                return
+        wanted = store.locate(ref)
+        held = followed.model.metadata.version, followed.model.stored.revision
+        now = time.monotonic()
+        is_resting = followed.failed == wanted and now < followed.failed_at + _RETRY_SECONDS
+        if wanted == held or is_resting:
             return
-        version, now = store.resolve(ref), time.monotonic()
-        is_resting = followed.failed[0] == version and now < followed.failed[1] + _RETRY_SECONDS
-        if version == followed.model.metadata.version or is_resting:
-            return
-        followed.failed = version, now
+        followed.failed = wanted
+        followed.failed_at = now
         with self._loading:
             followed.model = store.load(ref, self._loaded)
-            followed.fault, followed.failed = "", (0, 0.0)
+            followed.fault = ""
+            followed.failed = None
             self._make_room(ref)
-        emit(Notice(f"{ref} is now {followed.model.stored}."))
+        if followed.model.metadata.version != held[0]:
+            emit(Notice(f"{ref} is now {followed.model.stored}."))
+            return
+        gc.collect()  # The old files hold the forgotten users, and a cycle may keep them mapped.
+        emit(Notice(f"{followed.model.stored} was rewritten by FORGET, and is loaded again."))
 
     def _reference(self, text: str) -> ModelRef:
         """A bare name means what the command line gave for it. A request cannot name a store."""
@@ -140,10 +152,7 @@ class Registry:
 
     def _loaded(self, stored: StoredModel) -> LoadedModel:
         for model in (each.model for each in list(self._followed.values())):
-            if (str(model.stored), model.stored.blobs.location) == (
-                str(stored),
-                stored.blobs.location,
-            ):
+            if _identity(model.stored) == _identity(stored):
                 return model
         stored.require_trust(self._settings.trust_code)
         model = LoadedModel(replace(stored, copies=self._copies), **self._tables_for(stored))
@@ -213,3 +222,7 @@ class Registry:
                     "Select it under that name, or give this model a server of its own."
                 )
         return self._tables
+
+
+def _identity(stored: StoredModel) -> tuple[str, str, int]:
+    return stored.blobs.location, str(stored), stored.revision

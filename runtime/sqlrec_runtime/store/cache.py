@@ -8,6 +8,7 @@ import os
 import re
 import time
 import uuid
+from collections.abc import Set
 from contextlib import suppress
 from pathlib import Path
 
@@ -32,11 +33,24 @@ class Cache:
         size = os.environ.get("SQLREC_CACHE_MB") or str(_DEFAULT_MIB)
         if not size.isdecimal():
             raise Error(f"SQLREC_CACHE_MB is {size!r}. Give a whole number, or 0 for no cache.")
-        usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "sqlrec")
-        folder = full_path(os.environ.get("SQLREC_CACHE") or usual)
-        if "~" in folder.parts:  # A container's user may have no home.
-            return None
-        return cls(folder / "files", int(size) * 2**20) if int(size) else None
+        folder = _cache_folder()
+        return cls(folder, int(size) * 2**20) if folder and int(size) else None
+
+    @staticmethod
+    def clear_all_but(checksums: Set[str]) -> None:
+        """Removes the other entries and all drafts, also where the cache is turned off by now."""
+        if (folder := _cache_folder()) is None:
+            return
+        try:
+            for path in folder.iterdir() if folder.is_dir() else ():
+                is_own = _CHECKSUM.fullmatch(path.name) or _DRAFT.fullmatch(path.name)
+                if is_own and path.name not in checksums:
+                    path.unlink(missing_ok=True)
+        except OSError as error:
+            raise Error(
+                f"Cannot clear the cache {folder}: {error.strerror}. Delete that folder, and run "
+                "the statement again."
+            ) from None
 
     def path(self, checksum: str) -> Path:
         return self._folder / checksum
@@ -83,3 +97,9 @@ class Cache:
             total += size
             if total > self._limit:
                 path.unlink(missing_ok=True)
+
+
+def _cache_folder() -> Path | None:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "sqlrec")
+    folder = full_path(os.environ.get("SQLREC_CACHE") or usual)
+    return None if "~" in folder.parts else folder / "files"  # A container's user may have no home.

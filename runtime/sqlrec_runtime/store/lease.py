@@ -3,6 +3,7 @@
 uploads/<id>           the lease itself; written once, so that losing it is final
 uploads/<id>.alive     rewritten while the writer lives; it stays until the leftovers are gone
 uploads/<id>.<version> the keys of an earlier version, whose files the writer reuses
+uploads/<id>.stop      tells a writer that rewrites versions to commit nothing more
 """
 
 import json
@@ -15,6 +16,7 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.store.blobs import Blobs
 
 RENEW_SECONDS = 600.0
+REWRITER = "rewrite-"  # Begins the id of a writer that rewrites versions
 
 
 @contextmanager
@@ -37,8 +39,8 @@ def renewing(renew: Callable[[], None]) -> Iterator[None]:
 
 
 class Lease:
-    def __init__(self, blobs: Blobs, name: str) -> None:
-        self.id = uuid.uuid4().hex
+    def __init__(self, blobs: Blobs, name: str, prefix: str = "") -> None:
+        self.id = prefix + uuid.uuid4().hex
         self.pinned: set[int] = set()
         self._blobs = blobs
         self._key = f"{name}/uploads/{self.id}"
@@ -60,6 +62,10 @@ class Lease:
 
     def is_held(self) -> bool:
         return self._blobs.get(self._key) is not None
+
+    def is_stopped(self) -> bool:
+        # In this order, since the sign to stop is deleted after the lease.
+        return self._blobs.get(f"{self._key}.stop") is not None or not self.is_held()
 
     def release(self) -> None:
         self._blobs.delete(self._key)

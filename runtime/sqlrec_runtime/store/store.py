@@ -1,9 +1,10 @@
-"""Immutable, numbered versions of named models.
+"""Numbered versions of named models. Only rewriting.py ever changes one.
 
 <name>/files/<upload>/…          a version's files
 <name>/uploads/…                 see lease.py
 <name>/versions/00000003.json    the manifest; creating it commits the version
 <name>/versions/00000003.dropped a tombstone
+<name>/versions/00000003.revision-1  see versions.py
 <name>/aliases/…                 see aliases.py
 """
 
@@ -22,7 +23,7 @@ from sqlrec_runtime.store.references import ModelRef, is_name
 from sqlrec_runtime.store.stored import StoredModel
 from sqlrec_runtime.store.sweeper import Sweeper
 from sqlrec_runtime.store.upload import Upload
-from sqlrec_runtime.store.versions import MissingModelError, Versions
+from sqlrec_runtime.store.versions import MissingModelError, RewrittenError, Versions
 
 __all__ = ["MissingModelError", "ModelStore", "StoredModel", "Upload", "open_blobs", "open_store"]
 
@@ -36,28 +37,33 @@ def open_store(location: str) -> "ModelStore":
 
 class ModelStore:
     def __init__(self, blobs: Blobs) -> None:
-        self._blobs = blobs
+        self.blobs = blobs
         self.location = blobs.location
 
     def names(self) -> list[str]:
-        return [name for name in self._blobs.folders() if is_name(name) and self.versions(name)]
+        return [name for name in self.blobs.folders() if is_name(name) and self.versions(name)]
 
     def versions(self, name: str) -> list[int]:
-        return Versions(self._blobs, name).numbers().live
+        return Versions(self.blobs, name).numbers().live
 
     def aliases(self, name: str) -> Aliases:
-        return Aliases(self._blobs, name)
+        return Aliases(self.blobs, name)
 
     def resolve(self, ref: ModelRef) -> int:
+        return self.locate(ref)[0]
+
+    def locate(self, ref: ModelRef) -> tuple[int, int]:
+        """The version that `ref` names, and its latest revision."""
         # Before the versions, or an alias just moved to a new one would seem to name nothing.
         aliases = self.aliases(ref.name).current() if ref.alias else {}
-        versions = self.versions(ref.name)
+        numbers = Versions(self.blobs, ref.name).numbers()
+        versions = numbers.live
         if not versions:
             near = closest(ref.name, self.names())
             hint = f"Did you mean {near}?" if near else "SHOW MODELS lists what is there."
             raise MissingModelError(f"There is no model {ref.name} in {self.location}. {hint}")
         if ref.is_bare:
-            return versions[-1]
+            return versions[-1], numbers.revision(versions[-1])
         version = aliases.get(ref.alias) if ref.alias else ref.version
         if version is None or version not in versions:
             choices = f"Its versions are {listing(reversed(versions))}."
@@ -66,32 +72,35 @@ class ModelStore:
                     f"Its aliases are {listing(aliases)}." if aliases else "It has no aliases."
                 )
             raise MissingModelError(f"There is no {ref} in {self.location}. {choices}")
-        return version
+        return version, numbers.revision(version)
 
     def open(self, ref: ModelRef) -> StoredModel:
         return self.load(ref, lambda stored: stored)
 
     def load(self, ref: ModelRef, read: Callable[[StoredModel], Loaded]) -> Loaded:
-        """What `read` makes of a version. If that is dropped meanwhile, `ref` is resolved again."""
+        """What `read` makes of a version. If that is dropped or rewritten meanwhile, it starts again."""
         while True:
-            version = self.resolve(ref)
+            version, revision = self.locate(ref)
             try:
-                return read(self.open_version(ref.name, version))
+                return read(self.open_version(ref.name, version, revision))
+            except RewrittenError:
+                if self.locate(ref) == (version, revision):
+                    raise
             except MissingModelError:
                 if self.resolve(ref) == version:
                     raise
 
-    def open_version(self, name: str, version: int) -> StoredModel:
-        manifest = Versions(self._blobs, name).manifest(version)
+    def open_version(self, name: str, version: int, revision: int = 0) -> StoredModel:
+        """`revision` is the latest that the caller knows of."""
+        manifest, revision = Versions(self.blobs, name).manifest(version, revision)
         # The keys decide, so that a model's folder can be copied under another name.
         metadata = manifest.metadata.model_copy(update={"name": name, "version": version})
-        return StoredModel(self._blobs, name, manifest.model_copy(update={"metadata": metadata}))
+        manifest = manifest.model_copy(update={"metadata": metadata})
+        return StoredModel(self.blobs, name, manifest, revision=revision)
 
     def planned(self, metadata: ModelMetadata) -> StoredModel:
         """A version that is still to be trained, and so has no files."""
-        return StoredModel(
-            self._blobs, metadata.name, Manifest(job="", metadata=metadata, files={})
-        )
+        return StoredModel(self.blobs, metadata.name, Manifest(job="", metadata=metadata, files={}))
 
     def check_writable(self, name: str) -> None:
         """Fail now, rather than after a long training."""
@@ -101,24 +110,24 @@ class ModelStore:
     @contextmanager
     def upload(self, name: str) -> Iterator[Upload]:
         """Whatever is not committed when the block ends is removed."""
-        upload = Upload(self._blobs, name)
+        upload = Upload(self.blobs, name)
         with upload.lease.kept_alive():
             try:
                 yield upload
             except BaseException:
                 # A manifest that got no answer may yet arrive. Then a later sweep decides.
                 if not upload.in_doubt:
-                    self._end(name, upload.lease, Sweeper(self._blobs, name))
+                    self._end(name, upload.lease, Sweeper(self.blobs, name))
                 raise
         uncommitted = bool(upload.files) and upload.version is None
         needs_sweep = uncommitted or upload.lease.pinned
-        self._end(name, upload.lease, Sweeper(self._blobs, name) if needs_sweep else None)
+        self._end(name, upload.lease, Sweeper(self.blobs, name) if needs_sweep else None)
 
     def commit(self, name: str, upload: Upload, metadata: ModelMetadata, job: str) -> int:
-        versions, lease = Versions(self._blobs, name), upload.lease
+        versions, lease = Versions(self.blobs, name), upload.lease
         lost = Error(
-            f"The save of {name} stood still for over a day, so its files in {self.location} "
-            "were cleared as abandoned. Run it again."
+            f"The save of {name} stood still for over a day, or for half an hour before a FORGET, "
+            f"so its files in {self.location} were cleared as abandoned. Run it again."
         )
         lease.renew()
         if not lease.is_held():
@@ -134,7 +143,7 @@ class ModelStore:
         with suppress(Error):  # The version stands, whether or not tidying up works.
             # A sweeper ends the lease and then reads the versions, so one side sees the other.
             if held := lease.is_held():
-                Sweeper(self._blobs, name).clear_abandoned(lease.id)
+                Sweeper(self.blobs, name).clear_abandoned(lease.id)
         if not held:
             self.drop(ModelRef(name, upload.version), cascade=True)
             raise lost
@@ -172,7 +181,7 @@ class ModelStore:
         return self._drop(name, choose, lambda _: None)
 
     def _drop(self, name: str, choose: Choice, warn: Callable[[str], object]) -> list[int]:
-        aliases, lease = self.aliases(name), Lease(self._blobs, name)
+        aliases, lease = self.aliases(name), Lease(self.blobs, name)
         if not choose(self.versions(name), aliases.current()):
             return []
         with lease.kept_alive():  # If the drop is cut short, this makes a later save finish it.
@@ -183,7 +192,7 @@ class ModelStore:
                 raise
             sweeper = self._bury(name, chosen)
             with suppress(Error):
-                Sweeper(self._blobs, name).clear_abandoned(lease.id)
+                Sweeper(self.blobs, name).clear_abandoned(lease.id)
         self._end(name, lease, sweeper)
         for text in sweeper.damage:
             warn(text)
@@ -218,11 +227,11 @@ class ModelStore:
         return chosen
 
     def _bury(self, name: str, chosen: list[int]) -> Sweeper:
-        versions, released = Versions(self._blobs, name), set()
+        versions, released = Versions(self.blobs, name), set()
         for version in chosen:
             released |= versions.mentioned_keys(version)
-            versions.bury(version)
-        return Sweeper(self._blobs, name, released)
+        versions.bury(chosen)
+        return Sweeper(self.blobs, name, released)
 
     def _end(self, name: str, lease: Lease, sweeper: Sweeper | None) -> None:
         """What cannot be cleared now is cleared later, as abandoned."""
@@ -230,5 +239,5 @@ class ModelStore:
             lease.release()
             if sweeper is None or sweeper.sweep():
                 # Even a save that went well leaves one, if the reply that began it was lost.
-                self._blobs.discard_unfinished(f"{name}/files/{lease.id}/")
+                self.blobs.discard_unfinished(f"{name}/files/{lease.id}/")
                 lease.forget()

@@ -28,6 +28,7 @@ class StoredModel:
     name: str
     manifest: Manifest
     copies: Copies | None = None  # With these, `map` never maps the store's own files.
+    revision: int = 0  # How often its manifest had been replaced when it was opened
 
     @property
     def metadata(self) -> ModelMetadata:
@@ -51,6 +52,10 @@ class StoredModel:
                 f"{self} in {self.blobs.location} is a {self.metadata.type}: loading it imports "
                 "and runs that code. If you trust the store, add --trust-code, or trust_code=True."
             )
+
+    def is_rewritten(self) -> bool:
+        """Whether FORGET has changed the version since it was opened."""
+        return Versions(self.blobs, self.name).is_rewritten(self.metadata.version, self.revision)
 
     def files(self, prefix: str) -> list[str]:
         return [file for file in self.manifest.files if file.startswith(prefix)]
@@ -92,7 +97,7 @@ class StoredModel:
         key = f"{self.name}/{stored.key}"
         data = None if ".." in key.split("/") else self.blobs.get(key)
         if data is None:
-            Versions(self.blobs, self.name).require_not_dropped(self.metadata.version)
+            Versions(self.blobs, self.name).require_current(self.metadata.version, self.revision)
         if data is None or hashlib.sha256(data).hexdigest() != stored.sha256:
             fault = "is missing" if data is None else "does not match its checksum"
             raise DamagedError(

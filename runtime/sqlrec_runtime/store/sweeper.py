@@ -3,11 +3,13 @@
 import json
 from collections import defaultdict
 from collections.abc import Set
+from contextlib import suppress
 
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.store.aliases import Aliases
 from sqlrec_runtime.store.blobs import Blob, Blobs
 from sqlrec_runtime.store.folder import DRAFT
+from sqlrec_runtime.store.lease import REWRITER
 from sqlrec_runtime.store.manifest import DamagedError
 from sqlrec_runtime.store.versions import MissingModelError, Versions
 
@@ -17,7 +19,7 @@ _ATTEMPTS = 3
 
 class Sweeper:
     def __init__(self, blobs: Blobs, name: str, released: Set[str] = frozenset()) -> None:
-        """`released` holds the keys of the versions that were just dropped."""
+        """`released` holds the keys of the versions that were just dropped or rewritten."""
         self.damage: list[str] = []
         self._released = released
         self._blobs = blobs
@@ -27,25 +29,78 @@ class Sweeper:
     def clear_abandoned(self, own: str) -> None:
         """Clear up after writers that have long been silent. The lease `own` was just renewed."""
         leases = self._leases()
-        seen = {upload: max(blob.modified for blob in blobs) for upload, blobs in leases.items()}
+        seen = _last_seen(leases)
         # The store's clock, since this machine's may be wrong.
         cutoff = seen.pop(own, 0.0) - ABANDONED_AFTER_SECONDS
         abandoned = [upload for upload, modified in seen.items() if modified < cutoff]
         if not abandoned:
             return
-        for upload in abandoned:  # First, so that a writer that wakes up cannot commit.
-            self._blobs.delete(f"{self._name}/uploads/{upload}")
-        for version in Aliases(self._blobs, self._name).given_up():
-            self._versions.bury(version)
+        self._end_leases(abandoned, leases)
+        self._versions.bury(Aliases(self._blobs, self._name).given_up())
         if not self.sweep():
             return
         for folder in ("versions", "aliases"):
             for blob in self._blobs.blobs(f"{self._name}/{folder}/"):
                 if f"/{DRAFT}" in blob.key and blob.modified < cutoff:
                     self._blobs.delete(blob.key)
-        for upload in abandoned:
+        self._forget_writers(abandoned)
+
+    def clear_after_rewrite(self, own: str, silent_seconds: float) -> bool:
+        """Clears up after every other rewrite, and after saves that have ended or are silent.
+
+        Returns False if a save or a drop is still at work. The lease `own` was just renewed.
+        """
+        # Before the leases, since a writer takes its lease before it writes a draft.
+        manifests = self._blobs.blobs(f"{self._name}/versions/")
+        drafts = [blob.key for blob in manifests if f"/{DRAFT}" in blob.key]
+        leases = self._leases()
+        seen = _last_seen({k: v for k, v in leases.items() if not k.startswith(DRAFT)})
+        cutoff = seen.pop(own, 0.0) - silent_seconds
+        at_work = {
+            upload
+            for upload, modified in seen.items()
+            if modified >= cutoff and self._is_held(upload, leases)
+            if not upload.startswith(REWRITER)
+        }
+        ended = [upload for upload in seen if upload not in at_work]
+        self._end_leases(ended, leases)
+        if not at_work:
+            for key in drafts:
+                self._blobs.delete(key)
+        if ended and self.sweep():
+            self._forget_writers(ended)
+        return not at_work
+
+    def _end_leases(self, uploads: list[str], leases: dict[str, list[Blob]]) -> None:
+        """This comes before any sweep, so that a writer that wakes up cannot commit."""
+        held = [upload for upload in uploads if self._is_held(upload, leases)]
+        if rewrites := [upload for upload in held if upload.startswith(REWRITER)]:
+            self._stop_rewrites(rewrites)
+        for upload in held:
+            self._blobs.delete(f"{self._name}/uploads/{upload}")
+
+    def _stop_rewrites(self, uploads: list[str]) -> None:
+        """Makes sure that they commit nothing more, since a version would then lack its files.
+
+        A rewrite reads a manifest, looks for the sign to stop, and creates the next revision. One
+        that has looked already is kept from its revision by a copy of the present manifest.
+        """
+        for upload in uploads:
+            self._blobs.put(f"{self._name}/uploads/{upload}.stop", b"")
+        numbers = self._versions.numbers()
+        for version in numbers.live:
+            with suppress(MissingModelError, DamagedError):
+                manifest, revision = self._versions.manifest(version, numbers.revision(version))
+                self._versions.create(version, manifest, revision + 1)
+        self._versions.blank_old_manifests()
+
+    def _forget_writers(self, uploads: list[str]) -> None:
+        leases = self._leases()
+        for upload in uploads:
+            if upload in leases and self._is_held(upload, leases):  # It has only just begun.
+                continue
             self._blobs.discard_unfinished(f"{self._name}/files/{upload}/")
-            for blob in leases[upload]:
+            for blob in leases.get(upload, []):
                 self._blobs.delete(blob.key)
 
     def sweep(self) -> bool:
@@ -68,13 +123,17 @@ class Sweeper:
             return None
         self.damage = []
         for version in numbers.live:
+            revision = numbers.revision(version)
+            if revision:  # Until its first manifest is overwritten, readers may still find that.
+                needed |= self._versions.keys_of_first_manifest(version)
             try:
-                needed.update(file.key for file in self._versions.manifest(version).files.values())
+                manifest, _ = self._versions.manifest(version, revision)
+                needed.update(file.key for file in manifest.files.values())
             except MissingModelError:
                 return None
             except DamagedError as error:
                 self.damage.append(str(error))
-                needed |= self._versions.mentioned_keys(version)
+                needed |= self._versions.mentioned_keys(version, revision)
         keys = {blob.key.removeprefix(f"{self._name}/") for blob in files}
         if self.damage:  # Any file that no manifest names may be the damaged version's.
             keys &= self._released
@@ -87,8 +146,9 @@ class Sweeper:
     def _in_use(self) -> tuple[set[str], set[str]]:
         """The uploads that hold a lease, and the keys that they have pinned."""
         writing, pinned = set(), set()
-        for upload, blobs in self._leases().items():
-            if blobs[0].key != f"{self._name}/uploads/{upload}":
+        leases = self._leases()
+        for upload, blobs in leases.items():
+            if not self._is_held(upload, leases):
                 continue
             writing.add(upload)
             for key in (blob.key for blob in blobs[1:] if not blob.key.endswith(".alive")):
@@ -98,9 +158,16 @@ class Sweeper:
                     raise Error(f"{key} in {self._blobs.location} is damaged. Delete it.") from None
         return writing, pinned
 
+    def _is_held(self, upload: str, leases: dict[str, list[Blob]]) -> bool:
+        return leases[upload][0].key == f"{self._name}/uploads/{upload}"
+
     def _leases(self) -> dict[str, list[Blob]]:
         leases = defaultdict(list)
         for blob in self._blobs.blobs(f"{self._name}/uploads/"):
             file = blob.key.rpartition("/")[2]
             leases[file.partition(".")[0] or file].append(blob)
         return leases
+
+
+def _last_seen(leases: dict[str, list[Blob]]) -> dict[str, float]:
+    return {upload: max(blob.modified for blob in blobs) for upload, blobs in leases.items()}

@@ -11,11 +11,11 @@ from sqlrec_runtime.store.versions import Versions
 
 
 class Upload:
-    def __init__(self, blobs: Blobs, name: str) -> None:
+    def __init__(self, blobs: Blobs, name: str, lease_prefix: str = "") -> None:
         self._blobs = blobs
         self._name = name
         self._checked: set[int] = set()
-        self.lease = Lease(blobs, name)
+        self.lease = Lease(blobs, name, lease_prefix)
         self.files: dict[str, StoredFile] = {}
         self.version: int | None = None  # Once it is committed
         self.in_doubt = False  # A manifest was sent, and no answer has come.
@@ -29,7 +29,8 @@ class Upload:
     def reuse(self, file: str, stored_model: StoredModel, its_file: str) -> None:
         """List a file of an earlier version as `file`, without copying it.
 
-        From here on, a drop of that version leaves the file. If it is dropped already, this fails.
+        From here on, a drop of that version leaves the file. If it has been dropped or
+        rewritten since it was opened, this fails.
         """
         if (stored_model.name, stored_model.blobs.location) != (self._name, self._blobs.location):
             raise Error(
@@ -38,8 +39,8 @@ class Upload:
             )
         version, files = stored_model.metadata.version, stored_model.manifest.files
         if version not in self._checked:
-            # A drop writes its tombstone and then reads the pins, so one side sees the other.
+            # A drop or a rewrite commits and then reads the pins, so one side sees the other.
             self.lease.pin(version, (each.key for each in files.values()))
-            Versions(self._blobs, self._name).require_not_dropped(version)
+            Versions(self._blobs, self._name).require_current(version, stored_model.revision)
             self._checked.add(version)
         self.files[file] = files[its_file]

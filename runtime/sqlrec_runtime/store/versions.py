@@ -1,4 +1,9 @@
-"""The numbered manifests and tombstones of one name."""
+"""The numbered manifests and tombstones of one name.
+
+FORGET gives a version a new manifest, which is its next revision. Creating that file commits the
+revision, so of two writers only one succeeds. The earlier manifests are then overwritten with bytes
+that are the same for every writer, so a slow writer cannot undo a quicker one's work.
+"""
 
 import re
 from typing import NamedTuple
@@ -7,20 +12,30 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.store.blobs import Blobs
 from sqlrec_runtime.store.manifest import DamagedError, Manifest
 
-_FILE = re.compile(r"/versions/([0-9]+)\.(json|dropped)$")
+_FILE = re.compile(r"/versions/([0-9]+)\.(?:json|(dropped)|revision-([0-9]+))$")
+# Takes the place of the first manifest. A release that knows no revisions asks for an upgrade.
+_REWRITTEN = b'{"format": 3, "rewritten": true}'
 
 
 class MissingModelError(Error):
     pass
 
 
+class RewrittenError(MissingModelError):
+    """The version has a newer manifest than the one that was opened."""
+
+
 class Numbers(NamedTuple):
     used: set[int]
     dropped: set[int]
+    revisions: dict[int, int]  # The latest of each version that has been rewritten
 
     @property
     def live(self) -> list[int]:
         return sorted(self.used - self.dropped)
+
+    def revision(self, version: int) -> int:
+        return self.revisions.get(version, 0)
 
 
 class Versions:
@@ -29,39 +44,99 @@ class Versions:
         self._name = name
 
     def numbers(self) -> Numbers:
-        keys = (blob.key for blob in self._blobs.blobs(f"{self._name}/versions/"))
-        matches = [match for key in keys if (match := _FILE.search(key))]
-        dropped = {int(match[1]) for match in matches if match[2] == "dropped"}
-        return Numbers({int(match[1]) for match in matches}, dropped)
+        numbers = Numbers(set(), set(), {})
+        for blob in self._blobs.blobs(f"{self._name}/versions/"):
+            if match := _FILE.search(blob.key):
+                version = int(match[1])
+                numbers.used.add(version)
+                if match[2]:
+                    numbers.dropped.add(version)
+                if match[3]:
+                    numbers.revisions[version] = max(int(match[3]), numbers.revision(version))
+        return numbers
 
-    def manifest(self, version: int) -> Manifest:
-        data = self._blobs.get(self._key(version, "json"))
+    def manifest(self, version: int, revision: int = 0) -> tuple[Manifest, int]:
+        """The manifest and its revision: the given one, or a later one that has replaced it."""
+        data, revision = self._manifest_bytes(version, revision)
         if not data:
             self.require_not_dropped(version)
-        return Manifest.from_bytes(data or b"", f"{self._name}@{version} in {self._blobs.location}")
+        title = f"{self._name}@{version} in {self._blobs.location}"
+        return Manifest.from_bytes(data, title), revision
 
-    def mentioned_keys(self, version: int) -> set[str]:
+    def mentioned_keys(self, version: int, revision: int = 0) -> set[str]:
         """The files that a manifest names, as far as it can still be read."""
         try:
-            data = self._blobs.get(self._key(version, "json")) or b""
+            data, _ = self._manifest_bytes(version, revision)
         except DamagedError:
             return set()
-        return set(re.findall(r'"(files/[^"]+)"', data.decode(errors="replace")))
+        return _keys_in(data)
+
+    def keys_of_first_manifest(self, version: int) -> set[str]:
+        """There are none once that has been overwritten."""
+        try:
+            return _keys_in(self._blobs.get(self._key(version, 0)) or b"")
+        except DamagedError:
+            return set()
 
     def require_not_dropped(self, version: int) -> None:
-        if self._blobs.get(self._key(version, "dropped")) is not None:
+        if self._blobs.get(self._tombstone(version)) is not None:
             raise MissingModelError(
                 f"{self._name}@{version} in {self._blobs.location} has been dropped. Use another "
                 "version; an alias keeps one from being dropped."
             )
 
-    def create(self, version: int, manifest: Manifest) -> bool:
-        return self._blobs.create(self._key(version, "json"), manifest.to_bytes())
+    def is_rewritten(self, version: int, revision: int) -> bool:
+        """Whether a later revision has been committed."""
+        return self._blobs.get(self._key(version, revision + 1)) is not None
 
-    def bury(self, version: int) -> None:
-        self._blobs.put(self._key(version, "dropped"), b"")
-        # The key stays taken, or a slow writer could commit under this number.
-        self._blobs.put(self._key(version, "json"), b"")
+    def require_current(self, version: int, revision: int) -> None:
+        """Raises unless the files of this revision are still the version's."""
+        self.require_not_dropped(version)
+        if self.is_rewritten(version, revision):
+            raise RewrittenError(
+                f"{self._name}@{version} in {self._blobs.location} has been rewritten by FORGET "
+                "since it was opened. Run the statement again, or load the model again."
+            )
 
-    def _key(self, version: int, ending: str) -> str:
+    def create(self, version: int, manifest: Manifest, revision: int = 0) -> bool:
+        return self._blobs.create(self._key(version, revision), manifest.to_bytes())
+
+    def bury(self, versions: list[int]) -> None:
+        for version in versions:
+            self._blobs.put(self._tombstone(version), b"")
+            # The key stays taken, or a slow writer could commit under this number.
+            self._blobs.put(self._key(version, 0), b"")
+        if versions:
+            self.blank_old_manifests()
+
+    def blank_old_manifests(self) -> None:
+        """Overwrites those of dropped versions, and those that a later revision has replaced."""
+        numbers = self.numbers()
+        for blob in self._blobs.blobs(f"{self._name}/versions/"):
+            if not blob.size or not (match := _FILE.search(blob.key)) or match[2]:
+                continue
+            version = int(match[1])
+            revision = int(match[3] or 0)
+            if version in numbers.dropped:
+                self._blobs.put(blob.key, b"")
+            elif revision < numbers.revision(version) and blob.size != len(_REWRITTEN):
+                self._blobs.put(blob.key, _REWRITTEN)
+
+    def _manifest_bytes(self, version: int, revision: int) -> tuple[bytes, int]:
+        while (data := self._blobs.get(self._key(version, revision))) == _REWRITTEN:
+            latest = self.numbers().revision(version)
+            if latest <= revision:  # The later manifest is lost.
+                return b"", revision
+            revision = latest
+        return data or b"", revision
+
+    def _key(self, version: int, revision: int) -> str:
+        ending = f"revision-{revision}" if revision else "json"
         return f"{self._name}/versions/{version:08}.{ending}"
+
+    def _tombstone(self, version: int) -> str:
+        return f"{self._name}/versions/{version:08}.dropped"
+
+
+def _keys_in(manifest: bytes) -> set[str]:
+    return set(re.findall(r'"(files/[^"]+)"', manifest.decode(errors="replace")))

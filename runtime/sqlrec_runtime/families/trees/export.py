@@ -34,7 +34,11 @@ def write_booster(booster: "Booster", encoder: Encoder, stored: StoredModel, fol
             each.feature.category, mode="json"
         )
         if isinstance(each.indexer, Vocabulary):
-            described["ids"] = each.indexer.admitted.texts.to_pylist()
+            admitted = each.indexer.admitted
+            ids = zip(admitted.texts.to_pylist(), admitted.counts, strict=True)
+            described["ids"] = [
+                text if count else None for text, count in ids
+            ]  # Or it is forgotten.
         elif isinstance(each.indexer, NumberBuckets):
             described["boundaries"] = each.indexer.boundaries.tolist()
         inputs.append(described | {"indexes": each.indexer.size})

@@ -4,7 +4,7 @@ import platform
 import sys
 import time
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
@@ -32,6 +32,7 @@ from sqlrec_runtime.spec.models.validation_policy import validation_policy
 from sqlrec_runtime.spec.options.shared import KeptEvents
 from sqlrec_runtime.spec.values.date_shapes import DateOrder
 from sqlrec_runtime.spec.values.id_rule import ID_RULE
+from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import ModelStore, StoredModel, Upload
 from sqlrec_runtime.tasks.job import Job
 from sqlrec_runtime.tasks.training.journal import Journal
@@ -59,6 +60,7 @@ class Recipe:
     query_columns: list[str] = field(default_factory=list)  # Those of the rows that were read
     is_interrupted: bool = False  # By a Ctrl-C that ended the search
     endings: ExitStack = field(default_factory=ExitStack)  # Once the version is saved
+    _saved_last: StoredModel | None = None
     _last_read: tuple[Dataset, TowerEvents] | None = None
 
     def read(self, dataset: Dataset, settings: TrainSettings, is_validation: bool = False) -> Rows:
@@ -149,8 +151,21 @@ class Recipe:
     ) -> StoredModel:
         emit(Started("Saving"))
         saved = self.save_in(self.models, self.name, write, settings, base, **facts)
+        self._warn_of_forgotten_users(saved, base)
         self.keep_newest(settings.train.keep_versions)
         return saved
+
+    def _warn_of_forgotten_users(self, saved: StoredModel, base: StoredModel | None) -> None:
+        """FORGET commits and then looks for new versions, so one side sees the other."""
+        sources = [each for each in (base, self.saved_before, self._saved_last) if each]
+        self._saved_last = saved
+        with suppress(Error):  # The new version stands.
+            if rewritten := next((each for each in sources if each.is_rewritten()), None):
+                text = (
+                    f"FORGET changed {rewritten} during this training, so {saved} may hold the "
+                    f"forgotten users. Run ALTER MODEL {self.name} FORGET again."
+                )
+                emit(Notice(text, warning=True))
 
     def save_in(
         self,
@@ -197,6 +212,8 @@ class Recipe:
     def save_unchanged(self, base: StoredModel) -> StoredModel:
         """A new version with the files of `base`, so that INTO names a model all the same."""
         emit(Started("Saving"))
+        if base.is_rewritten():  # By FORGET, whose files are the ones to go on with
+            base = ModelStore(base.blobs).open(ModelRef(base.name, base.metadata.version))
         facts = {"created": datetime.now(UTC), "statement": self.job.statement, "rows": 0}
         facts |= {"metrics": {}, "seconds": 0.0, "warm_start": str(base)}
         is_beside = (base.name, base.blobs.location) == (self.name, self.models.location)

@@ -1,0 +1,70 @@
+"""Tells which stored values are the ids to forget, by the model's rule for equal ids."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sqlrec_runtime.data.id_table import holds_text
+from sqlrec_runtime.data.ids import distinct_ids, is_bytes
+from sqlrec_runtime.data.old_ids import first_format_spelling, identity_of
+from sqlrec_runtime.data.second_try import SecondTry
+from sqlrec_runtime.data.trained_types import as_trained
+from sqlrec_runtime.data.values import plain
+
+
+class ErasedIds:
+    """The ids to erase from one column of one version. It notes which of them it has met."""
+
+    def __init__(
+        self, ids: pa.Array, typical: pa.Array, id_rule: int, known: Callable[[], pa.Array]
+    ) -> None:
+        """`typical` has the column's type in training, and `known` gives all its stored ids as text.
+
+        An id gets a second try only if its type differs from the column's. Otherwise forgetting
+        '10.10' would erase '10.1', who is someone else.
+        """
+        self._spell = identity_of(id_rule)
+        self.is_found = np.zeros(len(ids), bool)
+        ids = plain(ids)
+        texts = self._spell(plain(as_trained(ids, typical.type)))
+        if holds_text(ids) != holds_text(typical):
+            texts = self._with_second_try(texts, self._spell(known().cast(pa.string())))
+        self._spellings = [texts]
+        if id_rule == 1 and is_bytes(typical.type):  # That format kept all bytes as hexadecimal.
+            self._spellings.append(first_format_spelling(typical)(ids))
+
+    @property
+    def texts(self) -> pa.Array:
+        """Each id as the model spells it."""
+        return pa.concat_arrays(self._spellings)
+
+    def include(self, other: "ErasedIds") -> None:
+        """Adds the same users' ids from a column that shares this one's vocabulary."""
+        self._spellings += other._spellings
+
+    def note_found(self, values: pa.Array) -> None:
+        self.among(values)
+
+    def among(self, values: pa.Array | pa.ChunkedArray) -> np.ndarray:
+        """A mask of the values that are to be erased."""
+        codes, stored = distinct_ids(plain(values), self._spell)
+        stored = stored.cast(pa.string())
+        is_erased = np.zeros(len(stored), bool)
+        for texts in self._spellings:
+            is_erased |= _is_in(stored, texts)
+            self.is_found |= _is_in(texts, stored)
+        return is_erased[codes]
+
+    def among_texts(self, texts: list[str]) -> np.ndarray:
+        return self.among(pa.array(texts, pa.string()))
+
+    def _with_second_try(self, texts: pa.Array, known: pa.Array) -> pa.Array:
+        respelled = self._spell(SecondTry(known).respelled(texts))
+        return pc.if_else(_is_in(respelled, known) & ~_is_in(texts, known), respelled, texts)
+
+
+def _is_in(texts: pa.Array, others: pa.Array) -> np.ndarray:
+    """NULL is nobody's id."""
+    return pc.is_in(texts, others, skip_nulls=True).to_numpy(zero_copy_only=False)

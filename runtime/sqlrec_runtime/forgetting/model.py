@@ -1,0 +1,112 @@
+"""Erases the users that a query returned from every version of a model."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from sqlrec_runtime.data.id_table import fingerprints, first_rows_of
+from sqlrec_runtime.data.values import plain
+from sqlrec_runtime.errors import Error, listing
+from sqlrec_runtime.forgetting.mentions import Mentions
+from sqlrec_runtime.forgetting.users import Binding, UserColumns
+from sqlrec_runtime.forgetting.version import VersionErasure
+from sqlrec_runtime.spec.metadata import ModelMetadata
+from sqlrec_runtime.store.manifest import DamagedError
+from sqlrec_runtime.store.rewriting import Rewrite, rewrite_versions
+from sqlrec_runtime.store.store import MissingModelError, ModelStore, StoredModel
+
+
+@dataclass
+class ModelErasure:
+    versions: list[int]  # Those that were rewritten
+    is_found: np.ndarray  # For each user
+    events: int  # The most that any one version has lost
+    warnings: list[str]
+    damage: list[str]  # Why some versions could not be read
+
+
+class Forgetting:
+    """One model, and the columns of the query that names its users."""
+
+    def __init__(self, store: ModelStore, name: str, query_columns: list[str]) -> None:
+        """Raises if the columns do not suit the model, before the query has run."""
+        self._store = store
+        self._name = name
+        self.versions = _readable_versions(store, name)
+        models = [each.metadata for each in self.versions]
+        self._user_columns = UserColumns(query_columns, models)
+        self._bindings: list[Binding] = [self._user_columns.of(each) for each in models]
+        bound = [name for binding in self._bindings for name in binding.values()]
+        self.columns = list(dict.fromkeys(bound)) or query_columns  # Those that it reads
+
+    def distinct_users(self, rows: pa.Table) -> pa.Table:
+        """One row for each id. NULL is no id."""
+        keys = fingerprints(rows, self.columns)
+        firsts, _ = first_rows_of(keys)
+        firsts = firsts[keys[firsts] != 0]
+        return pa.table({name: plain(rows[name]).take(firsts) for name in self.columns})
+
+    def ids_of(self, users: pa.Table) -> list[pa.Table]:
+        """The users by each different id that the versions have, with its columns in their order."""
+        orders = dict.fromkeys(tuple(binding.values()) for binding in self._bindings if binding)
+        return [users.select(order) for order in orders]
+
+    def mentions_of(self, users: pa.Table) -> Mentions:
+        names = [name for binding in self._bindings for name in binding]
+        return Mentions([*names, *self.columns], users.columns)
+
+    def erase(self, users: pa.Table, mentions: Mentions) -> ModelErasure:
+        is_found = np.zeros(len(users), bool)
+        events: dict[int, int] = {}
+        warnings: dict[int, str] = {}
+
+        def edit(stored: StoredModel, rewrite: Rewrite) -> ModelMetadata:
+            version = stored.metadata.version
+            binding = self._user_columns.of(stored.metadata)
+            if not set(binding.values()) <= set(self.columns):
+                raise Error(
+                    f"{stored} was saved meanwhile, and knows its users by other columns. Run this "
+                    "statement again."
+                )
+            erasure = VersionErasure(stored, users, binding, mentions)
+            metadata = erasure.apply(rewrite)
+            np.logical_or(is_found, erasure.is_found, out=is_found)
+            events[version] = erasure.events
+            if not binding:
+                warnings[version] = (
+                    f"{stored} has no column {listing(self.columns)}. If it knows these users by "
+                    "another name, select their ids under that name too."
+                )
+            elif erasure.lasting_columns:
+                warnings[version] = (
+                    f"{stored} reads {listing(erasure.lasting_columns)} as CATEGORY_ID, so what it "
+                    "learned of each number lies in weights or splits that all users share. That "
+                    "stays until it is trained again."
+                )
+            return metadata
+
+        rewritten = rewrite_versions(self._store, self._name, edit)
+        texts = list(warnings.values())
+        if rewritten.is_busy:
+            texts.append(
+                f"A save or drop of {self._name} is under way, or was killed in the last half hour. "
+                "Its files may hold these users. Run this statement again once it has ended."
+            )
+        return ModelErasure(
+            sorted(rewritten.versions),
+            is_found,
+            max((events[version] for version in rewritten.versions), default=0),
+            texts,
+            list(rewritten.damage.values()),
+        )
+
+
+def _readable_versions(store: ModelStore, name: str) -> list[StoredModel]:
+    """A damaged one is reported when its turn comes."""
+    versions = []
+    for version in store.versions(name):
+        with suppress(MissingModelError, DamagedError):
+            versions.append(store.open_version(name, version))
+    return versions

@@ -1,0 +1,111 @@
+"""Erases the weights that belong to one id alone, but do not lie beside that id."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from sqlrec_runtime.families.linear import Linear
+from sqlrec_runtime.features.encoder import Encoder
+from sqlrec_runtime.features.fields import Field
+from sqlrec_runtime.features.kinds.indexed import IndexBuckets
+from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
+from sqlrec_runtime.features.saving import load_encoder
+from sqlrec_runtime.forgetting.matching import ErasedIds
+from sqlrec_runtime.forgetting.vocabularies import ROW_FILES, batches_in, field_of
+from sqlrec_runtime.metrics.saving import load_objective
+from sqlrec_runtime.spec.models.types import REPORT_FILE
+from sqlrec_runtime.store.arrays import add_array, map_array
+from sqlrec_runtime.store.rewriting import Rewrite
+from sqlrec_runtime.store.stored import StoredModel
+
+_STATISTICS = "trees/statistics.json"
+
+
+def erase_linear_weights(
+    stored: StoredModel, rewrite: Rewrite, erased: Mapping[str, ErasedIds]
+) -> None:
+    """Of a score card and of an Auto model, whose trees also keep each id's count and mean label."""
+    is_card = bool(stored.files(REPORT_FILE))  # A OneClassSVM has weights too, but no report.
+    linear_files = stored.files("weights.npy" if is_card else "linear.npy")
+    if not erased or not (linear_files or stored.files(_STATISTICS)):
+        return
+    encoder, _ = load_encoder(stored)
+    indexes = {
+        each: _own_indexes(each.source, erased[each.source.name])
+        for each in encoder.fields
+        if each.source.name in erased
+    }
+    for file in linear_files:
+        linear = Linear(encoder, load_objective(stored), map_array(stored, file).copy())
+        for each, own in indexes.items():
+            weights = linear.of_field(each)
+            is_numbered = isinstance(each.indexer, IndexBuckets)
+            weights[own] = weights[each.indexer.first_shared] if is_numbered else 0
+        add_array(rewrite, file, linear.weights)
+    if stored.files(_STATISTICS):
+        _erase_statistics(stored, rewrite, encoder, indexes)
+
+
+def reset_numbered_rows(
+    stored: StoredModel, rewrite: Rewrite, field: Field, erased: ErasedIds
+) -> None:
+    """For CATEGORY_ID, where an id is its row's number: the row becomes that of an unknown id."""
+    indexes = _own_indexes(field, erased)
+    chunks = list(_chunks_of(stored, field))
+    shared = [(name, buckets == field.indexer.first_shared) for name, buckets in chunks]
+    shared = [(name, is_shared) for name, is_shared in shared if is_shared.any()]
+    if not shared:
+        return
+    latest_chunk, is_shared = shared[-1]
+    for ending in ROW_FILES:
+        unknown = map_array(stored, latest_chunk + ending)[is_shared][0]
+        for name, buckets in chunks:
+            rows = np.flatnonzero(np.isin(buckets, indexes))
+            if not len(rows):
+                continue
+            # Another field may have changed this file already.
+            values = map_array(rewrite.so_far(stored), name + ending).copy()
+            differs = (values[rows] != unknown).reshape(len(rows), -1).any(axis=1)
+            erased.note_found(pa.array(buckets[rows[differs]] - 1))
+            values[rows] = unknown
+            add_array(rewrite, name + ending, values)
+
+
+def _chunks_of(stored: StoredModel, field: Field) -> Iterator[tuple[str, np.ndarray]]:
+    """Each chunk of the tables, oldest first, with its rows' buckets. Other fields' rows have -1."""
+    for file in sorted(stored.files("tables/")):
+        if file.endswith(".keys.arrow"):
+            buckets = [
+                batch["bucket"].fill_null(-1).to_numpy()
+                if field_of(batch) == field.name
+                else np.full(len(batch), -1)
+                for batch in batches_in(stored, file)
+            ]
+            yield file.removesuffix(".keys.arrow"), np.concatenate(buckets)
+
+
+def _own_indexes(field: Field, erased: ErasedIds) -> np.ndarray:
+    """A hashed bucket is shared with others, and so is nobody's own."""
+    indexer = field.indexer
+    if isinstance(indexer, Vocabulary):
+        return indexer.fixed + np.flatnonzero(erased.among(indexer.admitted.texts))
+    if isinstance(indexer, IndexBuckets):
+        indexes = indexer.index(erased.texts.drop_null())
+        return indexes[indexes < indexer.first_shared]
+    return np.zeros(0, np.int64)
+
+
+def _erase_statistics(
+    stored: StoredModel, rewrite: Rewrite, encoder: Encoder, indexes: Mapping[Field, np.ndarray]
+) -> None:
+    """The key of a single field's statistic is the id's index. A cross's is a hash of several."""
+    fields = [*encoder.single, *encoder.pooled]
+    for number, (place, *others) in enumerate(stored.json(_STATISTICS)):
+        if others or fields[place] not in indexes:
+            continue
+        keys = map_array(stored, f"trees/{number}.keys.npy")
+        values = map_array(stored, f"trees/{number}.values.npy")
+        is_kept = ~np.isin(keys, indexes[fields[place]].astype(keys.dtype))
+        add_array(rewrite, f"trees/{number}.keys.npy", keys[is_kept])
+        add_array(rewrite, f"trees/{number}.values.npy", values[is_kept])

@@ -1,0 +1,87 @@
+"""The steps of ALTER MODEL … FORGET."""
+
+import numpy as np
+import pyarrow as pa
+
+from sqlrec.compiler.options import at, model_ref
+from sqlrec.language import syntax
+from sqlrec.language.source import Source
+from sqlrec.result import Result
+from sqlrec.settings import Settings
+from sqlrec.statements.context import Context
+from sqlrec.statements.job_leftovers import JobLeftovers
+from sqlrec_runtime.data.dataset import Dataset
+from sqlrec_runtime.errors import Error, count_of
+from sqlrec_runtime.forgetting.model import Forgetting
+from sqlrec_runtime.live.erasing import forget_live
+from sqlrec_runtime.scratch import scratch_folder
+from sqlrec_runtime.spec.events import Notice, Started
+
+_RESULT_TYPES = {"versions": "int64", "users": "int64", "events": "int64"}
+
+
+def forget(context: Context, source: Source, model: syntax.Name, query: syntax.Query) -> Result:
+    ref = model_ref(source, model)
+    with at(source, model):
+        store = context.store(ref)
+        store.resolve(ref)
+    columns = context.columns_of(source, query)
+    with at(source, query):
+        forgetting = Forgetting(store, ref.name, columns)
+    # A file's ids are then read as the model has them.
+    context.opened.extend(forgetting.versions[-1:])
+    jobs = Settings.resolve(models=context.models).jobs
+    if context.area is not None:
+        context.area()  # Taking a part of --stage clears the rows that killed statements left there.
+    with scratch_folder(jobs) as folder:
+        stage = context.stage(query.text, folder / "users.parquet")
+        with at(source, query):
+            users = forgetting.distinct_users(Dataset(stage.path).table(forgetting.columns))
+    if not len(users):
+        context.emit(Notice("The query returned no ids, so nothing has changed."))
+        return _result(0, 0, 0)
+
+    context.emit(Started("Rewriting the versions"))
+    mentions = forgetting.mentions_of(users)
+    with at(source, model):
+        erasure = forgetting.erase(users, mentions)
+    for text in erasure.warnings:
+        context.warn(text)
+    is_live, live_events = _forget_live(context, forgetting.ids_of(users), len(users))
+    # This is last, since it may mask the script of the job that runs this very statement.
+    JobLeftovers(jobs, store, ref.name, mentions, context.emit).erase()
+    found = int(np.count_nonzero(erasure.is_found | is_live))
+    context.emit(
+        Notice(
+            f"Found {found:,} of {count_of(len(users), 'user')}. Rewrote "
+            f"{count_of(len(erasure.versions), 'version')} of {ref.name}, and removed up to "
+            f"{count_of(erasure.events, 'event')} from each and {live_events:,} from the live store."
+        )
+    )
+    if erasure.damage:
+        raise Error(
+            f"{' '.join(erasure.damage)} A damaged version may still hold these users. Restore it "
+            "or drop it, and run this statement again."
+        )
+    return _result(len(erasure.versions), found, erasure.events + live_events)
+
+
+def _forget_live(context: Context, ids: list[pa.Table], count: int) -> tuple[np.ndarray, int]:
+    """Which of the users the live store had, and how many events."""
+    is_found = np.zeros(count, bool)
+    events = 0
+    for users in ids:
+        try:
+            erasure = forget_live(context.live_store, users)
+        except Error as error:
+            raise Error(
+                f"The versions have forgotten these users, but the live store has not. {error} "
+                "Then run this statement again."
+            ) from None
+        is_found |= erasure.is_found
+        events += erasure.events
+    return is_found, events
+
+
+def _result(versions: int, users: int, events: int) -> Result:
+    return Result.of([{"versions": versions, "users": users, "events": events}], _RESULT_TYPES)
