@@ -264,6 +264,7 @@ class Session:
             max_rows,
             self.settings.trust_code,
             self.settings.live_store,
+            self.settings.jobs,
         )
 
     def _emit(self, event: Event) -> None:

@@ -31,6 +31,7 @@ class Orders:
     script: str
     variables: dict[str, str]
     data_source: str
+    live_store: str | None = None
 
 
 def submit(
@@ -59,6 +60,7 @@ def submit(
         models=settings.models,
         trust_code=settings.trust_code,
         stage=settings.stage,
+        live_store=orders.live_store and redact(orders.live_store),
         variables={k: value for k, value in orders.variables.items() if k not in withheld},
         withheld=withheld,
         script_is_redacted=redact(orders.script) != orders.script,
@@ -101,7 +103,9 @@ def resume(
             _script(job, record, script),
             _variables(job, record, variables),
             str(given.get("data_source") or _data_source(job, record)),
+            str(given["live_store"]) if "live_store" in given else _live_store(job, record),
         )
+        record.live_store = orders.live_store and redact(orders.live_store)
         record.data_source = redact(orders.data_source)
         job.cancel_request.unlink(missing_ok=True)
         _start(job, record, orders, lock)
@@ -220,6 +224,17 @@ def _variables(job: JobFolder, record: Record, given: Mapping[str, str]) -> dict
     ]:
         raise Error(f"Job {job.id} has run with another {listing(changed)}. Submit a new job.")
     return record.variables | dict(given)
+
+
+def _live_store(job: JobFolder, record: Record) -> str | None:
+    if "***" not in (record.live_store or ""):
+        return record.live_store
+    if redact(address := Settings.resolve().live_store) == record.live_store:
+        return address
+    raise Error(
+        f"Job {job.id} uses {record.live_store}, whose password was not kept. "
+        "Give the URL again, with --live-store or SQLREC_LIVE_STORE."
+    )
 
 
 def _data_source(job: JobFolder, record: Record) -> str:

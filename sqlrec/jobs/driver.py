@@ -62,7 +62,13 @@ def main() -> None:
 def _run(job: JobFolder, record: Record, orders: Orders, log: LogWriter) -> None:
     home = job.path.parents[1]
     settings = Settings(
-        orders.data_source, record.models, home, _LOCK_SECONDS, record.trust_code, record.stage
+        orders.data_source,
+        record.models,
+        home,
+        _LOCK_SECONDS,
+        record.trust_code,
+        record.stage,
+        orders.live_store,
     )
     if job.code.exists():
         make_importable(job.code)

@@ -44,6 +44,7 @@ class Record:
     models: str
     trust_code: bool = False
     stage: str | None = None
+    live_store: str | None = None  # If it is not the usual file
     variables: dict[str, str] = field(default_factory=dict)
     withheld: list[str] = field(default_factory=list)  # Variables that hold secrets
     script_is_redacted: bool = False

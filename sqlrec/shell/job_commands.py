@@ -86,7 +86,9 @@ def submit(
     if dry_run:
         click.echo(f"Would run {count_of(count, 'statement')} on {redact(settings.data_source)}.")
         return
-    orders = control.Orders(script, flags.variables, settings.data_source)
+    orders = control.Orders(
+        script, flags.variables, settings.data_source, settings.named_live_store
+    )
     name = flags.files[0] if flags.files else "-e" if flags.sql else "-"
     click.echo(control.submit(settings, orders, name, count, target, shipped).id)
 
@@ -180,7 +182,7 @@ def resume(flags: Flags, job_id: str, again: bool, skip: bool) -> None:
         raise click.UsageError("Give --again or --skip, and not both.")
     settings = flags.settings
     job = JobFolder.find(settings.jobs, job_id)
-    names = ("data_source", "models", "stage", "trust_code")
+    names = ("data_source", "models", "stage", "live_store", "trust_code")
     given = {name: getattr(settings, name) for name in names if getattr(flags, name)}
     script = flags.script() if flags.sql or flags.files else None
     control.resume(job, script, flags.variables, given, again, skip)

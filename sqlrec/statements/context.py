@@ -27,6 +27,7 @@ class Context:
     max_rows: int | None = None
     trust_code: bool = False
     live_store: str = field(default="", repr=False)  # It may hold a password.
+    jobs: Path = Path()  # The folder of this machine's jobs
     compiling: bool = False  # Programs are only written, so their models need not exist yet.
     resumable: bool = False  # A program's folder outlasts a failure.
     area: Callable[[], StageArea] | None = None  # With --stage: the statement's own part of it
@@ -58,7 +59,9 @@ class Context:
         return stored
 
     def lost_its_model(self, error: Error) -> bool:
-        """Whether the error came from a chosen version's being dropped, so a new try can work."""
+        """Whether the error came from a chosen version's being dropped or rewritten, so a new try can work."""
+        if any(str(stored) in str(error) and stored.is_rewritten() for stored in self.opened):
+            return True
         return any(
             str(stored) in str(error) and stored.metadata.version not in store.versions(stored.name)
             for store, stored in self.chosen

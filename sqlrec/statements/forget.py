@@ -7,7 +7,6 @@ from sqlrec.compiler.options import at, model_ref
 from sqlrec.language import syntax
 from sqlrec.language.source import Source
 from sqlrec.result import Result
-from sqlrec.settings import Settings
 from sqlrec.statements.context import Context
 from sqlrec.statements.job_leftovers import JobLeftovers
 from sqlrec_runtime.data.dataset import Dataset
@@ -30,10 +29,9 @@ def forget(context: Context, source: Source, model: syntax.Name, query: syntax.Q
         forgetting = Forgetting(store, ref.name, columns)
     # A file's ids are then read as the model has them.
     context.opened.extend(forgetting.versions[-1:])
-    jobs = Settings.resolve(models=context.models).jobs
     if context.area is not None:
         context.area()  # Taking a part of --stage clears the rows that killed statements left there.
-    with scratch_folder(jobs) as folder:
+    with scratch_folder(context.jobs) as folder:
         stage = context.stage(query.text, folder / "users.parquet")
         with at(source, query):
             users = forgetting.distinct_users(Dataset(stage.path).table(forgetting.columns))
@@ -49,7 +47,7 @@ def forget(context: Context, source: Source, model: syntax.Name, query: syntax.Q
         context.warn(text)
     is_live, live_events = _forget_live(context, forgetting.ids_of(users), len(users))
     # This is last, since it may mask the script of the job that runs this very statement.
-    JobLeftovers(jobs, store, ref.name, mentions, context.emit).erase()
+    JobLeftovers(context.jobs, store, ref.name, mentions, context.emit).erase()
     found = int(np.count_nonzero(erasure.is_found | is_live))
     context.emit(
         Notice(

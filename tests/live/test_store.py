@@ -21,7 +21,7 @@ from sqlrec_runtime.live.list_log import ShownList
 from sqlrec_runtime.live.schema import EventRow
 from sqlrec_runtime.live.store import LiveStore
 from sqlrec_runtime.spec.values.moments import DAY, wall_clock
-from support import ROOT, wait_until
+from support import ROOT, cli, wait_until
 
 FIXTURES = ROOT / "tests/fixtures/live"
 
@@ -212,3 +212,13 @@ def test_a_wrong_address_gets_a_message_with_no_password(postgres, tmp_path):
         with pytest.raises(sqlrec.Error, match=says) as caught:
             show(address, "EVENTS")
         assert "hunter2" not in str(caught.value)
+
+
+def test_a_job_reads_the_live_store_that_it_was_given_and_keeps_no_password(postgres, tmp_path):
+    address = new_database(postgres, "of_a_job")
+    send(address, {"user": 7, "item": 31})
+    job = cli("submit", "--live-store", address, "-e", "SHOW LIVE EVENTS INTO e").stdout.strip()
+    assert cli("wait", job).returncode == 0
+    assert cli("-e", "SELECT item FROM e", "--format", "csv").stdout.split() == ["item", "31"]
+    files = [file for file in (tmp_path / ".sqlrec").rglob("*") if file.is_file()]
+    assert not any(database_servers.PASSWORD.encode() in file.read_bytes() for file in files)

@@ -21,7 +21,7 @@ from sqlrec_runtime.spec.options.losses import LOSSES
 from sqlrec_runtime.spec.options.metrics import METRICS
 from sqlrec_runtime.spec.options.optimizers import OPTIMIZERS
 from sqlrec_runtime.spec.programs import BUILT_IN
-from support import ROOT
+from support import ROOT, Workspace
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 QUICKSTART = (ROOT / "examples/quickstart.sql").read_text()
@@ -42,7 +42,7 @@ def test_quickstart(db):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if blocks(p, "sql") + blocks(p, "python")], ids=lambda p: p.name
 )
-def test_examples_run(db, page, monkeypatch):
+def test_examples_run(db, page, monkeypatch, tmp_path, warm_worker):
     """In the page's order. A server that one block starts goes on until the next is started."""
     monkeypatch.setenv("SQLREC_HOME", str(db.settings.home))
     db.sql(QUICKSTART.partition(";\n")[0].replace("range(60000)", "range(0, 60000, 8)"))
@@ -55,12 +55,13 @@ def test_examples_run(db, page, monkeypatch):
                 done = subprocess.run([sys.executable, "-c", text], capture_output=True, text=True)
                 assert done.returncode == 0, done.stderr
             commands = text.splitlines() if language == "console" else ()
-            for _, program, *arguments in map(shlex.split, commands):
-                if program == "sqlrec":
+            for program, *arguments in (shlex.split(line.removeprefix("$ ")) for line in commands):
+                if program.endswith("sqlrec"):
                     servers.close()
                     db.close()
                     started = serving(db, *arguments[1:], address=db.settings.data_source)
                     server = servers.enter_context(started)
+                    db = servers.enter_context(Workspace(tmp_path, warm_worker, db.events))
                     continue
                 url, _, body = arguments
                 reply = (

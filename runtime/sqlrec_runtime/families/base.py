@@ -10,9 +10,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import pyarrow as pa
@@ -38,27 +37,6 @@ from sqlrec_runtime.spec.models.validation_policy import validation_policy
 from sqlrec_runtime.store.arrays import add_table
 from sqlrec_runtime.store.blobs import Blobs
 from sqlrec_runtime.store.store import StoredModel, Upload
-
-if TYPE_CHECKING:
-    from sqlrec_runtime.recommending.signals.signals import Signals
-
-KEPT_SIGNALS = "events/signals"  # FORGET stores the log's signals here before it changes the log.
-
-
-class KeepsSignals(ListModel):
-    """A stored model gives a ranker the same signals after FORGET as before."""
-
-    @cached_property
-    def signals(self) -> "Signals":
-        if not self.stored.files(f"{KEPT_SIGNALS}/"):
-            return super().signals
-        from sqlrec_runtime.recommending.signals.signals import Signals  # It imports Numba.
-
-        return Signals.load(self.stored, KEPT_SIGNALS)
-
-
-class _StoredRowModel(RowModel, KeepsSignals):
-    pass
 
 
 class Team:
@@ -210,7 +188,7 @@ class RowFamily(Family):
         return self.load_model(stored, encoder, load_objective(stored), chunks)
 
     def load_list_model(self, stored: StoredModel, label: str | None) -> ListModel:
-        return _StoredRowModel(stored, self.load(stored), label)
+        return RowModel(stored, self.load(stored), label)
 
     @abstractmethod
     def load_model(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.families.base import Family, KeepsSignals
+from sqlrec_runtime.families.base import Family
 from sqlrec_runtime.memory import free_memory
 from sqlrec_runtime.recommending.event_model import EventModel, FitContext
 from sqlrec_runtime.recommending.events import EventLog
@@ -16,10 +16,6 @@ from sqlrec_runtime.store.store import StoredModel, Upload
 _FOLDER = "ranking"
 _MARGIN = 1.25
 _SIZE_OPTIONS = ("block_items", "neighbors", "dim", "rank")
-
-
-class _StoredHistoryModel(HistoryModel, KeepsSignals):
-    pass
 
 
 @dataclass(frozen=True)
@@ -50,7 +46,7 @@ class EventFamily(Family):
         self.model_type.require_scorer(stored.metadata, "this")
 
     def load_list_model(self, stored: StoredModel, label: str | None) -> ListModel:
-        return _StoredHistoryModel(stored, self.load_event_model(stored))
+        return HistoryModel(stored, self.load_event_model(stored))
 
     def load_event_model(self, stored: StoredModel) -> EventModel:
         return self.model.load(stored, _FOLDER)

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from sqlrec_runtime.data.id_table import IdTable
-from sqlrec_runtime.families.base import KEPT_SIGNALS
 from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.histories import Histories
+from sqlrec_runtime.recommending.models import KEPT_SIGNALS
 from sqlrec_runtime.recommending.signals.signals import Signals
 from sqlrec_runtime.store.rewriting import Rewrite
 from sqlrec_runtime.store.stored import StoredModel

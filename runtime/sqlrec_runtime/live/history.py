@@ -1,5 +1,6 @@
 """Reads a user's live events as one model does, and leaves out those that it was trained on."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
@@ -20,6 +21,7 @@ from sqlrec_runtime.spec.values.moments import DAY, SECOND
 
 IGNORED_KIND = -1
 _SAMPLED_TIMES = 1000
+_REMEMBERED_ITEMS = 100_000
 _LEAST_RESOLUTION = 2  # A float holds a time to within a microsecond.
 _RESOLUTIONS = (DAY, 3600 * SECOND, 60 * SECOND, SECOND, SECOND // 1000)
 
@@ -34,6 +36,7 @@ class LiveHistory:
         every_kind = np.arange(len(columns.kinds))
         self._roles = roles_of(every_kind, columns.kinds)
         self._weights = weights_of(every_kind, columns.kinds)
+        self._item_numbers: dict[str, int] = {}
         self.kind_number = lru_cache(1024)(self._kind_number)
 
     def added(
@@ -102,23 +105,23 @@ class LiveHistory:
         until = self.trained_until
         if self._log is None or (until is not None and events[0].time >= until + self.resolution):
             return events
-        numbers = self._log.items.numbers(self._ids([event.item_id for event in events]))
+        numbers = self._numbers_of([event.item_id for event in events])
         stored_times = self._stored_times(stored, numbers)
         if not stored_times:
             return events
         goals = np.flatnonzero(self._roles == GOAL).tolist() or [0]
         kept = []
-        for event, number in zip(events, numbers.tolist(), strict=True):
+        for event, number in zip(events, numbers, strict=True):
             kinds = goals if event.kind is None else [self.kind_number(event.kind)]
             if not any(self._takes(stored_times[number, kind], event.time) for kind in kinds):
                 kept.append(event)
         return kept
 
     def _stored_times(
-        self, stored: Histories, items: np.ndarray
+        self, stored: Histories, items: list[int]
     ) -> defaultdict[tuple[int, int], list[float]]:
         """The times of the stored events on these items, by item and kind."""
-        wanted = set(items.tolist())
+        wanted = set(items)
         places = [place for place, item in enumerate(stored.items.tolist()) if item in wanted]
         by_item_and_kind: defaultdict[tuple[int, int], list[float]] = defaultdict(list)
         if not places:
@@ -150,21 +153,36 @@ class LiveHistory:
 
     def _items_of(self, texts: list[str]) -> tuple[pa.Table, np.ndarray]:
         """A table of items and each event's row in it. All events on one item have one row."""
+        if self._log is not None and min(numbers := self._numbers_of(texts)) >= 0:
+            return self._log.items.table, np.array(numbers, np.int32)
         rows = {text: row for row, text in enumerate(dict.fromkeys(texts))}
         return self._ids(list(rows)), np.array([rows[text] for text in texts], np.int32)
+
+    def _numbers_of(self, texts: list[str]) -> list[int]:
+        """The model's numbers of these items. They are remembered, since each list asks again."""
+        assert self._log is not None
+        if len(self._item_numbers) > _REMEMBERED_ITEMS:
+            self._item_numbers = {}
+        known = self._item_numbers
+        if new := [text for text in texts if text not in known]:
+            known.update(zip(new, self._log.items.numbers(self._ids(new)).tolist(), strict=True))
+        return [known[text] for text in texts]
 
     def _ids(self, texts: list[str]) -> pa.Table:
         return ids_table(self._columns.item, texts)
 
     def _times(self, events: list[UsersEvent], recent_count: int) -> tuple[np.ndarray, np.ndarray]:
         """Times on the model's clock, and a mask of the undated events, which have just happened."""
-        live = np.array([event.time for event in events], np.float64)
-        times = np.append(live, -1.0 - np.arange(recent_count))
+        times = np.array(
+            [event.time for event in events] + list(range(-recent_count, 0)), np.float64
+        )
         is_undated = np.ones(len(times), bool)
-        if (until := self.trained_until) is not None and self._columns.day is not None:
-            # Such a gap says that the training's log is an old one, not that the user was away.
-            is_undated[: len(live)] = live > until + 365 * FAR_YEARS * DAY
-            times = np.where(is_undated, times, _on_clock(times, self._columns.day))
+        if not events or (until := self.trained_until) is None or self._columns.day is None:
+            return times, is_undated
+        # Such a gap says that the training's log is an old one, not that the user was away.
+        dated = bisect_right(events, until + 365 * FAR_YEARS * DAY, key=lambda event: event.time)
+        is_undated[:dated] = False
+        times[:dated] = _on_clock(times[:dated], self._columns.day)
         return times, is_undated
 
 

@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -93,6 +93,12 @@ class Live:
         if not self._has_upkeep:
             self._catch_up(trends)
         return trends.signals
+
+    def follow_trends_of(self, models: Iterable[ListModel]) -> None:
+        """So that a version's first list need not be the one that starts the count."""
+        for model in models:
+            if model.follows_trends:
+                self.trends(model)
 
     def exposures(self, items: ItemIndex) -> np.ndarray:
         if (exposures := self._exposures.get(items)) is None:

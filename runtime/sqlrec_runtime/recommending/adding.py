@@ -39,6 +39,14 @@ def dated_after(
     return replace(added, times=times)
 
 
+def follows(added: Histories, stored: Histories) -> bool:
+    """Whether they are one user's, each later than all before it, and so need no sorting."""
+    if len(added) != 1 or added.times is None or stored.times is None:
+        return False
+    times = np.concatenate([stored.times[-1:], added.times])
+    return bool((times[1:] > times[:-1]).all())
+
+
 def in_time_order(events: Histories, log: EventLog, new_items: pa.Table | None) -> Histories:
     """Sorts each row as `Events.read` does, so that it does not matter where an event came from."""
     if events.times is None:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from sqlrec_runtime.data.id_table import IdTable, fingerprints, first_rows_of
-from sqlrec_runtime.recommending.adding import dated_after, in_time_order
+from sqlrec_runtime.recommending.adding import dated_after, follows, in_time_order
 from sqlrec_runtime.recommending.events import EventLog, Events
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.items import ItemIndex
@@ -133,25 +133,28 @@ class HistoryReader:
         before = placed_before = Histories.empty(count)
         if stored is not None:
             before, placed_before, _ = self._translated(stored)
-        columns = None if self.log is None else self.log.columns
-        if columns is not None and columns.time is not None and columns.has_baskets:
-            now = self.now or columns.now
-            events = dated_after(added.histories, added.is_undated, before, columns.day, now)
-        else:
-            events = replace(added.histories, times=None)
-        has_more = events.lengths > 0
-        more, placed_more, new_items = self._translated(UsersEvents(events, added.items, has_more))
+        events = self._dated(added, before)
+        more, placed_more, new_items = self._translated(
+            UsersEvents(events, added.items, np.ones(count, bool))
+        )
         if events.times is None and more.times is not None:  # Stand-ins have got baskets.
             more = replace(more, times=more.times + len(before.items))
         histories = joined([before, more], count)
-        if self.log is not None and events.times is not None:
+        if self.log is not None and events.times is not None and not follows(more, before):
             histories = in_time_order(histories, self.log, new_items)
-        placed = joined([placed_before, placed_more], count)
+        histories = placed = histories.after_undoing()
+        if placed_before is not before or placed_more is not more:
+            placed = joined([placed_before, placed_more], count).after_undoing()
         # Where no events are stored, a tower's own vector knows more of a user than a few new ones.
         is_given = (more.lengths > 0) & (stored is not None)
-        return self.queries_of(
-            users, histories.after_undoing(), placed.after_undoing(), is_given, new_items
-        )
+        return self.queries_of(users, histories, placed, is_given, new_items)
+
+    def _dated(self, added: AddedEvents, stored: Histories) -> Histories:
+        columns = None if self.log is None else self.log.columns
+        if columns is None or columns.time is None or not columns.has_baskets:
+            return replace(added.histories, times=None)
+        now = self.now or columns.now
+        return dated_after(added.histories, added.is_undated, stored, columns.day, now)
 
     def queries_of(
         self,
@@ -252,16 +255,13 @@ def joined(parts: list[Histories], count: int) -> Histories:
             ]
         )
 
-    return Histories.of(
-        np.concatenate([part.rows for part in parts]),
-        np.concatenate([part.items for part in parts]),
-        count,
-        np.concatenate([part.weights for part in parts]),
-        times,
-        together("roles", GOAL),
-        together("kinds", -1),
-        together("stands_for", -1),
-    )
+    items = np.concatenate([part.items for part in parts])
+    weights = np.concatenate([part.weights for part in parts])
+    described = together("roles", GOAL), together("kinds", -1), together("stands_for", -1)
+    if count == 1:  # A request, whose events need no sorting into rows
+        return Histories(np.array([0, len(items)]), items, weights, times, *described)
+    rows = np.concatenate([part.rows for part in parts])
+    return Histories.of(rows, items, count, weights, times, *described)
 
 
 def _on_the_models_clock(histories: Histories, day: float | None, model: EventColumns) -> Histories:

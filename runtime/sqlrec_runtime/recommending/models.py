@@ -40,6 +40,8 @@ from sqlrec_runtime.store.store import StoredModel
 if TYPE_CHECKING:
     from sqlrec_runtime.recommending.signals.signals import Signals
 
+KEPT_SIGNALS = "events/signals"  # FORGET stores the log's signals here before it changes the log.
+
 
 @dataclass
 class Sources:
@@ -71,6 +73,7 @@ class ListModel(ABC):
         self.stored = stored
         self.columns = event_columns(stored.metadata)
         self.log = log or EventLog.load(stored)
+        self._has_stored_log = log is None
         self.id_rule = self.columns.id_rule if self.columns else ID_RULE
 
     @property
@@ -97,6 +100,8 @@ class ListModel(ABC):
         """For a ranker that was trained with train.signals."""
         from sqlrec_runtime.recommending.signals.signals import Signals  # It imports Numba.
 
+        if self._has_stored_log and self.stored.files(f"{KEPT_SIGNALS}/"):
+            return Signals.load(self.stored, KEPT_SIGNALS)
         if self.log is None or not self.log.keeps_events:
             raise RequestError(
                 f"{self.stored} keeps no events, from which the signals of train.signals are "

@@ -18,7 +18,7 @@ from sqlrec_runtime.features.encoded import Batch, Encoded, Tally
 from sqlrec_runtime.features.few_rows import FewRowsEncoder
 from sqlrec_runtime.live.list_log import ShownList, new_request_id
 from sqlrec_runtime.recommending.clauses import pair_scores
-from sqlrec_runtime.recommending.models import RowModel
+from sqlrec_runtime.recommending.models import ListModel, RowModel
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.outputs import prediction_columns, scored_columns
 from sqlrec_runtime.scoring.scorer import Scorer
@@ -197,10 +197,9 @@ class LoadedModel:
     def answer_similar(self, ask: Ask) -> Answer:
         return self._requests.similar(ask)
 
-    def follow_trends(self, live: "Live") -> None:
-        """Starts now what the first list would start."""
-        if self._model.follows_trends:
-            live.trends(self._model)
+    @property
+    def list_model(self) -> ListModel:
+        return self._model
 
     def search(self, text: str, k: int = 10) -> list[dict[str, Any]]:
         """The first items that have this text in their id or in a text column."""

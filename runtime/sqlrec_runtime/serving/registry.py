@@ -70,6 +70,10 @@ class Registry:
         followed.used = time.monotonic()
         return followed.model
 
+    def models(self) -> set[LoadedModel]:
+        """All that it holds."""
+        return {each.model for each in list(self._followed.values())}
+
     def get(self, ref: ModelRef) -> LoadedModel:
         if model := self.held(ref):
             return model
@@ -97,7 +101,7 @@ class Registry:
 
     def _take_up_tables(self) -> None:
         with self._loading:
-            for model in {each.model for each in self._followed.values()}:
+            for model in self.models():
                 try:
                     if not (tables := self._tables_for(model.stored)):
                         continue
@@ -151,7 +155,7 @@ class Registry:
         return default if ref.is_bare else replace(ref, store=default.store)
 
     def _loaded(self, stored: StoredModel) -> LoadedModel:
-        for model in (each.model for each in list(self._followed.values())):
+        for model in self.models():
             if _identity(model.stored) == _identity(stored):
                 return model
         stored.require_trust(self._settings.trust_code)
@@ -196,7 +200,7 @@ class Registry:
         self._metrics.record(Holding(versions, self._count()))
 
     def _count(self) -> int:
-        return len({each.model for each in self._followed.values()})
+        return len(self.models())
 
     def _read_tables(self) -> bool:
         """Whether they are new. They are mapped, so the workers share them."""

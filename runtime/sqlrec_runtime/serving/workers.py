@@ -140,6 +140,8 @@ def _answer(
 
     def follow() -> None:
         while parent is None or parent.is_alive():
+            if live is not None:
+                live.follow_trends_of(model.list_model for model in registry.models())
             time.sleep(settings.poll_seconds)
             registry.refresh()
         server.should_exit = True
