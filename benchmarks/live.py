@@ -1,5 +1,6 @@
 """What --live costs a list, and how fast events are taken. `make bench-serve` ends with it."""
 
+import os
 import sqlite3
 import tempfile
 from contextlib import ExitStack, closing
@@ -26,6 +27,13 @@ MODELS = {"als": "ALS", "home": "Recommender WITH model.members = [ItemKNN], tra
 SHOP = f"""CREATE TABLE sales AS SELECT u, TIMESTAMP '2026-01-01' + to_days(3 * step) + to_minutes(u % 999) t,
     (u % 100 + 100 * floor(100 * pow(hash(u, step) % 1000 / 1000, 2)))::INT AS i
 FROM range({USERS}) a(u), range(20) b(step)"""
+TITLES = {
+    "plain": "Without --live",
+    "recent": "Without --live, with 20 items in `recent`",
+    "empty": "--live, with an empty store",
+    "small": "--live, with 20 events of the user",
+    "large": "The same, among 10,000,000 other rows",
+}
 ASKING = [{"user": user} for user in range(0, USERS, 10)]
 
 
@@ -52,12 +60,12 @@ def fill(path: Path, other_rows: int) -> None:
             FROM t""")
 
 
-def medians_in_turn(ports: dict[str, int], path: str) -> dict[str, float]:
-    """The servers take turns, so that a slow spell of the machine hits them all."""
-    times: dict[str, list[float]] = {name: [] for name in ports}
+def medians_in_turn(arms: dict[str, tuple[int, list[dict]]], path: str) -> dict[str, float]:
+    """The arms take turns, so that a slow spell of the machine hits them all."""
+    times: dict[str, list[float]] = {name: [] for name in arms}
     for round_number in range(ROUNDS + 1):
-        for name, port in ports.items():
-            taken = uvloop.run(latencies(port, path, ASKING[round_number * 200 :] + ASKING, 1, 0.7))
+        for name, (port, bodies) in arms.items():
+            taken = uvloop.run(latencies(port, path, bodies[round_number * 200 :] + bodies, 1, 0.7))
             times[name] += taken if round_number else []
     return {name: float(np.median(each)) * 1000 for name, each in times.items()}
 
@@ -70,28 +78,31 @@ def live_lists(folder: Path) -> list[str]:
     measured([*SQLREC, "-e", ";".join([SHOP, *trainings])], folder)
     fill(folder / "small.sqlite", 0)
     fill(folder / "large.sqlite", LARGE_ROWS)
+    os.sync()
     flags = {
         "plain": [],
         "empty": ["--live", "--no-trends", "--live-store", "empty.sqlite"],
         "small": ["--live", "--no-trends", "--live-store", "small.sqlite"],
         "large": ["--live", "--no-trends", "--live-store", "large.sqlite"],
     }
-    lines = [
-        "| Median, ms | Without | No events | 20 events | Among 10M rows |",
-        "|---|--:|--:|--:|--:|",
-    ]
+    recent = np.random.default_rng(0).integers(ITEMS, size=(len(ASKING), LIVE_EVENTS)).tolist()
+    with_recent = [body | {"recent": items} for body, items in zip(ASKING, recent, strict=True)]
+    medians = {}
     with ExitStack() as servers:
-        ports = {
-            name: servers.enter_context(running([*SQLREC, "serve", *each, "--port"], folder))
+        arms = {
+            name: (
+                servers.enter_context(running([*SQLREC, "serve", *each, "--port"], folder)),
+                ASKING,
+            )
             for name, each in flags.items()
         }
+        arms["recent"] = arms["plain"][0], with_recent
         for name, model in MODELS.items():
-            ms = medians_in_turn(ports, f"/v1/models/{name}:recommend")
-            lines.append(
-                f"| {model.split()[0]} | {ms['plain']:.2f} | {ms['empty']:.2f} | {ms['small']:.2f} "
-                f"({ms['small'] / ms['plain']:.2f}x without) | {ms['large']:.2f} "
-                f"({ms['large'] / ms['small']:.2f}x the small store) |"
-            )
+            medians[model.split()[0]] = medians_in_turn(arms, f"/v1/models/{name}:recommend")
+    lines = [f"| Median, ms | {' | '.join(medians)} |", "|---|--:|--:|"]
+    for arm, title in TITLES.items():
+        cells = [f"{ms[arm]:.2f} ({ms[arm] / ms['plain']:.2f}x)" for ms in medians.values()]
+        lines.append(f"| {title} | {' | '.join(cells)} |")
     return lines
 
 

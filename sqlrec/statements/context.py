@@ -59,7 +59,7 @@ class Context:
         return stored
 
     def lost_its_model(self, error: Error) -> bool:
-        """Whether the error came from a chosen version's being dropped or rewritten, so a new try can work."""
+        """Whether the error came from a version's being dropped or rewritten, so a new try can work."""
         if any(str(stored) in str(error) and stored.is_rewritten() for stored in self.opened):
             return True
         return any(

@@ -48,11 +48,7 @@ def event(user, item="1", at=0):
 
 
 def shown(user, request_id, at=0):
-    return (
-        ShownList(request_id, user, False, "m", 1, [{"item": 1, "score": None}])
-        .row()
-        ._replace(time=at)
-    )
+    return ShownList(request_id, at, user, False, "m", 1, [1], [None]).row()
 
 
 def show(address, what):

@@ -39,6 +39,7 @@ class LiveDatabase(ABC, Generic[Connection]):
     """Statements mark their parameters with ?. Each is a transaction of its own."""
 
     title: str  # For messages. It holds no secret.
+    is_remote: bool
     driver_errors: tuple[type[Exception], ...]
 
     def __init__(self) -> None:

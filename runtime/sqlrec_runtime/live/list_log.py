@@ -1,6 +1,7 @@
 """The log of lists. A list waits in memory for a moment, so that its reply need not wait for the disk."""
 
 import os
+import sys
 import threading
 import time
 from collections import deque
@@ -21,7 +22,9 @@ from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.values.moments import wall_clock
 
 MAX_WAITING_BYTES = 64_000_000
-_ROW_BYTES = 600  # What a waiting row takes beside its arrays
+# About what a waiting list takes in memory
+_LIST_BYTES = 400
+_ITEM_BYTES = 100
 _LISTS_IN_A_COMMIT = 2000
 _LAST_TRY_SECONDS = 3
 
@@ -33,30 +36,30 @@ def new_request_id() -> str:
 
 class ShownList(NamedTuple):
     request_id: str
+    time: int
     user: object
     is_guest: bool | None  # None for similar items
     model: str
     version: int
-    entries: list[dict[str, Any]]
+    items: list[object]
+    scores: list[float | None]
+    propensities: list[float] | None = None
 
     def row(self) -> ListRow:
-        entries = self.entries
         user = None if self.user is None else id_text(self.user)
-        items = [entry["item"] for entry in entries]
-        is_explored = bool(entries) and "propensity" in entries[0]
         return ListRow(
             request_id=self.request_id,
-            time=wall_clock(),
+            time=self.time,
             user_id=user if user and is_storable(user) else None,
             is_guest=None if self.is_guest is None else int(self.is_guest),
             model=self.model,
             version=self.version,
-            items=_json([id_text(item) for item in items]),
-            scores=_json([entry["score"] for entry in entries]),
-            propensities=_json([entry["propensity"] for entry in entries]) if is_explored else None,
+            items=_json([id_text(item) for item in self.items]),
+            scores=_json(self.scores),
+            propensities=None if self.propensities is None else _json(self.propensities),
             item_arms=None,
             user_is_integer=int(self.user is None or is_integer(self.user)),
-            item_is_integer=int(all(map(is_integer, items))),
+            item_is_integer=int(all(map(is_integer, self.items))),
         )
 
 
@@ -65,19 +68,18 @@ class ListLog:
         self._store = store
         self._report = report
         self._health = Health("lists", store.check_writing, report)
-        self._waiting: deque[ListRow] = deque()
+        self._waiting: deque[ShownList] = deque()
         self._waiting_bytes = 0
         self._has_dropped = False
         self._changing = threading.Lock()
         self._writing = threading.Lock()
 
     def add(self, shown: ShownList) -> None:
-        row = shown.row()
         with self._changing:
             has_room = self._waiting_bytes < MAX_WAITING_BYTES
             if has_room:
-                self._waiting.append(row)
-                self._waiting_bytes += _bytes_of(row)
+                self._waiting.append(shown)
+                self._waiting_bytes += _bytes_of(shown)
         if not has_room:
             self._report(ListsDropped(1))
             if not self._has_dropped:
@@ -111,12 +113,12 @@ class ListLog:
             raise LiveStoreError("The live store does not answer.")
         try:
             with self._changing:
-                rows = list(islice(self._waiting, _LISTS_IN_A_COMMIT))
-            if rows:
+                lists = list(islice(self._waiting, _LISTS_IN_A_COMMIT))
+            if lists:
                 with self._health.watching():
-                    self._store.add_lists(rows)
+                    self._store.add_lists([shown.row() for shown in lists])
             with self._changing:
-                for _ in rows:
+                for _ in lists:
                     self._waiting_bytes -= _bytes_of(self._waiting.popleft())
             self._has_dropped = False
         finally:
@@ -127,5 +129,5 @@ def _json(values: list[Any]) -> str:
     return msgspec.json.encode(values).decode()
 
 
-def _bytes_of(row: ListRow) -> int:
-    return _ROW_BYTES + len(row.items) + 2 * len(row.scores)
+def _bytes_of(shown: ShownList) -> int:
+    return _LIST_BYTES + _ITEM_BYTES * len(shown.items) + sys.getsizeof(shown.user)

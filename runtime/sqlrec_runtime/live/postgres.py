@@ -58,6 +58,7 @@ class _Connection(psycopg.Connection[Any]):
 
 
 class PostgresDatabase(LiveDatabase[_Connection]):
+    is_remote = True
     driver_errors = (psycopg.Error,)
 
     def __init__(self, address: str) -> None:

@@ -44,8 +44,11 @@ class ListRow(NamedTuple):
     treatment_failed: int = 0
 
 
-def creating_statements(serial_key: str) -> list[str]:
-    """`serial_key` is the database's type for a primary key that only ever counts up."""
+def creating_statements(serial_key: str, also_indexed: str = "") -> list[str]:
+    """`serial_key` is the database's type for a primary key that only ever counts up.
+
+    `also_indexed` are more columns for the index of users' events, each after a comma.
+    """
     return [
         f"""CREATE TABLE {EVENTS} (
             number {serial_key},
@@ -60,7 +63,7 @@ def creating_statements(serial_key: str) -> list[str]:
             user_is_integer SMALLINT NOT NULL,
             item_is_integer SMALLINT NOT NULL
         )""",
-        f"CREATE INDEX {EVENTS}_by_user ON {EVENTS} (user_id, number)",
+        f"CREATE INDEX {EVENTS}_by_user ON {EVENTS} (user_id, number{also_indexed})",
         f"CREATE UNIQUE INDEX {EVENTS}_by_id ON {EVENTS} (id) WHERE id IS NOT NULL",
         f"""CREATE TABLE {LISTS} (
             number {serial_key},

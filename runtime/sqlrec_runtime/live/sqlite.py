@@ -30,6 +30,7 @@ class _Connection(sqlite3.Connection):
 
 
 class SqliteDatabase(LiveDatabase[_Connection]):
+    is_remote = False
     driver_errors = (sqlite3.Error, OSError)
 
     def __init__(self, path: Path) -> None:
@@ -120,7 +121,9 @@ class SqliteDatabase(LiveDatabase[_Connection]):
         _use_write_ahead_log(connection)
         connection.execute("BEGIN IMMEDIATE")
         if not _tables_of(connection):  # Else another process has just made them.
-            for statement in creating_statements("INTEGER PRIMARY KEY AUTOINCREMENT"):
+            # A list then finds all that it reads on one page, however large the store is.
+            of_a_list = ", time, item_id, kind"
+            for statement in creating_statements("INTEGER PRIMARY KEY AUTOINCREMENT", of_a_list):
                 connection.execute(statement)
         connection.execute("COMMIT")
 

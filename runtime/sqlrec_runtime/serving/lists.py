@@ -1,7 +1,7 @@
 """What the endpoints of lists answer."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType
@@ -32,7 +32,8 @@ def recommend(call: Call) -> Struct:
     ask.history = body.history
     ask.recent = body.recent
     if call.live is not None:
-        with call.turn.aside():
+        may_wait = call.live.store.database.is_remote or ask.skip_shown is not None
+        with call.turn.aside() if may_wait else nullcontext():
             ask.live_user = call.live.user(body.user, ask.skip_shown)
     with _hiding_stored_values(model, body.context):
         return _logged_reply(call, model, ranker, ask, model.answer(ask, ranker))

@@ -31,6 +31,7 @@ from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.options.groups import statement_settings
 from sqlrec_runtime.spec.options.verbs import PredictOptions
 from sqlrec_runtime.spec.outputs import Output, ranked_label
+from sqlrec_runtime.spec.values.moments import wall_clock
 from sqlrec_runtime.store.store import StoredModel
 
 if TYPE_CHECKING:
@@ -164,10 +165,18 @@ class LoadedModel:
 
     def shown(self, request_id: str, ask: Ask, answer: Answer) -> ShownList:
         """The list, for the log."""
-        is_guest = not answer.known_user if ask.item is None else None
-        name = self.metadata.name
+        entries = answer.entries
+        is_explored = bool(entries) and "propensity" in entries[0]
         return ShownList(
-            request_id, ask.user, is_guest, name, self.metadata.version, answer.entries
+            request_id=request_id,
+            time=wall_clock(),
+            user=ask.user,
+            is_guest=not answer.known_user if ask.item is None else None,
+            model=self.metadata.name,
+            version=self.metadata.version,
+            items=[entry["item"] for entry in entries],
+            scores=[entry["score"] for entry in entries],
+            propensities=[entry["propensity"] for entry in entries] if is_explored else None,
         )
 
     def similar(
