@@ -75,6 +75,8 @@ def load_model(
     ref = ModelRef.parse(model)
     store = ref.store or Settings.resolve(None, models).models
 
+    if not isinstance(live, bool | str | os.PathLike):
+        raise Error(f"live is True, False or the live store's address, not {type(live).__name__}.")
     live_lists = None
     if live:
         from sqlrec_runtime.live.live import Live

@@ -45,7 +45,7 @@ def forget(context: Context, source: Source, model: syntax.Name, query: syntax.Q
         erasure = forgetting.erase(users, mentions)
     for text in erasure.warnings:
         context.warn(text)
-    is_live, live_events = _forget_live(context, forgetting.ids_of(users), len(users))
+    is_live, live_events = _forget_live(context, forgetting.live_ids_of(users), len(users))
     # This is last, since it may mask the script of the job that runs this very statement.
     JobLeftovers(context.jobs, store, ref.name, mentions, context.emit).erase()
     found = int(np.count_nonzero(erasure.is_found | is_live))
@@ -68,6 +68,11 @@ def _forget_live(context: Context, ids: list[pa.Table], count: int) -> tuple[np.
     """Which of the users the live store had, and how many events."""
     is_found = np.zeros(count, bool)
     events = 0
+    if not ids:
+        context.warn(
+            "The live store was left as it is, since no column of the query is a user's id. Run "
+            "FORGET for a model of events too."
+        )
     for users in ids:
         try:
             erasure = forget_live(context.live_store, users)
@@ -76,6 +81,10 @@ def _forget_live(context: Context, ids: list[pa.Table], count: int) -> tuple[np.
                 f"The versions have forgotten these users, but the live store has not. {error} "
                 "Then run this statement again."
             ) from None
+        if not erasure.has_store:
+            context.emit(
+                Notice(f"There is no live store at {erasure.title}. --live-store names another.")
+            )
         is_found |= erasure.is_found
         events += erasure.events
     return is_found, events

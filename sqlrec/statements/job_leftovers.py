@@ -34,6 +34,7 @@ Record = dict[str, Any]  # The contents of job.json
 # The arguments by which a generated program names a model, and its store
 _MODEL_ARGUMENTS = {"into", "model", "warm_start", "ranker", "rankers", "candidate", "current"}
 _STORE_ARGUMENTS = {"store", "warm_start_store"}
+_SHOWS_LIVE_ROWS = re.compile(r"\bSHOW\s+LIVE\b", re.IGNORECASE)
 _AGAIN = "Run this statement again once it has ended."
 
 
@@ -78,6 +79,10 @@ class JobLeftovers:
 
     def _erase_job(self, folder: Path) -> None:
         if not self._is_in_script(folder, _record_of(folder)):
+            if _SHOWS_LIVE_ROWS.search(
+                (folder / "script.sql").read_text("utf-8", errors="replace")
+            ):
+                self._erase_from_results(folder)
             return
         with _held_if_free(folder / "lock", os.O_RDWR | os.O_CREAT) as is_held:
             record = _record_of(folder)
@@ -124,9 +129,12 @@ class JobLeftovers:
             blobs.put("job.json", json.dumps(new_record, indent=1).encode())
         for log in (folder / "log.jsonl", folder / "driver.log"):
             self._mask_in_place(log)
+        self._erase_from_results(folder)
+
+    def _erase_from_results(self, folder: Path) -> None:
         for file in folder.glob("result-*.arrow"):
             if (data := self._result_without_users(file)) is not None:
-                blobs.put(file.name, data)
+                FolderBlobs(folder, "the job folder").put(file.name, data)
 
     def _mask_in_place(self, log: Path) -> None:
         """A reader that follows the log keeps its place in it."""
@@ -146,7 +154,8 @@ class JobLeftovers:
         is_theirs = np.zeros(len(table), bool)
         for name, column in zip(table.column_names, table.columns, strict=True):
             values = plain(column)
-            if name.casefold() in self._mentions.columns and not pa.types.is_nested(values.type):
+            is_of_users = name.casefold() in (*self._mentions.columns, "user")
+            if is_of_users and not pa.types.is_nested(values.type):
                 ids = written_ids(values).fill_null("").to_pylist()
                 is_theirs |= np.array([self._mentions.is_id(each) for each in ids], bool)
             if is_text(values.type) or pa.types.is_nested(values.type):

@@ -252,3 +252,25 @@ def test_a_job_that_forgets_keeps_no_trace_itself(db):
     shown = cli("logs", job, "--format", "json").stdout.splitlines()
     results = [json.loads(line) for line in shown if line.startswith("[")]
     assert results[0] == [{"user_id": user(4)}] and results[1][0]["users"] == 2
+
+
+def test_only_a_users_id_reaches_the_live_store(db):
+    db.sql(f"SELECT user_id, n % 60 AS item_id, clicked FROM sales {TREES} LABEL clicked INTO ctr")
+    for name in ("50", GONE):
+        add_live_event(db, name)
+    db.sql("ALTER MODEL ctr FORGET (SELECT 50 AS item_id)")
+    assert "The live store was left as it is" in db.events.notices
+    db.sql(f"ALTER MODEL ctr FORGET (SELECT '{GONE}' AS user_id, 50 AS item_id)")
+    assert [row["user"] for row in db.rows("SHOW LIVE EVENTS")] == ["50"]
+
+
+def test_a_jobs_copy_of_live_rows_and_another_spelling_of_a_number(db):
+    for name in ("7", "7.0", "70"):
+        add_live_event(db, name)
+    job = cli("submit", "-d", ":memory:", "-e", "SHOW LIVE EVENTS").stdout.strip()
+    assert cli("wait", job).returncode == 0
+    db.sql("ALTER MODEL m FORGET (SELECT 7 AS user_id)")
+    assert [row["user"] for row in db.rows("SHOW LIVE EVENTS")] == ["70"]
+    (result,) = db.settings.jobs.glob("*/result-1.arrow")
+    kept = pa.ipc.open_stream(result.read_bytes()).read_all()["user"].to_pylist()
+    assert "7" not in kept and "70" in kept

@@ -206,3 +206,13 @@ def test_without_live_there_are_facts_and_no_store(db):
             "--live" in server.post("home:recommend", user=7, options={"skip_shown": "1 day"}).text
         )
     assert "Add --live" in cli("serve", "--live-days", "3").stderr
+
+
+def test_a_time_far_ahead_or_empty_is_that_of_arrival(db, server):
+    server.send(
+        *({"user": "early", "item": 1, "time": each} for each in ("2099-01-01 00:00 UTC", ""))
+    )
+    first, second = (row["time"] for row in events_of(db, "early"))
+    assert first < second <= datetime.now(UTC).replace(tzinfo=None)
+    server.send({"user": "lost", "item": "unheard of"})
+    assert not server.ask("home:recommend", user="lost")["known_user"]

@@ -145,3 +145,10 @@ def test_the_log_has_the_propensities_and_rarely_shown_items_come_first(db):
     assert logged == [
         (r["request_id"], e["item"], e["propensity"]) for r in replies for e in r["items"]
     ]
+
+
+def test_guests_with_one_seed_have_draws_of_their_own(db):
+    model = db.load("home")
+    options = {"explore": 0.5, "seed": 1, "reasons": True}
+    firsts = [model.recommend(k=1, history=[item], options=options)[0] for item in range(60)]
+    assert 15 < sum(entry["reason"] == "explored" for entry in firsts) < 45

@@ -4,11 +4,12 @@ import itertools
 import os
 import random
 import signal
+import sqlite3
 import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import httpx
@@ -198,3 +199,12 @@ def test_the_password_stays_out_of_the_log(db, postgres):
         reply = server.send({"user": 7, "item": 1})
         assert "Events are refused" in server.log
         assert database_servers.PASSWORD not in server.log + reply.text
+
+
+def test_pages_are_served_while_another_program_holds_the_file_locked(db, tmp_path):
+    model = sqlrec.load_model("home", db.models, live=tmp_path / "live.sqlite")
+    with closing(sqlite3.connect(tmp_path / "live.sqlite")) as other:
+        other.execute("BEGIN IMMEDIATE")
+        assert model.recommend(7, options={"skip_shown": "1 day"}) == db.load("home").recommend(7)
+    # The write that was still waiting then goes through.
+    wait_until(lambda: stored(tmp_path / "live.sqlite", "LISTS"), seconds=20)

@@ -79,3 +79,22 @@ def test_the_trees_read_live_events_as_they_read_given_ones(db, tmp_path):
         assert listed(model.recommend(user)) == [
             (r["i"], r["score"]) for r in rows if r["u"] == user
         ]
+
+
+def test_an_event_that_is_sent_again_and_again_makes_no_trend(db, tmp_path):
+    send(tmp_path / "live.sqlite", *[{"user": 1, "item": 3, "time": "2026-03-30"}] * 300)
+    live = sqlrec.load_model("m", db.models, live=tmp_path / "live.sqlite")
+    assert 3 not in items_of(live.recommend())
+
+
+def test_a_training_whose_clock_runs_ahead_still_follows(db, tmp_path):
+    ahead = "make_timestamp(epoch_us(now())) + INTERVAL 8 HOUR - (max(t) OVER () - t)"
+    sales = f"SELECT u, i, {ahead} AS t FROM sales WHERE day < 84"
+    db.sql(f"{sales} TO TRAIN Recommender {shops.TIMED} USING m INTO ahead")
+    user = db.value("SELECT min(u) FROM sales WHERE day = 83")
+    send(tmp_path / "live.sqlite", {"user": user, "item": 125})
+    fixed = sqlrec.load_model("ahead", db.models, live=tmp_path / "live.sqlite", trends=False)
+    assert fixed.recommend(user) == db.load("ahead").recommend(user, recent=[125])
+    send(tmp_path / "live.sqlite", *({"user": f"new {n}", "item": 3} for n in range(300)))
+    live = sqlrec.load_model("ahead", db.models, live=tmp_path / "live.sqlite")
+    assert items_of(live.recommend())[0] == 3

@@ -1,5 +1,6 @@
 """Erases the users that a query returned from every version of a model."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -10,12 +11,16 @@ from sqlrec_runtime.data.id_table import fingerprints, first_rows_of
 from sqlrec_runtime.data.values import plain
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.forgetting.mentions import Mentions
-from sqlrec_runtime.forgetting.users import Binding, UserColumns
+from sqlrec_runtime.forgetting.users import Binding, UserColumns, user_id_of
 from sqlrec_runtime.forgetting.version import VersionErasure
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.store.manifest import DamagedError
 from sqlrec_runtime.store.rewriting import Rewrite, rewrite_versions
 from sqlrec_runtime.store.store import MissingModelError, ModelStore, StoredModel
+
+_NAME_OF_A_USER = re.compile(
+    r"^(u|uid|(user|customer|member|visitor|shopper|session|account|client)_?(id|key|uuid)?)$", re.I
+)
 
 
 @dataclass
@@ -48,10 +53,19 @@ class Forgetting:
         firsts = firsts[keys[firsts] != 0]
         return pa.table({name: plain(rows[name]).take(firsts) for name in self.columns})
 
-    def ids_of(self, users: pa.Table) -> list[pa.Table]:
-        """The users by each different id that the versions have, with its columns in their order."""
-        orders = dict.fromkeys(tuple(binding.values()) for binding in self._bindings if binding)
-        return [users.select(order) for order in orders]
+    def live_ids_of(self, users: pa.Table) -> list[pa.Table]:
+        """The users by each different id that events may name them by, with its columns in order.
+
+        Of a model with no id FOR user, only a feature that is named as a user is such an id. Another,
+        such as an item's number, may well equal the id of a user who is not meant.
+        """
+        ids: dict[tuple[str, ...], None] = {}
+        for version, binding in zip(self.versions, self._bindings, strict=True):
+            if user_id_of(version.metadata):
+                ids[tuple(binding.values())] = None
+            else:
+                ids |= {(name,): None for name in binding.values() if _NAME_OF_A_USER.search(name)}
+        return [users.select(columns) for columns in ids]
 
     def mentions_of(self, users: pa.Table) -> Mentions:
         names = [name for binding in self._bindings for name in binding]

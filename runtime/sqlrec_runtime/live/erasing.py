@@ -1,6 +1,7 @@
 """The live store's part of ALTER MODEL … FORGET."""
 
 from contextlib import closing
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -11,17 +12,25 @@ from sqlrec_runtime.live.store import LiveStore
 
 
 class LiveErasure(NamedTuple):
+    title: str
+    has_store: bool
     is_found: np.ndarray  # For each user, whether they had an event or a list
     events: int
 
 
 def forget_live(address: str, users: pa.Table) -> LiveErasure:
     """Erases these users' events and lists. `users` has just the id's columns."""
-    texts = id_texts(users)
-    storable = sorted(set(filter(is_storable, texts)))
+    # A model takes the text '7.0' for the number 7, and so a client may have sent that.
+    is_number = users.num_columns == 1 and pa.types.is_integer(users[0].type)
+    endings = ("", ".0", ".00") if is_number else ("",)
+    spellings = [
+        [text + ending for ending in endings if is_storable(text)] for text in id_texts(users)
+    ]
     store = LiveStore(address)
+    erased: set[str] = set()
+    event_count = 0
     with closing(store.database):
-        if not storable or not store.database.exists():
-            return LiveErasure(np.zeros(len(texts), bool), 0)
-        erased, event_count = store.erase(storable)
-    return LiveErasure(np.array([text in erased for text in texts], bool), event_count)
+        if has_store := store.database.exists():
+            erased, event_count = store.erase(sorted(set(chain.from_iterable(spellings))))
+    is_found = np.array([not erased.isdisjoint(texts) for texts in spellings], bool)
+    return LiveErasure(store.database.title, has_store, is_found, event_count)

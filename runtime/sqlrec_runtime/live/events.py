@@ -12,7 +12,7 @@ from sqlrec_runtime.live.ids import MAX_TEXT_BYTES, id_text, is_integer, is_stor
 from sqlrec_runtime.live.schema import EventRow
 from sqlrec_runtime.live.store import LiveStore
 from sqlrec_runtime.pacing import give_way
-from sqlrec_runtime.spec.values.moments import ArrivalClock, microseconds_of
+from sqlrec_runtime.spec.values.moments import DAY, ArrivalClock, microseconds_of
 
 _LARGEST_VALUE = 1e100  # So that sums of squares stay finite
 
@@ -94,9 +94,11 @@ class EventIntake:
 
 def _row_of(event: SentEvent, arrived: int) -> EventRow:
     try:
-        time = arrived if event.time is None else microseconds_of(event.time)
+        time = arrived if event.time is None or event.time == "" else microseconds_of(event.time)
     except ValueError as advice:
         raise Error(f"its time is {event.time!r:.60}. Leave it out, or {advice}.") from None
+    if time > arrived + DAY:  # The client's clock is wrong. No later refund could undo this event.
+        time = arrived
     if event.value is not None and abs(event.value) > _LARGEST_VALUE:
         raise Error(f"its value is beyond {_LARGEST_VALUE:g}. Send a smaller one, or none.")
     return EventRow(

@@ -28,6 +28,7 @@ _REST_FACTOR = 50  # A large catalogue is counted less often, so that it takes a
 _EVENTS_AT_A_TIME = 2000
 _LISTS_AT_A_TIME = 500
 _REMEMBERED_LISTS = 10_000
+_REMEMBERED_EVENTS = 50_000
 
 
 class LiveTrends:
@@ -39,9 +40,11 @@ class LiveTrends:
         assert model.log is not None
         self.signals: ItemSignals | None = None
         self._items = model.log.items
-        self._history = LiveHistory(model.log.columns, model.log)
+        self._history = LiveHistory(model.log.columns, model.log, model.stored.metadata.created)
         self._trained_until = self._history.trained_until or 0
-        self._saved = int(model.stored.metadata.created.timestamp() * 1e6)
+        # The training's last time may lie ahead of the wall clock.
+        self._earliest = min(self._trained_until, self._history.saved)
+        self._seen: dict[int, None] = {}  # Hashes of the latest events, oldest first
         self._trends = Trends(model.signals.items)
         self._next_number: int | None = None
         self._is_changed = False
@@ -58,11 +61,12 @@ class LiveTrends:
             numbers = store.numbers_in(EVENTS)
             if self._next_number is None or self._next_number > numbers.stop > 0:
                 self._next_number = self._first_after_training(store, numbers)
-            query = f"""SELECT item_id, kind, time, arrived, number FROM {EVENTS}
+            query = f"""SELECT user_id, item_id, kind, time, arrived, number FROM {EVENTS}
                 WHERE number BETWEEN ? AND ? AND time >= ? ORDER BY number"""
             unread = range(max(self._next_number, numbers.start), numbers.stop)
-            for rows in store.pages(query, unread, _EVENTS_AT_A_TIME, [self._trained_until]):
-                self._count(rows)
+            for rows in store.pages(query, unread, _EVENTS_AT_A_TIME, [self._earliest]):
+                if new_rows := self._unseen(rows):
+                    self._count(new_rows)
                 self._next_number = rows[-1][-1] + 1
             self._next_number = max(self._next_number, numbers.stop)
             if self._is_changed:
@@ -79,20 +83,30 @@ class LiveTrends:
             rows = store.database.rows(query, [number])
             return int(rows[0][0]) if rows else wall_clock()
 
-        earliest = min(self._trained_until, self._saved) - DAY
-        return numbers.start + bisect_left(numbers, earliest, key=arrival)
+        return numbers.start + bisect_left(numbers, self._earliest - DAY, key=arrival)
+
+    def _unseen(self, rows: list[Row]) -> list[Row]:
+        """A client that sends one event again and again must not make a trend."""
+        unseen = []
+        for row in rows:
+            if (key := hash(tuple(row[:4]))) not in self._seen:
+                self._seen[key] = None
+                unseen.append(row)
+        if len(self._seen) > 2 * _REMEMBERED_EVENTS:
+            self._seen = dict.fromkeys(list(self._seen)[-_REMEMBERED_EVENTS:])
+        return unseen
 
     def _count(self, rows: list[Row]) -> None:
-        texts, names, times, arrivals, _ = zip(*rows, strict=True)
+        _, texts, names, times, arrivals, _ = zip(*rows, strict=True)
         items = self._items.numbers(ids_table(self._items.names, texts))
         kinds = np.array(list(map(self._history.kind_number, names)))
         happened = np.array(times)
         arrived = np.array(arrivals)
         is_new = (happened >= self._trained_until + self._history.resolution) | (
-            arrived > self._saved
+            arrived > self._history.saved
         )
-        # A client whose clock runs ahead must not make all other events look old.
-        happened = np.where(arrived > self._trained_until, np.minimum(happened, arrived), happened)
+        # A clock that runs ahead, the client's or the training's, must not make events look old.
+        happened = np.maximum(np.minimum(happened, arrived), self._trained_until)
         is_counted = is_new & (items >= 0) & (kinds != IGNORED_KIND)
         if is_counted.any():
             is_goal = self._history.are_goals(kinds[is_counted])

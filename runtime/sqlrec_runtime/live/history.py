@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
+from datetime import datetime
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -17,7 +18,7 @@ from sqlrec_runtime.recommending.history import AddedEvents
 from sqlrec_runtime.recommending.kinds import GOAL, roles_of, weights_of
 from sqlrec_runtime.spec.lists.event_columns import EventColumns, kind_name
 from sqlrec_runtime.spec.values.durations import DAY_SECONDS
-from sqlrec_runtime.spec.values.moments import DAY, SECOND
+from sqlrec_runtime.spec.values.moments import DAY, SECOND, wall_clock
 
 IGNORED_KIND = -1
 _SAMPLED_TIMES = 1000
@@ -29,7 +30,8 @@ _RESOLUTIONS = (DAY, 3600 * SECOND, 60 * SECOND, SECOND, SECOND // 1000)
 class LiveHistory:
     """For one version. Threads may share it."""
 
-    def __init__(self, columns: EventColumns, log: EventLog | None) -> None:
+    def __init__(self, columns: EventColumns, log: EventLog | None, saved: datetime) -> None:
+        self.saved = round(saved.timestamp() * SECOND)
         self._columns = columns
         self._log = log
         self._numbers_of_kinds = {kind.name: number for number, kind in enumerate(columns.kinds)}
@@ -59,6 +61,12 @@ class LiveHistory:
         kinds = np.array(list(map(self.kind_number, names)), np.int16)
         histories = Histories(starts, codes, self._weights[kinds], times, self._roles[kinds], kinds)
         return AddedEvents(histories, items, is_undated)
+
+    def can_read_any(self, live: Sequence[UsersEvent]) -> bool:
+        """Whether one of them has a kind and an item that the model knows."""
+        if not (events := self._counted(live)) or self._log is None:
+            return bool(events)
+        return max(self._numbers_of([event.item_id for event in events])) >= 0
 
     def are_goals(self, kinds: np.ndarray) -> np.ndarray:
         return self._roles[kinds] == GOAL if self._columns.kinds else np.ones(len(kinds), bool)
@@ -181,6 +189,11 @@ class LiveHistory:
             return times, is_undated
         # Such a gap says that the training's log is an old one, not that the user was away.
         dated = bisect_right(events, until + 365 * FAR_YEARS * DAY, key=lambda event: event.time)
+        if until > self.saved:
+            # The training's clock runs ahead, as a local time may. What came since is still later.
+            since = bisect_right(events, self.saved, key=lambda event: event.time)
+            if since < len(events) and events[since].time <= min(until, wall_clock()):
+                dated = since
         is_undated[:dated] = False
         times[:dated] = _on_clock(times[:dated], self._columns.day)
         return times, is_undated

@@ -1,5 +1,6 @@
 """The log of lists. A list waits in memory for a moment, so that its reply need not wait for the disk."""
 
+import math
 import os
 import sys
 import threading
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from sqlrec_runtime.errors import count_of
-from sqlrec_runtime.live.database import LiveStoreError
+from sqlrec_runtime.live.database import LIST_SECONDS, LiveStoreError
 from sqlrec_runtime.live.health import Health, ListsDropped, Report
 from sqlrec_runtime.live.ids import id_text, is_integer, is_storable
 from sqlrec_runtime.live.schema import ListRow
@@ -71,6 +72,7 @@ class ListLog:
         self._waiting: deque[ShownList] = deque()
         self._waiting_bytes = 0
         self._has_dropped = False
+        self._write_began = math.inf
         self._changing = threading.Lock()
         self._writing = threading.Lock()
 
@@ -99,6 +101,13 @@ class ListLog:
             return True
         return False
 
+    def write_for_a_request(self) -> None:
+        """As `write`, but it does not wait long for a store that hangs."""
+        if self._waiting and time.monotonic() < self._write_began + LIST_SECONDS:
+            writer = threading.Thread(target=self.write, daemon=True)
+            writer.start()
+            writer.join(LIST_SECONDS)
+
     def close(self) -> None:
         deadline = time.monotonic() + _LAST_TRY_SECONDS
         while not self.write() and time.monotonic() < deadline:
@@ -108,21 +117,20 @@ class ListLog:
             emit(Notice(f"The live store has failed, so {lost} could not be logged.", warning=True))
 
     def _write_some(self) -> None:
-        # A request must not queue up behind a write that hangs.
-        if not self._writing.acquire(timeout=1):
-            raise LiveStoreError("The live store does not answer.")
-        try:
+        with self._writing:
             with self._changing:
                 lists = list(islice(self._waiting, _LISTS_IN_A_COMMIT))
-            if lists:
-                with self._health.watching():
-                    self._store.add_lists([shown.row() for shown in lists])
+            self._write_began = time.monotonic()
+            try:
+                if lists:
+                    with self._health.watching():
+                        self._store.add_lists([shown.row() for shown in lists])
+            finally:
+                self._write_began = math.inf
             with self._changing:
                 for _ in lists:
                     self._waiting_bytes -= _bytes_of(self._waiting.popleft())
             self._has_dropped = False
-        finally:
-            self._writing.release()
 
 
 def _json(values: list[Any]) -> str:

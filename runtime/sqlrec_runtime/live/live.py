@@ -21,6 +21,8 @@ from sqlrec_runtime.live.store import LiveStore, UsersEvent
 from sqlrec_runtime.recommending.items import ItemIndex
 from sqlrec_runtime.recommending.models import ListModel
 from sqlrec_runtime.recommending.signals.items import ItemSignals
+from sqlrec_runtime.reporting import emit
+from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.values.durations import DAY_SECONDS, seconds_of_length
 from sqlrec_runtime.spec.values.moments import DAY, SECOND, wall_clock
 
@@ -53,7 +55,12 @@ class Live:
         self._has_upkeep = False
         self._is_closed = threading.Event()
         try:
+            is_new = not store.database.exists()
             store.check()
+            if is_new:
+                emit(
+                    Notice(f"The live store {store.database.title} is new, and has no events yet.")
+                )
         except UnusableLiveStoreError:
             raise
         except LiveStoreError as error:  # A server must be able to start while the store is away.
@@ -78,7 +85,7 @@ class Live:
         text = "" if user is None else id_text(user)
         if is_storable(text):
             if since is not None:
-                self.lists.write()
+                self.lists.write_for_a_request()
             with suppress(LiveStoreError), self._reading.watching():
                 shown = set() if since is None else self.store.shown_to(text, since)
                 return LiveUser(self.store.events_of(text), shown)

@@ -1,5 +1,6 @@
 """recommend.explore: gives some places of a list to random items, and says how likely each was."""
 
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -35,11 +36,16 @@ class Exploration:
         return 1 / (1 + self.exposures)
 
     def generators(self, queries: Queries) -> list[np.random.Generator]:
-        """With a seed, a user's draws depend on their id alone, and not on who else asks."""
+        """With a seed, a user's draws do not depend on who else asks. Guests differ by their events."""
         if self.seed is None:
             return [np.random.default_rng()] * len(queries)
         ids = fingerprints(queries.rows, self.id_columns).tolist()
-        return [np.random.default_rng([self.seed, each]) for each in ids]
+        given = queries.histories.filter(queries.is_given[queries.histories.rows])
+        events = np.split(given.items, given.starts[1:-1])
+        return [
+            np.random.default_rng([self.seed, each, zlib.crc32(items.tobytes())])
+            for each, items in zip(ids, events, strict=True)
+        ]
 
 
 class Pool(NamedTuple):

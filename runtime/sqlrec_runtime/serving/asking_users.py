@@ -63,7 +63,8 @@ class AskingUsers:
             each for each, names in encoder.reads.items() if set(names) <= set(self._names)
         ]
         tally = Tally()
-        columns = {name: user_id[name].combine_chunks() for name in self._names}
+        bound = ColumnNames(user_id.column_names).bind_all(self._names)
+        columns = {name: user_id[spelling].combine_chunks() for name, spelling in bound.items()}
         encoder.parts(columns, tally, of_the_id)
         return bool(tally.values.total()) and not tally.unseen.total()
 

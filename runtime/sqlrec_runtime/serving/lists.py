@@ -96,7 +96,7 @@ def _logged_reply(
         call.live.lists.add(model.shown(reply.request_id, ask, answer))
         if ask.skip_shown is not None:  # The next page may be asked of another worker.
             with call.turn.aside():
-                call.live.lists.write()
+                call.live.lists.write_for_a_request()
     return reply
 
 

@@ -150,7 +150,7 @@ class LoadedModel:
         answer = self.answer(ask, then)
         if ask.skip_shown is not None:  # The next page must not repeat this one.
             self._live.lists.add(self.shown(new_request_id(), ask, answer))
-            self._live.lists.write()
+            self._live.lists.write_for_a_request()
         return answer.entries
 
     def answer(self, ask: Ask, then: "str | LoadedModel | None") -> Answer:

@@ -99,7 +99,7 @@ class Requests:
             ColumnNames(items.column_names).bind_all(self._ids.item, "The table of items")
         self._users = AskingUsers(model, users)
         self._sources = model.sources(items)
-        self._live_history = LiveHistory(self._ids, model.log)
+        self._live_history = LiveHistory(self._ids, model.log, model.stored.metadata.created)
         self.items = ListedItems(self._sources.items, model.log)
         if items is not None:
             model.check_items(self._sources.items)
@@ -181,7 +181,12 @@ class Requests:
         added = self._live_history.added(
             live_events, recent, None if stored is None else stored.histories
         )
-        return reader.queries(row) if added is None else reader.queries_adding(row, stored, added)
+        if added is None:
+            return reader.queries(row)
+        queries = reader.queries_adding(row, stored, added)
+        if stored is None and not self._users.is_known_to_the_model(row):
+            return replace(queries, is_given=queries.histories.lengths > 0)
+        return queries
 
     def _read_options(
         self, ask: Ask, ranker: RowModel | None, similar: bool
@@ -328,10 +333,11 @@ class Requests:
     def _is_known(self, ask: Ask, user_id: pa.Table, queries: Queries) -> bool:
         if ask.user is None:
             return False
-        if ask.live_user is not None and ask.live_user.events:
+        if ask.history is None and not ask.recent and len(queries.histories.items):
             return True
-        has_stored_events = ask.history is None and not ask.recent and len(queries.histories.items)
-        return bool(has_stored_events) or self._users.is_known_to_the_model(user_id)
+        live_events = [] if ask.live_user is None else ask.live_user.events
+        has_live_events = self._live_history.can_read_any(live_events)
+        return has_live_events or self._users.is_known_to_the_model(user_id)
 
     def _unknown_items(self, ask: Ask, named: dict[str, pa.Table]) -> list[object]:
         unknown: dict[object, object] = {}

@@ -32,6 +32,8 @@ def seconds_in(text: str) -> float:
 
 def seconds_of_length(length: object) -> float:
     """Of a length on the wall clock, where a bare number is seconds. Else it raises a ValueError."""
+    if isinstance(length, str) and re.fullmatch(r"[0-9]{1,14}", length):
+        length = int(length)
     if isinstance(length, str) and (seconds := seconds_in(length)) > 0:
         return seconds
     if isinstance(length, bool) or not isinstance(length, int | float) or not 0 < length < 1e15:

@@ -22,7 +22,7 @@ def microseconds_of(moment: str | float) -> int:
     Anything else raises a ValueError.
     """
     if isinstance(moment, str):
-        return _of_text(moment.strip())
+        return _of_text(moment.strip().removesuffix(" UTC"))
     earliest, latest = UNIX_SECONDS
     for per_second in UNIX_UNITS:
         if earliest * per_second <= moment <= latest * per_second:
