@@ -60,6 +60,7 @@ def test_online_a_server_comes_and_goes_and_no_update_is_lost(db, monkeypatch, t
     assert elastic[-1]["auc"] > 0.85
 
 
+@pytest.mark.long
 def test_ids_that_outgrow_one_server_get_a_second_before_the_first_step(db):
     options = "train.epoch = 1, train.ignore = day, embedding.dynamic_dim = [2]"
     db.sql(TRAIN.format(options, "alone"))

@@ -86,6 +86,7 @@ $0 out/1/program.py $hosts && wait $server && wait $worker
 """
 
 
+@pytest.mark.long
 def test_hosts_started_by_hand_all_end_with_fewer_rows_than_a_batch_for_each(db):
     db.sql(CLICKS)
     train = f"FROM clicks TO TRAIN {REFITTED}, train.batch_size = 1100 LABEL clicked INTO m"

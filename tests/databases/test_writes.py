@@ -144,7 +144,10 @@ for step in range(999):
 @pytest.mark.parametrize(
     "partition", [pytest.param("", id="replace"), pytest.param("day", marks=pytest.mark.long)]
 )
-@pytest.mark.parametrize("kind", ["duckdb", "sqlite", "postgres", "mariadb", "mysql"])
+@pytest.mark.parametrize(
+    "kind",
+    ["duckdb", "sqlite", "postgres", "mariadb", pytest.param("mysql", marks=pytest.mark.long)],
+)
 def test_a_kill_at_any_line_of_a_write_leaves_a_whole_table(open_db, kind, partition):
     db = open_db(kind)
     db.sql("CREATE TABLE t (day INT, n BIGINT, old INT); INSERT INTO t VALUES (1, 7, 0), (1, 8, 0)")

@@ -241,6 +241,7 @@ def test_promotion_goes_by_ndcg_and_may_change_the_kind_of_model(db):
     assert db.row("FROM verdict") == verdicts[2]
 
 
+@pytest.mark.long
 def test_on_movielens_a_trained_two_tower_is_kept_against_one_of_a_single_epoch(db, real_data):
     db.sql(f"""CREATE TABLE rated AS SELECT userId AS u, movieId AS i, percent_rank() OVER
     (PARTITION BY userId

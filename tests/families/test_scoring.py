@@ -151,6 +151,7 @@ def test_several_fits_share_one_encoding():
     assert isinstance(shared.training.data, Encoded)
 
 
+@pytest.mark.long
 def test_very_many_classes_are_scored_in_little_memory(db):
     db.sql("""CREATE TABLE t AS SELECT n % 7 AS user_id, 'c' || n % 10000 AS y FROM range(20000) t(n);
         FROM t TO TRAIN DNNClassifier WITH train.max_steps = 1, model.hidden_units = [4],

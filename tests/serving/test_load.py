@@ -185,7 +185,7 @@ def test_heavy_requests_hold_up_no_plain_one_and_end_when_their_clients_leave(se
     )
     # In order of arrival, all the heavy ones would have been finished before the first plain one.
     assert replies_with(server, 499) >= dropped + 8
-    assert server.ask("rec:recommend", **PLAIN) == expected
+    assert server.ask("rec:recommend", **PLAIN)["items"] == expected
 
 
 @pytest.mark.parametrize(

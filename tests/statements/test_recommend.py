@@ -107,6 +107,7 @@ def test_refusals(db, clause, place, words):
     assert words in message and underlined(message) == place
 
 
+@pytest.mark.long
 def test_on_movielens_it_beats_the_most_popular_films(db, real_data):
     db.sql(f"""CREATE TABLE liked AS SELECT userId, movieId, row_number() OVER (PARTITION BY
         userId ORDER BY hash(userId || '/' || movieId)) % 5 = 0 AS held
