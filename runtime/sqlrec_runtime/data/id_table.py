@@ -106,6 +106,15 @@ class IdTable:
             numbers[missed[is_same]] = again[is_same]
         return numbers
 
+    def filter(self, is_kept: np.ndarray) -> tuple["IdTable", np.ndarray]:
+        """The ids that the mask keeps, and by each kept id's old number its new one."""
+        new_numbers = np.cumsum(is_kept, dtype=np.int32) - 1
+        keys, old_numbers = self.index[:, is_kept[self.index[1]]]
+        index = np.stack([keys, new_numbers[old_numbers].astype(np.uint64)])
+        # `take` copies, whereas a filtered table may still hold the bytes of the other rows.
+        table = self.table.take(np.flatnonzero(is_kept))
+        return replace(self, table=table, index=index), new_numbers
+
     def emptied(self) -> "IdTable":
         return replace(self, table=self.table.schema.empty_table(), index=self.index[:, :0])
 

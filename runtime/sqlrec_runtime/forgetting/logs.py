@@ -38,7 +38,7 @@ def _without_users(log: EventLog, is_erased: np.ndarray) -> EventLog:
         users = _nobody(log.users)
         starts = Histories.empty(1).starts
     else:
-        users = _kept_ids(log.users, ~is_erased)
+        users, _ = log.users.filter(~is_erased)
         starts = histories.starts[np.append(~is_erased, True)]
     return replace(
         log,
@@ -48,14 +48,6 @@ def _without_users(log: EventLog, is_erased: np.ndarray) -> EventLog:
         kinds=kept(log.kinds),
         confidences=kept(log.confidences),
     )
-
-
-def _kept_ids(ids: IdTable, is_kept: np.ndarray) -> IdTable:
-    new_numbers = np.cumsum(is_kept) - 1
-    fingerprints, old_numbers = ids.index[:, is_kept[ids.index[1]]]
-    index = np.stack([fingerprints, new_numbers[old_numbers].astype(np.uint64)])
-    # `take` copies, whereas a filtered table may still hold the bytes of the other rows.
-    return replace(ids, table=ids.table.take(np.flatnonzero(is_kept)), index=index)
 
 
 def _nobody(ids: IdTable) -> IdTable:

@@ -3,6 +3,7 @@
 import threading
 import time
 import weakref
+from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections import Counter
 from typing import TYPE_CHECKING
@@ -22,7 +23,7 @@ from sqlrec_runtime.spec.values.moments import DAY, wall_clock
 if TYPE_CHECKING:
     from sqlrec_runtime.recommending.signals.items import ItemSignals
 
-TREND_SECONDS = 5.0
+_TREND_SECONDS = 5.0
 _EXPOSURE_SECONDS = 1.0
 _REST_FACTOR = 50  # A large catalogue is counted less often, so that it takes a fiftieth of a core.
 _EVENTS_AT_A_TIME = 2000
@@ -31,12 +32,34 @@ _REMEMBERED_LISTS = 10_000
 _REMEMBERED_EVENTS = 50_000
 
 
-class LiveTrends:
+class Follower(ABC):
+    """Reads the store's new rows now and then, in one thread at a time."""
+
+    def __init__(self, pause_seconds: float) -> None:
+        self._pause_seconds = pause_seconds
+        self._due = 0.0
+        self._reading = threading.Lock()
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due and not self._reading.locked()
+
+    def catch_up(self, store: LiveStore) -> None:
+        with self._reading:
+            self._due = time.monotonic() + self._pause_seconds
+            self._read_new_rows(store)
+
+    @abstractmethod
+    def _read_new_rows(self, store: LiveStore) -> None: ...
+
+
+class LiveTrends(Follower):
     """For one version. `signals` is None until an event has come that it was not trained on."""
 
     def __init__(self, model: ListModel) -> None:
         from sqlrec_runtime.recommending.signals.trends import Trends
 
+        super().__init__(_TREND_SECONDS)
         assert model.log is not None
         self.signals: ItemSignals | None = None
         self._items = model.log.items
@@ -48,32 +71,24 @@ class LiveTrends:
         self._trends = Trends(model.signals.items)
         self._next_number: int | None = None
         self._is_changed = False
-        self._due = 0.0
-        self._reading = threading.Lock()
 
-    @property
-    def is_due(self) -> bool:
-        return time.monotonic() >= self._due and not self._reading.locked()
-
-    def catch_up(self, store: LiveStore) -> None:
-        with self._reading:
-            self._due = time.monotonic() + TREND_SECONDS
-            numbers = store.numbers_in(EVENTS)
-            if self._next_number is None or self._next_number > numbers.stop > 0:
-                self._next_number = self._first_after_training(store, numbers)
-            query = f"""SELECT user_id, item_id, kind, time, arrived, number FROM {EVENTS}
-                WHERE number BETWEEN ? AND ? AND time >= ? ORDER BY number"""
-            unread = range(max(self._next_number, numbers.start), numbers.stop)
-            for rows in store.pages(query, unread, _EVENTS_AT_A_TIME, [self._earliest]):
-                if new_rows := self._unseen(rows):
-                    self._count(new_rows)
-                self._next_number = rows[-1][-1] + 1
-            self._next_number = max(self._next_number, numbers.stop)
-            if self._is_changed:
-                started = time.thread_time()
-                self.signals = self._trends.signals()
-                self._is_changed = False
-                self._due += _REST_FACTOR * (time.thread_time() - started)
+    def _read_new_rows(self, store: LiveStore) -> None:
+        numbers = store.numbers_in(EVENTS)
+        if self._next_number is None or self._next_number > numbers.stop > 0:
+            self._next_number = self._first_after_training(store, numbers)
+        query = f"""SELECT user_id, item_id, kind, time, arrived, number FROM {EVENTS}
+            WHERE number BETWEEN ? AND ? AND time >= ? ORDER BY number"""
+        unread = range(max(self._next_number, numbers.start), numbers.stop)
+        for rows in store.pages(query, unread, _EVENTS_AT_A_TIME, [self._earliest]):
+            if new_rows := self._unseen(rows):
+                self._count(new_rows)
+            self._next_number = rows[-1][-1] + 1
+        self._next_number = max(self._next_number, numbers.stop)
+        if self._is_changed:
+            started = time.thread_time()
+            self.signals = self._trends.signals()
+            self._is_changed = False
+            self._due += _REST_FACTOR * (time.thread_time() - started)
 
     def _first_after_training(self, store: LiveStore, numbers: range) -> int:
         """Skips the events that arrived well before the training's last one happened."""
@@ -102,9 +117,8 @@ class LiveTrends:
         kinds = np.array(list(map(self._history.kind_number, names)))
         happened = np.array(times)
         arrived = np.array(arrivals)
-        is_new = (happened >= self._trained_until + self._history.resolution) | (
-            arrived > self._history.saved
-        )
+        is_after_training = happened >= self._trained_until + self._history.resolution
+        is_new = is_after_training | (arrived > self._history.saved)
         # A clock that runs ahead, the client's or the training's, must not make events look old.
         happened = np.maximum(np.minimum(happened, arrived), self._trained_until)
         is_counted = is_new & (items >= 0) & (kinds != IGNORED_KIND)
@@ -114,33 +128,26 @@ class LiveTrends:
             self._is_changed = True
 
 
-class Exposures:
+class Exposures(Follower):
     """How often each item of an index was in the logged lists. Earlier lists count less and less."""
 
     def __init__(self, items: ItemIndex) -> None:
+        super().__init__(_EXPOSURE_SECONDS)
         self.counts = np.zeros(len(items))
-        self._items: ItemIndex = weakref.proxy(items)  # These counts are kept as long as the index.
+        self._items: ItemIndex = weakref.proxy(items)  # So that the counts go when the index does
         self._next_number = 0
-        self._due = 0.0
-        self._reading = threading.Lock()
 
-    @property
-    def is_due(self) -> bool:
-        return time.monotonic() >= self._due and not self._reading.locked()
-
-    def catch_up(self, store: LiveStore) -> None:
-        with self._reading:
-            self._due = time.monotonic() + _EXPOSURE_SECONDS
-            numbers = store.numbers_in(LISTS)[-_REMEMBERED_LISTS:]
-            unread = range(max(self._next_number, numbers.start), numbers.stop)
-            shown: Counter[str] = Counter()
-            query = f"SELECT items FROM {LISTS} WHERE number BETWEEN ? AND ?"
-            for rows in store.pages(query, unread, _LISTS_AT_A_TIME):
-                shown.update(item for (items,) in rows for item in msgspec.json.decode(items))
-            self._next_number = numbers.stop
-            if not shown:
-                return
-            places = self._items.places(ids_table(self._items.id_columns, list(shown)))
-            times_shown = np.array(list(shown.values()))[places >= 0]
-            faded = self.counts * 0.5 ** (len(unread) / _REMEMBERED_LISTS)
-            self.counts = faded + np.bincount(places[places >= 0], times_shown, len(faded))
+    def _read_new_rows(self, store: LiveStore) -> None:
+        numbers = store.numbers_in(LISTS)[-_REMEMBERED_LISTS:]
+        unread = range(max(self._next_number, numbers.start), numbers.stop)
+        shown: Counter[str] = Counter()
+        query = f"SELECT items FROM {LISTS} WHERE number BETWEEN ? AND ?"
+        for rows in store.pages(query, unread, _LISTS_AT_A_TIME):
+            shown.update(item for (items,) in rows for item in msgspec.json.decode(items))
+        self._next_number = numbers.stop
+        if not shown:
+            return
+        places = self._items.places(ids_table(self._items.id_columns, list(shown)))
+        times_shown = np.array(list(shown.values()))[places >= 0]
+        faded = self.counts * 0.5 ** (len(unread) / _REMEMBERED_LISTS)
+        self.counts = faded + np.bincount(places[places >= 0], times_shown, len(faded))

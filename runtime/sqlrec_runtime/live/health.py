@@ -60,14 +60,14 @@ class Health:
                 raise LiveStoreError(self._fault or "The live store does not answer.")
             yield
         except LiveStoreError as error:
-            self._failed(error, was_slow=time.monotonic() - started > _SLOW_SECONDS)
+            self.note_failure(error, was_slow=time.monotonic() - started > _SLOW_SECONDS)
             raise
         if self._fault is not None:
             self._fault = None
             self._report(LiveOutcome(self._operation, worked=True))
             emit(Notice(f"The live store works again, for {self._operation}."))
 
-    def _failed(self, error: LiveStoreError, was_slow: bool) -> None:
+    def note_failure(self, error: LiveStoreError, was_slow: bool) -> None:
         self._report(LiveOutcome(self._operation, worked=False))
         is_news = self._fault is None
         self._fault = str(error)

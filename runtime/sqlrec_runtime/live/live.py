@@ -13,7 +13,7 @@ import numpy as np
 from sqlrec_runtime.errors import RequestError
 from sqlrec_runtime.live.database import LiveStoreError, UnusableLiveStoreError
 from sqlrec_runtime.live.events import EventIntake
-from sqlrec_runtime.live.following import Exposures, LiveTrends
+from sqlrec_runtime.live.following import Exposures, Follower, LiveTrends
 from sqlrec_runtime.live.health import Health, Report
 from sqlrec_runtime.live.ids import id_text, is_storable
 from sqlrec_runtime.live.list_log import ListLog
@@ -64,8 +64,7 @@ class Live:
         except UnusableLiveStoreError:
             raise
         except LiveStoreError as error:  # A server must be able to start while the store is away.
-            with suppress(LiveStoreError), self._reading.watching():
-                raise error
+            self._reading.note_failure(error, was_slow=False)
 
     def start_upkeep(self, kept_days: float) -> None:
         """For a server. Threads then write the log, follow the trends and remove old rows."""
@@ -113,7 +112,7 @@ class Live:
         self._catch_up(exposures)
         return exposures.counts
 
-    def _catch_up(self, counts: LiveTrends | Exposures) -> None:
+    def _catch_up(self, counts: Follower) -> None:
         if counts.is_due:
             with suppress(LiveStoreError), self._reading.watching():
                 counts.catch_up(self.store)

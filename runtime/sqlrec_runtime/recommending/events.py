@@ -370,15 +370,13 @@ def _ids_among(
     last_rows = np.full(len(ids), -1)
     np.maximum.at(last_rows, numbers, rows)
     is_kept = last_rows >= 0
-    table = ids.table.filter(is_kept)
+    kept, renumbered = ids.filter(is_kept)
+    table = kept.table
     described = [name for name in table.column_names if name not in ids.names]
     for name, spelling in ColumnNames(source.column_names).bind_all(described).items():
         values = plain(source[spelling].take(last_rows[is_kept]))
         table = table.set_column(table.column_names.index(name), name, values)
-    renumbered = np.cumsum(is_kept, dtype=np.int32) - 1
-    keys, old_numbers = ids.index[:, is_kept[ids.index[1]]]
-    index = np.stack([keys, renumbered[old_numbers].astype(np.uint64)])
-    return replace(ids, table=table, index=index), renumbered[numbers]
+    return replace(kept, table=table), renumbered[numbers]
 
 
 def _shares(histories: Histories, item_count: int) -> np.ndarray:

@@ -157,10 +157,9 @@ class Requests:
             pipeline = self._exploring(pipeline, chance, ask, row.schema, similar=True)
             answer = Answer(self._listed(pipeline, replace(queries, context=user), ask, named))
         if ask.with_facts:
-            is_unknown = self._are_unknown(item_id)[0]
-            answer.unknown_items = ([ask.item] if is_unknown else []) + self._unknown_items(
-                ask, named
-            )
+            answer.unknown_items = self._unknown_items(ask, named)
+            if self._are_unknown(item_id)[0]:
+                answer.unknown_items.insert(0, ask.item)
         return answer
 
     def _queries(

@@ -54,9 +54,8 @@ def rows_query(stored: StoredModel, path: Path, field: str | None = None) -> str
             f"SELECT field AS f, role AS r, id AS i, max(position) AS p FROM {source} GROUP BY ALL"
         )
         source += f" JOIN ({last}) ON (field, role, id, position) = (f, r, i, p)"
-    is_live = (
-        "embedding NOTNULL AND count IS DISTINCT FROM 0"  # FORGET leaves rows with a count of 0.
-    )
+    # FORGET leaves rows with a count of 0.
+    is_live = "embedding NOTNULL AND count IS DISTINCT FROM 0"
     return f"SELECT field, role, id, count, embedding, linear FROM {source} WHERE {is_live}"
 
 
