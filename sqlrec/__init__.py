@@ -77,6 +77,8 @@ def load_model(
 
     if not isinstance(live, bool | str | os.PathLike):
         raise Error(f"live is True, False or the live store's address, not {type(live).__name__}.")
+    if not (live or trends):
+        raise Error("trends=False is for live lists. Add live=True, or leave it out.")
     live_lists = None
     if live:
         from sqlrec_runtime.live.live import Live

@@ -206,6 +206,8 @@ def test_without_live_there_are_facts_and_no_store(db):
             "--live" in server.post("home:recommend", user=7, options={"skip_shown": "1 day"}).text
         )
     assert "Add --live" in cli("serve", "--live-days", "3").stderr
+    with pytest.raises(sqlrec.Error, match="Add live=True"):
+        sqlrec.load_model("home", db.models, trends=False)
 
 
 def test_a_time_far_ahead_or_empty_is_that_of_arrival(db, server):
