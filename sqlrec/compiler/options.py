@@ -9,7 +9,7 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.models.types import ModelType
 from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.spec.options.ignored import ignored_options
-from sqlrec_runtime.store.references import ModelRef, parse_alias
+from sqlrec_runtime.store.references import ModelRef, parse_alias, parse_experiment
 
 OptionValue = bool | int | float | str | list["OptionValue"] | None
 OptionValues = dict[str, OptionValue]
@@ -46,6 +46,11 @@ def model_ref(source: Source, name: syntax.Name) -> ModelRef:
 def alias_name(source: Source, name: syntax.Name) -> str:
     with at(source, name):
         return parse_alias(name.text)
+
+
+def experiment_name(source: Source, name: syntax.Name) -> str:
+    with at(source, name):
+        return parse_experiment(name.text)
 
 
 def ignored_notices(names: Iterable[str], model: ModelType | None = None) -> list[str]:

@@ -201,6 +201,8 @@ class Database(ABC):
 
     # Whether a write may wait for rows that are still being scored, without holding others up
     loads_while_scoring = False
+    # Whether it reads the SQL of TO COMPARE, and tells texts apart as exactly as a stage would
+    sums_in_place = False
     # Asked before a write copies rows that it would replace. Without it, the answer is yes.
     confirm: Callable[[str], bool] | None = None
 

@@ -57,6 +57,7 @@ GROUP BY path, kind ORDER BY len(path), path
 
 class DuckDB(SafeguardedDatabase):
     dialect = "duckdb"
+    sums_in_place = True
 
     def __init__(self, source: DataSource, lock_timeout: float, emit: Listener) -> None:
         super().__init__(emit)

@@ -37,6 +37,7 @@ WHERE c.oid IN (TABLE above UNION TABLE below)"""
 class Postgres(SqlAlchemyDatabase):
     writer = PostgresWriter
     loads_while_scoring = True
+    sums_in_place = True
     begin = "; ".join(["BEGIN", *(f"SET LOCAL {each}" for each in _FORMATS)])
 
     def _open(self, source: DataSource, lock_timeout: float) -> Connection:

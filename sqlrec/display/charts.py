@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from html import escape
+from itertools import groupby
 from typing import NamedTuple, TypeGuard
 
 from sqlrec.display.cells import display_text, printable
@@ -50,6 +51,21 @@ def models_chart(rows: Rows, segment: str | None) -> str:
                 label = _label({**row, "model": f"{row['model']} ({row['version']})"}, labels)
                 bars.append(_Bar(label, value, interval=interval))
         charts.append(_chart(name, bars))
+    return "".join(charts)
+
+
+def comparison_chart(rows: Rows) -> str:
+    """A chart for each metric, with each arm's difference from the control and its interval."""
+    charts = []
+    for metric, of_metric in groupby(rows, lambda row: row["metric"]):
+        bars = []
+        for row in of_metric:
+            if _is_number(difference := row["difference"]):
+                low, high = row["low"], row["high"]
+                interval = (low, high) if _is_number(low) and _is_number(high) else None
+                is_decided = row["verdict"] in ("higher", "lower")
+                bars.append(_Bar(_label(row, ["verdict", "arm"]), difference, is_decided, interval))
+        charts.append(_chart(f"{metric}: difference", bars, line=0))
     return "".join(charts)
 
 

@@ -9,7 +9,7 @@ from sqlrec.language.cursor import Cursor
 from sqlrec.language.syntax import Statement
 
 # One of these is among the keywords of every verb, so SQL without them needs no table of verbs.
-MARKS = ("TO", "SHOW", "MODEL", "MODELS")
+MARKS = ("TO", "SHOW", "MODEL", "MODELS", "EXPERIMENT")
 
 
 class Want(Enum):
@@ -24,6 +24,7 @@ class Want(Enum):
     FORMULA = auto()
     MODEL_TYPE = auto()
     STORED_MODEL = auto()
+    EXPERIMENT = auto()
     OPTION = auto()
     VALUE = auto()
     GROUP = auto()

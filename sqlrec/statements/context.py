@@ -1,8 +1,10 @@
 """What a statement runs in: the database, the store and the stage."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sqlrec.compiler.options import at, model_ref
 from sqlrec.database.base import Database, ReadsFiles, Stage, Write
@@ -17,6 +19,9 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.events import Listener, Notice, Started
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import MissingModelError, ModelStore, StoredModel, open_store
+
+if TYPE_CHECKING:
+    from sqlrec_runtime.live.store import LiveStore
 
 
 @dataclass(frozen=True)
@@ -85,6 +90,29 @@ class Context:
             stored.require_trust(self.trust_code)
         # Pinned, so that a version saved meanwhile cannot take the place of the one that is named.
         return ModelToRun(str(ref if self.compiling else stored), store.location, stored)
+
+    @contextmanager
+    def existing_live_store(
+        self, source: Source, into: syntax.Path | None
+    ) -> "Iterator[LiveStore | None]":
+        """Gives None, with a warning, if there is none. An empty result may not replace a table."""
+        from sqlrec_runtime.live.store import LiveStore
+
+        would_replace = into is not None and self.table_columns(source, into)
+        store = LiveStore(self.live_store)
+        with closing(store.database):
+            if store.database.exists():
+                self.emit(Started("Reading the live store"))
+                yield store
+                return
+            text = (
+                f"There is no live store at {store.database.title}. `sqlrec serve --live` makes "
+                "it. Name the server's with --live-store or SQLREC_LIVE_STORE."
+            )
+            if would_replace:
+                raise Error(text)
+            self.warn(text)
+            yield None
 
     def columns_of(self, source: Source, query: syntax.Query) -> list[str]:
         columns = self.database.query_columns(query.text)

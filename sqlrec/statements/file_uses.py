@@ -9,6 +9,7 @@ from sqlrec.compiler.columns import Request
 from sqlrec.compiler.training import check_train
 from sqlrec.files.uses import Use, Uses
 from sqlrec.language import syntax
+from sqlrec.statements.verb import Verb
 from sqlrec_runtime.data.values import is_list, is_text
 from sqlrec_runtime.features.saving import load_background
 from sqlrec_runtime.spec.columns import Categorical, Ids, columns_of
@@ -20,6 +21,8 @@ def column_uses(statement: syntax.Statement, models: list[StoredModel]) -> Uses:
     """`models` are those that the statement has opened. Each reads a column as it was trained."""
     asked = _uses_in_training(statement) if isinstance(statement, syntax.Training) else Uses()
     by_name = dict(asked.by_name)
+    if isinstance(statement, Verb):
+        by_name |= {name.lower(): use for name, use in statement.file_uses().items()}
     for model in models:
         by_name |= {name.lower(): use for name, use in _uses_by(model).items()}
     return Uses(by_name, asked.category_patterns)

@@ -10,6 +10,7 @@ from sqlrec.language.grammar import Grammar
 from sqlrec.result import Result
 
 if TYPE_CHECKING:  # Plain SQL imports this module, and need not wait for pydantic.
+    from sqlrec.files.uses import Use
     from sqlrec.statements.context import Context
     from sqlrec.statements.program import ProgramSteps
     from sqlrec_runtime.spec.options.declaration import Groups
@@ -36,6 +37,10 @@ class Verb(Grammar):
     def options_to_offer(cls, first_word: str, typed: Mapping[str, str]) -> Groups:
         """The options that an unfinished statement can take, given what it says so far."""
         return cls.option_groups
+
+    def file_uses(self) -> dict[str, Use]:
+        """How a file's columns are to be read, by their names, where no model says so."""
+        return {}
 
     @abstractmethod
     def check(self) -> list[str]:

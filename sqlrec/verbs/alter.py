@@ -70,6 +70,13 @@ class AlterModel(StoreVerb):
             aliases.point(alias, version)
             return Result(message=f"{ref.name}@{alias} is now version {version}.")
         target = aliases.current().get(alias)
+        for experiment in store.experiments().running():
+            if experiment.control == f"{ref.name}@{alias}":
+                message = (
+                    f"The experiment {experiment.name} runs on {experiment.control}. "
+                    f"STOP EXPERIMENT {experiment.name} first."
+                )
+                raise self.source.error(message, self.alias.span)
         is_its_own = target is not None and (ref.is_bare or target == version)
         if not (is_its_own and aliases.move(alias, None, expected=target)):
             raise self.source.error(f"{ref} has no alias {alias}.", self.alias.span)

@@ -24,7 +24,7 @@ from sqlrec_runtime.store.store import MissingModelError, ModelStore, StoredMode
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Show(DirectVerb):
+class Show(DirectVerb):
     into: syntax.Path | None = None
 
     def deliver(self, context: Context, result: Result, stored: StoredModel | None) -> Result:
@@ -38,7 +38,7 @@ class _Show(DirectVerb):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _ShowOfModel(_Show, StoreVerb):
+class _ShowOfModel(Show, StoreVerb):
     usage = "model [INTO table]"
     clauses = (INTO,)
 
@@ -47,7 +47,7 @@ class _ShowOfModel(_Show, StoreVerb):
         return cls(model=cursor.model(), into=cursor.into())
 
 
-class ShowModels(_Show):
+class ShowModels(Show):
     keywords = "SHOW MODELS"
     usage = "[INTO table]"
     clauses = (INTO,)

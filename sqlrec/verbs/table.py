@@ -7,6 +7,7 @@ So a verb imports those two only where it runs.
 from sqlrec.statements.verb import Verb
 from sqlrec.verbs import (
     alter,
+    compare,
     drop,
     embed,
     evaluate,
@@ -19,7 +20,10 @@ from sqlrec.verbs import (
     recommend,
     run,
     show,
+    show_experiments,
     show_live,
+    start_experiment,
+    stop_experiment,
     train,
 )
 
@@ -32,6 +36,7 @@ VERBS: tuple[type[Verb], ...] = (
     embed.Embed,
     promote.Promote,
     monitor.Monitor,
+    compare.Compare,
     optimize.Maximize,
     optimize.Minimize,
     run.Run,
@@ -42,6 +47,10 @@ VERBS: tuple[type[Verb], ...] = (
     show.ShowTrials,
     show.ShowEmbeddings,
     show_live.ShowLive,
+    show_experiments.ShowExperiments,
+    show_experiments.ShowExperiment,
+    start_experiment.StartExperiment,
+    stop_experiment.StopExperiment,
     export.ExportModel,
     alter.AlterModel,
     drop.DropModel,

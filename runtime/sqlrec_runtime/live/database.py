@@ -74,6 +74,10 @@ class LiveDatabase(ABC, Generic[Connection]):
         """
 
     @abstractmethod
+    def has_numbered(self, table: str) -> bool:
+        """Whether the table has ever had a row."""
+
+    @abstractmethod
     def wipe_deleted(self) -> None:
         """Clears what deleted rows have left in the database's files, as far as it can."""
 

@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
@@ -44,7 +45,11 @@ class ShownList(NamedTuple):
     version: int
     items: list[object]
     scores: list[float | None]
-    propensities: list[float] | None = None
+    propensities: Sequence[float | None] | None = None
+    item_arms: list[str | None] | None = None
+    experiment: str | None = None
+    arm: str | None = None
+    treatment_failed: bool = False
 
     def row(self) -> ListRow:
         user = None if self.user is None else id_text(self.user)
@@ -58,9 +63,12 @@ class ShownList(NamedTuple):
             items=_json([id_text(item) for item in self.items]),
             scores=_json(self.scores),
             propensities=None if self.propensities is None else _json(self.propensities),
-            item_arms=None,
+            item_arms=None if self.item_arms is None else _json(self.item_arms),
             user_is_integer=int(self.user is None or is_integer(self.user)),
             item_is_integer=int(all(map(is_integer, self.items))),
+            experiment=self.experiment,
+            arm=self.arm,
+            treatment_failed=int(self.treatment_failed),
         )
 
 
@@ -133,7 +141,7 @@ class ListLog:
             self._has_dropped = False
 
 
-def _json(values: list[Any]) -> str:
+def _json(values: Sequence[Any]) -> str:
     return msgspec.json.encode(values).decode()
 
 

@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -31,6 +31,9 @@ _UPKEEP_SECONDS = 0.25
 _REMOVAL_SECONDS = 60.0
 _PAUSE_BETWEEN_REMOVALS = 0.05
 
+# By a hold's name: the time from which it keeps the rows, or None to release it
+Holds = Mapping[str, int | None]
+
 
 class LiveUser(NamedTuple):
     """What the live store has on the user who asks."""
@@ -52,6 +55,8 @@ class Live:
         self._reading = Health("reading", lambda: store.events_of(""), report)
         self._trends: WeakKeyDictionary[ListModel, LiveTrends] = WeakKeyDictionary()
         self._exposures: WeakKeyDictionary[ItemIndex, Exposures] = WeakKeyDictionary()
+        self._wanted_holds: Holds = {}
+        self._applied_holds: Holds = {}
         self._has_upkeep = False
         self._is_closed = threading.Event()
         try:
@@ -72,7 +77,12 @@ class Live:
         removal_seconds = min(_REMOVAL_SECONDS, max(kept_days * DAY_SECONDS / 4, _UPKEEP_SECONDS))
         self._repeat(self.lists.write, _LOG_SECONDS)
         self._repeat(self._follow_trends, _UPKEEP_SECONDS)
+        self._repeat(self._follow_holds, _UPKEEP_SECONDS)
         self._repeat(lambda: self._remove_older_than(kept_days), removal_seconds)
+
+    def hold_rows(self, holds: Holds) -> None:
+        """The upkeep sets and releases them, before it removes any row."""
+        self._wanted_holds = holds
 
     def close(self) -> None:
         self._is_closed.set()
@@ -122,9 +132,25 @@ class Live:
             if (held := model()) is not None:
                 self._catch_up(self._trends[held])
 
+    def _follow_holds(self) -> None:
+        if self._wanted_holds != self._applied_holds:
+            with suppress(LiveStoreError):
+                self._apply_holds()
+
+    def _apply_holds(self) -> None:
+        wanted = self._wanted_holds
+        held = self.store.holds() if wanted else {}
+        for name, since in wanted.items():
+            if since is None and name in held:
+                self.store.release(name)
+            elif since is not None and name not in held:
+                self.store.hold(name, since)
+        self._applied_holds = wanted
+
     def _remove_older_than(self, days: float) -> None:
         cutoff = max(0, wall_clock() - round(days * DAY))
         with suppress(LiveStoreError):  # The next round tries again.
+            self._apply_holds()
             while self.store.remove_some_older_than(cutoff) and not self._is_closed.is_set():
                 time.sleep(_PAUSE_BETWEEN_REMOVALS)
 

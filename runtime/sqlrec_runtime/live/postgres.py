@@ -109,6 +109,10 @@ class PostgresDatabase(LiveDatabase[_Connection]):
             ON CONFLICT DO NOTHING"""
         self.change(sql, [msgspec.json.encode([row._asdict() for row in rows]).decode()])
 
+    def has_numbered(self, table: str) -> bool:
+        sql = "SELECT pg_sequence_last_value(pg_get_serial_sequence(?, 'number'))"
+        return self.rows(sql, [table])[0][0] is not None
+
     def wipe_deleted(self) -> None:
         self.change(f"VACUUM {EVENTS}, {LISTS}", seconds=ERASING_SECONDS)
 

@@ -7,6 +7,7 @@ VERSION_TABLE = "sqlrec_live_version"
 EVENTS = "sqlrec_live_events"
 LISTS = "sqlrec_live_lists"
 HOLDS = "sqlrec_live_holds"
+INTERLEAVED = "interleaved"  # The arm of a list that has items of both arms
 
 
 class EventRow(NamedTuple):

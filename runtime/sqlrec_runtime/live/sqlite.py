@@ -76,6 +76,9 @@ class SqliteDatabase(LiveDatabase[_Connection]):
             if needs_several_statements:
                 connection.execute("COMMIT")
 
+    def has_numbered(self, table: str) -> bool:
+        return bool(self.rows("SELECT 1 FROM sqlite_sequence WHERE name = ?", [table]))
+
     def wipe_deleted(self) -> None:
         with self._connection() as connection:
             # A row that once moved between pages may have left a copy, which only a rewrite clears.

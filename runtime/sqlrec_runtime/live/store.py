@@ -92,6 +92,12 @@ class LiveStore:
     def holds(self) -> dict[str, int]:
         return {row[0]: row[1] for row in self.database.rows(f"SELECT name, since FROM {HOLDS}")}
 
+    def may_have_removed_lists_since(self, time: int) -> bool:
+        first = self.database.rows(f"SELECT number, time FROM {LISTS} ORDER BY number LIMIT 1")
+        if first:
+            return bool(first[0][0] > 1 and first[0][1] > time)
+        return self.database.has_numbered(LISTS)
+
     def remove_some_older_than(self, cutoff: int) -> int:
         """Removes few enough rows that writers hardly wait, and returns their count."""
         cutoff = min([cutoff, *self.holds().values()])

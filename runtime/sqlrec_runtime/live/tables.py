@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sqlrec_runtime.live.database import Row
-from sqlrec_runtime.live.schema import EVENTS, LISTS
+from sqlrec_runtime.live.schema import EVENTS, INTERLEAVED, LISTS
 from sqlrec_runtime.live.store import LiveStore
 
 _TIME = pa.timestamp("us")
@@ -32,24 +32,28 @@ def _event_columns(rows: list[Row]) -> list[Any]:
 
 
 def _list_columns(rows: list[Row]) -> list[Any]:
-    *of_lists, item_arrays, score_arrays, propensity_arrays = zip(*rows, strict=True)
+    """Each stored row ends in the list's arm and in four JSON arrays."""
+    arms: list[str | None] = []
     items: list[str] = []
     scores: list[float | None] = []
-    propensities: list[float] = []
+    propensities: list[float | None] = []
     lengths = []
-    for arrays in zip(item_arrays, score_arrays, propensity_arrays, strict=True):
-        listed, their_scores, chances = (msgspec.json.decode(each or "null") for each in arrays)
+    for row in rows:
+        arm, *arrays = row[-5:]
+        sides, listed, their_scores, chances = (msgspec.json.decode(a or "null") for a in arrays)
+        arms += sides or [None if arm == INTERLEAVED else arm] * len(listed)
         items += listed
         scores += their_scores
         propensities += chances or [1.0] * len(listed)
         lengths.append(len(listed))
     owners = np.arange(len(rows)).repeat(lengths)
     ranks = np.arange(len(items)) - (np.cumsum(lengths) - lengths)[owners] + 1
-    types = list(LIST_TABLE.types.values())[: len(of_lists)]
+    of_lists = zip(*(row[:-5] for row in rows), strict=True)
+    types = LIST_TABLE.types.values()
     repeated = [
-        pa.array(each, kind).take(owners) for each, kind in zip(of_lists, types, strict=True)
+        pa.array(each, kind).take(owners) for each, kind in zip(of_lists, types, strict=False)
     ]
-    return [*repeated, ranks, items, scores, propensities]
+    return [*repeated, arms, ranks, items, scores, propensities]
 
 
 EVENT_TABLE = LiveTable(
@@ -69,7 +73,7 @@ EVENT_TABLE = LiveTable(
 )
 LIST_TABLE = LiveTable(
     LISTS,
-    "request_id, time, user_id, model, version, experiment, arm, items, scores, propensities",
+    "request_id, time, user_id, model, version, experiment, arm, item_arms, items, scores, propensities",
     500,
     {
         "request_id": pa.string(),

@@ -112,7 +112,8 @@ def _selection(model: ListModel, sources: Sources, rules: Rules, prefix: str) ->
     items = sources.items
     quotas = []
     if rules.max_per and (column := quota_column(rules, items, prefix)):
-        quotas.append(Quota(items.values(column, model.stored.metadata.features), rules.max_per[1]))
+        values = items.values(column, model.stored.metadata.features)
+        quotas.append(Quota(values.numbered, rules.max_per[1]))
     if not quotas and not rules.diversity:
         return None
     if items.has_further_rows:  # An item is listed once, by whichever row the other quota allows.

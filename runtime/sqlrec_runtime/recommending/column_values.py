@@ -1,6 +1,7 @@
 """The values that each item has in a column, where a list counts under each of its values."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -18,26 +19,41 @@ _SAMPLED_TEXTS = 1000
 _LONGEST_LIST = 200  # Bytes
 
 
-def values_in(
-    column: str, values: pa.ChunkedArray, features: list[Feature], id_rule: int
-) -> Histories:
-    """A row of numbers for each of `values`. `features` may say how the column's lists are written."""
-    # A piece at a time, since a request may name a column of long texts.
-    step = max(1, len(values) * _BYTES_AT_A_TIME // max(values.nbytes, _BYTES_AT_A_TIME))
-    pieces = [values.slice(start, step) for start in range(0, max(len(values), 1), step)]
-    ids = _as_trained(column, features) or _as_written(column, pieces)
-    keys = []
-    lengths = []
-    with reading(column, values, "values or lists of them"):
-        for piece in pieces:
-            lists = weighted_items(piece, ids)
-            keys.append(fingerprints(pa.table({column: lists.items}), [column], id_rule))
-            lengths.append(lists.lengths)
-    all_keys = np.concatenate(keys)
-    numbers = np.where(all_keys == 0, -1, first_rows_of(all_keys)[1])
-    rows = np.arange(len(values)).repeat(np.concatenate(lengths))
-    rows, numbers = np.unique(np.stack([rows, numbers]), axis=1)
-    return Histories.of(rows, numbers, len(values))
+class ColumnValues:
+    """One column of the items. `features` may say how its lists are written."""
+
+    def __init__(
+        self, column: str, values: pa.ChunkedArray, features: list[Feature], id_rule: int
+    ) -> None:
+        self._column = column
+        self._values = values
+        self._id_rule = id_rule
+        # A piece at a time, since a request may name a column of long texts.
+        step = max(1, len(values) * _BYTES_AT_A_TIME // max(values.nbytes, _BYTES_AT_A_TIME))
+        self._pieces = [values.slice(start, step) for start in range(0, max(len(values), 1), step)]
+        self._ids = _as_trained(column, features) or _as_written(column, self._pieces)
+
+    @cached_property
+    def numbered(self) -> Histories:
+        """For each row, a number for each of its distinct values."""
+        keys, lengths = map(np.concatenate, zip(*map(self._keys_in, self._pieces), strict=True))
+        numbers = np.where(keys == 0, -1, first_rows_of(keys)[1])
+        rows = np.arange(len(self._values)).repeat(lengths)
+        rows, numbers = np.unique(np.stack([rows, numbers]), axis=1)
+        return Histories.of(rows, numbers, len(self._values))
+
+    def keys_of(self, rows: np.ndarray) -> list[frozenset[int]]:
+        """These rows' values. Unlike the numbers, a key means the same for another model's items."""
+        keys, lengths = self._keys_in(self._values.take(rows))
+        parts = np.split(keys, np.cumsum(lengths))[:-1]
+        return [frozenset(part.tolist()) - {0} for part in parts]
+
+    def _keys_in(self, piece: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
+        """The keys of all its values, where NULL is 0, and how many each row has."""
+        with reading(self._column, piece, "values or lists of them"):
+            lists = weighted_items(piece, self._ids)
+            items = pa.table({self._column: lists.items})
+            return fingerprints(items, [self._column], self._id_rule), lists.lengths
 
 
 def _as_trained(column: str, features: list[Feature]) -> Ids | None:

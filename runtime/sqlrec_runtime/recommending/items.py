@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from sqlrec_runtime.data.id_table import UNKNOWN, IdTable, fingerprints, first_rows_of
-from sqlrec_runtime.recommending.column_values import values_in
+from sqlrec_runtime.recommending.column_values import ColumnValues
 from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.spec.columns import Feature
@@ -40,7 +40,7 @@ class ItemIndex:
         self._ids = ids
         self._log = log
         self._further_rows = np.zeros(0, np.intp) if further_rows is None else further_rows
-        self._values: dict[str, Histories] = {}
+        self._values: dict[str, ColumnValues] = {}
 
     @classmethod
     def of_log(cls, log: EventLog) -> "ItemIndex":
@@ -136,10 +136,11 @@ class ItemIndex:
             values[len(self) :]
         )
 
-    def values(self, column: str, features: list[Feature]) -> Histories:
-        """For each row, a number for each of its distinct values in this column."""
+    def values(self, column: str, features: list[Feature]) -> ColumnValues:
         if column not in self._values:
-            self._values[column] = values_in(column, self.described[column], features, self.id_rule)
+            self._values[column] = ColumnValues(
+                column, self.described[column], features, self.id_rule
+            )
         return self._values[column]
 
     @cached_property

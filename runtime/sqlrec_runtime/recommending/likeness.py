@@ -55,7 +55,7 @@ class Likeness:
         for name in described.column_names:
             kind = plain(described[name][:0]).type
             if is_text(kind) or is_list(kind):
-                values = self._items.values(name, self._model.features)
+                values = self._items.values(name, self._model.features).numbered
                 block = values.matrix(values.items.max(initial=0) + 1)[: len(self._items)]
                 blocks.append(block[:, np.flatnonzero(block.sum(axis=0) > 1)])
         if len(self._items) > 1 and not any(block.shape[1] for block in blocks):

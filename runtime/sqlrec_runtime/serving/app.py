@@ -25,6 +25,7 @@ from sqlrec_runtime.live.live import Live
 from sqlrec_runtime.memory import return_free_memory
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.serving import bodies, replies, schemas
+from sqlrec_runtime.serving.experiments import ExperimentFollower
 from sqlrec_runtime.serving.handlers import Call, NotLiveError, NotServedError
 from sqlrec_runtime.serving.metrics import Metrics, Replied
 from sqlrec_runtime.serving.openapi import ENDPOINTS, Endpoint, description
@@ -42,9 +43,13 @@ _ROUTES = (
 
 
 def application(
-    settings: ServeSettings, registry: Registry, metrics: Metrics, live: Live | None
+    settings: ServeSettings,
+    registry: Registry,
+    experiments: ExperimentFollower,
+    metrics: Metrics,
+    live: Live | None,
 ) -> Starlette:
-    server = _Server(settings, registry, metrics, live)
+    server = _Server(settings, registry, experiments, metrics, live)
     routes = [
         Route(each.path, partial(server.answer, each), methods=["POST" if each.body else "GET"])
         for each in ENDPOINTS
@@ -66,10 +71,16 @@ def application(
 
 class _Server:
     def __init__(
-        self, settings: ServeSettings, registry: Registry, metrics: Metrics, live: Live | None
+        self,
+        settings: ServeSettings,
+        registry: Registry,
+        experiments: ExperimentFollower,
+        metrics: Metrics,
+        live: Live | None,
     ) -> None:
         self._settings = settings
         self._registry = registry
+        self._experiments = experiments
         self._metrics = metrics
         self._live = live
         # Events have a queue of their own, so that lists pass them while the live store hangs.
@@ -131,7 +142,15 @@ class _Server:
             return HTTPException(413, text)
         turn = Turn(self._lanes, self._settings.max_seconds)
         search_text = request.query_params.get("q", "") if endpoint.body is None else ""
-        call = Call(self._registry, self._settings, self._live, turn, model_name, search_text)
+        call = Call(
+            self._registry,
+            self._experiments,
+            self._settings,
+            self._live,
+            turn,
+            model_name,
+            search_text,
+        )
         # After the body, the only message that can come is that the client has left.
         departure = asyncio.ensure_future(request.receive())
         departure.add_done_callback(lambda _: turn.abandon())

@@ -1,9 +1,9 @@
 """What one list is asked for with, and what comes back. Both are Python's values."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import pyarrow as pa
 
@@ -33,6 +33,7 @@ class Ask:
     options: Values = None
     with_columns: bool = False
     with_facts: bool = False  # Whether `known_user` and `unknown_items` are wanted
+    counted_column: str | None = None  # A column of the items, whose values the answer is to have
     live: "Live | None" = None
     live_user: "LiveUser | None" = None
 
@@ -52,12 +53,20 @@ class Ask:
     def skip_shown(self) -> object:
         return option_values(self.options).get(SKIP_SHOWN) if self.options else None
 
+    @property
+    def max_per(self) -> tuple[str, int] | None:
+        """As a request over HTTP gives it."""
+        return cast(tuple[str, int] | None, (self.options or {}).get("max_per"))
+
 
 @dataclass(slots=True)
 class Answer:
     entries: Listed
     known_user: bool = False
     unknown_items: list[object] = field(default_factory=list)
+    # These have an entry for each item.
+    propensities: Sequence[float | None] | None = None  # None if nothing was left to chance
+    counted_values: list[frozenset[int]] | None = None
 
 
 def option_values(options: Values) -> dict[str, object]:

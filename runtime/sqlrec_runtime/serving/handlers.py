@@ -12,6 +12,7 @@ from sqlrec_runtime.catalog.checks import needed_columns
 from sqlrec_runtime.errors import Error, RequestError
 from sqlrec_runtime.live.live import Live
 from sqlrec_runtime.serving import schemas
+from sqlrec_runtime.serving.experiments import ExperimentFollower
 from sqlrec_runtime.serving.loaded import LoadedModel
 from sqlrec_runtime.serving.predicting import predictions_for
 from sqlrec_runtime.serving.registry import Registry
@@ -39,6 +40,7 @@ class Call:
     """One request, and what its handler may use."""
 
     registry: Registry
+    experiments: ExperimentFollower
     settings: ServeSettings
     live: Live | None
     turn: Turn

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType
@@ -12,6 +13,7 @@ from sqlrec_runtime.features.cross_size import crosses_of_lists
 from sqlrec_runtime.live.list_log import new_request_id
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.serving import schemas
+from sqlrec_runtime.serving.arms import Served, Side, served_list
 from sqlrec_runtime.serving.asking import Answer, Ask, Listed
 from sqlrec_runtime.serving.bodies import plain_row
 from sqlrec_runtime.serving.handlers import Call
@@ -31,12 +33,19 @@ def recommend(call: Call) -> Struct:
     ask.user = body.user
     ask.history = body.history
     ask.recent = body.recent
+    running = call.experiments.on(call.registry.reference(call.model_name))
+    with _hiding_stored_values(model, body.context):
+        served = served_list(Side(model, ranker, ask), running, partial(_make_list, call))
+        return _logged_reply(call, served)
+
+
+def _make_list(call: Call, side: Side) -> Answer:
+    ask = side.ask
     if call.live is not None:
         may_wait = call.live.store.database.is_remote or ask.skip_shown is not None
         with call.turn.aside() if may_wait else nullcontext():
-            ask.live_user = call.live.user(body.user, ask.skip_shown)
-    with _hiding_stored_values(model, body.context):
-        return _logged_reply(call, model, ranker, ask, model.answer(ask, ranker))
+            ask.live_user = call.live.user(ask.user, ask.skip_shown)
+    return side.model.answer(ask, side.ranker)
 
 
 def similar(call: Call) -> Struct:
@@ -45,7 +54,7 @@ def similar(call: Call) -> Struct:
     ask = _ask_of(call, [])
     ask.item = body.item
     with _hiding_stored_values(model, body.context):
-        return _logged_reply(call, model, None, ask, model.answer_similar(ask))
+        return _logged_reply(call, Served(Side(model, None, ask), model.answer_similar(ask)))
 
 
 def find_items(call: Call) -> Struct:
@@ -79,9 +88,9 @@ def _ask_of(call: Call, readers: list[LoadedModel]) -> Ask:
     )
 
 
-def _logged_reply(
-    call: Call, model: LoadedModel, ranker: LoadedModel | None, ask: Ask, answer: Answer
-) -> schemas.List:
+def _logged_reply(call: Call, served: Served) -> schemas.List:
+    model, ranker, ask = served.side
+    answer = served.answer
     reply = schemas.List(
         items=_items_of(model, answer.entries),
         model=model.metadata.name,
@@ -89,11 +98,20 @@ def _logged_reply(
         request_id=new_request_id(),
         known_user=answer.known_user,
         unknown_items=answer.unknown_items,
+        experiment=served.experiment,
+        arm=served.arm,
     )
     if ranker is not None:
         reply.then = schemas.Source(model=ranker.metadata.name, version=ranker.metadata.version)
     if call.live is not None:
-        call.live.lists.add(model.shown(reply.request_id, ask, answer))
+        shown = model.shown(reply.request_id, ask, answer)
+        if served.experiment is not None:
+            shown = shown._replace(
+                experiment=served.experiment,
+                arm=served.arm,
+                treatment_failed=served.treatment_failed,
+            )
+        call.live.lists.add(shown)
         if ask.skip_shown is not None:  # The next page may be asked of another worker.
             with call.turn.aside():
                 call.live.lists.write_for_a_request()
@@ -114,6 +132,7 @@ def _items_of(model: LoadedModel, listed: Listed) -> list[schemas.Item]:
             item=json_value(entry["item"], large.in_ids),
             score=entry.get("score", UNSET),
             propensity=entry.get("propensity", UNSET),
+            arm=entry.get("arm", UNSET),
             reason=entry.get("reason", UNSET),
             because=json_value(entry.get("because", UNSET), large.in_ids),
             columns=columns,

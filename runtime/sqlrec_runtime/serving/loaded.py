@@ -166,7 +166,7 @@ class LoadedModel:
     def shown(self, request_id: str, ask: Ask, answer: Answer) -> ShownList:
         """The list, for the log."""
         entries = answer.entries
-        is_explored = bool(entries) and "propensity" in entries[0]
+        is_interleaved = bool(entries) and "arm" in entries[0]
         return ShownList(
             request_id=request_id,
             time=wall_clock(),
@@ -176,7 +176,8 @@ class LoadedModel:
             version=self.metadata.version,
             items=[entry["item"] for entry in entries],
             scores=[entry["score"] for entry in entries],
-            propensities=[entry["propensity"] for entry in entries] if is_explored else None,
+            propensities=answer.propensities or None,
+            item_arms=[entry["arm"] for entry in entries] if is_interleaved else None,
         )
 
     def similar(

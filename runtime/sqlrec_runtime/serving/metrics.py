@@ -36,7 +36,13 @@ class FailedToFollow(NamedTuple):
     model: str
 
 
-Fact = Replied | Holding | FailedToFollow | LiveFact
+class ServedArm(NamedTuple):
+    experiment: str
+    arm: str
+    treatment_failed: bool
+
+
+Fact = Replied | Holding | FailedToFollow | ServedArm | LiveFact
 
 
 class Metrics(Protocol):
@@ -69,6 +75,15 @@ class OwnMetrics:
             ["model"],
             registry=registry,
         )
+        self._arms = Counter(
+            "sqlrec_experiment_lists", "Lists of an arm.", ["experiment", "arm"], registry=registry
+        )
+        self._failed_treatments = Counter(
+            "sqlrec_treatment_failures",
+            "Lists that fell back on the control.",
+            ["experiment"],
+            registry=registry,
+        )
         self._live = _LiveMetrics(registry)
         self._holdings: dict[int, Holding] = {}
         self._names: set[str] = set()
@@ -79,6 +94,9 @@ class OwnMetrics:
             self._seconds.labels(fact.endpoint, fact.model).observe(fact.seconds)
         elif isinstance(fact, FailedToFollow):
             self._failures.labels(fact.model).inc()
+        elif isinstance(fact, ServedArm):
+            self._arms.labels(fact.experiment, fact.arm).inc()
+            self._failed_treatments.labels(fact.experiment).inc(fact.treatment_failed)
         elif isinstance(fact, Holding):
             self._holdings[worker] = fact
             self._set_gauges()

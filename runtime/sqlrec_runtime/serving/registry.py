@@ -25,7 +25,7 @@ from sqlrec_runtime.store.copies import SharedCopies
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import MissingModelError, ModelStore, StoredModel, open_store
 
-_RETRY_SECONDS = 15  # After a version has failed to load
+RETRY_SECONDS = 15  # After a version has failed to load
 
 
 @dataclass
@@ -45,6 +45,7 @@ class Registry:
         self._asked = [ModelRef.parse(each) for each in settings.models]
         self._defaults = {ref.name: ref for ref in reversed(self._asked)}
         self._followed: dict[ModelRef, _Followed] = {}
+        self._kept: set[ModelRef] = set()
         self._loading, self._open = threading.RLock(), lru_cache(None)(open_store)
         self._copies = SharedCopies(settings.folder)
         self._rules = Rules.read("RECOMMEND", option_values(settings.rules))
@@ -63,6 +64,14 @@ class Registry:
 
     def store(self, ref: ModelRef) -> ModelStore:
         return self._open(ref.store or self._settings.store)
+
+    def stores(self) -> dict[str | None, ModelStore]:
+        """Those of the served models, by what their references call them."""
+        return {ref.store: self.store(ref) for ref in self._defaults.values() or [ModelRef("")]}
+
+    def keep(self, refs: set[ModelRef]) -> None:
+        """These never make room for others, as those named on the command line do not."""
+        self._kept = refs
 
     def held(self, ref: ModelRef) -> LoadedModel | None:
         if (followed := self._followed.get(ref)) is None:
@@ -126,7 +135,7 @@ class Registry:
         wanted = store.locate(ref)
         held = followed.model.metadata.version, followed.model.stored.revision
         now = time.monotonic()
-        is_resting = followed.failed == wanted and now < followed.failed_at + _RETRY_SECONDS
+        is_resting = followed.failed == wanted and now < followed.failed_at + RETRY_SECONDS
         if wanted == held or is_resting:
             return
         followed.failed = wanted
@@ -183,7 +192,8 @@ class Registry:
         self._ruled_columns[model.stored.name] = ruled
 
     def _make_room(self, newest: ModelRef) -> None:
-        spare = [ref for ref in self._followed if ref != newest and ref not in self._asked]
+        needed = {newest, *self._asked, *self._kept}
+        spare = [ref for ref in self._followed if ref not in needed]
         spare.sort(key=lambda ref: -self._followed[ref].used)
         while spare and self._count() > self._settings.max_models:
             self._forget(spare.pop())

@@ -31,7 +31,6 @@ from sqlrec_runtime.serving.asking import (
     Answer,
     Ask,
     Items,
-    Listed,
     option_values,
     table_of_ids,
 )
@@ -113,7 +112,7 @@ class Requests:
             ask.check()
             asked, chance = self._read_options(ask, ranker, similar=False)
             named = self._named_items(ask)
-            sources = self._sources_of(named.get("items"), asked.rules, ranker)
+            sources = self._sources_of(named.get("items"), asked.rules, ranker, ask.counted_column)
             from_context = asked.columns.context_columns(ask.context or {})
             if ask.history is not None or asked.repeat not in (None, True):
                 require_log(model.stored.metadata, "a user's own items")
@@ -131,7 +130,7 @@ class Requests:
         with asked.columns.naming_what_rules_lack(ask.context or {}):
             kept = self._pipeline(asked, sources, ranker, row.schema, similar=False)
             pipeline = self._exploring(kept.with_trends(trends), chance, ask, row.schema, False)
-            answer = Answer(self._listed(pipeline, queries, ask, named, asked.reasons))
+            answer = self._answer(pipeline, queries, ask, named, asked.reasons)
         if ask.with_facts:
             answer.known_user = self._is_known(ask, user_id, queries)
             answer.unknown_items = self._unknown_items(ask, named)
@@ -155,7 +154,7 @@ class Requests:
         with asked.columns.naming_what_rules_lack(ask.context or {}):
             pipeline = self._pipeline(asked, sources, None, user.schema, similar=True).as_trained
             pipeline = self._exploring(pipeline, chance, ask, row.schema, similar=True)
-            answer = Answer(self._listed(pipeline, replace(queries, context=user), ask, named))
+            answer = self._answer(pipeline, replace(queries, context=user), ask, named)
         if ask.with_facts:
             answer.unknown_items = self._unknown_items(ask, named)
             if self._are_unknown(item_id)[0]:
@@ -266,7 +265,13 @@ class Requests:
         exploration = exploration_for(self._model, items, chance, asking, similar, exposures)
         return replace(pipeline, exploration=exploration)
 
-    def _sources_of(self, asked: pa.Table | None, rules: Rules, ranker: RowModel | None) -> Sources:
+    def _sources_of(
+        self,
+        asked: pa.Table | None,
+        rules: Rules,
+        ranker: RowModel | None,
+        also_read: str | None = None,
+    ) -> Sources:
         """For the items that a request names, with only the columns that its list reads."""
         if asked is None:
             return self._sources
@@ -278,7 +283,12 @@ class Requests:
         if self._sources.likeness.is_the_models or not rules.diversity:
             models = [self._model, ranker] if ranker else [self._model]
             read = [name for model in models for name in model.stored.metadata.columns]
-            read += [*self._ids.item, *rules.names, quota_column(rules, index) or ""]
+            read += [
+                *self._ids.item,
+                *rules.names,
+                quota_column(rules, index) or "",
+                also_read or "",
+            ]
             wanted = {name.lower() for name in read}
             rows = rows.select([name for name in rows.column_names if name.lower() in wanted])
         return self._model.sources(rows.take(self._rows_of(np.unique(index.places(asked)))))
@@ -288,14 +298,14 @@ class Requests:
         places = places[places >= 0]
         return index.rows_of_items.take(places).items if index.has_further_rows else places
 
-    def _listed(
+    def _answer(
         self,
         pipeline: Pipeline,
         queries: Queries,
         ask: Ask,
         named: dict[str, pa.Table],
         with_reasons: bool = False,
-    ) -> Listed:
+    ) -> Answer:
         excluded = [named["exclude"]] if "exclude" in named else []
         if ask.live_user is not None and ask.live_user.shown:
             excluded.append(ids_table(self._ids.item, list(ask.live_user.shown)))
@@ -306,14 +316,21 @@ class Requests:
         entries = self.items.entries(pipeline.items, listed.items, ask.with_columns)
         for entry, score in zip(entries, listed.scores.tolist(), strict=True):
             entry["score"] = None if score != score else score
+        answer = Answer(entries)
         if isinstance(listed, ExploredLists):
-            for entry, propensity in zip(entries, listed.propensities.tolist(), strict=True):
+            answer.propensities = listed.propensities.tolist()
+            for entry, propensity in zip(entries, answer.propensities, strict=True):
                 entry["propensity"] = propensity
         if with_reasons:
             assert self._model.log is not None
             reasons = reasons_for(pipeline, self._model.log, queries, listed).to_pylist()
-            entries = [entry | reason for entry, reason in zip(entries, reasons, strict=True)]
-        return entries
+            for entry, reason in zip(entries, reasons, strict=True):
+                entry |= reason
+        if ask.counted_column is not None:
+            column = ColumnNames(pipeline.items.described.column_names).bind(ask.counted_column)
+            values = pipeline.items.values(column, self._model.stored.metadata.features)
+            answer.counted_values = values.keys_of(listed.items)
+        return answer
 
     def _named_items(self, ask: Ask) -> dict[str, pa.Table]:
         """The request's lists of items, by the names of their fields."""

@@ -136,7 +136,12 @@ class Predictions(Source, kw_only=True):
 class Item(_Strict, kw_only=True):
     item: Annotated[Any, Meta(description="Text, if any id of the model is beyond 2^53.")]
     score: float | UnsetType | None = UNSET
-    propensity: Annotated[float | UnsetType, Meta(description="With the option explore.")] = UNSET
+    propensity: Annotated[
+        float | UnsetType | None, Meta(description="With the option explore.")
+    ] = UNSET
+    arm: Annotated[
+        str | UnsetType | None, Meta(description="In an interleaved list, its side.")
+    ] = UNSET
     reason: Annotated[str | UnsetType, Meta(description="With the option reasons.")] = UNSET
     because: Annotated[Any, Meta(description="The history's item that led to it, or null.")] = UNSET
     columns: dict[str, Any] | UnsetType = UNSET
@@ -150,6 +155,8 @@ class List(Items, kw_only=True):
     request_id: str
     known_user: Annotated[bool, Meta(description="Whether the user has stored or live events.")]
     unknown_items: Annotated[list[Any], Meta(description="The request's ids that it cannot place.")]
+    experiment: Annotated[str | None, Meta(description="The one that the user takes part in.")]
+    arm: Annotated[str | None, Meta(description="control, treatment or interleaved.")]
     then: Source | UnsetType = UNSET
 
 

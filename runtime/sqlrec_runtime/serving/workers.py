@@ -115,17 +115,20 @@ def _answer(
     from sqlrec_runtime.live.live import Live
     from sqlrec_runtime.serving.app import application
     from sqlrec_runtime.serving.connections import LimitedConnection
+    from sqlrec_runtime.serving.experiments import ExperimentFollower
     from sqlrec_runtime.serving.registry import Registry
 
     use_one_heap()
     live = None
     if settings.live_store is not None:
         live = Live(settings.live_store, settings.follows_trends, metrics.record)
-        live.start_upkeep(settings.live_days)
     registry = Registry(settings, metrics)
+    experiments = ExperimentFollower(settings, registry, metrics, live)
+    if live is not None:  # Only now, since the experiments say which old rows must stay.
+        live.start_upkeep(settings.live_days)
     threadpool_limits(1, "blas")  # Requests run side by side instead.
     config = uvicorn.Config(
-        application(settings, registry, metrics, live),
+        application(settings, registry, experiments, metrics, live),
         http=LimitedConnection,
         log_level="error",
         access_log=False,
@@ -144,6 +147,7 @@ def _answer(
                 live.follow_trends_of(model.list_model for model in registry.models())
             time.sleep(settings.poll_seconds)
             registry.refresh()
+            experiments.refresh()
         server.should_exit = True
 
     # Uvicorn passes a signal on once it has finished its requests.

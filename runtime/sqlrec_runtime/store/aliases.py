@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from sqlrec_runtime.store.blobs import Blobs
 from sqlrec_runtime.store.manifest import DamagedError
+from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.versions import MissingModelError, Versions
 
 
@@ -71,6 +72,21 @@ class Aliases:
             dropping = sorted({*entry.dropping, *chosen})
             if not chosen or self._append(number, _Entry(aliases=kept, dropping=dropping)):
                 return chosen
+
+    def confirm(self, ref: ModelRef) -> None:
+        """Raises unless `ref` names a version that is not given up.
+
+        It appends an entry, so that a drop which is under way must choose its versions again.
+        """
+        while True:
+            number, entry, live = self._state()
+            version = entry.aliases.get(ref.alias) if ref.alias else ref.version
+            if version not in live or version in entry.dropping:
+                raise MissingModelError(
+                    f"{ref} in {self._blobs.location} has just been dropped. Name another version."
+                )
+            if self._append(number, entry):
+                return
 
     def start_anew(self) -> None:
         """Appends an entry with no aliases, whatever the damaged one held."""

@@ -49,6 +49,11 @@ def parse_alias(text: str) -> str:
     return text.lower()
 
 
+def parse_experiment(text: str) -> str:
+    _check(text, "name for an experiment")
+    return text.lower()
+
+
 def is_name(text: str) -> bool:
     return len(text.encode(errors="replace")) <= _MAX_NAME_BYTES and bool(_NAME.fullmatch(text))
 

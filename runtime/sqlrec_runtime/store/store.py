@@ -6,6 +6,7 @@
 <name>/versions/00000003.dropped a tombstone
 <name>/versions/00000003.revision-1  see versions.py
 <name>/aliases/…                 see aliases.py
+.experiments/…                   see experiments.py
 """
 
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ from sqlrec_runtime.errors import Error, closest, listing
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.store.aliases import Aliases
 from sqlrec_runtime.store.blobs import Blobs, FullError
+from sqlrec_runtime.store.experiments import Experiments
 from sqlrec_runtime.store.lease import Lease
 from sqlrec_runtime.store.locations import open_blobs
 from sqlrec_runtime.store.manifest import DamagedError, Manifest
@@ -48,6 +50,9 @@ class ModelStore:
 
     def aliases(self, name: str) -> Aliases:
         return Aliases(self.blobs, name)
+
+    def experiments(self) -> Experiments:
+        return Experiments(self.blobs)
 
     def resolve(self, ref: ModelRef) -> int:
         return self.locate(ref)[0]
@@ -157,6 +162,12 @@ class ModelStore:
 
         def choose(versions: list[int], aliases: dict[str, int]) -> list[int]:
             chosen = versions if ref.is_bare else [version]
+            for in_use, experiment in self.experiments().versions_in_use(ref.name, aliases).items():
+                if in_use in chosen:
+                    raise Error(
+                        f"{ref.name}@{in_use} is in use in the experiment {experiment}. "
+                        f"STOP EXPERIMENT {experiment} first."
+                    )
             held = [f"{alias} (version {at})" for alias, at in aliases.items() if at in chosen]
             if held and not cascade:
                 raise Error(
@@ -171,12 +182,13 @@ class ModelStore:
             return self._drop_without_log(ref.name, choose, cascade, warn)
 
     def keep_newest(self, name: str, count: int) -> list[int]:
-        """Drop all but the `count` newest versions and those with an alias. Returns the dropped."""
+        """Drops all but the `count` newest versions and those in use. Returns the dropped."""
         if count < 1:
             raise ValueError("count must be at least 1")
 
         def choose(versions: list[int], aliases: dict[str, int]) -> list[int]:
-            return [version for version in versions[:-count] if version not in aliases.values()]
+            in_use = {*aliases.values(), *self.experiments().versions_in_use(name, aliases)}
+            return [version for version in versions[:-count] if version not in in_use]
 
         return self._drop(name, choose, lambda _: None)
 

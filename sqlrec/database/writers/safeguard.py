@@ -15,7 +15,18 @@ from sqlrec.database.base import Write
 from sqlrec_runtime.errors import count_of
 
 MAX_PARTITIONS = 100  # As many fingerprints as fit in a MySQL table's comment
-_SHOWN = ("MODELS", "VERSIONS", "TRAIN", "FEATURES", "TRIALS", "EMBEDDINGS")  # Marks of SHOW … INTO
+# Marks of SHOW … INTO
+_SHOWN = (
+    "MODELS",
+    "VERSIONS",
+    "TRAIN",
+    "FEATURES",
+    "TRIALS",
+    "EMBEDDINGS",
+    "LIVE",
+    "EXPERIMENT",
+    "EXPERIMENTS",
+)
 _MARK = re.compile(r" ?\[sqlrec ([A-Z]+) (whole|parts) (\w+|-)((?: \w+)*)\]")
 
 

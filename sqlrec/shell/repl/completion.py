@@ -28,7 +28,9 @@ Item = TypeVar("Item")
 Choices = dict[str, str]  # The text to insert, and what is shown beside it
 
 _FILE = re.compile(r"(?:^\s*(?:\\i|\\e|\.read)\s+|\b(?:FROM|JOIN)\s+')([^'\n]*)$", re.IGNORECASE)
-_COLUMN_OPTIONS = re.compile(r".*[._](ignore|weight|by|column|group|segment|col)")
+_COLUMN_OPTIONS = re.compile(
+    r".*[._](ignore|weight|by|column|group|segment|col)|compare\.(metrics|unit|per|before)"
+)
 
 
 class SqlCompleter(Completer):
@@ -82,6 +84,8 @@ class SqlCompleter(Completer):
                 return {model.name: model.summary for model in all_models()}
             case Want.STORED_MODEL:
                 return self._stored(word)
+            case Want.EXPERIMENT:
+                return self._experiments()
             case Want.OPTION:
                 unset = (each for each in _options(place) if each.name not in place.options)
                 prefix = next(filter(word.lower().startswith, PREFIXES), "")
@@ -152,6 +156,11 @@ class SqlCompleter(Completer):
         if "@" in word and name in names:
             names = self._cached(f"{name}@", tags)
         return dict.fromkeys(names, "model")
+
+    def _experiments(self) -> Choices:
+        store = self._console.session.settings.models
+        experiments = self._cached("experiments", lambda: open_store(store).experiments().all())
+        return {each.name: "running" if each.is_running else "stopped" for each in experiments}
 
     def _quoted(self, name: str) -> str:
         return self._console.session.database.spelled(name)

@@ -9,7 +9,12 @@ from sqlrec.verbs.table import VERBS
 
 _SQL_STARTS = ["SELECT", "FROM", "WITH", "CREATE", "INSERT", "UPDATE", "DELETE", "DESCRIBE"]
 # What the database takes after a word that also begins a statement of ours
-_SQL_AFTER = {"SHOW": ["TABLES"], "DROP": ["TABLE", "VIEW"], "ALTER": ["TABLE", "VIEW"]}
+_SQL_AFTER = {
+    "SHOW": ["TABLES"],
+    "START": ["TRANSACTION"],
+    "DROP": ["TABLE", "VIEW"],
+    "ALTER": ["TABLE", "VIEW"],
+}
 _COMMAND_STARTS = sorted({verb.keywords.split()[0] for verb in VERBS} - {"TO"})
 _QUERY_WORDS = [
     "FROM",

@@ -1,0 +1,224 @@
+"""SHOW EXPERIMENT: from the logged lists and events to the comparison of the arms."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from sqlrec_runtime.errors import count_of, listing, suggest
+from sqlrec_runtime.experiments.assignment import CONTROL, TREATMENT
+from sqlrec_runtime.experiments.comparison import (
+    WINS,
+    Comparison,
+    Design,
+    compare_arms,
+    compare_wins,
+)
+from sqlrec_runtime.experiments.logged import copy_log
+from sqlrec_runtime.experiments.moments import Moments
+from sqlrec_runtime.experiments.sums import Column, Metric, Question, add_up
+from sqlrec_runtime.live.store import LiveStore
+from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.lists.event_columns import kind_name
+from sqlrec_runtime.spec.options.declaration import OptionError
+from sqlrec_runtime.spec.options.experiments import MAX_METRICS, CompareOptions
+from sqlrec_runtime.spec.values.names import ColumnNames
+from sqlrec_runtime.store.experiments import Experiment
+
+VALUE = "value"
+LISTS = "lists"  # How many lists a user got. It is a metric only if it is asked for.
+_NO_KIND = "goal"  # For an event without a kind, if the model has no kinds either
+_IF_BROKEN = (
+    "Check that every server logs to this live store, and that neither arm's requests time out."
+)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`database` is an empty one, which it fills."""
+
+    experiment: Experiment
+    options: CompareOptions
+    database: duckdb.DuckDBPyConnection
+
+    def read(self, store: LiveStore | None, version_now: int | None) -> Comparison:
+        """`version_now` is the one that the control's alias names, while the experiment runs."""
+        copy_log(store, self.experiment, self.database)
+        counts_by_metric = self._name_kinds()
+        if self.experiment.method == "interleave":
+            comparison = self._of_interleaving()
+        else:
+            comparison = self._of_split(counts_by_metric)
+        return replace(comparison, notes=[*self._notes(version_now), *comparison.notes])
+
+    def _name_kinds(self) -> Counter[str]:
+        """Makes the table `kinds`. Returns each metric's count of events since the users' first lists."""
+        rows = self._rows("SELECT kind, count(*) FILTER (counts) FROM user_events GROUP BY kind")
+        roles = self.experiment.kinds
+        goal = next((name for name, role in roles.items() if role == "goal"), _NO_KIND)
+        names = [goal if kind is None else kind_name(kind) for kind, _ in rows]
+        kinds = {
+            "kind": pa.array([kind for kind, _ in rows], pa.string()),
+            "metric": pa.array(map(_metric_of, names), pa.string()),
+            "is_welcome": pa.array(
+                [roles.get(n) not in ("undo", "dislike") for n in names], "bool"
+            ),
+        }
+        self.database.from_arrow(pa.table(kinds)).create("kinds")
+        counts = Counter(dict.fromkeys(map(_metric_of, [goal, *roles]), 0))
+        for name, (_, count) in zip(names, rows, strict=True):
+            counts[_metric_of(name)] += count
+        return counts
+
+    def _of_split(self, counts_by_metric: Counter[str]) -> Comparison:
+        offered = [*sorted(counts_by_metric), VALUE, LISTS]
+        per = self.options.per and _bound("compare.per", self.options.per, offered)
+        seen = [name for name, count in counts_by_metric.most_common() if count]
+        names = [each for each in [*sorted(seen[: MAX_METRICS - 1]), VALUE] if each != per]
+        if self.options.metrics is not None:
+            names = [_bound("compare.metrics", each, offered) for each in self.options.metrics]
+        elif not names:
+            names = [LISTS]
+        units, moments = self._sums(list(dict.fromkeys(names)), per)
+        assert self.experiment.share is not None
+        shares = {CONTROL: 1 - self.experiment.share, TREATMENT: self.experiment.share}
+        design = Design(shares, CONTROL, self.options.final, "user", _IF_BROKEN)
+        comparison = compare_arms(units, moments, design)
+        if self.options.metrics is None and len(seen) >= MAX_METRICS:
+            comparison.warn(
+                f"Of {len(seen):,} kinds of event, these are the commonest. compare.metrics names others."
+            )
+        return comparison
+
+    def _sums(
+        self, names: list[str], per: str | None
+    ) -> tuple[dict[str, int], dict[str, dict[str, Moments]]]:
+        numbers = {name: n for n, name in enumerate(dict.fromkeys(filter(None, [*names, per])))}
+        self._add_up_each_user(list(numbers))
+
+        def during(name: str) -> Column:
+            return Column(name, f"during_{numbers[name]}")
+
+        # Where a metric is rare, a user's other events say more about it than its own past does.
+        activity = Column("events", "all_before")
+        metrics = [
+            Metric(
+                during(name),
+                during(per) if per else None,
+                (Column(name, f"before_{numbers[name]}"), activity),
+            )
+            for name in names
+        ]
+        sums = add_up(self._rows, Question("each_user", Column("arm", "arm"), metrics))
+        nobody = Moments.of_no_units()
+        return {arm: sums.units.get(arm, 0) for arm in (CONTROL, TREATMENT)}, {
+            name: {arm: by_arm.get(arm, nobody) for arm in (CONTROL, TREATMENT)}
+            for name, by_arm in sums.metrics.items()
+        }
+
+    def _add_up_each_user(self, names: list[str]) -> None:
+        """Makes the table `each_user`, in which a user with no events has zeros."""
+        columns = ["any_value(arm) AS arm", "count(*) FILTER (is_before)::DOUBLE AS all_before"]
+        kinds: list[str] = []
+        for number, name in enumerate(names):
+            if name == LISTS:
+                during = "any_value(lists)"
+                before = "0"
+            else:
+                if name == VALUE:
+                    amount = "value"
+                else:
+                    kinds.append(name)
+                    amount = f"(metric = ${len(kinds)})::INTEGER"
+                during = f"coalesce(sum({amount}) FILTER (counts), 0)"
+                before = f"coalesce(sum({amount}) FILTER (is_before), 0)"
+            columns += [
+                f"{during}::DOUBLE AS during_{number}",
+                f"{before}::DOUBLE AS before_{number}",
+            ]
+        self.database.execute(
+            f"""CREATE TABLE each_user AS SELECT {", ".join(columns)}
+            FROM users LEFT JOIN (
+                FROM user_events JOIN kinds ON user_events.kind IS NOT DISTINCT FROM kinds.kind
+            ) USING (user_id)
+            GROUP BY user_id""",
+            kinds,
+        )
+
+    def _of_interleaving(self) -> Comparison:
+        for option, is_given in (
+            ("compare.metrics", self.options.metrics not in (None, [WINS])),
+            ("compare.per", self.options.per is not None),
+        ):
+            if is_given:
+                message = f"Interleaving has one metric, {WINS}. Leave {option} out."
+                raise OptionError(option, message, in_value=False)
+        # An event goes to the list that it names, or else to the last one that showed its item.
+        ((of_control, of_treatment),) = self._rows(f"""
+            WITH placed AS (
+                SELECT user_id, request_id, time,
+                    unnest(from_json(items, '["VARCHAR"]')) AS item_id,
+                    unnest(from_json(item_arms, '["VARCHAR"]')) AS arm
+                FROM lists
+            ), credited AS (
+                SELECT e.user_id, if(named.request_id IS NULL, latest.arm, named.arm) AS arm
+                FROM user_events e
+                JOIN kinds ON e.kind IS NOT DISTINCT FROM kinds.kind
+                LEFT JOIN placed named ON named.request_id = e.request_id
+                    AND named.user_id = e.user_id AND named.item_id = e.item_id
+                ASOF LEFT JOIN placed latest ON latest.user_id = e.user_id
+                    AND latest.item_id = e.item_id AND latest.time <= e.happened_by
+                WHERE counts AND is_welcome
+            ), leads AS (
+                SELECT count(*) FILTER (arm = '{TREATMENT}') - count(*) FILTER (arm = '{CONTROL}') AS lead
+                FROM credited GROUP BY user_id
+            )
+            SELECT count(*) FILTER (lead < 0), count(*) FILTER (lead > 0) FROM leads""")
+        ((users,),) = self._rows("SELECT count(*) FROM users")
+        wins = {CONTROL: of_control, TREATMENT: of_treatment}
+        return compare_wins(wins, users, self.options.final)
+
+    def _notes(self, version_now: int | None) -> list[Notice]:
+        experiment = self.experiment
+        ((lists, of_treatment, failures, versions),) = self._rows(f"""
+            SELECT count(*), count(*) FILTER (arm != '{CONTROL}'), sum(treatment_failed),
+                list(DISTINCT version) FILTER (arm != '{TREATMENT}')
+            FROM lists""")
+        notes = []
+        if not lists:
+            text = (
+                f"No list of {experiment.name} has been logged. That takes a request with a user for "
+                f"{experiment.control}, to a server with --live and this live store."
+            )
+            notes.append(Notice(text))
+        if failures:
+            text = (
+                f"The treatment failed for {failures:,} of its {count_of(of_treatment, 'list')}, and "
+                "the server's log says why. Those users got the control's list and still count, so "
+                "the treatment's own effect may be larger than it seems here."
+            )
+            notes.append(Notice(text, warning=True))
+        served = {*(versions or ()), version_now or experiment.first_version}
+        if later := sorted(served - {experiment.first_version}):
+            text = (
+                f"{experiment.control} has moved during the experiment. The control was version "
+                f"{experiment.first_version} at first, and later {listing(later)}."
+            )
+            notes.append(Notice(text, warning=True))
+        return notes
+
+    def _rows(self, query: str) -> Sequence[Sequence[Any]]:
+        return self.database.execute(query).fetchall()
+
+
+def _metric_of(kind: str) -> str:
+    return f"{kind} events" if kind in (VALUE, LISTS) else kind
+
+
+def _bound(option: str, name: str, offered: list[str]) -> str:
+    if (metric := ColumnNames(offered).find(kind_name(name))) is None:
+        raise OptionError(option, f"No event has had the kind {name}.{suggest(name, offered)}")
+    return metric

@@ -1,0 +1,30 @@
+"""A DuckDB of a fixed size, for sums over any number of rows."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.parallel import THREADS
+from sqlrec_runtime.spec.values.sql import quiet_duckdb
+
+_MEGABYTES_FOR_A_THREAD = 250
+
+
+@contextmanager
+def scratch_database(folder: Path) -> Iterator[duckdb.DuckDBPyConnection]:
+    """What does not fit in its memory goes to `folder`."""
+    with quiet_duckdb(
+        threads=THREADS,
+        memory_limit=f"{max(THREADS, 2) * _MEGABYTES_FOR_A_THREAD}MB",
+        temp_directory=str(folder / "spilled"),
+        preserve_insertion_order=False,
+    ) as connection:
+        try:
+            yield connection
+        except duckdb.InterruptException:
+            raise KeyboardInterrupt from None
+        except duckdb.Error as error:
+            raise Error(f"The rows cannot be added up. {error}") from None

@@ -1,0 +1,179 @@
+"""The steps of TO COMPARE, from a query's rows to the comparison of its arms."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from sqlrec.compiler.options import blamed_on
+from sqlrec.interrupts import interruptible
+from sqlrec.statements.context import Context
+from sqlrec_runtime.errors import Error, count_of, listing, suggest
+from sqlrec_runtime.experiments.assignment import CONTROL
+from sqlrec_runtime.experiments.comparison import Comparison, Design, compare_arms
+from sqlrec_runtime.experiments.scratch_database import scratch_database
+from sqlrec_runtime.experiments.sums import Column, Metric, Question, Sums, add_up
+from sqlrec_runtime.scratch import scratch_folder
+from sqlrec_runtime.spec.events import Started
+from sqlrec_runtime.spec.options.declaration import OptionError
+from sqlrec_runtime.spec.options.experiments import MAX_METRICS, CompareOptions
+from sqlrec_runtime.spec.values.label_values import class_named
+from sqlrec_runtime.spec.values.names import ColumnNames
+
+
+class Roles(NamedTuple):
+    """What each named column is for, in the query's own spelling."""
+
+    arm: str
+    unit: str | None
+    per: str | None
+    before: list[str]
+    metrics: list[str] | None
+
+    @classmethod
+    def bound(cls, columns: list[str], arm: str, options: CompareOptions) -> "Roles":
+        names = ColumnNames(columns)
+        taken = {names.bind(arm): "the arm"}
+
+        def bind(option: str, typed: Sequence[str | None]) -> list[str]:
+            with blamed_on(option):
+                bound = list(dict.fromkeys(map(names.bind, filter(None, typed))))
+                for name in bound:
+                    if taken.setdefault(name, f"in {option}") != f"in {option}":
+                        raise Error(f"{name} is {taken[name]} already. A column has one role.")
+            return bound
+
+        return cls(
+            arm=names.bind(arm),
+            unit=next(iter(bind("compare.unit", [options.unit])), None),
+            per=next(iter(bind("compare.per", [options.per])), None),
+            before=bind("compare.before", options.before),
+            metrics=options.metrics and bind("compare.metrics", options.metrics),
+        )
+
+
+class _Rows(NamedTuple):
+    query: str
+    execute: Callable[[str], pa.Table]
+
+
+def compare_rows(
+    context: Context, query: str, columns: list[str], roles: Roles, options: CompareOptions
+) -> Comparison:
+    with _rows_to_add_up(context, query) as rows:
+        # The columns go by their places, so that no name of the user's needs quoting.
+        places = {name: f"c{place}" for place, name in enumerate(columns)}
+        source = f"({rows.query}\n) AS compared({', '.join(places.values())})"
+        schema = rows.execute(f"SELECT * FROM {source} LIMIT 0").schema
+        types = dict(zip(columns, schema.types, strict=True))
+        question = _question(source, roles, places, types)
+        context.emit(Started("Adding up the rows"))
+        sums = add_up(lambda sql: _as_tuples(rows.execute(sql)), question)
+    arms = sorted(sums.units, key=float if _is_number(types[roles.arm]) else _as_in_a_dictionary)
+    _require_two_arms(arms, roles, sums)
+    shares = options.shares or [1.0] * len(arms)
+    if len(shares) != len(arms):
+        raise OptionError(
+            "compare.shares",
+            f"compare.shares has {len(shares)} shares, and {roles.arm} has {len(arms)} arms: "
+            f"{listing(arms)}. Give one for each, in that order.",
+        )
+    design = Design(dict(zip(arms, shares, strict=True)), _control(arms, options), options.final)
+    comparison = compare_arms(sums.units, sums.metrics, design)
+    if sums.left_out_rows:
+        comparison.warn(
+            f"The comparison leaves out {count_of(sums.left_out_rows, 'row')} where "
+            f"{' or '.join(filter(None, (roles.arm, roles.unit)))} is NULL."
+        )
+    return comparison
+
+
+@contextmanager
+def _rows_to_add_up(context: Context, query: str) -> Iterator[_Rows]:
+    """The query in its own database if that can add its rows up, or else its stage in DuckDB."""
+    database = context.database
+    if database.sums_in_place:
+        yield _Rows(query, lambda sql: database.execute(sql).arrow())
+        return
+    with scratch_folder(context.jobs) as folder:
+        stage = context.stage(query, folder / "compared.parquet")
+        with scratch_database(folder) as duckdb:
+            stage.open_in(duckdb)
+
+            def execute(sql: str) -> pa.Table:
+                return interruptible(lambda: duckdb.sql(sql).to_arrow_table(), duckdb.interrupt)
+
+            yield _Rows(stage.select(), execute)
+
+
+def _question(
+    source: str, roles: Roles, places: dict[str, str], types: dict[str, pa.DataType]
+) -> Question:
+    def number(option: str, name: str) -> Column:
+        sql = places[name]
+        if pa.types.is_boolean(types[name]):
+            sql = f"CAST({sql} AS INTEGER)"
+        elif not _is_number(types[name]):
+            message = f"{name} holds no numbers or booleans. Cast it in the query, or leave it out."
+            raise OptionError(option, message)
+        return Column(name, f"CAST({sql} AS DOUBLE PRECISION)")
+
+    per = None if roles.per is None else number("compare.per", roles.per)
+    before = tuple(number("compare.before", name) for name in roles.before)
+    names = roles.metrics or _other_numbers(roles, types)
+    metrics = [Metric(number("compare.metrics", name), per, before) for name in names]
+    unit = None if roles.unit is None else Column(roles.unit, places[roles.unit])
+    return Question(source, Column(roles.arm, places[roles.arm]), metrics, unit)
+
+
+def _other_numbers(roles: Roles, types: dict[str, pa.DataType]) -> list[str]:
+    taken = {roles.arm, roles.unit, roles.per, *roles.before}
+    names = [
+        name
+        for name, kind in types.items()
+        if name not in taken and (_is_number(kind) or pa.types.is_boolean(kind))
+    ]
+    if not names:
+        raise Error("The query has no other numeric or boolean column. Select a metric to compare.")
+    if len(names) > MAX_METRICS:
+        raise Error(
+            f"The query has {len(names):,} metrics, and the limit is {MAX_METRICS}. Name those to "
+            "compare in compare.metrics."
+        )
+    return names
+
+
+def _require_two_arms(arms: list[str], roles: Roles, sums: Sums) -> None:
+    if len(arms) == 1:
+        raise Error(
+            f"{roles.arm} has only one arm, {arms[0][:60]}, and a comparison needs two. Check the "
+            "query's filters and joins."
+        )
+    if not arms and sums.left_out_rows:
+        columns = " or ".join(filter(None, (roles.arm, roles.unit)))
+        raise Error(f"{columns} is NULL in every row. Check the query's joins.")
+    if not arms:
+        raise Error("The query returned no rows to compare. Check its filters and joins.")
+
+
+def _control(arms: list[str], options: CompareOptions) -> str:
+    named = CONTROL if options.control is None else options.control
+    in_any_case = (arm for arm in arms if arm.casefold() == named.casefold())
+    if (arm := class_named(list(arms), named)) is not None or (arm := next(in_any_case, None)):
+        return str(arm)
+    if options.control is not None:
+        raise OptionError("compare.control", f"No row has the arm {named}.{suggest(named, arms)}")
+    return arms[0]
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+
+
+def _as_in_a_dictionary(name: str) -> Any:
+    return name.casefold(), name
+
+
+def _as_tuples(table: pa.Table) -> list[tuple[Any, ...]]:
+    return list(zip(*(column.to_pylist() for column in table.columns), strict=True))
