@@ -1,4 +1,4 @@
-"""TO RUN and TO MAXIMIZE write through each kind of database."""
+"""TO RUN, TO MAXIMIZE and TO COMPARE work through each kind of database."""
 
 from dataclasses import replace
 
@@ -49,3 +49,28 @@ def test_from_a_warehouse_through_a_stage(open_db, kind, tmp_path):
         WITH variables = 'x(a)', var_type = Integers INTO plan""")
     assert db.rows("SELECT * FROM plan ORDER BY a") == [{"a": 1, "x": 2}, {"a": 3, "x": 4}]
     assert not list((tmp_path / "stage").iterdir())
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        *("sqlite", "postgres", "mariadb", "clickhouse"),
+        *(
+            pytest.param(k, marks=pytest.mark.long)
+            for k in ("generic", "maxcompute", "hive", "spark")
+        ),
+    ],
+)
+def test_to_compare_gives_what_it_gives_on_duckdb(open_db, kind):
+    # To MySQL, these arms would be one, and so would these users.
+    rows = " UNION ALL ".join(
+        f"SELECT '{'aA'[n % 2]}' AS arm, '{'uU'[n % 2]}{n % 10 // 2}' AS who, {n % 3} > 0 AS bought, "
+        f"{n * n % 7 if n else 'NULL'} AS clicks, {n % 4}.25 AS spend, {n % 10 * 3 % 7} AS past"
+        for n in range(20)
+    )
+    db, reference = open_db(kind), open_db("duckdb")
+    for options in ("compare.final = true", "compare.unit = who, compare.per = spend"):
+        statement = f"{rows} TO COMPARE arm WITH {options}, compare.before = past"
+        expected = [pytest.approx(row) for row in reference.rows(statement)]
+        assert db.rows(f"{statement} INTO report") == expected
+    assert db.value("SELECT count(*) FROM report") == 4

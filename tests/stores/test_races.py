@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pytest
 
 from sqlrec import Error
 from sqlrec_runtime.store import lease, sweeper
+from sqlrec_runtime.store.experiments import Experiment
 from sqlrec_runtime.store.store import ModelStore, open_blobs, open_store
 from stored_models import METADATA, data_files, drop, read, save, unfinished
 from support import wait_until
@@ -74,6 +76,55 @@ def test_of_a_drop_and_an_alias_exactly_one_wins(location, pair):
         for store in interleavings(location, *pair)
     }
     assert outcomes <= {(1, 1, 2), (None, 2)} and (None, 2) in outcomes
+
+
+def start_experiment(store, name="spring"):
+    experiment = Experiment(
+        name=name,
+        control="m@prod",
+        first_version=2,
+        treatment="m@1",
+        ranker=None,
+        options={},
+        method="split",
+        share=0.5,
+        kinds={},
+        started=0,
+    )
+    store.aliases("m").point("prod", 2)
+    store.experiments().start(experiment)
+
+
+def drop_the_first(store):
+    drop(store, "m@1")
+
+
+@folder_only
+@pytest.mark.parametrize("dropping", [prune, drop_the_first])
+def test_of_a_drop_and_an_experiment_exactly_one_wins(location, dropping):
+    outcomes = {
+        (len(store.experiments().all()), *store.versions("m"))
+        for order, pair in enumerate([(start_experiment, dropping), (dropping, start_experiment)])
+        for store in interleavings(f"{location}/{order}", *pair)
+    }
+    assert outcomes == {(1, 1, 2), (0, 2)}
+
+
+def test_of_many_experiments_on_one_alias_exactly_one_starts(location, store):
+    save(store, b"base"), save(store)
+
+    def start(name):
+        with suppress(Error):
+            start_experiment(open_store(location), name)
+            return name
+
+    with ThreadPoolExecutor(4) as pool:
+        (winner,) = filter(None, pool.map(start, "abcd"))
+    log = store.experiments()
+    assert [each.name for each in log.running()] == [winner]
+    assert (store.keep_newest("m", 1), store.names()) == ([], ["m"])
+    store.experiments().stop(winner)
+    assert (log.running(), store.keep_newest("m", 1)) == ([], [1])
 
 
 @folder_only
