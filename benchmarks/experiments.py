@@ -19,7 +19,9 @@ from sqlrec.database.base import Stage, Write
 
 ROWS = 10_000_000
 ROUNDS = 5
-SHOPPERS = 12_000  # In each experiment
+SHOPPERS = 20_000  # In each experiment
+MOST_VISITS = (2, 40)  # Of one shopper
+METHODS = ("split", "interleave")
 # A million users, with ten rows each
 VISITS = f"""SELECT hash(n) % 1000000 AS hashed, hashed::INT AS user_id,
     if(hash(user_id) % 2 = 0, 'control', 'treatment') AS arm, (hash(n, 1) % 50 = 0)::INT AS clicked,
@@ -77,6 +79,7 @@ def speed(folder: Path) -> None:
                     ours, plain = in_turn(session, pair, ROUNDS if database == "DuckDB" else 1)
                     cells = f"{ours:.2f} | {plain:.2f} | {ours / plain:.1f}x"
                     print(f"| {database} | {title} | {cells} |", flush=True)
+    print()
 
 
 def users_needed(result: sqlrec.Result) -> tuple[float, float]:
@@ -88,49 +91,48 @@ def users_needed(result: sqlrec.Result) -> tuple[float, float]:
 
 def efficiency(folder: Path) -> None:
     """The control knows the shoppers' tastes from a noisier log than the treatment's."""
-    noisier = {"slightly": 45, "clearly": 60}
-    users = 2 * len(noisier) * SHOPPERS
-    home = {"SQLREC_HOME": str(folder / "home")}
-    os.environ |= home
+    plans = [(most_visits, method) for most_visits in MOST_VISITS for method in METHODS]
+    os.environ["SQLREC_HOME"] = str(folder / "home")
     with sqlrec.connect(":memory:") as session:
         session.listener = lambda _: None
-        for table, off_taste in {"clean": 30, **noisier}.items():
-            session.sql(shoppers.sales(table, users, off_taste))
-            session.sql(f"FROM {table} TO TRAIN ItemKNN {IDS} INTO {table}")
-        names = [(model, method) for model in noisier for method in ("split", "interleave")]
-        for model, method in names:
-            session.sql(f"""ALTER MODEL {model} SET ALIAS {method};
-                START EXPERIMENT {model}_{method} ON {model}@{method} USING clean
-                WITH experiment.method = {method}""")
+        for model, off_taste in (("clean", 30), ("noisy", 55)):
+            session.sql(shoppers.sales(model, len(plans) * SHOPPERS, off_taste))
+            session.sql(f"FROM {model} TO TRAIN ItemKNN {IDS} INTO {model}")
+        for most_visits, method in plans:
+            name = f"{method}_{most_visits}"
+            session.sql(f"""ALTER MODEL noisy SET ALIAS {name};
+                START EXPERIMENT {name} ON noisy@{name} USING clean WITH experiment.method = {method}""")
         with (
             running([*SQLREC, "serve", "--live", "--workers", "2", "--port"], folder) as port,
             httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60) as http,
         ):
-            for number, (model, method) in enumerate(names):
-                first = number * SHOPPERS
-                shoppers.shop(http, f"{model}@{method}", range(first, first + SHOPPERS))
-            time.sleep(1)
-            print("\n| Treatment | Lift in clicks | Users for a split | For interleaving | Ratio |")
-            print("|---|--:|--:|--:|--:|")
-            for model in noisier:
-                split, merged = (
-                    session.sql(f"SHOW EXPERIMENT {model}_{method} WITH compare.final = true")
-                    for method in ("split", "interleave")
-                )
-                needs = [users_needed(split), users_needed(merged)]
-                cells = " | ".join(f"{count:,.0f} (z = {z_score:.1f})" for count, z_score in needs)
-                lift = split.rows()[1]["lift"]
-                print(
-                    f"| {model} better | {lift:+.1%} | {cells} | {needs[0][0] / needs[1][0]:.1f}x |"
-                )
+            for number, (most_visits, method) in enumerate(plans):
+                users = range(number * SHOPPERS, (number + 1) * SHOPPERS)
+                shoppers.shop(http, f"noisy@{method}_{most_visits}", users, most_visits=most_visits)
+            time.sleep(1)  # For the last lists to be logged
+            print_needs(session)
             list_times(port)
+
+
+def print_needs(session: sqlrec.Session) -> None:
+    print("| Most visits | Lift in clicks | Users for a split | For interleaving | Ratio |")
+    print("|--:|--:|--:|--:|--:|")
+    for most_visits in MOST_VISITS:
+        split, merged = (
+            session.sql(f"SHOW EXPERIMENT {method}_{most_visits} WITH compare.final = true")
+            for method in METHODS
+        )
+        needs = [users_needed(split), users_needed(merged)]
+        cells = " | ".join(f"{count:,.0f} (z = {z_score:.1f})" for count, z_score in needs)
+        lift = split.rows()[1]["lift"]
+        print(f"| {most_visits} | {lift:+.1%} | {cells} | {needs[0][0] / needs[1][0]:.1f}x |")
 
 
 def list_times(port: int) -> None:
     paths = {
-        "No experiment": "clearly",
-        "A split": "clearly@split",
-        "Interleaved": "clearly@interleave",
+        "No experiment": "noisy",
+        "A split": "noisy@split_2",
+        "Interleaved": "noisy@interleave_2",
     }
     bodies = [{"user": user} for user in range(2000)]
     times: dict[str, list[float]] = {title: [] for title in paths}

@@ -20,13 +20,20 @@ def sales(table: str, users: int, off_taste: int) -> str:
 
 
 def shop(
-    http: httpx.Client, model: str, users: Iterable[int], has_taste: bool = True, visits: int = 2
+    http: httpx.Client,
+    model: str,
+    users: Iterable[int],
+    has_taste: bool = True,
+    most_visits: int = 2,
 ) -> None:
-    """Shoppers look less at later places, and some click far more readily than others."""
+    """Shoppers look less at later places, and some click far more readily than others.
+
+    Half of them come once, and one in n comes at least n times.
+    """
     for user in users:
         chance = random.Random(user)
         eagerness = chance.betavariate(1.5, 3)
-        for _ in range(chance.randint(1, visits)):
+        for _ in range(min(int(chance.paretovariate(1)), most_visits)):
             body = {"user": user, "k": LIST_LENGTH}
             reply = http.post(f"/v1/models/{model}:recommend", json=body).raise_for_status().json()
             clicks = []

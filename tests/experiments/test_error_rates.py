@@ -80,7 +80,7 @@ def test_no_difference_hardly_ever_gets_a_verdict(metric, share):
         )
         for seed in range(EXPERIMENTS)
     )
-    print(metric.__name__, share, wrong)
+    print(f"{metric.__name__} at {share}: {wrong} got a verdict")
     assert wrong <= 0.05 * EXPERIMENTS
 
 
@@ -93,7 +93,7 @@ def test_all_intervals_of_an_experiment_hold_a_planted_difference(metric, share)
         rows = [judged(*look, share) for look in looks_at_one(metric, seed, share, 2)]
         held += all(row.low is None or row.low <= truth <= row.high for row in rows)
         found += rows[-1].verdict == "higher"
-    print(metric.__name__, share, held, found)
+    print(f"{metric.__name__} at {share}: {held} held the difference, and {found} found it")
     assert held >= 0.95 * EXPERIMENTS
     if share == 0.5:
         assert found >= 0.6 * EXPERIMENTS

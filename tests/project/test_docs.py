@@ -47,12 +47,16 @@ def test_examples_run(db, page, monkeypatch, tmp_path, warm_worker):
     monkeypatch.setenv("SQLREC_HOME", str(db.settings.home))
     db.sql(QUICKSTART.partition(";\n")[0].replace("range(60000)", "range(0, 60000, 8)"))
     examples = re.findall(r"```(sql|python|console)\n(.*?)```", page.read_text(), re.DOTALL)
+    server = None
     with ExitStack() as servers:
         for language, text in examples:
             if language == "sql":
                 db.sql(text)
             elif language == "python":
-                done = subprocess.run([sys.executable, "-c", text], capture_output=True, text=True)
+                script = text.replace("http://localhost:8501/", server.url) if server else text
+                done = subprocess.run(
+                    [sys.executable, "-c", script], capture_output=True, text=True
+                )
                 assert done.returncode == 0, done.stderr
             commands = text.splitlines() if language == "console" else ()
             for program, *arguments in (shlex.split(line.removeprefix("$ ")) for line in commands):
