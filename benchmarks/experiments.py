@@ -23,7 +23,7 @@ SHOPPERS = 20_000  # In each experiment
 MOST_VISITS = (2, 40)  # Of one shopper
 METHODS = ("split", "interleave")
 # A million users, with ten rows each
-VISITS = f"""SELECT hash(n) % 1000000 AS hashed, hashed::INT AS user_id,
+VISITS = f"""SELECT n AS visit_id, hash(n) % 1000000 AS hashed, hashed::INT AS user_id,
     if(hash(user_id) % 2 = 0, 'control', 'treatment') AS arm, (hash(n, 1) % 50 = 0)::INT AS clicked,
     if(hash(n, 2) % 20 = 0, hash(n, 3) % 10000 / 100, 0) AS spend, hash(user_id, 4) % 1000 / 10 AS history
 FROM range({ROWS}) t(n)"""
@@ -38,6 +38,10 @@ WORKLOADS = {
     "With `compare.before`": (
         f"{COMPARE}, compare.before = history",
         f"{MEANS}, avg(history) FROM visits GROUP BY arm",
+    ),
+    "With a unit for each row": (
+        f"{COMPARE}, compare.unit = visit_id",
+        f"{MEANS} FROM ({OF_USERS.replace('user_id', 'visit_id')}) AS units GROUP BY arm",
     ),
     "With `compare.unit`": (
         f"{COMPARE}, compare.unit = user_id",

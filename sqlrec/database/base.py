@@ -203,6 +203,7 @@ class Database(ABC):
     loads_while_scoring = False
     # Whether it reads the SQL of TO COMPARE, and tells texts apart as exactly as a stage would
     sums_in_place = False
+    uses_our_memory = False  # Whether its queries take this process's memory, with no low limit
     # Asked before a write copies rows that it would replace. Without it, the answer is yes.
     confirm: Callable[[str], bool] | None = None
 

@@ -58,6 +58,7 @@ GROUP BY path, kind ORDER BY len(path), path
 class DuckDB(SafeguardedDatabase):
     dialect = "duckdb"
     sums_in_place = True
+    uses_our_memory = True
 
     def __init__(self, source: DataSource, lock_timeout: float, emit: Listener) -> None:
         super().__init__(emit)

@@ -68,7 +68,9 @@ def may_be_query(sql: str) -> bool:
 
 
 def near_miss(sql: str, complaint: str, verbs: Grammars) -> str:
-    """A hint for SQL that the database could not parse, and that may have been meant for us."""
+    """A hint for SQL that the database refused, and that may have been meant for us."""
+    if re.fullmatch(r"\s*SHOW\s+EXPERIMENT\s*", sql, re.I):
+        return "\nDid you mean SHOW EXPERIMENTS, or SHOW EXPERIMENT name?"
     if "syntax" not in complaint.lower():
         return ""
     if re.match(r"\s*SHOW\s+MODEL\b", sql, re.I):

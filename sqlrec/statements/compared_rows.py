@@ -1,25 +1,32 @@
 """The steps of TO COMPARE, from a query's rows to the comparison of its arms."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from sqlrec.compiler.options import blamed_on
+from sqlrec.database.base import Database
 from sqlrec.interrupts import interruptible
 from sqlrec.statements.context import Context
 from sqlrec_runtime.errors import Error, count_of, listing, suggest
 from sqlrec_runtime.experiments.assignment import CONTROL
 from sqlrec_runtime.experiments.comparison import Comparison, Design, compare_arms
+from sqlrec_runtime.experiments.moments import chance_of_head_starts
 from sqlrec_runtime.experiments.scratch_database import scratch_database
-from sqlrec_runtime.experiments.sums import Column, Metric, Question, Sums, add_up
+from sqlrec_runtime.experiments.sums import Column, Metric, Question, Sums, add_up, most_sums
 from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.events import Started
 from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.spec.options.experiments import MAX_METRICS, CompareOptions
-from sqlrec_runtime.spec.values.label_values import class_named
+from sqlrec_runtime.spec.values.label_values import class_key
 from sqlrec_runtime.spec.values.names import ColumnNames
+
+_MOST_COLUMNS_OF_A_SERVER = 1600  # PostgreSQL's result has at most 1,664.
+_MOST_UNITS_IN_MEMORY = 1_500_000  # DuckDB takes some 150 bytes for each.
+_UNLIKELY_HEAD_START = 1e-4
+_NO_ROWS = "The query returned no rows to compare. Check its filters and joins."
 
 
 class Roles(NamedTuple):
@@ -54,6 +61,8 @@ class Roles(NamedTuple):
 
 
 class _Rows(NamedTuple):
+    """A query's rows, in a database that can add them up."""
+
     query: str
     execute: Callable[[str], pa.Table]
 
@@ -61,16 +70,8 @@ class _Rows(NamedTuple):
 def compare_rows(
     context: Context, query: str, columns: list[str], roles: Roles, options: CompareOptions
 ) -> Comparison:
-    with _rows_to_add_up(context, query) as rows:
-        # The columns go by their places, so that no name of the user's needs quoting.
-        places = {name: f"c{place}" for place, name in enumerate(columns)}
-        source = f"({rows.query}\n) AS compared({', '.join(places.values())})"
-        schema = rows.execute(f"SELECT * FROM {source} LIMIT 0").schema
-        types = dict(zip(columns, schema.types, strict=True))
-        question = _question(source, roles, places, types)
-        context.emit(Started("Adding up the rows"))
-        sums = add_up(lambda sql: _as_tuples(rows.execute(sql)), question)
-    arms = sorted(sums.units, key=float if _is_number(types[roles.arm]) else _as_in_a_dictionary)
+    sums, are_arms_numbers = _added_up(context, query, columns, roles)
+    arms = sorted(sums.units, key=float if are_arms_numbers else _as_in_a_dictionary)
     _require_two_arms(arms, roles, sums)
     shares = options.shares or [1.0] * len(arms)
     if len(shares) != len(arms):
@@ -81,23 +82,49 @@ def compare_rows(
         )
     design = Design(dict(zip(arms, shares, strict=True)), _control(arms, options), options.final)
     comparison = compare_arms(sums.units, sums.metrics, design)
+    _check_before(sums, roles, comparison)
     if sums.left_out_rows:
         comparison.warn(
             f"The comparison leaves out {count_of(sums.left_out_rows, 'row')} where "
             f"{' or '.join(filter(None, (roles.arm, roles.unit)))} is NULL."
         )
+    for name, count in sums.nulls_in_ratios.items():
+        comparison.warn(
+            f"{name} is NULL for {count_of(count, 'unit')}, and counts as 0 there, as in sum. If it "
+            "is unknown, leave those rows out."
+        )
     return comparison
 
 
-@contextmanager
-def _rows_to_add_up(context: Context, query: str) -> Iterator[_Rows]:
-    """The query in its own database if that can add its rows up, or else its stage in DuckDB."""
+def _added_up(context: Context, query: str, columns: list[str], roles: Roles) -> tuple[Sums, bool]:
+    """Also says whether the arms are numbers."""
     database = context.database
-    if database.sums_in_place:
-        yield _Rows(query, lambda sql: database.execute(sql).arrow())
-        return
+    with ExitStack() as held:
+        rows = _Rows(query, lambda sql: database.execute(sql).arrow())
+        question = _question(rows, columns, roles) if database.sums_in_place else None
+        if question is None or _is_too_large(question, rows, database):
+            rows = held.enter_context(_staged(context, query))
+            question = _question(rows, columns, roles)
+        context.emit(Started("Adding up the rows"))
+        return add_up(lambda sql: _as_tuples(rows.execute(sql)), question), question.arm.is_number
+
+
+def _is_too_large(question: Question, rows: _Rows, database: Database) -> bool:
+    if not database.uses_our_memory:
+        return most_sums(question) > _MOST_COLUMNS_OF_A_SERVER
+    if question.unit is None:
+        return False
+    count = f"SELECT approx_count_distinct({question.unit.sql}) FROM {question.source}"
+    ((units,),) = _as_tuples(rows.execute(count))
+    return bool(units > _MOST_UNITS_IN_MEMORY)
+
+
+@contextmanager
+def _staged(context: Context, query: str) -> Iterator[_Rows]:
     with scratch_folder(context.jobs) as folder:
         stage = context.stage(query, folder / "compared.parquet")
+        if not stage.rows:  # Some databases then give its columns no types.
+            raise Error(_NO_ROWS)
         with scratch_database(folder) as duckdb:
             stage.open_in(duckdb)
 
@@ -107,24 +134,31 @@ def _rows_to_add_up(context: Context, query: str) -> Iterator[_Rows]:
             yield _Rows(stage.select(), execute)
 
 
-def _question(
-    source: str, roles: Roles, places: dict[str, str], types: dict[str, pa.DataType]
-) -> Question:
+def _question(rows: _Rows, columns: list[str], roles: Roles) -> Question:
+    # The columns go by their places, so that no name of the user's needs quoting.
+    places = {name: f"c{place}" for place, name in enumerate(columns)}
+    source = f"({rows.query}\n) AS compared({', '.join(places.values())})"
+    schema = rows.execute(f"SELECT * FROM {source} LIMIT 0").schema
+    types = dict(zip(columns, schema.types, strict=True))
+
     def number(option: str, name: str) -> Column:
         sql = places[name]
         if pa.types.is_boolean(types[name]):
             sql = f"CAST({sql} AS INTEGER)"
         elif not _is_number(types[name]):
-            message = f"{name} holds no numbers or booleans. Cast it in the query, or leave it out."
+            message = (
+                f"Not all of {name} is numbers or booleans. Cast it in the query, or leave it out."
+            )
             raise OptionError(option, message)
-        return Column(name, f"CAST({sql} AS DOUBLE PRECISION)")
+        return Column(name, f"CAST({sql} AS DOUBLE PRECISION)", is_number=True)
 
     per = None if roles.per is None else number("compare.per", roles.per)
     before = tuple(number("compare.before", name) for name in roles.before)
     names = roles.metrics or _other_numbers(roles, types)
     metrics = [Metric(number("compare.metrics", name), per, before) for name in names]
     unit = None if roles.unit is None else Column(roles.unit, places[roles.unit])
-    return Question(source, Column(roles.arm, places[roles.arm]), metrics, unit)
+    arm = Column(roles.arm, places[roles.arm], _is_number(types[roles.arm]))
+    return Question(source, arm, metrics, unit)
 
 
 def _other_numbers(roles: Roles, types: dict[str, pa.DataType]) -> list[str]:
@@ -154,17 +188,41 @@ def _require_two_arms(arms: list[str], roles: Roles, sums: Sums) -> None:
         columns = " or ".join(filter(None, (roles.arm, roles.unit)))
         raise Error(f"{columns} is NULL in every row. Check the query's joins.")
     if not arms:
-        raise Error("The query returned no rows to compare. Check its filters and joins.")
+        raise Error(_NO_ROWS)
 
 
 def _control(arms: list[str], options: CompareOptions) -> str:
     named = CONTROL if options.control is None else options.control
-    in_any_case = (arm for arm in arms if arm.casefold() == named.casefold())
-    if (arm := class_named(list(arms), named)) is not None or (arm := next(in_any_case, None)):
-        return str(arm)
+    for key in (str, class_key, str.casefold, _as_number):
+        if matches := [arm for arm in arms if key(arm) == key(named)]:
+            return matches[0]
     if options.control is not None:
         raise OptionError("compare.control", f"No row has the arm {named}.{suggest(named, arms)}")
     return arms[0]
+
+
+def _check_before(sums: Sums, roles: Roles, comparison: Comparison) -> None:
+    """A column that the arm has changed would take the very difference out."""
+    fullest = max(sums.metrics.values(), key=lambda arms: sum(arm.units for arm in arms.values()))
+    for name, p_value in zip(roles.before, chance_of_head_starts(fullest.values()), strict=False):
+        if p_value >= _UNLIKELY_HEAD_START:
+            continue
+        if name in sums.summed_before:
+            raise OptionError(
+                "compare.before",
+                f"{name} differs among a unit's rows, so it was summed, and its sums differ between the "
+                "arms by more than chance. Select each unit's one value from before the experiment.",
+            )
+        comparison.warn(
+            f"{name} differs between the arms by more than chance. Unless it is from before the "
+            "experiment, and the arms were drawn at random, the differences are wrong."
+        )
+
+
+def _as_number(text: str) -> float | str:
+    with suppress(ValueError):
+        return float(text)
+    return text
 
 
 def _is_number(kind: pa.DataType) -> bool:

@@ -1,5 +1,6 @@
 """ALTER MODEL."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -11,6 +12,8 @@ from sqlrec.language.splitter import may_be_query
 from sqlrec.result import Result
 from sqlrec.statements.context import Context
 from sqlrec.statements.model_verb import StoreVerb
+from sqlrec_runtime.errors import Error
+from sqlrec_runtime.spec.events import Notice
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,15 +71,19 @@ class AlterModel(StoreVerb):
             aliases = store.aliases(ref.name)
         if not self.drop:
             aliases.point(alias, version)
+            with suppress(Error):  # A rollback must work even if the experiments cannot be read.
+                if experiment := store.experiments().running_on(f"{ref.name}@{alias}"):
+                    context.emit(
+                        Notice(f"This is the control of the running experiment {experiment.name}.")
+                    )
             return Result(message=f"{ref.name}@{alias} is now version {version}.")
         target = aliases.current().get(alias)
-        for experiment in store.experiments().running():
-            if experiment.control == f"{ref.name}@{alias}":
-                message = (
-                    f"The experiment {experiment.name} runs on {experiment.control}. "
-                    f"STOP EXPERIMENT {experiment.name} first."
-                )
-                raise self.source.error(message, self.alias.span)
+        if experiment := store.experiments().running_on(f"{ref.name}@{alias}"):
+            message = (
+                f"The experiment {experiment.name} runs on {experiment.control}. "
+                f"STOP EXPERIMENT {experiment.name} first."
+            )
+            raise self.source.error(message, self.alias.span)
         is_its_own = target is not None and (ref.is_bare or target == version)
         if not (is_its_own and aliases.move(alias, None, expected=target)):
             raise self.source.error(f"{ref} has no alias {alias}.", self.alias.span)

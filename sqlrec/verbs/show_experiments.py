@@ -14,8 +14,8 @@ from sqlrec.statements.context import Context
 from sqlrec.statements.model_verb import OptionsVerb
 from sqlrec.verbs.show import Show
 from sqlrec_runtime.scratch import scratch_folder
-from sqlrec_runtime.spec.options.declaration import Groups, read_group
-from sqlrec_runtime.spec.options.experiments import CompareOptions, ResultOptions
+from sqlrec_runtime.spec.options.declaration import Groups
+from sqlrec_runtime.spec.options.experiments import ResultOptions
 from sqlrec_runtime.spec.values.moments import SECOND
 from sqlrec_runtime.store.experiments import Experiment
 from sqlrec_runtime.store.references import ModelRef
@@ -64,7 +64,7 @@ class ShowExperiment(OptionsVerb):
 
     @classmethod
     def help_topics(cls) -> dict[str, Groups]:
-        return {}  # Its options are among those of TO COMPARE.
+        return {"show experiment": cls.option_groups}
 
     @classmethod
     def parse(cls, cursor: Cursor) -> Self:
@@ -86,7 +86,7 @@ class ShowExperiment(OptionsVerb):
         if experiment.is_running:
             control = ModelRef.parse(experiment.control)
             version_now = models.aliases(control.name).current().get(str(control.alias))
-        options = read_group(CompareOptions, "compare.", self.values)
+        options = self.settings(ResultOptions)
         with (
             context.existing_live_store(self.source, self.into) as live_store,
             at(self.source, self.name, self.options),

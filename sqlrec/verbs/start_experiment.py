@@ -15,10 +15,10 @@ from sqlrec_runtime.catalog.checks import check_ranker
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.lists.event_columns import EventColumns
-from sqlrec_runtime.spec.lists.rules import Rules, is_of_the_first_stage
+from sqlrec_runtime.spec.lists.rules import Rules
 from sqlrec_runtime.spec.models.list_checks import Asked, check_recommending, event_columns
 from sqlrec_runtime.spec.options.declaration import Groups, OptionError, names_in, read_group
-from sqlrec_runtime.spec.options.experiments import TREATMENT_GROUPS, ExperimentOptions, FeedOptions
+from sqlrec_runtime.spec.options.experiments import TREATMENT_GROUPS, ExperimentOptions
 from sqlrec_runtime.spec.options.verbs import RecommendOptions
 from sqlrec_runtime.spec.outputs import ranked_label
 from sqlrec_runtime.spec.values.moments import wall_clock
@@ -46,7 +46,7 @@ class StartExperiment(OptionsVerb):
 
     @classmethod
     def help_topics(cls) -> dict[str, Groups]:
-        return {"experiment": [cls.option_groups[0], ("recommend.", FeedOptions)]}
+        return {"experiment": cls.option_groups}
 
     @classmethod
     def parse(cls, cursor: Cursor) -> Self:
@@ -80,6 +80,8 @@ class StartExperiment(OptionsVerb):
         return notices
 
     def run(self, context: Context) -> Result:
+        from sqlrec.statements.treatment_risks import risks_of  # It imports Arrow.
+
         source = self.source
         control_ref = model_ref(source, self.control)
         control = context.open_model(source, self.control)
@@ -88,6 +90,7 @@ class StartExperiment(OptionsVerb):
         with at(source, self.control):
             ids = _ids_of(control)
         self._check_treatment(control, treatment, ranker)
+        risks = list(risks_of(control, treatment, ranker, self._rules))
         settings = self.settings(ExperimentOptions)
         # A test of only a ranker or options stays one when the alias moves.
         follows_control = model_ref(source, self.treatment) == control_ref
@@ -107,11 +110,8 @@ class StartExperiment(OptionsVerb):
             context.store().experiments().start(experiment)
         if str(treatment) == str(control) and not (ranker or experiment.options):
             context.emit(Notice(f"Both arms get {control}, so this tests the set-up alone."))
-        if outside := self._columns_from_outside(treatment, ranker):
-            context.warn(
-                f"The treatment reads {listing(outside)}, which {treatment} does not keep. Unless "
-                "--items, --users or each request's context gives that, its users get the control's list."
-            )
+        for text in risks:
+            context.warn(text)
         return Result(message=_started(experiment))
 
     @property
@@ -154,17 +154,6 @@ class StartExperiment(OptionsVerb):
         if ranker is not None and self.ranker is not None:
             with at(self.source, self.ranker, self.options):
                 check_ranker(ranker.metadata, options.label)
-
-    def _columns_from_outside(
-        self, treatment: StoredModel, ranker: StoredModel | None
-    ) -> list[str]:
-        """What the rules and the ranker read that only a server or a request can give."""
-        rules = self._rules
-        read = [*rules.names, *(ranker.metadata.columns if ranker else ())]
-        if rules.max_per is not None:
-            read.append(rules.max_per[0])
-        kept = {"score", *(name.lower() for name in treatment.metadata.columns)}
-        return sorted({n for n in read if n.lower() not in kept and not is_of_the_first_stage(n)})
 
 
 def _ids_of(model: StoredModel) -> EventColumns:

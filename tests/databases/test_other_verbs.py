@@ -74,3 +74,13 @@ def test_to_compare_gives_what_it_gives_on_duckdb(open_db, kind):
         expected = [pytest.approx(row) for row in reference.rows(statement)]
         assert db.rows(f"{statement} INTO report") == expected
     assert db.value("SELECT count(*) FROM report") == 4
+
+
+def test_to_compare_with_more_sums_than_postgres_can_return(open_db):
+    metrics = ", ".join(f"nullif(n * {n} % 11, 0) AS y{n}" for n in range(1, 31))
+    earlier = [f"x{n}" for n in range(10)]
+    columns = ", ".join(f"n * n % {7 + n} AS {name}" for n, name in enumerate(earlier))
+    statement = f"""SELECT n % 2 AS arm, {metrics}, {columns} FROM generate_series(1, 400) AS t(n)
+        TO COMPARE arm WITH compare.before = [{", ".join(earlier)}]"""
+    expected = [pytest.approx(row) for row in open_db("duckdb").rows(statement)]
+    assert open_db("postgres").rows(statement) == expected

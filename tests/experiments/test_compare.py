@@ -125,11 +125,32 @@ def test_a_rate_over_units_agrees_with_the_jackknife(db, visits):
 
 @pytest.mark.parametrize("before", ["past", "clicks_a_year_ago"])
 def test_a_units_own_value_is_taken_once_and_any_other_is_summed(db, visits, before):
-    options = f"compare.metrics = clicks, compare.before = {before}"
-    db.register("users", visits)
-    expected = db.rows(f"FROM users TO COMPARE arm WITH {options}")
-    rows = db.rows(f"FROM visits TO COMPARE arm WITH {options}, compare.unit = user")
+    compare = f"TO COMPARE half WITH compare.metrics = clicks, compare.before = {before}"
+    db.register("users", visits.reset_index())
+    expected = db.rows(f"SELECT *, user < 750 AS half FROM users {compare}")
+    rows = db.rows(f"SELECT *, user < 750 AS half FROM visits {compare}, compare.unit = user")
     assert rows == [pytest.approx(row) for row in expected]
+
+
+def test_a_column_from_before_is_never_allowed_to_follow_the_arms_rows(db, visits):
+    compare = "TO COMPARE arm WITH compare.metrics = clicks, compare.unit = user, compare.before"
+    _, clean = db.rows(f"FROM visits {compare} = past")
+    stray = "FROM visits UNION ALL BY NAME SELECT 0 AS user, 'control' AS arm, 0.001 AS past"
+    assert db.rows(f"{stray} {compare} = past")[1] == pytest.approx(clean)
+    assert "more than chance" not in db.events.notices
+    assert "its sums differ between the arms" in db.error(
+        f"FROM visits {compare} = clicks_a_year_ago"
+    )
+    compared(db, "noise, noise + is_new AS later", "compare.before = later")
+    assert "later differs between the arms by more than chance" in db.events.notices
+
+
+def test_more_units_than_fit_in_memory_give_the_same(db, visits, monkeypatch):
+    statement = "FROM visits TO COMPARE arm WITH compare.unit = user, compare.before = past"
+    expected = [pytest.approx(row) for row in db.rows(statement)]
+    monkeypatch.setattr("sqlrec.statements.compared_rows._MOST_UNITS_IN_MEMORY", 10)
+    assert db.rows(statement) == expected
+    assert "Running the query" in str(db.events)
 
 
 def test_an_undecided_result_says_how_many_more_units_it_needs(db):
@@ -148,7 +169,7 @@ def test_a_broken_split_makes_every_verdict_invalid(db):
     lossy = "arm = 'control' OR n % 10 != 1"
     rows = compared(db, "noise + is_new AS a, 1 AS b", where=lossy)
     assert [row["verdict"] for row in rows] == [None, "invalid", None, "invalid"]
-    assert "2,000 in control, 1,600 in new, where 50%, 50% were planned" in db.events.notices
+    assert "2,000 in 'control', 1,600 in 'new', where 50%, 50% were planned" in db.events.notices
     assert (
         compared(db, "noise + is_new AS a", "compare.shares = [5, 4]", lossy)[1]["verdict"]
         == "higher"
@@ -173,8 +194,25 @@ def test_a_rare_metric_needs_more_units(db, flag):
     assert "rare or skewed, so a verdict needs 3,400 units in each arm" in db.events.notices
 
 
+def test_a_rate_near_100_percent_is_as_rare_as_its_failures(db):
+    columns = "1 + n % 7 AS tries, (is_new AND n < 10)::INT AS failed, tries - failed AS passed"
+    rows = compared(db, columns, f"compare.per = tries, {FINAL}")
+    assert [row["verdict"] for row in rows] == [None, "undecided"] * 2
+    assert db.events.notices.count("It is rare or skewed") == 2
+
+
+def test_a_small_arm_with_far_more_of_a_rare_metric_is_decided(db):
+    query = """SELECT if(n % 100 = 0, 'new', 'control') AS arm,
+        hash(n) % 1000 < if(arm = 'new', 100, 1) AS failed FROM range(100000) t(n)"""
+    assert (
+        db.rows(f"{query} TO COMPARE arm WITH compare.shares = [99, 1]")[1]["verdict"] == "higher"
+    )
+
+
 @pytest.mark.parametrize("options", ["", FINAL, "compare.before = noise", "compare.unit = n"])
-@pytest.mark.parametrize("value", ["0", "0.1::DOUBLE", "true", "1e15"])
+@pytest.mark.parametrize(
+    "value", ["0", "0.1::DOUBLE", "true", "1e15", "if(is_new, 1e-1 + 2e-1, 3e-1)"]
+)
 def test_a_constant_is_undecided(db, value, options):
     _, row = compared(db, f"{value} AS y, noise, n", options, "n > 6")[:2]
     assert (row["difference"], row["low"], row["verdict"]) == (0, None, "undecided")
@@ -184,7 +222,7 @@ def test_a_constant_is_undecided(db, value, options):
 @pytest.mark.parametrize("option", ["compare.before", "compare.per"])
 def test_rounding_gives_no_verdict_on_a_metric_that_another_column_fixes(db, option):
     _, row = compared(db, "noise, noise * 0.3 AS y", f"{option} = noise, {FINAL}")
-    assert (row["difference"], row["verdict"]) == (pytest.approx(0, abs=1e-12), "undecided")
+    assert (row["difference"], row["low"], row["verdict"]) == (0, None, "undecided")
 
 
 def test_numbers_far_from_zero_keep_their_spread(db):
@@ -204,15 +242,17 @@ def test_nulls(db):
     assert rows == [pytest.approx(row) for row in clean]
 
     rows = compared(
-        db, "if(n % 4 = 1, NULL, noise) AS y, NULL::INT AS nothing, noise + is_new AS z"
+        db,
+        "if(is_new AND noise < 0.04, NULL, noise) AS y, NULL::INT AS nothing, noise + is_new AS z",
     )
     assert [row["verdict"] for row in rows[1::2]] == ["invalid", "undecided", "higher"]
-    assert "select coalesce(y, 0)" in db.events.notices
+    assert "make it 0 with coalesce" in db.events.notices
 
     control, _ = compared(
         db, "if(n % 4 = 0, NULL, 1) AS clicks, 10 AS shown", "compare.per = shown"
     )
     assert (control["units"], control["mean"]) == (2000, 0.05)
+    assert "clicks is NULL for 1,000 units, and counts as 0" in db.events.notices
     assert compared(db, "noise, 0 AS shown", "compare.per = shown")[1]["mean"] is None
 
     query = f"SELECT if(n < 10, NULL, arm) AS arm, if(n >= 3994, NULL, n % 500) AS u, 1 AS y FROM {ROWS}"
@@ -228,6 +268,7 @@ def test_nulls(db):
         ("['b', 'C', 'a']", "", ["a", "b", "C"]),
         ("[10, 2, 1]", "", ["1", "2", "10"]),
         ("[10, 2, 1]", "WITH compare.control = 10", ["10", "1", "2"]),
+        ("[0.25, 0.00, 0.10]", "WITH compare.control = 0.1", ["0.10", "0.00", "0.25"]),
         ("['mail', 'none', 'sms']", "WITH compare.control = none", ["none", "mail", "sms"]),
         ("[true, false, NULL]", "WITH compare.control = true", ["true", "false"]),
     ],
@@ -247,9 +288,11 @@ def test_the_control_comes_first(db, arms, option, expected):
         (", (SELECT 7 AS u)", "arm WITH compare.unit = u", "arm", "u 7 is in more than one arm"),
         ("", "arm WITH compare.control = old", "old", "No row has the arm old"),
         ("", "arm WITH compare.metrics = [nosie]", "[nosie]", "Did you mean noise?"),
-        ("", "is_new WITH compare.metrics = [arm]", "[arm]", "holds no numbers"),
+        ("", "is_new WITH compare.metrics = [arm]", "[arm]", "Not all of arm is numbers"),
         ("", "arm WITH compare.metrics = n, compare.before = [n]", "n", "one role"),
         ("", "arm WITH compare.shares = [1, 1, 1]", "[1, 1, 1]", "2 arms: control, new"),
+        ("", "arm WITH compare.unit = [n, noise]", "[n, noise]", "takes one column"),
+        ("", "arm WITH compare.metrics = []", "[]", "at least one"),
         ("", "arm WITH compare.shares = [1, 0]", "[1, 0]", "greater than 0"),
         ("", "arm WITH compare.before = [n, is_new, noise]", "arm", "no other numeric"),
         (", (SELECT 'nan'::DOUBLE AS y)", "arm", "arm", "y holds NaN"),
@@ -283,14 +326,20 @@ def test_into_and_the_chart(db):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("database", [":memory:", "sqlite:///rows.sqlite"])
-def test_memory_does_not_grow_with_the_rows(tmp_path, database):
-    def peak(rows):
-        query = f"""WITH RECURSIVE t(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM t WHERE n < 999)
-            SELECT a.n % 2 AS arm, a.n AS u, a.n * b.n % 7 AS y FROM t a, t b, t c WHERE c.n < {rows}"""
-        script = f"{query} TO COMPARE arm WITH compare.unit = u"
-        return measured(
-            [sys.executable, "-m", "sqlrec", "-d", database, "-e", script], tmp_path
-        ).peak_mib
+@pytest.mark.parametrize(
+    ("database", "unit", "few", "many"),
+    [
+        (":memory:", "a.n", 2, 12),
+        (":memory:", "(a.n * 1000 + b.n) * 1000 + c.n", 8, 24),
+        ("sqlite:///rows.sqlite", "a.n", 2, 8),
+    ],
+)
+def test_memory_does_not_grow_with_the_rows(tmp_path, database, unit, few, many):
+    def peak(millions):
+        script = f"""WITH RECURSIVE t(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM t WHERE n < 999)
+            SELECT a.n % 2 AS arm, {unit} AS u, a.n * b.n % 7 AS y
+            FROM t a, t b, t c WHERE c.n < {millions} TO COMPARE arm WITH compare.unit = u"""
+        command = [sys.executable, "-m", "sqlrec", "-d", database, "-e", script]
+        return measured(command, tmp_path).peak_mib
 
-    assert peak(12) < peak(2) + 60
+    assert peak(many) < 1.25 * peak(few)

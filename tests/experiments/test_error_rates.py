@@ -109,6 +109,14 @@ def test_the_intervals_of_a_single_look_fail_when_they_are_looked_at_often():
     assert 0.02 * 300 < at_the_last < 0.08 * 300
 
 
+@pytest.mark.parametrize("metric", [rare_flag, pytest.param(revenue, marks=pytest.mark.long)])
+def test_one_look_at_a_small_arm_of_a_skewed_metric_keeps_its_error_rate(metric):
+    looks = (list(looks_at_one(metric, seed, 0.1, 1))[-1] for seed in range(EXPERIMENTS))
+    wrong = sum(judged(*look, 0.1, final=True).verdict != "undecided" for look in looks)
+    print(f"{metric.__name__}, once: {wrong} got a verdict")
+    assert wrong <= 0.05 * EXPERIMENTS
+
+
 @pytest.mark.parametrize("correlation", [0.3, 0.7, 0.95])
 def test_earlier_values_narrow_the_interval_as_their_correlation_predicts(correlation):
     held = 0

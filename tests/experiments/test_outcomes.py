@@ -27,7 +27,7 @@ class Log:
     def __init__(self, shop, monkeypatch, options=""):
         self._shop = shop
         self._monkeypatch = monkeypatch
-        self.started = wall_clock() - 100 * DAY
+        self.started = wall_clock() // SECOND * SECOND - 100 * DAY
         monkeypatch.setattr("sqlrec.verbs.start_experiment.wall_clock", lambda: self.started)
         shop.sql(f"""ALTER MODEL other SET ALIAS prod;
             START EXPERIMENT spring ON other@prod USING home@2 {options}""")
@@ -90,7 +90,7 @@ def test_which_events_count(shop, monkeypatch, any_store):
     log.list("ann", 10, "control")
     log.list("ann", 30, "control")
     log.list("bob", 10, "control")  # He does nothing, and counts as zeros.
-    log.list(7, 20, "treatment")
+    log.list(7, 20.005, "treatment")
     log.list("7", 25, "treatment")
     log.list("eve", 10, "treatment", experiment="another")
     log.list("late", 70, "treatment")
@@ -100,7 +100,8 @@ def test_which_events_count(shop, monkeypatch, any_store):
     log.event("ann", 5, "view")  # Before her first list
     log.event("ann", -900, "buy", 99.0, arrived=15)  # An old one that was sent late
     log.event("ann", 400, "view", arrived=2)  # From a clock that runs ahead
-    log.event(7, 19.99, "view", arrived=20.01)  # Its time was cut to the second.
+    log.event(7, 20, "view", arrived=20.01)  # Its time was cut to the second.
+    log.event(7, 20.001, "view", arrived=20.01)  # It came just before the list.
     log.event(7, 59, "value", arrived=65)
     log.event(7, 61, "buy", 50.0)  # After the end
     log.event("eve", 30, "hide")
@@ -146,10 +147,10 @@ def test_it_is_to_compare_of_the_users_with_their_earlier_events(shop, monkeypat
     for final in ("true", "false"):
         expected = shop.rows(f"{compare}, compare.before = earlier, compare.final = {final}")
         rows = log.show(f"WITH compare.final = {final}")
-        assert rows[:2] == [pytest.approx(row) for row in expected]
+        assert rows[2:4] == [pytest.approx(row) for row in expected]
     _, plain = shop.rows(compare)
-    assert (rows[1]["verdict"], plain["verdict"]) == ("higher", "undecided")
-    assert rows[1]["high"] - rows[1]["low"] < 0.65 * (plain["high"] - plain["low"])
+    assert (rows[3]["verdict"], plain["verdict"]) == ("higher", "undecided")
+    assert rows[3]["high"] - rows[3]["low"] < 0.65 * (plain["high"] - plain["low"])
 
     for user in range(1000, 1200):
         log.list(user, 9, "treatment")
@@ -158,10 +159,17 @@ def test_it_is_to_compare_of_the_users_with_their_earlier_events(shop, monkeypat
 
 def test_before_any_list(shop, monkeypatch):
     log = Log(shop, monkeypatch)
-    assert [(row["units"], row["verdict"]) for row in log.show()] == [(0, None), (0, "undecided")]
+    assert [(row["units"], row["verdict"]) for row in log.show()] == [
+        (0, None),
+        (0, "undecided"),
+    ] * 2
     assert "There is no live store" in shop.events.notices
     log.event(1, 1)
-    assert means(log.show()) == {("value", "control"): None, ("value", "treatment"): None}
+    assert [(row["metric"], row["mean"]) for row in log.show()[::2]] == [
+        ("buy", None),
+        ("value", None),
+    ]
+    assert "Did you mean SHOW EXPERIMENTS" in shop.error("SHOW EXPERIMENT")
     assert "No list of spring has been logged" in shop.events.notices
 
 
@@ -174,7 +182,9 @@ def test_whose_item_an_event_was_on(shop, monkeypatch, any_store):
         if user == "c":
             log.event(user, 6, item=2, request_id=first)  # For the treatment
     log.event("a", 2, item=2)  # For the treatment
-    log.event("b", 6, item=1, request_id="of another page")  # For the treatment
+    log.event("b", 6, item=1)  # For the treatment
+    log.event("f", 6, item=1, request_id="of another page")
+    log.event("f", 0.999, item=1, arrived=1.001)  # The click that opened the page
     log.event("d", 6, "view", item=2)  # For the control
     log.event("e", 2, item=1)  # A tie
     log.event("e", 3, item=2)

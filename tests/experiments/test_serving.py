@@ -186,6 +186,24 @@ def test_a_failed_treatment_gives_the_controls_list_and_says_so(shop):
     assert "The treatment failed for 2 of its 3 lists" in shop.events.notices
 
 
+def test_a_treatment_with_other_columns_and_types_answers_as_the_control_does(shop):
+    shop.sql(f"""SELECT n % 50 AS u, (n * n % 97)::TEXT AS i FROM range(900) t(n)
+        TO TRAIN Popular COLUMN u FOR user COLUMN i FOR item INTO bare; {START} bare""")
+    assert "home@1 keeps its items' genre, and bare@1 does not" in shop.events.notices
+    with live_server(shop, "home@prod") as server:
+        reply = server.ask("home:recommend", user=TREATED, columns=True)
+        assert reply["model"] == "bare"
+        for entry in reply["items"]:
+            assert entry["columns"] == {"genre": f"g{entry['item'] % 10}"}
+    with live_server(shop, "home@prod", "--where", "genre = 'g1'") as server:
+        assert (
+            server.post("home:recommend", user=TREATED, context={"genre": "g1"}).status_code == 422
+        )
+        assert {item % 10 for item in items_of(server.ask("home:recommend", user=TREATED))} == {1}
+    shop.sql("SHOW EXPERIMENT spring")
+    assert "The treatment failed for 1 of its 2 lists" in shop.events.notices
+
+
 def test_a_merged_list_obeys_every_rule(shop):
     shop.sql(f"{START} other WITH experiment.method = interleave")
     with live_server(shop, "home@prod", "--where", "i % 3 > 0") as server:

@@ -83,6 +83,10 @@ def test_refusals(shop, rest, place, message):
 def test_a_rule_on_a_column_that_the_model_lacks_gets_a_warning(shop):
     shop.sql(f"{START} home WITH recommend.where = 'in_stock AND genre != ''g1'' AND score > 0'")
     assert "The treatment reads in_stock, which home@2 does not keep" in shop.events.notices
+    shop.events.clear()
+    shop.sql("""STOP EXPERIMENT spring;
+        START EXPERIMENT fall ON home@prod USING home WITH recommend.score = 'genre'""")
+    assert shop.events.notices.startswith("recommend.score fails: Could not convert")
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,9 @@ class Design:
     control: str
     is_final: bool = False
     noun: str = "unit"  # What the notes call a unit
-    if_broken: str = "Find out where units were lost. If the plan was uneven, give compare.shares."
+    if_broken: str = (
+        "Find where units were lost, or give the plan in compare.shares, in this order."
+    )
 
 
 def compare_arms(
@@ -100,7 +102,7 @@ class _Judge:
         if difference is not None:
             row = row._replace(difference=difference.value)
             # Units that all agree show no spread, and an interval of no width would be untrue.
-            if difference.variance or difference.value:
+            if difference.variance or self.intervals.decides(difference):
                 margin = self.intervals.margin(difference)
                 row = row._replace(low=difference.value - margin, high=difference.value + margin)
         elif row.mean is not None and control.mean is not None:
@@ -113,12 +115,15 @@ class _Judge:
             verdict = "higher" if difference.value > 0 else "lower"
         else:
             verdict = "undecided"
-            reason = self._why_undecided(difference, min(row.units, control.units))
+            reason = self._why_undecided(difference, row.units, control.units)
             self.comparison.notes.append(Notice(f"{title} is undecided. {reason}"))
         self.comparison.rows.append(row._replace(verdict=verdict))
 
-    def _why_undecided(self, difference: Difference | None, fewest_units: int) -> str:
+    def _why_undecided(self, difference: Difference | None, *arm_sizes: int) -> str:
         units = f"{self.noun}s"
+        fewest_units = min(arm_sizes)
+        if self.all_units and not any(arm_sizes):
+            return f"It is NULL for all {units}."
         if difference is None and fewest_units > 1:
             return "Its denominator adds up to 0 in an arm."
         if difference is None:
@@ -161,13 +166,14 @@ def _check_nulls(
     counts = {name: arm.units for name, arm in arms.items()}
     if not (null_count := sum(units.values()) - sum(counts.values())):
         return True
-    advice = f"If NULL means none, select coalesce({metric}, 0)."
-    p_value = split_p_value(list(counts.values()), [units[arm] for arm in counts])
+    advice = "If NULL means none, make it 0 with coalesce in the query."
+    nulls = {arm: units[arm] - count for arm, count in counts.items()}
+    sizes = [units[arm] for arm in counts]
+    p_value = min(split_p_value(list(each.values()), sizes) for each in (counts, nulls))
     if p_value >= BROKEN_SPLIT:
         left_out = count_of(null_count, design.noun)
         comparison.warn(f"{metric} leaves out {left_out} where it is NULL, as avg does. {advice}")
         return True
-    nulls = {arm: units[arm] - count for arm, count in counts.items()}
     comparison.warn(
         f"{metric} is invalid, since it is NULL more often in one arm than in another: "
         f"{_by_arm(nulls)} ({_as_p(p_value)}). {advice}"
@@ -176,7 +182,8 @@ def _check_nulls(
 
 
 def _by_arm(counts: Mapping[str, int]) -> str:
-    return listing(f"{count:,} in {arm}" for arm, count in counts.items())
+    """The quotes show up an arm that is empty, or that differs from another only by a space."""
+    return listing(f"{count:,} in {arm[:60]!r}" for arm, count in counts.items())
 
 
 def _as_p(p_value: float) -> str:

@@ -29,12 +29,14 @@ class Intervals:
 
     def margin(self, difference: Difference, growth: float = 1.0) -> float:
         """Half an interval's width, if there were `growth` times as many units."""
-        if self.is_final:
-            degrees = difference.degrees_of_freedom * growth
-            errors = float(special.stdtrit(degrees, 1 - self.error_rate / 2))
-            return errors * math.sqrt(difference.variance / growth)
         # A small arm that has not met its rare large values yet understates its own variance.
         variance = max(difference.variance, difference.pooled_variance)
+        if self.is_final:
+            if not _is_lopsided(difference):
+                variance = difference.variance
+            degrees = difference.degrees_of_freedom * growth
+            errors = float(special.stdtrit(degrees, 1 - self.error_rate / 2))
+            return errors * math.sqrt(variance / growth)
         errors = self._errors_of_a_sequence(difference.even_units * growth)
         # The variance of a rare metric rests on few units, so the margin widens as Student's does.
         degrees = max(1.0, 2 * difference.fewest_units * growth * difference.informative_share)
@@ -74,6 +76,13 @@ def least_units(difference: Difference) -> float:
     """What each arm needs for a verdict. Below it, a mean is too far from normal."""
     share = difference.informative_share
     return max(LEAST_UNITS, LEAST_INFORMATIVE_UNITS / share) if share else LEAST_UNITS
+
+
+def _is_lopsided(difference: Difference) -> bool:
+    """Whether Welch's interval would err too often. In even arms, the two skews cancel."""
+    share = difference.informative_share
+    is_uneven = difference.most_units > 1.5 * difference.fewest_units
+    return is_uneven and share < 0.25 and share * difference.fewest_units < 100
 
 
 def split_p_value(counts: Sequence[int], shares: Sequence[float]) -> float:

@@ -72,10 +72,11 @@ def copy_log(
         CREATE TABLE users AS
         SELECT user_id, any_value(arm) AS arm, min(time) AS first_list, count(*) AS lists
         FROM lists GROUP BY user_id""")
-    # An event happened no later than it arrived. A client may cut its time to whole seconds.
+    # An event happened no later than it arrived. A time of whole seconds may have been cut short.
     database.execute(f"""
         CREATE VIEW user_events AS
-        SELECT events.*, least(time + {SECOND}, arrived) AS happened_by,
+        SELECT events.*, least(time, arrived) AS happened,
+            least(time + if(time % {SECOND} = 0, {SECOND - 1}, 0), arrived) AS happened_by,
             happened_by >= first_list AS counts, happened_by < {experiment.started} AS is_before
         FROM events JOIN users USING (user_id)""")
 

@@ -1,13 +1,17 @@
 """What an arm's units say of one metric, in a few numbers, and the difference between two arms."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
-# Rounding can leave nothing of a variance that the adjustments explain in full.
-_LEAST_SHARE_OF_VARIANCE = 1e-12
+# Rounding leaves about this much of a variance that a denominator or the past explains in full.
+_ROUNDING_OF_VARIANCES = 1e-12
+_ROUNDING_OF_MEANS = 1e-14
+# An arm that has not met the metric's large values yet overstates how many of its units carry it.
+_TRUST_IN_ONE_ARM = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,7 @@ class Moments:
     lowest: float
     highest: float
     mean_size: float
+    mean_gap: float = 0.0  # Of a ratio: the mean distance between the metric and its denominator
 
     @classmethod
     def of_no_units(cls) -> "Moments":
@@ -59,6 +64,7 @@ class Difference(NamedTuple):
     pooled_variance: float
     even_units: float  # Two equal arms with this many units in all would be as precise.
     fewest_units: int  # Of the smaller arm
+    most_units: int
     informative_share: float  # See `informative_share`.
 
 
@@ -82,28 +88,57 @@ def paired_difference(wins: int, losses: int, units: int) -> Difference | None:
     mean = (wins - losses) / units
     decided_share = (wins + losses) / units
     variance = (decided_share - mean**2) / (units - 1)
-    return Difference(mean, variance, units - 1, variance, units, units, decided_share)
+    return Difference(mean, variance, units - 1, variance, units, units, units, decided_share)
 
 
-def informative_share(first: Moments, second: Moments) -> float:
-    """The share of the units that carry the metric, which is 1 unless it is rare or skewed.
+def informative_share(*arms: Moments) -> float | None:
+    """The share of the units that carry the metric. It is None for a constant.
 
     For a flag it is the rate of the rarer value. For revenue it is somewhat under the share of
     buyers. This is Kish's effective sample size, of the distances from zero and from each end.
     """
-    units = first.units + second.units
-    mean = (first.units * first.means[0] + second.units * second.means[0]) / units
-    mean_size = (first.units * first.mean_size + second.units * second.mean_size) / units
-    squares = sum(
-        arm.products[0, 0] + arm.units * (arm.means[0] - mean) ** 2 for arm in (first, second)
+    units = np.array([arm.units for arm in arms])
+    shares = units / units.sum()
+    means = shares @ np.array([arm.means for arm in arms])
+    offsets = [arm.means - means for arm in arms]
+    covariances = (
+        np.sum(
+            [
+                arm.products + arm.units * np.outer(by, by)
+                for arm, by in zip(arms, offsets, strict=True)
+            ],
+            axis=0,
+        )
+        / units.sum()
     )
-    lowest = min(first.lowest, second.lowest)
-    highest = max(first.highest, second.highest)
-    if lowest == highest or not squares:
-        return 1.0
-    variance = squares / units
-    from_ends = [gap**2 / (gap**2 + variance) for gap in (mean - lowest, highest - mean)]
-    return float(min(mean_size**2 / (mean**2 + variance), *from_ends))
+    mean = means[0]
+    variance = covariances[0, 0]
+    lowest = min(arm.lowest for arm in arms)
+    highest = max(arm.highest for arm in arms)
+    # Each is a mean distance and its mean square.
+    distances = []
+    if lowest < highest:
+        distances.append((shares @ [arm.mean_size for arm in arms], mean**2 + variance))
+        distances += [(gap, gap**2 + variance) for gap in (mean - lowest, highest - mean)]
+    if mean_gap := shares @ [arm.mean_gap for arm in arms]:  # A rate may also lie near 100%.
+        gap_variance = variance - 2 * covariances[0, 1] + covariances[1, 1]
+        distances.append((mean_gap, (mean - means[1]) ** 2 + gap_variance))
+    return min((float(size**2 / square) for size, square in distances if square > 0), default=None)
+
+
+def chance_of_head_starts(arms: Iterable[Moments]) -> np.ndarray:
+    """For each variable from before, the p-value of the differences among the arms' means."""
+    filled = [arm for arm in arms if arm.units]
+    if len(filled) < 2:
+        return np.zeros(0)
+    before = slice(filled[0].first_before, None)
+    units = np.array([arm.units for arm in filled])
+    means = np.array([arm.means[before] for arm in filled])
+    between = units @ (means - units @ means / units.sum()) ** 2
+    total = between + np.sum([np.diag(arm.products)[before] for arm in filled], axis=0)
+    is_varied = np.ptp(means, axis=0) > 0
+    statistic = np.divide(between * (units.sum() - 1), total, np.zeros(len(total)), where=is_varied)
+    return special.chdtrc(len(filled) - 1, statistic)
 
 
 def _slopes(arms: list[Moments]) -> np.ndarray:
@@ -127,25 +162,37 @@ def _difference(arm: Moments, control: Moments, slopes: np.ndarray) -> Differenc
     before = slice(arm.first_before, None)
     head_start = float(slopes @ (arm.means[before] - control.means[before]))
     units = np.array([arm.units, control.units], np.float64)
-    of_a_unit = np.array([_variance_of_a_unit(each, slopes) for each in (arm, control)])
+    of_a_unit, rounding = np.transpose(
+        [_variance_of_a_unit(each, slopes) for each in (arm, control)]
+    )
     of_the_means = of_a_unit / units
     variance = float(of_the_means.sum())
+    value = arm.mean - control.mean - head_start
+    if abs(value) <= np.sqrt(rounding @ (1 / units)) + _ROUNDING_OF_MEANS * abs(control.mean):
+        value = 0.0
     # Welch and Satterthwaite's approximation
     degrees = 1 / ((of_the_means / variance) ** 2 / (units - 1)).sum() if variance else units.sum()
-    pooled = np.average(of_a_unit, weights=units - 1)
+    pooled = of_a_unit @ (units - 1) / (units.sum() - 2)
+    smaller, larger = sorted((arm, control), key=lambda each: each.units)
+    share = informative_share(arm, control) or 1.0
+    if share < _TRUST_IN_ONE_ARM:  # The smaller arm may have far more of the metric than the other.
+        share = max(share, _TRUST_IN_ONE_ARM * (informative_share(smaller) or 0.0))
     return Difference(
-        value=arm.mean - control.mean - head_start,
+        value=value,
         variance=variance,
         degrees_of_freedom=float(degrees),
         pooled_variance=float(pooled * (1 / units).sum()),
         even_units=float(4 / (1 / units).sum()),
-        fewest_units=min(arm.units, control.units),
-        informative_share=informative_share(arm, control),
+        fewest_units=smaller.units,
+        most_units=larger.units,
+        informative_share=share,
     )
 
 
-def _variance_of_a_unit(arm: Moments, slopes: np.ndarray) -> float:
+def _variance_of_a_unit(arm: Moments, slopes: np.ndarray) -> tuple[float, float]:
+    """Also gives the variance that rounding alone could cause. Up to that, it counts as 0."""
     weights = arm.weights()
     weights[arm.first_before :] = -slopes
-    least = _LEAST_SHARE_OF_VARIANCE * (weights**2 @ np.diag(arm.products))
-    return float(max(weights @ arm.products @ weights, least)) / (arm.units - 1)
+    variance = float(weights @ arm.products @ weights) / (arm.units - 1)
+    rounding = _ROUNDING_OF_VARIANCES * float(weights**2 @ np.diag(arm.products)) / (arm.units - 1)
+    return (variance if variance > rounding else 0.0), rounding

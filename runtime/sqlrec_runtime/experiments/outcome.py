@@ -24,7 +24,7 @@ from sqlrec_runtime.live.store import LiveStore
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.lists.event_columns import kind_name
 from sqlrec_runtime.spec.options.declaration import OptionError
-from sqlrec_runtime.spec.options.experiments import MAX_METRICS, CompareOptions
+from sqlrec_runtime.spec.options.experiments import MAX_METRICS, ResultOptions
 from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.store.experiments import Experiment
 
@@ -41,7 +41,7 @@ class Outcome:
     """`database` is an empty one, which it fills."""
 
     experiment: Experiment
-    options: CompareOptions
+    options: ResultOptions
     database: duckdb.DuckDBPyConnection
 
     def read(self, store: LiveStore | None, version_now: int | None) -> Comparison:
@@ -76,7 +76,9 @@ class Outcome:
     def _of_split(self, counts_by_metric: Counter[str]) -> Comparison:
         offered = [*sorted(counts_by_metric), VALUE, LISTS]
         per = self.options.per and _bound("compare.per", self.options.per, offered)
-        seen = [name for name, count in counts_by_metric.most_common() if count]
+        goals = [_metric_of(name) for name, role in self.experiment.kinds.items() if role == "goal"]
+        commonest = (name for name, count in counts_by_metric.most_common() if count)
+        seen = list(dict.fromkeys([*goals, *commonest]))
         names = [each for each in [*sorted(seen[: MAX_METRICS - 1]), VALUE] if each != per]
         if self.options.metrics is not None:
             names = [_bound("compare.metrics", each, offered) for each in self.options.metrics]
@@ -156,22 +158,22 @@ class Outcome:
             if is_given:
                 message = f"Interleaving has one metric, {WINS}. Leave {option} out."
                 raise OptionError(option, message, in_value=False)
-        # An event goes to the list that it names, or else to the last one that showed its item.
+        # An event that names no list goes to the last one that showed its item. That must surely be
+        # earlier, or a side would win by listing what the user has just opened.
         ((of_control, of_treatment),) = self._rows(f"""
             WITH placed AS (
                 SELECT user_id, request_id, time,
                     unnest(from_json(items, '["VARCHAR"]')) AS item_id,
                     unnest(from_json(item_arms, '["VARCHAR"]')) AS arm
                 FROM lists
+            ), welcome AS (
+                FROM user_events JOIN kinds ON user_events.kind IS NOT DISTINCT FROM kinds.kind
+                WHERE is_welcome
             ), credited AS (
-                SELECT e.user_id, if(named.request_id IS NULL, latest.arm, named.arm) AS arm
-                FROM user_events e
-                JOIN kinds ON e.kind IS NOT DISTINCT FROM kinds.kind
-                LEFT JOIN placed named ON named.request_id = e.request_id
-                    AND named.user_id = e.user_id AND named.item_id = e.item_id
-                ASOF LEFT JOIN placed latest ON latest.user_id = e.user_id
-                    AND latest.item_id = e.item_id AND latest.time <= e.happened_by
-                WHERE counts AND is_welcome
+                SELECT user_id, arm FROM welcome JOIN placed USING (user_id, item_id, request_id)
+                UNION ALL
+                SELECT e.user_id, arm FROM (FROM welcome WHERE request_id IS NULL) e
+                ASOF JOIN placed p ON p.user_id = e.user_id AND p.item_id = e.item_id AND p.time <= e.happened
             ), leads AS (
                 SELECT count(*) FILTER (arm = '{TREATMENT}') - count(*) FILTER (arm = '{CONTROL}') AS lead
                 FROM credited GROUP BY user_id
@@ -183,10 +185,9 @@ class Outcome:
 
     def _notes(self, version_now: int | None) -> list[Notice]:
         experiment = self.experiment
-        ((lists, of_treatment, failures, versions),) = self._rows(f"""
-            SELECT count(*), count(*) FILTER (arm != '{CONTROL}'), sum(treatment_failed),
-                list(DISTINCT version) FILTER (arm != '{TREATMENT}')
-            FROM lists""")
+        ((lists, of_treatment, failures),) = self._rows(
+            f"SELECT count(*), count(*) FILTER (arm != '{CONTROL}'), sum(treatment_failed) FROM lists"
+        )
         notes = []
         if not lists:
             text = (
@@ -195,20 +196,35 @@ class Outcome:
             )
             notes.append(Notice(text))
         if failures:
+            effect = "its own effect may be larger than it seems here"
+            if failures == of_treatment:
+                effect = "it has not been tested at all"
             text = (
                 f"The treatment failed for {failures:,} of its {count_of(of_treatment, 'list')}, and "
-                "the server's log says why. Those users got the control's list and still count, so "
-                "the treatment's own effect may be larger than it seems here."
+                f"the server's log says why. Those users got the control's list and still count, so {effect}."
             )
             notes.append(Notice(text, warning=True))
-        served = {*(versions or ()), version_now or experiment.first_version}
-        if later := sorted(served - {experiment.first_version}):
-            text = (
-                f"{experiment.control} has moved during the experiment. The control was version "
-                f"{experiment.first_version} at first, and later {listing(later)}."
-            )
+        if text := self._moves_of_the_alias(version_now):
             notes.append(Notice(text, warning=True))
         return notes
+
+    def _moves_of_the_alias(self, version_now: int | None) -> str:
+        experiment = self.experiment
+        served = self._rows(
+            f"SELECT version FROM lists WHERE arm != '{TREATMENT}' GROUP BY version ORDER BY min(time)"
+        )
+        versions = [experiment.first_version, *(version for (version,) in served), version_now]
+        first, *later = dict.fromkeys(filter(None, versions))
+        if not later:
+            return ""
+        text = (
+            f"{experiment.control} has moved during the experiment. The control was version {first} "
+            f"at first, and later {listing(later)}."
+        )
+        control, treatment, *_ = experiment.models
+        if treatment.name == control.name and treatment.version in later:
+            text += f" {treatment} is also the treatment's version, which hides the difference."
+        return text
 
     def _rows(self, query: str) -> Sequence[Sequence[Any]]:
         return self.database.execute(query).fetchall()

@@ -25,6 +25,7 @@ Run = Callable[[str], Sequence[Sequence[Any]]]  # From a query to its rows
 class Column(NamedTuple):
     name: str  # For messages
     sql: str
+    is_number: bool = False
 
 
 class Metric(NamedTuple):
@@ -47,6 +48,14 @@ class Sums(NamedTuple):
     units: dict[str, int]  # By arm
     metrics: dict[str, dict[str, Moments]]  # By metric, and then by arm
     left_out_rows: int  # Their arm or their unit is NULL.
+    nulls_in_ratios: dict[str, int]  # By a column's name, the units in which its NULL counted as 0
+    summed_before: set[str]  # The columns from before that were summed for each unit
+
+
+def most_sums(question: Question) -> int:
+    """At least as many as any pass asks for."""
+    sizes = [len(_variables_of(metric)) for metric in question.metrics]
+    return sum((size + 3) * (size + 4) // 2 for size in sizes) + 3 * max(sizes) + 4
 
 
 def add_up(run: Run, question: Question) -> Sums:
@@ -68,7 +77,7 @@ class _Variable(NamedTuple):
 
 @dataclass(frozen=True)
 class _Plan:
-    # Variables from before that differ among a unit's rows, and so are summed. Any other is the
+    # Variables from before that mostly differ among a unit's rows, and so are summed. Any other is the
     # unit's own value on each row. Its sum would grow with the rows, which the arm may have caused.
     summed: frozenset[_Variable] = frozenset()
     with_nulls: frozenset[_Variable] = frozenset()  # Metrics whose other variables skip those units
@@ -104,7 +113,7 @@ class _Pass:
     def better_plan(self) -> _Plan:
         summed = set(self._plan.summed)
         if self._question.unit is not None:
-            summed.update(each for each in self._earlier() if self._any(self._varies(each)))
+            summed.update(each for each in self._earlier() if self._total(self._varies(each)) > 0)
         if summed != self._plan.summed:
             return replace(self._plan, summed=frozenset(summed))
         with_nulls = set(self._plan.with_nulls)
@@ -129,15 +138,20 @@ class _Pass:
             for name, variables in self._variables.items()
         }
         units = {arm: totals["count(*)"] for arm, totals in self._arms.items()}
-        return Sums(units, metrics, self._left_out_rows)
+        nulls = {
+            variable.column.name: count
+            for variable, name in self._names.items()
+            if variable.role == "ratio"
+            and (count := sum(units.values()) - self._total(f"count({name})"))
+        }
+        summed = {variable.column.name for variable in self._plan.summed}
+        return Sums(units, metrics, self._left_out_rows, nulls, summed)
 
     def _units(self) -> str:
         """A query with a row for each unit. The arm of the rows that are left out is NULL."""
         question = self._question
         if question.unit is None:
-            values = [
-                f"{_filled(each, each.column.sql)} AS {name}" for each, name in self._names.items()
-            ]
+            values = [f"{each.column.sql} AS {name}" for each, name in self._names.items()]
             return f"SELECT {question.arm.sql} AS arm, {', '.join(values)} FROM {question.source}"
         inner = [
             f"{question.arm.sql} AS arm",
@@ -155,10 +169,14 @@ class _Pass:
             values_sql = variable.column.sql
             if variable.role == "before" and variable not in self._plan.summed:
                 inner += [f"max({values_sql}) AS {name}", f"min({values_sql}) AS least_{name}"]
-                outer.append(f"max({name}) > min(least_{name}) AS varies_{name}")
+                # A unit votes for summing if its rows differ, and against it if they repeat a value.
+                outer.append(
+                    f"CASE WHEN max({name}) > min(least_{name}) THEN 1 "
+                    f"WHEN sum(row_count) > 1 AND max({name}) != 0 THEN -1 ELSE 0 END AS vote_{name}"
+                )
             else:
                 inner.append(f"sum({values_sql}) AS {name}")
-            outer.append(f"{_filled(variable, f'sum({name})')} AS {name}")
+            outer.append(f"sum({name}) AS {name}")
         by_arm = f"SELECT {', '.join(inner)} FROM {question.source} GROUP BY 1, 2"
         return f"SELECT {', '.join(outer)} FROM ({by_arm}) AS by_arm GROUP BY {key}"
 
@@ -167,11 +185,12 @@ class _Pass:
         if self._question.unit is not None:
             aggregates += ["count(in_two_arms)", "min(in_two_arms)"]
             aggregates += map(self._varies, self._earlier())
-        for name in self._names.values():
-            aggregates += [f"min({name})", f"max({name})"]
+        for variable, name in self._names.items():
+            aggregates += self._ends(variable)
+            if variable.role == "ratio":
+                aggregates.append(f"count({name})")
         for variables in self._variables.values():
-            metric = self._names[variables[0]]
-            aggregates += [f"count({metric})", f"sum(abs({metric}))"]
+            aggregates += [f"count({self._value(variables[0])})", *self._sizes(variables)]
             terms = self._terms(variables)
             aggregates += [f"sum({term})" for term in terms]
             aggregates += [f"sum({a} * {b})" for a, b in combinations_with_replacement(terms, 2)]
@@ -184,12 +203,28 @@ class _Pass:
         ]
 
     def _varies(self, variable: _Variable) -> str:
-        return f"bool_or(varies_{self._names[variable]})"
+        return f"sum(vote_{self._names[variable]})"
+
+    def _value(self, variable: _Variable) -> str:
+        """NULL adds nothing to a ratio's sums, and a unit with no past still counts."""
+        name = self._names[variable]
+        return name if variable.role == "metric" else f"coalesce({name}, 0)"
+
+    def _ends(self, variable: _Variable) -> list[str]:
+        return [f"{end}({self._value(variable)})" for end in ("min", "max")]
+
+    def _sizes(self, variables: list[_Variable]) -> list[str]:
+        """The sums of the metric's distances from zero and, in a ratio, from the denominator."""
+        metric = self._value(variables[0])
+        sizes = [f"sum(abs({metric}))"]
+        if variables[0].role == "ratio":
+            sizes.append(f"sum(abs({metric} - {self._value(variables[1])}))")
+        return sizes
 
     def _terms(self, variables: list[_Variable]) -> list[str]:
         terms = []
         for variable in variables:
-            term = self._names[variable]
+            term = self._value(variable)
             if center := self._plan.centers.get(variable):
                 term = f"({term} - CAST('{center!r}' AS DOUBLE PRECISION))"
             if variables[0] in self._plan.with_nulls:
@@ -198,8 +233,7 @@ class _Pass:
         return terms
 
     def _moments(self, variables: list[_Variable], totals: Mapping[str, Any]) -> Moments:
-        metric = self._names[variables[0]]
-        units = totals[f"count({metric})"]
+        units = totals[f"count({self._value(variables[0])})"]
         terms = self._terms(variables)
         means = np.array([totals[f"sum({term})"] or 0.0 for term in terms]) / (units or 1)
         products = np.zeros((len(terms), len(terms)))
@@ -210,24 +244,23 @@ class _Pass:
         for place, variable in enumerate(variables):
             # Rounding must not give a constant a spread, or another mean in each arm.
             if self._is_constant(variable, totals):
-                means[place] = totals[f"min({self._names[variable]})"] or 0.0
+                means[place] = self._range(variable, totals)[0]
                 products[place, :] = products[:, place] = 0.0
-        return Moments(
-            units=units,
-            means=means,
-            products=products,
-            has_denominator=variables[0].role == "ratio",
-            lowest=totals[f"min({metric})"] or 0.0,
-            highest=totals[f"max({metric})"] or 0.0,
-            mean_size=(totals[f"sum(abs({metric}))"] or 0.0) / (units or 1),
-        )
+        has_denominator = variables[0].role == "ratio"
+        lowest, highest = self._range(variables[0], totals)
+        sizes = [(totals[each] or 0.0) / (units or 1) for each in self._sizes(variables)]
+        return Moments(units, means, products, has_denominator, lowest, highest, *sizes)
+
+    def _range(self, variable: _Variable, totals: Mapping[str, Any]) -> tuple[float, float]:
+        lowest, highest = (totals[end] or 0.0 for end in self._ends(variable))
+        return lowest, highest
 
     def _is_constant(self, variable: _Variable, totals: Mapping[str, Any]) -> bool:
-        name = self._names[variable]
-        return bool(totals[f"min({name})"] == totals[f"max({name})"])
+        lowest, highest = self._range(variable, totals)
+        return lowest == highest
 
-    def _any(self, aggregate: str) -> bool:
-        return any(totals[aggregate] for totals in self._arms.values())
+    def _total(self, aggregate: str) -> int:
+        return sum(int(totals[aggregate]) for totals in self._arms.values())
 
     def _refuse_too_many_arms(self) -> None:
         if len(self._arms) > MAX_ARMS:
@@ -237,9 +270,10 @@ class _Pass:
             )
 
     def _refuse_units_in_two_arms(self) -> None:
-        if (unit := self._question.unit) is None or not self._any("count(in_two_arms)"):
+        if (unit := self._question.unit) is None or not (
+            count := self._total("count(in_two_arms)")
+        ):
             return
-        count = sum(totals["count(in_two_arms)"] for totals in self._arms.values())
         example = max(totals["min(in_two_arms)"] or "" for totals in self._arms.values())
         others = f", like {count_of(count - 1, 'other')}" if count > 1 else ""
         raise Error(
@@ -248,8 +282,8 @@ class _Pass:
         )
 
     def _refuse_unusable_numbers(self) -> None:
-        for variable, name in self._names.items():
-            ends = (t[f"{end}({name})"] or 0 for t in self._arms.values() for end in ("min", "max"))
+        for variable in self._names:
+            ends = (end for totals in self._arms.values() for end in self._range(variable, totals))
             # Both databases count NaN as the largest number.
             if not all(abs(end) <= 1e100 for end in ends):
                 raise Error(
@@ -263,8 +297,3 @@ def _variables_of(metric: Metric) -> list[_Variable]:
     if metric.per is None:
         return [_Variable(metric.value, "metric"), *before]
     return [_Variable(metric.value, "ratio"), _Variable(metric.per, "ratio"), *before]
-
-
-def _filled(variable: _Variable, sql: str) -> str:
-    """NULL adds nothing to a ratio's sums, and a unit with no past still counts."""
-    return sql if variable.role == "metric" else f"coalesce({sql}, 0)"

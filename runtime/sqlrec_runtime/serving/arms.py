@@ -54,9 +54,11 @@ def served_list(usual: Side, running: RunningExperiment | None, make_list: MakeL
 
 def _treated(usual: Side, running: RunningExperiment, make_list: MakeList) -> Served:
     in_arm = partial(Served, experiment=running.experiment.name, arm=TREATMENT)
+    # Were only the control to refuse a request, its arm would lose those users. And a context could
+    # give a column of --where that the treatment's items lack, and so switch that rule off.
+    usual.model.check(usual.ask, usual.ranker)
     try:
-        side = _treatment(usual, running)
-        return in_arm(side, make_list(side))
+        return in_arm(*_treatments_list(usual, running, make_list))
     except Dropped:
         raise
     except Exception as error:  # Whatever is wrong with the treatment, the user must get a list.
@@ -65,13 +67,19 @@ def _treated(usual: Side, running: RunningExperiment, make_list: MakeList) -> Se
         return in_arm(usual, answer, treatment_failed=True)
 
 
-def _treatment(usual: Side, running: RunningExperiment) -> Side:
+def _treatments_list(
+    usual: Side, running: RunningExperiment, make_list: MakeList
+) -> tuple[Side, Answer]:
     """What the experiment does not name stays as the request has it."""
     if (loaded := running.treatment()) is None:
         raise Error("It has not been loaded.")
     model, ranker = loaded
     ask = replace(usual.ask, options=running.options_over(usual.ask.options or {}))
-    return Side(model, ranker or usual.ranker, ask)
+    side = Side(model, ranker or usual.ranker, ask)
+    answer = make_list(side)
+    if model is not usual.model:
+        usual.model.adopt(answer.entries)
+    return side, answer
 
 
 def _interleaved(usual: Side, running: RunningExperiment, make_list: MakeList, user: str) -> Served:
@@ -85,14 +93,14 @@ def _interleaved(usual: Side, running: RunningExperiment, make_list: MakeList, u
         control = usual._replace(ask=replace(usual.ask, k=2 * k, counted_column=column))
     of_control = make_list(control)
     try:
-        treatment = _treatment(control, running)
-        answers = {CONTROL: of_control, TREATMENT: make_list(treatment)}
+        treatment, of_treatment = _treatments_list(control, running, make_list)
     except Dropped:
         raise
     except Exception as error:
         running.complain(error)
         answer = replace(of_control, entries=of_control.entries[:k])
         return Served(usual, answer, name, INTERLEAVED, treatment_failed=True)
+    answers = {CONTROL: of_control, TREATMENT: of_treatment}
     lists = {arm: _candidates(answer) for arm, answer in answers.items()}
     is_explored = any(
         "propensity" in entry for each in answers.values() for entry in each.entries[:1]

@@ -1,5 +1,6 @@
 """The items of a served model, as Python's values."""
 
+import re
 from functools import cached_property
 
 import numpy as np
@@ -9,10 +10,11 @@ import pyarrow.compute as pc
 from sqlrec_runtime.data.id_table import holds_text
 from sqlrec_runtime.data.ids import spelled_ids
 from sqlrec_runtime.data.values import plain
+from sqlrec_runtime.live.ids import id_text
 from sqlrec_runtime.pacing import give_way
 from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.items import ItemIndex
-from sqlrec_runtime.serving.asking import Listed
+from sqlrec_runtime.serving.asking import Listed, table_of_ids
 from sqlrec_runtime.serving.replies import LargeIntegers, holds_large_integers
 
 _SEARCHED_AT_A_TIME = 8192
@@ -63,6 +65,38 @@ class ListedItems:
                 break
         return self.entries(self._index, np.array(places[:count], np.intp), True)
 
+    def adopt(self, entries: Listed) -> None:
+        """Changes entries that another model has listed, so that a client can read them as ours."""
+        for entry in entries:
+            for name in entry.keys() & {"item", "because"}:
+                entry[name] = self._in_own_types(entry[name])
+        if not entries or "columns" not in entries[0]:
+            return
+        index = self._index
+        known = {name.lower() for name in (*entries[0]["columns"], *index.id_columns)}
+        if lacking := [name for name in self.columns if name.lower() not in known]:
+            ids = table_of_ids(index.id_columns, [entry["item"] for entry in entries], "item")
+            places = index.places(ids)
+            rows = index.described.select(lacking).take(pa.array(places, mask=places < 0))
+            for entry, row in zip(entries, rows.to_pylist(), strict=True):
+                entry["columns"] |= row
+
+    def _in_own_types(self, item: object) -> object:
+        parts = item if isinstance(item, tuple) else (item,)
+        typed = tuple(map(_as_type, parts, self._id_types))
+        return typed if isinstance(item, tuple) else typed[0]
+
+    @cached_property
+    def _id_types(self) -> list[type | None]:
+        """As a reply gives each part of an id. None stands for any type but these two."""
+        columns = [self._index.rows[name] for name in self._index.id_columns]
+        if self.large_integers.in_ids:
+            return [str] * len(columns)
+        return [
+            str if holds_text(each) else int if pa.types.is_integer(each.type) else None
+            for each in columns
+        ]
+
     def entries(self, index: ItemIndex, rows: np.ndarray, with_columns: bool) -> Listed:
         """Those of these rows of `index`, which may be one of just the items that a request names."""
         if index is self._index and (integers := self._integer_ids) is not None:
@@ -81,3 +115,11 @@ class ListedItems:
         for entry, row in zip(entries, columns, strict=True):
             entry["columns"] = {k: v for k, v in row.items() if k not in index.id_columns}
         return entries
+
+
+def _as_type(part: object, kind: type | None) -> object:
+    if part is None or kind is None or type(part) is kind:
+        return part
+    text = id_text(part)
+    # Any other text would be another id as a number, or one that JavaScript rounds.
+    return int(text) if kind is int and re.fullmatch(r"0|-?[1-9][0-9]{0,14}", text) else text

@@ -23,7 +23,7 @@ from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.outputs import prediction_columns, scored_columns
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.scoring.unseen import unknown_columns
-from sqlrec_runtime.serving.asking import Answer, Ask, option_values
+from sqlrec_runtime.serving.asking import Answer, Ask, Listed, option_values
 from sqlrec_runtime.serving.replies import LargeIntegers
 from sqlrec_runtime.serving.requests import Requests
 from sqlrec_runtime.serving.rows import check_keys, with_columns
@@ -154,14 +154,14 @@ class LoadedModel:
         return answer.entries
 
     def answer(self, ask: Ask, then: "str | LoadedModel | None") -> Answer:
-        asked = option_values(ask.options).get("recommend.label")
-        label = None if asked is None else str(asked)
-        second_stage = None if then is None else self._ranker(then)
-        with blamed_on_request():
-            if second_stage is None:
-                ranked_label(self.metadata.label, label)
-            ranker = None if second_stage is None else second_stage._ordering_by(label)
-        return self._requests.recommend(ask, ranker)
+        return self._requests.recommend(ask, self._second_stage(ask, then))
+
+    def check(self, ask: Ask, then: "LoadedModel | None") -> None:
+        self._requests.check(ask, self._second_stage(ask, then))
+
+    def adopt(self, entries: Listed) -> None:
+        """Gives another model's list this model's types of ids, and its items' columns."""
+        self._requests.items.adopt(entries)
 
     def shown(self, request_id: str, ask: Ask, answer: Answer) -> ShownList:
         """The list, for the log."""
@@ -236,6 +236,16 @@ class LoadedModel:
             return frame
         check_keys(frame, self.columns)
         return [with_columns(row, self.columns) for row in frame]
+
+    def _second_stage(self, ask: Ask, then: "str | LoadedModel | None") -> RowModel | None:
+        asked = option_values(ask.options).get("recommend.label")
+        label = None if asked is None else str(asked)
+        ranker = None if then is None else self._ranker(then)
+        with blamed_on_request():
+            if ranker is not None:
+                return ranker._ordering_by(label)
+            ranked_label(self.metadata.label, label)
+        return None
 
     def _ranker(self, then: "str | LoadedModel") -> "LoadedModel":
         if isinstance(then, LoadedModel):

@@ -136,6 +136,12 @@ class Requests:
             answer.unknown_items = self._unknown_items(ask, named)
         return answer
 
+    def check(self, ask: Ask, ranker: RowModel | None) -> None:
+        """Refuses the options and the context that `recommend` would, without making the list."""
+        with blamed_on_request():
+            asked, _ = self._read_options(ask, ranker, similar=False)
+            asked.columns.context_columns(ask.context or {})
+
     def similar(self, ask: Ask) -> Answer:
         with blamed_on_request():
             ask.check()

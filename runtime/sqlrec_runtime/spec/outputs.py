@@ -47,9 +47,8 @@ def ranked_label(label: Label, asked: str | None) -> int:
     columns = [part.column for part in label.parts]
     name = ColumnNames(columns).find(asked) if asked else columns[0]
     if name is None:
-        raise OptionError(
-            "recommend.label", f"The model has no label {asked}.{suggest(str(asked), columns)}"
-        )
+        hint = suggest(str(asked), filter(None, columns)) or " Leave recommend.label out."
+        raise OptionError("recommend.label", f"The model has no label {asked}.{hint}")
     part = label.parts[columns.index(name)]
     if part.task == "multiclass" or part.size > 1:
         raise Error(

@@ -69,6 +69,9 @@ class Experiments:
     def running(self) -> list[Experiment]:
         return [each for each in self.all() if each.is_running]
 
+    def running_on(self, control: str) -> Experiment | None:
+        return next((each for each in self.running() if each.control == control), None)
+
     def find(self, name: str) -> Experiment:
         return self._named(name, self.all())
 

@@ -21,6 +21,7 @@ from sqlrec_runtime.spec.values.durations import seconds_of_length
 
 MAX_METRICS = 100
 MAX_BEFORE = 10
+_FINAL = "Gives the narrower intervals of a single planned look, which fail if you look often."
 
 Method = Literal["split", "interleave"]
 
@@ -37,30 +38,54 @@ def _checked_length(length: str | float) -> str | float:
     return length
 
 
+def _one_column(value: object) -> object:
+    if not isinstance(value, list):
+        return value
+    if len(value) != 1:
+        raise ValueError("it takes one column. Join several into one in the query")
+    return value[0]
+
+
+def _not_empty(values: list[object]) -> list[object]:
+    if not values:
+        raise ValueError("give at least one, or leave it out")
+    return values
+
+
+def _at_most(limit: int) -> AfterValidator:
+    def check(names: list[str]) -> list[str]:
+        if len(names) > limit:
+            raise ValueError(f"it takes at most {limit} names")
+        return names
+
+    return AfterValidator(check)
+
+
+Metrics = Annotated[Names, _at_most(MAX_METRICS), AfterValidator(_not_empty)]
+OneColumn = Annotated[ColumnName, BeforeValidator(_one_column)]
+
+
 class CompareOptions(OptionGroup):
-    metrics: Annotated[Names, Field(min_length=1, max_length=MAX_METRICS)] | None = option(
+    metrics: Metrics | None = option(
         None, "What to compare. By default, the other numeric and boolean columns."
     )
     control: Annotated[str | None, BeforeValidator(_as_arm)] = option(
         None,
         "The arm to compare with. By default the one named control, or else the first by name.",
     )
-    unit: ColumnName | None = option(
+    unit: OneColumn | None = option(
         None, "What was assigned to the arms, such as a user. Its rows are summed first."
     )
-    per: ColumnName | None = option(
+    per: OneColumn | None = option(
         None, "A denominator for every metric: with impressions, clicks become a click rate."
     )
-    before: Annotated[Names, Field(max_length=MAX_BEFORE)] = option(
+    before: Annotated[Names, _at_most(MAX_BEFORE)] = option(
         [], "Columns from before the experiment, which narrow the intervals (CUPED)."
     )
-    shares: Annotated[list[Positive], Listed, Field(min_length=2)] | None = option(
+    shares: Annotated[list[Positive], Listed, AfterValidator(_not_empty)] | None = option(
         None, "The arms' planned shares, in the order of their names. By default they are equal."
     )
-    final: bool = option(
-        False,
-        "Gives the narrower intervals of a single planned look, which fail if you look often.",
-    )
+    final: bool = option(False, _FINAL)
 
 
 class ExperimentOptions(OptionGroup):
@@ -87,5 +112,14 @@ TREATMENT_GROUPS: Groups = [
     ("recommend.", only(ExploreOptions, "explore")),
     ("recommend.", FeedOptions),
 ]
-# An experiment already has its arms, its units and its shares.
-ResultOptions = only(CompareOptions, "metrics", "per", "final")
+
+
+class ResultOptions(OptionGroup):
+    """An experiment already has its arms, its units and its shares."""
+
+    metrics: Metrics | None = option(
+        None,
+        "Kinds of event, value or lists. By default, the goal, all kinds that occur, and value.",
+    )
+    per: OneColumn | None = option(None, "One of those, as a denominator for every metric.")
+    final: bool = option(False, _FINAL)
