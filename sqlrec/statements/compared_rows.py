@@ -15,7 +15,8 @@ from sqlrec_runtime.experiments.assignment import CONTROL
 from sqlrec_runtime.experiments.comparison import Comparison, Design, compare_arms
 from sqlrec_runtime.experiments.moments import chance_of_head_starts
 from sqlrec_runtime.experiments.scratch_database import scratch_database
-from sqlrec_runtime.experiments.sums import Column, Metric, Question, Sums, add_up, most_sums
+from sqlrec_runtime.experiments.sum_query import Column, Metric, Question, most_columns
+from sqlrec_runtime.experiments.sums import Sums, add_up
 from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.events import Started
 from sqlrec_runtime.spec.options.declaration import OptionError
@@ -111,7 +112,7 @@ def _added_up(context: Context, query: str, columns: list[str], roles: Roles) ->
 
 def _is_too_large(question: Question, rows: _Rows, database: Database) -> bool:
     if not database.uses_our_memory:
-        return most_sums(question) > _MOST_COLUMNS_OF_A_SERVER
+        return most_columns(question) > _MOST_COLUMNS_OF_A_SERVER
     if question.unit is None:
         return False
     count = f"SELECT approx_count_distinct({question.unit.sql}) FROM {question.source}"

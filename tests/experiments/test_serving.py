@@ -173,8 +173,11 @@ def test_a_failed_treatment_gives_the_controls_list_and_says_so(shop):
         for path, arm in (("home", "treatment"), ("home@mixed", "interleaved")):
             reply = server.ask(f"{path}:recommend", user=TREATED)
             assert (reply["arm"], reply["version"], items_of(reply)) == (arm, 1, usual)
-        assert {row["arm"] for row in logged(shop, reply)} == {None}
-        assert server.metric("sqlrec_treatment_failures_total") == 2
+        reply = server.ask(
+            "home@mixed:recommend", user=1, k=3, options={"max_per": ["genre", 1], "explore": 0.5}
+        )
+        assert [row["arm"] for row in logged(shop, reply)] == [None] * 3
+        assert server.metric("sqlrec_treatment_failures_total") == 3
         assert "spring has failed, so its users get the control's list. A rule reads" in server.log
         assert "The treatment of merged has failed" in server.log
 

@@ -100,17 +100,10 @@ def informative_share(*arms: Moments) -> float | None:
     units = np.array([arm.units for arm in arms])
     shares = units / units.sum()
     means = shares @ np.array([arm.means for arm in arms])
-    offsets = [arm.means - means for arm in arms]
-    covariances = (
-        np.sum(
-            [
-                arm.products + arm.units * np.outer(by, by)
-                for arm, by in zip(arms, offsets, strict=True)
-            ],
-            axis=0,
-        )
-        / units.sum()
-    )
+    covariances = np.zeros_like(arms[0].products)
+    for arm in arms:
+        offsets = arm.means - means
+        covariances += (arm.products + arm.units * np.outer(offsets, offsets)) / units.sum()
     mean = means[0]
     variance = covariances[0, 0]
     lowest = min(arm.lowest for arm in arms)
@@ -137,7 +130,9 @@ def chance_of_head_starts(arms: Iterable[Moments]) -> np.ndarray:
     between = units @ (means - units @ means / units.sum()) ** 2
     total = between + np.sum([np.diag(arm.products)[before] for arm in filled], axis=0)
     is_varied = np.ptp(means, axis=0) > 0
-    statistic = np.divide(between * (units.sum() - 1), total, np.zeros(len(total)), where=is_varied)
+    statistic = np.divide(
+        between * (units.sum() - 1), total, out=np.zeros(len(total)), where=is_varied
+    )
     return special.chdtrc(len(filled) - 1, statistic)
 
 

@@ -19,7 +19,8 @@ from sqlrec_runtime.experiments.comparison import (
 )
 from sqlrec_runtime.experiments.logged import copy_log
 from sqlrec_runtime.experiments.moments import Moments
-from sqlrec_runtime.experiments.sums import Column, Metric, Question, add_up
+from sqlrec_runtime.experiments.sum_query import Column, Metric, Question
+from sqlrec_runtime.experiments.sums import add_up
 from sqlrec_runtime.live.store import LiveStore
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.lists.event_columns import kind_name

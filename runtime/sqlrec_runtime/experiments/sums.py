@@ -1,47 +1,31 @@
-"""Has a database add up what a comparison needs, so that only a row for each arm comes back.
+"""Has a database add up a comparison's rows, and turns its sums into each arm's moments."""
 
-DuckDB and PostgreSQL both read this SQL.
-"""
-
-import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import combinations_with_replacement
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.experiments.moments import Moments
+from sqlrec_runtime.experiments.sum_query import (
+    A_UNIT_IN_TWO_ARMS,
+    MAX_ARMS,
+    UNITS,
+    UNITS_IN_TWO_ARMS,
+    Metric,
+    Plan,
+    Question,
+    SumQuery,
+    Variable,
+)
 
-MAX_ARMS = 100
 # A sum of squares loses the variance to rounding if the mean is this many deviations from zero.
 _FAR_FROM_ZERO = 300
 _MAX_PASSES = 3
 
 Run = Callable[[str], Sequence[Sequence[Any]]]  # From a query to its rows
-
-
-class Column(NamedTuple):
-    name: str  # For messages
-    sql: str
-    is_number: bool = False
-
-
-class Metric(NamedTuple):
-    """Its columns hold DOUBLE PRECISION."""
-
-    value: Column
-    per: Column | None = None
-    before: tuple[Column, ...] = ()
-
-
-@dataclass(frozen=True)
-class Question:
-    source: str  # What follows FROM
-    arm: Column
-    metrics: Sequence[Metric]
-    unit: Column | None = None
+Totals = Mapping[str, Any]  # One arm's aggregates, by their SQL
 
 
 class Sums(NamedTuple):
@@ -52,210 +36,100 @@ class Sums(NamedTuple):
     summed_before: set[str]  # The columns from before that were summed for each unit
 
 
-def most_sums(question: Question) -> int:
-    """At least as many as any pass asks for."""
-    sizes = [len(_variables_of(metric)) for metric in question.metrics]
-    return sum((size + 3) * (size + 4) // 2 for size in sizes) + 3 * max(sizes) + 4
-
-
 def add_up(run: Run, question: Question) -> Sums:
     """One pass over the rows is usually enough. What it finds may call for a more careful one."""
-    plan = _Plan()
+    plan = Plan()
     for _ in range(_MAX_PASSES):
-        one_pass = _Pass(question, plan)
-        one_pass.read(run)
+        one_pass = _Pass(run, question, plan)
         if (better_plan := one_pass.better_plan()) == plan:
             break
         plan = better_plan
     return one_pass.sums()
 
 
-class _Variable(NamedTuple):
-    column: Column
-    role: str  # "metric", "ratio" (either part of one) or "before"
-
-
-@dataclass(frozen=True)
-class _Plan:
-    # Variables from before that mostly differ among a unit's rows, and so are summed. Any other is the
-    # unit's own value on each row. Its sum would grow with the rows, which the arm may have caused.
-    summed: frozenset[_Variable] = frozenset()
-    with_nulls: frozenset[_Variable] = frozenset()  # Metrics whose other variables skip those units
-    centers: Mapping[_Variable, float] = field(default_factory=dict)  # Subtracted before squaring
-
-
 class _Pass:
-    def __init__(self, question: Question, plan: _Plan) -> None:
+    def __init__(self, run: Run, question: Question, plan: Plan) -> None:
         self._question = question
         self._plan = plan
-        self._variables = {metric.value.name: _variables_of(metric) for metric in question.metrics}
-        distinct = dict.fromkeys(each for group in self._variables.values() for each in group)
-        self._names = {variable: f"v{number}" for number, variable in enumerate(distinct)}
-        self._arms: dict[str, dict[str, Any]] = {}  # Each arm's aggregates, by their SQL
-        self._left_out_rows = 0
-
-    def read(self, run: Run) -> None:
-        row_count = "count(*)" if self._question.unit is None else "sum(row_count)"
-        aggregates = list(dict.fromkeys([row_count, *self._aggregates()]))
-        rows = run(
-            f"SELECT CAST(arm AS VARCHAR), {', '.join(aggregates)} FROM ({self._units()}) AS units "
-            f"GROUP BY arm LIMIT {MAX_ARMS + 2}"
-        )
-        for arm, *values in rows:
-            if arm is None:
-                self._left_out_rows = int(values[0])
-            else:
-                self._arms[arm] = dict(zip(aggregates, values, strict=True))
+        self._query = query = SumQuery(question, plan)
+        keys = query.aggregates()
+        self._arms = {
+            arm: dict(zip(keys, values, strict=True)) for arm, *values in run(query.text())
+        }
+        self._left_out_rows = int(self._arms.pop(None, {}).get(query.rows, 0))
         self._refuse_too_many_arms()
         self._refuse_units_in_two_arms()
         self._refuse_unusable_numbers()
 
-    def better_plan(self) -> _Plan:
-        summed = set(self._plan.summed)
-        if self._question.unit is not None:
-            summed.update(each for each in self._earlier() if self._total(self._varies(each)) > 0)
-        if summed != self._plan.summed:
-            return replace(self._plan, summed=frozenset(summed))
+    def better_plan(self) -> Plan:
+        query = self._query
+        if to_sum := {v for v in query.taken_once if self._total(query.votes_for_summing(v)) > 0}:
+            return replace(self._plan, summed=self._plan.summed | to_sum)
         with_nulls = set(self._plan.with_nulls)
         centers = dict(self._plan.centers)
-        for variables in self._variables.values():
+        for metric in self._question.metrics:
             for totals in self._arms.values():
-                moments = self._moments(variables, totals)
-                if len(variables) > 1 and moments.units < totals["count(*)"]:
-                    with_nulls.add(variables[0])
-                for place, variable in enumerate(variables):
-                    spread = math.sqrt(
-                        max(moments.products[place, place], 0) / (moments.units or 1)
-                    )
-                    is_far = abs(moments.means[place]) > _FAR_FROM_ZERO * spread
+                moments = self._moments(metric, totals)
+                if metric.before and moments.units < totals[UNITS]:
+                    with_nulls.add(metric)
+                squares = np.diag(moments.products)
+                are_far = moments.units * moments.means**2 > _FAR_FROM_ZERO**2 * squares.clip(0)
+                for variable, mean, is_far in zip(
+                    metric.variables, moments.means, are_far, strict=True
+                ):
                     if is_far and not self._is_constant(variable, totals):
-                        centers.setdefault(variable, float(moments.means[place]))
-        return _Plan(self._plan.summed, frozenset(with_nulls), centers)
+                        centers.setdefault(variable, float(mean))
+        return Plan(self._plan.summed, frozenset(with_nulls), centers)
 
     def sums(self) -> Sums:
+        units = {arm: totals[UNITS] for arm, totals in self._arms.items()}
         metrics = {
-            name: {arm: self._moments(variables, totals) for arm, totals in self._arms.items()}
-            for name, variables in self._variables.items()
+            metric.value.name: {
+                arm: self._moments(metric, each) for arm, each in self._arms.items()
+            }
+            for metric in self._question.metrics
         }
-        units = {arm: totals["count(*)"] for arm, totals in self._arms.items()}
         nulls = {
-            variable.column.name: count
-            for variable, name in self._names.items()
+            variable.column.name: self._total(UNITS) - self._total(self._query.not_null(variable))
+            for variable in self._query.variables
             if variable.role == "ratio"
-            and (count := sum(units.values()) - self._total(f"count({name})"))
         }
-        summed = {variable.column.name for variable in self._plan.summed}
-        return Sums(units, metrics, self._left_out_rows, nulls, summed)
+        return Sums(
+            units=units,
+            metrics=metrics,
+            left_out_rows=self._left_out_rows,
+            nulls_in_ratios={name: count for name, count in nulls.items() if count},
+            summed_before={variable.column.name for variable in self._plan.summed},
+        )
 
-    def _units(self) -> str:
-        """A query with a row for each unit. The arm of the rows that are left out is NULL."""
-        question = self._question
-        if question.unit is None:
-            values = [f"{each.column.sql} AS {name}" for each, name in self._names.items()]
-            return f"SELECT {question.arm.sql} AS arm, {', '.join(values)} FROM {question.source}"
-        inner = [
-            f"{question.arm.sql} AS arm",
-            f"{question.unit.sql} AS unit",
-            "count(*) AS row_count",
-        ]
-        # Grouping twice finds a unit in two arms faster than comparing the arms of all its rows.
-        key = "CASE WHEN arm IS NOT NULL THEN unit END"
-        outer = [
-            f"CASE WHEN {key} IS NOT NULL THEN min(CAST(arm AS VARCHAR)) END AS arm",
-            f"CASE WHEN count(*) > 1 THEN CAST({key} AS VARCHAR) END AS in_two_arms",
-            "sum(row_count) AS row_count",
-        ]
-        for variable, name in self._names.items():
-            values_sql = variable.column.sql
-            if variable.role == "before" and variable not in self._plan.summed:
-                inner += [f"max({values_sql}) AS {name}", f"min({values_sql}) AS least_{name}"]
-                # A unit votes for summing if its rows differ, and against it if they repeat a value.
-                outer.append(
-                    f"CASE WHEN max({name}) > min(least_{name}) THEN 1 "
-                    f"WHEN sum(row_count) > 1 AND max({name}) != 0 THEN -1 ELSE 0 END AS vote_{name}"
-                )
-            else:
-                inner.append(f"sum({values_sql}) AS {name}")
-            outer.append(f"sum({name}) AS {name}")
-        by_arm = f"SELECT {', '.join(inner)} FROM {question.source} GROUP BY 1, 2"
-        return f"SELECT {', '.join(outer)} FROM ({by_arm}) AS by_arm GROUP BY {key}"
+    def _moments(self, metric: Metric, totals: Totals) -> Moments:
+        variables = metric.variables
+        units = totals[self._query.units_of(metric)]
 
-    def _aggregates(self) -> list[str]:
-        aggregates = ["count(*)"]
-        if self._question.unit is not None:
-            aggregates += ["count(in_two_arms)", "min(in_two_arms)"]
-            aggregates += map(self._varies, self._earlier())
-        for variable, name in self._names.items():
-            aggregates += self._ends(variable)
-            if variable.role == "ratio":
-                aggregates.append(f"count({name})")
-        for variables in self._variables.values():
-            aggregates += [f"count({self._value(variables[0])})", *self._sizes(variables)]
-            terms = self._terms(variables)
-            aggregates += [f"sum({term})" for term in terms]
-            aggregates += [f"sum({a} * {b})" for a, b in combinations_with_replacement(terms, 2)]
-        return aggregates
+        def means_of(aggregates: list[str]) -> np.ndarray:
+            return np.array([totals[each] or 0.0 for each in aggregates]) / max(units, 1)
 
-    def _earlier(self) -> list[_Variable]:
-        """The variables from before that are taken once for each unit."""
-        return [
-            each for each in self._names if each.role == "before" and each not in self._plan.summed
-        ]
-
-    def _varies(self, variable: _Variable) -> str:
-        return f"sum(vote_{self._names[variable]})"
-
-    def _value(self, variable: _Variable) -> str:
-        """NULL adds nothing to a ratio's sums, and a unit with no past still counts."""
-        name = self._names[variable]
-        return name if variable.role == "metric" else f"coalesce({name}, 0)"
-
-    def _ends(self, variable: _Variable) -> list[str]:
-        return [f"{end}({self._value(variable)})" for end in ("min", "max")]
-
-    def _sizes(self, variables: list[_Variable]) -> list[str]:
-        """The sums of the metric's distances from zero and, in a ratio, from the denominator."""
-        metric = self._value(variables[0])
-        sizes = [f"sum(abs({metric}))"]
-        if variables[0].role == "ratio":
-            sizes.append(f"sum(abs({metric} - {self._value(variables[1])}))")
-        return sizes
-
-    def _terms(self, variables: list[_Variable]) -> list[str]:
-        terms = []
-        for variable in variables:
-            term = self._value(variable)
-            if center := self._plan.centers.get(variable):
-                term = f"({term} - CAST('{center!r}' AS DOUBLE PRECISION))"
-            if variables[0] in self._plan.with_nulls:
-                term = f"CASE WHEN {self._names[variables[0]]} IS NOT NULL THEN {term} END"
-            terms.append(term)
-        return terms
-
-    def _moments(self, variables: list[_Variable], totals: Mapping[str, Any]) -> Moments:
-        units = totals[f"count({self._value(variables[0])})"]
-        terms = self._terms(variables)
-        means = np.array([totals[f"sum({term})"] or 0.0 for term in terms]) / (units or 1)
-        products = np.zeros((len(terms), len(terms)))
-        for a, b in combinations_with_replacement(range(len(terms)), 2):
-            total = totals[f"sum({terms[a]} * {terms[b]})"] or 0.0
-            products[a, b] = products[b, a] = total - units * means[a] * means[b]
+        means = means_of(self._query.sums(metric))
+        products = np.zeros((len(variables), len(variables)))
+        for (a, b), aggregate in self._query.products(metric).items():
+            products[a, b] = products[b, a] = (totals[aggregate] or 0.0) - units * means[a] * means[
+                b
+            ]
         means += [self._plan.centers.get(each, 0.0) for each in variables]
         for place, variable in enumerate(variables):
             # Rounding must not give a constant a spread, or another mean in each arm.
             if self._is_constant(variable, totals):
                 means[place] = self._range(variable, totals)[0]
                 products[place, :] = products[:, place] = 0.0
-        has_denominator = variables[0].role == "ratio"
         lowest, highest = self._range(variables[0], totals)
-        sizes = [(totals[each] or 0.0) / (units or 1) for each in self._sizes(variables)]
-        return Moments(units, means, products, has_denominator, lowest, highest, *sizes)
+        sizes = means_of(self._query.sizes(metric)).tolist()
+        return Moments(units, means, products, metric.per is not None, lowest, highest, *sizes)
 
-    def _range(self, variable: _Variable, totals: Mapping[str, Any]) -> tuple[float, float]:
-        lowest, highest = (totals[end] or 0.0 for end in self._ends(variable))
+    def _range(self, variable: Variable, totals: Totals) -> tuple[float, float]:
+        lowest, highest = (totals[end] or 0.0 for end in self._query.ends(variable))
         return lowest, highest
 
-    def _is_constant(self, variable: _Variable, totals: Mapping[str, Any]) -> bool:
+    def _is_constant(self, variable: Variable, totals: Totals) -> bool:
         lowest, highest = self._range(variable, totals)
         return lowest == highest
 
@@ -270,19 +144,18 @@ class _Pass:
             )
 
     def _refuse_units_in_two_arms(self) -> None:
-        if (unit := self._question.unit) is None or not (
-            count := self._total("count(in_two_arms)")
-        ):
+        if (unit := self._question.unit) is None:
             return
-        example = max(totals["min(in_two_arms)"] or "" for totals in self._arms.values())
-        others = f", like {count_of(count - 1, 'other')}" if count > 1 else ""
-        raise Error(
-            f"{unit.name} {example[:60]} is in more than one arm{others}. A unit must stay in one "
-            "arm: check how the units were assigned, and the query's joins."
-        )
+        if count := self._total(UNITS_IN_TWO_ARMS):
+            example = max(totals[A_UNIT_IN_TWO_ARMS] or "" for totals in self._arms.values())
+            others = f", like {count_of(count - 1, 'other')}" if count > 1 else ""
+            raise Error(
+                f"{unit.name} {example[:60]} is in more than one arm{others}. A unit must stay in "
+                "one arm: check how the units were assigned, and the query's joins."
+            )
 
     def _refuse_unusable_numbers(self) -> None:
-        for variable in self._names:
+        for variable in self._query.variables:
             ends = (end for totals in self._arms.values() for end in self._range(variable, totals))
             # Both databases count NaN as the largest number.
             if not all(abs(end) <= 1e100 for end in ends):
@@ -290,10 +163,3 @@ class _Pass:
                     f"{variable.column.name} holds NaN, an infinity or a number beyond 1e100. Leave "
                     "those rows out, or make those values NULL."
                 )
-
-
-def _variables_of(metric: Metric) -> list[_Variable]:
-    before = [_Variable(column, "before") for column in metric.before]
-    if metric.per is None:
-        return [_Variable(metric.value, "metric"), *before]
-    return [_Variable(metric.value, "ratio"), _Variable(metric.per, "ratio"), *before]

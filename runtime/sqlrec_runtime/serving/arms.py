@@ -98,7 +98,7 @@ def _interleaved(usual: Side, running: RunningExperiment, make_list: MakeList, u
         raise
     except Exception as error:
         running.complain(error)
-        answer = replace(of_control, entries=of_control.entries[:k])
+        answer = of_control if control is usual else make_list(usual)
         return Served(usual, answer, name, INTERLEAVED, treatment_failed=True)
     answers = {CONTROL: of_control, TREATMENT: of_treatment}
     lists = {arm: _candidates(answer) for arm, answer in answers.items()}
