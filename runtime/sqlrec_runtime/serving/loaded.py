@@ -154,10 +154,12 @@ class LoadedModel:
         return answer.entries
 
     def answer(self, ask: Ask, then: "str | LoadedModel | None") -> Answer:
-        return self._requests.recommend(ask, self._second_stage(ask, then))
+        ranker = self._second_stage(ask, then)
+        return self._requests.recommend(ask, ranker)
 
     def check(self, ask: Ask, then: "LoadedModel | None") -> None:
-        self._requests.check(ask, self._second_stage(ask, then))
+        ranker = self._second_stage(ask, then)
+        self._requests.check(ask, ranker)
 
     def adopt(self, entries: Listed) -> None:
         """Gives another model's list this model's types of ids, and its items' columns."""
