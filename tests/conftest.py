@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+import database_servers
 import spark_server
 from servers import served, unavailable
 from sqlrec.launch.worker import Worker
@@ -56,6 +57,11 @@ def shared_db(tmp_path_factory, warm_worker):
     """The same for a whole file, whose tests share a trained model."""
     with Workspace(tmp_path_factory.mktemp("shared"), warm_worker, Recorder()) as workspace:
         yield workspace
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    yield from served(database_servers.postgres)
 
 
 @pytest.fixture(scope="session")

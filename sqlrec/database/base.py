@@ -201,7 +201,7 @@ class Database(ABC):
 
     # Whether a write may wait for rows that are still being scored, without holding others up
     loads_while_scoring = False
-    # Whether it reads the SQL of TO COMPARE, and tells texts apart as exactly as a stage would
+    # Whether TO COMPARE can run its sums here. That needs its SQL, and no collation that merges texts.
     sums_in_place = False
     uses_our_memory = False  # Whether its queries take this process's memory, with no low limit
     # Asked before a write copies rows that it would replace. Without it, the answer is yes.

@@ -46,8 +46,7 @@ def models_chart(rows: Rows, segment: str | None) -> str:
         bars = []
         for row in rows:
             if _is_number(value := row[name]):
-                low, high = row.get(f"{name}_low"), row.get(f"{name}_high")
-                interval = (low, high) if _is_number(low) and _is_number(high) else None
+                interval = _interval(row.get(f"{name}_low"), row.get(f"{name}_high"))
                 label = _label({**row, "model": f"{row['model']} ({row['version']})"}, labels)
                 bars.append(_Bar(label, value, interval=interval))
         charts.append(_chart(name, bars))
@@ -61,8 +60,7 @@ def comparison_chart(rows: Rows) -> str:
         bars = []
         for row in of_metric:
             if _is_number(difference := row["difference"]):
-                low, high = row["low"], row["high"]
-                interval = (low, high) if _is_number(low) and _is_number(high) else None
+                interval = _interval(row["low"], row["high"])
                 is_decided = row["verdict"] in ("higher", "lower")
                 bars.append(_Bar(_label(row, ["verdict", "arm"]), difference, is_decided, interval))
         charts.append(_chart(f"{metric}: difference", bars, line=0))
@@ -71,6 +69,10 @@ def comparison_chart(rows: Rows) -> str:
 
 def _is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, float) and math.isfinite(value)
+
+
+def _interval(low: object, high: object) -> tuple[float, float] | None:
+    return (low, high) if _is_number(low) and _is_number(high) else None
 
 
 def _label(row: Mapping[str, object], names: list[str]) -> str:

@@ -8,6 +8,8 @@ import pyarrow as pa
 
 from sqlrec.compiler.options import blamed_on
 from sqlrec.database.base import Database
+from sqlrec.display.cells import python_rows
+from sqlrec.display.table import is_numeric
 from sqlrec.interrupts import interruptible
 from sqlrec.statements.context import Context
 from sqlrec_runtime.errors import Error, count_of, listing, suggest
@@ -44,20 +46,23 @@ class Roles(NamedTuple):
         names = ColumnNames(columns)
         taken = {names.bind(arm): "the arm"}
 
-        def bind(option: str, typed: Sequence[str | None]) -> list[str]:
+        def bind(option: str, typed: str) -> str:
+            role = f"in {option}"
             with blamed_on(option):
-                bound = list(dict.fromkeys(map(names.bind, filter(None, typed))))
-                for name in bound:
-                    if taken.setdefault(name, f"in {option}") != f"in {option}":
-                        raise Error(f"{name} is {taken[name]} already. A column has one role.")
-            return bound
+                name = names.bind(typed)
+                if taken.setdefault(name, role) != role:
+                    raise Error(f"{name} is {taken[name]} already. A column has one role.")
+            return name
+
+        def bind_all(option: str, typed: Sequence[str]) -> list[str]:
+            return list(dict.fromkeys(bind(option, each) for each in typed if each))
 
         return cls(
             arm=names.bind(arm),
-            unit=next(iter(bind("compare.unit", [options.unit])), None),
-            per=next(iter(bind("compare.per", [options.per])), None),
-            before=bind("compare.before", options.before),
-            metrics=options.metrics and bind("compare.metrics", options.metrics),
+            unit=bind("compare.unit", options.unit) if options.unit else None,
+            per=bind("compare.per", options.per) if options.per else None,
+            before=bind_all("compare.before", options.before),
+            metrics=options.metrics and bind_all("compare.metrics", options.metrics),
         )
 
 
@@ -98,7 +103,7 @@ def compare_rows(
 
 
 def _added_up(context: Context, query: str, columns: list[str], roles: Roles) -> tuple[Sums, bool]:
-    """Also says whether the arms are numbers."""
+    """Returns the sums, and whether the column of arms holds numbers."""
     database = context.database
     with ExitStack() as held:
         rows = _Rows(query, lambda sql: database.execute(sql).arrow())
@@ -107,7 +112,8 @@ def _added_up(context: Context, query: str, columns: list[str], roles: Roles) ->
             rows = held.enter_context(_staged(context, query))
             question = _question(rows, columns, roles)
         context.emit(Started("Adding up the rows"))
-        return add_up(lambda sql: _as_tuples(rows.execute(sql)), question), question.arm.is_number
+        sums = add_up(lambda sql: list(python_rows(rows.execute(sql))), question)
+        return sums, question.arm.is_number
 
 
 def _is_too_large(question: Question, rows: _Rows, database: Database) -> bool:
@@ -116,7 +122,7 @@ def _is_too_large(question: Question, rows: _Rows, database: Database) -> bool:
     if question.unit is None:
         return False
     count = f"SELECT approx_count_distinct({question.unit.sql}) FROM {question.source}"
-    ((units,),) = _as_tuples(rows.execute(count))
+    units = rows.execute(count)[0][0].as_py()
     return bool(units > _MOST_UNITS_IN_MEMORY)
 
 
@@ -146,19 +152,19 @@ def _question(rows: _Rows, columns: list[str], roles: Roles) -> Question:
         sql = places[name]
         if pa.types.is_boolean(types[name]):
             sql = f"CAST({sql} AS INTEGER)"
-        elif not _is_number(types[name]):
+        elif not is_numeric(types[name]):
             message = (
                 f"Not all of {name} is numbers or booleans. Cast it in the query, or leave it out."
             )
             raise OptionError(option, message)
-        return Column(name, f"CAST({sql} AS DOUBLE PRECISION)", is_number=True)
+        return Column(name, f"CAST({sql} AS DOUBLE PRECISION)")
 
     per = None if roles.per is None else number("compare.per", roles.per)
     before = tuple(number("compare.before", name) for name in roles.before)
     names = roles.metrics or _other_numbers(roles, types)
     metrics = [Metric(number("compare.metrics", name), per, before) for name in names]
     unit = None if roles.unit is None else Column(roles.unit, places[roles.unit])
-    arm = Column(roles.arm, places[roles.arm], _is_number(types[roles.arm]))
+    arm = Column(roles.arm, places[roles.arm], is_numeric(types[roles.arm]))
     return Question(source, arm, metrics, unit)
 
 
@@ -167,7 +173,7 @@ def _other_numbers(roles: Roles, types: dict[str, pa.DataType]) -> list[str]:
     names = [
         name
         for name, kind in types.items()
-        if name not in taken and (_is_number(kind) or pa.types.is_boolean(kind))
+        if name not in taken and (is_numeric(kind) or pa.types.is_boolean(kind))
     ]
     if not names:
         raise Error("The query has no other numeric or boolean column. Select a metric to compare.")
@@ -203,7 +209,7 @@ def _control(arms: list[str], options: CompareOptions) -> str:
 
 
 def _check_before(sums: Sums, roles: Roles, comparison: Comparison) -> None:
-    """A column that the arm has changed would take the very difference out."""
+    """Correcting by a column that the treatment has changed would remove a part of its effect."""
     fullest = max(sums.metrics.values(), key=lambda arms: sum(arm.units for arm in arms.values()))
     for name, p_value in zip(roles.before, chance_of_head_starts(fullest.values()), strict=False):
         if p_value >= _UNLIKELY_HEAD_START:
@@ -226,13 +232,5 @@ def _as_number(text: str) -> float | str:
     return text
 
 
-def _is_number(kind: pa.DataType) -> bool:
-    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
-
-
 def _as_in_a_dictionary(name: str) -> Any:
     return name.casefold(), name
-
-
-def _as_tuples(table: pa.Table) -> list[tuple[Any, ...]]:
-    return list(zip(*(column.to_pylist() for column in table.columns), strict=True))

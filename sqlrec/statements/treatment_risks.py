@@ -33,7 +33,6 @@ def risks_of(
             f"The treatment reads {listing(sorted(outside))}, which {treatment} does not keep. Unless "
             f"--items, --users or each request's context gives that, {_FALLS_BACK}."
         )
-    items = _first_items(treatment)
     ids = control.metadata.events.item if control.metadata.events else []
     described = [name for name in _first_items(control).column_names if name not in ids]
     if lacking := [name for name in described if name.lower() not in kept]:
@@ -41,13 +40,22 @@ def risks_of(
             f"{control} keeps its items' {listing(lacking)}, and {treatment} does not. If --where, "
             f"--score or a request's rule or ranker reads that, serve with --items, or {_FALLS_BACK}."
         )
-    items = items.append_column("score", pa.array(np.zeros(len(items)))) if len(items) else items
-    for rule in filter(None, (rules.where, rules.score)):
-        if len(items) and rule.names <= {name.lower() for name in items.column_names}:
-            try:
-                rule.values(items)
-            except Error as error:
-                yield f"{error} Unless --items changes that, {_FALLS_BACK}."
+    yield from _failures_of(rules, _first_items(treatment))
+
+
+def _failures_of(rules: Rules, items: pa.Table) -> Iterator[str]:
+    """Tries the rules that read nothing but these items and a score."""
+    if not len(items):
+        return
+    scored = items.append_column("score", pa.array(np.zeros(len(items))))
+    columns = {name.lower() for name in scored.column_names}
+    for rule in (rules.where, rules.score):
+        if rule is None or not rule.names <= columns:
+            continue
+        try:
+            rule.values(scored)
+        except Error as error:
+            yield f"{error} Unless --items changes that, {_FALLS_BACK}."
 
 
 def _first_items(model: StoredModel) -> pa.Table:

@@ -29,9 +29,7 @@ class ShowExperiments(Show):
     @classmethod
     def parse(cls, cursor: Cursor) -> Self:
         if cursor.peek().text.upper() == "WITH":
-            message = (
-                "SHOW EXPERIMENTS takes no options. For one's result, write SHOW EXPERIMENT name."
-            )
+            message = "SHOW EXPERIMENTS takes no options. For a result, write SHOW EXPERIMENT name."
             raise cursor.source.error(message, cursor.peek().span)
         return cls(into=cursor.into())
 

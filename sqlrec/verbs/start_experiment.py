@@ -92,7 +92,7 @@ class StartExperiment(OptionsVerb):
         self._check_treatment(control, treatment, ranker)
         risks = list(risks_of(control, treatment, ranker, self._rules))
         settings = self.settings(ExperimentOptions)
-        # A test of only a ranker or options stays one when the alias moves.
+        # If both arms name one alias, both follow it, so they differ only in the ranker and options.
         follows_control = model_ref(source, self.treatment) == control_ref
         experiment = Experiment(
             name=experiment_name(source, self.name),
@@ -116,29 +116,23 @@ class StartExperiment(OptionsVerb):
 
     @property
     def _treatment_options(self) -> dict[str, object]:
-        """Checked, and so with their own types even if a variable gave them as text."""
-        return {
-            name: value
-            for _, group in TREATMENT_GROUPS
-            for name, value in self.settings(group)
-            .model_dump(mode="json", exclude_unset=True)
-            .items()
-            if value is not None
-        }
-
-    @property
-    def _rule_values(self) -> dict[str, object]:
-        names = names_in([("recommend.", RecommendOptions)])
-        return {name: value for name, value in self.values.items() if name in names}
+        """The values as checked, so a number is a number even if a variable gave it as text."""
+        options: dict[str, object] = {}
+        for _, group in TREATMENT_GROUPS:
+            settings = self.settings(group)
+            options |= settings.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+        return options
 
     @property
     def _rules(self) -> Rules:
-        return Rules.read("RECOMMEND", self._rule_values)
+        names = names_in([("recommend.", RecommendOptions)])
+        values = {name: value for name, value in self.values.items() if name in names}
+        return Rules.read("RECOMMEND", values)
 
     def _check_treatment(
         self, control: StoredModel, treatment: StoredModel, ranker: StoredModel | None
     ) -> None:
-        options = read_group(RecommendOptions, "recommend.", self._rule_values)
+        options = read_group(RecommendOptions, "recommend.", self.values)
         with at(self.source, self.treatment, self.options):
             for side in ("user", "item"):
                 theirs, ours = (_ids_of(model).of(side) for model in (control, treatment))

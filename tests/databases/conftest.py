@@ -30,11 +30,6 @@ def pytest_itemcollected(item):
 
 
 @pytest.fixture(scope="session")
-def postgres():
-    yield from served(database_servers.postgres)
-
-
-@pytest.fixture(scope="session")
 def mariadb():
     yield from served(database_servers.mariadb)
 

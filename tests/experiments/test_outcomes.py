@@ -9,7 +9,6 @@ import pytest
 from scipy import stats
 
 import database_servers
-from servers import served
 from sqlrec_runtime.experiments.holds import wanted_holds
 from sqlrec_runtime.live.list_log import ShownList, new_request_id
 from sqlrec_runtime.live.schema import EventRow
@@ -70,11 +69,6 @@ class Log:
 
 def means(rows):
     return {(row["metric"], row["arm"]): row["mean"] for row in rows}
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    yield from served(database_servers.postgres)
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -207,6 +207,21 @@ def test_a_treatment_with_other_columns_and_types_answers_as_the_control_does(sh
     assert "The treatment failed for 1 of its 2 lists" in shop.events.notices
 
 
+def test_both_sides_of_a_merged_list_follow_live_events_and_their_own_skip_shown(shop):
+    shop.sql(f"""{START} home@prod WITH experiment.method = interleave, recommend.skip_shown = '1 hour';
+        ALTER MODEL home@1 SET ALIAS plain;
+        START EXPERIMENT same ON home@plain USING home@1 WITH experiment.method = interleave""")
+    with live_server(shop, "home@prod") as server:
+        first = items_of(server.ask("home:recommend", user="ann", k=4))
+        again = server.ask("home:recommend", user="ann", k=4)["items"]
+        assert {(entry["arm"], entry["item"] in first) for entry in again} == {
+            ("control", True),
+            ("treatment", False),
+        }
+        server.send({"user": "bob", "item": first[0]})
+        assert first[0] not in items_of(server.ask("home@plain:recommend", user="bob", k=4))
+
+
 def test_a_merged_list_obeys_every_rule(shop):
     shop.sql(f"{START} other WITH experiment.method = interleave")
     with live_server(shop, "home@prod", "--where", "i % 3 > 0") as server:

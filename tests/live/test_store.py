@@ -14,7 +14,6 @@ import pytest
 import database_servers
 import sqlrec
 from live_stores import send
-from servers import served
 from sqlrec_runtime.live.erasing import forget_live
 from sqlrec_runtime.live.events import EventIntake
 from sqlrec_runtime.live.list_log import ShownList
@@ -24,11 +23,6 @@ from sqlrec_runtime.spec.values.moments import DAY, wall_clock
 from support import ROOT, cli, wait_until
 
 FIXTURES = ROOT / "tests/fixtures/live"
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    yield from served(database_servers.postgres)
 
 
 def new_database(postgres, name):

@@ -73,7 +73,7 @@ class Intervals:
 
 
 def least_units(difference: Difference) -> float:
-    """What each arm needs for a verdict. Below it, a mean is too far from normal."""
+    """What each arm needs for a verdict. With fewer, a mean is not normally distributed."""
     share = difference.informative_share
     return max(LEAST_UNITS, LEAST_INFORMATIVE_UNITS / share) if share else LEAST_UNITS
 

@@ -4,6 +4,8 @@ It makes the tables `lists` and `events`, and `users`, which has each user's arm
 The view `user_events` has those users' events, and says which count and which came before.
 """
 
+from collections.abc import Iterator
+
 import duckdb
 import pyarrow as pa
 
@@ -16,8 +18,7 @@ from sqlrec_runtime.spec.values.moments import SECOND
 from sqlrec_runtime.store.experiments import Experiment
 
 _NEVER = 2**62
-_LISTS_IN_A_PAGE = 20_000
-_EVENTS_IN_A_PAGE = 100_000
+_ROWS_IN_A_PAGE = {LISTS: 20_000, EVENTS: 100_000}
 _TEXT = pa.string()
 _INTEGER = pa.int64()
 _LIST_COLUMNS = {
@@ -49,25 +50,14 @@ def copy_log(
     events = pa.schema(_EVENT_COLUMNS | (_PLACES_OF_EVENTS if is_interleaved else {}))
     database.from_arrow(lists.empty_table()).create("lists")
     database.from_arrow(events.empty_table()).create("events")
-
-    def copy(
-        table: str, into: str, schema: pa.Schema, page: int, condition: str, values: Parameters
-    ) -> None:
-        assert store is not None
-        query = (
-            f"SELECT {', '.join(schema.names)} FROM {table} "
-            f"WHERE number BETWEEN ? AND ? AND {condition}"
-        )
-        for rows in store.pages(query, store.numbers_in(table), page, values):
-            columns = list(zip(*rows, strict=True))
-            database.from_arrow(pa.table(columns, schema=schema)).insert_into(into)
-
     if store is not None:
         _require_whole(store, experiment)
-        of_it = "experiment = ? AND user_id IS NOT NULL AND time >= ? AND time < ?"
+        in_experiment = "experiment = ? AND user_id IS NOT NULL AND time >= ? AND time < ?"
         span = [experiment.name, experiment.started, end]
-        copy(LISTS, "lists", lists, _LISTS_IN_A_PAGE, of_it, span)
-        copy(EVENTS, "events", events, _EVENTS_IN_A_PAGE, "(time < ? OR arrived < ?)", [end, end])
+        for page in _pages(store, LISTS, lists, in_experiment, span):
+            database.from_arrow(page).insert_into("lists")
+        for page in _pages(store, EVENTS, events, "(time < ? OR arrived < ?)", [end, end]):
+            database.from_arrow(page).insert_into("events")
     database.execute("""
         CREATE TABLE users AS
         SELECT user_id, any_value(arm) AS arm, min(time) AS first_list, count(*) AS lists
@@ -79,6 +69,15 @@ def copy_log(
             least(time + if(time % {SECOND} = 0, {SECOND - 1}, 0), arrived) AS happened_by,
             happened_by >= first_list AS counts, happened_by < {experiment.started} AS is_before
         FROM events JOIN users USING (user_id)""")
+
+
+def _pages(
+    store: LiveStore, table: str, schema: pa.Schema, condition: str, values: Parameters
+) -> Iterator[pa.Table]:
+    columns = ", ".join(schema.names)
+    query = f"SELECT {columns} FROM {table} WHERE number BETWEEN ? AND ? AND {condition}"
+    for rows in store.pages(query, store.numbers_in(table), _ROWS_IN_A_PAGE[table], values):
+        yield pa.table(list(zip(*rows, strict=True)), schema=schema)
 
 
 def _require_whole(store: LiveStore, experiment: Experiment) -> None:

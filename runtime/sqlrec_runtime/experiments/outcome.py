@@ -47,6 +47,8 @@ class Outcome:
 
     def read(self, store: LiveStore | None, version_now: int | None) -> Comparison:
         """`version_now` is the one that the control's alias names, while the experiment runs."""
+        if self.experiment.method == "interleave":
+            self._refuse_other_metrics()
         copy_log(store, self.experiment, self.database)
         counts_by_metric = self._name_kinds()
         if self.experiment.method == "interleave":
@@ -54,6 +56,15 @@ class Outcome:
         else:
             comparison = self._of_split(counts_by_metric)
         return replace(comparison, notes=[*self._notes(version_now), *comparison.notes])
+
+    def _refuse_other_metrics(self) -> None:
+        for option, is_given in (
+            ("compare.metrics", self.options.metrics not in (None, [WINS])),
+            ("compare.per", self.options.per is not None),
+        ):
+            if is_given:
+                message = f"Interleaving has one metric, {WINS}. Leave {option} out."
+                raise OptionError(option, message, in_value=False)
 
     def _name_kinds(self) -> Counter[str]:
         """Makes the table `kinds`. Returns each metric's count of events since the users' first lists."""
@@ -99,6 +110,7 @@ class Outcome:
     def _sums(
         self, names: list[str], per: str | None
     ) -> tuple[dict[str, int], dict[str, dict[str, Moments]]]:
+        """Each arm's users, and each metric's moments. An arm with no users yet is there too."""
         numbers = {name: n for n, name in enumerate(dict.fromkeys(filter(None, [*names, per])))}
         self._add_up_each_user(list(numbers))
 
@@ -117,10 +129,12 @@ class Outcome:
         ]
         sums = add_up(self._rows, Question("each_user", Column("arm", "arm"), metrics))
         nobody = Moments.of_no_units()
-        return {arm: sums.units.get(arm, 0) for arm in (CONTROL, TREATMENT)}, {
+        units = {arm: sums.units.get(arm, 0) for arm in (CONTROL, TREATMENT)}
+        moments = {
             name: {arm: by_arm.get(arm, nobody) for arm in (CONTROL, TREATMENT)}
             for name, by_arm in sums.metrics.items()
         }
+        return units, moments
 
     def _add_up_each_user(self, names: list[str]) -> None:
         """Makes the table `each_user`, in which a user with no events has zeros."""
@@ -152,13 +166,6 @@ class Outcome:
         )
 
     def _of_interleaving(self) -> Comparison:
-        for option, is_given in (
-            ("compare.metrics", self.options.metrics not in (None, [WINS])),
-            ("compare.per", self.options.per is not None),
-        ):
-            if is_given:
-                message = f"Interleaving has one metric, {WINS}. Leave {option} out."
-                raise OptionError(option, message, in_value=False)
         # An event that names no list goes to the last one that showed its item. That must surely be
         # earlier, or a side would win by listing what the user has just opened.
         ((of_control, of_treatment),) = self._rows(f"""

@@ -48,10 +48,10 @@ def _list_columns(rows: list[Row]) -> list[Any]:
         lengths.append(len(listed))
     owners = np.arange(len(rows)).repeat(lengths)
     ranks = np.arange(len(items)) - (np.cumsum(lengths) - lengths)[owners] + 1
-    of_lists = zip(*(row[:-5] for row in rows), strict=True)
-    types = LIST_TABLE.types.values()
+    of_lists = list(zip(*(row[:-5] for row in rows), strict=True))
+    types = list(LIST_TABLE.types.values())[: len(of_lists)]
     repeated = [
-        pa.array(each, kind).take(owners) for each, kind in zip(of_lists, types, strict=False)
+        pa.array(each, kind).take(owners) for each, kind in zip(of_lists, types, strict=True)
     ]
     return [*repeated, arms, ranks, items, scores, propensities]
 

@@ -75,6 +75,8 @@ def _treatments_list(
         raise Error("It has not been loaded.")
     model, ranker = loaded
     ask = replace(usual.ask, options=running.options_over(usual.ask.options or {}))
+    if ask.skip_shown != usual.ask.skip_shown:  # Otherwise one read of the live store serves both.
+        ask.live_user = None
     side = Side(model, ranker or usual.ranker, ask)
     answer = make_list(side)
     if model is not usual.model:
@@ -116,7 +118,7 @@ def _interleaved(usual: Side, running: RunningExperiment, make_list: MakeList, u
         entries.append(entry)
         chances.append(None if is_explored else pick.chance)
     answer = replace(of_control, entries=entries, propensities=chances)
-    # The treatment's request goes with the reply if only it needs the list logged at once.
+    # If either side has skip_shown, the merged list must be logged before its reply.
     ask = usual.ask if treatment.ask.skip_shown is None else treatment.ask
     return Served(usual._replace(ask=ask), answer, name, INTERLEAVED)
 

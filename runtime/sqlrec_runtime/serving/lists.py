@@ -41,7 +41,7 @@ def recommend(call: Call) -> Struct:
 
 def _make_list(call: Call, side: Side) -> Answer:
     ask = side.ask
-    if call.live is not None:
+    if call.live is not None and ask.live_user is None:
         may_wait = call.live.store.database.is_remote or ask.skip_shown is not None
         with call.turn.aside() if may_wait else nullcontext():
             ask.live_user = call.live.user(ask.user, ask.skip_shown)

@@ -70,7 +70,7 @@ class Registry:
         return {ref.store: self.store(ref) for ref in self._defaults.values() or [ModelRef("")]}
 
     def keep(self, refs: set[ModelRef]) -> None:
-        """These never make room for others, as those named on the command line do not."""
+        """Keeps these loaded beyond --max-models, like those that the command line names."""
         self._kept = refs
 
     def held(self, ref: ModelRef) -> LoadedModel | None:
