@@ -4,6 +4,7 @@ BIN := $(VENV)/bin
 UV := $(BIN)/uv
 READY := $(VENV)/.ready
 LOCK := $(UV) pip compile --quiet --no-header --no-annotate --python-version 3.11
+PAGE_TOOLS := node_modules/.package-lock.json
 FAST_TESTS := tests/language tests/files --ignore tests/files/test_sources_agree.py \
 	tests/runtime/test_metrics.py tests/shell/test_completion.py tests/statements/test_database.py
 # A longer time limit, for tests that first install a whole environment
@@ -16,7 +17,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: setup demo test test-fast test-image test-install test-release test-long lint check docs lock clean
 .PHONY: bench bench-defaults bench-extremes
 
-setup: $(READY)
+setup: $(READY) $(PAGE_TOOLS)
 
 $(UV):
 	$(PYTHON) -m venv $(VENV)
@@ -29,6 +30,10 @@ $(READY): pyproject.toml requirements.lock | $(UV)
 	$(UV) pip install --quiet --python $(VENV) --no-deps --editable .
 	touch $@
 
+# The console's formatter and linter, and the tests' check of its accessibility
+$(PAGE_TOOLS): package-lock.json
+	npm ci --silent --ignore-scripts
+
 demo: $(READY)
 	$(BIN)/sqlrec -f examples/quickstart.sql
 	$(BIN)/sqlrec -f examples/lists.sql
@@ -37,7 +42,7 @@ demo: $(READY)
 test test-fast test-image test-long test-release: export OMP_WAIT_POLICY = passive
 test test-fast test-image test-long test-release: export OPENBLAS_NUM_THREADS = 1
 
-test: $(READY)
+test: $(READY) $(PAGE_TOOLS)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-fast: $(READY)
@@ -58,11 +63,12 @@ test-release: $(READY)
 test-install: $(READY)
 	$(BIN)/pytest $(PATIENT) -s tests/install
 
-lint: $(READY)
+lint: $(READY) $(PAGE_TOOLS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	npx biome ci --error-on-warnings
 
 check: lint test
 
@@ -102,4 +108,4 @@ lock: | $(UV)
 	$(LOCK) benchmarks/peers/rectools.in -o benchmarks/peers/rectools.lock
 
 clean:
-	rm -rf $(VENV) build dist .mypy_cache .pytest_cache .ruff_cache .hypothesis
+	rm -rf $(VENV) node_modules build dist .mypy_cache .pytest_cache .ruff_cache .hypothesis

@@ -14,6 +14,7 @@ from sqlrec import __version__
 from sqlrec.shell import job_commands
 from sqlrec.shell.commands import Quit, run_text
 from sqlrec.shell.console import Console
+from sqlrec.shell.demo_command import demo
 from sqlrec.shell.flags import Flags, pass_flags, script_flags
 from sqlrec.shell.import_command import import_file
 from sqlrec.shell.serve_command import serve
@@ -93,7 +94,7 @@ def compile_script(flags: Flags, output: str) -> None:
         click.echo(Path(output, program.parent.name, program.name))
 
 
-for command in (import_file, serve, *job_commands.COMMANDS):
+for command in (demo, import_file, serve, *job_commands.COMMANDS):
     cli.add_command(command)
 
 

@@ -1,24 +1,21 @@
 """`sqlrec serve`."""
 
-import ipaddress
 import os
 import signal
-import socket
 import threading
 from typing import Any
 
 import click
 
 from sqlrec.language.variables import fill_sql
-from sqlrec.session import Session
 from sqlrec.shell.flags import Flags, common_flags, pass_flags
+from sqlrec.shell.listening import TOKEN_VARIABLE, address_of, listener_on
+from sqlrec.shell.served_tables import check_image_column, write_tables
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.serving.origins import allowed_host, allowed_origin
 from sqlrec_runtime.serving.settings import ServeSettings
 
-TOKEN_VARIABLE = "SQLREC_SERVE_TOKEN"
-_UNREAD_MILLISECONDS = 60_000
 _COUNT = click.IntRange(min=1)
 
 
@@ -54,6 +51,10 @@ def _limit(name: str, text: str) -> Any:
     help=f"How long the live store keeps a row.  [default: {ServeSettings.live_days:g}]",
 )
 @click.option("--no-trends", is_flag=True, help="Live events change only their own user's lists.")
+@click.option("--image-column", metavar="NAME", help="The items' image addresses, for the console.")
+@click.option(
+    "--no-console", is_flag=True, help="Leave the console out. It shows users' histories."
+)
 @click.option("--no-auth", is_flag=True, help=f"Allow other hosts without {TOKEN_VARIABLE}.")
 @click.option(
     "--allow-host",
@@ -105,6 +106,8 @@ def serve(
     live: bool,
     live_days: float | None,
     no_trends: bool,
+    image_column: str | None,
+    no_console: bool,
     no_auth: bool,
     hosts: tuple[str, ...],
     origins: tuple[str, ...],
@@ -126,6 +129,8 @@ def serve(
         )
     if not live and (flags.live_store or live_days or no_trends):
         raise Error("--live-store, --live-days and --no-trends are for a live server. Add --live.")
+    if no_console and image_column is not None:
+        raise Error("--image-column is for the console, which --no-console leaves out. Choose one.")
     known_hosts = _known_hosts(host, hosts, has_token=token is not None)
     known_origins = frozenset(map(allowed_origin, origins))
     rules = {
@@ -137,7 +142,7 @@ def serve(
     queries = {
         side: text for side, text in (("items", items), ("users", users)) if text is not None
     }
-    with _listener(host, port, bool(token or no_auth)) as listener, scratch_folder() as folder:
+    with listener_on(host, port, bool(token or no_auth)) as listener, scratch_folder() as folder:
         store = flags.settings.models
         settings = ServeSettings(
             store=store,
@@ -149,6 +154,9 @@ def serve(
             live_store=flags.settings.live_store if live else None,
             live_days=live_days or ServeSettings.live_days,
             follows_trends=not no_trends,
+            has_console=not no_console,
+            image_column=image_column,
+            is_demo=False,
             trust_code=flags.trust_code,
             poll_seconds=poll_seconds,
             hosts=known_hosts,
@@ -160,12 +168,14 @@ def serve(
             click.echo("The store has no models yet. Each is served once it is trained.", err=True)
         asked = threading.Event()
         signal.signal(signal.SIGHUP, lambda *_: asked.set())
-        _write_tables(flags, queries, settings)
+        write_tables(flags.settings, flags.variables, queries, settings)
+        check_image_column(settings)
         threading.Thread(
             target=_on_hangups, args=(asked, flags, queries, settings), daemon=True
         ).start()
-        address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
-        text = f"Serving {listing(names) or f'the models in {store}'} at {address}"
+        text = (
+            f"Serving {listing(names) or f'the models in {store}'} at {address_of(host, listener)}"
+        )
         processes.serve(settings, listener, workers, lambda: click.echo(text, err=True))
 
 
@@ -176,59 +186,13 @@ def _known_hosts(own: str, others: tuple[str, ...], has_token: bool) -> frozense
     return frozenset([own.lower(), *map(allowed_host, others)])
 
 
-def _listener(host: str, port: int, may_be_public: bool) -> socket.socket:
-    try:
-        found = socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)
-        family, *_, address = found[0]
-        if not (may_be_public or ipaddress.ip_address(address[0]).is_loopback):
-            raise Error(
-                f"Other machines could reach {host}. Set {TOKEN_VARIABLE} to a secret, or add --no-auth."
-            )
-        listener = socket.create_server(address, family=family, backlog=2048)
-    except (OSError, UnicodeError) as error:
-        raise Error(f"Cannot listen on {host}:{port} ({error}). Change --host or --port.") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    if hasattr(socket, "TCP_USER_TIMEOUT"):  # Linux then drops a client that never reads its reply.
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNREAD_MILLISECONDS)
-    return listener
-
-
-def _write_tables(flags: Flags, queries: dict[str, str], settings: ServeSettings) -> None:
-    """The database is open only meanwhile, so that a nightly job can write to a DuckDB file."""
-    if not queries:
-        return
-    import pyarrow as pa
-
-    from sqlrec_runtime.spec.models.list_checks import refuse_shared_columns
-
-    tables = {}
-    with Session(flags.settings, None) as session:
-        for side, text in queries.items():
-            try:
-                tables[side] = session.sql(text, flags.variables).arrow()
-            except Error as error:
-                raise Error(
-                    f'--{side} takes a query, such as "SELECT * FROM {side}". {error}'
-                ) from None
-            if not len(tables[side]):
-                raise Error(f"--{side} returned no rows. Check its filters and joins.")
-    if len(tables) == 2:
-        refuse_shared_columns(tables["users"].column_names, tables["items"].column_names)
-    settings.folder.mkdir(mode=0o700, exist_ok=True)  # A cleaner of old files may have removed it.
-    for side, table in tables.items():
-        draft = settings.folder / "draft"
-        with pa.ipc.new_file(draft, table.schema) as writer:
-            writer.write_table(table.combine_chunks())
-        draft.replace(settings.table_file(side))
-
-
 def _on_hangups(
     asked: threading.Event, flags: Flags, queries: dict[str, str], settings: ServeSettings
 ) -> None:
     while asked.wait():
         asked.clear()
         try:
-            _write_tables(flags, queries, settings)
+            write_tables(flags.settings, flags.variables, queries, settings)
             click.echo(
                 f"Read the {' and '.join(queries)} again."
                 if queries

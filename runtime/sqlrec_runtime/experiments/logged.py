@@ -1,7 +1,8 @@
-"""Copies what the live store has on an experiment into DuckDB, a page at a time.
+"""What the live store has on an experiment, as tables of DuckDB.
 
-It makes the tables `lists` and `events`, and `users`, which has each user's arm and first list.
-The view `user_events` has those users' events, and says which count and which came before.
+`lists` has the experiment's lists, and `events` all events until its end. `users` has each user's
+arm and first list. The view `user_events` has those users' events, and says which count and which
+came before.
 """
 
 from collections.abc import Iterator
@@ -11,11 +12,11 @@ import pyarrow as pa
 
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.experiments.holds import hold_name
-from sqlrec_runtime.live.database import Parameters
 from sqlrec_runtime.live.schema import EVENTS, LISTS
 from sqlrec_runtime.live.store import LiveStore
 from sqlrec_runtime.spec.values.moments import SECOND
 from sqlrec_runtime.store.experiments import Experiment
+from sqlrec_runtime.store.references import parse_experiment
 
 _NEVER = 2**62
 _ROWS_IN_A_PAGE = {LISTS: 20_000, EVENTS: 100_000}
@@ -38,26 +39,43 @@ _EVENT_COLUMNS = {
 # Only interleaving asks which list an event came from.
 _PLACES_OF_LISTS = {"request_id": _TEXT, "items": _TEXT, "item_arms": _TEXT}
 _PLACES_OF_EVENTS = {"request_id": _TEXT, "item_id": _TEXT}
+WITH_ARRAYS_READ = """from_json(items, '["VARCHAR"]') AS items,
+    from_json(item_arms, '["VARCHAR"]') AS item_arms"""
 
 
 def copy_log(
     store: LiveStore | None, experiment: Experiment, database: duckdb.DuckDBPyConnection
 ) -> None:
-    """Without a store, the tables are empty."""
+    """Makes `lists` and `events`, a page at a time. Without a store, they are empty."""
+    if store is not None and not is_whole(store, experiment):
+        raise Error(f"The live store {store.database.title} {lacking_lists(experiment)}")
     is_interleaved = experiment.method == "interleave"
-    end = _NEVER if experiment.stopped is None else experiment.stopped
     lists = pa.schema(_LIST_COLUMNS | (_PLACES_OF_LISTS if is_interleaved else {}))
     events = pa.schema(_EVENT_COLUMNS | (_PLACES_OF_EVENTS if is_interleaved else {}))
-    database.from_arrow(lists.empty_table()).create("lists")
-    database.from_arrow(events.empty_table()).create("events")
-    if store is not None:
-        _require_whole(store, experiment)
-        in_experiment = "experiment = ? AND user_id IS NOT NULL AND time >= ? AND time < ?"
-        span = [experiment.name, experiment.started, end]
-        for page in _pages(store, LISTS, lists, in_experiment, span):
-            database.from_arrow(page).insert_into("lists")
-        for page in _pages(store, EVENTS, events, "(time < ? OR arrived < ?)", [end, end]):
-            database.from_arrow(page).insert_into("events")
+    of_lists = f"* REPLACE ({WITH_ARRAYS_READ})" if is_interleaved else "*"
+    for table, name, schema, columns in (
+        (LISTS, "lists", lists, of_lists),
+        (EVENTS, "events", events, "*"),
+    ):
+        database.from_arrow(schema.empty_table()).select(columns).create(name)
+        for page in () if store is None else _pages(store, table, schema, experiment):
+            database.from_arrow(page).select(columns).insert_into(name)
+
+
+def belonging_to(experiment: Experiment, table: str) -> str:
+    """The condition on the rows of the live store's table, in SQL that DuckDB shares."""
+    end = _NEVER if experiment.stopped is None else experiment.stopped
+    if table == EVENTS:
+        return f"(time < {end} OR arrived < {end})"
+    # A name has only letters, digits and a few marks, none of which is a quote.
+    return (
+        f"experiment = '{parse_experiment(experiment.name)}' AND user_id IS NOT NULL "
+        f"AND time >= {experiment.started} AND time < {end}"
+    )
+
+
+def add_users(experiment: Experiment, database: duckdb.DuckDBPyConnection) -> None:
+    """Makes `users` and `user_events`."""
     database.execute("""
         CREATE TABLE users AS
         SELECT user_id, any_value(arm) AS arm, min(time) AS first_list, count(*) AS lists
@@ -71,22 +89,25 @@ def copy_log(
         FROM events JOIN users USING (user_id)""")
 
 
-def _pages(
-    store: LiveStore, table: str, schema: pa.Schema, condition: str, values: Parameters
-) -> Iterator[pa.Table]:
-    columns = ", ".join(schema.names)
-    query = f"SELECT {columns} FROM {table} WHERE number BETWEEN ? AND ? AND {condition}"
-    for rows in store.pages(query, store.numbers_in(table), _ROWS_IN_A_PAGE[table], values):
-        yield pa.table(list(zip(*rows, strict=True)), schema=schema)
-
-
-def _require_whole(store: LiveStore, experiment: Experiment) -> None:
+def is_whole(store: LiveStore, experiment: Experiment) -> bool:
     """A result from only the later rows would look right, and be wrong."""
     if experiment.is_running or hold_name(experiment) in store.holds():
-        return
-    if store.may_have_removed_lists_since(experiment.started):
-        raise Error(
-            f"The live store {store.database.title} no longer has the lists of {experiment.name}. It "
-            "keeps them for --live-days after the experiment has stopped. To keep a result, write it "
-            "INTO a table."
-        )
+        return True
+    return not store.may_have_removed_lists_since(experiment.started)
+
+
+def lacking_lists(experiment: Experiment) -> str:
+    """The rest of a message that begins with the store."""
+    return (
+        f"no longer has the lists of {experiment.name}. It keeps them for --live-days after the "
+        "experiment has stopped. To keep a result, write it INTO a table."
+    )
+
+
+def _pages(
+    store: LiveStore, table: str, schema: pa.Schema, experiment: Experiment
+) -> Iterator[pa.Table]:
+    condition = f"number BETWEEN ? AND ? AND {belonging_to(experiment, table)}"
+    query = f"SELECT {', '.join(schema.names)} FROM {table} WHERE {condition}"
+    for rows in store.pages(query, store.numbers_in(table), _ROWS_IN_A_PAGE[table]):
+        yield pa.table(list(zip(*rows, strict=True)), schema=schema)

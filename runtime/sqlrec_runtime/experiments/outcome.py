@@ -17,7 +17,7 @@ from sqlrec_runtime.experiments.comparison import (
     compare_arms,
     compare_wins,
 )
-from sqlrec_runtime.experiments.logged import copy_log
+from sqlrec_runtime.experiments.logged import add_users, copy_log
 from sqlrec_runtime.experiments.moments import Moments
 from sqlrec_runtime.experiments.sum_query import Column, Metric, Question
 from sqlrec_runtime.experiments.sums import add_up
@@ -39,7 +39,7 @@ _IF_BROKEN = (
 
 @dataclass(frozen=True)
 class Outcome:
-    """`database` is an empty one, which it fills."""
+    """It makes its own tables in `database`."""
 
     experiment: Experiment
     options: ResultOptions
@@ -50,6 +50,11 @@ class Outcome:
         if self.experiment.method == "interleave":
             self._refuse_other_metrics()
         copy_log(store, self.experiment, self.database)
+        return self.compare(version_now)
+
+    def compare(self, version_now: int | None) -> Comparison:
+        """As `read`, where the database has `lists` and `events` already."""
+        add_users(self.experiment, self.database)
         counts_by_metric = self._name_kinds()
         if self.experiment.method == "interleave":
             comparison = self._of_interleaving()
@@ -170,9 +175,7 @@ class Outcome:
         # earlier, or a side would win by listing what the user has just opened.
         ((of_control, of_treatment),) = self._rows(f"""
             WITH placed AS (
-                SELECT user_id, request_id, time,
-                    unnest(from_json(items, '["VARCHAR"]')) AS item_id,
-                    unnest(from_json(item_arms, '["VARCHAR"]')) AS arm
+                SELECT user_id, request_id, time, unnest(items) AS item_id, unnest(item_arms) AS arm
                 FROM lists
             ), welcome AS (
                 FROM user_events JOIN kinds ON user_events.kind IS NOT DISTINCT FROM kinds.kind

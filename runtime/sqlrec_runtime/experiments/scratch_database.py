@@ -14,11 +14,11 @@ _MEGABYTES_FOR_A_THREAD = 250
 
 
 @contextmanager
-def scratch_database(folder: Path) -> Iterator[duckdb.DuckDBPyConnection]:
+def scratch_database(folder: Path, threads: int = THREADS) -> Iterator[duckdb.DuckDBPyConnection]:
     """What does not fit in its memory goes to `folder`."""
     with quiet_duckdb(
-        threads=THREADS,
-        memory_limit=f"{max(THREADS, 2) * _MEGABYTES_FOR_A_THREAD}MB",
+        threads=threads,
+        memory_limit=f"{max(threads, 2) * _MEGABYTES_FOR_A_THREAD}MB",
         temp_directory=str(folder / "spilled"),
         preserve_insertion_order=False,
     ) as connection:

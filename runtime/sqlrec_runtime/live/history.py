@@ -26,6 +26,8 @@ _REMEMBERED_ITEMS = 100_000
 _LEAST_RESOLUTION = 2  # A float holds a time to within a microsecond.
 _RESOLUTIONS = (DAY, 3600 * SECOND, 60 * SECOND, SECOND, SECOND // 1000)
 
+NamedEvent = tuple[object, str | None]  # An item that a request names, with its kind
+
 
 class LiveHistory:
     """For one version. Threads may share it."""
@@ -42,25 +44,31 @@ class LiveHistory:
         self.kind_number = lru_cache(1024)(self._kind_number)
 
     def added(
-        self, live: Sequence[UsersEvent], recent: Sequence[object], stored: Histories | None
+        self, live: Sequence[UsersEvent], recent: Sequence[NamedEvent], stored: Histories | None
     ) -> AddedEvents | None:
-        """`recent` are items that the request names. `stored` has the user's row of the model's log."""
-        events = self._counted(live)
-        if events and stored is not None and len(stored.items):
-            events = self._not_among(events, stored)
+        """`stored` has the user's row of the model's log."""
+        events = self.unlearned(live, stored)
+        recent = [(item, kind) for item, kind in recent if self.kind_number(kind) != IGNORED_KIND]
         if not (events or recent):
             return None
-        texts = [event.item_id for event in events] + [id_text(item) for item in recent]
+        texts = [event.item_id for event in events] + [id_text(item) for item, _ in recent]
         items, codes = self._items_of(texts)
         times, is_undated = self._times(events, len(recent))
         starts = np.array([0, len(texts)])
         if not self._columns.kinds:
             histories = Histories(starts, codes, np.ones(len(texts), np.float32), times)
             return AddedEvents(histories, items, is_undated)
-        names = [event.kind for event in events] + [None] * len(recent)
+        names = [event.kind for event in events] + [kind for _, kind in recent]
         kinds = np.array(list(map(self.kind_number, names)), np.int16)
         histories = Histories(starts, codes, self._weights[kinds], times, self._roles[kinds], kinds)
         return AddedEvents(histories, items, is_undated)
+
+    def unlearned(self, live: Sequence[UsersEvent], stored: Histories | None) -> list[UsersEvent]:
+        """The events of the model's kinds that are not among the user's stored ones, each once."""
+        events = self._counted(live)
+        if events and stored is not None and len(stored.items):
+            return self._not_among(events, stored)
+        return events
 
     def can_read_any(self, live: Sequence[UsersEvent]) -> bool:
         """Whether one of them has a kind and an item that the model knows."""

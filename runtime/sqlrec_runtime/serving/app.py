@@ -1,15 +1,12 @@
 """HTTP: routes, who may call them, limits and status codes."""
 
 import asyncio
-import base64
-import hashlib
 import hmac
 import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from importlib.resources import files
 
 from msgspec import Struct
 from starlette.applications import Starlette
@@ -25,9 +22,12 @@ from sqlrec_runtime.live.live import Live
 from sqlrec_runtime.memory import return_free_memory
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.serving import bodies, replies, schemas
+from sqlrec_runtime.serving.console.files import page, page_file
+from sqlrec_runtime.serving.console.routes import CONSOLE, CONSOLE_ENDPOINTS, FILES_PATH
 from sqlrec_runtime.serving.experiments import ExperimentFollower
 from sqlrec_runtime.serving.handlers import Call, NotLiveError, NotServedError
-from sqlrec_runtime.serving.metrics import Metrics, Replied
+from sqlrec_runtime.serving.hub import Hub, MetricsQuestion
+from sqlrec_runtime.serving.metrics import Replied
 from sqlrec_runtime.serving.openapi import ENDPOINTS, Endpoint, description
 from sqlrec_runtime.serving.origins import is_known_host, is_known_origin
 from sqlrec_runtime.serving.registry import Registry
@@ -46,14 +46,16 @@ def application(
     settings: ServeSettings,
     registry: Registry,
     experiments: ExperimentFollower,
-    metrics: Metrics,
+    hub: Hub,
     live: Live | None,
 ) -> Starlette:
-    server = _Server(settings, registry, experiments, metrics, live)
+    server = _Server(settings, registry, experiments, hub, live)
     routes = [
         Route(each.path, partial(server.answer, each), methods=["POST" if each.body else "GET"])
-        for each in ENDPOINTS
+        for each in (*ENDPOINTS, *(CONSOLE_ENDPOINTS if settings.has_console else ()))
     ]
+    if settings.has_console:
+        routes.append(Route(FILES_PATH, _page_file))
     app = Starlette(
         routes=routes,
         exception_handlers={404: _no_route, 405: _no_route, HTTPException: _refusal, 500: _failure},
@@ -75,16 +77,17 @@ class _Server:
         settings: ServeSettings,
         registry: Registry,
         experiments: ExperimentFollower,
-        metrics: Metrics,
+        hub: Hub,
         live: Live | None,
     ) -> None:
         self._settings = settings
         self._registry = registry
         self._experiments = experiments
-        self._metrics = metrics
+        self._hub = hub
         self._live = live
         # Events have a queue of their own, so that lists pass them while the live store hangs.
-        self._open_requests = {"events": 0, "others": 0}
+        # So has the console, which then takes no list's place.
+        self._open_requests = {"events": 0, CONSOLE: 0, "others": 0}
         self._lanes = Lanes()
         self._threads = ThreadPoolExecutor(settings.max_queue * len(self._open_requests))
 
@@ -95,11 +98,13 @@ class _Server:
         if not endpoint.is_open:
             self._require_token(request)
         if endpoint.name == "page":
-            return _page()
+            if not self._settings.has_console:
+                raise HTTPException(404, "This server was started with --no-console")
+            return page(shows_images=self._settings.image_column is not None)
         if endpoint.name == "openapi":
             return _json(description(self._settings.max_k, self._settings.token is not None))
         if endpoint.name == "metrics":
-            text = await asyncio.to_thread(self._metrics.text)
+            text = await asyncio.to_thread(self._hub.ask, MetricsQuestion())
             return Response(text, media_type="text/plain; version=0.0.4")
         return await self._answer_about_models(endpoint, request)
 
@@ -120,9 +125,10 @@ class _Server:
             return response
         finally:
             self._open_requests[_queue_of(endpoint)] -= 1
-            seconds = time.perf_counter() - started
-            label = self._label(model_name)
-            self._metrics.record(Replied(endpoint.name, label, version, status, seconds))
+            if endpoint.name != CONSOLE:  # Watching the figures must not change them.
+                seconds = time.perf_counter() - started
+                label = self._label(model_name)
+                self._hub.record(Replied(endpoint.name, label, version, status, seconds))
 
     async def _outcome(
         self, endpoint: Endpoint, request: Request, model_name: str
@@ -147,6 +153,7 @@ class _Server:
             self._experiments,
             self._settings,
             self._live,
+            self._hub,
             turn,
             model_name,
             search_text,
@@ -196,7 +203,7 @@ class _Server:
 
 
 def _queue_of(endpoint: Endpoint) -> str:
-    return "events" if endpoint.name == "events" else "others"
+    return endpoint.name if endpoint.name in ("events", CONSOLE) else "others"
 
 
 async def _body(request: Request, limit: int) -> bytearray | None:
@@ -227,14 +234,14 @@ def _work(endpoint: Endpoint, call: Call, data: bytearray) -> Struct | HTTPExcep
         outcome = call.turn.run(handle, is_large=len(data) > _LARGE_BYTES)
     except (Error, OSError, Dropped) as error:
         # It is not raised on, since its traceback would keep the request's memory alive.
-        outcome = _as_refusal(error, call.settings)
+        outcome = _as_refusal(error, endpoint, call.settings)
     call.body = None
     if call.turn.was_slow:
         return_free_memory()
     return outcome
 
 
-def _as_refusal(error: Exception, settings: ServeSettings) -> HTTPException:
+def _as_refusal(error: Exception, endpoint: Endpoint, settings: ServeSettings) -> HTTPException:
     if isinstance(error, Abandoned):
         return _client_left()
     if isinstance(error, OutOfTime):
@@ -250,7 +257,11 @@ def _as_refusal(error: Exception, settings: ServeSettings) -> HTTPException:
     if isinstance(error, RequestError):
         return HTTPException(422, str(error))
     if isinstance(error, LiveStoreError):
-        text = "The live store has failed, and the server's log says why. Send the events again."
+        text = "The live store has failed, and the server's log says why."
+        if endpoint.name == CONSOLE:
+            emit(Notice(str(error), warning=True))
+        else:
+            text += " Send the events again."
         return HTTPException(503, text, {"Retry-After": "1"})
     emit(Notice(str(error), warning=True))
     return HTTPException(503, "The model cannot be loaded. The server's log says why.")
@@ -259,6 +270,13 @@ def _as_refusal(error: Exception, settings: ServeSettings) -> HTTPException:
 def _client_left() -> HTTPException:
     # nginx counts it under this status too. Only the metrics ever see it.
     return HTTPException(499, "The client has left.")
+
+
+async def _page_file(request: Request) -> Response:
+    """The files hold no data, so anyone may have them."""
+    if (response := page_file(request.path_params["name"])) is None:
+        raise HTTPException(404)
+    return response
 
 
 def _json(reply: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
@@ -278,17 +296,3 @@ def _no_route(request: Request, error: Exception) -> Response:
 
 def _failure(request: Request, error: Exception) -> Response:
     return _json(schemas.Fault(error="The server failed. Its log says why."), 500)
-
-
-def _page() -> Response:
-    """One document, whose policy lets it run its own script and reach this server alone."""
-    folder = files(__package__) / "page"
-    html = (folder / "index.html").read_text("utf-8")
-    policy = "default-src 'none'; connect-src 'self'"
-    for tag, file in (("style", "page.css"), ("script", "page.js")):
-        text = (folder / file).read_text("utf-8")
-        html = html.replace(f"<{tag}></{tag}>", f"<{tag}>{text}</{tag}>")
-        digest = base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
-        policy += f"; {tag}-src 'sha256-{digest}'"
-    policy += "; img-src data:; frame-ancestors 'none'; form-action 'none'"
-    return Response(html, headers={"Content-Security-Policy": policy}, media_type="text/html")

@@ -80,7 +80,7 @@ def _treatments_list(
     side = Side(model, ranker or usual.ranker, ask)
     answer = make_list(side)
     if model is not usual.model:
-        usual.model.adopt(answer.entries)
+        usual.model.items.adopt(answer.entries)
     return side, answer
 
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from sqlrec_runtime.data.frames import array_of
 from sqlrec_runtime.errors import Error
+from sqlrec_runtime.live.ids import id_text
 
 if TYPE_CHECKING:
     from sqlrec_runtime.live.live import Live, LiveUser
@@ -36,9 +37,11 @@ class Ask:
     counted_column: str | None = None  # A column of the items, whose values the answer is to have
     live: "Live | None" = None
     live_user: "LiveUser | None" = None
+    # For history and recent, if any of its entries named a kind: that of each item, or None
+    kinds: dict[str, list[str | None]] = field(default_factory=dict)
 
     def check(self) -> None:
-        """It also makes lists of the iterables, which are read more than once."""
+        """It also makes lists of the iterables, which are read more than once, and fills `kinds`."""
         if not isinstance(self.k, Integral) or isinstance(self.k, bool) or self.k < 1:
             raise Error(f"k is the length of the list, a whole number from 1, not {self.k!r:.40}.")
         for name in ("history", "recent", "exclude", "items"):
@@ -48,6 +51,15 @@ class Ask:
             if isinstance(ids, str | bytes | Mapping) or not isinstance(ids, Iterable):
                 raise Error(f"{name} is a list of items, not {type(ids).__name__}.")
             setattr(self, name, list(ids))
+        for name in ("history", "recent"):
+            if dict in map(type, entries := getattr(self, name) or ()):
+                events = [_item_and_kind(entry, name) for entry in entries]
+                setattr(self, name, [item for item, _ in events])
+                self.kinds = self.kinds | {name: [kind for _, kind in events]}
+
+    def kinds_of(self, name: str) -> list[str | None]:
+        """For each item of history or of recent. None stands for the goal."""
+        return self.kinds.get(name) or [None] * len(getattr(self, name) or ())
 
     @property
     def skip_shown(self) -> object:
@@ -67,6 +79,15 @@ class Answer:
     # These have an entry for each item.
     propensities: Sequence[float | None] | None = None  # None if nothing was left to chance
     counted_values: list[frozenset[int]] | None = None
+
+
+def _item_and_kind(entry: object, field_name: str) -> tuple[object, str | None]:
+    if not isinstance(entry, dict):
+        return entry, None
+    if "item" not in entry or entry.keys() - {"item", "kind"}:
+        raise Error(f'An entry of {field_name} is an item, or {{"item": …, "kind": …}}.')
+    kind = entry.get("kind")
+    return entry["item"], None if kind is None else id_text(kind) or None
 
 
 def option_values(options: Values) -> dict[str, object]:

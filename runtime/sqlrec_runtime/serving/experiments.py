@@ -102,6 +102,19 @@ class ExperimentFollower:
     def on(self, ref: ModelRef) -> RunningExperiment | None:
         return self._running.get(ref)
 
+    def served(self) -> list[tuple[Experiment, ModelRef]]:
+        """All on the models that are served here, stopped ones too, each with its control."""
+        return [
+            (experiment, self._registry.reference(experiment.control))
+            for location, store in self._stores.items()
+            for experiment in store.experiments
+            if self._is_served(experiment, location)
+        ]
+
+    @property
+    def can_be_read(self) -> bool:
+        return not any(store.fault for store in self._stores.values())
+
     def refresh(self) -> None:
         """An experiment begins here only once its treatment has been loaded, or has failed to."""
         for store in self._stores.values():
@@ -135,14 +148,13 @@ class ExperimentFollower:
     def _wanted(self) -> dict[ModelRef, RunningExperiment]:
         """The running experiments on the models that are served here, by their controls."""
         wanted = {}
-        for location, store in self._stores.items():
-            for experiment in store.experiments:
-                if not experiment.is_running or not self._is_served(experiment, location):
-                    continue
-                control = self._registry.reference(experiment.control)
+        for experiment, control in self.served():
+            if experiment.is_running:
                 running = self._running.get(control)
                 if running is None or running.experiment != experiment:
-                    running = RunningExperiment(experiment, location, self._registry, self._metrics)
+                    running = RunningExperiment(
+                        experiment, control.store, self._registry, self._metrics
+                    )
                 wanted[control] = running
         return wanted
 

@@ -13,6 +13,7 @@ from sqlrec_runtime.errors import Error, RequestError
 from sqlrec_runtime.live.live import Live
 from sqlrec_runtime.serving import schemas
 from sqlrec_runtime.serving.experiments import ExperimentFollower
+from sqlrec_runtime.serving.hub import Hub
 from sqlrec_runtime.serving.loaded import LoadedModel
 from sqlrec_runtime.serving.predicting import predictions_for
 from sqlrec_runtime.serving.registry import Registry
@@ -43,6 +44,7 @@ class Call:
     experiments: ExperimentFollower
     settings: ServeSettings
     live: Live | None
+    hub: Hub
     turn: Turn
     model_name: str  # As the path spells it
     search_text: str
@@ -50,7 +52,7 @@ class Call:
 
     def model(self, name: str | None = None) -> LoadedModel:
         name = self.model_name if name is None else name
-        with _named(name):
+        with only_named(name):
             ref = self.registry.reference(name)
             if model := self.registry.held(ref):
                 return model
@@ -82,7 +84,7 @@ def all_models(call: Call) -> Struct:
 
 
 def one_model(call: Call) -> Struct:
-    with _named(call.model_name), call.turn.aside():
+    with only_named(call.model_name), call.turn.aside():
         ref = call.registry.reference(call.model_name)
         summary, metadata = _summary(call.registry, ref)
         versions = _versions(call.registry, ref, summary.aliases)
@@ -130,7 +132,7 @@ def _versions(registry: Registry, ref: ModelRef, aliases: dict[str, int]) -> lis
 
 
 @contextmanager
-def _named(name: str) -> Iterator[None]:
+def only_named(name: str) -> Iterator[None]:
     """The store's own message would tell a client where it is, and what else it holds."""
     try:
         yield

@@ -5,36 +5,31 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from sqlrec_runtime.data.id_table import holds_text
-from sqlrec_runtime.data.ids import spelled_ids
-from sqlrec_runtime.data.values import plain
 from sqlrec_runtime.live.ids import id_text
-from sqlrec_runtime.pacing import give_way
 from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.items import ItemIndex
 from sqlrec_runtime.serving.asking import Listed, table_of_ids
 from sqlrec_runtime.serving.replies import LargeIntegers, holds_large_integers
-
-_SEARCHED_AT_A_TIME = 8192
+from sqlrec_runtime.serving.searching import best_matches, title_column
 
 
 class ListedItems:
     def __init__(self, index: ItemIndex, log: EventLog | None) -> None:
-        self._index = index
-        self._log = log
+        self.index = index
+        self.log = log
 
     @property
     def columns(self) -> list[str]:
-        return self._index.described.column_names
+        return self.index.described.column_names
 
     @cached_property
     def large_integers(self) -> LargeIntegers:
-        items = self._index.described
+        items = self.index.described
         large = frozenset(name for name in items.column_names if holds_large_integers(items[name]))
-        in_ids = not large.isdisjoint(self._index.id_columns)
-        if (log := self._log) is not None:
+        in_ids = not large.isdisjoint(self.index.id_columns)
+        if (log := self.log) is not None:
             stored_ids = [ids.table[name] for ids in (log.items, log.users) for name in ids.names]
             in_ids = in_ids or any(map(holds_large_integers, stored_ids))
         return LargeIntegers(in_ids, large)
@@ -42,28 +37,18 @@ class ListedItems:
     @cached_property
     def _integer_ids(self) -> np.ndarray | None:
         """NumPy gives a list's few ids in a tenth of Arrow's time."""
-        first, *others = (self._index.rows[name] for name in self._index.id_columns)
+        first, *others = (self.index.rows[name] for name in self.index.id_columns)
         return None if others or not pa.types.is_integer(first.type) else first.to_numpy()
 
+    @cached_property
+    def title_column(self) -> str | None:
+        return title_column(self.index.described, self.index.id_columns)
+
     def search(self, text: str, count: int) -> Listed:
-        """The first items with this text in an id or another column."""
-        items = self._index.described[: len(self._index)]
-        ids = self._index.id_columns
-        names = [name for name in items.column_names if name in ids or holds_text(items[name])]
-        places: list[int] = []
-        for start in range(0, len(items), _SEARCHED_AT_A_TIME):
-            give_way()
-            part = items.slice(start, _SEARCHED_AT_A_TIME)
-            matches = np.zeros(len(part), bool)
-            for name in names:
-                has_text = pc.match_substring(
-                    spelled_ids(plain(part[name])), text, ignore_case=True
-                )
-                matches |= has_text.fill_null(False).to_numpy(zero_copy_only=False)
-            places += (start + np.flatnonzero(matches)).tolist()
-            if len(places) >= count:
-                break
-        return self.entries(self._index, np.array(places[:count], np.intp), True)
+        index = self.index
+        items = index.described[: len(index)]
+        rows = best_matches(items, index.id_columns, self.title_column, text, count)
+        return self.entries(index, rows, True)
 
     def adopt(self, entries: Listed) -> None:
         """Changes entries that another model has listed, so that a client can read them as ours."""
@@ -72,7 +57,7 @@ class ListedItems:
                 entry[name] = self._in_own_types(entry[name])
         if not entries or "columns" not in entries[0]:
             return
-        index = self._index
+        index = self.index
         known = {name.lower() for name in (*entries[0]["columns"], *index.id_columns)}
         if lacking := [name for name in self.columns if name.lower() not in known]:
             ids = table_of_ids(index.id_columns, [entry["item"] for entry in entries], "item")
@@ -89,7 +74,7 @@ class ListedItems:
     @cached_property
     def _id_types(self) -> list[type | None]:
         """As a reply gives each part of an id. None stands for any type but these two."""
-        columns = [self._index.rows[name] for name in self._index.id_columns]
+        columns = [self.index.rows[name] for name in self.index.id_columns]
         if self.large_integers.in_ids:
             return [str] * len(columns)
         return [
@@ -99,7 +84,7 @@ class ListedItems:
 
     def entries(self, index: ItemIndex, rows: np.ndarray, with_columns: bool) -> Listed:
         """Those of these rows of `index`, which may be one of just the items that a request names."""
-        if index is self._index and (integers := self._integer_ids) is not None:
+        if index is self.index and (integers := self._integer_ids) is not None:
             ids = [integers[rows].tolist()]
         else:
             ids = [index.rows[name].take(rows).to_pylist() for name in index.id_columns]
@@ -107,10 +92,10 @@ class ListedItems:
         if not with_columns:
             return entries
         columns = index.described.take(rows).to_pylist()
-        if index is not self._index and self._index.numbers is not None:
+        if index is not self.index and self.index.numbers is not None:
             # A request's own index has only the columns that its list reads.
-            places = self._index.places(index.rows.take(rows))
-            whole = self._index.described.take(places).to_pylist()
+            places = self.index.places(index.rows.take(rows))
+            whole = self.index.described.take(places).to_pylist()
             columns = [others | own for others, own in zip(whole, columns, strict=True)]
         for entry, row in zip(entries, columns, strict=True):
             entry["columns"] = {k: v for k, v in row.items() if k not in index.id_columns}

@@ -26,20 +26,31 @@ _FOUND_ITEMS = 20
 
 
 def recommend(call: Call) -> Struct:
-    body: schemas.RecommendRequest = call.body
-    model = call.model()
-    ranker = None if body.then is None else call.model(body.then)
-    ask = _ask_of(call, [model, ranker] if ranker else [model])
-    ask.user = body.user
-    ask.history = body.history
-    ask.recent = body.recent
+    usual = side_asked_for(call, call.body)
     running = call.experiments.on(call.registry.reference(call.model_name))
-    with _hiding_stored_values(model, body.context):
-        served = served_list(Side(model, ranker, ask), running, partial(_make_list, call))
+    with hiding_stored_values(usual.model, call.body.context):
+        served = served_list(usual, running, partial(make_list, call))
         return _logged_reply(call, served)
 
 
-def _make_list(call: Call, side: Side) -> Answer:
+def side_asked_for(call: Call, body: schemas.RecommendRequest) -> Side:
+    model = call.model()
+    ranker = None if body.then is None else call.model(body.then)
+    ask = _ask_of(call, body, [model, ranker] if ranker else [model])
+    ask.user = body.user
+    ask.history = _with_dicts(body.history)
+    ask.recent = _with_dicts(body.recent)
+    return Side(model, ranker, ask)
+
+
+def _with_dicts(events: schemas.GivenEvents | None) -> list[Any] | None:
+    """As Python's callers spell them."""
+    if events is None:
+        return None
+    return [asdict(each) if isinstance(each, Struct) else each for each in events]
+
+
+def make_list(call: Call, side: Side) -> Answer:
     ask = side.ask
     if call.live is not None and ask.live_user is None:
         may_wait = call.live.store.database.is_remote or ask.skip_shown is not None
@@ -49,24 +60,27 @@ def _make_list(call: Call, side: Side) -> Answer:
 
 
 def similar(call: Call) -> Struct:
-    body: schemas.SimilarRequest = call.body
+    side = side_of_similar(call, call.body)
+    with hiding_stored_values(side.model, call.body.context):
+        return _logged_reply(call, Served(side, side.model.answer_similar(side.ask)))
+
+
+def side_of_similar(call: Call, body: schemas.SimilarRequest) -> Side:
     model = call.model()
-    ask = _ask_of(call, [])
+    ask = _ask_of(call, body, [])
     ask.item = body.item
-    with _hiding_stored_values(model, body.context):
-        return _logged_reply(call, Served(Side(model, None, ask), model.answer_similar(ask)))
+    return Side(model, None, ask)
 
 
 def find_items(call: Call) -> Struct:
     model = call.model()
-    with _hiding_stored_values(model, None):
+    with hiding_stored_values(model, None):
         items = _items_of(model, model.search(call.search_text, _FOUND_ITEMS))
     return schemas.Items(items=items, model=model.metadata.name, version=model.metadata.version)
 
 
-def _ask_of(call: Call, readers: list[LoadedModel]) -> Ask:
+def _ask_of(call: Call, body: schemas.ListRequest, readers: list[LoadedModel]) -> Ask:
     """`readers` are the models that read the context."""
-    body: schemas.ListRequest = call.body
     if body.k > call.settings.max_k:
         raise RequestError(f"k is at most {call.settings.max_k:,} here. --max-k raises that.")
     context = plain_row(body.context or {})
@@ -119,7 +133,7 @@ def _logged_reply(call: Call, served: Served) -> schemas.List:
 
 
 def _items_of(model: LoadedModel, listed: Listed) -> list[schemas.Item]:
-    large = model.large_integers
+    large = model.items.large_integers
     items = []
     for entry in listed:
         columns: dict[str, Any] | UnsetType = UNSET
@@ -142,7 +156,7 @@ def _items_of(model: LoadedModel, listed: Listed) -> list[schemas.Item]:
 
 
 @contextmanager
-def _hiding_stored_values(model: LoadedModel, context: schemas.Row | None) -> Iterator[None]:
+def hiding_stored_values(model: LoadedModel, context: schemas.Row | None) -> Iterator[None]:
     """Any error but a RequestError may quote a user's or an item's value, so only the log gets it."""
     try:
         yield

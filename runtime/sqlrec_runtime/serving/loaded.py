@@ -16,6 +16,7 @@ from sqlrec_runtime.data.frames import arrays_of, few_rows_of, to_arrow
 from sqlrec_runtime.errors import Error, blamed_on_request
 from sqlrec_runtime.features.encoded import Batch, Encoded, Tally
 from sqlrec_runtime.features.few_rows import FewRowsEncoder
+from sqlrec_runtime.live.history import LiveHistory
 from sqlrec_runtime.live.list_log import ShownList, new_request_id
 from sqlrec_runtime.recommending.clauses import pair_scores
 from sqlrec_runtime.recommending.models import ListModel, RowModel
@@ -23,8 +24,8 @@ from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.outputs import prediction_columns, scored_columns
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.scoring.unseen import unknown_columns
-from sqlrec_runtime.serving.asking import Answer, Ask, Listed, option_values
-from sqlrec_runtime.serving.replies import LargeIntegers
+from sqlrec_runtime.serving.asking import Answer, Ask, option_values
+from sqlrec_runtime.serving.listed_items import ListedItems
 from sqlrec_runtime.serving.requests import Requests
 from sqlrec_runtime.serving.rows import check_keys, with_columns
 from sqlrec_runtime.spec.events import Notice
@@ -128,6 +129,7 @@ class LoadedModel:
         """The list that TO RECOMMEND would give, as {"item": …, "score": …}, best first.
 
         `history`, oldest first, takes the place of the user's events, and `recent` is added to them.
+        Each entry of those two is an item, or {"item": …, "kind": …}.
         `items` limits the candidates, `then` is a ranker, `context` holds more columns of the user,
         and `options` are recommend.*. `columns` adds each item's. An id of several columns is a tuple.
         """
@@ -160,10 +162,6 @@ class LoadedModel:
     def check(self, ask: Ask, then: "LoadedModel | None") -> None:
         ranker = self._second_stage(ask, then)
         self._requests.check(ask, ranker)
-
-    def adopt(self, entries: Listed) -> None:
-        """Gives another model's list this model's types of ids, and its items' columns."""
-        self._requests.items.adopt(entries)
 
     def shown(self, request_id: str, ask: Ask, answer: Answer) -> ShownList:
         """The list, for the log."""
@@ -214,16 +212,16 @@ class LoadedModel:
         return self._model
 
     def search(self, text: str, k: int = 10) -> list[dict[str, Any]]:
-        """The first items that have this text in their id or in a text column."""
-        return self._requests.items.search(text, k)
+        """The items that best match this text, by their id or a text column."""
+        return self.items.search(text, k)
 
     @property
-    def item_columns(self) -> list[str]:
-        return self._requests.items.columns
+    def items(self) -> ListedItems:
+        return self._requests.items
 
     @property
-    def large_integers(self) -> LargeIntegers:
-        return self._requests.items.large_integers
+    def live_history(self) -> LiveHistory:
+        return self._requests.events.live_history
 
     @property
     def _requests(self) -> Requests:

@@ -1,12 +1,5 @@
-"""What the server tells Prometheus.
+"""What the server tells Prometheus."""
 
-With several workers, their parent keeps the counts in its memory. Prometheus's own way for several
-processes maps files, and a full disk would then kill a worker at each new count.
-"""
-
-import threading
-from contextlib import suppress
-from multiprocessing.connection import Connection, wait
 from typing import NamedTuple, Protocol
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
@@ -14,7 +7,6 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, gene
 from sqlrec_runtime.live.health import EventsAccepted, ListsDropped, LiveFact, LiveOutcome
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
-_NEW_WORKER_SECONDS = 0.1
 
 
 class Replied(NamedTuple):
@@ -48,12 +40,8 @@ Fact = Replied | Holding | FailedToFollow | ServedArm | LiveFact
 class Metrics(Protocol):
     def record(self, fact: Fact) -> None: ...
 
-    def text(self) -> bytes: ...
 
-
-class OwnMetrics:
-    """Kept in this process."""
-
+class PrometheusMetrics:
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
         labels = ["endpoint", "model"]
@@ -137,61 +125,3 @@ class _LiveMetrics:
             self._events.inc(fact.events)
         elif isinstance(fact, ListsDropped):
             self._dropped.inc(fact.lists)
-
-
-class ParentsMetrics:
-    """A worker's end of the pipe to a `Gatherer`."""
-
-    def __init__(self, parent: Connection) -> None:
-        self._parent = parent
-        self._sending = threading.Lock()
-        self._asking = threading.Lock()
-
-    def record(self, fact: Fact) -> None:
-        with suppress(OSError):  # The parent has ended, and this worker soon will.
-            self._send(fact)
-
-    def text(self) -> bytes:
-        with self._asking:
-            self._send(None)
-            return self._parent.recv_bytes()
-
-    def _send(self, fact: Fact | None) -> None:
-        with self._sending:
-            self._parent.send(fact)
-
-
-class Gatherer:
-    """Counts what the workers send, and answers None with the text for all of them."""
-
-    def __init__(self) -> None:
-        self._metrics = OwnMetrics()
-        self._workers: list[Connection] = []
-        threading.Thread(target=self._gather, daemon=True).start()
-
-    def add(self, worker: Connection) -> None:
-        self._workers.append(worker)
-
-    def _gather(self) -> None:
-        asking: list[Connection] = []
-        while True:
-            workers = list(self._workers)
-            ready = wait(workers, 0 if asking else _NEW_WORKER_SECONDS)
-            asking += [each for each in workers if each in ready and self._read(each)]
-            # The text waits until the pipes are empty, so that it counts every earlier reply.
-            while asking and not ready:
-                with suppress(OSError):
-                    asking.pop().send_bytes(self._metrics.text())
-
-    def _read(self, worker: Connection) -> bool:
-        """Records one message. Returns whether it asked for the text."""
-        try:
-            fact = worker.recv()
-        except (EOFError, OSError):
-            self._metrics.record(Holding({}, 0), worker.fileno())
-            self._workers.remove(worker)
-            worker.close()
-            return False
-        if fact is not None:
-            self._metrics.record(fact, worker.fileno())
-        return fact is None

@@ -76,14 +76,14 @@ ENDPOINTS = (
     Endpoint(
         "/v1/models/{model}/items",
         "items",
-        "The first items with the text q.",
+        "The items that best match the text q.",
         schemas.Items,
         lists.find_items,
     ),
     Endpoint("/healthz", "health", "Whether the server answers.", schemas.Health, is_open=True),
     Endpoint("/metrics", "metrics", "For Prometheus.", "text/plain"),
     Endpoint("/openapi.json", "openapi", "This description.", "application/json"),
-    Endpoint("/", "page", "A page to try the models on.", "text/html", is_open=True),
+    Endpoint("/", "page", "The console.", "text/html", is_open=True),
 )
 
 

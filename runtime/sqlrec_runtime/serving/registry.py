@@ -19,6 +19,7 @@ from sqlrec_runtime.serving.metrics import FailedToFollow, Holding, Metrics
 from sqlrec_runtime.serving.settings import ServeSettings
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.lists.rules import Rules
+from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.models.list_checks import event_columns
 from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.store.copies import SharedCopies
@@ -79,9 +80,31 @@ class Registry:
         followed.used = time.monotonic()
         return followed.model
 
+    def peek(self, ref: ModelRef) -> LoadedModel | None:
+        """As `held`, but it does not count as a use."""
+        followed = self._followed.get(ref)
+        return None if followed is None else followed.model
+
+    def metadata(self, ref: ModelRef) -> ModelMetadata:
+        """That of the version which the store has under this name now."""
+        store = self.store(ref)
+        wanted = store.locate(ref)
+        held = self.peek(ref)
+        if held is not None and (held.metadata.version, held.stored.revision) == wanted:
+            return held.metadata
+        return store.open_version(ref.name, *wanted).metadata
+
     def models(self) -> set[LoadedModel]:
         """All that it holds."""
         return {each.model for each in list(self._followed.values())}
+
+    def holding(self, stored: StoredModel) -> LoadedModel | None:
+        """This version, under whichever name it is held."""
+        return next((m for m in self.models() if _identity(m.stored) == _identity(stored)), None)
+
+    def safe_to_map(self, stored: StoredModel) -> StoredModel:
+        """It maps copies, so a file that is overwritten in the store cannot crash the server."""
+        return replace(stored, copies=self._copies)
 
     def get(self, ref: ModelRef) -> LoadedModel:
         if model := self.held(ref):
@@ -164,11 +187,10 @@ class Registry:
         return default if ref.is_bare else replace(ref, store=default.store)
 
     def _loaded(self, stored: StoredModel) -> LoadedModel:
-        for model in self.models():
-            if _identity(model.stored) == _identity(stored):
-                return model
+        if model := self.holding(stored):
+            return model
         stored.require_trust(self._settings.trust_code)
-        model = LoadedModel(replace(stored, copies=self._copies), **self._tables_for(stored))
+        model = LoadedModel(self.safe_to_map(stored), **self._tables_for(stored))
         self._try_out(model)
         return model
 
@@ -177,7 +199,7 @@ class Registry:
         model.warm_up()
         if not self._settings.rules or model.metadata.events is None:
             return
-        ruled = self._rules.names & {name.lower() for name in model.item_columns}
+        ruled = self._rules.names & {name.lower() for name in model.items.columns}
         if lost := self._ruled_columns.get(model.stored.name, set()) - ruled:
             # Otherwise a request's context could give that column, and so switch the rule off.
             raise Error(

@@ -10,15 +10,12 @@ import pyarrow as pa
 
 from sqlrec_runtime.errors import Error, blamed_on_request
 from sqlrec_runtime.features.encoded import Tally
-from sqlrec_runtime.live.history import LiveHistory
 from sqlrec_runtime.live.ids import ids_table
 from sqlrec_runtime.recommending.building import build_pipeline, exploration_for, history_reader
 from sqlrec_runtime.recommending.exploring import ExploredLists
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.history import (
-    HistoryReader,
     joined,
-    listed_history,
     similar_queries,
 )
 from sqlrec_runtime.recommending.models import ListModel, RowModel, Sources
@@ -26,6 +23,7 @@ from sqlrec_runtime.recommending.pipeline import Pipeline
 from sqlrec_runtime.recommending.reasons import reasons_for
 from sqlrec_runtime.recommending.rules import quota_column
 from sqlrec_runtime.recommending.sources import Queries
+from sqlrec_runtime.serving.askers_events import AskersEvents
 from sqlrec_runtime.serving.asking import (
     SKIP_SHOWN,
     Answer,
@@ -98,7 +96,7 @@ class Requests:
             ColumnNames(items.column_names).bind_all(self._ids.item, "The table of items")
         self._users = AskingUsers(model, users)
         self._sources = model.sources(items)
-        self._live_history = LiveHistory(self._ids, model.log, model.stored.metadata.created)
+        self.events = AskersEvents(model, self._users)
         self.items = ListedItems(self._sources.items, model.log)
         if items is not None:
             model.check_items(self._sources.items)
@@ -126,13 +124,13 @@ class Requests:
         reader = history_reader(
             model, sources.items, self._sources.new_items, asked.repeat, now=now
         )
-        queries = self._queries(ask, reader, row, named)
+        queries = self.events.queries(ask, reader, row, named.get("history"))
         with asked.columns.naming_what_rules_lack(ask.context or {}):
             kept = self._pipeline(asked, sources, ranker, row.schema, similar=False)
             pipeline = self._exploring(kept.with_trends(trends), chance, ask, row.schema, False)
             answer = self._answer(pipeline, queries, ask, named, asked.reasons)
         if ask.with_facts:
-            answer.known_user = self._is_known(ask, user_id, queries)
+            answer.known_user = self.events.is_known(ask, user_id, queries)
             answer.unknown_items = self._unknown_items(ask, named)
         return answer
 
@@ -166,31 +164,6 @@ class Requests:
             if self._are_unknown(item_id)[0]:
                 answer.unknown_items.insert(0, ask.item)
         return answer
-
-    def _queries(
-        self, ask: Ask, reader: HistoryReader, row: pa.Table, named: dict[str, pa.Table]
-    ) -> Queries:
-        if ask.history is not None and not ask.recent:
-            return reader.queries(row, listed_history(named["history"]))
-        recent = list(ask.recent or ())
-        if ask.history is not None or (ask.user is None and (recent or reader.log is not None)):
-            history = table_of_ids(self._ids.item, [*(ask.history or ()), *recent], "item")
-            return reader.queries(row, listed_history(history))
-        if reader.stored is None and ask.live is None and ask.recent is None:
-            self._model.check_without_events(reader.repeat)
-        live_events = [] if ask.live_user is None else ask.live_user.events
-        if not (live_events or recent):
-            return reader.queries(row)
-        stored = reader.stored_of(row)
-        added = self._live_history.added(
-            live_events, recent, None if stored is None else stored.histories
-        )
-        if added is None:
-            return reader.queries(row)
-        queries = reader.queries_adding(row, stored, added)
-        if stored is None and not self._users.is_known_to_the_model(row):
-            return replace(queries, is_given=queries.histories.lengths > 0)
-        return queries
 
     def _read_options(
         self, ask: Ask, ranker: RowModel | None, similar: bool
@@ -351,15 +324,6 @@ class Requests:
             for name, ids in lists.items()
             if ids is not None
         }
-
-    def _is_known(self, ask: Ask, user_id: pa.Table, queries: Queries) -> bool:
-        if ask.user is None:
-            return False
-        if ask.history is None and not ask.recent and len(queries.histories.items):
-            return True
-        live_events = [] if ask.live_user is None else ask.live_user.events
-        has_live_events = self._live_history.can_read_any(live_events)
-        return has_live_events or self._users.is_known_to_the_model(user_id)
 
     def _unknown_items(self, ask: Ask, named: dict[str, pa.Table]) -> list[object]:
         unknown: dict[object, object] = {}

@@ -82,14 +82,22 @@ class ListRequest(_Strict, kw_only=True):
     columns: Annotated[bool, Meta(description="Also return each item's other columns.")] = False
 
 
+class GivenEvent(_Strict, kw_only=True):
+    item: Id
+    kind: Annotated[str | int | bool | None, Meta(description="By default, the goal.")] = None
+
+
+GivenEvents = Annotated[list[Id | GivenEvent], Meta(max_length=MAX_IDS)]
+
+
 class RecommendRequest(ListRequest, kw_only=True):
     user: Annotated[Id | None, Meta(description="An id of several columns is a list.")] = None
     history: Annotated[
-        Ids | None, Meta(description="Oldest first, in place of the user's events.")
+        GivenEvents | None, Meta(description="Oldest first, in place of the user's events.")
     ] = None
-    recent: Annotated[Ids | None, Meta(description="Oldest first, added to the user's events.")] = (
-        None
-    )
+    recent: Annotated[
+        GivenEvents | None, Meta(description="Oldest first, added to the user's events.")
+    ] = None
     then: Annotated[str | None, Meta(description="A ranker that orders the candidates.")] = None
 
 

@@ -15,6 +15,9 @@ class ServeSettings:
     live_store: str | None = field(default=None, repr=False)  # Only with --live
     live_days: float = 30.0
     follows_trends: bool = True
+    has_console: bool = True
+    image_column: str | None = None
+    is_demo: bool = False  # The console then says that the data is generated.
     trust_code: bool = False
     poll_seconds: float = 1.0
     # Other names that it answers under. None allows any, as a server with a token does by default.

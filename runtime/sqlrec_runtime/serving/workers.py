@@ -7,13 +7,14 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import closing
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.memory import use_one_heap
 from sqlrec_runtime.reporting import emit
-from sqlrec_runtime.serving.metrics import Gatherer, Metrics, OwnMetrics, ParentsMetrics
+from sqlrec_runtime.serving.hub import Gatherer, Hub, OwnHub, ParentsHub
 from sqlrec_runtime.serving.settings import ServeSettings
 from sqlrec_runtime.spec.events import Notice
 
@@ -23,13 +24,19 @@ _FINISH_SECONDS = 25  # Kubernetes waits for 30.
 def serve(
     settings: ServeSettings, listener: socket.socket, count: int, ready: Callable[[], None]
 ) -> None:
-    if count == 1:
-        _answer(settings, listener, OwnMetrics(), ready)
-        return
+    with closing(OwnHub(settings)) as hub:
+        if count == 1:
+            _answer(settings, listener, hub, ready)
+        else:
+            _keep_workers(_Workers(settings, listener, hub), listener, count, ready)
+
+
+def _keep_workers(
+    workers: "_Workers", listener: socket.socket, count: int, ready: Callable[[], None]
+) -> None:
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
-    workers = _Workers(settings, listener)
     try:
         workers.start(count)
         ready()
@@ -43,10 +50,10 @@ def serve(
 
 
 class _Workers:
-    def __init__(self, settings: ServeSettings, listener: socket.socket) -> None:
+    def __init__(self, settings: ServeSettings, listener: socket.socket, hub: OwnHub) -> None:
         self._settings = settings
         self._listener = listener
-        self._gatherer = Gatherer()
+        self._gatherer = Gatherer(hub)
         self._processes: list[BaseProcess] = []
 
     def start(self, count: int) -> None:
@@ -83,31 +90,31 @@ class _Workers:
         """Returns the pipe on which the worker sends why it could not start, or an empty text."""
         context = multiprocessing.get_context("spawn")
         our_start, their_start = context.Pipe(duplex=False)
-        our_metrics, their_metrics = context.Pipe()
-        arguments = (self._settings, self._listener, their_start, their_metrics)
+        our_hub_end, their_hub_end = context.Pipe()
+        arguments = (self._settings, self._listener, their_start, their_hub_end)
         process = context.Process(target=_work, args=arguments)
         process.start()
         self._processes.append(process)
         their_start.close()
-        their_metrics.close()
-        self._gatherer.add(our_metrics)
+        their_hub_end.close()
+        self._gatherer.add(our_hub_end)
         return our_start
 
 
 def _work(
-    settings: ServeSettings, listener: socket.socket, parent: Connection, metrics: Connection
+    settings: ServeSettings, listener: socket.socket, parent: Connection, hub: Connection
 ) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
-        _answer(settings, listener, ParentsMetrics(metrics), lambda: parent.send(""))
+        _answer(settings, listener, ParentsHub(hub), lambda: parent.send(""))
     except (Error, OSError) as error:
         parent.send(str(error))
         sys.exit(1)
 
 
 def _answer(
-    settings: ServeSettings, listener: socket.socket, metrics: Metrics, ready: Callable[[], None]
+    settings: ServeSettings, listener: socket.socket, hub: Hub, ready: Callable[[], None]
 ) -> None:
     import uvicorn
     from threadpoolctl import threadpool_limits
@@ -121,14 +128,14 @@ def _answer(
     use_one_heap()
     live = None
     if settings.live_store is not None:
-        live = Live(settings.live_store, settings.follows_trends, metrics.record)
-    registry = Registry(settings, metrics)
-    experiments = ExperimentFollower(settings, registry, metrics, live)
+        live = Live(settings.live_store, settings.follows_trends, hub.record)
+    registry = Registry(settings, hub)
+    experiments = ExperimentFollower(settings, registry, hub, live)
     if live is not None:  # Only now, since the experiments say which old rows must stay.
         live.start_upkeep(settings.live_days)
     threadpool_limits(1, "blas")  # Requests run side by side instead.
     config = uvicorn.Config(
-        application(settings, registry, experiments, metrics, live),
+        application(settings, registry, experiments, hub, live),
         http=LimitedConnection,
         log_level="error",
         access_log=False,

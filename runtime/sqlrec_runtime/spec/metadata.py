@@ -9,6 +9,8 @@ from sqlrec_runtime.spec.columns import Feature, Label, as_one, columns_of
 from sqlrec_runtime.spec.lists.event_columns import EventColumns
 from sqlrec_runtime.spec.values.date_shapes import DateOrder
 
+Baselines = dict[str, dict[str, float | None]]
+
 
 class FeatureSummary(BaseModel):
     """A row of SHOW FEATURES."""
@@ -35,6 +37,8 @@ class ModelMetadata(BaseModel):
     options: dict[str, Any]
     summary: list[FeatureSummary]
     metrics: dict[str, float | None]
+    # What simple rules got on the same validation rows, by their titles. Formats 1 and 2 lack them.
+    baselines: Baselines = {}
     rows: int
     steps: int
     seconds: float

@@ -11,12 +11,13 @@ from sqlrec_runtime.metrics.objective import Objective
 from sqlrec_runtime.recommending.encoded_rows import measure_examples
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.metadata import Baselines
 from sqlrec_runtime.spec.models.validation_policy import validation_policy
 
 _OUTLYING = 5.0  # Standard deviations
 
 
-def compare_with_linear(training: Training, fitted: Fitted, metrics: dict[str, Any]) -> None:
+def compare_with_linear(training: Training, fitted: Fitted, metrics: dict[str, Any]) -> Baselines:
     prepared = fitted.prepared
     names = validation_policy(training.settings).metric_names(training.label)
     examples = prepared.training
@@ -29,7 +30,7 @@ def compare_with_linear(training: Training, fitted: Fitted, metrics: dict[str, A
         or fitted.evicted
         or not suits(encoder, Objective(training.label))
     ):
-        return
+        return {}
     objective = Objective.plain(training.label, examples.targets.take(examples.rows))
     if encoder.numbers and not encoder.scalers:
         examples = examples._replace(rows=examples.rows[: most_rows(encoder, objective)])
@@ -37,10 +38,11 @@ def compare_with_linear(training: Training, fitted: Fitted, metrics: dict[str, A
         linear = fit_linear(encoder, objective, examples)
     else:
         linear = shared_linear(prepared, objective, examples)
+    of_linear = measure_examples(linear, held_out, names, quiet=True)
     name = names[0]
-    theirs = measure_examples(linear, held_out, [name], quiet=True)[name]
-    if metrics[name] is not None and theirs is not None:
+    if metrics[name] is not None and (theirs := of_linear[name]) is not None:
         emit(Notice(f"Validation {name} is {metrics[name]:.4g}; a linear model gets {theirs:.4g}."))
+    return {"linear model": {name: of_linear[name] for name in names}}
 
 
 def _with_scaled_numbers(*parts: Examples) -> list[Examples]:

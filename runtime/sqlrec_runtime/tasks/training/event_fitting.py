@@ -32,9 +32,9 @@ from sqlrec_runtime.spec.models.validation_policy import validation_policy
 from sqlrec_runtime.spec.options.shared import KeptEvents
 from sqlrec_runtime.store.store import StoredModel, Upload
 from sqlrec_runtime.tasks.training.event_validation import (
+    compare_with_baselines,
     hold_out,
     read_selected,
-    report_beside_baselines,
     report_kinds,
 )
 from sqlrec_runtime.tasks.training.fitting import Fitting, Metrics
@@ -123,7 +123,8 @@ class EventFitting(Fitting[EventFit]):
         # A model that tunes itself has just shown its trials, in the metric that chose among them.
         chosen_by = fit.trials.metric if fit.trials.done else None
         shown = chosen_by if chosen_by in names else names[0]
-        report_beside_baselines(shown, metrics[shown], lists, measures.by_user().get(shown))
+        by_user = measures.by_user().get(shown)
+        self._recipe.baselines = compare_with_baselines(shown, metrics, lists, by_user)
         self._held_out_scores = held_out_scores(fit.model, self._held_out)
         return metrics
 

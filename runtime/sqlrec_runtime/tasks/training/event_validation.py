@@ -22,7 +22,9 @@ from sqlrec_runtime.spec.columns import Label
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.lists.event_columns import EventColumns
 from sqlrec_runtime.spec.lists.event_options import PeriodOptions
+from sqlrec_runtime.spec.metadata import Baselines
 from sqlrec_runtime.spec.models.settings import TrainSettings
+from sqlrec_runtime.tasks.training.fitting import Metrics
 
 # Validation may score all items for each user, so on a large log it takes a sample of the users.
 _VALIDATED_SCORES = 2**28
@@ -88,22 +90,25 @@ def report_kinds(log: EventLog) -> None:
         emit(Notice(f"Evidence is weighed by how often it leads to the goal: {weights}."))
 
 
-def report_beside_baselines(
-    name: str, value: float | None, lists: HeldOutLists, by_user: np.ndarray | None = None
-) -> None:
-    """`by_user` has the figures that `value` is the mean of."""
-    if value is None:
-        return
+def compare_with_baselines(
+    name: str, metrics: Metrics, lists: HeldOutLists, by_user: np.ndarray | None = None
+) -> Baselines:
+    """Reports the metric `name`, and returns all. `by_user` has the figures that it is the mean of."""
+    if (value := metrics[name]) is None:
+        return {}
+    names = list(metrics)
     columns = lists.log.columns
     recent = f"the recent best sellers ({RECENT_DAYS} days)"
-    best_sellers = lists.measures(BestSellers.of(lists.log), [name])
+    best_sellers = lists.measures(BestSellers.of(lists.log), names)
     text = f"Validation {name} is {value:.4g}; "
     text += f"{recent if columns.day else 'the best sellers'} get {best_sellers.means()[name]:.4g}"
     rivals = {"the best sellers": best_sellers}
+    baselines: Baselines = {"best sellers": {**best_sellers.means()}}
     if columns.repeat:
-        bought_before = lists.measures(BoughtBefore.of(lists.log), [name])
+        bought_before = lists.measures(BoughtBefore.of(lists.log), names)
         text += f', and "bought before" gets {bought_before.means()[name]:.4g}'
         rivals['"bought before"'] = bought_before
+        baselines["bought before"] = {**bought_before.means()}
     emit(Notice(f"{text}."))
     if by_user is not None and len(by_user) >= _USERS_FOR_AN_INTERVAL:
         leads = [
@@ -111,6 +116,7 @@ def report_beside_baselines(
             for title, theirs in rivals.items()
         ]
         emit(Notice(f"With its 95% interval, the gain is {', and '.join(leads)}."))
+    return baselines
 
 
 def _with_interval(differences: np.ndarray) -> str:

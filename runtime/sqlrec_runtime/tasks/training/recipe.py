@@ -25,7 +25,7 @@ from sqlrec_runtime.spec.columns import Feature, Label, columns_of
 from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.spec.lists.event_columns import EventColumns
 from sqlrec_runtime.spec.lists.event_options import KindOptions
-from sqlrec_runtime.spec.metadata import ModelMetadata
+from sqlrec_runtime.spec.metadata import Baselines, ModelMetadata
 from sqlrec_runtime.spec.models.reading import resolved_options
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.models.validation_policy import validation_policy
@@ -56,6 +56,7 @@ class Recipe:
     log: EventLog | None = None  # The events that a retriever keeps
     stated_dims: list[str] = field(default_factory=list)  # Columns that embedding.dim leaves alone
     trials: Trials | None = None
+    baselines: Baselines = field(default_factory=dict)
     statement: str | None = None  # After a search, the one that trains its winner
     query_columns: list[str] = field(default_factory=list)  # Those of the rows that were read
     is_interrupted: bool = False  # By a Ctrl-C that ended the search
@@ -193,6 +194,7 @@ class Recipe:
                 features=self.features,
                 labels=list(self.label.parts),
                 options=_stored_options(settings),
+                baselines=self.baselines,
                 time=self.time_column,
                 date_order=self.date_order,
                 events=self.log and self.log.columns.model_copy(update={"types": self.id_types}),
@@ -215,7 +217,7 @@ class Recipe:
         if base.is_rewritten():  # By FORGET, whose files are the ones to go on with
             base = ModelStore(base.blobs).open(ModelRef(base.name, base.metadata.version))
         facts = {"created": datetime.now(UTC), "statement": self.job.statement, "rows": 0}
-        facts |= {"metrics": {}, "seconds": 0.0, "warm_start": str(base)}
+        facts |= {"metrics": {}, "baselines": {}, "seconds": 0.0, "warm_start": str(base)}
         is_beside = (base.name, base.blobs.location) == (self.name, self.models.location)
         with self.models.upload(self.name) as upload:
             for file in base.files(""):

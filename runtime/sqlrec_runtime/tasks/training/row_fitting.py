@@ -19,6 +19,7 @@ from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.scoring.datasets import first_rows, segments
 from sqlrec_runtime.spec.columns import Categorical, Embedding, Feature
 from sqlrec_runtime.spec.events import Notice
+from sqlrec_runtime.spec.metadata import Baselines
 from sqlrec_runtime.spec.models.column_policy import column_policy
 from sqlrec_runtime.spec.models.reading import settings_at
 from sqlrec_runtime.spec.models.search_policy import search_policy
@@ -118,13 +119,14 @@ class RowFitting(Fitting[RowFit]):
             return {}
         names = validation_policy(training.settings).metric_names(training.label)
         metrics = self._measure(fitted, held_out, names) | fitted.metrics
-        self._compare_with_baseline(fit, metrics)
+        self._recipe.baselines = self._compare_with_baseline(fit, metrics)
         if column := training.settings.validation.segment:
             self._report_segments(fitted, names, source.dataset, column)
         return metrics
 
     def plan_refit(self, fit: RowFit, metrics: Metrics) -> Callable[[], RowFit] | None:
         if self._journal is not None:
+            self._journal.note("baselines", self._recipe.baselines)
             self._journal.note("validated", [metrics, fit.fitted.refit_schedule])
         emit(Notice("Training again, on the validation rows too."))
         return partial(self._refit, fit.training, fit.fitted.refit_schedule)
@@ -133,6 +135,7 @@ class RowFitting(Fitting[RowFit]):
         if self._journal is None or not (noted := self._journal.recall("validated")):
             return None
         metrics, refit_schedule = noted
+        self._recipe.baselines = self._journal.recall("baselines") or {}
         return self._refit(self._training_with(settings), refit_schedule), metrics
 
     def save(self, fit: RowFit, metrics: Metrics) -> StoredModel | None:
@@ -172,8 +175,8 @@ class RowFitting(Fitting[RowFit]):
     ) -> Metrics:
         return measure_examples(fitted.scorer, held_out, names, quiet)
 
-    def _compare_with_baseline(self, fit: RowFit, metrics: Metrics) -> None:
-        compare_with_linear(fit.training, fit.fitted, metrics)
+    def _compare_with_baseline(self, fit: RowFit, metrics: Metrics) -> Baselines:
+        return compare_with_linear(fit.training, fit.fitted, metrics)
 
     def _report_segments(
         self, fitted: Fitted, names: list[str], dataset: Dataset, column: str

@@ -21,13 +21,14 @@ from sqlrec_runtime.recommending.row_sources import FoldIn, TowerSource
 from sqlrec_runtime.recommending.tower_events import TowerEvents
 from sqlrec_runtime.scoring.scorer import Scorer
 from sqlrec_runtime.spec.lists.event_options import KindOptions
+from sqlrec_runtime.spec.metadata import Baselines
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.models.validation_policy import validation_policy
 from sqlrec_runtime.tasks.training.event_validation import (
     Validation,
+    compare_with_baselines,
     hold_out,
     read_selected,
-    report_beside_baselines,
     report_kinds,
 )
 from sqlrec_runtime.tasks.training.fitting import Metrics
@@ -77,11 +78,12 @@ class TowerFitting(RowFitting):
         lists = self._lists(held_out)
         return measure_on_lists(fitted.scorer, fitted.prepared.background, held_out, lists, names)
 
-    def _compare_with_baseline(self, fit: RowFit, metrics: Metrics) -> None:
+    def _compare_with_baseline(self, fit: RowFit, metrics: Metrics) -> Baselines:
         held_out = fit.fitted.prepared.validation
         assert held_out is not None
-        name = validation_policy(fit.training.settings).metric_names(fit.training.label)[0]
-        report_beside_baselines(name, metrics[name], self._lists(held_out))
+        names = validation_policy(fit.training.settings).metric_names(fit.training.label)
+        of_lists = {name: metrics[name] for name in names}
+        return compare_with_baselines(names[0], of_lists, self._lists(held_out))
 
     def _lists(self, held_out: Examples) -> HeldOutLists:
         assert self._validation is not None

@@ -1,0 +1,45 @@
+// A user's events, as one version knows them.
+
+import { askModel } from "../core/api.js";
+import { html } from "../core/dom.js";
+import { count, countOf, dateOf, moment } from "../core/format.js";
+import { itemLine } from "../parts/item-card.js";
+import { badge } from "../parts/messages.js";
+import { titleOf } from "../parts/versions.js";
+import { idOf } from "./state.js";
+
+export function historyQuestion(model, user, { user_columns }) {
+  return {
+    ask: async (signal) => askModel(model, "history", { user: idOf(user, user_columns) }, signal),
+    draw: (history) => [
+      html(
+        "div",
+        {},
+        html("h3", {}, `History of user ${user}`),
+        html("p", { class: "muted counts" }, countsOf(history)),
+      ),
+      history.events.length > 0 && eventList(history),
+    ],
+  };
+}
+
+function countsOf(history) {
+  const { stored_events, live_events, keeps_events, events } = history;
+  const stored = keeps_events
+    ? `${countOf(stored_events, "event")} in ${titleOf(history)}`
+    : `${titleOf(history)} keeps no events`;
+  const live = live_events === null ? "" : `, and ${count(live_events)} more in the live store`;
+  const isCut = events.length < stored_events + (live_events ?? 0);
+  return `${stored}${live}.${isCut ? ` These are the latest ${events.length}.` : ""}`;
+}
+
+function eventList({ events, cards }) {
+  function line({ key, kind, time, is_live, is_read }) {
+    const note = [kind, time !== null && moment(dateOf(time))].filter(Boolean).join(" · ");
+    const source = is_read ? is_live && badge("live", "good") : badge("ignored kind", "warning");
+    return itemLine(cards[key], note, source);
+  }
+
+  const attributes = { class: "item-lines scrolls history", "aria-label": "History", tabindex: 0 };
+  return html("ol", attributes, events.map(line));
+}

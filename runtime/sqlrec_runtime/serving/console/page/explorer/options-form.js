@@ -1,0 +1,97 @@
+// The controls of a request's options. They are made once, so that typing never loses its place.
+
+import { change, currentAddress } from "../core/address.js";
+import { askModel } from "../core/api.js";
+import { html, refillIfChanged } from "../core/dom.js";
+import { button, field, select, setChoices } from "../parts/controls.js";
+import { icon } from "../parts/icons.js";
+import { itemLine } from "../parts/item-card.js";
+import { badge } from "../parts/messages.js";
+import { Panel } from "../parts/panel.js";
+import { itemFinder } from "./finder.js";
+import { OPTIONS } from "./options.js";
+
+const ITEM_LISTS = { exclude: "Leave out items", items: "List only these items" };
+export const OPTION_NAMES = [...OPTIONS.map(({ name }) => name), ...Object.keys(ITEM_LISTS)];
+
+export function optionsForm(model, lifetime) {
+  const controls = OPTIONS.map(controlOf);
+  const itemLists = Object.keys(ITEM_LISTS).map((name) => itemList(name, model, lifetime));
+  const chosen = html("span", { class: "chosen-options" });
+  const reset = () => change(Object.fromEntries(OPTION_NAMES.map((name) => [name, null])));
+  const element = html(
+    "details",
+    { class: "box options" },
+    html("summary", {}, "Options", chosen),
+    html(
+      "div",
+      { class: "fields" },
+      controls.map((each) => each.element),
+    ),
+    html(
+      "div",
+      { class: "columns" },
+      itemLists.map((each) => each.element),
+    ),
+    button("Reset the options", reset),
+  );
+
+  function update(facts) {
+    for (const part of [...controls, ...itemLists]) part.update(facts);
+    const given = OPTION_NAMES.filter((name) => facts.params.has(name));
+    refillIfChanged(chosen, given, () => given.map((name) => badge(name, "accent")));
+  }
+
+  return { element, update };
+}
+
+function controlOf(option) {
+  const { name, label, hint, choices, input, needs, isPersonal } = option;
+  const type = (event) => change({ [name]: event.target.value }, { replace: true });
+  const control = choices
+    ? select((value) => change({ [name]: value }), { name })
+    : html("input", { name, ...input, autocomplete: "off", spellcheck: "false", oninput: type });
+
+  function update(facts) {
+    const { params } = facts;
+    const value = params.get(name) ?? "";
+    if (choices) setChoices(control, choices(facts), value);
+    else if (control.value !== value) control.value = value;
+    control.disabled = Boolean(
+      (needs && !params.has(needs)) || (isPersonal && params.has("similar")),
+    );
+  }
+
+  return { element: field(label, control, hint), update };
+}
+
+function itemList(name, model, lifetime) {
+  const keys = () => currentAddress().params.getAll(name);
+  const finder = itemFinder(ITEM_LISTS[name], model, lifetime, (card, done) => {
+    function add() {
+      change({ [name]: [...new Set([...keys(), card.key])] });
+      done();
+    }
+    return button("Add", add, { class: "small", "aria-label": `Add ${card.title}` });
+  });
+  const panel = new Panel(lifetime);
+
+  function line(card) {
+    function remove() {
+      change({ [name]: keys().filter((key) => key !== card.key) });
+      finder.querySelector("input").focus();
+    }
+    const attributes = { class: "quiet", "aria-label": `Remove ${card.title}` };
+    return itemLine(card, null, button(icon("close"), remove, attributes));
+  }
+
+  function update() {
+    if (!keys().length) return panel.draw(null, () => []);
+    panel.load(keys(), {
+      ask: (signal) => askModel(model, "cards", { keys: keys() }, signal),
+      draw: ({ cards }) => html("ul", { class: "item-lines" }, cards.map(line)),
+    });
+  }
+
+  return { element: html("div", { class: "stack tight" }, finder, panel.element), update };
+}

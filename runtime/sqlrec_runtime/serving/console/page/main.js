@@ -1,0 +1,75 @@
+// Shows the screen that the address names, and tells it when the address or the server changes.
+
+import { currentAddress, onAddressChange } from "./core/address.js";
+import { ask, onTokenNeeded } from "./core/api.js";
+import { html } from "./core/dom.js";
+import { repeat } from "./core/repeat.js";
+import { experiments } from "./experiments/screen.js";
+import { explorer } from "./explorer/screen.js";
+import { models } from "./models/screen.js";
+import { overview } from "./overview/screen.js";
+import { failure, waiting } from "./parts/messages.js";
+import { buildShell } from "./parts/shell.js";
+import { signInForm } from "./parts/sign-in.js";
+
+const SCREENS = { overview, explorer, models, experiments };
+const SERVER_PAUSE_MS = 3000;
+
+const shell = buildShell(SCREENS);
+let server = null;
+let shown = null;
+let following = new AbortController();
+
+function closeScreen() {
+  shown?.lifetime.abort();
+  shown = null;
+}
+
+function showScreen({ movesFocus = false } = {}) {
+  const address = currentAddress();
+  const name = Object.hasOwn(SCREENS, address.screen) ? address.screen : "overview";
+  shell.markCurrent(name);
+  if (server === null) return;
+  if (shown?.name !== name) {
+    closeScreen();
+    const lifetime = new AbortController();
+    const screen = SCREENS[name].open(lifetime.signal);
+    const title = html("h1", { tabindex: -1 }, SCREENS[name].title);
+    const header = html("div", { class: "screen-header" }, title, screen.tools);
+    shell.main.replaceChildren(header, screen.element);
+    shown = { name, lifetime, update: screen.update };
+    if (movesFocus) title.focus();
+  }
+  shown.update(address.params, server);
+}
+
+function followServer() {
+  following.abort();
+  following = new AbortController();
+  shell.main.replaceChildren(waiting());
+  repeat(following.signal, async (signal) => {
+    try {
+      server = await ask("server", {}, signal);
+    } catch (error) {
+      if (signal.aborted) return null;
+      if (server === null) shell.main.replaceChildren(failure(error, followServer));
+      else shell.showFault(error);
+      return SERVER_PAUSE_MS;
+    }
+    shell.showServer(server);
+    showScreen();
+    return SERVER_PAUSE_MS;
+  });
+}
+
+onAddressChange(() => showScreen({ movesFocus: true }));
+onTokenNeeded((wasRefused) => {
+  following.abort();
+  closeScreen();
+  server = null;
+  const form = signInForm(wasRefused, followServer);
+  shell.main.replaceChildren(form);
+  form.querySelector("input").focus();
+});
+showScreen();
+followServer();

@@ -1,0 +1,137 @@
+// All that one version says about itself.
+
+import { linkTo } from "../core/address.js";
+import { html } from "../core/dom.js";
+import { capitalized, count, countOf, decimal, moment, percent } from "../core/format.js";
+import { codeBlock } from "../parts/code-block.js";
+import { box, columns, meter, table } from "../parts/layout.js";
+import { badge, code, empty } from "../parts/messages.js";
+import { baselineNames, metricNames } from "../parts/versions.js";
+import { scoringBox } from "./scoring.js";
+
+export function detailsOf(details, makesLists, lifetime) {
+  const { model, version, statement, warm_start } = details;
+  const facts = [
+    `Trained on ${moment(new Date(version.created))}`,
+    countOf(version.rows, "row"),
+    `${decimal(version.seconds)} s`,
+    warm_start && `from ${warm_start}`,
+  ];
+  const explore = html(
+    "a",
+    { href: linkTo("explorer", { model, version: version.number }) },
+    "See its lists",
+  );
+  return [
+    html(
+      "div",
+      { class: "section-header" },
+      html("h2", {}, `${model}@${version.number} · ${version.type}`),
+      html("p", {}, facts.filter(Boolean).join(" · "), makesLists && [" · ", explore]),
+    ),
+    columns(
+      metricsBox(version),
+      box("Statement", { level: 3 }, codeBlock("SQL", statement.trim(), { isSql: true })),
+    ),
+    details.signals.length > 0 && signalsBox(details.signals),
+    columns(featuresBox(details.features), scoringBox(details, lifetime)),
+    trialsBox(details.trials),
+  ];
+}
+
+function metricsBox(version) {
+  const names = metricNames([version]);
+  if (!names.length) {
+    const advice = ["Measure it on later rows with ", code("TO EVALUATE"), "."];
+    return box("Metrics", { level: 3 }, empty("This version was not validated", advice));
+  }
+  const baselines = baselineNames([version]).map((name) => ({
+    title: capitalized(name),
+    isNumber: true,
+    cell: (metric) => decimal(version.baselines[name][metric]),
+  }));
+  const shown = [
+    { title: "Metric", cell: (metric) => metric },
+    { title: "This version", isNumber: true, cell: (metric) => decimal(version.metrics[metric]) },
+    ...baselines,
+  ];
+  const about = baselines.length
+    ? "On held-out rows, beside what a simple rule gets on the same rows"
+    : "On held-out rows. This version has no baseline.";
+  return box("Metrics", { about, level: 3 }, table("Metrics", shown, names));
+}
+
+function signalsBox(signals) {
+  const importanceColumn = ([{ importance: highest }]) => ({
+    title: "Importance",
+    isNumber: true,
+    cell: ({ importance }) => [percent(importance), meter(importance / highest)],
+  });
+  const sumOf = (members) => members.reduce((sum, { importance }) => sum + importance, 0);
+  const groups = [...Map.groupBy(signals, ({ about }) => about)]
+    .map(([about, members]) => ({ about, importance: sumOf(members) }))
+    .sort((a, b) => b.importance - a.importance);
+  const ofGroups = [
+    { title: "It goes by", wraps: true, cell: ({ about }) => capitalized(about) },
+    importanceColumn(groups),
+  ];
+  const ofSignals = [
+    { title: "Signal", cell: ({ name }) => code(name) },
+    importanceColumn(signals),
+    { title: "Meaning", wraps: true, cell: ({ meaning }) => capitalized(meaning) },
+  ];
+  const summary = html("summary", {}, `All ${countOf(signals.length, "signal")}`);
+  return box(
+    "Signals",
+    { about: "What decides the order of its lists", level: 3 },
+    table("Groups of signals", ofGroups, groups),
+    html("details", { class: "more" }, summary, table("Signals", ofSignals, signals)),
+  );
+}
+
+function featuresBox(features) {
+  const counted = (title, key) =>
+    features.some((row) => row[key] !== null) && {
+      title,
+      isNumber: true,
+      cell: (row) => count(row[key]),
+    };
+  const hasGroups = features.some(({ group }) => group !== features[0].group);
+  const shown = [
+    { title: "Column", cell: ({ column }) => column },
+    { title: "Kind", cell: ({ kind }) => kind },
+    hasGroups && { title: "For", cell: ({ group }) => group },
+    counted("Size", "dim"),
+    counted("Ids", "ids"),
+    counted("NULLs", "nulls"),
+  ];
+  return box(
+    "Features",
+    { about: "What became of each column", level: 3 },
+    table("Features", shown, features),
+  );
+}
+
+function trialsBox(search) {
+  if (search === null) {
+    const advice = ["To search for better settings, add ", code("tune.trials = 20"), "."];
+    return box("Trials", { level: 3 }, empty("This version was trained with no search", advice));
+  }
+  const rows = search.trials.map((trial, place) => ({ number: place + 1, ...trial }));
+  const spelled = (value) => (typeof value === "string" ? value : JSON.stringify(value));
+  const settingsOf = ({ settings }) =>
+    Object.entries(settings)
+      .filter(([, value]) => value !== null)
+      .map(([name, value]) => `${name} = ${spelled(value)}`)
+      .join(", ");
+  const stateOf = ({ best, state }) => (best ? badge("kept", "good") : state);
+  const shown = [
+    { title: "Trial", cell: ({ number }) => String(number) },
+    { title: "State", cell: stateOf },
+    { title: search.metric, isNumber: true, cell: ({ value }) => decimal(value) },
+    { title: "Seconds", isNumber: true, cell: ({ seconds }) => seconds.toFixed(1) },
+    { title: "Settings", wraps: true, cell: settingsOf },
+  ];
+  const about = `Its training made ${countOf(rows.length, "trial")}, in this order`;
+  return box("Trials", { about, level: 3 }, table("Trials", shown, rows));
+}

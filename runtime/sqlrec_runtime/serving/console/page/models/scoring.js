@@ -1,0 +1,118 @@
+// A form that scores one row with one version. The score follows each change of a field.
+
+import { change, currentAddress } from "../core/address.js";
+import { askModel } from "../core/api.js";
+import { html } from "../core/dom.js";
+import { parseTyped } from "../core/json.js";
+import { button, field } from "../parts/controls.js";
+import { box } from "../parts/layout.js";
+import { Panel } from "../parts/panel.js";
+import { titleOf } from "../parts/versions.js";
+
+const TYPING_MS = 250;
+const TYPES = {
+  integer: { hint: "A whole number", input: { inputmode: "numeric" } },
+  number: { hint: "A number", input: { inputmode: "decimal" } },
+  boolean: { hint: "True or false" },
+  date: { hint: "A date", input: { type: "date" } },
+  timestamp: { hint: "A time, in UTC", input: { type: "datetime-local", step: 1 } },
+  json: { hint: "JSON", input: {} },
+  text: { hint: "Text", input: {} },
+};
+
+let listCount = 0;
+
+/** An empty field is NULL. Text that is no number is sent as it is, and the server names the fault. */
+function valueOfField({ name, type }, text) {
+  if (text.trim() === "") return null;
+  if (type === "boolean") return text === "true";
+  if (type === "json") return parseTyped(text, `${name} is not JSON. Write it like ["a", "b"].`);
+  const number = Number(text);
+  const isExact = Number.isFinite(number) && Math.abs(number) <= Number.MAX_SAFE_INTEGER;
+  return (type === "integer" || type === "number") && isExact ? number : text;
+}
+
+function controlOf({ name, type, suggestions }) {
+  if (type === "boolean") {
+    const options = ["", "true", "false"].map((value) =>
+      html("option", { value }, value || "NULL"),
+    );
+    return { control: html("select", { name }, options) };
+  }
+  listCount += 1;
+  const list = suggestions.length ? `suggestions-${listCount}` : null;
+  const attributes = { name, list, placeholder: "NULL", autocomplete: "off", ...TYPES[type].input };
+  const options = suggestions.map((value) => html("option", { value }));
+  return {
+    control: html("input", attributes),
+    list: list && html("datalist", { id: list }, options),
+  };
+}
+
+/** The address has a field's text behind a ":", so that an empty one is kept too. */
+function paramOf({ name }) {
+  return `row.${name}`;
+}
+
+export function scoringBox({ model, version, fields }, lifetime) {
+  const reference = `${model}@${version.number}`;
+  const result = new Panel(lifetime);
+  const entries = fields.map((each) => ({ ...each, ...controlOf(each) }));
+
+  function score(delayMs = 0) {
+    const row = () =>
+      entries.map((entry) => [entry.name, valueOfField(entry, entry.control.value)]);
+    const texts = entries.map(({ control }) => control.value);
+    result.load(texts, {
+      delayMs,
+      ask: async (signal) =>
+        askModel(reference, "predict", { instances: [Object.fromEntries(row())] }, signal),
+      draw: scoreOf,
+    });
+  }
+
+  function fillIn() {
+    const { params } = currentAddress();
+    for (const entry of entries) {
+      entry.control.value = params.get(paramOf(entry))?.slice(1) ?? entry.example;
+    }
+    score();
+  }
+
+  function noteChange({ target }) {
+    change({ [paramOf(target)]: `:${target.value}` }, { replace: true });
+    score(TYPING_MS);
+  }
+
+  function reset() {
+    change(Object.fromEntries(entries.map((entry) => [paramOf(entry), null])), { replace: true });
+    fillIn();
+  }
+
+  fillIn();
+  const shown = entries.map(({ name, type, control, list }) => [
+    field(name, control, TYPES[type].hint),
+    list,
+  ]);
+  const form = html("div", { class: "fields scrolls", oninput: noteChange }, shown);
+  const tools = button("Fill in the example", reset, { class: "small" });
+  const about = "It starts with typical values from the training";
+  const live = html("div", { "aria-live": "polite" }, result.element);
+  return box("Score a row", { about, tools, level: 3 }, form, live);
+}
+
+function scoreOf(reply) {
+  const [prediction] = reply.predictions;
+  const isSeveral =
+    prediction !== null && typeof prediction === "object" && !Array.isArray(prediction);
+  const outputs = isSeveral ? Object.entries(prediction) : [["prediction", prediction]];
+  const spelled = (value) => (typeof value === "string" ? value : JSON.stringify(value));
+  const output = ([name, value]) =>
+    html("div", {}, html("dt", {}, name), html("dd", {}, spelled(value)));
+  return html(
+    "div",
+    { class: "prediction" },
+    html("dl", {}, outputs.map(output)),
+    html("small", {}, `By ${titleOf(reply)}`),
+  );
+}

@@ -1,0 +1,63 @@
+// What each name and alias leads to now.
+
+import { linkTo } from "../core/address.js";
+import { html } from "../core/dom.js";
+import { decimal, moment, NOTHING } from "../core/format.js";
+import { box, table } from "../parts/layout.js";
+import { badge, noModels, notice } from "../parts/messages.js";
+import { rulesInForce } from "../parts/rules.js";
+import { metricNames } from "../parts/versions.js";
+
+export function servedBox({ models, experiments, rules }) {
+  if (!models.length) return noModels();
+  const rows = models.flatMap((model) => model.names.map((name) => ({ model, ...name })));
+  const shown = [
+    { title: "Name", cell: nameOf },
+    { title: "Version", cell: versionOf },
+    { title: "Trained", cell: (row) => moment(new Date(row.version.created)) },
+    { title: "In validation", cell: (row) => qualityOf(row.version) },
+    { title: "Experiment", cell: (row) => experimentOf(row, experiments) },
+  ];
+  const unreadable = models.filter((model) => !model.names.length);
+  return box(
+    "Served now",
+    { about: "The version behind each name that your site can ask for" },
+    unreadable.map(({ name }) => notice("warning", `${name} cannot be read from the store.`)),
+    table("Served now", shown, rows),
+    rulesInForce(rules),
+  );
+}
+
+function referenceOf({ model, alias }) {
+  return alias ? `${model.name}@${alias}` : model.name;
+}
+
+function nameOf(row) {
+  const isAlsoBare = row.alias && row.model.default === referenceOf(row);
+  const also = html("span", { class: "muted" }, ` or ${row.model.name}`);
+  return [referenceOf(row), isAlsoBare && also];
+}
+
+function versionOf({ model, version, held_version }) {
+  const href = linkTo("models", { model: model.name, version: version.number });
+  return [
+    html("a", { href }, `${version.number} · ${version.type}`),
+    held_version && [" ", badge(`Not loaded: ${held_version} still answers`, "warning")],
+  ];
+}
+
+function qualityOf(version) {
+  const [metric] = metricNames([version]);
+  if (!metric) return NOTHING;
+  const rivals = Object.entries(version.baselines)
+    .filter(([, metrics]) => metric in metrics)
+    .map(([name, metrics]) => ` · ${name} ${decimal(metrics[metric])}`);
+  const own = html("strong", {}, decimal(version.metrics[metric]));
+  return [`${metric} `, own, html("span", { class: "muted" }, rivals)];
+}
+
+function experimentOf(row, experiments) {
+  const running = experiments.find((each) => !each.stopped && each.control === referenceOf(row));
+  if (!running) return NOTHING;
+  return html("a", { href: linkTo("experiments", { name: running.name }) }, running.name);
+}

@@ -1,0 +1,42 @@
+import { html, refillIfChanged } from "../core/dom.js";
+
+let fieldCount = 0;
+
+export function field(label, control, hint = null) {
+  fieldCount += 1;
+  control.id = `field-${fieldCount}`;
+  if (hint) control.setAttribute("aria-describedby", `${control.id}-hint`);
+  return html(
+    "div",
+    { class: "field" },
+    html("label", { for: control.id }, label),
+    control,
+    hint && html("small", { id: `${control.id}-hint` }, hint),
+  );
+}
+
+export function button(content, onclick, attributes = {}) {
+  return html("button", { type: "button", onclick, ...attributes }, content);
+}
+
+export function select(onChoice, attributes = {}) {
+  return html("select", { ...attributes, onchange: (event) => onChoice(event.target.value) });
+}
+
+/** `choices` are pairs of a value and its text. A value from the address is shown even if it is none of them. */
+export function setChoices(menu, choices, value) {
+  const isOffered = choices.some(([each]) => String(each) === value);
+  const all = isOffered ? choices : [...choices, [value, value]];
+  refillIfChanged(menu, all, () =>
+    all.map(([each, text]) => html("option", { value: each }, text)),
+  );
+  if (menu.value !== value) menu.value = value;
+}
+
+/** A row of links, of which one is the current. Each choice has `text`, `href` and `isCurrent`. */
+export function linkRow(label, choices) {
+  const links = choices.map(({ text, href, isCurrent }) =>
+    html("a", { href, "aria-current": isCurrent && "true" }, text),
+  );
+  return html("nav", { class: "link-row", "aria-label": label }, links);
+}

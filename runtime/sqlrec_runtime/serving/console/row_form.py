@@ -1,0 +1,92 @@
+"""The fields of the form that scores a row, each with its type and a typical value."""
+
+from collections import Counter
+from typing import Literal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec import Struct
+
+from sqlrec_runtime.catalog.checks import needed_columns
+from sqlrec_runtime.data.values import is_list, plain
+from sqlrec_runtime.features.saving import load_background
+from sqlrec_runtime.serving import replies
+from sqlrec_runtime.serving.console.cards import texts_of
+from sqlrec_runtime.spec.values.names import ColumnNames
+from sqlrec_runtime.store.arrays import map_table
+from sqlrec_runtime.store.store import StoredModel
+
+_SAMPLED_ROWS = 32
+_MAX_SUGGESTIONS = 12
+
+FieldType = Literal["integer", "number", "boolean", "date", "timestamp", "json", "text"]
+
+
+class Field(Struct):
+    name: str
+    type: FieldType
+    example: str  # As it is typed. An empty one is NULL.
+    suggestions: list[str]
+
+
+def fields_of(stored: StoredModel) -> list[Field]:
+    samples = _samples_of(stored)
+    names = ColumnNames(list(samples))
+    fields = []
+    for name in needed_columns(stored.metadata):
+        found = names.find(name)
+        values = plain(samples[found]).drop_null() if found else pa.array([], pa.string())
+        fields.append(_field_of(name, values))
+    return fields
+
+
+def _samples_of(stored: StoredModel) -> dict[str, pa.ChunkedArray]:
+    """Some values of each column. No row of them is a real one."""
+    if stored.files("background.arrow"):
+        tables = [load_background(stored)]
+    else:
+        tables = [map_table(stored, f"events/{side}.arrow") for side in ("users", "items")]
+    return {name: table[name][:_SAMPLED_ROWS] for table in tables for name in table.column_names}
+
+
+def _field_of(name: str, values: pa.Array) -> Field:
+    field_type = _type_of(values.type)
+    if field_type == "json":
+        texts = [_as_json(value) for value in values]
+    elif field_type == "timestamp":
+        in_utc = values.cast(pa.timestamp("s"), safe=False)
+        texts = pc.strftime(in_utc, "%Y-%m-%dT%H:%M:%S").to_pylist()
+    elif field_type in ("integer", "number"):
+        # Where no value repeats, the median is the typical one.
+        in_order = values.filter(pc.is_finite(values.cast(pa.float64(), safe=False))).sort()
+        texts = list(filter(None, texts_of(in_order)))
+        texts = texts[len(texts) // 2 :] + texts[: len(texts) // 2]
+    else:
+        texts = list(filter(None, texts_of(values)))
+    commonest = [text for text, _ in Counter(texts).most_common(_MAX_SUGGESTIONS)]
+    suggestions = commonest if field_type == "text" else []
+    return Field(name, field_type, next(iter(commonest), ""), suggestions)
+
+
+def _type_of(arrow_type: pa.DataType) -> FieldType:
+    tests: dict[FieldType, bool] = {
+        "integer": pa.types.is_integer(arrow_type),
+        "number": pa.types.is_floating(arrow_type) or pa.types.is_decimal(arrow_type),
+        "boolean": pa.types.is_boolean(arrow_type),
+        "date": pa.types.is_date(arrow_type),
+        "timestamp": pa.types.is_timestamp(arrow_type),
+        "json": is_list(arrow_type) or pa.types.is_map(arrow_type) or "binary" in str(arrow_type),
+    }
+    return next((name for name, holds in tests.items() if holds), "text")
+
+
+def _as_json(value: pa.Scalar) -> str:
+    """As a request spells it."""
+    spelled = value.as_py()
+    if isinstance(spelled, bytes):
+        spelled = {"b64": spelled}
+    elif pa.types.is_map(value.type):
+        spelled = {str(key): weight for key, weight in spelled}
+    else:
+        spelled = replies.json_value(spelled, integers_as_text=False)
+    return replies.encode(spelled).decode()

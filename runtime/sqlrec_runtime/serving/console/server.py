@@ -1,0 +1,125 @@
+"""What is served, and how it is doing."""
+
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from sqlrec_runtime import __version__
+from sqlrec_runtime.catalog.models import find_model
+from sqlrec_runtime.errors import Error, RequestError
+from sqlrec_runtime.serving.console.versions import Version, version_of
+from sqlrec_runtime.serving.handlers import Call, NotLiveError
+from sqlrec_runtime.serving.hub import HealthQuestion, Question
+from sqlrec_runtime.serving.registry import Registry
+from sqlrec_runtime.spec.models.list_checks import event_columns
+from sqlrec_runtime.store.references import ModelRef
+from sqlrec_runtime.summaries.questions import ExperimentQuestion, TrafficQuestion
+
+
+class Name(Struct):
+    """A way to ask for a model."""
+
+    alias: str | None  # None for the bare name
+    version: Version
+    held_version: int | None  # What this worker still serves under it, if that is another
+
+
+class ServedModel(Struct):
+    name: str
+    default: str  # What the bare name stands for, such as name@prod
+    names: list[Name] = []  # None at all if the model cannot be read
+    makes_lists: bool = False
+    can_rank: bool = False
+    labels: list[str] = []
+
+
+class Server(Struct):
+    version: str
+    is_live: bool
+    is_demo: bool
+    rules: dict[str, str]
+    models: list[ServedModel]
+    experiments: list[dict[str, Any]]
+    can_read_experiments: bool
+
+
+class FromHub(Struct):
+    answer: msgspec.Raw
+
+
+def server(call: Call) -> Struct:
+    settings = call.settings
+    with call.turn.aside():
+        models = [_served_model(call.registry, name) for name in call.registry.names()]
+    return Server(
+        version=__version__,
+        is_live=call.live is not None,
+        is_demo=settings.is_demo,
+        rules=settings.rules,
+        models=models,
+        experiments=[experiment.model_dump() for experiment, _ in call.experiments.served()],
+        can_read_experiments=call.experiments.can_be_read,
+    )
+
+
+def health(call: Call) -> Struct:
+    return _asked_of_the_hub(call, HealthQuestion(call.body.period))
+
+
+def traffic(call: Call) -> Struct:
+    _require_live(call)
+    return _asked_of_the_hub(call, TrafficQuestion(call.body.period, call.body.model))
+
+
+def experiment_results(call: Call) -> Struct:
+    _require_live(call)
+    for experiment, control in call.experiments.served():
+        if experiment.name == call.body.name:
+            version_now = None
+            if experiment.is_running:
+                with call.turn.aside():
+                    aliases = call.registry.store(control).aliases(control.name).current()
+                version_now = aliases.get(str(control.alias))
+            question = ExperimentQuestion(experiment.model_dump_json(), version_now)
+            return _asked_of_the_hub(call, question)
+    raise RequestError(f"There is no experiment {call.body.name} on the models of this server.")
+
+
+def _require_live(call: Call) -> None:
+    if call.live is None:
+        raise NotLiveError("This server logs no lists or events. Start it with --live.")
+
+
+def _asked_of_the_hub(call: Call, question: Question) -> FromHub:
+    with call.turn.aside():
+        return FromHub(msgspec.Raw(call.hub.ask(question)))
+
+
+def _served_model(registry: Registry, name: str) -> ServedModel:
+    """A model or an alias that is damaged hides no other."""
+    default = registry.reference(name)
+    model = ServedModel(name, str(default), names=[], labels=[])
+    store = registry.store(default)
+    refs = [default]
+    with suppress(Error):
+        aliases = sorted(store.aliases(name).current().keys() - {default.alias})
+        refs += [ModelRef(name, alias=alias, store=default.store) for alias in aliases]
+    for ref in refs:
+        held = registry.peek(ref)
+        metadata = None if held is None else held.metadata
+        with suppress(Error):
+            metadata = registry.metadata(ref)
+        if metadata is None:
+            continue
+        is_behind = held is not None and held.metadata.version != metadata.version
+        held_version = held.metadata.version if held is not None and is_behind else None
+        model.names.append(Name(ref.alias, version_of(metadata), held_version))
+        if ref is default:
+            model.makes_lists = event_columns(metadata) is not None
+            model.labels = metadata.label.columns
+            with suppress(Error):
+                find_model(metadata.type).require_ranker(metadata)
+                model.can_rank = True
+    return model

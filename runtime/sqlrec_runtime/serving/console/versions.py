@@ -1,0 +1,122 @@
+"""A model's versions, and all that one of them says about itself. No version stays loaded for this."""
+
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+
+from sqlrec_runtime.catalog.loading import load_list_model
+from sqlrec_runtime.catalog.models import find_model
+from sqlrec_runtime.errors import Error, redact
+from sqlrec_runtime.recommending.models import HistoryModel
+from sqlrec_runtime.serving.console.row_form import Field, fields_of
+from sqlrec_runtime.serving.handlers import Call, only_named
+from sqlrec_runtime.serving.registry import Registry
+from sqlrec_runtime.spec.metadata import Baselines, ModelMetadata
+from sqlrec_runtime.spec.options.search import TRIALS_FILE
+from sqlrec_runtime.store.store import StoredModel
+
+_SHOWN_VERSIONS = 100
+
+
+class Version(Struct):
+    number: int
+    type: str
+    created: datetime
+    rows: int
+    seconds: float
+    metrics: dict[str, float | None]
+    baselines: Baselines
+
+
+class Versions(Struct):
+    versions: list[Version]  # The newest first
+    aliases: dict[str, int]
+    unreadable: list[int]
+    count: int  # With those that are left out
+
+
+class Signal(Struct):
+    name: str
+    importance: float
+    about: str
+    meaning: str
+
+
+class Details(Struct):
+    model: str
+    version: Version
+    statement: str
+    warm_start: str | None
+    features: list[dict[str, Any]]  # As SHOW FEATURES gives them
+    signals: list[Signal]
+    trials: dict[str, Any] | None  # Their metric, and each one's settings and outcome
+    fields: list[Field]
+
+
+def version_of(metadata: ModelMetadata) -> Version:
+    return Version(
+        number=metadata.version,
+        type=metadata.type,
+        created=metadata.created,
+        rows=metadata.rows,
+        seconds=metadata.seconds,
+        metrics=metadata.metrics,
+        baselines=metadata.baselines,
+    )
+
+
+def versions(call: Call) -> Struct:
+    with only_named(call.model_name), call.turn.aside():
+        ref = call.registry.reference(call.model_name)
+        store = call.registry.store(ref)
+        numbers = store.versions(ref.name)
+        aliases = store.aliases(ref.name).current()
+        shown = sorted({*numbers[-_SHOWN_VERSIONS:], *aliases.values()}, reverse=True)
+        readable = {}
+        for number in shown:
+            with suppress(Error):
+                readable[number] = version_of(store.open_version(ref.name, number).metadata)
+    unreadable = [number for number in shown if number not in readable]
+    return Versions(list(readable.values()), aliases, unreadable, len(numbers))
+
+
+def details(call: Call) -> Struct:
+    with only_named(call.model_name), call.turn.aside():
+        ref = call.registry.reference(call.model_name)
+        stored = call.registry.safe_to_map(call.registry.store(ref).open(ref))
+        stored.require_trust(call.settings.trust_code)
+        metadata = stored.metadata
+        return Details(
+            model=metadata.name,
+            version=version_of(metadata),
+            statement=redact(metadata.statement),
+            warm_start=metadata.warm_start,
+            features=[row.model_dump() for row in metadata.summary],
+            signals=_signals_of(call.registry, stored),
+            trials=_trials_of(stored),
+            fields=fields_of(stored),
+        )
+
+
+def _trials_of(stored: StoredModel) -> dict[str, Any] | None:
+    if not stored.files(TRIALS_FILE):
+        return None
+    search: dict[str, Any] = stored.json(TRIALS_FILE)
+    for trial in search["trials"]:
+        del trial["error"]  # It may quote a row, or a path on the machine that trained.
+    return search
+
+
+def _signals_of(registry: Registry, stored: StoredModel) -> list[Signal]:
+    if not find_model(stored.metadata.type).has_signals:
+        return []
+    # It imports Numba, which a server of other models does without.
+    from sqlrec_runtime.recommending.signals.meanings import group_of, meaning_of
+
+    held = registry.holding(stored)
+    model = load_list_model(stored) if held is None else held.list_model
+    assert isinstance(model, HistoryModel)
+    shares = sorted((model.model.importance or {}).items(), key=lambda signal: -signal[1])
+    return [Signal(name, share, group_of(name).value, meaning_of(name)) for name, share in shares]

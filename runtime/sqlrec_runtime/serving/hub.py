@@ -1,0 +1,136 @@
+"""What all workers share: the metrics, and the console's summaries.
+
+With several workers, their parent keeps these in its memory. Prometheus's own way for several
+processes maps files, and a full disk would then kill a worker at each new count.
+"""
+
+import threading
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from typing import NamedTuple, Protocol
+
+import msgspec
+
+from sqlrec_runtime.serving.metrics import Fact, Holding, PrometheusMetrics
+from sqlrec_runtime.serving.recent_replies import RecentReplies
+from sqlrec_runtime.serving.settings import ServeSettings
+from sqlrec_runtime.store.references import ModelRef
+from sqlrec_runtime.summaries import questions
+from sqlrec_runtime.summaries.board import Board
+from sqlrec_runtime.summaries.periods import Period
+
+_NEW_WORKER_SECONDS = 0.1
+
+
+class MetricsQuestion(NamedTuple):
+    """Its answer is the text for Prometheus. That of any other question is JSON."""
+
+
+class HealthQuestion(NamedTuple):
+    period: Period
+
+
+Question = MetricsQuestion | HealthQuestion | questions.Question
+
+
+class Hub(Protocol):
+    def record(self, fact: Fact) -> None: ...
+
+    def ask(self, question: Question) -> bytes: ...
+
+
+class OwnHub:
+    """Kept in this process."""
+
+    def __init__(self, settings: ServeSettings) -> None:
+        self._metrics = PrometheusMetrics()
+        self._replies = RecentReplies()
+        self._board = None
+        if settings.live_store is not None:
+            refs = map(ModelRef.parse, settings.models)
+            places = questions.Places(
+                live_store=settings.live_store,
+                model_store=settings.store,
+                other_stores={ref.name: ref.store for ref in refs if ref.store},
+                items_file=settings.table_file("items") if "items" in settings.tables else None,
+                folder=settings.folder / "summaries",
+            )
+            self._board = Board(places)
+
+    def record(self, fact: Fact, worker: int = 0) -> None:
+        self._metrics.record(fact, worker)
+        self._replies.record(fact)
+
+    def ask(self, question: Question) -> bytes:
+        if isinstance(question, MetricsQuestion):
+            return self._metrics.text()
+        if isinstance(question, HealthQuestion):
+            return msgspec.json.encode(self._replies.health(question.period))
+        assert self._board is not None
+        return msgspec.json.encode(self._board.answer(question))
+
+    def close(self) -> None:
+        if self._board is not None:
+            self._board.close()
+
+
+class ParentsHub:
+    """A worker's end of the pipe to a `Gatherer`."""
+
+    def __init__(self, parent: Connection) -> None:
+        self._parent = parent
+        self._sending = threading.Lock()
+        self._asking = threading.Lock()
+
+    def record(self, fact: Fact) -> None:
+        with suppress(OSError):  # The parent has ended, and this worker soon will.
+            self._send(fact)
+
+    def ask(self, question: Question) -> bytes:
+        with self._asking:
+            self._send(question)
+            return self._parent.recv_bytes()
+
+    def _send(self, message: Fact | Question) -> None:
+        with self._sending:
+            self._parent.send(message)
+
+
+class Gatherer:
+    """Passes the workers' facts and questions to the parent's hub."""
+
+    def __init__(self, hub: OwnHub) -> None:
+        self._hub = hub
+        self._workers: list[Connection] = []
+        threading.Thread(target=self._gather, daemon=True).start()
+
+    def add(self, worker: Connection) -> None:
+        self._workers.append(worker)
+
+    def _gather(self) -> None:
+        asked: dict[Connection, Question] = {}
+        while True:
+            workers = list(self._workers)
+            ready = wait(workers, 0 if asked else _NEW_WORKER_SECONDS)
+            for worker in workers:
+                if worker in ready and (question := self._read(worker)) is not None:
+                    asked[worker] = question
+            # An answer waits until the pipes are empty, so that it counts every earlier reply.
+            while asked and not ready:
+                worker, question = asked.popitem()
+                with suppress(OSError):
+                    worker.send_bytes(self._hub.ask(question))
+
+    def _read(self, worker: Connection) -> Question | None:
+        """Records a fact, or returns a question."""
+        try:
+            message = worker.recv()
+        except (EOFError, OSError):
+            self._hub.record(Holding({}, 0), worker.fileno())
+            self._workers.remove(worker)
+            worker.close()
+            return None
+        if isinstance(message, Question):
+            return message
+        self._hub.record(message, worker.fileno())
+        return None

@@ -1,0 +1,1 @@
+"""The generated shop of `sqlrec demo`."""
