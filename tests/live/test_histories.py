@@ -86,6 +86,23 @@ def test_with_a_clock_and_kinds(db, name, tmp_path):
         bought = f"SELECT i FROM everything WHERE u = {user} AND kind = 'buy' AND step != 5"
         assert {item for item, _ in entries} == {row["i"] for row in db.rows(bought)}
 
+    # A request's own events have kinds too, and no times.
+    model = db.load()
+    later = "SELECT u, i, kind FROM everything WHERE step >= 5 ORDER BY step"
+    named = {
+        user: [
+            {"item": row["i"], "kind": row["kind"]} for row in db.rows(later) if row["u"] == user
+        ]
+        for user in USERS
+    }
+    for field, option in (("history", "replace"), ("recent", "add")):
+        lists = {user: listed(model.recommend(user, 15, **{field: named[user]})) for user in USERS}
+        assert_same(lists, by_hand(db, later, f"recommend.given = {option}"))
+    guests = ([3, 7], [{"item": 3, "kind": "buy"}, 7, {"item": 9, "kind": "unheard of"}])
+    assert_same(*({"guest": listed(model.recommend(recent=each))} for each in guests))
+    with pytest.raises(sqlrec.Error, match="An entry of recent is an item, or"):
+        model.recommend(recent=[{"item": 3, "knid": "view"}])
+
 
 @pytest.mark.parametrize(
     ("name", "time"),

@@ -16,7 +16,7 @@ def test_a_wheel_built_from_the_sdist_trains_from_another_folder(tmp_path):
         tops = {name.partition("/")[0] for name in wheel.namelist() if ".dist-info" not in name}
         assert tops == {"sqlrec", "sqlrec_runtime"}
         assert {"sqlrec/py.typed", "sqlrec_runtime/py.typed"} <= set(wheel.namelist())
-        assert "sqlrec_runtime/serving/page/page.js" in wheel.namelist()
+        assert "sqlrec_runtime/serving/console/page/core/dom.js" in wheel.namelist()
 
     # The libraries are borrowed by path, which leaves out the editable install.
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", "bare"], check=True)

@@ -30,6 +30,7 @@ _LOG_SECONDS = 0.1
 _UPKEEP_SECONDS = 0.25
 _REMOVAL_SECONDS = 60.0
 _PAUSE_BETWEEN_REMOVALS = 0.05
+_CLOSING_SECONDS = 2.0
 
 # By a hold's name: the time from which it keeps the rows, or None to release it
 Holds = Mapping[str, int | None]
@@ -57,7 +58,7 @@ class Live:
         self._exposures: WeakKeyDictionary[ItemIndex, Exposures] = WeakKeyDictionary()
         self._wanted_holds: Holds = {}
         self._applied_holds: Holds = {}
-        self._has_upkeep = False
+        self._upkeep: list[threading.Thread] = []
         self._is_closed = threading.Event()
         try:
             is_new = not store.database.exists()
@@ -73,7 +74,6 @@ class Live:
 
     def start_upkeep(self, kept_days: float) -> None:
         """For a server. Threads then write the log, follow the trends and remove old rows."""
-        self._has_upkeep = True
         removal_seconds = min(_REMOVAL_SECONDS, max(kept_days * DAY_SECONDS / 4, _UPKEEP_SECONDS))
         self._repeat(self.lists.write, _LOG_SECONDS)
         self._repeat(self._follow_trends, _UPKEEP_SECONDS)
@@ -87,6 +87,9 @@ class Live:
     def close(self) -> None:
         self._is_closed.set()
         self.lists.close()
+        deadline = time.monotonic() + _CLOSING_SECONDS
+        for thread in self._upkeep:  # Otherwise one might open the store again.
+            thread.join(max(0, deadline - time.monotonic()))
         self.store.database.close()
 
     def user(self, user: object, skip_shown: object = None) -> LiveUser:
@@ -106,7 +109,7 @@ class Live:
             return None
         if (trends := self._trends.get(model)) is None:
             trends = self._trends.setdefault(model, LiveTrends(model))
-        if not self._has_upkeep:
+        if not self._upkeep:
             self._catch_up(trends)
         return trends.signals
 
@@ -160,7 +163,9 @@ class Live:
             while not self._is_closed.wait(pause_seconds):
                 work()
 
-        threading.Thread(target=run, daemon=True).start()
+        thread = threading.Thread(target=run, daemon=True)
+        self._upkeep.append(thread)
+        thread.start()
 
 
 def _shown_since(length: object, user: object) -> int:

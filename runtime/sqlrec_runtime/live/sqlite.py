@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -22,6 +23,7 @@ from sqlrec_runtime.live.schema import VERSION_TABLE, EventRow, ListRow, creatin
 
 _ROWS_IN_A_STATEMENT = 500
 _KEPT_LOG_BYTES = 2**25
+_EXACT_VALUE = "json(iif(value IS NULL, NULL, printf('%!.17g', value)))"
 _LASTING_FAULTS = {"SQLITE_NOTADB", "SQLITE_CORRUPT", "SQLITE_READONLY", "SQLITE_CANTOPEN"}
 
 
@@ -54,6 +56,15 @@ class SqliteDatabase(LiveDatabase[_Connection]):
         sql = f"SELECT json_group_array(json_array({', '.join(columns)})) FROM {source}"
         rows: list[Row] = msgspec.json.decode(self.rows(sql, parameters)[0][0])
         return rows
+
+    def columns(
+        self, names: Sequence[str], source: str, parameters: Parameters
+    ) -> Sequence[Sequence[Any]]:
+        # Each comes as one value, in half the driver's time. SQLite's JSON would round a float.
+        exact = (_EXACT_VALUE if name == "value" else name for name in names)
+        arrays = ", ".join(f"json_group_array({each})" for each in exact)
+        (texts,) = self.rows(f"SELECT {arrays} FROM {source}", parameters)
+        return [msgspec.json.decode(text) for text in texts]
 
     def change(self, sql: str, parameters: Parameters = (), seconds: float = USUAL_SECONDS) -> int:
         with self._connection() as connection:

@@ -15,6 +15,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from sqlrec_runtime.errors import Error, RequestError
 from sqlrec_runtime.live.database import LiveStoreError
@@ -63,12 +64,20 @@ def application(
     app.router.redirect_slashes = False
     if settings.origins:
         app.add_middleware(
-            CORSMiddleware,
+            _CorsOutsideTheConsole,
             allow_origins=sorted(settings.origins),
             allow_methods=["GET", "POST"],
             allow_headers=["Authorization"],
         )
     return app
+
+
+class _CorsOutsideTheConsole(CORSMiddleware):
+    """A site that may ask for lists has no business with the users' histories."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_of_the_console = scope.get("path", "").startswith("/console/")
+        await (self.app if is_of_the_console else super().__call__)(scope, receive, send)
 
 
 class _Server:

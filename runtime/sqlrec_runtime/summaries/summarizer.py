@@ -104,7 +104,7 @@ class _Summarizer:
         while True:
             started = time.monotonic()
             with suppress(Exception):  # A summary will meet the same fault, and report it.
-                for _ in self._copy.update(since=0):
+                for _ in self._copy.update(since=0, looks_at_all=True):
                     yield 0
             rest = _UPKEEP_REST_FACTOR * (time.monotonic() - started)
             yield min(max(rest, _LEAST_UPKEEP_PAUSE), _MOST_UPKEEP_PAUSE)

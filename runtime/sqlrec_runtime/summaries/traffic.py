@@ -72,10 +72,12 @@ def summarize_traffic(
     yield from copy.update(since)
     with scratch_database(copy.folder, threads=1) as database:
         lists = copy.rows(database, LISTS, since)
+        shown_items = copy.shown_items(database, window.since, window.until)
         if question.model is not None:
-            lists = lists.filter(
-                duckdb.ColumnExpression("model") == duckdb.ConstantExpression(question.model)
-            )
+            is_asked = duckdb.ColumnExpression("model") == duckdb.ConstantExpression(question.model)
+            lists = lists.filter(is_asked)
+            shown_items = shown_items.filter(is_asked)
+        shown_items.create_view("shown_items")
         lists.select(f"*, {_step_of_a_row(window)} AS step").create_view("lists")
         events = copy.rows(database, EVENTS, since)
         events.select(f"*, {_step_of_a_row(window)} AS step").create_view("events")
@@ -96,7 +98,7 @@ def _step_of_a_row(window: Window) -> str:
 
 
 class _Sums:
-    """Over the views `lists` and `events`."""
+    """Over the views `lists`, `events` and `shown_items`."""
 
     def __init__(self, database: duckdb.DuckDBPyConnection, window: Window) -> None:
         self._database = database
@@ -116,9 +118,7 @@ class _Sums:
             FROM events WHERE step IS NOT NULL GROUP BY ALL""")
         self._database.execute("""
             CREATE TABLE shown AS
-            SELECT item_id, model, count(*) AS shown
-            FROM (SELECT unnest(items) AS item_id, model FROM lists WHERE step >= 0)
-            GROUP BY ALL""")
+            SELECT item_id, model, sum(shown) AS shown FROM shown_items GROUP BY ALL""")
         versions = self._rows(f"""
             SELECT model, version, sum(lists), sum(led_to_event) FROM counts WHERE step >= 0
             GROUP BY ALL ORDER BY 3 DESC, 1, 2 LIMIT {_SHOWN_VERSIONS}""")

@@ -11,7 +11,7 @@ import { armsOf } from "./arms.js";
 import { subjectOf, verdictBadge, verdictOf } from "./verdict.js";
 
 const DAY = 86_400e6;
-const TICKS = [0, 1 / 3, 2 / 3, 1];
+const TICKS = [0, 0.5, 1];
 
 export function resultsOf(experiment, results, askedMetric) {
   const { rows, notes } = results;
@@ -49,12 +49,12 @@ function metricTable(experiment, treated, controlOf, chosen) {
     low === null ? NOTHING : `${signed(low)} to ${signed(high)}`;
   const shown = [
     { title: "Metric", cell: ({ metric }) => html("a", { href: linkWith({ metric }) }, metric) },
+    { title: "Verdict", cell: (row) => verdictBadge(row, experiment) },
+    { title: "Lift", isNumber: true, cell: (row) => signedPercent(row.lift) },
     { title: "Control", isNumber: true, cell: (row) => decimal(controlOf(row).mean) },
     { title: "Treatment", isNumber: true, cell: (row) => decimal(row.mean) },
     { title: "Difference", isNumber: true, cell: (row) => signed(row.difference) },
     { title: "95% interval", isNumber: true, cell: interval },
-    { title: "Lift", isNumber: true, cell: (row) => signedPercent(row.lift) },
-    { title: "Verdict", cell: (row) => verdictBadge(row, experiment) },
   ];
   return table("All metrics", shown, treated, (row) => row === chosen);
 }
@@ -95,7 +95,8 @@ function pointsOf(started, looks) {
   const length = looks.at(-1).time - started;
   const isShort = length < DAY / 24;
   const titleOf = isShort ? format.clockWithSeconds : format.moment;
-  const tickOf = length > 3 * DAY ? format.day : titleOf;
+  const onTwoLines = (date) => `${format.day(date)}\n${format.clock(date)}`;
+  const tickOf = isShort ? titleOf : onTwoLines;
   const first = looks[0].time;
   const span = looks.at(-1).time - first;
   const withTicks = TICKS.map((share) => Math.round(share * (looks.length - 1)));

@@ -119,11 +119,15 @@ function openWorkbench(model, abilities, screenLifetime) {
     html("div", { class: "stack" }, options.element, rules, results),
   );
 
+  function keepFocus() {
+    results.focus({ preventScroll: true });
+    if (results.getBoundingClientRect().top < 0) results.scrollIntoView();
+  }
+
   function update({ params, server, models }) {
     visitor.update({ params });
     options.update({ params, server, abilities });
     refillIfChanged(rules, server.rules, () => rulesInForce(server.rules));
-    const keepFocus = () => results.focus({ preventScroll: true });
     const isTyping = options.element.querySelector("input[name]:focus") !== null;
     const ranker = server.models.find(({ name }) => name === params.get("then")?.split("@")[0]);
     lists.load([params.toString(), ranker?.names], {

@@ -129,7 +129,7 @@ function trialsBox(search) {
     { title: "Trial", cell: ({ number }) => String(number) },
     { title: "State", cell: stateOf },
     { title: search.metric, isNumber: true, cell: ({ value }) => decimal(value) },
-    { title: "Seconds", isNumber: true, cell: ({ seconds }) => seconds.toFixed(1) },
+    { title: "Seconds", isNumber: true, cell: ({ seconds }) => decimal(seconds) },
     { title: "Settings", wraps: true, cell: settingsOf },
   ];
   const about = `Its training made ${countOf(rows.length, "trial")}, in this order`;

@@ -33,10 +33,10 @@ export function versionsOf(reply, { chosen, metric: asked, servedNumber }) {
   });
   const shown = [
     { title: "Version", cell: link },
-    { title: "Aliases", cell: aliasesOf },
-    { title: "Trained", cell: ({ created }) => moment(new Date(created)) },
     metric && { title: metric, isNumber: true, cell: (row) => decimal(row.metrics[metric]) },
     ...baselineNames(versions).map(baselineColumn),
+    { title: "Aliases", cell: aliasesOf },
+    { title: "Trained", cell: ({ created }) => moment(new Date(created)) },
   ];
   const isCut = reply.count > versions.length + unreadable.length;
   const about = isCut

@@ -12,7 +12,8 @@ function picture({ image, title, key }) {
   const frame = html("div", { class: `picture series-${tint}`, "aria-hidden": "true" }, letter);
   if (image) {
     const onerror = () => frame.replaceChildren(letter);
-    const attributes = { alt: "", loading: "lazy", referrerpolicy: "no-referrer", onerror };
+    const loading = image.startsWith("data:") ? "eager" : "lazy";
+    const attributes = { alt: "", loading, referrerpolicy: "no-referrer", onerror };
     frame.replaceChildren(html("img", { ...attributes, src: image }));
   }
   return frame;
