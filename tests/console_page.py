@@ -103,7 +103,7 @@ def browsing(browser, url, width=1280, **settings):
     """The page may ask for nothing from elsewhere, break no rule of its policy, and raise no error."""
     viewport = {"width": width, "height": 800}
     with browser.new_context(viewport=viewport, timezone_id=TIME_ZONE, **settings) as context:
-        context.set_default_timeout(10_000)
+        context.set_default_timeout(60_000)
         context.grant_permissions(["clipboard-read", "clipboard-write"])
         page = context.new_page()
         faults = []

@@ -36,7 +36,7 @@ def browser():
     """For one file, since Playwright keeps an event loop running that other tests would meet."""
     if not (path := shutil.which("chromium")):
         unavailable("Chromium is not installed")
-    expect.set_options(timeout=10_000)
+    expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path)
 

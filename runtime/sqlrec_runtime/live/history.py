@@ -107,7 +107,7 @@ class LiveHistory:
         if not self._columns.kinds:
             return 0
         if kind is None:
-            return int((self._roles == GOAL).argmax())
+            return self._columns.goal_number
         return self._numbers_of_kinds.get(kind_name(kind), IGNORED_KIND)
 
     def _counted(self, events: Sequence[UsersEvent]) -> list[UsersEvent]:

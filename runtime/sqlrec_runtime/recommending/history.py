@@ -190,6 +190,10 @@ class HistoryReader:
                 _with_items(histories, self.items.places_of_numbers(histories.items)),
                 None,
             )
+        if histories.kinds is None and self.log is not None and self.log.columns.kinds:
+            # Events that name no kind are goal events, also to a model that counts each kind apart.
+            kinds = np.full(len(histories.items), self.log.columns.goal_number, np.int16)
+            histories = replace(histories, kinds=kinds)
         items = events.items
         codes = histories.items
         if len(codes) < len(items):  # Only the rows that these users have are looked up.

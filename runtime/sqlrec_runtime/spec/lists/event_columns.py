@@ -55,6 +55,11 @@ class EventColumns(BaseModel):
         """The columns of an event's time, kind and weight."""
         return [name for name in (self.time, self.kind, self.weight) if name]
 
+    @property
+    def goal_number(self) -> int:
+        """The place among `kinds` of the one that an event without a kind has."""
+        return next((place for place, kind in enumerate(self.kinds) if kind.role == "goal"), 0)
+
     def of(self, side: str) -> list[str]:
         return self.user if side == "user" else self.item
 
