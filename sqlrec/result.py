@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from sqlrec.display.cells import python_rows, python_values
+from sqlrec.display.cells import python_rows
+from sqlrec_runtime.spec.values.printed import python_values
 
 if TYPE_CHECKING:  # Arrow loads slowly, and a script is checked without it.
     import pandas as pd

@@ -6,12 +6,11 @@ import json
 import math
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
-from sqlrec_runtime.spec.values.sql import quiet_duckdb
+from sqlrec_runtime.spec.values.printed import python_values
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -72,18 +71,3 @@ def printable(text: str) -> str:
 
 def python_rows(table: pa.Table | pa.RecordBatch) -> Iterator[tuple[object, ...]]:
     return zip(*map(python_values, table.columns), strict=True)
-
-
-def python_values(column: pa.Array | pa.ChunkedArray) -> list[object]:
-    """A date that Python cannot hold, such as infinity, comes as its text."""
-    with suppress(OverflowError, ValueError):
-        return column.to_pylist()
-    import pyarrow as pa
-
-    with quiet_duckdb() as database:
-        texts = database.from_arrow(pa.table({"v": column})).project("v::VARCHAR").fetchall()
-    values = [text for (text,) in texts]
-    for index, scalar in enumerate(column):
-        with suppress(OverflowError, ValueError):
-            values[index] = scalar.as_py()
-    return values

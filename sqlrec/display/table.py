@@ -8,8 +8,9 @@ import click
 import pyarrow as pa
 from rich.cells import cell_len, set_cell_size
 
-from sqlrec.display.cells import display_text, printable, python_rows, python_values
+from sqlrec.display.cells import display_text, printable, python_rows
 from sqlrec_runtime.errors import count_of
+from sqlrec_runtime.spec.values.printed import python_values
 
 PREVIEW_ROWS = 40
 _NARROWEST = 12

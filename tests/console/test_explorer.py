@@ -167,7 +167,9 @@ def test_the_best_match_comes_first(console):
     for text, title in (("Up", "Up (2009)"), ("The Matrix", "Matrix, The (1999)")):
         console.field("Find an item").fill(text)
         expect(matches.first).to_have_text(title)
+    console.field("Find an item").fill("matrix 1999")
     console.page.keyboard.press("Enter")
+    expect(console.page.get_by_role("button", name="View Matrix, The (1999)")).to_be_focused()
     console.page.keyboard.press("Enter")
     expect(console.page.get_by_role("list", name="Added events")).to_contain_text(
         "Matrix, The (1999)"
@@ -239,6 +241,10 @@ def test_an_error_takes_the_place_of_the_list(console):
         expect(console.page.get_by_role("alert")).to_contain_text(message)
         expect(console.page.locator(".card, .code")).to_have_count(0)
         expect(console.field("Context")).to_be_focused()
+    console.field("Diversity").fill("0,3")
+    expect(console.page.get_by_role("alert")).to_contain_text(
+        "Diversity takes a number from 0 to 1"
+    )
 
 
 def test_the_request_runs_as_curl_and_as_python_and_a_moved_alias_is_followed(browser, own_shop):
@@ -263,9 +269,12 @@ def test_the_request_runs_as_curl_and_as_python_and_a_moved_alias_is_followed(br
             assert items_of(json.loads(done.stdout)["items"]) == console.listed()
             assert token not in text
 
+        console.field("Find an item").fill("half a ti")
         own_shop.sql("ALTER MODEL home@1 SET ALIAS prod")
         expect(console.page.locator(".maker")).to_have_text("home@1 · Popular")
-        expect(console.field("Version")).to_contain_text("As served (1 · Popular)")
+        expect(console.field("Version")).to_contain_text("prod (1 · Popular)")
+        expect(console.field("Find an item")).to_be_focused()
+        expect(console.field("Find an item")).to_have_value("half a ti")
         body = {"recent": [{"item": 5, "kind": "view"}], "k": 4}
         assert console.settled().listed() == items_of(
             server.ask("home@1:recommend", **body)["items"]

@@ -31,7 +31,7 @@ def test_versions_stand_beside_their_baselines(console, shop):
             assert console.column(table, "Best sellers")[::order] == [
                 row[metric] for row in baselines
             ]
-    assert [row["Aliases"] for row in console.table("Versions")] == ["", "prod served", "old "]
+    assert [row["Aliases"] for row in console.table("Versions")] == ["", "prod ", "old "]
 
     console.press("3 · Recommender", "link")
     expect(console.page.get_by_role("heading", name="home@3 · Recommender")).to_be_visible()

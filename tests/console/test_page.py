@@ -60,7 +60,7 @@ def test_figures_that_can_no_longer_be_renewed_say_so(console):
     console.page.route("**/console/*", lambda request: request.abort())
     console.page.clock.run_for(6000)
     expect(console.page.get_by_role("alert")).to_contain_text("The server cannot be reached")
-    expect(console.main).to_contain_text("These are the last figures")
+    expect(console.main).to_contain_text("This is the last answer")
     expect(console.tile("Lists")).to_be_visible()
     console.page.unroute_all()
     console.page.clock.run_for(6000)

@@ -1,5 +1,6 @@
 """Which column is an item's title, and which items a typed text finds first."""
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -14,6 +15,8 @@ TITLES = [
     "Matrix, The (1999)",
     "Amélie (2001)",
     "C++ [2nd ed.]",
+    "Spider-Man (2002)",
+    "WALL·E (2008)",
     None,
 ]
 FILMS = pa.table({"id": range(len(TITLES)), "title": TITLES, "genre": ["Drama"] * len(TITLES)})
@@ -27,6 +30,8 @@ FILMS = pa.table({"id": range(len(TITLES)), "title": TITLES, "genre": ["Drama"] 
         ("matrix drama 2003", ["Matrix Reloaded, The (2003)"]),
         ("amelie", ["Amélie (2001)"]),
         ("[", ["C++ [2nd ed.]"]),
+        ("spiderman", ["Spider-Man (2002)"]),
+        ("wall-e", ["WALL·E (2008)"]),
         ("9002", ["Up (2009)"]),
         ("matrix cupboard", []),
         ("", TITLES[:4]),
@@ -34,6 +39,16 @@ FILMS = pa.table({"id": range(len(TITLES)), "title": TITLES, "genre": ["Drama"] 
 )
 def test_the_best_matches_come_first(text, first):
     assert [TITLES[row] for row in best_matches(FILMS, ["id"], "title", text, 4)] == first
+
+
+def test_the_popular_lead_among_titles_that_match_as_well():
+    popularity = np.zeros(len(TITLES))
+    popularity[[8000, TITLES.index("Matrix Reloaded, The (2003)")]] = 1
+    firsts = [
+        best_matches(FILMS, ["id"], "title", text, 1, popularity)[0]
+        for text in ("cupboard", "the matrix")
+    ]
+    assert [TITLES[row] for row in firsts] == ["Cupboard no. 8000", "Matrix, The (1999)"]
 
 
 @pytest.mark.parametrize(

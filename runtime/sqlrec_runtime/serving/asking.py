@@ -12,7 +12,10 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.live.ids import id_text
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from sqlrec_runtime.live.live import Live, LiveUser
+    from sqlrec_runtime.recommending.items import ItemIndex
 
 Items = Iterable[object] | None
 Values = Mapping[str, object] | None
@@ -79,6 +82,9 @@ class Answer:
     # These have an entry for each item.
     propensities: Sequence[float | None] | None = None  # None if nothing was left to chance
     counted_values: list[frozenset[int]] | None = None
+    rows: "tuple[ItemIndex, np.ndarray] | None" = (
+        None  # An item may have several, and one is listed.
+    )
 
 
 def _item_and_kind(entry: object, field_name: str) -> tuple[object, str | None]:

@@ -13,6 +13,7 @@ from sqlrec_runtime.recommending.items import ItemIndex
 from sqlrec_runtime.serving.asking import Listed, table_of_ids
 from sqlrec_runtime.serving.replies import LargeIntegers, holds_large_integers
 from sqlrec_runtime.serving.searching import best_matches, title_column
+from sqlrec_runtime.spec.values.printed import python_values
 
 
 class ListedItems:
@@ -44,10 +45,19 @@ class ListedItems:
     def title_column(self) -> str | None:
         return title_column(self.index.described, self.index.id_columns)
 
+    @cached_property
+    def _popularity(self) -> np.ndarray | None:
+        """For each place. A new item has none."""
+        if self.log is None or self.index.numbers is None:
+            return None if self.log is None else self.log.shares
+        return np.append(self.log.shares, 0)[self.index.numbers]
+
     def search(self, text: str, count: int) -> Listed:
         index = self.index
         items = index.described[: len(index)]
-        rows = best_matches(items, index.id_columns, self.title_column, text, count)
+        rows = best_matches(
+            items, index.id_columns, self.title_column, text, count, self._popularity
+        )
         return self.entries(index, rows, True)
 
     def adopt(self, entries: Listed) -> None:
@@ -87,19 +97,33 @@ class ListedItems:
         if index is self.index and (integers := self._integer_ids) is not None:
             ids = [integers[rows].tolist()]
         else:
-            ids = [index.rows[name].take(rows).to_pylist() for name in index.id_columns]
+            ids = [python_ids(index.rows[name].take(rows)) for name in index.id_columns]
         entries = [{"item": each} for each in (ids[0] if len(ids) == 1 else zip(*ids, strict=True))]
         if not with_columns:
             return entries
-        columns = index.described.take(rows).to_pylist()
+        columns = {
+            name: python_values(column)
+            for name, column in self.columns_of(index, rows).items()
+            if name not in index.id_columns
+        }
+        for place, entry in enumerate(entries):
+            entry["columns"] = {name: values[place] for name, values in columns.items()}
+        return entries
+
+    def columns_of(self, index: ItemIndex, rows: np.ndarray) -> dict[str, pa.ChunkedArray]:
+        tables = [index.described.take(rows)]
         if index is not self.index and self.index.numbers is not None:
             # A request's own index has only the columns that its list reads.
             places = self.index.places(index.rows.take(rows))
-            whole = self.index.described.take(places).to_pylist()
-            columns = [others | own for others, own in zip(whole, columns, strict=True)]
-        for entry, row in zip(entries, columns, strict=True):
-            entry["columns"] = {k: v for k, v in row.items() if k not in index.id_columns}
-        return entries
+            tables.insert(0, self.index.described.take(places))
+        return {name: table[name] for table in tables for name in table.column_names}
+
+
+def python_ids(column: pa.ChunkedArray) -> list[object]:
+    """The FLOAT 0.2 would otherwise become 0.20000000298, which names another id."""
+    if pa.types.is_float32(column.type):
+        column = column.cast(pa.string()).cast(pa.float64())
+    return python_values(column)
 
 
 def _as_type(part: object, kind: type | None) -> object:

@@ -80,6 +80,10 @@ class Registry:
         followed.used = time.monotonic()
         return followed.model
 
+    def followed(self) -> list[ModelRef]:
+        """The names under which it holds a version."""
+        return list(self._followed)
+
     def peek(self, ref: ModelRef) -> LoadedModel | None:
         """As `held`, but it does not count as a use."""
         followed = self._followed.get(ref)

@@ -34,7 +34,7 @@ from sqlrec_runtime.serving.asking import (
 )
 from sqlrec_runtime.serving.asking_users import AskingUsers
 from sqlrec_runtime.serving.context import ListColumns
-from sqlrec_runtime.serving.listed_items import ListedItems
+from sqlrec_runtime.serving.listed_items import ListedItems, python_ids
 from sqlrec_runtime.spec.lists.rules import Rules
 from sqlrec_runtime.spec.models.list_checks import check_reasons, refuse_shared_columns, require_log
 from sqlrec_runtime.spec.options.groups import statement_settings
@@ -295,16 +295,18 @@ class Requests:
         entries = self.items.entries(pipeline.items, listed.items, ask.with_columns)
         for entry, score in zip(entries, listed.scores.tolist(), strict=True):
             entry["score"] = None if score != score else score
-        answer = Answer(entries)
+        answer = Answer(entries, rows=(pipeline.items, listed.items))
         if isinstance(listed, ExploredLists):
             answer.propensities = listed.propensities.tolist()
             for entry, propensity in zip(entries, answer.propensities, strict=True):
                 entry["propensity"] = propensity
         if with_reasons:
             assert self._model.log is not None
-            reasons = reasons_for(pipeline, self._model.log, queries, listed).to_pylist()
-            for entry, reason in zip(entries, reasons, strict=True):
-                entry |= reason
+            reasons, causes = reasons_for(pipeline, self._model.log, queries, listed).columns
+            for entry, reason, because in zip(
+                entries, reasons.to_pylist(), python_ids(causes), strict=True
+            ):
+                entry |= {"reason": reason, "because": because}
         if ask.counted_column is not None:
             column = ColumnNames(pipeline.items.described.column_names).bind(ask.counted_column)
             values = pipeline.items.values(column, self._model.stored.metadata.features)

@@ -1,8 +1,8 @@
 """Finds items or users by what a person types, best matches first."""
 
 import re
-import string
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
@@ -23,8 +23,10 @@ _ADDRESS = r"^\s*(https?:|data:|//)"
 _NAMES_A_TITLE = re.compile(r"((item|product|article|movie|display)[ _]?)?(title|name)", re.I)
 _MAY_NAME_A_TITLE = re.compile("title|name|headline", re.I)
 
-# How well a row matches, from the best. Within the first four, the shorter text comes first.
-_WHOLE_ID, _WORDS_OF_TITLE, _STARTS_OF_WORDS_OF_TITLE, _START_OF_ID, _WORDS, _ANYWHERE = range(6)
+# How well a row matches, from the best. A whole title may also have something in brackets.
+_WHOLE_ID, _WHOLE_TITLE, _WORDS_OF_TITLE, _STARTS_IN_TITLE, _START_OF_ID, _WORDS, _ANYWHERE = range(
+    7
+)
 
 
 def title_column(items: pa.Table, ids: Sequence[str]) -> str | None:
@@ -48,50 +50,80 @@ def title_column(items: pa.Table, ids: Sequence[str]) -> str | None:
 
 
 def best_matches(
-    rows: pa.Table, ids: Sequence[str], title: str | None, text: str, count: int
+    rows: pa.Table,
+    ids: Sequence[str],
+    title: str | None,
+    text: str,
+    count: int,
+    popularity: np.ndarray | None = None,
 ) -> np.ndarray:
     """The numbers of rows that have all words of the text, in any order, case and column."""
     wanted = _folded(pa.array([text.strip()[:_MAX_CHARACTERS]]))[0].as_py()
-    words = [word.strip(string.punctuation) or word for word in wanted.split()[:_MAX_WORDS]]
+    words = (re.findall(r"[^\W_]+", wanted) or wanted.split())[:_MAX_WORDS]
     if not words:
         return np.arange(min(count, len(rows)))
-    names = [name for name in rows.column_names if name in ids or _holds_words(rows[name])]
-    best = np.zeros((3, 0), np.int64)  # For each match: its class, its length and its row
-    for start in range(0, len(rows), _ROWS_AT_A_TIME):
-        give_way()
-        part = rows.slice(start, _ROWS_AT_A_TIME)
-        columns = {name: _folded(spelled_ids(plain(part[name]))) for name in names}
-        whole = pc.binary_join_element_wise(*columns.values(), " ")
-        has_words = reduce(pc.and_, (pc.match_substring(whole, word) for word in words))
-        if not len(matches := pc.indices_nonzero(has_words).to_numpy()):
-            continue
-        id_texts = pc.binary_join_element_wise(*(columns[name].take(matches) for name in ids), " ")
-        titles = id_texts if title not in columns else columns[title].take(matches)
-        merits = _merits(wanted, words, id_texts, titles, whole.take(matches))
-        best = np.hstack([best, [*merits, start + matches.astype(np.int64)]])
-        best = best[:, np.lexsort(best[::-1])[:count]]
-    return best[2]
+    search = _Search(wanted, words, ids, title, popularity)
+    if len(matches := search.best_in(rows, count, joins_words=False)):
+        return matches
+    return search.best_in(rows, count, joins_words=True)
 
 
-def _merits(
-    wanted: str, words: list[str], ids: pa.Array, titles: pa.Array, whole: pa.Array
-) -> tuple[np.ndarray, np.ndarray]:
-    """The class of each match, and the length that orders it within that."""
-    word_end = f"($|{_NOT_A_LETTER})"
-    conditions = {
-        _WHOLE_ID: pc.equal(ids, wanted),
-        _WORDS_OF_TITLE: _has_all(titles, words, word_end),
-        _STARTS_OF_WORDS_OF_TITLE: _has_all(titles, words, ""),
-        _START_OF_ID: pc.starts_with(ids, wanted),
-        _WORDS: _has_all(whole, words, word_end),
-    }
-    masks = [each.to_numpy(zero_copy_only=False) for each in conditions.values()]
-    classes = np.select(masks, list(conditions), _ANYWHERE)
-    lengths = np.select(
-        [classes < _START_OF_ID, classes == _START_OF_ID],
-        [pc.utf8_length(titles).to_numpy(), pc.utf8_length(ids).to_numpy()],
-    )
-    return classes, lengths
+@dataclass(frozen=True)
+class _Search:
+    wanted: str
+    words: list[str]
+    ids: Sequence[str]
+    title: str | None
+    popularity: np.ndarray | None
+
+    def best_in(self, rows: pa.Table, count: int, joins_words: bool) -> np.ndarray:
+        """With `joins_words`, which takes longer, spiderman finds Spider-Man."""
+        names = [name for name in rows.column_names if name in self.ids or _holds_words(rows[name])]
+        best = np.zeros((4, 0))  # For each match: three keys to order by, and its row
+        for start in range(0, len(rows), _ROWS_AT_A_TIME):
+            give_way()
+            part = rows.slice(start, _ROWS_AT_A_TIME)
+            columns = {name: _folded(spelled_ids(plain(part[name]))) for name in names}
+            whole = pc.binary_join_element_wise(*columns.values(), " ")
+            if joins_words:
+                whole = pc.replace_substring_regex(whole, r"\pP", "")
+            has_words = reduce(pc.and_, (pc.match_substring(whole, word) for word in self.words))
+            if len(matches := pc.indices_nonzero(has_words).to_numpy().astype(np.int64)):
+                matching = {name: column.take(matches) for name, column in columns.items()}
+                keys = self._order(matching, whole.take(matches), start + matches)
+                best = np.hstack([best, keys])
+                best = best[:, np.lexsort(best[::-1])[:count]]
+        return best[-1].astype(np.int64)
+
+    def _order(
+        self, columns: dict[str, pa.Array], whole: pa.Array, rows: np.ndarray
+    ) -> list[np.ndarray]:
+        """By their class. Then matches of titles go by popularity, and those and ids by length."""
+        ids = pc.binary_join_element_wise(*(columns[name] for name in self.ids), " ")
+        titles = columns.get(self.title or "", ids)
+        word_end = f"($|{_NOT_A_LETTER})"
+        has_whole_words = _has_all(titles, self.words, word_end)
+        letters = pc.replace_substring_regex(titles, rf"\(.*\)|{_NOT_A_LETTER}", "")
+        has_no_others = pc.less_equal(pc.utf8_length(letters), sum(map(len, self.words)))
+        conditions = {
+            _WHOLE_ID: pc.equal(ids, self.wanted),
+            _WHOLE_TITLE: pc.and_(has_whole_words, has_no_others),
+            _WORDS_OF_TITLE: has_whole_words,
+            _STARTS_IN_TITLE: _has_all(titles, self.words, ""),
+            _START_OF_ID: pc.starts_with(ids, self.wanted),
+            _WORDS: _has_all(whole, self.words, word_end),
+        }
+        masks = [each.to_numpy(zero_copy_only=False) for each in conditions.values()]
+        classes = np.select(masks, list(conditions), _ANYWHERE)
+        is_of_title = classes < _START_OF_ID
+        popularity = np.zeros(len(rows))
+        if self.popularity is not None and self.title is not None:
+            popularity = np.where(is_of_title, self.popularity[rows], 0)
+        lengths = np.select(
+            [is_of_title, classes == _START_OF_ID],
+            [pc.utf8_length(titles).to_numpy(), pc.utf8_length(ids).to_numpy()],
+        )
+        return [classes, -popularity, lengths, rows]
 
 
 def _has_all(texts: pa.Array, words: list[str], ending: str) -> pa.Array:

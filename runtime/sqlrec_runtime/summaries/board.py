@@ -1,10 +1,12 @@
 """The server's end of the summarizer: the latest answer to each question, which nobody waits for."""
 
 import multiprocessing
+import signal
 import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 
@@ -80,7 +82,13 @@ class Board:
         context = multiprocessing.get_context("spawn")
         ours, theirs = context.Pipe()
         process = context.Process(target=_summarize, args=(self._places, theirs), daemon=True)
-        process.start()
+        # The terminal's signals are for the server. A new process inherits which ones are blocked.
+        resource_tracker.ensure_running()  # Its start would unblock them.
+        blocked_before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGHUP})
+        try:
+            process.start()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, blocked_before)
         theirs.close()
         threading.Thread(target=self._listen, args=(ours,), daemon=True).start()
         return process, ours

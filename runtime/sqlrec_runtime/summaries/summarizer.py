@@ -1,7 +1,6 @@
 """The process that adds up the live store. It shares no lock or interpreter with any list."""
 
 import os
-import signal
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -40,8 +39,6 @@ class _Job:
 
 def summarize(places: Places, server: Connection) -> None:
     """Answers the questions that come through the pipe, until it closes."""
-    for number in (signal.SIGHUP, signal.SIGINT):
-        signal.signal(number, signal.SIG_IGN)
     with suppress(EOFError, ConnectionError):
         _Summarizer(places, server).run()
 

@@ -14,11 +14,12 @@ from sqlrec_runtime.recommending.models import RowModel
 from sqlrec_runtime.serving import lists
 from sqlrec_runtime.serving.arms import Side
 from sqlrec_runtime.serving.asking import Answer
-from sqlrec_runtime.serving.console.cards import Card, cards_of
+from sqlrec_runtime.serving.console.cards import Card, cards_of, cards_of_a_list
 from sqlrec_runtime.serving.handlers import Call
+from sqlrec_runtime.serving.loaded import LoadedModel
 from sqlrec_runtime.spec.models.list_checks import check_reasons
 
-_FOUND_ITEMS = 8
+_FOUND_ITEMS = 20
 
 
 class Abilities(Struct):
@@ -50,6 +51,7 @@ class ExploredList(Struct):
     type: str
     ranker: str | None
     is_personal: bool  # False if a user's events never change the order
+    goes_by_the_id: bool
     kinds: list[str]
     known_user: bool
     similar_to: str | None  # A key
@@ -70,7 +72,7 @@ def abilities(call: Call) -> Struct:
     has_reasons = False
     with suppress(Error):
         check_reasons(model.metadata, similar=False)
-        has_reasons = True
+        has_reasons = not _goes_by_the_id(model)
     return Abilities(
         user_columns=columns.user,
         item_id_columns=columns.item,
@@ -110,22 +112,32 @@ def _explored(call: Call, side: Side, make_list: Callable[[], Answer]) -> Explor
     with lists.hiding_stored_values(model, call.body.context):
         answer = make_list()
         entries = list(map(_entry_of, answer.entries))
-        keys = [key for entry in entries for key in (entry.key, entry.because) if key is not None]
-        keys += [] if ask.item is None else [id_text(ask.item)]
+        named = [entry.because for entry in entries if entry.because is not None]
+        named += [] if ask.item is None else [id_text(ask.item)]
+        image_column = call.settings.image_column
+        cards = cards_of(model.items, named, image_column)
+        cards |= cards_of_a_list(model.items, answer, image_column)
         return ExploredList(
             model=model.metadata.name,
             version=model.metadata.version,
             type=model.metadata.type,
             ranker=None if ranker is None else ranker.metadata.title,
             is_personal=isinstance(model.list_model, RowModel) or model.list_model.needs_history,
+            goes_by_the_id=_goes_by_the_id(model),
             kinds=[kind.name for kind in columns.kinds] if columns else [],
             known_user=answer.known_user,
             similar_to=None if ask.item is None else id_text(ask.item),
             unknown_items=list(map(id_text, answer.unknown_items)),
             entries=entries,
-            cards=cards_of(model.items, keys, call.settings.image_column),
+            cards=cards,
             arm=_arm_of(call, ask.user),
         )
+
+
+def _goes_by_the_id(model: LoadedModel) -> bool:
+    """Two towers that keep no events have learned a vector for each user, and know no causes."""
+    log = model.list_model.log
+    return isinstance(model.list_model, RowModel) and (log is None or not log.keeps_events)
 
 
 def _entry_of(listed: dict[str, Any]) -> Entry:

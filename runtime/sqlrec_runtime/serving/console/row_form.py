@@ -1,7 +1,7 @@
 """The fields of the form that scores a row, each with its type and a typical value."""
 
 from collections import Counter
-from typing import Literal
+from typing import Any, Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,8 +11,8 @@ from sqlrec_runtime.catalog.checks import needed_columns
 from sqlrec_runtime.data.values import is_list, plain
 from sqlrec_runtime.features.saving import load_background
 from sqlrec_runtime.serving import replies
-from sqlrec_runtime.serving.console.cards import texts_of
 from sqlrec_runtime.spec.values.names import ColumnNames
+from sqlrec_runtime.spec.values.printed import printed_values, python_values
 from sqlrec_runtime.store.arrays import map_table
 from sqlrec_runtime.store.store import StoredModel
 
@@ -30,7 +30,10 @@ class Field(Struct):
 
 
 def fields_of(stored: StoredModel) -> list[Field]:
+    """None at all if it cannot score a row, since it would need the user's events."""
     samples = _samples_of(stored)
+    if not all(map(len, samples.values())):
+        return []
     names = ColumnNames(list(samples))
     fields = []
     for name in needed_columns(stored.metadata):
@@ -52,17 +55,17 @@ def _samples_of(stored: StoredModel) -> dict[str, pa.ChunkedArray]:
 def _field_of(name: str, values: pa.Array) -> Field:
     field_type = _type_of(values.type)
     if field_type == "json":
-        texts = [_as_json(value) for value in values]
+        texts = [_as_json(value, values.type) for value in python_values(values)]
     elif field_type == "timestamp":
         in_utc = values.cast(pa.timestamp("s"), safe=False)
         texts = pc.strftime(in_utc, "%Y-%m-%dT%H:%M:%S").to_pylist()
     elif field_type in ("integer", "number"):
         # Where no value repeats, the median is the typical one.
         in_order = values.filter(pc.is_finite(values.cast(pa.float64(), safe=False))).sort()
-        texts = list(filter(None, texts_of(in_order)))
+        texts = list(filter(None, printed_values([in_order])[0]))
         texts = texts[len(texts) // 2 :] + texts[: len(texts) // 2]
     else:
-        texts = list(filter(None, texts_of(values)))
+        texts = list(filter(None, printed_values([values])[0]))
     commonest = [text for text, _ in Counter(texts).most_common(_MAX_SUGGESTIONS)]
     suggestions = commonest if field_type == "text" else []
     return Field(name, field_type, next(iter(commonest), ""), suggestions)
@@ -80,12 +83,11 @@ def _type_of(arrow_type: pa.DataType) -> FieldType:
     return next((name for name, holds in tests.items() if holds), "text")
 
 
-def _as_json(value: pa.Scalar) -> str:
+def _as_json(spelled: Any, arrow_type: pa.DataType) -> str:
     """As a request spells it."""
-    spelled = value.as_py()
     if isinstance(spelled, bytes):
         spelled = {"b64": spelled}
-    elif pa.types.is_map(value.type):
+    elif pa.types.is_map(arrow_type):
         spelled = {str(key): weight for key, weight in spelled}
     else:
         spelled = replies.json_value(spelled, integers_as_text=False)

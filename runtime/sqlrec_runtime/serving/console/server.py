@@ -13,6 +13,7 @@ from sqlrec_runtime.serving.console.versions import Version, version_of
 from sqlrec_runtime.serving.handlers import Call, NotLiveError
 from sqlrec_runtime.serving.hub import HealthQuestion, Question
 from sqlrec_runtime.serving.registry import Registry
+from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.models.list_checks import event_columns
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.summaries.questions import ExperimentQuestion, TrafficQuestion
@@ -24,12 +25,15 @@ class Name(Struct):
     alias: str | None  # None for the bare name
     version: Version
     held_version: int | None  # What this worker still serves under it, if that is another
+    is_in_store: bool  # If not, or if it cannot be read there, `version` is the one that is held.
 
 
 class ServedModel(Struct):
     name: str
     default: str  # What the bare name stands for, such as name@prod
-    names: list[Name] = []  # None at all if the model cannot be read
+    names: list[Name] = []
+    unreadable: list[str] = []  # Other names, under which nothing answers
+    versions: list[int] = []
     makes_lists: bool = False
     can_rank: bool = False
     labels: list[str] = []
@@ -52,7 +56,9 @@ class FromHub(Struct):
 def server(call: Call) -> Struct:
     settings = call.settings
     with call.turn.aside():
-        models = [_served_model(call.registry, name) for name in call.registry.names()]
+        names = {ref.name for ref in call.registry.followed() if ref.version is None}
+        names.update(call.registry.names())
+        models = [_served_model(call.registry, name) for name in sorted(names)]
     return Server(
         version=__version__,
         is_live=call.live is not None,
@@ -100,26 +106,33 @@ def _asked_of_the_hub(call: Call, question: Question) -> FromHub:
 def _served_model(registry: Registry, name: str) -> ServedModel:
     """A model or an alias that is damaged hides no other."""
     default = registry.reference(name)
-    model = ServedModel(name, str(default), names=[], labels=[])
+    model = ServedModel(name, str(default))
     store = registry.store(default)
-    refs = [default]
-    with suppress(Error):
-        aliases = sorted(store.aliases(name).current().keys() - {default.alias})
-        refs += [ModelRef(name, alias=alias, store=default.store) for alias in aliases]
-    for ref in refs:
-        held = registry.peek(ref)
-        metadata = None if held is None else held.metadata
+    aliases = {ref.alias for ref in registry.followed() if ref.name == name and ref.alias}
+    try:
+        model.versions = store.versions(name)
+        aliases.update(store.aliases(name).current())
+    except Error:
+        model.unreadable.append(f"The aliases of {name}")
+    others = (ModelRef(name, alias=alias, store=default.store) for alias in sorted(aliases))
+    for ref in dict.fromkeys([default, *others]):
+        held = loaded.metadata if (loaded := registry.peek(ref)) else None
+        stored = None
         with suppress(Error):
-            metadata = registry.metadata(ref)
-        if metadata is None:
+            stored = registry.metadata(ref)
+        if (metadata := stored or held) is None:
+            model.unreadable.append(str(ref))
             continue
-        is_behind = held is not None and held.metadata.version != metadata.version
-        held_version = held.metadata.version if held is not None and is_behind else None
-        model.names.append(Name(ref.alias, version_of(metadata), held_version))
-        if ref is default:
-            model.makes_lists = event_columns(metadata) is not None
-            model.labels = metadata.label.columns
-            with suppress(Error):
-                find_model(metadata.type).require_ranker(metadata)
-                model.can_rank = True
+        held_version = held.version if held and held.version != metadata.version else None
+        if not model.names:
+            _note_uses(model, metadata)
+        model.names.append(Name(ref.alias, version_of(metadata), held_version, stored is not None))
     return model
+
+
+def _note_uses(model: ServedModel, metadata: ModelMetadata) -> None:
+    model.makes_lists = event_columns(metadata) is not None
+    model.labels = metadata.label.columns
+    with suppress(Error):
+        find_model(metadata.type).require_ranker(metadata)
+        model.can_rank = True

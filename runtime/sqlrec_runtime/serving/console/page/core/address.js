@@ -1,6 +1,6 @@
 // The address holds all state, as #/screen?name=value. So Back, a reload and a shared link all work.
 
-const listeners = [];
+const CHANGED = "addresschange";
 
 export function currentAddress() {
   const [path, ...query] = location.hash.slice(1).split("?");
@@ -31,10 +31,9 @@ export function change(values, { replace = false } = {}) {
   if (link === location.hash) return;
   if (replace) history.replaceState(null, "", link);
   else history.pushState(null, "", link);
-  for (const listener of listeners) listener();
+  dispatchEvent(new Event(CHANGED));
 }
 
-export function onAddressChange(listener) {
-  listeners.push(listener);
-  addEventListener("hashchange", listener);
+export function onAddressChange(listener, signal = undefined) {
+  for (const type of [CHANGED, "hashchange"]) addEventListener(type, listener, { signal });
 }

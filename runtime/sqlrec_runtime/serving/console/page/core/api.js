@@ -20,6 +20,11 @@ export function hasToken() {
   return Boolean(sessionStorage.getItem(TOKEN_KEY));
 }
 
+/** An error that asking again would not mend. */
+export function refusal(message) {
+  return Object.assign(new Error(message), { isRefusal: true });
+}
+
 export function askModel(model, route, body, signal) {
   return ask(`models/${encodeURIComponent(model)}/${route}`, body, signal);
 }
@@ -30,7 +35,8 @@ export async function ask(route, body, signal) {
   if (response.ok && reply !== null) return reply;
   if (typeof reply?.error !== "string") throw new Error(aboutAStranger(response));
   if (response.status === 401) tokenNeeded(hasToken());
-  throw Object.assign(new Error(reply.error), { isRefusal: response.status === 422 });
+  if (response.status === 422) throw refusal(reply.error);
+  throw Object.assign(new Error(reply.error), { isFromServer: true });
 }
 
 async function exchange(route, body, signal) {

@@ -29,20 +29,26 @@ function nodesOf(children) {
   return children.flat(Number.POSITIVE_INFINITY).filter(isShown);
 }
 
+/** Among the parent's controls, or -1. */
+export function placeOfFocus(parent) {
+  return [...parent.querySelectorAll(FOCUSABLE)].indexOf(document.activeElement);
+}
+
+export function focusAt(parent, place) {
+  const controls = parent.querySelectorAll(FOCUSABLE);
+  controls[Math.min(place, controls.length - 1)]?.focus({ preventScroll: true });
+}
+
 /** Replaces the children, and keeps the reader's place among them: the focus and any scrolling. */
 export function refill(parent, ...children) {
-  const focusable = () => [...parent.querySelectorAll(FOCUSABLE)];
   const scrollers = () => [...parent.querySelectorAll(".scrolls")];
-  const focused = focusable().indexOf(document.activeElement);
+  const focus = placeOfFocus(parent);
   const offsets = scrollers().map((each) => [each.scrollLeft, each.scrollTop]);
   parent.replaceChildren(...nodesOf(children));
   scrollers().forEach((each, place) => {
     each.scrollTo(...(offsets[place] ?? [0, 0]));
   });
-  if (focused >= 0) {
-    const candidates = focusable();
-    (candidates[focused] ?? candidates.at(-1))?.focus({ preventScroll: true });
-  }
+  focusAt(parent, focus);
 }
 
 const drawnFrom = new WeakMap();

@@ -5,6 +5,7 @@ import { linkWith } from "../core/address.js";
 import { html } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { codeBlock } from "../parts/code-block.js";
+import { linkRow } from "../parts/controls.js";
 import { box, table } from "../parts/layout.js";
 import { empty, notice, waiting } from "../parts/messages.js";
 import { armsOf } from "./arms.js";
@@ -12,6 +13,8 @@ import { subjectOf, verdictBadge, verdictOf } from "./verdict.js";
 
 const DAY = 86_400e6;
 const TICKS = [0, 0.5, 1];
+const ABOUT_A_SPLIT =
+  "Per user. The difference also allows for what each user did before the experiment, so it may not be just the gap between the arms.";
 
 export function resultsOf(experiment, results, askedMetric) {
   const { rows, notes } = results;
@@ -25,13 +28,14 @@ export function resultsOf(experiment, results, askedMetric) {
   const notesOf = (isWarning) => notes.filter((note) => note.is_warning === isWarning);
   const name = /^[a-z_]\w*$/.test(experiment.name) ? experiment.name : `"${experiment.name}"`;
   return [
+    treated.length > 1 && metricLinks(treated, chosen),
     verdictOf(experiment, chosen, controlOf(chosen)),
     notesOf(true).map(({ text }) => notice("warning", text)),
     armsOf(experiment, rows),
     overTime(experiment, results, chosen.metric),
     box(
       "All metrics",
-      { about: "For each user. Choose one to see its verdict above.", level: 3 },
+      { about: experiment.method === "split" && ABOUT_A_SPLIT, level: 3 },
       metricTable(experiment, treated, controlOf, chosen),
       html(
         "ul",
@@ -43,12 +47,21 @@ export function resultsOf(experiment, results, askedMetric) {
   ];
 }
 
+function metricLinks(treated, chosen) {
+  const choices = treated.map(({ metric }) => ({
+    text: metric,
+    href: linkWith({ metric }),
+    isCurrent: metric === chosen.metric,
+  }));
+  return linkRow("Metric", choices);
+}
+
 function metricTable(experiment, treated, controlOf, chosen) {
   const { decimal, signed, signedPercent, NOTHING } = format;
   const interval = ({ low, high }) =>
     low === null ? NOTHING : `${signed(low)} to ${signed(high)}`;
   const shown = [
-    { title: "Metric", cell: ({ metric }) => html("a", { href: linkWith({ metric }) }, metric) },
+    { title: "Metric", cell: ({ metric }) => metric },
     { title: "Verdict", cell: (row) => verdictBadge(row, experiment) },
     { title: "Lift", isNumber: true, cell: (row) => signedPercent(row.lift) },
     { title: "Control", isNumber: true, cell: (row) => decimal(controlOf(row).mean) },

@@ -35,7 +35,10 @@ function open(lifetime) {
       const metric = params.get("metric");
       const draw = (summary) => resultsOf(experiment, summary, metric);
       const isWhole = (summary) => summary.has_all_looks;
-      results.load([experiment, metric], summaryQuestion("experiment", { name }, draw, isWhole));
+      results.load(experiment, {
+        ...summaryQuestion("experiment", { name }, draw, isWhole),
+        view: metric,
+      });
     } else {
       results.draw(experiment, () => [armsOf(experiment, []), notLive("an experiment's result")]);
     }

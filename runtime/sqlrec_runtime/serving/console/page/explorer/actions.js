@@ -19,18 +19,22 @@ function offeredKinds(kinds) {
   ];
 }
 
-/** `afterwards` gives the focus a new place, since the button is about to go. */
-export function itemActions(card, { kinds }, afterwards) {
-  function action(text, label, act) {
+/**
+ * The button is about to go, so `leave` gives the focus a new place.
+ * `showLists` follows it for Similar, whose result is all that the reader then wants to see.
+ */
+export function itemActions(card, { kinds }, leave, showLists = leave) {
+  function action(text, label, ...steps) {
     const onclick = () => {
-      afterwards();
-      act();
+      for (const step of steps) step();
     };
     return button(text, onclick, { class: "small", "aria-label": `${label} ${card.title}` });
   }
 
+  const adding = ({ kind, text }) => action(text, text, leave, () => addEvent(card.key, kind));
+  const showSimilar = () => change({ similar: card.key });
   return [
-    offeredKinds(kinds).map(({ kind, text }) => action(text, text, () => addEvent(card.key, kind))),
-    action("Similar", "Similar to", () => change({ similar: card.key })),
+    offeredKinds(kinds).map(adding),
+    action("Similar", "Similar to", leave, showLists, showSimilar),
   ];
 }

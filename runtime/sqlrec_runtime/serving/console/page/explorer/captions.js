@@ -19,15 +19,16 @@ export function headingOf(state, list) {
 }
 
 export function sourceOf(state, list) {
-  if (state.similar !== null) return "It is the same for every user.";
+  if (state.similar !== null) return "It goes by no user's events.";
   if (!list.is_personal)
     return `${list.type} gives everyone the same order, whatever their events.`;
   const read = readEvents(state, list).length;
   const yours = `${countOf(read, "event")} that you added`;
   if (list.known_user && !state.isAlone) {
-    return `From this user's own events${read ? `, and ${yours}` : ""}.`;
+    const own = list.goes_by_the_id ? "what it has learned of this user" : "this user's own events";
+    return `From ${own}${read ? `, and ${yours}` : ""}.`;
   }
-  return read ? `From ${yours}, and no others.` : "From no events, so any new visitor gets it.";
+  return read ? `From ${yours}, and no others.` : "From no events, as for any new visitor.";
 }
 
 export function warningsOf(state, list) {

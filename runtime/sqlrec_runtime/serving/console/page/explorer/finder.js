@@ -8,21 +8,38 @@ import { itemLine } from "../parts/item-card.js";
 import { Panel } from "../parts/panel.js";
 
 const TYPING_MS = 150;
+const MOST_ITEMS = 20; // That the server gives
 
-/** `draw(reply, done)` gives the matches, where `done()` empties the field. */
-function finder({ label, placeholder, model, route, lifetime, draw, onEnter }) {
-  const matches = new Panel(lifetime);
+/**
+ * `draw(reply, done)` gives the matches, where `done()` empties the field.
+ * Enter calls `onEnter(text, done)` or, without that, leads to the first match once it is there.
+ */
+function finder(bench, { label, placeholder, route, draw, onEnter = null }) {
+  const matches = new Panel(bench.lifetime);
   const attributes = { type: "search", placeholder, autocomplete: "off", spellcheck: "false" };
   const input = html("input", { ...attributes, oninput: search });
+  let drawnFor = null;
+  let enteredFor = null;
 
   function search() {
     const text = input.value.trim();
-    if (!text) return matches.draw(null, () => []);
-    matches.load(text, {
+    drawnFor = null;
+    if (!text) return matches.clear();
+    matches.load(input.value, {
       delayMs: TYPING_MS,
-      ask: (signal) => askModel(model, route, { text }, signal),
-      draw: (reply) => draw(reply, done),
+      ask: (signal) => askModel(bench.model, route, { text }, signal),
+      draw(reply) {
+        drawnFor = text;
+        queueMicrotask(followEnter);
+        return draw(reply, done);
+      },
     });
+  }
+
+  function followEnter() {
+    if (enteredFor !== drawnFor) return;
+    enteredFor = null;
+    matches.element.querySelector("button")?.focus();
   }
 
   function done() {
@@ -33,27 +50,34 @@ function finder({ label, placeholder, model, route, lifetime, draw, onEnter }) {
 
   function submit(event) {
     event.preventDefault();
-    if (input.value.trim()) onEnter(input.value.trim(), done, matches.element);
+    const text = input.value.trim();
+    if (!text) return;
+    if (onEnter) return onEnter(text, done);
+    enteredFor = text;
+    followEnter();
   }
 
   return html("form", { class: "finder", onsubmit: submit }, field(label, input), matches.element);
 }
 
-/** `actionsOf(card, done)` gives the buttons of a match. Enter leads to the first one's. */
-export function itemFinder(label, model, lifetime, actionsOf) {
+/** `actionsOf(card, done)` gives the buttons of a match. */
+export function itemFinder(label, bench, actionsOf) {
   function draw({ cards }, done) {
     if (!cards.length) return html("p", { class: "muted", role: "status" }, "No item matches.");
     const line = (card) => itemLine(card, `id ${card.key}`, actionsOf(card, done));
-    return html("ul", { class: "item-lines", "aria-label": "Matching items" }, cards.map(line));
+    const attributes = { class: "item-lines scrolls", "aria-label": "Matching items" };
+    const more = `These are the best ${MOST_ITEMS}. Another word narrows them down.`;
+    return [
+      html("ul", attributes, cards.map(line)),
+      cards.length >= MOST_ITEMS && html("small", {}, more),
+    ];
   }
 
-  const onEnter = (_text, _done, matches) => matches.querySelector("button")?.focus();
-  const placeholder = "A title, an id or a value";
-  return finder({ label, placeholder, model, route: "items", lifetime, draw, onEnter });
+  return finder(bench, { label, placeholder: "A title, an id or a value", route: "items", draw });
 }
 
 /** Enter takes the id as it is typed, since the live store may know a user whom the version does not. */
-export function userFinder(model, columns, lifetime, choose) {
+export function userFinder(bench, choose) {
   function onEnter(key, done) {
     done();
     choose(key);
@@ -75,14 +99,6 @@ export function userFinder(model, columns, lifetime, choose) {
     return html("ul", { class: "users", "aria-label": "Matching users" }, users.map(line));
   }
 
-  const placeholder = columns.join(", ");
-  return finder({
-    label: "Find a user",
-    placeholder,
-    model,
-    route: "users",
-    lifetime,
-    draw,
-    onEnter,
-  });
+  const placeholder = bench.abilities.user_columns.join(", ");
+  return finder(bench, { label: "Find a user", placeholder, route: "users", draw, onEnter });
 }

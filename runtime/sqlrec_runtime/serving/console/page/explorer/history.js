@@ -8,9 +8,24 @@ import { badge } from "../parts/messages.js";
 import { titleOf } from "../parts/versions.js";
 import { idOf } from "./state.js";
 
-export function historyQuestion(model, user, { user_columns }) {
+const PAUSE_MS = 3000;
+
+/** It follows the user's events, and tells the bench when they have changed. */
+export function historyQuestion(bench, user) {
+  let last = null;
+
+  async function ask(signal) {
+    const body = { user: idOf(user, bench.abilities.user_columns) };
+    const history = await askModel(bench.model, "history", body, signal);
+    const events = JSON.stringify(history.events);
+    if (last !== null && events !== last) bench.noteNewEvents();
+    last = events;
+    return history;
+  }
+
   return {
-    ask: async (signal) => askModel(model, "history", { user: idOf(user, user_columns) }, signal),
+    ask,
+    pause: () => PAUSE_MS,
     draw: (history) => [
       html(
         "div",

@@ -12,29 +12,29 @@ import { headingOf, reasonOf, sourceOf, warningsOf } from "./captions.js";
 import { requestBox } from "./request.js";
 import { requestOf, stateOf } from "./state.js";
 
-/** `models` are one or two references. `keepFocus` is called before a button of the list goes. */
-export function listsQuestion(models, params, abilities, keepFocus) {
-  const state = stateOf(params);
-  const actionsOf = (card) => itemActions(card, abilities, keepFocus);
+/** Each version gets the request that suits it, since one may lack reasons or have another id. */
+async function askForList(model, params, signal) {
+  const abilities = await askModel(model, "abilities", {}, signal);
+  const request = requestOf(params, abilities);
+  const list = await askModel(model, request.method, request.body, signal);
+  return { abilities, request, list };
+}
 
-  async function askOther(signal) {
-    // The other version may lack what this one has, such as reasons.
-    const theirs = await askModel(models[1], "abilities", {}, signal);
-    const { method, body } = requestOf(params, theirs);
-    return askModel(models[1], method, body, signal);
-  }
+/** `models` are one or two references. `showLists` is called before a button of the list goes. */
+export function listsQuestion(models, params, showLists) {
+  const state = stateOf(params);
 
   async function ask(signal) {
-    const request = requestOf(params, abilities);
-    const failed = ({ message }) => ({ error: `${models[1]}: ${message}` });
-    const [list, other] = await Promise.all([
-      askModel(models[0], request.method, request.body, signal),
-      models.length > 1 ? askOther(signal).catch(failed) : null,
+    const failed = ({ message }) => ({ list: { error: `${models[1]}: ${message}` } });
+    const [own, other] = await Promise.all([
+      askForList(models[0], params, signal),
+      models.length > 1 ? askForList(models[1], params, signal).catch(failed) : { list: null },
     ]);
-    return { request, list, other };
+    return { ...own, other: other.list };
   }
 
-  function draw({ request, list, other }) {
+  function draw({ abilities, request, list, other }) {
+    const actionsOf = (card) => itemActions(card, abilities, showLists);
     const back = html("a", { href: linkWith({ similar: null }) }, "Back to the visitor's list");
     const isCompared = other !== null && !other.error;
     return [
@@ -94,6 +94,7 @@ function listOf(state, list, rival, actionsOf) {
     return shown;
   }
 
+  const isRandom = list.entries.some(({ propensity }) => propensity !== null);
   const href = linkTo("models", { model: list.model, version: list.version });
   const maker = [html("a", { href }, titleOf(list)), ` · ${list.type}`];
   return html(
@@ -104,7 +105,12 @@ function listOf(state, list, rival, actionsOf) {
       { class: "list-header" },
       html("h2", {}, headingOf(state, list)),
       html("p", { class: "maker" }, maker, list.ranker && `, then ${list.ranker}`),
-      html("p", { class: "source" }, sourceOf(state, list)),
+      html(
+        "p",
+        { class: "source" },
+        sourceOf(state, list),
+        isRandom && " Some items may be random.",
+      ),
       warningsOf(state, list),
     ),
     list.entries.length

@@ -9,14 +9,14 @@ import { itemLine } from "../parts/item-card.js";
 import { badge } from "../parts/messages.js";
 import { Panel } from "../parts/panel.js";
 import { itemFinder } from "./finder.js";
-import { OPTIONS } from "./options.js";
+import { appliesTo, OPTIONS } from "./options.js";
 
 const ITEM_LISTS = { exclude: "Leave out items", items: "List only these items" };
 export const OPTION_NAMES = [...OPTIONS.map(({ name }) => name), ...Object.keys(ITEM_LISTS)];
 
-export function optionsForm(model, lifetime) {
+export function optionsForm(bench) {
   const controls = OPTIONS.map(controlOf);
-  const itemLists = Object.keys(ITEM_LISTS).map((name) => itemList(name, model, lifetime));
+  const itemLists = Object.keys(ITEM_LISTS).map((name) => itemList(name, bench));
   const chosen = html("span", { class: "chosen-options" });
   const reset = () => change(Object.fromEntries(OPTION_NAMES.map((name) => [name, null])));
   const element = html(
@@ -46,7 +46,7 @@ export function optionsForm(model, lifetime) {
 }
 
 function controlOf(option) {
-  const { name, label, hint, choices, input, needs, isPersonal } = option;
+  const { name, label, hint, choices, input } = option;
   const type = (event) => change({ [name]: event.target.value }, { replace: true });
   const control = choices
     ? select((value) => change({ [name]: value }), { name })
@@ -57,24 +57,22 @@ function controlOf(option) {
     const value = params.get(name) ?? "";
     if (choices) setChoices(control, choices(facts), value);
     else if (control.value !== value) control.value = value;
-    control.disabled = Boolean(
-      (needs && !params.has(needs)) || (isPersonal && params.has("similar")),
-    );
+    control.disabled = !appliesTo(option, params);
   }
 
   return { element: field(label, control, hint), update };
 }
 
-function itemList(name, model, lifetime) {
+function itemList(name, bench) {
   const keys = () => currentAddress().params.getAll(name);
-  const finder = itemFinder(ITEM_LISTS[name], model, lifetime, (card, done) => {
+  const finder = itemFinder(ITEM_LISTS[name], bench, (card, done) => {
     function add() {
       change({ [name]: [...new Set([...keys(), card.key])] });
       done();
     }
     return button("Add", add, { class: "small", "aria-label": `Add ${card.title}` });
   });
-  const panel = new Panel(lifetime);
+  const panel = new Panel(bench.lifetime);
 
   function line(card) {
     function remove() {
@@ -86,9 +84,9 @@ function itemList(name, model, lifetime) {
   }
 
   function update() {
-    if (!keys().length) return panel.draw(null, () => []);
+    if (!keys().length) return panel.clear();
     panel.load(keys(), {
-      ask: (signal) => askModel(model, "cards", { keys: keys() }, signal),
+      ask: (signal) => askModel(bench.model, "cards", { keys: keys() }, signal),
       draw: ({ cards }) => html("ul", { class: "item-lines" }, cards.map(line)),
     });
   }

@@ -1,5 +1,6 @@
 // Every option of a request: how it is offered, and how the address's text becomes its value.
 
+import { refusal } from "../core/api.js";
 import { parseTyped } from "../core/json.js";
 
 /** An option that is left empty is not sent. */
@@ -7,23 +8,42 @@ function whenGiven(name, convert) {
   return (params) => (params.get(name)?.trim() ? convert(params.get(name).trim()) : undefined);
 }
 
-/** Text that is no number is sent as it is, so that the server says what is wrong with it. */
-function numberIfOne(text) {
-  return Number.isFinite(Number(text)) ? Number(text) : text;
+const RANGES = {
+  count: { least: 1, most: 2 ** 31 - 1, isWhole: true, text: "a whole number from 1" },
+  candidates: { least: 1, most: 10_000, isWhole: true, text: "a whole number from 1 to 10000" },
+  seed: { least: 0, most: 2 ** 31 - 1, isWhole: true, text: "a whole number from 0" },
+  share: { least: 0, most: 1, isWhole: false, text: "a number from 0 to 1, such as 0.3" },
+};
+
+/** The server would name the field as a program knows it, and not by its label. */
+function numberIn(text, label, range) {
+  const number = Number(text);
+  const isWithin = number >= range.least && number <= range.most;
+  if (isWithin && (Number.isInteger(number) || !range.isWhole)) return number;
+  throw refusal(`${label} takes ${range.text}.`);
 }
 
-function numeric(name, placeholder) {
-  return { name, input: { inputmode: "decimal", placeholder }, read: whenGiven(name, numberIfOne) };
+function numeric(name, label, range, placeholder = "") {
+  const read = whenGiven(name, (text) => numberIn(text, label, range));
+  return {
+    name,
+    label,
+    input: { inputmode: range.isWhole ? "numeric" : "decimal", placeholder },
+    read,
+  };
 }
+
+const MOST = numeric("most", "Most of one value", RANGES.count, "2");
 
 const same = (values) => values.map((value) => [value, value]);
 
 /**
  * `isField` is for those that stand beside `options` in a request, and `isPersonal` for those that
- * similar items do not take. A menu has `choices({ server, abilities, params })`, and any other `input`.
+ * similar items do not take. One that `needs` another is sent only with that.
+ * A menu has `choices({ server, abilities, params })`, and any other `input`.
  */
 export const OPTIONS = [
-  { ...numeric("k", "10"), isField: true, label: "Length", hint: "How many items" },
+  { ...numeric("k", "Length", RANGES.count, "10"), isField: true, hint: "How many items" },
   {
     name: "max_per",
     label: "Limit by column",
@@ -33,18 +53,16 @@ export const OPTIONS = [
       ...same(abilities.item_columns.filter((name) => !abilities.item_id_columns.includes(name))),
     ],
     read(params) {
-      const most = numberIfOne(params.get("most") || "2");
-      return params.get("max_per") ? [params.get("max_per"), most] : undefined;
+      return params.has("max_per") ? [params.get("max_per"), MOST.read(params) ?? 2] : undefined;
     },
   },
   {
-    ...numeric("most", "2"),
-    label: "Most of one value",
+    ...MOST,
     hint: "For that column",
     needs: "max_per",
     read: () => undefined,
   },
-  { ...numeric("diversity", "0"), label: "Diversity", hint: "From 0 to 1" },
+  { ...numeric("diversity", "Diversity", RANGES.share, "0"), hint: "From 0 to 1" },
   {
     name: "repeat",
     isPersonal: true,
@@ -80,16 +98,20 @@ export const OPTIONS = [
       const ranker = server.models.find(({ name }) => name === params.get("then")?.split("@")[0]);
       return [["", "Its first"], ...same(ranker?.labels ?? [])];
     },
-    read: (params) => (params.has("then") ? (params.get("label") ?? undefined) : undefined),
+    read: whenGiven("label", String),
   },
-  { ...numeric("candidates", ""), label: "Candidates", hint: "For a ranker or a rule to order" },
-  { ...numeric("explore", "0"), label: "Explore", hint: "Each place's chance of a random item" },
   {
-    ...numeric("seed", ""),
-    label: "Seed",
+    ...numeric("candidates", "Candidates", RANGES.candidates),
+    hint: "For a ranker or a rule to order",
+  },
+  {
+    ...numeric("explore", "Explore", RANGES.share, "0"),
+    hint: "Each place's chance of a random item",
+  },
+  {
+    ...numeric("seed", "Seed", RANGES.seed),
     hint: "For the same random items each time",
     needs: "explore",
-    read: (params) => (params.has("explore") ? whenGiven("seed", numberIfOne)(params) : undefined),
   },
   {
     name: "skip_shown",
@@ -97,7 +119,7 @@ export const OPTIONS = [
     label: "Skip what was shown",
     hint: "To this user, within this time",
     input: { placeholder: "1 day" },
-    read: whenGiven("skip_shown", numberIfOne),
+    read: whenGiven("skip_shown", (text) => (/^\d+$/.test(text) ? Number(text) : text)),
   },
   {
     name: "reasons",
@@ -135,6 +157,10 @@ export const OPTIONS = [
     ),
   },
 ];
+
+export function appliesTo({ needs, isPersonal }, params) {
+  return (!needs || params.has(needs)) && !(isPersonal && params.has("similar"));
+}
 
 function namesOf({ name, names }) {
   const aliases = names.filter(({ alias }) => alias).map(({ alias }) => `${name}@${alias}`);

@@ -1,15 +1,11 @@
 import { change, linkTo } from "../core/address.js";
 import { askModel } from "../core/api.js";
-import { html, refillIfChanged } from "../core/dom.js";
+import { html } from "../core/dom.js";
 import { field, select, setChoices } from "../parts/controls.js";
-import { empty, noModels } from "../parts/messages.js";
+import { empty, noModels, notice } from "../parts/messages.js";
 import { Panel } from "../parts/panel.js";
-import { rulesInForce } from "../parts/rules.js";
-import { listsQuestion } from "./lists.js";
-import { optionsForm } from "./options-form.js";
-import { visitorColumn } from "./visitor.js";
-
-const TYPING_MS = 250;
+import { usualNameOf } from "../parts/versions.js";
+import { openWorkbench } from "./workbench.js";
 
 export const explorer = { title: "Explorer", open };
 
@@ -26,46 +22,72 @@ function open(lifetime) {
     field("Version", menus.version),
     field("Compare with", menus.other),
   );
-  const panel = new Panel(lifetime);
-  let latest = null;
+  const status = new Panel(lifetime);
+  const desk = html("div", {});
+  let facts = null;
   let workbench = null;
+  let knownVersions = [];
 
   function update(params, server) {
     const listers = server.models.filter((model) => model.makes_lists);
     const name = params.get("model") ?? listers[0]?.name;
     tools.hidden = name === undefined;
-    if (name === undefined) return panel.draw(server.models.length, () => nothingToExplore(server));
+    if (name === undefined) return stop(server.models.length, () => nothingToExplore(server));
+    if (workbench !== null && workbench.name !== name) closeWorkbench();
 
-    const served = server.models.find((model) => model.name === name);
-    const reference = (tag) => (tag ? `${name}@${tag}` : name);
-    const model = reference(params.get("version"));
-    const models = params.has("other") ? [model, reference(params.get("other"))] : [model];
-    latest = { params, server, served, models };
+    facts = factsOf(name, params, server);
     const choices = listers.map((each) => [each.name, each.name]);
     setChoices(menus.model, choices, name);
-    // When a name moves to another version, all is asked for again.
-    const behindNames = served?.names.map((each) => [each.version.number, each.held_version]);
-    const isKept = panel.isShowing([model, behindNames]);
-    if (!isKept) {
-      workbench?.close();
-      workbench = null;
-      panel.load([model, behindNames], { ask: (signal) => askAbout(name, model, signal), draw });
+    fillVersionMenus(menus, facts, knownVersions);
+    const { lacking, models, served } = facts;
+    if (lacking !== undefined) {
+      const text = `The store has no ${name}@${lacking}. Choose another version.`;
+      return stop(text, () => notice("bad", text));
     }
-    refresh();
+    status.load([models[0], served?.names, served?.versions], {
+      ask: (signal) => askAbout(name, models[0], signal),
+      draw: takeUp,
+    });
+    workbench?.update(facts);
   }
 
-  function draw({ abilities, versions }) {
-    workbench = { ...openWorkbench(latest.models[0], abilities, lifetime), versions };
-    refresh();
-    return workbench.element;
+  /** The controls stay for as long as the model does, so that a new version disturbs no typing. */
+  function takeUp({ abilities, versions }) {
+    knownVersions = versions;
+    fillVersionMenus(menus, facts, versions);
+    if (workbench === null) {
+      workbench = openWorkbench(facts.name, abilities, lifetime);
+      desk.replaceChildren(workbench.element);
+    }
+    workbench.update({ ...facts, abilities });
+    return [];
   }
 
-  function refresh() {
-    fillVersionMenus(menus, latest, workbench?.versions ?? []);
-    workbench?.update(latest);
+  function closeWorkbench() {
+    workbench?.close();
+    workbench = null;
+    knownVersions = [];
+    desk.replaceChildren();
   }
 
-  return { tools, element: panel.element, update };
+  function stop(reason, draw) {
+    closeWorkbench();
+    status.draw(reason, draw);
+  }
+
+  const element = html("div", { class: "stack exploring" }, status.element, desk);
+  return { tools, element, update };
+}
+
+/** `models` are the one or two references to list with. `lacking` is a chosen version that is gone. */
+function factsOf(name, params, server) {
+  const served = server.models.find((model) => model.name === name);
+  const usual = usualNameOf(served);
+  const usualTag = usual === served?.names[0] ? null : usual.alias;
+  const tags = [params.get("version") ?? usualTag, ...params.getAll("other").slice(0, 1)];
+  const isGone = (tag) => /^\d+$/.test(tag) && served && !served.versions.includes(Number(tag));
+  const models = tags.map((tag) => (tag ? `${name}@${tag}` : name));
+  return { name, params, server, served, usual, models, lacking: tags.find(isGone) };
 }
 
 async function askAbout(name, model, signal) {
@@ -87,54 +109,26 @@ function nothingToExplore(server) {
   );
 }
 
-function fillVersionMenus(menus, { params, served }, versions) {
-  const [asServed, ...others] = served?.names ?? [];
+function fillVersionMenus(menus, { params, served, usual }, versions) {
   const titleOf = ({ number, type }) => `${number} · ${type}`;
-  const aliasChoice = ({ alias, version }) => [alias, `${alias} (${titleOf(version)})`];
-  const numbers = versions.map((version) => [version.number, titleOf(version)]);
-  const first = asServed ? `As served (${titleOf(asServed.version)})` : "As served";
-  const aliases = (served?.names ?? []).filter(({ alias }) => alias).map(aliasChoice);
-  const ownChoices = [["", first], ...others.map(aliasChoice), ...numbers];
-  setChoices(menus.version, ownChoices, params.get("version") ?? "");
-  setChoices(menus.other, [["", "Nothing"], ...aliases, ...numbers], params.get("other") ?? "");
-}
-
-/** All that belongs to one version. */
-function openWorkbench(model, abilities, screenLifetime) {
-  const closing = new AbortController();
-  const lifetime = AbortSignal.any([screenLifetime, closing.signal]);
-  const visitor = visitorColumn(model, abilities, lifetime);
-  const options = optionsForm(model, lifetime);
-  const rules = html("div", { class: "panel" });
-  const lists = new Panel(lifetime);
-  const results = html(
-    "div",
-    { tabindex: -1, role: "group", "aria-label": "Lists" },
-    lists.element,
+  const textOf = ({ alias, version }) => `${alias ?? "default"} (${titleOf(version)})`;
+  const aliases = (served?.names ?? []).filter(({ alias }) => alias);
+  const choiceOf = (name) => [name.alias, textOf(name)];
+  const numbers = served
+    ? served.versions.toReversed().map((number) => {
+        const version = versions.find((each) => each.number === number);
+        return [number, version ? titleOf(version) : String(number)];
+      })
+    : [];
+  const own = [
+    ["", usual ? textOf(usual) : ""],
+    ...aliases.filter((name) => name !== usual).map(choiceOf),
+  ];
+  const chosen = params.get("version") ?? "";
+  setChoices(menus.version, [...own, ...numbers], chosen === usual?.alias ? "" : chosen);
+  setChoices(
+    menus.other,
+    [["", "Nothing"], ...aliases.map(choiceOf), ...numbers],
+    params.get("other") ?? "",
   );
-  const element = html(
-    "div",
-    { class: "explorer" },
-    visitor.element,
-    html("div", { class: "stack" }, options.element, rules, results),
-  );
-
-  function keepFocus() {
-    results.focus({ preventScroll: true });
-    if (results.getBoundingClientRect().top < 0) results.scrollIntoView();
-  }
-
-  function update({ params, server, models }) {
-    visitor.update({ params });
-    options.update({ params, server, abilities });
-    refillIfChanged(rules, server.rules, () => rulesInForce(server.rules));
-    const isTyping = options.element.querySelector("input[name]:focus") !== null;
-    const ranker = server.models.find(({ name }) => name === params.get("then")?.split("@")[0]);
-    lists.load([params.toString(), ranker?.names], {
-      ...listsQuestion(models, params, abilities, keepFocus),
-      delayMs: isTyping ? TYPING_MS : 0,
-    });
-  }
-
-  return { element, update, close: () => closing.abort() };
 }

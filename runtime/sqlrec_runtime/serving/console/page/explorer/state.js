@@ -2,7 +2,7 @@
 
 import { change, currentAddress } from "../core/address.js";
 import { parseTyped } from "../core/json.js";
-import { OPTIONS } from "./options.js";
+import { appliesTo, OPTIONS } from "./options.js";
 
 const DEFAULT_LENGTH = 10;
 
@@ -61,7 +61,7 @@ export function requestOf(params, abilities) {
     if (params.has(name)) body[name] = params.getAll(name).map(item);
   }
   for (const option of OPTIONS) {
-    if (similar !== null && option.isPersonal) continue;
+    if (!appliesTo(option, params)) continue;
     const value = option.read(params, abilities);
     if (value === undefined) continue;
     if (option.isField) body[option.name] = value;

@@ -1,13 +1,13 @@
 // Whom the list is for: a user with their history, or a guest, and the events that the reader adds.
 
-import { change } from "../core/address.js";
+import { change, onAddressChange } from "../core/address.js";
 import { askModel } from "../core/api.js";
-import { html, refill } from "../core/dom.js";
+import { html } from "../core/dom.js";
 import { button, select, setChoices } from "../parts/controls.js";
 import { icon } from "../parts/icons.js";
 import { itemLine } from "../parts/item-card.js";
 import { box } from "../parts/layout.js";
-import { badge, failure } from "../parts/messages.js";
+import { badge } from "../parts/messages.js";
 import { Panel } from "../parts/panel.js";
 import { itemActions } from "./actions.js";
 import { itemFinder, userFinder } from "./finder.js";
@@ -19,51 +19,52 @@ function become(user) {
   setAdded([], { user, alone: null, similar: null });
 }
 
-export function visitorColumn(model, abilities, lifetime) {
-  const fault = html("div", { class: "panel" });
-  const history = new Panel(lifetime);
-  const added = new Panel(lifetime);
+export function visitorColumn(bench) {
+  const drawing = new Panel(bench.lifetime);
+  const history = new Panel(bench.lifetime);
+  const added = new Panel(bench.lifetime);
 
-  async function becomeAnyone() {
-    refill(fault);
-    try {
-      become((await askModel(model, "random-user", {}, lifetime)).key);
-    } catch (error) {
-      refill(fault, failure(error));
-    }
+  function becomeAnyone() {
+    drawing.load(performance.now(), {
+      ask: (signal) => askModel(bench.model, "random-user", {}, signal),
+      draw: ({ key }) => become(key),
+    });
   }
 
+  // Whatever the reader does meanwhile goes before the random user.
+  onAddressChange(() => drawing.clear(), bench.lifetime);
   const choices = html(
     "div",
     { class: "actions" },
     button([icon("shuffle"), "Random user"], becomeAnyone),
     button("New guest", () => become(null)),
   );
-  const items = itemFinder("Find an item", model, lifetime, (card, done) =>
-    itemActions(card, abilities, done),
+  const items = itemFinder("Find an item", bench, (card, done) =>
+    itemActions(card, bench.abilities, done, bench.showLists),
   );
-  const users = userFinder(model, abilities.user_columns, lifetime, become);
   const about = "They change only what you see here";
   const element = html(
     "div",
     { class: "stack" },
-    box("Visitor", {}, users, choices, fault, history.element),
+    box("Visitor", {}, userFinder(bench, become), choices, drawing.element, history.element),
     box("Add events", { about }, items, added.element),
   );
 
-  function update({ params }) {
+  function update({ params, served }) {
+    const { model, abilities } = bench;
     const state = stateOf(params);
     if (state.user === null) {
       const text = "A guest has no history. Add events below or from the list, and see it change.";
       history.draw(null, () => html("p", { class: "muted" }, text));
     } else {
-      history.load(state.user, historyQuestion(model, state.user, abilities));
+      history.load([model, served?.names, state.user], historyQuestion(bench, state.user));
     }
-    if (!state.added.length && !state.isAlone) return added.draw(null, () => []);
+    if (!state.added.length && !state.isAlone) return added.clear();
     const keys = state.added.map(({ key }) => key);
-    added.load([state.added, state.isAlone, state.user], {
+    added.load([model, keys], {
       ask: (signal) => askModel(model, "cards", { keys }, signal),
       draw: ({ cards }) => addedEvents(state, cards, abilities, items.querySelector("input")),
+      view: [state.added, state.isAlone, state.user, abilities],
     });
   }
 

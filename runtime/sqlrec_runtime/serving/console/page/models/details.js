@@ -6,7 +6,7 @@ import { capitalized, count, countOf, decimal, moment, percent } from "../core/f
 import { codeBlock } from "../parts/code-block.js";
 import { box, columns, meter, table } from "../parts/layout.js";
 import { badge, code, empty } from "../parts/messages.js";
-import { baselineNames, metricNames } from "../parts/versions.js";
+import { baselineNames, meaningOf, metricNames } from "../parts/versions.js";
 import { scoringBox } from "./scoring.js";
 
 export function detailsOf(details, makesLists, lifetime) {
@@ -42,7 +42,11 @@ export function detailsOf(details, makesLists, lifetime) {
 function metricsBox(version) {
   const names = metricNames([version]);
   if (!names.length) {
-    const advice = ["Measure it on later rows with ", code("TO EVALUATE"), "."];
+    const advice = [
+      "Its training held out no rows. ",
+      code("TO EVALUATE"),
+      " measures it on others.",
+    ];
     return box("Metrics", { level: 3 }, empty("This version was not validated", advice));
   }
   const baselines = baselineNames([version]).map((name) => ({
@@ -54,6 +58,11 @@ function metricsBox(version) {
     { title: "Metric", cell: (metric) => metric },
     { title: "This version", isNumber: true, cell: (metric) => decimal(version.metrics[metric]) },
     ...baselines,
+    names.some(meaningOf) && {
+      title: "Meaning",
+      wraps: true,
+      cell: (metric) => html("small", {}, meaningOf(metric)),
+    },
   ];
   const about = baselines.length
     ? "On held-out rows, beside what a simple rule gets on the same rows"

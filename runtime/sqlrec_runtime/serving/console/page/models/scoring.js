@@ -1,11 +1,12 @@
 // A form that scores one row with one version. The score follows each change of a field.
 
-import { change, currentAddress } from "../core/address.js";
+import { change, currentAddress, onAddressChange } from "../core/address.js";
 import { askModel } from "../core/api.js";
 import { html } from "../core/dom.js";
 import { parseTyped } from "../core/json.js";
 import { button, field } from "../parts/controls.js";
 import { box } from "../parts/layout.js";
+import { empty } from "../parts/messages.js";
 import { Panel } from "../parts/panel.js";
 import { titleOf } from "../parts/versions.js";
 
@@ -55,11 +56,15 @@ function paramOf({ name }) {
 }
 
 export function scoringBox({ model, version, fields }, lifetime) {
+  if (!fields.length) {
+    const advice = "It keeps no events of its users, so a user's id tells it nothing.";
+    return box("Score a row", { level: 3 }, empty("This version cannot score a row", advice));
+  }
   const reference = `${model}@${version.number}`;
   const result = new Panel(lifetime);
   const entries = fields.map((each) => ({ ...each, ...controlOf(each) }));
 
-  function score(delayMs = 0) {
+  function score(delayMs) {
     const row = () =>
       entries.map((entry) => [entry.name, valueOfField(entry, entry.control.value)]);
     const texts = entries.map(({ control }) => control.value);
@@ -74,22 +79,22 @@ export function scoringBox({ model, version, fields }, lifetime) {
   function fillIn() {
     const { params } = currentAddress();
     for (const entry of entries) {
-      entry.control.value = params.get(paramOf(entry))?.slice(1) ?? entry.example;
+      const text = params.get(paramOf(entry))?.slice(1) ?? entry.example;
+      if (entry.control.value !== text) entry.control.value = text;
     }
-    score();
+    score(entries.some(({ control }) => control === document.activeElement) ? TYPING_MS : 0);
   }
 
   function noteChange({ target }) {
     change({ [paramOf(target)]: `:${target.value}` }, { replace: true });
-    score(TYPING_MS);
   }
 
   function reset() {
     change(Object.fromEntries(entries.map((entry) => [paramOf(entry), null])), { replace: true });
-    fillIn();
   }
 
   fillIn();
+  onAddressChange(() => result.element.isConnected && fillIn(), lifetime);
   const shown = entries.map(({ name, type, control, list }) => [
     field(name, control, TYPES[type].hint),
     list,
@@ -101,12 +106,18 @@ export function scoringBox({ model, version, fields }, lifetime) {
   return box("Score a row", { about, tools, level: 3 }, form, live);
 }
 
+function rounded(_key, value) {
+  return typeof value === "number" && !Number.isInteger(value)
+    ? Number(value.toPrecision(7))
+    : value;
+}
+
 function scoreOf(reply) {
   const [prediction] = reply.predictions;
   const isSeveral =
     prediction !== null && typeof prediction === "object" && !Array.isArray(prediction);
   const outputs = isSeveral ? Object.entries(prediction) : [["prediction", prediction]];
-  const spelled = (value) => (typeof value === "string" ? value : JSON.stringify(value));
+  const spelled = (value) => (typeof value === "string" ? value : JSON.stringify(value, rounded));
   const output = ([name, value]) =>
     html("div", {}, html("dt", {}, name), html("dd", {}, spelled(value)));
   return html(

@@ -2,12 +2,11 @@ import { linkTo } from "../core/address.js";
 import { askModel } from "../core/api.js";
 import { html, refillIfChanged } from "../core/dom.js";
 import { linkRow } from "../parts/controls.js";
-import { noModels } from "../parts/messages.js";
+import { noModels, notice } from "../parts/messages.js";
 import { Panel } from "../parts/panel.js";
+import { usualNameOf } from "../parts/versions.js";
 import { detailsOf } from "./details.js";
 import { versionsOf } from "./versions.js";
-
-const PAUSE_MS = 10_000;
 
 export const models = { title: "Models", open };
 
@@ -22,22 +21,26 @@ function open(lifetime) {
     refillIfChanged(tools, [names, name], () => names.length > 0 && modelLinks(names, name));
     if (name === undefined) {
       versions.draw(null, noModels);
-      details.draw(null, () => []);
+      details.clear();
       return;
     }
     const served = server.models.find((model) => model.name === name);
-    const servedNumber = served?.names[0]?.version.number;
-    const chosen = Number(params.get("version") ?? servedNumber);
+    const chosen = Number(params.get("version") ?? usualNameOf(served)?.version.number);
     const metric = params.get("metric");
-    versions.load([name, chosen, metric, served?.names], {
+    versions.load([name, served?.names, served?.versions], {
       ask: (signal) => askModel(name, "versions", {}, signal),
-      draw: (reply) => versionsOf(reply, { chosen, metric, servedNumber }),
-      pause: () => PAUSE_MS,
+      draw: (reply) => versionsOf(reply, chosen, metric),
+      view: [chosen, metric],
     });
-    if (Number.isNaN(chosen)) return details.draw(null, () => []);
+    if (served === undefined || Number.isNaN(chosen)) return details.clear();
+    if (!served.versions.includes(chosen)) {
+      const isHeld = served.names.some(({ version }) => version.number === chosen);
+      const text = `The store has no ${name}@${chosen}.${isHeld ? " This server still answers with it." : ""}`;
+      return details.draw(text, () => notice("warning", text));
+    }
     details.load([name, chosen], {
       ask: (signal) => askModel(`${name}@${chosen}`, "details", {}, signal),
-      draw: (reply) => detailsOf(reply, served?.makes_lists, lifetime),
+      draw: (reply) => detailsOf(reply, served.makes_lists, lifetime),
     });
   }
 

@@ -10,20 +10,19 @@ import { box, table } from "../parts/layout.js";
 import { badge, empty, notice } from "../parts/messages.js";
 import { baselineNames, metricNames } from "../parts/versions.js";
 
-export function versionsOf(reply, { chosen, metric: asked, servedNumber }) {
+export function versionsOf(reply, chosen, asked) {
   const { versions, aliases, unreadable } = reply;
+  if (!reply.count) return [];
   const metrics = metricNames(versions);
   const metric = metrics.includes(asked) ? asked : metrics[0];
   const menu = select((name) => change({ metric: name }), { "aria-label": "Metric" });
   const choices = metrics.map((name) => [name, name]);
   setChoices(menu, choices, metric ?? "");
 
-  const aliasesOf = ({ number }) => [
+  const aliasesOf = ({ number }) =>
     Object.keys(aliases)
       .filter((alias) => aliases[alias] === number)
-      .map((alias) => [badge(alias, "accent"), " "]),
-    number === servedNumber && badge("served", "good"),
-  ];
+      .map((alias) => [badge(alias, "accent"), " "]);
   const link = ({ number, type }) =>
     html("a", { href: linkWith({ version: number }) }, `${number} · ${type}`);
   const baselineColumn = (name) => ({

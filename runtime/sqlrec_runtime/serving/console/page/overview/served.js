@@ -18,11 +18,11 @@ export function servedBox({ models, experiments, rules }) {
     { title: "In validation", cell: (row) => qualityOf(row.version) },
     { title: "Experiment", cell: (row) => experimentOf(row, experiments) },
   ];
-  const unreadable = models.filter((model) => !model.names.length);
+  const unreadable = models.flatMap((model) => model.unreadable);
   return box(
     "Served now",
     { about: "The version behind each name that your site can ask for" },
-    unreadable.map(({ name }) => notice("warning", `${name} cannot be read from the store.`)),
+    unreadable.map((name) => notice("warning", `${name} cannot be read from the store.`)),
     table("Served now", shown, rows),
     rulesInForce(rules),
   );
@@ -38,11 +38,12 @@ function nameOf(row) {
   return [referenceOf(row), isAlsoBare && also];
 }
 
-function versionOf({ model, version, held_version }) {
+function versionOf({ model, version, held_version, is_in_store }) {
   const href = linkTo("models", { model: model.name, version: version.number });
   return [
     html("a", { href }, `${version.number} · ${version.type}`),
     held_version && [" ", badge(`Not loaded: ${held_version} still answers`, "warning")],
+    !is_in_store && [" ", badge("Gone or damaged in the store", "warning")],
   ];
 }
 

@@ -19,8 +19,14 @@ function picture({ image, title, key }) {
   return frame;
 }
 
+/** So that Action|Comedy wraps between its parts. */
+function breakable(text) {
+  return text.split(/(?<=[|,;/])/).map((part) => [part, html("wbr", {})]);
+}
+
 function valuesOf(card) {
-  const pair = ([name, text]) => html("div", {}, html("dt", {}, name), html("dd", {}, text));
+  const pair = ([name, text]) =>
+    html("div", {}, html("dt", {}, name), html("dd", {}, breakable(text)));
   const values = card.title === card.key ? card.values : [...card.values, ["id", card.key]];
   const further = values.slice(SHOWN_VALUES + 1);
   const summary = html("summary", {}, `${further.length} more`);
@@ -41,7 +47,7 @@ export function itemCard(card, { corner = null, note = null, footer = null }) {
   return html(
     "li",
     { class: card.image ? "card" : "card no-image", "data-key": card.key },
-    picture(card),
+    card.image && picture(card),
     corner && html("div", { class: "corner" }, corner),
     html("div", { class: "card-body" }, titleOf(card), note, valuesOf(card)),
     footer && html("div", { class: "card-footer" }, footer),

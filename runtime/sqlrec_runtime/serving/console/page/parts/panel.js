@@ -1,12 +1,12 @@
 // A part of a screen that is filled from the server. It never shows the answer to an earlier question.
 
-import { html, refill } from "../core/dom.js";
+import { focusAt, html, placeOfFocus, refill } from "../core/dom.js";
 import { repeat, sleep } from "../core/repeat.js";
 import { failure, notice, waiting } from "./messages.js";
 
 // A quick answer replaces the old one with no flicker in between.
 const GRACE_MS = 200;
-const RETRY_MS = 5000;
+const RETRY_MS = 3000;
 const LEFT_ALONE_MS = 3000;
 
 export class Panel {
@@ -14,7 +14,12 @@ export class Panel {
   #lifetime;
   #key;
   #current = new AbortController();
+  #question = null;
+  #reply = null;
+  #fault = null;
+  #drawn = null;
   #lastUsed = Number.NEGATIVE_INFINITY;
+  #focusBeforeWaiting = -1;
 
   /** It stops asking once `lifetime` is aborted. */
   constructor(lifetime) {
@@ -34,61 +39,70 @@ export class Panel {
     if (this.#begin(facts)) this.#fill(draw());
   }
 
-  /**
-   * Shows `draw(await ask(signal))`, unless it has done so for the same facts.
-   * `pause(reply)` is the time until it asks again, and `delayMs` lets typing go on first.
-   */
-  load(facts, question) {
-    if (this.#begin(facts)) this.#run(question);
+  clear() {
+    this.draw("nothing", () => []);
   }
 
-  isShowing(facts) {
-    return JSON.stringify([facts]) === this.#key;
+  /**
+   * Shows `draw(await ask(signal))`, and asks again only when the facts change or after `pause(reply)`.
+   * `view` is whatever else `draw` depends on, and `delayMs` lets typing go on first.
+   */
+  load(facts, question) {
+    const isNew = this.#begin(facts);
+    this.#question = isNew
+      ? question
+      : { ...this.#question, draw: question.draw, view: question.view };
+    if (isNew) this.#run();
+    else if (this.#reply !== null) this.#show();
   }
 
   #begin(facts) {
-    if (this.isShowing(facts)) return false;
-    this.#key = JSON.stringify([facts]);
+    const key = JSON.stringify([facts]);
+    if (key === this.#key) return false;
+    this.#key = key;
     this.#current.abort();
     return true;
   }
 
-  async #run(question) {
-    const { ask, draw, pause = () => null, delayMs = 0 } = question;
+  async #run() {
+    const { ask, pause = () => null, delayMs = 0 } = this.#question;
     this.#current.abort();
     this.#current = new AbortController();
     const signal = AbortSignal.any([this.#lifetime, this.#current.signal]);
-    let reply = null;
-    let drawn = null;
+    this.#reply = null;
+    this.#drawn = null;
     this.element.ariaBusy = "true";
     setTimeout(() => {
-      if (!signal.aborted && this.element.ariaBusy) this.#fill(waiting());
+      if (!signal.aborted && this.element.ariaBusy) this.#showWaiting();
     }, GRACE_MS + delayMs);
     if (delayMs) await sleep(delayMs);
 
     repeat(signal, async () => {
-      try {
-        reply = await ask(signal);
-      } catch (error) {
-        if (signal.aborted) return null;
-        const isFollowed = reply !== null;
-        const stale = () => notice("warning", `These are the last figures. ${error.message}`);
-        if (drawn !== error.message) {
-          this.#fill(
-            isFollowed ? [stale(), draw(reply)] : failure(error, () => this.#run(question)),
-          );
-        }
-        drawn = error.message;
-        return question.pause ? RETRY_MS : null;
-      }
+      const { reply, fault } = await ask(signal).then(
+        (reply) => ({ reply, fault: null }),
+        (fault) => ({ reply: this.#reply, fault }),
+      );
       if (signal.aborted) return null;
-      const text = JSON.stringify(reply);
-      if (text !== drawn && !(drawn !== null && this.#isInUse())) {
-        drawn = text;
-        this.#fill(draw(reply));
-      }
-      return pause(reply);
+      if (this.#drawn !== null && this.#isInUse()) return LEFT_ALONE_MS;
+      this.#reply = reply;
+      this.#fault = fault;
+      this.#show();
+      if (fault === null) return pause(reply);
+      // A version that failed to load would otherwise be loaded again and again.
+      const waitsForTheReader = fault.isRefusal || (fault.isFromServer && !this.#question.pause);
+      return waitsForTheReader ? null : RETRY_MS;
     });
+  }
+
+  #show() {
+    const { draw, view } = this.#question;
+    const fault = this.#fault;
+    const state = JSON.stringify([this.#reply, fault?.message, view]);
+    if (state === this.#drawn) return;
+    this.#drawn = state;
+    if (this.#reply === null) return this.#fill(failure(fault, () => this.#run()));
+    const warning = fault && notice("warning", `This is the last answer. ${fault.message}`);
+    this.#fill([warning, draw(this.#reply)]);
   }
 
   /** New figures wait for someone who is reading a chart, or copying some text. */
@@ -98,8 +112,20 @@ export class Panel {
     return performance.now() - this.#lastUsed < LEFT_ALONE_MS * (isSelected ? 10 : 1);
   }
 
+  /** It keeps its height, so that the page does not jump, and later gives the focus back. */
+  #showWaiting() {
+    const { offsetHeight } = this.element;
+    const focus = Math.max(placeOfFocus(this.element), this.#focusBeforeWaiting);
+    this.#fill(waiting());
+    this.#focusBeforeWaiting = focus;
+    this.element.style.minHeight = `${offsetHeight}px`;
+  }
+
   #fill(content) {
     this.element.ariaBusy = null;
     refill(this.element, content);
+    this.element.style.minHeight = "";
+    if (document.activeElement === document.body) focusAt(this.element, this.#focusBeforeWaiting);
+    this.#focusBeforeWaiting = -1;
   }
 }

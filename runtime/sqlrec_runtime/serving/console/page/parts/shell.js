@@ -32,6 +32,8 @@ export function buildShell(screens) {
     main,
     markCurrent(name) {
       for (const link of links) link.ariaCurrent = link.dataset.screen === name ? "page" : null;
+      // So a screen's link leads back to where the reader left it.
+      links.find((link) => link.ariaCurrent).href = location.hash || linkTo(name);
       document.title = `${screens[name].title} · sqlrec`;
     },
     showServer({ is_live, is_demo, version }) {

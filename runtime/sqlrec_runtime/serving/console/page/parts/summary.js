@@ -17,7 +17,7 @@ export function summaryQuestion(route, body, draw, isWhole = () => true) {
     },
     draw({ summary, error, progress }) {
       if (summary !== null) {
-        return [error && notice("warning", `These are the last figures. ${error}`), draw(summary)];
+        return [error && notice("warning", `This is the last answer. ${error}`), draw(summary)];
       }
       return error
         ? failure({ message: error })

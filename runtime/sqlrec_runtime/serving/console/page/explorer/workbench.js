@@ -1,0 +1,72 @@
+// The visitor, the options and the lists of one model.
+
+import { html, refillIfChanged } from "../core/dom.js";
+import { Panel } from "../parts/panel.js";
+import { rulesInForce } from "../parts/rules.js";
+import { listsQuestion } from "./lists.js";
+import { optionsForm } from "./options-form.js";
+import { visitorColumn } from "./visitor.js";
+
+const TYPING_MS = 250;
+const LEAST_VISIBLE_PIXELS = 200;
+
+export function openWorkbench(name, abilities, screenLifetime) {
+  const closing = new AbortController();
+  // What its parts share. `model` and `abilities` are those of the version that is chosen now.
+  const bench = {
+    model: name,
+    abilities,
+    lifetime: AbortSignal.any([screenLifetime, closing.signal]),
+    showLists,
+    noteNewEvents,
+  };
+  const visitor = visitorColumn(bench);
+  const options = optionsForm(bench);
+  const rules = html("div", { class: "panel" });
+  const lists = new Panel(bench.lifetime);
+  const attributes = { tabindex: -1, role: "group", "aria-label": "Lists" };
+  const results = html("div", attributes, lists.element);
+  const element = html(
+    "div",
+    { class: "explorer" },
+    visitor.element,
+    html("div", { class: "stack" }, options.element, rules, results),
+  );
+  let facts = null;
+  let changesOfHistory = 0;
+
+  function showLists() {
+    results.focus({ preventScroll: true });
+    const { top } = results.getBoundingClientRect();
+    if (top < 0 || top > innerHeight - LEAST_VISIBLE_PIXELS) results.scrollIntoView();
+  }
+
+  function noteNewEvents() {
+    changesOfHistory += 1;
+    loadLists();
+  }
+
+  /** They are asked for again whenever anything changes that they may depend on. */
+  function loadLists() {
+    const { params, server, served, models } = facts;
+    const isTyping = options.element.querySelector("input[name]:focus") !== null;
+    const ranker = server.models.find((each) => each.name === params.get("then")?.split("@")[0]);
+    const names = [served?.names, ranker?.names];
+    lists.load([params.toString(), models, names, server.rules, changesOfHistory], {
+      ...listsQuestion(models, params, showLists),
+      delayMs: isTyping ? TYPING_MS : 0,
+    });
+  }
+
+  function update(newFacts) {
+    bench.model = newFacts.models[0];
+    bench.abilities = newFacts.abilities ?? bench.abilities;
+    facts = { ...newFacts, abilities: bench.abilities };
+    visitor.update(facts);
+    options.update(facts);
+    refillIfChanged(rules, facts.server.rules, () => rulesInForce(facts.server.rules));
+    loadLists();
+  }
+
+  return { name, element, update, close: () => closing.abort() };
+}
