@@ -32,7 +32,7 @@ def test_events_erasures_drops_and_damage(browser, own_shop):
         expect(console.page.locator(f'.card[data-key="{bought}"]')).to_have_count(0)
         own_shop.sql("ALTER MODEL home FORGET (SELECT 7 AS shopper)")
         expect_soon(console, console.main, "home@2 knows no events of user 7")
-        expect(console.page.locator(".history")).to_have_count(0)
+        expect_soon(console, console.main, "0 events in home@2, and 0 more")
 
         console.open("models?model=ranker&version=1")
         own_shop.sql("DROP MODEL ranker@1")

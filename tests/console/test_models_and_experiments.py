@@ -36,7 +36,7 @@ def test_versions_stand_beside_their_baselines(console, shop):
     console.press("3 · Recommender", "link")
     expect(console.page.get_by_role("heading", name="home@3 · Recommender")).to_be_visible()
     shown = {
-        row["Metric"]: (figure(row["This version"]), figure(row["Best sellers"]))
+        row["Metric"].split()[0]: (figure(row["This version"]), figure(row["Best sellers"]))
         for row in console.table("Metrics")
     }
     assert shown == {name: (versions[2][name], baselines[2][name]) for name in METRICS}

@@ -54,7 +54,7 @@ function certaintyOf({ low, high, verdict }, base) {
   if (verdict !== "undecided") return `${range}, so this is very unlikely to be chance.`;
   return low > 0 || high < 0
     ? `${range}, but on too few users to be sure.`
-    : `${range}, so it may be none.`;
+    : `${range}, so there may be none at all.`;
 }
 
 export function verdictOf(experiment, row, control) {

@@ -55,14 +55,13 @@ function metricsBox(version) {
     cell: (metric) => decimal(version.baselines[name][metric]),
   }));
   const shown = [
-    { title: "Metric", cell: (metric) => metric },
+    {
+      title: "Metric",
+      wraps: true,
+      cell: (metric) => [metric, " ", html("small", { class: "meaning" }, meaningOf(metric))],
+    },
     { title: "This version", isNumber: true, cell: (metric) => decimal(version.metrics[metric]) },
     ...baselines,
-    names.some(meaningOf) && {
-      title: "Meaning",
-      wraps: true,
-      cell: (metric) => html("small", {}, meaningOf(metric)),
-    },
   ];
   const about = baselines.length
     ? "On held-out rows, beside what a simple rule gets on the same rows"
