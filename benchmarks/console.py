@@ -1,8 +1,9 @@
 """How quickly the console's summaries come from 10,000,000 rows, and what they cost a list."""
 
 import sqlite3
+import subprocess
+import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -26,6 +27,7 @@ DAYS = 29
 EXPERIMENT_DAYS = 7
 VISITORS = 500_000
 ROUNDS = 6
+SECONDS = 2
 TRAIN = "FROM sales TO TRAIN ALS COLUMN u FOR user COLUMN i FOR item INTO als"
 SUMMARIES = {
     "The overview of 24 hours": ("traffic", {"name": "day", "utc_offset_minutes": 0}),
@@ -118,32 +120,33 @@ def summary_times(command: list, folder: Path) -> None:
 
 def list_times(command: list, folder: Path) -> None:
     """Each round has a new server, whose first summary copies the whole store meanwhile."""
-    times: dict[tuple[str, int], list[float]] = {}
+    times: dict[tuple[int, str], list[float]] = {}
+
+    def measure(port: int, state: str) -> None:
+        for clients in (1, 16):
+            taken = uvloop.run(
+                latencies(port, "/v1/models/als:recommend", ASKING, clients, SECONDS)
+            )
+            times.setdefault((clients, state), []).extend(taken)
+
     for _ in range(ROUNDS):
         with running(command, folder) as port:
-            uvloop.run(latencies(port, "/v1/models/als:recommend", ASKING, 1, 2))
-            stop = threading.Event()
-            question = (port, *SUMMARIES["Of 30 days"], lambda _, stop=stop: stop.is_set())
-            watcher = threading.Thread(target=seconds_until, args=question)
-            for state in ("Closed", "Adding up 30 days"):
-                if state != "Closed":
-                    watcher.start()
-                    time.sleep(1.5)
-                for clients in (1, 16):
-                    taken = uvloop.run(
-                        latencies(port, "/v1/models/als:recommend", ASKING, clients, 2)
-                    )
-                    times.setdefault((state, clients), []).extend(taken)
-            stop.set()
-            watcher.join()
+            uvloop.run(latencies(port, "/v1/models/als:recommend", ASKING, 1, SECONDS))
+            measure(port, "Nothing")
+            with subprocess.Popen(
+                ["chrt", "--idle", "0", sys.executable, "-c", "while 1: 0"]
+            ) as loop:
+                measure(port, "An empty loop, at the lowest priority")
+                loop.terminate()
+            seconds_until(port, *SUMMARIES["Of 30 days"], lambda answer: answer["progress"] > 0)
+            measure(port, "The first summary of 30 days")
     print(
-        "\n| The console | Clients | Lists a second | Median, ms | 99th, ms |\n|---|--:|--:|--:|--:|"
+        "\n| Beside the lists | Clients | A second | Median, ms | 99th, ms |\n|---|--:|--:|--:|--:|"
     )
-    for (state, clients), taken in sorted(times.items(), key=lambda each: each[0][1]):
+    for (clients, state), taken in sorted(times.items(), key=lambda each: each[0][0]):
         median, worst = np.percentile(taken, [50, 99]) * 1000
-        print(
-            f"| {state} | {clients} | {len(taken) / 2 / ROUNDS:,.0f} | {median:.2f} | {worst:.2f} |"
-        )
+        rate = len(taken) / SECONDS / ROUNDS
+        print(f"| {state} | {clients} | {rate:,.0f} | {median:.2f} | {worst:.2f} |")
 
 
 def plain_times(path: Path) -> None:

@@ -6,6 +6,7 @@ import sqlite3
 import subprocess
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ from sqlrec_runtime.live.store import LiveStore
 from sqlrec_runtime.serving import recent_replies
 from sqlrec_runtime.serving.metrics import Replied
 from sqlrec_runtime.spec.values.moments import DAY, wall_clock
-from sqlrec_runtime.summaries import live_copy
+from sqlrec_runtime.summaries import live_copy, yielding
 from sqlrec_runtime.summaries.catalogue import Catalogues
 from sqlrec_runtime.summaries.looks import Looks
 from sqlrec_runtime.summaries.periods import HOUR, Period
@@ -125,6 +126,20 @@ def test_the_summarizer_starts_when_asked_is_replaced_and_ends_with_the_server(o
         assert error == "The live store cannot be read, and the server's log says why."
         assert "no such table" in server.log
     assert not Path(f"/proc/{second}").exists()
+
+
+@pytest.mark.parametrize(("replying", "rest"), [(0, 0), (0.2, 0.75), (40, 7.5)])
+def test_the_summarizer_rests_as_much_as_the_server_is_busy(monkeypatch, replying, rest):
+    rests = []
+    clock = SimpleNamespace(perf_counter=lambda: 10, process_time=lambda: 1, sleep=rests.append)
+    monkeypatch.setattr(yielding, "time", clock)
+    replies = [100]
+    resting = yielding.Rests(lambda: sum(replies))
+    clock.perf_counter = lambda: 12
+    clock.process_time = lambda: 1.5
+    replies.append(replying)
+    resting.take()
+    assert rests == [pytest.approx(rest)]
 
 
 def test_reply_times_are_within_a_twentieth_of_the_exact_percentiles(monkeypatch):

@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 
 import msgspec
 
-from sqlrec_runtime.serving.metrics import Fact, Holding, PrometheusMetrics
+from sqlrec_runtime.serving.metrics import Fact, Holding, PrometheusMetrics, Replied
 from sqlrec_runtime.serving.recent_replies import RecentReplies
 from sqlrec_runtime.serving.settings import ServeSettings
 from sqlrec_runtime.store.references import ModelRef
@@ -60,6 +60,8 @@ class OwnHub:
     def record(self, fact: Fact, worker: int = 0) -> None:
         self._metrics.record(fact, worker)
         self._replies.record(fact)
+        if self._board is not None and isinstance(fact, Replied):
+            self._board.note_reply(fact.seconds)
 
     def ask(self, question: Question) -> bytes:
         if isinstance(question, MetricsQuestion):

@@ -48,6 +48,10 @@ class Board:
         self._entries: dict[Question, _Entry] = {}
         self._summarizer: tuple[BaseProcess, Connection] | None = None
         self._lock = threading.Lock()
+        self._replying_seconds = 0.0
+
+    def note_reply(self, seconds: float) -> None:
+        self._replying_seconds += seconds
 
     def answer(self, question: Question) -> Answer:
         with self._lock:
@@ -81,7 +85,9 @@ class Board:
     def _start(self) -> tuple[BaseProcess, Connection]:
         context = multiprocessing.get_context("spawn")
         ours, theirs = context.Pipe()
-        process = context.Process(target=_summarize, args=(self._places, theirs), daemon=True)
+        our_load, their_load = context.Pipe()
+        arguments = (self._places, theirs, their_load)
+        process = context.Process(target=_summarize, args=arguments, daemon=True)
         # The terminal's signals are for the server. A new process inherits which ones are blocked.
         resource_tracker.ensure_running()  # Its start would unblock them.
         blocked_before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGHUP})
@@ -90,8 +96,15 @@ class Board:
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, blocked_before)
         theirs.close()
+        their_load.close()
+        threading.Thread(target=self._tell_load, args=(our_load,), daemon=True).start()
         threading.Thread(target=self._listen, args=(ours,), daemon=True).start()
         return process, ours
+
+    def _tell_load(self, summarizer: Connection) -> None:
+        with summarizer, suppress(EOFError, OSError):
+            while summarizer.recv() is None:
+                summarizer.send(self._replying_seconds)
 
     def _listen(self, summarizer: Connection) -> None:
         with summarizer:
@@ -119,8 +132,8 @@ class Board:
             entry.due = entry.ended + min(max(rest, _LEAST_REST_SECONDS), _MOST_REST_SECONDS)
 
 
-def _summarize(places: Places, server: Connection) -> None:
+def _summarize(places: Places, server: Connection, load: Connection) -> None:
     # Only that process needs DuckDB and SciPy.
     from sqlrec_runtime.summaries.summarizer import summarize
 
-    summarize(places, server)
+    summarize(places, server, load)

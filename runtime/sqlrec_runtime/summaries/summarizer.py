@@ -1,6 +1,5 @@
 """The process that adds up the live store. It shares no lock or interpreter with any list."""
 
-import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -20,11 +19,10 @@ from sqlrec_runtime.summaries.live_copy import BLOCK_ROWS, LiveCopy
 from sqlrec_runtime.summaries.looks import Looks
 from sqlrec_runtime.summaries.questions import Places, Question, TrafficQuestion, Update
 from sqlrec_runtime.summaries.traffic import summarize_traffic
+from sqlrec_runtime.summaries.yielding import Rests, lower_priority
 
 # A small store is added up in a moment, which the lowest priority would only drag out.
 _ROWS_OF_A_SMALL_STORE = 20 * BLOCK_ROWS
-_LOW_PRIORITY = 5
-_LOWEST_PRIORITY = 19
 _LEAST_UPKEEP_PAUSE = 30.0
 _MOST_UPKEEP_PAUSE = 300.0
 _UPKEEP_REST_FACTOR = 100
@@ -37,10 +35,15 @@ class _Job:
     seconds: float = 0.0
 
 
-def summarize(places: Places, server: Connection) -> None:
-    """Answers the questions that come through the pipe, until it closes."""
+def summarize(places: Places, server: Connection, load: Connection) -> None:
+    """Answers the questions that come from `server`, until it closes. `load` tells how busy it is."""
+
+    def replying_seconds() -> float:
+        load.send(None)
+        return float(load.recv())
+
     with suppress(EOFError, ConnectionError):
-        _Summarizer(places, server).run()
+        _Summarizer(places, server).run(Rests(replying_seconds))
 
 
 class _Summarizer:
@@ -52,12 +55,11 @@ class _Summarizer:
         self._jobs: list[_Job] = []
         self._last_fault = ""
 
-    def run(self) -> None:
+    def run(self, rests: Rests) -> None:
         upkeep = self._upkeep()
         next_upkeep = time.monotonic()
         while True:
-            is_small = self._copy.most_rows <= _ROWS_OF_A_SMALL_STORE
-            os.nice(max(0, (_LOW_PRIORITY if is_small else _LOWEST_PRIORITY) - os.nice(0)))
+            lower_priority(to_the_lowest=self._copy.most_rows > _ROWS_OF_A_SMALL_STORE)
             pause = 0 if self._jobs else max(0, next_upkeep - time.monotonic())
             if self._server.poll(pause):
                 self._add_job(self._server.recv())
@@ -66,6 +68,7 @@ class _Summarizer:
                 self._advance(min(self._jobs, key=lambda job: job.seconds))
             else:
                 next_upkeep = time.monotonic() + next(upkeep)
+            rests.take()
 
     def _add_job(self, question: Question) -> None:
         if isinstance(question, TrafficQuestion):
