@@ -156,7 +156,7 @@ def plain_times(path: Path) -> None:
             store.execute(PLAIN_SQL, {"since": wall_clock() - days * DAY}).fetchall()
             seconds = time.perf_counter() - started
             print(
-                f"\nTwo of the figures for {days} days, by SQLite itself: {seconds:.1f} s",
+                f"\nTwo of the figures for {days} d, by SQLite itself: {seconds:.1f} s",
                 flush=True,
             )
 
