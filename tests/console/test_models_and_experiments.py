@@ -86,6 +86,8 @@ def test_each_version_has_its_own_typed_fields_with_an_example(console, shop):
     def score():
         return float(console.settled().page.locator(".prediction dd").last.text_content())
 
+    expect(console.open("models?model=nope").main).to_contain_text("There is no model nope")
+    expect(console.open("models?model=home&version=old").main).to_contain_text("home@1 · Popular")
     console.open("models?model=ranker")
     expect(console.page.locator(".fields label")).to_have_text(["budget", "price"])
     expect(console.main).to_contain_text("This version was not validated")
@@ -108,6 +110,11 @@ def test_each_version_has_its_own_typed_fields_with_an_example(console, shop):
     assert score() == score_by_sql(row, "ranker@1")
     console.assert_accessible()
 
+    console.field("day").press_sequentially("02302026")
+    expect(console.page.get_by_role("alert")).to_contain_text(
+        "day is unfinished, or is no real date"
+    )
+    console.press("Fill in the example")
     console.field("price").fill("dear")
     expect(console.page.get_by_role("alert")).to_contain_text("dear")
     expect(console.page.locator(".prediction")).to_have_count(0)

@@ -128,18 +128,20 @@ def test_the_summarizer_starts_when_asked_is_replaced_and_ends_with_the_server(o
     assert not Path(f"/proc/{second}").exists()
 
 
-@pytest.mark.parametrize(("replying", "rest"), [(0, 0), (0.2, 0.75), (40, 7.5)])
-def test_the_summarizer_rests_as_much_as_the_server_is_busy(monkeypatch, replying, rest):
-    rests = []
-    clock = SimpleNamespace(perf_counter=lambda: 10, process_time=lambda: 1, sleep=rests.append)
+@pytest.mark.parametrize(
+    ("busy_share", "busy_until", "rest"), [(0, 99, 0), (0.1, 99, 0.75), (20, 99, 7.5), (1, 3, 1.5)]
+)
+def test_the_summarizer_rests_while_the_server_is_busy(monkeypatch, busy_share, busy_until, rest):
+    """In the first two seconds, it has worked for half a second."""
+    passed = []
+    clock = SimpleNamespace(perf_counter=lambda: sum(passed), process_time=lambda: 0)
+    clock.sleep = passed.append
     monkeypatch.setattr(yielding, "time", clock)
-    replies = [100]
-    resting = yielding.Rests(lambda: sum(replies))
-    clock.perf_counter = lambda: 12
-    clock.process_time = lambda: 1.5
-    replies.append(replying)
+    resting = yielding.Rests(lambda: busy_share * min(sum(passed), busy_until))
+    passed.append(2)
+    clock.process_time = lambda: 0.5
     resting.take()
-    assert rests == [pytest.approx(rest)]
+    assert sum(passed) - 2 == pytest.approx(rest)
 
 
 def test_reply_times_are_within_a_twentieth_of_the_exact_percentiles(monkeypatch):

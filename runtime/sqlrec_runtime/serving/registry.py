@@ -80,6 +80,11 @@ class Registry:
         followed.used = time.monotonic()
         return followed.model
 
+    @property
+    def tables_written(self) -> list[int]:
+        """When the tables of items and users were, in nanoseconds."""
+        return self._stamps
+
     def followed(self) -> list[ModelRef]:
         """The names under which it holds a version."""
         return list(self._followed)

@@ -35,7 +35,6 @@ class _Entry:
     summary: bytes = b"null"
     error: str | None = None
     progress: float | None = None
-    began: float = 0.0
     ended: float = 0.0
     due: float = 0.0
 
@@ -66,7 +65,6 @@ class Board:
                 del self._entries[resting[0]]
             if entry.progress is None and now >= entry.due and has_room:
                 entry.progress = 0.0
-                entry.began = now
                 self._send(question)
             return Answer(msgspec.Raw(entry.summary), entry.progress, entry.error)
 
@@ -128,7 +126,7 @@ class Board:
             entry.error = update.error
             entry.progress = None
             entry.ended = time.monotonic()
-            rest = _REST_FACTOR * (entry.ended - entry.began)
+            rest = _REST_FACTOR * update.seconds
             entry.due = entry.ended + min(max(rest, _LEAST_REST_SECONDS), _MOST_REST_SECONDS)
 
 

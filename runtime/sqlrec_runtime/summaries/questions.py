@@ -35,3 +35,4 @@ class Update(NamedTuple):
     summary: bytes | None = None  # As JSON
     error: str | None = None
     is_last: bool = False
+    seconds: float = 0.0  # That the work has taken, without its rests

@@ -94,7 +94,7 @@ class _Summarizer:
         job.seconds += time.monotonic() - started
         if update.is_last:
             self._jobs.remove(job)
-        self._server.send(update)
+        self._server.send(update._replace(seconds=job.seconds))
 
     def _upkeep(self) -> Iterator[float]:
         """Keeps the whole copy up to date between summaries. Yields the pause before its next step.

@@ -8,6 +8,8 @@ from contextlib import suppress
 _LOW_PRIORITY = 5
 _LOWEST_PRIORITY = 19
 _REST_FACTOR = 15  # While the server replies without a pause
+_LOOK_SECONDS = 0.5  # A long rest ends soon after the server has become idle.
+_LEAST_SECONDS = 0.001
 
 
 def lower_priority(to_the_lowest: bool) -> None:
@@ -24,16 +26,24 @@ class Rests:
     def __init__(self, replying_seconds: Callable[[], float]) -> None:
         """`replying_seconds` gives the sum of the times of all the server's replies."""
         self._replying_seconds = replying_seconds
-        self._start_again()
+        self._replying = replying_seconds()
+        self._asked = time.perf_counter()
+        self._work_done = time.process_time()
 
     def take(self) -> None:
-        """Rests for the work since the last call, in step with how busy the server was meanwhile."""
-        replying = self._replying_seconds() - self._replying_at_start
-        busy_share = min(1.0, replying / (time.perf_counter() - self._started))
-        time.sleep(_REST_FACTOR * busy_share * (time.process_time() - self._work_at_start))
-        self._start_again()
+        """Rests for the work since the last call, in step with how busy the server is meanwhile."""
+        longest = _REST_FACTOR * (time.process_time() - self._work_done)
+        rested = 0.0
+        while (rest := min(longest * self._busy_share() - rested, _LOOK_SECONDS)) > _LEAST_SECONDS:
+            time.sleep(rest)
+            rested += rest
+        self._work_done = time.process_time()
 
-    def _start_again(self) -> None:
-        self._started = time.perf_counter()
-        self._replying_at_start = self._replying_seconds()
-        self._work_at_start = time.process_time()
+    def _busy_share(self) -> float:
+        """Since the last call."""
+        replying = self._replying_seconds()
+        now = time.perf_counter()
+        share = (replying - self._replying) / (now - self._asked)
+        self._replying = replying
+        self._asked = now
+        return min(1.0, share)

@@ -44,6 +44,7 @@ class Server(Struct):
     is_live: bool
     is_demo: bool
     rules: dict[str, str]
+    tables: str  # It changes when --items and --users are read again.
     models: list[ServedModel]
     experiments: list[dict[str, Any]]
     can_read_experiments: bool
@@ -64,6 +65,7 @@ def server(call: Call) -> Struct:
         is_live=call.live is not None,
         is_demo=settings.is_demo,
         rules=settings.rules,
+        tables=str(call.registry.tables_written),
         models=models,
         experiments=[experiment.model_dump() for experiment, _ in call.experiments.served()],
         can_read_experiments=call.experiments.can_be_read,

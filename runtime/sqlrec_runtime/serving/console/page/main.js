@@ -56,7 +56,7 @@ function showScreen({ movesFocus = false } = {}) {
   shown.update(address.params, server);
 }
 
-function followServer() {
+function followServer({ movesFocus = false } = {}) {
   following.abort();
   following = new AbortController();
   shell.main.replaceChildren(waiting());
@@ -74,7 +74,7 @@ function followServer() {
       clearTimeout(alarm);
     }
     shell.showServer(server);
-    showScreen();
+    showScreen({ movesFocus });
     return SERVER_PAUSE_MS;
   });
 }
@@ -88,7 +88,8 @@ onTokenNeeded((wasRefused) => {
   following.abort();
   closeScreen();
   server = null;
-  const form = signInForm(wasRefused, followServer);
+  shell.showNoServer();
+  const form = signInForm(wasRefused, () => followServer({ movesFocus: true }));
   shell.main.replaceChildren(form);
   form.querySelector("input").focus();
 });

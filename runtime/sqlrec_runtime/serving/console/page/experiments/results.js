@@ -25,11 +25,18 @@ export function resultsOf(experiment, results, askedMetric) {
     treated.find(({ metric }) => metric === askedMetric) ??
     treated.find(({ metric }) => experiment.kinds[metric] === "goal") ??
     treated[0];
+  const end = format.dateOf(results.looks.at(-1).time);
+  const asOf = experiment.stopped === null && `As of ${format.clockWithSeconds(end)}.`;
   const notesOf = (isWarning) => notes.filter((note) => note.is_warning === isWarning);
   const name = /^[a-z_]\w*$/.test(experiment.name) ? experiment.name : `"${experiment.name}"`;
   return [
     treated.length > 1 && metricLinks(treated, chosen),
-    verdictOf(experiment, chosen, controlOf(chosen)),
+    html(
+      "div",
+      {},
+      verdictOf(experiment, chosen, controlOf(chosen)),
+      html("p", { class: "as-of" }, asOf),
+    ),
     notesOf(true).map(({ text }) => notice("warning", text)),
     armsOf(experiment, rows),
     overTime(experiment, results, chosen.metric),

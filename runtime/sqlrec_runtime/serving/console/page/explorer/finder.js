@@ -16,16 +16,19 @@ const MOST_ITEMS = 20; // That the server gives
  */
 function finder(bench, { label, placeholder, route, draw, onEnter = null }) {
   const matches = new Panel(bench.lifetime);
-  const attributes = { type: "search", placeholder, autocomplete: "off", spellcheck: "false" };
+  const attributes = { type: "search", autocomplete: "off", spellcheck: "false" };
   const input = html("input", { ...attributes, oninput: search });
   let drawnFor = null;
   let enteredFor = null;
 
   function search() {
     const text = input.value.trim();
-    drawnFor = null;
-    if (!text) return matches.clear();
-    matches.load(input.value, {
+    input.placeholder = placeholder();
+    if (!text) {
+      drawnFor = null;
+      return matches.clear();
+    }
+    matches.load([text, bench.model, bench.abilities], {
       delayMs: TYPING_MS,
       ask: (signal) => askModel(bench.model, route, { text }, signal),
       draw(reply) {
@@ -37,7 +40,7 @@ function finder(bench, { label, placeholder, route, draw, onEnter = null }) {
   }
 
   function followEnter() {
-    if (enteredFor !== drawnFor) return;
+    if (enteredFor === null || enteredFor !== drawnFor || matches.element.ariaBusy) return;
     enteredFor = null;
     matches.element.querySelector("button")?.focus();
   }
@@ -57,6 +60,7 @@ function finder(bench, { label, placeholder, route, draw, onEnter = null }) {
     followEnter();
   }
 
+  bench.finders.push(search);
   return html("form", { class: "finder", onsubmit: submit }, field(label, input), matches.element);
 }
 
@@ -73,7 +77,12 @@ export function itemFinder(label, bench, actionsOf) {
     ];
   }
 
-  return finder(bench, { label, placeholder: "A title, an id or a value", route: "items", draw });
+  return finder(bench, {
+    label,
+    placeholder: () => "A title, an id or a value",
+    route: "items",
+    draw,
+  });
 }
 
 /** Enter takes the id as it is typed, since the live store may know a user whom the version does not. */
@@ -99,6 +108,6 @@ export function userFinder(bench, choose) {
     return html("ul", { class: "users", "aria-label": "Matching users" }, users.map(line));
   }
 
-  const placeholder = bench.abilities.user_columns.join(", ");
+  const placeholder = () => bench.abilities.user_columns.join(", ");
   return finder(bench, { label: "Find a user", placeholder, route: "users", draw, onEnter });
 }

@@ -57,7 +57,8 @@ export function visitorColumn(bench) {
       const text = "A guest has no history. Add events below or from the list, and see it change.";
       history.draw(null, () => html("p", { class: "muted" }, text));
     } else {
-      history.load([model, served?.names, state.user], historyQuestion(bench, state.user));
+      const facts = [model, served?.names, abilities.user_columns, state.user];
+      history.load(facts, historyQuestion(bench, state.user));
     }
     if (!state.added.length && !state.isAlone) return added.clear();
     const keys = state.added.map(({ key }) => key);

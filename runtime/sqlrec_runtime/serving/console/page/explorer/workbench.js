@@ -19,6 +19,7 @@ export function openWorkbench(name, abilities, screenLifetime) {
     lifetime: AbortSignal.any([screenLifetime, closing.signal]),
     showLists,
     noteNewEvents,
+    finders: [],
   };
   const visitor = visitorColumn(bench);
   const options = optionsForm(bench);
@@ -52,7 +53,7 @@ export function openWorkbench(name, abilities, screenLifetime) {
     const isTyping = options.element.querySelector("input[name]:focus") !== null;
     const ranker = server.models.find((each) => each.name === params.get("then")?.split("@")[0]);
     const names = [served?.names, ranker?.names];
-    lists.load([params.toString(), models, names, server.rules, changesOfHistory], {
+    lists.load([params.toString(), models, names, server.rules, server.tables, changesOfHistory], {
       ...listsQuestion(models, params, showLists),
       delayMs: isTyping ? TYPING_MS : 0,
     });
@@ -62,6 +63,7 @@ export function openWorkbench(name, abilities, screenLifetime) {
     bench.model = newFacts.models[0];
     bench.abilities = newFacts.abilities ?? bench.abilities;
     facts = { ...newFacts, abilities: bench.abilities };
+    for (const searchAgain of bench.finders) searchAgain();
     visitor.update(facts);
     options.update(facts);
     refillIfChanged(rules, facts.server.rules, () => rulesInForce(facts.server.rules));

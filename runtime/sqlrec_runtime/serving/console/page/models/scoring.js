@@ -1,7 +1,7 @@
 // A form that scores one row with one version. The score follows each change of a field.
 
 import { change, currentAddress, onAddressChange } from "../core/address.js";
-import { askModel } from "../core/api.js";
+import { askModel, refusal } from "../core/api.js";
 import { html } from "../core/dom.js";
 import { parseTyped } from "../core/json.js";
 import { button, field } from "../parts/controls.js";
@@ -24,11 +24,15 @@ const TYPES = {
 let listCount = 0;
 
 /** An empty field is NULL. Text that is no number is sent as it is, and the server names the fault. */
-function valueOfField({ name, type }, text) {
+function valueOfField({ name, type, control }) {
+  // A browser gives an impossible or unfinished date as an empty text.
+  if (control.validity.badInput) throw refusal(`${name} is unfinished, or is no real date.`);
+  const text = control.value;
   if (text.trim() === "") return null;
   if (type === "boolean") return text === "true";
   if (type === "json") return parseTyped(text, `${name} is not JSON. Write it like ["a", "b"].`);
   const number = Number(text);
+  if (type === "integer" && number % 1) throw refusal(`${name} takes a whole number.`);
   const isExact = Number.isFinite(number) && Math.abs(number) <= Number.MAX_SAFE_INTEGER;
   return (type === "integer" || type === "number") && isExact ? number : text;
 }
@@ -65,9 +69,8 @@ export function scoringBox({ model, version, fields }, lifetime) {
   const entries = fields.map((each) => ({ ...each, ...controlOf(each) }));
 
   function score(delayMs) {
-    const row = () =>
-      entries.map((entry) => [entry.name, valueOfField(entry, entry.control.value)]);
-    const texts = entries.map(({ control }) => control.value);
+    const row = () => entries.map((entry) => [entry.name, valueOfField(entry)]);
+    const texts = entries.map(({ control }) => [control.value, control.validity.badInput]);
     result.load(texts, {
       delayMs,
       ask: async (signal) =>
@@ -86,11 +89,15 @@ export function scoringBox({ model, version, fields }, lifetime) {
   }
 
   function noteChange({ target }) {
-    change({ [paramOf(target)]: `:${target.value}` }, { replace: true });
+    // The version is named too, so that an alias that moves does not take the form away.
+    const values = { model, version: version.number, [paramOf(target)]: `:${target.value}` };
+    change(values, { replace: true });
   }
 
   function reset() {
+    for (const { control, example } of entries) control.value = example;
     change(Object.fromEntries(entries.map((entry) => [paramOf(entry), null])), { replace: true });
+    fillIn();
   }
 
   fillIn();
@@ -99,7 +106,11 @@ export function scoringBox({ model, version, fields }, lifetime) {
     field(name, control, TYPES[type].hint),
     list,
   ]);
-  const form = html("div", { class: "fields scrolls", oninput: noteChange }, shown);
+  const form = html(
+    "div",
+    { class: "fields scrolls", oninput: noteChange, onkeyup: fillIn },
+    shown,
+  );
   const tools = button("Fill in the example", reset, { class: "small" });
   const about = "It starts with typical values from the training";
   const live = html("div", { "aria-live": "polite" }, result.element);

@@ -25,17 +25,24 @@ function open(lifetime) {
       return;
     }
     const served = server.models.find((model) => model.name === name);
-    const chosen = Number(params.get("version") ?? usualNameOf(served)?.version.number);
+    if (served === undefined) {
+      versions.draw(name, () => notice("bad", `There is no model ${name} on this server.`));
+      return details.clear();
+    }
+    const tag = params.get("version");
+    const named =
+      tag === null ? usualNameOf(served) : served.names.find(({ alias }) => alias === tag);
+    const chosen = named?.version.number ?? Number(tag);
     const metric = params.get("metric");
-    versions.load([name, served?.names, served?.versions], {
+    versions.load([name, served.names, served.versions], {
       ask: (signal) => askModel(name, "versions", {}, signal),
       draw: (reply) => versionsOf(reply, chosen, metric),
       view: [chosen, metric],
     });
-    if (served === undefined || Number.isNaN(chosen)) return details.clear();
+    if (tag === null && named === undefined) return details.clear();
     if (!served.versions.includes(chosen)) {
       const isHeld = served.names.some(({ version }) => version.number === chosen);
-      const text = `The store has no ${name}@${chosen}.${isHeld ? " This server still answers with it." : ""}`;
+      const text = `The store has no ${name}@${tag ?? chosen}.${isHeld ? " This server still answers with it." : ""}`;
       return details.draw(text, () => notice("warning", text));
     }
     details.load([name, chosen], {

@@ -44,6 +44,9 @@ export function buildShell(screens) {
       ]);
       refillIfChanged(banners, null, () => []);
     },
+    showNoServer() {
+      for (const part of [status, banners]) refillIfChanged(part, "nothing", () => []);
+    },
     showFault({ message }) {
       refillIfChanged(status, null, () => badge("No answer", "bad dotted"));
       refillIfChanged(banners, message, () =>
