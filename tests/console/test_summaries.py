@@ -8,13 +8,14 @@ from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
+import duckdb
 import numpy as np
 import pytest
 
 import database_servers
 from console_shop import experiments_until, fill, flags_of
 from http_server import serving
-from sqlrec_runtime.live.schema import EVENTS, LISTS
+from sqlrec_runtime.live.schema import EVENTS, LISTS, EventRow
 from sqlrec_runtime.live.store import LiveStore
 from sqlrec_runtime.serving import recent_replies
 from sqlrec_runtime.serving.metrics import Replied
@@ -87,6 +88,18 @@ def test_the_copy_follows_new_removed_and_erased_rows(store, shop, tmp_path, mon
     assert results(looks) == results(Looks(copy)) != earlier
     next(places.folder.glob("*lists-900.parquet")).unlink()  # As a cleaner of old files would
     check("month")
+
+
+def test_ids_that_look_alike_stay_apart_in_the_copy(tmp_path):
+    ids = [f"cust{a:04}-ord{b:04}" for a in range(100) for b in range(100)]
+    store = LiveStore(str(tmp_path / "live.sqlite"))
+    store.add_events([EventRow(each, "1", None, 1, 1, None, None, each, 0, 1) for each in ids])
+    copy = live_copy.LiveCopy(store, tmp_path / "copy")
+    list(copy.update(0))
+    with duckdb.connect() as database:
+        rows = copy.rows(database, EVENTS, 0)
+        counts = rows.aggregate("count(DISTINCT user_id), count(DISTINCT request_id)").fetchone()
+    assert counts == (len(ids), len(ids))
 
 
 def summary_of(server, route, body):

@@ -183,8 +183,9 @@ class LiveCopy:
     def _converted(
         self, database: duckdb.DuckDBPyConnection, table: str, rows: pa.Table
     ) -> duckdb.DuckDBPyRelation:
+        # DuckDB's own hash() often gives one number for two ids such as cust0001-ord0002.
         hashed = [
-            f"CASE WHEN {name} IS NOT NULL THEN hash('{self._salt}' || {name}) END AS {name}"
+            f"md5_number_lower('{self._salt}' || {name}) AS {name}"
             for name in ("user_id", "request_id")
         ]
         replaced = filter(None, [*hashed, _TABLES[table].converted])
