@@ -98,8 +98,8 @@ def test_ids_that_look_alike_stay_apart_in_the_copy(tmp_path):
     list(copy.update(0))
     with duckdb.connect() as database:
         rows = copy.rows(database, EVENTS, 0)
-        counts = rows.aggregate("count(DISTINCT user_id), count(DISTINCT request_id)").fetchone()
-    assert counts == (len(ids), len(ids))
+        counts = rows.aggregate("count(DISTINCT user_id), count(DISTINCT request_id)").fetchall()
+    assert counts == [(len(ids), len(ids))]
 
 
 def summary_of(server, route, body):
