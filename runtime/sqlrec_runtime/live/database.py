@@ -62,11 +62,9 @@ class LiveDatabase(ABC, Generic[Connection]):
         """SELECT columns FROM source, in any order, for a request that waits for it."""
         return self.rows(f"SELECT {', '.join(columns)} FROM {source}", parameters, LIST_SECONDS)
 
-    def columns(
-        self, names: Sequence[str], source: str, parameters: Parameters
-    ) -> Sequence[Sequence[Any]]:
+    def columns(self, names: Sequence[str], source: str) -> Sequence[Sequence[Any]]:
         """SELECT names FROM source, in any order, with a sequence for each column. It is for many rows."""
-        rows = self.rows(f"SELECT {', '.join(names)} FROM {source}", parameters)
+        rows = self.rows(f"SELECT {', '.join(names)} FROM {source}")
         return list(zip(*rows, strict=True)) or [() for _ in names]
 
     @abstractmethod

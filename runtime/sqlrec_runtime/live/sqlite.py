@@ -57,13 +57,11 @@ class SqliteDatabase(LiveDatabase[_Connection]):
         rows: list[Row] = msgspec.json.decode(self.rows(sql, parameters)[0][0])
         return rows
 
-    def columns(
-        self, names: Sequence[str], source: str, parameters: Parameters
-    ) -> Sequence[Sequence[Any]]:
+    def columns(self, names: Sequence[str], source: str) -> Sequence[Sequence[Any]]:
         # Each comes as one value, in half the driver's time. SQLite's JSON would round a float.
         exact = (_EXACT_VALUE if name == "value" else name for name in names)
         arrays = ", ".join(f"json_group_array({each})" for each in exact)
-        (texts,) = self.rows(f"SELECT {arrays} FROM {source}", parameters)
+        (texts,) = self.rows(f"SELECT {arrays} FROM {source}")
         return [msgspec.json.decode(text) for text in texts]
 
     def change(self, sql: str, parameters: Parameters = (), seconds: float = USUAL_SECONDS) -> int:

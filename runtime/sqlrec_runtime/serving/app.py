@@ -95,7 +95,7 @@ class _Server:
         self._hub = hub
         self._live = live
         # Events have a queue of their own, so that lists pass them while the live store hangs.
-        # So has the console, which then takes no list's place.
+        # The console has its own too, so that it never takes a list's place.
         self._open_requests = {"events": 0, CONSOLE: 0, "others": 0}
         self._lanes = Lanes()
         self._threads = ThreadPoolExecutor(settings.max_queue * len(self._open_requests))

@@ -22,7 +22,7 @@ from sqlrec_runtime.serving.settings import ServeSettings
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.models.list_checks import event_columns
 from sqlrec_runtime.store.references import ModelRef
-from sqlrec_runtime.store.store import MissingModelError
+from sqlrec_runtime.store.store import MissingModelError, ModelStore
 
 _SHOWN_VERSIONS = 100
 
@@ -52,7 +52,7 @@ class Call:
 
     def model(self, name: str | None = None) -> LoadedModel:
         name = self.model_name if name is None else name
-        with only_named(name):
+        with hiding_the_store(name):
             ref = self.registry.reference(name)
             if model := self.registry.held(ref):
                 return model
@@ -84,7 +84,7 @@ def all_models(call: Call) -> Struct:
 
 
 def one_model(call: Call) -> Struct:
-    with only_named(call.model_name), call.turn.aside():
+    with hiding_the_store(call.model_name), call.turn.aside():
         ref = call.registry.reference(call.model_name)
         summary, metadata = _summary(call.registry, ref)
         versions = _versions(call.registry, ref, summary.aliases)
@@ -115,24 +115,34 @@ def _summary(registry: Registry, ref: ModelRef) -> tuple[schemas.ModelSummary, M
 
 def _versions(registry: Registry, ref: ModelRef, aliases: dict[str, int]) -> list[schemas.Version]:
     store = registry.store(ref)
-    numbers = {*store.versions(ref.name)[-_SHOWN_VERSIONS:], *aliases.values()}
-    versions = []
-    for number in sorted(numbers, reverse=True):
+    shown = shown_versions(store, ref.name, store.versions(ref.name), aliases)
+    return [
+        schemas.Version(
+            version=number,
+            type=metadata.type,
+            created=metadata.created,
+            aliases=sorted(alias for alias, target in aliases.items() if target == number),
+            metrics=metadata.metrics,
+        )
+        for number, metadata in shown.items()
+        if metadata is not None
+    ]
+
+
+def shown_versions(
+    store: ModelStore, name: str, numbers: list[int], aliases: dict[str, int]
+) -> dict[int, ModelMetadata | None]:
+    """The latest of `numbers` and all with an alias, newest first. One that cannot be read is None."""
+    shown = sorted({*numbers[-_SHOWN_VERSIONS:], *aliases.values()}, reverse=True)
+    versions: dict[int, ModelMetadata | None] = dict.fromkeys(shown)
+    for number in shown:
         with suppress(Error):
-            metadata = store.open_version(ref.name, number).metadata
-            version = schemas.Version(
-                version=number,
-                type=metadata.type,
-                created=metadata.created,
-                aliases=sorted(alias for alias, target in aliases.items() if target == number),
-                metrics=metadata.metrics,
-            )
-            versions.append(version)
+            versions[number] = store.open_version(name, number).metadata
     return versions
 
 
 @contextmanager
-def only_named(name: str) -> Iterator[None]:
+def hiding_the_store(name: str) -> Iterator[None]:
     """The store's own message would tell a client where it is, and what else it holds."""
     try:
         yield

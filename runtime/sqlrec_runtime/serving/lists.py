@@ -22,7 +22,7 @@ from sqlrec_runtime.serving.replies import json_value
 from sqlrec_runtime.serving.rows import count_values, with_columns
 from sqlrec_runtime.spec.events import Notice
 
-_FOUND_ITEMS = 20
+FOUND_ITEMS = 20
 
 
 def recommend(call: Call) -> Struct:
@@ -75,7 +75,7 @@ def side_of_similar(call: Call, body: schemas.SimilarRequest) -> Side:
 def find_items(call: Call) -> Struct:
     model = call.model()
     with hiding_stored_values(model, None):
-        items = _items_of(model, model.search(call.search_text, _FOUND_ITEMS))
+        items = _items_of(model, model.search(call.search_text, FOUND_ITEMS))
     return schemas.Items(items=items, model=model.metadata.name, version=model.metadata.version)
 
 

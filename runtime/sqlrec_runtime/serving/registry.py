@@ -82,7 +82,7 @@ class Registry:
 
     @property
     def tables_written(self) -> list[int]:
-        """When the tables of items and users were, in nanoseconds."""
+        """When each table of items or users was written, in nanoseconds since 1970."""
         return self._stamps
 
     def followed(self) -> list[ModelRef]:

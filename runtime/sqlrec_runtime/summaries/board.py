@@ -16,7 +16,7 @@ from sqlrec_runtime.summaries.questions import Places, Question, Update
 
 _MAX_KEPT = 100
 _MAX_IN_PROGRESS = 12
-# A summary is made again when it is asked for, and has rested for some times as long as it took.
+# A summary is made again only on request, and after a pause this many times as long as it took.
 _REST_FACTOR = 4
 _LEAST_REST_SECONDS = 2.0
 _MOST_REST_SECONDS = 60.0

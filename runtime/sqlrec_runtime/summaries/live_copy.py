@@ -173,7 +173,7 @@ class LiveCopy:
 
     def _copy(self, block: _Block) -> None:
         schema = pa.schema(_TABLES[block.table].columns)
-        rows = pa.table(self.store.database.columns(schema.names, block.source, ()), schema)
+        rows = pa.table(self.store.database.columns(schema.names, block.source), schema)
         self._converted(self._converter, block.table, rows).write_parquet(str(block.file))
         if block.table == LISTS:
             lists = self._converter.read_parquet(str(block.file))

@@ -19,8 +19,6 @@ from sqlrec_runtime.serving.handlers import Call
 from sqlrec_runtime.serving.loaded import LoadedModel
 from sqlrec_runtime.spec.models.list_checks import check_reasons
 
-_FOUND_ITEMS = 20
-
 
 class Abilities(Struct):
     """What the explorer may ask of a version."""
@@ -95,7 +93,8 @@ def similar(call: Call) -> Struct:
 def find_items(call: Call) -> Struct:
     model = call.model()
     with lists.hiding_stored_values(model, None):
-        keys = [id_text(entry["item"]) for entry in model.search(call.body.text, _FOUND_ITEMS)]
+        matches = model.search(call.body.text, lists.FOUND_ITEMS)
+        keys = [id_text(entry["item"]) for entry in matches]
         return Cards(list(cards_of(model.items, keys, call.settings.image_column).values()))
 
 

@@ -30,7 +30,7 @@ class Field(Struct):
 
 
 def fields_of(stored: StoredModel) -> list[Field]:
-    """None at all if it cannot score a row, since it would need the user's events."""
+    """There are none for a model that needs its users' events to score a row, and keeps none."""
     samples = _samples_of(stored)
     if not all(map(len, samples.values())):
         return []
@@ -44,7 +44,7 @@ def fields_of(stored: StoredModel) -> list[Field]:
 
 
 def _samples_of(stored: StoredModel) -> dict[str, pa.ChunkedArray]:
-    """Some values of each column. No row of them is a real one."""
+    """Some values of each column: the training's typical ones, or the first users' and items'."""
     if stored.files("background.arrow"):
         tables = [load_background(stored)]
     else:

@@ -1,6 +1,5 @@
 """A model's versions, and all that one of them says about itself. No version stays loaded for this."""
 
-from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -8,16 +7,14 @@ from msgspec import Struct
 
 from sqlrec_runtime.catalog.loading import load_list_model
 from sqlrec_runtime.catalog.models import find_model
-from sqlrec_runtime.errors import Error, redact
+from sqlrec_runtime.errors import redact
 from sqlrec_runtime.recommending.models import HistoryModel
 from sqlrec_runtime.serving.console.row_form import Field, fields_of
-from sqlrec_runtime.serving.handlers import Call, only_named
+from sqlrec_runtime.serving.handlers import Call, hiding_the_store, shown_versions
 from sqlrec_runtime.serving.registry import Registry
 from sqlrec_runtime.spec.metadata import Baselines, ModelMetadata
 from sqlrec_runtime.spec.options.search import TRIALS_FILE
 from sqlrec_runtime.store.store import StoredModel
-
-_SHOWN_VERSIONS = 100
 
 
 class Version(Struct):
@@ -68,22 +65,19 @@ def version_of(metadata: ModelMetadata) -> Version:
 
 
 def versions(call: Call) -> Struct:
-    with only_named(call.model_name), call.turn.aside():
+    with hiding_the_store(call.model_name), call.turn.aside():
         ref = call.registry.reference(call.model_name)
         store = call.registry.store(ref)
         numbers = store.versions(ref.name)
         aliases = store.aliases(ref.name).current()
-        shown = sorted({*numbers[-_SHOWN_VERSIONS:], *aliases.values()}, reverse=True)
-        readable = {}
-        for number in shown:
-            with suppress(Error):
-                readable[number] = version_of(store.open_version(ref.name, number).metadata)
-    unreadable = [number for number in shown if number not in readable]
-    return Versions(list(readable.values()), aliases, unreadable, len(numbers))
+        shown = shown_versions(store, ref.name, numbers, aliases)
+    readable = [version_of(metadata) for metadata in shown.values() if metadata is not None]
+    unreadable = [number for number, metadata in shown.items() if metadata is None]
+    return Versions(readable, aliases, unreadable, len(numbers))
 
 
 def details(call: Call) -> Struct:
-    with only_named(call.model_name), call.turn.aside():
+    with hiding_the_store(call.model_name), call.turn.aside():
         ref = call.registry.reference(call.model_name)
         stored = call.registry.safe_to_map(call.registry.store(ref).open(ref))
         stored.require_trust(call.settings.trust_code)

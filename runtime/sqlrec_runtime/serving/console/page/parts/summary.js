@@ -6,12 +6,13 @@ import { failure, notice, waiting } from "./messages.js";
 const FOLLOW_MS = 4000;
 const WATCH_MS = 400;
 
-/** A question for `Panel.load`. `isWhole` says whether more of this summary is still to come. */
+/** A question for `Panel.load`. `isWhole` is false while more of a summary is to come. */
 export function summaryQuestion(route, body, draw, isWhole = () => true) {
   let isAwaited = true;
   return {
     async ask(signal) {
       const { summary, progress, error } = (await ask(route, body, signal)).answer;
+      // After a long pause, one quick look fetches the summary that this request has set off.
       isAwaited = progress !== null && (summary === null || !isWhole(summary) || !isAwaited);
       return { summary, error, progress: summary === null ? progress : null };
     },
