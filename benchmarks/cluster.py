@@ -13,7 +13,7 @@ from make_clicks import CARDINALITY, query
 from measuring import anonymous_kib, machine
 from sqlrec.session import Session
 from sqlrec.settings import Settings
-from sqlrec_runtime.spec.events import Event, Progress
+from sqlrec_runtime.spec.events import Progress, Update
 
 STEPS = 120
 TRAIN = r"""FROM clicks TO TRAIN DeepFM WITH model.hidden_units = [400, 400, 400],
@@ -31,7 +31,7 @@ class Watcher:
         self.traffic: list[tuple[int, int]] = []
         self.peaks: dict[str, int] = {}
 
-    def __call__(self, event: Event) -> None:
+    def __call__(self, event: Update) -> None:
         for status in self._home.glob("jobs/.scratch/*/cluster.json"):
             processes = json.loads(status.read_text())["processes"]
             for task, pid in processes.items():

@@ -9,7 +9,7 @@ from pathlib import Path
 import sqlrec
 from make_clicks import CARDINALITY, query
 from measuring import anonymous_kib, family, machine
-from sqlrec_runtime.spec.events import Event, Notice
+from sqlrec_runtime.spec.events import Notice, Update
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import open_store
 
@@ -71,7 +71,7 @@ def slice_costs(folder: Path) -> None:
 def drift(folder: Path) -> None:
     memory: list[float] = []
 
-    def note(event: Event) -> None:
+    def note(event: Update) -> None:
         if isinstance(event, Notice) and event.text.startswith("Slice"):
             memory.append(sum(map(anonymous_kib, family(os.getpid())[1:])) / 1024)
 

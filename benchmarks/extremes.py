@@ -19,7 +19,7 @@ from make_clicks import query
 from measuring import SQLREC, machine, measured, output_of
 from sqlrec.launch.worker import GLIBC_TUNABLES
 from sqlrec_runtime.features.encoded import Tally
-from sqlrec_runtime.spec.events import Event, Progress
+from sqlrec_runtime.spec.events import Progress, Update
 from training import PEERS
 
 COLUMNS, BOUNDARIES, DIM, BATCH = 1000, 100, 8, 256
@@ -55,7 +55,7 @@ def wide(folder: Path, deepctr: Path | None) -> None:
     columns = {f"x{index}": pa.array(each) for index, each in enumerate(values)}
     started, first_steps = time.time(), []
 
-    def note(event: Event) -> None:
+    def note(event: Update) -> None:
         if isinstance(event, Progress) and event.step:
             first_steps.append(time.time() - started)
 

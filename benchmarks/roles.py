@@ -16,7 +16,7 @@ from make_clicks import CARDINALITY, query
 from measuring import machine
 from sqlrec.session import Session
 from sqlrec.settings import Settings
-from sqlrec_runtime.spec.events import Event, Progress, Started
+from sqlrec_runtime.spec.events import Progress, Started, Update
 
 WARM, CHECKPOINT = 40, 130  # The steps between these are measured.
 TRAIN = rf"""FROM clicks TO TRAIN DeepFM WITH model.hidden_units = [400, 400, 400],
@@ -44,7 +44,7 @@ class Watcher:
         self._steps: dict[int, dict[str, float]] = {}  # Every task's
         self._staged = self._encoded = 0
 
-    def __call__(self, event: Event) -> None:
+    def __call__(self, event: Update) -> None:
         for status in self._home.glob("jobs/.scratch/*/cluster.json"):
             pids = json.loads(status.read_text())["processes"]
             if isinstance(event, Started):

@@ -21,7 +21,7 @@ from make_clicks import CARDINALITY, query
 from measuring import SQLREC, machine, measured, output_of
 from sqlrec.launch.worker import GLIBC_TUNABLES
 from sqlrec_runtime.families.network.models import backend
-from sqlrec_runtime.spec.events import Event, Progress
+from sqlrec_runtime.spec.events import Progress, Update
 
 PEERS = Path(__file__).parent.absolute() / "peers"
 BATCH = 2048
@@ -82,7 +82,7 @@ def our_rate(workload: Workload, folder: Path, precision: str) -> float:
     """Over the later steps of a whole epoch's statement, as for the peers."""
     marks = []
 
-    def note(event: Event) -> None:
+    def note(event: Update) -> None:
         if isinstance(event, Progress) and event.step and event.step >= workload.steps // 4:
             marks.append((event.done, time.time()))
             if event.step >= workload.steps:

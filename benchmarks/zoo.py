@@ -12,7 +12,7 @@ import numpy as np
 import sqlrec
 from measuring import SQLREC, machine, measured
 from sqlrec_runtime.families.network.models import backend
-from sqlrec_runtime.spec.events import Event, Progress
+from sqlrec_runtime.spec.events import Progress, Update
 
 MODELS = "LR FM WideDeep DeepFM DCNv2 xDeepFM AutoInt FinalMLP DLRM DIN MMoE xgboost.gbtree".split()  # noqa: SIM905
 TABLES = """
@@ -33,7 +33,7 @@ TOP_10 = (
 def accuracy(folder: Path) -> None:
     rates = []
 
-    def note(event: Event) -> None:
+    def note(event: Update) -> None:
         if isinstance(event, Progress) and event.phase == "Training":
             rates.append(event.rows_per_second)
 

@@ -29,7 +29,7 @@ from sqlrec.settings import Settings
 from sqlrec.statements.verb import DirectVerb, ProgramVerb, Verb
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.scratch import scratch_folder
-from sqlrec_runtime.spec.events import Event, Listener, Notice
+from sqlrec_runtime.spec.events import Listener, Notice, Update
 
 if TYPE_CHECKING:
     from sqlrec.statements.context import Context
@@ -144,7 +144,8 @@ class Session:
                 raise Error(
                     f"{program} exists, and may hold edits. Remove it, or compile elsewhere."
                 )
-        context, programs = replace(self._context(None), compiling=True, resumable=True), []
+        context = replace(self._context(None), compiling=True, resumable=True)
+        programs = []
         if self.settings.stage is not None:
             self._emit(Notice("A compiled program has its rows beside it, and not in the stage."))
         if not isinstance(self.database, Transactional):
@@ -267,10 +268,10 @@ class Session:
             self.settings.jobs,
         )
 
-    def _emit(self, event: Event) -> None:
+    def _emit(self, event: Update) -> None:
         self.listener(event)
 
-    def _emit_notices(self, event: Event) -> None:
+    def _emit_notices(self, event: Update) -> None:
         if isinstance(event, Notice):
             self.listener(event)
 
@@ -318,6 +319,6 @@ def _located(statement: syntax.Statement) -> Iterator[None]:
         raise Error(f"Cannot read or write a file: {error}") from None
 
 
-def _print_notice(event: Event) -> None:
+def _print_notice(event: Update) -> None:
     if isinstance(event, Notice):
         print(("Warning: " if event.warning else "") + event.text, file=sys.stderr)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from sqlrec_runtime.spec.events import Event, Finished, Listener, Notice, Progress, Started
+from sqlrec_runtime.spec.events import Finished, Listener, Notice, Progress, Started, Update
 
 _PROGRESS_SECONDS = 0.1
 _listener: Listener | None = None
@@ -14,7 +14,8 @@ _listener: Listener | None = None
 @contextmanager
 def listening(listener: Listener) -> Iterator[None]:
     global _listener
-    previous, _listener = _listener, listener
+    previous = _listener
+    _listener = listener
     try:
         yield
     finally:
@@ -22,11 +23,11 @@ def listening(listener: Listener) -> Iterator[None]:
 
 
 @contextmanager
-def filtering(shown: Callable[[Event], Event | None]) -> Iterator[None]:
+def filtering(shown: Callable[[Update], Update | None]) -> Iterator[None]:
     """Within the block, only what `shown` makes of an event goes on."""
     outer = _print if _listener is None else _listener
 
-    def listener(event: Event) -> None:
+    def listener(event: Update) -> None:
         if (changed := shown(event)) is not None:
             outer(changed)
 
@@ -38,7 +39,7 @@ def has_listener() -> bool:
     return _listener is not None
 
 
-def emit(event: Event) -> None:
+def emit(event: Update) -> None:
     (_print if _listener is None else _listener)(event)
 
 
@@ -47,7 +48,7 @@ def tell_budget(seconds: float) -> None:
     emit(Notice(f"This may take up to {seconds:,.0f} s. train.seconds sets another limit."))
 
 
-def _print(event: Event) -> None:
+def _print(event: Update) -> None:
     if isinstance(event, Notice):
         print(("Warning: " if event.warning else "") + event.text, file=sys.stderr)
     elif isinstance(event, Started):
@@ -74,13 +75,17 @@ class Meter:
 
     def advance(self, rows: int, loss: float | None = None, step: int | None = None) -> None:
         self._done += rows
-        now, done, epoch = time.monotonic(), self._done, None
+        now = time.monotonic()
+        done = self._done
+        epoch = None
         if step is not None and not self._reported:  # The first step also compiles.
-            self._started, self._done_at_start = now, done
+            self._started = now
+            self._done_at_start = done
         if now - self._reported < _PROGRESS_SECONDS and done != self._total:
             return
         self._reported = now
         rate = (done - self._done_at_start) / max(now - self._started, 1e-9)
         if self._repeats:
-            epoch, done = (done - 1) // self._total + 1, (done - 1) % self._total + 1
+            epoch = (done - 1) // self._total + 1
+            done = (done - 1) % self._total + 1
         emit(Progress(self._phase, done, self._total, rate, loss, step, epoch))

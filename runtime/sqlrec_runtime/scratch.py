@@ -21,12 +21,16 @@ _QUOTED_PATH = re.compile(r"""(?<=\s)["']([^"']*/[^"']*)["']""")
 @contextmanager
 def scratch_folder(jobs: Path | None = None) -> Iterator[Path]:
     """A folder for the block: under `jobs` if that can be written, or else a temporary one."""
-    parent, prefix, setting = Path(tempfile.gettempdir()), "sqlrec-scratch-", "TMPDIR"
+    parent = Path(tempfile.gettempdir())
+    prefix = "sqlrec-scratch-"
+    setting = "TMPDIR"
     if jobs is not None:
         with suppress(OSError):
             (jobs / ".scratch").mkdir(parents=True, exist_ok=True)
             if os.access(jobs / ".scratch", os.W_OK):
-                parent, prefix, setting = jobs / ".scratch", "", "SQLREC_HOME"
+                parent = jobs / ".scratch"
+                prefix = ""
+                setting = "SQLREC_HOME"
     try:
         with held_folder(parent, prefix) as folder:
             yield folder

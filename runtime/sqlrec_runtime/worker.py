@@ -62,7 +62,7 @@ def warm_up(model: str = "DeepFM") -> None:
 
 
 def _run(request: dict[str, Any], pipe: TextIO) -> None:
-    def send(event: events.Event) -> None:
+    def send(event: events.Update) -> None:
         pipe.write(events.to_json(event) + "\n")
 
     os.environ["SQLREC_JOB_ID"] = request["job"]

@@ -41,7 +41,8 @@ class Arguments:
         return value_of(self.source, self.expression())
 
     def keywords(self) -> list[syntax.Option]:
-        keywords, self._keywords = self._keywords, []
+        keywords = self._keywords
+        self._keywords = []
         return keywords
 
     def count(

@@ -49,7 +49,9 @@ def bind(
     base: ModelMetadata | None,
 ) -> Binding:
     """`base` is the model that a warm start goes on from."""
-    source, settings, names = statement.source, checked.settings, ColumnNames(columns)
+    source = statement.source
+    settings = checked.settings
+    names = ColumnNames(columns)
     if base is not None:
         has_first_stage = settings.negatives.negatives_from is not None
         added = [name for name in base.columns if has_first_stage and is_of_the_first_stage(name)]
@@ -91,8 +93,10 @@ class _Matcher:
     def __init__(
         self, source: Source, names: ColumnNames, labels: list[str], ignored: set[str]
     ) -> None:
-        self.source, self.names = source, names
-        self._labels, self._ignored = labels, ignored
+        self.source = source
+        self.names = names
+        self._labels = labels
+        self._ignored = ignored
         self.candidates = list(names.names)  # What * and patterns choose from
         self.withdraw([*labels, *ignored])
 

@@ -121,7 +121,9 @@ def _holds_lists(profile: Profile, request: Request) -> bool:
 
 
 def dense(profile: Profile, request: Request) -> Number:
-    name, size, delimiter = profile.name, request.size, request.delimiter
+    name = profile.name
+    size = request.size
+    delimiter = request.delimiter
     if request.dtype == "string" or profile.is_map:
         raise Error(f"{name} is not numbers. Write CATEGORY({name}).")
     if profile.has_text_dates:

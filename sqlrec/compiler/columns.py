@@ -120,7 +120,9 @@ def _inner(
 
 
 def _dense(arguments: Arguments) -> Request:
-    inner, size, delimiter = _inner(arguments, ()), arguments.shape(), arguments.delimiter()
+    inner = _inner(arguments, ())
+    size = arguments.shape()
+    delimiter = arguments.delimiter()
     return replace(
         inner, size=size, delimiter=delimiter, dtype=arguments.word((*_NUMBER_TYPES, "string"))
     )
@@ -158,7 +160,8 @@ def _cross(arguments: Arguments) -> Request:
 
 
 def _bucket(arguments: Arguments) -> Request:
-    inner, value = _inner(arguments, ["DENSE"]), arguments.value()
+    inner = _inner(arguments, ["DENSE"])
+    value = arguments.value()
     if value is None:
         bins = arguments.count(
             "boundaries, or count = n", required=True, limit=_MAX_BINS, keyword="count"

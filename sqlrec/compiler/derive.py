@@ -96,7 +96,8 @@ def _with_owner(sequence: Embedding, features: list[Feature], dim: int | None) -
             f"{sequence.column} shares {sequence.share}, which is no category of this model. "
             f"Select it, and list it as CATEGORY({sequence.share})."
         )
-    owner, ids = owners[name], sequence.category
+    owner = owners[name]
+    ids = sequence.category
     if dim not in (None, owner.dim):
         raise Error(
             f"{sequence.column} shares {name}, whose dim is {owner.dim}. Leave its own out."

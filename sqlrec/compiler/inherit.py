@@ -58,7 +58,8 @@ def columns_left_out(
     for feature in features:
         for name in columns_of([feature]):
             groups.setdefault(name.lower(), set()).add(feature.group)
-    left_out, new = [], []
+    left_out = []
+    new = []
     for column, request in binding.features:
         is_listed = isinstance(request.selector, syntax.Name)
         if column.lower() in groups:
@@ -140,7 +141,8 @@ def inherited_label(base: StoredModel, columns: list[str], settings: TrainSettin
 
 def _check_classes(base: StoredModel, settings: TrainSettings) -> None:
     """Refuses an option that asks for other classes than the model's, or for another positive one."""
-    labels, task = base.metadata.labels, settings.task
+    labels = base.metadata.labels
+    task = settings.task
     classes = labels[0].classes
     stated = settings.train.positive_label
     vocabulary = [_folded(each) for each in task.label_vocabulary or classes]

@@ -204,7 +204,8 @@ class Profiler:
 
     def value_counts(self, name: str, limit: int) -> list[tuple[Any, int]]:
         """Up to `limit` of the distinct values, ascending. NaN and infinity count as NULL."""
-        column, profile = self._stage.expression(name), self.describe(name)
+        column = self._stage.expression(name)
+        profile = self.describe(name)
         known = f"isfinite({column}::DOUBLE)" if profile.kind is Kind.FLOAT else f"{column} NOTNULL"
         value = f"{column}::VARCHAR" if profile.kind is Kind.TEXT else column
         clauses = f"WHERE {known} GROUP BY 1 ORDER BY 1 LIMIT {limit}"

@@ -30,7 +30,8 @@ def write_retraining(folder: Path, statement: Training) -> None:
 
     They are the text before the options, the options that are not searched, and the text after.
     """
-    source, start = statement.source, statement.model_type.span.end
+    source = statement.source
+    start = statement.model_type.span.end
     head = source.masked.removesuffix(source.text[start:])
     text = source.hide_secrets(source.text)
     fixed = [

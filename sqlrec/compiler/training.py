@@ -62,7 +62,8 @@ def missing_label(statement: syntax.Training, model: ModelType) -> Error:
 
 
 def _read_options(statement: syntax.Training) -> tuple[TrainSettings, dict[str, Any]]:
-    model, inherits = find_model(statement.model_type.text), statement.warm_start is not None
+    model = find_model(statement.model_type.text)
+    inherits = statement.warm_start is not None
     values = model.with_our_names(option_values(statement.source, statement.options))
     if values.get("validation.select") == "":  # SQLFlow's way to say none
         del values["validation.select"]
@@ -116,13 +117,16 @@ def check_columns_of_cold_start(statement: syntax.Training, checked: CheckedTrai
     requests = checked.requests
     if not statement.labels and column_policy(settings).needs_label:
         raise missing_label(statement, settings.model_type)
-    groups, has_history = {each.group for each in requests}, any(each.share for each in requests)
+    groups = {each.group for each in requests}
+    has_history = any(each.share for each in requests)
     if message := settings.model_type.column_fault(groups, has_history):
         raise statement.source.error(message, statement.model_type.span)
 
 
 def _check_labels(statement: syntax.Training, settings: TrainSettings) -> None:
-    source, labels, model = statement.source, statement.labels, settings.model_type
+    source = statement.source
+    labels = statement.labels
+    model = settings.model_type
     if labels and column_policy(settings).own_label is not None:
         message = f"{model.name} learns without a label. Put the column in train.ignore instead."
         raise source.error(message, labels[0].span)

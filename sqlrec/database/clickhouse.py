@@ -246,7 +246,8 @@ class _Stream(io.RawIOBase):
     """A response that keeps its end: a query that fails midway puts its error there."""
 
     def __init__(self, response: HTTPResponse) -> None:
-        self._response, self._tail = response, b""
+        self._response = response
+        self._tail = b""
 
     def readable(self) -> bool:
         return True

@@ -98,7 +98,8 @@ def bare(kind: str) -> str:
 def _split(kind: str) -> tuple[str, list[str]]:
     """A type's name and its arguments."""
     name, bracket, inside = kind.strip().partition("(")
-    arguments, depth = [""], 0
+    arguments = [""]
+    depth = 0
     for token in _TOKEN.findall(inside[:-1]):
         depth += (token == "(") - (token == ")")
         if token == "," and not depth:

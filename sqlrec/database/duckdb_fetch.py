@@ -34,10 +34,13 @@ def fetch(relation: DuckDBPyRelation, max_rows: int | None) -> Result:
 def _collected(
     schema: pa.Schema, batches: Iterator[pa.RecordBatch], max_rows: int | None
 ) -> Result:
-    held, rows, size = [], 0, 0
+    held = []
+    rows = 0
+    size = 0
     for batch in batches:
         held.append(batch)
-        rows, size = rows + len(batch), size + batch.nbytes
+        rows = rows + len(batch)
+        size = size + batch.nbytes
         if max_rows is not None and rows > max_rows:
             return Result(pa.Table.from_batches(held, schema).slice(0, max_rows), truncated=True)
         if max_rows is None and size > _SPILL_ABOVE_BYTES:

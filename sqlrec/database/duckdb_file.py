@@ -68,7 +68,8 @@ class SharedFile:
                 self._connection.execute(f"SET search_path = {quote_text(self._search_path)}")
 
     def _when_free(self, attach: str, timeout: float) -> None:
-        started, announced = time.monotonic(), False
+        started = time.monotonic()
+        announced = False
         while True:
             try:
                 self._connection.execute(attach)

@@ -185,7 +185,8 @@ class Hive(HiveqlWarehouse):
 
     def _load_files(self, place: Place, rows: OutgoingRows, location: str) -> None:
         """The server reads Parquet files, as an external table."""
-        name, external = uuid.uuid4().hex, external_spare(place)
+        name = uuid.uuid4().hex
+        external = external_spare(place)
         try:
             files, root = pyarrow.fs.FileSystem.from_uri(re.sub("^s3a:", "s3:", location))
             files.create_dir(folder := f"{root}/sqlrec_{name}")
@@ -300,11 +301,13 @@ def _encoded(column: str, kind: DuckDBPyType) -> str:
 
 def _in_statements(lines: Iterator[str]) -> Iterator[str]:
     """Joins rows into texts that each fit in one INSERT."""
-    held, size = [], 0
+    held = []
+    size = 0
     for line in lines:
         held.append(line)
         if (size := size + len(line)) > _STATEMENT_BYTES:
             yield " ".join(held)
-            held, size = [], 0
+            held = []
+            size = 0
     if held:
         yield " ".join(held)

@@ -172,7 +172,8 @@ def parse_description(rows: list[tuple[str | None, ...]]) -> Description:
     """Reads what Spark or Hive answers to DESCRIBE FORMATTED."""
     columns: dict[str, str] = {}
     facts: dict[str, str] = {}
-    partitioned_by, section = [], ""
+    partitioned_by = []
+    section = ""
     for row in rows:
         name, value, note = ((cell or "").strip() for cell in row)
         if name.startswith("# "):

@@ -126,7 +126,8 @@ class MaxCompute(HiveqlWarehouse):
             count = download.count if max_rows is None else min(download.count, max_rows + 1)
             yield Answer(columns, _batches(download, count, columns))
         else:
-            job, is_shown = self._job(sql), word in ("SHOW", "DESC", "DESCRIBE", "EXPLAIN")
+            job = self._job(sql)
+            is_shown = word in ("SHOW", "DESC", "DESCRIBE", "EXPLAIN")
             lines = "".join(job.get_task_results().values()).splitlines() if is_shown else []
             yield Answer(
                 [Column("result", pa.string())] * is_shown, [[pa.array(lines, pa.string())]]
@@ -134,7 +135,8 @@ class MaxCompute(HiveqlWarehouse):
 
     def _job(self, sql: str) -> Instance:
         # PyODPS adds the semicolon, which a comment on the last line would hide.
-        hints, started = self._hints | self._own_hints, time.monotonic()
+        hints = self._hints | self._own_hints
+        started = time.monotonic()
         job = self._odps.run_sql(f"{sql}\n", project=self._project, hints=hints)
         while not job.is_terminated():
             if self._stopping.is_set():
@@ -165,7 +167,8 @@ class MaxCompute(HiveqlWarehouse):
             table.reload()
         except NoSuchObject:
             return None
-        schema, kind = table.table_schema, table.type.value if table.type else ""
+        schema = table.table_schema
+        kind = table.type.value if table.type else ""
         partitioned_by = tuple(column.name for column in schema.partitions or ())
         return Description(
             {column.name: column.type.name.lower() for column in schema.columns},

@@ -97,7 +97,8 @@ class MySQL(SqlAlchemyDatabase):
     @contextmanager
     def _answer(self, sql: str, max_rows: int | None) -> Iterator[Answer]:
         driver = self.connection.driver
-        cursor, decoders = driver.cursor(pymysql.cursors.SSCursor), driver.decoders
+        cursor = driver.cursor(pymysql.cursors.SSCursor)
+        decoders = driver.decoders
         driver.decoders = {}  # Arrow parses the text many times faster.
         try:
             cursor.execute(sql)
@@ -150,7 +151,9 @@ class MySQL(SqlAlchemyDatabase):
 
 
 def _column_of(field: FieldDescriptorPacket) -> Column:
-    name, code, unsigned = field.name, field.type_code, bool(field.flags & FLAG.UNSIGNED)
+    name = field.name
+    code = field.type_code
+    unsigned = bool(field.flags & FLAG.UNSIGNED)
     if code == FIELD_TYPE.TINY and field.length == 1:
         return Column(name, pa.int64(), "TINYINT(1)" + " UNSIGNED" * unsigned, "BOOLEAN")
     if code in _INTEGERS:

@@ -59,7 +59,8 @@ class Spark(HiveqlWarehouse):
         """As `write_table`, for a DataFrame. It is computed once. Returns its number of rows."""
 
         def load(spare: Place) -> int:
-            rows, name = frame(self._spark), self.qualified(spare)
+            rows = frame(self._spark)
+            name = self.qualified(spare)
             # Made first, since a saveAsTable that fails leaves a folder that no DROP finds.
             self._spark.catalog.createTable(name, schema=rows.schema)
             rows.write.insertInto(name)

@@ -72,11 +72,13 @@ class DistributedSpark(Spark):
         columns = self.with_session(
             lambda spark: _numbered_frame(spark, scoring.query)[1], scoring.query
         )
-        load, names = pickle.dumps(scoring.loader(_schema(columns))), [c.name for c in columns]
+        load = pickle.dumps(scoring.loader(_schema(columns)))
+        names = [c.name for c in columns]
         order = executor.Order(__version__, uuid.uuid4().hex, load, tuple(names))
         self._emit(events.Started("Loading the model"))
         (answer,) = self._on_one_executor(partial(executor.describe, order))
-        added, observed = pa.ipc.read_schema(pa.py_buffer(answer)), Observation()
+        added = pa.ipc.read_schema(pa.py_buffer(answer))
+        observed = Observation()
 
         def scored(spark: SparkSession) -> DataFrame:
             frame = _numbered_frame(spark, scoring.query)[0]
@@ -91,7 +93,8 @@ class DistributedSpark(Spark):
             return frame.where(findings.isNull()).selectExpr(*self._selected(columns, added.names))
 
         self._emit(events.Started("Scoring on Spark"))
-        rows, found = self.write_frame(table, scored, write), Findings()
+        rows = self.write_frame(table, scored, write)
+        found = Findings()
         # There are none if Spark has skipped a plan that it knew to be empty.
         for text in observed.get.get("findings", ()):
             found.add(Findings.from_json(text))

@@ -197,7 +197,8 @@ class SqlAlchemyDatabase(DriverDatabase):
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """Inside a user's own transaction, it is a part of that."""
-        nested, point = self.in_transaction(), f"SAVEPOINT sqlrec_{uuid.uuid4().hex}"
+        nested = self.in_transaction()
+        point = f"SAVEPOINT sqlrec_{uuid.uuid4().hex}"
         self.run(point if nested else self.begin)
         try:
             yield
@@ -240,7 +241,8 @@ class SqlAlchemyDatabase(DriverDatabase):
     def _locate(self, table: TableName) -> Place:
         """An existing table as it is spelled, whatever case it was typed in; else a new one."""
         *prefix, name = map(self.folded, table)
-        schema, known = self._current_schema(), self.inspector().get_schema_names()
+        schema = self._current_schema()
+        known = self.inspector().get_schema_names()
         if prefix:
             schema = _spelling(prefix[-1], known)
             if schema not in known or prefix[:-1] not in ([], [self.connection.url.database]):

@@ -62,7 +62,8 @@ class SQLite(SqlAlchemyDatabase):
 
     def declared_types(self, query: str) -> list[tuple[str, str]]:
         """Each column's name and declared type. SQLite tells those only for a table or a view."""
-        view, driver = f"sqlrec_{uuid.uuid4().hex}", self.connection.driver
+        view = f"sqlrec_{uuid.uuid4().hex}"
+        driver = self.connection.driver
         driver.execute(f"CREATE TEMPORARY VIEW {view} AS {query}")
         try:
             return [row[1:3] for row in driver.execute(f"PRAGMA temp.table_info({view})")]

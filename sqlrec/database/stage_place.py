@@ -28,7 +28,8 @@ def writing_parts(folder: Path) -> Iterator[Callable[[int], AbstractContextManag
     from sqlrec_runtime.data.stage import INDEX, Part, write_index
 
     place = open_blobs((folder / _PLACE).read_text("utf-8"), "the stage")
-    draft, parts = folder / "draft", []
+    draft = folder / "draft"
+    parts = []
 
     @contextmanager
     def sent_part(number: int) -> Iterator[Path]:

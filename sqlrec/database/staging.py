@@ -54,7 +54,8 @@ def write_stage(path: Path, columns: list[Column], batches: Batches) -> Stage:
         _write(path, pa.schema(zip(names, (c.type for c in columns), strict=True)), batches)
     else:
         _write_spooled(path, names, columns, batches)
-    by_name, schema = dict(zip(names, columns, strict=True)), schema_of(path)
+    by_name = dict(zip(names, columns, strict=True))
+    schema = schema_of(path)
     types = {name: c.stands_for for name, c in by_name.items() if c.stands_for}
     # Too many digits for a decimal: they pass through as text, and are a number to a model.
     types |= {field.name: "DOUBLE" for field in schema if field.type == DECIMAL_TEXT}
@@ -127,7 +128,8 @@ def write_batches(
             with new_part(number) as draft, open_writer(draft) as writer:
                 writer.write_table(group, max(len(group), 1))
 
-        writing, number = pool.submit(lambda: None), -1
+        writing = pool.submit(lambda: None)
+        number = -1
         for number, group in enumerate(in_groups(batches)):
             writing.result()
             writing = pool.submit(write, number, group)
@@ -139,13 +141,18 @@ def write_batches(
 
 def in_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
     """Joins batches into tables of the size of a Parquet row group."""
-    held, size, rows = [], 0, 0
+    held = []
+    size = 0
+    rows = 0
     for batch in filter(len, batches):
         held.append(batch)
-        size, rows = size + batch.get_total_buffer_size(), rows + len(batch)
+        size = size + batch.get_total_buffer_size()
+        rows = rows + len(batch)
         if size >= _GROUP_BYTES or rows >= _GROUP_ROWS:
             yield pa.Table.from_batches(held)
-            held, size, rows = [], 0, 0
+            held = []
+            size = 0
+            rows = 0
     if held:
         yield pa.Table.from_batches(held)
 

@@ -123,7 +123,8 @@ class Warehouse(DriverDatabase):
 
     def reads(self, query: str, table: TableName) -> bool:
         def find() -> bool:
-            target, seen = self._locate(table), set[object]()
+            target = self._locate(table)
+            seen = set[object]()
             waiting = [(query, self._current)]
             while waiting:
                 sql, home = waiting.pop()

@@ -11,9 +11,13 @@ from sqlrec.display.cells import display_text, printable
 Rows = Sequence[Mapping[str, object]]
 
 # In pixels: the widths of the labels, the bars and the values, and the height of a row
-_LEFT, _BARS, _RIGHT, _ROW = 190, 260, 60, 20
+_LEFT = 190
+_BARS = 260
+_RIGHT = 60
+_ROW = 20
 _PLAIN, _MARKED = "#3b82f6", "#f97316"
-_MAX_BARS, _LONGEST_LABEL = 30, 28
+_MAX_BARS = 30
+_LONGEST_LABEL = 28
 _NO_METRICS = ("model", "version", "evaluated_at", "rows", "users")
 
 
@@ -37,7 +41,8 @@ def drift_chart(rows: Rows, threshold: float) -> str:
 
 def models_chart(rows: Rows, segment: str | None) -> str:
     """A chart for each metric, with a bar for each model."""
-    columns, segment = list(rows[0]) if rows else [], (segment or "").lower()
+    columns = list(rows[0]) if rows else []
+    segment = (segment or "").lower()
     labels = [name for name in columns if name.lower() in ("model", segment)]
     charts = []
     for name in columns:
@@ -83,7 +88,9 @@ def _chart(title: str, bars: list[_Bar], line: float | None = None) -> str:
     if not (bars := bars[:_MAX_BARS]):
         return ""
     values = [0, line or 0, *(end for bar in bars for end in (bar.value, *(bar.interval or ())))]
-    low, high, height = min(values), max(values), _ROW * (len(bars) + 1) + 4
+    low = min(values)
+    high = max(values)
+    height = _ROW * (len(bars) + 1) + 4
 
     def x(value: float) -> float:
         return round(_LEFT + _BARS * (value - low) / ((high - low) or 1), 1)

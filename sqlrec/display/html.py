@@ -27,7 +27,8 @@ def table_html(names: Sequence[str], rows: Iterable[Sequence[str]], numeric: Seq
         )
         return f"<tr>{''.join(parts)}</tr>"
 
-    head, body = line("th", [*map(printable, names)]), "".join(line("td", row) for row in rows)
+    head = line("th", [*map(printable, names)])
+    body = "".join(line("td", row) for row in rows)
     return f'<table style="margin:4px 0"><thead>{head}</thead><tbody>{body}</tbody></table>'
 
 

@@ -162,7 +162,8 @@ def _examine(columns: list[Column], marks: set[str]) -> dict[str, str]:
 def _family(column: Column) -> str:
     counts = {kind: count for kind, count in column.counts.items() if kind != "missing"}
     sizes = {name: sum(counts.get(kind, 0) for kind in kinds) for name, kinds in _FAMILIES.items()}
-    family, total = max(sizes, key=sizes.__getitem__), sum(counts.values())
+    family = max(sizes, key=sizes.__getitem__)
+    total = sum(counts.values())
     if column.name.lower() in map(str.lower, column.reading.options.number):
         if others := counts.keys() - NUMBERS:
             raise Error(

@@ -21,7 +21,8 @@ from sqlrec.files.options import Unclear
 from sqlrec_runtime.errors import Error, count_of
 from sqlrec_runtime.spec.values.sql import quote_text
 
-_HEAD_ROWS, _FOOTER_ROWS = 200, 10
+_HEAD_ROWS = 200
+_FOOTER_ROWS = 10
 _SPARE_CELLS = 4  # A row may have this many empty cells beyond the header's.
 _RECBOLE_LIST = re.compile(r":(token|float)_seq$")
 _SPARSE_LINE = re.compile(r"[-+]?[\d.]+( +(\w+:)?\w+:[-+.\deE]+)+ *(#.*)?\s*")
@@ -42,7 +43,8 @@ def read_delimited(path: Path, text: Path, reading: Reading, stand_ins: dict[str
     width = mode(line.count(dialect.separator) + 1 for line in head)
     if len(mark := dialect.separator) > 1 or not mark.isascii():
         text = reading.written(line.replace(mark, "\x1f") for line in _lines(text))
-        dialect, stand_ins = dialect._replace(separator="\x1f"), stand_ins | {"\x1f": mark}
+        dialect = dialect._replace(separator="\x1f")
+        stand_ins = stand_ins | {"\x1f": mark}
     file = _File(path, text, dialect, stand_ins, length, reading)
     if dialect.quote == '"' and escapes_quotes(text, dialect.separator):
         return file.unescaped().read(width)
@@ -84,7 +86,9 @@ class _File:
         return cells
 
     def _parse(self, is_mended: bool) -> Cells:
-        path, reading, mark = self.path, self.reading, self.dialect.separator
+        path = self.path
+        reading = self.reading
+        mark = self.dialect.separator
         mark = quote_text(self.stand_ins.get(mark, mark))
         head = list(islice(self.dialect.rows(_lines(self.text)), self.head_length))
         layout = find_layout(path, head, reading)
@@ -108,7 +112,8 @@ class _File:
             raise Unclear(f"{path} has rows of different lengths.", "--separator")
         source = f"(SELECT {', '.join(cells)} FROM {table})"
         lists = compress(layout.names, map(_RECBOLE_LIST.search, layout.header))
-        rows, is_usual = partial(self._rows, layout), self.dialect.separator != ";"
+        rows = partial(self._rows, layout)
+        is_usual = self.dialect.separator != ";"
         return Cells(path, layout.names, source, rows, frozenset(lists), is_usual)
 
     def _raise_first_misfit(self, layout: Layout, is_mended: bool) -> None:

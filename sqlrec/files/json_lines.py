@@ -75,7 +75,8 @@ def _holds_ids(name: str, reading: Reading) -> bool:
 
 def _with_renamed_keys(table: str, names: list[str], detected: str, reading: Reading) -> str:
     """Of the keys x and X, DuckDB renames one X_1, and fills that only if it detects the columns."""
-    taken, lost = {name.lower() for name in names}, []
+    taken = {name.lower() for name in names}
+    lost = []
     for index, name in enumerate(names):
         stem = re.fullmatch(r"(.*)_\d+", name.lower())
         filled = f"SELECT count(c{index}) FROM {table}"

@@ -30,7 +30,8 @@ class Layout(NamedTuple):
 
 
 def find_layout(path: Path, head: list[Row], reading: Reading) -> Layout:
-    rows, options = [row for row in head if any(row[1])], reading.options
+    rows = [row for row in head if any(row[1])]
+    options = reading.options
     if not rows:
         raise Empty
     if options.header_row is None:
@@ -48,7 +49,8 @@ def find_layout(path: Path, head: list[Row], reading: Reading) -> Layout:
     if header:  # A last column may have values but no name.
         width = max([width, *(min(len(_trimmed(row)), len(header[1])) for _, row in body)])
     cells += [""] * (width - len(cells))
-    is_recbole, digits = all(map(_RECBOLE_TYPE.search, cells)), len(str(width - 1))
+    is_recbole = all(map(_RECBOLE_TYPE.search, cells))
+    digits = len(str(width - 1))
     spelled = [_RECBOLE_TYPE.sub("", cell) for cell in cells] if is_recbole else cells
     tidy = (unicodedata.normalize("NFC", " ".join(cell.split())) for cell in spelled)
     names = [name or f"column{index:0{digits}}" for index, name in enumerate(tidy)]
@@ -56,7 +58,8 @@ def find_layout(path: Path, head: list[Row], reading: Reading) -> Layout:
 
 
 def _find_header(path: Path, rows: list[Row], reading: Reading) -> Row | None:
-    length, warn = _usual_length(rows), reading.warn
+    length = _usual_length(rows)
+    warn = reading.warn
     width = max(len(_trimmed(cells)) for _, cells in rows if len(cells) == length)
 
     def is_wide(cells: list[str]) -> bool:
@@ -79,7 +82,8 @@ def _find_header(path: Path, rows: list[Row], reading: Reading) -> Row | None:
                 )
             start = index
             break
-    (number, cells), below = rows[start], rows[start + 1 :]
+    (number, cells) = rows[start]
+    below = rows[start + 1 :]
     if "\\N" in cells or _is_like_the_rest(cells, below, width):
         if start:
             raise Unclear(

@@ -68,7 +68,8 @@ def _warn_of_lists(column: Column, mark: str) -> None:
 
 
 def _decimal_mark(column: Column, marks_of_file: set[str]) -> str:
-    proven, chosen = proven_marks(column), column.reading.options.decimal
+    proven = proven_marks(column)
+    chosen = column.reading.options.decimal
     if chosen and (wrong := proven - {chosen}):
         raise column.unclear(f"{column.cite(wrong)} does not fit --decimal {chosen}.")
     if len(proven) > 1:
@@ -91,6 +92,7 @@ def _decimal_mark(column: Column, marks_of_file: set[str]) -> str:
 def plain_number(value: str, mark: str) -> str:
     """The number as SQL writes it."""
     dropped = GAPS + ")" + ("," if mark == "point" else ".")
-    old, new = _MARKS[mark] + MINUS + "(" + dropped, "." + "-" * (len(MINUS) + 1)
+    old = _MARKS[mark] + MINUS + "(" + dropped
+    new = "." + "-" * (len(MINUS) + 1)
     signed = f"ltrim(translate({value}, {quote_text(old)}, '{new}'), '+')"
     return rf"regexp_replace({signed}, '^(.*)-$', '-\1')"

@@ -29,7 +29,8 @@ class Unclear(Error):
 
     def __init__(self, problem: str, flags: str) -> None:
         super().__init__(f"{problem} Correct the file, or import it with {flags}.")
-        self.problem, self.flags = problem, flags
+        self.problem = problem
+        self.flags = flags
 
 
 class Empty(Exception):

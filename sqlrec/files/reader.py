@@ -100,7 +100,8 @@ def _with_partitions(cells: Cells) -> Cells:
 
 
 def _union(files: list[Cells]) -> str:
-    first, selects = files[0], []
+    first = files[0]
+    selects = []
     settled = frozenset.intersection(*(file.settled for file in files))
     for file in files:
         places = {name.lower(): index for index, name in enumerate(file.names)}

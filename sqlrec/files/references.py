@@ -45,9 +45,13 @@ def find_references(sql: str) -> list[Reference]:
         return []
     tokens = [match for match in _TOKEN.finditer(sql) if match["token"]]
     words = [token[0].upper() for token in tokens] + [""]
-    found, in_from, expected = [], [False], False
+    found = []
+    in_from = [False]
+    expected = False
     for index, token in enumerate(tokens):
-        word, was_expected, expected = words[index], expected, False
+        word = words[index]
+        was_expected = expected
+        expected = False
         if word in ("(", "["):
             in_from.append(was_expected)
             expected = was_expected
@@ -63,7 +67,8 @@ def find_references(sql: str) -> list[Reference]:
         elif word in (",", ":"):
             expected = in_from[-1] and words[index - 1] != ":" and words[index + 1] != ":"
         elif was_expected and words[index + 1] not in ("(", ":"):
-            text, quote = token[0], token[0][0]
+            text = token[0]
+            quote = token[0][0]
             is_quoted = quote in "'\"" and quote not in text[1:-1].replace(quote * 2, "")
             name = text[1:-1].replace(quote * 2, quote) if is_quoted else text.replace('"', "")
             has_alias = words[index + 1] not in _NOT_AN_ALIAS or words[index - 1] == ":"

@@ -23,7 +23,8 @@ _WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 
 def as_text(path: Path, reading: Reading) -> Path:
     """A copy in the work folder, which ends at --last-row and holds no NUL."""
-    encoding, last = reading.options.encoding, reading.options.last_row
+    encoding = reading.options.encoding
+    last = reading.options.last_row
     try:
         encoding = encoding or _encoding_of(path, reading)
         with TextIOWrapper(_open(path), encoding) as text:

@@ -49,7 +49,8 @@ class FileViews:
     @contextmanager
     def over(self, sql: str) -> Iterator[str]:
         """Yields the statement to run. The views of its files last for the block."""
-        references, created = find_references(sql), []
+        references = find_references(sql)
+        created = []
         try:
             files = self._files(references)
             are_typed = all(path.suffix == ".parquet" for each in files.values() for path in each)
@@ -86,7 +87,8 @@ class FileViews:
         for name, definition in self._connection.execute(_CATALOG).fetchall():
             catalog.setdefault(name, []).append(definition or "")
         files: dict[str, list[Path]] = {}
-        tables, pending = set(catalog), list(references)
+        tables = set(catalog)
+        pending = list(references)
         while pending:
             reference = pending.pop()
             name = reference.name
@@ -139,7 +141,8 @@ def _read(name: str, paths: list[Path], stamp: _Stamp, uses: Uses) -> _TypedCopy
 def _with_aliases(sql: str, references: list[Reference]) -> str:
     """DuckDB calls 'ratings.csv' ratings, and a view has no second name: add it where needed."""
     for each in reversed(references):
-        before, after = sql[: each.start], sql[each.end :]
+        before = sql[: each.start]
+        after = sql[each.end :]
         table = sql[each.start : each.end] if each.is_quoted else quote_name(each.name)
         stem = Path(each.name).name.partition(".")[0]
         qualifies = rf"""(?<![\w'/]){re.escape(stem)}"?\."""

@@ -38,7 +38,8 @@ def read_workbook(path: Path, reading: Reading) -> Cells:
     except (BadZipFile, KeyError, ValueError, SyntaxError) as error:
         raise Error(f"{path} is not a readable workbook ({error}). Save it as .xlsx.") from None
     filled = (index for cells in ragged for index, cell in enumerate(cells) if cell)
-    margin, width = min(filled, default=0), max((len(cells) for cells in ragged), default=0)
+    margin = min(filled, default=0)
+    width = max((len(cells) for cells in ragged), default=0)
     rows = ((cells + [""] * width)[margin:width] for cells in ragged)
     lines = (",".join('"' + cell.replace('"', '""') + '"' for cell in row) for row in rows)
     # With a stand-in for line breaks, a line's number stays its row's.

@@ -186,7 +186,9 @@ def _stop_driver(job: JobFolder, record: Record) -> Record:
 def _start(job: JobFolder, record: Record, orders: Orders, lock: int) -> None:
     if not Path(record.directory).is_dir():
         raise Error(f"Job {job.id} ran in {record.directory}, which is gone. Make it again.")
-    record.state, record.ended, record.error = "running", None, ""
+    record.state = "running"
+    record.ended = None
+    record.error = ""
     with (job.path / "driver.log").open("ab") as crashes:
         driver = subprocess.Popen(
             [sys.executable, "-P", "-m", "sqlrec.jobs.driver", str(job.path)],

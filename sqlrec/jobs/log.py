@@ -19,7 +19,7 @@ _PROGRESS_SECONDS = 5.0
 
 class Entry(NamedTuple):
     time: float
-    item: events.Event | Result
+    item: events.Update | Result
 
 
 class LogWriter:
@@ -31,7 +31,7 @@ class LogWriter:
         self._progress_at = 0.0
         self._append("")  # Ends any line that a killed driver left unfinished
 
-    def __call__(self, event: events.Event) -> None:
+    def __call__(self, event: events.Update) -> None:
         if isinstance(event, events.Progress) and event.done == event.total and event.loss is None:
             return
         is_round = isinstance(event, events.Validated) and event.is_round

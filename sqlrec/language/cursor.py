@@ -63,7 +63,8 @@ class Cursor:
         return self.source.error(f"Expected {either}, but found {found}.{self._hint()}", token.span)
 
     def _hint(self) -> str:
-        token, previous = self.peek(), self._tokens[max(self._index - 1, 0)]
+        token = self.peek()
+        previous = self._tokens[max(self._index - 1, 0)]
         if token.kind is Kind.WORD and (near := closest(token.text, self._tried, cutoff=0.7)):
             return f" Did you mean {near}?"
         if "=" in self._tried and self._tokens[max(self._index - 2, 0)].text == ",":
@@ -122,7 +123,8 @@ class Cursor:
 
     def formula(self, wanted: str) -> syntax.Formula:
         """All up to the next clause, or to a comma outside brackets."""
-        first, depth = self.peek(), 0
+        first = self.peek()
+        depth = 0
         while (token := self.peek()).kind is not Kind.END:
             if token.text.upper() in _AFTER_A_FORMULA or (token.text == "," and depth <= 0):
                 break
@@ -156,7 +158,8 @@ class Cursor:
                 [syntax.Quoted(piece.text)] if piece.quoted else re.findall(r"\.|[^.]+", piece.text)
             )
             parts += [None if bit == "." and not piece.quoted else bit for bit in bits]
-        names, dots = parts[::2], parts[1::2]
+        names = parts[::2]
+        dots = parts[1::2]
         if len(names) == len(dots) or not all(names) or any(dot is not None for dot in dots):
             raise self.source.error(f"Expected {wanted}.", self.since(first))
         if len(names) > longest:

@@ -95,7 +95,8 @@ def _fault(token: Token) -> str | None:
 
 
 def unquote(text: str) -> str:
-    quote, body = text[0], text[1:-1]
+    quote = text[0]
+    body = text[1:-1]
     if quote == "`":
         return body.replace("``", "`")
     return re.sub(rf"""\\(['"\\])|{quote}({quote})""", lambda match: match[1] or match[2], body)

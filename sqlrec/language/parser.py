@@ -25,12 +25,15 @@ def parse(
     masker = Substituter(script, {**(variables or {}), **dict.fromkeys(secrets, "***")}, dialect)
     secret_texts = tuple(text for name in secrets for text in texts_in((variables or {})[name]))
     statements: list[syntax.Statement] = []
-    position, line, column = 0, 1, 1
+    position = 0
+    line = 1
+    column = 1
     for piece in split(script, dialect, verbs):
         start = piece.regions[0].span.start
         line, column = Source(script[position:start], line, column).position(start - position)
         position = start
-        text, queries = "", []
+        text = ""
+        queries = []
         for region in piece.regions:
             filled = substituter.fill(region)
             if region.is_query:

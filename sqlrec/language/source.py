@@ -49,7 +49,8 @@ class Source:
 
     def error(self, message: str, span: Span) -> StatementError:
         line, column = self.position(span.start)
-        text, message = self.hide_secrets(self.text), self.hide_secrets(message)
+        text = self.hide_secrets(self.text)
+        message = self.hide_secrets(message)
         before = text[text.rfind("\n", 0, span.start) + 1 : span.start]
         rest = text[span.start :].partition("\n")[0].rstrip("\r")
         if len(before) > _CONTEXT_CHARACTERS:

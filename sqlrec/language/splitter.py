@@ -131,7 +131,8 @@ class _Splitter:
         before_queries = [clause.keyword for clause in clauses if clause.takes is Want.SUBQUERY]
         regions: list[Region] = []
         while True:
-            previous, last = "", start
+            previous = ""
+            last = start
             for token in scan(self._script, start):
                 if token.text == ";":
                     return [*regions, Region(Span(start, last), False)], token.span.start

@@ -72,7 +72,8 @@ class Worker:
         }
         self.start()
         assert self._process is not None
-        process, running = self._process, Running(self._process, emit)
+        process = self._process
+        running = Running(self._process, emit)
         try:
             process.is_used = True
             process.send(request)
@@ -94,7 +95,8 @@ class Running:
     """A program in the worker. Its events are passed on as they are read."""
 
     def __init__(self, process: "_Process", emit: events.Listener) -> None:
-        self._process, self._emit = process, emit
+        self._process = process
+        self._emit = emit
         self._outcome: events.Finished | events.Failed | None = None
         self._is_stoppable = False  # Whether Ctrl-C makes it save what it has, as a search does
 
@@ -169,7 +171,7 @@ class _Process:
             self._child.stdin.write(json.dumps(request).encode() + b"\n")
             self._child.stdin.flush()
 
-    def next_event(self, timeout: float | None) -> events.Event | None:
+    def next_event(self, timeout: float | None) -> events.Update | None:
         while b"\n" not in self._unread:
             # Not select(), which refuses the high descriptors of a process with many open files.
             waiting = select.poll()

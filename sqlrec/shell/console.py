@@ -11,7 +11,7 @@ from sqlrec.result import Result
 from sqlrec.session import Session
 from sqlrec.settings import Settings
 from sqlrec.shell.flags import Flags
-from sqlrec_runtime.spec.events import Event
+from sqlrec_runtime.spec.events import Update
 
 if TYPE_CHECKING:
     from sqlrec.shell.progress import ProgressDisplay
@@ -24,7 +24,7 @@ class _LazyDisplay:
         self._stream = sys.stderr
         self._display: ProgressDisplay | None = None
 
-    def __call__(self, event: Event) -> None:
+    def __call__(self, event: Update) -> None:
         if self._display is None:
             from sqlrec.shell import progress
 

@@ -207,5 +207,5 @@ def _print(result: Result, flags: Flags) -> None:
     write_result(result, flags.format, sys.stdout, _to_stderr)
 
 
-def _to_stderr(event: events.Event) -> None:
+def _to_stderr(event: events.Update) -> None:
     click.echo(wording.log_text(event), err=True)

@@ -28,7 +28,7 @@ class ProgressDisplay:
         self._logged = time.monotonic()
         self._last_check: events.Validated | None = None
 
-    def __call__(self, event: events.Event) -> None:
+    def __call__(self, event: events.Update) -> None:
         match event:
             case events.Notice():
                 self._say(wording.notice_text(event), "yellow" if event.warning else "")

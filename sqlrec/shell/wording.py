@@ -9,12 +9,12 @@ from sqlrec.display.cells import printable
 from sqlrec.result import Row
 from sqlrec_runtime.spec.events import (
     Chart,
-    Event,
     Failed,
     Features,
     Notice,
     Progress,
     Started,
+    Update,
     Validated,
 )
 
@@ -22,7 +22,7 @@ NUMERIC_FEATURE_CELLS = ("dim", "ids", "nulls")
 _SHOWN_FEATURES = 40
 
 
-def log_text(event: Event) -> str:
+def log_text(event: Update) -> str:
     """An event as plain text that stands alone."""
     match event:
         case Notice():
@@ -90,7 +90,8 @@ def _feature_cell(value: object) -> str:
 def chart_cells(chart: Chart, width: int = 40) -> list[tuple[str, str, str]]:
     """Each column's name, bar and value, padded to line up."""
     names = [printable(name).replace("\n", " ")[:30] for name in chart.names]
-    longest, largest = max(map(cell_len, names)), max(*chart.values, 1e-300)
+    longest = max(map(cell_len, names))
+    largest = max(*chart.values, 1e-300)
     cells = []
     for name, value in zip(names, chart.values, strict=True):
         whole, eighths = divmod(round(8 * width * max(value, 0) / largest), 8)

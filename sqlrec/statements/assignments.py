@@ -13,7 +13,8 @@ from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.store.store import StoredModel
 
-_CLUSTER, _DISTANCE = "cluster_index", "distance"
+_CLUSTER = "cluster_index"
+_DISTANCE = "distance"
 
 
 def check_assignments(context: Context, statement: syntax.Training, table: str) -> None:
@@ -35,7 +36,8 @@ def write_assignments(
     from sqlrec_runtime.tasks.scoring.predict import Predictor
 
     check_assignments(context, statement, table)  # Another process may have made it meanwhile.
-    source, output = folder / "input.parquet", folder / "output.parquet"
+    source = folder / "input.parquet"
+    output = folder / "output.parquet"
     cluster, distance = map(context.database.folded, (_CLUSTER, _DISTANCE))
     options = {"predict.extra_outputs": distance}
     predictor = Predictor(model.blobs.location, str(model), cluster, options)

@@ -19,7 +19,8 @@ def can_distribute(context: Context, models: list[ModelToRun], stages_queries: b
 
 def store_within_reach(context: Context, model: ModelToRun) -> str:
     """Its own store, or a copy of that version in the stage."""
-    database, stored = context.database, model.stored
+    database = context.database
+    stored = model.stored
     assert isinstance(database, Distributed) and stored is not None
     if stored.is_remote or database.is_on_this_machine or context.area is None:
         return model.store

@@ -95,7 +95,8 @@ class TrainingSteps(ProgramSteps):
         return self._checked.settings
 
     def prepare(self, context: Context, folder: Path) -> Path:
-        statement, into = self._statement, self._checked.into
+        statement = self._statement
+        into = self._checked.into
         with at(self._source, statement.into):
             store = context.store(into)
             if not context.compiling:
@@ -189,7 +190,8 @@ class TrainingSteps(ProgramSteps):
 
     def _options(self) -> dict[str, object]:
         """The model's defaults are written out too, so that they are there to edit."""
-        model, values = self._settings.model_type, self._checked.values
+        model = self._settings.model_type
+        values = self._checked.values
         options = {model.prefix + name: value for name, value in self._settings.keywords.items()}
         if self._base_is_planned:  # The program will inherit the rest.
             values = model.with_our_names(option_values(self._source, self._statement.options))
@@ -234,7 +236,9 @@ class TrainingSteps(ProgramSteps):
 
     def _open_base(self, context: Context) -> None:
         """Opens the model after USING, and adds its options to the statement's."""
-        statement, model, values = self._statement, self._settings.model_type, self._checked.values
+        statement = self._statement
+        model = self._settings.model_type
+        values = self._checked.values
         if statement.warm_start is None:
             return
         ref = model_ref(self._source, statement.warm_start)
@@ -284,8 +288,10 @@ class TrainingSteps(ProgramSteps):
         self, features: list[Feature], binding: Binding, rows: int
     ) -> list[Feature]:
         """If no dim is stated, the size of the data chooses one, which also sets embedding.dim."""
-        settings, values = self._settings, self._checked.values
-        usual, fields = settings.embedding.dim, [f for f in features if isinstance(f, Embedding)]
+        settings = self._settings
+        values = self._checked.values
+        usual = settings.embedding.dim
+        fields = [f for f in features if isinstance(f, Embedding)]
         is_stated = "embedding.dim" in (*values, *settings.space) or _stated_dims(binding)
         if (
             is_stated
@@ -304,7 +310,8 @@ class TrainingSteps(ProgramSteps):
     def _derive(
         self, context: Context, stage: Stage, binding: Binding
     ) -> tuple[Label, list[Feature]]:
-        settings, base = self._settings, self._base
+        settings = self._settings
+        base = self._base
         context.emit(Started("Deriving features"))
         with closing(Profiler(stage)) as profiler:
             label = self._label(context, profiler, stage, binding)
@@ -342,7 +349,9 @@ class TrainingSteps(ProgramSteps):
             return row_time(profiler, stage.columns, binding, self._settings, context.emit)
 
     def _label(self, context: Context, profiler: Profiler, stage: Stage, binding: Binding) -> Label:
-        statement, settings, base = self._statement, self._settings, self._base
+        statement = self._statement
+        settings = self._settings
+        base = self._base
         with at(self._source, (*statement.labels, statement.into)[0], statement.options):
             if base is None:
                 label = derive_labels(profiler, binding.labels, settings)
@@ -377,7 +386,8 @@ class TrainingSteps(ProgramSteps):
 
 
 def _report(context: Context, saved: StoredModel) -> Result:
-    report, metrics = map_table(saved, REPORT_FILE), saved.metadata.metrics
+    report = map_table(saved, REPORT_FILE)
+    metrics = saved.metadata.metrics
     if found := ", ".join(f"{k} {v:.4g}" for k, v in metrics.items() if v is not None):
         context.emit(Notice(f"On the validation rows: {found}."))
     for name, value in (("version", saved.metadata.version), ("model", saved.name)):

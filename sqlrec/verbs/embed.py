@@ -29,7 +29,8 @@ class _Steps(ProgramSteps):
         self._statement = statement
 
     def prepare(self, context: Context, folder: Path) -> Path:
-        statement, source = self._statement, self._statement.source
+        statement = self._statement
+        source = self._statement.source
         self._model = self._find_model(context, source, statement.model)
         columns = ColumnNames(context.columns_of(source, statement.query))
         if stored := self._model.stored:
@@ -48,7 +49,8 @@ class _Steps(ProgramSteps):
         )
 
     def publish(self, context: Context, folder: Path, outcome: object) -> Result:
-        statement, stored = self._statement, self._model.stored
+        statement = self._statement
+        stored = self._model.stored
         stages = beside(self._input, Stage.of(folder / "output.parquet"))
         if statement.into is None:
             context.emit(Notice(f"Embedded with {stored}."))

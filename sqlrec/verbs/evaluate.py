@@ -98,7 +98,8 @@ class _Steps(ProgramSteps):
         self._mode = statement.settings(EvaluateOptions).mode
 
     def prepare(self, context: Context, folder: Path) -> Path:
-        statement, source = self._statement, self._statement.source
+        statement = self._statement
+        source = self._statement.source
         names = [statement.model, *statement.others]
         self._models = [self._find_model(context, source, name) for name in names]
         columns = ColumnNames(context.columns_of(source, statement.query))
@@ -188,7 +189,8 @@ class _Steps(ProgramSteps):
         clauses: ListClauses,
         has_ranker: bool,
     ) -> None:
-        model, settings = stored.metadata, self._settings
+        model = stored.metadata
+        settings = self._settings
         asked = clauses.asked._replace(reorders=has_ranker or clauses.asked.reorders)
         check_measuring(model, asked)
         metrics_for(model.label, settings.metrics, settings.group)

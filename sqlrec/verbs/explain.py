@@ -74,7 +74,8 @@ class _Steps(ProgramSteps):
         self._explainer = check_explainer(statement.explainer.text if statement.explainer else None)
 
     def prepare(self, context: Context, folder: Path) -> Path:
-        statement, source = self._statement, self._statement.source
+        statement = self._statement
+        source = self._statement.source
         self._model = self._find_model(context, source, statement.model)
         columns = ColumnNames(context.columns_of(source, statement.query))
         if (stored := self._model.stored) and find_model(stored.metadata.type).has_signals:
@@ -101,7 +102,8 @@ class _Steps(ProgramSteps):
 
     def publish(self, context: Context, folder: Path, outcome: object) -> Result:
         context.emit(Notice(f"Explained {self._model.reference}."))
-        output, into = Stage.of(folder / "output.parquet"), self._statement.into
+        output = Stage.of(folder / "output.parquet")
+        into = self._statement.into
         if into is not None:
             written = context.write(into, [output], self._model.stored, Write(verb="EXPLAIN"))
             if self._explainer not in (None, SPLIT_COUNTS):

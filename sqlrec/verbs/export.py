@@ -96,7 +96,8 @@ class _Steps(ProgramSteps):
         return None
 
     def prepare(self, context: Context, folder: Path) -> Path:
-        statement, source = self._statement, self._statement.source
+        statement = self._statement
+        source = self._statement.source
         self._model = self._find_model(context, source, statement.model)
         if self._model.stored and not context.compiling:
             with at(source, statement.folder):

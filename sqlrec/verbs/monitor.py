@@ -56,7 +56,8 @@ class _Steps(ProgramSteps):
         self._settings = statement.settings(MonitorOptions)
 
     def prepare(self, context: Context, folder: Path) -> Path:
-        statement, source = self._statement, self._statement.source
+        statement = self._statement
+        source = self._statement.source
         self._model = self._find_model(context, source, statement.model)
         columns = ColumnNames(context.columns_of(source, statement.query))
         with statement.at_model():
@@ -77,7 +78,8 @@ class _Steps(ProgramSteps):
         )
 
     def publish(self, context: Context, folder: Path, outcome: _Outcome) -> Result:
-        stages, into = [Stage.of(folder / "output.parquet")], self._statement.into
+        stages = [Stage.of(folder / "output.parquet")]
+        into = self._statement.into
         if self._settings.by:
             stages.insert(0, segments(self._input, folder))
         if into is not None:

@@ -109,7 +109,8 @@ class _Steps(ProgramSteps):
         self._checked = _check_problem(statement)
 
     def prepare(self, context: Context, folder: Path) -> Path:
-        statement, source = self._statement, self._statement.source
+        statement = self._statement
+        source = self._statement.source
         columns = ColumnNames(context.columns_of(source, statement.query))
         _check_columns(statement, self._checked, columns)
         if hidden := columns.find(self._checked.settings.result_column):
@@ -128,9 +129,11 @@ class _Steps(ProgramSteps):
         )
 
     def publish(self, context: Context, folder: Path, outcome: _Outcome) -> Result:
-        output, into = Stage.of(folder / "output.parquet"), self._statement.into
+        output = Stage.of(folder / "output.parquet")
+        into = self._statement.into
         # The keys keep the types that the database gave them.
-        keys, native = output.columns[:-1], self._input.native
+        keys = output.columns[:-1]
+        native = self._input.native
         stage = replace(
             output,
             types={name: kind for name, kind in self._input.types.items() if name in keys},
@@ -145,7 +148,8 @@ class _Steps(ProgramSteps):
 
 
 def _check_problem(statement: _Optimize) -> _Problem:
-    source, objective = statement.source, statement.objective
+    source = statement.source
+    objective = statement.objective
     values = option_values(source, statement.options)
     ignored = ignored_solver_options(values)
     values = {name: value for name, value in values.items() if name not in ignored}
@@ -165,7 +169,8 @@ def _check_problem(statement: _Optimize) -> _Problem:
 
 
 def _check_columns(statement: _Optimize, checked: _Problem, columns: ColumnNames) -> None:
-    source, settings = statement.source, checked.settings
+    source = statement.source
+    settings = checked.settings
     with at(source, statement.objective, statement.options), blamed_on("variables"):
         for key in settings.keys:
             columns.bind(key)

@@ -57,7 +57,8 @@ class _Steps(ProgramSteps):
 
     def shortcut(self, context: Context) -> Result | None:
         """Without a table, the rows must come to this machine anyway."""
-        statement, database = self._statement, context.database
+        statement = self._statement
+        database = context.database
         if statement.into is None or not isinstance(database, Distributed):
             return None
         self._model = context.model_to_run(self._source, statement.model)
@@ -66,7 +67,8 @@ class _Steps(ProgramSteps):
         from sqlrec_runtime.tasks.scoring.predict import Predictor
 
         self._check(context)
-        store, column = store_within_reach(context, self._model), database.folded(statement.column)
+        store = store_within_reach(context, self._model)
+        column = database.folded(statement.column)
         load = partial(Predictor, store, self._model.reference, column, statement.values)
         scoring = Scoring(statement.query.text, lambda _: load, self._settings.num_workers)
         rows = database.score_into(statement.into.parts, self._write, scoring)
@@ -109,7 +111,8 @@ class _Steps(ProgramSteps):
         return self._deliver(context, Stage.of(folder / "output"))
 
     def _check(self, context: Context) -> None:
-        statement, source = self._statement, self._source
+        statement = self._statement
+        source = self._source
         columns = ColumnNames(context.columns_of(source, statement.query))
         if stored := self._model.stored:
             with statement.at_model():
@@ -138,7 +141,8 @@ class _Steps(ProgramSteps):
         tell_replaced(others, [*self._targets, *added], context.emit)
 
     def _deliver(self, context: Context, output: Stage) -> Result:
-        table, stored = self._statement.into, self._model.stored
+        table = self._statement.into
+        stored = self._model.stored
         stages = beside(self._input, output)
         if table is None:
             context.emit(Notice(f"Predicted with {stored}."))
@@ -158,7 +162,8 @@ class _Steps(ProgramSteps):
         )
 
     def _check_table(self, context: Context, selected: list[str]) -> None:
-        table, column = self._statement.into, self._targets[0]
+        table = self._statement.into
+        column = self._targets[0]
         if table is None:
             return
         columns = context.check_target(self._source, self._statement.query, table)

@@ -79,7 +79,8 @@ class _Steps(ProgramSteps):
         self._current: StoredModel | None = None
 
     def prepare(self, context: Context, folder: Path) -> Path:
-        statement, source = self._statement, self._statement.source
+        statement = self._statement
+        source = self._statement.source
         self._model = self._find_model(context, source, statement.model)
         columns = ColumnNames(context.columns_of(source, statement.query))
         clauses = ListClauses(statement, context)
@@ -106,7 +107,8 @@ class _Steps(ProgramSteps):
         )
 
     def publish(self, context: Context, folder: Path, outcome: _Outcome) -> Result:
-        candidate, current = self._model.stored, self._current
+        candidate = self._model.stored
+        current = self._current
         assert candidate is not None
         name = f"{candidate.name}@{self._alias}"
         if not outcome["promoted"]:

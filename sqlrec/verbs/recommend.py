@@ -115,7 +115,8 @@ class _Steps(ProgramSteps):
 
     def shortcut(self, context: Context) -> Result | None:
         """Without INTO, the rows must come to this machine anyway."""
-        statement, database = self._statement, context.database
+        statement = self._statement
+        database = context.database
         if statement.into is None or not isinstance(database, Distributed):
             return None
         self._find_models(context)
@@ -128,7 +129,8 @@ class _Steps(ProgramSteps):
         from sqlrec_runtime.tasks.lists.recommend import ListMaker
 
         with scratch_folder() as folder:
-            stages, ranker = self._check(context).stage(folder), self._ranker
+            stages = self._check(context).stage(folder)
+            ranker = self._ranker
             load = partial(
                 ListMaker,
                 store_within_reach(context, self._model),
@@ -172,7 +174,8 @@ class _Steps(ProgramSteps):
             self._typed(items),
             self._with_typed_causes(scores),
         ]
-        into, stored = self._statement.into, self._model.stored
+        into = self._statement.into
+        stored = self._model.stored
         if into is None:
             then = f", then {self._ranker.stored}" if self._ranker else ""
             context.emit(Notice(f"Recommended with {stored}{then}."))
@@ -180,13 +183,15 @@ class _Steps(ProgramSteps):
         return context.write(into, stages, stored, Write(verb="RECOMMEND"))
 
     def _find_models(self, context: Context) -> None:
-        statement, source = self._statement, self._statement.source
+        statement = self._statement
+        source = self._statement.source
         self._model = self._find_model(context, source, statement.model)
         then = statement.ranker
         self._ranker = self._find_model(context, source, then) if then else None
 
     def _check(self, context: Context) -> ListClauses:
-        statement, source = self._statement, self._statement.source
+        statement = self._statement
+        source = self._statement.source
         users = context.columns_of(source, statement.query)
         clauses = ListClauses(statement, context)
         model = self._model.stored.metadata if self._model.stored else None
@@ -243,7 +248,8 @@ class _Steps(ProgramSteps):
     def _check_columns(
         self, model: ModelMetadata, clauses: ListClauses, users: list[str], items: list[str]
     ) -> None:
-        ids, similar = event_columns(model), self._statement.similar
+        ids = event_columns(model)
+        similar = self._statement.similar
         # A model that only scores pairs of rows may find each of its columns on either side.
         is_plain = not (similar or find_model(model.type).id_groups or clauses.asked.needs_events)
         both = ColumnNames(users + items)
@@ -255,7 +261,8 @@ class _Steps(ProgramSteps):
         clauses.check_ids(model)
 
     def _check_names(self, clauses: ListClauses, users: list[str], items: list[str]) -> None:
-        statement, source = self._statement, self._statement.source
+        statement = self._statement
+        source = self._statement.source
         taken = {name.lower() for name in users}
         if both := [name for name in items if name.lower() in taken]:
             message = (

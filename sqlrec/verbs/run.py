@@ -86,7 +86,8 @@ class _Steps(ProgramSteps):
         self._outputs = [f"output-{number}.parquet" for number in range(1, count + 1)]
 
     def prepare(self, context: Context, folder: Path) -> Path:
-        statement, source = self._statement, self._statement.source
+        statement = self._statement
+        source = self._statement.source
         command = [item.text for item in statement.command]
         for table in statement.tables:
             context.check_target(source, statement.query, table)
@@ -109,7 +110,8 @@ class _Steps(ProgramSteps):
         )
 
     def publish(self, context: Context, folder: Path, outcome: object) -> Result:
-        stages, tables = [Stage.of(folder / name) for name in self._outputs], self._statement.tables
+        stages = [Stage.of(folder / name) for name in self._outputs]
+        tables = self._statement.tables
         if not tables:
             return context.read(stages) if stages else Result(message="Done.")
         context.emit(Started("Writing the tables" if tables[1:] else "Writing the table"))
@@ -130,7 +132,9 @@ class _Steps(ProgramSteps):
         return Result.of(rows, {"table": "string", "rows": "int64"})
 
     def _stage_for_built_in(self, context: Context, folder: Path, arguments: Arguments) -> None:
-        statement, source, database = self._statement, self._statement.source, context.database
+        statement = self._statement
+        source = self._statement.source
+        database = context.database
         columns = ColumnNames(context.columns_of(source, statement.query))
         for name in arguments.columns:
             with at(source, self._argument_with(name)):
@@ -159,7 +163,8 @@ def _in_quotes(cursor: Cursor) -> syntax.Name:
 
 def _check_command(statement: Run) -> Arguments | None:
     """Returns the arguments, if the program is a built-in one."""
-    source, program = statement.source, statement.command[0]
+    source = statement.source
+    program = statement.command[0]
     for item in statement.command:
         if redact(source.hide_secrets(item.text)) != item.text:
             raise source.error(

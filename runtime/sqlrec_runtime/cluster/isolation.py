@@ -9,9 +9,12 @@ import struct
 import sys
 from pathlib import Path
 
-_NEW_NETWORK, _NEW_USER = 0x40000000, 0x10000000
-_SET_INTERFACE_FLAGS, _UP = 0x8914, 0x1
-_SET_PARENT_DEATH_SIGNAL, _SET_NAME = 1, 15
+_NEW_NETWORK = 0x40000000
+_NEW_USER = 0x10000000
+_SET_INTERFACE_FLAGS = 0x8914
+_UP = 0x1
+_SET_PARENT_DEATH_SIGNAL = 1
+_SET_NAME = 15
 
 
 def enter_private_network() -> None:
@@ -21,7 +24,9 @@ def enter_private_network() -> None:
     """
     if sys.platform != "linux":
         return
-    libc, user, group = ctypes.CDLL(None), os.geteuid(), os.getegid()
+    libc = ctypes.CDLL(None)
+    user = os.geteuid()
+    group = os.getegid()
     if libc.unshare(_NEW_NETWORK) != 0:
         if not _works_as_a_new_user():
             return
@@ -31,7 +36,8 @@ def enter_private_network() -> None:
 
 def _works_as_a_new_user() -> bool:
     """Some systems grant the namespace and then no rights in it, and there is no way back."""
-    user, group = os.geteuid(), os.getegid()
+    user = os.geteuid()
+    group = os.getegid()
     if (child := os.fork()) == 0:
         try:
             _become_a_new_user(ctypes.CDLL(None), user, group)

@@ -90,11 +90,11 @@ class _Reporter:
         self._name = name
         self._is_chief = is_chief
         self._lock = threading.Lock()
-        self._unsent: deque[events.Event] = deque()
+        self._unsent: deque[events.Update] = deque()
         self._sent = 0
         self._progress_at = -_PROGRESS_SECONDS
 
-    def __call__(self, event: events.Event) -> None:
+    def __call__(self, event: events.Update) -> None:
         if isinstance(event, events.Failed):
             if event.may_pass:
                 _end(event.message, STORE_LOST)
@@ -114,7 +114,7 @@ class _Reporter:
                 key = report_key(self._name, f"warnings/{hashlib.sha256(text).hexdigest()}")
                 self._place.put(key, text)
 
-    def _send(self, event: events.Event) -> None:
+    def _send(self, event: events.Update) -> None:
         # What cannot be sent now goes with the next event.
         with self._lock, suppress(Error):
             self._unsent.append(event)
@@ -135,7 +135,8 @@ def _play(name: str, role: str | None, shape: Shape | None) -> None:
     peers = None
     if shape is not None:
         peers = Peers.of_indexed_job(name, role, shape) if role else Peers.of_tf_config(shape)
-    place, folder = open_blobs(os.environ[PLACE_VARIABLE], "the job's folder"), Path.cwd()
+    place = open_blobs(os.environ[PLACE_VARIABLE], "the job's folder")
+    folder = Path.cwd()
     is_chief = peers is None or peers.is_chief
     only_serves = peers is not None and peers.only_serves
     fetch_folder(place, folder, with_rows=not only_serves)

@@ -58,7 +58,7 @@ class Supervisor:
     def _warn(self, text: str) -> None:
         self._send(events.Notice(text, warning=True))
 
-    def _send(self, event: events.Event) -> None:
+    def _send(self, event: events.Update) -> None:
         self._pipe.write(events.to_json(event) + "\n")
 
     def _hear(self, pipe: int) -> bool:

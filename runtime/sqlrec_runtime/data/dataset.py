@@ -55,7 +55,8 @@ class Dataset:
         found = (
             self.columns.names if columns is None else filter(None, map(self.columns.find, columns))
         )
-        names, tables = list(dict.fromkeys(found)), []
+        names = list(dict.fromkeys(found))
+        tables = []
         schema = pa.schema(self.schema.field(name) for name in names)
         for part in self.parts:
             with _opened(part) as (source, metadata):
@@ -66,7 +67,8 @@ class Dataset:
 
     def take(self, columns: list[str], rows: np.ndarray) -> pa.Table:
         """The named columns of these rows, which rise. Only a batch of the others is held at once."""
-        tables, start = [], 0
+        tables = []
+        start = 0
         for batch in self.batches(columns):
             end = start + len(batch[columns[0]])
             here = rows[slice(*np.searchsorted(rows, [start, end]))] - start
@@ -81,7 +83,9 @@ class Dataset:
                 sizes = {n: metadata.row_group(n).num_rows for n in self._groups_in(metadata)}
             for group, rows in sizes.items() or [(0, 0)]:
                 piece = copy(self)
-                piece.parts, piece.rows, piece._groups = [part], rows, [group] if sizes else []
+                piece.parts = [part]
+                piece.rows = rows
+                piece._groups = [group] if sizes else []
                 yield piece
 
     def source(self, connection: "duckdb.DuckDBPyConnection") -> str:

@@ -20,7 +20,8 @@ from sqlrec_runtime.data.values import SPACES, plain
 Spelling = Callable[[pa.Array], pa.Array]
 
 _INT64_RANGE = 2.0**63
-_DAY, _CLOCK = r"\d{4}-\d\d-\d\d", r"\d\d:\d\d"
+_DAY = r"\d{4}-\d\d-\d\d"
+_CLOCK = r"\d\d:\d\d"
 _ZERO_WIDTH = r"[\x{200b}\x{feff}]"
 # All rewrites are RE2's, so that exports apply the very same. These leave one plain space between
 # words, and none around them.

@@ -31,13 +31,15 @@ class Targets:
     @classmethod
     def joined(cls, parts: list["Targets"]) -> "Targets":
         """The parts end to end. They share no group, and rows without a weight weigh 1."""
-        labels, weights = np.concatenate([part.labels for part in parts]), None
+        labels = np.concatenate([part.labels for part in parts])
+        weights = None
         if any(part.weights is not None for part in parts):
             each = [np.ones(len(p.labels)) if p.weights is None else p.weights for p in parts]
             weights = np.concatenate(each)
         if items := [part.items for part in parts if part.items is not None]:
             users = np.concatenate([part.groups for part in parts if part.groups is not None])
-            keys, positive = np.concatenate(items), ~np.isnan(labels[:, 0])
+            keys = np.concatenate(items)
+            positive = ~np.isnan(labels[:, 0])
             return cls(item_labels(keys, positive), weights, users, keys)
         groups = [p.groups * len(parts) + i for i, p in enumerate(parts) if p.groups is not None]
         return cls(labels, weights, np.concatenate(groups) if groups else None)

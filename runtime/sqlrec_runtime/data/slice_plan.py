@@ -41,7 +41,9 @@ def pending_slices(
 ) -> list[PendingSlice]:
     """The slices with rows to learn, in order. With `only_whole`, late rows bring their whole slice."""
     planner = _Planner(dataset, label, slices, learned, only_whole)
-    pending, skipped, waiting = [], 0, []
+    pending = []
+    skipped = 0
+    waiting = []
     for each in slices:
         if (planned := planner.plan(each)) is not None:
             pending.append(planned)

@@ -23,7 +23,8 @@ class Explainer:
 
     def contributions(self, columns: Columns) -> np.ndarray:
         """(rows, columns + 1), with the base value last. A row sums to its raw score."""
-        model, encoder = self.model, self.model.encoder
+        model = self.model
+        encoder = self.model.encoder
         count = len(columns[encoder.columns[0]])
         own = encoder.parts(columns, Tally())
         data = Encoded.of(encoder.assemble(own, count))
@@ -38,8 +39,10 @@ class Explainer:
         return self._sampled(columns, own, shares)
 
     def _sampled(self, columns: Columns, own: Parts, shares: np.ndarray) -> np.ndarray:
-        encoder, count = self.model.encoder, len(shares)
-        names, random = encoder.columns, np.random.default_rng(0)
+        encoder = self.model.encoder
+        count = len(shares)
+        names = encoder.columns
+        random = np.random.default_rng(0)
         readers = {name: encoder.readers_of(name) for name in names}
         uses = [key for keys in readers.values() for key in keys]
         crosses = {key for key in uses if not isinstance(key, int) and uses.count(key) > 1}
@@ -48,7 +51,8 @@ class Explainer:
             outputs = self.model.outputs(Encoded.of(encoder.assemble(parts, count)))
             return (self.model.objective.raw_scores(outputs) * shares).sum(axis=1)
 
-        totals, order = np.zeros((count, len(names) + 1)), np.arange(len(names))
+        totals = np.zeros((count, len(names) + 1))
+        order = np.arange(len(names))
         for start in range(len(self.background)):
             # An order and then its reverse split each pair's joint effect evenly.
             order = order[::-1] if start % 2 else random.permutation(len(names))

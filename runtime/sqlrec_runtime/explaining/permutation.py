@@ -16,9 +16,11 @@ def permutation_importance(
     model: Scorer, columns: Columns, labels: np.ndarray | None
 ) -> np.ndarray:
     """For each column, the rise in the loss, or without labels the mean change in the raw score."""
-    encoder, objective = model.encoder, model.objective
+    encoder = model.encoder
+    objective = model.objective
     count = len(columns[encoder.columns[0]])
-    rows, parts = np.arange(count), encoder.parts(columns, Tally())
+    rows = np.arange(count)
+    parts = encoder.parts(columns, Tally())
 
     def scores(changed: Parts) -> np.ndarray:
         data = Encoded.of(encoder.assemble(parts | changed, count))
@@ -26,7 +28,8 @@ def permutation_importance(
             return objective.raw_scores(model.outputs(data))
         return model.losses(data, rows, labels).astype(np.float64) * objective.in_label_units(1.0)
 
-    intact, random = scores({}), np.random.default_rng(0)
+    intact = scores({})
+    random = np.random.default_rng(0)
     orders = [random.permutation(count) for _ in range(np.clip(_ENOUGH_ROWS // count, *_REPEATS))]
     importance = np.zeros(len(encoder.columns))
     meter = Meter("Explaining", count * len(orders) * len(importance))

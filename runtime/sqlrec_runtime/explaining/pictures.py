@@ -26,7 +26,8 @@ def draw(chart: Chart, file_type: str) -> bytes:
     matplotlib = import_extra("matplotlib", "plots", "Pictures")
     from matplotlib.figure import Figure
 
-    sink, places = io.BytesIO(), np.arange(len(chart.names))
+    sink = io.BytesIO()
+    places = np.arange(len(chart.names))
     with (
         matplotlib.rc_context({"text.parse_math": False}),
         warnings.catch_warnings(action="ignore"),
@@ -50,7 +51,8 @@ def draw(chart: Chart, file_type: str) -> bytes:
 
 
 def _draw_rows(axes: Any, chart: Chart) -> None:
-    contributions, places = np.array(chart.contributions), np.arange(len(chart.names))
+    contributions = np.array(chart.contributions)
+    places = np.arange(len(chart.names))
     if chart.kind == "violin":
         drawn = axes.violinplot(
             contributions.T, places, orientation="horizontal", showextrema=False

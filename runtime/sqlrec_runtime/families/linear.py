@@ -25,7 +25,8 @@ from sqlrec_runtime.spec.columns import Bins, Category
 
 _MAX_CELLS = 2**27  # A larger table gives a sample of its rows.
 _MAX_WEIGHTS = 2**27
-_SWEEPS, _LEAST_GAIN = 30, 3e-4
+_SWEEPS = 30
+_LEAST_GAIN = 3e-4
 _MAX_STEP = 2.0
 _PENALTIES = 10 ** np.arange(-1.5, 4.1, 0.25)
 _USUAL_PENALTY, _PENALTY_SPREAD = 20.0, 2.0  # A log-normal prior, for fields that say little
@@ -63,7 +64,8 @@ class Linear(Scorer):
         return self.weights[slice(*self._starts[self._places[each] :][:2])]
 
     def score(self, batch: Batch) -> np.ndarray:
-        ids, singles = batch.ids, len(self.encoder.single)
+        ids = batch.ids
+        singles = len(self.encoder.single)
         total = self.weights.take(ids.single + self._starts[:singles], axis=0).sum(axis=1)
         total += batch.numbers @ self.of_numbers + self.weights[0]
         if len(ids.items):
@@ -121,7 +123,8 @@ def fit_linear(encoder: Encoder, objective: Objective, examples: Examples) -> Li
     dense = _Numbers(examples.data.data.numbers[rows])
     # Coarse fields come first, so that they take what their finer ids have in common.
     columns = sorted(_columns(encoder, examples, rows), key=lambda each: _size(each.field))
-    meter, before = Meter("Fitting the linear part", len(rows), repeats=True), math.inf
+    meter = Meter("Fitting the linear part", len(rows), repeats=True)
+    before = math.inf
     for _ in range(_SWEEPS):
         freedom = dense.step(fit) + sum(
             each.step(fit, model.of_field(each.field)) for each in columns
@@ -140,7 +143,8 @@ class _Fit:
     """Each row's outputs so far, as (outputs, rows)."""
 
     def __init__(self, objective: Objective, examples: Examples, rows: np.ndarray) -> None:
-        targets, label = examples.targets.take(rows), objective.label
+        targets = examples.targets.take(rows)
+        label = objective.label
         self._task = label.task
         self._shares = (
             None
@@ -162,7 +166,8 @@ class _Fit:
         else:
             curves = means * (1 - means)
         if self._shares is not None:
-            errors, curves = errors * self._shares, curves * self._shares
+            errors = errors * self._shares
+            curves = curves * self._shares
         return errors, curves
 
     @property
@@ -172,7 +177,8 @@ class _Fit:
 
     def settle(self, freedom: float) -> float:
         """Ends a sweep that used so many degrees of freedom, and returns the mean loss."""
-        means, count = self._means(), self.logits.size
+        means = self._means()
+        count = self.logits.size
         if self._task == "regression":
             square = np.average(np.square(self._wanted - means).mean(axis=0), weights=self._shares)
             self._noise = max(float(square) / max(1 - freedom / count, 0.1), 1e-4)
@@ -205,7 +211,8 @@ class _Numbers:
         if not self.weights.size:
             self.weights = np.zeros((self._values.shape[1], len(errors)))
         penalties = np.full(len(self.weights), self._penalty)
-        penalties[0], freedom = 1e-3, 0.0
+        penalties[0] = 1e-3
+        freedom = 0.0
         for output, (error, curve) in enumerate(zip(errors, curves, strict=True)):
             hessian = np.diag(penalties)
             for start in range(0, len(curve), _CHUNK):
@@ -261,7 +268,9 @@ class _Column(NamedTuple):
     def step(self, fit: _Fit, weights: np.ndarray) -> float:
         """Changes `weights` in place, and returns their degrees of freedom."""
         errors, curves = fit.slopes()
-        indexes, size, count = self.indexes.astype(np.intp), len(weights), errors.shape[1]
+        indexes = self.indexes.astype(np.intp)
+        size = len(weights)
+        count = errors.shape[1]
         if self.rows is None or self.values is None:
             gradient = _sums(indexes, errors, size)
             bound = curvature = _sums(indexes, curves, size)

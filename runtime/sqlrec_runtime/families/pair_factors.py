@@ -15,13 +15,20 @@ from sqlrec_runtime.families.svd import singular_vectors
 from sqlrec_runtime.features.encoded import Examples
 from sqlrec_runtime.parallel import on_all_cores
 
-_SCREENED_FIELDS, _SCREENED_IDS, _SCREENED_CELLS = 48, 32, 2**27
-_MAX_PAIRS, _LARGE_FIELDS, _KNOWN_FROM_ROWS = 10, 3, 8
-_MAX_ROWS, _FACTORED_CELLS, _MAX_HELD_ROWS = 2**21, 2**23, 40_000
+_SCREENED_FIELDS = 48
+_SCREENED_IDS = 32
+_SCREENED_CELLS = 2**27
+_MAX_PAIRS = 10
+_LARGE_FIELDS = 3
+_KNOWN_FROM_ROWS = 8
+_MAX_ROWS = 2**21
+_FACTORED_CELLS = 2**23
+_MAX_HELD_ROWS = 40_000
 _PRIOR_CURVATURE, _PRIOR_ROWS = 5.0, 20  # Without them, chains of rare ids would lead.
 _SPARE_VECTORS = 8
 # In standard errors: what a pair must show, and then each further factor of it
-_NEW_PAIR, _SAME_PAIR = 3.5, 1.0
+_NEW_PAIR = 3.5
+_SAME_PAIR = 1.0
 
 
 class Factor(NamedTuple):
@@ -50,7 +57,8 @@ def fit_factors(linear: Linear, examples: Examples, count: int) -> list[Factor]:
     rows = examples.rows[: min(_MAX_ROWS, 2**25 // len(fields))]
     everything = _Errors(examples.data.by_field(rows), *slopes_of(linear, examples, rows))
     held_rows = min(len(rows) // 8, _MAX_HELD_ROWS)
-    held, fitted = everything.part(slice(held_rows)), everything.part(slice(held_rows, None))
+    held = everything.part(slice(held_rows))
+    fitted = everything.part(slice(held_rows, None))
     pairs = _promising_pairs(fitted, sizes)
     fitted = fitted.part(slice(_FACTORED_CELLS // max(len(pairs), 1)))
     found = on_all_cores(lambda pair: _factored(fitted, pair, sizes, count), pairs)
@@ -67,14 +75,16 @@ def _promising_pairs(rows: _Errors, sizes: list[int]) -> list[tuple[int, int]]:
     large = [each for each in places[:_LARGE_FIELDS] if known[each] > _SCREENED_IDS]
     pairs = list(combinations(places[:_SCREENED_FIELDS], 2))
     some = rows.part(slice(_SCREENED_CELLS // max(len(pairs), 1)))
-    errors, codes = some.errors / max(float(some.errors.std()), 1e-9), {}
+    errors = some.errors / max(float(some.errors.std()), 1e-9)
+    codes = {}
     for place in places[:_SCREENED_FIELDS]:
         ranks = np.argsort(np.argsort(-counts[place], kind="stable"))
         codes[place] = np.minimum(ranks, _SCREENED_IDS - 1).astype(np.int16)[some.single[place]]
 
     def surprise(pair: tuple[int, int]) -> float:
         cells = (codes[pair[0]] * _SCREENED_IDS + codes[pair[1]]).astype(np.intp)
-        sums, met = np.bincount(cells, errors), np.bincount(cells)
+        sums = np.bincount(cells, errors)
+        met = np.bincount(cells)
         squares = np.square(sums[met > 1]) / met[met > 1]
         return float((squares - 1).sum() / np.sqrt(2 * len(squares) + 1))
 
@@ -86,16 +96,20 @@ def _promising_pairs(rows: _Errors, sizes: list[int]) -> list[tuple[int, int]]:
 def _factored(rows: _Errors, pair: tuple[int, int], sizes: list[int], count: int) -> list[Factor]:
     """The top singular vectors of the matrix, with each id scaled by how much is known of it."""
     prior = max(_PRIOR_CURVATURE, _PRIOR_ROWS * float(rows.curves.mean()))
-    codes, scales, kept = [], [], []
+    codes = []
+    scales = []
+    kept = []
     for place in pair:
-        ids, size = rows.single[place], sizes[place]
+        ids = rows.single[place]
+        size = sizes[place]
         is_kept = np.bincount(ids, minlength=size) > 1
         kept.append(is_kept)
         codes.append(np.where(is_kept, np.cumsum(is_kept) - 1, -1).astype(np.int32)[ids])
         known = np.bincount(ids, rows.curves, size)[is_kept] + prior
         scales.append(known.astype(np.float32) ** -0.5)
     is_used = (codes[0] >= 0) & (codes[1] >= 0)
-    first, second = codes[0][is_used], codes[1][is_used]
+    first = codes[0][is_used]
+    second = codes[1][is_used]
     values = rows.errors[is_used] * scales[0][first] * scales[1][second]
     matrix = sparse.csr_array((values, (first, second)), (len(scales[0]), len(scales[1])))
     basis = singular_vectors(matrix, count, seed=0, spare=_SPARE_VECTORS)
@@ -116,14 +130,17 @@ def _confirmed(factors: list[Factor], held: _Errors, count: int) -> list[Factor]
     products = np.stack(
         [f.left[held.single[f.places[0]]] * f.right[held.single[f.places[1]]] for f in factors]
     ).astype(np.float64)
-    slopes, curves = products @ held.errors, (products * held.curves) @ products.T
+    slopes = products @ held.errors
+    curves = (products * held.curves) @ products.T
     deviations = np.sqrt(np.diag(curves)) + 1e-30
-    bars, chosen = np.full(len(factors), _NEW_PAIR), list[Factor]()
+    bars = np.full(len(factors), _NEW_PAIR)
+    chosen = list[Factor]()
     while len(chosen) < count:
         scores = np.where(slopes / deviations > bars, slopes / deviations, 0)
         if not scores[best := int(scores.argmax())]:
             break
-        size, (places, left, right) = slopes[best] / curves[best, best], factors[best]
+        size = slopes[best] / curves[best, best]
+        (places, left, right) = factors[best]
         slopes -= size * curves[best]
         chosen.append(Factor(places, *(np.float32(size**0.5) * each for each in (left, right))))
         bars[[each.places == places for each in factors] & np.isfinite(bars)] = _SAME_PAIR

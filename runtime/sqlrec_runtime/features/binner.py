@@ -25,7 +25,9 @@ class Binner:
         self._scale = last_cells / np.maximum(self._high - self._low, 1 / _LARGEST)
         self._first_cell = np.cumsum(last_cells + 1)[:, None] - last_cells - 1
 
-        starts, reaches, size = [], [], 0
+        starts = []
+        reaches = []
+        size = 0
         for column, each in enumerate(boundaries):
             own = slice(column, column + 1)
             cells = (self._cells(each[None], own) - self._first_cell[own])[0]

@@ -73,7 +73,8 @@ class Encoded:
         return len(self.data.numbers)
 
     def take(self, examples: np.ndarray) -> Batch:
-        ids, items = self.data.ids, np.zeros(0, np.int64)
+        ids = self.data.ids
+        items = np.zeros(0, np.int64)
         lengths = ids.lengths.take(examples, axis=0)
         if ids.items.size:
             items = runs(self.starts[examples], lengths.sum(axis=1))
@@ -128,7 +129,9 @@ def spill(batches: Iterable[Batch], folder: Path) -> Encoded:
 
 class _GrowingArray:
     def __init__(self, like: np.ndarray, folder: Path) -> None:
-        self._dtype, self._tail, self._length = like.dtype, like.shape[1:], 0
+        self._dtype = like.dtype
+        self._tail = like.shape[1:]
+        self._length = 0
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
 
     def append(self, array: np.ndarray) -> None:

@@ -55,7 +55,8 @@ class Encoder:
         other = Encoder(features, options_of)
         for new, old in zip(other.fields, self.fields, strict=True):
             new.indexer = old.indexer
-        other.run, other.scalers = self.run, self.scalers
+        other.run = self.run
+        other.scalers = self.scalers
         other.id_rule = self.id_rule
         other.settle()
         return other

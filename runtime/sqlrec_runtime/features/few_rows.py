@@ -45,7 +45,8 @@ class FewRowsEncoder:
 
     def encode(self, columns: Sequence[list[object]], tally: Tally) -> Batch:
         """`columns` are in the order of the encoder's."""
-        encoder, others = self._encoder, list(self._others)
+        encoder = self._encoder
+        others = list(self._others)
         found = self._looked_up([columns[place] for place in self._id_columns], len(columns[0]))
         is_final = (found != _UNKNOWN).all(axis=1)
         others += [self._fields[place] for place in np.flatnonzero(~is_final)]

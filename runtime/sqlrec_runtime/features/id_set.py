@@ -18,15 +18,18 @@ def text_hashes(ids: pa.Array) -> np.ndarray:
     offsets, text = _buffers(ids)
     padded = np.concatenate([text, np.zeros(8, np.uint8)])
     words = np.ndarray(len(text) + 1, "<u8", padded, strides=(1,))
-    starts, left = offsets[:-1], np.diff(offsets)
+    starts = offsets[:-1]
+    left = np.diff(offsets)
     hashes = _mixed(left.astype(np.uint64) * _ODD ^ words[starts] & _TAILS[np.minimum(left, 8)])
-    longer, done = np.flatnonzero(left > 8), 8
+    longer = np.flatnonzero(left > 8)
+    done = 8
     while len(longer):
         rest = left[longer] - done
         hashes[longer] = _mixed(
             hashes[longer] ^ words[starts[longer] + done] & _TAILS[np.minimum(rest, 8)]
         )
-        longer, done = longer[rest > 8], done + 8
+        longer = longer[rest > 8]
+        done = done + 8
     return hashes
 
 
@@ -53,7 +56,8 @@ class _Growing:
         self.values = self._room
 
     def extend(self, values: np.ndarray) -> None:
-        start, end = len(self.values), len(self.values) + len(values)
+        start = len(self.values)
+        end = len(self.values) + len(values)
         if end > len(self._room):  # Room that is never touched takes no memory.
             self._room = np.empty(end + end // 2, self._room.dtype)
             self._room[:start] = self.values
@@ -108,7 +112,8 @@ class IdSet:
 
     def put(self, ids: pa.Array, counts: np.ndarray, runs: np.ndarray | int) -> np.ndarray:
         """Sets the counts of these ids, new or not, and returns their numbers."""
-        numbers, runs = self.find(ids), np.broadcast_to(runs, len(ids))
+        numbers = self.find(ids)
+        runs = np.broadcast_to(runs, len(ids))
         is_new = numbers == ABSENT
         self.counts[numbers[~is_new]], self.runs[numbers[~is_new]] = counts[~is_new], runs[~is_new]
         numbers[is_new] = self.append(
@@ -136,9 +141,11 @@ class IdSet:
             return found
         with self._lock:
             self._index_new_ids()
-        ids, mask = ids.cast(pa.large_string()), len(self._slots) - 1
+        ids = ids.cast(pa.large_string())
+        mask = len(self._slots) - 1
         hashes = text_hashes(ids)
-        places, open_ = (hashes & np.uint64(mask)).astype(np.int64), np.arange(len(ids))
+        places = (hashes & np.uint64(mask)).astype(np.int64)
+        open_ = np.arange(len(ids))
         while len(open_):
             self._probe(open_, hashes, places, found)
             open_ = open_[found[open_] != ABSENT]
@@ -186,4 +193,5 @@ class IdSet:
                 is_free = self._slots[places] == ABSENT
                 self._slots[places[is_free]] = numbers[is_free]
                 lost = self._slots[places] != numbers
-                numbers, places = numbers[lost], (places[lost] + 1) & mask
+                numbers = numbers[lost]
+                places = (places[lost] + 1) & mask

@@ -77,9 +77,11 @@ def _explains(values: np.ndarray, is_ordered: bool, labels: np.ndarray, label: L
     """Whether rows that are alike in this column have the same label, unlike rows taken at random."""
     order = np.argsort(values, kind="stable")
     alike = is_ordered | (np.diff(values[order]) == 0)
-    near, any_two = np.diff(labels[order])[alike], np.diff(labels)
+    near = np.diff(labels[order])[alike]
+    any_two = np.diff(labels)
     if label.task != "regression":
-        near, any_two = near != 0, any_two != 0
+        near = near != 0
+        any_two = any_two != 0
     return (
         alike.mean() > 0.5 and np.square(near).mean() < (1 - _EXPLAINED) * np.square(any_two).mean()
     )

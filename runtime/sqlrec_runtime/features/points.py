@@ -28,7 +28,8 @@ def points_of(encoder: Encoder, batch: Batch, means: np.ndarray | None = None) -
     from scipy import sparse
 
     rows, columns, values = encoder.indicator_cells(batch)
-    places, shape = (np.int32(rows), np.int32(columns)), (len(numbers), encoder.indicator_width)
+    places = (np.int32(rows), np.int32(columns))
+    shape = (len(numbers), encoder.indicator_width)
     indicators = sparse.csr_array((values, places), shape, numbers.dtype)
     return sparse.hstack([sparse.csr_array(numbers), indicators], "csr")
 
@@ -41,7 +42,8 @@ def squared_distances(points: Points, others: Points) -> np.ndarray:
     """(points, others)"""
     if isinstance(points, np.ndarray):  # Far from 0, the squares would swallow their difference.
         middle = others.mean(axis=0)
-        points, others = points - middle, others - middle
+        points = points - middle
+        others = others - middle
     squares = (points * points).sum(axis=1)[:, None] + (others * others).sum(axis=1)
     return np.maximum(squares - 2 * as_array(points @ others.T), 0)
 

@@ -41,7 +41,8 @@ class Prepared(NamedTuple):
 
     def only_positives(self) -> "Prepared":
         """A copy whose source rows and validation rows are the positive ones."""
-        (dataset, targets, rows), held = self.sources[0][0], self.validation
+        (dataset, targets, rows) = self.sources[0][0]
+        held = self.validation
         labels = np.where(targets.labels > 0, targets.labels, np.nan)
         part = Rows(dataset, replace(targets, labels=labels), rows[labels[rows] > 0])
         held = held and held._replace(rows=held.rows[held.targets.labels[held.rows] > 0])
@@ -62,7 +63,9 @@ def prepare(
 ) -> Prepared:
     """`meanwhile` runs on a thread while the rows are encoded, and gives the first `fits`."""
     background = statistics.fit(encoder, [(part.dataset, part.rows) for part in parts], scaled)
-    dims, tally, held_out = dims_of(), Tally(), None
+    dims = dims_of()
+    tally = Tally()
+    held_out = None
     with ThreadPoolExecutor(1) as thread:
         fits = thread.submit(meanwhile)
         training = encode_rows(encoder, parts, folder, tally)

@@ -141,7 +141,8 @@ def load_keys(stored: StoredModel, encoder: Encoder) -> Chunks:
                 continue
             indexes = keys["bucket"].fill_null(0).to_numpy().copy()
             if isinstance(each.indexer, Vocabulary):
-                is_id, ids = keys["id"].is_valid().to_numpy(False), each.indexer.admitted
+                is_id = keys["id"].is_valid().to_numpy(False)
+                ids = each.indexer.admitted
                 add = ids.append if file.startswith(("tables/000", _VOCABULARIES)) else ids.put
                 numbers = add(keys["id"].filter(is_id), keys["count"].filter(is_id).to_numpy(), 0)
                 indexes[is_id] = each.indexer.fixed + numbers
@@ -152,9 +153,11 @@ def load_keys(stored: StoredModel, encoder: Encoder) -> Chunks:
 
 
 def key_batch(run: Run, steps: np.ndarray) -> pa.RecordBatch:
-    indexer, size = run.field.indexer, len(run.indexes)
+    indexer = run.field.indexer
+    size = len(run.indexes)
     is_id = run.indexes >= indexer.fixed
-    ids, counts = pa.nulls(size, pa.large_string()), pa.nulls(size, pa.int64())
+    ids = pa.nulls(size, pa.large_string())
+    counts = pa.nulls(size, pa.int64())
     if isinstance(indexer, Vocabulary):
         places = pa.array(run.indexes - indexer.fixed, mask=~is_id)
         ids = indexer.admitted.texts.take(places)

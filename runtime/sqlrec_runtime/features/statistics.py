@@ -36,10 +36,12 @@ def fit(
     """
     encoder.run += 1
     inherited = encoder.run > 1
-    counts, sampler = _Counts(encoder, inherited), _Sampler(encoder, scaled, inherited)
+    counts = _Counts(encoder, inherited)
+    sampler = _Sampler(encoder, scaled, inherited)
     sampled_share = sampler.rows / sum(len(rows) for _, rows in parts)
     meter = Meter("Counting", sum(dataset.rows for dataset, _ in parts))
-    typical_rows, typical = parts[0][1][:_BACKGROUND_ROWS], []
+    typical_rows = parts[0][1][:_BACKGROUND_ROWS]
+    typical = []
     for dataset, rows in parts:
         is_training, is_sampled = np.zeros((2, dataset.rows), bool)
         is_training[rows] = True
@@ -65,7 +67,8 @@ def fit(
         spelling.learn(partial(_text_ids, datasets, category, indexer))
     sampler.apply()
     encoder.settle()
-    table, ranks = pa.concat_tables(typical), np.argsort(np.argsort(typical_rows))
+    table = pa.concat_tables(typical)
+    ranks = np.argsort(np.argsort(typical_rows))
     random = np.random.default_rng(0)
     return pa.table({k: table[k].take(random.permutation(ranks)) for k in table.column_names})
 

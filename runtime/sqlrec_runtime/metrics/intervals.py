@@ -27,7 +27,9 @@ def interval(measure: Reweighed, units: int, rows: int) -> tuple[float, float]:
             "An interval needs at least two rows, or two users or values of validation.group."
         )
     count = int(np.clip(_RESAMPLED_ROWS // rows, *_RESAMPLES))
-    meter, random, values = Meter("Resampling", count * rows), np.random.default_rng(0), []
+    meter = Meter("Resampling", count * rows)
+    random = np.random.default_rng(0)
+    values = []
     with warnings.catch_warnings(action="ignore"):
         for _ in range(count):
             counts = np.bincount(random.integers(units, size=units), minlength=units)

@@ -75,7 +75,8 @@ class Objective:
 
     def row_losses(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """One loss for each row, in the units that training sees."""
-        name, values = self.loss_name, outputs.astype(np.float64) + self.shift
+        name = self.loss_name
+        values = outputs.astype(np.float64) + self.shift
         targets = (labels - self.center) / self.spread
         with np.errstate(all="ignore"):
             if name not in VALUE_LOSSES:

@@ -173,7 +173,8 @@ def measure(
         objective.parts if objective.label.task == "several" else ()
     ):
         wanted = {name: metric for name in names if (metric := of_part(name, part.label))}
-        rows, found = targets.of_label(index).labelled(), dict.fromkeys(wanted.values())
+        rows = targets.of_label(index).labelled()
+        found = dict.fromkeys(wanted.values())
         if len(rows):
             found = measure(
                 part,
@@ -187,7 +188,8 @@ def measure(
             for name, metric in wanted.items()
         }
     if names and objective.label.task != "several":
-        predictions, raw_scores = objective.predictions(outputs), objective.raw_scores(outputs)
+        predictions = objective.predictions(outputs)
+        raw_scores = objective.raw_scores(outputs)
         scored = _Scored(objective.label, labels, predictions, targets.weights, raw_scores)
         with warnings.catch_warnings(action="ignore"):
             values |= {name: float(_value(name, scored, targets)) for name in names}
@@ -203,7 +205,8 @@ def reweighable(
     name: str, objective: Objective, outputs: np.ndarray, targets: Targets, units: np.ndarray
 ) -> Callable[[np.ndarray], float]:
     """The metric, as a function of how often each unit counts. `units` has each row's."""
-    labels, raw_scores = targets.labels.astype(np.float64), objective.raw_scores(outputs)
+    labels = targets.labels.astype(np.float64)
+    raw_scores = objective.raw_scores(outputs)
     scored = _Scored(objective.label, labels, objective.predictions(outputs), None, raw_scores)
     canonical = canonical_metric(name)
     if canonical in GROUPED:

@@ -21,11 +21,14 @@ def load_objective(
     stored: StoredModel, label: Label | None = None, settings: TrainSettings | None = None
 ) -> Objective:
     """A warm start gives its own label and settings, since it may rename one and change the loss."""
-    state, label = stored.json("objective.json"), label or stored.metadata.label
+    state = stored.json("objective.json")
+    label = label or stored.metadata.label
     if settings is not None:
-        loss, arguments = settings.loss, settings.group(LossOptions).model_dump()
+        loss = settings.loss
+        arguments = settings.group(LossOptions).model_dump()
     elif "loss" in state:
-        loss, arguments = state["loss"], state["arguments"]
+        loss = state["loss"]
+        arguments = state["arguments"]
     else:  # Format 1
         options = stored.metadata.options
         loss = options.get("model.loss")

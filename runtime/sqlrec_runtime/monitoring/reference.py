@@ -37,8 +37,10 @@ from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.store.store import StoredModel, Upload
 
 FILE = "distributions.json"
-_SAMPLED_CELLS, _SAMPLED_ROWS = 1_000_000, (5_000, 100_000)
-_SCORED_ROWS, _SCORED_USERS = 4096, 1000
+_SAMPLED_CELLS = 1_000_000
+_SAMPLED_ROWS = (5_000, 100_000)
+_SCORED_ROWS = 4096
+_SCORED_USERS = 1000
 _ENOUGH_HELD_OUT = 50
 
 
@@ -58,7 +60,8 @@ class Reference(BaseModel):
 
     @classmethod
     def of_rows(cls, scorer: Scorer, prepared: Prepared) -> "Reference":
-        encoder, held_out = scorer.encoder, prepared.validation
+        encoder = scorer.encoder
+        held_out = prepared.validation
         part = prepared.sources[0][0]
         sampled = _sample(part, len(encoder.columns))
         attributes = columns_of(
@@ -116,7 +119,8 @@ class Reference(BaseModel):
     @classmethod
     def of_earlier_version(cls, stored: StoredModel, scorer: Scorer) -> "Reference":
         """A reference for a version that stored none, from its counts and its typical values."""
-        metadata, typical = stored.metadata, load_background(stored)
+        metadata = stored.metadata
+        typical = load_background(stored)
         columns = describe(metadata.features, typical, lambda *_: None)
         vocabularies = {each.feature.column: v for each, v in scorer.encoder.vocabularies()}
         nulls = {row.column: row.nulls for row in metadata.summary}
@@ -180,9 +184,11 @@ def held_out_scores(ranking: EventModel, held_out: HeldOut) -> np.ndarray | None
 def spare_in(log: EventLog) -> Spare:
     def spare(column: str, values: pa.Array) -> np.ndarray | None:
         if column in log.columns.user and log.keeps_events:
-            ids, counts = log.users, log.histories.lengths
+            ids = log.users
+            counts = log.histories.lengths
         elif column in log.columns.item:
-            ids, counts = log.items, np.bincount(log.histories.items, minlength=len(log.items))
+            ids = log.items
+            counts = np.bincount(log.histories.items, minlength=len(log.items))
         else:
             return None
         return np.append(np.maximum(counts, 1), 0)[ids.numbers(pa.table({column: values}))]
@@ -194,7 +200,8 @@ def _without_id(found: Distribution, unknown: str) -> Distribution:
     """Moves one id's count to the bin of the unseen."""
     if unknown not in found.ids:
         return found
-    place, counts = found.ids.index(unknown), list(found.counts)
+    place = found.ids.index(unknown)
+    counts = list(found.counts)
     counts[-2] += counts.pop(place)
     ids = [each for each in found.ids if each != unknown]
     return found.model_copy(update={"ids": ids, "counts": counts})

@@ -34,7 +34,8 @@ _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": oper
 _LARGEST_COEFFICIENT = 1e15  # HiGHS refuses it.
 # A constraint is scaled until its smallest coefficient is far above the solver's tolerance, as
 # long as its largest stays small enough for rounding to lie below that tolerance.
-_SMALLEST_SCALED, _LARGEST_SCALED = 1e-4, 1e8
+_SMALLEST_SCALED = 1e-4
+_LARGEST_SCALED = 1e8
 # Values that differ by less than this share are one number that was computed in two ways.
 _ROUNDING = 1e-12
 _ROUNDING_OF_FLOAT32 = 1e-6
@@ -111,7 +112,8 @@ class Problem:
 
     def where(self, constraints: Constraints, index: int) -> str:
         """Words for one of a rule's constraints, to follow the rule's name."""
-        rule, row = constraints.rule, constraints.first_rows[index]
+        rule = constraints.rule
+        row = constraints.first_rows[index]
         if rule.has_sum and not rule.group_by:
             return ""
         return f" where {self.rows.label(row, [rule.group_by.name] if rule.group_by else None)}"
@@ -140,7 +142,8 @@ def _constraints(rule: Formula, rows: Rows) -> Constraints:
         (linear.coefficients * scales[groups], (groups, np.arange(rows.count))),
         shape=(len(scales), rows.count),
     )
-    limit, none = -linear.constants * scales, np.full(len(scales), np.inf)
+    limit = -linear.constants * scales
+    none = np.full(len(scales), np.inf)
     lower = -none if rule.comparison == "<=" else limit
     upper = none if rule.comparison == ">=" else limit
     return Constraints(rule, matrix, lower, upper, linear.first_rows)
@@ -163,7 +166,8 @@ class _Linear:
     """A formula as, for each group, a constant plus each of its rows' coefficient times unknown."""
 
     def __init__(self, formula: Formula, rows: Rows) -> None:
-        self._formula, self._rows = formula, rows
+        self._formula = formula
+        self._rows = rows
         if formula.group_by:
             self.groups = rows.groups(formula.group_by.name)
         else:
@@ -194,7 +198,8 @@ class _Linear:
             case Sum(inside):
                 return self._totals(self._at_zero(inside, in_sum=True))
             case Operation(sign, left, right):
-                first, second = self._at_zero(left, in_sum), self._at_zero(right, in_sum)
+                first = self._at_zero(left, in_sum)
+                second = self._at_zero(right, in_sum)
                 if sign == "/":
                     self._refuse(second == 0, "divides by 0")
                 return _OPERATORS[sign](first, second)

@@ -115,7 +115,8 @@ def _refuse_impossible_rules(problem: Problem) -> None:
     """Finds a constraint that fails whatever the others are, since that can be named."""
     lower, upper, _ = problem.domain
     for each in problem.constraints:
-        rising, falling = each.matrix.maximum(0).sum(axis=1), each.matrix.minimum(0).sum(axis=1)
+        rising = each.matrix.maximum(0).sum(axis=1)
+        falling = each.matrix.minimum(0).sum(axis=1)
         least = _times(rising, lower) + _times(falling, upper)
         most = _times(rising, upper) + _times(falling, lower)
         fails = (least > each.upper + TOLERANCE) | (most < each.lower - TOLERANCE)

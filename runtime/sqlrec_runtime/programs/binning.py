@@ -121,7 +121,8 @@ def _binned(data: Dataset, earlier: Dataset | None, arguments: Arguments, index:
             raise Error(f"log_bucket needs values above 0, and {name} has {np.nanmin(values):g}.")
         bins, logarithms = _cut(np.log(values), arguments.bin_counts[index], name)
         # exp(ln x) may miss x by a hair, and these boundaries must give the same bins again.
-        boundaries, places = np.exp(logarithms), bins[is_known].astype(np.intp)
+        boundaries = np.exp(logarithms)
+        places = bins[is_known].astype(np.intp)
         np.maximum.at(boundaries, places + 1, values[is_known])
         np.minimum.at(boundaries, places, np.nextafter(values[is_known], 0))
     return _Binned(name, values, bins, boundaries)
@@ -162,7 +163,8 @@ def _lists(result: Dataset, column: str) -> dict[str, Floats]:
 
 
 def _statistics(column: _Binned, reverse: bool) -> dict[str, object]:
-    values, shares = column.values[~np.isnan(column.values)], _shares([column])
+    values = column.values[~np.isnan(column.values)]
+    shares = _shares([column])
     lists = {
         "bin_boundaries": column.boundaries,
         "bin_prob": shares,

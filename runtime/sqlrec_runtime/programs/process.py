@@ -59,7 +59,9 @@ def _relay(pipe: int) -> deque[str]:
     """Reads to the end, and returns the last lines."""
     last: deque[str] = deque(maxlen=_LAST_LINES)
     held: deque[str] = deque(maxlen=_LAST_LINES)
-    shown_at, read, shown = 0.0, 0, 0
+    shown_at = 0.0
+    read = 0
+    shown = 0
     for line in _lines(pipe):
         if line is not None:
             read += 1
@@ -70,7 +72,8 @@ def _relay(pipe: int) -> deque[str]:
         # At a pause, a user may well interrupt, and should see where the program stands.
         for each in held if line is None else [line]:
             emit(Notice(redact(each)))
-            shown_at, shown = time.monotonic(), shown + 1
+            shown_at = time.monotonic()
+            shown = shown + 1
         held.clear()
     if hidden := read - shown:
         emit(Notice(f"Its output was long, and is shown without {count_of(hidden, 'line')}."))
@@ -79,7 +82,8 @@ def _relay(pipe: int) -> deque[str]:
 
 def _lines(pipe: int) -> Iterator[str | None]:
     """With a None for each second of silence."""
-    rest, is_open = b"", True
+    rest = b""
+    is_open = True
     while is_open:
         if not select.select([pipe], [], [], 1)[0]:
             yield None
@@ -88,7 +92,8 @@ def _lines(pipe: int) -> Iterator[str | None]:
         is_open = bool(data)
         *lines, rest = (rest + data).split(b"\n")
         if len(rest) == _LINE_BYTES or (rest and not is_open):
-            lines, rest = [*lines, rest], b""
+            lines = [*lines, rest]
+            rest = b""
         # A progress bar redraws its line after a carriage return.
         yield from (line.decode(errors="replace").rstrip().rpartition("\r")[2] for line in lines)
 

@@ -20,7 +20,8 @@ _MAX_SEGMENTS = 10_000
 
 def stretches(model: Scorer, dataset: Dataset, phase: str = "Scoring") -> Iterator[Encoded]:
     """The rows in their order, encoded a stretch at a time."""
-    tally, meter = Tally(), Meter(phase, dataset.rows)
+    tally = Tally()
+    meter = Meter(phase, dataset.rows)
     for batch in encode_all(model.encoder, dataset, tally):
         yield Encoded.of(batch)
         meter.advance(len(batch.numbers))
@@ -31,7 +32,9 @@ def score_rows(
     model: Scorer, dataset: Dataset, targets: Targets, rows: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The outputs and losses of `rows`, which rise."""
-    outputs, losses, start = [], [], 0
+    outputs = []
+    losses = []
+    start = 0
     for stretch in stretches(model, dataset):
         here = rows[slice(*np.searchsorted(rows, [start, start + len(stretch)]))]
         outputs.append(model.outputs(stretch, here - start))

@@ -39,9 +39,11 @@ def _arrays(objective: Objective, outputs: np.ndarray, kind: Output) -> list[pa.
         vectors = pa.FixedSizeListArray.from_arrays(predictions.ravel(), size)
         return [vectors.cast(pa.list_(pa.float64()))]
     if predictions.ndim == 1:
-        indexes, probabilities = (predictions >= 0.5).astype(np.int8), predictions
+        indexes = (predictions >= 0.5).astype(np.int8)
+        probabilities = predictions
     else:
-        indexes, probabilities = predictions.argmax(axis=1), predictions.max(axis=1)
+        indexes = predictions.argmax(axis=1)
+        probabilities = predictions.max(axis=1)
     if kind == "class":
         return [pa.array(objective.label.classes).take(indexes), pa.array(probabilities)]
     return [pa.array(probabilities, from_pandas=True)]  # A model that has no answer gives NaN.

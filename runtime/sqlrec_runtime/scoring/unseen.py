@@ -40,7 +40,8 @@ def unknown_columns(encoder: Encoder, tally: Tally) -> dict[str, str]:
     """A warning for each column that is nearly all unseen."""
     found = {}
     for each in (each for each in encoder.fields if each.name in tally.strangers):
-        vocabulary, count = each.source.indexer, tally.values[each.name] - tally.nulls[each.name]
+        vocabulary = each.source.indexer
+        count = tally.values[each.name] - tally.nulls[each.name]
         if not isinstance(vocabulary, Vocabulary) or not len(vocabulary.admitted):
             continue
         if count >= _LEAST_VALUES and tally.unseen[each.name] >= _NEARLY_ALL * count:

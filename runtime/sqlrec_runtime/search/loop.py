@@ -14,7 +14,7 @@ from typing import Generic, TypeVar
 from sqlrec_runtime.errors import NOT_SAVED, Error
 from sqlrec_runtime.reporting import emit, filtering
 from sqlrec_runtime.search.trials import State, Trial, Trials
-from sqlrec_runtime.spec.events import Event, Notice, Progress, Started, Validated
+from sqlrec_runtime.spec.events import Notice, Progress, Started, Update, Validated
 from sqlrec_runtime.spec.options.search import lower_is_better
 
 Outcome = TypeVar("Outcome")
@@ -106,11 +106,11 @@ class Search(Generic[Outcome]):
 
     def _watcher(
         self, proposal: Proposal[Outcome], trial: Trial
-    ) -> Callable[[Event], Event | None]:
+    ) -> Callable[[Update], Update | None]:
         """Cuts a late or poor trial at its next report. Until one is complete, no deadline cuts any."""
         may_stop = self.trials.has_a_result
 
-        def watch(event: Event) -> Event | None:
+        def watch(event: Update) -> Update | None:
             if may_stop and time.monotonic() > min(proposal.deadline, self.trials.deadline):
                 raise _Cut("stopped")
             if isinstance(event, Validated):
@@ -134,7 +134,7 @@ class Search(Generic[Outcome]):
 def run_until(deadline: float, title: str, work: Callable[[], Outcome]) -> Outcome | None:
     """Work that is no trial, and is given up as one would be."""
 
-    def watch(event: Event) -> Event | None:
+    def watch(event: Update) -> Update | None:
         if time.monotonic() > deadline:
             raise _Cut("stopped")
         return _shown(event, title, is_first=False)
@@ -147,7 +147,7 @@ def run_until(deadline: float, title: str, work: Callable[[], Outcome]) -> Outco
         return None
 
 
-def _shown(event: Event, title: str, is_first: bool) -> Event | None:
+def _shown(event: Update, title: str, is_first: bool) -> Update | None:
     if isinstance(event, Progress):
         return replace(event, phase=title)
     # Every trial would repeat the notices of the first.

@@ -56,7 +56,8 @@ class LoadedModel:
         live: "Live | None" = None,
     ) -> None:
         """`load` finds the rankers that `recommend` is given by name."""
-        self.stored, self.metadata = stored, stored.metadata
+        self.stored = stored
+        self.metadata = stored.metadata
         self._model, self._load = load_list_model(stored), load and cache(load)
         self._live = live
         self._by_label: dict[int, RowModel] = {}
@@ -268,7 +269,8 @@ class LoadedModel:
         return self._by_label[index]
 
     def _scored(self, frame: Any, finish: Callable[[np.ndarray], Part]) -> list[Part]:
-        scorer, found = self._scorer, []
+        scorer = self._scorer
+        found = []
         for batch in self._encoded(frame):
             if len(batch.numbers) * scorer.floats_per_row <= scorer.max_batch_floats:
                 found.append(finish(scorer.score(batch)))

@@ -42,7 +42,8 @@ class Registry:
     """A request keeps the model that it was given, so a switch never reaches one midway."""
 
     def __init__(self, settings: ServeSettings, metrics: Metrics) -> None:
-        self._settings, self._metrics = settings, metrics
+        self._settings = settings
+        self._metrics = metrics
         self._asked = [ModelRef.parse(each) for each in settings.models]
         self._defaults = {ref.name: ref for ref in reversed(self._asked)}
         self._followed: dict[ModelRef, _Followed] = {}

@@ -146,7 +146,8 @@ def _answer(
         timeout_keep_alive=75,
         timeout_graceful_shutdown=_FINISH_SECONDS,
     )
-    server, parent = uvicorn.Server(config), multiprocessing.parent_process()
+    server = uvicorn.Server(config)
+    parent = multiprocessing.parent_process()
 
     def follow() -> None:
         while parent is None or parent.is_alive():

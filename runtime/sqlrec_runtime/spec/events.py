@@ -78,16 +78,16 @@ class Failed:
     may_pass: bool = False  # Whether the same program may succeed a little later
 
 
-Event = Started | Progress | Validated | Notice | Features | Chart | Stoppable | Finished | Failed
-Listener = Callable[[Event], None]
+Update = Started | Progress | Validated | Notice | Features | Chart | Stoppable | Finished | Failed
+Listener = Callable[[Update], None]
 
-_TYPES = {event_type.__name__: event_type for event_type in get_args(Event)}
+_TYPES = {event_type.__name__: event_type for event_type in get_args(Update)}
 
 
-def to_json(event: Event) -> str:
+def to_json(event: Update) -> str:
     return json.dumps({"event": type(event).__name__, **asdict(event)})
 
 
-def from_json(line: str | bytes) -> Event:
+def from_json(line: str | bytes) -> Update:
     fields = json.loads(line)
     return _TYPES[fields.pop("event")](**fields)

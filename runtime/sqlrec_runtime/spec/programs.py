@@ -73,7 +73,8 @@ def command_line(program: str) -> list[str]:
 
 
 def read_arguments(command: Sequence[str]) -> Arguments:
-    program, given = command[0], _named(command)
+    program = command[0]
+    given = _named(command)
     text = {name: value for name, (value, _) in given.items()}
     if not text.get(required := BUILT_IN[program].arguments[0]):
         raise ArgumentError(f'{program} needs an argument "--{required}=…".')

@@ -5,8 +5,11 @@ from typing import NamedTuple, Protocol
 
 from sqlrec_runtime.store.blobs import Blob
 
-CONNECT_SECONDS, READ_SECONDS = 10, 60
-UNREACHABLE, CORRUPTED, ELSEWHERE = "Unreachable", "Corrupted", "PermanentRedirect"
+CONNECT_SECONDS = 10
+READ_SECONDS = 60
+UNREACHABLE = "Unreachable"
+CORRUPTED = "Corrupted"
+ELSEWHERE = "PermanentRedirect"
 # Besides 5xx. A conflict is two create-only puts in flight, of which either may yet fail.
 _TRANSIENT = {
     UNREACHABLE,
@@ -24,7 +27,8 @@ class Fault(Exception):
 
     def __init__(self, code: str, status: int = 0) -> None:
         super().__init__(code, status)
-        self.code, self.status = code, status
+        self.code = code
+        self.status = status
 
     @property
     def is_transient(self) -> bool:

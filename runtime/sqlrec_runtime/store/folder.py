@@ -56,7 +56,8 @@ class FolderBlobs:
         for folder, _, names in os.walk(self._root / prefix, onerror=self._listing_failed):
             for path in (Path(folder, name) for name in names):
                 with suppress(FileNotFoundError):
-                    key, status = path.relative_to(self._root).as_posix(), path.stat()
+                    key = path.relative_to(self._root).as_posix()
+                    status = path.stat()
                     found.append(Blob(key, status.st_mtime, status.st_size))
         return sorted(found)
 

@@ -33,7 +33,8 @@ def open_blobs(location: str, title: str = "the model store") -> Blobs:
     from sqlrec_runtime.store.remote import RemoteBlobs
 
     bucket, *folders = filter(None, rest.split("/"))
-    address, prefix = "/".join([f"{scheme}://{bucket}", *folders]), "/".join([*folders, ""])
+    address = "/".join([f"{scheme}://{bucket}", *folders])
+    prefix = "/".join([*folders, ""])
     if scheme == "oss":
         from sqlrec_runtime.store.oss import OssBucket
 

@@ -38,7 +38,8 @@ class Manifest(BaseModel):
         )
         try:
             body = json.loads(data)
-            checksum, stored_format = body.pop("sha256", None), int(body["format"])
+            checksum = body.pop("sha256", None)
+            stored_format = int(body["format"])
         except (ValueError, KeyError, TypeError, AttributeError):
             raise damaged from None
         newer = Error(

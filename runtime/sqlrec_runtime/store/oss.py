@@ -119,7 +119,8 @@ class OssBucket:
 
 def endpoint_and_region() -> tuple[str, str]:
     """Either of Alibaba's own gives the other."""
-    endpoint, region = variable("OSS_ENDPOINT"), variable("OSS_REGION").removeprefix("oss-")
+    endpoint = variable("OSS_ENDPOINT")
+    region = variable("OSS_REGION").removeprefix("oss-")
     if not (endpoint or region):
         raise Error("An oss:// store needs OSS_REGION, such as cn-hangzhou, or OSS_ENDPOINT.")
     endpoint = endpoint or f"oss-{region}.aliyuncs.com"

@@ -16,7 +16,8 @@ _ROLES = {
 
 
 def credentials_provider(bucket: str) -> oss2.credentials.CredentialsProvider:
-    key, secret = variable("OSS_ACCESS_KEY_ID"), variable("OSS_ACCESS_KEY_SECRET")
+    key = variable("OSS_ACCESS_KEY_ID")
+    secret = variable("OSS_ACCESS_KEY_SECRET")
     if key and secret:
         return oss2.credentials.StaticCredentialsProvider(
             key, secret, variable("OSS_SESSION_TOKEN")

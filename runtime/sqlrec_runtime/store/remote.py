@@ -36,7 +36,8 @@ _patience = 0.0  # Seconds
 def retry_timeout(seconds: float) -> Iterator[None]:
     """Within the block, every request of this process waits so long for a store that is away."""
     global _patience
-    before, _patience = _patience, seconds
+    before = _patience
+    _patience = seconds
     try:
         yield
     finally:
@@ -84,7 +85,8 @@ class RemoteBlobs:
             return _retried(whole)
 
     def put(self, key: str, data: bytes | memoryview) -> None:
-        key, tags = self._prefix + key, _tags(data)
+        key = self._prefix + key
+        tags = _tags(data)
         with self._explained("write to"):
             if memoryview(data).nbytes > PART_BYTES:
                 self._put_in_parts(key, memoryview(data).cast("B"), tags)
@@ -92,7 +94,9 @@ class RemoteBlobs:
                 _retried(self._bucket.put, key, bytes(data), tags, False)
 
     def create(self, key: str, data: bytes) -> bool:
-        key, tags, attempts = self._prefix + key, _tags(data), 0
+        key = self._prefix + key
+        tags = _tags(data)
+        attempts = 0
 
         def attempt() -> bool:
             nonlocal attempts
@@ -185,7 +189,8 @@ class RemoteBlobs:
             ) from None
 
     def _cause(self, fault: Fault) -> str:
-        advice, tries = self._bucket.advice, f"{len(PAUSES) + 1} attempts"
+        advice = self._bucket.advice
+        tries = f"{len(PAUSES) + 1} attempts"
         if _patience and _is_outage(fault):
             tries = f"{_patience:g} s"
         if fault.code == UNREACHABLE:
@@ -225,7 +230,8 @@ def _is_outage(fault: Fault) -> bool:
 
 
 def _retried(request: Callable[..., T], *arguments: object) -> T:
-    deadline, pauses = time.monotonic() + _patience, list(PAUSES)
+    deadline = time.monotonic() + _patience
+    pauses = list(PAUSES)
     while True:
         try:
             return request(*arguments)

@@ -129,7 +129,8 @@ class ModelStore:
         self._end(name, upload.lease, Sweeper(self.blobs, name) if needs_sweep else None)
 
     def commit(self, name: str, upload: Upload, metadata: ModelMetadata, job: str) -> int:
-        versions, lease = Versions(self.blobs, name), upload.lease
+        versions = Versions(self.blobs, name)
+        lease = upload.lease
         lost = Error(
             f"The save of {name} stood still for over a day, or for half an hour before a FORGET, "
             f"so its files in {self.location} were cleared as abandoned. Run it again."
@@ -193,7 +194,8 @@ class ModelStore:
         return self._drop(name, choose, lambda _: None)
 
     def _drop(self, name: str, choose: Choice, warn: Callable[[str], object]) -> list[int]:
-        aliases, lease = self.aliases(name), Lease(self.blobs, name)
+        aliases = self.aliases(name)
+        lease = Lease(self.blobs, name)
         if not choose(self.versions(name), aliases.current()):
             return []
         with lease.kept_alive():  # If the drop is cut short, this makes a later save finish it.
@@ -214,7 +216,8 @@ class ModelStore:
         self, name: str, choose: Choice, cascade: bool, warn: Callable[[str], object]
     ) -> list[int]:
         """For a full disk or a damaged log of aliases. Tombstones are empty, and so need no room."""
-        aliases, is_damaged = self.aliases(name), False
+        aliases = self.aliases(name)
+        is_damaged = False
         try:
             current = aliases.current()
         except DamagedError as error:
@@ -239,7 +242,8 @@ class ModelStore:
         return chosen
 
     def _bury(self, name: str, chosen: list[int]) -> Sweeper:
-        versions, released = Versions(self.blobs, name), set()
+        versions = Versions(self.blobs, name)
+        released = set()
         for version in chosen:
             released |= versions.mentioned_keys(version)
         versions.bury(chosen)

@@ -145,7 +145,8 @@ class Sweeper:
 
     def _in_use(self) -> tuple[set[str], set[str]]:
         """The uploads that hold a lease, and the keys that they have pinned."""
-        writing, pinned = set(), set()
+        writing = set()
+        pinned = set()
         leases = self._leases()
         for upload, blobs in leases.items():
             if not self._is_held(upload, leases):

@@ -37,7 +37,8 @@ class Upload:
                 f"{self._name} in {self._blobs.location} cannot share files with {stored_model} in "
                 f"{stored_model.blobs.location}. Start from a version of the same name and store."
             )
-        version, files = stored_model.metadata.version, stored_model.manifest.files
+        version = stored_model.metadata.version
+        files = stored_model.manifest.files
         if version not in self._checked:
             # A drop or a rewrite commits and then reads the pins, so one side sees the other.
             self.lease.pin(version, (each.key for each in files.values()))

@@ -110,12 +110,14 @@ def _explain_columns(
 ) -> Chart:
     explainer = check_explainer(explainer, stored.metadata)
     summary = statement_settings("EXPLAIN", SummaryOptions, options)
-    names, shap = loaded.encoder.columns, Explainer(loaded, load_background(stored))
+    names = loaded.encoder.columns
+    shap = Explainer(loaded, load_background(stored))
     if explainer == SPLIT_COUNTS:
         assert isinstance(loaded, CountsSplits)
         splits = loaded.split_totals("weight")
         gains = loaded.split_totals("total_gain") / np.maximum(splits, 1e-9)
-        measure, importance = "Splits", splits
+        measure = "Splits"
+        importance = splits
         _write_ranking(path, names, fscore=splits, gain=gains)
     elif explainer is None:
         label = statement_settings("EXPLAIN", ExplainOptions, options).label
@@ -139,14 +141,17 @@ def _explain_columns(
 
 def _shuffle_columns(model: Scorer, dataset: Dataset, column: str | None) -> tuple[str, np.ndarray]:
     require_rows(dataset)
-    label, labels, rows = model.objective.label, None, np.arange(dataset.rows)
+    label = model.objective.label
+    labels = None
+    rows = np.arange(dataset.rows)
     if column is not None and (label.is_unsupervised or label.task in ("several", "retrieval")):
         raise Error("label_col suits only a model with one label. Leave it out.")
     if label.task == "retrieval" or label.is_unsupervised:
         pass  # A row has no loss by itself, so the change in scores is measured.
     elif column is not None or all(map(dataset.columns.find, label.columns)):
         targets = read_targets(dataset, replace(label, column=column or label.column), None)
-        labels, rows = targets.labels, targets.labelled()
+        labels = targets.labels
+        rows = targets.labelled()
     else:
         emit(
             Notice(
@@ -180,7 +185,8 @@ def _write_contributions(path: Path, shap: Explainer, dataset: Dataset) -> np.nd
     while base in map(str.lower, names):
         base += "_"
     schema = pa.schema(dict.fromkeys([*names, base], pa.float64()))
-    totals, meter = np.zeros(len(names)), Meter("Explaining", dataset.rows)
+    totals = np.zeros(len(names))
+    meter = Meter("Explaining", dataset.rows)
     with pq.ParquetWriter(path, schema, use_dictionary=False) as writer:
         for batch in dataset.batches(names):
             for start in range(0, len(batch[names[0]]), _ROWS_AT_A_TIME):

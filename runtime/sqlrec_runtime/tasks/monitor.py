@@ -54,10 +54,13 @@ def monitor(
 
     With monitor.by, segments.parquet has that column's values, row for row.
     """
-    job, settings = Job(program), statement_settings("MONITOR", MonitorOptions, options)
-    retriever, dataset = open_list_model(store, model), Dataset(job.folder / data)
+    job = Job(program)
+    settings = statement_settings("MONITOR", MonitorOptions, options)
+    retriever = open_list_model(store, model)
+    dataset = Dataset(job.folder / data)
     require_rows(dataset)
-    values, parts = None, [np.arange(dataset.rows)]
+    values = None
+    parts = [np.arange(dataset.rows)]
     if settings.by:
         values, parts = segments(dataset, settings.by, parts[0])
     watches = _watched(retriever, dataset, parts)
@@ -223,7 +226,8 @@ class _Watches(NamedTuple):
 
 
 def _watched(model: ListModel, dataset: Dataset, parts: list[np.ndarray]) -> _Watches:
-    reference, groups = _reference(model), np.zeros(dataset.rows, np.intp)
+    reference = _reference(model)
+    groups = np.zeros(dataset.rows, np.intp)
     for number, rows in enumerate(parts):
         groups[rows] = number
     metadata = model.stored.metadata

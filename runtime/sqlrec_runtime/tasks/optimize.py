@@ -31,7 +31,8 @@ def optimize(
 ) -> None:
     """Writes output.parquet, with each row's keys and then its value."""
     check_names(options, OPTIMIZATION_GROUPS, "The problem")
-    folder, settings = Job(program).folder, OptimizationSettings.read(options)
+    folder = Job(program).folder
+    settings = OptimizationSettings.read(options)
     goal = parse_objective(objective, settings.unknown)
     limits = [parse_rule(rule, settings.unknown) for rule in rules]
     dataset = Dataset(folder / data)

@@ -25,7 +25,8 @@ def run(
     table: str | None = None,
 ) -> None:
     """`table` is the file of the table that a built-in program's argument names."""
-    folder, name = Job(program).folder, Path(command[0]).name
+    folder = Job(program).folder
+    name = Path(command[0]).name
     paths = [folder / each for each in outputs]
     for path in paths:  # An earlier run's must not pass for this one's.
         path.unlink(missing_ok=True)

@@ -38,7 +38,11 @@ class TableWriter(ABC, Generic[Runner]):
     ) -> None:
         self.restoring: list[str] = []  # The statements that bring the copied rows back
         self.is_marked = True  # False if the table could not take the Safeguard's mark
-        self._db, self._name, self._place, self._rows, self._guard = db, name, place, rows, guard
+        self._db = db
+        self._name = name
+        self._place = place
+        self._rows = rows
+        self._guard = guard
         self._table = db.qualified(place)
         self._targets = {column: column for column in rows.names}  # The table's spelling of each
 

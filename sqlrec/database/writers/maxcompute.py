@@ -12,7 +12,8 @@ class MaxComputeWriter(HiveqlWriter):
 
     def _swap(self, new: Place, copy: Copy | None) -> None:
         """Where it can, the table stays itself, with its grants and its lifecycle."""
-        old, filled = self._described, described(self._db, new)
+        old = self._described
+        filled = described(self._db, new)
         if copy or old.partitioned_by or [*old.columns.items()] != [*filled.columns.items()]:
             super()._swap(new, copy)
             return

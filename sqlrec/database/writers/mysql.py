@@ -57,8 +57,10 @@ class MySQLWriter(BulkWriter[MySQLRunner]):
         if attached := self._triggers_and_foreign_keys():
             self._replace_in_place(attached[0])
             return
-        run, token = self._db.run, _SPARE + uuid.uuid4().hex
-        new, old = self._beside(f"{token}_new"), self._beside(f"{token}_old")
+        run = self._db.run
+        token = _SPARE + uuid.uuid4().hex
+        new = self._beside(f"{token}_new")
+        old = self._beside(f"{token}_old")
         run(f"DO GET_LOCK('{token}', 0)")  # The server frees it if we die.
         try:
             exists = self._fill(new)
@@ -73,7 +75,8 @@ class MySQLWriter(BulkWriter[MySQLRunner]):
                 if copy:
                     run(f"RENAME TABLE {old} TO {self._beside(copy.name)}")
             if copy:
-                table, saved = self._as_typed(), self._as_typed(copy.name)
+                table = self._as_typed()
+                saved = self._as_typed(copy.name)
                 # Without the copy this renames nothing, and so drops nothing.
                 result = self._as_typed(f"sqlrec_{token[-8:]}")
                 swap = f"RENAME TABLE {table} TO {result}, {saved} TO {table}"
@@ -132,7 +135,8 @@ class MySQLWriter(BulkWriter[MySQLRunner]):
 
     def _fill(self, new: str) -> bool:
         """Returns whether there is an old table. The new one gets its indexes and constraints."""
-        run, old = self._db.run, self._db.columns_at(self._place)
+        run = self._db.run
+        old = self._db.columns_at(self._place)
         definition = "" if old is None else run(f"SHOW CREATE TABLE {self._table}")[0][1]
         if definition.startswith("CREATE TEMPORARY"):
             raise Error(
@@ -244,7 +248,8 @@ class MySQLWriter(BulkWriter[MySQLRunner]):
         return ", ".join(self._db.spelled(name) for name, _, _ in self._stored())
 
     def _rows_waiting(self) -> AbstractContextManager[str]:
-        columns, key = self._listed(self._targets.values()), "".join(self._required_key())
+        columns = self._listed(self._targets.values())
+        key = "".join(self._required_key())
         rows = f"AS SELECT {columns} FROM {self._table} LIMIT 0"
         return self._temporary(f"({key}) {rows}" if key else rows)
 

@@ -181,7 +181,8 @@ class PostgresWriter(BulkWriter[PostgresRunner]):
 
     def _misplaced(self, old: Shape, new: Shape) -> list[str]:
         """The columns to drop and add again, so that all come in the result's order."""
-        kept, order = [name for name in old if name in new], list(new)
+        kept = [name for name in old if name in new]
+        order = list(new)
         same = next((n for n, name in enumerate(kept) if name != order[n]), len(kept))
         in_use = {name for (name,) in self._ask(_COLUMNS_IN_USE)}
         return kept[same:] if in_use.isdisjoint(kept[same:]) else []

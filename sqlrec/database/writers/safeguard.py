@@ -191,7 +191,8 @@ class Safeguard:
 
     def comment_after(self, table: Target, merged: bool = False) -> str:
         """The user's own comment, with the mark of what the table holds now."""
-        text, verb = _MARK.sub("", self._comment), self.write.verb
+        text = _MARK.sub("", self._comment)
+        verb = self.write.verb
         most = self._partitions_in_mark(table)
         self.has_room_for_mark = most >= 0
         if verb is None or not self.has_room_for_mark:

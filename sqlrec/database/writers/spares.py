@@ -26,7 +26,8 @@ class Spares:
     """
 
     def __init__(self, db: WarehouseRunner, table: Place) -> None:
-        self._db, self._table = db, table
+        self._db = db
+        self._table = table
         stem = re.sub(r"\W", "_", table.name, flags=re.ASCII)[:60].lower()
         self._prefix = f"sqlrec_{stem}_{zlib.crc32(table.name.encode()):08x}_"
         self._ours: list[Place] = []
@@ -56,12 +57,14 @@ class Spares:
 
     def settle(self) -> None:
         """Clears up after any killed write into the table, without losing a row."""
-        db, table = self._db, self._table
+        db = self._db
+        table = self._table
         for name in sorted(db.table_names(table, self._prefix), reverse=True):
             found = re.fullmatch(rf"{self._prefix}(\d+)\w{{4}}_(new|old|kept|swap)", name)
             if found is None:
                 continue
-            spare, age = table._replace(name=name), time.time() - int(found[1])
+            spare = table._replace(name=name)
+            age = time.time() - int(found[1])
             if found[2] == "new":
                 if age > ABANDONED_SECONDS:
                     self.drop(spare)

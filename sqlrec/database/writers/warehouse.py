@@ -18,7 +18,8 @@ class LoadedRows:
     """New rows that are whole, in a spare table."""
 
     def __init__(self, db: WarehouseRunner, place: Place, count: int) -> None:
-        self.place, self.count = place, count
+        self.place = place
+        self.count = count
         self.described = described(db, place)
         self.names = list(self.described.columns)
 
@@ -82,7 +83,8 @@ class WarehouseWriter(TableWriter[AnyWarehouse]):
     def partitions(self, only_incoming: bool) -> list[Fingerprint]:
         if only_incoming and self._is_merged:
             return self._written
-        columns, key = self._described.columns, self._key
+        columns = self._described.columns
+        key = self._key
         found = self._db.run(
             f"SELECT count(*), {self._summary(columns)}, {key} FROM {self._table} "
             f"{f'WHERE {self._incoming} ' * only_incoming}"
@@ -91,7 +93,8 @@ class WarehouseWriter(TableWriter[AnyWarehouse]):
         return [Fingerprint.of(row[:2], list(columns)) for row in found]
 
     def _replace(self) -> None:
-        new, loaded = self._rows.place, self._rows.described
+        new = self._rows.place
+        loaded = self._rows.described
         if (old := self._db.describe(self._place)) is None:
             self._mark(new)
             self._spares.rename(new, self._place)

@@ -120,17 +120,20 @@ class Api:
         from urllib3.exceptions import HTTPError
 
         group, noun = _KINDS[kind]
-        client, namespace = self._library.client, self.target.namespace
+        client = self._library.client
+        namespace = self.target.namespace
         path = f"/{group}/namespaces/{namespace}/{noun}/{name}".rstrip("/")
         arguments |= {"_request_timeout": _REQUEST_SECONDS, "serializer": lambda _, reply: reply}
         try:
             return self._client.request(_METHODS[verb], path, **arguments)
         except client.ApiException as error:
-            status, cause = error.status or 0, error.reason
+            status = error.status or 0
+            cause = error.reason
             with suppress(ValueError, TypeError, KeyError):
                 cause = json.loads(error.body)["message"]
         except (HTTPError, OSError) as error:
-            status, cause = 0, type(error).__name__
+            status = 0
+            cause = type(error).__name__
         if not status:
             raise ApiError(
                 f"Cannot reach Kubernetes at {self._host} ({cause}). "

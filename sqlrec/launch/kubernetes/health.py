@@ -72,14 +72,17 @@ class Health:
         self.has_started = len(started) >= sum(self._shape.counts.values())
         if self.has_started:
             return
-        now, cause, advice = time.monotonic(), "", _SLOW_ADVICE
+        now = time.monotonic()
+        cause = ""
+        advice = _SLOW_ADVICE
         for pod in (pod for pod in pods if _phase(pod) == "Pending"):
             obstacle = _condition(pod, "PodScheduled", "False") or _waiting(pod)
             reason = obstacle.get("reason", "Pending")
             text = f"{_title(pod)} cannot start ({reason}): {obstacle.get('message', '')}"
             text = text.rstrip(".: ") + "."
             if "message" in obstacle:
-                cause, advice = text, _HOPELESS.get(reason, _SLOW_ADVICE)
+                cause = text
+                advice = _HOPELESS.get(reason, _SLOW_ADVICE)
                 self._tell(reason, text)
             if reason in _HOPELESS:
                 since = self._hopeless_since.setdefault(pod["metadata"]["name"], now)

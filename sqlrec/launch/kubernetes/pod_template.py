@@ -85,7 +85,8 @@ def _unwrapped(found: Manifest) -> Manifest:
 
 def _faults(template: Manifest) -> Iterator[str]:
     """Kubernetes itself checks the rest, when the job is submitted."""
-    metadata, spec = template["metadata"], template["spec"]
+    metadata = template["metadata"]
+    spec = template["spec"]
     if unknown := sorted(template.keys() - {"metadata", "spec"}):
         yield f"has {listing(unknown)} at its top. Put it under metadata or spec, {_EXAMPLE}"
     if "namespace" in metadata:

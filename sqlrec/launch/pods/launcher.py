@@ -102,7 +102,8 @@ class _Launcher:
             put_folder(self._place, files_for_pods(self._folder, code))
 
     def _train(self) -> object:
-        restarts, limit = 0, self._training.options.max_restarts
+        restarts = 0
+        limit = self._training.options.max_restarts
         while True:
             shape = self._asked_shape()
             start = self._start(shape)
@@ -137,7 +138,9 @@ class _Launcher:
 
     def _follow(self, start: Start, shape: Shape) -> events.Finished | str:
         """Waits for the program's end, or returns the reason for a new start."""
-        relayed, answered_at, is_cut_off = shape, time.monotonic(), False
+        relayed = shape
+        answered_at = time.monotonic()
+        is_cut_off = False
         while True:
             time.sleep(_POLL_SECONDS)
             try:
@@ -156,7 +159,8 @@ class _Launcher:
                     self._emit(events.Notice(f"{error} Trying again.", warning=True))
                 is_cut_off = True
                 continue
-            answered_at, is_cut_off = time.monotonic(), False
+            answered_at = time.monotonic()
+            is_cut_off = False
             if failure is not None:
                 raise Error(failure.decode())
             if loss := start.loss():
@@ -180,7 +184,7 @@ class _Launcher:
             self._place.delete(key)
         return None
 
-    def _pass_on(self, event: events.Event) -> None:
+    def _pass_on(self, event: events.Update) -> None:
         """Each warning only once, since collective workers all give the same ones."""
         if isinstance(event, events.Notice) and event.warning:
             if event.text in self._warned:

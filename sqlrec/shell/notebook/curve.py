@@ -4,8 +4,12 @@ from collections.abc import Mapping
 
 Points = list[tuple[int, float]]
 
-_WIDTH, _HEIGHT = 520, 170
-_LEFT, _RIGHT, _TOP, _BOTTOM = 56, 508, 24, 148
+_WIDTH = 520
+_HEIGHT = 170
+_LEFT = 56
+_RIGHT = 508
+_TOP = 24
+_BOTTOM = 148
 _COLOURS = ("#3b82f6", "#f97316")
 _MAX_POINTS = 300
 
@@ -15,7 +19,8 @@ def curve_svg(series: Mapping[str, Points]) -> str:
     if len({step for step, _ in points}) < 3:
         return ""
     last = max(step for step, _ in points)
-    low, high = min(loss for _, loss in points), max(loss for _, loss in points)
+    low = min(loss for _, loss in points)
+    high = max(loss for _, loss in points)
 
     def x(step: float) -> float:
         return _LEFT + (_RIGHT - _LEFT) * step / last

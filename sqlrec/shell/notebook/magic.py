@@ -84,7 +84,8 @@ class SqlrecMagics(magic.Magics):
     def _run(self, line: str, cell: str | None, names: Mapping[str, object]) -> Result | None:
         target = None
         if assignment := _ASSIGNMENT.match(line):
-            target, line = assignment[1], line[assignment.end() :]
+            target = assignment[1]
+            line = line[assignment.end() :]
         if words := _connection_words(line):
             old = self._session.settings if self._session else Settings.resolve()
             self._connect(_with_changes(old, words, names))

@@ -22,7 +22,7 @@ class NotebookDisplay:
     def __init__(self) -> None:
         self._reset()
 
-    def __call__(self, event: events.Event) -> None:
+    def __call__(self, event: events.Update) -> None:
         match event:
             case events.Notice():
                 self._notes.append(remark(wording.notice_text(event), event.warning))
@@ -66,7 +66,8 @@ class NotebookDisplay:
 
     def _note_loss(self, step: int, loss: float) -> None:
         if self._training and step < self._training[-1][0]:  # A refit starts a curve of its own.
-            self._training, self._validation = [], []
+            self._training = []
+            self._validation = []
         self._training.append((step, loss))
 
     def _draw(self) -> None:

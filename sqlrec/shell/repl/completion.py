@@ -145,7 +145,8 @@ class SqlCompleter(Completer):
         return {self._quoted(name): "column" for name in names} or self._table_columns(query)
 
     def _stored(self, word: str) -> Choices:
-        store, name = self._console.session.settings.models, word.lower().partition("@")[0]
+        store = self._console.session.settings.models
+        name = word.lower().partition("@")[0]
 
         def tags() -> list[str]:
             models = open_store(store)

@@ -57,7 +57,8 @@ def run_repl(console: Console) -> None:
     console.say("End a statement with ; and press Enter. \\? lists the commands, and \\q leaves.")
     while True:
         try:
-            start, console.next_input = console.next_input, ""
+            start = console.next_input
+            console.next_input = ""
             text = prompt.prompt(default=start)
         except KeyboardInterrupt:
             continue

@@ -31,9 +31,11 @@ _CANDIDATES: dict[Kind, list[list[dict[str, float]]]] = {
     ],
     "network": [[{}, {"model.dropout": 0.3}]],
 }
-_ENOUGH_HELD_OUT, _MORE_FOLDS = 2000, 4
+_ENOUGH_HELD_OUT = 2000
+_MORE_FOLDS = 4
 # In less time, folds would cut every fit short and leave the network out. Very few rows still need them.
-_SECONDS_FOR_FOLDS, _TOO_FEW_HELD_OUT = 30, 200
+_SECONDS_FOR_FOLDS = 30
+_TOO_FEW_HELD_OUT = 200
 _WEIGHED_ROWS = 200_000
 _EVEN_WEIGHTS = 2.0  # The precision of a prior that all members count alike
 _LEAST_WEIGHT = 0.04
@@ -160,7 +162,8 @@ class Chooser:
 
 def blend_weights(outputs: list[np.ndarray], objective: Objective, targets: Targets) -> np.ndarray:
     """The likeliest, none below 0. Their sum is free, which also mends too much or too little confidence."""
-    stack, count = np.array(outputs), len(targets.labels)
+    stack = np.array(outputs)
+    count = len(targets.labels)
 
     def cost(weights: np.ndarray) -> float:
         losses = objective.row_losses(np.tensordot(weights, stack, 1), targets.labels)

@@ -29,7 +29,8 @@ from sqlrec_runtime.spec.models.search_policy import search_policy
 from sqlrec_runtime.store.arrays import add_array, map_array
 from sqlrec_runtime.store.store import StoredModel, Upload
 
-_SECONDS, _SECONDS_PER_ROW = 120, 600e-6
+_SECONDS = 120
+_SECONDS_PER_ROW = 600e-6
 _SHARE_FOR_FITS = 0.9  # Of the time. The rest is for encoding again and for saving.
 
 

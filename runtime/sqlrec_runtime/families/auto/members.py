@@ -37,7 +37,8 @@ class Fold:
     def fit(
         self, candidate: Candidate, refit_schedule: Any = None, deadline: float = math.inf
     ) -> Fitted:
-        prepared, seed = self.prepared, self.training.settings.train.seed
+        prepared = self.prepared
+        seed = self.training.settings.train.seed
         rows = len(prepared.training.rows)
         if candidate.kind == "linear":
             if self._linear is None:

@@ -15,8 +15,10 @@ from sqlrec_runtime.features.encoded import Batch
 
 _FOLDS = 8
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
-_SCREENED_ROWS, _SCREENED_FIELDS = 150_000, 32
-_MAX_CROSSES, _EXTENDED = 24, 3
+_SCREENED_ROWS = 150_000
+_SCREENED_FIELDS = 32
+_MAX_CROSSES = 24
+_EXTENDED = 3
 _LEAST_GAIN = 4.0  # In log-likelihood: more than chance gives the best of some hundred pairs
 
 
@@ -73,7 +75,8 @@ def telling_crosses(
 
     def weigh(cross: tuple[int, ...]) -> tuple[float, np.ndarray, np.ndarray]:
         codes = np.unique(_mixed([columns[each] for each in cross]), return_inverse=True)[1]
-        counts, sums = np.bincount(codes), np.stack([np.bincount(codes, each) for each in errors])
+        counts = np.bincount(codes)
+        sums = np.stack([np.bincount(codes, each) for each in errors])
         is_repeated = counts > 1  # A single row's error says nothing of the cross.
         repeated = sums[:, is_repeated]
         penalty, gain = likeliest_penalty(
@@ -104,7 +107,8 @@ def _is_pooled(places: tuple[int, ...], batch: Batch) -> bool:
 
 def _keys(places: tuple[int, ...], batch: Batch) -> tuple[np.ndarray, np.ndarray]:
     """The key of each id or combination, and the row that it is in."""
-    ids, rows = batch.ids, np.arange(len(batch.numbers))
+    ids = batch.ids
+    rows = np.arange(len(batch.numbers))
     if not _is_pooled(places, batch):
         return _mixed([ids.single[:, each] for each in places]), rows
     own = ids.of_pooled([places[0] - ids.single.shape[1]])

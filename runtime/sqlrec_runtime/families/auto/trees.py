@@ -26,7 +26,8 @@ if TYPE_CHECKING:
     from xgboost import Booster, DMatrix
 
 _MAX_CELLS = 2**28  # A larger table gives a sample of its rows.
-_MAX_ROUNDS, _PATIENCE = 3000, 40
+_MAX_ROUNDS = 3000
+_PATIENCE = 40
 _LEAST_GAIN = 2e-4  # Of the first round's loss
 _FEW_IDS = 24  # Up to here, each id of a field is also an input of its own.
 _MAX_TARGETS = 6
@@ -45,7 +46,8 @@ class TreeInputs:
         rows = examples.rows[
             : _MAX_CELLS // (4 * len(encoder.fields) + sum(encoder.number_widths) + 100)
         ]
-        batch, targets = examples.data.take(rows), examples.targets.take(rows)
+        batch = examples.data.take(rows)
+        targets = examples.targets.take(rows)
         wanted = wanted_outputs(objective, targets.labels)
         shares = (
             np.ones(len(rows))
@@ -76,7 +78,9 @@ class TreeInputs:
         return self._joined(batch, [each.of(batch) for each in self.statistics])
 
     def _joined(self, batch: Batch, statistics: list[np.ndarray]) -> np.ndarray:
-        ids, parts, encoder = batch.ids, [batch.numbers], self.encoder
+        ids = batch.ids
+        parts = [batch.numbers]
+        encoder = self.encoder
         numbers = {each.column for each in encoder.numbers}
         for place, each in enumerate(encoder.single):
             size = each.source.indexer.size
@@ -86,7 +90,8 @@ class TreeInputs:
                 parts += [codes] if is_ordered else [codes == np.arange(size)] * (size <= _FEW_IDS)
         for place, each in enumerate(encoder.pooled):
             if (size := each.source.indexer.size) <= 2 * _FEW_IDS:
-                own, cells = ids.of_pooled([place]), np.zeros((len(ids.single), size), np.float32)
+                own = ids.of_pooled([place])
+                cells = np.zeros((len(ids.single), size), np.float32)
                 cells[np.repeat(np.arange(len(cells)), own.lengths[:, 0]), own.items] = 1
                 parts.append(cells)
         # Trees need many splits to add up small effects, so they are also given the sum.
@@ -146,7 +151,8 @@ def boost(
     deadline: float,
 ) -> Trees:
     """Boosts for `rounds`, or until the held-out loss stops falling."""
-    label, rows = objective.label, matrix.num_row()
+    label = objective.label
+    rows = matrix.num_row()
     parameters = {
         "objective": default_objective(label),
         "num_class": label.outputs * (label.task == "multiclass"),
@@ -166,14 +172,18 @@ def boost(
             values, objective.targets(targets.labels), weight=targets.weights, ref=matrix
         )
     booster = xgboost().Booster(parameters, [matrix, *([] if checked is None else [checked])])
-    meter, least, best, margin = Meter("Boosting", rows, repeats=True), np.inf, 0, 0.0
+    meter = Meter("Boosting", rows, repeats=True)
+    least = np.inf
+    best = 0
+    margin = 0.0
     for done in range(1, (rounds or _MAX_ROUNDS) + 1):
         booster.update(matrix, done - 1)
         meter.advance(rows)
         loss = -done if checked is None else float(booster.eval(checked).rpartition(":")[2])
         margin = margin or _LEAST_GAIN * abs(loss)
         if loss < least - margin:
-            least, best = loss, done
+            least = loss
+            best = done
         if done - best >= _PATIENCE or time.monotonic() > deadline:
             break
     return Trees(inputs.encoder, objective, inputs, booster[:best])

@@ -82,7 +82,8 @@ class Forecasts(RowFamily):
         settings.model_type.check_installed()
 
     def fit(self, training: Training, prepared: Prepared, refit_schedule: Any = None) -> Fitted:
-        options, examples = training.settings.group(ForecastOptions), prepared.training
+        options = training.settings.group(ForecastOptions)
+        examples = prepared.training
         dates = times_of(*examples.data.take(examples.rows).ids.single.T)
         labels = examples.targets.labels[examples.rows].astype(np.float64)
         series = even_series(prepared.encoder.columns[0], dates, labels, options.time_zone)

@@ -39,12 +39,15 @@ class KMeans(RowFamily):
         return False
 
     def fit(self, training: Training, prepared: Prepared, refit_schedule: Any = None) -> Fitted:
-        encoder, examples, count = prepared.encoder, prepared.training, training.label.outputs
+        encoder = prepared.encoder
+        examples = prepared.training
+        count = training.label.outputs
         require_rows_for(count, examples)
         emit(Started("Training"))
         batch = examples.data.take(examples.rows)
         weights = examples.targets.take(examples.rows).weights
-        means, seed = known_means(batch.numbers), training.settings.train.seed
+        means = known_means(batch.numbers)
+        seed = training.settings.train.seed
         centers, steps = fit_centers(
             points_of(encoder, batch, means), count, _STARTS, seed, weights
         )
@@ -60,5 +63,6 @@ class KMeans(RowFamily):
     def load_model(
         self, stored: StoredModel, encoder: Encoder, objective: Objective, chunks: Chunks
     ) -> KMeansScorer:
-        centers, means = map_array(stored, CENTERS_FILE), map_array(stored, "means.npy")
+        centers = map_array(stored, CENTERS_FILE)
+        means = map_array(stored, "means.npy")
         return KMeansScorer(encoder, objective, centers, means)

@@ -78,7 +78,8 @@ class OneClassSVM(RowFamily):
     def fit(self, training: Training, prepared: Prepared, refit_schedule: Any = None) -> Fitted:
         from sklearn import svm
 
-        options, examples = training.settings.group(SVMOptions), prepared.training
+        options = training.settings.group(SVMOptions)
+        examples = prepared.training
         if len(rows := examples.rows[: options.max_rows]) < len(examples.rows):
             text = f"Fitting {len(rows):,} of the {len(examples.rows):,} rows, chosen at random."
             emit(Notice(f"{text} model.max_rows sets how many."))
@@ -97,9 +98,11 @@ class OneClassSVM(RowFamily):
             raise Error(f"The SVM could not be fitted: {error}") from None
         if solver.fit_status_:
             emit(Notice("The solver reached model.max_iter before it converged.", warning=True))
-        vectors, bias = solver.support_vectors_, float(solver.intercept_[0])
+        vectors = solver.support_vectors_
+        bias = float(solver.intercept_[0])
         vectors = sparse.csr_array(vectors) if sparse.issparse(vectors) else vectors
-        weights, objective = as_array(solver.dual_coef_)[0], Objective(training.label)
+        weights = as_array(solver.dual_coef_)[0]
+        objective = Objective(training.label)
         scorer = SVMScorer(prepared.encoder, objective, kernel, vectors, weights, bias, means)
         return Fitted(scorer, prepared, len(rows), int(solver.n_iter_))
 

@@ -54,7 +54,8 @@ class _Column:
 
     def evidence(self, positives: np.ndarray, negatives: np.ndarray) -> np.ndarray:
         """ln(a bin's odds / the overall odds). One that lacks a class gets half a row of each."""
-        yes, no = self.totals(positives), self.totals(negatives)
+        yes = self.totals(positives)
+        no = self.totals(negatives)
         half = (yes * no == 0) * (positives + negatives).mean() / 2
         found = np.log((yes + half) / (no + half) * negatives.sum() / positives.sum())
         return np.where(yes + no > 0, found, 0.0)
@@ -65,9 +66,11 @@ class ScoreCard(RowFamily):
         from sklearn.linear_model import LogisticRegression
 
         examples = prepared.training
-        targets, count = examples.targets.take(examples.rows), len(examples.rows)
+        targets = examples.targets.take(examples.rows)
+        count = len(examples.rows)
         weights = np.ones(count) if targets.weights is None else targets.weights
-        positives, negatives = weights * targets.labels, weights * (1 - targets.labels)
+        positives = weights * targets.labels
+        negatives = weights * (1 - targets.labels)
         if not (positives.any() and negatives.any()):
             raise Error(
                 "The training rows have only one outcome. Select both, or change the split."
@@ -82,10 +85,12 @@ class ScoreCard(RowFamily):
         regression = LogisticRegression(max_iter=1000)
         regression.fit(np.column_stack(inputs), targets.labels, weights)
 
-        card, parts = Card.zeros(prepared.encoder, Objective(training.label)), []
+        card = Card.zeros(prepared.encoder, Objective(training.label))
+        parts = []
         card.weights[0] = bias = regression.intercept_[0]
         # Each column with one bin in a row carries an equal part of the constant.
-        base, singles = _OFFSET + _FACTOR * bias, len(prepared.encoder.single)
+        base = _OFFSET + _FACTOR * bias
+        singles = len(prepared.encoder.single)
         for each, own, slope in zip(columns, evidence, regression.coef_[0], strict=True):
             card.of_field(each.field)[:, 0] = slope * own
             points = _FACTOR * slope * own + (0 if each.field.is_pooled else base / singles)
@@ -133,7 +138,8 @@ def _card_rows(
 
 
 def _bin_names(field: Field, indexes: list[int]) -> list[str | None]:
-    indexer, category = field.indexer, field.feature.category
+    indexer = field.indexer
+    category = field.feature.category
     ranges = []
     if isinstance(indexer, NumberBuckets):
         ends = pairwise([-math.inf, *indexer.boundaries, math.inf])

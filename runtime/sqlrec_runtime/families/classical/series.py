@@ -17,7 +17,9 @@ from sqlrec_runtime.spec.events import Notice
 
 _SHORTEST_MONTH = np.timedelta64(28, "D")
 _CLOCK_LEEWAY = np.timedelta64(2, "h")  # By how much the stamps of whole days may differ
-_HOUR_SECONDS, _DAY_SECONDS, _WEEK_SECONDS = 3600, 86_400, 604_800
+_HOUR_SECONDS = 3600
+_DAY_SECONDS = 86_400
+_WEEK_SECONDS = 604_800
 _CHANCE = 0.05  # Below this, gaps that recur are no coincidence.
 _LEAST_OPEN_SHARE = 0.1  # Fewer rows than this are a sign of uneven times, not of opening hours.
 

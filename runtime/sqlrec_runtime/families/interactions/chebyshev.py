@@ -82,7 +82,8 @@ class ChebyCF(EventModel):
             following = step(term)
             following *= 2
             following -= earlier
-            earlier, term = term, following
+            earlier = term
+            term = following
             if order % 2:
                 total += self._coefficients[order] * term
         return total

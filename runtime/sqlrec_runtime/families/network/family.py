@@ -61,7 +61,8 @@ class Networks(RowFamily):
         set_up(settings, label)
 
     def embedding_dims(self, training: Training, encoder: Encoder) -> Mapping[Field, int]:
-        settings, outputs = training.settings, training.label.outputs
+        settings = training.settings
+        outputs = training.label.outputs
         layout = table_kinds.training_layout(encoder, settings, outputs)
         table_kinds.require_room(layout, settings, outputs)
         training.team.make_room(table_kinds.table_bytes(layout, settings))

@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-OUTPUTS_FILE, LOSSES_FILE = "network.onnx", "losses.onnx"
+OUTPUTS_FILE = "network.onnx"
+LOSSES_FILE = "losses.onnx"
 
 Graph = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
 

@@ -67,7 +67,8 @@ class TableLayout(Generic[Kind]):
                 counts = each.indexer.admitted.counts[max(len(known) - each.indexer.fixed, 0) :]
                 rows[len(rows) - len(counts) :][counts == 0] = -1
             count = len(rows) + int(rows.sum())
-            reused, self.free = self.free[:count], self.free[count:]
+            reused = self.free[:count]
+            self.free = self.free[count:]
             start, self.capacity = self.capacity, self.capacity + count - len(reused)
             rows[rows == 0] = np.append(reused, np.arange(start, self.capacity, dtype=np.int32))
             self.rows[each] = np.concatenate([known, rows])
@@ -75,7 +76,8 @@ class TableLayout(Generic[Kind]):
     def release(self, each: Field, indexes: np.ndarray) -> None:
         """Take back the rows of ids that have been evicted."""
         assert isinstance(each.indexer, Vocabulary)
-        rows, fixed = self.rows[each], each.indexer.fixed
+        rows = self.rows[each]
+        fixed = each.indexer.fixed
         self.free = np.concatenate([self.free, rows[indexes]])
         rows[indexes] = -1
         if (kept := each.indexer.admitted.compact()) is not None:
@@ -85,7 +87,8 @@ class TableLayout(Generic[Kind]):
     def settle(self, encoder: Encoder) -> None:
         """Joins `rows` into one array, so that `ids` is one gather. Call it after any change of them."""
         self._all_rows = np.concatenate([self.rows[each] for each in self.owners])
-        starts, start = {}, 0
+        starts = {}
+        start = 0
         for each in self.owners:
             starts[each], start = start, start + len(self.rows[each])
             self.rows[each] = self._all_rows[starts[each] : start]

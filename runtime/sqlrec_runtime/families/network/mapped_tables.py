@@ -29,7 +29,8 @@ class MappedTable:
     """A table in several mapped chunks, through which its rows are numbered."""
 
     def __init__(self, layout: TableLayout[StoredKind], chunks: list[np.ndarray]) -> None:
-        self._layout, self._chunks = layout, chunks
+        self._layout = layout
+        self._chunks = chunks
         self._starts = np.cumsum([0, *map(len, chunks)])[:-1]
         self._has_whole_rows = all(each.shape[1] == layout.kind.width for each in chunks)
 

@@ -29,7 +29,9 @@ _NOTES = [
 
 
 def write_onnx(scorer: NetworkScorer, folder: Path) -> None:
-    stored, encoder, layout = scorer.stored, scorer.encoder, scorer.layout
+    stored = scorer.stored
+    encoder = scorer.encoder
+    layout = scorer.layout
     if OUTPUTS_FILE in stored.manifest.files:
         graph = stored.read(OUTPUTS_FILE)
     else:
@@ -73,7 +75,8 @@ def write_onnx(scorer: NetworkScorer, folder: Path) -> None:
 
 def _write_table(scorer: NetworkScorer, each: Field, path: Path) -> None:
     """An indicator's has no vectors."""
-    table, indexer = scorer.layout.table_of.get(each), each.indexer
+    table = scorer.layout.table_of.get(each)
+    indexer = each.indexer
     rows = np.arange(indexer.size) if table is None else scorer.layout.rows_of(each)
     schema = pa.schema(
         {"index": pa.int64(), "id": pa.large_string(), "vector": pa.list_(pa.float32())}

@@ -114,7 +114,8 @@ class NetworkWarmStartPolicy(WarmStartPolicy):
         assert isinstance(before, NetworkSettings) and isinstance(after, NetworkSettings)
         if _has_relative_loss(before) != _has_relative_loss(after):
             raise cannot_change(base, "model.loss", before.loss, after.loss)
-        old, new = resolved_options(before), resolved_options(after)
+        old = resolved_options(before)
+        new = resolved_options(after)
         for (prefix, was), (_, now) in zip(before.groups, after.groups, strict=True):
             if isinstance(was, Optimizer) and len(was.slots) != len(cast(Optimizer, now).slots):
                 names = (prefix + each for each in ("momentum", "amsgrad", "centered"))
@@ -122,7 +123,8 @@ class NetworkWarmStartPolicy(WarmStartPolicy):
                 raise cannot_change(base, name, old[name], new[name])
         for first, second in pairs:
             if isinstance(first, Embedding) and isinstance(second, Embedding):
-                used, asked = before.table_optimizer(first).name, after.table_optimizer(second).name
+                used = before.table_optimizer(first).name
+                asked = after.table_optimizer(second).name
                 if used != asked:
                     message = f"{base} trained the embeddings of {first.column} with {used}"
                     raise OptionError(

@@ -29,7 +29,8 @@ class WindowColumnPolicy(NetworkColumnPolicy):
         return [feature]
 
     def check_features(self, features: list[Feature], label: Label) -> None:
-        steps, each = self.settings.keywords["n_in"], self.settings.keywords["n_features"]
+        steps = self.settings.keywords["n_in"]
+        each = self.settings.keywords["n_features"]
         found = sum(feature.size for feature in features if isinstance(feature, Number))
         if found != steps * each:
             raise Error(

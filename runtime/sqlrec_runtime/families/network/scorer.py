@@ -45,7 +45,9 @@ class NetworkScorer(Scorer):
     def __init__(
         self, stored: StoredModel, encoder: Encoder, objective: Objective, chunks: Chunks
     ) -> None:
-        self.stored, self.encoder, self.objective = stored, encoder, objective
+        self.stored = stored
+        self.encoder = encoder
+        self.objective = objective
         self.layout, self.tables = map_tables(stored, encoder, chunks)
         self._floats_per_row = self.layout.floats_per_row + objective.label.outputs
         self._graph = self._load(OUTPUTS_FILE)

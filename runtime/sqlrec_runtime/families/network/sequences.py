@@ -28,7 +28,9 @@ class SASRec(VectorModel):
 
     @classmethod
     def needs(cls, log: EventLog, options: SASRecOptions) -> Needs:
-        events, items, dim = len(log.liked.items), len(log.items), options.dim
+        events = len(log.liked.items)
+        items = len(log.items)
+        dim = options.dim
         candidates = min(options.negatives or items, items)
         step = 4096 * (
             20 * candidates + 40 * options.blocks * (6 * dim + options.heads * options.length)
@@ -60,7 +62,8 @@ class SASRec(VectorModel):
             events = np.zeros((len(rows), width, vectors.shape[1]), np.float32)
             is_event = np.zeros((len(rows), width), np.float32)
             places = own.rows, width - 1 - own.steps_back
-            events[places], is_event[places] = self.item_vectors[own.items], 1
+            events[places] = self.item_vectors[own.items]
+            is_event[places] = 1
             vectors[rows] = self._read([events, is_event])[0]
         return vectors
 

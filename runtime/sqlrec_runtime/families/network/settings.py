@@ -29,7 +29,8 @@ class _Pace(NamedTuple):
     fields_rate: float  # Of all fields' embeddings together
 
 
-_PLAIN, _AVERAGED = _Pace(_PRIOR_PRECISION, 0.001, 0.03), _Pace(5.0, 0.004, 0.12)
+_PLAIN = _Pace(_PRIOR_PRECISION, 0.001, 0.03)
+_AVERAGED = _Pace(5.0, 0.004, 0.12)
 
 
 class NetworkSettings(TrainSettings):
@@ -53,9 +54,11 @@ class NetworkSettings(TrainSettings):
         return self.group(Optimizer, "linear_" if self.has_linear_optimizer else "")
 
     def table_optimizer(self, feature: Categorical) -> Optimizer:
-        options, optimizer = self.for_column(feature), self.optimizer
+        options = self.for_column(feature)
+        optimizer = self.optimizer
         if self.has_linear_optimizer and feature.group == LINEAR_GROUP:
-            options, optimizer = EmbeddingOptions(**feature.options), self.linear_optimizer
+            options = EmbeddingOptions(**feature.options)
+            optimizer = self.linear_optimizer
         rate = options.learning_rate
         if options.optimizer not in (None, optimizer.name):
             optimizer = OPTIMIZERS[str(options.optimizer)]()
@@ -104,7 +107,8 @@ class NetworkSettings(TrainSettings):
         )
         prior = min(max(_PRIOR_PRECISION * math.sqrt(10_000 / rows), pace.prior), _PRIOR_PRECISION)
         prior = _RETRIEVAL_PRIOR_PRECISION if retrieves else prior
-        embedding, optimizer = {"l2": min(prior / rows, _MAX_DEFAULT_L2)}, {}
+        embedding = {"l2": min(prior / rows, _MAX_DEFAULT_L2)}
+        optimizer = {}
         if "learning_rate" not in self.optimizer.model_fields_set:
             # Few rows give few steps, and those must be longer.
             rate = min(max(0.1 / math.sqrt(rows), pace.rate), 0.01)

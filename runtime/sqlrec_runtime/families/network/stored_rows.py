@@ -62,9 +62,12 @@ def rows_query(stored: StoredModel, path: Path, field: str | None = None) -> str
 def _records(stored: StoredModel, only: str | None) -> Iterator[pa.RecordBatch]:
     fields = embedded_fields(stored)
     for file in (each for each in stored.files("tables/") if each.endswith(".arrow")):
-        layer, weights, start = int(file[7:10]), None, 0
+        layer = int(file[7:10])
+        weights = None
+        start = 0
         for keys in pa.ipc.open_stream(stored.read(file)):
-            name, size = keys["field"][0].as_py(), len(keys)
+            name = keys["field"][0].as_py()
+            size = len(keys)
             start += size
             if only not in (None, name):
                 continue

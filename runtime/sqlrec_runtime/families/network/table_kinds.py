@@ -39,7 +39,8 @@ class TableKind:
 
     @classmethod
     def of(cls, feature: Embedding, settings: NetworkSettings, outputs: int) -> "TableKind":
-        model, options = settings.network_type, settings.for_column(feature)
+        model = settings.network_type
+        options = settings.for_column(feature)
         dim = feature.dim if model.reaches(feature.group, DEEP_GROUP) else 0
         blocks = (
             1 + len(options.dynamic_dim) if dim and isinstance(feature.category, Category) else 1
@@ -97,7 +98,8 @@ def require_memory(
         4 * rows * (kind.dim // kind.blocks + kind.linear) * (1 + len(kind.optimizer.slots))
         for kind, (_, rows) in zip(kinds, tables, strict=True)
     ]
-    needed, limit = sum(sizes), memory_limit()
+    needed = sum(sizes)
+    limit = memory_limit()
     servers = settings.cluster.max_ps or settings.cluster.num_ps
     if servers or settings.cluster.worker_memory:
         asked = settings.cluster.ps_memory if servers else settings.cluster.worker_memory
@@ -125,14 +127,18 @@ def table_bytes(layout: Layout[TableKind], settings: TrainSettings) -> int:
     """What the counted ids take, with their optimizer state. Evicted ids take nothing."""
     numbers = 0
     for table in layout.tables:
-        kind, parts = table.kind, 1 + len(table.kind.optimizer.slots)
+        kind = table.kind
+        parts = 1 + len(table.kind.optimizer.slots)
         for each in table.owners:
-            rows, blocks = each.indexer.size, each.indexer.size * kind.blocks
+            rows = each.indexer.size
+            blocks = each.indexer.size * kind.blocks
             if isinstance(each.indexer, Vocabulary):
-                counts, fixed = each.indexer.admitted.counts, each.indexer.fixed
+                counts = each.indexer.admitted.counts
+                fixed = each.indexer.fixed
                 least = [1, *settings.for_column(each.feature).dynamic_dim][: kind.blocks]
                 holders = [fixed + int(np.count_nonzero(counts >= count)) for count in least]
-                rows, blocks = holders[0], sum(holders)
+                rows = holders[0]
+                blocks = sum(holders)
             numbers += parts * (blocks * (kind.dim // kind.blocks) + rows * kind.linear)
             numbers += rows * (kind.blocks - 1)  # Where a row's later blocks lie
     return 4 * numbers

@@ -36,7 +36,9 @@ _DEPRECATED_BOOSTER = r".*`booster=(dart|gblinear)` is deprecated"
 
 
 def fit_booster(training: Training, prepared: Prepared, fixed_rounds: int | None) -> Fitted:
-    settings, encoder, examples = training.settings, prepared.encoder, prepared.training
+    settings = training.settings
+    encoder = prepared.encoder
+    examples = prepared.training
     assert isinstance(settings, TreeSettings)
     plan = TreePlan.of(settings, training.label)
     if settings.ranks and settings.validation.group is None and fixed_rounds is None:
@@ -84,7 +86,8 @@ def _boost(
     booster = xgboost().Booster(plan.parameters, matrices, model_file=earlier)
     first = booster.num_boosted_rounds()
     rounds = fixed_rounds or plan.rounds
-    patience, log_every = training.settings.patience, training.settings.train.log_every_n_iter
+    patience = training.settings.patience
+    log_every = training.settings.train.log_every_n_iter
     watched = plan.metrics[-1] if plan.metrics else "loss"
     best: tuple[float, int, Booster | None] = (np.inf, 0, None)
     rows = fitted_on.matrix.num_row()

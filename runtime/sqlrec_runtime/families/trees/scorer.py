@@ -28,7 +28,8 @@ _MAX_CONTRIBUTIONS = 2**24
 
 def matrix_of(encoder: Encoder, batch: Batch, **info: np.ndarray | None) -> "DMatrix":
     """The numbers, then the categories' codes, then the indicators. NULL is missing."""
-    ids, width = batch.ids, encoder.indicator_width
+    ids = batch.ids
+    width = encoder.indicator_width
     codes = np.where(ids.single == NULL, np.nan, ids.single)
     values = np.concatenate([batch.numbers, codes], axis=1, dtype=np.float32)
     types = ["q"] * batch.numbers.shape[1] + ["c"] * codes.shape[1] + ["q"] * width
@@ -69,7 +70,8 @@ class TreeScorer(Scorer):
         return "xgboost"
 
     def contributions(self, data: Encoded) -> np.ndarray:
-        outputs, shares = self.objective.label.outputs, self._shares
+        outputs = self.objective.label.outputs
+        shares = self._shares
         size = max(1, _MAX_CONTRIBUTIONS // (shares.shape[0] * (outputs + 1)))
         parts = []
         for start in range(0, len(data), size):

@@ -17,7 +17,8 @@ from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
 from sqlrec_runtime.spec.columns import Category, Crossed, Ids, SimpleCategory
 
 # Control characters, so that no two combinations of ordinary ids give the same text
-CROSS_MARK, CROSS_NULL = "\x1f", "\x1e"
+CROSS_MARK = "\x1f"
+CROSS_NULL = "\x1e"
 
 
 class CrossBuckets(HashBuckets):
@@ -49,7 +50,8 @@ class CrossBuckets(HashBuckets):
         """There is one text for each way to take an id from each part. Their weights multiply."""
         count = len(columns[category.parts[0].column])
         texts: list[pa.Array] = []
-        lengths, weights = np.ones(count, np.int64), np.ones(count)
+        lengths = np.ones(count, np.int64)
+        weights = np.ones(count)
         for part, indexer in zip(category.parts, self.parts, strict=True):
             items = self._texts(part, indexer, columns)
             sizes = np.ones(count, np.int64) if items.lengths is None else items.lengths

@@ -53,7 +53,8 @@ class Scaler:
         return np.column_stack([values, missing.any(axis=1)]) if self.flags_nulls else values
 
     def to_json(self) -> ScalerState:
-        center, spread = self.center.tolist(), self.spread.tolist()
+        center = self.center.tolist()
+        spread = self.spread.tolist()
         return {"center": center, "spread": spread, "flags_nulls": self.flags_nulls}
 
     @classmethod

@@ -197,12 +197,14 @@ class Vocabulary(Indexer):
         `is_typed` says that the ids did not come as text, and so have no spelling of their own.
         """
         totals = self._as_known(totals, is_typed)
-        ids, counts = totals["id"].combine_chunks(), totals["count"].to_numpy()
+        ids = totals["id"].combine_chunks()
+        counts = totals["count"].to_numpy()
         known = self.admitted.find(ids)
         if not (is_new := known == ABSENT).all():
             self.admitted.counts[known[~is_new]] += counts[~is_new]
             self.admitted.runs[known[~is_new]] = run
-            ids, counts = ids.filter(is_new), counts[is_new]
+            ids = ids.filter(is_new)
+            counts = counts[is_new]
         counts = self._with_pending(ids, counts, run)
         # Sorted, so that row order cannot change the model, and common ids lie together in memory.
         new = pa.table({"id": ids, "count": counts}).filter(counts >= self.options.min_count)
@@ -240,12 +242,14 @@ class Vocabulary(Indexer):
             )
             return before + counts
         numbers = self.pending.find(ids)
-        is_known, counts = numbers != ABSENT, counts.copy()
+        is_known = numbers != ABSENT
+        counts = counts.copy()
         counts[is_known] += self.pending.counts[numbers[is_known]]
         waits = counts < self.options.min_count
         self._remove(self.pending, numbers[is_known & ~waits], run)
         again = is_known & waits
-        self.pending.counts[numbers[again]], self.pending.runs[numbers[again]] = counts[again], run
+        self.pending.counts[numbers[again]] = counts[again]
+        self.pending.runs[numbers[again]] = run
         self.pending.append(ids.filter(waits & ~is_known), counts[waits & ~is_known], run)
         return counts
 

@@ -23,7 +23,9 @@ from sqlrec_runtime.reporting import Meter
 from sqlrec_runtime.spec.columns import Feature
 
 # What links are made of. model.members leaves one out by leaving out the model of that name.
-SAME_USERS, ORDER, ATTRIBUTES = "ItemKNN", "NextItem", "Attributes"
+SAME_USERS = "ItemKNN"
+ORDER = "NextItem"
+ATTRIBUTES = "Attributes"
 
 _KEPT = 100  # For each item
 _KEPT_IN_ALL = 3_000_000  # In a large catalogue, each item keeps fewer.

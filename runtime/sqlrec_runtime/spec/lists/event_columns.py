@@ -79,7 +79,8 @@ def id_columns(features: Sequence[Feature], side: str) -> list[str]:
 def tower_columns(
     features: Sequence[Feature], time: str | None = None, weight: str | None = None
 ) -> EventColumns | None:
-    user, item = id_columns(features, "user"), id_columns(features, "item")
+    user = id_columns(features, "user")
+    item = id_columns(features, "item")
     if not (user and item):
         return None
     return EventColumns(user=user, item=item, listed=item, time=time, weight=weight)

@@ -25,7 +25,8 @@ class PlainSettings(TrainSettings):
         return None
 
     def check_family_options(self) -> None:
-        name, train = self.model_type.name, self.train
+        name = self.model_type.name
+        train = self.train
         for option, each in self.space.items():
             message = f"{name} has no search. Train it once for each value."
             raise OptionError(each.prefix + option, message, in_value=False)

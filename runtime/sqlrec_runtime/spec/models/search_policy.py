@@ -59,7 +59,8 @@ def implied_space(
     settings: TrainSettings, typed: Mapping[str, Any], is_warm: bool
 ) -> dict[str, Any]:
     """What to add to a statement that has tune.* alone: all of the space that it leaves open."""
-    model, asked = settings.model_type, [name for name in typed if name.startswith("tune.")]
+    model = settings.model_type
+    asked = [name for name in typed if name.startswith("tune.")]
     if not asked or settings.space or (space := search_policy(settings).own_space()) is None:
         return {}
     warm_start = warm_start_policy(model)

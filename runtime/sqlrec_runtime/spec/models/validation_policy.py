@@ -63,7 +63,8 @@ class ValidationPolicy:
 
     def metric_names(self, label: Label) -> list[str]:
         """The metrics that validation reports."""
-        asked, group = self.settings.validation.metrics, self.settings.validation.group
+        asked = self.settings.validation.metrics
+        group = self.settings.validation.group
         if not asked and self.settings.ranks:  # Errors mean nothing for its scores.
             return ["ndcg@10"] if group else []
         return metrics_for(label, asked, group)

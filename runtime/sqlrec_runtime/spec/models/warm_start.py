@@ -79,7 +79,8 @@ def check_inheritance(
     model = settings.model_type
     _require_same_model(base, model)
     before = read_settings(model, base.options)
-    old, new = resolved_options(before), resolved_options(settings)
+    old = resolved_options(before)
+    new = resolved_options(settings)
     policy = warm_start_policy(model)
     for name in dict.fromkeys([*new, *old]):
         is_label_option = name in ("model.n_classes", "model.label_vocabulary")

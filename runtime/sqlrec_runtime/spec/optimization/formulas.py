@@ -118,7 +118,9 @@ class _Parser:
     """Each method reads the rule in its docstring."""
 
     def __init__(self, text: str, unknown: str) -> None:
-        self._unknown, self._index, self._depth = unknown, 0, 0
+        self._unknown = unknown
+        self._index = 0
+        self._depth = 0
         self._tokens: list[_Token] = []
         self._text = ""
         for match in _TOKEN.finditer(text):
@@ -150,7 +152,8 @@ class _Parser:
                 message = "This is no rule. GROUP BY takes one column: join several in the query."
                 raise FormulaError(message, left.span)
             raise self._unexpected("an operator, or one of <=, >= and =")
-        term, group_by = Operation("-", left, self._expression()), None
+        term = Operation("-", left, self._expression())
+        group_by = None
         if self._accept("GROUP"):
             self._expect("BY")
             group_by = self._column("a column")
@@ -183,7 +186,8 @@ class _Parser:
 
     def _product(self) -> Term:
         """factor {(* | /) factor}"""
-        start, term = self._next.span[0], self._factor()
+        start = self._next.span[0]
+        term = self._factor()
         while sign := self._accept("*", "/"):
             other = self._factor()
             if _holds(other, Unknown):

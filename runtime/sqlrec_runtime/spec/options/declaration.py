@@ -103,7 +103,8 @@ def read_group(group: type[Group], prefix: str, values: Mapping[str, object]) ->
     except ValidationError as error:
         fault = error.errors()[0]
         field = str(fault["loc"][0])
-        name, value = prefix + field, fault["input"]
+        name = prefix + field
+        value = fault["input"]
         if fault["type"] == "literal_error":
             choices = literal_choices(group.model_fields[field].annotation)
             message = f"{name} cannot be {_spelled(value)}.{suggest(str(value), choices)}"

@@ -21,7 +21,8 @@ def distinct_names(names: list[str]) -> list[str]:
     """A repeated name gets a number, as in DuckDB's CREATE TABLE AS."""
     taken: dict[str, str] = {}
     for name in names:
-        candidate, number = name, 0
+        candidate = name
+        number = 0
         while candidate.lower() in taken:
             number += 1
             candidate = f"{name}_{number}"

@@ -68,7 +68,8 @@ def score(order: Order, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Record
     A last row has the task's findings in that column, and nothing in the others.
     """
     with _explained():
-        task, types = _loaded(order)[0], []
+        task = _loaded(order)[0]
+        types = []
         task.findings()  # Those of a task that was cancelled
         for rows in _gathered(batches, task.rows_at_a_time):
             types = [*rows.schema.types, *_for_spark(task.added).types]
@@ -92,14 +93,14 @@ def report(order: Order, found: str, _: Iterable[pa.RecordBatch]) -> Iterator[pa
 
 
 @lru_cache(1)  # Spark keeps a Python worker from one task to the next.
-def _loaded(order: Order) -> tuple[AddsColumns, list[events.Event]]:
+def _loaded(order: Order) -> tuple[AddsColumns, list[events.Update]]:
     if order.version != __version__:
         raise Error(
             f"Spark's executors have sqlrec {__version__}, and this is {order.version}. "
             "Install the same version on both."
         )
     load: Callable[[], AddsColumns] = pickle.loads(order.load)
-    heard: list[events.Event] = []
+    heard: list[events.Update] = []
     with listening(heard.append):
         return load(), heard
 

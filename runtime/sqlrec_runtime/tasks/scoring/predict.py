@@ -52,13 +52,16 @@ def predict(
 
     If both are folders, each part of `data` is scored as it appears, into a part of `output`.
     """
-    job, settings = Job(program), statement_settings("PREDICT", PredictOptions, options)
-    source, target = job.folder / data, job.folder / output
+    job = Job(program)
+    settings = statement_settings("PREDICT", PredictOptions, options)
+    source = job.folder / data
+    target = job.folder / output
     is_in_parts = not (source.suffix or source.is_file() or target.suffix)
     workers = settings.num_workers or 1
     model = model if workers == 1 else pinned(store, model)
     load = partial(Predictor, store, model, column, dict(options))
-    meter, done = None, 0
+    meter = None
+    done = 0
     with ScoringPool(load, workers) as pool:
         datasets = _as_they_come(source) if is_in_parts else [Dataset(source)]
         scored = pool.map(Predictor.of_piece, (p for each in datasets for p in each.pieces()))

@@ -21,7 +21,7 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.parallel import CORES, in_order
 from sqlrec_runtime.reporting import emit, listening
 from sqlrec_runtime.scoring.findings import Findings
-from sqlrec_runtime.spec.events import Event, Notice, Started
+from sqlrec_runtime.spec.events import Notice, Started, Update
 from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import open_store
 
@@ -141,9 +141,10 @@ class _Child:
 
 
 def _serve(pipe: Connection) -> None:
-    load, task = pipe.recv(), None
+    load = pipe.recv()
+    task = None
     while True:
-        (method, arguments), events = pipe.recv(), list[Event]()
+        (method, arguments), events = pipe.recv(), list[Update]()
         try:
             with listening(events.append):
                 task = task or load()

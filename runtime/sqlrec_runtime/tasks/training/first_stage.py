@@ -29,7 +29,7 @@ from sqlrec_runtime.recommending.splits import Split, SplitRule, before_any, spl
 from sqlrec_runtime.recommending.times import on_one_clock
 from sqlrec_runtime.reporting import Meter, emit, filtering
 from sqlrec_runtime.spec.columns import Label
-from sqlrec_runtime.spec.events import Event, Features, Notice
+from sqlrec_runtime.spec.events import Features, Notice, Update
 from sqlrec_runtime.spec.lists.event_columns import side_columns
 from sqlrec_runtime.spec.lists.rules import CANDIDATES, RETRIEVAL_COLUMNS
 from sqlrec_runtime.spec.models.reading import read_settings
@@ -202,7 +202,7 @@ def _towers_on(recipe: Recipe, model: RowModel, rows: pa.Table) -> ListModel:
     return RowModel(model.stored, scorer, log=copy.log)
 
 
-def _is_no_summary(event: Event) -> Event | None:
+def _is_no_summary(event: Update) -> Update | None:
     """The table of the copy's features would be taken for the ranker's."""
     return None if isinstance(event, Features) else event
 

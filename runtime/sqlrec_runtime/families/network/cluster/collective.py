@@ -142,7 +142,8 @@ class _CollectiveTrainer(GraphTrainer):
         return float(np.asarray(self._update(*tf.nest.flatten(share))))
 
     def _step(self, lookups: list[Lookup], *batch: tf.Tensor) -> tf.Tensor:
-        model, number = self.model, self._number()
+        model = self.model
+        number = self._number()
         fetched, embedded = self._fetch(lookups)
         loss, for_fields, for_variables = self._find(embedded, *batch)
         for_rows = list(map(row_gradients, for_fields, lookups, model.layout.tables))

@@ -23,7 +23,8 @@ class Evaluator(Members):
         return None
 
     def drive(self, loop: Loop) -> None:
-        step, seen_at = 0, time.monotonic()
+        step = 0
+        seen_at = time.monotonic()
         while time.monotonic() - seen_at < _PATIENCE * self.settings.cluster.peer_timeout_secs:
             assert loop.checkpoints is not None
             if self.place.get(STOP) is not None or (step and not loop.checkpoints.steps()):
@@ -38,7 +39,8 @@ class Evaluator(Members):
                 continue
             metrics = loop.trainer.model.measure(loop.validation)
             self.place.put(f"{EVALUATIONS}{state.step:012}.json", json.dumps(metrics).encode())
-            step, seen_at = state.step, time.monotonic()
+            step = state.step
+            seen_at = time.monotonic()
         raise SystemExit(0)
 
 

@@ -69,7 +69,8 @@ class _Listener(Observer):
         self._polled_at = time.monotonic()
 
     def await_last_evaluation(self) -> None:
-        deadline, last = time.monotonic() + _LAST_EVALUATION_SECONDS, self._loop.handed_over_step
+        deadline = time.monotonic() + _LAST_EVALUATION_SECONDS
+        last = self._loop.handed_over_step
         while last and self._report() < last and time.monotonic() < deadline:
             time.sleep(0.1)
 

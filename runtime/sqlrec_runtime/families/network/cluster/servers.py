@@ -96,7 +96,8 @@ class Coordinator(Members):
         return partial(ShardedStorage, [f"/job:ps/task:{index}/device:CPU:0" for index in servers])
 
     def make_room(self, table_bytes: int, may_shrink: bool = True) -> None:
-        options, shape = self.settings.cluster, self.member.shape
+        options = self.settings.cluster
+        shape = self.member.shape
         if options.max_ps is None:
             return
         room = sizing.room_of(options.ps_memory * 2**20 if options.ps_memory else memory_limit())

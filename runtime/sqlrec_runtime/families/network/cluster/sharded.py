@@ -34,7 +34,8 @@ class ShardedStorage:
         return tf.ensure_shape(values, (None, sum(self._sizes)))
 
     def store(self, rows: tf.Tensor, values: tf.Tensor, fetched: tf.Tensor | None = None) -> None:
-        rows, parts = tf.cast(rows, tf.int32), tf.split(values, self._sizes, axis=1)
+        rows = tf.cast(rows, tf.int32)
+        parts = tf.split(values, self._sizes, axis=1)
         if adds := fetched is not None and self._adds:
             parts[0] -= tf.split(fetched, self._sizes, axis=1)[0]
         places = self._dealt(rows // len(self._shards), rows)
@@ -71,13 +72,16 @@ class _Shard:
     """
 
     def __init__(self, device: str, sizes: list[int], dtype: tf.DType) -> None:
-        self._device, self._sizes, self._dtype = device, sizes, dtype
+        self._device = device
+        self._sizes = sizes
+        self._dtype = dtype
         self._segments: list[list[tf.Variable]] = []  # Each has a variable for each of `sizes`.
         self._starts: list[int] = []
         self.length = 0
 
     def grow(self, length: int) -> None:
-        more, row_bytes = length - self.length, sum(self._sizes) * self._dtype.size
+        more = length - self.length
+        row_bytes = sum(self._sizes) * self._dtype.size
         with tf.device(self._device):
             if self._starts and (self.length - self._starts[-1]) * row_bytes < _COPIED_BYTES:
                 values = (tf.pad(each, [(0, more), (0, 0)]) for each in self._segments.pop())

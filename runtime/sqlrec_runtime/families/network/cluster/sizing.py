@@ -6,7 +6,9 @@ from sqlrec_runtime.spec.cluster import SERVER_MIB
 
 # Shares of the servers' room. A table grows by a quarter at a time, so 0.8 is full. A new count
 # aims well between the bounds, so that small swings change nothing.
-_EMPTY, _AIM, FULL = 0.4, 0.6, 0.8
+_EMPTY = 0.4
+_AIM = 0.6
+FULL = 0.8
 
 
 def room_of(memory: int) -> float:

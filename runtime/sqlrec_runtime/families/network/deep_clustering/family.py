@@ -22,7 +22,8 @@ from sqlrec_runtime.store.arrays import add_array, map_array
 from sqlrec_runtime.store.store import StoredModel, Upload
 
 # The refinement goes over all its rows again and again.
-_MAX_ROWS, _MAX_CELLS = 200_000, 2**27
+_MAX_ROWS = 200_000
+_MAX_CELLS = 2**27
 
 
 @dataclass
@@ -49,7 +50,9 @@ class DeepClustering(RowFamily):
         backend.load()
         from sqlrec_runtime.families.network.training.dec import fit_clusters
 
-        encoder, examples, settings = prepared.encoder, prepared.training, training.settings
+        encoder = prepared.encoder
+        examples = prepared.training
+        settings = training.settings
         count = training.label.outputs
         require_rows_for(count, examples)
         rows = examples.rows[: max(min(_MAX_ROWS, _MAX_CELLS // (_width(encoder) + count)), count)]

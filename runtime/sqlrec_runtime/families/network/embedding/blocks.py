@@ -35,7 +35,9 @@ class BlockStorage:
         return sum(each.generation for each in (self._head, self._places, self._tail))
 
     def fetch(self, rows: tf.Tensor) -> tf.Tensor:
-        parts, width, later = self._parts, self._width, self._kind.blocks - 1
+        parts = self._parts
+        width = self._width
+        later = self._kind.blocks - 1
         head = tf.reshape(self._head.fetch(rows), (-1, parts, width + self._kind.linear))
         tail = self._tail.fetch(tf.reshape(self._places.fetch(rows), [-1]))
         tail = tf.transpose(tf.reshape(tail, (-1, later, parts, width)), (0, 2, 1, 3))
@@ -47,7 +49,8 @@ class BlockStorage:
         return tf.reshape(tf.concat(pieces, axis=2), (-1, parts * self._kind.width))
 
     def store(self, rows: tf.Tensor, values: tf.Tensor, fetched: tf.Tensor | None = None) -> None:
-        new, old = self._split(values), (None, None) if fetched is None else self._split(fetched)
+        new = self._split(values)
+        old = (None, None) if fetched is None else self._split(fetched)
         places = tf.maximum(tf.reshape(self._places.fetch(rows), [-1]), _DISCARDED)
         self._head.store(rows, new[0], old[0])
         self._tail.store(places, new[1], old[1])
@@ -82,16 +85,20 @@ class BlockStorage:
                 [self._free, np.arange(self._tail_rows, end, dtype=np.int32)]
             )
             self._tail_rows = end
-        taken, self._free = self._free[:count], self._free[count:]
+        taken = self._free[:count]
+        self._free = self._free[count:]
         self._tail.store(tf.constant(taken), tf.constant(np.tile(self._blank, (count, 1))))
-        places[~wanted], places[gained] = _MISSING, taken
+        places[~wanted] = _MISSING
+        places[gained] = taken
         self._places.store(tf.constant(rows), tf.constant(places))
 
     def _places_of(self, rows: np.ndarray) -> np.ndarray:
         return np.array(self._places.fetch(rows))
 
     def _split(self, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        parts, width, kind = self._parts, self._width, self._kind
+        parts = self._parts
+        width = self._width
+        kind = self._kind
         values = tf.reshape(values, (-1, parts, kind.width))
         head = tf.concat([values[:, :, :width], values[:, :, kind.dim :]], axis=2)
         tail = tf.reshape(values[:, :, width : kind.dim], (-1, parts, kind.blocks - 1, width))

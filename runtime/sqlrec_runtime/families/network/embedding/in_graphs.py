@@ -12,7 +12,8 @@ def embed(
     take: Callable[[tf.Tensor], tf.Tensor], lookup: Lookup, layout: TrainedLayout
 ) -> tf.Tensor:
     """(batch, fields, width). `take` gives the weights for a vector of the lookup's indexes."""
-    batch, width = lookup.single.shape[0] or tf.shape(lookup.single)[0], layout.kind.width
+    batch = lookup.single.shape[0] or tf.shape(lookup.single)[0]
+    width = layout.kind.width
     single = tf.reshape(take(tf.reshape(lookup.single, [-1])), (batch, len(layout.single), width))
     if not layout.pooled:
         return single
@@ -23,7 +24,8 @@ def embed(
 
 def row_gradients(gradient: tf.Tensor, lookup: Lookup, layout: TrainedLayout) -> tf.Tensor:
     """The reverse of `embed`: sums the fields' gradients into one for each of `lookup.rows`."""
-    count, singles = tf.size(lookup.rows), len(layout.single)
+    count = tf.size(lookup.rows)
+    singles = len(layout.single)
     if not layout.pooled:
         return tf.math.unsorted_segment_sum(gradient, lookup.single, count)
     pooled = tf.reshape(gradient[:, singles:], (-1, layout.kind.width))

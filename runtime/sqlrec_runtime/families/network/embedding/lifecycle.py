@@ -15,11 +15,14 @@ def open_rows(
 ) -> int:
     """Gives the rows of new ids their first values, and returns how many ids that is."""
     run = whole.encoder.run
-    random, admitted = np.random.default_rng([settings.train.seed, run]), 0
+    random = np.random.default_rng([settings.train.seed, run])
+    admitted = 0
     for layout, table in zip(whole.tables, tables, strict=True):
         table.make_room(layout.capacity)
         for each in layout.owners:
-            vocabulary, rows, first = each.indexer, layout.rows[each], layout.opened.get(each, 0)
+            vocabulary = each.indexer
+            rows = layout.rows[each]
+            first = layout.opened.get(each, 0)
             layout.opened[each] = len(rows)
             if isinstance(vocabulary, Vocabulary):
                 met = vocabulary.fixed + np.flatnonzero(vocabulary.admitted.runs == run)
@@ -58,7 +61,8 @@ def evict(
     evicted = 0
     for layout, table in zip(whole.tables, tables, strict=True):
         for each in layout.owners:
-            options, vocabulary = settings.for_column(each.feature), each.indexer
+            options = settings.for_column(each.feature)
+            vocabulary = each.indexer
             if isinstance(vocabulary, Vocabulary) and options.evicts:
                 rows = layout.rows[each]
                 indexes = _to_evict(rows, vocabulary, options, table, clock, weighed_since)
@@ -82,8 +86,10 @@ def _to_evict(
     clock: int,
     weighed_since: int,
 ) -> np.ndarray:
-    counts, rows = vocabulary.admitted.counts, rows[vocabulary.fixed :]
-    stays, steps = counts > 0, table.last_steps[rows]
+    counts = vocabulary.admitted.counts
+    rows = rows[vocabulary.fixed :]
+    stays = counts > 0
+    steps = table.last_steps[rows]
     if options.evict_after_steps is not None:
         stays &= clock - steps <= options.evict_after_steps
     if options.evict_below_l2 is not None:

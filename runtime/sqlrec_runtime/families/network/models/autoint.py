@@ -20,7 +20,8 @@ class Interacting(keras.layers.Layer):
 
     def __init__(self, heads: int, dim: int) -> None:
         super().__init__()
-        self.heads, self.dim = heads, dim
+        self.heads = heads
+        self.dim = dim
         self.project = keras.layers.Dense(4 * heads * dim, use_bias=False)
 
     def call(self, fields: tf.Tensor) -> tf.Tensor:

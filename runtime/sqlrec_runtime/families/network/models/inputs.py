@@ -67,7 +67,8 @@ class Inputs(keras.layers.Layer):
             if layout.kind.linear:
                 linear += tf.reduce_sum(pooled[-1][:, :, layout.kind.dim :], axis=1)
 
-        blocks, projections = [], iter(self.projections)
+        blocks = []
+        projections = iter(self.projections)
         for group in self._groups:
             block = tf.concat([pooled[index][:, :, : group.width] for index in group.tables], 1)
             block = _select(block, group.order)
@@ -122,7 +123,9 @@ class Inputs(keras.layers.Layer):
             return table
         sizes = [each.cells for each in layout.sequences]
         rest, *sequences = tf.split(table, [table.shape[1] - sum(sizes), *sizes], axis=1)
-        parts, all_sequences, kind = [rest], self.layout.sequences, layout.kind
+        parts = [rest]
+        all_sequences = self.layout.sequences
+        kind = layout.kind
         for each, sequence in zip(layout.sequences, sequences, strict=True):
             length = numbers[:, all_sequences.index(each) - len(all_sequences)]
             whole[each.name] = sequence[:, :, : kind.dim]

@@ -46,7 +46,8 @@ class TensorObjective:
 
     def _summed(self, outputs: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
         known = ~tf.math.is_nan(targets)
-        targets, weights = tf.where(known, targets, 0.0), tf.cast(known, tf.float32)
+        targets = tf.where(known, targets, 0.0)
+        weights = tf.cast(known, tf.float32)
         return tf.add_n(
             [
                 TensorObjective(part).losses(outputs[:, own], targets[:, index]) * weights[:, index]
@@ -60,7 +61,8 @@ def _class_losses(
 ) -> tf.Tensor:
     classes = logits.shape[1]
     if classes == 1:
-        truth, logits = tf.cast(targets, tf.float32), logits[:, 0]
+        truth = tf.cast(targets, tf.float32)
+        logits = logits[:, 0]
         margins = (2 * truth - 1) * logits
         smoothed = truth * (1 - label_smoothing) + label_smoothing / 2
         entropies = tf.nn.sigmoid_cross_entropy_with_logits(smoothed, logits)

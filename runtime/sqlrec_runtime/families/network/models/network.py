@@ -70,7 +70,8 @@ class Network(keras.Model):
         return is_users or bool(self.kind.sides)
 
     def input_specs(self, with_labels: bool, rows: int | None = None) -> list[tf.TensorSpec]:
-        layout, size = self.arrange.layout, self.objective.label.width
+        layout = self.arrange.layout
+        size = self.objective.label.width
         shapes = [[len(each.single) + each.cells, each.kind.width] for each in layout.tables]
         shapes += [[layout.dense_width], *[[size] * (size > 1)] * with_labels]
         return [tf.TensorSpec([rows, *shape], tf.float32) for shape in shapes]
@@ -79,7 +80,8 @@ class Network(keras.Model):
         """What a stored graph gives for the inputs of `input_specs`: see graphs.py."""
         if with_labels:
             return {"losses": self.call(list(inputs[:-2]), *inputs[-2:]).losses}
-        tables, numbers = list(inputs[:-1]), inputs[-1]
+        tables = list(inputs[:-1])
+        numbers = inputs[-1]
         if not self.kind.sides:
             return {"outputs": self.call(tables, numbers).outputs}
         user, item = self.vectors(tables, numbers)
@@ -121,7 +123,8 @@ class Network(keras.Model):
             return Scored(self._logits(spec), None)
         if spec.loss is None:
             raise self._fault(f"gives no loss in {mode.name} mode")
-        losses, rows = tf.cast(spec.loss, tf.float32), tf.shape(labels)[0]
+        losses = tf.cast(spec.loss, tf.float32)
+        rows = tf.shape(labels)[0]
         if losses.shape.rank == 0:
             self.has_row_losses, losses = False, tf.fill([rows], losses)
         elif losses.shape.rank > 1 and losses.shape[1] != 1:
@@ -141,7 +144,8 @@ class Network(keras.Model):
             return self._shaped(logits)
         if given is None:
             raise self._fault("gives neither predictions nor logits")
-        values, task = self._shaped(given), self.objective.label.task
+        values = self._shaped(given)
+        task = self.objective.label.task
         if task == "regression":
             return values
         # Anything but a probability becomes NaN, which is reported.
@@ -179,7 +183,8 @@ def build_network(
     objective: Objective,
     bfloat16: bool = False,
 ) -> Network:
-    (kind, keywords, dim), label = architecture, objective.label
+    (kind, keywords, dim) = architecture
+    label = objective.label
     outputs = [part.outputs for part in label.parts] if kind.takes_several_labels else label.outputs
     with _precision(bfloat16):
         model = _construct(kind, outputs, keywords)

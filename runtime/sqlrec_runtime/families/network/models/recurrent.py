@@ -56,7 +56,8 @@ class StackedRNN(keras.Model):
         self.readers = [Recurrence(*self.arguments) for _ in shapes["sequences"]]
 
     def call(self, inputs: ModelInputs, training: bool = False) -> tf.Tensor:
-        fields, sequences = inputs["fields"], inputs["sequences"]
+        fields = inputs["fields"]
+        sequences = inputs["sequences"]
         parts = [fields[name] for name in sorted(fields) if name not in sequences]
         parts += [inputs["numbers"]] * bool(inputs["numbers"].shape[1])
         for reader, name in zip(self.readers, sorted(sequences), strict=True):

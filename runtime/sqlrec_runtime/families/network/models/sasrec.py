@@ -25,7 +25,8 @@ class Block(keras.layers.Layer):
     def call(
         self, x: tf.Tensor, barred: tf.Tensor, distances: tf.Tensor, training: bool
     ) -> tf.Tensor:
-        rows, events = tf.shape(x)[0], tf.shape(x)[1]
+        rows = tf.shape(x)[0]
+        events = tf.shape(x)[1]
         parts = tf.reshape(
             self.project(self.norms[0](x)), (rows, events, 3, self.heads, self.width)
         )

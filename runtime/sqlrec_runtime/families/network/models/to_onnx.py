@@ -35,7 +35,8 @@ class Converter:
     """The graph is made once, with the weights as inputs. Each `convert` fills in their values."""
 
     def __init__(self, network: Network, with_labels: bool) -> None:
-        self._network, self._with_labels = network, with_labels
+        self._network = network
+        self._with_labels = with_labels
         self._weights = [each for each in network.variables if each.dtype == "float32"]
         self._template: ModelProto | None = None
 
@@ -51,7 +52,8 @@ class Converter:
 
     def _traced(self) -> "ModelProto":
         specs = self._network.input_specs(self._with_labels)
-        count, names = len(specs), input_names(len(specs) - 1 - self._with_labels)
+        count = len(specs)
+        names = input_names(len(specs) - 1 - self._with_labels)
         specs = [
             tf.TensorSpec(each.shape, each.dtype, n) for each, n in zip(specs, names, strict=False)
         ]

@@ -28,7 +28,8 @@ class Tower(keras.layers.Layer):
             )
 
     def call(self, side: dict[str, tf.Tensor], training: bool = False) -> tf.Tensor:
-        vector, numbers = tf.reduce_sum(side["embeddings"], axis=1), side["numbers"]
+        vector = tf.reduce_sum(side["embeddings"], axis=1)
+        numbers = side["numbers"]
         if self.deep.stack:
             return vector + self.last(
                 self.deep(flatten_inputs(side["embeddings"], numbers), training=training)
@@ -59,7 +60,8 @@ class TwoTower(Estimator):
         scores = tf.reduce_sum(users * items, axis=1)
         if labels is None:
             return EstimatorSpec(mode, logits=scores)
-        codes, log_shares = labels[:, 0], labels[:, 1]
+        codes = labels[:, 0]
+        log_shares = labels[:, 1]
         logits = tf.matmul(users, items, transpose_b=True) - log_shares
         # A row's own item is no negative, wherever else it occurs in the batch.
         is_repeat = tf.cast(codes[:, None] == codes, tf.float32) - tf.eye(tf.shape(codes)[0])

@@ -36,14 +36,16 @@ class Encoding(tf.Module):
     def __init__(self, model: NetworkScorer, inputs: list[Input]) -> None:
         super().__init__()
         encoder = model.encoder
-        self._encoder, self._layout = encoder, model.layout
+        self._encoder = encoder
+        self._layout = model.layout
         self._input = {each.column: each for each in inputs}.__getitem__
         self._number = {each: number for number, each in enumerate(encoder.fields)}.__getitem__
         self.embeddings = {}
         self.vocabularies = {}
         self.ambiguous_forms = {}
         for each in (each for each in encoder.fields if each.owner is None):
-            key, live = str(self._number(each)), np.arange(each.indexer.size)
+            key = str(self._number(each))
+            live = np.arange(each.indexer.size)
             if (table := model.layout.table_of.get(each)) is not None:
                 rows = model.layout.rows_of(each)
                 live = np.flatnonzero(rows >= 0)
@@ -70,7 +72,9 @@ class Encoding(tf.Module):
     def encode(self, columns: Tensors) -> tuple[list[tf.Tensor], tf.Tensor]:
         encoder = self._encoder
         count = tf.shape(columns[encoder.columns[0]], tf.int64)[0]
-        dense, lengths, embedded = [tf.zeros((count, 0))], [], []
+        dense = [tf.zeros((count, 0))]
+        lengths = []
+        embedded = []
         for number, scaler in zip(encoder.numbers, encoder.scalers, strict=True):
             matrix = values.matrix(self._items(columns, number), count, number.size)
             standard = tf.cast(
@@ -201,7 +205,8 @@ class Encoding(tf.Module):
         columns: Tensors,
         count: tf.Tensor,
     ) -> values.Items:
-        rows, weights = tf.range(count), tf.ones([count], tf.float64)
+        rows = tf.range(count)
+        weights = tf.ones([count], tf.float64)
         parts: list[tf.Tensor] = []
         for part, part_indexer in zip(category.parts, indexer.parts, strict=True):
             if isinstance(part, Category):
@@ -243,8 +248,10 @@ def _holds(table: tf.lookup.experimental.MutableHashTable, texts: tf.Tensor) -> 
 
 
 def _binned(matrix: tf.Tensor, boundaries: np.ndarray) -> values.Items:
-    numbers, size = tf.reshape(matrix, [-1]), matrix.shape[1]
-    places, is_null = tf.range(tf.size(numbers, tf.int64)), tf.math.is_nan(numbers)
+    numbers = tf.reshape(matrix, [-1])
+    size = matrix.shape[1]
+    places = tf.range(tf.size(numbers, tf.int64))
+    is_null = tf.math.is_nan(numbers)
     buckets = tf.searchsorted(
         tf.constant(np.append(-np.inf, boundaries)), numbers, "right", tf.int64
     )
@@ -265,7 +272,8 @@ def _last(items: values.Items, length: int) -> values.Items:
 
 def _cells(each: Field, table: tf.Variable, items: values.Items, count: tf.Tensor) -> tf.Tensor:
     """(batch, the field's cells, width)"""
-    weights, cells = items.weights, items.rows * each.cells
+    weights = items.weights
+    cells = items.rows * each.cells
     if each.length:
         cells += tf.range(tf.size(cells, tf.int64)) - tf.searchsorted(
             items.rows, items.rows, out_type=tf.int64

@@ -29,11 +29,13 @@ def items_of(column: Input, tensor: tf.Tensor, layout: Ids) -> Items:
     null, padding = (tf.constant(mark, tensor.dtype) for mark in MARKS[column.dtype])
     if column.is_list:
         places = tf.where(tensor != padding)
-        values, rows = tf.gather_nd(tensor, places), places[:, 0]
+        values = tf.gather_nd(tensor, places)
+        rows = places[:, 0]
     elif layout.pooled and column.dtype == "string":
         values, rows = _items_in_text(tensor, layout, null)
     else:
-        values, rows = tensor, tf.range(tf.size(tensor, tf.int64))
+        values = tensor
+        rows = tf.range(tf.size(tensor, tf.int64))
     is_null = tf.math.is_nan(values) if values.dtype.is_floating else values == null
     weights = tf.ones_like(rows, tf.float64)
     pairs = MAP_PAIRS if column.meaning == "map" else layout.pairs
@@ -87,7 +89,8 @@ def texts(items: Items) -> tf.Tensor:
 def calendar(microseconds: tf.Tensor) -> dict[str, tf.Tensor]:
     """The Gregorian date, counted in eras of 400 years that start in March."""
     days = microseconds // _DAY
-    era, day_of_era = (days + 719_468) // 146_097, (days + 719_468) % 146_097
+    era = (days + 719_468) // 146_097
+    day_of_era = (days + 719_468) % 146_097
     year = (day_of_era - day_of_era // 1460 + day_of_era // 36_524 - day_of_era // 146_096) // 365
     day_of_year = day_of_era - (365 * year + year // 4 - year // 100)
     from_march = (5 * day_of_year + 2) // 153
@@ -106,7 +109,8 @@ def _moment_texts(microseconds: tf.Tensor, meaning: str) -> tf.Tensor:
             [tf.strings.as_string(v, width=w, fill="0") for v, w in parts], separator
         )
 
-    parts, seconds = calendar(microseconds), microseconds // 10**6
+    parts = calendar(microseconds)
+    seconds = microseconds // 10**6
     clock = joined(":", (parts["hour"], 2), (seconds // 60 % 60, 2), (seconds % 60, 2))
     clock += "." + joined("", (microseconds % 10**6, 6))
     if meaning == "time":
@@ -153,7 +157,8 @@ def _delimited(text: tf.Tensor, delimiter: str | None) -> tf.Tensor:
 
 def _marked(text: tf.Tensor, delimiter: str | None) -> tf.Tensor:
     """With ITEM_MARK between its items."""
-    replace, mark = tf.strings.regex_replace, ITEM_MARK
+    replace = tf.strings.regex_replace
+    mark = ITEM_MARK
     bare = replace(text, rules.BRACKETS_AND_QUOTES, "")
     has_marks = tf.strings.regex_full_match(text, """(?s).*[,"'].*""")
     items = tf.where(

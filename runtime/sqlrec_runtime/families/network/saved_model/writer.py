@@ -32,7 +32,8 @@ _NOTES = [
 
 
 def write_saved_model(model: NetworkScorer, folder: Path) -> None:
-    metadata, typical = model.stored.metadata, load_background(model.stored)
+    metadata = model.stored.metadata
+    typical = load_background(model.stored)
     network = model.keras_network.network
     inputs = inputs_of(model.encoder, typical.schema)
     names = _tensor_names([each.column for each in inputs])
@@ -88,7 +89,8 @@ def _predictions(objective: Objective, metadata: ModelMetadata, outputs: tf.Tens
         outputs_of(find_network(metadata.type), metadata, None, "prediction").items(),
         strict=True,
     ):
-        values, task = tf.cast(outputs[:, own], tf.float64) + part.shift, part.label.task
+        values = tf.cast(outputs[:, own], tf.float64) + part.shift
+        task = part.label.task
         values = (
             tf.exp(values) * part.spread
             if part.link == "log"
@@ -110,7 +112,9 @@ def _predictions(objective: Objective, metadata: ModelMetadata, outputs: tf.Tens
 
 def _trial_rows(typical: pa.Table) -> dict[str, pa.Array]:
     """Typical rows, then the same with NULLs here and there, a row of NULLs, and unseen values."""
-    random, count, columns = np.random.default_rng(0), len(typical), {}
+    random = np.random.default_rng(0)
+    count = len(typical)
+    columns = {}
     for name in typical.column_names:
         array = plain(typical[name])
         holes = array.take(pa.array(np.arange(count), mask=random.random(count) < 0.3))

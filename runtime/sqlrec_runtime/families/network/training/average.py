@@ -10,7 +10,8 @@ from sqlrec_runtime.features.encoded import Examples
 
 STEPS_PER_SAMPLE = 8
 _MAX_ROWS = 65_536  # Of a table. The others are used too seldom to gather noise.
-_COUNTED_IDS, _WHOLE_TABLE_ROWS = 2**21, 4096
+_COUNTED_IDS = 2**21
+_WHOLE_TABLE_ROWS = 4096
 
 
 class Average:

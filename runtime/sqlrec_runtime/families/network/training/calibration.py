@@ -18,11 +18,14 @@ def fitted_shift(model: Scorer, examples: Examples, expected: float) -> float:
         return expected
     samples = [each[:_ROWS_OF_A_CLASS] for each in classes]
     shares = [len(each) / len(sample) for each, sample in zip(classes, samples, strict=True)]
-    weights, sample = np.repeat(shares, list(map(len, samples))), np.concatenate(samples)
+    weights = np.repeat(shares, list(map(len, samples)))
+    sample = np.concatenate(samples)
     if targets.weights is not None:
         weights *= targets.weights[sample] / targets.weights[rows].mean()
-    logits, labels = model.outputs(data, sample)[:, 0].astype(np.float64), targets.labels[sample]
-    low, high = expected - 10, expected + 10
+    logits = model.outputs(data, sample)[:, 0].astype(np.float64)
+    labels = targets.labels[sample]
+    low = expected - 10
+    high = expected + 10
     for _ in range(32):
         shift = (low + high) / 2
         chances = np.exp(-np.logaddexp(0, -logits - shift))

@@ -74,7 +74,8 @@ class Checkpoints:
         self._chain_rows += int(changed)
         outgrown = self._chain_rows >= sum(table.capacity for table in self._tables)
         if outgrown or not 0 < len(self._chain) < _LONGEST_CHAIN:
-            self._chain, self._chain_rows = [], 0
+            self._chain = []
+            self._chain_rows = 0
             for mask in self._changed:
                 mask[:] = True
         self._chain.append(state.step)

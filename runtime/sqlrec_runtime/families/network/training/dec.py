@@ -95,14 +95,16 @@ def _refine(
         [*encoder.trainable_variables, centers],
         keras.optimizers.SGD(options.train_lr, momentum=0.9),
     )
-    meter, before = Meter("Refining the clusters", options.train_max_iters * size), None
+    meter = Meter("Refining the clusters", options.train_max_iters * size)
+    before = None
     for done, rows in enumerate(islice(batches, options.train_max_iters)):
         if done % options.update_interval == 0:
             soft = _in_pieces(shares, points)
             nearest = soft.argmax(axis=1)
             if done and options.train_use_tol and (nearest != before).mean() <= options.tol:
                 return done
-            targets, before = np.square(soft) / soft.sum(axis=0), nearest
+            targets = np.square(soft) / soft.sum(axis=0)
+            before = nearest
             targets /= targets.sum(axis=1, keepdims=True)
         meter.advance(size, _finite(step(points[rows], targets[rows]), "train_lr"), done + 1)
     return options.train_max_iters

@@ -50,7 +50,8 @@ class Feed:
         self._hiders = [_IdHider(layout) for layout in model.layout.tables]
         weights = examples.targets.weights
         self._mean_weight = 1.0 if weights is None else weights[examples.rows].mean()
-        self._epoch, self._order = -1, examples.rows
+        self._epoch = -1
+        self._order = examples.rows
 
     def rows_before(self, step: int) -> int:
         epochs, rest = divmod(step, self.steps_per_epoch)
@@ -68,7 +69,8 @@ class Feed:
         # norm always sees a full batch of real rows.
         places = np.arange(position * self.batch_size, (position + 1) * self.batch_size)
         rows = self._order.take(places, mode="wrap")
-        batch, targets = self._examples.data.take(rows), self._examples.targets.take(rows)
+        batch = self._examples.data.take(rows)
+        targets = self._examples.targets.take(rows)
         weights = (places < self.rows).astype(np.float32)
         if targets.weights is not None:
             weights *= targets.weights / self._mean_weight

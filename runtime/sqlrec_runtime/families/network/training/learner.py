@@ -69,7 +69,8 @@ class History(NamedTuple):
 
 
 def set_up(settings: TrainSettings, label: Label) -> None:
-    threading, options = tf.config.threading, settings.train
+    threading = tf.config.threading
+    options = settings.train
     try:
         if options.intra_threads:
             threading.set_intra_op_parallelism_threads(options.intra_threads)
@@ -106,7 +107,9 @@ class Learner:
         chunks: Chunks | None,
         job: tuple[int, int] | None = None,
     ) -> None:
-        self._training, self._chunks, self._job = training, chunks or {}, job
+        self._training = training
+        self._chunks = chunks or {}
+        self._job = job
         self._settings = settings = cast(NetworkSettings, training.settings)
         self._team = training.team if isinstance(training.team, NetworkTeam) else NetworkTeam()
         self._architecture = Architecture(
@@ -118,7 +121,8 @@ class Learner:
             opened = self.layout.tables[self.layout.table_of[each]].opened
             opened[each] = max(opened.get(each, 0), int(indexes.max()) + 1)
         # A user's own code may not be written for mixed precision.
-        precision, self._is_ours = settings.train.precision, settings.model_type.module is None
+        precision = settings.train.precision
+        self._is_ours = settings.model_type.module is None
         self._bfloat16 = precision == "bfloat16" or (
             precision == "auto" and backend.has_fast_bfloat16() and self._is_ours
         )
@@ -141,7 +145,8 @@ class Learner:
         return self._scorer
 
     def run(self, prepared: Prepared, replay: History | None = None) -> Fitted:
-        settings, is_first = self._settings, self._trainer is None
+        settings = self._settings
+        is_first = self._trainer is None
         rate = settings.train.negative_sample_rate
         examples = prepared.training.with_fewer_negatives(rate) if rate < 1 else prepared.training
         self.layout.allocate()
@@ -204,7 +209,9 @@ class Learner:
 
     def new_model(self, targets: Targets | None) -> NeuralModel:
         """`targets` are those of the training rows. A warm start needs none."""
-        base, label, settings = self._training.base, self._training.label, self._settings
+        base = self._training.base
+        label = self._training.label
+        settings = self._settings
         keras.utils.set_random_seed(settings.train.seed)
         tables = [Table(t.kind, t.capacity, self._team.new_storage) for t in self.layout.tables]
         if base is not None:
@@ -223,7 +230,8 @@ class Learner:
         return NeuralModel(settings, self.layout, objective, tables, network, self.clock)
 
     def _starts_fitted(self, model: NeuralModel) -> bool:
-        settings, is_cold = self._settings, self._training.base is None
+        settings = self._settings
+        is_cold = self._training.base is None
         # With these layers, the first-order part is their input and no longer a term of the output.
         is_additive = self._is_ours and not settings.keywords.get("final_hidden_units")
         can = is_cold and is_additive and can_start_fitted(model)
@@ -280,7 +288,9 @@ class Learner:
         replay: History | None,
         is_fitted: bool,
     ) -> History:
-        training, options, encoder = self._training, self._settings.train, self.layout.encoder
+        training = self._training
+        options = self._settings.train
+        encoder = self.layout.encoder
         batch_size = self._batch_size(replay) * options.micro_batches * self._team.batches
         if self._job is None:
             batch_size = min(batch_size, len(examples.rows))
@@ -304,7 +314,8 @@ class Learner:
             self._trainer = self._team.trainer(model, batch_size, is_long)
             if training.base is not None:
                 restore_optimizers(training.base, self._trainer.optimizer_variables)
-        phase, blobs = "fit/" if replay is None else "refit/", training.checkpoints
+        phase = "fit/" if replay is None else "refit/"
+        blobs = training.checkpoints
         checkpoints = (
             Checkpoints(blobs, phase, self._trainer, options, self._team) if blobs else None
         )

@@ -69,7 +69,9 @@ class Loop:
     def run(self) -> None:
         if self.checkpoints is not None:
             self.state = self.checkpoints.restore(self._best, self._average) or self.state
-        state, feed, plan = self.state, self._feed, self._plan
+        state = self.state
+        feed = self._feed
+        plan = self._plan
         self.trainer.set_rate_factor(state.rate_factor)
         if plan.checks_first and not state.step:
             self._check()
@@ -120,7 +122,8 @@ class Loop:
             observer.after_step(state.step, self._shown_loss)
 
     def _write_any_checkpoint(self) -> None:
-        step, checkpoints = self.state.step, self.checkpoints
+        step = self.state.step
+        checkpoints = self.checkpoints
         if checkpoints and (
             self._ending or step == self.handed_over_step or checkpoints.is_due(step)
         ):
@@ -131,7 +134,8 @@ class Loop:
 
     def _validation_loss(self) -> float | None:
         """None if the check is put off, or left to another process."""
-        step, plan = self.state.step, self._plan
+        step = self.state.step
+        plan = self._plan
         # Only checks can end an open-ended run, so no delay holds them off for a whole epoch.
         overdue = plan.open_ended and step - self._checked_step >= self._feed.steps_per_epoch
         if self.validation is None or not (
@@ -159,7 +163,8 @@ class Loop:
     def _check(self) -> Verdict:
         if self.validation is None:
             return Verdict.GO_ON
-        state, verdict = self.state, Verdict.GO_ON
+        state = self.state
+        verdict = Verdict.GO_ON
         with self._average.in_place() if self._average else nullcontext():
             if (loss := self._team.agreed(self._validation_loss)) is None:
                 return verdict
@@ -173,7 +178,8 @@ class Loop:
             self.trainer.set_rate_factor(state.rate_factor)
             if self._average is not None:
                 self._average.restart()
-        epoch, shown = state.step / self._feed.steps_per_epoch, self._objective.in_label_units(loss)
+        epoch = state.step / self._feed.steps_per_epoch
+        shown = self._objective.in_label_units(loss)
         emit(Validated(state.step, epoch, self._shown_loss, shown, verdict is Verdict.BEST))
         return verdict
 

@@ -82,7 +82,8 @@ class _TensorBoard(Observer):
 
     def _activations(self, step: Step) -> dict[str, np.ndarray]:
         """Runs the batch once outside any graph, with each innermost layer's output noted."""
-        network, found = self._model.network, {}
+        network = self._model.network
+        found = {}
         layers = [each for each in network.model._flatten_layers() if not each._layers]
 
         def noting(name: str, call: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:

@@ -12,7 +12,8 @@ from sqlrec_runtime.store.store import StoredModel, Upload
 
 class OnlineNetwork:
     def __init__(self, family: RowFamily, training: Training, slices: int, rows: int) -> None:
-        self._family, self._training = family, training
+        self._family = family
+        self._training = training
         self.encoder, chunks = training.new_encoder()
         self._learner = Learner(training, self.encoder, chunks, job=(slices, rows))
         self.clock = self._learner.clock

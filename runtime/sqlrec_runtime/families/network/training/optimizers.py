@@ -32,8 +32,11 @@ class _FusedAdam(keras.optimizers.Adam):
     """One operation for each variable in place of twenty, which a small model waits for."""
 
     def update_step(self, gradient: tf.Tensor, variable: tf.Variable, rate: tf.Tensor) -> None:
-        index, typed = self._get_variable_index(variable), partial(tf.cast, dtype=variable.dtype)
-        step, beta_1, beta_2 = typed(self.iterations + 1), typed(self.beta_1), typed(self.beta_2)
+        index = self._get_variable_index(variable)
+        typed = partial(tf.cast, dtype=variable.dtype)
+        step = typed(self.iterations + 1)
+        beta_1 = typed(self.beta_1)
+        beta_2 = typed(self.beta_2)
         tf.raw_ops.ResourceApplyAdam(
             var=variable.handle,
             m=self._momentums[index].handle,

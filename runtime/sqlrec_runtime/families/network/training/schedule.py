@@ -110,6 +110,7 @@ class LoopState:
             return Verdict.GO_ON
         if self.cuts:
             return Verdict.STOP
-        self.updates, self.stale_checks = self.best_updates, 0
+        self.updates = self.best_updates
+        self.stale_checks = 0
         self.cuts.append(self.updates)
         return Verdict.SLOW_DOWN

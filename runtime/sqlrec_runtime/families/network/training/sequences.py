@@ -24,7 +24,9 @@ from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.reporting import Meter, emit
 from sqlrec_runtime.spec.events import Notice, Validated
 
-_EPOCHS_UNVALIDATED, _MAX_EPOCHS, _PATIENCE = 20, 200, 3
+_EPOCHS_UNVALIDATED = 20
+_MAX_EPOCHS = 200
+_PATIENCE = 3
 _CHECKED_SCORES = 2**26
 _CHECKED_BY = "ndcg@50"
 _ATTRIBUTES = 16  # The weightiest of an item's count.
@@ -44,7 +46,8 @@ def fit_sasrec(log: EventLog, options: SASRecOptions, context: FitContext) -> SA
     keras.utils.set_random_seed(context.seed)
     if context.refits:
         context = replace(context, deadline=context.deadline - context.seconds_left / 2)
-    trainer, earlier = _Trainer(log, options, context), context.earlier
+    trainer = _Trainer(log, options, context)
+    earlier = context.earlier
     checked_users = max(1000, _CHECKED_SCORES // len(log.items))
     held_out = None
     if context.held_out is not None:
@@ -54,9 +57,14 @@ def fit_sasrec(log: EventLog, options: SASRecOptions, context: FitContext) -> SA
         held_out = None
     epochs = epochs or (_MAX_EPOCHS if held_out else _EPOCHS_UNVALIDATED)
     meter = Meter("Training", trainer.targets * (1 if held_out else epochs), repeats=bool(held_out))
-    best, gain, kept, stale, checked_at = None, -1.0, 0, 0, 0
+    best = None
+    gain = -1.0
+    kept = 0
+    stale = 0
+    checked_at = 0
     for epoch in count(1):
-        started, loss = time.monotonic(), trainer.epoch(meter, context.deadline)
+        started = time.monotonic()
+        loss = trainer.epoch(meter, context.deadline)
         is_last = epoch == epochs or context.seconds_left < time.monotonic() - started
         if held_out is None:
             kept = epoch
@@ -66,7 +74,9 @@ def fit_sasrec(log: EventLog, options: SASRecOptions, context: FitContext) -> SA
             emit(Validated(trainer.steps, epoch, loss, 1 - value, value > gain))
             stale = 0 if value > gain else stale + 1
             if value > gain:
-                best, gain, kept = trainer.averages(), value, epoch
+                best = trainer.averages()
+                gain = value
+                kept = epoch
         if is_last or stale >= (context.patience or _PATIENCE):
             break
     if is_last and epoch != epochs:
@@ -121,7 +131,8 @@ class _Trainer:
         self._specs, self._read = specs, tf.function(self._last_vector, specs, autograph=False)
 
     def epoch(self, meter: Meter, deadline: float) -> float:
-        losses, items = [], len(self._chances)
+        losses = []
+        items = len(self._chances)
         for batch in _packed(self._events, self._width, self._rows, self._random):
             candidates = np.arange(items, dtype=np.int32)
             if self._is_sampled:
@@ -153,7 +164,8 @@ class _Trainer:
         return _InTraining(vectors, np.zeros(0, np.uint8), self._width, 0, self.steps, read)
 
     def finished(self, weights: list[np.ndarray], epochs: int) -> SASRec:
-        vectors, events = self.ranking(weights).item_vectors, min(self._width, 5)
+        vectors = self.ranking(weights).item_vectors
+        events = min(self._width, 5)
         sample = vectors[self._random.integers(len(vectors), size=(3, events))]
         is_event = np.triu(np.ones((3, events), np.float32), events - 3)
         graph = convert_function(self._last_vector, self._specs, [sample, is_event])
@@ -181,7 +193,8 @@ class _Trainer:
         candidates: tf.Tensor,
         share: tf.Tensor,
     ) -> tf.Tensor:
-        targets, weights = tf.reshape(targets, [-1]), tf.reshape(weights, [-1])
+        targets = tf.reshape(targets, [-1])
+        weights = tf.reshape(weights, [-1])
         # A candidate stands for as many items as it is rare in the sample.
         expected = self._chances * self._options.negatives if self._is_sampled else self._chances**0
         corrections = tf.constant(np.log(expected), tf.float32)
@@ -209,8 +222,10 @@ def _attributes(log: EventLog, context: FitContext) -> tuple[np.ndarray, np.ndar
     places = np.arange(len(rows)) - matrix.indptr[rows]
     width = min(_ATTRIBUTES, int(lengths.max(initial=0)))
     tokens, weights = (np.zeros((matrix.shape[0], width), kind) for kind in (np.int32, np.float32))
-    at, kept = (rows[places < width], places[places < width]), order[places < width]
-    tokens[at], weights[at] = matrix.shape[0] + matrix.indices[kept], matrix.data[kept]
+    at = (rows[places < width], places[places < width])
+    kept = order[places < width]
+    tokens[at] = matrix.shape[0] + matrix.indices[kept]
+    weights[at] = matrix.data[kept]
     return tokens, weights, matrix.shape[1]
 
 
@@ -224,7 +239,8 @@ def _packed(
     """
     events = events.take(random.permutation(len(events)))
     is_followed = np.flatnonzero(events.steps_back)
-    read, following = is_followed, is_followed + 1
+    read = is_followed
+    following = is_followed + 1
     baskets = events.baskets()
     if len(baskets) < len(events.items):
         numbers = baskets.rows

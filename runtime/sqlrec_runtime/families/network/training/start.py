@@ -19,7 +19,8 @@ class Start(NamedTuple):
 
 def can_start_fitted(model: NeuralModel) -> bool:
     """Whether the network's first-order part is exactly such a linear model."""
-    encoder, layout = model.encoder, model.layout
+    encoder = model.encoder
+    layout = model.layout
     return (
         suits(encoder, model.objective)
         and model.objective.loss is None
@@ -44,14 +45,16 @@ def fit_start(model: NeuralModel, prepared: Prepared, examples: Examples) -> Sta
 
 def apply_start(model: NeuralModel, start: Start) -> None:
     """Each factor takes one dimension, in which all other fields start at 0."""
-    linear, network = start.linear, model.network
+    linear = start.linear
+    network = model.network
     network.arrange.bias.assign(linear.weights[0])
     network.arrange.kernel.assign(linear.of_numbers)
     for head in _heads(network.model):
         head.kernel.assign(np.zeros(head.kernel.shape, np.float32))
     places = {each: place for place, each in enumerate(model.encoder.single)}
     for each in model.encoder.fields:
-        table, rows = model.tables[model.layout.table_of[each]], model.layout.rows_of(each)
+        table = model.tables[model.layout.table_of[each]]
+        rows = model.layout.rows_of(each)
         sides = {
             dimension: side
             for dimension, (pair, *both) in enumerate(start.factors)

@@ -100,7 +100,8 @@ class Trainer(ABC):
     def _accumulated(
         self, embedded: Tensors, numbers: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor
     ) -> tuple[tf.Tensor, Tensors, Tensors]:
-        count, rows = self._micro_batches, self._own_rows
+        count = self._micro_batches
+        rows = self._own_rows
         size = math.ceil(rows / count)
 
         def add(
@@ -200,7 +201,8 @@ def _is_better_uncompiled(model: NeuralModel) -> bool:
 
 def _optimizer_groups(model: NeuralModel) -> list[tuple[keras.Optimizer, list[keras.Variable]]]:
     """Each variable goes to the first optimizer that claims it."""
-    network, settings = model.network, model.settings
+    network = model.network
+    settings = model.settings
     claims = list(network.own_optimizers.pairs)
     if settings.has_linear_optimizer:
         linear = [network.arrange.kernel, network.arrange.bias]

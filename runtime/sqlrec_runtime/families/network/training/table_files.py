@@ -78,12 +78,15 @@ def load_rows(
 ) -> None:
     for chunk, runs in chunks.items():
         table = tables[layout.table_of[runs[0].field]]
-        kind, weights = table.kind, map_array(stored, f"{chunk}.weights.npy")[:, None]
+        kind = table.kind
+        weights = map_array(stored, f"{chunk}.weights.npy")[:, None]
         values = np.concatenate([weights, map_array(stored, f"{chunk}.slots.npy")], axis=1)
         rows = np.concatenate([layout.rows_of(run.field)[run.indexes] for run in runs])
         steps = np.concatenate([run.steps for run in runs if run.steps is not None])
         if not (kept := rows >= 0).all():  # A later layer removed them.
-            rows, steps, values = rows[kept], steps[kept], values[kept]
+            rows = rows[kept]
+            steps = steps[kept]
+            values = values[kept]
         if table.blocks is not None:
             blocks = (values.shape[2] - kind.linear) * kind.blocks // kind.dim
             table.blocks.set_blocks(rows, blocks)
@@ -119,13 +122,15 @@ def _by_blocks(
 
 
 def _chunked(runs: list[Run], size: int) -> Iterator[list[Run]]:
-    chunk, room = [], size
+    chunk = []
+    room = size
     for each, indexes, _ in runs:
         while len(indexes):
             chunk.append(Run(each, indexes[:room]))
             room, indexes = room - len(chunk[-1].indexes), indexes[room:]
             if not room:
                 yield chunk
-                chunk, room = [], size
+                chunk = []
+                room = size
     if chunk:
         yield chunk
