@@ -10,7 +10,7 @@ FAST_TESTS := tests/language tests/files --ignore tests/files/test_sources_agree
 LOWEST := build/lowest
 EXAMPLE_TESTS := tests/project/test_examples.py \
 	tests/project/test_docs.py::test_quickstart \
-	tests/project/test_docs.py::test_examples_run \
+	tests/manual \
 	tests/shell/test_notebook.py::test_the_tour_runs \
 	tests/statements/test_own_models.py::test_an_example_trains_and_loads_like_a_built_in
 # Each extra's smoke test, and the tests of what differs most between a library's versions

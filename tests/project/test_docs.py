@@ -1,14 +1,10 @@
-"""The examples of the docs run, and the generated page is current."""
+"""The manual names all that a user can type, and its generated pages are current."""
 
 import re
-import shlex
-import subprocess
-import sys
-from contextlib import ExitStack
 
 import pytest
 
-from http_server import serving
+from manual.pages import PAGES
 from sqlrec.compiler.columns import USAGE
 from sqlrec.shell import reference
 from sqlrec.shell.cli import cli
@@ -21,9 +17,8 @@ from sqlrec_runtime.spec.options.losses import LOSSES
 from sqlrec_runtime.spec.options.metrics import METRICS
 from sqlrec_runtime.spec.options.optimizers import OPTIMIZERS
 from sqlrec_runtime.spec.programs import BUILT_IN
-from support import ROOT, Workspace
+from support import ROOT
 
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 QUICKSTART = (ROOT / "examples/quickstart.sql").read_text()
 
 
@@ -37,41 +32,6 @@ def test_quickstart(db):
     assert measured.rows()[0]["auc"] > 0.8
     assert written.rows()[0]["rows"] == 8160
     assert best.rows()[0]["click_probability"] > 0.7
-
-
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if blocks(p, "sql") + blocks(p, "python")], ids=lambda p: p.name
-)
-def test_examples_run(db, page, monkeypatch, tmp_path, warm_worker):
-    """In the page's order. A server that one block starts goes on until the next is started."""
-    monkeypatch.setenv("SQLREC_HOME", str(db.settings.home))
-    db.sql(QUICKSTART.partition(";\n")[0].replace("range(60000)", "range(0, 60000, 8)"))
-    examples = re.findall(r"```(sql|python|console)\n(.*?)```", page.read_text(), re.DOTALL)
-    server = None
-    with ExitStack() as servers:
-        for language, text in examples:
-            if language == "sql":
-                db.sql(text)
-            elif language == "python":
-                script = text.replace("http://localhost:8501/", server.url) if server else text
-                done = subprocess.run(
-                    [sys.executable, "-c", script], capture_output=True, text=True
-                )
-                assert done.returncode == 0, done.stderr
-            commands = text.splitlines() if language == "console" else ()
-            for program, *arguments in (shlex.split(line.removeprefix("$ ")) for line in commands):
-                if program.endswith("sqlrec"):
-                    servers.close()
-                    db.close()
-                    started = serving(db, *arguments[1:], address=db.settings.data_source)
-                    server = servers.enter_context(started)
-                    db = servers.enter_context(Workspace(tmp_path, warm_worker, db.events))
-                    continue
-                url, _, body = arguments
-                reply = (
-                    server.http.post(url.partition("/")[2], content=body).raise_for_status().json()
-                )
-                assert reply.get("items") or reply.get("accepted") or reply["predictions"]
 
 
 def test_the_options_page_is_current():
