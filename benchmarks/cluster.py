@@ -31,15 +31,15 @@ class Watcher:
         self.traffic: list[tuple[int, int]] = []
         self.peaks: dict[str, int] = {}
 
-    def __call__(self, event: Update) -> None:
+    def __call__(self, update: Update) -> None:
         for status in self._home.glob("jobs/.scratch/*/cluster.json"):
             processes = json.loads(status.read_text())["processes"]
             for task, pid in processes.items():
                 role = task.partition("-")[0]
                 self.peaks[role] = max(self.peaks.get(role, 0), anonymous_kib(pid) // 1024)
-            if isinstance(event, Progress) and event.step and event.step > STEPS / 3:
+            if isinstance(update, Progress) and update.step and update.step > STEPS / 3:
                 counters = Path(f"/proc/{min(processes.values())}/net/dev").read_text()
-                self.traffic.append((event.step, int(re.findall(r"lo:\s*(\d+)", counters)[0])))
+                self.traffic.append((update.step, int(re.findall(r"lo:\s*(\d+)", counters)[0])))
 
     @property
     def bytes_per_step(self) -> float:

@@ -71,8 +71,8 @@ def slice_costs(folder: Path) -> None:
 def drift(folder: Path) -> None:
     memory: list[float] = []
 
-    def note(event: Update) -> None:
-        if isinstance(event, Notice) and event.text.startswith("Slice"):
+    def note(update: Update) -> None:
+        if isinstance(update, Notice) and update.text.startswith("Slice"):
             memory.append(sum(map(anonymous_kib, family(os.getpid())[1:])) / 1024)
 
     slices = SLICES.format(ids="n // 100000 * 30000 + hash(n) % 100000", rows=3_000_000)

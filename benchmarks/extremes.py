@@ -55,8 +55,8 @@ def wide(folder: Path, deepctr: Path | None) -> None:
     columns = {f"x{index}": pa.array(each) for index, each in enumerate(values)}
     started, first_steps = time.time(), []
 
-    def note(event: Update) -> None:
-        if isinstance(event, Progress) and event.step:
+    def note(update: Update) -> None:
+        if isinstance(update, Progress) and update.step:
             first_steps.append(time.time() - started)
 
     with sqlrec.connect(":memory:", folder, listener=note) as session:

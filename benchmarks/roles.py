@@ -44,13 +44,13 @@ class Watcher:
         self._steps: dict[int, dict[str, float]] = {}  # Every task's
         self._staged = self._encoded = 0
 
-    def __call__(self, event: Update) -> None:
+    def __call__(self, update: Update) -> None:
         for status in self._home.glob("jobs/.scratch/*/cluster.json"):
             pids = json.loads(status.read_text())["processes"]
-            if isinstance(event, Started):
-                self._begin(event.phase, pids["chief-0"], status.parent)
-            elif isinstance(event, Progress) and event.step:
-                self._steps[event.step] = {task: cpu_seconds(pid) for task, pid in pids.items()}
+            if isinstance(update, Started):
+                self._begin(update.phase, pids["chief-0"], status.parent)
+            elif isinstance(update, Progress) and update.step:
+                self._steps[update.step] = {task: cpu_seconds(pid) for task, pid in pids.items()}
 
     def _begin(self, phase: str, chief: int, folder: Path) -> None:
         self._phases[phase] = cpu_seconds(chief)

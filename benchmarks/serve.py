@@ -1,4 +1,4 @@
-"""`sqlrec serve` beside a FastAPI app around the first release: make bench-serve.
+"""Predictions, lists and live events through `sqlrec serve`: make bench-serve.
 
 The clients run on the same cores. SQLREC_TEST_DATA names a folder with movielens/.
 """
@@ -6,8 +6,6 @@ The clients run on the same cores. SQLREC_TEST_DATA names a folder with movielen
 import argparse
 import json
 import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -17,7 +15,7 @@ from http_load import HEADING, measure, running
 from live import live
 from make_clicks import query
 from measuring import SQLREC, machine, measured
-from scoring import RELEASE, ROOT, TRAIN
+from scoring import TRAIN
 
 TWO_STAGES = r"""
 CREATE TABLE likes AS FROM '{{data}}/ratings.csv' WHERE rating >= 4
@@ -32,31 +30,14 @@ TO TRAIN DeepFM WITH train.negatives = 20, train.negatives_from = retriever
 COLUMN last_seen FOR user COLUMN movieId, genres, year FOR item COLUMN timestamp FOR time INTO ranker"""
 
 
-def one_row(folder: Path) -> str:
+def one_row(folder: Path) -> None:
+    folder.mkdir()
     rows = duckdb.sql(query(200_000, 0, 0, 1_000_000))
     rows.write_parquet(str(folder / "clicks.parquet"))
     few = rows.select("* EXCLUDE (p, clicked)").limit(1000).to_arrow_table().to_pylist()
-    bodies, found = [{"instances": [row]} for row in few], {}
-    # Beside the release, so that its environment stays as its users have it
-    libraries, uv = ROOT / "build/fastapi", Path(sys.executable).with_name("uv")
-    install = [uv, "pip", "install", "--quiet", "--python", RELEASE, "--target", libraries]
-    subprocess.run([*install, "fastapi", "uvicorn[standard]"], check=True)
-    for name, python, command, variables in (
-        (
-            "FastAPI around 6539cb1",
-            RELEASE,
-            [ROOT / "benchmarks/peers/fastapi_app.py", "m"],
-            {"PYTHONPATH": str(libraries)},
-        ),
-        ("sqlrec", sys.executable, ["-m", "sqlrec", "serve", "m", "--port"], {}),
-    ):
-        (own := folder / name).mkdir()
-        script = f"CREATE TABLE clicks AS FROM '../clicks.parquet'; {TRAIN}"
-        measured([str(python), "-m", "sqlrec", "-e", script], own)
-        with running([python, *command], own, **variables) as port:
-            found[name] = measure(f"One row: {name}", port, "/v1/models/m:predict", bodies)
-    ratios = [f"{ours[0] / theirs[0]:.1f}x" for theirs, ours in zip(*found.values(), strict=True)]
-    return f"One row, against FastAPI's rate: {' and '.join(ratios)}"
+    measured([*SQLREC, "-e", f"CREATE TABLE clicks AS FROM 'clicks.parquet'; {TRAIN}"], folder)
+    with running([*SQLREC, "serve", "m", "--port"], folder) as port:
+        measure("One row", port, "/v1/models/m:predict", [{"instances": [row]} for row in few])
 
 
 def lists(folder: Path) -> str:
@@ -84,8 +65,7 @@ def lists(folder: Path) -> str:
 
 if __name__ == "__main__":
     argparse.ArgumentParser(description=__doc__).parse_args()
-    if not RELEASE.exists():
-        sys.exit("Run `make test-release` first: it installs the release.")
     print(f"On {machine()}\n\n{HEADING}")
     with tempfile.TemporaryDirectory() as temporary:
-        print("", one_row(Path(temporary)), lists(Path(temporary)), live(Path(temporary)), sep="\n")
+        one_row(Path(temporary, "one_row"))
+        print("", lists(Path(temporary)), live(Path(temporary)), sep="\n")

@@ -82,10 +82,10 @@ def our_rate(workload: Workload, folder: Path, precision: str) -> float:
     """Over the later steps of a whole epoch's statement, as for the peers."""
     marks = []
 
-    def note(event: Update) -> None:
-        if isinstance(event, Progress) and event.step and event.step >= workload.steps // 4:
-            marks.append((event.done, time.time()))
-            if event.step >= workload.steps:
+    def note(update: Update) -> None:
+        if isinstance(update, Progress) and update.step and update.step >= workload.steps // 4:
+            marks.append((update.done, time.time()))
+            if update.step >= workload.steps:
                 raise EnoughSteps
 
     with sqlrec.connect(":memory:", folder / "rates", listener=note) as session:

@@ -33,9 +33,9 @@ TOP_10 = (
 def accuracy(folder: Path) -> None:
     rates = []
 
-    def note(event: Update) -> None:
-        if isinstance(event, Progress) and event.phase == "Training":
-            rates.append(event.rows_per_second)
+    def note(update: Update) -> None:
+        if isinstance(update, Progress) and update.phase == "Training":
+            rates.append(update.rows_per_second)
 
     def cells(table: str, model: str, unused: str, clause: str) -> str:
         options = "WITH early_stopping_rounds = 10" * model.startswith("xgboost")
