@@ -24,7 +24,7 @@ DEEPCTR := --deepctr-python build/deepctr/bin/python
 # Tests start hundreds of processes, and each would compile its imports anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo lint check docs lock clean
+.PHONY: setup demo lint check docs outputs site lock clean
 .PHONY: test test-fast test-image test-install test-long test-lowest test-release
 .PHONY: bench bench-catalogues bench-defaults bench-extremes
 
@@ -96,7 +96,18 @@ lint: $(READY) $(PAGE_TOOLS)
 check: lint test
 
 docs: $(READY)
-	$(BIN)/python -m sqlrec.shell.reference > docs/options.md
+	$(BIN)/python -m sqlrec.shell.reference
+
+# Runs the manual's examples, and replaces any output that is out of date with what they print.
+outputs: $(READY)
+	SQLREC_REWRITE_OUTPUTS=1 $(BIN)/pytest --numprocesses 2 tests/manual
+
+# The build fails on a broken link, or a page that mkdocs.yml does not list.
+site: $(READY)
+	rm -rf build/site-source
+	mkdir -p build/site-source
+	cp -R *.md docs examples build/site-source
+	$(BIN)/mkdocs build
 
 build/%/.ready: benchmarks/peers/%.lock | $(UV)
 	$(UV) venv --quiet --clear --python 3.11 $(@D)

@@ -32,12 +32,18 @@ def connect(
     stage: str | os.PathLike[str] | None = None,
     live_store: str | os.PathLike[str] | None = None,
 ) -> Session:
-    """Open a session. Both places default to the environment's settings, then to ./.sqlrec.
+    """Opens a `Session`, which runs statements.
 
-    `listener` is called with every event. Without one, notices and warnings go to stderr.
-    `trust_code` allows models of users' own from a remote store.
-    `stage` is a folder or bucket for the rows of queries, in the place of this machine's disk.
-    `live_store` is the file or the postgresql:// address that SHOW LIVE and FORGET use.
+    A place that is left out is taken from its environment variable, or else lies in `./.sqlrec`.
+
+    - `data_source` is the database: a URL, or the path of a DuckDB file.
+    - `models` is the model store: a folder, or an `s3://` or `oss://` address.
+    - `listener` is a function that is called with each update, such as a training's progress.
+      Without one, notes and warnings are printed to stderr.
+    - `trust_code` lets models that run your own Python code be loaded from a remote store.
+    - `stage` is a folder or a bucket that holds the rows of a query while a statement works on them.
+    - `live_store` is the file or the `postgresql://` address that SHOW LIVE, SHOW EXPERIMENT and
+      FORGET use.
     """
     from sqlrec.session import Session
     from sqlrec.settings import Settings
@@ -55,12 +61,16 @@ def load_model(
     live: bool | str | os.PathLike[str] = False,
     trends: bool = True,
 ) -> LoadedModel:
-    """Load `name`, `name@3` or `name@alias` into this process.
+    """Loads a trained model into this process, and returns it as a `LoadedModel`.
 
-    For lists, `items` is a frame of those that may be listed and `users` one of those who ask, each
-    with the columns that rankers and rules read. With `live`, lists add each user's events from the
-    live store, which is the usual one or at that address. `trends=False` then keeps a Recommender's
-    signals of what sells as they were in training.
+    - `model` is a name such as `home` for the latest version, `home@3` or `home@prod`.
+    - `models` and `trust_code` are as in `connect`.
+    - `items` is a data frame of the items that may be listed, and `users` is one of the users.
+      They hold the columns that rules and rankers read.
+    - `live=True` adds each user's events from the live store to their history. Give an address
+      instead of True for another live store than the default one.
+    - `trends=False` makes live events change only their own user's lists. By default they also
+      update what a Recommender takes to be selling now.
     """
     from dataclasses import replace
 
@@ -97,6 +107,7 @@ def load_model(
 
 
 def load_ipython_extension(shell: InteractiveShell) -> None:
+    """IPython calls this for `%load_ext sqlrec`."""
     from sqlrec.shell.notebook import magic
 
     magic.load(shell)
@@ -109,6 +120,7 @@ def unload_ipython_extension(shell: InteractiveShell) -> None:
 
 
 def __getattr__(name: str) -> type[Session]:
+    """Imports `Session` only when it is asked for, so that `import sqlrec` stays quick."""
     if name != "Session":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from sqlrec.session import Session

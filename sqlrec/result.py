@@ -19,24 +19,32 @@ Row = Mapping[str, object]
 
 
 class Result:
-    """A table of rows. A statement that returns none gives an empty one, and a `message`."""
+    """The rows that a statement returned. `columns` holds the names of their columns.
+
+    After a statement such as DROP MODEL, `returns_rows` is false and `message` says what was done.
+    """
 
     def __init__(
         self, table: pa.Table | None = None, message: str = "", truncated: bool = False
     ) -> None:
         self._table = table
         self.message = message
-        self.truncated = truncated  # More rows exist than a shell asked for.
-        # If set, a narrow terminal leaves out later columns, rather than show rows as blocks.
+        self.truncated = truncated  # Whether there were more rows than the shell asked for
+        # If this is set, a narrow terminal keeps the first so many columns and may drop the rest.
+        # Otherwise it shows each row as a block of lines.
         self.main_columns: int | None = None
-        # Draws its rows as SVG, for Jupyter
+        # A function that draws the rows as SVG, for Jupyter
         self.chart: Callable[[Rows], str] | None = None
 
     @classmethod
     def of(
         cls, rows: Sequence[Row], types: Mapping[str, str | pa.DataType] | None = None
     ) -> Result:
-        """`types` gives the leading columns, in Arrow's terms. Any other column holds a metric."""
+        """Makes a result from dicts.
+
+        `types` names the first columns, with their Arrow types. Any other column is taken to hold
+        a metric, and becomes a float.
+        """
         import pyarrow as pa
 
         fields = dict(types or {})
@@ -52,16 +60,21 @@ class Result:
         return self.arrow().column_names
 
     def arrow(self) -> pa.Table:
+        """Returns the rows as a PyArrow table."""
         import pyarrow as pa
 
         return pa.table({}) if self._table is None else self._table
 
     def rows(self) -> list[dict[str, Any]]:
+        """Returns a dict for each row. A date that Python cannot hold, such as infinity, is text."""
         names = self.columns
         return [dict(zip(names, row, strict=True)) for row in python_rows(self.arrow())]
 
     def df(self) -> pd.DataFrame:
-        """As pandas. Integers beside NULLs stay integers, so that no id becomes a float."""
+        """Returns the rows as a pandas data frame.
+
+        A column of integers stays one even if it has NULLs, so no id is rounded to a float.
+        """
         import pandas as pd
         import pyarrow as pa
 
@@ -108,6 +121,7 @@ def _has_null_among_integers(column: pa.ChunkedArray) -> bool:
 
 
 def _series(column: pa.ChunkedArray) -> pd.Series | list[object]:
+    """Converts a column for pandas. Values beyond pandas's range stay Python objects."""
     with suppress(OverflowError, ValueError):
         return column.to_pandas()
     return python_values(column)

@@ -1,4 +1,8 @@
-"""The public API. The command line, the REPL and the magic are thin layers on it.
+"""The session, which parses scripts and runs their statements.
+
+The command line, the REPL and the Jupyter magic are thin layers on it. Plain SQL goes straight to
+the database. A statement of sqlrec's own is a *verb*. A verb either runs in this process, or stages
+its query's rows as Parquet and writes a Python program, which a worker process then runs.
 
 Some imports are late on purpose: plain SQL need not wait for the verbs and the compiler.
 """
@@ -36,11 +40,16 @@ if TYPE_CHECKING:
     from sqlrec.statements.stage_area import StageArea
 
 Variables = Mapping[str, object] | None
-_RESTARTS = 10  # Of a statement whose model's version is dropped while it runs
+# How often a statement starts again because its model's version was dropped while it ran
+_MAX_RESTARTS = 10
 
 
 class Session:
-    """A database connection, a model store and a warm worker. Threads' statements take turns."""
+    """A connection to a database and a model store. Open one with `sqlrec.connect`.
+
+    Training runs in a worker process, which the session keeps between statements. Use the session
+    in a `with` block, or call `close`. Threads may share it, and their statements then take turns.
+    """
 
     def __init__(self, settings: Settings, listener: Listener | None = None) -> None:
         self.settings = settings
@@ -50,12 +59,12 @@ class Session:
         self._worker = Worker()
         self._closed = False
         self._turn = threading.RLock()
-        # Asked before a write sets old rows aside. Without it, the answer is yes.
+        # A shell may set this, to ask the user before a table's old rows are copied and replaced.
         self.confirm: Callable[[str], bool] | None = None
 
     @classmethod
     def opened(cls, settings: Settings, listener: Listener | None = None) -> Self:
-        """A session whose database has answered."""
+        """Opens a session and checks at once that its database answers."""
         session = cls(settings, listener)
         try:
             session.database.execute("SELECT 1")
@@ -73,7 +82,11 @@ class Session:
         return self._source.in_memory
 
     def sql(self, script: str, variables: Variables = None) -> Result:
-        """Run a script up to its first error, and return its last statement's result."""
+        """Runs a script, and returns the `Result` of its last statement.
+
+        `variables` is a dict with a value for each `{{name}}` in the script. The first statement
+        that fails raises `sqlrec.Error`, and the later ones do not run.
+        """
         statements = self.check(script, variables)
         last = Result()
         for result in self.run(statements):
@@ -81,7 +94,10 @@ class Session:
         return last
 
     def check(self, script: str, variables: Variables = None) -> list[syntax.Statement]:
-        """Parse a whole script, and check its model and option names. No data is read."""
+        """Parses a script, checks the names of its models and options, and returns its statements.
+
+        It runs nothing, and reads no data.
+        """
         if not isinstance(script, str):
             raise Error(f"A script is text, not {type(script).__name__}.")
         statements = parse(script, variables, self.dialect, load_verbs)
@@ -100,21 +116,25 @@ class Session:
     def run(
         self, statements: list[syntax.Statement], max_rows: int | None = None
     ) -> Iterator[Result]:
-        """Run checked statements, yielding each one's result, cut to `max_rows`."""
+        """Runs the statements that `check` returned, and yields the `Result` of each in turn.
+
+        With `max_rows`, a result holds at most that many rows.
+        """
         self.warm_up(statements)
         for statement in statements:
             yield self.execute(statement, max_rows)
 
     def warm_up(self, statements: list[syntax.Statement] | None = None) -> None:
-        """Start the worker, if any of `statements` needs it. Without them, get ready to train."""
+        """Starts the worker early if a statement will need it, since its imports take seconds.
+
+        With no statements given, the worker gets ready to train a network.
+        """
         self._require_open()
         if statements is not None and not any(map(_has_program, statements)):
             return
-        trained = [
-            each.model_type.text for each in statements or () if isinstance(each, syntax.Training)
-        ]
+        model_type = "DeepFM" if statements is None else _first_trained_model(statements)
         with self._turn:
-            self._worker.start("DeepFM" if statements is None else next(iter(trained), None))
+            self._worker.start(model_type)
 
     def execute(
         self,
@@ -122,6 +142,7 @@ class Session:
         max_rows: int | None = None,
         attempt: Attempt | None = None,
     ) -> Result:
+        """Runs one statement. A submitted job gives `attempt`, whose folder lets it resume."""
         with self._turn, _located(statement):
             if isinstance(statement, syntax.Sql):
                 return self.database.execute(statement.query.text, max_rows)
@@ -130,16 +151,17 @@ class Session:
     def compile(
         self, script: str, folder: str | os.PathLike[str], variables: Variables = None
     ) -> list[Path]:
-        """Write folder/<n>/program.py and its input for each statement n that has a program.
+        """Writes the Python programs that a script would run, and returns their paths.
 
-        The plain SQL before them runs, so that the queries find their tables, and is rolled back.
+        Statement number n gets `folder/n/program.py`, with its query's rows beside it. The plain
+        SQL before it is run, so that the query finds its tables, and is then rolled back.
         """
         statements = self.check(script, variables)
         numbers = [n for n, statement in enumerate(statements, 1) if _has_program(statement)]
         if not numbers:
             raise Error("Nothing to compile: no statement trains a model or runs one.")
         folders = {number: Path(folder).absolute() / str(number) for number in numbers}
-        for program in (each / "program.py" for each in folders.values()):
+        for program in (path / "program.py" for path in folders.values()):
             if program.exists():
                 raise Error(
                     f"{program} exists, and may hold edits. Remove it, or compile elsewhere."
@@ -163,13 +185,18 @@ class Session:
         return programs
 
     def register(self, name: str, frame: object) -> None:
-        """Make a pandas, Polars or Arrow data frame, as it is now, a table of this session."""
+        """Makes a pandas, Polars or Arrow data frame a table that this session's queries can read.
+
+        The table holds the frame as it is now. This works only on DuckDB. A pandas frame's named
+        index becomes columns, and its periods and intervals become text.
+        """
         from sqlrec_runtime.data.frames import to_arrow
 
         with self._turn:
             self._frames(name).register(name, to_arrow(frame))
 
     def unregister(self, name: str) -> None:
+        """Removes a table that `register` made."""
         with self._turn:
             self._frames(name).unregister(name)
 
@@ -183,6 +210,7 @@ class Session:
             return self._database
 
     def close(self) -> None:
+        """Ends the worker process, and closes the connection to the database."""
         self._closed = True
         self._worker.stop()
         if self._database is not None:
@@ -205,9 +233,10 @@ class Session:
             if self.settings.stage is not None:
                 area = cache(lambda: held.enter_context(self._stage_area(attempt)))
                 context = replace(context, area=area)
-                if attempt and attempt.is_prepared:  # So that nobody takes its rows for abandoned
+                if attempt and attempt.is_prepared:
+                    # Holding the area keeps others from clearing its rows as abandoned.
                     area()
-            for _ in range(_RESTARTS):
+            for _ in range(_MAX_RESTARTS):
                 try:
                     return self._run_once(statement, context, attempt, folder)
                 except Error as error:
@@ -241,7 +270,10 @@ class Session:
             return steps.finish(context, place, running)
 
     def _stage_area(self, attempt: Attempt | None) -> AbstractContextManager[StageArea]:
-        """A job's training keeps its rows for a later attempt, until the job discards them."""
+        """Holds this statement's own part of the --stage folder or bucket.
+
+        A job's training keeps its rows there for a later attempt, until the job discards them.
+        """
         from sqlrec.statements.stage_area import StageArea
 
         area = StageArea(str(self.settings.stage), attempt.id if attempt else None, self._emit)
@@ -268,12 +300,12 @@ class Session:
             self.settings.jobs,
         )
 
-    def _emit(self, event: Update) -> None:
-        self.listener(event)
+    def _emit(self, update: Update) -> None:
+        self.listener(update)
 
-    def _emit_notices(self, event: Update) -> None:
-        if isinstance(event, Notice):
-            self.listener(event)
+    def _emit_notices(self, update: Update) -> None:
+        if isinstance(update, Notice):
+            self.listener(update)
 
     def _require_open(self) -> None:
         if self._closed:
@@ -281,9 +313,17 @@ class Session:
 
 
 def load_verbs() -> tuple[type[Verb], ...]:
+    """Imports the table of verbs. The parser calls this only when a script may hold one."""
     from sqlrec.verbs.table import VERBS
 
     return VERBS
+
+
+def _first_trained_model(statements: list[syntax.Statement]) -> str | None:
+    for statement in statements:
+        if isinstance(statement, syntax.Training):
+            return statement.model_type.text
+    return None
 
 
 def _has_program(statement: syntax.Statement) -> bool:
@@ -291,7 +331,7 @@ def _has_program(statement: syntax.Statement) -> bool:
 
 
 def _ids_as_written(statement: syntax.Statement, context: Context) -> AbstractContextManager[None]:
-    """Within the block, files keep the spelling of what the statement takes for ids."""
+    """Within the block, a file's id columns are read as written, so 10.10 does not become 10.1."""
 
     def uses() -> Uses:
         from sqlrec.statements.file_uses import column_uses
@@ -303,7 +343,10 @@ def _ids_as_written(statement: syntax.Statement, context: Context) -> AbstractCo
 
 @contextmanager
 def _located(statement: syntax.Statement) -> Iterator[None]:
-    """The database counts lines from the statement's start, so say where that is."""
+    """Adds the statement's line in the script to a database's error, and hides any secrets in it.
+
+    The database itself counts lines from the start of the statement.
+    """
     try:
         yield
     except DatabaseError as error:
@@ -319,6 +362,6 @@ def _located(statement: syntax.Statement) -> Iterator[None]:
         raise Error(f"Cannot read or write a file: {error}") from None
 
 
-def _print_notice(event: Update) -> None:
-    if isinstance(event, Notice):
-        print(("Warning: " if event.warning else "") + event.text, file=sys.stderr)
+def _print_notice(update: Update) -> None:
+    if isinstance(update, Notice):
+        print(("Warning: " if update.warning else "") + update.text, file=sys.stderr)

@@ -1,4 +1,8 @@
-"""Fills the live store as if the shop had served lists for a week, and run two experiments."""
+"""Gives the demo's console a past to show.
+
+It fills the live store, which logs lists and events, as if the shop had served simulated shoppers
+for a week and run two experiments. Times are microseconds since 1970.
+"""
 
 from collections import defaultdict
 from contextlib import closing
@@ -23,7 +27,7 @@ _STRANGER = -1  # An id that no shopper has
 
 
 class _Lists(NamedTuple):
-    """What one version lists for each shopper: products with their scores."""
+    """What one version of the model lists for each shopper, as pairs of a product and a score."""
 
     version: int
     by_shopper: dict[int, list[tuple[int, float]]]
@@ -31,6 +35,8 @@ class _Lists(NamedTuple):
 
 
 class _Phase(NamedTuple):
+    """A stretch of the week in which the same lists are served, with or without an experiment."""
+
     until: int
     control: _Lists
     experiment: str | None = None
@@ -38,7 +44,11 @@ class _Phase(NamedTuple):
 
 
 def fill_live_store(session: Session, shoppers: Shoppers, start: int) -> None:
-    """The best sellers lose to the Recommender, which then meets a more varied form of itself."""
+    """Simulates all visits from `start` until now, and records them with their two experiments.
+
+    In the first experiment the Recommender beats the best sellers. The second, which is still
+    running, tries a limit on the products of one department.
+    """
     best_sellers = _lists_of(session, BEST_SELLERS)
     personal = _lists_of(session, PERSONAL)
     varied = personal._replace(max_per_department=_MAX_PER_DEPARTMENT)
@@ -86,9 +96,9 @@ def fill_live_store(session: Session, shoppers: Shoppers, start: int) -> None:
 
 
 def _lists_of(session: Session, model: str) -> _Lists:
-    """They are long, so that enough is left once a shopper has bought some."""
-    asking = f"SELECT range AS shopper_id FROM range({_STRANGER}, {SHOPPERS})"
-    rows = session.sql(f"{asking} TO RECOMMEND {6 * LIST_LENGTH} USING {model}").arrow()
+    """Asks a model for every shopper's list, with spare products for those that they will buy."""
+    shoppers = f"SELECT range AS shopper_id FROM range({_STRANGER}, {SHOPPERS})"
+    rows = session.sql(f"{shoppers} TO RECOMMEND {6 * LIST_LENGTH} USING {model}").arrow()
     rows = rows.sort_by("rank").select(["shopper_id", "product_id", "score"])
     by_shopper = defaultdict(list)
     for shopper, product, score in zip(*rows.to_pydict().values(), strict=True):
@@ -97,6 +107,8 @@ def _lists_of(session: Session, model: str) -> _Lists:
 
 
 class _Week:
+    """Collects the live store's rows for simulated visits."""
+
     def __init__(self, shoppers: Shoppers) -> None:
         self.lists: list[ListRow] = []
         self.events: list[EventRow] = []
@@ -105,6 +117,7 @@ class _Week:
         self._now = wall_clock()
 
     def visit(self, time: int, phase: _Phase) -> None:
+        """Shows the next visitor a list, and records it with what they then do."""
         visitor = self._shoppers.next_visitor()
         arm = phase.experiment and arm_of(phase.experiment, str(visitor.id), _SHARE)
         lists = phase.treatment if phase.treatment and arm == TREATMENT else phase.control
@@ -140,6 +153,7 @@ class _Week:
             self.events.append(event)
 
     def _list_for(self, visitor: Visitor, lists: _Lists) -> dict[int, float]:
+        """The visitor's best products that they have not bought, each with its score."""
         bought = self._shoppers.purchases[visitor.id]
         ranked = lists.by_shopper[visitor.id if isinstance(visitor.id, int) else _STRANGER]
         taken: dict[str, int] = defaultdict(int)

@@ -28,7 +28,7 @@ _FONTS = "Apple Color Emoji,Segoe UI Emoji,Noto Color Emoji"
 
 
 def products() -> pa.Table:
-    """A product's id is its row's number."""
+    """The table of all products. A product's id is the number of its row."""
     rows: list[dict[str, object]] = []
     for place, (department, listed) in enumerate(_DEPARTMENTS.items()):
         hue = (150 + 137 * place) % 360  # Neighbours in the table get far apart colours.
@@ -47,6 +47,7 @@ def products() -> pa.Table:
 
 
 def _picture(emoji: str, background: str) -> str:
+    """An SVG picture of the emoji, as a data URL."""
     drawing = (
         '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 150 100">'
         f'<rect x="-200" y="-200" width="550" height="500" fill="{background}"/>'

@@ -1,4 +1,4 @@
-"""Trains the shop's models, with the statements that an analyst would type."""
+"""Trains the demo shop's models, with the statements that an analyst would type."""
 
 from collections.abc import Iterator
 
@@ -8,9 +8,10 @@ from sqlrec.session import Session
 BEST_SELLERS = "home@1"
 PERSONAL = "home@3"
 SERVED = ("home@prod", "will_buy")
+# What `sqlrec serve` would get as --items and --users
 QUERIES = {"items": "FROM products", "users": "FROM shoppers"}
 
-_OF_EVENTS = """FROM events JOIN products USING (product_id)
+_LIST_MODEL = """FROM events JOIN products USING (product_id)
 TO TRAIN {model}
 WITH model.goal = 'purchase'{options}
 COLUMN shopper_id FOR user
@@ -32,9 +33,9 @@ UNION ALL
 SELECT shopper_id, (hash(shopper_id, product_id, n) % (SELECT count(*) FROM products))::BIGINT, false
 FROM events, range(3) draws(n) WHERE event = 'purchase'"""
 _TRAININGS = {
-    "Popular": _OF_EVENTS.format(model="Popular", options=""),
-    "ItemKNN": _OF_EVENTS.format(model="ItemKNN", options=""),
-    "Recommender": _OF_EVENTS.format(
+    "Popular": _LIST_MODEL.format(model="Popular", options=""),
+    "ItemKNN": _LIST_MODEL.format(model="ItemKNN", options=""),
+    "Recommender": _LIST_MODEL.format(
         model="Recommender", options=",\n    model.members = [ItemKNN, EASE], train.seconds = 10"
     ),
     "a ranker": _RANKER,
@@ -42,7 +43,10 @@ _TRAININGS = {
 
 
 def train_models(session: Session, shoppers: Shoppers, until: int) -> Iterator[str]:
-    """Yields what it is about to train."""
+    """Makes the shop's tables, with events up to the time `until`, and trains its models.
+
+    Before each training it yields the model's title, for the caller to show.
+    """
     session.warm_up(session.check(_TRAININGS["Popular"]))
     tables = {
         "products": shoppers.products,

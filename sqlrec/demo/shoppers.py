@@ -19,10 +19,11 @@ _VISITS_A_DAY = 15_000
 _BUSIEST_HOUR = 17
 _SHARE_OF_GUESTS = 0.17
 _TRAINING_DAYS = 56
-# What a product of another department, or of another line, keeps of its appeal
+# A product's appeal is multiplied by these if it is not in a shopper's departments, or their line.
 _OFF_DEPARTMENT = 0.02
 _OFF_LINE = 0.2
 _CHANCE_OF_A_VIEW = 0.2  # For a product of full appeal in a list's first place
+# The chance that a view leads to the cart, and that the cart leads to a purchase
 _CHANCES_OF_GOING_ON = {"cart": 0.45, "purchase": 0.55}
 
 
@@ -38,10 +39,13 @@ class Action(NamedTuple):
 
 
 class Shoppers:
+    """The demo shop's customers. Their choices are random, from a fixed seed."""
+
     def __init__(self) -> None:
         self.products = products()
         self.purchases: defaultdict[int | str, set[int]] = defaultdict(set)
-        self.chance = chance = random.Random(1)
+        chance = random.Random(1)
+        self.chance = chance
         self._rows = self.products.to_pylist()
         self._fame = [chance.uniform(0.45, 1) for _ in self._rows]
         by_rank = [1 / (rank + 4) for rank in range(len(DEPARTMENTS))]
@@ -51,13 +55,14 @@ class Shoppers:
         self._lines = chance.choices(list(LINES), k=SHOPPERS)
 
     def table(self) -> pa.Table:
+        """A row for each shopper, with a budget that hints at their favourite line."""
         budgets = [
             round(100 * LINES[line][0] * self.chance.uniform(0.8, 1.2)) for line in self._lines
         ]
         return pa.table({"shopper_id": range(SHOPPERS), "budget": budgets})
 
     def browsing_until(self, end: int) -> pa.Table:
-        """The events of the weeks in which the shop had no lists yet."""
+        """The events of the eight weeks before `end` (in microseconds), which models train on."""
         chance = self.chance
         every_product = range(len(self._rows))
         rows = []
@@ -73,7 +78,7 @@ class Shoppers:
         return pa.table(list(zip(*rows, strict=True)), schema)
 
     def pause_after(self, time: int) -> int:
-        """Until the next visit, in microseconds. Evenings are busier than nights."""
+        """The microseconds from `time` to the next visit. Evenings are busier than nights."""
         local = datetime.fromtimestamp(time / SECOND)
         hours_from_peak = local.hour + local.minute / 60 - _BUSIEST_HOUR
         busyness = 1 + 0.55 * math.cos(2 * math.pi * hours_from_peak / 24)
@@ -86,13 +91,14 @@ class Shoppers:
         return Visitor(shopper, shopper)
 
     def actions_on(self, visitor: Visitor, listed: Sequence[int]) -> Iterator[Action]:
-        """Later places get less attention."""
+        """What a visitor does with a list. Products further down get less attention."""
         for place, product in enumerate(listed, 1):
             appeal = self._appeal(visitor.taste, product)
             if self.chance.random() < _CHANCE_OF_A_VIEW * appeal / math.sqrt(place):
                 yield from self._from_a_view(visitor.id, product)
 
     def _from_a_view(self, visitor: int | str, product: int) -> Iterator[Action]:
+        """A view, and by chance the cart and the purchase that follow it."""
         yield Action(product, "view", None)
         for kind, chance in _CHANCES_OF_GOING_ON.items():
             if self.chance.random() > chance:
@@ -104,6 +110,7 @@ class Shoppers:
             )
 
     def _appeal(self, shopper: int, product: int) -> float:
+        """How much a shopper likes a product, from 0 to 1."""
         row = self._rows[product]
         appeal = self._fame[product]
         if row["department"] not in self._departments[shopper]:

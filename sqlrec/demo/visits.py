@@ -1,29 +1,32 @@
-"""The shoppers use the running server, as a site would on their behalf."""
+"""Sends the demo's simulated shoppers to the running server, as a shop's site would."""
 
 import json
 import threading
 from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException
+from itertools import count
 from typing import Any
 
 from sqlrec.demo.shoppers import LIST_LENGTH, Shoppers
 from sqlrec_runtime.spec.values.moments import SECOND, wall_clock
 
-_OPENING_VISITS = 30  # So that the first look at the console finds reply times
+# These first visits come with no pause, so that the console has reply times to show at once.
+_OPENING_VISITS = 30
 
 
 def keep_visiting(shoppers: Shoppers, host: str, port: int, stop: threading.Event) -> None:
-    visits = 0
-    while not stop.wait(
-        0 if visits < _OPENING_VISITS else shoppers.pause_after(wall_clock()) / SECOND
-    ):
-        visits += 1
-        # A visit that fails is in the server's own count of errors.
+    """Makes one visit after another, with natural pauses, until `stop` is set."""
+    for visit_number in count():
+        pause = 0 if visit_number < _OPENING_VISITS else shoppers.pause_after(wall_clock())
+        if stop.wait(pause / SECOND):
+            return
+        # A failed visit needs no report, since the server counts its own errors.
         with suppress(OSError, HTTPException), closing(HTTPConnection(host, port, 30)) as server:
             _visit(shoppers, server)
 
 
 def _visit(shoppers: Shoppers, server: HTTPConnection) -> None:
+    """Asks for one visitor's list, and sends back what they do with it."""
     visitor = shoppers.next_visitor()
     reply = _post(server, "/v1/models/home:recommend", {"user": visitor.id, "k": LIST_LENGTH})
     listed = [entry["item"] for entry in reply["items"]]
