@@ -1,11 +1,16 @@
-"""What generated programs import. Each name loads when it is asked for."""
+"""The part of sqlrec that trains, scores and serves. It never opens a user's database.
+
+Generated programs import their task from here, as in `from sqlrec_runtime import train`, and a
+user's own model imports `Estimator`. Each name is loaded only when it is asked for, because some
+bring in TensorFlow.
+"""
 
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
-_LAZY = {
+_MODULE_OF_NAME = {
     "train": "sqlrec_runtime.tasks.training.train",
     "predict": "sqlrec_runtime.tasks.scoring.predict",
     "evaluate": "sqlrec_runtime.tasks.judging.evaluate",
@@ -24,8 +29,9 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
+    if name not in _MODULE_OF_NAME:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if ".network." in _LAZY[name]:  # TensorFlow is to load quietly.
+    if ".network." in _MODULE_OF_NAME[name]:
+        # Loading TensorFlow through the backend keeps its start-up messages off the terminal.
         import_module("sqlrec_runtime.families.network.models.backend").load()
-    return getattr(import_module(_LAZY[name]), name)
+    return getattr(import_module(_MODULE_OF_NAME[name]), name)

@@ -1,17 +1,30 @@
 """A wheel and the git URL, each in a new environment outside the checkout. Run by `make test-install`."""
 
+import re
 import subprocess
-from pathlib import Path
-from types import SimpleNamespace
+from contextlib import contextmanager
 
+import httpx
 import pytest
 
 from environments import installed, wheel
-from http_server import serving
+from manual.reader import Reader
 from support import ROOT
 
 REPOSITORY = f"git+{ROOT.as_uri()}"
 FIRST_RELEASE = "6539cb1"
+
+
+@contextmanager
+def running_demo(program):
+    """Yields a client of `sqlrec demo`, whose only line on stdout has its address."""
+    with subprocess.Popen([program, "demo"], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            address = re.search(r"http://\S+", process.stdout.readline())[0]
+            with httpx.Client(base_url=address, trust_env=False, timeout=60) as client:
+                yield client
+        finally:
+            process.terminate()
 
 
 @pytest.fixture
@@ -25,18 +38,24 @@ def from_git():
 
 
 @pytest.mark.parametrize("environment", ["from_wheel", "from_git", "newest"])
-def test_it_trains_recommends_and_serves(environment, request):
+def test_the_tutorial_and_the_demo_run(environment, request):
+    folder = request.getfixturevalue(environment)
+    Reader(folder).follow(ROOT / "docs/tutorial.md")
+    with running_demo(folder / "bin/sqlrec") as client:
+        reply = client.post("/v1/models/home:recommend", json={"user": 7, "k": 5})
+        assert len(reply.json()["items"]) == 5
+        assert "<title>" in client.get("/").text
+
+
+@pytest.mark.parametrize("environment", ["from_wheel", "newest"])
+def test_a_network_trains_and_a_missing_extra_is_named(environment, request):
     program = request.getfixturevalue(environment) / "bin/sqlrec"
 
     def run(*arguments):
         return subprocess.run([program, *arguments], capture_output=True, text=True)
 
-    for example in ("quickstart.sql", "lists.sql"):
-        done = run("-f", ROOT / "examples" / example)
-        assert done.returncode == 0, done.stderr
-    store = SimpleNamespace(models=Path(".sqlrec/models").absolute())
-    with serving(store, program=program) as server:
-        assert len(server.ask("rec:recommend", user=7, k=5)["items"]) == 5
+    done = run("-f", ROOT / "examples/quickstart.sql")
+    assert done.returncode == 0, done.stderr
 
     for extra, arguments in {
         "postgres": ["-d", "postgresql://127.0.0.1:1/db", "-e", "SELECT 1"],

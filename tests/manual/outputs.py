@@ -74,9 +74,12 @@ def _comparable_lines(output, varies):
             yield line
         elif line.startswith("│"):
             cells = zip(header, line.split("│"), strict=True)
-            yield "│".join(
-                "" if varies or name in _COLUMNS_OF_THE_MOMENT else cell for name, cell in cells
-            )
+            yield "│".join(cell if _is_checked(name, varies) else "" for name, cell in cells)
+
+
+def _is_checked(column, varies):
+    # A page's text draws its conclusion from a verdict, so that must hold even if the figures vary.
+    return column == "verdict" if varies else column not in _COLUMNS_OF_THE_MOMENT
 
 
 def _is_same_token(shown, printed, varies):

@@ -1,13 +1,15 @@
 """The manual names all that a user can type, and its generated pages are current."""
 
 import re
+import tomllib
 
 import pytest
 
+import sqlrec
 from manual.pages import PAGES
 from sqlrec.compiler.columns import USAGE
-from sqlrec.shell import reference
 from sqlrec.shell.cli import cli
+from sqlrec.shell.reference.__main__ import PAGES as GENERATED_PAGES
 from sqlrec.verbs.table import VERBS
 from sqlrec_runtime.catalog.explainers import EXPLAINERS
 from sqlrec_runtime.catalog.models import all_models
@@ -22,10 +24,6 @@ from support import ROOT
 QUICKSTART = (ROOT / "examples/quickstart.sql").read_text()
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
-
-
 def test_quickstart(db):
     _, trained, measured, written, best = db.run(db.check(QUICKSTART))
     assert trained.rows()[0]["version"] == 1
@@ -34,8 +32,9 @@ def test_quickstart(db):
     assert best.rows()[0]["click_probability"] > 0.7
 
 
-def test_the_options_page_is_current():
-    assert (ROOT / "docs/options.md").read_text() == reference.markdown(), "run `make docs`"
+@pytest.mark.parametrize("name", GENERATED_PAGES)
+def test_a_generated_page_is_current(name):
+    assert (ROOT / "docs" / name).read_text() == GENERATED_PAGES[name](), "run `make docs`"
 
 
 def undocumented(names):
@@ -85,11 +84,13 @@ def test_every_route_is_documented():
     assert [path for path in paths if not re.search(f"{path}[`?]", text)] == []
 
 
-def test_the_demo_runs_what_the_readme_shows():
-    assert blocks(ROOT / "README.md", "sql")[0] in (ROOT / "examples/lists.sql").read_text()
-
-
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_changelog_is_for_this_version():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    newest = re.search(r"^## (.*)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)[1]
+    assert newest == project["version"] == sqlrec.__version__
