@@ -1,4 +1,8 @@
-"""Tells a file's path from a mistyped address, which may hold a password."""
+"""Normalizes the addresses of the data source, the model store, the stage and the live store.
+
+Each function returns a URL, or an absolute path. Text that looks like a mistyped URL is refused
+instead of being taken as a path: it may hold a password, which would end up in a file's name.
+"""
 
 import os
 import re
@@ -8,11 +12,11 @@ from urllib.parse import quote, urlencode
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.paths import full_path
 
-_KEYWORDS = re.compile(
+_LIBPQ_KEYWORDS = re.compile(
     r"\s*(host|hostaddr|port|dbname|user|password|sslmode|service)\s*=[^;]*(\s\w+\s*=.*)?", re.S
 )
 _SCHEMES = "postgres(ql)?|mysql|mariadb|clickhouse|hive|maxcompute|spark|sc|s3|oss"
-_NO_PATH = re.compile(
+_MISTYPED_ADDRESS = re.compile(
     r"(?i)(^|[\s;])(password|pwd|token|server|driver|data source)\s*="  # ODBC's and ADO's strings
     rf"|^({_SCHEMES})(\+\w+)?:?[/\\]{{2}}"  # A URL without its colon
     rf"|^({_SCHEMES})(\+\w+)?:"  # Or without its slashes
@@ -22,31 +26,34 @@ _NO_PATH = re.compile(
 
 
 def data_source_address(text: str) -> str:
-    """A URL, or a path that keeps its meaning when the working folder changes."""
-    if _KEYWORDS.fullmatch(text) and not _exists(text):
+    """Returns a URL, or an absolute path, which stays valid when the working folder changes."""
+    if _LIBPQ_KEYWORDS.fullmatch(text) and not _exists(text):
         return _postgres_url(text)
-    return _anchored(text, "data source", "postgresql://user:…@host:5432/database")
+    return _url_or_absolute_path(text, "data source", "postgresql://user:…@host:5432/database")
 
 
 def store_address(text: str) -> str:
-    return _anchored(text, "model store", "s3://bucket/prefix or oss://bucket/prefix")
+    return _url_or_absolute_path(text, "model store", "s3://bucket/prefix or oss://bucket/prefix")
 
 
 def stage_address(text: str) -> str:
-    return _anchored(text, "stage", "s3://bucket/prefix or oss://bucket/prefix")
+    return _url_or_absolute_path(text, "stage", "s3://bucket/prefix or oss://bucket/prefix")
 
 
 def live_store_address(text: str) -> str:
-    """As for a data source, sqlite:/// may stand before a file's path."""
-    path_or_url = data_source_address(text) if _KEYWORDS.fullmatch(text) else text
+    """Returns a URL or an absolute path. As in a data source, sqlite:/// may precede a path."""
+    path_or_url = data_source_address(text) if _LIBPQ_KEYWORDS.fullmatch(text) else text
     path_or_url = re.sub(r"(?i)^sqlite:///(?=.)", "", path_or_url)
-    return _anchored(path_or_url, "live store", "postgresql://user:…@host:5432/database")
+    return _url_or_absolute_path(
+        path_or_url, "live store", "postgresql://user:…@host:5432/database"
+    )
 
 
-def _anchored(text: str, what: str, example: str) -> str:
+def _url_or_absolute_path(text: str, what: str, example: str) -> str:
+    """Returns a URL unchanged, and makes a path absolute. `what` and `example` word the error."""
     if text == ":memory:" or re.match(r"[\w+:.-]+://", text):
         return text
-    if (_NO_PATH.search(text) or "://" in text) and not _exists(text):
+    if (_MISTYPED_ADDRESS.search(text) or "://" in text) and not _exists(text):
         raise Error(
             f"The {what} looks like a mistyped address, which is not shown because it may hold a "
             f"password. Write it as {example}, or start a path with ./"
@@ -55,18 +62,25 @@ def _anchored(text: str, what: str, example: str) -> str:
 
 
 def _postgres_url(keywords: str) -> str:
-    """From libpq's form: host=… user=… password=…"""
+    """Converts libpq's form, such as `host=db user=ann password=secret`, to a URL."""
     try:
         words = shlex.split(re.sub(r"(^|\s)(\w+)\s*=\s*", r"\1\2=", keywords))
         settings = dict(word.split("=", 1) for word in words)
     except ValueError:
         raise Error(
-            "The data source is no list of keyword=value. Put single quotes around a value with "
-            "spaces, or write a postgresql:// URL."
+            "The data source is not a valid list of keyword=value. Put single quotes around a "
+            "value with spaces, or write a postgresql:// URL."
         ) from None
-    user, password, name = (quote(settings.pop(k, ""), "") for k in ("user", "password", "dbname"))
-    login = f"{user}:{password}@" if password else user and f"{user}@"
-    return f"postgresql://{login}/{name}?{urlencode(settings)}".removesuffix("?")
+    user = quote(settings.pop("user", ""), safe="")
+    password = quote(settings.pop("password", ""), safe="")
+    database = quote(settings.pop("dbname", ""), safe="")
+    if password:
+        login = f"{user}:{password}@"
+    elif user:
+        login = f"{user}@"
+    else:
+        login = ""
+    return f"postgresql://{login}/{database}?{urlencode(settings)}".removesuffix("?")
 
 
 def _exists(text: str) -> bool:

@@ -8,7 +8,11 @@ Output = TypeVar("Output")
 
 
 def interruptible(work: Callable[[], Output], cancel: Callable[[], object]) -> Output:
-    """Runs `work` on a thread while this one waits, where Python can handle a signal."""
+    """Returns `work()`, and calls `cancel` to stop it if Ctrl-C arrives.
+
+    Python handles signals only on the main thread, and not while that is inside a driver. So `work`
+    runs on another thread while the caller's thread waits.
+    """
     with ThreadPoolExecutor(1) as pool:
         future = pool.submit(work)
         try:

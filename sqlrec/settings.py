@@ -1,4 +1,8 @@
-"""Where the data, the models and the jobs are: from arguments, the environment, then defaults."""
+"""A session's settings: where its data, its models and its jobs are.
+
+Each comes from an argument, or else from an environment variable, or else from a default under the
+home folder, which is SQLREC_HOME or ./.sqlrec.
+"""
 
 import os
 from dataclasses import dataclass, field
@@ -16,11 +20,12 @@ DATA_SOURCE_VARIABLES = ("SQLREC_DATASOURCE", "SQLFLOW_DATASOURCE")
 @dataclass(frozen=True)
 class Settings:
     data_source: str = field(repr=False)  # It may hold a password.
-    models: str
+    models: str  # The model store: a folder, or a bucket's URL
     home: Path
-    lock_timeout: float = 30.0
-    trust_code: bool = False
-    stage: str | None = None  # Without it, a statement's rows are staged under `home`.
+    lock_timeout: float = 30.0  # In seconds
+    trust_code: bool = False  # Whether Python code that is stored with a model may run
+    # Where a query's rows are written for the worker to read. The default is under `home`.
+    stage: str | None = None
     named_live_store: str | None = field(default=None, repr=False)  # It may hold a password.
 
     def __post_init__(self) -> None:
@@ -36,22 +41,24 @@ class Settings:
         stage: Place = None,
         live_store: Place = None,
     ) -> "Settings":
+        """Returns the settings, with the environment or a default for each missing argument."""
         home = full_path(os.environ.get("SQLREC_HOME") or ".sqlrec")
-        source = _first(data_source, *map(os.environ.get, DATA_SOURCE_VARIABLES))
-        store = _first(models, os.environ.get("SQLREC_MODELS"))
-        shared = _first(stage, os.environ.get("SQLREC_STAGE"))
-        live = _first(live_store, os.environ.get("SQLREC_LIVE_STORE"))
+        source = _first_given(data_source, *map(os.environ.get, DATA_SOURCE_VARIABLES))
+        store = _first_given(models, os.environ.get("SQLREC_MODELS"))
+        stage_location = _first_given(stage, os.environ.get("SQLREC_STAGE"))
+        live_location = _first_given(live_store, os.environ.get("SQLREC_LIVE_STORE"))
         return cls(
             data_source_address(source) if source else str(home / "data.duckdb"),
             store_address(store) if store else str(home / "models"),
             home,
             trust_code=trust_code,
-            stage=shared and stage_address(shared),
-            named_live_store=live and live_store_address(live),
+            stage=stage_location and stage_address(stage_location),
+            named_live_store=live_location and live_store_address(live_location),
         )
 
     @property
     def live_store(self) -> str:
+        """The address of the database in which the server keeps live events and served lists."""
         return self.named_live_store or str(self.home / "live.sqlite")
 
     @property
@@ -59,5 +66,5 @@ class Settings:
         return self.home / "jobs"
 
 
-def _first(*places: Place) -> str | None:
+def _first_given(*places: Place) -> str | None:
     return next((os.fspath(place) for place in places if place), None)

@@ -1,1 +1,1 @@
-"""From a syntax tree and its staged rows to a program."""
+"""Checks a parsed statement, derives features from its query's rows, and writes its program."""

@@ -1,4 +1,7 @@
-"""A column function's arguments, taken one at a time."""
+"""Reads and checks the arguments of a column function, such as EMBEDDING(user_id, 16).
+
+`columns.py` has a reader for each function, which takes the arguments from left to right.
+"""
 
 from collections.abc import Sequence
 from math import prod
@@ -10,61 +13,70 @@ from sqlrec.language.source import Source
 
 Word = TypeVar("Word", bound=str)
 
+_MAX_COUNT = 2**53  # Up to here, a float holds every integer.
+
 
 class Arguments:
-    """An argument that is absent or `none` reads as None. A fault points at the last one taken."""
+    """The arguments of one call. Each reading method consumes the next argument.
+
+    An argument that is absent or `none` reads as None. An error points at the last argument that
+    was read, and shows `usage`, the function's signature.
+    """
 
     def __init__(self, source: Source, call: syntax.Call, usage: str) -> None:
         self.source = source
         self.call = call
         self.function = call.function.text.upper()
         self._usage = usage
-        self._left = list(call.arguments)
+        self._unread = list(call.arguments)
         self._keywords = list(call.keywords)
         self._last: syntax.Node = call
 
     def expression(self) -> syntax.Expression:
-        if not self._left:
+        if not self._unread:
             raise self.fault("A column is missing.")
-        self._last = expression = self._left.pop(0)
+        self._last = expression = self._unread.pop(0)
         return expression
 
     def value(self, keyword: str | None = None) -> OptionValue:
-        """The next argument, or else the one given as `keyword` = value."""
-        named = [each for each in self._keywords if each.name.text.lower() == keyword]
-        if not self._left and not named:
+        """Reads the next argument, or if none is left, the one given as `keyword` = value."""
+        named = [option for option in self._keywords if option.name.text.lower() == keyword]
+        if not self._unread and not named:
             self._last = self.call
             return None
-        if not self._left:
+        if not self._unread:
             self._keywords.remove(named[0])
-            self._left.append(named[0].value)
+            self._unread.append(named[0].value)
         return value_of(self.source, self.expression())
 
     def keywords(self) -> list[syntax.Option]:
+        """Consumes and returns all `key = value` arguments that are left."""
         keywords = self._keywords
         self._keywords = []
         return keywords
 
     def count(
-        self, what: str, required: bool = False, limit: int = 2**53, keyword: str | None = None
+        self, what: str, required: bool = False, limit: int = _MAX_COUNT, keyword: str | None = None
     ) -> int | None:
+        """Reads a whole number from 1 to `limit`. `what` describes the number in the error."""
         value = self.value(keyword)
         if value is None and not required:
             return None
         if isinstance(value, float) and value.is_integer():
             value = int(value)
         if type(value) is not int or not 1 <= value <= limit:
-            bound = f"from 1 to {limit:,}" if limit < 2**53 else "of 1 or more"
+            bound = f"from 1 to {limit:,}" if limit < _MAX_COUNT else "of 1 or more"
             raise self.fault(f"Expected {what}: a whole number {bound}.")
         return value
 
     def shape(self) -> int | None:
+        """Reads a shape such as 4 or [2, 2], and returns how many numbers it holds."""
         value = self.value()
         if value is None:
             return None
-        given = value if isinstance(value, list) else [value]
-        sizes = [size for size in given if type(size) is int and size > 0]
-        if not sizes or len(sizes) < len(given):
+        dimensions = value if isinstance(value, list) else [value]
+        sizes = [size for size in dimensions if type(size) is int and size > 0]
+        if not sizes or len(sizes) < len(dimensions):
             raise self.fault("Expected a shape, such as 4, [2, 2] or none.")
         return prod(sizes)
 
@@ -72,10 +84,12 @@ class Arguments:
         value = self.value()
         if value is not None and not isinstance(value, str):
             raise self.fault("Expected a delimiter: COMMA, or a string such as '|'.")
-        return "," if value and value.upper() == "COMMA" else value or None
+        if not value:
+            return None
+        return "," if value.upper() == "COMMA" else value
 
     def word(self, choices: Sequence[Word]) -> Word | None:
-        """One of `choices`, also in TensorFlow's spelling, such as tf.zeros_initializer."""
+        """Reads one of `choices`, also in TensorFlow's spelling, such as tf.zeros_initializer."""
         value = self.value()
         word = str(value).lower().rpartition(".")[2].removesuffix("_initializer")
         if value is not None and word not in choices:
@@ -83,7 +97,8 @@ class Arguments:
         return None if value is None else choices[choices.index(word)]
 
     def finish(self) -> None:
-        if extra := [*self._left, *self._keywords]:
+        """Raises an error if any argument was not read."""
+        if extra := [*self._unread, *self._keywords]:
             self._last = extra[0]
             raise self.fault(f"{self.function} does not take this argument.")
 

@@ -1,4 +1,9 @@
-"""Gives each of the query's columns its part in a training. It needs their names alone."""
+"""Decides which of a query's columns are labels, features, the time and the kind of event.
+
+This step of TO TRAIN needs only the columns' names. Each entry of a COLUMN clause is a `Request`,
+which selects columns by a name, a regular expression or *. If several entries select one column,
+the most specific wins. A group is the word after FOR, such as user or item.
+"""
 
 import re
 from collections.abc import Iterable
@@ -18,27 +23,32 @@ from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.spec.values.names import ColumnNames
 
-# How specific an entry is. A pattern is * or a regular expression.
+# The ranks of a claim, from the least to the most specific. A pattern is * or a regex.
 _BY_PATTERN, _BY_PATTERN_IN_A_FUNCTION, _BY_NAME = range(3)
-_OF_THE_EVENT = {"time", "kind"}  # The groups whose one column is no feature
+_NON_FEATURE_GROUPS = {"time", "kind"}  # The groups whose one column is no feature
 
 
 class _Claim(NamedTuple):
+    """An entry of a COLUMN clause that selects a column, with how specific the entry is."""
+
     rank: int
     request: Request
 
 
 @dataclass(frozen=True)
 class Binding:
+    """The role of each column, in the query's own spelling of its name."""
+
     labels: list[str]
-    # In the query's order, or for a model of events in the statement's. A request without
-    # functions leaves the choice to derivation.
+    # Pairs of a column and its request. They are in the query's order, or for a model of events in
+    # the statement's. If a request has no functions, `derive.py` chooses the features.
     features: list[tuple[str, Request]]
     time: str | None
     kind: str | None
 
     @property
     def columns(self) -> list[str]:
+        """The columns that the features read."""
         return columns_requested(self.features)
 
 
@@ -48,37 +58,43 @@ def bind(
     columns: list[str],
     base: ModelMetadata | None,
 ) -> Binding:
-    """`base` is the model that a warm start goes on from."""
+    """Matches a statement to its query's `columns`. `base` is the model that USING continues."""
     source = statement.source
     settings = checked.settings
     names = ColumnNames(columns)
     if base is not None:
         has_first_stage = settings.negatives.negatives_from is not None
+        # train.negatives_from adds these columns itself, so the query need not have them.
         added = [name for name in base.columns if has_first_stage and is_of_the_first_stage(name)]
         with at(source, statement.query):
-            names.bind_all(each for each in base.columns if each not in added)
+            names.bind_all(name for name in base.columns if name not in added)
     labels = _labels(statement, settings, names, base)
     with at(source, statement.model_type, statement.options):
-        ignored, set_aside = _named_by_options(settings, names, labels)
+        ignored, set_aside = _columns_named_by_options(settings, names, labels)
     matcher = _Matcher(source, names, labels, ignored)
     matcher.withdraw(set_aside)
-    logged = base.events if base else None
-    earlier_time = (base.time if base else None) or (logged.time if logged else None)
-    time = _one_column(matcher, checked.requests, "time", earlier_time)
-    kind = _one_column(matcher, checked.requests, "kind", logged.kind if logged else None)
+    base_events = base.events if base else None
+    base_time = base.time if base else None
+    base_kind = None
+    if base_events:
+        base_time = base_time or base_events.time
+        base_kind = base_events.kind
+    time = _one_column(matcher, checked.requests, "time", base_time)
+    kind = _one_column(matcher, checked.requests, "kind", base_kind)
     matcher.withdraw(filter(None, [time, kind]))
 
-    requests = [each for each in checked.requests if each.group not in _OF_THE_EVENT]
+    requests = [entry for entry in checked.requests if entry.group not in _NON_FEATURE_GROUPS]
     claims, crosses = _claims(matcher, requests)
     # An unlisted column is a feature too, unless it would be unclear which group it belongs to.
     groups = {clause.group.text.lower() for clause in statement.columns if clause.group}
-    if len(groups - _OF_THE_EVENT) < 2 and not settings.negatives.negatives:
+    if len(groups - _NON_FEATURE_GROUPS) < 2 and not settings.negatives.negatives:
         unlisted = _Claim(_BY_PATTERN, Request(syntax.Star(span=statement.model_type.span)))
         for column in set(matcher.candidates).difference(columns_requested(crosses)):
             claims.setdefault(column, [unlisted])
-    features = [
-        (column, request) for column in columns for request in _winners(claims.get(column, []))
-    ] + crosses
+    features = []
+    for column in columns:
+        features += [(column, request) for request in _most_specific(claims.get(column, []))]
+    features += crosses
     if not features:
         message = "The query has no feature. Select more columns than the label."
         raise source.error(message, statement.query.span)
@@ -101,11 +117,15 @@ class _Matcher:
         self.withdraw([*labels, *ignored])
 
     def withdraw(self, columns: Iterable[str]) -> None:
+        """Keeps * and patterns from selecting these columns."""
         withdrawn = set(columns)
         self.candidates = [name for name in self.candidates if name not in withdrawn]
 
     def is_name(self, selector: syntax.Name | syntax.Star) -> bool:
-        """Quoted text that is no column's name is a pattern."""
+        """Whether a selector names one column.
+
+        Quoted text that is no column's name is a pattern.
+        """
         return isinstance(selector, syntax.Name) and (
             not selector.quoted or self.names.find(selector.text) is not None
         )
@@ -127,7 +147,9 @@ class _Matcher:
         try:
             pattern = re.compile(text, re.IGNORECASE)
         except (re.error, RecursionError, OverflowError) as error:
-            raise Error(f"This is no column's name, nor a regular expression ({error}).") from None
+            raise Error(
+                f"This is not a column's name, nor a regular expression ({error})."
+            ) from None
         if matched := list(filter(pattern.fullmatch, self.candidates)):
             return matched
         hint = suggest(text, self.names.names)
@@ -140,6 +162,7 @@ def _labels(
     names: ColumnNames,
     base: ModelMetadata | None,
 ) -> list[str]:
+    """Returns the columns after LABEL. Without that clause, a warm start has its base's labels."""
     if not statement.labels and base is None and column_policy(settings).needs_label:
         raise missing_label(statement, settings.model_type)
     inherited = [
@@ -158,10 +181,13 @@ def _labels(
 def _one_column(
     matcher: _Matcher, requests: list[Request], group: str, earlier: str | None
 ) -> str | None:
-    """The column FOR time or FOR kind. `earlier` is that of a warm start's base."""
+    """Returns the column FOR time or FOR kind. The default, `earlier`, is a warm start's."""
     column = earlier and matcher.names.find(earlier)
-    for number, request in enumerate(each for each in requests if each.group == group):
-        if number or request.functions or len(matched := matcher.columns(request.selector)) != 1:
+    group_requests = [request for request in requests if request.group == group]
+    for index, request in enumerate(group_requests):
+        is_valid = index == 0 and not request.functions
+        matched = matcher.columns(request.selector) if is_valid else []
+        if len(matched) != 1:
             message = f"FOR {group} takes the name of one column."
             raise matcher.source.error(message, request.selector.span)
         column = matched[0]
@@ -171,7 +197,7 @@ def _one_column(
 def _claims(
     matcher: _Matcher, requests: list[Request]
 ) -> tuple[dict[str, list[_Claim]], list[tuple[str, Request]]]:
-    """The entries that take each column, and the crosses, each under its first column."""
+    """Returns the claims on each column, and the crosses, each paired with its first column."""
     claims: dict[str, list[_Claim]] = {}
     crosses = []
     for request in requests:
@@ -187,15 +213,20 @@ def _claims(
             crosses.append((parts[0].column, replace(request, parts=parts)))
             continue
         columns = matcher.columns(request.selector)
-        rank = _BY_PATTERN_IN_A_FUNCTION if request.functions else _BY_PATTERN
-        claim = _Claim(_BY_NAME if matcher.is_name(request.selector) else rank, request)
+        if matcher.is_name(request.selector):
+            rank = _BY_NAME
+        elif request.functions:
+            rank = _BY_PATTERN_IN_A_FUNCTION
+        else:
+            rank = _BY_PATTERN
+        claim = _Claim(rank, request)
         for column in columns:
             claims.setdefault(column, []).append(claim)
     return claims, crosses
 
 
-def _winners(claims: list[_Claim]) -> list[Request]:
-    """Of several entries that take a column into one group, the most specific count."""
+def _most_specific(claims: list[_Claim]) -> list[Request]:
+    """Returns the requests of the highest rank in each group, among the claims on one column."""
     return [
         request
         for rank, request in claims
@@ -203,10 +234,13 @@ def _winners(claims: list[_Claim]) -> list[Request]:
     ]
 
 
-def _named_by_options(
+def _columns_named_by_options(
     settings: TrainSettings, names: ColumnNames, labels: list[str]
 ) -> tuple[set[str], set[str]]:
-    """The ignored columns, and those that are no features unless listed."""
+    """Returns the columns of train.ignore, and the columns that other options give a role.
+
+    A column with a role, such as the rows' weight, is a feature only if COLUMN names it.
+    """
 
     def bound(option: str, name: str) -> str:
         with blamed_on(option):
@@ -215,7 +249,7 @@ def _named_by_options(
             raise OptionError(option, f"{column} is the label, so it cannot be in {option}.")
         return column
 
-    others = {
+    roles = {
         "train.weight": settings.train.weight,
         "model.weight_column": settings.task.weight_column,
         "validation.by": settings.validation.by,
@@ -226,6 +260,7 @@ def _named_by_options(
         bound("validation.segment", settings.validation.segment)
     if settings.validation.group is not None:
         group = bound("validation.group", settings.validation.group)
-        if settings.ranks:  # A query's own id says nothing within it.
-            others["validation.group"] = group
-    return ignored, {bound(option, name) for option, name in others.items() if name is not None}
+        # A ranking compares rows within a group, where the group's id is the same in all.
+        if settings.ranks:
+            roles["validation.group"] = group
+    return ignored, {bound(option, name) for option, name in roles.items() if name is not None}

@@ -1,11 +1,16 @@
-"""The category that a column function asks for, given what its column holds."""
+"""Turns a column function into a description of ids (`category_of`) or of numbers (`dense`).
+
+A `Request` says what the COLUMN entry asked for, and a `Profile` says what the column holds. A
+category describes how a column's values become indexes: by a vocabulary, a hash, bins, or as they
+are. The descriptions are the classes of `sqlrec_runtime.spec.columns`.
+"""
 
 from dataclasses import replace
 from typing import TypedDict
 
 from sqlrec.compiler.columns import Request
 from sqlrec.compiler.profile import Kind, Profile, Profiler
-from sqlrec.compiler.text_lists import require_split, sparse_ids
+from sqlrec.compiler.text_lists import refuse_unsplit_items, sparse_ids
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.columns import (
     MAP_PAIRS,
@@ -25,6 +30,7 @@ _EXACT_FLOATS = {"FLOAT": 2.0**24, "DOUBLE": 2.0**53}  # Up to here, each holds 
 def category_of(
     profiler: Profiler, profile: Profile, request: Request, emit: Listener
 ) -> SimpleCategory:
+    """Returns the category that a request asks for, after checking that the column suits it."""
     if request.uses("BUCKET"):
         numbers = dense(profile, request)
         return Bins(profile.name, request.bins, request.boundaries, numbers.size, numbers.delimiter)
@@ -35,7 +41,11 @@ def category_of(
     layout = layout_of(ids)
     is_indexed = request.uses("CATEGORY_ID", "SEQ_CATEGORY_ID")
     is_shaped = request.uses("SPARSE") and not request.uses("CATEGORY", "CATEGORY_HASH")
-    size = request.buckets if is_indexed else request.size if is_shaped else None
+    size = None  # If set, the statement says that the ids are integers below this.
+    if is_indexed:
+        size = request.buckets
+    elif is_shaped:
+        size = request.size
     wants_integers = (request.dtype or "").startswith("int")
     items = profiler.items(profile, ids) if size or wants_integers else None
     if items and wants_integers and not items.are_integers and not request.uses("CATEGORY_HASH"):
@@ -59,6 +69,7 @@ def category_of(
 
 
 def refuse_rounded_ids(profile: Profile) -> None:
+    """Raises an error if a column's floats are so large that different ids may have become equal."""
     if profile.largest > _EXACT_FLOATS.get(profile.type, float("inf")):
         raise Error(
             f"{profile.name} is a {profile.type} too large to tell ids apart, so some may have "
@@ -75,13 +86,14 @@ class ListLayout(TypedDict):
 
 
 def layout_of(ids: Ids) -> ListLayout:
-    """How the column's lists are written, as arguments for another kind of ids."""
+    """Returns how a column's lists are written, as keyword arguments for another category."""
     return ListLayout(
         pooled=ids.pooled, delimiter=ids.delimiter, pairs=ids.pairs, quotes=ids.quotes
     )
 
 
 def _words(profile: Profile) -> Category:
+    """Returns the category of TEXT(column), whose ids are the words of each text."""
     if profile.kind is not Kind.TEXT or profile.is_list:
         raise Error(
             f"TEXT reads the words of a text, and {profile.name} is {profile.type}. Give its name "
@@ -91,6 +103,7 @@ def _words(profile: Profile) -> Category:
 
 
 def _ids(profiler: Profiler, profile: Profile, request: Request) -> Category:
+    """Returns a category with a vocabulary, and with the delimiter and weights of any lists."""
     ids = Category(profile.name, pooled=profile.is_list, pairs=request.pairs)
     weighted = request.uses("WEIGHTED_CATEGORY")
     if profile.kind is not Kind.TEXT or profile.is_map:
@@ -111,7 +124,7 @@ def _ids(profiler: Profiler, profile: Profile, request: Request) -> Category:
     if weighted and ids.pairs is None:
         ids = replace(ids, pairs=":")
     if ids.delimiter is not None:
-        require_split(profiler, profile, ids, is_sparse)
+        refuse_unsplit_items(profiler, profile, ids, is_sparse)
     return replace(ids, quotes=ids.delimiter is not None)
 
 
@@ -121,6 +134,7 @@ def _holds_lists(profile: Profile, request: Request) -> bool:
 
 
 def dense(profile: Profile, request: Request) -> Number:
+    """Returns the feature that reads a column as one number, or as a vector of fixed length."""
     name = profile.name
     size = request.size
     delimiter = request.delimiter
@@ -142,7 +156,7 @@ def dense(profile: Profile, request: Request) -> Number:
             f"and a dense vector needs equally many. Pad it in the query, or if these are ids, "
             f"write CATEGORY({name})."
         )
-    found = profile.longest or 1
-    if size not in (None, found):
-        raise Error(f"The shape asks for {size} numbers in each row, but {name} has {found}.")
-    return Number(name, found, delimiter if found > 1 else None, request.group)
+    length = profile.longest or 1
+    if size not in (None, length):
+        raise Error(f"The shape asks for {size} numbers in each row, but {name} has {length}.")
+    return Number(name, length, delimiter if length > 1 else None, request.group)

@@ -1,4 +1,9 @@
-"""Reads COLUMN clauses into requests, checking all that needs no data."""
+"""Reads the entries of COLUMN clauses, and checks all that can be checked without data.
+
+An entry is a column inside any nested functions, such as EMBEDDING(CATEGORY_HASH(city, 100), 8).
+Each entry becomes one flat `Request`. `binding.py` then matches the requests to the query's
+columns, and `derive.py` turns them into features.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -31,6 +36,7 @@ USAGE = {
     "INDICATOR": "INDICATOR(category)",
     "SEQUENCE": "SEQUENCE(source, length [, share = column])",
 }
+# Sets of functions, by which each reader says what may stand inside its own function
 _SOURCES = ("DENSE", "SPARSE")
 _IDS = ("CATEGORY", "CATEGORY_ID", "CATEGORY_HASH")
 _ID_LISTS = (*_SOURCES, *_IDS)
@@ -45,23 +51,23 @@ _MAX_CROSSED = 16
 class Request:
     """One entry of a COLUMN clause. `functions` are those around the name, innermost first."""
 
-    selector: syntax.Name | syntax.Star
+    selector: syntax.Name | syntax.Star  # A column's name, a regular expression, or *
     functions: tuple[str, ...] = ()
-    group: str = DEFAULT_GROUP
-    size: int | None = None
+    group: str = DEFAULT_GROUP  # The word after FOR
+    size: int | None = None  # How many numbers the shape of DENSE or SPARSE holds
     delimiter: str | None = None
     dtype: str | None = None
-    pairs: str | None = None
+    pairs: str | None = None  # The mark between an id and its weight
     buckets: int | None = None
     boundaries: tuple[float, ...] = ()
-    bins: int | None = None
-    parts: tuple["Request", ...] = ()  # Of a cross
+    bins: int | None = None  # BUCKET's count
+    parts: tuple["Request", ...] = ()  # The columns of a CROSS
     dim: int | None = None
     combiner: Combiner = "sum"
     initializer: Initializer | None = None
-    length: int | None = None
-    share: str | None = None
-    options: dict[str, Any] = field(default_factory=dict)
+    length: int | None = None  # The length of a SEQUENCE
+    share: str | None = None  # The column whose embedding a SEQUENCE shares
+    options: dict[str, Any] = field(default_factory=dict)  # The key = value arguments
 
     @property
     def column(self) -> str:
@@ -74,6 +80,7 @@ class Request:
 
 
 def columns_requested(requests: list[tuple[str, Request]]) -> list[str]:
+    """Returns the distinct columns of these (column, request) pairs, with those of crosses."""
     crossed = (part.column for _, request in requests for part in request.parts)
     return list(dict.fromkeys([*(column for column, _ in requests), *crossed]))
 
@@ -81,6 +88,7 @@ def columns_requested(requests: list[tuple[str, Request]]) -> list[str]:
 def read_requests(
     source: Source, clauses: Sequence[syntax.ColumnClause], groups: Sequence[str]
 ) -> list[Request]:
+    """Returns a request for each entry of the clauses. `groups` are the words allowed after FOR."""
     requests = []
     for clause in clauses:
         group = DEFAULT_GROUP if clause.group is None else clause.group.text.lower()
@@ -113,6 +121,7 @@ def _read(source: Source, expression: syntax.Expression) -> Request:
 def _inner(
     arguments: Arguments, allowed: Sequence[str], expression: syntax.Expression | None = None
 ) -> Request:
+    """Reads the column that a function wraps. Only the `allowed` functions may be around it."""
     request = _read(arguments.source, expression or arguments.expression())
     if request.functions and request.functions[-1] not in allowed:
         raise arguments.fault(f"{request.functions[-1]} cannot stand inside {arguments.function}.")
@@ -167,12 +176,12 @@ def _bucket(arguments: Arguments) -> Request:
             "boundaries, or count = n", required=True, limit=_MAX_BINS, keyword="count"
         )
         if bins == 1:
-            raise arguments.fault("One bin says nothing.")
+            raise arguments.fault("BUCKET needs a count of 2 or more.")
         return replace(inner, bins=bins)
-    given = value if isinstance(value, list) else [value]
-    numbers = [cut for cut in given if isinstance(cut, int | float) and not isinstance(cut, bool)]
+    values = value if isinstance(value, list) else [value]
+    numbers = [cut for cut in values if isinstance(cut, int | float) and not isinstance(cut, bool)]
     cuts = [cut for cut in numbers if abs(cut) < 1e308]
-    if not cuts or len(cuts) < len(given) or any(a >= b for a, b in pairwise(cuts)):
+    if not cuts or len(cuts) < len(values) or any(a >= b for a, b in pairwise(cuts)):
         raise arguments.fault("Expected a number, or a list of rising numbers.")
     return replace(inner, boundaries=tuple(map(float, cuts)))
 
@@ -193,7 +202,10 @@ def _sequence(arguments: Arguments) -> Request:
     length = arguments.count("the length", required=True, limit=MAX_SEQUENCE)
     share = arguments.value("share")
     if share is not None and (not isinstance(share, str) or inner.uses(*_IDS)):
-        raise arguments.fault("share names a column, whose category the sequence then takes.")
+        raise arguments.fault(
+            "share must name a column. The sequence takes that column's category, "
+            "so give it none of its own."
+        )
     return replace(inner, length=length, share=share)
 
 
@@ -215,6 +227,7 @@ _READERS: dict[str, Callable[[Arguments], Request]] = {
 
 
 def _with_options(arguments: Arguments, request: Request) -> Request:
+    """Adds the call's `key = value` arguments to a request, after checking them."""
     keywords = arguments.keywords()
     with at(arguments.source, arguments.call, keywords):
         options = request.options | check_column_options(option_values(arguments.source, keywords))

@@ -1,4 +1,9 @@
-"""Chooses each column's features from its request and its profile."""
+"""Chooses the features of a model of rows, from the COLUMN entries and from the data.
+
+A `Request` is one entry, and a `Profile` holds the statistics of one column. Column functions are
+followed as written. For a column without any, the features depend on what it holds: numbers, ids,
+lists, text or dates. A side is the group FOR user or FOR item.
+"""
 
 from collections import Counter
 from dataclasses import replace
@@ -6,8 +11,8 @@ from dataclasses import replace
 from sqlrec.compiler.categories import category_of, dense, layout_of
 from sqlrec.compiler.columns import Request, columns_requested
 from sqlrec.compiler.options import at
-from sqlrec.compiler.profile import ROWS_TO_TELL, Kind, Profile, Profiler
-from sqlrec.compiler.text_lists import bracketed_list, parts_to_learn_from
+from sqlrec.compiler.profile import MIN_ROWS_TO_JUDGE, Kind, Profile, Profiler
+from sqlrec.compiler.text_lists import bracketed_list, read_as_list_or_number
 from sqlrec.files.names import mentions_ids, names_ids
 from sqlrec.language.source import Source
 from sqlrec_runtime.errors import Error, listing
@@ -38,8 +43,8 @@ from sqlrec_runtime.spec.values.sql import quote_text
 
 _MAX_BINS = 64
 _ROWS_PER_BIN = 50
-_REPEATS = 5  # Integers that typically occur this often are worth a row each.
-_SEASON_DAYS = 90
+_REPEATS = 5  # Integers that typically occur this often are worth an embedding each.
+_SEASON_DAYS = 90  # Dates must span this many days to get features for their day and month.
 
 
 def derive_features(
@@ -50,45 +55,50 @@ def derive_features(
     emit: Listener,
     inherited: list[Feature] | None = None,
 ) -> list[Feature]:
-    """`inherited` are a warm start's features, whose embeddings a sequence may share."""
+    """Returns the features for these (column, request) pairs.
+
+    `inherited` are a warm start's features, whose embeddings a sequence may share.
+    """
     deriver = _Deriver(profiler, columns_requested(requests), settings, emit)
-    found: list[tuple[Feature, Request]] = []
-    sizes = Counter(request.group for _, request in requests)
+    derived: list[tuple[Feature, Request]] = []
+    group_sizes = Counter(request.group for _, request in requests)
     for column, request in requests:
-        is_whole_side = request.group in ("user", "item") and sizes[request.group] == 1
+        is_whole_side = request.group in ("user", "item") and group_sizes[request.group] == 1
         with at(source, request.selector):
-            found += [(each, request) for each in deriver.features(column, request, is_whole_side)]
+            for feature in deriver.features(column, request, is_whole_side):
+                derived.append((feature, request))
+
+    shareable = inherited or [feature for feature, _ in derived]
     features: dict[str, Feature] = {}  # By their repr, so that equal ones count once
-    for feature, request in found:
+    for feature, request in derived:
         with at(source, request.selector):
             if isinstance(feature, Embedding) and feature.share is not None:
-                feature = _with_owner(
-                    feature, inherited or [each for each, _ in found], request.dim
-                )
+                feature = _with_shared_embedding(feature, shareable, request.dim)
             if feature.group not in settings.model_type.groups:  # A side, for train.negatives
                 feature = replace(feature, group=DEFAULT_GROUP)
-            features |= {repr(each): each for each in column_policy(settings).adapted(feature)}
+            for adapted in column_policy(settings).adapted(feature):
+                features[repr(adapted)] = adapted
+
     embedded = dict.fromkeys(
-        f.column for f, request in found if request.uses("EMBEDDING", "SEQUENCE")
+        feature.column for feature, request in derived if request.uses("EMBEDDING", "SEQUENCE")
     )
     if embedded and not column_policy(settings).embeds:
-        emit(
-            Notice(
-                f"{settings.title} has no embeddings, so it takes the ids of {listing(embedded)}."
-            )
-        )
+        text = f"{settings.title} has no embeddings, so it takes the ids of {listing(embedded)}."
+        emit(Notice(text))
     return list(features.values())
 
 
-def _with_owner(sequence: Embedding, features: list[Feature], dim: int | None) -> Embedding:
-    """A sequence takes the category and the dim of the column that it shares."""
+def _with_shared_embedding(
+    sequence: Embedding, features: list[Feature], dim: int | None
+) -> Embedding:
+    """Returns the sequence with the category and the dim of the column that it shares."""
     assert sequence.share is not None
     owners = {
-        each.column: each
-        for each in reversed(features)
-        if isinstance(each, Embedding)
-        and each.share is None
-        and each.category.type in ("category", "hashed", "indexed")
+        feature.column: feature
+        for feature in reversed(features)
+        if isinstance(feature, Embedding)
+        and feature.share is None
+        and feature.category.type in ("category", "hashed", "indexed")
     }
     name = ColumnNames(owners).find(sequence.share)
     if name is None:
@@ -119,23 +129,31 @@ class _Deriver:
         self._bins = max(2, min(_MAX_BINS, profiler.rows // _ROWS_PER_BIN))
 
     def features(self, column: str, request: Request, is_whole_side: bool) -> list[Feature]:
-        """A column that is all of FOR user or FOR item is that side's id, whatever its name."""
+        """Returns the features of one column.
+
+        `is_whole_side` says that the column is the only one FOR user or FOR item. It is then that
+        side's id, whatever its name.
+        """
         profile = self._profile(column)
-        if not request.functions and (own := column_policy(self._settings).own_features(column)):
-            return own
-        features = self._requested(profile, request, is_whole_side)
+        if not request.functions and (
+            policy_features := column_policy(self._settings).own_features(column)
+        ):
+            return policy_features
+        features = self._features_for_request(profile, request, is_whole_side)
         is_split = profile.kind is Kind.TEXT and any(
-            isinstance(each, Number) or each.pooled for each in features
+            isinstance(feature, Number) or feature.pooled for feature in features
         )
         if not (is_whole_side or is_split or request.parts or request.uses("DENSE", "BUCKET")):
             self._warn_if_unique(profile)
         return features
 
-    def _requested(self, profile: Profile, request: Request, is_whole_side: bool) -> list[Feature]:
+    def _features_for_request(
+        self, profile: Profile, request: Request, is_whole_side: bool
+    ) -> list[Feature]:
         if is_whole_side and profile.whole and not profile.is_list and not request.functions:
             return [self._embedded(self._category(profile, request), request)]
         if not request.functions:
-            return self._derived(profile, request)
+            return self._default_features(profile, request)
         if request.functions == ("DENSE",):
             return [dense(profile, request)]
         category: AnyCategory
@@ -162,7 +180,8 @@ class _Deriver:
             )
         return profile
 
-    def _derived(self, profile: Profile, request: Request) -> list[Feature]:
+    def _default_features(self, profile: Profile, request: Request) -> list[Feature]:
+        """Returns the features of a column that has no function around it."""
         name = profile.name
         if is_vector(profile):
             return [dense(profile, request)]
@@ -182,21 +201,26 @@ class _Deriver:
 
         categories: list[AnyCategory] = [Bins(name, self._bins)]
         if profile.whole and self._repeats(profile):
-            # With a row for each value, bins add something only where they pool many values.
+            # Each value gets its own embedding, so bins add something only if they pool many
+            # values.
             pools_many = profile.distinct > 4 * self._bins
             categories = [Category(name), *(categories if pools_many else [])]
         embeddings = [self._embedded(category, request) for category in categories]
         return [Number(name, group=request.group), *embeddings]
 
     def _from_text(self, profile: Profile, request: Request) -> list[Feature]:
-        """Each whole text is one id, unless that would learn nothing and another reading would."""
+        """Returns the features of a text column that has no function around it.
+
+        Each whole text is one id, unless nothing could be learned from that and the text can be
+        read as a list or as numbers.
+        """
         name = profile.name
         # A side's single ids together say who the user is, or which item a list shows.
         is_id = request.group in ("user", "item") or names_ids(name)
         if profile.is_bracketed:
             parts = bracketed_list(self._profiler, profile)
-        elif not is_id and (found := parts_to_learn_from(self._profiler, profile)):
-            parts = found
+        elif not is_id and (reading := read_as_list_or_number(self._profiler, profile)):
+            parts = reading
             self._emit(Notice(_how_it_is_read(parts)))
         else:
             if hint := _hint_at_structure(profile):
@@ -210,6 +234,7 @@ class _Deriver:
         return [number, self._embedded(Bins(name, self._bins), request)]
 
     def _repeats(self, profile: Profile) -> bool:
+        """Whether a column's whole numbers recur often enough to be treated as ids too."""
         mean = profile.count / max(profile.distinct, 1)
         # A long tail of single values can hide a head that repeats a lot.
         return mean >= _REPEATS or (
@@ -232,7 +257,7 @@ class _Deriver:
         )
 
     def _warn_if_unique(self, profile: Profile) -> None:
-        if self._profiler.rows < ROWS_TO_TELL or is_vector(profile):
+        if self._profiler.rows < MIN_ROWS_TO_JUDGE or is_vector(profile):
             return
         if self._profiler.is_unique(profile):
             where = "every row"
@@ -248,17 +273,18 @@ class _Deriver:
 
 
 def _how_it_is_read(parts: Category | Number) -> str:
+    """Returns the notice that a text column is read as a list or as numbers."""
     reading = "read as numbers" if isinstance(parts, Number) else f"split at {parts.delimiter!r}"
     if isinstance(parts, Category) and parts.pairs:
         reading += f", with weights after {parts.pairs!r}"
     return (
         f"The texts of {parts.column} nearly all differ, so they are {reading}. "
-        f"To take each as one id, add COLUMN CATEGORY({_as_typed(parts.column)})."
+        f"To take each as one id, add COLUMN CATEGORY({_quoted_if_needed(parts.column)})."
     )
 
 
 def _hint_at_structure(profile: Profile) -> str | None:
-    """For text that is taken whole, and may be meant otherwise."""
+    """Returns advice for text that is taken as one id, but looks like JSON, a list or a number."""
     name = profile.name
     if profile.is_json:
         return (
@@ -266,7 +292,7 @@ def _hint_at_structure(profile: Profile) -> str | None:
             "Select its fields as columns in the query."
         )
     if profile.delimiter_hint or profile.is_spaced:
-        sparse = f"SPARSE({_as_typed(name)}, none, '{profile.delimiter_hint or ' '}')"
+        sparse = f"SPARSE({_quoted_if_needed(name)}, none, '{profile.delimiter_hint or ' '}')"
         return (
             f"{name} looks like a list, but each whole text is taken as one id. "
             f"To pool its items, add COLUMN {sparse}."
@@ -279,11 +305,12 @@ def _hint_at_structure(profile: Profile) -> str | None:
     return None
 
 
-def _as_typed(column: str) -> str:
+def _quoted_if_needed(column: str) -> str:
     return column if column.isidentifier() else quote_text(column)
 
 
 def is_vector(profile: Profile) -> bool:
+    """Whether a column holds vectors of numbers, and not single values or lists of ids."""
     same_length = profile.shortest == profile.longest
     if profile.is_list:
         return (
@@ -296,6 +323,7 @@ def is_vector(profile: Profile) -> bool:
 
 
 def _calendar_parts(profile: Profile) -> list[CalendarPart]:
+    """Returns the parts of a date or a time, such as its weekday, that become features."""
     if profile.kind is Kind.TIME:
         return ["hour"]
     parts: list[CalendarPart] = ["weekday", "hour"] if profile.has_times else ["weekday"]

@@ -1,4 +1,9 @@
-"""The features of a model that learns from events: two ids, and the items' attributes."""
+"""Chooses the features of a model that learns from events, such as ItemKNN.
+
+An event is one interaction of a user with an item. The first column FOR user and the first FOR item
+are the ids of these two sides, and further columns FOR item are the items' attributes. This module
+also checks the column FOR kind, which says what the user did.
+"""
 
 import re
 from collections import Counter
@@ -21,35 +26,39 @@ from sqlrec_runtime.spec.lists.event_options import KindOptions
 from sqlrec_runtime.spec.options.declaration import OptionError
 
 _FUNCTIONS = ("DENSE", "SPARSE", "TEXT", "CATEGORY", "WEIGHTED_CATEGORY")
-_MANY_TIMES = 3
-_NEARLY_ONE = 1.1  # A few items may have changed their genre.
-_MISSPELT = 0.85
+_MANY_TIMES = 3  # An id has at least this many times more values than a group of ids.
+_NEARLY_ONE = 1.1  # The most groups per id, on average. A few items may have changed their genre.
+_MISSPELT = 0.85  # A kind that is this similar to one in the data is taken for a typo.
 _MEASURE = re.compile(r"price|amount|count|total|stock|quantity|time|year", re.IGNORECASE)
 
 
 def event_features(
     source: Source, profiler: Profiler, requests: list[tuple[str, Request]], emit: Listener
 ) -> list[Feature]:
-    """`requests` are in the statement's order, so the first of each side is its id."""
+    """Returns the features: the user's id, the item's id, and then the items' attributes.
+
+    `requests` are in the statement's order, so the first of each side is its id.
+    """
     sides = {
         side: [pair for pair in requests if pair[1].group == side] for side in ("user", "item")
     }
     ids = [pairs[0][0] for pairs in sides.values()]
     features: list[Feature] = []
-    for side, ((column, request), *_) in sides.items():
+    for side, side_requests in sides.items():
+        column, request = side_requests[0]
         with at(source, request.selector):
             _check_id(profiler.describe(column), request, side, ids)
             if profiler.describe(column).kind is Kind.FLOAT:
                 refuse_rounded_ids(profiler.profile([column])[column])
-            for later, _ in sides[side][1:]:
+            for later, _ in side_requests[1:]:
                 _refuse_a_group_as_the_id(profiler, column, later, side)
         features.append(Code(Category(column), group=side))
     if unused := [column for column, _ in sides["user"][1:]]:
         text = f"This model knows a user by {ids[0]} and their events, so {listing(unused)} is not used."
         emit(Notice(f"{text} TwoTower takes more columns of a user.", warning=True))
-    described = {column: request for column, request in sides["item"] if column not in ids}
-    for column, profile in profiler.profile(list(described)).items():
-        request = described[column]
+    attributes = {column: request for column, request in sides["item"] if column not in ids}
+    for column, profile in profiler.profile(list(attributes)).items():
+        request = attributes[column]
         is_plain_text = profile.kind is Kind.TEXT and not (profile.is_list or request.functions)
         if is_plain_text and is_free_text(profiler, profile, ids[1]):
             request = replace(request, functions=("TEXT",))
@@ -75,7 +84,10 @@ def _check_id(profile: Profile, request: Request, side: str, ids: list[str]) -> 
 
 
 def _refuse_a_group_as_the_id(profiler: Profiler, first: str, later: str, side: str) -> None:
-    """In `genre, item_id`, the later column determines the first and has many times more values."""
+    """Raises an error if a side's first column seems to be a group of ids, and `later` the id.
+
+    In `genre, item_id`, the later column determines the first and has many times more values.
+    """
     profile = profiler.describe(later)
     is_named_an_id = mentions_ids(later)
     if profile.is_list or not (profile.kind is Kind.TEXT or profile.kind is Kind.INTEGER):
@@ -96,26 +108,27 @@ def _refuse_a_group_as_the_id(profiler: Profiler, first: str, later: str, side: 
 
 
 def _is_a_measure(profile: Profile) -> bool:
+    """Whether a column's name suggests that its integers are amounts, and not ids."""
     return profile.kind is Kind.INTEGER and bool(_MEASURE.search(profile.name))
 
 
 def check_kinds(
     profiler: Profiler, column: str | None, options: KindOptions, emit: Listener
 ) -> None:
-    """The options must name kinds that the column FOR kind holds."""
+    """Checks the kinds of event that the options name against those in `column`, FOR kind."""
     if column is None:
         for role in options.by_role:
             message = f"model.{role} names kinds of event. Add COLUMN … FOR kind."
             raise OptionError(f"model.{role}", message, in_value=False)
         return
     counts = _kind_counts(profiler, column)
-    held = listing((f"{name} ({count:,})" for name, count in counts.most_common()), 20)
+    kinds_text = listing((f"{name} ({count:,})" for name, count in counts.most_common()), 20)
     if options.goal is None:
         raise Error(
             f"FOR kind needs model.goal, which names the events that lists aim at. {column} "
-            f"holds {held}."
+            f"holds {kinds_text}."
         )
-    named = [(kind_name(each), role) for role, kinds in options.by_role.items() for each in kinds]
+    named = [(kind_name(kind), role) for role, kinds in options.by_role.items() for kind in kinds]
     roles = dict(named)
     has_a_goal = any(name in counts for name, role in named if role == "goal")
     for name, role in named:
@@ -126,13 +139,14 @@ def check_kinds(
         if name in counts:
             continue
         meant = closest(name, counts.keys() - roles.keys(), cutoff=_MISSPELT)
-        text = f"No event is of the kind {name}. {column} holds {held}."
+        text = f"No event is of the kind {name}. {column} holds {kinds_text}."
         if meant or not has_a_goal:
             raise OptionError(option, f"{text} Did you mean {meant}?" if meant else text)
         emit(Notice(text, warning=True))  # A day may pass without a refund.
 
 
 def _kind_counts(profiler: Profiler, column: str) -> Counter[str]:
+    """Returns the number of rows of each kind of event."""
     profile = profiler.describe(column)
     if profile.is_list or profile.kind not in (Kind.TEXT, Kind.INTEGER, Kind.FLOAT, Kind.BOOLEAN):
         raise Error(f"The column FOR kind must be text or codes, and {column} is {profile.type}.")
@@ -150,9 +164,10 @@ def _kind_counts(profiler: Profiler, column: str) -> Counter[str]:
 
 
 def _attribute(profiler: Profiler, profile: Profile, request: Request, emit: Listener) -> Feature:
-    if others := [each for each in request.functions if each not in _FUNCTIONS]:
+    """Returns the feature for one attribute of the items."""
+    if unsupported := [function for function in request.functions if function not in _FUNCTIONS]:
         raise Error(
-            f"An item's attribute takes no {others[0]}. Give its name, or one of: {listing(_FUNCTIONS)}."
+            f"An item's attribute takes no {unsupported[0]}. Give its name, or one of: {listing(_FUNCTIONS)}."
         )
     if request.options or request.dim:
         raise Error("An item's attribute has no embedding, so it takes no key = value.")
@@ -181,6 +196,7 @@ def _attribute(profiler: Profiler, profile: Profile, request: Request, emit: Lis
 
 
 def _from_text(profiler: Profiler, profile: Profile) -> Category | Number:
+    """Decides whether a text attribute is one id, a list of ids, or a vector."""
     if profile.is_bracketed:
         return bracketed_list(profiler, profile)
     if not profile.delimiter_hint:

@@ -1,4 +1,7 @@
-"""Tells an item's free text, such as its title, from a category or a list."""
+"""Tells an item's free text, such as its title, from a category or a list.
+
+A model of events splits free text into words, so that items with words in common are alike.
+"""
 
 from sqlrec.compiler.profile import Profile, Profiler
 from sqlrec_runtime.spec.values.sql import quote_text
@@ -11,6 +14,7 @@ _LONG_PART = 30  # Characters. The parts of a list are shorter than the clauses 
 
 
 def is_free_text(profiler: Profiler, profile: Profile, item_id: str) -> bool:
+    """Whether a text column varies between items, and mostly holds several words of prose."""
     if profile.is_nested or profile.is_spaced or profile.has_text_dates:
         return False
     item_count, text_count, _ = profiler.distinct_counts(item_id, profile.name)
@@ -19,7 +23,7 @@ def is_free_text(profiler: Profiler, profile: Profile, item_id: str) -> bool:
     distinct = f"SELECT DISTINCT cell::VARCHAR AS text FROM ({profiler.cells_sql(profile)})"
     sample = f"FROM ({distinct}) WHERE trim(text) != '' ORDER BY hash(text) LIMIT {_SAMPLED_TEXTS}"
     parts = f"string_split(text, {quote_text(profile.delimiter_hint or '|')})"
-    share_with_words, part_length = profiler.ask(
+    share_with_words, part_length = profiler.query_row(
         f"SELECT avg(regexp_matches(text, {quote_text(_SEVERAL_WORDS)})::INT), "
         f"sum(length(text)) / sum(len({parts})) FROM ({sample})"
     )

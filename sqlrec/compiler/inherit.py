@@ -1,10 +1,14 @@
-"""The features and the label of a warm start, whose statement must agree with the old model."""
+"""Takes the features and the label of a warm start from the model that it continues.
+
+A warm start is TO TRAIN … USING, and `base` is the stored version after USING. Its weights fit only
+its own features and classes, so a statement that asks for others is refused.
+"""
 
 import re
 from dataclasses import replace
 
 from sqlrec.compiler.binding import Binding
-from sqlrec.compiler.positive_class import continued_positive
+from sqlrec.compiler.positive_class import with_updated_positive_by
 from sqlrec.language import syntax
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.columns import (
@@ -26,33 +30,40 @@ from sqlrec_runtime.store.store import StoredModel
 
 
 def inherited_features(base: StoredModel, asked: list[Feature]) -> list[Feature]:
-    """The model's own features, with any options that COLUMN sets anew."""
+    """Returns the base's features, with any options that this statement's COLUMN sets anew.
+
+    `asked` are the features that COLUMN describes. Each must match one of the base's.
+    """
     features = list(base.metadata.features)
-    for wanted in asked:
-        places = [i for i, each in enumerate(features) if _declared(each) == _declared(wanted)]
-        if not places:
-            rows = [
-                row for row in base.metadata.summary if row.column.lower() == wanted.column.lower()
-            ]
-            has = f"has no column {wanted.column}"
-            if rows:
-                has = f"has {wanted.column} as a {rows[0].kind}" + (
-                    f" of dim {rows[0].dim}" if rows[0].dim else ""
-                )
+    for requested in asked:
+        properties = _stated_properties(requested)
+        matches = [
+            i for i, feature in enumerate(features) if _stated_properties(feature) == properties
+        ]
+        if not matches:
             raise Error(
-                f"{base} {has}, and a warm start cannot change that. Leave the COLUMN entry out, "
-                "or train without USING."
+                f"{base} {_how_base_has(base, requested.column)}, and a warm start cannot change "
+                "that. Leave the COLUMN entry out, or train without USING."
             )
-        old = features[places[0]]
-        if isinstance(old, Categorical) and isinstance(wanted, Categorical):
-            features[places[0]] = replace(old, options=old.options | wanted.options)
+        old = features[matches[0]]
+        if isinstance(old, Categorical) and isinstance(requested, Categorical):
+            features[matches[0]] = replace(old, options=old.options | requested.options)
     return features
+
+
+def _how_base_has(base: StoredModel, column: str) -> str:
+    """Words how the base reads a column, as a part of an error message."""
+    for row in base.metadata.summary:
+        if row.column.lower() == column.lower():
+            dim = f" of dim {row.dim}" if row.dim else ""
+            return f"has {column} as a {row.kind}{dim}"
+    return f"has no column {column}"
 
 
 def columns_left_out(
     base: StoredModel, binding: Binding, settings: TrainSettings, emit: Listener
 ) -> list[str]:
-    """The selected columns that the model had left out too. Any other that it lacks is refused."""
+    """Returns the selected columns that the base had left out too. Refuses any new column."""
     features = base.metadata.features
     groups: dict[str, set[str]] = {}
     for feature in features:
@@ -87,7 +98,11 @@ def columns_left_out(
 def _check_weight(
     base: StoredModel, left_out: list[str], settings: TrainSettings, emit: Listener
 ) -> None:
-    """The weight does not carry over, and a query that still selects it may be meant either way."""
+    """Tells the user if the base had weighted rows and this statement names no weight.
+
+    train.weight does not carry over. A query that still selects the weight's column may be meant
+    either way, so that is an error.
+    """
     options = base.metadata.options
     weight = options.get("train.weight") or options.get("model.weight_column")
     if not weight or settings.weight_column:
@@ -106,16 +121,18 @@ def _check_weight(
 
 
 def _was_left_out(base: StoredModel, column: str) -> bool:
+    """Whether the base's query had this column, and the base did not learn from it."""
     if (unused := base.metadata.unused_columns) is not None:
         return column.lower() in map(str.lower, unused)
     # An older model recorded none. It left out what its options name, or what no FOR group lists.
-    if len({each.group for each in base.metadata.features} - {DEFAULT_GROUP}) > 1:
+    if len({feature.group for feature in base.metadata.features} - {DEFAULT_GROUP}) > 1:
         return True
     name = rf"(?<!\w){re.escape(column)}(?!\w)"
     return re.search(name, base.metadata.statement, re.IGNORECASE) is not None
 
 
 def inherited_label(base: StoredModel, columns: list[str], settings: TrainSettings) -> Label:
+    """Returns the base's label under the names `columns`. Refuses options that would change it."""
     if len(columns) != len(base.metadata.label.columns):
         names = base.metadata.label.column or "none"
         raise Error(f"The labels of {base} are: {names}. A warm start keeps them.")
@@ -133,8 +150,8 @@ def inherited_label(base: StoredModel, columns: list[str], settings: TrainSettin
         stated = settings.task.label_vocabulary[-1]
     return as_one(
         [
-            replace(continued_positive(each, stated), column=name)
-            for each, name in zip(base.metadata.labels, columns or [""], strict=True)
+            replace(with_updated_positive_by(part, stated), column=name)
+            for part, name in zip(base.metadata.labels, columns or [""], strict=True)
         ]
     )
 
@@ -145,32 +162,43 @@ def _check_classes(base: StoredModel, settings: TrainSettings) -> None:
     task = settings.task
     classes = labels[0].classes
     stated = settings.train.positive_label
-    vocabulary = [_folded(each) for each in task.label_vocabulary or classes]
+    vocabulary = [_class_key_in_lower_case(value) for value in task.label_vocabulary or classes]
     differs = {
         "model.n_classes": task.n_classes not in (None, len(classes)),
-        "model.label_vocabulary": sorted(vocabulary) != sorted(map(_folded, classes)),
+        "model.label_vocabulary": sorted(vocabulary)
+        != sorted(map(_class_key_in_lower_case, classes)),
     }
     if stated is not None:
-        with_that_class = [each for each in labels if _folded(stated) in map(_folded, each.classes)]
+        with_that_class = [
+            label
+            for label in labels
+            if _class_key_in_lower_case(stated) in map(_class_key_in_lower_case, label.classes)
+        ]
         differs["train.positive_label"] = not with_that_class or any(
-            [_folded(stated)] != list(map(_folded, each.classes[1:])) for each in with_that_class
+            [_class_key_in_lower_case(stated)]
+            != list(map(_class_key_in_lower_case, label.classes[1:]))
+            for label in with_that_class
         )
     elif len(classes) == 2:  # The vocabulary's second class is the positive one.
-        differs["model.label_vocabulary"] |= vocabulary[-1] != _folded(classes[1])
-    for option in filter(differs.get, differs):
+        differs["model.label_vocabulary"] |= vocabulary[-1] != _class_key_in_lower_case(classes[1])
+    conflicts = [option for option, is_different in differs.items() if is_different]
+    if conflicts:
         message = (
             f"The classes of {base} are {classes}, and a warm start keeps them and their order. "
-            f"Leave {option} out, or train without USING."
+            f"Leave {conflicts[0]} out, or train without USING."
         )
-        raise OptionError(option, message)
+        raise OptionError(conflicts[0], message)
 
 
-def _folded(value: LabelValue) -> str:
+def _class_key_in_lower_case(value: LabelValue) -> str:
     return class_key(value).lower()
 
 
-def _declared(feature: Feature) -> tuple[object, ...]:
-    """What a statement decides about a feature. The rest follows the day's data."""
+def _stated_properties(feature: Feature) -> tuple[object, ...]:
+    """Returns the properties of a feature that a statement decides, for comparing features.
+
+    The other properties are derived from the data, so they may differ from day to day.
+    """
     if isinstance(feature, Number):
         return feature.column.lower(), feature.group, feature.size
     stated = [getattr(feature, name, None) for name in ("dim", "combiner", "share")]

@@ -1,4 +1,8 @@
-"""Chooses the task and the classes from the label's values."""
+"""Chooses a training's task and classes from the values of its label.
+
+The task is binary, multiclass, regression, or retrieval, where the model learns from positive rows
+alone. The model's column policy and the options can decide it. Otherwise the data does.
+"""
 
 from dataclasses import replace
 from decimal import Decimal
@@ -16,10 +20,11 @@ from sqlrec_runtime.spec.options.losses import LOSSES
 from sqlrec_runtime.spec.options.shared import MAX_CLASSES
 from sqlrec_runtime.spec.values.label_values import class_key, class_named
 
-_MAX_INTEGER_CLASSES = 20
+_MAX_INTEGER_CLASSES = 20  # By default, a label with more distinct integers is a regression.
 
 
 def derive_labels(profiler: Profiler, columns: list[str], settings: TrainSettings) -> Label:
+    """Returns the label for the columns after LABEL. Several columns become its parts."""
     if not columns:
         _refuse_options_of_a_label(settings)
     policy = column_policy(settings)
@@ -33,10 +38,11 @@ def derive_labels(profiler: Profiler, columns: list[str], settings: TrainSetting
                 "model.label_dimension", "Each of several labels is one number.", False
             )
         return as_one(with_stated_positive(labels, stated))
+    # From here on, the model learns from positive rows alone. Without LABEL, all are positive.
     if not columns:
         return Label("", "retrieval")
-    if (least := settings.group(RatingOptions).min_label) is not None:
-        return _rating(profiler, columns[0], least, stated)
+    if (min_label := settings.group(RatingOptions).min_label) is not None:
+        return _rating_label(profiler, columns[0], min_label, stated)
     values = [value for value, _ in profiler.value_counts(columns[0], 3)]
     if values == [1] and (stated is None or class_key(stated) == "1"):
         return Label(columns[0], "retrieval", [type(values[0])(0), values[0]])
@@ -51,7 +57,10 @@ def derive_labels(profiler: Profiler, columns: list[str], settings: TrainSetting
     return replace(label, task="retrieval")
 
 
-def _rating(profiler: Profiler, column: str, least: float, stated: LabelValue | None) -> Label:
+def _rating_label(
+    profiler: Profiler, column: str, least: float, stated: LabelValue | None
+) -> Label:
+    """Returns a label by which the rows whose rating is at least `least` are positive."""
     option = "train.min_label"
     if stated is not None:
         raise OptionError(option, f"Give {option} or train.positive_label, not both.", False)
@@ -59,13 +68,16 @@ def _rating(profiler: Profiler, column: str, least: float, stated: LabelValue | 
     if profile.is_list or profile.kind not in (Kind.INTEGER, Kind.FLOAT):
         message = f"{option} needs a label of numbers, and {column} is {profile.type}. Cast it."
         raise OptionError(option, message, in_value=False)
-    (highest,) = profiler.ask(f"SELECT max(cell)::DOUBLE FROM ({profiler.cells_sql(profile)})")
+    (highest,) = profiler.query_row(
+        f"SELECT max(cell)::DOUBLE FROM ({profiler.cells_sql(profile)})"
+    )
     if highest is None or highest < least:
         raise OptionError(option, f"No {column} is {least:g} or more. Lower {option}.")
     return Label(column, "retrieval", at_least=least)
 
 
 def _refuse_options_of_a_label(settings: TrainSettings) -> None:
+    """Raises an error for any option that describes a label, in a statement that has none."""
     values = {
         "train.positive_label": settings.train.positive_label,
         "train.min_label": settings.group(RatingOptions).min_label,
@@ -92,14 +104,14 @@ def _derive_label(profiler: Profiler, column: str, settings: TrainSettings) -> L
 def _from_values(profiler: Profiler, column: str, settings: TrainSettings) -> Label:
     profile = profiler.describe(column)
     if (size := settings.task.label_dimension) is not None:
-        return _vector(profile, size, settings)
+        return _vector_label(profile, size, settings)
     if profile.is_list or profile.kind in (Kind.MOMENT, Kind.TIME, Kind.OTHER):
         hint = " For several numbers, set model.label_dimension." if profile.is_list else ""
         raise Error(
             f"The label {column} is {profile.type}. It must be a number, text or boolean.{hint}"
         )
-    counts = _merged(
-        {_plain(value): n for value, n in profiler.value_counts(column, MAX_CLASSES + 1)}
+    counts = _merge_spellings(
+        {_without_decimal(value): n for value, n in profiler.value_counts(column, MAX_CLASSES + 1)}
     )
     if not counts:
         raise Error(f"The label {column} is NULL in every row. Check the query's joins.")
@@ -116,18 +128,19 @@ def _from_values(profiler: Profiler, column: str, settings: TrainSettings) -> La
     return binary_label(column, classes, counts, settings)
 
 
-def _merged(counts: dict[LabelValue, int]) -> dict[LabelValue, int]:
-    """Spellings of one value, such as Yes and yes, are one class, named by the commonest."""
+def _merge_spellings(counts: dict[LabelValue, int]) -> dict[LabelValue, int]:
+    """Adds up the counts of spellings of one class, such as Yes and yes, under the commonest."""
     spellings: dict[str, list[LabelValue]] = {}
     for value in counts:
         spellings.setdefault(class_key(value), []).append(value)
     return {
-        max(each, key=counts.__getitem__): sum(map(counts.__getitem__, each))
-        for each in spellings.values()
+        max(variants, key=counts.__getitem__): sum(map(counts.__getitem__, variants))
+        for variants in spellings.values()
     }
 
 
-def _vector(profile: Profile, size: int, settings: TrainSettings) -> Label:
+def _vector_label(profile: Profile, size: int, settings: TrainSettings) -> Label:
+    """Returns a label of `size` numbers in each row, as model.label_dimension asks."""
     policy = column_policy(settings)
     if policy.purpose == "classifier" or policy.class_count:
         raise OptionError(
@@ -139,51 +152,54 @@ def _vector(profile: Profile, size: int, settings: TrainSettings) -> Label:
     return Label(profile.name, "regression", size=size)
 
 
-def _plain(value: Any) -> LabelValue:
+def _without_decimal(value: Any) -> LabelValue:
     return float(value) if isinstance(value, Decimal) else value
 
 
 def _classes(
     column: str, kind: Kind, counts: dict[LabelValue, int], settings: TrainSettings
 ) -> list[LabelValue] | None:
-    """None means regression."""
+    """Returns the label's classes, or None if the task is a regression.
+
+    `counts` has the number of rows with each value. The model's `purpose` is "classifier" or
+    "regressor" if it is only one of these, and `class_count` is set if an option gives it.
+    """
     values = list(counts)
-    asked = column_policy(settings).class_count
+    class_count = column_policy(settings).class_count
     purpose = column_policy(settings).purpose
     tasks = LOSSES[settings.loss].tasks if settings.loss else ("binary", "multiclass")
     if purpose == "regressor":
-        if asked is not None:
+        if class_count is not None:
             raise Error("This model predicts a number, so it has no classes to set.")
         if kind is Kind.TEXT:
             raise Error(f"The label {column} is text, and this model predicts a number. Cast it.")
         return None
     implied = "binary" if len(values) == 2 else "multiclass"
-    if implied not in tasks and not (purpose or asked or kind is Kind.TEXT):
+    if implied not in tasks and not (purpose or class_count or kind is Kind.TEXT):
         return None
     if (vocabulary := settings.task.label_vocabulary) is not None:
-        classes = [_as_held(values, value) for value in vocabulary]
+        classes = [_value_in_data(values, value) for value in vocabulary]
         if missing := [value for value in values if value not in classes]:
             message = f"{column} also holds {listing(map(spelled, missing))}. List every class."
             raise OptionError("model.label_vocabulary", message)
-        if len(set(classes)) != (asked or len(classes)):
+        if len(set(classes)) != (class_count or len(classes)):
             message = "model.label_vocabulary must list model.n_classes different values."
             raise OptionError("model.label_vocabulary", message)
         if len({isinstance(value, str) for value in classes}) > 1:
             raise OptionError("model.label_vocabulary", f"List values of {column}'s own type.")
         return classes
-    if asked is not None:
-        if len(values) == asked:
+    if class_count is not None:
+        if len(values) == class_count:
             return values
-        if kind in (Kind.INTEGER, Kind.FLOAT) and all(value in range(asked) for value in values):
-            return [type(values[0])(index) for index in range(asked)]
+        if kind in (Kind.INTEGER, Kind.FLOAT) and all(
+            value in range(class_count) for value in values
+        ):
+            return [type(values[0])(index) for index in range(class_count)]
         option = "model.n_classes" if settings.task.n_classes else "num_class"
-        message = f"{option} is {asked}, but {column} holds {listing(map(spelled, values))}."
+        message = f"{option} is {class_count}, but {column} holds {listing(map(spelled, values))}."
         raise OptionError(option, message)
-    if (
-        purpose
-        and any(isinstance(v, float) and not v.is_integer() for v in values)
-        and len(values) > 2
-    ):
+    has_fractions = any(isinstance(value, float) and not value.is_integer() for value in values)
+    if purpose and has_fractions and len(values) > 2:
         raise Error(f"The label {column} holds fractions, not classes. Train a regressor instead.")
     if (purpose or kind is Kind.TEXT) and len(values) > MAX_CLASSES:
         raise Error(f"The label {column} has more than {MAX_CLASSES:,} classes. Is it an id?")
@@ -193,7 +209,7 @@ def _classes(
     return None
 
 
-def _as_held(values: list[LabelValue], typed: LabelValue) -> LabelValue:
-    """The label's own value for one that was typed. A class that no row has stays as typed."""
+def _value_in_data(values: list[LabelValue], typed: LabelValue) -> LabelValue:
+    """Returns the data's spelling of a class that the user typed, or `typed` if no row has it."""
     held = class_named(values, typed)
     return typed if held is None else held

@@ -1,4 +1,4 @@
-"""Tells the user what was made of the label."""
+"""Words the note in which TO TRAIN tells the user how it understood the label."""
 
 import re
 
@@ -11,6 +11,7 @@ _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
 
 def describe_label(label: Label, settings: TrainSettings) -> str:
+    """Returns a sentence or two about the task and the classes, with advice where it may help."""
     if label.task == "several":
         return " ".join(describe_label(part, settings) for part in label.parts)
     if count := settings.negatives.negatives:

@@ -1,4 +1,10 @@
-"""What train.negatives adds to a statement: sides, a label, and the first stage's columns."""
+"""What train.negatives adds to a training: two sides, a label, and the first stage's columns.
+
+With that option, a ranker learns from positive rows and from negative rows that sqlrec makes by
+keeping a row's user and drawing another item. So each column must be on the user's side or the
+item's. With train.negatives_from, the items are drawn from the candidates of a retrieval model, the
+first stage, whose results become features too.
+"""
 
 from dataclasses import replace
 
@@ -12,6 +18,7 @@ from sqlrec_runtime.spec.models.settings import TrainSettings
 
 
 def sides_of(binding: Binding, columns: list[str], settings: TrainSettings) -> dict[str, list[str]]:
+    """Returns the columns of the user's side and of the item's. Each feature must be on one."""
     sides = {
         side: columns_requested([pair for pair in binding.features if pair[1].group == side])
         for side in ("user", "item")
@@ -20,18 +27,26 @@ def sides_of(binding: Binding, columns: list[str], settings: TrainSettings) -> d
         raise Error(
             f"{listing(both)} cannot be both the user's and the item's. Keep it on one side."
         )
-    if loose := [name for name in binding.columns if name not in sides["user"] + sides["item"]]:
+    if unassigned := [
+        name for name in binding.columns if name not in sides["user"] + sides["item"]
+    ]:
         raise Error(
-            f"train.negatives changes the item and keeps the user. List {listing(loose)} FOR one of them."
+            "train.negatives changes the item and keeps the user. "
+            f"List {listing(unassigned)} FOR one of them."
         )
-    taken = [name for name in columns if is_of_the_first_stage(name.lower())]
-    if taken and settings.negatives.negatives_from:
-        raise Error(f"train.negatives_from adds a column {taken[0]} of its own. Rename this one.")
+    reserved = [name for name in columns if is_of_the_first_stage(name.lower())]
+    if reserved and settings.negatives.negatives_from:
+        raise Error(
+            f"train.negatives_from adds a column {reserved[0]} of its own. Rename this one."
+        )
     return sides
 
 
 def ranker_label(positives: Label, columns: list[str], settings: TrainSettings) -> Label:
-    """The label once negatives are drawn. Without LABEL, it gets a name that no column has."""
+    """Returns the label of the rows once the negatives are added to them.
+
+    Without LABEL, it gets a name that no column has.
+    """
     name = positives.column or "is_positive"
     while not positives.column and name in map(str.lower, columns):
         name += "_"
@@ -41,6 +56,7 @@ def ranker_label(positives: Label, columns: list[str], settings: TrainSettings) 
 
 
 def retrieval_features(settings: TrainSettings) -> list[Feature]:
+    """Returns the features that the first stage adds, or none without train.negatives_from."""
     if settings.negatives.negatives_from is None:
         return []
     return first_stage_features(RETRIEVAL_COLUMNS, settings)

@@ -1,4 +1,8 @@
-"""A statement's words as plain values, and errors traced back to their place in it."""
+"""Converts a statement's options and names to plain values, and points errors at their text.
+
+Most checks raise errors that know nothing of the statement. Inside `with at(…)`, such an error gets
+a line, a column and a caret.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +22,7 @@ _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
 def option_values(source: Source, options: Sequence[syntax.Option]) -> OptionValues:
+    """Returns the values of a WITH clause, by their names in lower case."""
     values: OptionValues = {}
     for option in options:
         name = option.name.text.lower()
@@ -54,14 +59,14 @@ def experiment_name(source: Source, name: syntax.Name) -> str:
 
 
 def ignored_notices(names: Iterable[str], model: ModelType | None = None) -> list[str]:
-    """A notice for each of these options that will change nothing."""
+    """Returns a notice for each of these options that is accepted but has no effect."""
     reasons = ignored_options(names, model)
     return [f"{name} has no effect here: {why}." for name, why in reasons.items()]
 
 
 @contextmanager
 def at(source: Source, node: syntax.Node, options: Sequence[syntax.Option] = ()) -> Iterator[None]:
-    """Give errors of the block a caret: under the option that they name, or else under `node`."""
+    """Gives the block's errors a caret: under the option that they name, or else under `node`."""
     try:
         yield
     except StatementError:
@@ -76,7 +81,7 @@ def at(source: Source, node: syntax.Node, options: Sequence[syntax.Option] = ())
 
 @contextmanager
 def blamed_on(option: str) -> Iterator[None]:
-    """Errors of the block become that option's, so that `at` points at its value."""
+    """Turns the block's errors into errors of `option`, so that `at` points at its value."""
     try:
         yield
     except Error as error:

@@ -1,4 +1,8 @@
-"""Settles which class of a binary label is the positive one, and records how that is known."""
+"""Decides which class of a binary label is the positive one.
+
+The positive class is the second of `Label.classes`. `Label.positive_by` records how it is known: an
+"option" stated it, the "values" make it evident (as yes and no do), or it is a "guess".
+"""
 
 from dataclasses import replace
 
@@ -20,7 +24,7 @@ from sqlrec_runtime.spec.values.label_values import (
 def binary_label(
     column: str, classes: list[LabelValue], counts: dict[LabelValue, int], settings: TrainSettings
 ) -> Label:
-    """The label as it is before train.positive_label is applied."""
+    """Returns a binary label with its default positive class, before train.positive_label applies."""
     label = Label(column, "binary", classes)
     if settings.task.label_vocabulary:
         return _with_positive(label, classes[1], "option")
@@ -43,20 +47,27 @@ def with_stated_positive(labels: list[Label], stated: LabelValue | None) -> list
         if (positive := class_named(label.classes, stated)) is not None
     }
     if not changed:
-        held = listing(
+        classes_text = listing(
             f"{label.column} holds {' and '.join(map(spelled, label.classes))}" for label in binary
         )
-        raise OptionError("train.positive_label", f"{held}, not {spelled(stated)}.")
+        raise OptionError("train.positive_label", f"{classes_text}, not {spelled(stated)}.")
     return [changed.get(label.column, label) for label in labels]
 
 
 def with_earlier_positives(label: Label, earlier: list[Label]) -> Label:
-    """Keeps the last version's positive word, which new counts could flip."""
-    return as_one([_as_before(part, earlier) for part in label.parts])
+    """Keeps the positive class of the previous version's labels, `earlier`.
+
+    A guess depends on the classes' counts, so new rows could otherwise flip it.
+    """
+    return as_one([_with_earlier_positive(part, earlier) for part in label.parts])
 
 
-def continued_positive(label: Label, stated: LabelValue | None) -> Label:
-    """A warm start's label. A model of format 1 or 2 did not record whether it had guessed."""
+def with_updated_positive_by(label: Label, stated: LabelValue | None) -> Label:
+    """Returns a warm start's label, with `positive_by` brought up to date.
+
+    `stated` is the positive class that this statement names, if any. A model of format 1 or 2 did
+    not record whether it had guessed, so that is worked out again here.
+    """
     if not _is_two_classes(label):
         return label
     if stated is not None and class_named(label.classes, stated) == label.classes[1]:
@@ -68,13 +79,13 @@ def continued_positive(label: Label, stated: LabelValue | None) -> Label:
     return label
 
 
-def check_chosen_events(label: Label, settings: TrainSettings) -> None:
-    """A model that learns from positive rows alone must be sure which they are."""
+def require_known_positive_rows(label: Label, settings: TrainSettings) -> None:
+    """Refuses a guessed positive class for a model that learns from the positive rows alone."""
     if column_policy(settings).has_only_positives:
         require_known_positive(label, "choose the rows to learn from", "Add")
 
 
-def _as_before(label: Label, earlier: list[Label]) -> Label:
+def _with_earlier_positive(label: Label, earlier: list[Label]) -> Label:
     if label.task != "binary" or label.positive_by == "option" or are_numbers(label.classes):
         return label
     for old in earlier:
@@ -83,8 +94,8 @@ def _as_before(label: Label, earlier: list[Label]) -> Label:
             continue
         positive = class_named(label.classes, old.classes[1])
         assert positive is not None
-        kept = _with_positive(label, positive, old.positive_by)
-        return continued_positive(kept, None)
+        reordered = _with_positive(label, positive, old.positive_by)
+        return with_updated_positive_by(reordered, None)
     return label
 
 

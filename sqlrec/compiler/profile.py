@@ -1,4 +1,9 @@
-"""Measures staged columns with DuckDB. Only the hints about text come from the first rows alone."""
+"""Measures the columns of a stage with DuckDB, so that features can be derived from them.
+
+A stage is the result of a statement's query, stored as Parquet. A `Profile` holds what is known
+about one column. Its numbers are measured over all rows, and its hints about the structure of text
+come from the first rows alone. An *item* here is one element of a list.
+"""
 
 import re
 from dataclasses import dataclass
@@ -19,7 +24,9 @@ from sqlrec_runtime.spec.values.sql import quiet_duckdb, quote_text
 
 _COLUMNS_AT_A_TIME = 64
 _PEEKED_ROWS = 1000
-ROWS_TO_TELL = 100  # Among fewer, any values may happen to differ.
+MIN_ROWS_TO_JUDGE = (
+    100  # The fewest rows to judge by. Among fewer, all values may differ by chance.
+)
 _NESTED = re.compile(r"\s*(\[.*\]|\{.*\})\s*", re.DOTALL)
 _LIST_IN_BRACKETS = re.compile(f"{BRACKETED}|{QUOTED_LIST}")
 DECIMAL = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
@@ -31,6 +38,11 @@ _INTEGERS = r"\s*-?\d+\s*(,\s*-?\d+\s*)*"
 
 
 class Kind(Enum):
+    """The broad type of a column.
+
+    A MOMENT is a date or a timestamp, and a TIME is a time of day.
+    """
+
     TEXT = auto()
     BOOLEAN = auto()
     INTEGER = auto()
@@ -52,37 +64,49 @@ _KINDS = {
 
 @dataclass
 class Profile:
+    """What is known about one column. A field that does not apply to its type keeps its default."""
+
     name: str
-    type: str
-    kind: Kind  # Of a list, its items'
+    type: str  # DuckDB's name for it
+    kind: Kind  # For a list, the kind of its items
     is_list: bool
     is_map: bool = False  # A list of ids, each with a weight
+
+    # Numbers
     count: int = 0  # Values that are not NULL
-    distinct: int = 0  # Among whole numbers
+    distinct: int = 0  # Distinct whole numbers
     whole: bool = False  # No number has a fraction.
-    largest: float = 0.0  # Of floats, the largest magnitude
-    shortest: int = 0  # Items in a list or in comma-separated numbers, empty ones aside
+    largest: float = 0.0  # The largest magnitude among floats
+
+    # Lists, and text of comma-separated numbers
+    shortest: int = 0  # The fewest items in a row that has any
     longest: int = 0
     is_numbers: bool = False  # Text of comma-separated numbers
-    is_integers: bool = False
-    days: float = 0.0  # From the first moment to the last
-    has_times: bool = False
+    is_integers: bool = False  # Text of comma-separated integers
+
+    # Dates and timestamps
+    days: float = 0.0  # From the earliest to the latest
+    has_times: bool = False  # Some value is not at midnight.
+
+    # Text
     delimiter_hint: str | None = None  # A mark that seems to stand between items
     is_bracketed: bool = False  # Text such as [1, 2]
     is_nested: bool = False  # Text such as {"a": 1} or [[1], [2]]
-    is_spaced: bool = False  # Text of ids with spaces between them
-    has_spaced_values: bool = False  # The same, or with numbers or id:weight pairs for ids
+    is_spaced: bool = False  # Ids with spaces between them
+    has_spaced_values: bool = False  # Ids, numbers or id:weight pairs with spaces between them
     has_text_dates: bool = False
-    repeats: bool = False  # Among the first rows of text
-    nearly_all_differ: bool = False  # Of text, so that an id for each would learn next to nothing
+    repeats: bool = False  # Some text occurs twice in the first rows.
+    nearly_all_differ: bool = False  # So an id for each text would learn next to nothing.
 
     @property
     def is_json(self) -> bool:
-        """Whether it is JSON that is more than a list of ids."""
+        """Whether the text is JSON that is more than a list of ids."""
         return self.is_nested and not self.is_bracketed
 
 
 class ItemFacts(NamedTuple):
+    """Whether a column's ids are all integers, their range, and the length of its longest list."""
+
     are_integers: bool
     lowest: int
     highest: int
@@ -90,19 +114,23 @@ class ItemFacts(NamedTuple):
 
 
 class Variety(NamedTuple):
+    """How many values there are, and how many of them are distinct."""
+
     values: int
     distinct: int
 
     @property
     def mostly_differ(self) -> bool:
-        return self.values >= ROWS_TO_TELL and self.distinct > self.values / 2
+        return self.values >= MIN_ROWS_TO_JUDGE and self.distinct > self.values / 2
 
     @property
     def nearly_all_differ(self) -> bool:
-        return self.values >= ROWS_TO_TELL and self.distinct > 0.9 * self.values
+        return self.values >= MIN_ROWS_TO_JUDGE and self.distinct > 0.9 * self.values
 
 
 class Profiler:
+    """Answers questions about the columns of one stage, over its own DuckDB connection."""
+
     def __init__(self, stage: Stage) -> None:
         self.rows = stage.rows
         self._stage = stage
@@ -119,7 +147,7 @@ class Profiler:
         self._connection.close()
 
     def describe(self, name: str) -> Profile:
-        """What the type alone says."""
+        """Returns a profile with only what the column's type says. It reads no rows."""
         kind = self._types[name]
         if kind.id == "map" and _kind_of(kind.children[1][1]) in (Kind.INTEGER, Kind.FLOAT):
             return Profile(name, str(kind), _kind_of(kind.children[0][1]), True, is_map=True)
@@ -127,6 +155,7 @@ class Profiler:
         return Profile(name, str(kind), _kind_of(kind.children[0][1] if is_list else kind), is_list)
 
     def profile(self, names: list[str]) -> dict[str, Profile]:
+        """Returns the full profile of each of these columns, by its name."""
         profiles = [self.describe(name) for name in names]
         for start in range(0, len(profiles), _COLUMNS_AT_A_TIME):
             self._measure(profiles[start : start + _COLUMNS_AT_A_TIME])
@@ -140,19 +169,22 @@ class Profiler:
         return self._query(self._select(distinct))[0][0] == self.rows
 
     def variety(self, profile: Profile) -> Variety:
-        """Of a text column's values that are not blank."""
+        """Counts a text column's values that are not blank, and the distinct ones among them."""
         text = f"nullif(trim({self._stage.expression(profile.name)}::VARCHAR), '')"
         distinct = f"count(DISTINCT hash({text})) FILTER ({text} IS NOT NULL)"
-        return Variety(*self.ask(self._select(f"count({text}), {distinct}")))
+        return Variety(*self.query_row(self._select(f"count({text}), {distinct}")))
 
     def distinct_counts(self, first: str, second: str) -> tuple[int, ...]:
-        """The distinct values of each column, and of both together, where neither is NULL."""
-        one, other = (self._stage.expression(name) for name in (first, second))
-        counts = (f"count(DISTINCT hash({each}))" for each in (one, other, f"{one}, {other}"))
-        return self.ask(self._select(", ".join(counts), f"WHERE {one} NOTNULL AND {other} NOTNULL"))
+        """Counts the distinct values of each column and the distinct pairs, where neither is NULL."""
+        one = self._stage.expression(first)
+        other = self._stage.expression(second)
+        counts = (f"count(DISTINCT hash({key}))" for key in (one, other, f"{one}, {other}"))
+        return self.query_row(
+            self._select(", ".join(counts), f"WHERE {one} NOTNULL AND {other} NOTNULL")
+        )
 
     def first_texts(self, names: list[str]) -> dict[str, list[str]]:
-        """Of each of these text columns, the values in its first rows that are not blank."""
+        """Returns, for each of these text columns, the values in its first rows that are not blank."""
         if not names:
             return {}
         columns = ", ".join(f"trim({self._stage.expression(name)})" for name in names)
@@ -160,15 +192,15 @@ class Profiler:
         return {name: [row[n] for row in rows if row[n]] for n, name in enumerate(names)}
 
     def typical_count(self, name: str) -> float:
-        """How often a row's value occurs, as a geometric mean over the rows."""
+        """Returns how often a row's value occurs in the column, as a geometric mean over the rows."""
         column = self._stage.expression(name)
         counts = self._select("count(*) AS n", f"WHERE {column} IS NOT NULL GROUP BY {column}")
         return self._query(f"SELECT exp(sum(n * ln(n)) / sum(n)) FROM ({counts})")[0][0] or 0.0
 
     def items(self, profile: Profile, ids: Ids) -> ItemFacts:
-        """About the ids that a column holds, read as `ids` says."""
+        """Measures the ids in a column, whose lists are split as `ids` says."""
         pattern = r"0|-?[1-9]\d{0,17}" if profile.kind is not Kind.FLOAT else r"-?\d{1,18}(\.0*)?"
-        are_integers, *numbers = self.ask(
+        are_integers, *numbers = self.query_row(
             f"SELECT bool_and(regexp_full_match(id, '{pattern}')), min(TRY_CAST(id AS BIGINT)), "
             f"max(TRY_CAST(id AS BIGINT)), max(n) FROM ({self.items_sql(profile, ids)}) "
             "WHERE id != 'nan'"
@@ -176,7 +208,10 @@ class Profiler:
         return ItemFacts(are_integers is not False, *(number or 0 for number in numbers))
 
     def items_sql(self, profile: Profile, ids: Ids) -> str:
-        """A row for each item: the `item`, its `id` as text, and the length `n` of its list."""
+        """Returns a query with a row for each list item.
+
+        Its columns are the `item`, the item's `id` as text, and the length `n` of its list.
+        """
         if profile.is_list:
             lists = "map_keys(cell)" if profile.is_map else "cell"
         elif ids.delimiter is None:
@@ -195,15 +230,18 @@ class Profiler:
         return f"SELECT item, {text} AS id, n FROM ({items})"
 
     def cells_sql(self, profile: Profile) -> str:
-        """The column's values, under the name `cell`."""
+        """Returns a query of the column's values, under the name `cell`."""
         return self._select(f"{self._stage.expression(profile.name)} AS cell")
 
-    def ask(self, aggregates: str) -> tuple[Any, ...]:
-        """The one row of a query."""
+    def query_row(self, aggregates: str) -> tuple[Any, ...]:
+        """Runs a query of aggregates, and returns its one row."""
         return self._query(aggregates)[0]
 
     def value_counts(self, name: str, limit: int) -> list[tuple[Any, int]]:
-        """Up to `limit` of the distinct values, ascending. NaN and infinity count as NULL."""
+        """Returns up to `limit` distinct values in ascending order, each with its number of rows.
+
+        NULL, NaN and infinity are left out.
+        """
         column = self._stage.expression(name)
         profile = self.describe(name)
         known = f"isfinite({column}::DOUBLE)" if profile.kind is Kind.FLOAT else f"{column} NOTNULL"
@@ -212,46 +250,52 @@ class Profiler:
         return self._query(self._select(f"{value}, count(*)", clauses))
 
     def _measure(self, profiles: list[Profile]) -> None:
-        texts = [p for p in profiles if p.type in ("VARCHAR", "JSON")]
-        suspects = self._peek(texts) if texts else set()
-        wanted = [
-            (profile, fact, sql)
-            for profile in profiles
-            for fact, sql in _facts(
-                profile, self._stage.expression(profile.name), profile.name in suspects
-            ).items()
-        ]
-        if wanted:
-            values = self._query(self._select(", ".join(sql for _, _, sql in wanted)))[0]
-            for (profile, fact, _), value in zip(wanted, values, strict=True):
-                if value is not None:
-                    setattr(profile, fact, value)
+        """Fills in the profiles. One query computes the aggregates of all of them."""
+        texts = [profile for profile in profiles if profile.type in ("VARCHAR", "JSON")]
+        maybe_numbers = self._add_text_hints(texts) if texts else set()
+        targets = []  # The profile and the field that each aggregate fills
+        aggregates = []
+        for profile in profiles:
+            column = self._stage.expression(profile.name)
+            for field, sql in _aggregates_for(
+                profile, column, profile.name in maybe_numbers
+            ).items():
+                targets.append((profile, field))
+                aggregates.append(sql)
+        if not aggregates:
+            return
+        values = self.query_row(self._select(", ".join(aggregates)))
+        for (profile, field), value in zip(targets, values, strict=True):
+            if value is not None:
+                setattr(profile, field, value)
 
-    def _peek(self, texts: list[Profile]) -> set[str]:
+    def _add_text_hints(self, texts: list[Profile]) -> set[str]:
         """Fills in the hints about text. Returns the columns that may hold lists of numbers."""
         columns = ", ".join(self._stage.expression(profile.name) for profile in texts)
         rows = self._query(self._select(columns, f"LIMIT {_PEEKED_ROWS}"))
-        suspects = set()
+        maybe_numbers = set()
         for profile, values in zip(texts, zip(*rows, strict=True), strict=False):
-            known = [value[:1000] for value in values if value and value.strip()]
-            if all(re.fullmatch(r"[-+.,\d\seE]*", value) for value in known):
-                suspects.add(profile.name)
+            beginnings = [value[:1000] for value in values if value and value.strip()]
+            if all(re.fullmatch(r"[-+.,\d\seE]*", value) for value in beginnings):
+                maybe_numbers.add(profile.name)
             profile.repeats = len(set(values)) < len(values)
-            profile.delimiter_hint = likely_delimiter(known)
-            whole = [value for value in values if value and value.strip()]
+            profile.delimiter_hint = likely_delimiter(beginnings)
+            full_texts = [value for value in values if value and value.strip()]
             # Counting all values is slow, and most columns show in their first rows that they recur.
-            if len(set(whole)) > 0.8 * len(whole):
+            if len(set(full_texts)) > 0.8 * len(full_texts):
                 profile.nearly_all_differ = self.variety(profile).nearly_all_differ
-            profile.is_bracketed = bool(whole) and all(map(_LIST_IN_BRACKETS.match, whole))
-            profile.is_nested = bool(whole) and all(map(_NESTED.fullmatch, whole))
-            if any(len(each.split()) > 1 for each in known):
-                profile.is_spaced = all(map(_SPACED_IDS.fullmatch, whole))
-                words = (word for each in whole for word in each.split(maxsplit=20)[:20])
+            profile.is_bracketed = bool(full_texts) and all(
+                map(_LIST_IN_BRACKETS.match, full_texts)
+            )
+            profile.is_nested = bool(full_texts) and all(map(_NESTED.fullmatch, full_texts))
+            if any(len(text.split()) > 1 for text in beginnings):
+                profile.is_spaced = all(map(_SPACED_IDS.fullmatch, full_texts))
+                words = (word for text in full_texts for word in text.split(maxsplit=20)[:20])
                 profile.has_spaced_values = all(map(_VALUE.fullmatch, words))
             if profile.is_bracketed:
-                profile.is_spaced = _are_spaced_words(known)
-            profile.has_text_dates = any(re.match(ISO_DAY, each) for each in known)
-        return suspects
+                profile.is_spaced = _are_spaced_words(beginnings)
+            profile.has_text_dates = any(re.match(ISO_DAY, text) for text in beginnings)
+        return maybe_numbers
 
     def _select(self, columns: str, clauses: str = "") -> str:
         return f"SELECT {columns} FROM {self._source} {clauses}"
@@ -265,8 +309,8 @@ def _kind_of(kind: Any) -> Kind:
     return next((k for k, pattern in _KINDS.items() if re.fullmatch(pattern, name)), Kind.OTHER)
 
 
-def _facts(profile: Profile, column: str, may_be_numbers: bool) -> dict[str, str]:
-    """The aggregate that measures each fact that matters for this type."""
+def _aggregates_for(profile: Profile, column: str, may_be_numbers: bool) -> dict[str, str]:
+    """Returns the SQL aggregate for each field of `Profile` that applies to the column's type."""
     if profile.is_map:
         return {}
     if profile.is_list:
@@ -309,8 +353,11 @@ def _facts(profile: Profile, column: str, may_be_numbers: bool) -> dict[str, str
 
 
 def _are_spaced_words(lists: list[str]) -> bool:
-    """Whether these are like [red green]. Beside [new york, paris], [new york] is one id."""
-    if any(re.search(COMMA_OR_QUOTE, each) for each in lists):
+    """Whether spaces separate the words of these lists, as in [red green].
+
+    If any list has commas or quotes, as [new york, paris] does, then [new york] is one id.
+    """
+    if any(re.search(COMMA_OR_QUOTE, text) for text in lists):
         return False
-    rows = [each.strip(" []{}").split() for each in lists]
+    rows = [text.strip(" []{}").split() for text in lists]
     return any(not re.fullmatch(CODE, word) for words in rows if len(words) > 1 for word in words)

@@ -1,4 +1,7 @@
-"""TO TRAIN Recommender … USING: the statement must mean the same columns as that version's did."""
+"""Checks a refresh, which is TO TRAIN Recommender … USING an earlier version, `base`.
+
+A refresh keeps the base's features, so its statement must mean the same columns.
+"""
 
 from sqlrec.compiler.binding import Binding
 from sqlrec.compiler.events import event_features
@@ -12,9 +15,10 @@ from sqlrec_runtime.store.store import StoredModel
 def refreshed_features(
     source: Source, profiler: Profiler, base: StoredModel, binding: Binding
 ) -> list[Feature]:
-    """The version's own features. COLUMN may repeat them, or be left out."""
+    """Returns the base's features, after checking that COLUMN repeats them or leaves them out."""
     columns = base.metadata.events
     assert columns is not None
+    # The first column of each group, which for a user or an item is the id
     named = {request.group: column for column, request in reversed(binding.features)}
     stated = {
         "user": (named.get("user", columns.user[0]), columns.user[0]),
@@ -28,17 +32,20 @@ def refreshed_features(
                 f"{base} has {before or 'no column'} FOR {group}, and this statement has "
                 f"{now or 'none'}. A refresh keeps the columns: select the same, or train without USING."
             )
-    features = {each.column.lower(): each for each in base.metadata.features}
-    of_items = {column: request for column, request in binding.features if request.group == "item"}
-    for column in (name for name in of_items if name.lower() not in features):
-        raise Error(
-            f"{base} has no {column}, and a refresh cannot add columns. To learn from it, train "
-            "without USING."
-        )
+    features = {feature.column.lower(): feature for feature in base.metadata.features}
+    item_requests = {
+        column: request for column, request in binding.features if request.group == "item"
+    }
+    for column in item_requests:
+        if column.lower() not in features:
+            raise Error(
+                f"{base} has no {column}, and a refresh cannot add columns. To learn from it, "
+                "train without USING."
+            )
     if named.keys() >= {"user", "item"}:
-        # How a bare name is read follows the day's data, but a function states it.
+        # How a bare name is read depends on the data, so only columns with functions must match.
         for asked in event_features(source, profiler, binding.features, lambda _: None):
-            is_stated = asked.column in of_items and of_items[asked.column].functions
+            is_stated = asked.column in item_requests and item_requests[asked.column].functions
             if is_stated and asked != features[asked.column.lower()]:
                 raise Error(
                     f"{base} reads {asked.column} in another way, and a refresh cannot change that. "

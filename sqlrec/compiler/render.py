@@ -1,4 +1,8 @@
-"""Writes programs. Whatever a user typed enters them only as an escaped literal."""
+"""Writes the Python program that a worker runs for a statement, from a file of templates/.
+
+Every value that a template prints goes through `literal`. So whatever a user typed enters a program
+only as an escaped literal, and never as code.
+"""
 
 import dataclasses
 import json
@@ -18,6 +22,7 @@ if TYPE_CHECKING:
 
 
 def write_program(template: str, folder: Path, statement: Statement, /, **values: object) -> Path:
+    """Writes program.py, and statement.sql without secrets, to `folder`. Returns the program."""
     program = folder / "program.py"
     text = _environment().get_template(template).render(**values)
     program.write_text(text, encoding="utf-8")
@@ -35,9 +40,9 @@ def write_retraining(folder: Path, statement: Training) -> None:
     head = source.masked.removesuffix(source.text[start:])
     text = source.hide_secrets(source.text)
     fixed = [
-        redact(text[slice(*each.span)])
-        for each in statement.options
-        if not each.name.text.lower().startswith((*PREFIXES, "tune."))
+        redact(text[slice(*option.span)])
+        for option in statement.options
+        if not option.name.text.lower().startswith((*PREFIXES, "tune."))
     ]
     # Where the masked text cannot be cut at that place, secrets become stars instead.
     before = text[:start] if head == source.masked else head
@@ -46,7 +51,7 @@ def write_retraining(folder: Path, statement: Training) -> None:
 
 
 def literal(value: object) -> str:
-    """Python source for a plain value, or for a dataclass of plain values."""
+    """Returns Python source for a plain value, or for a dataclass of plain values."""
     if isinstance(value, str):
         return '"' + "".join('\\"' if char == '"' else repr(char)[1:-1] for char in value) + '"'
     if isinstance(value, list | tuple):
@@ -63,6 +68,7 @@ def literal(value: object) -> str:
 
 
 def _arguments(value: "DataclassInstance") -> list[str]:
+    """Returns the source of a dataclass's arguments: the first, and those not at their default."""
     first, *rest = sorted(dataclasses.fields(value), key=lambda field: bool(field.kw_only))
     arguments = [literal(getattr(value, first.name))]
     for field in rest:
@@ -73,6 +79,7 @@ def _arguments(value: "DataclassInstance") -> list[str]:
 
 
 def _class_names(value: object) -> set[str]:
+    """Returns the names of all dataclasses within a value, which a program must import."""
     if isinstance(value, list | tuple):
         return set().union(*map(_class_names, value))
     if dataclasses.is_dataclass(value):
@@ -86,12 +93,9 @@ def _environment() -> "Environment":
     import jinja2  # Checking a script does not need it.
 
     package = Path(__file__).parents[1]
-    # An editable install has no copy of the templates inside the package.
-    folder = (
-        package / "_templates"
-        if (package / "_templates").is_dir()
-        else package.parent / "templates"
-    )
+    folder = package / "_templates"
+    if not folder.is_dir():  # An editable install has no copy of the templates in the package.
+        folder = package.parent / "templates"
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(folder),
         undefined=jinja2.StrictUndefined,
@@ -106,4 +110,4 @@ def _environment() -> "Environment":
 
 
 class _Code(str):
-    """Text of our own. Everything else that a template prints goes through `literal`."""
+    """Text that a template prints as it is. Everything else goes through `literal`."""

@@ -1,4 +1,7 @@
-"""Finds the column by which a model of rows holds out its latest rows."""
+"""Finds the column that says when each row of a training happened.
+
+With such a column, validation holds out the latest rows instead of random ones.
+"""
 
 import re
 
@@ -21,7 +24,10 @@ def row_time(
     settings: TrainSettings,
     emit: Listener,
 ) -> str | None:
-    """The column FOR time, or else the only timestamp, or else the only time of any kind."""
+    """Returns the column FOR time, or else the only timestamp, or else the only date.
+
+    If the choice is unclear, it returns None and emits a notice that asks for FOR time.
+    """
     # Unless it orders the events of train.negatives, validation is all that FOR time is for.
     if binding.time and (validation_policy(settings).validates or not settings.negatives.negatives):
         return binding.time
@@ -31,15 +37,15 @@ def row_time(
     attributes = [name for name, request in binding.features if request.group in ("user", "item")]
     candidates = [name for name in columns if name not in (*attributes, *binding.labels)]
     profiles = [profiler.describe(name) for name in candidates]
-    unix_times = [each.name for each in profiles if _holds_unix_times(profiler, each)]
+    unix_times = [profile.name for profile in profiles if _holds_unix_times(profiler, profile)]
     has_clock = _date_columns(profiler, profiles)
     times = [*has_clock, *unix_times]
     timestamps = [name for name in has_clock if has_clock[name]]
     if len(timestamps) == 1:
-        if others := [name for name in times if name not in timestamps]:
+        if other_times := [name for name in times if name not in timestamps]:
             text = (
                 f"{timestamps[0]} is taken as the time at which the rows happened, and not "
-                f"{listing(others)}. COLUMN … FOR time names another."
+                f"{listing(other_times)}. COLUMN … FOR time names another."
             )
             emit(Notice(text))
         return timestamps[0]
@@ -63,11 +69,13 @@ def row_time(
 
 
 def _date_columns(profiler: Profiler, profiles: list[Profile]) -> dict[str, bool]:
-    """The columns of dates or timestamps, also as text, and whether each has a time of day."""
-    moments = [each for each in profiles if each.kind is Kind.MOMENT and not each.is_list]
-    has_clock = {each.name: each.type != "DATE" for each in moments}
+    """Returns whether each column of dates or timestamps has a time of day. Text counts too."""
+    moments = [
+        profile for profile in profiles if profile.kind is Kind.MOMENT and not profile.is_list
+    ]
+    has_clock = {profile.name: profile.type != "DATE" for profile in moments}
     is_date = re.compile(date_pattern(), re.ASCII).fullmatch
-    texts = [each.name for each in profiles if each.type == "VARCHAR"]
+    texts = [profile.name for profile in profiles if profile.type == "VARCHAR"]
     for name, values in profiler.first_texts(texts).items():
         if values and all(map(is_date, values)):
             has_clock[name] = any(":" in value for value in values)
@@ -75,12 +83,14 @@ def _date_columns(profiler: Profiler, profiles: list[Profile]) -> dict[str, bool
 
 
 def _holds_unix_times(profiler: Profiler, profile: Profile) -> bool:
-    """In seconds, or in their thousandths, millionths or billionths."""
+    """Whether a column's name and range suggest Unix times, in seconds or a smaller unit."""
     is_number = profile.kind in (Kind.INTEGER, Kind.FLOAT) and not profile.is_list
     if not (is_number and _NAMES_A_TIME.search(profile.name)):
         return False
     cells = profiler.cells_sql(profile)
-    lowest, highest = profiler.ask(f"SELECT min(cell)::DOUBLE, max(cell)::DOUBLE FROM ({cells})")
+    lowest, highest = profiler.query_row(
+        f"SELECT min(cell)::DOUBLE, max(cell)::DOUBLE FROM ({cells})"
+    )
     if lowest is None:
         return False
     earliest, latest = UNIX_SECONDS

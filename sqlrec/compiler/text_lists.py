@@ -1,4 +1,8 @@
-"""Finds the structure of text that holds lists: what parts the items, and whether they have weights."""
+"""Works out how a text column writes its lists: the delimiter, and any mark before weights.
+
+For example, 'a:0.5|b:2' has the delimiter | and the weight mark :. An *item* here is one element of
+such a list. The answer is a `Category` for a list of ids, or a `Number` for a vector.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,13 +15,15 @@ from sqlrec_runtime.spec.values.sql import quote_text
 _DELIMITERS = (",", "|", ";", "\t", " ")  # The likeliest first
 # libsvm's index:value, or libffm's field:index:value, whose id is field:index
 _PAIR = rf"(?:[^:,\s]+|[^:,;|\s]+:[^:,;|\s]+):{DECIMAL}"
-# What shows in an id that is really several values, or a measurement
+# Matches an id that is really several values that were not split, or a measurement
 _UNSPLIT = r"\S[:=,;|\x01-\x03]\S|[{}]|\d\s+\S*\d|^[-+]?\d*\.\d+"
 _SAMPLED_ITEMS = 200_000
 _DIGIT_GROUPS = 4  # An amount such as 1,250,000, or a phone or card number, has no more.
 
 
 class _ListFacts(NamedTuple):
+    """Statistics of a column's first items, once its texts are split."""
+
     shortest: int
     longest: int
     are_numbers: bool
@@ -33,7 +39,7 @@ class _ListFacts(NamedTuple):
 
 
 def sparse_ids(profiler: Profiler, profile: Profile, ids: Category) -> Category:
-    """Fills in the delimiter and the mark before weights, where `ids` leaves them open."""
+    """Returns `ids` with the delimiter and the weight mark filled in, where they are not set."""
     if ids.delimiter is None and not profile.is_list:
         if profile.is_json:
             _refuse_varied_json(profiler, profile)
@@ -44,19 +50,22 @@ def sparse_ids(profiler: Profiler, profile: Profile, ids: Category) -> Category:
 
 
 def bracketed_list(profiler: Profiler, profile: Profile) -> Category | Number:
-    """Text such as [3, 27] is a list, which its file or database could hold only as text."""
+    """Returns how to read text such as [3, 27]: a list that its source could hold only as text."""
     delimiter = _likeliest_delimiter(profiler, profile)
     ids = Category(profile.name, pooled=True, delimiter=delimiter, quotes=True)
     ids = replace(ids, pairs=weight_mark(profiler, profile, ids))
     facts = _list_facts(profiler, profile, ids)
     if facts.is_vector:
         return Number(profile.name, facts.longest, delimiter)
-    require_split(profiler, profile, ids)
+    refuse_unsplit_items(profiler, profile, ids)
     return ids
 
 
-def parts_to_learn_from(profiler: Profiler, profile: Profile) -> Category | Number | None:
-    """Another reading of texts that nearly all differ, if one gives something to learn from."""
+def read_as_list_or_number(profiler: Profiler, profile: Profile) -> Category | Number | None:
+    """Returns a way to read texts that nearly all differ as numbers or as lists.
+
+    It returns None if the texts recur, or if splitting them gives nothing to learn from either.
+    """
     if not profile.nearly_all_differ or profile.is_json:
         return None
     if profile.is_numbers and profile.longest == 1:
@@ -74,14 +83,14 @@ def parts_to_learn_from(profiler: Profiler, profile: Profile) -> Category | Numb
 
 
 def _has_two_spellings(profiler: Profiler, profile: Profile) -> bool:
-    """Whether some texts are one number, as the ids 10.1 and 10.10 are."""
+    """Whether different texts are the same number, as the ids 10.1 and 10.10 are."""
     texts = _texts_sql(profiler, profile)
     test = "count(DISTINCT text) > count(DISTINCT TRY_CAST(text AS DOUBLE))"
-    return bool(profiler.ask(f"SELECT {test} FROM ({texts})")[0])
+    return bool(profiler.query_row(f"SELECT {test} FROM ({texts})")[0])
 
 
 def _refuse_varied_json(profiler: Profiler, profile: Profile) -> None:
-    """A few documents that recur are as good as ids."""
+    """Refuses JSON that differs in most rows. A few documents that recur can serve as ids."""
     if profiler.variety(profile).mostly_differ:
         raise Error(
             f"{profile.name} holds JSON that differs from row to row, so nothing can be learned "
@@ -90,7 +99,7 @@ def _refuse_varied_json(profiler: Profiler, profile: Profile) -> None:
         )
 
 
-def require_split(
+def refuse_unsplit_items(
     profiler: Profiler, profile: Profile, ids: Category, is_sparse: bool = False
 ) -> None:
     """Refuses lists whose ids nearly all differ because they have a structure that was not read.
@@ -103,7 +112,7 @@ def require_split(
 
     def unsplit_example(items: str) -> str | None:
         marked = f"SELECT id, {is_unsplit} AS is_unsplit FROM ({items})"
-        count, distinct, unsplit, example = profiler.ask(
+        count, distinct, unsplit, example = profiler.query_row(
             "SELECT count(id), count(DISTINCT id), count(*) FILTER (is_unsplit), "
             f"min(id) FILTER (is_unsplit) FROM ({marked})"
         )
@@ -123,7 +132,7 @@ def require_split(
 
 
 def _delimiter_of_pairs(profiler: Profiler, profile: Profile) -> str | None:
-    """The delimiter at which every text falls into id:weight pairs."""
+    """Returns the delimiter that splits every text into id:weight pairs, if there is one."""
     tests = [
         f"bool_and(regexp_full_match(text, {quote_text(_pairs_pattern(delimiter))}))"
         for delimiter in _DELIMITERS
@@ -146,13 +155,13 @@ def _likeliest_delimiter(profiler: Profiler, profile: Profile) -> str:
 
 
 def _first_that_passes(profiler: Profiler, profile: Profile, tests: list[str]) -> str | None:
-    """`tests` has an aggregate for each delimiter."""
-    passed = profiler.ask(f"SELECT {', '.join(tests)} FROM ({_texts_sql(profiler, profile)})")
+    """Returns the first of `_DELIMITERS` whose SQL aggregate in `tests` is true for the column."""
+    passed = profiler.query_row(f"SELECT {', '.join(tests)} FROM ({_texts_sql(profiler, profile)})")
     return next((mark for mark, passes in zip(_DELIMITERS, passed, strict=True) if passes), None)
 
 
 def weight_mark(profiler: Profiler, profile: Profile, ids: Category) -> str | None:
-    """The mark before the items' weights, which some items may lack.
+    """Returns the mark before the items' weights, if there is one. Some items may have no weight.
 
     An item such as size:12 may be an id as a whole. Fractions or libffm's triples show weights.
     """
@@ -164,7 +173,7 @@ def weight_mark(profiler: Profiler, profile: Profile, ids: Category) -> str | No
         rf"bool_and(regexp_full_match(id, '\d+{mark}\d+{mark}\d')))"
         for mark in marks
     ]
-    passed = profiler.ask(f"SELECT {', '.join(tests)} FROM ({items})")
+    passed = profiler.query_row(f"SELECT {', '.join(tests)} FROM ({items})")
     return next((mark for mark, passes in zip(marks, passed, strict=True) if passes), None)
 
 
@@ -176,7 +185,7 @@ def _list_facts(profiler: Profiler, profile: Profile, ids: Category) -> _ListFac
     counts = "count(id), count(DISTINCT id)"
     facts = f"{lengths}, {are_numbers}, {has_fractions}, {has_letters}, {counts}"
     items = _first_items_sql(profiler, profile, ids)
-    return _ListFacts(*profiler.ask(f"SELECT {facts} FROM ({items})"))
+    return _ListFacts(*profiler.query_row(f"SELECT {facts} FROM ({items})"))
 
 
 def _first_items_sql(profiler: Profiler, profile: Profile, ids: Category) -> str:

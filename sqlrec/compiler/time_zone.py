@@ -1,4 +1,8 @@
-"""Finds the time zone of a column of instants, which a stage holds in UTC."""
+"""Finds the time zone for a forecast whose times are instants (timestamps with a zone).
+
+The staged rows hold instants in UTC, and the worker that trains cannot ask the database. So the
+zone is looked up here, and passed on as the option model.time_zone.
+"""
 
 import math
 from dataclasses import replace
@@ -19,7 +23,7 @@ _YEAR_9000 = 220_000_000_000  # In seconds since 1970
 def with_time_zone(
     checked: CheckedTrain, database: Database, query: str, stage: Stage, features: list[Feature]
 ) -> CheckedTrain:
-    """Fills in model.time_zone for a model that reads whole times. A worker cannot ask for it."""
+    """Returns `checked` with model.time_zone filled in, if the model reads times and it is unset."""
     reads_times = any(isinstance(f, Code) and isinstance(f.category, Moment) for f in features)
     if not reads_times or "model.time_zone" in resolved_options(checked.settings):
         return checked
@@ -31,7 +35,7 @@ def with_time_zone(
 
 
 def _time_zone_of(database: Database, query: str, stage: Stage, column: str) -> str | None:
-    """The column's own zone, or else the session's.
+    """Returns the name of the column's time zone, or else of the database session's.
 
     UTC gives None: it is what servers and files say when nobody chose a zone.
     """
@@ -41,17 +45,19 @@ def _time_zone_of(database: Database, query: str, stage: Stage, column: str) -> 
     kind = dataset.schema.field(column).type
     if not pa.types.is_timestamp(kind) or kind.tz is None:
         return None
-    own_name = database.column_time_zone(query, column)
-    if _zone_other_than_utc(own_name):
-        return own_name
+    column_zone_name = database.column_time_zone(query, column)
+    if _zone_other_than_utc(column_zone_name):
+        return column_zone_name
     session_name = database.session_time_zone()
     if (zone := _zone_other_than_utc(session_name)) is None:
         return None
     instants = dataset.table([column])[column].drop_null()
     in_seconds = instants.cast(pa.timestamp("s", kind.tz), safe=False).cast(pa.int64())
-    seconds = sorted(each for each in in_seconds.unique().to_pylist() if 0 <= each < _YEAR_9000)
+    seconds = sorted(
+        second for second in in_seconds.unique().to_pylist() if 0 <= second < _YEAR_9000
+    )
     # Days that were cut at UTC's midnight stay those days, wherever the session is.
-    if _start_steps(seconds, UTC) and not _start_steps(seconds, zone):
+    if _are_aligned(seconds, UTC) and not _are_aligned(seconds, zone):
         return None
     return session_name
 
@@ -61,8 +67,11 @@ def _zone_other_than_utc(name: str | None) -> tzinfo | None:
     return None if zone is None or zone.utcoffset(None) == timedelta(0) else zone
 
 
-def _start_steps(seconds: list[int], zone: tzinfo) -> bool:
-    """Whether each time starts a day in this zone, or one of the even parts of a day."""
-    step = math.gcd(_DAY_SECONDS, *(each - seconds[0] for each in seconds))
-    times = (datetime.fromtimestamp(each, zone) for each in seconds)
-    return all((3600 * each.hour + 60 * each.minute + each.second) % step == 0 for each in times)
+def _are_aligned(seconds: list[int], zone: tzinfo) -> bool:
+    """Whether the Unix times are whole steps after midnight in this zone.
+
+    The step is the largest that divides both a day and all gaps between the times.
+    """
+    step = math.gcd(_DAY_SECONDS, *(second - seconds[0] for second in seconds))
+    times = (datetime.fromtimestamp(second, zone) for second in seconds)
+    return all((3600 * time.hour + 60 * time.minute + time.second) % step == 0 for time in times)

@@ -1,4 +1,8 @@
-"""Reads TO TRAIN's model, options and clauses, and checks that they fit together."""
+"""Checks that TO TRAIN's model, options and clauses fit together, before any query runs.
+
+A warm start continues the model after USING, and inherits from it what the statement leaves out. A
+cold start has no USING.
+"""
 
 import re
 from contextlib import suppress
@@ -19,22 +23,24 @@ from sqlrec_runtime.spec.models.types import ModelType
 from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.store.references import ModelRef
 
-_SIDES = ("user", "item", "time")
+_GROUPS_OF_NEGATIVES = ("user", "item", "time")
 
 
 @dataclass(frozen=True)
 class CheckedTrain:
+    """What the check of a TO TRAIN statement has read from it."""
+
     settings: TrainSettings
-    values: dict[str, Any]
+    values: dict[str, Any]  # The options that `settings` was read from, by name
     into: ModelRef
-    requests: list[Request]
+    requests: list[Request]  # The entries of the COLUMN clauses
 
 
 def check_train(statement: syntax.Training) -> CheckedTrain:
     source = statement.source
     with at(source, statement.model_type, statement.options):
         settings, values = _read_options(statement)
-    sides = _SIDES if settings.negatives.negatives else ()
+    sides = _GROUPS_OF_NEGATIVES if settings.negatives.negatives else ()
     groups = list(dict.fromkeys([*settings.model_type.clause_groups, *sides]))
     requests = read_requests(source, statement.columns, groups)
     if settings.negatives.negatives:
@@ -62,6 +68,7 @@ def missing_label(statement: syntax.Training, model: ModelType) -> Error:
 
 
 def _read_options(statement: syntax.Training) -> tuple[TrainSettings, dict[str, Any]]:
+    """Returns the validated settings, and the options from which they were read."""
     model = find_model(statement.model_type.text)
     inherits = statement.warm_start is not None
     values = model.with_our_names(option_values(statement.source, statement.options))
@@ -85,15 +92,16 @@ def _read_options(statement: syntax.Training) -> tuple[TrainSettings, dict[str, 
 
 
 def _read_settings(model: ModelType, values: dict[str, Any], inherits: bool) -> TrainSettings:
-    """The arguments of an optimizer or loss that is inherited are checked once it is known."""
+    """Validates the options. `inherits` is true for a warm start.
+
+    A warm start may set arguments of an optimizer or a loss that it inherits. Those are left out
+    here, and checked once the base model is known.
+    """
     if inherits:
         with suppress(OptionError):
             return read_settings(model, values)
-        values = {
-            k: v
-            for k, v in values.items()
-            if not re.match(r"((range|choice)\.)?\w*(optimizer|loss)\.", k)
-        }
+        argument = re.compile(r"((range|choice)\.)?\w*(optimizer|loss)\.")
+        values = {name: value for name, value in values.items() if not argument.match(name)}
     return read_settings(model, values)
 
 
@@ -101,7 +109,7 @@ def _check_negatives(
     statement: syntax.Training, settings: TrainSettings, requests: list[Request]
 ) -> None:
     needed = {"item"} if settings.negatives.negatives_from else {"user", "item"}
-    if not needed <= {each.group for each in requests}:
+    if not needed <= {request.group for request in requests}:
         message = (
             "train.negatives needs each column on a side: COLUMN … FOR user COLUMN … FOR item."
         )
@@ -112,13 +120,13 @@ def _check_negatives(
 
 
 def check_columns_of_cold_start(statement: syntax.Training, checked: CheckedTrain) -> None:
-    """The label and the columns that a warm start could inherit must be stated."""
+    """Requires the label and the column groups that only a warm start may leave out."""
     settings = checked.settings
     requests = checked.requests
     if not statement.labels and column_policy(settings).needs_label:
         raise missing_label(statement, settings.model_type)
-    groups = {each.group for each in requests}
-    has_history = any(each.share for each in requests)
+    groups = {request.group for request in requests}
+    has_history = any(request.share for request in requests)
     if message := settings.model_type.column_fault(groups, has_history):
         raise statement.source.error(message, statement.model_type.span)
 
@@ -131,6 +139,6 @@ def _check_labels(statement: syntax.Training, settings: TrainSettings) -> None:
         message = f"{model.name} learns without a label. Put the column in train.ignore instead."
         raise source.error(message, labels[0].span)
     if len({label.text.lower() for label in labels}) < len(labels):
-        raise source.error("A label is named twice.", labels[-1].span)
+        raise source.error("A label is named twice. Remove one.", labels[-1].span)
     if len(labels) > 1 and not model.takes_several_labels:
         raise source.error(f"{model.name} takes one label. MMoE takes several.", labels[1].span)

@@ -1,4 +1,8 @@
-"""Checks the options about ids against the features that were derived."""
+"""Checks the options about vocabularies of ids against the features that were derived.
+
+Options such as embedding.admission apply only to columns whose ids are counted into a vocabulary,
+and not to hashed or binned ones.
+"""
 
 from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.columns import (
@@ -16,15 +20,19 @@ from sqlrec_runtime.spec.options.shared import AdmissionOptions, VocabularyOptio
 def check_vocabularies(
     features: list[Feature], settings: TrainSettings, typed: list[str], emit: Listener
 ) -> None:
-    """An option that could have no effect gets an error or a notice. `typed` are WITH's names."""
+    """Raises an error or emits a notice for an option that can have no effect.
+
+    `typed` are the names of the options in the WITH clause.
+    """
     counted = [
         f for f in features if isinstance(f, Categorical) and isinstance(f.category, Category)
     ]
     for feature in counted:
-        if not isinstance(feature, Embedding) and (
-            others := feature.options.keys() - AdmissionOptions.model_fields.keys()
-        ):
-            raise Error(f"{feature.column} has no embedding, so it takes no {listing(others)}.")
+        unsupported = feature.options.keys() - AdmissionOptions.model_fields.keys()
+        if unsupported and not isinstance(feature, Embedding):
+            raise Error(
+                f"{feature.column} has no embedding, so it takes no {listing(unsupported)}."
+            )
     uses_bloom = [settings.for_column(feature).admission == "bloom" for feature in counted]
     for feature, is_bloom in zip(counted, uses_bloom, strict=True):
         if not is_bloom and any(name.startswith("bloom_") for name in feature.options):
@@ -39,4 +47,6 @@ def check_vocabularies(
             else [f for f in counted if isinstance(f, Embedding)]
         )
         if short in VocabularyOptions.model_fields and not affected:
-            emit(Notice(f"{name} has no effect here: no column has ids with rows of their own."))
+            emit(
+                Notice(f"{name} has no effect here: no column has a vocabulary that it applies to.")
+            )

@@ -1,1 +1,1 @@
-"""Results as text and as HTML."""
+"""Formats the results of statements as text tables, HTML and SVG charts."""

@@ -1,4 +1,4 @@
-"""Values as text: exact for files, and safe and short for people."""
+"""Turns a result's values into text: exactly for files, and short and safe for a screen."""
 
 from __future__ import annotations
 
@@ -15,11 +15,12 @@ from sqlrec_runtime.spec.values.printed import python_values
 if TYPE_CHECKING:
     import pyarrow as pa
 
-# Control characters but the line feed, and the marks that reorder text
+# All control characters except the line feed, and the Unicode marks that reorder text
 _UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def exact_text(value: object) -> str:
+    """Returns a value as text without rounding or escaping it, as a CSV file needs."""
     match value:
         case str():
             return value
@@ -30,14 +31,15 @@ def exact_text(value: object) -> str:
         case bytes():
             return "\\x" + value.hex()
         case tuple() if hasattr(value, "nanoseconds"):  # Arrow's interval
-            return f"{value[0]} months {value[1]} days {Decimal(value[2]) / 10**9:f} seconds"
+            months, days, nanoseconds = value
+            return f"{months} months {days} days {Decimal(nanoseconds) / 10**9:f} seconds"
         case list() | dict() | tuple():
             return json_text(value)
     return str(value)
 
 
 def json_text(value: object) -> str:
-    """JSON in which a decimal keeps every digit. NaN and infinity become null."""
+    """Returns a value as JSON. A decimal keeps every digit, and NaN and infinity become null."""
     match value:
         case float() if not math.isfinite(value):
             return "null"
@@ -56,6 +58,7 @@ def json_text(value: object) -> str:
 
 
 def display_text(value: object) -> str:
+    """Returns a value as people see it: floats are rounded, and control characters escaped."""
     if value is None:
         return "NULL"
     if isinstance(value, float) and value and math.isfinite(value):
@@ -70,4 +73,5 @@ def printable(text: str) -> str:
 
 
 def python_rows(table: pa.Table | pa.RecordBatch) -> Iterator[tuple[object, ...]]:
+    """Yields each row of an Arrow table as a tuple of Python values."""
     return zip(*map(python_values, table.columns), strict=True)

@@ -1,4 +1,8 @@
-"""Results as SVG bars that suit a light or a dark page. All text is escaped."""
+"""Draws results as SVG bar charts for notebooks.
+
+The charts suit a light or a dark page, and all their text is escaped. Each public function takes
+the rows of one verb's result, as dicts by column name.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,15 +14,16 @@ from sqlrec.display.cells import display_text, printable
 
 Rows = Sequence[Mapping[str, object]]
 
-# In pixels: the widths of the labels, the bars and the values, and the height of a row
-_LEFT = 190
-_BARS = 260
-_RIGHT = 60
-_ROW = 20
-_PLAIN, _MARKED = "#3b82f6", "#f97316"
+# Sizes in pixels
+_LABELS_WIDTH = 190
+_BARS_WIDTH = 260
+_VALUES_WIDTH = 60
+_ROW_HEIGHT = 20
+_PLAIN_COLOR = "#3b82f6"
+_MARKED_COLOR = "#f97316"
 _MAX_BARS = 30
 _LONGEST_LABEL = 28
-_NO_METRICS = ("model", "version", "evaluated_at", "rows", "users")
+_NON_METRIC_COLUMNS = ("model", "version", "evaluated_at", "rows", "users")
 
 
 class _Bar(NamedTuple):
@@ -29,24 +34,26 @@ class _Bar(NamedTuple):
 
 
 def drift_chart(rows: Rows, threshold: float) -> str:
-    """The columns that moved most. The line is the threshold."""
-    bars = [
-        _Bar(_label(row, list(row)[: list(row).index("psi")]), psi, row["status"] == "drift")
-        for row in rows
-        if _is_number(psi := row["psi"])
-    ]
+    """Charts TO MONITOR's result: the columns with the highest PSI, and a line at the threshold."""
+    bars = []
+    for row in rows:
+        psi = row["psi"]
+        if _is_number(psi):
+            names = list(row)
+            label = _label(row, names[: names.index("psi")])
+            bars.append(_Bar(label, psi, is_marked=row["status"] == "drift"))
     bars.sort(key=lambda bar: -bar.value)
     return _chart("PSI", bars, threshold)
 
 
 def models_chart(rows: Rows, segment: str | None) -> str:
-    """A chart for each metric, with a bar for each model."""
+    """Charts TO EVALUATE's result: a chart for each metric, with a bar for each model."""
     columns = list(rows[0]) if rows else []
     segment = (segment or "").lower()
     labels = [name for name in columns if name.lower() in ("model", segment)]
     charts = []
     for name in columns:
-        if name in _NO_METRICS or name in labels or name.endswith(("_low", "_high")):
+        if name in _NON_METRIC_COLUMNS or name in labels or name.endswith(("_low", "_high")):
             continue
         bars = []
         for row in rows:
@@ -59,11 +66,11 @@ def models_chart(rows: Rows, segment: str | None) -> str:
 
 
 def comparison_chart(rows: Rows) -> str:
-    """A chart for each metric, with each arm's difference from the control and its interval."""
+    """Charts a comparison of arms: for each metric, each arm's difference from the control."""
     charts = []
-    for metric, of_metric in groupby(rows, lambda row: row["metric"]):
+    for metric, metric_rows in groupby(rows, lambda row: row["metric"]):
         bars = []
-        for row in of_metric:
+        for row in metric_rows:
             if _is_number(difference := row["difference"]):
                 interval = _interval(row["low"], row["high"])
                 is_decided = row["verdict"] in ("higher", "lower")
@@ -85,37 +92,42 @@ def _label(row: Mapping[str, object], names: list[str]) -> str:
 
 
 def _chart(title: str, bars: list[_Bar], line: float | None = None) -> str:
-    if not (bars := bars[:_MAX_BARS]):
+    """Returns the SVG of horizontal bars, with a dashed vertical line at the value `line`."""
+    bars = bars[:_MAX_BARS]
+    if not bars:
         return ""
-    values = [0, line or 0, *(end for bar in bars for end in (bar.value, *(bar.interval or ())))]
+    values = [0, line or 0]
+    for bar in bars:
+        values += [bar.value, *(bar.interval or ())]
     low = min(values)
     high = max(values)
-    height = _ROW * (len(bars) + 1) + 4
+    height = _ROW_HEIGHT * (len(bars) + 1) + 4
 
     def x(value: float) -> float:
-        return round(_LEFT + _BARS * (value - low) / ((high - low) or 1), 1)
+        return round(_LABELS_WIDTH + _BARS_WIDTH * (value - low) / ((high - low) or 1), 1)
 
-    parts = [_text(_LEFT, 13, title, 'font-weight="bold"')]
+    parts = [_text(_LABELS_WIDTH, 13, title, 'font-weight="bold"')]
     for number, bar in enumerate(bars, 1):
-        y, (start, end) = _ROW * number, sorted((x(0), x(bar.value)))
-        label = (
-            bar.label if len(bar.label) <= _LONGEST_LABEL else bar.label[: _LONGEST_LABEL - 1] + "…"
-        )
+        y = _ROW_HEIGHT * number
+        start, end = sorted((x(0), x(bar.value)))
+        label = bar.label
+        if len(label) > _LONGEST_LABEL:
+            label = label[: _LONGEST_LABEL - 1] + "…"
         size = f'width="{max(end - start, 1):.1f}" height="14" rx="2"'
-        parts.append(
-            f'<rect x="{start}" y="{y}" {size} fill="{_MARKED if bar.is_marked else _PLAIN}"/>'
-        )
-        parts += [_text(_LEFT - 8, y + 11, label, 'text-anchor="end"')]
-        parts += [_text(_LEFT + _BARS + 8, y + 11, f"{bar.value:.4g}")]
+        color = _MARKED_COLOR if bar.is_marked else _PLAIN_COLOR
+        parts.append(f'<rect x="{start}" y="{y}" {size} fill="{color}"/>')
+        parts.append(_text(_LABELS_WIDTH - 8, y + 11, label, 'text-anchor="end"'))
+        parts.append(_text(_LABELS_WIDTH + _BARS_WIDTH + 8, y + 11, f"{bar.value:.4g}"))
         if bar.interval:
             parts.append(
                 f'<path d="M{x(bar.interval[0])} {y + 7}H{x(bar.interval[1])}" stroke="currentColor"/>'
             )
     if line is not None:
         parts.append(
-            f'<path d="M{x(line)} {_ROW - 3}V{height}" stroke="currentColor" stroke-dasharray="3"/>'
+            f'<path d="M{x(line)} {_ROW_HEIGHT - 3}V{height}" stroke="currentColor" stroke-dasharray="3"/>'
         )
-    size = f'width="{_LEFT + _BARS + _RIGHT}" height="{height}" font-size="11" style="margin:8px 0"'
+    width = _LABELS_WIDTH + _BARS_WIDTH + _VALUES_WIDTH
+    size = f'width="{width}" height="{height}" font-size="11" style="margin:8px 0"'
     return f'<svg {size} role="img" aria-label="{escape(title)}">{"".join(parts)}</svg>'
 
 

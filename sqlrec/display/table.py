@@ -1,4 +1,4 @@
-"""A result as lines of text for people."""
+"""Formats a result as lines of text for a terminal: as a grid, or as a block for each row."""
 
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
@@ -13,29 +13,36 @@ from sqlrec_runtime.errors import count_of
 from sqlrec_runtime.spec.values.printed import python_values
 
 PREVIEW_ROWS = 40
-_NARROWEST = 12
+_MIN_TEXT_WIDTH = 12
 
 
-class Shown(Protocol):
-    """What showing a result needs of it."""
+class DisplayedResult(Protocol):
+    """The part of `sqlrec.Result` that is needed to display one."""
 
-    truncated: bool
-    main_columns: int | None
+    truncated: bool  # Whether the query had more rows than were fetched
+    main_columns: int | None  # If set, columns after this many may be hidden on a narrow screen.
 
     def arrow(self) -> pa.Table: ...
 
 
 def table_lines(
-    result: Shown, max_rows: int | None = None, width: int | None = None, styled: bool = False
+    result: DisplayedResult,
+    max_rows: int | None = None,
+    width: int | None = None,
+    styled: bool = False,
 ) -> Iterator[str]:
-    """With `width`, long text is cut to fit, and what still does not fit is shown as records."""
+    """Yields the lines of a result's grid. `styled` adds the terminal's bold and dim codes.
+
+    With `width`, long text is cut to fit, and then columns that are not main ones are hidden. If
+    the grid is still too wide, or its only row would be cut, the rows are shown by `record_lines`.
+    """
     table = result.arrow().slice(0, max_rows)
     names = _headings(table)
     columns = [[display_text(value) for value in python_values(column)] for column in table.columns]
     numeric = [is_numeric(column.type) for column in table.columns]
     widths = [_width([name, *cells]) for name, cells in zip(names, columns, strict=True)]
     if width is not None and len(table):
-        while (fitted := _fitted(widths, numeric, names, width)) is None:
+        while (fitted := _fitted_widths(widths, numeric, names, width)) is None:
             if len(table) == 1 or len(names) <= (result.main_columns or len(names)):
                 break
             del names[-1], columns[-1], numeric[-1], widths[-1]
@@ -77,8 +84,10 @@ def _grid_lines(
     yield rule("└", "┴", "┘")
 
 
-def record_lines(result: Shown, max_rows: int | None = None, styled: bool = False) -> Iterator[str]:
-    """Each row as a block of names and values, as psql's \\x shows it."""
+def record_lines(
+    result: DisplayedResult, max_rows: int | None = None, styled: bool = False
+) -> Iterator[str]:
+    """Yields each row as a block of names and values, as psql's \\x shows it."""
     table = result.arrow().slice(0, max_rows)
     names = _headings(table)
     width = _width(names)
@@ -92,12 +101,13 @@ def record_lines(result: Shown, max_rows: int | None = None, styled: bool = Fals
         yield _style(row_count_text(result, len(table)), styled, dim=True)
 
 
-def is_single_row(result: Shown) -> bool:
-    """Such a result needs no count under it."""
+def is_single_row(result: DisplayedResult) -> bool:
+    """Whether the result is exactly one row, which needs no row count under it."""
     return len(result.arrow()) == 1 and not result.truncated
 
 
-def row_count_text(result: Shown, shown: int) -> str:
+def row_count_text(result: DisplayedResult, shown: int) -> str:
+    """Returns the footer of a table that shows `shown` of the result's rows."""
     total = len(result.arrow())
     if result.truncated:
         return f"The first {count_of(shown, 'row')}; there are more."
@@ -116,21 +126,27 @@ def _width(cells: list[str]) -> int:
     return max((cell_len(line) for cell in cells for line in cell.split("\n")), default=0)
 
 
-def _fitted(
+def _fitted_widths(
     widths: list[int], numeric: list[bool], names: list[str], room: int
 ) -> list[int] | None:
-    """Narrows the widest text columns. Numbers and names are never cut."""
-    for cap in range(min(max(widths), room), _NARROWEST - 1, -1) or [_NARROWEST]:
+    """Returns column widths that fit a line of `room` cells, or None if there are none.
+
+    The widest text columns are narrowed first. Numbers and column names are never cut.
+    """
+    caps = range(min(max(widths), room), _MIN_TEXT_WIDTH - 1, -1) or [_MIN_TEXT_WIDTH]
+    borders = 3 * len(widths) + 1  # "│ " before each cell, " " after it, and the last "│"
+    for cap in caps:
         fitted = [
             width if is_number else min(width, max(cap, cell_len(name)))
             for width, is_number, name in zip(widths, numeric, names, strict=True)
         ]
-        if sum(fitted) + 3 * len(fitted) + 1 <= room:
+        if sum(fitted) + borders <= room:
             return fitted
     return None
 
 
 def _padded(text: str, width: int, right: bool) -> str:
+    """Pads or cuts text to `width` terminal cells. `right` aligns it to the right."""
     spare = width - cell_len(text)
     if spare < 0:
         return set_cell_size(text, width - 1) + "…"

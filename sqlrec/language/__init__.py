@@ -1,1 +1,1 @@
-"""Text to syntax trees."""
+"""Reads the text of a script into statements. `parser.parse` is the entry point."""

@@ -1,4 +1,8 @@
-"""A database's own lexical rules, from sqlglot. That loads slowly, so plain SQL does without it."""
+"""Tokenizes SQL by the rules of the user's database, with sqlglot.
+
+A `dialect` is sqlglot's name for a database, such as "duckdb". Importing sqlglot is slow, so it is
+imported only when a function is called, and plain SQL runs without it.
+"""
 
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
@@ -37,44 +41,44 @@ def _tokenizer_class(dialect: str) -> type["Tokenizer"]:
 
 
 def sql_tokens(text: str, start: int, end: int, dialect: str) -> tuple[list[SqlToken], bool]:
-    """The tokens of text[start:end] up to the first fault, and whether there was none."""
+    """Returns the tokens of text[start:end] up to any error, and whether there was no error."""
     from sqlglot.errors import TokenError
 
     tokenizer = _tokenizer_class(dialect)(dialect=dialect)
-    clean = True
+    is_valid = True
     try:
         tokenizer.tokenize(text[start:end])
     except TokenError:
-        clean = False
+        is_valid = False
     spans = (Span(start + token.start, start + token.end + 1) for token in tokenizer.tokens)
     return [
         SqlToken(token.token_type.name, text[span.start : span.end], span)
         for token, span in zip(tokenizer.tokens, spans, strict=True)
-    ], clean
+    ], is_valid
 
 
 def tokens_of(sql: str, dialect: str) -> list[SqlToken]:
-    """The tokens of a whole text, up to any fault."""
+    """Returns the tokens of a whole text, up to any error."""
     return sql_tokens(sql, 0, len(sql), dialect)[0]
 
 
 def is_keyword(word: str, dialect: str) -> bool:
-    """Whether it starts a clause or joins expressions, and so cannot be a bare name."""
+    """Whether a word starts a clause or joins expressions, and so cannot be an unquoted name."""
     kind = _tokenizer_class(dialect).KEYWORDS.get(word.upper())
     is_name = kind is None or kind in _dialect(dialect).parser_class.ID_VAR_TOKENS
     return not is_name or word.upper() in _RESERVED
 
 
 def is_reserved(word: str, dialect: str) -> bool:
-    """Whether the database's own list of reserved words has it, as far as sqlglot knows that."""
+    """Whether the database reserves a word, as far as sqlglot knows."""
     return word.lower() in _dialect(dialect).generator_class.RESERVED_KEYWORDS
 
 
 def string_escapes(dialect: str) -> list[str]:
-    """The characters that escape another in a string: a backslash, or a quote that is doubled."""
+    """Returns the characters that escape another in a string: a backslash, or a doubled quote."""
     return _tokenizer_class(dialect).STRING_ESCAPES
 
 
 def identifier_escapes(dialect: str) -> list[str]:
-    """The same for a name in quotes, besides its own quote."""
+    """Returns the characters that escape another in a quoted name, besides its own quote."""
     return _tokenizer_class(dialect).IDENTIFIER_ESCAPES

@@ -1,4 +1,8 @@
-"""What a verb tells the splitter, the parser, completion and highlighting about its syntax."""
+"""How a verb declares its syntax to the splitter, the parser, completion and highlighting.
+
+A verb is one of sqlrec's own statements, such as TO TRAIN or SHOW MODELS. Each is a subclass of
+`Grammar`, and `sqlrec.verbs.table` lists them all.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -13,11 +17,11 @@ MARKS = ("TO", "SHOW", "MODEL", "MODELS", "EXPERIMENT")
 
 
 class Want(Enum):
-    """A kind of word that can be typed at some place in a statement."""
+    """A kind of word that can be typed at some place in a statement. Completion offers these."""
 
     NOTHING = auto()  # Nothing that can be offered, such as a new name
     TABLE = auto()
-    TABLE_COLUMN = auto()  # Of the tables that the statement names
+    TABLE_COLUMN = auto()  # A column of the tables that the statement names
     QUERY_COLUMN = auto()
     FEATURE = auto()  # A column of the query, or a column function
     SUBQUERY = auto()  # SQL for the database, in brackets
@@ -35,10 +39,13 @@ class Want(Enum):
 
 
 class Clause(NamedTuple):
+    """A clause of a verb: its keyword, and the kind of word that follows the keyword."""
+
     keyword: str
     takes: Want | None = None  # None for a keyword that stands alone
     required: bool = False
-    followed_by: tuple[str, ...] | None = None  # If these are not simply the later clauses
+    # The keywords that may come next. None means those of the verb's later clauses.
+    followed_by: tuple[str, ...] | None = None
 
 
 WITH = Clause("WITH", Want.OPTION)
@@ -46,7 +53,7 @@ INTO = Clause("INTO", Want.TABLE)
 
 
 class Grammar(Statement, ABC):
-    """A statement of sqlrec's own, as far as reading it goes."""
+    """The syntax of a verb. The class declares it, and an instance is one parsed statement."""
 
     keywords: ClassVar[str]  # Two words. If the first is TO, they follow a query.
     takes: ClassVar[Want | None] = None  # What stands between the keywords and the clauses
@@ -54,7 +61,10 @@ class Grammar(Statement, ABC):
 
     @property
     def word(self) -> str:
-        """The second keyword, by which the marks of tables and the runtime know the verb."""
+        """The second keyword, such as PREDICT.
+
+        It names the verb in a table's mark and in the runtime.
+        """
         return self.keywords.split()[1]
 
     @classmethod
@@ -64,15 +74,15 @@ class Grammar(Statement, ABC):
 
 
 Node = TypeVar("Node", bound=Grammar)
-# Gives the table of verbs. It is a function because the table is slow to import.
+# A function that returns all verbs. Importing them is slow, so it is called only when needed.
 Grammars = Callable[[], Sequence[type[Grammar]]]
 
 
 def words_after(first: str, verbs: Iterable[type[Grammar]]) -> list[str]:
-    """The second keyword of each verb that has this first one."""
+    """Returns the second keyword of each verb whose first keyword is `first`."""
     return [verb.keywords.split()[1] for verb in verbs if verb.keywords.split()[0] == first]
 
 
 def find_verb(words: Sequence[str], verbs: Iterable[type[Node]]) -> type[Node] | None:
-    """The verb with whose keywords `words` begin."""
+    """Returns the verb whose keywords are the first two of `words`, if there is one."""
     return next((verb for verb in verbs if verb.keywords == " ".join(words[:2])), None)

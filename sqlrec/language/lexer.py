@@ -1,4 +1,8 @@
-"""Tokens of sqlrec's own clauses. Queries are never lexed here: each is one opaque token."""
+"""Splits sqlrec's own clauses, such as `TO TRAIN DNN WITH …`, into tokens.
+
+A query is for the database to read, so it is never split here: it becomes one token of the kind
+QUERY. The splitter has already found where the queries lie.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -14,10 +18,10 @@ class Kind(Enum):
     WORD = auto()
     QUOTED = auto()
     SYMBOL = auto()
-    UNCLOSED = auto()
-    OTHER = auto()
+    UNCLOSED = auto()  # A quote or comment that is never closed, with all the text after it
+    OTHER = auto()  # Any other character. Only formulas may hold one.
     QUERY = auto()
-    END = auto()
+    END = auto()  # An empty token after the statement's last
 
 
 NUMBER = r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?"
@@ -44,47 +48,56 @@ class Token:
 
 
 def scan(text: str, start: int = 0, end: int | None = None) -> Iterator[Token]:
-    """Every token but spaces and comments. This never fails: faults are tokens too."""
+    """Yields every token except spaces and comments. It never raises: bad text is a token too."""
     for match in _TOKEN.finditer(text, start, len(text) if end is None else end):
         if match.lastgroup != "SPACE":
             yield Token(Kind[str(match.lastgroup)], match[0], Span(*match.span()))
 
 
 def tokenize(source: Source, queries: Sequence[Span]) -> list[Token]:
-    """The tokens of one statement, whose queries lie at `queries`."""
+    """Returns the tokens of one statement, or raises for a bad one.
+
+    `queries` are its queries' spans.
+    """
     tokens: list[Token] = []
     position = 0
     for query in queries:
-        tokens += _checked(source, position, query.start)
+        tokens += _valid_tokens(source, position, query.start)
         tokens.append(Token(Kind.QUERY, source.text[query.start : query.end], query))
         position = query.end
-    tokens += _checked(source, position, len(source.text))
+    tokens += _valid_tokens(source, position, len(source.text))
     end = tokens[-1].span.end if tokens else 0
     return [*tokens, Token(Kind.END, "", Span(end, end))]
 
 
 def refuse_long_clauses(script: str, start: int) -> None:
-    """Counts without making tokens, up to the statement's end or the first query inside it."""
+    """Raises an error if the clauses at `start` have too many tokens.
+
+    For speed, it counts them without making Token objects. It stops at the statement's end, or at
+    the FROM of a query inside it.
+    """
     if len(script) - start <= MAX_CLAUSE_TOKENS:
         return
     count = 0
     for match in _TOKEN.finditer(script, start):
         if match[0] == ";" or match[0].upper() == "FROM":
             return
-        if (count := count + (match.lastgroup != "SPACE")) > MAX_CLAUSE_TOKENS:
+        if match.lastgroup != "SPACE":
+            count += 1
+        if count > MAX_CLAUSE_TOKENS:
             raise Source(script).error(_TOO_LONG, Span(*match.span()))
 
 
-def _checked(source: Source, start: int, end: int) -> Iterator[Token]:
+def _valid_tokens(source: Source, start: int, end: int) -> Iterator[Token]:
     for count, token in enumerate(scan(source.text, start, end)):
-        if fault := _fault(token):
-            raise source.error(fault, token.span)
+        if message := _error_message(token):
+            raise source.error(message, token.span)
         if count == MAX_CLAUSE_TOKENS:
             raise source.error(_TOO_LONG, token.span)
         yield token
 
 
-def _fault(token: Token) -> str | None:
+def _error_message(token: Token) -> str | None:
     if token.kind is Kind.UNCLOSED:
         return f"This {'comment' if token.text[0] == '/' else 'quote'} is never closed."
     if token.kind is Kind.NUMBER and len(token.text) > MAX_NUMBER_LENGTH:
@@ -95,6 +108,7 @@ def _fault(token: Token) -> str | None:
 
 
 def unquote(text: str) -> str:
+    """Returns the text of a QUOTED token without its quotes and escapes."""
     quote = text[0]
     body = text[1:-1]
     if quote == "`":
@@ -103,7 +117,7 @@ def unquote(text: str) -> str:
 
 
 def escape(text: str, quote: str) -> str:
-    """`text` as it must stand between two `quote` characters."""
+    """Escapes `text` so that it can stand between two `quote` characters."""
     if quote != "`":
         text = text.replace("\\", "\\\\")
     return text.replace(quote, quote * 2)

@@ -1,4 +1,4 @@
-"""Bounds on input, set far above real use so that a runaway script fails quickly."""
+"""Limits on the size of a script, set far above real use so that a runaway one fails quickly."""
 
 MAX_SCRIPT_CHARACTERS = 16 * 1024 * 1024
 MAX_NESTING = 32

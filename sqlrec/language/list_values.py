@@ -1,4 +1,8 @@
-"""Reads the items of a variable that holds a list, and finds the places where SQL expects one."""
+"""Helps `variables.py` to fill in a {{variable}} that holds a list, as in `id IN {{ids}}`.
+
+The list may be a Python collection, or text from the command line such as `'a', 'b'`. This module
+reads its items, and tells whether the SQL around the variable expects a list.
+"""
 
 import re
 from bisect import bisect_left
@@ -9,23 +13,25 @@ from sqlrec.language.dialect import SqlToken
 from sqlrec.language.lexer import NUMBER
 from sqlrec.language.source import Span
 
-# A string has no backslash, since databases disagree on what that means.
+# A string may hold no backslash, since databases disagree on what a backslash means.
 _LITERAL = rf"{NUMBER}|'(?:[^'\\]|'')*+'"
 _LITERALS = re.compile(rf"(?:{_LITERAL})(?:\s*+,\s*+(?:{_LITERAL}))*+\s*+,?")
 _MAY_MEAN_SEVERAL = re.compile(r""",|^\s*(?:['"(\[]|SELECT\s)""", re.IGNORECASE)
 
 
 class Number(str):
-    """A number as it was written."""
+    """A number as it was written. Unlike other text, it goes into SQL without quotes."""
 
 
 class ListPlace(Enum):
+    """A place in SQL where a list is expected."""
+
     AFTER_IN = auto()  # x IN {{list}}
     IN_BRACKETS = auto()  # x IN ({{list}}), x IN (1, {{list}}) or [{{list}}]
 
 
 def items_of_collection(value: object) -> list[object] | None:
-    """The items of a list, a tuple, a set, an array or a series. None for any other value."""
+    """Returns the items of a list, tuple, set, array or series, and None for any other value."""
     if isinstance(value, str | bytes | Mapping) or getattr(value, "ndim", 1) != 1:
         return None
     if hasattr(value, "to_pylist"):  # Arrow's own items do not say whether they are text.
@@ -36,7 +42,7 @@ def items_of_collection(value: object) -> list[object] | None:
 
 
 def items_of_text(text: str) -> list[object] | None:
-    """The items of a text such as 'a', 'b' or [1, 2]. None if it holds anything but literals."""
+    """Returns the items of a text such as 'a', 'b' or [1, 2], or None unless all are literals."""
     text = text.strip()
     if text[:1] + text[-1:] in ("()", "[]"):
         text = text[1:-1].strip()
@@ -50,18 +56,19 @@ def items_of_text(text: str) -> list[object] | None:
     ]
 
 
-def texts_in(value: object) -> list[str]:
-    """A value's text, and that of each of its items."""
+def value_and_item_texts(value: object) -> list[str]:
+    """Returns the text of a value and of each of its items, so that a secret can be hidden."""
     items = items_of_collection(value) or items_of_text(str(value)) or []
     return [str(value), *map(str, items)]
 
 
 def may_mean_several(text: str) -> bool:
+    """Whether text might be meant as several values: it has a comma, or starts like SQL."""
     return bool(_MAY_MEAN_SEVERAL.search(text))
 
 
 def list_place(tokens: Sequence[SqlToken], variable: Span) -> ListPlace | None:
-    """None unless the SQL around a variable expects a list."""
+    """Returns how the SQL around a variable expects a list, or None if it expects none."""
     first = bisect_left(tokens, variable.start, key=lambda token: token.span.start)
     after = bisect_left(tokens, variable.end, key=lambda token: token.span.start)
     previous = _word(tokens, first - 1)
@@ -80,14 +87,14 @@ def list_place(tokens: Sequence[SqlToken], variable: Span) -> ListPlace | None:
 
 
 def _tests_membership(tokens: Sequence[SqlToken], index: int) -> bool:
-    """IN is also a part of POSITION(a IN b), and of [x FOR x IN b]."""
+    """Whether the IN at `index` tests membership, unlike POSITION(a IN b) or [x FOR x IN b]."""
     bracket = _open_bracket(tokens, index)
     is_loop = _word(tokens, bracket) == "[" and _word(tokens, index - 2) == "FOR"
     return not is_loop and _word(tokens, bracket - 1) != "POSITION"
 
 
 def _open_bracket(tokens: Sequence[SqlToken], index: int) -> int:
-    """The index of the innermost bracket around a token, or -1."""
+    """Returns the index of the innermost opening bracket around a token, or -1."""
     depth = 0
     for earlier in range(index - 1, -1, -1):
         if tokens[earlier].text in (")", "]"):

@@ -1,4 +1,9 @@
-"""Turns a script into statements. Each verb reads its own clauses."""
+"""Turns a script into statements.
+
+The splitter cuts the script into statements, and each statement into queries and sqlrec's own
+clauses. This module fills in their {{variables}}, finds each statement's verb, and lets the verb
+parse its clauses. A statement without a verb is plain SQL for the database.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,7 +13,7 @@ from sqlrec.language.cursor import Cursor
 from sqlrec.language.grammar import Grammars
 from sqlrec.language.lexer import Kind, tokenize
 from sqlrec.language.limits import MAX_SCRIPT_CHARACTERS
-from sqlrec.language.list_values import texts_in
+from sqlrec.language.list_values import value_and_item_texts
 from sqlrec.language.source import Source, Span
 from sqlrec.language.splitter import split
 from sqlrec.language.variables import Substituter
@@ -18,18 +23,21 @@ from sqlrec_runtime.errors import Error, is_secret
 def parse(
     script: str, variables: Mapping[str, object] | None, dialect: str, verbs: Grammars
 ) -> list[syntax.Statement]:
-    """The statements of a script, with their variables filled in."""
-    script = _readable(script)
-    substituter = Substituter(script, variables or {}, dialect)
-    secrets = {k: str(v) for k, v in (variables or {}).items() if is_secret(k, str(v))}
-    masker = Substituter(script, {**(variables or {}), **dict.fromkeys(secrets, "***")}, dialect)
-    secret_texts = tuple(text for name in secrets for text in texts_in((variables or {})[name]))
+    """Returns the statements of a script, with their variables filled in."""
+    script = _validated_script(script)
+    variables = variables or {}
+    substituter = Substituter(script, variables, dialect)
+    # Each statement is filled in a second time with *** for its secrets, and that text is stored.
+    secrets = [name for name, value in variables.items() if is_secret(name, str(value))]
+    masker = Substituter(script, {**variables, **dict.fromkeys(secrets, "***")}, dialect)
+    secret_texts = tuple(text for name in secrets for text in value_and_item_texts(variables[name]))
     statements: list[syntax.Statement] = []
     position = 0
     line = 1
     column = 1
     for piece in split(script, dialect, verbs):
         start = piece.regions[0].span.start
+        # Count on from the previous statement's line and column, so that the script is read once.
         line, column = Source(script[position:start], line, column).position(start - position)
         position = start
         text = ""
@@ -41,12 +49,13 @@ def parse(
             text += filled
         masked = "".join(map(masker.fill, piece.regions)) if secrets else text
         source = Source(text, line, column, masked, secret_texts)
-        statement = _statement(Cursor(source, tokenize(source, queries)), verbs)
+        statement = _parse_statement(Cursor(source, tokenize(source, queries)), verbs)
         statements.append(replace(statement, source=source))
     return statements
 
 
-def _readable(script: str) -> str:
+def _validated_script(script: str) -> str:
+    """Returns the script without a byte order mark. Refuses one that is too long or is not text."""
     if len(script) > MAX_SCRIPT_CHARACTERS:
         raise Error(
             f"The script is longer than the limit of {MAX_SCRIPT_CHARACTERS:,} characters. "
@@ -64,8 +73,8 @@ def _readable(script: str) -> str:
     return script
 
 
-def _statement(cursor: Cursor, verbs: Grammars) -> syntax.Statement:
-    """query | query TO verb … | command …"""
+def _parse_statement(cursor: Cursor, verbs: Grammars) -> syntax.Statement:
+    """Parses plain SQL, a query followed by TO and a verb, or a command such as SHOW MODELS."""
     if cursor.peek().kind is Kind.QUERY or cursor.peek().text.upper() == "TO":
         query = cursor.query()
         if cursor.peek().kind is Kind.END:

@@ -1,4 +1,4 @@
-"""A statement's text, and errors that point into it."""
+"""A statement's text, and errors that quote it with a caret under the mistake."""
 
 import re
 import unicodedata
@@ -8,10 +8,12 @@ from typing import NamedTuple
 from sqlrec_runtime.errors import Error
 
 _CONTEXT_CHARACTERS = 70
-_ESCAPED = r"""['"`\\]"""
+_QUOTE_OR_BACKSLASH = r"""['"`\\]"""
 
 
 class Span(NamedTuple):
+    """A range of offsets in a text. `end` is not included."""
+
     start: int
     end: int
 
@@ -27,27 +29,33 @@ class StatementError(Error):
 
 @dataclass(frozen=True)
 class Source:
-    """Text that starts at `line` and `column` of a script."""
+    """The text of a statement, which starts at `line` and `column` of its script."""
 
     text: str
     line: int = 1
     column: int = 1
-    masked: str = field(default="", compare=False)  # The text to keep, without secret variables
+    # The same text with *** for the values of secret variables. This is what gets stored.
+    masked: str = field(default="", compare=False)
     secrets: tuple[str, ...] = field(default=(), compare=False, repr=False)
 
     def hide_secrets(self, text: str) -> str:
-        """Keeps the text's length. Very short secrets stay, or ordinary words would be blanked."""
+        """Replaces each secret in `text` by as many stars, so that offsets stay valid.
+
+        Very short secrets are left, or ordinary words would be blanked too.
+        """
         for secret in self.secrets:
             if len(secret) > 3:
-                text = re.sub(_however_escaped(secret), lambda found: "*" * len(found[0]), text)
+                text = re.sub(_secret_pattern(secret), lambda match: "*" * len(match[0]), text)
         return text
 
     def position(self, offset: int) -> tuple[int, int]:
+        """Returns the line and the column in the script of an offset in this text."""
         line_start = self.text.rfind("\n", 0, offset) + 1
         column = offset - line_start + (1 if line_start else self.column)
         return self.line + self.text.count("\n", 0, offset), column
 
     def error(self, message: str, span: Span) -> StatementError:
+        """Returns an error that shows the line of `span`, with carets under the span."""
         line, column = self.position(span.start)
         text = self.hide_secrets(self.text)
         message = self.hide_secrets(message)
@@ -64,14 +72,19 @@ class Source:
         )
 
 
-def _however_escaped(secret: str) -> str:
-    """A pattern for a value in any depth of quotes, each of which adds quotes or backslashes."""
-    return f"{_ESCAPED}+".join(map(re.escape, re.split(f"{_ESCAPED}+", secret)))
+def _secret_pattern(secret: str) -> str:
+    """Returns a pattern that matches a secret however often it was quoted and escaped."""
+    return f"{_QUOTE_OR_BACKSLASH}+".join(
+        map(re.escape, re.split(f"{_QUOTE_OR_BACKSLASH}+", secret))
+    )
 
 
 def _width(text: str) -> int:
-    """Terminal cells: two for a wide character, none for an accent."""
-    return sum(
-        2 if unicodedata.east_asian_width(char) in "WF" else not unicodedata.combining(char)
-        for char in text
-    )
+    """Returns the terminal cells that text takes: two for a wide character, none for an accent."""
+    width = 0
+    for char in text:
+        if unicodedata.east_asian_width(char) in "WF":
+            width += 2
+        elif not unicodedata.combining(char):
+            width += 1
+    return width

@@ -1,4 +1,9 @@
-"""Finds where statements end, and where a query gives way to sqlrec's clauses."""
+"""Cuts a script into statements, and each statement into queries and sqlrec's own clauses.
+
+In `SELECT * FROM t TO TRAIN DNN INTO m;` the query ends before TO. Queries are tokenized by the
+rules of the database's dialect, and clauses by sqlrec's lexer, since quotes and comments differ
+between them. Nothing is parsed here.
+"""
 
 import re
 from collections.abc import Callable, Iterator
@@ -18,7 +23,8 @@ _WRITING_STARTS = {
     *("CREATE", "ALTER", "DROP", "RENAME", "GRANT", "REVOKE"),
 }
 _ROUTINES = {"TRIGGER", "FUNCTION", "PROCEDURE", "EVENT"}
-_UNCOUNTED_BLOCKS = {"IF", "LOOP", "WHILE", "REPEAT"}  # So their END does not count either
+# Blocks whose start is not counted as a level of nesting, so their END must not count either
+_UNCOUNTED_BLOCKS = {"IF", "LOOP", "WHILE", "REPEAT"}
 _BLANK = re.compile(r"(?:\s++|--[^\n]*+|/\*.*?\*/)*+", re.DOTALL)
 _WINDOW_END = re.compile(r";|\bTO\s+\w*", re.IGNORECASE)
 
@@ -40,10 +46,11 @@ class Piece:
     """One statement, without its semicolon."""
 
     regions: tuple[Region, ...]
-    terminated: bool
+    terminated: bool  # Whether a semicolon follows it
 
 
 def split(script: str, dialect: str, verbs: Grammars) -> Iterator[Piece]:
+    """Yields the statements of a script, except empty ones."""
     splitter = _Splitter(script, dialect, verbs)
     position = 0
     while position < len(script):
@@ -62,13 +69,13 @@ def is_finished(script: str, dialect: str, verbs: Grammars) -> bool:
 
 
 def may_be_query(sql: str) -> bool:
-    """False for no SQL at all, and for a statement that writes, such as DELETE."""
+    """Whether `sql` could be a query: it is not empty, and does not start like DELETE or CREATE."""
     first = next(iter(scan(sql)), None)
     return first is not None and first.text.upper() not in _WRITING_STARTS
 
 
 def near_miss(sql: str, complaint: str, verbs: Grammars) -> str:
-    """A hint for SQL that the database refused, and that may have been meant for us."""
+    """Returns a hint to append to the database's error, if the SQL resembles a verb, or else ""."""
     if re.fullmatch(r"\s*SHOW\s+EXPERIMENT\s*", sql, re.I):
         return "\nDid you mean SHOW EXPERIMENTS, or SHOW EXPERIMENT name?"
     if "syntax" not in complaint.lower():
@@ -87,7 +94,7 @@ class _Splitter:
         self._verbs = verbs
 
     def statement(self, start: int) -> tuple[list[Region], int]:
-        """The regions of the statement at `start`, and the place of its semicolon."""
+        """Returns the regions of the statement at `start`, and the offset at which it ends."""
         plain = _plain_sql(self._dialect).match(self._script, start)
         if plain and self._script[plain.end() : plain.end() + 1] in ("", ";"):
             end = max(plain.end("first"), plain.end("last"))
@@ -105,17 +112,21 @@ class _Splitter:
     def _read_sql(
         self, start: int, find_stop: Callable[[list[SqlToken]], int | None]
     ) -> tuple[list[SqlToken], int | None]:
+        """Tokenizes SQL from `start` until `find_stop` gives the index of a token to stop at.
+
+        Returns the tokens and that index, which is None if the script ends first.
+        """
         # What follows the stop need not be SQL, so read in growing windows rather than all at once.
         end = start
         while True:
-            found = _WINDOW_END.search(self._script, start + 2 * (end - start))
-            end = found.end() if found else len(self._script)
-            tokens, clean = sql_tokens(self._script, start, end, self._dialect)
+            window_end = _WINDOW_END.search(self._script, start + 2 * (end - start))
+            end = window_end.end() if window_end else len(self._script)
+            tokens, is_valid = sql_tokens(self._script, start, end, self._dialect)
             stop = find_stop(tokens)
             if stop is not None:
                 return tokens, stop
             if end == len(self._script):
-                if clean:
+                if is_valid:
                     return tokens, None
                 blank = _BLANK.match(self._script, tokens[-1].span.end if tokens else start)
                 raise self._unfinished(
@@ -124,30 +135,35 @@ class _Splitter:
                 )
 
     def _read_clauses(self, start: int) -> tuple[list[Region], int]:
+        """Returns the regions of the clauses at `start`, and the offset of the statement's end.
+
+        A clause may hold a query in brackets, which becomes a region of its own.
+        """
         refuse_long_clauses(self._script, start)
         opening = [token.text.upper() for token in islice(scan(self._script, start), 2)]
         verb = find_verb(opening, self._verbs())
         clauses = verb.clauses if verb else ()
-        before_queries = [clause.keyword for clause in clauses if clause.takes is Want.SUBQUERY]
+        subquery_keywords = [clause.keyword for clause in clauses if clause.takes is Want.SUBQUERY]
         regions: list[Region] = []
         while True:
             previous = ""
-            last = start
+            end = start
             for token in scan(self._script, start):
                 if token.text == ";":
-                    return [*regions, Region(Span(start, last), False)], token.span.start
-                last = token.span.end
-                if token.text == "(" and previous in before_queries:
+                    return [*regions, Region(Span(start, end), False)], token.span.start
+                end = token.span.end
+                if token.text == "(" and previous in subquery_keywords:
                     break
                 previous = token.text.upper() if token.kind is Kind.WORD else ""
             else:
-                return [*regions, Region(Span(start, last), False)], len(self._script)
-            tokens, stop = self._read_sql(last, _find_closing_bracket)
+                return [*regions, Region(Span(start, end), False)], len(self._script)
+            # The loop stopped at a subquery's opening bracket.
+            tokens, stop = self._read_sql(end, _find_closing_bracket)
             if stop is None or tokens[stop].text == ";":
-                raise self._unfinished("This bracket is never closed.", last - 1)
-            regions.append(Region(Span(start, last), False))
+                raise self._unfinished("This bracket is never closed.", end - 1)
+            regions.append(Region(Span(start, end), False))
             start = tokens[stop].span.start
-            regions.append(Region(Span(last, start), True))
+            regions.append(Region(Span(end, start), True))
 
     def _unfinished(self, message: str, offset: int) -> UnfinishedError:
         error = Source(self._script).error(message, Span(offset, offset + 1))
@@ -156,13 +172,18 @@ class _Splitter:
 
 @cache
 def _plain_sql(dialect: str) -> re.Pattern[str]:
-    """Passes quickly over SQL with nothing that needs the tokenizer, such as a long INSERT."""
+    """Returns a pattern for SQL so simple that it needs no tokenizer, such as a long INSERT.
+
+    Matching it is much faster than tokenizing. The groups `first` and `last` are the statement's
+    first and last tokens.
+    """
     if dialect not in ("duckdb", "postgres", "mysql", "sqlite"):
         return re.compile("(?!)")  # It never matches.
-    # Some backslashes depend on a prefix, as in E'…'.
+    # Elsewhere than in MySQL, a backslash's meaning depends on a prefix, as in E'…'.
     escaped = r"\\." if dialect == "mysql" else "(?!)"
     text = rf"""'(?:[^'\\]++|{escaped})*+'|"[^"\\]*+\""""
-    text += r"|`[^`\\]*+`" if dialect in ("mysql", "sqlite") else ""
+    if dialect in ("mysql", "sqlite"):
+        text += r"|`[^`\\]*+`"
     text += r"|\[[\w ]*+\]" if dialect == "sqlite" else r"|[\[\]]"
     word = rf"(?!(?:{'|'.join(MARKS)}|BEGIN)\b)\w++"
     token = rf"{text}|{word}|[(),.=<>+*:%|&!~^?@]|-(?!-)|/(?![*/])"
@@ -172,7 +193,7 @@ def _plain_sql(dialect: str) -> re.Pattern[str]:
 
 
 def _find_stop(tokens: list[SqlToken], verbs: Grammars) -> int | None:
-    """The index of the semicolon, or of the first token of sqlrec's clauses."""
+    """Returns the index of the semicolon, or of the first token of sqlrec's clauses, if any."""
     words = [token.text.upper() for token in tokens]
     if not words:
         return None
@@ -184,7 +205,10 @@ def _find_stop(tokens: list[SqlToken], verbs: Grammars) -> int | None:
     for index, word in enumerate(words):
         if word == ";":
             return index
-        depth += (word in ("(", "[", "{")) - (word in (")", "]", "}"))
+        if word in ("(", "[", "{"):
+            depth += 1
+        elif word in (")", "]", "}"):
+            depth -= 1
         may_end_query = word == "TO" and depth == 0 and words[0] in _QUERY_STARTS
         if may_end_query and _is_verb(words, index, verbs):
             return index
@@ -192,7 +216,7 @@ def _find_stop(tokens: list[SqlToken], verbs: Grammars) -> int | None:
 
 
 def _is_command(words: list[str], verbs: Grammars) -> bool:
-    """Whether they begin a statement of ours that has no query."""
+    """Whether the words begin one of sqlrec's statements that has no query, as SHOW MODELS does."""
     first, second, third = [*words, ";", ";"][:3]
     if first == "TO" or (first not in MARKS and second not in MARKS):
         return False
@@ -204,6 +228,7 @@ def _is_command(words: list[str], verbs: Grammars) -> bool:
 
 
 def _is_verb(words: list[str], index: int, verbs: Grammars) -> bool:
+    """Whether the TO at `index` starts a verb, and is not SQL as in SIMILAR TO."""
     if index + 1 == len(words) or (index and words[index - 1] in (".", "AS", "SIMILAR")):
         return False
     # A near miss counts too, so that the parser can say "did you mean".
@@ -212,12 +237,16 @@ def _is_verb(words: list[str], index: int, verbs: Grammars) -> bool:
 
 
 def _is_routine(words: list[str]) -> bool:
+    """Whether a CREATE statement creates a trigger, a function, a procedure or an event."""
     kinds = (word for word in words[1:12] if word in _ROUTINES | {"TABLE", "VIEW", "INDEX", ";"})
     return next(kinds, None) in _ROUTINES
 
 
 def _find_routine_end(words: list[str]) -> int | None:
-    """A trigger's or procedure's body holds semicolons of its own, between BEGIN and END."""
+    """Returns the index of the semicolon that ends a CREATE of a trigger or a procedure.
+
+    The body holds semicolons of its own, between BEGIN and END.
+    """
     depth = 0
     for index, word in enumerate(words):
         before = words[index - 1]
@@ -233,9 +262,13 @@ def _find_routine_end(words: list[str]) -> int | None:
 
 
 def _find_closing_bracket(tokens: list[SqlToken]) -> int | None:
+    """Returns the index of the bracket that closes a subquery, or of an earlier semicolon."""
     depth = 1
     for index, token in enumerate(tokens):
-        depth += (token.text == "(") - (token.text == ")")
+        if token.text == "(":
+            depth += 1
+        elif token.text == ")":
+            depth -= 1
         if depth == 0 or token.text == ";":
             return index
     return None

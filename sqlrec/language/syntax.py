@@ -1,4 +1,8 @@
-"""The syntax tree. Spans take no part in equality, so two spellings of a statement are equal."""
+"""The nodes of a parsed statement.
+
+Each node has the span of its text, so that an error can point at it. Spans are left out of
+comparisons, so two spellings of one statement are equal.
+"""
 
 from dataclasses import dataclass, field
 
@@ -51,6 +55,8 @@ Expression = Name | Number | Star | List | Call
 
 @dataclass(frozen=True)
 class ColumnClause(Node):
+    """`COLUMN a, b FOR group`, where FOR is optional."""
+
     columns: tuple[Expression, ...]
     group: Name | None = None
 
@@ -64,7 +70,7 @@ class Query(Node):
 
 @dataclass(frozen=True)
 class Formula(Node):
-    """An objective or a rule, as written. Programs hold this text, so the runtime parses it."""
+    """An objective or a rule of TO MAXIMIZE or TO MINIMIZE, as written. The runtime parses it."""
 
     text: str
 
@@ -94,7 +100,7 @@ class Sql(Statement):
 
 @dataclass(frozen=True, kw_only=True)
 class Training(Statement):
-    """What TO TRAIN says."""
+    """The clauses of TO TRAIN. They are declared here because the compiler cannot import verbs."""
 
     query: Query
     model_type: Name
@@ -102,5 +108,5 @@ class Training(Statement):
     options: tuple[Option, ...] = ()
     columns: tuple[ColumnClause, ...] = ()
     labels: tuple[Name, ...] = ()
-    warm_start: Name | None = None
-    if_exists: bool = False
+    warm_start: Name | None = None  # The model after USING, from which training continues
+    if_exists: bool = False  # With IF EXISTS, a missing model after USING is no error.

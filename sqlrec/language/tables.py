@@ -1,4 +1,4 @@
-"""What a statement's SQL says about tables, as far as its text shows."""
+"""Finds the queries of a statement, and the tables that they name, from their text alone."""
 
 import logging
 from collections.abc import Iterator
@@ -15,19 +15,21 @@ _BEFORE_A_TABLE = {"FROM", "JOIN", "TABLE", "DESCRIBE", "SUMMARIZE", "PIVOT", "U
 
 
 def queries_of(statement: syntax.Statement) -> Iterator[str]:
-    """All the SQL that a statement sends to the database."""
+    """Yields all the SQL that a statement sends to the database."""
     for value in vars(statement).values():
         if isinstance(value, syntax.Query):
             yield value.text
     for option in getattr(statement, "options", ()):
-        if option.name.text.lower() == "validation.select" and isinstance(
-            option.value, syntax.Name
-        ):
+        is_validation_query = option.name.text.lower() == "validation.select"
+        if is_validation_query and isinstance(option.value, syntax.Name):
             yield option.value.text
 
 
 def tables_named(sql: str, dialect: str) -> set[tuple[str, ...]]:
-    """Each name, with any qualifiers. For SQL that sqlglot cannot parse, every likely one."""
+    """Returns the tables that SQL names, each as its parts, such as ("schema", "table").
+
+    For SQL that sqlglot cannot parse, it returns every word that stands where a table could.
+    """
     logging.getLogger("sqlglot").setLevel(logging.ERROR)
     try:
         tree = sqlglot.parse_one(sql, dialect=dialect)
@@ -45,7 +47,10 @@ def tables_named(sql: str, dialect: str) -> set[tuple[str, ...]]:
 
 
 def _is_cte(table: exp.Table) -> bool:
-    """Inside its own definition, a CTE's name still means the table, unless it is recursive."""
+    """Whether a name refers to a query of a WITH clause (a CTE), and not to a real table.
+
+    Inside its own definition, a CTE's name still means the table, unless the CTE is recursive.
+    """
     node: exp.Expr = table
     while not table.db and (parent := node.parent) is not None:
         if isinstance(parent, exp.With):

@@ -1,4 +1,9 @@
-"""Fills in {{variables}}, so that a value stays a value wherever it lands."""
+"""Fills in the {{variables}} of a script.
+
+A value is quoted or escaped to suit the place where its variable stands: in a query or in sqlrec's
+clauses, inside or outside quotes. So a value cannot change the structure of the statement. A value
+that cannot be made safe in its place is refused.
+"""
 
 import re
 from bisect import bisect_right
@@ -22,7 +27,7 @@ _VARIABLE = re.compile(r"\{\{([^\W\d]\w*)\}\}")
 _BARE_VALUE = re.compile(rf"{NUMBER}|[^\W\d]\w*+(?:\.[^\W\d]\w*+)*+")
 # The options whose value is SQL, and its dialect. None stands for that of the database.
 _SQL_OPTIONS = {"validation.select": None, "recommend.where": "duckdb", "recommend.score": "duckdb"}
-_MISSING = ("None", "nan", "NaN", "<NA>", "NaT")  # As Python, NumPy and pandas print it
+_MISSING = ("None", "nan", "NaN", "<NA>", "NaT")  # How Python, NumPy and pandas print a NULL
 
 
 def fill_sql(sql: str, variables: Mapping[str, object], dialect: str) -> str:
@@ -31,19 +36,22 @@ def fill_sql(sql: str, variables: Mapping[str, object], dialect: str) -> str:
 
 
 class Substituter:
+    """Fills in the variables of one script. Each `match` below is that of one {{variable}}."""
+
     def __init__(self, script: str, variables: Mapping[str, object], dialect: str) -> None:
         self._script = script
         self._variables = variables
         self._dialect = dialect
 
     def fill(self, region: Region) -> str:
+        """Returns the text of a region of the script, with its variables filled in."""
         start, end = region.span
         if not _VARIABLE.search(self._script, start, end):
             return self._script[start:end]
         return self._fill_query(region.span) if region.is_query else self._fill_clauses(region.span)
 
     def fill_whole_sql(self) -> str:
-        """The script is one piece of SQL. If it is a variable and no more, that holds the SQL."""
+        """Fills in a script that is all SQL. If it is just one variable, that value is the SQL."""
         if match := _VARIABLE.fullmatch(self._script.strip()):
             return self._value(match)
         return self.fill(Region(Span(0, len(self._script)), is_query=True))
@@ -53,7 +61,7 @@ class Substituter:
         spans = [token.span for token in tokens]
         replacements = {}
         for match in _VARIABLE.finditer(self._script, *span):
-            index = _covering(spans, match.start())
+            index = _index_of_span_at(spans, match.start())
             if index is None:  # In a comment
                 continue
             if tokens[index].is_quoted:
@@ -68,7 +76,7 @@ class Substituter:
         spans = [token.span for token in tokens]
         replacements = {}
         for match in _VARIABLE.finditer(self._script, *span):
-            index = _covering(spans, match.start())
+            index = _index_of_span_at(spans, match.start())
             if index is None:  # In a comment
                 continue
             token = tokens[index]
@@ -81,7 +89,10 @@ class Substituter:
         return self._replaced(span, replacements)
 
     def _filled_string(self, token: Token, option: str | None) -> str:
-        """A string of our own clauses, with its quotes. It may be the value of an option."""
+        """Fills in a quoted string of sqlrec's clauses, and returns it with its quotes.
+
+        `option` names the option whose value the string is, if any. Some options hold SQL.
+        """
         text = unquote(token.text)
         if option in _SQL_OPTIONS:
             try:
@@ -94,6 +105,7 @@ class Substituter:
         return quote + escape(text, quote) + quote
 
     def _inside_sql_quotes(self, token: SqlToken, match: re.Match[str]) -> str:
+        """Returns a variable's value, escaped for the SQL string or quoted name `token`."""
         value = self._value(match)
         if items_of_collection(self._variables[match[1]]) is not None:
             raise self._refusal(match, "is a list, which cannot stand in quotes. Remove them.")
@@ -120,6 +132,10 @@ class Substituter:
         return _escaped(value, closer, escapes)
 
     def _outside_sql_quotes(self, match: re.Match[str], place: ListPlace | None) -> str:
+        """Returns the SQL for a variable outside quotes.
+
+        `place` is set where a list is expected.
+        """
         text = self._value(match)
         items = items_of_collection(self._variables[match[1]])
         if place is None and items is not None:
@@ -150,7 +166,7 @@ class Substituter:
         return [text]
 
     def _literals(self, items: list[object], brackets: str) -> str:
-        """`brackets` go around each item that is a list itself."""
+        """Returns the items as SQL literals with commas. `brackets` go around each nested list."""
         literals = []
         for item in items:
             text = str(item)
@@ -165,6 +181,7 @@ class Substituter:
         return ", ".join(literals)
 
     def _outside_quotes(self, match: re.Match[str], escapes: Sequence[str]) -> str:
+        """Returns a number or a name as it is, and any other value as a quoted string."""
         value = self._value(match)
         if not _BARE_VALUE.fullmatch(value):
             return "'" + _escaped(value, "'", escapes) + "'"
@@ -187,7 +204,7 @@ class Substituter:
         return _RefusedValueError(reason, Source(self._script).error(reason, Span(*match.span())))
 
     def _replaced(self, span: Span, replacements: Mapping[Span, str]) -> str:
-        """The text of `span`. The replacements lie within it, in order."""
+        """Returns the text of `span` after the replacements, which lie within it and are in order."""
         parts = []
         position = span.start
         for place, text in replacements.items():
@@ -219,7 +236,10 @@ def _is_number_or_boolean(item: object) -> bool:
 
 
 def _escaped(value: str, quote: str, escapes: Sequence[str]) -> str:
-    """`escapes` are the characters that escape another between these quotes."""
+    """Escapes a value for a place between two `quote` characters.
+
+    `escapes` are the characters that can escape another there, by the database's rules.
+    """
     if "\\" not in escapes:
         return value.replace(quote, quote * 2)
     # Hive reads 'a''b' as two strings, and joins them without the quote.
@@ -228,13 +248,14 @@ def _escaped(value: str, quote: str, escapes: Sequence[str]) -> str:
 
 
 def _option_at(tokens: Sequence[Token], index: int) -> str | None:
-    """The name of the option whose value is the token at `index`."""
+    """Returns the name of the option whose value is the token at `index`, if it is one."""
     if index < 2 or tokens[index - 1].text != "=":
         return None
     name = tokens[index - 2]
     return (unquote(name.text) if name.kind is Kind.QUOTED else name.text).lower()
 
 
-def _covering(spans: Sequence[Span], offset: int) -> int | None:
+def _index_of_span_at(spans: Sequence[Span], offset: int) -> int | None:
+    """Returns the index of the span that holds `offset`, if any. The spans are in order."""
     index = bisect_right(spans, offset, key=lambda span: span.start) - 1
     return index if index >= 0 and offset < spans[index].end else None

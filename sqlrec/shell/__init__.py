@@ -1,1 +1,1 @@
-"""The ways in: command line, REPL and notebook, and how they show results and progress."""
+"""The command line, the REPL and the notebook magic, and how they show results and progress."""

@@ -1,4 +1,7 @@
-"""The `sqlrec` command."""
+"""The `sqlrec` command: its entry point, its exit codes, and `run`, `check` and `compile`.
+
+The other subcommands have modules of their own.
+"""
 
 import gc
 import io
@@ -21,10 +24,12 @@ from sqlrec.shell.serve_command import serve
 from sqlrec.shell.wording import error_text
 from sqlrec_runtime.errors import Error, count_of, redact
 
-INTERRUPTED = 130
+INTERRUPTED = 130  # The exit code after Ctrl-C: 128 + SIGINT
 
 
 class _Commands(click.Group):
+    """A group that explains what to do when SQL or a script is given in the place of a command."""
+
     def resolve_command(
         self, context: click.Context, arguments: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
@@ -46,7 +51,8 @@ class _Commands(click.Group):
 def cli(context: click.Context) -> None:
     """Train recommendation models from SQL.
 
-    Without a command, runs the script given by -e, -f or a pipe, or else starts the REPL.
+    Without a command, sqlrec runs the script that -e, -f or a pipe gives. Without a script, it
+    starts an interactive prompt.
     """
     if context.invoked_subcommand is not None:
         return
@@ -64,7 +70,7 @@ def cli(context: click.Context) -> None:
 @script_flags
 @pass_flags
 def run(flags: Flags) -> None:
-    """Run a script, up to its first error."""
+    """Run a script, and stop at its first error."""
     script = flags.script()
     with Console(flags) as console, suppress(Quit):
         run_text(console, script)
@@ -74,7 +80,10 @@ def run(flags: Flags) -> None:
 @script_flags
 @pass_flags
 def check(flags: Flags) -> None:
-    """Parse a script and check its names. No database is needed."""
+    """Check a script's syntax and options.
+
+    Nothing runs, and no database is needed.
+    """
     script = flags.script()
     with Console(flags) as console:
         statements = console.session.check(script, flags.variables)
@@ -86,7 +95,10 @@ def check(flags: Flags) -> None:
 @click.option("-o", "--output", required=True, metavar="DIR", help="The folder to write to.")
 @pass_flags
 def compile_script(flags: Flags, output: str) -> None:
-    """Write DIR/<n>/program.py and its input for statement n."""
+    """Write a script's Python programs without running them.
+
+    The program of statement n goes to DIR/<n>/program.py, with its input beside it.
+    """
     script = flags.script()
     with Console(flags) as console:
         programs = console.session.compile(script, output, flags.variables)
@@ -103,13 +115,15 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    gc.set_threshold(50_000)  # Imports make many objects and no garbage.
-    code = _exit_code()
-    gc.freeze()  # Nor need the exit look through them.
+    # Imports make many objects and no garbage, so collect rarely, and not at all on exit.
+    gc.set_threshold(50_000)
+    code = _run_cli()
+    gc.freeze()
     sys.exit(code)
 
 
-def _exit_code() -> int:
+def _run_cli() -> int:
+    """Runs the command, prints any error without secrets or a traceback, and returns the exit code."""
     try:
         return cli.main(prog_name="sqlrec", standalone_mode=False) or 0
     except click.ClickException as error:

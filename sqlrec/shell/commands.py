@@ -1,4 +1,7 @@
-"""psql's backslash commands, and DuckDB's spellings of them."""
+"""The shell's own commands, such as \\dt and \\q, which follow psql's and DuckDB's spellings.
+
+They work at the prompt and in scripts. `run_text` tells them from the SQL around them.
+"""
 
 import re
 from collections.abc import Callable
@@ -16,6 +19,7 @@ from sqlrec.shell.console import Console
 from sqlrec.shell.scripts import read_script
 from sqlrec_runtime.errors import Error, closest, is_secret, redact, suggest
 
+# A line that is a command: \name or .name with any argument, or one of three bare words
 COMMAND = re.compile(r"[ \t]*([\\.][a-z?].*?|(?:exit|quit|help)[ \t]*;?)\s*$", re.I | re.M)
 _MAX_INCLUDES = 16
 
@@ -26,7 +30,7 @@ class Quit(Exception):
 
 class Command(NamedTuple):
     names: tuple[str, ...]
-    argument: str
+    argument: str  # As help shows it: empty for none, and in brackets if it is optional
     summary: str
     run: Callable[[Console, str], None]
 
@@ -39,6 +43,7 @@ def run_text(console: Console, text: str) -> None:
             console.run_sql("\n" * text.count("\n", 0, start) + text[start:end])
 
     start = 0
+    # Only a line that starts with one of these characters can be a command.
     for line in re.finditer(r"^[ \t]*[\\.eEqQhH].*", text, re.M):
         command = COMMAND.match(line[0])
         # A command is a line of its own between statements.
@@ -50,8 +55,9 @@ def run_text(console: Console, text: str) -> None:
 
 
 def _run_command(console: Console, line: str) -> None:
-    name, argument = [*line.strip().removesuffix(";").split(None, 1), ""][:2]
-    commands = {each: command for command in COMMANDS for each in command.names}
+    name, *rest = line.strip().removesuffix(";").split(None, 1)
+    argument = rest[0] if rest else ""
+    commands = {spelling: command for command in COMMANDS for spelling in command.names}
     command = commands.get(name.lower())
     if command is None:
         near = closest(name, commands, cutoff=0.7)
@@ -70,8 +76,8 @@ def _quit(console: Console, _: str) -> None:
 
 def _list_commands(console: Console, _: str) -> None:
     for command in COMMANDS:
-        first, *others = command.names
-        also = click.style(f" Also {', '.join(others)}", dim=True) if others else ""
+        first, *synonyms = command.names
+        also = click.style(f" Also {', '.join(synonyms)}", dim=True) if synonyms else ""
         usage = click.style(f"{first} {command.argument}".ljust(20), bold=True)
         click.echo(f"{usage} {command.summary}{also}")
     click.echo("\nTab completes, Ctrl-R searches the history, and Ctrl-C stops a statement.")
@@ -119,6 +125,7 @@ def _include(console: Console, file: str) -> None:
 
 
 def _edit(console: Console, file: str) -> None:
+    """Opens a file or the last statement in an editor, and puts the result at the next prompt."""
     if not console.interactive:
         raise Error("\\e needs a terminal.")
     try:
@@ -133,6 +140,8 @@ def _edit(console: Console, file: str) -> None:
 
 
 def _switch(attribute: str, title: str) -> Callable[[Console, str], None]:
+    """Returns a command that turns an attribute of the console on or off, or toggles it."""
+
     def switch(console: Console, word: str) -> None:
         if word.lower() not in ("", "on", "off"):
             raise Error(f"Expected on or off, not {word}.")
@@ -159,11 +168,13 @@ def _connect(console: Console, address: str) -> None:
 
 
 def _set(console: Console, assignment: str) -> None:
+    """Sets a variable from `name value` or `name=value`. Without an argument, it lists them all."""
     if not assignment:
         for name, value in sorted(console.variables.items()):
             click.echo(printable(f"{name} = {'***' if is_secret(name, value) else repr(value)}"))
         return
-    name, value = [*assignment.split(None, 1), ""][:2]
+    name, *rest = assignment.split(None, 1)
+    value = rest[0] if rest else ""
     if "=" in name:
         name, _, value = assignment.partition("=")
     if not name.isidentifier():

@@ -1,4 +1,7 @@
-"""A session at a terminal or in a pipe: runs SQL, and prints the results."""
+"""The state of the command line and the REPL: a session, its variables and display settings.
+
+A `Console` runs SQL in its session. Results go to standard output, and progress to standard error.
+"""
 
 import sys
 import time
@@ -18,18 +21,21 @@ if TYPE_CHECKING:
 
 
 class _LazyDisplay:
-    """Makes the display at the first event, since most plain SQL has none and Rich loads slowly."""
+    """Creates the progress display only when the first update arrives.
+
+    Most plain SQL sends no update, and Rich is slow to import.
+    """
 
     def __init__(self) -> None:
         self._stream = sys.stderr
         self._display: ProgressDisplay | None = None
 
-    def __call__(self, event: Update) -> None:
+    def __call__(self, update: Update) -> None:
         if self._display is None:
             from sqlrec.shell import progress
 
             self._display = progress.ProgressDisplay(self._stream)
-        self._display(event)
+        self._display(update)
 
     def clear(self) -> None:
         if self._display is not None:
@@ -45,14 +51,14 @@ class Console:
         self.interactive = interactive
         self.format = flags.format
         self.max_rows: int | None = None
-        self.expanded = False
+        self.expanded = False  # \x: each row is shown as a block.
         self.timing = False
         self.last_sql = ""
         self.next_input = ""  # What the next prompt starts with
         self.included: list[str] = []  # The files that \i is running
 
     def connect(self, settings: Settings) -> None:
-        """The old session ends only once the new one works."""
+        """Switches to a new session. The old one is closed only once the new one has opened."""
         session = Session.opened(settings, self.display)
         session.confirm = self.session.confirm
         self.session.close()
@@ -68,6 +74,7 @@ class Console:
             self.say(result.message)
 
     def say(self, text: str) -> None:
+        """Prints a dimmed remark to standard error."""
         click.secho(printable(text), dim=True, err=True)
 
     def __enter__(self) -> Self:
@@ -85,6 +92,7 @@ class Console:
             return False
 
     def run_sql(self, script: str) -> None:
+        """Checks all statements of a script, and then runs them and shows each one's result."""
         self.last_sql = script.strip() or self.last_sql
         statements = self.session.check(script, self.variables)
         started = time.monotonic()

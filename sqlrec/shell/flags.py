@@ -1,4 +1,8 @@
-"""The flags that every command takes, before or after its name."""
+"""The flags that every command takes, before or after its name.
+
+Click does not pass these to the commands. Each flag stores its value in one shared `Flags` object,
+which a command receives through `pass_flags`.
+"""
 
 import sys
 from collections.abc import Callable
@@ -24,8 +28,8 @@ class Flags:
     format: str = "table"
     trust_code: bool = False
     variables: dict[str, str] = field(default_factory=dict)
-    sql: list[str] = field(default_factory=list)
-    files: list[str] = field(default_factory=list)
+    sql: list[str] = field(default_factory=list)  # The text of each -e
+    files: list[str] = field(default_factory=list)  # The name after each -f
 
     @property
     def settings(self) -> Settings:
@@ -34,6 +38,7 @@ class Flags:
         )
 
     def script(self) -> str:
+        """Returns the script that -e, -f or standard input gives."""
         if self.files and (self.sql or len(self.files) > 1):
             raise click.UsageError("Give one -f FILE, or -e SQL, but not both.")
         if self.sql:
@@ -46,9 +51,10 @@ class Flags:
 pass_flags = click.make_pass_decorator(Flags, ensure=True)
 
 
-def _remember(
+def _store_in_flags(
     context: click.Context, parameter: click.Parameter, value: tuple[str, ...] | str | bool | None
 ) -> None:
+    """Stores any flag's value in the shared `Flags`. A repeatable flag's value is a tuple."""
     flags = context.ensure_object(Flags)
     name = str(parameter.name)
     if not isinstance(value, tuple):
@@ -64,20 +70,43 @@ def _remember(
             flags.variables[variable] = text
 
 
-_flag = partial(click.option, expose_value=False, callback=_remember)
+_flag = partial(click.option, expose_value=False, callback=_store_in_flags)
 
 
 def common_flags(command: Command) -> Command:
     flags = [
-        _flag("-d", "--data-source", metavar="URL", help="The database: a URL or a file."),
-        _flag("-m", "--models", metavar="URL", help="The model store: a folder, oss:// or s3://."),
-        _flag("--stage", metavar="URL", help="A folder or bucket for the rows of queries."),
         _flag(
-            "--live-store", metavar="URL", help="Live events and lists: a file or postgresql://."
+            "-d", "--data-source", metavar="URL", help="The database, as a URL or a file's path."
         ),
-        _flag("--var", "variables", metavar="NAME=VALUE", multiple=True, help="Sets {{NAME}}."),
+        _flag(
+            "-m",
+            "--models",
+            metavar="URL",
+            help="Where models are stored: a folder, or an oss:// or s3:// URL.",
+        ),
+        _flag(
+            "--stage",
+            metavar="URL",
+            help="A folder or bucket that holds a query's rows while its statement runs.",
+        ),
+        _flag(
+            "--live-store",
+            metavar="URL",
+            help="Where live events and served lists are kept: a file, or a postgresql:// URL.",
+        ),
+        _flag(
+            "--var",
+            "variables",
+            metavar="NAME=VALUE",
+            multiple=True,
+            help="Set the variable {{NAME}}. Repeat it for several.",
+        ),
         _flag("--format", type=click.Choice(FORMATS, False), help="How rows are printed."),
-        _flag("--trust-code", is_flag=True, help="Allow users' own models from a remote store."),
+        _flag(
+            "--trust-code",
+            is_flag=True,
+            help="Let models from a remote store run their authors' own Python code.",
+        ),
     ]
     for flag in reversed(flags):
         command = flag(command)
@@ -85,8 +114,22 @@ def common_flags(command: Command) -> Command:
 
 
 def script_flags(command: Command) -> Command:
+    """Adds -e and -f to a command, as well as the common flags."""
     file = _flag(
-        "-f", "--file", "files", metavar="FILE", multiple=True, help="A script; - is stdin."
+        "-f",
+        "--file",
+        "files",
+        metavar="FILE",
+        multiple=True,
+        help="Read the script from this file, or from standard input if FILE is -.",
     )
-    sql = _flag("-e", "-c", "--execute", "sql", metavar="SQL", multiple=True, help="Statements.")
+    sql = _flag(
+        "-e",
+        "-c",
+        "--execute",
+        "sql",
+        metavar="SQL",
+        multiple=True,
+        help="Use these statements as the script.",
+    )
     return sql(file(common_flags(command)))

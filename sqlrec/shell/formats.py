@@ -1,4 +1,7 @@
-"""Writes results to a stream, in each --format."""
+"""Writes a result to a stream in the format that --format names: table, csv, excel or json.
+
+The format `excel` is CSV in which a cell that a spreadsheet would run as a formula is kept as text.
+"""
 
 import os
 import re
@@ -25,7 +28,7 @@ def write_result(
     pieces: Iterator[str]
     if format_name == "table":
         width = shutil.get_terminal_size().columns if stream.isatty() else None
-        styled = takes_colour(stream)
+        styled = supports_colour(stream)
         lines = (
             record_lines(result, None, styled)
             if expanded
@@ -36,13 +39,13 @@ def write_result(
         pieces = _json(result.arrow())
     else:
         pieces = _Csv(for_excel=format_name == "excel", emit=emit).lines(result.arrow())
-    # Files and pipes get every byte. A terminal would obey some of them.
+    # Files and pipes get the exact text. On a terminal, control characters must be escaped.
     is_data_on_terminal = format_name != "table" and stream.isatty()
     stream.writelines(map(printable, pieces) if is_data_on_terminal else pieces)
     stream.flush()
 
 
-def takes_colour(stream: TextIO) -> bool:
+def supports_colour(stream: TextIO) -> bool:
     return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
@@ -52,6 +55,7 @@ def _rows(table: pa.Table) -> Iterator[tuple[object, ...]]:
 
 
 def _json(table: pa.Table) -> Iterator[str]:
+    """Yields the pieces of one JSON array, with an object for each row."""
     keys = [json_text(name) + ": " for name in table.column_names]
     yield "["
     for index, row in enumerate(_rows(table)):
@@ -61,7 +65,7 @@ def _json(table: pa.Table) -> Iterator[str]:
 
 
 class _Csv:
-    """NULL is an empty cell, and the empty string is two quotes."""
+    """Writes CSV, in which NULL is an empty cell and the empty string is two quotes."""
 
     def __init__(self, for_excel: bool, emit: Listener) -> None:
         self._for_excel = for_excel

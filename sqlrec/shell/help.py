@@ -1,4 +1,4 @@
-"""What \\h prints."""
+"""The text of \\h: the syntax of statements and column functions, and the options of models."""
 
 import shutil
 import textwrap
@@ -17,6 +17,10 @@ from sqlrec_runtime.spec.options.declaration import Groups
 
 
 def help_lines(topic: str) -> Iterator[str]:
+    """Yields the help on a model, a statement, a column function or a group of options.
+
+    An empty topic gives an overview.
+    """
     folded = topic.lower().removeprefix("to ").removesuffix(".")
     models = {model.name.lower(): model for model in all_models()}
     topics = option_topics()
@@ -34,10 +38,14 @@ def help_lines(topic: str) -> Iterator[str]:
         if model.clause_groups != (DEFAULT_GROUP,):
             yield f"COLUMN … FOR takes: {', '.join(model.clause_groups)}\n"
         yield from _options(model.help_groups)
-        for theirs, ours in model.renames:
-            yield f"{click.style(theirs, fg='cyan')} is another name for {ours}."
+        for other_name, our_name in model.renames:
+            yield f"{click.style(other_name, fg='cyan')} is another name for {our_name}."
+    # EMBEDDING is left to the next branch, which describes the embedding.* options.
     elif folded in ("column", "columns") or topic.upper() in USAGE.keys() - {"EMBEDDING"}:
-        yield from [USAGE[topic.upper()]] if topic.upper() in USAGE else USAGE.values()
+        if topic.upper() in USAGE:
+            yield USAGE[topic.upper()]
+        else:
+            yield from USAGE.values()
     elif folded in topics or verbs:
         yield from _grammar(verbs)
         if len(verbs) == 1:

@@ -1,4 +1,8 @@
-"""The commands that submit and manage jobs."""
+"""The commands that submit and manage jobs.
+
+A job is a script that runs in the background, with a folder that holds its record and its log.
+`sqlrec.jobs` does the work, and this module is its command line.
+"""
 
 import sys
 import time
@@ -29,15 +33,17 @@ _job_id = click.argument("job_id", metavar="ID")
 @click.option(
     "--code",
     type=click.Path(exists=True, path_type=Path),
-    help="Your own models: a file or folder.",
+    help="A file or folder with the Python code of your own models. The job gets a copy.",
 )
 @click.option(
-    "--dry-run", is_flag=True, help="Check the script, print what it would create, start nothing."
+    "--dry-run",
+    is_flag=True,
+    help="Check the script and print what it would create, without starting it.",
 )
 @pass_flags
-def submit(flags: Flags, /, code: Path | None, dry_run: bool, **where: Any) -> None:
+def submit(flags: Flags, /, code: Path | None, dry_run: bool, **target_options: Any) -> None:
     """Run a script in the background, and print its job id."""
-    target = TargetFlags(**where).target()
+    target = TargetFlags(**target_options).target()
     script = flags.script()
     settings = flags.settings
     shipped = Code.at(code) if code else None
@@ -45,7 +51,8 @@ def submit(flags: Flags, /, code: Path | None, dry_run: bool, **where: Any) -> N
         sys.path.append(str(shipped.root))  # The check looks for the models' modules.
     with Session(settings) as session:
         statements = session.check(script, flags.variables)
-    if not (count := len(statements)):
+    count = len(statements)
+    if not count:
         raise Error("The script has no statements.")
     if target is not None:
         plan = plan_for(target, statements, settings, shipped)
@@ -61,7 +68,12 @@ def submit(flags: Flags, /, code: Path | None, dry_run: bool, **where: Any) -> N
     orders = control.Orders(
         script, flags.variables, settings.data_source, settings.named_live_store
     )
-    name = flags.files[0] if flags.files else "-e" if flags.sql else "-"
+    if flags.files:
+        name = flags.files[0]
+    elif flags.sql:
+        name = "-e"
+    else:
+        name = "-"
     click.echo(control.submit(settings, orders, name, count, target, shipped).id)
 
 
@@ -115,18 +127,28 @@ def logs(flags: Flags, job_id: str, follow: bool) -> None:
 
 @click.command()
 @common_flags
-@click.option("--timeout", type=click.FloatRange(0), metavar="SECONDS", help="Give up after this.")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0),
+    metavar="SECONDS",
+    help="Stop waiting after this long. The job goes on running.",
+)
 @_job_id
 @pass_flags
 def wait(flags: Flags, job_id: str, timeout: float | None) -> None:
-    """Wait for a job to end. Exits with 0 if it succeeded."""
+    """Wait for a job to end.
+
+    The exit code is 0 only if the job succeeded.
+    """
     record = control.wait(JobFolder.find(flags.settings.jobs, job_id), timeout)
     click.echo(record.state)
     if record.state == "running":
         raise Error(f"Job {job_id} is still running after {timeout:g} s.")
     if record.state != "succeeded":
-        cause = f"failed at statement {record.done + 1}: {record.error}"
-        cause = cause if record.state == "failed" else "was cancelled."
+        if record.state == "failed":
+            cause = f"failed at statement {record.done + 1}: {record.error}"
+        else:
+            cause = "was cancelled."
         raise Error(f"Job {job_id} {cause}\nTo go on from there: sqlrec resume {job_id}")
 
 
@@ -144,20 +166,28 @@ def cancel(flags: Flags, job_id: str) -> None:
 
 @click.command()
 @script_flags
-@click.option("--again", is_flag=True, help="Run again a statement that may have taken effect.")
-@click.option("--skip", is_flag=True, help="Go on after such a statement.")
+@click.option(
+    "--again",
+    is_flag=True,
+    help="Run the interrupted statement again, although it may already have taken effect.",
+)
+@click.option(
+    "--skip",
+    is_flag=True,
+    help="Skip the interrupted statement that may already have taken effect.",
+)
 @_job_id
 @pass_flags
 def resume(flags: Flags, job_id: str, again: bool, skip: bool) -> None:
-    """Go on with a failed or cancelled job, from where it stopped."""
+    """Continue a failed or cancelled job from where it stopped."""
     if again and skip:
         raise click.UsageError("Give --again or --skip, and not both.")
     settings = flags.settings
     job = JobFolder.find(settings.jobs, job_id)
     names = ("data_source", "models", "stage", "live_store", "trust_code")
-    given = {name: getattr(settings, name) for name in names if getattr(flags, name)}
+    overrides = {name: getattr(settings, name) for name in names if getattr(flags, name)}
     script = flags.script() if flags.sql or flags.files else None
-    control.resume(job, script, flags.variables, given, again, skip)
+    control.resume(job, script, flags.variables, overrides, again, skip)
     click.echo(job.id)
 
 
@@ -168,7 +198,10 @@ def resume(flags: Flags, job_id: str, again: bool, skip: bool) -> None:
 @_job_id
 @pass_flags
 def scale(flags: Flags, job_id: str, workers: int | None, ps: int | None) -> None:
-    """Reshape a job's cluster, through a checkpoint."""
+    """Change the size of a running job's cluster.
+
+    The training continues from a checkpoint.
+    """
     from sqlrec.jobs import scaling
 
     if workers is None and ps is None:
@@ -207,5 +240,5 @@ def _print(result: Result, flags: Flags) -> None:
     write_result(result, flags.format, sys.stdout, _to_stderr)
 
 
-def _to_stderr(event: events.Update) -> None:
-    click.echo(wording.log_text(event), err=True)
+def _to_stderr(update: events.Update) -> None:
+    click.echo(wording.log_text(update), err=True)

@@ -1,4 +1,4 @@
-"""The socket on which a server answers."""
+"""Opens the socket on which `sqlrec serve` and `sqlrec demo` listen."""
 
 import ipaddress
 import socket
@@ -10,9 +10,10 @@ _UNREAD_MILLISECONDS = 60_000
 
 
 def listener_on(host: str, port: int, may_be_public: bool) -> socket.socket:
+    """Returns a listening socket. Unless `may_be_public`, only a loopback address is allowed."""
     try:
-        found = socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)
-        family, *_, address = found[0]
+        addresses = socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)
+        family, *_, address = addresses[0]
         if not (may_be_public or ipaddress.ip_address(address[0]).is_loopback):
             raise Error(
                 f"Other machines could reach {host}. Set {TOKEN_VARIABLE} to a secret, or add --no-auth."
@@ -27,4 +28,7 @@ def listener_on(host: str, port: int, may_be_public: bool) -> socket.socket:
 
 
 def address_of(host: str, listener: socket.socket) -> str:
-    return f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
+    """Returns the server's URL, with the port that the socket really got."""
+    if ":" in host:  # An IPv6 address
+        host = f"[{host}]"
+    return f"http://{host}:{listener.getsockname()[1]}/"

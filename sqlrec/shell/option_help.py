@@ -1,4 +1,4 @@
-"""The options, as their declarations describe them."""
+"""Describes options for help, completion and the reference, from their pydantic declarations."""
 
 import json
 from typing import NamedTuple
@@ -21,6 +21,7 @@ class OptionHelp(NamedTuple):
 
 
 def describe(groups: Groups) -> list[OptionHelp]:
+    """Returns the help of each option. `groups` are pairs of a prefix and a pydantic model."""
     return [
         OptionHelp(
             prefix + name,
@@ -40,5 +41,5 @@ def _choices(name: str, annotation: object) -> list[str]:
 
 
 def option_topics() -> dict[str, Groups]:
-    """The options of all verbs, by their headings."""
+    """Returns the option groups of all verbs, by their headings in the help."""
     return {name: groups for verb in VERBS for name, groups in verb.help_topics().items()}

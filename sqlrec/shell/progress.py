@@ -1,4 +1,4 @@
-"""Shows events on a stream: a live bar on a terminal, and plain lines anywhere else."""
+"""Shows a statement's progress updates: as a live bar on a terminal, and else as plain lines."""
 
 import time
 from typing import TextIO
@@ -13,11 +13,11 @@ from rich.text import Text
 from sqlrec.shell import wording
 from sqlrec_runtime.spec import events
 
-_LOG_SECONDS = 10.0
+_LOG_SECONDS = 10.0  # Without a terminal, progress is printed at most this often.
 
 
 class ProgressDisplay:
-    """A listener. Call `clear` before anything else writes to the terminal."""
+    """A listener for a session's updates. Call `clear` before writing to the same terminal."""
 
     def __init__(self, stream: TextIO) -> None:
         self._console = Console(file=stream, force_terminal=stream.isatty(), highlight=False)
@@ -25,49 +25,49 @@ class ProgressDisplay:
         if not stream.isatty():
             self._console.width = 200
         self._live: Live | None = None
-        self._logged = time.monotonic()
-        self._last_check: events.Validated | None = None
+        self._logged_at = time.monotonic()
+        self._last_validation: events.Validated | None = None
 
-    def __call__(self, event: events.Update) -> None:
-        match event:
+    def __call__(self, update: events.Update) -> None:
+        match update:
             case events.Notice():
-                self._say(wording.notice_text(event), "yellow" if event.warning else "")
+                self._say(wording.notice_text(update), "yellow" if update.warning else "")
             case events.Features():
-                self._show_features(event)
+                self._show_features(update)
             case events.Chart():
-                self._say(event.measure, "bold")
-                for name, bar, value in wording.chart_cells(
-                    event, min(max(self._console.width - 42, 10), 40)
-                ):
+                self._say(update.measure, "bold")
+                room = self._console.width - 42  # The names and the values take the rest.
+                for name, bar, value in wording.chart_cells(update, min(max(room, 10), 40)):
                     self._console.print(Text.assemble(name, " ", (bar, "cyan"), " ", value))
             case events.Started() if self._animated:
-                self._last_check = None
-                self._update(Spinner("dots", Text(event.phase), style="cyan"))
+                self._last_validation = None
+                self._show_live(Spinner("dots", Text(update.phase), style="cyan"))
             case events.Progress() if self._animated:
-                self._update(self._bar(event))
+                self._show_live(self._bar(update))
             case events.Progress() if self._log_is_due():
-                self._say(wording.log_text(event))
+                self._say(wording.log_text(update))
             case events.Validated() if self._animated:
-                self._last_check = event
+                self._last_validation = update
             case events.Validated() if self._log_is_due():
-                self._say(wording.validation_text(event))
+                self._say(wording.validation_text(update))
 
     def clear(self) -> None:
         if self._live is not None:
             self._live.stop()
             self._live = None
-        self._logged = time.monotonic()
+        self._logged_at = time.monotonic()
 
     def _say(self, text: str, style: str = "") -> None:
         self._console.print(Text(text, style), soft_wrap=True)
 
     def _log_is_due(self) -> bool:
-        if time.monotonic() - self._logged < _LOG_SECONDS:
+        """Whether it is time for another line of progress. If so, the wait starts again."""
+        if time.monotonic() - self._logged_at < _LOG_SECONDS:
             return False
-        self._logged = time.monotonic()
+        self._logged_at = time.monotonic()
         return True
 
-    def _update(self, view: RenderableType) -> None:
+    def _show_live(self, view: RenderableType) -> None:
         if self._live is None:
             self._live = Live(
                 view,
@@ -80,16 +80,17 @@ class ProgressDisplay:
         self._live.update(view, refresh=True)
 
     def _bar(self, progress: events.Progress) -> RenderableType:
-        width = max(10, min(30, self._console.width - 68))
+        room = self._console.width - 68  # The text around the bar takes the rest.
+        width = max(10, min(30, room))
         bar = ProgressBar(progress.total, progress.done, width, complete_style="cyan")
         share = f"{progress.done / max(progress.total, 1):4.0%}"
         line = Table.grid(padding=(0, 1))
         line.add_row(
             progress.phase, bar, share, Text(wording.progress_text(progress), no_wrap=True)
         )
-        if self._last_check is None:
+        if self._last_validation is None:
             return line
-        return Group(line, Text(wording.validation_text(self._last_check), "dim"))
+        return Group(line, Text(wording.validation_text(self._last_validation), "dim"))
 
     def _show_features(self, features: events.Features) -> None:
         names, rows, remark = wording.feature_cells(features.rows)

@@ -1,4 +1,4 @@
-"""Reads a script from a file or a pipe, as editors save it."""
+"""Reads a script from a file or a pipe, in UTF-8 or, with a byte order mark, UTF-16."""
 
 import codecs
 import sys
@@ -11,7 +11,7 @@ _MAX_BYTES = 4 * MAX_SCRIPT_CHARACTERS
 
 
 def read_script(file: str) -> str:
-    """`-` is standard input."""
+    """Returns the text of a file, or of standard input if `file` is `-`."""
     name = "The input" if file == "-" else file
     try:
         if file == "-":

@@ -1,4 +1,8 @@
-"""`sqlrec serve`."""
+"""`sqlrec serve`, which checks its flags and starts the HTTP server.
+
+This process opens the socket, and runs the queries of --items and --users into files: once at the
+start, and again on SIGHUP. The worker processes of `sqlrec_runtime.serving` answer the requests.
+"""
 
 import os
 import signal
@@ -19,7 +23,8 @@ from sqlrec_runtime.serving.settings import ServeSettings
 _COUNT = click.IntRange(min=1)
 
 
-def _limit(name: str, text: str) -> Any:
+def _limit_option(name: str, text: str) -> Any:
+    """Returns the option for a limit, whose default is that of `ServeSettings`."""
     default = getattr(ServeSettings, name.replace("-", "_"))
     return click.option(
         f"--{name}", type=_COUNT, default=default, show_default=True, metavar="N", help=text
@@ -34,34 +39,66 @@ def _limit(name: str, text: str) -> Any:
     type=click.IntRange(0, 65535),
     default=8501,
     show_default=True,
-    help="0 takes a free one.",
+    help="The port to listen on. 0 chooses a free one.",
 )
 @click.option(
-    "--workers", type=click.IntRange(1, 256), default=1, metavar="N", help="Processes that answer."
+    "--workers",
+    type=click.IntRange(1, 256),
+    default=1,
+    metavar="N",
+    help="The number of processes that answer requests.",
 )
-@click.option("--items", metavar="QUERY", help="The items to list, with their columns.")
-@click.option("--users", metavar="QUERY", help="The users' columns. SIGHUP runs both again.")
-@click.option("--where", metavar="SQL", help="recommend.where for every list.")
-@click.option("--score", metavar="SQL", help="recommend.score for every list.")
-@click.option("--live", is_flag=True, help="Take events, follow them in lists, and log the lists.")
+@click.option(
+    "--items",
+    metavar="QUERY",
+    help="A query of the items that may be listed, with their columns. SIGHUP runs it again.",
+)
+@click.option(
+    "--users", metavar="QUERY", help="A query of the users' columns. SIGHUP runs it again."
+)
+@click.option(
+    "--where",
+    metavar="SQL",
+    help="A condition that every listed item must meet, like recommend.where.",
+)
+@click.option(
+    "--score",
+    metavar="SQL",
+    help="An expression by which every list is ordered, like recommend.score.",
+)
+@click.option(
+    "--live",
+    is_flag=True,
+    help="Accept users' new events, use them in lists at once, and log the served lists.",
+)
 @click.option(
     "--live-days",
     type=click.FloatRange(0, 36_500, min_open=True),
     metavar="N",
-    help=f"How long the live store keeps a row.  [default: {ServeSettings.live_days:g}]",
+    help=f"How many days the live store keeps a row.  [default: {ServeSettings.live_days:g}]",
 )
-@click.option("--no-trends", is_flag=True, help="Live events change only their own user's lists.")
-@click.option("--image-column", metavar="NAME", help="The items' image addresses, for the console.")
 @click.option(
-    "--no-console", is_flag=True, help="Leave the console out. It shows users' histories."
+    "--no-trends", is_flag=True, help="Let live events change only their own user's lists."
 )
-@click.option("--no-auth", is_flag=True, help=f"Allow other hosts without {TOKEN_VARIABLE}.")
+@click.option(
+    "--image-column",
+    metavar="NAME",
+    help="The items' column of image URLs, which the web console shows.",
+)
+@click.option(
+    "--no-console", is_flag=True, help="Turn off the web console, which shows users' histories."
+)
+@click.option(
+    "--no-auth",
+    is_flag=True,
+    help=f"Let other machines call the server without a token in {TOKEN_VARIABLE}.",
+)
 @click.option(
     "--allow-host",
     "hosts",
     multiple=True,
     metavar="NAME",
-    help="Also answer under this name. localhost and IP addresses need none.",
+    help="Also answer requests for this host name. localhost and IP addresses always work.",
 )
 @click.option(
     "--allow-origin",
@@ -76,7 +113,7 @@ def _limit(name: str, text: str) -> Any:
     default=ServeSettings.max_seconds,
     show_default=True,
     metavar="S",
-    help="The longest that a request may wait and work.",
+    help="The most seconds that a request may take, including its wait.",
 )
 @click.option(
     "--poll-seconds",
@@ -84,12 +121,12 @@ def _limit(name: str, text: str) -> Any:
     default=ServeSettings.poll_seconds,
     show_default=True,
     metavar="S",
-    help="How often to look for new versions.",
+    help="The seconds between checks for new versions and experiments.",
 )
-@_limit("max-bytes", "The largest request.")
-@_limit("max-k", "The longest list.")
-@_limit("max-queue", "Requests that a worker takes at a time.")
-@_limit("max-models", "Versions that a worker holds.")
+@_limit_option("max-bytes", "The most bytes in a request's body.")
+@_limit_option("max-k", "The most items in a list.")
+@_limit_option("max-queue", "The most requests that a worker accepts at a time.")
+@_limit_option("max-models", "The most model versions that a worker keeps loaded.")
 @common_flags
 @pass_flags
 def serve(
@@ -115,7 +152,10 @@ def serve(
     poll_seconds: float,
     **limits: int,
 ) -> None:
-    """Serve these models over HTTP, or the whole store."""
+    """Serve models over HTTP.
+
+    Without a MODEL, every model in the store is served.
+    """
     from sqlrec_runtime.serving import workers as processes
     from sqlrec_runtime.spec.lists.rules import Rules
     from sqlrec_runtime.store.store import open_store
@@ -166,38 +206,43 @@ def serve(
         )
         if not (names or open_store(store).names()):
             click.echo("The store has no models yet. Each is served once it is trained.", err=True)
-        asked = threading.Event()
-        signal.signal(signal.SIGHUP, lambda *_: asked.set())
+        reload_requested = threading.Event()
+        signal.signal(signal.SIGHUP, lambda *_: reload_requested.set())
         write_tables(flags.settings, flags.variables, queries, settings)
         check_image_column(settings)
         threading.Thread(
-            target=_on_hangups, args=(asked, flags, queries, settings), daemon=True
+            target=_reload_tables_on_request,
+            args=(reload_requested, flags, queries, settings),
+            daemon=True,
         ).start()
-        text = (
-            f"Serving {listing(names) or f'the models in {store}'} at {address_of(host, listener)}"
-        )
+        served = listing(names) or f"the models in {store}"
+        text = f"Serving {served} at {address_of(host, listener)}"
         processes.serve(settings, listener, workers, lambda: click.echo(text, err=True))
 
 
-def _known_hosts(own: str, others: tuple[str, ...], has_token: bool) -> frozenset[str] | None:
-    """A server with a token answers under any name, unless it is told which."""
-    if has_token and not others:
+def _known_hosts(
+    listen_host: str, allowed: tuple[str, ...], has_token: bool
+) -> frozenset[str] | None:
+    """Returns the host names to answer under. None means any: the default if there is a token."""
+    if has_token and not allowed:
         return None
-    return frozenset([own.lower(), *map(allowed_host, others)])
+    return frozenset([listen_host.lower(), *map(allowed_host, allowed)])
 
 
-def _on_hangups(
-    asked: threading.Event, flags: Flags, queries: dict[str, str], settings: ServeSettings
+def _reload_tables_on_request(
+    reload_requested: threading.Event,
+    flags: Flags,
+    queries: dict[str, str],
+    settings: ServeSettings,
 ) -> None:
-    while asked.wait():
-        asked.clear()
+    """Runs the queries again each time SIGHUP sets the flag. After a failure, the old rows stay."""
+    while reload_requested.wait():
+        reload_requested.clear()
         try:
             write_tables(flags.settings, flags.variables, queries, settings)
-            click.echo(
-                f"Read the {' and '.join(queries)} again."
-                if queries
-                else "There is no query to run again.",
-                err=True,
-            )
+            if queries:
+                click.echo(f"Read the {' and '.join(queries)} again.", err=True)
+            else:
+                click.echo("There is no query to run again.", err=True)
         except (Error, OSError) as error:
             click.echo(f"Warning: the earlier {' and '.join(queries)} stay. {error}", err=True)

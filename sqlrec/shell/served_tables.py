@@ -1,4 +1,7 @@
-"""The tables of items and users that a server's workers read."""
+"""Prepares the tables of `sqlrec serve --items` and `--users`.
+
+The server's workers never open the database. They read these tables from Arrow files.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,7 +16,10 @@ from sqlrec_runtime.spec.values.names import ColumnNames
 def write_tables(
     source: Settings, variables: Mapping[str, str], queries: dict[str, str], settings: ServeSettings
 ) -> None:
-    """The database is open only meanwhile, so that a nightly job can write to a DuckDB file."""
+    """Runs the queries, which are by "items" or "users", and replaces each one's file.
+
+    The database is open only during this call, so that a nightly job can write to a DuckDB file.
+    """
     if not queries:
         return
     import pyarrow as pa
@@ -42,7 +48,10 @@ def write_tables(
 
 
 def check_image_column(settings: ServeSettings) -> None:
-    """A model that is trained later may bring it, so an empty store passes."""
+    """Raises an error if neither --items nor any model has the column that --image-column names.
+
+    If no item columns are known yet, it passes, since a model that is trained later may bring it.
+    """
     if settings.image_column is None:
         return
     import pyarrow as pa

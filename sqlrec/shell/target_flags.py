@@ -1,4 +1,4 @@
-"""The flags of `sqlrec submit` that say where its trainings run."""
+"""The flags of `sqlrec submit` that send its trainings to Kubernetes or to Alibaba Cloud's PAI."""
 
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -10,30 +10,47 @@ from sqlrec.launch.pai.target import PaiTarget
 from sqlrec.launch.targets import Target
 from sqlrec.shell.flags import Command
 
+# The flags that each value of --on takes
 _ACCEPTED = {
     "kubernetes": ("image", "namespace", "secret", "pod_template"),
     "pai": ("image", "workspace", "ram_role", "region", "instance_type", "quota"),
 }
 _OPTIONS = [
-    click.option("--on", type=click.Choice(list(_ACCEPTED)), help="Where each TO TRAIN runs."),
-    click.option("--image", metavar="IMAGE", help="The pods' image, built from the Dockerfile."),
-    click.option("--namespace", metavar="NS", help="Kubernetes: by default, the context's."),
-    click.option("--secret", metavar="NAME", help="Kubernetes: the Secret with the store's keys."),
+    click.option(
+        "--on",
+        type=click.Choice(list(_ACCEPTED)),
+        help="Run each TO TRAIN in pods there, instead of on this machine.",
+    ),
+    click.option(
+        "--image", metavar="IMAGE", help="The pods' image, built from sqlrec's Dockerfile."
+    ),
+    click.option(
+        "--namespace",
+        metavar="NS",
+        help="Kubernetes: the pods' namespace. The default is the current context's.",
+    ),
+    click.option(
+        "--secret", metavar="NAME", help="Kubernetes: the Secret that holds the model store's keys."
+    ),
     click.option(
         "--pod-template",
         type=click.Path(exists=True, dir_okay=False, path_type=Path),
         help="Kubernetes: a pod's YAML, which is merged into every pod.",
     ),
-    click.option("--workspace", metavar="ID", help="PAI: the workspace."),
+    click.option("--workspace", metavar="ID", help="PAI: the workspace in which the pods run."),
     click.option("--ram-role", metavar="ARN", help="PAI: the role with which pods reach OSS."),
-    click.option("--region", metavar="ID", help="PAI: by default, the model store's."),
+    click.option(
+        "--region", metavar="ID", help="PAI: the region. The default is the model store's."
+    ),
     click.option(
         "--instance-type",
         metavar="[ROLE=]TYPE",
         multiple=True,
-        help="PAI: the pods' machines, from public resources.",
+        help="PAI: the pods' machine type, from public resources. ROLE= sets it for one role.",
     ),
-    click.option("--quota", metavar="ID", help="PAI: a resource quota, in their place."),
+    click.option(
+        "--quota", metavar="ID", help="PAI: a resource quota to use instead of public resources."
+    ),
 ]
 
 
@@ -57,8 +74,8 @@ class TargetFlags:
     quota: str | None
 
     def target(self) -> Target | None:
-        """None if the trainings run on this machine."""
-        self._refuse_foreign_flags()
+        """Returns where the trainings run, or None for this machine."""
+        self._refuse_flags_of_other_targets()
         if self.on is None:
             return None
         image = self._required("image")
@@ -73,21 +90,21 @@ class TargetFlags:
         template = read_template(self.pod_template) if self.pod_template else None
         return KubernetesTarget(image, self.namespace, self.secret, pod_template=template)
 
-    def _refuse_foreign_flags(self) -> None:
+    def _refuse_flags_of_other_targets(self) -> None:
         for name in (field.name for field in fields(self)):
             owners = [on for on, accepted in _ACCEPTED.items() if name in accepted]
             if not owners or self.on in owners or getattr(self, name) in (None, ()):
                 continue
-            message = f"{_spelling(name)} needs --on {' or --on '.join(owners)}."
+            message = f"{_flag_name(name)} needs --on {' or --on '.join(owners)}."
             if name == "secret" and self.on == "pai":
                 message += " On PAI, the pods get their keys from --ram-role."
             raise click.UsageError(message)
 
     def _required(self, name: str) -> str:
         if (value := getattr(self, name)) is None:
-            raise click.UsageError(f"--on {self.on} needs {_spelling(name)}.")
+            raise click.UsageError(f"--on {self.on} needs {_flag_name(name)}.")
         return value
 
 
-def _spelling(name: str) -> str:
+def _flag_name(name: str) -> str:
     return f"--{name.replace('_', '-')}"

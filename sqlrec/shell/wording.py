@@ -1,4 +1,4 @@
-"""Events in words, the same in every shell and log."""
+"""Words a statement's progress updates, in the same way for the terminal, notebooks and logs."""
 
 from collections.abc import Sequence
 
@@ -22,30 +22,30 @@ NUMERIC_FEATURE_CELLS = ("dim", "ids", "nulls")
 _SHOWN_FEATURES = 40
 
 
-def log_text(event: Update) -> str:
-    """An event as plain text that stands alone."""
-    match event:
+def log_text(update: Update) -> str:
+    """Returns an update as plain text that makes sense on its own, as a log needs."""
+    match update:
         case Notice():
-            return notice_text(event)
+            return notice_text(update)
         case Started(phase):
             return phase
         case Progress(phase, done, total):
-            return f"{phase} {done / max(total, 1):.0%} · {progress_text(event)}"
+            return f"{phase} {done / max(total, 1):.0%} · {progress_text(update)}"
         case Validated():
-            return validation_text(event)
+            return validation_text(update)
         case Features(rows):
             _, cells, more = feature_cells(rows)
             lines = [f"{row[0]}: {row[1]}" for row in cells]
             return "\n    ".join(filter(None, ["Features", *lines, more]))
         case Chart():
-            return "\n    ".join([event.measure, *map(" ".join, chart_cells(event))])
+            return "\n    ".join([update.measure, *map(" ".join, chart_cells(update))])
         case Failed(message):
             return f"Error: {printable(message)}"
     return ""
 
 
 def error_text(error: BaseException) -> str:
-    """With colour, for click.echo."""
+    """Returns an error's message with a coloured prefix, for click.echo."""
     return click.style("Error: ", fg="red", bold=True) + printable(str(error))
 
 
@@ -61,7 +61,8 @@ def progress_text(progress: Progress) -> str:
         )
     if progress.rows_per_second and progress.done < progress.total:
         left = duration_text((progress.total - progress.done) / progress.rows_per_second)
-        parts.append(f"{left} left" + (f" in epoch {progress.epoch}" if progress.epoch else ""))
+        epoch = f" in epoch {progress.epoch}" if progress.epoch else ""
+        parts.append(f"{left} left{epoch}")
     return " · ".join(parts)
 
 
@@ -76,7 +77,10 @@ def validation_text(check: Validated) -> str:
 
 
 def feature_cells(rows: Sequence[Row]) -> tuple[list[str], list[list[str]], str]:
-    """A heading, the first rows, and a remark on any that are left out."""
+    """Returns the table of features: its column names, its first rows, and a remark on the rest.
+
+    The column `group` is left out if all features have the same one.
+    """
     names = [name for name in rows[0] if name != "group" or len({r[name] for r in rows}) > 1]
     cells = [[_feature_cell(row[name]) for name in names] for row in rows[:_SHOWN_FEATURES]]
     more = len(rows) - len(cells)
@@ -88,7 +92,7 @@ def _feature_cell(value: object) -> str:
 
 
 def chart_cells(chart: Chart, width: int = 40) -> list[tuple[str, str, str]]:
-    """Each column's name, bar and value, padded to line up."""
+    """Returns each feature's name, bar and value, padded to line up. Bars are `width` cells."""
     names = [printable(name).replace("\n", " ")[:30] for name in chart.names]
     longest = max(map(cell_len, names))
     largest = max(*chart.values, 1e-300)

@@ -1,1 +1,1 @@
-"""What verbs are made of and share: their base classes, the context and the stages."""
+"""What the verbs share: their base classes, the context that they run in, and common steps."""

@@ -1,4 +1,7 @@
-"""A table that TO TRAIN also writes: the query's rows, each with its cluster."""
+"""Writes the table of cluster assignments that a clustering's TO TRAIN can ask for.
+
+The table has the query's rows, each with its cluster and its distance from that cluster.
+"""
 
 from pathlib import Path
 
@@ -18,6 +21,7 @@ _DISTANCE = "distance"
 
 
 def check_assignments(context: Context, statement: syntax.Training, table: str) -> None:
+    """Refuses to overwrite a table that holds anything but earlier assignments."""
     path = _path(statement, table)
     columns = context.check_target(statement.source, statement.query, path)
     if columns is not None and not ColumnNames(columns).find(_CLUSTER):
@@ -31,7 +35,11 @@ def check_assignments(context: Context, statement: syntax.Training, table: str) 
 def write_assignments(
     context: Context, statement: syntax.Training, table: str, model: StoredModel, folder: Path
 ) -> None:
-    """Scored in this process, since a training on Kubernetes leaves only its model behind."""
+    """Assigns the staged rows in `folder` to the model's clusters, and writes them to `table`.
+
+    The rows are scored in this process, since a training on Kubernetes leaves only its model
+    behind.
+    """
     from sqlrec_runtime.data.dataset import Dataset
     from sqlrec_runtime.tasks.scoring.predict import Predictor
 
@@ -51,6 +59,8 @@ def write_assignments(
 
 
 def _path(statement: syntax.Training, table: str) -> syntax.Path:
-    """The table's name, with errors about it pointing at the option that gives it."""
-    named = (each.value for each in statement.options if getattr(each.value, "text", "") == table)
+    """Returns the table's name as a node, whose span is that of the option that gives it."""
+    named = (
+        option.value for option in statement.options if getattr(option.value, "text", "") == table
+    )
     return syntax.Path(tuple(table.split(".")), span=next(named, statement.model_type).span)

@@ -1,4 +1,4 @@
-"""What the verbs that add a column to a query's rows have in common."""
+"""The base class of TO PREDICT and TO EMBED, which add a column to a query's rows."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -11,6 +11,8 @@ from sqlrec.statements.model_verb import ModelVerb
 
 @dataclass(frozen=True, kw_only=True)
 class ColumnVerb(ModelVerb):
+    """A verb whose target is `table.column`. With only a column, it returns the rows instead."""
+
     usage = "[[schema.]table.]column [WITH options] USING model"
     takes = Want.NOTHING
     clauses = (WITH, Clause("USING", Want.STORED_MODEL, required=True))

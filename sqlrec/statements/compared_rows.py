@@ -1,4 +1,10 @@
-"""The steps of TO COMPARE, from a query's rows to the comparison of its arms."""
+"""The steps of TO COMPARE, from a query's rows to the comparison of an experiment's arms.
+
+An *arm* is one variant of the experiment, such as the control. A *unit* is what was assigned to an
+arm at random, such as a user. The rows are first reduced to sums for each arm: by the database
+itself if it can, and otherwise by DuckDB on a staged copy. The runtime's `compare_arms` computes
+the statistics from those sums.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -28,7 +34,7 @@ from sqlrec_runtime.spec.values.names import ColumnNames
 
 _MOST_COLUMNS_OF_A_SERVER = 1600  # PostgreSQL's result has at most 1,664.
 _MOST_UNITS_IN_MEMORY = 1_500_000  # DuckDB takes some 150 bytes for each.
-_UNLIKELY_HEAD_START = 1e-4
+_UNLIKELY_HEAD_START = 1e-4  # The p-value below which the arms count as unequal from the start
 _NO_ROWS = "The query returned no rows to compare. Check its filters and joins."
 
 
@@ -37,25 +43,26 @@ class Roles(NamedTuple):
 
     arm: str
     unit: str | None
-    per: str | None
-    before: list[str]
-    metrics: list[str] | None
+    per: str | None  # The denominator of metrics that are ratios
+    before: list[str]  # Measurements from before the experiment, which reduce the variance
+    metrics: list[str] | None  # None means all other numeric and boolean columns.
 
     @classmethod
     def bound(cls, columns: list[str], arm: str, options: CompareOptions) -> "Roles":
+        """Matches the names in the statement to the query's columns. Each may have one role."""
         names = ColumnNames(columns)
-        taken = {names.bind(arm): "the arm"}
+        roles = {names.bind(arm): "the arm"}
 
         def bind(option: str, typed: str) -> str:
             role = f"in {option}"
             with blamed_on(option):
                 name = names.bind(typed)
-                if taken.setdefault(name, role) != role:
-                    raise Error(f"{name} is {taken[name]} already. A column has one role.")
+                if roles.setdefault(name, role) != role:
+                    raise Error(f"{name} is {roles[name]} already. A column has one role.")
             return name
 
-        def bind_all(option: str, typed: Sequence[str]) -> list[str]:
-            return list(dict.fromkeys(bind(option, each) for each in typed if each))
+        def bind_all(option: str, typed_names: Sequence[str]) -> list[str]:
+            return list(dict.fromkeys(bind(option, typed) for typed in typed_names if typed))
 
         return cls(
             arm=names.bind(arm),
@@ -76,8 +83,9 @@ class _Rows(NamedTuple):
 def compare_rows(
     context: Context, query: str, columns: list[str], roles: Roles, options: CompareOptions
 ) -> Comparison:
+    """Compares each arm with the control, and adds warnings about rows that may mislead."""
     sums, are_arms_numbers = _added_up(context, query, columns, roles)
-    arms = sorted(sums.units, key=float if are_arms_numbers else _as_in_a_dictionary)
+    arms = sorted(sums.units, key=float if are_arms_numbers else _alphabetical_key)
     _require_two_arms(arms, roles, sums)
     shares = options.shares or [1.0] * len(arms)
     if len(shares) != len(arms):
@@ -105,11 +113,11 @@ def compare_rows(
 def _added_up(context: Context, query: str, columns: list[str], roles: Roles) -> tuple[Sums, bool]:
     """Returns the sums, and whether the column of arms holds numbers."""
     database = context.database
-    with ExitStack() as held:
+    with ExitStack() as stack:
         rows = _Rows(query, lambda sql: database.execute(sql).arrow())
         question = _question(rows, columns, roles) if database.sums_in_place else None
         if question is None or _is_too_large(question, rows, database):
-            rows = held.enter_context(_staged(context, query))
+            rows = stack.enter_context(_staged(context, query))
             question = _question(rows, columns, roles)
         context.emit(Started("Adding up the rows"))
         sums = add_up(lambda sql: list(python_rows(rows.execute(sql))), question)
@@ -117,6 +125,7 @@ def _added_up(context: Context, query: str, columns: list[str], roles: Roles) ->
 
 
 def _is_too_large(question: Question, rows: _Rows, database: Database) -> bool:
+    """Whether the sums need more columns than a server allows, or too much of our own memory."""
     if not database.uses_our_memory:
         return most_columns(question) > _MOST_COLUMNS_OF_A_SERVER
     if question.unit is None:
@@ -128,6 +137,7 @@ def _is_too_large(question: Question, rows: _Rows, database: Database) -> bool:
 
 @contextmanager
 def _staged(context: Context, query: str) -> Iterator[_Rows]:
+    """Copies the query's rows to a temporary Parquet file, and opens that in DuckDB."""
     with scratch_folder(context.jobs) as folder:
         stage = context.stage(query, folder / "compared.parquet")
         if not stage.rows:  # Some databases then give its columns no types.
@@ -142,14 +152,15 @@ def _staged(context: Context, query: str) -> Iterator[_Rows]:
 
 
 def _question(rows: _Rows, columns: list[str], roles: Roles) -> Question:
-    # The columns go by their places, so that no name of the user's needs quoting.
-    places = {name: f"c{place}" for place, name in enumerate(columns)}
-    source = f"({rows.query}\n) AS compared({', '.join(places.values())})"
+    """Describes what to add up: the SQL of the rows, and of their arm, unit and metrics."""
+    # The columns are renamed by their positions, so that no name of the user's needs quoting.
+    aliases = {name: f"c{index}" for index, name in enumerate(columns)}
+    source = f"({rows.query}\n) AS compared({', '.join(aliases.values())})"
     schema = rows.execute(f"SELECT * FROM {source} LIMIT 0").schema
     types = dict(zip(columns, schema.types, strict=True))
 
     def number(option: str, name: str) -> Column:
-        sql = places[name]
+        sql = aliases[name]
         if pa.types.is_boolean(types[name]):
             sql = f"CAST({sql} AS INTEGER)"
         elif not is_numeric(types[name]):
@@ -161,14 +172,15 @@ def _question(rows: _Rows, columns: list[str], roles: Roles) -> Question:
 
     per = None if roles.per is None else number("compare.per", roles.per)
     before = tuple(number("compare.before", name) for name in roles.before)
-    names = roles.metrics or _other_numbers(roles, types)
+    names = roles.metrics or _default_metrics(roles, types)
     metrics = [Metric(number("compare.metrics", name), per, before) for name in names]
-    unit = None if roles.unit is None else Column(roles.unit, places[roles.unit])
-    arm = Column(roles.arm, places[roles.arm], is_numeric(types[roles.arm]))
+    unit = None if roles.unit is None else Column(roles.unit, aliases[roles.unit])
+    arm = Column(roles.arm, aliases[roles.arm], is_numeric(types[roles.arm]))
     return Question(source, arm, metrics, unit)
 
 
-def _other_numbers(roles: Roles, types: dict[str, pa.DataType]) -> list[str]:
+def _default_metrics(roles: Roles, types: dict[str, pa.DataType]) -> list[str]:
+    """Returns the numeric and boolean columns that have no other role."""
     taken = {roles.arm, roles.unit, roles.per, *roles.before}
     names = [
         name
@@ -199,7 +211,9 @@ def _require_two_arms(arms: list[str], roles: Roles, sums: Sums) -> None:
 
 
 def _control(arms: list[str], options: CompareOptions) -> str:
+    """Returns the control arm: the one that compare.control names, or `control`, or the first."""
     named = CONTROL if options.control is None else options.control
+    # An exact match is tried first, and then looser ones.
     for key in (str, class_key, str.casefold, _as_number):
         if matches := [arm for arm in arms if key(arm) == key(named)]:
             return matches[0]
@@ -209,7 +223,10 @@ def _control(arms: list[str], options: CompareOptions) -> str:
 
 
 def _check_before(sums: Sums, roles: Roles, comparison: Comparison) -> None:
-    """Correcting by a column that the treatment has changed would remove a part of its effect."""
+    """Warns or raises if a column of compare.before differs between the arms beyond chance.
+
+    Correcting by a column that the treatment has changed would remove a part of its effect.
+    """
     fullest = max(sums.metrics.values(), key=lambda arms: sum(arm.units for arm in arms.values()))
     for name, p_value in zip(roles.before, chance_of_head_starts(fullest.values()), strict=False):
         if p_value >= _UNLIKELY_HEAD_START:
@@ -232,5 +249,5 @@ def _as_number(text: str) -> float | str:
     return text
 
 
-def _as_in_a_dictionary(name: str) -> Any:
+def _alphabetical_key(name: str) -> Any:
     return name.casefold(), name

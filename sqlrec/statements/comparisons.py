@@ -1,4 +1,4 @@
-"""How TO COMPARE and SHOW EXPERIMENT give their results."""
+"""Turns a comparison of an experiment's arms into the result of TO COMPARE or SHOW EXPERIMENT."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _TYPES = {
 def deliver(
     context: Context, comparison: Comparison, into: syntax.Path | None, verb: str
 ) -> Result:
-    """Returns the rows, and with INTO writes them too."""
+    """Returns the comparison as a result, emits its notes, and writes it to `into` if that is set."""
     result = Result.of([row._asdict() for row in comparison.rows], _TYPES)
     if into is not None:
         with scratch_folder() as folder:

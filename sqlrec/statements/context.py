@@ -1,4 +1,9 @@
-"""What a statement runs in: the database, the store and the stage."""
+"""The context that one statement runs in: its database, its model store and its listener.
+
+The session makes a `Context` and passes it to the statement's verb. To *stage* a query is to run it
+once into Parquet files, which a worker process can read without a database. A `Stage` describes
+those files. *Compiling* is `sqlrec compile`, which writes the programs without running them.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -26,22 +31,24 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Context:
+    """What a statement can use, and a record of the models and stages that it has used."""
+
     open_database: Callable[[], Database]
-    models: str
-    emit: Listener
-    max_rows: int | None = None
+    models: str  # The location of the session's model store
+    emit: Listener  # Takes progress updates and notices for the user.
+    max_rows: int | None = None  # The most rows that a result may return
     trust_code: bool = False
     live_store: str = field(default="", repr=False)  # It may hold a password.
     jobs: Path = Path()  # The folder of this machine's jobs
     compiling: bool = False  # Programs are only written, so their models need not exist yet.
-    resumable: bool = False  # A program's folder outlasts a failure.
+    resumable: bool = False  # A program's folder is kept after a failure, as in a submitted job.
     area: Callable[[], StageArea] | None = None  # With --stage: the statement's own part of it
     # The versions that names without a number, such as `m@prod`, stood for
     chosen: list[tuple[ModelStore, StoredModel]] = field(default_factory=list)
-    opened: list[StoredModel] = field(default_factory=list)
-    # In compiling: what the trainings so far will save, by their stores and names
+    opened: list[StoredModel] = field(default_factory=list)  # Every version that was opened
+    # When compiling: the models that earlier statements will save, by their store and name
     planned: dict[tuple[str, str], StoredModel] = field(default_factory=dict)
-    staged: dict[Path, Stage] = field(default_factory=dict)
+    staged: dict[Path, Stage] = field(default_factory=dict)  # So that no query runs twice
 
     @property
     def database(self) -> Database:
@@ -51,9 +58,11 @@ class Context:
         self.emit(Notice(text, warning=True))
 
     def store(self, ref: ModelRef | None = None) -> ModelStore:
+        """Opens the store that `ref` names, or else the session's."""
         return open_store(ref.store if ref and ref.store else self.models)
 
     def open(self, ref: ModelRef) -> StoredModel:
+        """Opens the version that `ref` names, and records that the statement uses it."""
         store = self.store(ref)
         if ref.is_bare and (planned := self.planned.get((store.location, ref.name))):
             return planned
@@ -64,7 +73,10 @@ class Context:
         return stored
 
     def lost_its_model(self, error: Error) -> bool:
-        """Whether the error came from a version's being dropped or rewritten, so a new try can work."""
+        """Whether another process caused the error by dropping or rewriting a version in use.
+
+        If so, running the statement again can work.
+        """
         if any(str(stored) in str(error) and stored.is_rewritten() for stored in self.opened):
             return True
         return any(
@@ -73,11 +85,13 @@ class Context:
         )
 
     def open_model(self, source: Source, name: syntax.Name) -> StoredModel:
+        """Opens a model that the statement names. An error points at the name."""
         ref = model_ref(source, name)
         with at(source, name):
             return self.open(ref)
 
     def model_to_run(self, source: Source, name: syntax.Name) -> "ModelToRun":
+        """Finds the model that a program will load, and checks that its code may run."""
         ref = model_ref(source, name)
         with at(source, name):
             store = self.store(ref)
@@ -88,14 +102,18 @@ class Context:
                     raise
                 return ModelToRun(str(ref), store.location, None)
             stored.require_trust(self.trust_code)
-        # Pinned, so that a version saved meanwhile cannot take the place of the one that is named.
+        # The program gets the version's number, so a version saved meanwhile cannot take its place.
         return ModelToRun(str(ref if self.compiling else stored), store.location, stored)
 
     @contextmanager
     def existing_live_store(
         self, source: Source, into: syntax.Path | None
     ) -> "Iterator[LiveStore | None]":
-        """Gives None, with a warning, if there is none. An empty result may not replace a table."""
+        """Opens the live store for reading. If none exists, it warns and yields None.
+
+        If the table `into` exists, a missing store is an error instead, since an empty result would
+        replace that table.
+        """
         from sqlrec_runtime.live.store import LiveStore
 
         would_replace = into is not None and self.table_columns(source, into)
@@ -115,6 +133,7 @@ class Context:
             yield None
 
     def columns_of(self, source: Source, query: syntax.Query) -> list[str]:
+        """Returns the names of a query's columns, without reading its rows."""
         columns = self.database.query_columns(query.text)
         if len(columns) > MAX_COLUMNS:
             message = f"The query has {len(columns):,} columns, and the limit is {MAX_COLUMNS:,}."
@@ -124,23 +143,28 @@ class Context:
     def stage_input(
         self, source: Source, query: syntax.Query, table: syntax.Path | None, folder: Path
     ) -> Stage:
-        """Stages a program's input, once it is clear that the result may go into `table`."""
+        """Stages a program's input, after checking that the result may be written to `table`."""
         if table is not None:
             self.check_target(source, query, table)
         return self.stage(query.text, folder / "input.parquet")
 
     def stage(self, query: str, path: Path) -> Stage:
+        """Runs a query into Parquet at `path`, unless this statement has done so already."""
         if not (path in self.staged and path.exists()):
             self.emit(Started("Running the query"))
             self.staged[path] = self._stage(query, path)
         return self.staged[path]
 
     def _stage(self, query: str, path: Path) -> Stage:
+        """Stages a query in the way that suits the database, and under --stage if that is given."""
         database = self.database
-        if self.compiling:  # Its folder must hold all that the program needs.
+        # A compiled program's folder must hold all that the program needs.
+        if self.compiling:
             return database.stage(query, path)
-        if isinstance(database, ReadsFiles) and (stage := database.stage_in_place(query, path)):
-            return stage
+        if isinstance(database, ReadsFiles):
+            stage = database.stage_in_place(query, path)
+            if stage:
+                return stage
         # Spark's own machines write the stage, and may do so as another user.
         is_shared = isinstance(database, Distributed) and not database.is_on_this_machine
         place = self.area and self.area().new_place(path.stem, is_private=not is_shared)
@@ -157,26 +181,29 @@ class Context:
         return database.stage(query, path)
 
     def read(self, stages: list[Stage]) -> Result:
-        """Their columns side by side, as the statement's result."""
+        """Returns the stages' columns side by side, as the statement's result."""
         return self.database.read_stages(stages, self.max_rows)
 
     def write(
         self, table: syntax.Path, stages: list[Stage], model: StoredModel | None, write: Write
     ) -> Result:
-        """Returns the row that says what was written, and by which model, if by one."""
+        """Writes the stages' columns side by side to a table, and returns the row of `written`."""
         self.emit(Started("Writing the table"))
         self.database.write_table(table.parts, stages, write)
         return written(table, stages[-1].rows, model)
 
     def table_columns(self, source: Source, table: syntax.Path) -> list[str] | None:
-        """The columns of a table about to be written, or None if it is new. Fails if it cannot be."""
+        """Returns the columns of a table that is about to be written, or None if it is new.
+
+        It raises an error if the table cannot be written.
+        """
         with at(source, table):
             return self.database.table_columns(table.parts)
 
     def check_target(
         self, source: Source, query: syntax.Query, table: syntax.Path
     ) -> list[str] | None:
-        """As `table_columns`, and a table that the query reads is refused too."""
+        """Like `table_columns`, but also refuses a table that the query reads."""
         columns = self.table_columns(source, table)
         with at(source, table):
             if columns is not None and self.database.reads(query.text, table.parts):
@@ -188,14 +215,18 @@ class Context:
 
 
 def written(table: syntax.Path, rows: int, model: StoredModel | None) -> Result:
+    """Returns a result of one row: the table, its number of rows, and any model that made them."""
     row = {"table": ".".join(table.parts), "rows": rows}
-    row |= {"model": model.name, "version": model.metadata.version} if model else {}
+    if model:
+        row |= {"model": model.name, "version": model.metadata.version}
     types = {name: "string" if isinstance(value, str) else "int64" for name, value in row.items()}
     return Result.of([row], types)
 
 
 @dataclass(frozen=True)
 class ModelToRun:
-    reference: str
-    store: str
-    stored: StoredModel | None  # None only in compiling
+    """A model as a generated program names it."""
+
+    reference: str  # Such as "ctr@3"
+    store: str  # The location of its store
+    stored: StoredModel | None  # None when compiling, if the model does not exist yet

@@ -1,4 +1,10 @@
-"""Reads a stored model's embeddings, for SHOW EMBEDDINGS and for the deltas of EXPORT MODEL."""
+"""Reads a stored model's embeddings, for SHOW EMBEDDINGS and for the deltas of EXPORT MODEL.
+
+A *field* is one embedded feature of the model, and a column can have several. A *delta* holds the
+ids whose embeddings were added, changed or deleted since an earlier version. The runtime's
+`rows_query` gives SQL over the stored rows, where `role` is '' for an id's own row,
+and 'null' or 'shared' for a row that belongs to no single id.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,22 +37,25 @@ _DELTA_FILES = {
 
 
 def find_field(stored: StoredModel, column: str, emit: Listener) -> str:
-    """The field that holds the embeddings of a column."""
+    """Returns the name of the field that holds a column's embeddings.
+
+    Of several, it takes the first.
+    """
     fields = embedded_fields(stored)
     if (name := ColumnNames(fields).find(column)) is None:
         raise Error(f"{stored} has no embedding of {column}.{suggest(column, fields)}")
-    alike = [name, *(each for each in fields if each.rpartition(":")[0] == name)]
+    column_fields = [name, *(field for field in fields if field.rpartition(":")[0] == name)]
     # A column in both parts of a model has vectors only in the deep one.
-    name, *others = [each for each in alike if fields[each]["dim"]] or alike
-    if others:
-        text = f"{column} has {len(others) + 1} embeddings, in the order of SHOW FEATURES."
-        emit(Notice(f"{text} This is the first: for more, name {listing(others)}."))
+    name, *further = [field for field in column_fields if fields[field]["dim"]] or column_fields
+    if further:
+        text = f"{column} has {len(further) + 1} embeddings, in the order of SHOW FEATURES."
+        emit(Notice(f"{text} This is the first: for more, name {listing(further)}."))
     return fields[name]["owner"]
 
 
 @contextmanager
 def staged_embeddings(stored: StoredModel, name: str) -> Iterator[Stage]:
-    """The ids of a field with their counts and vectors, the most frequent first."""
+    """Yields a stage of a field's ids with their counts and vectors, the most frequent first."""
     field = embedded_fields(stored)[name]
     with _workspace() as (database, folder):
         rows = f"FROM ({rows_query(stored, folder / 'rows.parquet', name)}) WHERE role = ''"
@@ -59,6 +68,7 @@ def staged_embeddings(stored: StoredModel, name: str) -> Iterator[Stage]:
 
 
 def write_delta(stored: StoredModel, since: StoredModel | None, folder: Path) -> None:
+    """Writes the delta's files into `folder`. Without `since`, they hold every id."""
     if not embedded_fields(stored):
         raise Error(f"{stored} has no embeddings, so it has no delta.")
     with _workspace() as (database, scratch):
@@ -71,6 +81,7 @@ def write_delta(stored: StoredModel, since: StoredModel | None, folder: Path) ->
 
 
 def _id_type(database: duckdb.DuckDBPyConnection, stored: StoredModel, column: str) -> str:
+    """Returns the SQL type that a column's ids had in training, from the model's sample rows."""
     typical = pa.ipc.open_stream(stored.read("background.arrow")).read_all().select([column])
     kind = database.from_arrow(typical).types[0]
     if kind.id in ("list", "array", "map"):
@@ -82,6 +93,7 @@ def _id_type(database: duckdb.DuckDBPyConnection, stored: StoredModel, column: s
 
 @contextmanager
 def _workspace() -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
+    """Yields a temporary DuckDB database and a scratch folder."""
     with (
         scratch_folder() as folder,
         quiet_duckdb(temp_directory=f"{folder}/spill") as database,

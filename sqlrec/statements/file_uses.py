@@ -1,4 +1,9 @@
-"""What a statement does with each column, so that a file's ids stay as they are written."""
+"""Tells the reader of text files how a statement uses each column.
+
+A CSV file has no types. If 007 is an amount it should be read as 7, but if it is an id it must stay
+"007". So a column's `Use` is taken from the statement's clauses, and from the types with which its
+models were trained.
+"""
 
 import re
 from contextlib import suppress
@@ -18,30 +23,34 @@ from sqlrec_runtime.store.store import StoredModel
 
 
 def column_uses(statement: syntax.Statement, models: list[StoredModel]) -> Uses:
-    """`models` are those that the statement has opened. Each reads a column as it was trained."""
+    """Returns the uses of a statement's columns. `models` are those that it has opened.
+
+    A model reads each column as it did in training, which overrides what the statement implies.
+    """
     asked = _uses_in_training(statement) if isinstance(statement, syntax.Training) else Uses()
     by_name = dict(asked.by_name)
     if isinstance(statement, Verb):
         by_name |= {name.lower(): use for name, use in statement.file_uses().items()}
     for model in models:
-        by_name |= {name.lower(): use for name, use in _uses_by(model).items()}
+        by_name |= {name.lower(): use for name, use in _uses_by_model(model).items()}
     return Uses(by_name, asked.category_patterns)
 
 
 def _uses_in_training(statement: syntax.Training) -> Uses:
+    """Returns the uses that TO TRAIN's clauses imply. A use of None leaves the type open."""
     checked = check_train(statement)
     entries: list[tuple[syntax.Name | syntax.Star, Use | None]] = []
     for request in checked.requests:
-        side = [each for each in checked.requests if each.group == request.group]
+        group_entries = [other for other in checked.requests if other.group == request.group]
         if request.parts:
             entries += [(part.selector, _use_of(part) or Use.CATEGORY) for part in request.parts]
         elif request.group == "time":
             entries.append((request.selector, Use.VALUE))
         elif request.group not in ("user", "item"):
             entries.append((request.selector, _use_of(request)))
-        elif request is side[0] and request.group in checked.settings.model_type.id_groups:
+        elif request is group_entries[0] and request.group in checked.settings.model_type.id_groups:
             entries.append((request.selector, Use.ID))
-        elif len(side) == 1:
+        elif len(group_entries) == 1:
             entries.append((request.selector, _use_of_whole_side(request)))
         else:
             entries.append((request.selector, _use_of(request)))
@@ -74,6 +83,7 @@ def _use_of(request: Request) -> Use | None:
 
 
 def _use_of_whole_side(request: Request) -> Use:
+    """Returns the use of a column that is the only one FOR user or FOR item."""
     use = _use_of(request)
     if use is None:
         return Use.LIKELY_ID
@@ -81,6 +91,7 @@ def _use_of_whole_side(request: Request) -> Use:
 
 
 def _patterns_in(selector: syntax.Name | syntax.Star) -> list[re.Pattern[str]]:
+    """Returns the regular expression that a COLUMN entry may stand for, in a list, or []."""
     if isinstance(selector, syntax.Star):
         return [re.compile(".*")]
     if selector.quoted:
@@ -89,15 +100,17 @@ def _patterns_in(selector: syntax.Name | syntax.Star) -> list[re.Pattern[str]]:
     return []
 
 
-def _uses_by(model: StoredModel) -> dict[str, Use]:
-    """Ids that were text in training stay text, and all else that the model reads gets its type."""
+def _uses_by_model(model: StoredModel) -> dict[str, Use]:
+    """Returns how a model reads its columns: as text for ids that were text, and else as values."""
     features = model.metadata.features
-    categories = [each.category for each in features if isinstance(each, Categorical)]
-    parts = [part for category in categories for part in getattr(category, "parts", [category])]
-    ids = {part.column for part in parts if isinstance(part, Ids)}
+    ids = set()
+    for feature in features:
+        if isinstance(feature, Categorical):
+            parts = getattr(feature.category, "parts", [feature.category])  # A cross has several.
+            ids |= {part.column for part in parts if isinstance(part, Ids)}
     uses = dict.fromkeys(set(columns_of(features)) - ids, Use.VALUE)
     for label in model.metadata.labels:
-        if not any(isinstance(each, str) for each in label.classes):
+        if not any(isinstance(value, str) for value in label.classes):
             uses[label.column] = Use.VALUE
     for table in _training_values(model):
         for field in table.schema:
@@ -107,7 +120,10 @@ def _uses_by(model: StoredModel) -> dict[str, Use]:
 
 
 def _training_values(model: StoredModel) -> list[pa.Table]:
-    """A model of rows keeps typical ones, and a model of events keeps its users and items."""
+    """Returns stored tables that have the types of the training's columns.
+
+    A model of rows stores sample rows, and a model of events stores its users and items.
+    """
     if model.files("background.arrow"):
         return [load_background(model)]
     files = [*model.files("events/users.arrow"), *model.files("events/items.arrow")]

@@ -1,4 +1,8 @@
-"""The steps of ALTER MODEL … FORGET."""
+"""The steps of ALTER MODEL … FORGET, which erases users from all that sqlrec has stored.
+
+The users are erased from every version of the model, then from the live store (the server's
+database of events and served lists), and last from the files that jobs have left.
+"""
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +24,7 @@ _RESULT_TYPES = {"versions": "int64", "users": "int64", "events": "int64"}
 
 
 def forget(context: Context, source: Source, model: syntax.Name, query: syntax.Query) -> Result:
+    """Erases the users that `query` returns. The result counts the versions, users and events."""
     ref = model_ref(source, model)
     with at(source, model):
         store = context.store(ref)
@@ -27,7 +32,7 @@ def forget(context: Context, source: Source, model: syntax.Name, query: syntax.Q
     columns = context.columns_of(source, query)
     with at(source, query):
         forgetting = Forgetting(store, ref.name, columns)
-    # A file's ids are then read as the model has them.
+    # If the query reads a file, this makes its ids be read with the types that the model has.
     context.opened.extend(forgetting.versions[-1:])
     if context.area is not None:
         context.area()  # Taking a part of --stage clears the rows that killed statements left there.
@@ -48,10 +53,10 @@ def forget(context: Context, source: Source, model: syntax.Name, query: syntax.Q
     is_live, live_events = _forget_live(context, forgetting.live_ids_of(users), len(users))
     # This is last, since it may mask the script of the job that runs this very statement.
     JobLeftovers(context.jobs, store, ref.name, mentions, context.emit).erase()
-    found = int(np.count_nonzero(erasure.is_found | is_live))
+    found_users = int(np.count_nonzero(erasure.is_found | is_live))
     context.emit(
         Notice(
-            f"Found {found:,} of {count_of(len(users), 'user')}. Rewrote "
+            f"Found {found_users:,} of {count_of(len(users), 'user')}. Rewrote "
             f"{count_of(len(erasure.versions), 'version')} of {ref.name}, and removed up to "
             f"{count_of(erasure.events, 'event')} from each and {live_events:,} from the live store."
         )
@@ -61,11 +66,14 @@ def forget(context: Context, source: Source, model: syntax.Name, query: syntax.Q
             f"{' '.join(erasure.damage)} A damaged version may still hold these users. Restore it "
             "or drop it, and run this statement again."
         )
-    return _result(len(erasure.versions), found, erasure.events + live_events)
+    return _result(len(erasure.versions), found_users, erasure.events + live_events)
 
 
 def _forget_live(context: Context, ids: list[pa.Table], count: int) -> tuple[np.ndarray, int]:
-    """Which of the users the live store had, and how many events."""
+    """Erases `count` users from the live store.
+
+    Returns whether the store had each user, and the number of events that were removed.
+    """
     is_found = np.zeros(count, bool)
     events = 0
     if not ids:

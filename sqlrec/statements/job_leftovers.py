@@ -1,6 +1,8 @@
-"""What FORGET erases from the files that jobs and killed statements have left.
+"""Erases forgotten users from the files that jobs and killed statements have left.
 
-sqlrec/jobs/record.py describes a job's folder.
+This is the last step of ALTER MODEL … FORGET. A job is a script that `sqlrec submit` runs in the
+background, and sqlrec/jobs/record.py describes its folder. Staged rows and checkpoints are deleted
+whole. In scripts and logs the users' ids are masked, and saved results lose those users' rows.
 """
 
 import ast
@@ -39,6 +41,8 @@ _AGAIN = "Run this statement again once it has ended."
 
 
 class JobLeftovers:
+    """The leftovers of the model `name` in `store`. `mentions` recognizes the users' ids."""
+
     def __init__(
         self, jobs: Path, store: ModelStore, name: str, mentions: Mentions, emit: Listener
     ) -> None:
@@ -49,7 +53,7 @@ class JobLeftovers:
         self._emit = emit
 
     def erase(self) -> None:
-        """Warns of whatever must stay for now."""
+        """Erases what it can, and warns of whatever must stay for now."""
         self._erase_scratch_folders()
         folders = sorted(file.parent for file in self._jobs.glob("*/job.json"))
         for folder in folders:
@@ -64,29 +68,28 @@ class JobLeftovers:
         self._warn_of_other_machines({folder.name for folder in folders})
 
     def _erase_scratch_folders(self) -> None:
-        """A killed statement's folder serves nobody, whichever model it was for."""
+        """Deletes the temporary folders of killed statements, whichever model they were for."""
         temporary = Path(tempfile.gettempdir()).glob("sqlrec-scratch-*")
         for folder in [*self._jobs.glob(".scratch/*"), *temporary]:
             # An empty one may be new, and not locked yet. Another user's cannot be read.
             with suppress(FileNotFoundError, PermissionError, NotADirectoryError):
                 if not any(folder.iterdir()):
                     continue
-                with _held_if_free(folder, os.O_RDONLY) as is_held:
-                    if is_held:
+                with _try_lock(folder, os.O_RDONLY) as has_lock:
+                    if has_lock:
                         shutil.rmtree(folder)
-                    elif self._is_in_program(folder):
+                    elif self._program_names_model(folder):
                         self._warn(f"Another statement is using {self._name} on its rows. {_AGAIN}")
 
     def _erase_job(self, folder: Path) -> None:
-        if not self._is_in_script(folder, _record_of(folder)):
-            if _SHOWS_LIVE_ROWS.search(
-                (folder / "script.sql").read_text("utf-8", errors="replace")
-            ):
+        if not self._script_names_model(folder, _record_of(folder)):
+            script = (folder / "script.sql").read_text("utf-8", errors="replace")
+            if _SHOWS_LIVE_ROWS.search(script):
                 self._erase_from_results(folder)
             return
-        with _held_if_free(folder / "lock", os.O_RDWR | os.O_CREAT) as is_held:
+        with _try_lock(folder / "lock", os.O_RDWR | os.O_CREAT) as has_lock:
             record = _record_of(folder)
-            if is_held:
+            if has_lock:
                 self._erase_work(folder, record)
             elif (record["host"], record["pid"]) != (socket.gethostname(), os.getpid()):
                 self._warn(f"Job {folder.name} is running, and names {self._name}. {_AGAIN}")
@@ -94,9 +97,9 @@ class JobLeftovers:
             self._mask_records(folder, record)
 
     def _erase_work(self, folder: Path, record: Record) -> None:
-        """Staged rows and checkpoints go whole. Those of another model's training stay."""
+        """Deletes a job's staged rows and checkpoints, except those of other models' statements."""
         for work in sorted(folder.glob("work/*")):
-            if (work / "program.py").exists() and not self._is_in_program(work):
+            if (work / "program.py").exists() and not self._program_names_model(work):
                 continue
             was_cancelled = (folder / "cancel").exists()
             if record.get("target") and record["state"] == "running" and not was_cancelled:
@@ -105,10 +108,11 @@ class JobLeftovers:
                     f"`sqlrec cancel {folder.name}`, and then this statement again."
                 )
                 continue
-            # First, so that a resumed job starts the statement anew whatever happens next.
+            # This goes first, so that a resumed job starts the statement anew whatever happens
+            # next.
             (work / "prepared").unlink(missing_ok=True)
             if record.get("target"):
-                _clear_place(f"{record['models']}/{_JOBS_FOLDER}/{folder.name}/{work.name}")
+                _delete_all_at(f"{record['models']}/{_JOBS_FOLDER}/{folder.name}/{work.name}")
             if record.get("stage"):
                 StageArea(record["stage"], f"{folder.name}-{work.name}", self._emit).clear()
             shutil.rmtree(work)
@@ -116,6 +120,7 @@ class JobLeftovers:
             self._emit(Notice(f"{text} A resume starts that statement anew."))
 
     def _mask_records(self, folder: Path, record: Record) -> None:
+        """Masks the users' ids in a job's script, variables, error and logs, and in its results."""
         blobs = FolderBlobs(folder, "the job folder")
         blobs.discard_unfinished("")
         masked = self._mentions.masked
@@ -137,7 +142,7 @@ class JobLeftovers:
                 FolderBlobs(folder, "the job folder").put(file.name, data)
 
     def _mask_in_place(self, log: Path) -> None:
-        """A reader that follows the log keeps its place in it."""
+        """Masks a log without replacing its file, so that a reader that follows it can go on."""
         with suppress(FileNotFoundError), log.open("r+b") as file:
             text = file.read().decode(errors="surrogateescape")
             if (masked := self._mentions.masked(text)) != text:
@@ -146,24 +151,24 @@ class JobLeftovers:
                 file.truncate()
 
     def _result_without_users(self, file: Path) -> bytes | None:
-        """None if it holds none of them."""
+        """Returns a saved result's bytes without the users' rows, or None if it has no such row."""
         try:
             table = pa.ipc.open_stream(file.read_bytes()).read_all()
         except (pa.ArrowInvalid, OSError):  # A kill has cut it short, and nothing can show it.
             return b""
-        is_theirs = np.zeros(len(table), bool)
+        is_forgotten = np.zeros(len(table), bool)
         for name, column in zip(table.column_names, table.columns, strict=True):
             values = plain(column)
-            is_of_users = name.casefold() in (*self._mentions.columns, "user")
-            if is_of_users and not pa.types.is_nested(values.type):
+            is_user_column = name.casefold() in (*self._mentions.columns, "user")
+            if is_user_column and not pa.types.is_nested(values.type):
                 ids = written_ids(values).fill_null("").to_pylist()
-                is_theirs |= np.array([self._mentions.is_id(each) for each in ids], bool)
+                is_forgotten |= np.array([self._mentions.is_id(value) for value in ids], bool)
             if is_text(values.type) or pa.types.is_nested(values.type):
-                is_theirs |= self._mentions.are_in([str(each) for each in values.to_pylist()])
-        if not is_theirs.any():
+                is_forgotten |= self._mentions.are_in([str(value) for value in values.to_pylist()])
+        if not is_forgotten.any():
             return None
-        # A dictionary would keep the values of the rows that go.
-        columns = [plain(column).take(np.flatnonzero(~is_theirs)) for column in table.columns]
+        # The columns are decoded, since a dictionary would keep the values of the removed rows.
+        columns = [plain(column).take(np.flatnonzero(~is_forgotten)) for column in table.columns]
         table = pa.table(columns, table.column_names)
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, table.schema) as writer:
@@ -171,16 +176,20 @@ class JobLeftovers:
         return bytes(sink.getvalue().to_pybytes())
 
     def _warn_of_other_machines(self, known_jobs: set[str]) -> None:
-        """Only the machine that submitted a job can tell whether its pods have ended."""
+        """Warns of jobs that keep files in the store, and were submitted on another machine.
+
+        Only that machine can tell whether their pods have ended.
+        """
         keys = (blob.key for blob in self._store.blobs.blobs(f"{_JOBS_FOLDER}/"))
-        if others := sorted({key.split("/")[1] for key in keys} - known_jobs):
+        if foreign_jobs := sorted({key.split("/")[1] for key in keys} - known_jobs):
             self._warn(
                 f"{self._store.location}/{_JOBS_FOLDER} has rows or checkpoints of jobs that were "
-                f"submitted elsewhere: {listing(others)}. If one trains {self._name}, run this "
+                f"submitted elsewhere: {listing(foreign_jobs)}. If one trains {self._name}, run this "
                 "statement on its machine too."
             )
 
-    def _is_in_script(self, folder: Path, record: Record) -> bool:
+    def _script_names_model(self, folder: Path, record: Record) -> bool:
+        """Whether a job's script or variables name this model, in this store."""
         script = (folder / "script.sql").read_text("utf-8", errors="replace")
         text = "\n".join([script, *record["variables"].values()])
         is_named = re.search(rf"(?<![\w.-]){re.escape(self._name)}(?![\w-])", text, re.IGNORECASE)
@@ -191,7 +200,8 @@ class JobLeftovers:
             return location.rstrip("/") == self._store.location
         return open_blobs(location).location == self._store.location
 
-    def _is_in_program(self, folder: Path) -> bool:
+    def _program_names_model(self, folder: Path) -> bool:
+        """Whether the generated program in `folder` names this model, in this store."""
         try:
             tree = ast.parse((folder / "program.py").read_bytes())
         except (OSError, SyntaxError):
@@ -210,12 +220,16 @@ def _record_of(folder: Path) -> Record:
 
 
 def _texts_of_arguments(program: ast.AST, names: set[str]) -> set[str]:
-    arguments = [each for each in ast.walk(program) if isinstance(each, ast.keyword)]
-    nodes = (node for each in arguments if each.arg in names for node in ast.walk(each.value))
-    return {str(node.value) for node in nodes if isinstance(node, ast.Constant)}
+    """Returns the constants in the values of these keyword arguments, anywhere in a program."""
+    texts = set()
+    for node in ast.walk(program):
+        if isinstance(node, ast.keyword) and node.arg in names:
+            constants = (part for part in ast.walk(node.value) if isinstance(part, ast.Constant))
+            texts |= {str(constant.value) for constant in constants}
+    return texts
 
 
-def _clear_place(location: str) -> None:
+def _delete_all_at(location: str) -> None:
     place = open_blobs(location, "the job's folder")
     for blob in place.blobs(""):
         place.delete(blob.key)
@@ -223,16 +237,16 @@ def _clear_place(location: str) -> None:
 
 
 @contextmanager
-def _held_if_free(lock: Path, flags: int) -> Iterator[bool]:
-    """Holds a lock, so that no job is resumed meanwhile. False if a running process has it."""
+def _try_lock(lock: Path, flags: int) -> Iterator[bool]:
+    """Takes a lock, so that no job is resumed meanwhile. Yields False if another process has it."""
     descriptor = os.open(lock, flags, 0o600)
     try:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
-            is_held = False
+            has_lock = False
         else:
-            is_held = True
-        yield is_held
+            has_lock = True
+        yield has_lock
     finally:
         os.close(descriptor)

@@ -1,4 +1,9 @@
-"""THEN, FROM, GIVEN and EXCEPT, for every verb that makes or measures lists."""
+"""The clauses that TO RECOMMEND, TO EVALUATE and TO PROMOTE share for lists of items.
+
+`FROM (items)` gives the items that may be listed, `GIVEN (events)` the users' events, and `EXCEPT
+(pairs)` the pairs of a user and an item to leave out. In code, these three are named `items`,
+`given` and `seen`. `model THEN ranker` has a second model order the first one's candidates.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,13 +28,15 @@ from sqlrec_runtime.spec.options.declaration import OptionError
 from sqlrec_runtime.spec.options.verbs import RecommendOptions
 from sqlrec_runtime.spec.values.names import ColumnNames
 
-_TITLES = {"items": "FROM", "given": "GIVEN", "seen": "EXCEPT"}
-LISTS = tuple(Clause(keyword, Want.SUBQUERY) for keyword in _TITLES.values())
+_KEYWORDS = {"items": "FROM", "given": "GIVEN", "seen": "EXCEPT"}
+LISTS = tuple(Clause(keyword, Want.SUBQUERY) for keyword in _KEYWORDS.values())
 THEN = Clause("THEN", Want.STORED_MODEL)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ListVerb(ModelVerb):
+    """A verb that makes or measures lists of items."""
+
     legend = "lists is [FROM (items)] [GIVEN (events)] [EXCEPT (pairs)]"
 
     query: syntax.Query
@@ -39,6 +46,7 @@ class ListVerb(ModelVerb):
     into: syntax.Path | None = None
 
     def check_lists(self, rankers: Sequence[syntax.Name]) -> None:
+        """Checks the rankers' names and the recommend.* options, without opening any model."""
         for name in rankers:
             model_ref(self.source, name)
         with self.at_model():
@@ -57,8 +65,8 @@ class ListQueries(TypedDict):
 
 
 def parse_lists(cursor: Cursor) -> ListQueries:
-    """[FROM (query)] [GIVEN (query)] [EXCEPT (query)], in any order"""
-    unread = list(_TITLES.values())
+    """Reads any of FROM (query), GIVEN (query) and EXCEPT (query), in any order."""
+    unread = list(_KEYWORDS.values())
     queries = {}
     while keyword := next(filter(cursor.accept, unread), None):
         unread.remove(keyword)
@@ -69,12 +77,14 @@ def parse_lists(cursor: Cursor) -> ListQueries:
 
 
 def parse_model_and_ranker(cursor: Cursor) -> tuple[syntax.Name, syntax.Name | None]:
-    """model [THEN ranker]"""
-    return cursor.model(), cursor.model() if cursor.accept("THEN") else None
+    """Reads `model [THEN ranker]`."""
+    model = cursor.model()
+    ranker = cursor.model() if cursor.accept("THEN") else None
+    return model, ranker
 
 
 class ListClauses:
-    """A statement's FROM, GIVEN and EXCEPT, with the columns that the database gives them."""
+    """Checks and stages a statement's FROM, GIVEN and EXCEPT. Its dicts are by clause name."""
 
     def __init__(self, statement: ListVerb, context: Context) -> None:
         self._statement = statement
@@ -82,26 +92,33 @@ class ListClauses:
         clauses = {"items": statement.items, "given": statement.given, "seen": statement.seen}
         self.queries = {name: query for name, query in clauses.items() if query is not None}
         self.columns = {
-            name: context.columns_of(statement.source, q) for name, q in self.queries.items()
+            name: context.columns_of(statement.source, query)
+            for name, query in self.queries.items()
         }
         options = statement.settings(RecommendOptions)
         rules = Rules.read(statement.word, statement.values)
         self._label = options.label
-        has_items, has_given, has_seen = (name in self.queries for name in clauses)
-        self.asked = Asked(has_items, has_given, has_seen, options.repeat, rules.any)
+        self.asked = Asked(
+            statement.items is not None,
+            statement.given is not None,
+            statement.seen is not None,
+            options.repeat,
+            rules.any,
+        )
 
     @property
     def files(self) -> dict[str, str | None]:
         """Each clause's staged file, as the program's template takes them."""
-        return {name: f"{name}.parquet" if name in self.queries else None for name in _TITLES}
+        return {name: f"{name}.parquet" if name in self.queries else None for name in _KEYWORDS}
 
     def check_ids(self, model: ModelMetadata) -> None:
+        """Requires the item's id columns in FROM, and the user's and the item's in GIVEN."""
         if (ids := event_columns(model)) is not None:
             self._require("items", ids.item)
             self._require("given", [*ids.user, *ids.item])
 
     def check_measuring(self, model: ModelMetadata, columns: ColumnNames) -> None:
-        """`columns` are those of the held-out pairs."""
+        """Checks that the model's lists can be measured on held-out pairs with these `columns`."""
         ids = event_columns(model)
         assert ids is not None
         # A model that keeps its users and items needs only their ids.
@@ -115,16 +132,26 @@ class ListClauses:
     def check_ranker(
         self, ranker: ModelToRun, name: syntax.Name, first: ModelToRun, users: list[str]
     ) -> None:
+        """Checks that the ranker can order the candidates of the model `first`.
+
+        Each column that the ranker reads must come from that model, the query (`users`) or FROM.
+        """
         if ranker.stored is None or first.stored is None:
             return
-        kept = first.stored.metadata.columns if first.stored.metadata.events else []
-        offered = {each.lower(): each for each in [*kept, *users, *self.columns.get("items", ())]}
-        read = [each for each in ranker.stored.metadata.columns if not is_of_the_first_stage(each)]
+        stored_columns = first.stored.metadata.columns if first.stored.metadata.events else []
+        available = [*stored_columns, *users, *self.columns.get("items", ())]
+        offered = {column.lower(): column for column in available}
+        ranker_columns = ranker.stored.metadata.columns
+        needed = [column for column in ranker_columns if not is_of_the_first_stage(column)]
         with at(self._statement.source, name, self._statement.options):
             check_ranker(ranker.stored.metadata, self._label)
-            ColumnNames(offered.values()).bind_all(read, "The query, with FROM (items),")
+            ColumnNames(offered.values()).bind_all(needed, "The query, with FROM (items),")
 
     def check_except(self, sides: dict[str, list[str]]) -> None:
+        """Checks that EXCEPT shares a column with both sides, and says which columns are matched.
+
+        `sides` has two entries, such as "users" and "items", each with the names of its columns.
+        """
         if (query := self.queries.get("seen")) is None:
             return
         seen = {name.lower() for name in self.columns["seen"]}
@@ -140,17 +167,17 @@ class ListClauses:
         self._context.emit(Notice(text))
 
     def stage(self, folder: Path) -> dict[str, Stage]:
-        """Stages the clauses, once it is clear that no query reads the table to be written."""
+        """Stages the clauses, after checking that no query reads the table to be written."""
         statement = self._statement
         if statement.into is not None:
             for query in [statement.query, *self.queries.values()]:
                 self._context.check_target(statement.source, query, statement.into)
         return {
-            name: self._context.stage(q.text, folder / f"{name}.parquet")
-            for name, q in self.queries.items()
+            name: self._context.stage(query.text, folder / f"{name}.parquet")
+            for name, query in self.queries.items()
         }
 
     def _require(self, clause: str, names: list[str]) -> None:
         if clause in self.queries:
             with at(self._statement.source, self.queries[clause]):
-                ColumnNames(self.columns[clause]).bind_all(names, _TITLES[clause])
+                ColumnNames(self.columns[clause]).bind_all(names, _KEYWORDS[clause])

@@ -1,4 +1,7 @@
-"""What the verbs that name a stored model, or take options, have in common."""
+"""Base classes for the verbs that name a stored model, take WITH options, or both.
+
+A verb is one of sqlrec's own statements. `verb.py` has the classes that these build on.
+"""
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -32,18 +35,22 @@ class StoreVerb(DirectVerb):
 
 @dataclass(frozen=True, kw_only=True)
 class _TakesOptions(Verb):
+    """A verb with a WITH clause, whose options are declared by `option_groups`."""
+
     options: tuple[syntax.Option, ...] = ()
 
     @property
     def values(self) -> OptionValues:
+        """The options as they were typed, by their names in lower case."""
         return option_values(self.source, self.options)
 
     def values_without(self, *names: str) -> OptionValues:
-        """For the program, which does not get the options that the front acts on."""
+        """Returns `values` without these options, such as those that a program does not act on."""
         return {name: value for name, value in self.values.items() if name not in names}
 
     def settings(self, group: type[Group]) -> Group:
-        prefix = next(prefix for prefix, each in self.option_groups if each is group)
+        """Returns the options of one group, validated and with their defaults."""
+        prefix = next(prefix for prefix, declared in self.option_groups if declared is group)
         return read_group(group, prefix, self.values)
 
     def check(self) -> list[str]:
@@ -55,7 +62,7 @@ class _TakesOptions(Verb):
 
 @dataclass(frozen=True, kw_only=True)
 class OptionsVerb(_TakesOptions, DirectVerb):
-    """A verb that takes WITH, and that the front carries out by itself."""
+    """A verb that takes WITH, and runs in the user's process without a worker."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +74,7 @@ class ModelVerb(_TakesOptions, ProgramVerb):
     model: syntax.Name
 
     def at_model(self) -> AbstractContextManager[None]:
-        """Errors of the block point at the option that they name, or else at the model."""
+        """Points the block's errors at the option that they name, or else at the model."""
         return at(self.source, self.model, self.options)
 
     def check(self) -> list[str]:

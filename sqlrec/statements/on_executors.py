@@ -1,4 +1,8 @@
-"""Whether a statement can score on its database's own machines, and how they reach its models."""
+"""Lets TO PREDICT and TO RECOMMEND score on the machines of a database such as Spark.
+
+Those machines, the executors, cannot read this machine's files. They reach models and staged
+queries only in a remote store, or in the shared folder or bucket that --stage names.
+"""
 
 from sqlrec.database.distributed import Distributed
 from sqlrec.statements.context import Context, ModelToRun
@@ -7,18 +11,22 @@ from sqlrec_runtime.store import mirror
 
 
 def can_distribute(context: Context, models: list[ModelToRun], stages_queries: bool) -> bool:
-    """Other machines read models and staged queries only from a remote store or from --stage."""
+    """Whether the executors can score with these models.
+
+    `stages_queries` says that the statement has further queries, whose rows they must read too.
+    """
     assert isinstance(context.database, Distributed)
-    stored = [each.stored for each in models if each.stored]
-    if own := next((each for each in stored if each.runs_own_code), None):
-        context.emit(Notice(f"{own} needs code of your own, so it scores on this machine."))
-        return False
-    needs_stage = stages_queries or not all(each.is_remote for each in stored)
+    stored_models = [model.stored for model in models if model.stored]
+    for stored in stored_models:
+        if stored.runs_own_code:
+            context.emit(Notice(f"{stored} needs code of your own, so it scores on this machine."))
+            return False
+    needs_stage = stages_queries or not all(stored.is_remote for stored in stored_models)
     return not needs_stage or context.area is not None or context.database.is_on_this_machine
 
 
-def store_within_reach(context: Context, model: ModelToRun) -> str:
-    """Its own store, or a copy of that version in the stage."""
+def store_for_executors(context: Context, model: ModelToRun) -> str:
+    """Returns a store from which executors can load the model: its own, or a copy under --stage."""
     database = context.database
     stored = model.stored
     assert isinstance(database, Distributed) and stored is not None

@@ -1,4 +1,8 @@
-"""The steps of a statement that runs a generated program."""
+"""The interface of a statement that runs a generated Python program in a worker process.
+
+The session first tries `shortcut`. If that gives no result, it calls `prepare`, starts the program,
+and calls `finish`, which by default waits for the program and then calls `publish`.
+"""
 
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -24,25 +28,26 @@ class ProgramSteps(ABC):
 
     quiet = False  # Only notices are shown.
     resumable = False  # `publish` works without `prepare` having run in this process.
-    needs_new_process = False  # So that an edited module is read again, or threads can be set
+    # Whether a used worker will not do: a user's module may have been edited, or threads be set.
+    needs_new_process = False
 
     def shortcut(self, context: Context) -> Result | None:
-        """The statement's result, if it can be had without a program."""
+        """Returns the statement's result if that needs no program, and otherwise None."""
         return None
 
     @abstractmethod
     def prepare(self, context: Context, folder: Path) -> Path:
-        """Write the program and its input into `folder`."""
+        """Writes the program and its input into `folder`, and returns the program's path."""
 
     @abstractmethod
     def publish(self, context: Context, folder: Path, outcome: Any) -> Result:
-        """Turn what the program left into the statement's result.
+        """Turns what the program left in `folder` into the statement's result.
 
         `outcome` is the JSON that its task ended with. Each verb declares the keys that it reads.
         """
 
     def finish(self, context: Context, folder: Path, program: Program) -> Result:
-        """A statement may override this, to go on with its own work while the program runs."""
+        """Waits for the program, and publishes. A verb may override this to work meanwhile."""
         return self.publish(context, folder, program.wait())
 
     def _find_model(self, context: Context, source: Source, name: syntax.Name) -> ModelToRun:

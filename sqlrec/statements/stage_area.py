@@ -1,7 +1,13 @@
-"""A statement's own corner of the folder or bucket of --stage, and the clearing of dead ones.
+"""A statement's own area in the folder or bucket that --stage names.
 
-sqlrec-<id>/<name>/…    the parts of each of its stages
-sqlrec-<id>/lease/…     rewritten while the statement runs
+A stage is a query's result as Parquet files. With --stage, many statements and machines write
+theirs to one shared place, so each statement takes an area there:
+
+    sqlrec-<id>/<name>/…    the files of each of its stages
+    sqlrec-<id>/lease/…     rewritten again and again while the statement runs
+
+A statement deletes its area when it ends. A killed one cannot, so a later statement does: at once
+on the same machine, where a lock file shows the death, and elsewhere once the lease has expired.
 """
 
 import fcntl
@@ -20,7 +26,7 @@ from sqlrec_runtime.store.blobs import Blobs
 from sqlrec_runtime.store.lease import renewing
 from sqlrec_runtime.store.locations import open_blobs
 
-# How long each kind of lease may be silent. A job may yet be resumed.
+# How long after its last renewal each kind of lease expires. A job may yet be resumed.
 PATIENCE_SECONDS = {"statement": 24 * 3600, "job": 7 * 24 * 3600}
 _AREA = re.compile(r"sqlrec-(?:[0-9a-f]{32}|[a-z][a-z0-9]{7}-\d+)")
 _TITLE = "the stage"
@@ -28,13 +34,17 @@ _TITLE = "the stage"
 
 class StageArea:
     def __init__(self, stage: str, attempt: str | None, emit: Listener) -> None:
-        """`attempt` is the id of a job's statement, by which a later attempt finds its rows."""
-        self._blobs, self._emit = open_blobs(stage, _TITLE), emit
+        """`attempt` identifies a job's statement, so that a resumed job finds the same area."""
+        self._blobs = open_blobs(stage, _TITLE)
+        self._emit = emit
         self._name = f"sqlrec-{attempt or uuid.uuid4().hex}"
-        self._is_of_job = attempt is not None
+        self._belongs_to_job = attempt is not None
 
     def new_place(self, name: str, is_private: bool) -> str:
-        """A private place is closed to other users, who may have no right to the query's rows."""
+        """Returns a new location within the area, for one stage or one model.
+
+        `is_private` closes the area to other users, who may have no right to the query's rows.
+        """
         if is_private and "://" not in self._blobs.location:
             with suppress(OSError):  # Some file systems fix all permissions when they are mounted.
                 Path(self._blobs.location, self._name).chmod(0o700)
@@ -42,19 +52,24 @@ class StageArea:
 
     @contextmanager
     def held(self, jobs: Path, is_kept: Callable[[], bool]) -> Iterator["StageArea"]:
-        """Clears dead statements' areas first, and this one at the end unless `is_kept()` then."""
-        with ExitStack() as held:
-            killed = _killed_here(jobs / ".stages", self._blobs.location)
-            if not self._is_of_job:
-                with suppress(OSError):  # Without a note, only its old lease shows that it died.
-                    held.enter_context(_noted(jobs / ".stages" / self._name, self._blobs.location))
+        """Holds the area's lease for the block, and deletes the area afterwards unless `is_kept()`.
+
+        It first deletes the areas of dead statements. `jobs` is this machine's folder of jobs.
+        """
+        with ExitStack() as stack:
+            killed = _lock_files_of_killed(jobs / ".stages", self._blobs.location)
+            if not self._belongs_to_job:
+                with suppress(OSError):  # Without a lock file, only its lease will show a death.
+                    stack.enter_context(
+                        _lock_file(jobs / ".stages" / self._name, self._blobs.location)
+                    )
             self._renew()
-            held.callback(lambda: None if is_kept() else self.clear())
-            held.enter_context(renewing(self._renew))
+            stack.callback(lambda: None if is_kept() else self.clear())
+            stack.enter_context(renewing(self._renew))
             with self._warning_of_failure("Older rows in the stage were not cleared."):
-                for note in killed:
-                    _clear(self._blobs, note.name)
-                    note.unlink(missing_ok=True)
+                for lock_file in killed:
+                    _clear(self._blobs, lock_file.name)
+                    lock_file.unlink(missing_ok=True)
                 self._clear_expired()
             yield self
 
@@ -65,22 +80,25 @@ class StageArea:
             _clear(self._blobs, self._name)
 
     def _renew(self) -> None:
-        self._blobs.put(f"{self._name}/lease/{'job' if self._is_of_job else 'statement'}", b"")
+        self._blobs.put(f"{self._name}/lease/{'job' if self._belongs_to_job else 'statement'}", b"")
 
     def _clear_expired(self) -> None:
-        # The stage's clock, since this machine's may be wrong.
+        """Deletes the areas whose leases have expired."""
+        # The time of our own new lease is used as "now", since this machine's clock may be wrong.
         now = max((blob.modified for blob in self._blobs.blobs(f"{self._name}/lease/")), default=0)
         for name in filter(_AREA.fullmatch, self._blobs.folders()):
             if _belongs_to_another_user(self._blobs, name):
                 continue
-            # Spark may go on writing after its statement has been cleared.
-            signs = self._blobs.blobs(f"{name}/lease/") or self._blobs.blobs(f"{name}/")
-            kind = "job" if signs and signs[0].key.endswith("/lease/job") else "statement"
-            if max((blob.modified for blob in signs), default=now) < now - PATIENCE_SECONDS[kind]:
+            # Spark may go on writing after its statement was cleared, which leaves files but no
+            # lease.
+            blobs = self._blobs.blobs(f"{name}/lease/") or self._blobs.blobs(f"{name}/")
+            kind = "job" if blobs and blobs[0].key.endswith("/lease/job") else "statement"
+            if max((blob.modified for blob in blobs), default=now) < now - PATIENCE_SECONDS[kind]:
                 _clear(self._blobs, name)
 
     @contextmanager
     def _warning_of_failure(self, text: str) -> Iterator[None]:
+        """Turns a failure of the block into a warning that starts with `text`."""
         try:
             yield
         except (Error, OSError) as error:
@@ -88,7 +106,7 @@ class StageArea:
 
 
 def _belongs_to_another_user(blobs: Blobs, name: str) -> bool:
-    """Such a folder is left to its owner and to root."""
+    """Whether another user owns the area. Only its owner and root may delete it."""
     if "://" in blobs.location or os.geteuid() == 0:
         return False
     try:
@@ -109,24 +127,28 @@ def _clear(blobs: Blobs, name: str) -> None:
 
 
 @contextmanager
-def _noted(note: Path, stage: str) -> Iterator[None]:
-    """Keeps a locked note. A kill frees the lock, so the next statement here clears the rows."""
-    note.parent.mkdir(parents=True, exist_ok=True)
-    with note.open("w", encoding="utf-8") as file:
+def _lock_file(path: Path, stage: str) -> Iterator[None]:
+    """Holds a locked file that names the stage, and deletes the file afterwards.
+
+    A kill frees the lock but leaves the file, which tells the next statement to clear the area.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", encoding="utf-8") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         file.write(stage)
         file.flush()
         try:
             yield
         finally:
-            note.unlink(missing_ok=True)
+            path.unlink(missing_ok=True)
 
 
-def _killed_here(notes: Path, stage: str) -> list[Path]:
+def _lock_files_of_killed(folder: Path, stage: str) -> list[Path]:
+    """Returns the lock files for this stage that no process holds. Each is named after its area."""
     killed = []
-    for note in notes.glob("sqlrec-*"):
-        with suppress(OSError), note.open(encoding="utf-8") as file:
+    for path in folder.glob("sqlrec-*"):
+        with suppress(OSError), path.open(encoding="utf-8") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            if file.read() == stage and _AREA.fullmatch(note.name):
-                killed.append(note)
+            if file.read() == stage and _AREA.fullmatch(path.name):
+                killed.append(path)
     return killed

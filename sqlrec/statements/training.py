@@ -1,4 +1,9 @@
-"""The steps of TO TRAIN: from a query's rows to features, a label and a program."""
+"""The steps of TO TRAIN: from a query's rows to a generated program, and then to its result.
+
+`prepare` checks the query's columns, stages its rows as Parquet, has `training_features.py` choose
+the label and the features, and writes the program that a worker process runs. `publish` reports the
+saved versions. The *base* is the model after USING, which a warm start continues.
+"""
 
 from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import replace
@@ -9,34 +14,25 @@ from typing import TypedDict
 import pyarrow as pa
 
 from sqlrec.compiler.binding import Binding, bind
-from sqlrec.compiler.derive import derive_features
-from sqlrec.compiler.events import check_kinds, event_features
-from sqlrec.compiler.inherit import columns_left_out, inherited_features, inherited_label
-from sqlrec.compiler.label import derive_labels
-from sqlrec.compiler.label_text import describe_label
-from sqlrec.compiler.negatives import ranker_label, retrieval_features, sides_of
+from sqlrec.compiler.negatives import sides_of
 from sqlrec.compiler.options import at, blamed_on, model_ref, option_values
-from sqlrec.compiler.positive_class import check_chosen_events, with_earlier_positives
 from sqlrec.compiler.profile import Profiler
-from sqlrec.compiler.refresh import refreshed_features
 from sqlrec.compiler.render import write_program, write_retraining
 from sqlrec.compiler.row_time import row_time
 from sqlrec.compiler.time_zone import with_time_zone
 from sqlrec.compiler.training import check_columns_of_cold_start, check_train
-from sqlrec.compiler.vocabularies import check_vocabularies
 from sqlrec.database.base import Stage
 from sqlrec.language import syntax
 from sqlrec.result import Result, Row
 from sqlrec.statements.assignments import check_assignments, write_assignments
 from sqlrec.statements.context import Context
 from sqlrec.statements.program import ProgramSteps
+from sqlrec.statements.training_features import FeatureChooser, stated_dims
 from sqlrec_runtime.data.stage import schema_of
-from sqlrec_runtime.errors import Error, listing
 from sqlrec_runtime.spec.cluster import Shape
-from sqlrec_runtime.spec.columns import Embedding, Feature, Label, columns_of
-from sqlrec_runtime.spec.events import Notice, Started
+from sqlrec_runtime.spec.columns import Feature, Label, columns_of
+from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.lists.event_columns import id_columns, ranker_ids
-from sqlrec_runtime.spec.lists.event_options import KindOptions
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.models.column_policy import column_policy
 from sqlrec_runtime.spec.models.list_checks import require_log
@@ -44,7 +40,7 @@ from sqlrec_runtime.spec.models.reading import read_settings, resolved_options
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.models.types import REPORT_FILE
 from sqlrec_runtime.spec.models.validation_policy import validation_policy
-from sqlrec_runtime.spec.models.warm_start import check_inheritance, inherited_options
+from sqlrec_runtime.spec.models.warm_start import inherited_options
 from sqlrec_runtime.spec.options.ignored import ignored_options
 from sqlrec_runtime.spec.options.search import as_options
 from sqlrec_runtime.spec.values.names import ColumnNames
@@ -59,7 +55,7 @@ _SLICE_TYPES = {
     "admitted": pa.int64(),
     "evicted": pa.int64(),
 }
-# The front acts on these itself. In the program, editing them would change nothing.
+# These options take effect before the program is written, so editing them there would do nothing.
 _FRONT_OPTIONS = {
     "train.ignore",
     "train.positive_label",
@@ -71,7 +67,7 @@ _FRONT_OPTIONS = {
     "validation.select",
     "idx_table_name",
 }
-# The front has put these into the features. The program passes them on for the model's record.
+# These options are already applied to the features. The program only records them in the model.
 _IN_FEATURES = ("embedding.dim", "model.pf_bin_size", "model.date_format")
 
 
@@ -80,6 +76,8 @@ class _Trained(TypedDict):
 
 
 class TrainingSteps(ProgramSteps):
+    """One run of a TO TRAIN statement."""
+
     resumable = True
 
     def __init__(self, statement: syntax.Training) -> None:
@@ -114,7 +112,9 @@ class TrainingSteps(ProgramSteps):
         self._check_validation_query(context, binding)
         if table := column_policy(self._settings).assignments_table:
             check_assignments(context, statement, table)
-        sides = self._sides(context, binding, columns) if self._settings.negatives.negatives else {}
+        sides = {}
+        if self._settings.negatives.negatives:
+            sides = self._sides(context, binding, columns)
 
         stage = context.stage(statement.query.text, folder / "input.parquet")
         if not stage.rows:
@@ -122,16 +122,17 @@ class TrainingSteps(ProgramSteps):
             raise self._source.error(message, statement.query.span)
         if (select := self._settings.validation.select) is not None:
             context.stage(select, folder / "validation.parquet")
-        label, features = self._derive(context, stage, binding)
+        chooser = FeatureChooser(statement, self._checked, self._base, binding, context)
+        label, features = chooser.choose(stage)
         self._checked = with_time_zone(
-            self._checked, context.database, statement.query.text, stage, features
+            chooser.checked, context.database, statement.query.text, stage, features
         )
         if sides and not self._settings.negatives.negatives_from:
             with at(self._source, statement.model_type):
                 ranker_ids(features, sides)
         if context.compiling:
             context.planned[store.location, into.name] = store.planned(
-                self._plan(label, features, binding, columns)
+                self._planned_metadata(label, features, binding, columns)
             )
         if self._settings.space:
             write_retraining(folder, statement)
@@ -147,7 +148,7 @@ class TrainingSteps(ProgramSteps):
             kind=binding.kind,
             latest_by=self._row_time(context, stage, binding),
             sides=sides,
-            stated_dims=_stated_dims(binding) if "embedding.dim" in self._settings.space else [],
+            stated_dims=stated_dims(binding) if "embedding.dim" in self._settings.space else [],
             id_types=_id_types(stage, features) if label.task == "retrieval" else {},
             options=self._options(),
             in_features=_IN_FEATURES,
@@ -169,7 +170,8 @@ class TrainingSteps(ProgramSteps):
             return Result.of(outcome["results"], _RESULT_TYPES)
         table = Result.of(outcome["results"], _RESULT_TYPES | _SLICE_TYPES).arrow()
         schema = schema_of(folder / "input.parquet")
-        with suppress(pa.ArrowException):  # A slice is named by its value's text.
+        # Online training names each slice by its value's text. Restore the column's own type.
+        with suppress(pa.ArrowException):
             slices = table["slice"].cast(schema.field(ColumnNames(schema.names).bind(column)).type)
             table = table.set_column(table.column_names.index("slice"), "slice", slices)
         return Result(table)
@@ -185,26 +187,30 @@ class TrainingSteps(ProgramSteps):
 
     @property
     def _base_is_planned(self) -> bool:
-        """In a compiled script, whether an earlier program has yet to train the warm start's model."""
+        """Whether the base has yet to be trained, by an earlier program of a compiled script."""
         return self._base is not None and not self._base.metadata.version
 
     def _options(self) -> dict[str, object]:
-        """The model's defaults are written out too, so that they are there to edit."""
+        """Returns the options to write into the program.
+
+        The model's own arguments are written with their defaults too, so that they are there to
+        edit.
+        """
         model = self._settings.model_type
         values = self._checked.values
         options = {model.prefix + name: value for name, value in self._settings.keywords.items()}
         if self._base_is_planned:  # The program will inherit the rest.
             values = model.with_our_names(option_values(self._source, self._statement.options))
         resolved = resolved_options(self._settings)
-        heeded = resolved.keys() - ignored_options(values, model).keys()
-        options |= {name: resolved[name] for name in values if name in heeded}
+        effective = resolved.keys() - ignored_options(values, model).keys()
+        options |= {name: resolved[name] for name in values if name in effective}
         options = {name: value for name, value in options.items() if name not in _FRONT_OPTIONS}
         return options | as_options(self._settings.space)
 
-    def _plan(
+    def _planned_metadata(
         self, label: Label, features: list[Feature], binding: Binding, columns: list[str]
     ) -> ModelMetadata:
-        """What later statements of a compiled script can know of the model."""
+        """Returns what a compiled script's later statements can know of the untrained model."""
         used = {*columns_of(features), *label.columns}
         events = self._settings.model_type.event_columns(features, binding.time)
         return ModelMetadata(
@@ -227,12 +233,6 @@ class TrainingSteps(ProgramSteps):
             steps=0,
             seconds=0,
         )
-
-    def _earlier_labels(self, context: Context) -> list[Label]:
-        try:
-            return context.store(self._checked.into).open(self._checked.into).metadata.labels
-        except Error:
-            return []
 
     def _open_base(self, context: Context) -> None:
         """Opens the model after USING, and adds its options to the statement's."""
@@ -261,6 +261,7 @@ class TrainingSteps(ProgramSteps):
     def _sides(
         self, context: Context, binding: Binding, columns: list[str]
     ) -> dict[str, list[str]]:
+        """Returns each side's columns for train.negatives, and checks any first stage."""
         with self._at_options():
             if (name := self._settings.negatives.negatives_from) is not None:
                 with blamed_on("train.negatives_from"):
@@ -270,6 +271,7 @@ class TrainingSteps(ProgramSteps):
             return sides_of(binding, columns, self._settings)
 
     def _check_validation_query(self, context: Context, binding: Binding) -> None:
+        """Checks that validation.select returns the columns that the model needs."""
         if (query := self._settings.validation.select) is None:
             return
         needed = self._base.metadata.columns if self._base else binding.columns
@@ -278,132 +280,35 @@ class TrainingSteps(ProgramSteps):
         if self._settings.model_type.id_groups and self._base:
             needed = self._settings.model_type.needed_columns(self._base.metadata)
         elif id_groups := self._settings.model_type.id_groups:
-            firsts = {request.group: column for column, request in reversed(binding.features)}
-            needed = [firsts[group] for group in id_groups]
+            first_column_of = {
+                request.group: column for column, request in reversed(binding.features)
+            }
+            needed = [first_column_of[group] for group in id_groups]
         with self._at_options(), blamed_on("validation.select"):
             columns = ColumnNames(context.database.query_columns(query))
             columns.bind_all([*needed, *binding.labels], "validation.select")
 
-    def _with_suitable_dim(
-        self, features: list[Feature], binding: Binding, rows: int
-    ) -> list[Feature]:
-        """If no dim is stated, the size of the data chooses one, which also sets embedding.dim."""
-        settings = self._settings
-        values = self._checked.values
-        usual = settings.embedding.dim
-        fields = [f for f in features if isinstance(f, Embedding)]
-        is_stated = "embedding.dim" in (*values, *settings.space) or _stated_dims(binding)
-        if (
-            is_stated
-            or {f.dim for f in fields} != {usual}
-            or settings.model_type.module
-            or settings.model_type.why_ignored("embedding.dim")
-        ):
-            return features
-        dim = column_policy(settings).dim_for(rows, len(fields))
-        if dim != usual and "embedding.dim" in resolved_options(settings):
-            values = values | {"embedding.dim": dim}
-            settings = read_settings(settings.model_type, values | as_options(settings.space))
-            self._checked = replace(self._checked, values=values, settings=settings)
-        return [replace(f, dim=dim) if isinstance(f, Embedding) else f for f in features]
-
-    def _derive(
-        self, context: Context, stage: Stage, binding: Binding
-    ) -> tuple[Label, list[Feature]]:
-        settings = self._settings
-        base = self._base
-        context.emit(Started("Deriving features"))
-        with closing(Profiler(stage)) as profiler:
-            label = self._label(context, profiler, stage, binding)
-            context.emit(Notice(describe_label(label, settings)))
-            with self._at_options():
-                check_kinds(profiler, binding.kind, settings.group(KindOptions), context.emit)
-            if settings.model_type.id_groups and base is not None:
-                with self._at_options():
-                    features = refreshed_features(self._source, profiler, base, binding)
-                    check_inheritance(base.metadata, settings, features, label)
-                return label, features
-            if settings.model_type.id_groups:
-                return label, event_features(self._source, profiler, binding.features, context.emit)
-            # A warm start derives only what COLUMN spells out, to compare it with the old model.
-            requests = [pair for pair in binding.features if base is None or pair[1].functions]
-            earlier = base.metadata.features if base else None
-            features = derive_features(
-                self._source, profiler, requests, settings, context.emit, earlier
-            )
-        if base is None:
-            features = self._with_suitable_dim(features, binding, stage.rows)
-            features = features + retrieval_features(settings)
-        else:
-            features = self._inherited(context, base, features, label, binding)
-        with self._at_options():
-            typed = [each.name.text.lower() for each in self._statement.options]
-            check_vocabularies(features, settings, typed, context.emit)
-        column_policy(settings).check_features(features, label)
-        return label, features
-
     def _row_time(self, context: Context, stage: Stage, binding: Binding) -> str | None:
+        """Returns the column by which the latest rows are held out for validation, if there is one."""
         if not validation_policy(self._settings).leaves_the_split_open:
             return None
         with closing(Profiler(stage)) as profiler:
             return row_time(profiler, stage.columns, binding, self._settings, context.emit)
 
-    def _label(self, context: Context, profiler: Profiler, stage: Stage, binding: Binding) -> Label:
-        statement = self._statement
-        settings = self._settings
-        base = self._base
-        with at(self._source, (*statement.labels, statement.into)[0], statement.options):
-            if base is None:
-                label = derive_labels(profiler, binding.labels, settings)
-                label = with_earlier_positives(label, self._earlier_labels(context))
-                if settings.negatives.negatives and label.task == "retrieval":
-                    label = ranker_label(label, stage.columns, settings)
-            else:
-                columns = binding.labels or base.metadata.label.columns
-                label = inherited_label(base, columns, settings)
-            check_chosen_events(label, settings)
-            column_policy(settings).check_label(label)
-        return label
-
-    def _inherited(
-        self,
-        context: Context,
-        base: StoredModel,
-        asked: list[Feature],
-        label: Label,
-        binding: Binding,
-    ) -> list[Feature]:
-        statement = self._statement
-        with at(self._source, statement.warm_start or statement.into, statement.options):
-            features = inherited_features(base, asked)
-            check_inheritance(base.metadata, self._settings, features, label)
-            unused = columns_left_out(base, binding, self._settings, context.emit)
-        if unused:
-            context.emit(
-                Notice(f"As in {base}, these columns are not features: {listing(unused)}.")
-            )
-        return features
-
 
 def _report(context: Context, saved: StoredModel) -> Result:
+    """Returns the report that the training stored, with the model's name and version in front."""
     report = map_table(saved, REPORT_FILE)
     metrics = saved.metadata.metrics
-    if found := ", ".join(f"{k} {v:.4g}" for k, v in metrics.items() if v is not None):
-        context.emit(Notice(f"On the validation rows: {found}."))
+    figures = [f"{name} {value:.4g}" for name, value in metrics.items() if value is not None]
+    if figures:
+        context.emit(Notice(f"On the validation rows: {', '.join(figures)}."))
     for name, value in (("version", saved.metadata.version), ("model", saved.name)):
         report = report.add_column(0, name, pa.repeat(value, len(report)))
     return Result(report)
 
 
 def _id_types(stage: Stage, features: list[Feature]) -> dict[str, str]:
-    """The SQL types of the items' ids, where the staged file does not keep them."""
+    """Returns the SQL types of the items' ids, where the staged file does not keep them."""
     ids = id_columns(features, "item")
     return {name: kind for name, kind in stage.as_returned().types.items() if name in ids}
-
-
-def _stated_dims(binding: Binding) -> list[str]:
-    return [
-        "_X_".join(part.column for part in request.parts) or column
-        for column, request in binding.features
-        if request.dim
-    ]

@@ -1,6 +1,8 @@
-"""Why a treatment may fail once it is served.
+"""Warns, at START EXPERIMENT, of reasons why the treatment may fail once it is served.
 
-These are only warnings, since a server's --items and --users can give any column.
+The control is the model that is served now, and the treatment is the model, ranker and rules that
+the experiment tries against it. These are only warnings, since a server's --items and --users can
+supply any column that the models lack.
 """
 
 from collections.abc import Iterator
@@ -21,21 +23,22 @@ _FALLS_BACK = "its users get the control's list"
 def risks_of(
     control: StoredModel, treatment: StoredModel, ranker: StoredModel | None, rules: Rules
 ) -> Iterator[str]:
-    kept = {"score", *(name.lower() for name in treatment.metadata.columns)}
-    read = [*rules.names, *(ranker.metadata.columns if ranker else ())]
+    """Yields the text of a warning for each risk."""
+    available = {"score", *(name.lower() for name in treatment.metadata.columns)}
+    needed = [*rules.names, *(ranker.metadata.columns if ranker else ())]
     if rules.max_per is not None:
-        read.append(rules.max_per[0])
-    outside = {
-        name for name in read if name.lower() not in kept and not is_of_the_first_stage(name)
+        needed.append(rules.max_per[0])
+    missing = {
+        name for name in needed if name.lower() not in available and not is_of_the_first_stage(name)
     }
-    if outside:
+    if missing:
         yield (
-            f"The treatment reads {listing(sorted(outside))}, which {treatment} does not keep. Unless "
+            f"The treatment reads {listing(sorted(missing))}, which {treatment} does not keep. Unless "
             f"--items, --users or each request's context gives that, {_FALLS_BACK}."
         )
     ids = control.metadata.events.item if control.metadata.events else []
-    described = [name for name in _first_items(control).column_names if name not in ids]
-    if lacking := [name for name in described if name.lower() not in kept]:
+    attributes = [name for name in _first_items(control).column_names if name not in ids]
+    if lacking := [name for name in attributes if name.lower() not in available]:
         yield (
             f"{control} keeps its items' {listing(lacking)}, and {treatment} does not. If --where, "
             f"--score or a request's rule or ranker reads that, serve with --items, or {_FALLS_BACK}."
@@ -44,7 +47,7 @@ def risks_of(
 
 
 def _failures_of(rules: Rules, items: pa.Table) -> Iterator[str]:
-    """Tries the rules that read nothing but these items and a score."""
+    """Runs the rules that read only the items' columns and a score, and yields any errors."""
     if not len(items):
         return
     scored = items.append_column("score", pa.array(np.zeros(len(items))))
@@ -59,4 +62,5 @@ def _failures_of(rules: Rules, items: pa.Table) -> Iterator[str]:
 
 
 def _first_items(model: StoredModel) -> pa.Table:
+    """Returns a sample of the items that a model stores, or an empty table if it stores none."""
     return map_table(model, _ITEMS)[:_TRIED_ITEMS] if model.files(_ITEMS) else pa.table({})

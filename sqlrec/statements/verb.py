@@ -1,4 +1,8 @@
-"""The base classes of verbs. A verb is a syntax node that can also check, run and explain itself."""
+"""The base classes of verbs.
+
+A verb is one of sqlrec's own statements, such as TO PREDICT or SHOW MODELS. Its class declares the
+syntax and the help, and an instance is one parsed statement, which can check and run itself.
+"""
 
 from __future__ import annotations
 
@@ -23,23 +27,23 @@ class Verb(Grammar):
 
     @classmethod
     def help_topics(cls) -> dict[str, Groups]:
-        """The options that help and the reference describe with this verb, by their headings."""
+        """Returns the options that help and the reference describe with this verb, by heading."""
         return {
             prefix.removesuffix("."): [(prefix, group)] for prefix, group in cls.option_groups[:1]
         }
 
     @classmethod
     def help_entries(cls) -> dict[str, str]:
-        """What help lists besides options, each with its meaning."""
+        """Returns what help lists for this verb besides options, each with its meaning."""
         return {}
 
     @classmethod
     def options_to_offer(cls, first_word: str, typed: Mapping[str, str]) -> Groups:
-        """The options that an unfinished statement can take, given what it says so far."""
+        """Returns the options that completion offers, given what the statement says so far."""
         return cls.option_groups
 
     def file_uses(self) -> dict[str, Use]:
-        """How a file's columns are to be read, by their names, where no model says so."""
+        """Returns how to read a text file's columns, by their names, where no model says so."""
         return {}
 
     @abstractmethod
@@ -51,14 +55,14 @@ class Verb(Grammar):
 
 
 class DirectVerb(Verb):
-    """A verb that the front carries out by itself."""
+    """A verb that runs in the user's process, without a worker."""
 
     @abstractmethod
     def run(self, context: Context) -> Result: ...
 
 
 class ProgramVerb(Verb):
-    """A verb that writes a program for the worker."""
+    """A verb that writes a Python program, which a worker process runs."""
 
     @property
     def has_program(self) -> bool:
@@ -67,4 +71,4 @@ class ProgramVerb(Verb):
 
     @abstractmethod
     def steps(self) -> ProgramSteps:
-        """A new object, which holds the state of one run."""
+        """Returns a new object that carries out one run of the statement."""

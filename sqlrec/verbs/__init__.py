@@ -1,1 +1,1 @@
-"""A module for each verb: its node, parser, check, runner and help."""
+"""A module for each verb (one of sqlrec's own statements), with its syntax, checks and steps."""

@@ -1,4 +1,7 @@
-"""ALTER MODEL."""
+"""ALTER MODEL: sets or drops an alias, or erases users from a model with FORGET.
+
+An alias, such as `prod` in `ctr@prod`, is a name for one version of a stored model.
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -27,8 +30,8 @@ class AlterModel(StoreVerb):
     )
 
     alias: syntax.Name | None = None
-    drop: bool = False
-    forgotten: syntax.Query | None = None  # Instead of an alias: the users to erase
+    drop: bool = False  # DROP ALIAS, and not SET ALIAS
+    forgotten: syntax.Query | None = None  # FORGET's query of the users to erase
 
     @classmethod
     def parse(cls, cursor: Cursor) -> Self:
@@ -84,7 +87,7 @@ class AlterModel(StoreVerb):
                 f"STOP EXPERIMENT {experiment.name} first."
             )
             raise self.source.error(message, self.alias.span)
-        is_its_own = target is not None and (ref.is_bare or target == version)
-        if not (is_its_own and aliases.move(alias, None, expected=target)):
+        is_on_named_version = target is not None and (ref.is_bare or target == version)
+        if not (is_on_named_version and aliases.move(alias, None, expected=target)):
             raise self.source.error(f"{ref} has no alias {alias}.", self.alias.span)
         return Result(message=f"Dropped the alias {alias} of {ref.name}@{target}.")

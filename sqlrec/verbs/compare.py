@@ -1,4 +1,7 @@
-"""TO COMPARE."""
+"""TO COMPARE: compares the arms of an experiment on the metrics in a query's rows.
+
+An arm is one variant, such as the control. `statements/compared_rows.py` does the work.
+"""
 
 from dataclasses import dataclass
 from typing import Self

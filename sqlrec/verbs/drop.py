@@ -1,4 +1,4 @@
-"""DROP MODEL."""
+"""DROP MODEL: deletes one version of a stored model, or all of them."""
 
 from dataclasses import dataclass
 from typing import Self

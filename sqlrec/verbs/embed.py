@@ -1,4 +1,4 @@
-"""TO EMBED."""
+"""TO EMBED: adds a column with a model's vector for the user or the item of each row."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from sqlrec.result import Result
 from sqlrec.statements.column_verb import ColumnVerb
 from sqlrec.statements.context import Context
 from sqlrec.statements.program import ProgramSteps
-from sqlrec.statements.stages import beside, tell_replaced
+from sqlrec.statements.stages import beside, notify_of_replaced_columns
 from sqlrec_runtime.catalog.checks import embedded_side
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.options.groups import STATEMENT_GROUPS
@@ -25,6 +25,8 @@ class Embed(ColumnVerb):
 
 
 class _Steps(ProgramSteps):
+    """Stages the query, has a worker compute the vectors, and sets them beside the query's columns."""
+
     def __init__(self, statement: Embed) -> None:
         self._statement = statement
 
@@ -36,7 +38,7 @@ class _Steps(ProgramSteps):
         if stored := self._model.stored:
             with statement.at_model():
                 embedded_side(stored.metadata, columns, statement.settings(EmbedOptions).side)
-        tell_replaced(columns.names, [statement.column], context.emit)
+        notify_of_replaced_columns(columns.names, [statement.column], context.emit)
         self._input = context.stage_input(source, statement.query, statement.into, folder)
         return write_program(
             "embed.py.j2",

@@ -1,4 +1,8 @@
-"""TO EVALUATE."""
+"""TO EVALUATE: measures one or more stored models on a query's rows.
+
+A model is measured either on its predictions for the rows, or on the lists of items that it makes
+for their users. The result has a row for each model and segment (a value of validation.segment).
+"""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -38,7 +42,8 @@ from sqlrec_runtime.spec.options.verbs import EvaluateOptions
 from sqlrec_runtime.spec.values.names import ColumnNames
 from sqlrec_runtime.store.store import StoredModel
 
-_COUNTS = {"loss": "float64", "rows": "int64", "users": "int64"}
+# The types of the result's columns that are not inferred from their values
+_FIXED_TYPES = {"loss": "float64", "rows": "int64", "users": "int64"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,8 +54,8 @@ class Evaluate(ListVerb):
     option_groups = STATEMENT_GROUPS["EVALUATE"]
 
     label: syntax.Name | None = None
-    others: tuple[syntax.Name, ...] = ()  # More models
-    rankers: tuple[syntax.Name | None, ...] = ()  # After each model's THEN, if any has one
+    others: tuple[syntax.Name, ...] = ()  # The models after the first
+    rankers: tuple[syntax.Name | None, ...] = ()  # One for each model, or () without any THEN
 
     @classmethod
     def parse(cls, cursor: Cursor) -> Self:
@@ -87,11 +92,15 @@ class Evaluate(ListVerb):
 
 
 class _Outcome(TypedDict):
+    """What the generated program reports when it ends."""
+
     results: list[Row]
     counts: NotRequired[list[int]]  # With several models: how many results each has
 
 
 class _Steps(ProgramSteps):
+    """Stages the queries, has a worker measure the models, and assembles the result."""
+
     def __init__(self, statement: Evaluate) -> None:
         self._statement = statement
         self._settings = statement.settings(IntervalOptions)
@@ -109,26 +118,27 @@ class _Steps(ProgramSteps):
             with at(source, statement.label):
                 label = columns.bind(statement.label.text)
         self._rankers: list[ModelToRun | None] = []
-        for name, model, then in zip_longest(names, self._models, statement.rankers):
-            ranker = self._find_model(context, source, then) if then else None
+        for name, model, ranker_name in zip_longest(names, self._models, statement.rankers):
+            ranker = self._find_model(context, source, ranker_name) if ranker_name else None
             self._rankers.append(ranker)
             if model.stored:
                 with at(source, name, statement.options):
-                    self._check(model.stored, columns, label, clauses, bool(then))
-            if then and ranker:
-                clauses.check_ranker(ranker, then, model, columns.names)
+                    self._check(model.stored, columns, label, clauses, bool(ranker_name))
+            if ranker_name and ranker:
+                clauses.check_ranker(ranker, ranker_name, model, columns.names)
         clauses.stage(folder)
         self._input = context.stage(statement.query.text, folder / "input.parquet")
+        rankers = []
+        if statement.rankers:
+            rankers = [ranker and [ranker.reference, ranker.store] for ranker in self._rankers]
         return write_program(
             "evaluate.py.j2",
             folder,
             statement,
             model=self._models[0].reference,
             store=self._models[0].store,
-            others=[[each.reference, each.store] for each in self._models[1:]],
-            rankers=[
-                each and [each.reference, each.store] for each in self._rankers if statement.rankers
-            ],
+            others=[[model.reference, model.store] for model in self._models[1:]],
+            rankers=rankers,
             **clauses.files,
             label=label,
             options=statement.values_without("evaluate.mode"),
@@ -141,31 +151,37 @@ class _Steps(ProgramSteps):
         )
         context.emit(Notice(f"Evaluated {listing(titles)}."))
         results = outcome["results"]
-        measured = Result.of(
-            results, {k: v for k, v in _COUNTS.items() if any(k in each for each in results)}
-        )
+        present = {name for row in results for name in row}
+        types = {name: kind for name, kind in _FIXED_TYPES.items() if name in present}
+        measured = Result.of(results, types)
+        has_several_models = len(self._models) > 1
         stages = []
-        if self._models[1:] or self._mode == "append":
-            names = self._names(outcome.get("counts", [len(results)]))
+        if has_several_models or self._mode == "append":
+            names = self._model_columns(outcome.get("counts", [len(results)]))
             stages.append(staged(names, folder / "models.parquet"))
         if self._settings.segment:
             stages.append(segments(self._input, folder))
         stages.append(staged(measured, folder / "output.parquet"))
         columns = [name.lower() for stage in stages for name in stage.columns]
-        if twice := [name for name in columns if columns.count(name) > 1]:
-            raise Error(f"The result has a column {twice[0]} of its own. Rename the segment's.")
+        if duplicates := [name for name in columns if columns.count(name) > 1]:
+            raise Error(
+                f"The result has a column {duplicates[0]} of its own. Rename the segment's."
+            )
         if self._statement.into is not None:
             write = Write(
                 verb="EVALUATE", append=self._mode == "append", replace=self._mode == "replace"
             )
             context.database.write_table(self._statement.into.parts, stages, write)
-        result = context.read(stages) if stages[1:] else measured
-        if self._models[1:]:
+        result = context.read(stages) if len(stages) > 1 else measured
+        if has_several_models:
             result.chart = partial(models_chart, segment=self._settings.segment)
         return result
 
-    def _names(self, counts: list[int]) -> Result:
-        """The columns that say whose each row is. `counts` has each model's number of rows."""
+    def _model_columns(self, counts: list[int]) -> Result:
+        """Returns the columns that name each row's model.
+
+        `counts` has each model's number of rows.
+        """
         import pyarrow as pa
 
         now = datetime.now(UTC)
@@ -189,6 +205,7 @@ class _Steps(ProgramSteps):
         clauses: ListClauses,
         has_ranker: bool,
     ) -> None:
+        """Checks that one model can be measured on a query with these columns."""
         model = stored.metadata
         settings = self._settings
         asked = clauses.asked._replace(reorders=has_ranker or clauses.asked.reorders)
@@ -197,15 +214,15 @@ class _Steps(ProgramSteps):
         for name in filter(None, (settings.group, settings.segment)):
             columns.bind(name)
         # Beside a model that has a label, one that has none is judged on the same liked rows.
-        follows_others = not model.label.columns and any(
-            each.stored and each.stored.metadata.label.columns for each in self._models
+        borrows_label = not model.label.columns and any(
+            other.stored and other.stored.metadata.label.columns for other in self._models
         )
-        if label and len(model.label.columns) != 1 and not follows_others:
+        if label and len(model.label.columns) != 1 and not borrows_label:
             raise Error(
                 f"LABEL renames a model's one label, and {stored} has "
                 f"{len(model.label.columns)}. Leave it out."
             )
-        if not has_loss_column(model, settings, asked.any or bool(self._models[1:])):
+        if not has_loss_column(model, settings, asked.any or len(self._models) > 1):
             clauses.check_measuring(model, columns)
         elif "recommend.label" in self._statement.values:
             message = (

@@ -1,4 +1,4 @@
-"""TO EXPLAIN."""
+"""TO EXPLAIN: shows how much each feature contributes to a model's scores on a query's rows."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -69,6 +69,8 @@ class Explain(ModelVerb):
 
 
 class _Steps(ProgramSteps):
+    """Stages the query, has a worker run the explainer, and returns or writes its output."""
+
     def __init__(self, statement: Explain) -> None:
         self._statement = statement
         self._explainer = check_explainer(statement.explainer.text if statement.explainer else None)
@@ -78,7 +80,8 @@ class _Steps(ProgramSteps):
         source = self._statement.source
         self._model = self._find_model(context, source, statement.model)
         columns = ColumnNames(context.columns_of(source, statement.query))
-        if (stored := self._model.stored) and find_model(stored.metadata.type).has_signals:
+        stored = self._model.stored
+        if stored and find_model(stored.metadata.type).has_signals:
             with at(source, statement.explainer or statement.model, statement.options):
                 check_explaining_signals(stored.metadata, self._explainer, statement.values)
         elif stored:
@@ -106,6 +109,7 @@ class _Steps(ProgramSteps):
         into = self._statement.into
         if into is not None:
             written = context.write(into, [output], self._model.stored, Write(verb="EXPLAIN"))
+            # These two give a short summary, which is worth showing as well as writing.
             if self._explainer not in (None, SPLIT_COUNTS):
                 return written
         return context.read([output])

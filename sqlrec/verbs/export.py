@@ -1,4 +1,8 @@
-"""EXPORT MODEL."""
+"""EXPORT MODEL: writes a stored version to `folder/<version>`, for serving outside sqlrec.
+
+A worker process converts the model. A *delta*, which holds only the embeddings that changed since
+an earlier version, is written straight from the store.
+"""
 
 import json
 import shutil
@@ -28,6 +32,7 @@ from sqlrec_runtime.store.references import ModelRef
 from sqlrec_runtime.store.store import MissingModelError, StoredModel
 
 _RESULT_TYPES = {"model": "string", "version": "int64", "format": "string", "path": "string"}
+# The file by which an existing export's format is recognized
 _FORMATS = {
     "saved_model.pb": "savedmodel",
     "model.onnx": "onnx",
@@ -62,7 +67,7 @@ class ExportModel(ModelVerb):
 
     @property
     def has_program(self) -> bool:
-        """A delta is written from the store alone."""
+        """False for a delta, which is written from the store alone."""
         return self.settings(ExportOptions).format != "delta"
 
     def steps(self) -> ProgramSteps:
@@ -80,17 +85,17 @@ class _Steps(ProgramSteps):
         self._options = statement.settings(ExportOptions)
 
     def shortcut(self, context: Context) -> Result | None:
+        """Skips an export that exists, if asked to, or writes a delta. Neither needs a worker."""
         statement = self._statement
         stored = context.open_model(statement.source, statement.model)
         with at(statement.source, statement.model):
             require_rows_model(stored.metadata, "EXPORT MODEL")
-        if (
-            self._options.if_exists == "skip"
-            and (target := _version_folder(statement, stored)).exists()
-        ):
-            _require_same_model(target, stored)
-            context.emit(Notice(f"{target} exists, so {stored} is not exported again."))
-            return _result(stored, _format_at(target), target)
+        if self._options.if_exists == "skip":
+            target = _version_folder(statement, stored)
+            if target.exists():
+                _require_same_model(target, stored)
+                context.emit(Notice(f"{target} exists, so {stored} is not exported again."))
+                return _result(stored, _format_at(target), target)
         if self._options.format == "delta":
             return _export_delta(statement, stored, self._options.since, context)
         return None
@@ -115,35 +120,35 @@ class _Steps(ProgramSteps):
         stored = self._model.stored
         assert stored is not None
         target = _unused_folder(self._statement, stored)
-        with _appearing_whole(target) as draft:
+        with _atomic_folder(target) as draft:
             for path in Path(outcome["output"]).iterdir():
                 shutil.move(path, draft)
         return _result(stored, outcome["format"], target)
 
 
 def _export_delta(
-    statement: ExportModel, stored: StoredModel, number: int | None, context: Context
+    statement: ExportModel, stored: StoredModel, since_version: int | None, context: Context
 ) -> Result:
     from sqlrec.statements.embeddings import write_delta  # It loads DuckDB.
 
     source = statement.source
     since = None
     with at(source, statement.folder, statement.options):
-        if number is not None:
-            if number >= stored.metadata.version:
+        if since_version is not None:
+            if since_version >= stored.metadata.version:
                 raise OptionError(
                     "export.since", f"export.since must be a version before {stored}."
                 )
             try:
                 since = context.store(model_ref(source, statement.model)).open(
-                    ModelRef(stored.name, number)
+                    ModelRef(stored.name, since_version)
                 )
             except MissingModelError as error:
                 raise OptionError(
                     "export.since", f"{error} Without export.since, all ids are written."
                 ) from None
         target = _unused_folder(statement, stored)
-        with _appearing_whole(target) as draft:
+        with _atomic_folder(target) as draft:
             write_delta(stored, since, draft)
     return _result(stored, "delta", target)
 
@@ -158,7 +163,9 @@ def _version_folder(statement: ExportModel, stored: StoredModel) -> Path:
 
 
 def _unused_folder(statement: ExportModel, stored: StoredModel) -> Path:
-    if (target := _version_folder(statement, stored)).exists():
+    """Returns the folder to export to, or raises an error if it exists."""
+    target = _version_folder(statement, stored)
+    if target.exists():
         raise Error(
             f"{target} exists, and an export never overwrites. Remove it, choose another folder, "
             "or add WITH export.if_exists = skip."
@@ -167,10 +174,12 @@ def _unused_folder(statement: ExportModel, stored: StoredModel) -> Path:
 
 
 def _require_same_model(target: Path, stored: StoredModel) -> None:
+    """Raises an error if an existing export says that it is of another model."""
     with suppress(OSError, ValueError, KeyError):
-        if (held := json.loads((target / "signature.json").read_bytes())["model"]) != str(stored):
+        exported = json.loads((target / "signature.json").read_bytes())["model"]
+        if exported != str(stored):
             raise Error(
-                f"{target} holds {held}, not {stored}. Give each model a folder of its own."
+                f"{target} holds {exported}, not {stored}. Give each model a folder of its own."
             )
 
 
@@ -179,12 +188,16 @@ def _format_at(target: Path) -> str | None:
 
 
 @contextmanager
-def _appearing_whole(target: Path) -> Iterator[Path]:
-    """A server that watches the folder never sees half of a version."""
+def _atomic_folder(target: Path) -> Iterator[Path]:
+    """Yields a draft folder, and renames it to `target` once the block has filled it.
+
+    So a server that watches the parent folder never sees half of a version.
+    """
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with held_folder(target.parent, ".draft-") as holder:
-            (draft := holder / target.name).mkdir()
+            draft = holder / target.name
+            draft.mkdir()
             yield draft
             draft.rename(target)
     except OSError as error:

@@ -1,4 +1,7 @@
-"""TO MONITOR."""
+"""TO MONITOR: reports which columns of a query's rows have drifted since a model was trained.
+
+Drift is measured by the population stability index (PSI). With monitor.fail, drift is an error.
+"""
 
 from dataclasses import dataclass
 from functools import partial
@@ -24,7 +27,7 @@ from sqlrec_runtime.spec.options.groups import STATEMENT_GROUPS
 from sqlrec_runtime.spec.options.verbs import MonitorOptions
 from sqlrec_runtime.spec.values.names import ColumnNames
 
-_OWN_COLUMNS = ("column", "psi", "nulls", "nulls_trained", "unseen", "status")
+_RESULT_COLUMNS = ("column", "psi", "nulls", "nulls_trained", "unseen", "status")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +50,8 @@ class Monitor(ModelVerb):
 
 
 class _Outcome(TypedDict):
+    """What the generated program reports when it ends: the columns that have drifted."""
+
     drifted: list[str]
 
 
@@ -63,7 +68,8 @@ class _Steps(ProgramSteps):
         with statement.at_model():
             if self._model.stored:
                 columns.bind_all(needed_columns(self._model.stored.metadata))
-            if (by := self._settings.by) and columns.bind(by).lower() in _OWN_COLUMNS:
+            by = self._settings.by
+            if by and columns.bind(by).lower() in _RESULT_COLUMNS:
                 raise OptionError(
                     "monitor.by", f"The result has a column {by} of its own. Rename this one."
                 )
@@ -89,12 +95,9 @@ class _Steps(ProgramSteps):
         else:
             text = f"Drift since {self._model.stored} was trained: {listing(outcome['drifted'])}."
             if self._settings.fail:
-                where = (
-                    f"{'.'.join(into.parts)} has the figures."
-                    if into
-                    else "For the figures, add INTO a table."
-                )
-                raise Error(f"{text} {where}")
+                if into:
+                    raise Error(f"{text} {'.'.join(into.parts)} has the figures.")
+                raise Error(f"{text} For the figures, add INTO a table.")
             context.warn(text)
         result = context.read(stages)
         result.chart = partial(drift_chart, threshold=self._settings.threshold)

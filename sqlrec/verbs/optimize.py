@@ -1,4 +1,9 @@
-"""TO MAXIMIZE and TO MINIMIZE."""
+"""TO MAXIMIZE and TO MINIMIZE: solve a linear or integer program over a query's rows.
+
+Each row has one *unknown*, such as whether to pick its item, which the option `variables` names.
+The objective and the rules (constraints) are formulas of the unknown and the query's columns. They
+are parsed here to report mistakes early, and a worker process solves the problem with HiGHS.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -44,6 +49,8 @@ from sqlrec_runtime.spec.values.names import ColumnNames
 
 @dataclass(frozen=True)
 class _Problem:
+    """A statement's options and formulas, once they are checked."""
+
     settings: OptimizationSettings
     values: OptionValues  # The options that have an effect
     formulas: list[tuple[syntax.Formula, Formula]]  # As written and as parsed, the objective first
@@ -148,6 +155,7 @@ class _Steps(ProgramSteps):
 
 
 def _check_problem(statement: _Optimize) -> _Problem:
+    """Checks all that needs no database: the options, the formulas and the solver's name."""
     source = statement.source
     objective = statement.objective
     values = option_values(source, statement.options)
@@ -158,7 +166,9 @@ def _check_problem(statement: _Optimize) -> _Problem:
         check_names(values, OPTIMIZATION_GROUPS, statement.keywords)
         settings = OptimizationSettings.read(values)
     formulas = [(objective, _parsed(source, objective, parse_objective, settings.unknown))]
-    formulas += [(r, _parsed(source, r, parse_rule, settings.unknown)) for r in statement.rules]
+    formulas += [
+        (rule, _parsed(source, rule, parse_rule, settings.unknown)) for rule in statement.rules
+    ]
     if (solver := statement.solver) is not None:
         if solver.text.lower() not in SOLVERS:
             message = f"There is no solver {solver.text}.{suggest(solver.text, SOLVERS)}"
@@ -169,6 +179,7 @@ def _check_problem(statement: _Optimize) -> _Problem:
 
 
 def _check_columns(statement: _Optimize, checked: _Problem, columns: ColumnNames) -> None:
+    """Checks that the query has the keys, and every column that a formula names."""
     source = statement.source
     settings = checked.settings
     with at(source, statement.objective, statement.options), blamed_on("variables"):
@@ -176,18 +187,19 @@ def _check_columns(statement: _Optimize, checked: _Problem, columns: ColumnNames
             columns.bind(key)
     for written, formula in checked.formulas:
         for column in formula.columns:
-            with at(source, syntax.Node(span=_within(written, column.span))):
+            with at(source, syntax.Node(span=_span_in_statement(written, column.span))):
                 columns.bind(column.name)
 
 
 def _parsed(
     source: Source, written: syntax.Formula, parse: Callable[[str, str], Formula], unknown: str
 ) -> Formula:
+    """Parses a formula. An error points at its place within the statement."""
     try:
         return parse(written.text, unknown)
     except FormulaError as error:
-        raise source.error(str(error), _within(written, error.span)) from None
+        raise source.error(str(error), _span_in_statement(written, error.span)) from None
 
 
-def _within(written: syntax.Formula, span: tuple[int, int]) -> Span:
+def _span_in_statement(written: syntax.Formula, span: tuple[int, int]) -> Span:
     return Span(written.span.start + span[0], written.span.start + span[1])

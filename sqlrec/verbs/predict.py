@@ -1,4 +1,9 @@
-"""TO PREDICT. The query, the scoring and a server's load of the result run side by side."""
+"""TO PREDICT: adds a column of a model's predictions to a query's rows.
+
+The query's rows are staged as Parquet files, called parts, and a worker process scores each part as
+it appears. A database server can meanwhile load the parts that are scored. On Spark, the executors
+score the rows, and no worker is needed.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -11,9 +16,9 @@ from sqlrec.database.distributed import Distributed, Scoring
 from sqlrec.result import Result
 from sqlrec.statements.column_verb import ColumnVerb
 from sqlrec.statements.context import Context, written
-from sqlrec.statements.on_executors import can_distribute, store_within_reach
+from sqlrec.statements.on_executors import can_distribute, store_for_executors
 from sqlrec.statements.program import Program, ProgramSteps
-from sqlrec.statements.stages import beside, tell_replaced
+from sqlrec.statements.stages import beside, notify_of_replaced_columns
 from sqlrec_runtime.catalog.checks import needed_columns
 from sqlrec_runtime.catalog.outputs import choose_outputs, extra_column
 from sqlrec_runtime.data import parts
@@ -25,6 +30,7 @@ from sqlrec_runtime.spec.options.groups import STATEMENT_GROUPS
 from sqlrec_runtime.spec.options.verbs import PredictOptions
 from sqlrec_runtime.spec.values.names import ColumnNames
 
+# These options say how the table is written, so the generated program does not get them.
 _FRONT_OPTIONS = ("predict.mode", "predict.partition_by")
 
 
@@ -34,12 +40,15 @@ class Predict(ColumnVerb):
 
     def check(self) -> list[str]:
         notices = super().check()
-        given = [name for name in _FRONT_OPTIONS if self.values.get(name)]
+        write_options = [name for name in _FRONT_OPTIONS if self.values.get(name)]
         with self.at_model():
-            if given and self.into is None:
-                message = f"{given[0]} needs a table: write TO PREDICT table.column."
-                raise OptionError(given[0], message, in_value=False)
-            if "predict.partition_by" in given and self.settings(PredictOptions).mode == "append":
+            if write_options and self.into is None:
+                message = f"{write_options[0]} needs a table: write TO PREDICT table.column."
+                raise OptionError(write_options[0], message, in_value=False)
+            if (
+                "predict.partition_by" in write_options
+                and self.settings(PredictOptions).mode == "append"
+            ):
                 message = "predict.partition_by replaces rows. Leave predict.mode out."
                 raise OptionError("predict.mode", message)
         return notices
@@ -52,11 +61,14 @@ class _Steps(ProgramSteps):
     def __init__(self, statement: Predict) -> None:
         self._statement = statement
         self._source = statement.source
-        self._targets = [statement.column]
+        self._targets = [statement.column]  # The columns to add, once the model is known
         self._settings = statement.settings(PredictOptions)
 
     def shortcut(self, context: Context) -> Result | None:
-        """Without a table, the rows must come to this machine anyway."""
+        """Scores on the database's own machines, if it has any and the result goes to a table.
+
+        Without a table, the rows must come to this machine anyway.
+        """
         statement = self._statement
         database = context.database
         if statement.into is None or not isinstance(database, Distributed):
@@ -67,7 +79,7 @@ class _Steps(ProgramSteps):
         from sqlrec_runtime.tasks.scoring.predict import Predictor
 
         self._check(context)
-        store = store_within_reach(context, self._model)
+        store = store_for_executors(context, self._model)
         column = database.folded(statement.column)
         load = partial(Predictor, store, self._model.reference, column, statement.values)
         scoring = Scoring(statement.query.text, lambda _: load, self._settings.num_workers)
@@ -78,7 +90,8 @@ class _Steps(ProgramSteps):
         statement = self._statement
         self._model = self._find_model(context, self._source, statement.model)
         self._check(context)
-        ending = ""  # Folders of parts, which `finish` fills while the program runs
+        # Without an ending these are folders of parts, which `finish` fills while the program runs.
+        ending = ""
         if context.compiling:
             ending = ".parquet"
             context.stage(statement.query.text, folder / "input.parquet")
@@ -95,13 +108,16 @@ class _Steps(ProgramSteps):
         )
 
     def finish(self, context: Context, folder: Path, program: Program) -> Result:
-        """Parts are scored as they are staged, and a server loads them as they are scored."""
+        """Stages the query while the program scores it, and may load the output as it is scored."""
         self._input = context.stage(self._statement.query.text, folder / "input")
         parts.complete(self._input.path)
-        is_long = len(self._input.parts()) > 1
-        if not (is_long and self._statement.into and context.database.loads_while_scoring):
+        has_several_parts = len(self._input.parts()) > 1
+        if not (
+            has_several_parts and self._statement.into and context.database.loads_while_scoring
+        ):
             return super().finish(context, folder, program)
-        next(parts.follow(folder / "output", program.poll))  # Its first part has the columns.
+        # Wait for the output's first part, which gives the columns.
+        next(parts.follow(folder / "output", program.poll))
         output = replace(Stage.of(folder / "output"), rows=self._input.rows, meanwhile=program.poll)
         result = self._deliver(context, output)
         program.wait()
@@ -122,11 +138,13 @@ class _Steps(ProgramSteps):
         self._check_table(context, columns.names)
 
     def _check_model(self, model: ModelMetadata, columns: ColumnNames, context: Context) -> None:
+        """Checks the query's columns against the model, and chooses the columns to add."""
         outputs = choose_outputs(model, self._settings.output, self._statement.column)
-        self._targets, asked = list(outputs), self._settings.extra_outputs
-        if extra := extra_column(model, asked, self._targets):
+        self._targets = list(outputs)
+        extra_outputs = self._settings.extra_outputs
+        if extra := extra_column(model, extra_outputs, self._targets):
             self._targets.append(extra)
-        elif asked:
+        elif extra_outputs:
             why = f"{model.type} has one output"
             context.emit(Notice(f"predict.extra_outputs has no effect here: {why}."))
         columns.bind_all(needed_columns(model))
@@ -135,12 +153,13 @@ class _Steps(ProgramSteps):
                 positive = spelled(label.classes[1])
                 context.emit(Notice(f"The probability is that of {label.column} being {positive}."))
         added = [f"{name}_probability" for name, kind in outputs.items() if kind == "class"]
-        # To write the prediction in the place of the label is SQLFlow's custom.
+        # Replacing the label needs no notice: in SQLFlow, a prediction usually takes its place.
         labels = {name.lower() for name in model.label.columns}
-        others = [name for name in columns.names if name.lower() not in labels]
-        tell_replaced(others, [*self._targets, *added], context.emit)
+        non_labels = [name for name in columns.names if name.lower() not in labels]
+        notify_of_replaced_columns(non_labels, [*self._targets, *added], context.emit)
 
     def _deliver(self, context: Context, output: Stage) -> Result:
+        """Returns the query's columns with the predictions, or writes them to the table."""
         table = self._statement.into
         stored = self._model.stored
         stages = beside(self._input, output)
@@ -162,6 +181,7 @@ class _Steps(ProgramSteps):
         )
 
     def _check_table(self, context: Context, selected: list[str]) -> None:
+        """Checks that the target table may be written. `selected` are the query's columns."""
         table = self._statement.into
         column = self._targets[0]
         if table is None:

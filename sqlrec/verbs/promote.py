@@ -1,4 +1,8 @@
-"""TO PROMOTE."""
+"""TO PROMOTE: moves an alias to a candidate version, if that is better on a query's rows.
+
+An alias, such as `prod` in `ctr@prod`, is a name for one version. The *current* version is the one
+that it names now. A worker process compares the two, and this process moves the alias.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -66,7 +70,7 @@ class Promote(ListVerb):
 
 
 class _Outcome(TypedDict):
-    """These keys, and the other figures of the result's row."""
+    """What the generated program reports: these keys, and the other figures of the result's row."""
 
     promoted: bool
     high: float | None  # The upper end of the interval of the gain, if there was a comparison
@@ -126,6 +130,7 @@ class _Steps(ProgramSteps):
         return result
 
     def _verdict(self, outcome: _Outcome) -> str:
+        """Words why the candidate was not promoted."""
         if outcome["high"] is not None and outcome["high"] < 0:
             return "is worse"
         if margin := self._statement.values.get("promote.min_gain"):
@@ -133,21 +138,22 @@ class _Steps(ProgramSteps):
         return "is not clearly better"
 
     def _move_alias(self, candidate: StoredModel) -> bool:
-        """False if it no longer names the version that the candidate was compared with."""
+        """Moves the alias, unless another process has moved it since. Returns whether it did."""
         aliases = open_store(self._model.store).aliases(candidate.name)
         compared = self._current.metadata.version if self._current else None
         return aliases.move(self._alias, candidate.metadata.version, expected=compared)
 
     def _check(self, candidate: StoredModel, columns: ColumnNames, clauses: ListClauses) -> None:
+        """Checks that both versions can be measured in the same way on a query with these columns."""
         label = candidate.metadata.label
         group = self._statement.settings(GroupOptions).group
         promoted_by(candidate.metadata, self._statement.settings(PromoteOptions).metric, group)
-        models = [each.metadata for each in (candidate, self._current) if each]
-        have_lists = all(event_columns(each) is not None for each in models)
+        models = [stored.metadata for stored in (candidate, self._current) if stored]
+        have_lists = all(event_columns(model) is not None for model in models)
         targets = {
-            str([(part.task, part.classes, part.size) for part in each.labels]) for each in models
+            str([(part.task, part.classes, part.size) for part in model.labels]) for model in models
         }
-        need_lists = any(find_model(each.type).list_metric for each in models)
+        need_lists = any(find_model(model.type).list_metric for model in models)
         if not have_lists and (len(targets) > 1 or need_lists):
             raise Error(
                 f"{candidate} and {self._current} predict different things, so they cannot be "
@@ -159,7 +165,8 @@ class _Steps(ProgramSteps):
                 "labels, name one in the metric, as in promote.metric = auc_bought."
             )
             raise OptionError("recommend.label", message, in_value=False)
-        columns.bind_all([group] if group else [])
+        if group:
+            columns.bind_all([group])
         for model in models:
             check_measuring(model, clauses.asked)
             if have_lists:

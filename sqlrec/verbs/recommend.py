@@ -1,4 +1,9 @@
-"""TO RECOMMEND."""
+"""TO RECOMMEND: lists the best k items for each user of a query.
+
+With SIMILAR, the query has items instead of users, and each gets its k most similar items.
+`statements/lists.py` has the clauses FROM, GIVEN, EXCEPT and THEN. A worker process makes the
+lists, or on Spark the executors do.
+"""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,7 +28,7 @@ from sqlrec.statements.lists import (
     parse_lists,
     parse_model_and_ranker,
 )
-from sqlrec.statements.on_executors import can_distribute, store_within_reach
+from sqlrec.statements.on_executors import can_distribute, store_for_executors
 from sqlrec.statements.program import ProgramSteps
 from sqlrec_runtime.catalog.models import find_model
 from sqlrec_runtime.errors import listing
@@ -66,7 +71,8 @@ class Recommend(ListVerb):
 
     @classmethod
     def help_topics(cls) -> dict[str, Groups]:
-        return {"recommend": [each for each in cls.option_groups if each[0] == "recommend."]}
+        groups = [(prefix, group) for prefix, group in cls.option_groups if prefix == "recommend."]
+        return {"recommend": groups}
 
     @classmethod
     def parse(cls, cursor: Cursor) -> Self:
@@ -111,19 +117,22 @@ class _Outcome(TypedDict):
 class _Steps(ProgramSteps):
     def __init__(self, statement: Recommend) -> None:
         self._statement = statement
+        # The result puts this before the names of the listed items' columns.
         self._prefix = "similar_" if statement.similar else ""
 
     def shortcut(self, context: Context) -> Result | None:
-        """Without INTO, the rows must come to this machine anyway."""
+        """Makes the lists on the database's own machines, if it has any and there is an INTO.
+
+        Without INTO, the rows must come to this machine anyway.
+        """
         statement = self._statement
         database = context.database
         if statement.into is None or not isinstance(database, Distributed):
             return None
         self._find_models(context)
         models = list(filter(None, (self._model, self._ranker)))
-        if not can_distribute(
-            context, models, any((statement.items, statement.given, statement.seen))
-        ):
+        has_subqueries = any((statement.items, statement.given, statement.seen))
+        if not can_distribute(context, models, has_subqueries):
             return None
         from sqlrec_runtime.data.dataset import Dataset
         from sqlrec_runtime.tasks.lists.recommend import ListMaker
@@ -133,9 +142,9 @@ class _Steps(ProgramSteps):
             ranker = self._ranker
             load = partial(
                 ListMaker,
-                store_within_reach(context, self._model),
+                store_for_executors(context, self._model),
                 self._model.reference,
-                [ranker.reference, store_within_reach(context, ranker)] if ranker else None,
+                [ranker.reference, store_for_executors(context, ranker)] if ranker else None,
                 statement.k,
                 statement.similar,
                 statement.values,
@@ -171,8 +180,8 @@ class _Steps(ProgramSteps):
         users, items, scores = (Stage.of(Path(file)) for file in outcome["outputs"])
         stages = [
             replace(self._stages["users"], path=users.path, rows=users.rows),
-            self._typed(items),
-            self._with_typed_causes(scores),
+            self._with_item_types(items),
+            self._with_reason_type(scores),
         ]
         into = self._statement.into
         stored = self._model.stored
@@ -186,10 +195,11 @@ class _Steps(ProgramSteps):
         statement = self._statement
         source = self._statement.source
         self._model = self._find_model(context, source, statement.model)
-        then = statement.ranker
-        self._ranker = self._find_model(context, source, then) if then else None
+        ranker_name = statement.ranker
+        self._ranker = self._find_model(context, source, ranker_name) if ranker_name else None
 
     def _check(self, context: Context) -> ListClauses:
+        """Checks the models against the queries' columns, and returns the clauses to stage."""
         statement = self._statement
         source = self._statement.source
         users = context.columns_of(source, statement.query)
@@ -207,27 +217,26 @@ class _Steps(ProgramSteps):
                 ranked_label(model.label, None if self._ranker else label)
             items = items or (model.events.listed if model.events else None)
         if items is not None:
-            self._check_names(clauses, users, [self._prefix + name for name in items])
+            self._check_result_names(clauses, users, [self._prefix + name for name in items])
         if model is not None and items is not None:
             with at(source, statement.model):
                 self._check_columns(model, clauses, users, items)
         return clauses
 
-    def _typed(self, items: Stage) -> Stage:
-        """The items' columns with the types that they have in FROM, or else had in training."""
+    def _with_item_types(self, items: Stage) -> Stage:
+        """Gives the items' columns the types that they have in FROM, or else had in training."""
 
         def renamed(types: dict[str, str]) -> dict[str, str]:
-            return {
-                self._prefix + k: v for k, v in types.items() if self._prefix + k in items.columns
-            }
+            prefixed = {self._prefix + name: kind for name, kind in types.items()}
+            return {name: kind for name, kind in prefixed.items() if name in items.columns}
 
-        if (asked := self._stages.get("items")) is not None:
-            native = None if asked.native is None else renamed(asked.native)
-            return replace(items, types=renamed(asked.types), native=native)
+        if (from_clause := self._stages.get("items")) is not None:
+            native = None if from_clause.native is None else renamed(from_clause.native)
+            return replace(items, types=renamed(from_clause.types), native=native)
         return replace(items, types=renamed(self._types_in_training()))
 
-    def _with_typed_causes(self, scores: Stage) -> Stage:
-        """The column `because` has the type that the items' id had in training."""
+    def _with_reason_type(self, scores: Stage) -> Stage:
+        """Gives the column `because`, an item's id, the type that the id had in training."""
         _, because = REASON_COLUMNS
         if because not in scores.columns:
             return scores
@@ -237,7 +246,7 @@ class _Steps(ProgramSteps):
     def _types_in_training(self) -> dict[str, str]:
         import duckdb
 
-        # They go into SQL, so each is parsed as a type and written anew.
+        # The stored names go into SQL, so each is parsed as a type and written anew.
         return {column: str(duckdb.sqltype(t)) for column, t in self._event_columns.types.items()}
 
     @property
@@ -248,6 +257,7 @@ class _Steps(ProgramSteps):
     def _check_columns(
         self, model: ModelMetadata, clauses: ListClauses, users: list[str], items: list[str]
     ) -> None:
+        """Checks that the query (`users`) and the items have the columns that the model reads."""
         ids = event_columns(model)
         similar = self._statement.similar
         # A model that only scores pairs of rows may find each of its columns on either side.
@@ -260,7 +270,8 @@ class _Steps(ProgramSteps):
         ColumnNames(users).bind_all(ids.item if similar else ids.user)
         clauses.check_ids(model)
 
-    def _check_names(self, clauses: ListClauses, users: list[str], items: list[str]) -> None:
+    def _check_result_names(self, clauses: ListClauses, users: list[str], items: list[str]) -> None:
+        """Refuses columns whose names would clash in the result, and checks EXCEPT's columns."""
         statement = self._statement
         source = self._statement.source
         taken = {name.lower() for name in users}
@@ -270,15 +281,16 @@ class _Steps(ProgramSteps):
                 "side, or leave it out."
             )
             raise source.error(message, (statement.items or statement.query).span)
-        of_the_result = ["score", "rank"]
+        added_names = ["score", "rank"]
         if statement.settings(DetailOptions).reasons:
-            of_the_result += REASON_COLUMNS
+            added_names += REASON_COLUMNS
         if statement.settings(ExploreOptions).explore is not None:
-            of_the_result.append(PROPENSITY_COLUMN)
+            added_names.append(PROPENSITY_COLUMN)
         for side, place in ((users, statement.query), (items, statement.items or statement.model)):
-            if added := [name for name in side if name.lower() in of_the_result]:
+            if clashes := [name for name in side if name.lower() in added_names]:
                 raise source.error(
-                    f"The result adds a column {added[0]} of its own. Rename this one.", place.span
+                    f"The result adds a column {clashes[0]} of its own. Rename this one.",
+                    place.span,
                 )
         names = ("items", "similar items") if statement.similar else ("users", "items")
         clauses.check_except(dict(zip(names, (users, items), strict=True)))

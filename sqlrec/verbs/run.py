@@ -1,4 +1,9 @@
-"""TO RUN."""
+"""TO RUN: runs a program on a query's rows, and writes the program's outputs to tables.
+
+The program is one of sqlrec's built-in ones, or the user's own. It reads the rows from a Parquet
+file, and writes one Parquet file for each table after INTO. The *image* after TO RUN comes from
+SQLFlow's syntax and has no effect: programs always run on this machine.
+"""
 
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -81,8 +86,10 @@ class Run(ProgramVerb):
 class _Steps(ProgramSteps):
     def __init__(self, statement: Run) -> None:
         self._statement = statement
-        self._arguments = _check_command(statement)  # Of a built-in program
-        count = len(statement.tables) or int(self._arguments is not None)
+        self._arguments = _check_command(statement)  # None for a user's own program
+        count = len(statement.tables)
+        if not count and self._arguments is not None:
+            count = 1  # Without INTO, a built-in program's one output is shown.
         self._outputs = [f"output-{number}.parquet" for number in range(1, count + 1)]
 
     def prepare(self, context: Context, folder: Path) -> Path:
@@ -98,7 +105,7 @@ class _Steps(ProgramSteps):
                 command_line(command[0])
             if Path(command[0]).is_file() and ("/" in command[0] or command[0].endswith(".py")):
                 command[0] = str(Path(command[0]).absolute())  # So that it runs from any folder
-            _as_one_file(context.stage(statement.query.text, folder / "input.parquet"))
+            _rewrite_as_one_file(context.stage(statement.query.text, folder / "input.parquet"))
         has_table = self._arguments is not None and self._arguments.table
         return write_program(
             "run.py.j2",
@@ -114,11 +121,12 @@ class _Steps(ProgramSteps):
         tables = self._statement.tables
         if not tables:
             return context.read(stages) if stages else Result(message="Done.")
-        context.emit(Started("Writing the tables" if tables[1:] else "Writing the table"))
+        has_several = len(tables) > 1
+        context.emit(Started("Writing the tables" if has_several else "Writing the table"))
         rows: list[Row] = []
         is_atomic = False
         try:
-            together = context.database.writing_together() if tables[1:] else nullcontext(False)
+            together = context.database.writing_together() if has_several else nullcontext(False)
             with together as is_atomic:
                 for table, stage in zip(tables, stages, strict=True):
                     context.database.write_table(table.parts, [stage], Write(verb="RUN"))
@@ -126,12 +134,15 @@ class _Steps(ProgramSteps):
         except BaseException:
             if names := listing(str(row["table"]) for row in rows):
                 undone = f"The writing of {names} was undone too."
-                kept = f"This database cannot undo the writing of {names}. Run the statement again."
-                context.warn(undone if is_atomic else kept)
+                not_undone = (
+                    f"This database cannot undo the writing of {names}. Run the statement again."
+                )
+                context.warn(undone if is_atomic else not_undone)
             raise
         return Result.of(rows, {"table": "string", "rows": "int64"})
 
     def _stage_for_built_in(self, context: Context, folder: Path, arguments: Arguments) -> None:
+        """Checks the columns that the arguments name, and stages the query and any second table."""
         statement = self._statement
         source = self._statement.source
         database = context.database
@@ -149,8 +160,9 @@ class _Steps(ProgramSteps):
         context.stage(statement.query.text, folder / "input.parquet")
 
     def _argument_with(self, value: str) -> syntax.Name:
+        """Returns the argument that holds `value`, or else the program, for an error to point at."""
         program, *arguments = self._statement.command
-        holding = (each for each in arguments if value in each.text.rpartition("=")[2])
+        holding = (argument for argument in arguments if value in argument.text.rpartition("=")[2])
         return next(holding, program)
 
 
@@ -162,7 +174,7 @@ def _in_quotes(cursor: Cursor) -> syntax.Name:
 
 
 def _check_command(statement: Run) -> Arguments | None:
-    """Returns the arguments, if the program is a built-in one."""
+    """Checks the command and the tables. Returns a built-in program's arguments, or else None."""
     source = statement.source
     program = statement.command[0]
     for item in statement.command:
@@ -183,14 +195,19 @@ def _check_command(statement: Run) -> Arguments | None:
     except ArgumentError as error:
         raise source.error(str(error), statement.command[error.index].span) from None
     # Without INTO, a single result is shown.
-    if (len(statement.tables) or 1) != (outputs := BUILT_IN[program.text].outputs):
+    outputs = BUILT_IN[program.text].outputs
+    if (len(statement.tables) or 1) != outputs:
         message = f"{program.text} writes {count_of(outputs, 'table')}. Name as many after INTO."
         raise source.error(message, (statement.tables or [program])[-1].span)
     return arguments
 
 
-def _as_one_file(stage: Stage) -> None:
-    """For a user's program: joins the parts, and turns sums staged as text back into integers."""
+def _rewrite_as_one_file(stage: Stage) -> None:
+    """Rewrites staged rows as the single, plain Parquet file that a user's program expects.
+
+    A large stage is a folder of files. A HUGEINT column, as a sum gives, is staged as text, and
+    becomes BIGINT here if all its values fit.
+    """
     wide = [quote_name(name) for name, kind in stage.types.items() if kind == "HUGEINT"]
     if stage.path.is_file() and not wide:
         return

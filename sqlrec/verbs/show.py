@@ -1,4 +1,7 @@
-"""The SHOW statements, which need the store alone."""
+"""SHOW MODELS, VERSIONS, TRAIN, FEATURES, TRIALS and EMBEDDINGS.
+
+These statements read only the model store. Each returns its rows, or with INTO writes a table.
+"""
 
 import json
 from dataclasses import dataclass
@@ -25,13 +28,15 @@ from sqlrec_runtime.store.store import MissingModelError, ModelStore, StoredMode
 
 @dataclass(frozen=True, kw_only=True)
 class Show(DirectVerb):
+    """The base class of SHOW statements that have a result in memory."""
+
     into: syntax.Path | None = None
 
     def deliver(self, context: Context, result: Result, stored: StoredModel | None) -> Result:
-        """Returns the rows, or with INTO writes them."""
+        """Returns the result, or with INTO writes it to that table."""
         if self.into is None:
             return result
-        context.table_columns(self.source, self.into)
+        context.table_columns(self.source, self.into)  # It raises if the table cannot be written.
         with scratch_folder() as folder:
             stage = staged(result, folder / "shown.parquet")
             return context.write(self.into, [stage], stored, Write(verb=self.word))
@@ -48,6 +53,8 @@ class _ShowOfModel(Show, StoreVerb):
 
 
 class ShowModels(Show):
+    """Lists the newest version of each model."""
+
     keywords = "SHOW MODELS"
     usage = "[INTO table]"
     clauses = (INTO,)
@@ -62,10 +69,12 @@ class ShowModels(Show):
     def run(self, context: Context) -> Result:
         store = context.store()
         newest = {name: store.versions(name)[-1:] for name in store.names()}
-        return self.deliver(context, _versions(store, newest, context), None)
+        return self.deliver(context, _versions_result(store, newest, context), None)
 
 
 class ShowVersions(_ShowOfModel):
+    """Lists all versions of one model."""
+
     keywords = "SHOW VERSIONS"
     usage = "name [INTO table]"
 
@@ -79,11 +88,13 @@ class ShowVersions(_ShowOfModel):
         with at(self.source, self.model):
             store = context.store(ref)
             store.resolve(ref)
-        result = _versions(store, {ref.name: store.versions(ref.name)}, context)
+        result = _versions_result(store, {ref.name: store.versions(ref.name)}, context)
         return self.deliver(context, result, None)
 
 
 class ShowTrain(_ShowOfModel):
+    """Shows the statement that trained a version."""
+
     keywords = "SHOW TRAIN"
 
     def run(self, context: Context) -> Result:
@@ -104,6 +115,8 @@ class ShowFeatures(_ShowOfModel):
 
 
 class ShowTrials(_ShowOfModel):
+    """Lists the trials of the search that chose a version's settings."""
+
     keywords = "SHOW TRIALS"
 
     def run(self, context: Context) -> Result:
@@ -111,7 +124,7 @@ class ShowTrials(_ShowOfModel):
 
         stored = context.open_model(self.source, self.model)
         if TRIALS_FILE not in stored.manifest.files:
-            message = f"{stored} was trained with no search. tune.trials = 20 asks for one."
+            message = f"{stored} was trained with no search. To search, add WITH tune.trials = 20."
             raise self.source.error(message, self.model.span)
         record = stored.json(TRIALS_FILE)
         trials = record["trials"]
@@ -134,6 +147,8 @@ class ShowTrials(_ShowOfModel):
 
 @dataclass(frozen=True, kw_only=True)
 class ShowEmbeddings(StoreVerb):
+    """Lists the ids of one column with their counts and vectors."""
+
     keywords = "SHOW EMBEDDINGS"
     usage = "model COLUMN name [INTO table]"
     clauses = (Clause("COLUMN", Want.NOTHING, required=True), INTO)
@@ -156,7 +171,7 @@ class ShowEmbeddings(StoreVerb):
         with at(self.source, self.column):
             field = find_field(stored, self.column.text, context.emit)
         if self.into is not None:
-            context.table_columns(self.source, self.into)
+            context.table_columns(self.source, self.into)  # It raises if that cannot be written.
         with staged_embeddings(stored, field) as stage:
             if self.into is None:
                 return context.read([stage])
@@ -164,24 +179,25 @@ class ShowEmbeddings(StoreVerb):
 
 
 def _have_one_type(values: list[object]) -> bool:
-    """Whether they are all numbers, all text or all booleans."""
+    """Whether the values are all numbers, all text or all booleans, apart from None."""
     kinds = {type(value) for value in values if value is not None}
     return bool(kinds) and (kinds <= {int, float} or kinds in ({str}, {bool}))
 
 
-def _versions(store: ModelStore, versions: dict[str, list[int]], context: Context) -> Result:
-    """A row for each of these versions of these models."""
+def _versions_result(store: ModelStore, versions: dict[str, list[int]], context: Context) -> Result:
+    """Returns a row for each version in `versions`, which has their numbers by the model's name."""
     import pyarrow as pa
 
-    rows = [row for name in versions for row in _rows(store, name, versions[name], context)]
+    rows = [row for name in versions for row in _version_rows(store, name, versions[name], context)]
     types = {"model": "string", "version": "int64", "aliases": "string", "type": "string"}
     types["created"] = pa.timestamp("s", "UTC")
     result = Result.of(rows, types)
-    result.main_columns = len(types)  # Models of many kinds have many metrics among them.
+    # The metrics follow these columns. There can be many, so a narrow screen may hide them.
+    result.main_columns = len(types)
     return result
 
 
-def _rows(store: ModelStore, name: str, versions: list[int], context: Context) -> list[Row]:
+def _version_rows(store: ModelStore, name: str, versions: list[int], context: Context) -> list[Row]:
     try:
         aliases = store.aliases(name).current()
     except DamagedError as error:

@@ -1,4 +1,9 @@
-"""SHOW EXPERIMENTS and SHOW EXPERIMENT."""
+"""SHOW EXPERIMENTS lists the experiments, and SHOW EXPERIMENT compares the arms of one.
+
+An experiment tries a treatment against the control, the model that an alias names. Its record is in
+the model store. The served lists and the users' events, from which its result is computed, are in
+the live store.
+"""
 
 import json
 from dataclasses import dataclass
@@ -45,7 +50,7 @@ class ShowExperiments(Show):
             **dict.fromkeys(("ranker", "options"), "string"),
             **dict.fromkeys(("started", "stopped"), pa.timestamp("s", "UTC")),
         }
-        rows = [_row_of(each) for each in context.store().experiments().all()]
+        rows = [_row_of(experiment) for experiment in context.store().experiments().all()]
         return self.deliver(context, Result.of(rows, types), None)
 
 

@@ -1,4 +1,8 @@
-"""SHOW LIVE EVENTS and SHOW LIVE LISTS."""
+"""SHOW LIVE EVENTS and SHOW LIVE LISTS: read the tables of the live store.
+
+The live store is the database in which `sqlrec serve --live` keeps the events that it receives and
+the lists that it serves.
+"""
 
 from dataclasses import dataclass
 from typing import Self

@@ -1,4 +1,9 @@
-"""START EXPERIMENT."""
+"""START EXPERIMENT: records an experiment, which running servers then take up.
+
+An experiment has two arms. The *control* is the model that an alias names, after ON. The
+*treatment* is the model after USING, with any ranker and recommend.* options. Servers either split
+the users between the arms, or interleave both arms' lists for every user.
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -63,12 +68,15 @@ class StartExperiment(OptionsVerb):
         experiment_name(self.source, self.name)
         for name in filter(None, (self.control, self.treatment, self.ranker)):
             if model_ref(self.source, name).store is not None:
-                message = "An experiment's models are in its own store. Name that with --models."
+                message = (
+                    "An experiment's models must be in the experiment's own store. "
+                    "Name that store with --models."
+                )
                 raise self.source.error(message, name.span)
         if (control := model_ref(self.source, self.control)).alias is None:
             message = (
                 f"An experiment runs ON the alias that users ask for, such as {control.name}@prod. "
-                "ALTER MODEL … SET ALIAS gives one."
+                "To give a version an alias, use ALTER MODEL … SET ALIAS."
             )
             raise self.source.error(message, self.control.span)
         with at(self.source, self.treatment, self.options):
@@ -112,11 +120,11 @@ class StartExperiment(OptionsVerb):
             context.emit(Notice(f"Both arms get {control}, so this tests the set-up alone."))
         for text in risks:
             context.warn(text)
-        return Result(message=_started(experiment))
+        return Result(message=_started_message(experiment))
 
     @property
     def _treatment_options(self) -> dict[str, object]:
-        """The values as checked, so a number is a number even if a variable gave it as text."""
+        """The treatment's options after validation, so a number that was given as text is a number."""
         options: dict[str, object] = {}
         for _, group in TREATMENT_GROUPS:
             settings = self.settings(group)
@@ -132,14 +140,17 @@ class StartExperiment(OptionsVerb):
     def _check_treatment(
         self, control: StoredModel, treatment: StoredModel, ranker: StoredModel | None
     ) -> None:
+        """Checks that the treatment and its ranker can answer the control's requests."""
         options = read_group(RecommendOptions, "recommend.", self.values)
         with at(self.source, self.treatment, self.options):
             for side in ("user", "item"):
-                theirs, ours = (_ids_of(model).of(side) for model in (control, treatment))
-                if len(theirs) != len(ours):
+                control_ids = _ids_of(control).of(side)
+                treatment_ids = _ids_of(treatment).of(side)
+                if len(control_ids) != len(treatment_ids):
                     raise Error(
-                        f"{control} knows its {side}s by {listing(theirs)}, and {treatment} by "
-                        f"{listing(ours)}. Both arms get the same requests, so train it with the same ids."
+                        f"{control} knows its {side}s by {listing(control_ids)}, and {treatment} by "
+                        f"{listing(treatment_ids)}. Both arms get the same requests, so train it "
+                        "with the same ids."
                     )
             asked = Asked(items=True, given=False, seen=False, repeat=options.repeat)
             check_recommending(treatment.metadata, asked, similar=False)
@@ -151,6 +162,7 @@ class StartExperiment(OptionsVerb):
 
 
 def _ids_of(model: StoredModel) -> EventColumns:
+    """Returns a model's id columns, or raises an error if the model makes no lists."""
     if (ids := event_columns(model.metadata)) is None:
         raise Error(
             f"{model} makes no lists, and an experiment compares lists. Name a model of events or a "
@@ -159,7 +171,7 @@ def _ids_of(model: StoredModel) -> EventColumns:
     return ids
 
 
-def _started(experiment: Experiment) -> str:
+def _started_message(experiment: Experiment) -> str:
     treatment = " THEN ".join(filter(None, (experiment.treatment, experiment.ranker)))
     if experiment.share is None:
         effect = f"The lists of {experiment.control} are merged with those of {treatment}."

@@ -1,4 +1,4 @@
-"""STOP EXPERIMENT."""
+"""STOP EXPERIMENT: ends an experiment, so that all users get the control's lists again."""
 
 from dataclasses import dataclass
 from typing import Self

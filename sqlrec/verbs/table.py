@@ -1,7 +1,8 @@
-"""The one table of verbs. Splitting, parsing, completion, highlighting and help all read it.
+"""The table of all verbs, which are sqlrec's own statements.
 
-It imports every verb, and a misspelled option is reported without waiting for Arrow or DuckDB.
-So a verb imports those two only where it runs.
+Splitting, parsing, completion, highlighting and help all read this table, which imports every
+verb. A misspelled option should be reported without waiting for Arrow or DuckDB to load, so a verb
+imports those two only inside the functions that run it.
 """
 
 from sqlrec.statements.verb import Verb

@@ -1,4 +1,8 @@
-"""TO TRAIN. Its fields are in `syntax.Training`, since the whole compiler reads them."""
+"""TO TRAIN: its syntax and its help.
+
+The statement's fields are declared in `syntax.Training`, since the whole compiler reads them.
+`statements/training.py` runs it.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -77,8 +81,12 @@ class Train(syntax.Training, ProgramVerb):
 
     @classmethod
     def options_to_offer(cls, first_word: str, typed: Mapping[str, str]) -> Groups:
-        """They depend on the model, and on options such as its optimizer, if those are valid."""
-        for values in ({name: text.strip("'\"") for name, text in typed.items() if text}, {}):
+        """Returns the options of the model `first_word`, for completion.
+
+        They also depend on options such as the optimizer, which count only if they are valid.
+        """
+        typed_values = {name: text.strip("'\"") for name, text in typed.items() if text}
+        for values in (typed_values, {}):
             with suppress(Error):
                 return find_model(first_word).option_groups(values)
         return []
@@ -94,6 +102,7 @@ class Train(syntax.Training, ProgramVerb):
 
 
 def _column_clauses(cursor: Cursor) -> tuple[syntax.ColumnClause, ...]:
+    """Reads any number of clauses `COLUMN a, b [FOR group]`."""
     clauses = []
     while cursor.accept("COLUMN"):
         columns = cursor.separated(lambda: cursor.expression("a column"))

@@ -6,7 +6,7 @@ import pytest
 
 import sqlrec
 from http_server import serving
-from sqlrec.compiler.positive_class import continued_positive, with_earlier_positives
+from sqlrec.compiler.positive_class import with_earlier_positives, with_updated_positive_by
 from sqlrec_runtime.data.labels import encode_label
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.columns import Label
@@ -130,10 +130,10 @@ def test_an_older_models_guess_is_not_taken_on_trust():
     upside_down = Label("y", "binary", ["1.0", "0.0"])
     label = with_earlier_positives(Label("y", "binary", ["0.0", "1.0"]), [upside_down])
     assert label.classes == ["0.0", "1.0"]
-    assert continued_positive(upside_down, None).positive_by == "guess"
+    assert with_updated_positive_by(upside_down, None).positive_by == "guess"
     tower = Label("y", "retrieval", ["watched", "abandoned"])
-    assert continued_positive(tower, None).positive_by == "guess"
-    assert continued_positive(tower, "abandoned").positive_by == "option"
+    assert with_updated_positive_by(tower, None).positive_by == "guess"
+    assert with_updated_positive_by(tower, "abandoned").positive_by == "option"
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,10 @@
-"""The training curve, as SVG that suits a light or a dark page."""
+"""Draws a training's loss curves for a notebook, as SVG that suits a light or a dark page."""
 
 from collections.abc import Mapping
 
-Points = list[tuple[int, float]]
+Points = list[tuple[int, float]]  # Pairs of a training step and a loss
 
+# In pixels: the size of the picture, and the edges of the plot within it
 _WIDTH = 520
 _HEIGHT = 170
 _LEFT = 56
@@ -15,7 +16,8 @@ _MAX_POINTS = 300
 
 
 def curve_svg(series: Mapping[str, Points]) -> str:
-    points = [point for each in series.values() for point in each]
+    """Returns a line for each of at most two named series, or "" if there are too few steps."""
+    points = [point for curve in series.values() for point in curve]
     if len({step for step, _ in points}) < 3:
         return ""
     last = max(step for step, _ in points)
@@ -35,9 +37,9 @@ def curve_svg(series: Mapping[str, Points]) -> str:
     for loss in (low, (low + high) / 2, high):
         rule = f'd="M{_LEFT} {y(loss):.1f}H{_RIGHT}" stroke="currentColor" opacity="0.15"'
         parts += [f"<path {rule}/>", _text(_LEFT - 6, y(loss) + 4, f"{loss:.3g}")]
-    for index, (name, each) in enumerate(series.items()):
-        if each:
-            shown = [*each[:: len(each) // _MAX_POINTS + 1], each[-1]]
+    for index, (name, curve) in enumerate(series.items()):
+        if curve:
+            shown = [*curve[:: len(curve) // _MAX_POINTS + 1], curve[-1]]
             line = " ".join(f"{x(step):.1f},{y(loss):.1f}" for step, loss in shown)
             stroke = f'stroke="{_COLOURS[index]}" stroke-width="2" stroke-linecap="round"'
             parts.append(f'<polyline points="{line}" fill="none" {stroke}/>')

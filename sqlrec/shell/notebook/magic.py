@@ -1,4 +1,7 @@
-"""%sqlrec and %%sqlrec."""
+"""The IPython magics %sqlrec and %%sqlrec, which run statements in a notebook.
+
+They are also registered under SQLFlow's name, %sqlflow. All cells share one session.
+"""
 
 import re
 import shlex
@@ -34,7 +37,10 @@ _FLAGS = ("-d", "--data-source", "-m", "--models", "--stage")
 
 
 class Error(errors.Error):
-    """Shown as its message alone. It is still an exception, so "Run All" stops at it."""
+    """An error that IPython shows without a traceback.
+
+    As an exception, it still stops "Run All".
+    """
 
     def _render_traceback_(self) -> list[str]:
         return [f"\x1b[1;31mError:\x1b[0m {printable(str(self))}"]
@@ -82,20 +88,31 @@ class SqlrecMagics(magic.Magics):
             self._session.close()
 
     def _run(self, line: str, cell: str | None, names: Mapping[str, object]) -> Result | None:
+        """Connects, prints help, or runs statements. `names` are the notebook's variables.
+
+        `cell` is None for the line magic. `r << …` assigns the last result to the variable `r`.
+        """
         target = None
         if assignment := _ASSIGNMENT.match(line):
             target = assignment[1]
             line = line[assignment.end() :]
         if words := _connection_words(line):
             old = self._session.settings if self._session else Settings.resolve()
-            self._connect(_with_changes(old, words, names))
+            self._connect(_with_flags_applied(old, words, names))
             line = ""
-        session = self._session = self._session or Session(Settings.resolve(), self._display)
+        if self._session is None:
+            self._session = Session(Settings.resolve(), self._display)
+        session = self._session
         if cell is None and not line.strip():
             where = f"{errors.redact(session.settings.data_source)}, with models in"
             self._display(Notice(f"Connected to {where} {session.settings.models}."))
             return None
-        script = line if cell is None else f"{line}\n{cell}" if line.strip() else cell
+        if cell is None:
+            script = line
+        elif line.strip():
+            script = f"{line}\n{cell}"
+        else:
+            script = cell
         if script.lstrip().startswith("\\"):
             _print_help(script)
             return None
@@ -105,7 +122,7 @@ class SqlrecMagics(magic.Magics):
         for statement in statements:
             if result is not None:
                 display(result)
-            # Only a result that can be kept is fetched whole.
+            # Only a result that a variable can keep is fetched whole.
             is_kept = statement is statements[-1] and (cell is None or target)
             with _frames_as_tables(session, statement, names):
                 result = session.execute(statement, None if is_kept else PREVIEW_ROWS)
@@ -135,7 +152,7 @@ def _print_help(command: str) -> None:
 
 
 def _connection_words(line: str) -> list[str]:
-    """The words of a line such as `URL --models URL`. A line of SQL has none."""
+    """Returns the words of a line such as `URL --models URL`, or [] for a line of SQL."""
     try:
         words = shlex.split(line)
     except ValueError:
@@ -144,7 +161,9 @@ def _connection_words(line: str) -> list[str]:
     return words if _ADDRESS.fullmatch(first) or re.match(r"--?[a-z]", first) else []
 
 
-def _with_changes(settings: Settings, words: list[str], names: Mapping[str, object]) -> Settings:
+def _with_flags_applied(
+    settings: Settings, words: list[str], names: Mapping[str, object]
+) -> Settings:
     if not words[0].startswith("-"):  # Only the first word may be a bare address.
         words = ["--data-source", *words]
     while words:
@@ -173,24 +192,34 @@ def _with_changes(settings: Settings, words: list[str], names: Mapping[str, obje
 def _frames_as_tables(
     session: Session, statement: syntax.Statement, names: Mapping[str, object]
 ) -> Iterator[None]:
-    """Lends a statement the frames that it names, as they are now."""
+    """Registers the notebook's data frames that a statement names as tables, for the block."""
     frames = {name: value for name, value in names.items() if is_frame(value)}
-    queries = queries_of(statement) if frames else ()
-    named = {
-        name[0] for sql in queries for name in tables_named(sql, session.dialect) if not name[1:]
-    }
-    by_folded = {name.lower(): name for name in frames}
-    wanted = {name if name in frames else by_folded.get(name.lower(), "") for name in named} - {""}
-    tables = {table.name.lower() for table in tables_of(session.database)} if wanted else set()
-    with ExitStack() as lent:
-        for name in sorted(wanted):
+    referenced = set()  # The names of the frames that the statement's SQL may mean
+    if frames:
+        by_lower_case = {name.lower(): name for name in frames}
+        for name in _unqualified_tables(statement, session.dialect):
+            if name in frames:
+                referenced.add(name)
+            elif name.lower() in by_lower_case:
+                referenced.add(by_lower_case[name.lower()])
+    tables = {table.name.lower() for table in tables_of(session.database)} if referenced else set()
+    with ExitStack() as stack:
+        for name in sorted(referenced):
             if name.lower() in tables:
                 text = f"{name} is the database's table. To read the data frame, rename it."
                 session.listener(Notice(text))
             else:
                 session.register(name, frames[name])
-                lent.callback(session.unregister, name)
+                stack.callback(session.unregister, name)
         yield
+
+
+def _unqualified_tables(statement: syntax.Statement, dialect: str) -> Iterator[str]:
+    """Yields the tables that a statement names without a schema."""
+    for sql in queries_of(statement):
+        for parts in tables_named(sql, dialect):
+            if len(parts) == 1:
+                yield parts[0]
 
 
 def load(shell: InteractiveShell) -> None:

@@ -1,4 +1,4 @@
-"""Shows a statement's events in one output, which is redrawn as they come."""
+"""Shows a statement's progress updates in one notebook output, which is redrawn as they come."""
 
 import time
 from base64 import b64encode
@@ -17,35 +17,39 @@ _REDRAW_SECONDS = 0.25
 
 
 class NotebookDisplay:
-    """A listener. `clear` ends a statement: its notes and curve stay, and its bar goes."""
+    """A listener for a session's updates.
+
+    Call `clear` when a statement ends: its notes and its curve stay, and its progress bar goes.
+    """
 
     def __init__(self) -> None:
         self._reset()
 
-    def __call__(self, event: events.Update) -> None:
-        match event:
+    def __call__(self, update: events.Update) -> None:
+        match update:
             case events.Notice():
-                self._notes.append(remark(wording.notice_text(event), event.warning))
-                self._text.append(wording.notice_text(event))
+                self._notes.append(remark(wording.notice_text(update), update.warning))
+                self._text.append(wording.notice_text(update))
             case events.Features():
-                names, rows, more = wording.feature_cells(event.rows)
+                names, rows, more = wording.feature_cells(update.rows)
                 numeric = [name in wording.NUMERIC_FEATURE_CELLS for name in names]
                 self._notes.append(table_html(names, rows, numeric) + (more and remark(more)))
             case events.Chart():
-                self._text.append(wording.log_text(event))
-                self._notes.append(_picture(event))
+                self._text.append(wording.log_text(update))
+                self._notes.append(_picture(update))
             case events.Started():
-                self._status = _bar(event.phase, "", "")
+                self._status = _bar(update.phase, "", "")
             case events.Validated():
-                self._validation.append((event.step, event.loss))
-                if event.step:  # Fitted first weights are checked before any training loss.
-                    self._note_loss(event.step, event.training_loss)
+                self._validation.append((update.step, update.loss))
+                # Step 0 validates the starting weights, before there is any training loss.
+                if update.step:
+                    self._add_training_loss(update.step, update.training_loss)
             case events.Progress():
-                amount = f' value="{event.done}" max="{max(event.total, 1)}"'
-                self._status = _bar(event.phase, amount, wording.progress_text(event))
-                if event.loss is not None and event.step is not None:
-                    self._note_loss(event.step, event.loss)
-        is_frequent = isinstance(event, events.Progress | events.Validated)
+                amount = f' value="{update.done}" max="{max(update.total, 1)}"'
+                self._status = _bar(update.phase, amount, wording.progress_text(update))
+                if update.loss is not None and update.step is not None:
+                    self._add_training_loss(update.step, update.loss)
+        is_frequent = isinstance(update, events.Progress | events.Validated)
         if not is_frequent or time.monotonic() - self._drawn_at >= _REDRAW_SECONDS:
             self._draw()
 
@@ -57,14 +61,14 @@ class NotebookDisplay:
 
     def _reset(self) -> None:
         self._output: DisplayHandle | None = None
-        self._notes: list[str] = []
-        self._text: list[str] = []
-        self._status = ""
+        self._notes: list[str] = []  # As HTML
+        self._text: list[str] = []  # The notes for a client that shows no HTML
+        self._status = ""  # The HTML of the progress bar
         self._training: Points = []
         self._validation: Points = []
         self._drawn_at = 0.0
 
-    def _note_loss(self, step: int, loss: float) -> None:
+    def _add_training_loss(self, step: int, loss: float) -> None:
         if self._training and step < self._training[-1][0]:  # A refit starts a curve of its own.
             self._training = []
             self._validation = []
@@ -82,6 +86,7 @@ class NotebookDisplay:
 
 
 def _bar(phase: str, amount: str, text: str) -> str:
+    """Returns a progress bar. `amount` is its HTML attributes, or "" for an unknown amount."""
     bar = f'<progress{amount} style="width:200px;margin:0 8px;vertical-align:middle"></progress>'
     return f"<div>{escape(phase)}{bar}{escape(text)}</div>"
 

@@ -1,4 +1,4 @@
-"""Colours for SQL and sqlrec's clauses, from the terminal's own palette."""
+"""Syntax highlighting for the REPL: SQL and sqlrec's clauses, in the terminal's own colours."""
 
 from typing import ClassVar
 

@@ -1,4 +1,4 @@
-"""The history file, which its owner alone can read and which holds no secret."""
+"""The REPL's history file, which only its owner can read, and from which secrets are removed."""
 
 import re
 from collections.abc import Iterable
@@ -12,8 +12,13 @@ from sqlrec_runtime.errors import is_secret, redact
 _SET = re.compile(r"^(\s*\\set\s+(\w+)[\s=]+)(.*)", re.IGNORECASE | re.MULTILINE)
 
 
+def _without_secret_value(set_command: re.Match[str]) -> str:
+    head, name, value = set_command.groups()
+    return head + ("***" if is_secret(name, value) else value)
+
+
 class PrivateHistory(FileHistory):
-    """Where the file cannot be used, the history lasts for the session."""
+    """A history that masks secrets. If its file cannot be used, it lasts only for the session."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
@@ -25,7 +30,7 @@ class PrivateHistory(FileHistory):
         return []
 
     def store_string(self, string: str) -> None:
-        text = _SET.sub(lambda m: m[1] + ("***" if is_secret(m[2], m[3]) else m[3]), string)
+        text = _SET.sub(_without_secret_value, string)
         with suppress(OSError):
             self._path.parent.mkdir(parents=True, exist_ok=True)
             self._path.touch(0o600)

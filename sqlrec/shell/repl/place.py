@@ -1,4 +1,8 @@
-"""What may be typed at the end of an unfinished statement."""
+"""Works out what may be typed at the end of an unfinished statement, for tab completion.
+
+Unfinished text cannot be parsed, so this module looks at its tokens and at the clauses that each
+verb (one of sqlrec's own statements) declares.
+"""
 
 from dataclasses import dataclass, field
 
@@ -47,28 +51,33 @@ _BEFORE_A_COLUMN = {"SELECT", "WHERE", "BY", "ON", "AND", "OR", "NOT", "HAVING",
 
 @dataclass
 class Place:
-    want: Want
-    keywords: list[str] = field(default_factory=list)
+    """What may be typed at the cursor, and what the statement has said so far."""
+
+    want: Want  # The kind of name to offer
+    keywords: list[str] = field(default_factory=list)  # The keywords to offer as well
     query: str = ""  # The text before TO
     verb: type[Verb] | None = None
-    first_word: str = ""  # After the verb's keywords
-    options: dict[str, str] = field(default_factory=dict)  # Those so far, the last perhaps unset
+    first_word: str = ""  # The word after the verb's keywords, such as TO TRAIN's model
+    # The options so far, with the first token of each value. The last may have no value yet.
+    options: dict[str, str] = field(default_factory=dict)
 
 
 def place_at(before: str) -> Place:
-    """`before` is the text up to the word that is being typed."""
+    """Returns the place at the end of `before`, the text up to the word that is being typed."""
     tokens = list(scan(before))
     ends = [index for index, token in enumerate(tokens) if token.text == ";"]
     tokens = tokens[ends[-1] + 1 :] if ends else tokens
     if not tokens:
         return Place(Want.NOTHING, [*_SQL_STARTS, *_COMMAND_STARTS])
-    if tokens[-1].kind is Kind.UNCLOSED or "--" in before[tokens[-1].span.end :].split("\n")[-1]:
+    is_in_comment = "--" in before[tokens[-1].span.end :].split("\n")[-1]
+    if tokens[-1].kind is Kind.UNCLOSED or is_in_comment:
         return Place(Want.NOTHING)
     words = [token.text.upper() for token in tokens]
     if len(words) == 1 and words[0] in _COMMAND_STARTS:
         return Place(Want.NOTHING, [*words_after(words[0], VERBS), *_SQL_AFTER.get(words[0], [])])
     for index, word in enumerate(words):
-        if (index == 0 or word == "TO") and (verb := find_verb(words[index : index + 2], VERBS)):
+        verb = find_verb(words[index : index + 2], VERBS) if index == 0 or word == "TO" else None
+        if verb:
             place = _in_clauses(tokens[index + 2 :], verb)
             place.query = before[tokens[0].span.start : tokens[index].span.start]
             return place
@@ -87,7 +96,7 @@ def _in_query(words: list[str]) -> Place:
 
 
 def _in_clauses(tokens: list[Token], verb: type[Verb]) -> Place:
-    """`tokens` are those after the verb's keywords."""
+    """Returns the place within a verb's clauses. `tokens` are those after its keywords."""
     words = [token.text.upper() for token in tokens]
     place = Place(Want.NOTHING, verb=verb, first_word=tokens[0].text if tokens else "")
     by_keyword = {clause.keyword.split()[0]: clause for clause in verb.clauses}
@@ -95,7 +104,10 @@ def _in_clauses(tokens: list[Token], verb: type[Verb]) -> Place:
     start = 0  # The index of the first word after the clause's keyword
     depth = 0
     for index, word in enumerate(words):
-        depth += (word in ("(", "[")) - (word in (")", "]"))
+        if word in ("(", "["):
+            depth += 1
+        elif word in (")", "]"):
+            depth -= 1
         # Keywords are not reserved: the second word of LABEL label is a name.
         is_name = clause.takes is not None and (index == start or words[index - 1] in (",", "="))
         if word in by_keyword and not depth and not is_name:
@@ -121,7 +133,7 @@ def _in_clauses(tokens: list[Token], verb: type[Verb]) -> Place:
 
 
 def _keywords_after(clause: Clause, verb: type[Verb]) -> list[str]:
-    """Those of the later clauses, up to the first that cannot be left out."""
+    """Returns the keywords of the clauses after this one, up to the first that is required."""
     if clause.followed_by is not None:
         return list(clause.followed_by)
     keywords = []

@@ -1,4 +1,4 @@
-"""Reads statements until the user leaves."""
+"""The REPL's loop, which reads and runs statements until the user leaves, and its key bindings."""
 
 import re
 
@@ -48,7 +48,7 @@ def run_repl(console: Console) -> None:
     )
 
     def warm_up(buffer: Buffer) -> None:
-        # TensorFlow loads while the user types the rest.
+        # Start the worker process now, so that TensorFlow loads while the user types the rest.
         if _NEEDS_A_WORKER.search(buffer.text):
             console.session.warm_up()
 
@@ -76,6 +76,7 @@ def run_repl(console: Console) -> None:
 
 
 def _keys(console: Console) -> KeyBindings:
+    """Binds Tab to indent or complete, and Enter to run a finished input or else start a line."""
     keys = KeyBindings()
 
     @keys.add("tab", filter=~has_completions & ~is_searching)
