@@ -20,13 +20,16 @@ COLUMN budget FOR user COLUMN price FOR item INTO ranker"""
 
 
 def open_shop(db):
+    """Creates the tables, and trains the models `rec` and `ranker`."""
     db.sql(f"{TABLES}; {REC.format('')}; {RANKER}")
     return db
 
 
 def table_flags(db):
+    """Writes the items and the users to files, and returns the server's flags that read them."""
     flags = []
     for name in ("items", "users"):
-        db.sql(f"COPY {name} TO '{(file := db.models.parent / f'{name}.parquet')}'")
+        file = db.models.parent / f"{name}.parquet"
+        db.sql(f"COPY {name} TO '{file}'")
         flags += [f"--{name}", f"FROM '{file}'"]
     return flags

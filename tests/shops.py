@@ -1,4 +1,7 @@
-"""Constructed logs, in each of which one thing decides what is bought next."""
+"""Made-up logs of events, in each of which one pattern decides what is bought next.
+
+Each function returns rows that start with a user, an item and a day. `load` makes a table of them.
+"""
 
 import numpy as np
 import pandas as pd
@@ -34,13 +37,13 @@ def load(db, table, rows, columns=("u", "i", "day")):
 def replenished(users=300, weeks=17):
     """Each user has 8 staples, and buys each of them at an interval of its own, of 2 to 5 weeks."""
     random = np.random.default_rng(0)
-    return [
-        (user, int(item), 7 * week + user % 7)
-        for user in range(users)
-        for place, item in enumerate(random.choice(400, 8, replace=False))
-        for gap in [2 + place % 4]
-        for week in range(random.integers(gap), weeks, gap)
-    ]
+    rows = []
+    for user in range(users):
+        for place, item in enumerate(random.choice(400, 8, replace=False)):
+            gap = 2 + place % 4
+            for week in range(random.integers(gap), weeks, gap):
+                rows.append((user, int(item), 7 * week + user % 7))
+    return rows
 
 
 def fashions(users=1500, weeks=13):

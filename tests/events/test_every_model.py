@@ -60,7 +60,7 @@ def test_the_metrics_are_those_of_the_served_lists(db, name):
     ]
     wanted = """(SELECT user_id, item_id FROM next_week UNION SELECT user_id, (item_id + 4) % 120
         FROM next_week WHERE item_id % 3 = 0 UNION SELECT 'u1', 999 UNION SELECT 'new', 3)"""
-    found = db.row(
+    measured = db.row(
         f"FROM {wanted} TO EVALUATE {name} WITH validation.metrics = '{','.join(names)}'"
     )
     lists = db.sql(f"SELECT user_id FROM {wanted} TO RECOMMEND 5 USING {name}").df()
@@ -75,7 +75,8 @@ def test_the_metrics_are_those_of_the_served_lists(db, name):
         ranks = 1 + np.flatnonzero(listed.isin(items))
         ndcg = sum(1 / np.log2(ranks + 1)) / sum(1 / np.log2(np.arange(len(items)) + 2))
         precisions = sum(np.arange(1, len(ranks) + 1) / ranks) / len(items)
-        hits, novelty = len(ranks), -np.log2(shares[listed]).mean()
+        hits = len(ranks)
+        novelty = -np.log2(shares[listed]).mean()
         by_user.append(
             [
                 hits > 0,
@@ -88,12 +89,12 @@ def test_the_metrics_are_those_of_the_served_lists(db, name):
             ]
         )
     expected = [*np.mean(by_user, axis=0), lists["item_id"].nunique() / len(shares)]
-    assert [found[each] for each in names] == pytest.approx(expected, abs=1e-6)
-    assert found["users"] == 401
+    assert [measured[each] for each in names] == pytest.approx(expected, abs=1e-6)
+    assert measured["users"] == 401
 
 
 @personal
-def test_it_beats_popularity(db, name):
+def test_a_personal_model_beats_popularity(db, name):
     ours, popular = db.rows(f"FROM next_week TO EVALUATE {name}, Popular")
     assert ours["recall@10"] > 0.6 > 0.2 > popular["recall@10"]
 
@@ -133,9 +134,9 @@ def test_a_guest_gets_a_list_of_their_taste(db, name):
     )
     assert [item % 4 for item in items_of(rows)] == [1, 1, 1, 2, 2, 2]
     assert not {41, 45, 49} & set(items_of(rows))
-    found = db.load(name).recommend(history=["41", "45", "49"], k=3)
-    assert items_of(found, "item") == items_of(rows[:3])
-    assert items_of(found, "score") == pytest.approx(items_of(rows[:3], "score"), abs=1e-4)
+    in_python = db.load(name).recommend(history=["41", "45", "49"], k=3)
+    assert items_of(in_python, "item") == items_of(rows[:3])
+    assert items_of(in_python, "score") == pytest.approx(items_of(rows[:3], "score"), abs=1e-4)
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name != "TwoTower"])
@@ -210,9 +211,9 @@ print(json.dumps([sqlrec.load_model(name, sys.argv[1]).recommend("u7", 5) for na
         [sys.executable, "-c", script, db.models, *NAMES], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    for name, found in zip(NAMES, json.loads(done.stdout), strict=True):
+    for name, listed in zip(NAMES, json.loads(done.stdout), strict=True):
         rows = db.rows(f"SELECT 'u7' AS user_id TO RECOMMEND 5 USING {name}")
-        assert items_of(found, "item") == items_of(rows), name
+        assert items_of(listed, "item") == items_of(rows), name
 
 
 def test_the_server_gives_the_lists_and_scores_of_python_and_the_statements(db):

@@ -1,4 +1,4 @@
-"""model.index, and the other ways to a list that pass over no catalogue, against scoring every item."""
+"""Lists from model.index and the other shortcuts are compared with those from scoring every item."""
 
 import tracemalloc
 from dataclasses import replace
@@ -72,7 +72,7 @@ def _best_of_all(source, queries, n, allowed=None):
 
 
 def assert_as_good(lists, exact_lists, least_recall):
-    """Each list is as long as the exact one, and nearly all its scores are that one's."""
+    """Asserts that each list is as long as the exact one, and that nearly all its items score as well."""
     assert list(map(len, lists)) == list(map(len, exact_lists))
     are_reached = [
         entry["score"] >= min(each["score"] for each in exact) - 1e-5
@@ -107,12 +107,12 @@ def test_a_search_of_all_cells_is_brute_force_and_any_search_fills_its_list(by_c
         scores[[] if is_open is None else ~is_open] = -np.inf
         best = np.argsort(-scores.round(9), kind="stable")[: min(30, np.isfinite(scores).sum())]
         patient = replace(index, patience=10**6, cosine_patience=10**6)
-        found = patient.nearest(vector, 30, skipped, is_open, by_cosine)
-        assert found.items.tolist() == best.tolist()
-        np.testing.assert_allclose(found.scores, scores[best], rtol=1e-4, atol=1e-5)
+        nearest = patient.nearest(vector, 30, skipped, is_open, by_cosine)
+        assert nearest.items.tolist() == best.tolist()
+        np.testing.assert_allclose(nearest.scores, scores[best], rtol=1e-4, atol=1e-5)
         hasty = replace(index, patience=1, cosine_patience=1)
-        found = hasty.nearest(vector, 30, skipped, is_open, by_cosine)
-        assert len(found.items) == len(best) and np.isfinite(scores[found.items]).all()
+        nearest = hasty.nearest(vector, 30, skipped, is_open, by_cosine)
+        assert len(nearest.items) == len(best) and np.isfinite(scores[nearest.items]).all()
 
 
 def test_a_large_catalogue_gets_an_index_whose_recall_is_reported(db):
@@ -229,10 +229,8 @@ def test_a_members_signals_are_those_of_scoring_every_item(db, name, monkeypatch
     pairs = Candidates.unscored(np.arange(4).repeat(300), np.tile(np.arange(0, 2400, 8), 4), 4)
     np.testing.assert_array_equal(quick.at(pairs), plain.at(pairs))
     for is_open in (None, np.arange(ITEMS) % 3 > 0):
-        (items, scores), (exact_items, exact_scores) = (
-            quick.top(60, is_open),
-            plain.top(60, is_open),
-        )
+        items, scores = quick.top(60, is_open)
+        exact_items, exact_scores = plain.top(60, is_open)
         assert (items == exact_items).mean() > 0.97
         np.testing.assert_array_equal(
             scores[items == exact_items], exact_scores[items == exact_items]
@@ -255,7 +253,8 @@ def test_sequences_and_a_recommender_list_from_their_index_as_without(db, model)
     for choice in ("exact", "approximate"):
         db.sql(f"""FROM small TO TRAIN {model} model.index = {choice} {SIDES} COLUMN t FOR time
             INTO {choice}""")
-    exact, approximate = db.load("exact"), db.load("approximate")
+    exact = db.load("exact")
+    approximate = db.load("approximate")
     assert "index_recall" in approximate.metadata.metrics
     shared = [
         {each["item"] for each in approximate.recommend(user)}

@@ -38,6 +38,7 @@ def db(shared_db):
 
 
 def unlisted(db, clauses="", model="knn", user=500):
+    """Returns the shop's items that the user's longest list leaves out."""
     rows = db.rows(f"SELECT {user} AS u TO RECOMMEND 99 {clauses} USING {model}")
     return set(range(40)) - {row["i"] for row in rows}
 
@@ -89,7 +90,8 @@ def test_only_goal_events_that_stand_are_measured(db):
 
 def test_an_undo_cancels_the_latest_goal_before_it():
     random = np.random.default_rng(0)
-    pairs, times = random.integers(30, size=400), random.permutation(400)
+    pairs = random.integers(30, size=400)
+    times = random.permutation(400)
     roles = random.choice([GOAL, UNDO], 400)
     standing = {pair: [] for pair in pairs}
     for event in np.argsort(times):

@@ -1,4 +1,4 @@
-"""A list is the same by every way in, and equals brute force under the same rules."""
+"""Python, the server and statements give the same list, which equals a brute-force one."""
 
 from collections import Counter
 from contextlib import ExitStack
@@ -59,6 +59,7 @@ def loaded(db):
 
 @pytest.fixture(scope="module")
 def facts(db):
+    """The items by id, and each shopper's budget and purchases."""
     items = {row["item"]: row for row in db.rows("FROM items")}
     budgets = {row["shopper"]: row["budget"] for row in db.rows("FROM users")}
     own = db.rows("SELECT shopper, list(item ORDER BY step) AS items FROM sales GROUP BY 1")
@@ -66,7 +67,7 @@ def facts(db):
 
 
 def brute_force(scores, items, budget, own, k, options):
-    """`scores` has every item's. The rules are applied to them one by one."""
+    """Applies the rules to every item's score. Returns the allowed items' scores, and the list."""
     repeat = options.get("repeat", False)
     keeps = FILTERS.get(options.get("where"), lambda *_: True)
     rescored = SCORES.get(options.get("score"), lambda score, _: score)
@@ -106,7 +107,9 @@ def as_sql(value):
         },
     ),
 )
-def test_a_list_is_one_list(db, servers, loaded, facts, name, user, k, history, rules, asked):
+def test_every_interface_gives_the_brute_force_list(
+    db, servers, loaded, facts, name, user, k, history, rules, asked
+):
     items, budgets, own = facts
     model = loaded[name]
     options = rules | asked

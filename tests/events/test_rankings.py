@@ -1,4 +1,4 @@
-"""The models of events against dense NumPy, and the events that they are kept from."""
+"""Checks the models of events against dense NumPy formulas, and checks splits and metrics by hand."""
 
 import numpy as np
 import pyarrow as pa
@@ -35,6 +35,7 @@ def kept_and_held(events, seed):
 
 
 def clustered(users, items, tastes, seed=0):
+    """Returns a mask of (users, items), in which users mostly have the items of one taste."""
     random = np.random.default_rng(seed)
     is_near = np.arange(users)[:, None] % tastes == np.arange(items) % tastes
     return random.random((users, items)) < np.where(is_near, 0.4, 0.01)
@@ -84,14 +85,15 @@ def test_chebycf(order, flatness):
 def test_the_graph_filter():
     roots = np.sqrt(X.sum(axis=0))
     graph = X / np.sqrt(X.sum(axis=1, keepdims=True)) / roots
-    step, top = graph.T @ graph, np.linalg.svd(graph)[2][:4].T
+    step = graph.T @ graph
+    top = np.linalg.svd(graph)[2][:4].T
     s = X @ step + 0.2 * (X / roots) @ top @ top.T * roots
     k1 = -s @ step
     k2 = -(s + 1.25 * k1) @ step
     k3 = -(s + 1.25 * k2) @ step
     k4 = -(s + 2.5 * k3) @ step
-    found = fitted("GraphFilter", LOG, rank=4, sharpen=2.5).scores(LOG.liked)
-    np.testing.assert_allclose(found, s + 2.5 / 6 * (k1 + 2 * k2 + 2 * k3 + k4), atol=1e-4)
+    scores = fitted("GraphFilter", LOG, rank=4, sharpen=2.5).scores(LOG.liked)
+    np.testing.assert_allclose(scores, s + 2.5 / 6 * (k1 + 2 * k2 + 2 * k3 + k4), atol=1e-4)
 
 
 def test_als_solves_a_user_as_the_library_does():

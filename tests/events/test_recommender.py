@@ -37,6 +37,7 @@ def lists_of(db, statement):
 
 
 def test_the_report_is_for_an_analyst(db):
+    assert "Compared these models" in db.report
     assert "That period runs from 2026-02-15 to 2026-02-22." in db.report
     assert re.search(r"\d+% of the held-out events are repeats", db.report)
     ours, best_sellers, bought_before = re.search(
@@ -148,7 +149,7 @@ def test_a_refresh_keeps_the_trees_and_brings_in_the_events(db, columns):
     result = db.row(f"{query} TO TRAIN Recommender {columns} USING m@1 INTO fresh")
     assert (
         result["rows"] == db.value("SELECT count(*) FROM orders") + 120
-        and "Tried" not in db.events.notices
+        and "Compared these models" not in db.events.notices
     )
     assert db.rows("FROM orders TO EXPLAIN fresh") == db.rows("FROM orders TO EXPLAIN m@1")
     model = db.load("fresh")

@@ -1,4 +1,4 @@
-"""What Recommender learns from a log, each beside the models that cannot."""
+"""The patterns that Recommender learns from a log, compared with the models that cannot learn them."""
 
 import re
 
@@ -16,7 +16,7 @@ def train(db, query, options, columns=TIMED, model="Recommender"):
     db.sql(f"{query} TO TRAIN {model} WITH {options} {columns} INTO {model}")
 
 
-def figures(db, query, models, metric):
+def metric_of_each(db, query, models, metric):
     rows = db.rows(f"{query} TO EVALUATE {', '.join(models)} WITH validation.metrics = '{metric}'")
     return [row[metric] for row in rows]
 
@@ -35,7 +35,9 @@ def test_it_learns_when_an_item_is_due_again(db):
     assert bought_before < 0.8 and re.search(r"%  pair_\w+(days|baskets)", db.events.notices)
     for model in OTHERS:
         train(db, past, "model.repeat = true", model=model)
-    ours, *others = figures(db, "FROM orders WHERE day >= 112", ["Recommender", *OTHERS], "ndcg@3")
+    ours, *others = metric_of_each(
+        db, "FROM orders WHERE day >= 112", ["Recommender", *OTHERS], "ndcg@3"
+    )
     assert ours > 0.95 and max(others) < 0.6
 
 
@@ -47,7 +49,7 @@ def test_it_learns_which_items_are_on_the_rise(db):
     for model in OTHERS[1:3]:
         train(db, past, "validation.split = 0", model=model)
     coming = "FROM orders WHERE day >= 84"
-    ours, *others = figures(db, coming, ["Recommender", *OTHERS[:3]], "recall@10")
+    ours, *others = metric_of_each(db, coming, ["Recommender", *OTHERS[:3]], "recall@10")
     assert ours > 0.6 and max(others) < 0.3
     # A guest gets what sells now, and not what has sold the most.
     assert len(set(listed(db, -1)) & set(range(120, 130))) >= 8
@@ -72,7 +74,9 @@ def test_it_learns_that_carts_lead_to_purchases(db):
     train(db, past, f"{QUICK}, model.goal = buy", KINDS)
     for model in OTHERS:
         train(db, past, "model.goal = buy", KINDS, model)
-    ours, *others = figures(db, "FROM events WHERE day >= 56", ["Recommender", *OTHERS], "hr@1")
+    ours, *others = metric_of_each(
+        db, "FROM events WHERE day >= 56", ["Recommender", *OTHERS], "hr@1"
+    )
     assert ours > 0.99 and max(others) < 0.85
     (row,) = db.rows("SELECT 3 AS u TO RECOMMEND 1 WITH recommend.reasons = true USING Recommender")
     assert (row["reason"], row["because"]) == ("viewed", row["i"])
@@ -183,7 +187,7 @@ def test_where_plain_sql_wins_the_model_is_that_rule(db):
     ]
     shops.load(db, "orders", rows)
     train(db, "FROM orders", f"{QUICK}, model.repeat = true")
-    assert 'Plain SQL wins here, so the model is that rule, "bought before"' in db.events.notices
+    assert 'so the Recommender uses that rule: "bought before"' in db.events.notices
     by_sql = db.rows(
         """SELECT i FROM orders GROUP BY i
         ORDER BY count(*) FILTER (u = 5) DESC, count(*) FILTER (day > 27) DESC, count(*) DESC, i LIMIT 10"""

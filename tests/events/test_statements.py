@@ -79,7 +79,8 @@ def test_the_first_example_of_the_manual(db):
 
 
 def test_no_held_out_event_reaches_the_validated_fit(db, monkeypatch, tmp_path):
-    logs, fit = [], fitting.EventFamily.fit
+    logs = []
+    fit = fitting.EventFamily.fit
 
     def spying(family, log, options, context):
         logs.append(log)
@@ -125,17 +126,17 @@ def test_sasrec_needs_an_order_to_learn(db):
 
 @pytest.mark.parametrize("model", ["NextItem", "ALS"])
 def test_the_order_of_rows_and_ties_in_time_change_nothing(db, model):
-    found = []
+    lists = []
     for order in ("i, u", "hash(u * 99 + i)"):
         db.sql(
             f"SELECT u, i, t // 2 AS t FROM walks ORDER BY {order} TO TRAIN {model} {TIMED} INTO m"
         )
-        found.append(
+        lists.append(
             db.rows(
                 f"SELECT 3 AS u TO RECOMMEND 50 FROM (SELECT i FROM walks ORDER BY {order}) USING m"
             )
         )
-    assert found[0] == found[1] and len(found[0]) == 45
+    assert lists[0] == lists[1] and len(lists[0]) == 45
 
 
 def test_popular_counts_weighs_and_fades(db):

@@ -108,7 +108,8 @@ def test_times_that_differ_by_a_nanosecond_keep_their_order(kind):
 
 
 def test_steps_are_counted_in_baskets():
-    rows, items = np.array([0, 0, 0, 0, 0, 0, 2, 2]), np.array([5, 5, 5, 6, 7, 7, 1, 2])
+    rows = np.array([0, 0, 0, 0, 0, 0, 2, 2])
+    items = np.array([5, 5, 5, 6, 7, 7, 1, 2])
     histories = Histories.of(rows, items, 3, times=np.array([1, 2, 3, 3, 4, 4, 4, 4.0]))
     assert histories.steps_back.tolist() == [3, 2, 1, 1, 0, 0, 0, 0]
     assert histories.latest(1).items.tolist() == [7, 7, 1, 2]

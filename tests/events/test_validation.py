@@ -36,15 +36,15 @@ def db(shared_db):
     return shared_db
 
 
-def figures(row, names=METRICS):
+def approx_metrics(row, names=METRICS):
     return pytest.approx([row[name] for name in names], abs=1e-9)
 
 
 def train(db, query, model, options, columns):
-    names = f"validation.metrics = '{','.join(METRICS)}'"
-    options = ", ".join(
-        [MODELS[model], options, *([] if "split = 0," in f"{options}," else [names])]
-    )
+    is_validated = "split = 0," not in f"{options},"
+    options = f"{MODELS[model]}, {options}"
+    if is_validated:
+        options += f", validation.metrics = '{','.join(METRICS)}'"
     db.events.clear()
     return db.row(f"{query} TO TRAIN {model} WITH {options} {columns} INTO m")
 
@@ -61,7 +61,7 @@ def test_the_figure_is_that_of_a_fit_that_never_saw_the_last_week(db, model):
     measured = db.row("""SELECT u, i, t, event FROM marked WHERE day >= 33 AND (u < 250 OR is_later)
         TO EVALUATE m GIVEN (SELECT u, i, t, event FROM marked WHERE u >= 250 AND NOT is_last)
         WITH validation.metrics = 'recall@10, ndcg@10, hr@10, coverage@10'""")
-    assert [trained[name] for name in METRICS] == figures(measured) and measured["hr@10"] > 0
+    assert [trained[name] for name in METRICS] == approx_metrics(measured) and measured["hr@10"] > 0
 
 
 @pytest.mark.parametrize("model", ["ALS", "NextItem"])
@@ -72,7 +72,7 @@ def test_the_figure_is_that_of_a_fit_that_never_saw_the_last_baskets(db, model):
     earlier = f"{events} WHERE NOT (is_last AND is_later)"
     train(db, earlier, model, "model.repeat = true, validation.split = 0", TIMED)
     measured = db.row(f"{events} WHERE is_last AND is_later TO EVALUATE m")
-    assert [trained[name] for name in METRICS] == figures(measured)
+    assert [trained[name] for name in METRICS] == approx_metrics(measured)
 
 
 def test_the_figure_is_that_of_a_fit_that_never_saw_the_random_share(db):
@@ -89,7 +89,7 @@ def test_the_figure_is_that_of_a_fit_that_never_saw_the_random_share(db):
     assert "Validating on a random 20%" in db.events.notices
     train(db, f"{numbered} WHERE NOT {held}", "ALS", "validation.split = 0", sides)
     measured = db.row(f"{numbered} WHERE {held} TO EVALUATE m")
-    assert [trained[name] for name in METRICS] == figures(measured)
+    assert [trained[name] for name in METRICS] == approx_metrics(measured)
 
 
 @pytest.mark.parametrize("model", ["ALS", "TwoTower"])
@@ -103,7 +103,7 @@ def test_rows_of_validation_select_are_kept_out_of_the_validated_fit(db, model, 
     assert db.row(f"{select} TO EVALUATE m")["recall@10"] == 0, "the saved model has them as own"
     train(db, f"{early} AND NOT ({part})", model, "validation.split = 0", TIMED)
     measured = db.row(f"{select} TO EVALUATE m")
-    assert [trained[name] for name in METRICS[:2]] == figures(measured, METRICS[:2])
+    assert [trained[name] for name in METRICS[:2]] == approx_metrics(measured, METRICS[:2])
     assert measured["recall@10"] > 0.05
 
 
@@ -115,7 +115,8 @@ def test_validation_select_that_is_the_whole_query_gives_way_to_a_split(db):
 def test_attributes_of_the_held_out_week_do_not_reach_the_fit(db):
     tried = []
     for genre in ("genre", "if(day < 33, genre, 'later')"):
-        train(db, f"SELECT u, i, t, {genre} AS genre FROM orders", "Recommender", KINDS[20:], TIMED)
+        query = f"SELECT u, i, t, {genre} AS genre FROM orders"
+        train(db, query, "Recommender", "model.repeat = true", TIMED)
         tried.append(re.search(r"(?m)^ (\S+) .* Attributes", db.events.notices)[1])
     assert tried[0] == tried[1] and float(tried[0]) > 0.05
 
@@ -211,4 +212,4 @@ def test_selected_rows_are_found_whatever_form_their_time_has(db, time):
         for select in (late, f"SELECT u, i{time} {late}")
     )
     assert "750 events of the query" in db.events.notices
-    assert [other[name] for name in METRICS] == figures(usual)
+    assert [other[name] for name in METRICS] == approx_metrics(usual)

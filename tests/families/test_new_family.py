@@ -1,3 +1,5 @@
+"""A new model needs only its own module and one line in the catalog."""
+
 import os
 import shutil
 from pathlib import Path

@@ -1,7 +1,8 @@
-"""What a family of models must do, and the optional protocols for what only some can.
+"""The interface of a family: the code that fits, saves and loads some of the models.
 
-In a family that learns from rows, data flows one way:
-rows → `prepare` → a fitted encoder and encoded rows → `fit` → `save` → `load`.
+A `RowFamily` learns from labelled rows, and its data flows one way: rows → `prepare` → a fitted
+encoder and encoded rows → `fit` → `save` → `load`. Families that learn from users' events are in
+`events.py`. The protocols at the end are for what only some families can do.
 """
 
 import math
@@ -40,20 +41,27 @@ from sqlrec_runtime.store.store import StoredModel, Upload
 
 
 class Team:
-    """The processes that share a training. By default there is one."""
+    """The processes that share a training.
 
-    is_chief = True  # It alone validates, reports and writes.
-    checkpoint_seconds = 600.0
-    is_elastic = False  # Whether `make_room` may raise
+    This base class is a single process; clusters override it.
+    """
+
+    is_chief = True  # Only the chief validates, reports and writes.
+    checkpoint_seconds = 600.0  # The time between checkpoints
+    is_elastic = False  # Whether the number of servers may change, so that `make_room` may raise
 
     def agreed(self, decide: Callable[[], Any]) -> Any:
-        """The chief runs `decide`, and all get its result, which must be JSON."""
+        """Runs `decide` on the chief, and returns its result in every process.
+
+        The result must be JSON.
+        """
         return decide()
 
     def make_room(self, table_bytes: int, may_shrink: bool = True) -> None:
         """Raises ReshapeRequest if tables of this size need another number of servers."""
 
     def is_asked_to_reshape(self) -> bool:
+        """Whether the training should stop at a checkpoint, so that its cluster can change size."""
         return False
 
 
@@ -64,28 +72,29 @@ class Training:
     features: list[Feature]
     label: Label
     settings: TrainSettings
-    folder: Path
+    folder: Path  # For the training's temporary files
     base: StoredModel | None = None  # The version that a warm start goes on from
     checkpoints: Blobs | None = None
-    board: Board | None = None
+    board: Board | None = None  # For train.tensorboard
     team: Team = field(default_factory=Team)
     started: float = field(default_factory=time.monotonic)
-    deadline: float = math.inf  # At which a fit that stops early keeps its best so far
+    # By time.monotonic. A fit that can stop early then keeps its best so far.
+    deadline: float = math.inf
 
     def suited_to(self, rows: Rows) -> "Training":
-        """A copy with the defaults that depend on these training rows."""
-        dropped = 1 - self.settings.train.negative_sample_rate
-        count = len(rows.rows) - int(
-            dropped * np.count_nonzero(rows.targets.labels[rows.rows] == 0)
-        )
+        """Returns a copy whose settings have the defaults that depend on these training rows."""
+        dropped_share = 1 - self.settings.train.negative_sample_rate
+        negatives = np.count_nonzero(rows.targets.labels[rows.rows] == 0)
+        count = len(rows.rows) - int(dropped_share * negatives)
         return replace(self, settings=self.settings_for(count))
 
     def settings_for(self, rows: int) -> TrainSettings:
+        """Returns the settings with the defaults for so many training rows."""
         earlier = self.base.metadata.options if self.base else None
         return self.settings.suited_to(rows, self.features, earlier)
 
     def new_encoder(self) -> tuple[Encoder, Chunks]:
-        """An empty encoder, or a warm start's stored one with the ids in each of its chunks."""
+        """Returns an empty encoder or, for a warm start, the stored one and the ids in each of its chunks."""
         encoder = Encoder(self.features, self.settings.for_column)
         if self.base is None:
             return encoder, {}
@@ -96,15 +105,17 @@ class Training:
 
 @dataclass(frozen=True)
 class Fitted:
+    """The result of a fit: the model as a scorer, and what is reported about its training."""
+
     scorer: Scorer
     prepared: Prepared
     rows: int
     steps: int
     refit_schedule: Any = None  # JSON, from which a later fit can do the same on more rows
     metrics: dict[str, Any] = field(default_factory=dict)  # Any that the model measured itself
-    admitted: int = 0
-    evicted: int = 0
-    trials: Trials | None = None  # Those that a model ran to tune itself
+    admitted: int = 0  # How many ids got a row in the embedding tables
+    evicted: int = 0  # How many ids lost theirs
+    trials: Trials | None = None  # The trials that the model ran to tune itself
     report: pa.Table | None = None  # What TO TRAIN shows, for a model that `has_report`
 
 
@@ -112,44 +123,59 @@ class Family(ABC):
     """Fits, saves and loads models. A subclass for rows or for events says how they are fitted."""
 
     def warm_up(self) -> None:  # noqa: B027
-        """Imports what training needs, while the front still runs the query."""
+        """Imports what training needs, while the user's process still runs the query."""
 
     def set_up(self, settings: TrainSettings, label: Label) -> None:  # noqa: B027
         """Readies the libraries and the user's code. It runs first, so that a fault shows early."""
 
     def member_settings(self, settings: TrainSettings) -> TrainSettings:
-        """For a member of a cluster, of which the options need not know: it may be started by hand."""
+        """Returns the settings for one process of a cluster.
+
+        The options may not mention the cluster, since its processes can be started by hand.
+        """
         return settings
 
     @abstractmethod
     def load(self, stored: StoredModel) -> Scorer:
-        """The model as a scorer of rows."""
+        """Loads the model as a scorer of rows."""
 
     @abstractmethod
     def load_list_model(self, stored: StoredModel, label: str | None) -> ListModel:
-        """The model as a source of lists."""
+        """Loads the model as a source of lists. `label` picks one of several labels to order by."""
 
 
 class RowFamily(Family):
+    """A family that learns from rows. A subclass needs `fit`, `save_model` and `load_model`."""
+
     def scales_numbers(self, training: Training) -> bool:
+        """Whether the encoder should scale numeric columns for this model."""
         return True
 
     def embedding_dims(self, training: Training, encoder: Encoder) -> Mapping[Field, int]:
-        """Each field's width, for SHOW FEATURES. It may refuse an encoder that is too large."""
+        """Returns each field's embedding width, for SHOW FEATURES.
+
+        It may refuse too large an encoder.
+        """
         return {}
 
     def rehearse(
         self, training: Training, encoder: Encoder, parts: list[Rows]
     ) -> dict[Hashable, Any]:
-        """Work that needs the fitted encoder and no encoded row, as entries of Prepared.fits."""
+        """Does work that needs only the fitted encoder, while the rows are being encoded.
+
+        The entries that it returns go into Prepared.fits.
+        """
         return {}
 
     def prepare(
         self, training: Training, parts: list[Rows], validation: Rows | None, announce: bool = True
     ) -> Prepared:
-        """One pass to fit an encoder and one to encode. Any number of fits may then share it."""
+        """Fits an encoder in one pass and encodes the rows in another.
+
+        Many fits may share the result.
+        """
         encoder, chunks = training.new_encoder()
-        return prepare(
+        prepared = prepare(
             encoder,
             training.label,
             parts,
@@ -159,22 +185,28 @@ class RowFamily(Family):
             dims_of=lambda: self.embedding_dims(training, encoder),
             announce=announce,
             meanwhile=lambda: self.rehearse(training, encoder, parts),
-        )._replace(stored_chunks=chunks, time_column=validation_policy(training.settings).latest_by)
+        )
+        time_column = validation_policy(training.settings).latest_by
+        return prepared._replace(stored_chunks=chunks, time_column=time_column)
 
     @abstractmethod
     def fit(self, training: Training, prepared: Prepared, refit_schedule: Any = None) -> Fitted:
         """Fits a model. Given an earlier fit's `refit_schedule`, it repeats that without validating."""
 
     def save(self, upload: Upload, fitted: Fitted, previous: StoredModel | None) -> None:
-        """`previous` is an earlier save of the same model, whose files may be reused."""
-        self.save_encoding(upload, fitted, self.save_weights(upload, fitted, previous))
+        """Adds all of the model's files. `previous` is an earlier save, whose files may be reused."""
+        saved_fields = self.save_weights(upload, fitted, previous)
+        self.save_encoding(upload, fitted, saved_fields)
         if fitted.report is not None:
             add_table(upload, REPORT_FILE, fitted.report)
 
     def save_weights(
         self, upload: Upload, fitted: Fitted, previous: StoredModel | None
     ) -> Collection[Field]:
-        """All but the encoding. Returns the fields whose ids it has saved beside their weights."""
+        """Saves all but the encoding.
+
+        Returns the fields whose ids it has saved beside their weights.
+        """
         save_pending(upload, 0, fitted.scorer.encoder, -1)
         self.save_model(upload, fitted)
         return ()
@@ -182,13 +214,17 @@ class RowFamily(Family):
     def save_encoding(
         self, upload: Upload, fitted: Fitted, elsewhere: Collection[Field] = ()
     ) -> None:
+        """Saves the encoder, the objective, and the reference that TO MONITOR compares rows with.
+
+        The ids of the fields in `elsewhere` are already saved.
+        """
         save_encoder(upload, fitted.scorer.encoder, fitted.prepared.background, elsewhere)
         save_objective(upload, fitted.scorer.objective)
         Reference.of_rows(fitted.scorer, fitted.prepared).save(upload)
 
     @abstractmethod
     def save_model(self, upload: Upload, fitted: Fitted) -> None:
-        """Adds the family's own files. Nothing in them may be run as code."""
+        """Adds the family's own files. They must be plain data, which loading never runs as code."""
 
     def load(self, stored: StoredModel) -> Scorer:
         encoder, chunks = load_encoder(stored)
@@ -200,28 +236,29 @@ class RowFamily(Family):
     @abstractmethod
     def load_model(
         self, stored: StoredModel, encoder: Encoder, objective: Objective, chunks: Chunks
-    ) -> Scorer: ...
+    ) -> Scorer:
+        """Reads the files that `save_model` wrote."""
 
 
 class OnlineLearner(Protocol):
-    """A model that goes on learning from one slice to the next."""
+    """A model that goes on learning from one slice of rows to the next."""
 
     encoder: Encoder
     clock: int  # Its steps so far
 
     def scorer(self) -> Scorer | None:
-        """The model as it stands. None before a cold start's first slice."""
+        """Returns the model as it stands, or None if it is new and has learned no slice yet."""
 
     def learn(self, rows: Rows) -> Fitted: ...
 
     def save_checkpoint(self, upload: Upload, fitted: Fitted, previous: StoredModel | None) -> None:
-        """As `RowFamily.save`, less what only scoring needs."""
+        """Saves as `RowFamily.save` does, but without the files that only scoring needs."""
 
 
 @runtime_checkable
 class TrainsOnline(Protocol):
     def learner(self, training: Training, slices: int, rows: int) -> OnlineLearner:
-        """A learner for a job of so many slices in all, of about so many rows each."""
+        """Returns a learner for a job of `slices` slices in all, each of about `rows` rows."""
 
 
 @runtime_checkable
@@ -229,7 +266,7 @@ class TrainsOnClusters(Protocol):
     def joined(
         self, member: Member, settings: TrainSettings, place: str
     ) -> AbstractContextManager[Team]:
-        """This process's part in a cluster, whose checkpoints are at `place`."""
+        """Joins this process to a cluster as `member`. The cluster's checkpoints are at `place`."""
 
     def gpus(self) -> int:
-        """How many this process sees."""
+        """Returns how many GPUs this process sees."""

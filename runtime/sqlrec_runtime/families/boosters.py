@@ -1,4 +1,4 @@
-"""What the families that use XGBoost share."""
+"""Helpers for the models that use XGBoost: its lazy import, and its objective for a label."""
 
 from importlib import import_module
 from types import ModuleType
@@ -9,7 +9,7 @@ _OBJECTIVES = {"binary": "binary:logistic", "multiclass": "multi:softprob"}
 
 
 def xgboost() -> ModuleType:
-    """It is imported on first use, since that takes a second."""
+    """Returns the xgboost module, which is imported on first use because that takes a second."""
     return import_module("xgboost")
 
 

@@ -1,4 +1,4 @@
-"""Clusters around centers, for every model that finds some."""
+"""What the clustering models share: k-means, and a scorer that assigns rows to the nearest center."""
 
 import warnings
 from abc import abstractmethod
@@ -24,21 +24,27 @@ class NearestCenter(Scorer):
 
     encoder: Encoder
     objective: Objective
-    centers: np.ndarray
+    centers: np.ndarray  # (clusters, dimensions)
 
     @abstractmethod
     def points(self, batch: Batch) -> Points:
-        """The rows, in the centers' space."""
+        """Returns the rows as points in the centers' space."""
 
     def score(self, batch: Batch) -> np.ndarray:
         return -np.sqrt(squared_distances(self.points(batch), self.centers))
 
     def extra_output(self, outputs: np.ndarray) -> np.ndarray:
+        """Returns each row's distance to its nearest center."""
         return -outputs.max(axis=1)
 
     def number_by_size(self, examples: Examples) -> None:
-        """Makes 0 the largest cluster, so that training again tends to keep the numbers."""
-        nearest = self.in_batches(examples.data, lambda each: each.argmax(axis=1), examples.rows)
+        """Renumbers the clusters from the largest to the smallest, and reports their sizes.
+
+        Training again then tends to give the same numbers.
+        """
+        nearest = self.in_batches(
+            examples.data, lambda outputs: outputs.argmax(axis=1), examples.rows
+        )
         sizes = np.bincount(np.concatenate(list(nearest)), minlength=len(self.centers))
         order = np.lexsort([self.centers[:, 0], -sizes])
         self.centers = self.centers[order]
@@ -48,7 +54,9 @@ class NearestCenter(Scorer):
 
 
 def require_rows_for(clusters: int, examples: Examples) -> None:
-    if (rows := len(examples.rows)) < clusters:
+    """Refuses to make more clusters than there are rows."""
+    rows = len(examples.rows)
+    if rows < clusters:
         raise Error(
             f"{count_of(rows, 'row')} cannot make {clusters:,} clusters. Select more, or ask for fewer."
         )
@@ -57,9 +65,9 @@ def require_rows_for(clusters: int, examples: Examples) -> None:
 def fit_centers(
     points: Points, count: int, starts: int, seed: int, weights: np.ndarray | None = None
 ) -> tuple[np.ndarray, int]:
-    """The best of so many runs of k-means, and its iterations."""
+    """Runs k-means `starts` times, and returns the best run's `count` centers and its iterations."""
     from sklearn.cluster import KMeans
 
-    with warnings.catch_warnings(action="ignore"):  # Of empty clusters, which are reported later
-        found = KMeans(count, n_init=starts, random_state=seed).fit(points, sample_weight=weights)
-    return found.cluster_centers_, found.n_iter_
+    with warnings.catch_warnings(action="ignore"):  # Empty clusters are reported later.
+        kmeans = KMeans(count, n_init=starts, random_state=seed).fit(points, sample_weight=weights)
+    return kmeans.cluster_centers_, kmeans.n_iter_

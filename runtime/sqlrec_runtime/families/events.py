@@ -1,4 +1,8 @@
-"""The family of a model that learns from events, each user's history, rather than from rows."""
+"""The family of a model that learns from events (users' interactions with items), not from rows.
+
+A family is what training and loading call. This one wraps an `EventModel` class, and checks before
+each fit that there is enough memory.
+"""
 
 from dataclasses import dataclass
 from typing import NoReturn
@@ -13,8 +17,9 @@ from sqlrec_runtime.spec.models.event_models import EventModelType
 from sqlrec_runtime.spec.options.declaration import OptionGroup
 from sqlrec_runtime.store.store import StoredModel, Upload
 
-_FOLDER = "ranking"
-_MARGIN = 1.25
+_FOLDER = "ranking"  # Where the model's files lie within a stored version
+_MARGIN = 1.25  # On a model's own estimate of its memory
+# Options that lower the need for memory
 _SIZE_OPTIONS = ("block_items", "neighbors", "dim", "rank")
 
 
@@ -24,10 +29,11 @@ class EventFamily(Family):
     model: type[EventModel]
 
     def has_room(self, log: EventLog, options: OptionGroup) -> bool:
+        """Whether the fit would find enough free memory."""
         return self._bytes_needed(log, options) < free_memory()
 
     def fit(self, log: EventLog, options: OptionGroup, context: FitContext) -> EventModel:
-        """Fails at once if the fit would run out of memory."""
+        """Fits the model, or fails at once if the fit would run out of memory."""
         if self.has_room(log, options):
             return self.model.fit(log, options, context)
         sizes = [name for name in _SIZE_OPTIONS if hasattr(options, name)]
@@ -43,6 +49,7 @@ class EventFamily(Family):
         model.save(upload, _FOLDER)
 
     def load(self, stored: StoredModel) -> NoReturn:
+        """Always raises an error, since a model of events makes lists and has no scorer of rows."""
         self.model_type.require_scorer(stored.metadata, "this")
 
     def load_list_model(self, stored: StoredModel, label: str | None) -> ListModel:

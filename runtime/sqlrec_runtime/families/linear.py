@@ -1,8 +1,11 @@
-"""A linear model over any encoding, fitted to convergence, with each field's penalty found from its ids.
+"""A linear model on encoded rows, which is the baseline of a training and the start of a network.
 
-Each field's weights have a normal prior, whose variance is the one that makes the field's
-gradients likeliest (empirical Bayes). So a rare id is shrunk by its count, and a useless field vanishes.
-The bins or values of a number are shrunk towards a curve through them all, since neighbours are alike.
+A field is one categorical input, such as an id column or a number's bins, with a weight for each of
+its indexes. A pooled field has a list of ids in each row.
+
+Each field's weights have a normal prior, whose variance is the one that makes the field's gradients
+likeliest (empirical Bayes). So a rare id is shrunk by its count, and a useless field vanishes. The
+bins or values of a number are shrunk towards a curve through them all, since neighbours are alike.
 """
 
 import math
@@ -25,15 +28,18 @@ from sqlrec_runtime.spec.columns import Bins, Category
 
 _MAX_CELLS = 2**27  # A larger table gives a sample of its rows.
 _MAX_WEIGHTS = 2**27
-_SWEEPS = 30
-_LEAST_GAIN = 3e-4
-_MAX_STEP = 2.0
-_PENALTIES = 10 ** np.arange(-1.5, 4.1, 0.25)
-_USUAL_PENALTY, _PENALTY_SPREAD = 20.0, 2.0  # A log-normal prior, for fields that say little
-_WEIGHED_IDS = 50_000
-_CHUNK = 16_384
+_SWEEPS = 30  # The most passes over all fields
+_LEAST_GAIN = 3e-4  # A sweep that changes the loss by less is the last.
+_MAX_STEP = 2.0  # In logits
+_PENALTIES = 10 ** np.arange(-1.5, 4.1, 0.25)  # The choices for a field
+# A log-normal prior on the penalty, which decides for fields that say little
+_USUAL_PENALTY = 20.0
+_PENALTY_SPREAD = 2.0
+_WEIGHED_IDS = 50_000  # With more ids, the rare ones are sampled to choose the penalty.
+_FREQUENT_CURVATURE = 20  # An id with more is not rare.
+_CHUNK = 16_384  # Rows at a time
 _CURVE_PIECES = 12
-_CURVE_ROWS = 200_000
+_CURVE_ROWS = 200_000  # The rows that place a number's indexes along its curve
 
 
 @dataclass
@@ -45,7 +51,7 @@ class Linear(Scorer):
     def __post_init__(self) -> None:
         fields = [*self.encoder.single, *self.encoder.pooled]
         self._starts = np.cumsum([1 + sum(self.encoder.number_widths), *map(_size, fields)])
-        self._places = {each: place for place, each in enumerate(fields)}
+        self._places = {field: place for place, field in enumerate(fields)}
 
     @classmethod
     def zeros(cls, encoder: Encoder, objective: Objective) -> Self:
@@ -58,10 +64,13 @@ class Linear(Scorer):
 
     @property
     def of_numbers(self) -> np.ndarray:
+        """A view of the numbers' weights."""
         return self.weights[1 : self._starts[0]]
 
-    def of_field(self, each: Field) -> np.ndarray:
-        return self.weights[slice(*self._starts[self._places[each] :][:2])]
+    def of_field(self, field: Field) -> np.ndarray:
+        """Returns a view of the field's weights, as (indexes, outputs)."""
+        place = self._places[field]
+        return self.weights[self._starts[place] : self._starts[place + 1]]
 
     def score(self, batch: Batch) -> np.ndarray:
         ids = batch.ids
@@ -76,6 +85,7 @@ class Linear(Scorer):
 
 
 def suits(encoder: Encoder, objective: Objective) -> bool:
+    """Whether a linear model can be fitted for this task, and would not be too large."""
     label = objective.label
     is_plain = label.task in ("binary", "multiclass", "regression") and objective.link == "identity"
     inputs = sum(map(_size, encoder.fields)) + sum(encoder.number_widths) ** 2
@@ -89,14 +99,18 @@ def most_rows(encoder: Encoder, objective: Objective) -> int:
 
 
 def wanted_outputs(objective: Objective, labels: np.ndarray) -> np.ndarray:
-    """(outputs, rows): the scaled values, or 1 for each row's class."""
-    wanted = objective.targets(labels).reshape(len(labels), -1).T
-    is_classes = objective.label.task == "multiclass"
-    return (wanted == np.arange(objective.label.outputs)[:, None] if is_classes else wanted) * 1.0
+    """Returns the targets as (outputs, rows): the scaled values, or 1 for each row's class."""
+    targets = objective.targets(labels).reshape(len(labels), -1).T
+    if objective.label.task == "multiclass":
+        targets = targets == np.arange(objective.label.outputs)[:, None]
+    return targets * 1.0
 
 
 def shared_linear(prepared: Prepared, objective: Objective, examples: Examples) -> Linear:
-    """Fitted once for all who need it: a network's start, the trials of a search, the baseline."""
+    """Returns the linear model of these examples, which is fitted once and cached in `prepared`.
+
+    A network's start, the trials of a search and the baseline all share it.
+    """
     key = ("linear", len(examples.rows), objective.center, objective.spread)
     if key not in prepared.fits:
         prepared.fits[key] = fit_linear(prepared.encoder, objective, examples).weights
@@ -106,12 +120,12 @@ def shared_linear(prepared: Prepared, objective: Objective, examples: Examples) 
 def slopes_of(
     linear: Linear, examples: Examples, rows: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For a model of one output: each row's gradient of the log-likelihood, and its curvature."""
+    """Returns each row's gradient of the log-likelihood, and its curvature, for a model of one output."""
     fit = _Fit(linear.objective, examples, rows)
     fit.logits = linear.outputs(examples.data, rows).T
     fit.settle(0.0)
-    errors, curves = fit.slopes()
-    return errors[0], curves[0]
+    errors, curvatures = fit.slopes()
+    return errors[0], curvatures[0]
 
 
 def fit_linear(encoder: Encoder, objective: Objective, examples: Examples) -> Linear:
@@ -124,55 +138,53 @@ def fit_linear(encoder: Encoder, objective: Objective, examples: Examples) -> Li
     # Coarse fields come first, so that they take what their finer ids have in common.
     columns = sorted(_columns(encoder, examples, rows), key=lambda each: _size(each.field))
     meter = Meter("Fitting the linear part", len(rows), repeats=True)
-    before = math.inf
+    previous_loss = math.inf
     for _ in range(_SWEEPS):
-        freedom = dense.step(fit) + sum(
-            each.step(fit, model.of_field(each.field)) for each in columns
-        )
+        freedom = dense.step(fit)
+        freedom += sum(column.step(fit, model.of_field(column.field)) for column in columns)
         loss = fit.settle(freedom)
         meter.advance(len(rows))
-        if abs(before - loss) < _LEAST_GAIN:
+        if abs(previous_loss - loss) < _LEAST_GAIN:
             break
-        before = loss
+        previous_loss = loss
+    # The numbers were centered for the fit.
     model.weights[0] += dense.weights[0] - dense.means @ dense.weights[1:]
     model.of_numbers[:] = dense.weights[1:]
     return model
 
 
 class _Fit:
-    """Each row's outputs so far, as (outputs, rows)."""
+    """The state of a fit: each row's logits so far, as (outputs, rows), and their targets."""
 
     def __init__(self, objective: Objective, examples: Examples, rows: np.ndarray) -> None:
         targets = examples.targets.take(rows)
         label = objective.label
         self._task = label.task
-        self._shares = (
-            None
-            if targets.weights is None
-            else np.float32(targets.weights / targets.weights.mean())
-        )
-        self._wanted = np.ascontiguousarray(wanted_outputs(objective, targets.labels), np.float32)
-        self.logits = np.repeat(
-            objective.prior(targets).astype(np.float32)[:, None], len(rows), axis=1
-        )
-        self._noise = 1.0  # A regression's, as a variance
+        self._row_weights = None
+        if targets.weights is not None:
+            self._row_weights = np.float32(targets.weights / targets.weights.mean())
+        self._targets = np.ascontiguousarray(wanted_outputs(objective, targets.labels), np.float32)
+        prior = objective.prior(targets).astype(np.float32)
+        self.logits = np.repeat(prior[:, None], len(rows), axis=1)
+        self._noise = 1.0  # The variance of a regression's errors
 
     def slopes(self) -> tuple[np.ndarray, np.ndarray]:
-        """The log-likelihood's gradient, and a bound on its curvature."""
+        """Returns the log-likelihood's gradient and a bound on its curvature, both (outputs, rows)."""
         means = self._means()
-        errors = self._wanted - means
+        errors = self._targets - means
         if self._task == "regression":
-            errors, curves = errors / self._noise, np.full_like(errors, 1 / self._noise)
+            curvatures = np.full_like(errors, 1 / self._noise)
+            errors = errors / self._noise
         else:
-            curves = means * (1 - means)
-        if self._shares is not None:
-            errors = errors * self._shares
-            curves = curves * self._shares
-        return errors, curves
+            curvatures = means * (1 - means)
+        if self._row_weights is not None:
+            errors = errors * self._row_weights
+            curvatures = curvatures * self._row_weights
+        return errors, curvatures
 
     @property
     def damping(self) -> float:
-        """Classes move together, and steps that each would take alone overshoot."""
+        """The share of a Newton step to take. Several classes move at once, so full steps overshoot."""
         return 0.6 if self._task == "multiclass" else 1.0
 
     def settle(self, freedom: float) -> float:
@@ -180,13 +192,14 @@ class _Fit:
         means = self._means()
         count = self.logits.size
         if self._task == "regression":
-            square = np.average(np.square(self._wanted - means).mean(axis=0), weights=self._shares)
+            squares = np.square(self._targets - means).mean(axis=0)
+            square = np.average(squares, weights=self._row_weights)
             self._noise = max(float(square) / max(1 - freedom / count, 0.1), 1e-4)
             return math.log(self._noise) / 2
-        chances = (self._wanted * means).sum(axis=0)
+        chances = (self._targets * means).sum(axis=0)
         if self._task == "binary":
-            chances += (1 - self._wanted[0]) * (1 - means[0])
-        return float(-np.average(np.log(chances + 1e-12), weights=self._shares))
+            chances += (1 - self._targets[0]) * (1 - means[0])
+        return float(-np.average(np.log(chances + 1e-12), weights=self._row_weights))
 
     def _means(self) -> np.ndarray:
         if self._task == "regression":
@@ -198,7 +211,10 @@ class _Fit:
 
 
 class _Numbers:
-    """The bias and the numbers, which may go together closely, and so are solved together."""
+    """The weights of the bias and the numbers.
+
+    Numbers may be correlated, so they are solved together.
+    """
 
     def __init__(self, values: np.ndarray) -> None:
         self.means = values.mean(axis=0)
@@ -207,21 +223,21 @@ class _Numbers:
         self.weights = np.zeros((self._values.shape[1], 0))
 
     def step(self, fit: _Fit) -> float:
-        errors, curves = fit.slopes()
+        """Takes one Newton step, updates the fit's logits, and returns the degrees of freedom used."""
+        errors, curvatures = fit.slopes()
         if not self.weights.size:
             self.weights = np.zeros((self._values.shape[1], len(errors)))
         penalties = np.full(len(self.weights), self._penalty)
-        penalties[0] = 1e-3
+        penalties[0] = 1e-3  # The bias is all but free.
         freedom = 0.0
-        for output, (error, curve) in enumerate(zip(errors, curves, strict=True)):
+        for output, (error, curvature) in enumerate(zip(errors, curvatures, strict=True)):
             hessian = np.diag(penalties)
-            for start in range(0, len(curve), _CHUNK):
+            for start in range(0, len(curvature), _CHUNK):
                 part = self._values[start : start + _CHUNK]
-                hessian += (part.T * curve[start : start + _CHUNK]) @ part
+                hessian += (part.T * curvature[start : start + _CHUNK]) @ part
             inverse = np.linalg.inv(hessian + 1e-6 * np.diag(np.diag(hessian)))
-            change = (
-                fit.damping * inverse @ (error @ self._values - penalties * self.weights[:, output])
-            )
+            gradient = error @ self._values - penalties * self.weights[:, output]
+            change = fit.damping * inverse @ gradient
             moved = self._values @ np.float32(change)
             share = min(1.0, _MAX_STEP / max(float(moved.std() + abs(moved.mean())), 1e-9))
             self.weights[:, output] += share * change
@@ -233,7 +249,10 @@ class _Numbers:
 
 
 class _Curve:
-    """A broken line through the indexes of a number's field. Each piece's rise has a normal prior."""
+    """A piecewise linear curve through the indexes of a number's field, such as its bins.
+
+    It is the prior mean of their weights. Each piece's rise has a normal prior.
+    """
 
     def __init__(self, indexes: np.ndarray, values: np.ndarray, size: int) -> None:
         """`values` are the rows' numbers. An index lies at the middle rank of its rows."""
@@ -248,7 +267,7 @@ class _Curve:
         self.heights: np.ndarray | float = 0.0  # (outputs, indexes)
 
     def refit(self, sums: np.ndarray, curvatures: np.ndarray, penalty: float) -> None:
-        """The best line, given that each index may also leave it at the cost of `penalty`."""
+        """Fits `heights`, given that each index may also leave the curve at the cost of `penalty`."""
         left_to_the_line = penalty / (curvatures + penalty)
         weighed_ramps = self._ramps.T * (curvatures * left_to_the_line)[:, None]
         strengths, axes = np.linalg.eigh(weighed_ramps @ self._ramps)
@@ -259,27 +278,31 @@ class _Curve:
 
 
 class _Column(NamedTuple):
+    """One field's indexes in the rows of the fit."""
+
     field: Field
     indexes: np.ndarray
-    rows: np.ndarray | None = None  # Of each index, for a pooled field
-    values: np.ndarray | None = None
+    rows: np.ndarray | None = None  # For a pooled field, the row of each entry of `indexes`
+    values: np.ndarray | None = None  # For a pooled field, the weight of each entry
     curve: _Curve | None = None
 
     def step(self, fit: _Fit, weights: np.ndarray) -> float:
-        """Changes `weights` in place, and returns their degrees of freedom."""
-        errors, curves = fit.slopes()
+        """Takes one Newton step on `weights` in place, and returns their degrees of freedom."""
+        errors, row_curvatures = fit.slopes()
         indexes = self.indexes.astype(np.intp)
         size = len(weights)
         count = errors.shape[1]
         if self.rows is None or self.values is None:
             gradient = _sums(indexes, errors, size)
-            bound = curvature = _sums(indexes, curves, size)
+            bound = curvature = _sums(indexes, row_curvatures, size)
         else:
             gradient = _sums(indexes, errors[:, self.rows] * self.values, size)
-            curvature = _sums(indexes, curves[:, self.rows] * self.values**2, size)
+            curvature = _sums(indexes, row_curvatures[:, self.rows] * self.values**2, size)
             # A row's ids all move at once, so each takes only its share of the step.
             totals = np.bincount(self.rows, np.abs(self.values), count)[self.rows]
-            bound = _sums(indexes, curves[:, self.rows] * np.abs(self.values) * totals, size)
+            bound = _sums(
+                indexes, row_curvatures[:, self.rows] * np.abs(self.values) * totals, size
+            )
         sums = gradient + curvature * weights.T
         prior_mean = 0.0 if self.curve is None else self.curve.heights
         penalty = likeliest_penalty(sums - curvature * prior_mean, curvature)[0]
@@ -295,14 +318,18 @@ class _Column(NamedTuple):
 
 
 def likeliest_penalty(sums: np.ndarray, curvatures: np.ndarray) -> tuple[float, float]:
-    """The penalty that makes these gradients at 0 likeliest, and its gain over no effect at all."""
+    """Returns the penalty that makes these gradients likeliest, and its gain over having no weights.
+
+    `sums` has each id's gradient at a weight of 0. The gain is in log-likelihood.
+    """
     stride = 1 + sums.size // _WEIGHED_IDS
     # The few frequent ids say the most, so only the rare ones are sampled.
-    is_kept = (curvatures.ravel() > 20) | (np.arange(sums.size) % stride == 0)
-    squares, curves = (each.ravel()[is_kept].astype(np.float32) for each in (sums**2, curvatures))
-    counts = np.where(curves > 20, 1, stride).astype(np.float32)
+    is_kept = (curvatures.ravel() > _FREQUENT_CURVATURE) | (np.arange(sums.size) % stride == 0)
+    squares = (sums**2).ravel()[is_kept].astype(np.float32)
+    curvatures = curvatures.ravel()[is_kept].astype(np.float32)
+    counts = np.where(curvatures > _FREQUENT_CURVATURE, 1, stride).astype(np.float32)
     penalties = _PENALTIES.astype(np.float32)[:, None]
-    gains = (squares / (curves + penalties) - np.log1p(curves / penalties)) @ counts / 2
+    gains = (squares / (curvatures + penalties) - np.log1p(curvatures / penalties)) @ counts / 2
     best = np.argmax(gains - np.square(np.log(_PENALTIES / _USUAL_PENALTY) / _PENALTY_SPREAD) / 2)
     return float(_PENALTIES[best]), float(gains[best])
 
@@ -310,25 +337,30 @@ def likeliest_penalty(sums: np.ndarray, curvatures: np.ndarray) -> tuple[float, 
 def _columns(encoder: Encoder, examples: Examples, rows: np.ndarray) -> Iterator[_Column]:
     data = examples.data
     starts = accumulate(encoder.number_widths, initial=0)
-    places = {n.column: at for n, at in zip(encoder.numbers, starts, strict=False) if n.size == 1}
-    for each, indexes in zip(encoder.single, data.by_field(rows), strict=True):
+    number_places = {
+        number.column: start
+        for number, start in zip(encoder.numbers, starts, strict=False)
+        if number.size == 1
+    }
+    for field, indexes in zip(encoder.single, data.by_field(rows), strict=True):
         curve = None
-        is_ordered = isinstance(each.feature.category, Bins | Category)
-        if is_ordered and each.feature.column in places and _size(each) <= _WEIGHED_IDS:
-            values = data.data.numbers[rows[:_CURVE_ROWS], places[each.feature.column]]
-            curve = _Curve(indexes[:_CURVE_ROWS], values, _size(each))
-        yield _Column(each, indexes, curve=curve)
+        is_ordered = isinstance(field.feature.category, Bins | Category)
+        if is_ordered and field.feature.column in number_places and _size(field) <= _WEIGHED_IDS:
+            values = data.data.numbers[rows[:_CURVE_ROWS], number_places[field.feature.column]]
+            curve = _Curve(indexes[:_CURVE_ROWS], values, _size(field))
+        yield _Column(field, indexes, curve=curve)
     if encoder.pooled:
         ids = data.take(rows).ids
-        for place, each in enumerate(encoder.pooled):
-            own = ids.of_pooled([place])
-            owners = np.repeat(np.arange(len(rows)), own.lengths[:, 0])
-            yield _Column(each, own.items, owners, own.weights)
+        for place, field in enumerate(encoder.pooled):
+            pooled = ids.of_pooled([place])
+            owners = np.repeat(np.arange(len(rows)), pooled.lengths[:, 0])
+            yield _Column(field, pooled.items, owners, pooled.weights)
 
 
 def _sums(indexes: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
-    return np.stack([np.bincount(indexes, each, size) for each in values])
+    """Sums each row of `values` by index, into an array of (rows of `values`, size)."""
+    return np.stack([np.bincount(indexes, row, size) for row in values])
 
 
-def _size(each: Field) -> int:
-    return each.source.indexer.size
+def _size(field: Field) -> int:
+    return field.source.indexer.size

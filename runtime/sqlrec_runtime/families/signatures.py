@@ -1,4 +1,4 @@
-"""signature.json, which tells the reader of an exported model what goes in and what comes out."""
+"""Writes signature.json, which tells the user of an exported model what goes in and what comes out."""
 
 import json
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from sqlrec_runtime.spec.values.id_rule import ID_RULE
 
 
 def id_spelling(encoder: Encoder) -> dict[str, object]:
-    """How to spell ids, for an export whose caller looks them up or hashes them."""
+    """Returns the rules for normalizing ids, for an export whose caller looks ids up or hashes them."""
     return {
         "note": "Rewrite each id by the RE2 patterns and replacements of `rewrites`, in order. Before "
         "hashing it, also apply `hash_rewrites`, unless the result is in its column's `shared_forms`.",

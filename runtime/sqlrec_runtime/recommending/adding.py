@@ -1,4 +1,8 @@
-"""Adds events to users' stored ones, so that the whole is what training on both would have kept."""
+"""Helps to merge new events into users' stored histories, in the order that training would give them.
+
+`history.py` calls it when a request or the live store adds events to those that a model keeps. A
+Histories has a row of events for each user, and a basket is a user's events at one time.
+"""
 
 from dataclasses import replace
 
@@ -18,9 +22,11 @@ def dated_after(
     day: float | None,
     now: float | None,
 ) -> Histories:
-    """Gives the undated events times after all of their user's others, and keeps their baskets.
+    """Gives the undated `added` events times after all their user's other events, keeping their baskets.
 
-    They are the last of their rows. On a clock they have just happened, a millisecond apart.
+    Undated events must be the last of their rows. `day` is the length of a day in the times' units,
+    or None if the times are no real clock. On a clock the baskets have just happened, a millisecond
+    apart, and otherwise they lie 1 apart.
     """
     if not is_undated.any():
         return added
@@ -33,14 +39,14 @@ def dated_after(
     for dated in (stored, added.filter(~is_undated)):
         if dated.times is not None:
             np.maximum.at(latest, dated.rows, dated.times)
-    ends = np.maximum(latest + step * basket_counts, now or 0)
+    last_times = np.maximum(latest + step * basket_counts, now or 0)
     times = times.copy()
-    times[is_undated] = ends[undated.rows] - step * steps_back
+    times[is_undated] = last_times[undated.rows] - step * steps_back
     return replace(added, times=times)
 
 
 def follows(added: Histories, stored: Histories) -> bool:
-    """Whether they are one user's, each later than all before it, and so need no sorting."""
+    """Whether `added` needs no sorting: it is one user's, and each event is later than all before it."""
     if len(added) != 1 or added.times is None or stored.times is None:
         return False
     times = np.concatenate([stored.times[-1:], added.times])
@@ -48,7 +54,11 @@ def follows(added: Histories, stored: Histories) -> bool:
 
 
 def in_time_order(events: Histories, log: EventLog, new_items: pa.Table | None) -> Histories:
-    """Sorts each row as `Events.read` does, so that it does not matter where an event came from."""
+    """Sorts each user's events as `Events.read` does, so that it does not matter where one came from.
+
+    Events at one time are ordered by a hash of their item's id. An event whose item only stands in
+    for a new one takes the id of that new item, from `new_items`.
+    """
     if events.times is None:
         return events
     if events.stands_for is None or new_items is None:
@@ -58,5 +68,8 @@ def in_time_order(events: Histories, log: EventLog, new_items: pa.Table | None) 
         ids = np.where(
             events.stands_for < 0, log.item_fingerprints[events.items], new_ids[events.stands_for]
         )
-    keys = [mixed(ids, events.times.view(np.uint64)), events.times, events.rows]
-    return events.reordered(np.lexsort(keys if events.kinds is None else [events.kinds, *keys]))
+    tie_breakers = mixed(ids, events.times.view(np.uint64))
+    keys = [tie_breakers, events.times, events.rows]  # The last key sorts first.
+    if events.kinds is not None:
+        keys.insert(0, events.kinds)
+    return events.reordered(np.lexsort(keys))

@@ -1,4 +1,8 @@
-"""The lists that plain SQL would give. Training reports its figure beside theirs."""
+"""Two baseline recommenders that plain SQL could compute: the best sellers, and "bought before".
+
+Training reports a model's metric beside theirs. They count only goal events, which are those of the
+kind that lists aim for, such as purchases.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -15,9 +19,9 @@ RECENT_DAYS = 14
 
 @dataclass(frozen=True)
 class BestSellers(EventModel):
-    """Counts the goal events of the last days, or without a clock all of them."""
+    """Scores an item by its liked goal events of the last RECENT_DAYS, or of all time without dates."""
 
-    counts: np.ndarray
+    counts: np.ndarray  # For each item
 
     @classmethod
     def of(cls, log: EventLog) -> Self:
@@ -48,7 +52,7 @@ class BestSellers(EventModel):
 
 
 class BoughtBefore(BestSellers):
-    """A user's own items by their count, and then the best sellers."""
+    """Ranks the items that the user already has by how often they took each, and then the best sellers."""
 
     @property
     def is_personal(self) -> bool:
@@ -59,7 +63,8 @@ class BoughtBefore(BestSellers):
         return True
 
     def scores(self, histories: Histories) -> np.ndarray:
+        # Scaled below 1, so that one event of the user outweighs any sales.
         scores = super().scores(histories) / (self.counts.max() + 1)
-        own = histories.without_stand_ins().own()
-        np.add.at(scores, (own.rows, own.items), 1)
+        own_events = histories.without_stand_ins().own()
+        np.add.at(scores, (own_events.rows, own_events.items), 1)
         return scores

@@ -1,4 +1,9 @@
-"""Builds the stages of a pipeline from a model's sources, the rules and a ranker."""
+"""Assembles a Pipeline, which makes lists, from a model, the recommend.* rules and an optional ranker.
+
+A pipeline has three stages: retrieval takes candidates from the model's source, ordering scores
+them again with the ranker or recommend.score, and selection applies quotas and diversity. Both
+statements and the server build theirs here.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -36,7 +41,11 @@ def history_reader(
     borrowed: EventTable | None = None,
     now: float | None = None,
 ) -> HistoryReader:
-    """Without `repeat`, the model's own setting holds. `borrowed` events serve if it keeps none."""
+    """Returns what finds each user's events for this model.
+
+    If `repeat` is None, the model's own setting holds. `borrowed` are another model's events, which
+    are used if this one keeps none.
+    """
     if repeat is None:
         repeat = model.columns is not None and model.columns.repeat
     stored = borrowed
@@ -54,7 +63,11 @@ def build_pipeline(
     context: pa.Schema,
     prefix: str = "",
 ) -> Pipeline:
-    """`context` has the queries' columns, and the rules know the items' columns under `prefix`."""
+    """Builds the pipeline for these rules.
+
+    `source` is the one of `sources` that is asked: that for users, or that for similar items.
+    `context` is the schema of the queries' rows. The rules know the items' columns under `prefix`.
+    """
     items = sources.items
     if ranker is None and not rules.any and not source.tells_rows_apart:
         return Pipeline.plain(items, source)
@@ -70,10 +83,10 @@ def build_pipeline(
         where_after_ranker = where
         where = None
     score_name = "retrieval_score" if has_ranker else "score"
-    read = [*rules.names, *ranker_columns, quota_column(rules, items, prefix) or ""]
-    by_row = source.tells_rows_apart or items.rows_differ_in(
-        [name.removeprefix(prefix) for name in read]
-    )
+    read_columns = [*rules.names, *ranker_columns, quota_column(rules, items, prefix) or ""]
+    # If the rows of one item may fare differently, the candidates are rows rather than items.
+    item_columns = [name.removeprefix(prefix) for name in read_columns]
+    by_row = source.tells_rows_apart or items.rows_differ_in(item_columns)
     retrieval = Retrieval(source, items, where, score_name, by_row)
     signals = None if ranker is None else _signals_for(ranker, model, items)
     ordering = Ordering(source, scorer, score, where_after_ranker, signals)
@@ -81,7 +94,8 @@ def build_pipeline(
     pool_size = None
     if has_ranker or rules.candidates or rules.diversity:
         pool_size = rules.candidates or CANDIDATES
-    # The source's order says nothing of a rule's scores, or of a row that is not its item's best.
+    # Some rules need every item as a candidate, since the source's order says nothing of a rule's
+    # scores, or of a row that is not its item's best.
     may_pass_over_best_rows = source.tells_rows_apart and bool(where or selection)
     needs_all = score is not None or may_pass_over_best_rows
     orders_all = needs_all and not has_ranker and not rules.candidates
@@ -96,8 +110,15 @@ def exploration_for(
     similar: bool,
     exposures: Exposures | None = None,
 ) -> Exploration:
+    """Returns the settings of recommend.explore.
+
+    `asking` is the schema of the queries' rows, which are items if `similar` and else users.
+    `exposures` defaults to those of the training.
+    """
     assert options.explore is not None
-    ids = [] if model.columns is None else model.columns.of("item" if similar else "user")
+    side = "item" if similar else "user"
+    ids = [] if model.columns is None else model.columns.of(side)
+    # The ids seed each query's draws. Rows without them are told apart by all plain columns.
     if not ids or not all(map(ColumnNames(asking.names).find, ids)):
         ids = [field.name for field in asking if not pa.types.is_nested(field.type)]
     exposures = exposures or exposures_in_training(model, items)
@@ -105,7 +126,7 @@ def exploration_for(
 
 
 def exposures_in_training(model: ListModel, items: ItemIndex) -> Exposures:
-    """Without a log of lists, an item counts as shown to its users."""
+    """Estimates how often each item has been shown, as its number of users in the training."""
     if model.log is None:
         return Exposures(np.zeros(len(items)))
     counts = model.log.user_counts
@@ -115,20 +136,24 @@ def exposures_in_training(model: ListModel, items: ItemIndex) -> Exposures:
 
 
 def _selection(model: ListModel, sources: Sources, rules: Rules, prefix: str) -> Selection | None:
+    """Returns the stage for recommend.max_per and recommend.diversity, or None if neither is set."""
     items = sources.items
     quotas = []
-    if rules.max_per and (column := quota_column(rules, items, prefix)):
+    column = quota_column(rules, items, prefix)
+    if rules.max_per and column:
         values = items.values(column, model.stored.metadata.features)
         quotas.append(Quota(values.numbered, rules.max_per[1]))
     if not quotas and not rules.diversity:
         return None
-    if items.has_further_rows:  # An item is listed once, by whichever row the other quota allows.
+    # A quota of 1 lists an item only once, by whichever of its rows the other quota allows.
+    if items.has_further_rows:
         rows = np.arange(len(items.rows))
         quotas.append(Quota(Histories.of(rows, items.places_of_rows(rows), len(rows)), 1))
     return Selection(quotas, rules.diversity, sources.likeness)
 
 
 def _signals_for(ranker: RowModel, model: ListModel, items: ItemIndex) -> "RankerSignals | None":
+    """Returns the signals of `model` that the ranker reads as columns, or None if it reads none."""
     columns = [name for name in ranker.stored.metadata.columns if name.startswith(SIGNAL_PREFIX)]
     if not columns:
         return None
@@ -144,11 +169,13 @@ def _signals_for(ranker: RowModel, model: ListModel, items: ItemIndex) -> "Ranke
 
 
 def _scorer_of(ranker: RowModel, sources: Sources, columns: PairColumns) -> PairScorer:
+    """Returns the ranker's scorer of pairs, after checking that every column it reads is at hand."""
     offered = ColumnNames([*columns.of_users, *columns.of_items])
-    wanted = [name for name in ranker.scorer.encoder.columns if not is_of_the_first_stage(name)]
+    needed = [name for name in ranker.scorer.encoder.columns if not is_of_the_first_stage(name)]
     try:
-        read = offered.bind_all(wanted, "The pair of a user and an item")
+        bound = offered.bind_all(needed, "The pair of a user and an item")
     except Error as error:
         advice = "Give them with the users or the items."
         raise RequestError(f"{ranker.stored} cannot rank. {error} {advice}") from None
-    return sources.scorer_of(ranker, tuple(n for n in read.values() if n in columns.of_items))
+    item_columns = tuple(name for name in bound.values() if name in columns.of_items)
+    return sources.scorer_of(ranker, item_columns)

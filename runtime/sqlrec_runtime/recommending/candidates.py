@@ -1,4 +1,8 @@
-"""Scored items for each of some queries, as flat arrays."""
+"""Candidates: the scored items of a batch of queries, which the stages of a pipeline pass on.
+
+A query is one asker of a list, usually a user. Queries have different numbers of candidates, so all
+lie in flat arrays with an offset for each query, as in a CSR matrix.
+"""
 
 from dataclasses import dataclass
 
@@ -13,10 +17,12 @@ NO_ITEM = -1
 
 @dataclass(frozen=True)
 class Candidates:
-    """The candidates of query q are those from starts[q] up to starts[q + 1]."""
+    """The candidates of query q are the entries from starts[q] up to starts[q + 1]."""
 
     starts: np.ndarray
-    items: np.ndarray  # Places in the ItemIndex, or its rows where a stage tells an item's apart
+    # Positions in the ItemIndex: its items' places, or its rows if a stage tells an item's several
+    # rows apart. Inside a model, they are the model's own numbers.
+    items: np.ndarray
     scores: np.ndarray
 
     @classmethod
@@ -27,11 +33,12 @@ class Candidates:
 
     @classmethod
     def of_one(cls, items: np.ndarray, scores: np.ndarray) -> "Candidates":
+        """Makes the candidates of a single query."""
         return cls(np.array([0, len(items)]), items, scores)
 
     @classmethod
     def unscored(cls, queries: np.ndarray, items: np.ndarray, query_count: int) -> "Candidates":
-        """Pairs of a query and an item, which must be in the order of their queries."""
+        """Makes candidates of score 0 from pairs of a query and an item, which must be sorted by query."""
         scores = np.zeros(len(items), np.float32)
         if query_count == 1:
             return cls.of_one(items, scores)
@@ -39,18 +46,18 @@ class Candidates:
 
     @classmethod
     def of_pairs(cls, keys: np.ndarray, query_count: int) -> "Candidates":
-        """As `unscored`, from the numbers that `pairs` gives."""
+        """Does what `unscored` does, for sorted keys as the property `pairs` gives them."""
         return cls.unscored(keys >> 32, keys & 0xFFFFFFFF, query_count)
 
     @classmethod
     def of_padded(cls, items: np.ndarray, scores: np.ndarray) -> "Candidates":
-        """Both arrays have a row for each query. A score of -inf marks padding."""
+        """Makes candidates from two arrays with a row for each query. A score of -inf marks padding."""
         is_candidate = scores > -np.inf
         return cls.of_lengths(is_candidate.sum(axis=1), items[is_candidate], scores[is_candidate])
 
     @classmethod
     def stacked(cls, parts: list["Candidates"]) -> "Candidates":
-        """The queries of all parts, one after another."""
+        """Concatenates the queries of all parts."""
         if len(parts) == 1:
             return parts[0]
         return cls.of_lengths(
@@ -75,7 +82,7 @@ class Candidates:
 
     @property
     def pairs(self) -> np.ndarray:
-        """For each candidate, one number for its query and its item."""
+        """For each candidate, a 64-bit key with its query in the high half and its item in the low."""
         return pair_keys(self.queries, self.items)
 
     @property
@@ -87,22 +94,25 @@ class Candidates:
         return Candidates(self.starts, self.items, scores)
 
     def filter(self, is_kept: np.ndarray) -> "Candidates":
-        (kept,) = is_kept.nonzero()
-        return Candidates(kept.searchsorted(self.starts), self.items[kept], self.scores[kept])
+        (positions,) = is_kept.nonzero()
+        return Candidates(
+            positions.searchsorted(self.starts), self.items[positions], self.scores[positions]
+        )
 
     def take(self, queries: np.ndarray) -> "Candidates":
+        """Returns the candidates of these queries alone."""
         lengths = self.lengths[queries]
         chosen = runs(self.starts[queries], lengths)
         return self.of_lengths(lengths, self.items[chosen], self.scores[chosen])
 
-    def replacing(self, queries: np.ndarray, others: "Candidates") -> "Candidates":
-        """A copy in which these queries have the candidates of `others`."""
+    def replacing(self, queries: np.ndarray, replacements: "Candidates") -> "Candidates":
+        """Returns a copy in which these queries have the candidates of `replacements`."""
         sources = np.arange(len(self))
         sources[queries] = len(self) + np.arange(len(queries))
-        return self.stacked([self, others]).take(sources)
+        return self.stacked([self, replacements]).take(sources)
 
     def padded(self) -> tuple[np.ndarray, np.ndarray]:
-        """The items and the scores with a row for each query, filled up with NO_ITEM and -inf."""
+        """Returns the items and the scores with a row for each query, padded with NO_ITEM and -inf."""
         is_candidate = np.arange(self.lengths.max(initial=0)) < self.lengths[:, None]
         items = np.full(is_candidate.shape, NO_ITEM)
         scores = np.full(is_candidate.shape, -np.inf, self.scores.dtype)
@@ -111,7 +121,10 @@ class Candidates:
         return items, scores
 
     def highest(self, count: int) -> "Candidates":
-        """As `best`, in the candidates' own order. It suits queries of very unequal lengths."""
+        """Keeps each query's `count` highest scores, without reordering them.
+
+        Unlike `best` it needs no padding, so it suits queries of very unequal lengths.
+        """
         if len(self.items) <= count or self.lengths.max() <= count:
             return self
         is_kept = np.empty(len(self.items), bool)
@@ -119,8 +132,8 @@ class Candidates:
         return self.filter(is_kept)
 
     def best(self, count: int) -> "Candidates":
-        """Each query's highest scores, in order. Of equal ones, the earlier candidate wins."""
-        if len(self.starts) == 2:
+        """Returns each query's `count` best candidates, best first. In a tie, the earlier one wins."""
+        if len(self.starts) == 2:  # A single query
             chosen = top_k_of_row(self.scores, count)
             return self.of_one(self.items[chosen], self.scores[chosen])
         items, scores = self.padded()
@@ -129,7 +142,7 @@ class Candidates:
 
 
 def is_among(numbers: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """As np.isin, which takes several times as long for the small arrays of one list."""
+    """Does what np.isin does, which takes several times as long on the small arrays of one list."""
     if not len(others):
         return np.zeros(numbers.shape, bool)
     others = np.sort(others)
@@ -139,7 +152,10 @@ def is_among(numbers: np.ndarray, others: np.ndarray) -> np.ndarray:
 def first_of(
     order: np.ndarray, count: int, left_out: np.ndarray | None, is_open: np.ndarray | None
 ) -> np.ndarray:
-    """The first `count` items in `order` that may be listed, without a pass over them all."""
+    """Returns the first `count` items of `order` that are not `left_out`, and that `is_open` allows.
+
+    It looks at a growing head of `order`, so it seldom passes over all items.
+    """
     searched = count if left_out is None else count + len(left_out)
     while True:
         items = order[:searched]
@@ -152,9 +168,11 @@ def first_of(
         searched *= 8
 
 
-def values_at(items: np.ndarray, values: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """The value of each wanted item among these rising ones, or 0 if it is not there."""
+def values_at(items: np.ndarray, values: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Looks up the value of each of `keys` among the sorted `items`. A missing one gets 0."""
     if not len(items):
-        return np.zeros(wanted.shape, values.dtype)
-    places = items.searchsorted(wanted)
-    return np.where(items.take(places, mode="clip") == wanted, values.take(places, mode="clip"), 0)
+        return np.zeros(keys.shape, values.dtype)
+    positions = items.searchsorted(keys)
+    return np.where(
+        items.take(positions, mode="clip") == keys, values.take(positions, mode="clip"), 0
+    )

@@ -1,4 +1,8 @@
-"""Runs the pipeline for the rows and the clauses of a statement."""
+"""Sets up the making of lists for a statement: TO RECOMMEND, TO EVALUATE, or TO PREDICT.
+
+It turns the statement's clauses into a pipeline, and its rows into the pipeline's queries. A query
+is a user or, with SIMILAR, an item. It also warns of users and items that the model does not know.
+"""
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -28,30 +32,40 @@ from sqlrec_runtime.spec.lists.rules import Rules
 from sqlrec_runtime.spec.models.list_checks import Asked
 from sqlrec_runtime.spec.options.verbs import Repeat
 
-_FEW_USERS = 9
+_FEW_USERS = 9  # Up to so many unknown users get only a note, and no warning.
 
 
 @dataclass(frozen=True)
 class Clauses:
     """FROM, GIVEN, EXCEPT, THEN and the recommend.* options."""
 
-    items: pa.Table | None = None
-    given: pa.Table | None = None
-    seen: pa.Table | None = None
+    items: pa.Table | None = None  # FROM: the items that lists may hold
+    given: pa.Table | None = None  # GIVEN: the users' events
+    seen: pa.Table | None = None  # EXCEPT: pairs of a user and an item that must not be listed
     repeat: Repeat | None = None
     rules: Rules = field(default_factory=Rules)
-    ranker: RowModel | None = None
+    ranker: RowModel | None = None  # THEN
     borrowed: EventTable | None = None  # Another model's events, for one that keeps none
     adds_given: bool = False  # Whether GIVEN adds to the stored events, rather than replacing them
 
     @property
     def asked(self) -> Asked:
-        items, given, seen = (each is not None for each in (self.items, self.given, self.seen))
-        return Asked(items, given, seen, self.repeat, bool(self.ranker or self.rules.any))
+        """Which clauses are present, for the checks of what a model can do."""
+        return Asked(
+            self.items is not None,
+            self.given is not None,
+            self.seen is not None,
+            self.repeat,
+            bool(self.ranker or self.rules.any),
+        )
 
 
 class StatementLists:
-    """`asking` has the columns of the users or, if `similar`, of the items whose like are wanted."""
+    """The pipeline of one statement, and the means to make its queries and to report on them.
+
+    `asking` is the schema of the statement's rows. Those are users or, if `similar`, the items for
+    which similar ones are sought.
+    """
 
     def __init__(
         self, model: ListModel, clauses: Clauses, asking: pa.Schema, similar: bool = False
@@ -86,9 +100,11 @@ class StatementLists:
         )
 
     def queries(self, asking: pa.Table) -> Queries:
+        """Turns rows of the statement into queries, with their histories and the pairs of EXCEPT."""
         rows = self._completed(asking)
         queries = similar_queries(rows, self.items) if self._similar else self._of_users(rows)
-        if (seen := self._clauses.seen) is None:
+        seen = self._clauses.seen
+        if seen is None:
             return queries
         owners, seen_rows = seen_pairs(
             asking, self.listed, seen, self._model.log, self._model.id_rule
@@ -97,7 +113,7 @@ class StatementLists:
         return replace(queries, left_out=joined([queries.left_out, excepted], len(rows)))
 
     def findings(self) -> Findings:
-        """What making the lists has met since this was last called."""
+        """Returns the counts of unknown users and values since the last call, and resets them."""
         tallies = {"model": self.pipeline.source.take_tally()}
         if (ranker := self.pipeline.ordering.ranker) is not None:
             tallies["ranker"] = ranker.take_tally()
@@ -106,6 +122,7 @@ class StatementLists:
         return findings
 
     def report(self, findings: Findings) -> None:
+        """Emits the notices for these findings, which may be the sum of several processes'."""
         self._model.check_items(self.items)
         self.pipeline.source.report(findings.tally("model"))
         if (ranker := self.pipeline.ordering.ranker) is not None:
@@ -113,20 +130,22 @@ class StatementLists:
         self._report_unknown_given()
         if strangers := findings.counts["strangers"]:
             users = findings.counts["users"]
-            fate = "no list" if self.history.repeat == "only" else self._model.strangers_get
+            fallback = "no list" if self.history.repeat == "only" else self._model.strangers_get
             text = (
                 f"{self._model.stored} knows no events of {strangers:,} of the "
-                f"{count_of(users, 'user')}, so they get {fate}. Check their ids, or supply their "
+                f"{count_of(users, 'user')}, so they get {fallback}. Check their ids, or supply their "
                 "events with GIVEN."
             )
             emit(Notice(text, warning=strangers > max(users / 2, _FEW_USERS)))
 
     def _completed(self, asking: pa.Table) -> pa.Table:
+        """Adds the columns that the model reads and the rows lack, from those that it has stored."""
         if self._similar:
             return self._model.completed(asking, "item")
         return self._model.completed(asking, "user", self.items.rows.column_names)
 
     def _of_users(self, users: pa.Table) -> Queries:
+        """Makes users' queries from their stored or given events, and counts the users who have none."""
         model = self._model
         has_events = self.history.stored is not None or self._given is not None
         if not has_events:
@@ -144,6 +163,7 @@ class StatementLists:
         return queries
 
     def _report_unknown_given(self) -> None:
+        """Reports the rows of GIVEN whose time, kind or item the model cannot use."""
         given = self._clauses.given
         log = self._model.log
         if given is None or log is None:
@@ -160,18 +180,20 @@ class StatementLists:
 
 
 def pair_scores(model: ListModel, rows: pa.Table) -> np.ndarray:
-    """What each row's item would score in its user's list. It is NaN where the item is NULL."""
+    """Returns the score that each row's item would have in its user's list, or NaN for a NULL item."""
     assert model.columns is not None
     first_rows, users = first_rows_of(fingerprints(rows, model.columns.user, model.id_rule))
     lists = StatementLists(model, Clauses(items=rows, repeat=True), rows.schema)
     queries = lists.queries(rows.take(first_rows))
     places = lists.items.places(rows)
-    by_user = np.flatnonzero(places >= 0)
+    by_user = np.flatnonzero(places >= 0)  # The rows that have an item, sorted by their user
     by_user = by_user[np.argsort(users[by_user], kind="stable")]
     pairs = Candidates.unscored(users[by_user], places[by_user], len(queries))
     source = lists.pipeline.source
     scores = np.full(len(rows), np.nan)
-    for batch in lists.pipeline.batches(len(queries)) if len(by_user) else ():
+    if not len(by_user):
+        return scores
+    for batch in lists.pipeline.batches(len(queries)):
         give_way()
         scored = by_user[pairs.starts[batch[0]] : pairs.starts[batch[-1] + 1]]
         scores[scored] = source.shown(source.score(queries.take(batch), pairs.take(batch)))

@@ -1,4 +1,9 @@
-"""The values that each item has in a column, where a list counts under each of its values."""
+"""Reads one column of the items as sets of values, for recommend.max_per and recommend.diversity.
+
+A cell may hold a list, such as the genres 'Action|Comedy'. The item then counts under each of its
+values. If the model was not trained on the column as a list, the delimiter is guessed from the
+texts.
+"""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -16,11 +21,14 @@ from sqlrec_runtime.spec.values.list_patterns import likely_delimiter
 
 _BYTES_AT_A_TIME = 2**20
 _SAMPLED_TEXTS = 1000
-_LONGEST_LIST = 200  # Bytes
+_LONGEST_LIST = 200  # In bytes. Longer texts are not searched for commas and semicolons.
 
 
 class ColumnValues:
-    """One column of the items. `features` may say how its lists are written."""
+    """The values of each row in one column.
+
+    The model's `features` may say how its lists are written.
+    """
 
     def __init__(
         self, column: str, values: pa.ChunkedArray, features: list[Feature], id_rule: int
@@ -28,14 +36,14 @@ class ColumnValues:
         self._column = column
         self._values = values
         self._id_rule = id_rule
-        # A piece at a time, since a request may name a column of long texts.
+        # The column is read a piece at a time, since a request may name one of long texts.
         step = max(1, len(values) * _BYTES_AT_A_TIME // max(values.nbytes, _BYTES_AT_A_TIME))
         self._pieces = [values.slice(start, step) for start in range(0, max(len(values), 1), step)]
         self._ids = _as_trained(column, features) or _as_written(column, self._pieces)
 
     @cached_property
     def numbered(self) -> Histories:
-        """For each row, a number for each of its distinct values."""
+        """Each row's distinct values, numbered from 0, as the `items` of a row of Histories."""
         keys, lengths = map(np.concatenate, zip(*map(self._keys_in, self._pieces), strict=True))
         numbers = np.where(keys == 0, -1, first_rows_of(keys)[1])
         rows = np.arange(len(self._values)).repeat(lengths)
@@ -43,13 +51,16 @@ class ColumnValues:
         return Histories.of(rows, numbers, len(self._values))
 
     def keys_of(self, rows: np.ndarray) -> list[frozenset[int]]:
-        """These rows' values. Unlike the numbers, a key means the same for another model's items."""
+        """Returns the hashes of these rows' values.
+
+        Unlike numbers, they can be compared across models.
+        """
         keys, lengths = self._keys_in(self._values.take(rows))
         parts = np.split(keys, np.cumsum(lengths))[:-1]
         return [frozenset(part.tolist()) - {0} for part in parts]
 
     def _keys_in(self, piece: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
-        """The keys of all its values, where NULL is 0, and how many each row has."""
+        """Returns the hashes of all values in the piece, where NULL is 0, and how many each row has."""
         with reading(self._column, piece, "values or lists of them"):
             lists = weighted_items(piece, self._ids)
             items = pa.table({self._column: lists.items})
@@ -57,6 +68,7 @@ class ColumnValues:
 
 
 def _as_trained(column: str, features: list[Feature]) -> Ids | None:
+    """Returns how the model reads the column as a list, or None if it does not."""
     for feature in features:
         ids = None if isinstance(feature, Number) else feature.category
         if isinstance(ids, Ids) and ids.pooled and ids.column.lower() == column.lower():
@@ -65,13 +77,20 @@ def _as_trained(column: str, features: list[Feature]) -> Ids | None:
 
 
 def _as_written(column: str, pieces: list[pa.ChunkedArray]) -> Ids:
-    """Text such as Action|Comedy is a list, whether or not it was an attribute in training."""
+    """Guesses how to read the column.
+
+    Text such as Action|Comedy is a list, even if training never saw it.
+    """
     delimiter = _delimiter(pieces) if holds_text(pieces[0]) else None
     return Ids(column, pooled=delimiter is not None, delimiter=delimiter, quotes=True)
 
 
 def _delimiter(pieces: list[pa.ChunkedArray]) -> str | None:
-    """One text is enough to show a list, so that the rule does not turn on the other items at hand."""
+    """Returns the delimiter of the column's lists, or None if it holds single values.
+
+    One text is enough to show a list, so that the answer depends little on which other items there
+    are.
+    """
     # Unlike a comma, a bar is no part of a name.
     if any(pc.match_substring(plain(piece), "|").true_count for piece in pieces):
         return "|"
@@ -82,13 +101,17 @@ def _delimiter(pieces: list[pa.ChunkedArray]) -> str | None:
 
 
 def _joins_two_words(pieces: list[pa.ChunkedArray], mark: str) -> bool:
-    """A name has a space after such a mark."""
+    """Whether some text has the mark directly between two letters. In a name, a space would follow."""
     pattern = rf"\pL{mark}\pL"
-    return any(pc.match_substring_regex(each, pattern).true_count for each in _short_texts(pieces))
+    return any(
+        pc.match_substring_regex(texts, pattern).true_count for texts in _short_texts(pieces)
+    )
 
 
 def _has_a_part_that_stands_alone(pieces: list[pa.ChunkedArray], mark: str) -> bool:
-    """'Action, Comedy' is a list if another item has 'Action'. 'Dell, Inc.' is one name."""
+    """Whether a part of some text with the mark is also a whole text. 'Action, Comedy' is a list if
+    another item has 'Action', whereas 'Dell, Inc.' is one name.
+    """
     with_mark: set[str] = set()
     for texts in _short_texts(pieces):
         room = _SAMPLED_TEXTS - len(with_mark)
@@ -98,6 +121,6 @@ def _has_a_part_that_stands_alone(pieces: list[pa.ChunkedArray], mark: str) -> b
 
 
 def _short_texts(pieces: list[pa.ChunkedArray]) -> Iterator[pa.Array]:
-    """The distinct ones of each piece in turn, so that the column is never copied whole."""
+    """Yields the distinct short texts of each piece in turn, so that the column is never copied whole."""
     for piece in map(plain, pieces):
         yield pc.unique(piece.filter(pc.less(pc.binary_length(piece), _LONGEST_LIST)))

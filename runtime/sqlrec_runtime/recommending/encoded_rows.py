@@ -1,4 +1,8 @@
-"""A scorer's metrics on encoded rows. Two towers are measured by the lists that they give."""
+"""Measures a model of rows on validation rows that are already encoded, as early stopping needs.
+
+Most models are measured row by row. A model of two towers (one gives user vectors, and one item
+vectors) is measured by its lists: the ordinary pipeline makes them from those vectors.
+"""
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +15,13 @@ from sqlrec_runtime.recommending.pipeline import Pipeline
 from sqlrec_runtime.recommending.sources import DenseSource, Queries, batch_size_for
 from sqlrec_runtime.scoring.scorer import HasTowers, Scorer
 
-_MAX_SCORES = 2**35
+_MAX_SCORES = 2**35  # Users times items, for one measurement
 
 
 def measure_examples(
     model: Scorer, examples: Examples, names: list[str], quiet: bool = False
 ) -> dict[str, float | None]:
+    """Returns the metrics of `names` on these examples. `quiet` is passed on to the metrics of rows."""
     # scikit-learn takes a second to import, which a run without validation need not wait for.
     from sqlrec_runtime.metrics.rows import measure
 
@@ -31,12 +36,15 @@ def measure_examples(
 def measure_towers(
     model: Scorer, examples: Examples, names: list[str], max_scores: int = _MAX_SCORES
 ) -> ListMeasures:
-    """Lists hold the items of the training rows, less each user's own, as the saved model's would.
+    """Measures the lists of two towers for the users of `examples`.
 
-    A user's list is made from their first row. If there is too much to score, users are left out.
+    As in the saved model, a list holds items of the training rows, less those that the user has
+    there. A user's list is made from their first row. If there is too much to score, some users are
+    left out.
     """
     assert isinstance(model, HasTowers)
-    known = examples.known or examples._replace(rows=examples.rows[:0])
+    # The training rows, which may be none
+    training = examples.known or examples._replace(rows=examples.rows[:0])
     listable = examples.known or examples
     item_rows = listable.rows if listable.others is None else listable.others
     item_rows = np.sort(item_rows)[::-1]  # An item is described by its last row.
@@ -49,6 +57,7 @@ def measure_towers(
     user_vectors = model.vectors(examples.data, rows[first_rows[:user_count]], "user")
 
     def by_user(events: Examples) -> Histories:
+        """Groups the rows' items by user. Items that no list can hold are numbered after the last."""
         owners = _places(user_keys, _user_keys(events, events.rows))
         keys = _item_keys(events, events.rows)
         places = _places(item_keys, keys)
@@ -56,18 +65,23 @@ def measure_towers(
         places[absent] = len(item_keys) + np.unique(keys[absent], return_inverse=True)[1]
         return Histories.of(owners, places, user_count)
 
-    barring = known
-    if (is_barring := known.targets.is_barring) is not None:
-        barring = known._replace(rows=known.rows[is_barring[known.rows]])
+    barring = training
+    is_barring = training.targets.is_barring  # Whether a row keeps its item off its user's list
+    if is_barring is not None:
+        barring = training._replace(rows=training.rows[is_barring[training.rows]])
     users = pa.table({"number": np.arange(user_count)})
     nothing = Histories.empty(user_count)
     queries = Queries(users, users, nothing, np.zeros(user_count, bool), by_user(barring))
     items = ItemIndex(pa.table({"key": item_keys}), None)
     pipeline = Pipeline.plain(items, _VectorSource(user_vectors, item_vectors))
-    return measure_pipeline(pipeline, queries, by_user(examples), names, _shares(known, item_keys))
+    return measure_pipeline(
+        pipeline, queries, by_user(examples), names, _shares(training, item_keys)
+    )
 
 
 class _VectorSource(DenseSource):
+    """Scores by products of ready vectors. A query's column `number` is its row of `user_vectors`."""
+
     is_thread_safe = True
 
     def __init__(self, user_vectors: np.ndarray, item_vectors: np.ndarray) -> None:
@@ -93,13 +107,15 @@ def _item_keys(examples: Examples, rows: np.ndarray) -> np.ndarray:
 
 
 def _places(sorted_keys: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """The place of each of `keys`, or -1."""
+    """Returns the position of each of `keys` in `sorted_keys`, or -1."""
     places = sorted_keys.searchsorted(keys)
     return np.where(sorted_keys.take(places, mode="clip") == keys, places, -1)
 
 
-def _shares(known: Examples, item_keys: np.ndarray) -> np.ndarray:
-    """The share of the training's users who have each item."""
-    user_keys, users = np.unique(_user_keys(known, known.rows), return_inverse=True)
-    pairs = np.unique(users * len(item_keys) + _places(item_keys, _item_keys(known, known.rows)))
+def _shares(training: Examples, item_keys: np.ndarray) -> np.ndarray:
+    """Returns, for each item, the share of the training's users who have it."""
+    user_keys, users = np.unique(_user_keys(training, training.rows), return_inverse=True)
+    pairs = np.unique(
+        users * len(item_keys) + _places(item_keys, _item_keys(training, training.rows))
+    )
     return np.bincount(pairs % len(item_keys), minlength=len(item_keys)) / max(len(user_keys), 1)

@@ -1,4 +1,8 @@
-"""Measures a stored model on the rows and under the clauses of TO EVALUATE or TO PROMOTE."""
+"""Measures the lists of a stored model for TO EVALUATE and TO PROMOTE.
+
+Each row of the statement is a pair of a user and an item that the user wanted. Every user gets one
+list, under the statement's clauses, and the metrics say how well it holds their wanted items.
+"""
 
 from collections.abc import Sequence
 
@@ -18,7 +22,7 @@ from sqlrec_runtime.spec.lists.event_columns import side_columns
 from sqlrec_runtime.spec.lists.rules import is_of_the_first_stage
 from sqlrec_runtime.spec.values.names import ColumnNames
 
-_NOTABLE_SHARE = 0.05
+_NOTABLE_SHARE = 0.05  # If more of the rows are barred from their lists, the user is told.
 
 
 def measure_lists(
@@ -28,22 +32,28 @@ def measure_lists(
     names: Sequence[str],
     group: list[str] | None = None,
 ) -> ListMeasures:
-    """A user is each value of `group`, or else of the model's id. They are in their rows' order."""
+    """Makes a list for each user of `pairs`, and measures it by the metrics of `names`.
+
+    Users are identified by the columns of `group`, or else by the model's user id. The measures
+    have them in the order of their first rows.
+    """
     assert model.columns is not None
     user_ids = group or model.columns.user
     first_rows, owners = first_rows_of(fingerprints(pairs, user_ids, model.id_rule))
-    read = [*side_columns(model.stored.metadata.features, "user"), *user_ids]
-    read += _read_later(model, pairs, clauses, first_rows[owners])
-    columns = dict.fromkeys(filter(None, map(ColumnNames(pairs.column_names).find, read)))
-    users = pairs.select(list(columns)).take(first_rows)
+    user_columns = [*side_columns(model.stored.metadata.features, "user"), *user_ids]
+    user_columns += _columns_for_ranker_and_rules(model, pairs, clauses, first_rows[owners])
+    spellings = map(ColumnNames(pairs.column_names).find, user_columns)
+    present = dict.fromkeys(name for name in spellings if name)
+    users = pairs.select(list(present)).take(first_rows)
     lists = StatementLists(model, clauses, users.schema)
     queries = lists.queries(users)
     places = wanted_places(lists.items, pairs, model.columns)
     wanted = Histories.of(owners, places, len(users))
     _warn_of_absent_items(model, places >= len(lists.items))
     _warn_of_own_items(model, queries, wanted)
-    shares = np.zeros(len(lists.items), np.float32)
+    shares = np.zeros(len(lists.items), np.float32)  # Of the users who have each item, for novelty
     if model.log is not None:
+        # An item that the model does not know has the number -1, and so finds the appended 0.
         numbers = slice(-1) if lists.items.numbers is None else lists.items.numbers
         shares = np.append(model.log.shares, 0)[numbers]
     meter = Meter("Recommending", len(users))
@@ -59,6 +69,7 @@ def _warn_of_absent_items(model: ListModel, is_absent: np.ndarray) -> None:
 
 
 def _warn_of_own_items(model: ListModel, queries: Queries, wanted: Histories) -> None:
+    """Warns if many wanted items cannot be listed, since their users have them or EXCEPT names them."""
     left_out = int(np.isin(wanted.pairs, queries.left_out.pairs).sum())
     if left_out > _NOTABLE_SHARE * len(wanted.items):
         text = (
@@ -69,18 +80,21 @@ def _warn_of_own_items(model: ListModel, queries: Queries, wanted: Histories) ->
         emit(Notice(text, warning=left_out > len(wanted.items) / 2))
 
 
-def _read_later(
+def _columns_for_ranker_and_rules(
     model: ListModel, pairs: pa.Table, clauses: Clauses, first_rows: np.ndarray
 ) -> list[str]:
-    """The users' columns that the ranker and the rules read. `first_rows` has each user's first."""
-    read = clauses.rules.names - {"score"}
+    """Returns the users' columns of `pairs` that the ranker and the rules read.
+
+    Each must have one value for each user. `first_rows` has, for each row, its user's first row.
+    """
+    read_names = clauses.rules.names - {"score"}
     if clauses.ranker is not None:
-        read |= {name.lower() for name in clauses.ranker.stored.metadata.columns}
-    read = {name for name in read if not is_of_the_first_stage(name)}
+        read_names |= {name.lower() for name in clauses.ranker.stored.metadata.columns}
+    read_names = {name for name in read_names if not is_of_the_first_stage(name)}
     for items in (clauses.items, None if model.log is None else model.log.items.table):
         if items is not None:
-            read -= {name.lower() for name in items.column_names}
-    names = [name for name in pairs.column_names if name.lower() in read]
+            read_names -= {name.lower() for name in items.column_names}
+    names = [name for name in pairs.column_names if name.lower() in read_names]
     for name in names:
         if pa.types.is_nested(pairs[name].type):
             continue

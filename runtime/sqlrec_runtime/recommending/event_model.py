@@ -1,4 +1,12 @@
-"""A model that scores every item for a history of events."""
+"""The interface of a model that learns from events, such as ItemKNN, ALS or Recommender.
+
+An event is a user's interaction with an item, and a history is one user's events. Such a model
+scores items for any history and stores nothing for a user, so a guest with some events is served as
+a known user is. Items have the model's own numbers here, which are their positions in its log.
+
+A new model subclasses `EventModel` or `VectorModel`. It needs only their abstract methods: the
+others are shortcuts and extras.
+"""
 
 import math
 import time
@@ -28,8 +36,8 @@ if TYPE_CHECKING:
     from sqlrec_runtime.recommending.signals.items import ItemSignals
     from sqlrec_runtime.recommending.signals.signals import Signals
 
-_SPARSE_PARTS = ("data", "indices", "indptr", "shape")
-_TRIED_CAUSES = 50  # The latest items of a history
+_SPARSE_PARTS = ("data", "indices", "indptr", "shape")  # The files of a sparse matrix
+_TRIED_CAUSES = 50  # A cause is looked for among so many of a history's latest items.
 
 
 @dataclass(frozen=True)
@@ -37,12 +45,12 @@ class FitContext:
     """What a fit may use beside its events."""
 
     seed: int = 0
-    attributes: tuple[Feature, ...] = ()  # Of the items
-    held_out: HeldOut | None = None  # To tune or stop by
+    attributes: tuple[Feature, ...] = ()  # The items' columns
+    held_out: HeldOut | None = None  # Events to tune by, or to stop early by
     earlier: "EventModel | None" = None  # The validated fit, when this one is on all events
-    refits: bool = False  # Whether such a fit is still to come
-    is_a_copy: bool = False  # Of `earlier`, on fewer events, for its lists alone
-    is_a_refresh: bool = False  # Of `earlier`, which is a stored version with other items
+    refits: bool = False  # Whether a fit on all events will follow this one
+    is_a_copy: bool = False  # Whether this repeats `earlier` on fewer events, only for its lists
+    is_a_refresh: bool = False  # Whether `earlier` is a stored version, whose items may differ
     keeps_events: bool = True  # Whether the model may store anything about a user
     seconds: float = math.inf  # All that the training may take
     deadline: float = math.inf  # By time.monotonic
@@ -57,17 +65,18 @@ class FitContext:
 
 
 class Needs(NamedTuple):
-    """What one fit takes. The seconds are those of two slow cores."""
+    """An estimate of one fit's memory and time. The seconds are those of two slow cores."""
 
     bytes: float
     seconds: float
 
 
 class ScoresHistories(ABC):
-    """All events of the histories that it gets are liked ones."""
+    """Anything that scores items for histories. The histories that it gets hold only liked events."""
 
     @property
     def is_personal(self) -> bool:
+        """Whether the scores depend on the history."""
         return True
 
     @property
@@ -82,67 +91,82 @@ class ScoresHistories(ABC):
 
     @property
     def guest_scores(self) -> np.ndarray | None:
-        """The scores for an empty history, if they are not each item's share of the users."""
+        """The scores for an empty history. None means each item's share of the users."""
         return None
 
     @property
     def is_last(self) -> np.ndarray | None:
-        """A mask of any items that come after all others, whatever `searchable` or `reached_by` say."""
+        """A mask of any items that must come after all others.
+
+        `searchable` and `reached_by` do not apply it, so their callers must.
+        """
         return None
 
     @property
     def searchable(self) -> Searchable | None:
+        """The index in which the best items can be searched for, if the model has one."""
         return None
 
     def with_trends(self, trends: "ItemSignals") -> "ScoresHistories":
-        """The same model with newer signals of what sells, if it reads any."""
+        """Returns the model with newer statistics of what sells, if it reads any."""
         return self
 
-    def own_source(self, items: ItemIndex, new_items: NewItems | None) -> Source | None:
-        """For a model that makes lists without scoring every item."""
+    def custom_source(self, items: ItemIndex, new_items: NewItems | None) -> Source | None:
+        """Returns a source of candidates of the model's own, or None to use the usual HistorySource."""
         return None
 
     @abstractmethod
     def scores(self, histories: Histories) -> np.ndarray:
-        """(histories, items) in float32, which the caller may overwrite."""
+        """Returns a float32 array of (histories, items), which the caller may overwrite."""
 
     def scores_of(self, histories: Histories, items: np.ndarray) -> np.ndarray:
-        """The columns of `scores` for these items. A model may find them with less work."""
+        """Returns the columns of `scores` for these items. A subclass may find them with less work."""
         return self.scores(histories).take(items, axis=1)
 
     def causes(self, histories: Histories, pairs: Candidates) -> np.ndarray:
-        """For each pair, the item of the history that adds most to its score, or NO_ITEM."""
+        """Returns, for each pair, the item of the history that adds most to its score, or NO_ITEM."""
         because = np.full(len(pairs.items), NO_ITEM)
         if not self.is_personal:
             return because
         for user in np.flatnonzero((pairs.lengths > 0) & (histories.lengths > 0)):
             give_way()
             listed = slice(pairs.starts[user], pairs.starts[user + 1])
-            items, parts = self.contributions(histories.take(np.array([user])), pairs.items[listed])
-            because[listed] = np.where(parts.max(axis=0) > 0, items[parts.argmax(axis=0)], NO_ITEM)
+            items, amounts = self.contributions(
+                histories.take(np.array([user])), pairs.items[listed]
+            )
+            because[listed] = np.where(
+                amounts.max(axis=0) > 0, items[amounts.argmax(axis=0)], NO_ITEM
+            )
         return because
 
     def contributions(self, history: Histories, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Some items of one history, and a row for each: what the scores of `items` lose without it."""
+        """Returns some items of one history, and what each adds to the scores of `items`.
+
+        The amounts are (history's items, `items`). By default, the history is scored again without
+        each of its latest items in turn.
+        """
         latest_first = history.items[::-1]
-        tried = latest_first[np.sort(np.unique(latest_first, return_index=True)[1])[:_TRIED_CAUSES]]
+        _, latest_positions = np.unique(latest_first, return_index=True)
+        tried = latest_first[np.sort(latest_positions)[:_TRIED_CAUSES]]
+        # Copy 0 is the whole history, and each further copy lacks one of the tried items.
         copies = history.take(np.zeros(len(tried) + 1, np.intp))
         copies = copies.filter(copies.items != np.append(NO_ITEM, tried)[copies.rows])
         scores = self.scores_of(copies, items)
         return tried, scores[0] - scores[1:]
 
     def reached_by(self, history: Histories) -> tuple[np.ndarray, np.ndarray] | None:
-        """The items that one history gives a score, in order, with those scores. All others have 0.
+        """Returns the sorted items to which one history gives a score, and those scores.
 
-        None means that it is no quicker than to score every item.
+        All other items score 0. None means that this is no quicker than to score every item.
         """
         return None
 
 
 class EventModel(ScoresHistories):
-    """A subclass is a dataclass of arrays, sparse matrices and numbers, which are its files.
+    """A model that can be fitted on a log, saved and loaded.
 
-    It changes nothing as it scores, so threads may share it.
+    A subclass is a dataclass of arrays, sparse matrices and numbers, and each field is saved as a
+    file of its name. Scoring must change nothing, so that threads may share the model.
     """
 
     @classmethod
@@ -155,53 +179,65 @@ class EventModel(ScoresHistories):
 
     @abstractmethod
     def with_more_items(self, is_known: np.ndarray) -> Self:
-        """The same model for more items, among which a mask marks its own. The others score 0."""
+        """Returns the same model for more items, among which `is_known` marks its own.
+
+        The others score 0.
+        """
 
     def similar(self, items: np.ndarray) -> np.ndarray:
-        """A row of likeness for each of `items`: by default, the scores of a history of it alone."""
+        """Returns how alike each of `items` is to every item.
+
+        By default, that is the scores of a history which holds the item alone.
+        """
         return self.scores(Histories.of(np.arange(len(items)), items, len(items)))
 
     def similar_near(self, item: int, count: int) -> np.ndarray | None:
-        """Some items, in order, among which are the `count` most like this one that score above 0.
+        """Returns some sorted items that include the `count` most like `item`, of those above 0.
 
-        None means that finding them takes `similar`.
+        None means that only `similar` can find them.
         """
         return None
 
     def similar_at(self, item: int, others: np.ndarray) -> np.ndarray:
-        """These entries of the item's row of `similar`. A model may find them with less work."""
+        """Returns how alike `item` is to each of `others`.
+
+        A subclass may need less work than `similar`.
+        """
         return self.similar(np.array([item]))[0, others]
 
     def indexed(self, indexing: Indexing) -> Self:
-        """The model as it is saved, with an index of any vectors that it has."""
+        """Returns the model as it is saved, with an index of any vectors that it has."""
         return self
 
     @property
     def index_recall(self) -> float | None:
+        """The share of the exact top 10 that the model's index finds, if it has an index."""
         return None
 
     @property
     def embedder(self) -> "VectorModel | None":
+        """The model whose vectors TO EMBED gives, if there is one."""
         return None
 
     @property
     def signals(self) -> "Signals | None":
-        """What it has counted of its log, if it keeps that."""
+        """The statistics that the model has counted from its log, if it keeps any."""
         return None
 
     @property
     def importance(self) -> dict[str, float] | None:
-        """The share that each of its signals has in its order, if it has signals."""
+        """Each signal's share in deciding the order, for TO EXPLAIN, if the model has signals."""
         return None
 
     @property
     def steps(self) -> int:
+        """The gradient steps that the fit took, for a model that takes any."""
         return 0
 
     def save(self, upload: Upload, folder: str) -> None:
-        for each in _stored_fields(self):
-            value = getattr(self, each.name)
-            file = f"{folder}/{each.name}"
+        for stored_field in _stored_fields(self):
+            value = getattr(self, stored_field.name)
+            file = f"{folder}/{stored_field.name}"
             if hasattr(value, "indptr"):
                 for part in _SPARSE_PARTS:
                     add_array(upload, f"{file}.{part}.npy", getattr(value, part))
@@ -211,32 +247,34 @@ class EventModel(ScoresHistories):
     @classmethod
     def load(cls, stored: StoredModel, folder: str) -> Self:
         values: dict[str, Any] = {}
-        for each in _stored_fields(cls):
-            file = f"{folder}/{each.name}"
+        for stored_field in _stored_fields(cls):
+            file = f"{folder}/{stored_field.name}"
             if f"{file}.indptr.npy" in stored.manifest.files:
                 from scipy import sparse
 
                 *parts, shape = (map_array(stored, f"{file}.{part}.npy") for part in _SPARSE_PARTS)
-                values[each.name] = sparse.csr_array(tuple(parts), tuple(shape))
+                values[stored_field.name] = sparse.csr_array(tuple(parts), tuple(shape))
             else:
                 array = map_array(stored, f"{file}.npy")
-                values[each.name] = array if array.ndim else array.item()
+                values[stored_field.name] = array if array.ndim else array.item()
         return cls(**values)
 
 
 def _stored_fields(model: Any) -> list[Field[Any]]:
+    """Returns the fields that are saved as arrays. A VectorModel's index saves itself."""
     return [each for each in fields(model) if each.name != "index"]
 
 
 @dataclass(frozen=True)
 class VectorModel(EventModel):
-    """A score is the product of a user's vector and an item's."""
+    """A model whose score is the dot product of a user's vector and an item's."""
 
-    item_vectors: np.ndarray
+    item_vectors: np.ndarray  # (items, dim)
     index: VectorIndex | None = field(default=None, kw_only=True)
 
     @abstractmethod
-    def user_vectors(self, histories: Histories) -> np.ndarray: ...
+    def user_vectors(self, histories: Histories) -> np.ndarray:
+        """Returns an array of (histories, dim)."""
 
     def scores(self, histories: Histories) -> np.ndarray:
         return self.user_vectors(histories) @ self.item_vectors.T
@@ -253,9 +291,8 @@ class VectorModel(EventModel):
         if self.index is None or not self.index.cosine_patience:
             return None
         nothing = np.zeros(0, np.int32)
-        return np.sort(
-            self.index.nearest(self.item_vectors[item], count, nothing, None, True).items
-        )
+        nearest = self.index.nearest(self.item_vectors[item], count, nothing, by_cosine=True)
+        return np.sort(nearest.items)
 
     def similar_at(self, item: int, others: np.ndarray) -> np.ndarray:
         return cosines(self.item_vectors[item, None], self.item_vectors[others])[0]
@@ -278,7 +315,7 @@ class VectorModel(EventModel):
     def indexed(
         self, indexing: Indexing, read: Callable[[Histories], Histories] = lambda events: events
     ) -> Self:
-        """`read` gives the events of a history as the model will get them."""
+        """Adds an index. `read` changes a history as it will be changed before the model gets it."""
 
         def vectors_of(users: np.ndarray) -> np.ndarray:
             return self.user_vectors(read(indexing.log.histories.take(users).liked()))
@@ -300,6 +337,8 @@ class VectorModel(EventModel):
 
 
 def cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Returns the cosine of each row of `first` with each row of `second`."""
+
     def lengths(vectors: np.ndarray) -> np.ndarray:
         return np.maximum(np.sqrt(np.einsum("ij,ij->i", vectors, vectors)), 1e-12)
 

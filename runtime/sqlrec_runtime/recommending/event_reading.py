@@ -1,4 +1,9 @@
-"""Reads a training's events, which settle their clock and their kinds, and checks given ones."""
+"""Reads rows as events (users' interactions with items), and checks them for common mistakes.
+
+A training's rows settle what kinds of event there are, and whether the time column is a clock, that
+is, holds real dates. Rows that come later, such as those of GIVEN, are read by what the training
+settled. A stray time is one too far from all others to be believed. Its event counts as the oldest.
+"""
 
 from dataclasses import replace
 
@@ -18,18 +23,22 @@ from sqlrec_runtime.spec.lists.event_options import KindOptions
 from sqlrec_runtime.spec.metadata import ModelMetadata
 from sqlrec_runtime.spec.values.names import ColumnNames
 
-_MISSPELT = 0.85
-_OUTSIZED_ITEMS = 2000  # A user with more, and many times as many as a busy user, is outsized.
+_MISSPELT = 0.85  # A column's name that is this similar to an expected one is taken for a typo.
+# A user is outsized who has more items than this, and so many times as many as a busy user.
+_OUTSIZED_ITEMS = 2000
 _OUTSIZED_FACTOR = 20
-_LEAST_KEPT = 100
-FAR_YEARS = 10
+_LEAST_KEPT = 100  # The events of an outsized user that training keeps
+FAR_YEARS = 10  # A given time this long after the training's last is a stray.
 _SAMPLED_ROWS = 1000
 
 
 def training_events(
     rows: pa.Table, columns: EventColumns, label: Label, options: KindOptions
 ) -> tuple[Events, EventColumns]:
-    """The events, and the columns with their clock and kinds. Kinds that it has keep their places."""
+    """Returns a training's events, and `columns` completed with the clock and the kinds that they show.
+
+    Kinds that `columns` already has keep their numbers.
+    """
     if columns.kind is not None:
         column = ColumnNames(rows.column_names).bind(columns.kind)
         names = sorted(kind_names(column, rows[column])[0])
@@ -43,12 +52,13 @@ def training_events(
 
 
 def given_events(rows: pa.Table, columns: EventColumns, label: Label) -> Events:
-    """They may well be later than the training's, so only a time many years on is a stray."""
+    """Reads events that come after the training. Only a time many years later counts as a stray."""
     events = Events.read(rows, columns, label)
-    return _with_oldest(events, _are_far_ahead(events, columns))
+    return _with_strays_as_oldest(events, _are_far_ahead(events, columns))
 
 
 def warn_of_odd_rows(rows: pa.Table, columns: EventColumns, title: str) -> None:
+    """Warns of stray times and unknown kinds. `title` is what the message calls the rows."""
     events = Events.read(rows, columns.model_copy(update={"weight": None}), Label("", "retrieval"))
     if strays := int(_are_far_ahead(events, columns).sum()):
         text = (
@@ -56,7 +66,8 @@ def warn_of_odd_rows(rows: pa.Table, columns: EventColumns, title: str) -> None:
             "after the training's events. Such stray times count as the oldest."
         )
         emit(Notice(text, warning=True))
-    if events.kinds is not None and (unknown := int((events.kinds < 0).sum())):
+    unknown = 0 if events.kinds is None else int((events.kinds < 0).sum())
+    if unknown:
         text = (
             f"In {count_of(unknown, 'row')} of {title}, {columns.kind} is none of the model's kinds, "
             f"which are {listing(kind.name for kind in columns.kinds)}. Those rows are ignored."
@@ -65,25 +76,31 @@ def warn_of_odd_rows(rows: pa.Table, columns: EventColumns, title: str) -> None:
 
 
 def liked_goals(rows: pa.Table, columns: EventColumns, label: Label) -> np.ndarray:
-    """A mask of the rows that name a user and an item, and are liked goal events that none undoes."""
+    """Returns a mask of the rows that are liked events of the goal's kind, such as purchases.
+
+    A row does not count if its user or item is NULL, or if a later event, such as a refund, undoes
+    it.
+    """
     can_undo = any(kind.role == "undo" for kind in columns.kinds)
     columns = columns.model_copy(
         update={"time": columns.time if can_undo else None, "weight": None}
     )
     events = Events.read(rows, columns, label)
-    users, items = (
-        fingerprints(events.rows, ids, columns.id_rule) for ids in (columns.user, columns.item)
-    )
-    is_wanted = (events.weights > 0) & (users != 0) & (items != 0)
+    users = fingerprints(events.rows, columns.user, columns.id_rule)
+    items = fingerprints(events.rows, columns.item, columns.id_rule)
+    is_goal = (events.weights > 0) & (users != 0) & (items != 0)
     if events.kinds is not None:
         roles = roles_of(events.kinds, columns.kinds)
         pairs = fingerprints(events.rows, [*columns.user, *columns.item], columns.id_rule)
-        is_wanted &= standing_goals(pairs, events.times, roles)
-    return is_wanted[np.argsort(events.places)]
+        is_goal &= standing_goals(pairs, events.times, roles)
+    return is_goal[np.argsort(events.places)]  # Back in the order of `rows`
 
 
 def without_excess(log: EventLog) -> np.ndarray | None:
-    """A mask that keeps only the latest events of outsized users, such as crawlers, if there are any."""
+    """Returns a mask that keeps only the latest events of outsized users, such as crawlers.
+
+    It returns None if there are no such users.
+    """
     events = log.histories
     if events.lengths.max(initial=0) <= _OUTSIZED_ITEMS:
         return None
@@ -92,34 +109,42 @@ def without_excess(log: EventLog) -> np.ndarray | None:
     is_outsized = item_counts > max(_OUTSIZED_ITEMS, _OUTSIZED_FACTOR * busy)
     if not is_outsized.any():
         return None
-    kept = max(busy, _LEAST_KEPT)
+    kept_count = max(busy, _LEAST_KEPT)
     emit(
         Notice(
             f"The events have {count_of(int(is_outsized.sum()), 'user')} with up to "
             f"{item_counts.max():,} items, where 99% have at most {busy:,}. The model learns from "
-            f"only {kept:,} events of such a user, and keeps the rest as that user's own."
+            f"only {kept_count:,} events of such a user. The other events are still stored, and "
+            "their items count as ones that the user has."
         )
     )
-    return ~is_outsized[events.rows] | (events.events_back < kept)
+    return ~is_outsized[events.rows] | (events.events_back < kept_count)
 
 
 def refuse_misnamed_columns(
     rows: pa.Table, columns: EventColumns, model: ModelMetadata, title: str
 ) -> None:
-    """Rows may lack the time, kind, weight and label, but must not hold one under another name."""
+    """Raises an error if the rows seem to hold the time, kind, weight or label under another name.
+
+    Rows may lack those columns, so a wrong name would otherwise go unnoticed.
+    """
     optional = [*columns.describing, *model.label.columns]
-    read = ColumnNames([*columns.user, *columns.item, *optional, *model.columns])
-    others = [name for name in rows.column_names if not read.find(name)]
+    expected = ColumnNames([*columns.user, *columns.item, *optional, *model.columns])
+    extra = [name for name in rows.column_names if not expected.find(name)]
     for name in optional:
         if ColumnNames(rows.column_names).find(name):
             continue
-        meant = closest(name, others, cutoff=_MISSPELT)
+        meant = closest(name, extra, cutoff=_MISSPELT)
         if meant is None and name == columns.time:
-            meant = next((each for each in others if _runs_back(rows, each, columns)), None)
+            meant = next(
+                (other for other in extra if _looks_like_the_time(rows, other, columns)), None
+            )
         elif meant is None and name == columns.kind:
-            meant = next((each for each in others if _holds_kinds(rows, each, columns)), None)
+            meant = next((other for other in extra if _holds_kinds(rows, other, columns)), None)
         elif meant is None and name == model.label.column:
-            meant = next((each for each in others if name.lower() in each.lower().split("_")), None)
+            meant = next(
+                (other for other in extra if name.lower() in other.lower().split("_")), None
+            )
         if meant is not None:
             raise Error(
                 f"{title} has {meant}, where the model reads {name}. Write {meant} AS {name} or, if "
@@ -127,8 +152,11 @@ def refuse_misnamed_columns(
             )
 
 
-def _runs_back(rows: pa.Table, name: str, columns: EventColumns) -> bool:
-    """Whether the column is a clock by which some user's rows are not oldest first."""
+def _looks_like_the_time(rows: pa.Table, name: str, columns: EventColumns) -> bool:
+    """Whether the column holds real times, by which some user's rows are not oldest first.
+
+    If they all are, then leaving the column unread does no harm.
+    """
     if pa.types.is_nested(rows[name].type) or name.lower().endswith("id"):
         return False
     try:
@@ -145,7 +173,7 @@ def _runs_back(rows: pa.Table, name: str, columns: EventColumns) -> bool:
 
 
 def _holds_kinds(rows: pa.Table, name: str, columns: EventColumns) -> bool:
-    """Whether most of the column's texts are the model's kinds. Codes could be any small numbers."""
+    """Whether most of the column's texts are the model's kinds. Numeric codes would prove nothing."""
     if not len(rows) or not holds_text(rows[name]):
         return False
     sample = rows[name][:_SAMPLED_ROWS]
@@ -153,16 +181,24 @@ def _holds_kinds(rows: pa.Table, name: str, columns: EventColumns) -> bool:
 
 
 def _with_roles(names: list[str], options: KindOptions) -> list[EventKind]:
-    """A kind that an option names has its role later on, even if no event has it yet."""
-    roles = {kind_name(each): role for role, kinds in options.by_role.items() for each in kinds}
-    return [
-        EventKind(name=name, role=roles.get(name, "evidence"), weight=roles.get(name) == "goal")
-        for name in dict.fromkeys([*names, *roles])
-    ]
+    """Gives each kind its role from the options, or else the role of evidence.
+
+    A kind that an option names is added even if no event has it yet, so that later events get its
+    role.
+    """
+    roles = {}
+    for role, values in options.by_role.items():
+        for value in values:
+            roles[kind_name(value)] = role
+    kinds = []
+    for name in dict.fromkeys([*names, *roles]):
+        role = roles.get(name, "evidence")
+        kinds.append(EventKind(name=name, role=role, weight=1.0 if role == "goal" else 0.0))
+    return kinds
 
 
 def _without_stray_times(events: Events, column: str) -> Events:
-    """An event long after all others has no credible time, so it counts as one without a time."""
+    """Treats the times that lie long after all others as missing, and warns of those and of NULLs."""
     if events.times is None:
         return events
     if missing := int(np.isinf(events.times).sum()):
@@ -182,7 +218,7 @@ def _without_stray_times(events: Events, column: str) -> Events:
             warning=True,
         )
     )
-    return _with_oldest(events, is_stray)
+    return _with_strays_as_oldest(events, is_stray)
 
 
 def _are_far_ahead(events: Events, columns: EventColumns) -> np.ndarray:
@@ -191,7 +227,7 @@ def _are_far_ahead(events: Events, columns: EventColumns) -> np.ndarray:
     return events.times / events.day > columns.now / columns.day + 365 * FAR_YEARS
 
 
-def _with_oldest(events: Events, is_stray: np.ndarray) -> Events:
+def _with_strays_as_oldest(events: Events, is_stray: np.ndarray) -> Events:
     if events.times is None or not is_stray.any():
         return events
     times = np.where(is_stray, -np.inf, events.times)

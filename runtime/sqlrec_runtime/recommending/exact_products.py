@@ -1,18 +1,22 @@
-"""Products of vectors that are the same to the last bit, whichever batch they are part of.
+"""Dot products of vectors that are the same to the last bit, whichever batch they are part of.
 
-BLAS adds in an order that depends on the shape of the batch, and a tree can turn a difference in the
-last bit into another score. So vectors are rounded to whole numbers that float32 adds exactly.
+BLAS adds in an order that depends on the shape of the batch. A Recommender's trees read such
+products, and a tree can turn a difference in the last bit into another score. So each vector is
+scaled and rounded to whole numbers, which float32 adds exactly.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-# No sum of products exceeds the product of two lengths, and float32 is exact up to 4096².
+# Every vector is scaled to this length. No partial sum of a dot product exceeds the product of the
+# two lengths, and float32 holds whole numbers exactly up to 4096².
 _LENGTH = 4000
 
 
 class ExactVectors(NamedTuple):
+    """Vectors, each as a row of whole numbers times its scale."""
+
     whole_numbers: np.ndarray
     scales: np.ndarray
 
@@ -23,7 +27,10 @@ class ExactVectors(NamedTuple):
         return cls(np.rint(vectors / scales[:, None], dtype=np.float32), scales)
 
     def products(self, others: np.ndarray) -> np.ndarray:
-        """A row for each of `others`, within a thousandth of the product of the two lengths."""
+        """Returns the dot products of `others` with these vectors, as (others, these).
+
+        Each is off by about a thousandth of the product of the two lengths at most.
+        """
         whole_numbers, scales = self.of(others)
         products = whole_numbers @ self.whole_numbers.T
         products *= scales[:, None]
@@ -31,7 +38,7 @@ class ExactVectors(NamedTuple):
         return products
 
     def paired_products(self, others: np.ndarray, partners: np.ndarray) -> np.ndarray:
-        """The same numbers, for each of these vectors and just its partner among `others`."""
+        """Returns the product of each vector i with others[partners[i]], exactly as `products` gives it."""
         whole_numbers, scales = self.of(others)
         products = np.einsum("ij,ij->i", self.whole_numbers, whole_numbers[partners])
         return products * scales[partners] * self.scales

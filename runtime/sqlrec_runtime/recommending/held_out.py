@@ -1,4 +1,8 @@
-"""Measures a model that is still in training, by the lists that it would serve once saved."""
+"""Measures a model that is still in training, by the lists that it would serve once saved.
+
+The lists are compared with held-out events, which the model has not seen. Validation, tuning and
+early stopping all use this.
+"""
 
 from collections.abc import Sequence
 
@@ -21,7 +25,10 @@ from sqlrec_runtime.reporting import Meter
 
 
 class HeldOutLists:
-    """`log` is what the model has seen, and `wanted` has the held-out items of each query."""
+    """The users to measure a model on.
+
+    `log` is what the model has seen, and `wanted` has each query's held-out items.
+    """
 
     def __init__(self, log: EventLog, queries: Queries, wanted: Histories) -> None:
         self.log = log
@@ -32,8 +39,10 @@ class HeldOutLists:
 
     @classmethod
     def of(cls, held_out: HeldOut) -> "HeldOutLists":
+        """For a model that reads only the users' events."""
         log = held_out.log
         reader = HistoryReader(ItemIndex.of_log(log), log, log.columns.repeat)
+        # Rows without columns, since nothing reads any
         users = pa.table({"": pa.nulls(len(held_out))})
         is_given = np.zeros(len(held_out), bool)
         queries = reader.queries_of(users, held_out.histories, held_out.histories, is_given)
@@ -58,9 +67,11 @@ class HeldOutLists:
         return len(self.wanted)
 
     def measure(self, model: ScoresHistories | Source, names: Sequence[str]) -> dict[str, float]:
+        """Returns the mean of each named metric."""
         return self.measures(model, names).means()
 
     def measures(self, model: ScoresHistories | Source, names: Sequence[str]) -> ListMeasures:
+        """Returns the named metrics with each user's values."""
         pipeline = self._pipeline(model)
         advance = Meter("Validating", len(self)).advance
         return measure_pipeline(
@@ -68,7 +79,7 @@ class HeldOutLists:
         )
 
     def scores(self, model: ScoresHistories) -> np.ndarray:
-        """The score of each wanted item that the model knows."""
+        """Returns the score of each held-out item that the model knows."""
         pipeline = self._pipeline(model)
         wanted = self.wanted.filter(self.wanted.items < len(self.log.items))
         pairs = Candidates.unscored(wanted.rows, wanted.items, len(self))

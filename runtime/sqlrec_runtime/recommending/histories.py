@@ -1,4 +1,11 @@
-"""The items of each of some users, as one flat array."""
+"""Histories: the events of a batch of users, in flat arrays with an offset for each user.
+
+An event is a user's interaction with an item. A basket is a user's events at one time. An event's
+role says what it means: it is the goal (such as a purchase), evidence for the goal (a view), a
+dislike, or an undo (a refund). The items of a user's goal events are their "own" items.
+
+Other modules also use the class for any rows of numbers that differ in length.
+"""
 
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -23,11 +30,11 @@ _LOG_2 = np.log1p(np.float32(1))
 
 @dataclass(frozen=True)
 class Histories:
-    """A row of events for each user, oldest first. An item may repeat within a row.
+    """A row of events for each user, oldest first.
 
-    A weight is confidence, and for evidence also how often its kind leads to the goal. A goal
-    event of weight 0 was seen but not liked: its item is the user's own, and says nothing of
-    their taste. A row's events at one time are a basket.
+    An item may repeat within a row. A weight says how much an event counts. For evidence, it
+    includes how often that kind of event leads to the goal. A goal event of weight 0 was seen but
+    not liked: its item is the user's own, and says nothing of their taste.
     """
 
     starts: np.ndarray  # Row r is [starts[r], starts[r + 1])
@@ -35,8 +42,9 @@ class Histories:
     weights: np.ndarray
     times: np.ndarray | None = None  # Without them, each event is a basket of its own.
     roles: np.ndarray | None = None  # Without them, each is a goal event.
-    kinds: np.ndarray | None = None  # Places in EventColumns.kinds, or -1
-    # For an event whose item only stands in for a new one, that one's row in Queries.new_items. Else -1.
+    kinds: np.ndarray | None = None  # Positions in EventColumns.kinds, or -1
+    # An event on an item that the model does not know is replaced by events on similar known items,
+    # its stand-ins. For those, this has the new item's row in Queries.new_items, and otherwise -1.
     stands_for: np.ndarray | None = None
 
     @classmethod
@@ -51,15 +59,21 @@ class Histories:
         kinds: np.ndarray | None = None,
         stands_for: np.ndarray | None = None,
     ) -> "Histories":
-        """`count` rows from events that are oldest first. Those with a number below 0 are left out."""
-        kept = np.flatnonzero((rows >= 0) & (items >= 0))
-        order = kept[np.argsort(rows[kept], kind="stable")]
+        """Groups events, which are oldest first, into `count` rows.
+
+        An event whose row or item is below 0 is left out.
+        """
+        valid = np.flatnonzero((rows >= 0) & (items >= 0))
+        order = valid[np.argsort(rows[valid], kind="stable")]
         weights = np.ones(len(order)) if weights is None else weights[order]
         return cls(
-            _starts(np.bincount(rows[kept], minlength=count)),
+            _starts(np.bincount(rows[valid], minlength=count)),
             items[order].astype(np.int32),
             weights.astype(np.float32),
-            *(None if each is None else each[order] for each in (times, roles, kinds, stands_for)),
+            *(
+                None if values is None else values[order]
+                for values in (times, roles, kinds, stands_for)
+            ),
         )
 
     @classmethod
@@ -80,13 +94,13 @@ class Histories:
     @property
     def rows(self) -> np.ndarray:
         """Each event's row."""
-        if len(self.starts) == 2:
+        if len(self.starts) == 2:  # A single row
             return np.zeros(len(self.items), np.int32)
         return np.arange(len(self), dtype=np.int32).repeat(self.lengths)
 
     @property
     def pairs(self) -> np.ndarray:
-        """For each event, one number for its row and its item."""
+        """For each event, a 64-bit key of its row and its item."""
         return pair_keys(self.rows, self.items)
 
     @property
@@ -112,16 +126,17 @@ class Histories:
         return self._opens_run(self.times)
 
     def last_items(self) -> np.ndarray:
-        """Each row's last item, or -1."""
+        """Returns each row's last item, or -1 for an empty row."""
         return np.append(self.items, -1)[np.where(self.lengths > 0, self.starts[1:] - 1, -1)]
 
     def baskets(self) -> "Histories":
-        """The same events, with a row for each basket."""
+        """Returns the same events, with a row for each basket."""
         return replace(self, starts=np.append(np.flatnonzero(self.opens_basket), len(self.items)))
 
     def take(self, rows: np.ndarray) -> "Histories":
-        """The histories with these numbers. A number below 0 gives an empty one."""
-        if len(rows) == 1 and (row := int(rows[0])) >= 0:
+        """Returns these rows. A number below 0 gives an empty row."""
+        if len(rows) == 1 and rows[0] >= 0:  # A single row is a slice, and needs no copy.
+            row = int(rows[0])
             first, end = self.starts[row : row + 2].tolist()
             return self._with_events(np.array([0, end - first]), slice(first, end))
         firsts = self.starts[rows]
@@ -130,19 +145,21 @@ class Histories:
         events = np.repeat(firsts - starts[:-1], lengths) + np.arange(starts[-1])
         return self._with_events(starts, events)
 
-    def filter(self, kept: np.ndarray) -> "Histories":
-        """The same rows, with the events that the mask keeps."""
-        return self._with_events(_starts(kept)[self.starts], kept)
+    def filter(self, is_kept: np.ndarray) -> "Histories":
+        """Returns the same rows, with only the events that the mask keeps."""
+        return self._with_events(_starts(is_kept)[self.starts], is_kept)
 
     def with_items(self, items: np.ndarray) -> "Histories":
-        described = self.times, self.roles, self.kinds, self.stands_for
-        return Histories(self.starts, items, self.weights, *described)
+        return Histories(
+            self.starts, items, self.weights, self.times, self.roles, self.kinds, self.stands_for
+        )
 
     def reordered(self, order: np.ndarray) -> "Histories":
-        """`order` moves events only within their rows."""
+        """Returns the events in this order, which must move them only within their rows."""
         return self._with_events(self.starts, order)
 
     def liked(self) -> "Histories":
+        """Returns the events whose weight is above 0."""
         are_all_liked = np.count_nonzero(self.weights) == len(self.weights)
         return self if are_all_liked else self.filter(self.weights > 0)
 
@@ -150,23 +167,22 @@ class Histories:
         return self if self.stands_for is None else self.filter(self.stands_for < 0)
 
     def own(self) -> "Histories":
-        """The goal events. Their items are the user's own."""
+        """Returns the goal events, whose items are the user's own."""
         return self if self.roles is None else self.filter(self.roles == GOAL)
 
     def barred(self, with_own: bool) -> "Histories":
-        """The events that keep their item off the user's list: dislikes, and perhaps goal events."""
+        """Returns the events that keep their item off the list: dislikes, and goal events if `with_own`."""
         if self.roles is None:
             return self if with_own else Histories.empty(len(self))
         return self.filter((self.roles == DISLIKE) | ((self.roles == GOAL) & with_own))
 
     def after_undoing(self) -> "Histories":
-        """Applies each undo. Both it and the goal event that it cancels are ignored from then on."""
+        """Applies each undo: both it and the goal event that it cancels get the role IGNORED."""
         if self.roles is None or not (self.roles == UNDO).any():
             return self
         pairs = self.pairs
-        if (
-            self.stands_for is not None
-        ):  # The undo of a new item cancels that item's stand-ins alone.
+        if self.stands_for is not None:
+            # The undo of a new item must cancel that item's stand-ins alone.
             new_items = self.items.max() + 1 + self.stands_for
             pairs = pair_keys(self.rows, np.where(self.stands_for < 0, self.items, new_items))
         is_standing = standing_goals(pairs, self.times, self.roles)
@@ -175,7 +191,10 @@ class Histories:
         return replace(self, weights=self.weights * ~is_void, roles=roles)
 
     def without_runs(self) -> "Histories":
-        """An item that repeats in a basket, or alone in the next, is one event with the weights' sum."""
+        """Merges immediate repeats of an item into one event, with the sum of their weights.
+
+        A repeat is immediate within a basket, or if the item is alone in two baskets in a row.
+        """
         merged = self._merged(self._opens_run(self.items) | self.opens_basket)
         opens_basket = merged.opens_basket
         is_alone = opens_basket & np.append(opens_basket[1:], True)
@@ -183,13 +202,15 @@ class Histories:
         return merged._merged(merged._opens_run(merged.items) | ~follows_alone)
 
     def latest(self, count: int) -> "Histories":
-        """The last `count` baskets of each row."""
-        return (
-            self if self.lengths.max(initial=0) <= count else self.filter(self.steps_back < count)
-        )
+        """Returns the last `count` baskets of each row."""
+        if self.lengths.max(initial=0) <= count:
+            return self
+        return self.filter(self.steps_back < count)
 
     def matrix(self, item_count: int) -> "sparse.csr_array":
-        """(rows, items), with the sum of each pair's weights."""
+        """Returns a sparse matrix of (rows, items), with the summed weight of each row's events on
+        an item.
+        """
         from scipy import sparse  # Lists from vectors start faster without it.
 
         starts = self.starts.astype(np.int32 if len(self.items) < 2**31 else np.int64)
@@ -201,15 +222,16 @@ class Histories:
         return matrix
 
     def strengths(self, item_count: int) -> "sparse.csr_array":
-        """`matrix`, with the strength of each pair."""
+        """Returns `matrix`, with each sum dampened by `strength_of`."""
         matrix = self.matrix(item_count)
         matrix.data = strength_of(matrix.data)
         return matrix
 
     def totals(self) -> tuple[np.ndarray, np.ndarray]:
-        """The distinct items in order, and their summed weights: `matrix` for a single row.
+        """Returns a single row's distinct items, sorted, and their summed weights.
 
-        A sparse matrix takes longer to build than one list takes to score.
+        That is what `matrix` holds, but a sparse matrix takes longer to build than one list to
+        score.
         """
         order = self.items.argsort(kind="stable")
         items = self.items[order]
@@ -233,13 +255,14 @@ class Histories:
         )
 
     def _opens_run(self, values: np.ndarray) -> np.ndarray:
-        """A mask of the events that are first in their row, or differ from the one before."""
+        """Returns a mask of the events that are first in their row, or differ from the one before."""
         opens = np.ones(len(values) + 1, bool)
         opens[1:-1] = values[1:] != values[:-1]
         opens[self.starts] = True
         return opens[:-1]
 
     def _merged(self, is_first: np.ndarray) -> "Histories":
+        """Merges each event that is not marked into the last marked one, adding up their weights."""
         if is_first.all():
             return self
         weights = np.add.reduceat(self.weights, np.flatnonzero(is_first))
@@ -247,7 +270,7 @@ class Histories:
 
 
 def strength_of(totals: np.ndarray) -> np.ndarray:
-    """log2(1 + total): one event is 1, and a hundred repeats do not drown the rest."""
+    """Returns log2(1 + total), so that one event counts 1, and a hundred repeats do not drown the rest."""
     return np.log1p(totals) / _LOG_2
 
 

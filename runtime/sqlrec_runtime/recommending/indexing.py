@@ -1,4 +1,10 @@
-"""model.index: builds the index of a version that is about to be saved, and checks its recall."""
+"""model.index: builds an approximate index of a model's item vectors before it is saved, and tests it.
+
+The index groups the items into cells of similar directions (see `vector_index.py`). A search gives
+up after some cells in a row that add nothing, and that number is its patience. The patience is
+tuned on some of the training's users, and the recall is checked on others. An index that fails is
+not saved, and the model then scores every item.
+"""
 
 import math
 from collections.abc import Callable
@@ -21,20 +27,24 @@ from sqlrec_runtime.spec.lists.event_options import IndexChoice
 INDEX_RECALL = "index_recall"  # Its name among a version's metrics
 
 _LEAST_RECALL = 0.98
-_AIMED_RECALL = 0.995  # Where a search is tuned, so that other users still pass
-_LIST_LENGTHS = (10, 100)
+_AIMED_RECALL = 0.995  # Tuning aims higher than is needed, so that other users still pass.
+_LIST_LENGTHS = (10, 100)  # Tuning must reach that recall at both. The check uses the first.
 _USERS = 1000  # Half of them tune the search, and the others check it.
 _LEAST_PATIENCE = 8
-_MOST_PATIENCE_SHARE = 1 / 4  # Of the cells
-_MOST_PRODUCTS_SHARE = 1 / 4  # Of the items. Taking all products in order is then as quick.
-_SAMPLED_FOR_A_CELL = 32
-_ROUNDS = 8
+_MOST_PATIENCE_SHARE = 1 / 4  # The highest patience, as a share of the cells
+_MOST_PRODUCTS_SHARE = 1 / 4  # If a search scores more of the items, scoring them all is as quick.
+_SAMPLED_FOR_A_CELL = 32  # The vectors that k-means sees, for each cell
+_ROUNDS = 8  # Of k-means
 _SCORES_AT_A_TIME = 2**24
-_SAME_SCORE = 1e-5  # Of a list's best. Items with equal vectors are as good as one another.
+# A score within this share of a list's best counts as a tie, since items with equal vectors are as
+# good as one another.
+_SAME_SCORE = 1e-5
 
 
 @dataclass(frozen=True)
 class Indexing:
+    """Decides whether a model of this log gets an index, and builds it."""
+
     choice: IndexChoice
     log: EventLog
     seed: int
@@ -47,7 +57,11 @@ class Indexing:
     def index_of(
         self, name: str, item_vectors: np.ndarray, user_vectors: Callable[[np.ndarray], np.ndarray]
     ) -> VectorIndex | None:
-        """None means the exact search. `user_vectors` takes the numbers of users of the log."""
+        """Returns a tuned index, or None if the model should score every item.
+
+        `name` is the model's, for messages. `user_vectors` gives the vectors of users of the log,
+        by their numbers.
+        """
         if not self.is_wanted:
             return None
         random = np.random.default_rng(self.seed)
@@ -55,35 +69,37 @@ class Indexing:
         users = random.permutation(np.flatnonzero(self.log.histories.liked().lengths))[:_USERS]
         histories = self.log.histories.take(users)
         left_out = histories.barred(with_own=not self.log.columns.repeat)
-        check = _Questions(index, user_vectors(users), left_out, by_cosine=False).tuned()
-        if (fault := self._fault_of(check)) is not None:
+        check = _RecallTest(index, user_vectors(users), left_out, by_cosine=False).tuned()
+        fault = self._reason_to_refuse(check)
+        if fault is not None:
             text = f"{name} is saved with the exact search, which scores every item: {fault}."
             emit(Notice(text, warning=self.choice == "approximate"))
             return None
         items = histories.liked().last_items()
         themselves = Histories.of(np.arange(len(items)), items, len(items))
-        similar = _Questions(index, index.vectors[items], themselves, by_cosine=True).tuned()
-        finds_similar = self._fault_of(similar) is None
+        similar = _RecallTest(index, index.vectors[items], themselves, by_cosine=True).tuned()
+        finds_similar = self._reason_to_refuse(similar) is None
         scored = round(check.products_share * len(item_vectors))
         text = (
             f"{name} is saved with an index of its {count_of(len(item_vectors), 'item')}. For "
-            f"{count_of(check.askers, 'user')} of its own, it finds {_percent(check.recall)} of the "
-            f"exact top 10, and scores about {count_of(scored, 'item')} for a list."
+            f"{count_of(check.query_count, 'user')} of the training, it finds "
+            f"{_percent(check.recall)} of the exact top 10, and scores about "
+            f"{count_of(scored, 'item')} for a list."
         )
         if not finds_similar:
-            text += f" Similar items are searched exactly: {self._fault_of(similar)}."
+            text += f" Similar items are searched exactly: {self._reason_to_refuse(similar)}."
         emit(Notice(text))
         cosine_patience = similar.patience if finds_similar else 0
         return replace(
             index, patience=check.patience, cosine_patience=cosine_patience, recall=check.recall
         )
 
-    def _fault_of(self, check: "_Check") -> str | None:
-        if not check.askers:
+    def _reason_to_refuse(self, check: "_TestResult") -> str | None:
+        if not check.query_count:
             return "no list has an item that an index could be checked on"
         if check.recall < _LEAST_RECALL:
-            found = _percent(check.recall)
-            return f"an index found {found} of the exact top 10, and needs {_LEAST_RECALL:.0%}"
+            recall = _percent(check.recall)
+            return f"an index found {recall} of the exact top 10, and needs {_LEAST_RECALL:.0%}"
         if self.choice == "auto" and check.products_share > _MOST_PRODUCTS_SHARE:
             return (
                 f"an index had to score {check.products_share:.0%} of the items, and is no quicker"
@@ -92,7 +108,7 @@ class Indexing:
 
 
 def _percent(recall: float) -> str:
-    """Rounded down, so that it never looks better than it is."""
+    """Formats a recall, rounded down so that it never looks better than it is."""
     return f"{math.floor(1000 * recall) / 1000:.1%}"
 
 
@@ -101,24 +117,25 @@ def with_cells(vectors: np.ndarray, random: np.random.Generator) -> VectorIndex:
     lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
     cell_count = math.ceil(2 * math.sqrt(len(vectors)))
     sampled = random.permutation(len(vectors))[: _SAMPLED_FOR_A_CELL * cell_count]
-    sample = _of_length_one(vectors[sampled])
+    sample = _unit_vectors(vectors[sampled])
     centers = sample[:cell_count]
     meter = Meter("Indexing", _ROUNDS * len(sample) + len(vectors))
     for _ in range(_ROUNDS):
         sums = np.zeros_like(centers)
         np.add.at(sums, _cells_of(sample, centers, meter), sample)
-        centers = _of_length_one(sums)
+        centers = _unit_vectors(sums)
     used, cells = np.unique(_cells_of(vectors, centers, meter), return_inverse=True)
     members = np.lexsort((-lengths, cells)).astype(np.int32)
     starts = np.append(0, np.cumsum(np.bincount(cells)))
     return VectorIndex(vectors, centers[used], starts, members, lengths[members])
 
 
-def _of_length_one(vectors: np.ndarray) -> np.ndarray:
+def _unit_vectors(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)
 
 
 def _cells_of(vectors: np.ndarray, centers: np.ndarray, meter: Meter) -> np.ndarray:
+    """Returns the number of each vector's nearest center."""
     size = 1024
     blocks = [vectors[start : start + size] for start in range(0, len(vectors), size)]
     cells = []
@@ -128,34 +145,40 @@ def _cells_of(vectors: np.ndarray, centers: np.ndarray, meter: Meter) -> np.ndar
     return np.concatenate(cells)
 
 
-class _Check(NamedTuple):
+class _TestResult(NamedTuple):
     patience: int
     recall: float
-    products_share: float
-    askers: int
+    products_share: float  # The share of the items that a search scores
+    query_count: int
 
 
-class _Questions:
-    """Some users' vectors, or for `by_cosine` some items', with the scores of their exact lists."""
+class _RecallTest:
+    """Compares an index's searches with exact lists.
+
+    The queries are users' vectors or, with `by_cosine`, items' vectors. `left_out` has the items
+    that each query must not get.
+    """
 
     def __init__(
         self, index: VectorIndex, vectors: np.ndarray, left_out: Histories, by_cosine: bool
     ) -> None:
         self._index = index
-        self._vectors = _of_length_one(vectors).astype(np.float32)
+        self._vectors = _unit_vectors(vectors).astype(np.float32)
         self._left_out = left_out
         self._by_cosine = by_cosine
         self._item_lengths = np.empty_like(index.lengths)
         self._item_lengths[index.members] = np.maximum(index.lengths, 1e-12)
-        askers = np.arange(len(vectors))
-        batches = np.array_split(askers, 1 + len(askers) * len(index.members) // _SCORES_AT_A_TIME)
+        queries = np.arange(len(vectors))
+        batches = np.array_split(
+            queries, 1 + len(queries) * len(index.members) // _SCORES_AT_A_TIME
+        )
         self._exact = np.concatenate(list(on_all_cores(self._exact_scores, batches)))
 
-    def tuned(self) -> _Check:
-        """The least patience that serves half of the askers, and how it does on the others."""
-        askers = np.arange(len(self._vectors))
-        tuning = askers[::2]
-        checking = askers[1::2] if len(askers) > 1 else askers
+    def tuned(self) -> _TestResult:
+        """Finds the least patience that serves half of the queries, and tests it on the other half."""
+        queries = np.arange(len(self._vectors))
+        tuning = queries[::2]
+        checking = queries[1::2] if len(queries) > 1 else queries
         patience = _LEAST_PATIENCE
         while 2 * patience <= _MOST_PATIENCE_SHARE * len(self._index.centers):
             recalls = (self._check(tuning, patience, length).recall for length in _LIST_LENGTHS)
@@ -164,30 +187,31 @@ class _Questions:
             patience *= 2
         return self._check(checking, patience, _LIST_LENGTHS[0])
 
-    def _exact_scores(self, askers: np.ndarray) -> np.ndarray:
-        scores = self._vectors[askers] @ self._index.vectors.T
+    def _exact_scores(self, queries: np.ndarray) -> np.ndarray:
+        """Returns the scores of each query's exact list, best first."""
+        scores = self._vectors[queries] @ self._index.vectors.T
         if self._by_cosine:
             scores /= self._item_lengths
-        left_out = self._left_out.take(askers)
+        left_out = self._left_out.take(queries)
         scores[left_out.rows, left_out.items] = -np.inf
         return top_k(scores, max(_LIST_LENGTHS))[0]
 
-    def _check(self, askers: np.ndarray, patience: int, length: int) -> _Check:
+    def _check(self, queries: np.ndarray, patience: int, length: int) -> _TestResult:
         index = replace(self._index, patience=patience, cosine_patience=patience)
-        found = 0
-        wanted = 0
+        hits = 0
+        possible_hits = 0
         products = 0
-        askers = askers[self._exact[askers, 0] > -np.inf]  # The others have every item already.
-        if not len(askers):
-            return _Check(patience, 1.0, 0.0, 0)
-        for asker in askers:
-            exact = self._exact[asker, :length]
+        queries = queries[self._exact[queries, 0] > -np.inf]  # Other queries leave out every item.
+        if not len(queries):
+            return _TestResult(patience, 1.0, 0.0, 0)
+        for query in queries:
+            exact = self._exact[query, :length]
             exact = exact[exact > -np.inf]
-            skipped = self._left_out.take(np.array([asker])).items
-            nearest = index.nearest(self._vectors[asker], length, skipped, None, self._by_cosine)
+            skipped = self._left_out.take(np.array([query])).items
+            nearest = index.nearest(self._vectors[query], length, skipped, None, self._by_cosine)
             floor = exact[-1] - _SAME_SCORE * abs(exact[0])
-            found += int(np.count_nonzero(nearest.scores >= floor))
-            wanted += len(exact)
+            hits += int(np.count_nonzero(nearest.scores >= floor))
+            possible_hits += len(exact)
             products += nearest.products
-        share = products / len(askers) / len(index.members)
-        return _Check(patience, found / wanted, share, len(askers))
+        share = products / len(queries) / len(index.members)
+        return _TestResult(patience, hits / possible_hits, share, len(queries))

@@ -1,4 +1,9 @@
-"""The one index of the items that a list may hold, with their columns."""
+"""ItemIndex: the items that a list may hold, with their columns.
+
+They are the model's own items, or the rows of a statement's FROM (items) or of a request. The
+stages of a pipeline all name an item by its *place* in this index. A model has its own *numbers*
+for the items that it knows, and the index translates between the two.
+"""
 
 from functools import cached_property
 
@@ -16,10 +21,10 @@ from sqlrec_runtime.spec.values.names import ColumnNames
 
 
 class ItemIndex:
-    """Each item has a place, from 0. A model has its own numbers for the items that it knows.
+    """Gives each item a place, counted from 0.
 
-    The row at an item's place is its first. FROM may give an item further rows, such as one for each
-    shop that sells it. Those come after all first rows, and only their columns tell them apart.
+    Row p of `rows` is the first row of the item at place p. FROM may give an item further rows,
+    such as one for each shop that sells it. Those come after all first rows.
     """
 
     def __init__(
@@ -30,7 +35,9 @@ class ItemIndex:
         numbers: np.ndarray | None = None,
         further_rows: np.ndarray | None = None,
     ) -> None:
-        """`numbers` are the model's for each place, unless the items are just those of `log`.
+        """`numbers` has the model's number for each place, or UNKNOWN for an item that it lacks.
+
+        If it is None, the items are just those of `log`, and places are numbers.
 
         `further_rows` has the item's place for each row after the first rows.
         """
@@ -52,19 +59,24 @@ class ItemIndex:
     def of_rows(
         cls, rows: pa.Table, ids: EventColumns | None, log: EventLog | None, in_model_order: bool
     ) -> "ItemIndex":
-        """Without `ids`, each row is an item. With them, a row whose id is NULL is left out."""
+        """Indexes the items of these rows.
+
+        Without `ids`, each row is an item. With them, a row whose id is NULL is left out.
+        `in_model_order` sorts the items by the model's numbers, with the unknown ones last.
+        """
         if ids is None:
             return cls(rows.combine_chunks(), None)
         keys = fingerprints(rows, ids.item, ids.id_rule)
         first_rows, places = first_rows_of(keys)
-        order = np.flatnonzero(keys[first_rows])
+        order = np.flatnonzero(keys[first_rows])  # The distinct ids, without NULL, whose key is 0
         numbers = np.full(len(first_rows), UNKNOWN)
         if log is not None:
             numbers[order] = log.items.numbers_of_distinct(
                 rows.select(_bound(rows, ids.item)).take(first_rows[order])
             )
         if in_model_order:  # So that ties do not depend on the order of the query's rows
-            order = order[np.lexsort((keys[first_rows[order]], numbers[order], numbers[order] < 0))]
+            is_unknown = numbers[order] < 0
+            order = order[np.lexsort((keys[first_rows[order]], numbers[order], is_unknown))]
         is_further = keys != 0
         is_further[first_rows] = False
         further = np.flatnonzero(is_further)
@@ -95,21 +107,21 @@ class ItemIndex:
         """`rows`, with any other columns that the model keeps of the items."""
         if self._log is None:
             return self.rows
-        kept = self._log.items.table
+        stored = self._log.items.table
         if self.numbers is None:
-            return kept
+            return stored
         numbers = self.numbers[self.places_of_rows(np.arange(len(self.rows)))]
         rows = self.rows
-        given = ColumnNames(rows.column_names)
-        for name in kept.column_names:
-            if not given.find(name):
+        present = ColumnNames(rows.column_names)
+        for name in stored.column_names:
+            if not present.find(name):
                 rows = rows.append_column(
-                    name, kept[name].take(pa.array(numbers, mask=numbers < 0))
+                    name, stored[name].take(pa.array(numbers, mask=numbers < 0))
                 )
         return rows.combine_chunks()
 
     def places(self, items: pa.Table) -> np.ndarray:
-        """The place of each row's item, or UNKNOWN."""
+        """Returns the place of each row's item, or UNKNOWN."""
         known = None if self._log is None else self._log.items
         if self.numbers is None and known is not None:
             return known.numbers(items)
@@ -117,14 +129,15 @@ class ItemIndex:
         return places[ids.numbers_beside(items, known)]
 
     def places_of_numbers(self, numbers: np.ndarray) -> np.ndarray:
-        """The place of each item that the model knows by these numbers, or UNKNOWN."""
+        """Returns the place of each item that the model knows by these numbers, or UNKNOWN."""
         if self.numbers is None:
             return numbers
         sorted_numbers, places = self._places_by_number
-        found = sorted_numbers[:-1].searchsorted(numbers)
-        return np.where(sorted_numbers[found] == numbers, places[found], UNKNOWN)
+        positions = sorted_numbers[:-1].searchsorted(numbers)
+        return np.where(sorted_numbers[positions] == numbers, places[positions], UNKNOWN)
 
     def places_of_rows(self, rows: np.ndarray) -> np.ndarray:
+        """Returns the place of each row's item, given row numbers of the index."""
         return self._place_of_each_row[rows] if self.has_further_rows else rows
 
     @cached_property
@@ -138,11 +151,13 @@ class ItemIndex:
             return False
         present = filter(None, map(ColumnNames(self.rows.column_names).find, columns))
         values = self.rows.select(list(dict.fromkeys(present)))
-        return values.num_columns > 0 and not values.take(self._further_rows).equals(
-            values[len(self) :]
-        )
+        if not values.num_columns:
+            return False
+        of_first_rows = values.take(self._further_rows)
+        return not of_first_rows.equals(values[len(self) :])
 
     def values(self, column: str, features: list[Feature]) -> ColumnValues:
+        """Returns the values that each row has in a column, which are read only once."""
         if column not in self._values:
             self._values[column] = ColumnValues(
                 column, self.described[column], features, self.id_rule
@@ -155,7 +170,10 @@ class ItemIndex:
 
     @cached_property
     def _places_by_id(self) -> tuple[IdTable, np.ndarray]:
-        """The ids, and the place of each. The last place is UNKNOWN, which is what UNKNOWN finds."""
+        """The ids, and the place of each.
+
+        An extra last place is UNKNOWN, so that the index -1 finds that.
+        """
         assert self._ids is not None
         ids, numbers = IdTable.of(self.rows[: len(self)], self._ids.item, id_rule=self.id_rule)
         places = np.full(len(ids) + 1, UNKNOWN)
@@ -164,7 +182,7 @@ class ItemIndex:
 
     @cached_property
     def _places_by_number(self) -> tuple[np.ndarray, np.ndarray]:
-        """The numbers in order, and the place of each. Both end in UNKNOWN."""
+        """The model's numbers, sorted, and the place of each. Both end in an extra UNKNOWN."""
         assert self.numbers is not None
         known = np.flatnonzero(self.numbers != UNKNOWN)
         places = known[np.argsort(self.numbers[known], kind="stable")]
@@ -172,11 +190,12 @@ class ItemIndex:
 
 
 def with_zero_rows(values: np.ndarray, is_known: np.ndarray) -> np.ndarray:
-    """For more items: `values` where the mask is true, and zeros between them."""
+    """Widens an array to more items: its rows go where the mask is true, and the others are zeros."""
     wider = np.zeros((len(is_known), *values.shape[1:]), values.dtype)
     wider[is_known] = values
     return wider
 
 
 def _bound(rows: pa.Table, names: list[str]) -> list[str]:
+    """Returns these column names as the table spells them."""
     return list(ColumnNames(rows.column_names).bind_all(names).values())

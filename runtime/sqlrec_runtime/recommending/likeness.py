@@ -1,4 +1,8 @@
-"""How alike the items are, for recommend.diversity."""
+"""Measures how alike items are, so that recommend.diversity can keep similar ones apart in a list.
+
+Items are named by their rows in the ItemIndex, the table of the items that a list may hold. An item
+has one place there, and may have several rows.
+"""
 
 from dataclasses import replace
 from functools import cached_property
@@ -23,7 +27,7 @@ if TYPE_CHECKING:
 
 
 class Likeness:
-    """The model's own, from `similar`. Without that, items are alike by their text and list columns."""
+    """Likeness by the model's source of similar items or, without one, by shared text and list values."""
 
     def __init__(self, items: ItemIndex, similar: DenseSource | None, model: ModelMetadata) -> None:
         self._items = items
@@ -32,14 +36,19 @@ class Likeness:
 
     @property
     def is_the_models(self) -> bool:
+        """Whether the likeness comes from the model, rather than from the items' columns."""
         return self._similar is not None
 
     @property
     def batch_size(self) -> int:
+        """How many items to ask about at a time."""
         return batch_size_for(len(self._items)) if len(self._items) < LARGE_CATALOGUE else 1
 
     def between(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-        """How alike each of `rows` is to its row of `others`, where the item most like it has 1."""
+        """Returns how alike rows[i] is to each item of others[i], in the shape of `others`.
+
+        Values run from 0 to 1, where 1 is the likeness of the most similar item in the whole index.
+        """
         places, copies = np.unique(self._items.places_of_rows(rows), return_inverse=True)
         if self._similar is not None:
             queries = Queries.without_events(self._items.described.take(places))
@@ -48,22 +57,24 @@ class Likeness:
             scores = self._similar.every_score(queries)
         else:
             scores = (self._shared_values[places] @ self._shared_values.T).toarray()
-        scores[np.arange(len(places)), places] = 0
+        scores[np.arange(len(places)), places] = 0  # An item does not count as like itself.
         highest = np.maximum(scores.max(axis=1, keepdims=True), 1e-9)
-        wanted = scores[copies[:, None], self._items.places_of_rows(others)]
-        return np.maximum(wanted, 0) / highest[copies]
+        likeness = scores[copies[:, None], self._items.places_of_rows(others)]
+        return np.maximum(likeness, 0) / highest[copies]
 
     def _without_scoring_all(
         self, similar: DenseSource, query: Queries, place: np.ndarray, others: np.ndarray
     ) -> np.ndarray:
+        """Does what `between` does for one item of a large catalogue."""
         query = replace(query, left_out=Histories.of(np.zeros(1, np.intp), place, 1))
         other_places = self._items.places_of_rows(others)
-        wanted = np.where(other_places == place, 0, similar.scores_of(query, other_places)[0])
-        highest = max(similar.retrieve(query, 1).scores.max(initial=1e-9), wanted.max(initial=0))
-        return np.maximum(wanted, 0) / highest
+        likeness = np.where(other_places == place, 0, similar.scores_of(query, other_places)[0])
+        highest = max(similar.retrieve(query, 1).scores.max(initial=1e-9), likeness.max(initial=0))
+        return np.maximum(likeness, 0) / highest
 
     @cached_property
     def _shared_values(self) -> "sparse.csr_array":
+        """A row of length 1 for each item, over the values that at least two items have."""
         from scipy import sparse  # Lists from vectors start faster without it.
 
         from sqlrec_runtime.features.attributes import unit_rows
@@ -71,8 +82,8 @@ class Likeness:
         described = self._items.described
         blocks = []
         for name in described.column_names:
-            kind = plain(described[name][:0]).type
-            if is_text(kind) or is_list(kind):
+            column_type = plain(described[name][:0]).type
+            if is_text(column_type) or is_list(column_type):
                 values = self._items.values(name, self._model.features).numbered
                 block = values.matrix(values.items.max(initial=0) + 1)[: len(self._items)]
                 blocks.append(block[:, np.flatnonzero(block.sum(axis=0) > 1)])
@@ -81,4 +92,5 @@ class Likeness:
                 f"{self._model.title} cannot tell which items are alike, as recommend.diversity "
                 "needs. Select a text or list column, such as a genre, in FROM (items)."
             )
+        # The empty column is for hstack, in case there are no blocks.
         return unit_rows(sparse.hstack([*blocks, sparse.csr_array((len(self._items), 1))], "csr"))

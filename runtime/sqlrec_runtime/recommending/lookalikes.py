@@ -1,4 +1,8 @@
-"""Places an item that the model does not know among the known items with the most similar columns."""
+"""Finds the lookalikes of an item that a model does not know: the known items with the closest columns.
+
+A model of events cannot score a new item, so the item gets the weighted mean of its lookalikes'
+scores. Known items are named by their numbers in the model's log.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -18,48 +22,55 @@ from sqlrec_runtime.spec.values.names import ColumnNames
 if TYPE_CHECKING:
     from sqlrec_runtime.features.attributes import AttributeSpace
 
-_NEIGHBOURS = 30
-_POPULARITY_BONUS = 1e-4  # Of equally alike items, the well-known have the surer scores.
+_NEIGHBOURS = 30  # The lookalikes of each new item
+# Of equally alike items, the popular ones win, since their scores are surer.
+_POPULARITY_BONUS = 1e-4
 
 
 class Lookalikes:
+    """Compares any items with those of a log, by the attributes that the log keeps of its items."""
+
     def __init__(self, log: EventLog, features: Sequence[Feature] = ()) -> None:
         self._log = log
-        kept = set(log.items.table.column_names) - set(log.items.names)
+        stored_columns = set(log.items.table.column_names) - set(log.items.names)
         self._attributes = [
-            each
-            for each in features
-            if (isinstance(each, Number) or isinstance(each.category, Ids)) and each.column in kept
+            feature
+            for feature in features
+            if feature.column in stored_columns and _is_comparable(feature)
         ]
 
     def can_place(self, items: pa.Table) -> bool:
         """Whether these rows have any column that the known items have too."""
         names = ColumnNames(items.column_names)
-        return any(names.find(each.column) for each in self._attributes)
+        return any(names.find(feature.column) for feature in self._attributes)
 
     def likeness(self, items: pa.Table) -> np.ndarray:
-        """The cosine of each of `items` with each known item."""
+        """Returns the cosine of each of `items` with each known item."""
         return (self._space.rows(items) @ self._space.known.T).toarray()
 
     def nearest(self, items: pa.Table) -> Histories:
-        """For each of `items`, its known lookalikes, the most alike last. Their weights sum to 1."""
+        """Returns a row of lookalikes for each of `items`, the most alike last.
+
+        Their weights sum to 1.
+        """
         if not len(items) or not self.can_place(items):
             return Histories.empty(len(items))
         known = self._space.known
-        others = self._space.rows(items)
-        size = batch_size_for(known.shape[0])
+        new_rows = self._space.rows(items)
+        batch_size = batch_size_for(known.shape[0])
         numbers = []
         weights = []
-        for start in range(0, len(items), size):
-            likeness = (others[start : start + size] @ known.T).toarray()
+        for start in range(0, len(items), batch_size):
+            likeness = (new_rows[start : start + batch_size] @ known.T).toarray()
             _, nearest = top_k(likeness + _POPULARITY_BONUS * self._log.shares, _NEIGHBOURS)
             squares = np.maximum(np.take_along_axis(likeness, nearest, 1), 0) ** 2
             numbers.append(nearest[:, ::-1])
             weights.append(squares[:, ::-1] / np.maximum(squares.sum(1, keepdims=True), 1e-30))
         rows = np.arange(len(items)).repeat(numbers[0].shape[1])
-        return Histories.of(
+        lookalikes = Histories.of(
             rows, np.vstack(numbers).ravel(), len(items), np.vstack(weights).ravel()
-        ).liked()
+        )
+        return lookalikes.liked()  # Drops those of weight 0.
 
     @cached_property
     def _space(self) -> "AttributeSpace":
@@ -67,6 +78,10 @@ class Lookalikes:
         from sqlrec_runtime.features.attributes import AttributeSpace
 
         return AttributeSpace(self._attributes, self._log.items)
+
+
+def _is_comparable(feature: Feature) -> bool:
+    return isinstance(feature, Number) or isinstance(feature.category, Ids)
 
 
 class NewItems:
@@ -79,11 +94,14 @@ class NewItems:
         self.nearest = lookalikes.nearest(index.rows.take(self._places))
 
     def closest(self, places: np.ndarray) -> np.ndarray:
-        """The number of the known item that is most like each of these new ones, or -1."""
+        """Returns the number of the closest lookalike of the new item at each place, or -1."""
         return self.nearest.take(self._places.searchsorted(places)).last_items()
 
     def nearest_to(self, items: pa.Table) -> Histories:
-        """The lookalikes of each row's item, if that is one of these."""
+        """Returns the lookalikes of each row's item.
+
+        An item that is not one of the new ones gets none.
+        """
         places = self._index.places(items)
         positions = self._places.searchsorted(places)
         is_new = self._places.take(positions, mode="clip") == places

@@ -1,4 +1,9 @@
-"""The one way to measure lists: the pipeline makes them, and they are compared with what was wanted."""
+"""The metrics of lists, such as ndcg@10.
+
+Validation, tuning and TO EVALUATE all measure here. The pipeline makes each user's list, and the
+list is compared with the user's "wanted" items, which are those that they really went on to take. A
+wanted item in the list is a hit. Items are named by their places in the ItemIndex.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -19,18 +24,24 @@ from sqlrec_runtime.spec.options.metrics import canonical_metric, cutoff
 
 
 class ListMeasures:
-    """Takes lists a block at a time, and gives means over the users who wanted something.
+    """Collects the metrics of lists a batch at a time, and averages over the users who wanted something.
 
     `wanted` has a row for each user. It may hold numbers past the last item, for items that cannot
-    be listed: those are misses. `item_shares` is the share of users who have each item, for novelty.
+    be listed: those are misses. `item_shares` is the share of users who have each item, for
+    novelty.
     """
 
     def __init__(self, names: Sequence[str], wanted: Histories, item_shares: np.ndarray) -> None:
         self._names = list(names)
         self._wanted = wanted.liked()
         self._shares = item_shares
-        self._values = {n: np.zeros(len(wanted)) for n in names if _kind(n) != "coverage"}
-        self._listed = {n: np.zeros(len(item_shares), int) for n in names if _kind(n) == "coverage"}
+        self._values: dict[str, np.ndarray] = {}  # By metric, each user's value
+        self._listed: dict[str, np.ndarray] = {}  # For coverage, how many lists hold each item
+        for name in names:
+            if _kind(name) == "coverage":
+                self._listed[name] = np.zeros(len(item_shares), int)
+            else:
+                self._values[name] = np.zeros(len(wanted))
 
     @property
     def depth(self) -> int:
@@ -39,34 +50,44 @@ class ListMeasures:
 
     @property
     def users(self) -> int:
+        """How many users wanted something."""
         return int(np.count_nonzero(self._wanted.lengths))
 
     def add(self, rows: np.ndarray, items: np.ndarray) -> None:
-        """The lists of these users, best first, where a number below 0 is no item."""
+        """Measures the lists of the users `rows`.
+
+        `items` has a row for each, best first, padded with -1.
+        """
         wanted = self._wanted.take(rows)
         pairs = np.unique(wanted.pairs)
         hits = np.isin(pair_keys(np.arange(len(rows))[:, None], items), pairs)
-        counts = np.bincount(pairs >> 32, minlength=len(rows))
+        wanted_counts = np.bincount(pairs >> 32, minlength=len(rows))
         for name, values in self._values.items():
             k = cutoff(name)
-            block = _Block(items[:, :k], hits[:, :k], np.maximum(counts, 1), k, self._shares)
-            values[rows] = _OF_A_USER[_kind(name)](block)
+            block = _Block(items[:, :k], hits[:, :k], np.maximum(wanted_counts, 1), k, self._shares)
+            values[rows] = _METRIC_OF_EACH_USER[_kind(name)](block)
         for name, listed in self._listed.items():
-            shown = items[counts > 0, : cutoff(name)]
+            shown = items[wanted_counts > 0, : cutoff(name)]
             np.add.at(listed, shown[shown >= 0], 1)
 
     def by_user(self) -> dict[str, np.ndarray]:
-        """What the means are of, for intervals. Coverage belongs to no user."""
+        """Returns each user's value of each metric, for confidence intervals. Coverage has none."""
         counted = self._wanted.lengths > 0
         return {name: values[counted] for name, values in self._values.items()}
 
     def means(self) -> dict[str, float]:
-        found = {n: float(v.mean()) if len(v) else math.nan for n, v in self.by_user().items()}
-        found |= {n: np.count_nonzero(v) / max(len(v), 1) for n, v in self._listed.items()}
-        return {name: float(found[name]) for name in self._names}
+        means = {}
+        for name, values in self.by_user().items():
+            means[name] = float(values.mean()) if len(values) else math.nan
+        for name, listed in self._listed.items():
+            means[name] = float(np.count_nonzero(listed) / max(len(listed), 1))
+        return {name: means[name] for name in self._names}
 
     def coverage_error(self, name: str) -> float:
-        """Coverage's standard error. In a resample, an item listed c times is absent with chance e^-c."""
+        """Returns coverage's standard error.
+
+        In a resample of the users, an item that is listed c times is absent with chance e^-c.
+        """
         absent = np.exp(-self._listed[name])
         return math.sqrt((absent * (1 - absent)).sum()) / max(len(absent), 1)
 
@@ -89,21 +110,23 @@ def measure_pipeline(
 
 
 def wanted_places(items: ItemIndex, rows: pa.Table, columns: EventColumns) -> np.ndarray:
-    """The place of each row's item. Items that no list can hold are numbered on from the last."""
+    """Returns the place of each row's item. Items that no list can hold are numbered after the last."""
     places = items.places(rows)
     absent = np.flatnonzero(places < 0)
-    others = fingerprints(rows.take(absent), columns.item, items.id_rule)
-    places[absent] = len(items) + np.unique(others, return_inverse=True)[1]
+    absent_ids = fingerprints(rows.take(absent), columns.item, items.id_rule)
+    places[absent] = len(items) + np.unique(absent_ids, return_inverse=True)[1]
     return places
 
 
 class _Block:
+    """A batch of lists, cut to the length k."""
+
     def __init__(
         self, items: np.ndarray, hits: np.ndarray, wanted: np.ndarray, k: int, shares: np.ndarray
     ) -> None:
-        self.items = items
-        self.hits = hits
-        self.wanted = wanted
+        self.items = items  # (users, at most k)
+        self.hits = hits  # In the shape of `items`
+        self.wanted = wanted  # How many items each user wanted, and at least 1
         self.k = k
         self.shares = shares
 
@@ -113,6 +136,7 @@ class _Block:
 
     @property
     def possible(self) -> np.ndarray:
+        """The most hits that each list could have."""
         return np.minimum(self.wanted, self.k)
 
 
@@ -133,7 +157,7 @@ def _novelty(block: _Block) -> np.ndarray:
     return (bits * is_item).sum(axis=1) / np.maximum(is_item.sum(axis=1), 1)
 
 
-_OF_A_USER: dict[str, Callable[[_Block], np.ndarray]] = {
+_METRIC_OF_EACH_USER: dict[str, Callable[[_Block], np.ndarray]] = {
     "hr": lambda block: block.hits.sum(axis=1) > 0,
     "recall": lambda block: block.hits.sum(axis=1) / block.wanted,
     "precision": lambda block: block.hits.sum(axis=1) / block.k,
@@ -145,4 +169,5 @@ _OF_A_USER: dict[str, Callable[[_Block], np.ndarray]] = {
 
 
 def _kind(name: str) -> str:
+    """Returns the metric's name without its cutoff, such as ndcg for ndcg@10."""
     return canonical_metric(name).removesuffix("@k")

@@ -1,4 +1,10 @@
-"""A loaded model, as lists see it: it indexes items, and gives a source of candidates for them."""
+"""ListModel: a loaded model as the making of lists sees it.
+
+Given the items that may be listed, it indexes them and provides the sources of candidates that a
+pipeline asks. There are two kinds. A `HistoryModel` scores items from a user's events, as ItemKNN
+does. A `RowModel` was trained on rows with columns: either two towers, which give vectors for users
+and for items, or a ranker, which scores each pair.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -15,7 +21,7 @@ from sqlrec_runtime.errors import Error, RequestError, count_of
 from sqlrec_runtime.features.saving import load_background
 from sqlrec_runtime.recommending.event_model import EventModel
 from sqlrec_runtime.recommending.events import EventLog
-from sqlrec_runtime.recommending.history_source import SimilarSource, source_of
+from sqlrec_runtime.recommending.history_source import source_of
 from sqlrec_runtime.recommending.items import ItemIndex
 from sqlrec_runtime.recommending.likeness import Likeness
 from sqlrec_runtime.recommending.lookalikes import Lookalikes, NewItems
@@ -28,6 +34,7 @@ from sqlrec_runtime.recommending.row_sources import (
     SimilarTowerSource,
     TowerSource,
 )
+from sqlrec_runtime.recommending.similar_source import SimilarSource
 from sqlrec_runtime.recommending.sources import DenseSource, Source
 from sqlrec_runtime.recommending.vector_index import VectorIndex
 from sqlrec_runtime.scoring.scorer import Scorer
@@ -46,7 +53,8 @@ if TYPE_CHECKING:
 KEPT_SIGNALS = "events/signals"  # FORGET stores the log's signals here before it changes the log.
 TOWER_INDEX = "index"  # The folder of two towers' index, with their items' vectors
 
-_SAME_VECTOR = 1e-5  # Of the longest
+# Two vectors are the same if they differ by less than this share of the longest.
+_SAME_VECTOR = 1e-5
 
 
 @dataclass
@@ -57,13 +65,13 @@ class Sources:
     for_users: Source
     for_items: DenseSource | None  # For SIMILAR
     likeness: Likeness
-    new_items: NewItems | None
+    new_items: NewItems | None  # The items that the model does not know, if there are any
     _rankers: "WeakKeyDictionary[RowModel, dict[tuple[str, ...], PairScorer]]" = field(
         default_factory=WeakKeyDictionary
     )
 
     def scorer_of(self, ranker: "RowModel", columns: tuple[str, ...]) -> PairScorer:
-        """The ranker's scorer of these items, whose `columns` are encoded only once."""
+        """Returns the ranker's scorer for these items, whose `columns` are encoded only once."""
         scorers = self._rankers.setdefault(ranker, {})
         if columns not in scorers:
             scorers[columns] = ranker.pair_scorer(self.items.described.select(columns))
@@ -71,11 +79,16 @@ class Sources:
 
 
 class ListModel(ABC):
-    # What a user gets of whom it knows no events
+    """What both kinds of model share.
+
+    `log` has the model's users and items, and perhaps their events.
+    """
+
+    # For messages: what a user gets whose events the model does not know
     strangers_get = "popular items"
 
     def __init__(self, stored: StoredModel, log: EventLog | None) -> None:
-        """`log` is that of a copy that was fitted on other events."""
+        """`log` replaces the stored log, for a copy of the model that was fitted on other events."""
         self.stored = stored
         self.columns = event_columns(stored.metadata)
         self.log = log or EventLog.load(stored)
@@ -89,11 +102,12 @@ class ListModel(ABC):
 
     @property
     def follows_trends(self) -> bool:
-        """Whether its own lists go by signals of what sells, which live events can move."""
+        """Whether its lists read statistics of what sells, which live events can update."""
         return False
 
     @cached_property
     def own_sources(self) -> Sources:
+        """The sources for the items of the model's own log."""
         assert self.log is not None
         return self._sources(ItemIndex.of_log(self.log), ())
 
@@ -103,7 +117,7 @@ class ListModel(ABC):
 
     @cached_property
     def signals(self) -> "Signals":
-        """For a ranker that was trained with train.signals."""
+        """The statistics of the model's log, for a ranker that was trained with train.signals."""
         from sqlrec_runtime.recommending.signals.signals import Signals  # It imports Numba.
 
         if self._has_stored_log and self.stored.files(f"{KEPT_SIGNALS}/"):
@@ -116,22 +130,22 @@ class ListModel(ABC):
         return Signals.of(self.log)
 
     def sources(self, items: pa.Table | None, user_columns: Sequence[str] = ()) -> Sources:
-        """For the rows of FROM, or else for its own items.
+        """Returns the sources for the rows of FROM (items), or for the model's own items if that is None.
 
-        `user_columns` come with the users, on whichever side the training had them.
+        `user_columns` will come with the users, even if the training had them on the items' side.
         """
-        return (
-            self.own_sources if items is None else self._sources(self._index(items), user_columns)
-        )
+        if items is None:
+            return self.own_sources
+        return self._sources(self._index(items), user_columns)
 
     def check_items(self, items: ItemIndex) -> None:
-        """Refuses items that it cannot order."""
+        """Raises an error if the model knows none of the items, and cannot compare them by attributes."""
         if self.lookalikes is None or items.numbers is None or not len(items):
             return
         if (items.numbers < 0).all() and not self._can_place(items.rows):
             raise Error(
                 f"The model knows none of the {count_of(len(items), 'item')} to list, and has "
-                "no attributes to place them by, so it cannot order them. Check their ids."
+                "no attributes to compare them by, so it cannot order them. Check their ids."
             )
 
     def check_without_events(self, repeat: Repeat, has_except: bool = False) -> None:
@@ -145,12 +159,15 @@ class ListModel(ABC):
             )
 
     def completed(self, rows: pa.Table, side: str, elsewhere: Sequence[str] = ()) -> pa.Table:
-        """These users or items, with the columns that the model reads and finds in no other table."""
+        """Adds the columns of `side` ("user" or "item") that the model reads and these rows lack.
+
+        The columns of `elsewhere` come from another table, and are not added.
+        """
         return rows
 
     @abstractmethod
     def vectors(self, rows: pa.Table, side: str) -> np.ndarray:
-        """The vector of each row's user or item. It is NaN for one that has none."""
+        """Returns the vector of each row's user or item, or NaN for one that has none."""
 
     @abstractmethod
     def _index(self, items: pa.Table) -> ItemIndex: ...
@@ -159,6 +176,7 @@ class ListModel(ABC):
     def _sources(self, items: ItemIndex, user_columns: Sequence[str]) -> Sources: ...
 
     def _can_place(self, items: pa.Table) -> bool:
+        """Whether the model can score unknown items by the columns of these rows."""
         return self.lookalikes is not None and self.lookalikes.can_place(items)
 
     def _new_items(self, items: ItemIndex) -> NewItems | None:
@@ -190,7 +208,8 @@ class HistoryModel(ListModel):
         return self.model.signals or super().signals
 
     def vectors(self, rows: pa.Table, side: str) -> np.ndarray:
-        if (embedder := self.model.embedder) is None:
+        embedder = self.model.embedder
+        if embedder is None:
             raise no_vectors(self.stored.metadata)
         if side == "item":
             numbers = self.log.items.numbers(rows)
@@ -213,7 +232,7 @@ class HistoryModel(ListModel):
 
 
 class RowModel(ListModel):
-    """Two towers, or a ranker. `label` is the one of a ranker's several labels that it orders by."""
+    """Two towers, or a ranker. If a ranker has several labels, `label` is the one that it orders by."""
 
     strangers_get = "the list of a new user"
 
@@ -227,7 +246,7 @@ class RowModel(ListModel):
         super().__init__(stored, log)
         self.scorer = scorer
         self._label = label
-        self._background = load_background(stored)
+        self._background = load_background(stored)  # Some training rows, which have every column
         if self.log is None:  # Then only the encoder has stored its rule for equal ids.
             self.id_rule = scorer.encoder.id_rule
             if self.columns is not None:
@@ -238,13 +257,13 @@ class RowModel(ListModel):
         return any(name.startswith(SIGNAL_PREFIX) for name in self.stored.metadata.columns)
 
     def ordering_by(self, label: str | None) -> "RowModel":
-        """The same ranker, by another of its labels."""
-        other = copy(self)
-        other._label = label
-        return other
+        """Returns a copy of the ranker that orders by another of its labels."""
+        ranker = copy(self)
+        ranker._label = label
+        return ranker
 
     def pair_scorer(self, items: pa.Table) -> PairScorer:
-        """It takes these columns from the items, and all others from the users."""
+        """Returns a scorer that takes the columns of `items` from them, and all others from the users."""
         return PairScorer(self.scorer, self._background, items, self._label)
 
     def vectors(self, rows: pa.Table, side: str) -> np.ndarray:
@@ -252,18 +271,21 @@ class RowModel(ListModel):
 
     def completed(self, rows: pa.Table, side: str, elsewhere: Sequence[str] = ()) -> pa.Table:
         names = ColumnNames([*rows.column_names, *elsewhere])
-        wanted = side_columns(self.stored.metadata.features, side)
-        missing = [name for name in wanted if not names.find(name)]
+        needed = side_columns(self.stored.metadata.features, side)
+        missing = [name for name in needed if not names.find(name)]
         if not missing or self.columns is None:
             return rows
-        ids = None if self.log is None else self.log.users if side == "user" else self.log.items
+        ids = None
+        if self.log is not None:
+            ids = self.log.users if side == "user" else self.log.items
         if ids is not None and all(map(ColumnNames(rows.column_names).find, ids.names)):
             numbers = ids.numbers(rows)
-            kept = ids.table.take(pa.array(numbers, mask=numbers < 0))
+            stored = ids.table.take(pa.array(numbers, mask=numbers < 0))
         else:
-            kept = self._background.take(pa.nulls(len(rows), pa.int32()))
+            # Without ids to look up, the columns are NULLs of the right types.
+            stored = self._background.take(pa.nulls(len(rows), pa.int32()))
         for name in missing:
-            rows = rows.append_column(name, kept[name])
+            rows = rows.append_column(name, stored[name])
         return rows
 
     def _can_place(self, items: pa.Table) -> bool:
@@ -298,7 +320,11 @@ class RowModel(ListModel):
         return RankerSource(pairs)
 
     def _placed_index(self, items: ItemIndex, pairs: PairScorer) -> PlacedIndex | None:
-        """An item to which other columns give another vector is no longer the index's."""
+        """Returns the stored vector index for these items, or None if it does not suit them.
+
+        An item whose columns now give it another vector is taken out of the index, and scored
+        apart.
+        """
         index = self._vector_index
         if index is None or not pairs.has_item_vectors or not items.has_ids:
             return None
@@ -309,10 +335,10 @@ class RowModel(ListModel):
             return None
         changes = np.abs(pairs.item_vectors - index.vectors[items.numbers]).max(axis=1)
         numbers = np.where(changes <= _SAME_VECTOR * index.lengths.max(), items.numbers, -1)
-        others = np.flatnonzero(numbers < 0)
+        unindexed = np.flatnonzero(numbers < 0)
         if not PlacedIndex.suits(index, numbers):
             return None
-        return PlacedIndex(index, numbers, others, pairs.item_vectors[others])
+        return PlacedIndex(index, numbers, unindexed, pairs.item_vectors[unindexed])
 
     @cached_property
     def _vector_index(self) -> VectorIndex | None:
@@ -323,6 +349,7 @@ class RowModel(ListModel):
 
     @cached_property
     def _towers(self) -> PairScorer:
+        """A scorer without items, which only computes vectors."""
         return self.pair_scorer(self._background.select([])[:0])
 
     @cached_property

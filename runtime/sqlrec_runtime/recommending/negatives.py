@@ -1,4 +1,9 @@
-"""Positive events with the items that stand against them, as rows for a ranker."""
+"""Helps to make negative examples for train.negatives, where a log has only what users took.
+
+A ranker learns from each positive row and from some other items for the same user. This module
+holds the rows, and draws such items by popularity. `tasks/training/negatives.py` builds the
+training rows from them.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,28 +16,28 @@ from sqlrec_runtime.data.id_table import IdTable, fingerprints
 from sqlrec_runtime.recommending.kinds import pair_keys
 
 _POPULARITY_POWER = 0.75  # Below 1, so that a model still learns that popular items are liked
-_DRAWS = 8
+_DRAWS = 8  # An item that its user has is drawn again, and dropped after so many draws.
 _ROWS_AT_A_TIME = 500_000
 
 
 class Pairs(NamedTuple):
-    """Examples: the user's columns of an event's row, with some item's."""
+    """Training examples. Each joins the user's columns of one row with the columns of some item."""
 
-    rows: np.ndarray
-    items: np.ndarray
-    is_drawn: np.ndarray
-    added: dict[str, np.ndarray]
+    rows: np.ndarray  # Row numbers in Interactions.rows
+    items: np.ndarray  # Numbers in Interactions.item_ids
+    is_drawn: np.ndarray  # Whether the example is made up, rather than a real row
+    added: dict[str, np.ndarray]  # Further columns, such as the first stage's score
 
 
 @dataclass(frozen=True)
 class Interactions:
-    """Rows that name a user and an item, in an order that the query's own does not change."""
+    """Rows that name a user and an item, sorted so that the query's order of rows does not matter."""
 
     rows: pa.Table
     is_positive: np.ndarray
     times: np.ndarray | None
-    day: float | None  # Its length in the times' numbers, if they are a clock
-    users: np.ndarray  # A number for each row
+    day: float | None  # The length of a day in the times' units, if they are real times
+    users: np.ndarray  # The number of each row's user
     items: np.ndarray
     item_ids: IdTable  # With each item's latest columns
 
@@ -47,13 +52,18 @@ class Interactions:
         item: list[str],
         about: list[str],
     ) -> "Interactions":
-        """`rows` are oldest first, if they have `times`."""
-        who = fingerprints(rows, user)
-        what = fingerprints(rows, item)
-        order = np.lexsort((what, who) if times is None else (who, times))
-        order = order[(who[order] != 0) & (what[order] != 0)]
-        item_ids, items = IdTable.of(rows := rows.take(order), item, about)
-        users = np.unique(who[order], return_inverse=True)[1]
+        """Sorts the rows, and drops those with a NULL id.
+
+        `rows` must be oldest first if they have `times`. `user` and `item` are the id columns, and
+        `about` the items' other columns.
+        """
+        user_keys = fingerprints(rows, user)
+        item_keys = fingerprints(rows, item)
+        order = np.lexsort((item_keys, user_keys) if times is None else (user_keys, times))
+        order = order[(user_keys[order] != 0) & (item_keys[order] != 0)]
+        rows = rows.take(order)
+        item_ids, items = IdTable.of(rows, item, about)
+        users = np.unique(user_keys[order], return_inverse=True)[1]
         return cls(
             rows,
             is_positive[order],
@@ -65,29 +75,32 @@ class Interactions:
         )
 
     def drawn_by_popularity(self, count: int, random: np.random.Generator) -> Iterator[Pairs]:
-        """Every row, and `count` items for each positive that its user has no row of."""
-        chances = (
-            np.bincount(self.items[self.is_positive], minlength=len(self.item_ids))
-            ** _POPULARITY_POWER
-        )
-        own = np.unique(pair_keys(self.users, self.items))
-        size = _ROWS_AT_A_TIME // (count + 1)
-        for start in range(0, len(self.rows), size):
-            real = np.arange(start, min(start + size, len(self.rows)))
+        """Yields every real row and, for each positive one, up to `count` items that its user has
+        no row of.
+        """
+        popularity = np.bincount(self.items[self.is_positive], minlength=len(self.item_ids))
+        chances = popularity**_POPULARITY_POWER
+        real_pairs = np.unique(pair_keys(self.users, self.items))
+        batch_size = _ROWS_AT_A_TIME // (count + 1)
+        for start in range(0, len(self.rows), batch_size):
+            real = np.arange(start, min(start + batch_size, len(self.rows)))
             rows = real[self.is_positive[real]].repeat(count)
             items = np.zeros(len(rows), np.int64)
-            again = np.arange(len(rows))
+            to_draw = np.arange(len(rows))
             for _ in range(_DRAWS):
-                items[again] = random.choice(len(chances), len(again), p=chances / chances.sum())
-                keys = pair_keys(self.users[rows[again]], items[again])
-                again = again[own[np.minimum(np.searchsorted(own, keys), len(own) - 1)] == keys]
-            rows = np.delete(rows, again)
-            items = np.delete(items, again)
+                items[to_draw] = random.choice(
+                    len(chances), len(to_draw), p=chances / chances.sum()
+                )
+                keys = pair_keys(self.users[rows[to_draw]], items[to_draw])
+                positions = np.minimum(np.searchsorted(real_pairs, keys), len(real_pairs) - 1)
+                to_draw = to_draw[real_pairs[positions] == keys]
+            rows = np.delete(rows, to_draw)
+            items = np.delete(items, to_draw)
             is_drawn = np.arange(len(real) + len(rows)) >= len(real)
             yield Pairs(np.append(real, rows), np.append(self.items[real], items), is_drawn, {})
 
     def first_of_each_pair(self, among: np.ndarray) -> np.ndarray:
-        """A mask with one of the chosen positive rows for each user and item."""
+        """Returns a mask of the first positive row of each user and item, of the rows that `among` marks."""
         positive = np.flatnonzero(self.is_positive & among)
         firsts = np.unique(pair_keys(self.users, self.items)[positive], return_index=True)[1]
         is_first = np.zeros(len(self.rows), bool)

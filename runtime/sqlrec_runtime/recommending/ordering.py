@@ -1,4 +1,8 @@
-"""The second stage: a ranker and recommend.score give the candidates the scores that order them."""
+"""The second stage of a pipeline: scores the first stage's candidates again.
+
+A ranker (the model of THEN) scores them first, and then the expression of recommend.score, which
+may read the ranker's score. With neither, the candidates keep the scores of their source.
+"""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -19,10 +23,11 @@ _NULL = np.finfo(np.float64).min
 
 @dataclass(frozen=True)
 class Ordering:
-    source: Source
+    source: Source  # The first stage's
     ranker: PairScorer | None = None
-    score: PairRule | None = None
-    where: PairRule | None = None  # A rule that must wait for the ranker, since it reads its score
+    score: PairRule | None = None  # recommend.score
+    # recommend.where, if it reads the ranker's score and so had to wait
+    where: PairRule | None = None
     signals: "RankerSignals | None" = None  # For a ranker that reads them
 
     @property
@@ -30,24 +35,29 @@ class Ordering:
         return self.ranker is not None or self.score is not None
 
     def rescored(self, queries: Queries, candidates: Candidates, ranks: np.ndarray) -> Candidates:
-        """`ranks` are the first stage's, from 0. The candidates stay in their order."""
-        added = {"score": self.source.shown(candidates.scores)}
+        """Returns the candidates with their new scores, unsorted, less any that `where` rejects.
+
+        `ranks` are their ranks in the first stage, from 0.
+        """
+        score_columns = {"score": self.source.shown(candidates.scores)}
         if self.ranker is not None:
-            added = {"retrieval_score": added["score"], "retrieval_rank": ranks + 1}
+            score_columns = {"retrieval_score": score_columns["score"], "retrieval_rank": ranks + 1}
             if self.signals is not None:
-                added |= self.signals.at(queries.histories, candidates)
-            scores = self.ranker.scores(queries.context, candidates, added)
+                score_columns |= self.signals.at(queries.histories, candidates)
+            scores = self.ranker.scores(queries.context, candidates, score_columns)
             candidates = candidates.with_scores(scores)
-            added["score"] = self.ranker.shown(scores)
+            score_columns["score"] = self.ranker.shown(scores)
         if self.score is not None:
-            scores = self.score.values(queries.context, candidates, added)
+            scores = self.score.values(queries.context, candidates, score_columns)
             candidates = candidates.with_scores(np.nan_to_num(scores, nan=_NULL))
         if self.where is not None:
-            return candidates.filter(self.where.values(queries.context, candidates, added) == 1)
+            return candidates.filter(
+                self.where.values(queries.context, candidates, score_columns) == 1
+            )
         return candidates
 
     def shown(self, scores: np.ndarray) -> np.ndarray:
-        """Scores as users get them, with NaN for NULL."""
+        """Returns scores as users get them, such as probabilities for logits, with NaN for NULL."""
         if self.score is not None:
             return np.where(scores > _NULL, scores, np.nan)
         return (self.ranker or self.source).shown(scores)

@@ -1,4 +1,9 @@
-"""Scores pairs of a user and an item with a model of rows, encoding each side only once."""
+"""Scores pairs of a user and an item with a model that was trained on rows: a ranker or two towers.
+
+Encoding a row for each pair would repeat most of the work. So the items' features are encoded once,
+and the users' once for each batch. These encoded "parts" are then gathered for the pairs. Only
+features that read both sides are encoded for each pair.
+"""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -18,14 +23,17 @@ from sqlrec_runtime.spec.outputs import ranked_label
 from sqlrec_runtime.spec.values.names import ColumnNames
 
 PAIRS_AT_A_TIME = 65_536
+# In a server, where a long request must often give way to others, the steps are smaller.
 _PACED_PAIRS = 2048
 _PACED_BYTES = 2**17
 
 
 class PairScorer:
-    """`items` has the items' columns that the model reads. Users bring all the others.
+    """Scores users against a fixed table of items.
 
-    `background` has a value of every column, and `label` is the one of several to score by.
+    `items` has the items' columns that the model reads, and users bring all the others.
+    `background` has some value of every column. If the model has several labels, `label` is the one
+    to score by.
     """
 
     def __init__(
@@ -34,11 +42,11 @@ class PairScorer:
         self._model = model
         self._encoder = model.encoder
         self._background = background
-        self._objective, self._output = model.objective.parts[
-            ranked_label(model.objective.label, label)
-        ]
+        label_number = ranked_label(model.objective.label, label)
+        self._objective, self._output = model.objective.parts[label_number]
         self.item_count = len(items)
         self._items = self._bound(items)
+        # A tally counts the NULLs and unknown values that encoding meets.
         self._item_tally = Tally()
         self._item_parts = self._parts(self._items, self._item_tally) if len(items) else {}
         self._tally = Tally()
@@ -60,15 +68,21 @@ class PairScorer:
         return self._vectors(self._item_parts, self.item_count, "item")
 
     def vectors(self, rows: pa.Table, side: str) -> np.ndarray:
+        """Returns the tower's vector for each row. `side` is "user" or "item"."""
         return self._vectors(self._parts(self._bound(rows), self._tally), len(rows), side)
 
     def scores(
         self, users: pa.Table, pairs: Candidates, added: Mapping[str, np.ndarray]
     ) -> np.ndarray:
-        """The model's raw output for each pair. `added` are more columns, with a value for each."""
-        of_users = {k: v for k, v in self._bound(users).items() if k not in self._items}
+        """Returns the model's raw output for each pair.
+
+        `added` has more columns, with a value for each.
+        """
+        of_users = {
+            name: values for name, values in self._bound(users).items() if name not in self._items
+        }
         user_parts = self._parts(of_users, self._tally)
-        # Crosses of a user's column with an item's, and the added columns
+        # The features that cross a user's column with an item's, or read an added column
         of_both = self._encoder.reads.keys() - user_parts.keys() - self._item_parts.keys()
         needed = {name for key in of_both for name in self._encoder.reads[key]}
         queries = pairs.queries
@@ -79,9 +93,14 @@ class PairScorer:
             part = slice(first, first + step)
             user_rows = queries[part]
             item_rows = pairs.items[part]
-            columns = {k: pa.array(added[k.lower()][part]) for k in needed if k.lower() in added}
-            columns |= {k: of_users[k].take(user_rows) for k in needed & of_users.keys()}
-            columns |= {k: self._items[k].take(item_rows) for k in needed & self._items.keys()}
+            columns = {}
+            for name in needed:
+                if name in self._items:
+                    columns[name] = self._items[name].take(item_rows)
+                elif name in of_users:
+                    columns[name] = of_users[name].take(user_rows)
+                elif name.lower() in added:
+                    columns[name] = pa.array(added[name.lower()][part])
             parts = _taken(user_parts, user_rows) | _taken(self._item_parts, item_rows)
             parts |= self._encoder.parts(columns, Tally(), of_both)
             batch = self._encoder.assemble(parts, len(user_rows))
@@ -89,41 +108,45 @@ class PairScorer:
         return scores
 
     def shown(self, scores: np.ndarray) -> np.ndarray:
+        """Turns raw outputs into predictions, such as probabilities."""
         return self._objective.predictions(scores[:, None])
 
     def take_tally(self) -> Tally:
-        """What encoding has met among the users since this was last called."""
+        """Returns the users' NULLs and unknown values since the last call, and resets the count."""
         tally = self._tally
         self._tally = Tally()
         return tally
 
     def report(self, users: Tally) -> None:
+        """Warns of the unknown values among the items, and in this tally of the users."""
         both = Tally()
         both.add(self._item_tally)
         both.add(users)
         report_unseen(self._encoder, both)
 
     def _bound(self, table: pa.Table) -> dict[str, pa.Array]:
+        """Returns the table's columns that the model reads, under the model's spelling of their names."""
         names = ColumnNames(table.column_names)
-        found = {column: names.find(column) for column in self._encoder.columns}
-        return {column: table[name].combine_chunks() for column, name in found.items() if name}
+        spellings = {column: names.find(column) for column in self._encoder.columns}
+        return {column: table[name].combine_chunks() for column, name in spellings.items() if name}
 
     def _parts(self, columns: dict[str, pa.Array], tally: Tally) -> Parts:
-        """The encoded features that read no column but these."""
-        reads = self._encoder.reads.items()
-        return self._encoder.parts(
-            columns, tally, [k for k, names in reads if columns.keys() >= {*names}]
-        )
+        """Encodes the features that read no columns but these."""
+        reads = self._encoder.reads
+        features = [key for key, names in reads.items() if columns.keys() >= set(names)]
+        return self._encoder.parts(columns, tally, features)
 
     @cached_property
     def _any_row(self) -> Parts:
-        """A tower ignores the other side, so any row can stand in for that."""
-        return self._parts({k: self._background[k][:1] for k in self._encoder.columns}, Tally())
+        """One encoded row with every feature. It fills in for the other side, which a tower ignores."""
+        return self._parts(
+            {name: self._background[name][:1] for name in self._encoder.columns}, Tally()
+        )
 
     def _vectors(self, parts: Parts, count: int, side: str) -> np.ndarray:
         assert isinstance(self._model, HasTowers)
         if not count:
-            return self._vectors({}, 1, side)[:0]
+            return self._vectors({}, 1, side)[:0]  # An empty array of the right width
         blocks = []
         step = _PACED_PAIRS if is_paced() else PAIRS_AT_A_TIME
         for start in range(0, count, step):
@@ -135,7 +158,10 @@ class PairScorer:
 
 
 def _pairs_at_a_time(user_columns: dict[str, pa.Array], user_count: int) -> int:
-    """Each pair holds a copy of its user's columns, which a request can make large."""
+    """Returns the size of a step.
+
+    Each pair copies its user's columns, which a request can make large.
+    """
     if not is_paced():
         return PAIRS_AT_A_TIME
     user_bytes = sum(column.nbytes for column in user_columns.values()) // max(user_count, 1)
@@ -143,6 +169,8 @@ def _pairs_at_a_time(user_columns: dict[str, pa.Array], user_count: int) -> int:
 
 
 def _taken(parts: Parts, rows: np.ndarray) -> Parts:
+    """Returns these rows of each encoded feature."""
+
     def take(items: Items) -> Items:
         if items.lengths is None:
             return Items(items.values[rows])

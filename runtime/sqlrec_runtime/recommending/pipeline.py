@@ -1,8 +1,13 @@
-"""The one way in which lists are made: history, source, candidates, ordering and rules.
+"""The pipeline that makes every list, in three stages.
+
+Retrieval asks the model's source for each query's best candidates. Ordering may score them again,
+with a ranker or a rule. Selection applies quotas and diversity. A query is one asker of a list,
+usually a user, and its ordered candidates are its pool. Items are rows of the ItemIndex, in which
+one item may have several rows.
 
 A pipeline is built once for a version, its items and its rules. It then runs for one query or a
-million, and threads may share it. Serving and measuring both run it, so a list is measured as it
-is served.
+million, and threads may share it. Serving and measuring both run it, so a list is measured as it is
+served.
 """
 
 from collections.abc import Iterator
@@ -33,13 +38,13 @@ from sqlrec_runtime.recommending.sources import Queries, Source
 if TYPE_CHECKING:
     from sqlrec_runtime.recommending.signals.items import ItemSignals
 
-_GROWTH = 4
+_GROWTH = 4  # A pool that gives too short a list is made so many times as large.
 
 
 class Lists(NamedTuple):
     """The lists of a batch of queries. Their items are rows of the ItemIndex."""
 
-    queries: np.ndarray
+    queries: np.ndarray  # Their numbers among all queries
     listed: Candidates
 
 
@@ -50,27 +55,29 @@ class Pipeline:
     retrieval: Retrieval
     ordering: Ordering
     selection: Selection | None = None
-    pool_size: int | None = None  # The candidates that are ordered again, if more than a list holds
+    # How many candidates to order again, if a ranker or an option asks
+    pool_size: int | None = None
     orders_all: bool = False  # Whether every item is a candidate
     exploration: Exploration | None = None
 
     @classmethod
     def plain(cls, items: ItemIndex, source: Source) -> "Pipeline":
-        """Lists in the source's own order."""
+        """Returns a pipeline that lists items in the source's own order."""
         return cls(items, source, Retrieval(source, items), Ordering(source))
 
     def with_trends(self, trends: "ItemSignals") -> "Pipeline":
-        """The same pipeline, with newer signals of what sells."""
+        """Returns the same pipeline, with newer statistics of what sells."""
         source = self.source.with_trends(trends)
         ordering = replace(self.ordering, source=source)
-        if (for_ranker := ordering.signals) is not None:
+        for_ranker = ordering.signals
+        if for_ranker is not None:
             for_ranker = replace(for_ranker, signals=for_ranker.signals.with_trends(trends))
             ordering = replace(ordering, signals=for_ranker)
         retrieval = self.retrieval.with_source(source)
         return replace(self, source=source, retrieval=retrieval, ordering=ordering)
 
     def lists(self, queries: Queries, k: int) -> Iterator[Lists]:
-        """The lists of all queries, in batches."""
+        """Yields the lists of all queries in batches, on all cores if the models allow it."""
 
         def of_batch(numbers: np.ndarray) -> Lists:
             return Lists(numbers, self.run(queries.take(numbers), k))
@@ -81,16 +88,22 @@ class Pipeline:
         return map(of_batch, batches)
 
     def batches(self, query_count: int) -> list[np.ndarray]:
+        """Returns the numbers of the queries in each batch."""
         size = self.source.batch_size
-        return [np.arange(at, min(at + size, query_count)) for at in range(0, query_count, size)]
+        return [
+            np.arange(first, min(first + size, query_count))
+            for first in range(0, query_count, size)
+        ]
 
     def run(self, queries: Queries, k: int) -> Candidates:
-        """The lists of one batch, best first, with the scores that users get."""
+        """Returns the lists of one batch, best first, with the scores that users get."""
         k = min(k, len(self.items))
         if self.pool_size is not None:
             size = max(k, self.pool_size)
+        elif self.selection is not None:
+            size = k * _GROWTH
         else:
-            size = k if self.selection is None else k * _GROWTH
+            size = k
         if self.exploration is not None:
             return self._explored(self.exploration, queries, k, size)
         if not k:
@@ -99,7 +112,7 @@ class Pipeline:
         return listed.with_scores(self.ordering.shown(listed.scores))
 
     def _pool(self, queries: Queries, size: int) -> tuple[Candidates, np.ndarray]:
-        """Up to `size` ordered candidates, and how many items the first stage gave each query."""
+        """Returns up to `size` ordered candidates, and how many items the first stage gave each query."""
         give_way()
         if self.orders_all:
             pool = self._ordered(queries, self.retrieval.every(queries)).best(size)
@@ -108,7 +121,10 @@ class Pipeline:
         return self._ordered(queries, pool), self.retrieval.item_counts(pool)
 
     def _filled(self, queries: Queries, k: int, size: int) -> Candidates:
-        """Lists from `size` candidates. One that the rules leave short is made again from more."""
+        """Makes lists from pools of `size`.
+
+        One that the rules leave short is made again from a larger pool.
+        """
         pool, pool_sizes = self._pool(queries, size)
         if self.selection is not None:
             listed = self.selection.chosen(pool, self.ordering.shown(pool.scores), k)
@@ -124,13 +140,15 @@ class Pipeline:
     def _explored(
         self, exploration: Exploration, queries: Queries, k: int, size: int
     ) -> ExploredLists:
+        """Makes lists for recommend.explore, one query at a time."""
         picks: list[Pick] = []
         lists = []
         for number, random in enumerate(exploration.generators(queries)):
             query = queries.take(np.array([number]))
-            own_picks, scores = self._explored_list(exploration, query, k, size, random)
-            picks += own_picks
-            lists.append(Candidates.of_one(np.array([p.row for p in own_picks], np.intp), scores))
+            query_picks, scores = self._explored_list(exploration, query, k, size, random)
+            picks += query_picks
+            rows = np.array([pick.row for pick in query_picks], np.intp)
+            lists.append(Candidates.of_one(rows, scores))
         listed = Candidates.stacked(lists)
         propensities = np.array([pick.propensity for pick in picks], np.float64)
         is_explored = np.array([pick.is_explored for pick in picks], bool)
@@ -144,10 +162,10 @@ class Pipeline:
         size: int,
         random: np.random.Generator,
     ) -> tuple[list[Pick], np.ndarray]:
-        """One query's picks, and their scores as users get them."""
+        """Returns one query's picks, and their scores as users get them."""
         if not k:
             return [], np.zeros(0)
-        scores: dict[int, float] = {}
+        scores: dict[int, float] = {}  # By row, from all pools so far
 
         def pools() -> Iterator[Pool]:
             for pool_size in (size * _GROWTH**step for step in count()):
@@ -162,19 +180,19 @@ class Pipeline:
         chances, left_out = self._chances(exploration.exposures, query, first_pool)
         filling = ExploringList(exploration, self.items, self.selection, chances, left_out)
         picks = filling.filled(k, chain([first_pool], growing), random)
-        if others := [pick.row for pick in picks if pick.row not in scores]:
-            scores.update(zip(others, self._scores_beyond(query, others, size), strict=True))
+        unscored = [pick.row for pick in picks if pick.row not in scores]
+        if unscored:
+            scores.update(zip(unscored, self._scores_beyond(query, unscored, size), strict=True))
         return picks, np.array([scores[pick.row] for pick in picks], np.float64)
 
     def _chances(
         self, exposures: Exposures, query: Queries, pool: Pool
     ) -> tuple[Chances, np.ndarray]:
-        """The rows that chance may pick for one query, and those among them that it must not."""
+        """Returns the weights of one query's random draws, and the rows among them that it must not get."""
         chances_of = partial(Chances, self.items, exposures.counts)
         nothing = np.zeros(0, np.intp)
-        if (
-            self.ordering.where
-        ):  # It reads the ranker's score, and so has judged the candidates alone.
+        if self.ordering.where:
+            # This rule reads the ranker's score, so only the pool is known to pass it.
             return chances_of(pool.rows), nothing
         retrieval = self.retrieval
         if query.only is not None or not retrieval.is_the_same_for_all:
@@ -183,19 +201,21 @@ class Pipeline:
         return shared, query.left_out.items
 
     def _scores_beyond(self, query: Queries, rows: list[int], size: int) -> list[float]:
-        """The scores of rows that were no candidates. To a ranker they come just after those."""
-        scored = self.retrieval.scored(
-            query, Candidates.of_one(np.array(rows), np.zeros(len(rows)))
-        )
+        """Scores randomly drawn rows that were not in the pool.
+
+        A ranker sees them at the rank after it.
+        """
+        unscored = Candidates.of_one(np.array(rows), np.zeros(len(rows)))
+        scored = self.retrieval.scored(query, unscored)
         if self.ordering.changes_scores:
             scored = self.ordering.rescored(query, scored, np.full(len(rows), size))
         scores: list[float] = self.ordering.shown(scored.scores).tolist()
         return scores
 
     def _ordered(self, queries: Queries, pool: Candidates) -> Candidates:
-        """The candidates with their last scores, and of an item's several rows only the best.
+        """Gives the candidates their final scores, and keeps only the best of an item's several rows.
 
-        A selection gets all rows, since a quota may rule out one and allow another.
+        If there is a selection it gets all rows, since a quota may rule out one and allow another.
         """
         if self.ordering.changes_scores:
             pool = self.ordering.rescored(queries, pool, self.retrieval.item_ranks(pool))

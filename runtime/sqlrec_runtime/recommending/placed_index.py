@@ -1,4 +1,9 @@
-"""A model's index of vectors, for an ItemIndex that may lack some of its items and have others."""
+"""Searches a model's vector index on behalf of an ItemIndex, the table of the items that may be listed.
+
+The vector index knows the training's items, by their *numbers*. The ItemIndex names its items by
+*places*, and may lack some of the training's items and have others. This module translates between
+the two, and scores the other items one by one.
+"""
 
 from weakref import WeakKeyDictionary
 
@@ -21,16 +26,18 @@ class PlacedIndex:
         other_places: np.ndarray,
         other_vectors: np.ndarray,
     ) -> None:
-        """`numbers` has the index's item for each place, or below 0 for none. None means its own.
+        """`numbers` has the index's item for each place, or a number below 0 for none.
 
-        The places in `other_places` have vectors that the index lacks, and are all scored.
+        If it is None, places are numbers.
+
+        `other_places` are those that the index lacks, and `other_vectors` are their vectors.
         """
         self._index = index
-        self._longest = index.lengths[index.starts[:-1]].max()
+        self._longest = index.lengths[index.starts[:-1]].max()  # The length of the longest vector
         self._numbers = numbers
         self._other_places = other_places
         self._other_vectors = other_vectors
-        self._places = None  # By number
+        self._places = None  # For each number, its place or NO_ITEM
         self._is_placed = None
         if numbers is not None:
             self._places = np.full(len(index.members), NO_ITEM, np.int32)
@@ -40,17 +47,18 @@ class PlacedIndex:
 
     @staticmethod
     def suits(index: VectorIndex, numbers: np.ndarray | None) -> bool:
-        """Whether the index holds most of these places' items, and they are too many to score."""
+        """Whether a search pays: the index holds most of these items, and they are too many to score."""
         if numbers is None:
             return True
         is_few = len(numbers) <= min(FEW_ITEMS, len(index.members) / 2)
         return not is_few and int(np.count_nonzero(numbers >= 0)) > len(numbers) / 2
 
     def can_find(self, count: int, by_cosine: bool = False) -> bool:
+        """Whether the index can serve a search for so many items."""
         return count <= LONGEST_LIST and (not by_cosine or self._index.cosine_patience > 0)
 
     def largest_scores(self, vectors: np.ndarray) -> np.ndarray:
-        """For each of these, a bound on its product with any of the index's vectors."""
+        """Returns, for each vector, an upper bound on its product with any of the index's vectors."""
         return np.sqrt(np.vecdot(vectors, vectors)) * self._longest
 
     def retrieve(
@@ -61,7 +69,7 @@ class PlacedIndex:
         allowed: Allowed | None,
         by_cosine: bool = False,
     ) -> Candidates:
-        """The best places for each of `vectors`, in order."""
+        """Returns the best `count` places for each of `vectors`, best first."""
         is_open = self._is_placed if allowed is None else self._open(allowed)
         lists = []
         for query, vector in enumerate(vectors):
@@ -84,8 +92,9 @@ class PlacedIndex:
         allowed: Allowed | None,
         by_cosine: bool,
     ) -> Candidates:
-        others = self._other_vectors
-        scores = cosines(vector[None], others)[0] if by_cosine else others @ vector
+        """Merges the items that the index lacks into one query's `best`."""
+        vectors = self._other_vectors
+        scores = cosines(vector[None], vectors)[0] if by_cosine else vectors @ vector
         is_closed = is_among(self._other_places, barred)
         if allowed is not None:
             is_closed |= ~allowed.mask[self._other_places]
@@ -95,6 +104,7 @@ class PlacedIndex:
         return Candidates.of_one(np.append(best.items, self._other_places)[chosen], scores[chosen])
 
     def _open(self, allowed: Allowed) -> np.ndarray:
+        """Returns a mask of the index's items that may be listed, which is cached for each rule."""
         if self._places is None:
             return allowed.mask
         if allowed not in self._open_numbers:

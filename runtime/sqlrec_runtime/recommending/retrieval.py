@@ -1,4 +1,12 @@
-"""The first stage: each query's best candidates among those that recommend.where allows."""
+"""The first stage of a pipeline: gets each query's best candidates that recommend.where allows.
+
+The candidates come from a source, which is the model. A rule that reads only the items' columns
+becomes a mask for the source's search. Any other rule is applied to what the source returns, and
+more is fetched if too little passes.
+
+The source names items by their places in the ItemIndex. An item may have several rows there, such
+as one for each shop that sells it.
+"""
 
 from copy import copy
 
@@ -10,13 +18,13 @@ from sqlrec_runtime.recommending.items import ItemIndex
 from sqlrec_runtime.recommending.rules import PairRule
 from sqlrec_runtime.recommending.sources import Allowed, Queries, Source
 
-_FIRST_MARGIN = 4  # A rule is first asked about this many times the candidates that are wanted.
-_GROWTH = 16
-_SORTED_SHARE = 1 / 8  # Of the items. Beyond it, asking the rule about them all is quicker.
+_FIRST_MARGIN = 4  # At first, this many times the needed candidates are fetched for a rule.
+_GROWTH = 16  # If too few pass, this many times more are fetched.
+_SORTED_SHARE = 1 / 8  # Beyond this share of the items, asking the rule about them all is quicker.
 
 
 class Retrieval:
-    """With `by_row`, candidates are rows of the index, so that an item may come once for each row.
+    """With `by_row`, candidates are rows of the index, so an item may come once for each of its rows.
 
     `score_name` is what `where` calls the source's score.
     """
@@ -42,7 +50,7 @@ class Retrieval:
             self._allowed = Allowed(np.bincount(passing, minlength=len(items)) > 0)
 
     def best(self, queries: Queries, count: int) -> Candidates:
-        """Each query's best `count` items, in order."""
+        """Returns each query's best `count` items, best first."""
         if queries.only is not None:
             return self._best_of_all(queries, count)
         if self._where is None:
@@ -50,13 +58,13 @@ class Retrieval:
         return self._best_that_pass(queries, count, _FIRST_MARGIN * count)
 
     def every(self, queries: Queries) -> Candidates:
-        """All that each query may get, in the order of the index."""
+        """Returns all items that each query may get, scored, in the order of the index."""
         candidates = self._open(queries)
         scores = self._source.score(queries, candidates)
         return self._passing(queries, candidates.with_scores(scores).filter(scores > -np.inf))
 
     def allowed(self, queries: Queries) -> Candidates:
-        """As `every`, but the items are scored only if the rule reads their scores."""
+        """Returns what `every` does, but scores the items only if the rule reads their scores."""
         if self._where is not None and self._score_name in self._where.names:
             return self.every(queries)
         return self._passing(queries, self._open(queries))
@@ -70,17 +78,18 @@ class Retrieval:
         return np.arange(len(self._items)) if self._allowed is None else self._allowed.places
 
     def scored(self, queries: Queries, rows: Candidates) -> Candidates:
-        """These rows of the index, with the source's scores."""
+        """Returns these rows of the index, with the source's scores."""
         places = Candidates(rows.starts, self._items.places_of_rows(rows.items), rows.scores)
         rows = rows.with_scores(self._source.score(queries, places))
         return rows.with_scores(self._source.row_scores(queries, rows))
 
     def with_source(self, source: Source) -> "Retrieval":
-        other = copy(self)
-        other._source = source
-        return other
+        retrieval = copy(self)
+        retrieval._source = source
+        return retrieval
 
     def _open(self, queries: Queries) -> Candidates:
+        """Returns each query's items that it does not leave out and the mask allows, unscored."""
         if queries.only is None:
             is_open = np.ones((len(queries), len(self._items)), bool)
             is_open[queries.left_out.rows, queries.left_out.items] = False
@@ -96,7 +105,7 @@ class Retrieval:
         return candidates.filter(self._allowed.mask[places])
 
     def item_ranks(self, candidates: Candidates) -> np.ndarray:
-        """Each candidate's rank from 0, where the rows of one item share a rank."""
+        """Returns each candidate's rank from 0, where the rows of one item share a rank."""
         ranks = candidates.ranks
         if not self._by_row:
             return ranks
@@ -105,7 +114,7 @@ class Retrieval:
         return item_numbers - item_numbers[np.arange(len(ranks)) - ranks]
 
     def item_counts(self, candidates: Candidates) -> np.ndarray:
-        """How many items each query has."""
+        """Returns how many distinct items each query has."""
         if not self._by_row:
             return candidates.lengths
         counts = np.zeros(len(candidates), np.int64)
@@ -113,6 +122,7 @@ class Retrieval:
         return counts
 
     def _best_that_pass(self, queries: Queries, count: int, fetched: int) -> Candidates:
+        """Applies the rule to the best `fetched` items, and fetches more for queries that stay short."""
         give_way()
         if fetched > max(_FIRST_MARGIN * count, _SORTED_SHARE * len(self._items)):
             return self._best_of_all(queries, count)
@@ -129,9 +139,11 @@ class Retrieval:
         return self._first(self.every(queries).best(count * int(most_rows)), count)
 
     def _first(self, candidates: Candidates, count: int) -> Candidates:
+        """Keeps each query's first `count` items, with all their rows."""
         return candidates.filter(self.item_ranks(candidates) < count)
 
     def _passing(self, queries: Queries, candidates: Candidates) -> Candidates:
+        """Expands items into their rows if `by_row`, and keeps the candidates that pass the rule."""
         if self._by_row:
             rows = self._items.rows_of_items.take(candidates.items)
             scores = candidates.scores.repeat(rows.lengths)

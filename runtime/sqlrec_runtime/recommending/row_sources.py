@@ -1,4 +1,9 @@
-"""A model of rows as a source of candidates: a ranker scores pairs, and two towers give vectors."""
+"""Adapts models that were trained on rows to the pipeline, as sources of candidates.
+
+A ranker must score every pair of a user and an item. Two towers give a vector for each user and
+item, and a score is their dot product. Items are named by their places in the ItemIndex, the table
+of the items that may be listed.
+"""
 
 from collections.abc import Callable
 
@@ -13,7 +18,7 @@ from sqlrec_runtime.recommending.pairs import PAIRS_AT_A_TIME, PairScorer
 from sqlrec_runtime.recommending.placed_index import PlacedIndex
 from sqlrec_runtime.recommending.sources import FEW_ITEMS, Allowed, Causes, DenseSource, Queries
 
-_BLOCK_SCORES = 2**24
+_BLOCK_SCORES = 2**24  # A batch has at most so many scores, and so many users.
 _BLOCK_USERS = 16_384
 _PRIOR_EVENTS = 3  # How many events a new user's vector must outweigh
 
@@ -39,6 +44,8 @@ class _RowSource(DenseSource):
 
 
 class RankerSource(_RowSource):
+    """Scores every item for each user with the ranker."""
+
     _block_scores = 4 * PAIRS_AT_A_TIME
 
     def every_score(self, queries: Queries) -> np.ndarray:
@@ -52,9 +59,10 @@ class RankerSource(_RowSource):
 
 
 class FoldIn:
-    """Gives a user a vector from their given events, by one Newton step on those events' likelihood.
+    """Computes a user's vector from their given events, by one Newton step on those events' likelihood.
 
-    The step starts from `nobody`, which is the vector of an unknown user.
+    The user tower reads columns and not events, so this is how two towers serve a history. The step
+    starts from `nobody`, which is the vector of an unknown user.
     """
 
     def __init__(self, item_vectors: np.ndarray, nobody: np.ndarray) -> None:
@@ -83,7 +91,10 @@ class FoldIn:
 
 
 class TowerSource(_RowSource):
-    """`fold_in` is called only once a user has given events, or asks for reasons."""
+    """Two towers.
+
+    `fold_in` is costly, and is called only once a user has given events or asks for reasons.
+    """
 
     def __init__(
         self, pairs: PairScorer, fold_in: Callable[[], FoldIn], index: PlacedIndex | None = None
@@ -107,28 +118,29 @@ class TowerSource(_RowSource):
 
     def _user_vectors(self, queries: Queries) -> np.ndarray:
         vectors = self._pairs.vectors(queries.rows, "user")
-        if len(given := np.flatnonzero(queries.is_given)):
-            vectors[given] = self._fold_in().vectors(queries.histories.take(given))
+        with_events = np.flatnonzero(queries.is_given)
+        if len(with_events):
+            vectors[with_events] = self._fold_in().vectors(queries.histories.take(with_events))
         return vectors
 
     def causes(self, queries: Queries, listed: Candidates) -> Causes:
-        """The history's item whose vector is closest to the listed one's."""
+        """Names, for each listed item, the item of the history whose vector is closest to its own."""
         causes = Causes.none(len(listed.items))
         liked = queries.histories.liked()
         for user in np.flatnonzero((listed.lengths > 0) & (liked.lengths > 0)):
-            own = np.unique(liked.take(np.array([user])).items)
+            history_items = np.unique(liked.take(np.array([user])).items)
             entries = slice(listed.starts[user], listed.starts[user + 1])
             vectors = self._pairs.item_vectors[listed.items[entries]]
-            likeness = cosines(vectors, self._fold_in().item_vectors[own])
-            closest = own[likeness.argmax(axis=1)]
+            likeness = cosines(vectors, self._fold_in().item_vectors[history_items])
+            closest = history_items[likeness.argmax(axis=1)]
             causes.because[entries] = np.where(likeness.max(axis=1) > 0, closest, NO_ITEM)
         return causes
 
 
 class BestRowSource(_RowSource):
-    """For items whose rows differ in a column that the model reads, such as each shop's price.
+    """A source for items whose rows differ in a column that the model reads, such as each shop's price.
 
-    `of_rows` scores every row of the index, and an item scores as its best.
+    `of_rows` scores every row of the index, and an item scores as its best row.
     """
 
     tells_rows_apart = True
@@ -154,7 +166,7 @@ class BestRowSource(_RowSource):
 
 
 class SimilarTowerSource(_RowSource):
-    """Its queries are items."""
+    """Finds similar items by the cosine of the item tower's vectors. Its queries are items."""
 
     def __init__(self, pairs: PairScorer, index: PlacedIndex | None) -> None:
         super().__init__(pairs)

@@ -1,4 +1,4 @@
-"""Matches the rows of EXCEPT with the users and the items."""
+"""Matches the rows of an EXCEPT clause, which name pairs that must not be listed, to users and items."""
 
 import numpy as np
 import pyarrow as pa
@@ -17,29 +17,42 @@ def seen_pairs(
     log: EventLog | None = None,
     id_rule: int = ID_RULE,
 ) -> np.ndarray:
-    """The places of each seen user and item, in the users' order. `log` has the model's ids."""
-    rows, who = _matches(users, seen, log.users if log else None, id_rule)
-    pairs, what = _matches(items, seen.take(rows), log.items if log else None, id_rule)
-    order = np.argsort(who[pairs], kind="stable")
-    return np.stack([who[pairs][order], what[order]])
+    """Returns the pairs that `seen` names, as (2, pairs): row numbers of `users`, and of `items`.
+
+    They are sorted by user. `log` has the model's ids, which help to match other spellings of an
+    id.
+    """
+    seen_rows, user_rows = _matches(users, seen, log.users if log else None, id_rule)
+    pairs, item_rows = _matches(items, seen.take(seen_rows), log.items if log else None, id_rule)
+    user_rows = user_rows[pairs]
+    order = np.argsort(user_rows, kind="stable")
+    return np.stack([user_rows[order], item_rows[order]])
 
 
 def _matches(
     side: pa.Table, seen: pa.Table, model_ids: IdTable | None, id_rule: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each pair of a row of `seen` and one of `side` with the same ids in all shared columns."""
+    """Joins `seen` with `side` on all shared columns.
+
+    Returns the matches' row numbers in each of the two.
+    """
+    # Rows of both tables get the same key if they agree in all columns so far.
     keys = np.zeros(len(side) + len(seen), np.int64)
     for name in filter(ColumnNames(seen.column_names).find, side.column_names):
-        ids, ours = IdTable.of(side, [name], id_rule=id_rule)
-        has_second_try = id_rule == ID_RULE
-        theirs = ids.numbers_beside(seen, model_ids) if has_second_try else ids.exact_numbers(seen)
+        ids, side_ids = IdTable.of(side, [name], id_rule=id_rule)
+        tries_other_spellings = id_rule == ID_RULE
+        seen_ids = (
+            ids.numbers_beside(seen, model_ids)
+            if tries_other_spellings
+            else ids.exact_numbers(seen)
+        )
         # NULL matches NULL, and an id that `side` lacks matches nothing.
-        theirs[(theirs == UNKNOWN) & (fingerprints(seen, [name]) != 0)] = len(ids)
-        codes = np.concatenate([ours, theirs]) - UNKNOWN
+        seen_ids[(seen_ids == UNKNOWN) & (fingerprints(seen, [name]) != 0)] = len(ids)
+        codes = np.concatenate([side_ids, seen_ids]) - UNKNOWN
         keys = np.unique(keys * (len(ids) + 2) + codes, return_inverse=True)[1]
-    own = keys[: len(side)]
-    wanted = keys[len(side) :]
-    counts = np.bincount(own, minlength=len(keys))
+    side_keys = keys[: len(side)]
+    seen_keys = keys[len(side) :]
+    counts = np.bincount(side_keys, minlength=len(keys))
     starts = np.cumsum(counts) - counts
-    places = np.argsort(own, kind="stable")[runs(starts[wanted], counts[wanted])]
-    return np.repeat(np.arange(len(seen)), counts[wanted]), places
+    side_rows = np.argsort(side_keys, kind="stable")[runs(starts[seen_keys], counts[seen_keys])]
+    return np.repeat(np.arange(len(seen)), counts[seen_keys]), side_rows

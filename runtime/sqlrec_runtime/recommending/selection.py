@@ -1,4 +1,9 @@
-"""recommend.max_per and recommend.diversity, where what is listed changes what may follow."""
+"""The last stage of a pipeline: picks each list from its candidates under max_per and diversity.
+
+With recommend.max_per and recommend.diversity, what is listed changes what may follow. So lists are
+filled one position at a time, for all users of a batch at once. A `pool` is an array of (users,
+candidates) with rows of the ItemIndex, and a `column` is a candidate's position in it.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,35 +16,40 @@ from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.kinds import pair_keys
 from sqlrec_runtime.recommending.likeness import Likeness
 
+# For so many positions of a list, one more candidate's likeness is fetched ahead.
 _PLACES_PER_GUESS = 25
-_MAX_HELD_VALUES = 2**20
+_MAX_HELD_VALUES = 2**20  # The most likenesses that are held ahead
 
 
 @dataclass(frozen=True)
 class Quota:
     """At most `limit` of a list's items have any one value."""
 
-    values: Histories  # For each row of the items
+    values: Histories  # For each row of the items, the numbers of its values
     limit: int
 
     @cached_property
     def rows_of_values(self) -> Histories:
+        """For each value, the rows of the items that have it."""
         values = self.values
         return Histories.of(values.items, values.rows, int(values.items.max(initial=0)) + 1)
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Fills lists one place at a time."""
+    """Fills lists one position at a time. `diversity` is the weight of likeness, from 0 to 1."""
 
     quotas: list[Quota]
     diversity: float
     likeness: Likeness
 
     def chosen(self, candidates: Candidates, shown: np.ndarray, k: int) -> Candidates:
-        """Each query's list. `shown` are the candidates' scores as users get them."""
+        """Returns each query's list of up to k.
+
+        `shown` are the candidates' scores as users get them.
+        """
         pool, scores = candidates.padded()
-        counters = [_Counter(quota, pool) for quota in self.quotas]
+        counters = [_QuotaCounter(quota, pool) for quota in self.quotas]
         diversity = None
         if self.diversity and pool.size:
             relevance = candidates.with_scores(shown).padded()[1]
@@ -49,29 +59,33 @@ class Selection:
         return Candidates.of_padded(np.take_along_axis(pool, columns, 1), scores)
 
 
-class _Counter:
-    """The room that a quota leaves in each list."""
+class _QuotaCounter:
+    """Counts how much room a quota leaves, for each list and each value."""
 
     def __init__(self, quota: Quota, pool: np.ndarray) -> None:
-        entries = quota.values.take(pool.ravel())
+        entries = quota.values.take(pool.ravel())  # An entry is one value of one candidate.
         self._width = pool.shape[1]
-        self._pairs = entries.rows
-        keys = pair_keys(self._pairs // self._width, entries.items)
+        self._candidate_of_entry = entries.rows
+        keys = pair_keys(self._candidate_of_entry // self._width, entries.items)
         distinct, counters = np.unique(keys, return_inverse=True)
         self._entries = replace(entries, items=counters)
-        self._room = np.full(len(distinct), quota.limit)
+        self._room = np.full(len(distinct), quota.limit)  # For each pair of a list and a value
 
     def take(self, users: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """Counts these candidates as listed. Returns the flat places of all that are now barred."""
+        """Counts these candidates as listed.
+
+        Returns the positions in the flat pool of all that are barred.
+        """
         self._room[self._entries.take(users * self._width + columns).items] -= 1
-        return self._pairs[self._room[self._entries.items] <= 0]
+        return self._candidate_of_entry[self._room[self._entries.items] <= 0]
 
 
 class Diversity:
     """Maximal marginal relevance (Carbonell and Goldstein, 1998).
 
-    The next item has the highest (1 - weight) · relevance - weight · likeness, where relevance is
-    its score scaled from 0 to 1 among the candidates, and likeness is to the most alike listed item.
+    The next item is the one of the highest worth, (1 - weight) · relevance - weight · likeness.
+    Relevance is its score, scaled from 0 to 1 among the candidates. Likeness is that to the most
+    similar listed item.
     """
 
     def __init__(
@@ -89,6 +103,7 @@ class Diversity:
         # list, the candidates that will probably be listed next are asked about along with it.
         most_at_once = likeness.batch_size if len(pool) == 1 else 0
         self._ahead = min(k // _PLACES_PER_GUESS, most_at_once - 1)
+        # By column, likenesses that were fetched ahead
         self._asked_ahead: dict[int, np.ndarray] = {}
         self._is_asked = pool[0] < 0
         is_known = np.isfinite(scores) & (pool >= 0)
@@ -98,7 +113,7 @@ class Diversity:
             relevance = np.nan_to_num((scores - low) / (high - low))
         # So that scores still break the ties when the weight is 1
         self._relevance = np.where(is_known, max(1 - weight, 1e-9) * relevance, -2)
-        self._nearest = np.zeros(pool.shape)
+        self._nearest = np.zeros(pool.shape)  # Each candidate's likeness to the closest listed item
 
     def take(self, users: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Counts these candidates as listed. Returns the worth of all candidates after that."""
@@ -110,7 +125,7 @@ class Diversity:
         return self._worth()
 
     def take_any(self, row: int) -> np.ndarray:
-        """As `take`, for the only user and an item that need not be a candidate."""
+        """Does what `take` does, for a single user and an item that need not be a candidate."""
         self._nearest = np.maximum(
             self._nearest, self._likeness.between(np.array([row]), self._pool)
         )
@@ -120,13 +135,17 @@ class Diversity:
         return self._relevance - self._weight * self._nearest
 
     def _likeness_with_guesses(self, column: int) -> np.ndarray:
-        """How alike one candidate is to each of the only user's candidates."""
+        """Returns how alike one candidate is to each of a single user's candidates.
+
+        If that must be fetched, it is fetched too for the candidates that will probably be listed
+        next.
+        """
         if column not in self._asked_ahead:
             pool = self._pool[0]
             self._is_asked[column] = True
             room = max(0, _MAX_HELD_VALUES // len(pool) - len(self._asked_ahead))
-            others = np.flatnonzero(~self._is_asked)
-            guesses = others[np.argsort(-self._worth()[0, others])[: min(self._ahead, room)]]
+            unasked = np.flatnonzero(~self._is_asked)
+            guesses = unasked[np.argsort(-self._worth()[0, unasked])[: min(self._ahead, room)]]
             self._is_asked[guesses] = True
             columns = [column, *guesses.tolist()]
             rows = self._likeness.between(pool[columns], self._pool)
@@ -135,19 +154,21 @@ class Diversity:
 
 
 def _select(
-    keys: np.ndarray, k: int, counters: list[_Counter], diversity: Diversity | None
+    scores: np.ndarray, k: int, counters: list[_QuotaCounter], diversity: Diversity | None
 ) -> np.ndarray:
-    """The columns of each row's list, and then -1. A key of -inf is no candidate."""
-    chosen = np.full((len(keys), k), -1)
-    is_open = keys > -np.inf
-    for place in range(k):
+    """Returns the columns of each user's list, padded with -1. A score of -inf marks padding."""
+    chosen = np.full((len(scores), k), -1)
+    is_open = scores > -np.inf
+    for position in range(k):
         give_way()
-        if not len(users := np.flatnonzero(is_open.any(axis=1))):
+        users = np.flatnonzero(is_open.any(axis=1))
+        if not len(users):
             break
-        columns = chosen[users, place] = np.where(is_open, keys, -np.inf)[users].argmax(axis=1)
+        columns = np.where(is_open, scores, -np.inf)[users].argmax(axis=1)
+        chosen[users, position] = columns
         is_open[users, columns] = False
         for counter in counters:
             is_open.flat[counter.take(users, columns)] = False
-        if diversity is not None and place + 1 < k:
-            keys = diversity.take(users, columns)
+        if diversity is not None and position + 1 < k:
+            scores = diversity.take(users, columns)
     return chosen

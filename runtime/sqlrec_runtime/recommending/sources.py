@@ -1,4 +1,8 @@
-"""What every source of candidates does, and the queries that it answers."""
+"""Source: the interface by which a pipeline asks any model for candidates, and the Queries that it takes.
+
+A source names items by their *places* in an ItemIndex, the table of the items that may be listed. A
+user's events name them by the model's own *numbers*.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -19,24 +23,25 @@ if TYPE_CHECKING:
 
 # From so many items on, a list is quicker to find without scoring them all.
 LARGE_CATALOGUE = 50_000
-FEW_ITEMS = 4096  # So many items are quick to score one by one.
+FEW_ITEMS = 4096  # Up to so many items are quick to score one by one.
 
-_BLOCK_SCORES = 2**21
-_PACED_BLOCK_SCORES = 2**19
+_BLOCK_SCORES = 2**21  # The scores of one batch
+_PACED_BLOCK_SCORES = 2**19  # The same in a server, where a long request must often give way
 
 
 @dataclass(frozen=True)
 class Queries:
-    """Those who ask for lists: users, or the items whose similar items are wanted."""
+    """A batch of askers of lists: users, or the items for which similar ones are sought."""
 
     rows: pa.Table  # The columns that the source reads
     context: pa.Table  # The columns that the rules and a ranker read
-    histories: Histories  # In the model's own numbers of items
-    is_given: np.ndarray  # Whether those events came with the statement or the request
-    left_out: Histories  # The places in the ItemIndex that each list must not hold
-    only: Histories | None = None  # If there are any, the only places that each list may hold
-    new_items: pa.Table | None = None  # The ids of the items that `histories` has stand-ins for
-    placed: Histories | None = None  # The same events, by their items' places in the ItemIndex
+    histories: Histories  # Each query's events, by the model's numbers
+    is_given: np.ndarray  # For each query, whether its events came with the statement or request
+    left_out: Histories  # The places that each list must not hold
+    only: Histories | None = None  # If set, the only places that each list may hold
+    # Items that the model does not know, and that similar known ones stand in for in `histories`
+    new_items: pa.Table | None = None
+    placed: Histories | None = None  # The events again, by their items' places
 
     @classmethod
     def without_events(cls, rows: pa.Table) -> "Queries":
@@ -47,7 +52,7 @@ class Queries:
         return len(self.histories)
 
     def take(self, chosen: np.ndarray) -> "Queries":
-        """`chosen` are rising numbers of queries."""
+        """Returns the queries with these numbers, which must be sorted and distinct."""
         if len(chosen) == len(self):
             return self
         rows = self.rows.take(chosen)
@@ -64,7 +69,10 @@ class Queries:
 
 
 class Allowed:
-    """The items that any query may get. A rule makes it once, so a source may keep what follows."""
+    """The places that a rule allows for every query.
+
+    It is made once for a rule, so a source may use it as the key of a cache.
+    """
 
     def __init__(self, mask: np.ndarray) -> None:
         self.mask = mask
@@ -89,7 +97,11 @@ class Causes(NamedTuple):
     def with_new_items(
         self, is_new: np.ndarray, lookalikes: np.ndarray, users: np.ndarray, histories: Histories
     ) -> "Causes":
-        """A new item has the cause of its closest lookalike, or that one itself if the user has it."""
+        """Corrects the causes of the listed items that the model does not know.
+
+        Such an item has the cause of its closest known lookalike. If the user has that lookalike,
+        the lookalike itself is the cause.
+        """
         is_had = is_new & is_among(pair_keys(users, lookalikes), histories.liked().pairs)
         return Causes(np.where(is_had, lookalikes, self.because), self.is_similar | is_new)
 
@@ -103,34 +115,37 @@ class Source(ABC):
     @property
     @abstractmethod
     def batch_size(self) -> int:
-        """How many queries it should be asked at a time."""
+        """How many queries to ask at a time."""
 
     @abstractmethod
     def retrieve(self, queries: Queries, n: int, allowed: Allowed | None = None) -> Candidates:
-        """Each query's best n items, in order, less those that it leaves out."""
+        """Returns each query's best n items, best first, without those that the query leaves out."""
 
     @abstractmethod
     def score(self, queries: Queries, items: Candidates) -> np.ndarray:
-        """The score of each of these candidates, as `retrieve` would give it."""
+        """Returns the score of each of these candidates, as `retrieve` would give it."""
 
     def row_scores(self, queries: Queries, rows: Candidates) -> np.ndarray:
-        """The scores of rows of the index, which come with those of their items."""
+        """Returns the scores of single rows of the index.
+
+        `rows` comes with the scores of their items.
+        """
         return rows.scores
 
     def causes(self, queries: Queries, listed: Candidates) -> Causes:
-        """For recommend.reasons. `listed` has places in the index."""
+        """Returns what led to each listed place, for recommend.reasons."""
         return Causes.none(len(listed.items))
 
     def with_trends(self, trends: "ItemSignals") -> "Source":
-        """The same source with newer signals of what sells, if it reads any."""
+        """Returns the same source with newer statistics of what sells, if it reads any."""
         return self
 
     def shown(self, scores: np.ndarray) -> np.ndarray:
-        """Scores as users get them, such as probabilities in the place of logits."""
+        """Returns scores as users get them, such as probabilities for logits."""
         return scores.astype(np.float64)
 
     def take_tally(self) -> Tally:
-        """The NULLs and unknown values that the queries have had since this was last called."""
+        """Returns the queries' NULLs and unknown values since the last call, and resets the count."""
         return Tally()
 
     def report(self, tally: Tally) -> None:  # noqa: B027
@@ -142,25 +157,29 @@ class DenseSource(Source):
 
     @abstractmethod
     def every_score(self, queries: Queries) -> np.ndarray:
-        """An array of (queries, items), which the caller may overwrite."""
+        """Returns an array of (queries, items), which the caller may overwrite."""
 
     def scores_of(self, queries: Queries, places: np.ndarray) -> np.ndarray:
-        """These columns of `every_score`. A source may find them with less work."""
+        """Returns these columns of `every_score`. A subclass may find them with less work."""
         return self.every_score(queries).take(places, axis=1)
 
     def shortcut(self, queries: Queries, n: int, allowed: Allowed | None) -> Candidates | None:
-        """As `retrieve`, without scoring every item, if it can. A list may come out too short."""
+        """Does what `retrieve` does without scoring every item, or returns None if it cannot.
+
+        A list may come out too short, and is then made again from all scores.
+        """
         return None
 
     def retrieve(self, queries: Queries, n: int, allowed: Allowed | None = None) -> Candidates:
         if allowed is not None and allowed.is_few:
             return self._best_of_few(queries, n, allowed.places)
-        if (found := self.shortcut(queries, n, allowed)) is None:
+        lists = self.shortcut(queries, n, allowed)
+        if lists is None:
             return self._best_of_all(queries, n, allowed)
-        if len(found.items) == n * len(queries):
-            return found
-        short = np.flatnonzero(found.lengths < n)
-        return found.replacing(short, self._best_of_all(queries.take(short), n, allowed))
+        if len(lists.items) == n * len(queries):
+            return lists
+        short = np.flatnonzero(lists.lengths < n)
+        return lists.replacing(short, self._best_of_all(queries.take(short), n, allowed))
 
     def _best_of_few(self, queries: Queries, n: int, places: np.ndarray) -> Candidates:
         scores = self.scores_of(queries, places)
@@ -189,7 +208,7 @@ class DenseSource(Source):
 
 
 def batch_size_for(item_count: int) -> int:
-    """How many queries can have a score for every item at one time."""
+    """Returns how many queries can have a score for every item in memory at one time."""
     if is_paced():
         return max(1, _PACED_BLOCK_SCORES // max(item_count, 1))
     return min(max(_BLOCK_SCORES // max(item_count, 1), 32), 4096)

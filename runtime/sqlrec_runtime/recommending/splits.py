@@ -1,6 +1,9 @@
-"""Holds events out: the last period, each user's last basket, a random share, or given rows.
+"""Decides which events are held out of a recommender's training, to validate its lists on.
 
-Each split takes plain arrays in any order, and returns masks over them. None divides a basket.
+It holds out the last period, each user's last basket (their events at one time), a random share, or
+the rows of validation.select. No split divides a basket. Lists are judged by the "wanted" events:
+held-out, liked events of the goal's kind, such as purchases. Evidence is a lesser event, such as a
+view. A repeat is a goal event on an item that the user already has.
 """
 
 from dataclasses import dataclass, replace
@@ -16,31 +19,31 @@ from sqlrec_runtime.recommending.kinds import EVIDENCE, GOAL, UNDO, EventArrays
 from sqlrec_runtime.recommending.times import first_and_last, length_on_clock, on_one_clock
 from sqlrec_runtime.spec.options.declaration import OptionError
 
-_ENOUGH_USERS = 200
-_ENOUGH_JUDGED = 50
+_ENOUGH_USERS = 200  # A period is held out only if so many users have a goal event in it,
+_ENOUGH_JUDGED = 50  # and so many of them can be judged.
 _SHORT_LOG_DAYS = 28
 _PERIOD_DAYS = {"day": 1, "week": 7, "month": 30}
 _RANDOM_SHARE = 0.2
 _SHARE_OF_USERS = 0.1
 _MOST_GOALS = 0.5  # The largest share of the goal events that is held out beside evidence
-_ROUNDING = 1e-9  # Of a period, so that an event at its very start is always before it
+_ROUNDING = 1e-9  # Of a period's length, so that an event at its very start is always before it
 _NEARLY_ALL = 0.95
 
 
 class SplitRule(NamedTuple):
     """What a statement says about its split."""
 
-    day: float | None = None  # Its length in the times' numbers, if they are a clock
+    day: float | None = None  # The length of a day in the times' units, if they are real times
     repeat: bool = False
     last: float | str | None = None  # validation.last
     share: float | None = None  # validation.split
     seed: int = 0
-    max_users: int | None = None  # Of more than these, a sample is judged.
-    may_hold_users: bool = False  # Whole, where none has an event to spare
+    max_users: int | None = None  # If more users could be judged, a sample of so many is.
+    may_hold_users: bool = False  # Whether to hold out whole users if none has an event to spare
 
 
 class Split(NamedTuple):
-    """Masks over the events."""
+    """A split, whose first three fields are masks over the events."""
 
     training: np.ndarray  # All that the validated fit may see
     given: np.ndarray  # The earlier events of users who first appear in the held-out period
@@ -53,15 +56,16 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True)
 class HeldOut:
-    """Wanted items that the log lacks are numbered on from its last."""
+    """A split, ready for measuring. Wanted items that `log` lacks are numbered after its last."""
 
     log: EventLog  # What the validated fit may see
     histories: Histories  # Of the users who are measured
     wanted: Histories  # For each of them
-    period: float | None = None  # Its length on the clock, if the wanted events are the last period
+    period: float | None = None  # The held-out period's length, if the split is by time
 
     @classmethod
     def of_split(cls, logged: LoggedEvents, split: Split) -> "HeldOut":
+        """Applies a split. The training's log has only the users and items of its own events."""
         log = logged.log
         is_met = np.bincount(log.histories.items[split.training], minlength=len(log.items)) > 0
         items = np.where(is_met, np.cumsum(is_met), is_met.sum() + np.cumsum(~is_met)) - 1
@@ -69,27 +73,31 @@ class HeldOut:
 
     @classmethod
     def within(cls, log: EventLog, split: Split) -> "HeldOut":
-        """As `of_split`, but its log keeps all ids and their numbers, also those without events."""
-        seen = log.filter(split.training)
-        return cls._beside(seen, log, split, np.arange(len(log.items)), seen.is_met)
+        """Applies a split.
+
+        The training's log keeps all ids and their numbers, even those without events.
+        """
+        training = log.filter(split.training)
+        return cls._beside(training, log, split, np.arange(len(log.items)), training.is_met)
 
     @classmethod
     def _beside(
-        cls, seen: EventLog, log: EventLog, split: Split, items: np.ndarray, is_met: np.ndarray
+        cls, training: EventLog, log: EventLog, split: Split, items: np.ndarray, is_met: np.ndarray
     ) -> "HeldOut":
-        """For each item of `log`, `items` has its number in `seen`, and `is_met` whether it is there."""
+        """For each item of `log`, `items` has its number in `training`, and `is_met` whether it is there."""
         events = log.histories
         is_judged = np.bincount(events.rows[split.wanted], minlength=len(events)) > 0
         users = np.where(is_judged, np.cumsum(is_judged) - 1, -1)
         count = int(is_judged.sum())
         is_earlier = (split.training | split.given) & is_judged[events.rows] & is_met[events.items]
-        histories = log.histories_for(seen, is_earlier, users, items, count)
+        histories = log.histories_for(training, is_earlier, users, items, count)
         wanted = events.filter(split.wanted)
         wanted = Histories.of(users[wanted.rows], items[wanted.items], count)
-        return cls(seen, histories, wanted, split.period)
+        return cls(training, histories, wanted, split.period)
 
     @classmethod
     def of_selected(cls, log: EventLog, selected: Events) -> "HeldOut | None":
+        """Takes the wanted events from the rows of validation.select. None if there are none."""
         events = _numbered_by(log, selected)
         wanted = events.take(events.goals_among(events.is_named) & events.is_liked)
         users, rows = np.unique(wanted.users, return_inverse=True)
@@ -113,7 +121,7 @@ class HeldOut:
 
 
 def split_events(events: EventArrays, rule: SplitRule) -> Split | None:
-    """The split that suits the events' times. None if it would leave nothing to judge by."""
+    """Returns the split that suits the events' times, or None if it would leave nothing to judge by."""
     if rule.last is not None:
         return _stated_period(events, rule, rule.last)
     split = None if events.times is None else _usual_period(events, events.times, rule)
@@ -124,7 +132,7 @@ def split_events(events: EventArrays, rule: SplitRule) -> Split | None:
 
 
 def last_period(events: EventArrays, rule: SplitRule, length: float) -> Split | None:
-    """None if most events lie within it, or if it has nothing to judge by."""
+    """Holds out the last `length` of time. None if that has most events, or nothing to judge by."""
     assert events.times is not None
     is_late = events.times > _start_of_last(events.times, length)
     if 2 * is_late.sum() >= len(is_late):
@@ -134,34 +142,34 @@ def last_period(events: EventArrays, rule: SplitRule, length: float) -> Split | 
 
 
 def without_selected(log: EventLog, selected: Events) -> np.ndarray:
-    """A mask of the log's events that are not also rows of validation.select."""
-    ours = log.arrays
-    theirs = _numbered_by(log, selected)
-    theirs = theirs.take(theirs.is_named)
-    shared = np.flatnonzero(np.isin(ours.pairs, theirs.pairs))
-    is_kept = np.ones(len(ours.users), bool)
-    ours = ours.take(shared)
-    fields = [np.append(ours.pairs, theirs.pairs), np.append(ours.roles, theirs.roles)]
+    """Returns a mask of the log's events that are not also rows of validation.select."""
+    logged = log.arrays
+    held = _numbered_by(log, selected)
+    held = held.take(held.is_named)
+    shared = np.flatnonzero(np.isin(logged.pairs, held.pairs))
+    is_kept = np.ones(len(logged.users), bool)
+    logged = logged.take(shared)
+    fields = [np.append(logged.pairs, held.pairs), np.append(logged.roles, held.roles)]
     times = None
-    if ours.times is not None and theirs.times is not None:
-        times = on_one_clock(ours.times, log.columns.day, theirs.times, selected.day)
+    if logged.times is not None and held.times is not None:
+        times = on_one_clock(logged.times, log.columns.day, held.times, selected.day)
     if times is not None:
         fields.append(np.unique(np.append(*times), return_inverse=True)[1])
     keys = np.unique(np.stack(fields), axis=1, return_inverse=True)[1]
-    our_keys, their_keys = np.split(keys, [len(shared)])
+    logged_keys, held_keys = np.split(keys, [len(shared)])
     # Without times, a pair that is in both may be a repeat, unless nearly every pair is in both.
-    if times is None and np.isin(their_keys, our_keys).sum() < _NEARLY_ALL * len(their_keys):
+    if times is None and np.isin(held_keys, logged_keys).sum() < _NEARLY_ALL * len(held_keys):
         return is_kept
-    copies = np.bincount(their_keys, minlength=len(keys))[our_keys]
+    copies = np.bincount(held_keys, minlength=len(keys))[logged_keys]
     if times is None and log.columns.repeat:  # The pair's earlier events are what foretells it.
-        is_kept[shared] = _later_copies(our_keys) >= copies
+        is_kept[shared] = _later_copies(logged_keys) >= copies
     else:
         is_kept[shared] = copies == 0
     return is_kept
 
 
 def _later_copies(keys: np.ndarray) -> np.ndarray:
-    """For each key, how many equal ones follow it."""
+    """Returns, for each key, how many equal ones follow it."""
     order = np.argsort(keys, kind="stable")
     later = np.empty(len(keys), np.int64)
     later[order] = np.searchsorted(keys[order], keys[order], "right") - 1 - np.arange(len(keys))
@@ -169,7 +177,11 @@ def _later_copies(keys: np.ndarray) -> np.ndarray:
 
 
 def before_any(events: EventArrays, is_held: np.ndarray) -> np.ndarray:
-    """A mask of the events that tell nothing of the held ones: with a time, each user's earlier."""
+    """Returns a mask of the events that give nothing away about the held ones.
+
+    With times, those are each user's earlier events. Without, all but a held pair's goals and
+    undos.
+    """
     if events.times is None:
         pairs = events.pairs
         return ~(np.isin(pairs, pairs[is_held]) & np.isin(events.roles, (GOAL, UNDO)))
@@ -205,6 +217,7 @@ def _stated_period(events: EventArrays, rule: SplitRule, last: float | str) -> S
 
 
 def _usual_period(events: EventArrays, times: np.ndarray, rule: SplitRule) -> Split | None:
+    """Holds out the last day of a short log, or else its last week or month, if that has enough users."""
     if rule.day is None or rule.share is not None:
         return None
     first, now = first_and_last(times, rule.day)
@@ -226,6 +239,7 @@ def _start_of_last(times: np.ndarray, length: float) -> float:
 
 
 def _period(events: EventArrays, length: float, rule: SplitRule, name: str) -> Split:
+    """Holds out the last period. Users who first appear in it are given their earlier baskets."""
     assert events.times is not None
     start = _start_of_last(events.times, length)
     is_late = events.times > start
@@ -237,9 +251,10 @@ def _period(events: EventArrays, length: float, rule: SplitRule, name: str) -> S
 
 
 def _of_each_user(events: EventArrays, rule: SplitRule) -> Split:
-    """Where most users have just one goal event among their evidence, only some give theirs.
+    """Holds out each user's last basket or, without times, a random share of their events.
 
-    Otherwise the fit would have no goal left to learn from.
+    If most users have just one goal event among their evidence, only some give theirs. Otherwise
+    the fit would have no goal left to learn from.
     """
     hold_out = _random_share if events.times is None else _last_baskets
     split = hold_out(events, rule)
@@ -260,9 +275,9 @@ def _last_baskets(events: EventArrays, rule: SplitRule) -> Split:
 
 
 def _before_last_baskets(events: EventArrays, repeat: bool, share: float | None) -> np.ndarray:
-    """A mask of each user's events before their last basket that a list could foresee.
+    """Returns a mask of each user's events before their last basket with a goal that can be wanted.
 
-    With a `share`, they are before that share of such events. The first basket always is.
+    With a `share`, the cut lies before that share of such goals. A first basket is never held out.
     """
     assert events.times is not None
     users = events.users
@@ -285,7 +300,7 @@ def _before_last_baskets(events: EventArrays, repeat: bool, share: float | None)
 
 
 def _random_share(events: EventArrays, rule: SplitRule) -> Split:
-    """Each user keeps an event to be scored by. Evidence on a held-out item stays."""
+    """Holds out random goal events. Each user keeps an event, and evidence on a held-out item stays."""
     share = rule.share or _RANDOM_SHARE
     users = events.users
     pairs = events.pairs
@@ -301,7 +316,7 @@ def _random_share(events: EventArrays, rule: SplitRule) -> Split:
     places = np.arange(len(goals)) - (np.cumsum(counts) - counts)[users[goals]]
     is_held = np.zeros(len(users), bool)
     is_held[goals[places < quotas[users[goals]]]] = True
-    # Without repeats a pair's goal events go together, or one that stayed would make it own.
+    # Without repeats, a pair's goal events go together: one that stayed would bar the item.
     training = ~is_held if rule.repeat else before_any(events, is_held)
     title = f"a random {100 * share:g}% of each user's events"
     return _split(events, training, np.zeros_like(training), rule, title)
@@ -316,7 +331,7 @@ def _random_users(events: EventArrays, rule: SplitRule) -> Split:
 
 
 def _of_giving_users(events: EventArrays, rule: SplitRule) -> np.ndarray:
-    """A mask of the events of those who may give some. Of very many users, a sample does."""
+    """Returns a mask of the events of the users who may give some up, or of a sample of those users."""
     has_goal = np.bincount(events.users, (events.roles == GOAL) & events.is_liked) > 0
     able = np.flatnonzero(has_goal & (np.bincount(events.users) > 1))
     gives = np.zeros(len(has_goal), bool)
@@ -327,11 +342,12 @@ def _of_giving_users(events: EventArrays, rule: SplitRule) -> np.ndarray:
 def _split(
     events: EventArrays, training: np.ndarray, given: np.ndarray, rule: SplitRule, title: str
 ) -> Split:
+    """Completes a split by finding the wanted events among those that are not `training` or `given`."""
     is_earlier = training | given
     goals = events.goals_among(~is_earlier) & events.is_liked
-    own = events.take(events.goals_among(is_earlier & events.of_users_with(goals)))
+    earlier_goals = events.take(events.goals_among(is_earlier & events.of_users_with(goals)))
     repeats = goals.copy()
-    repeats[goals] = np.isin(events.take(goals).pairs, own.pairs)
+    repeats[goals] = np.isin(events.take(goals).pairs, earlier_goals.pairs)
     wanted = goals if rule.repeat else goals & ~repeats
     judged = np.random.default_rng(rule.seed).permutation(np.unique(events.users[wanted]))
     wanted = wanted & np.isin(events.users, judged[: rule.max_users])
@@ -339,12 +355,15 @@ def _split(
 
 
 def _numbered_by(log: EventLog, events: Events) -> EventArrays:
-    users, items = (_numbers(ids, events.rows) for ids in (log.users, log.items))
-    return events.arrays(users, items, log.columns)
+    users = _numbers(log.users, events.rows)
+    return events.arrays(users, _numbers(log.items, events.rows), log.columns)
 
 
 def _numbers(ids: IdTable, rows: pa.Table) -> np.ndarray:
-    """Ids that the table lacks are numbered on from its last. NULL is -1."""
+    """Returns each row's number.
+
+    Ids that the table lacks are numbered after its last, and NULL is -1.
+    """
     numbers = ids.numbers(rows)
     new = np.flatnonzero(numbers < 0)
     keys = fingerprints(rows.take(new), ids.names, ids.id_rule)

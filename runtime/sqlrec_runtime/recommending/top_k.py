@@ -1,17 +1,21 @@
-"""The best few of many scores."""
+"""Finds the k highest of many scores, faster than a partition of each row would.
+
+A cheap pass finds a floor that the k best cannot be below, and only the scores above it are sorted.
+"""
 
 from functools import cache
 
 import numpy as np
 
 _LEAST_BLOCKS = 256
-_SORTED_SCORES = 128  # So few are quicker to sort than to sift.
+_SORTED_SCORES = 128  # Up to so many scores are quicker to sort than to filter by a floor.
 
 
 def top_k(scores: np.ndarray, k: int, only_positive: bool = False) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's k highest values and their columns, in order. Of equal ones, the first wins.
+    """Returns each row's k highest values and their columns, best first.
 
-    Rows are filled up with -inf. With `only_positive`, that saves sorting the zeros of sparse rows.
+    In a tie, the first column wins. Short rows are padded with -inf. `only_positive` skips values
+    up to 0, which saves sorting the zeros of sparse rows.
     """
     rows, width = scores.shape
     k = min(k, width)
@@ -40,18 +44,19 @@ def top_k(scores: np.ndarray, k: int, only_positive: bool = False) -> tuple[np.n
 
 
 def top_k_of_row(scores: np.ndarray, k: int) -> np.ndarray:
-    """The places of the k highest scores above -inf, as `top_k` orders them."""
+    """Returns the positions of the k highest scores above -inf, in the order of `top_k`."""
     floor = _lowest(scores.dtype)
     if len(scores) > max(_SORTED_SCORES, 2 * k):
         floor = _floors(scores[None], k)[0]
-    (places,) = (scores >= floor).nonzero()
-    return places[(-scores[places]).argsort(kind="stable")[:k]]
+    (positions,) = (scores >= floor).nonzero()
+    return positions[(-scores[positions]).argsort(kind="stable")[:k]]
 
 
 def _floors(scores: np.ndarray, k: int) -> np.ndarray:
-    """For each row, a finite value that none of its k highest scores is below."""
-    # Each of k blocks has a score at least as high as its maximum, so the k-th maximum is a floor.
-    # A block is every so-many-th score, since maxima side by side take vector instructions.
+    """Returns, for each row, a finite value that none of its k highest scores is below."""
+    # The row is divided into blocks. The k highest of the blocks' maxima are k scores of the row,
+    # so the lowest of them is a floor. A block is every n-th score rather than a stretch, which
+    # lets the maxima be taken with vector instructions.
     rows, width = scores.shape
     blocks = min(max(4 * k, _LEAST_BLOCKS), width)
     stacked = scores[:, : width - width % blocks].reshape(rows, -1, blocks)
@@ -61,5 +66,5 @@ def _floors(scores: np.ndarray, k: int) -> np.ndarray:
 
 
 @cache
-def _lowest(kind: np.dtype) -> np.floating:
-    return np.finfo(kind).min
+def _lowest(dtype: np.dtype) -> np.floating:
+    return np.finfo(dtype).min

@@ -1,4 +1,9 @@
-"""The events that a model of two towers keeps, which grow with each warm start and slice."""
+"""Builds the log of events that a model of two towers stores beside its weights.
+
+The towers learn from rows, but their lists must leave out the items that a user already has, and
+the log says which those are. It grows with each warm start and each slice of online training, so
+most of this file merges new events into an earlier log.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -28,11 +33,11 @@ from sqlrec_runtime.spec.values.names import ColumnNames
 
 @dataclass(frozen=True)
 class TowerEvents:
-    """The rows of one data set as events."""
+    """The rows of one training data set, read as events."""
 
     logged: LoggedEvents
     features: Sequence[Feature]
-    columns: EventColumns  # With all id columns, of which the log may need only the first
+    columns: EventColumns  # It has all id columns. The log may need only one of each side's.
 
     @classmethod
     def read(
@@ -48,9 +53,9 @@ class TowerEvents:
         return cls(_logged(events, columns, features), features, columns)
 
     def log_after(self, earlier: EventLog | None, is_kept: np.ndarray | None = None) -> EventLog:
-        """The `earlier` log with these events, or with those that a mask over their log keeps.
+        """Returns the `earlier` log with these events added, or only those that `is_kept` marks.
 
-        An event that comes again takes the place of its earlier copies, so a rerun adds nothing.
+        An event that comes again replaces its earlier copies, so a rerun adds nothing.
         """
         if earlier is None:
             return self.logged.log if is_kept is None else self.logged.part(is_kept)
@@ -65,53 +70,60 @@ class TowerEvents:
         return _logged(events, columns, self.features).log
 
     def _now_after(self, earlier: EventLog) -> float | None:
+        """Returns the later of the two logs' last times, or None if their times are in different units."""
         if earlier.columns.day != self.columns.day:
             return None
         return max(filter(None, [earlier.columns.now, self.columns.now]), default=None)
 
     def dataset_rows(self, is_chosen: np.ndarray) -> np.ndarray:
-        """The places in the data set of the events that a mask over their log chooses."""
+        """Returns the data set's row numbers of the events that a mask over their log chooses."""
         return self.logged.events.places[self.logged.rows[is_chosen]]
 
     def weighed(self, targets: Targets, is_kept: np.ndarray | None = None) -> Targets:
-        """Multiplies each row's weight by that of its kind, which only the kept events decide.
+        """Multiplies each row's weight by that of its kind, which is estimated from the kept events
+        alone.
 
-        Dislikes, undone events and the events that are not kept are no positives.
+        Dislikes, undone events and the events that are not kept do not count as positives.
         """
         assert targets.items is not None
         log = self.logged.log
         if is_kept is None:
             is_kept = np.ones(len(self.logged.rows), bool)
-        kept = log.filter(is_kept).histories
+        kept_events = log.filter(is_kept).histories
         rows = self.dataset_rows(is_kept)
         weights = np.zeros(len(targets.labels), np.float32)
-        weights[rows] = kept.weights
+        weights[rows] = kept_events.weights
+        # Whether a row keeps its item off its user's list
         is_barring = np.zeros(len(weights), bool)
-        is_barring[rows] = kept.roles == GOAL
+        is_barring[rows] = kept_events.roles == GOAL
         labels = item_labels(targets.items, weights > 0)
         return replace(targets, labels=labels, weights=weights, is_barring=is_barring)
 
 
 def report_joint_ids(log: EventLog) -> None:
-    """A column of context, such as a device, makes several users of one."""
-    if len(names := log.users.names) > 1:
+    """Notes that users are identified by several columns, since one of context would split a user up."""
+    names = log.users.names
+    if len(names) > 1:
         text = (
-            f"A user is each combination of {listing(names)}, and has own items of their own. If "
-            "one of these is context, such as a device, leave it out, or name the seen pairs in EXCEPT."
+            f"A user is each combination of {listing(names)}, and a list leaves out only the items "
+            "of that combination. If one of these columns is context, such as a device, leave it "
+            "out, or name the seen pairs in EXCEPT."
         )
         emit(Notice(text))
 
 
 def _logged(events: Events, columns: EventColumns, features: Sequence[Feature]) -> LoggedEvents:
     ids = {
-        side: _telling(events.rows, columns.of(side), columns.id_rule) for side in ("user", "item")
+        side: _identifying_columns(events.rows, columns.of(side), columns.id_rule)
+        for side in ("user", "item")
     }
-    about = (side_columns(features, side) for side in ids)
-    return LoggedEvents.of(events, columns.model_copy(update=ids), *about)
+    about_users = side_columns(features, "user")
+    about_items = side_columns(features, "item")
+    return LoggedEvents.of(events, columns.model_copy(update=ids), about_users, about_items)
 
 
-def _telling(rows: pa.Table, names: list[str], id_rule: int) -> list[str]:
-    """The first column that settles the others, as an item's id settles its category, or else all."""
+def _identifying_columns(rows: pa.Table, names: list[str], id_rule: int) -> list[str]:
+    """Returns the first column that determines the others, as an item's id does its category, or else all."""
     if len(names) == 1:
         return names
     id_count = len(np.unique(fingerprints(rows, names, id_rule)))
@@ -122,7 +134,11 @@ def _telling(rows: pa.Table, names: list[str], id_rule: int) -> list[str]:
 
 
 def _not_among(old: Events, new: Events, ids: EventColumns) -> Events:
-    """An event comes again with its user, item and kind and, if both are on one clock, its time."""
+    """Returns the old events that do not come again among the new.
+
+    Two events are the same if they have the same user, item and kind and, if their times can be
+    compared, the same time.
+    """
     pair = [*ids.user, *ids.item]
     if ids.id_rule == ID_RULE:
         old = replace(old, rows=_respelled(old.rows, new.rows, pair))
@@ -142,11 +158,12 @@ def _not_among(old: Events, new: Events, ids: EventColumns) -> Events:
 
 
 def _share_a_clock(old: Events, new: Events) -> bool:
+    """Whether both have real times, in the same units."""
     return old.day is not None and old.day == new.day
 
 
 def _joined(old: Events, new: Events, ids: EventColumns, names: list[str]) -> Events:
-    """Unless they are on one clock, the new events simply follow the old."""
+    """Merges two sets of events by time. If their times cannot be compared, the new follow the old."""
     columns = {}
     for name, spelling in ColumnNames(new.rows.column_names).bind_all(names).items():
         before = plain(old.rows[name])
@@ -166,16 +183,18 @@ def _joined(old: Events, new: Events, ids: EventColumns, names: list[str]) -> Ev
 
 
 def _respelled(old: pa.Table, new: pa.Table, names: list[str]) -> pa.Table:
-    """The `old` rows with the new spelling of each id that the source has come to write otherwise."""
+    """Returns the `old` rows with the new spelling of each id that the new rows write differently."""
     for name, new_name in ColumnNames(new.column_names).bind_all(names).items():
         known, numbers = IdTable.of(old, [name])
         distinct = IdTable.of(new, [name])[0].table
-        found = known.numbers(distinct)
-        goes_on = continuing(known.exact_numbers(distinct), found, not holds_text(new[new_name]))
-        if goes_on.any():
-            places = np.full(len(known) + 1, -1)
-            places[found[goes_on]] = np.flatnonzero(goes_on)
-            changed = pa.array(places[numbers], mask=places[numbers] < 0)
+        old_numbers = known.numbers(distinct)
+        is_respelled = continuing(
+            known.exact_numbers(distinct), old_numbers, not holds_text(new[new_name])
+        )
+        if is_respelled.any():
+            new_positions = np.full(len(known) + 1, -1)
+            new_positions[old_numbers[is_respelled]] = np.flatnonzero(is_respelled)
+            changed = pa.array(new_positions[numbers], mask=new_positions[numbers] < 0)
             spellings = spelled_ids(plain(distinct[name])).take(changed)
             column = pc.coalesce(spellings, spelled_ids(plain(old[name])))
             old = old.set_column(old.column_names.index(name), name, column)
@@ -183,10 +202,16 @@ def _respelled(old: pa.Table, new: pa.Table, names: list[str]) -> pa.Table:
 
 
 def _of_one_type(old: pa.Array, new: pa.Array, is_id: bool) -> tuple[pa.Array, pa.Array]:
+    """Converts a column's old and new values to one type.
+
+    If the old cannot be cast to the new type, ids become text, and other old values become NULL.
+    """
     try:
         cast = old.cast(new.type)
         if not is_id or spelled_ids(cast).equals(spelled_ids(old)):
             return cast, new
     except pa.ArrowException:
         pass
-    return (spelled_ids(old), spelled_ids(new)) if is_id else (pa.nulls(len(old), new.type), new)
+    if is_id:
+        return spelled_ids(old), spelled_ids(new)
+    return pa.nulls(len(old), new.type), new

@@ -1,7 +1,8 @@
-"""An index of items' vectors, which finds the best products without taking them all.
+"""An approximate index of items' vectors, which finds the highest dot products without computing all.
 
-Items lie in cells of similar directions, and within a cell the longest come first. A search starts
-with the most promising cells, and leaves each once its vectors are too short to make the list.
+Items lie in cells of similar directions, and within a cell the longest vectors come first. A search
+starts with the most promising cells, and leaves each once its vectors are too short to make the
+list. `indexing.py` builds and tunes the index.
 """
 
 import json
@@ -17,31 +18,32 @@ from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.store.arrays import add_array, map_array
 from sqlrec_runtime.store.store import StoredModel, Upload
 
-LONGEST_LIST = 2000  # A longer one is quicker to find by scoring every item.
+LONGEST_LIST = 2000  # A longer list is quicker to find by scoring every item.
 
 _ARRAYS = ("centers", "starts", "members", "lengths")
-_ALL_OPEN = np.zeros(0, bool)
+_ALL_OPEN = np.zeros(0, bool)  # Tells the kernel that there is no mask.
 
 
 class Nearest(NamedTuple):
     items: np.ndarray  # Best first
     scores: np.ndarray
-    products: int  # How many the search took
+    products: int  # How many dot products the search computed
 
 
 @dataclass(frozen=True)
 class VectorIndex:
-    """Its files hold no vector of an item, and nothing about any user."""
+    """The index over `vectors`. Its files hold neither those vectors nor anything about a user."""
 
     vectors: np.ndarray
     centers: np.ndarray  # Each cell's direction
     starts: np.ndarray  # Cell c has the members from starts[c] up to starts[c + 1].
-    members: np.ndarray
-    lengths: np.ndarray  # Of the members' vectors
+    members: np.ndarray  # The items, sorted by cell
+    lengths: np.ndarray  # The length of each member's vector
     # A search ends after so many cells in a row that add nothing to its list.
     patience: int = 0
-    cosine_patience: int = 0  # The same for similar items. With 0, those failed their check.
-    recall: float = 0.0  # At 10, on the users that it was checked with
+    # The same for similar items. 0 means that the index must not find those.
+    cosine_patience: int = 0
+    recall: float = 0.0  # The share of the exact top 10 that it found when it was tested
 
     def nearest(
         self,
@@ -51,7 +53,11 @@ class VectorIndex:
         is_open: np.ndarray | None = None,
         by_cosine: bool = False,
     ) -> Nearest:
-        """It gives fewer than `count` items only if no more are open and not skipped."""
+        """Finds about the best `count` items for `vector`, by dot product or by cosine.
+
+        It leaves out the `skipped` items and those outside the mask `is_open`, and returns fewer
+        than `count` only if no more remain.
+        """
         from sqlrec_runtime.kernels.nearest import search_cells  # It imports Numba.
 
         length = max(float(np.sqrt(vector @ vector)), 1e-30)
@@ -73,8 +79,8 @@ class VectorIndex:
             items,
             scores,
         )
-        found = np.count_nonzero(items != NO_ITEM)
-        return Nearest(items[:found], scores[:found] * (1 if by_cosine else length), products)
+        filled = np.count_nonzero(items != NO_ITEM)
+        return Nearest(items[:filled], scores[:filled] * (1 if by_cosine else length), products)
 
     def save(self, upload: Upload, folder: str) -> None:
         facts = {name: getattr(self, name) for name in ("patience", "cosine_patience", "recall")}
@@ -85,7 +91,7 @@ class VectorIndex:
     @classmethod
     def load(cls, stored: StoredModel, folder: str, vectors: np.ndarray) -> "VectorIndex":
         centers, starts, members, lengths = (
-            map_array(stored, f"{folder}/{n}.npy") for n in _ARRAYS
+            map_array(stored, f"{folder}/{name}.npy") for name in _ARRAYS
         )
         return cls(
             vectors, centers, starts, members, lengths, **stored.json(f"{folder}/index.json")
@@ -98,7 +104,7 @@ class VectorIndex:
 
 
 class Searchable(NamedTuple):
-    """A model whose scores are the products of a user's vector with those of an index."""
+    """What a search needs of a model: its index, and a function from histories to user vectors."""
 
     vector_index: VectorIndex
     user_vectors: Callable[[Histories], np.ndarray]

@@ -1,1 +1,1 @@
-"""Trials of a model's settings: the loop that runs them, their record, and Optuna's proposals."""
+"""Hyperparameter search: the loop that runs trials, their record, and Optuna's proposals."""

@@ -1,7 +1,10 @@
-"""The one search: it runs what a proposer suggests, records each trial, and keeps the best.
+"""The loop of every hyperparameter search: it runs trials, records them, and keeps the best.
 
-A proposer is a generator of proposals. It is resumed after each trial, so it can look at the
-search to choose the next one. Optuna, Recommender and the Auto models each have a proposer.
+What to try comes from a proposer, which is a generator of proposals. It is resumed after each
+trial, so it can look at the search to choose the next one. Optuna, Recommender and the Auto models
+each have a proposer.
+
+A running trial is stopped from inside: each progress update that it emits is a chance to raise.
 """
 
 import gc
@@ -23,23 +26,32 @@ _QUICK_SECONDS = 0.5  # A quicker trial leaves too little garbage to repay a col
 
 @dataclass(frozen=True)
 class Measured(Generic[Outcome]):
+    """What a trial's work returns."""
+
     value: float | None  # Of the search's metric
-    outcome: Outcome
-    compared_by: float | None = None  # In the place of `value`, if another figure is steadier
+    outcome: Outcome  # Whatever the proposer wants to keep of the trial, such as the fitted model
+    # Decides between trials in the place of `value`, if it is a steadier figure
+    compared_by: float | None = None
 
 
 @dataclass(frozen=True)
 class Proposal(Generic[Outcome]):
-    title: str
+    """A trial that is yet to be run."""
+
+    title: str  # Shown as its progress
     settings: dict[str, object]  # As SHOW TRIALS gives them
     work: Callable[[], Measured[Outcome]]
-    kind: str = ""  # The best trial of each kind is kept.
-    deadline: float = math.inf
-    is_poor: Callable[[list[float]], bool] = lambda _: False  # Given its losses so far
+    kind: str = ""  # Such as a model's name. The best trial of each kind is kept.
+    deadline: float = math.inf  # By time.monotonic
+    # Whether to give it up, given its losses so far
+    is_poor: Callable[[list[float]], bool] = lambda _: False
 
 
-class _Cut(BaseException):
-    """No handler of a model's own errors may catch it."""
+class _StopTrial(BaseException):
+    """Ends a running trial.
+
+    It is no Exception, so that a model's own error handlers cannot catch it.
+    """
 
     def __init__(self, state: State) -> None:
         self.state = state
@@ -49,24 +61,26 @@ class _Cut(BaseException):
 class Search(Generic[Outcome]):
     trials: Trials
     least_gain: float = 0.0  # The share by which a trial must beat the best of its kind
-    best: dict[str, Trial] = field(default_factory=dict)  # By kind
-    outcomes: dict[str, Outcome] = field(
-        default_factory=dict
-    )  # Of those, unless they were recalled
-    merits: dict[str, float] = field(default_factory=dict)  # Of those. Higher is better.
+    # These three describe the best trial of each kind. A recalled trial has no outcome.
+    best: dict[str, Trial] = field(default_factory=dict)
+    outcomes: dict[str, Outcome] = field(default_factory=dict)
+    merits: dict[str, float] = field(default_factory=dict)  # Signed so that higher is better
 
     @property
     def has_improved(self) -> bool:
         """Whether the last trial is the best of its kind."""
-        return any(each is self.trials.done[-1] for each in self.best.values())
+        return any(trial is self.trials.done[-1] for trial in self.best.values())
 
     @property
     def ranked_kinds(self) -> list[str]:
-        """Those with a complete trial, the best first."""
+        """The kinds that have a complete trial, the best first."""
         return sorted(self.merits, key=lambda kind: -self.merits[kind])
 
     def recall(self, trials: Iterable[Trial]) -> None:
-        """Counts the trials of an earlier attempt, whose outcomes are gone."""
+        """Takes over the trials of an interrupted run, with the time they took.
+
+        Their outcomes are gone.
+        """
         for trial in trials:
             self.trials.done.append(trial)
             self.trials.deadline -= trial.seconds
@@ -79,7 +93,7 @@ class Search(Generic[Outcome]):
                 return
             self._try(proposal)
             if self.trials.done[-1].seconds > _QUICK_SECONDS:
-                gc.collect()  # A network's tables lie in cycles.
+                gc.collect()  # A network's tables are held in reference cycles.
 
     def _try(self, proposal: Proposal[Outcome]) -> None:
         trial = Trial(proposal.settings)
@@ -90,10 +104,10 @@ class Search(Generic[Outcome]):
                 measured = proposal.work()
             if measured.value is None:
                 raise Error(f"{self.trials.metric} cannot be computed on the validation rows.")
-        except _Cut as cut:
-            trial.state = cut.state
+        except _StopTrial as stop:
+            trial.state = stop.state
         except (Error, MemoryError) as error:
-            cause = str(error).replace(NOT_SAVED, "")  # Another trial may be.
+            cause = str(error).replace(NOT_SAVED, "")  # Another trial may still be saved.
             trial.state = "failed"
             trial.error = cause or "There is not enough memory."
         else:
@@ -107,24 +121,27 @@ class Search(Generic[Outcome]):
     def _watcher(
         self, proposal: Proposal[Outcome], trial: Trial
     ) -> Callable[[Update], Update | None]:
-        """Cuts a late or poor trial at its next report. Until one is complete, no deadline cuts any."""
+        """Returns a filter of the trial's updates, which also stops the trial if it is late or poor.
+
+        No deadline applies until some trial is complete, so that the search has a result.
+        """
         may_stop = self.trials.has_a_result
 
-        def watch(event: Update) -> Update | None:
+        def watch(update: Update) -> Update | None:
             if may_stop and time.monotonic() > min(proposal.deadline, self.trials.deadline):
-                raise _Cut("stopped")
-            if isinstance(event, Validated):
-                trial.losses.append(min([event.loss, *trial.losses[-1:]]))
+                raise _StopTrial("stopped")
+            if isinstance(update, Validated):
+                trial.losses.append(min([update.loss, *trial.losses[-1:]]))
                 if proposal.is_poor(trial.losses):
-                    raise _Cut("pruned")
-            return _shown(event, proposal.title, is_first=not self.trials.done)
+                    raise _StopTrial("pruned")
+            return _shown(update, proposal.title, is_first=not self.trials.done)
 
         return watch
 
     def _keep_if_best(self, kind: str, trial: Trial, figure: float) -> bool:
         merit = -figure if lower_is_better(self.trials.metric) else figure
-        before = self.merits.get(kind)
-        is_best = before is None or merit > before + self.least_gain * abs(before)
+        best_merit = self.merits.get(kind)
+        is_best = best_merit is None or merit > best_merit + self.least_gain * abs(best_merit)
         if is_best:
             self.best[kind] = trial
             self.merits[kind] = merit
@@ -132,27 +149,27 @@ class Search(Generic[Outcome]):
 
 
 def run_until(deadline: float, title: str, work: Callable[[], Outcome]) -> Outcome | None:
-    """Work that is no trial, and is given up as one would be."""
+    """Runs work that is not a trial. Returns None if it emits an update after the deadline."""
 
-    def watch(event: Update) -> Update | None:
+    def watch(update: Update) -> Update | None:
         if time.monotonic() > deadline:
-            raise _Cut("stopped")
-        return _shown(event, title, is_first=False)
+            raise _StopTrial("stopped")
+        return _shown(update, title, is_first=False)
 
     emit(Started(title))
     try:
         with filtering(watch):
             return work()
-    except _Cut:
+    except _StopTrial:
         return None
 
 
-def _shown(event: Update, title: str, is_first: bool) -> Update | None:
-    if isinstance(event, Progress):
-        return replace(event, phase=title)
-    # Every trial would repeat the notices of the first.
-    return (
-        None
-        if isinstance(event, Started) or (isinstance(event, Notice) and not is_first)
-        else event
-    )
+def _shown(update: Update, title: str, is_first: bool) -> Update | None:
+    """Returns a trial's update as the user should see it, or None to hide it."""
+    if isinstance(update, Progress):
+        return replace(update, phase=title)
+    if isinstance(update, Started):
+        return None
+    if isinstance(update, Notice) and not is_first:
+        return None  # Every trial would repeat the notices of the first.
+    return update

@@ -1,4 +1,7 @@
-"""Which settings to try next, by Optuna's tree of Parzen estimators, and which trials to give up."""
+"""Proposes the settings of a search's next trial, by Optuna's tree-structured Parzen estimator.
+
+`is_poor` says when a running trial should be given up.
+"""
 
 import warnings
 from collections.abc import Sequence
@@ -17,32 +20,34 @@ from optuna.trial import TrialState, create_trial
 from sqlrec_runtime.search.trials import Trial
 from sqlrec_runtime.spec.options.search import MAX_TRIALS, Choice, Range, Space
 
-_RANDOM_TRIALS = 6
-_DRAWS = 3  # Before the first untried settings are taken instead
+_RANDOM_TRIALS = 6  # The first trials are drawn at random.
+_DRAWS = 3  # If so many draws all repeat a trial, the first untried point of a grid is taken.
 _PRUNE_AFTER_TRIALS = 3
 
 
 class Proposals:
-    """Each depends only on the seed and the trials before it, so a resumed search is the same."""
+    """Proposes settings from a space of ranges and choices.
+
+    A proposal depends only on the seed and the earlier trials, so a resumed search goes the same
+    way.
+    """
 
     def __init__(self, space: Space, seed: int, lower_is_better: bool) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._space = space
         self._seed = seed
-        self._known = 0
-        self._distributions = {name: _distribution(each) for name, each in space.items()}
+        self._known = 0  # How many trials the study has been told of
+        self._distributions = {name: _distribution(domain) for name, domain in space.items()}
         self._study = optuna.create_study(direction="minimize" if lower_is_better else "maximize")
 
     def after(self, trials: Sequence[Trial]) -> dict[str, object] | None:
-        """The settings to try after these trials. None once all have been tried."""
+        """Returns the settings to try after these trials, or None once all have been tried."""
         for trial in trials[self._known :]:
             # To Optuna a pruned trial is among the worst, where a failed one never happened.
             state = TrialState.COMPLETE if trial.state == "complete" else TrialState.PRUNED
             point = {
-                name: each.values.index(trial.settings[name])
-                if isinstance(each, Choice)
-                else trial.settings[name]
-                for name, each in self._space.items()
+                name: _parameter(domain, trial.settings[name])
+                for name, domain in self._space.items()
             }
             self._study.add_trial(
                 create_trial(
@@ -50,13 +55,16 @@ class Proposals:
                 )
             )
         self._known = len(trials)
-        tried = [each.settings for each in trials]
+        tried = [trial.settings for trial in trials]
         for draw in range(_DRAWS):
-            if (settings := self._drawn(draw)) not in tried:
+            settings = self._drawn(draw)
+            if settings not in tried:
                 return settings
-        grid = product(*map(_levels, self._space.values()))
-        points = (dict(zip(self._space, values, strict=True)) for values in grid)
-        return next((each for each in points if each not in tried), None)
+        for values in product(*map(_levels, self._space.values())):
+            settings = dict(zip(self._space, values, strict=True))
+            if settings not in tried:
+                return settings
+        return None
 
     def _drawn(self, draw: int) -> dict[str, object]:
         seed = int(np.random.SeedSequence([self._seed, self._known, draw]).generate_state(1)[0])
@@ -65,44 +73,58 @@ class Proposals:
                 n_startup_trials=_RANDOM_TRIALS, multivariate=True, seed=seed
             )
             asked = self._study.ask(self._distributions)
+        # The study forgets the draw. `after` adds the real trial once it has run.
         self._study.tell(asked, state=TrialState.FAIL)
-        return {name: _value(each, asked.params[name]) for name, each in self._space.items()}
+        return {name: _value(domain, asked.params[name]) for name, domain in self._space.items()}
 
 
 def is_poor(losses: list[float], trials: Sequence[Trial]) -> bool:
-    """Behind the median trial, and too slow to catch the best with twice its latest gain.
+    """Whether a running trial with these validation losses should be given up.
 
-    The median alone would give up a small learning rate that wins in the end.
+    It must be behind the median trial, and too slow to catch the best even with twice its latest
+    gain. The median alone would give up a small learning rate that wins in the end.
     """
-    curves = [each.losses for each in trials if each.state == "complete" and each.losses]
+    curves = [trial.losses for trial in trials if trial.state == "complete" and trial.losses]
     if len(curves) < _PRUNE_AFTER_TRIALS or len(losses) < 3:
         return False
-    median = np.median([each[min(len(losses), len(each)) - 1] for each in curves])
-    gain = losses[len(losses) // 2 - 1] - losses[-1]
-    return bool(losses[-1] > median and losses[-1] - 2 * gain > min(each[-1] for each in curves))
+    median = np.median([curve[min(len(losses), len(curve)) - 1] for curve in curves])
+    gain = losses[len(losses) // 2 - 1] - losses[-1]  # Over the second half of the trial so far
+    best_loss = min(curve[-1] for curve in curves)
+    return bool(losses[-1] > median and losses[-1] - 2 * gain > best_loss)
 
 
-def _distribution(each: Range | Choice) -> BaseDistribution:
-    if isinstance(each, Choice):
-        return CategoricalDistribution(range(len(each.values)))
-    if each.is_whole:
-        return IntDistribution(int(each.low), int(each.high), each.is_logarithmic)
-    return FloatDistribution(each.low, each.high, each.is_logarithmic)
+def _distribution(domain: Range | Choice) -> BaseDistribution:
+    if isinstance(domain, Choice):
+        return CategoricalDistribution(range(len(domain.values)))
+    if domain.is_whole:
+        return IntDistribution(int(domain.low), int(domain.high), domain.is_logarithmic)
+    return FloatDistribution(domain.low, domain.high, domain.is_logarithmic)
 
 
-def _value(each: Range | Choice, drawn: float) -> object:
-    if isinstance(each, Choice):
-        return each.values[int(drawn)]
-    if each.is_whole:
+def _parameter(domain: Range | Choice, value: object) -> object:
+    """Turns a setting into Optuna's parameter, which for a choice is the value's position."""
+    return domain.values.index(value) if isinstance(domain, Choice) else value
+
+
+def _value(domain: Range | Choice, drawn: float) -> object:
+    """Turns Optuna's parameter into a setting."""
+    if isinstance(domain, Choice):
+        return domain.values[int(drawn)]
+    if domain.is_whole:
         return drawn
     # Three digits are easier to read and to type again, unless the range needs more.
     short = float(f"{drawn:.3g}")
-    return short if short in each and abs(short - drawn) < (each.high - each.low) / 100 else drawn
+    return (
+        short
+        if short in domain and abs(short - drawn) < (domain.high - domain.low) / 100
+        else drawn
+    )
 
 
-def _levels(each: Range | Choice) -> Sequence[object]:
-    if isinstance(each, Choice):
-        return each.values
-    if each.is_whole:
-        return range(int(each.low), int(min(each.high, each.low + MAX_TRIALS)) + 1)
-    return np.linspace(each.low, each.high, MAX_TRIALS + 1).tolist()
+def _levels(domain: Range | Choice) -> Sequence[object]:
+    """Returns the values of one setting on the grid, which are enough for any number of trials."""
+    if isinstance(domain, Choice):
+        return domain.values
+    if domain.is_whole:
+        return range(int(domain.low), int(min(domain.high, domain.low + MAX_TRIALS)) + 1)
+    return np.linspace(domain.low, domain.high, MAX_TRIALS + 1).tolist()

@@ -1,4 +1,7 @@
-"""A whole family of rows, as small as one can be: the mean label of each id."""
+"""The smallest complete family of models that learn from rows. It predicts each id's mean label.
+
+test_new_family.py adds it to a copy of the runtime. It is also an example to start a family from.
+"""
 
 from dataclasses import dataclass
 
@@ -32,10 +35,14 @@ class MeansScorer(Scorer):
 class Means(RowFamily):
     def fit(self, training, prepared, refit_schedule=None):
         data, targets, rows = prepared.training[:3]
-        ids, size = data.take(rows).ids.single[:, 0], prepared.encoder.single[0].indexer.size
+        ids = data.take(rows).ids.single[:, 0]
+        size = prepared.encoder.single[0].indexer.size
         counts = [np.bincount(ids, targets.labels[rows] == value, size) for value in (0, 1)]
-        no, yes = np.log(np.array(counts) + training.settings.keywords["smoothing"])
-        scorer = MeansScorer(prepared.encoder, Objective(training.label), yes - no)
+        log_negatives, log_positives = np.log(
+            np.array(counts) + training.settings.keywords["smoothing"]
+        )
+        logits = log_positives - log_negatives
+        scorer = MeansScorer(prepared.encoder, Objective(training.label), logits)
         return Fitted(scorer, prepared, len(rows), steps=1)
 
     def save_model(self, upload, fitted):

@@ -1,4 +1,7 @@
-"""A whole source of lists, as small as one can be: the items that users had together."""
+"""The smallest complete model of events. It lists the items that users had together.
+
+test_new_family.py adds it to a copy of the runtime. It is also an example to start a model from.
+"""
 
 from dataclasses import dataclass
 
@@ -37,6 +40,7 @@ class Together(EventModel):
 
 
 def _had(histories, item_count):
+    """Returns an array of (histories, items), with 1 where the history has the item."""
     had = np.zeros((len(histories), item_count), np.float32)
     had[histories.rows, histories.items] = 1
     return had

@@ -1,1 +1,1 @@
-"""Recommenders that count and solve, on NumPy and SciPy."""
+"""Collaborative filtering models that are fitted by counting and linear algebra, without TensorFlow."""

@@ -1,4 +1,8 @@
-"""Matrix factorization of implicit feedback (Hu, Koren and Volinsky, 2008), by the implicit library."""
+"""ALS: matrix factorization of implicit feedback (Hu, Koren and Volinsky, 2008).
+
+The `implicit` library fits it, and only the items' vectors are stored. A user's vector is solved
+from their events whenever they ask for a list.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +20,7 @@ from sqlrec_runtime.reporting import Meter
 
 @dataclass(frozen=True)
 class ALS(VectorModel):
-    """A user's vector is always solved from their events, so a new user is served as an old one is."""
+    """The fitted model. It stores nothing for a user, so a new user is served as a known one is."""
 
     l2: float
     confidence: float
@@ -25,8 +29,8 @@ class ALS(VectorModel):
     def needs(cls, log: EventLog, options: ALSOptions) -> Needs:
         events = len(log.liked.items)
         rows = len(log.users) + len(log.items)
-        work = options.iterations * options.dim * (4 * events + rows * options.dim / 4)
-        return Needs(40 * events + 12 * rows * options.dim, work / 5e8)
+        operations = options.iterations * options.dim * (4 * events + rows * options.dim / 4)
+        return Needs(40 * events + 12 * rows * options.dim, operations / 5e8)
 
     @classmethod
     def fit(cls, log: EventLog, options: ALSOptions, context: FitContext) -> Self:
@@ -44,12 +48,14 @@ class ALS(VectorModel):
         return cls(model.item_factors, options.l2, options.confidence)
 
     def user_vectors(self, histories: Histories) -> np.ndarray:
-        if len(histories) == 1 and len(histories.items):
+        """Returns an array of (histories, dim). An empty history gets zeros."""
+        if len(histories) == 1 and len(histories.items):  # A single request needs no sparse matrix.
             items, totals = histories.totals()
             return self._solved(items, strength_of(totals))[None]
         matrix = histories.strengths(len(self.item_vectors))
         lengths = np.diff(matrix.indptr)
         vectors = np.zeros((len(histories), self.item_vectors.shape[1]), np.float32)
+        # Users with equally many items are solved as one stack of systems.
         for length in np.unique(lengths[lengths > 0]):
             rows = np.flatnonzero(lengths == length)
             entries = matrix.indptr[rows, None] + np.arange(length)
@@ -57,7 +63,11 @@ class ALS(VectorModel):
         return vectors
 
     def _solved(self, items: np.ndarray, strengths: np.ndarray) -> np.ndarray:
-        """u = (VᵀV + λI + Σ c_i v_i v_iᵀ)⁻¹ Σ (1 + c_i) v_i, for a user's items or a row for each user"""
+        """Solves u = (VᵀV + λI + Σ c_i v_i v_iᵀ)⁻¹ Σ (1 + c_i) v_i over a user's items i.
+
+        V has the items' vectors, and c_i is `confidence` times the item's strength. Both arguments
+        are (items,) for one user, or (users, items) for several.
+        """
         gram, inverse = self._gram_and_inverse
         vectors = self.item_vectors.take(items, axis=0).astype(np.float64)
         confidences = np.multiply(strengths, self.confidence, dtype=np.float64)[..., None]
@@ -68,13 +78,16 @@ class ALS(VectorModel):
         else:  # The same solution, from a system with a row for each item (Woodbury's identity)
             spread = vectors @ inverse
             system = confidences * (spread @ vectors.mT)
-            system.reshape(-1, length * length)[:, :: length + 1] += 1
+            system.reshape(-1, length * length)[:, :: length + 1] += 1  # Adds the identity.
             solution = spread.mT @ np.linalg.solve(system, 1 + confidences)
         return solution[..., 0].astype(np.float32)
 
     @cached_property
     def _gram_and_inverse(self) -> tuple[np.ndarray, np.ndarray]:
-        """VᵀV + λI, and its inverse. Rounding must not leave an eigenvalue below λ."""
+        """VᵀV + λI, and its inverse.
+
+        The eigenvalues are clipped, since rounding could put one below λ.
+        """
         values, axes = np.linalg.eigh((self.item_vectors.T @ self.item_vectors).astype(np.float64))
         values = np.maximum(values, 0) + self.l2
         return (axes * values) @ axes.T, (axes / values) @ axes.T

@@ -1,4 +1,8 @@
-"""ChebyCF (Kim et al., 2025): a polynomial filter on the graph of items, which needs no training."""
+"""ChebyCF (Kim et al., 2025): a recommender that spreads a user's history over the graph of items.
+
+The spreading is a polynomial filter. Fitting only normalizes the matrix of users and items, R̃, and
+finds its top singular vectors.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -22,15 +26,18 @@ _USERS_AT_A_TIME = 32  # So that their scores stay in the cache
 
 @dataclass(frozen=True)
 class ChebyCF(EventModel):
-    """s = x D^-β (h(L) + low_pass · V Vᵀ) D^β, with L = I - 2 R̃ᵀR̃ and R̃'s top singular vectors V.
+    """Scores a history x by s = x D^-β (h(L) + low_pass · V Vᵀ) D^β.
 
-    h is the Chebyshev polynomial that follows a plateau: it falls from 1 at L = -1 to 0 at L = 1,
-    and is the flatter around 1/2 the larger `flatness` is.
+    L is I - 2 R̃ᵀR̃, V has R̃'s top singular vectors, D has the items' degrees, and β is
+    `degree_power`.
+
+    h is the Chebyshev polynomial that follows a plateau. It falls from 1 at L = -1 to 0 at L = 1,
+    and a larger `flatness` keeps it near 1/2 for longer.
     """
 
-    graph: sparse.csr_array  # R̃, with its users shuffled, so that it names nobody
-    vectors: np.ndarray
-    degrees: np.ndarray  # Of the items
+    graph: sparse.csr_array  # R̃. Its users are shuffled, so that a row identifies nobody.
+    vectors: np.ndarray  # V, as (items, rank)
+    degrees: np.ndarray  # For each item, the summed strength of its events
     order: int
     flatness: float
     low_pass: float
@@ -64,10 +71,14 @@ class ChebyCF(EventModel):
         return scores
 
     def _filtered(self, signal: np.ndarray) -> np.ndarray:
-        """h(L) times a column for each user, by T(k+1) = 2 L T(k) - T(k-1)."""
+        """Returns h(L) times `signal`, which is (items, users).
+
+        It uses the recurrence of Chebyshev polynomials, T(k+1) = 2 L T(k) - T(k-1).
+        """
         by_user, by_item = self._rows
 
         def step(term: np.ndarray) -> np.ndarray:
+            """Returns L times `term`."""
             stepped = times_dense(by_item, times_dense(by_user, term))
             stepped *= -2
             stepped += term
@@ -97,6 +108,7 @@ class ChebyCF(EventModel):
 
     @cached_property
     def _rows(self) -> tuple[SparseRows, SparseRows]:
+        """R̃ and its transpose, in the form that the compiled product takes."""
         return SparseRows.of_matrix(self.graph), SparseRows.of_matrix(self.graph.T.tocsr())
 
     @cached_property

@@ -1,4 +1,8 @@
-"""Each declared model of this folder, with the class that fits and scores it."""
+"""Pairs each model of `declaration.py` with the class that fits and scores it.
+
+The catalog of all models looks a family up here by the model's name, and so does a Recommender for
+the models that it tries.
+"""
 
 from sqlrec_runtime.families.events import EventFamily
 from sqlrec_runtime.families.interactions import declaration

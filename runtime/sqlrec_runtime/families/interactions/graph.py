@@ -1,4 +1,8 @@
-"""Filters on the graph of users and items, which need no training."""
+"""GraphFilter: a recommender that spreads a user's history over the graph of users and items.
+
+Fitting only normalizes the matrix of users and items, R̃, and finds its top singular vectors.
+ChebyCF shares those two steps, through the functions at the end.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,19 +20,22 @@ from sqlrec_runtime.recommending.items import with_zero_rows
 from sqlrec_runtime.recommending.matrices import normalized, power_of, with_empty_columns
 
 _USERS_AT_A_TIME = 32  # So that their scores stay in the cache
+_SHARPENING_TERMS = 4
 
 
 @dataclass(frozen=True)
 class GraphFilter(EventModel):
-    """s = x P + low_pass · x D^-½ V Vᵀ D^½, with P = R̃ᵀR̃ and R̃'s top singular vectors V.
+    """Scores a history x by s = x P + low_pass · x D^-½ V Vᵀ D^½.
+
+    P is R̃ᵀR̃, V has R̃'s top singular vectors, and D has the items' degrees.
 
     That is GF-CF (Shen et al., 2021). Sharpening is BSPM's (Choi et al., 2023): one Runge-Kutta
     step along ds/dt = -s P, which for a linear flow is four terms of the exponential.
     """
 
-    graph: sparse.csr_array  # R̃, with its users shuffled, so that it names nobody
-    vectors: np.ndarray
-    roots: np.ndarray  # Of the items' degrees
+    graph: sparse.csr_array  # R̃. Its users are shuffled, so that a row identifies nobody.
+    vectors: np.ndarray  # V, as (items, rank)
+    roots: np.ndarray  # The square roots of the items' degrees
     low_pass: float
     sharpen: float
 
@@ -50,15 +57,17 @@ class GraphFilter(EventModel):
         )
 
     def scores(self, histories: Histories) -> np.ndarray:
-        own = histories.strengths(len(self.roots))
-        inside = (own * (self.low_pass * power_of(self.roots, -1))) @ self.vectors
-        scores = inside @ self.vectors.T
-        neighbours = own @ self._transposed
+        events = histories.strengths(len(self.roots))
+        projected = (events * (self.low_pass * power_of(self.roots, -1))) @ self.vectors
+        scores = projected @ self.vectors.T
+        neighbours = events @ self._transposed
         scores *= self.roots
+        term_count = _SHARPENING_TERMS if self.sharpen else 0
         for start in range(0, len(scores), _USERS_AT_A_TIME):
             rows = slice(start, start + _USERS_AT_A_TIME)
-            total = term = self._transposed @ neighbours[rows].T.toarray(order="C") + scores[rows].T
-            for order in range(1, 5 if self.sharpen else 1):
+            term = self._transposed @ neighbours[rows].T.toarray(order="C") + scores[rows].T
+            total = term
+            for order in range(1, 1 + term_count):
                 term = self._transposed @ (self.graph @ term)
                 term *= -self.sharpen / order
                 total += term
@@ -73,15 +82,18 @@ class GraphFilter(EventModel):
 def decomposed_graph(
     log: EventLog, rank: int, seed: int
 ) -> tuple[sparse.csr_array, np.ndarray, np.ndarray]:
-    """The normalized graph with its users shuffled, its top singular vectors, and the items' degrees."""
+    """Returns the normalized graph with its users shuffled, its top singular vectors, and item degrees."""
     matrix = log.liked.strengths(len(log.items))
     graph = normalized(matrix)[np.random.default_rng(seed).permutation(len(log.users))]
     return graph, singular_vectors(graph, rank, seed), matrix.sum(axis=0)
 
 
 def graph_needs(log: EventLog, rank: int, bytes_per_event: int) -> Needs:
+    """Estimates the memory and the time of `decomposed_graph`."""
     events = len(log.liked.items)
     items = len(log.items)
-    width = 1.2 * rank + 16
-    dense = 4 * width * (3 * items + len(log.users))
-    return Needs(bytes_per_event * events + dense, events * width / 5e7 + items * width**2 / 2e9)
+    width = 1.2 * rank + 16  # About how many vectors the randomized SVD iterates
+    dense_bytes = 4 * width * (3 * items + len(log.users))
+    return Needs(
+        bytes_per_event * events + dense_bytes, events * width / 5e7 + items * width**2 / 2e9
+    )

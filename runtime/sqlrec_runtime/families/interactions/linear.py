@@ -1,4 +1,8 @@
-"""Models whose scores are a history times a sparse matrix from items to items."""
+"""ItemKNN, EASE and NextItem: recommenders that multiply a history by a sparse item-to-item matrix.
+
+They differ in how the matrix is fitted, and NextItem also fades older events. A history is one
+user's events, oldest first, and a basket is a user's events at one time.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -29,16 +33,20 @@ from sqlrec_runtime.recommending.matrices import (
 )
 from sqlrec_runtime.reporting import Meter
 
-_BLOCK_ENTRIES = 2**23
-_WINDOW_ENTRIES = 4e7  # NextItem's rows are shortened to have no more in all.
-_LEAST_WEIGHT = 0.2
-_SHORT_HISTORY = 500  # The terms of a longer one would take much memory.
-_ITEMS_PER_TERM = 16  # Up to so many, adding into all items beats sorting the terms.
+_BLOCK_ENTRIES = 2**23  # ItemKNN compares items in blocks of about so many pairs.
+_WINDOW_ENTRIES = 4e7  # NextItem's window is shortened so that its design has no more entries.
+_LEAST_WEIGHT = 0.2  # In NextItem's fit, no event of the window fades below this.
+# A longer history is scored as a sparse matrix, since its terms take much memory.
+_SHORT_HISTORY = 500
+# With up to so many items for each term, adding into an array of all items beats sorting the terms.
+_ITEMS_PER_TERM = 16
 
 
 @dataclass(frozen=True)
 class _Linear(EventModel):
-    weights: sparse.csr_array  # (from, to)
+    """The scoring that the three models share. A term is one weight times one item's strength."""
+
+    weights: sparse.csr_array  # (item of the history, scored item)
 
     def with_more_items(self, is_known: np.ndarray) -> Self:
         weights = with_empty_rows(with_empty_columns(self.weights, is_known), is_known)
@@ -79,17 +87,20 @@ class _Linear(EventModel):
         return self.scores_of(_history_of(item), others)[0]
 
     def contributions(self, history: Histories, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        own, totals = self._read(history).totals()
-        return own, self.weights[own][:, items].toarray() * self._strengths(totals)[:, None]
+        history_items, totals = self._read(history).totals()
+        return history_items, self.weights[history_items][:, items].toarray() * self._strengths(
+            totals
+        )[:, None]
 
     def _terms(self, history: Histories) -> tuple[np.ndarray, np.ndarray]:
-        """The columns and the terms of one history's product with the weights.
+        """Returns the scored item and the value of each term in one history's product with the weights.
 
-        They are in the order in which a batch's product adds them, so both round alike.
+        The terms are in the order in which a batch's product adds them, so both round alike.
         """
         items, totals = self._read(history).totals()
         firsts = self.weights.indptr[items]
         ends = self.weights.indptr[items + 1]
+        # The empty slice lets an empty history be concatenated.
         rows = [slice(0), *map(slice, firsts.tolist(), ends.tolist())]
         columns = np.concatenate([self.weights.indices[row] for row in rows], dtype=np.intp)
         terms = np.concatenate([self.weights.data[row] for row in rows])
@@ -97,24 +108,26 @@ class _Linear(EventModel):
         return columns, terms
 
     def _read(self, histories: Histories) -> Histories:
-        """The events that count, with their weights."""
+        """Returns the events that count for the scores, with the weights by which they count."""
         return histories
 
     def _strengths(self, totals: np.ndarray) -> np.ndarray:
-        """What an item's row counts for, given the summed weight of its events."""
+        """Returns what each item's row of weights is multiplied by, given its events' summed weight."""
         return strength_of(totals)
 
 
 class ItemKNN(_Linear):
-    """w(i, j) = x_i·x_j / (|x_i|^2(1-a) |x_j|^2a + shrink), for the nearest j of each i"""
+    """Keeps w(i, j) = x_i·x_j / (|x_i|^2(1-a) |x_j|^2a + shrink) for the nearest items j of each i.
+    x_i is item i's column in the matrix of users and items, and a is `asymmetry`.
+    """
 
     @classmethod
     def needs(cls, log: EventLog, options: ItemKNNOptions) -> Needs:
         items = len(log.items)
         pairs = pair_count(log.liked)
-        kept = min(items * min(options.neighbors, items), pairs)
-        working = 40 * len(log.liked.items) + 40 * min(_BLOCK_ENTRIES, pairs) * THREADS
-        return Needs(working + 16 * kept, pairs / 4e7 + items / 2e4)
+        kept_weights = min(items * min(options.neighbors, items), pairs)
+        working_bytes = 40 * len(log.liked.items) + 40 * min(_BLOCK_ENTRIES, pairs) * THREADS
+        return Needs(working_bytes + 16 * kept_weights, pairs / 4e7 + items / 2e4)
 
     @classmethod
     def fit(cls, log: EventLog, options: ItemKNNOptions, context: FitContext) -> Self:
@@ -122,17 +135,17 @@ class ItemKNN(_Linear):
         matrix = user_matrix(log.liked, count, options.user_discount)
         by_item = sparse.csr_array(matrix.T)
         squares = matrix.power(2).sum(axis=0)
-        sources, targets = (
-            power_of(squares, p) for p in (1 - options.asymmetry, options.asymmetry)
-        )
+        source_norms = power_of(squares, 1 - options.asymmetry)
+        target_norms = power_of(squares, options.asymmetry)
 
         def nearest(items: np.ndarray) -> sparse.csr_array:
             shared = by_item[items] @ matrix
             rows = np.repeat(items, np.diff(shared.indptr))
-            shared.data /= sources[rows] * targets[shared.indices] + options.shrink
+            shared.data /= source_norms[rows] * target_norms[shared.indices] + options.shrink
             shared.data[rows == shared.indices] = 0
             return largest_of_rows(shared, options.neighbors)
 
+        # A bound on the entries in each item's row, by which the items are cut into blocks
         entries = np.minimum((by_item != 0) @ np.diff(matrix.indptr).astype(np.float64), count)
         cuts = np.flatnonzero(np.diff(np.cumsum(entries) // _BLOCK_ENTRIES)) + 1
         meter = Meter("Comparing items", count)
@@ -144,7 +157,7 @@ class ItemKNN(_Linear):
 
 
 class EASE(_Linear):
-    """B = I - P / diag(P), with P = (XᵀX + λI)⁻¹ (Steck, 2019)"""
+    """Regresses each item on all others: B = I - P / diag(P), with P = (XᵀX + λI)⁻¹ (Steck, 2019)."""
 
     @classmethod
     def needs(cls, log: EventLog, options: EASEOptions) -> Needs:
@@ -160,14 +173,14 @@ class EASE(_Linear):
 
 @dataclass(frozen=True)
 class NextItem(_Linear):
-    """Each basket is regressed on the events before it, which count exp(-baskets back / decay)."""
+    """Regresses each basket on the events before it, which count exp(-baskets back / decay)."""
 
     decay: float
 
     @classmethod
     def needs(cls, log: EventLog, options: NextItemOptions) -> Needs:
         before = np.minimum(log.liked.events_back, _window(log, options)).astype(np.float64)
-        sides = 1 + bool(options.backwards)
+        sides = 2 if options.backwards else 1
         entries = sides * before.sum()
         pairs = sides * np.square(before).sum()
         return ridge_needs(len(log.items), options.block_items, entries, pairs)
@@ -185,6 +198,7 @@ class NextItem(_Linear):
         for step, share in ((-1, 1.0), (1, options.backwards)):
             if not share:
                 continue
+            # Step -1 predicts a basket from the events before it, and step 1 from those after it.
             beside = _beside_baskets(events, step, _window(log, options), options.decay)
             chosen = np.flatnonzero(beside.lengths)
             # A basket's items all have the same events beside them, so one row stands for them all.
@@ -199,7 +213,8 @@ class NextItem(_Linear):
         return cls(weights, options.decay)
 
     def _read(self, histories: Histories) -> Histories:
-        recent = histories.without_runs().latest(int(12 * self.decay) + 1)
+        basket_count = int(12 * self.decay) + 1  # Older baskets would count less than e^-12.
+        recent = histories.without_runs().latest(basket_count)
         fading = np.log2(1 + recent.weights) * np.exp(-recent.steps_back / self.decay)
         return replace(recent, weights=fading)
 
@@ -212,27 +227,32 @@ def _history_of(item: int) -> Histories:
 
 
 def _beside_baskets(events: Histories, step: int, window: int, decay: float) -> Histories:
-    """For each basket, the user's events before it (`step` -1) or after it (1), faded by distance.
+    """Returns a row for each basket, with its user's events before it (`step` -1) or after it (1).
 
-    They are the nearest `window` events, and the rest of the last basket that those reach.
+    A row has the nearest `window` events, and the rest of the farthest basket that those reach. The
+    weights fade with the distance in baskets.
     """
     starts = events.baskets().starts
-    numbers = np.cumsum(events.opens_basket, dtype=np.int32) - 1
+    basket_of_event = np.cumsum(events.opens_basket, dtype=np.int32) - 1
     users = events.rows[starts[:-1]]
     if step < 0:
         ends = starts[:-1]
-        firsts = starts[numbers[np.maximum(ends - window, events.starts[users])]]
+        firsts = starts[basket_of_event[np.maximum(ends - window, events.starts[users])]]
     else:
         firsts = starts[1:]
-        ends = starts[numbers[np.minimum(firsts + window, events.starts[users + 1]) - 1] + 1]
-    places = runs(firsts, ends - firsts)
-    own_numbers = np.arange(len(firsts), dtype=np.int32).repeat(ends - firsts)
+        ends = starts[
+            basket_of_event[np.minimum(firsts + window, events.starts[users + 1]) - 1] + 1
+        ]
+    positions = runs(firsts, ends - firsts)
+    basket_of_entry = np.arange(len(firsts), dtype=np.int32).repeat(ends - firsts)
     fading = np.maximum(np.exp(-np.arange(window, dtype=np.float32) / decay), _LEAST_WEIGHT)
-    weights = fading[np.abs(numbers[places] - own_numbers) - 1]
-    if events.roles is not None:  # Evidence says less than a goal does of what comes next.
-        weights *= np.minimum(np.log2(1 + events.weights), 1)[places]
-    return Histories(np.append(0, np.cumsum(ends - firsts)), events.items[places], weights)
+    weights = fading[np.abs(basket_of_event[positions] - basket_of_entry) - 1]
+    # Evidence, such as a view, says less than a goal event of what comes next.
+    if events.roles is not None:
+        weights *= np.minimum(np.log2(1 + events.weights), 1)[positions]
+    return Histories(np.append(0, np.cumsum(ends - firsts)), events.items[positions], weights)
 
 
 def _window(log: EventLog, options: NextItemOptions) -> int:
+    """Returns how many events each basket is predicted from: model.length, or fewer in a long log."""
     return min(options.length, max(3, int(_WINDOW_ENTRIES / max(len(log.liked.items), 1))))

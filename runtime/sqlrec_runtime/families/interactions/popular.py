@@ -1,4 +1,4 @@
-"""The same list for everyone."""
+"""Popular: the recommender that gives every user the items with the most events."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -16,9 +16,12 @@ from sqlrec_runtime.spec.options.declaration import OptionError
 
 @dataclass(frozen=True)
 class Popular(EventModel):
-    """s(i) = Σ weight · 2^(-age / half_life) over the item's events, aged from the log's last"""
+    """Scores an item by Σ weight · 2^(-age / half_life) over its events.
 
-    counts: np.ndarray
+    Ages count back from the log's last event. Without a half-life, nothing fades.
+    """
+
+    counts: np.ndarray  # Each item's score
 
     @property
     def is_personal(self) -> bool:

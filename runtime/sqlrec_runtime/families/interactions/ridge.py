@@ -1,7 +1,9 @@
-"""Ridge regression from items to items: exact for a small catalogue, and in blocks for a large one.
+"""The ridge regression from items to items with which EASE and NextItem are fitted.
 
-An item's weights lie mostly on items that go with it. So each group of related items is regressed on
-itself and on its closest others, and only the largest weights are kept (after Steck, 2019).
+A catalogue of at most `block` items is solved exactly. In a larger one, an item's weights lie
+mostly on related items. So the items are cut into groups, and each group is regressed on a block
+that holds the group and its closest other items (after Steck, 2019). Only the largest weights are
+kept.
 """
 
 import numpy as np
@@ -14,22 +16,21 @@ from sqlrec_runtime.recommending.event_model import Needs
 from sqlrec_runtime.recommending.matrices import normalized, power_of
 from sqlrec_runtime.reporting import Meter
 
-_KEPT_WEIGHTS = 2**24
+_KEPT_WEIGHTS = 2**24  # For all items together
 _MIN_KEPT = 128  # For each item
 _GROUPING_RANK = 32
 _DENSE_SPEEDUP = 200  # Of a dense product over a sparse one, for each multiplication
-_CHUNK = 1024
+_CHUNK = 1024  # Rows at a time
 
 
 def ridge_needs(items: int, block: int, entries: float, pairs: float) -> Needs:
-    """The cost of `ridge`, for a design of so many entries and so many pairs within its rows."""
+    """Estimates the cost of `ridge`, for a design with so many entries and so many pairs within rows."""
     size = min(items, block)
     blocks = _group_count(items, block)
-    dense = 12 * size**2 * min(blocks, THREADS)
-    seconds = (
-        blocks * (size**3 / 6e10 + size**2 / 4e7 + entries / 1e8) + min(blocks, 3) * pairs / 2e8
-    )
-    return Needs(dense + 40 * entries + 24 * items * _kept(items, block), seconds)
+    dense_bytes = 12 * size**2 * min(blocks, THREADS)
+    block_seconds = size**3 / 6e10 + size**2 / 4e7 + entries / 1e8
+    seconds = blocks * block_seconds + min(blocks, 3) * pairs / 2e8
+    return Needs(dense_bytes + 40 * entries + 24 * items * _weights_per_item(items, block), seconds)
 
 
 def ridge(
@@ -39,58 +40,68 @@ def ridge(
     related: sparse.csr_array,
     block: int,
 ) -> sparse.csr_array:
-    """B = argmin |targets - design B|² + Σ penalty_i |B_i|², as (from, to).
+    """Returns B = argmin |targets - design B|² + Σ penalty_i |B_i|², as (from item, to item).
 
-    Without `targets`, they are the design itself and no item may predict itself. The columns of
-    `related` tell which items go together.
+    Without `targets`, the design is its own target and no item may predict itself. `related` is a
+    matrix of (users, items), by which the items are grouped.
     """
     count = design.shape[1]
     by_column = design.tocsc()
-    wanted = by_column if targets is None else targets.tocsc()
-    degrees = wanted.sum(axis=0)
-    kept = _kept(count, block)
+    target_columns = by_column if targets is None else targets.tocsc()
+    degrees = target_columns.sum(axis=0)
+    kept_count = _weights_per_item(count, block)
 
     def solve(group: np.ndarray) -> sparse.csr_array:
-        own = wanted[:, group]
+        """Returns the weights that predict the group's items, as (group, all items)."""
+        group_targets = target_columns[:, group]
         sources = np.arange(count)
         if count > block:
-            pull = (own @ power_of(degrees[group], -1)) @ by_column * power_of(degrees + 1, -0.25)
-            pull[group] = np.inf
-            sources = np.sort(np.argsort(-pull, kind="stable")[:block])
+            closeness = (
+                (group_targets @ power_of(degrees[group], -1))
+                @ by_column
+                * power_of(degrees + 1, -0.25)
+            )
+            closeness[group] = np.inf
+            sources = np.sort(np.argsort(-closeness, kind="stable")[:block])
         part = by_column[:, sources].tocsr()
         inverse = _inverse(_gram(part), penalties[sources])
         if targets is not None:
-            crossed = sparse.csr_array(own.T @ part)
+            crossed = sparse.csr_array(group_targets.T @ part)
         rows = []
         for start in range(0, len(group), _CHUNK):
             if targets is None:
-                places = np.searchsorted(sources, group[start : start + _CHUNK])
-                weights = inverse[places] / -inverse[places, places][:, None]
-                weights[np.arange(len(places)), places] = 0
+                positions = np.searchsorted(sources, group[start : start + _CHUNK])
+                weights = inverse[positions] / -inverse[positions, positions][:, None]
+                weights[np.arange(len(positions)), positions] = 0
             else:
                 weights = crossed[start : start + _CHUNK] @ inverse
-            rows.append(_pruned(weights, sources, kept, count))
+            rows.append(_pruned(weights, sources, kept_count, count))
         return sparse.vstack(rows, "csr")
 
     groups = _groups(related, _group_count(count, block))
     meter = Meter("Solving", count)
     solved = []
-    for each in on_all_cores(solve, groups):
-        solved.append(each)
-        meter.advance(each.shape[0])
-    return sparse.csr_array(sparse.vstack(solved, "csr")[np.argsort(np.concatenate(groups))].T)
+    for group_weights in on_all_cores(solve, groups):
+        solved.append(group_weights)
+        meter.advance(group_weights.shape[0])
+    by_target = sparse.vstack(solved, "csr")[np.argsort(np.concatenate(groups))]
+    return sparse.csr_array(by_target.T)
 
 
 def _group_count(items: int, block: int) -> int:
+    """A group fills at most half of a block, which leaves room for its closest other items."""
     return 1 if items <= block else -(-2 * items // block)
 
 
-def _kept(items: int, block: int) -> int:
+def _weights_per_item(items: int, block: int) -> int:
     return min(items, block, max(_MIN_KEPT, _KEPT_WEIGHTS // max(items, 1)))
 
 
 def _groups(related: sparse.csr_array, count: int) -> list[np.ndarray]:
-    """Equal groups, by cutting the items' spectral embedding along its widest axis, again and again."""
+    """Cuts the items into `count` equal groups of related items.
+
+    It halves their spectral embedding along its widest axis, again and again.
+    """
     items = np.arange(related.shape[1])
     if count == 1:
         return [items]
@@ -102,18 +113,19 @@ def _groups(related: sparse.csr_array, count: int) -> list[np.ndarray]:
     def cut(items: np.ndarray, parts: int) -> list[np.ndarray]:
         if parts == 1:
             return [np.sort(items)]
-        own = points[items] - points[items].mean(axis=0)
-        axis = np.linalg.eigh(own.T @ own)[1][:, -1]
+        centered = points[items] - points[items].mean(axis=0)
+        axis = np.linalg.eigh(centered.T @ centered)[1][:, -1]
         half = len(items) * (parts // 2) // parts
         for _ in range(5):  # As in k-means, the axis moves to the line between the two halves.
-            order = np.argsort(own @ axis, kind="stable")
-            axis = own[order[half:]].mean(axis=0) - own[order[:half]].mean(axis=0)
+            order = np.argsort(centered @ axis, kind="stable")
+            axis = centered[order[half:]].mean(axis=0) - centered[order[:half]].mean(axis=0)
         return cut(items[order[:half]], parts // 2) + cut(items[order[half:]], parts - parts // 2)
 
     return cut(items, count)
 
 
 def _gram(part: sparse.csr_array) -> np.ndarray:
+    """Returns partᵀ part as a dense array. Long rows are multiplied densely, which is quicker."""
     lengths = np.diff(part.indptr)
     size = part.shape[1]
     is_long = lengths.astype(np.int64) ** 2 * _DENSE_SPEEDUP > size**2
@@ -130,12 +142,13 @@ def _gram(part: sparse.csr_array) -> np.ndarray:
 
 
 def _inverse(gram: np.ndarray, penalties: np.ndarray) -> np.ndarray:
-    """Of gram + diag(penalties), in the same memory."""
+    """Returns the inverse of gram + diag(penalties), in the memory of `gram`."""
     gram[np.diag_indices_from(gram)] += penalties
     factor, failed = linalg.lapack.spotrf(gram.T, overwrite_a=True)
     if failed:
         raise Error("model.l2 is too small for these events to be solved in float32. Raise it.")
-    inverse = linalg.lapack.spotri(factor, overwrite_c=True)[0].T  # Its lower half, so far
+    # LAPACK fills only the lower half, which the loop mirrors.
+    inverse = linalg.lapack.spotri(factor, overwrite_c=True)[0].T
     for start in range(0, len(inverse), _CHUNK):
         end = start + _CHUNK
         inverse[start:end, end:] = inverse[end:, start:end].T
@@ -143,10 +156,20 @@ def _inverse(gram: np.ndarray, penalties: np.ndarray) -> np.ndarray:
     return inverse
 
 
-def _pruned(weights: np.ndarray, columns: np.ndarray, kept: int, count: int) -> sparse.csr_array:
+def _pruned(
+    weights: np.ndarray, columns: np.ndarray, kept_count: int, count: int
+) -> sparse.csr_array:
+    """Keeps about the `kept_count` largest weights of each row, in a sparse matrix of `count` columns.
+
+    `columns` has the item of each column of `weights`.
+    """
     sizes = np.abs(weights)
-    floors = np.partition(sizes, -kept, axis=1)[:, -kept, None] if kept < len(columns) else 0
+    floors = (
+        np.partition(sizes, -kept_count, axis=1)[:, -kept_count, None]
+        if kept_count < len(columns)
+        else 0
+    )
     is_kept = (sizes >= floors) & (sizes > 1e-12)
     starts = np.concatenate([[0], np.cumsum(is_kept.sum(axis=1))]).astype(np.int32)
-    places = np.broadcast_to(columns.astype(np.int32), weights.shape)[is_kept]
-    return sparse.csr_array((weights[is_kept], places, starts), (len(weights), count))
+    items = np.broadcast_to(columns.astype(np.int32), weights.shape)[is_kept]
+    return sparse.csr_array((weights[is_kept], items, starts), (len(weights), count))

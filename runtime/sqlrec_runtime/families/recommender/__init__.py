@@ -1,1 +1,4 @@
-"""Recommender: sources of candidates, and trees that have learned to order them."""
+"""The Recommender model: it gathers candidates in many ways, and boosted trees order them.
+
+Start with `recommender.py` for the fitted model, and `search.py` for how it is chosen.
+"""

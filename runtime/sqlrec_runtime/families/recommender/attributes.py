@@ -1,4 +1,8 @@
-"""A member that knows items only by their attributes."""
+"""A content-based model, which lists the items whose attributes are like those of the user's items.
+
+It exists only as a member of a Recommender, that is, as one of the models that a Recommender tries.
+A statement cannot train it alone.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -15,9 +19,9 @@ from sqlrec_runtime.recommending.matrices import with_empty_rows
 
 @dataclass(frozen=True)
 class Attributes(EventModel):
-    """s(i) = Σ cos(a_i, a_j) over the history's items j"""
+    """Scores item i by Σ cos(a_i, a_j) over the history's items j, where a is an item's attributes."""
 
-    described: sparse.csr_array
+    described: sparse.csr_array  # (items, attribute values and words)
 
     @property
     def is_by_attributes(self) -> bool:

@@ -1,4 +1,9 @@
-"""A Recommender without trees: one member alone, or the sum of several that format 2 stored."""
+"""How a Recommender scores items when it has no trees.
+
+A member is one of the models inside a Recommender, such as its EASE. Training now picks a single
+member here. Versions stored in format 2 may hold several, whose standardized scores are added up by
+weight.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,14 +21,18 @@ from sqlrec_runtime.recommending.vector_index import Searchable
 
 @dataclass(frozen=True)
 class Blend(ScoresHistories):
-    """With `sales`, guests get what sells now, and items that have stopped selling come last."""
+    """Scores items by one member, or by the weighted sum of several.
+
+    With `sales`, users without events get what sells now, and items that have stopped selling come
+    last.
+    """
 
     members: Sequence[Member]
     sales: ItemSignals | None
 
     @property
     def is_personal(self) -> bool:
-        return any(each.model.is_personal for each in self.members)
+        return any(member.model.is_personal for member in self.members)
 
     @property
     def is_by_attributes(self) -> bool:
@@ -51,7 +60,7 @@ class Blend(ScoresHistories):
         return self.members[0].reached_by(history) if len(self.members) == 1 else None
 
     def scores(self, histories: Histories) -> np.ndarray:
-        scores = summed(self.members, lambda each: each.scores(histories))
+        scores = summed(self.members, lambda member: member.scores(histories))
         if self.sales is not None:
             self.sales.put_stopped_last(scores)
         return scores
@@ -63,10 +72,16 @@ class Blend(ScoresHistories):
 
     @cached_property
     def _leader(self) -> Member:
-        return max(self.members, key=lambda each: (each.model.is_personal, each.weight))
+        """The member that speaks for the blend: a personal one if there is any, of the highest weight."""
+        return max(self.members, key=lambda member: (member.model.is_personal, member.weight))
 
 
 def summed(members: Sequence[Member], scores: Callable[[Member], np.ndarray]) -> np.ndarray:
+    """Adds up the members' scores, each standardized and weighted.
+
+    `scores` gives one member's array of (rows, items). A single member's array is returned as it
+    is.
+    """
     if len(members) == 1:
         return scores(members[0])
     total = _standardized(scores(members[0]), members[0].weight)
@@ -76,7 +91,7 @@ def summed(members: Sequence[Member], scores: Callable[[Member], np.ndarray]) ->
 
 
 def _standardized(scores: np.ndarray, weight: float) -> np.ndarray:
-    """In place: each row gets a mean of 0 and a spread of `weight`, so that members can be added."""
+    """Gives each row a mean of 0 and a standard deviation of `weight`, in place."""
     scores -= scores.mean(axis=1, keepdims=True)
     spread = np.sqrt(np.einsum("ij,ij->i", scores, scores) / scores.shape[1])
     scores *= np.where(spread > 0, weight / np.maximum(spread, 1e-20), 0)[:, None]

@@ -1,4 +1,9 @@
-"""Why the trees list an item: what it would lose without each group of signals."""
+"""Finds which item of a user's history led a Recommender's trees to list an item.
+
+This serves recommend.reasons. The trees score a pair of a user and an item from signals, which are
+their input features. The pair is scored again with whole groups of signals set to 0, and the drop
+shows which group mattered.
+"""
 
 from collections.abc import Sequence
 
@@ -13,7 +18,8 @@ from sqlrec_runtime.recommending.signals.meanings import Group, group_of
 from sqlrec_runtime.recommending.signals.pairs import Columns
 from sqlrec_runtime.recommending.sources import Causes
 
-_LEAST_LIFT = 0.2  # In log odds. If the history adds less, the item is listed for being popular.
+# In log odds. If the history adds less than this, the item counts as listed for being popular.
+_LEAST_LIFT = 0.2
 
 
 def causes_by_trees(
@@ -23,25 +29,28 @@ def causes_by_trees(
     histories: Histories,
     pairs: Candidates,
 ) -> Causes:
+    """Returns each pair's cause, and whether the two items are related by attributes or by events."""
     columns = shortlists.signals_at(pairs)
     count = len(pairs.items)
 
     def log_odds_without(*groups: Group) -> np.ndarray:
-        kept: Columns = {k: v for k, v in columns.items() if group_of(k) not in groups}
-        return trees.log_odds(kept, count)
+        remaining: Columns = {
+            name: values for name, values in columns.items() if group_of(name) not in groups
+        }
+        return trees.log_odds(remaining, count)
 
-    lift = log_odds_without() - log_odds_without(Group.RELATED, Group.SIMILAR)
+    history_lift = log_odds_without() - log_odds_without(Group.RELATED, Group.SIMILAR)
     is_similar = log_odds_without(Group.SIMILAR) < log_odds_without(Group.RELATED)
-    of_attributes = shortlists.links.strongest_causes(pairs, by_attributes=True)
-    of_events = shortlists.links.strongest_causes(pairs, by_attributes=False)
+    cause_by_attributes = shortlists.links.strongest_causes(pairs, by_attributes=True)
+    cause_by_events = shortlists.links.strongest_causes(pairs, by_attributes=False)
     if members:
-        # Members reach items that no link does.
-        is_unlinked = (of_events == NO_ITEM) & ~is_similar & (lift > _LEAST_LIFT)
+        # Where no link between items explains the pair, the most important member is asked.
+        is_unlinked = (cause_by_events == NO_ITEM) & ~is_similar & (history_lift > _LEAST_LIFT)
         member = max(members, key=lambda each: _importance_of(each, trees))
-        of_events[is_unlinked] = member.causes(histories.liked(), pairs.filter(is_unlinked))
-    is_similar = (of_attributes != NO_ITEM) & (is_similar | (of_events == NO_ITEM))
-    because = np.where(is_similar, of_attributes, of_events)
-    return Causes(np.where(lift > _LEAST_LIFT, because, NO_ITEM), is_similar)
+        cause_by_events[is_unlinked] = member.causes(histories.liked(), pairs.filter(is_unlinked))
+    is_similar = (cause_by_attributes != NO_ITEM) & (is_similar | (cause_by_events == NO_ITEM))
+    because = np.where(is_similar, cause_by_attributes, cause_by_events)
+    return Causes(np.where(history_lift > _LEAST_LIFT, because, NO_ITEM), is_similar)
 
 
 def _importance_of(member: Member, trees: Trees) -> float:

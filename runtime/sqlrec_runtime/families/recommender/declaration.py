@@ -1,4 +1,8 @@
-"""Recommender, as a statement names it, and its options."""
+"""Declares the Recommender model to the compiler: its name, its options and its policies.
+
+This module imports nothing heavy, since checks and completion read it. A member is one of the
+models that a Recommender tries, and whose scores its trees may take as input.
+"""
 
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -27,23 +31,25 @@ MEMBERS = (
     "SASRec",
 )
 
-_SECONDS = 340
+# By default train.seconds is the larger of these two.
+_LEAST_DEFAULT_SECONDS = 340
 _SECONDS_PER_EVENT = 85e-6
 
 
 def _known_members(names: list[str]) -> list[str]:
-    known = {name.lower(): name for name in MEMBERS}
+    """Returns the names in their usual spelling, and refuses any that is not a member."""
+    spellings = {name.lower(): name for name in MEMBERS}
     for name in names:
-        if name.lower() not in known:
+        if name.lower() not in spellings:
             raise ValueError(f"there is no member {name}.{suggest(name, MEMBERS)}")
-    return [known[name.lower()] for name in names]
+    return [spellings[name.lower()] for name in names]
 
 
 class RecommenderOptions(OptionGroup):
     members: Annotated[Names, Field(min_length=1), AfterValidator(_known_members)] | None = option(
         None,
         f"The models to try beside Popular, and to take signals from: {', '.join(MEMBERS[1:])}. By "
-        "default, those that suit the events and the time.",
+        "default, it tries those that suit the events and fit into train.seconds.",
     )
 
 
@@ -55,14 +61,20 @@ class RecommenderSettings(EventSettings):
 
 class RecommenderSearchPolicy(EventSearchPolicy):
     def own_space(self) -> None:
-        return None
+        """A Recommender tunes its members itself, so it has no default ranges to search."""
 
 
 class RefreshPolicy(WarmStartPolicy):
+    """The rules of a refresh: TO TRAIN Recommender USING a version, which keeps that version's trees."""
+
     also_inherited = ("train.weight",)
 
     def is_fixed(self, option: str, earlier: Mapping[str, Any]) -> bool:
-        """The trees have learned what the events meant under these options."""
+        """Whether a refresh must keep the option.
+
+        The trees learned what the events mean under the model.* options, so only model.index may
+        change.
+        """
         return option.startswith("model.") and option != "model.index"
 
 
@@ -74,7 +86,7 @@ class RecommenderType(EventModelType):
     has_signals = True
 
     def default_seconds(self, events: int) -> float:
-        return max(_SECONDS, _SECONDS_PER_EVENT * events)
+        return max(_LEAST_DEFAULT_SECONDS, _SECONDS_PER_EVENT * events)
 
 
 RECOMMENDER = RecommenderType(

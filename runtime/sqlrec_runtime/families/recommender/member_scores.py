@@ -1,6 +1,9 @@
-"""A member's scores for a batch of users, as the trees' signals read them.
+"""Computes one member's scores for a batch of users, as input for a Recommender's trees.
 
-In a large catalogue, none is held for an item that neither the member nor a candidate has reached.
+A member is a model inside the Recommender, such as its ALS. Its best items become candidates, and
+its score for each candidate becomes a signal (an input feature) of the trees. The three classes
+here give the same answers at different costs: the last two avoid holding a score for every item of
+a large catalogue.
 """
 
 from abc import ABC, abstractmethod
@@ -16,24 +19,36 @@ from sqlrec_runtime.recommending.sources import LARGE_CATALOGUE
 from sqlrec_runtime.recommending.top_k import top_k
 from sqlrec_runtime.recommending.vector_index import Searchable
 
-Top = tuple[np.ndarray, np.ndarray]  # The items and their scores, with a row for each user
+Top = tuple[np.ndarray, np.ndarray]  # Items and their scores, both (users, depth)
 
-_SOFTMAX_ITEMS = 100
+_SOFTMAX_ITEMS = 100  # In a large catalogue, a softmax is normalized over so many best items.
 
 
 class MemberScores(ABC):
-    """They are the same in any batch, and above 0 for the items that the member favours."""
+    """One member's scores for a batch of users.
+
+    A user's scores do not depend on who else is in the batch. They are above 0 for the items that
+    the member favours.
+    """
 
     @abstractmethod
     def top(self, depth: int, is_open: np.ndarray | None = None) -> Top:
-        """As a link's: the best items above 0 that the history lacks, filled up with -1 and 0."""
+        """Returns each user's best items that score above 0 and are not in their history.
+
+        Rows are padded with item -1 and score 0. `is_open` is a mask of the items that may be
+        returned.
+        """
 
     @abstractmethod
-    def at(self, pairs: Candidates) -> np.ndarray: ...
+    def at(self, pairs: Candidates) -> np.ndarray:
+        """Returns the score of each pair of a user and an item."""
 
 
 def member_scores(member: Member, liked: Histories, history: Histories) -> MemberScores:
-    """The member reads the `liked` events, and proposes no item of `history`."""
+    """Picks the cheapest way to score these users.
+
+    The member reads the `liked` events, and proposes no item of `history`.
+    """
     is_large = len(member.shares) >= LARGE_CATALOGUE
     is_softmax = isinstance(member.model, SASRec)
     if (searchable := member.searchable) is not None:
@@ -42,20 +57,24 @@ def member_scores(member: Member, liked: Histories, history: Histories) -> Membe
         scores = member.exact_products(liked)
         return _AllScores(_softmax(scores, is_large) if is_softmax else scores, history)
     if is_large:
-        reached = [member.reached_by(liked.take(user)) for user in np.arange(len(liked))[:, None]]
-        lists = [Candidates.of_one(*each) for each in reached if each is not None]
+        users = np.arange(len(liked))[:, None]
+        reached = [member.reached_by(liked.take(user)) for user in users]
+        lists = [Candidates.of_one(*scored) for scored in reached if scored is not None]
         if lists and len(lists) == len(liked):
             return _ReachedScores(Candidates.stacked(lists), history)
     return _AllScores(member.scores(liked), history)
 
 
 class _AllScores(MemberScores):
+    """Holds the whole array of (users, items)."""
+
     def __init__(self, scores: np.ndarray, history: Histories) -> None:
         self._scores = scores
         self._of_history = history.rows, history.items
 
     def top(self, depth: int, is_open: np.ndarray | None = None) -> Top:
         scores = self._scores if is_open is None else self._scores * is_open
+        # The history's scores are hidden for the search and then put back, which saves a copy.
         history_scores = scores[self._of_history]
         scores[self._of_history] = 0
         values, items = top_k(scores, depth, only_positive=True)
@@ -67,6 +86,8 @@ class _AllScores(MemberScores):
 
 
 class _ReachedScores(MemberScores):
+    """Holds only the items to which a sparse model gives a score. All others score 0."""
+
     def __init__(self, reached: Candidates, history: Histories) -> None:
         self._reached = reached
         self._keys = reached.pairs
@@ -83,6 +104,8 @@ class _ReachedScores(MemberScores):
 
 
 class _IndexedScores(MemberScores):
+    """Finds the best items in the member's vector index, and scores other pairs on demand."""
+
     def __init__(
         self,
         searchable: Searchable,
@@ -94,13 +117,14 @@ class _IndexedScores(MemberScores):
         self._index = searchable.vector_index
         self._vectors = searchable.user_vectors(liked)
         self._history = history
-        self._log_totals = None  # Of a softmax
+        self._log_totals = None  # The log of each user's softmax denominator, if there is one
         if is_softmax and is_large:
             best = self._nearest(_SOFTMAX_ITEMS, Histories.empty(len(liked)), None)
-            self._log_totals = _log_totals(best.with_scores(self._products(best)).padded()[1], True)
+            best_logits = best.with_scores(self._products(best)).padded()[1]
+            self._log_totals = _log_totals(best_logits, is_large=True)
         elif is_softmax:
             logits = ExactVectors.of(self._index.vectors).products(self._vectors)
-            self._log_totals = _log_totals(logits, False)
+            self._log_totals = _log_totals(logits, is_large=False)
 
     def top(self, depth: int, is_open: np.ndarray | None = None) -> Top:
         nearest = self._nearest(depth, self._history, is_open)
@@ -117,18 +141,24 @@ class _IndexedScores(MemberScores):
         return items.paired_products(self._vectors, pairs.queries)
 
     def _nearest(self, count: int, skipped: Histories, is_open: np.ndarray | None) -> Candidates:
-        """Each user's, in the order of their numbers. A vector of zeros favours no item."""
-        lists = [Candidates.of_lengths(np.zeros(0, np.intp), np.zeros(0, np.int32), np.zeros(0))]
+        """Searches the index for each user's best items, and returns them unscored, by item number.
+
+        A user whose vector is all zeros gets none.
+        """
+        lists = []
         for user, vector in enumerate(self._vectors):
             items = np.zeros(0, np.int32)
             if vector.any():
-                own = skipped.items[skipped.starts[user] : skipped.starts[user + 1]]
-                items = np.sort(self._index.nearest(vector, count, own, is_open).items)
+                skipped_items = skipped.items[skipped.starts[user] : skipped.starts[user + 1]]
+                items = np.sort(self._index.nearest(vector, count, skipped_items, is_open).items)
             lists.append(Candidates.of_one(items, np.zeros(len(items))))
-        return Candidates.stacked(lists[1:] or lists)
+        if not lists:
+            return Candidates.of_lengths(np.zeros(0, np.intp), np.zeros(0, np.int32), np.zeros(0))
+        return Candidates.stacked(lists)
 
 
 def _top_of(candidates: Candidates, depth: int) -> Top:
+    """Returns each user's best candidates above 0, padded with item -1 and score 0."""
     best = candidates.filter(candidates.scores > 0).best(depth)
     items = np.full((len(best), depth), NO_ITEM)
     scores = np.zeros(items.shape, np.float32)
@@ -144,7 +174,10 @@ def _softmax(logits: np.ndarray, is_large: bool) -> np.ndarray:
 
 
 def _log_totals(logits: np.ndarray, is_large: bool) -> np.ndarray:
-    """In a large catalogue only the best items count, since an index finds just those."""
+    """Returns the log of each row's softmax denominator, as (rows, 1).
+
+    In a large catalogue only the best items count, since an index finds just those.
+    """
     if is_large:
         logits = top_k(logits, _SOFTMAX_ITEMS)[0]
     highest = logits.max(axis=1, keepdims=True, initial=np.finfo(np.float32).min)

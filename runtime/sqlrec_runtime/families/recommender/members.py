@@ -1,4 +1,9 @@
-"""A fitted model within a Recommender, and how it reads a history there."""
+"""A member of a Recommender: one fitted model, such as EASE, with the settings chosen for it.
+
+A member either makes the Recommender's lists alone, or gives candidates and scores to the trees
+that order them. It wraps its model with two settings that apply only when scoring: recency and
+rarity.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -21,7 +26,9 @@ from sqlrec_runtime.recommending.vector_index import Searchable
 from sqlrec_runtime.spec.models.event_models import EventModelType
 from sqlrec_runtime.spec.options.declaration import OptionGroup
 
+# The baselines that a Recommender becomes if nothing beats them, with their names in messages
 PLAIN_RULES = {"BestSellers": "the best sellers", "BoughtBefore": '"bought before"'}
+# Every model that can be a member, by name
 FAMILIES = interactions.FAMILIES | {
     "SASRec": EventFamily(SASREC, SASRec),
     **{
@@ -29,16 +36,17 @@ FAMILIES = interactions.FAMILIES | {
         for model in (Attributes, BestSellers, BoughtBefore)
     },
 }
-# Settings that need no new fit. With `recency`, an event so many steps back counts about half.
+# Settings that need no new fit. With `recency`, an event so many baskets back counts about half.
 # With `rarity`, an item's score is divided by that power of its popularity.
-READING = ("recency", "rarity")
+SCORING_SETTINGS = ("recency", "rarity")
 
 Settings = dict[str, float | None]
 
 
 def options_of(name: str, settings: Settings) -> OptionGroup:
-    of_the_fit = {key: value for key, value in settings.items() if key not in READING}
-    return FAMILIES[name].model_type.options(**of_the_fit)
+    """Returns the options of the model's fit, which are the settings without those for scoring."""
+    fit_settings = {key: value for key, value in settings.items() if key not in SCORING_SETTINGS}
+    return FAMILIES[name].model_type.options(**fit_settings)
 
 
 @dataclass(frozen=True)
@@ -46,17 +54,22 @@ class Member:
     name: str
     settings: Settings
     model: EventModel
-    shares: np.ndarray  # Of the users who like each item
-    weight: float = 1.0  # One of weight 0 is kept for its vectors, or to tell similar items.
-    seconds: float = 0.0  # That its fit took
+    shares: np.ndarray  # For each item, the share of the users who like it
+    weight: float = 1.0  # A member of weight 0 is kept only for TO EMBED or SIMILAR.
+    seconds: float = 0.0  # How long its fit took
 
     def scores(self, histories: Histories) -> np.ndarray:
+        """Returns an array of (histories, items)."""
         scores = self.model.scores(self._faded(histories))
         if self._rarities is not None:
             scores *= self._rarities
         return scores
 
     def reached_by(self, history: Histories) -> tuple[np.ndarray, np.ndarray] | None:
+        """Returns the items that one history gives a score, and the scores.
+
+        None if the model cannot.
+        """
         reached = self.model.reached_by(self._faded(history))
         if reached is None or self._rarities is None:
             return reached
@@ -64,18 +77,24 @@ class Member:
         return items, scores * self._rarities[items]
 
     def exact_products(self, histories: Histories) -> np.ndarray:
-        """The scores of a model with vectors, rounded so that they are the same in any batch."""
+        """Scores all items with a model that has vectors, rounded so that no batch changes a score."""
         assert self.model.embedder is not None
         return self._item_vectors.products(self.model.embedder.user_vectors(self._faded(histories)))
 
     @cached_property
     def searchable(self) -> Searchable | None:
-        if (own := self.model.searchable) is None:
+        """The model's vector index, if it has one, with user vectors that respect `recency`."""
+        if (plain := self.model.searchable) is None:
             return None
-        return own._replace(user_vectors=lambda histories: own.user_vectors(self._faded(histories)))
+        return plain._replace(
+            user_vectors=lambda histories: plain.user_vectors(self._faded(histories))
+        )
 
     def indexed(self, indexing: Indexing) -> "Member":
-        """One that has no weight makes no lists, and needs no index."""
+        """Returns the member with an index of its vectors.
+
+        At weight 0 it makes no lists, and gets none.
+        """
         if (embedder := self.model.embedder) is None:
             return self
         indexing = indexing if self.weight else replace(indexing, choice="exact")
@@ -89,14 +108,16 @@ class Member:
         return replace(self, model=model, shares=with_zero_rows(self.shares, is_known))
 
     def __str__(self) -> str:
-        shown = [f"{k} = {v:.3g}" for k, v in self.settings.items() if v]
+        shown = [f"{name} = {value:.3g}" for name, value in self.settings.items() if value]
         return f"{self.name} ({', '.join(shown)})" if shown else self.name
 
     def _faded(self, histories: Histories) -> Histories:
+        """Lowers the weights of older events, as the setting `recency` says."""
         if not (recency := self.settings.get("recency")):
             return histories
         fading = 1 / (1 + histories.steps_back / recency)
-        # So that the logarithm of `strengths` gives the faded strength
+        # A model takes log2(1 + weight) as an event's strength, so this multiplies that by
+        # `fading`.
         return replace(histories, weights=(1 + histories.weights) ** fading - 1)
 
     @cached_property
@@ -104,7 +125,8 @@ class Member:
         """What each item's score is multiplied by."""
         if not (rarity := self.settings.get("rarity")):
             return None
-        return (1 + self.shares / self.shares[self.shares > 0].min(initial=1)) ** -rarity
+        popularity = self.shares / self.shares[self.shares > 0].min(initial=1)
+        return (1 + popularity) ** -rarity
 
     @cached_property
     def _item_vectors(self) -> ExactVectors:

@@ -1,69 +1,95 @@
-"""Tells an analyst what a Recommender tried, what it chose, and which signals mattered."""
+"""Writes the notices that end a Recommender's search: what it tried and chose, and what mattered.
+
+A Recommender tries single models, and boosted trees that order candidates by signals (input
+features counted from the events, and other models' scores).
+"""
 
 from collections import Counter
 
 from sqlrec_runtime.errors import count_of, listing
 from sqlrec_runtime.families.recommender.members import PLAIN_RULES
-from sqlrec_runtime.families.recommender.search import TREES, RecommenderSearch, Tried
+from sqlrec_runtime.families.recommender.search import TREES, RecommenderSearch, TrialResult
 from sqlrec_runtime.recommending.signals.meanings import group_of, meaning_of
 from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Notice
 
 _SHOWN_SIGNALS = 5
+_LEAST_SHOWN_THOUSANDTHS = 5  # A group of signals with less importance would show as 0%.
 
 
-def report_search(search: RecommenderSearch, chosen: Tried) -> None:
+def report_search(search: RecommenderSearch, chosen: TrialResult) -> None:
     metric = search.loop.trials.metric
     users = count_of(len(search.lists), "user")
-    lines = [f"Tried on the held-out events of {users}:", f"{metric}  trials  model"]
-    for name, tried in sorted(search.best.items(), key=lambda pair: -pair[1].value):
-        trials = [each for each in search.loop.trials.done if each.settings["model"] == name]
-        count = sum(each.state == "complete" for each in trials)
-        lines.append(f"{tried.value:7.4f}  {count:6}  {_title(tried)}")
+    lines = [
+        f"Compared these models on the held-out events of {users}:",
+        f"{metric}  trials  model",
+    ]
+    for name, result in sorted(search.best.items(), key=lambda pair: -pair[1].value):
+        trials = [trial for trial in search.loop.trials.done if trial.settings["model"] == name]
+        count = sum(trial.state == "complete" for trial in trials)
+        lines.append(f"{result.value:7.4f}  {count:6}  {_title(result)}")
     for name, reason in search.skipped.items():
         lines.append(f"Left out {'the trees' if name == TREES else name}: {reason}.")
     lines.append(_choice(search, chosen))
     emit(Notice("\n".join(lines)))
     if not chosen.value and len(search.best) > 1:
-        text = "No model lists any held-out item, so there is nothing to choose by."
+        text = (
+            "No model listed any held-out item, so the choice among them is a guess. "
+            "Train on more events."
+        )
         emit(Notice(text, warning=True))
-    if (trees := chosen.later_trees or chosen.trees) is not None and trees.importance:
+    trees = chosen.later_trees or chosen.trees
+    if trees is not None and trees.importance:
         emit(Notice(_what_mattered(trees.importance)))
     if stopped := int(search.signals.items.has_stopped.sum()):
-        emit(
-            Notice(f"Lists put last what has stopped selling: {count_of(stopped, 'item')} by then.")
+        text = (
+            f"{count_of(stopped, 'item')} had stopped selling before the held-out events. "
+            "Such items come last in every list."
         )
+        emit(Notice(text))
 
 
-def _title(tried: Tried) -> str:
-    if tried.trees is None:
-        return str(tried.members[0])
-    sources = ["counted signals", *(each.name for each in tried.members)]
-    return f"{TREES} on {listing(sources)}"
+def _title(result: TrialResult) -> str:
+    if result.trees is None:
+        return str(result.members[0])
+    inputs = ["event statistics", *(member.name for member in result.members)]
+    return f"{TREES} on {listing(inputs)}"
 
 
-def _choice(search: RecommenderSearch, chosen: Tried) -> str:
-    figure = f"{search.loop.trials.metric} {chosen.value:.4f}"
+def _choice(search: RecommenderSearch, chosen: TrialResult) -> str:
+    """Returns the sentence that says which model won."""
+    figure = f"{search.loop.trials.metric} is {chosen.value:.4f}"
     if chosen.trees is not None:
-        cuts = search.lessons.cuts
-        source = count_of(len(cuts), "earlier period" if cuts[0].period else "earlier cut")
-        return f"Chose {count_of(len(chosen.trees), 'tree')}, learned on {source} of the log: {figure}."
+        cuts = search.trainer.cuts
+        splits = count_of(len(cuts), "earlier period" if cuts[0].period else "split")
+        return (
+            f"Chose {count_of(len(chosen.trees), 'tree')}, which learned from {splits} of the "
+            f"events how to order the candidates. Their {figure}."
+        )
     name = chosen.members[0].name
     if name in PLAIN_RULES:
-        return f"Plain SQL wins here, so the model is that rule, {PLAIN_RULES[name]}: {figure}."
+        return (
+            "No trained model beats a rule that plain SQL could apply, so the Recommender uses "
+            f"that rule: {PLAIN_RULES[name]}. Its {figure}."
+        )
     if name == "Popular":
-        return f"No personal list does better, so every user gets the most popular items: {figure}."
-    return f"Chose {name} alone: {figure}."
+        return (
+            "Chose Popular, since no personal list does better. Every user gets the most popular "
+            f"items. Its {figure}."
+        )
+    return f"Chose {name} alone. Its {figure}."
 
 
 def _what_mattered(importance: dict[str, float]) -> str:
-    by_group: Counter[str] = Counter()
+    """Describes the importance of each group of signals, and of the strongest single signals."""
+    thousandths: Counter[str] = Counter()
     for name, share in importance.items():
-        by_group[group_of(name).value] += round(1000 * share)
-    groups = [
-        f"{group} {share / 1000:.0%}" for group, share in by_group.most_common() if share >= 5
-    ]
-    lines = [f"What decides the order: {'; '.join(groups)}. The strongest signals:"]
+        thousandths[group_of(name).value] += round(1000 * share)
+    lines = ["What decides the order of a list:"]
+    for group, count in thousandths.most_common():
+        if count >= _LEAST_SHOWN_THOUSANDTHS:
+            lines.append(f"{count / 1000:4.0%}  {group}")
+    lines.append("The strongest single signals:")
     for name, share in list(importance.items())[:_SHOWN_SIGNALS]:
         lines.append(f"{share:4.0%}  {name}: {meaning_of(name)}")
     return "\n".join(lines)

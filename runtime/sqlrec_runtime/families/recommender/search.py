@@ -1,6 +1,12 @@
-"""Recommender's proposer: trees on the counted signals first, and then with the members that pay.
+"""Chooses what a Recommender is made of, by trials on held-out events.
 
-What it tries follows from its plan. The clock only ends work that would overrun train.seconds.
+The contenders are members (single models such as EASE) and boosted trees, which order candidates by
+signals counted from the log and by some members' scores. The search tries each member, and early on
+the trees without members. It then tunes the promising members, tries the network SASRec, and grows
+the trees again with the members that are worth their cost.
+
+What is tried follows from the estimates of `plan.py`. The real time only ends work that would
+overrun train.seconds.
 """
 
 import time
@@ -8,10 +14,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from sqlrec_runtime.families.recommender.blend import Blend
-from sqlrec_runtime.families.recommender.lessons import Lessons, fitted
 from sqlrec_runtime.families.recommender.members import (
     FAMILIES,
-    READING,
+    SCORING_SETTINGS,
     Member,
     Settings,
     options_of,
@@ -21,9 +26,10 @@ from sqlrec_runtime.families.recommender.plan import Plan
 from sqlrec_runtime.families.recommender.source import LearnedOrder
 from sqlrec_runtime.families.recommender.suitable import (
     Contender,
-    Counting,
+    SignalCounter,
     contenders,
 )
+from sqlrec_runtime.families.recommender.tree_training import TreeTrainer, fit_member
 from sqlrec_runtime.families.recommender.trees import Examples, Trees
 from sqlrec_runtime.recommending.event_model import FitContext
 from sqlrec_runtime.recommending.held_out import HeldOutLists
@@ -32,70 +38,75 @@ from sqlrec_runtime.recommending.splits import HeldOut
 from sqlrec_runtime.search.loop import Measured, Proposal, Search, run_until
 from sqlrec_runtime.search.trials import Trial
 
-TREES = "Trees"
-_NO_TIME = "too little time"
-_NO_GAIN = "users mostly come back to their own items, so it would not pay"
+TREES = "Trees"  # The trees' name among the models that are tried
+_NO_TIME = "too little time. A higher train.seconds allows more"
+_NO_GAIN = "users mostly come back to items that they already have, so it would add little"
 
-_TUNED_BY = {"ndcg@10": "ndcg@50"}  # A longer list has more hits, and so less chance in it.
-_LEAST_GAIN = 0.003
-# These are shares of the best figure so far.
+_TUNED_BY = {"ndcg@10": "ndcg@50"}  # A longer list has more hits, so its metric is less noisy.
+_LEAST_GAIN = 0.003  # The share by which new settings must beat a model's best
+# The share of the best metric so far that a member needs for each further step
 _WORTH_A_SIGNAL = 0.45
 _WORTH_TUNING = 0.85
 _MAY_WIN = 0.97
 _WORTH_A_NETWORK = 0.75  # For NextItem, which shows whether the order of events matters
-# Where a user's own events on an item decide so much of the order, members add next to nothing.
+# If a user's own events on an item have this much importance, members add next to nothing.
 _DECIDED_BY_REPEATS = 0.35
-_JUDGED_PER_SECOND = 30
-_LEAST_JUDGED = 2000
-_NETWORK_SHARE = 0.85  # Of the time that is left, for both fits of a model that can stop early
-_COVERED_BY_LINKS = ("Popular", "ItemKNN", "Attributes")
+_TRIAL_USERS_PER_SECOND = 30  # Of train.seconds. Each trial is measured on these users.
+_LEAST_TRIAL_USERS = 2000
+_NETWORK_SHARE = 0.85  # Of the time that is left, for the fit of SASRec
+_GROWING_SHARE = 0.7  # Of the time that is left, for growing trees. The rest is to measure them.
+_COVERED_BY_LINKS = ("Popular", "ItemKNN", "Attributes")  # The counted signals stand for these.
 
 
 @dataclass(frozen=True)
-class Tried:
+class TrialResult:
+    """What a trial fitted, and how well that did."""
+
     members: tuple[Member, ...]  # One alone, or those that give the trees signals
-    value: float
+    value: float  # Of the search's metric
     scoring_seconds: float
     trees: Trees | None = None
-    examples: Examples | None = None  # That the trees learned from
-    teaching_seconds: float = 0.0
-    later_trees: Trees | None = None
+    examples: Examples | None = None  # What the trees learned from
+    growing_seconds: float = 0.0
+    later_trees: Trees | None = None  # Grown again, on the held-out events too
 
 
 class RecommenderSearch:
-    def __init__(self, held_out: HeldOut, counting: Counting, context: FitContext) -> None:
+    """One search. `report.py` reads its public attributes after `run`."""
+
+    def __init__(self, held_out: HeldOut, counter: SignalCounter, context: FitContext) -> None:
         self._held_out = held_out
         self._log = held_out.log
         self._context = context
-        self._named = counting.options.members
+        self._named = counter.options.members
         started = time.monotonic()
-        self.signals = counting.signals(held_out.log)
+        self.signals = counter.signals(held_out.log)
         self._counting_seconds = time.monotonic() - started
-        self.lessons = Lessons(held_out.log, held_out.period, counting, context)
-        judged = min(max(_JUDGED_PER_SECOND * context.seconds, _LEAST_JUDGED), len(held_out))
-        self.lists = HeldOutLists.of(held_out.sample(int(judged)))
-        self.loop = Search[Tried](context.trials, _LEAST_GAIN)
-        self.best = self.loop.outcomes  # By model
-        self.skipped: dict[str, str] = {}  # With the reason
-        self._plan = Plan(held_out, len(self.lists), self.lessons, context)
-        self._sources: list[str] = []  # The members that will give the trees signals
-        self._trials_to_come = 0  # After the tuning, which must leave them within tune.trials
+        self.trainer = TreeTrainer(held_out.log, held_out.period, counter, context)
+        trial_users = max(_TRIAL_USERS_PER_SECOND * context.seconds, _LEAST_TRIAL_USERS)
+        self.lists = HeldOutLists.of(held_out.sample(int(min(trial_users, len(held_out)))))
+        self.loop = Search[TrialResult](context.trials, _LEAST_GAIN)
+        self.best = self.loop.outcomes  # Each model's best result, by its name
+        self.skipped: dict[str, str] = {}  # Why a model was left out, by its name
+        self._plan = Plan(held_out, len(self.lists), self.trainer, context)
+        self._signal_members: list[str] = []  # The members whose scores the trees will read
+        self._trials_to_come = 0  # Those after the tuning, which must leave room in tune.trials
 
-    def run(self) -> Tried:
-        """The best of all, which may be a rule of plain SQL."""
-        suitable = contenders(self._log, self._named, self._context)
-        unsuited = set(self._named or ()) - {each.name for each in suitable}
+    def run(self) -> TrialResult:
+        """Runs the trials and returns the best result, which may be a rule that plain SQL could apply."""
+        suitable = {each.name: each for each in contenders(self._log, self._named, self._context)}
+        unsuited = set(self._named or ()) - suitable.keys()
         self.skipped |= dict.fromkeys(sorted(unsuited), "it does not suit these events")
-        self.loop.run(self._proposals({each.name: each for each in suitable}))
-        for name in (*(each.name for each in suitable), TREES):
+        self.loop.run(self._proposals(suitable))
+        for name in (*suitable, TREES):
             if name not in self.best:
-                self.skipped.setdefault(name, "tune.trials or tune.seconds was reached")
+                self.skipped.setdefault(name, "the search had reached tune.trials or tune.seconds")
         name = self._winner()
         chosen = self.best[name]
         rule = self._best_rule()
         # A tie goes to the simpler model, unless that is the same list for everyone.
-        is_level = rule.value == chosen.value > 0 and rule.members[0].model.is_personal
-        if rule.value > chosen.value or is_level:
+        is_tie = rule.value == chosen.value > 0 and rule.members[0].model.is_personal
+        if rule.value > chosen.value or is_tie:
             trial = Trial({"model": rule.members[0].name}, value=rule.value, best=True)
             if len(self.loop.trials.done) < self.loop.trials.limit:
                 self.loop.trials.done.append(trial)
@@ -103,207 +114,256 @@ class RecommenderSearch:
         self.loop.best[name].best = True
         return self._with_later_trees(chosen) if self._context.refits else chosen
 
-    def kept_members(self, chosen: Tried) -> tuple[Member, ...]:
-        """Those of the choice, and with no weight one for TO EMBED and one for SIMILAR."""
-        others = [self.best[name].members[0] for name in self.loop.ranked_kinds if name != TREES]
-        others.sort(key=lambda each: each.name == "SASRec")  # It takes long to fit again.
+    def kept_members(self, chosen: TrialResult) -> tuple[Member, ...]:
+        """Returns the members to save: the chosen ones, and spare ones of weight 0.
+
+        A spare member gives vectors to TO EMBED, or similar items to SIMILAR, if nothing chosen
+        can.
+        """
+        ranked = [self.best[name].members[0] for name in self.loop.ranked_kinds if name != TREES]
+        ranked.sort(key=lambda member: member.name == "SASRec")  # It takes long to fit again.
         members = list(chosen.members)
-        if not any(each.model.embedder for each in members):
-            members += [replace(m, weight=0) for m in others if m.model.embedder][:1]
+        if not any(member.model.embedder for member in members):
+            members += [replace(member, weight=0) for member in ranked if member.model.embedder][:1]
         if not self.signals.links.tables and len(members) == len(chosen.members):
-            taken = [each.name for each in members]
-            personal = [m for m in others if m.model.is_personal and m.name not in taken]
-            members += [replace(each, weight=0) for each in personal[:1]]
+            chosen_names = [member.name for member in members]
+            personal = [
+                member
+                for member in ranked
+                if member.model.is_personal and member.name not in chosen_names
+            ]
+            members += [replace(member, weight=0) for member in personal[:1]]
         return tuple(members)
 
-    def _proposals(self, suitable: dict[str, Contender]) -> Iterator[Proposal[Tried]]:
+    def _proposals(self, suitable: dict[str, Contender]) -> Iterator[Proposal[TrialResult]]:
+        """Yields the trials in order. Each has been run by the time that the generator resumes."""
         for contender in suitable.values():
-            if self._takes(contender) and contender.name != "SASRec":
-                yield from self._begin(contender)
+            if self._admit(contender) and contender.name != "SASRec":
+                yield from self._first_trial(contender)
             if contender.name == "ItemKNN" and not self._named:
-                yield from self._teach()
+                yield from self._trees_trial()
         has_network = "SASRec" in suitable and "SASRec" not in self.skipped
-        self._trials_to_come = has_network + bool(self._sources or self._named)
-        # All that needs no new fit comes first, and then the best have the first call on time.
+        will_grow_trees = bool(self._signal_members or self._named)
+        self._trials_to_come = int(has_network) + int(will_grow_trees)
+        # Settings that need no new fit are tuned first. Within each pass, the best members lead.
         for needs_fit in (False, True):
-            for name in (each for each in self.loop.ranked_kinds if each != TREES):
+            names = [name for name in self.loop.ranked_kinds if name != TREES]
+            for name in names:
                 for setting in suitable[name].ladders:
-                    if (setting not in READING) == needs_fit:
-                        yield from self._climb(suitable[name], setting)
+                    if (setting not in SCORING_SETTINGS) == needs_fit:
+                        yield from self._tune(suitable[name], setting)
         if has_network:
-            yield from self._begin_network()
-        if self._sources or self._named:
-            yield from self._teach()
+            yield from self._network_trial()
+        if self._signal_members or self._named:
+            yield from self._trees_trial()
 
-    def _takes(self, contender: Contender) -> bool:
-        """Whether a model gets a trial. If so its time is set aside, and else the reason is noted."""
+    def _admit(self, contender: Contender) -> bool:
+        """Decides whether a model gets a trial, and either budgets its time or notes why it gets none."""
         name = contender.name
         settings = contender.start
-        cost = self._plan.trial(name, settings)
+        cost = self._plan.trial_cost(name, settings)
         if name == "SASRec":
-            cost += self._plan.source(name, settings)
-        # A model that cannot be afforded as a source is of little use alone, but ALS has vectors.
-        later_cost = cost if name in ("ItemKNN", "ALS") else self._plan.source(name, settings)
+            cost += self._plan.signal_cost(name, settings)
+        # A model is of little use unless the trees can afford to read it too. But the links
+        # already stand for ItemKNN, and ALS is wanted for its vectors.
+        later_cost = cost if name in ("ItemKNN", "ALS") else self._plan.signal_cost(name, settings)
         is_asked_for = name in ("Popular", *(self._named or ()))
         if self.best and not FAMILIES[name].has_room(self._log, options_of(name, settings)):
             self.skipped[name] = "too little memory"
         elif is_asked_for:
             pass
-        elif self._repeats_decide and name != "ALS":
+        elif self._repeats_dominate and name != "ALS":
             self.skipped[name] = _NO_GAIN
         elif not self._plan.allows(cost if name == "SASRec" else cost + later_cost):
             self.skipped[name] = _NO_TIME
         elif name == "SASRec" and not self._is_within("NextItem", _WORTH_A_NETWORK):
-            self.skipped[name] = "the order of the events says too little"
+            self.skipped[name] = "the order of the events matters too little here"
         if name not in self.skipped:
             self._plan.spend(cost)
         return name not in self.skipped
 
-    def _begin(self, contender: Contender) -> Iterator[Proposal[Tried]]:
+    def _first_trial(self, contender: Contender) -> Iterator[Proposal[TrialResult]]:
+        """Tries a member at its starting settings, and decides whether the trees will read its scores."""
         name = contender.name
         settings = contender.start
-        yield self._trial(name, settings, lambda: fitted(name, settings, self._log, self._context))
+        yield self._trial(name, settings, lambda: self._fit(name, settings))
         self._note_any_failure(name)
         if name in _COVERED_BY_LINKS or name not in self.best:
             return
-        cost = self._plan.source(name, settings)
-        is_promising = self._is_within(name, _WORTH_A_SIGNAL) and not self._repeats_decide
+        cost = self._plan.signal_cost(name, settings)
+        is_promising = self._is_within(name, _WORTH_A_SIGNAL) and not self._repeats_dominate
         if self._named or (is_promising and self._plan.allows(cost)):
             self._plan.spend(cost)
-            self._sources.append(name)
+            self._signal_members.append(name)
 
-    def _begin_network(self) -> Iterator[Proposal[Tried]]:
-        """It is fitted once, on the earliest cut, and then reads the later events as histories."""
+    def _network_trial(self) -> Iterator[Proposal[TrialResult]]:
+        """Tries SASRec.
+
+        It is fitted only once, on the events before the trees' earliest cut of the log. Later
+        events reach it as the users' histories.
+        """
         name = "SASRec"
-        cut = self.lessons.cuts[-1] if self.lessons.cuts else self._held_out
-        owed = sum(self._plan.source(n, self.best[n].members[0].settings) for n in self._sources)
+        cut = self.trainer.cuts[-1] if self.trainer.cuts else self._held_out
+        reserved = sum(
+            self._plan.signal_cost(other, self.best[other].members[0].settings)
+            for other in self._signal_members
+        )
         if TREES in self.best:
-            owed += 3 * self.best[TREES].teaching_seconds
-        seconds = _NETWORK_SHARE * (self._latest_end() - time.monotonic())
-        deadline = time.monotonic() + max(seconds - owed, seconds / 2)
+            reserved += 3 * self.best[TREES].growing_seconds
+        seconds = _NETWORK_SHARE * (self._trial_deadline() - time.monotonic())
+        deadline = time.monotonic() + max(seconds - reserved, seconds / 2)
         context = replace(self._context, held_out=cut, deadline=deadline)
-        yield self._trial(name, {}, lambda: fitted(name, {}, cut.log, context))
+        yield self._trial(name, {}, lambda: fit_member(name, {}, cut.log, context))
         self._note_any_failure(name)
         if name in self.best:
-            self._sources.append(name)
+            self._signal_members.append(name)
 
-    def _climb(self, contender: Contender, setting: str) -> Iterator[Proposal[Tried]]:
-        """Goes up the setting's ladder while each step is a gain, or else down."""
+    def _tune(self, contender: Contender, setting: str) -> Iterator[Proposal[TrialResult]]:
+        """Tunes one setting by hill climbing along its ladder, which is its list of values.
+
+        It steps up while each step is a gain. If the first step up is no gain, it steps down
+        instead.
+        """
         name = contender.name
         values, start = contender.ladders[setting]
-        # One that gives the trees no signal is tuned only if it might win alone.
-        share = _WORTH_TUNING if name in self._sources or TREES not in self.best else _MAY_WIN
+        # A member that the trees do not read is tuned only if it might win alone.
+        must_win_alone = TREES in self.best and name not in self._signal_members
+        share = _MAY_WIN if must_win_alone else _WORTH_TUNING
+        needs_fit = setting not in SCORING_SETTINGS
         for step in (1, -1):
-            place = start + step
-            while 0 <= place < len(values) and self._is_within(name, share):
+            position = start + step
+            while 0 <= position < len(values) and self._is_within(name, share):
                 (best,) = self.best[name].members
-                settings = best.settings | {setting: values[place]}
+                settings = best.settings | {setting: values[position]}
                 if not FAMILIES[name].has_room(self._log, options_of(name, settings)):
                     break
                 if self.loop.trials.limit - len(self.loop.trials.done) <= self._trials_to_come:
                     break
-                cost = self._plan.trial(name, settings, needs_fit=setting not in READING)
-                if not self._plan.spends_on_tuning(cost):
+                cost = self._plan.trial_cost(name, settings, needs_fit)
+                if not self._plan.try_to_spend_on_tuning(cost):
                     break
                 yield self._trial(name, settings, self._changed(best, settings, setting))
                 if not self.loop.has_improved:
                     break
-                place += step
-            if place != start + step:
+                position += step
+            if position != start + step:
                 return
 
     def _changed(self, member: Member, settings: Settings, setting: str) -> Callable[[], Member]:
-        if setting in READING:
+        """Returns a function that gives the member these settings, by a new fit if `setting` needs one."""
+        if setting in SCORING_SETTINGS:
             return lambda: replace(member, settings=settings)
-        return lambda: fitted(member.name, settings, self._log, self._context)
+        return lambda: self._fit(member.name, settings)
 
-    def _teach(self) -> Iterator[Proposal[Tried]]:
-        if not self.lessons.cuts:
-            self.skipped[TREES] = "no earlier events can be held out"
+    def _fit(self, name: str, settings: Settings) -> Member:
+        return fit_member(name, settings, self._log, self._context)
+
+    def _trees_trial(self) -> Iterator[Proposal[TrialResult]]:
+        """Tries trees that read the counted signals and the members that are chosen so far."""
+        if not self.trainer.cuts:
+            self.skipped[TREES] = "there are too few earlier events for them to learn from"
             return
-        members = [self.best[name].members[0] for name in self._sources]
-        latest_end = self._latest_end()
+        members = [self.best[name].members[0] for name in self._signal_members]
+        deadline = self._trial_deadline()
 
-        def work() -> Measured[Tried]:
+        def work() -> Measured[TrialResult]:
             started = time.monotonic()
-            # Some time is kept to measure the trees that there are by then.
-            trees, examples = self.lessons.taught(members, started + 0.7 * (latest_end - started))
+            growing_deadline = started + _GROWING_SHARE * (deadline - started)
+            trees, examples = self.trainer.train(members, growing_deadline)
             seconds = time.monotonic() - started
             measured = self._measured(LearnedOrder(self.signals, tuple(members), trees), members)
-            tried = replace(
-                measured.outcome, trees=trees, examples=examples, teaching_seconds=seconds
+            result = replace(
+                measured.outcome, trees=trees, examples=examples, growing_seconds=seconds
             )
-            return replace(measured, outcome=tried)
+            return replace(measured, outcome=result)
 
-        settings = {"model": TREES, "members": ", ".join(each.name for each in members) or None}
-        yield Proposal("Learning to order", dict(settings), work, TREES, latest_end)
+        member_names = ", ".join(member.name for member in members)
+        shown: dict[str, object] = {"model": TREES, "members": member_names or None}
+        yield Proposal("Learning to order", shown, work, TREES, deadline)
         self._note_any_failure(TREES)
 
-    def _trial(self, name: str, settings: Settings, fit: Callable[[], Member]) -> Proposal[Tried]:
-        def work() -> Measured[Tried]:
+    def _trial(
+        self, name: str, settings: Settings, fit: Callable[[], Member]
+    ) -> Proposal[TrialResult]:
+        def work() -> Measured[TrialResult]:
             members = [fit()]
             return self._measured(Blend(members, self.signals.items), members)
 
         shown: dict[str, object] = {"model": name, **settings}
-        return Proposal(f"Trying {name}", shown, work, name, self._latest_end())
+        return Proposal(f"Trying {name}", shown, work, name, self._trial_deadline())
 
-    def _measured(self, order: Blend | LearnedOrder, members: list[Member]) -> Measured[Tried]:
+    def _measured(
+        self, order: Blend | LearnedOrder, members: list[Member]
+    ) -> Measured[TrialResult]:
         metric = self.loop.trials.metric
         tuned_by = _TUNED_BY.get(metric, metric)
         started = time.monotonic()
         values = self.lists.measure(order, sorted({metric, tuned_by}))
-        tried = Tried(tuple(members), values[metric], time.monotonic() - started)
-        return Measured(values[metric], tried, compared_by=values[tuned_by])
+        result = TrialResult(tuple(members), values[metric], time.monotonic() - started)
+        return Measured(values[metric], result, compared_by=values[tuned_by])
 
     def _note_any_failure(self, name: str) -> None:
+        """If the model has no result, notes the first sentence of its last trial's error as the reason."""
         if name not in self.best:
             fault = self.loop.trials.done[-1].error.partition(". ")[0]
             self.skipped[name] = fault.rstrip(".").lower() or _NO_TIME
 
     def _winner(self) -> str:
-        """Where no list holds any held-out item, a personal model is the better guess."""
+        """Returns the best model's name.
+
+        If no model hit any held-out item, a personal one is preferred.
+        """
         names = sorted(self.loop.ranked_kinds, key=lambda name: -self.best[name].value)
         if not max(self.loop.merits.values()):
             names.sort(key=lambda name: name in ("Popular", TREES))
         return names[0]
 
-    def _best_rule(self) -> Tried:
+    def _best_rule(self) -> TrialResult:
+        """Measures the baselines that plain SQL could give, and returns the better one."""
         names = ["BestSellers", "BoughtBefore"] if self._log.columns.repeat else ["BestSellers"]
-        rules = [[fitted(name, {}, self._log, self._context)] for name in names]
-        tried = [self._measured(Blend(each, self.signals.items), each).outcome for each in rules]
-        return max(tried, key=lambda each: each.value)
+        rules = [[self._fit(name, {})] for name in names]
+        results = [self._measured(Blend(rule, self.signals.items), rule).outcome for rule in rules]
+        return max(results, key=lambda result: result.value)
 
-    def _with_later_trees(self, chosen: Tried) -> Tried:
+    def _with_later_trees(self, chosen: TrialResult) -> TrialResult:
+        """Adds trees that have learned from the held-out events too, for the fit on all events."""
         trees = chosen.trees
         examples = chosen.examples
         if trees is None or examples is None:
             return chosen
         last = Cut(self._held_out, self.signals, {each.name: each for each in chosen.members})
-        end = self._latest_end()
+        end = self._trial_deadline()
         later = run_until(
             end,
             "Learning from the held-out events too",
-            lambda: self.lessons.with_held_out(trees, examples, last, end),
+            lambda: self.trainer.retrain_with(trees, examples, last, end),
         )
         return replace(chosen, later_trees=later)
 
     @property
-    def _repeats_decide(self) -> bool:
+    def _repeats_dominate(self) -> bool:
+        """Whether the trees so far order mostly by the user's own earlier events on the item."""
         if TREES not in self.best or (trees := self.best[TREES].trees) is None:
             return False
         shares = [share for name, share in trees.importance.items() if group_of(name) is Group.PAIR]
         return sum(shares) > _DECIDED_BY_REPEATS
 
     def _is_within(self, name: str, share: float) -> bool:
+        """Whether the model's metric reaches this share of the best model's."""
         merits = self.loop.merits
         return name in merits and merits[name] >= share * max(merits.values())
 
-    def _latest_end(self) -> float:
-        """By the clock, when a trial must end so that the best so far can be validated and refitted."""
-        owed = 1.3 * self._counting_seconds * self._context.refits
+    def _trial_deadline(self) -> float:
+        """Returns the time.monotonic() by which a trial must end.
+
+        That leaves time to validate the best result so far and to fit it on all events. Each
+        measured time gets a margin.
+        """
+        final_fits = int(self._context.refits)
+        reserved = 1.3 * self._counting_seconds * final_fits
         if names := self.loop.ranked_kinds:
             best = self.best[names[0]]
-            owed += 1.5 * best.scoring_seconds * len(self._held_out) / len(self.lists)
-            refits = sum(each.seconds for each in self.kept_members(best))
-            owed += 1.3 * refits * self._context.refits
-        return self._context.deadline - owed
+            reserved += 1.5 * best.scoring_seconds * len(self._held_out) / len(self.lists)
+            fit_seconds = sum(member.seconds for member in self.kept_members(best))
+            reserved += 1.3 * fit_seconds * final_fits
+        return self._context.deadline - reserved

@@ -1,4 +1,8 @@
-"""The items that a Recommender takes for similar: by its links and its members together."""
+"""Finds similar items for a Recommender, by averaging its links and its members.
+
+A link is a sparse table from each item to related items, such as those that the same users had. A
+member is a fitted model, such as ALS.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,23 +16,25 @@ from sqlrec_runtime.recommending.signals.signals import Signals
 
 SIMILAR_BY = {"together": 1.0, "same_basket": 1.0, "near": 1.0, "alike": 0.5}  # The links' weights
 
-_FOR_THE_HIGHEST = 10
+_FOR_THE_HIGHEST = 10  # A member's highest likeness is looked for among so many near items.
 
 
 @dataclass(frozen=True)
 class SimilarByLinks:
-    """Each link and member gives its most similar item 1, and these are averaged.
+    """A weighted mean of likenesses, each scaled so that its most similar item has 1.
 
-    Its methods are those of an EventModel.
+    The three public methods do what those of an EventModel do.
     """
 
     signals: Signals
     members: Sequence[Member]
 
     def similar(self, items: np.ndarray) -> np.ndarray:
+        """Returns the likeness of each of `items` to every item, as (items, all items)."""
         count = self.signals.item_count
         parts = [(member.model.similar(items), 1.0) for member in self.members]
-        parts += [(table.take(items).matrix(count).toarray(), each) for table, each in self._links]
+        for table, weight in self._links:
+            parts.append((table.take(items).matrix(count).toarray(), weight))
         total = np.zeros((len(items), count), np.float32)
         for likeness, weight in parts:
             likeness[np.arange(len(items)), items] = 0
@@ -36,6 +42,7 @@ class SimilarByLinks:
         return total
 
     def similar_near(self, item: int, count: int) -> np.ndarray | None:
+        """Returns the items that any link or member puts near `item`. None if a member cannot tell."""
         parts = [_row_of(table, item)[0] for table, _ in self._links]
         for member in self.members:
             if (near := member.model.similar_near(item, count)) is None:
@@ -44,6 +51,7 @@ class SimilarByLinks:
         return np.unique(np.concatenate(parts))
 
     def similar_at(self, item: int, others: np.ndarray) -> np.ndarray:
+        """Returns the likeness of `item` to each of `others`, if possible without scoring all items."""
         total = np.zeros(len(others), np.float32)
         for member in self.members:
             if (near := member.model.similar_near(item, _FOR_THE_HIGHEST)) is None:
@@ -61,12 +69,13 @@ class SimilarByLinks:
         return [(table, SIMILAR_BY[name]) for name, table in tables.items() if name in SIMILAR_BY]
 
     def _share(self, likeness: np.ndarray, weight: float, highest: np.ndarray) -> np.ndarray:
-        weight_sum = len(self.members) + sum(each for _, each in self._links)
+        """Returns what one link's or member's likeness adds to the weighted mean."""
+        weight_sum = len(self.members) + sum(link_weight for _, link_weight in self._links)
         return np.maximum(likeness, 0) * (weight / weight_sum / np.maximum(highest, 1e-12))
 
 
 def _row_of(table: SparseRows, item: int) -> tuple[np.ndarray, np.ndarray]:
-    """Its columns in order, and their values."""
+    """Returns the items that `item` is linked to, sorted by number, and the links' values."""
     entries = slice(table.starts[item], table.starts[item + 1])
     order = table.columns[entries].argsort()
     return table.columns[entries][order], table.values[entries][order]

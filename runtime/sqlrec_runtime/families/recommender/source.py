@@ -1,4 +1,12 @@
-"""A Recommender's trees as a source: they score what its own sources propose."""
+"""Makes lists with a Recommender's trees: it gathers candidates, and the trees score them.
+
+`LearnedOrder` scores items by their numbers, which are the model's own. `TreeSource` adapts it to
+the pipeline, which knows items by their places in an ItemIndex. That index may lack some of the
+model's items and hold new ones. A new item is scored through its lookalikes: the known items with
+the most similar attributes.
+
+A guest is a user without liked events. A key packs a query and an item into one integer.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -24,22 +32,22 @@ from sqlrec_runtime.recommending.signals.tastes import DEPTH
 from sqlrec_runtime.recommending.sources import Allowed, Causes, Queries, Source
 
 _USUAL_LIST = 50  # All lists up to this length are chosen from the same candidates.
-_MOST_DEPTH = 500
+_MOST_DEPTH = 500  # The most candidates that one link gives, however long the list
 _FEW_ITEMS = 300  # If no more items than this may be listed, all of them are candidates.
 _PAIRS_AT_A_TIME = 2**15
-_LOOKALIKES = 5
-_TIE_BONUS = 1e-9
+_LOOKALIKES = 5  # For each new item
+_TIE_BONUS = 1e-9  # Times an item's share of sales
 
 
 @dataclass(frozen=True)
 class LearnedOrder(ScoresHistories):
-    """The trees and what they read. Items have the model's own numbers here, not an index's places."""
+    """The trees, with the signals and the members that they read. Items are the model's numbers."""
 
     signals: Signals
     members: tuple[Member, ...]
     trees: Trees
 
-    def own_source(self, items: ItemIndex, new_items: NewItems | None) -> Source:
+    def custom_source(self, items: ItemIndex, new_items: NewItems | None) -> Source:
         return TreeSource(self, items, new_items)
 
     def shortlists(self, histories: Histories) -> Shortlists:
@@ -48,7 +56,10 @@ class LearnedOrder(ScoresHistories):
     def chances(
         self, shortlists: Shortlists, is_guest: np.ndarray, pairs: Candidates
     ) -> np.ndarray:
-        """For each pair, the chance that the user takes the item. A guest's is its share of sales."""
+        """Returns the chance that each pair's user takes its item.
+
+        For a guest, it is the share of sales.
+        """
         items = self.signals.items
         chances = items.selling[pairs.items].astype(np.float64)
         users = pairs.queries
@@ -56,8 +67,8 @@ class LearnedOrder(ScoresHistories):
         for start in range(0, len(personal), _PAIRS_AT_A_TIME):
             give_way()
             part = personal[start : start + _PAIRS_AT_A_TIME]
-            asked = Candidates.unscored(users[part], pairs.items[part], len(pairs))
-            log_odds = self.trees.log_odds(shortlists.signals_at(asked), len(part))
+            part_pairs = Candidates.unscored(users[part], pairs.items[part], len(pairs))
+            log_odds = self.trees.log_odds(shortlists.signals_at(part_pairs), len(part))
             # Of items that fall into the same leaves, the one that sells more comes first.
             ties = 1 + _TIE_BONUS * chances[part]
             chances[part] = ties / (1 + np.exp(-log_odds.astype(np.float64)))
@@ -66,11 +77,11 @@ class LearnedOrder(ScoresHistories):
     def scores_at(
         self, shortlists: Shortlists, is_guest: np.ndarray, pairs: Candidates
     ) -> np.ndarray:
-        """The chances, with the items that have stopped selling below all others."""
+        """Returns `chances`, but items that have stopped selling or have no events score below all others."""
         items = self.signals.items
         chances = self.chances(shortlists, is_guest, pairs)
-        is_out = items.has_stopped[pairs.items] | ~items.is_met[pairs.items]
-        return np.where(is_out, STOPPED * chances, np.maximum(chances, STOPPED))
+        comes_last = items.has_stopped[pairs.items] | ~items.is_met[pairs.items]
+        return np.where(comes_last, STOPPED * chances, np.maximum(chances, STOPPED))
 
     def scores(self, histories: Histories) -> np.ndarray:
         count = self.signals.item_count
@@ -81,7 +92,7 @@ class LearnedOrder(ScoresHistories):
 
 
 class TreeSource(Source):
-    """A new item scores as the known ones that are most like it. New items come last in the index."""
+    """The trees as the first stage of a pipeline. New items have the last places of the index."""
 
     is_thread_safe = True
 
@@ -89,6 +100,7 @@ class TreeSource(Source):
         self._order = order
         self._items = items
         self._new_items = new_items
+        # By place
         self._numbers = np.arange(len(items)) if items.numbers is None else items.numbers
         self._known_count = int(np.count_nonzero(self._numbers >= 0))
         self._lookalikes = Histories.empty(len(items) - self._known_count)
@@ -106,9 +118,9 @@ class TreeSource(Source):
 
     def retrieve(self, queries: Queries, n: int, allowed: Allowed | None = None) -> Candidates:
         shortlists = self._order.shortlists(queries.histories)
-        open_places = None if allowed is None else allowed.places
-        if (len(self._items) if open_places is None else len(open_places)) <= max(_FEW_ITEMS, n):
-            places = np.arange(len(self._items)) if open_places is None else open_places
+        open_count = len(self._items) if allowed is None else len(allowed.places)
+        if open_count <= max(_FEW_ITEMS, n):
+            places = np.arange(len(self._items)) if allowed is None else allowed.places
             keys = pair_keys(np.arange(len(queries))[:, None], places).ravel()
         else:
             keys = self._proposed(shortlists, queries, n, allowed)
@@ -122,30 +134,33 @@ class TreeSource(Source):
     def causes(self, queries: Queries, listed: Candidates) -> Causes:
         numbers = self._numbers[listed.items]
         is_new = numbers < 0
-        numbers[is_new] = self._lookalikes.take(
-            listed.items[is_new] - self._known_count
-        ).last_items()
+        # A new item is explained through its closest lookalike, which is the last of its row.
+        lookalikes = self._lookalikes.take(listed.items[is_new] - self._known_count)
+        numbers[is_new] = lookalikes.last_items()
         is_explained = (numbers >= 0) & ~_are_guests(queries)[listed.queries]
         pairs = Candidates(listed.starts, numbers, listed.scores).filter(is_explained)
         order = self._order
         shortlists = order.shortlists(queries.histories)
-        known = causes_by_trees(order.trees, order.members, shortlists, queries.histories, pairs)
+        explained = causes_by_trees(
+            order.trees, order.members, shortlists, queries.histories, pairs
+        )
         causes = Causes.none(len(numbers))
-        causes.because[is_explained] = known.because
-        causes.is_similar[is_explained] = known.is_similar
+        causes.because[is_explained] = explained.because
+        causes.is_similar[is_explained] = explained.is_similar
         return causes.with_new_items(is_new, numbers, listed.queries, queries.histories)
 
     def _proposed(
         self, shortlists: Shortlists, queries: Queries, n: int, allowed: Allowed | None
     ) -> np.ndarray:
-        """The keys of each query and its candidates' places, in order."""
+        """Returns the candidates of all queries, as sorted keys of a query and a place."""
         depth = DEPTH if n <= _USUAL_LIST else min(n // 2 + DEPTH, _MOST_DEPTH)
         known = shortlists.candidates(depth, self._open_numbers(allowed))
         mask = None if allowed is None else allowed.mask
         keys = [pair_keys(known.queries, self._items.places_of_numbers(known.items))]
         if len(self._lookalikes.items):
-            keys.append(self._new_ones(shortlists.candidates(), depth, mask))
+            keys.append(self._new_candidates(shortlists.candidates(), depth, mask))
         if len(self._lookalikes.items) and queries.placed is not None:
+            # New items in the user's own history are candidates, as known ones are.
             placed = queries.placed.filter(queries.placed.items >= self._known_count)
             keys.append(placed.pairs if mask is None else placed.pairs[mask[placed.items]])
         # The known items alone are in order already, if the index has the model's order.
@@ -154,7 +169,8 @@ class TreeSource(Source):
         # What sells now fills any list that would be short, whatever that user leaves out.
         is_listable = ~is_among(proposed, queries.left_out.pairs)
         counts = np.bincount(proposed[is_listable] >> 32, minlength=len(queries))
-        if not len(short := np.flatnonzero(counts < max(n, _USUAL_LIST))):
+        short = np.flatnonzero(counts < max(n, _USUAL_LIST))
+        if not len(short):
             return proposed
         needed = max(n, _USUAL_LIST) + queries.left_out.lengths
         by_sales = first_of(self._by_sales, int(needed.max()), None, mask)
@@ -170,12 +186,15 @@ class TreeSource(Source):
         return self._masks[allowed]
 
     def _by_number(self, mask: np.ndarray) -> np.ndarray:
+        """Turns a mask over the places into a mask over the model's items."""
         is_open = np.zeros(self._order.signals.item_count, bool)
         is_open[self._numbers[: self._known_count][mask[: self._known_count]]] = True
         return is_open
 
-    def _new_ones(self, known: Candidates, depth: int, allowed: np.ndarray | None) -> np.ndarray:
-        """The keys of the new items that are most like each query's known candidates."""
+    def _new_candidates(
+        self, known: Candidates, depth: int, allowed: np.ndarray | None
+    ) -> np.ndarray:
+        """Returns the keys of the new items that are most like each query's `known` candidates."""
         votes = SparseRows.of(known.starts, known.items, known.scores)
         is_open = None if allowed is None else np.ascontiguousarray(allowed[self._known_count :])
         nothing = SparseRows.empty(len(known))
@@ -185,6 +204,7 @@ class TreeSource(Source):
         return pair_keys(users, self._known_count + new[users, ranks])
 
     def _scores(self, shortlists: Shortlists, queries: Queries, pairs: Candidates) -> np.ndarray:
+        """Scores pairs of a query and a place. A new item gets the weighted mean of its lookalikes."""
         is_guest = _are_guests(queries)
         if self._items.numbers is None:
             return self._order.scores_at(shortlists, is_guest, pairs)
@@ -199,44 +219,54 @@ class TreeSource(Source):
             stand_ins = Candidates.unscored(users, alike.items, len(pairs))
             chances = self._order.chances(shortlists, is_guest, stand_ins)
             sums = np.bincount(alike.rows, alike.weights * chances, len(alike))
-            scores[is_new] = sums / np.maximum(
-                np.bincount(alike.rows, alike.weights, len(alike)), 1e-9
-            )
-            self._rescore_met_new_items(queries, pairs, scores)
+            total_weights = np.bincount(alike.rows, alike.weights, len(alike))
+            scores[is_new] = sums / np.maximum(total_weights, 1e-9)
+            self._rescore_new_items_in_history(queries, pairs, scores)
         return scores
 
-    def _rescore_met_new_items(
+    def _rescore_new_items_in_history(
         self, queries: Queries, pairs: Candidates, scores: np.ndarray
     ) -> None:
-        """A user's events on a new item count as if they had been on its closest lookalike."""
+        """Corrects `scores` in place, for each new item on which the user has had events.
+
+        In a history, such an event is spread over several lookalikes, its stand-ins. Here the pair
+        gets a copy of the history in which the events lie wholly on the closest lookalike, and that
+        lookalike's score.
+        """
         events = queries.histories
         if events.stands_for is None or queries.new_items is None:
             return
         places = np.append(self._items.places(queries.new_items), NO_ITEM)
         keys = pairs.pairs
-        met = np.flatnonzero(is_among(keys, pair_keys(events.rows, places[events.stands_for])))
-        if not len(met):
+        rescored = np.flatnonzero(is_among(keys, pair_keys(events.rows, places[events.stands_for])))
+        if not len(rescored):
             return
-        copies = events.take(pairs.queries[met])
+        copies = events.take(pairs.queries[rescored])
         assert copies.stands_for is not None
-        is_on_it = places[copies.stands_for] == pairs.items[met][copies.rows]
-        closest = copies.filter(is_on_it).last_items()
+        is_stand_in = places[copies.stands_for] == pairs.items[rescored][copies.rows]
+        closest = copies.filter(is_stand_in).last_items()
         is_closest = copies.items == closest[copies.rows]
-        # The closest stand-in takes the whole weight, and any real event on it gives way.
-        whole = np.bincount(copies.rows, copies.weights * is_on_it)
-        part = np.bincount(copies.rows, copies.weights * (is_on_it & is_closest))
-        factors = np.where(is_on_it, (whole / np.maximum(part, 1e-30))[copies.rows], 1)
+        # The closest stand-in takes the whole weight. The other stand-ins are dropped, and so is
+        # any real event on the closest one.
+        total_weights = np.bincount(copies.rows, copies.weights * is_stand_in)
+        closest_weights = np.bincount(copies.rows, copies.weights * (is_stand_in & is_closest))
+        factors = np.where(
+            is_stand_in, (total_weights / np.maximum(closest_weights, 1e-30))[copies.rows], 1
+        )
         copies = replace(
             copies,
             weights=(copies.weights * factors).astype(np.float32),
-            stands_for=np.where(is_on_it, -1, copies.stands_for),
-        ).filter(is_on_it == is_closest)
-        asked = Candidates.unscored(np.arange(len(met)), closest, len(met))
+            stands_for=np.where(is_stand_in, -1, copies.stands_for),
+        ).filter(is_stand_in == is_closest)
+        closest_pairs = Candidates.unscored(np.arange(len(rescored)), closest, len(rescored))
         is_guest = copies.liked().lengths == 0
-        scores[met] = self._order.chances(self._order.shortlists(copies), is_guest, asked)
+        scores[rescored] = self._order.chances(
+            self._order.shortlists(copies), is_guest, closest_pairs
+        )
 
     @cached_property
     def _is_in_index(self) -> np.ndarray | None:
+        """A mask of the model's items that the index holds, or None if it holds them all."""
         if self._items.numbers is None:
             return None
         is_open = self._by_number(np.ones(len(self._items), bool))
@@ -244,18 +274,18 @@ class TreeSource(Source):
 
     @cached_property
     def _by_sales(self) -> np.ndarray:
-        """All places, by their scores for a guest."""
+        """All places, sorted by their scores for a guest, the best first."""
         if self._items.numbers is None:
             return self._order.signals.items.by_sales
         selling = self._order.signals.items.guest_scores
         alike = self._lookalikes
-        of_new = np.bincount(alike.rows, alike.weights * selling[alike.items], len(alike))
-        return np.argsort(
-            -np.append(selling[self._numbers[: self._known_count]], of_new), stable=True
-        )
+        new_scores = np.bincount(alike.rows, alike.weights * selling[alike.items], len(alike))
+        known_scores = selling[self._numbers[: self._known_count]]
+        return np.argsort(-np.append(known_scores, new_scores), stable=True)
 
     @cached_property
     def _new_by_known(self) -> SparseRows:
+        """The lookalikes' weights, as a sparse matrix of (known items, new items)."""
         return SparseRows.of_matrix(
             self._lookalikes.matrix(self._order.signals.item_count).T.tocsr()
         )

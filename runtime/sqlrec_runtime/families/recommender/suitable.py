@@ -1,4 +1,9 @@
-"""The sources that suit a log: where each model's settings start, how they may move, and its cost."""
+"""Says which models a Recommender may try on a log of events, and which settings of each.
+
+Each such model is a contender. Each of its settings has a ladder: the values that `search.py` may
+step through, and where it starts. `SignalCounter` counts the signals (the trees' input features)
+that model.members allows.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,29 +29,31 @@ from sqlrec_runtime.recommending.sources import LARGE_CATALOGUE
 from sqlrec_runtime.recommending.times import shortest_number
 from sqlrec_runtime.spec.models.event_models import MADE_OF_EVENTS
 
-# Past these, a graph filter takes tens of milliseconds for each list.
+# With more events than these, a graph filter takes tens of milliseconds for each list.
 _GRAPH_EVENTS = 2_000_000
 _SHARPENED_EVENTS = 1_500_000
 _ONLY_IF_NAMED = ("GraphFilter", "Attributes")  # ChebyCF and the links do their work.
-_ONLY_IF_NAMED_IN_MANY = (*_ONLY_IF_NAMED, "ChebyCF")  # Each of its lists passes over all items.
+# In a large catalogue, ChebyCF is too slow: each of its lists passes over all items.
+_ONLY_IF_NAMED_IN_LARGE_CATALOGUE = (*_ONLY_IF_NAMED, "ChebyCF")
 
 
 class Ladder(NamedTuple):
     values: Sequence[Any]
-    start: int
+    start: int  # The position in `values` of the first trial
 
 
 class Contender(NamedTuple):
     name: str
-    ladders: dict[str, Ladder]  # In the order in which they are climbed
+    ladders: dict[str, Ladder]  # By setting, in the order in which they are tuned
 
     @property
     def start(self) -> Settings:
+        """The settings of the first trial."""
         return {name: values[start] for name, (values, start) in self.ladders.items()}
 
 
 @dataclass(frozen=True)
-class Counting:
+class SignalCounter:
     """Counts the signals of `log`, or of any part of it that has the same items."""
 
     log: EventLog
@@ -58,6 +65,7 @@ class Counting:
 
     @property
     def _made_of(self) -> Sequence[str]:
+        """The names of the models whose kinds of links between items are counted."""
         return self.options.members or (SAME_USERS, ORDER, ATTRIBUTES)
 
     @cached_property
@@ -67,17 +75,22 @@ class Counting:
 
 
 def contenders(log: EventLog, named: list[str] | None, context: FitContext) -> list[Contender]:
-    """The cheap and the likely first. `named` are those of model.members."""
+    """Returns the models to try, the cheap and the promising first. `named` is model.members."""
     suitable = _suitable(log, bool(context.attributes))
     if not context.keeps_events:
-        suitable = [each for each in suitable if each.name not in MADE_OF_EVENTS]
+        suitable = [contender for contender in suitable if contender.name not in MADE_OF_EVENTS]
     if named is None:
-        left_out = _ONLY_IF_NAMED if len(log.items) < LARGE_CATALOGUE else _ONLY_IF_NAMED_IN_MANY
-        return [each for each in suitable if each.name not in left_out]
-    return [each for each in suitable if each.name in ("Popular", *named)]
+        left_out = (
+            _ONLY_IF_NAMED
+            if len(log.items) < LARGE_CATALOGUE
+            else _ONLY_IF_NAMED_IN_LARGE_CATALOGUE
+        )
+        return [contender for contender in suitable if contender.name not in left_out]
+    return [contender for contender in suitable if contender.name in ("Popular", *named)]
 
 
 def _suitable(log: EventLog, has_attributes: bool) -> list[Contender]:
+    """Returns every model that can be fitted on this log, with ladders scaled to the log's size."""
     events = len(log.liked.items)
     has_time = log.times is not None
     smaller_side = min(len(log.users), len(log.items))
@@ -118,14 +131,19 @@ def _suitable(log: EventLog, has_attributes: bool) -> list[Contender]:
         "GraphFilter": events <= 2 * _GRAPH_EVENTS,
         "SASRec": has_time and find_spec("tensorflow") is not None,
     }
-    return [Contender(name, each) for name, each in ladders.items() if suits.get(name, True)]
+    return [
+        Contender(name, settings) for name, settings in ladders.items() if suits.get(name, True)
+    ]
 
 
 def _half_lives(log: EventLog) -> Ladder:
+    """Returns Popular's half-lives: none, and then a quarter of the log's span, a sixteenth, and so on."""
     first, now = log.first_and_now
     lengths = [(now - first) / 4**step for step in range(1, 6)]
-    return Ladder([None, *(each for each in lengths if each > shortest_number(log.columns.day))], 0)
+    shortest = shortest_number(log.columns.day)
+    return Ladder([None, *(length for length in lengths if length > shortest)], 0)
 
 
-def _nearest(values: Sequence[int], wanted: float) -> int:
-    return int(np.abs(np.log(np.divide(values, wanted))).argmin())
+def _nearest(values: Sequence[int], target: float) -> int:
+    """Returns the position of the value that is closest to `target`, by ratio."""
+    return int(np.abs(np.log(np.divide(values, target))).argmin())

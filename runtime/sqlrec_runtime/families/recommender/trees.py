@@ -1,4 +1,9 @@
-"""The boosted trees that order candidates: XGBoost grows them, and they are kept as plain arrays."""
+"""The boosted trees with which a Recommender orders candidates.
+
+They predict whether a user takes a candidate (a hit) or not (a miss), from input features that are
+called signals. XGBoost grows the trees. They are then stored as plain arrays and scored by
+`kernels/forest.py`, so serving does not need XGBoost.
+"""
 
 import json
 import time
@@ -30,35 +35,38 @@ _PARAMETERS = {
     "max_delta_step": 3,
     "verbosity": 0,
 }
-# Small steps do better on few examples, and many examples take too long for them.
+# The learning rate is interpolated between these row counts and rates. A small rate does better on
+# few examples, and takes too long on many.
 _STEP_BY_ROWS = ((300_000, 900_000), (0.05, 0.1))
 _MOST_ROUNDS = 200
 _CHECKED_EVERY = 10  # Rounds
-_PATIENCE = 2  # Checks
-_LEAST_GAIN = 5e-4  # Of the loss at the first check
-_CHECKING_LISTS = 8  # One list in so many decides when to stop.
+_PATIENCE = 2  # Growing stops after so many checks without a gain.
+_LEAST_GAIN = 5e-4  # As a share of the loss at the first check
+_CHECKING_LISTS = 8  # One list in so many is held out to decide when to stop.
 _ARRAYS = ("splits", "thresholds", "leaves")
 
 
 class Examples(NamedTuple):
-    """Some candidates of some lists."""
+    """Training rows, one for each candidate. A list is the candidates of one user."""
 
-    signals: np.ndarray  # A row for each
+    signals: np.ndarray  # (rows, signals)
     is_hit: np.ndarray
-    chances: np.ndarray  # With which a miss like this one was kept
+    chances: np.ndarray  # The chance with which the row would be sampled if it were a miss
     lists: np.ndarray  # A number that the candidates of one list share
 
     @classmethod
     def joined(cls, parts: list["Examples"]) -> "Examples":
-        return cls(*(np.concatenate(each) for each in zip(*parts, strict=True)))
+        return cls(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
 
     def filter(self, is_kept: np.ndarray) -> "Examples":
-        return Examples(*(each[is_kept] for each in self))
+        return Examples(*(array[is_kept] for array in self))
 
 
 @dataclass(frozen=True)
 class Trees:
-    names: tuple[str, ...]  # Of the signals that `splits` numbers
+    """Trees as arrays with a row for each tree, in the layout that `as_arrays` describes."""
+
+    names: tuple[str, ...]  # The signals, in the order by which `splits` numbers them
     splits: np.ndarray
     thresholds: np.ndarray
     leaves: np.ndarray
@@ -74,7 +82,10 @@ class Trees:
         deadline: float,
         rounds: int | None = None,
     ) -> "Trees":
-        """Without `rounds`, it stops once further trees no longer help on a part of the lists."""
+        """Grows `rounds` trees, or fewer if `deadline` passes.
+
+        Without `rounds`, it stops once further trees no longer help on some held-out lists.
+        """
         misses = (1 / examples.chances[~examples.is_hit]).sum()
         start = float(np.log((examples.is_hit.sum() + 1) / (misses + 1)))
         checking = None
@@ -84,7 +95,9 @@ class Trees:
                 checking = examples.filter(is_checking)
                 examples = examples.filter(~is_checking)
         booster = _boosted(examples, checking, start, seed, deadline, rounds or _MOST_ROUNDS)
-        gains = {names[int(k[1:])]: v for k, v in booster.get_score("", "total_gain").items()}
+        # XGBoost calls the signals f0, f1, and so on.
+        gain_by_feature = booster.get_score("", "total_gain")
+        gains = {names[int(feature[1:])]: gain for feature, gain in gain_by_feature.items()}
         total = sum(gains.values())
         importance = {name: gains[name] / total for name in sorted(gains, key=lambda n: -gains[n])}
         return cls(names, *as_arrays(booster), start, importance)
@@ -93,10 +106,10 @@ class Trees:
         return len(self.leaves)
 
     def log_odds(self, columns: Columns, count: int) -> np.ndarray:
+        """Returns the log odds of a hit for each of `count` candidates, whose signals are `columns`."""
         signals = signal_matrix(self.names, columns, count)
-        return tree_sums(signals, self.splits, self.thresholds, self.leaves) + np.float32(
-            self.start
-        )
+        sums = tree_sums(signals, self.splits, self.thresholds, self.leaves)
+        return sums + np.float32(self.start)
 
     def save(self, upload: Upload, folder: str) -> None:
         facts = {"names": self.names, "start": self.start, "importance": self.importance}
@@ -107,13 +120,16 @@ class Trees:
     @classmethod
     def load(cls, stored: StoredModel, folder: str) -> "Trees":
         facts = stored.json(f"{folder}/trees.json")
-        splits, thresholds, leaves = (map_array(stored, f"{folder}/{n}.npy") for n in _ARRAYS)
+        splits, thresholds, leaves = (map_array(stored, f"{folder}/{name}.npy") for name in _ARRAYS)
         names = tuple(facts["names"])
         return cls(names, splits, thresholds, leaves, facts["start"], facts["importance"])
 
 
 def signal_matrix(names: tuple[str, ...], columns: Columns, count: int) -> np.ndarray:
-    """A signal that these events do not give, such as the count of an absent kind, is 0."""
+    """Stacks the named signals into an array of (count, signals).
+
+    A signal that `columns` lacks, such as the count of a kind of event that never occurs, is 0.
+    """
     by_signal = np.zeros((len(names), count), np.float32)
     for number, name in enumerate(names):
         if name in columns:
@@ -129,18 +145,25 @@ def _boosted(
     deadline: float,
     rounds: int,
 ) -> "Booster":
-    def matrix_of(part: Examples, **others: object) -> object:
-        # A miss that was kept with chance p stands for 1/p of them, which raises the odds of a hit.
+    """Runs XGBoost for up to `rounds` rounds, and stops early by the loss on `checking`."""
+
+    def matrix_of(part: Examples, **keywords: object) -> object:
+        # Misses are sampled with chance p, which multiplies the odds of a hit by 1/p. The margin
+        # accounts for that, so the trees learn the true odds.
         margins = start - np.log(part.chances)
         return xgboost().QuantileDMatrix(
-            part.signals, part.is_hit, base_margin=margins, max_bin=_PARAMETERS["max_bin"], **others
+            part.signals,
+            part.is_hit,
+            base_margin=margins,
+            max_bin=_PARAMETERS["max_bin"],
+            **keywords,
         )
 
     training = matrix_of(examples)
     checked = [] if checking is None else [matrix_of(checking, ref=training)]
-    step = float(np.interp(len(examples.is_hit), *_STEP_BY_ROWS))
-    fitting = {"eta": step, "seed": seed, "nthread": THREADS}
-    booster = xgboost().Booster(_PARAMETERS | fitting, [training, *checked])
+    learning_rate = float(np.interp(len(examples.is_hit), *_STEP_BY_ROWS))
+    run_parameters = {"eta": learning_rate, "seed": seed, "nthread": THREADS}
+    booster = xgboost().Booster(_PARAMETERS | run_parameters, [training, *checked])
     meter = Meter("Growing trees", rounds)
     least_loss = np.inf
     least_gain = 0.0
@@ -162,7 +185,11 @@ def _boosted(
 
 
 def as_arrays(booster: "Booster") -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each tree is filled out to the full depth. Below a leaf, every row goes left."""
+    """Converts XGBoost's trees to the arrays `splits`, `thresholds` and `leaves`.
+
+    Each tree is filled out to the full depth. Its nodes are numbered from 1, and node n has the
+    children 2n and 2n + 1. Below an early leaf the thresholds are infinite, so every row goes left.
+    """
     trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
     leaf_count = 2**_DEPTH
     splits = np.zeros((len(trees), leaf_count), np.uint16)
@@ -171,13 +198,13 @@ def as_arrays(booster: "Booster") -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     for number, tree in enumerate(trees):
         waiting = [(0, 1)]  # XGBoost's number of a node, and ours
         while waiting:
-            node, place = waiting.pop()
+            node, position = waiting.pop()
             if tree["left_children"][node] < 0:
-                leftmost = place << (_DEPTH + 1 - place.bit_length())
+                leftmost = position << (_DEPTH + 1 - position.bit_length())
                 leaves[number, leftmost - leaf_count] = tree["split_conditions"][node]
                 continue
-            splits[number, place] = tree["split_indices"][node]
-            thresholds[number, place] = tree["split_conditions"][node]
-            waiting.append((tree["left_children"][node], 2 * place))
-            waiting.append((tree["right_children"][node], 2 * place + 1))
+            splits[number, position] = tree["split_indices"][node]
+            thresholds[number, position] = tree["split_conditions"][node]
+            waiting.append((tree["left_children"][node], 2 * position))
+            waiting.append((tree["right_children"][node], 2 * position + 1))
     return splits, thresholds, leaves

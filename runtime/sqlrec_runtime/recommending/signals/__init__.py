@@ -1,1 +1,4 @@
-"""What a log says about users, items and their pairs, for trees and rankers to order by."""
+"""Signals: input features about users, items and their pairs, counted from a log of events.
+
+A Recommender's trees order candidates by them, and a ranker can read them with train.signals.
+"""

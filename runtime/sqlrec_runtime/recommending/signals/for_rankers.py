@@ -1,4 +1,8 @@
-"""The signals of a first stage's log, as the columns that train.signals gives a ranker."""
+"""Gives a ranker the signals of its first stage, as the extra columns of train.signals.
+
+The first stage is the model that proposes the ranker's candidates. Signals are features that are
+counted from that model's log of events, such as an item's share of recent sales.
+"""
 
 from dataclasses import dataclass
 
@@ -18,16 +22,21 @@ from sqlrec_runtime.spec.lists.rules import SIGNAL_PREFIX
 class RankerSignals:
     signals: Signals
     items: ItemIndex
-    columns: list[str]  # Those that the ranker reads
+    columns: list[str]  # The signals that the ranker reads, under their column names
 
     def at(self, histories: Histories, pairs: Candidates) -> Columns:
-        """`pairs` have rows of the index. A new item, and what has never happened, give NULL."""
+        """Returns each column's value for each pair of a user and a row of the ItemIndex.
+
+        The value is NaN for an item that the model does not know, and for the time since something
+        that never happened.
+        """
         numbers = self.items.places_of_rows(pairs.items)
         if self.items.numbers is not None:
             numbers = self.items.numbers[numbers]
         is_known = numbers >= 0
         known = Candidates(pairs.starts, numbers, pairs.scores).filter(is_known)
-        by_column = {_column(k): v for k, v in self.signals.at(histories, known).items()}
+        signals = self.signals.at(histories, known)
+        by_column = {_column(name): values for name, values in signals.items()}
         columns = {}
         for name in self.columns:
             values = np.full(len(numbers), np.nan, np.float32)
@@ -45,9 +54,12 @@ class RankerSignals:
 
 
 def signal_columns(signals: Signals, with_clock: bool) -> list[str]:
+    """Returns the column names of all signals. Those that need real dates come only `with_clock`."""
     nobody = Candidates.unscored(np.zeros(0, np.intp), np.zeros(0, np.intp), 1)
-    names = signals.at(Histories.empty(1), nobody)
-    return list(dict.fromkeys(_column(n) for n in names if with_clock or not needs_a_clock(n)))
+    names = list(signals.at(Histories.empty(1), nobody))
+    if not with_clock:
+        names = [name for name in names if not needs_a_clock(name)]
+    return list(dict.fromkeys(map(_column, names)))
 
 
 def _column(signal: str) -> str:

@@ -1,4 +1,9 @@
-"""Signals about each item: how it sells, whether that rises or falls, and how often it is repeated."""
+"""Signals about each item: how it sells, whether that rises or falls, and how often it is taken again.
+
+Signals are the input features by which trees or a ranker order candidates, and `meanings.py`
+describes each by name. A sale is a liked event of the goal's kind, such as a purchase. A basket is
+a user's events at one time. A log has a clock if its times are real dates.
+"""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,39 +17,45 @@ from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.items import with_zero_rows
 
 NEVER = 1e6  # The days or baskets since something that has not happened
-STOPPED = 1e-9  # What is left of the score of an item that has stopped selling
-HALF_LIVES = {"6h": 0.25, "1d": 1, "3d": 3, "7d": 7, "21d": 21, "60d": 60}
-SELLING = "selling"
-ALL_EVENTS = "item_events_3d"
-_TRENDS = (("1d", "7d"), ("3d", "21d"), ("7d", "60d"))
-# An item's age would otherwise tell how long the log is, which differs in every period.
+STOPPED = 1e-9  # The factor on the score of an item that has stopped selling
+HALF_LIVES = {"6h": 0.25, "1d": 1, "3d": 3, "7d": 7, "21d": 21, "60d": 60}  # In days
+SELLING = "selling"  # The key of `ItemSignals.selling` among the fadings
+ALL_EVENTS = "item_events_3d"  # The one faded share that counts events of every kind
+_TRENDS = (("1d", "7d"), ("3d", "21d"), ("7d", "60d"))  # A short and a long half-life
+# An item's age is capped. It would otherwise tell how long the log is, which differs in every
+# period that the trees learn from.
 OLDEST_DAYS = 90
-_MOST_KINDS = 8
-_PRIOR_EVENTS = 3  # A rate from few events is pulled towards the usual one by so many more.
-_LATEST_EVENTS = 1000
+_MOST_KINDS = 8  # The kinds of event that get signals of their own
+_PRIOR_EVENTS = 3  # A rate is pulled towards the usual one, as if by so many more events.
+_LATEST_EVENTS = 1000  # "Recent" reaches back over at least so many sales, or an eighth of all.
+# An item has stopped selling if it had so many sales, and its pause is now so many times its
+# longest before.
 _SALES_TO_TELL_A_STOP = 10
 _PAUSES_TO_TELL_A_STOP = 3
 _SHORT_LOG_DAYS = 28
 
 
 class Fading(NamedTuple):
-    """How the events behind a share were counted, so that later ones can be added to them."""
+    """How the events behind a share were faded with age, so that later ones can be added to them."""
 
-    half_life: float
-    total: float  # Of the faded events
+    half_life: float  # In days
+    total: float  # The sum of the faded events
 
 
 @dataclass(frozen=True)
 class ItemSignals:
-    """Counts are given as shares, so that they mean the same in a later and longer log."""
+    """The signals of all items.
+
+    Counts are given as shares, so that they mean the same in a longer log.
+    """
 
     columns: dict[str, np.ndarray]  # By signal, a value for each item
-    kinds: dict[str, int]  # Those that have signals of their own, with their numbers
-    selling: np.ndarray  # Each item's share of the goal events, of late if there is a clock
+    kinds: dict[str, int]  # The kinds of event that have signals of their own, with their numbers
+    selling: np.ndarray  # Each item's share of the sales, and with a clock of the recent sales
     has_stopped: np.ndarray
     is_met: np.ndarray  # Whether the item has any event
     now: float | None = None  # In days, if the log has a clock
-    day: float | None = None  # Its length in the numbers of the events' times
+    day: float | None = None  # The length of a day in the units of the events' times
     fadings: dict[str, Fading] = field(default_factory=dict)  # By column, and for SELLING
 
     @classmethod
@@ -67,26 +78,30 @@ class ItemSignals:
             signals = replace(signals, now=log.first_and_now[1] / log.columns.day)
             signals = replace(signals, day=log.columns.day)
             signals = _with_clock(signals, columns, events, goals)
-        return replace(signals, columns={k: v.astype(np.float32) for k, v in columns.items()})
+        return replace(
+            signals, columns={name: values.astype(np.float32) for name, values in columns.items()}
+        )
 
     @property
     def now_on_clock(self) -> float | None:
-        """In the numbers of the events' times."""
+        """`now`, in the units of the events' times."""
         return None if self.now is None or self.day is None else self.now * self.day
 
     def days_of(self, events: Histories) -> np.ndarray:
-        """When each event happened. Events that have no times have just happened."""
+        """Returns when each event happened, in days. Events that have no times have just happened."""
         assert self.now is not None and self.day is not None
         if events.times is None:
             return np.full(len(events.items), self.now)
         return np.maximum(events.times / self.day, self.now - NEVER)
 
     def best_selling(self, count: int, is_open: np.ndarray | None = None) -> np.ndarray:
-        """The items that sell most now, among those that the mask allows."""
+        """Returns the items that sell most now, among those that the mask allows."""
         return first_of(self.by_sales, count, None, is_open)
 
     def put_stopped_last(self, scores: np.ndarray) -> None:
-        """Lowers their scores below all others of the row."""
+        """Lowers the scores of the items that have stopped selling below all others of their row,
+        in place.
+        """
         if len(self._stopped):
             scores[:, self._stopped] -= np.ptp(scores, axis=1, keepdims=True) + 1
 
@@ -96,16 +111,20 @@ class ItemSignals:
 
     @cached_property
     def guest_scores(self) -> np.ndarray:
+        """The scores for a user without events: what sells now, with the stopped items last."""
         return np.where(self.has_stopped, STOPPED * self.selling, np.maximum(self.selling, STOPPED))
 
     @cached_property
     def by_sales(self) -> np.ndarray:
+        """All items, sorted by `guest_scores`, the best first."""
         return np.argsort(-self.guest_scores, kind="stable")
 
     def with_more_items(self, is_known: np.ndarray) -> "ItemSignals":
         return replace(
             self,
-            columns={name: with_zero_rows(each, is_known) for name, each in self.columns.items()},
+            columns={
+                name: with_zero_rows(values, is_known) for name, values in self.columns.items()
+            },
             selling=with_zero_rows(self.selling, is_known),
             has_stopped=with_zero_rows(self.has_stopped, is_known),
             is_met=with_zero_rows(self.is_met, is_known),
@@ -121,23 +140,25 @@ def _frequent_kinds(log: EventLog) -> dict[str, int]:
 
 
 def _shares(items: np.ndarray, weights: np.ndarray | None, count: int) -> np.ndarray:
+    """Returns each item's share of the events, which may be weighted."""
     totals = np.bincount(items, weights, count)
     return (totals / max(totals.sum(), 1e-30)).astype(np.float32)
 
 
 def _fading(ages: np.ndarray, half_life: float) -> np.ndarray:
-    """The latest event counts 1, however old it is."""
+    """Returns each event's weight by its age. The latest event counts 1, however old it is."""
     return np.exp2((ages.min(initial=NEVER) - ages) / half_life)
 
 
 def _rate(parts: np.ndarray, wholes: np.ndarray) -> np.ndarray:
+    """Returns parts / wholes for each item, smoothed towards the rate of all items."""
     usual = parts.sum() / max(wholes.sum(), 1)
     return (parts + _PRIOR_EVENTS * usual) / (wholes + _PRIOR_EVENTS)
 
 
 def _repeats(goals: Histories, count: int) -> dict[str, np.ndarray]:
-    """How many of an item's buyers came back for it, and after how many baskets."""
-    items, gaps, _ = _gaps(goals, goals.steps_back)
+    """Returns the signals of how many of an item's sales are repeats, and after how many baskets."""
+    items, gaps = _gaps(goals, goals.steps_back)
     sales = np.bincount(goals.items, minlength=count)
     repeats = np.bincount(items, minlength=count)
     return {
@@ -146,35 +167,37 @@ def _repeats(goals: Histories, count: int) -> dict[str, np.ndarray]:
     }
 
 
-def _gaps(goals: Histories, moments: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each repeat: its item, its distance from the pair's event before, and its own place."""
+def _gaps(goals: Histories, moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns, for each repeat, its item and its distance in `moments` from the same user's last
+    sale of it.
+    """
     pairs = goals.pairs
     order = np.argsort(pairs, kind="stable")
     gaps = np.abs(np.diff(moments[order]))
     is_repeat = (np.diff(pairs[order]) == 0) & (gaps > 0)
-    places = order[1:][is_repeat]
-    return goals.items[places], gaps[is_repeat], places
+    return goals.items[order[1:][is_repeat]], gaps[is_repeat]
 
 
 def _by_kind(
     events: Histories, goals: Histories, kinds: dict[str, int], count: int
 ) -> dict[str, np.ndarray]:
+    """Returns the signals of each kind of event: the item's share of it, and how often it ends in a sale."""
     if events.kinds is None:
         return {}
     sales = np.bincount(goals.items, minlength=count)
     columns = {"item_goal_rate": _rate(sales, np.bincount(events.items, minlength=count))}
-    is_won = np.isin(events.pairs, goals.pairs)
+    is_bought = np.isin(events.pairs, goals.pairs)
     for name, number in kinds.items():
         is_of_kind = events.kinds == number
         items = events.items[is_of_kind]
         columns[f"item_share:{name}"] = _shares(items, None, count)
-        won = np.bincount(items, is_won[is_of_kind], count)
-        columns[f"item_goal_rate:{name}"] = _rate(won, np.bincount(items, minlength=count))
+        bought = np.bincount(items, is_bought[is_of_kind], count)
+        columns[f"item_goal_rate:{name}"] = _rate(bought, np.bincount(items, minlength=count))
     return columns
 
 
 def _by_order(goals: Histories, count: int, shares: np.ndarray) -> dict[str, np.ndarray]:
-    """Without a clock, an item that is in many users' last baskets is one that sells now."""
+    """Returns the signals of the users' last baskets, which show what sells now even without a clock."""
     steps_back = goals.steps_back
     last = _shares(goals.items, steps_back == 0, count)
     late = _shares(goals.items, 0.6**steps_back, count)
@@ -190,7 +213,7 @@ def _by_order(goals: Histories, count: int, shares: np.ndarray) -> dict[str, np.
 def _with_clock(
     signals: ItemSignals, columns: dict[str, np.ndarray], events: Histories, goals: Histories
 ) -> ItemSignals:
-    """Adds the signals that need a clock to `columns`, and finds what sells now."""
+    """Adds the signals that need a clock to `columns`, and returns `signals` with what sells now."""
     assert signals.now is not None
     count = len(signals.selling)
     ages = np.maximum(signals.now - signals.days_of(goals), 0)
@@ -206,7 +229,7 @@ def _with_clock(
     oldest = np.zeros(count)
     np.maximum.at(oldest, events.items, all_ages)
     silence, _ = _silences(goals.items, ages, count)
-    items, gaps, _ = _gaps(goals, ages)
+    items, gaps = _gaps(goals, ages)
     repeats = np.bincount(items, minlength=count)
     columns["item_age_days"] = np.minimum(oldest, OLDEST_DAYS)
     columns["item_idle_days"] = np.minimum(silence, NEVER)
@@ -214,7 +237,7 @@ def _with_clock(
     recent_days = _recent_days(ages)
     has_stopped = np.bincount(goals.items, minlength=count) >= _SALES_TO_TELL_A_STOP
     has_stopped &= silence > recent_days
-    # Pauses are measured in the shop's sales, so that a holiday is none.
+    # Pauses are measured in the shop's sales and not in days, so that a holiday is no pause.
     sales_since = np.searchsorted(np.sort(ages), ages)
     is_dated = ages < NEVER
     pause, longest_pause = _silences(goals.items[is_dated], sales_since[is_dated], count)
@@ -225,7 +248,7 @@ def _with_clock(
 
 
 def trend_columns(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Each item's share over a short time, against its share over a long one."""
+    """Returns the trend signals: each item's share over a short time, divided by that over a long one."""
     floor = 0.1 / len(columns["item_share"])
     shares = {name: columns[f"item_share_{name}"] + floor for name in HALF_LIVES}
     return {f"item_trend_{short}": shares[short] / shares[long] for short, long in _TRENDS}
@@ -236,7 +259,7 @@ def _fading_of(ages: np.ndarray, half_life: float) -> Fading:
 
 
 def _silences(items: np.ndarray, ages: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each item, the age of its last sale, and the longest pause between two of its sales."""
+    """Returns, for each item, the age of its last sale, and the longest pause between two of its sales."""
     ages = ages.astype(np.float64)
     silence = np.full(count, np.inf)
     np.minimum.at(silence, items, ages)
@@ -248,7 +271,7 @@ def _silences(items: np.ndarray, ages: np.ndarray, count: int) -> tuple[np.ndarr
 
 
 def _recent_days(ages: np.ndarray) -> float:
-    """A week, or a day in a short log. A quiet shop needs longer to tell what sells."""
+    """Returns how many days count as recent: a week, or a day in a short log, or more in a quiet shop."""
     known = np.sort(ages[ages < NEVER])
     if not len(known):
         return 7.0

@@ -1,4 +1,10 @@
-"""For each item, the few that go with it: had by the same users, had next, or described alike."""
+"""Links: sparse tables that lead from each item to the few items that go with it.
+
+Items go together if the same users had them, if one tends to follow the other, or if their
+attributes are alike. A Recommender follows the links from a user's history, to find candidates and
+signals (input features for its trees). `meanings.py` describes each table by name. A basket is a
+user's events at one time.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -22,49 +28,57 @@ from sqlrec_runtime.recommending.matrices import (
 from sqlrec_runtime.reporting import Meter
 from sqlrec_runtime.spec.columns import Feature
 
-# What links are made of. model.members leaves one out by leaving out the model of that name.
+# The three groups of links, each under the name of the model that it resembles. model.members
+# leaves a group out by leaving out that model.
 SAME_USERS = "ItemKNN"
 ORDER = "NextItem"
 ATTRIBUTES = "Attributes"
 
-_KEPT = 100  # For each item
+_KEPT = 100  # The links of each item in one table
 _KEPT_IN_ALL = 3_000_000  # In a large catalogue, each item keeps fewer.
-_KEPT_FOR_A_STEP = 30  # Of each of two links that are taken one after the other
-_WINDOW = 10  # Events
-_WINDOW_ENTRIES = 4e7
-_LIKENESS_TERMS = 1e9
+_KEPT_FOR_A_STEP = 30  # For each of two links that are taken one after the other
+_WINDOW = 10  # An item counts as following another for about so many events.
+_WINDOW_ENTRIES = 4e7  # A long log gets a shorter window, to stay within so many entries.
+_LIKENESS_TERMS = 1e9  # The most multiplications for comparing the items' attributes
 _ROWS_AT_A_TIME = 2048
-_SHRINK = 3
-_MOST_DESCRIBED = 8
+_SHRINK = 3  # Added to an item's count of events, so that rare items are trusted less
+_MOST_DESCRIBED = 8  # More attributes than this are merged into one.
 
 
 @dataclass(frozen=True)
 class Descriptions:
-    """What the items' attributes say. It does not depend on the events, so all periods share it."""
+    """What the items' attributes say.
 
-    by_column: dict[str, SparseRows]
-    alike: sparse.csr_array | None
+    It does not depend on the events, so all cuts of a log share it.
+    """
+
+    by_column: dict[str, SparseRows]  # For each attribute, a matrix of (items, its values or words)
+    alike: sparse.csr_array | None  # The link to the items with the most similar attributes
 
     @classmethod
     def of(cls, log: EventLog, attributes: Sequence[Feature]) -> "Descriptions":
-        blocks = {each.column: shared_attributes([each], log.items) for each in attributes}
+        blocks = {feature.column: shared_attributes([feature], log.items) for feature in attributes}
         blocks = {column: block for column, block in blocks.items() if block.nnz}
         if not blocks:
             return cls({}, None)
-        whole = unit_rows(shared_attributes(attributes, log.items))
-        alike = _largest_of_product(whole, _with_common_values_cut(whole, log.shares))
+        all_attributes = unit_rows(shared_attributes(attributes, log.items))
+        alike = _largest_of_product(
+            all_attributes, _with_common_values_cut(all_attributes, log.shares)
+        )
         if len(blocks) > _MOST_DESCRIBED:
-            blocks = {"attributes": whole}
-        return cls({name: SparseRows.of_matrix(each) for name, each in blocks.items()}, alike)
+            blocks = {"attributes": all_attributes}
+        return cls({name: SparseRows.of_matrix(block) for name, block in blocks.items()}, alike)
 
 
 @dataclass(frozen=True)
 class Links:
-    tables: dict[str, SparseRows]  # Each has a row for an item, with the items that it leads to.
+    # By name. Each has a row for an item, with the items that it leads to.
+    tables: dict[str, SparseRows]
     described: dict[str, SparseRows]  # For each attribute, the items' values or words
 
     @classmethod
     def of(cls, log: EventLog, descriptions: Descriptions, made_of: Collection[str]) -> "Links":
+        """Counts the links of the groups that `made_of` names."""
         events = counted(log.liked)
         tables: dict[str, sparse.csr_array] = {}
         if SAME_USERS in made_of:
@@ -75,13 +89,16 @@ class Links:
             alike = scaled(descriptions.alike, columns=log.is_met).copy()
             alike.eliminate_zeros()
             tables["alike"] = alike
-            if (onward := tables.get("after_share", tables.get("together"))) is not None:
+            onward = tables.get("after_share", tables.get("together"))
+            if onward is not None:
                 tables["alike_then"] = _two_steps(alike, onward)
                 tables["then_alike"] = _two_steps(onward, alike)
         rows = {name: SparseRows.of_matrix(table) for name, table in tables.items()}
         return cls(rows, descriptions.by_column)
 
     def with_more_items(self, is_known: np.ndarray) -> "Links":
+        """Returns the same links for more items, among which `is_known` marks the present ones."""
+
         def widened(table: SparseRows) -> SparseRows:
             matrix = with_empty_columns(table.matrix(table.row_count), is_known)
             return SparseRows.of_matrix(with_empty_rows(matrix, is_known))
@@ -89,12 +106,19 @@ class Links:
         places = np.append(0, np.cumsum(is_known))
         return Links(
             {name: widened(table) for name, table in self.tables.items()},
-            {k: each._replace(starts=each.starts[places]) for k, each in self.described.items()},
+            {
+                column: rows._replace(starts=rows.starts[places])
+                for column, rows in self.described.items()
+            },
         )
 
 
 def counted(events: Histories) -> Histories:
-    """Evidence counts for the root of its weight. It seldom leads to the goal, but shows a taste."""
+    """Returns the events with the weights by which links count them.
+
+    Evidence, such as a view, gets the square root of its weight. It seldom leads to the goal, but
+    shows a taste all the same.
+    """
     if events.roles is None:
         return events
     weights = np.where(events.roles == GOAL, events.weights, np.sqrt(events.weights))
@@ -102,12 +126,14 @@ def counted(events: Histories) -> Histories:
 
 
 def _of_same_users(events: Histories, count: int) -> dict[str, sparse.csr_array]:
+    """Returns the links between items that the same users had, or had in one basket."""
     by_user = user_matrix(events, count, 0.5)
     tables = {"together": _cosines(by_user, by_user)}
     tables["together_twice"] = _two_steps(tables["together"], tables["together"])
     if events.roles is not None and (events.roles != GOAL).any():
         tables["to_goal"] = _cosines(by_user, user_matrix(events.own(), count, 0.5))
     baskets = events.baskets()
+    # Baskets say something new only if users have several, and they hold several items.
     if len(events) < len(baskets) < len(events.items) / 1.5:
         by_basket = user_matrix(baskets, count, 0.5)
         tables["same_basket"] = _cosines(by_basket, by_basket)
@@ -115,7 +141,10 @@ def _of_same_users(events: Histories, count: int) -> dict[str, sparse.csr_array]
 
 
 def _of_order(events: Histories, count: int) -> dict[str, sparse.csr_array]:
-    """A basket of n items counts n^-0.5, and so does a distance of n baskets."""
+    """Returns the links between items that follow one another in users' histories.
+
+    A basket of n items counts n^-0.5, and so does a distance of n baskets.
+    """
     events = events.without_runs()
     baskets = events.baskets()
     sizes = baskets.lengths
@@ -123,10 +152,10 @@ def _of_order(events: Histories, count: int) -> dict[str, sparse.csr_array]:
     by_basket = scaled(by_basket, power_of(sizes, -0.5))
     users = events.rows[baskets.starts[:-1]]
     longest = min(_WINDOW, _WINDOW_ENTRIES / max(len(events.items), 1))
-    window = max(2, round(longest * len(baskets) / max(len(events.items), 1)))
+    window = max(2, round(longest * len(baskets) / max(len(events.items), 1)))  # In baskets
 
     def earlier(distances: range) -> sparse.csr_array:
-        """For each basket, the items of its user's baskets that lie so far before it."""
+        """Returns, for each basket, the items of its user's baskets that lie so far before it."""
         steps = sparse.csr_array((len(users), len(users)), dtype=np.float32)
         for distance in distances:
             later = distance + np.flatnonzero(users[distance:] == users[:-distance])
@@ -154,7 +183,10 @@ def _of_order(events: Histories, count: int) -> dict[str, sparse.csr_array]:
 
 
 def _cosines(sources: sparse.csr_array, targets: sparse.csr_array) -> sparse.csr_array:
-    """Between the columns of the two. Rare items are trusted less."""
+    """Returns the highest cosines between the columns of the two matrices.
+
+    Rare items are trusted less.
+    """
 
     def shortened(matrix: sparse.csr_array) -> sparse.csr_array:
         return scaled(matrix, columns=power_of(matrix.power(2).sum(axis=0) + _SHRINK, -0.5))
@@ -163,15 +195,18 @@ def _cosines(sources: sparse.csr_array, targets: sparse.csr_array) -> sparse.csr
 
 
 def _two_steps(first: sparse.csr_array, second: sparse.csr_array) -> sparse.csr_array:
+    """Returns the link that follows `first` and then `second`, by the strongest entries of each."""
     itself = sparse.eye_array(first.shape[0], format="csr")
-    first, second = (
-        _largest_of_product(itself, each, _KEPT_FOR_A_STEP) for each in (first, second)
-    )
+    first = _largest_of_product(itself, first, _KEPT_FOR_A_STEP)
+    second = _largest_of_product(itself, second, _KEPT_FOR_A_STEP)
     return _largest_of_product(first, second)
 
 
 def _with_common_values_cut(described: sparse.csr_array, shares: np.ndarray) -> sparse.csr_array:
-    """For each value, the items that have it. Where that is too much work, only the most popular."""
+    """Returns a matrix of (attribute values, items).
+
+    If comparing all items would be too much work, a common value keeps only its most popular items.
+    """
     # Of items that are equally alike, the popular ones are kept.
     by_value = scaled(described, 1 + 1e-3 * shares / max(shares.max(), 1e-30)).T.tocsr()
     lengths = np.diff(by_value.indptr)
@@ -188,9 +223,12 @@ def _with_common_values_cut(described: sparse.csr_array, shares: np.ndarray) -> 
 def _largest_of_product(
     left: sparse.csr_array, right: sparse.csr_array, most: int = _KEPT
 ) -> sparse.csr_array:
-    """From items to items. No item leads to itself."""
+    """Returns left @ right, which is (items, items), with only the `most` largest entries of each row.
+
+    No item leads to itself.
+    """
     count = left.shape[0]
-    kept = min(most, max(_KEPT_IN_ALL // count, _KEPT_FOR_A_STEP))
+    kept_count = min(most, max(_KEPT_IN_ALL // count, _KEPT_FOR_A_STEP))
     left_rows = SparseRows.of_matrix(left)
     right_rows = SparseRows.of_matrix(right)
     itself = SparseRows.of(np.arange(count + 1), np.arange(count), np.ones(count))
@@ -199,7 +237,7 @@ def _largest_of_product(
         rows = slice(first, first + _ROWS_AT_A_TIME + 1)
         block = left_rows._replace(starts=left_rows.starts[rows])
         skipped = itself._replace(starts=itself.starts[rows])
-        columns, values = top_of_product(block, right_rows, count, kept, skipped)
+        columns, values = top_of_product(block, right_rows, count, kept_count, skipped)
         is_entry = columns >= 0
         starts = np.append(0, np.cumsum(is_entry.sum(axis=1))).astype(np.int32)
         return sparse.csr_array((values[is_entry], columns[is_entry], starts), (len(values), count))

@@ -1,4 +1,15 @@
-"""What each signal's name means. After a colon, a name has a kind of event or an item's column."""
+"""Explains signals by their names, for training's report and for TO EXPLAIN.
+
+Signals are the input features by which a Recommender's trees order candidates. Their names have
+these forms:
+
+- item_…, user_… and pair_… are statistics. They may end in a half-life (_7d) or a unit (_days), or
+  in a colon and a kind of event.
+- <link>_<taste> follows a table of related items (the link) from a part of the user's history (the
+  taste).
+- same_<taste>:<column> compares the item with that part of the history in one attribute.
+- A name with a capital is a model's, and stands for that model's score.
+"""
 
 import re
 from enum import Enum
@@ -7,7 +18,7 @@ from sqlrec_runtime.recommending.signals.tastes import OF_ATTRIBUTES
 
 
 class Group(Enum):
-    """The values are how a report names them."""
+    """What a signal is about. The values are how a report names the groups."""
 
     PAIR = "the user's own events on the item"
     RELATED = "what goes with the user's items"
@@ -114,6 +125,7 @@ def group_of(name: str) -> Group:
 
 
 def needs_a_clock(name: str) -> bool:
+    """Whether the signal counts days or hours, and so needs real dates."""
     return _OF_A_CLOCK.fullmatch(name) is not None
 
 
@@ -123,20 +135,29 @@ def may_be_absent(name: str) -> bool:
 
 
 def meaning_of(name: str) -> str:
+    """Returns a phrase that describes the signal to a user."""
     if name in _MEANINGS:
         return _MEANINGS[name]
-    head, colon, named = name.partition(":")
+    head, colon, kind_or_column = name.partition(":")
     if colon and head.startswith("same_"):
-        return f"how alike in {named} the item is to {_TASTES[head.removeprefix('same_')]}"
+        return f"how alike in {kind_or_column} the item is to {_TASTES[head.removeprefix('same_')]}"
     if colon:
-        return _MEANINGS[f"{head}:{{}}"].format(named)
+        return _MEANINGS[f"{head}:{{}}"].format(kind_or_column)
     stem, _, last = name.rpartition("_")
     if f"{stem}_{{}}" in _MEANINGS:
-        span = f"{last[:-1]} {_SPANS[last[-1]]}" if last[0].isdigit() else last
-        return _MEANINGS[f"{stem}_{{}}"].format(span.replace("1 days", "1 day", last == "1d"))
+        return _MEANINGS[f"{stem}_{{}}"].format(_spelled_span(last))
     if name[0].isupper():
         member, _, form = name.partition("_")
         return _OF_MEMBERS[form].format(member)
     if last == "relative":
         return f"{meaning_of(stem)}, relative to the user's best candidate"
     return f"{_LINKS[stem]} {_TASTES[last]}"
+
+
+def _spelled_span(suffix: str) -> str:
+    """Spells out a half-life, such as 7d. A unit, such as days or baskets, stays as it is."""
+    if suffix == "1d":
+        return "1 day"
+    if suffix[0].isdigit():
+        return f"{suffix[:-1]} {_SPANS[suffix[-1]]}"
+    return suffix

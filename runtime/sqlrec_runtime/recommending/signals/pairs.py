@@ -1,4 +1,9 @@
-"""Signals about a user, and about a user and an item together, from that user's history alone."""
+"""Signals about a user, and about a user and an item together, from that user's history alone.
+
+Signals are the input features by which trees or a ranker order candidates, and `meanings.py`
+describes each by name. A goal event is one of the kind that lists aim for, such as a purchase. A
+basket is a user's events at one time.
+"""
 
 import numpy as np
 
@@ -7,19 +12,25 @@ from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.kinds import GOAL, distinct_keys, pair_keys
 from sqlrec_runtime.recommending.signals.items import NEVER, ItemSignals
 
-_HALF_LIVES = {"7d": 7, "30d": 30, "120d": 120}
-_FADES = {"late": 0.6, "long": 0.9}  # For each basket back
+_HALF_LIVES = {"7d": 7, "30d": 30, "120d": 120}  # In days
+_FADES = {"late": 0.6, "long": 0.9}  # An event's weight is multiplied by this for each basket back.
 _LEAST_GAP_DAYS = 0.01
 
-Columns = dict[str, np.ndarray]
+Columns = dict[str, np.ndarray]  # By signal, a value for each pair
 
 
 class PairSignals:
-    """It first sums up each pair that has an event. All other pairs are alike."""
+    """The signals of a batch of users.
+
+    They are computed up front for each pair of a user and an item that has an event. All other
+    pairs share one set of defaults. `has_order` says whether the log has times.
+    """
 
     def __init__(self, histories: Histories, items: ItemSignals, has_order: bool) -> None:
         self._items = items
-        self._events = events = histories.without_stand_ins()
+        events = histories.without_stand_ins()
+        self._events = events
+        # A key has the user in its high 32 bits, and the item in its low.
         self._keys, self._pair_of_event = distinct_keys(events.pairs)
         self._user_of_pair = self._keys >> 32
         self._item_of_pair = self._keys & 0xFFFFFFFF
@@ -29,7 +40,7 @@ class PairSignals:
             self._is_goal &= events.roles == GOAL
         self._of_users: Columns = {}
         self._of_pairs: Columns = {}
-        self._without_events: dict[str, float] = {}  # What a pair has then, if that is not 0
+        self._without_events: dict[str, float] = {}  # The defaults that are not 0
         self._goal_counts = self._pair_sums(self._is_goal)
         self._add_counts()
         self._add_kinds(has_order)
@@ -39,25 +50,25 @@ class PairSignals:
             self._add_clock(items.now)
 
     def strongest(self) -> Candidates:
-        """Each user's items of any kind of event. The frequent and the recent score highest."""
+        """Returns each user's items of any kind of event. The frequent and the recent score highest."""
         strength = self._of_pairs.get("pair_events_long", self._of_pairs["pair_events"])
         pairs = Candidates.unscored(self._user_of_pair, self._item_of_pair, len(self._events))
         return pairs.with_scores(strength.astype(np.float32))
 
     def at(self, pairs: Candidates) -> Columns:
-        """These signals, and the items' own, for each of the pairs."""
+        """Returns these signals, and those of the items, for each of the pairs."""
         users = pairs.queries
         columns = {name: values[pairs.items] for name, values in self._items.columns.items()}
         columns |= {name: values[users] for name, values in self._of_users.items()}
         columns["pair_niche"] = columns["item_users"] / columns["user_mainstream"]
         keys = pair_keys(users, pairs.items)
-        places = self._keys.searchsorted(keys)
+        positions = self._keys.searchsorted(keys)
         # The last column is for the pairs without an event.
-        places[np.append(self._keys, -1)[places] != keys] = len(self._keys)
+        positions[np.append(self._keys, -1)[positions] != keys] = len(self._keys)
         by_signal = np.empty((len(self._of_pairs), len(self._keys) + 1), np.float32)
         by_signal[:, :-1] = list(self._of_pairs.values())
         by_signal[:, -1] = [self._without_events.get(name, 0) for name in self._of_pairs]
-        return columns | dict(zip(self._of_pairs, by_signal.take(places, axis=1), strict=True))
+        return columns | dict(zip(self._of_pairs, by_signal.take(positions, axis=1), strict=True))
 
     def _pair_sums(self, values: np.ndarray | None) -> np.ndarray:
         return np.bincount(self._pair_of_event, values, len(self._keys))
@@ -66,6 +77,7 @@ class PairSignals:
         return np.bincount(self._rows, values, len(self._events))
 
     def _pair_extreme(self, pick: np.ufunc, values: np.ndarray, start: float) -> np.ndarray:
+        """Returns each pair's minimum or maximum of the events' values, as `pick` says."""
         extremes = np.full(len(self._keys), start, np.float64)
         pick.at(extremes, self._pair_of_event, values.astype(np.float64))
         return extremes
@@ -74,10 +86,10 @@ class PairSignals:
         events = self._events
         lengths = np.maximum(events.lengths, 1)
         distinct = np.bincount(self._user_of_pair, minlength=len(events))
-        reach = np.log(self._items.columns["item_users"][events.items] + 1e-9)
+        log_popularity = np.log(self._items.columns["item_users"][events.items] + 1e-9)
         self._of_users["user_events"] = events.lengths
         self._of_users["user_variety"] = distinct / lengths
-        self._of_users["user_mainstream"] = np.exp(self._user_sums(reach) / lengths)
+        self._of_users["user_mainstream"] = np.exp(self._user_sums(log_popularity) / lengths)
         self._of_pairs["pair_events"] = self._pair_sums(None)
         self._of_pairs["pair_weight"] = self._pair_sums(events.weights)
         self._of_pairs["pair_share"] = self._of_pairs["pair_events"] / lengths[self._user_of_pair]
@@ -98,7 +110,8 @@ class PairSignals:
             self._of_pairs[f"pair_events:{name}"] = self._pair_sums(is_of_kind)
             if has_order:
                 self._of_pairs[f"pair_events_long:{name}"] = self._pair_sums(is_of_kind * fading)
-        # Of few items that are still open, each is the likelier to be the one.
+        # An item is open if it has events but no goal event yet. The fewer a user has, the likelier
+        # each is to be taken.
         is_open = self._goal_counts == 0
         self._of_users["user_open_items"] = np.bincount(self._user_of_pair, is_open, len(events))
 
@@ -129,7 +142,11 @@ class PairSignals:
         self._add_cycle("days", ages, _LEAST_GAP_DAYS)
 
     def _add_cycle(self, unit: str, ages: np.ndarray, least_gap: float) -> None:
-        """How long ago the user last had the item, and how that compares with the usual gap."""
+        """Adds how long ago the user last took the item, and how that compares with the gaps
+        between repeats.
+
+        `ages` has each event's age in `unit`, which is baskets or days.
+        """
         idle = self._pair_extreme(np.minimum, np.where(self._is_goal, ages, NEVER), NEVER)
         first = self._pair_extreme(np.maximum, ages * self._is_goal, 0)
         is_repeated = (self._goal_counts > 1) & (first > idle)

@@ -1,6 +1,9 @@
-"""The scores that each route gives a batch of users: the product of a taste and a link's table.
+"""Computes the scores that each route gives a batch of users.
 
-Both ways of finding them add the same terms in the same order, and so agree to the last bit.
+A route is a sparse product of two factors: a taste, which weighs the items of each user's history,
+and a link's table, which leads from items to related items. There is a dense way to compute it for
+small batches and catalogues, and a sparse way for the rest. Both add the same terms in the same
+order, and so agree to the last bit.
 """
 
 from abc import ABC, abstractmethod
@@ -12,9 +15,9 @@ from sqlrec_runtime.recommending.candidates import NO_ITEM, Candidates
 from sqlrec_runtime.recommending.histories import Histories
 from sqlrec_runtime.recommending.top_k import top_k
 
-Factors = list[tuple[SparseRows, SparseRows]]  # Of each route
+Factors = list[tuple[SparseRows, SparseRows]]  # For each route: (users, items) and (items, items)
 
-_HELD_SCORES = 2**17  # So many stay in the processor's cache.
+_HELD_SCORES = 2**17  # Up to so many scores stay in the processor's cache, and are held densely.
 
 
 class RouteScores(ABC):
@@ -24,9 +27,11 @@ class RouteScores(ABC):
         self._item_count = item_count
 
     def top(self, depth: int, is_open: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """The best items above 0 that the history lacks, and their scores: (routes, users, depth).
+        """Returns the best items above 0 that the history lacks, and their scores, as (routes,
+        users, depth).
 
-        They are filled up with -1 and 0.
+        Short rows are padded with item -1 and score 0. `is_open` is a mask of the items that may be
+        returned.
         """
         items = np.full((len(self._factors), len(self._history), depth), NO_ITEM, np.int32)
         scores = np.zeros(items.shape, np.float32)
@@ -35,27 +40,28 @@ class RouteScores(ABC):
 
     @abstractmethod
     def at(self, pairs: Candidates) -> np.ndarray:
-        """(routes, pairs)"""
+        """Returns the score of each pair of a user and an item, as (routes, pairs)."""
 
     @abstractmethod
-    def _fill_top(
-        self, items: np.ndarray, scores: np.ndarray, is_open: np.ndarray | None
-    ) -> None: ...
+    def _fill_top(self, items: np.ndarray, scores: np.ndarray, is_open: np.ndarray | None) -> None:
+        """Writes the result of `top` into `items` and `scores`."""
 
 
 def route_scores(factors: Factors, history: Histories, item_count: int) -> RouteScores:
     is_small = 0 < len(factors) * len(history) * item_count <= _HELD_SCORES
-    return (_HeldScores if is_small else _SparseScores)(factors, history, item_count)
+    if is_small:
+        return _HeldScores(factors, history, item_count)
+    return _SparseScores(factors, history, item_count)
 
 
 class _SparseScores(RouteScores):
-    """Its cost does not grow with the items."""
+    """Computes only the scores that are asked for, so its cost does not grow with the catalogue."""
 
     def at(self, pairs: Candidates) -> np.ndarray:
-        wanted = SparseRows.of(pairs.starts, pairs.items, pairs.scores)
+        entries = SparseRows.of(pairs.starts, pairs.items, pairs.scores)
         scores = np.empty((len(self._factors), len(pairs.items)), np.float32)
         for number, (taste, table) in enumerate(self._factors):
-            scores[number] = product_at(taste, table, wanted)
+            scores[number] = product_at(taste, table, entries)
         return scores
 
     def _fill_top(self, items: np.ndarray, scores: np.ndarray, is_open: np.ndarray | None) -> None:
@@ -68,7 +74,7 @@ class _SparseScores(RouteScores):
 
 
 class _HeldScores(RouteScores):
-    """For a request in a small catalogue. Each term is added once, to the score of any item."""
+    """Computes every score once and holds them all, which suits a request in a small catalogue."""
 
     def __init__(self, factors: Factors, history: Histories, item_count: int) -> None:
         super().__init__(factors, history, item_count)

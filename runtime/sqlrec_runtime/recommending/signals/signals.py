@@ -1,4 +1,9 @@
-"""All that is counted from one log, and the signals that it gives for any user and item."""
+"""Signals: all that is counted from one log of events, from which the features of any pair follow.
+
+Trees or a ranker order candidates by these features. They come from statistics of each item
+(`items.py`), from the user's own history (`pairs.py`), and from links between related items
+(`links.py`), which are followed from that history (`tastes.py`).
+"""
 
 import json
 from dataclasses import dataclass, replace
@@ -21,10 +26,11 @@ _ITEM_ARRAYS = ("selling", "has_stopped", "is_met")
 
 @dataclass(frozen=True)
 class Signals:
-    """It holds nothing about any one user."""
+    """What is counted and stored. It holds nothing about any one user, whose history is passed in."""
 
     items: ItemSignals
     links: Links
+    # The ways to weigh a history that suit this log, such as "last" or "long"
     tastes: tuple[str, ...]
 
     @classmethod
@@ -36,15 +42,18 @@ class Signals:
         return len(self.items.selling)
 
     def of_pairs(self, histories: Histories) -> PairSignals:
-        return PairSignals(histories, self.items, has_order="all" not in self.tastes)
+        has_order = "all" not in self.tastes  # That taste is used only if the log has no times.
+        return PairSignals(histories, self.items, has_order)
 
     def of_links(self, histories: Histories) -> LinkSignals:
         return LinkSignals(histories, self.links, self.item_count, self.tastes)
 
     def at(self, histories: Histories, pairs: Candidates) -> Columns:
+        """Returns every signal by name, with a value for each pair of a user and an item."""
         return self.of_pairs(histories).at(pairs) | self.of_links(histories).at(pairs)
 
     def with_trends(self, trends: ItemSignals) -> "Signals":
+        """Returns a copy with newer statistics of the items."""
         return replace(self, items=trends)
 
     def with_more_items(self, is_known: np.ndarray) -> "Signals":
@@ -52,7 +61,10 @@ class Signals:
         return replace(self, items=items, links=self.links.with_more_items(is_known))
 
     def save(self, upload: Upload, folder: str) -> None:
-        """Files are numbered, since the names hold those of the user's columns and kinds."""
+        """Saves the arrays.
+
+        Tables' files are numbered, since their names may hold a user's column names.
+        """
         items = self.items
         names = {
             "items": list(items.columns),
@@ -91,7 +103,7 @@ class Signals:
             kinds=names["kinds"],
             now=names["now"],
             day=names["day"],
-            fadings={name: Fading(*each) for name, each in names.get("fadings", {}).items()},
+            fadings={name: Fading(*fading) for name, fading in names.get("fadings", {}).items()},
             **{name: array(name) for name in _ITEM_ARRAYS},
         )
         return cls(items, Links(tables("links"), tables("described")), tuple(names["tastes"]))

@@ -1,4 +1,11 @@
-"""Follows the links from each user's history, to propose items and to give signals about any."""
+"""Follows links from each user's history, to propose candidates and to give signals about any item.
+
+A *link* is a sparse table from each item to related items. A *taste* is a history as weights on its
+items, which sum to 1. Tastes differ in how fast older baskets fade ("last", "late", "long", or
+"all" for a log without times), or take only the goal events or the unliked ones. A *route* is one
+link followed from one taste, and its score for an item is a signal: an input feature for trees or a
+ranker.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -18,9 +25,10 @@ from sqlrec_runtime.recommending.signals.route_scores import route_scores
 DEPTH = 30  # The items that each route proposes
 OF_ATTRIBUTES = ("alike", "alike_then", "then_alike")  # The links that make an item similar
 
-_FADES = {"last": 0.0, "late": 0.6, "long": 0.95}  # For each basket back
-_LEAST_FADED = 0.02
-_MOST_ITEMS = 150
+# An event's weight is multiplied by this for each basket back.
+_FADES = {"last": 0.0, "late": 0.6, "long": 0.95}
+_LEAST_FADED = 0.02  # An event that has faded below this is dropped.
+_MOST_ITEMS = 150  # In one taste
 # The tastes that each link is followed from, if the log has an order
 _FOLLOWED_FROM = {
     "together": ("last", "late", "long"),
@@ -45,7 +53,7 @@ _Product = Callable[[SparseRows, SparseRows, SparseRows], np.ndarray]
 
 
 class Route(NamedTuple):
-    """A link, and the reading of the history that it is followed from."""
+    """A link, and the taste that it is followed from."""
 
     link: str
     taste: str
@@ -56,7 +64,7 @@ class Route(NamedTuple):
 
 
 class LinkSignals:
-    """A taste is a history as weights on its items, which sum to 1."""
+    """The proposals and the signals of all routes, for a batch of users."""
 
     def __init__(
         self, histories: Histories, links: Links, item_count: int, tastes: tuple[str, ...]
@@ -65,21 +73,25 @@ class LinkSignals:
         self.tastes = _tastes(histories, tastes)
         self.routes = _routes(tuple(links.tables), tastes)
         # Unliked items propose nothing, and their routes have no relative score.
-        self._liked = [n for n, route in enumerate(self.routes) if route.taste != "unliked"]
+        self._liked = [
+            number for number, route in enumerate(self.routes) if route.taste != "unliked"
+        ]
         factors = [(self.tastes[taste], links.tables[link]) for link, taste in self.routes]
         # The history's own items are proposed anyway, and would crowd the others out.
         self._scores = route_scores(factors, histories.without_stand_ins(), item_count)
         self._top_items, top_scores = self._scores.top(DEPTH, None)
-        self._highest = np.maximum(top_scores[:, :, 0], 1e-12)  # (routes, users)
+        # Each route's best score: (routes, users)
+        self._highest = np.maximum(top_scores[:, :, 0], 1e-12)
 
     def proposals(self, depth: int = DEPTH, is_open: np.ndarray | None = None) -> list[np.ndarray]:
-        """For each route, a row of items for each user, filled up with -1."""
+        """Returns each route's best items, as (users, depth), padded with -1."""
         is_usual = depth == DEPTH and is_open is None
         items = self._top_items if is_usual else self._scores.top(depth, is_open)[0]
         return [items[number] for number in self._liked]
 
     def at(self, pairs: Candidates) -> Columns:
-        wanted = SparseRows.of(pairs.starts, pairs.items, pairs.scores)
+        """Returns the signals by name, with a value for each pair of a user and an item."""
+        entries = SparseRows.of(pairs.starts, pairs.items, pairs.scores)
         scores = self._scores.at(pairs)
         relative = scores / self._highest[:, pairs.queries]
         columns = {}
@@ -89,16 +101,19 @@ class LinkSignals:
             if route.taste != "unliked":
                 columns[f"{name}_relative"] = relative[number]
         if self.routes:
-            # Unlike a sum, this adds in the same order for any number of pairs.
+            # Unlike np.sum, accumulate adds in the same order for any number of pairs.
             votes = np.add.accumulate(np.minimum(relative[self._liked], 1))
             columns["links_agree"] = votes[-1] if self._liked else np.zeros_like(scores[0])
         for column, described in self._links.described.items():
             for name, taste in self.tastes.items():
-                columns[f"same_{name}:{column}"] = likeness_at(taste, described, wanted)
+                columns[f"same_{name}:{column}"] = likeness_at(taste, described, entries)
         return columns
 
     def strongest_causes(self, pairs: Candidates, by_attributes: bool) -> np.ndarray:
-        """For each pair, the history's item that adds most to it along these links, or NO_ITEM."""
+        """Returns, for each pair, the history's item that adds most to its scores, or NO_ITEM.
+
+        It follows the links of attributes if `by_attributes`, and else those of events.
+        """
         users = pairs.queries
         keys = [np.zeros(0, np.int64)]
         terms = [np.zeros(0)]
@@ -109,11 +124,13 @@ class LinkSignals:
             route_keys, route_terms = self._terms(product_at, route.taste, table, pairs)
             keys.append(route_keys)
             terms.append(route_terms / highest[users[route_keys >> 32]])
-        for described in self._links.described.values() if by_attributes else ():
-            for taste in (name for name in self.tastes if name != "unliked"):
-                column_keys, column_terms = self._terms(likeness_at, taste, described, pairs)
-                keys.append(column_keys)
-                terms.append(column_terms)
+        if by_attributes:
+            liked_tastes = [name for name in self.tastes if name != "unliked"]
+            for described in self._links.described.values():
+                for taste in liked_tastes:
+                    column_keys, column_terms = self._terms(likeness_at, taste, described, pairs)
+                    keys.append(column_keys)
+                    terms.append(column_terms)
         distinct, places = np.unique(np.concatenate(keys), return_inverse=True)
         sums = np.bincount(places, np.concatenate(terms), len(distinct))
         causes = Candidates.of_pairs(distinct, len(users))
@@ -125,17 +142,17 @@ class LinkSignals:
     def _terms(
         self, product: _Product, taste: str, table: SparseRows, pairs: Candidates
     ) -> tuple[np.ndarray, np.ndarray]:
-        """What each item of a taste adds to each pair, under keys of the pair and that item."""
+        """Returns keys of a pair and an item of its user's taste, and what that item adds to the pair."""
         of_pairs = self.tastes[taste].take(pairs.queries)
         pair_numbers = np.repeat(np.arange(len(pairs.items)), np.diff(of_pairs.starts))
         singles = of_pairs._replace(starts=np.arange(len(pair_numbers) + 1))
-        wanted = SparseRows.of(singles.starts, pairs.items[pair_numbers], singles.values)
-        terms = product(singles, table, wanted)
+        entries = SparseRows.of(singles.starts, pairs.items[pair_numbers], singles.values)
+        terms = product(singles, table, entries)
         return pair_keys(pair_numbers, singles.columns)[terms > 0], terms[terms > 0]
 
 
 def tastes_for(events: Histories) -> tuple[str, ...]:
-    """The readings that tell something apart in a log with these events."""
+    """Returns the names of the tastes that are of use in a log with these events."""
     names = ["all"] if events.times is None else list(_FADES)
     liked = events.liked()
     if liked.roles is not None and (liked.roles != GOAL).any():
@@ -159,6 +176,7 @@ def _is_followed(link: str, taste: str) -> bool:
 
 
 def _unliked(events: Histories) -> Histories:
+    """Returns the dislikes and the goal events that were not liked, each with a weight of 1."""
     is_unliked = events.weights == 0
     if events.roles is not None:
         is_unliked &= (events.roles == GOAL) | (events.roles == DISLIKE)
@@ -167,20 +185,20 @@ def _unliked(events: Histories) -> Histories:
 
 
 def _tastes(histories: Histories, names: tuple[str, ...]) -> dict[str, SparseRows]:
-    liked = _Reading(counted(histories.liked()))
+    liked = _TasteBuilder(counted(histories.liked()))
     tastes = {}
     for name in names:
         if name == "unliked":
-            tastes[name] = _Reading(_unliked(histories)).taste()
+            tastes[name] = _TasteBuilder(_unliked(histories)).taste()
         elif name == "goals":
-            tastes[name] = _Reading(liked.events.own()).taste()
+            tastes[name] = _TasteBuilder(liked.events.own()).taste()
         else:
             tastes[name] = liked.taste(_FADES.get(name))
     return tastes
 
 
-class _Reading:
-    """What all tastes of some events share."""
+class _TasteBuilder:
+    """Makes tastes from some events, doing the work that they share only once."""
 
     def __init__(self, events: Histories) -> None:
         self.events = events
@@ -190,6 +208,7 @@ class _Reading:
         self._pairs = Candidates.of_pairs(keys, len(events))
 
     def taste(self, fade: float | None = None) -> SparseRows:
+        """Returns the weights as (users, items). Each basket back multiplies an event by `fade`."""
         weights = self._weights
         if fade is not None:
             fading = fade**self._steps_back

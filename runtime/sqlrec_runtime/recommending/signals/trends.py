@@ -1,4 +1,6 @@
-"""Brings the signals of what sells up to date with events that came after the training.
+"""Updates a model's statistics of what sells with live events, which came after its training.
+
+The statistics are each item's share of the sales, with older sales fading by several half-lives.
 
 The live events may be only a part of what has happened: the server may have started late, or get a
 share of the traffic. So they never push out more of the training's events than they replace. If
@@ -20,11 +22,12 @@ from sqlrec_runtime.recommending.signals.items import (
     trend_columns,
 )
 
-_PACE = "item_share_7d"  # The share by whose turnover the shop's clock moves on
+# "Now" moves on by as much time as this share's training events have faded.
+_PACE = "item_share_7d"
 
 
 class Trends:
-    """Faded counts of the later events. Its memory does not grow with them."""
+    """Faded counts of the live events. Its memory does not grow with their number."""
 
     def __init__(self, trained: ItemSignals) -> None:
         assert trained.now is not None
@@ -36,6 +39,7 @@ class Trends:
         self._last_sales = np.full(item_count, -np.inf)
 
     def add(self, items: np.ndarray, days: np.ndarray, is_goal: np.ndarray) -> None:
+        """Counts events, given their items' numbers, their times in days, and whether each is a sale."""
         now = max(self._now, float(days.max(initial=-np.inf)))
         for name, counts in self._counts.items():
             half_life = self._trained.fadings[name].half_life
@@ -46,6 +50,7 @@ class Trends:
         self._now = now
 
     def signals(self) -> ItemSignals:
+        """Returns the training's statistics, updated with the events so far."""
         trained = self._trained
         columns = dict(trained.columns)
         for name in self._counts.keys() & columns.keys():
@@ -64,12 +69,16 @@ class Trends:
         )
 
     def _share(self, name: str, trained_shares: np.ndarray) -> np.ndarray:
+        """Returns each item's share of the training's faded events and the live ones together."""
         trained_weight = self._part_left(name) * self._trained.fadings[name].total
         totals = trained_weight * trained_shares.astype(np.float64) + self._counts[name]
         return (totals / max(totals.sum(), 1e-30)).astype(np.float32)
 
     def _part_left(self, name: str) -> float:
-        """How much the training's events still count."""
+        """Returns the factor by which the training's events still count.
+
+        They fade with time, but lose no more weight than the live events have brought.
+        """
         half_life, total = self._trained.fadings[name]
         by_time = 2 ** ((self._trained_now - self._now) / half_life)
         return max(by_time, 1 - float(self._counts[name].sum()) / max(total, 1e-30))
