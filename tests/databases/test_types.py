@@ -140,3 +140,10 @@ def test_rows_from_elsewhere_get_fitting_types(db, open_db):
         "2026-01-01 00:00:00",
     )
     assert row["clock"] in (time(1, 2, 3), "01:02:03", "01:02:03.000000")
+
+
+def test_a_bignum_comes_back_as_its_digits(open_db):
+    numbers = ["0", "-1", "255", "-256", "9" * 5000, "-" + "12" * 30, None]
+    values = ", ".join("(NULL)" if number is None else f"('{number}')" for number in numbers)
+    rows = open_db("duckdb").rows(f"SELECT n::BIGNUM AS n FROM (VALUES {values}) v(n)")
+    assert [row["n"] for row in rows] == numbers

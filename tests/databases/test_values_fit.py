@@ -137,8 +137,6 @@ def read_back(db, columns):
             cells.append(f"{name}::DOUBLE PRECISION AS {name}")
         elif kind == "FixedString(3)":  # As text it would lose the zeros at its end.
             cells.append(f"unhex(hex({name})) AS {name}")
-        elif kind == "BIGNUM":
-            cells.append(f"{name}::VARCHAR AS {name}")
         elif kind == "CHAR(3)":
             cells.append(f"rtrim({name}) AS {name}")
         else:
