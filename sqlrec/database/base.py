@@ -1,4 +1,9 @@
-"""What the rest of sqlrec needs of a database."""
+"""The interface that the rest of sqlrec uses for any database, and the values that cross it.
+
+A *stage* holds the rows of a query in Parquet, so that a worker process can read them without
+opening the database. It is either one file, or a set of *parts*, each with a run of the rows.
+A worker's output is a stage too, and `Database.write_table` writes stages into a table.
+"""
 
 from __future__ import annotations
 
@@ -22,10 +27,10 @@ if TYPE_CHECKING:
     from sqlrec.result import Result
     from sqlrec_runtime.data.stage import Part
 
-TableName = tuple[str, ...]
+TableName = tuple[str, ...]  # A dotted name as the user typed it, such as ("shop", "orders")
 Row = tuple[Any, ...]  # The query and the driver decide the types of its values.
 NO_ROWS = "This statement returns no rows. Write a query."
-_MAX_UNIONS = 256
+_MAX_UNIONS = 256  # Stages with more parts than this are read by one join, not by a UNION ALL.
 
 
 class Place(NamedTuple):
@@ -37,18 +42,24 @@ class Place(NamedTuple):
 
 
 class DatabaseError(Error):
-    """The database refused a statement. The message is its own."""
+    """The database refused a statement. The error's message is the database's own."""
 
 
 def full_disk(database: str, complaint: str) -> DatabaseError:
-    """`database` is its file or its address, and `complaint` is its own message."""
+    """Returns the error for a full disk.
+
+    `database` is the database's file or address, and `complaint` is the message that it gave.
+    """
     return DatabaseError(
         f"The disk of the database {database} is full. Free space there. ({complaint})"
     )
 
 
 def no_such_schema(table: TableName, known: list[str], word: str = "schema") -> Error:
-    """`word` is what the database calls a schema."""
+    """Returns the error for a table in a missing schema, with a suggestion from the `known` schemas.
+
+    `word` is what this database calls a schema.
+    """
     return Error(
         f"There is no {word} {'.'.join(table[:-1])} for the table {table[-1]}. Make it with "
         f"CREATE {word.upper()}.{suggest(table[-2], known)}"
@@ -57,28 +68,35 @@ def no_such_schema(table: TableName, known: list[str], word: str = "schema") -> 
 
 @dataclass(frozen=True)
 class Stage:
-    """Rows in a Parquet file or in parts. Read them by `select` or a Dataset: they may be elsewhere."""
+    """A query's rows, in one Parquet file or in several parts.
+
+    Read the rows through `select` or the runtime's Dataset, and not from `path` directly: `path`
+    may hold only an index of parts that lie in another folder or in a bucket.
+    """
 
     path: Path
     columns: list[str]
     rows: int
     # The DuckDB type that a column is cast to when read, where Parquet may not keep its own
     types: dict[str, str] = field(default_factory=dict)
-    # The columns' types in any database but DuckDB. A model then sees `types`, such as BOOLEAN for
-    # MySQL's TINYINT(1), while a result gets the values as they came: see `as_returned`.
+    # Each column's type in the database that it came from, or None if that was DuckDB. If this is
+    # set, `types` is only for models, which see a BOOLEAN for MySQL's TINYINT(1), for example.
+    # A result table gets the values as they came: see `as_returned`.
     native: dict[str, str] | None = None
-    # While parts are still being written: what to call when the next one is late. It may raise.
+    # Set while parts are still being written. A reader calls it as it waits for the next part,
+    # and it may raise to end the wait.
     meanwhile: Callable[[], object] | None = None
 
     @classmethod
     def of(cls, path: Path) -> Stage:
+        """Describes the stage that has been written at `path`."""
         from sqlrec_runtime.data.stage import parts_of, schema_of
 
         rows = sum(part.rows for part in parts_of(path))
         return cls(path, schema_of(path).names, rows)
 
     def parts(self) -> list[Part]:
-        """The parts that have been written so far."""
+        """Returns the parts that have been written so far."""
         from sqlrec_runtime.data.stage import parts_of
 
         return parts_of(self.path)
@@ -91,21 +109,22 @@ class Stage:
             let_duckdb_read(connection, self.parts())
 
     def as_returned(self) -> Stage:
-        """The stage without the casts that are meant only for models."""
+        """Returns the stage without the casts that are meant only for models."""
         return self if self.native is None else replace(self, types={})
 
     def expression(self, column: str) -> str:
-        """DuckDB's SQL for a column as the query returned it."""
+        """Returns DuckDB's SQL for a column, cast to its entry in `types` if it has one."""
         name = quote_name(column)
         return f"CAST({name} AS {self.types[column]})" if column in self.types else name
 
     def source(self, parts: list[Part] | None = None) -> str:
-        """DuckDB's SQL for these of its parts, or for all."""
+        """Returns DuckDB's SQL for what follows FROM. It reads the given parts, or else all."""
         from sqlrec_runtime.data.stage import source_of
 
         return source_of(parts or self.parts())
 
     def select(self, parts: list[Part] | None = None) -> str:
+        """Returns a DuckDB query of all columns. It reads the given parts, or else all."""
         columns = ", ".join(
             f"{self.expression(name)} AS {quote_name(name)}" for name in self.columns
         )
@@ -117,32 +136,39 @@ def columns_of(stages: list[Stage]) -> list[str]:
 
 
 def side_by_side(stages: list[Stage]) -> str:
-    """DuckDB's SQL for all their rows. It waits for any parts that are still to come."""
+    """Returns a DuckDB query that puts the stages' columns side by side, row for row.
+
+    If parts are still being written, this waits for all of them.
+    """
     parts = list(part_by_part(stages))
     # A positional join runs on one thread, and several of them run on all.
     return " UNION ALL ".join(parts) if len(parts) <= _MAX_UNIONS else _joined(stages)
 
 
 def part_by_part(stages: list[Stage]) -> Iterator[str]:
-    """As `side_by_side`, with a query for each part. All stages must be cut at the same rows."""
-    last = stages[-1]
-    if not last.path.is_dir():
+    """Yields the same rows as `side_by_side`, in one query for each part, as each part appears.
+
+    All stages must be cut into parts at the same rows. Only the last stage may still be growing.
+    """
+    last_stage = stages[-1]
+    if not last_stage.path.is_dir():
         yield _joined(stages)
         return
-    lasts: Iterable[Part] = (
-        last.parts()
-        if last.meanwhile is None
-        else (Stage.of(file).parts()[0] for file in follow(last.path, last.meanwhile))
-    )
-    for parts in zip(*(stage.parts() for stage in stages[:-1]), lasts, strict=True):
+    last_stage_parts: Iterable[Part]
+    if last_stage.meanwhile is None:
+        last_stage_parts = last_stage.parts()
+    else:
+        files = follow(last_stage.path, last_stage.meanwhile)
+        last_stage_parts = (Stage.of(file).parts()[0] for file in files)
+    for parts in zip(*(stage.parts() for stage in stages[:-1]), last_stage_parts, strict=True):
         yield _joined(stages, parts)
 
 
 def _joined(stages: list[Stage], parts: Sequence[Part] = ()) -> str:
-    """Reads the stages whole, or only `parts`, which holds one part of each."""
+    """Returns a positional join of the whole stages, or only of `parts`, which has one of each."""
     selects = (
-        f"({stage.select(list(parts[n : n + 1]))})"
-        for n, stage in enumerate(stages)
+        f"({stage.select([parts[index]] if parts else None)})"
+        for index, stage in enumerate(stages)
         if stage.columns
     )
     return "SELECT * FROM " + " POSITIONAL JOIN ".join(selects)
@@ -150,34 +176,37 @@ def _joined(stages: list[Stage], parts: Sequence[Part] = ()) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Write:
-    """Who writes a table, and what becomes of its rows: by default, all are replaced."""
+    """Says which verb writes a table, and what becomes of the old rows. By default all are replaced."""
 
     verb: str | None = None  # Such as PREDICT; None for imported rows
     replace: bool = False  # The user asked to replace, so the old rows need no copy.
     append: bool = False
-    partition_by: str | None = None  # Only rows with one of the new values in this column go.
+    # If set, only those old rows are replaced whose value in this column occurs in the new rows.
+    partition_by: str | None = None
 
     @property
     def keeps_rows(self) -> bool:
         return self.append or self.partition_by is not None
 
     def bind(self, table: TableName, columns: list[str], existing: list[str]) -> dict[str, str]:
-        """The table's spelling of each new column."""
+        """Maps each of the new `columns` to its spelling among the table's `existing` columns."""
         names = ColumnNames(existing)
-        found = {column: names.find(column) for column in columns}
-        if missing := [column for column, match in found.items() if match is None]:
+        matches = {column: names.find(column) for column in columns}
+        if missing := [column for column, match in matches.items() if match is None]:
             raise Error(
-                f"The table {'.'.join(table)} has no column {listing(missing)}, so these rows "
-                "cannot join its own. Leave that out of the query, or add it with ALTER TABLE."
+                f"The table {'.'.join(table)} has no column {listing(missing)}, so the new rows "
+                "cannot be added to it. Leave that out of the query, or add it with ALTER TABLE."
             )
-        return {column: str(match) for column, match in found.items()}
+        return {column: str(match) for column, match in matches.items()}
 
 
 @dataclass(frozen=True)
 class TableInfo:
+    """A table or a view, as listings and completion show it."""
+
     name: str  # With its schema, unless that is the current one
-    reference: str  # The same, with any quotes that SQL needs
-    kind: str
+    reference: str  # The same name, with any quotes that SQL needs
+    kind: str  # "table", "view" or "temporary table"
     columns: dict[str, str]  # Names and types
 
 
@@ -195,17 +224,18 @@ class Description:
 
 
 class Database(ABC):
-    """What every database does. The protocols below are what only some can.
+    """What every database can do. The protocols below are capabilities that only some have.
 
-    A list of stages stands for their columns side by side, row for row.
+    Where a method takes a list of stages, it means their columns side by side, row for row.
     """
 
-    # Whether a write may wait for rows that are still being scored, without holding others up
+    # Whether a write may wait for rows that are still being scored, without blocking other sessions
     loads_while_scoring = False
-    # Whether TO COMPARE can run its sums here. That needs its SQL, and no collation that merges texts.
+    # Whether TO COMPARE can compute its sums inside this database. The database must understand
+    # that SQL, and must have no collation that treats different texts as equal.
     sums_in_place = False
     uses_our_memory = False  # Whether its queries take this process's memory, with no low limit
-    # Asked before a write copies rows that it would replace. Without it, the answer is yes.
+    # Asks the user a question before a write copies the rows that it replaces. None means yes.
     confirm: Callable[[str], bool] | None = None
 
     def __init__(self, emit: Listener) -> None:
@@ -213,19 +243,22 @@ class Database(ABC):
 
     @abstractmethod
     def execute(self, sql: str, max_rows: int | None = None) -> Result:
-        """Run one statement, unchanged."""
+        """Runs one statement unchanged. The result has at most `max_rows` rows."""
 
     @abstractmethod
     def query_columns(self, query: str) -> list[str]:
-        """The names of a query's columns, without running it."""
+        """Returns the names of a query's columns, without running the query."""
 
     @abstractmethod
     def stage(self, query: str, path: Path) -> Stage:
-        """Run a query once, streaming its rows into a Parquet file."""
+        """Runs a query once, and streams its rows into a stage at `path`."""
 
     @abstractmethod
     def table_columns(self, table: TableName) -> list[str] | None:
-        """None if the table does not exist. Fails if it could not be written."""
+        """Returns the columns of a table that is to be written, or None if it does not exist.
+
+        Raises if the name cannot be written to, for example because it is a view.
+        """
 
     @abstractmethod
     def reads(self, query: str, table: TableName) -> bool:
@@ -233,33 +266,37 @@ class Database(ABC):
 
     @abstractmethod
     def write_table(self, table: TableName, stages: list[Stage], write: Write) -> None:
-        """Creates the table if it is new. If the write fails, an old one stays whole."""
+        """Writes rows into a table, and creates it if needed. A failure leaves the old rows whole."""
 
     def writing_together(self) -> AbstractContextManager[bool]:
-        """Undoes all the block's writes if it fails. Yields False where the database cannot."""
+        """Returns a context that undoes all of the block's writes if the block fails.
+
+        The context yields False if it cannot do that.
+        """
         return nullcontext(False)
 
     def warn(self, text: str) -> None:
         self._emit(Notice(text, warning=True))
 
     def session_time_zone(self) -> str | None:
-        """The zone in which this session's SQL takes the day and the hour of an instant."""
+        """Returns the zone in which this session's SQL takes a timestamp's day and hour, if known."""
         return None
 
     def column_time_zone(self, query: str, column: str) -> str | None:
-        """The zone that a query's column has in the data frame or the file that it comes from."""
+        """Returns the zone that a query's column has in the data frame or file that it comes from."""
         return None
 
     def folded(self, name: str) -> str:
-        """A name in the case in which the database would store it."""
+        """Returns a name in the letter case in which the database would store it."""
         return name
 
     @abstractmethod
-    def read_stages(self, stages: list[Stage], max_rows: int | None = None) -> Result: ...
+    def read_stages(self, stages: list[Stage], max_rows: int | None = None) -> Result:
+        """Returns staged rows as a Result, for a statement that writes no table."""
 
     @abstractmethod
     def spelled(self, name: str) -> str:
-        """A name as SQL must have it: in quotes only where it needs them."""
+        """Returns a name as SQL must have it, in quotes only if it needs them."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -268,7 +305,7 @@ class Database(ABC):
 @runtime_checkable
 class HoldsFrames(Protocol):
     def register(self, name: str, table: pa.Table) -> None:
-        """Make a data frame a table, for this session alone."""
+        """Makes a data frame readable as a table, in this session only."""
 
     def unregister(self, name: str) -> None: ...
 
@@ -276,7 +313,10 @@ class HoldsFrames(Protocol):
 @runtime_checkable
 class ReadsFiles(Protocol):
     def stage_in_place(self, query: str, path: Path) -> Stage | None:
-        """A stage of the very files that the query names, if it asks for all that they hold."""
+        """Returns a stage that points at the query's own Parquet files, without copying them.
+
+        Returns None unless the query asks for exactly what those files hold.
+        """
 
 
 @runtime_checkable
@@ -284,13 +324,13 @@ class Browsable(Protocol):
     def tables(self) -> list[TableInfo]: ...
 
     def browsing(self) -> AbstractContextManager[None]:
-        """For completion: the block fails rather than wait, or disturb an open transaction."""
+        """Returns a context for completion. Its block fails rather than wait or disturb a transaction."""
 
 
 @runtime_checkable
 class Transactional(Protocol):
     def rehearsal(self) -> AbstractContextManager[None]:
-        """Undo, at the end of the block, all that it changed in the database."""
+        """Returns a context that undoes, at the end of the block, all changes to the database."""
 
 
 def tables_of(database: Database) -> list[TableInfo]:

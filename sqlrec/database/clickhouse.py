@@ -33,8 +33,8 @@ _DEFAULTS = {
     "session_timeout": 3600,  # The longest that a server allows by default
     "send_receive_timeout": 24 * 3600,
 }
-# For the statements of a write. A server gets only those that it knows.
-_WRITING = {
+# Settings for the statements of a write. A server gets only the settings that it knows.
+_WRITE_SETTINGS = {
     "data_type_default_nullable": "0",
     # A replicated table would skip a block of rows that equals an earlier one.
     "insert_deduplicate": "0",
@@ -43,8 +43,9 @@ _WRITING = {
     # In ClickHouse Cloud the next request may reach another replica, which must see these rows.
     "select_sequential_consistency": "1",
 }
-_SHOWS = ("SHOW", "DESC", "DESCRIBE", "EXISTS", "EXPLAIN", "CHECK", "KILL")
-_TAIL_BYTES = 2**15
+# Statements that return rows, but cannot be a subquery
+_LISTING_STATEMENTS = ("SHOW", "DESC", "DESCRIBE", "EXISTS", "EXPLAIN", "CHECK", "KILL")
+_TAIL_BYTES = 2**15  # How much of a response's end is kept, to find an error message in
 
 # The driver would log each failure that it also raises.
 logging.getLogger("clickhouse_connect").addHandler(logging.NullHandler())
@@ -53,7 +54,7 @@ logging.getLogger("clickhouse_connect").addHandler(logging.NullHandler())
 class ClickHouse(Warehouse):
     writer = ClickHouseWriter
     driver_errors = (ClickHouseError, HTTPError)
-    _query_id = ""
+    _query_id = ""  # The id of the latest request
 
     def tables(self) -> list[TableInfo]:
         def find() -> list[Row]:
@@ -64,43 +65,45 @@ class ClickHouse(Warehouse):
                 "ORDER BY c.table, c.position"
             )
 
-        found: dict[str, TableInfo] = {}
+        tables: dict[str, TableInfo] = {}
         for table, is_view, column, kind in self._call(find):
-            new = TableInfo(table, self.spelled(table), "view" if is_view else "table", {})
-            found.setdefault(table, new).columns[column] = kind
-        return list(found.values())
+            info = TableInfo(table, self.spelled(table), "view" if is_view else "table", {})
+            tables.setdefault(table, info).columns[column] = kind
+        return list(tables.values())
 
     def table_names(self, beside: Place, prefix: str = "") -> list[str]:
-        found = self.run(
+        rows = self.run(
             f"SELECT name FROM system.tables WHERE database = {self.literal(str(beside.schema))} "
             f"AND startsWith(name, {self.literal(prefix)})"
         )
-        return [name for (name,) in found]
+        return [name for (name,) in rows]
 
     def run(self, sql: str) -> list[Row]:
         if not sql.startswith("SELECT"):
             return super().run(sql)
         self._raise_if_stopped()
-        with self._explained():  # Our own queries need no description of their types.
+        with self._translating_errors():  # Our own queries need no description of their types.
             return list(self._client.query(sql, settings=self._next_settings()).result_rows)
 
     def quote(self, name: str) -> str:
         return "`" + name.replace("\\", "\\\\").replace("`", "\\`") + "`"
 
-    def renaming(self, table: str, new: Place) -> str:
+    def rename_statement(self, table: str, new: Place) -> str:
         return f"RENAME TABLE {table} TO {self.qualified(new)}"
 
     def _connect(self) -> None:
         self._client = self._new_client(session_id=uuid.uuid4().hex)
 
-    def _new_client(self, **more: object) -> Client:
-        """The address's parameters are the client's own, or else settings of the server."""
+    def _new_client(self, **overrides: object) -> Client:
+        """Connects a client. The URL's parameters are its arguments, or else settings of the server."""
         url = split_address(self._source.url)
-        given: dict[str, object] = _DEFAULTS | dict(parse_qsl(url.query))
+        arguments: dict[str, object] = _DEFAULTS | dict(parse_qsl(url.query))
         # ClickHouse's SQLAlchemy dialect spells it protocol=https.
-        secure = given.pop("secure", given.pop("protocol", None) == "https")
+        secure = arguments.pop("secure", arguments.pop("protocol", None) == "https")
         dsn = url._replace(query="").geturl()
-        return clickhouse_connect.get_client(dsn=dsn, secure=secure, generic_args=given | more)
+        return clickhouse_connect.get_client(
+            dsn=dsn, secure=secure, generic_args=arguments | overrides
+        )
 
     def _ping(self) -> None:
         self._client.command("SELECT 1", settings={"session_check": 1}, use_database=False)
@@ -114,11 +117,15 @@ class ClickHouse(Warehouse):
             other.command(f"KILL QUERY WHERE query_id = '{self._query_id}' SYNC")
 
     def _next_settings(self) -> dict[str, str]:
-        """The settings of the next request. It has a new id, so that `_cancel` can kill it."""
+        """Returns the settings of the next request, with a new id by which `_cancel` can kill it."""
         self._query_id = uuid.uuid4().hex
-        known = self._client.server_settings if self._writing else ()
-        own = {name: value for name, value in _WRITING.items() if name in known}
-        return {"query_id": self._query_id, **own}
+        settings = {"query_id": self._query_id}
+        if self._writing:
+            supported = self._client.server_settings
+            settings |= {
+                name: value for name, value in _WRITE_SETTINGS.items() if name in supported
+            }
+        return settings
 
     def _message(self, error: Exception) -> str:
         text = str(error).rpartition("DB::Exception: ")[2]
@@ -129,7 +136,7 @@ class ClickHouse(Warehouse):
         if self._is_query(sql):
             fields = self._fields(sql)
             sql = self._readable_query(sql, fields, max_rows)
-        elif self._first_word(sql) in _SHOWS:
+        elif self._first_word(sql) in _LISTING_STATEMENTS:
             fields = []
         else:
             yield Answer([], changed=self._command(sql))
@@ -139,11 +146,11 @@ class ClickHouse(Warehouse):
         ) as response:
             stream = _Stream(response)
             try:
-                with stream.explained():
+                with stream.translating_errors():
                     reader = pa.ipc.open_stream(stream)
                 fields = fields or [(name, "") for name in reader.schema.names]
                 columns = [
-                    Column(name, _staged(kind), None if "Nothing" in native else native or None)
+                    Column(name, _staged(kind), _storable(native))
                     for (name, native), kind in zip(fields, reader.schema.types, strict=True)
                 ]
                 yield Answer(columns, _batches(stream, reader, columns))
@@ -153,25 +160,28 @@ class ClickHouse(Warehouse):
                 raise
 
     def _command(self, sql: str) -> int:
+        """Runs a statement without a result. Returns the number of rows that it inserted, or -1."""
         # Each request names its database, which would undo a USE.
         is_use = self._first_word(sql) == "USE"
         summary = self._client.command(sql, settings=self._next_settings(), use_database=not is_use)
         if is_use:
-            found = self._client.raw_query(
+            current = self._client.raw_query(
                 "SELECT currentDatabase()", fmt="RawBLOB", use_database=False
             )
-            self._client.database = found.decode()
+            self._client.database = current.decode()
         return getattr(summary, "written_rows", -1) if self._first_word(sql) == "INSERT" else -1
 
     def _fields(self, query: str) -> list[tuple[str, str]]:
-        found = self._client.raw_query(
+        """Returns the name and the ClickHouse type of each of a query's columns."""
+        reply = self._client.raw_query(
             f"DESCRIBE ({query}\n)", None, self._next_settings(), "ArrowStream"
         )
-        table = pa.ipc.open_stream(found).read_all()
+        table = pa.ipc.open_stream(reply).read_all()
         names, kinds = (table[n].cast(pa.string()).to_pylist() for n in (0, 1))
         return [(name, re.sub(r"\n *", "", kind)) for name, kind in zip(names, kinds, strict=True)]
 
     def _readable_query(self, query: str, fields: list[tuple[str, str]], rows: int | None) -> str:
+        """Wraps a query so that Arrow can carry its types, and it stops at `rows` + 1 rows."""
         casts = {
             f"CAST({self.quote(name)} AS {readable(kind)}) AS {self.quote(name)}"
             for name, kind in fields
@@ -180,7 +190,8 @@ class ClickHouse(Warehouse):
         if not casts and rows is None:
             return query
         columns = f"* REPLACE ({', '.join(sorted(casts))})" if casts else "*"
-        return f"SELECT {columns} FROM ({query}\n)" + ("" if rows is None else f" LIMIT {rows + 1}")
+        limit = "" if rows is None else f" LIMIT {rows + 1}"
+        return f"SELECT {columns} FROM ({query}\n){limit}"
 
     def _names(self, query: str) -> list[str]:
         return [name for name, _ in self._fields(query)]
@@ -189,12 +200,12 @@ class ClickHouse(Warehouse):
         return Place(self.run("SELECT currentDatabase()")[0][0], "")
 
     def _schema_names(self, catalog: str | None) -> list[str]:
-        return (
-            [] if catalog else [name for (name,) in self.run("SELECT name FROM system.databases")]
-        )
+        if catalog:  # ClickHouse has no catalogs.
+            return []
+        return [name for (name,) in self.run("SELECT name FROM system.databases")]
 
     def _place(self, table: TableName, home: Place) -> Place:
-        """Names have a case here, but one typed in another finds its table, as elsewhere."""
+        """Resolves a name. ClickHouse heeds case, but a name in another case still finds its table."""
         name, *prefix = reversed(table)
         schema = prefix[0] if prefix else str(home.schema)
         alike = self.run(
@@ -228,7 +239,7 @@ class ClickHouse(Warehouse):
         columns = ", ".join(map(" ".join, zip(map(self.quote, rows.names), kinds, strict=True)))
         self.run(f"CREATE TABLE {self.qualified(place)} ({columns}) {plain_engine(self, place)}")
         # Text is cast in SQL: the Arrow reader would take 16 characters for an Int128's bytes.
-        sent = ", ".join(f"c{n} {forms(each.type).sent}" for n, each in enumerate(rows.columns))
+        sent = ", ".join(f"c{n} {forms(column.type).sent}" for n, column in enumerate(rows.columns))
         casts = ", ".join(f"CAST(c{n} AS {kind})" for n, kind in enumerate(kinds))
         insert = (
             f"INSERT INTO {self.qualified(place)} SELECT {casts} "
@@ -243,7 +254,7 @@ class ClickHouse(Warehouse):
 
 
 class _Stream(io.RawIOBase):
-    """A response that keeps its end: a query that fails midway puts its error there."""
+    """A response that remembers its last bytes, where a query that fails midway puts its error."""
 
     def __init__(self, response: HTTPResponse) -> None:
         self._response = response
@@ -254,26 +265,29 @@ class _Stream(io.RawIOBase):
 
     def read(self, size: int = -1) -> bytes:
         try:
-            return self._kept(self._response.read(size))
-        except ProtocolError as error:  # It holds what came just before the break.
-            if isinstance(partial := getattr(error.args[-1], "partial", None), bytes):
-                self._kept(partial)
+            return self._remember(self._response.read(size))
+        except ProtocolError as error:
+            # The error holds the bytes that came just before the break.
+            last_bytes = getattr(error.args[-1], "partial", None)
+            if isinstance(last_bytes, bytes):
+                self._remember(last_bytes)
             raise
 
-    def _kept(self, data: bytes) -> bytes:
+    def _remember(self, data: bytes) -> bytes:
         self._tail = (self._tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
         return data
 
     @contextmanager
-    def explained(self) -> Iterator[None]:
+    def translating_errors(self) -> Iterator[None]:
+        """Turns a failure to read the stream into the error that the server wrote at its end."""
         try:
             yield
         except (pa.ArrowException, OSError, HTTPError, MemoryError) as error:
             with suppress(HTTPError, OSError):
                 while self.read(_TAIL_BYTES):
                     pass
-            found = re.search(rb"DB::Exception: (.*?)( \(version .*)?$", self._tail, re.MULTILINE)
-            text = found[1].decode(errors="replace") if found else f"The result broke off: {error}"
+            match = re.search(rb"DB::Exception: (.*?)( \(version .*)?$", self._tail, re.MULTILINE)
+            text = match[1].decode(errors="replace") if match else f"The result broke off: {error}"
             raise DatabaseError(text) from None
 
 
@@ -281,7 +295,7 @@ def _batches(
     stream: _Stream, reader: pa.RecordBatchReader, columns: list[Column]
 ) -> Iterator[list[pa.Array]]:
     while True:
-        with stream.explained():
+        with stream.translating_errors():
             batch = next(reader, None)
             if batch is None and stream.read(1):
                 raise OSError("it goes on after its last row")
@@ -291,18 +305,27 @@ def _batches(
 
 
 def _checked(array: pa.Array, column: Column) -> pa.Array:
+    """Casts an array to its column's type. A ClickHouse String may hold bytes that are not UTF-8."""
     try:
         array = array.cast(column.type)
         array.validate(full=True)
     except pa.ArrowInvalid as error:
         raise Error(
-            f"Cannot read the column {column.name} ({error}). If it is no text, select hex() of it."
+            f"Cannot read the column {column.name} ({error}). If it is not text, select hex() of it."
         ) from None
     return array
 
 
+def _storable(native: str) -> str | None:
+    """Returns the type, or None if it is unknown or has Nothing in it, the type of a bare NULL."""
+    return None if not native or "Nothing" in native else native
+
+
 def _staged(kind: pa.DataType) -> pa.DataType:
-    """DuckDB has no zoned time with nanoseconds, so that is staged as plain UTC."""
+    """Returns the Arrow type in which a column is staged.
+
+    DuckDB has no zoned timestamp with nanoseconds, so such a column is staged as plain UTC.
+    """
     if pa.types.is_timestamp(kind):
         return pa.timestamp("ns") if kind.unit == "ns" else pa.timestamp("us", "UTC")
     return pa.string() if kind == pa.binary() else kind

@@ -1,4 +1,4 @@
-"""What ClickHouse's system tables say of a table, as far as a write depends on it."""
+"""Reads from ClickHouse's system tables what a write must know about its target table."""
 
 import re
 from dataclasses import dataclass
@@ -17,45 +17,52 @@ _REPLICATED_DATABASES = ("Replicated", "Shared")
 
 
 class Catalog(Protocol):
+    """What this module needs of the database."""
+
     def run(self, sql: str) -> list[Row]: ...
     def literal(self, text: str) -> str: ...
 
 
 @dataclass(frozen=True, kw_only=True)
 class ClickHouseTable(Description):
-    uuid: str  # It goes with the rows when two tables are exchanged.
+    """The description of a table, with the facts that only ClickHouse has."""
+
+    uuid: str  # The id goes with the rows when two tables are exchanged.
     engine: str
-    # The ENGINE clause of a table like it on this server alone, if a copy cannot have its own
+    # Set only for a replicated table outside a Replicated database. A copy of such a table cannot
+    # share its replication path, and takes this unreplicated ENGINE clause instead.
     local_engine: str | None
     stored_columns: dict[str, str]  # With the MATERIALIZED ones, which SELECT * leaves out
     views: tuple[str, ...]  # The materialized views that read it
 
     @property
     def merges_rows(self) -> bool:
-        """Whether its engine makes one row of those that have the same sorting key."""
+        """Whether the table's engine merges rows that have the same sorting key into one."""
         return bool(_MERGES_ROWS.search(self.engine))
 
 
 def plain_engine(db: Catalog, place: Place) -> str:
-    """The ENGINE clause of a new table.
+    """Returns the ENGINE clause for a new table.
 
-    A Replicated database replicates only the rows of a replicated engine. Cloud makes any engine one.
+    A Replicated database replicates rows only for a replicated engine, so there one is chosen.
+    ClickHouse Cloud makes every engine a replicated one by itself.
     """
     is_replicated = _database_engine(db, place) == "Replicated"
     return f"ENGINE = {'Replicated' if is_replicated else ''}MergeTree ORDER BY tuple()"
 
 
 def describe_table(db: Catalog, place: Place) -> ClickHouseTable | None:
+    """Returns the description of a table, or None if there is no such table."""
     schema = db.literal(str(place.schema))
     name = db.literal(place.name)
-    found = db.run(
+    rows = db.run(
         "SELECT toString(uuid), engine, engine_full, partition_key, comment, dependencies_table, "
         r"extractAll(create_table_query, ', ((?:INDEX|CONSTRAINT|PROJECTION) \\S+)') "
         f"FROM system.tables WHERE database = {schema} AND name = {name}"
     )
-    if not found:
+    if not rows:
         return None
-    ((uuid, engine, engine_clause, partition_key, comment, views, extras),) = found
+    ((uuid, engine, engine_clause, partition_key, comment, views, indexes_and_constraints),) = rows
     columns = db.run(
         "SELECT name, type, default_kind, is_in_partition_key FROM system.columns "
         f"WHERE database = {schema} AND table = {name} "
@@ -72,12 +79,16 @@ def describe_table(db: Catalog, place: Place) -> ClickHouseTable | None:
     elif not _OWNS_ITS_ROWS.fullmatch(engine):
         why_irreplaceable = f"has the engine {engine}"
     return ClickHouseTable(
-        columns={column: kind for column, kind, how, _ in columns if how != "MATERIALIZED"},
+        columns={
+            column: kind
+            for column, kind, default_kind, _ in columns
+            if default_kind != "MATERIALIZED"
+        },
         comment=comment,
         is_view=engine.endswith("View"),
         partitioned_by=partitioned_by,
         groups_values=(partition_key.strip("`"),) != partitioned_by,
-        layout=repr([unreplicated, extras]),
+        layout=repr([unreplicated, indexes_and_constraints]),
         why_irreplaceable=why_irreplaceable,
         uuid=uuid,
         engine=engine,

@@ -1,4 +1,4 @@
-"""One SQLAlchemy connection, which comes back after a server has dropped it."""
+"""Wraps one SQLAlchemy connection: opens it on first use, reopens it, and translates its errors."""
 
 import os
 import re
@@ -22,10 +22,15 @@ _BOILERPLATE = re.compile(
 )
 _PACKAGE_OF_MODULE = {"psycopg2": "psycopg2-binary", "MySQLdb": "mysqlclient"}
 _SQLITE_IS_FULL = "database or disk is full"
+_MIN_SECRET_LENGTH = 4  # Hiding a shorter secret in a message would blank out ordinary words.
 
 
 class Connection:
-    """With `autocommit`, a user's own BEGIN and COMMIT work as typed."""
+    """A connection that can be opened again after the server has dropped it.
+
+    With `autocommit`, a user's own BEGIN and COMMIT work as typed. `arguments` go to the driver,
+    except for those that the URL sets itself.
+    """
 
     def __init__(
         self,
@@ -38,7 +43,8 @@ class Connection:
         self._preamble = preamble  # Run first on each connection
         self._arguments = arguments
         self._connection: sa.Connection | None = None
-        self.settings: list[str] = []  # Run again on a new connection
+        # The user's SET and USE statements, which are run again on reconnecting
+        self.settings: list[str] = []
         try:
             self.url = sa.make_url(url)
         except (sa.exc.ArgumentError, ValueError):
@@ -51,12 +57,13 @@ class Connection:
 
     @property
     def opened(self) -> sa.Connection:
+        """The SQLAlchemy connection. Reading this property connects, if that has not happened."""
         if self._connection is None:
             try:
                 connection = self.engine.connect()
             except Exception as error:
                 raise DatabaseError(
-                    f"Cannot connect to {self._address}: {self.complaint(error)}"
+                    f"Cannot connect to {self._address}: {self.error_message(error)}"
                 ) from None
             if self._autocommit:
                 connection.execution_options(isolation_level="AUTOCOMMIT")
@@ -69,6 +76,7 @@ class Connection:
 
     @property
     def driver(self) -> Any:
+        """The driver's own connection object, beneath SQLAlchemy."""
         return self.opened.connection.driver_connection
 
     @property
@@ -80,16 +88,19 @@ class Connection:
         return list(map(tuple, result)) if result.returns_rows else []
 
     def stored(self, name: str) -> str:
-        """A name that SQLAlchemy has reflected, as the database stores it."""
+        """Returns a name that SQLAlchemy has reflected, in the case in which the database stores it."""
         dialect = self.engine.dialect
         return dialect.denormalize_name(name) if dialect.requires_name_normalize else name
 
     def type_text(self, kind: SqlType) -> str:
-        """Empty for a type that the dialect does not know."""
+        """Returns the SQL for a type, or an empty text if the dialect does not know the type."""
         return "" if isinstance(kind, sa.types.NullType) else kind.compile(self.engine.dialect)
 
     def close_if_lost(self) -> bool:
-        """Whether the server had dropped it, as it may during a long training. Its next use opens it."""
+        """Closes the connection if the server has dropped it, and returns whether that was so.
+
+        A server may do that during a long training. The next use opens a new connection.
+        """
         if self._connection is None:
             return False
         try:
@@ -102,17 +113,24 @@ class Connection:
 
     def switch(self, database: str) -> None:
         """Connects to another database. The old connection ends only once the new one works."""
-        connection = self._connection
-        old = self.url, self.engine, connection, self.settings
-        self.url, self._connection, self.settings = self.url.set(database=database), None, []
+        old_connection = self._connection
+        old_url = self.url
+        old_engine = self.engine
+        old_settings = self.settings
+        self.url = old_url.set(database=database)
+        self._connection = None
+        self.settings = []
         self.engine = self._engine()
         try:
             self.run("SELECT 1")
         except BaseException:
-            self.url, self.engine, self._connection, self.settings = old
+            self.url = old_url
+            self.engine = old_engine
+            self._connection = old_connection
+            self.settings = old_settings
             raise
-        if connection is not None:
-            connection.invalidate()
+        if old_connection is not None:
+            old_connection.invalidate()
 
     def close(self) -> None:
         if self._connection is not None:
@@ -122,13 +140,14 @@ class Connection:
             self._connection = None
 
     @contextmanager
-    def explained(self) -> Iterator[None]:
+    def translating_errors(self) -> Iterator[None]:
+        """Turns the errors that the driver raises in the block into DatabaseErrors."""
         try:
             yield
         except Exception as error:
             if not self._is_from_the_driver(error):
                 raise
-            complaint = self.complaint(error)
+            complaint = self.error_message(error)
             if complaint == _SQLITE_IS_FULL:
                 raise self._sqlite_is_full() from None
             if says_disk_is_full(complaint):
@@ -136,12 +155,16 @@ class Connection:
             raise DatabaseError(complaint) from None
 
     def _is_from_the_driver(self, error: Exception) -> bool:
-        known = (sa.exc.SQLAlchemyError, self.engine.dialect.loaded_dbapi.Error, UnicodeError)
+        error_types = (sa.exc.SQLAlchemyError, self.engine.dialect.loaded_dbapi.Error, UnicodeError)
         package = type(error).__module__.partition(".")[0]
-        return isinstance(error, known) or package in self.traits.error_modules
+        return isinstance(error, error_types) or package in self.traits.error_modules
 
     def _sqlite_is_full(self) -> DatabaseError:
-        """SQLite does not say which file it could not write: its own, or a temporary one."""
+        """Returns the error for a full disk.
+
+        SQLite does not say whether it failed to write the database or a temporary file. The error
+        blames the database alone only if its disk is at least as full as the temporary folder's.
+        """
         file = Path(self.url.database or ":memory:")
         folders = [os.environ.get("SQLITE_TMPDIR"), os.environ.get("TMPDIR"), "/var/tmp", "/tmp"]
         temporary = next((folder for folder in folders if folder and Path(folder).is_dir()), ".")
@@ -154,46 +177,49 @@ class Connection:
 
     def _engine(self) -> sa.Engine:
         try:
-            arguments = {k: v for k, v in self._arguments.items() if k not in self.url.query}
+            arguments = {
+                name: value for name, value in self._arguments.items() if name not in self.url.query
+            }
             return sa.create_engine(self.url, poolclass=sa.NullPool, connect_args=arguments)
         except sa.exc.NoSuchModuleError:
             if self.url.drivername == "clickhouse":
                 require_extra("clickhouse_connect", "clickhouse", "clickhouse:// data sources")
-            how = f": pip install {self.traits.packages}" if self.traits.packages else "."
+            ending = f": pip install {self.traits.packages}" if self.traits.packages else "."
             raise Error(
                 f"SQLAlchemy has no dialect for {self.url.drivername}://. Check the spelling, or "
-                f"install that database's SQLAlchemy package{how}"
+                f"install that database's SQLAlchemy package{ending}"
             ) from None
         except ImportError as error:
             # A dialect may raise an error of its own, from the one that names the module.
             module = error.name or getattr(error.__cause__, "name", None)
-            fix = (
-                f"Install it: pip install {_PACKAGE_OF_MODULE.get(module, module)}"
-                if module
-                else error
-            )
-            raise Error(f"{self.url.drivername}:// needs a driver. {fix}") from None
+            if not module:
+                raise Error(f"{self.url.drivername}:// needs a driver. {error}") from None
+            package = _PACKAGE_OF_MODULE.get(module, module)
+            raise Error(
+                f"{self.url.drivername}:// needs a driver. Install it: pip install {package}"
+            ) from None
         except Exception as error:  # BigQuery's dialect looks for credentials here already.
-            raise Error(f"Cannot use {self._address}: {self.complaint(error)}") from None
+            raise Error(f"Cannot use {self._address}: {self.error_message(error)}") from None
 
     @property
     def _address(self) -> str:
         return redact(self.url.set(query={}).render_as_string())
 
-    def complaint(self, error: BaseException) -> str:
-        """The driver's own message, without the URL's secrets."""
+    def error_message(self, error: BaseException) -> str:
+        """Returns the driver's own message, with the URL's secrets hidden."""
         text = _BOILERPLATE.sub("", _message_of(error)).strip()
         secrets = [str(self.url.password or "")]
         for name, values in self.url.normalized_query.items():
             secrets += [value for value in values if is_secret(name, f"?{name}={value}")]
         for secret in secrets:
-            # One that is also the user's name, or is very short, would blank ordinary words.
-            if len(secret) > 3 and secret != self.url.username:
+            # A password that equals the user's name would blank out that name too.
+            if len(secret) >= _MIN_SECRET_LENGTH and secret != self.url.username:
                 text = text.replace(secret, "***")
         return text
 
 
 def _message_of(error: BaseException) -> str:
+    """Returns the text of a driver's error, without the error number that some drivers put first."""
     cause = getattr(error, "orig", None) or error
     details = cause.args
     if len(details) == 1 and isinstance(details[0], tuple):  # As when pymssql cannot connect

@@ -1,4 +1,7 @@
-"""The capability of a database whose own machines can write a stage, and run our scorer."""
+"""The capability of a database, such as Spark, whose own machines can stage rows and score them.
+
+To *stage* a query is to write its rows as Parquet files, which a worker process then reads.
+"""
 
 from __future__ import annotations
 
@@ -20,9 +23,9 @@ class Scoring:
     """A request to score a query's rows. An added column replaces one of the same name."""
 
     query: str
-    # Takes the query's columns, and returns a picklable function that loads the model
+    # Takes the schema of the query's columns, and returns a picklable function that loads the model
     loader: Callable[[pa.Schema], Callable[[], AddsColumns]]
-    tasks: int | None  # Without it, the database chooses.
+    tasks: int | None  # How many tasks share the rows. With None, the database chooses.
     distinct: bool = False  # Whether equal rows are scored only once
 
 
@@ -30,10 +33,10 @@ class Scoring:
 class Distributed(Protocol):
     @property
     def is_on_this_machine(self) -> bool:
-        """Whether it can read and write our own folders, and so needs no --stage."""
+        """Whether the database can read and write sqlrec's local folders, and so needs no --stage."""
 
     def stage_at(self, query: str, path: Path, place: str) -> Stage:
-        """Writes the query's rows to a folder or a bucket, and only their index to `path`."""
+        """Writes the query's rows to the folder or bucket `place`, and an index of them to `path`."""
 
     def score_into(self, table: TableName, write: Write, scoring: Scoring) -> int:
-        """As `write_table`. Returns the number of rows."""
+        """Scores a query's rows into a table, as `Database.write_table` writes. Returns their number."""

@@ -1,4 +1,8 @@
-"""What all databases behind a driver share: their rows stream into a stage, and Ctrl-C stops them."""
+"""The base class of all databases that are reached through a driver, which is all but DuckDB.
+
+A statement's rows always stream into a stage (Parquet on disk). Even a result that is only shown
+is staged first, and then read back by an in-memory DuckDB. Ctrl-C stops a running statement.
+"""
 
 import re
 import threading
@@ -22,13 +26,14 @@ from sqlrec_runtime.spec.events import Listener
 from sqlrec_runtime.spec.values.sql import distinct_names
 
 Item = TypeVar("Item")
-# How a statement starts that must be run again after a reconnection
+# Matches the first words of a statement that sets up the session. It is run again on reconnecting.
 SETTING = re.compile(
     r"(USE|ALTER SESSION|SET(?! (LOCAL|GLOBAL|TRANSACTION|PASSWORD|STATEMENT|IDENTITY_INSERT)))\b"
 )
 RECONNECTING = "The database connection was lost, with any temporary tables. Connecting again."
 _QUERY_STARTS = ("SELECT", "WITH", "VALUES", "TABLE", "(")
 _CHANGES = {"INSERT": "inserted", "UPDATE": "updated", "DELETE": "deleted"}
+_OPENING_CHARACTERS = 4000  # How much of a statement is tokenized to find its first words
 
 
 class Answer(NamedTuple):
@@ -36,7 +41,7 @@ class Answer(NamedTuple):
 
     columns: list[Column]  # Empty for a statement that returns no rows
     batches: Batches = ()
-    changed: int = -1  # How many rows, or -1 if the server does not say
+    changed: int = -1  # The number of rows that were changed, or -1 if the server does not say
 
 
 class DriverDatabase(SafeguardedDatabase):
@@ -44,24 +49,25 @@ class DriverDatabase(SafeguardedDatabase):
         super().__init__(emit)
         self.dialect = source.dialect
         self._temporary = TemporaryTables(source.dialect)
-        self._stopping = threading.Event()
+        self._stopping = threading.Event()  # Set by Ctrl-C
         self._local: DuckDB | None = None  # Reads staged rows
-        self._rehearsing = False
+        self._rehearsing = False  # True inside `rehearsal`
 
     @abstractmethod
     def _call(self, work: Callable[[], Item], sql: str = "") -> Item:
-        """Every use of the connection passes here, so that Ctrl-C can stop it.
+        """Runs `work` so that Ctrl-C can stop it. Every use of the connection must pass here.
 
-        It reconnects if it must, and refuses `sql` that names a temporary table lost that way.
+        It reconnects if needed, and refuses `sql` if that names a temporary table which was lost
+        with an earlier connection.
         """
 
     @abstractmethod
     def _answer(self, sql: str, max_rows: int | None) -> AbstractContextManager[Answer]:
-        """Runs a statement. With `max_rows`, a few more than that are enough."""
+        """Runs a statement. With `max_rows`, the answer may stop once it has more rows than that."""
 
     @abstractmethod
     def _names(self, query: str) -> list[str]:
-        """The names of a query's columns, which may repeat."""
+        """Returns the names of a query's columns, which may repeat."""
 
     @abstractmethod
     def _cancel(self) -> None:
@@ -69,31 +75,31 @@ class DriverDatabase(SafeguardedDatabase):
 
     def execute(self, sql: str, max_rows: int | None = None) -> Result:
         with scratch_folder() as folder:
-            found = self._call(lambda: self._run(sql, folder / "rows.parquet", max_rows), sql)
-            if isinstance(found, Stage):
-                return self.read_stages([found], max_rows)
+            outcome = self._call(lambda: self._run(sql, folder / "rows.parquet", max_rows), sql)
+            if isinstance(outcome, Stage):
+                return self.read_stages([outcome], max_rows)
         verb = _CHANGES.get(self._first_word(sql))
-        return Result(
-            message=f"{count_of(found, 'row')} {verb}." if verb and found >= 0 else "Done."
-        )
+        if verb and outcome >= 0:
+            return Result(message=f"{count_of(outcome, 'row')} {verb}.")
+        return Result(message="Done.")
 
     def query_columns(self, query: str) -> list[str]:
         return distinct_names(self._call(lambda: self._names(query), query))
 
     def stage(self, query: str, path: Path) -> Stage:
-        found = self._call(lambda: self._run(query, path, None), query)
-        if not isinstance(found, Stage):
+        outcome = self._call(lambda: self._run(query, path, None), query)
+        if not isinstance(outcome, Stage):
             raise Error(NO_ROWS)
-        return found
+        return outcome
 
     def read_stages(self, stages: list[Stage], max_rows: int | None = None) -> Result:
-        # It is kept, since opening one takes longer than a small query does.
+        # The DuckDB is kept, since opening one takes longer than a small query does.
         self._local = self._local or DuckDB.in_memory(self._emit)
         return self._local.read_stages([stage.as_returned() for stage in stages], max_rows)
 
     @contextmanager
     def rehearsal(self) -> Iterator[None]:
-        """In the block, `execute` refuses what could not be undone. A subclass undoes the rest."""
+        """Makes `execute` refuse, in the block, what cannot be undone. A subclass undoes the rest."""
         self._rehearsing = True
         try:
             yield
@@ -105,6 +111,7 @@ class DriverDatabase(SafeguardedDatabase):
             self._local.close()
 
     def until_stopped(self, items: Iterable[Item]) -> Iterator[Item]:
+        """Yields the items, but raises before the next one once Ctrl-C has been pressed."""
         for item in items:
             self._raise_if_stopped()
             yield item
@@ -114,13 +121,13 @@ class DriverDatabase(SafeguardedDatabase):
             raise Error("The statement was stopped.")
 
     def _run(self, sql: str, path: Path, max_rows: int | None) -> Stage | int:
-        """The statement's rows, or else the number that it changed."""
+        """Runs a statement. Returns its rows staged at `path`, or else how many rows it changed."""
         with self._answer(sql, max_rows) as answer:
-            found: Stage | int = answer.changed
+            outcome: Stage | int = answer.changed
             if answer.columns:
-                found = write_stage(path, answer.columns, self.until_stopped(answer.batches))
+                outcome = write_stage(path, answer.columns, self.until_stopped(answer.batches))
         self._note_temporary_tables(sql)
-        return found
+        return outcome
 
     def _note_temporary_tables(self, sql: str) -> None:
         self._temporary.follow(sql, self._first_word(sql))
@@ -131,13 +138,13 @@ class DriverDatabase(SafeguardedDatabase):
             f"{self._first_word(sql)}. Run that statement first, and compile the rest."
         )
 
-    def _opening(self, sql: str) -> str:
-        """The first three words, in capitals and without comments."""
-        tokens = tokens_of(sql[:4000], self.dialect)
+    def _first_words(self, sql: str) -> str:
+        """Returns a statement's first three words, in capitals and without comments."""
+        tokens = tokens_of(sql[:_OPENING_CHARACTERS], self.dialect)
         return " ".join(token.text.upper() for token in tokens[:3])
 
     def _first_word(self, sql: str) -> str:
-        return self._opening(sql).partition(" ")[0]
+        return self._first_words(sql).partition(" ")[0]
 
     def _is_query(self, sql: str) -> bool:
         return self._first_word(sql) in _QUERY_STARTS

@@ -1,4 +1,10 @@
-"""Embedded DuckDB. What stages and writes is imported late: plain SQL need not wait for it."""
+"""The embedded DuckDB database, which is sqlrec's default.
+
+The connection itself is always in memory. A database file is attached only while a statement runs
+(see `duckdb_file`), and data files that a query names become views (see `sqlrec.files.views`).
+The modules that stage rows as Parquet and write tables are imported late, so that plain SQL need
+not wait for them.
+"""
 
 import re
 from collections.abc import Iterator
@@ -64,11 +70,12 @@ class DuckDB(SafeguardedDatabase):
         super().__init__(emit)
         self._path = source.path
         self._connection = quiet_duckdb()
-        # With replacements on, a missing table would be looked for among our own variables.
+        # With replacement scans on, DuckDB would look for a missing table among our Python variables.
         self._connection.execute("SET python_enable_replacements = false")
         self._file = source.path and SharedFile(self._connection, source.path, lock_timeout, emit)
         self._views = FileViews(self._connection, emit)
-        self._frame_schemas: dict[str, pa.Schema] = {}  # DuckDB forgets their time zones.
+        # The schemas of registered data frames, by lower-case name. DuckDB forgets their time zones.
+        self._frame_schemas: dict[str, pa.Schema] = {}
         self._rehearsing = False
 
     @classmethod
@@ -88,6 +95,7 @@ class DuckDB(SafeguardedDatabase):
                 return Result()
             relation = interruptible(lambda: connection.sql(sql), connection.interrupt)
             names = [] if relation is None else relation.columns
+            # A statement without rows of its own answers with nothing, a Count or a Success.
             if kind == "SELECT" or names not in ([], ["Count"], ["Success"]):
                 return interruptible(lambda: fetch(relation, max_rows), connection.interrupt)
             changed = relation.fetchall() if names == ["Count"] else []
@@ -119,14 +127,13 @@ class DuckDB(SafeguardedDatabase):
         with self._opened():
             if not (files := self._views.files_behind(source)):
                 return None
+        # An empty stage of the query shows which columns and types a copy would have.
         empty = self.stage(f"FROM ({query}\n) LIMIT 0", path.with_name("empty.parquet"))
         schema = schema_of(empty.path)
         empty.path.unlink()
-        return (
-            replace(Stage.of(path), types=empty.types)
-            if index_in_place(files, schema, path)
-            else None
-        )
+        if not index_in_place(files, schema, path):
+            return None
+        return replace(Stage.of(path), types=empty.types)
 
     def session_time_zone(self) -> str | None:
         return self.execute("SELECT current_setting('TimeZone') AS zone").rows()[0]["zone"]
@@ -135,10 +142,11 @@ class DuckDB(SafeguardedDatabase):
         import pyarrow.parquet as pq
 
         if re.search(rf'\bAS\s+"?{re.escape(column)}(?!\w)', query, re.IGNORECASE):
-            return None  # The query computes it, and so on the session's clock.
+            return None  # The query computes the column, so the session's zone applies.
         schemas = []
         for reference in find_references(query):
-            if (name := reference.name.lower()) in self._frame_schemas:
+            name = reference.name.lower()
+            if name in self._frame_schemas:
                 schemas.append(self._frame_schemas[name])
             elif name.endswith(".parquet"):
                 with suppress(OSError, pa.ArrowException):
@@ -153,10 +161,10 @@ class DuckDB(SafeguardedDatabase):
 
     def table_columns(self, table: TableName) -> list[str] | None:
         with self._opened():
-            found = self._columns(self._locate(table))
-        if found and found[0][1] == "VIEW":
+            columns = self._columns(self._locate(table))
+        if columns and columns[0][1] == "VIEW":
             raise Error(f"{'.'.join(table)} is a view or a data frame. Write to another name.")
-        return [name for name, _ in found] or None
+        return [name for name, _ in columns] or None
 
     def reads(self, query: str, table: TableName) -> bool:
         with self._opened() as connection, self._views.over(query) as query:
@@ -190,9 +198,9 @@ class DuckDB(SafeguardedDatabase):
     @contextmanager
     def writing_together(self) -> Iterator[bool]:
         with self._opened() as connection:
-            is_ours = not in_transaction(connection)
+            starts_transaction = not in_transaction(connection)
             with self.transaction():
-                yield is_ours
+                yield starts_transaction
         self._give_held_advice()
 
     def _has_open_transaction(self) -> bool:
@@ -217,10 +225,10 @@ class DuckDB(SafeguardedDatabase):
 
     def tables(self) -> list[TableInfo]:
         with self._opened() as connection:
-            found = connection.execute(_TABLES).fetchall()
+            rows = connection.execute(_TABLES).fetchall()
         return [
             TableInfo(".".join(path), ".".join(map(self.spelled, path)), kind, dict(columns))
-            for path, kind, columns in found
+            for path, kind, columns in rows
         ]
 
     def spelled(self, name: str) -> str:
@@ -254,6 +262,8 @@ class DuckDB(SafeguardedDatabase):
         self._connection.close()
         self._views.close()
 
+    # The next methods, up to `transaction`, serve the writer: see `writers.runners.TransactionRunner`.
+
     def run(self, sql: str) -> list[Row]:
         return self._connection.execute(sql).fetchall()
 
@@ -267,7 +277,7 @@ class DuckDB(SafeguardedDatabase):
         return ".".join(quote_name(str(part)) for part in (place.catalog, place.schema, place.name))
 
     def _columns(self, place: Place) -> list[tuple[str, str]]:
-        """Each column's name, with the kind of table that it is in, such as VIEW."""
+        """Returns each column's name, paired with the kind of its table, such as VIEW."""
         return self._connection.execute(
             "SELECT column_name, table_type FROM information_schema.columns "
             "JOIN information_schema.tables USING (table_catalog, table_schema, table_name) "
@@ -278,6 +288,7 @@ class DuckDB(SafeguardedDatabase):
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
+        """Runs the block in a new transaction, or as part of the one that is open."""
         if in_transaction(self._connection):
             yield
             return
@@ -291,7 +302,10 @@ class DuckDB(SafeguardedDatabase):
 
     @contextmanager
     def _opened(self, timeout: float | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
-        """The connection with its file attached. DuckDB's errors become ours."""
+        """Yields the connection with the database file attached, and translates DuckDB's errors.
+
+        `timeout` overrides how many seconds to wait for a file that another process is using.
+        """
         try:
             with self._file.attached(timeout) if self._file else nullcontext():
                 try:
@@ -308,14 +322,15 @@ class DuckDB(SafeguardedDatabase):
             raise DatabaseError(complaint) from None
 
     def _names_own_file(self, complaint: str) -> bool:
-        """Whether it is about the database's file or its log, rather than a stage's."""
+        """Whether an error message is about the database's file or its log, and not another file."""
         if self._path is None:
             return False
         return bool(re.search(rf'{re.escape(self._path.name)}(\.wal[.\w]*)?"', complaint))
 
     def _locate(self, table: TableName) -> Place:
-        """The catalog, schema and name that a later SELECT would take this name for."""
+        """Returns the catalog, schema and name to which a later SELECT would resolve this name."""
         *prefix, name = table
+        # The current schema of the current database comes first.
         schemas = self._connection.execute(
             "SELECT database_name, schema_name, database_name = current_database(), "
             "schema_name = current_schema() FROM duckdb_schemas() ORDER BY 3 DESC, 4 DESC"
@@ -328,17 +343,23 @@ class DuckDB(SafeguardedDatabase):
             ).fetchall()
             catalog, schema = ("temp", "main") if temporary else schemas[0][:2]
             return Place(schema, name, catalog)
-        wanted = [part.lower() for part in prefix]
-        for catalog, schema, is_current, _ in schemas:
-            spellings = [[catalog, schema], [schema] * is_current, [catalog] * (schema == "main")]
-            if wanted in ([part.lower() for part in spelling] for spelling in spellings):
+        typed_prefix = [part.lower() for part in prefix]
+        for catalog, schema, is_current_catalog, _ in schemas:
+            # A prefix is catalog.schema, a schema of the current catalog, or a catalog alone.
+            prefixes = [[catalog.lower(), schema.lower()]]
+            if is_current_catalog:
+                prefixes.append([schema.lower()])
+            if schema == "main":
+                prefixes.append([catalog.lower()])
+            if typed_prefix in prefixes:
                 return Place(schema, name, catalog)
-        known = [schema for _, schema, is_current, _ in schemas if is_current]
+        known = [schema for _, schema, is_current_catalog, _ in schemas if is_current_catalog]
         raise no_such_schema(table, known)
 
 
 @cache
 def _reserved() -> set[str]:
+    """Returns DuckDB's keywords that need quotes when they are used as names."""
     query = "SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category != 'unreserved'"
     with duckdb.connect() as connection:
         return {word for (word,) in connection.execute(query).fetchall()}

@@ -17,11 +17,14 @@ from sqlrec_runtime.spec.events import Listener, Notice
 from sqlrec_runtime.spec.values.sql import quote_name, quote_text
 
 _RESERVED_CATALOGS = ("memory", "main", "system", "temp")
-_IN_USE = ("Could not set lock", "Unique file handle conflict")
-_QUIET_SECONDS = 2.0
+_IN_USE = ("Could not set lock", "Unique file handle conflict")  # In DuckDB's error messages
+_QUIET_SECONDS = 2.0  # A longer wait for the file is announced to the user.
+_RETRY_SECONDS = 0.02
 
 
 class SharedFile:
+    """Attaches a database file to an in-memory connection on demand, and detaches it afterwards."""
+
     def __init__(
         self, connection: duckdb.DuckDBPyConnection, path: Path, timeout: float, emit: Listener
     ) -> None:
@@ -31,21 +34,21 @@ class SharedFile:
         self._emit = emit
         stem = path.name.lstrip(".").partition(".")[0] or "data"
         self._catalog = quote_name(f"{stem}_db" if stem.lower() in _RESERVED_CATALOGS else stem)
-        self._search_path = ""
-        self._users = 0
+        self._search_path = ""  # The session's search path, kept while the file is detached
+        self._open_blocks = 0  # How many `attached` blocks are nested at present
         self._attached = False
 
     @contextmanager
     def attached(self, timeout: float | None = None) -> Iterator[None]:
         """Attaches the file for the block, or until an open transaction has ended."""
-        self._users += 1
+        self._open_blocks += 1
         try:
             if not self._attached:
                 self._attach(self._timeout if timeout is None else timeout)
             yield
         finally:
-            self._users -= 1
-            if self._attached and not self._users and not in_transaction(self._connection):
+            self._open_blocks -= 1
+            if self._attached and not self._open_blocks and not in_transaction(self._connection):
                 self._detach()
 
     def _attach(self, timeout: float) -> None:
@@ -58,7 +61,7 @@ class SharedFile:
             ) from None
         read_only = self._path.exists() and not os.access(self._path, os.W_OK)
         options = "TYPE duckdb, READ_ONLY" if read_only else "TYPE duckdb"
-        self._when_free(
+        self._run_when_free(
             f"ATTACH {quote_text(str(self._path))} AS {self._catalog} ({options})", timeout
         )
         self._attached = True
@@ -67,7 +70,8 @@ class SharedFile:
             with suppress(duckdb.CatalogException):  # Its schema has been dropped since.
                 self._connection.execute(f"SET search_path = {quote_text(self._search_path)}")
 
-    def _when_free(self, attach: str, timeout: float) -> None:
+    def _run_when_free(self, attach: str, timeout: float) -> None:
+        """Retries an ATTACH statement for up to `timeout` seconds, while the file is in use."""
         started = time.monotonic()
         announced = False
         while True:
@@ -88,7 +92,7 @@ class SharedFile:
             if waited > _QUIET_SECONDS and not announced:
                 self._emit(Notice(f"Waiting for {self._path}, which another process is using."))
                 announced = True
-            time.sleep(0.02)
+            time.sleep(_RETRY_SECONDS)
 
     def _detach(self) -> None:
         setting = self._connection.execute("SELECT current_setting('search_path')").fetchall()
@@ -98,7 +102,7 @@ class SharedFile:
 
 
 def in_transaction(connection: duckdb.DuckDBPyConnection) -> bool:
-    # Outside a transaction, each statement gets an id of its own.
+    """Whether a transaction is open. Outside one, each statement gets a transaction id of its own."""
     try:
         ids = [connection.execute("SELECT txid_current()").fetchall() for _ in range(2)]
     except duckdb.Error:  # A failed transaction takes nothing but ROLLBACK.

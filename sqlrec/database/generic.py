@@ -1,4 +1,7 @@
-"""Any other database, through its SQLAlchemy dialect. `dialects/known.py` says how some differ."""
+"""The generic path: any database without a class of its own, reached through its SQLAlchemy dialect.
+
+`dialects/known.py` has the traits in which some of them, such as Snowflake and Oracle, differ.
+"""
 
 import re
 from collections.abc import Callable, Iterator
@@ -23,10 +26,10 @@ _PLAIN_NAME = re.compile(r"[a-z][a-z0-9_]*")
 
 
 class Generic(SqlAlchemyDatabase):
-    """Each statement runs in a transaction of its own, which commits at its end.
+    """A database on which each statement runs in a transaction of its own, committed at its end.
 
-    Names are in SQLAlchemy's form. Where a database stores a plain name in capitals, it is in
-    small letters here, and one that is really stored in small letters is a `quoted_name`.
+    Names are kept in SQLAlchemy's form. If the database stores a plain name in capitals, that name
+    is in lower case here. A name that is really stored in lower case is a `quoted_name`.
     """
 
     writer = GenericWriter
@@ -86,13 +89,14 @@ class Generic(SqlAlchemyDatabase):
         return _all_named(names)
 
     def _for_driver(self, sql: str) -> str:
+        """Doubles each % for a driver that would otherwise turn %% into %."""
         return sql.replace("%", "%%") if self._traits.halves_percents else sql
 
     def in_transaction(self) -> bool:
         return self._rehearsing
 
     def _cancel(self) -> None:
-        pass  # There is no common way. The work stops at its next batch.
+        pass  # Drivers have no common way to cancel. The work stops at its next batch.
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -116,10 +120,10 @@ class Generic(SqlAlchemyDatabase):
 
     def spelled(self, name: str) -> str:
         dialect = self.connection.engine.dialect
-        keeps_small_letters = (
+        is_stored_in_lower_case = (
             dialect.requires_name_normalize and self.connection.stored(name) == name
         )
-        is_plain = _PLAIN_NAME.fullmatch(name) and not keeps_small_letters
+        is_plain = _PLAIN_NAME.fullmatch(name) and not is_stored_in_lower_case
         if is_plain and not is_reserved(name, self.dialect):
             return super().spelled(name)
         return self.quote(name)
@@ -155,11 +159,11 @@ class Generic(SqlAlchemyDatabase):
 
 
 def _all_named(names: list[str]) -> list[str]:
-    """SQL Server gives no name to a column such as count(*)."""
+    """Gives a name to each column that has none, as SQL Server's count(*) has not."""
     return [name or f"column{number}" for number, name in enumerate(names, 1)]
 
 
 def _without_schema(names: list[str], schema: str | None) -> list[str]:
-    """BigQuery's dialect puts the dataset before each name, unless the URL has one."""
+    """Removes the schema that BigQuery's dialect puts before each name, unless the URL has one."""
     prefix = f"{schema}."
     return [name.removeprefix(prefix) if name.startswith(prefix) else name for name in names]

@@ -1,4 +1,8 @@
-"""Hive, or Spark's server for its protocol, through impyla."""
+"""Hive, or Spark's server for Hive's protocol, through impyla.
+
+New rows reach the server as Parquet files, if the address names a `hive_location` that both sides
+can reach. Otherwise they are sent as text inside INSERT statements.
+"""
 
 import json
 import logging
@@ -37,7 +41,7 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.events import Listener
 
 _PARAMETERS = ("auth", "hive_location", "hdfs_namenode_addr", "session.<setting>")
-_ARROW = {
+_ARROW_TYPES = {
     "BOOLEAN": pa.bool_(),
     "TINYINT": pa.int8(),
     "SMALLINT": pa.int16(),
@@ -50,8 +54,11 @@ _ARROW = {
     "TIMESTAMP": pa.timestamp("us"),
 }
 _SENT_AS_TEXT = ("STRING", "VARCHAR", "CHAR", "DECIMAL", "ARRAY", "MAP", "STRUCT", "NULL")
-_TABLE_PREFIX = re.compile(r"^[^\W\d]\w*\.(?=.)")
-_STATEMENT_BYTES = 4 * 2**20
+_TABLE_PREFIX = re.compile(r"^[^\W\d]\w*\.(?=.)")  # Hive labels a result's column table.column.
+_STATEMENT_BYTES = 4 * 2**20  # About how much text one INSERT carries
+_DEFAULT_PORT = 10000
+_MAX_POLL_SECONDS = 0.5
+_MICROSECOND_LENGTH = len("2026-01-31 23:59:59.123456")
 
 # Thrift would print each failure that it also raises.
 logging.getLogger("thrift").addHandler(logging.NullHandler())
@@ -60,7 +67,7 @@ logging.getLogger("thrift").addHandler(logging.NullHandler())
 class Hive(HiveqlWarehouse):
     driver_errors = (ImpylaError, TException, OSError, EOFError)
     storage = "STORED AS PARQUET"
-    # Hive's times have no zone, and its Parquet and Spark's differ in them, so they travel as text.
+    # Timestamps travel as text: Hive's have no zone, and Hive and Spark read Parquet's differently.
     types = TYPES | dict.fromkeys(
         ("timestamp", "timestamp with time zone"), ("VARCHAR", "TIMESTAMP")
     )
@@ -68,21 +75,23 @@ class Hive(HiveqlWarehouse):
     def __init__(self, source: DataSource, lock_timeout: float, emit: Listener) -> None:
         super().__init__(source, lock_timeout, emit)
         self._url = split_address(source.url)
-        given = dict(parse_qsl(self._url.query))
+        parameters = dict(parse_qsl(self._url.query))
         self._configuration = {
-            name.removeprefix("session."): given.pop(name)
-            for name in list(given)
+            name.removeprefix("session."): parameters.pop(name)
+            for name in list(parameters)
             if name.startswith("session.")
         }
-        check_parameters("hive", given, _PARAMETERS)
-        self._auth = given.get("auth", "PLAIN")
-        self._location = _location(given.get("hive_location"), given.get("hdfs_namenode_addr"))
+        check_parameters("hive", parameters, _PARAMETERS)
+        self._auth = parameters.get("auth", "PLAIN")
+        self._location = _location(
+            parameters.get("hive_location"), parameters.get("hdfs_namenode_addr")
+        )
 
     def folded(self, name: str) -> str:
         return name.lower()
 
     def as_text(self, column: str, kind: str) -> str:
-        if kind.startswith("map"):  # Hive casts none of these to text.
+        if kind.startswith("map"):  # Hive casts no nested type to text, so these are hashed.
             column = f"hash(map_keys({column}), map_values({column}))"
         elif kind.startswith(("array", "struct", "union")):
             column = f"hash({column})"
@@ -99,7 +108,7 @@ class Hive(HiveqlWarehouse):
         user, password = (unquote(part) if part else None for part in (url.username, url.password))
         self._connection = connect(
             url.hostname,
-            url.port or 10000,
+            url.port or _DEFAULT_PORT,
             auth_mechanism=self._auth,
             user=user,
             password=password,
@@ -155,23 +164,24 @@ class Hive(HiveqlWarehouse):
                 cursor.close_operation()
 
     def _fields(self) -> list[Row]:
-        """The result's columns. The driver raises KeyError for a type that it cannot read."""
+        """Returns the result's columns, and refuses any type that the driver cannot read."""
         try:
             fields = self._cursor.description or []
-        except KeyError:
+        except KeyError:  # The driver does not know the type's name.
             raise _unreadable("a column", "an interval, or a time with a zone") from None
         for label, kind, *_ in fields:
-            if kind not in _ARROW and kind not in _SENT_AS_TEXT:
+            if kind not in _ARROW_TYPES and kind not in _SENT_AS_TEXT:
                 raise _unreadable(f"the column {label}", f"of the type {kind}")
         return fields
 
     def _wait(self) -> None:
+        """Polls, ever more slowly, until the statement has ended. Cancels it after Ctrl-C."""
         started = time.monotonic()
         while self._cursor.is_executing():
             if self._stopping.is_set():
                 self._cursor.cancel_operation()
                 self._raise_if_stopped()
-            time.sleep(min((time.monotonic() - started) / 10, 0.5))
+            time.sleep(min((time.monotonic() - started) / 10, _MAX_POLL_SECONDS))
         self._cursor._wait_to_finish()  # Nothing public gives the error of a failed statement.
 
     def _current_schema(self) -> Place:
@@ -184,12 +194,13 @@ class Hive(HiveqlWarehouse):
             self._load_text(place, rows)
 
     def _load_files(self, place: Place, rows: OutgoingRows, location: str) -> None:
-        """The server reads Parquet files, as an external table."""
+        """Loads rows by writing Parquet files, which the server reads as an external table."""
         name = uuid.uuid4().hex
         external = external_spare(place)
         try:
             files, root = pyarrow.fs.FileSystem.from_uri(re.sub("^s3a:", "s3:", location))
-            files.create_dir(folder := f"{root}/sqlrec_{name}")
+            folder = f"{root}/sqlrec_{name}"
+            files.create_dir(folder)
         except (OSError, pa.ArrowException) as error:
             raise Error(f"Cannot write to the hive_location {location}: {error}") from None
         try:
@@ -197,15 +208,16 @@ class Hive(HiveqlWarehouse):
                 self._raise_if_stopped()
                 pq.write_table(group, f"{folder}/{number}.parquet", filesystem=files)
             kinds = (
-                self._forms(each.type).declared.replace("TIMESTAMP", "STRING")
-                for each in rows.columns
+                self._forms(column.type).declared.replace("TIMESTAMP", "STRING")
+                for column in rows.columns
             )
             columns = ", ".join(f"c{n} {kind}" for n, kind in enumerate(kinds))
             self.run(
                 f"CREATE EXTERNAL TABLE {self.qualified(external)} ({columns}) {self.storage} "
                 f"LOCATION {self.literal(f'{location}/sqlrec_{name}')}"
             )
-            casts = (f"CAST(c{n} AS {kind})" for n, kind in enumerate(self._create(place, rows)))
+            declared_types = self._create(place, rows)
+            casts = (f"CAST(c{n} AS {kind})" for n, kind in enumerate(declared_types))
             self.run(
                 f"INSERT INTO TABLE {self.qualified(place)} "
                 f"SELECT {', '.join(casts)} FROM {self.qualified(external)}"
@@ -216,18 +228,22 @@ class Hive(HiveqlWarehouse):
             files.delete_dir(folder)
 
     def _load_text(self, place: Place, rows: OutgoingRows) -> None:
-        """All rows of a statement are one string, which Hive parses far faster than VALUES."""
+        """Loads rows through INSERT statements that each hold their rows as one string.
+
+        Hive parses such a string far faster than VALUES. Spaces separate its rows, and commas its
+        cells. A cell is in base64, or is - for NULL.
+        """
         cells = []
         for number, kind in enumerate(self._create(place, rows)):
             data = f"unbase64(nullif(cells[{number}], '-'))"
             if kind == "BOOLEAN":  # Hive takes any text but an empty one for true.
                 cells.append(f"decode({data}, 'UTF-8') = 'true'")
+            elif kind == "BINARY":
+                cells.append(data)
             else:
-                cells.append(
-                    data if kind == "BINARY" else f"CAST(decode({data}, 'UTF-8') AS {kind})"
-                )
+                cells.append(f"CAST(decode({data}, 'UTF-8') AS {kind})")
         lines = (",".join(row) for batch in rows.tuples(_encoded) for row in batch)
-        for text in _in_statements(lines):
+        for text in _joined_for_inserts(lines):
             self.run(
                 f"INSERT INTO TABLE {self.qualified(place)} SELECT {', '.join(cells)} FROM "
                 f"(SELECT split(line, ',') AS cells FROM "
@@ -244,7 +260,10 @@ class Hive(HiveqlWarehouse):
 
 
 def _location(location: str | None, name_node: str | None) -> str | None:
-    """As in SQLFlow, a location beside a name node is a folder of that HDFS."""
+    """Returns the URL of the folder for Parquet files, or None if the address gives none.
+
+    As in SQLFlow, a location that is given with a name node is a folder of that HDFS.
+    """
     if name_node:
         return f"hdfs://{name_node}/{(location or 'sqlflow').strip('/')}"
     if location and "://" not in location:
@@ -264,20 +283,23 @@ def _column_of(field: Row) -> Column:
     name = _TABLE_PREFIX.sub("", label)
     if kind == "DECIMAL":
         return Column(name, pa.decimal128(digits, scale), f"DECIMAL({digits},{scale})")
-    if kind == "ARRAY":  # The server does not say of what.
+    if kind == "ARRAY":  # The server does not give the items' type, so the values decide it.
         return Column(name)
-    return Column(name, _ARROW.get(kind, pa.string()), kind if kind in _ARROW else "STRING")
+    if kind in _ARROW_TYPES:
+        return Column(name, _ARROW_TYPES[kind], kind)
+    return Column(name, pa.string(), "STRING")
 
 
 def _parsed(values: Row, column: Column) -> pa.Array:
+    """Converts one column's values, as the driver gives them, to an Arrow array."""
     try:
-        if column.type is None:
-            texts = [each.decode() if isinstance(each, bytes) else each for each in values]
+        if column.type is None:  # An array, which the server writes as JSON
+            texts = [value.decode() if isinstance(value, bytes) else value for value in values]
             with suppress(ValueError):
-                return array_of([each and json.loads(each) for each in texts])
+                return array_of([text and json.loads(text) for text in texts])
             return pa.array(texts, pa.string())
-        if column.native == "TIMESTAMP":  # It may have nanoseconds.
-            values = tuple(each and each[:26] for each in values)
+        if column.native == "TIMESTAMP":  # Any nanoseconds are cut off.
+            values = tuple(value and value[:_MICROSECOND_LENGTH] for value in values)
         if pa.types.is_temporal(column.type) or pa.types.is_decimal(column.type):
             return pa.array(values, pa.string()).cast(column.type)
         return pa.array(values, column.type)
@@ -290,7 +312,10 @@ def _in_utc(column: str, kind: DuckDBPyType) -> str:
 
 
 def _encoded(column: str, kind: DuckDBPyType) -> str:
-    """In base64 no character needs an escape, nor can one be taken for a variable of Hive's."""
+    """Returns DuckDB's SQL for a cell in base64, or for - if it is NULL.
+
+    In base64 no character needs an escape, and none can be taken for a variable of Hive's.
+    """
     text = f"to_json({column})" if kind.id in NESTED else _in_utc(column, kind)
     text = f"{text}::VARCHAR"
     if kind.id in ("float", "double"):
@@ -299,13 +324,14 @@ def _encoded(column: str, kind: DuckDBPyType) -> str:
     return f"coalesce(to_base64({data}), '-')"
 
 
-def _in_statements(lines: Iterator[str]) -> Iterator[str]:
+def _joined_for_inserts(lines: Iterator[str]) -> Iterator[str]:
     """Joins rows into texts that each fit in one INSERT."""
     held = []
     size = 0
     for line in lines:
         held.append(line)
-        if (size := size + len(line)) > _STATEMENT_BYTES:
+        size += len(line)
+        if size > _STATEMENT_BYTES:
             yield " ".join(held)
             held = []
             size = 0

@@ -1,4 +1,7 @@
-"""Hive's catalog statements and types, which Spark and MaxCompute have taken over."""
+"""The base class of the warehouses that speak HiveQL: Hive, Spark and MaxCompute.
+
+It has the catalog statements and the column types that Spark and MaxCompute took over from Hive.
+"""
 
 import re
 from collections.abc import Iterator
@@ -51,9 +54,10 @@ TYPES = {
 _MISSING = re.compile(r"(TABLE_OR_VIEW|SCHEMA)_NOT_FOUND|Table not found|Database does not exist")
 # The name of a struct's field that SQL takes only in quotes. DESCRIBE leaves them out.
 _ODD_FIELD = re.compile(r"(?<=[<,])((?![A-Za-z_]\w*:)[^<>,:`()]+)(?=:)", re.ASCII)
+# The facts of DESCRIBE FORMATTED that say how a table is stored
 _LAYOUT = ("Provider", "InputFormat", "Num Buckets", "Bucket Columns")
 # Without the first setting, Spark's overwrite of some partitions would empty all the others.
-_DYNAMIC = {
+_DYNAMIC_PARTITION_SETTINGS = {
     "spark.sql.sources.partitionOverwriteMode": "dynamic",
     "hive.exec.dynamic.partition.mode": "nonstrict",
 }
@@ -65,14 +69,14 @@ class HiveqlWarehouse(Warehouse):
     storage = ""  # The clause that gives a new table its format
 
     def as_text(self, column: str, kind: str) -> str:
-        """SQL for a text that changes when a column's value does."""
+        """Returns SQL for a text that changes when the column's value does. It is used for hashing."""
         return f"hex({column})" if kind == "binary" else f"CAST({column} AS STRING)"
 
     @contextmanager
     def dynamic_partitions(self) -> Iterator[None]:
         """In the block, the rows of an INSERT decide which partitions it writes."""
         with ExitStack() as undo:
-            for name, value in _DYNAMIC.items():
+            for name, value in _DYNAMIC_PARTITION_SETTINGS.items():
                 # Spark answers with a name and a value, and Hive with "name=value".
                 ((*_, answer),) = self.run(f"SET {name}")
                 if not answer.endswith(" is undefined"):
@@ -83,9 +87,9 @@ class HiveqlWarehouse(Warehouse):
             yield
 
     def table_names(self, beside: Place, prefix: str = "") -> list[str]:
-        found = self.run(f"SHOW TABLES IN {self.qualified(beside._replace(name=''))} '{prefix}*'")
-        # Spark gives each one's schema, name and whether it is temporary; Hive only the name.
-        return [row[len(row) // 2] for row in found]
+        rows = self.run(f"SHOW TABLES IN {self.qualified(beside._replace(name=''))} '{prefix}*'")
+        # Spark's rows are (schema, name, is temporary), and Hive's are (name). So take the middle.
+        return [row[len(row) // 2] for row in rows]
 
     def _run_uninterrupted(self, sql: str) -> None:
         with self.uninterrupted():
@@ -104,8 +108,8 @@ class HiveqlWarehouse(Warehouse):
             raise
 
     def _schema_names(self, catalog: str | None) -> list[str]:
-        found = self.run("SHOW DATABASES" + (f" IN {self.quote(catalog)}" if catalog else ""))
-        return [name.lower() for (name,) in found]
+        in_catalog = f" IN {self.quote(catalog)}" if catalog else ""
+        return [name.lower() for (name,) in self.run(f"SHOW DATABASES{in_catalog}")]
 
     def _view_definition(self, place: Place) -> str:
         return "\n".join(line for (line,) in self.run(f"SHOW CREATE TABLE {self.qualified(place)}"))
@@ -119,7 +123,10 @@ class HiveqlWarehouse(Warehouse):
     def _target_columns(
         self, table: TableName, write: Write, names: list[str], old: Description
     ) -> dict[str, TargetColumn]:
-        """A partition is a folder with the value in its name, so an empty text becomes NULL."""
+        """Also refuses an empty text in a partition column.
+
+        A partition is a folder with the value in its name, so an empty text would become NULL.
+        """
         targets = super()._target_columns(table, write, names, old)
         for name, target in targets.items():
             if target.name in old.partitioned_by and isinstance(target.capacity, Texts):
@@ -141,27 +148,33 @@ class HiveqlWarehouse(Warehouse):
         return f"CAST({column} AS {self._forms(kind).duckdb})"
 
     def _forms(self, kind: DuckDBPyType) -> TypeForms:
+        """Returns how a DuckDB type is sent and declared. A type that HiveQL lacks becomes text."""
         if kind.id == "decimal":
             return TypeForms(str(kind), str(kind))
         if kind.id not in ("list", "array", "map", "struct"):
             name = re.sub("^timestamp_.*", "timestamp", kind.id)
             return TypeForms(*self.types.get(name, AS_TEXT))
-        parts = {
-            n: self._forms(each) for n, each in kind.children if isinstance(each, DuckDBPyType)
+        children = {
+            name: self._forms(child)
+            for name, child in kind.children
+            if isinstance(child, DuckDBPyType)
         }
         if kind.id == "struct":
-            ours = ", ".join(f"{quote_name(name)} {forms.duckdb}" for name, forms in parts.items())
-            theirs = ", ".join(
-                f"{self.quote(name)}: {forms.declared}" for name, forms in parts.items()
-            )
-            return TypeForms(f"STRUCT({ours})", f"STRUCT<{theirs}>")
-        ours, theirs = map(", ".join, zip(*parts.values(), strict=True))
+            fields = children.items()
+            duckdb = ", ".join(f"{quote_name(name)} {child.duckdb}" for name, child in fields)
+            declared = ", ".join(f"{self.quote(name)}: {child.declared}" for name, child in fields)
+            return TypeForms(f"STRUCT({duckdb})", f"STRUCT<{declared}>")
+        duckdb = ", ".join(child.duckdb for child in children.values())
+        declared = ", ".join(child.declared for child in children.values())
         if kind.id == "map":
-            return TypeForms(f"MAP({ours})", f"MAP<{theirs}>")
-        return TypeForms(f"{ours}[]", f"ARRAY<{theirs}>")
+            return TypeForms(f"MAP({duckdb})", f"MAP<{declared}>")
+        return TypeForms(f"{duckdb}[]", f"ARRAY<{declared}>")
 
     def _limited(self, query: str, rows: int) -> str:
-        """Adds a LIMIT to the query itself: in a subquery, Hive takes no WITH and drops ORDER BY."""
+        """Returns the query with a LIMIT. Its own LIMIT stays instead, unless `rows` is 0.
+
+        The query is not wrapped, since in a subquery Hive takes no WITH and drops ORDER BY.
+        """
         for (word, start), (number, _) in pairwise(self._outer_words(query)):
             if word == "LIMIT" and number.isdigit():
                 return query if rows else f"{query[:start]}LIMIT 0"
@@ -169,7 +182,10 @@ class HiveqlWarehouse(Warehouse):
 
 
 def parse_description(rows: list[tuple[str | None, ...]]) -> Description:
-    """Reads what Spark or Hive answers to DESCRIBE FORMATTED."""
+    """Parses the rows with which Spark or Hive answers DESCRIBE FORMATTED.
+
+    The columns come first. Then come sections, each under a heading that starts with #.
+    """
     columns: dict[str, str] = {}
     facts: dict[str, str] = {}
     partitioned_by = []
@@ -177,13 +193,15 @@ def parse_description(rows: list[tuple[str | None, ...]]) -> Description:
     for row in rows:
         name, value, note = ((cell or "").strip() for cell in row)
         if name.startswith("# "):
-            section = section if name == "# col_name" else name
+            if name != "# col_name":  # That line only heads a list of columns.
+                section = name
         elif section not in ("", "# Partition Information"):
             # Hive lists a table's properties one cell to the right.
             facts.setdefault(name.rstrip(":") or value, value if name else note)
         elif name:
             columns[name] = _ODD_FIELD.sub(r"`\1`", value)
-            partitioned_by += [name] * bool(section)
+            if section == "# Partition Information":
+                partitioned_by.append(name)
     kind = facts.get("Type") or facts.get("Table Type", "")
     is_external = kind.startswith("EXTERNAL") and "TRANSLATED_TO_EXTERNAL" not in facts
     return Description(

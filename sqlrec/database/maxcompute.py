@@ -1,4 +1,8 @@
-"""MaxCompute, through PyODPS. SQL runs as jobs, and rows travel as Arrow through its tunnel."""
+"""MaxCompute, through PyODPS.
+
+Each SQL statement runs as a job. Rows travel as Arrow through the *tunnel*, MaxCompute's service
+for uploads and downloads.
+"""
 
 import re
 import time
@@ -19,7 +23,7 @@ from sqlrec.database.capacities.base import Capacity
 from sqlrec.database.capacities.declared import MAXCOMPUTE
 from sqlrec.database.driver import Answer
 from sqlrec.database.hiveql import TYPES, HiveqlWarehouse
-from sqlrec.database.maxcompute_types import column_of, for_sending, joined_times, received
+from sqlrec.database.maxcompute_types import column_of, for_sending, join_timestamp_parts, received
 from sqlrec.database.sources import DataSource
 from sqlrec.database.staging import Column, in_groups
 from sqlrec.database.warehouse_address import check_parameters, split_address
@@ -31,7 +35,8 @@ from sqlrec_runtime.spec.events import Listener
 _PARAMETERS = ("curr_project", "scheme", "tunnel_endpoint")
 _SET = re.compile(r"(?is).*?\bSET\s+([\w.]+)\s*=\s*(.*?)\s*")
 _USE = re.compile(r"(?is).*?\bUSE\s+`?(\w+)`?\s*")
-# Only for our own statements. The user's follow the project's settings and their own SET.
+# Hints are a job's settings. These are only for sqlrec's own statements. The user's statements
+# follow the project's settings and the user's SET.
 _OWN_HINTS = {
     "odps.sql.type.system.odps2": "true",
     "odps.sql.decimal.odps2": "true",
@@ -40,7 +45,7 @@ _OWN_HINTS = {
 
 
 class MaxCompute(HiveqlWarehouse):
-    """It has no sessions, so USE and SET are kept here, and go with each job."""
+    """MaxCompute has no sessions, so this class remembers USE and SET, and sends them with each job."""
 
     writer = MaxComputeWriter
     driver_errors = (BaseODPSError, requests.RequestException)
@@ -49,14 +54,14 @@ class MaxCompute(HiveqlWarehouse):
     def __init__(self, source: DataSource, lock_timeout: float, emit: Listener) -> None:
         super().__init__(source, lock_timeout, emit)
         url = split_address(source.url)
-        self._given = dict(parse_qsl(url.query))
-        check_parameters("maxcompute", self._given, _PARAMETERS)
-        self._project = self._given.get("curr_project", "")
-        self._hints: dict[str, str] = {}
-        self._own_hints: dict[str, str] = {}
+        self._parameters = dict(parse_qsl(url.query))
+        check_parameters("maxcompute", self._parameters, _PARAMETERS)
+        self._project = self._parameters.get("curr_project", "")
+        self._hints: dict[str, str] = {}  # From the user's SET statements
+        self._own_hints: dict[str, str] = {}  # Filled only during `run`
         self._keys = [unquote(part or "") for part in (url.username, url.password)]
-        place = url.netloc.rpartition("@")[2] + url.path
-        self._endpoint = f"{self._given.get('scheme', 'https')}://{place}"
+        host_and_path = url.netloc.rpartition("@")[2] + url.path
+        self._endpoint = f"{self._parameters.get('scheme', 'https')}://{host_and_path}"
         if not (self._project and all(self._keys)):
             raise Error(
                 "The address needs keys, an endpoint and a project. Write access_id:access_secret, "
@@ -79,9 +84,9 @@ class MaxCompute(HiveqlWarehouse):
 
     @contextmanager
     def dynamic_partitions(self) -> Iterator[None]:
-        yield  # They need no setting.
+        yield  # MaxCompute needs no setting for dynamic partitions.
 
-    def renaming(self, table: str, new: Place) -> str:
+    def rename_statement(self, table: str, new: Place) -> str:
         return f"ALTER TABLE {table} RENAME TO {self.quote(new.name)}"
 
     def table_names(self, beside: Place, prefix: str = "") -> list[str]:
@@ -92,7 +97,7 @@ class MaxCompute(HiveqlWarehouse):
             *self._keys,
             self._project,
             self._endpoint,
-            tunnel_endpoint=self._given.get("tunnel_endpoint"),
+            tunnel_endpoint=self._parameters.get("tunnel_endpoint"),
             overwrite_global=False,  # Or it would become the account of a user's own PyODPS.
         )
         self._odps.get_project().reload()
@@ -112,10 +117,12 @@ class MaxCompute(HiveqlWarehouse):
     @contextmanager
     def _answer(self, sql: str, max_rows: int | None) -> Iterator[Answer]:
         word = self._first_word(sql)
-        if word == "SET" and (setting := _SET.fullmatch(sql)):
+        setting = _SET.fullmatch(sql) if word == "SET" else None
+        use = _USE.fullmatch(sql) if word == "USE" else None
+        if setting:
             self._hints[setting[1]] = setting[2]
             yield Answer([])
-        elif word == "USE" and (use := _USE.fullmatch(sql)):
+        elif use:
             self._odps.get_project(use[1]).reload()
             self._project = use[1]
             yield Answer([])
@@ -125,18 +132,18 @@ class MaxCompute(HiveqlWarehouse):
             columns = list(map(column_of, download.schema.columns))
             count = download.count if max_rows is None else min(download.count, max_rows + 1)
             yield Answer(columns, _batches(download, count, columns))
+        elif word in ("SHOW", "DESC", "DESCRIBE", "EXPLAIN"):  # These answer with plain text.
+            lines = "".join(self._job(sql).get_task_results().values()).splitlines()
+            yield Answer([Column("result", pa.string())], [[pa.array(lines, pa.string())]])
         else:
-            job = self._job(sql)
-            is_shown = word in ("SHOW", "DESC", "DESCRIBE", "EXPLAIN")
-            lines = "".join(job.get_task_results().values()).splitlines() if is_shown else []
-            yield Answer(
-                [Column("result", pa.string())] * is_shown, [[pa.array(lines, pa.string())]]
-            )
+            self._job(sql)
+            yield Answer([])
 
     def _job(self, sql: str) -> Instance:
-        # PyODPS adds the semicolon, which a comment on the last line would hide.
+        """Runs a statement as a job, and polls ever more slowly until it ends. Ctrl-C stops it."""
         hints = self._hints | self._own_hints
         started = time.monotonic()
+        # PyODPS adds a semicolon, which a comment on the last line would hide without the \n.
         job = self._odps.run_sql(f"{sql}\n", project=self._project, hints=hints)
         while not job.is_terminated():
             if self._stopping.is_set():
@@ -201,10 +208,11 @@ class MaxCompute(HiveqlWarehouse):
 def _batches(
     download: InstanceDownloadSession, count: int, columns: list[Column]
 ) -> Iterator[list[pa.Array]]:
+    """Downloads the first `count` rows of a result, in batches with one array for each column."""
     if not count:
         return
     with option_context({"local_timezone": False}), download.open_arrow_reader(0, count) as reader:
-        reader._convert_struct_timestamps = joined_times
+        reader._convert_struct_timestamps = join_timestamp_parts
         for batch in reader:
             arrays = map(received, batch.columns, download.schema.types)
             pairs = zip(arrays, columns, strict=True)

@@ -1,7 +1,9 @@
-"""MaxCompute's types, and those in which their values travel through the tunnel.
+"""Maps MaxCompute's types to Arrow's, and corrects what PyODPS gets wrong on the way.
 
-The tunnel sends a decimal as its digits without the point, and both sides know the scale from
-the column. PyODPS takes a scale of 0 for 18, so its arrays of whole decimals are mislabelled.
+Rows travel through the *tunnel*, MaxCompute's service for uploads and downloads. It sends a decimal
+as its digits without the point, and both sides know the scale from the column. PyODPS mistakes a
+scale of 0 for 18, so its arrays of whole decimals have the right digits under the wrong type.
+This module calls such an array *mislabelled*.
 """
 
 import pyarrow as pa
@@ -14,6 +16,7 @@ from sqlrec_runtime.errors import Error
 
 
 def column_of(column: types.Column) -> Column:
+    """Returns the Arrow type and the declared type for a column of a result."""
     try:
         kind = _true_type(column.type)
     except TypeError:
@@ -28,19 +31,22 @@ def column_of(column: types.Column) -> Column:
 
 
 def received(array: pa.Array, kind: types.DataType) -> pa.Array:
-    """An array that PyODPS has read, with the values that the service sent."""
+    """Returns an array that PyODPS has read, under its true type."""
     return array.view(_true_type(kind)) if _is_mislabelled(kind) else array
 
 
 def for_sending(array: pa.ChunkedArray, kind: types.DataType) -> pa.ChunkedArray | pa.Array:
-    """The array with the label that PyODPS expects, so that it sends the digits unchanged."""
+    """Returns the array under the type that PyODPS expects, so that the digits are sent unchanged."""
     if not _is_mislabelled(kind):
         return array
     return array.cast(_true_type(kind)).combine_chunks().view(odps_type_to_arrow_type(kind))
 
 
-def joined_times(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
-    """Times come as seconds and nanoseconds. PyODPS would make a NULL 1970, and fail past 2262."""
+def join_timestamp_parts(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """Joins the seconds and nanoseconds in which timestamps arrive into microsecond timestamps.
+
+    This replaces PyODPS's own conversion, which turns NULL into 1970 and fails after the year 2262.
+    """
     arrays = list(batch.columns)
     for index, kind in enumerate(schema.types):
         if pa.types.is_timestamp(kind) and pa.types.is_struct(arrays[index].type):

@@ -1,4 +1,4 @@
-"""MySQL and MariaDB, through PyMySQL."""
+"""MySQL and MariaDB, through PyMySQL. Rows are streamed as text, which Arrow parses."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -17,7 +17,7 @@ from sqlrec.database.connection import Connection
 from sqlrec.database.driver import Answer
 from sqlrec.database.sources import DataSource
 from sqlrec.database.sqlalchemy import SqlAlchemyDatabase
-from sqlrec.database.staging import DECIMAL_TEXT, Column, python_batches
+from sqlrec.database.staging import DECIMAL_TEXT, MAX_DECIMAL_DIGITS, Column, python_batches
 from sqlrec.database.writers.mysql import HIDDEN_KEY, MySQLWriter
 from sqlrec_runtime.errors import Error
 
@@ -30,14 +30,20 @@ _INTEGERS = {
     FIELD_TYPE.LONG: "INT",
     FIELD_TYPE.LONGLONG: "BIGINT",
 }
-_OTHERS = {
+# The Arrow type and the declared type of each other field that needs no size
+_PLAIN_TYPES = {
     FIELD_TYPE.FLOAT: (pa.float32(), "FLOAT"),
     FIELD_TYPE.DOUBLE: (pa.float64(), "DOUBLE"),
     FIELD_TYPE.DATE: (pa.date32(), "DATE"),
     FIELD_TYPE.JSON: (pa.string(), "JSON"),
     FIELD_TYPE.NULL: (pa.string(), "TEXT"),
 }
-_DUPLICATE_NAME = 1060
+_DUPLICATE_NAME = 1060  # MySQL's error number for a subquery with two columns of one name
+_MYSQL_DECIMAL_DIGITS = 65
+_MAX_SECOND_DIGITS = 6
+_BYTES_PER_CHARACTER = 4  # In utf8mb4
+_MAX_VARCHAR_CHARACTERS = 255
+_MAX_ROWS_TO_DRAIN = 1000  # A query with more unread rows than this is killed instead.
 
 
 class MySQL(SqlAlchemyDatabase):
@@ -66,23 +72,26 @@ class MySQL(SqlAlchemyDatabase):
         return self.connection.driver.escape(text)
 
     def run_apart(self, sql: str) -> None:
-        """On a connection of its own, so that no open transaction is committed."""
+        """Runs a statement on a separate connection, so that it commits no open transaction."""
         with self.connection.engine.connect() as other:
             # The server cannot see a deadlock with our first connection, and would wait a year.
             other.exec_driver_sql("SET lock_wait_timeout = 30")
             other.exec_driver_sql(sql, execution_options={"no_parameters": True})
 
     def _collations(self, query: str, columns: list[str]) -> dict[str, str]:
-        """Text keeps its collation in a result table, or MySQL would not join it to its source."""
+        """Returns the collations that these text columns of a query must keep in a result table.
+
+        With another collation, MySQL would refuse to join the result to its source.
+        """
         if not columns:
             return {}
-        asked = ", ".join(f"COLLATION(MAX({self.quote(name)}))" for name in columns)
+        selected = ", ".join(f"COLLATION(MAX({self.quote(name)}))" for name in columns)
         try:
             with self.connection.driver.cursor() as cursor:
                 cursor.execute(f"({query}\n) LIMIT 0")
-                stored = {each.name for each in cursor._result.fields if each.org_table}
-            ((own, *found),) = self.run(
-                f"SELECT @@collation_connection, {asked} "
+                from_tables = {field.name for field in cursor._result.fields if field.org_table}
+            ((connection_collation, *collations),) = self.run(
+                f"SELECT @@collation_connection, {selected} "
                 f"FROM (SELECT * FROM ({query}\n) q LIMIT 0) z"
             )
         except (pymysql.ProgrammingError, pymysql.OperationalError, sa.exc.DBAPIError):
@@ -90,8 +99,8 @@ class MySQL(SqlAlchemyDatabase):
         # A literal has the connection's collation, and should take the database's.
         return {
             name: collation
-            for name, collation in zip(columns, found, strict=True)
-            if collation != "binary" and (collation != own or name in stored)
+            for name, collation in zip(columns, collations, strict=True)
+            if collation != "binary" and (collation != connection_collation or name in from_tables)
         }
 
     @contextmanager
@@ -115,7 +124,7 @@ class MySQL(SqlAlchemyDatabase):
                 if (
                     self._is_query(sql)
                     and cursor._result.unbuffered_active
-                    and len(cursor.fetchmany(1000)) == 1000
+                    and len(cursor.fetchmany(_MAX_ROWS_TO_DRAIN)) == _MAX_ROWS_TO_DRAIN
                 ):
                     self._cancel()
                 cursor.close()
@@ -144,41 +153,47 @@ class MySQL(SqlAlchemyDatabase):
         return self.run("SELECT DATABASE()")[0][0]
 
     def _schemas(self) -> list[str | None]:
-        return [*filter(None, [self._current_schema()])]
+        schema = self._current_schema()
+        return [schema] if schema else []
 
     def _view_definition(self, place: Place) -> str:
         return super()._view_definition(place).partition(" AS ")[2]
 
 
 def _column_of(field: FieldDescriptorPacket) -> Column:
+    """Returns the Arrow type and the declared type for a field of a result."""
     name = field.name
     code = field.type_code
-    unsigned = bool(field.flags & FLAG.UNSIGNED)
+    is_unsigned = bool(field.flags & FLAG.UNSIGNED)
+    suffix = " UNSIGNED" if is_unsigned else ""
     if code == FIELD_TYPE.TINY and field.length == 1:
-        return Column(name, pa.int64(), "TINYINT(1)" + " UNSIGNED" * unsigned, "BOOLEAN")
+        return Column(name, pa.int64(), f"TINYINT(1){suffix}", stands_for="BOOLEAN")
     if code in _INTEGERS:
-        kind = pa.uint64() if unsigned and code == FIELD_TYPE.LONGLONG else pa.int64()
-        return Column(name, kind, _INTEGERS[code] + " UNSIGNED" * unsigned)
-    if code in _OTHERS:
-        return Column(name, *_OTHERS[code])
+        kind = pa.uint64() if is_unsigned and code == FIELD_TYPE.LONGLONG else pa.int64()
+        return Column(name, kind, _INTEGERS[code] + suffix)
+    if code in _PLAIN_TYPES:
+        return Column(name, *_PLAIN_TYPES[code])
     if code in (FIELD_TYPE.DECIMAL, FIELD_TYPE.NEWDECIMAL):
-        digits = min(max(field.length - bool(field.scale) - (not unsigned), field.scale, 1), 65)
-        kind = pa.decimal128(digits, field.scale) if digits <= 38 else DECIMAL_TEXT
+        # The field's length also counts the decimal point and the sign.
+        digits = field.length - bool(field.scale) - (not is_unsigned)
+        digits = min(max(digits, field.scale, 1), _MYSQL_DECIMAL_DIGITS)
+        kind = pa.decimal128(digits, field.scale) if digits <= MAX_DECIMAL_DIGITS else DECIMAL_TEXT
         return Column(name, kind, f"DECIMAL({digits}, {field.scale})")
     if code in (FIELD_TYPE.DATETIME, FIELD_TYPE.TIMESTAMP):
-        return Column(name, pa.timestamp("us"), f"DATETIME({min(field.scale, 6)})")
-    if code == FIELD_TYPE.TIME:  # It may be a duration of many hours.
-        return Column(name, pa.string(), f"TIME({min(field.scale, 6)})")
+        return Column(name, pa.timestamp("us"), f"DATETIME({min(field.scale, _MAX_SECOND_DIGITS)})")
+    if code == FIELD_TYPE.TIME:  # It is staged as text, since it may be a duration of many hours.
+        return Column(name, pa.string(), f"TIME({min(field.scale, _MAX_SECOND_DIGITS)})")
     if field.charsetnr == _BINARY_CHARSET:
         return Column(name, pa.binary(), "LONGBLOB")
+    characters = field.length // _BYTES_PER_CHARACTER
     # Short text stays VARCHAR, so that it can be indexed.
-    characters = field.length // 4
-    return Column(
-        name, pa.string(), f"VARCHAR({max(characters, 1)})" if characters <= 255 else "LONGTEXT"
-    )
+    if characters <= _MAX_VARCHAR_CHARACTERS:
+        return Column(name, pa.string(), f"VARCHAR({max(characters, 1)})")
+    return Column(name, pa.string(), "LONGTEXT")
 
 
 def _parsed(values: Sequence[object], column: Column) -> pa.Array:
+    """Parses one column's texts into its Arrow type. MySQL's zero date becomes NULL."""
     text = pa.array(values, pa.binary() if column.type == pa.binary() else pa.string())
     if pa.types.is_temporal(column.type):
         text = pc.if_else(pc.starts_with(text, "0000-00-00"), None, text)

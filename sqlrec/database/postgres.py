@@ -22,10 +22,12 @@ from sqlrec.language.syntax import Quoted
 from sqlrec.result import Result
 from sqlrec_runtime.errors import Error
 
-_CHUNK_BYTES = 4 * 2**20
+_CHUNK_BYTES = 4 * 2**20  # How much of COPY's output is parsed at a time
 _USE = re.compile(r'\s*USE\s+(?:"([^"]+)"|([\w$-]+))\s*', re.IGNORECASE)
+# The settings under which the server writes values as `postgres_text` expects them
 _FORMATS = ("DateStyle = ISO", "bytea_output = hex", "extra_float_digits = 3")
-# Rows of a partition, or of a table that inherits, are rows of the tables above it too.
+# Finds a table's ancestors and descendants. The rows of a partition, or of a table that inherits,
+# are also rows of the tables above it.
 _RELATIVES = """
 WITH RECURSIVE start(id) AS (SELECT to_regclass(%s)::oid),
      above(id) AS (TABLE start UNION SELECT inhparent FROM pg_inherits JOIN above ON inhrelid = id),
@@ -38,12 +40,12 @@ class Postgres(SqlAlchemyDatabase):
     writer = PostgresWriter
     loads_while_scoring = True
     sums_in_place = True
-    begin = "; ".join(["BEGIN", *(f"SET LOCAL {each}" for each in _FORMATS)])
+    begin = "; ".join(["BEGIN", *(f"SET LOCAL {setting}" for setting in _FORMATS)])
 
     def _open(self, source: DataSource, lock_timeout: float) -> Connection:
         return Connection(
             source.url,
-            preamble="; ".join(f"SET {each}" for each in _FORMATS),
+            preamble="; ".join(f"SET {setting}" for setting in _FORMATS),
             connect_timeout=15,
             client_encoding="utf8",
             application_name="sqlrec",
@@ -51,7 +53,9 @@ class Postgres(SqlAlchemyDatabase):
         )
 
     def execute(self, sql: str, max_rows: int | None = None) -> Result:
-        if (use := _USE.fullmatch(sql)) is None:
+        """Also understands USE, which PostgreSQL lacks. It selects a schema, or else a database."""
+        use = _USE.fullmatch(sql)
+        if use is None:
             return super().execute(sql, max_rows)
         name = use[1] or use[2].lower()
         if name in self._call(lambda: self.inspector().get_schema_names()):
@@ -67,32 +71,42 @@ class Postgres(SqlAlchemyDatabase):
         return None if name.startswith(("+", "-")) else name
 
     def folded(self, name: str) -> str:
-        return name if isinstance(name, Quoted) else re.sub("[A-Z]+", lambda m: m[0].lower(), name)
+        if isinstance(name, Quoted):
+            return name
+        return re.sub("[A-Z]+", lambda letters: letters[0].lower(), name)
 
     @contextmanager
     def _answer(self, sql: str, max_rows: int | None) -> Iterator[Answer]:
         is_query = self._is_query(sql)
         with (
-            self._on_one_server() if is_query else nullcontext(),
+            self._in_one_session() if is_query else nullcontext(),
             self.connection.driver.cursor() as cursor,
         ):
             columns = self.result_columns(sql) if is_query else []
             if columns and max_rows is None:
                 with cursor.copy(f"COPY ({sql}\n) TO STDOUT (FORMAT csv)") as copy:
-                    yield Answer(columns, _copied(copy, columns))
+                    yield Answer(columns, _copy_batches(copy, columns))
                 return
-            if not (columns and max_rows is not None and self._fetch_some(cursor, sql, max_rows)):
+            is_fetched = False
+            if columns and max_rows is not None:
+                is_fetched = self._fetch_some(cursor, sql, max_rows)
+            if not is_fetched:
                 cursor.execute(sql)
             result = cursor.pgresult
             columns = self._columns_of(result)
             texts = (
-                pa.array([result.get_value(row, i) for row in range(result.ntuples)], pa.string())
-                for i in range(len(columns))
+                pa.array(
+                    [result.get_value(row, index) for row in range(result.ntuples)], pa.string()
+                )
+                for index in range(len(columns))
             )
             yield Answer(columns, [list(map(postgres_text.parse, texts, columns))], cursor.rowcount)
 
     def _fetch_some(self, cursor: psycopg.Cursor, sql: str, max_rows: int) -> bool:
-        """False for a query that changes data, which a cursor cannot hold."""
+        """Fetches just over `max_rows` rows into `cursor`, through a cursor on the server.
+
+        Returns False for a query that changes data, since the server allows no cursor for that.
+        """
         name = f"sqlrec_{uuid.uuid4().hex}"
         with suppress(psycopg.errors.FeatureNotSupported), self.transaction():
             cursor.execute(f"DECLARE {name} CURSOR FOR {sql}")
@@ -105,8 +119,8 @@ class Postgres(SqlAlchemyDatabase):
         return [column.name for column in self.result_columns(query)]
 
     def result_columns(self, query: str) -> list[Column]:
-        """The query is only prepared, not run."""
-        with self._on_one_server():
+        """Returns a query's columns with their types. The query is only prepared, not run."""
+        with self._in_one_session():
             connection = self.connection.driver.pgconn
             result = connection.prepare(b"", query.encode())
             if result.status != ExecStatus.COMMAND_OK:
@@ -114,20 +128,20 @@ class Postgres(SqlAlchemyDatabase):
             return self._columns_of(connection.describe_prepared(b""))
 
     @contextmanager
-    def _on_one_server(self) -> Iterator[None]:
-        """A transaction, since between two a pooler such as PgBouncer may change our session."""
+    def _in_one_session(self) -> Iterator[None]:
+        """Runs the block in a transaction, so that a pooler such as PgBouncer keeps it in one session."""
         with nullcontext() if self.in_transaction() else self.transaction():
             yield
 
     def _note_temporary_tables(self, sql: str) -> None:
         if self._first_word(sql) not in ("BEGIN", "START", "SET", "SAVEPOINT", "LOCK"):
             query = "SELECT relname FROM pg_class WHERE relnamespace = pg_my_temp_schema()"
-            found = self.run(f"{query} AND relkind IN ('r', 'v', 'p')")
-            self._temporary.set_live([name for (name,) in found])
+            rows = self.run(f"{query} AND relkind IN ('r', 'v', 'p')")
+            self._temporary.set_live([name for (name,) in rows])
 
-    def _sharing_rows(self, place: Place) -> list[Place]:
-        found = self.connection.driver.execute(_RELATIVES, [self.qualified(place)])
-        return [place, *(Place(*row) for row in found)]
+    def _tables_sharing_rows(self, place: Place) -> list[Place]:
+        relatives = self.connection.driver.execute(_RELATIVES, [self.qualified(place)])
+        return [place, *(Place(*row) for row in relatives)]
 
     def _columns_of(self, result: PGresult) -> list[Column]:
         fields = range(result.nfields)
@@ -148,18 +162,17 @@ class Postgres(SqlAlchemyDatabase):
         self.connection.driver.cancel_safe(timeout=5)
 
     def _locate(self, table: TableName) -> Place:
-        """A bare name means the first table of that name along the search path."""
-        query = (
-            "SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
-            "WHERE c.oid = to_regclass(%s)"
-        )
-        name = self.folded(table[-1])
-        found = (
-            self.connection.driver.execute(query, [self.quote(name)]).fetchone()
-            if len(table) == 1
-            else None
-        )
-        return Place(found[0], name) if found else super()._locate(table)
+        """Resolves a name. A bare one means the first table of that name along the search path."""
+        if len(table) == 1:
+            query = (
+                "SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
+                "WHERE c.oid = to_regclass(%s)"
+            )
+            name = self.folded(table[0])
+            row = self.connection.driver.execute(query, [self.quote(name)]).fetchone()
+            if row:
+                return Place(row[0], name)
+        return super()._locate(table)
 
     def views(self, schema: str | None) -> list[str]:
         if str(schema).startswith("pg_temp_"):
@@ -175,7 +188,8 @@ class Postgres(SqlAlchemyDatabase):
         ]
 
 
-def _copied(copy: psycopg.Copy, columns: list[Column]) -> Iterator[list[pa.Array]]:
+def _copy_batches(copy: psycopg.Copy, columns: list[Column]) -> Iterator[list[pa.Array]]:
+    """Yields the output of COPY TO STDOUT as batches, with one array for each column."""
     chunk = bytearray()
     for row in copy:
         chunk += row

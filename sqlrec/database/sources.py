@@ -1,4 +1,4 @@
-"""Reads a data source's address. No driver is loaded for that."""
+"""The table of supported databases, and the parser of a data source's address. It loads no driver."""
 
 import re
 from dataclasses import dataclass, field
@@ -9,9 +9,11 @@ from urllib.parse import parse_qsl, quote, urlencode
 from sqlrec_runtime.errors import Error
 
 _SQLITE_HEADER = b"SQLite format 3\0"
+# SQLFlow wrote MySQL addresses as Go's driver does: user:password@tcp(host:port)/database?query
 _GO_ADDRESS = re.compile(r"(?:([^:@]*)(?::(.*))?@)?tcp\(([^()]*)\)/([^?]*)(?:\?(.*))?", re.DOTALL)
+# Parameters that only Go's driver knows. They are dropped.
 _GO_PARAMETERS = {"maxAllowedPacket", "parseTime", "loc", "multiStatements", "interpolateParams"}
-# sqlglot's names, where they differ
+# sqlglot's name for a dialect, where that differs from the URL's scheme
 _DIALECTS = {
     "postgresql": "postgres", "mariadb": "mysql", "mssql": "tsql", "sc": "spark", "maxcompute": "hive",
 }  # fmt: skip
@@ -19,11 +21,13 @@ _DIALECTS = {
 
 @dataclass(frozen=True)
 class DatabaseKind:
-    implementation: str  # Imported only when it is used
+    """One supported database: the URL schemes that select it, its class and its driver."""
+
+    implementation: str  # The class as "module:name", imported only when it is used
     schemes: tuple[str, ...] = ()
     backends: tuple[str, ...] = ()  # SQLAlchemy's name for each scheme, where that differs
-    driver: str = ""  # The module that it needs
-    extra: str | None = None  # What installs that
+    driver: str = ""  # The module that the class needs
+    extra: str | None = None  # The extra of sqlrec that installs the driver
 
 
 DUCKDB = DatabaseKind("sqlrec.database.duckdb:DuckDB", ("duckdb",))
@@ -63,9 +67,11 @@ DATABASES = (
 
 @dataclass(frozen=True)
 class DataSource:
+    """A parsed address of a database."""
+
     kind: DatabaseKind
-    dialect: str
-    path: Path | None = None  # Of an embedded database that is not in memory, or a local Spark
+    dialect: str  # sqlglot's name for the database's SQL, or empty if sqlglot has none
+    path: Path | None = None  # The file of an embedded database, or the folder of a local Spark
     url: str = field(default="", repr=False)
 
     @property
@@ -74,12 +80,15 @@ class DataSource:
 
     @classmethod
     def parse(cls, address: str, home: Path = Path(".sqlrec")) -> "DataSource":
+        """Parses a URL, a file's path or :memory:. A local Spark keeps its tables under `home`."""
         scheme, separator, rest = address.partition("://")
         if not separator:
             return cls._embedded(SQLITE if _is_sqlite(Path(address)) else DUCKDB, address)
         if scheme == "alisa":
             raise Error("SQLFlow's alisa:// data sources are not supported.")
-        kind = next((k for k in DATABASES if scheme in k.schemes + k.backends), GENERIC)
+        kind = next(
+            (known for known in DATABASES if scheme in known.schemes + known.backends), GENERIC
+        )
         if kind is DUCKDB or (kind is SQLITE and "?" not in rest):
             # As in SQLAlchemy, three slashes start a relative path and four an absolute one.
             return cls._embedded(kind, rest.removeprefix("/"))
@@ -98,7 +107,7 @@ class DataSource:
 
         backend = scheme.partition("+")[0]
         dialect = _DIALECTS.get(backend, backend if backend in DIALECT_MODULE_NAMES else "")
-        return cls(kind, dialect, url=f"{scheme}://{_standard(rest)}")
+        return cls(kind, dialect, url=f"{scheme}://{_standard_url_rest(rest)}")
 
     @classmethod
     def _embedded(cls, kind: DatabaseKind, location: str) -> "DataSource":
@@ -118,15 +127,29 @@ def _is_sqlite(path: Path) -> bool:
         return False
 
 
-def _standard(rest: str) -> str:
-    """SQLFlow's user:password@tcp(host:port)/db as a URL. An @ in a password is escaped."""
-    if go := _GO_ADDRESS.fullmatch(rest):
-        user, password, host, database, query = (part or "" for part in go.groups())
-        kept = urlencode([pair for pair in parse_qsl(query) if pair[0] not in _GO_PARAMETERS])
-        login = quote(user, "") + (password and f":{quote(password, '')}")
-        return f"{login}{'@' * bool(login)}{host}/{database}{'?' * bool(kept)}{kept}"
-    login, at, place = rest.rpartition("@")
+def _standard_url_rest(rest: str) -> str:
+    """Returns what follows :// in the standard form of a URL.
+
+    It rewrites SQLFlow's user:password@tcp(host:port)/db, and escapes any @ in a password.
+    """
+    if go_address := _GO_ADDRESS.fullmatch(rest):
+        return _from_go_address(go_address)
+    login, at, host_and_path = rest.rpartition("@")
     user, colon, password = login.partition(":")
     if "/" in user or re.search(r"\?\w+=", password):  # The @ is in the path or the query.
         return rest
-    return f"{user}{colon}{password.replace('@', '%40')}{at}{place}"
+    return f"{user}{colon}{password.replace('@', '%40')}{at}{host_and_path}"
+
+
+def _from_go_address(address: re.Match[str]) -> str:
+    user, password, host, database, query = (part or "" for part in address.groups())
+    login = quote(user, "")
+    if password:
+        login += f":{quote(password, '')}"
+    url = f"{host}/{database}"
+    if login:
+        url = f"{login}@{url}"
+    parameters = [pair for pair in parse_qsl(query) if pair[0] not in _GO_PARAMETERS]
+    if parameters:
+        url += f"?{urlencode(parameters)}"
+    return url

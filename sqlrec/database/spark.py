@@ -1,4 +1,8 @@
-"""Spark, through Spark Connect."""
+"""Spark, through Spark Connect: a cluster's server, or the local one of `local_spark`.
+
+This class runs SQL and moves rows through this process. Its subclass in `spark_executors` adds
+the work that runs on Spark's own executors.
+"""
 
 import re
 import warnings
@@ -36,8 +40,8 @@ for _name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
     PySparkLogger.getLogger(_name).disabled = True
 
 # How long to retry a request. By default PySpark goes on for ten minutes.
-_AT_ONCE = DefaultPolicy(max_retries=1)
-_HALF_A_MINUTE = DefaultPolicy(max_retries=9, max_backoff=5000)
+_RETRY_ONCE = DefaultPolicy(max_retries=1)
+_RETRY_FOR_HALF_A_MINUTE = DefaultPolicy(max_retries=9, max_backoff=5000)
 # Arrow or Parquet lacks these, so they travel as text.
 _AS_TEXT = re.compile(r"(^|[<,:])(void|interval |variant|time\(|geo(metry|graphy)\()")
 
@@ -56,15 +60,19 @@ class Spark(HiveqlWarehouse):
     def write_frame(
         self, table: TableName, frame: Callable[[SparkSession], DataFrame], write: Write
     ) -> int:
-        """As `write_table`, for a DataFrame. It is computed once. Returns its number of rows."""
+        """Writes a DataFrame as `write_table` writes stages, and returns its number of rows.
+
+        `frame` builds the DataFrame, which is computed only once, into a spare (scratch) table.
+        """
 
         def load(spare: Place) -> int:
             rows = frame(self._spark)
             name = self.qualified(spare)
-            # Made first, since a saveAsTable that fails leaves a folder that no DROP finds.
+            # The table is created first, since a failed saveAsTable leaves a folder that no DROP finds.
             self._spark.catalog.createTable(name, schema=rows.schema)
             rows.write.insertInto(name)
-            if write.keeps_rows and (old := self.describe(self._locate(table))):
+            old = self.describe(self._locate(table)) if write.keeps_rows else None
+            if old:
                 require_fit(self, spare, self._target_columns(table, write, rows.columns, old))
             return self.run(f"SELECT count(*) FROM {name}")[0][0]
 
@@ -81,7 +89,8 @@ class Spark(HiveqlWarehouse):
         if self._local_spark:
             url = self._local_spark.join(self._announce_start, self._raise_if_stopped)
         else:
-            split_address(url := self._source.url)  # It refuses a malformed one.
+            url = self._source.url
+            split_address(url)  # Called only to refuse a malformed URL
         # SparkSession.builder would also make it the default session of the user's own PySpark.
         self._spark = SparkSession(url)
         self._ping()
@@ -92,15 +101,15 @@ class Spark(HiveqlWarehouse):
         self._emit(Notice("Starting Spark on this machine. That can take up to a minute."))
 
     def _ping(self) -> None:
-        self._spark.client.set_retry_policies([_AT_ONCE])
+        self._spark.client.set_retry_policies([_RETRY_ONCE])
         self._spark.conf.get("spark.sql.session.timeZone")
-        self._spark.client.set_retry_policies([_HALF_A_MINUTE])
+        self._spark.client.set_retry_policies([_RETRY_FOR_HALF_A_MINUTE])
 
     def session_time_zone(self) -> str | None:
         return self.execute("SELECT current_timezone() AS zone").rows()[0]["zone"]
 
     def _disconnect(self) -> None:
-        self._spark.client.set_retry_policies([_AT_ONCE])
+        self._spark.client.set_retry_policies([_RETRY_ONCE])
         self._spark.stop()
 
     def _cancel(self) -> None:
@@ -109,11 +118,12 @@ class Spark(HiveqlWarehouse):
     def _message(self, error: Exception) -> str:
         text = str(error)
         if "failed to connect to all addresses" in text or "RETRIES_EXCEEDED" in text:
-            cause = "".join(f" ({each})" for each in re.findall(r'last error: ([^"\n]*)', text)[:1])
+            last_error = re.search(r'last error: ([^"\n]*)', text)
+            cause = f" ({last_error[1]})" if last_error else ""
             return f"Spark does not answer{cause}. Check that it is running."
         if details := re.search(r'details = "(.*)"', text):
             return details[1]
-        # After these come the plan and the stack.
+        # The query plan or the stack trace follows these marks, and is cut off.
         return re.split(r"\n+JVM stacktrace|(?<=\d);\n", text)[0]
 
     @contextmanager
@@ -126,17 +136,11 @@ class Spark(HiveqlWarehouse):
         frame = portable(frame if max_rows is None else frame.limit(max_rows + 1))
         # PySpark's public methods give either all rows at once, or Python's objects.
         client = self._spark.client
-        found = client.to_table_as_iterator(frame._plan.to_proto(client), {})
-        batches = (
-            [array.cast(each.type) for array, each in zip(batch.columns, columns, strict=True)]
-            for table in found
-            if isinstance(table, pa.Table)
-            for batch in table.to_batches()
-        )
+        replies = client.to_table_as_iterator(frame._plan.to_proto(client), {})
         try:
-            yield Answer(columns, batches)
+            yield Answer(columns, _batches(replies, columns))
         finally:
-            found.close()
+            replies.close()
 
     def _names(self, query: str) -> list[str]:
         return self._spark.sql(query).columns
@@ -146,15 +150,26 @@ class Spark(HiveqlWarehouse):
         return Place(catalog.currentDatabase().lower(), "", catalog.currentCatalog().lower())
 
     def _load(self, place: Place, rows: OutgoingRows) -> None:
-        casts = [f"CAST(c{n} AS {kind})" for n, kind in enumerate(self._create(place, rows))]
+        declared_types = self._create(place, rows)
+        casts = [f"CAST(c{n} AS {kind})" for n, kind in enumerate(declared_types)]
         for group in self.until_stopped(in_groups(rows.batches(self._cast_for_sending))):
             schema = from_arrow_schema(group.schema, prefer_timestamp_ntz=True)
             frame = self._spark.createDataFrame(group, schema).selectExpr(*casts)
-            frame.coalesce(1).write.insertInto(self.qualified(place))  # One file, not one a core
+            # Without coalesce, Spark would write one file for each core.
+            frame.coalesce(1).write.insertInto(self.qualified(place))
+
+
+def _batches(replies: Iterator[object], columns: list[Column]) -> Iterator[list[pa.Array]]:
+    """Yields the rows among the server's replies, in batches with one array for each column."""
+    for reply in replies:
+        if isinstance(reply, pa.Table):
+            for batch in reply.to_batches():
+                pairs = zip(batch.columns, columns, strict=True)
+                yield [array.cast(column.type) for array, column in pairs]
 
 
 def column_of(field: StructField) -> Column:
-    """A field of a DataFrame, as `portable` delivers it."""
+    """Describes a DataFrame's field, in the type in which `portable` delivers it."""
     native = _declared(field.dataType)
     if _AS_TEXT.search(field.dataType.simpleString()):
         return Column(field.name, pa.string(), native if native.startswith("interval") else None)
@@ -162,7 +177,7 @@ def column_of(field: StructField) -> Column:
 
 
 def portable(frame: DataFrame) -> DataFrame:
-    """The DataFrame with only such types as a stage can hold."""
+    """Returns the DataFrame with every column that Arrow or Parquet cannot hold cast to text."""
     are_text = [_AS_TEXT.search(field.dataType.simpleString()) for field in frame.schema]
     if not any(are_text):
         return frame
@@ -172,9 +187,11 @@ def portable(frame: DataFrame) -> DataFrame:
 
 
 def _declared(kind: DataType) -> str:
-    """Spark's own text for a type leaves the names of a struct's fields unquoted."""
+    """Returns the SQL for a type. Spark's own text would leave a struct's field names unquoted."""
     if kind.typeName() == "struct":
-        fields = (f"`{each.name.replace('`', '``')}`:{_declared(each.dataType)}" for each in kind)
+        fields = (
+            f"`{field.name.replace('`', '``')}`:{_declared(field.dataType)}" for field in kind
+        )
         return f"struct<{','.join(fields)}>"
     if kind.typeName() == "array":
         return f"array<{_declared(kind.elementType)}>"

@@ -1,4 +1,8 @@
-"""Spark's part in statements: it writes the stage, and scores. No row passes through this process."""
+"""Lets Spark's executors stage a query (write it as Parquet for a worker) and score rows.
+
+No row passes through this process. The functions that run on the executors are in the runtime's
+`tasks/scoring/executor.py`. Columns are renamed c0, c1 and so on while they are there.
+"""
 
 import json
 import pickle
@@ -12,7 +16,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-# First, since it loads PySpark without its warning about pandas
+# This import must come first, since it loads PySpark without the warning about pandas.
 from sqlrec.database.spark import Spark, column_of, portable
 
 # isort: split
@@ -40,6 +44,7 @@ _PARQUET = {
 }
 _TIMESTAMPS = "spark.sql.parquet.outputTimestampType"
 _LOST_WORKER = re.compile(r"Python worker exited unexpectedly|PythonWorkerFactory\.create")
+# The name of a file that Spark writes, with the number of its task and its number within that task
 _PART = re.compile(r"part-(\d+)-.*\bc(\d+)\.snappy\.parquet")
 
 Batches = Iterator[pa.RecordBatch]
@@ -47,6 +52,8 @@ BatchFunction = Callable[[Batches], Batches]
 
 
 class DistributedSpark(Spark):
+    """Spark with the `Distributed` capability."""
+
     @property
     def is_on_this_machine(self) -> bool:
         return bool(self._local_spark)
@@ -54,15 +61,15 @@ class DistributedSpark(Spark):
     def stage_at(self, query: str, path: Path, place: str) -> Stage:
         def work(spark: SparkSession) -> list[Column]:
             frame, columns = _numbered_frame(spark, query)
-            writer = frame.toDF(*(each.name for each in columns)).write.options(**_PARQUET)
-            # The default loses their zone.
+            writer = frame.toDF(*(column.name for column in columns)).write.options(**_PARQUET)
+            # Spark's default type for timestamps in Parquet loses their zone.
             with _with_setting(spark, _TIMESTAMPS, "TIMESTAMP_MICROS"):
-                writer.mode("overwrite").parquet(_as_hadoop_has_it(place))
+                writer.mode("overwrite").parquet(_hadoop_url(place))
             return columns
 
         columns = self.with_session(work, query)
         index_place(path, place, _schema(columns), _in_query_order)
-        native = {each.name: each.native for each in columns if each.native}
+        native = {column.name: column.native for column in columns if column.native}
         return replace(Stage.of(path), native=native)
 
     def score_into(self, table: TableName, write: Write, scoring: Scoring) -> int:
@@ -73,46 +80,56 @@ class DistributedSpark(Spark):
             lambda spark: _numbered_frame(spark, scoring.query)[1], scoring.query
         )
         load = pickle.dumps(scoring.loader(_schema(columns)))
-        names = [c.name for c in columns]
+        names = [column.name for column in columns]
         order = executor.Order(__version__, uuid.uuid4().hex, load, tuple(names))
         self._emit(events.Started("Loading the model"))
         (answer,) = self._on_one_executor(partial(executor.describe, order))
-        added = pa.ipc.read_schema(pa.py_buffer(answer))
+        added_schema = pa.ipc.read_schema(pa.py_buffer(answer))
         observed = Observation()
 
         def scored(spark: SparkSession) -> DataFrame:
             frame = _numbered_frame(spark, scoring.query)[0]
             frame = frame.distinct() if scoring.distinct else frame
             frame = frame.repartition(scoring.tasks) if scoring.tasks else frame
-            fields = [*frame.schema, *from_arrow_schema(added, prefer_timestamp_ntz=True)]
+            fields = [*frame.schema, *from_arrow_schema(added_schema, prefer_timestamp_ntz=True)]
             kinds = [*(field.dataType for field in fields), StringType()]
+            # The executors add a last column, which is NULL in every scored row. It is set only in
+            # extra rows, which carry findings: counts of values that the model does not know.
             schema = StructType([StructField(f"c{n}", kind) for n, kind in enumerate(kinds)])
             findings = functions.col(schema[-1].name)
             frame = frame.mapInArrow(_as_udf(partial(executor.score, order)), schema)
             frame = frame.observe(observed, functions.collect_list(findings).alias("findings"))
-            return frame.where(findings.isNull()).selectExpr(*self._selected(columns, added.names))
+            return frame.where(findings.isNull()).selectExpr(
+                *self._selected(columns, added_schema.names)
+            )
 
         self._emit(events.Started("Scoring on Spark"))
         rows = self.write_frame(table, scored, write)
-        found = Findings()
+        all_findings = Findings()
         # There are none if Spark has skipped a plan that it knew to be empty.
         for text in observed.get.get("findings", ()):
-            found.add(Findings.from_json(text))
+            all_findings.add(Findings.from_json(text))
         try:
-            for line in self._on_one_executor(partial(executor.report, order, found.to_json())):
+            for line in self._on_one_executor(
+                partial(executor.report, order, all_findings.to_json())
+            ):
                 self._emit(events.from_json(line))
         except Error as error:  # The table is written, so the statement must not fail.
             self.warn(f"The rows were not checked for values that the model lacks. {error}")
         return rows
 
     def _selected(self, columns: list[Column], added: list[str]) -> Iterator[str]:
-        """The result's columns. One that travelled as text gets its type back."""
-        taken = {name.lower() for name in added}
-        for number, each in enumerate([*columns, *map(Column, added)]):
-            was_text = each.type == pa.string() and each.native and "interval" in each.native
-            value = f"CAST(c{number} AS {each.native})" if was_text else f"c{number}"
-            if number >= len(columns) or each.name.lower() not in taken:
-                yield f"{value} AS {self.quote(each.name)}"
+        """Yields the SQL for each column of the result. An `added` column replaces one of its name."""
+        replaced = {name.lower() for name in added}
+        for number, column in enumerate(columns):
+            if column.name.lower() in replaced:
+                continue
+            value = f"c{number}"
+            if column.type == pa.string() and column.native and "interval" in column.native:
+                value = f"CAST({value} AS {column.native})"  # It travelled as text.
+            yield f"{value} AS {self.quote(column.name)}"
+        for number, name in enumerate(added, len(columns)):
+            yield f"c{number} AS {self.quote(name)}"
 
     def _on_one_executor(self, function: BatchFunction) -> list[bytes]:
         """Runs a function of `tasks/scoring/executor.py` once, and returns the answers that it yields."""
@@ -124,15 +141,15 @@ class DistributedSpark(Spark):
         return self.with_session(work)
 
     def _message(self, error: Exception) -> str:
-        account = str(error)
-        if said := _own_message(account):
-            return said
-        if "No module named 'sqlrec_runtime" in account:
+        trace = str(error)
+        if message := _sqlrec_message(trace):
+            return message
+        if "No module named 'sqlrec_runtime" in trace:
             return (
                 f"Spark's executors lack sqlrec. Install sqlrec {__version__} in the Python that "
                 "they run, or name another in Spark's PYSPARK_PYTHON."
             )
-        if _LOST_WORKER.search(account):
+        if _LOST_WORKER.search(trace):
             return (
                 "Spark lost a Python worker in each try of a task, and gave up. If nobody stopped "
                 "them, the executors may lack memory: raise spark.executor.memoryOverhead."
@@ -140,18 +157,18 @@ class DistributedSpark(Spark):
         return super()._message(error)
 
 
-def _own_message(account: str) -> str | None:
-    """The message of our own Error on an executor, which Spark buries in a stack trace."""
-    if "sqlrec_runtime" not in account:
+def _sqlrec_message(trace: str) -> str | None:
+    """Returns the message of a sqlrec Error on an executor, which Spark buries in a stack trace."""
+    if "sqlrec_runtime" not in trace:
         return None
     from sqlrec_runtime.tasks.scoring.executor import MESSAGE_MARK
 
-    found = re.search(rf'{MESSAGE_MARK}(".*")', account)
-    return json.loads(found[1]) if found else None
+    match = re.search(rf'{MESSAGE_MARK}(".*")', trace)
+    return json.loads(match[1]) if match else None
 
 
 def _numbered_frame(spark: SparkSession, query: str) -> tuple[DataFrame, list[Column]]:
-    """The query's rows with their columns named c0, c1 and so on, and the real columns."""
+    """Returns the query's rows with the columns renamed c0, c1 and so on, and the real columns."""
     frame = spark.sql(query)
     pairs = zip(frame.schema, distinct_names(frame.columns), strict=True)
     columns = [replace(column_of(field), name=name) for field, name in pairs]
@@ -159,11 +176,14 @@ def _numbered_frame(spark: SparkSession, query: str) -> tuple[DataFrame, list[Co
 
 
 def _schema(columns: list[Column]) -> pa.Schema:
-    return pa.schema((each.name, each.type) for each in columns)
+    return pa.schema((column.name, column.type) for column in columns)
 
 
 def _as_udf(function: BatchFunction) -> BatchFunction:
-    """PySpark needs a function with a name, which a partial lacks. It sends a local one by value."""
+    """Wraps a partial in a function, since PySpark needs one with a name.
+
+    The wrapper is a local function, so PySpark sends it to the executors by value.
+    """
 
     def sqlrec(batches: Batches) -> Batches:
         yield from function(batches)
@@ -174,19 +194,21 @@ def _as_udf(function: BatchFunction) -> BatchFunction:
 
 @contextmanager
 def _with_setting(spark: SparkSession, name: str, value: str) -> Iterator[None]:
-    before = spark.conf.get(name)
+    old_value = spark.conf.get(name)
     spark.conf.set(name, value)
     try:
         yield
     finally:
-        spark.conf.set(name, before)
+        spark.conf.set(name, old_value)
 
 
-def _as_hadoop_has_it(place: str) -> str:
-    """A bare path would lead into the cluster's own file system."""
+def _hadoop_url(place: str) -> str:
+    """Returns a path or URL in Hadoop's form. A bare path would mean the cluster's file system."""
     return re.sub("^s3://", "s3a://", place) if "://" in place else f"file://{place}"
 
 
 def _in_query_order(names: list[str]) -> list[str]:
-    found = filter(None, map(_PART.fullmatch, names))
-    return [each[0] for each in sorted(found, key=lambda each: (int(each[1]), int(each[2])))]
+    """Returns the Parquet files among `names`, in the order of the query's rows."""
+    parts = [match for match in map(_PART.fullmatch, names) if match]
+    parts.sort(key=lambda match: (int(match[1]), int(match[2])))
+    return [match[0] for match in parts]

@@ -1,4 +1,8 @@
-"""What all databases behind SQLAlchemy share."""
+"""The base class of the databases behind SQLAlchemy: SQLite, PostgreSQL, MySQL and the generic path.
+
+It handles transactions, reconnecting, and finding tables in the catalog. A subclass reads rows
+through its own driver, and names the `TableWriter` that writes its tables.
+"""
 
 import re
 import uuid
@@ -24,7 +28,7 @@ from sqlrec.database.sources import DataSource
 from sqlrec.database.writers.base import TableWriter
 from sqlrec.database.writers.outgoing import OutgoingRows
 from sqlrec.database.writers.runners import SqlAlchemyRunner
-from sqlrec.database.writers.safeguard import Safeguard, Written
+from sqlrec.database.writers.safeguard import FinishedWrite, Safeguard
 from sqlrec.interrupts import interruptible
 from sqlrec.language.tables import tables_named
 from sqlrec.result import Result
@@ -32,24 +36,24 @@ from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.events import Listener
 
 _TRANSACTION = re.compile(r"(BEGIN|START TRANSACTION|COMMIT|END|ROLLBACK)\b(?! TO\b)")
-# Even in a database such as MySQL, where CREATE, ALTER and DROP commit
+# These can be rolled back even in a database such as MySQL, where CREATE, ALTER and DROP commit.
 _CAN_ROLL_BACK = re.compile(
     r"(SELECT|WITH|INSERT|UPDATE|DELETE|REPLACE|SET|USE|SHOW|(CREATE|DROP) TEMPORARY)\b"
 )
 
 
 class SqlAlchemyDatabase(DriverDatabase):
-    """Its public methods beyond those of Database are for its writer."""
+    """A database behind SQLAlchemy. The public methods that `Database` lacks serve its writer."""
 
     writer: type[TableWriter[SqlAlchemyRunner]]
     undoes_ddl = True  # Whether ROLLBACK undoes CREATE, ALTER and DROP
-    begin = "BEGIN"
+    begin = "BEGIN"  # The statement that starts sqlrec's own transactions
 
     def __init__(self, source: DataSource, lock_timeout: float, emit: Listener) -> None:
         super().__init__(source, emit)
         self.connection = self._open(source, lock_timeout)
-        self._after_transaction: list[str] = []
-        self._was_in_transaction = False  # When the last `_call` ended
+        self._after_transaction: list[str] = []  # Statements that wait for the transaction's end
+        self._was_in_transaction = False  # Whether one was open when the last `_call` ended
 
     @abstractmethod
     def _open(self, source: DataSource, lock_timeout: float) -> Connection: ...
@@ -58,7 +62,7 @@ class SqlAlchemyDatabase(DriverDatabase):
     def in_transaction(self) -> bool: ...
 
     def execute(self, sql: str, max_rows: int | None = None) -> Result:
-        opening = self._opening(sql)
+        opening = self._first_words(sql)
         if self._rehearsing and _TRANSACTION.match(opening):
             return Result()
         if self._rehearsing and not self._can_roll_back(opening):
@@ -84,6 +88,7 @@ class SqlAlchemyDatabase(DriverDatabase):
 
     def reads(self, query: str, table: TableName) -> bool:
         def search(sql: str, targets: set[Place], seen: set[Place]) -> bool:
+            """Whether `sql` reads a target. `seen` holds the views that were searched already."""
             for name in tables_named(sql, self.dialect):
                 with suppress(Error):
                     place = self._locate(name[-2:])
@@ -96,20 +101,21 @@ class SqlAlchemyDatabase(DriverDatabase):
             return False
 
         def find() -> bool:
-            places = self._sharing_rows(self._locate(table))
-            return search(query, {each._replace(name=each.name.lower()) for each in places}, set())
+            places = self._tables_sharing_rows(self._locate(table))
+            targets = {place._replace(name=place.name.lower()) for place in places}
+            return search(query, targets, set())
 
         return self._call(find)
 
     def write_table(self, table: TableName, stages: list[Stage], write: Write) -> None:
-        def work(guard: Safeguard) -> Written:
+        def work(guard: Safeguard) -> FinishedWrite:
             self._temporary.check_name(table)
             with closing(OutgoingRows(stages)) as rows:
                 writer = self.writer(self, table, self._locate(table), rows, guard)
                 writer.write()
             return writer
 
-        def attempt(guard: Safeguard) -> Written:
+        def attempt(guard: Safeguard) -> FinishedWrite:
             return self._call(lambda: work(guard))
 
         self._write_safely(table, columns_of(stages), stages[-1].rows, write, attempt)
@@ -136,15 +142,16 @@ class SqlAlchemyDatabase(DriverDatabase):
         def find() -> Iterator[TableInfo]:
             type_text = self.connection.type_text
             for schema in self._schemas():
-                shown = None if schema == self._current_schema() else schema
+                is_qualified = schema and schema != self._current_schema()
                 views = self.views(schema)
-                found = self.connection.traits.columns(self.connection.opened, schema, None)
-                for name, columns in sorted(found.items()):
-                    path = [*filter(None, [shown]), name]
-                    types = {each["name"]: type_text(each["type"]) for each in columns}
+                by_table = self.connection.traits.columns(self.connection.opened, schema, None)
+                for name, columns in sorted(by_table.items()):
+                    path = [str(schema), name] if is_qualified else [name]
+                    types = {column["name"]: type_text(column["type"]) for column in columns}
                     kind = "view" if name in views else "table"
                     yield TableInfo(".".join(path), ".".join(map(self.spelled, path)), kind, types)
 
+        # The tables of the current schema come first.
         return sorted(self._call(lambda: list(find())), key=lambda table: "." in table.name)
 
     def spelled(self, name: str) -> str:
@@ -196,22 +203,22 @@ class SqlAlchemyDatabase(DriverDatabase):
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """Inside a user's own transaction, it is a part of that."""
+        """Runs the block in a new transaction, or under a savepoint if a transaction is open."""
         nested = self.in_transaction()
-        point = f"SAVEPOINT sqlrec_{uuid.uuid4().hex}"
-        self.run(point if nested else self.begin)
+        savepoint = f"SAVEPOINT sqlrec_{uuid.uuid4().hex}"
+        self.run(savepoint if nested else self.begin)
         try:
             yield
-            self.run(f"RELEASE {point}" if nested else "COMMIT")
+            self.run(f"RELEASE {savepoint}" if nested else "COMMIT")
         except BaseException:
             with suppress(sa.exc.SQLAlchemyError):
-                self.run(f"ROLLBACK TO {point}" if nested else "ROLLBACK")
+                self.run(f"ROLLBACK TO {savepoint}" if nested else "ROLLBACK")
             raise
 
     def _call(self, work: Callable[[], Item], sql: str = "") -> Item:
         def guarded() -> Item:
             try:
-                with self.connection.explained():
+                with self.connection.translating_errors():
                     # A transaction that was lost with the connection must fail, not go on.
                     if not self._was_in_transaction and self.connection.close_if_lost():
                         self.warn(RECONNECTING)
@@ -234,20 +241,20 @@ class SqlAlchemyDatabase(DriverDatabase):
         self._stopping.clear()
         return interruptible(guarded, cancel)
 
-    def _sharing_rows(self, place: Place) -> list[Place]:
-        """The table, and any others through which its rows can be read."""
+    def _tables_sharing_rows(self, place: Place) -> list[Place]:
+        """Returns the table's place, and those of other tables through which its rows can be read."""
         return [place]
 
     def _locate(self, table: TableName) -> Place:
-        """An existing table as it is spelled, whatever case it was typed in; else a new one."""
+        """Returns where a name leads: to an existing table, typed in any case, or else to a new one."""
         *prefix, name = map(self.folded, table)
         schema = self._current_schema()
-        known = self.inspector().get_schema_names()
+        schemas = self.inspector().get_schema_names()
         if prefix:
-            schema = _spelling(prefix[-1], known)
-            if schema not in known or prefix[:-1] not in ([], [self.connection.url.database]):
-                raise no_such_schema((*prefix, name), known)
-        elif schema is None and known:
+            schema = _spelling(prefix[-1], schemas)
+            if schema not in schemas or prefix[:-1] not in ([], [self.connection.url.database]):
+                raise no_such_schema((*prefix, name), schemas)
+        elif schema is None and schemas:
             advice = self.connection.traits.choosing_a_schema
             raise Error(f"No database is selected for the table {name}. {advice}")
         return Place(schema, _spelling(name, [*self._table_names(schema), *self.views(schema)]))
@@ -256,6 +263,7 @@ class SqlAlchemyDatabase(DriverDatabase):
         return self.inspector().get_table_names(schema)
 
     def columns_at(self, place: Place) -> list[str] | None:
+        """Returns the names of a table's columns, or None if there is no such table."""
         if not self.inspector().has_table(place.name, place.schema):
             return None
         return self._names(f"SELECT * FROM {self.qualified(place)}")
@@ -270,7 +278,7 @@ class SqlAlchemyDatabase(DriverDatabase):
         return self.inspector().default_schema_name
 
     def _schemas(self) -> list[str | None]:
-        """The schemas whose tables `tables` lists."""
+        """Returns the schemas whose tables `tables` lists."""
         return [self._current_schema()]
 
     def inspector(self) -> sa.Inspector:
@@ -286,6 +294,6 @@ class SqlAlchemyDatabase(DriverDatabase):
 
 
 def _spelling(name: str, known: list[str]) -> str:
-    """The known name that differs from this one only in case, if there is just one."""
-    alike = [each for each in known if each.lower() == name.lower()]
+    """Returns the one known name that equals `name` in any case, or else `name` itself."""
+    alike = [candidate for candidate in known if candidate.lower() == name.lower()]
     return alike[0] if len(alike) == 1 else name

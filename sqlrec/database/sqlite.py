@@ -1,4 +1,7 @@
-"""SQLite, whose columns may hold values of any type."""
+"""SQLite, through Python's sqlite3.
+
+A SQLite column may hold values of any type, so a result's types are found from its values.
+"""
 
 import re
 import sqlite3
@@ -16,6 +19,8 @@ from sqlrec.database.sqlalchemy import SqlAlchemyDatabase
 from sqlrec.database.staging import Column, python_batches
 from sqlrec.database.writers.sqlite import SQLiteWriter
 
+# SQLite stores these declared types as numbers or text. A model sees DuckDB's type on the right,
+# if every value of the column can be cast to it.
 _STANDS_FOR = {
     "BOOL": "BOOLEAN",
     "BOOLEAN": "BOOLEAN",
@@ -40,28 +45,25 @@ class SQLite(SqlAlchemyDatabase):
             with suppress(sqlite3.Error):  # Running it will say what is wrong.
                 declared = self.declared_types(sql)
         with closing(self.connection.driver.execute(sql)) as cursor:
-            names = [each[0] for each in cursor.description or ()]
+            names = [field[0] for field in cursor.description or ()]
             types = [kind for _, kind in declared] or [""] * len(names)
-            columns = [
-                Column(
-                    name,
-                    None,
-                    kind if re.fullmatch(r"[\w (),]+", kind) else None,
-                    _STANDS_FOR.get(kind.upper()),
-                )
-                for name, kind in zip(names, types, strict=True)
-            ]
+            columns = [_column_of(name, kind) for name, kind in zip(names, types, strict=True)]
             yield Answer(columns, python_batches(cursor, columns, max_rows), cursor.rowcount)
 
     def _names(self, query: str) -> list[str]:
         names: list[str] = []
         for name, _ in self.declared_types(query):
-            first = re.sub(r":\d+$", "", name)  # A view numbers a repeated name in its own way.
-            names.append(first if first.lower() in map(str.lower, names) else name)
+            # A view renames a repeated column x to x:1. That is undone here.
+            original = re.sub(r":\d+$", "", name)
+            is_repeated = original.lower() in map(str.lower, names)
+            names.append(original if is_repeated else name)
         return names
 
     def declared_types(self, query: str) -> list[tuple[str, str]]:
-        """Each column's name and declared type. SQLite tells those only for a table or a view."""
+        """Returns the name and the declared type of each of a query's columns.
+
+        SQLite gives those only for a table or a view, so the query briefly becomes a view.
+        """
         view = f"sqlrec_{uuid.uuid4().hex}"
         driver = self.connection.driver
         driver.execute(f"CREATE TEMPORARY VIEW {view} AS {query}")
@@ -78,19 +80,29 @@ class SQLite(SqlAlchemyDatabase):
 
     def _locate(self, table: TableName) -> Place:
         temporary = self.inspector().get_temp_table_names() + self.inspector().get_temp_view_names()
-        found = [name for name in temporary if (name.lower(),) == tuple(map(str.lower, table))]
-        return Place("temp", found[0]) if found else super()._locate(table)
+        typed_name = tuple(map(str.lower, table))
+        for name in temporary:
+            if (name.lower(),) == typed_name:
+                return Place("temp", name)
+        return super()._locate(table)
 
     def columns_at(self, place: Place) -> list[str] | None:
         if place.schema != "temp":
             return super().columns_at(place)
-        # SQLAlchemy finds no table in that schema.
-        return [
-            row[1] for row in self.run(f"PRAGMA temp.table_info({self.quote(place.name)})")
-        ] or None
+        # SQLAlchemy finds no table in the schema temp.
+        columns = self.run(f"PRAGMA temp.table_info({self.quote(place.name)})")
+        return [name for _, name, *_ in columns] or None
 
     def _current_schema(self) -> str | None:
         return "main"
 
     def _schemas(self) -> list[str | None]:
         return [*self.inspector().get_schema_names()]
+
+
+def _column_of(name: str, declared: str) -> Column:
+    # SQLite takes almost any text as a type. Only a plain one can be declared again without quotes.
+    is_plain = re.fullmatch(r"[\w (),]+", declared)
+    return Column(
+        name, native=declared if is_plain else None, stands_for=_STANDS_FOR.get(declared.upper())
+    )

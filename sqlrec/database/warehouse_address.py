@@ -1,4 +1,4 @@
-"""Takes a warehouse's address apart, and explains what is wrong with it."""
+"""Parses the URL of a warehouse (Spark, Hive, ClickHouse or MaxCompute), and explains mistakes."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -8,15 +8,16 @@ from sqlrec_runtime.errors import Error, suggest
 
 
 def split_address(url: str) -> SplitResult:
-    """As SQLAlchemy reads one: a password may hold / and # as they are."""
+    """Splits a URL as SQLAlchemy would, so that a password may hold / and # without escapes."""
+    # The groups are scheme://user:, the password and the rest. A port and a path are no password.
     if login := re.match(r"(\w+://[^:/@]*:)(?!\d+/.*\?)([^@]*)(@.*)", url, re.DOTALL):
         url = login[1] + quote(login[2], safe="%") + login[3]
     try:
         parts = urlsplit(url)
-        _ = parts.port
+        _ = parts.port  # Reading the port checks that it is a number.
     except ValueError:
         raise Error(
-            "The data source is not a valid URL: its host is wrong, or its port is no number."
+            "The data source is not a valid URL: its host is wrong, or its port is not a number."
         ) from None
     if not parts.hostname:
         raise Error(f"The data source names no host. Write one after {parts.scheme}://")
@@ -24,5 +25,6 @@ def split_address(url: str) -> SplitResult:
 
 
 def check_parameters(scheme: str, given: Iterable[str], known: Sequence[str]) -> None:
+    """Refuses any of a URL's `given` parameters that is not `known`."""
     if wrong := sorted(set(given).difference(known)):
         raise Error(f"{scheme}:// has no parameter {wrong[0]}.{suggest(wrong[0], known)}")

@@ -67,7 +67,7 @@ def test_a_kill_before_any_statement_of_a_write_leaves_a_whole_table(
                 pass
         assert db.database.table_columns(("t",)), "one that was between two names comes back"
         assert contents(db) in (old, new)
-        db.database._call(spares.Spares(db.database, db.database._locate(("t",))).settle)
+        db.database._call(spares.Spares(db.database, db.database._locate(("t",))).recover)
         assert any((1, 7) in contents(db, name) for name in names(db)), "the old rows are kept"
     assert 1 < step < 29 and contents(db) == new
     assert all(name[0] == "t" for name in names(db)), "leftovers are cleared"
@@ -285,7 +285,7 @@ def test_clickhouses_generic_path_stays(monkeypatch):
         ("spark://local?memory=1", "memory is none of them"),
         ("hive://u:{secret}@127.0.0.1:{port}/db", "Cannot connect to hive://u:***@"),
         ("hive://u:{secret}@127.0.0.1:{port}/?auht=PLAIN", "Did you mean auth?"),
-        ("hive://u:{secret}@127.0.0.1:port/", "port is no number"),
+        ("hive://u:{secret}@127.0.0.1:port/", "port is not a number"),
         ("clickhouse://u:{secret}@127.0.0.1:{port}/db", "Cannot connect to clickhouse://u:***@"),
         ("clickhouse://u:{secret}/x#@127.0.0.1:{port}/db", "Cannot connect to clickhouse://u:***@"),
         ("maxcompute://u:{secret}@127.0.0.1:{port}/api", "curr_project=name"),

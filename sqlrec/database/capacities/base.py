@@ -1,4 +1,8 @@
-"""What every capacity does, and the capacities that need no knowledge of a type."""
+"""The interface of a capacity, and helpers that build its conditions.
+
+A *capacity* describes which values a table's column holds unchanged. It does not test values
+itself. It writes DuckDB's SQL for the test, which a writer runs over the new rows.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -8,7 +12,8 @@ from duckdb.sqltypes import DuckDBPyType
 
 from sqlrec_runtime.spec.values.sql import quote_text
 
-ALWAYS = "true"
+ALWAYS = "true"  # The condition that every value meets. Callers compare with it to skip a test.
+# NESTED, FLOATS and TEXTS hold ids of DuckDB's types, as in `DuckDBPyType.id`.
 NESTED = ("list", "array", "struct", "map", "union")
 # The least and the greatest value of each of DuckDB's integer types
 INTEGER_RANGES = {
@@ -28,25 +33,25 @@ TEXTS = ("varchar", "enum")
 
 
 class Fit(NamedTuple):
-    """Two expressions in DuckDB's SQL."""
+    """How values fit a column, as two expressions in DuckDB's SQL."""
 
     condition: str  # True for a value that the column holds as it is. NULL is never tested.
-    value: str  # Such a value, in a type that every database stores in the column unchanged
+    value: str  # Such a value, converted to a type that every database stores there unchanged
 
 
-NEVER = Fit("false", "NULL::VARCHAR")
+NEVER = Fit("false", "NULL::VARCHAR")  # For a type of which the column holds no value
 
 
 class Capacity(ABC):
-    """The values that a column can hold. Databases round, cut or wrap the others, often silently."""
+    """The values that a column can hold. Databases round, cut or wrap other values, often silently."""
 
     @abstractmethod
     def fit(self, value: str, kind: DuckDBPyType) -> Fit:
-        """How a value fits. `value` is DuckDB's SQL for it, and `kind` is its type."""
+        """Returns how a value fits. `value` is DuckDB's SQL for the value, and `kind` is its type."""
 
     @property
     def needs_parsing(self) -> bool:
-        """Whether only the database can tell if a value fits, or a value inside it."""
+        """Whether only the database itself can tell if a value, or one nested in it, fits."""
         return False
 
 
@@ -60,7 +65,7 @@ class Anything(Capacity):
 
 @dataclass(frozen=True)
 class Parsed(Capacity):
-    """A type that only its database knows, such as an address. The database parses text for it."""
+    """A column of a type that only its database knows, such as an IP address. It is sent text."""
 
     def fit(self, value: str, kind: DuckDBPyType) -> Fit:
         is_text_already = kind.id in (*TEXTS, *NESTED, "blob")
@@ -72,22 +77,23 @@ class Parsed(Capacity):
 
 
 def all_of(*conditions: str) -> str:
+    """Joins conditions with AND, and leaves out those that always hold."""
     needed = [f"({condition})" for condition in conditions if condition != ALWAYS]
     return " AND ".join(needed) or ALWAYS
 
 
 def null_or(value: str, condition: str) -> str:
-    """The condition that a value is NULL or meets a fit's condition. It is itself never NULL."""
+    """Returns the condition that a value is NULL or meets `condition`. The result is never NULL."""
     if condition == ALWAYS:
         return ALWAYS
     return f"({value} ISNULL OR coalesce({condition}, false))"
 
 
 def matches(value: str, pattern: str) -> str:
-    """The condition that the whole text of a value matches a regular expression."""
+    """Returns the condition that the whole text of a value matches a regular expression."""
     return f"regexp_full_match({value}::VARCHAR, {quote_text(pattern)})"
 
 
 def fraction_pattern(digits: int) -> str:
-    """Matches what may follow a whole number: nothing, or up to so many digits and then zeros."""
+    """Returns a regex for an optional fraction: a point, up to `digits` digits, and then only zeros."""
     return rf"(\.\d{{0,{digits}}}0*)?"

@@ -1,4 +1,9 @@
-"""The capacity of a type as a catalog writes it. sqlglot parses the type, and gives it its name."""
+"""Finds a column's capacity from its declared type, for each database that has its own class.
+
+A *capacity* describes which values a column holds unchanged (see `base.py`). sqlglot parses the
+declared type, and the keys of the tables here are sqlglot's names for types. So DuckDB's TIMESTAMP
+is TIMESTAMPNTZ, for example, and MySQL's is TIMESTAMPTZ.
+"""
 
 import re
 from collections.abc import Callable, Mapping
@@ -19,14 +24,14 @@ from sqlrec.database.capacities.numeric import (
     Integers,
     SQLiteNumbers,
 )
-from sqlrec.database.capacities.special import Bits, Intervals, RoundedFloats, RoundNumbers
+from sqlrec.database.capacities.special import Bits, Intervals, NegativeScaleDecimals, RoundedFloats
 from sqlrec.database.capacities.texts import Bytes, Choices, Texts, TextsOrBytes, Uuids
 from sqlrec.database.capacities.times import (
     FOUR_DIGIT_YEARS,
     NANOSECOND_YEARS,
-    Days,
-    Moments,
+    Dates,
     Times,
+    Timestamps,
 )
 
 # A capacity, or a function that makes one from the numbers in the type's brackets
@@ -40,6 +45,7 @@ _INTEGER_BITS = {
     "BIGINT": 64,
     "INT128": 128,
 }
+# The rules that hold unless a database has its own
 _COMMON: dict[str, Rule] = {
     **{name: Integers.of_bits(bits) for name, bits in _INTEGER_BITS.items()},
     **{f"U{name}": Integers.of_bits(bits, signed=False) for name, bits in _INTEGER_BITS.items()},
@@ -54,24 +60,25 @@ _COMMON: dict[str, Rule] = {
     "VARBINARY": lambda length=None: Bytes(length),
     "UUID": Uuids(),
     "JSON": Json(),
-    "DATE": Days(),
+    "DATE": Dates(),
     "TIME": lambda digits=6: Times(digits),
 }
 
 
 @dataclass(frozen=True)
 class Capacities:
-    """What each type of one database holds."""
+    """One database's rules. Call it with a declared type, such as DECIMAL(9, 2), for the capacity."""
 
     dialect: str  # As sqlglot calls it
-    rules: Mapping[str, Rule]  # For the types in which it differs from most databases
-    # For the types that sqlglot does not know: a function of the groups of each regular expression
+    rules: Mapping[str, Rule]  # For the types in which this database differs from `_COMMON`
+    # For the types that sqlglot does not know. Each key is a regular expression, and its function
+    # makes the capacity from the expression's groups.
     patterns: Mapping[str, Callable[..., Capacity]] = field(default_factory=dict)
 
     def __call__(self, declared: str) -> Capacity:
         for pattern, capacity in self.patterns.items():
-            if found := re.fullmatch(pattern, declared):
-                return capacity(*found.groups())
+            if match := re.fullmatch(pattern, declared):
+                return capacity(*match.groups())
         try:
             return self._capacity(exp.DataType.build(declared, dialect=self.dialect))
         except SqlglotError:
@@ -101,6 +108,7 @@ class Capacities:
         return rule(*(int(part.name) for part in parts if part.name.isdigit()))
 
     def _field(self, part: exp.ColumnDef | exp.DataType) -> tuple[str | None, Capacity]:
+        """Returns the name, if it has one, and the capacity of a struct's field."""
         if isinstance(part, exp.DataType):
             return None, self._capacity(part)
         return part.name, self._capacity(part.args["kind"])
@@ -109,12 +117,12 @@ class Capacities:
 DUCKDB = Capacities(
     "duckdb",
     {
-        "DATE": Days(None),
-        "TIMESTAMP_S": Moments(0, None),
-        "TIMESTAMP_MS": Moments(3, None),
-        "TIMESTAMPNTZ": Moments(6, None),
-        "TIMESTAMP_NS": Moments(9, NANOSECOND_YEARS),
-        "TIMESTAMPTZ": Moments(6, None, reads_offsets=True),
+        "DATE": Dates(None),
+        "TIMESTAMP_S": Timestamps(0, None),
+        "TIMESTAMP_MS": Timestamps(3, None),
+        "TIMESTAMPNTZ": Timestamps(6, None),
+        "TIMESTAMP_NS": Timestamps(9, NANOSECOND_YEARS),
+        "TIMESTAMPTZ": Timestamps(6, None, reads_offsets=True),
         "TIME_NS": Times(9),
         "VARBINARY": Bytes(reads_escapes=True),
         "BIGNUM": Decimals(1000, 0),
@@ -131,18 +139,18 @@ POSTGRES: Capacities = Capacities(
         "MONEY": Decimals(18, 2),
         "VARBINARY": Bytes(reads_escapes=True),
         "TIMETZ": lambda digits=6: Times(digits, has_offset=True),
-        "CHAR": lambda length=1: Texts(length),  # It gives a value back with its spaces.
+        "CHAR": lambda length=1: Texts(length),  # PostgreSQL returns a value with its spaces.
         "BPCHAR": Texts(),
         "NAME": Texts(max_bytes=63),
         "JSONB": Json(),
-        "DATE": Days(None),
-        "TIMESTAMP": lambda digits=6: Moments(digits, None),
-        "TIMESTAMPTZ": lambda digits=6: Moments(digits, None, reads_offsets=True),
+        "DATE": Dates(None),
+        "TIMESTAMP": lambda digits=6: Timestamps(digits, None),
+        "TIMESTAMPTZ": lambda digits=6: Timestamps(digits, None, reads_offsets=True),
     },
     {
         r"(.*)\[\]": lambda item: Lists(POSTGRES(item)),
         r'"char"': lambda: Texts(max_bytes=1),
-        r"numeric\(\d+,-(\d+)\)": lambda zeros: RoundNumbers(int(zeros)),
+        r"numeric\(\d+,-(\d+)\)": lambda zeros: NegativeScaleDecimals(int(zeros)),
         r"interval.*\((\d)\)": lambda digits: Intervals("second", int(digits)),
         r"interval .*?(year|month|day|hour|minute)": lambda unit: Intervals(unit, 0),
     },
@@ -150,18 +158,21 @@ POSTGRES: Capacities = Capacities(
 
 
 def _mysql_float(bits: int) -> Rule:
+    """Returns the rule for FLOAT or DOUBLE, which round if they are declared with digits."""
+
     def capacity(digits: int | None = None, decimals: int = 0) -> Capacity:
         return Floats(bits, has_infinity=False) if digits is None else RoundedFloats(bits, decimals)
 
     return capacity
 
 
+# The most bytes in each size of TEXT and BLOB
 _MYSQL_SIZES = {"TINY": 2**8 - 1, "": 2**16 - 1, "MEDIUM": 2**24 - 1, "LONG": None}
 MYSQL = Capacities(
     "mysql",
     {
-        **{f"{size}TEXT": Texts(max_bytes=most) for size, most in _MYSQL_SIZES.items()},
-        **{f"{size}BLOB": Bytes(most) for size, most in _MYSQL_SIZES.items()},
+        **{f"{size}TEXT": Texts(max_bytes=max_bytes) for size, max_bytes in _MYSQL_SIZES.items()},
+        **{f"{size}BLOB": Bytes(max_bytes) for size, max_bytes in _MYSQL_SIZES.items()},
         "BINARY": lambda length=1: Bytes(length, is_padded=True),
         "FLOAT": _mysql_float(32),
         "DOUBLE": _mysql_float(64),
@@ -171,18 +182,18 @@ MYSQL = Capacities(
         "YEAR": Integers(1901, 2155),
         "BIT": lambda bits=1: Bits(bits),
         "TIME": lambda digits=0: Times(digits),
-        "DATETIME": lambda digits=0: Moments(digits),
-        "TIMESTAMPTZ": lambda digits=0: Moments(digits),  # Its strict mode guards the range.
+        "DATETIME": lambda digits=0: Timestamps(digits),
+        "TIMESTAMPTZ": lambda digits=0: Timestamps(digits),  # MySQL's strict mode guards the range.
     },
 )
 
-SPARK = Capacities("spark", {"TIMESTAMPNTZ": Moments(), "TIMESTAMPTZ": Moments()})
+SPARK = Capacities("spark", {"TIMESTAMPNTZ": Timestamps(), "TIMESTAMPTZ": Timestamps()})
 
 MAXCOMPUTE = SPARK.with_rules(
-    # Times travel as nanoseconds, so even a DATETIME gets only their years.
-    DATETIME=Moments(3, NANOSECOND_YEARS),
-    TIMESTAMPNTZ=Moments(6, NANOSECOND_YEARS),
-    TIMESTAMPTZ=Moments(6, NANOSECOND_YEARS),
+    # Timestamps travel as nanoseconds, so even a DATETIME is limited to the years that those reach.
+    DATETIME=Timestamps(3, NANOSECOND_YEARS),
+    TIMESTAMPNTZ=Timestamps(6, NANOSECOND_YEARS),
+    TIMESTAMPTZ=Timestamps(6, NANOSECOND_YEARS),
     DECIMAL=lambda digits=38, scale=18: Decimals(digits, scale),
 )
 
@@ -190,9 +201,11 @@ _DATE32_YEARS = ("1900-01-01", "2299-12-31")
 
 
 def _datetime64(years: tuple[str, str]) -> Rule:
+    """Returns the rule for DateTime64. With eight or nine digits, 64 bits reach fewer years."""
+
     def capacity(digits: int = 3) -> Capacity:
         days = years if digits < 8 else (_DATE32_YEARS[0], NANOSECOND_YEARS[1])
-        return Moments(digits, days, has_own_zone=True)
+        return Timestamps(digits, days, has_own_zone=True)
 
     return capacity
 
@@ -205,30 +218,33 @@ CLICKHOUSE = Capacities(
         "TEXT": TextsOrBytes(),
         "FIXEDSTRING": lambda length: Bytes(length, is_padded=True),
         "DYNAMIC": Anything(),
-        "DATE": Days(("1970-01-01", "2149-06-06")),
-        "DATE32": Days(_DATE32_YEARS),
+        "DATE": Dates(("1970-01-01", "2149-06-06")),
+        "DATE32": Dates(_DATE32_YEARS),
         "TIME": Times(0),
-        "DATETIME": Moments(0, ("1970-01-01", "2106-02-06"), has_own_zone=True),
+        "DATETIME": Timestamps(0, ("1970-01-01", "2106-02-06"), has_own_zone=True),
         "DATETIME64": _datetime64(_DATE32_YEARS),
     },
     {r"(?:Nullable\()?Time64\((\d)\)\)?": lambda digits: Times(int(digits))},
 )
-# Recent servers have all the years of four digits in these two.
+# On recent servers, Date32 and DateTime64 hold all years of four digits.
 CLICKHOUSE_WITH_ALL_YEARS = CLICKHOUSE.with_rules(
-    DATE32=Days(), DATETIME64=_datetime64(FOUR_DIGIT_YEARS)
+    DATE32=Dates(), DATETIME64=_datetime64(FOUR_DIGIT_YEARS)
 )
 
 
 def in_time_zone(capacities: Capacities, zone: str) -> Capacities:
-    """For a session of DuckDB or PostgreSQL. The name of its zone may be one that only it knows."""
+    """Returns the rules of DuckDB or PostgreSQL with DATE set to the session's time zone.
+
+    If only the database knows the zone's name, the rules stay as they are.
+    """
     try:
-        return capacities.with_rules(DATE=Days(None, ZoneInfo(zone).key))
+        return capacities.with_rules(DATE=Dates(None, ZoneInfo(zone).key))
     except (ZoneInfoNotFoundError, ValueError):
         return capacities
 
 
 def sqlite_capacity(declared: str) -> Capacity:
-    """SQLite gives a column an affinity by the words in its type, tried in this order."""
+    """Returns a SQLite column's capacity. SQLite picks it by the words in the type, in this order."""
     declared = declared.upper()
     if "INT" in declared:
         return SQLiteNumbers(has_integers=True)

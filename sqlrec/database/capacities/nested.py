@@ -1,4 +1,8 @@
-"""Columns of lists, maps and structs, which fit if each value inside them does."""
+"""The capacities of list, map and struct columns: which values they hold unchanged.
+
+A nested value fits if each value inside it does. Each `fit` returns DuckDB's SQL for that test and
+for the converted value: see `base.py`.
+"""
 
 from dataclasses import dataclass
 
@@ -30,7 +34,10 @@ class Lists(Capacity):
         return self.item.needs_parsing
 
     def _text_fits(self, text: str) -> str:
-        """The database reads the text itself, as [1, 2] or PostgreSQL's {1,2}, and may round its items."""
+        """Returns the condition for a list that is written as text: [1, 2], or PostgreSQL's {1,2}.
+
+        The database parses such text itself, and might round its items.
+        """
         in_brackets = rf"regexp_replace({text}::VARCHAR, '(?s)^\{{(.*)\}}$', '[\1]')"
         items = f"TRY_CAST({in_brackets} AS {_LIST_OF_TEXTS})"
         condition = self.fit(items, _LIST_OF_TEXTS).condition
@@ -43,12 +50,12 @@ class Maps(Capacity):
     item: Capacity
 
     def fit(self, value: str, kind: DuckDBPyType) -> Fit:
-        if kind.id in (*TEXTS, "struct"):  # As from a JSON file, or from DuckDB's own {a=1}
+        # Text may be JSON, as from a JSON file, or DuckDB's own {a=1}. Both readings are tried.
+        if kind.id in (*TEXTS, "struct"):
             document = f"to_json({value})" if kind.id == "struct" else f"TRY_CAST({value} AS JSON)"
-            readings = (
-                f"TRY_CAST({each} AS {_MAP_OF_TEXTS})" for each in (document, f"{value}::VARCHAR")
-            )
-            entries = f"coalesce({', '.join(readings)})"
+            from_json = f"TRY_CAST({document} AS {_MAP_OF_TEXTS})"
+            from_text = f"TRY_CAST({value}::VARCHAR AS {_MAP_OF_TEXTS})"
+            entries = f"coalesce({from_json}, {from_text})"
             fit = self.fit(entries, _MAP_OF_TEXTS)
             return Fit(all_of(f"{entries} NOTNULL", fit.condition), fit.value)
         if kind.id != "map":
@@ -56,7 +63,7 @@ class Maps(Capacity):
         key_type, item_type = _inner_types(kind)
         keys = _fit_each(f"map_keys({value})", key_type, self.key)
         items = _fit_each(f"map_values({value})", item_type, self.item)
-        # Two keys may become one, as '1' and '1.0' do.
+        # Converting may turn two keys into one, as with '1' and '1.0'.
         are_distinct = f"list_unique({keys.value}) = len({keys.value})"
         condition = all_of(keys.condition, items.condition, are_distinct)
         return Fit(condition, f"map({keys.value}, {items.value})")
@@ -68,7 +75,10 @@ class Maps(Capacity):
 
 @dataclass(frozen=True)
 class Structs(Capacity):
-    """Fields are matched by name. Where the column's have none, they are matched in order."""
+    """A struct column. Fields are matched by name, or in order if the column's fields have no names.
+
+    A field that the value lacks becomes NULL. A value with a field that the column lacks does not fit.
+    """
 
     fields: tuple[tuple[str | None, Capacity], ...]
 
@@ -80,9 +90,9 @@ class Structs(Capacity):
             return Fit(all_of(f"{parsed} NOTNULL", fit.condition), fit.value)
         if kind.id != "struct":
             return NEVER
-        given = [name for name, _ in kind.children]
-        types = dict(zip(map(str.lower, given), _inner_types(kind), strict=True))
-        names = [name for name, _ in self.fields if name] or given
+        value_fields = [name for name, _ in kind.children]
+        types = dict(zip(map(str.lower, value_fields), _inner_types(kind), strict=True))
+        names = [name for name, _ in self.fields if name] or value_fields
         if len(names) != len(self.fields) or not types.keys() <= set(map(str.lower, names)):
             return NEVER
         conditions = []
@@ -102,7 +112,7 @@ class Structs(Capacity):
 
 
 def _fit_each(values: str, kind: DuckDBPyType, capacity: Capacity) -> Fit:
-    """How all the items of a list fit."""
+    """Returns how a list fits if each of its items, of the type `kind`, must fit `capacity`."""
     fit = capacity.fit("item", kind)
     converted = f"list_transform({values}, lambda item: {fit.value})"
     if fit.condition == ALWAYS:

@@ -1,4 +1,7 @@
-"""Columns of the types that only one database has."""
+"""The capacities of types that only MySQL or only PostgreSQL has: which values they hold unchanged.
+
+Each `fit` returns DuckDB's SQL for a test and for the converted value: see `base.py`.
+"""
 
 from dataclasses import dataclass
 
@@ -19,9 +22,9 @@ class RoundedFloats(Capacity):
         fit = Floats(self.bits, has_infinity=False).fit(value, kind)
         if fit == NEVER:
             return fit
-        own = "FLOAT" if self.bits == 32 else "DOUBLE"
+        float_type = "FLOAT" if self.bits == 32 else "DOUBLE"
         printed = f"round(({fit.value})::DOUBLE, {self.decimals})"
-        is_stored = all_of(fit.condition, f"TRY_CAST({printed} AS {own}) = {fit.value}")
+        is_stored = all_of(fit.condition, f"TRY_CAST({printed} AS {float_type}) = {fit.value}")
         if kind.id in FLOATS:
             return Fit(f"{is_stored} OR isfinite({value}) AND {printed} = {value}", fit.value)
         return Fit(is_stored, fit.value)
@@ -29,23 +32,23 @@ class RoundedFloats(Capacity):
 
 @dataclass(frozen=True)
 class Bits(Capacity):
-    """MySQL's BIT, which takes numbers and is read as bytes. Its strict mode counts their bits."""
+    """MySQL's BIT, which takes numbers and is read as bytes. MySQL itself refuses too many bytes."""
 
     bits: int
 
     def fit(self, value: str, kind: DuckDBPyType) -> Fit:
         if kind.id == "blob":
             return Fit(ALWAYS, value)
-        # Text would be stored as its characters' codes.
+        # The value is sent as an integer, since text would be stored as its characters' codes.
         fit = Integers.of_bits(min(self.bits, 63), signed=False).fit(value, kind)
         return Fit(fit.condition, f"TRY_CAST({fit.value} AS BIGINT)")
 
 
 @dataclass(frozen=True)
-class RoundNumbers(Capacity):
-    """PostgreSQL's NUMERIC(5, -2), which rounds to hundreds. It refuses too many digits itself."""
+class NegativeScaleDecimals(Capacity):
+    """PostgreSQL's NUMERIC(5, -2), which rounds to hundreds. PostgreSQL itself refuses too many digits."""
 
-    zeros: int
+    zeros: int  # How many zeros a value must end in
 
     def fit(self, value: str, kind: DuckDBPyType) -> Fit:
         fit = Integers.of_bits(128).fit(value, kind)
@@ -55,10 +58,10 @@ class RoundNumbers(Capacity):
 
 @dataclass(frozen=True)
 class Intervals(Capacity):
-    """PostgreSQL's INTERVAL DAY or INTERVAL(0), which drops all that is finer."""
+    """PostgreSQL's INTERVAL DAY or INTERVAL(0), which drops whatever is finer than its last unit."""
 
-    last_unit: str
-    digits: int  # Of a second's fraction
+    last_unit: str  # Such as "day" or "second"
+    digits: int  # The digits of a second's fraction
 
     def fit(self, value: str, kind: DuckDBPyType) -> Fit:
         if kind.id not in (*TEXTS, "interval"):

@@ -1,4 +1,7 @@
-"""Columns of text and of bytes."""
+"""The capacities of text, binary, enum and UUID columns: which values they hold unchanged.
+
+Each `fit` returns DuckDB's SQL for a test and for the converted value: see `base.py`.
+"""
 
 from dataclasses import dataclass
 
@@ -21,12 +24,12 @@ _UUID = r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 
 @dataclass(frozen=True)
 class Texts(Capacity):
-    """Any other value becomes its text, which for a list or a struct is JSON."""
+    """A text column. Any value but bytes becomes its text, which for a list or a struct is JSON."""
 
     max_characters: int | None = None
     max_bytes: int | None = None  # In UTF-8
-    is_padded: bool = False  # As CHAR, in which the spaces at the end of a value are lost
-    has_empty: bool = True  # Or else an empty text becomes NULL
+    is_padded: bool = False  # True for CHAR, which loses the spaces at the end of a value
+    has_empty: bool = True  # If False, an empty text would become NULL.
 
     def fit(self, value: str, kind: DuckDBPyType) -> Fit:
         if kind.id == "blob":
@@ -43,7 +46,7 @@ class Texts(Capacity):
 
 @dataclass(frozen=True)
 class Bytes(Capacity):
-    """Text becomes its bytes in UTF-8."""
+    """A binary column. Text becomes its bytes in UTF-8."""
 
     max_bytes: int | None = None
     is_padded: bool = False  # A shorter value would be filled up with zeros.
@@ -62,7 +65,7 @@ class Bytes(Capacity):
 
 @dataclass(frozen=True)
 class TextsOrBytes(Capacity):
-    """A column that does not tell the two apart."""
+    """A column that does not tell text from bytes, as in SQLite and ClickHouse."""
 
     def fit(self, value: str, kind: DuckDBPyType) -> Fit:
         return Fit(ALWAYS, value if kind.id == "blob" else _for_text_column(value, kind))
@@ -70,7 +73,10 @@ class TextsOrBytes(Capacity):
 
 @dataclass(frozen=True)
 class Choices(Capacity):
-    """An enum. Its database might take a number for a position, or another case for the same."""
+    """An enum column. Only the exact text of a choice fits.
+
+    The database itself might take a number for a position, or ignore the case of letters.
+    """
 
     choices: tuple[str, ...]
 
@@ -94,7 +100,7 @@ def _as_text(value: str, kind: DuckDBPyType) -> str:
 
 
 def _for_text_column(value: str, kind: DuckDBPyType) -> str:
-    """Each database has its own words for a truth value and for a time with a zone."""
+    """Returns the value as text. Booleans and zoned timestamps are left for each database to spell."""
     return value if kind.id in ("boolean", "timestamp with time zone") else _as_text(value, kind)
 
 

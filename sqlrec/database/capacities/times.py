@@ -1,4 +1,8 @@
-"""Columns of dates and times. Text fits only in ISO's form, which every database reads alike."""
+"""The capacities of date, timestamp and time columns: which values they hold unchanged.
+
+Each `fit` returns DuckDB's SQL for a test and for the converted value: see `base.py`.
+Text fits only in ISO's form, which every database reads alike.
+"""
 
 from dataclasses import dataclass
 
@@ -16,10 +20,10 @@ from sqlrec.database.capacities.base import (
 )
 from sqlrec_runtime.spec.values.sql import quote_text
 
-# The first and the last day that a column holds. None is any day, and infinity too.
+# The first and the last day that a column holds. None means any day, and infinity too.
 DayRange = tuple[str, str] | None
 FOUR_DIGIT_YEARS = ("0001-01-01", "9999-12-31")
-NANOSECOND_YEARS = ("1677-09-22", "2262-04-10")  # What 64 bits count, around 1970
+NANOSECOND_YEARS = ("1677-09-22", "2262-04-10")  # The range of 64-bit nanoseconds around 1970
 
 _DAY = r"\d{4}-\d\d-\d\d"
 _OFFSET = r"(Z|[-+]\d\d(:\d\d)?)?"
@@ -27,9 +31,11 @@ _ZONED = "timestamp with time zone"
 
 
 @dataclass(frozen=True)
-class Days(Capacity):
+class Dates(Capacity):
+    """A date column. A timestamp fits only if it is at midnight."""
+
     days: DayRange = FOUR_DIGIT_YEARS
-    zone: str = "UTC"  # That of the session
+    zone: str = "UTC"  # The session's time zone
 
     def fit(self, value: str, kind: DuckDBPyType) -> Fit:
         if kind.id == "date":
@@ -37,10 +43,10 @@ class Days(Capacity):
         if kind.id in TEXTS:
             is_midnight = matches(value, rf"{_DAY}([ T]00:00(:00(\.0+)?)?)?")
             day = f"TRY_CAST({value}::VARCHAR AS DATE)"
-        elif kind.id == _ZONED:  # It stands for a day if it is midnight here, or else in UTC.
+        elif kind.id == _ZONED:  # It is a date if it is midnight in the session's zone, or in UTC.
             local = f"timezone({quote_text(self.zone)}, {value})"
-            moment = f"if({local} = {local}::DATE, {local}, timezone('UTC', {value}))"
-            return self.fit(moment, TIMESTAMP)
+            timestamp = f"if({local} = {local}::DATE, {local}, timezone('UTC', {value}))"
+            return self.fit(timestamp, TIMESTAMP)
         elif kind.id.startswith("timestamp"):
             day = f"{value}::DATE"
             is_midnight = f"TRY_CAST({day} AS {kind}) = {value}"
@@ -50,8 +56,10 @@ class Days(Capacity):
 
 
 @dataclass(frozen=True)
-class Moments(Capacity):
-    digits: int = 6  # Of a second's fraction
+class Timestamps(Capacity):
+    """A timestamp column."""
+
+    digits: int = 6  # The digits of a second's fraction
     days: DayRange = FOUR_DIGIT_YEARS
     reads_offsets: bool = False  # Whether the database heeds the +02:00 in a text
     has_own_zone: bool = False  # Whether a text or a date means a time in the column's zone
@@ -60,40 +68,41 @@ class Moments(Capacity):
         if kind.id in TEXTS:
             return self._fit_text(value)
         if kind.id == "date":
-            moment = f"TRY_CAST({value} AS TIMESTAMP)"
+            timestamp = f"TRY_CAST({value} AS TIMESTAMP)"
             return Fit(
-                all_of(f"{moment} NOTNULL", _is_within(value, self.days)), self._sent(moment)
+                all_of(f"{timestamp} NOTNULL", _is_within(value, self.days)), self._sent(timestamp)
             )
         if not kind.id.startswith("timestamp"):
             return NEVER
-        own_digits, ticks = (9, "epoch_ns") if kind.id == "timestamp_ns" else (6, "epoch_us")
+        value_digits, ticks = (9, "epoch_ns") if kind.id == "timestamp_ns" else (6, "epoch_us")
         has_digits = ALWAYS
-        if self.digits < own_digits:
-            step = 10 ** (own_digits - self.digits)
+        if self.digits < value_digits:
+            step = 10 ** (value_digits - self.digits)
             has_digits = f"isinf({value}) OR {ticks}({value}) % {step} = 0"
         return Fit(all_of(has_digits, _is_within(f"{value}::DATE", self.days)), value)
 
     def _fit_text(self, value: str) -> Fit:
         clock = rf"([01]\d|2[0-3]):\d\d(:\d\d{fraction_pattern(min(self.digits, 6))})?"
         offset = _OFFSET if self.reads_offsets else ""
-        moment = f"TRY_CAST({value}::VARCHAR AS TIMESTAMP)"
+        timestamp = f"TRY_CAST({value}::VARCHAR AS TIMESTAMP)"
         condition = all_of(
             matches(value, f"{_DAY}([ T]{clock}{offset})?"),
-            f"{moment} NOTNULL",
-            _is_within(f"{moment}::DATE", self.days),
+            f"{timestamp} NOTNULL",
+            _is_within(f"{timestamp}::DATE", self.days),
         )
         # Only the database knows in which zone a text without an offset is.
-        return Fit(condition, value if self.reads_offsets else self._sent(moment))
+        return Fit(condition, value if self.reads_offsets else self._sent(timestamp))
 
-    def _sent(self, moment: str) -> str:
-        return f"{moment}::VARCHAR" if self.has_own_zone else moment
+    def _sent(self, timestamp: str) -> str:
+        """Returns the timestamp as text if the database must read it in the column's own zone."""
+        return f"{timestamp}::VARCHAR" if self.has_own_zone else timestamp
 
 
 @dataclass(frozen=True)
 class Times(Capacity):
-    """Times of day. In some databases they are lengths of time, of more than 24 hours too."""
+    """A column of times of day. In some databases it holds durations, of over 24 hours too."""
 
-    digits: int = 6  # Of a second's fraction
+    digits: int = 6  # The digits of a second's fraction
     has_offset: bool = False
 
     def fit(self, value: str, kind: DuckDBPyType) -> Fit:

@@ -1,1 +1,4 @@
-"""What the generic path must know of a database, beyond what its SQLAlchemy dialect says."""
+"""What sqlrec must know of Snowflake, Oracle and others, beyond what their SQLAlchemy dialects say.
+
+These databases have no class of their own. They take the *generic path*, `database/generic.py`.
+"""

@@ -1,4 +1,8 @@
-"""How to hand a value to a driver that would otherwise change it."""
+"""Bindings: ways to hand a value to a driver that would otherwise change or refuse it.
+
+Each ON_… table is keyed by DuckDB's name for the value's type. `known.py` gives each database its
+table, and `writers/generic_inserts.py` applies it to the parameters of an INSERT.
+"""
 
 import datetime as dt
 import math
@@ -12,7 +16,10 @@ Expression = sa.ColumnElement[Any]
 
 
 class Binding(sa.types.TypeDecorator[Any]):
-    """`convert` makes the parameter from a value, and `wrap` makes the SQL around the parameter."""
+    """A SQLAlchemy type for a parameter.
+
+    `convert` turns a value into the parameter, and `wrap` puts SQL around the parameter.
+    """
 
     impl = sa.types.NullType
     cache_ok = True
@@ -42,13 +49,13 @@ def _with_fraction(value: dt.datetime) -> str:
 
 
 def _shortest_iso(value: dt.datetime) -> str:
-    """SQL Server's DATETIME refuses a text with more than three digits after the second."""
+    """Formats a time with few digits if it can, since SQL Server's DATETIME refuses more than three."""
     is_in_milliseconds = value.microsecond % 1000 == 0
     return value.isoformat(timespec="milliseconds" if is_in_milliseconds else "microseconds")
 
 
 def _keeping_line_ends(text: str) -> str:
-    """SQL Server drops a backslash with the line end after it. So it gets a second pair to drop."""
+    """Doubles each backslash that ends a line, and the line end too, since SQL Server drops one pair."""
     return re.sub(r"\\(\r?\n)", r"\\\\\1\1", text)
 
 
@@ -76,7 +83,7 @@ ON_SQL_SERVER = {
     "timestamp": Binding(_shortest_iso),
     "timestamp with time zone": Binding(_shortest_iso),
 }
-# Unlike SQL Server's other drivers, it writes each text into the statement.
+# Unlike SQL Server's other drivers, pymssql writes each text into the statement itself.
 ON_PYMSSQL = {**ON_SQL_SERVER, "varchar": Binding(_keeping_line_ends)}
 # Oracle's drivers drop a time's zone, and Oracle has no type for a time of day.
 ON_ORACLE = {

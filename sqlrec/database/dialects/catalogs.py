@@ -1,4 +1,8 @@
-"""Asks a database where the session is, and what a query or a view holds."""
+"""Functions that ask a database for its current schema, and for columns and view definitions.
+
+Most questions have a default function, and variants for databases on which the default fails.
+A database's `Traits` (see `traits.py` and `known.py`) say which function it uses.
+"""
 
 import warnings
 from collections.abc import Callable
@@ -27,7 +31,7 @@ _REDSHIFT_TYPES: dict[str, sa.types.TypeEngine[Any]] = {
 
 
 def default_schema(connection: sa.Connection) -> str | None:
-    """Asks anew, since the dialect remembers only the schema from before any USE."""
+    """Asks for the current schema anew, since the dialect remembers only the one before any USE."""
     try:
         return connection.dialect._get_default_schema_name(connection)
     except NotImplementedError:
@@ -39,10 +43,12 @@ def database_of_url(connection: sa.Connection) -> str | None:
 
 
 def selected(expression: str) -> Callable[[sa.Connection], str | None]:
+    """Returns a function that selects one SQL expression, such as CURRENT_DATABASE()."""
     return lambda connection: connection.exec_driver_sql(f"SELECT {expression}").scalar()
 
 
 def dialect_attribute(name: str) -> Callable[[sa.Connection], str | None]:
+    """Returns a function that reads one attribute of the connection's dialect."""
     return lambda connection: getattr(connection.dialect, name)
 
 
@@ -52,11 +58,15 @@ def names_by_running(connection: sa.Connection, query: str) -> list[str]:
 
 
 def names_by_subquery(connection: sa.Connection, query: str) -> list[str]:
+    """Returns the names of a query's columns, by wrapping it in a query that has no rows."""
     return names_by_running(connection, f"SELECT * FROM ({query}\n) q WHERE 1 = 0")
 
 
 def names_on_sql_server(connection: sa.Connection, query: str) -> list[str]:
-    """There a subquery can have no WITH, no ORDER BY and no column without a name."""
+    """Returns the names of a query's columns, from a stored procedure.
+
+    On SQL Server a subquery can have no WITH, no ORDER BY and no column without a name.
+    """
     if any(token.text.lstrip('["').startswith("#") for token in tokens_of(query, "tsql")):
         return names_by_running(connection, query)  # The procedure refuses temporary tables.
     columns = connection.exec_driver_sql(
@@ -70,7 +80,7 @@ def view_definition(connection: sa.Connection, schema: str | None, name: str) ->
 
 
 def view_definition_on_bigquery(connection: sa.Connection, schema: str | None, name: str) -> str:
-    """The dialect would look in the URL's dataset, whichever one the view is in."""
+    """Returns a view's SQL. The dialect would look in the URL's dataset, wherever the view is."""
     dataset = connection.dialect.identifier_preparer.quote_identifier(str(schema))
     query = (
         f"SELECT view_definition FROM {dataset}.INFORMATION_SCHEMA.VIEWS WHERE table_name = :name"
@@ -79,7 +89,7 @@ def view_definition_on_bigquery(connection: sa.Connection, schema: str | None, n
 
 
 def reflected_columns(connection: sa.Connection, schema: str | None, name: str | None) -> Columns:
-    """Those of one table, or without a name, those of every table and view in the schema."""
+    """Returns the columns of one table. Without a name, it does so for each table and view."""
     inspector = sa.inspect(connection)
     with warnings.catch_warnings(action="ignore", category=sa.exc.SAWarning):  # Of unknown types
         if name is not None:
@@ -89,19 +99,25 @@ def reflected_columns(connection: sa.Connection, schema: str | None, name: str |
 
 
 def columns_on_bigquery(connection: sa.Connection, schema: str | None, name: str | None) -> Columns:
-    """The dialect lists a struct's fields as columns, and guesses a decimal's digits from a value."""
+    """Returns the reflected columns, corrected for two faults of BigQuery's dialect.
+
+    The dialect lists a struct's fields as columns, and guesses a decimal's digits from a value.
+    """
     tables = reflected_columns(connection, schema, name)
     for columns in tables.values():
         columns[:] = [column for column in columns if "." not in column["name"]]
         for column in columns:
             kind = column["type"]
             if type(kind) is sa.Numeric and kind.precision is None:
-                column["type"] = sa.Numeric(38, 9)
+                column["type"] = sa.Numeric(38, 9)  # The digits of BigQuery's NUMERIC
     return tables
 
 
 def columns_on_redshift(connection: sa.Connection, schema: str | None, name: str | None) -> Columns:
-    """sqlalchemy-redshift 1.0 cannot reflect a column with SQLAlchemy 2.1: it raises a TypeError."""
+    """Reads the columns from Redshift's catalog.
+
+    sqlalchemy-redshift 1.0 cannot reflect a column with SQLAlchemy 2.1: it raises a TypeError.
+    """
     query = (
         "SELECT table_name, column_name, data_type, character_maximum_length, numeric_precision, "
         "numeric_scale FROM svv_columns WHERE table_schema = :schema"

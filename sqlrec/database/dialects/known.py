@@ -1,4 +1,7 @@
-"""The databases whose traits we know. tests/dialects cites the document behind each fact."""
+"""The traits of each known database that sqlrec reaches only through its SQLAlchemy dialect.
+
+`traits.py` explains each field. tests/dialects cites the vendor's document behind each fact.
+"""
 
 import re
 from dataclasses import replace
@@ -22,7 +25,7 @@ SNOWFLAKE = Traits(
     capacities=capacities.ON_SNOWFLAKE,
     has_indexes=False,
     empty_copy=statements.CREATE_TABLE_AS,
-    renaming=statements.rename_to_path,
+    rename_statement=statements.rename_to_path,
 )
 BIGQUERY = Traits(
     packages="sqlalchemy-bigquery",
@@ -53,7 +56,7 @@ REDSHIFT = Traits(
     capacities=capacities.ON_REDSHIFT,
     has_indexes=False,
     empty_copy=statements.CREATE_TABLE_AS,
-    commenting=statements.set_comment_on_redshift,
+    comment_statements=statements.set_comment_on_redshift,
 )
 TRINO = Traits(
     packages="'trino[sqlalchemy]'",
@@ -69,7 +72,7 @@ TRINO = Traits(
     },
     has_indexes=False,  # The dialect reports a table's partitions as one.
     empty_copy=statements.CREATE_TABLE_AS,
-    renaming=statements.rename_to_path,
+    rename_statement=statements.rename_to_path,
 )
 SQL_SERVER = Traits(
     current_catalog=catalogs.selected("DB_NAME()"),
@@ -84,8 +87,8 @@ SQL_SERVER = Traits(
     max_parameters=2000,
     empty_copy=statements.SELECT_INTO,
     identity_insert="SET IDENTITY_INSERT {table} {on_or_off}",
-    commenting=statements.set_comment_on_sql_server,
-    renaming=statements.rename_on_sql_server,
+    comment_statements=statements.set_comment_on_sql_server,
+    rename_statement=statements.rename_on_sql_server,
 )
 ORACLE = Traits(
     ddl_commits=True,
@@ -119,4 +122,5 @@ _BY_SCHEME = {
 
 
 def traits_of(url: sa.URL) -> Traits:
+    """Returns the traits for a URL's driver, or else for its database, or else the defaults."""
     return _BY_SCHEME.get(url.drivername) or _BY_SCHEME.get(url.get_backend_name(), Traits())

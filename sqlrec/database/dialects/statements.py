@@ -1,9 +1,13 @@
-"""The statements and types that SQLAlchemy lacks, or gets wrong for a database."""
+"""The statements and types that SQLAlchemy lacks, or gets wrong for some database.
+
+A database's `Traits` (see `traits.py` and `known.py`) say which of these variants it uses.
+"""
 
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+# These two templates make an empty table {copy} with some {columns} of {table}.
 CREATE_TABLE_AS = "CREATE TABLE {copy} AS SELECT {columns} FROM {table} WHERE 1 = 0"
 # With the UNION, the copy does not inherit an identity, which would refuse the rows.
 SELECT_INTO = (
@@ -13,10 +17,12 @@ SELECT_INTO = (
 
 
 class Rename(NamedTuple):
-    table: str  # As SQL, like the next two
-    new_path: str  # With the schema, if `table` has one
-    new_name: str
-    new_bare_name: str  # Without quotes
+    """The names that a statement may need to rename a table. All but the last are SQL."""
+
+    table: str
+    new_path: str  # The new name with the schema, if `table` has one
+    new_name: str  # The new name without a schema
+    new_bare_name: str  # The new name without a schema and without quotes
 
 
 def rename_in_schema(rename: Rename) -> str:
@@ -24,7 +30,7 @@ def rename_in_schema(rename: Rename) -> str:
 
 
 def rename_to_path(rename: Rename) -> str:
-    """For a database in which a name without a schema would move the table to the current one."""
+    """Renames with the schema, for a database that would otherwise move the table to the current one."""
     return f"ALTER TABLE {rename.table} RENAME TO {rename.new_path}"
 
 
@@ -33,23 +39,23 @@ def rename_on_sql_server(rename: Rename) -> str:
 
 
 def national_text(text: str) -> str:
-    """A literal of SQL Server that keeps every character."""
+    """Returns a text as SQL Server's Unicode literal, which keeps every character."""
     return "N'" + text.replace("'", "''") + "'"
 
 
 def set_comment(table: sa.Table, text: str) -> list[sa.Executable]:
-    """`table` has the comment that it has now, as in the next two."""
+    """Returns the statements that set a table's comment. `table.comment` is the present comment."""
     commented = sa.Table(table.name, sa.MetaData(), schema=table.schema, comment=text)
     return [sa.schema.SetTableComment(commented)]
 
 
 def set_comment_on_redshift(table: sa.Table, text: str) -> list[sa.Executable]:
-    """A backslash is an escape there, which the dialect does not know."""
+    """Doubles each backslash first. Redshift reads one as an escape, which the dialect does not know."""
     return set_comment(table, text.replace("\\", "\\\\"))
 
 
 def set_comment_on_sql_server(table: sa.Table, text: str) -> list[sa.Executable]:
-    """The dialect only adds a description, and that fails if there is one."""
+    """Drops the old comment first. The dialect only adds a comment, which fails if there is one."""
     steps: list[sa.Executable] = []
     if table.comment:
         steps.append(sa.schema.DropTableComment(table))
@@ -59,10 +65,10 @@ def set_comment_on_sql_server(table: sa.Table, text: str) -> list[sa.Executable]
 
 
 def roomy_decimal(digits: int, scale: int) -> sa.Numeric[Any]:
-    """The digits come from today's values, so the column gets room for tomorrow's."""
+    """Returns a decimal with spare digits, since `digits` may come from today's values alone."""
     return sa.Numeric(18 if digits <= 12 else 38, scale)
 
 
 def decimal_on_bigquery(digits: int, scale: int) -> sa.Numeric[Any]:
-    """NUMERIC has at most 29 digits before the point and 9 after it. The other is BIGNUMERIC."""
+    """Returns NUMERIC for up to 29 digits before the point and 9 after it, and else BIGNUMERIC."""
     return sa.Numeric() if digits - scale <= 29 and scale <= 9 else sa.Numeric(76, 38)

@@ -1,1 +1,1 @@
-"""Writes rows into a table: the rule that keeps old rows, and a writer for each database."""
+"""Writes rows into a table. `safeguard` decides which old rows need a copy; each database has a writer."""

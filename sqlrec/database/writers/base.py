@@ -1,4 +1,12 @@
-"""What every writer has, and the steps of a write in the SQL that most databases share."""
+"""The base classes of table writers, with the steps of a write that most databases share.
+
+A write either *replaces* a table, or *merges* rows into it: it appends them, or replaces only some
+partitions. A *partition* here is all rows with one value in the column that partition_by names.
+
+The `Safeguard` decides whether old rows must first be kept in a *copy*, a table beside the target.
+It does so from the *mark* in the table's comment, which holds *fingerprints* (counts and hashes)
+of the rows that sqlrec wrote. A writer gives it those facts, and makes the copy.
+"""
 
 import uuid
 from abc import ABC, abstractmethod
@@ -18,16 +26,21 @@ from sqlrec_runtime.errors import Error
 
 
 class NewRows(Protocol):
+    """What every writer knows of the new rows, wherever they are: their columns' names."""
+
     @property
     def names(self) -> list[str]: ...
 
 
 Runner = TypeVar("Runner", bound=SqlRunner, covariant=True)
-Transacting = TypeVar("Transacting", bound=TransactionRunner, covariant=True)
+AnyTransactionRunner = TypeVar("AnyTransactionRunner", bound=TransactionRunner, covariant=True)
 
 
 class TableWriter(ABC, Generic[Runner]):
-    """Makes one write into one table. A copy of old rows and the write succeed or fail together."""
+    """Makes one write into one table. A copy of old rows and the write succeed or fail together.
+
+    `comment`, `fingerprint`, `partitions` and `name_beside` serve the Safeguard: see its `Target`.
+    """
 
     max_name_bytes = 255
     max_comment_bytes = 2**30
@@ -36,15 +49,16 @@ class TableWriter(ABC, Generic[Runner]):
     def __init__(
         self, db: Runner, name: TableName, place: Place, rows: NewRows, guard: Safeguard
     ) -> None:
-        self.restoring: list[str] = []  # The statements that bring the copied rows back
+        self.restore_statements: list[str] = []  # The statements that bring the copied rows back
         self.is_marked = True  # False if the table could not take the Safeguard's mark
         self._db = db
-        self._name = name
-        self._place = place
+        self._name = name  # As the user typed it
+        self._place = place  # As the catalog has it
         self._rows = rows
         self._guard = guard
-        self._table = db.qualified(place)
-        self._targets = {column: column for column in rows.names}  # The table's spelling of each
+        self._table = db.qualified(place)  # SQL for the table
+        # Maps each column of the new rows to the table's spelling of that name
+        self._targets = {column: column for column in rows.names}
 
     def write(self) -> None:
         write = self._guard.write
@@ -57,23 +71,27 @@ class TableWriter(ABC, Generic[Runner]):
         except Exception as error:
             # Every driver has a class of this name, as does SQLAlchemy, and they share no base.
             if any(kind.__name__ == "IntegrityError" for kind in type(error).__mro__):
-                raise self._misfit(error) from None
+                raise self._constraint_error(error) from None
             raise
 
-    def restoring_script(self, copy: Copy) -> list[str]:
-        """Its first statement fails if the copy is gone, before any other can remove a row."""
-        return [f"SELECT count(*) FROM {self._as_typed(copy.name)}", *self.restoring]
+    def restore_script(self, copy: Copy) -> list[str]:
+        """Returns the statements with which a user brings the copied rows back.
 
-    def counting(self, copy: Copy) -> str:
-        """A query of the number of rows in the copy, whichever schema is the current one."""
-        return f"SELECT count(*) AS n FROM {self._beside(copy.name)}"
+        The first statement fails if the copy is gone, before any other can remove a row.
+        """
+        return [f"SELECT count(*) FROM {self._typed_name(copy.name)}", *self.restore_statements]
+
+    def copy_count_query(self, copy: Copy) -> str:
+        """Returns a query of the number of rows in the copy, which works from any schema."""
+        return f"SELECT count(*) AS n FROM {self._sibling(copy.name)}"
 
     def _write_into(self, existing: list[str]) -> None:
-        """The table keeps its columns, which are `existing`, and their types."""
+        """Merges the rows into the table, which keeps its `existing` columns and their types."""
         self._targets = self._guard.write.bind(self._name, self._rows.names, existing)
         self._merge()
 
-    def _misfit(self, error: Exception) -> DatabaseError:
+    def _constraint_error(self, error: Exception) -> DatabaseError:
+        """Returns the error for rows that break one of the table's rules, with the driver's message."""
         cause = getattr(error, "orig", error)
         is_numbered = len(cause.args) == 2 and isinstance(cause.args[0], int)
         return DatabaseError(
@@ -82,7 +100,7 @@ class TableWriter(ABC, Generic[Runner]):
             f"another table. {cause.args[1] if is_numbered else cause}"
         )
 
-    def _emptying_would_fire(self, trigger: str) -> Error:
+    def _trigger_error(self, trigger: str) -> Error:
         return Error(
             f"Emptying {'.'.join(self._name)} would fire its trigger {trigger}, whose changes "
             "sqlrec cannot keep a copy of. Drop the trigger, or write to another table."
@@ -107,21 +125,22 @@ class TableWriter(ABC, Generic[Runner]):
 
     @abstractmethod
     def _replace(self) -> None:
-        """Create the table, or replace all of its rows."""
+        """Creates the table, or replaces all of its rows."""
 
     @abstractmethod
     def _merge(self) -> None:
-        """Add the rows, in place of any in the same partitions. Each value must fit its column."""
+        """Adds the rows, in place of any in the same partitions. Each value must fit its column."""
 
-    def _refill(self, copy: Copy) -> str:
-        """For `restoring`: the statement that puts the copy's rows back."""
-        return f"INSERT INTO {self._as_typed()} SELECT * FROM {self._as_typed(copy.name)}"
+    def _refill_statement(self, copy: Copy) -> str:
+        """Returns the restoring statement that inserts the copy's rows into the table."""
+        return f"INSERT INTO {self._typed_name()} SELECT * FROM {self._typed_name(copy.name)}"
 
-    def _rename_back(self, copy: Copy) -> list[str]:
+    def _rename_back_statements(self, copy: Copy) -> list[str]:
+        """Returns the restoring statements that drop the table and give the copy its name."""
         name = self._db.spelled(self._place.name)
         return [
-            f"DROP TABLE {self._as_typed()}",
-            f"ALTER TABLE {self._as_typed(copy.name)} RENAME TO {name}",
+            f"DROP TABLE {self._typed_name()}",
+            f"ALTER TABLE {self._typed_name(copy.name)} RENAME TO {name}",
         ]
 
     @property
@@ -131,63 +150,70 @@ class TableWriter(ABC, Generic[Runner]):
 
     @property
     def _key(self) -> str:
+        """The column of partition_by, in quotes."""
         return self._db.quote(self._key_name)
 
     def _in_partitions_of(self, other: str, has_null: bool) -> str:
-        """The condition for a row in one of the partitions that another table has."""
-        key = self._key
-        return f"({key} IN (SELECT {key} FROM {other}){f' OR {key} IS NULL' * has_null})"
+        """Returns the condition for a row in one of the partitions that the `other` table has.
 
-    def _listed(self, columns: Iterable[str]) -> str:
+        IN never matches NULL, so `has_null` says whether the partition of NULL is among them.
+        """
+        key = self._key
+        or_null = f" OR {key} IS NULL" if has_null else ""
+        return f"({key} IN (SELECT {key} FROM {other}){or_null})"
+
+    def _quoted_list(self, columns: Iterable[str]) -> str:
         return ", ".join(map(self._db.quote, columns))
 
-    def _beside(self, name: str) -> str:
-        """SQL for another name in the table's schema."""
+    def _sibling(self, name: str) -> str:
+        """Returns SQL for another name in the table's schema."""
         return self._db.qualified(self._place._replace(name=name))
 
-    def _as_typed(self, name: str | None = None) -> str:
-        """The table, or one beside it, as the user would type it."""
-        prefix = [self._place.catalog, self._place.schema] if self._name[1:] else []
+    def _typed_name(self, name: str | None = None) -> str:
+        """Returns the table's name, or another in its schema, as the user would type it."""
+        is_qualified = len(self._name) > 1
+        prefix = [self._place.catalog, self._place.schema] if is_qualified else []
         return ".".join(map(self._db.spelled, filter(None, [*prefix, name or self._place.name])))
 
 
-class SqlWriter(TableWriter[Transacting]):
-    """For a database with transactions, whose SQL we write ourselves."""
+class SqlWriter(TableWriter[AnyTransactionRunner]):
+    """A writer for a database that has transactions, and whose SQL sqlrec writes itself."""
 
     _rows: OutgoingRows
-    _waiting = ""  # Where the new rows of a merge are, in the types of the table
+    _waiting = ""  # During a merge: SQL for the new rows, converted to the types of the table
 
     def fingerprint(self) -> Fingerprint:
         return self._fingerprints("")[0]
 
     def partitions(self, only_incoming: bool) -> list[Fingerprint]:
-        where = f"WHERE {self._is_in(self._waiting)}" if only_incoming else ""
+        where = f"WHERE {self._in_same_partitions(self._waiting)}" if only_incoming else ""
         key = self._key
         return self._fingerprints(
             f"{where} GROUP BY {key} ORDER BY {key} DESC LIMIT {MAX_PARTITIONS + 1}"
         )
 
     @abstractmethod
-    def _summary(self, columns: list[str]) -> str:
-        """An aggregate whose value changes when any row does. The columns are quoted."""
+    def _checksum_sql(self, columns: list[str]) -> str:
+        """Returns SQL for an aggregate that changes when any row does. The columns are quoted."""
 
     @abstractmethod
     def _set_comment(self, text: str) -> None: ...
 
     @abstractmethod
     def _column_types(self) -> dict[str, str]:
-        """The type of each of the table's columns."""
+        """Returns the declared type of each of the table's columns."""
 
     @abstractmethod
     def _capacities(self) -> Callable[[str], Capacity]:
-        """What a column of each type holds."""
+        """Returns the function that says which values a column of a declared type holds unchanged."""
 
     @abstractmethod
     def _rows_waiting(self) -> AbstractContextManager[str]:
-        """Loads the new rows beside the table, so that it is locked only briefly."""
+        """Loads the new rows beside the table, which is then locked only briefly. Yields their SQL."""
 
     def _merge(self) -> None:
         is_partitioned = self._guard.write.partition_by is not None
+        # A replacement comes here if the writer must keep the table itself, as for its triggers.
         is_whole = not self._guard.write.keeps_rows
         types = self._column_types()
         self._rows.fit_into(target_columns(self._name, self._targets, types, self._capacities()))
@@ -197,7 +223,7 @@ class SqlWriter(TableWriter[Transacting]):
                 self._clear_partitions()
             elif is_whole:
                 self._clear_all()
-            columns = self._listed(self._targets.values())
+            columns = self._quoted_list(self._targets.values())
             self._db.run(
                 f"{self.insert} INTO {self._table} ({columns}) SELECT {columns} FROM {self._waiting}"
             )
@@ -205,47 +231,53 @@ class SqlWriter(TableWriter[Transacting]):
                 self._set_comment(self._guard.comment_after(self, merged=is_partitioned))
 
     def _clear_all(self) -> None:
+        """Deletes all rows, after copying them if the Safeguard says so."""
         if copy := self._guard.before_replacing(self):
             self._copy_rows(copy)
-            self.restoring = [self._emptying(copy), self._refill(copy)]
+            self.restore_statements = [self._empty_statement(copy), self._refill_statement(copy)]
         self._db.run(f"DELETE FROM {self._table}")
 
-    def _emptying(self, copy: Copy) -> str:
-        """For `restoring`. Without the copy it deletes nothing, also in a client that goes on."""
-        saved = self._as_typed(copy.name)
-        return f"DELETE FROM {self._as_typed()} WHERE EXISTS (SELECT 1 FROM {saved})"
+    def _empty_statement(self, copy: Copy) -> str:
+        """Returns the restoring statement that empties the table.
+
+        If the copy is gone it deletes nothing, even in a client that goes on after an error.
+        """
+        saved = self._typed_name(copy.name)
+        return f"DELETE FROM {self._typed_name()} WHERE EXISTS (SELECT 1 FROM {saved})"
 
     def _clear_partitions(self) -> None:
+        """Deletes the partitions that the new rows replace, after copying them if needed."""
         incoming = self._rows.count_distinct(str(self._guard.write.partition_by))
-        condition = self._is_in(self._waiting)
+        condition = self._in_same_partitions(self._waiting)
         if copy := self._guard.before_replacing_partitions(self, incoming):
             self._copy_rows(copy, "1 = 1" if copy.is_whole else condition)
-            # MySQL cannot read the copy in a transaction that is older than it.
-            saved = self._is_in(
-                self._as_typed(copy.name), f"(SELECT * FROM {self._table} WHERE {condition}) o"
-            )
-            clearing = f"DELETE FROM {self._as_typed()} WHERE {saved}"
-            self.restoring = [
-                self._emptying(copy) if copy.is_whole else clearing,
-                self._refill(copy),
+            # The table is asked for a NULL key, and not the copy, since MySQL cannot read a table
+            # that is newer than the transaction.
+            copied_rows = f"(SELECT * FROM {self._table} WHERE {condition}) o"
+            saved = self._in_same_partitions(self._typed_name(copy.name), copied_rows)
+            clearing = f"DELETE FROM {self._typed_name()} WHERE {saved}"
+            self.restore_statements = [
+                self._empty_statement(copy) if copy.is_whole else clearing,
+                self._refill_statement(copy),
             ]
         self._db.run(f"DELETE FROM {self._table} WHERE {condition}")
 
     def _copy_rows(self, copy: Copy, condition: str = "1 = 1") -> None:
         rows = f"SELECT * FROM {self._table} WHERE {condition}"
-        self._db.run(f"CREATE TABLE {self._beside(copy.name)} AS {rows}")
+        self._db.run(f"CREATE TABLE {self._sibling(copy.name)} AS {rows}")
 
     def _lock(self) -> None:
-        """Keeps other writers out until the transaction ends, if that itself does not."""
+        """Keeps other writers out until the transaction ends, if the transaction alone does not."""
 
     def _fingerprints(self, clauses: str) -> list[Fingerprint]:
+        """Returns a fingerprint for each group of rows that the `clauses` after FROM make."""
         columns = self._db.columns_at(self._place) or []
-        summary = self._summary([self._db.quote(column) for column in columns])
-        found = self._db.run(f"SELECT count(*), {summary} FROM {self._table} {clauses}")
-        return [Fingerprint.of(row, columns) for row in found]
+        summary = self._checksum_sql([self._db.quote(column) for column in columns])
+        summaries = self._db.run(f"SELECT count(*), {summary} FROM {self._table} {clauses}")
+        return [Fingerprint.of(row, columns) for row in summaries]
 
-    def _is_in(self, other: str, same_rows: str | None = None) -> str:
-        """As `_in_partitions_of`. It looks for a NULL key in `same_rows`, or else in `other`."""
+    def _in_same_partitions(self, other: str, same_rows: str | None = None) -> str:
+        """Returns `_in_partitions_of(other)`, after looking for a NULL key in `same_rows` or `other`."""
         query = f"SELECT 1 FROM {same_rows or other} WHERE {self._key} IS NULL LIMIT 1"
         return self._in_partitions_of(other, bool(self._db.run(query)))
 
@@ -255,7 +287,7 @@ class SqlWriter(TableWriter[Transacting]):
         return lost.isdisjoint(columns_named(tokens_of(index, self._db.dialect)))
 
     def _definition_with(self, shape: dict[str, str], rules: TableRules) -> str:
-        """What follows the name in CREATE TABLE. `shape` has each column's type."""
+        """Returns what follows the name in CREATE TABLE. `shape` has each column's type."""
         columns = (
             f"{self._db.quote(name)} {kind} {rules.clauses(name)}".rstrip()
             for name, kind in shape.items()
@@ -263,31 +295,39 @@ class SqlWriter(TableWriter[Transacting]):
         return f"({', '.join([*columns, *rules.of_table])})"
 
 
-class BulkWriter(SqlWriter[Transacting]):
-    """For a database that has temporary tables, and whose types we declare ourselves."""
+class BulkWriter(SqlWriter[AnyTransactionRunner]):
+    """A writer that loads rows in bulk into temporary tables, and declares their types itself."""
 
     drop_temporary = "DROP TABLE"
 
     @abstractmethod
     def _declared(self, column: OutgoingColumn) -> str:
-        """The type for a column that came from elsewhere."""
+        """Returns the type to declare for a column that came from outside this database."""
 
     @abstractmethod
-    def _load(self, table: str) -> None: ...
+    def _load(self, table: str) -> None:
+        """Inserts all new rows into an existing table."""
 
     def _shape(self) -> dict[str, str]:
-        return {each.name: each.native or self._declared(each) for each in self._rows.columns}
+        """Returns the type that a new table gives to each column of the new rows."""
+        return {
+            column.name: column.native or self._declared(column) for column in self._rows.columns
+        }
 
-    def _definition(self, *more: str) -> str:
-        return self._definition_with(self._shape(), TableRules(of_table=list(more)))
+    def _definition(self, *entries: str) -> str:
+        """Returns the column list of a new table, with any further `entries`, such as a key."""
+        return self._definition_with(self._shape(), TableRules(of_table=list(entries)))
 
     def _rows_waiting(self) -> AbstractContextManager[str]:
-        columns = self._listed(self._targets.values())
+        columns = self._quoted_list(self._targets.values())
         return self._temporary(f"AS SELECT {columns} FROM {self._table} LIMIT 0")
 
     @contextmanager
     def _temporary(self, definition: str) -> Iterator[str]:
-        """A table of the new rows. Use it in a transaction, or a pooler may change our session."""
+        """Yields the name of a temporary table that holds the new rows.
+
+        Use it inside a transaction, or a connection pooler may switch to another session.
+        """
         name = self._db.quote(f"sqlrec_{uuid.uuid4().hex}")
         self._db.run(f"CREATE TEMPORARY TABLE {name} {definition}")
         try:

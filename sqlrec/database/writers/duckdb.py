@@ -1,4 +1,9 @@
-"""Writes into DuckDB, which reads the staged files itself."""
+"""Writes a table into DuckDB, which reads the staged Parquet files itself.
+
+Replacing a table creates it anew, and carries over its *rules* (constraints and defaults), indexes
+and triggers. If the Safeguard wants the old rows kept, they go into a *copy* beside the table, and
+`restore_statements` gets the statements that bring them back. `base.py` has the steps of a merge.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,6 +22,7 @@ from sqlrec.language.dialect import tokens_of
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.spec.values.sql import quote_name, quote_text
 
+# What DuckDB raises when an old rule does not suit a column's new type
 _UNSUITABLE = (duckdb.BinderException, duckdb.ConversionException, duckdb.InvalidTypeException)
 
 
@@ -34,7 +40,7 @@ class DuckDBWriter(SqlWriter[TransactionRunner]):
             self._set_comment(self._guard.comment_after(self))
 
     def _rebuild(self, old: list[str]) -> None:
-        """A new table gets the old one's rules, indexes and triggers."""
+        """Replaces a table that has the `old` columns, and keeps its rules, indexes and triggers."""
         self._refuse_references()
         indexes = self._catalog_rows("duckdb_indexes()", "index_name, is_unique, sql")
         triggers = self._triggers()
@@ -44,45 +50,48 @@ class DuckDBWriter(SqlWriter[TransactionRunner]):
         rules = rules.without_collation(name for name in shape if shape[name] != "VARCHAR")
         if copy := self._guard.before_replacing(self):
             self._keep_old_rows(copy, indexes, triggers)
-        fitting = [
+        index_statements = [
             f"CREATE {'UNIQUE INDEX' if is_unique else 'INDEX'} {quote_name(name)} "
             f"ON {self._table} {self._index_keys(sql)}"
             for name, is_unique, sql in indexes
             if self._index_still_fits(sql, old)
         ]
-        unique = [sql for sql in fitting if sql.startswith("CREATE UNIQUE")]
+        unique = [sql for sql in index_statements if sql.startswith("CREATE UNIQUE")]
         if rules or unique:
             self._create_with_rules(self._definition_with(shape, rules), unique)
         else:
             self._create_from_rows()
         # Plain indexes are quicker to make once the rows are there, and triggers must not fire.
-        self._apply([sql for sql in fitting if sql not in unique])
+        self._apply([sql for sql in index_statements if sql not in unique])
         self._create_triggers(triggers)
 
     def _keep_old_rows(self, copy: Copy, indexes: list[Row], triggers: list[str]) -> None:
+        """Renames the old table to the copy's name, or copies its rows if it cannot be renamed."""
         index_statements = [sql.removesuffix(";") for _, _, sql in indexes]
         parents = {parent.lower() for _, parent, _ in self._foreign_keys()}
         # DuckDB renames no table with a trigger, and a parent table would go on using the old name.
         if triggers or parents - {self._place.name.lower()}:
             self._copy_rows(copy)
-            self.restoring = self._recreating(copy) + index_statements + triggers
+            self.restore_statements = self._recreate_statements(copy) + index_statements + triggers
             return
-        for name, _, _ in indexes:  # They would stop the rename.
-            self._db.run(f"DROP INDEX {self._beside(name)}")
+        for name, _, _ in indexes:  # DuckDB renames no table that has an index.
+            self._db.run(f"DROP INDEX {self._sibling(name)}")
         self._db.run(f"ALTER TABLE {self._table} RENAME TO {quote_name(copy.name)}")
-        self.restoring = self._rename_back(copy) + index_statements
+        self.restore_statements = self._rename_back_statements(copy) + index_statements
 
-    def _recreating(self, copy: Copy) -> list[str]:
-        """For `restoring`: makes the old table anew, and fills it from the copy."""
-        table = self._as_typed()
+    def _recreate_statements(self, copy: Copy) -> list[str]:
+        """Returns the restoring statements that make the old table anew, and fill it from the copy."""
+        table = self._typed_name()
         sql = self._create_table_sql().removesuffix(";")
         start = next(token.span.start for token in tokens_of(sql, "duckdb") if token.text == "(")
         columns = self._catalog_rows("duckdb_columns()", "column_name, is_generated")
-        stored = ", ".join(self._db.spelled(name) for name, is_made in columns if not is_made)
+        stored = ", ".join(
+            self._db.spelled(name) for name, is_generated in columns if not is_generated
+        )
         statements = [
             f"DROP TABLE {table}",
             f"CREATE {self._kind} {table}{sql[start:]}",
-            f"INSERT INTO {table} SELECT {stored} FROM {self._as_typed(copy.name)}",
+            f"INSERT INTO {table} SELECT {stored} FROM {self._typed_name(copy.name)}",
         ]
         if comment := self.comment():
             statements.append(f"COMMENT ON TABLE {table} IS {quote_text(comment)}")
@@ -103,20 +112,22 @@ class DuckDBWriter(SqlWriter[TransactionRunner]):
             for sql in statements:
                 self._db.run(sql)
         except _UNSUITABLE as error:
-            raise self._misfit(error) from None
+            raise self._constraint_error(error) from None
 
     def _triggers(self) -> list[str]:
-        """The statements that make the table's triggers, whichever schema is the current one."""
+        """Returns the statements that create the table's triggers, with the table named as typed."""
         statements = []
         for (sql,) in self._catalog_rows("duckdb_triggers()", "sql"):
             tokens = tokens_of(sql, "duckdb")
             words = [token.text.upper() for token in tokens]
-            first = last = words.index("ON") + 1
+            # The table's name follows ON, and may have several parts with dots between them.
+            first = words.index("ON") + 1
+            last = first
             while words[last + 1] == ".":
                 last += 2
             before = sql[: tokens[first].span.start]
             after = sql[tokens[last].span.end :].removesuffix(";")
-            statements.append(before + self._as_typed() + after)
+            statements.append(before + self._typed_name() + after)
         return statements
 
     def _create_triggers(self, triggers: list[str]) -> None:
@@ -130,21 +141,21 @@ class DuckDBWriter(SqlWriter[TransactionRunner]):
             ) from None
 
     def _foreign_keys(self) -> list[Row]:
-        """Of each: its columns, its parent table, and the parent's columns."""
+        """Returns each foreign key's columns, its parent table, and the parent's columns."""
         return self._catalog_rows(
             "(FROM duckdb_constraints() WHERE constraint_type = 'FOREIGN KEY')",
             "constraint_column_names, referenced_table, referenced_column_names",
         )
 
     def _foreign_key_types(self) -> dict[str, str]:
-        """Both ends of a foreign key must have one type, so its columns keep theirs."""
+        """Returns the old types of the columns in foreign keys, since both ends must have one type."""
         new_names = {name.lower() for name in self._rows.names}
         in_keys: set[str] = set()
         for columns, parent, parent_columns in self._foreign_keys():
             refers_to_itself = parent.lower() == self._place.name.lower()
-            needed = {
-                name.lower() for name in columns + (parent_columns if refers_to_itself else [])
-            }
+            needed = set(map(str.lower, columns))
+            if refers_to_itself:
+                needed |= set(map(str.lower, parent_columns))
             if needed <= new_names:
                 in_keys |= needed
         old_types: dict[str, str] = dict(
@@ -158,6 +169,7 @@ class DuckDBWriter(SqlWriter[TransactionRunner]):
         return types
 
     def _refuse_changed_values(self, column: OutgoingColumn, kept_type: str) -> None:
+        """Raises if a value of the column would change when it is cast to `kept_type`."""
         if kept_type == str(column.type):
             return
         name = quote_name(column.name)
@@ -173,6 +185,7 @@ class DuckDBWriter(SqlWriter[TransactionRunner]):
             )
 
     def _refuse_references(self) -> None:
+        """Refuses to replace a table to which another table's foreign key refers."""
         schema, name, catalog = (quote_text(str(part)) for part in self._place)
         if referring := self._db.run(
             f"SELECT table_name FROM duckdb_constraints() WHERE database_name = {catalog} "
@@ -189,6 +202,7 @@ class DuckDBWriter(SqlWriter[TransactionRunner]):
 
     @contextmanager
     def _rows_waiting(self) -> Iterator[str]:
+        """Yields a subquery of the new rows in the table's types. DuckDB needs no table for them."""
         types = self._column_types()
         columns = []
         for new, old in self._targets.items():
@@ -203,9 +217,9 @@ class DuckDBWriter(SqlWriter[TransactionRunner]):
 
     def _copy_rows(self, copy: Copy, condition: str = "1 = 1") -> None:
         rows = f"FROM {self._table} WHERE {condition}"
-        self._db.run(f"CREATE {self._kind} {self._beside(copy.name)} AS {rows}")
+        self._db.run(f"CREATE {self._kind} {self._sibling(copy.name)} AS {rows}")
 
-    def _summary(self, columns: list[str]) -> str:
+    def _checksum_sql(self, columns: list[str]) -> str:
         return f"sum(hash({', '.join(columns)}))"
 
     def _set_comment(self, text: str) -> None:
@@ -219,15 +233,17 @@ class DuckDBWriter(SqlWriter[TransactionRunner]):
         return in_time_zone(DUCKDB, zone)
 
     def _index_keys(self, sql: str) -> str:
-        """What follows the table's name, which the old SQL may not qualify."""
+        """Returns what follows the table's name in CREATE INDEX, which may not qualify that name."""
         tokens = tokens_of(sql, "duckdb")
-        return sql[next(t.span.start for t in tokens if t.text.upper() in ("(", "USING")) :]
+        start = next(token.span.start for token in tokens if token.text.upper() in ("(", "USING"))
+        return sql[start:]
 
     @property
     def _kind(self) -> str:
         return "TEMP TABLE" if self._place.catalog == "temp" else "TABLE"
 
     def _catalog_rows(self, listing: str, columns: str) -> list[Row]:
+        """Selects columns from a catalog function, such as duckdb_columns(), for this table."""
         schema, name, catalog = (quote_text(str(part)) for part in self._place)
         return self._db.run(
             f"SELECT {columns} FROM {listing} WHERE database_name = {catalog} "

@@ -1,4 +1,8 @@
-"""Finds the value that a column of a table would not hold as it is, before any row is written."""
+"""Finds new values that a table's column would not hold unchanged, before any row is written.
+
+A column's `Capacity` gives the SQL condition for a value that fits. This module runs such
+conditions in DuckDB, and words the error for a value that fails.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -18,11 +22,12 @@ class TargetColumn:
 
     table: TableName
     name: str
-    declared: str  # Its type, as its database writes that
+    declared: str  # The column's type, as its database writes it
     capacity: Capacity
     is_new: bool = False  # Whether this write creates it
 
     def refusal(self, value: str, value_type: str) -> Error:
+        """Returns the error for a value that this column cannot hold."""
         shown = value if len(value) <= _SHOWN_CHARACTERS else f"{value[:_SHOWN_CHARACTERS]}…"
         if value_type in ("VARCHAR", "STRING"):
             shown = repr(shown)
@@ -48,7 +53,11 @@ def target_columns(
     capacity_of: Callable[[str], Capacity],
     are_new: bool = False,
 ) -> dict[str, TargetColumn]:
-    """`spellings` has the table's name for each new column, and `types` the type of each of those."""
+    """Returns the target of each column of the new rows, by that column's name.
+
+    `spellings` maps each such name to the table's name for the column, and `types` maps the table's
+    names to their declared types.
+    """
     return {
         column: TargetColumn(table, name, types[name], capacity_of(types[name]), are_new)
         for column, name in spellings.items()
@@ -59,22 +68,32 @@ def target_columns(
 class Check:
     """A test of each value of one column of new rows, in DuckDB's SQL."""
 
-    value: str
+    value: str  # SQL for the value
     value_type: str
-    condition: str
+    condition: str  # True for a value that fits
     target: TargetColumn
 
 
 def run_checks(connection: duckdb.DuckDBPyConnection, rows: str, checks: list[Check]) -> None:
     """Raises for the first column of the query `rows` that has a value which does not fit."""
-    if not checks:
-        return
+    tests = [(check.value, check.condition) for check in checks]
+    for check, misfit in zip(checks, find_misfits(connection, rows, tests), strict=True):
+        if misfit is not None:
+            raise check.target.refusal(misfit, check.value_type)
+
+
+def find_misfits(
+    connection: duckdb.DuckDBPyConnection, rows: str, tests: list[tuple[str, str]]
+) -> list[str | None]:
+    """Returns, for each test, the text of one value that fails it, or None if all values pass.
+
+    A test is SQL for a value of the query `rows`, and for the condition that it must meet.
+    """
+    if not tests:
+        return []
     misfits = ", ".join(
-        f"any_value(CASE WHEN NOT {null_or(check.value, check.condition)} "
-        f"THEN {check.value}::VARCHAR END)"
-        for check in checks
+        f"any_value(CASE WHEN NOT {null_or(value, condition)} THEN {value}::VARCHAR END)"
+        for value, condition in tests
     )
     (values,) = connection.sql(f"SELECT {misfits} FROM ({rows})").fetchall()
-    for check, value in zip(checks, values, strict=True):
-        if value is not None:
-            raise check.target.refusal(value, check.value_type)
+    return list(values)

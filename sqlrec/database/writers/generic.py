@@ -1,4 +1,9 @@
-"""Writes into any database that has a SQLAlchemy dialect. It may have no transactions."""
+"""Writes into any database that has a SQLAlchemy dialect, even one without transactions.
+
+New rows are usually loaded into a *waiting* table first, so that the old rows go only once the new
+ones are whole. If the Safeguard wants old rows kept, they go into a *copy* beside the table, and
+`restore_statements` gets the statements that bring them back. `base.py` defines the other terms.
+"""
 
 import uuid
 import zlib
@@ -16,24 +21,24 @@ from sqlrec.database.dialects.traits import SqlType, Traits
 from sqlrec.database.writers import generic_tables as tables
 from sqlrec.database.writers.base import TableWriter
 from sqlrec.database.writers.fit import TargetColumn
-from sqlrec.database.writers.generic_fit import are_alike, misfits
+from sqlrec.database.writers.generic_fit import are_alike
 from sqlrec.database.writers.generic_inserts import MAX_ROWS, NewValues
 from sqlrec.database.writers.outgoing import OutgoingRows
 from sqlrec.database.writers.runners import SqlAlchemyRunner
 from sqlrec.database.writers.safeguard import MAX_PARTITIONS, Copy, Fingerprint, Mark
 
-_KEYS_AT_A_TIME = 500
+_KEYS_AT_A_TIME = 500  # The most partition values in one IN list
 _MAX_NAME_BYTES = 128  # Hive's limit, which Trino's dialect does not know
 # SQLAlchemy doubles each % in what it compiles. A driver undoes that only if it gets parameters.
 _COMPILED = {"no_parameters": False}
 
 
 class GenericWriter(TableWriter[SqlAlchemyRunner]):
-    """No hash is common to all databases, so the rows are read and hashed here."""
+    """Databases share no hash function, so this writer reads the rows and fingerprints them itself."""
 
     _rows: OutgoingRows
     _values: NewValues  # Set once the rows are known to fit a table
-    _kept: sa.Table | None = None  # The copy of old rows that this write has made
+    _copy_table: sa.Table | None = None  # The copy of old rows that this write has made
 
     def write(self) -> None:
         self.max_name_bytes = min(_MAX_NAME_BYTES, self._dialect.max_identifier_length)
@@ -43,15 +48,16 @@ class GenericWriter(TableWriter[SqlAlchemyRunner]):
         return tables.comment_of(self._db.connection, self._place)
 
     def fingerprint(self) -> Fingerprint:
-        table = self._described()
-        rows = total = 0
+        table = self._reflected()
+        rows = 0
+        total = 0
         for row in self._streamed(table.select()):
             rows += 1
             total += _hash(row)
         return Fingerprint.of([rows, total], table.c.keys())
 
     def partitions(self, only_incoming: bool) -> list[Fingerprint]:
-        table = self._described()
+        table = self._reflected()
         key = table.c[self._key_name]
         rows: Counter[str] = Counter()
         totals: Counter[str] = Counter()
@@ -81,31 +87,31 @@ class GenericWriter(TableWriter[SqlAlchemyRunner]):
         with self._db.transaction():
             self._execute(sa.schema.CreateTable(declared))
         with self._dropped_on_failure(declared), self._db.transaction():
-            table = self._described(declared.name)
+            table = self._reflected(declared.name)
             self._targets = dict(zip(self._rows.names, table.c.keys(), strict=True))
             self._fit_rows(table, is_new=True)
             self._insert(table)
         return table
 
     def _swap(self, waiting: sa.Table, types: dict[str, SqlType]) -> None:
-        """The old rows go only now that the new ones are whole, in a table beside them."""
+        """Replaces the table's rows with the waiting ones. The table is rebuilt if its columns differ."""
         with self._changing(waiting, self.fingerprint):
-            table = self._described()
-            is_reused, kept_types = self._compared(table, waiting)
+            table = self._reflected()
+            is_reused, kept_types = self._compare_columns(table, waiting)
             if copy := self._guard.before_replacing(self):
-                self._keep(copy, table, [sa.true()])
+                self._make_copy(copy, table, [sa.true()])
                 if is_reused:
-                    self.restoring = self._putting_back(copy, table, "1 = 1")
+                    self.restore_statements = self._put_back_statements(copy, table, "1 = 1")
                 else:
-                    self.restoring = self._rename_back(copy)
+                    self.restore_statements = self._rename_back_statements(copy)
             if is_reused:
                 self._execute(table.delete().where(sa.true()))  # BigQuery requires a WHERE.
             else:
                 table = self._rebuild(types, kept_types)
-            self._move(waiting, table)
+            self._insert_from(waiting, table)
 
-    def _compared(self, old: sa.Table, waiting: sa.Table) -> tuple[bool, dict[str, SqlType]]:
-        """Whether the old table can take the new rows, and its types that hold a new column."""
+    def _compare_columns(self, old: sa.Table, waiting: sa.Table) -> tuple[bool, dict[str, SqlType]]:
+        """Returns whether the old table can take the new rows as it is, and the old types that fit."""
         old_capacities = tables.capacities_of(self._db.connection, old)
         new_capacities = tables.capacities_of(self._db.connection, waiting)
         alike = {
@@ -113,7 +119,7 @@ class GenericWriter(TableWriter[SqlAlchemyRunner]):
             for column, name in self._targets.items()
             if name in old_capacities and are_alike(old_capacities[name], new_capacities[name])
         }
-        fitting = set(alike) - misfits(self._rows, alike)
+        fitting = set(alike) - self._rows.misfitting_columns(alike)
         is_reused = old.c.keys() == waiting.c.keys() and len(fitting) == len(old.c)
         return is_reused, {column: old.c[self._targets[column]].type for column in fitting}
 
@@ -131,10 +137,10 @@ class GenericWriter(TableWriter[SqlAlchemyRunner]):
         self._execute(sa.schema.CreateTable(table))
         for index in table.indexes:
             self._execute(sa.schema.CreateIndex(index))
-        return self._described()
+        return self._reflected()
 
     def _merge(self) -> None:
-        table = self._described()
+        table = self._reflected()
         if self._has_guessed_types(table):
             self._replace()
             return
@@ -147,18 +153,24 @@ class GenericWriter(TableWriter[SqlAlchemyRunner]):
                 self._clear_partitions(table)
                 with self._writing_identities(table):
                     self._insert(table)
-        else:  # The rows are loaded aside, so that one statement adds them all.
+        else:  # The rows are loaded into a waiting table, so that one statement adds them all.
             waiting = self._empty_copy(self._spare_place(), table, self._targets.values())
             with self._dropped_on_failure(waiting):
                 self._insert(waiting)
-            with self._changing(waiting, lambda: is_partitioned and self.partitions(True)):
+            with self._changing(waiting, self._replaced_partitions):
                 self._clear_partitions(table)
-                self._move(waiting, table)
+                self._insert_from(waiting, table)
         if is_partitioned:
             self._set_comment(self._guard.comment_after(self, merged=True))
 
+    def _replaced_partitions(self) -> list[Fingerprint]:
+        """Returns the fingerprints of the partitions that this merge replaces. An append has none."""
+        if self._guard.write.partition_by is None:
+            return []
+        return self.partitions(only_incoming=True)
+
     def _has_guessed_types(self, table: sa.Table) -> bool:
-        """Whether we made the table from no rows, and so without knowing its columns' types."""
+        """Whether sqlrec made the table from no rows, and so without knowing its columns' types."""
         mark = Mark.find(self.comment())
         if mark is None or mark.partitions or len(table.c) != len(self._targets):
             return False
@@ -167,10 +179,14 @@ class GenericWriter(TableWriter[SqlAlchemyRunner]):
     def _clear_partitions(self, table: sa.Table) -> None:
         if self._guard.write.partition_by is None:
             return
-        if copy := self._guard.before_replacing_partitions(self, len(self._keys)):
-            self._keep(copy, table, [sa.true()] if copy.is_whole else self._incoming(table))
-            saved = self._in_partitions_of(self._as_typed(copy.name), None in self._keys)
-            self.restoring = self._putting_back(copy, table, "1 = 1" if copy.is_whole else saved)
+        if copy := self._guard.before_replacing_partitions(self, len(self._partition_values)):
+            self._make_copy(copy, table, [sa.true()] if copy.is_whole else self._incoming(table))
+            saved = self._in_partitions_of(
+                self._typed_name(copy.name), None in self._partition_values
+            )
+            self.restore_statements = self._put_back_statements(
+                copy, table, "1 = 1" if copy.is_whole else saved
+            )
         for condition in self._incoming(table):
             self._execute(table.delete().where(condition))
 
@@ -178,67 +194,84 @@ class GenericWriter(TableWriter[SqlAlchemyRunner]):
     def _changing(
         self, waiting: sa.Table | None = None, state: Callable[[], object] = lambda: None
     ) -> Iterator[None]:
-        """A transaction that changes the table. `state` tells whether a failed one was undone."""
+        """Runs the block in a transaction that changes the table, and then drops `waiting`.
+
+        After a failure, `state` shows whether the table is as before. If not, `waiting` is kept.
+        """
         with self._dropped_on_failure(waiting):
-            before = state()
+            state_before = state()
+
+        def is_damaged() -> bool:
+            return self._db.columns_at(self._place) is None or state() != state_before
+
         try:
             with self._db.transaction():
                 yield
         except BaseException as error:
-            if waiting is not None and (
-                self._db.columns_at(self._place) is None or state() != before
-            ):
-                old_rows = "" if self._kept is None else f" The old ones are in {self._kept.name}."
+            if waiting is not None and is_damaged():
+                old_rows = (
+                    ""
+                    if self._copy_table is None
+                    else f" The old ones are in {self._copy_table.name}."
+                )
                 raise DatabaseError(
                     "The write stopped midway, and this database cannot undo it. The new rows are "
-                    f"whole in {waiting.name}.{old_rows} {self._db.connection.complaint(error)}"
+                    f"whole in {waiting.name}.{old_rows} {self._db.connection.error_message(error)}"
                 ) from None
             if self._traits.ddl_commits or not self._traits.has_transactions:
-                self._drop(self._kept)
+                self._drop(self._copy_table)
             self._drop(waiting)
             raise
         self._drop(waiting)
 
-    def _keep(
+    def _make_copy(
         self, copy: Copy, table: sa.Table, conditions: Iterable[sa.ColumnElement[bool]]
     ) -> None:
+        """Creates the copy, and fills it with the table's rows that meet any of the conditions."""
         names = [column.name for column in table.c]
-        self._kept = self._empty_copy(self._place._replace(name=copy.name), table, names)
+        self._copy_table = self._empty_copy(self._place._replace(name=copy.name), table, names)
         for condition in conditions:
-            self._execute(self._kept.insert().from_select(names, table.select().where(condition)))
+            self._execute(
+                self._copy_table.insert().from_select(names, table.select().where(condition))
+            )
 
     def _empty_copy(self, place: Place, table: sa.Table, names: Iterable[str]) -> sa.Table:
+        """Creates an empty table at `place` with the named columns of `table`."""
         types = {name: table.c[name].type for name in names}
         copy = tables.declared(place, types)
         if template := self._traits.empty_copy:  # A reflected type may hold less than the real one.
-            columns = self._listed(types)
+            columns = self._quoted_list(types)
             target = self._db.qualified(place)
             self._db.run(template.format(copy=target, table=self._table, columns=columns))
         else:
             self._execute(sa.schema.CreateTable(copy))
         return copy
 
-    def _putting_back(self, copy: Copy, table: sa.Table, condition: str) -> list[str]:
-        """For `restoring`: puts the copy's rows in the place of those that meet the condition."""
-        target = self._as_typed()
-        refill = self._refill(copy)
+    def _put_back_statements(self, copy: Copy, table: sa.Table, condition: str) -> list[str]:
+        """Returns the restoring statements that replace the rows which meet the condition."""
+        target = self._typed_name()
+        refill = self._refill_statement(copy)
         if any(column.info["is_identity"] or column.info["is_computed"] for column in table.c):
-            names = self._listed(each.name for each in table.c if not each.info["is_computed"])
+            names = self._quoted_list(
+                column.name for column in table.c if not column.info["is_computed"]
+            )
             refill = (
-                f"INSERT INTO {target} ({names}) SELECT {names} FROM {self._as_typed(copy.name)}"
+                f"INSERT INTO {target} ({names}) SELECT {names} FROM {self._typed_name(copy.name)}"
             )
         before, after = self._identity_switches(target, table.c)
         return [f"DELETE FROM {target} WHERE {condition}", *before, refill, *after]
 
-    def _rename_back(self, copy: Copy) -> list[str]:
+    def _rename_back_statements(self, copy: Copy) -> list[str]:
         name = self._place.name
-        rename = Rename(self._as_typed(copy.name), self._as_typed(), self._db.spelled(name), name)
-        return [f"DROP TABLE {self._as_typed()}", self._traits.renaming(rename)]
+        rename = Rename(
+            self._typed_name(copy.name), self._typed_name(), self._db.spelled(name), name
+        )
+        return [f"DROP TABLE {self._typed_name()}", self._traits.rename_statement(rename)]
 
     def _identity_switches(
         self, table: str, written: Iterable[sa.Column[Any]]
     ) -> tuple[list[str], list[str]]:
-        """The statements that must come before and after an INSERT into these columns."""
+        """Returns the statements that must come before and after an INSERT into these columns."""
         template = self._traits.identity_insert
         if template is None or not any(column.info["is_identity"] for column in written):
             return [], []
@@ -248,6 +281,7 @@ class GenericWriter(TableWriter[SqlAlchemyRunner]):
 
     @contextmanager
     def _writing_identities(self, table: sa.Table) -> Iterator[None]:
+        """Lets the block insert values into an identity column, where that needs a switch."""
         written = [table.c[name] for name in self._targets.values()]
         before, after = self._identity_switches(self._table, written)
         for statement in before:
@@ -255,25 +289,28 @@ class GenericWriter(TableWriter[SqlAlchemyRunner]):
         try:
             yield
         finally:
-            for statement in after:  # A rollback does not turn it off.
+            for statement in after:  # A rollback does not turn the switch off.
                 self._db.attempt(statement)
 
     @cached_property
-    def _keys(self) -> set[object]:
+    def _partition_values(self) -> set[object]:
+        """The distinct values that the new rows have in the column of partition_by."""
         return self._values.distinct(str(self._guard.write.partition_by))
 
     def _incoming(self, table: sa.Table) -> Iterator[sa.ColumnElement[bool]]:
-        """Conditions that together find the rows of the partitions that are written."""
+        """Yields conditions that together find the rows of the partitions that are written."""
         key = table.c[self._key_name]
-        if None in self._keys:
+        if None in self._partition_values:
             yield key.is_(None)
         column = str(self._guard.write.partition_by)
-        values = [self._values.parameter(column, value) for value in self._keys - {None}]
+        values = [
+            self._values.parameter(column, value) for value in self._partition_values - {None}
+        ]
         for start in range(0, len(values), _KEYS_AT_A_TIME):
             yield key.in_(values[start : start + _KEYS_AT_A_TIME])
 
     def _fit_rows(self, table: sa.Table, is_new: bool) -> None:
-        """All rows are checked first, since this database may be unable to undo a part of them."""
+        """Checks all rows against the table's columns now, since a partial write may not be undone."""
         capacities = tables.capacities_of(self._db.connection, table)
         targets = {}
         for column, name in self._targets.items():
@@ -288,7 +325,7 @@ class GenericWriter(TableWriter[SqlAlchemyRunner]):
         for statement, rows in self._db.until_stopped(self._values.inserts(table, self._dialect)):
             self._execute(statement, rows)
 
-    def _move(self, waiting: sa.Table, table: sa.Table) -> None:
+    def _insert_from(self, waiting: sa.Table, table: sa.Table) -> None:
         with self._writing_identities(table):
             self._execute(table.insert().from_select(waiting.c.keys(), waiting.select()))
 
@@ -300,7 +337,7 @@ class GenericWriter(TableWriter[SqlAlchemyRunner]):
         self.is_marked = False
         if self._dialect.supports_comments:
             with suppress(sa.exc.SQLAlchemyError), self._db.transaction():
-                for statement in self._traits.commenting(table, text):
+                for statement in self._traits.comment_statements(table, text):
                     self._execute(statement)
                 self.is_marked = True
 
@@ -315,8 +352,8 @@ class GenericWriter(TableWriter[SqlAlchemyRunner]):
     def _spare_place(self) -> Place:
         return self._place._replace(name=f"sqlrec_{uuid.uuid4().hex[:20]}")
 
-    def _described(self, name: str | None = None) -> sa.Table:
-        return tables.described(
+    def _reflected(self, name: str | None = None) -> sa.Table:
+        return tables.reflect(
             self._db.connection, self._place._replace(name=name or self._place.name)
         )
 

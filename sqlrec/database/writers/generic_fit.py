@@ -1,29 +1,29 @@
-"""What a column can hold, from the type that SQLAlchemy has reflected for it."""
+"""Finds a column's capacity from the type that SQLAlchemy has reflected for it.
 
-from collections.abc import Mapping
+A *capacity* describes which values a column holds unchanged (see `capacities/base.py`). This module
+serves the generic path: databases that sqlrec knows only through their SQLAlchemy dialects.
+"""
+
 from dataclasses import dataclass
 
-import pyarrow.compute as pc
 import sqlalchemy as sa
 from duckdb.sqltypes import DuckDBPyType
 
-from sqlrec.database.capacities.base import ALWAYS, Capacity, Fit, Parsed, null_or
+from sqlrec.database.capacities.base import Capacity, Fit, Parsed
 from sqlrec.database.capacities.nested import Lists
 from sqlrec.database.capacities.numeric import AnyNumbers, Booleans, Decimals, Floats, Integers
 from sqlrec.database.capacities.texts import Bytes, Choices, Texts, Uuids
-from sqlrec.database.capacities.times import Days, Moments, Times
-from sqlrec.database.dialects.capacities import Instants, Narrowed, second_digits
+from sqlrec.database.capacities.times import Dates, Times, Timestamps
+from sqlrec.database.dialects.capacities import Narrowed, ZonedTimestamps, second_digits
 from sqlrec.database.dialects.traits import SqlType, Traits
-from sqlrec.database.writers.outgoing import OutgoingRows
-from sqlrec_runtime.spec.values.sql import quote_name
 
-_FLOAT32_BITS = 24  # Of its precision
+_FLOAT32_BITS = 24  # The precision of a 32-bit float
 _USUAL_DIGITS = 38  # Most databases have no wider decimal.
 
 
 @dataclass(frozen=True)
 class _SentAsText(Capacity):
-    """A driver may refuse any other value for a column of text."""
+    """Wraps a text column's capacity, and casts every value to text, since a driver may refuse others."""
 
     texts: Capacity
 
@@ -33,7 +33,7 @@ class _SentAsText(Capacity):
 
 
 def capacity_of(kind: SqlType, traits: Traits, size: int | None = None) -> Capacity:
-    """`size` is what the traits' `sizes_query` says of the column."""
+    """Returns a column's capacity. `size` is what the traits' `sizes_query` says of the column."""
     if isinstance(kind, sa.ARRAY):
         return Lists(capacity_of(kind.item_type, traits))
     rule = traits.capacities.get(type(kind).__name__)
@@ -46,24 +46,8 @@ def are_alike(one: Capacity, other: Capacity) -> bool:
     return _kind_of(one) == _kind_of(other)
 
 
-def misfits(rows: OutgoingRows, capacities: Mapping[str, Capacity]) -> set[str]:
-    """Those of these columns of the rows that have a value which its capacity does not hold."""
-    conditions = {}
-    for column in rows.columns:
-        if column.name in capacities:
-            value = quote_name(column.name)
-            condition = capacities[column.name].fit(value, column.type).condition
-            if condition != ALWAYS:
-                conditions[value] = null_or(value, condition)
-    names: set[str] = set()
-    if conditions:
-        for batch in rows.batches(lambda value, _: conditions.get(value, ALWAYS)):
-            results = zip(rows.names, batch.columns, strict=True)
-            names |= {name for name, fits in results if pc.all(fits).as_py() is False}
-    return names
-
-
 def _kind_of(capacity: Capacity) -> object:
+    """Returns a key that is equal for capacities of the same kind of value."""
     match capacity:
         case _SentAsText(inner) | Narrowed(inner):
             return _kind_of(inner)
@@ -77,6 +61,7 @@ def _kind_of(capacity: Capacity) -> object:
 
 
 def _usual_capacity(kind: SqlType) -> Capacity:
+    """Returns the capacity that a SQLAlchemy type has in most databases."""
     if isinstance(kind, sa.Boolean):
         return Booleans()
     if isinstance(kind, sa.SmallInteger):
@@ -97,10 +82,10 @@ def _usual_capacity(kind: SqlType) -> Capacity:
     if isinstance(kind, sa.Uuid):
         return Uuids()
     if isinstance(kind, sa.Date):
-        return Days()
+        return Dates()
     if isinstance(kind, sa.Time):
         return Times(second_digits(getattr(kind, "precision", None)))
     if isinstance(kind, sa.DateTime):
         digits = second_digits(getattr(kind, "precision", None))
-        return Instants(digits) if kind.timezone else Moments(digits)
+        return ZonedTimestamps(digits) if kind.timezone else Timestamps(digits)
     return Parsed()

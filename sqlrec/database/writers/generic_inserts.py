@@ -1,4 +1,7 @@
-"""Sends new rows to a database on the generic path, in statements that stay within its limits."""
+"""Builds the INSERT statements that send new rows through a SQLAlchemy dialect, within its limits.
+
+It serves `generic.py`, the writer for databases that have no writer of their own.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -12,14 +15,14 @@ from sqlrec.database.writers.generic_tables import travels_as
 from sqlrec.database.writers.outgoing import OutgoingRows, plain_spelling
 from sqlrec_runtime.spec.values.sql import quote_name
 
-MAX_ROWS = 1000  # SQL Server's limit
+MAX_ROWS = 1000  # The most rows in one statement, which is SQL Server's limit
 # Trino and Snowflake take about a megabyte, and their drivers write the values into the statement.
 _MAX_STATEMENT_BYTES = 900_000
 _BYTES_AROUND_A_VALUE = 60  # Enough for any number or time too
 
 
 class NewValues:
-    """The rows as parameters, for `columns`: those of a table, in the order of the rows' own."""
+    """The new rows as parameters. `columns` are the table's, in the order of the rows' columns."""
 
     def __init__(self, rows: OutgoingRows, columns: list[sa.Column[Any]], traits: Traits) -> None:
         self._rows = rows
@@ -30,26 +33,29 @@ class NewValues:
         self._column_types = {quote_name(new.name): column.type for new, column in pairs}
 
     def distinct(self, name: str) -> set[object]:
+        """Returns the distinct values of a column, in the form in which they are sent."""
         index = self._rows.names.index(name)
         batches = self._rows.batches(self._spelling)
         return {value for batch in batches for value in batch[index].unique().to_pylist()}
 
     def parameter(self, name: str, value: object) -> sa.ColumnElement[Any]:
+        """Returns a value of the named column as a parameter, for use in a condition."""
         return sa.literal(value, self._types[self._rows.names.index(name)])
 
     def inserts(
-        self, place: sa.Table, dialect: sa.Dialect
+        self, table: sa.Table, dialect: sa.Dialect
     ) -> Iterator[tuple[sa.Insert, list[dict[str, object]] | None]]:
-        """Statements that fill a table, each with its rows if it does not hold them itself."""
-        # Parameters are named after keys. A column's own name may be long, or no valid one.
+        """Yields the statements that fill a table, each with its rows unless it holds them itself."""
+        # SQLAlchemy names parameters after keys. A column's own name may be too long, or invalid.
         keys = [f"c{number}" for number in range(len(self._columns))]
         columns = (
             sa.Column(column.name, kind, key=key, autoincrement=False)
             for column, kind, key in zip(self._columns, self._types, keys, strict=True)
         )
-        insert = sa.Table(place.name, sa.MetaData(), *columns, schema=place.schema).insert()
-        parameters = min(self._traits.max_parameters, dialect.insertmanyvalues_max_parameters)
-        for group in self._groups(max(1, min(MAX_ROWS, parameters // len(keys)))):
+        insert = sa.Table(table.name, sa.MetaData(), *columns, schema=table.schema).insert()
+        max_parameters = min(self._traits.max_parameters, dialect.insertmanyvalues_max_parameters)
+        max_rows = max(1, min(MAX_ROWS, max_parameters // len(keys)))
+        for group in self._groups(max_rows):
             rows = [dict(zip(keys, row, strict=True)) for row in group]
             if dialect.supports_multivalues_insert:  # executemany may send each row alone.
                 yield insert.values(rows), None
@@ -57,6 +63,7 @@ class NewValues:
                 yield insert, rows
 
     def _groups(self, max_rows: int) -> Iterator[list[Row]]:
+        """Yields the rows in groups that each fit in one statement."""
         group: list[Row] = []
         group_bytes = 0
         for batch in self._rows.tuples(self._spelling):
@@ -73,6 +80,7 @@ class NewValues:
             yield group
 
     def _spelling(self, column: str, kind: DuckDBPyType) -> str:
+        """Returns DuckDB's SQL for a column in the form in which it is sent."""
         sent_type = travels_as(kind)
         column_type = self._column_types[column]
         if sent_type == "float" and not isinstance(column_type, sa.Float):
@@ -83,6 +91,7 @@ class NewValues:
 
 
 def _bound_type(kind: DuckDBPyType, column_type: SqlType, traits: Traits) -> SqlType:
+    """Returns the SQLAlchemy type through which values of `kind` are bound for a column."""
     if isinstance(column_type, sa.ARRAY):
         return column_type
     if travels_as(kind) in traits.bindings:
@@ -93,7 +102,7 @@ def _bound_type(kind: DuckDBPyType, column_type: SqlType, traits: Traits) -> Sql
 
 
 def _most_bytes(value: object) -> int:
-    """The most room that a value takes in a statement, where quoting may double its length."""
+    """Returns the most room that a value takes in a statement, where quoting may double its length."""
     if isinstance(value, list):
         return _BYTES_AROUND_A_VALUE + sum(map(_most_bytes, value))
     if isinstance(value, str):

@@ -1,4 +1,7 @@
-"""Describes the tables of a database on the generic path, and declares new ones."""
+"""Builds SQLAlchemy's Table objects for the generic writer: of existing tables, and for new ones.
+
+The generic writer, `generic.py`, serves databases that have no writer of their own.
+"""
 
 from contextlib import suppress
 from typing import Any
@@ -11,10 +14,11 @@ from sqlrec.database.capacities.base import Capacity
 from sqlrec.database.capacities.texts import Texts
 from sqlrec.database.connection import Connection
 from sqlrec.database.dialects.traits import SqlType, Traits
-from sqlrec.database.writers.generic_fit import capacity_of, misfits
-from sqlrec.database.writers.outgoing import INTEGER_DIGITS, OutgoingRows
+from sqlrec.database.writers.generic_fit import capacity_of
+from sqlrec.database.writers.outgoing import INTEGER_DIGITS, OutgoingRows, fits_bigint
 from sqlrec_runtime.spec.values.names import ColumnNames
 
+# The type of a new column for each of DuckDB's types, unless the database's traits name another
 _TYPES: dict[str, SqlType] = {
     "boolean": sa.Boolean(),
     "float": sa.Double(),
@@ -41,14 +45,14 @@ class _Declared(sa.types.UserDefinedType[Any]):
 
 
 def travels_as(kind: DuckDBPyType) -> str:
-    """The DuckDB type in which such values are sent. What not every database has becomes text."""
+    """Returns the DuckDB type in which values are sent. A type that some databases lack becomes text."""
     if kind.id in _TYPES or kind.id in INTEGER_DIGITS or kind.id == "decimal":
         return kind.id
     return "timestamp" if kind.id.startswith("timestamp") else "varchar"
 
 
-def described(connection: Connection, place: Place) -> sa.Table:
-    """A table with only its columns. To reflect all of it would take a dozen queries."""
+def reflect(connection: Connection, place: Place) -> sa.Table:
+    """Returns an existing table with only its columns. Reflecting all of it would take a dozen queries."""
     (reflected,) = connection.traits.columns(connection.opened, place.schema, place.name).values()
     columns = (
         sa.Column(
@@ -70,6 +74,7 @@ def comment_of(connection: Connection, place: Place) -> str:
 
 
 def capacities_of(connection: Connection, table: sa.Table) -> dict[str, Capacity]:
+    """Returns each column's capacity: which values it holds unchanged."""
     sizes: dict[str, int | None] = {}
     if query := connection.traits.sizes_query:
         place = {
@@ -86,23 +91,24 @@ def capacities_of(connection: Connection, table: sa.Table) -> dict[str, Capacity
 
 
 def types_for(rows: OutgoingRows, traits: Traits) -> dict[str, SqlType]:
-    """The types of a new table's columns."""
+    """Returns the types of a new table's columns."""
     types = {column.name: _type_for(column.type, traits) for column in rows.columns}
     if traits.long_text:
         max_bytes, long_type = traits.long_text
         texts = [column.name for column in rows.columns if travels_as(column.type) == "varchar"]
-        for name in misfits(rows, dict.fromkeys(texts, Texts(max_bytes=max_bytes))):
+        for name in rows.misfitting_columns(dict.fromkeys(texts, Texts(max_bytes=max_bytes))):
             types[name] = _Declared(long_type)
     return types
 
 
 def declared(place: Place, types: dict[str, SqlType]) -> sa.Table:
+    """Returns a Table object with these columns. It creates nothing in the database."""
     columns = (sa.Column(name, kind, autoincrement=False) for name, kind in types.items())
     return sa.Table(place.name, sa.MetaData(), *columns, schema=place.schema)
 
 
 def add_keys(new: sa.Table, connection: Connection, old: Place) -> None:
-    """Gives a table those of an old one's primary and unique keys whose columns it has."""
+    """Gives a new table each primary or unique key of the old one for which it has the columns."""
     inspector = sa.inspect(connection.opened)
     primary_key = inspector.get_pk_constraint(old.name, old.schema)
     if columns := _same_columns(new, primary_key["constrained_columns"]):
@@ -114,7 +120,7 @@ def add_keys(new: sa.Table, connection: Connection, old: Place) -> None:
 
 
 def add_indexes(new: sa.Table, connection: Connection, old: Place) -> None:
-    """The same for its indexes on plain columns."""
+    """Gives a new table each of the old one's indexes on plain columns that it has."""
     if not connection.traits.has_indexes:
         return
     for index in sa.inspect(connection.opened).get_indexes(old.name, old.schema):
@@ -125,7 +131,7 @@ def add_indexes(new: sa.Table, connection: Connection, old: Place) -> None:
 
 
 def _same_columns(table: sa.Table, names: list[str]) -> list[sa.Column[Any]]:
-    """The table's columns of these names in any case, or none if one is missing."""
+    """Returns the table's columns of these names, in any case. It returns none if one is missing."""
     spellings = [ColumnNames(table.c.keys()).find(name) for name in names]
     return [] if None in spellings else [table.c[str(name)] for name in spellings]
 
@@ -138,5 +144,5 @@ def _type_for(kind: DuckDBPyType, traits: Traits) -> SqlType:
         digits, scale = (int(str(size)) for _, size in kind.children)
         return traits.decimal_type(digits, scale)
     if name in INTEGER_DIGITS:
-        return sa.BigInteger() if INTEGER_DIGITS[name] <= 18 else traits.decimal_type(38, 0)
+        return sa.BigInteger() if fits_bigint(kind) else traits.decimal_type(38, 0)
     return _TYPES[name]

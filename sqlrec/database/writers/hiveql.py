@@ -1,4 +1,8 @@
-"""Writes into Spark and Hive, whose tables can be renamed but not exchanged."""
+"""Writes into Spark and Hive, whose tables can be renamed but not exchanged.
+
+`warehouse.py` has the steps of a write, and documents the methods here. The new rows wait in a
+*spare*, a scratch table beside the target. A *copy* is a table that keeps old rows for the user.
+"""
 
 from contextlib import nullcontext
 
@@ -13,7 +17,10 @@ class HiveqlWriter(WarehouseWriter[HiveqlRunner]):
     dynamic_mode: tuple[str, ...] = ("SET hive.exec.dynamic.partition.mode=nonstrict",)
 
     def _swap(self, new: Place, copy: Copy | None) -> None:
-        """Not by INSERT OVERWRITE, for which Spark deletes the old files before it has new ones."""
+        """Renames the old table aside, and the spare into its place.
+
+        INSERT OVERWRITE would not do, since Spark deletes the old files before it has new ones.
+        """
         spares = self._spares
         aside = spares.named("kept" if copy else "old")
         with self._db.uninterrupted():
@@ -32,27 +39,27 @@ class HiveqlWriter(WarehouseWriter[HiveqlRunner]):
     def _overwrite_partitions(self, new: Place) -> None:
         rows = f"SELECT * FROM {self._db.qualified(new)}"
         with self._db.dynamic_partitions():
-            self._db.run(f"INSERT OVERWRITE TABLE {self._table} {self._partitioning}{rows}")
+            self._db.run(f"INSERT OVERWRITE TABLE {self._table} {self._partition_clause}{rows}")
 
     def _insert(self, statement: str) -> None:
-        with self._db.dynamic_partitions() if self._partitioning else nullcontext():
+        with self._db.dynamic_partitions() if self._partition_clause else nullcontext():
             self._db.run(statement)
 
-    def _restoring_partitions(self, copy: Copy) -> list[str]:
-        first = self.dynamic_mode if self._partitioning else ()
-        return [*first, *super()._restoring_partitions(copy)]
+    def _restore_partitions_statements(self, copy: Copy) -> list[str]:
+        first = self.dynamic_mode if self._partition_clause else ()
+        return [*first, *super()._restore_partitions_statements(copy)]
 
-    def _inserting(self, table: str, query: str, columns: str = "") -> str:
-        return f"INSERT INTO TABLE {table} {self._partitioning}{columns}{query}"
+    def _insert_statement(self, table: str, query: str, columns: str = "") -> str:
+        return f"INSERT INTO TABLE {table} {self._partition_clause}{columns}{query}"
 
-    def _creating_like(self, new: str, table: str) -> str:
+    def _create_like_statement(self, new: str, table: str) -> str:
         return f"CREATE TABLE {new} LIKE {table}"
 
     def _keep_rows(self, copy: Place, condition: str) -> None:
         query = f"SELECT * FROM {self._table} WHERE {condition}"
         self._db.run(f"CREATE TABLE {self._db.qualified(copy)} {self._db.storage} AS {query}")
 
-    def _summary(self, columns: dict[str, str]) -> str:
+    def _checksum_sql(self, columns: dict[str, str]) -> str:
         texts = (self._db.as_text(self._db.quote(name), kind) for name, kind in columns.items())
         cells = ", ".join(f"coalesce(concat('=', {text}), '')" for text in texts)
         return f"sum(crc32(concat_ws(',', {cells})))"
@@ -62,6 +69,7 @@ class HiveqlWriter(WarehouseWriter[HiveqlRunner]):
         self._db.run(f"ALTER TABLE {self._table} SET TBLPROPERTIES ('comment' = {comment})")
 
     @property
-    def _partitioning(self) -> str:
-        columns = self._described.partitioned_by
-        return f"PARTITION ({self._listed(columns)}) " if columns else ""
+    def _partition_clause(self) -> str:
+        """The PARTITION clause of an INSERT with a space after it, or nothing for a plain table."""
+        columns = self._description.partitioned_by
+        return f"PARTITION ({self._quoted_list(columns)}) " if columns else ""

@@ -1,9 +1,12 @@
-"""Writes into MaxCompute, where INSERT OVERWRITE is atomic."""
+"""Writes into MaxCompute, where INSERT OVERWRITE is atomic.
+
+`warehouse.py` has the steps of a write, and `hiveql.py` the statements that Hive shares.
+"""
 
 from sqlrec.database.base import Place
 from sqlrec.database.writers.hiveql import HiveqlWriter
 from sqlrec.database.writers.safeguard import Copy
-from sqlrec.database.writers.warehouse import described
+from sqlrec.database.writers.warehouse import describe_existing
 
 
 class MaxComputeWriter(HiveqlWriter):
@@ -11,10 +14,15 @@ class MaxComputeWriter(HiveqlWriter):
     max_comment_bytes = 1024
 
     def _swap(self, new: Place, copy: Copy | None) -> None:
-        """Where it can, the table stays itself, with its grants and its lifecycle."""
-        old = self._described
-        filled = described(self._db, new)
-        if copy or old.partitioned_by or [*old.columns.items()] != [*filled.columns.items()]:
+        """Puts the rows of the scratch table `new` in the place of the table's.
+
+        If it can, it overwrites the table, which then keeps its grants and its lifecycle. It renames
+        the tables if the old rows need a `copy`, the table has partitions, or the columns differ.
+        """
+        old = self._description
+        filled = describe_existing(self._db, new)
+        has_same_columns = list(old.columns.items()) == list(filled.columns.items())
+        if copy or old.partitioned_by or not has_same_columns:
             super()._swap(new, copy)
             return
         self._db.run(

@@ -1,4 +1,9 @@
-"""Writes into MySQL and MariaDB, where creating or altering a table commits."""
+"""Writes into MySQL and MariaDB, where creating or altering a table commits the transaction.
+
+So a replacement fills a *spare* table and swaps it in, with the old table's *rules* (constraints,
+indexes and defaults). If the Safeguard wants old rows kept, they go into a *copy* beside the table,
+and `restore_statements` gets the statements that bring them back. `base.py` has the steps of a merge.
+"""
 
 import re
 import uuid
@@ -19,14 +24,15 @@ from sqlrec.database.writers.table_rules import TableRules, columns_named
 from sqlrec.language.dialect import tokens_of
 from sqlrec_runtime.errors import Error
 
-HIDDEN_KEY = "_sqlrec_row"  # For a server that requires a primary key
+HIDDEN_KEY = "_sqlrec_row"  # An invisible column, for a server that requires a primary key
 _SPARE = "_sqlrec_"  # Starts the name of a table that is on its way in or out
 _SPARE_NAME = re.compile(rf"(?P<token>{_SPARE}[0-9a-f]{{32}})_(new|old)")
-_ZERO_IS_A_VALUE = "NO_AUTO_VALUE_ON_ZERO"  # Or AUTO_INCREMENT would replace it.
+_ZERO_IS_A_VALUE = "NO_AUTO_VALUE_ON_ZERO"  # Without this mode, AUTO_INCREMENT would replace a 0.
 _SHORT_TEXT = re.compile(r"(var)?(char|binary)\(|enum\(", re.IGNORECASE)
 _NOW = re.compile(r"\bcurrent_timestamp\b(\(\d?\))?", re.IGNORECASE)
 _CHECK_NAME = re.compile(r"^CONSTRAINT `(?:[^`]|``)+` ")
-# What the new columns' types say for themselves. MariaDB's JSON is text with such a check.
+# Old clauses that are dropped, since a new column's type settles them. MariaDB's JSON is text with
+# such a check.
 _PART_OF_TYPE = ("COLLATE", "DEFAULT NULL", "CHECK (json_valid(")
 _DECLARED = {
     "boolean": "BOOLEAN",
@@ -59,28 +65,32 @@ class MySQLWriter(BulkWriter[MySQLRunner]):
             return
         run = self._db.run
         token = _SPARE + uuid.uuid4().hex
-        new = self._beside(f"{token}_new")
-        old = self._beside(f"{token}_old")
-        run(f"DO GET_LOCK('{token}', 0)")  # The server frees it if we die.
+        new = self._sibling(f"{token}_new")
+        old = self._sibling(f"{token}_old")
+        # The lock shows `_clear_leftovers` that these spares are in use. It ends with the session.
+        run(f"DO GET_LOCK('{token}', 0)")
         try:
             exists = self._fill(new)
             copy = self._guard.before_replacing(self) if exists else None
             filled = self._writer_of(f"{token}_new")
             filled._set_comment(self._guard.comment_after(filled))
-            aside = f"{self._table} TO {self._beside(copy.name) if copy else old}, " * exists
-            run(f"RENAME TABLE {aside}{new} TO {self._table}")
+            renames = [f"{new} TO {self._table}"]
+            if exists:
+                aside = self._sibling(copy.name) if copy else old
+                renames.insert(0, f"{self._table} TO {aside}")
+            run(f"RENAME TABLE {', '.join(renames)}")
             if exists and not copy:
                 # MariaDB cannot rename a locked table, so others could write until just now.
                 copy = self._guard.before_dropping(self._writer_of(f"{token}_old"), self)
                 if copy:
-                    run(f"RENAME TABLE {old} TO {self._beside(copy.name)}")
+                    run(f"RENAME TABLE {old} TO {self._sibling(copy.name)}")
             if copy:
-                table = self._as_typed()
-                saved = self._as_typed(copy.name)
-                # Without the copy this renames nothing, and so drops nothing.
-                result = self._as_typed(f"sqlrec_{token[-8:]}")
+                table = self._typed_name()
+                saved = self._typed_name(copy.name)
+                # If the copy is gone, the RENAME fails whole, and the DROP then finds nothing.
+                result = self._typed_name(f"sqlrec_{token[-8:]}")
                 swap = f"RENAME TABLE {table} TO {result}, {saved} TO {table}"
-                self.restoring = [swap, f"DROP TABLE {result}"]
+                self.restore_statements = [swap, f"DROP TABLE {result}"]
         finally:
             with suppress(sa.exc.SQLAlchemyError):
                 run(f"DROP TABLE IF EXISTS {new}, {old}")
@@ -91,20 +101,20 @@ class MySQLWriter(BulkWriter[MySQLRunner]):
         return MySQLWriter(self._db, self._name, place, self._rows, self._guard)
 
     def _replace_in_place(self, attached: str) -> None:
-        """For a table with a trigger or a foreign key, which would leave with the old table."""
+        """Replaces only the rows, since the `attached` trigger or foreign key would leave with the table."""
         if on_delete := [name for name, event in self._triggers() if "DELETE" in event]:
-            raise self._emptying_would_fire(on_delete[0])
+            raise self._trigger_error(on_delete[0])
         old = self._db.columns_at(self._place) or []
         if sorted(map(str.lower, old)) != sorted(map(str.lower, self._rows.names)):
             raise Error(
-                f"The result has other columns than {self._place.name}, and a new table would "
-                f"lack its {attached}. Select the table's columns, drop that, or write to "
+                f"The result's columns differ from those of {self._place.name}, and a new table "
+                f"would lack its {attached}. Select the table's columns, drop that, or write to "
                 "another table."
             )
         self._write_into(old)
 
     def _triggers(self) -> list[tuple[str, str]]:
-        """Each one's name, and the kind of statement that fires it."""
+        """Returns each trigger's name, and the kind of statement that fires it."""
         schema, name = map(self._db.literal, (self._place.schema, self._place.name))
         return self._db.run(
             "SELECT TRIGGER_NAME, EVENT_MANIPULATION FROM information_schema.TRIGGERS "
@@ -121,7 +131,7 @@ class MySQLWriter(BulkWriter[MySQLRunner]):
         return [f"trigger {row[0]}" for row in triggers] + [f"foreign key {row[0]}" for row in keys]
 
     def _refuse_references(self) -> None:
-        """Another table's foreign key would follow the old table, or delete that table's rows."""
+        """Refuses a table to which a foreign key refers. That key would follow the old table, or cascade."""
         schema, name = map(self._db.literal, (self._place.schema, self._place.name))
         referring = self._db.run(
             "SELECT TABLE_NAME FROM information_schema.REFERENTIAL_CONSTRAINTS "
@@ -134,7 +144,7 @@ class MySQLWriter(BulkWriter[MySQLRunner]):
             )
 
     def _fill(self, new: str) -> bool:
-        """Returns whether there is an old table. The new one gets its indexes and constraints."""
+        """Creates and fills the spare `new` with any old table's rules. Returns whether there is one."""
         run = self._db.run
         old = self._db.columns_at(self._place)
         definition = "" if old is None else run(f"SHOW CREATE TABLE {self._table}")[0][1]
@@ -154,19 +164,18 @@ class MySQLWriter(BulkWriter[MySQLRunner]):
             run(f"CREATE TABLE {new} LIKE {self._table}")
         elif old is not None and (rules := self._rules(definition)):
             run(f"DROP TABLE {new}")
+            columns = self._definition_with(self._shape_for(rules), rules)
             try:
-                run(
-                    f"CREATE TABLE {new} {self._definition_with(self._shape_for(rules), rules)}{charset}"
-                )
+                run(f"CREATE TABLE {new} {columns}{charset}")
             except sa.exc.DBAPIError as error:  # A column's type has changed.
-                raise self._misfit(error) from None
+                raise self._constraint_error(error) from None
         types = {name: kind for name, kind, _ in self._types(new)}
         self._rows.fit_into(target_columns(self._name, self._targets, types, MYSQL, are_new=True))
         self._load(new)
         return old is not None
 
     def _rules(self, create_table: str) -> TableRules:
-        """The old table's rules that fit the new columns, and any key that the server requires."""
+        """Returns the old table's rules that fit the new columns, and any key that the server requires."""
         old = TableRules.read(create_table, "mysql", self._rows.names)
         of_column = {}
         for name, kind in self._shape().items():
@@ -184,11 +193,14 @@ class MySQLWriter(BulkWriter[MySQLRunner]):
         return TableRules(of_column, of_table)
 
     def _shape_for(self, rules: TableRules) -> dict[str, str]:
-        """Text of any length can be no key and have no default, so such a column keeps its type."""
+        """Returns the new columns' types. A text column that is a key or has a default keeps its old one.
+
+        That is because LONGTEXT can neither be a key nor have a default.
+        """
         shape = self._shape()
-        in_rules = {
-            name for rule in rules.of_table for name in columns_named(tokens_of(rule, "mysql"))
-        }
+        in_rules: set[str] = set()
+        for rule in rules.of_table:
+            in_rules |= columns_named(tokens_of(rule, "mysql"))
         old = {name.lower(): (kind, collation) for name, kind, collation in self._stored()}
         for name, kind in shape.items():
             old_kind, collation = old.get(name.lower(), ("", ""))
@@ -204,8 +216,8 @@ class MySQLWriter(BulkWriter[MySQLRunner]):
                 f"{self._place.name} is a {engine} table, in which a failed write cannot be "
                 f"undone. Convert it: ALTER TABLE {self._place.name} ENGINE = InnoDB."
             )
-        self._copy: str | None = None
-        self._is_nested = self._db.in_transaction()
+        self._copy: str | None = None  # SQL for the copy, once it has been created
+        self._is_nested = self._db.in_transaction()  # Whether the user has a transaction open
         try:
             with self._in_mode(_ZERO_IS_A_VALUE):
                 super()._merge()
@@ -215,56 +227,63 @@ class MySQLWriter(BulkWriter[MySQLRunner]):
             raise
 
     def _copy_rows(self, copy: Copy, condition: str = "1 = 1") -> None:
-        declared = [
-            f"{self._db.quote(name)} {kind}" + f" COLLATE {collation}" * bool(collation)
-            for name, kind, collation in self._stored()
-        ]
+        declared = []
+        for name, kind, collation in self._stored():
+            collate = f" COLLATE {collation}" if collation else ""
+            declared.append(f"{self._db.quote(name)} {kind}{collate}")
         definition = ", ".join([*declared, *self._required_key()])
-        create = f"CREATE TABLE {self._beside(copy.name)} ({definition})"
+        create = f"CREATE TABLE {self._sibling(copy.name)} ({definition})"
         if self._is_nested:  # On this connection it would commit the user's transaction.
             self._db.run_apart(create)
         else:  # This commits our transaction, which has changed nothing yet, so begin another.
             # In MariaDB a transaction cannot use a table that is newer than itself.
             self._db.run(create)
             self._db.run("BEGIN")
-        self._copy = self._beside(copy.name)
+        self._copy = self._sibling(copy.name)
         columns = self._stored_columns()
         self._db.run(
             f"INSERT INTO {self._copy} ({columns}) SELECT {columns} FROM {self._table} "
             f"WHERE {condition}"
         )
 
-    def _refill(self, copy: Copy) -> str:
+    def _refill_statement(self, copy: Copy) -> str:
         columns = self._stored_columns()
-        return f"INSERT INTO {self._as_typed()} ({columns}) SELECT {columns} FROM {self._as_typed(copy.name)}"
+        saved = self._typed_name(copy.name)
+        return f"INSERT INTO {self._typed_name()} ({columns}) SELECT {columns} FROM {saved}"
 
     def _stored(self) -> list[tuple[str, str, str]]:
-        """The name, type and collation of each column that holds values of its own."""
-        generated = re.compile("(VIRTUAL|STORED) GENERATED")
-        found = self._db.run(f"SHOW FULL COLUMNS FROM {self._table}")
-        return [row[:3] for row in found if row[0] != HIDDEN_KEY and not generated.search(row[6])]
+        """Returns the name, type and collation of each column that is neither generated nor hidden."""
+        rows = self._db.run(f"SHOW FULL COLUMNS FROM {self._table}")
+        return [
+            (name, kind, collation)
+            for name, kind, collation, _null, _key, _default, extra, *_ in rows
+            if name != HIDDEN_KEY and not re.search("(VIRTUAL|STORED) GENERATED", extra)
+        ]
 
     def _stored_columns(self) -> str:
         return ", ".join(self._db.spelled(name) for name, _, _ in self._stored())
 
     def _rows_waiting(self) -> AbstractContextManager[str]:
-        columns = self._listed(self._targets.values())
+        columns = self._quoted_list(self._targets.values())
         key = "".join(self._required_key())
         rows = f"AS SELECT {columns} FROM {self._table} LIMIT 0"
         return self._temporary(f"({key}) {rows}" if key else rows)
 
     def _required_key(self) -> list[str]:
-        found = self._db.run(
+        """Returns the definition of the hidden key if the server requires a key, or else nothing."""
+        is_required = self._db.run(
             "SHOW VARIABLES WHERE Value = 'ON' "
             "AND Variable_name IN ('sql_require_primary_key', 'innodb_force_primary_key')"
         )
-        return [f"{HIDDEN_KEY} BIGINT AUTO_INCREMENT INVISIBLE PRIMARY KEY"] * bool(found)
+        return [f"{HIDDEN_KEY} BIGINT AUTO_INCREMENT INVISIBLE PRIMARY KEY"] if is_required else []
 
     def _fingerprints(self, clauses: str) -> list[Fingerprint]:
-        # A plain read would see a snapshot, and the DELETE after it newer rows.
-        return super()._fingerprints(clauses + " FOR UPDATE" * bool(self._waiting))
+        # In a merge, a plain read would see a snapshot, and the DELETE after it newer rows.
+        if self._waiting:
+            clauses += " FOR UPDATE"
+        return super()._fingerprints(clauses)
 
-    def _summary(self, columns: list[str]) -> str:
+    def _checksum_sql(self, columns: list[str]) -> str:
         cells = ", ".join(f"IFNULL(CRC32({column}), '')" for column in columns)
         return f"SUM(CRC32(CONCAT_WS(',', {cells})))"
 
@@ -282,7 +301,9 @@ class MySQLWriter(BulkWriter[MySQLRunner]):
         if kind.id in _DECLARED:
             return _DECLARED[kind.id]
         if digits := INTEGER_DIGITS.get(kind.id):
-            return "INT" if digits < 10 else "BIGINT" if digits < 19 else f"DECIMAL({digits}, 0)"
+            if digits <= INTEGER_DIGITS["integer"]:
+                return "INT"
+            return "BIGINT" if digits <= INTEGER_DIGITS["bigint"] else f"DECIMAL({digits}, 0)"
         if kind.id in NESTED:
             return "JSON"
         if kind.id == "decimal":
@@ -290,7 +311,7 @@ class MySQLWriter(BulkWriter[MySQLRunner]):
         return "DATETIME(6)" if kind.id.startswith("timestamp") else "LONGTEXT"
 
     def _load(self, table: str) -> None:
-        target = f"{table} ({self._listed(self._targets.values())})".replace("%", "%%")
+        target = f"{table} ({self._quoted_list(self._targets.values())})".replace("%", "%%")
         insert = f"INSERT INTO {target} VALUES ({', '.join(['%s'] * len(self._targets))})"
         with (
             self._in_mode(f"STRICT_ALL_TABLES,{_ZERO_IS_A_VALUE}"),
@@ -302,17 +323,17 @@ class MySQLWriter(BulkWriter[MySQLRunner]):
 
     @contextmanager
     def _in_mode(self, modes: str) -> Iterator[None]:
-        """Adds to the session's modes. A lax server makes a NULL a 0, and a foreign letter a '?'."""
-        ((before,),) = self._db.run("SELECT @@sql_mode")
-        self._db.run(f"SET sql_mode = {self._db.literal(f'{before},{modes}'.lstrip(','))}")
+        """Adds to the session's sql_mode. A lax server turns NULL into 0, and a foreign letter into '?'."""
+        ((old_modes,),) = self._db.run("SELECT @@sql_mode")
+        self._db.run(f"SET sql_mode = {self._db.literal(f'{old_modes},{modes}'.lstrip(','))}")
         try:
             yield
         finally:
             with suppress(sa.exc.SQLAlchemyError):
-                self._db.run(f"SET sql_mode = {self._db.literal(before)}")
+                self._db.run(f"SET sql_mode = {self._db.literal(old_modes)}")
 
     def _types(self, table: str) -> list[tuple[str, str, str]]:
-        """Each column's name, type and collation."""
+        """Returns each column's name, type and collation."""
         return [tuple(row[:3]) for row in self._db.run(f"SHOW FULL COLUMNS FROM {table}")]
 
     def _is_taken(self, name: str) -> bool:
@@ -320,15 +341,17 @@ class MySQLWriter(BulkWriter[MySQLRunner]):
         return bool(self._table_fact("TABLE_NAME", name))
 
     def _table_fact(self, fact: str, table: str | None = None) -> str:
+        """Returns one column of information_schema.TABLES, for the target or a table beside it."""
         schema, name = map(self._db.literal, (self._place.schema, table or self._place.name))
-        found = self._db.run(
+        rows = self._db.run(
             f"SELECT {fact} FROM information_schema.TABLES "
             f"WHERE TABLE_SCHEMA = {schema} AND TABLE_NAME = {name}"
         )
-        return found[0][0] if found else ""  # A temporary table is not listed.
+        return rows[0][0] if rows else ""  # A temporary table is not listed.
 
     def _clear_leftovers(self) -> None:
+        """Drops the spares that killed writes have left. Their locks are free."""
         for name in self._db.inspector().get_table_names(self._place.schema):
             spare = _SPARE_NAME.fullmatch(name)
             if spare and self._db.run(f"SELECT IS_FREE_LOCK('{spare['token']}')")[0][0]:
-                self._db.attempt(f"DROP TABLE IF EXISTS {self._beside(name)}")
+                self._db.attempt(f"DROP TABLE IF EXISTS {self._sibling(name)}")

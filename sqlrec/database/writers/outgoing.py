@@ -1,4 +1,8 @@
-"""Staged rows on their way into a table, as text or as Python's values."""
+"""Reads staged rows on their way into a table, checks them, and converts them for the database.
+
+The rows are in *stages*: Parquet files, or folders of Parquet *parts*, whose columns lie side by
+side. A private DuckDB reads them, so every check and conversion here is DuckDB's SQL.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -7,12 +11,12 @@ import pyarrow as pa
 from duckdb.sqltypes import TIMESTAMP, DuckDBPyType
 
 from sqlrec.database.base import Row, Stage, part_by_part, side_by_side
-from sqlrec.database.capacities.base import ALWAYS, NESTED
+from sqlrec.database.capacities.base import ALWAYS, NESTED, Capacity
 from sqlrec.database.staging import BATCH_CELLS
-from sqlrec.database.writers.fit import Check, TargetColumn, run_checks
+from sqlrec.database.writers.fit import Check, TargetColumn, find_misfits, run_checks
 from sqlrec_runtime.spec.values.sql import quiet_duckdb, quote_name
 
-# DuckDB's integer types, with the digits by which a type wide enough for each is chosen elsewhere
+# DuckDB's integer types, each with a number of digits by which writers choose a wide enough type
 INTEGER_DIGITS = {
     "tinyint": 3, "utinyint": 3, "smallint": 4, "usmallint": 5, "integer": 9, "uinteger": 10,
     "bigint": 18, "ubigint": 20, "hugeint": 39, "uhugeint": 39,
@@ -23,21 +27,24 @@ INTEGER_DIGITS = {
 class OutgoingColumn:
     name: str
     type: DuckDBPyType
-    native: str | None  # Its type in this same database, if it came from there
+    native: str | None  # The column's type in the target database, if it was read from there
 
 
-# DuckDB's SQL for a column, in the form that the database takes
+# Takes a column's quoted name and its type. Returns DuckDB's SQL for the form that a database takes.
 Spelling = Callable[[str, DuckDBPyType], str]
 
 
 class OutgoingRows:
-    """Rows that are still being scored are checked part by part, each before it is handed out."""
+    """The new rows of a write.
+
+    Parts may still be arriving from the scorer, so each part is checked just before it is handed out.
+    """
 
     def __init__(self, stages: list[Stage]) -> None:
         self._stages = [stage.as_returned() for stage in stages]
-        native = {
-            name: (stage.native or {}).get(name) for stage in stages for name in stage.columns
-        }
+        native: dict[str, str | None] = {}
+        for stage in stages:
+            native |= {name: (stage.native or {}).get(name) for name in stage.columns}
         self._duckdb = quiet_duckdb(enable_external_file_cache=False)
         self._duckdb.execute("SET TimeZone = 'UTC'")
         for stage in stages:
@@ -46,14 +53,16 @@ class OutgoingRows:
         relation = self._duckdb.sql(self._first_part)
         pairs = zip(relation.columns, relation.types, strict=True)
         self.columns = [OutgoingColumn(name, kind, native[name]) for name, kind in pairs]
-        self._values = {name: quote_name(name) for name in self.names}  # SQL on the stages' rows
-        self._checks: list[Check] = []  # Those that not all rows have passed yet
+        # SQL for each column on the stages' rows, with any conversion that `fit_into` has added
+        self._values = {name: quote_name(name) for name in self.names}
+        self._checks: list[Check] = []  # The checks that have not yet run on all rows
 
     def close(self) -> None:
         self._duckdb.close()
 
     @property
     def query(self) -> str:
+        """DuckDB's SQL for all rows, converted. Reading this waits for the rows, and checks them."""
         self.check_all()
         return self._converted(side_by_side(self._stages))
 
@@ -62,21 +71,35 @@ class OutgoingRows:
         return [column.name for column in self.columns]
 
     def fit_into(self, targets: Mapping[str, TargetColumn]) -> None:
-        """From now on, a value that its target cannot hold raises an error.
+        """Makes any later read of the rows raise for a value that its target column cannot hold.
 
-        The others come in the type of a target that exists, so that the database need not guess.
+        If a target column exists already, values are also converted to its type, so that the
+        database need not guess.
         """
-        before = dict(self._values)
+        old_values = dict(self._values)
         for column in self.columns:
             if not _came_from_the_same_type(column, targets[column.name]):
                 self._fit_column(column, targets[column.name])
         types = self._duckdb.sql(self._converted(self._first_part)).types
-        self.columns = [
-            column
-            if self._values[column.name] == before[column.name]
-            else OutgoingColumn(column.name, kind, None)
-            for column, kind in zip(self.columns, types, strict=True)
-        ]
+        columns = []
+        for column, kind in zip(self.columns, types, strict=True):
+            is_converted = self._values[column.name] != old_values[column.name]
+            columns.append(OutgoingColumn(column.name, kind, None) if is_converted else column)
+        self.columns = columns
+
+    def misfitting_columns(self, capacities: Mapping[str, Capacity]) -> set[str]:
+        """Returns those columns in `capacities` that have a value which their capacity does not hold."""
+        tests = {}
+        for column in self.columns:
+            if column.name in capacities:
+                value = quote_name(column.name)
+                condition = capacities[column.name].fit(value, column.type).condition
+                if condition != ALWAYS:
+                    tests[column.name] = (value, condition)
+        if not tests:
+            return set()
+        misfits = find_misfits(self._duckdb, self.query, list(tests.values()))
+        return {name for name, misfit in zip(tests, misfits, strict=True) if misfit is not None}
 
     def check_all(self) -> None:
         """Waits for all rows, and raises now if any value does not fit."""
@@ -89,6 +112,7 @@ class OutgoingRows:
         return self._duckdb.sql(f"SELECT count(*) FROM ({values})").fetchall()[0][0]
 
     def batches(self, spelling: Spelling) -> Iterator[pa.RecordBatch]:
+        """Yields the rows as Arrow batches, in the form that `spelling` gives, as c0, c1 and so on."""
         columns = ", ".join(
             f"{spelling(quote_name(column.name), column.type)} AS c{index}"
             for index, column in enumerate(self.columns)
@@ -100,6 +124,7 @@ class OutgoingRows:
         self._checks = []
 
     def tuples(self, spelling: Spelling) -> Iterator[list[Row]]:
+        """Yields the same batches as lists of Python tuples."""
         for batch in self.batches(spelling):
             yield list(zip(*map(_values, batch.columns), strict=True))
 
@@ -107,7 +132,7 @@ class OutgoingRows:
         value = self._values[column.name]
         kind = column.type
         if target.is_new and kind.id == "timestamp_ns":
-            # A new table gets the finest time that its database has, even if that is coarser.
+            # A new table gets its database's finest timestamp, even if that drops the nanoseconds.
             value = f"{value}::TIMESTAMP"
             kind = TIMESTAMP
         fit = target.capacity.fit(value, kind)
@@ -130,15 +155,20 @@ def _came_from_the_same_type(column: OutgoingColumn, target: TargetColumn) -> bo
 
 
 def _values(array: pa.Array) -> list[object]:
-    # Through NumPy it is many times faster, where that keeps the values as they are.
+    """Returns an array as a list. NumPy does that many times faster, where it changes no value."""
     is_plain = pa.types.is_primitive(array.type) and not pa.types.is_temporal(array.type)
     if array.type == pa.string() or (is_plain and not array.null_count):
         return array.to_numpy(zero_copy_only=False).tolist()
     return array.to_pylist()
 
 
+def fits_bigint(kind: DuckDBPyType) -> bool:
+    """Whether a type is an integer type whose values all fit a signed 64-bit integer."""
+    return kind.id in INTEGER_DIGITS and INTEGER_DIGITS[kind.id] <= INTEGER_DIGITS["bigint"]
+
+
 def plain_spelling(column: str, kind: DuckDBPyType) -> str:
-    """For a database without lists or zones: JSON text, and UTC."""
+    """The Spelling for a database without lists, zones or NaN. It gets JSON text, UTC and NULL."""
     if kind.id in NESTED:
         return f"to_json({column})::VARCHAR"
     if kind.id == "timestamp with time zone":
@@ -147,5 +177,5 @@ def plain_spelling(column: str, kind: DuckDBPyType) -> str:
         return f"nullif({column}::VARCHAR::DOUBLE, 'nan')"
     if kind.id == "double":
         return f"nullif({column}, 'nan')"
-    is_plain = kind.id in ("boolean", "blob") or INTEGER_DIGITS.get(kind.id, 99) <= 18
+    is_plain = kind.id in ("boolean", "blob") or fits_bigint(kind)
     return column if is_plain else f"{column}::VARCHAR"

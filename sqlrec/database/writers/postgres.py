@@ -1,4 +1,9 @@
-"""Writes into PostgreSQL by COPY, each in one transaction."""
+"""Writes into PostgreSQL by COPY. Each write is one transaction.
+
+A replacement keeps the table itself where it can: it truncates the table and alters its columns.
+If the Safeguard wants old rows kept, they go into a *copy* beside the table, and `restore_statements` gets
+the statements that bring them back. `base.py` has the steps of a merge.
+"""
 
 import re
 from collections.abc import Callable
@@ -18,18 +23,20 @@ from sqlrec_runtime.errors import Error
 
 Shape = dict[str, str]  # Columns and their types, in order
 
-# Views and foreign keys would follow a renamed table, and a new one would lack its row security.
+# In the catalog queries below, {table} stands for the table's name as a string: see `_query_catalog`.
+# Has a row if the table must not be renamed. Views and foreign keys would follow a renamed table,
+# and a new one would lack its row security.
 _MUST_STAY_IN_PLACE = """
 SELECT 1 FROM pg_depend WHERE refobjid = {table}::regclass AND classid = 'pg_rewrite'::regclass
 UNION ALL SELECT 1 FROM pg_constraint WHERE confrelid = {table}::regclass AND conrelid != confrelid
 UNION ALL SELECT 1 FROM pg_class WHERE oid = {table}::regclass AND relrowsecurity"""
-# Dropping one of these would lose more than its values.
+# The columns with a grant, a rule, a comment or a dependent object, which dropping them would lose
 _COLUMNS_IN_USE = """
 SELECT attname FROM pg_attribute WHERE attrelid = {table}::regclass AND attnum > 0 AND (
     attacl IS NOT NULL OR attnotnull OR col_description(attrelid, attnum) IS NOT NULL OR attinhcount > 0
     OR EXISTS (SELECT FROM pg_depend WHERE (refobjid, refobjsubid) = (attrelid, attnum)
                                         OR (objid, objsubid) = (attrelid, attnum)))"""
-# A query describes a domain by the type beneath it, but not in an array.
+# The types of arrays of domains. A query describes a domain by its base type, but not in an array.
 _ARRAYS_OF_DOMAINS = """
 SELECT attname::text, format_type(item.typbasetype, item.typtypmod) || '[]' FROM pg_attribute
 JOIN pg_type item ON item.typarray = atttypid WHERE attrelid = {table}::regclass AND item.typtype = 'd'"""
@@ -57,12 +64,14 @@ SELECT 'ALTER ' || quote_ident(attname) || ' SET DEFAULT ' || pg_get_expr(adbin,
 FROM pg_attrdef JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum)
 WHERE adrelid = {table}::regclass AND attgenerated = ''
 AND pg_get_serial_sequence({table}, attname) IS NULL"""
+# Each active trigger's name, its SQL, the body of its function, and the columns that it lists
 _TRIGGERS = """
 SELECT tgname, pg_get_triggerdef(t.oid), prosrc, ARRAY(
     SELECT attname::text FROM pg_depend JOIN pg_attribute ON (attrelid, attnum) = (refobjid, refobjsubid)
     WHERE objid = t.oid AND attrelid = tgrelid)
 FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid
 WHERE tgrelid = {table}::regclass AND NOT tgisinternal AND tgenabled != 'D'"""
+# The triggers that TRUNCATE would fire, also on partitions. 32 is that event's bit in tgtype.
 _TRUNCATE_TRIGGERS = """
 SELECT tgname FROM pg_trigger WHERE tgtype & 32 != 0 AND tgenabled IN ('O', 'A')
 AND (tgrelid = {table}::regclass OR tgrelid IN (SELECT relid FROM pg_partition_tree({table})))"""
@@ -74,11 +83,13 @@ class PostgresWriter(BulkWriter[PostgresRunner]):
     max_name_bytes = 63
 
     def comment(self) -> str:
-        return self._ask("SELECT obj_description({table}::regclass, 'pg_class')")[0][0] or ""
+        return (
+            self._query_catalog("SELECT obj_description({table}::regclass, 'pg_class')")[0][0] or ""
+        )
 
-    def restoring_script(self, copy: Copy) -> list[str]:
+    def restore_script(self, copy: Copy) -> list[str]:
         # psql goes on after an error, but in a failed transaction it changes nothing.
-        check, *steps = super().restoring_script(copy)
+        check, *steps = super().restore_script(copy)
         return [check, "BEGIN", *steps, "COMMIT"]
 
     def _replace(self) -> None:
@@ -99,27 +110,29 @@ class PostgresWriter(BulkWriter[PostgresRunner]):
                     self._db.run(f"LOCK TABLE {self._table}")
                     self._make_room(self._shape_of(waiting))
                     self._db.run(
-                        f"INSERT INTO {self._table} ({self._listed(self._rows.names)}) "
+                        f"INSERT INTO {self._table} ({self._quoted_list(self._rows.names)}) "
                         f"OVERRIDING SYSTEM VALUE SELECT * FROM {waiting}"
                     )
             self._set_comment(self._guard.comment_after(self))
 
     def _make_room(self, new: Shape) -> None:
-        """Leaves an empty table with the new columns: the same table, wherever it can be."""
-        if on_truncate := self._ask(_TRUNCATE_TRIGGERS):
-            raise self._emptying_would_fire(on_truncate[0][0])
+        """Leaves an empty table with the `new` columns. Wherever it can, it keeps the same table."""
+        if on_truncate := self._query_catalog(_TRUNCATE_TRIGGERS):
+            raise self._trigger_error(on_truncate[0][0])
         old = self._shape_of(self._table)
         copy = self._guard.before_replacing(self)
-        if copy and not old.items() <= new.items() and not self._ask(_MUST_STAY_IN_PLACE):
+        keeps_old_columns = old.items() <= new.items()
+        if copy and not keeps_old_columns and not self._query_catalog(_MUST_STAY_IN_PLACE):
             self._set_aside(copy, old)
             return
         broken_triggers = self._triggers_that_need(set(old) - set(new))
         if copy:
             self._copy_rows(copy)
             undo = self._changes(new, old, moved=[])
-            self.restoring = [f"TRUNCATE {self._as_typed()}"]
-            self.restoring += [f"ALTER TABLE {self._as_typed()} {undo}"] * bool(undo)
-            self.restoring += [self._refill(copy), *broken_triggers.values()]
+            self.restore_statements = [f"TRUNCATE {self._typed_name()}"]
+            if undo:
+                self.restore_statements.append(f"ALTER TABLE {self._typed_name()} {undo}")
+            self.restore_statements += [self._refill_statement(copy), *broken_triggers.values()]
         for name in broken_triggers:
             self._db.run(f"DROP TRIGGER {self._db.quote(name)} ON {self._table}")
         self._db.run(f"TRUNCATE {self._table}")
@@ -135,10 +148,10 @@ class PostgresWriter(BulkWriter[PostgresRunner]):
             ) from None
 
     def _set_aside(self, copy: Copy, old: Shape) -> None:
-        """A table of other data is renamed, so that it can come back with all that it had."""
+        """Renames the table to the copy's name, so that it can come back whole, and creates a new one."""
         grants = [
             f"GRANT {privilege} ON {self._table} TO {role}"
-            for privilege, role in self._ask(_GRANTS)
+            for privilege, role in self._query_catalog(_GRANTS)
         ]
         rules = self._rules_that_fit(old)
         self._db.run(f"ALTER TABLE {self._table} RENAME TO {self._db.quote(copy.name)}")
@@ -149,47 +162,63 @@ class PostgresWriter(BulkWriter[PostgresRunner]):
             for statement in rules:
                 self._db.run(statement)
         except (sa.exc.ProgrammingError, sa.exc.DataError) as error:  # A column's type has changed.
-            raise self._misfit(error) from None
-        self.restoring = self._rename_back(copy)
+            raise self._constraint_error(error) from None
+        self.restore_statements = self._rename_back_statements(copy)
 
     def _rules_that_fit(self, old: Shape) -> list[str]:
-        """Statements that give a new table the old one's indexes, constraints, defaults and triggers."""
+        """Returns statements that give a new table the old indexes, constraints, defaults and triggers."""
         lost = set(old) - set(self._rows.names)
         statements = []
-        for is_unique, keys in self._ask(_INDEXES):
+        for is_unique, keys in self._query_catalog(_INDEXES):
             if self._index_still_fits(keys, old):
                 kind = "UNIQUE INDEX" if is_unique else "INDEX"
                 statements.append(f"CREATE {kind} ON {self._table}{keys}")
-        for step, columns in self._ask(_RULES):
+        for step, columns in self._query_catalog(_RULES):
             if lost.isdisjoint(columns):
                 statements.append(f"ALTER TABLE {self._table} {step}")
         broken = self._triggers_that_need(lost)
-        return statements + [sql for name, sql, *_ in self._ask(_TRIGGERS) if name not in broken]
+        return statements + [
+            sql for name, sql, *_ in self._query_catalog(_TRIGGERS) if name not in broken
+        ]
 
     def _triggers_that_need(self, lost: set[str]) -> dict[str, str]:
-        """The SQL of each, by name. PostgreSQL does not know which columns a function uses."""
+        """Returns the SQL, by name, of each trigger that seems to use one of the `lost` columns.
+
+        PostgreSQL does not know which columns a function uses, so its text is searched.
+        """
         triggers = {}
-        for name, sql, body, columns in self._ask(_TRIGGERS):
+        for name, sql, body, columns in self._query_catalog(_TRIGGERS):
             arguments = sql.rpartition("EXECUTE FUNCTION")[2].partition("(")[2]
             needed = {*columns, *_names(_ROW_FIELD, body), *_names(_WORD, arguments)}
             for statement in body.split(";"):
-                if self._place.name in (words := _names(_WORD, statement)):
+                words = _names(_WORD, statement)
+                if self._place.name in words:
                     needed |= words
             if needed & lost:
                 triggers[name] = sql
         return triggers
 
     def _misplaced(self, old: Shape, new: Shape) -> list[str]:
-        """The columns to drop and add again, so that all come in the result's order."""
-        kept = [name for name in old if name in new]
-        order = list(new)
-        same = next((n for n, name in enumerate(kept) if name != order[n]), len(kept))
-        in_use = {name for (name,) in self._ask(_COLUMNS_IN_USE)}
-        return kept[same:] if in_use.isdisjoint(kept[same:]) else []
+        """Returns the columns to drop and add again, so that all come in the result's order.
+
+        It returns none if dropping one of them would lose more than its values.
+        """
+        staying = [name for name in old if name in new]
+        in_order = 0
+        for name, name_in_result in zip(staying, new, strict=False):
+            if name != name_in_result:
+                break
+            in_order += 1
+        misplaced = staying[in_order:]
+        in_use = {name for (name,) in self._query_catalog(_COLUMNS_IN_USE)}
+        return misplaced if in_use.isdisjoint(misplaced) else []
 
     def _changes(self, old: Shape, new: Shape, moved: list[str]) -> str:
+        """Returns the steps of an ALTER TABLE that turn an empty table's `old` columns into `new`."""
         spelled = self._db.spelled
-        changes = [f"DROP COLUMN {spelled(n)}" for n in old if n not in new or n in moved]
+        changes = [
+            f"DROP COLUMN {spelled(name)}" for name in old if name not in new or name in moved
+        ]
         for name, kind in new.items():
             if name not in old or name in moved:
                 changes.append(f"ADD COLUMN {spelled(name)} {kind}")
@@ -197,28 +226,30 @@ class PostgresWriter(BulkWriter[PostgresRunner]):
                 changes.append(f"ALTER COLUMN {spelled(name)} TYPE {kind} USING NULL")
         return ", ".join(changes)
 
-    def _refill(self, copy: Copy) -> str:
+    def _refill_statement(self, copy: Copy) -> str:
         query = "SELECT attname FROM pg_attribute WHERE attrelid = {table}::regclass AND attnum > 0"
-        found = self._ask(f"{query} AND NOT attisdropped AND attgenerated = '' ORDER BY attnum")
-        columns = ", ".join(self._db.spelled(name) for (name,) in found)
+        rows = self._query_catalog(
+            f"{query} AND NOT attisdropped AND attgenerated = '' ORDER BY attnum"
+        )
+        columns = ", ".join(self._db.spelled(name) for (name,) in rows)
         return (
-            f"INSERT INTO {self._as_typed()} ({columns}) OVERRIDING SYSTEM VALUE "
-            f"SELECT {columns} FROM {self._as_typed(copy.name)}"
+            f"INSERT INTO {self._typed_name()} ({columns}) OVERRIDING SYSTEM VALUE "
+            f"SELECT {columns} FROM {self._typed_name(copy.name)}"
         )
 
-    def _summary(self, columns: list[str]) -> str:
+    def _checksum_sql(self, columns: list[str]) -> str:
         # A row's xmin is the transaction that wrote it, and far cheaper to read than its values.
-        if self._ask("SELECT 1 FROM pg_foreign_table WHERE ftrelid = {table}::regclass"):
+        if self._query_catalog("SELECT 1 FROM pg_foreign_table WHERE ftrelid = {table}::regclass"):
             return "0"
         return "sum(xmin::text::bigint)"
 
     def _set_comment(self, text: str) -> None:
-        if text != self.comment():  # Only the table's owner may.
+        if text != self.comment():  # Only the table's owner may set a comment, so this may fail.
             comment = Literal(text).as_string()
             self.is_marked = self._db.attempt(f"COMMENT ON TABLE {self._table} IS {comment}")
 
     def _column_types(self) -> dict[str, str]:
-        return self._shape_of(self._table) | dict(self._ask(_ARRAYS_OF_DOMAINS))
+        return self._shape_of(self._table) | dict(self._query_catalog(_ARRAYS_OF_DOMAINS))
 
     def _capacities(self) -> Callable[[str], Capacity]:
         ((zone,),) = self._db.run("SELECT current_setting('TimeZone')")
@@ -239,13 +270,15 @@ class PostgresWriter(BulkWriter[PostgresRunner]):
         self._db.run(f"LOCK TABLE {self._table} IN SHARE ROW EXCLUSIVE MODE")
 
     def _shape_of(self, table: str) -> Shape:
-        return {each.name: str(each.native) for each in self._db.result_columns(f"TABLE {table}")}
+        return {
+            column.name: str(column.native) for column in self._db.result_columns(f"TABLE {table}")
+        }
 
-    def _ask(self, query: str) -> list[Row]:
+    def _query_catalog(self, query: str) -> list[Row]:
         """Runs a query of the catalog, in which {table} stands for the table's name as a string."""
         return self._db.run(query.format(table=Literal(self._table).as_string()))
 
 
 def _names(pattern: re.Pattern[str], sql: str) -> set[str]:
-    """The pattern's groups are a name in quotes and a bare one."""
+    """Returns the names that a pattern finds. Its two groups are a name in quotes and a bare one."""
     return {quoted or bare.lower() for quoted, bare in pattern.findall(sql)}

@@ -1,4 +1,4 @@
-"""PostgreSQL's types and text for DuckDB's values, as COPY reads them."""
+"""Maps DuckDB's types to PostgreSQL's, and writes values as the CSV text that COPY reads."""
 
 import io
 
@@ -26,20 +26,22 @@ _INTEGERS = {"smallint": 4, "integer": 9, "bigint": 18}  # The digits that each 
 
 
 def declared(kind: DuckDBPyType) -> str:
-    """PostgreSQL's type for one of DuckDB's."""
+    """Returns the PostgreSQL type of a new column for one of DuckDB's types."""
     if kind.id in ("list", "array"):
         item = kind.children[0][1]
         assert isinstance(item, DuckDBPyType)
         return "jsonb" if item.id in NESTED else f"{declared(item)}[]"
     if digits := INTEGER_DIGITS.get(kind.id):
-        return next((name for name, most in _INTEGERS.items() if digits <= most), "numeric")
+        return next(
+            (name for name, max_digits in _INTEGERS.items() if digits <= max_digits), "numeric"
+        )
     if kind.id == "decimal":
         return str(kind).lower().replace("decimal", "numeric")
     return _DECLARED.get(kind.id, "timestamp" if kind.id.startswith("timestamp") else "text")
 
 
 def spelling(column: str, kind: DuckDBPyType) -> str:
-    """DuckDB's SQL for a column as the text that COPY reads."""
+    """Returns DuckDB's SQL for a column as the text that COPY reads."""
     if declared(kind) == "jsonb":
         return f"to_json({column})::VARCHAR"
     if kind.id in ("list", "array"):
@@ -52,7 +54,7 @@ def spelling(column: str, kind: DuckDBPyType) -> str:
 
 
 def write_csv(batch: pa.RecordBatch) -> memoryview:
-    """Every value is text in quotes, and NULL is nothing."""
+    """Returns a batch of text columns as CSV. Every value is in quotes, and NULL is an empty field."""
     sink = io.BytesIO()
     csv.write_csv(batch, sink, csv.WriteOptions(include_header=False))
     return sink.getbuffer()

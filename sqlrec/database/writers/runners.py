@@ -1,4 +1,8 @@
-"""What each writer needs of its database. A database imports its writer, and not the reverse."""
+"""The protocols that say what each table writer needs of its database, here called its *runner*.
+
+A database imports its writer, so a writer cannot import the database's class. The methods are
+documented where they are implemented: in `sqlalchemy.py`, `warehouse.py` and their subclasses.
+"""
 
 from __future__ import annotations
 
@@ -18,6 +22,8 @@ Item = TypeVar("Item")
 
 
 class SqlRunner(Protocol):
+    """What every writer needs: running SQL, looking up a table's columns, and quoting names."""
+
     dialect: str
 
     def run(self, sql: str) -> list[Row]: ...
@@ -56,10 +62,12 @@ class MySQLRunner(SqlAlchemyRunner, Protocol):
 
 
 class WarehouseRunner(SqlRunner, Protocol):
+    """A database without transactions: Spark, Hive, ClickHouse or MaxCompute."""
+
     def describe(self, place: Place) -> Description | None: ...
     def forget_descriptions(self) -> None: ...
     def literal(self, text: str) -> str: ...
-    def renaming(self, table: str, new: Place) -> str: ...
+    def rename_statement(self, table: str, new: Place) -> str: ...
     def table_names(self, beside: Place, prefix: str = "") -> list[str]: ...
     def uninterrupted(self) -> AbstractContextManager[None]: ...
     def warn(self, text: str) -> None: ...

@@ -1,7 +1,10 @@
 """Decides what a write may replace and what it must keep, for every database.
 
-A result table's comment carries a mark: the verb that wrote it, and fingerprints of its rows.
-Rows that the mark does not vouch for are copied before they are replaced.
+A result table's comment carries a *mark*: the verb that wrote the table, and *fingerprints* of its
+rows, each a count and a hash. Rows that still match the mark are sqlrec's own, and are simply
+replaced. Any other rows may be the user's, so they are first kept in a *copy* beside the table.
+
+A *partition* is all rows with one value in the column that partition_by names.
 """
 
 import hashlib
@@ -17,8 +20,8 @@ from sqlrec_runtime.errors import count_of
 MAX_PARTITIONS = 100  # The most fingerprints in a mark. A short comment has room for fewer.
 _DIGEST_LENGTH = 10
 _MARK_BYTES = 40  # Of a mark without any partitions, and the space before it
-# Marks of SHOW … INTO
-_SHOWN = (
+# The verbs in a mark that stand for SHOW … INTO. Any other stands for TO <verb>.
+_SHOW_VERBS = (
     "MODELS",
     "VERSIONS",
     "TRAIN",
@@ -38,13 +41,13 @@ class Fingerprint(NamedTuple):
 
     @classmethod
     def of(cls, summary: Sequence[object], columns: list[str]) -> "Fingerprint":
-        """`summary` is the count of some rows, then values that change when any of them does."""
+        """Makes a fingerprint from a `summary`: a count of rows, then hashes of their values."""
         text = repr([*map(str, summary), *columns])
         return cls(int(str(summary[0])), hashlib.sha256(text.encode()).hexdigest()[:_DIGEST_LENGTH])
 
 
 class Target(Protocol):
-    """The table that is written."""
+    """What the Safeguard asks about the table that is written. Every writer implements it."""
 
     max_comment_bytes: int
 
@@ -53,34 +56,40 @@ class Target(Protocol):
     def fingerprint(self) -> Fingerprint: ...
 
     def partitions(self, only_incoming: bool) -> list[Fingerprint]:
-        """One for each value of the partition column, up to one more than MAX_PARTITIONS."""
+        """Returns a fingerprint of each partition, up to one more than MAX_PARTITIONS.
+
+        With `only_incoming`, only the partitions that the new rows have are looked at.
+        """
 
     def name_beside(self, suffix: str) -> str | None:
-        """The table's name with a suffix, or None if that is taken."""
+        """Returns the table's name with a suffix, or None if that name is taken."""
 
 
-class Written(Protocol):
+class FinishedWrite(Protocol):
     """A finished write, which knows how to undo itself from a copy."""
 
     is_marked: bool
 
-    def restoring_script(self, copy: "Copy") -> list[str]: ...
+    def restore_script(self, copy: "Copy") -> list[str]: ...
 
-    def counting(self, copy: "Copy") -> str: ...
+    def copy_count_query(self, copy: "Copy") -> str: ...
 
 
 @dataclass(frozen=True)
 class Mark:
+    """The note in a table's comment, such as [sqlrec PREDICT whole 0a1b2c3d4e]."""
+
     verb: str
-    is_whole: bool  # One statement's whole result
-    table: str | None  # The digest of all rows
+    is_whole: bool  # Whether the table is one statement's whole result, and not written in parts
+    table: str | None  # The digest of all rows, if one was taken
     partitions: tuple[str, ...] = ()  # The digests of the partitions that were written last
 
     @classmethod
     def find(cls, comment: str) -> "Mark | None":
-        if (found := _MARK.search(comment)) is None:
+        match = _MARK.search(comment)
+        if match is None:
             return None
-        verb, extent, table, partitions = found.groups()
+        verb, extent, table, partitions = match.groups()
         return cls(
             verb, extent == "whole", None if table == "-" else table, tuple(partitions.split())
         )
@@ -92,36 +101,41 @@ class Mark:
 
 @dataclass(frozen=True)
 class Copy:
-    """Old rows that must be kept, in a table of this name."""
+    """The decision to keep old rows in a table of this name."""
 
     name: str
     is_whole: bool  # All rows, or else only those of the partitions that are written
-    reason: str  # A sentence's first half
+    reason: str  # Why they are kept, as the first half of a sentence
     rows: str  # Such as "its 3 rows"
 
     @property
     def question(self) -> str:
         return f"{self.reason}. Go on, and keep {self.rows} in {self.name}?"
 
-    def warning(self, restoring: list[str], is_marked: bool) -> str:
+    def warning(self, statements: list[str], is_marked: bool) -> str:
+        """Returns the warning that names the copy, and the statements that restore it."""
         text = f"{self.reason}, so sqlrec kept {self.rows} in {self.name}. "
         if not is_marked:
             text += (
                 "The table cannot take sqlrec's mark, so each run will make a copy: drop the "
                 "table before the statement, or write WITH predict.mode = replace. "
             )
-        return f"{text}To restore it: {'; '.join(restoring)};"
+        return f"{text}To restore it: {'; '.join(statements)};"
 
 
 class NeedsConsent(Exception):
-    """Leaves the write's transaction, so that no lock is held while the user thinks."""
+    """Raised to ask the user about a copy. It ends the write's transaction, so that no lock is held."""
 
     def __init__(self, copy: Copy) -> None:
         self.copy = copy
 
 
 class Safeguard:
-    """Serves one write. A writer calls `before_…` with the table locked, then `comment_after`."""
+    """Guards one write. Its writer calls a `before_…` method with the table locked, then `comment_after`.
+
+    A `before_…` method returns the copy that the writer must make, or None. With `asks`, it raises
+    NeedsConsent instead of returning a copy.
+    """
 
     def __init__(self, name: str, write: Write, new_rows: int, asks: bool) -> None:
         self.write = write
@@ -131,17 +145,19 @@ class Safeguard:
         self._asks = asks
         self._comment = ""
         self._mark: Mark | None = None
-        self._owns_every_row = True
-        self.has_room_for_mark = True  # Beside the user's own comment
+        self._owns_every_row = True  # Whether the mark may vouch for all rows after this write
+        self.has_room_for_mark = True  # False if the user's own comment leaves too little room
         self._checked: Fingerprint | None = None  # The rows that `before_replacing` saw
 
     def before_replacing(self, table: Target) -> Copy | None:
+        """Decides whether the rows need a copy before all of them are replaced."""
         self._read_mark(table)
         if self.write.replace and self._new_rows:
             return None
-        found = self._checked = table.fingerprint()
+        current = table.fingerprint()
+        self._checked = current
         mark = self._mark
-        if not found.rows:
+        if not current.rows:
             return None
         if not self._new_rows:
             reason = f"There are no rows to write into {self._name}"
@@ -149,28 +165,33 @@ class Safeguard:
             reason = f"The table {self._name} {self._origin()}"
         elif not mark.is_whole:
             reason = f"The table {self._name} was written in parts, by partition_by or append"
-        elif mark.table != found.digest:
+        elif mark.table != current.digest:
             reason = f"The table {self._name} has changed since it was written"
         else:
             return None
-        return self._keep(table, True, reason, f"its {count_of(found.rows, 'row')}")
+        return self._keep(table, True, reason, f"its {count_of(current.rows, 'row')}")
 
     def before_dropping(self, old_table: Target, table: Target) -> Copy | None:
-        """For a writer that cannot lock the table: keeps rows that came after `before_replacing`."""
-        if self._checked is None or (found := old_table.fingerprint()) == self._checked:
+        """Asks for a copy if rows changed after `before_replacing`, for a writer that cannot lock."""
+        if self._checked is None:
+            return None
+        current = old_table.fingerprint()
+        if current == self._checked:
             return None
         self._asks = False  # The table has been replaced already.
         reason = f"The table {self._name} was changed during this write"
-        return self._keep(table, True, reason, f"its {count_of(found.rows, 'row')}")
+        return self._keep(table, True, reason, f"its {count_of(current.rows, 'row')}")
 
     def before_replacing_partitions(self, table: Target, incoming: int) -> Copy | None:
-        """`incoming` counts the partitions in the new rows."""
+        """Decides whether rows need a copy before the `incoming` number of partitions is replaced."""
         self._read_mark(table)
         mark = self._mark if self._mark and self._mark.verb == self.write.verb else None
         old = table.partitions(only_incoming=True)
-        known = set(mark.partitions if mark else ())
-        are_known = len(old) <= MAX_PARTITIONS and all(each.digest in known for each in old)
-        is_broad = incoming > self._partitions_in_mark(table)
+        marked = set(mark.partitions if mark else ())
+        are_known = len(old) <= MAX_PARTITIONS and all(
+            partition.digest in marked for partition in old
+        )
+        is_broad = incoming > self._partitions_in_mark(table)  # Too many to list in the mark
         # Reading the whole table is the last resort: a history may be very long.
         self._owns_every_row = bool(
             mark
@@ -183,37 +204,41 @@ class Safeguard:
         reason = f"The table {self._name} has rows in these partitions that were not "
         reason += f"written by {_statement(self.write.verb)}, or have changed since"
         if not is_broad:
-            rows = sum(each.rows for each in old)
+            rows = sum(partition.rows for partition in old)
             return self._keep(table, False, reason, f"{count_of(rows, 'row')} of it")
-        # Too many to track one by one. After a whole copy, one digest vouches for them all.
+        # The partitions are too many to track. After a whole copy, one digest vouches for them all.
         self._owns_every_row = True
         return self._keep(table, True, reason, f"its {count_of(table.fingerprint().rows, 'row')}")
 
     def comment_after(self, table: Target, merged: bool = False) -> str:
-        """The user's own comment, with the mark of what the table holds now."""
+        """Returns the table's new comment: the user's own text, and a mark of the rows it has now.
+
+        `merged` says that only some partitions were replaced.
+        """
         text = _MARK.sub("", self._comment)
         verb = self.write.verb
-        most = self._partitions_in_mark(table)
-        self.has_room_for_mark = most >= 0
+        max_digests = self._partitions_in_mark(table)
+        self.has_room_for_mark = max_digests >= 0
         if verb is None or not self.has_room_for_mark:
             return text
         if self.write.partition_by is None:
             mark = Mark(verb, not self.write.append, table.fingerprint().digest)
         else:
-            found = table.partitions(only_incoming=merged and not self._owns_every_row)
-            is_broad = self._owns_every_row and len(found) > most
-            if is_broad and merged:  # The newest are the likeliest to be written again.
-                found = table.partitions(only_incoming=True) + found
+            partitions = table.partitions(only_incoming=merged and not self._owns_every_row)
+            is_broad = self._owns_every_row and len(partitions) > max_digests
+            if is_broad and merged:  # The newest partitions are the likeliest to be written again.
+                partitions = table.partitions(only_incoming=True) + partitions
+            current = [partition.digest for partition in partitions]
             earlier = self._mark.partitions if self._mark and self._mark.verb == verb else ()
-            digests = tuple(dict.fromkeys([*(each.digest for each in found), *earlier]))
-            whole = table.fingerprint().digest if is_broad else None
-            mark = Mark(verb, False, whole, digests[:most])
+            digests = tuple(dict.fromkeys([*current, *earlier]))
+            table_digest = table.fingerprint().digest if is_broad else None
+            mark = Mark(verb, False, table_digest, digests[:max_digests])
         return f"{text} {mark}".lstrip()
 
     def _partitions_in_mark(self, table: Target) -> int:
-        """How many fingerprints the comment has room for. It is negative if no mark fits."""
-        own_bytes = len(_MARK.sub("", self._comment).encode())
-        room = table.max_comment_bytes - own_bytes - _MARK_BYTES
+        """Returns how many digests the comment has room for. The number is negative if no mark fits."""
+        user_bytes = len(_MARK.sub("", self._comment).encode())
+        room = table.max_comment_bytes - user_bytes - _MARK_BYTES
         return min(room // (_DIGEST_LENGTH + 1), MAX_PARTITIONS)
 
     def _read_mark(self, table: Target) -> None:
@@ -226,6 +251,7 @@ class Safeguard:
         return f"is not marked as a result of {_statement(self.write.verb)}"
 
     def _keep(self, table: Target, is_whole: bool, reason: str, rows: str) -> Copy:
+        """Plans a copy under the first free name, and raises NeedsConsent if the user must agree."""
         name = next(filter(None, map(table.name_beside, copy_suffixes())))
         self.copy = Copy(name, is_whole, reason, rows)
         if self._asks:
@@ -234,9 +260,14 @@ class Safeguard:
 
 
 def copy_suffixes() -> Iterator[str]:
-    """What a copy's name may add to the table's. The first that is free is used."""
-    return ("_replaced" if n == 1 else f"_replaced_{n}" for n in count(1))
+    """Yields, without end, what a copy's name may add to the table's. The first free one is used."""
+    yield "_replaced"
+    for number in count(2):
+        yield f"_replaced_{number}"
 
 
 def _statement(verb: str | None) -> str:
-    return "sqlrec" if verb is None else f"{'SHOW' if verb in _SHOWN else 'TO'} {verb}"
+    """Returns how a message names the statement that has this verb."""
+    if verb is None:
+        return "sqlrec"
+    return f"SHOW {verb}" if verb in _SHOW_VERBS else f"TO {verb}"

@@ -1,4 +1,8 @@
-"""The tables that a write into a warehouse makes on its way, and those that a killed one left."""
+"""Names, drops and recovers spares: the scratch tables of a write into a warehouse.
+
+A warehouse, such as Spark or ClickHouse, has no transactions. So a write builds its rows in spares
+beside the target table, and a write that is killed leaves them behind.
+"""
 
 import re
 import secrets
@@ -11,6 +15,7 @@ from sqlrec.database.writers.safeguard import copy_suffixes
 
 # No lock shows whether a write is still running, so its spare is dropped only at this age.
 ABANDONED_SECONDS = 24 * 3600
+_STEM_CHARACTERS = 60  # How much of the table's name a spare's name repeats
 _AFTER_A_KILL = {
     "kept": "A killed write replaced {table}. Its old rows are in {copy}.",
     "swap": "A write into {table} was killed as it swapped the rows. If {table} has the new ones, "
@@ -19,66 +24,74 @@ _AFTER_A_KILL = {
 
 
 class Spares:
-    """A spare's name says which table it is for, when it was made, and what it holds.
+    """The spares of one table. A spare's name has the table, the time of its making, and its role.
 
-    That is `new` rows, or the table's own: `old` ones that may go, or ones that must be `kept`.
-    A `swap` is about to be exchanged with the table, or just has been, so it may hold either.
+    - `new` holds new rows.
+    - `old` holds the table's former rows, which may be dropped.
+    - `kept` holds the table's former rows, which must be kept.
+    - `swap` is about to be exchanged with the table, or just has been, so it may hold either.
     """
 
     def __init__(self, db: WarehouseRunner, table: Place) -> None:
         self._db = db
         self._table = table
-        stem = re.sub(r"\W", "_", table.name, flags=re.ASCII)[:60].lower()
+        stem = re.sub(r"\W", "_", table.name, flags=re.ASCII)[:_STEM_CHARACTERS].lower()
         self._prefix = f"sqlrec_{stem}_{zlib.crc32(table.name.encode()):08x}_"
-        self._ours: list[Place] = []
+        self._to_drop: list[Place] = []
 
     def new(self) -> Place:
-        """A place for new rows. Its table is dropped when the write ends."""
-        self._ours.append(spare := self.named("new"))
+        """Returns a place for new rows. `discard` drops its table when the write ends."""
+        spare = self.named("new")
+        self._to_drop.append(spare)
         return spare
 
     def named(self, role: str) -> Place:
+        """Returns a fresh place for a spare of this role. `discard` does not drop it."""
         name = f"{self._prefix}{int(time.time())}{secrets.token_hex(2)}_{role}"
         return self._table._replace(name=name)
 
     def forget(self, spare: Place) -> None:
-        """For a spare that has been renamed, and so needs no dropping."""
-        self._ours.remove(spare)
+        """Takes a spare that has been renamed off the list of those to drop."""
+        self._to_drop.remove(spare)
 
     def discard(self) -> None:
-        while self._ours:
-            self.drop(self._ours.pop())
+        """Drops the spares that `new` has handed out."""
+        while self._to_drop:
+            self.drop(self._to_drop.pop())
 
     def drop(self, spare: Place) -> None:
         self._db.run(f"DROP TABLE IF EXISTS {self._db.qualified(spare)}")
 
     def rename(self, old: Place, new: Place) -> None:
-        self._db.run(self._db.renaming(self._db.qualified(old), new))
+        self._db.run(self._db.rename_statement(self._db.qualified(old), new))
 
-    def settle(self) -> None:
+    def recover(self) -> None:
         """Clears up after any killed write into the table, without losing a row."""
         db = self._db
         table = self._table
         for name in sorted(db.table_names(table, self._prefix), reverse=True):
-            found = re.fullmatch(rf"{self._prefix}(\d+)\w{{4}}_(new|old|kept|swap)", name)
-            if found is None:
+            match = re.fullmatch(rf"{self._prefix}(\d+)\w{{4}}_(new|old|kept|swap)", name)
+            if match is None:
                 continue
+            made_at, role = match.groups()
             spare = table._replace(name=name)
-            age = time.time() - int(found[1])
-            if found[2] == "new":
+            age = time.time() - int(made_at)
+            if role == "new":
                 if age > ABANDONED_SECONDS:
                     self.drop(spare)
             elif db.describe(table) is None:
                 self.rename(spare, table)
                 db.warn(f"A killed write had set the table {table.name} aside. It is back.")
-            elif found[2] == "old":
+            elif role == "old":
                 self.drop(spare)
             else:
-                places = (table._replace(name=table.name + each) for each in copy_suffixes())
-                self.rename(spare, copy := next(p for p in places if db.describe(p) is None))
-                db.warn(_AFTER_A_KILL[found[2]].format(table=table.name, copy=copy.name))
+                places = (table._replace(name=table.name + suffix) for suffix in copy_suffixes())
+                copy = next(place for place in places if db.describe(place) is None)
+                self.rename(spare, copy)
+                db.warn(_AFTER_A_KILL[role].format(table=table.name, copy=copy.name))
 
 
 def external_spare(spare: Place) -> Place:
-    """A name for Hive's external table of a spare's rows, such that `settle` finds it too."""
+    """Returns a name for Hive's external table of a spare's rows. `Spares.recover` finds it too."""
+    # "file" takes the place of the four random characters.
     return spare._replace(name=re.sub(r"\w{4}_new$", "file_new", spare.name))

@@ -1,4 +1,9 @@
-"""Writes into SQLite, each in one transaction."""
+"""Writes into SQLite. Each write is one transaction.
+
+A replacement empties the table, or creates it anew with its old *rules* (constraints and defaults)
+if the columns differ. If the Safeguard wants old rows kept, they go into a *copy* beside the table,
+and `restore_statements` gets the statements that bring them back. `base.py` has the steps of a merge.
+"""
 
 import marshal
 import re
@@ -13,7 +18,7 @@ import sqlalchemy as sa
 from sqlrec.database.capacities.base import Capacity
 from sqlrec.database.capacities.declared import sqlite_capacity
 from sqlrec.database.writers.base import BulkWriter
-from sqlrec.database.writers.outgoing import INTEGER_DIGITS, OutgoingColumn, plain_spelling
+from sqlrec.database.writers.outgoing import OutgoingColumn, fits_bigint, plain_spelling
 from sqlrec.database.writers.runners import SQLiteRunner
 from sqlrec.database.writers.safeguard import Copy
 from sqlrec.database.writers.table_rules import TableRules
@@ -29,10 +34,11 @@ _DECLARED = {
     "blob": "BLOB",
     "date": "DATE",
 }
-_EXACT_DIGITS = 15
-_MAX_ARGUMENTS = 100
+_EXACT_DIGITS = 15  # The most digits that a float always keeps
+_MAX_ARGUMENTS = 100  # SQLite limits the arguments of a function, so columns are hashed in groups.
 _COLUMN_COMPLAINT = re.compile(r"no such column|has no column|\d columns")
-# SQLite has no comments on tables. A trigger that never fires holds ours, and goes where it goes.
+# SQLite has no comments on tables, and the Safeguard keeps its mark in one. So a trigger that never
+# fires holds the comment, and follows the table. Its name starts with this prefix.
 _MARK = "sqlrec_mark_"
 
 
@@ -40,8 +46,10 @@ class SQLiteWriter(BulkWriter[SQLiteRunner]):
     insert = "INSERT OR ABORT"  # A table's own ON CONFLICT would overwrite its rows, or drop ours.
 
     def comment(self) -> str:
-        found = (re.search(r"SELECT '(.*)'", sql) for _, sql in self._marks())
-        return next((each[1] for each in found if each), "")
+        for _, sql in self._marks():
+            if match := re.search(r"SELECT '(.*)'", sql):
+                return match[1]
+        return ""
 
     def _replace(self) -> None:
         with self._db.transaction():
@@ -53,26 +61,29 @@ class SQLiteWriter(BulkWriter[SQLiteRunner]):
             self._set_comment(self._guard.comment_after(self))
 
     def _replace_without_triggers(self) -> None:
-        """A trigger that fired for every row could change other tables, which have no copy."""
+        """Drops the table's triggers, replaces its rows, and then creates the triggers that still fit.
+
+        A trigger that fired for every row could change other tables, which have no copy.
+        """
         self._refuse_cascade()
-        triggers = self._own_triggers()
+        triggers = self._user_triggers()
         for name, _ in triggers:
             self._db.run(f"DROP TRIGGER {name}")
         old = self._db.declared_types(f"SELECT * FROM {self._table}")
         if old == list(self._shape().items()):
             self._clear_all()
             self._load(self._table)
-            kept = triggers
-            self.restoring[:0] = [f"DROP TRIGGER {name}" for name, _ in triggers]
+            fitting = triggers
+            self.restore_statements[:0] = [f"DROP TRIGGER {name}" for name, _ in triggers]
         else:
             self._rebuild(dict(old))
-            kept = [trigger for trigger in triggers if self._trigger_still_fits(*trigger)]
-        for _, sql in kept:
+            fitting = [trigger for trigger in triggers if self._trigger_still_fits(*trigger)]
+        for _, sql in fitting:
             self._db.run(sql)
-        self.restoring += [sql for _, sql in triggers]
+        self.restore_statements += [sql for _, sql in triggers]
 
     def _rebuild(self, old: dict[str, str]) -> None:
-        """SQLite cannot change a column's type, so a new table gets all that the old one had."""
+        """Creates the table anew with its old rules and indexes, since SQLite cannot change a type."""
         definition = self._definition_with_old_rules()
         indexes = self._attached("index")
         if copy := self._guard.before_replacing(self):
@@ -84,18 +95,22 @@ class SQLiteWriter(BulkWriter[SQLiteRunner]):
             if self._index_still_fits(sql, old):
                 self._db.run(self._in_schema(sql))
 
-    def _own_triggers(self) -> list[Named]:
-        """The user's triggers on the table, temporary ones too. Names and SQL have their schema."""
+    def _user_triggers(self) -> list[Named]:
+        """Returns the user's triggers on the table, temporary ones too, qualified with their schema."""
         spelled = self._db.spelled
-        return [
-            (f"{spelled(schema)}.{spelled(name)}", self._in_schema(sql, schema))
-            for schema in dict.fromkeys([str(self._place.schema), "temp"])
-            for name, sql in self._attached("trigger", schema)
-            if not name.startswith(_MARK)
-        ]
+        triggers = []
+        for schema in dict.fromkeys([str(self._place.schema), "temp"]):
+            for name, sql in self._attached("trigger", schema):
+                if not name.startswith(_MARK):
+                    qualified = f"{spelled(schema)}.{spelled(name)}"
+                    triggers.append((qualified, self._in_schema(sql, schema)))
+        return triggers
 
     def _trigger_still_fits(self, name: str, sql: str) -> bool:
-        """SQLite looks for a trigger's columns only when it compiles a statement that fires it."""
+        """Whether the new table has the columns that a trigger uses.
+
+        SQLite looks for them only when it compiles a statement that fires the trigger.
+        """
         changes = ", ".join(f"{column} = NULL" for column in map(self._db.quote, self._rows.names))
         firing = [
             f"INSERT INTO {self._table} DEFAULT VALUES",
@@ -108,7 +123,7 @@ class SQLiteWriter(BulkWriter[SQLiteRunner]):
                 # The comment keeps the driver from reusing what it compiled for another trigger.
                 self._db.run(f"EXPLAIN {statement} -- {uuid.uuid4().hex}")
         except sa.exc.OperationalError as error:
-            # Other complaints, as of a function that only the user's program defines, are not ours.
+            # Other errors, such as a function that only the user's program defines, do not count.
             return not _COLUMN_COMPLAINT.search(str(error.orig))
         finally:
             self._db.run(f"DROP TRIGGER {name}")
@@ -119,32 +134,38 @@ class SQLiteWriter(BulkWriter[SQLiteRunner]):
         if sql.startswith("CREATE VIRTUAL"):
             return self._definition()
         shape = self._shape()
-        keys = [row for row in self._db.run(self._pragma("table_info")) if row[5]]
-        for _, key, old_type, *_ in keys:
-            for name, kind in shape.items():
-                # As an INTEGER the key would become the rowid, which makes up a number for a NULL.
-                if name.lower() == key.lower() and kind.upper() == "INTEGER" != old_type.upper():
-                    shape[name] = "INT"
+        columns = self._db.run(self._pragma("table_info"))
+        old_key_types = {name.lower(): kind for _, name, kind, _, _, is_key in columns if is_key}
+        for name, kind in shape.items():
+            old_type = old_key_types.get(name.lower())
+            # As an INTEGER the key would become the rowid, which makes up a number for a NULL.
+            if old_type is not None and kind.upper() == "INTEGER" and old_type.upper() != "INTEGER":
+                shape[name] = "INT"
         return self._definition_with(shape, TableRules.read(sql, "sqlite", self._rows.names))
 
     def _set_aside(self, copy: Copy, indexes: list[Named]) -> None:
+        """Renames the table to the copy's name."""
         for name, _ in indexes:  # The new table takes their names.
-            self._db.run(f"DROP INDEX {self._beside(name)}")
+            self._db.run(f"DROP INDEX {self._sibling(name)}")
         with self._views_left_alone():
             self._db.run(f"ALTER TABLE {self._table} RENAME TO {self._db.quote(copy.name)}")
-        self.restoring = self._rename_back(copy)
+        self.restore_statements = self._rename_back_statements(copy)
         if self._db.views(self._place.schema) or self._has_triggers():
             legacy = "PRAGMA legacy_alter_table"
-            self.restoring = [f"{legacy} = ON", *self.restoring, f"{legacy} = OFF"]
-        self.restoring += [self._in_schema(sql) for _, sql in indexes]
+            self.restore_statements = [
+                f"{legacy} = ON",
+                *self.restore_statements,
+                f"{legacy} = OFF",
+            ]
+        self.restore_statements += [self._in_schema(sql) for _, sql in indexes]
 
     def _has_triggers(self) -> bool:
-        """Like a view, another table's trigger may name ours."""
-        query = f"SELECT name FROM {self._beside('sqlite_master')} WHERE type = 'trigger'"
+        """Whether the schema has any trigger of the user's. Like a view, one may name this table."""
+        query = f"SELECT name FROM {self._sibling('sqlite_master')} WHERE type = 'trigger'"
         return any(not name.startswith(_MARK) for (name,) in self._db.run(query))
 
     def _in_schema(self, sql: str, schema: str | None = None) -> str:
-        """SQLite keeps the statement that made an index or a trigger without its schema."""
+        """Adds the schema to a CREATE INDEX or CREATE TRIGGER, since SQLite stores those without it."""
         prefix = self._db.spelled(schema or str(self._place.schema))
         return re.sub("INDEX |TRIGGER ", lambda kind: f"{kind[0]}{prefix}.", sql, count=1)
 
@@ -153,47 +174,52 @@ class SQLiteWriter(BulkWriter[SQLiteRunner]):
         return f"PRAGMA {schema}.{name}({self._db.quote(self._place.name)})"
 
     def _refuse_cascade(self) -> None:
-        """With foreign keys on, emptying a table can delete another's rows."""
-        if self._db.run("PRAGMA foreign_keys")[0][0] and (
-            found := self._db.run(
-                f"SELECT m.name FROM {self._beside('sqlite_master')} m, pragma_foreign_key_list(m.name) k "
-                f"WHERE m.type = 'table' AND lower(k.\"table\") = lower({quote_text(self._place.name)})"
-            )
-        ):
+        """Refuses a table that a foreign key refers to, since emptying it could delete other rows."""
+        are_keys_enforced = self._db.run("PRAGMA foreign_keys")[0][0]
+        if not are_keys_enforced:
+            return
+        referring = self._db.run(
+            f"SELECT m.name FROM {self._sibling('sqlite_master')} m, pragma_foreign_key_list(m.name) k "
+            f"WHERE m.type = 'table' AND lower(k.\"table\") = lower({quote_text(self._place.name)})"
+        )
+        if referring:
             raise Error(
-                f"A foreign key of {found[0][0]} refers to {self._place.name}. Write to another table."
+                f"A foreign key of {referring[0][0]} refers to {self._place.name}. "
+                "Write to another table."
             )
 
     @contextmanager
     def _views_left_alone(self) -> Iterator[None]:
-        """Else a view would follow the renamed table."""
-        before = self._db.run("PRAGMA legacy_alter_table")[0][0]
+        """Keeps views from following a table that the block renames."""
+        old_setting = self._db.run("PRAGMA legacy_alter_table")[0][0]
         self._db.run("PRAGMA legacy_alter_table = ON")
         try:
             yield
         finally:
-            self._db.run(f"PRAGMA legacy_alter_table = {before:d}")
+            self._db.run(f"PRAGMA legacy_alter_table = {old_setting:d}")
 
-    def _summary(self, columns: list[str]) -> str:
+    def _checksum_sql(self, columns: list[str]) -> str:
         self._db.connection.driver.create_function("sqlrec_hash", -1, _hash, deterministic=True)
         starts = range(0, len(columns), _MAX_ARGUMENTS)
         return ", ".join(
-            f"sum(sqlrec_hash({', '.join(columns[n : n + _MAX_ARGUMENTS])}))" for n in starts
+            f"sum(sqlrec_hash({', '.join(columns[start : start + _MAX_ARGUMENTS])}))"
+            for start in starts
         )
 
     def _set_comment(self, text: str) -> None:
         for name, _ in self._marks():
-            self._db.run(f"DROP TRIGGER {self._beside(name)}")
+            self._db.run(f"DROP TRIGGER {self._sibling(name)}")
         if text:
             self._db.run(
-                f"CREATE TRIGGER {self._beside(_MARK + uuid.uuid4().hex)} AFTER UPDATE OF _sqlrec "
+                f"CREATE TRIGGER {self._sibling(_MARK + uuid.uuid4().hex)} AFTER UPDATE OF _sqlrec "
                 f"ON {self._db.quote(self._place.name)} BEGIN SELECT {quote_text(text)}; END"
             )
 
     def _marks(self) -> list[Named]:
-        return [each for each in self._attached("trigger") if each[0].startswith(_MARK)]
+        return [(name, sql) for name, sql in self._attached("trigger") if name.startswith(_MARK)]
 
     def _attached(self, kind: str, schema: str | None = None) -> list[Named]:
+        """Returns this table's entries of one kind in the catalog: "table", "index" or "trigger"."""
         catalog = f"{self._db.quote(schema or str(self._place.schema))}.sqlite_master"
         return self._db.run(
             f"SELECT name, sql FROM {catalog} WHERE type = '{kind}' "
@@ -208,7 +234,7 @@ class SQLiteWriter(BulkWriter[SQLiteRunner]):
 
     def _declared(self, column: OutgoingColumn) -> str:
         kind = column.type
-        if INTEGER_DIGITS.get(kind.id, 99) <= 18:
+        if fits_bigint(kind):
             return "INTEGER"
         # SQLite would round a longer decimal to a float.
         if kind.id == "decimal" and cast(int, dict(kind.children)["precision"]) <= _EXACT_DIGITS:
@@ -222,5 +248,5 @@ class SQLiteWriter(BulkWriter[SQLiteRunner]):
 
 
 def _hash(*values: object) -> int:
-    # Version 2 writes equal values alike, whether or not they are one object.
+    # Version 2 of marshal writes equal values alike, whether or not they are one object.
     return zlib.crc32(marshal.dumps(values, 2))  # type: ignore[arg-type]

@@ -9,21 +9,21 @@ Tokens = list[SqlToken]
 
 _STARTS_TABLE_RULE = {"CONSTRAINT", "PRIMARY", "UNIQUE", "CHECK", "FOREIGN"}
 _KEPT_CLAUSES = {"PRIMARY", "UNIQUE", "NOT", "CHECK", "DEFAULT", "REFERENCES", "COLLATE", "COMMENT"}
-# With these the database would compute values, and a result brings its own. A clause's name goes
-# too, since its clause may not stay.
+# These clauses are not carried over. The first three make the database compute values, and a result
+# brings its own. CONSTRAINT only names the next clause, which may not stay.
 _DROPPED_CLAUSES = {"GENERATED", "AS", "AUTO_INCREMENT", "CONSTRAINT"}
 
 
 @dataclass(frozen=True)
 class TableRules:
-    """SQL as the old table had it. Columns are named in lower case."""
+    """A table's constraints and defaults, as SQL from its CREATE TABLE. Column keys are in lower case."""
 
     of_column: dict[str, list[str]] = field(default_factory=dict)  # Such as NOT NULL
     of_table: list[str] = field(default_factory=list)  # Such as UNIQUE (a, b)
 
     @classmethod
     def read(cls, create_table: str, dialect: str, new_columns: Iterable[str]) -> "TableRules":
-        """Those rules of a CREATE TABLE statement that need no column but the new ones."""
+        """Reads the rules of a CREATE TABLE statement, except those that need a column which is lost."""
 
         def text(tokens: Tokens) -> str:
             return create_table[tokens[0].span.start : tokens[-1].span.end]
@@ -50,10 +50,11 @@ class TableRules:
         return bool(self.of_table) or any(self.of_column.values())
 
     def without_collation(self, columns: Iterable[str]) -> "TableRules":
+        """Returns the rules without any COLLATE clause on these columns."""
         of_column = dict(self.of_column)
         for name in map(str.lower, columns):
             clauses = of_column.get(name, [])
-            of_column[name] = [each for each in clauses if not each.startswith("COLLATE")]
+            of_column[name] = [clause for clause in clauses if not clause.startswith("COLLATE")]
         return TableRules(of_column, self.of_table)
 
     def clauses(self, column: str) -> str:
@@ -61,11 +62,16 @@ class TableRules:
 
 
 def lost_columns(old: Iterable[str], new: Iterable[str]) -> set[str]:
+    """Returns, in lower case, the `old` columns that are not among the `new` ones."""
     return {name.lower() for name in old} - {name.lower() for name in new}
 
 
 def columns_named(tokens: Tokens) -> set[str]:
-    """The words of an index or a constraint that may be columns of its own table."""
+    """Returns the words of an index or a constraint that may be columns of its own table.
+
+    Those are the words after the first bracket and before any REFERENCES, except for functions
+    and text literals.
+    """
     names = set()
     is_past_its_name = False
     for token, following in zip(tokens, [*tokens[1:], tokens[-1]], strict=True):
@@ -79,7 +85,7 @@ def columns_named(tokens: Tokens) -> set[str]:
 
 
 def name_of(token: SqlToken) -> str:
-    """Without quotes, and in lower case."""
+    """Returns the name that a token spells, without quotes and in lower case."""
     if not token.is_quoted:
         return token.text.lower()
     quote = token.text[-1]
@@ -93,7 +99,7 @@ def _clause_stays(clause: Tokens, lost: set[str]) -> bool:
 
 
 def _entries(statement: Tokens) -> list[Tokens]:
-    """The columns and constraints between the statement's first brackets."""
+    """Returns the columns and constraints between the statement's first brackets."""
     entries: list[Tokens] = []
     for token, depth in _with_depth(statement):
         if depth == 0 and token.text == ")":
@@ -106,7 +112,7 @@ def _entries(statement: Tokens) -> list[Tokens]:
 
 
 def _clauses(column: Tokens) -> list[Tokens]:
-    """What follows a column's type, cut before each keyword that starts a clause."""
+    """Returns the clauses after a column's type. Each starts with one of the known keywords."""
     clauses: list[Tokens] = []
     for token, depth in _with_depth(column):
         if depth == 0 and _keyword(token) in _KEPT_CLAUSES | _DROPPED_CLAUSES:
@@ -117,14 +123,16 @@ def _clauses(column: Tokens) -> list[Tokens]:
 
 
 def _with_depth(tokens: Tokens) -> Iterator[tuple[SqlToken, int]]:
-    """Each token, and the number of brackets around it."""
+    """Yields each token with the number of brackets around it."""
     depth = 0
     for token in tokens:
-        depth -= token.text in (")", "]", "}")
+        if token.text in (")", "]", "}"):
+            depth -= 1
         yield token, depth
-        depth += token.text in ("(", "[", "{")
+        if token.text in ("(", "[", "{"):
+            depth += 1
 
 
 def _keyword(token: SqlToken) -> str:
-    """Its first word: PRIMARY KEY is one token."""
+    """Returns a token's first word in capitals (PRIMARY KEY is one token), or nothing if it is quoted."""
     return "" if token.is_quoted else token.text.split()[0].upper()
