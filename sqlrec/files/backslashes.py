@@ -1,4 +1,7 @@
-"""Text files that escape with backslashes, as Spark, MySQL and PHP write them."""
+"""Reads delimited text files that escape with backslashes, as Spark, MySQL and PHP write them.
+
+Such text is rewritten with the doubled quotes of standard CSV, before DuckDB parses it.
+"""
 
 import mmap
 import re
@@ -6,8 +9,9 @@ from pathlib import Path
 
 
 def escapes_quotes(text: Path, separator: str) -> bool:
-    r"""Whether more of the file has well-formed quotes if \" is a quote than if it is not.
+    r"""Whether the file escapes quotes with a backslash.
 
+    It does if more of the file has well-formed quotes when \" is a quote than when it is not.
     So "Monitor 27\", black" is one cell, and "C:\data\" ends with a backslash.
     """
     if not text.stat().st_size:
@@ -24,12 +28,13 @@ def escapes_quotes(text: Path, separator: str) -> bool:
 
 
 def _readable_length(pattern: str, content: mmap.mmap) -> int:
+    """Returns how many bytes at the start of the file match the pattern."""
     readable = re.match(pattern.encode(), content, re.DOTALL | re.MULTILINE)
     return readable.end() if readable else 0
 
 
 def without_escapes(text: str, separator: str) -> str:
-    """The same cells, with quotes around those that had an escape, and their own quotes doubled."""
+    """Returns the text with each cell that has a backslash in quotes, and inner quotes doubled."""
     mark = re.escape(separator)
     quoted = rf' *"(?P<quoted>(?:[^"\\]++|\\.|"")*+)" *?(?={mark}|$)'
     bare = rf"(?P<bare>(?:[^{mark}\n\\]++|\\.)++)"
@@ -40,7 +45,7 @@ def without_escapes(text: str, separator: str) -> str:
         if "\\" not in cell[0]:
             return cell[0]
         inside = cell["bare"] or cell["quoted"]
-        value = escape.sub(lambda found: found[1] or found[2], inside)
+        value = escape.sub(lambda match: match[1] or match[2], inside)
         return '"' + value.replace('"', '""') + '"'
 
     return re.sub(f"{quoted}|{bare}", plain, text, flags=re.DOTALL | re.MULTILINE)

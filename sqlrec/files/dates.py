@@ -1,4 +1,8 @@
-"""Columns of dates and timestamps, which the runtime's reader of dates reads for DuckDB."""
+"""Reads a file's columns of dates and timestamps, and finds their order of day, month and year.
+
+The parsing itself is the runtime's `read_dates`, which is registered as a function in DuckDB. So
+dates in a file are read by the same rule as text dates anywhere else.
+"""
 
 from collections.abc import Iterator
 
@@ -16,7 +20,10 @@ _BATCH_CELLS = 100_000
 
 
 def possible_orders(column: Column) -> set[DateOrder]:
-    """The orders of day, month and year under which every value is a date."""
+    """Returns the orders of day, month and year under which every value is a date.
+
+    A column whose cells all show their own order, as 2026-01-31 does, rules out none.
+    """
     chosen = column.reading.options.date_order
     orders = [order for order in DATE_ORDERS if chosen in (None, order)]
     misfit_counts = dict.fromkeys(orders, 0)
@@ -30,14 +37,21 @@ def possible_orders(column: Column) -> set[DateOrder]:
                 first_misfits.setdefault(order, min(cells["written"].take(misfits).to_pylist()))
     possible = set(orders) - first_misfits.keys()
     if not possible:
-        bad = first_misfits[min(orders, key=misfit_counts.__getitem__)]
+        example = first_misfits[min(orders, key=misfit_counts.__getitem__)]
         rule = f"--date-order {chosen}" if chosen else "the order of the other dates"
-        raise column.unclear(f"{column.cite(value=bad)} is no date, or does not follow {rule}.")
+        raise column.unclear(
+            f"{column.cite(value=example)} is not a date, or does not follow {rule}."
+        )
     return possible if column.counts.keys() & _AMBIGUOUS else set(DATE_ORDERS)
 
 
 def date_sql(column: Column, orders: set[DateOrder], orders_of_file: set[str]) -> str:
-    if len(orders) > 1 and (doubtful := column.counts.keys() & _AMBIGUOUS):
+    """Returns the SQL that reads a column as dates, or as timestamps if any cell has a time.
+
+    `orders` are possible for this column, and `orders_of_file` for all date columns of the file.
+    """
+    doubtful = column.counts.keys() & _AMBIGUOUS
+    if len(orders) > 1 and doubtful:
         orders = orders & orders_of_file
         if len(orders) != 1:
             raise column.unclear(
@@ -45,7 +59,7 @@ def date_sql(column: Column, orders: set[DateOrder], orders_of_file: set[str]) -
                 "--date-order dmy, mdy or ymd",
             )
     has_zone = matches("v", f".*:.*{ZONE}")
-    has_time, zoned, local = column.measure(
+    has_time, zoned, local = column.aggregate(
         "bool_or(contains(v, ':'))",
         f"min(t) FILTER ({has_zone})",
         f"min(t) FILTER (NOT {has_zone})",
@@ -60,7 +74,7 @@ def _distinct_cells(column: Column) -> Iterator[pa.RecordBatch]:
     query = f"SELECT t AS written, v AS value FROM ({column.distinct_values})"
     table = column.reading.new_table(query)
     yield from column.reading.connection.table(table).to_arrow_reader(_BATCH_CELLS)
-    column.reading.ask(f"DROP TABLE {table}")
+    column.reading.run(f"DROP TABLE {table}")
 
 
 def _reading_function(column: Column, order: DateOrder, is_zoned: bool) -> str:

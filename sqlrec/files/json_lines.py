@@ -1,4 +1,8 @@
-"""JSON Lines, and JSON arrays of objects."""
+"""Reads JSON Lines, and JSON arrays of objects, into a DuckDB table.
+
+DuckDB detects the types. Columns whose values it might change are *retyped*: they are read as text,
+and `columns.py` then chooses their types as it does for a CSV file. The others are *settled*.
+"""
 
 import re
 from collections.abc import Iterator
@@ -17,35 +21,39 @@ from sqlrec_runtime.spec.values.sql import quote_name, quote_text
 # DuckDB would round long ids in these, guess the order of a date, or keep the quotes of a string.
 _RETYPED = ("DOUBLE", "HUGEINT", "UBIGINT", "JSON", "DATE", "TIMESTAMP", "TIME", "UUID")
 _NUMERIC = ("DOUBLE", "HUGEINT", "UBIGINT")
+_SAMPLE_ROWS = 200
 
 
 def read_json(path: Path, text: Path, reading: Reading) -> Cells:
+    """Parses `text`, a UTF-8 copy of the user's file `path`."""
     options = reading.options
     options.refuse("JSON", "separator", "sheet", "header_row", "first_row", "last_row", "decimal")
+    # These two calls lack their closing bracket, so that more arguments can follow.
     call = (
         f"read_json({path_literal(text)}, compression = 'uncompressed', hive_partitioning = false"
     )
     detected = f"{call}, sample_size = -1, map_inference_threshold = -1"
     try:
-        types = {name: kind for name, kind, *_ in reading.ask(f"DESCRIBE FROM {detected})")}
+        types = {name: kind for name, kind, *_ in reading.run(f"DESCRIBE FROM {detected})")}
     except duckdb.InvalidInputException as error:
-        if not (found := re.search(r"Malformed JSON.* (\d+): ([^.]*)", str(error))):
+        malformed = re.search(r"Malformed JSON.* (\d+): ([^.]*)", str(error))
+        if not malformed:
             raise
-        record = int(found[1]) - 1  # DuckDB names the one after it.
-        raise Error(f"{path}, record {record}, is not JSON ({found[2]}). Correct it.") from None
+        record = int(malformed[1]) - 1  # DuckDB names the record after it.
+        raise Error(f"{path}, record {record}, is not JSON ({malformed[2]}). Correct it.") from None
     except duckdb.NotImplementedException:
-        described = reading.ask(f"DESCRIBE FROM {detected}, ignore_errors = true)")
+        described = reading.run(f"DESCRIBE FROM {detected}, ignore_errors = true)")
         types = {name: "JSON" if "STRUCT(" in kind else kind for name, kind, *_ in described}
         reading.warn(f"{path} has nested keys that differ only in case, so objects stay JSON text.")
     flagged = {name.lower() for name in (*options.text, *options.number)}
     retyped = {name for name in types if name.lower() in flagged}
     retyped |= {name for name, kind in types.items() if kind.partition(" WITH")[0] in _RETYPED}
-    asked = types | dict.fromkeys(retyped, "VARCHAR")
-    for name, kind in asked.items():
+    read_as = types | dict.fromkeys(retyped, "VARCHAR")
+    for name, kind in read_as.items():
         is_retyped_list = kind.endswith("[]") and kind[:-2] in _RETYPED
         if is_retyped_list and _holds_ids(name, reading):
-            asked[name] = "VARCHAR[]"
-    columns = ", ".join(f"{quote_name(name)}: {quote_text(kind)}" for name, kind in asked.items())
+            read_as[name] = "VARCHAR[]"
+    columns = ", ".join(f"{quote_name(name)}: {quote_text(kind)}" for name, kind in read_as.items())
     aliases = ", ".join(f"c{index}" for index in range(len(types)))
     table = reading.new_table(f"FROM {call}, columns = {{{columns}}}) AS cells({aliases})")
     table = _with_renamed_keys(table, list(types), detected, reading)
@@ -55,7 +63,8 @@ def read_json(path: Path, text: Path, reading: Reading) -> Cells:
         for number, record in enumerate(iter(cursor.fetchone, None), 1):
             yield number, [cell or "" for cell in record]
 
-    sample = zip(*(cells for _, cells in islice(rows(), 200)), strict=True)
+    # Strings are retyped too, if they look like dates or integers.
+    sample = zip(*(cells for _, cells in islice(rows(), _SAMPLE_ROWS)), strict=True)
     for (name, kind), values in zip(types.items(), sample, strict=False):
         kinds = {kind_of(value) for value in values if value}
         # BigQuery writes every integer as a string.
@@ -68,19 +77,26 @@ def read_json(path: Path, text: Path, reading: Reading) -> Cells:
 
 
 def _holds_ids(name: str, reading: Reading) -> bool:
-    """For a list, which may also be a vector. A list alone FOR user or FOR item usually is."""
+    """Whether a list column holds ids, and not a vector of numbers.
+
+    A list that stands alone FOR user or FOR item is usually a vector, so there its name decides.
+    """
     use = reading.use_of(name)
     return names_ids(name) if use in (None, Use.LIKELY_ID) else use is not Use.VALUE
 
 
 def _with_renamed_keys(table: str, names: list[str], detected: str, reading: Reading) -> str:
-    """Of the keys x and X, DuckDB renames one X_1, and fills that only if it detects the columns."""
+    """Returns the name of a table in which keys that differ only in case have their values too.
+
+    Of the keys x and X, DuckDB renames one to X_1, and fills that column only if it detects the
+    columns itself. So such a column is read again by the `detected` call.
+    """
     taken = {name.lower() for name in names}
     lost = []
     for index, name in enumerate(names):
         stem = re.fullmatch(r"(.*)_\d+", name.lower())
         filled = f"SELECT count(c{index}) FROM {table}"
-        if stem and stem[1] in taken and reading.ask(filled) == [(0,)]:
+        if stem and stem[1] in taken and reading.run(filled) == [(0,)]:
             lost.append(f"cast_to_type(d.{quote_name(name)}, t.c{index}) AS c{index}")
     if not lost:
         return table

@@ -1,4 +1,8 @@
-"""What a cell looks like. Each pattern must mean the same to Python and to DuckDB's RE2."""
+"""Classifies a cell of a file by what it looks like. The result is the cell's *kind*.
+
+Each kind is a regular expression, which is used both in Python and in DuckDB's SQL. So each must
+mean the same to Python and to DuckDB's RE2.
+"""
 
 import re
 
@@ -6,26 +10,34 @@ from sqlrec_runtime.spec.values.date_shapes import DAY_SHAPES, date_pattern
 from sqlrec_runtime.spec.values.sql import quote_text
 
 PADDING = " \t\u00a0\u202f\u3000\ufeff\u200b\r\n"
-GAPS = " '\u2019\u00a0\u202f\u2009"  # Between thousands
-MINUS = "\u2212\u2013"
+GAPS = " '\u2019\u00a0\u202f\u2009"  # The spaces and apostrophes that may separate thousands
+MINUS = "\u2212\u2013"  # The minus sign and the en dash
+# The full-width digits, point, comma and minus of East Asian text
 _WIDE_DIGITS = "".join(map(chr, range(0xFF10, 0xFF1A))) + "\uff0e\uff0c\uff0d"
 _NARROW_DIGITS = "0123456789.,-"
 _NARROW = str.maketrans(_WIDE_DIGITS, _NARROW_DIGITS)
 
 _EXPONENT = r"(?:[eE][+-]?\d{1,3})"
-_LEAD = r"[1-9]\d{0,2}"
+_LEAD = r"[1-9]\d{0,2}"  # The digits before the first separator of thousands
 
 
 def _signed(digits: str) -> str:
+    """Returns a pattern that adds the ways to write a sign: -5, +5, (5) and 5-."""
     return rf"[-+{MINUS}]?(?:{digits})|\((?:{digits})\)|(?:{digits})-"
 
 
 def _decimal(mark: str, group: str) -> str:
+    """Returns a pattern for numbers with this decimal mark, and `group` between the thousands.
+
+    The digits may also be grouped as in India: 12,34,567.
+    """
     grouped = rf"{_LEAD}(?:[{group}{GAPS}]\d{{3}})+|[1-9]\d?(?:[{group}]\d\d)+[{group}]\d{{3}}"
     return _signed(rf"(?:0|[1-9]\d*)?[{mark}]\d+{_EXPONENT}?|(?:{grouped})(?:[{mark}]\d+)?")
 
 
-# The first that matches is the cell's kind; with none, it is "text".
+# A cell has the first kind that matches, or else "text". A "code" has a leading zero or is a phone
+# number, an "address" is an IP address, and an "amount" has a unit. "point" and "comma" are numbers
+# that prove their decimal mark, unlike 1.234 and 1,234.
 _KINDS = {
     "missing": rf"(?i:n/?a|null|none|nan)|\\N|[-?{MINUS}]|#(?:N/A|DIV/0!|NAME\?|[A-Z]{{3,5}}!)",
     "code": r"0\d+(?:\.0)?|\+\d{7,}",
@@ -56,7 +68,10 @@ def kind_of(cell: str) -> str:
 
 
 def kind_sql(cell: str) -> str:
-    cases = " ".join(f"WHEN {matches(cell, each)} THEN '{kind}'" for kind, each in _KINDS.items())
+    """Returns the SQL that computes `kind_of` for a cell."""
+    cases = " ".join(
+        f"WHEN {matches(cell, pattern)} THEN '{kind}'" for kind, pattern in _KINDS.items()
+    )
     return f"CASE {cases} ELSE 'text' END"
 
 
@@ -65,9 +80,11 @@ def matches(cell: str, pattern: str) -> str:
 
 
 def narrowed(cell: str) -> str:
+    """Returns SQL for a cell with its full-width digits turned into ASCII ones."""
     wide = f"translate({cell}, '{_WIDE_DIGITS}', '{_NARROW_DIGITS}')"
     return f"CASE WHEN strlen({cell}) = length({cell}) THEN {cell} ELSE {wide} END"
 
 
 def unless_missing(cell: str) -> str:
+    """Returns SQL for a cell, or for NULL if the cell is a word such as n/a."""
     return f"CASE WHEN NOT {matches(cell, _KINDS['missing'])} THEN {cell} END"

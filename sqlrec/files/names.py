@@ -1,9 +1,11 @@
-"""What a column's name says about its values. docs/files.md states this rule in full."""
+"""Guesses from a column's name whether it holds ids or dates. docs/files.md states the rule in full."""
 
 import re
 
+# One word of a name in snake_case or camelCase. IDs counts as one word.
 _WORD = re.compile(r"[A-Z]{2,}s(?![a-z])|[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+")
-# A name in one case, such as userid, does not show where its words end, and paid is no id.
+# The words that may be joined to "id". A list is needed because a name in one case, such as userid,
+# does not show where its words end, and paid is not an id.
 _JOINED_TO_ID = (
     "u|uu|gu|user|item|movie|product|ad|shop|store|customer|device|session|video|author|"
     "account|campaign|category|site|app|order|member|song|book|news"
@@ -15,7 +17,7 @@ _DAY_WORDS = ("date", "day", "datum", "dt", "time", "timestamp", "at")
 
 
 def names_ids(name: str) -> bool:
-    """As sku, user, itemId, id_cliente and zip_code do."""
+    """Whether a name says that its column holds ids, as sku, user, itemId, id_cliente and zip_code do."""
     words = _words_of(name)
     if not words:
         return False
@@ -25,12 +27,15 @@ def names_ids(name: str) -> bool:
 
 
 def mentions_ids(name: str) -> bool:
-    """Also as user_id_hash does. That is enough for whole numbers, which user_id_mean seldom holds."""
+    """Whether a name says so or has a word for an id anywhere, as user_id_hash does.
+
+    That is evidence enough for a column of whole numbers, which user_id_mean would seldom be.
+    """
     return names_ids(name) or any(_ID.fullmatch(word) for word in _words_of(name))
 
 
-def names_days(name: str) -> bool:
-    """As day, created_at and DateId do."""
+def names_dates(name: str) -> bool:
+    """Whether a name has a word for a date or a time, as day, created_at and DateId do."""
     return any(word in _DAY_WORDS for word in _words_of(name))
 
 

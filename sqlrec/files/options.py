@@ -1,31 +1,36 @@
-"""The flags of `sqlrec import`, and the errors that ask for them."""
+"""The flags of `sqlrec import` that say how to read a file, and the errors that ask for them."""
 
 from dataclasses import dataclass
 
 from sqlrec_runtime.errors import Error, listing
 
+_SHOWN_CHARACTERS = 60
+
 
 @dataclass(frozen=True)
 class Options:
+    """One field for each flag. With its default, the reader decides from the file."""
+
     separator: str | None = None
     encoding: str | None = None
     sheet: str | None = None
-    header_row: int | None = None  # 0 says that there is none.
+    header_row: int | None = None  # Lines count from 1, and 0 says that there is no header.
     first_row: int | None = None
     last_row: int | None = None
-    decimal: str | None = None
-    date_order: str | None = None
-    text: tuple[str, ...] = ()
-    number: tuple[str, ...] = ()
+    decimal: str | None = None  # "point" or "comma"
+    date_order: str | None = None  # "dmy", "mdy" or "ymd"
+    text: tuple[str, ...] = ()  # The columns to read as text
+    number: tuple[str, ...] = ()  # The columns to read as numbers
 
     def refuse(self, kind: str, *names: str) -> None:
+        """Raises if any of the named options is set, since none applies to this `kind` of file."""
         changed = (name for name in names if getattr(self, name) != getattr(Options, name))
-        if given := ["--" + name.replace("_", "-") for name in changed]:
-            raise Error(f"{listing(given)} does not apply to {kind}. Leave it out.")
+        if flags := ["--" + name.replace("_", "-") for name in changed]:
+            raise Error(f"{listing(flags)} does not apply to {kind}. Leave it out.")
 
 
 class Unclear(Error):
-    """A file that cannot be read without a guess, and the flags that would settle it."""
+    """Raised for a file that cannot be read without a guess. It names the flags that would settle it."""
 
     def __init__(self, problem: str, flags: str) -> None:
         super().__init__(f"{problem} Correct the file, or import it with {flags}.")
@@ -34,8 +39,11 @@ class Unclear(Error):
 
 
 class Empty(Exception):
-    """A file without a row."""
+    """Raised for a file without any row."""
 
 
 def shown(value: str) -> str:
-    return repr(value if len(value) <= 60 else value[:60] + "…")
+    """Returns a value for a message: in quotes, and cut short if it is long."""
+    if len(value) > _SHOWN_CHARACTERS:
+        value = value[:_SHOWN_CHARACTERS] + "…"
+    return repr(value)

@@ -1,4 +1,8 @@
-"""From the name of a file, a pattern or a folder, to a query of its typed rows."""
+"""The entry point of the file reader: turns a list of files into a DuckDB query of their typed rows.
+
+Parquet files are read as they are. Any other files are parsed into text cells, get their types from
+`columns.py`, and are written to one typed Parquet copy, which the query reads.
+"""
 
 import re
 from contextlib import suppress
@@ -22,6 +26,8 @@ from sqlrec_runtime.spec.values.sql import parquet_source, quiet_duckdb, quote_t
 
 _MEMORY = "2GB"  # Beyond that, DuckDB keeps the cells on the disk.
 _MAX_WARNINGS = 20
+_PARQUET_START = b"PAR1\x15"
+_SNIFFED_BYTES = 4096  # This much of a file shows whether it is empty, or JSON.
 
 
 class TypedRows(NamedTuple):
@@ -33,7 +39,10 @@ class TypedRows(NamedTuple):
 def read_files(
     paths: list[Path], options: Options, folder: Path, uses: Uses = NO_USES
 ) -> TypedRows:
-    """The query holds while `folder` keeps its typed copy."""
+    """Reads files as one table. The returned query works for as long as `folder` keeps the typed copy.
+
+    `uses` says what the running statement does with each column, which may decide its type.
+    """
     paths = [path for path in paths if path.stat().st_size] or paths
     typed = folder / "typed.parquet"
     if all(map(_is_parquet, paths)):
@@ -54,7 +63,7 @@ def read_files(
             if not files:
                 raise Error(f"{listing(paths)} is empty. Export it again.")
             query = typed_query(files, _union(files), reading)
-            reading.ask(f"COPY ({query}) TO {quote_text(str(typed))} (DICTIONARY_SIZE_LIMIT 0)")
+            reading.run(f"COPY ({query}) TO {quote_text(str(typed))} (DICTIONARY_SIZE_LIMIT 0)")
     except duckdb.InterruptException:
         raise KeyboardInterrupt from None
     except duckdb.Error as error:
@@ -66,17 +75,20 @@ def read_files(
 
 def _is_parquet(path: Path) -> bool:
     with path.open("rb") as file:
-        return file.read(5) == b"PAR1\x15" or path.suffix == ".parquet"
+        return file.read(len(_PARQUET_START)) == _PARQUET_START or path.suffix == ".parquet"
 
 
 def _cells(path: Path, reading: Reading) -> Cells:
+    """Parses one file as a workbook, as JSON or as delimited text."""
     if path.suffix.lower() in (".xlsx", ".xlsm"):
         from sqlrec.files.workbook import read_workbook
 
         return read_workbook(path, reading)
-    with (text := as_text(path, reading)).open("rb") as file:
-        if not (start := file.read(4096).strip()):
-            raise Empty
+    text = as_text(path, reading)
+    with text.open("rb") as file:
+        start = file.read(_SNIFFED_BYTES).strip()
+    if not start:
+        raise Empty
     if re.search(r"\.(nd)?jsonl?\b", path.name.lower()) or re.match(rb'(\[\s*)?{\s*"', start):
         return read_json(path, text, reading)
     reading.options.refuse("a text file", "sheet")
@@ -84,10 +96,13 @@ def _cells(path: Path, reading: Reading) -> Cells:
 
 
 def _with_partitions(cells: Cells) -> Cells:
-    """A folder such as day=2026-01-31 is a column, as in DuckDB."""
-    found = (re.fullmatch(r"(\w+)=(.*)", part) for part in cells.path.parent.parts)
+    """Adds a column for each folder such as day=2026-01-31 in the file's path, as DuckDB does."""
     taken = set(map(str.lower, cells.names))
-    extra = {each[1]: unquote(each[2]) for each in found if each and each[1].lower() not in taken}
+    extra = {}
+    for folder in cells.path.parent.parts:
+        partition = re.fullmatch(r"(\w+)=(.*)", folder)
+        if partition and partition[1].lower() not in taken:
+            extra[partition[1]] = unquote(partition[2])
     values = [value.replace("__HIVE_DEFAULT_PARTITION__", "") for value in extra.values()]
     numbered = enumerate(map(quote_text, values), len(cells.names))
     added = "".join(f", nullif({value}, '') AS c{index}" for index, value in numbered)
@@ -100,18 +115,19 @@ def _with_partitions(cells: Cells) -> Cells:
 
 
 def _union(files: list[Cells]) -> str:
+    """Returns SQL for the cells of all files, with the columns in the order of the first file."""
     first = files[0]
     selects = []
     settled = frozenset.intersection(*(file.settled for file in files))
     for file in files:
-        places = {name.lower(): index for index, name in enumerate(file.names)}
-        if differing := places.keys() ^ set(map(str.lower, first.names)):
+        indexes = {name.lower(): index for index, name in enumerate(file.names)}
+        if differing := indexes.keys() ^ set(map(str.lower, first.names)):
             raise Error(
                 f"{first.path} and {file.path} differ in the columns {listing(sorted(differing))}. "
                 "Read them apart, and join them with UNION ALL BY NAME."
             )
         columns = ", ".join(
-            f"c{places[name.lower()]}{'' if name in settled else '::VARCHAR'} AS c{index}"
+            f"c{indexes[name.lower()]}{'' if name in settled else '::VARCHAR'} AS c{index}"
             for index, name in enumerate(first.names)
         )
         selects.append(f"SELECT {columns} FROM {file.source}")

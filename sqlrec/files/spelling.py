@@ -3,13 +3,15 @@
 A type forgets how a value was written: 10.10 becomes 10.1, and Yes becomes true. That is right for
 a price, and wrong for an id. A column gets its type unless there is evidence that it holds ids: in
 the statement, in its name, or in how many of its cells the type would merge.
+
+In the SQL here, t is a cell as written, and v is that cell with ASCII digits: see `Column`.
 """
 
 from typing import NamedTuple
 
 from sqlrec.files.cells import Column
 from sqlrec.files.kinds import DATES, MINUS, NUMBERS, matches
-from sqlrec.files.names import names_days, names_ids
+from sqlrec.files.names import names_dates, names_ids
 from sqlrec.files.numbers import ROUNDED_ID
 from sqlrec.files.uses import Use
 
@@ -20,33 +22,40 @@ _EXPORTED_INTEGER = rf"{_PLAIN_INTEGER}|-?(0|[1-9]\d{{0,14}})\.0|[1-9](\.\d+)?e\
 _MEASUREMENT = (
     rf"[-{MINUS}]\d*[.,]\d+|0[.,]\d+|\d{{1,6}}[.,]\d{{7,}}|.*,\d{{3}}\.\d+|.*\.\d{{3}},\d+"
 )
-# One stray spelling among three, as in 3.5, 3.50 and 4, is not yet a real share.
-_REAL_SHARE = 1 / 3
+# A type must merge more than this share of the distinct cells to show that they are ids. One stray
+# spelling among three, as in 3.5, 3.50 and 4, is not enough.
+_MIN_MERGED_SHARE = 1 / 3
 
 # Long integers are read exactly, so their digits count and not the nearest double.
 _DIGITS = r"regexp_replace(ltrim(v, '+'), '\.0+$', '')"
 _IS_LONG = matches(_DIGITS, r"\d{16,}")
+# SQL for the value that a cell would have as a number
 _NUMBER = (
     f"CASE WHEN {_IS_LONG} THEN {_DIGITS} ELSE coalesce(TRY_CAST(v AS DOUBLE)::VARCHAR, v) END"
 )
-# Programs differ on 27.0 and +27, so these are no sign of ids.
+# SQL for a cell's spelling, with 27.0 and +27 taken for 27. Programs differ on those, so they are no
+# sign of ids.
 _USUAL_SPELLING = r"regexp_replace(ltrim(t, '+'), '\.0$', '')"
 
 
-class _Merge(NamedTuple):
+class _MergeCount(NamedTuple):
     """What a type would do to a column's distinct cells."""
 
-    cells: int
-    values: int
-    twins: list[str]  # Some cells that would become one value
+    cells: int  # The number of distinct spellings
+    values: int  # The number of distinct values that they would become
+    twins: list[str]  # Two cells that would become one value, if there are any
 
     @property
-    def is_real_share(self) -> bool:
-        return self.cells - self.values > self.cells * _REAL_SHARE
+    def suggests_ids(self) -> bool:
+        """Whether so many cells would merge that they are probably different ids."""
+        return self.cells - self.values > self.cells * _MIN_MERGED_SHARE
 
 
 def must_stay_as_written(column: Column, proven_type: str | None) -> bool:
-    """`proven_type` is the type of which every cell is known to be a plain spelling."""
+    """Whether a column must stay text, because a type would change what are probably ids.
+
+    `proven_type` is a type of which every cell is known to be a plain spelling, if there is one.
+    """
     if column.is_declared_numeric:
         return False
     use = column.reading.use_of(column.name)
@@ -65,7 +74,7 @@ def must_stay_as_written(column: Column, proven_type: str | None) -> bool:
 
 
 def _refuse_rounded_ids(column: Column) -> None:
-    (rounded,) = column.measure(f"min(t) FILTER ({matches('t', ROUNDED_ID)})")
+    (rounded,) = column.aggregate(f"min(t) FILTER ({matches('t', ROUNDED_ID)})")
     if rounded:
         raise column.unclear(
             f"{column.cite(value=rounded)} is an id that a spreadsheet has rounded, so several "
@@ -74,7 +83,10 @@ def _refuse_rounded_ids(column: Column) -> None:
 
 
 def _ids_need_text(column: Column, use: Use, proven_type: str | None) -> bool:
-    """False if a type would lose nothing, or if the cells are plainly no ids."""
+    """Whether a column that is used or named as ids must be text.
+
+    It need not be if a type would lose nothing, or if the cells are plainly not ids.
+    """
     kinds = column.counts.keys() - {"missing"}
     if _has_words_for_missing(column):
         return True
@@ -83,36 +95,36 @@ def _ids_need_text(column: Column, use: Use, proven_type: str | None) -> bool:
     if use is Use.ID:
         return True
     if kinds == {"boolean"}:
-        return _merge(column, "v::BOOLEAN", "t").is_real_share
+        return _count_merges(column, "v::BOOLEAN", "t").suggests_ids
     if kinds <= DATES:
-        return not (proven_type == "TIMESTAMP" or names_days(column.name))
+        return not (proven_type == "TIMESTAMP" or names_dates(column.name))
     if not kinds <= NUMBERS:
         return True
     if _all_match(column, _EXPORTED_INTEGER):
-        return bool(_merge(column, _NUMBER, "t").twins)
-    if use is Use.LIKELY_ID and column.measure(f"bool_or({matches('v', _MEASUREMENT)})")[0]:
-        return _merge(column, _NUMBER, _USUAL_SPELLING).is_real_share
+        return bool(_count_merges(column, _NUMBER, "t").twins)
+    if use is Use.LIKELY_ID and column.aggregate(f"bool_or({matches('v', _MEASUREMENT)})")[0]:
+        return _count_merges(column, _NUMBER, _USUAL_SPELLING).suggests_ids
     return True
 
 
 def _all_match(column: Column, pattern: str) -> bool:
-    return bool(column.measure(f"bool_and({matches('t', pattern)})")[0])
+    return bool(column.aggregate(f"bool_and({matches('t', pattern)})")[0])
 
 
 def _has_words_for_missing(column: Column) -> bool:
-    """A program has one word for a missing value, so NA, null and None together may be ids."""
+    """Whether words such as NA, null and None are ids here. A program has only one word for missing."""
     if "missing" not in column.counts:
         return False
     cells = f"SELECT DISTINCT {column.cell} FROM {column.source}"
-    ((words, distinct),) = column.reading.ask(
+    ((words, distinct),) = column.reading.run(
         f"SELECT count(DISTINCT {column.trimmed}) FILTER (({column.value}) ISNULL), "
         f"count(DISTINCT {column.trimmed}) FROM ({cells})"
     )
-    return _Merge(distinct, distinct - words + 1, []).is_real_share
+    return _MergeCount(distinct, distinct - words + 1, []).suggests_ids
 
 
 def _cells_show_ids(column: Column, proven_type: str | None) -> bool:
-    """For a column of which neither the statement nor the name says anything."""
+    """Whether the cells alone show ids, when neither the statement nor the name does. It warns if so."""
     if proven_type is None:
         kinds = column.counts.keys() - {"missing"}
     elif proven_type == "DOUBLE" and _has_uneven_zeros(column):
@@ -120,12 +132,12 @@ def _cells_show_ids(column: Column, proven_type: str | None) -> bool:
     else:
         return False
     if kinds == {"boolean"}:
-        merge = _merge(column, "v::BOOLEAN", "lower(t)")
+        merge = _count_merges(column, "v::BOOLEAN", "lower(t)")
         # A column with both a yes and a no is a flag, in however many words.
-        are_ids = merge.values == 1 and merge.is_real_share
+        are_ids = merge.values == 1 and merge.suggests_ids
     elif kinds and kinds <= NUMBERS:
-        merge = _merge(column, _NUMBER, _USUAL_SPELLING)
-        are_ids = merge.is_real_share
+        merge = _count_merges(column, _NUMBER, _USUAL_SPELLING)
+        are_ids = merge.suggests_ids
     else:
         return False
     if are_ids:
@@ -139,23 +151,26 @@ def _cells_show_ids(column: Column, proven_type: str | None) -> bool:
 
 
 def _has_uneven_zeros(column: Column) -> bool:
-    """A cheap scan that spares most columns of fractions the search for 10.1 beside 10.10."""
+    """Whether some fractions end in a padding 0 while their lengths differ.
+
+    This cheap scan spares most columns of fractions the search for 10.1 beside 10.10.
+    """
     decimals = f"strlen(split_part({column.cell}, '.', 2))"
     is_padded = f"ends_with({column.cell}, '0') AND {decimals} > 1"
-    ((is_uneven,),) = column.reading.ask(
+    ((is_uneven,),) = column.reading.run(
         f"SELECT bool_or({is_padded}) AND min({decimals}) != max({decimals}) FROM {column.source}"
     )
     return bool(is_uneven)
 
 
-def _merge(column: Column, value: str, spelling: str) -> _Merge:
-    """Cells with one `value` are merged, and they count as distinct if their `spelling` differs."""
+def _count_merges(column: Column, value: str, spelling: str) -> _MergeCount:
+    """Counts what a type would merge. `value` is SQL for a cell's value, and `spelling` for its text."""
     groups = (
         f"SELECT count(DISTINCT {spelling}) AS cells, "
         f"[arg_min(t, {spelling}), arg_max(t, {spelling})] AS twins "
         f"FROM ({column.distinct_values}) GROUP BY {value}"
     )
-    ((cells, values, twins),) = column.reading.ask(
+    ((cells, values, twins),) = column.reading.run(
         f"SELECT sum(cells), count(*), min(twins) FILTER (cells > 1) FROM ({groups})"
     )
-    return _Merge(cells, values, twins or [])
+    return _MergeCount(cells, values, twins or [])

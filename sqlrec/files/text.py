@@ -1,4 +1,4 @@
-"""From a file's bytes to plain UTF-8 with line feeds, which is what DuckDB reads."""
+"""Unpacks and decodes a user's file into plain UTF-8 with line feeds, which is what DuckDB reads."""
 
 import re
 import zipfile
@@ -16,20 +16,24 @@ from sqlrec.files.cells import Reading
 from sqlrec.files.options import Unclear, shown
 from sqlrec_runtime.errors import Error, listing
 
-_BLOCK = 1 << 22
+_BLOCK = 1 << 22  # How much is read at a time
 _FLAGS = "--encoding NAME, such as cp1252, cp1251, gbk or shift_jis"
-_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]  # These encodings have many NUL bytes.
+_SAMPLE_LINES = 500
+_GZIP_START = b"\x1f\x8b"
 
 
 def as_text(path: Path, reading: Reading) -> Path:
-    """A copy in the work folder, which ends at --last-row and holds no NUL."""
+    """Writes a UTF-8 copy into the scratch folder, and returns it. It ends at --last-row, and has no NUL."""
     encoding = reading.options.encoding
-    last = reading.options.last_row
+    last_row = reading.options.last_row
     try:
         encoding = encoding or _encoding_of(path, reading)
         with TextIOWrapper(_open(path), encoding) as text:
-            pieces = islice(text, last) if last else iter(partial(text.read, _BLOCK), "")
-            return reading.written(each.removeprefix("\ufeff").replace("\0", "") for each in pieces)
+            pieces = islice(text, last_row) if last_row else iter(partial(text.read, _BLOCK), "")
+            return reading.write_file(
+                piece.removeprefix("\ufeff").replace("\0", "") for piece in pieces
+            )
     except UnicodeError as error:
         raise Unclear(f"{path} is not all {encoding}, or is cut short ({error}).", _FLAGS) from None
     except (Error, PermissionError):
@@ -39,36 +43,54 @@ def as_text(path: Path, reading: Reading) -> Path:
 
 
 def _open(path: Path) -> IO[bytes]:
+    """Opens a file's bytes, through any compression. A zip archive must hold exactly one file."""
     if path.suffix.lower() == ".zip":
         names = [name for name in zipfile.ZipFile(path).namelist() if not re.search("^__|/$", name)]
         if len(names) != 1:
             raise Error(f"{path} holds {listing(names) or 'no file'}. Unpack it, and name one.")
         return zipfile.ZipFile(path).open(names[0])
     file = path.open("rb")
-    codec = "gzip" if file.peek(2)[:2] == b"\x1f\x8b" else fsspec.utils.infer_compression(path.name)
+    is_gzip = file.peek(len(_GZIP_START)).startswith(_GZIP_START)
+    codec = "gzip" if is_gzip else fsspec.utils.infer_compression(path.name)
     return fsspec.compression.compr[codec](file, mode="rb")
 
 
 def _encoding_of(path: Path, reading: Reading) -> str:
-    """Valid UTF-8 is not put to a guess, which can go wrong on rows of digits and codes."""
+    """Returns the file's encoding: UTF-8, UTF-16, UTF-32 or cp1252. Any other needs --encoding.
+
+    Valid UTF-8 is accepted without asking the detector, which can go wrong on digits and codes.
+    """
+    block = _first_block_that_is_not_utf8(path)
+    if block is None:
+        return "utf-8"
+    if b"\0" not in block:
+        _require_cp1252(path, block, reading)
+        return "cp1252"
+    best = charset_normalizer.from_bytes(block, cp_isolation=_WIDE).best()
+    if best is None:
+        raise Error(f"{path} is not text. Save it as CSV, JSON lines, .xlsx or Parquet.")
+    return best.encoding
+
+
+def _first_block_that_is_not_utf8(path: Path) -> bytes | None:
     with _open(path) as file:
+        # A block ends with a line, so that no character is cut in two.
         while block := file.read(_BLOCK) + file.readline():
-            is_wide = block.strip(b"\0").count(b"\0") > len(block) / 8
-            if is_wide or len(block.decode(errors="ignore").encode()) < len(block):
-                break
-        else:
-            return "utf-8"
-    odd = [line for line in block.splitlines(True) if not line.isascii()][:500]
-    sample, names = (block, _WIDE) if b"\0" in block else (b"".join(odd), ["cp1252"])
-    best = charset_normalizer.from_bytes(sample, cp_isolation=names).best()
-    if names is _WIDE:
-        if best is None:
-            raise Error(f"{path} is not text. Save it as CSV, JSON lines, .xlsx or Parquet.")
-        return best.encoding
+            has_many_nuls = block.strip(b"\0").count(b"\0") > len(block) / 8
+            if has_many_nuls or len(block.decode(errors="ignore").encode()) < len(block):
+                return block
+    return None
+
+
+def _require_cp1252(path: Path, block: bytes, reading: Reading) -> None:
+    """Warns that the file is read as cp1252, or raises if the block does not look like that."""
+    lines = [line for line in block.splitlines(True) if not line.isascii()][:_SAMPLE_LINES]
+    sample = b"".join(lines)
+    best = charset_normalizer.from_bytes(sample, cp_isolation=["cp1252"]).best()
     # The detector takes £ and ° for noise. But other scripts would have runs of high bytes.
     is_western = best or median(map(len, re.findall(rb"[\x80-\xff]+", sample))) < 2
-    example = shown(odd[0].decode("cp1252", "replace").strip())
-    if not is_western or any("\ufffd" not in line.decode(errors="replace") for line in odd):
+    has_utf8_lines = any("\ufffd" not in line.decode(errors="replace") for line in lines)
+    example = shown(lines[0].decode("cp1252", "replace").strip())
+    if not is_western or has_utf8_lines:
         raise Unclear(f"{path} is not all UTF-8, nor does it look like cp1252: {example}.", _FLAGS)
     reading.warn(f"{path} is not UTF-8, so it was read as cp1252: {example}. --encoding overrules.")
-    return "cp1252"

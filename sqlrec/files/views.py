@@ -1,8 +1,15 @@
-"""Takes over FROM 'x.csv' in DuckDB, with a temporary view that is named like the file."""
+"""Makes FROM 'x.csv' in DuckDB use sqlrec's file reader instead of DuckDB's own.
+
+While a statement runs, each file that it names has a temporary view of the same name, which DuckDB
+finds first. The view reads a *typed copy*: a Parquet file of the rows, which is cached until the
+file changes. A file may have several copies, since a column's type can depend on its *use*, which
+is what the statement does with it (see `uses.py`).
+"""
 
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,14 +22,14 @@ from sqlrec_runtime.scratch import scratch_folder
 from sqlrec_runtime.spec.events import Listener, Notice
 from sqlrec_runtime.spec.values.sql import quote_name, quote_text
 
-_BROWSING_BYTES = 200_000
-_FLAG = re.compile(r"\. (--[a-z-]+)")
+_BROWSING_BYTES = 200_000  # Completion does not wait for a larger file to be read.
+_FLAG = re.compile(r"\. (--[a-z-]+)")  # A sentence of a warning that starts with a flag
 _CATALOG = """
 SELECT lower(view_name), sql FROM duckdb_views() WHERE NOT internal
 UNION ALL SELECT lower(table_name), '' FROM duckdb_tables()
 """
 
-
+# Each file's path, size, and times of modification and change. It shows that a copy is stale.
 _Stamp = list[tuple[Path, int, int, int]]
 
 
@@ -31,42 +38,49 @@ class _TypedCopy(NamedTuple):
     folder: ExitStack  # Closing it removes the files behind the query.
     query: str
     warnings: list[str]
-    uses: Uses
-    depends_on: set[str]
+    uses: Uses  # The uses for which the files were read
+    depends_on: set[str]  # The columns whose types depended on those
 
     def suits(self, uses: Uses) -> bool:
+        """Whether reading the files for other uses would give the same types."""
         return all(uses.of(name) is self.uses.of(name) for name in self.depends_on)
 
 
 class FileViews:
+    """The views and the typed copies of one DuckDB connection."""
+
     def __init__(self, connection: duckdb.DuckDBPyConnection, emit: Listener) -> None:
         self._connection = connection
         self._emit = emit
         self._copies: dict[str, list[_TypedCopy]] = {}
-        self._shown: dict[str, set[str]] = {}  # The warnings about each file as it is now
-        self.browsing = False  # Then a large file that is new is left to DuckDB's own guess.
+        self._shown: dict[str, set[str]] = {}  # The warnings given since each file last changed
+        # Set during completion. A large file without a copy is then left to DuckDB's own reader.
+        self.browsing = False
 
     @contextmanager
     def over(self, sql: str) -> Iterator[str]:
-        """Yields the statement to run. The views of its files last for the block."""
+        """Creates the views of a statement's files for the block, and yields the statement to run."""
         references = find_references(sql)
         created = []
         try:
             files = self._files(references)
-            are_typed = all(path.suffix == ".parquet" for each in files.values() for path in each)
+            all_paths = chain.from_iterable(files.values())
+            are_typed = all(path.suffix == ".parquet" for path in all_paths)
             uses = NO_USES if are_typed else uses_behind(sql)
             for name, paths in files.items():
                 if query := self._query(name, paths, uses):
                     self._connection.execute(f"CREATE TEMP VIEW {quote_name(name)} AS {query}")
                     created.append(name)
-            yield _with_aliases(sql, [each for each in references if each.name in created])
+            yield _with_aliases(
+                sql, [reference for reference in references if reference.name in created]
+            )
         finally:
             for name in created:
                 with suppress(duckdb.Error):  # A failed transaction drops it when it rolls back.
                     self._connection.execute(f"DROP VIEW IF EXISTS temp.main.{quote_name(name)}")
 
     def files_behind(self, reference: Reference) -> list[Path]:
-        """The files that are not empty. There are none if a table has that name."""
+        """Returns the non-empty files that a reference names. There are none if a table has its name."""
         files = self._files([reference]).get(reference.name, [])
         return [file for file in files if file.stat().st_size]
 
@@ -80,7 +94,7 @@ class FileViews:
             copy.folder.close()
 
     def _files(self, references: list[Reference]) -> dict[str, list[Path]]:
-        """The files behind these names, also through the user's own views."""
+        """Returns the files behind each name, also those that the user's own views read."""
         if not references:
             return {}
         catalog: dict[str, list[str]] = {}
@@ -96,21 +110,33 @@ class FileViews:
             if table in tables:
                 for definition in catalog.pop(table, []):
                     pending += find_references(definition)
-            elif reference.is_file and (paths := matching_files(name)):
-                if twin := next((n for n in files if n != name and n.lower() == name.lower()), ""):
-                    raise Error(f"{name} and {twin} differ only in case. Write one as ./{name}.")
+            elif reference.is_file:
+                paths = matching_files(name)
+                if not paths:
+                    continue
+                for twin in files:  # DuckDB could not tell their views apart.
+                    if twin != name and twin.lower() == name.lower():
+                        raise Error(
+                            f"{name} and {twin} differ only in case. Write one as ./{name}."
+                        )
                 files[name] = paths
         return files
 
     def _query(self, name: str, paths: list[Path], uses: Uses) -> str | None:
+        """Returns the query of a typed copy, which it makes if needed, and gives its new warnings.
+
+        Returns None if completion would have to wait for a large file.
+        """
         stats = {path.absolute(): path.stat() for path in paths}
-        stamp = [(path, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in stats.items()]
+        stamp = [
+            (path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats.items()
+        ]
         if any(copy.stamp != stamp for copy in self._copies.get(name, [])):
             self._forget(name)
         copies = self._copies.setdefault(name, [])
-        copy = next((each for each in copies if each.suits(uses)), None)
+        copy = next((cached for cached in copies if cached.suits(uses)), None)
         if copy is None:
-            if self.browsing and sum(s.st_size for s in stats.values()) > _BROWSING_BYTES:
+            if self.browsing and sum(stat.st_size for stat in stats.values()) > _BROWSING_BYTES:
                 return None
             copy = _read(name, paths, stamp, uses)
             copies.append(copy)
@@ -123,6 +149,7 @@ class FileViews:
 
 
 def _read(name: str, paths: list[Path], stamp: _Stamp, uses: Uses) -> _TypedCopy:
+    """Makes a typed copy. Messages that name a flag are reworded to point at `sqlrec import`."""
     from sqlrec.files.options import Options, Unclear
     from sqlrec.files.reader import read_files
 
@@ -139,14 +166,21 @@ def _read(name: str, paths: list[Path], stamp: _Stamp, uses: Uses) -> _TypedCopy
 
 
 def _with_aliases(sql: str, references: list[Reference]) -> str:
-    """DuckDB calls 'ratings.csv' ratings, and a view has no second name: add it where needed."""
-    for each in reversed(references):
-        before = sql[: each.start]
-        after = sql[each.end :]
-        table = sql[each.start : each.end] if each.is_quoted else quote_name(each.name)
-        stem = Path(each.name).name.partition(".")[0]
+    """Adds an alias to each file whose stem qualifies a column, as in ratings.user.
+
+    DuckDB itself lets 'ratings.csv' be called ratings, but a view has no such second name.
+    """
+    for reference in reversed(references):
+        before = sql[: reference.start]
+        after = sql[reference.end :]
+        table = (
+            sql[reference.start : reference.end]
+            if reference.is_quoted
+            else quote_name(reference.name)
+        )
+        stem = Path(reference.name).name.partition(".")[0]
         qualifies = rf"""(?<![\w'/]){re.escape(stem)}"?\."""
-        if stem and not each.has_alias and re.search(qualifies, f"{before} {after}", re.I):
+        if stem and not reference.has_alias and re.search(qualifies, f"{before} {after}", re.I):
             table += f" AS {quote_name(stem)}"
         sql = before + table + after
     return sql

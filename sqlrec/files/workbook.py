@@ -1,4 +1,4 @@
-"""Excel workbooks."""
+"""Reads Excel workbooks: chooses the sheet, and writes its cells as CSV for `delimited.py` to parse."""
 
 import re
 import warnings
@@ -27,6 +27,7 @@ _NOTES_TITLE = re.compile(
 )
 _NOTES_ROWS = 100  # A longer sheet is data, whatever its title.
 _SENTENCE_WORDS = 4
+_LINE_BREAK = "\x1e"  # Stands in for a line break inside a cell
 
 
 def read_workbook(path: Path, reading: Reading) -> Cells:
@@ -37,18 +38,25 @@ def read_workbook(path: Path, reading: Reading) -> Cells:
             ragged = _as_text(list(_sheet_rows(path, reading)))
     except (BadZipFile, KeyError, ValueError, SyntaxError) as error:
         raise Error(f"{path} is not a readable workbook ({error}). Save it as .xlsx.") from None
-    filled = (index for cells in ragged for index, cell in enumerate(cells) if cell)
-    margin = min(filled, default=0)
-    width = max((len(cells) for cells in ragged), default=0)
-    rows = ((cells + [""] * width)[margin:width] for cells in ragged)
-    lines = (",".join('"' + cell.replace('"', '""') + '"' for cell in row) for row in rows)
-    # With a stand-in for line breaks, a line's number stays its row's.
-    text = reading.written(re.sub(r"\r?\n|\r", "\x1e", line) + "\n" for line in lines)
+    text = reading.write_file(_csv_lines(ragged))
     reading = replace(reading, options=replace(options, separator=","))
-    return read_delimited(path, text, reading, {"\x1e": "\n"})
+    return read_delimited(path, text, reading, {_LINE_BREAK: "\n"})
+
+
+def _csv_lines(rows: list[list[str]]) -> Iterator[str]:
+    """Yields one line for each row, padded to one width, and without the empty columns on the left."""
+    filled = (index for cells in rows for index, cell in enumerate(cells) if cell)
+    margin = min(filled, default=0)
+    width = max(map(len, rows), default=0)
+    for cells in rows:
+        padded = (cells + [""] * width)[margin:width]
+        line = ",".join('"' + cell.replace('"', '""') + '"' for cell in padded)
+        # With a stand-in for line breaks, a line's number stays that of its row.
+        yield re.sub(r"\r?\n|\r", _LINE_BREAK, line) + "\n"
 
 
 def _sheet_rows(path: Path, reading: Reading) -> Iterator[list[str | float]]:
+    """Yields the chosen sheet's rows. The book is opened twice, to find formulas without a result."""
     with (
         path.open("rb") as file,
         closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as values,
@@ -57,44 +65,48 @@ def _sheet_rows(path: Path, reading: Reading) -> Iterator[list[str | float]]:
         for sheet in (*values.worksheets, *formulas.worksheets):
             sheet.reset_dimensions()  # Some programs record a wrong size.
         name = _choose_sheet(path, values, reading)
-        for pair in zip(values[name], formulas[name], strict=True):
-            for cell, written in zip(*pair, strict=True):
+        for value_row, formula_row in zip(values[name], formulas[name], strict=True):
+            for cell, written in zip(value_row, formula_row, strict=True):
                 if written.data_type == "f" and cell.value is None and cell.data_type == "n":
                     raise Error(
                         f"{path}, cell {written.coordinate}: the formula {written.value} has no "
                         "saved result. Open the workbook in a spreadsheet, and save it."
                     )
-            yield [_value(cell) for cell in pair[0]]
+            yield [_value(cell) for cell in value_row]
 
 
 def _choose_sheet(path: Path, book: openpyxl.Workbook, reading: Reading) -> str:
+    """Returns the sheet that --sheet names, or else the only visible one that holds a table."""
     names = [sheet.title for sheet in book.worksheets]
-    if (name := reading.options.sheet) is not None:
+    name = reading.options.sheet
+    if name is not None:
         if name not in names:
             raise Error(f"{path} has no sheet {name}.{suggest(name, names)}")
         return name
     visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-    filled = {sheet.title: rows for sheet in visible if (rows := _first_rows(sheet))}
+    first_rows = {sheet.title: _first_rows(sheet) for sheet in visible}
+    filled = {title: rows for title, rows in first_rows.items() if rows}
     if len(filled) <= 1:
         return next(iter(filled), names[0])
     tables = [title for title, rows in filled.items() if _holds_a_table(title, rows)]
     if len(tables) != 1:
         raise Unclear(f"{path} has several sheets: {listing(tables or filled)}.", "--sheet NAME")
-    others = listing(title for title in filled if title not in tables)
+    notes = listing(title for title in filled if title not in tables)
     reading.warn(
-        f"{path}: read the sheet {tables[0]}, and left out the notes in {others}. "
+        f"{path}: read the sheet {tables[0]}, and left out the notes in {notes}. "
         "--sheet names another."
     )
     return tables[0]
 
 
 def _first_rows(sheet: Worksheet) -> list[list[str]]:
-    """The filled cells of the first rows that have any."""
+    """Returns the filled cells of the first rows that have any."""
     rows = ([str(value) for value in row if value is not None] for row in sheet.values)
     return list(islice(filter(None, rows), _NOTES_ROWS + 1))
 
 
 def _holds_a_table(title: str, rows: list[list[str]]) -> bool:
+    """Whether a sheet holds data, and not notes about it. `rows` are its `_first_rows`."""
     if len(rows) > _NOTES_ROWS:
         return True
     wide_rows = [row for row in rows if len(row) > 1]
@@ -109,7 +121,7 @@ def _holds_a_table(title: str, rows: list[list[str]]) -> bool:
 
 
 def _value(cell: Cell) -> str | float:
-    """The cell's text, or its number if that has a fraction."""
+    """Returns a cell's text, or its number if that is a float which cannot be written as an integer."""
     value = cell.value
     if value is None:
         return ""
@@ -119,12 +131,13 @@ def _value(cell: Cell) -> str | float:
         value = int(value)
     if isinstance(value, float):
         return value
-    if type(value) is int and re.fullmatch("00+", cell.number_format):
+    if type(value) is int and re.fullmatch("00+", cell.number_format):  # Shown with leading zeros
         return str(value).zfill(len(cell.number_format))
     return str(value).strip(PADDING)
 
 
 def _as_text(rows: list[list[str | float]]) -> list[list[str]]:
+    """Turns the floats among the cells into text, so that they cannot be taken for thousands."""
     texts = {cell for row in rows for cell in row if isinstance(cell, str) and "," in cell}
     has_decimal_commas = any(kind_of(text) == "comma" for text in texts)
 

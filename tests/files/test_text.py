@@ -90,7 +90,7 @@ def test_a_type_that_changes_late(files, late, first, last):
         ("a;b\nx;1.234\n", r"line 2: '1.234'.*--decimal"),
         (column("1.5", "2,5"), r"line 3: '2,5'.*line 2: '1.5'"),
         (column("01/02/2024"), r"line 2: '01/02/2024'.*--date-order"),
-        (column("2024-01-31", "2024-02-30"), r"line 3: '2024-02-30'.*no date"),
+        (column("2024-01-31", "2024-02-30"), r"line 3: '2024-02-30'.*not a date"),
         (column("2024-01-31 10:00Z", "2024-01-31 10:00"), "line 3.*no time zone"),
         (column("1.5", "2.5", "3.5", "about 4"), r"line 5: 'about 4'.*--text 'v'"),
         (column("9007199254740993", "1.2E+15"), "line 2.*would be rounded"),
