@@ -1,4 +1,9 @@
-"""Histograms of a model's columns as training met them, into which later rows are sorted."""
+"""Histograms of a model's columns at training time, against which later rows are checked for drift.
+
+`describe` builds a `Distribution` for each column. Monitoring then sorts new rows into the same
+bins. An id is common if it has a bin to itself, small if the model knows it but it shares the bin
+OTHER, and unseen if the model does not know it.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
@@ -21,12 +26,13 @@ from sqlrec_runtime.spec.columns import Bins, Feature, Ids, Number
 
 _NUMBER_BINS = 10
 COMMON_SHARE = 0.01  # A category with so many of the rows has a bin to itself.
-_PASSING_SHARE = 0.02  # Ids with fewer of the rows may come and go, as customers do.
-_MOST_LATE_IDS = 5000
-OTHER, UNSEEN, NULL = -3, -2, -1  # The last bins of every histogram
+_PASSING_SHARE = 0.02  # Ids with a smaller share of the rows may come and go, as customers do.
+_MOST_LATE_IDS = 5000  # The sample from which the share of new ids is estimated
+_VALUES_PER_BIN = 8  # A column with few values gets fewer bins, so that each holds about this many.
+OTHER, UNSEEN, NULL = -3, -2, -1  # The last three bins of every histogram, counted from its end
 
-# For ids of a column: how many of each one's occurrences in training could go before the model no
-# longer knew it. 0 is an unseen id. None if the model cannot tell.
+# Takes a column's name and some ids. Returns for each id how many of its occurrences in training
+# would have to go for the model not to know it, so 0 means unseen. None if the model cannot tell.
 Spare = Callable[[str, pa.Array], np.ndarray | None]
 
 
@@ -38,7 +44,11 @@ class Values(NamedTuple):
 
 
 class Distribution(BaseModel):
-    """`counts` has a bin for each stretch between `edges` or each of `ids`, and then three more."""
+    """The histogram of one column, which is stored with a model as JSON.
+
+    `counts` has a bin for each interval between `edges` or for each of the common `ids`, and then
+    OTHER, UNSEEN and NULL. The kind "presence" only tells NULL from any other value.
+    """
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -48,8 +58,8 @@ class Distribution(BaseModel):
     counts: list[float] = []
     # Models of format 2 stored none of the following.
     as_written: bool = False  # Otherwise, `ids` are canonical forms.
-    small_ids: SmallIds | None = None  # Those in the bin of the others
-    new_share: float | None = None  # Of the latest rows' ids, those that no earlier row had
+    small_ids: SmallIds | None = None  # A finer histogram of the ids in the bin OTHER
+    new_share: float | None = None  # The share of the latest rows' ids that no earlier row had
 
     @classmethod
     def of(
@@ -59,6 +69,11 @@ class Distribution(BaseModel):
         weights: np.ndarray | None = None,
         times: np.ndarray | None = None,
     ) -> "Distribution":
+        """Builds the histogram of numbers (a NumPy array) or of ids (an Arrow array).
+
+        The other arrays have an entry for each value: `spare` as `Spare` gives it, how much the
+        value counts, and when it occurred.
+        """
         if isinstance(values, np.ndarray):
             empty = cls(kind="numbers", edges=_edges(values))
             return empty.counted(empty.bins(values, None), weights)
@@ -82,33 +97,35 @@ class Distribution(BaseModel):
 
     @property
     def usual_new_share(self) -> float:
-        """Up to what share of new ids is ordinary.
+        """The largest share of unseen ids that is still ordinary, and not drift.
 
-        Rows with no time do not show it. Then it is estimated from how often each id was met.
+        It is measured if the training rows had a time. Otherwise it is estimated from how often
+        each id occurred.
         """
         if self.new_share is not None:
             return self.new_share
         shares = np.array(self.counts[:NULL]) / max(sum(self.counts[:NULL]), 1)
-        own_shares = shares[: len(self.ids)]
-        met_once = shares[-1]
-        passing = 1 - met_once - own_shares[own_shares >= _PASSING_SHARE].sum()
+        common_shares = shares[: len(self.ids)]
+        met_once = shares[-1]  # In training, the bin UNSEEN holds the barely known ids.
+        passing = 1 - met_once - common_shares[common_shares >= _PASSING_SHARE].sum()
         rate = self.small_ids.new_share if self.small_ids else LEAST_NEW_SHARE
         return float(met_once + passing * rate)
 
     @property
     def size(self) -> int:
+        """The number of bins, including OTHER, UNSEEN and NULL."""
         return 3 + (len(self.edges) + 1 if self.kind == "numbers" else len(self.ids))
 
     def counted(self, bins: np.ndarray, weights: np.ndarray | None = None) -> "Distribution":
+        """Returns a copy whose `counts` are those of these bin numbers."""
         return self.model_copy(update={"counts": np.bincount(bins, weights, self.size).tolist()})
 
     def bins(self, values: np.ndarray | pa.Array, spare: np.ndarray | None) -> np.ndarray:
+        """Returns each value's bin, from 0. Without `spare`, no id counts as unseen."""
         if isinstance(values, np.ndarray):
             bins = np.searchsorted(self.edges, values, "right")
-            return (
-                np.where(np.isnan(values), NULL, bins if self.kind == "numbers" else OTHER)
-                % self.size
-            )
+            known_bins = bins if self.kind == "numbers" else OTHER
+            return np.where(np.isnan(values), NULL, known_bins) % self.size
         codes, ids = distinct_ids(values, written_ids if self.as_written else canonical_ids)
         common = pa.array(self.ids, ids.type)
         places = pc.index_in(ids, common)
@@ -122,22 +139,30 @@ class Distribution(BaseModel):
 
 
 def sources_of(features: Sequence[Feature]) -> dict[str, Number | Ids | None]:
-    """How each column is read. Dates move on by nature, so only their NULLs are watched."""
-    found: dict[str, Number | Ids | None] = {}
+    """Returns how each column is read: as numbers, as ids, or (None) only for its NULLs.
+
+    Dates move on by nature, so only their NULLs are watched. If features read a column both as
+    numbers and as ids, it counts as numbers.
+    """
+    sources: dict[str, Number | Ids | None] = {}
     for feature in features:
         source = feature if isinstance(feature, Number) else feature.category
-        for part in getattr(source, "parts", [source]):
-            own = Number(part.column, part.size, part.delimiter) if isinstance(part, Bins) else part
-            if not isinstance(found.get(part.column), Number):
-                found[part.column] = (
-                    own if isinstance(own, Number | Ids) else found.get(part.column)
-                )
-    return found
+        for part in getattr(source, "parts", [source]):  # A cross has a part for each column.
+            if isinstance(sources.get(part.column), Number):
+                continue
+            if isinstance(part, Bins):
+                sources[part.column] = Number(part.column, part.size, part.delimiter)
+            elif isinstance(part, Number | Ids):
+                sources[part.column] = part
+            else:
+                sources.setdefault(part.column, None)
+    return sources
 
 
 def values_of(column: str, source: Number | Ids | None, array: pa.Array) -> Values:
-    """A vector counts by its length."""
-    array, rows = plain(array), np.arange(len(array))
+    """Reads the values to count from a column. A vector is represented by its Euclidean norm."""
+    array = plain(array)
+    rows = np.arange(len(array))
     if source is None:
         return Values(np.where(array.is_null(nan_is_null=True).to_numpy(False), np.nan, 0), rows)
     if isinstance(source, Number):
@@ -148,7 +173,7 @@ def values_of(column: str, source: Number | Ids | None, array: pa.Array) -> Valu
         return Values(matrix[:, 0] if source.size == 1 else np.hypot.reduce(matrix, axis=1), rows)
     if not source.pooled:
         with reading(column, array, "one id in each row"):
-            distinct_ids(array[:1])
+            distinct_ids(array[:1])  # This raises if the column's type cannot hold single ids.
         return Values(array, rows)
     with reading(column, array, "lists of ids"):
         items, lengths, _ = weighted_items(array, source)
@@ -158,6 +183,7 @@ def values_of(column: str, source: Number | Ids | None, array: pa.Array) -> Valu
 def describe(
     features: Sequence[Feature], rows: pa.Table, spare: Spare, timeline: Timeline | None = None
 ) -> dict[str, Distribution]:
+    """Builds the histogram of each column from `rows`, a sample of the training rows."""
     sources = sources_of(features)
     id_sources = {column: each for column, each in sources.items() if isinstance(each, Ids)}
     new_shares = _new_shares(id_sources, rows, timeline) if timeline else {}
@@ -176,13 +202,14 @@ def describe(
 
 
 def _new_shares(sources: dict[str, Ids], rows: pa.Table, timeline: Timeline) -> dict[str, float]:
-    """For each column, the share of the late rows' ids that no early row has."""
+    """Returns for each column the share of the late rows' ids that no early row has."""
 
     def ids_in(column: str, array: pa.Array) -> pa.Array:
         return values_of(column, sources[column], array).values
 
     def without(ids: pa.Array, known: pa.Array) -> pa.Array:
-        met = known.filter(pc.is_in(known, ids))  # This way, only the few are put in a hash table.
+        # In two steps, only the few `ids` go into a hash table, and never all of `known`.
+        met = known.filter(pc.is_in(known, ids))
         return ids.filter(pc.invert(pc.is_in(ids, met)))
 
     is_late = timeline.times > timeline.cut
@@ -194,7 +221,9 @@ def _new_shares(sources: dict[str, Ids], rows: pa.Table, timeline: Timeline) -> 
             late = late.take(np.random.default_rng(0).permutation(len(late))[:_MOST_LATE_IDS])
             late_counts[column] = len(late)
             new_ids[column] = without(late, ids_in(column, rows[column].filter(~is_late)))
-    if undecided := [column for column, ids in new_ids.items() if len(ids)]:
+    # An id that the sample's early rows lack may still be in an early row outside the sample.
+    undecided = [column for column, ids in new_ids.items() if len(ids)]
+    if undecided:
         for batch in timeline.early_rows(undecided):
             for column in undecided:
                 new_ids[column] = without(new_ids[column], ids_in(column, batch[column]))
@@ -202,15 +231,17 @@ def _new_shares(sources: dict[str, Ids], rows: pa.Table, timeline: Timeline) -> 
 
 
 def presence(values: np.ndarray) -> Distribution:
+    """Builds a histogram that only counts how many values are NULL, given here as NaN."""
     empty = Distribution(kind="presence")
     return empty.counted(empty.bins(values, None))
 
 
 def spare_of(encoder: Encoder) -> Spare:
+    """Returns the `Spare` function that answers from this encoder's vocabularies."""
     indexers = {
-        each.feature.column: each.source.indexer
-        for each in encoder.fields
-        if isinstance(each.feature.category, Ids)
+        field.feature.column: field.source.indexer
+        for field in encoder.fields
+        if isinstance(field.feature.category, Ids)
     }
 
     def spare(column: str, ids: pa.Array) -> np.ndarray | None:
@@ -218,22 +249,28 @@ def spare_of(encoder: Encoder) -> Spare:
         if indexer is None or indexer.first_shared == indexer.fixed:
             return None
         indexes = indexer.index(ids)
-        own = np.full(len(ids), 2)
+        spare_counts = np.full(len(ids), 2)  # Without a count, an id stays known if one row goes.
         if isinstance(indexer, Vocabulary):
             is_admitted = indexes >= indexer.fixed
             counts = indexer.admitted.counts[indexes[is_admitted] - indexer.fixed]
-            own[is_admitted] = np.maximum(counts - max(indexer.options.min_count, 1) + 1, 1)
-        return np.where((indexes >= indexer.first_shared) & (indexes < indexer.fixed), 0, own)
+            spare_counts[is_admitted] = np.maximum(
+                counts - max(indexer.options.min_count, 1) + 1, 1
+            )
+        is_unseen = (indexes >= indexer.first_shared) & (indexes < indexer.fixed)
+        return np.where(is_unseen, 0, spare_counts)
 
     return spare
 
 
 def _edges(values: np.ndarray) -> list[float]:
-    """Deciles. A column of few values also gets bins for what lies outside them."""
-    known = values[np.isfinite(values)]
-    edges = quantile_boundaries(known, int(np.clip(len(known) // 8, 2, _NUMBER_BINS)))
-    if 0 < len(distinct := np.unique(known)) <= min(_NUMBER_BINS, len(known) // 8):
-        # A little apart from them, so that float32's rounding is no drift
-        low, high = distinct[[0, -1]] + np.abs(distinct[[0, -1]]) * [-1e-6, 1e-6] + [0, 1e-30]
+    """Returns deciles. A column of few distinct values also gets bins for what lies outside them."""
+    finite = values[np.isfinite(values)]
+    most_bins = min(_NUMBER_BINS, len(finite) // _VALUES_PER_BIN)
+    edges = quantile_boundaries(finite, max(most_bins, 2))
+    distinct = np.unique(finite)
+    if 0 < len(distinct) <= most_bins:
+        # The outer edges lie just outside the values, so that rounding to float32 is not drift.
+        extremes = distinct[[0, -1]]
+        low, high = extremes + np.abs(extremes) * [-1e-6, 1e-6] + [0, 1e-30]
         edges = np.clip([low, *edges, high], -1e308, 1e308)
     return edges.tolist()

@@ -1,4 +1,10 @@
-"""Rows as each field's own indexes and floats, in memory or in mapped files."""
+"""Holds encoded rows, in memory or in memory-mapped files. encoder.py produces them.
+
+A field is a categorical feature, and an index is the number that a field gives to a value. A single
+field has one index in each example (row). A pooled field has a list of indexes, called its items.
+Indexes count from 0 within each field and not within a model's table, so several models can share
+the rows.
+"""
 
 import tempfile
 from collections import Counter
@@ -12,9 +18,11 @@ import pyarrow as pa
 
 from sqlrec_runtime.data.labels import Targets
 
+_TRANSPOSED_AT_A_TIME = 2048  # So many examples stay in the processor's cache.
+
 
 class Indexes(NamedTuple):
-    """The indexes of a run of examples."""
+    """The indexes of all fields, for some examples."""
 
     single: np.ndarray  # (examples, fields with one id each)
     lengths: np.ndarray  # (examples, pooled fields): how many items each has
@@ -22,33 +30,38 @@ class Indexes(NamedTuple):
     weights: np.ndarray  # Each item's share of its sum, with the combiner applied
 
     def item_fields(self) -> np.ndarray:
-        """For each item, its place among the pooled fields."""
+        """Returns for each item the position of its field among the pooled fields."""
         examples, fields = self.lengths.shape
         return np.repeat(np.tile(np.arange(fields), examples), self.lengths.ravel())
 
     def of_pooled(self, places: list[int]) -> "Indexes":
-        """The same rows with only the pooled fields at these rising places."""
+        """Returns the same examples with only the pooled fields at these ascending positions."""
         if len(places) == self.lengths.shape[1]:
             return self
         is_wanted = np.zeros(self.lengths.shape[1], bool)
         is_wanted[places] = True
-        kept = is_wanted[self.item_fields()]
-        return Indexes(self.single, self.lengths[:, places], self.items[kept], self.weights[kept])
+        is_kept = is_wanted[self.item_fields()]
+        return Indexes(
+            self.single, self.lengths[:, places], self.items[is_kept], self.weights[is_kept]
+        )
 
 
 class Batch(NamedTuple):
+    """Encoded examples. `numbers` is (examples, width) in float32, with all numeric features."""
+
     ids: Indexes
     numbers: np.ndarray
 
 
 @dataclass
 class Tally:
-    """What encoding met, by feature: fields by name and numbers by their index."""
+    """Counts what encoding met. A field is keyed by its name, and a number by its position."""
 
     nulls: Counter[str | int] = field(default_factory=Counter)
     unseen: Counter[str] = field(default_factory=Counter)
     values: Counter[str] = field(default_factory=Counter)  # NULLs and unseen ones included
-    strangers: dict[str, pa.Array] = field(default_factory=dict)  # Some unseen ids, if most are
+    # A sample of the unseen ids of each field in which most ids were unseen, for a warning
+    strangers: dict[str, pa.Array] = field(default_factory=dict)
 
     def add(self, other: "Tally") -> None:
         self.nulls.update(other.nulls)
@@ -73,6 +86,7 @@ class Encoded:
         return len(self.data.numbers)
 
     def take(self, examples: np.ndarray) -> Batch:
+        """Returns the examples at these positions."""
         ids = self.data.ids
         items = np.zeros(0, np.int64)
         lengths = ids.lengths.take(examples, axis=0)
@@ -84,12 +98,13 @@ class Encoded:
         return Batch(taken, self.data.numbers.take(examples, axis=0))
 
     def by_field(self, examples: np.ndarray) -> np.ndarray:
-        """The single ids, as (fields, examples)."""
+        """Returns the indexes of the single fields, as (fields, examples)."""
         single = self.data.ids.single
-        turned = np.empty((single.shape[1], len(examples)), np.int32)
-        for start in range(0, len(examples), 2048):  # Small pieces turn over within the cache.
-            turned[:, start : start + 2048] = single.take(examples[start : start + 2048], axis=0).T
-        return turned
+        transposed = np.empty((single.shape[1], len(examples)), np.int32)
+        for start in range(0, len(examples), _TRANSPOSED_AT_A_TIME):
+            piece = slice(start, start + _TRANSPOSED_AT_A_TIME)
+            transposed[:, piece] = single.take(examples[piece], axis=0).T
+        return transposed
 
 
 class Examples(NamedTuple):
@@ -97,20 +112,23 @@ class Examples(NamedTuple):
 
     data: Encoded
     targets: Targets
-    rows: np.ndarray
-    # For retrieval: the training rows, and any more rows whose items compete
+    rows: np.ndarray  # Positions in `data` and `targets`
+    # These two serve to measure a retrieval model. Validation examples name the training examples.
     known: "Examples | None" = None
-    others: np.ndarray | None = None
+    others: np.ndarray | None = None  # The rows whose items can be listed, if not just `rows`
 
     def with_fewer_negatives(self, rate: float) -> "Examples":
-        """The rows are in a random order, so an even spread over them is a fair sample."""
+        """Keeps all positive rows, and the share `rate` of the negative ones.
+
+        The rows are in a random order, so evenly spaced negatives are a fair sample.
+        """
         is_negative = self.targets.labels[self.rows] == 0
         quota = np.ceil(np.cumsum(is_negative) * rate)
         return self._replace(rows=self.rows[~is_negative | (np.diff(quota, prepend=0) > 0)])
 
 
 def runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """range(start, start + length) for each pair, joined."""
+    """Returns range(start, start + length) for each pair, concatenated."""
     ends = np.cumsum(lengths)
     return np.repeat(starts - (ends - lengths), lengths) + np.arange(ends[-1] if len(ends) else 0)
 
@@ -128,6 +146,8 @@ def spill(batches: Iterable[Batch], folder: Path) -> Encoded:
 
 
 class _GrowingArray:
+    """An array that is appended to in a temporary file, and finally mapped from it."""
+
     def __init__(self, like: np.ndarray, folder: Path) -> None:
         self._dtype = like.dtype
         self._tail = like.shape[1:]

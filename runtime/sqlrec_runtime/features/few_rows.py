@@ -1,4 +1,10 @@
-"""Encodes a few rows of Python's values. Arrow's cost for each column would outweigh the work."""
+"""A fast path that encodes a few rows of Python values, as a scoring request has them.
+
+For so few rows, Arrow's fixed cost for each column would outweigh the work. So ids are looked up in
+Python dicts, and all numbers are scaled in one call. A field is a categorical feature, and its
+index is the number that it gives to a value: NULL for None, and RARE for an id that the model does
+not know.
+"""
 
 import re
 from collections.abc import Sequence
@@ -19,46 +25,50 @@ from sqlrec_runtime.features.id_set import ABSENT
 from sqlrec_runtime.features.kinds.base import NULL, Indexer
 from sqlrec_runtime.features.kinds.vocabulary import RARE, Vocabulary
 
-_LARGEST_DICT = 2_000_000
+_LARGEST_DICT = 2_000_000  # A larger vocabulary is not copied into a dict.
 _NUMBERS = {int, float, bool, type(None)}
-_UNKNOWN = -1
+_LEAST_ROWS_TO_WARN = 20
+_UNSEEN_SHARE_TO_WARN = 0.9
+_UNKNOWN = -1  # In place of an index: only the full encoder can tell this value's.
 _ALL_UNKNOWN = repeat(_UNKNOWN)
 _NUMBER = r"^-?(?:\d+(?:\.\d+)?(?:e[+-]\d+)?|inf)$"
-# Text that tidying its spaces or a second try may change
+# Finds text that the encoder may respell, by tidying its spaces or by reading it as another type
 _MAY_CHANGE = re.compile(rf"{MAY_CHANGE}|{WITH_EXPONENT}|[^\S ]|  |[\u200b\ufeff]").search
 
 
 class FewRowsEncoder:
-    """Gives what the encoder gives. Any value that is not plain goes through the encoder itself."""
+    """Gives the same batches as `encoder`, and hands it any column that is not simple."""
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
         places = {name: place for place, name in enumerate(encoder.columns)}
         self._number_columns = [places[source.column] for source in encoder.scalars.sources]
-        self._fields = [each for each in encoder.single if _fits_a_dict(each)]
-        self._id_columns = [places[each.feature.column] for each in self._fields]
-        self._id_places = np.array([encoder.single.index(each) for each in self._fields], int)
-        self._indexes = [_as_dict(each.source.indexer) for each in self._fields]
-        self._has_floats = [pa.types.is_floating(_trained_type(each)) for each in self._fields]
-        direct = {*encoder.scalars.keys, *self._fields}
-        self._others = [key for key in encoder.reads if key not in direct]
+        # The fields that are looked up in dicts. The next four attributes have an entry for each.
+        self._fields = [field for field in encoder.single if _fits_a_dict(field)]
+        self._id_columns = [places[field.feature.column] for field in self._fields]
+        self._id_places = np.array([encoder.single.index(field) for field in self._fields], int)
+        self._indexes = [_as_dict(field.source.indexer) for field in self._fields]
+        self._has_floats = [pa.types.is_floating(_trained_type(field)) for field in self._fields]
+        fast_keys = {*encoder.scalars.keys, *self._fields}
+        self._slow_keys = [key for key in encoder.reads if key not in fast_keys]
 
     def encode(self, columns: Sequence[list[object]], tally: Tally) -> Batch:
-        """`columns` are in the order of the encoder's."""
+        """Encodes lists of values, one for each of the encoder's columns and in their order."""
         encoder = self._encoder
-        others = list(self._others)
-        found = self._looked_up([columns[place] for place in self._id_columns], len(columns[0]))
-        is_final = (found != _UNKNOWN).all(axis=1)
-        others += [self._fields[place] for place in np.flatnonzero(~is_final)]
+        slow_keys = list(self._slow_keys)
+        indexes = self._looked_up([columns[place] for place in self._id_columns], len(columns[0]))
+        is_final = (indexes != _UNKNOWN).all(axis=1)
+        slow_keys += [self._fields[place] for place in np.flatnonzero(~is_final)]
         numbers = [columns[place] for place in self._number_columns]
         matrix = _matrix(numbers)
-        names = {name for key in others for name in encoder.reads[key]}
-        names |= {each.column for each in encoder.scalars.sources} if matrix is None else set()
+        names = {name for key in slow_keys for name in encoder.reads[key]}
+        if matrix is None:
+            names |= {source.column for source in encoder.scalars.sources}
         arrays = {name: array_of(name, columns[encoder.columns.index(name)]) for name in names}
 
-        parts = encoder.parts(arrays, tally, others)
+        parts = encoder.parts(arrays, tally, slow_keys)
         batch = encoder.assemble(parts, len(columns[0]))
-        batch.ids.single[:, self._id_places[is_final]] = found[is_final].T
+        batch.ids.single[:, self._id_places[is_final]] = indexes[is_final].T
         if matrix is None:
             encoder.scalars.fill(batch, arrays, tally)
         elif numbers:
@@ -66,77 +76,84 @@ class FewRowsEncoder:
         return batch
 
     def _looked_up(self, columns: list[list[object]], count: int) -> np.ndarray:
-        """(fields, rows). _UNKNOWN stays where a value's spelling is not plainly final."""
-        found = np.full((len(columns), count), _UNKNOWN, np.int32)
+        """Returns the indexes as (fields, rows), with _UNKNOWN where a dict cannot decide."""
+        indexes = np.full((len(columns), count), _UNKNOWN, np.int32)
         is_readable = np.zeros((len(columns), 1), bool)
-        for place, (indexes, values) in enumerate(zip(self._indexes, columns, strict=True)):
+        for place, (index_by_id, values) in enumerate(zip(self._indexes, columns, strict=True)):
             if type(values) is list:
                 try:
-                    found[place] = list(map(indexes.get, values, _ALL_UNKNOWN))
+                    indexes[place] = list(map(index_by_id.get, values, _ALL_UNKNOWN))
                 except TypeError:  # A list, where one id should be
                     continue
                 is_readable[place] = True
-        fields, rows = ((found == _UNKNOWN) & is_readable).nonzero()
-        found[fields, rows] = [
-            self._of_unknown(field, columns[field][row])
+        fields, rows = ((indexes == _UNKNOWN) & is_readable).nonzero()
+        indexes[fields, rows] = [
+            self._index_of_missing(field, columns[field][row])
             for field, row in zip(fields.tolist(), rows.tolist(), strict=True)
         ]
-        return found
+        return indexes
 
-    def _of_unknown(self, field: int, value: object) -> int:
+    def _index_of_missing(self, field: int, value: object) -> int:
+        """Returns the index of a value that is not in the dict of the field at this position."""
         if type(value) is str:
-            # Of words without spaces or signs, only a flag and a number can be spelled otherwise.
+            # Text of only letters and digits has another spelling only if it is a boolean, such as
+            # "false", or a float. Ruling that out is quicker than the regular expression.
             if len(value) > len("false") and value.isalnum() and not self._has_floats[field]:
                 return RARE
             return _UNKNOWN if _MAY_CHANGE(value) else RARE
         if type(value) is float:
-            return RARE if value == value else NULL
+            return RARE if value == value else NULL  # NaN is NULL.
         if type(value) is int:  # It may be too long for a float.
             return self._indexes[field].get(str(value), RARE)
         return _UNKNOWN
 
     def mostly_unseen(self, batch: Batch) -> set[str]:
-        """The columns that may deserve a warning. One or two rows never do."""
-        if len(batch.numbers) < 20:
+        """Returns the columns whose ids are nearly all unseen. A handful of rows never counts."""
+        if len(batch.numbers) < _LEAST_ROWS_TO_WARN:
             return set()
         shares = (batch.ids.single[:, self._id_places] == RARE).mean(axis=0)
-        return {self._fields[place].feature.column for place in np.flatnonzero(shares >= 0.9)}
+        places = np.flatnonzero(shares >= _UNSEEN_SHARE_TO_WARN)
+        return {self._fields[place].feature.column for place in places}
 
 
 def _matrix(columns: list[list[object]]) -> np.ndarray | None:
-    """None unless all are plain numbers."""
-    if all(type(each) is list for each in columns) and _NUMBERS.issuperset(
-        map(type, chain(*columns))
-    ):
+    """Returns the columns as (columns, rows), or None unless all values are numbers or None."""
+    are_lists = all(type(column) is list for column in columns)
+    if are_lists and _NUMBERS.issuperset(map(type, chain(*columns))):
         with suppress(OverflowError):
             return np.array(columns, np.float64)
     return None
 
 
-def _trained_type(each: Field) -> pa.DataType:
-    return each.source.indexer.trained_types.get(each.feature.column, pa.null())
+def _trained_type(field: Field) -> pa.DataType:
+    return field.source.indexer.trained_types.get(field.feature.column, pa.null())
 
 
-def _fits_a_dict(each: Field) -> bool:
-    ids = each.source.indexer
-    if _trained_type(each) == pa.float32():
+def _fits_a_dict(field: Field) -> bool:
+    """Whether the field has a vocabulary of moderate size, with one index for all rare ids."""
+    indexer = field.source.indexer
+    if _trained_type(field) == pa.float32():
         return False  # Python's floats have to be narrowed first.
-    is_plain = isinstance(ids, Vocabulary) and ids.fixed == RARE + 1 and not each.source.holds_hex
-    return is_plain and ids.size <= _LARGEST_DICT
+    is_plain = (
+        isinstance(indexer, Vocabulary) and indexer.fixed == RARE + 1 and not field.source.holds_hex
+    )
+    return is_plain and indexer.size <= _LARGEST_DICT
 
 
 def _as_dict(vocabulary: Indexer) -> dict[object, int]:
-    """The indexes by text. An id that is a number's spelling is also under that number."""
+    """Returns each id's index by its text. An id that spells a number is also under that number."""
     assert isinstance(vocabulary, Vocabulary)
     live = np.flatnonzero(vocabulary.admitted.counts)
     aliases = {form: number for form, number in vocabulary.aliases.items() if number != ABSENT}
-    own = vocabulary.admitted.texts.take(live)
-    texts = pa.concat_arrays([pa.array(aliases, own.type), own])
+    admitted_texts = vocabulary.admitted.texts.take(live)
+    texts = pa.concat_arrays([pa.array(aliases, admitted_texts.type), admitted_texts])
     indexes = np.append(np.array([*aliases.values()], int), live) + vocabulary.fixed
     keys = texts.to_numpy(zero_copy_only=False)
     places = np.flatnonzero(pc.match_substring_regex(texts, _NUMBER))
     numbers = keys[places].astype(np.float64)
     is_exact = spelled_ids(pa.array(numbers)).to_numpy(zero_copy_only=False) == keys[places]
-    found = dict(zip([None, *keys], [NULL, *indexes.tolist()], strict=True))
-    found.update(zip(numbers[is_exact].tolist(), indexes[places[is_exact]].tolist(), strict=True))
-    return found
+    index_by_id = dict(zip([None, *keys], [NULL, *indexes.tolist()], strict=True))
+    index_by_id.update(
+        zip(numbers[is_exact].tolist(), indexes[places[is_exact]].tolist(), strict=True)
+    )
+    return index_by_id

@@ -1,4 +1,8 @@
-"""A categorical feature, with the indexer that numbers its values."""
+"""Defines the field: a categorical feature, with the indexer that gives each value an integer index.
+
+A column can have several fields, such as the weekday and the hour of a timestamp. With `share =`, a
+field borrows the indexer and the embeddings of another field, which is called its owner.
+"""
 
 from collections import Counter
 from collections.abc import Callable
@@ -17,10 +21,11 @@ class Field:
     feature: Categorical
     indexer: Indexer
     owner: "Field | None" = None  # The field whose indexer this one borrows
-    holds_hex: bool = False  # Format 1 kept any bytes so.
+    holds_hex: bool = False  # Whether binary ids are kept as hexadecimal, as model format 1 did
 
     @property
     def source(self) -> "Field":
+        """The field whose indexer and embeddings are used: the owner, or else this field."""
         return self.owner or self
 
     @property
@@ -30,11 +35,12 @@ class Field:
 
     @property
     def length(self) -> int | None:
+        """The most ids that a sequence keeps, or None if the field is no sequence."""
         return getattr(self.feature, "length", None)
 
     @property
     def cells(self) -> int:
-        """A pooled field sums its ids into one cell. A sequence has a cell for each place."""
+        """How many vectors a row has for this field: one for each step of a sequence, else one."""
         return self.length or 1
 
     @property
@@ -45,35 +51,40 @@ class Field:
 def new_fields(
     features: list[Categorical], options_of: Callable[[Categorical], EmbeddingOptions]
 ) -> list[Field]:
+    """Creates a field with an empty indexer for each feature, and links those that share."""
     fields = []
     for name, feature in zip(_field_names(features), features, strict=True):
         options = options_of(feature)
         shared = options.fallback_buckets if isinstance(feature, Embedding) else 1
         fields.append(Field(name, feature, new_indexer(feature.category, options, shared)))
-    for each in fields:
-        if isinstance(each.feature, Embedding):
-            each.owner = _owner(each.feature, fields)
+    for field in fields:
+        if isinstance(field.feature, Embedding):
+            field.owner = _owner(field.feature, fields)
     return fields
 
 
 def _owner(feature: Embedding, fields: list[Field]) -> Field | None:
+    """Returns the field that the feature names in `share =`, or None if it shares none."""
     if feature.share is None:
         return None
-    wanted = (feature.share, None, feature.category.type, feature.dim)
-    for each in fields:
-        other = each.feature
+    for field in fields:
+        candidate = field.feature
         if (
-            isinstance(other, Embedding)
-            and (other.column, other.share, other.category.type, other.dim) == wanted
+            isinstance(candidate, Embedding)
+            and candidate.column == feature.share
+            and candidate.share is None
+            and candidate.category.type == feature.category.type
+            and candidate.dim == feature.dim
         ):
-            return each
+            return field
     raise Error(
-        f"{feature.column} shares {feature.share}, which has no embedding of its kind and dim."
+        f"{feature.column} shares {feature.share}, which has no embedding of its kind and dim. "
+        "Give both columns the same kind of category and the same dim."
     )
 
 
 def _field_names(features: list[Categorical]) -> list[str]:
-    """The column's name, and for its further fields name:2, name:3 and so on."""
+    """Names each field after its column. A column's further fields are name:2, name:3 and so on."""
     names: dict[str, None] = {}
     uses: Counter[str] = Counter()
     for feature in features:

@@ -1,4 +1,9 @@
-"""The text that a hashed or crossed id is hashed as."""
+"""Decides which text is hashed for an id of a CATEGORY_HASH or CROSS column.
+
+An id's loose form, defined in data/ids.py, is the text that its different spellings have in common:
+true and 'yes' have the same one, and so have 10.3 and '10.30'. Hashing that form puts an id in the
+same bucket, whichever type a data source gives it.
+"""
 
 from collections.abc import Callable, Iterator
 
@@ -11,15 +16,19 @@ Batches = Callable[[], Iterator[pa.Array]]  # Each call reads a column's ids fro
 
 
 def hash_rewrites(id_rule: int) -> tuple[tuple[str, str], ...]:
-    """What an export applies to an id before hashing it, under each rule for equal ids."""
+    """Returns the regex rewrites that an export applies to an id before hashing it.
+
+    `id_rule` is the version of the rule for equal ids with which the model was trained.
+    """
     return {1: (), 2: REWRITES}.get(id_rule, LOOSE_REWRITES)
 
 
 class HashedSpelling:
-    """A hashed column keeps no ids for a second try to search, so it hashes their loose forms.
+    """A function from ids to the texts to hash: usually their loose forms.
 
-    Then true finds the bucket of 'yes', and the decimal 10.3 that of '10.30'. But where training met
-    several ids with one form, such as 'Yes' and 'True', each id of that form is hashed as written.
+    A vocabulary can compare an unknown id with its known ones, but a hashed column keeps no ids.
+    Where training met several ids with one form, such as 'Yes' and 'True', they must stay apart. So
+    each id of such a form, listed in `shared_forms`, is hashed as it is written.
     """
 
     def __init__(self) -> None:
@@ -35,19 +44,24 @@ class HashedSpelling:
         return pc.if_else(pc.is_in(forms, self.shared_forms), written, forms)
 
     def learn(self, batches: Batches) -> None:
-        """Finds the forms that several ids share. It holds only ids that differ from their forms."""
+        """Adds the loose forms that several of these ids have to `shared_forms`.
+
+        To save memory, it holds only the ids that differ from their forms.
+        """
         respelled = _unique([_unlike_their_forms(_ids_in(batch)) for batch in batches()])
         if not len(respelled):
             return
         forms = loose_forms(respelled)
         counts = pc.value_counts(forms)
         shared = [counts.field("values").filter(pc.greater(counts.field("counts"), 1))]
+        # A form is also shared if another id is written exactly as that form.
         for ids in map(_ids_in, batches()):
             shared.append(ids.filter(pc.is_in(ids, forms)))
         self.shared_forms = _unique([self.shared_forms, *shared]).sort()
 
 
 def _ids_in(values: pa.Array) -> pa.Array:
+    """Returns the distinct ids as they are written, without NULL."""
     codes, ids = distinct_ids(values, written_ids)
     return ids.take(pc.unique(codes)).drop_null()
 

@@ -1,4 +1,8 @@
-"""Ids with their counts, in flat arrays. A change or a lookup costs the same however many there are."""
+"""A set of text ids with their counts, in flat arrays. Vocabularies are built on it.
+
+An id's number is its position in those arrays. A hash table with linear probing finds the numbers
+of many ids at once, so a lookup or a change costs the same however many ids there are.
+"""
 
 import threading
 
@@ -6,25 +10,32 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-ABSENT = -1
-_WORD = 8
-_ODD = np.uint64(0x9E3779B97F4A7C15)
+ABSENT = -1  # In place of a number: an id that is not in the set, or an empty slot
+_WORD = 8  # The bytes that are hashed at a time
+_ODD = np.uint64(0x9E3779B97F4A7C15)  # The multiplier of Fibonacci hashing
+# _TAILS[n] is a mask that keeps the first n bytes of a word.
 _TAILS = np.array([2 ** (8 * size) - 1 for size in range(9)], np.uint64)
 _HASHED_AT_A_TIME = 1 << 20
 
 
 def text_hashes(ids: pa.Array) -> np.ndarray:
-    """64 bits for each text, taken eight bytes at a time. Stored Bloom filters depend on them."""
+    """Hashes each text to 64 bits, eight bytes at a time.
+
+    Stored Bloom filters depend on these hashes, so they must never change.
+    """
     offsets, text = _buffers(ids)
     padded = np.concatenate([text, np.zeros(8, np.uint8)])
+    # Overlapping views: words[i] is the eight bytes that start at byte i.
     words = np.ndarray(len(text) + 1, "<u8", padded, strides=(1,))
     starts = offsets[:-1]
-    left = np.diff(offsets)
-    hashes = _mixed(left.astype(np.uint64) * _ODD ^ words[starts] & _TAILS[np.minimum(left, 8)])
-    longer = np.flatnonzero(left > 8)
+    lengths = np.diff(offsets)
+    hashes = _mixed(
+        lengths.astype(np.uint64) * _ODD ^ words[starts] & _TAILS[np.minimum(lengths, 8)]
+    )
+    longer = np.flatnonzero(lengths > 8)
     done = 8
     while len(longer):
-        rest = left[longer] - done
+        rest = lengths[longer] - done
         hashes[longer] = _mixed(
             hashes[longer] ^ words[starts[longer] + done] & _TAILS[np.minimum(rest, 8)]
         )
@@ -34,23 +45,25 @@ def text_hashes(ids: pa.Array) -> np.ndarray:
 
 
 def _mixed(values: np.ndarray) -> np.ndarray:
+    """Scrambles the bits of 64-bit values. Different values stay different."""
     for _ in range(2):
         values = (values ^ values >> np.uint64(32)) * _ODD
     return values ^ values >> np.uint64(29)
 
 
 def _buffers(ids: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Offsets that start at 0, and the bytes."""
+    """Returns the texts' offsets, which start at 0, and their bytes."""
     ids = ids.cast(pa.large_string())
     if not len(ids):
         return np.zeros(1, np.int64), np.zeros(0, np.uint8)
     offsets = np.frombuffer(ids.buffers()[1], np.int64)[ids.offset : ids.offset + len(ids) + 1]
-    return offsets - offsets[0], np.frombuffer(ids.buffers()[2] or b"", np.uint8)[
-        offsets[0] : offsets[-1]
-    ]
+    text = np.frombuffer(ids.buffers()[2] or b"", np.uint8)
+    return offsets - offsets[0], text[offsets[0] : offsets[-1]]
 
 
 class _Growing:
+    """An array that can be extended cheaply. `values` is a view of its filled part."""
+
     def __init__(self, dtype: type) -> None:
         self._room: np.ndarray = np.zeros(0, dtype)
         self.values = self._room
@@ -66,17 +79,23 @@ class _Growing:
 
 
 class IdSet:
-    """Ids are numbered as they come. A removed one keeps its number until `compact`."""
+    """Ids, numbered in the order of their arrival.
+
+    A removed id gets the count 0, and keeps its number until `compact`. `len` counts only live ids.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._clear()
 
     def _clear(self) -> None:
-        self._text, self._offsets, self._hashes = map(_Growing, (np.uint8, np.int64, np.uint64))
-        self._counts, self._runs = _Growing(np.int64), _Growing(np.int32)
+        self._text = _Growing(np.uint8)
+        self._offsets = _Growing(np.int64)
         self._offsets.extend(np.zeros(1))
-        self._slots: np.ndarray = np.zeros(0, np.int32)
+        self._hashes = _Growing(np.uint64)  # It lags behind the ids until the next lookup.
+        self._counts = _Growing(np.int64)
+        self._runs = _Growing(np.int32)
+        self._slots: np.ndarray = np.zeros(0, np.int32)  # The hash table: ids' numbers, or ABSENT
         self._live = 0
 
     def __len__(self) -> int:
@@ -84,16 +103,17 @@ class IdSet:
 
     @property
     def size(self) -> int:
+        """How many numbers are given out, including those of removed ids."""
         return len(self.counts)
 
     @property
     def counts(self) -> np.ndarray:
-        """0 for a removed id."""
+        """How often each id has occurred, or 0 for a removed id."""
         return self._counts.values
 
     @property
     def runs(self) -> np.ndarray:
-        """The run that last met each id."""
+        """For each id, the number of the last run (a training or an online slice) that met it."""
         return self._runs.values
 
     @property
@@ -102,6 +122,7 @@ class IdSet:
         return pa.LargeStringArray.from_buffers(self.size, *buffers)
 
     def append(self, ids: pa.Array, counts: np.ndarray, runs: np.ndarray | int) -> np.ndarray:
+        """Adds ids that are not in the set yet, and returns their numbers."""
         offsets, text = _buffers(ids)
         self._offsets.extend(offsets[1:] + len(self._text.values))
         self._text.extend(text)
@@ -115,7 +136,8 @@ class IdSet:
         numbers = self.find(ids)
         runs = np.broadcast_to(runs, len(ids))
         is_new = numbers == ABSENT
-        self.counts[numbers[~is_new]], self.runs[numbers[~is_new]] = counts[~is_new], runs[~is_new]
+        self.counts[numbers[~is_new]] = counts[~is_new]
+        self.runs[numbers[~is_new]] = runs[~is_new]
         numbers[is_new] = self.append(
             ids if is_new.all() else ids.filter(is_new), counts[is_new], runs[is_new]
         )
@@ -126,70 +148,89 @@ class IdSet:
         self.counts[numbers] = 0
 
     def compact(self) -> np.ndarray | None:
-        """If many are removed, numbers the others anew and returns their old numbers."""
+        """Renumbers the live ids and returns their old numbers, if over a third are removed.
+
+        Otherwise it changes nothing, and returns None.
+        """
         if self.size <= 1.5 * len(self):
             return None
-        kept = np.flatnonzero(self.counts)
-        held = self.texts.take(kept), self.counts[kept], self.runs[kept]
+        live = np.flatnonzero(self.counts)
+        contents = self.texts.take(live), self.counts[live], self.runs[live]
         self._clear()
-        self.append(*held)
-        return kept
+        self.append(*contents)
+        return live
 
     def find(self, ids: pa.Array) -> np.ndarray:
-        found = np.full(len(ids), ABSENT, np.int64)
+        """Returns each id's number, or ABSENT."""
+        numbers = np.full(len(ids), ABSENT, np.int64)
         if not len(self) or not len(ids):
-            return found
+            return numbers
         with self._lock:
             self._index_new_ids()
         ids = ids.cast(pa.large_string())
         mask = len(self._slots) - 1
         hashes = text_hashes(ids)
         places = (hashes & np.uint64(mask)).astype(np.int64)
-        open_ = np.arange(len(ids))
-        while len(open_):
-            self._probe(open_, hashes, places, found)
-            open_ = open_[found[open_] != ABSENT]
-            open_ = open_[~self._is_live_and_same(found[open_], ids, open_)]
-            found[open_], places[open_] = ABSENT, (places[open_] + 1) & mask
-        return found
+        searching = np.arange(len(ids))
+        while len(searching):
+            self._probe(searching, hashes, places, numbers)
+            searching = searching[numbers[searching] != ABSENT]
+            searching = searching[~self._is_live_and_same(numbers[searching], ids, searching)]
+            # These matched a removed id, or another id with the same hash. Their search goes on.
+            numbers[searching] = ABSENT
+            places[searching] = (places[searching] + 1) & mask
+        return numbers
 
     def _is_live_and_same(
         self, numbers: np.ndarray, ids: pa.Array, places: np.ndarray
     ) -> np.ndarray:
-        """Two ids may share a fingerprint, unless they are of one length and fit into one word."""
+        """Whether each of `numbers` is a live id, and equals the one of `ids` at `places`.
+
+        Their hashes are known to be equal. That proves equal texts only if they have the same
+        length and fit into one word.
+        """
         offsets = self._offsets.values
         lengths = pc.binary_length(ids).fill_null(-1).to_numpy()[places]
         same = offsets[numbers + 1] - offsets[numbers] == lengths
-        if (longer := np.flatnonzero(same & (lengths > _WORD))).size:
+        longer = np.flatnonzero(same & (lengths > _WORD))
+        if longer.size:
             equal = pc.equal(self.texts.take(numbers[longer]), ids.take(places[longer]))
             same[longer] = equal.to_numpy(zero_copy_only=False)
         return same if len(self) == self.size else same & (self.counts[numbers] != 0)
 
     def _probe(
-        self, open_: np.ndarray, hashes: np.ndarray, places: np.ndarray, found: np.ndarray
+        self, searching: np.ndarray, hashes: np.ndarray, places: np.ndarray, numbers: np.ndarray
     ) -> None:
-        """Moves each place on to an empty slot, or to one with the same fingerprint."""
-        while len(open_):
-            numbers = self._slots[places[open_]]
-            is_taken = numbers != ABSENT
-            matches = is_taken & (self._hashes.values[numbers] == hashes[open_])
-            found[open_[matches]] = numbers[matches]
-            open_ = open_[is_taken & ~matches]
-            places[open_] = (places[open_] + 1) & (len(self._slots) - 1)
+        """Advances the `places` of the `searching` ids to an empty slot or to an equal hash.
+
+        For an equal hash, it writes the number in that slot to `numbers`.
+        """
+        while len(searching):
+            occupants = self._slots[places[searching]]
+            is_taken = occupants != ABSENT
+            matches = is_taken & (self._hashes.values[occupants] == hashes[searching])
+            numbers[searching[matches]] = occupants[matches]
+            searching = searching[is_taken & ~matches]
+            places[searching] = (places[searching] + 1) & (len(self._slots) - 1)
 
     def _index_new_ids(self) -> None:
+        """Enters the ids appended since the last lookup into the hash table.
+
+        The table is rebuilt larger when it would be more than half full.
+        """
         first = len(self._hashes.values)
         if first == self.size:
             return
         for start in range(first, self.size, _HASHED_AT_A_TIME):
             self._hashes.extend(text_hashes(self.texts.slice(start, _HASHED_AT_A_TIME)))
         if 2 * self.size > len(self._slots):
-            self._slots, first = np.full(1 << (3 * self.size).bit_length(), ABSENT, np.int32), 0
+            self._slots = np.full(1 << (3 * self.size).bit_length(), ABSENT, np.int32)
+            first = 0
         mask = len(self._slots) - 1
         for start in range(first, self.size, _HASHED_AT_A_TIME):
             numbers = np.arange(start, min(start + _HASHED_AT_A_TIME, self.size))
             places = (self._hashes.values[numbers] & np.uint64(mask)).astype(np.int64)
-            while len(numbers):  # Of those that want the same free slot, one gets it.
+            while len(numbers):  # If several ids want the same free slot, one gets it.
                 is_free = self._slots[places] == ABSENT
                 self._slots[places[is_free]] = numbers[is_free]
                 lost = self._slots[places] != numbers

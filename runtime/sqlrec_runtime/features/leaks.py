@@ -1,4 +1,8 @@
-"""Looks for faults in the training rows: one class alone, or a feature that gives the label away."""
+"""Warns of two faults in the training rows: a label with one class, and a feature that leaks it.
+
+A feature leaks the label if it alone predicts the label almost perfectly. Such a column is usually
+filled in only after the outcome is known.
+"""
 
 from collections.abc import Iterator
 
@@ -11,13 +15,18 @@ from sqlrec_runtime.spec.columns import Label, spelled
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.lists.rules import is_of_the_first_stage
 
+_SEARCHED_ROWS = 1_000_000  # The sample is taken from the first so many rows, which are shuffled.
 _SAMPLE = 2000
 _LEAST_ROWS = 100
-_EXPLAINED = 0.97
+_EXPLAINED = 0.97  # A column that explains this share of the label's variance is a leak.
 
 
 def warn_of_one_class(label: Label, examples: Examples) -> None:
-    """The query as a whole may have several, and a warm start inherits them."""
+    """Warns of each label that has the same class in all training rows.
+
+    That can happen although the label has several classes: held-out rows may have the others, and a
+    warm start inherits them.
+    """
     for index, part in enumerate(label.parts):
         targets = examples.targets.of_part(label, index)
         if part.task not in ("binary", "multiclass"):
@@ -33,22 +42,25 @@ def warn_of_one_class(label: Label, examples: Examples) -> None:
 
 
 def warn_of_leaks(encoder: Encoder, label: Label, examples: Examples) -> None:
+    """Warns of each column that alone predicts a label, judging by a sample of the rows."""
     for index, part in enumerate(label.parts):
         targets = examples.targets.of_part(label, index)
         if targets.labels.ndim > 1:
             continue
-        rows = examples.rows[:1_000_000]
+        rows = examples.rows[:_SEARCHED_ROWS]
         rows = rows[~np.isnan(targets.labels[rows])]
-        if part.task == "binary":  # Or a rare class might hardly occur.
+        if part.task == "binary":  # Sample both classes, or a rare one might hardly occur.
             rows = np.concatenate(
                 [rows[targets.labels[rows] == value][: _SAMPLE // 2] for value in (0, 1)]
             )
         rows = np.random.default_rng(0).permutation(rows[:_SAMPLE])
-        columns = _columns(encoder, examples, rows) if len(rows) >= _LEAST_ROWS else ()
+        if len(rows) < _LEAST_ROWS:
+            continue
         leaks = (
             name
-            for name, values, ordered in columns
-            # A first stage's score is meant to tell, and is known whenever its ranker runs.
+            for name, values, ordered in _columns(encoder, examples, rows)
+            # The score of the model that supplies a ranker's candidates is meant to predict the
+            # label, and is known whenever the ranker runs.
             if not is_of_the_first_stage(name)
             and _explains(values, ordered, targets.labels[rows], part)
         )
@@ -63,25 +75,30 @@ def warn_of_leaks(encoder: Encoder, label: Label, examples: Examples) -> None:
 def _columns(
     encoder: Encoder, examples: Examples, rows: np.ndarray
 ) -> Iterator[tuple[str, np.ndarray, bool]]:
-    """Each input's column and values, and whether those are in an order."""
+    """Yields each single number and single id as its column, its values, and whether they are ordered."""
     batch = examples.data.take(rows)
     starts = np.cumsum([0, *encoder.number_widths])
     for number, start in zip(encoder.numbers, starts, strict=False):
         if number.size == 1:
             yield number.column, batch.numbers[:, start], True
-    for each, values in zip(encoder.single, batch.ids.single.T, strict=True):
-        yield each.feature.column, values, False
+    for field, values in zip(encoder.single, batch.ids.single.T, strict=True):
+        yield field.feature.column, values, False
 
 
 def _explains(values: np.ndarray, is_ordered: bool, labels: np.ndarray, label: Label) -> bool:
-    """Whether rows that are alike in this column have the same label, unlike rows taken at random."""
+    """Whether rows that are neighbours by `values` differ far less in label than random rows do.
+
+    The rows must come in a random order. Unordered values, which are ids, are neighbours only if
+    equal.
+    """
     order = np.argsort(values, kind="stable")
     alike = is_ordered | (np.diff(values[order]) == 0)
-    near = np.diff(labels[order])[alike]
-    any_two = np.diff(labels)
+    neighbour_gaps = np.diff(labels[order])[alike]
+    random_gaps = np.diff(labels)
     if label.task != "regression":
-        near = near != 0
-        any_two = any_two != 0
+        neighbour_gaps = neighbour_gaps != 0
+        random_gaps = random_gaps != 0
     return (
-        alike.mean() > 0.5 and np.square(near).mean() < (1 - _EXPLAINED) * np.square(any_two).mean()
+        alike.mean() > 0.5
+        and np.square(neighbour_gaps).mean() < (1 - _EXPLAINED) * np.square(random_gaps).mean()
     )

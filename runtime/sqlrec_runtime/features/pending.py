@@ -1,6 +1,10 @@
-"""The counts of ids that have no row yet. Only a warm start reads them.
+"""Saves and loads pending counts: those of ids that are still too rare to get an embedding row.
 
-pending/000.arrow   field, id, count, run; in layers, as the tables are. A count of 0 removes the id.
+Only a warm start reads them, so that an id's occurrences add up over several runs (trainings or
+online slices). They are stored in layers: layer 0 is complete, and each later one holds the changes
+since.
+
+pending/000.arrow   field, id, count, run; one file for each layer. A count of 0 removes the id.
 bloom/0.npz         instead, the counters of the filter of the field with that number
 """
 
@@ -17,30 +21,30 @@ from sqlrec_runtime.store.store import StoredModel, Upload
 
 
 def save_pending(upload: Upload, layer: int, encoder: Encoder, since_run: int) -> None:
+    """Writes a layer with the counts that changed after `since_run`. With -1, that is all."""
     batches = []
-    for each, vocabulary in encoder.vocabularies():
-        for run, ids, was_pending in vocabulary.removals if layer else ():
-            if was_pending and run > since_run:
-                batches.append(
-                    _batch(
-                        each, ids, np.zeros(len(ids), np.int64), np.full(len(ids), run, np.int32)
-                    )
-                )
+    for field, vocabulary in encoder.vocabularies():
+        if layer > 0:
+            for run, ids, was_pending in vocabulary.removals:
+                if was_pending and run > since_run:
+                    zeros = np.zeros(len(ids), np.int64)
+                    batches.append(_batch(field, ids, zeros, np.full(len(ids), run, np.int32)))
         pending = vocabulary.pending
-        if (kept := (pending.runs > since_run) & (pending.counts > 0)).any():
-            batches.append(
-                _batch(each, pending.texts.filter(kept), pending.counts[kept], pending.runs[kept])
-            )
+        is_changed = (pending.runs > since_run) & (pending.counts > 0)
+        if is_changed.any():
+            ids = pending.texts.filter(is_changed)
+            batches.append(_batch(field, ids, pending.counts[is_changed], pending.runs[is_changed]))
         if vocabulary.bloom is not None:
             sink = io.BytesIO()
             np.savez_compressed(sink, counters=vocabulary.bloom.counters)
-            upload.add(f"bloom/{encoder.fields.index(each)}.npz", sink.getbuffer())
+            upload.add(f"bloom/{encoder.fields.index(field)}.npz", sink.getbuffer())
     if batches:
         upload.add(f"pending/{layer:03}.arrow", arrow_file(batches))
 
 
 def load_pending(stored: StoredModel, encoder: Encoder) -> None:
-    vocabularies = {each.name: vocabulary for each, vocabulary in encoder.vocabularies()}
+    """Fills the encoder's pending counts and Bloom filters, applying the layers in order."""
+    vocabularies = {field.name: vocabulary for field, vocabulary in encoder.vocabularies()}
     for file in sorted(stored.files("pending/")):
         for batch in pa.ipc.open_stream(stored.read(file)):
             pending = vocabularies[batch["field"][0].as_py()].pending
@@ -51,15 +55,15 @@ def load_pending(stored: StoredModel, encoder: Encoder) -> None:
             else:
                 numbers = pending.find(batch["id"])
                 pending.remove(numbers[numbers != ABSENT])
-    for each, vocabulary in encoder.vocabularies():
+    for field, vocabulary in encoder.vocabularies():
         vocabulary.logged_since = encoder.run
         if vocabulary.bloom is not None:
-            data = stored.read(f"bloom/{encoder.fields.index(each)}.npz")
+            data = stored.read(f"bloom/{encoder.fields.index(field)}.npz")
             with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
                 vocabulary.bloom.counters = arrays["counters"]
 
 
-def _batch(each: Field, ids: pa.Array, counts: np.ndarray, runs: np.ndarray) -> pa.RecordBatch:
+def _batch(field: Field, ids: pa.Array, counts: np.ndarray, runs: np.ndarray) -> pa.RecordBatch:
     return pa.record_batch(
-        {"field": field_column(each, len(ids)), "id": ids, "count": counts, "run": runs}
+        {"field": field_column(field, len(ids)), "id": ids, "count": counts, "run": runs}
     )

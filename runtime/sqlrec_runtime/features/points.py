@@ -1,4 +1,8 @@
-"""Encoded rows as points: their numbers, then a coordinate for each id of each indicator."""
+"""Turns encoded rows into points in space, for models that need a plain matrix, such as k-means.
+
+A point's coordinates are the row's numbers, and then one for each id of each indicator (multi-hot)
+column.
+"""
 
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -14,12 +18,16 @@ Points: TypeAlias = "np.ndarray | csr_matrix"  # Sparse if there are indicators
 
 
 def known_means(numbers: np.ndarray) -> np.ndarray:
+    """Returns each column's mean, leaving out NULL and infinite values."""
     is_known = _is_known(numbers)
     return numbers.sum(0, np.float64, where=is_known) / np.maximum(is_known.sum(0), 1)
 
 
 def points_of(encoder: Encoder, batch: Batch, means: np.ndarray | None = None) -> Points:
-    """`means` stand in for the NULL and infinite among numbers that are not scaled."""
+    """Returns the batch as (rows, coordinates).
+
+    Unscaled numbers can be NULL or infinite. If `means` are given, they replace such values.
+    """
     numbers = batch.numbers
     if means is not None:
         numbers = np.where(_is_known(numbers), numbers, means)
@@ -39,8 +47,9 @@ def as_array(points: Points) -> np.ndarray:
 
 
 def squared_distances(points: Points, others: Points) -> np.ndarray:
-    """(points, others)"""
-    if isinstance(points, np.ndarray):  # Far from 0, the squares would swallow their difference.
+    """Returns the squared Euclidean distance of each pair, as (points, others)."""
+    if isinstance(points, np.ndarray):
+        # Centre them first. Far from 0, rounding the large squares would lose their difference.
         middle = others.mean(axis=0)
         points = points - middle
         others = others - middle

@@ -1,4 +1,7 @@
-"""What precedes a fit: count, encode, and say what became of each column."""
+"""Prepares rows for a fit: fits the encoder, encodes the rows, and reports what became of each column.
+
+The result, `Prepared`, does not depend on the model, so all trials of a search can share it.
+"""
 
 from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -27,26 +30,31 @@ from sqlrec_runtime.spec.metadata import FeatureSummary
 
 
 class Prepared(NamedTuple):
+    """A fitted encoder with the encoded training and validation rows."""
+
     encoder: Encoder
     training: Examples
     validation: Examples | None
     summary: list[FeatureSummary]
-    background: pa.Table
+    background: pa.Table  # Typical values of each column, for explanations and for checking exports
     tally: Tally
-    # What the examples were encoded from. A fit that evicts ids must encode them again.
+    # The training and validation rows before encoding. A fit that evicts ids must encode them again.
     sources: tuple[list[Rows], Rows | None]
-    fits: dict[Hashable, Any]  # What one fit on the training rows has found and others can use
-    stored_chunks: Chunks | None = None  # Of a warm start
-    time_column: str | None = None  # That by which rows are held out
+    fits: dict[Hashable, Any]  # A cache of results that several fits on these rows can share
+    stored_chunks: Chunks | None = None  # In a warm start, which ids each stored table file holds
+    time_column: str | None = None  # The column by which the latest rows are held out
 
     def only_positives(self) -> "Prepared":
-        """A copy whose source rows and validation rows are the positive ones."""
-        (dataset, targets, rows) = self.sources[0][0]
-        held = self.validation
+        """Returns a copy whose source rows and validation rows are the positive ones."""
+        dataset, targets, rows = self.sources[0][0]
+        validation = self.validation
         labels = np.where(targets.labels > 0, targets.labels, np.nan)
         part = Rows(dataset, replace(targets, labels=labels), rows[labels[rows] > 0])
-        held = held and held._replace(rows=held.rows[held.targets.labels[held.rows] > 0])
-        return self._replace(sources=([part], None), validation=held)
+        if validation is not None:
+            validation = validation._replace(
+                rows=validation.rows[validation.targets.labels[validation.rows] > 0]
+            )
+        return self._replace(sources=([part], None), validation=validation)
 
 
 def prepare(
@@ -61,7 +69,13 @@ def prepare(
     announce: bool,
     meanwhile: Callable[[], dict[Hashable, Any]] = dict,
 ) -> Prepared:
-    """`meanwhile` runs on a thread while the rows are encoded, and gives the first `fits`."""
+    """Fits the encoder on `parts`, the training rows, and encodes all rows into files in `folder`.
+
+    `scaled` says whether numbers are standardized. `dims_of` is called once the ids are counted,
+    and gives each field's embedding width. `announce` reports the features and any leaks to the
+    user. `meanwhile` runs on a thread while the rows are encoded, and gives the first entries of
+    `fits`.
+    """
     background = statistics.fit(encoder, [(part.dataset, part.rows) for part in parts], scaled)
     dims = dims_of()
     tally = Tally()
@@ -73,7 +87,8 @@ def prepare(
         held_out = training._replace(rows=validation.rows)
     elif validation is not None:
         held_out = encode_rows(encoder, [validation], folder, Tally())
-    held_out = held_out and held_out._replace(known=training)
+    if held_out is not None:
+        held_out = held_out._replace(known=training)
     summary = summarize(encoder, tally, dims)
     warn_of_one_class(label, training)
     if announce:
@@ -86,6 +101,7 @@ def prepare(
 
 
 def encode_rows(encoder: Encoder, parts: list[Rows], folder: Path, tally: Tally) -> Examples:
+    """Encodes the whole data set of each part, and returns the parts' rows as one set of examples."""
     sizes = [part.dataset.rows for part in parts]
     meter = Meter("Encoding", sum(sizes))
 

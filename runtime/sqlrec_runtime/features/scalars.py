@@ -1,6 +1,7 @@
-"""The columns with one number in each row, scaled and binned all at once.
+"""The encoder's fast path for scalars: the columns with one number in each row.
 
-It gives what `Encoder.parts` gives column by column, at a cost that hardly follows their count.
+It reads them into one matrix, and scales and bins them all at once. The result is what
+`Encoder.parts` gives column by column, but hundreds of columns cost only a few calls of NumPy.
 """
 
 from itertools import accumulate
@@ -21,14 +22,19 @@ _NUMERIC = {pa.Int16Array, pa.Int32Array, pa.Int64Array, pa.FloatArray, pa.Doubl
 
 
 class Scalars:
-    """Encodes all single numbers at once, by the scales and boundaries at the time it is made."""
+    """Encodes all scalars, by the scales and boundaries as they are when it is created.
+
+    `single` are the encoder's fields (categorical features) with one index in each row. Those that
+    bin a number are handled here.
+    """
 
     def __init__(self, numbers: list[Number], scalers: list[Scaler], single: list[Field]) -> None:
+        # The features handled here: fields, or the positions of numbers
         self.keys: set[Field | int] = set()
-        self.sources: dict[Number, int] = {}  # Each one's row in the matrix that is read
+        self.sources: dict[Number, int] = {}  # Each column's row in the matrix that is read
         self._tallied: list[list[str | int]] = []  # For each source, the features that read it
 
-        starts = list(accumulate((each.width for each in scalers), initial=0))
+        starts = list(accumulate((scaler.width for scaler in scalers), initial=0))
         chosen = [index for index in range(len(scalers)) if numbers[index].size == 1]
         self._number_sources = [self._add(index, numbers[index]) for index in chosen]
         self._number_places = np.array([starts[index] for index in chosen], int)
@@ -37,19 +43,23 @@ class Scalars:
         self._flagged = np.flatnonzero([scalers[index].flags_nulls for index in chosen])
         self._flag_places = self._number_places[self._flagged] + 1
 
-        binned = [(n, f) for n, f in enumerate(single) if isinstance(f.feature.category, Bins)]
+        binned = [
+            (place, field)
+            for place, field in enumerate(single)
+            if isinstance(field.feature.category, Bins)
+        ]
         self._binner = None
         if binned:
             self._bin_places = _places([place for place, _ in binned])
             self._bin_sources = _places(
-                [self._add(f, cast(Bins, f.feature.category)) for _, f in binned]
+                [self._add(field, cast(Bins, field.feature.category)) for _, field in binned]
             )
-            cuts = [cast(NumberBuckets, each.indexer).boundaries for _, each in binned]
+            cuts = [cast(NumberBuckets, field.indexer).boundaries for _, field in binned]
             self._binner = Binner(cuts)
         self._names = [source.column for source in self.sources]
 
     def fill(self, batch: Batch, columns: Columns, tally: Tally) -> None:
-        """Writes these features into their places in `batch`."""
+        """Reads the scalars, counts their NULLs in `tally`, and writes them into `batch`."""
         if not self.sources:
             return
         matrix = self._read(columns)
@@ -60,9 +70,10 @@ class Scalars:
         self.write(batch, matrix)
 
     def write(self, batch: Batch, matrix: np.ndarray) -> None:
-        """As `fill`, from a row of numbers for each of `sources`, with NaN for NULL."""
-        if sources := self._number_sources:
-            missing = np.isnan(numbers := matrix[sources])
+        """Scales and bins `matrix` into `batch`. It is (sources, rows), with NaN for NULL."""
+        if self._number_sources:
+            numbers = matrix[self._number_sources]
+            missing = np.isnan(numbers)
             values = scaled(numbers, self._centers, self._spreads, missing)
             batch.numbers[:, self._number_places] = values.T
             batch.numbers[:, self._flag_places] = missing[self._flagged].T
@@ -70,6 +81,7 @@ class Scalars:
             batch.ids.single[:, self._bin_places] = self._binner.indexes(matrix[self._bin_sources])
 
     def _add(self, key: Field | int, read: Number | Bins) -> int:
+        """Registers a feature, and returns the row of the matrix that holds its column."""
         source = Number(read.column, 1, read.delimiter)
         if source not in self.sources:
             self.sources[source] = len(self.sources)
@@ -79,7 +91,7 @@ class Scalars:
         return self.sources[source]
 
     def _read(self, columns: Columns) -> np.ndarray:
-        """(sources, rows), with NaN for NULL."""
+        """Returns the columns as (sources, rows), with NaN for NULL."""
         arrays = list(map(columns.__getitem__, self._names))
         kinds = set(map(type, arrays))
         if len(kinds) == 1 and kinds <= _NUMERIC:
@@ -87,16 +99,14 @@ class Scalars:
             return joined.reshape(len(arrays), len(arrays[0]))
         matrix = np.empty((len(arrays), len(arrays[0])))
         for row, source, array in zip(matrix, self.sources, arrays, strict=True):
-            is_plain = type(array) in _NUMERIC
-            row[:] = (
-                array.to_numpy(zero_copy_only=False)
-                if is_plain
-                else number_values(source, columns)[:, 0]
-            )
+            if type(array) in _NUMERIC:
+                row[:] = array.to_numpy(zero_copy_only=False)
+            else:
+                row[:] = number_values(source, columns)[:, 0]
         return matrix
 
 
 def _places(indexes: list[int]) -> slice | np.ndarray:
-    """A slice if they run on, since that indexes without a copy."""
-    runs_on = indexes == list(range(indexes[0], indexes[0] + len(indexes)))
-    return slice(indexes[0], indexes[-1] + 1) if runs_on else np.array(indexes, int)
+    """Returns the indexes as a slice if they are consecutive, since a slice needs no copy."""
+    are_consecutive = indexes == list(range(indexes[0], indexes[0] + len(indexes)))
+    return slice(indexes[0], indexes[-1] + 1) if are_consecutive else np.array(indexes, int)

@@ -1,4 +1,8 @@
-"""A histogram of the ids that are too small for a bin each, such as those of 400 stores."""
+"""A histogram, for detecting drift, of the ids that are too rare for a bin each, such as 400 stores.
+
+distributions.py puts all these small ids into one bin, inside which a shift would not show. Here
+they are spread over a few buckets by their hash.
+"""
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +18,10 @@ _MOST_NEW_SHARE = 0.5
 
 
 class SmallIds(BaseModel):
-    """Ids share buckets by their hash, so a usual turnover of customers evens out within each."""
+    """The counts of a column's small ids by hash bucket, which are stored with a model.
+
+    A bucket holds many ids, so a usual turnover of customers evens out within it.
+    """
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -28,7 +35,10 @@ class SmallIds(BaseModel):
     def of(
         cls, ids: pa.Array, weights: np.ndarray | None = None, times: np.ndarray | None = None
     ) -> "SmallIds | None":
-        """`weights` say how often each of `ids` occurred, and `times` when."""
+        """Builds the histogram, or returns None if there are no ids.
+
+        `weights` say how often each of `ids` occurred, and `times` when.
+        """
         buckets = buckets_of(ids)
         counts = np.bincount(buckets, weights, BUCKETS)
         if not counts.any():
@@ -41,18 +51,23 @@ class SmallIds(BaseModel):
 
     @classmethod
     def evenly_spread(cls, id_count: float) -> "SmallIds":
-        """For when nothing is known but that there were at least so many ids."""
+        """Returns a flat histogram, for when only a lower bound on the number of ids is known."""
         return cls(counts=[id_count / BUCKETS] * BUCKETS, burst=float("inf"))
 
 
 def buckets_of(ids: pa.Array, count: int = BUCKETS) -> np.ndarray:
+    """Returns each id's hash bucket, from 0 to `count` - 1."""
     # The canonical form puts an id in the same bucket, whichever type a source gives it.
     codes, texts = distinct_ids(ids, canonical_ids)
     return hash_buckets(texts, count)[codes]
 
 
 def _burst_over_time(buckets: np.ndarray, times: np.ndarray) -> float | None:
-    """How much more the buckets varied between periods than single rows would: Pearson's χ² / df."""
+    """Estimates the burst as Pearson's χ² / df of the buckets' counts over periods of time.
+
+    That is how much more the counts varied than independent rows would. It returns None if there
+    are too few periods or buckets to tell.
+    """
     is_timed = np.isfinite(times)
     if not is_timed.any():
         return None
@@ -68,7 +83,10 @@ def _burst_over_time(buckets: np.ndarray, times: np.ndarray) -> float | None:
 
 
 def _new_share(id_counts: np.ndarray) -> float:
-    """Good and Turing count the ids that were met once. A newcomer returns, so this counts more.
+    """Estimates from the ids' counts what share of later rows will have new ids.
+
+    Good and Turing count only the ids that occurred once. But a newcomer returns, so this counts
+    more.
 
     An id that arrived in the later half of the rows has at most half of the usual count, and all
     of its rows lie in that half.
@@ -80,6 +98,9 @@ def _new_share(id_counts: np.ndarray) -> float:
 
 
 def _largest_burst(id_counts: np.ndarray) -> float:
-    """Bursts make the ids' counts uneven, so the counts' variance over their mean bounds them."""
+    """Returns an upper bound on the burst: the variance of the ids' counts over their mean.
+
+    Bursts make the counts uneven, and so does any difference in popularity.
+    """
     met = id_counts[id_counts > 0]
     return float(met.var() / met.mean())

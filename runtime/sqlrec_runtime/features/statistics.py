@@ -1,4 +1,9 @@
-"""The pass over the training rows that counts ids and finds quantiles."""
+"""Fits an encoder, in one pass over the training rows that counts ids and samples numbers.
+
+The counts decide which ids a vocabulary admits, that is, gives an index of their own. The sample
+gives the bins' boundaries and the numbers' scales. A run is one training or one online slice. A run
+after the first inherits its encoder from the one before.
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -19,8 +24,8 @@ from sqlrec_runtime.parallel import in_order
 from sqlrec_runtime.reporting import Meter
 from sqlrec_runtime.spec.columns import Category, Ids, Indicator, Number
 
-_SAMPLE_CELLS = 20_000_000
-_SAMPLE_ROWS = (2_000, 100_000)
+_SAMPLE_CELLS = 20_000_000  # The sampled numbers of all columns together
+_SAMPLE_ROWS = (2_000, 100_000)  # The least and the most sampled rows
 _BACKGROUND_ROWS = 32
 
 
@@ -29,7 +34,7 @@ def fit(
     parts: list[tuple[Dataset, np.ndarray]],
     scaled: bool = True,
 ) -> pa.Table:
-    """Learn vocabularies, bins and scales from these rows, which come in a random order.
+    """Learns vocabularies, bins and scales. Each part is a data set with its shuffled training rows.
 
     After a first run, only the vocabularies change. Returns typical values of each column, for
     explanations to compare with. Each column is shuffled alone, so no row is a real one.
@@ -49,16 +54,17 @@ def fit(
         start = 0
         for columns in dataset.batches(encoder.columns):
             end = start + len(columns[encoder.columns[0]])
-            here = np.sort(typical_rows[(typical_rows >= start) & (typical_rows < end)])
-            if dataset is parts[0][0] and len(here):
+            typical_here = np.sort(typical_rows[(typical_rows >= start) & (typical_rows < end)])
+            if dataset is parts[0][0] and len(typical_here):
+                places = typical_here - start
                 typical.append(
-                    pa.table({k: plain(v.take(here - start)) for k, v in columns.items()})
+                    pa.table({name: plain(array.take(places)) for name, array in columns.items()})
                 )
-            kept = is_training[start:end]
-            if not kept.all():
-                columns = {name: array.filter(kept) for name, array in columns.items()}
+            is_kept = is_training[start:end]
+            if not is_kept.all():
+                columns = {name: array.filter(is_kept) for name, array in columns.items()}
             counts.add(columns)
-            sampler.add(columns, is_sampled[start:end][kept])
+            sampler.add(columns, is_sampled[start:end][is_kept])
             meter.advance(end - start)
             start = end
     counts.admit()
@@ -66,15 +72,20 @@ def fit(
     for _, category, indexer, spelling in encoder.hashed_columns():
         spelling.learn(partial(_text_ids, datasets, category, indexer))
     sampler.apply()
-    encoder.settle()
+    encoder.rebuild_scalars()
     table = pa.concat_tables(typical)
     ranks = np.argsort(np.argsort(typical_rows))
     random = np.random.default_rng(0)
-    return pa.table({k: table[k].take(random.permutation(ranks)) for k in table.column_names})
+    return pa.table(
+        {name: table[name].take(random.permutation(ranks)) for name in table.column_names}
+    )
 
 
 def _text_ids(datasets: list[Dataset], category: Ids, indexer: Indexer) -> Iterator[pa.Array]:
-    """A column's ids, batch by batch. Only text can spell one value in several ways."""
+    """Yields a column's ids batch by batch, if they are text.
+
+    Only text can spell one value in several ways.
+    """
     for dataset in datasets:
         for columns in dataset.batches([category.column]):
             array = columns[category.column]
@@ -86,14 +97,17 @@ def _text_ids(datasets: list[Dataset], category: Ids, indexer: Indexer) -> Itera
 
 
 class _Counts:
+    """Counts the ids of each vocabulary, and then has it admit those that are common enough."""
+
     def __init__(self, encoder: Encoder, inherited: bool) -> None:
         self._run = encoder.run
+        # Each counted column, with the field that owns its vocabulary.
         # An indicator's ids are inputs of the first layer, whose size a warm start cannot change.
         self._readers = [
-            (each.source, each.feature.category)
-            for each in encoder.fields
-            if isinstance(each.feature.category, Category)
-            and not (inherited and isinstance(each.feature, Indicator))
+            (field.source, field.feature.category)
+            for field in encoder.fields
+            if isinstance(field.feature.category, Category)
+            and not (inherited and isinstance(field.feature, Indicator))
         ]
         # Each vocabulary's counts, by whether the ids came as text
         self._counters: dict[Field, dict[bool, IdCounter]] = {
@@ -108,24 +122,26 @@ class _Counts:
     def admit(self) -> None:
         list(in_order(self._admit, self._counters))
 
-    def _admit(self, each: Field) -> None:
-        assert isinstance(each.indexer, Vocabulary)
-        totals = {is_text: counter.totals() for is_text, counter in self._counters[each].items()}
-        self._counters[each] = {}
-        if len(totals) == 2:
+    def _admit(self, field: Field) -> None:
+        assert isinstance(field.indexer, Vocabulary)
+        totals = {is_text: counter.totals() for is_text, counter in self._counters[field].items()}
+        self._counters[field] = {}
+        if len(totals) == 2:  # A text column and a typed one share this vocabulary.
             totals = {True: joined_totals(totals[True], totals[False])}
         for is_text, counts in totals.items():
-            each.indexer.admit(counts, self._run, is_typed=not is_text)
+            field.indexer.admit(counts, self._run, is_typed=not is_text)
 
-    def _count(self, columns: Columns, each: Field) -> None:
-        for category in (category for owner, category in self._readers if owner is each):
+    def _count(self, columns: Columns, field: Field) -> None:
+        for owner, category in self._readers:
+            if owner is not field:
+                continue
             array = columns[category.column]
-            with reading(category.column, array, each.indexer.expected(category)):
-                ids = each.indexer.values(category, array).values
-                new = IdCounter(each.indexer.spell)
-                self._counters[each].setdefault(holds_text(ids), new).add(ids)
-        if isinstance(each.indexer, Vocabulary) and each.indexer.bloom is not None:
-            self._admit(each)  # Batch by batch, so that rare ids never gather in memory.
+            with reading(category.column, array, field.indexer.expected(category)):
+                ids = field.indexer.values(category, array).values
+                empty_counter = IdCounter(field.indexer.spell)
+                self._counters[field].setdefault(holds_text(ids), empty_counter).add(ids)
+        if isinstance(field.indexer, Vocabulary) and field.indexer.bloom is not None:
+            self._admit(field)  # Batch by batch, so that rare ids never gather in memory.
 
 
 class _Sampler:
@@ -135,7 +151,7 @@ class _Sampler:
         self._encoder = encoder
         fields = [] if inherited else encoder.fields
         self._bins = [bins for each in fields for bins in learned_bins(each.indexer)]
-        # Without their groups, so that features over the same values share one sample
+        # The numbers are copied without their groups, so features of one column share a sample.
         numbers = encoder.numbers if scaled and not inherited else []
         self._numbers = [Number(each.column, each.size, each.delimiter) for each in numbers]
         sources = [*self._numbers, *(bins.source for bins in self._bins)]
@@ -152,6 +168,7 @@ class _Sampler:
                 self._with_nulls.add(source)
 
     def apply(self) -> None:
+        """Sets the encoder's bin boundaries and scalers from the sample."""
         for bins in self._bins:
             bins.learn(np.concatenate(self._parts[bins.source]).ravel())
         self._encoder.scalers += [

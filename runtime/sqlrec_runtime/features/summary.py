@@ -1,4 +1,4 @@
-"""What became of each column, in words."""
+"""Describes in words how each column was encoded, for the table that SHOW FEATURES prints."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -12,13 +12,16 @@ from sqlrec_runtime.spec.metadata import FeatureSummary
 
 
 def summarize(encoder: Encoder, tally: Tally, dims_of: Mapping[Field, int]) -> list[FeatureSummary]:
-    """A row for each column in each group. `dims_of` has the fields that the model embeds."""
+    """Returns a row for each column in each group of columns.
+
+    `dims_of` has the embedding width of each field (categorical feature) that the model embeds.
+    """
     fields: dict[tuple[str, str], list[Field]] = defaultdict(list)
     numbers: dict[tuple[str, str], list[Number]] = defaultdict(list)
     nulls: dict[str, int] = {}
-    for each in encoder.fields:
-        fields[each.feature.column, each.feature.group].append(each)
-        nulls[each.feature.column] = tally.nulls[each.name]
+    for field in encoder.fields:
+        fields[field.feature.column, field.feature.group].append(field)
+        nulls[field.feature.column] = tally.nulls[field.name]
     for index, number in enumerate(encoder.numbers):
         numbers[number.column, number.group].append(number)
         nulls[number.column] = tally.nulls[index]
@@ -26,9 +29,9 @@ def summarize(encoder: Encoder, tally: Tally, dims_of: Mapping[Field, int]) -> l
     rows = []
     for key in dict.fromkeys((feature.column, feature.group) for feature in encoder.features):
         column, group = key
-        dims = [dim for each in fields[key] if (dim := dims_of.get(each))]
+        dims = [dims_of[field] for field in fields[key] if dims_of.get(field)]
         dims += [number.size for number in numbers[key] if number.size > 1]
-        indexers = [each.source.indexer for each in fields[key]]
+        indexers = [field.source.indexer for field in fields[key]]
         ids = [len(indexer.admitted) for indexer in indexers if isinstance(indexer, Vocabulary)]
         rows.append(
             FeatureSummary(
@@ -44,22 +47,26 @@ def summarize(encoder: Encoder, tally: Tally, dims_of: Mapping[Field, int]) -> l
 
 
 def _kind(numbers: list[Number], fields: list[Field]) -> str:
+    """Names all the ways in which one column is encoded, such as "number + category"."""
     kinds = ["number" if number.size == 1 else "dense vector" for number in numbers]
-    parts = []
-    for each in fields:
-        category = each.feature.category
+    calendar_parts = []
+    for field in fields:
+        category = field.feature.category
         if isinstance(category, Calendar):
-            parts.append(category.part)
+            calendar_parts.append(category.part)
         elif isinstance(category, Bins) and numbers:
             kinds.append("number")
-        elif each.length:
-            kinds.append(f"sequence of {each.length}")
+        elif field.length:
+            kinds.append(f"sequence of {field.length}")
         else:
-            pooled = (
-                "weighted " if getattr(category, "pairs", None) else "pooled " * category.pooled
-            )
-            indicator = " as indicators" * isinstance(each.feature, Indicator)
-            kinds.append(pooled + each.indexer.title + indicator)
-    if parts:
-        kinds.append(f"calendar categories ({', '.join(parts)})")
+            title = field.indexer.title
+            if getattr(category, "pairs", None):
+                title = f"weighted {title}"
+            elif category.pooled:
+                title = f"pooled {title}"
+            if isinstance(field.feature, Indicator):
+                title = f"{title} as indicators"
+            kinds.append(title)
+    if calendar_parts:
+        kinds.append(f"calendar categories ({', '.join(calendar_parts)})")
     return " + ".join(dict.fromkeys(kinds))

@@ -1,4 +1,8 @@
-"""Compiles a loop for one set of types, so that no later call waits for another compilation."""
+"""The decorators with which the loops of this package are compiled by Numba.
+
+Each loop declares one set of argument types, so it is compiled once, and no later call waits for
+another compilation.
+"""
 
 from collections.abc import Callable
 from functools import cache, wraps
@@ -12,31 +16,32 @@ from numba.extending import intrinsic
 
 Loop = TypeVar("Loop", bound=Callable[..., Any])
 
-_declared: list[Callable[[], object]] = []  # What compiles each loop of the imported modules
+_declared: list[Callable[[], object]] = []  # For each imported loop, the function that compiles it
 
 
 def inlined(helper: Loop) -> Loop:
-    """A function that only loops call. It is compiled once, and becomes a part of each."""
+    """Marks a helper that only compiled loops call. It is compiled once, and inlined into each."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
     return cast(Loop, numba.njit(forceinline=True, **options)(helper))
 
 
 def compile_all() -> None:
-    """Readies the loops of the modules imported so far, for work that counts its time."""
+    """Compiles the loops of all modules imported so far, so that timed work does not include that."""
     for machine_code in list(_declared):
         machine_code()
 
 
 def read(element: types.Type, dimensions: int = 1) -> types.Array:
-    """The type of an array that a loop only reads. It may be mapped from a model's file."""
+    """Returns the Numba type of a read-only array, such as one that is mapped from a model's file."""
     return types.Array(element, dimensions, "C", readonly=True)
 
 
 def compiled(*arguments: types.Type, in_any_order: bool = False) -> Callable[[Loop], Loop]:
-    """The loop is compiled, or read from Numba's cache, when it is first called.
+    """Returns a decorator that compiles a loop for these argument types when it is first called.
 
-    It releases the interpreter's lock, so threads can run it side by side. With `in_any_order`, the
-    processor may add several numbers at a time, which rounds in another way than one by one.
+    The machine code is cached on disk. The loop releases the interpreter's lock, so threads can run
+    it side by side. With `in_any_order`, the processor may add several numbers at a time, which
+    rounds in another way than one by one.
     """
     options = {
         "nogil": True,
@@ -66,11 +71,11 @@ def prefetch(_: object, matrix: types.Array, row: types.Integer, column: types.I
     def generate(context: Any, builder: Any, _: object, values: list[Any]) -> None:
         array = context.make_array(matrix)(context, builder, values[0])
         entry = cgutils.get_item_pointer(context, builder, matrix, array, values[1:])
-        number = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
+        int32 = ir.IntType(32)
+        signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], signature)
         # The three numbers mean: for reading, to keep in every cache, and data rather than code.
         address = builder.bitcast(entry, cgutils.voidptr_t)
-        builder.call(function, [address, number(0), number(3), number(1)])
+        builder.call(function, [address, int32(0), int32(3), int32(1)])
 
     return types.void(matrix, types.intp, types.intp), generate

@@ -1,4 +1,7 @@
-"""Sums boosted trees that are stored as complete binary trees."""
+"""A Numba loop that scores with boosted trees, which are stored as arrays of complete binary trees.
+
+The Recommender model orders its candidates with such trees. It calls their input features signals.
+"""
 
 import numpy as np
 from numba import float32, uint16
@@ -11,10 +14,12 @@ _ROWS_AT_A_TIME = 64
 def tree_sums(
     signals: np.ndarray, splits: np.ndarray, thresholds: np.ndarray, leaves: np.ndarray
 ) -> np.ndarray:
-    """`signals` has a row for each case, and the other arrays have one for each tree.
+    """Returns for each row of `signals` the sum, over all trees, of the leaf that it reaches.
+
+    `signals` is (cases, features). The other arrays have a row for each tree.
 
     The nodes of a tree are numbered from 1. Node n leads to 2n if the signal in `splits` is below
-    its threshold, and else to 2n + 1. `leaves` continues the numbers of the other two.
+    its threshold, and else to 2n + 1. With L leaves, node L + i is the leaf leaves[tree, i].
     """
     sums = np.zeros(len(signals), np.float32)
     _tree_sums(signals, splits, thresholds, leaves, sums)

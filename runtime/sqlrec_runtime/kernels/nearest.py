@@ -1,12 +1,17 @@
-"""Searches the cells of an index for the items whose vectors have the largest product with one."""
+"""A Numba loop for approximate nearest-neighbour search, by inner product or by cosine.
+
+recommending/vector_index.py clusters the items' vectors into cells (an inverted file), and orders
+the cells for a query. This loop scans them in that order. Indexes are cast to uint64 so that Numba
+skips its check for negative ones.
+"""
 
 import numpy as np
 from numba import boolean, float32, int32, int64, uint64
 
 from sqlrec_runtime.kernels.compiling import compiled, prefetch, read
 
-_FLOATS_IN_A_LINE = 16  # Of the processor's cache
-_ITEMS_AHEAD = 4
+_FLOATS_IN_A_LINE = 16  # A line of the processor's cache holds so many.
+_ITEMS_AHEAD = 4  # How far ahead vectors are prefetched
 _ROUNDING = 1.0001  # A bound must also hold for a product that was rounded up.
 
 _CELLS = (read(int64), read(int64), read(int32), read(float32))
@@ -38,22 +43,24 @@ def search_cells(
     best_items: np.ndarray,
     best_scores: np.ndarray,
 ) -> int:
-    """Fills the last two arrays, best first, and returns how many products it took.
+    """Fills `best_items` and `best_scores`, best first, and returns how many products it computed.
 
-    `direction` has the length 1. Cell c has the `members` from starts[c] up to starts[c + 1], longest
-    first. It goes through `cells` until `patience` of them in a row have added nothing to a full list.
-    It leaves out the `skipped` items and, unless that mask is empty, those that are not open.
+    `direction` is the query, of length 1. Cell c has the items in `members` from starts[c] up to
+    starts[c + 1], longest vector first, and `lengths` has their vectors' lengths. The search goes
+    through `cells` until `patience` of them in a row have added nothing to a full list. It leaves
+    out the `skipped` items and, unless that mask is empty, those for which `is_open` is false. Of
+    equal scores, the lower item wins.
     """
     last = len(best_items) - 1
     products = 0
-    fruitless = 0
+    stale_cells = 0
     for cell in cells:
-        is_telling = False  # A cell with no open item says nothing of the cells after it.
-        is_fruitful = False
+        is_evidence = False  # A cell with no open item says nothing of the cells after it.
+        has_improved = False
         end = starts[cell + 1]
         for entry in range(starts[cell], end):
             if not by_cosine and lengths[entry] * _ROUNDING < best_scores[last]:
-                is_telling = True
+                is_evidence = True
                 break  # No shorter vector can have a larger product either.
             if entry + _ITEMS_AHEAD < end:
                 ahead = members[entry + _ITEMS_AHEAD]
@@ -63,7 +70,7 @@ def search_cells(
             item = members[entry]
             if len(is_open) and not is_open[uint64(item)]:
                 continue
-            is_telling = True
+            is_evidence = True
             products += 1
             score = float32(0)
             for column in range(len(direction)):
@@ -72,12 +79,13 @@ def search_cells(
                 score /= max(lengths[entry], float32(1e-12))
             if not score >= best_scores[last]:
                 continue
-            matches = 0
+            times_skipped = 0
             for other in range(len(skipped)):
-                matches += skipped[other] == item
+                times_skipped += skipped[other] == item
+            # Insert the item into the sorted list, moving worse ones down.
             place = last + 1
             while (
-                not matches
+                not times_skipped
                 and place
                 and (
                     score > best_scores[place - 1]
@@ -91,8 +99,11 @@ def search_cells(
             if place <= last:
                 best_items[place] = item
                 best_scores[place] = score
-                is_fruitful = True
-        fruitless = 0 if is_fruitful else fruitless + is_telling
-        if fruitless >= patience and best_items[last] >= 0:
+                has_improved = True
+        if has_improved:
+            stale_cells = 0
+        elif is_evidence:
+            stale_cells += 1
+        if stale_cells >= patience and best_items[last] >= 0:
             break
     return products

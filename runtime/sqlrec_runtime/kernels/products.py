@@ -1,6 +1,10 @@
-"""Parts of the product of two sparse matrices, at a cost that does not grow with their width.
+"""Numba loops for parts of a product of sparse matrices, at a cost that does not grow with the width.
 
 Each row is summed by itself and in a fixed order, so it is the same in any batch.
+
+Typically `left` has a row for each user with weights on items, and `right` relates items to items.
+In the loops, a middle is a column of `left` and so a row of `right`, and a term is one product of
+two entries. Terms are summed by column in a small hash table.
 """
 
 from typing import NamedTuple
@@ -13,13 +17,13 @@ from sqlrec_runtime.kernels.compiling import compiled, inlined, read
 
 _EMPTY = -1
 _SCATTER = 0x9E3779B1  # Odd, so columns never collide in a table that is as wide as the matrix.
-_ROWS = (read(int64), read(int32), read(float32))
-_PATTERN = (read(int64), read(int32))
+_ROWS = (read(int64), read(int32), read(float32))  # The types of a SparseRows
+_PATTERN = (read(int64), read(int32))  # The same without its values
 _ALL_OPEN = np.zeros(0, bool)
 
 
 class SparseRows(NamedTuple):
-    """Row r has the entries from starts[r] up to starts[r + 1]."""
+    """A CSR matrix in the loops' types. Row r has the entries from starts[r] up to starts[r + 1]."""
 
     starts: np.ndarray  # int64
     columns: np.ndarray  # int32
@@ -63,10 +67,12 @@ def top_of_product(
     skipped: SparseRows,
     is_open: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The columns and the values of each row's `count` largest entries above 0, in order.
+    """Returns the columns and values of the `count` largest entries above 0 in each row of left @
+    right.
 
-    Rows are filled up with -1 and 0. A row leaves out its columns in `skipped`, and all rows leave
-    out those where `is_open` is false. Of equal values, the first column wins.
+    Both arrays are (rows, count), largest first, and padded with -1 and 0. `width` is the number of
+    columns of `right`. A row leaves out its columns in `skipped`, and all rows leave out those where
+    `is_open` is false. Of equal values, the first column wins.
     """
     columns = np.full((left.row_count, count), _EMPTY, np.int32)
     values = np.zeros((left.row_count, count), np.float32)
@@ -76,25 +82,29 @@ def top_of_product(
 
 
 def product_at(left: SparseRows, right: SparseRows, wanted: SparseRows) -> np.ndarray:
-    """The product's entries at the places of the entries of `wanted`."""
+    """Returns the entries of left @ right at the positions where `wanted` has entries."""
     values = np.zeros(len(wanted.columns), np.float32)
     _product_at(*left, *right, *wanted[:2], values)
     return values
 
 
 def add_product(left: SparseRows, right: SparseRows, product: np.ndarray) -> None:
-    """Adds all entries to a dense array. Where it is narrow, that beats looking for some."""
+    """Adds left @ right to a dense array. If that is narrow, this is faster than `product_at`."""
     _add_product(*left, *right, product)
 
 
 def likeness_at(left: SparseRows, described: SparseRows, wanted: SparseRows) -> np.ndarray:
-    """As `product_at`, for left @ described @ described.T."""
+    """Returns the entries of left @ described @ described.T where `wanted` has entries.
+
+    `described` has each item's attributes, so these say how similar an item is to a user's items.
+    """
     values = np.zeros(len(wanted.columns), np.float32)
     _likeness_at(*left, *described, *wanted[:2], values)
     return values
 
 
 def times_dense(left: SparseRows, right: np.ndarray) -> np.ndarray:
+    """Returns left @ right, for a dense `right`."""
     product = np.zeros((left.row_count, right.shape[1]), np.float32)
     _times_dense(*left, right, product)
     return product
@@ -102,6 +112,7 @@ def times_dense(left: SparseRows, right: np.ndarray) -> np.ndarray:
 
 @inlined
 def _table_size(entries: int) -> int:
+    """Returns the smallest power of two that is at least `entries`, and at least 2."""
     size = 2
     while size < entries:
         size *= 2
@@ -110,7 +121,7 @@ def _table_size(entries: int) -> int:
 
 @inlined
 def _empty_table(size: int) -> tuple[np.ndarray, np.ndarray]:
-    """A hash table's keys and sums. np.full and np.zeros would take far longer to compile."""
+    """Returns a hash table's keys and sums. np.full and np.zeros would take far longer to compile."""
     keys = np.empty(size, np.int32)
     sums = np.empty(size, np.float32)
     for slot in range(size):
@@ -121,7 +132,7 @@ def _empty_table(size: int) -> tuple[np.ndarray, np.ndarray]:
 
 @inlined
 def _slot_of(keys: np.ndarray, size: int, column: int) -> int:
-    """Where a hash table has this column, or else the empty slot that it would take."""
+    """Returns the hash table's slot with this column, or else the empty slot that it would take."""
     slot = (column * _SCATTER) & (size - 1)
     while keys[np.uint64(slot)] != column and keys[np.uint64(slot)] != _EMPTY:
         slot = (slot + 1) & (size - 1)
@@ -130,6 +141,7 @@ def _slot_of(keys: np.ndarray, size: int, column: int) -> int:
 
 @inlined
 def _term_count(starts: np.ndarray, middles: np.ndarray, right_starts: np.ndarray, row: int) -> int:
+    """Returns how many terms one row of the product has."""
     count = 0
     for entry in range(starts[row], starts[row + 1]):
         count += right_starts[middles[entry] + 1] - right_starts[middles[entry]]
@@ -169,10 +181,12 @@ def _top_of_product(
                     used_slots[used] = slot
                     used += 1
                 sums[slot] += weights[entry] * right_values[term]
+        # A sum of 0 is never listed.
         for entry in range(skipped_starts[row], skipped_starts[row + 1]):
             sums[_slot_of(keys, size, skipped_columns[entry])] = 0
         columns = best_columns[row]
         values = best_values[row]
+        # Insert each sum into the row's sorted list, and clear the table for the next row.
         for entry in range(used):
             slot = used_slots[entry]
             column = keys[slot]

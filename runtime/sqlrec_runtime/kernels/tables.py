@@ -1,8 +1,9 @@
-"""The two ends of a training step: gathering a batch's embeddings, and updating their rows.
+"""Numba loops for the two ends of a training step: gathering embeddings, and updating their rows.
 
 A table's row holds its weights, and then the same number of floats for each of the optimizer's slots.
-`rows` are the batch's distinct rows of the table, and `single` and `items` index into those. Each
-loop does one part of its work, so that threads can share it and the result is the same with any number.
+`rows` are the batch's distinct rows of the table, and `single` indexes into those. Each call does one
+part of the work, so that threads can share it, and the result is the same with any number of threads.
+families/network/embedding/updates.py calls these loops.
 """
 
 import hashlib
@@ -21,13 +22,17 @@ from sqlrec_runtime.kernels.compiling import compiled, prefetch, read
 
 Formula = Callable[..., Any]
 
-_FLOATS_IN_A_LINE = 16  # Of the processor's cache
-_ROWS_AHEAD = 8
+_FLOATS_IN_A_LINE = 16  # A line of the processor's cache holds so many.
+_ROWS_AHEAD = 8  # How far ahead rows are prefetched
 
 
 @compiled(read(float32, 2), read(int32), read(int32, 2), float32[:, :, ::1])
 def gather(table: np.ndarray, rows: np.ndarray, single: np.ndarray, embedded: np.ndarray) -> None:
-    """Fills the first cells of `embedded`, which is (examples, cells, width)."""
+    """Copies the weights of the fields that have one id in each example into `embedded`.
+
+    `single` is (examples, fields), and `embedded` is (examples, cells, width). Its cells after
+    those fields are left for the pooled lists.
+    """
     for example in range(single.shape[0]):
         following = min(example + 1, single.shape[0] - 1)
         for field in range(single.shape[1]):
@@ -62,15 +67,18 @@ def add_rows(
 
 @cache
 def row_updater(
-    restrained: Formula, rule: Formula, helpers: Sequence[Formula], constants: tuple[float, ...]
+    decay_and_clip: Formula, rule: Formula, helpers: Sequence[Formula], constants: tuple[float, ...]
 ) -> Formula:
-    """A loop that applies an optimizer's own formulas to one weight after another.
+    """Returns a compiled loop that applies an optimizer's formulas to one weight after another.
 
-    `helpers` are the functions that those call, and `constants` is a sample of their arguments.
+    `decay_and_clip` applies weight decay and clips the gradient, and `rule` is the update itself.
+    `helpers` are the functions that those two call. `constants` is a sample of the optimizer's
+    arguments, and only gives their type.
     """
-    for formula in (restrained, rule, *helpers):
+    for formula in (decay_and_clip, rule, *helpers):
         _make_compilable(formula)
-    # Numba's cache goes by this file and the values that the loop closes over, so this is one.
+    # Numba's cache notices only changes of this file and of the values that the loop closes over.
+    # The formulas lie in another file, so the loop closes over that file's hash.
     formulas_version = hashlib.sha256(Path(inspect.getfile(rule)).read_bytes()).hexdigest()
 
     arrays = (float32[:, ::1], read(int32), read(float32, 2), read(float32))
@@ -95,7 +103,7 @@ def row_updater(
             for column in range(width):
                 weight = float64(table[row, column])
                 gradient = gradients[place, column] + penalties[column] * weight
-                weight, gradient = restrained(np, spec, weight, gradient, rate)
+                weight, gradient = decay_and_clip(np, spec, weight, gradient, rate)
                 # A rule has one slot or two, and reads only those.
                 slots = table[row, width + column], table[row, last_slot + column]
                 updated = rule(np, spec, weight, slots, gradient, rate, step)

@@ -1,4 +1,8 @@
-"""A module for each kind of feature: what it learns from the training rows, and how it encodes."""
+"""A module for each kind of feature: what it learns from the training rows, and how it encodes.
+
+A categorical feature is encoded by an indexer, which gives each value an integer index. base.py has
+the interface, and `new_indexer` chooses the class.
+"""
 
 from sqlrec_runtime.features.kinds.base import Indexer
 from sqlrec_runtime.features.kinds.bins import NumberBuckets
@@ -23,7 +27,10 @@ from sqlrec_runtime.spec.options.shared import AdmissionOptions
 def new_indexer(
     category: AnyCategory, options: AdmissionOptions | None = None, shared: int = 1
 ) -> Indexer:
-    """`options` and the number of `shared` indexes are for a vocabulary."""
+    """Returns a new, unfitted indexer for the category.
+
+    Only a vocabulary uses `options`, and `shared`, the number of indexes that its rare ids share.
+    """
     match category:
         case Hashed():
             return HashBuckets(category.buckets)

@@ -1,4 +1,7 @@
-"""One part of a date or time."""
+"""Encodes the weekday, hour, day or month of a date or time as a category.
+
+Index 0 is NULL, and the part's values have the indexes from 1 on.
+"""
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +27,7 @@ class CalendarBuckets(Buckets):
         self._function, self._first, self.count = _PARTS[part]
 
     def index(self, values: pa.Array) -> np.ndarray:
+        # NULL is filled with the value before the first, so that it gets the index 0.
         parts = pc.call_function(self._function, [moments(values)]).fill_null(self._first - 1)
         return np.clip(parts.to_numpy() - self._first + 1, NULL, self.count)
 

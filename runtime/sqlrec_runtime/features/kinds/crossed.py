@@ -1,4 +1,8 @@
-"""CROSS: each combination of several columns' values, hashed."""
+"""The CROSS feature: hashes each combination of several columns' values into a bucket.
+
+Each crossed column is called a part, and has an indexer of its own. The parts' values are joined
+into one text, which is hashed. If parts are lists, a row has every combination of their items.
+"""
 
 from collections.abc import Iterator, Mapping
 
@@ -16,7 +20,8 @@ from sqlrec_runtime.features.kinds.hashed import HashBuckets
 from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
 from sqlrec_runtime.spec.columns import Category, Crossed, Ids, SimpleCategory
 
-# Control characters, so that no two combinations of ordinary ids give the same text
+# The separator between parts, and the text for NULL. They are control characters, so that no two
+# combinations of ordinary ids give the same text.
 CROSS_MARK = "\x1f"
 CROSS_NULL = "\x1e"
 
@@ -47,7 +52,7 @@ class CrossBuckets(HashBuckets):
             yield from indexer.hashed_columns(part)
 
     def read(self, category: Crossed, columns: Columns) -> Items:
-        """There is one text for each way to take an id from each part. Their weights multiply."""
+        """Returns an index for each way to take one id from each part. Their weights multiply."""
         count = len(columns[category.parts[0].column])
         texts: list[pa.Array] = []
         lengths = np.ones(count, np.int64)
@@ -55,17 +60,20 @@ class CrossBuckets(HashBuckets):
         for part, indexer in zip(category.parts, self.parts, strict=True):
             items = self._texts(part, indexer, columns)
             sizes = np.ones(count, np.int64) if items.lengths is None else items.lengths
+            # Pair each combination so far with each of this part's items in the same row.
             rows = np.repeat(np.arange(count), lengths)
-            earlier = np.repeat(np.arange(len(rows)), sizes[rows])
-            own = runs((np.cumsum(sizes) - sizes)[rows], sizes[rows])
-            texts = [*(each.take(earlier) for each in texts), items.values.take(own)]
-            weights = weights[earlier] * (1 if items.weights is None else items.weights[own])
+            combinations = np.repeat(np.arange(len(rows)), sizes[rows])
+            item_places = runs((np.cumsum(sizes) - sizes)[rows], sizes[rows])
+            texts = [*(text.take(combinations) for text in texts), items.values.take(item_places)]
+            weights = weights[combinations] * (
+                1 if items.weights is None else items.weights[item_places]
+            )
             lengths = lengths * sizes
         indexes = self.index(pc.binary_join_element_wise(*texts, CROSS_MARK))
         return Items(indexes, lengths, weights) if category.pooled else Items(indexes)
 
     def _texts(self, part: SimpleCategory, indexer: Indexer, columns: Columns) -> Items:
-        """An id stands for itself, and any other value for its index."""
+        """Returns one part's values as text: an id as itself, and any other value as its index."""
         if not isinstance(part, Category):
             items = indexer.read(part, columns)
             return items._replace(values=pa.array(items.values).cast(pa.string()))
@@ -76,6 +84,6 @@ class CrossBuckets(HashBuckets):
 
 
 def learned_bins(indexer: Indexer) -> list[NumberBuckets]:
-    """The bins whose boundaries come from the training rows, also as the parts of a cross."""
+    """Returns the bins that learn their boundaries: the indexer itself, or parts of a cross."""
     parts = indexer.parts if isinstance(indexer, CrossBuckets) else [indexer]
     return [part for part in parts if isinstance(part, NumberBuckets) and part.is_learned]

@@ -1,4 +1,7 @@
-"""CATEGORY_HASH: ids share a fixed number of buckets."""
+"""The CATEGORY_HASH feature: hashes ids into a fixed number of buckets, so it stores no vocabulary.
+
+Index 0 is NULL, and bucket b has the index b + 1. `HashedSpelling` decides which text is hashed.
+"""
 
 import numpy as np
 import pyarrow as pa

@@ -1,4 +1,8 @@
-"""A whole date or time, as two indexes: a float32 could not tell one minute from the next."""
+"""Encodes a whole date or time as two indexes: its day, and its second within that day.
+
+Forecasting needs exact times, and a float32 could not tell one minute from the next. `times_of`
+turns the two indexes back into a time. Index 0 is NULL.
+"""
 
 from typing import NamedTuple
 
@@ -25,7 +29,10 @@ class Times(NamedTuple):
 
 
 class MomentBuckets(Buckets):
-    """The seconds of times that have a zone are numbered after those of times that have none."""
+    """Indexes either the day, counted from the year 1, or the second, as `moment.part` says.
+
+    The seconds of times that have a zone are numbered after those of times that have none.
+    """
 
     title = "date"
 
@@ -35,21 +42,22 @@ class MomentBuckets(Buckets):
 
     def index(self, values: pa.Array) -> np.ndarray:
         times = self._times(plain(values)).cast(pa.timestamp("us"))
-        found = times.to_numpy(zero_copy_only=False).astype("datetime64[s]")
-        days, seconds = np.divmod((found - _FIRST).astype(np.int64), _DAY)
-        is_known = (found >= _FIRST) & (found < _END)
+        instants = times.to_numpy(zero_copy_only=False).astype("datetime64[s]")
+        days, seconds = np.divmod((instants - _FIRST).astype(np.int64), _DAY)
+        is_known = (instants >= _FIRST) & (instants < _END)
         if self._moment.part == "day":
             return np.where(is_known, 1 + days, NULL)
         return np.where(is_known, 1 + seconds + _DAY * has_zone(plain(values)), NULL)
 
     def values(self, category: Moment, array: pa.Array) -> Items:
-        """Text stays as it came, since spelling it as an id would drop its zone."""
+        """Returns the column unchanged, since spelling text as an id would drop its zone."""
         return Items(array)
 
     def expected(self, category: Moment) -> str:
         return "dates or times"
 
     def _times(self, values: pa.Array) -> pa.Array:
+        """Returns the values as timestamps, parsing any text or integers."""
         if not (is_text(values.type) or pa.types.is_integer(values.type)):
             return moments(values)
         try:
@@ -62,12 +70,13 @@ class MomentBuckets(Buckets):
 
 
 def times_of(days: np.ndarray, seconds: np.ndarray) -> Times:
-    """The times that these indexes of days and seconds stand for."""
+    """Returns the times that these indexes of days and seconds stand for."""
     times = _FIRST + ((days.astype(np.int64) - 1) * _DAY + (seconds.astype(np.int64) - 1) % _DAY)
     return Times(np.where(days == NULL, np.datetime64("NaT", "s"), times), seconds > _DAY)
 
 
 def has_zone(values: pa.Array) -> np.ndarray:
+    """Returns a mask of the values that name a time zone, in their text or in their type."""
     if is_text(values.type):
         matches = pc.match_substring_regex(values, _ENDS_WITH_A_ZONE)
         return matches.fill_null(False).to_numpy(zero_copy_only=False)

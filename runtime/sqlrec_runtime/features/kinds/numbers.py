@@ -1,4 +1,7 @@
-"""Numbers and vectors, scaled so that any magnitude or skew trains."""
+"""Scales numeric features, single numbers or vectors, so that a model trains on any magnitude or skew.
+
+The center and the spread come from quantiles, so outliers do not distort them.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,13 +13,14 @@ import pyarrow as pa
 from sqlrec_runtime.data.values import read_matrix, reading
 from sqlrec_runtime.spec.columns import Number
 
-LINEAR_RANGE = 3.0
-LIMIT = 12.0
-_EXTREME = np.float32(np.sinh(LIMIT / LINEAR_RANGE))
-_NORMAL_10_TO_90 = 2.563
+LINEAR_RANGE = 3.0  # Within about so many spreads of the center, the scaling is nearly linear.
+LIMIT = 12.0  # The largest scaled value
+_EXTREME = np.float32(np.sinh(LIMIT / LINEAR_RANGE))  # The argument of asinh that gives LIMIT
+_NORMAL_10_TO_90 = 2.563  # Standard deviations from a normal's 10th percentile to its 90th
 
 
 def number_values(feature: Number, columns: Mapping[str, pa.Array]) -> np.ndarray:
+    """Reads the feature's column as (rows, feature.size), with NaN for NULL."""
     with reading(feature.column, columns[feature.column], "numbers"):
         return read_matrix(feature, columns[feature.column])
 
@@ -29,7 +33,7 @@ class ScalerState(TypedDict):
 
 @dataclass(frozen=True)
 class Scaler:
-    """3 asinh((x - center) / spread / 3), within ±12: linear in the bulk, a log in the tails.
+    """Maps x to 3 asinh((x - center) / spread / 3), within ±12: linear in the bulk, a log in the tails.
 
     NULL becomes 0. If training met NULLs, one more output is 1 where the input was NULL.
     """
@@ -45,6 +49,7 @@ class Scaler:
 
     @property
     def width(self) -> int:
+        """The number of outputs: one for each element, and one for any NULL flag."""
         return len(self.center) + self.flags_nulls
 
     def scale(self, matrix: np.ndarray) -> np.ndarray:
@@ -65,11 +70,12 @@ class Scaler:
 def scaled(
     values: np.ndarray, center: np.ndarray, spread: np.ndarray, missing: np.ndarray
 ) -> np.ndarray:
+    """Applies the formula of `Scaler`, in float32. Where `missing` is true, the result is 0."""
     with np.errstate(over="ignore"):
         standard = values - center
         standard /= spread * LINEAR_RANGE
         standard = standard.astype(np.float32)
-    # asinh by its logarithm, which NumPy has in vector instructions
+    # asinh(x) = sign(x) log(|x| + sqrt(x² + 1)). NumPy's log is faster, as it has vector instructions.
     sizes = np.minimum(np.abs(standard), _EXTREME)
     sizes += np.sqrt(np.square(sizes) + 1)
     np.copysign(np.log(sizes, out=sizes), standard, out=sizes)
@@ -79,6 +85,7 @@ def scaled(
 
 
 def _center_and_spread(column: np.ndarray) -> tuple[float, float]:
+    """Returns the median, and an estimate of the standard deviation that outliers do not sway."""
     values = np.clip(column[np.isfinite(column)], -1e300, 1e300)
     if not len(values):
         return 0.0, 1.0
@@ -86,5 +93,5 @@ def _center_and_spread(column: np.ndarray) -> tuple[float, float]:
     if high > low:
         return center, (high - low) / _NORMAL_10_TO_90
     # Mostly one value: measure the others' distance from it.
-    others = np.abs(values[values != center] - center)
-    return center, float(np.median(others)) if len(others) else max(abs(center), 1.0)
+    distances = np.abs(values[values != center] - center)
+    return center, float(np.median(distances)) if len(distances) else max(abs(center), 1.0)

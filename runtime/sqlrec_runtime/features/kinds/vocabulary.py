@@ -1,4 +1,12 @@
-"""Collision-free ids: counted, admitted, looked up and evicted."""
+"""The vocabulary, the usual encoding of ids: each id that is common enough gets an index of its own.
+
+An id is pending while its count is below embedding.min_count, and admitted from then on, until it
+is evicted. Counts add up over runs, which are trainings or online slices. An id's number is its
+position in an `IdSet`, and an admitted id's index is `fixed` plus its number.
+
+An id that is not known as it is written gets a second try by its loose form: the text that its
+spellings have in common, as 3 and '3.0' do. See data/second_try.py.
+"""
 
 from itertools import compress
 from typing import NamedTuple
@@ -30,8 +38,8 @@ from sqlrec_runtime.features.kinds.base import NULL, Indexer, SpellingOf
 from sqlrec_runtime.spec.columns import AnyCategory
 from sqlrec_runtime.spec.options.shared import AdmissionOptions
 
-RARE = 1
-_MERGE_ABOVE = 500_000
+RARE = 1  # The first index of those that rare and unseen ids share
+_MERGE_ABOVE = 500_000  # Batches' counts are merged once they have at least so many entries.
 
 
 class IdCounter:
@@ -40,7 +48,8 @@ class IdCounter:
     def __init__(self, spell: Spelling = written_ids) -> None:
         self._spell = spell
         self._parts: list[pa.Table] = []
-        self._merged = self._unmerged = 0
+        self._merged = 0  # The entries in the result of the last merge
+        self._unmerged = 0  # The entries that were added since
 
     def add(self, values: pa.Array) -> None:
         codes, ids = distinct_ids(values, self._spell)
@@ -52,19 +61,24 @@ class IdCounter:
             self.totals()
 
     def totals(self) -> pa.Table:
-        """Each id with its count."""
+        """Merges the batches so far, and returns a table of each `id` with its `count`."""
         if not self._parts:
             self.add(pa.array([], pa.string()))
         parts = pa.concat_tables(self._parts)
         encoded = pc.dictionary_encode(parts["id"].combine_chunks(), null_encoding="encode")
         counts = np.bincount(encoded.indices.to_numpy(), parts["count"].to_numpy())
         table = pa.table({"id": encoded.dictionary, "count": counts.astype(np.int64)}).drop_null()
-        self._parts, self._merged, self._unmerged = [table], len(table), 0
+        self._parts = [table]
+        self._merged = len(table)
+        self._unmerged = 0
         return table
 
 
 def joined_totals(of_text: pa.Table, of_typed: pa.Table) -> pa.Table:
-    """The counts of a text column and a typed one that share a vocabulary, such as '3.0' and 3.0."""
+    """Merges the counts of a text column and a typed one that share a vocabulary.
+
+    A typed id, such as 3.0, is counted under the text that spells it, such as '3.0'.
+    """
     known = of_text["id"].combine_chunks()
     ids = of_typed["id"].combine_chunks()
     exact = pc.index_in(ids, known).fill_null(ABSENT).to_numpy()
@@ -78,15 +92,18 @@ def joined_totals(of_text: pa.Table, of_typed: pa.Table) -> pa.Table:
 
 
 class Removal(NamedTuple):
+    """Ids that were removed in one run. A save that holds only changes, a delta, must list them."""
+
     run: int
     ids: pa.Array
     was_pending: bool
 
 
 class Vocabulary(Indexer):
-    """Index 0 is NULL. Then come the `shared` rows of rare and unseen ids, and the admitted ids.
+    """Maps ids to indexes, without collisions among the admitted ids.
 
-    An id is kept as it is written. One that is not known gets a second try by its loose form.
+    Index 0 is NULL. Then come the `shared` indexes of rare and unseen ids, and then the admitted
+    ids.
     """
 
     title = "category"
@@ -98,11 +115,10 @@ class Vocabulary(Indexer):
         self.fixed = RARE + shared
         self.admitted = IdSet()
         self.pending = IdSet()
-        is_bloom = options.admission == "bloom"
-        self.bloom = (
-            CountingBloom(options.bloom_capacity, options.bloom_error) if is_bloom else None
-        )
-        self.removals: list[Removal] = []  # For a delta: all that came after `logged_since`
+        self.bloom: CountingBloom | None = None  # If set, it counts in place of `pending`.
+        if options.admission == "bloom":
+            self.bloom = CountingBloom(options.bloom_capacity, options.bloom_error)
+        self.removals: list[Removal] = []  # All removals after the run `logged_since`
         self.logged_since = 0
         # Ids that training met too seldom to admit, and that a second try would take for others
         self.lookalikes: set[str] = set()
@@ -150,19 +166,22 @@ class Vocabulary(Indexer):
         return dict(compress(aliases.items(), is_free))
 
     def _find(self, ids: pa.Array) -> np.ndarray:
-        """Each id's number: as it is written, or else by the second try."""
+        """Returns each id's number, as it is written or else by the second try, or ABSENT."""
         numbers = self.admitted.find(ids)
-        if len(absent := np.flatnonzero(numbers == ABSENT)):
+        absent = np.flatnonzero(numbers == ABSENT)
+        if len(absent):
             numbers[absent] = self._find_loosely(ids.take(absent))
         return numbers
 
     def _find_loosely(self, unknown: pa.Array) -> np.ndarray:
+        """Makes the second try: returns the number of the id with the same loose form, or ABSENT."""
         numbers = np.full(len(unknown), ABSENT)
         if not len(self.admitted):
             return numbers
         forms = loose_forms(unknown)
         if forms is not unknown:
             numbers = self.admitted.find(forms)
+        # Building the aliases reads all ids, so it waits until a form looks as if it could have one.
         shape = BARE_VALUE if self.has_old_rule else ALIAS_SHAPE
         if pc.match_substring_regex(forms, shape).true_count and self.aliases:
             pairs = zip(forms.to_pylist(), numbers.tolist(), strict=True)
@@ -170,7 +189,7 @@ class Vocabulary(Indexer):
         return numbers
 
     def _as_known(self, totals: pa.Table, is_typed: bool) -> pa.Table:
-        """The counts under the known ids, for those that this source only spells otherwise."""
+        """Returns `totals`, with the admitted spelling for each id that is only spelled otherwise."""
         if self.has_old_rule:
             return old_merged(totals, self.admitted.texts.filter(self.admitted.counts > 0))
         if not len(self.admitted):
@@ -182,17 +201,16 @@ class Vocabulary(Indexer):
         return totals.set_column(0, "id", pc.coalesce(known, ids.cast(known.type)))
 
     def shared_index(self, ids: pa.Array) -> np.ndarray:
-        """Where these ids go without a row of their own."""
+        """Returns the index that each id has while it is not admitted."""
         buckets: np.ndarray | int = 0
         if self.fixed > RARE + 1:
-            buckets = hash_buckets(
-                canonical_ids(ids) if self.spell in (written_ids, spelled_ids) else ids,
-                self.fixed - RARE,
-            )
+            keeps_spellings = self.spell in (written_ids, spelled_ids)
+            ids_to_hash = canonical_ids(ids) if keeps_spellings else ids
+            buckets = hash_buckets(ids_to_hash, self.fixed - RARE)
         return np.where(ids.is_null().to_numpy(zero_copy_only=False), NULL, RARE + buckets)
 
     def admit(self, totals: pa.Table, run: int, is_typed: bool = False) -> None:
-        """Add these counts, and give an index to each new id that is now common enough.
+        """Adds these counts, and gives an index to each new id that is now common enough.
 
         `is_typed` says that the ids did not come as text, and so have no spelling of their own.
         """
@@ -200,7 +218,8 @@ class Vocabulary(Indexer):
         ids = totals["id"].combine_chunks()
         counts = totals["count"].to_numpy()
         known = self.admitted.find(ids)
-        if not (is_new := known == ABSENT).all():
+        is_new = known == ABSENT
+        if not is_new.all():
             self.admitted.counts[known[~is_new]] += counts[~is_new]
             self.admitted.runs[known[~is_new]] = run
             ids = ids.filter(is_new)
@@ -215,17 +234,22 @@ class Vocabulary(Indexer):
             self._keep_apart(ids.filter(counts < self.options.min_count))
 
     def _keep_apart(self, rare: pa.Array) -> None:
-        """Keeps the second try from giving these ids the rows of others."""
-        if lookalikes := rare.filter(self._find_loosely(rare) != ABSENT).to_pylist():
+        """Notes the rare ids that the second try would mistake for admitted ones."""
+        lookalikes = rare.filter(self._find_loosely(rare) != ABSENT).to_pylist()
+        if lookalikes:
             self.lookalikes.update(lookalikes)
             self._aliases = None
 
     def evict(self, indexes: np.ndarray, run: int) -> None:
+        """Removes the admitted ids with these indexes."""
         self._remove(self.admitted, indexes - self.fixed, run)
         self._aliases = None
 
     def forget_pending(self, run: int) -> None:
-        """Drops the counts of ids not met for pending_runs. A run does so before it counts."""
+        """Drops the counts of ids not met for embedding.pending_runs. Call it before a run counts.
+
+        A Bloom filter cannot drop single ids, so its counts are halved that often instead.
+        """
         span = self.options.pending_runs
         self.pending.remove(np.flatnonzero(self.pending.runs < run - span))
         self.pending.compact()
@@ -233,7 +257,11 @@ class Vocabulary(Indexer):
             self.bloom.halve()
 
     def _with_pending(self, ids: pa.Array, counts: np.ndarray, run: int) -> np.ndarray:
-        """The counts so far. An id that they admit leaves none behind, to return on once evicted."""
+        """Adds `counts` to the pending counts of these ids, and returns the sums.
+
+        An id that reaches min_count leaves no pending count behind. Otherwise that count would
+        bring it straight back after an eviction.
+        """
         if self.bloom is not None:
             places = self.bloom.places(ids)
             before = self.bloom.estimates(places)
@@ -245,15 +273,18 @@ class Vocabulary(Indexer):
         is_known = numbers != ABSENT
         counts = counts.copy()
         counts[is_known] += self.pending.counts[numbers[is_known]]
-        waits = counts < self.options.min_count
-        self._remove(self.pending, numbers[is_known & ~waits], run)
-        again = is_known & waits
-        self.pending.counts[numbers[again]] = counts[again]
-        self.pending.runs[numbers[again]] = run
-        self.pending.append(ids.filter(waits & ~is_known), counts[waits & ~is_known], run)
+        is_too_rare = counts < self.options.min_count
+        self._remove(self.pending, numbers[is_known & ~is_too_rare], run)
+        stays_pending = is_known & is_too_rare
+        self.pending.counts[numbers[stays_pending]] = counts[stays_pending]
+        self.pending.runs[numbers[stays_pending]] = run
+        self.pending.append(
+            ids.filter(is_too_rare & ~is_known), counts[is_too_rare & ~is_known], run
+        )
         return counts
 
     def _remove(self, ids: IdSet, numbers: np.ndarray, run: int) -> None:
+        """Removes ids from the admitted or the pending set, and logs that for the next delta."""
         if not len(numbers):
             return
         self.removals.append(Removal(run, ids.texts.take(numbers), ids is self.pending))
