@@ -96,7 +96,7 @@ def test_the_average_weighs_each_sample_by_its_place_and_leaves_training_alone()
         trainer.train(next(steps))
         average.sample()
         samples.append(all_weights(model))
-    with average.in_place():
+    with average.swapped_in():
         expected = np.average(samples, 0, [k * (k + 1) for k in range(1, 7)])
         np.testing.assert_allclose(all_weights(model), expected, atol=1e-6)
     np.testing.assert_array_equal(all_weights(model), samples[-1])

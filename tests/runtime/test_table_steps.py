@@ -15,7 +15,7 @@ from sqlrec_runtime.families.network.embedding.optimizers import TENSOR_OPS
 from sqlrec_runtime.families.network.embedding.table import Table
 from sqlrec_runtime.families.network.layout import TableLayout
 from sqlrec_runtime.families.network.table_kinds import TableKind
-from sqlrec_runtime.families.network.training.graphs import shape_of
+from sqlrec_runtime.families.network.training.graphs import graph_key
 from sqlrec_runtime.features.encoded import Indexes
 from sqlrec_runtime.features.fields import Field
 from sqlrec_runtime.spec.columns import Category, Embedding, Label, Number
@@ -112,7 +112,7 @@ def test_a_trial_on_anothers_graphs_gives_the_model_that_it_gives_alone(is_long)
     results = []
     for shares_graphs in (True, False):
         model, _ = network_with(**other)
-        assert shape_of(model.settings, model.layout) == shape_of(first.settings, first.layout)
+        assert graph_key(model.settings, model.layout) == graph_key(first.settings, first.layout)
         if shares_graphs:
             model.graphs = first.graphs
         take_steps(model, examples, 16, 5, is_long)
@@ -132,7 +132,7 @@ def test_a_step_with_many_random_draws_is_not_compiled(dropout, xla):
 def test_options_that_a_graph_holds_keep_trials_apart():
     changes = [{}, {"model__dropout": 0}, {"optimizer__beta_1": 0.5}, {"model__hidden_units": [9]}]
     models = [network_with(**each)[0] for each in changes]
-    assert len({shape_of(each.settings, each.layout) for each in models}) == len(changes)
+    assert len({graph_key(each.settings, each.layout) for each in models}) == len(changes)
 
 
 def test_a_step_that_was_compiled_while_the_rows_were_encoded_gives_the_same_model(monkeypatch):

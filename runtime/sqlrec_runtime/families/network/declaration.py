@@ -1,4 +1,10 @@
-"""The networks that a statement can name."""
+"""Declares the networks that TO TRAIN can name, with each one's options, summary and policies.
+
+The catalog reads `MODELS` and `SASREC`. Checking a statement imports this file, so it must import
+nothing heavy: `factory` names each network's class under models/ only as text. A policy says how a
+model treats its columns, validation, a search or a warm start. A column's group is what follows FOR
+in a COLUMN clause, such as linear, deep, user or item.
+"""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -32,6 +38,8 @@ _DEEP_ONLY = (DEFAULT_GROUP, DEEP_GROUP)
 
 
 class _Network(NetworkType):
+    """A network with the usual settings and policies."""
+
     settings_class: ClassVar[type[NetworkSettings]] = NetworkSettings
     column_policy = NetworkColumnPolicy
     validation_policy = NetworkValidationPolicy
@@ -40,7 +48,7 @@ class _Network(NetworkType):
 
 
 class CombinedType(_Network):
-    """Its linear and deep parts have an optimizer each."""
+    """A network whose linear and deep parts have an optimizer each."""
 
     optimizer_choice = declared.TwoOptimizers
 
@@ -54,16 +62,22 @@ class CombinedType(_Network):
 
 
 class HistoryType(_Network):
+    """A network that attends over a user's history, and so needs a SEQUENCE column for it."""
+
     def column_fault(self, groups: Collection[str], has_history: bool) -> str | None:
         example = "COLUMN SEQUENCE(history, 50, share = item_id)"
         return None if has_history else f"{self.name} needs a history, such as {example}."
 
 
 class SequenceType(_Network):
+    """A recurrent network over sequences of ids."""
+
     column_policy = SequenceColumnPolicy
 
 
 class WindowType(_Network):
+    """A recurrent network that reads a row's numbers as a window of a time series."""
+
     flags_nulls = False
 
     settings_class = WindowSettings
@@ -74,10 +88,14 @@ class WindowType(_Network):
 
 
 class MultitaskType(_Network):
+    """A network that predicts several labels at once."""
+
     takes_several_labels = True
 
 
 class TowersType(_Network):
+    """A retrieval network, which has one tower for the user's columns and one for the item's."""
+
     settings_class = TowersSettings
     column_policy = TowersColumnPolicy
     validation_policy = TowersValidationPolicy
@@ -88,9 +106,11 @@ class TowersType(_Network):
         return False
 
     def option_groups(self, values: Mapping[str, Any]) -> Groups:
-        """Its negatives are the other items of a batch."""
+        """Leaves out the options for sampling negatives: the other items of a batch serve as those."""
         groups = super().option_groups(values)
-        return [(prefix, each) for prefix, each in groups if each is not declared.NegativeOptions]
+        return [
+            (prefix, group) for prefix, group in groups if group is not declared.NegativeOptions
+        ]
 
     @property
     def own_groups(self) -> Groups:
@@ -109,7 +129,7 @@ class TowersType(_Network):
 
 
 class CustomModel(_Network):
-    """A user's own, named by its import path."""
+    """A user's own model, named by its import path."""
 
     @classmethod
     def named(cls, name: str) -> "CustomModel":
@@ -126,20 +146,28 @@ class CustomModel(_Network):
         require_module(self.name)
 
 
-def _pair(
+def _classifier_and_regressor(
     kind: type[NetworkType], name: str, options: type[OptionGroup], summary: str, **traits: Any
 ) -> list[NetworkType]:
+    """Declares `name`Classifier and `name`Regressor, which share one class in models/premade.py."""
     purposes: tuple[Purpose, ...] = ("classifier", "regressor")
     return [
         kind(
-            name + each.title(), options, summary, purpose=each, factory=f"premade.{name}", **traits
+            name + purpose.title(),
+            options,
+            summary,
+            purpose=purpose,
+            factory=f"premade.{name}",
+            **traits,
         )
-        for each in purposes
+        for purpose in purposes
     ]
 
 
-_WEIGHTS = "A weight for each id and number."
-_DNNS = _pair(_Network, "DNN", zoo.MLPOptions, "A deep network.", groups=_DEEP_ONLY)
+_LINEAR_SUMMARY = "A weight for each id and number."
+_DNN_CLASSIFIER, _DNN_REGRESSOR = _classifier_and_regressor(
+    _Network, "DNN", zoo.MLPOptions, "A deep network.", groups=_DEEP_ONLY
+)
 
 DEEPFM = _Network(
     "DeepFM",
@@ -168,7 +196,7 @@ SASREC = EventModelType(
 
 MODELS: list[NetworkType] = [
     DEEPFM,
-    _Network("LR", OptionGroup, _WEIGHTS, LINEAR_ONLY, factory="shallow.LR"),
+    _Network("LR", OptionGroup, _LINEAR_SUMMARY, LINEAR_ONLY, factory="shallow.LR"),
     _Network(
         "FM",
         OptionGroup,
@@ -228,30 +256,35 @@ MODELS: list[NetworkType] = [
         factory="two_tower.TwoTower",
     ),
     replace(
-        _DNNS[0],
+        _DNN_CLASSIFIER,
         aliases=("dnnclassifier_functional_model", "RawDNNClassifier"),
         renames=(("model.learning_rate", "optimizer.learning_rate"),),
     ),
-    _DNNS[1],
-    *_pair(_Network, "Linear", OptionGroup, _WEIGHTS, groups=LINEAR_ONLY, optimizer="Ftrl"),
-    *_pair(
+    _DNN_REGRESSOR,
+    *_classifier_and_regressor(
+        _Network, "Linear", OptionGroup, _LINEAR_SUMMARY, groups=LINEAR_ONLY, optimizer="Ftrl"
+    ),
+    *_classifier_and_regressor(
         CombinedType,
         "DNNLinearCombined",
         zoo.CombinedOptions,
         "A linear model beside a deep network, each with its own optimizer.",
     ),
-    *(
-        SequenceType(
-            name, options, summary, _DEEP_ONLY, "classifier", factory="recurrent.StackedRNN"
-        )
-        for name, options, summary in (
-            (
-                "StackedRNNClassifier",
-                zoo.StackedRNNOptions,
-                "Recurrent layers over sequences of ids.",
-            ),
-            ("StackedBiLSTMClassifier", zoo.StackedBiLSTMOptions, "LSTMs that read ids both ways."),
-        )
+    SequenceType(
+        "StackedRNNClassifier",
+        zoo.StackedRNNOptions,
+        "Recurrent layers over sequences of ids.",
+        _DEEP_ONLY,
+        "classifier",
+        factory="recurrent.StackedRNN",
+    ),
+    SequenceType(
+        "StackedBiLSTMClassifier",
+        zoo.StackedBiLSTMOptions,
+        "LSTMs that read ids both ways.",
+        _DEEP_ONLY,
+        "classifier",
+        factory="recurrent.StackedRNN",
     ),
     WindowType(
         "RNNBasedTimeSeriesModel",
@@ -266,5 +299,8 @@ MODELS: list[NetworkType] = [
 
 
 def find_network(name: str) -> NetworkType:
-    """The type of a stored network, by the name in its metadata."""
-    return next((each for each in MODELS if each.name == name), None) or CustomModel.named(name)
+    """Returns the type of a stored network, by the name in its metadata."""
+    for model in MODELS:
+        if model.name == name:
+            return model
+    return CustomModel.named(name)

@@ -1,4 +1,9 @@
-"""The family of Keras networks and estimators. Only training and SavedModels import TensorFlow."""
+"""The network family: how the rest of sqlrec fits, saves, loads and exports a network.
+
+It implements the interfaces of families/base.py by calling into the other modules of this package.
+Only training and SavedModel exports need TensorFlow, so those modules are imported inside the
+methods, after `backend.load()`.
+"""
 
 from collections.abc import Collection, Hashable, Mapping
 from contextlib import AbstractContextManager
@@ -26,11 +31,13 @@ from sqlrec_runtime.spec.models.reading import settings_at
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.store.store import StoredModel, Upload
 
-# Fewer values are encoded before a second network could be built.
+# With fewer values (rows times columns), encoding ends before a spare network could be compiled.
 _REHEARSED_FROM_VALUES = 5_000_000
 
 
 class ExportingScorer(NetworkScorer):
+    """A network's scorer that can also write the model as ONNX or as a SavedModel."""
+
     def export(self, stored: StoredModel, folder: Path, wanted: str) -> str:
         if wanted == "onnx":
             write_onnx(self, folder)
@@ -43,10 +50,13 @@ class ExportingScorer(NetworkScorer):
 
 
 class TowersScorer(ExportingScorer):
+    """The scorer of a two-tower model."""
+
     def vectors(self, data: Encoded, rows: np.ndarray, side: str) -> np.ndarray:
-        output = 1 if side == "user" else 2
-        parts = (data.take(rows[part]) for part in self.slices(len(rows)))
-        return np.concatenate([self._graph(self.inputs(batch))[output] for batch in parts])
+        """Returns the "user" or the "item" vector of each of these rows, as (rows, dim)."""
+        output = 1 if side == "user" else 2  # The graph gives the score, the user and the item.
+        batches = (data.take(rows[part]) for part in self.slices(len(rows)))
+        return np.concatenate([self._graph(self.inputs(batch))[output] for batch in batches])
 
 
 class Networks(RowFamily):
@@ -61,6 +71,7 @@ class Networks(RowFamily):
         set_up(settings, label)
 
     def embedding_dims(self, training: Training, encoder: Encoder) -> Mapping[Field, int]:
+        """Returns each field's embedding width, after making sure that the tables will fit."""
         settings = training.settings
         outputs = training.label.outputs
         layout = table_kinds.training_layout(encoder, settings, outputs)
@@ -71,8 +82,12 @@ class Networks(RowFamily):
     def rehearse(
         self, training: Training, encoder: Encoder, parts: list[Rows]
     ) -> dict[Hashable, Any]:
-        rows, *others = parts
-        is_plain = training.base is None and type(training.team) is Team and not others
+        """Compiles the training step on a spare network, while the rows are being encoded.
+
+        That is done only for a large cold start on one data set, in one process.
+        """
+        rows, *further_parts = parts
+        is_plain = training.base is None and type(training.team) is Team and not further_parts
         if not is_plain or len(rows.rows) * len(encoder.columns) < _REHEARSED_FROM_VALUES:
             return {}
         backend.load()
@@ -93,6 +108,7 @@ class Networks(RowFamily):
         return OnlineNetwork(self, training, slices, rows)
 
     def member_settings(self, settings: TrainSettings) -> TrainSettings:
+        """Turns off weight averaging, which a process of a cluster cannot do."""
         assert isinstance(settings, NetworkSettings)
         return settings_at(settings, {"train.average": False}) if settings.averages else settings
 
@@ -113,9 +129,9 @@ class Networks(RowFamily):
     ) -> Collection[Field]:
         from sqlrec_runtime.families.network.training.saving import save_state
 
-        in_tables = save_state(upload, fitted, previous)
+        embedded_fields = save_state(upload, fitted, previous)
         self.save_model(upload, fitted)
-        return in_tables
+        return embedded_fields
 
     def save_model(self, upload: Upload, fitted: Fitted) -> None:
         from sqlrec_runtime.families.network.training.saving import save_graphs

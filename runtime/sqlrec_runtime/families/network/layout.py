@@ -1,4 +1,14 @@
-"""Each field's place in a network's inputs: in a fused table, or among the numbers."""
+"""Says where each feature lies in a network's inputs: in an embedding table, or among the numbers.
+
+A field is a categorical feature, and an index is the number that the encoder gives to one of its
+values. Fields of the same kind (width and optimizer settings) share one fused table, and the layout
+maps each field's indexes to rows of that table. It holds no weights, so training and scoring both
+use it.
+
+A single field has one id in each example, and a pooled field has a list. A cell is one vector of a
+table's output for one example. Each field has one cell, except that a sequence has one for each
+step.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,7 +24,7 @@ from sqlrec_runtime.spec.columns import Embedding
 
 
 class RowShape(Protocol):
-    """A row is `dim` floats, then `linear` first-order ones. Fields of equal kinds share a table."""
+    """The shape of a table's row: `dim` floats of embedding, then `linear` first-order weights."""
 
     @property
     def dim(self) -> int: ...
@@ -31,16 +41,17 @@ Kind = TypeVar("Kind", bound=RowShape, covariant=True)
 
 @dataclass(eq=False)
 class TableLayout(Generic[Kind]):
-    """The fields of one table, and which of its rows are given out."""
+    """The fields of one table, and which of its rows each of their ids has."""
 
     kind: Kind
     single: list[Field] = field(default_factory=list)
     pooled: list[Field] = field(default_factory=list)  # Sequences come last.
     # For each field with rows of its own, the row of each index. An evicted id's is -1.
     rows: dict[Field, np.ndarray] = field(default_factory=dict)
-    opened: dict[Field, int] = field(default_factory=dict)  # How many have had first values
-    capacity: int = 0
-    free: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int32))
+    # For each of those fields, how many of its indexes have had their rows initialized
+    initialized: dict[Field, int] = field(default_factory=dict)
+    capacity: int = 0  # The number of rows that are in use or free
+    free: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int32))  # Evicted ids' rows
 
     @property
     def fields(self) -> list[Field]:
@@ -48,6 +59,7 @@ class TableLayout(Generic[Kind]):
 
     @property
     def owners(self) -> list[Field]:
+        """The fields that have rows of their own, and do not borrow another field's."""
         return [each for each in self.fields if each.owner is None]
 
     @property
@@ -56,73 +68,88 @@ class TableLayout(Generic[Kind]):
 
     @property
     def cells(self) -> int:
+        """The number of cells of the pooled fields alone."""
         return sum(each.cells for each in self.pooled)
 
     def allocate(self) -> None:
-        """Give a row to every id that has none."""
-        for each in self.owners:
-            known = self.rows.get(each, np.zeros(0, np.int32))
-            rows = np.zeros(each.indexer.size - len(known), np.int32)
-            if isinstance(each.indexer, Vocabulary):
-                counts = each.indexer.admitted.counts[max(len(known) - each.indexer.fixed, 0) :]
-                rows[len(rows) - len(counts) :][counts == 0] = -1
-            count = len(rows) + int(rows.sum())
+        """Gives a row to every id that has none. Free rows are used before the table grows."""
+        for owner in self.owners:
+            indexer = owner.indexer
+            old_rows = self.rows.get(owner, np.zeros(0, np.int32))
+            # For each new index: 0 if it needs a row, or -1 if its id is already removed
+            new_rows = np.zeros(indexer.size - len(old_rows), np.int32)
+            if isinstance(indexer, Vocabulary):
+                counts = indexer.admitted.counts[max(len(old_rows) - indexer.fixed, 0) :]
+                new_rows[len(new_rows) - len(counts) :][counts == 0] = -1
+            needs_row = new_rows == 0
+            count = int(np.count_nonzero(needs_row))
             reused = self.free[:count]
             self.free = self.free[count:]
-            start, self.capacity = self.capacity, self.capacity + count - len(reused)
-            rows[rows == 0] = np.append(reused, np.arange(start, self.capacity, dtype=np.int32))
-            self.rows[each] = np.concatenate([known, rows])
+            start = self.capacity
+            self.capacity += count - len(reused)
+            new_rows[needs_row] = np.append(reused, np.arange(start, self.capacity, dtype=np.int32))
+            self.rows[owner] = np.concatenate([old_rows, new_rows])
 
-    def release(self, each: Field, indexes: np.ndarray) -> None:
-        """Take back the rows of ids that have been evicted."""
-        assert isinstance(each.indexer, Vocabulary)
-        rows = self.rows[each]
-        fixed = each.indexer.fixed
+    def release(self, owner: Field, indexes: np.ndarray) -> None:
+        """Frees the rows of evicted ids. If the vocabulary then renumbers its ids, `rows` follows."""
+        assert isinstance(owner.indexer, Vocabulary)
+        rows = self.rows[owner]
+        fixed = owner.indexer.fixed
         self.free = np.concatenate([self.free, rows[indexes]])
         rows[indexes] = -1
-        if (kept := each.indexer.admitted.compact()) is not None:
-            self.rows[each] = np.concatenate([rows[:fixed], rows[fixed + kept]])
-            self.opened[each] = len(self.rows[each])
+        old_numbers = owner.indexer.admitted.compact()
+        if old_numbers is not None:
+            self.rows[owner] = np.concatenate([rows[:fixed], rows[fixed + old_numbers]])
+            self.initialized[owner] = len(self.rows[owner])
 
-    def settle(self, encoder: Encoder) -> None:
-        """Joins `rows` into one array, so that `ids` is one gather. Call it after any change of them."""
-        self._all_rows = np.concatenate([self.rows[each] for each in self.owners])
+    def rebuild_lookup(self, encoder: Encoder) -> None:
+        """Joins `rows` into one array, so that `ids` is one gather. Call it after changing `rows`."""
+        self._all_rows = np.concatenate([self.rows[owner] for owner in self.owners])
         starts = {}
-        start = 0
-        for each in self.owners:
-            starts[each], start = start, start + len(self.rows[each])
-            self.rows[each] = self._all_rows[starts[each] : start]
-        self._in_order = np.array_equal(self._all_rows, np.arange(start, dtype=np.int32))
+        end = 0
+        for owner in self.owners:
+            starts[owner] = end
+            end += len(self.rows[owner])
+            self.rows[owner] = self._all_rows[starts[owner] : end]
+        self._in_order = np.array_equal(self._all_rows, np.arange(end, dtype=np.int32))
         self._single_starts = np.array([starts[each.source] for each in self.single], np.int32)
         self._pooled_starts = np.array([starts[each.source] for each in self.pooled], np.int32)
-        single, pooled = (
-            {f: n for n, f in enumerate(fs)} for fs in (encoder.single, encoder.pooled)
-        )
-        is_all = len(self.single) == len(single)
-        self._single_places = (
-            slice(None) if is_all else np.array([single[f] for f in self.single], int)
-        )
-        self._pooled_places = [pooled[each] for each in self.pooled]
+
+        # Where this table's fields stand among all the fields of a batch
+        single_places = {each: place for place, each in enumerate(encoder.single)}
+        pooled_places = {each: place for place, each in enumerate(encoder.pooled)}
+        self._single_places: slice | np.ndarray = slice(None)
+        if len(self.single) != len(single_places):
+            self._single_places = np.array([single_places[each] for each in self.single], int)
+        self._pooled_places = [pooled_places[each] for each in self.pooled]
 
     def ids(self, batch: Batch) -> Indexes:
-        """A batch's rows in this table. Its `lengths` has a column for each cell."""
+        """Translates a batch's indexes into rows of this table.
+
+        The result has only this table's fields, and its `lengths` has a column for each pooled
+        cell.
+        """
         single = self._rows_of(batch.ids.single[:, self._single_places] + self._single_starts)
         if not self.pooled:
             no_cells = np.zeros((len(single), 0), np.int32)
             return Indexes(single, no_cells, np.zeros(0, np.int32), np.zeros(0, np.float32))
-        own = batch.ids.of_pooled(self._pooled_places)
-        items = self._rows_of(own.items + self._pooled_starts[own.item_fields()])
-        lengths = own.lengths
+        pooled_ids = batch.ids.of_pooled(self._pooled_places)
+        items = self._rows_of(pooled_ids.items + self._pooled_starts[pooled_ids.item_fields()])
+        lengths = pooled_ids.lengths
         if self.sequences:
+            # Each step of a sequence becomes a cell with one id or none.
             cells = [
                 np.arange(each.length) < sizes[:, None] if each.length else sizes[:, None]
                 for each, sizes in zip(self.pooled, lengths.T, strict=True)
             ]
             lengths = np.concatenate(cells, axis=1, dtype=np.int32)
-        return Indexes(single, lengths, items, own.weights)
+        return Indexes(single, lengths, items, pooled_ids.weights)
 
     def embedded(self, batch: Batch, weights_of: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """(examples, cells, width). `weights_of` gives a row of weights for each row of the table."""
+        """Returns the table's output for a batch, as (examples, cells, width), single fields first.
+
+        `weights_of` takes row numbers, and returns those rows' weights.
+        """
         ids = self.ids(batch)
         width = self.kind.width
         single = weights_of(ids.single.ravel()).reshape(*ids.single.shape, width)
@@ -130,7 +157,8 @@ class TableLayout(Generic[Kind]):
             return single
         sizes = ids.lengths.ravel()
         pooled = np.zeros((len(sizes), width), np.float32)
-        if len(filled := np.flatnonzero(sizes)):
+        filled = np.flatnonzero(sizes)
+        if len(filled):
             items = weights_of(ids.items) * ids.weights[:, None]
             pooled[filled] = np.add.reduceat(items, (sizes.cumsum() - sizes)[filled])
         return np.concatenate([single, pooled.reshape(*ids.lengths.shape, width)], axis=1)
@@ -140,16 +168,22 @@ class TableLayout(Generic[Kind]):
 
 
 class Layout(Generic[Kind]):
+    """The layouts of all tables of a network. `kind_of` decides which table each field joins."""
+
     def __init__(self, encoder: Encoder, kind_of: Callable[[Field], Kind]) -> None:
         self.encoder = encoder
         tables: dict[Kind, TableLayout[Kind]] = {}
-        self.table_of: dict[Field, int] = {}
-        for each in sorted(encoder.fields, key=lambda each: bool(each.length)):
-            if isinstance(each.feature, Embedding):
-                kind = kind_of(each.source)
-                table = tables.setdefault(kind, TableLayout(kind))
-                (table.pooled if each.is_pooled else table.single).append(each)
-                self.table_of[each] = list(tables).index(kind)
+        self.table_of: dict[Field, int] = {}  # Each embedded field's position in `tables`
+        for categorical in sorted(encoder.fields, key=lambda each: bool(each.length)):
+            if not isinstance(categorical.feature, Embedding):
+                continue
+            kind = kind_of(categorical.source)
+            table = tables.setdefault(kind, TableLayout(kind))
+            if categorical.is_pooled:
+                table.pooled.append(categorical)
+            else:
+                table.single.append(categorical)
+            self.table_of[categorical] = list(tables).index(kind)
         self.tables = list(tables.values())
         self.sequences = [each for table in self.tables for each in table.sequences]
         self._sequence_places = [encoder.pooled.index(each) for each in self.sequences]
@@ -158,33 +192,38 @@ class Layout(Generic[Kind]):
     def dims(self) -> dict[Field, int]:
         return {each: self.tables[table].kind.dim for each, table in self.table_of.items()}
 
-    def rows_of(self, each: Field) -> np.ndarray:
-        return self.tables[self.table_of[each]].rows[each.source]
+    def rows_of(self, categorical: Field) -> np.ndarray:
+        """Returns the table row of each of the field's indexes."""
+        return self.tables[self.table_of[categorical]].rows[categorical.source]
 
     def allocate(self) -> None:
         for table in self.tables:
             table.allocate()
-            table.settle(self.encoder)
+            table.rebuild_lookup(self.encoder)
 
     def number_groups(self) -> list[str]:
-        """The group of each number that a network sees."""
+        """Returns the column group (linear, deep, user, …) of each number and indicator input."""
         encoder = self.encoder
-        widths = zip(encoder.numbers, encoder.number_widths, strict=True)
-        groups = [[number.group] * width for number, width in widths]
-        groups += [[each.feature.group] * each.indexer.size for each in encoder.indicators]
-        return [group for each in groups for group in each]
+        groups = []
+        for number, width in zip(encoder.numbers, encoder.number_widths, strict=True):
+            groups += [number.group] * width
+        for indicator in encoder.indicators:
+            groups += [indicator.feature.group] * indicator.indexer.size
+        return groups
 
     @property
     def dense_width(self) -> int:
+        """The number of columns that `dense` returns."""
         return sum(self.encoder.number_widths) + self.encoder.indicator_width + len(self.sequences)
 
     @property
     def floats_per_row(self) -> int:
+        """The size of all of a network's inputs for one example."""
         embedded = sum((len(each.single) + each.cells) * each.kind.width for each in self.tables)
         return embedded + self.dense_width
 
     def dense(self, batch: Batch) -> np.ndarray:
-        """What a network takes beside the embeddings: numbers, indicators, sequences' lengths."""
+        """Returns the inputs beside the embeddings: numbers, indicators and sequences' lengths."""
         if not self.encoder.indicators and not self.sequences:
             return batch.numbers
         indicators = np.zeros((len(batch.numbers), self.encoder.indicator_width), np.float32)

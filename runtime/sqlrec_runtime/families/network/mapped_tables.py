@@ -1,4 +1,10 @@
-"""A stored model's embedding tables, mapped from their files. training/table_files.py writes them."""
+"""Opens a stored network's embedding tables for scoring, by mapping their files into memory.
+
+training/table_files.py writes the files. A table is stored in chunks, each a file of rows. The
+chunks come in layers: a complete base, and then the rows that each later save changed. Nothing is
+copied here. The rows are numbered through all chunks, and the layout points each id to its newest
+row.
+"""
 
 from typing import NamedTuple
 
@@ -10,12 +16,14 @@ from sqlrec_runtime.features.saving import Chunks
 from sqlrec_runtime.store.arrays import map_array
 from sqlrec_runtime.store.store import StoredModel
 
-# Below either, the compiled loop does not repay Numba's import.
+# With fewer fields or fewer rows, the compiled loop saves less time than importing Numba takes.
 _COMPILED_FROM_FIELDS = 100
 _COMPILED_FROM_ROWS = 2**16
 
 
 class StoredKind(NamedTuple):
+    """What fields share a stored table: embedding width, first-order weights and table number."""
+
     dim: int
     linear: int
     table: int
@@ -26,7 +34,7 @@ class StoredKind(NamedTuple):
 
 
 class MappedTable:
-    """A table in several mapped chunks, through which its rows are numbered."""
+    """One table, as a list of mapped chunks."""
 
     def __init__(self, layout: TableLayout[StoredKind], chunks: list[np.ndarray]) -> None:
         self._layout = layout
@@ -35,32 +43,37 @@ class MappedTable:
         self._has_whole_rows = all(each.shape[1] == layout.kind.width for each in chunks)
 
     def take(self, rows: np.ndarray) -> np.ndarray:
+        """Returns the weights of these rows, as (rows, width)."""
         kind = self._layout.kind
         is_wide = len(self._layout.single) >= _COMPILED_FROM_FIELDS
         if is_wide and len(rows) >= _COMPILED_FROM_ROWS and self._has_whole_rows:
             return self._by_the_compiled_loop(rows)
         if len(self._chunks) == 1 and self._chunks[0].shape[1] == kind.width:
             return self._chunks[0].take(rows, axis=0)
-        found = np.zeros((len(rows), kind.width), np.float32)
-        numbers = self._starts.searchsorted(rows, "right") - 1
-        order = numbers.astype(np.int16 if len(self._chunks) < 2**15 else np.int32).argsort(
-            kind="stable"
-        )
-        ends = np.bincount(numbers).cumsum().tolist()
-        for chunk, first, start, end in zip(
+        return self._chunk_by_chunk(rows)
+
+    def _chunk_by_chunk(self, rows: np.ndarray) -> np.ndarray:
+        kind = self._layout.kind
+        weights = np.zeros((len(rows), kind.width), np.float32)
+        chunk_numbers = self._starts.searchsorted(rows, "right") - 1
+        # NumPy sorts 16-bit integers by radix, which is much faster.
+        sort_type = np.int16 if len(self._chunks) < 2**15 else np.int32
+        order = chunk_numbers.astype(sort_type).argsort(kind="stable")
+        ends = np.bincount(chunk_numbers).cumsum().tolist()
+        for chunk, first_row, start, end in zip(
             self._chunks, self._starts, [0, *ends], ends, strict=False
         ):
-            if start < end:
-                places = order[start:end]
-                values = chunk.take(rows[places] - first, axis=0)
-                if chunk.shape[1] == kind.width:
-                    found[places] = values
-                else:  # Of dynamic_dim's blocks, these ids have only the first few.
-                    held = chunk.shape[1] - kind.linear
-                    found[places, :held], found[places, kind.dim :] = np.split(
-                        values, [held], axis=1
-                    )
-        return found
+            if start == end:
+                continue
+            places = order[start:end]
+            values = chunk.take(rows[places] - first_row, axis=0)
+            if chunk.shape[1] == kind.width:
+                weights[places] = values
+            else:  # With dynamic_dim, rare ids store only the start of their embedding.
+                stored_dim = chunk.shape[1] - kind.linear
+                weights[places, :stored_dim] = values[:, :stored_dim]
+                weights[places, kind.dim :] = values[:, stored_dim:]
+        return weights
 
     def _by_the_compiled_loop(self, rows: np.ndarray) -> np.ndarray:
         from sqlrec_runtime.kernels.columns import gather_rows  # It imports Numba.
@@ -74,25 +87,28 @@ class MappedTable:
 def map_tables(
     stored: StoredModel, encoder: Encoder, chunks: Chunks
 ) -> tuple[Layout[StoredKind], list[MappedTable]]:
+    """Returns the stored model's layout, and a mapped table for each of the layout's tables."""
     shapes = stored.json("tables.json")["fields"]
 
     def kind_of(name: str) -> StoredKind:
         return StoredKind(shapes[name]["dim"], shapes[name]["linear"], shapes[name].get("table", 0))
 
-    layout = Layout(encoder, lambda each: kind_of(each.name))
+    layout = Layout(encoder, lambda field: kind_of(field.name))
     arrays: list[list[np.ndarray]] = [[] for _ in layout.tables]
     for table in layout.tables:
-        table.rows = {each: np.full(each.indexer.size, -1, np.int32) for each in table.owners}
-    for name, runs in chunks.items():  # A later layer's row takes the place of an earlier one's.
-        number = layout.table_of[runs[0].field]
+        table.rows = {field: np.full(field.indexer.size, -1, np.int32) for field in table.owners}
+    # A later layer's row takes the place of an earlier one's.
+    for name, contents in chunks.items():
+        number = layout.table_of[contents[0].field]
         table = layout.tables[number]
         arrays[number].append(map_array(stored, f"{name}.weights.npy"))
-        for run in runs:
-            start, table.capacity = table.capacity, table.capacity + len(run.indexes)
-            table.rows[run.field][run.indexes] = np.arange(start, table.capacity)
-    for each, vocabulary in encoder.vocabularies():
-        if each in layout.table_of:  # A later layer may have removed an id.
-            layout.rows_of(each)[vocabulary.fixed :][vocabulary.admitted.counts == 0] = -1
+        for field_rows in contents:
+            start = table.capacity
+            table.capacity += len(field_rows.indexes)
+            table.rows[field_rows.field][field_rows.indexes] = np.arange(start, table.capacity)
+    for field, vocabulary in encoder.vocabularies():
+        if field in layout.table_of:  # A later layer may have removed an id.
+            layout.rows_of(field)[vocabulary.fixed :][vocabulary.admitted.counts == 0] = -1
     for table in layout.tables:
-        table.settle(encoder)
+        table.rebuild_lookup(encoder)
     return layout, list(map(MappedTable, layout.tables, arrays))

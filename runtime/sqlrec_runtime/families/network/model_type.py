@@ -1,4 +1,9 @@
-"""What every network declares."""
+"""The base class of every network's declaration: which options it takes, and where its columns go.
+
+declaration.py has the instances. "Group" means two things here. An option group is a class of
+options under a prefix such as "model.". A column group is what follows FOR in a COLUMN clause, and
+says whether a column feeds the model's linear part, its deep part, or by default both.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,9 +22,11 @@ LINEAR_ONLY = (DEFAULT_GROUP, LINEAR_GROUP)
 
 @dataclass(frozen=True)
 class NetworkType(ModelType):
+    """Describes one network without importing it. `groups` are the column groups that it accepts."""
+
     groups: tuple[str, ...] = (DEFAULT_GROUP, LINEAR_GROUP, DEEP_GROUP)
-    factory: str = ""  # module.Name, under models/. Its keywords are the model's options.
-    optimizer: str = "Adam"
+    factory: str = ""  # module.Name, under models/. It takes the model's options as keywords.
+    optimizer: str = "Adam"  # The default
 
     optimizer_choice: ClassVar[type[OptionGroup]] = declared.OneOptimizer
     sides: ClassVar[tuple[str, ...]] = ()  # The groups that each have a tower
@@ -33,16 +40,20 @@ class NetworkType(ModelType):
 
     @property
     def parts(self) -> tuple[str, ...]:
-        """The groups among which a column without a group is divided."""
+        """The column groups that each get a copy of a column which names no group."""
         return (DEFAULT_GROUP,)
 
     def family_groups(self, values: Mapping[str, Any]) -> Groups:
+        """Returns the option groups of all networks, for the optimizers and the loss in `values`."""
         chosen = read_group(self.optimizer_choice, "model.", values).model_dump()
+        optimizers = [
+            (f"{option}.", OPTIMIZERS[name or self.optimizer]) for option, name in chosen.items()
+        ]
         loss = read_group(declared.LossChoice, "model.", values).loss
         return [
             ("model.", self.optimizer_choice),
             ("model.", declared.LossChoice),
-            *((f"{part}.", OPTIMIZERS[name or self.optimizer]) for part, name in chosen.items()),
+            *optimizers,
             ("loss.", LOSSES[loss].options if loss else LossOptions),
             ("embedding.", declared.EmbeddingOptions),
             ("train.", declared.ClusterOptions),

@@ -1,4 +1,9 @@
-"""export.format = onnx: the dense graph, each field's table, and how to get from columns to both."""
+"""Writes a network for export.format = onnx.
+
+The graph, model.onnx, is only the dense part: it takes embeddings, not raw columns. So the export
+also has a Parquet file of ids and vectors for each field (categorical feature), and a signature
+that tells a client how to turn its columns into the graph's inputs.
+"""
 
 from pathlib import Path
 
@@ -38,16 +43,25 @@ def write_onnx(scorer: NetworkScorer, folder: Path) -> None:
         graph = scorer.keras_network.as_onnx(encoder, scorer.inputs)
     (folder / "model.onnx").write_bytes(graph)
     (folder / "tables").mkdir()
-    files = {f: f"tables/{n}.parquet" for n, f in enumerate(encoder.fields) if f.owner is None}
-    for each, file in files.items():
-        _write_table(scorer, each, folder / file)
+    files = {
+        field: f"tables/{number}.parquet"
+        for number, field in enumerate(encoder.fields)
+        if field.owner is None
+    }
+    for field, file in files.items():
+        _write_table(scorer, field, folder / file)
 
-    def described(each: Field) -> dict[str, object]:
-        indexer = each.source.indexer
-        found = {"name": each.name, "file": files[each.source], "cells": each.cells}
-        found["category"] = TypeAdapter(AnyCategory).dump_python(each.feature.category, mode="json")
-        found["boundaries"] = [bins.boundaries.tolist() for bins in learned_bins(indexer)]
-        return found | {"combiner": each.combiner, "shared": indexer.fixed - indexer.first_shared}
+    def described(field: Field) -> dict[str, object]:
+        indexer = field.source.indexer
+        return {
+            "name": field.name,
+            "file": files[field.source],
+            "cells": field.cells,
+            "category": TypeAdapter(AnyCategory).dump_python(field.feature.category, mode="json"),
+            "boundaries": [bins.boundaries.tolist() for bins in learned_bins(indexer)],
+            "combiner": field.combiner,
+            "shared": indexer.fixed - indexer.first_shared,
+        }
 
     inputs: dict[str, object] = {
         f"table_{n}": list(map(described, table.fields)) for n, table in enumerate(layout.tables)
@@ -56,7 +70,7 @@ def write_onnx(scorer: NetworkScorer, folder: Path) -> None:
     inputs["numbers"] = {
         "numbers": [{"column": number.column, **scaler.to_json()} for number, scaler in scales],
         "indicators": list(map(described, encoder.indicators)),
-        "sequences": [each.name for each in layout.sequences],
+        "sequences": [field.name for field in layout.sequences],
     }
     labels = [
         {"column": part.label.column, "task": part.label.task, "classes": part.label.classes}
@@ -73,11 +87,11 @@ def write_onnx(scorer: NetworkScorer, folder: Path) -> None:
     write_signature(folder, signature)
 
 
-def _write_table(scorer: NetworkScorer, each: Field, path: Path) -> None:
-    """An indicator's has no vectors."""
-    table = scorer.layout.table_of.get(each)
-    indexer = each.indexer
-    rows = np.arange(indexer.size) if table is None else scorer.layout.rows_of(each)
+def _write_table(scorer: NetworkScorer, field: Field, path: Path) -> None:
+    """Writes a field's indexes with their ids and vectors. An indicator field has no vectors."""
+    table = scorer.layout.table_of.get(field)
+    indexer = field.indexer
+    rows = np.arange(indexer.size) if table is None else scorer.layout.rows_of(field)
     schema = pa.schema(
         {"index": pa.int64(), "id": pa.large_string(), "vector": pa.list_(pa.float32())}
     )

@@ -1,4 +1,7 @@
-"""The options of the networks. They are their constructors' keywords."""
+"""The model.* options of each network, with the descriptions that the reference prints.
+
+The options of a group are passed as keywords to the constructor of the network's class in models/.
+"""
 
 from typing import Annotated, Literal
 
@@ -35,14 +38,14 @@ Activation = Annotated[
 class StartOptions(OptionGroup):
     start: Annotated[Literal["auto", "fitted", "random"], Folded] = option(
         "auto",
-        "A network's first weights, unless it has USING. fitted is a linear model with the "
-        "strongest products of two fields; auto is that where training stops early, the model "
-        "allows it and no column is a list.",
+        "How a network's weights start, unless USING gives them. fitted starts from a linear model "
+        "and the strongest interactions of two columns. auto means fitted if training stops early, "
+        "the model allows it and no column is a list, and otherwise random.",
     )
     average: bool | None = option(
         None,
-        "Measure and keep a running average of a network's weights. By default, where one process "
-        "stops early.",
+        "Validate and save a running average of a network's weights, not its last weights. By "
+        "default it is on when training stops early, unless it runs online or on a cluster.",
     )
 
 
@@ -55,51 +58,67 @@ class MLPOptions(OptionGroup):
 
 class DeepFMOptions(MLPOptions):
     final_hidden_units: Units = option(
-        [], "If set, the three parts are joined and pass through these layers, as in DeepRec."
+        [],
+        "If set, the outputs of the linear, pairwise and deep parts are joined and pass through "
+        "layers of these sizes, as in DeepRec.",
     )
 
 
 class DCNOptions(MLPOptions):
-    cross_layers: Few = option(2, "Each adds one to the degree of the interactions.")
-    low_rank: Width | None = option(None, "The rank of a cross layer's matrix. By default, full.")
+    cross_layers: Few = option(
+        2, "The number of cross layers. Each raises the degree of the interactions by one."
+    )
+    low_rank: Width | None = option(
+        None, "The rank of a cross layer's matrix. By default the matrix has full rank."
+    )
     structure: Annotated[Literal["parallel", "stacked"], Folded] = option(
-        "parallel", "Where the hidden layers stand."
+        "parallel", "Whether the hidden layers stand beside the cross layers or on top of them."
     )
 
 
 class XDeepFMOptions(MLPOptions):
     cin_units: Annotated[Units, Field(min_length=1)] = option(
-        [16, 16], "The maps in each interaction layer."
+        [16, 16], "The number of feature maps in each interaction layer."
     )
 
 
 class AutoIntOptions(MLPOptions):
-    attention_layers: Few = option(2, "Layers of self-attention.")
-    num_heads: Few = option(2, "Heads in each.")
-    attention_dim: Width = option(8, "The width of a head.")
+    attention_layers: Few = option(2, "The number of self-attention layers.")
+    num_heads: Few = option(2, "The number of heads in each self-attention layer.")
+    attention_dim: Width = option(8, "The width of each attention head.")
 
 
 class FinalMLPOptions(MLPOptions):
-    second_hidden_units: Units = option([128], "The second stream's layers.")
-    num_heads: Few = option(4, "The parts in which the streams' outputs are fused.")
+    second_hidden_units: Units = option([128], "The sizes of the second stream's layers.")
+    num_heads: Few = option(
+        4, "The number of parts into which each stream's output is split for the bilinear fusion."
+    )
 
 
 class DLRMOptions(MLPOptions):
-    bottom_hidden_units: Units = option([64], "The layers over the numbers.")
+    bottom_hidden_units: Units = option(
+        [64], "The sizes of the layers that read the numeric columns."
+    )
 
 
 class DINOptions(MLPOptions):
-    attention_hidden_units: Units = option([32], "The layers that weigh each past item.")
+    attention_hidden_units: Units = option(
+        [32], "The sizes of the layers that weigh each past item."
+    )
 
 
 class MMoEOptions(MLPOptions):
-    hidden_units: Annotated[Units, Field(min_length=1)] = option([128], "Each expert's layers.")
-    num_experts: Few = option(4, "The experts that the labels share.")
-    tower_hidden_units: Units = option([64], "Each label's own layers.")
+    hidden_units: Annotated[Units, Field(min_length=1)] = option(
+        [128], "The sizes of each expert's layers."
+    )
+    num_experts: Few = option(4, "The number of experts that the labels share.")
+    tower_hidden_units: Units = option([64], "The sizes of each label's own layers.")
 
 
 class TwoTowerOptions(MLPOptions):
-    hidden_units: Units = option([], "Layers in each tower, beside the sum of its embeddings.")
+    hidden_units: Units = option(
+        [], "The sizes of each tower's layers, whose output is added to the sum of its embeddings."
+    )
 
 
 _Layers = Annotated[list[Width], Field(min_length=1, max_length=16), Listed]
@@ -108,7 +127,7 @@ _Cell = Annotated[Literal["rnn", "lstm", "gru"], Folded]
 
 class StackedRNNOptions(OptionGroup):
     stack_units: _Layers = option([32], "The sizes of the recurrent layers.")
-    hidden_size: Width = option(64, "The size of the dense layer after them.")
+    hidden_size: Width = option(64, "The size of the dense layer after the recurrent layers.")
     model_type: _Cell = option("rnn", "The kind of recurrent layer.")
     bidirectional: bool = option(False, "Also read each sequence backward.")
 
@@ -119,8 +138,10 @@ class StackedBiLSTMOptions(StackedRNNOptions):
 
 
 class WindowOptions(OptionGroup):
-    n_in: Width = option(7, "The steps in a row's window.")
-    n_features: Width = option(1, "The numbers in each step, which stand side by side.")
+    n_in: Width = option(7, "The number of time steps in a row's window.")
+    n_features: Width = option(
+        1, "How many numbers each time step has. A row lists them step by step."
+    )
     stack_units: _Layers = option([500, 500], "The sizes of the recurrent layers.")
     model_type: _Cell = option("rnn", "The kind of recurrent layer.")
 
@@ -133,28 +154,34 @@ class CombinedOptions(OptionGroup):
 
 
 class SASRecOptions(OptionGroup):
-    dim: Annotated[int, Field(ge=2, le=1024), Numeric] = option(64, "The width of the vectors.")
-    blocks: Annotated[int, Field(ge=1, le=16), Numeric] = option(1, "Blocks of self-attention.")
+    dim: Annotated[int, Field(ge=2, le=1024), Numeric] = option(
+        64, "The width of the users' and items' vectors."
+    )
+    blocks: Annotated[int, Field(ge=1, le=16), Numeric] = option(
+        1, "The number of self-attention blocks."
+    )
     heads: Annotated[int, Field(ge=1, le=16), Numeric] = option(
-        1, "Heads, each as wide as dim / heads."
+        1, "The number of attention heads. Each has the width dim / heads."
     )
     length: Annotated[int, Field(ge=2, le=1024), Numeric] = option(
-        50, "The latest events that it reads."
+        50, "How many of a user's latest events the model reads."
     )
     dropout: Rate | None = option(
         None,
-        "The share of units dropped in training. By default 0.5, or 0.2 with 50 events an item.",
+        "The share of units dropped in training. By default it falls from 0.5, with up to 15 "
+        "events for each item, to 0.2 with 50 or more.",
     )
     negatives: Whole = option(
         2048,
-        "Items that a step samples for its softmax. 0, or a smaller catalogue, takes them all.",
+        "How many items each step samples for its softmax. With 0, or if there are no more items "
+        "than that, all items are used.",
     )
     learning_rate: Positive = option(0.003, "Adam's step size.")
 
 
 class SequenceBatches(OptionGroup):
     batch_size: Count | None = option(
-        None, "Events in a step. By default it grows with the log, up to 4,096."
+        None, "The number of events in a step. By default it grows with the data, up to 4,096."
     )
 
 
@@ -163,19 +190,33 @@ class DeepClusteringOptions(OptionGroup):
         10, "The number of clusters."
     )
     pretrain_dims: Annotated[Units, Field(min_length=1)] = option(
-        [100, 100, 10], "The encoder's layers. The last is the code, which is clustered."
+        [100, 100, 10],
+        "The sizes of the encoder's layers. The last layer's output is the code, which is clustered.",
     )
     pretrain_epochs: Count = option(30, "The autoencoder's passes over the rows.")
-    pretrain_lr: Positive = option(0.003, f"Its step size under Adam, up to {MAX_PRETRAIN_RATE}.")
-    pretrain_activation_func: Activation = option("relu", "Its hidden layers' activation.")
+    pretrain_lr: Positive = option(
+        0.003, f"The autoencoder's learning rate with Adam, up to {MAX_PRETRAIN_RATE}."
+    )
+    pretrain_activation_func: Activation = option(
+        "relu", "The activation of the autoencoder's hidden layers."
+    )
     pretrain_initializer: Annotated[Initializer, Folded] = option(
-        "glorot_uniform", "Its first weights."
+        "glorot_uniform", "How the autoencoder's weights are initialized."
     )
     kmeans_init: Annotated[int, Field(ge=1, le=1000), Numeric] = option(
-        20, "Runs of k-means on the codes, of which the best gives the first centers."
+        20, "How many times k-means runs on the codes. The best run gives the first centers."
     )
-    train_lr: Positive = option(0.01, "The refinement's step size, under SGD with momentum.")
-    train_max_iters: Whole = option(8000, "Its most steps.")
-    update_interval: Count = option(100, "Steps between two updates of its targets.")
-    train_use_tol: bool = option(True, "Stop once the clusters have settled.")
-    tol: Rate = option(0.0001, "They have, when at most this share of the rows has moved.")
+    train_lr: Positive = option(
+        0.01, "The learning rate for refining the clusters, by SGD with momentum."
+    )
+    train_max_iters: Whole = option(8000, "The most steps for refining the clusters.")
+    update_interval: Count = option(
+        100, "The number of refining steps between two updates of the target distribution."
+    )
+    train_use_tol: bool = option(
+        True, "Stop refining once the clusters have settled, as model.tol defines."
+    )
+    tol: Rate = option(
+        0.0001,
+        "The clusters have settled when at most this share of the rows changes cluster in an update.",
+    )

@@ -1,4 +1,8 @@
-"""How a network treats its columns, validation, a search and a warm start."""
+"""The policies of networks: how they treat their columns, validation, a search and a warm start.
+
+The base classes in spec/models/ say when each method is asked. A warm start (TO TRAIN … USING) goes
+on from a stored model, which is called its base.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -24,8 +28,9 @@ from sqlrec_runtime.spec.options.ignored import OF_CLUSTERS
 from sqlrec_runtime.spec.options.losses import LOSSES
 from sqlrec_runtime.spec.options.optimizers import Optimizer
 
-_ROWS_TO_STOP_BY = 50
-_BATCH_OF_MANY_ROWS = 32
+_ROWS_TO_STOP_BY = 50  # Fewer validation rows are too few for early stopping.
+_BATCH_OF_MANY_ROWS = 32  # The default batch size grows with the rows, so this shows a large base.
+# The model.* options that a warm start may change, since no weight's shape depends on them
 _MAY_CHANGE = (
     "model.dropout",
     "model.dnn_dropout",
@@ -38,6 +43,7 @@ _MAY_CHANGE = (
     "model.dislike",
 )
 _UNITS = [[64], [256, 128], [400, 400, 400]]
+# The default search space. Each network takes those of these options that it has.
 _SPACE = {
     "range.optimizer.learning_rate": [0.0003, 0.03],
     "range.dnn_optimizer.learning_rate": [0.0003, 0.03],
@@ -56,16 +62,19 @@ class NetworkColumnPolicy(ColumnPolicy):
     embeds = True
 
     def adapted(self, feature: Feature) -> list[Feature]:
+        """Returns the features that the model uses in place of this one."""
         model = self.settings.network_type
         if feature.group == DEFAULT_GROUP and DEFAULT_GROUP not in model.parts:
-            parts = (replace(feature, group=group) for group in model.parts)
-            return [each for part in parts for each in self.adapted(part)]
+            copies = (replace(feature, group=group) for group in model.parts)
+            return [adapted for copy in copies for adapted in self.adapted(copy)]
         if isinstance(feature, Indicator) and not model.reaches(feature.group, DEEP_GROUP):
-            # A weight for each id is the same model, and its cost follows the batch.
+            # In a linear part, one weight for each id in a table is the same model as a multi-hot
+            # input. Its cost grows with the batch, and not with the number of ids.
             return [Embedding(feature.category, 1, options=feature.options, group=feature.group)]
         return [feature]
 
     def check_features(self, features: list[Feature], label: Label) -> None:
+        """Refuses tables that are known to be too large before any row is read."""
         # Checking a statement must not load NumPy and Arrow, which this imports.
         from sqlrec_runtime.families.network.table_kinds import fixed_sizes, require_memory
 
@@ -82,22 +91,24 @@ class NetworkValidationPolicy(ValidationPolicy):
 class NetworkSearchPolicy(SearchPolicy):
     def own_space(self) -> dict[str, Any]:
         model = self.settings.model_type
-        known = names_in((at, type(each)) for at, each in self.settings.groups)
-        return {
-            option: values
-            for option, values in _SPACE.items()
-            if (name := option.partition(".")[2]) in known and not model.why_ignored(name)
-        } | dict(model.space)
+        known = names_in((prefix, type(group)) for prefix, group in self.settings.groups)
+        space = {}
+        for option, values in _SPACE.items():
+            name = option.partition(".")[2]  # Without "range." or "choice."
+            if name in known and not model.why_ignored(name):
+                space[option] = values
+        return space | dict(model.space)
 
 
 class NetworkWarmStartPolicy(WarmStartPolicy):
     def is_fixed(self, option: str, earlier: Mapping[str, Any]) -> bool:
-        if option in _MAY_CHANGE or self.model_type.module:  # Its weights will show a misfit.
+        # The options of a user's own model are unknown here. Loading its weights will show a misfit.
+        if option in _MAY_CHANGE or self.model_type.module:
             return False
         return option.startswith("model.") or option == "embedding.dim"
 
     def overridden(self, option: str, typed: Mapping[str, Any]) -> bool:
-        # What was set for the old choice does not hold for a new one.
+        """Whether the base's value of `option` is dropped, because a `typed` option outdates it."""
         if option == "train.average":
             return any(name == "train.online_by" or OF_CLUSTERS.fullmatch(name) for name in typed)
         if option == "embedding.learning_rate":
@@ -111,33 +122,39 @@ class NetworkWarmStartPolicy(WarmStartPolicy):
         pairs: list[tuple[Feature, Feature]],
         base: str,
     ) -> None:
+        """Refuses a change of loss or optimizer that the base's stored state cannot go on with."""
         assert isinstance(before, NetworkSettings) and isinstance(after, NetworkSettings)
         if _has_relative_loss(before) != _has_relative_loss(after):
             raise cannot_change(base, "model.loss", before.loss, after.loss)
         old = resolved_options(before)
         new = resolved_options(after)
-        for (prefix, was), (_, now) in zip(before.groups, after.groups, strict=True):
-            if isinstance(was, Optimizer) and len(was.slots) != len(cast(Optimizer, now).slots):
+        for (prefix, old_group), (_, new_group) in zip(before.groups, after.groups, strict=True):
+            if not isinstance(old_group, Optimizer):
+                continue
+            # These three options each give an optimizer another slot of state for each weight.
+            if len(old_group.slots) != len(cast(Optimizer, new_group).slots):
                 names = (prefix + each for each in ("momentum", "amsgrad", "centered"))
                 name = next(each for each in names if old.get(each) != new.get(each))
                 raise cannot_change(base, name, old[name], new[name])
-        for first, second in pairs:
-            if isinstance(first, Embedding) and isinstance(second, Embedding):
-                used = before.table_optimizer(first).name
-                asked = after.table_optimizer(second).name
+        for old_feature, new_feature in pairs:
+            if isinstance(old_feature, Embedding) and isinstance(new_feature, Embedding):
+                used = before.table_optimizer(old_feature).name
+                asked = after.table_optimizer(new_feature).name
                 if used != asked:
-                    message = f"{base} trained the embeddings of {first.column} with {used}"
                     raise OptionError(
-                        "embedding.optimizer", f"{message}, and its state does not suit {asked}."
+                        "embedding.optimizer",
+                        f"{base} trained the embeddings of {old_feature.column} with {used}, and its "
+                        f"state does not suit {asked}. Keep {used}, or train without USING.",
                     )
 
     def updates_once(
         self, settings: TrainSettings, earlier: Mapping[str, Any], validation_rows: int
     ) -> bool:
-        # Among so few rows, chance would choose weights that forget all that the base has seen.
+        """Whether a warm start on very few rows skips the default early stopping."""
+        # So few validation rows could favour, by chance, weights that forget what the base learned.
         has_seen_many = earlier.get("train.batch_size", 0) >= _BATCH_OF_MANY_ROWS
-        is_left_to_us = settings.stops_early and settings.patience is None and not settings.space
-        return validation_rows < _ROWS_TO_STOP_BY and has_seen_many and is_left_to_us
+        stops_by_default = settings.stops_early and settings.patience is None and not settings.space
+        return validation_rows < _ROWS_TO_STOP_BY and has_seen_many and stops_by_default
 
 
 class TowersColumnPolicy(NetworkColumnPolicy):
@@ -152,7 +169,7 @@ class TowersColumnPolicy(NetworkColumnPolicy):
 class TowersValidationPolicy(NetworkValidationPolicy):
     @property
     def refits(self) -> bool:
-        """A saved model has learned from all events, as a model of events has."""
+        """Two towers are fitted again on all events by default, as other models of events are."""
         return self.settings.validation.refit is not False
 
 

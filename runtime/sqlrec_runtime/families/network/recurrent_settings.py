@@ -1,4 +1,4 @@
-"""The columns that the recurrent networks need."""
+"""Checks that the columns and options of a statement suit the recurrent networks."""
 
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.families.network.policies import NetworkColumnPolicy
@@ -8,6 +8,8 @@ from sqlrec_runtime.spec.options.declaration import OptionError
 
 
 class SequenceColumnPolicy(NetworkColumnPolicy):
+    """For the classifiers over sequences of ids, which need at least one sequence column."""
+
     def check_features(self, features: list[Feature], label: Label) -> None:
         super().check_features(features, label)
         if not any(getattr(each, "length", None) for each in features):
@@ -18,28 +20,33 @@ class SequenceColumnPolicy(NetworkColumnPolicy):
 
 
 class WindowColumnPolicy(NetworkColumnPolicy):
+    """For RNNBasedTimeSeriesModel, whose row must be model.n_in steps of model.n_features numbers."""
+
     embeds = False
 
     def adapted(self, feature: Feature) -> list[Feature]:
         if not isinstance(feature, Number):
             raise Error(
                 f"A window holds only numbers. Add {feature.column} to train.ignore, or if it is "
-                f"one, write COLUMN DENSE({feature.column})."
+                f"a number, write COLUMN DENSE({feature.column})."
             )
         return [feature]
 
     def check_features(self, features: list[Feature], label: Label) -> None:
         steps = self.settings.keywords["n_in"]
-        each = self.settings.keywords["n_features"]
-        found = sum(feature.size for feature in features if isinstance(feature, Number))
-        if found != steps * each:
+        per_step = self.settings.keywords["n_features"]
+        numbers_in_row = sum(feature.size for feature in features if isinstance(feature, Number))
+        if numbers_in_row != steps * per_step:
             raise Error(
-                f"model.n_in = {steps} steps of model.n_features = {each} are {steps * each} numbers, "
-                f"and a row has {found} beside its label. Change those options, or the query."
+                f"model.n_in = {steps} steps of model.n_features = {per_step} are "
+                f"{steps * per_step} numbers, and a row has {numbers_in_row} beside its label. "
+                "Change those options, or the query."
             )
 
 
 class WindowSettings(NetworkSettings):
+    """Refuses a search over the window's shape, which the query's columns decide."""
+
     def check_family_options(self) -> None:
         super().check_family_options()
         for name in self.space.keys() & {"model.n_in", "model.n_features"}:

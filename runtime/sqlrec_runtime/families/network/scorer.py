@@ -1,4 +1,8 @@
-"""Scores with a stored network: NumPy gathers the embeddings, and a graph does the rest."""
+"""Scores rows with a stored network: NumPy gathers the embeddings, and a graph does the rest.
+
+The graph runs in ONNX Runtime. Only a model that has no ONNX file is rebuilt in Keras, which
+imports TensorFlow.
+"""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -30,7 +34,10 @@ def in_loss_batches(
     rows: np.ndarray,
     targets: np.ndarray,
 ) -> np.ndarray:
-    """Each row's loss under a model's own loss function, which may compare a batch's rows."""
+    """Returns each row's loss under a model's own loss function.
+
+    That function may compare the rows of a batch, so the batches always have the same size.
+    """
     losses = np.empty(len(rows), np.float32)
     for start in range(0, len(rows), _IN_BATCH_ROWS):
         part = slice(start, start + _IN_BATCH_ROWS)
@@ -39,6 +46,8 @@ def in_loss_batches(
 
 
 class NetworkScorer(Scorer):
+    """A stored network, with its embedding tables mapped from their files."""
+
     threads = THREADS
     max_batch_floats = 2**19
 
@@ -57,6 +66,7 @@ class NetworkScorer(Scorer):
         return self._floats_per_row
 
     def inputs(self, batch: Batch) -> list[np.ndarray]:
+        """Returns the graph's inputs: each table's (rows, cells, width) embeddings, then the numbers."""
         pairs = zip(self.tables, self.layout.tables, strict=True)
         return [
             *(layout.embedded(batch, table.take) for table, layout in pairs),
@@ -81,7 +91,7 @@ class NetworkScorer(Scorer):
 
     @cached_property
     def keras_network(self) -> "StoredNetwork":
-        """This imports TensorFlow, and any code of the user's."""
+        """The network rebuilt in Keras. This imports TensorFlow, and any code of the user's."""
         backend.load()
         from sqlrec_runtime.families.network.models.stored_network import StoredNetwork
 
@@ -89,10 +99,11 @@ class NetworkScorer(Scorer):
 
     @cached_property
     def _own_loss(self) -> Graph | None:
-        has_one = self.stored.json("tables.json").get("own_loss")
-        if has_one is None:  # Format 1 does not say.
-            has_one = self.keras_network.network.has_own_loss
-        return self._load(LOSSES_FILE) if has_one else None
+        """The graph of the model's own loss, or None if it uses a standard one."""
+        has_own_loss = self.stored.json("tables.json").get("own_loss")
+        if has_own_loss is None:  # Format 1 does not say.
+            has_own_loss = self.keras_network.network.has_own_loss
+        return self._load(LOSSES_FILE) if has_own_loss else None
 
     def _load(self, file: str) -> Graph:
         if file in self.stored.manifest.files:

@@ -1,4 +1,8 @@
-"""SASRec as it is stored and scored: NumPy gathers the items' vectors, and an ONNX graph reads them."""
+"""SASRec as it is stored and scored: NumPy gathers the items' vectors, and an ONNX graph reads them.
+
+SASRec is a transformer that turns a user's latest events into a vector. An item's score is the
+product of that vector and the item's own. training/sequences.py fits the model.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,33 +18,38 @@ from sqlrec_runtime.recommending.events import EventLog
 from sqlrec_runtime.recommending.histories import Histories
 
 _TYPICAL_EPOCHS = 25
-_LEAST_WIDTH = 8
+_LEAST_WIDTH = 8  # Histories are padded to at least so many events.
 
 
 @dataclass(frozen=True)
 class SASRec(VectorModel):
-    """The graph takes (users, events, dim) and which of those are events, latest last."""
+    """A fitted SASRec. Its fields are what is stored.
 
-    graph: np.ndarray  # Its bytes
-    length: int
+    The graph takes the items' vectors as (users, events, dim), latest last and padded in front, and
+    a (users, events) mask of the real events. It gives (users, dim).
+    """
+
+    graph: np.ndarray  # The bytes of the ONNX model
+    length: int  # The most events that it reads of a user
     epochs: int
-    updates: int
+    updates: int  # The training steps
 
     @classmethod
     def needs(cls, log: EventLog, options: SASRecOptions) -> Needs:
+        """Returns rough estimates of the bytes and the seconds that training takes."""
         events = len(log.liked.items)
         items = len(log.items)
         dim = options.dim
         candidates = min(options.negatives or items, items)
-        step = 4096 * (
+        step_bytes = 4096 * (
             20 * candidates + 40 * options.blocks * (6 * dim + options.heads * options.length)
         )
-        per_event = (
+        seconds_per_event = (
             candidates * (dim + 100) / 1e10 + options.blocks * dim / 5e6 + items * dim / 4e11
         )
-        return Needs(
-            1e9 + step + 60 * events + 40 * items * dim, 20 + _TYPICAL_EPOCHS * events * per_event
-        )
+        memory = 1e9 + step_bytes + 60 * events + 40 * items * dim
+        seconds = 20 + _TYPICAL_EPOCHS * events * seconds_per_event
+        return Needs(memory, seconds)
 
     @classmethod
     def fit(cls, log: EventLog, options: SASRecOptions, context: FitContext) -> Self:
@@ -51,22 +60,25 @@ class SASRec(VectorModel):
         return self.updates
 
     def user_vectors(self, histories: Histories) -> np.ndarray:
-        # A basket's items stand in the order of a hash, and training has shuffled them.
+        """Returns a vector for each history, as (histories, dim)."""
+        # Events at the same time (a basket) come in the order of a hash. That does no harm, since
+        # training has shuffled them.
         recent = replace(histories, times=None).latest(self.length)
         vectors = np.zeros((len(recent), self.item_vectors.shape[1]), np.float32)
-        # Most histories are short, and need not be padded to the longest.
+        # Most histories are short, so each is padded only to the next power of two.
         widths = np.maximum(2 ** np.ceil(np.log2(np.maximum(recent.lengths, 1))), _LEAST_WIDTH)
         widths = np.minimum(widths, self.length).astype(int)
         for width in np.unique(widths):
-            own = recent.take(rows := np.flatnonzero(widths == width))
+            rows = np.flatnonzero(widths == width)
+            group = recent.take(rows)
             events = np.zeros((len(rows), width, vectors.shape[1]), np.float32)
             is_event = np.zeros((len(rows), width), np.float32)
-            places = own.rows, width - 1 - own.steps_back
-            events[places] = self.item_vectors[own.items]
+            places = group.rows, width - 1 - group.steps_back
+            events[places] = self.item_vectors[group.items]
             is_event[places] = 1
-            vectors[rows] = self._read([events, is_event])[0]
+            vectors[rows] = self._transformer([events, is_event])[0]
         return vectors
 
     @cached_property
-    def _read(self) -> Graph:
+    def _transformer(self) -> Graph:
         return onnx_graph(self.graph.tobytes(), 1)

@@ -1,4 +1,8 @@
-"""What a network's options mean: its optimizers, and the defaults that depend on the data."""
+"""Interprets a network's options: picks its optimizers, and fills in defaults that depend on the data.
+
+`suited_to` sets the batch size, the learning rates and the embeddings' L2 penalty from the number
+of training rows, unless the statement gave them.
+"""
 
 import math
 from collections.abc import Mapping
@@ -19,21 +23,24 @@ from sqlrec_runtime.spec.options.shared import EmbeddingOptions
 _PRIOR_PRECISION = 20.0
 _RETRIEVAL_PRIOR_PRECISION = 2.0  # One dot product must tell all items apart.
 _MAX_DEFAULT_L2 = 0.1
+_MAX_DEFAULT_RATE = 0.01
 
 
-class _Pace(NamedTuple):
-    """What the defaults come down to on many rows."""
+class _Floors(NamedTuple):
+    """The values to which the defaults fall as the number of rows grows."""
 
-    prior: float
-    rate: float
-    fields_rate: float  # Of all fields' embeddings together
+    prior: float  # The precision of the prior on embeddings
+    rate: float  # The dense part's learning rate
+    fields_rate: float  # The embeddings' learning rate, times the number of embedded columns
 
 
-_PLAIN = _Pace(_PRIOR_PRECISION, 0.001, 0.03)
-_AVERAGED = _Pace(5.0, 0.004, 0.12)
+_PLAIN = _Floors(_PRIOR_PRECISION, 0.001, 0.03)
+_AVERAGED = _Floors(5.0, 0.004, 0.12)
 
 
 class NetworkSettings(TrainSettings):
+    """The checked options of a network's training."""
+
     trains_online = True
 
     @property
@@ -46,7 +53,7 @@ class NetworkSettings(TrainSettings):
 
     @property
     def optimizer(self) -> Optimizer:
-        """Of a model with two, the deep part's."""
+        """The optimizer of the dense weights. If the model has two, it is the deep part's."""
         return self.group(Optimizer)
 
     @property
@@ -54,6 +61,7 @@ class NetworkSettings(TrainSettings):
         return self.group(Optimizer, "linear_" if self.has_linear_optimizer else "")
 
     def table_optimizer(self, feature: Categorical) -> Optimizer:
+        """Returns the optimizer of a column's embeddings, with the column's own options applied."""
         options = self.for_column(feature)
         optimizer = self.optimizer
         if self.has_linear_optimizer and feature.group == LINEAR_GROUP:
@@ -62,7 +70,8 @@ class NetworkSettings(TrainSettings):
         rate = options.learning_rate
         if options.optimizer not in (None, optimizer.name):
             optimizer = OPTIMIZERS[str(options.optimizer)]()
-        # The shared rate suits another optimizer.
+        # A column with its own optimizer does not inherit embedding.learning_rate, which was meant
+        # for another one.
         if options.optimizer != self.embedding.optimizer:
             rate = feature.options.get("learning_rate")
         return for_tables(optimizer).model_copy(update={"learning_rate": rate} if rate else {})
@@ -80,7 +89,9 @@ class NetworkSettings(TrainSettings):
     def averages(self) -> bool:
         """Whether the weights that are measured and kept are a running average."""
         asked = self.group(StartOptions).average
-        return self.stops_early and self._can_average if asked is None else asked
+        if asked is not None:
+            return asked
+        return self.stops_early and self._can_average
 
     @property
     def _can_average(self) -> bool:
@@ -88,7 +99,10 @@ class NetworkSettings(TrainSettings):
 
     def check_family_options(self) -> None:
         if self.averages and not self._can_average:
-            message = "Clusters and online training keep their last weights. Leave this out."
+            message = (
+                "Clusters and online training keep their last weights, and cannot average them. "
+                "Leave train.average out."
+            )
             raise OptionError("train.average", message, in_value=False)
 
     @property
@@ -99,28 +113,33 @@ class NetworkSettings(TrainSettings):
     def suited_to(
         self, rows: int, features: list[Feature], earlier: Mapping[str, Any] | None = None
     ) -> TrainSettings:
+        """Returns a copy with defaults for so many rows. `earlier` has a warm start's stored options."""
         fields = sum(isinstance(each, Embedding) for each in features)
         retrieves = bool(self.network_type.sides)
-        # An average is spared the noise of long steps, and early stopping does part of L2's work.
-        pace = (
-            _AVERAGED if self.averages and not retrieves and not self.model_type.module else _PLAIN
-        )
-        prior = min(max(_PRIOR_PRECISION * math.sqrt(10_000 / rows), pace.prior), _PRIOR_PRECISION)
-        prior = _RETRIEVAL_PRIOR_PRECISION if retrieves else prior
+        # Averaging smooths out the noise of a higher rate, and early stopping does part of L2's work.
+        is_averaged = self.averages and not retrieves and not self.model_type.module
+        floors = _AVERAGED if is_averaged else _PLAIN
+        if retrieves:
+            prior = _RETRIEVAL_PRIOR_PRECISION
+        else:  # Above 10,000 rows, the prior weakens toward its floor.
+            weakened = _PRIOR_PRECISION * math.sqrt(10_000 / rows)
+            prior = min(max(weakened, floors.prior), _PRIOR_PRECISION)
         embedding = {"l2": min(prior / rows, _MAX_DEFAULT_L2)}
         optimizer = {}
         if "learning_rate" not in self.optimizer.model_fields_set:
-            # Few rows give few steps, and those must be longer.
-            rate = min(max(0.1 / math.sqrt(rows), pace.rate), 0.01)
+            # Few rows give few steps, which need a higher rate.
+            rate = min(max(0.1 / math.sqrt(rows), floors.rate), _MAX_DEFAULT_RATE)
             if self.optimizer.learning_rate == Optimizer().learning_rate:
                 optimizer["learning_rate"] = rate
             if issubclass(OPTIMIZERS[self.embedding.optimizer or self.optimizer.name], Moments):
-                # A row is updated seldom, so it needs long steps; but every field adds to the logit.
-                embedding["learning_rate"] = min(max(pace.fields_rate / max(fields, 1), rate), 0.01)
+                # An embedding is updated seldom, so it needs a high rate. But every column adds to
+                # the logit, so the columns share that rate.
+                rate_per_field = floors.fields_rate / max(fields, 1)
+                embedding["learning_rate"] = min(max(rate_per_field, rate), _MAX_DEFAULT_RATE)
         batch_size = _default_batch_size(rows)
         if earlier and not self.stops_early:
-            # The stored rates and optimizer state suit that size. Smaller batches would jolt the
-            # weights, and no validation would take that back.
+            # The stored rates and optimizer state suit the stored batch size. Smaller batches
+            # would jolt the weights, and no validation would take that back.
             batch_size = max(batch_size, earlier.get("train.batch_size", 0))
         defaults: list[tuple[OptionGroup, Mapping[str, Any]]] = [
             (self.optimizer, optimizer),
@@ -129,16 +148,17 @@ class NetworkSettings(TrainSettings):
             (self.group(StartOptions), {"average": self.averages}),
         ]
         filled = {id(group): group.model_copy(update=update) for group, update in defaults}
-        return replace(
-            self, groups=tuple((at, filled.get(id(each), each)) for at, each in self.groups)
-        )
+        groups = tuple((prefix, filled.get(id(group), group)) for prefix, group in self.groups)
+        return replace(self, groups=groups)
 
 
 class TowersSettings(NetworkSettings):
+    """Also refuses the options that a two-tower model cannot follow."""
+
     def check_family_options(self) -> None:
         super().check_family_options()
         if self.loss is not None:
-            message = f"{self.model_type.name} has a loss of its own."
+            message = f"{self.model_type.name} has a loss of its own. Leave model.loss out."
             raise OptionError("model.loss", message, in_value=False)
         if self.train.online_by and self.group(IndexOptions).index == "approximate":
             message = "Online training moves the items with each slice, and builds no index."
@@ -146,5 +166,5 @@ class TowersSettings(NetworkSettings):
 
 
 def _default_batch_size(rows: int) -> int:
-    """The power of two that gives about 128 steps an epoch."""
+    """Returns the power of two, from 8 to 2,048, that gives about 128 steps an epoch."""
     return 2 ** min(max(round(math.log2(rows / 128)), 3), 11)

@@ -1,4 +1,9 @@
-"""A version's embedding rows as a table, read without TensorFlow."""
+"""Reads a stored network's embedding rows as a table that SQL can query, without TensorFlow.
+
+training/table_files.py describes the files. They come in layers: layer 000 is complete, and each
+later one first removes some ids and then adds or replaces some rows. All layers are copied into one
+Parquet file, and a query picks the last entry of each id. A field is a categorical feature.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,7 +27,7 @@ _SCHEMA = pa.schema(
         "count": pa.int64(),
         "embedding": _VECTOR,  # NULL removes the id.
         "linear": _VECTOR,
-        "position": pa.int32(),
+        "position": pa.int32(),  # Twice the layer for a removal, and one more for a row
     }
 )
 
@@ -30,13 +35,13 @@ _SCHEMA = pa.schema(
 class FieldShape(TypedDict):
     """A field's entry in tables.json."""
 
-    table: int
-    dim: int
-    linear: int
-    column: str
-    owner: str
-    counted: bool
-    first_shared: int
+    table: int  # The number of its table
+    dim: int  # The width of its embedding
+    linear: int  # The number of its first-order weights
+    column: str  # The column of the owner
+    owner: str  # The field whose rows it uses, which is itself unless it has `share =`
+    counted: bool  # Whether it has a vocabulary, and not fixed buckets
+    first_shared: int  # The first of the indexes that rare and unseen values share
 
 
 def embedded_fields(stored: StoredModel) -> dict[str, FieldShape]:
@@ -44,7 +49,10 @@ def embedded_fields(stored: StoredModel) -> dict[str, FieldShape]:
 
 
 def rows_query(stored: StoredModel, path: Path, field: str | None = None) -> str:
-    """Writes the layers to `path`, and returns DuckDB's SQL for the rows that count."""
+    """Writes all layers to `path`, and returns DuckDB's SQL for the current rows.
+
+    If `field` is given, the rows are only that field's.
+    """
     with pq.ParquetWriter(path, _SCHEMA, compression="none") as writer:
         for batch in _records(stored, field):
             writer.write_batch(batch)
@@ -59,39 +67,42 @@ def rows_query(stored: StoredModel, path: Path, field: str | None = None) -> str
     return f"SELECT field, role, id, count, embedding, linear FROM {source} WHERE {is_live}"
 
 
-def _records(stored: StoredModel, only: str | None) -> Iterator[pa.RecordBatch]:
+def _records(stored: StoredModel, only_field: str | None) -> Iterator[pa.RecordBatch]:
+    """Yields the removals and the rows of all layers, as batches of `_SCHEMA`."""
     fields = embedded_fields(stored)
-    for file in (each for each in stored.files("tables/") if each.endswith(".arrow")):
-        layer = int(file[7:10])
+    for file in stored.files("tables/"):
+        if not file.endswith(".arrow"):
+            continue
+        layer = int(file.removeprefix("tables/")[:3])
         weights = None
-        start = 0
+        end = 0
         for keys in pa.ipc.open_stream(stored.read(file)):
             name = keys["field"][0].as_py()
             size = len(keys)
-            start += size
-            if only not in (None, name):
+            end += size
+            if only_field not in (None, name):
                 continue
             if "removed" in file:
-                rest = [
-                    pa.repeat("", size),
-                    pa.nulls(size, pa.int64()),
-                    *[pa.nulls(size, _VECTOR)] * 2,
-                ]
-                columns = [keys["id"], *rest, np.full(size, 2 * layer, np.int32)]
+                ids = keys["id"]
+                roles = pa.repeat("", size)
+                counts = pa.nulls(size, pa.int64())
+                vectors = [pa.nulls(size, _VECTOR)] * 2
+                position = 2 * layer
             else:
                 if weights is None:
                     weights = map_array(stored, file.replace("keys.arrow", "weights.npy"))
-                vectors = _vectors(weights[start - size : start], fields[name])
-                columns = [
-                    *_names(keys, fields[name]),
-                    keys["count"],
-                    *vectors,
-                    np.full(size, 2 * layer + 1, np.int32),
-                ]
-            yield pa.record_batch([pa.repeat(name, size), *columns], schema=_SCHEMA)
+                ids, roles = _ids_and_roles(keys, fields[name])
+                counts = keys["count"]
+                vectors = _vectors(weights[end - size : end], fields[name])
+                position = 2 * layer + 1
+            positions = np.full(size, position, np.int32)
+            columns = [pa.repeat(name, size), ids, roles, counts, *vectors, positions]
+            yield pa.record_batch(columns, schema=_SCHEMA)
 
 
-def _names(keys: pa.RecordBatch, field: FieldShape) -> tuple[pa.Array, pa.Array]:
+def _ids_and_roles(keys: pa.RecordBatch, field: FieldShape) -> tuple[pa.Array, pa.Array]:
+    """Returns the `id` and `role` columns. A row without an id is named by its bucket's number."""
+    # The stored "bucket" is the encoder's index: 0 for NULL, and b + 1 for bucket b.
     buckets = keys["bucket"].fill_null(-1).to_numpy()
     shared = (buckets > 0) & (buckets >= field["first_shared"])
     numbers = np.where(shared, buckets - field["first_shared"], np.maximum(buckets - 1, 0))
@@ -100,11 +111,17 @@ def _names(keys: pa.RecordBatch, field: FieldShape) -> tuple[pa.Array, pa.Array]
 
 
 def _vectors(weights: np.ndarray, field: FieldShape) -> list[pa.Array]:
-    """A field without a deep part has its first-order weights for an embedding."""
-    held = weights.shape[1] - field["linear"]
-    embedding = np.pad(weights[:, :held], [(0, 0), (0, field["dim"] - held)])
-    parts = [embedding, weights[:, held:]] if field["dim"] else [weights, embedding]
+    """Splits stored rows into the `embedding` and `linear` columns.
+
+    A field without a deep part has its first-order weights for an embedding.
+    """
+    stored_dim = weights.shape[1] - field["linear"]
+    # With dynamic_dim, rare ids store only the start of their embedding. The rest is zero.
+    embedding = np.pad(weights[:, :stored_dim], [(0, 0), (0, field["dim"] - stored_dim)])
+    parts = [embedding, weights[:, stored_dim:]] if field["dim"] else [weights, embedding]
     return [
-        pa.ListArray.from_arrays(np.arange(len(p) + 1, dtype=np.int32) * p.shape[1], p.ravel())
-        for p in parts
+        pa.ListArray.from_arrays(
+            np.arange(len(part) + 1, dtype=np.int32) * part.shape[1], part.ravel()
+        )
+        for part in parts
     ]

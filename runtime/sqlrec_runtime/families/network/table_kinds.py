@@ -1,4 +1,8 @@
-"""Which embeddings share a table, and whether the tables fit in memory."""
+"""Decides which embeddings share a table in training, and checks that the tables fit in memory.
+
+Columns with the same `TableKind` are fused into one table. Beside its weights, each row holds the
+optimizer's state for them, called slots. A field is a categorical feature of the encoder.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -24,30 +28,40 @@ from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.options.optimizers import Optimizer
 
 MAX_INDICATORS = 50_000
+_FLOAT_BYTES = 4
+_USABLE_SHARE = 0.9  # The tables may take this share of the memory.
 
 
 @dataclass(frozen=True)
 class TableKind:
-    """Columns of one kind share a table. A row is `dim` floats, then `linear` first-order ones."""
+    """What all columns of one table have in common.
+
+    A row's weights are `dim` floats of embedding, and then `linear` first-order weights.
+    """
 
     dim: int
     linear: int
     optimizer: Optimizer
     l2: float
-    blocks: int = 1
-    l2_rows: str = "auto"
+    blocks: int = (
+        1  # With dynamic_dim, the equal parts of an embedding. Rare ids lack the later ones.
+    )
+    l2_rows: str = (
+        "auto"  # The option that says whether L2 also shrinks rows that a batch does not use
+    )
 
     @classmethod
     def of(cls, feature: Embedding, settings: NetworkSettings, outputs: int) -> "TableKind":
         model = settings.network_type
         options = settings.for_column(feature)
         dim = feature.dim if model.reaches(feature.group, DEEP_GROUP) else 0
-        blocks = (
-            1 + len(options.dynamic_dim) if dim and isinstance(feature.category, Category) else 1
-        )
+        blocks = 1
+        if dim and isinstance(feature.category, Category):
+            blocks += len(options.dynamic_dim)
         if options.l2_rows == "all" and options.evict_after_steps is not None:
             raise Error(
-                "With l2_rows = all every step uses every row, so evict_after_steps cannot work."
+                "With l2_rows = all every step uses every row, so evict_after_steps cannot work. "
+                "Leave out one of the two."
             )
         if dim % blocks:
             raise Error(
@@ -72,17 +86,22 @@ TrainedLayout = TableLayout[TableKind]
 
 
 def training_layout(encoder: Encoder, settings: TrainSettings, outputs: int) -> Layout[TableKind]:
-    own = cast(NetworkSettings, settings)
-    return Layout(encoder, lambda each: TableKind.of(cast(Embedding, each.feature), own, outputs))
+    """Returns the layout of a network in training, with one table for each kind."""
+    network_settings = cast(NetworkSettings, settings)
+    return Layout(
+        encoder,
+        lambda field: TableKind.of(cast(Embedding, field.feature), network_settings, outputs),
+    )
 
 
 def require_room(layout: Layout[TableKind], settings: TrainSettings, outputs: int) -> None:
     """Refuses tables and indicators that are too large, once the ids are counted."""
-    owners = [each for table in layout.tables for each in table.owners]
-    sizes = [(cast(Embedding, each.feature), each.indexer.size) for each in owners]
+    owners = [field for table in layout.tables for field in table.owners]
+    sizes = [(cast(Embedding, field.feature), field.indexer.size) for field in owners]
     require_memory(sizes, cast(NetworkSettings, settings), outputs)
-    if (width := layout.encoder.indicator_width) > MAX_INDICATORS:
-        widest = max(layout.encoder.indicators, key=lambda each: each.indexer.size)
+    width = layout.encoder.indicator_width
+    if width > MAX_INDICATORS:
+        widest = max(layout.encoder.indicators, key=lambda field: field.indexer.size)
         raise Error(
             f"The INDICATOR columns come to {width:,} numbers in a row, and the limit is "
             f"{MAX_INDICATORS:,}. The widest is {widest.name}: use EMBEDDING for it."
@@ -92,30 +111,40 @@ def require_room(layout: Layout[TableKind], settings: TrainSettings, outputs: in
 def require_memory(
     tables: list[tuple[Embedding, int]], settings: NetworkSettings, outputs: int
 ) -> None:
-    """Refuses embeddings, each given with its rows, that cannot fit."""
+    """Refuses embeddings that cannot fit in memory. Each is given with its number of rows.
+
+    With dynamic_dim, it counts only the first block, which every id has.
+    """
     kinds = [TableKind.of(feature, settings, outputs) for feature, _ in tables]
     sizes = [
-        4 * rows * (kind.dim // kind.blocks + kind.linear) * (1 + len(kind.optimizer.slots))
+        _FLOAT_BYTES
+        * rows
+        * (kind.dim // kind.blocks + kind.linear)
+        * (1 + len(kind.optimizer.slots))
         for kind, (_, rows) in zip(kinds, tables, strict=True)
     ]
     needed = sum(sizes)
     limit = memory_limit()
     servers = settings.cluster.max_ps or settings.cluster.num_ps
     if servers or settings.cluster.worker_memory:
-        asked = settings.cluster.ps_memory if servers else settings.cluster.worker_memory
-        limit = (servers or 1) * (asked * 2**20 if asked else limit)
-    if needed <= 0.9 * limit and sum(rows for _, rows in tables) <= MAX_BUCKETS:
+        mebibytes = settings.cluster.ps_memory if servers else settings.cluster.worker_memory
+        limit = (servers or 1) * (mebibytes * 2**20 if mebibytes else limit)
+    fits_in_memory = needed <= _USABLE_SHARE * limit
+    if fits_in_memory and sum(rows for _, rows in tables) <= MAX_BUCKETS:
         return
     largest, rows = tables[sizes.index(max(sizes))]
     fix = "Lower the bucket count of its CATEGORY_HASH, CATEGORY_ID or CROSS"
     if isinstance(largest.category, Category):
         fix = "Raise embedding.min_count, or use CATEGORY_HASH"
     if servers:
-        more = "train.max_ps" if settings.cluster.max_ps else "train.num_ps"
-        fix = f"Raise {more} or train.ps_memory. Or {fix[0].lower()}{fix[1:]}"
-    room = f"{'the servers have' if servers else 'this machine has'} {size_text(limit)}"
-    if needed <= 0.9 * limit:
+        servers_option = "train.max_ps" if settings.cluster.max_ps else "train.num_ps"
+        fix = f"Raise {servers_option} or train.ps_memory. Or {fix[0].lower()}{fix[1:]}"
+    if fits_in_memory:
         room = f"can have at most {MAX_BUCKETS:,} rows"
+    elif servers:
+        room = f"the servers have {size_text(limit)}"
+    else:
+        room = f"this machine has {size_text(limit)}"
     raise Error(
         f"The embedding tables need {size_text(needed)} of memory with their optimizer state, and "
         f"{room}. The largest is {largest.column}: {rows:,} rows of dim {largest.dim}. "
@@ -124,28 +153,29 @@ def require_memory(
 
 
 def table_bytes(layout: Layout[TableKind], settings: TrainSettings) -> int:
-    """What the counted ids take, with their optimizer state. Evicted ids take nothing."""
+    """Returns the bytes that the counted ids take, with their optimizer state, without evicted ids."""
     numbers = 0
     for table in layout.tables:
         kind = table.kind
         parts = 1 + len(table.kind.optimizer.slots)
-        for each in table.owners:
-            rows = each.indexer.size
-            blocks = each.indexer.size * kind.blocks
-            if isinstance(each.indexer, Vocabulary):
-                counts = each.indexer.admitted.counts
-                fixed = each.indexer.fixed
-                least = [1, *settings.for_column(each.feature).dynamic_dim][: kind.blocks]
-                holders = [fixed + int(np.count_nonzero(counts >= count)) for count in least]
+        for field in table.owners:
+            rows = field.indexer.size
+            blocks = field.indexer.size * kind.blocks
+            if isinstance(field.indexer, Vocabulary):
+                counts = field.indexer.admitted.counts
+                fixed = field.indexer.fixed
+                # For each block, the count from which an id has it, and how many rows have it
+                thresholds = [1, *settings.for_column(field.feature).dynamic_dim][: kind.blocks]
+                holders = [fixed + int(np.count_nonzero(counts >= least)) for least in thresholds]
                 rows = holders[0]
                 blocks = sum(holders)
             numbers += parts * (blocks * (kind.dim // kind.blocks) + rows * kind.linear)
-            numbers += rows * (kind.blocks - 1)  # Where a row's later blocks lie
-    return 4 * numbers
+            numbers += rows * (kind.blocks - 1)  # The pointers to a row's later blocks
+    return _FLOAT_BYTES * numbers
 
 
 def fixed_sizes(features: Iterable[Feature]) -> list[tuple[Embedding, int]]:
-    """The sizes that are known before any data is read."""
+    """Returns each embedding with the rows that are known before reading data: 0 for a vocabulary."""
     owners = (each for each in features if isinstance(each, Embedding) and each.share is None)
     return [(each, getattr(each.category, "buckets", 0)) for each in owners]
 

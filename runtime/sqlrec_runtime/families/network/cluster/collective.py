@@ -1,4 +1,9 @@
-"""Synchronous training: every worker holds the whole model, and all add up their gradients."""
+"""Synchronous training: every worker holds the whole model, and all add up their gradients.
+
+Every worker runs the same training loop on the same batches, and computes the gradients of its
+share of each batch. One all-reduce sums them. The chief is the first worker, and the only one that
+validates and writes. It broadcasts what it decides or reads.
+"""
 
 import json
 import math
@@ -12,7 +17,7 @@ from tensorflow.core.protobuf.config_pb2 import ConfigProto
 from tensorflow.python.eager import context
 
 from sqlrec_runtime.families.network.cluster.graph_step import GraphTrainer
-from sqlrec_runtime.families.network.cluster.members import Members
+from sqlrec_runtime.families.network.cluster.members import ClusterTeam
 from sqlrec_runtime.families.network.embedding.in_graphs import row_gradients
 from sqlrec_runtime.families.network.embedding.lookup import Lookup
 from sqlrec_runtime.families.network.embedding.storage import NewStorage, VariableStorage
@@ -27,8 +32,12 @@ from sqlrec_runtime.store.blobs import Blob, Blobs
 Decision = TypeVar("Decision")
 
 
-class Collective(Members):
-    """The variables are plain ones, seeded alike, and stay alike since all get the same sums."""
+class Collective(ClusterTeam):
+    """The team of synchronous workers.
+
+    Each has plain variables of its own. They start from the same seed, and stay equal because all
+    workers apply the same summed gradients.
+    """
 
     def __init__(self, member: Member, settings: TrainSettings, place: str) -> None:
         super().__init__(member, settings, place)
@@ -36,12 +45,15 @@ class Collective(Members):
         resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
             cluster, task_type=member.role, task_id=member.index, rpc_layer="grpc"
         )
-        _slow_the_heartbeat(member, settings.cluster.peer_timeout_secs)
+        _set_heartbeat_timeout(member, settings.cluster.peer_timeout_secs)
         self._strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver)
         self.size = member.shape.workers
-        self.rank = member.index + (member.role == "worker" and "chief" in member.hosts)
+        self.rank = member.index
+        if member.role == "worker" and "chief" in member.hosts:
+            self.rank += 1  # A separate chief has the rank 0.
 
     def summed(self, tensor: tf.Tensor) -> tf.Tensor:
+        """Returns the sum of this tensor over all workers, who must all make the call."""
         return self._strategy.reduce(tf.distribute.ReduceOp.SUM, tensor, axis=None)
 
     @property
@@ -56,7 +68,11 @@ class Collective(Members):
         return json.loads(self.broadcast(lambda: json.dumps(decide()).encode()) or b"")
 
     def broadcast(self, read: Callable[[], bytes | None]) -> bytes | None:
-        """The others add zeros to the chief's bytes."""
+        """Runs `read` on the chief, and returns its result on every worker.
+
+        It uses two all-reduces, of the length and of the bytes, to which the other workers add
+        zeros.
+        """
         data = read() if self.is_chief else b""
         size = int(self.summed(tf.constant([-1 if data is None else len(data)], tf.int64))[0])
         if size < 0:
@@ -69,11 +85,11 @@ class Collective(Members):
 
     def finish(self) -> None:
         super().finish()
-        self.agreed(lambda: None)  # One that left early would be taken for lost.
+        self.agreed(lambda: None)  # A barrier. A worker that left early would seem lost.
 
 
-def _slow_the_heartbeat(member: Member, seconds: float) -> None:
-    """Else TensorFlow gives a silent peer up after 5 to 10 s. It has no public setting for this."""
+def _set_heartbeat_timeout(member: Member, seconds: float) -> None:
+    """Lengthens TensorFlow's wait for a silent peer, which is 5 to 10 s and has no public setting."""
     hosts = member.training_hosts
     config = ConfigProto().experimental.coordination_config
     jobs = [
@@ -82,14 +98,15 @@ def _slow_the_heartbeat(member: Member, seconds: float) -> None:
     context.context().configure_coordination_service(
         service_type="standalone",
         service_leader=f"/job:{'chief' if 'chief' in hosts else 'worker'}/task:0",
-        # Half of it may have passed when the peer stalls, and our own watch is to fire first.
+        # Four times `seconds`: half of the timeout may have passed when the peer stalls, and our own
+        # watchdog must fire first.
         heartbeat_timeout_in_ms=int(4000 * seconds),
         coordinated_jobs=jobs,
     )
 
 
 class _ChiefsBlobs:
-    """For reading alone."""
+    """A read-only view of the chief's blobs. Each read is broadcast to all workers."""
 
     def __init__(self, team: Collective, blobs: Blobs) -> None:
         self._team = team
@@ -107,7 +124,9 @@ class _CollectiveTrainer(GraphTrainer):
 
     def __init__(self, team: Collective, model: NeuralModel, batch_size: int, xla: bool) -> None:
         self._team = team
-        self._find = tf.function(self._loss_and_gradients, jit_compile=xla, autograph=False)
+        self._compute_gradients = tf.function(
+            self._loss_and_gradients, jit_compile=xla, autograph=False
+        )
         self._apply_all = tf.function(self._apply, jit_compile=xla, autograph=False)
         super().__init__(model, batch_size, shares=team.size)
 
@@ -118,36 +137,30 @@ class _CollectiveTrainer(GraphTrainer):
 
     def train(self, step: Step) -> float:
         size = math.ceil(len(step.weights) / self._team.size)
-        # The last share reaches back, into rows that then weigh nothing, so all are equally long.
-        start = min(self._team.rank * size, len(step.weights) - size)
-        own = slice(start, start + size)
-        weights = step.weights[own] * (np.arange(start, start + size) >= self._team.rank * size)
-        lookups = []
-        for lookup, layout in zip(step.lookups, self.model.layout.tables, strict=True):
-            items = slice(
-                *np.searchsorted(lookup.cells, [own.start * layout.cells, own.stop * layout.cells])
-            )
-            cells = lookup.cells[items] - start * layout.cells
-            lookups.append(
-                Lookup(
-                    lookup.rows,
-                    lookup.single[own],
-                    lookup.items[items],
-                    cells,
-                    lookup.weights[items],
-                )
-            )
+        # All shares must be equally long. So the last reaches back into the rows of the one before,
+        # and gives those rows no weight.
+        first_own_row = self._team.rank * size
+        start = min(first_own_row, len(step.weights) - size)
+        examples = slice(start, start + size)
+        weights = step.weights[examples] * (np.arange(start, start + size) >= first_own_row)
+        lookups = [
+            _lookup_for(examples, lookup, layout.cells)
+            for lookup, layout in zip(step.lookups, self.model.layout.tables, strict=True)
+        ]
         self._note_changes(step)
-        share = Step(lookups, step.numbers[own], step.targets[own], weights)
+        share = Step(lookups, step.numbers[examples], step.targets[examples], weights)
         return float(np.asarray(self._update(*tf.nest.flatten(share))))
 
     def _step(self, lookups: list[Lookup], *batch: tf.Tensor) -> tf.Tensor:
         model = self.model
-        number = self._number()
+        number = self._step_number()
         fetched, embedded = self._fetch(lookups)
-        loss, for_fields, for_variables = self._find(embedded, *batch)
-        for_rows = list(map(row_gradients, for_fields, lookups, model.layout.tables))
-        parts = [loss, *for_rows, *for_variables]
+        loss, embedding_gradients, dense_gradients = self._compute_gradients(embedded, *batch)
+        table_gradients = list(
+            map(row_gradients, embedding_gradients, lookups, model.layout.tables)
+        )
+        # Everything is flattened into one vector, so that one all-reduce carries it all.
+        parts = [loss, *table_gradients, *dense_gradients]
         flat = self._team.summed(tf.concat([tf.reshape(part, [-1]) for part in parts], 0))
         sums = tf.split(flat, tf.stack([tf.size(part) for part in parts]), num=len(parts))
         loss, *sums = (
@@ -157,3 +170,16 @@ class _CollectiveTrainer(GraphTrainer):
         self._apply_all(sums[len(lookups) :])
         self._update_tables(lookups, fetched, sums[: len(lookups)], number)
         return loss
+
+
+def _lookup_for(examples: slice, lookup: Lookup, cells_per_example: int) -> Lookup:
+    """Narrows a batch's lookup to these examples. It still fetches the whole batch's table rows."""
+    first_cell = examples.start * cells_per_example
+    items = slice(*np.searchsorted(lookup.cells, [first_cell, examples.stop * cells_per_example]))
+    return Lookup(
+        lookup.rows,
+        lookup.single[examples],
+        lookup.items[items],
+        lookup.cells[items] - first_cell,
+        lookup.weights[items],
+    )

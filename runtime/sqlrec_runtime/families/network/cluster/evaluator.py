@@ -1,4 +1,9 @@
-"""A process that measures the chief's checkpoints as they appear."""
+"""The evaluator of a cluster: a process that measures the chief's checkpoints as they appear.
+
+The chief is the process that leads the training. The two communicate only through the job's folder:
+the evaluator writes each checkpoint's metrics there, and the chief reports them and finally writes
+STOP.
+"""
 
 import json
 import tempfile
@@ -7,14 +12,16 @@ import time
 import numpy as np
 import tensorflow as tf
 
-from sqlrec_runtime.families.network.cluster.members import EVALUATIONS, STOP, Members
+from sqlrec_runtime.families.network.cluster.members import EVALUATIONS, STOP, ClusterTeam
 from sqlrec_runtime.families.network.embedding.storage import ArrayStorage, NewStorage
 from sqlrec_runtime.families.network.training.loop import Loop
 
-_PATIENCE = 6  # Times train.peer_timeout_secs without a new checkpoint
+# The evaluator exits after this many times train.peer_timeout_secs without a new checkpoint.
+_PATIENCE = 6
+_POLL_SECONDS = 0.2
 
 
-class Evaluator(Members):
+class Evaluator(ClusterTeam):
     @property
     def new_storage(self) -> NewStorage:
         return _MappedStorage
@@ -22,20 +29,20 @@ class Evaluator(Members):
     def agreed(self, decide: object) -> None:
         return None
 
-    def drive(self, loop: Loop) -> None:
+    def run_loop(self, loop: Loop) -> None:
+        """Takes no step. It loads and measures each new checkpoint, and exits the process at the end."""
         step = 0
         seen_at = time.monotonic()
         while time.monotonic() - seen_at < _PATIENCE * self.settings.cluster.peer_timeout_secs:
             assert loop.checkpoints is not None
+            # The checkpoints vanish when the training is over.
             if self.place.get(STOP) is not None or (step and not loop.checkpoints.steps()):
                 break
-            state = (
-                loop.checkpoints.restore(None)
-                if max(loop.checkpoints.steps(), default=0) > step
-                else None
-            )
+            state = None
+            if max(loop.checkpoints.steps(), default=0) > step:
+                state = loop.checkpoints.restore(None)
             if state is None or loop.validation is None:
-                time.sleep(0.2)
+                time.sleep(_POLL_SECONDS)
                 continue
             metrics = loop.trainer.model.measure(loop.validation)
             self.place.put(f"{EVALUATIONS}{state.step:012}.json", json.dumps(metrics).encode())
@@ -45,7 +52,7 @@ class Evaluator(Members):
 
 
 class _MappedStorage(ArrayStorage):
-    """In a file, since the tables may be larger than one machine's memory."""
+    """Keeps a table in a temporary file, since the tables may be larger than one machine's memory."""
 
     def __init__(self, rows: int, size: int, dtype: tf.DType, weights: int) -> None:
         super().__init__(0, size, dtype, weights)

@@ -1,4 +1,8 @@
-"""What both kinds of cluster share: their whole step is one graph, with the tables in it."""
+"""The base of the trainers of both kinds of cluster, collective.py and servers.py.
+
+In a cluster the whole step is one TensorFlow graph, which also reads and updates the embedding
+tables. A `Lookup` lists the distinct rows that a batch uses in one table.
+"""
 
 from functools import partial
 
@@ -13,14 +17,16 @@ from sqlrec_runtime.families.network.training.step import Tensors, Trainer
 class GraphTrainer(Trainer):
     @property
     def _signature(self) -> tuple[object, ...]:
-        """The specs of a Step."""
+        """The TensorSpecs of a `Step`, for this process's share of a batch."""
         rows = self._own_rows
         lookups = [Lookup.signature(layout, rows) for layout in self.model.layout.tables]
         *_, numbers, labels = self.model.network.input_specs(with_labels=True, rows=rows)
         return lookups, numbers, labels, tf.TensorSpec([rows], tf.float32)
 
     def _fetch(self, lookups: list[Lookup]) -> tuple[Tensors, Tensors]:
-        """Each table's whole rows, and its (batch, fields, width) embeddings."""
+        """Returns each table's fetched rows, with their optimizer state, and its (batch, cells,
+        width) output.
+        """
         model = self.model
         fetched = []
         embedded = []
@@ -33,7 +39,7 @@ class GraphTrainer(Trainer):
     def _update_tables(
         self, lookups: list[Lookup], fetched: Tensors, gradients: Tensors, number: tf.Tensor
     ) -> None:
-        """`gradients` have a row for each fetched one."""
+        """Applies update `number` to the fetched rows and stores them. `gradients` have a row for each."""
         tables = zip(self.model.tables, lookups, fetched, gradients, strict=True)
         for table, lookup, rows, gradient in tables:
             parts = table.updated(TENSOR_OPS, rows, gradient, self._rate_factor, number)

@@ -1,4 +1,10 @@
-"""Gives a process its part in a cluster, and ends it so that a launcher knows what to do."""
+"""Joins this process to a cluster in its role, and exits with a code that tells the launcher what
+to do.
+
+A member is one process of the cluster: the chief, a worker, a parameter server or the evaluator.
+The launcher is whatever started the processes. The exit code PEER_LOST says that another process is
+gone, and RESHAPE that the cluster must be started again with another number of processes.
+"""
 
 import os
 import sys
@@ -11,7 +17,7 @@ import tensorflow as tf
 from sqlrec_runtime.errors import Error
 from sqlrec_runtime.families.network.cluster.collective import Collective
 from sqlrec_runtime.families.network.cluster.evaluator import Evaluator
-from sqlrec_runtime.families.network.cluster.members import Members
+from sqlrec_runtime.families.network.cluster.members import ClusterTeam
 from sqlrec_runtime.families.network.cluster.ports import refuse_open_ports
 from sqlrec_runtime.families.network.cluster.servers import Coordinator, serve
 from sqlrec_runtime.families.network.cluster.watchdog import Watchdog
@@ -22,17 +28,23 @@ from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.store.blobs import UnavailableError
 
-# These say that the model is at fault, and not the network.
+# These errors come from the model, and not from a lost connection.
 _OWN_FAULTS = (tf.errors.ResourceExhaustedError, tf.errors.UnimplementedError)
 
 
 @contextmanager
 def joined(member: Member, settings: TrainSettings, place: str) -> Iterator[NetworkTeam]:
+    """Gives the team in which this process trains. `place` is the location of the job's folder.
+
+    In a cluster with parameter servers, the servers and workers only run what the chief sends them.
+    They exit here, and never enter the block.
+    """
     refuse_open_ports(member)
     seconds = settings.cluster.peer_timeout_secs
     tf.config.set_visible_devices(tf.config.list_physical_devices("GPU")[:1], "GPU")
     if member.shape.servers and member.role != "evaluator" and not member.is_chief:
-        _end(0 if serve(member, seconds) else PEER_LOST)
+        was_released = serve(member, seconds)
+        _end(0 if was_released else PEER_LOST)
     watchdog = Watchdog(seconds, on_stall=lambda: _give_up(seconds))
     if member.role != "evaluator":
         watchdog.start()
@@ -44,7 +56,7 @@ def joined(member: Member, settings: TrainSettings, place: str) -> Iterator[Netw
             if member.shape.servers and not isinstance(error, UnavailableError):
                 team.finish()
             raise
-        if not team.is_chief:  # The chief may be long in saving.
+        if not team.is_chief:  # Waiting for the chief to save the model is no stall.
             watchdog.stop()
         team.finish()
     except ReshapeRequest:
@@ -64,11 +76,13 @@ def _team(member: Member, settings: TrainSettings, place: str) -> NetworkTeam:
         return Evaluator(member, settings, place)
     if member.shape.servers:
         return Coordinator(member, settings, place)
-    return (Collective if member.shape.workers > 1 else Members)(member, settings, place)
+    if member.shape.workers > 1:
+        return Collective(member, settings, place)
+    return ClusterTeam(member, settings, place)
 
 
 def _cause(error: tf.errors.OpError) -> str:
-    """TensorFlow's message, less the Python stack of the op, which it indents."""
+    """Returns TensorFlow's message without the operation's Python stack, which is indented."""
     skipped = (" ", "\t", "Graph execution error", "Detected at node")
     lines = [line for line in error.message.splitlines() if line and not line.startswith(skipped)]
     return " ".join(lines)[:200]

@@ -1,4 +1,9 @@
-"""What all who train in a cluster have in common: they heed `sqlrec scale` and the evaluator."""
+"""The base of every cluster's team: it obeys `sqlrec scale`, and reports the evaluator's metrics.
+
+A member is one process of the cluster, and the chief is the member that leads. The cluster's shape
+is its number of workers, servers and evaluators. Requests for another shape, and the metrics that
+the evaluator measures on checkpoints, arrive as files in the job's folder, `place`.
+"""
 
 import json
 import time
@@ -15,12 +20,14 @@ from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.store.locations import open_blobs
 
 EVALUATIONS = "checkpoints/evaluations/"
-STOP = f"{EVALUATIONS}stop"
+STOP = f"{EVALUATIONS}stop"  # The file that tells the evaluator to exit
 _POLL_SECONDS = 1.0
 _LAST_EVALUATION_SECONDS = 30.0
 
 
-class Members(NetworkTeam):
+class ClusterTeam(NetworkTeam):
+    """One process's view of its cluster. A cluster with a single worker uses this class itself."""
+
     checkpoint_seconds = 60.0  # Among many processes, one fails sooner.
 
     def __init__(self, member: Member, settings: TrainSettings, place: str) -> None:
@@ -29,13 +36,14 @@ class Members(NetworkTeam):
         self.is_chief = member.is_chief
         self.place = open_blobs(place, "the job's folder")
         if not member.shape.servers:
-            # The statement's number, so that scaling changes neither the batches nor their order
+            # This is the statement's number of workers and not the present one, so that scaling
+            # changes neither the batches nor their order.
             self.batches = settings.cluster.num_workers or member.shape.workers
 
     def is_asked_to_reshape(self) -> bool:
         return self.member.shape.as_asked(self.place.get) != self.member.shape
 
-    def drive(self, loop: Loop) -> None:
+    def run_loop(self, loop: Loop) -> None:
         if not self.is_chief:
             loop.run()
             return
@@ -53,7 +61,9 @@ class Members(NetworkTeam):
 
 
 class _Listener(Observer):
-    def __init__(self, team: Members, loop: Loop) -> None:
+    """Polls the job's folder between the chief's steps, for a new shape and for new metrics."""
+
+    def __init__(self, team: ClusterTeam, loop: Loop) -> None:
         self._team = team
         self._loop = loop
         self._polled_at = time.monotonic()
@@ -69,6 +79,7 @@ class _Listener(Observer):
         self._polled_at = time.monotonic()
 
     def await_last_evaluation(self) -> None:
+        """Waits a limited time for the metrics of the last checkpoint that the evaluator was given."""
         deadline = time.monotonic() + _LAST_EVALUATION_SECONDS
         last = self._loop.handed_over_step
         while last and self._report() < last and time.monotonic() < deadline:
@@ -79,13 +90,19 @@ class _Listener(Observer):
         place = self._team.place
         # A refit has no validation rows, and the findings that lie there are the first fit's.
         is_evaluated = self._team.member.shape.evaluators and self._loop.validation is not None
-        for blob in place.blobs(EVALUATIONS) if is_evaluated else ():
-            name, _, ending = blob.key.removeprefix(EVALUATIONS).partition(".")
-            if ending == "json" and (step := int(name)) > self._reported:
-                metrics = json.loads(place.get(blob.key) or b"{}")
-                values = ", ".join(f"{k} {v:.5g}" for k, v in metrics.items() if v is not None)
-                emit(Notice(f"The evaluator at step {step:,}: {values}"))
-                for observer in self._loop.observers:
-                    observer.evaluated(step, metrics)
-                self._reported = step
+        if not is_evaluated:
+            return self._reported
+        for blob in place.blobs(EVALUATIONS):
+            stem, _, ending = blob.key.removeprefix(EVALUATIONS).partition(".")
+            if ending != "json" or int(stem) <= self._reported:
+                continue
+            step = int(stem)
+            metrics = json.loads(place.get(blob.key) or b"{}")
+            values = ", ".join(
+                f"{name} {value:.5g}" for name, value in metrics.items() if value is not None
+            )
+            emit(Notice(f"The evaluator at step {step:,}: {values}"))
+            for observer in self._loop.observers:
+                observer.evaluated(step, metrics)
+            self._reported = step
         return self._reported

@@ -22,7 +22,12 @@ _LOOPBACK = 0x8
 
 
 def refuse_open_ports(member: Member) -> None:
-    """A cluster of several machines needs its open ports, so it is never refused."""
+    """Raises if this process would open a port, for a cluster that lies wholly on this machine.
+
+    A private network namespace is safe, since it has only the loopback interface.
+
+    A cluster of several machines needs its open ports, so it is never refused.
+    """
     if os.environ.get(ALLOW_VARIABLE) == "1" or not _listens(member):
         return
     if member.has_launcher and not member.is_forked_here:  # Pods, which are hosts of their own
@@ -47,7 +52,7 @@ def refuse_open_ports(member: Member) -> None:
 
 
 def _listens(member: Member) -> bool:
-    """An evaluator only reads checkpoints, and a lone worker has no peer."""
+    """Whether this process opens a port. An evaluator and a lone worker open none."""
     return member.role != "evaluator" and (member.shape.servers > 0 or member.shape.workers > 1)
 
 
@@ -65,7 +70,7 @@ def _has_only_loopback() -> bool:
 
 
 def _is_this_machine(address: str) -> bool:
-    """A socket can be bound only to an address of this machine."""
+    """Whether host:port names this machine. It tests that by binding a socket to the host."""
     host = address.rpartition(":")[0].strip("[]") or "localhost"
     try:
         candidates = socket.getaddrinfo(host, 0, type=socket.SOCK_DGRAM)

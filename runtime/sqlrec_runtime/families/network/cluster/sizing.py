@@ -1,4 +1,7 @@
-"""How many parameter servers the tables call for."""
+"""Computes how many parameter servers the embedding tables need, for train.max_ps.
+
+A server's room is the memory that it has for tables.
+"""
 
 import math
 
@@ -12,9 +15,10 @@ FULL = 0.8
 
 
 def room_of(memory: int) -> float:
-    """What a server with so many bytes has for tables.
+    """Returns the bytes that a server with so much memory has for tables.
 
-    On one machine no limit is enforced, so the bytes may be fewer than its process takes.
+    The process itself takes SERVER_MIB, but counts for at most half. On one machine no limit is
+    enforced, so `memory` may be less than the process really takes.
     """
     return memory - min(SERVER_MIB * 2**20, memory / 2)
 
@@ -24,7 +28,7 @@ def is_full(table_bytes: int, room: float, servers: int) -> bool:
 
 
 def servers_for(table_bytes: int, room: float, servers: int) -> int:
-    """`servers` is how many there are now."""
+    """Returns the number of servers to use. The present `servers` stay unless too empty or too full."""
     if table_bytes >= _EMPTY * room * servers and not is_full(table_bytes, room, servers):
         return servers
     return max(math.ceil(table_bytes / (_AIM * room)), 1)

@@ -1,1 +1,1 @@
-"""DeepEmbeddingClusterModel, which has neither a label nor tables, and so a fit of its own."""
+"""DeepEmbeddingClusterModel. It has neither a label nor embedding tables, so it is a family of its own."""

@@ -1,4 +1,8 @@
-"""The deep clustering model, and what its options mean."""
+"""Declares DeepEmbeddingClusterModel, which clusters rows by the codes of an autoencoder.
+
+A statement is checked against this declaration, so it imports nothing heavy. family.py fits the
+model.
+"""
 
 import re
 
@@ -11,7 +15,8 @@ from sqlrec_runtime.spec.models.plain_models import (
     cluster_label,
 )
 
-_NO_MEANING = {
+# Options of SQLFlow's model that are accepted and ignored: a regex of their names, and the reason
+_IGNORED_OPTIONS = {
     "loss": "the loss is always the paper's divergence",
     "run_pretrain|existed_pretrain_model": "the autoencoder is always trained anew",
     r"pretrain_use_callbacks|pretrain_cb\w+": "the autoencoder trains for model.pretrain_epochs",
@@ -25,6 +30,7 @@ class DeepClusteringSettings(PlainSettings):
 class DeepClusteringColumnPolicy(PlainColumnPolicy):
     @property
     def own_label(self) -> Label:
+        """The model takes no LABEL. What it predicts is the cluster's number."""
         return cluster_label(self.settings.group(DeepClusteringOptions).n_clusters)
 
 
@@ -34,7 +40,7 @@ class DeepClusteringType(PlainType):
     column_policy = DeepClusteringColumnPolicy
 
     def why_ignored(self, option: str) -> str | None:
-        for names, reason in _NO_MEANING.items():
+        for names, reason in _IGNORED_OPTIONS.items():
             if re.fullmatch(rf"model\.({names})", option):
                 return reason
         return None if option == "train.batch_size" else super().why_ignored(option)

@@ -1,4 +1,9 @@
-"""It is stored as its encoder, in ONNX, and the centers of its codes."""
+"""Fits, saves and loads DeepEmbeddingClusterModel. training/dec.py has the algorithm.
+
+An autoencoder compresses each row to a short vector, its code, and the row belongs to the cluster
+with the nearest center. The model is stored as the encoding half of the autoencoder, in ONNX, and
+the centers.
+"""
 
 from dataclasses import dataclass
 from typing import Any, cast
@@ -21,13 +26,15 @@ from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.store.arrays import add_array, map_array
 from sqlrec_runtime.store.store import StoredModel, Upload
 
-# The refinement goes over all its rows again and again.
+# Refining the clusters scores all rows again and again, so a large data set is sampled.
 _MAX_ROWS = 200_000
 _MAX_CELLS = 2**27
 
 
 @dataclass
 class CodeScorer(NearestCenter):
+    """Assigns each row to the center that is nearest to its code. `graph` is the ONNX model."""
+
     graph: bytes
 
     def __post_init__(self) -> None:
@@ -38,6 +45,7 @@ class CodeScorer(NearestCenter):
         return _width(self.encoder) + len(self.centers)
 
     def points(self, batch: Batch) -> np.ndarray:
+        """Returns the rows' codes, as (rows, code width)."""
         return self._encode([as_array(points_of(self.encoder, batch))])[0].astype(np.float64)
 
 
@@ -53,9 +61,10 @@ class DeepClustering(RowFamily):
         encoder = prepared.encoder
         examples = prepared.training
         settings = training.settings
-        count = training.label.outputs
-        require_rows_for(count, examples)
-        rows = examples.rows[: max(min(_MAX_ROWS, _MAX_CELLS // (_width(encoder) + count)), count)]
+        cluster_count = training.label.outputs
+        require_rows_for(cluster_count, examples)
+        most_rows = min(_MAX_ROWS, _MAX_CELLS // (_width(encoder) + cluster_count))
+        rows = examples.rows[: max(most_rows, cluster_count)]  # The rows are in a random order.
         if len(rows) < len(examples.rows):
             emit(
                 Notice(
@@ -84,4 +93,5 @@ class DeepClustering(RowFamily):
 
 
 def _width(encoder: Encoder) -> int:
+    """Returns the number of the autoencoder's inputs."""
     return sum(encoder.number_widths) + encoder.indicator_width

@@ -1,4 +1,9 @@
-"""Embeddings and their gradients inside a graph, for clusters."""
+"""Gathers embeddings and sums their gradients with TensorFlow's operations, for training on a cluster.
+
+A cluster's whole step is one graph. A process that trains alone uses updates.py instead. A cell is
+one vector of a table's output: one for each field with a single id, one for each pooled list of
+ids, and one for each step of a sequence.
+"""
 
 from collections.abc import Callable
 
@@ -11,7 +16,10 @@ from sqlrec_runtime.families.network.table_kinds import TrainedLayout
 def embed(
     take: Callable[[tf.Tensor], tf.Tensor], lookup: Lookup, layout: TrainedLayout
 ) -> tf.Tensor:
-    """(batch, fields, width). `take` gives the weights for a vector of the lookup's indexes."""
+    """Returns a table's output for a batch, as (batch, cells, width).
+
+    `take` is given positions in `lookup.rows`, and returns those rows' weights.
+    """
     batch = lookup.single.shape[0] or tf.shape(lookup.single)[0]
     width = layout.kind.width
     single = tf.reshape(take(tf.reshape(lookup.single, [-1])), (batch, len(layout.single), width))
@@ -23,13 +31,12 @@ def embed(
 
 
 def row_gradients(gradient: tf.Tensor, lookup: Lookup, layout: TrainedLayout) -> tf.Tensor:
-    """The reverse of `embed`: sums the fields' gradients into one for each of `lookup.rows`."""
+    """Reverses `embed`: sums the cells' gradients into one for each of `lookup.rows`."""
     count = tf.size(lookup.rows)
     singles = len(layout.single)
     if not layout.pooled:
         return tf.math.unsorted_segment_sum(gradient, lookup.single, count)
     pooled = tf.reshape(gradient[:, singles:], (-1, layout.kind.width))
     items = tf.gather(pooled, lookup.cells) * lookup.weights[:, None]
-    return tf.math.unsorted_segment_sum(
-        gradient[:, :singles], lookup.single, count
-    ) + tf.math.unsorted_segment_sum(items, lookup.items, count)
+    from_single = tf.math.unsorted_segment_sum(gradient[:, :singles], lookup.single, count)
+    return from_single + tf.math.unsorted_segment_sum(items, lookup.items, count)

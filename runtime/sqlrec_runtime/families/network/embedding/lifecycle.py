@@ -1,39 +1,47 @@
-"""What happens to the tables between runs: admitted ids get rows, and evicted ids give them back."""
+"""Changes the tables around a run: new ids' rows are initialized before it, and ids are evicted
+after it.
+
+A run is one training or one online slice. An id is admitted when it has become common enough for a
+row of its own. The `clock` counts the training steps of all runs so far. An index is the number
+that the encoder gives to an id, and the layout maps indexes to table rows.
+"""
 
 import numpy as np
 
 from sqlrec_runtime.families.network.embedding.table import Table
 from sqlrec_runtime.families.network.layout import Layout
 from sqlrec_runtime.families.network.table_kinds import TableKind, TrainedLayout
-from sqlrec_runtime.features.kinds.vocabulary import Vocabulary
+from sqlrec_runtime.features.kinds.vocabulary import RARE, Vocabulary
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.options.shared import EmbeddingOptions
 
 
 def open_rows(
-    whole: Layout[TableKind], tables: list[Table], settings: TrainSettings, clock: int
+    network_layout: Layout[TableKind], tables: list[Table], settings: TrainSettings, clock: int
 ) -> int:
-    """Gives the rows of new ids their first values, and returns how many ids that is."""
-    run = whole.encoder.run
+    """Initializes the rows of all new indexes, and returns how many ids were newly admitted."""
+    run = network_layout.encoder.run
     random = np.random.default_rng([settings.train.seed, run])
     admitted = 0
-    for layout, table in zip(whole.tables, tables, strict=True):
+    for layout, table in zip(network_layout.tables, tables, strict=True):
         table.make_room(layout.capacity)
-        for each in layout.owners:
-            vocabulary = each.indexer
-            rows = layout.rows[each]
-            first = layout.opened.get(each, 0)
-            layout.opened[each] = len(rows)
-            if isinstance(vocabulary, Vocabulary):
-                met = vocabulary.fixed + np.flatnonzero(vocabulary.admitted.runs == run)
+        for field in layout.owners:
+            indexer = field.indexer
+            rows = layout.rows[field]
+            first_new = layout.initialized.get(field, 0)
+            layout.initialized[field] = len(rows)
+            if isinstance(indexer, Vocabulary):
+                # An id in this run's data counts as used, even if no step reaches its rows.
+                met = indexer.fixed + np.flatnonzero(indexer.admitted.runs == run)
                 table.last_steps[rows[met]] = clock + 1
-                admitted += len(rows) - max(first, vocabulary.fixed)
+                admitted += len(rows) - max(first_new, indexer.fixed)
                 if table.blocks is not None:
-                    _widen(rows, vocabulary, met, settings.for_column(each.feature), table)
-            table.reset(rows[first:], random, getattr(each.feature, "initializer", None))
-            if isinstance(vocabulary, Vocabulary) and first and vocabulary.fixed > 2:
-                ids = vocabulary.admitted.texts.slice(first - vocabulary.fixed)
-                table.copy_weights(rows[vocabulary.shared_index(ids)], rows[first:])
+                    _widen(rows, indexer, met, settings.for_column(field.feature), table)
+            table.reset(rows[first_new:], random, getattr(field.feature, "initializer", None))
+            if isinstance(indexer, Vocabulary) and first_new and indexer.fixed > RARE + 1:
+                # With several fallback buckets, a new id starts from the one that it has trained.
+                ids = indexer.admitted.texts.slice(first_new - indexer.fixed)
+                table.copy_weights(rows[indexer.shared_index(ids)], rows[first_new:])
     return admitted
 
 
@@ -44,6 +52,10 @@ def _widen(
     options: EmbeddingOptions,
     table: Table,
 ) -> None:
+    """For dynamic_dim, gives the indexes in `met` as many blocks as their counts call for.
+
+    The rows of NULL and of rare ids always have all blocks.
+    """
     assert table.blocks is not None
     counts = vocabulary.admitted.counts[met - vocabulary.fixed]
     table.blocks.set_blocks(rows[: vocabulary.fixed], table.kind.blocks)
@@ -51,30 +63,33 @@ def _widen(
 
 
 def evict(
-    whole: Layout[TableKind],
+    network_layout: Layout[TableKind],
     tables: list[Table],
     settings: TrainSettings,
     clock: int,
-    weighed_since: int,
+    norms_checked_at: int,
 ) -> int:
-    """Returns how many ids went. Rows unchanged since that step have been weighed before."""
+    """Evicts the ids that the options call for, frees their rows, and returns how many went.
+
+    Rows that have not changed since the step `norms_checked_at` have passed evict_below_l2 before.
+    """
     evicted = 0
-    for layout, table in zip(whole.tables, tables, strict=True):
-        for each in layout.owners:
-            options = settings.for_column(each.feature)
-            vocabulary = each.indexer
+    for layout, table in zip(network_layout.tables, tables, strict=True):
+        for field in layout.owners:
+            options = settings.for_column(field.feature)
+            vocabulary = field.indexer
             if isinstance(vocabulary, Vocabulary) and options.evicts:
-                rows = layout.rows[each]
-                indexes = _to_evict(rows, vocabulary, options, table, clock, weighed_since)
-                vocabulary.evict(indexes, whole.encoder.run)
+                rows = layout.rows[field]
+                indexes = _to_evict(rows, vocabulary, options, table, clock, norms_checked_at)
+                vocabulary.evict(indexes, network_layout.encoder.run)
                 if table.blocks is not None:
                     table.blocks.set_blocks(rows[indexes], 1)
-                layout.release(each, indexes)
+                layout.release(field, indexes)
                 evicted += len(indexes)
         if len(layout.free) > layout.capacity / 2:
             _shrink(layout, table)
         if evicted:
-            layout.settle(whole.encoder)
+            layout.rebuild_lookup(network_layout.encoder)
     return evicted
 
 
@@ -84,8 +99,9 @@ def _to_evict(
     options: EmbeddingOptions,
     table: Table,
     clock: int,
-    weighed_since: int,
+    norms_checked_at: int,
 ) -> np.ndarray:
+    """Returns the indexes of the ids that are too old, too small in norm, or beyond max_ids."""
     counts = vocabulary.admitted.counts
     rows = rows[vocabulary.fixed :]
     stays = counts > 0
@@ -93,13 +109,11 @@ def _to_evict(
     if options.evict_after_steps is not None:
         stays &= clock - steps <= options.evict_after_steps
     if options.evict_below_l2 is not None:
-        for places in table.chunks(np.flatnonzero(stays & (steps > weighed_since))):
+        for places in table.chunks(np.flatnonzero(stays & (steps > norms_checked_at))):
             weights = table.read(rows[places])[:, : table.kind.dim or table.kind.linear]
             stays[places] = 0.5 * np.square(weights).sum(axis=1) >= options.evict_below_l2
-    if (
-        options.max_ids is not None
-        and (extra := int(np.count_nonzero(stays)) - options.max_ids) > 0
-    ):
+    extra = 0 if options.max_ids is None else int(np.count_nonzero(stays)) - options.max_ids
+    if extra > 0:
         places = np.flatnonzero(stays)
         # Only the least used need sorting. Of those used equally often, the oldest go first.
         places = places[counts[places] <= np.partition(counts[places], extra - 1)[extra - 1]]
@@ -108,8 +122,12 @@ def _to_evict(
 
 
 def _shrink(layout: TrainedLayout, table: Table) -> None:
-    kept = np.setdiff1d(np.arange(layout.capacity, dtype=np.int32), layout.free)
-    table.keep(kept)
-    for each, rows in layout.rows.items():
-        layout.rows[each] = np.where(rows < 0, rows, np.searchsorted(kept, rows)).astype(np.int32)
-    layout.capacity, layout.free = len(kept), layout.free[:0]
+    """Drops the table's free rows, and renumbers the others."""
+    used_rows = np.setdiff1d(np.arange(layout.capacity, dtype=np.int32), layout.free)
+    table.keep(used_rows)
+    for field, rows in layout.rows.items():
+        layout.rows[field] = np.where(rows < 0, rows, np.searchsorted(used_rows, rows)).astype(
+            np.int32
+        )
+    layout.capacity = len(used_rows)
+    layout.free = layout.free[:0]

@@ -1,4 +1,8 @@
-"""A batch's distinct rows of a table, so that a step reads and writes each of them once."""
+"""Finds the distinct table rows that a batch uses, so that a step reads and writes each of them once.
+
+A single field has one id in each example. A pooled field has a list, whose ids are called items. An
+item is added into a cell, which is one vector of the table's output for its example.
+"""
 
 from typing import Literal, NamedTuple
 
@@ -8,7 +12,8 @@ import tensorflow as tf
 from sqlrec_runtime.families.network.table_kinds import TrainedLayout
 from sqlrec_runtime.features.encoded import Indexes
 
-# With L2, a table within either of these sizes is updated whole, as a dense trainer would.
+# With L2, a small table is updated whole in each step, as a dense trainer would. Small means at most
+# this many times the batch size, or at most this many rows.
 _WHOLE_TABLE_BATCHES = 32
 _WHOLE_TABLE_ROWS = 4096
 
@@ -16,27 +21,34 @@ WholeTable = Literal["never", "if small", "always"]
 
 
 class Lookup(NamedTuple):
-    rows: tf.Tensor  # The table rows to fetch. The rest index into those.
-    single: tf.Tensor
-    items: tf.Tensor
-    cells: tf.Tensor  # For each item: example * the layout's cells + its own cell
-    weights: tf.Tensor
+    """How one batch reads one table. The members are NumPy arrays until a graph takes them."""
+
+    rows: tf.Tensor  # The table rows to fetch
+    single: tf.Tensor  # (examples, single fields): positions in `rows`
+    items: tf.Tensor  # For each item, its position in `rows`
+    cells: tf.Tensor  # For each item: example * the pooled cells of an example + its own cell
+    weights: tf.Tensor  # For each item, its weight in its cell's sum
 
     @classmethod
     def of(cls, ids: Indexes) -> "Lookup":
-        """A lookup with no rows to fetch first, which indexes into the table itself."""
+        """Returns a lookup with empty `rows`, whose `single` and `items` are still table rows."""
         cells = np.repeat(np.arange(ids.lengths.size, dtype=np.int32), ids.lengths.ravel())
         return cls(np.zeros(0, np.int32), ids.single, ids.items, cells, ids.weights)
 
     @classmethod
     def signature(cls, layout: TrainedLayout, batch_size: int | None) -> "Lookup":
+        """Returns a lookup of TensorSpecs, for tracing a graph."""
         vector = tf.TensorSpec([None], tf.int32)
         single = tf.TensorSpec([batch_size, len(layout.single)], tf.int32)
         return cls(vector, single, vector, vector, tf.TensorSpec([None], tf.float32))
 
 
 class LookupPlanner:
-    """Finds the distinct rows on the host, ahead of the step, without sorting or hashing."""
+    """Turns a batch's table rows into a `Lookup`, ahead of the step, without sorting or hashing.
+
+    `whole` says when a lookup lists all of the table's rows, so that L2 shrinks the unused ones
+    too.
+    """
 
     def __init__(self, layout: TrainedLayout, whole: WholeTable = "never") -> None:
         self._marks = np.empty(layout.capacity, np.int32)
@@ -62,6 +74,7 @@ class LookupPlanner:
         return Lookup.of(ids)._replace(rows=rows, single=single, items=indexes[ids.single.size :])
 
     def _distinct(self, used: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the distinct rows among `used`, and each use's position among those."""
         # Each use writes its position on its row's mark. One of them stays, and stands for the row.
         positions = np.arange(len(used), dtype=np.int32)
         self._marks[used] = positions

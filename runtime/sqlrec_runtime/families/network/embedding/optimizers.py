@@ -1,7 +1,8 @@
-"""Keras's update rules, applied to the rows of one batch alone.
+"""The update rules of Keras's optimizers, applied only to the embedding rows that one batch uses.
 
-Each formula stands once. `ops` gives it the functions for NumPy's arrays, for a cluster's tensors or,
-in the loop of kernels/tables.py, for single numbers.
+Each formula is written once. `ops` supplies its functions: for NumPy's arrays, for a cluster's tensors
+or, in the loop of kernels/tables.py, for single numbers. `spec` holds the optimizer's options, and the
+slots are its state for each weight, such as Adam's two moments.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,9 +16,8 @@ from sqlrec_runtime.spec.options import optimizers as specs
 
 Ops: TypeAlias = Any  # NumPy, or TENSOR_OPS
 T: TypeAlias = Any  # An array, a tensor or a number
-Slots = Sequence[
-    T
-]  # The optimizer's state. A rule returns the new weights, and then the new slots.
+Slots = Sequence[T]
+# Takes (ops, spec, weights, slots, gradient, rate, step). Returns the new weights, then the new slots.
 Rule = Callable[[Ops, Any, T, Slots, T, T, T], Sequence[T]]
 
 TENSOR_OPS = SimpleNamespace(
@@ -39,7 +39,7 @@ _TINY = 1e-19  # The least divisor. The square of a smaller gradient is 0 in flo
 
 
 class Constants(NamedTuple):
-    """The arguments of the optimizers that can be compiled, under their names there. None is 0."""
+    """The options of the compilable optimizers, as floats for Numba. An unset one is 0."""
 
     clipvalue: float
     weight_decay: float
@@ -60,21 +60,27 @@ class Constants(NamedTuple):
 def update(
     ops: Ops, spec: specs.Optimizer, rows: Sequence[T], gradient: T, rate: T, step: T
 ) -> Sequence[T]:
-    """The weights and then the slots, as in `rows`, after update number `step`. That counts from 1."""
+    """Applies update number `step`, which counts from 1.
+
+    `rows` are the weights and then each slot. The result has their new values, in the same order.
+    """
     if spec.clipnorm:
         gradient = gradient * spec.clipnorm / ops.maximum(_norm(ops, gradient), spec.clipnorm)
-    weights, gradient = restrained(ops, spec, rows[0], gradient, rate)
+    weights, gradient = decay_and_clip(ops, spec, rows[0], gradient, rate)
     return _rule_of(spec)(ops, spec, weights, rows[1:], gradient, rate, step)
 
 
 def compilable_rule(spec: specs.Optimizer) -> Rule | None:
-    """The rule of a common optimizer, under which each weight's update needs no other weight."""
+    """Returns the optimizer's rule if kernels/tables.py can compile it, or else None.
+
+    That holds for the common optimizers, as long as each weight's update needs no other weight.
+    """
     rule = _rule_of(spec)
     return rule if rule in (_adam, _adagrad, _ftrl) and not spec.clipnorm else None
 
 
-def restrained(ops: Ops, spec: Any, weights: T, gradient: T, rate: T) -> tuple[T, T]:
-    """The weights after their decay, and the clipped gradient."""
+def decay_and_clip(ops: Ops, spec: Any, weights: T, gradient: T, rate: T) -> tuple[T, T]:
+    """Returns the weights after weight decay, and the gradient clipped to `clipvalue`."""
     if spec.clipvalue:
         gradient = _clipped(ops, gradient, spec.clipvalue)
     if spec.weight_decay:
@@ -96,33 +102,34 @@ def _norm(ops: Ops, values: T) -> T:
     return ops.sqrt(ops.sum(values * values))
 
 
-def _toward(average: T, value: T, decay: T) -> T:
+def _moving_average(average: T, value: T, decay: T) -> T:
+    """Returns the next value of an exponential moving average."""
     return average + (value - average) * (1 - decay)
 
 
 def _moments(spec: Any, slots: Slots, gradient: T) -> tuple[T, T]:
-    mean = _toward(slots[0], gradient, spec.beta_1)
-    return mean, _toward(slots[1], gradient * gradient, spec.beta_2)
+    mean = _moving_average(slots[0], gradient, spec.beta_1)
+    return mean, _moving_average(slots[1], gradient * gradient, spec.beta_2)
 
 
-def _adams_change(ops: Ops, spec: Any, mean: T, square: T, rate: T, step: T) -> T:
+def _adam_change(ops: Ops, spec: Any, mean: T, square: T, rate: T, step: T) -> T:
     corrected_rate = rate * ops.sqrt(1 - spec.beta_2**step) / (1 - spec.beta_1**step)
     return corrected_rate * mean / (ops.sqrt(square) + spec.epsilon)
 
 
 def _adam(ops: Ops, spec: Any, weights: T, slots: Slots, gradient: T, rate: T, step: T) -> Slots:
     mean, square = _moments(spec, slots, gradient)
-    return weights - _adams_change(ops, spec, mean, square, rate, step), mean, square
+    return weights - _adam_change(ops, spec, mean, square, rate, step), mean, square
 
 
 def _amsgrad(ops: Ops, spec: Any, weights: T, slots: Slots, gradient: T, rate: T, step: T) -> Slots:
     mean, square = _moments(spec, slots, gradient)
     largest = ops.maximum(slots[2], square)
-    return weights - _adams_change(ops, spec, mean, largest, rate, step), mean, square, largest
+    return weights - _adam_change(ops, spec, mean, largest, rate, step), mean, square, largest
 
 
 def _adamax(ops: Ops, spec: Any, weights: T, slots: Slots, gradient: T, rate: T, step: T) -> Slots:
-    mean = _toward(slots[0], gradient, spec.beta_1)
+    mean = _moving_average(slots[0], gradient, spec.beta_1)
     norm = ops.maximum(spec.beta_2 * slots[1], ops.abs(gradient))
     return weights - rate * mean / ((1 - spec.beta_1**step) * (norm + spec.epsilon)), mean, norm
 
@@ -167,16 +174,18 @@ def _adagrad_decay(
 
 
 def _adadelta(ops: Ops, spec: Any, weights: T, slots: Slots, gradient: T, rate: T, _: T) -> Slots:
-    square = _toward(slots[0], gradient * gradient, spec.rho)
+    square = _moving_average(slots[0], gradient * gradient, spec.rho)
     change = gradient * ops.sqrt((slots[1] + spec.epsilon) / (square + spec.epsilon))
-    return weights - rate * change, square, _toward(slots[1], change * change, spec.rho)
+    return weights - rate * change, square, _moving_average(slots[1], change * change, spec.rho)
 
 
 def _adafactor(
     ops: Ops, spec: Any, weights: T, slots: Slots, gradient: T, rate: T, step: T
 ) -> Slots:
-    """The squares are not factored, as for a vector: the rows differ from step to step."""
-    square = _toward(slots[0], gradient * gradient + spec.epsilon_1, 1 - step**spec.beta_2_decay)
+    """The squares are kept whole and not factored, since the rows differ from step to step."""
+    square = _moving_average(
+        slots[0], gradient * gradient + spec.epsilon_1, 1 - step**spec.beta_2_decay
+    )
     change = gradient / ops.maximum(ops.sqrt(square), _TINY)
     change /= ops.maximum(1.0, ops.sqrt(ops.mean(change * change)) / spec.clip_threshold)
     size = ops.maximum(spec.epsilon_2, ops.sqrt(ops.mean(weights * weights)))
@@ -195,15 +204,15 @@ def _ftrl(ops: Ops, spec: Any, weights: T, slots: Slots, gradient: T, rate: T, _
 
 
 def _lion(ops: Ops, spec: Any, weights: T, slots: Slots, gradient: T, rate: T, _: T) -> Slots:
-    direction = ops.sign(_toward(slots[0], gradient, spec.beta_1))
-    return weights - rate * direction, _toward(slots[0], gradient, spec.beta_2)
+    direction = ops.sign(_moving_average(slots[0], gradient, spec.beta_1))
+    return weights - rate * direction, _moving_average(slots[0], gradient, spec.beta_2)
 
 
 def _rmsprop(ops: Ops, spec: Any, weights: T, slots: Slots, gradient: T, rate: T, _: T) -> Slots:
-    variance = _toward(slots[0], gradient * gradient, spec.rho)
+    variance = _moving_average(slots[0], gradient * gradient, spec.rho)
     new_slots = [variance]
     if spec.centered:
-        mean = _toward(slots[1], gradient, spec.rho)
+        mean = _moving_average(slots[1], gradient, spec.rho)
         new_slots.append(mean)
         variance = variance - mean * mean
     change = rate * gradient / ops.sqrt(variance + spec.epsilon)
@@ -222,7 +231,7 @@ def _sgd(ops: Ops, spec: Any, weights: T, slots: Slots, gradient: T, rate: T, _:
 
 
 # What the compilable rules call
-HELPERS = (_clipped, _toward, _moments, _adams_change)
+HELPERS = (_clipped, _moving_average, _moments, _adam_change)
 _RULES: dict[type, Rule] = {
     specs.Moments: _adam,
     specs.Adamax: _adamax,

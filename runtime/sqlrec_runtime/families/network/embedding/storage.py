@@ -1,4 +1,7 @@
-"""Where a table's numbers lie."""
+"""The `Storage` interface, which holds the numbers of an embedding table, and two implementations.
+
+Two more are elsewhere: blocks.py for dynamic_dim, and cluster/sharded.py for parameter servers.
+"""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -8,29 +11,35 @@ import tensorflow as tf
 
 
 class Storage(Protocol):
-    """Rows of equal size. New ones are zeros."""
+    """A matrix whose rows are read and written by number. New rows are zeros."""
 
     @property
     def generation(self) -> int:
-        """It rises when graphs that use the storage must be traced again."""
+        """A counter that rises when the graphs that use this storage must be traced again."""
 
     def fetch(self, rows: tf.Tensor) -> tf.Tensor: ...
 
     def store(self, rows: tf.Tensor, values: tf.Tensor, fetched: tf.Tensor | None = None) -> None:
-        """Given what was `fetched`, changes that others have made since then are kept."""
+        """Writes these rows.
 
-    def grow(self, rows: int) -> None: ...
+        `fetched` are the values from which `values` were computed. A storage that several workers
+        share uses them to keep the changes that others have made since.
+        """
+
+    def grow(self, rows: int) -> None:
+        """Extends the storage to this number of rows."""
 
     def keep(self, rows: np.ndarray) -> None:
-        """Only these rows stay, in this order."""
+        """Keeps only these rows, and renumbers them in this order."""
 
 
-# From the rows, their size and type, and how many numbers at their start are weights
+# Creates a storage from the number of rows, their size and type, and how many numbers at the start
+# of a row are weights. The rest of a row is the optimizer's state.
 NewStorage = Callable[[int, int, tf.DType, int], Storage]
 
 
 class ArrayStorage:
-    """For a process that trains alone, and reads and writes its rows outside any graph."""
+    """A NumPy array, for a process that trains alone and uses its rows outside any graph."""
 
     generation = 0
 
@@ -51,14 +60,15 @@ class ArrayStorage:
 
 
 class VariableStorage:
-    """For a collective worker, whose whole step is one graph."""
+    """A TensorFlow variable, for a worker of a synchronous cluster, whose whole step is one graph."""
 
     generation = 0
 
     def __init__(self, rows: int, size: int, dtype: tf.DType, weights: int) -> None:
-        with tf.device("CPU:0"):  # Its length is open, so that graphs outlast a change of it.
+        # The shape leaves the number of rows open, so graphs stay valid when that changes.
+        with tf.device("CPU:0"):
             self._variable = tf.Variable(
-                lambda: tf.zeros((rows, size), dtype), False, shape=(None, size)
+                lambda: tf.zeros((rows, size), dtype), trainable=False, shape=(None, size)
             )
         self._rows = rows
 

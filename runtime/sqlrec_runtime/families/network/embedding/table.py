@@ -1,4 +1,8 @@
-"""One table for all columns of a kind."""
+"""An embedding table in training, shared by all columns with the same width and optimizer settings.
+
+The table knows only row numbers. layout.py says which id has which row. A row's weights are its
+embedding and then its first-order weights. Its slots are the optimizer's state for those weights.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -13,14 +17,14 @@ from sqlrec_runtime.families.network.table_kinds import TableKind
 
 CHUNK_BYTES = 32 * 2**20
 INITIAL_DEVIATION = 0.01
-# A first-order weight must move the logit by itself, so it is held back less.
+# A first-order weight must move the logit by itself, so it gets only this share of the L2 penalty.
 _FIRST_ORDER_L2 = 0.1
 
 
 class Table:
     """A row holds its weights and the optimizer's slots beside them.
 
-    So a step reads and writes each row once, and its cost follows the batch, not the table.
+    So a step reads and writes each row once, and its cost grows with the batch, not the table.
     """
 
     def __init__(
@@ -31,13 +35,13 @@ class Table:
         self._slots = kind.optimizer.slots
         self.row_size = kind.width * (1 + len(self._slots))
         self._watchers: list[np.ndarray] = []
-        self.last_steps = np.zeros(capacity, np.int64)  # When each row was last used
+        self.last_steps = np.zeros(capacity, np.int64)  # The step that last used each row
         shares = [1.0] * kind.dim + [_FIRST_ORDER_L2] * kind.linear
         self.penalties = np.float32(kind.l2) * np.array(shares, np.float32)  # L2, by column
         rows = capacity + 1  # The spare one keeps the storage from ever being empty.
-        self.blocks = (
-            BlockStorage(kind, self._slots, rows, new_storage) if kind.blocks > 1 else None
-        )
+        self.blocks: BlockStorage | None = None  # Set with dynamic_dim, where rare ids are shorter
+        if kind.blocks > 1:
+            self.blocks = BlockStorage(kind, self._slots, rows, new_storage)
         self._storage: Storage = self.blocks or new_storage(
             rows, self.row_size, tf.float32, kind.width
         )
@@ -47,29 +51,36 @@ class Table:
         return self._storage.generation
 
     def make_room(self, capacity: int) -> None:
-        """Growing copies the table, so it leaves room to spare."""
+        """Grows the table to at least `capacity` rows. That copies it, so it leaves room to spare."""
         if capacity > self.capacity:
-            self.capacity, self._watchers = max(capacity, self.capacity + self.capacity // 4), []
+            self.capacity = max(capacity, self.capacity + self.capacity // 4)
+            self._watchers = []
             self._storage.grow(self.capacity + 1)
             self.last_steps = np.pad(self.last_steps, (0, self.capacity - len(self.last_steps)))
 
     def keep(self, rows: np.ndarray) -> None:
         """Frees all other rows, and numbers these from 0."""
         self._storage.keep(np.append(rows, self.capacity).astype(np.int32))
-        self.capacity, self.last_steps, self._watchers = len(rows), self.last_steps[rows], []
+        self.capacity = len(rows)
+        self.last_steps = self.last_steps[rows]
+        self._watchers = []
 
     @property
     def array(self) -> np.ndarray:
-        """All whole rows, of a table that one process holds and that has no blocks."""
+        """The NumPy array of all whole rows. Only a local table without blocks has one."""
         assert isinstance(self._storage, ArrayStorage)
         return self._storage.array
 
     def fetch(self, rows: tf.Tensor) -> tf.Tensor:
-        """`read` for graphs."""
+        """Returns whole rows. Unlike `read`, it also works inside a graph."""
         return self._storage.fetch(rows)
 
     def updated(self, ops: Ops, fetched: T, gradient: T, rate_factor: T, step: T) -> Sequence[T]:
-        """The weights and each slot of these whole rows after one update, as arrays or tensors."""
+        """Returns the weights and each slot of the `fetched` whole rows after one update.
+
+        It adds the L2 penalty to `gradient`, and stores nothing. `ops` is NumPy, or TENSOR_OPS in a
+        graph.
+        """
         width = self.kind.width
         parts = [fetched[:, start : start + width] for start in range(0, self.row_size, width)]
         if self.kind.l2:
@@ -78,26 +89,31 @@ class Table:
         return update(ops, optimizer, parts, gradient, optimizer.learning_rate * rate_factor, step)
 
     def read(self, rows: np.ndarray) -> np.ndarray:
-        """Whole rows, in an array that the caller may change."""
+        """Returns whole rows, in an array that the caller may change."""
         return np.require(self.fetch(rows), requirements="W")
 
     def weights(self, rows: np.ndarray) -> np.ndarray:
-        """The rows without their slots. A row may be asked for many times."""
+        """Returns the rows without their slots. `rows` may have repeats."""
         if isinstance(self._storage, ArrayStorage):
             return self._storage.array[rows, : self.kind.width]
-        distinct, places = np.unique(rows, return_inverse=True)  # Each may come from a server.
+        # Rows may have to travel from a server, so each is fetched only once.
+        distinct, places = np.unique(rows, return_inverse=True)
         return self.read(distinct)[places, : self.kind.width]
 
     def write(self, rows: np.ndarray, values: np.ndarray) -> None:
+        """Stores whole rows, and marks them as changed."""
         self.store(rows, values)
         self.note_changes(rows)
 
     def store(self, rows: tf.Tensor, values: tf.Tensor, fetched: tf.Tensor | None = None) -> None:
-        """`write` for steps, whose caller must call `note_changes`."""
+        """Stores whole rows, also inside a graph. The caller must call `note_changes` itself."""
         self._storage.store(rows, values, fetched)
 
     def watch(self) -> np.ndarray:
-        """A mask in which each row is set, now and whenever it changes. Its owner clears it."""
+        """Returns a mask of changed rows, all set at first. The caller clears it as it catches up.
+
+        The table stops updating the mask when it is resized.
+        """
         self._watchers.append(np.ones(self.capacity, bool))
         return self._watchers[-1]
 
@@ -106,6 +122,7 @@ class Table:
             mask[rows] = True
 
     def with_fresh_slots(self, weights: np.ndarray) -> np.ndarray:
+        """Returns whole rows made of these weights and the slots' initial values."""
         values = np.empty((len(weights), self.row_size), np.float32)
         values[:, : self.kind.width] = weights
         values[:, self.kind.width :] = np.repeat(self._slots, self.kind.width)
@@ -114,7 +131,7 @@ class Table:
     def reset(
         self, rows: np.ndarray, random: np.random.Generator, initializer: str | None = None
     ) -> None:
-        """Random embeddings, by default small ones, zero first-order weights and fresh slots."""
+        """Initializes rows: random embeddings, by default small, zero first-order weights, fresh slots."""
         for chunk in self.chunks(rows):
             weights = np.zeros((len(chunk), self.kind.width), np.float32)
             shape = (len(chunk), self.kind.dim)
@@ -127,17 +144,21 @@ class Table:
             self.write(chunk, self.with_fresh_slots(weights))
 
     def copy_weights(self, sources: np.ndarray, rows: np.ndarray) -> None:
+        """Gives each of `rows` the weights of its row in `sources`, and fresh slots."""
         for origins, chunk in zip(self.chunks(sources), self.chunks(rows), strict=True):
             self.write(chunk, self.with_fresh_slots(self.weights(origins)))
 
     def chunks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
-        """`rows` in pieces small enough to hold in memory at once."""
+        """Yields `rows` in pieces small enough to hold in memory at once."""
         size = max(1, CHUNK_BYTES // (4 * self.row_size))
         return (rows[start : start + size] for start in range(0, len(rows), size))
 
 
 def _drawn(name: str, shape: tuple[int, int], all_rows: int) -> np.ndarray:
-    """Some rows of a matrix of `all_rows`, whose size sets Glorot's and He's scale."""
+    """Draws some rows with a Keras initializer, scaled as part of a matrix of `all_rows` rows.
+
+    The scale of Glorot's and He's initializers depends on the size of the whole matrix.
+    """
     initializer = keras.initializers.get(name)
     values = np.asarray(initializer(shape))
     if not isinstance(initializer, keras.initializers.VarianceScaling):

@@ -1,4 +1,10 @@
-"""How one process gathers a batch's embeddings from a table, and then updates their rows."""
+"""The table's side of a training step in one process: gathers a batch's embeddings, and updates
+their rows.
+
+TensorFlow runs only the dense model, between those two. A `Lookup` lists the batch's distinct rows.
+A cell is one vector of the table's output: one for each field with a single id, and then those into
+which the lists of pooled fields are summed.
+"""
 
 import math
 from collections.abc import Callable
@@ -13,20 +19,20 @@ from sqlrec_runtime.families.network.embedding.table import Table
 from sqlrec_runtime.families.network.table_kinds import TrainedLayout
 from sqlrec_runtime.parallel import THREADS
 
-ALIGNMENT = 64  # Bytes
-# With fewer floats in a batch, NumPy is about as quick, and Numba's import is not repaid.
+ALIGNMENT = 64  # TensorFlow reads an array without a copy if its address is a multiple of this.
+# With fewer floats in a batch, NumPy is about as quick, and importing Numba would not pay.
 _COMPILED_FROM_FLOATS = 2**16
 
 
 class TableSteps:
-    """In NumPy, for any table and optimizer."""
+    """Gathers and updates in NumPy, which works for any table and optimizer."""
 
     def __init__(self, table: Table, layout: TrainedLayout) -> None:
         self._table = table
         self._layout = layout
 
     def embedded(self, lookup: Lookup) -> np.ndarray:
-        """(examples, cells, width)"""
+        """Returns the table's output for a batch, as (examples, cells, width)."""
         weights = self._table.weights(lookup.rows)
         if not self._layout.pooled:
             return weights.take(lookup.single, axis=0)
@@ -36,7 +42,7 @@ class TableSteps:
         return np.concatenate([weights.take(lookup.single, axis=0), cells], axis=1)
 
     def update(self, lookup: Lookup, gradient: np.ndarray, rate_factor: float, step: float) -> None:
-        """`gradient` is that of what `embedded` gave."""
+        """Applies one optimizer step to the batch's rows. `gradient` is that of `embedded`'s result."""
         table = self._table
         if not len(lookup.rows):
             return
@@ -47,14 +53,17 @@ class TableSteps:
             table.store(lookup.rows, np.concatenate(parts, axis=1, dtype=np.float32))
 
     def _uses(self, lookup: Lookup) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each id of the batch: its cell among all of the batch's, its row and its weight."""
+        """Returns for each id in the batch its cell, its position in `lookup.rows` and its weight.
+
+        The cells are numbered through the whole batch.
+        """
         examples, singles = lookup.single.shape
-        width = singles + self._layout.cells
-        cells = np.arange(examples * width, dtype=np.int32)
+        cells_per_example = singles + self._layout.cells
+        cells = np.arange(examples * cells_per_example, dtype=np.int32)
         ones = np.ones(lookup.single.size, np.float32)
         if not self._layout.pooled:
             return cells, lookup.single.ravel(), ones
-        cells = cells.reshape(examples, width)
+        cells = cells.reshape(examples, cells_per_example)
         return (
             np.append(cells[:, :singles], cells[:, singles:].ravel()[lookup.cells]),
             np.append(lookup.single, lookup.items),
@@ -79,7 +88,7 @@ class TableSteps:
 
 
 class CompiledTableSteps(TableSteps):
-    """The same in compiled loops, which pass over each row once, on all cores."""
+    """Gathers and updates in Numba loops, which pass over each row once, on all cores."""
 
     def __init__(self, table: Table, layout: TrainedLayout, rule: optimizers.Rule) -> None:
         from sqlrec_runtime.kernels import tables  # It imports Numba.
@@ -88,7 +97,7 @@ class CompiledTableSteps(TableSteps):
         self._loops = tables
         self._constants = optimizers.Constants.of(table.kind.optimizer)
         self._update_rows = tables.row_updater(
-            optimizers.restrained, rule, optimizers.HELPERS, self._constants
+            optimizers.decay_and_clip, rule, optimizers.HELPERS, self._constants
         )
         self._threads = ThreadPoolExecutor(THREADS)
 
@@ -124,16 +133,17 @@ class CompiledTableSteps(TableSteps):
         self._in_parts(update, len(lookup.rows))
 
     def _in_parts(self, work: Callable[[slice], None], count: int) -> None:
+        """Splits range(count) into one slice for each thread, and runs `work` on all of them."""
         bounds = [count * part // THREADS for part in range(THREADS + 1)]
-        first, *others = (slice(*each) for each in pairwise(bounds))
-        running = [self._threads.submit(work, part) for part in others]
+        first, *rest = (slice(*each) for each in pairwise(bounds))
+        running = [self._threads.submit(work, part) for part in rest]
         work(first)
-        for each in running:
-            each.result()
+        for future in running:
+            future.result()
 
 
 def _aligned(shape: tuple[int, ...]) -> np.ndarray:
-    """An empty array at an address from which TensorFlow reads it without a copy."""
+    """Returns an empty float32 array at an address from which TensorFlow reads it without a copy."""
     size = 4 * math.prod(shape)
     memory = np.empty(size + ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % ALIGNMENT
@@ -141,7 +151,7 @@ def _aligned(shape: tuple[int, ...]) -> np.ndarray:
 
 
 def table_steps(table: Table, layout: TrainedLayout, batch_size: int, is_long: bool) -> TableSteps:
-    """`is_long` says whether the job has enough steps to repay compiling."""
+    """Chooses NumPy or Numba for a table. `is_long` says whether the job is worth compiling for."""
     floats = batch_size * (len(layout.single) + layout.cells) * table.kind.width
     rule = optimizers.compilable_rule(table.kind.optimizer)
     if is_long and floats >= _COMPILED_FROM_FLOATS and rule is not None and table.blocks is None:

@@ -1,1 +1,4 @@
-"""A file for each network, and what stands between them and the tables."""
+"""The Keras networks, one in each file, and the code that connects them to the embedding tables.
+
+Each network takes the dict that inputs.py describes. network.py wraps it for training and scoring.
+"""

@@ -1,4 +1,7 @@
-"""AutoInt (Song et al., 2019, arXiv:1810.11921)."""
+"""AutoInt (Song et al., 2019, arXiv:1810.11921).
+
+It learns which fields (embedded columns) interact, by self-attention among their embeddings.
+"""
 
 from typing import Unpack
 
@@ -16,12 +19,17 @@ from sqlrec_runtime.families.network.models.layers import (
 
 
 class Interacting(keras.layers.Layer):
-    """e_m ← ReLU(‖_h Σ_k softmax_k(<Q_h e_m, K_h e_k>) V_h e_k + R e_m)"""
+    """One layer of multi-head self-attention, from (batch, fields, any width) to (batch, fields,
+    heads * dim).
+
+    e_m ← ReLU(‖_h Σ_k softmax_k(<Q_h e_m, K_h e_k>) V_h e_k + R e_m)
+    """
 
     def __init__(self, heads: int, dim: int) -> None:
         super().__init__()
         self.heads = heads
         self.dim = dim
+        # One product gives the queries, the keys, the values and the residual.
         self.project = keras.layers.Dense(4 * heads * dim, use_bias=False)
 
     def call(self, fields: tf.Tensor) -> tf.Tensor:

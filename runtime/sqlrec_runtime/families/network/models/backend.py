@@ -14,11 +14,13 @@ from sqlrec_runtime.reporting import has_listener
 
 # Keras imports these if it can, for features that we do not use. That takes over a second.
 _UNUSED_BY_KERAS = ("sklearn", "scipy", "matplotlib", "IPython")
-_OTHER_BACKENDS = ("jax", "torch")  # SciPy takes these for loaded if sys.modules names them.
+# These are hidden too, unless SciPy is loaded: it takes any entry in sys.modules for a real module.
+_OTHER_BACKENDS = ("jax", "torch")
 
 
 @cache
 def load() -> None:
+    """Imports TensorFlow and Keras, once. Call it before importing any module that uses them."""
     if find_spec("tensorflow") is None:
         raise Error(
             "TensorFlow is not installed here. It trains networks, exports SavedModels, and scores "
@@ -42,6 +44,7 @@ def load() -> None:
 
 
 def gpus() -> int:
+    """Returns how many GPUs this process sees."""
     import tensorflow as tf
 
     return len(tf.config.list_physical_devices("GPU"))
@@ -49,6 +52,7 @@ def gpus() -> int:
 
 @cache
 def has_fast_bfloat16() -> bool:
+    """Whether the processor has instructions for bfloat16. It is false except on Linux."""
     with suppress(OSError):
         flags = Path("/proc/cpuinfo").read_text()
         return "avx512_bf16" in flags or "amx_bf16" in flags
@@ -57,9 +61,16 @@ def has_fast_bfloat16() -> bool:
 
 @contextmanager
 def _unused_libraries_hidden() -> Iterator[None]:
-    """Only in a process of our own. A user's may want those features."""
-    unused = _UNUSED_BY_KERAS + (() if "scipy" in sys.modules else _OTHER_BACKENDS)
+    """Makes imports of the libraries that Keras does not need fail within the block.
+
+    It does so only in a process of sqlrec's own, which is one with a listener for progress. A
+    user's process may want those features of Keras.
+    """
+    unused = list(_UNUSED_BY_KERAS)
+    if "scipy" not in sys.modules:
+        unused += _OTHER_BACKENDS
     hidden = [name for name in unused if name not in sys.modules and has_listener()]
+    # An entry of None makes the import raise ImportError.
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
         yield

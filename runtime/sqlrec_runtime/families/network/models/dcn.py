@@ -50,6 +50,5 @@ class DCNv2(keras.Model):
         for cross in self.crosses:
             crossed = cross(first, crossed)
         deep = self.deep(crossed if self.is_stacked else first, training=training)
-        return inputs["linear"] + self.head(
-            deep if self.is_stacked else tf.concat([crossed, deep], 1)
-        )
+        features = deep if self.is_stacked else tf.concat([crossed, deep], 1)
+        return inputs["linear"] + self.head(features)

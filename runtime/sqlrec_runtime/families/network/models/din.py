@@ -1,4 +1,8 @@
-"""The Deep Interest Network (Zhou et al., 2018, arXiv:1706.06978)."""
+"""The Deep Interest Network (Zhou et al., 2018, arXiv:1706.06978).
+
+It weighs each item of a user's history by its relevance to the candidate, the item being scored.
+The history is a SEQUENCE column that shares the candidate column's embeddings.
+"""
 
 from collections.abc import Sequence
 from typing import Unpack
@@ -16,19 +20,33 @@ from sqlrec_runtime.families.network.models.layers import (
 
 
 class Interest(keras.layers.Layer):
-    """u = Σ_j a(e_j, v) e_j, for a history e and a candidate v. The weights need not sum to 1."""
+    """Pools a history into one vector, by attention to the candidate.
+
+    u = Σ_j a(e_j, v) e_j, for a history e and a candidate v. The weights need not sum to 1.
+    """
 
     def __init__(self, units: Sequence[int]) -> None:
         super().__init__(autocast=False)
-        self.unit = MLP(units, "silu", batch_norm=False, dropout=0)  # Dice is a normalized SiLU.
+        # The paper's activation, Dice, is a normalized SiLU.
+        self.unit = MLP(units, "silu", batch_norm=False, dropout=0)
         self.weight = output_layer(1)
 
     def call(self, history: tf.Tensor, candidate: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
-        # Embeddings start small. By direction, a match shows from the first step.
+        """Takes (batch, length, dim), (batch, dim) and a mask that is 0 for padding.
+
+        Returns (batch, dim + 1): u, and its product with the candidate.
+        """
+        # Embeddings start small. Scaled to length 1, a match shows from the first step.
         history, candidate = (tf.math.l2_normalize(each, -1, 1e-6) for each in (history, candidate))
-        wide = tf.broadcast_to(candidate[:, None], tf.shape(history))
-        product = history * wide
-        pairs = [history, wide, history - wide, product, tf.reduce_sum(product, -1, keepdims=True)]
+        repeated = tf.broadcast_to(candidate[:, None], tf.shape(history))
+        product = history * repeated
+        pairs = [
+            history,
+            repeated,
+            history - repeated,
+            product,
+            tf.reduce_sum(product, -1, keepdims=True),
+        ]
         weights = self.weight(self.unit(tf.concat(pairs, axis=-1))) * present[:, :, None]
         interest = tf.reduce_sum(weights * history, axis=1)
         return tf.concat([interest, tf.reduce_sum(interest * candidate, 1, keepdims=True)], axis=1)

@@ -1,4 +1,8 @@
-"""DLRM (Naumov et al., 2019, arXiv:1906.00091)."""
+"""DLRM (Naumov et al., 2019, arXiv:1906.00091).
+
+A bottom network turns the numeric columns into one more embedding. A top network then reads the dot
+products of all pairs of embeddings.
+"""
 
 from collections.abc import Sequence
 from typing import Unpack
@@ -40,7 +44,7 @@ class DLRM(keras.Model):
         fields = tf.concat([dense[:, None], inputs["embeddings"]], axis=1)
         count = fields.shape[1]
         products = tf.reshape(tf.matmul(fields, fields, transpose_b=True), (-1, count * count))
+        # The triangle below the diagonal has each pair once.
         pairs = tf.gather(products, np.flatnonzero(np.tri(count, k=-1)), axis=1)
-        return inputs["linear"] + self.head(
-            self.top(tf.concat([dense, pairs], 1), training=training)
-        )
+        top = self.top(tf.concat([dense, pairs], 1), training=training)
+        return inputs["linear"] + self.head(top)

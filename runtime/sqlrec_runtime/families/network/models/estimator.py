@@ -1,4 +1,8 @@
-"""The estimator contract: a model that owns its loss, its predictions and its optimizers."""
+"""The estimator contract: a model that defines its own loss, predictions and optimizers.
+
+A user's own model may subclass `Estimator` in place of keras.Model, in the style of TensorFlow 1's
+estimators. network.py calls its `model_fn` for training, evaluation and prediction.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,7 +41,10 @@ class EstimatorSpec:
 
 
 class Estimator(keras.layers.Layer):
-    """Create layers and optimizers in the constructor, and none in `model_fn`."""
+    """The base class of a model that is defined by a `model_fn`.
+
+    Create layers and optimizers in the constructor, and none in `model_fn`.
+    """
 
     # If true, a regression's labels come standardized, and predictions are scaled back.
     scales_labels: ClassVar[bool] = False
@@ -47,5 +54,9 @@ class Estimator(keras.layers.Layer):
     def model_fn(
         self, features: ModelInputs, labels: tf.Tensor | None, mode: Mode
     ) -> EstimatorSpec:
-        """`labels` is (batch,): floats, or of several classes their indexes. PREDICT has none."""
+        """Runs the model on one batch.
+
+        `labels` is (batch,): floats, or the classes' indexes if there are more than two. In PREDICT
+        mode it is None.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define model_fn")

@@ -1,4 +1,8 @@
-"""FinalMLP (Mao et al., 2023, arXiv:2304.00902)."""
+"""FinalMLP (Mao et al., 2023, arXiv:2304.00902).
+
+Two MLPs, called streams, each read the inputs through a gate of their own. A bilinear form fuses
+their outputs.
+"""
 
 from collections.abc import Sequence
 from typing import Unpack
@@ -46,7 +50,8 @@ class FinalMLP(keras.Model):
         sizes = [units[-1] if units else 0 for units in (hidden_units, second_hidden_units)]
         if not all(sizes) or any(size % num_heads for size in sizes):
             raise Error(
-                f"Each of FinalMLP's streams must end in a multiple of model.num_heads, {num_heads}."
+                "The last size in model.hidden_units and in model.second_hidden_units must be a "
+                f"multiple of model.num_heads, {num_heads}."
             )
         self.streams = [
             Stream(hidden_units=units, **mlp) for units in (hidden_units, second_hidden_units)
@@ -60,7 +65,7 @@ class FinalMLP(keras.Model):
     def call(self, inputs: ModelInputs, training: bool = False) -> tf.Tensor:
         flat = flatten_inputs(inputs["embeddings"], inputs["numbers"])
         first, second = (
-            tf.cast(each(flat, training=training), tf.float32) for each in self.streams
+            tf.cast(stream(flat, training=training), tf.float32) for stream in self.streams
         )
         heads, rows, columns, _ = self.bilinear.shape
         left = tf.einsum("bhi,hijo->bhjo", tf.reshape(first, (-1, heads, rows)), self.bilinear)

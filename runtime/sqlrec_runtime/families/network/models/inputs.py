@@ -1,4 +1,13 @@
-"""Arranges the tables' outputs as the dict that every model takes."""
+"""Arranges the embedding tables' outputs and the numbers as `ModelInputs`, the dict that every
+model takes.
+
+This layer also holds the weights that all models share: the bias, the numbers' first-order weights,
+and the projections that bring embeddings of several widths to one.
+
+A field is an embedded column. A table's output is (batch, cells, width), with one cell for each
+field, but one for each step of a sequence. A cell is the embedding, and then the first-order
+weights. A column's group (linear, deep, user, item) says which part of the model it feeds.
+"""
 
 from typing import NotRequired, TypedDict
 
@@ -11,6 +20,7 @@ from sqlrec_runtime.spec.columns import DEEP_GROUP, LINEAR_GROUP
 
 Tensors = dict[str, tf.Tensor]  # By name
 
+# Each combiner multiplies a sequence's sum by its length to this power.
 _POOLING_POWERS = {"sum": 0.0, "sqrtn": -0.5, "mean": -1.0}
 
 
@@ -22,13 +32,15 @@ class ModelInputs(TypedDict):
     sequences: Tensors  # (batch, length, dim), oldest first and padded with zeros at the end
     masks: Tensors  # (batch, length): true where a sequence has an id
     candidates: Tensors  # (batch, dim): the embedding of the column that a sequence shares
-    groups: NotRequired[dict[str, Tensors]]  # With sides: each one's `embeddings` and `numbers`
+    groups: NotRequired[dict[str, Tensors]]  # For towers: each group's `embeddings` and `numbers`
 
 
 Shapes = dict[str, tuple[int, ...]]  # Of the inputs, as Keras gives them to `build`
 
 
 class Inputs(keras.layers.Layer):
+    """Builds `ModelInputs`. If the fields' embeddings differ in width, they are projected to `dim`."""
+
     def __init__(
         self, layout: Layout[RowShape], model: NetworkType, dim: int, outputs: int
     ) -> None:
@@ -44,8 +56,10 @@ class Inputs(keras.layers.Layer):
             if group.width != self._dim
         ]
         groups = dict(enumerate(layout.number_groups()))
-        for place in () if model.flags_nulls else layout.encoder.null_flags:
-            del groups[place]
+        if not model.flags_nulls:
+            for place in layout.encoder.null_flags:
+                del groups[place]
+        # The positions of the numbers that feed each part
         self._deep_numbers, self._linear_numbers = (
             tuple(index for index, group in groups.items() if model.reaches(group, part))
             for part in (DEEP_GROUP, LINEAR_GROUP)
@@ -55,6 +69,7 @@ class Inputs(keras.layers.Layer):
         self.built = True
 
     def call(self, tables: list[tf.Tensor], numbers: tf.Tensor) -> ModelInputs:
+        """Takes each table's output, and the numbers, indicators and sequences' lengths."""
         fields: Tensors = {}
         sequences: Tensors = {}
         masks: Tensors = {}
@@ -97,17 +112,16 @@ class Inputs(keras.layers.Layer):
         return inputs
 
     def _side(self, side: str, embeddings: tf.Tensor, numbers: tf.Tensor) -> dict[str, tf.Tensor]:
-        groups = {each.name: each.feature.group for each in self.layout.encoder.fields}
-        own = {
-            "embeddings": (
-                embeddings,
-                [groups[name] for width in self._groups for name in width.names],
-            ),
-            "numbers": (numbers, self.layout.number_groups()),
-        }
+        """Returns the embeddings and the numbers of one tower's columns."""
+        group_of = {field.name: field.feature.group for field in self.layout.encoder.fields}
+        field_groups = [group_of[name] for width in self._groups for name in width.names]
+
+        def places_on_side(groups: list[str]) -> tuple[int, ...]:
+            return tuple(place for place, group in enumerate(groups) if group == side)
+
         return {
-            key: _select(tensor, tuple(index for index, group in enumerate(found) if group == side))
-            for key, (tensor, found) in own.items()
+            "embeddings": _select(embeddings, places_on_side(field_groups)),
+            "numbers": _select(numbers, places_on_side(self.layout.number_groups())),
         }
 
     def _pool_sequences(
@@ -115,25 +129,32 @@ class Inputs(keras.layers.Layer):
         table: tf.Tensor,
         layout: TableLayout[RowShape],
         numbers: tf.Tensor,
-        whole: Tensors,
+        unpooled: Tensors,
         masks: Tensors,
     ) -> tf.Tensor:
-        """The table with one place for each field. Its sequences also go into `whole` and `masks`."""
+        """Returns the table's output with each sequence pooled into one cell.
+
+        It also adds each unpooled sequence to `unpooled`, and its mask to `masks`.
+        """
         if not layout.sequences:
             return table
-        sizes = [each.cells for each in layout.sequences]
+        sizes = [field.cells for field in layout.sequences]
         rest, *sequences = tf.split(table, [table.shape[1] - sum(sizes), *sizes], axis=1)
         parts = [rest]
         all_sequences = self.layout.sequences
         kind = layout.kind
-        for each, sequence in zip(layout.sequences, sequences, strict=True):
-            length = numbers[:, all_sequences.index(each) - len(all_sequences)]
-            whole[each.name] = sequence[:, :, : kind.dim]
-            masks[each.name] = tf.range(each.cells, dtype=tf.float32) < length[:, None]
-            share = tf.maximum(length, 1) ** _POOLING_POWERS[each.combiner]
-            # A borrowed first-order weight says what the id does as the other column.
-            kept = [1.0] * kind.dim + [float(each.owner is None)] * kind.linear
-            parts.append(tf.reduce_sum(sequence, 1, keepdims=True) * share[:, None, None] * kept)
+        for field, sequence in zip(layout.sequences, sequences, strict=True):
+            # The sequences' lengths are the last columns of `numbers`.
+            length = numbers[:, all_sequences.index(field) - len(all_sequences)]
+            unpooled[field.name] = sequence[:, :, : kind.dim]
+            masks[field.name] = tf.range(field.cells, dtype=tf.float32) < length[:, None]
+            share = tf.maximum(length, 1) ** _POOLING_POWERS[field.combiner]
+            # A sequence that shares another column's rows must not use their first-order weights,
+            # which say what the id does in that other column.
+            weight_mask = [1.0] * kind.dim + [float(field.owner is None)] * kind.linear
+            parts.append(
+                tf.reduce_sum(sequence, 1, keepdims=True) * share[:, None, None] * weight_mask
+            )
         return tf.concat(parts, axis=1)
 
 
@@ -143,13 +164,12 @@ class _WidthGroup:
     def __init__(self, layout: Layout[RowShape], width: int) -> None:
         self.width = width
         self.tables = [i for i, table in enumerate(layout.tables) if table.kind.dim == width]
-        stored = [each for index in self.tables for each in layout.tables[index].fields]
-        places = {each: place for place, each in enumerate(stored)}
-        fields = sorted(
-            filter(places.__contains__, layout.encoder.fields), key=lambda f: f.feature.pooled
-        )
-        self.order = tuple(places[each] for each in fields)
-        self.names = [each.name for each in fields]
+        stored = [field for index in self.tables for field in layout.tables[index].fields]
+        places = {field: place for place, field in enumerate(stored)}
+        in_encoder_order = [field for field in layout.encoder.fields if field in places]
+        fields = sorted(in_encoder_order, key=lambda field: field.feature.pooled)
+        self.order = tuple(places[field] for field in fields)
+        self.names = [field.name for field in fields]
 
 
 def _projection(width: int) -> keras.Initializer:
@@ -157,6 +177,7 @@ def _projection(width: int) -> keras.Initializer:
 
 
 def _select(tensor: tf.Tensor, indexes: tuple[int, ...]) -> tf.Tensor:
+    """Returns these positions along axis 1, with no operation if they are all, in order."""
     if list(indexes) == list(range(tensor.shape[1])):
         return tensor
     return tf.gather(tensor, tf.constant(list(indexes), tf.int32), axis=1)

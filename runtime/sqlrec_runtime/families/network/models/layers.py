@@ -1,4 +1,4 @@
-"""Layers that several models share."""
+"""Keras layers and tensor functions that several of the networks share."""
 
 from collections.abc import Sequence
 from typing import TypedDict
@@ -23,7 +23,10 @@ class MLPOptions(LayerOptions):
 
 
 class Dropout(keras.layers.Dropout):
-    """Its rate is a variable, so that the trials of a search can share a graph. It is never saved."""
+    """Dropout whose rate is a variable, so that the trials of a search can share one traced graph.
+
+    That variable, `share`, is never saved.
+    """
 
     def __init__(self, rate: float) -> None:
         super().__init__(rate)
@@ -33,9 +36,8 @@ class Dropout(keras.layers.Dropout):
         if not training:
             return values
         draws = keras.random.uniform(tf.shape(values), dtype="float32", seed=self.seed_generator)
-        return values * tf.cast(
-            tf.where(draws < self.share, 0.0, 1 / (1 - self.share)), values.dtype
-        )
+        factors = tf.where(draws < self.share, 0.0, 1 / (1 - self.share))
+        return values * tf.cast(factors, values.dtype)
 
 
 class MLP(keras.layers.Layer):
@@ -59,7 +61,7 @@ class MLP(keras.layers.Layer):
     def of(
         cls, hidden_units: Sequence[int], activation_fn: str, batch_norm: bool, dropout: float
     ) -> "MLP":
-        """From a model's options."""
+        """Builds an MLP from keywords that are named as a model's options are."""
         return cls(hidden_units, activation_fn, batch_norm, dropout)
 
     def call(self, values: tf.Tensor, training: bool = False) -> tf.Tensor:
@@ -69,12 +71,15 @@ class MLP(keras.layers.Layer):
 
 
 def output_layer(outputs: int) -> keras.layers.Dense:
-    """The last layer stays float32: bfloat16's eight bits are too coarse for a logit."""
+    """Returns a model's last layer. It stays float32, as bfloat16 is too coarse for a logit.
+
+    It has no bias, since the inputs' `linear` term has one.
+    """
     return keras.layers.Dense(outputs, use_bias=False, dtype="float32")
 
 
 def flatten_inputs(embeddings: tf.Tensor, numbers: tf.Tensor) -> tf.Tensor:
-    """(batch, fields, dim) and (batch, n) as one (batch, fields * dim + n)."""
+    """Joins (batch, fields, dim) embeddings and (batch, n) numbers as (batch, fields * dim + n)."""
     _, fields, dim = embeddings.shape
     if not fields + numbers.shape[1]:  # oneDNN aborts at a layer with no inputs.
         return tf.zeros((tf.shape(numbers)[0], 1), numbers.dtype)
@@ -83,9 +88,11 @@ def flatten_inputs(embeddings: tf.Tensor, numbers: tf.Tensor) -> tf.Tensor:
 
 
 def fields_of(inputs: ModelInputs) -> tf.Tensor:
+    """Returns the (batch, fields, dim) embeddings, for a model that needs at least one field."""
     if not inputs["embeddings"].shape[1]:
         raise Error(
-            "This model relates embeddings, and no column has one. Leave DENSE out for some."
+            "This model learns interactions between embeddings, and no column has one. "
+            "Leave DENSE out for some columns."
         )
     return inputs["embeddings"]
 

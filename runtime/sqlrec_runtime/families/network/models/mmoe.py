@@ -1,4 +1,8 @@
-"""The multi-gate mixture of experts (Ma et al., KDD 2018)."""
+"""The multi-gate mixture of experts (Ma et al., KDD 2018).
+
+It predicts several labels at once. All labels share the experts, and each has a gate that mixes
+them and a tower of its own. `outputs` has the number of outputs for each label.
+"""
 
 from collections.abc import Sequence
 from typing import Unpack
@@ -35,8 +39,8 @@ class MMoE(keras.Model):
     def call(self, inputs: ModelInputs, training: bool = False) -> tf.Tensor:
         flat = flatten_inputs(inputs["embeddings"], inputs["numbers"])
         experts = tf.stack([expert(flat, training=training) for expert in self.experts], axis=1)
-        logits = [
-            head(tower(tf.reduce_sum(gate(flat)[:, :, None] * experts, axis=1), training=training))
-            for gate, tower, head in zip(self.gates, self.towers, self.heads, strict=True)
-        ]
+        logits = []
+        for gate, tower, head in zip(self.gates, self.towers, self.heads, strict=True):
+            mixture = tf.reduce_sum(gate(flat)[:, :, None] * experts, axis=1)
+            logits.append(head(tower(mixture, training=training)))
         return inputs["linear"] + tf.concat(logits, axis=1)

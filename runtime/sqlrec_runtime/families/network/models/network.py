@@ -1,4 +1,10 @@
-"""The dense half of a model: everything but the tables. Both paths meet here."""
+"""Builds and runs the dense part of a model: everything but the embedding tables.
+
+`Network` takes the tables' outputs and the numbers, arranges them as inputs.py describes, and runs
+the model on them. The model is built in or a user's own, and is either a plain Keras model or an
+`Estimator`, which defines its own loss. `Network` gives training, scoring and exports one interface
+to all of these.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -9,7 +15,7 @@ import keras
 import tensorflow as tf
 
 from sqlrec_runtime.errors import Error
-from sqlrec_runtime.families.network import custom_model as own
+from sqlrec_runtime.families.network import custom_model
 from sqlrec_runtime.families.network.layout import Layout, RowShape
 from sqlrec_runtime.families.network.model_type import NetworkType
 from sqlrec_runtime.families.network.models.estimator import Estimator, EstimatorSpec, Mode
@@ -18,22 +24,27 @@ from sqlrec_runtime.families.network.models.layers import flatten_inputs
 from sqlrec_runtime.families.network.models.losses import TensorObjective
 from sqlrec_runtime.metrics.objective import Objective
 
-_PROBE_ROWS = 3
-_TINY = 1e-30
+_PROBE_ROWS = 3  # The size of the batch of zeros on which a new network creates its weights
+_TINY = 1e-30  # It keeps the logarithm of a probability finite.
 
 
 class Architecture(NamedTuple):
+    """What decides a network's layers, beside its inputs and its label."""
+
     kind: NetworkType
-    keywords: dict[str, object]
-    dim: int  # To which embeddings of several widths are projected
+    keywords: dict[str, object]  # The model.* options, for its constructor
+    dim: int  # The width to which embeddings of several widths are projected
 
 
 class Scored(NamedTuple):
+    # (batch, outputs). When an estimator is given labels, this is only a placeholder.
     outputs: tf.Tensor
     losses: tf.Tensor | None  # One for each row, if labels were given
 
 
 class Network(keras.Model):
+    """A model together with the layer that arranges its inputs, and with its loss."""
+
     def __init__(
         self, inputs: Inputs, model: keras.Layer, objective: Objective, kind: NetworkType
     ) -> None:
@@ -43,7 +54,7 @@ class Network(keras.Model):
         self.objective = TensorObjective(objective)
         self.kind = kind
         self.own_optimizers = _Untracked()  # An estimator's, each with its variables
-        self.has_row_losses = True
+        self.has_row_losses = True  # False once an estimator has given one loss for a whole batch
 
     def call(
         self,
@@ -56,28 +67,36 @@ class Network(keras.Model):
         with self.users_code():
             if isinstance(self.model, Estimator):
                 return self._estimate(self.model, inputs, labels, training)
-            outputs = self._shaped(self.model(self._accepted(inputs), training=training))
+            outputs = self._checked_outputs(
+                self.model(self._declared_inputs(inputs), training=training)
+            )
         return Scored(outputs, None if labels is None else self.objective.losses(outputs, labels))
 
     def vectors(self, tables: list[tf.Tensor], numbers: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """A retrieval model's user and item vectors."""
+        """Returns a retrieval model's user vectors and item vectors."""
         return self.model.vectors(self.arrange(tables, numbers))
 
     @property
     def has_own_loss(self) -> bool:
-        """The built-in estimators use the statement's, except for retrieval."""
-        is_users = self.kind.module is not None and isinstance(self.model, Estimator)
-        return is_users or bool(self.kind.sides)
+        """Whether the loss is the model's own, as with a user's estimator or two towers.
+
+        The other built-in estimators use the statement's loss.
+        """
+        is_users_estimator = self.kind.module is not None and isinstance(self.model, Estimator)
+        return is_users_estimator or bool(self.kind.sides)
 
     def input_specs(self, with_labels: bool, rows: int | None = None) -> list[tf.TensorSpec]:
+        """Returns the specs of the inputs: each table's output, the numbers, and any labels."""
         layout = self.arrange.layout
-        size = self.objective.label.width
-        shapes = [[len(each.single) + each.cells, each.kind.width] for each in layout.tables]
-        shapes += [[layout.dense_width], *[[size] * (size > 1)] * with_labels]
+        label_width = self.objective.label.width
+        shapes = [[len(table.single) + table.cells, table.kind.width] for table in layout.tables]
+        shapes.append([layout.dense_width])
+        if with_labels:
+            shapes.append([label_width] if label_width > 1 else [])
         return [tf.TensorSpec([rows, *shape], tf.float32) for shape in shapes]
 
     def named_outputs(self, inputs: Sequence[tf.Tensor], with_labels: bool) -> dict[str, tf.Tensor]:
-        """What a stored graph gives for the inputs of `input_specs`: see graphs.py."""
+        """Returns what a stored graph gives for the inputs of `input_specs`: see graphs.py."""
         if with_labels:
             return {"losses": self.call(list(inputs[:-2]), *inputs[-2:]).losses}
         tables = list(inputs[:-1])
@@ -88,18 +107,23 @@ class Network(keras.Model):
         return {"outputs": tf.reduce_sum(user * item, 1, keepdims=True), "user": user, "item": item}
 
     def users_code(self) -> AbstractContextManager[None]:
-        return own.users_code(self.kind.name) if self.kind.module else nullcontext()
+        """Returns a context that reports exceptions as failures of the user's model, if it is one."""
+        return custom_model.users_code(self.kind.name) if self.kind.module else nullcontext()
 
-    def _accepted(self, inputs: Mapping[str, Any]) -> object:
-        """A Sequential or functional model takes only the inputs that it declares."""
+    def _declared_inputs(self, inputs: Mapping[str, Any]) -> object:
+        """Returns the inputs in the form that the model takes.
+
+        A Sequential or functional model takes only the inputs that it declares.
+        """
         declared = getattr(self.model, "_inputs_struct", None)
         if isinstance(declared, dict):
-            return {
-                key: {name: inputs[key][name] for name in part}
-                if isinstance(part, dict)
-                else inputs[key]
-                for key, part in declared.items()
-            }
+            selected = {}
+            for key, part in declared.items():
+                if isinstance(part, dict):
+                    selected[key] = {name: inputs[key][name] for name in part}
+                else:
+                    selected[key] = inputs[key]
+            return selected
         if declared is not None or isinstance(self.model, keras.Sequential):
             return flatten_inputs(inputs["embeddings"], inputs["numbers"])
         return inputs
@@ -107,44 +131,53 @@ class Network(keras.Model):
     def _estimate(
         self, estimator: Estimator, inputs: ModelInputs, labels: tf.Tensor | None, training: bool
     ) -> Scored:
-        mode = Mode.PREDICT if labels is None else Mode.TRAIN if training else Mode.EVAL
+        """Calls an estimator's model_fn. It gives outputs without labels, and losses with them."""
+        if labels is None:
+            mode = Mode.PREDICT
+        elif training:
+            mode = Mode.TRAIN
+        else:
+            mode = Mode.EVAL
         task = self.objective.label.task
         if labels is not None and task == "multiclass":
             labels = tf.cast(labels, tf.int32)
         spec = estimator.model_fn(inputs, labels, mode)
         if not isinstance(spec, EstimatorSpec):
-            raise self._fault(
+            raise self._model_error(
                 f"must return an EstimatorSpec from model_fn, not {type(spec).__name__}"
             )
         if mode is Mode.TRAIN:
-            whole = [(spec.optimizer, estimator.trainable_variables)] if spec.optimizer else []
-            self.own_optimizers.pairs = [*spec.optimizers, *whole]
+            self.own_optimizers.pairs = list(spec.optimizers)
+            if spec.optimizer:
+                self.own_optimizers.pairs.append((spec.optimizer, estimator.trainable_variables))
         if labels is None:
             return Scored(self._logits(spec), None)
         if spec.loss is None:
-            raise self._fault(f"gives no loss in {mode.name} mode")
+            raise self._model_error(f"gives no loss in {mode.name} mode")
         losses = tf.cast(spec.loss, tf.float32)
         rows = tf.shape(labels)[0]
         if losses.shape.rank == 0:
-            self.has_row_losses, losses = False, tf.fill([rows], losses)
+            self.has_row_losses = False
+            losses = tf.fill([rows], losses)
         elif losses.shape.rank > 1 and losses.shape[1] != 1:
-            raise self._fault(
+            raise self._model_error(
                 f"gives a loss of shape {losses.shape}: expected one number for each row"
             )
         return Scored(inputs["linear"], tf.reshape(losses, [-1]))
 
     def _logits(self, spec: EstimatorSpec) -> tf.Tensor:
-        given = spec.predictions
-        if isinstance(given, dict):  # As TensorFlow's own estimators gave them
-            logits = given.get("logits")
-            given = given.get("probabilities", given.get("predictions"))
+        """Returns an estimator's logits, or else derives raw outputs from its predictions."""
+        predictions = spec.predictions
+        if isinstance(predictions, dict):  # As TensorFlow's own estimators gave them
+            logits = predictions.get("logits")
+            predictions = predictions.get("probabilities", predictions.get("predictions"))
         else:
             logits = spec.logits
         if logits is not None:
-            return self._shaped(logits)
-        if given is None:
-            raise self._fault("gives neither predictions nor logits")
-        values = self._shaped(given)
+            return self._checked_outputs(logits)
+        if predictions is None:
+            raise self._model_error("gives neither predictions nor logits")
+        values = self._checked_outputs(predictions)
         task = self.objective.label.task
         if task == "regression":
             return values
@@ -152,18 +185,24 @@ class Network(keras.Model):
         logs = tf.math.log(values + _TINY)
         return logs - tf.math.log(1 - values + _TINY) if task == "binary" else logs
 
-    def _shaped(self, outputs: tf.Tensor) -> tf.Tensor:
-        wanted = self.objective.label.outputs
-        shape = tuple(outputs.shape) if tf.is_tensor(outputs) else None
-        if shape is None or not shape or shape[1:] not in ((wanted,), () if wanted == 1 else None):
-            found = (
-                type(outputs).__name__ if shape is None else f"the shape {('batch', *shape[1:])}"
-            )
-            raise self._fault(f"must give (batch, {wanted}), as `outputs` says, but gives {found}")
-        return tf.reshape(tf.cast(outputs, tf.float32), (-1, wanted))
+    def _checked_outputs(self, outputs: tf.Tensor) -> tf.Tensor:
+        """Returns the outputs as (batch, outputs) in float32, or raises if they have another shape."""
+        width = self.objective.label.outputs
+        if tf.is_tensor(outputs):
+            shape = tuple(outputs.shape)
+            is_matrix = shape[1:] == (width,)
+            is_vector = len(shape) == 1 and width == 1
+            if is_matrix or is_vector:
+                return tf.reshape(tf.cast(outputs, tf.float32), (-1, width))
+            actual = f"the shape {('batch', *shape[1:])}".replace("'batch'", "batch")
+        else:
+            actual = type(outputs).__name__
+        raise self._model_error(
+            f"must give (batch, {width}), as `outputs` says, but gives {actual}"
+        )
 
-    def _fault(self, text: str) -> Error:
-        return Error(f"The model {self.kind.name} {text}.".replace("'batch'", "batch"))
+    def _model_error(self, text: str) -> Error:
+        return Error(f"The model {self.kind.name} {text}.")
 
 
 class _Untracked:
@@ -174,7 +213,10 @@ class _Untracked:
 
 
 def scales_labels(kind: NetworkType) -> bool:
-    return getattr(own.import_factory(kind.factory), "scales_labels", True) if kind.module else True
+    """Whether a regression's labels are standardized for this model. A user's own can opt out."""
+    if not kind.module:
+        return True
+    return getattr(custom_model.import_factory(kind.factory), "scales_labels", True)
 
 
 def build_network(
@@ -183,17 +225,19 @@ def build_network(
     objective: Objective,
     bfloat16: bool = False,
 ) -> Network:
-    (kind, keywords, dim) = architecture
+    """Constructs a network, and runs it once on zeros so that all its weights exist."""
+    kind, keywords, dim = architecture
     label = objective.label
     outputs = [part.outputs for part in label.parts] if kind.takes_several_labels else label.outputs
     with _precision(bfloat16):
         model = _construct(kind, outputs, keywords)
         if isinstance(model, Estimator):
-            model.objective, model.built = TensorObjective(objective), True
+            model.objective = TensorObjective(objective)
+            model.built = True
         network = Network(Inputs(layout, kind, dim, label.outputs), model, objective, kind)
         specs = network.input_specs(with_labels=True, rows=_PROBE_ROWS)
         *tables, numbers, labels = (tf.zeros(each.shape) for each in specs)
-        # Keras would rewrap a user's error in its own words.
+        # This uses `call` directly, because `__call__` would rewrap a user's error in Keras's words.
         network.call(tables, numbers)
         network.built = True
         if isinstance(model, Estimator):
@@ -208,12 +252,13 @@ def build_network(
 def _construct(
     kind: NetworkType, outputs: int | list[int], keywords: dict[str, object]
 ) -> keras.Layer:
+    """Calls the constructor of the built-in model or of the user's own."""
     if not kind.module:
         module, _, name = kind.factory.rpartition(".")
         factory = getattr(import_module(f"sqlrec_runtime.families.network.models.{module}"), name)
         return factory(outputs=outputs, **keywords)
-    with own.users_code(kind.name):
-        model = own.constructor(kind.factory, outputs, keywords)()
+    with custom_model.users_code(kind.name):
+        model = custom_model.constructor(kind.factory, outputs, keywords)()
     if not isinstance(model, keras.Layer):
         raise Error(
             f"{kind.name} must give a keras.Model or an Estimator, not {type(model).__name__}."
@@ -223,6 +268,7 @@ def _construct(
 
 @contextmanager
 def _precision(bfloat16: bool) -> Iterator[None]:
+    """Sets the precision of the Keras layers that are created within the block."""
     previous = keras.config.dtype_policy()
     keras.config.set_dtype_policy("mixed_bfloat16" if bfloat16 else "float32")
     try:

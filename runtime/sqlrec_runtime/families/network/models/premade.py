@@ -1,5 +1,6 @@
 """The premade estimators of TensorFlow 1, whose names SQLFlow scripts use.
 
+Each class serves as both the Classifier and the Regressor of its name, such as DNNClassifier.
 The combined one is Wide & Deep (Cheng et al., 2016, arXiv:1606.07792).
 """
 

@@ -1,4 +1,7 @@
-"""Recurrent networks: Elman's, the LSTM (Hochreiter and Schmidhuber, 1997) and the GRU (Cho et al., 2014)."""
+"""Recurrent networks: Elman's, the LSTM (Hochreiter and Schmidhuber, 1997) and the GRU (Cho et al., 2014).
+
+StackedRNN classifies rows by their sequences of ids. WindowRNN forecasts from a window of numbers.
+"""
 
 from collections.abc import Sequence
 
@@ -12,7 +15,10 @@ _LAYERS = {"rnn": keras.layers.SimpleRNN, "lstm": keras.layers.LSTM, "gru": kera
 
 
 class Recurrence(keras.layers.Layer):
-    """From (batch, steps, inputs) to the top layer's last state. A masked step changes no state."""
+    """A stack of recurrent layers, from (batch, steps, inputs) to the top layer's last state.
+
+    A step for which `present` is false changes no state.
+    """
 
     def __init__(self, units: Sequence[int], kind: str, bidirectional: bool = False) -> None:
         super().__init__()
@@ -25,9 +31,12 @@ class Recurrence(keras.layers.Layer):
         self.stack = list(map(keras.layers.Bidirectional, layers)) if bidirectional else layers
         if bidirectional:
             layers = [
-                way for each in self.stack for way in (each.forward_layer, each.backward_layer)
+                direction
+                for wrapper in self.stack
+                for direction in (wrapper.forward_layer, wrapper.backward_layer)
             ]
-        for layer in {*layers, *self.stack}:  # Or Keras warns that it does not pass the mask on.
+        # Without this, Keras warns that the layers do not pass the mask on.
+        for layer in {*layers, *self.stack}:
             layer.supports_masking = True
 
     def call(self, values: tf.Tensor, present: tf.Tensor | None = None) -> tf.Tensor:
@@ -59,7 +68,8 @@ class StackedRNN(keras.Model):
         fields = inputs["fields"]
         sequences = inputs["sequences"]
         parts = [fields[name] for name in sorted(fields) if name not in sequences]
-        parts += [inputs["numbers"]] * bool(inputs["numbers"].shape[1])
+        if inputs["numbers"].shape[1]:
+            parts.append(inputs["numbers"])
         for reader, name in zip(self.readers, sorted(sequences), strict=True):
             parts.append(tf.cast(reader(sequences[name], inputs["masks"][name]), tf.float32))
         return inputs["linear"] + self.head(self.hidden(tf.concat(parts, axis=1)))

@@ -1,4 +1,7 @@
-"""Logistic regression, and the factorization machine (Rendle, 2010)."""
+"""Logistic regression, and the factorization machine (Rendle, 2010).
+
+`inputs["linear"]` already is the bias plus the first-order terms: see inputs.py.
+"""
 
 import keras
 import tensorflow as tf
@@ -27,6 +30,6 @@ class FM(keras.Model):
 
     def call(self, inputs: ModelInputs, training: bool = False) -> tf.Tensor:
         pairs = pairwise_interactions(inputs["embeddings"])
-        return inputs["linear"] + (
-            self.head(pairs) if self.head else tf.reduce_sum(pairs, 1, keepdims=True)
-        )
+        if self.head:
+            return inputs["linear"] + self.head(pairs)
+        return inputs["linear"] + tf.reduce_sum(pairs, 1, keepdims=True)

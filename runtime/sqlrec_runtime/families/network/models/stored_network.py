@@ -1,4 +1,8 @@
-"""A stored network in Keras: for a model without an ONNX graph, and for exports."""
+"""Rebuilds the dense part of a stored network in Keras, and loads its weights.
+
+Scoring normally runs an ONNX graph instead. Keras is needed for a model that has no such graph, and
+for exports. A warm start uses `restore_weights` too.
+"""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -30,6 +34,8 @@ class StoredNetwork:
         restore_weights(stored, self.network)
 
     def graph(self, with_labels: bool) -> Graph:
+        """Returns a function that takes and gives the same arrays as the model's ONNX graph would."""
+
         def outputs(*tensors: tf.Tensor) -> list[tf.Tensor]:
             return list(self.network.named_outputs(tensors, with_labels).values())
 
@@ -42,6 +48,7 @@ class StoredNetwork:
         return run
 
     def as_onnx(self, encoder: Encoder, inputs_of: Callable[[Batch], list[np.ndarray]]) -> bytes:
+        """Converts the network to ONNX, and checks the result on the model's stored typical rows."""
         typical = load_background(self._stored)
         columns = dict(zip(typical.column_names, typical.columns, strict=True))
         sample = inputs_of(encoder.encode(columns, Tally()))
@@ -54,6 +61,7 @@ class StoredNetwork:
 
 
 def restore_weights(stored: StoredModel, network: Network) -> None:
+    """Loads the stored dense weights into a network that has just been built."""
     with scratch_folder() as folder, warnings.catch_warnings(action="ignore"):
         (folder / WEIGHTS_FILE).write_bytes(stored.read(WEIGHTS_FILE))
         try:
@@ -67,9 +75,13 @@ def restore_weights(stored: StoredModel, network: Network) -> None:
 
 
 def _architecture(stored: StoredModel) -> Architecture:
-    """From the options as they were stored. Today's checks could refuse what an older release took."""
+    """Reads the architecture from the options as they were stored, without checking them.
+
+    Today's checks could refuse what an older release accepted.
+    """
     kind = find_network(stored.metadata.type)
     options = stored.metadata.options
+    # The first group has the constructor's keywords. Other groups also have model.* options.
     shared = names_in(kind.option_groups({})[1:])
     keywords = {
         name.removeprefix("model."): value

@@ -1,4 +1,7 @@
-"""Converts a network to ONNX, and holds the result against Keras. The only user of tf2onnx."""
+"""Converts the dense part of a network to ONNX, and checks that the result agrees with Keras.
+
+A model with such a graph scores without TensorFlow. This is the only module that uses tf2onnx.
+"""
 
 import logging
 import re
@@ -18,8 +21,9 @@ if TYPE_CHECKING:
     from tf2onnx.graph import Graph, Node
 
 _OPSET = 18
-_TOLERANCE = 5e-5  # Of the largest output, or of 1
-# Operations of common losses and activations that tf2onnx lacks, as two steps on x and 1
+_TOLERANCE = 5e-5  # Relative to the largest output, or to 1 if that is larger
+# Operations of common losses and activations that tf2onnx lacks. Each becomes two ONNX operations,
+# whose inputs are the argument "x", the constant "one", or the first operation's result, "step".
 _REWRITES = {
     "Log1p": (("Add", "x", "one"), ("Log", "step")),
     "Expm1": (("Exp", "x"), ("Sub", "step", "one")),
@@ -28,11 +32,15 @@ _REWRITES = {
 
 
 class NotConvertible(Exception):
-    pass
+    """The conversion failed, or its result differs from Keras's. The message says why."""
 
 
 class Converter:
-    """The graph is made once, with the weights as inputs. Each `convert` fills in their values."""
+    """Converts one network, repeatedly as it trains.
+
+    The slow conversion runs once and gives a template, in which the weights are inputs. Each
+    `convert` fills in their current values.
+    """
 
     def __init__(self, network: Network, with_labels: bool) -> None:
         self._network = network
@@ -41,7 +49,7 @@ class Converter:
         self._template: ModelProto | None = None
 
     def convert(self, sample: Sequence[np.ndarray]) -> bytes:
-        """`sample` holds a few rows of each input."""
+        """Returns the serialized ONNX model. `sample` holds a few rows of each input, for the check."""
         if self._template is not None:
             try:
                 return self._checked(sample)
@@ -51,44 +59,49 @@ class Converter:
         return self._checked(sample)
 
     def _traced(self) -> "ModelProto":
+        """Converts the network into a template that takes its weights as further inputs."""
         specs = self._network.input_specs(self._with_labels)
-        count = len(specs)
-        names = input_names(len(specs) - 1 - self._with_labels)
-        specs = [
-            tf.TensorSpec(each.shape, each.dtype, n) for each, n in zip(specs, names, strict=False)
-        ]
+        input_count = len(specs)
+        specs = _named(specs, input_names(self._table_count(specs)))
         specs += [
-            tf.TensorSpec(w.shape, w.dtype, f"weight_{n}") for n, w in enumerate(self._weights)
+            tf.TensorSpec(weight.shape, weight.dtype, f"weight_{number}")
+            for number, weight in enumerate(self._weights)
         ]
 
         def function(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
-            with keras.StatelessScope(list(zip(self._weights, tensors[count:], strict=True))):
-                return self._network.named_outputs(tensors[:count], self._with_labels)
+            with keras.StatelessScope(list(zip(self._weights, tensors[input_count:], strict=True))):
+                return self._network.named_outputs(tensors[:input_count], self._with_labels)
 
         model = _converted(function, specs)
         order = ["outputs", "user", "item", "losses"]
         model.graph.output.sort(key=lambda each: order.index(each.name))
         return model
 
+    def _table_count(self, inputs: Sequence[object]) -> int:
+        """Returns how many of the inputs are tables. After them come the numbers and any labels."""
+        return len(inputs) - (2 if self._with_labels else 1)
+
     def _checked(self, sample: Sequence[np.ndarray]) -> bytes:
+        """Fills the current weights into the template, and compares the result with Keras."""
         from onnx import ModelProto, numpy_helper
 
         model = ModelProto()
         model.CopyFrom(self._template)
-        for each in [each for each in model.graph.input if each.name.startswith("weight_")]:
-            values = self._weights[int(each.name.removeprefix("weight_"))].numpy()
-            model.graph.initializer.append(numpy_helper.from_array(values, each.name))
-            model.graph.input.remove(each)
+        weight_inputs = [each for each in model.graph.input if each.name.startswith("weight_")]
+        for weight in weight_inputs:
+            values = self._weights[int(weight.name.removeprefix("weight_"))].numpy()
+            model.graph.initializer.append(numpy_helper.from_array(values, weight.name))
+            model.graph.input.remove(weight)
         try:
             data = model.SerializeToString()
-            graph = onnx_graph(data, len(sample) - 1 - self._with_labels)
-            # Another number of rows shows a graph in which that number has become a constant.
+            graph = onnx_graph(data, self._table_count(sample))
+            # Trying two numbers of rows catches a graph in which that number has become a constant.
             trials = [(rows, graph(rows)) for rows in (sample, [each[:1] for each in sample])]
         except Exception as error:
             raise NotConvertible(_first_line(error)) from None
-        for rows, found in trials:
+        for rows, actual in trials:
             expected = self._network.named_outputs(list(map(tf.constant, rows)), self._with_labels)
-            _compare(found, list(expected.values()))
+            _compare(actual, list(expected.values()))
         return data
 
 
@@ -96,13 +109,17 @@ def convert_function(
     function: Callable[..., tf.Tensor], specs: list[tf.TensorSpec], sample: list[np.ndarray]
 ) -> bytes:
     """Converts and checks a function of our own, with one output and final weights."""
-    names = input_names(len(specs) - 1)
-    named = [
-        tf.TensorSpec(each.shape, each.dtype, n) for each, n in zip(specs, names, strict=False)
-    ]
+    named = _named(specs, input_names(len(specs) - 1))
     data = _converted(function, named).SerializeToString()
     _compare(onnx_graph(data, len(specs) - 1)(sample), [function(*map(tf.constant, sample))])
     return data
+
+
+def _named(specs: list[tf.TensorSpec], names: list[str]) -> list[tf.TensorSpec]:
+    return [
+        tf.TensorSpec(spec.shape, spec.dtype, name)
+        for spec, name in zip(specs, names, strict=False)
+    ]
 
 
 def _converted(function: Callable[..., object], specs: list[tf.TensorSpec]) -> "ModelProto":
@@ -120,14 +137,17 @@ def _converted(function: Callable[..., object], specs: list[tf.TensorSpec]) -> "
         raise NotConvertible(_first_line(error)) from None
 
 
-def _compare(found: Sequence[np.ndarray], expected: Sequence[tf.Tensor]) -> None:
-    for ours, theirs in zip(found, map(np.asarray, expected), strict=True):
-        limit = _TOLERANCE * max(1.0, float(np.nan_to_num(np.abs(theirs)).max(initial=0)))
-        if ours.shape != theirs.shape or not np.allclose(ours, theirs, 0, limit, True):
+def _compare(actual: Sequence[np.ndarray], expected: Sequence[tf.Tensor]) -> None:
+    for from_onnx, from_keras in zip(actual, map(np.asarray, expected), strict=True):
+        limit = _TOLERANCE * max(1.0, float(np.nan_to_num(np.abs(from_keras)).max(initial=0)))
+        if from_onnx.shape != from_keras.shape or not np.allclose(
+            from_onnx, from_keras, rtol=0, atol=limit, equal_nan=True
+        ):
             raise NotConvertible("its outputs differ from Keras's")
 
 
 def _rewrite(graph: "Graph", node: "Node", *_: object) -> None:
+    """A handler for tf2onnx that replaces a node by its two operations in `_REWRITES`."""
     (first, *first_inputs), (second, *second_inputs) = _REWRITES[node.type]
     one = graph.make_const(f"{node.name}_one", np.ones((), np.float32))
     values = {"x": node.input[0], "one": one.output[0]}

@@ -1,4 +1,8 @@
-"""Two towers, trained on in-batch negatives that are corrected for popularity (Yi et al., 2019)."""
+"""Two towers, trained on in-batch negatives that are corrected for popularity (Yi et al., 2019).
+
+One tower turns a row's user columns into a vector, and the other its item columns. Their dot
+product is the score, so the items' vectors can be computed ahead and searched.
+"""
 
 from typing import Unpack
 
@@ -15,7 +19,11 @@ from sqlrec_runtime.families.network.models.layers import (
 
 
 class Tower(keras.layers.Layer):
-    """Σ v_i, plus a layer over the numbers, or with hidden units a network over everything."""
+    """Turns one side's columns into a vector: the sum of their embeddings, plus a correction.
+
+    The correction is a linear layer over the numbers or, with hidden units, a network over all
+    inputs.
+    """
 
     def __init__(self, **mlp: Unpack[MLPOptions]) -> None:
         super().__init__(autocast=False)
@@ -31,31 +39,33 @@ class Tower(keras.layers.Layer):
         vector = tf.reduce_sum(side["embeddings"], axis=1)
         numbers = side["numbers"]
         if self.deep.stack:
-            return vector + self.last(
-                self.deep(flatten_inputs(side["embeddings"], numbers), training=training)
-            )
+            hidden = self.deep(flatten_inputs(side["embeddings"], numbers), training=training)
+            return vector + self.last(hidden)
         return vector + self.last(numbers) if numbers.shape[1] else vector
 
 
 class TwoTower(Estimator):
     """s(u, i) = <user(u), item(i)>, and loss = -log softmax_j(s(u, j) - log q_j)_i
 
-    j runs over the batch's items. They come by their popularity q, which the correction undoes.
+    j runs over the batch's items. An item is in a batch in proportion to its popularity q, which the
+    correction undoes.
     """
 
     def __init__(self, outputs: int, **mlp: Unpack[MLPOptions]) -> None:
         super().__init__()
-        self.user, self.item = Tower(**mlp), Tower(**mlp)
+        self.user = Tower(**mlp)
+        self.item = Tower(**mlp)
 
     def vectors(self, features: ModelInputs, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
         sides = features["groups"]
-        return self.user(sides["user"], training=training), self.item(
-            sides["item"], training=training
-        )
+        users = self.user(sides["user"], training=training)
+        items = self.item(sides["item"], training=training)
+        return users, items
 
     def model_fn(
         self, features: ModelInputs, labels: tf.Tensor | None, mode: Mode
     ) -> EstimatorSpec:
+        """`labels` is (batch, 2): a code that identifies each row's item, and that item's log q."""
         users, items = self.vectors(features, mode is Mode.TRAIN)
         scores = tf.reduce_sum(users * items, axis=1)
         if labels is None:

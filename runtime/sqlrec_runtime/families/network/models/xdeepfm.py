@@ -1,4 +1,8 @@
-"""xDeepFM (Lian et al., 2018, arXiv:1803.05170)."""
+"""xDeepFM (Lian et al., 2018, arXiv:1803.05170).
+
+Its compressed interaction network (CIN) multiplies the embeddings X^0 with each other, one degree
+higher in each layer. It stands beside a deep network.
+"""
 
 from collections.abc import Sequence
 from typing import Unpack

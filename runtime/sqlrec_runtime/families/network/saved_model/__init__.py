@@ -1,1 +1,4 @@
-"""A model that serves without sqlrec: its encoding, said again in TensorFlow's own operations."""
+"""Exports a network as a TensorFlow SavedModel, which serves without sqlrec.
+
+The export takes raw columns, so these modules repeat the encoder in TensorFlow's own operations.
+"""

@@ -1,4 +1,9 @@
-"""data/list_text.py again, on tensors: the ids of the list that a text spells."""
+"""Repeats data/list_text.py in TensorFlow: reads the ids of a list that is written as text in brackets.
+
+A SavedModel needs this for text such as ["a", "b"] or {1,2}. Regular expressions put ITEM_MARK
+after each item, values.py splits at those marks, and `unquoted` then removes the quotes and
+escapes.
+"""
 
 import numpy as np
 import tensorflow as tf
@@ -16,7 +21,7 @@ def matches(texts: tf.Tensor, pattern: str) -> tf.Tensor:
 
 
 def bracketed_with_marks(texts: tf.Tensor, ids: Ids) -> tf.Tensor:
-    """Lists in brackets, with ITEM_MARK after each item."""
+    """Returns each list without its brackets, and with ITEM_MARK after each item."""
     inside = tf.strings.regex_replace(texts, patterns.BRACKETS, "")
     if ids.delimiter == " ":
         is_spaced = ~matches(inside, patterns.COMMA_OR_QUOTE)
@@ -33,14 +38,18 @@ def bracketed_with_marks(texts: tf.Tensor, ids: Ids) -> tf.Tensor:
 
 
 def unquoted(items: tf.Tensor, null: tf.Tensor) -> tf.Tensor:
-    """The ids that these items of lists in brackets stand for."""
+    """Returns the id that each item stands for. An item that spells NULL becomes `null`."""
     inside = tf.strings.regex_replace(items, r"(?s)^.(.*).$", r"\1")
     bare = tf.where(matches(items, patterns.NULL_ITEM), null, items)
     return tf.where(matches(items, patterns.QUOTED_ITEM), _unescaped(inside), bare)
 
 
 def _unescaped(texts: tf.Tensor) -> tf.Tensor:
-    """The pieces are joined in UTF-16, in which JSON's escapes are written."""
+    """Replaces backslash escapes by the characters that they stand for.
+
+    The text is split at its escapes, and joined again in UTF-16, in which JSON's escapes are
+    written.
+    """
     apart = tf.strings.regex_replace(texts, patterns.ESCAPE, rf"{ITEM_MARK}\0{ITEM_MARK}")
     split = tf.strings.split(apart, ITEM_MARK)
     pieces = tf.strings.regex_replace(split.flat_values, r"^\\x(..)$", r"\\u00\1")
@@ -55,7 +64,7 @@ def _unescaped(texts: tf.Tensor) -> tf.Tensor:
 
 
 def _code_units(escapes: tf.Tensor) -> tf.Tensor:
-    r"""The two bytes that each \uXXXX stands for."""
+    r"""Returns the two bytes that each \uXXXX stands for."""
     letters = tf.io.decode_raw(tf.strings.lower(escapes), tf.uint8, fixed_length=6)[:, 2:]
     letters = tf.cast(letters, tf.int32)
     digits = tf.where(letters >= ord("a"), letters - ord("a") + 10, letters - ord("0"))

@@ -1,4 +1,7 @@
-"""Writes a SavedModel, and holds it against the model's own scores."""
+"""Writes a network as a TensorFlow SavedModel that takes raw columns and gives predictions.
+
+It then loads the export, and checks that it scores some trial rows as sqlrec does.
+"""
 
 import re
 import warnings
@@ -36,22 +39,30 @@ def write_saved_model(model: NetworkScorer, folder: Path) -> None:
     typical = load_background(model.stored)
     network = model.keras_network.network
     inputs = inputs_of(model.encoder, typical.schema)
-    names = _tensor_names([each.column for each in inputs])
+    names = _tensor_names([column_input.column for column_input in inputs])
     module = Encoding(model, inputs)
+    # A SavedModel holds only the variables that its module refers to.
     module.network_weights = [variable.value for variable in network.variables]
 
     def serve(*tensors: tf.Tensor) -> Tensors:
         embedded, numbers = module.encode(
-            {each.column: t for each, t in zip(inputs, tensors, strict=True)}
+            {
+                column_input.column: tensor
+                for column_input, tensor in zip(inputs, tensors, strict=True)
+            }
         )
-        found = _predictions(model.objective, metadata, network.call(embedded, numbers).outputs)
+        predictions = _predictions(
+            model.objective, metadata, network.call(embedded, numbers).outputs
+        )
         if metadata.label.task == "retrieval":
-            found["user_embedding"], found["item_embedding"] = network.vectors(embedded, numbers)
-        return found
+            predictions["user_embedding"], predictions["item_embedding"] = network.vectors(
+                embedded, numbers
+            )
+        return predictions
 
     specs = [
-        tf.TensorSpec(each.spec.shape, each.dtype, name)
-        for each, name in zip(inputs, names, strict=True)
+        tf.TensorSpec(column_input.spec.shape, column_input.dtype, name)
+        for column_input, name in zip(inputs, names, strict=True)
     ]
     signature = tf.function(serve, input_signature=specs, autograph=False).get_concrete_function()
     with warnings.catch_warnings(action="ignore"):
@@ -60,10 +71,13 @@ def write_saved_model(model: NetworkScorer, folder: Path) -> None:
         "model": metadata.title,
         "signature": "serving_default",
         "inputs": {
-            name: {"column": each.column, **each.described()}
-            for each, name in zip(inputs, names, strict=True)
+            name: {"column": column_input.column, **column_input.described()}
+            for column_input, name in zip(inputs, names, strict=True)
         },
-        "outputs": {name: each.dtype.name for name, each in signature.structured_outputs.items()},
+        "outputs": {
+            name: column_input.dtype.name
+            for name, column_input in signature.structured_outputs.items()
+        },
         "notes": _NOTES,
     }
     write_signature(folder, described)
@@ -71,7 +85,7 @@ def write_saved_model(model: NetworkScorer, folder: Path) -> None:
 
 
 def _tensor_names(columns: list[str]) -> list[str]:
-    """A column's own name, where TensorFlow allows it."""
+    """Returns a unique name for each input: the column's own, where TensorFlow allows it."""
     names: list[str] = []
     for number, column in enumerate(columns):
         name = column if re.fullmatch(r"[A-Za-z]\w*", column, re.ASCII) else f"column_{number}"
@@ -82,36 +96,35 @@ def _tensor_names(columns: list[str]) -> list[str]:
 
 
 def _predictions(objective: Objective, metadata: ModelMetadata, outputs: tf.Tensor) -> Tensors:
-    """The columns of TO PREDICT prediction. Of several labels, `prediction` is also the first's."""
-    found: Tensors = {}
-    for (part, own), (name, kind) in zip(
-        objective.parts,
-        outputs_of(find_network(metadata.type), metadata, None, "prediction").items(),
-        strict=True,
-    ):
-        values = tf.cast(outputs[:, own], tf.float64) + part.shift
+    """Turns raw outputs into the columns that TO PREDICT would write for a target named `prediction`.
+
+    With several labels, the key `prediction` repeats the first label's column.
+    """
+    predictions: Tensors = {}
+    kinds = outputs_of(find_network(metadata.type), metadata, None, "prediction")
+    for (part, columns), (name, kind) in zip(objective.parts, kinds.items(), strict=True):
+        values = tf.cast(outputs[:, columns], tf.float64) + part.shift
         task = part.label.task
-        values = (
-            tf.exp(values) * part.spread
-            if part.link == "log"
-            else values * part.spread + part.center
-        )
+        is_log = part.link == "log"
+        values = tf.exp(values) * part.spread if is_log else values * part.spread + part.center
         if task == "multiclass":
-            values, classes = tf.reduce_max(tf.nn.softmax(values), 1), tf.argmax(values, 1)
+            classes = tf.argmax(values, 1)
+            values = tf.reduce_max(tf.nn.softmax(values), 1)
         elif task == "binary":
-            values, classes = tf.sigmoid(values[:, 0]), tf.cast(values[:, 0] >= 0, tf.int64)
+            classes = tf.cast(values[:, 0] >= 0, tf.int64)
+            values = tf.sigmoid(values[:, 0])
         elif part.label.size == 1:
             values = values[:, 0]
         if kind == "class":
-            known = np.array(part.label.classes)
-            found |= {name: tf.gather(known, classes), f"{name}_probability": values}
+            class_labels = np.array(part.label.classes)
+            predictions |= {name: tf.gather(class_labels, classes), f"{name}_probability": values}
         else:
-            found[name] = values
-    return {"prediction": tf.identity(next(iter(found.values())))} | found
+            predictions[name] = values
+    return {"prediction": tf.identity(next(iter(predictions.values())))} | predictions
 
 
 def _trial_rows(typical: pa.Table) -> dict[str, pa.Array]:
-    """Typical rows, then the same with NULLs here and there, a row of NULLs, and unseen values."""
+    """Returns rows to check on: typical ones, the same with some NULLs, all NULLs, and unseen values."""
     random = np.random.default_rng(0)
     count = len(typical)
     columns = {}
@@ -123,21 +136,19 @@ def _trial_rows(typical: pa.Table) -> dict[str, pa.Array]:
 
 
 def _unseen(array: pa.Array) -> pa.Array:
+    """Returns one value of the column's type that training is unlikely to have met."""
     kind = array.type
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
         return pa.array([2 ** min(kind.bit_width - 1, 40) - 3]).cast(kind, safe=False)
-    if is_text(kind) and (known := array.drop_null().to_pylist()):
-        # Digits are changed for digits, so that text of numbers stays such.
-        text = known[0]
-        is_date = re.match(r"\d{4}-\d\d-\d\d", text)
-        return pa.array(
-            [text if is_date else re.sub(r"\d+|[a-df-z]+", lambda m: m[0] * 2, text)], kind
-        )
-    return (
-        pa.array([[]], kind)
-        if is_list(kind) and not pa.types.is_fixed_size_list(kind)
-        else array[:1]
-    )
+    if is_text(kind) and array.null_count < len(array):
+        text = array.drop_null()[0].as_py()
+        if not re.match(r"\d{4}-\d\d-\d\d", text):  # A date must stay valid.
+            # Doubling runs of digits, and of letters but an exponent's e, keeps a number a number.
+            text = re.sub(r"\d+|[a-df-z]+", lambda match: match[0] * 2, text)
+        return pa.array([text], kind)
+    if is_list(kind) and not pa.types.is_fixed_size_list(kind):
+        return pa.array([[]], kind)
+    return array[:1]
 
 
 def _check(
@@ -147,6 +158,7 @@ def _check(
     rows: dict[str, pa.Array],
     folder: Path,
 ) -> None:
+    """Raises unless the export in `folder` gives the model's own predictions for these rows."""
     outputs = model.outputs(Encoded.of(model.encoder.encode(rows, Tally())))
     expected = prediction_columns(
         model.objective,
@@ -159,11 +171,11 @@ def _check(
     )
     scale = max(part.spread for part, _ in model.objective.parts)
     for name, array in expected.items():
-        if f"{name}_probability" in expected:
+        if f"{name}_probability" in expected:  # A class is checked by its probability.
             continue
-        wanted = np.array(array.to_pylist(), float)
-        if not np.allclose(served[name], wanted, _TOLERANCE, _TOLERANCE * scale):
-            gap = np.abs(served[name] - wanted).max()
+        expected_values = np.array(array.to_pylist(), float)
+        if not np.allclose(served[name], expected_values, _TOLERANCE, _TOLERANCE * scale):
+            gap = np.abs(served[name] - expected_values).max()
             raise Error(
                 f"The exported model's {name} is off by up to {gap:.3g}, so nothing was written. "
                 "If ids are floats near 0, cast them to text and train again."

@@ -1,1 +1,4 @@
-"""The step, the loop around it, and what feeds and watches them."""
+"""Trains networks with TensorFlow.
+
+learner.py is the entry point. It runs loop.py, which takes batches from feed.py to step.py.
+"""

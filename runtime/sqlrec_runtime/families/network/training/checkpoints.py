@@ -1,4 +1,4 @@
-"""All that a killed training needs to go on as if it had not been stopped.
+"""Writes and restores checkpoints, from which a killed training goes on as if it had not stopped.
 
 The rows are counted and encoded again, which gives the same row numbers. The rest is here:
 
@@ -7,6 +7,9 @@ The rows are counted and encoded again, which gives the same row numbers. The re
     <step>/best-*.npz    the best state so far, where it differs from the present one
     <step>/average.npz   the running average of the weights, if there is one
     <step>/state.json    the loop's state and the checkpoints that this builds on; written last
+
+A chain is a full checkpoint and the later ones, which hold only the table rows that have changed.
+Slots are the optimizer's state for a row. The chief is the one process of a cluster that writes.
 """
 
 import json
@@ -39,10 +42,13 @@ class Sharing(Protocol):
     is_chief: bool
     checkpoint_seconds: float
 
-    def shared(self, blobs: Blobs) -> Blobs: ...
+    def shared(self, blobs: Blobs) -> Blobs:
+        """Returns a view of the chief's blobs from which all processes read the same."""
 
 
 class Checkpoints:
+    """The checkpoints of one fit, stored in `blobs` under `prefix`."""
+
     def __init__(
         self, blobs: Blobs, prefix: str, trainer: Trainer, options: TrainOptions, team: Sharing
     ) -> None:
@@ -53,13 +59,12 @@ class Checkpoints:
         self._tables = trainer.model.tables
         self._changed = [table.watch() for table in self._tables]
         self._every_steps = options.save_checkpoints_steps
-        self._every_seconds = options.save_checkpoints_secs or (
-            None if self._every_steps else team.checkpoint_seconds
-        )
+        default_seconds = None if self._every_steps else team.checkpoint_seconds
+        self._every_seconds = options.save_checkpoints_secs or default_seconds
         self._keep = options.keep_checkpoint_max
         self._saved_at = time.monotonic()
-        self._chain: list[int] = []  # A full checkpoint, then the changes since
-        self._chain_rows = 0
+        self._chain: list[int] = []  # The steps of the current chain
+        self._chain_rows = 0  # The changed rows that it holds after its full checkpoint
 
     def is_due(self, step: int) -> bool:
         if not self._team.is_chief:
@@ -70,10 +75,12 @@ class Checkpoints:
         return seconds is not None and time.monotonic() - self._saved_at >= seconds
 
     def save(self, state: LoopState, best: Snapshot | None, average: Average | None = None) -> None:
+        """Writes a checkpoint of the present state, and deletes those that are no longer needed."""
         changed = sum(map(np.count_nonzero, self._changed))
         self._chain_rows += int(changed)
         outgrown = self._chain_rows >= sum(table.capacity for table in self._tables)
         if outgrown or not 0 < len(self._chain) < _LONGEST_CHAIN:
+            # Start a new chain, with all rows.
             self._chain = []
             self._chain_rows = 0
             for mask in self._changed:
@@ -92,12 +99,13 @@ class Checkpoints:
         self._saved_at = time.monotonic()
 
     def restore(self, best: Snapshot | None, average: Average | None = None) -> LoopState | None:
-        """Load the newest checkpoint that is whole, if there is one."""
-        own, self._blobs = self._blobs, self._team.shared(self._blobs)
+        """Loads the newest undamaged checkpoint and returns its loop state, or None without one."""
+        local_blobs = self._blobs
+        self._blobs = self._team.shared(local_blobs)
         try:
             return self._restore(best, average)
         finally:
-            self._blobs = own
+            self._blobs = local_blobs
 
     def _restore(self, best: Snapshot | None, average: Average | None) -> LoopState | None:
         for step in reversed(self.steps()):
@@ -114,6 +122,7 @@ class Checkpoints:
         return None
 
     def _parts(self, best: Snapshot | None) -> Iterator[tuple[str, list[np.ndarray]]]:
+        """Yields the name and the arrays of each file of a new checkpoint, except the average."""
         for index, (table, changed) in enumerate(zip(self._tables, self._changed, strict=True)):
             for part, rows in enumerate(table.chunks(np.flatnonzero(changed))):
                 yield f"rows-{index}-{part}", [rows, table.read(rows), table.last_steps[rows]]
@@ -128,7 +137,8 @@ class Checkpoints:
             arrays = self._read(link, name)
             kind, *place = name.split("-")
             if kind == "rows":
-                table, (rows, values, steps) = self._tables[int(place[0])], arrays
+                table = self._tables[int(place[0])]
+                rows, values, steps = arrays
                 table.write(rows, values)
                 table.last_steps[rows] = steps
             elif kind == "dense":
@@ -137,31 +147,35 @@ class Checkpoints:
             elif kind == "average":
                 if average is not None:
                     average.state = arrays
-            elif best is not None and place:
+            elif best is not None and place:  # Rows in which the best state differs
                 best.set_rows(int(place[0]), *arrays)
-            elif best is not None:
+            elif best is not None:  # The best dense state, which comes before those rows
                 best.take()
                 best.dense = arrays
 
     def _needed(self, step: int) -> Iterator[tuple[int, str]]:
+        """Yields the step and name of each file to load: the chain's rows, and all of this step's own."""
         for link in self._record(step)["chain"]:
             names = self._record(link)["files"]
             yield from ((link, name) for name in names if link == step or name.startswith("rows"))
 
     def _prune(self, newest: int) -> None:
-        kept = [step for step in self.steps() if step <= newest][-self._keep :]
-        needed = set(kept)
-        for step in kept:
+        """Deletes all but the newest checkpoints and the chains that they build on."""
+        kept_steps = [step for step in self.steps() if step <= newest][-self._keep :]
+        needed = set(kept_steps)
+        for step in kept_steps:
             try:
                 needed.update(self._record(step)["chain"])
             except _UNREADABLE:
                 continue
         keys = [blob.key for blob in self._blobs.blobs(self._prefix)]
+        # state.json goes first, so that a half-deleted checkpoint never looks complete.
         for key in sorted(keys, key=lambda key: not key.endswith("state.json")):
             if self._step_of(key) not in needed:
                 self._blobs.delete(key)
 
     def steps(self) -> list[int]:
+        """Returns the steps of the complete checkpoints, in order."""
         keys = (blob.key for blob in self._blobs.blobs(self._prefix))
         return sorted(self._step_of(key) for key in keys if key.endswith("/state.json"))
 

@@ -1,4 +1,10 @@
-"""Chooses between a delta on an earlier version and a new base, and writes that layer."""
+"""Saves the embedding tables of a model version, either whole or as a delta on an earlier version.
+
+Stored tables are a stack of layers. Layer 0, the base, has every row. A delta reuses the earlier
+version's files, and adds a layer with only the ids that have changed or were removed since. Pending
+ids, which are counted but have no row yet, are saved in the same layers. A layer's size is counted
+in rows.
+"""
 
 from contextlib import suppress
 
@@ -16,30 +22,33 @@ from sqlrec_runtime.features.pending import save_pending
 from sqlrec_runtime.store.store import StoredModel, Upload
 
 _MAX_LAYERS = 32
-_MAX_OVERHEAD = 1.5  # Of what the layers hold, over what a base would
-_PENDING_PER_ROW = 10  # As many take about the space of one row
+_MAX_OVERHEAD = 1.5  # All layers together may be this many times as large as a new base.
+_PENDING_PER_ROW = 10  # So many pending ids take about the space of one row.
 
 
 def save_layer(
     upload: Upload, layout: Layout[TableKind], tables: list[Table], previous: StoredModel | None
 ) -> list[int]:
-    """`previous` is a save of an earlier state of these very tables. Returns each layer's size."""
+    """Writes a delta if that is possible and worthwhile, or else a base. Returns each layer's size.
+
+    `previous` must be a save of an earlier state of these very tables.
+    """
     encoder = layout.encoder
     if previous is not None:
         saved = previous.json("tables.json") | previous.json("encoder.json")
         rows = changed_rows(layout, tables, saved["clock"])
-        sizes = [
-            *saved["layers"],
-            _size(encoder, saved["run"], sum(len(r.indexes) for runs in rows for r in runs)),
-        ]
-        is_logged = all(each.logged_since <= saved["run"] for _, each in encoder.vocabularies())
-        is_worth_it = len(sizes) <= _MAX_LAYERS and sum(sizes) <= _MAX_OVERHEAD * _whole_size(
-            layout
+        row_count = sum(len(part.indexes) for of_table in rows for part in of_table)
+        sizes = [*saved["layers"], _size(encoder, saved["run"], row_count)]
+        # A vocabulary forgets its oldest removals, and a delta must list all since the last save.
+        knows_removals = all(
+            vocabulary.logged_since <= saved["run"] for _, vocabulary in encoder.vocabularies()
         )
-        if is_logged and is_worth_it and _reuse(upload, previous):
-            save_removals(upload, len(sizes) - 1, encoder, saved["run"])
-            save_rows(upload, len(sizes) - 1, layout, tables, rows)
-            save_pending(upload, len(sizes) - 1, encoder, saved["run"])
+        is_small = sum(sizes) <= _MAX_OVERHEAD * _whole_size(layout)
+        if knows_removals and is_small and len(sizes) <= _MAX_LAYERS and _reuse(upload, previous):
+            layer = len(sizes) - 1
+            save_removals(upload, layer, encoder, saved["run"])
+            save_rows(upload, layer, layout, tables, rows)
+            save_pending(upload, layer, encoder, saved["run"])
             return sizes
     save_rows(upload, 0, layout, tables, changed_rows(layout, tables, -1))
     save_pending(upload, 0, encoder, -1)
@@ -47,20 +56,24 @@ def save_layer(
 
 
 def _whole_size(layout: Layout[TableKind]) -> int:
+    """Returns the size that a new base would have."""
     return _size(layout.encoder, -1, sum(each.capacity - len(each.free) for each in layout.tables))
 
 
 def _size(encoder: Encoder, since_run: int, rows: int) -> int:
-    sets = (vocabulary.pending for _, vocabulary in encoder.vocabularies())
-    return (
-        rows
-        + sum(int(((each.runs > since_run) & (each.counts > 0)).sum()) for each in sets)
-        // _PENDING_PER_ROW
-    )
+    """Returns the size of a layer with so many rows, and the pending ids met after `since_run`."""
+    pending_count = 0
+    for _, vocabulary in encoder.vocabularies():
+        pending = vocabulary.pending
+        pending_count += int(((pending.runs > since_run) & (pending.counts > 0)).sum())
+    return rows + pending_count // _PENDING_PER_ROW
 
 
 def _reuse(upload: Upload, previous: StoredModel) -> bool:
-    """False if it lies under another name, or has been dropped meanwhile."""
+    """Makes the earlier version's layers part of the new one, and returns whether that worked.
+
+    It fails if that version belongs to a model of another name, or has been dropped meanwhile.
+    """
     with suppress(Error):
         for file in previous.files("tables/") + previous.files("pending/"):
             upload.reuse(file, previous, file)

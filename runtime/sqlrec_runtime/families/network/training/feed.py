@@ -1,4 +1,9 @@
-"""Batches in a global shuffle. A batch depends only on the seed and its step number."""
+"""Makes the batches of a training, shuffled over all rows, on a thread ahead of the steps.
+
+A batch depends only on the seed and its step number, so a resumed training, and every worker of a
+cluster, gets the same batches. Each batch comes with a `Lookup` for each embedding table, which
+lists the rows that it uses.
+"""
 
 import math
 from collections.abc import Generator
@@ -17,14 +22,16 @@ from sqlrec_runtime.parallel import in_order
 
 # This share of ids is shown as unseen, so that their shared row learns even if no id is rare.
 UNSEEN_RATE = 0.01
-_SHUFFLE, _UNSEEN = range(2)
+_SHUFFLE, _UNSEEN = range(2)  # These keep the two streams of random numbers apart.
 
 
 class Step(NamedTuple):
-    lookups: list[Lookup]
+    """The inputs of one training step."""
+
+    lookups: list[Lookup]  # One for each table
     numbers: np.ndarray
     targets: np.ndarray
-    weights: np.ndarray
+    weights: np.ndarray  # Each example's weight in the loss, which is 0 for padding
 
 
 class Feed:
@@ -36,7 +43,7 @@ class Feed:
         seed: int,
         whole_tables: bool = True,
     ) -> None:
-        """Without `whole_tables`, L2 leaves alone the rows that no batch uses, however few."""
+        """With `whole_tables`, L2 may also shrink the rows of a small table that a batch does not use."""
         self.rows = len(examples.rows)
         self.batch_size = batch_size
         self.steps_per_epoch = math.ceil(self.rows / self.batch_size)
@@ -54,17 +61,20 @@ class Feed:
         self._order = examples.rows
 
     def rows_before(self, step: int) -> int:
+        """Returns how many rows all steps before this one have trained on."""
         epochs, rest = divmod(step, self.steps_per_epoch)
         return epochs * self.rows + rest * self.batch_size
 
     def steps(self, first: int) -> Generator[Step, None, None]:
+        """Yields the batches from step `first` on, without end."""
         return in_order(self._step, count(first), threads=1)
 
     def _step(self, step: int) -> Step:
         epoch, position = divmod(step, self.steps_per_epoch)
         if epoch != self._epoch:
             shuffle = np.random.default_rng([*self._seed, _SHUFFLE, epoch])
-            self._epoch, self._order = epoch, shuffle.permutation(self._examples.rows)
+            self._epoch = epoch
+            self._order = shuffle.permutation(self._examples.rows)
         # An epoch's last batch is filled with rows of no weight: shapes never change, and batch
         # norm always sees a full batch of real rows.
         places = np.arange(position * self.batch_size, (position + 1) * self.batch_size)
@@ -80,7 +90,8 @@ class Feed:
         for table, hider, planner in zip(
             self._layout.tables, self._hiders, self._planners, strict=True
         ):
-            hider.hide_some(ids := table.ids(batch), random)
+            ids = table.ids(batch)
+            hider.hide_some(ids, random)
             lookups.append(planner.plan(ids))
         return Step(
             lookups, self._layout.dense(batch), self._objective.targets(targets.labels), weights
@@ -88,7 +99,7 @@ class Feed:
 
 
 def blank_step(model: NeuralModel, batch_size: int) -> Step:
-    """A step of a real one's shapes, in which every id is row 0 and no example has a weight."""
+    """Returns a step for compiling: it has real shapes, but every id is row 0 and every weight is 0."""
     lookups = []
     for layout in model.layout.tables:
         single = np.zeros((batch_size, len(layout.single)), np.int32)
@@ -101,10 +112,11 @@ def blank_step(model: NeuralModel, batch_size: int) -> Step:
 
 
 class _IdHider:
+    """Replaces a random few of a batch's ids, in place, by the rows that rare and unseen ids share."""
+
     def __init__(self, layout: TrainedLayout) -> None:
-        self._single, self._pooled = (
-            _rare_rows(layout, fields) for fields in (layout.single, layout.pooled)
-        )
+        self._single = _rare_rows(layout, layout.single)
+        self._pooled = _rare_rows(layout, layout.pooled)
 
     def hide_some(self, ids: Indexes, random: np.random.Generator) -> None:
         if ids.single.size:
@@ -117,13 +129,20 @@ class _IdHider:
 
 
 def _rare_rows(layout: TrainedLayout, fields: list[Field]) -> np.ndarray:
-    """For each cell, the first of its shared rows, which lie together, and how many there are."""
-    sources = [each.source for each in fields for _ in range(each.cells)]
-    shared: list[np.ndarray | list[int]] = [
-        layout.rows[f][RARE : f.indexer.fixed] if isinstance(f.indexer, Vocabulary) else []
-        for f in sources
-    ]
-    return np.array([(rows[0], len(rows)) if len(rows) else (0, 0) for rows in shared])
+    """Returns (cells, 2): the first of each cell's shared rows, which are consecutive, and their count.
+
+    A field has one cell, or one for each step of a sequence. Only a vocabulary has shared rows.
+    """
+    spans = []
+    for field in fields:
+        source = field.source
+        span = (0, 0)
+        if isinstance(source.indexer, Vocabulary):
+            shared = layout.rows[source][RARE : source.indexer.fixed]
+            if len(shared):
+                span = (shared[0], len(shared))
+        spans += [span] * field.cells
+    return np.array(spans)
 
 
 def _some_places(size: int, random: np.random.Generator) -> np.ndarray:
@@ -133,5 +152,7 @@ def _some_places(size: int, random: np.random.Generator) -> np.ndarray:
 def _hide(
     ids: np.ndarray, places: np.ndarray, rare_rows: np.ndarray, random: np.random.Generator
 ) -> None:
-    firsts, counts = rare_rows[rare_rows[:, 1] > 0].T
-    ids[places[rare_rows[:, 1] > 0]] = firsts + random.integers(counts)
+    """Sets `ids` at each place to one of its shared rows, if `rare_rows` gives it any."""
+    has_shared_rows = rare_rows[:, 1] > 0
+    firsts, counts = rare_rows[has_shared_rows].T
+    ids[places[has_shared_rows]] = firsts + random.integers(counts)

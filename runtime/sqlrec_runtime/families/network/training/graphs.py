@@ -1,4 +1,8 @@
-"""Traces functions of a network, once for all the trials of a search that have the same shape."""
+"""Traces a network's functions into TensorFlow graphs, and shares those among networks of one shape.
+
+Tracing and compiling can take longer than a short fit. So all trials of a search with the same
+`graph_key` use the graphs of the first, each with its own variables.
+"""
 
 from collections.abc import Callable, Hashable, Sequence
 
@@ -12,13 +16,17 @@ from sqlrec_runtime.spec.models.settings import TrainSettings
 
 Function = Callable[..., tf.Tensor]
 
-_LENT_FROM_BYTES = 2**18
-# The ends of the names of the options that no graph holds: they are variables, or the tables' own.
+_LENT_FROM_BYTES = 2**18  # A smaller array is simply copied into a tensor.
+# Options whose names end like this do not change a graph: they are variables, or only the tables
+# use them.
 _NOT_IN_GRAPHS = ("optimizer.learning_rate", "embedding.learning_rate", "embedding.l2")
 
 
 class Graphs:
-    """A graph takes its variables as arguments, so it also serves a network that has other ones."""
+    """A cache of traced graphs, by name.
+
+    A graph takes its variables as arguments, so it also serves another network of the same shape.
+    """
 
     def __init__(self) -> None:
         # With each graph, the handles of the variables that it was traced with
@@ -31,7 +39,7 @@ class Graphs:
         specs: Sequence[tf.TensorSpec],
         variables: Sequence[tf.Variable],
     ) -> Function:
-        """`function` as a graph, called past tf.function's checks, which take a millisecond.
+        """Returns `function` as a graph, whose calls skip tf.function's millisecond of checks.
 
         `variables` are all that it uses, in the same order for every network of this shape.
         """
@@ -40,8 +48,9 @@ class Graphs:
             graph = tf.function(function, autograph=False).get_concrete_function(*specs)
             self._traced[name] = graph, handles
         graph, first_handles = self._traced[name]
-        own = dict(zip(map(id, first_handles), handles, strict=True))
-        captured = [own.get(id(each), each) for each in graph.captured_inputs]
+        # Swap the variables that the graph was traced with for this network's.
+        replacements = dict(zip(map(id, first_handles), handles, strict=True))
+        captured = [replacements.get(id(each), each) for each in graph.captured_inputs]
 
         def call(*arguments: object) -> tf.Tensor:
             tensors = map(_as_tensor, arguments)
@@ -51,7 +60,7 @@ class Graphs:
 
 
 def _as_tensor(values: object) -> tf.Tensor:
-    """A large array lends its memory, where a conversion would copy it."""
+    """Converts to a tensor. A large, aligned array lends its memory, and is not copied."""
     if isinstance(values, np.ndarray) and values.nbytes >= _LENT_FROM_BYTES:
         is_aligned = values.flags.c_contiguous and values.ctypes.data % ALIGNMENT == 0
         if is_aligned and values.flags.writeable:
@@ -59,8 +68,12 @@ def _as_tensor(values: object) -> tf.Tensor:
     return tf.convert_to_tensor(values)
 
 
-def shape_of(settings: TrainSettings, layout: Layout[RowShape]) -> Hashable:
-    """Equal for built-in networks, on one encoding of the rows, that can share their Graphs."""
+def graph_key(settings: TrainSettings, layout: Layout[RowShape]) -> Hashable:
+    """Returns a key that is equal for built-in networks that can share their graphs.
+
+    It is valid only among networks that use the same encoder. A dropout rate is a variable, so it
+    only matters whether there is any.
+    """
     options = {
         name: bool(value) if name.endswith("dropout") else value
         for name, value in resolved_options(settings).items()

@@ -1,11 +1,16 @@
-"""Runs of a network: admit, train, evict. A later run goes on with the same tables."""
+"""Trains a network: builds the model, gives new ids their rows, runs the loop, and evicts ids.
+
+Those steps make one run. A plain training has one run, and an online training has one for each
+slice of data, on the same tables. A warm start goes on from a stored model, its base, and a cold
+start has none. A refit repeats an earlier fit's schedule on all the rows: see planning.py. The team
+is the set of processes that share the training, by default just this one.
+"""
 
 import gc
 import math
-import time
 from collections.abc import Hashable
 from dataclasses import asdict, replace
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import keras
 import numpy as np
@@ -32,13 +37,19 @@ from sqlrec_runtime.families.network.training.average import Average
 from sqlrec_runtime.families.network.training.calibration import fitted_shift
 from sqlrec_runtime.families.network.training.checkpoints import Checkpoints
 from sqlrec_runtime.families.network.training.feed import Feed, blank_step
-from sqlrec_runtime.families.network.training.graphs import Graphs, shape_of
+from sqlrec_runtime.families.network.training.graphs import Graphs, graph_key
 from sqlrec_runtime.families.network.training.loop import Loop, require_finite
 from sqlrec_runtime.families.network.training.model import NeuralModel
 from sqlrec_runtime.families.network.training.observers import observing
+from sqlrec_runtime.families.network.training.planning import (
+    RunRecord,
+    batch_size_of,
+    is_long_job,
+    plan_run,
+)
 from sqlrec_runtime.families.network.training.saving import restore_optimizers
 from sqlrec_runtime.families.network.training.schedule import LoopState, Plan
-from sqlrec_runtime.families.network.training.start import apply_start, can_start_fitted, fit_start
+from sqlrec_runtime.families.network.training.start import apply_start, fit_start, starts_fitted
 from sqlrec_runtime.families.network.training.step import Trainer
 from sqlrec_runtime.families.network.training.table_files import load_rows
 from sqlrec_runtime.families.network.training.team import NetworkTeam
@@ -56,19 +67,11 @@ from sqlrec_runtime.spec.events import Notice, Started
 from sqlrec_runtime.spec.models.settings import TrainSettings
 from sqlrec_runtime.spec.models.validation_policy import validation_policy
 
-# Compiling takes about a second, which a shorter run does not win back.
-_LONG_FROM_STEPS = 400
-_LONG_FROM_SECONDS = 6
 _PROBED_ROWS = 1024
 
 
-class History(NamedTuple):
-    state: LoopState
-    rows: int
-    steps_per_epoch: int
-
-
 def set_up(settings: TrainSettings, label: Label) -> None:
+    """Applies the thread options, and checks that a user's own model imports and takes its options."""
     threading = tf.config.threading
     options = settings.train
     try:
@@ -78,15 +81,20 @@ def set_up(settings: TrainSettings, label: Label) -> None:
             threading.set_inter_op_parallelism_threads(options.inter_threads)
     except RuntimeError:
         raise Error(
-            "The thread options need a process in which TensorFlow has not run yet."
+            "The thread options need a process in which TensorFlow has not run yet. "
+            "Run the statement in a new process, or leave out train.intra_threads and "
+            "train.inter_threads."
         ) from None
     if settings.model_type.module:
         constructor(settings.model_type.name, label.outputs, settings.keywords)
 
 
 def fit_network(training: Training, prepared: Prepared, refit_schedule: Any) -> Fitted:
-    replay = refit_schedule and History(LoopState(**refit_schedule[0]), *refit_schedule[1:])
-    if replay:
+    """Fits a network in one run. `refit_schedule` is an earlier fit's `RunRecord`, as JSON."""
+    replay = None
+    if refit_schedule:
+        state, rows, steps_per_epoch = refit_schedule
+        replay = RunRecord(LoopState(**state), rows, steps_per_epoch)
         gc.collect()  # The first fit's tables may take most of the memory.
     try:
         fitted = Learner(training, prepared.encoder, prepared.stored_chunks).run(prepared, replay)
@@ -98,7 +106,11 @@ def fit_network(training: Training, prepared: Prepared, refit_schedule: Any) -> 
 
 
 class Learner:
-    """`chunks` are those of a warm start. An online `job` has so many slices of so many rows."""
+    """Holds a network with its tables and optimizers, from one run to the next.
+
+    In a warm start, `chunks` say which ids each of the base's table files holds. In online
+    training, `job` is the number of slices and the rows in each.
+    """
 
     def __init__(
         self,
@@ -116,23 +128,25 @@ class Learner:
             settings.network_type, settings.keywords, settings.embedding.dim
         )
         self.layout = training_layout(encoder, settings, training.label.outputs)
+        # The training steps of all runs so far, those of the base included
         self.clock: int = training.base.json("tables.json")["clock"] if training.base else 0
-        for each, indexes, _ in (run for runs in self._chunks.values() for run in runs):
-            opened = self.layout.tables[self.layout.table_of[each]].opened
-            opened[each] = max(opened.get(each, 0), int(indexes.max()) + 1)
+        for contents in self._chunks.values():  # Stored rows are loaded, and not initialized.
+            for field, indexes, _ in contents:
+                initialized = self.layout.tables[self.layout.table_of[field]].initialized
+                initialized[field] = max(initialized.get(field, 0), int(indexes.max()) + 1)
         # A user's own code may not be written for mixed precision.
         precision = settings.train.precision
-        self._is_ours = settings.model_type.module is None
+        self._is_built_in = settings.model_type.module is None
         self._bfloat16 = precision == "bfloat16" or (
-            precision == "auto" and backend.has_fast_bfloat16() and self._is_ours
+            precision == "auto" and backend.has_fast_bfloat16() and self._is_built_in
         )
         self._model: NeuralModel | None = None
         self._scorer: NeuralModel | None = None
         self._trainer: Trainer | None = None
-        self._weighed_at = -1
+        self._norms_checked_at = -1  # The clock at the last eviction
 
     def scorer(self) -> NeuralModel | None:
-        """The model as it stands, in float32. None before a cold start's first run."""
+        """Returns the model as it stands, in float32, or None before a cold start's first run."""
         if self._model is None and self._training.base is not None:
             self.layout.allocate()
             self._model = self._first_model(None)
@@ -144,15 +158,18 @@ class Learner:
         self._scorer.network.set_weights(self._model.network.get_weights())
         return self._scorer
 
-    def run(self, prepared: Prepared, replay: History | None = None) -> Fitted:
+    def run(self, prepared: Prepared, replay: RunRecord | None = None) -> Fitted:
+        """Trains on the prepared rows. `replay` is the record of the fit that a refit repeats."""
         settings = self._settings
         is_first = self._trainer is None
         rate = settings.train.negative_sample_rate
         examples = prepared.training.with_fewer_negatives(rate) if rate < 1 else prepared.training
         self.layout.allocate()
-        model = self._model = self._model or self._first_model(examples)
-        if is_first and self._is_ours:
-            model.graphs = prepared.fits.setdefault(shape_of(settings, self.layout), model.graphs)
+        if self._model is None:
+            self._model = self._first_model(examples)
+        model = self._model
+        if is_first and self._is_built_in:  # Earlier fits of this shape have traced its graphs.
+            model.graphs = prepared.fits.setdefault(graph_key(settings, self.layout), model.graphs)
         admitted = lifecycle.open_rows(self.layout, model.tables, settings, self.clock)
         if examples.targets.weights is not None and not model.network.has_row_losses:
             raise Error(
@@ -161,59 +178,74 @@ class Learner:
             )
         if model.network.has_own_loss and settings.loss and is_first:
             emit(Notice("model.loss counts only where model_fn calls self.objective.losses."))
-        if (base := self._training.base) and settings.start != "auto" and is_first and not replay:
+        base = self._training.base
+        if base and settings.start != "auto" and is_first and not replay:
             emit(Notice(f"train.start has no effect: the first weights are those of {base}."))
+        # Dropping negatives raises the odds by 1 / rate, which this shift of the logits undoes.
         model.objective.shift = float(np.log(rate))
-        is_fitted = is_first and self._starts_fitted(model)
-        if is_fitted:
+        has_fitted_start = is_first and starts_fitted(model, is_cold=base is None)
+        if has_fitted_start:
             apply_start(model, fit_start(model, prepared, examples))
-        history = self._train(model, examples, prepared.validation, replay, is_fitted)
+        record = self._train(model, examples, prepared.validation, replay, has_fitted_start)
 
         scorer = self.scorer()
         assert scorer is not None and self._trainer is not None
-        self._check_last_update(scorer, examples, history.state.step)
+        self._check_last_update(scorer, examples, record.state.step)
         is_likelihood = settings.loss is None and not model.network.has_own_loss
         if self._training.label.task == "binary" and (is_likelihood or rate < 1):
             model.objective.shift = fitted_shift(scorer, prepared.training, model.objective.shift)
-        self.clock = model.clock = scorer.clock = self.clock + history.state.step
-        evicted = lifecycle.evict(self.layout, model.tables, settings, self.clock, self._weighed_at)
-        self._weighed_at = self.clock
+        self.clock += record.state.step
+        model.clock = self.clock
+        scorer.clock = self.clock
+        evicted = lifecycle.evict(
+            self.layout, model.tables, settings, self.clock, self._norms_checked_at
+        )
+        self._norms_checked_at = self.clock
         scorer.optimizer_state = [each.numpy() for each in self._trainer.optimizer_variables]
         return Fitted(
             scorer,
             self._after_eviction(prepared) if evicted else prepared,
-            history.rows,
-            history.state.updates,
-            [asdict(history.state), *history[1:]],
+            record.rows,
+            record.state.updates,
+            [asdict(record.state), record.rows, record.steps_per_epoch],
             admitted=admitted,
             evicted=evicted,
         )
 
     def rehearse(self, targets: Targets) -> dict[Hashable, Graphs]:
-        """Traces and compiles the step, on a network of the same shape that is then thrown away."""
+        """Traces and compiles the step on a spare network of the same shape, and returns its graphs.
+
+        They are keyed as `Prepared.fits` is, where the real fit finds them.
+        """
         train = self._settings.train
-        if not self._is_ours or train.online_by or train.negative_sample_rate < 1:
+        if not self._is_built_in or train.online_by or train.negative_sample_rate < 1:
             return {}
         model = self.new_model(targets)
         rows = len(targets.labels)
-        batch_size = min(self._batch_size(None) * train.micro_batches, rows)
+        batch_size = min(batch_size_of(self._training, None) * train.micro_batches, rows)
         steps_per_epoch = math.ceil(rows / batch_size)
         plan = replace(Plan.of(train, steps_per_epoch), deadline=self._training.deadline)
-        is_long = self._is_long(plan, steps_per_epoch, batch_size)
+        is_long = is_long_job(train, plan, steps_per_epoch, batch_size, self._job)
         self._team.trainer(model, batch_size, is_long).train(blank_step(model, batch_size))
-        return {shape_of(self._settings, self.layout): model.graphs}
+        return {graph_key(self._settings, self.layout): model.graphs}
 
     def _first_model(self, examples: Examples | None) -> NeuralModel:
         emit(Started("Building the model"))
         return self.new_model(examples and examples.targets.take(examples.rows))
 
     def new_model(self, targets: Targets | None) -> NeuralModel:
-        """`targets` are those of the training rows. A warm start needs none."""
+        """Builds the tables and the network, and loads any base's weights into them.
+
+        `targets` are those of the training rows. A warm start needs none.
+        """
         base = self._training.base
         label = self._training.label
         settings = self._settings
         keras.utils.set_random_seed(settings.train.seed)
-        tables = [Table(t.kind, t.capacity, self._team.new_storage) for t in self.layout.tables]
+        tables = [
+            Table(layout.kind, layout.capacity, self._team.new_storage)
+            for layout in self.layout.tables
+        ]
         if base is not None:
             objective = load_objective(base, label, settings)
             network = self._new_network(objective)
@@ -229,30 +261,14 @@ class Learner:
             network.arrange.bias.assign(objective.prior(targets))
         return NeuralModel(settings, self.layout, objective, tables, network, self.clock)
 
-    def _starts_fitted(self, model: NeuralModel) -> bool:
-        settings = self._settings
-        is_cold = self._training.base is None
-        # With these layers, the first-order part is their input and no longer a term of the output.
-        is_additive = self._is_ours and not settings.keywords.get("final_hidden_units")
-        can = is_cold and is_additive and can_start_fitted(model)
-        if settings.start == "fitted" and is_cold and not can:
-            raise Error(
-                "train.start = fitted needs a built-in model that adds a first-order term for every "
-                "column, with one label, the default loss, and no SEQUENCE or INDICATOR. Leave it out."
-            )
-        if settings.start != "auto":
-            return can and settings.start == "fitted"
-        # The factors cannot see lists, and from a fitted start the rest overfits before steps find them.
-        return can and settings.stops_early and not model.encoder.pooled
-
     def _new_network(self, objective: Objective) -> Network:
-        with self._team.placing():
+        with self._team.dense_device():
             return build_network(self._architecture, self.layout, objective, self._bfloat16)
 
     def _check_last_update(self, scorer: NeuralModel, examples: Examples, step: int) -> None:
         """Refuses weights that the last update has ruined, since no loss was computed after it."""
         probe = float(np.abs(scorer.outputs(examples.data, examples.rows[:_PROBED_ROWS])).max())
-        if not self._is_ours and np.isnan(probe):
+        if not self._is_built_in and np.isnan(probe):
             raise Error(
                 f"The model {self._settings.model_type.name} predicts NaN{NOT_SAVED}. "
                 "An EstimatorSpec's predictions must be probabilities: give logits as `logits`."
@@ -260,7 +276,7 @@ class Learner:
         require_finite(probe, step)
 
     def _after_eviction(self, prepared: Prepared) -> Prepared:
-        """The model is measured as it will be saved."""
+        """Encodes the validation rows again, so the model is measured without its evicted ids."""
         encoder = prepared.encoder
         folder = self._training.folder
         parts, validation = prepared.sources
@@ -270,61 +286,50 @@ class Learner:
         summary = summarize(encoder, prepared.tally, self.layout.dims)
         return prepared._replace(validation=held_out, summary=summary)
 
-    def _is_long(self, plan: Plan, steps_per_epoch: int, batch_size: int) -> bool:
-        """By the whole job, not by what is left of it. Compiled code rounds in another way, most of all
-        in bfloat16, so a resumed job that chose otherwise would end with another model."""
-        steps = 4 * steps_per_epoch if plan.open_ended else plan.steps
-        if self._job is not None:
-            slices, rows = self._job
-            steps = (slices + 1) * Plan.of(self._settings.train, math.ceil(rows / batch_size)).steps
-        has_time = plan.deadline - time.monotonic() > _LONG_FROM_SECONDS
-        return steps >= _LONG_FROM_STEPS and has_time
-
     def _train(
         self,
         model: NeuralModel,
         examples: Examples,
         validation: Examples | None,
-        replay: History | None,
-        is_fitted: bool,
-    ) -> History:
+        replay: RunRecord | None,
+        has_fitted_start: bool,
+    ) -> RunRecord:
+        """Plans the run, assembles the loop with its feed, checkpoints and observers, and runs it."""
         training = self._training
         options = self._settings.train
         encoder = self.layout.encoder
-        batch_size = self._batch_size(replay) * options.micro_batches * self._team.batches
+        batch_size = batch_size_of(training, replay) * options.micro_batches * self._team.batches
         if self._job is None:
             batch_size = min(batch_size, len(examples.rows))
         # L2 on a whole table would change rows that no batch uses, and so hide their age.
-        ages = any(self._settings.for_column(each.feature).evicts for each in encoder.fields)
-        feed = Feed(
-            model, examples, batch_size, options.seed, whole_tables=encoder.run == 1 and not ages
+        evicts = any(self._settings.for_column(field.feature).evicts for field in encoder.fields)
+        whole_tables = encoder.run == 1 and not evicts
+        feed = Feed(model, examples, batch_size, options.seed, whole_tables)
+        start_has_seen_all = has_fitted_start and feed.rows <= most_rows(encoder, model.objective)
+        plan = plan_run(
+            training,
+            feed.steps_per_epoch,
+            has_validation=validation is not None,
+            replay=replay,
+            has_fitted_start=has_fitted_start,
+            start_has_seen_all=start_has_seen_all,
         )
-        start_has_seen_all = is_fitted and feed.rows <= most_rows(encoder, model.objective)
-        plan = self._plan(feed, validation is not None, replay, start_has_seen_all)
-        plan = replace(plan, averages=self._settings.averages)
-        if training.base is not None and plan.patience:
-            plan = replace(plan, checks_first=True)
-        elif is_fitted and plan.patience:
-            plan = replace(
-                plan, checks_first=True, checks_slow_down=start_has_seen_all and plan.open_ended
-            )
         is_first = self._trainer is None
         if self._trainer is None:
-            is_long = self._is_long(plan, feed.steps_per_epoch, batch_size)
+            is_long = is_long_job(options, plan, feed.steps_per_epoch, batch_size, self._job)
             self._trainer = self._team.trainer(model, batch_size, is_long)
             if training.base is not None:
                 restore_optimizers(training.base, self._trainer.optimizer_variables)
-        phase = "fit/" if replay is None else "refit/"
-        blobs = training.checkpoints
-        checkpoints = (
-            Checkpoints(blobs, phase, self._trainer, options, self._team) if blobs else None
-        )
-        watched = (
-            options
-            if is_first and replay is None and self._team.is_chief
-            else options.model_copy(update={"profile_steps": None})
-        )
-        with observing(model, watched, training.board if replay is None else None) as observers:
+        checkpoints = None
+        if training.checkpoints:
+            prefix = "fit/" if replay is None else "refit/"
+            checkpoints = Checkpoints(
+                training.checkpoints, prefix, self._trainer, options, self._team
+            )
+        may_profile = is_first and replay is None and self._team.is_chief
+        observed = options if may_profile else options.model_copy(update={"profile_steps": None})
+        board = training.board if replay is None else None
+        with observing(model, observed, board) as observers:
             loop = Loop(
                 self._trainer,
                 feed,
@@ -336,7 +341,7 @@ class Learner:
                 self._team,
                 Average(model, examples) if plan.averages else None,
             )
-            self._team.drive(loop)
+            self._team.run_loop(loop)
         is_unchanged = (
             plan.patience
             and not loop.state.updates
@@ -346,47 +351,4 @@ class Learner:
             emit(
                 Notice(f"No step lowered the validation loss of {training.base}: its weights stay.")
             )
-        return History(loop.state, feed.rows, feed.steps_per_epoch)
-
-    def _batch_size(self, replay: History | None) -> int:
-        settings = self._settings
-        base = self._training.base
-        size = settings.train.batch_size
-        assert size is not None
-        if base is None or replay is None or "train.batch_size" in settings.given:
-            return size
-        if (
-            validation_policy(settings).latest_by is None
-            or replay.state.updates >= replay.steps_per_epoch
-        ):
-            return size
-        # This refit takes more steps than were validated, and small batches would jolt the weights.
-        return max(size, base.metadata.options.get("train.batch_size", 0))
-
-    def _plan(
-        self, feed: Feed, validated: bool, replay: History | None, start_has_seen_all: bool
-    ) -> Plan:
-        validation = self._settings.validation
-        plan = replace(
-            Plan.of(self._settings.train, feed.steps_per_epoch),
-            first_check_seconds=validation.start_delay_secs,
-            seconds_between_checks=validation.throttle_secs,
-            deadline=self._training.deadline,
-        )
-        if (
-            self._training.label.task == "retrieval"
-            and plan.patience
-            and not self._settings.patience
-        ):
-            plan = replace(plan, patience=2 * plan.patience)  # A recall is noisier than a loss.
-        if plan.patience is None or validated:
-            return plan
-        if replay is None:
-            return plan.unwatched()
-        # Where ids turn over, learning them does not help on the latest rows, so the first fit
-        # stops soon. The saved model must still meet every row.
-        needs_an_epoch = (
-            validation_policy(self._settings).latest_by is not None and not start_has_seen_all
-        )
-        stretch = feed.steps_per_epoch / replay.steps_per_epoch
-        return plan.replaying(replay.state, stretch, feed.steps_per_epoch if needs_an_epoch else 0)
+        return RunRecord(loop.state, feed.rows, feed.steps_per_epoch)

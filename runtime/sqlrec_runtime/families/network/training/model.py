@@ -1,4 +1,7 @@
-"""A network in training: its tables with their optimizer state, and its dense part."""
+"""A network during training: its embedding tables with their optimizer state, and its dense Keras part.
+
+It is also a `Scorer`, so validation and metrics run on it as they do on a stored model.
+"""
 
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -39,6 +42,7 @@ class NeuralModel(Scorer):
 
     def __post_init__(self) -> None:
         self.encoder = self.layout.encoder
+        # To ONNX: the first converts the outputs, and the second a loss of the model's own.
         self.converters = [Converter(self.network, with_labels) for with_labels in (False, True)]
 
     @property
@@ -47,13 +51,13 @@ class NeuralModel(Scorer):
 
     @property
     def variables(self) -> list[tf.Variable]:
-        """All that the network's graphs read."""
+        """All variables that the network's graphs read, including the dropout rates."""
         layers = self.network._flatten_layers()
-        shares = [layer.share for layer in layers if isinstance(layer, Dropout)]
-        return [*(each.value for each in self.network.variables), *shares]
+        dropout_rates = [layer.share for layer in layers if isinstance(layer, Dropout)]
+        return [*(each.value for each in self.network.variables), *dropout_rates]
 
     def inputs(self, batch: Batch) -> list[np.ndarray]:
-        """Each table's embeddings, and then the numbers."""
+        """Returns each table's (rows, cells, width) embeddings, and then the numbers."""
         pairs = zip(self.tables, self.layout.tables, strict=True)
         embedded = [layout.embedded(batch, table.weights) for table, layout in pairs]
         return [*embedded, self.layout.dense(batch)]
@@ -74,10 +78,12 @@ class NeuralModel(Scorer):
         )
 
     def measure(self, examples: Examples) -> dict[str, float | None]:
+        """Returns the statement's validation metrics on these examples."""
         names = validation_policy(self.settings).metric_names(self.objective.label)
         return measure_examples(self, examples, names, quiet=True)
 
     def vectors(self, data: Encoded, rows: np.ndarray, side: str) -> np.ndarray:
+        """Returns a two-tower model's "user" or "item" vector for each of these rows."""
         batches = (data.take(rows[part]) for part in self.slices(len(rows)))
         return np.concatenate([self._towers[side](*self.inputs(batch)) for batch in batches])
 

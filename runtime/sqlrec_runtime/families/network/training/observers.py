@@ -1,4 +1,6 @@
-"""What watches a training without changing it: the log, TensorBoard and the profiler."""
+"""The observers of the training loop, which watch without changing it: the log, TensorBoard and the
+profiler.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -18,18 +20,23 @@ from sqlrec_runtime.reporting import emit
 from sqlrec_runtime.spec.events import Notice
 from sqlrec_runtime.spec.options.shared import TrainOptions
 
+# TensorBoard gets the loss, and histograms of the activations, once in so many steps.
 _BOARD_STEPS = 10
 _HISTOGRAM_STEPS = 100
 
 
 class Observer:
+    """The hooks that the loop calls. `number` is the step's number within this run, from 1."""
+
     def before_step(self, number: int, step: Step) -> None: ...
 
     def after_step(self, number: int, loss: float) -> None: ...
 
-    def validated(self, number: int, examples: Examples) -> None: ...
+    def validated(self, number: int, examples: Examples) -> None:
+        """Called when the loop checks the model on these validation examples."""
 
-    def evaluated(self, number: int, metrics: dict[str, float | None]) -> None: ...
+    def evaluated(self, number: int, metrics: dict[str, float | None]) -> None:
+        """Called with the metrics that a cluster's evaluator has measured."""
 
     def close(self) -> None: ...
 
@@ -38,15 +45,15 @@ class Observer:
 def observing(
     model: NeuralModel, options: TrainOptions, board: Board | None
 ) -> Iterator[list[Observer]]:
+    """Creates the observers that the options ask for, and closes them after the block."""
     observers: list[Observer] = []
     if options.log_every_n_iter:
         observers.append(_Log(options.log_every_n_iter))
     if board is not None:
         observers.append(_TensorBoard(model, board))
     if options.profile_steps:
-        observers.append(
-            _Profiler(options.profile_steps, board.folder if board else Path("profile"))
-        )
+        folder = board.folder if board else Path("profile")
+        observers.append(_Profiler(options.profile_steps, folder))
     with ExitStack() as stack:
         yield [stack.enter_context(closing(each)) for each in observers]
 
@@ -61,6 +68,8 @@ class _Log(Observer):
 
 
 class _TensorBoard(Observer):
+    """Writes to TensorBoard. It adds the model's `clock`, so that steps count on through all runs."""
+
     def __init__(self, model: NeuralModel, board: Board) -> None:
         self._model = model
         self._board = board
@@ -81,44 +90,47 @@ class _TensorBoard(Observer):
         self._board.validation(metrics, self._model.clock + number)
 
     def _activations(self, step: Step) -> dict[str, np.ndarray]:
-        """Runs the batch once outside any graph, with each innermost layer's output noted."""
+        """Runs the batch once outside any graph, and returns each innermost layer's output."""
         network = self._model.network
-        found = {}
+        outputs = {}
         layers = [each for each in network.model._flatten_layers() if not each._layers]
 
-        def noting(name: str, call: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
-            def noted(*arguments: object, **keywords: object) -> tf.Tensor:
-                found[name] = call(*arguments, **keywords)
-                return found[name]
+        def recording(name: str, call: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
+            def recorded(*arguments: object, **keywords: object) -> tf.Tensor:
+                outputs[name] = call(*arguments, **keywords)
+                return outputs[name]
 
-            return noted
+            return recorded
 
         originals = [(layer, layer.call) for layer in layers]
         for index, (layer, call) in enumerate(originals, 1):
-            layer.call = noting(f"{index}_{type(layer).__name__}", call)
+            layer.call = recording(f"{index}_{type(layer).__name__}", call)
         try:
             tables = zip(self._model.tables, self._model.layout.tables, step.lookups, strict=True)
             embedded = [
                 tf.constant(TableSteps(table, layout).embedded(lookup))
                 for table, layout, lookup in tables
             ]
-            found["output"] = network.call(embedded, tf.constant(step.numbers)).outputs
+            outputs["output"] = network.call(embedded, tf.constant(step.numbers)).outputs
         finally:
             for layer, call in originals:
                 layer.call = call
-        found |= {f"table_{index}": each for index, each in enumerate(embedded)}
-        tensors = {name: each for name, each in found.items() if tf.is_tensor(each)}
+        outputs |= {f"table_{index}": each for index, each in enumerate(embedded)}
+        tensors = {name: each for name, each in outputs.items() if tf.is_tensor(each)}
         return {
-            name: keras.ops.convert_to_numpy(tf.cast(t, tf.float32)) for name, t in tensors.items()
+            name: keras.ops.convert_to_numpy(tf.cast(tensor, tf.float32))
+            for name, tensor in tensors.items()
         }
 
 
 class _Profiler(Observer):
     def __init__(self, steps: list[int], folder: Path) -> None:
-        # One number is a count. The first step, which compiles, is left out.
+        # Two numbers are the first and the last step. One is a count of steps from step 2 on, since
+        # the first step compiles.
         self._first, self._last = steps if len(steps) == 2 else (2, steps[0] + 1)
         self._folder = folder.absolute()
-        self._running = self._ran = False
+        self._running = False
+        self._ran = False
 
     def before_step(self, number: int, step: Step) -> None:
         if self._first <= number <= self._last and not self._ran:
@@ -127,7 +139,8 @@ class _Profiler(Observer):
                 tf.profiler.experimental.start(str(self._folder))
             except tf.errors.OpError as error:
                 raise Error(f"The profiler cannot start: {error.message}") from None
-            self._running = self._ran = True
+            self._running = True
+            self._ran = True
 
     def after_step(self, number: int, loss: float) -> None:
         if number >= self._last and self._running:
@@ -139,4 +152,5 @@ class _Profiler(Observer):
             tf.profiler.experimental.stop()
             emit(Notice(f"The trace is in {self._folder}, for XProf or TensorBoard's profiler."))
         elif not self._ran:
-            emit(Notice(f"Training ended before step {self._first:,}: there is no trace.", True))
+            text = f"Training ended before step {self._first:,}: there is no trace."
+            emit(Notice(text, warning=True))

@@ -1,4 +1,7 @@
-"""A network that goes on from slice to slice, with the same tables."""
+"""Online training of a network: it learns from one slice of rows after another, with the same tables.
+
+`OnlineNetwork` implements the `OnlineLearner` protocol of families/base.py.
+"""
 
 from sqlrec_runtime.data.split import Rows
 from sqlrec_runtime.families.base import Fitted, RowFamily, Training
@@ -11,6 +14,8 @@ from sqlrec_runtime.store.store import StoredModel, Upload
 
 
 class OnlineNetwork:
+    """The learner for a job of so many `slices`, of about so many `rows` each."""
+
     def __init__(self, family: RowFamily, training: Training, slices: int, rows: int) -> None:
         self._family = family
         self._training = training
@@ -18,7 +23,8 @@ class OnlineNetwork:
         self._learner = Learner(training, self.encoder, chunks, job=(slices, rows))
         self.clock = self._learner.clock
         self._is_first = True
-        if training.base is not None:  # Its tables are loaded before a slice is counted.
+        if training.base is not None:
+            # A warm start's tables are loaded before any slice is counted, and need room already.
             size = table_bytes(self._learner.layout, training.settings)
             training.team.make_room(size, may_shrink=False)
 
@@ -26,6 +32,7 @@ class OnlineNetwork:
         return self._learner.scorer()
 
     def learn(self, rows: Rows) -> Fitted:
+        """Counts and encodes one slice, and trains on it."""
         training = self._training
         prepared = prepare(
             self.encoder,
@@ -43,4 +50,5 @@ class OnlineNetwork:
         return fitted
 
     def save_checkpoint(self, upload: Upload, fitted: Fitted, previous: StoredModel | None) -> None:
+        """Saves what training needs to go on, without the ONNX graphs that only scoring needs."""
         self._family.save_encoding(upload, fitted, save_state(upload, fitted, previous))

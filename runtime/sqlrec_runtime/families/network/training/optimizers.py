@@ -1,4 +1,7 @@
-"""The dense variables' optimizers."""
+"""Creates the Keras optimizers for a network's dense weights, from the statement's options.
+
+The embedding tables have their own, in embedding/optimizers.py.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -10,7 +13,8 @@ from sqlrec_runtime.families.network.embedding.optimizers import TENSOR_OPS, upd
 from sqlrec_runtime.spec.options import optimizers as specs
 
 _KERAS_NAMES = {"AdamAsync": "Adam", "Momentum": "SGD"}
-# Below these, Keras divides 0 by 0 for a weight with no gradient, such as a dead unit's.
+# The least value of one option of an optimizer.
+# Below it, Keras divides 0 by 0 for a weight with no gradient, such as a dead unit's.
 # Adafactor multiplies two of its epsilons, and that product must not round to 0 in float32.
 _FLOORS = {"Ftrl": ("initial_accumulator_value", 1e-30), "Adafactor": ("epsilon_1", 1e-16)}
 
@@ -29,7 +33,7 @@ def dense_optimizer(spec: specs.Optimizer) -> keras.Optimizer:
 
 
 class _FusedAdam(keras.optimizers.Adam):
-    """One operation for each variable in place of twenty, which a small model waits for."""
+    """Adam with one operation for each variable. Keras's twenty would slow a small model down."""
 
     def update_step(self, gradient: tf.Tensor, variable: tf.Variable, rate: tf.Tensor) -> None:
         index = self._get_variable_index(variable)
@@ -52,7 +56,7 @@ class _FusedAdam(keras.optimizers.Adam):
 
 
 class _ByTableRule(keras.Optimizer):
-    """An optimizer that Keras lacks, with every weight as a row that each step touches."""
+    """An optimizer that Keras lacks. It applies the tables' update rule to whole dense variables."""
 
     def __init__(self, spec: specs.Optimizer) -> None:
         # The name becomes a graph's scope, which cannot start with an underscore.
@@ -70,7 +74,7 @@ class _ByTableRule(keras.Optimizer):
     def update_step(self, gradient: tf.Tensor, variable: keras.Variable, rate: tf.Tensor) -> None:
         state = [variable, *self._slots[self._get_variable_index(variable)]]
         step = tf.cast(self.iterations, tf.float32) + 1
-        rows = [tf.convert_to_tensor(each) for each in state]
+        rows = [tf.convert_to_tensor(target) for target in state]
         updated = update(TENSOR_OPS, self._spec, rows, gradient, rate, step)
-        for each, value in zip(state, updated, strict=True):
-            self.assign(each, value)
+        for target, value in zip(state, updated, strict=True):
+            self.assign(target, value)

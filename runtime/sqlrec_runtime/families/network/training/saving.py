@@ -1,9 +1,9 @@
-"""Saves a network's own files, and restores them for a warm start. None is ever run as code.
+"""Saves a network's own files, and restores its optimizers for a warm start. No file is run as code.
 
 network.onnx, losses.onnx  the dense part for scoring: see graphs.py
 network.weights.h5         the same weights, in Keras's format
 optimizer.npz              the dense optimizers' state
-tables.json                the fields' shapes, the layers' sizes and the steps so far
+tables.json                each embedded field's shape, the stored layers' sizes, the steps so far
 tables/…, pending/…        see table_files.py and features/pending.py
 """
 
@@ -53,21 +53,25 @@ def save_state(upload: Upload, fitted: Fitted, previous: StoredModel | None) -> 
 
 
 def save_graphs(upload: Upload, fitted: Fitted) -> None:
-    """Each is held against Keras on typical rows, and left out if it does not agree."""
+    """Converts the network to ONNX, for scoring without TensorFlow.
+
+    Each graph is compared with Keras on typical rows. One that does not agree is left out, with a
+    notice.
+    """
     model = fitted.scorer
     assert isinstance(model, NeuralModel)
     typical = fitted.prepared.background
     columns = dict(zip(typical.column_names, typical.columns, strict=True))
     sample = model.inputs(model.encoder.encode(columns, Tally()))
-    wanted = {OUTPUTS_FILE: (sample, "It will score")}
+    # For each file: the inputs to check it on, and what to tell the user if it fails
+    graphs = {OUTPUTS_FILE: (sample, "It will score")}
     if model.network.has_own_loss:
-        wanted[LOSSES_FILE] = (
-            [*sample, _some_labels(model, len(typical))],
-            "TO EVALUATE will run it",
-        )
-    for file, (inputs, consequence) in wanted.items():
+        labels = _some_labels(model, len(typical))
+        graphs[LOSSES_FILE] = ([*sample, labels], "TO EVALUATE will run it")
+    for file, (inputs, consequence) in graphs.items():
+        converter = model.converters[1 if file == LOSSES_FILE else 0]
         try:
-            upload.add(file, model.converters[file == LOSSES_FILE].convert(inputs))
+            upload.add(file, converter.convert(inputs))
         except NotConvertible as error:
             text = (
                 f"{model.network.kind.name} does not convert to ONNX: {error}. {consequence} "
@@ -80,22 +84,26 @@ def save_graphs(upload: Upload, fitted: Fitted) -> None:
 def restore_optimizers(stored: StoredModel, variables: list[keras.Variable]) -> None:
     values = unpacked(stored.read("optimizer.npz"))
     if [value.shape for value in values] != [tuple(variable.shape) for variable in variables]:
-        raise Error(f"The optimizer state of {stored} does not fit its model's code as it is now.")
+        raise Error(
+            f"The optimizer state of {stored} does not fit its model's code as it is now. "
+            "Restore the code, or train without USING."
+        )
     for variable, value in zip(variables, values, strict=True):
         variable.assign(value)
 
 
 def _some_labels(model: NeuralModel, count: int) -> np.ndarray:
+    """Returns made-up labels of the right shape, on which to check a graph of losses."""
     label = model.objective.label
     values = (np.arange(count * label.width) % max(len(label.classes), 2)).astype(np.float32)
     return values.reshape(count, label.width) if label.width > 1 else values
 
 
 def _shapes(model: NeuralModel) -> Iterator[tuple[str, FieldShape]]:
-    """What a reader of the tables needs to know, without an encoder."""
+    """Yields each field's name and what a reader of the tables needs to know without an encoder."""
     for number, table in enumerate(model.layout.tables):
-        for each in table.fields:
-            source = each.source
+        for field in table.fields:
+            source = field.source
             shape = FieldShape(
                 table=number,
                 dim=table.kind.dim,
@@ -105,4 +113,4 @@ def _shapes(model: NeuralModel) -> Iterator[tuple[str, FieldShape]]:
                 counted=isinstance(source.indexer, Vocabulary),
                 first_shared=source.indexer.first_shared,
             )
-            yield each.name, shape
+            yield field.name, shape

@@ -1,4 +1,9 @@
-"""One update: gather the embeddings, run the dense model, and update both."""
+"""One training step: gathers a batch's embeddings, runs the dense model, and updates both.
+
+`Trainer` has what all ways of training share: the dense optimizers and the gradients.
+`LocalTrainer` is for one process, and cluster/ has the others. The dense model is everything but
+the embedding tables.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -16,12 +21,18 @@ from sqlrec_runtime.families.network.training.model import NeuralModel
 from sqlrec_runtime.families.network.training.optimizers import dense_optimizer
 
 Tensors = list[tf.Tensor]
+# XLA is not used from so many weights in bfloat16, or from so many draws for dropout in one step.
 _MANY_WEIGHTS = 2**18
-_MANY_DRAWS = 2**16  # In one step
+_MANY_DRAWS = 2**16
 
 
 class Trainer(ABC):
-    """`batch_size` rows give one update. This process runs one of their `shares`, in micro-batches."""
+    """Updates a model, one batch of `batch_size` rows at a time.
+
+    A cluster may split a batch into `shares`, of which this process runs one. With
+    train.micro_batches, that share is run in several passes whose gradients add up, which saves
+    memory.
+    """
 
     def __init__(self, model: NeuralModel, batch_size: int, shares: int = 1) -> None:
         self.model = model
@@ -30,17 +41,17 @@ class Trainer(ABC):
         self._micro_batches = min(model.settings.train.micro_batches, self._own_rows)
         self._passes = self._micro_batches * shares
         self._build_optimizers()
-        self._variables = [variable for _, variables in self._groups for variable in variables]
+        self._variables = [variable for _, variables in self._optimizers for variable in variables]
         # A schedule of the user's own has no rate to cut.
         self._rates = {
             index: float(optimizer.learning_rate)
-            for index, (optimizer, _) in enumerate(self._groups)
+            for index, (optimizer, _) in enumerate(self._optimizers)
             if isinstance(optimizer.learning_rate, keras.Variable)
         }
 
     @property
     def optimizer_variables(self) -> list[keras.Variable]:
-        return [variable for optimizer, _ in self._groups for variable in optimizer.variables]
+        return [variable for optimizer, _ in self._optimizers for variable in optimizer.variables]
 
     @property
     def dense_variables(self) -> list[keras.Variable]:
@@ -48,21 +59,22 @@ class Trainer(ABC):
         return [*self.model.network.variables, *self.optimizer_variables]
 
     def set_rate_factor(self, factor: float) -> None:
+        """Sets every learning rate to its initial value times `factor`."""
         self._rate_factor.assign(factor)
         for index, rate in self._rates.items():
-            self._groups[index][0].learning_rate = rate * factor
+            self._optimizers[index][0].learning_rate = rate * factor
 
     @abstractmethod
     def train(self, step: Step) -> float:
-        """Returns the batch's loss before the update."""
+        """Takes one step, and returns the batch's loss before the update."""
 
-    def settle(self) -> None:  # noqa: B027
+    def wait_for_steps(self) -> None:  # noqa: B027
         """Returns once every step so far has had its effect."""
 
     def _build_optimizers(self) -> None:
-        self._groups = _optimizer_groups(self.model)
+        self._optimizers = _optimizer_groups(self.model)
         self._rate_factor = tf.Variable(1.0, trainable=False)
-        for optimizer, variables in self._groups:
+        for optimizer, variables in self._optimizers:
             if not optimizer.built:
                 optimizer.build(variables)
 
@@ -70,8 +82,9 @@ class Trainer(ABC):
         for table, lookup in zip(self.model.tables, step.lookups, strict=True):
             table.note_changes(lookup.rows)
 
-    def _number(self) -> tf.Tensor:
-        return tf.cast(self._groups[0][0].iterations, tf.float32) + 1
+    def _step_number(self) -> tf.Tensor:
+        """Returns the number of the update that is about to be made, from 1."""
+        return tf.cast(self._optimizers[0][0].iterations, tf.float32) + 1
 
     def _loss_and_gradients(
         self, *batch: tf.Tensor | Tensors
@@ -80,18 +93,21 @@ class Trainer(ABC):
 
     def _apply(self, gradients: Tensors) -> None:
         remaining = iter(gradients)
-        for optimizer, variables in self._groups:
+        for optimizer, variables in self._optimizers:
             optimizer.apply([next(remaining) for _ in variables], variables)
 
     def _gradients(
         self, embedded: Tensors, numbers: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor
     ) -> tuple[tf.Tensor, Tensors, Tensors]:
-        """These rows' share of the batch's loss, and its gradients."""
+        """Returns these rows' share of the batch's loss, and its gradients for `embedded` and the
+        variables.
+        """
         network = self.model.network
         with tf.GradientTape() as tape:
             tape.watch(embedded)
             losses = network(embedded, numbers, targets, training=True).losses
             loss = tf.reduce_sum(losses * weights) / self._batch_size
+            # A layer's regularization must count once over all the passes of a batch.
             total = tf.add_n([loss, *(each / self._passes for each in network.losses)])
         sources = [embedded, [variable.value for variable in self._variables]]
         gradients = tape.gradient(total, sources, unconnected_gradients="zero")
@@ -100,6 +116,10 @@ class Trainer(ABC):
     def _accumulated(
         self, embedded: Tensors, numbers: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor
     ) -> tuple[tf.Tensor, Tensors, Tensors]:
+        """Returns the same as `_gradients`, computed one micro-batch at a time.
+
+        The variables' gradients are summed, and the embeddings' gradients are concatenated.
+        """
         count = self._micro_batches
         rows = self._own_rows
         size = math.ceil(rows / count)
@@ -109,13 +129,18 @@ class Trainer(ABC):
         ) -> tuple[object, ...]:
             places = index * size + tf.range(size)  # Any past the end wrap round, with no weight.
             take = partial(tf.gather, indices=places % rows)
-            shares = take(weights) * tf.cast(places < rows, tf.float32)
-            found = self._gradients([*map(take, embedded)], take(numbers), take(targets), shares)
-            parts = [part.write(index, each) for part, each in zip(parts, found[1], strict=True)]
-            return index + 1, loss + found[0], parts, [*map(tf.add, sums, found[2])]
+            pass_weights = take(weights) * tf.cast(places < rows, tf.float32)
+            pass_loss, for_embedded, for_dense = self._gradients(
+                [*map(take, embedded)], take(numbers), take(targets), pass_weights
+            )
+            parts = [
+                part.write(index, each) for part, each in zip(parts, for_embedded, strict=True)
+            ]
+            return index + 1, loss + pass_loss, parts, [*map(tf.add, sums, for_dense)]
 
         parts = [
-            tf.TensorArray(tf.float32, count, element_shape=(size, *e.shape[1:])) for e in embedded
+            tf.TensorArray(tf.float32, count, element_shape=(size, *each.shape[1:]))
+            for each in embedded
         ]
         start = (0, 0.0, parts, [tf.zeros(variable.shape) for variable in self._variables])
         _, loss, parts, sums = tf.while_loop(
@@ -125,11 +150,11 @@ class Trainer(ABC):
             parallel_iterations=1,
             maximum_iterations=count,
         )
-        for_tables = [
+        embedding_gradients = [
             tf.reshape(part.stack(), (count * size, *each.shape[1:]))[:rows]
             for part, each in zip(parts, embedded, strict=True)
         ]
-        return loss, for_tables, sums
+        return loss, embedding_gradients, sums
 
 
 class LocalTrainer(Trainer):
@@ -154,7 +179,8 @@ class LocalTrainer(Trainer):
     def train(self, step: Step) -> float:
         lookups = list(zip(self._tables, step.lookups, strict=True))
         embedded = [table.embedded(lookup) for table, lookup in lookups]
-        loss, number, *gradients = map(np.asarray, self._dense_step(*embedded, *step[1:]))
+        results = self._dense_step(*embedded, step.numbers, step.targets, step.weights)
+        loss, number, *gradients = map(np.asarray, results)
         for (table, lookup), gradient in zip(lookups, gradients, strict=True):
             table.update(lookup, gradient, self._table_rate_factor, float(number))
         self._note_changes(step)
@@ -162,14 +188,18 @@ class LocalTrainer(Trainer):
 
     @cached_property
     def _dense_step(self) -> Function:
+        """The graph that updates the dense part. It gives the loss, the step's number, and each
+        table's gradient.
+        """
+
         def dense_step(*batch: tf.Tensor) -> Tensors:
             *embedded, numbers, targets, weights = batch
-            number = self._number()
-            loss, for_tables, for_variables = self._loss_and_gradients(
+            number = self._step_number()
+            loss, embedding_gradients, dense_gradients = self._loss_and_gradients(
                 embedded, numbers, targets, weights
             )
-            self._apply(for_variables)
-            return [loss, number, *for_tables]
+            self._apply(dense_gradients)
+            return [loss, number, *embedding_gradients]
 
         model = self.model
         specs = model.network.input_specs(with_labels=True, rows=self._batch_size)
@@ -182,7 +212,10 @@ class LocalTrainer(Trainer):
 
 
 def suits_xla(model: NeuralModel, batch_size: int) -> bool:
-    """A user's own model may not compile, and XLA draws dropout's random numbers very slowly."""
+    """Whether the dense model may be compiled with XLA.
+
+    A user's own model may not compile, and XLA draws dropout's random numbers very slowly.
+    """
     is_built_in = model.network.kind.module is None
     return is_built_in and batch_size * _units_with_dropout(model) < _MANY_DRAWS
 
@@ -193,14 +226,21 @@ def _units_with_dropout(model: NeuralModel) -> int:
 
 
 def _is_better_uncompiled(model: NeuralModel) -> bool:
-    """XLA computes weights' gradients in float32, which large bfloat16 layers do not win back."""
+    """Whether the model has large bfloat16 layers, which are faster without XLA.
+
+    XLA computes weights' gradients in float32, which costs such layers more than compiling saves.
+    """
     layers = model.network.model
     weights = sum(math.prod(each.shape) for each in layers.trainable_variables)
     return layers.compute_dtype == "bfloat16" and weights >= _MANY_WEIGHTS
 
 
 def _optimizer_groups(model: NeuralModel) -> list[tuple[keras.Optimizer, list[keras.Variable]]]:
-    """Each variable goes to the first optimizer that claims it."""
+    """Returns each optimizer with its variables. A variable goes to the first that claims it.
+
+    An estimator's own optimizers come first, then that of the linear part, then the statement's
+    main one.
+    """
     network = model.network
     settings = model.settings
     claims = list(network.own_optimizers.pairs)
@@ -208,10 +248,11 @@ def _optimizer_groups(model: NeuralModel) -> list[tuple[keras.Optimizer, list[ke
         linear = [network.arrange.kernel, network.arrange.bias]
         claims.append((dense_optimizer(settings.linear_optimizer), linear))
     claims.append((dense_optimizer(settings.optimizer), network.trainable_variables))
-    free = {id(each) for each in network.trainable_variables if math.prod(each.shape)}
+    unclaimed = {id(each) for each in network.trainable_variables if math.prod(each.shape)}
     groups = []
     for optimizer, variables in claims:
-        if taken := [each for each in variables if id(each) in free]:
+        taken = [variable for variable in variables if id(variable) in unclaimed]
+        if taken:
             groups.append((optimizer, taken))
-            free -= set(map(id, taken))
+            unclaimed -= set(map(id, taken))
     return groups

@@ -1,4 +1,8 @@
-"""What a training needs to know of the processes that share it. By default there are none."""
+"""The team of a network's training: the processes that share it, as the learner sees them.
+
+`NetworkTeam` itself is one process that trains alone. Its subclasses in cluster/ decide where the
+weights lie and how a step is run. The chief is the process that validates, reports and writes.
+"""
 
 from contextlib import AbstractContextManager, nullcontext
 
@@ -11,26 +15,30 @@ from sqlrec_runtime.store.blobs import Blobs
 
 
 class NetworkTeam(Team):
-    batches = 1  # How many of train.batch_size make one update
+    batches = 1  # One update uses this many times train.batch_size rows.
 
     @property
     def new_storage(self) -> NewStorage:
+        """The constructor of the storage for the embedding tables."""
         return ArrayStorage
 
-    def placing(self) -> AbstractContextManager[object]:
-        """Dense variables are made inside this."""
+    def dense_device(self) -> AbstractContextManager[object]:
+        """Returns the context in which the dense variables must be created."""
         return nullcontext()
 
     def trainer(self, model: NeuralModel, batch_size: int, is_long: bool) -> Trainer:
-        """`is_long` says whether the job has enough steps to repay compiling."""
+        """Returns what runs the steps. `is_long` says whether the job is worth compiling for."""
         return LocalTrainer(model, batch_size, is_long)
 
     def shared(self, blobs: Blobs) -> Blobs:
-        """The chief's blobs, for all to read in the same order."""
+        """Returns a view of the chief's blobs. All processes must make the same reads in the same
+        order.
+        """
         return blobs
 
-    def drive(self, loop: Loop) -> None:
+    def run_loop(self, loop: Loop) -> None:
+        """Plays this process's role in the training loop."""
         loop.run()
 
     def finish(self) -> None:
-        """Lets the others go, whether or not the training succeeded."""
+        """Lets the other processes exit, whether or not the training succeeded."""
